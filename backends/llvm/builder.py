@@ -1,0 +1,171 @@
+"""LLVM's types, and an IR builder that also knows loops, vectors and intrinsics."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from xdsl.dialects.builtin import IndexType, IntegerType, MemRefType, VectorType, f32, f64
+from xdsl.ir import Attribute
+
+Value: TypeAlias = Any
+"""An `llvmlite.ir` value or type."""
+
+Body: TypeAlias = Callable[[Value, Sequence[Value]], Sequence[Value]]
+
+I1, I8, I32, I64 = map(ir.IntType, (1, 8, 32, 64))
+POINTER, VOID = ir.PointerType(), ir.VoidType()
+
+
+class Unsupported(Exception):
+    """Raised with what the back end lacks. The emitter adds the op and its place."""
+
+
+@cache
+def llvm_type(type: Attribute) -> Value:
+    match type:
+        case VectorType() if type.get_num_dims() == 1:
+            return ir.VectorType(llvm_type(type.element_type), type.element_count())
+        case MemRefType() if type.get_num_dims() == 1:
+            return POINTER
+        case IndexType():
+            return I64
+        case IntegerType():
+            return ir.IntType(type.bitwidth)
+    if type in (f32, f64):
+        return ir.FloatType() if type == f32 else ir.DoubleType()
+    raise Unsupported(f"the type {type}")
+
+
+def element_type(type: Value) -> Value:
+    return type.element if isinstance(type, ir.VectorType) else type
+
+
+def is_float(type: Value) -> bool:
+    return not isinstance(element_type(type), ir.IntType)
+
+
+def element_bytes(type: Value) -> int:
+    element = element_type(type)
+    return (
+        max(element.width // 8, 1)
+        if isinstance(element, ir.IntType)
+        else 4 << isinstance(element, ir.DoubleType)
+    )
+
+
+def _suffix(type: Value) -> str:
+    if isinstance(type, ir.VectorType):
+        return f"v{type.count}{_suffix(type.element)}"
+    return "p0" if type == POINTER else str(type.intrinsic_name)
+
+
+class Builder(ir.IRBuilder):  # type: ignore[misc]
+    def external(self, name: str, result: Value, arguments: Sequence[Value]) -> Value:
+        function = self.module.globals.get(name)
+        if function is None:
+            function = ir.Function(self.module, ir.FunctionType(result, [x.type for x in arguments]), name)
+        return self.call(function, arguments)
+
+    def intrinsic(
+        self, name: str, arguments: Sequence[Value], result: Value = None, overloads: Sequence[Value] = ()
+    ) -> Value:
+        result = result or arguments[0].type
+        return self.external(
+            ".".join(["llvm", name, *map(_suffix, overloads or [result])]), result, arguments
+        )
+
+    def stack_slot(self, type: Value) -> Value:
+        """In the entry block, so that a loop reuses it."""
+        with self.goto_block(self.function.entry_basic_block):
+            self.position_at_start(self.block)
+            slot = self.alloca(type)
+        slot.type = POINTER
+        return slot
+
+    def loop(
+        self, start: Value, stop: Value, step: Value, carried: Sequence[Value], body: Body
+    ) -> Sequence[Value]:
+        """A counted loop, tested at the bottom. `body(i, carried)` returns what the next step carries."""
+        runs = all(isinstance(x, ir.Constant) for x in (start, stop)) and start.constant < stop.constant
+        before, top, after = self.block, self.append_basic_block("loop"), self.append_basic_block("after")
+        if runs:
+            self.branch(top)
+        else:
+            self.cbranch(self.icmp_signed("<", start, stop), top, after)
+        self.position_at_end(top)
+        counter, *inside = phis = [self.phi(x.type) for x in (start, *carried)]
+        results = body(counter, inside)
+        following = self.add(counter, step, flags=["nsw"])
+        bottom = self.block
+        for phi, first, later in zip(phis, (start, *carried), (following, *results), strict=True):
+            phi.add_incoming(first, before)
+            phi.add_incoming(later, bottom)
+        self.cbranch(self.icmp_signed("<", following, stop), top, after)
+        self.position_at_end(after)
+        return results if runs else self.merge([(carried, before), (results, bottom)])
+
+    def merge(self, arrivals: Sequence[tuple[Sequence[Value], Value]]) -> list[Value]:
+        """Values that come by way of different blocks."""
+        phis = [self.phi(x.type) for x in arrivals[0][0]]
+        for values, block in arrivals:
+            for phi, value in zip(phis, values, strict=True):
+                phi.add_incoming(value, block)
+        return phis
+
+    def splat(self, value: Value, type: Value) -> Value:
+        if not isinstance(type, ir.VectorType):
+            return value
+        if isinstance(value, ir.Constant):
+            return _Splat(type, value)
+        first = self.insert_element(ir.Constant(type, ir.Undefined), value, I32(0))
+        return self.shuffle_vector(first, first, ir.Constant(ir.VectorType(I32, type.count), None))
+
+    def address(self, memory: Value, offset: Value, element: Value) -> Value:
+        return self.gep(memory, [offset], source_etype=element_type(element))
+
+    def read(self, pointer: Value, type: Value) -> Value:
+        return self.load(pointer, typ=type, align=element_bytes(type))
+
+    def lane_addresses(self, memory: Value, offsets: Value, type: Value) -> Value:
+        addresses = self.address(memory, offsets, type)
+        addresses.type = ir.VectorType(POINTER, type.count)
+        return addresses
+
+    def extremum(self, predicate: str, a: Value, b: Value) -> Value:
+        """NumPy's maximum or minimum. LLVM's also orders the zeros, at several times the cost on x86."""
+        if isinstance(b, ir.Constant):
+            a, b = b, a
+        chosen = self.select(self.fcmp_ordered(predicate, a, b), a, b)  # b, if either is NaN.
+        if isinstance(a, ir.Constant) and not _is_nan(a):
+            return chosen
+        return self.select(self.fcmp_unordered("uno", a, a), a, chosen)
+
+    def floor_divide(self, a: Value, b: Value) -> Value:
+        zero = ir.Constant(a.type, None)
+        rest = self.srem(a, b)
+        rounded_up = self.and_(
+            self.icmp_signed("!=", rest, zero), self.icmp_signed("<", self.xor(rest, b), zero)
+        )
+        return self.sub(self.sdiv(a, b), self.zext(rounded_up, a.type))
+
+    def by_lane(self, function: str, x: Value) -> Value:
+        """Call a function of libm for which LLVM has no intrinsic."""
+        name = function + ("f" if element_bytes(x.type) == 4 else "")
+        if not isinstance(x.type, ir.VectorType):
+            return self.external(name, x.type, [x])
+        for lane in map(I32, range(x.type.count)):
+            x = self.insert_element(
+                x, self.external(name, x.type.element, [self.extract_element(x, lane)]), lane
+            )
+        return x
+
+
+class _Splat(ir.FormattedConstant):  # type: ignore[misc]
+    def __init__(self, type: Value, scalar: Value) -> None:
+        self.type, self.constant, self.scalar = type, f"splat ({scalar})", scalar
+
+
+def _is_nan(constant: Value) -> bool:
+    value = (constant.scalar if isinstance(constant, _Splat) else constant).constant
+    return bool(value != value)

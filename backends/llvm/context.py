@@ -1,0 +1,66 @@
+"""The context that every generated function takes first, and this process's one thread pool."""
+
+import ctypes
+import os
+import threading
+from functools import cache
+from importlib.resources import files
+
+from ngraph.backends.llvm.machine import Library, to_object
+from ngraph.support.targets import find_target
+
+MAX_THREADS = 256
+_POOL_BYTES = 256 * (1 + MAX_THREADS)
+OUT_OF_MEMORY = -1
+"""A status. 0 is success, and a positive one numbers a failed check."""
+
+
+class Context(ctypes.Structure):
+    """What one call at a time needs: the runtime's functions, the pool, and its own arena and status."""
+
+    _fields_ = [
+        ("parallel", ctypes.c_void_p),
+        ("reserve", ctypes.c_void_p),
+        ("pool", ctypes.c_void_p),
+        ("threads", ctypes.c_int64),
+        ("arena", ctypes.c_void_p),
+        ("arena_bytes", ctypes.c_int64),
+        ("status", ctypes.c_int32),
+    ]
+
+    def __init__(self, threads: int) -> None:
+        with _starting:
+            library, pool = _runtime()
+        functions = map(library.address, ("ngraph_parallel", "ngraph_reserve"))
+        super().__init__(*functions, pool, min(threads, MAX_THREADS))
+        self._release = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("ngraph_release"))
+        self.address = ctypes.addressof(self)
+
+    def __del__(self) -> None:
+        if self.arena:
+            self._release(self.address)
+
+
+_starting = threading.Lock()
+
+
+@cache
+def _runtime() -> tuple[Library, int]:
+    """The runtime's code and the pool's address. Neither is ever freed, since workers outlive Python."""
+    target = find_target("host")
+    source = files(__package__).joinpath("runtime.ll").read_text(encoding="utf-8")
+    source = source.replace("$SPIN_HINT", "pause" if target.triple.startswith("x86") else "yield")
+    library = Library(to_object(source, target), ["ngraph_parallel", "ngraph_reserve", "ngraph_release"])
+    library.keep_forever()
+    pool = ctypes.c_void_p()
+    if ctypes.CDLL(None).posix_memalign(
+        ctypes.byref(pool), ctypes.c_size_t(256), ctypes.c_size_t(_POOL_BYTES)
+    ):
+        raise MemoryError
+
+    def reset() -> None:
+        ctypes.memset(pool, 0, _POOL_BYTES)
+
+    reset()
+    os.register_at_fork(after_in_child=reset)
+    return library, pool.value or 0

@@ -1,0 +1,206 @@
+"""Loops-level IR to LLVM IR: one walk over functions and regions, with a table for the other ops.
+
+An entry function becomes `i32 (ptr context, ptr slots)`. The slots hold its parameters, 8 bytes each,
+and it returns the context's status. Any other function takes the context and then its own parameters.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from llvmlite import ir
+from xdsl.dialects import func, scf
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from ngraph.backends.llvm.builder import I8, I32, I64, POINTER, VOID, Builder, Unsupported, Value, llvm_type
+from ngraph.backends.llvm.context import OUT_OF_MEMORY, Context
+from ngraph.backends.llvm.contract import emit_contract
+from ngraph.backends.llvm.instructions import INSTRUCTIONS
+from ngraph.dialects import loops
+from ngraph.dialects.diagnostics import error_at
+from ngraph.dialects.functions import functions, is_entry
+from ngraph.support.targets import Target
+from ngraph.transforms.rewriting import LOOPS, check_level
+
+
+@dataclass(frozen=True)
+class Emitted:
+    source: str
+    complaints: list[str]
+    """What each positive status means, from 1 upwards."""
+
+
+def symbol_name(function: str) -> str:
+    """Prefixed, so that a function called `exp` is not taken for libm's."""
+    return "ngraph." + "".join(
+        c if c.isascii() and (c.isalnum() or c in "_.") else f"${ord(c):x}$" for c in function
+    )
+
+
+def emit(module: ModuleOp, target: Target) -> Emitted:
+    check_level(module, LOOPS, "the LLVM back end")
+    output = ir.Module()
+    output.triple = target.triple
+    declared = {function: _declare(output, function) for function in functions(module)}
+    complaints: list[str] = []
+    for function, definition in declared.items():
+        _FunctionEmitter(definition, definition.args[0], complaints, is_entry(function)).emit_function(
+            function
+        )
+    return Emitted(str(output), complaints)
+
+
+def _declare(output: Value, function: func.FuncOp) -> Value:
+    if function.function_type.outputs or function.is_declaration:
+        raise error_at(function, "at the loops level a function has a body and no results")
+    name = symbol_name(function.sym_name.data)
+    if is_entry(function):
+        return _define(output, name, I32, [POINTER, POINTER], "")
+    try:
+        return _define(
+            output, name, VOID, [POINTER, *map(llvm_type, function.function_type.inputs)], "internal"
+        )
+    except Unsupported as missing:
+        raise error_at(function, f"the LLVM back end does not support {missing}") from None
+
+
+def _define(output: Value, name: str, result: Value, parameters: Sequence[Value], linkage: str) -> Value:
+    function = ir.Function(output, ir.FunctionType(result, parameters), name)
+    function.linkage = linkage
+    function.attributes.add("nounwind")
+    return function
+
+
+class _FunctionEmitter:
+    def __init__(self, function: Value, context: Value, complaints: list[str], is_entry: bool) -> None:
+        self.build = Builder(function.append_basic_block("entry"))
+        self.context, self.complaints, self.is_entry = context, complaints, is_entry
+        self.values: dict[SSAValue, Value] = {}
+
+    def emit_function(self, function: func.FuncOp) -> None:
+        _, *parameters = self.build.function.args
+        if self.is_entry:
+            self._set_status(0)
+            try:
+                parameters = self._unpack(parameters[0], [llvm_type(arg.type) for arg in function.args])
+            except Unsupported as missing:
+                raise error_at(function, f"the LLVM back end does not support {missing}") from None
+        self._block(function.body.block, parameters)
+        self._leave()
+
+    def _unpack(self, slots: Value, types: Sequence[Value]) -> list[Value]:
+        return [
+            self.build.load(self.build.address(slots, I64(i), I64), typ=type) for i, type in enumerate(types)
+        ]
+
+    def _block(self, block: Block, arguments: Sequence[Value]) -> list[Value]:
+        """Emit a block's ops. Returns what it yields."""
+        self.values.update(zip(block.args, arguments, strict=True))
+        for op in block.ops:
+            operands = [self.values[x] for x in op.operands]
+            if isinstance(op, scf.YieldOp | func.ReturnOp):
+                return operands
+            try:
+                self.values.update(zip(op.results, self._results(op, operands), strict=False))
+            except Unsupported as missing:
+                raise error_at(op, f"the LLVM back end does not support {missing}") from None
+        return []
+
+    def _results(self, op: Operation, operands: list[Value]) -> Sequence[Value]:
+        build = self.build
+        if instruction := INSTRUCTIONS.get(type(op)):
+            return [instruction(build, op, *operands)]
+        match op:
+            case scf.ForOp():
+                start, stop, step, *carried = operands
+                return build.loop(
+                    start, stop, step, carried, lambda i, inner: self._block(op.body.block, [i, *inner])
+                )
+            case scf.IfOp():
+                return self._branch(op, operands[0])
+            case loops.ContractOp():
+                return emit_contract(build, operands)
+            case loops.ArenaOp():
+                arena = self._call_runtime("reserve", POINTER, operands)
+                self._fail_if(build.icmp_unsigned("==", arena, POINTER(None)), OUT_OF_MEMORY)
+                return [arena]
+            case loops.ParallelOp():
+                self._parallel(op, operands[0])
+            case loops.CheckOp():
+                if op.complaint.data not in self.complaints:
+                    self.complaints.append(op.complaint.data)
+                self._fail_if(build.not_(operands[0]), self.complaints.index(op.complaint.data) + 1)
+            case func.CallOp():
+                callee = build.module.globals.get(symbol_name(op.callee.string_value()))
+                if callee.linkage != "internal":
+                    raise Unsupported("a call to a function that is not private")
+                build.call(callee, [self.context, *operands])
+                with build.if_then(build.icmp_signed("!=", self._status(), I32(0)), likely=False):
+                    self._leave()
+            case _:
+                raise Unsupported("this op")
+        return []
+
+    def _branch(self, op: scf.IfOp, condition: Value) -> Sequence[Value]:
+        arrivals = []
+        with self.build.if_else(condition) as arms:
+            for arm, region in zip(arms, op.regions, strict=True):
+                with arm:
+                    arrivals.append(
+                        (self._block(region.block, []) if region.blocks else [], self.build.block)
+                    )
+        return self.build.merge(arrivals)
+
+    def _parallel(self, op: loops.ParallelOp, count: Value) -> None:
+        """The body becomes a function of the task's number and of the values that it captures."""
+        build = self.build
+        outside = {x: self.values[x] for inner in op.body.walk() for x in inner.operands if x in self.values}
+        captured = [x for x, value in outside.items() if not isinstance(value, ir.Constant)]
+        layout = ir.LiteralStructType([POINTER, *(outside[x].type for x in captured)])
+        captures = build.stack_slot(layout)
+        for position, value in enumerate([self.context, *(outside[x] for x in captured)]):
+            build.store(value, build.gep(captures, [I32(0), I32(position)], source_etype=layout))
+
+        name = build.module.get_unique_name(f"{build.function.name}.task")
+        task = _define(build.module, name, VOID, [POINTER, I64], "internal")
+        inner = _FunctionEmitter(task, None, self.complaints, is_entry=False)
+        inner.context, *loaded = (
+            inner.build.load(
+                inner.build.gep(task.args[0], [I32(0), I32(position)], source_etype=layout), typ=type
+            )
+            for position, type in enumerate(layout.elements)
+        )
+        inner.values = outside | dict(zip(captured, loaded, strict=True))
+        inner._block(op.body.block, [task.args[1]])
+        inner._leave()
+        self._call_runtime(
+            "parallel", VOID, [ir.FormattedConstant(POINTER, task.get_reference()), captures, count]
+        )
+
+    def _field(self, name: str) -> Value:
+        return self.build.address(self.context, I64(getattr(Context, name).offset), I8)
+
+    def _call_runtime(self, name: str, result: Value, arguments: Sequence[Value]) -> Value:
+        arguments = [self.context, *arguments]
+        signature = ir.FunctionType(result, [x.type for x in arguments])
+        return self.build.call(self.build.load(self._field(name), typ=signature.as_pointer()), arguments)
+
+    def _status(self) -> Value:
+        return self.build.load_atomic(self._field("status"), "monotonic", 4, typ=I32)
+
+    def _set_status(self, status: int) -> None:
+        self.build.atomic_rmw("xchg", self._field("status"), I32(status), "monotonic")
+
+    def _fail_if(self, condition: Value, status: int) -> None:
+        with self.build.if_then(condition, likely=False):
+            self._set_status(status)
+            if self.is_entry:
+                self._leave()
+
+    def _leave(self) -> None:
+        if self.is_entry:
+            self.build.ret(self._status())
+        else:
+            self.build.ret_void()

@@ -1,0 +1,67 @@
+"""LLVM IR to machine code, and machine code into this process.
+
+No optimisation passes run: the loops level has done that work, and they would multiply compile time.
+"""
+
+import os
+import threading
+from collections.abc import Iterable
+from functools import cache
+from itertools import count
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from ngraph.support.targets import Target
+
+_library_numbers = count()
+# A fork must not catch LLVM in mid-call on another thread.
+_lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+@cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+    family = llvm.Target.from_triple(target.triple)
+    return family.create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
+
+
+def _generate(source: str, target: Target, method: str) -> Any:
+    with _lock, llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+        machine = _machine(target)
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        return getattr(machine, method)(module)
+
+
+def to_object(source: str, target: Target) -> bytes:
+    return bytes(_generate(source, target, "emit_object"))
+
+
+def to_assembly(source: str, target: Target) -> str:
+    return str(_generate(source, target, "emit_assembly"))
+
+
+@cache
+def _jit() -> Any:
+    return llvm.create_lljit_compiler()
+
+
+class Library:
+    """Object code, loaded for as long as this is alive."""
+
+    def __init__(self, code: bytes, exports: Iterable[str]) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in exports:
+            builder.export_symbol(name)
+        with _lock:
+            self._tracker = builder.link(_jit(), f"ngraph{next(_library_numbers)}")
+
+    def address(self, name: str) -> int:
+        return int(self._tracker[name])
+
+    def keep_forever(self) -> None:
+        self._tracker.detach()

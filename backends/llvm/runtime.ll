@@ -1,0 +1,283 @@
+; What generated code calls through its context: the thread pool and the arena.
+; It needs only libc and pthreads. context.py mirrors %Context and knows the pool's size.
+
+;                parallel reserve pool threads arena arena_bytes status
+%Context = type { ptr, ptr, ptr, i64, ptr, i64, i32 }
+
+; Each thread has a seat, with a range of tasks: the next in the low half, the end in the high half.
+; Its owner takes from the front, and threads that have run dry steal from the back.
+;             range sleeping pool index thread mutex   condition
+%Seat = type { i64, i64, ptr, i64, i64, [11 x i64], [16 x i64] }
+
+; All zeros is an idle pool with no workers, which is also how the child of a fork resets it.
+;             busy workers body captures threads (pad)  pending (pad)    seats
+%Pool = type { i64, i64, ptr, ptr, i64, [3 x i64], i64, [23 x i64], [256 x %Seat] }
+
+declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_mutex_init(ptr, ptr)
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @pthread_cond_init(ptr, ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_signal(ptr)
+declare i32 @sched_yield()
+declare i32 @posix_memalign(ptr, i64, i64)
+declare i32 @madvise(ptr, i64, i32)
+declare void @free(ptr)
+
+; One turn of a spinning wait. Every 64th gives the core away, in case others need it.
+define internal void @relax(i64 %turn) nounwind {
+  call void asm sideeffect "$SPIN_HINT", ""()
+  %low = and i64 %turn, 63
+  %due = icmp eq i64 %low, 63
+  br i1 %due, label %yield, label %done
+yield:
+  call i32 @sched_yield()
+  br label %done
+done:
+  ret void
+}
+
+define internal i1 @has_tasks(i64 %range) nounwind {
+  %next = and i64 %range, 4294967295
+  %end = lshr i64 %range, 32
+  %any = icmp ult i64 %next, %end
+  ret i1 %any
+}
+
+; Run tasks from one seat until it has none, and count them.
+define internal i64 @drain(ptr %pool, i64 %index, i1 %steal) nounwind {
+entry:
+  %seat = getelementptr %Pool, ptr %pool, i64 0, i32 8, i64 %index
+  %change = select i1 %steal, i64 -4294967296, i64 1
+  br label %look
+look:
+  %count = phi i64 [0, %entry], [%count, %claim], [%more, %run]
+  %range = load atomic i64, ptr %seat acquire, align 8
+  %any = call i1 @has_tasks(i64 %range)
+  br i1 %any, label %claim, label %done
+claim:
+  %left = add i64 %range, %change
+  %swap = cmpxchg ptr %seat, i64 %range, i64 %left acq_rel acquire
+  %won = extractvalue {i64, i1} %swap, 1
+  br i1 %won, label %run, label %look
+run:
+  ; The job is read only now: it cannot change while a claimed task is unreported.
+  %front = and i64 %range, 4294967295
+  %back = lshr i64 %left, 32
+  %task = select i1 %steal, i64 %back, i64 %front
+  %body.at = getelementptr %Pool, ptr %pool, i64 0, i32 2
+  %body = load ptr, ptr %body.at
+  %captures.at = getelementptr %Pool, ptr %pool, i64 0, i32 3
+  %captures = load ptr, ptr %captures.at
+  call void %body(ptr %captures, i64 %task)
+  %more = add i64 %count, 1
+  br label %look
+done:
+  ret i64 %count
+}
+
+; Steal from every other seat, then report all that this thread has run.
+define internal void @help(ptr %pool, i64 %index, i64 %own) nounwind {
+entry:
+  %threads.at = getelementptr %Pool, ptr %pool, i64 0, i32 4
+  %threads = load i64, ptr %threads.at
+  br label %steal
+steal:
+  %step = phi i64 [1, %entry], [%next, %steal]
+  %count = phi i64 [%own, %entry], [%total, %steal]
+  %along = add i64 %index, %step
+  %victim = urem i64 %along, %threads
+  %stolen = call i64 @drain(ptr %pool, i64 %victim, i1 true)
+  %total = add i64 %count, %stolen
+  %next = add i64 %step, 1
+  %more = icmp ult i64 %next, %threads
+  br i1 %more, label %steal, label %report
+report:
+  %pending = getelementptr %Pool, ptr %pool, i64 0, i32 6
+  atomicrmw sub ptr %pending, i64 %total release
+  ret void
+}
+
+define internal ptr @worker(ptr %seat) nounwind {
+entry:
+  %sleeping = getelementptr %Seat, ptr %seat, i64 0, i32 1
+  %pool.at = getelementptr %Seat, ptr %seat, i64 0, i32 2
+  %pool = load ptr, ptr %pool.at
+  %index.at = getelementptr %Seat, ptr %seat, i64 0, i32 3
+  %index = load i64, ptr %index.at
+  %mutex = getelementptr %Seat, ptr %seat, i64 0, i32 5
+  %condition = getelementptr %Seat, ptr %seat, i64 0, i32 6
+  br label %poll
+poll:
+  %turn = phi i64 [0, %entry], [0, %work], [%next, %idle], [0, %awake]
+  %own = call i64 @drain(ptr %pool, i64 %index, i1 false)
+  %none = icmp eq i64 %own, 0
+  br i1 %none, label %idle, label %work
+work:
+  call void @help(ptr %pool, i64 %index, i64 %own)
+  br label %poll
+idle:
+  ; About half a millisecond: longer than the gap between kernels, or between calls in a loop.
+  call void @relax(i64 %turn)
+  %next = add i64 %turn, 1
+  %patient = icmp ult i64 %next, 16384
+  br i1 %patient, label %poll, label %doze
+doze:
+  ; @deal writes the range and then reads the flag, so one of us sees what the other wrote.
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  store atomic i64 1, ptr %sleeping seq_cst, align 8
+  %range = load atomic i64, ptr %seat seq_cst, align 8
+  %any = call i1 @has_tasks(i64 %range)
+  br i1 %any, label %awake, label %sleep
+sleep:
+  call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
+  br label %awake
+awake:
+  store atomic i64 0, ptr %sleeping seq_cst, align 8
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  br label %poll
+}
+
+; Give a seat its range, and start or wake its worker. If no thread can start, the others steal the range.
+define internal void @deal(ptr %pool, i64 %index, i64 %first, i64 %end) nounwind {
+entry:
+  %seat = getelementptr %Pool, ptr %pool, i64 0, i32 8, i64 %index
+  %mutex = getelementptr %Seat, ptr %seat, i64 0, i32 5
+  %condition = getelementptr %Seat, ptr %seat, i64 0, i32 6
+  %high = shl i64 %end, 32
+  %range = or i64 %high, %first
+  store atomic i64 %range, ptr %seat seq_cst, align 8
+  %workers.at = getelementptr %Pool, ptr %pool, i64 0, i32 1
+  %workers = load i64, ptr %workers.at
+  %new = icmp ugt i64 %index, %workers
+  br i1 %new, label %start, label %look
+start:
+  store i64 %index, ptr %workers.at
+  %pool.at = getelementptr %Seat, ptr %seat, i64 0, i32 2
+  store ptr %pool, ptr %pool.at
+  %index.at = getelementptr %Seat, ptr %seat, i64 0, i32 3
+  store i64 %index, ptr %index.at
+  call i32 @pthread_mutex_init(ptr %mutex, ptr null)
+  call i32 @pthread_cond_init(ptr %condition, ptr null)
+  %thread = getelementptr %Seat, ptr %seat, i64 0, i32 4
+  call i32 @pthread_create(ptr %thread, ptr null, ptr @worker, ptr %seat)
+  ret void
+look:
+  %sleeping.at = getelementptr %Seat, ptr %seat, i64 0, i32 1
+  %sleeping = load atomic i64, ptr %sleeping.at seq_cst, align 8
+  %asleep = icmp ne i64 %sleeping, 0
+  br i1 %asleep, label %wake, label %done
+wake:
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  store atomic i64 0, ptr %sleeping.at seq_cst, align 8
+  call i32 @pthread_cond_signal(ptr %condition)
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  br label %done
+done:
+  ret void
+}
+
+; Run body(captures, task) for each task below %count. The caller works too, and alone if the pool is busy.
+define void @ngraph_parallel(ptr %context, ptr %body, ptr %captures, i64 %count) nounwind {
+entry:
+  %pool.at = getelementptr %Context, ptr %context, i64 0, i32 2
+  %pool = load ptr, ptr %pool.at
+  %allowed.at = getelementptr %Context, ptr %context, i64 0, i32 3
+  %allowed = load i64, ptr %allowed.at
+  %threads = call i64 @llvm.smin.i64(i64 %allowed, i64 %count)
+  %several = icmp sgt i64 %threads, 1
+  %fits = icmp ult i64 %count, 4294967296
+  %shareable = and i1 %several, %fits
+  br i1 %shareable, label %acquire, label %alone
+acquire:
+  %swap = cmpxchg ptr %pool, i64 0, i64 1 acquire monotonic
+  %free = extractvalue {i64, i1} %swap, 1
+  br i1 %free, label %publish, label %alone
+alone:
+  %task = phi i64 [0, %entry], [0, %acquire], [%next.task, %run]
+  %left = icmp slt i64 %task, %count
+  br i1 %left, label %run, label %done
+run:
+  call void %body(ptr %captures, i64 %task)
+  %next.task = add i64 %task, 1
+  br label %alone
+publish:
+  %body.at = getelementptr %Pool, ptr %pool, i64 0, i32 2
+  store ptr %body, ptr %body.at
+  %captures.at = getelementptr %Pool, ptr %pool, i64 0, i32 3
+  store ptr %captures, ptr %captures.at
+  %threads.at = getelementptr %Pool, ptr %pool, i64 0, i32 4
+  store i64 %threads, ptr %threads.at
+  %pending.at = getelementptr %Pool, ptr %pool, i64 0, i32 6
+  store atomic i64 %count, ptr %pending.at monotonic, align 8
+  br label %share
+share:
+  %index = phi i64 [0, %publish], [%next.index, %share]
+  %first = phi i64 [0, %publish], [%end, %share]
+  %next.index = add i64 %index, 1
+  %scaled = mul i64 %count, %next.index
+  %end = udiv i64 %scaled, %threads
+  call void @deal(ptr %pool, i64 %index, i64 %first, i64 %end)
+  %more = icmp ult i64 %next.index, %threads
+  br i1 %more, label %share, label %work
+work:
+  %own = call i64 @drain(ptr %pool, i64 0, i1 false)
+  call void @help(ptr %pool, i64 0, i64 %own)
+  br label %wait
+wait:
+  %turn = phi i64 [0, %work], [%next.turn, %spin]
+  %pending = load atomic i64, ptr %pending.at acquire, align 8
+  %finished = icmp eq i64 %pending, 0
+  br i1 %finished, label %release, label %spin
+spin:
+  call void @relax(i64 %turn)
+  %next.turn = add i64 %turn, 1
+  br label %wait
+release:
+  store atomic i64 0, ptr %pool release, align 8
+  br label %done
+done:
+  ret void
+}
+
+define void @ngraph_release(ptr %context) nounwind {
+  %arena.at = getelementptr %Context, ptr %context, i64 0, i32 4
+  %arena = load ptr, ptr %arena.at
+  call void @free(ptr %arena)
+  store ptr null, ptr %arena.at
+  %size.at = getelementptr %Context, ptr %context, i64 0, i32 5
+  store i64 0, ptr %size.at
+  ret void
+}
+
+; The context's arena, grown to more than %bytes if need be. Null if there is no memory.
+define ptr @ngraph_reserve(ptr %context, i64 %bytes) nounwind {
+entry:
+  %arena.at = getelementptr %Context, ptr %context, i64 0, i32 4
+  %size.at = getelementptr %Context, ptr %context, i64 0, i32 5
+  %size = load i64, ptr %size.at
+  %enough = icmp ult i64 %bytes, %size
+  br i1 %enough, label %done, label %grow
+grow:
+  call void @ngraph_release(ptr %context)
+  %large = icmp uge i64 %bytes, 1048576
+  %unit = select i1 %large, i64 2097152, i64 64
+  %spare = sub i64 %unit, 1
+  %last = or i64 %bytes, %spare
+  %rounded = add i64 %last, 1
+  %error = call i32 @posix_memalign(ptr %arena.at, i64 %unit, i64 %rounded)
+  %got = icmp eq i32 %error, 0
+  br i1 %got, label %keep, label %done
+keep:
+  store i64 %rounded, ptr %size.at
+  br i1 %large, label %advise, label %done
+advise:
+  ; MADV_HUGEPAGE, which spares the TLB. Where it is unknown the call fails and does nothing.
+  %fresh = load ptr, ptr %arena.at
+  call i32 @madvise(ptr %fresh, i64 %rounded, i32 14)
+  br label %done
+done:
+  %arena = load ptr, ptr %arena.at
+  ret ptr %arena
+}

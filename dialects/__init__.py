@@ -1,0 +1,3 @@
+"""The three levels of IR: tensor_axes, kernels and loops."""
+
+__all__: list[str] = []

@@ -1,0 +1,80 @@
+"""Verifying a module, and reporting a fault as one op and its place rather than a dump of the IR."""
+
+from collections.abc import Collection
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import FileLineColLoc, ModuleOp, NameLoc
+from xdsl.ir import Operation, SSAValue
+from xdsl.utils.exceptions import DiagnosticException
+
+from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.functions import argument_names, is_entry, result_names
+from ngraph.support.errors import NGraphError
+from ngraph.support.lengths import as_atom, symbols
+
+
+def place(op: Operation) -> str:
+    """Where an op came from, ready to start a message: `net.mlir:3:5: `, or nothing if unknown."""
+    match op.location:
+        case FileLineColLoc() as at:
+            return f"{at.filename.data}:{at.line.data}:{at.column.data}: "
+        case NameLoc() as at:
+            return f"{at.desc.data}: "
+    return ""
+
+
+def error_at(op: Operation, message: object) -> NGraphError:
+    return NGraphError(f"{place(op)}{op.name}: {message}")
+
+
+def verify(op: Operation, defined: set[SSAValue] | None = None) -> None:
+    """xDSL's checks, and two that it lacks: values are defined before use, and symbols are bound."""
+    defined = set() if defined is None else defined
+    if not defined.issuperset(op.operands):
+        raise error_at(op, "uses a value that is not defined before it")
+    for region in op.regions:
+        for block in region.blocks:
+            defined.update(block.args)
+            for inner in block.ops:
+                verify(inner, defined)
+    try:
+        op.verify(verify_nested_ops=False)
+    except DiagnosticException as error:
+        raise error_at(op, error) from None
+    if isinstance(op, func.FuncOp) and op.body.blocks:
+        _verify_function(op)
+    defined.update(op.results)
+
+
+def _verify_function(function: func.FuncOp) -> None:
+    if len(function.body.blocks) != 1 or function.get_return_op() is None:
+        raise error_at(function, "its body must be one block that ends with func.return")
+    for kind, names in (("arguments", argument_names(function)), ("results", result_names(function))):
+        if is_entry(function) and len(set(names)) != len(names):
+            raise error_at(function, f"two {kind} are called '{max(names, key=names.count)}'")
+    given = [n for arg in function.args if isinstance(arg.type, axes.TensorType) for n in arg.type.shape]
+    bound = {atom.name for atom in map(as_atom, given) if atom and atom.function is None}
+    uses = [(op, op.lengths_used()) for op in function.body.ops if isinstance(op, axes.AxesOp)]
+    for op, lengths in [(function, given), *uses]:
+        for name in symbols(lengths):
+            if name not in bound:
+                raise error_at(op, f"no argument has an axis of length {name}, so nothing sets it")
+
+
+def check_tensor_function(function: func.FuncOp) -> None:
+    """A function that can be compiled has a body, and takes and returns nothing but tensors."""
+    if not function.body.blocks:
+        raise error_at(function, "has no body")
+    for type in (*function.function_type.inputs, *function.function_type.outputs):
+        if not isinstance(type, axes.TensorType):
+            raise error_at(function, f"takes and returns only !axes.tensor values, not {type}")
+
+
+def check_dialects(module: ModuleOp, allowed: Collection[str], expectation: str) -> None:
+    """Hold a pass to the level that it works on."""
+    for function in module.ops:
+        if not isinstance(function, func.FuncOp):
+            raise error_at(function, "must be inside a func.func")
+        for op in function.body.walk():
+            if op.dialect_name() not in allowed and not isinstance(op, func.ReturnOp):
+                raise error_at(op, expectation)

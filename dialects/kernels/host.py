@@ -1,0 +1,95 @@
+"""The ops of an entry function at the layout level: what surrounds the kernels."""
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
+from xdsl.ir import Operation
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, result_def, traits_def, var_operand_def
+from xdsl.traits import Pure, SymbolTable
+from xdsl.utils.exceptions import VerifyException
+
+from ngraph.dialects.attributes import BoundsAttr, LengthAttr, LiteralAttr
+from ngraph.dialects.kernels.body import BodyOp, Scope
+from ngraph.dialects.kernels.types import BufferType, TensorType, dtype_of, type_of
+from ngraph.dialects.syntax import Op, syntax
+from ngraph.dialects.tensors import NamedTensorType, check_literal
+from ngraph.support.lengths import Length, symbols
+
+
+@irdl_op_definition
+class WeightOp(Op):
+    """`kernels.weight "fc.weight" : ...`: a model's weight, or a result of `@prepare`."""
+
+    name = "kernels.weight"
+    key = prop_def(StringAttr)
+    result = result_def(TensorType)
+    traits = traits_def(Pure())
+    assembly_format = "$key attr-dict `:` type($result)"
+
+
+@irdl_op_definition
+class ConstantOp(Op):
+    """`kernels.constant [1.0, 2.0] : ...`: a small tensor that is compiled into the code."""
+
+    name = "kernels.constant"
+    value = prop_def(LiteralAttr)
+    result = result_def(TensorType)
+    traits = traits_def(Pure())
+    assembly_format = "$value attr-dict `:` type($result)"
+
+    def verify_(self) -> None:
+        check_literal(self.value.data, type_of(self.result), splat=False)
+
+
+@irdl_op_definition
+class RequireOp(Op):
+    """`kernels.require [?N - ?M in 1] else "..."` fails the call unless the lengths are within bounds."""
+
+    name = "kernels.require"
+    bounds = prop_def(BoundsAttr)
+    complaint = prop_def(StringAttr)
+    assembly_format = "$bounds `else` $complaint attr-dict"
+
+
+@irdl_op_definition
+class AllocOp(Op):
+    """`kernels.alloc at 4096 : ...`: memory for a tensor. Once planned, it is a byte offset in the arena."""
+
+    name = "kernels.alloc"
+    offset = opt_prop_def(LengthAttr)
+    result = result_def(TensorType)
+    assembly_format = "(`at` $offset^)? attr-dict `:` type($result)"
+
+
+@irdl_op_definition
+class LaunchOp(Op):
+    """`kernels.launch @dot_add(%x, %w, %out)` runs an outlined kernel on its inputs and outputs."""
+
+    name = "kernels.launch"
+    callee = prop_def(SymbolRefAttr)
+    tensors = var_operand_def(TensorType)
+    assembly_format = syntax("$callee `(` %tensors `)` attr-dict")
+
+    def verify_(self) -> None:
+        callee = SymbolTable.lookup_symbol(self, self.callee)
+        if not isinstance(callee, func.FuncOp):
+            raise VerifyException(f"there is no function {self.callee}")
+        if callee.function_type.inputs.data != tuple(BufferType(dtype_of(x)) for x in self.tensors):
+            raise VerifyException(f"{self.callee} does not take one buffer for each of these tensors")
+
+
+def symbols_in(root: Operation) -> list[str]:
+    """The symbols that a function or a kernel depends on, sorted."""
+    lengths: list[Length] = []
+    for op in root.walk():
+        values = [
+            *op.results,
+            *(arg for region in op.regions for block in region.blocks for arg in block.args),
+        ]
+        lengths += [
+            n for value in values if isinstance(value.type, NamedTensorType) for n in value.type.shape
+        ]
+        if isinstance(op, BodyOp):
+            lengths += op.indices()
+        if isinstance(op, Scope):
+            lengths += op.lengths.values()
+    return symbols(lengths)

@@ -1,0 +1,67 @@
+"""The types of the layout level."""
+
+from xdsl.dialects.builtin import IntegerType, Signedness, f32, f64, i1
+from xdsl.ir import Attribute, Data, SSAValue, TypeAttribute
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
+
+from ngraph.dialects.tensors import NamedTensorType, parse_dtype
+from ngraph.support.dtypes import BOOL, F32, F64, NAMES, DType
+
+
+@irdl_attr_definition
+class TensorType(NamedTensorType):
+    """A tensor in memory: dense, and row-major in the order listed.
+
+    The list is the layout. A blocked axis is two entries, padded to whole blocks: 100 columns packed
+    for 16-wide tiles are `<panel:7, F:784, lane:16, f32>`.
+    """
+
+    name = "kernels.tensor"
+
+
+@irdl_attr_definition
+class BufferType(Data[DType], TypeAttribute):
+    """`!kernels.buffer<f32>`: a tensor as an outlined kernel sees it, addressed by one offset."""
+
+    name = "kernels.buffer"
+
+    @property
+    def dtype(self) -> DType:
+        return self.data
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> DType:
+        with parser.in_angle_brackets():
+            return parse_dtype(parser)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{NAMES[self.data]}>")
+
+
+def type_of(value: SSAValue) -> TensorType:
+    assert isinstance(value.type, TensorType)
+    return value.type
+
+
+SCALAR_TYPES: dict[DType, Attribute] = {F32: f32, F64: f64, BOOL: i1} | {
+    dtype: IntegerType(8 * dtype.itemsize, Signedness.SIGNLESS if dtype.kind == "i" else Signedness.UNSIGNED)
+    for dtype in NAMES
+    if dtype.kind in "iu"
+}
+_DTYPES = {type: dtype for dtype, type in SCALAR_TYPES.items()}
+
+
+def dtype_of(value: SSAValue) -> DType:
+    """The element type of a scalar, a tensor or a buffer."""
+    if isinstance(value.type, NamedTensorType | BufferType):
+        return value.type.dtype
+    return scalar_dtype(value)
+
+
+def scalar_dtype(value: SSAValue) -> DType:
+    if value.type not in _DTYPES:
+        raise VerifyException(f"{value.type} is not a scalar type")
+    return _DTYPES[value.type]

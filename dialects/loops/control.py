@@ -1,0 +1,64 @@
+"""Ops that reach the runtime through the call's context."""
+
+from typing import Self
+
+from xdsl.dialects.builtin import IndexType, MemRefType, StringAttr, i1
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, region_def, result_def, traits_def
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import NoTerminator
+from xdsl.utils.exceptions import VerifyException
+
+from ngraph.dialects.syntax import Op
+
+
+@irdl_op_definition
+class ParallelOp(Op):
+    """`loops.parallel %task in %count { ... }` runs its body once for each task, on any thread."""
+
+    name = "loops.parallel"
+    count = operand_def(IndexType)
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+
+    def verify_(self) -> None:
+        if self.body.block.arg_types != (IndexType(),):
+            raise VerifyException("its body must take the task's number, an index")
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_ssa_value(self.body.block.args[0])
+        printer.print_string(" in ")
+        printer.print_ssa_value(self.count)
+        printer.print_string(" ")
+        printer.print_region(self.body, print_entry_block_args=False, print_empty_block=False)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        task = parser.parse_argument(expect_type=False).resolve(IndexType())
+        parser.parse_keyword("in")
+        count = parser.parse_operand(IndexType())
+        return cls.create(operands=[count], regions=[parser.parse_region([task])])
+
+
+@irdl_op_definition
+class CheckOp(Op):
+    """`loops.check %ok else "..."` sets the call's status unless the condition holds.
+
+    An entry function returns at once. A kernel runs on, and its caller returns after it.
+    """
+
+    name = "loops.check"
+    condition = operand_def(i1)
+    complaint = prop_def(StringAttr)
+    assembly_format = "$condition `else` $complaint attr-dict"
+
+
+@irdl_op_definition
+class ArenaOp(Op):
+    """`loops.arena %bytes : memref<?xi8>`: the call's working memory, aligned to a cache line."""
+
+    name = "loops.arena"
+    size = operand_def(IndexType)
+    result = result_def(MemRefType)
+    assembly_format = "$size attr-dict `:` type($result)"

@@ -1,0 +1,77 @@
+"""Ops on flat memrefs, and the register tile that streams through them."""
+
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, IndexType, MemRefType, VectorType
+from xdsl.irdl import (
+    SameVariadicOperandSize,
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.traits import Pure
+from xdsl.utils.exceptions import VerifyException
+
+from ngraph.dialects.loops.lanes import element_of
+from ngraph.dialects.syntax import Op, syntax
+
+
+@irdl_op_definition
+class ViewOp(Op):
+    """`loops.view %arena[%offset] : memref<?xf32>`: memory from an element onwards, as any type."""
+
+    name = "loops.view"
+    source = operand_def(MemRefType)
+    offset = operand_def(IndexType)
+    result = result_def(MemRefType)
+    traits = traits_def(Pure())
+    assembly_format = syntax("%source `[` $offset `]` attr-dict `:` type($result)")
+
+
+@irdl_op_definition
+class DataOp(Op):
+    """`loops.data dense<0.0> : tensor<64xf32> as memref<?xf32>`: read-only memory in the code."""
+
+    name = "loops.data"
+    value = prop_def(DenseIntOrFPElementsAttr)
+    result = result_def(MemRefType)
+    traits = traits_def(Pure())
+    assembly_format = "$value `as` type($result) attr-dict"
+
+    def verify_(self) -> None:
+        if self.value.get_element_type() != element_of(self.result.type):
+            raise VerifyException("the data and the memref must have one element type")
+
+
+@irdl_op_definition
+class ContractOp(Op):
+    """A register tile: for each `k` below `count`, and each row `r`,
+
+        sums[r] += rows[r][k * row_step] * panel[k * panel_step ...]
+
+    with one vector of the panel shared by all the rows. Meanwhile it prefetches from `ahead` onwards,
+    at a quarter of the rate at which it reads the panel. The emitter unrolls it.
+    """
+
+    name = "loops.contract"
+    count = operand_def(IndexType)
+    row_step = operand_def(IndexType)
+    panel = operand_def(MemRefType)
+    panel_step = operand_def(IndexType)
+    ahead = operand_def(MemRefType)
+    rows = var_operand_def(MemRefType)
+    sums = var_operand_def(VectorType)
+    totals = var_result_def(VectorType)
+    irdl_options = (SameVariadicOperandSize(),)
+    assembly_format = syntax(
+        "$count `rows` `(` %rows `)` `step` $row_step `panel` %panel `step` $panel_step `prefetch` %ahead "
+        "`onto` `(` %sums `)` attr-dict `:` type($totals)"
+    )
+
+    def verify_(self) -> None:
+        if len({*self.sums.types, *self.totals.types}) != 1 or len(self.sums) != len(self.totals):
+            raise VerifyException("needs one sum and one result for each row, all of one vector type")
+        if len({element_of(x.type) for x in (self.panel, *self.rows, *self.sums)}) != 1:
+            raise VerifyException("the rows, the panel and the sums must have one element type")

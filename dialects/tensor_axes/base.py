@@ -1,0 +1,213 @@
+"""The tensor type of the axes level, and what each of its ops provides."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import irdl_attr_definition, result_def, traits_def
+from xdsl.rewriter import Rewriter
+from xdsl.traits import Pure
+from xdsl.utils.exceptions import VerifyException
+
+from ngraph.dialects.attributes import Bound, Spelled
+from ngraph.dialects.syntax import Op, syntax
+from ngraph.dialects.tensors import NamedTensorType
+from ngraph.support.dtypes import Array
+from ngraph.support.lengths import Length, evaluate, is_nonnegative, is_symbol, names
+
+
+@irdl_attr_definition
+class TensorType(NamedTensorType):
+    """A pure value. The order of its axes is the order that a caller sees, and says nothing of memory."""
+
+    name = "axes.tensor"
+
+
+def type_of(value: SSAValue) -> TensorType:
+    assert isinstance(value.type, TensorType)
+    return value.type
+
+
+def tensor_syntax(pattern: str) -> str:
+    return syntax(f"{pattern} attr-dict `:` type($result)")
+
+
+class Requirement(NamedTuple):
+    """A condition on lengths. The verifier decides it if it can; otherwise each call checks it."""
+
+    bound: Bound
+    complaint: str
+
+    @staticmethod
+    def equal(a: Length, b: Length, complaint: str) -> Requirement:
+        return Requirement(Bound(a - b, 1), complaint)
+
+    @staticmethod
+    def at_most(a: Length, b: Length, complaint: str) -> Requirement:
+        return Requirement(Bound(b - a, 2**62), complaint)
+
+    @property
+    def is_proven(self) -> bool:
+        position, length = self.bound
+        return is_nonnegative(position) and (length != 1 or position == 0)
+
+    @property
+    def is_refuted(self) -> bool:
+        return not names(self.bound.position) and not self.is_proven
+
+
+@dataclass(frozen=True)
+class Named:
+    """An array with named axes: what the NumPy meanings work on."""
+
+    values: Array
+    names: tuple[str, ...]
+
+    def aligned(self, names: Sequence[str]) -> Array:
+        """The values with their axes in the given order, and a length of 1 where they lack one."""
+        order = [self.names.index(name) for name in names if name in self.names]
+        missing = tuple(i for i, name in enumerate(names) if name not in self.names)
+        return np.expand_dims(self.values.transpose(order), missing)
+
+    def axes(self, names: Iterable[str]) -> tuple[int, ...]:
+        return tuple(map(self.names.index, names))
+
+    def others(self, names: Sequence[str]) -> tuple[str, ...]:
+        return tuple(name for name in self.names if name not in names)
+
+
+class AxesOp(Op):
+    """An op with one tensor result, whose type may list its axes in any order."""
+
+    result = result_def(TensorType)
+    traits = traits_def(Pure())
+
+    @classmethod
+    def make(
+        cls,
+        operands: Sequence[SSAValue],
+        result: TensorType | Sequence[str] | None = None,
+        /,
+        **properties: Attribute,
+    ) -> Self:
+        """Build and verify an op. Where the operands imply the result's type, its axis order or nothing will do."""
+        declared = result if isinstance(result, TensorType) else operands[-1].type
+        op = cls.create(operands=operands, result_types=[declared], properties=properties)
+        try:
+            if not isinstance(result, TensorType):
+                inferred = op.infer()
+                lengths = inferred.lengths
+                ordered = (
+                    inferred
+                    if result is None
+                    else TensorType.of({n: lengths[n] for n in result}, inferred.dtype)
+                )
+                Rewriter.replace_value_with_new_type(op.results[0], ordered)
+            op.verify_()
+        except VerifyException:
+            op.drop_all_references()
+            raise
+        return op
+
+    @property
+    def type(self) -> TensorType:
+        return type_of(self.results[0])
+
+    @property
+    def input_types(self) -> list[TensorType]:
+        return [type_of(operand) for operand in self.operands]
+
+    def infer(self) -> TensorType:
+        """The type rule: the result's type, up to the order of its axes."""
+        raise NotImplementedError
+
+    def requirements(self) -> Iterator[Requirement]:
+        """What the lengths must satisfy. By default, axes of one name have one length."""
+        return agreement(self.input_types)
+
+    def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
+        """The result by NumPy, given the symbols' values. It is broadcast to the result's type."""
+        raise NotImplementedError
+
+    def evaluate(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Array:
+        named = [Named(values, type.names) for values, type in zip(inputs, self.input_types, strict=True)]
+        with np.errstate(all="ignore"):
+            values = self.meaning(named, lengths).aligned(self.type.names).astype(self.type.dtype, copy=False)
+        return np.broadcast_to(values, [evaluate(length, lengths) for length in self.type.shape])
+
+    def all_requirements(self) -> Iterator[Requirement]:
+        yield from self.requirements()
+        inferred = self.infer().lengths
+        for name, length in self.type.data.axes:
+            yield Requirement.at_most(0, length, f"axis '{name}' would have a negative length, {length}")
+            if length != inferred[name]:
+                complaint = f"axis '{name}' of the result has length {inferred[name]}, not {length}"
+                yield Requirement.equal(length, inferred[name], complaint)
+
+    def lengths_used(self) -> list[Length]:
+        """Every length in the result's type and in the properties."""
+        found = list(self.type.shape)
+
+        def note(length: Length) -> Length:
+            found.append(length)
+            return length
+
+        self.mapped_properties(note)
+        return found
+
+    def mapped_properties(self, change: Callable[[Length], Length]) -> dict[str, Attribute]:
+        return {
+            name: value.map_lengths(change) if isinstance(value, Spelled) else value
+            for name, value in self.properties.items()
+        }
+
+    def verify_(self) -> None:
+        for name in sorted(n for length in self.lengths_used() for n in names(length) if not is_symbol(n)):
+            raise VerifyException(f"a length uses '{name}'; write ?{name} for a symbol")
+        inferred = self.infer()
+        if inferred.dtype != self.type.dtype or set(inferred.names) != set(self.type.names):
+            raise VerifyException(f"the result is {inferred.brief()}, but is declared {self.type.brief()}")
+        for requirement in self.all_requirements():
+            if requirement.is_refuted:
+                raise VerifyException(requirement.complaint)
+
+
+def union(types: Iterable[TensorType]) -> dict[str, Length]:
+    """The axes of all the types, in order of first appearance. A fixed length wins over a free one."""
+    lengths: dict[str, Length] = {}
+    for type in types:
+        for name, length in type.data.axes:
+            if name not in lengths or (isinstance(length, int) and not isinstance(lengths[name], int)):
+                lengths[name] = length
+    return lengths
+
+
+def without(lengths: Mapping[str, Length], names: Sequence[str]) -> dict[str, Length]:
+    return {name: length for name, length in lengths.items() if name not in names}
+
+
+def agreement(types: Sequence[TensorType], but: Sequence[str] = ()) -> Iterator[Requirement]:
+    first: dict[str, TensorType] = {}
+    for type in types:
+        for name, length in type.data.axes:
+            other = first.setdefault(name, type)
+            if name not in but and other is not type and other.lengths[name] != length:
+                yield Requirement.equal(
+                    length,
+                    other.lengths[name],
+                    f"axis '{name}' has different lengths in {other.brief()} and {type.brief()}; "
+                    "if these are different axes, rename one",
+                )
+
+
+def check_axes(names: Sequence[str], type: TensorType) -> None:
+    """Each name is an axis of `type`, and is listed once."""
+    for position, name in enumerate(names):
+        if name not in type.names:
+            raise VerifyException(f"{type.brief()} has no axis '{name}'")
+        if name in names[:position]:
+            raise VerifyException(f"axis '{name}' is listed twice")

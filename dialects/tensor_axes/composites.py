@@ -1,0 +1,98 @@
+"""Ops that are worth recognising whole. Each carries its decomposition into primitives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from xdsl.ir import SSAValue
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def
+from xdsl.utils.exceptions import VerifyException
+
+from ngraph.dialects import scalars
+from ngraph.dialects.attributes import LiteralAttr, NamesAttr
+from ngraph.dialects.tensor_axes.base import AxesOp, Named, TensorType, check_axes, tensor_syntax, type_of
+from ngraph.support.dtypes import F64, FLOATS
+
+if TYPE_CHECKING:
+    from ngraph.dialects.tensor_axes.builder import AxesBuilder
+
+
+class CompositeOp(AxesOp):
+    x = operand_def(TensorType)
+
+    def infer(self) -> TensorType:
+        scalars.common_dtype([type_of(self.x).dtype], FLOATS)
+        return type_of(self.x)
+
+    def decompose(self, build: AxesBuilder) -> SSAValue:
+        raise NotImplementedError
+
+
+@irdl_op_definition
+class SoftmaxOp(CompositeOp):
+    """`axes.softmax %x over [K]`"""
+
+    name = "axes.softmax"
+    over = prop_def(NamesAttr)
+    assembly_format = tensor_syntax("%x `over` $over")
+
+    def infer(self) -> TensorType:
+        check_axes(self.over.data, type_of(self.x))
+        return super().infer()
+
+    def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
+        x, axes = inputs[0].values.astype(F64), inputs[0].axes(self.over.data)
+        powers = np.exp(x - x.max(axes, keepdims=True, initial=-np.inf))
+        return Named(np.asarray(powers / powers.sum(axes, keepdims=True)), inputs[0].names)
+
+    def decompose(self, build: AxesBuilder) -> SSAValue:
+        powers = build.apply("exp", build.apply("sub", self.x, build.reduce("max", self.x, self.over.data)))
+        return build.apply("div", powers, build.reduce("sum", powers, self.over.data))
+
+
+@irdl_op_definition
+class NormalizeOp(CompositeOp):
+    """`axes.normalize %x over [F] epsilon 1.0e-5`: `(x - mean) / sqrt(variance + epsilon)`."""
+
+    name = "axes.normalize"
+    over = prop_def(NamesAttr)
+    epsilon = prop_def(LiteralAttr)
+    assembly_format = tensor_syntax("%x `over` $over `epsilon` $epsilon")
+
+    def infer(self) -> TensorType:
+        check_axes(self.over.data, type_of(self.x))
+        if misfit := self.epsilon.data.misfit(F64, scalar=True):
+            raise VerifyException(misfit)
+        return super().infer()
+
+    def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
+        x, axes = inputs[0].values.astype(F64), inputs[0].axes(self.over.data)
+        count = np.float64(math.prod(x.shape[axis] for axis in axes))
+        centred = x - x.sum(axes, keepdims=True) / count
+        variance = np.square(centred).sum(axes, keepdims=True) / count
+        return Named(np.asarray(centred / np.sqrt(variance + self.epsilon.data.array(F64))), inputs[0].names)
+
+    def decompose(self, build: AxesBuilder) -> SSAValue:
+        centred = build.apply("sub", self.x, build.mean(self.x, self.over.data))
+        variance = build.mean(build.apply("mul", centred, centred), self.over.data)
+        deviation = build.apply("sqrt", build.apply("add", variance, float(self.epsilon.data.array(F64))))
+        return build.apply("mul", centred, build.apply("div", 1, deviation))
+
+
+@irdl_op_definition
+class GeluOp(CompositeOp):
+    """`axes.gelu %x`: the exact form, `x * (1 + erf(x / sqrt(2))) / 2`."""
+
+    name = "axes.gelu"
+    assembly_format = tensor_syntax("%x")
+
+    def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
+        x = inputs[0].values.astype(F64)
+        return Named(np.asarray(x * (1 + scalars.erf(x / math.sqrt(2))) / 2), inputs[0].names)
+
+    def decompose(self, build: AxesBuilder) -> SSAValue:
+        erf = build.apply("erf", build.apply("mul", self.x, math.sqrt(0.5)))
+        return build.apply("mul", build.apply("mul", self.x, 0.5), build.apply("add", erf, 1))

@@ -1,0 +1,38 @@
+"""Elementwise ops: one for each function in `scalars.FUNCTIONS`. Operands broadcast by name.
+
+%1 = axes.add %0, %b : !axes.tensor<N:?, H:100, f32>
+"""
+
+from collections.abc import Mapping, Sequence
+
+from xdsl.irdl import irdl_op_definition, var_operand_def
+
+from ngraph.dialects import scalars
+from ngraph.dialects.tensor_axes.base import AxesOp, Named, TensorType, tensor_syntax, union
+
+
+class ElementwiseOp(AxesOp):
+    inputs = var_operand_def(TensorType)
+    assembly_format = tensor_syntax("%inputs")
+
+    @property
+    def function(self) -> str:
+        return self.name.removeprefix("axes.")
+
+    def infer(self) -> TensorType:
+        dtype = scalars.result_dtype(
+            self.function, [type.dtype for type in self.input_types], self.type.dtype
+        )
+        return TensorType.of(union(self.input_types), dtype)
+
+    def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
+        operands = [x.aligned(self.type.names) for x in inputs]
+        return Named(scalars.apply(self.function, operands, self.type.dtype), self.type.names)
+
+
+def _define(function: str) -> type[ElementwiseOp]:
+    class_name = f"{function.title().replace('_', '')}Op"
+    return irdl_op_definition(type(class_name, (ElementwiseOp,), {"name": f"axes.{function}"}))
+
+
+ELEMENTWISE = {function: _define(function) for function in scalars.FUNCTIONS}

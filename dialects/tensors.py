@@ -1,0 +1,111 @@
+"""What the tensor types of the axes and the kernels dialects have in common."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+from xdsl.ir import Data, TypeAttribute
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
+
+from ngraph.dialects.attributes import Axis, Literal, as_axes
+from ngraph.support.dtypes import BY_NAME, NAMES, DType
+from ngraph.support.lengths import Length, is_symbol, names, product
+
+MAX_RANK = 32
+MAX_ELEMENTS = 2**56
+"""Keeps every byte offset well inside 64 bits."""
+
+_AXIS = re.compile(r'([\w$.]+|"(\\.|[^"\\])*")\s*:')
+
+
+def parse_dtype(parser: AttrParser) -> DType:
+    name = parser.parse_optional_keyword_in(BY_NAME)
+    if name is None:
+        parser.raise_error(f"expected an axis such as N:8, or an element type: {', '.join(BY_NAME)}")
+    return BY_NAME[name]
+
+
+class Contents(NamedTuple):
+    axes: tuple[Axis, ...]
+    dtype: DType
+
+
+class NamedTensorType(Data[Contents], TypeAttribute):
+    """`<N:?, F:784, f32>`: named axes with their lengths, then the element type."""
+
+    @classmethod
+    def of(cls, lengths: Mapping[str, Length], dtype: DType) -> Self:
+        return cls(Contents(as_axes(lengths), dtype))
+
+    @property
+    def dtype(self) -> DType:
+        return self.data.dtype
+
+    @property
+    def lengths(self) -> dict[str, Length]:
+        return dict(self.data.axes)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(axis.name for axis in self.data.axes)
+
+    @property
+    def shape(self) -> tuple[Length, ...]:
+        return tuple(axis.length for axis in self.data.axes)
+
+    @property
+    def size(self) -> Length:
+        return product(self.shape)
+
+    @property
+    def nbytes(self) -> Length:
+        return self.size * self.dtype.itemsize
+
+    def brief(self) -> str:
+        return f"<{', '.join([*map(str, self.data.axes), NAMES[self.dtype]])}>"
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(self.brief())
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Contents:
+        axes = []
+        with parser.in_angle_brackets():
+            while _AXIS.match(parser.lexer.input.content, parser.pos):
+                axes.append(Axis.parse(parser))
+                parser.parse_punctuation(",", " and an element type")
+            return Contents(tuple(axes), parse_dtype(parser))
+
+    def verify(self) -> None:
+        seen = set()
+        for name, length in self.data.axes:
+            if name in seen:
+                raise VerifyException(f"axis '{name}' appears twice in {self.brief()}")
+            seen.add(name)
+            if not name or is_symbol(name):
+                raise VerifyException(f"'{name}' cannot name an axis: it is empty or starts with ?")
+            if isinstance(length, int) and length < 0:
+                raise VerifyException(f"axis '{name}' has the negative length {length}")
+            for stray in sorted(n for n in names(length) if not is_symbol(n)):
+                raise VerifyException(
+                    f"the length of axis '{name}' uses '{stray}'; write ?{stray} for a symbol"
+                )
+        if len(seen) > MAX_RANK:
+            raise VerifyException(f"a tensor has at most {MAX_RANK} axes, but this one has {len(seen)}")
+        if (
+            isinstance(size := product(n for n in self.shape if isinstance(n, int) and n), int)
+            and size > MAX_ELEMENTS
+        ):
+            raise VerifyException(f"{self.brief()} has too many elements to address")
+
+
+def check_literal(literal: Literal, type: NamedTensorType, splat: bool) -> None:
+    """A literal has the type's shape or, where `splat` allows it, is one number."""
+    if misfit := literal.misfit(type.dtype):
+        raise VerifyException(misfit)
+    if literal.shape != type.shape and (literal.shape or not splat):
+        raise VerifyException(f"a list of shape {list(literal.shape)} does not fill {type.brief()}")

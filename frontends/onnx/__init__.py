@@ -1,0 +1,3 @@
+"""The ONNX importer."""
+
+__all__: list[str] = []

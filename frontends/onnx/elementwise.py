@@ -1,0 +1,118 @@
+"""ONNX's elementwise operators."""
+
+import math
+from functools import reduce
+
+from xdsl.ir import SSAValue
+
+from ngraph.dialects import tensor_axes as axes
+from ngraph.frontends.onnx.node import Node, translates
+from ngraph.frontends.onnx.tensors import element_type
+from ngraph.frontends.positional import Invalid, dtype_of
+from ngraph.support.dtypes import F64
+
+_DIRECT = {
+    **{name: name.lower() for name in ("Abs", "Neg", "Relu", "Floor", "Ceil", "Round", "Sqrt", "Exp", "Log")},
+    **{name: name.lower() for name in ("Tanh", "Sigmoid", "Erf", "Sin", "Cos", "Not", "And", "Or", "Xor")},
+    **{name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "Equal", "Less", "Greater", "Where")},
+    "LessOrEqual": "less_equal",
+    "GreaterOrEqual": "greater_equal",
+}
+_VARIADIC = {"Sum": "add", "Mean": "add", "Max": "max", "Min": "min"}
+
+
+@translates(*_DIRECT)
+def direct(node: Node) -> SSAValue:
+    return node.build.apply(_DIRECT[node.proto.op_type], *node.all_inputs)
+
+
+@translates(*_VARIADIC)
+def variadic(node: Node) -> SSAValue:
+    result = reduce(lambda a, b: node.build.apply(_VARIADIC[node.proto.op_type], a, b), node.all_inputs)
+    return node.build.apply("div", result, len(node.inputs)) if node.proto.op_type == "Mean" else result
+
+
+@translates("Identity")
+def identity(node: Node) -> SSAValue:
+    return node[0]
+
+
+@translates("Dropout")
+def dropout(node: Node) -> SSAValue:
+    if node.optional(2) is not None and node.known_scalar(2):
+        raise Invalid("training mode is not supported; export the model for inference")
+    return node[0]
+
+
+@translates("Cast")
+def cast(node: Node) -> SSAValue:
+    return node.build.named.cast(node[0], element_type(node.integer("to")))
+
+
+@translates("CastLike")
+def cast_like(node: Node) -> SSAValue:
+    return node.build.named.cast(node[0], dtype_of(node[1]))
+
+
+@translates("Pow")
+def power(node: Node) -> SSAValue:
+    named, dtype = node.build.named, dtype_of(node[0])
+    working = dtype if dtype.kind == "f" else F64
+    return named.cast(
+        node.build.apply("pow", named.cast(node[0], working), named.cast(node[1], working)), dtype
+    )
+
+
+@translates("Reciprocal")
+def reciprocal(node: Node) -> SSAValue:
+    return node.build.apply("div", 1, node[0])
+
+
+@translates("IsNaN")
+def is_nan(node: Node) -> SSAValue:
+    return node.build.apply("not_equal", node[0], node[0])
+
+
+@translates("Clip")
+def clip(node: Node) -> SSAValue:
+    x = node[0]
+    for position, attribute, function in ((1, "min", "max"), (2, "max", "min")):
+        limit = node.number(attribute) if node.has(attribute) else node.optional(position)
+        if limit is not None:
+            x = node.build.apply(function, x, limit)
+    return x
+
+
+@translates("LeakyRelu", "PRelu")
+def leaky_relu(node: Node) -> SSAValue:
+    apply, x = node.build.apply, node[0]
+    slope = node[1] if node.proto.op_type == "PRelu" else node.number("alpha", 0.01)
+    return apply("where", apply("less", x, 0), apply("mul", x, slope), x)
+
+
+def _hard_sigmoid(node: Node, slope: float, offset: float) -> SSAValue:
+    apply = node.build.apply
+    return apply("min", apply("relu", apply("add", apply("mul", node[0], slope), offset)), 1)
+
+
+@translates("HardSigmoid")
+def hard_sigmoid(node: Node) -> SSAValue:
+    return _hard_sigmoid(node, node.number("alpha", 0.2), node.number("beta", 0.5))
+
+
+@translates("HardSwish")
+def hard_swish(node: Node) -> SSAValue:
+    return node.build.apply("mul", node[0], _hard_sigmoid(node, 1 / 6, 0.5))
+
+
+@translates("Gelu")
+def gelu(node: Node) -> SSAValue:
+    apply, x = node.build.apply, node[0]
+    if node.choice("approximate", "none", "tanh") == "none":
+        return node.build.named.make(axes.GeluOp, [x])
+    cubic = apply("add", x, apply("mul", apply("pow", x, 3), 0.044715))
+    return apply(
+        "mul",
+        apply("mul", x, 0.5),
+        apply("add", apply("tanh", apply("mul", cubic, math.sqrt(2 / math.pi))), 1),
+    )

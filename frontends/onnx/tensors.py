@@ -1,0 +1,70 @@
+"""Reading ONNX's tensors, from the model or from files beside it."""
+
+import math
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import onnx
+
+from ngraph.frontends.positional import Invalid
+from ngraph.support.dtypes import NAMES, Array, DType
+
+
+def element_type(code: int) -> DType:
+    if code not in onnx.TensorProto.DataType.values():
+        raise Invalid(f"the element type numbered {code} is not supported")
+    dtype = (
+        None if code == onnx.TensorProto.UNDEFINED else np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+    )
+    if dtype is None or dtype not in NAMES:
+        raise Invalid(f"the element type {onnx.TensorProto.DataType.Name(code).lower()} is not supported")
+    return dtype
+
+
+def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
+    dtype = element_type(tensor.data_type)
+    try:
+        if min(tensor.dims, default=0) < 0:
+            raise ValueError(f"its shape is {list(tensor.dims)}")
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            return _read_external(tensor, dtype, model_path)
+        return onnx.numpy_helper.to_array(tensor)
+    except ValueError as error:
+        raise Invalid(f"the tensor '{tensor.name}' is damaged: {error}") from None
+
+
+def _read_external(tensor: onnx.TensorProto, dtype: DType, model_path: Path | None) -> Array:
+    details = {entry.key: entry.value for entry in tensor.external_data}
+    file = _locate(details.get("location", ""), tensor.name, model_path)
+    offset, count = int(details.get("offset", 0)), math.prod(tensor.dims)
+    needed = count * dtype.itemsize
+    if offset < 0 or int(details.get("length", needed)) != needed:
+        raise ValueError(f"its offset and length in {file.name} do not fit its shape, {list(tensor.dims)}")
+    try:
+        if (size := file.stat().st_size) < offset + needed:
+            raise Invalid(
+                f"{file} is cut short: it has {size} bytes, and '{tensor.name}' ends at {offset + needed}"
+            )
+        return np.fromfile(file, dtype, count, offset=offset).reshape(tensor.dims)
+    except OSError as error:
+        raise Invalid(f"cannot read {file}: {error.strerror}") from None
+
+
+def _locate(location: str, name: str, model_path: Path | None) -> Path:
+    """A model is data, so it may name only files in its own folder.
+
+    A download cache links both the model and its weights into a store, so that folder is its own too.
+    """
+    if model_path is None:
+        raise Invalid(f"the values of '{name}' are in the file '{location}', so load the model by its path")
+    relative = PurePosixPath(location.replace("\\", "/"))
+    folders = [model_path.parent.resolve(), model_path.resolve().parent]
+    leaves = Invalid(f"the values of '{name}' are in '{location}', which is outside the model's folder")
+    if relative.is_absolute() or ".." in relative.parts:
+        raise leaves
+    for folder in folders:
+        if (file := (folder / relative).resolve()).is_file():
+            if not any(file.is_relative_to(allowed) for allowed in folders):
+                raise leaves
+            return file
+    raise Invalid(f"the weights file {model_path.parent / relative} is missing; keep it beside the model")

@@ -1,0 +1,41 @@
+"""`ng.compile`."""
+
+import numbers
+from collections.abc import Iterable, Sequence
+
+from ngraph.loading import Source, load
+from ngraph.runtime.devices import Options
+from ngraph.runtime.executable import Executable
+from ngraph.runtime.signature import Shapes
+from ngraph.support.errors import ArgumentError
+from ngraph.support.settings import default_threads
+from ngraph.transforms.pipeline import optional_passes
+
+
+def compile(
+    source: Source,
+    *,
+    device: str = "cpu",
+    threads: int | None = None,
+    outputs: str | Sequence[str] | None = None,
+    shapes: Shapes | None = None,
+    strict: bool = False,
+    precision: str | None = None,
+    disable: str | Iterable[str] = (),
+) -> Executable:
+    """Compile a `Model`, or anything that `load` takes, which also explains `outputs` and `shapes`.
+
+    device: "cpu", or "reference" for the NumPy interpreter.
+    threads: by default NGRAPH_NUM_THREADS, or else every core that the process may use.
+    strict: forbid rewrites that round differently from the graph as written. No pass makes any.
+    precision: None or "f32", which both compute in the model's own types.
+    disable: optional passes to skip, such as "fusion" and "folding".
+    """
+    if threads is not None and not (isinstance(threads, numbers.Integral) and threads >= 1):
+        raise ArgumentError(f"threads must be a whole number of at least 1, but is {threads!r}")
+    if precision not in (None, "f32"):
+        raise ArgumentError(f"precision {precision!r} is not available on the {device} device; leave it out")
+    disabled = optional_passes([disable] if isinstance(disable, str) else disable)
+    return Executable(
+        load(source, outputs, shapes), device, Options(int(threads or default_threads()), disabled)
+    )

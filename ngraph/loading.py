@@ -1,0 +1,107 @@
+"""`ng.load`: telling what a source is, and handing it to its reader."""
+
+from __future__ import annotations
+
+import numbers
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from ngraph.dialects.text import decode
+from ngraph.runtime.model import Model
+from ngraph.runtime.signature import Shapes
+from ngraph.runtime.text_format import load_text
+from ngraph.support.errors import ArgumentError, NGraphError
+from ngraph.support.files import read_bytes
+
+if TYPE_CHECKING:
+    import onnx
+
+Source: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | Model"
+
+_FORMATS_NOT_READ = {
+    ".pb": "TensorFlow",
+    ".h5": "Keras",
+    ".hdf5": "Keras",
+    ".keras": "Keras",
+    ".pt": "PyTorch",
+    ".pth": "PyTorch",
+}
+
+
+def load(source: Source, outputs: str | Sequence[str] | None = None, shapes: Shapes | None = None) -> Model:
+    """Read a model: a `.mlir` or `.onnx` file, IR text, or an ONNX model in memory.
+
+    `outputs` names the tensors to return, which may be any in the model. `shapes` gives lengths for
+    inputs by name, as in `{"ids": (None, 128)}`: a number fixes a length, and None or a name frees it.
+    """
+    if isinstance(source, Model):
+        if outputs is not None or shapes:
+            raise ArgumentError("outputs= and shapes= apply as a model is loaded; pass them to ng.load")
+        return source
+    names, lengths = _output_names(outputs), _shapes(shapes or {})
+    if isinstance(source, str) and ("\n" in source.strip() or "func.func" in source):
+        return Model(load_text(source.removeprefix("\ufeff"), None, names, lengths))
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)
+        return _load_bytes(read_bytes(path), path, names, lengths)
+    if isinstance(source, bytes):
+        return _load_bytes(source, None, names, lengths)
+    if "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto):
+        return _load_bytes(source.SerializeToString(), None, names, lengths, ".onnx")
+    raise ArgumentError(f"cannot load a {type(source).__name__}; pass a path, IR text or an onnx.ModelProto")
+
+
+def _load_bytes(
+    data: bytes, path: Path | None, outputs: list[str] | None, shapes: Shapes, suffix: str = ""
+) -> Model:
+    source = str(path or "<bytes>")
+    suffix = path.suffix.lower() if path else suffix
+    if data.startswith(b"version https://git-lfs"):
+        raise NGraphError(f"{source} is a Git LFS pointer, not the model; fetch the file with `git lfs pull`")
+    if suffix not in (".mlir", ".onnx"):
+        if suffix in _FORMATS_NOT_READ:
+            raise NGraphError(
+                f"{source}: {_FORMATS_NOT_READ[suffix]} files cannot be read; export the model to ONNX"
+            )
+        # An ONNX file opens with its IR version, which is field 1.
+        suffix = (
+            ".onnx" if data.startswith(b"\x08") else ".mlir" if b"func" in data.replace(b"\0", b"") else ""
+        )
+    if suffix == ".mlir":
+        return Model(load_text(decode(data, source), path, outputs, shapes))
+    if suffix == ".onnx":
+        from ngraph.frontends.onnx.importer import load_onnx
+
+        return load_onnx(data, path, outputs, shapes)
+    raise NGraphError(f"{source} is neither an ONNX model nor ngraph IR")
+
+
+def _output_names(outputs: Any) -> list[str] | None:
+    if outputs is None:
+        return None
+    names = list(outputs) if isinstance(outputs, Iterable) and not isinstance(outputs, str) else [outputs]
+    if not names or not all(isinstance(name, str) for name in names) or len(set(names)) != len(names):
+        raise ArgumentError(f"outputs must be one or more different names, but is {outputs!r}")
+    return names
+
+
+def _shapes(shapes: Any) -> Shapes:
+    def length(value: Any) -> int | str | None:
+        if value is None or (isinstance(value, str) and value):
+            return value
+        if isinstance(value, numbers.Integral) and int(value) >= -1:
+            return None if value == -1 else int(value)
+        raise ArgumentError(
+            f"shapes: a length is a whole number, or None or a name to leave it free, not {value!r}"
+        )
+
+    if not isinstance(shapes, Mapping) or any(
+        isinstance(s, str) or not isinstance(s, Iterable) for s in shapes.values()
+    ):
+        raise ArgumentError(
+            f"shapes must map input names to lengths, as in {{'x': (1, 128)}}, but is {shapes!r}"
+        )
+    return {name: [length(value) for value in shape] for name, shape in shapes.items()}

@@ -1,0 +1,3 @@
+"""Models, executables and the devices that run them."""
+
+__all__: list[str] = []

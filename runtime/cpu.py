@@ -1,0 +1,114 @@
+"""The CPU device: compiles a program, prepares its weights, and makes one native call for each run."""
+
+from __future__ import annotations
+
+import ctypes
+import time
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from ngraph.backends.llvm.context import OUT_OF_MEMORY, Context
+from ngraph.backends.llvm.emitter import emit, symbol_name
+from ngraph.backends.llvm.machine import Library, to_assembly, to_object
+from ngraph.dialects import kernels
+from ngraph.dialects.functions import PREPARE, entries
+from ngraph.dialects.text import to_text
+from ngraph.runtime.devices import Options, Stats
+from ngraph.runtime.footprint import Footprint
+from ngraph.runtime.program import Program
+from ngraph.support.dtypes import Array
+from ngraph.support.errors import CheckFailed
+from ngraph.support.lengths import evaluate
+from ngraph.support.settings import Debug, debug
+from ngraph.support.targets import CACHE_LINE, find_target
+from ngraph.transforms import pipeline
+
+_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
+
+
+class CpuRunner:
+    def __init__(self, program: Program, options: Options) -> None:
+        module = program.module.clone()
+        pipeline.run(pipeline.SchedulePipeline.passes, module, options.target, options.disabled)
+        debug(Debug.SCHEDULES, lambda: to_text(module))
+        main, *prepare = map(kernels.Interface.of, entries(module))
+        self._footprint = Footprint.of(entries(module)[0])
+        pipeline.run(pipeline.MAKE_LOOPS, module, options.target, options.disabled)
+        library, complaints = _load(module)
+
+        weights = dict(program.weights)
+        for interface in prepare:
+            assert interface.name == PREPARE
+            prepared = _allocate_together(list(interface.results.values()))
+            _Entry(library, complaints, interface, weights, options.threads).call([], prepared)
+            weights |= zip(interface.results, prepared, strict=True)
+        self._symbols = main.symbols
+        self._results = [(type.shape, type.dtype) for type in main.results.values()]
+        self._entry = _Entry(library, complaints, main, weights, options.threads)
+
+    def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
+        outputs = [
+            np.empty([max(evaluate(n, lengths), 0) for n in shape], dtype) for shape, dtype in self._results
+        ]
+        self._entry.call([lengths[symbol] for symbol in self._symbols], [*inputs, *outputs])
+        return outputs
+
+    def stats(self, lengths: Mapping[str, int]) -> Stats:
+        return self._footprint.stats(lengths)
+
+
+def _load(module: ModuleOp) -> tuple[Library, list[str]]:
+    host, start = find_target("host"), time.perf_counter()
+    emitted = emit(module, host)
+    debug(Debug.TIMES, lambda: f"{'LLVM IR':20} {time.perf_counter() - start:8.3f} s")
+    start = time.perf_counter()
+    code = to_object(emitted.source, host)
+    debug(Debug.TIMES, lambda: f"{'machine code':20} {time.perf_counter() - start:8.3f} s")
+    debug(Debug.ASSEMBLY, lambda: to_assembly(emitted.source, host))
+    return Library(code, [symbol_name(entry.sym_name.data) for entry in entries(module)]), emitted.complaints
+
+
+def _allocate_together(types: Sequence[kernels.TensorType]) -> list[Array]:
+    """Each on a cache line, in one block, which NumPy puts on huge pages if it is large."""
+    sizes = [evaluate(type.nbytes, {}) for type in types]
+    *starts, total = accumulate((-(-size // CACHE_LINE) * CACHE_LINE for size in sizes), initial=0)
+    block = np.empty(total + CACHE_LINE, np.uint8)
+    block = block[-block.ctypes.data % CACHE_LINE :]
+    return [block[start : start + size] for start, size in zip(starts, sizes, strict=True)]
+
+
+class _Entry:
+    """A native entry function, bound to its weights."""
+
+    def __init__(
+        self,
+        library: Library,
+        complaints: list[str],
+        interface: kernels.Interface,
+        weights: Mapping[str, Array],
+        threads: int,
+    ) -> None:
+        self._library, self._complaints, self._threads = library, complaints, threads
+        self._function = _ENTRY(library.address(symbol_name(interface.name)))
+        self._weights = [np.require(weights[key], requirements=["C", "A"]) for key in interface.weights]
+        self._idle: list[tuple[Context, ctypes.Array[ctypes.c_int64]]] = []
+
+    def call(self, lengths: Sequence[int], arrays: Sequence[Array]) -> None:
+        """Calls that overlap each take a context of their own, and so an arena of their own."""
+        leading: list[Any] = [*lengths, *[array.ctypes.data for array in arrays]]
+        try:
+            context, slots = self._idle.pop()
+        except IndexError:
+            values = [*leading, *(weight.ctypes.data for weight in self._weights)]
+            context, slots = Context(self._threads), (ctypes.c_int64 * len(values))(*values)
+        slots[: len(leading)] = leading
+        status = self._function(context.address, slots)
+        self._idle.append((context, slots))
+        if status == OUT_OF_MEMORY:
+            raise MemoryError
+        if status:
+            raise CheckFailed(self._complaints[status - 1])

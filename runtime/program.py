@@ -1,0 +1,42 @@
+"""An axes-level function with its weights: what every front end makes and every device takes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+
+from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.functions import argument_names, functions, result_names
+from ngraph.runtime.signature import TensorSpec
+from ngraph.support.dtypes import Array
+
+
+@dataclass(frozen=True)
+class Program:
+    module: ModuleOp
+    """Holds one function, and is never changed: a device lowers a clone."""
+    weights: Mapping[str, Array]
+
+    @property
+    def function(self) -> func.FuncOp:
+        (function,) = functions(self.module)
+        return function
+
+    @property
+    def input_types(self) -> list[axes.TensorType]:
+        return [axes.type_of(arg) for arg in self.function.args]
+
+    @property
+    def output_types(self) -> list[axes.TensorType]:
+        return [type for type in self.function.function_type.outputs if isinstance(type, axes.TensorType)]
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        return tuple(map(TensorSpec.of, argument_names(self.function), self.input_types))
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return tuple(map(TensorSpec.of, result_names(self.function), self.output_types))

@@ -1,0 +1,141 @@
+"""A program as axes-level text, with its weights in a `.safetensors` file of the same name beside it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.rewriter import Rewriter
+
+from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.diagnostics import check_tensor_function, error_at, verify
+from ngraph.dialects.functions import PREPARE, argument_names, entries, naming, result_names
+from ngraph.dialects.text import parse_with_names, to_text
+from ngraph.runtime.program import Program
+from ngraph.runtime.signature import Shapes, TensorSpec, check_shapes, describe
+from ngraph.support.dtypes import Array
+from ngraph.support.errors import ArgumentError, NGraphError
+from ngraph.support.files import replacing
+from ngraph.support.lengths import Length, as_atom, substitute
+from ngraph.transforms.rewriting import AXES, check_level, remove_dead_ops
+
+
+def save_text(program: Program, path: Path) -> None:
+    with replacing(path) as text_file:
+        text_file.write_text(to_text(program.module), encoding="utf-8")
+        if program.weights:
+            with replacing(path.with_suffix(".safetensors")) as weights_file:
+                dense = {key: np.require(weight, requirements="C") for key, weight in program.weights.items()}
+                weights_file.write_bytes(safetensors.numpy.save(dense))
+
+
+def load_text(text: str, path: Path | None, outputs: Sequence[str] | None, shapes: Shapes) -> Program:
+    source = str(path or "<text>")
+    module, spelled = parse_with_names(text, source)
+    function = _choose_entry(module, source)
+    check_tensor_function(function)
+    function.detach()
+    check_level(module := ModuleOp([function]), AXES, "a model")
+    if outputs is not None:
+        _choose_outputs(function, outputs, spelled)
+    if shapes:
+        _fix_lengths(function, shapes)
+    remove_dead_ops(module)
+    verify(module)
+    return Program(module, _load_weights(function, path))
+
+
+def _choose_entry(module: ModuleOp, source: str) -> func.FuncOp:
+    for op in module.ops:
+        if not isinstance(op, func.FuncOp):
+            raise error_at(op, "must be inside a func.func")
+    public = [function for function in entries(module) if function.sym_name.data != PREPARE]
+    chosen = [function for function in public if len(public) == 1 or function.sym_name.data == "main"]
+    if not chosen:
+        raise NGraphError(
+            f"{source}:1:1: a model has one public function, or one called @main; this has {len(public)}"
+        )
+    return chosen[0]
+
+
+def _choose_outputs(function: func.FuncOp, outputs: Sequence[str], spelled: Mapping[SSAValue, str]) -> None:
+    old = function.get_return_op()
+    assert old is not None
+    defined = [*function.args, *(result for op in function.body.ops for result in op.results)]
+    known = {spelled[value]: value for value in defined if value in spelled}
+    known |= zip(result_names(function), old.operands, strict=True)
+    for name in outputs:
+        if name.removeprefix("%") not in known:
+            raise ArgumentError(
+                f"the model has no value '{name}'; its results are {', '.join(result_names(function))}"
+            )
+    old.operands = [known[name.removeprefix("%")] for name in outputs]
+    function.update_function_type()
+    function.res_attrs = naming([name.removeprefix("%") for name in outputs])
+
+
+def _fix_lengths(function: func.FuncOp, shapes: Shapes) -> None:
+    types = dict(zip(argument_names(function), map(axes.type_of, function.args), strict=True))
+    check_shapes(shapes, [TensorSpec.of(*item) for item in types.items()])
+    values: dict[str, Length] = {}
+    for name, shape in shapes.items():
+        for length, wanted in zip(types[name].shape, shape, strict=True):
+            if (atom := as_atom(length)) and atom.function is None and isinstance(wanted, int):
+                values.setdefault(atom.name, wanted)
+    for name, shape in shapes.items():
+        for (axis, length), wanted in zip(types[name].data.axes, shape, strict=True):
+            if (
+                isinstance(now := substitute(length, values), int)
+                and now != wanted
+                and (length == now or isinstance(wanted, int))
+            ):
+                raise ArgumentError(
+                    f"shapes: axis '{axis}' of input '{name}' must have length {now} in this IR"
+                )
+
+    def retype(value: SSAValue) -> None:
+        old = axes.type_of(value)
+        lengths = {name: substitute(length, values) for name, length in old.data.axes}
+        if any(isinstance(length, int) and length < 0 for length in lengths.values()):
+            raise ArgumentError(f"shapes: at these lengths, {old.brief()} would have a negative one")
+        Rewriter.replace_value_with_new_type(value, axes.TensorType.of(lengths, old.dtype))
+
+    for arg in function.args:
+        retype(arg)
+    for op in function.body.ops:
+        if isinstance(op, axes.AxesOp):
+            op.properties = op.mapped_properties(lambda length: substitute(length, values))
+            retype(op.result)
+    function.update_function_type()
+
+
+def _load_weights(function: func.FuncOp, path: Path | None) -> dict[str, Array]:
+    ops = [op for op in function.body.ops if isinstance(op, axes.WeightOp)]
+    if not ops:
+        return {}
+    if path is None:
+        raise error_at(
+            ops[0], "weights come from a .safetensors file beside a .mlir file, so load the IR from a file"
+        )
+    beside = [text.with_suffix(".safetensors") for text in (path, path.resolve())]
+    file = next((candidate for candidate in beside if candidate.is_file()), None)
+    if file is None:
+        raise error_at(ops[0], f"its values should be in {beside[0]}, which does not exist")
+    weights = {}
+    try:
+        with safetensors.safe_open(file, "numpy") as stored:
+            keys = set(stored.keys())
+            for op in ops:
+                if (key := op.key.data) not in keys:
+                    raise error_at(op, f"{file} has no tensor '{key}'")
+                weight = weights[key] = stored.get_tensor(key)
+                if (weight.dtype, weight.shape) != (op.type.dtype, op.type.shape):
+                    found = describe(weight.dtype, weight.shape)
+                    raise error_at(op, f"'{key}' is declared {op.type.brief()}, but {file} holds {found}")
+    except (safetensors.SafetensorError, OSError, TypeError) as error:
+        raise NGraphError(f"cannot read the weights in {file}: {error}") from None
+    return weights

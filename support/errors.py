@@ -1,0 +1,17 @@
+"""The errors that users see. Each message names the cause, the place and, where there is one, the cure."""
+
+
+class NGraphError(Exception):
+    """The base of every error that ngraph raises for bad input."""
+
+
+class ArgumentError(NGraphError, ValueError):
+    """A function or an executable was given a value that it cannot take."""
+
+
+class CheckFailed(ArgumentError):
+    """A running program found lengths that do not fit together, or an index out of range."""
+
+
+class NeedsFixedLengths(NGraphError):
+    """An importer met something that it can translate only once the inputs' lengths are known."""

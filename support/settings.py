@@ -1,0 +1,58 @@
+"""What the environment decides: the thread count, and how much to check and to print."""
+
+import math
+import os
+import sys
+from collections.abc import Callable
+from enum import IntEnum
+from pathlib import Path
+
+from ngraph.support.errors import ArgumentError
+
+
+class Debug(IntEnum):
+    """Grades of NGRAPH_DEBUG. Each includes those below it."""
+
+    TIMES = 1
+    SCHEDULES = 2
+    IR = 3
+    ASSEMBLY = 4
+
+
+def debug(grade: Debug, message: Callable[[], str]) -> None:
+    """Print to standard error if NGRAPH_DEBUG asks for it. The message is only made then."""
+    if (_integer("NGRAPH_DEBUG", least=0) or 0) >= grade:
+        print(message(), file=sys.stderr)
+
+
+def verifies_each_pass() -> bool:
+    """NGRAPH_VERIFY=1 checks the IR after every pass, as the tests do. It slows compiling."""
+    return bool(_integer("NGRAPH_VERIFY", least=0))
+
+
+def default_threads() -> int:
+    """NGRAPH_NUM_THREADS, else the cores that affinity and the cgroup's quota leave us."""
+    if chosen := _integer("NGRAPH_NUM_THREADS", least=1):
+        return chosen
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _cgroup_quota(Path("/sys/fs/cgroup")) or cores)
+
+
+def _cgroup_quota(root: Path) -> int | None:
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = (int(word) for file in files for word in (root / file).read_text().split())
+        except (OSError, ValueError):  # No such cgroup version, or "max".
+            continue
+        if quota > 0:
+            return math.ceil(quota / period)
+    return None
+
+
+def _integer(variable: str, least: int) -> int | None:
+    text = os.environ.get(variable, "").strip()
+    if not text:
+        return None
+    if not text.isdecimal() or int(text) < least:
+        raise ArgumentError(f"{variable} must be a whole number of at least {least}, but is {text!r}")
+    return int(text)

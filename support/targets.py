@@ -1,0 +1,71 @@
+"""Descriptions of CPUs: all that the schedules know about the machine."""
+
+import platform
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from ngraph.support.dtypes import DType
+from ngraph.support.errors import ArgumentError
+
+KIB = 1024
+CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    vector_registers: int
+    l2_bytes: int
+    has_fma: bool = True
+
+    def lanes(self, dtype: DType) -> int:
+        return self.vector_bytes // dtype.itemsize
+
+
+_X86 = "x86_64-unknown-linux-gnu"
+_NAMED = {
+    "x86-64-v2": Target(_X86, "x86-64-v2", "", 16, 16, 256 * KIB, has_fma=False),
+    "x86-64-v3": Target(_X86, "x86-64-v3", "", 32, 16, 512 * KIB),
+    "x86-64-v4": Target(_X86, "x86-64-v4", "", 64, 32, 1024 * KIB),
+    "aarch64": Target("aarch64-unknown-linux-gnu", "generic", "+neon", 16, 32, 512 * KIB),
+}
+
+
+def find_target(name: str) -> Target:
+    if name == "host":
+        return _host()
+    if name not in _NAMED:
+        raise ArgumentError(f"unknown target {name!r}; choose from host, {', '.join(_NAMED)}")
+    return _NAMED[name]
+
+
+@cache
+def _host() -> Target:
+    import llvmlite.binding as llvm
+
+    features = llvm.get_host_cpu_features()
+    if platform.machine().lower() in ("aarch64", "arm64"):
+        family = "aarch64"
+    elif features.get("avx512f"):
+        family = "x86-64-v4"
+    else:
+        family = "x86-64-v3" if features.get("avx2") and features.get("fma") else "x86-64-v2"
+    like = _NAMED[family]
+    return replace(
+        like,
+        triple=llvm.get_process_triple(),
+        cpu=llvm.get_host_cpu_name(),
+        features=features.flatten(),
+        l2_bytes=_host_l2_bytes() or like.l2_bytes,
+    )
+
+
+def _host_l2_bytes() -> int | None:
+    try:
+        return int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip("K\n")) * KIB
+    except (OSError, ValueError):
+        return None

@@ -1,0 +1,70 @@
+"""Building small programs for tests, and comparing the CPU with the reference."""
+
+import numpy as np
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.ir import Block, Region
+
+from ngraph.dialects import tensor_axes as axes
+from ngraph.runtime.devices import Options
+from ngraph.runtime.executable import Executable
+from ngraph.runtime.model import Model
+from ngraph.runtime.program import Program
+from ngraph.support.lengths import evaluate
+from ngraph.transforms.pipeline import optional_passes
+
+TARGETS = ["host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"]
+
+
+def relative_error(got, want):
+    assert (got.shape, got.dtype) == (want.shape, want.dtype)
+    finite = np.isfinite(want)
+    np.testing.assert_array_equal(got[~finite], want[~finite])
+    got, want = got[finite].astype(np.float64), want[finite].astype(np.float64)
+    return np.abs(got - want).max(initial=0) / (np.abs(want).max(initial=0) or 1)
+
+
+class Graph(axes.AxesBuilder):
+    def __init__(self, seed=0):
+        self.block = Block()
+        super().__init__(self.block.add_op)
+        self.random = np.random.default_rng(seed)
+        self.weights = {}
+
+    def values(self, shape, dtype):
+        dtype = np.dtype(dtype)
+        values = (
+            self.random.standard_normal(shape) if dtype.kind == "f" else self.random.integers(-2, 3, shape)
+        )
+        return np.asarray(values).astype(dtype)
+
+    def input(self, dtype=np.float32, /, **lengths):
+        return self.block.insert_arg(axes.TensorType.of(lengths, np.dtype(dtype)), len(self.block.args))
+
+    def weight(self, dtype=np.float32, /, **lengths):
+        key = f"w{len(self.weights)}"
+        self.weights[key] = self.values(list(lengths.values()), dtype)
+        return self.make(axes.WeightOp, [], axes.TensorType.of(lengths, np.dtype(dtype)), key=StringAttr(key))
+
+    def model(self, *results):
+        self.block.add_op(func.ReturnOp(*results))
+        signature = (self.block.arg_types, [result.type for result in results])
+        return Model(Program(ModuleOp([func.FuncOp("main", signature, Region(self.block))]), self.weights))
+
+    def feed(self, **symbols):
+        lengths = {f"?{name}": value for name, value in symbols.items()}
+        types = [arg.type for arg in self.block.args]
+        return [self.values([evaluate(n, lengths) for n in type.shape], type.dtype) for type in types]
+
+
+def compile_for(model, target="host", threads=2, disable=()):
+    """Native code for this machine, with the schedules of any target."""
+    return Executable(model, "cpu", Options(threads, optional_passes(disable), target))
+
+
+def assert_matches_reference(model, *feeds, tolerance=1e-5, **options):
+    compiled, reference = compile_for(model, **options), Executable(model, "reference", Options(1))
+    for feed in feeds:
+        for got, want in zip(compiled(*feed), reference(*feed), strict=True):
+            assert relative_error(got, want) <= tolerance
+    return compiled

@@ -1,0 +1,3 @@
+"""The ngraph and ngraph-opt commands."""
+
+__all__: list[str] = []

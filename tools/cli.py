@@ -1,0 +1,121 @@
+"""`ngraph`: runs and times models."""
+
+import argparse
+import json
+import statistics
+import sys
+import time
+import zipfile
+from collections.abc import Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+import ngraph as ng
+from ngraph.runtime.signature import describe
+from ngraph.support.dtypes import Array
+from ngraph.support.errors import ArgumentError
+from ngraph.support.files import replacing
+from ngraph.support.settings import default_threads
+from ngraph.tools.commands import exit_status
+from ngraph.tools.inputs import gather_inputs, name_and_value
+
+BENCH_SECONDS = 2
+LEAST_CALLS = 5
+
+
+def _parser() -> argparse.ArgumentParser:
+    model = argparse.ArgumentParser(add_help=False)
+    model.add_argument("model", metavar="MODEL", type=Path, help="a .onnx or .mlir file")
+    model.add_argument(
+        "--input", action="append", default=[], metavar="NAME=FILE.npy", help="default: random inputs"
+    )
+    model.add_argument(
+        "--shape", action="append", default=[], metavar="NAME=1x128", help="fix an input's lengths"
+    )
+    model.add_argument("--device", default="cpu", help="cpu (the default) or reference")
+    model.add_argument("--threads", type=int, help="default: NGRAPH_NUM_THREADS, or every core")
+    model.add_argument(
+        "--disable", action="append", default=[], metavar="PASS", help="skip passes, such as fusion"
+    )
+
+    parser = argparse.ArgumentParser("ngraph", description="Compile a model to native code and run it.")
+    parser.add_argument("--version", action="version", version=f"ngraph {version('ngraph-compiler')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    run = commands.add_parser("run", parents=[model], help="run a model once")
+    run.add_argument("-o", "--output", type=Path, metavar="OUT.npz", help="save the outputs, by name")
+    run.set_defaults(command=_run)
+    bench = commands.add_parser("bench", parents=[model], help="measure compile time, latency and memory")
+    bench.add_argument("--json", action="store_true", help="print JSON")
+    bench.set_defaults(command=_bench)
+    return parser
+
+
+def _load(args: argparse.Namespace) -> "ng.Model":
+    shapes = {}
+    for name, text in (name_and_value("--shape", option) for option in args.shape):
+        lengths = text.replace(",", "x").split("x")
+        if not all(length.strip().isdecimal() for length in lengths):
+            raise ArgumentError(f"--shape takes lengths such as {name}=1x128, but got '{text}'")
+        shapes[name] = [int(length) for length in lengths]
+    return ng.load(args.model, shapes=shapes)
+
+
+def _compile(model: "ng.Model", args: argparse.Namespace) -> "ng.Executable":
+    disable = [name for names in args.disable for name in names.split(",")]
+    return ng.compile(model, device=args.device, threads=args.threads, disable=disable)
+
+
+def _run(args: argparse.Namespace) -> None:
+    model = _load(args)
+    inputs = gather_inputs(model.inputs, args.input)
+    outputs = dict(zip((spec.name for spec in model.outputs), _compile(model, args)(**inputs), strict=True))
+    if args.output:
+        _save(outputs, args.output)
+    for name, values in outputs.items():
+        print(f"{name}: {describe(values.dtype, values.shape)}")
+        print(np.array2string(values, threshold=40, edgeitems=3, max_line_width=100))
+
+
+def _save(arrays: dict[str, Array], path: Path) -> None:
+    """As `np.savez` does, which would take an output called `file` for its own argument."""
+    with replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+        for name, values in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, values)
+
+
+def _bench(args: argparse.Namespace) -> None:
+    start = time.perf_counter()
+    model = _load(args)
+    loading = time.perf_counter() - start
+    inputs = gather_inputs(model.inputs, args.input)
+    start = time.perf_counter()
+    executable = _compile(model, args)
+    executable(**inputs)  # A model that is compiled for each shape is compiled here.
+    first_result = loading + time.perf_counter() - start
+
+    times: list[float] = []
+    deadline = time.perf_counter() + BENCH_SECONDS
+    while (start := time.perf_counter()) < deadline or len(times) < LEAST_CALLS:
+        executable(**inputs)
+        times.append(time.perf_counter() - start)
+    median, stats, threads = statistics.median(times), executable.stats, args.threads or default_threads()
+    if args.json:
+        figures = {"compile_seconds": first_result, "median_seconds": median, "best_seconds": min(times)}
+        json.dump(figures | {"calls": len(times), "threads": threads} | asdict(stats), sys.stdout, indent=2)
+        print()
+        return
+    print(f"compile  {first_result:.2f} s to the first result")
+    print(
+        f"latency  {median * 1e3:.3f} ms median, {min(times) * 1e3:.3f} ms best ({len(times)} calls, {threads} threads)"
+    )
+    print(f"kernels  {stats.kernels}, of which {stats.copies} only copy")
+    print(f"memory   {stats.arena_bytes:,} bytes of arena, for a peak of {stats.peak_live_bytes:,} live")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(arguments)
+    return exit_status(lambda: args.command(args) or 0)

@@ -1,0 +1,32 @@
+"""What both commands do about failure: one message on standard error, and no traceback."""
+
+import os
+import sys
+from collections.abc import Callable
+
+from ngraph.support.errors import NGraphError
+
+
+def exit_status(command: Callable[[], int]) -> int:
+    try:
+        status = command()
+        sys.stdout.flush()
+    except NGraphError as error:
+        return _fail(str(error))
+    except MemoryError:
+        return _fail("there is not enough memory")
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # The reader has all it wants. Python must not try to flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except Exception as error:
+        if os.environ.get("NGRAPH_DEBUG"):
+            raise
+        return _fail(f"a bug in ngraph: {type(error).__name__}: {error}\nSet NGRAPH_DEBUG=1 to see where.")
+    return status
+
+
+def _fail(message: str) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    return 1

@@ -1,0 +1,133 @@
+"""`ngraph-opt`: runs passes on IR and prints the result, as `xdsl-opt` does."""
+
+import argparse
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import IO
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass, PassPipeline
+from xdsl.targets.mlir import MLIRTarget
+from xdsl.utils.arg_spec import parse_spec
+from xdsl.utils.exceptions import ArgSpecParseError
+from xdsl.utils.target import Target
+from xdsl.xdsl_opt_main import xDSLOptMain
+
+from ngraph.backends.llvm.emitter import emit
+from ngraph.backends.llvm.machine import to_assembly
+from ngraph.dialects.diagnostics import verify
+from ngraph.dialects.text import decode, parse
+from ngraph.support.errors import ArgumentError, NGraphError
+from ngraph.support.files import read_bytes, replacing
+from ngraph.support.targets import find_target
+from ngraph.tools.commands import exit_status
+from ngraph.transforms import pipeline
+
+SEPARATOR = "// -----"
+
+
+@dataclass(frozen=True)
+class LlvmTarget(Target):
+    name = "llvm"
+    target: str = "host"
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        output.write(self.source(module) + "\n")
+
+    def source(self, module: ModuleOp) -> str:
+        return emit(module, find_target(self.target)).source
+
+
+@dataclass(frozen=True)
+class AsmTarget(LlvmTarget):
+    name = "asm"
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        output.write(to_assembly(self.source(module), find_target(self.target)))
+
+
+class NGraphOpt(xDSLOptMain):
+    """xDSL's driver and flags, with our passes, and with errors that name one op and its place."""
+
+    version_format = f"ngraph-opt {version('ngraph-compiler')}, on xDSL {{xdsl_version}}"
+
+    def register_all_dialects(self) -> None:
+        """The parser brings its own."""
+
+    def register_all_frontends(self) -> None:
+        """There is only MLIR's syntax."""
+
+    def register_all_passes(self) -> None:
+        self.available_passes = {kind.name: lambda kind=kind: kind for kind in pipeline.ALL}  # type: ignore[misc]
+
+    def register_all_targets(self) -> None:
+        self.available_targets = {
+            "mlir": lambda: MLIRTarget,
+            "llvm": lambda: LlvmTarget,
+            "asm": lambda: AsmTarget,
+        }
+
+    def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
+        super().register_all_arguments(arg_parser)
+        arg_parser.epilog = "Passes and targets take options in braces: -p 'cpu-pipeline{target=aarch64}'."
+
+    def setup_pipeline(self) -> None:
+        """Also tries the target's options, so that a mistake in them is reported before any work."""
+        spec = parse_spec(self.args.target)
+        self.available_targets[spec.name]().from_spec(spec)  # type: ignore[call-arg, union-attr]
+        super().setup_pipeline()
+        report = self.pipeline.callback
+
+        def check_and_report(
+            previous: ModulePass | None, module: ModuleOp, following: ModulePass | None
+        ) -> None:
+            if previous:
+                verify(module)
+            if report:
+                report(previous, module, following)
+
+        self.pipeline = PassPipeline(self.pipeline.passes, check_and_report)
+
+    def run(self) -> None:
+        outputs = []
+        for text, first_line in self._chunks():
+            try:
+                module = parse(text, self.get_input_name(), first_line)
+                self.apply_passes(module)
+                outputs.append(self.output_resulting_program(module))
+            except NGraphError as error:
+                if not (self.args.verify_diagnostics or self.args.parsing_diagnostics):
+                    raise
+                outputs.append(f"error: {error}\n")
+        result = f"{SEPARATOR}\n".join(outputs)
+        if self.args.output_file in (None, "-"):
+            sys.stdout.write(result)
+        else:
+            with replacing(Path(self.args.output_file)) as file:
+                file.write_text(result, encoding="utf-8")
+
+    def _chunks(self) -> Iterator[tuple[str, int]]:
+        if self.args.input_file == "-":
+            self.args.input_file = None
+        data = read_bytes(Path(self.args.input_file)) if self.args.input_file else sys.stdin.buffer.read()
+        text, line = decode(data, self.get_input_name()), 1
+        for chunk in text.split(SEPARATOR) if self.args.split_input_file else [text]:
+            yield chunk, line
+            line += chunk.count("\n")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    def command() -> int:
+        try:
+            driver = NGraphOpt("Run ngraph's passes on IR.", arguments)
+        except (ValueError, ArgSpecParseError) as error:
+            known = ", ".join(kind.name for kind in pipeline.ALL)
+            raise ArgumentError(f"{error}\nThe passes are: {known}") from None
+        driver.run()
+        return 0
+
+    return exit_status(command)

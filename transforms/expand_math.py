@@ -1,0 +1,142 @@
+"""Writes f32 exp, log, tanh and erf as polynomials, which run in vector lanes. Loops level in and out.
+
+The coefficients are minimax fits of the relative error, on the intervals stated. Other types and
+functions are left for the back end, which calls libm.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects import arith
+from xdsl.dialects import math as math_ops
+from xdsl.dialects.builtin import ModuleOp, f32, i32
+from xdsl.ir import Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+
+from ngraph.dialects.loops import element_of
+from ngraph.transforms.loop_tools.values import Operand, Values
+from ngraph.transforms.rewriting import LOOPS, Pass, rewrite
+
+# ln 2 in two parts, the first so short that its product with an exponent is exact.
+LN2_HIGH = 355 / 512
+LN2_LOW = math.log(2) - LN2_HIGH
+MANTISSA_BITS = 23
+ONE_BITS = 127 << MANTISSA_BITS
+ROUNDER = 1.5 * 2**MANTISSA_BITS
+"""Adding it rounds a small number to an integer, which is then in the low bits."""
+
+
+class _Expansion(Values):
+    def __init__(self, rewriter: PatternRewriter) -> None:
+        super().__init__()
+        self._rewriter = rewriter
+
+    def insert(self, op: Operation, *, constant: bool = False) -> None:
+        self._rewriter.insert(op)
+
+    def fma(self, a: Operand, b: Operand, c: Operand) -> SSAValue:
+        return self.apply(math_ops.FmaOp, a, b, c)
+
+    def mul(self, a: Operand, b: Operand) -> SSAValue:
+        return self.apply(arith.MulfOp, a, b)
+
+    def polynomial(self, x: SSAValue, coefficients: Sequence[float]) -> SSAValue:
+        """Coefficients are in rising order."""
+        *lower, second, highest = coefficients
+        total = self.fma(x, highest, second)
+        for coefficient in reversed(lower):
+            total = self.fma(total, x, coefficient)
+        return total
+
+    def power_of_two(self, exponent: SSAValue) -> SSAValue:
+        return self.bitcast(
+            self.apply(arith.AddiOp, self.apply(arith.ShLIOp, exponent, MANTISSA_BITS), ONE_BITS), f32
+        )
+
+    def exp(self, x: SSAValue) -> SSAValue:
+        """2**n * exp(r), with |r| <= ln(2) / 2."""
+        # Masked scores are hugely negative. Letting them underflow would cost a microcode trap on some CPUs.
+        vanishes = self.compare("olt", x, -104)
+        x = self.apply(arith.MinimumfOp, self.select(vanishes, 0, x), 89)
+        shifted = self.fma(x, 1 / math.log(2), ROUNDER)
+        n = self.apply(arith.SubfOp, shifted, ROUNDER)
+        r = self.fma(n, -LN2_LOW, self.fma(n, -LN2_HIGH, x))
+        value = self.polynomial(r, [1, 1, 0.49999994, 0.16666521, 0.04166839, 0.008368735, 0.0013814559])
+        # 2**n may be out of range where the result is not, so it goes on in two halves.
+        exponent = self.apply(arith.SubiOp, self.bitcast(shifted, i32), 0x4B400000)
+        half = self.apply(arith.ShRSIOp, exponent, 1)
+        for part in (half, self.apply(arith.SubiOp, exponent, half)):
+            value = self.mul(value, self.power_of_two(part))
+        return self.select(vanishes, 0, value)
+
+    def log(self, x: SSAValue) -> SSAValue:
+        """n * ln(2) + log(1 + m), with 1 + m between sqrt(1/2) and sqrt(2)."""
+        subnormal = self.compare("olt", x, 2.0**-126)
+        bits = self.bitcast(self.select(subnormal, self.mul(x, 2.0**MANTISSA_BITS), x), i32)
+        exponent = self.apply(arith.ShRSIOp, self.apply(arith.SubiOp, bits, 0x3F3504F3), MANTISSA_BITS)
+        mantissa = self.apply(arith.SubiOp, bits, self.apply(arith.ShLIOp, exponent, MANTISSA_BITS))
+        m = self.apply(arith.SubfOp, self.bitcast(mantissa, f32), 1)
+        n = self.convert(exponent, f32)
+        n = self.select(subnormal, self.apply(arith.SubfOp, n, MANTISSA_BITS), n)
+        tail = [
+            -0.49999988,
+            0.33333325,
+            -0.25001583,
+            0.20001975,
+            -0.16609082,
+            0.14181814,
+            -0.13242985,
+            0.12904494,
+            -0.07621856,
+        ]
+        value = self.fma(
+            n, LN2_HIGH, self.fma(n, LN2_LOW, self.fma(self.mul(m, m), self.polynomial(m, tail), m))
+        )
+        value = self.select(self.compare("olt", x, math.inf), value, x)
+        value = self.select(self.compare("oeq", x, 0), -math.inf, value)
+        return self.select(self.compare("olt", x, 0), math.nan, value)
+
+    def tanh(self, x: SSAValue) -> SSAValue:
+        """An odd polynomial below 0.625. Above, 1 - 2 / (exp(2x) + 1), which cannot pass 1."""
+        size = self.apply(math_ops.AbsFOp, x)
+        square = self.mul(size, size)
+        tail = self.polynomial(square, [-0.3333328, 0.13331442, -0.053739715, 0.020639088, -0.0057049873])
+        near = self.fma(self.mul(size, square), tail, size)
+        grown = self.apply(arith.AddfOp, self.exp(self.mul(size, 2)), 1)
+        far = self.apply(arith.SubfOp, 1, self.apply(arith.DivfOp, 2, grown))
+        return self.apply(math_ops.CopySignOp, self.select(self.compare("olt", size, 0.625), near, far), x)
+
+    def erf(self, x: SSAValue) -> SSAValue:
+        """A ratio of polynomials up to 3.92, beyond which the nearest f32 is 1."""
+        size = self.apply(math_ops.AbsFOp, x)
+        square = self.mul(size, size)
+        above = self.polynomial(
+            square, [1.1283791, 0.19040701, 0.0527488, 0.0037656415, 0.00028488357, 2.0500868e-06]
+        )
+        below = self.polynomial(square, [1, 0.50207657, 0.11410934, 0.014969265, 0.001162542, 3.8091755e-05])
+        ratio = self.apply(arith.MinimumfOp, self.apply(arith.DivfOp, self.mul(size, above), below), 1)
+        return self.apply(math_ops.CopySignOp, self.select(self.compare("ogt", size, 3.92), 1, ratio), x)
+
+
+_EXPANSIONS: dict[type[Operation], Callable[[_Expansion, SSAValue], SSAValue]] = {
+    math_ops.ExpOp: _Expansion.exp,
+    math_ops.LogOp: _Expansion.log,
+    math_ops.TanhOp: _Expansion.tanh,
+    math_ops.ErfOp: _Expansion.erf,
+}
+
+
+class ExpandFunction(RewritePattern):
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if (expand := _EXPANSIONS.get(type(op))) and element_of(op.results[0].type) == f32:
+            rewriter.replace(op, [], [expand(_Expansion(rewriter), op.operands[0])])
+
+
+@dataclass(frozen=True)
+class ExpandMath(Pass):
+    name = "expand-math"
+    level = LOOPS
+
+    def run(self, module: ModuleOp) -> None:
+        rewrite(module, [ExpandFunction()], repeat=False)

@@ -1,0 +1,164 @@
+"""Computes producers inside their consumers, wherever that adds no work. Layout level in and out.
+
+    view, fill     into every reader, as an index map
+    elementwise    into its one consumer: an elementwise kernel, a reduction or an epilogue
+    reduction      into its one elementwise consumer, which becomes its epilogue
+
+A kernel ends up with at most one contraction, which stays a sum of products of two plain reads.
+"""
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from ngraph.dialects import kernels
+from ngraph.support.lengths import is_symbol, names, product, substitute, typical
+from ngraph.transforms.kernel_tools.constants import Constants
+from ngraph.transforms.kernel_tools.contractions import Contraction, Operand
+from ngraph.transforms.kernel_tools.editing import reindex
+from ngraph.transforms.kernel_tools.inlining import Producer, tidy
+from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
+
+LONG_RUN = 16
+"""A contraction tests its bounds once for each run of its innermost axis. Shorter runs want a padded copy."""
+MAX_VIEW_OPS = 24
+
+
+def _is_view(kernel: kernels.KernelOp) -> bool:
+    """Whether it computes nothing: it reads one element, or makes one from nothing."""
+    ops = kernel.body_ops()
+    computes = any(isinstance(op, kernels.ApplyOp | kernels.StageOp | kernels.LookupOp) for op in ops)
+    return not computes and len(ops) <= MAX_VIEW_OPS
+
+
+def _suits_contraction(view: Producer, read: kernels.ReadOp) -> bool:
+    """Whether an operand that is used many times can still be streamed once it is read through the view."""
+    kernel = read.kernel
+    contraction = Contraction.match(kernel)
+    operands = (contraction.left, contraction.right) if contraction else ()
+    operand = next((x for x in operands if x.read is read), None)
+    if contraction is None or operand is None or view.kernel.volume == 1:
+        return True
+    if typical(product(length for name, length in kernel.axes.data if name not in operand.axes)) <= 2:
+        return True
+    source = Operand.match(view.write.value)
+    if source is None:
+        return False
+    point = view.point(read.at.data)
+    guarded = operand.guarded_axes.union(
+        *(names(substitute(bound.position, point)) for bound in source.bounds)
+    )
+    runs = [length for name, length in contraction.stage.axes.data if name not in guarded]
+    return not source.bounds or any(isinstance(run, int) and run >= LONG_RUN for run in runs)
+
+
+@dataclass
+class InlineView(RewritePattern):
+    only_into_views: bool
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        view = Producer.match(op)
+        if view is None or not _is_view(op):
+            return
+        for read in view.readers():
+            consumer = read.kernel
+            if not consumer.block and (
+                _is_view(consumer) if self.only_into_views else _suits_contraction(view, read)
+            ):
+                view.inline([read], rewriter)
+                if not self.only_into_views:
+                    tidy(consumer, rewriter)
+        view.erase_if_unused(rewriter)
+
+
+@dataclass
+class InlineElementwise(RewritePattern):
+    constants: Constants
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        producer = Producer.match(op)
+        if producer is None or op.stages() or _is_view(op) or (consumer := producer.sole_consumer()) is None:
+            return
+        if op in self.constants and consumer not in self.constants:  # Better done once, ahead of time.
+            return
+        sites = producer.sites(consumer)
+        if producer.is_no_more_work(sum(reads[0].trips() for reads in sites)):
+            for reads in sites:
+                producer.inline(reads, rewriter)
+            tidy(consumer, rewriter)
+            rewriter.erase(op)
+
+
+@dataclass
+class AttachEpilogue(RewritePattern):
+    constants: Constants
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        producer = Producer.match(op)
+        if producer is None or not op.stages() or (consumer := producer.sole_consumer()) is None:
+            return
+        if consumer.stages() or (op in self.constants and consumer not in self.constants):
+            return
+        reads, *other_sites = producer.sites(consumer)
+        if (
+            other_sites
+            or reads[0].parent_op() is not consumer
+            or not producer.is_no_more_work(consumer.volume)
+        ):
+            return
+        # An axis that moved two of the producer's would tangle its rows with its columns.
+        moves = [
+            name
+            for index in producer.point(reads[0].at.data).values()
+            for name in names(index)
+            if not is_symbol(name)
+        ]
+        if len(moves) == len(set(moves)):
+            producer.inline(reads, rewriter)
+            tidy(consumer, rewriter)
+            rewriter.erase(op)
+
+
+class ShareReads(RewritePattern):
+    """Two reads of one input element, in one block, are one."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        first: dict[object, kernels.ReadOp] = {}
+        written = {write.tensor for write in op.writes()}
+        for read in op.reads():
+            earlier = first.setdefault((read.parent, read.tensor, read.at), read)
+            if earlier is not read and read.tensor not in written:
+                rewriter.replace(read, [], earlier.results)
+
+
+class Simplify(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        if not op.block:
+            reindex(op, {})
+            tidy(op, rewriter)
+
+
+@dataclass(frozen=True)
+class FuseKernels(Pass):
+    name = "fuse-kernels"
+    level = LAYOUT
+
+    def run(self, module: ModuleOp) -> None:
+        # Chains of views are composed first, since half of a chain can look worse than the whole.
+        rewrite(module, [InlineView(only_into_views=True)], repeat=False)
+        rewrite(module, [Simplify()], repeat=False)
+        # From the last kernel to the first, so that a diamond's branches have met before its source is seen.
+        constants = Constants(module)
+        patterns = [
+            InlineView(only_into_views=False),
+            InlineElementwise(constants),
+            AttachEpilogue(constants),
+        ]
+        rewrite(module, patterns, repeat=False, reverse=True)
+        rewrite(module, [ShareReads()], repeat=False)

@@ -1,0 +1,115 @@
+"""Writing a kernel's body from Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+
+from ngraph.dialects import kernels
+from ngraph.dialects.attributes import (
+    AxesAttr,
+    Bound,
+    BoundsAttr,
+    LengthAttr,
+    LiteralAttr,
+    NamesAttr,
+    as_axes,
+)
+from ngraph.support.dtypes import DType
+from ngraph.support.lengths import Length, variable
+from ngraph.support.ranges import Ranges
+
+Fill = Callable[["Body"], SSAValue]
+
+
+def fresh_name(wanted: str, taken: Collection[str]) -> str:
+    name, count = wanted, 0
+    while name in taken:
+        count += 1
+        name = f"{wanted}{count}"
+    return name
+
+
+class Body:
+    """Appends ops to a block. A nested body is given as a function that fills it and returns its value."""
+
+    def __init__(self, block: Block) -> None:
+        self.block = block
+
+    def add(self, op: Operation) -> SSAValue:
+        self.block.add_op(op)
+        return op.results[0]
+
+    def read(self, tensor: SSAValue, indices: Sequence[Length]) -> SSAValue:
+        return self.add(kernels.ReadOp.of(tensor, indices))
+
+    def write(self, value: SSAValue, tensor: SSAValue, indices: Sequence[Length]) -> None:
+        self.block.add_op(kernels.WriteOp.of(value, tensor, indices))
+
+    def apply(self, function: str, operands: Sequence[SSAValue], dtype: DType) -> SSAValue:
+        return self.add(kernels.ApplyOp.of(function, operands, dtype))
+
+    def scalar(self, value: LiteralAttr, dtype: DType) -> SSAValue:
+        return self._leaf(kernels.ScalarOp, value, dtype)
+
+    def index(self, value: Length, dtype: DType) -> SSAValue:
+        return self._leaf(kernels.IndexOp, LengthAttr(value), dtype)
+
+    def reduce(self, kind: str, lengths: Ranges, fill: Fill) -> SSAValue:
+        return self._nested(
+            kernels.StageOp, [], fill, axes=AxesAttr(as_axes(lengths)), kinds=NamesAttr((kind,))
+        )
+
+    def guard(self, bounds: Sequence[Bound], otherwise: LiteralAttr, fill: Fill) -> SSAValue:
+        if not bounds:
+            return fill(self)
+        return self._nested(kernels.GuardOp, [], fill, bounds=BoundsAttr(tuple(bounds)), otherwise=otherwise)
+
+    def lookup(
+        self, positions: Sequence[SSAValue], lengths: Ranges, complaints: Sequence[str], fill: Fill
+    ) -> SSAValue:
+        axes = AxesAttr(as_axes(lengths))
+        return self._nested(
+            kernels.LookupOp, positions, fill, axes=axes, complaints=NamesAttr(tuple(complaints))
+        )
+
+    def stage(self, lengths: Ranges) -> Body:
+        """A stage that only writes. Finish the body that this returns with `end`."""
+        block = Block()
+        properties = {"axes": AxesAttr(as_axes(lengths))}
+        self.block.add_op(kernels.StageOp.create(properties=properties, regions=[Region(block)]))
+        return Body(block)
+
+    def end(self, *values: SSAValue) -> None:
+        self.block.add_op(kernels.YieldOp.create(operands=values))
+
+    def _leaf(self, kind: type[Operation], value: Attribute, dtype: DType) -> SSAValue:
+        return self.add(kind.create(result_types=[kernels.SCALAR_TYPES[dtype]], properties={"value": value}))
+
+    def _nested(
+        self, kind: type[Operation], operands: Sequence[SSAValue], fill: Fill, **properties: Attribute
+    ) -> SSAValue:
+        inner = Body(Block())
+        value = fill(inner)
+        inner.end(value)
+        regions = [Region(inner.block)]
+        return self.add(
+            kind.create(operands=operands, result_types=[value.type], properties=properties, regions=regions)
+        )
+
+
+def kernel_of(result: kernels.TensorType, fill: Fill) -> kernels.KernelOp:
+    """A kernel over the result's own axes, which writes what `fill` gives at each point."""
+    kernel = kernels.KernelOp.of(result.lengths, [result])
+    body, out = Body(kernel.body.block), kernel.body.block.args[0]
+    out.name_hint = "out"
+    body.write(fill(body), out, [variable(name) for name in result.names])
+    return kernel
+
+
+def copy_of(tensor: SSAValue, order: Sequence[str]) -> kernels.KernelOp:
+    """A kernel that copies a tensor into the layout with its axes in `order`."""
+    source = kernels.type_of(tensor)
+    result = kernels.TensorType.of({name: source.lengths[name] for name in order}, source.dtype)
+    return kernel_of(result, lambda body: body.read(tensor, [variable(name) for name in source.names]))

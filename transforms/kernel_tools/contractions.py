@@ -1,0 +1,100 @@
+"""Recognising matmul, batched matmul and convolution in a kernel. All are a sum of products of two reads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.ir import Operation, SSAValue
+
+from ngraph.dialects import kernels
+from ngraph.dialects.attributes import Bound
+from ngraph.support.dtypes import DType
+from ngraph.support.lengths import Length, names, stride
+
+
+@dataclass(frozen=True)
+class Operand:
+    """One read, which gives zero outside its bounds."""
+
+    read: kernels.ReadOp
+    bounds: tuple[Bound, ...]
+    root: Operation
+    """The read, or the outermost guard around it."""
+
+    @staticmethod
+    def match(value: SSAValue) -> Operand | None:
+        op = value.owner
+        if isinstance(op, kernels.ReadOp):
+            return Operand(op, (), op)
+        if (
+            not isinstance(op, kernels.GuardOp)
+            or len(op.body.ops) != 2
+            or op.otherwise.data.array(kernels.dtype_of(value))
+        ):
+            return None
+        inner = Operand.match(kernels.yielded(op)[0])
+        return (
+            Operand(inner.read, op.bounds.data + inner.bounds, op)
+            if inner and inner.root.parent_op() is op
+            else None
+        )
+
+    @property
+    def guarded_axes(self) -> frozenset[str]:
+        return frozenset(name for bound in self.bounds for name in names(bound.position))
+
+    @property
+    def axes(self) -> frozenset[str]:
+        return self.guarded_axes.union(*map(names, self.read.at.data))
+
+    def step(self, axis: str) -> Length | None:
+        """How far apart in memory its elements are along an axis, if a pointer can simply walk it."""
+        return None if axis in self.guarded_axes else stride(self.read.offset, axis)
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """A kernel whose one stage sums `left * right`. The rest of its body is the epilogue.
+
+    In a tiled contraction `left` gives the rows, one element at a time, and `right` gives the columns,
+    a vector at a time.
+    """
+
+    stage: kernels.StageOp
+    multiply: kernels.ApplyOp
+    left: Operand
+    right: Operand
+
+    @staticmethod
+    def match(kernel: kernels.KernelOp) -> Contraction | None:
+        stages = kernel.stages()
+        if len(stages) != 1 or stages[0].parent_op() is not kernel or stages[0].kinds.data != ("sum",):
+            return None
+        (stage,) = stages
+        multiply = kernels.yielded(stage)[0].owner
+        if not isinstance(multiply, kernels.ApplyOp) or multiply.function.data != "mul":
+            return None
+        left, right = map(Operand.match, multiply.inputs)
+        if (
+            not left
+            or not right
+            or list(stage.body.ops)[:-1]
+            not in ([a.root, b.root, multiply] for a, b in ((left, right), (right, left)))
+        ):
+            return None
+        contraction = Contraction(stage, multiply, left, right)
+        return contraction if contraction.dtype.kind == "f" else None
+
+    @property
+    def dtype(self) -> DType:
+        return kernels.dtype_of(self.multiply.result)
+
+    def swapped(self) -> Contraction:
+        return Contraction(self.stage, self.multiply, self.right, self.left)
+
+    def axis_groups(self) -> tuple[list[str], list[str], list[str]]:
+        """The kernel's axes as batch, rows and columns: rows move `left` alone, and columns `right` alone."""
+        axes = self.stage.kernel.lengths
+        rows = [name for name in axes if name in self.left.axes - self.right.axes]
+        columns = [name for name in axes if name in self.right.axes - self.left.axes]
+        return [name for name in axes if name not in rows + columns], rows, columns

@@ -1,0 +1,3 @@
+"""What the passes that write loops-level IR share."""
+
+__all__: list[str] = []

@@ -1,0 +1,214 @@
+"""Building a function of structured loops, with its index arithmetic placed as far out as it can go.
+
+Loop counters are variables in `Length` expressions. An expression becomes ops only when it is used,
+once, and each partial sum goes in the outermost loop that knows its variables. So the back end needs
+no optimisation passes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from xdsl.dialects import arith, memref, scf
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, VectorType
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+
+from ngraph.dialects import loops
+from ngraph.dialects.attributes import Bound
+from ngraph.support.lengths import (
+    Atom,
+    Expr,
+    Length,
+    as_atom,
+    from_atom,
+    from_terms,
+    is_nonnegative,
+    maximum,
+    names,
+    variable,
+)
+from ngraph.support.targets import CACHE_LINE
+from ngraph.transforms.loop_tools.values import INDEX, Values
+
+Carried = Sequence[SSAValue]
+
+
+@dataclass
+class _Scope:
+    block: Block
+    indices: dict[Length, SSAValue] = field(default_factory=dict)
+
+
+class LoopBuilder(Values):
+    """An op that holds a block is placed after that block is built, so hoisted ops land ahead of it."""
+
+    def __init__(self, block: Block) -> None:
+        super().__init__()
+        self._scopes = [_Scope(block)]
+        self._variables: dict[str, tuple[SSAValue, int]] = {}
+        self._depth = 0  # Where ops go now.
+        self._task_depth = 0
+
+    def insert(self, op: Operation, *, constant: bool = False) -> None:
+        self._scopes[0 if constant else self._depth].block.add_op(op)
+
+    @contextmanager
+    def _at(self, depth: int) -> Iterator[None]:
+        outer, self._depth = self._depth, depth
+        yield
+        self._depth = outer
+
+    @contextmanager
+    def _inside(self, block: Block) -> Iterator[None]:
+        self._scopes.append(_Scope(block))
+        with self._at(len(self._scopes) - 1):
+            yield
+        self._scopes.pop()
+
+    # Indices.
+
+    def bind(self, value: SSAValue, name: str | None = None) -> Expr:
+        """A variable for an index, or a vector of indices, that is not negative."""
+        name = name or f"v{len(self._variables)}"
+        self._variables[name] = value, self._depth
+        return variable(name)
+
+    def named(self, value: Length) -> Length:
+        """A variable for an expression that is not negative, so that what is built on it stays small."""
+        if isinstance(value, int) or ((atom := as_atom(value)) and atom.function is None):
+            return value
+        with self._at(self._depth_of(value)):
+            return self.bind(self.index(value))
+
+    def lane(self, width: int) -> Expr:
+        """The variable whose value is the vector 0, 1, 2, ..."""
+        name = f"lane{width}"
+        if name not in self._variables:
+            with self._at(0):
+                type = VectorType(INDEX, [width])
+                steps = DenseIntOrFPElementsAttr.from_list(type, range(width))
+                self.bind(self.make(arith.ConstantOp, [], type, value=steps), name)
+        return variable(name)
+
+    def is_vector(self, name: str) -> bool:
+        return isinstance(self._variables[name][0].type, VectorType)
+
+    def _depth_of(self, value: Length) -> int:
+        return max((self._variables[name][1] for name in names(value)), default=0)
+
+    def index(self, value: Length) -> SSAValue:
+        if isinstance(value, int):
+            return self.constant(value, INDEX)
+        depth = self._depth_of(value)
+        known = self._scopes[depth].indices
+        if value not in known:
+            with self._at(depth):
+                known[value] = self._polynomial(value)
+        return known[value]
+
+    def _polynomial(self, value: Expr) -> SSAValue:
+        if len(value.terms) > 1:
+            # The constant goes on last, where it can become part of an address; before it, the innermost term.
+            last = max(value.terms, key=lambda term: (not term[0], self._depth_of(from_terms([term]))))
+            return self.apply(
+                arith.AddiOp, self.index(value - from_terms([last])), self.index(from_terms([last]))
+            )
+        ((atoms, coefficient),) = value.terms
+        if len(atoms) == 1 and coefficient == 1:
+            return self._atom(atoms[0])
+        innermost = from_atom(max(atoms, key=lambda atom: self._depth_of(from_atom(atom))))
+        return self.apply(arith.MuliOp, self.index(innermost), self.index(value // innermost))
+
+    def _atom(self, atom: Atom) -> SSAValue:
+        if atom.function is None:
+            return self._variables[atom.name][0]
+        a, b = atom.args
+        if atom.function in ("min", "max"):
+            return self.apply(
+                arith.MinSIOp if atom.function == "min" else arith.MaxSIOp, self.index(a), self.index(b)
+            )
+        # It may have been hoisted out of a loop that never runs because the divisor is zero.
+        divisor = self.index(maximum(b, 1))
+        if is_nonnegative(a):
+            result = self.apply(
+                arith.DivUIOp if atom.function == "floordiv" else arith.RemUIOp, self.index(a), divisor
+            )
+        else:
+            result = self.apply(arith.FloorDivSIOp, self.index(a), divisor)
+            if atom.function == "mod":
+                result = self.apply(arith.SubiOp, self.index(a), self.apply(arith.MuliOp, result, divisor))
+        return (
+            result if is_nonnegative(b - 1) else self.select(self.compare("eq", self.index(b), 0), 0, result)
+        )
+
+    def within(self, bounds: Sequence[Bound]) -> SSAValue:
+        # As an unsigned number, a negative position is above any length.
+        return self.all_of(
+            [self.compare("ult", self.index(position), self.index(length)) for position, length in bounds]
+        )
+
+    # Memory.
+
+    def view(self, memory: SSAValue, offset: Length, type: Attribute | None = None) -> SSAValue:
+        if offset == 0 and type in (None, memory.type):
+            return memory
+        return self.make(loops.ViewOp, [memory, self.index(offset)], type or memory.type)
+
+    def scratch(self, element: Attribute, size: int) -> SSAValue:
+        """Stack memory for the running task."""
+        with self._at(self._task_depth):
+            self.insert(op := memref.AllocaOp.get(element, CACHE_LINE, [size]))
+        return op.memref
+
+    # Control flow.
+
+    def loop(
+        self, start: Length, count: Length, body: Callable[[Length, Carried], Carried], carried: Carried = ()
+    ) -> Carried:
+        """Run `body(i, carried)` for `count` steps from `start`. It returns what the next step carries."""
+        if isinstance(count, int) and count <= 1:
+            return body(self.named(start), carried) if count == 1 else carried
+        limits = [self.index(start), self.index(start + count), self.index(1)]
+        block = Block(arg_types=[INDEX, *(value.type for value in carried)])
+        with self._inside(block):
+            self.insert(scf.YieldOp.create(operands=body(self.bind(block.args[0]), block.args[1:])))
+        types = [value.type for value in carried]
+        self.insert(
+            op := scf.ForOp.create(operands=[*limits, *carried], result_types=types, regions=[Region(block)])
+        )
+        return op.results
+
+    def each(self, start: Length, count: Length, body: Callable[[Length], object]) -> None:
+        def step(i: Length, carried: Carried) -> Carried:
+            body(i)
+            return ()
+
+        self.loop(start, count, step)
+
+    def branch(
+        self, condition: SSAValue, then: Callable[[], Carried], otherwise: Callable[[Carried], Carried]
+    ) -> Carried:
+        """`otherwise` is shown what `then` gave, so that it can give values of the same types."""
+        blocks = Block(), Block()
+        with self._inside(blocks[0]):
+            values = then()
+            self.insert(scf.YieldOp.create(operands=values))
+        with self._inside(blocks[1]):
+            self.insert(scf.YieldOp.create(operands=otherwise(values)))
+        types = [value.type for value in values]
+        self.insert(
+            op := scf.IfOp.create(
+                operands=[condition], result_types=types, regions=[Region(b) for b in blocks]
+            )
+        )
+        return op.results
+
+    def parallel(self, count: Length, body: Callable[[Length], object]) -> None:
+        tasks, block = self.index(count), Block(arg_types=[INDEX])
+        with self._inside(block):
+            outer, self._task_depth = self._task_depth, self._depth
+            body(self.bind(block.args[0]))
+            self._task_depth = outer
+        self.insert(loops.ParallelOp.create(operands=[tasks], regions=[Region(block)]))

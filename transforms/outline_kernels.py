@@ -1,0 +1,99 @@
+"""Gives each kernel a function of its own, over flat buffers, and each tensor its memory.
+
+Layout level in and out. An entry function is left as a list of allocations and launches, and its
+results become trailing arguments that the caller provides.
+
+    %y = kernels.kernel ... read %x[N, F] ...       %y = kernels.alloc
+                                            becomes  kernels.launch @map_tanh_0(%x, %y)
+"""
+
+from dataclasses import dataclass
+from itertools import count
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.ir import SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from ngraph.dialects import kernels
+from ngraph.dialects.attributes import IndicesAttr
+from ngraph.dialects.diagnostics import error_at
+from ngraph.dialects.functions import RESULT, functions, result_names
+from ngraph.support.ranges import simplify
+from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
+
+
+def _describe(kernel: kernels.KernelOp) -> str:
+    """A name that says what a kernel does, for IR dumps and profilers."""
+    outside = [op for op in kernel.body_ops() if not (kernel.tile and op.parent_op() is not kernel)]
+    kinds = ["contract"] if kernel.tile else [kind for stage in kernel.stages() for kind in stage.kinds.data]
+    words = kinds + [op.function.data for op in outside if isinstance(op, kernels.ApplyOp)]
+    return "_".join(list(dict.fromkeys(words))[:4]) or "copy"
+
+
+class Outline(RewritePattern):
+    def __init__(self, module: ModuleOp) -> None:
+        self._module = module
+        self._taken = {function.sym_name.data for function in functions(module)}
+        self._numbers = count()
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        if not op.results:
+            return
+        inputs = op.inputs()
+        tensors: list[SSAValue] = [*inputs, *op.body.block.args]
+        name = next(
+            name for number in self._numbers if (name := f"{_describe(op)}_{number}") not in self._taken
+        )
+        function = func.FuncOp(
+            name, ([kernels.BufferType(kernels.dtype_of(x)) for x in tensors], []), visibility="private"
+        )
+        buffers = dict(zip(tensors, function.args, strict=True))
+        for position, buffer in enumerate(function.args):
+            buffer.name_hint = "in" if position < len(inputs) else "out"
+        for access in op.body_ops():
+            if isinstance(access, kernels.AccessOp):
+                access.at = IndicesAttr((simplify(access.offset, access.ranges()),))
+                access.operands[len(access.operands) - 1] = buffers[access.tensor]
+        kernel = kernels.KernelOp.of({}, [])
+        kernel.properties, kernel.location = op.properties, op.location
+        kernel.body.block.add_ops([op.body.block.detach_op(inner) for inner in list(op.body.ops)])
+        function.body.block.add_ops([kernel, func.ReturnOp()])
+        self._module.body.block.add_op(function)
+
+        outputs = [
+            rewriter.insert(kernels.AllocOp.create(result_types=[type])).result for type in op.result_types
+        ]
+        launch = kernels.LaunchOp.create(
+            operands=[*inputs, *outputs], properties={"callee": SymbolRefAttr(name)}
+        )
+        rewriter.replace(op, launch, outputs)
+
+
+class ResultsToArguments(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: func.ReturnOp, rewriter: PatternRewriter) -> None:
+        function = op.parent_op()
+        if not op.operands or not isinstance(function, func.FuncOp):
+            return
+        block = function.body.block
+        inputs = function.arg_attrs or [DictionaryAttr({})] * len(block.args)
+        outputs = [DictionaryAttr({RESULT: StringAttr(name)}) for name in result_names(function)]
+        for position in range(len(op.operands)):
+            alloc = op.operands[position].owner
+            if not isinstance(alloc, kernels.AllocOp):
+                raise error_at(op, "each result must come from a kernel, and be returned once")
+            rewriter.replace(alloc, [], [block.insert_arg(alloc.result.type, len(block.args))])
+        rewriter.replace(op, func.ReturnOp())
+        function.arg_attrs, function.res_attrs = ArrayAttr([*inputs, *outputs]), None
+        function.update_function_type()
+
+
+@dataclass(frozen=True)
+class OutlineKernels(Pass):
+    name = "outline-kernels"
+    level = LAYOUT
+
+    def run(self, module: ModuleOp) -> None:
+        rewrite(module, [Outline(module), ResultsToArguments()], repeat=False)

@@ -1,0 +1,64 @@
+"""Divides each kernel that is worth it into tasks for the thread pool. Layout level in and out.
+
+Tasks are blocks of the kernel's own axes, so no sum is shared between threads, and their size never
+depends on the thread count. So results are the same bits on any number of threads.
+"""
+
+import math
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from ngraph.dialects import kernels
+from ngraph.dialects.attributes import IndicesAttr
+from ngraph.support.lengths import typical
+from ngraph.support.targets import Target, find_target
+from ngraph.transforms.kernel_tools.costs import CostModel
+from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
+
+TASK = 8_000
+"""Instructions in a task: about a microsecond, beside tens of nanoseconds to claim it."""
+WORTH_WAKING = 4 * TASK
+
+
+@dataclass
+class DivideKernel(RewritePattern):
+    target: Target
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        model = CostModel(op, self.target)
+        if op.tile:
+            work = typical(op.volume * op.stages()[0].volume) / model.register_lanes
+        else:
+            work = model.as_scheduled(op)
+        if not op.axes.data or (work < WORTH_WAKING and not kernels.symbols_in(op)):
+            return
+        if not op.block:
+            op.block = IndicesAttr(_blocks(op, max(work, 1) / max(typical(op.volume), 1)))
+        op.parallel = UnitAttr()
+        rewriter.notify_op_modified(op)
+
+
+def _blocks(kernel: kernels.KernelOp, work: float) -> tuple[int, ...]:
+    """From the innermost axis outwards, take points until a block holds a task's worth of work."""
+    sizes: list[int] = []
+    for _, length in reversed(kernel.axes.data):
+        unit = 1 if sizes else kernel.width
+        size = math.ceil(TASK / work / unit) * unit
+        if isinstance(length, int) and length < 2 * size:
+            size = max(length, 1)
+        sizes.append(size)
+        work *= max(min(size, typical(length)), 1)
+    return tuple(reversed(sizes))
+
+
+@dataclass(frozen=True)
+class Parallelize(Pass):
+    name = "parallelize"
+    level = LAYOUT
+    target: str = "host"
+
+    def run(self, module: ModuleOp) -> None:
+        rewrite(module, [DivideKernel(find_target(self.target))], repeat=False)

@@ -1,0 +1,110 @@
+"""The whole compiler, in order. `ngraph-opt` and `ng.compile` run these same lists."""
+
+import time
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import ClassVar
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
+
+from ngraph.dialects.diagnostics import verify
+from ngraph.dialects.text import to_text
+from ngraph.support.errors import ArgumentError
+from ngraph.support.settings import Debug, debug, verifies_each_pass
+from ngraph.transforms.assign_layouts import AssignLayouts
+from ngraph.transforms.axes_to_kernels import AxesToKernels
+from ngraph.transforms.canonicalize import Canonicalize
+from ngraph.transforms.decompose import Decompose
+from ngraph.transforms.expand_math import ExpandMath
+from ngraph.transforms.fold_constants import FoldConstants
+from ngraph.transforms.fuse_kernels import FuseKernels
+from ngraph.transforms.fuse_rows import FuseRows
+from ngraph.transforms.hoist_constants import HoistConstants
+from ngraph.transforms.kernels_to_loops import KernelsToLoops
+from ngraph.transforms.merge_kernels import MergeKernels
+from ngraph.transforms.order_loops import OrderLoops
+from ngraph.transforms.outline_kernels import OutlineKernels
+from ngraph.transforms.parallelize import Parallelize
+from ngraph.transforms.plan_arena import PlanArena
+from ngraph.transforms.tile import Tile
+from ngraph.transforms.vectorize import Vectorize
+
+Passes = Sequence[type[ModulePass]]
+
+SIMPLIFY: Passes = [Decompose, FoldConstants, Canonicalize, CommonSubexpressionElimination]
+LAY_OUT: Passes = [AxesToKernels, FuseKernels, FuseRows, Tile, AssignLayouts, HoistConstants]
+SCHEDULE: Passes = [OutlineKernels, OrderLoops, MergeKernels, Vectorize, Parallelize, PlanArena]
+MAKE_LOOPS: Passes = [KernelsToLoops, ExpandMath]
+
+OPTIONAL: dict[str, Passes] = {
+    "canonicalization": [Canonicalize, CommonSubexpressionElimination],
+    "folding": [FoldConstants, HoistConstants],
+    "fusion": [FuseKernels, FuseRows],
+    "tiling": [Tile],
+    "merging": [MergeKernels],
+    "vectorization": [Vectorize],
+    "parallelization": [Parallelize],
+}
+"""The passes that can be skipped, in groups."""
+
+
+def optional_passes(names: Iterable[str]) -> frozenset[type[ModulePass]]:
+    """The passes meant by some names of groups, or of single passes."""
+    known = OPTIONAL | {kind.name: [kind] for group in OPTIONAL.values() for kind in group}
+    for name in (names := list(names)):
+        if name not in known:
+            raise ArgumentError(f"cannot disable {name!r}; the optional passes are {', '.join(OPTIONAL)}")
+    return frozenset(kind for name in names for kind in known[name])
+
+
+def run(passes: Passes, module: ModuleOp, target: str, disabled: Collection[type[ModulePass]] = ()) -> None:
+    for kind in passes:
+        if kind not in disabled:
+            options = {"target": target} if any(field.name == "target" for field in fields(kind)) else {}
+            _run_one(kind(**options), module)
+
+
+def _run_one(step: ModulePass, module: ModuleOp) -> None:
+    start = time.perf_counter()
+    step.apply(Context(), module)
+    debug(Debug.TIMES, lambda: f"{step.name:20} {time.perf_counter() - start:8.3f} s")
+    debug(Debug.IR, lambda: f"// After {step.name}\n{to_text(module)}")
+    if verifies_each_pass():
+        verify(module)
+
+
+@dataclass(frozen=True)
+class Pipeline(ModulePass):
+    """A list of passes that `ngraph-opt` runs under one name. Each starts from the axes level."""
+
+    passes: ClassVar[Passes]
+    target: str = "host"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        run(self.passes, op, self.target)
+
+
+class AxesPipeline(Pipeline):
+    name = "axes-pipeline"
+    passes = SIMPLIFY
+
+
+class LayoutPipeline(Pipeline):
+    name = "layout-pipeline"
+    passes = (*SIMPLIFY, *LAY_OUT)
+
+
+class SchedulePipeline(Pipeline):
+    name = "schedule-pipeline"
+    passes = (*SIMPLIFY, *LAY_OUT, *SCHEDULE)
+
+
+class CpuPipeline(Pipeline):
+    name = "cpu-pipeline"
+    passes = (*SIMPLIFY, *LAY_OUT, *SCHEDULE, *MAKE_LOOPS)
+
+
+ALL: Passes = [*CpuPipeline.passes, AxesPipeline, LayoutPipeline, SchedulePipeline, CpuPipeline]

@@ -1,0 +1,78 @@
+"""What all passes share: a check of the level that they are given, and a pattern walk that keeps locations."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, UnknownLoc
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import (
+    GreedyRewritePatternApplier,
+    PatternRewriter,
+    PatternRewriterListener,
+    PatternRewriteWalker,
+    RewritePattern,
+)
+
+from ngraph.dialects.diagnostics import check_dialects
+
+
+class Level(NamedTuple):
+    name: str
+    dialects: tuple[str, ...]
+
+
+AXES = Level("axes", ("axes",))
+LAYOUT = Level("layout", ("kernels",))
+LOOPS = Level("loops", ("loops", "func", "scf", "arith", "math", "memref", "vector"))
+
+
+def check_level(module: ModuleOp, level: Level, user: str) -> None:
+    check_dialects(module, level.dialects, f"{user} works on the {level.name} level, which has no such op")
+
+
+@dataclass(frozen=True)
+class Pass(ModulePass):
+    level: ClassVar[Level]
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        check_level(op, self.level, self.name)
+        self.run(op)
+
+    @abstractmethod
+    def run(self, module: ModuleOp) -> None: ...
+
+
+def rewrite(
+    module: ModuleOp, patterns: Sequence[RewritePattern], *, repeat: bool = True, reverse: bool = False
+) -> None:
+    """Apply patterns, until none fires or in one walk. New ops take the matched op's location."""
+    locating = _Locating(GreedyRewritePatternApplier(list(patterns)))
+    listener = PatternRewriterListener(operation_insertion_handler=[locating.locate])
+    walker = PatternRewriteWalker(locating, apply_recursively=repeat, walk_reverse=reverse, listener=listener)
+    try:
+        walker.rewrite_module(module)
+    except Exception as error:
+        error.__notes__ = []  # xDSL attaches the whole module to every error.
+        raise
+
+
+def remove_dead_ops(module: ModuleOp) -> None:
+    rewrite(module, [], repeat=False, reverse=True)
+
+
+class _Locating(RewritePattern):
+    def __init__(self, pattern: RewritePattern) -> None:
+        self._pattern = pattern
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        self._location = op.location
+        self._pattern.match_and_rewrite(op, rewriter)
+
+    def locate(self, op: Operation) -> None:
+        for inner in op.walk():
+            if isinstance(inner.location, UnknownLoc):
+                inner.location = self._location
