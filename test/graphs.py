@@ -12,6 +12,7 @@ from ngraph.runtime.model import Model
 from ngraph.runtime.program import Program
 from ngraph.support.lengths import evaluate
 from ngraph.transforms.pipeline import optional_passes
+from ngraph.transforms.rewriting import remove_dead_ops
 
 TARGETS = ["host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"]
 
@@ -49,7 +50,9 @@ class Graph(axes.AxesBuilder):
     def model(self, *results):
         self.block.add_op(func.ReturnOp(*results))
         signature = (self.block.arg_types, [result.type for result in results])
-        return Model(Program(ModuleOp([func.FuncOp("main", signature, Region(self.block))]), self.weights))
+        module = ModuleOp([func.FuncOp("main", signature, Region(self.block))])
+        remove_dead_ops(module)
+        return Model(Program(module, self.weights))
 
     def feed(self, **symbols):
         lengths = {f"?{name}": value for name, value in symbols.items()}
