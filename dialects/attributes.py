@@ -78,9 +78,10 @@ def _parse_factor(parser: AttrParser) -> Length:
             return FUNCTIONS[function](left, parse_length(parser))
     if (number := parser.parse_optional_integer(allow_boolean=False)) is not None:
         return number
-    if (name := parser.parse_optional_identifier_or_str_literal()) is not None:
-        return variable(name)
-    parser.raise_error("expected a length: a whole number, or ? for one that is set at run time")
+    name = parser.parse_optional_identifier_or_str_literal()
+    if name is None:
+        parser.raise_error("expected a length: a whole number, or ? for one that is set at run time")
+    return variable(name)
 
 
 class Axis(NamedTuple):

@@ -3,12 +3,22 @@
 import bisect
 import re
 from collections.abc import Callable, Sequence
+from difflib import get_close_matches
 from importlib import import_module
 from io import StringIO
 
 from xdsl.context import Context
 from xdsl.dialects import func
-from xdsl.dialects.builtin import Builtin, FileLineColLoc, IntAttr, ModuleOp, StringAttr, UnknownLoc
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    Builtin,
+    DictionaryAttr,
+    FileLineColLoc,
+    IntAttr,
+    ModuleOp,
+    StringAttr,
+    UnknownLoc,
+)
 from xdsl.ir import Dialect, Operation, SSAValue, TypeAttribute
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -16,7 +26,7 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.lexer import Span
 
 from ngraph.dialects.diagnostics import verify
-from ngraph.dialects.functions import given_names, is_entry, naming
+from ngraph.dialects.functions import NAME, is_entry
 from ngraph.support.errors import NGraphError
 
 _DIALECTS = {
@@ -29,6 +39,11 @@ _DIALECTS = {
         for n in ("Func", "Scf", "Arith", "Math", "MemRef", "Vector")
     },
 }
+_CLEARER = {
+    "in block definition": "expected another op, or the closing }",
+    "Could not parse entire input!": "expected a func.func",
+}
+"""For those of xDSL's messages that name no cause."""
 
 
 def make_context() -> Context:
@@ -65,7 +80,8 @@ def parse_with_names(text: str, source: str, first_line: int = 1) -> tuple[Modul
         parser = _LocatingParser(text, source, first_line)
         module = parser.parse_module()
     except ParseError as error:
-        raise NGraphError(_report(error.span, error.msg, first_line)) from None
+        message = _CLEARER.get(error.msg.strip(), error.msg)
+        raise NGraphError(_report(error.span, message, first_line)) from None
     except RecursionError:
         raise NGraphError(f"{source}: the text nests too deeply") from None
     verify(module)
@@ -115,14 +131,26 @@ class _LocatingParser(Parser):
         except DiagnosticException as error:
             self.raise_error(str(error), start)
 
+    def _get_op_by_name(self, name: str) -> type[Operation]:
+        try:
+            return super()._get_op_by_name(name)
+        except ParseError:
+            known = [op.name for dialect in self.ctx.loaded_dialects for op in dialect.operations]
+            hint = "".join(f"; did you mean '{match}'?" for match in get_close_matches(name, known, 1, 0.8))
+            self.raise_error(
+                f"there is no op '{name}'{hint}", self.lexer.input.content.rfind(name, 0, self.pos)
+            )
+
     def _register_ssa_definition(self, name: str, values: Sequence[SSAValue], span: Span[str]) -> None:
         super()._register_ssa_definition(name, values, span)
         self.spelled |= dict.fromkeys(values, name)
 
     def _keep_argument_names(self, function: func.FuncOp) -> None:
         """xDSL remembers `%x_1` as `x`, but callers pass it by the name that they wrote."""
-        names = given_names(function.arg_attrs, len(function.args))
+        attributes = [dict(given.data) for given in function.arg_attrs or ()]
+        attributes += [{} for _ in function.args[len(attributes) :]]
         for arg in function.args:
-            if names[arg.index] is None and arg.name_hint not in (None, self.spelled[arg]):
-                names[arg.index] = self.spelled[arg]
-        function.arg_attrs = naming(names) or function.arg_attrs
+            if arg.name_hint not in (None, self.spelled[arg]):
+                attributes[arg.index].setdefault(NAME, StringAttr(self.spelled[arg]))
+        if any(attributes):
+            function.arg_attrs = ArrayAttr(map(DictionaryAttr, attributes))

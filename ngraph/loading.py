@@ -59,6 +59,8 @@ def _load_bytes(
 ) -> Model:
     source = str(path or "<bytes>")
     suffix = path.suffix.lower() if path else suffix
+    if not data:
+        raise NGraphError(f"{source} is empty")
     if data.startswith(b"version https://git-lfs"):
         raise NGraphError(f"{source} is a Git LFS pointer, not the model; fetch the file with `git lfs pull`")
     if suffix not in (".mlir", ".onnx"):

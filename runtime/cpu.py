@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache, partial
 from itertools import accumulate
 from typing import Any
 
@@ -16,17 +17,20 @@ from ngraph.backends.llvm.emitter import emit, symbol_name
 from ngraph.backends.llvm.machine import Library, to_assembly, to_object
 from ngraph.dialects import kernels
 from ngraph.dialects.functions import PREPARE, entries
+from ngraph.dialects.tensor_axes import AxesOp
+from ngraph.dialects.tensors import MAX_ELEMENTS
 from ngraph.dialects.text import to_text
 from ngraph.runtime.devices import Options, Stats
 from ngraph.runtime.footprint import Footprint
 from ngraph.runtime.program import Program
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import CheckFailed
-from ngraph.support.lengths import evaluate
+from ngraph.support.lengths import Length, evaluate
 from ngraph.support.settings import Debug, debug
 from ngraph.support.targets import CACHE_LINE, find_target
 from ngraph.transforms import pipeline
 
+REMEMBERED_SHAPES = 256
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 
 
@@ -47,18 +51,30 @@ class CpuRunner:
             _Entry(library, complaints, interface, weights, options.threads).call([], prepared)
             weights |= zip(interface.results, prepared, strict=True)
         self._symbols = main.symbols
-        self._results = [(type.shape, type.dtype) for type in main.results.values()]
+        self._dtypes = [type.dtype for type in main.results.values()]
+        sizes = {op.type.size for op in program.function.body.ops if isinstance(op, AxesOp)}
+        self._result_shapes = lru_cache(REMEMBERED_SHAPES)(partial(_result_shapes, main, sizes))
         self._entry = _Entry(library, complaints, main, weights, options.threads)
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
-        outputs = [
-            np.empty([max(evaluate(n, lengths), 0) for n in shape], dtype) for shape, dtype in self._results
-        ]
-        self._entry.call([lengths[symbol] for symbol in self._symbols], [*inputs, *outputs])
+        values = tuple([lengths[symbol] for symbol in self._symbols])
+        outputs = list(map(np.empty, self._result_shapes(values), self._dtypes))
+        self._entry.call(values, [*inputs, *outputs])
         return outputs
 
     def stats(self, lengths: Mapping[str, int]) -> Stats:
         return self._footprint.stats(lengths)
+
+
+def _result_shapes(
+    interface: kernels.Interface, sizes: Iterable[Length], values: Sequence[int]
+) -> list[list[int]]:
+    """Also refuses lengths at which the 64-bit index arithmetic of generated code could overflow."""
+    lengths = dict(zip(interface.symbols, values, strict=True))
+    if any(evaluate(size, lengths) > MAX_ELEMENTS for size in (*sizes, interface.arena_bytes or 0)):
+        raise MemoryError
+    # A negative length is reported by the call's own checks.
+    return [[max(evaluate(n, lengths), 0) for n in type.shape] for type in interface.results.values()]
 
 
 def _load(module: ModuleOp) -> tuple[Library, list[str]]:

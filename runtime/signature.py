@@ -101,10 +101,8 @@ def _as_array(spec: TensorSpec, value: Any) -> Array:
         by_dlpack = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
         return np.from_dlpack(value) if by_dlpack else np.asarray(value)
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
-        expected = describe(spec.dtype, spec.shape)
-        raise ArgumentError(
-            f"input '{spec.name}': expected {expected}, but got a {type(value).__name__} that is no array: {error}"
-        ) from None
+        expected, got = describe(spec.dtype, spec.shape), f"a {type(value).__name__} that is no array"
+        raise ArgumentError(f"input '{spec.name}': expected {expected}, but got {got}: {error}") from None
 
 
 def _cast(spec: TensorSpec, array: Array, dtype: DType) -> Array:

@@ -10,6 +10,7 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.rewriter import Rewriter
+from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import check_tensor_function, error_at, verify
@@ -100,9 +101,10 @@ def _fix_lengths(function: func.FuncOp, shapes: Shapes) -> None:
     def retype(value: SSAValue) -> None:
         old = axes.type_of(value)
         lengths = {name: substitute(length, values) for name, length in old.data.axes}
-        if any(isinstance(length, int) and length < 0 for length in lengths.values()):
-            raise ArgumentError(f"shapes: at these lengths, {old.brief()} would have a negative one")
-        Rewriter.replace_value_with_new_type(value, axes.TensorType.of(lengths, old.dtype))
+        try:
+            Rewriter.replace_value_with_new_type(value, axes.TensorType.of(lengths, old.dtype))
+        except VerifyException as error:
+            raise ArgumentError(f"shapes: at these lengths, {error}") from None
 
     for arg in function.args:
         retype(arg)

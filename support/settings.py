@@ -35,10 +35,10 @@ def default_threads() -> int:
     if chosen := _integer("NGRAPH_NUM_THREADS", least=1):
         return chosen
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _cgroup_quota(Path("/sys/fs/cgroup")) or cores)
+    return min(cores, cgroup_cores(Path("/sys/fs/cgroup")) or cores)
 
 
-def _cgroup_quota(root: Path) -> int | None:
+def cgroup_cores(root: Path) -> int | None:
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         try:
             quota, period = (int(word) for file in files for word in (root / file).read_text().split())

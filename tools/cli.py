@@ -109,9 +109,7 @@ def _bench(args: argparse.Namespace) -> None:
         print()
         return
     print(f"compile  {first_result:.2f} s to the first result")
-    print(
-        f"latency  {median * 1e3:.3f} ms median, {min(times) * 1e3:.3f} ms best ({len(times)} calls, {threads} threads)"
-    )
+    print(f"latency  {median * 1e3:.3f} ms, the median of {len(times)} calls on {threads} threads")
     print(f"kernels  {stats.kernels}, of which {stats.copies} only copy")
     print(f"memory   {stats.arena_bytes:,} bytes of arena, for a peak of {stats.peak_live_bytes:,} live")
 

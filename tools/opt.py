@@ -79,7 +79,7 @@ class NGraphOpt(xDSLOptMain):
         """Also tries the target's options, so that a mistake in them is reported before any work."""
         spec = parse_spec(self.args.target)
         self.available_targets[spec.name]().from_spec(spec)  # type: ignore[call-arg, union-attr]
-        super().setup_pipeline()
+        super().setup_pipeline()  # type: ignore[no-untyped-call]
         report = self.pipeline.callback
 
         def check_and_report(
@@ -92,11 +92,15 @@ class NGraphOpt(xDSLOptMain):
 
         self.pipeline = PassPipeline(self.pipeline.passes, check_and_report)
 
+    @property
+    def source(self) -> str:
+        return "stdin" if self.args.input_file in (None, "-") else str(self.args.input_file)
+
     def run(self) -> None:
         outputs = []
         for text, first_line in self._chunks():
             try:
-                module = parse(text, self.get_input_name(), first_line)
+                module = parse(text, self.source, first_line)
                 self.apply_passes(module)
                 outputs.append(self.output_resulting_program(module))
             except NGraphError as error:
@@ -111,10 +115,9 @@ class NGraphOpt(xDSLOptMain):
                 file.write_text(result, encoding="utf-8")
 
     def _chunks(self) -> Iterator[tuple[str, int]]:
-        if self.args.input_file == "-":
-            self.args.input_file = None
-        data = read_bytes(Path(self.args.input_file)) if self.args.input_file else sys.stdin.buffer.read()
-        text, line = decode(data, self.get_input_name()), 1
+        piped = self.args.input_file in (None, "-")
+        data = sys.stdin.buffer.read() if piped else read_bytes(Path(self.source))
+        text, line = decode(data, self.source), 1
         for chunk in text.split(SEPARATOR) if self.args.split_input_file else [text]:
             yield chunk, line
             line += chunk.count("\n")

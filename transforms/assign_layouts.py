@@ -42,7 +42,8 @@ def _permute_result(kernel: kernels.KernelOp, position: int, order: Sequence[int
     new = kernels.TensorType.of(dict(old.data.axes[axis] for axis in order), old.dtype)
     for value in (result, out):
         for use in Rewriter.replace_value_with_new_type(value, new).uses:
-            assert isinstance(access := use.operation, kernels.AccessOp)
+            access = use.operation
+            assert isinstance(access, kernels.AccessOp)
             access.at = IndicesAttr(tuple(access.at.data[axis] for axis in order))
 
 
@@ -99,7 +100,7 @@ class FollowInput(_Converting):
 
     @staticmethod
     def _order_like(write: kernels.WriteOp, lead: kernels.ReadOp) -> list[int]:
-        """Sort the result's axes by their distances in `lead`. Those that do not move it keep their places."""
+        """Sort the result's axes by their distances in `lead`. Those that do not move it stay put."""
         distances = [
             min(
                 (
@@ -170,7 +171,7 @@ class LayOutContraction(_Converting):
         )
 
     def _pack_right(self, contraction: Contraction, rewriter: PatternRewriter) -> None:
-        """`[batch..., panel, sum..., lane]`: a tile reads one panel straight through. Spare lanes are zero."""
+        """`[batch..., panel, sum..., lane]`: a tile reads straight through. Spare lanes are zero."""
         kernel, right = contraction.stage.kernel, contraction.right
         *outer, _, (column, columns) = kernel.axes.data
         width = kernel.tile_sizes[1]

@@ -1,4 +1,4 @@
-"""What all passes share: a check of the level that they are given, and a pattern walk that keeps locations."""
+"""What all passes share: a check of the level that they get, and a pattern walk that keeps locations."""
 
 from abc import abstractmethod
 from collections.abc import Sequence

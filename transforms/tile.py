@@ -105,7 +105,7 @@ class TileContraction(RewritePattern):
         return tile._replace(cycles=cycles)
 
     def _cache_block(self, contraction: Contraction, tile: Plan) -> tuple[int, int]:
-        """Tiles and panels in a block. Inside it each panel meets every tile; the next block is to its right."""
+        """Tiles and panels in a block, in which each panel meets every tile. Blocks go along rows."""
         kernel, itemsize = contraction.stage.kernel, contraction.dtype.itemsize
         _, row_axes, column_axes = contraction.axis_groups()
         rows, columns, depth = _volume(kernel, row_axes), _volume(kernel, column_axes), _depth(contraction)

@@ -94,7 +94,7 @@ class AxesOp(Op):
         /,
         **properties: Attribute,
     ) -> Self:
-        """Build and verify an op. Where the operands imply the result's type, its axis order or nothing will do."""
+        """Build and verify an op. A result type that the operands imply can be just an order, or None."""
         declared = result if isinstance(result, TensorType) else operands[-1].type
         op = cls.create(operands=operands, result_types=[declared], properties=properties)
         try:

@@ -40,7 +40,7 @@ from ngraph.support.lengths import Length, evaluate, maximum, spell
 
 @dataclass(frozen=True)
 class Window:
-    """`R:3 along H stride 2 dilation 1 pad (1, 1)`. Element `[p, r]` is at `p*stride + r*dilation - before`."""
+    """`R:3 along H stride 2 dilation 1 pad (1, 1)`: `[p, r]` is `p*stride + r*dilation - before`."""
 
     taps: Axis
     along: str

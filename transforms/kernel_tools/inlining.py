@@ -84,7 +84,7 @@ class Producer:
         return consumer if len(consumer.body_ops()) + len(self.kernel.body_ops()) <= MAX_KERNEL_OPS else None
 
     def sites(self, consumer: kernels.KernelOp) -> list[list[kernels.ReadOp]]:
-        """A consumer's reads of the result, in order. Those that one copy of the producer can serve are grouped."""
+        """A consumer's reads of the result, in order, in groups that one copy of the producer can serve."""
         groups: dict[object, list[kernels.ReadOp]] = {}
         for read in consumer.reads():
             if read.tensor is self.result:

@@ -51,7 +51,7 @@ def each_vector(
     body: Callable[[Length, SSAValue | None, Carried], Carried],
     carried: Carried,
 ) -> Carried:
-    """Run `body(position, mask, carried)` for a span of vectors. An axis's last may be partial, and has a mask."""
+    """Run `body(position, mask, carried)` for a span of vectors. Only a last, partial one has a mask."""
     if width == 1:
         return build.loop(*span, lambda i, carried: body(i, None, carried), carried)
     (first, count), lane = span, build.lane(width)

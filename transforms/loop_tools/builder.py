@@ -110,7 +110,7 @@ class LoopBuilder(Values):
 
     def _polynomial(self, value: Expr) -> SSAValue:
         if len(value.terms) > 1:
-            # The constant goes on last, where it can become part of an address; before it, the innermost term.
+            # Last the constant, which can become part of an address; before that, the innermost term.
             last = max(value.terms, key=lambda term: (not term[0], self._depth_of(from_terms([term]))))
             return self.apply(
                 arith.AddiOp, self.index(value - from_terms([last])), self.index(from_terms([last]))

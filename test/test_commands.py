@@ -1,0 +1,97 @@
+"""The `ngraph` command, and the demo."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ngraph as ng
+from ngraph.tools import cli
+
+ROOT = Path(__file__).parents[1]
+MLP = str(ROOT / "test" / "fixtures" / "mlp_v1.mlir")
+X = np.linspace(-1, 1, 60).reshape(3, 20)
+
+
+@pytest.fixture(autouse=True)
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", np.asfortranarray(X.astype(">f8")))
+
+
+def test_run_saves_its_outputs_by_name(capsys):
+    assert cli.main(["run", MLP, "--input", "x=x.npy", "-o", "out.npz", "--disable", "fusion,folding"]) == 0
+    printed = capsys.readouterr()
+    assert printed.out.startswith("y: float32[3, 10]\n")
+    assert not printed.err
+    with np.load("out.npz") as saved:
+        np.testing.assert_allclose(saved["y"], ng.compile(MLP, device="reference")(X)[0], rtol=1e-5)
+
+
+def test_run_says_when_its_inputs_are_random_and_repeats_them(capsys):
+    runs = []
+    for _ in range(2):
+        assert cli.main(["run", MLP, "--shape", "x=2x20"]) == 0
+        runs.append(capsys.readouterr())
+    assert runs[0] == runs[1]
+    assert "random inputs (seed 0): x: float32[2, 20]" in runs[0].err
+
+
+def test_bench(capsys, monkeypatch):
+    monkeypatch.setattr(cli, "BENCH_SECONDS", 0)
+    assert cli.main(["bench", MLP, "--json", "--threads", "1"]) == 0
+    figures = json.loads(capsys.readouterr().out)
+    assert (figures["kernels"], figures["threads"], figures["calls"]) == (3, 1, cli.LEAST_CALLS)
+    assert 0 < figures["best_seconds"] <= figures["median_seconds"]
+    assert cli.main(["bench", MLP]) == 0
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == [
+        "compile",
+        "latency",
+        "kernels",
+        "memory",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["absent.onnx"], "cannot read absent.onnx: No such file"),
+        (["x.npy"], "x.npy is neither an ONNX model nor ngraph IR"),
+        ([MLP, "--input", "x.npy"], "--input takes NAME=VALUE, but got 'x.npy'"),
+        ([MLP, "--input", "z=x.npy"], "there is no input 'z'; the model takes x: float32[N, 20]"),
+        ([MLP, "--input", "x=absent.npy"], "input 'x': cannot read absent.npy"),
+        ([MLP, "--input", f"x={MLP}"], "is not a whole .npy file of numbers"),
+        ([MLP, "--input", "x=x.npy", "--input", "x=x.npy"], "input 'x' is given twice"),
+        ([MLP, "--input", "x=x.npy", "--shape", "x=4x20"], "expected float32[4, 20], but got float64[3, 20]"),
+        ([MLP, "--shape", "x=big"], "--shape takes lengths such as x=1x128"),
+        ([MLP, "-o", "absent/out.npz"], "cannot write absent/out.npz"),
+        ([MLP, "--device", "abacus"], "there is no device 'abacus'"),
+    ],
+)
+def test_a_failure_is_one_message(capsys, arguments, message):
+    assert cli.main(["run", *arguments]) == 1
+    printed = capsys.readouterr()
+    assert not printed.out
+    assert printed.err.splitlines()[-1].startswith("error: ")
+    assert message in printed.err
+
+
+@pytest.mark.parametrize("command", [["ngraph", "run"], ["ngraph", "bench"], ["ngraph-opt"]])
+def test_the_installed_commands_print_no_traceback(command):
+    Path("bad.mlir").write_text("func.func @f() {\n  axes.nothing\n}\n")
+    program = Path(sys.executable).with_name(command[0])
+    done = subprocess.run([program, *command[1:], "bad.mlir"], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.startswith("error: bad.mlir:2:3: ")
+    assert "Traceback" not in done.stderr
+
+
+def test_the_demo():
+    done = subprocess.run(
+        [sys.executable, ROOT / "examples" / "demo.py"], capture_output=True, text=True, check=True
+    )
+    assert "reference  matches" in done.stdout
+    assert {"kernels", "memory", "time"} <= {line.split()[0] for line in done.stdout.splitlines()}

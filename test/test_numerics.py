@@ -1,0 +1,191 @@
+"""Scalar functions and reductions, at their edges, in vector bodies and tails."""
+
+import math
+
+import numpy as np
+import pytest
+from graphs import Graph, assert_matches_reference, compile_for
+
+import ngraph as ng
+from ngraph.dialects import scalars
+from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.attributes import LiteralAttr, NamesAttr
+from ngraph.support.dtypes import BY_NAME, extremes
+from ngraph.support.lengths import symbol
+
+N = symbol("N")
+
+
+def edges(dtype):
+    if dtype.kind == "b":
+        return np.array([False, True, True])
+    if dtype.kind == "f":
+        info = np.finfo(dtype)
+        sizes = [
+            0,
+            info.smallest_subnormal,
+            info.tiny,
+            0.5,
+            1,
+            1.5,
+            2.5,
+            3,
+            88.7,
+            127.9,
+            300,
+            2.0**31,
+            2.0**63,
+        ]
+        return np.array([*(s * x for x in [*sizes, info.max, np.inf] for s in (1, -1)), np.nan], dtype)
+    low, high = extremes(dtype)
+    return np.array([x for x in (low, low + 1, -7, -2, -1, 0, 1, 2, 7, high - 1, high) if low <= x], dtype)
+
+
+def assert_same_on_both_devices(graph, results, labels, feed):
+    model = graph.model(*results)
+    on_cpu, on_reference = compile_for(model)(*feed), ng.compile(model, device="reference")(*feed)
+    for label, got, want in zip(labels, on_cpu, on_reference, strict=True):
+        assert got.dtype == want.dtype
+        if want.dtype.kind == "f":
+            info = np.finfo(want.dtype)
+            np.testing.assert_allclose(
+                got, want, rtol=6 * info.eps, atol=2 * info.smallest_subnormal, err_msg=label
+            )
+        else:
+            np.testing.assert_array_equal(got, want, err_msg=label)
+
+
+@pytest.mark.parametrize("name", BY_NAME)
+def test_every_function_at_every_pair_of_edge_values(name):
+    dtype, graph = BY_NAME[name], Graph()
+    feed = [grid.ravel() for grid in np.meshgrid(edges(dtype), edges(dtype))]
+    x, y = (graph.input(dtype, A=feed[0].size) for _ in feed)
+    chosen = {
+        n: f for n, f in scalars.FUNCTIONS.items() if dtype.kind in f.kinds and n not in ("cast", "where")
+    }
+    results = [graph.apply(function, *[x, y][: chosen[function].arity]) for function in chosen]
+    results += [
+        graph.apply("where", graph.apply("less", x, y), x, y),
+        *(graph.cast(x, to) for to in BY_NAME.values()),
+    ]
+    assert_same_on_both_devices(graph, results, [*chosen, "where", *BY_NAME], feed)
+
+
+@pytest.mark.parametrize("name", BY_NAME)
+def test_every_reduction_along_and_across_vectors(name):
+    dtype, graph = BY_NAME[name], Graph()
+    x = graph.input(dtype, A=13, B=37)
+    kinds = [k for k, r in scalars.REDUCTIONS.items() if dtype.kind in scalars.FUNCTIONS[r.function].kinds]
+    cases = [(kind, over) for kind in kinds for over in ("A", "B")]
+    results = [graph.reduce(kind, x, [over]) for kind, over in cases]
+    assert_same_on_both_devices(
+        graph, results, list(map(str, cases)), [graph.values((13, 37), np.int8).astype(dtype)]
+    )
+
+
+def unary(function, dtype=np.float32):
+    graph = Graph()
+    compiled = compile_for(graph.model(graph.apply(function, graph.input(dtype, A=N))))
+    return lambda x: compiled(x)[0]
+
+
+@pytest.mark.parametrize(
+    ("function", "exact", "ulps"),
+    [
+        ("exp", np.exp, 2),
+        ("log", np.log, 2),
+        ("tanh", np.tanh, 2),
+        ("sigmoid", lambda x: 1 / (1 + np.exp(-x)), 3),
+        ("erf", np.vectorize(math.erf), 7),
+    ],
+)
+def test_polynomials_across_all_of_f32(function, exact, ulps):
+    x = np.arange(0, 2**32, 2039, dtype=np.uint64).astype(np.uint32).view(np.float32)
+    got = unary(function)(x)
+    with np.errstate(all="ignore"):
+        want = exact(x.astype(np.float64))
+        rounded = want.astype(np.float32)
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(got[~finite], rounded[~finite])
+    assert np.max(np.abs(got[finite] - want[finite]) / np.spacing(np.abs(rounded[finite]))) <= ulps
+
+
+@pytest.mark.parametrize(("function", "low", "high"), [("tanh", 7, 9), ("erf", 3, 5), ("sigmoid", 14, 18)])
+def test_an_approximation_stays_in_its_range(function, low, high):
+    every_float = np.arange(*np.array([low, high], np.float32).view(np.int32), dtype=np.int32).view(
+        np.float32
+    )
+    assert unary(function)(every_float).max() <= 1
+
+
+@pytest.mark.parametrize("kind", ["max", "min", "sum"])
+def test_nan_survives_a_reduction_from_any_place(kind):
+    graph = Graph()
+    compiled = compile_for(graph.model(graph.reduce(kind, graph.input(A=N, B=N), ["B"])))
+    for length in (1, 2, 8, 33, 70):
+        assert np.isnan(compiled(np.where(np.eye(length), np.nan, 1))[0]).all()
+
+
+def test_products_are_not_fused_into_sums_outside_contractions():
+    graph = Graph()
+    a, b, x = (graph.input(A=19) for _ in range(3))
+    compiled = compile_for(
+        graph.model(graph.apply("add", graph.apply("mul", a, x), graph.apply("mul", b, x)))
+    )
+    assert not compiled(np.full(19, 1e20), np.full(19, -1e20), np.full(19, 1e10))[0].any()
+
+
+def test_integer_division_truncates_and_never_traps():
+    graph = Graph()
+    compiled = compile_for(
+        graph.model(graph.apply("div", graph.input(np.int32, A=4), graph.input(np.int32, A=4)))
+    )
+    assert compiled([-7, 7, 5, -(2**31)], [2, -2, 0, -1])[0].tolist() == [-3, -3, 0, -(2**31)]
+
+
+@pytest.mark.parametrize("shape", [{"A": 2**24 + 5}, {"A": 2**20 + 5, "B": 8}])
+def test_a_long_sum_does_not_drift(shape):
+    graph = Graph()
+    compiled = compile_for(graph.model(graph.reduce("sum", graph.input(**shape), ["A"])))
+    np.testing.assert_allclose(
+        compiled(np.full(list(shape.values()), 0.1, np.float32))[0], 0.1 * shape["A"], rtol=2e-5
+    )
+
+
+def test_softmax_of_huge_and_masked_scores():
+    graph = Graph()
+    y = graph.make(axes.SoftmaxOp, [graph.input(A=3, K=37)], over=NamesAttr(("K",)))
+    (scores,) = graph.feed()
+    scores[0] *= 1e21
+    scores[1, :35] = -np.inf
+    scores[2] = -np.inf
+    (got,) = assert_matches_reference(graph.model(y), [scores])(scores)
+    np.testing.assert_allclose(got.sum(1), [1, 1, np.nan], rtol=1e-6)
+
+
+def test_normalising_a_row_with_a_large_mean():
+    graph = Graph()
+    epsilon = LiteralAttr.of(1e-5, np.dtype(np.float32))
+    y = graph.make(axes.NormalizeOp, [graph.input(A=5, F=389)], over=NamesAttr(("F",)), epsilon=epsilon)
+    assert_matches_reference(graph.model(y), [graph.feed()[0] + 300], tolerance=1e-4)
+
+
+def test_a_fused_value_that_is_also_a_result():
+    graph = Graph()
+    x = graph.input(A=19)
+    s = graph.apply("sigmoid", graph.apply("mul", x, 1.702))
+    got_s, got_y = compile_for(graph.model(s, graph.apply("mul", x, s)))(np.zeros(19))
+    assert (got_s == 0.5).all()
+    assert (got_y == 0).all()
+
+
+def test_offsets_beyond_32_bits():
+    graph, rows = Graph(), 2**31 // 64 + 3
+    y = graph.make(
+        axes.GatherOp,
+        [graph.input(np.uint8, V=rows, F=64), graph.input(np.int32, A=1)],
+        along=NamesAttr(("V",)),
+    )
+    table = np.zeros((rows, 64), np.uint8)  # Pages that are never touched take no memory.
+    table[-1] = np.arange(64)
+    np.testing.assert_array_equal(compile_for(graph.model(y))(table, [rows - 1])[0], table[-1:])

@@ -1,0 +1,85 @@
+"""Rules that hold across the source tree."""
+
+import ast
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from graphs import TARGETS
+
+import ngraph as ng
+from ngraph.backends.llvm.emitter import emit
+from ngraph.backends.llvm.machine import to_assembly
+from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.text import parse, to_text
+from ngraph.support.targets import find_target
+from ngraph.transforms import pipeline
+
+ROOT = Path(__file__).parents[1]
+LAYERS = ["support", "dialects", "transforms", "backends", "runtime", "frontends", "ngraph", "tools"]
+PROGRAMS = [ROOT / "examples" / "digits.mlir", *sorted((ROOT / "test" / "fixtures").glob("*.mlir"))]
+
+
+def imported_layers(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        for module in [node.module] if isinstance(node, ast.ImportFrom) else modules:
+            package, folder, *_ = [*module.split("."), ""]
+            if package == "ngraph":
+                yield folder if folder in LAYERS else "ngraph"
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_run_one_way(layer):
+    for path in (ROOT / layer).rglob("*.py"):
+        assert set(imported_layers(path)) <= set(LAYERS[: LAYERS.index(layer) + 1]), path
+
+
+def test_importing_ngraph_loads_nothing_heavy():
+    script = "import sys, ngraph; print({'xdsl', 'onnx', 'llvmlite', 'numpy'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_the_public_names():
+    assert ng.__all__ == ["Executable", "Model", "NGraphError", "compile", "load"]
+    assert [getattr(ng, name).__name__ for name in ng.__all__] == ng.__all__
+
+
+@pytest.mark.parametrize("op", list(axes.AXES.operations), ids=lambda op: op.name)
+def test_every_op_has_a_type_rule_and_a_meaning(op):
+    assert op.infer is not axes.AxesOp.infer
+    assert op.meaning is not axes.AxesOp.meaning or op is axes.WeightOp
+
+
+@pytest.mark.parametrize("path", PROGRAMS, ids=lambda path: path.name)
+def test_text_loses_nothing_between_any_two_passes(path):
+    direct, text = parse(path.read_text(), "<text>"), path.read_text()
+    for kind in pipeline.CpuPipeline.passes:
+        reparsed = parse(text, "<text>")
+        for module in (direct, reparsed):
+            pipeline.run([kind], module, "x86-64-v3")
+        text = to_text(reparsed)
+        assert to_text(parse(text, "<text>")) == text
+    # The messages of run-time checks hold line numbers, which printing moves.
+    assert len({re.sub(r":\d+:\d+:|%[\w.]+", "", each) for each in (text, to_text(direct))}) == 1
+
+
+def test_the_code_does_not_depend_on_the_hash_seed():
+    command = [Path(sys.executable).with_name("ngraph-opt"), PROGRAMS[0], "-p", "cpu-pipeline", "-t", "llvm"]
+    assert (
+        len({subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": seed}) for seed in "123"})
+        == 1
+    )
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_generated_code_calls_no_library(target):
+    module = parse(PROGRAMS[0].read_text(), "<text>")
+    pipeline.run(pipeline.CpuPipeline.passes, module, target)
+    assembly = to_assembly(emit(module, find_target(target)).source, find_target(target))
+    called = re.findall(r"^\s+(?:callq|bl)\s+([A-Za-z_][\w.]*)", assembly, re.MULTILINE)
+    assert called
+    assert all(name.startswith("ngraph.") for name in called)
