@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
@@ -17,7 +17,7 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from ngraph.support.dtypes import NAMES, Array, DType, extremes
+from ngraph.support.dtypes import NAMES, Array, DType, extremes, kind_of
 from ngraph.support.lengths import FUNCTIONS, Length, is_nonnegative, spell, symbol, variable
 
 T = TypeVar("T")
@@ -100,6 +100,14 @@ class Axis(NamedTuple):
             parser.parse_punctuation("?")
             return Axis(name, symbol(name))
         return Axis(name, parse_length(parser))
+
+
+def fresh_name(wanted: str, taken: Collection[str]) -> str:
+    name, count = wanted, 0
+    while name in taken:
+        count += 1
+        name = f"{wanted}{count}"
+    return name
 
 
 def as_axes(lengths: Mapping[str, Length]) -> tuple[Axis, ...]:
@@ -225,7 +233,7 @@ class Literal:
         if scalar and self.shape:
             return "expected one number, not a list"
         low, high = extremes(dtype)
-        for word in self.words if dtype.kind != "f" else ():
+        for word in self.words if kind_of(dtype) != "f" else ():
             value = _number(word)
             if not (low <= value <= high and value == int(value)):
                 return f"{word} is not a value of type {NAMES[dtype]}"

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, StringAttr
 
 NAME = "ng.name"
 """On an argument or a result: what callers know it as."""
 RESULT = "ng.result"
 """On an argument that the function writes: the name of the result that it has replaced."""
+UPDATES = "ng.updates"
+"""On a result: the position of the argument, a variable, whose memory takes this new value."""
 ARENA = "ng.arena"
 """On an entry function whose memory is planned: the arena's size in bytes."""
 PREPARE = "ng.prepare"
@@ -37,6 +39,13 @@ def naming(names: Sequence[str | None]) -> ArrayAttr[DictionaryAttr] | None:
 def given_names(attributes: ArrayAttr[DictionaryAttr] | None, count: int) -> list[str | None]:
     found = [entry.data.get(NAME) for entry in attributes or ()] + [None] * count
     return [name.data if isinstance(name, StringAttr) else None for name in found[:count]]
+
+
+def updates(function: func.FuncOp) -> list[int | None]:
+    """For each result, the position of the argument that it updates, if it does."""
+    found = [entry.data.get(UPDATES) for entry in function.res_attrs or ()]
+    found += [None] * (count := len(function.function_type.outputs))
+    return [position.value.data if isinstance(position, IntegerAttr) else None for position in found[:count]]
 
 
 def argument_names(function: func.FuncOp) -> list[str]:

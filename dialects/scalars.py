@@ -6,22 +6,45 @@ Each is an op of the axes dialect (`axes.add`) and a function of `kernels.apply`
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from xdsl.utils.exceptions import VerifyException
 
-from ngraph.support.dtypes import ANY, BITS, BOOL, FLOATS, KIND_WORDS, NAMES, NUMBERS, Array, DType, extremes
+from ngraph.support.dtypes import (
+    ANY,
+    BITS,
+    BOOL,
+    FLOATS,
+    KIND_WORDS,
+    NAMES,
+    NUMBERS,
+    UNSIGNED,
+    Array,
+    DType,
+    extremes,
+    kind_of,
+    widened,
+)
+
+Derivative: TypeAlias = Callable[..., Any]
+"""Called as `(f, g, y, *operands)`, where `f(name, ...)` applies a function, `g` is the result's cotangent
+and `y` the result. It gives one operand's cotangent."""
 
 
 @dataclass(frozen=True)
 class Function:
-    arity: int
     kinds: str
     meaning: Callable[..., Any]
+    derivatives: tuple[Derivative | None, ...]
+    """One for each operand. None is zero."""
     compares: bool = False
     cost: int = 1
     """Roughly, vector instructions."""
+
+    @property
+    def arity(self) -> int:
+        return len(self.derivatives)
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -30,8 +53,14 @@ def _divide(a: Array, b: Array) -> Any:
 
 
 def _power(base: Array, exponent: Array) -> Any:
-    # NumPy takes some exponents by short cuts, such as sqrt for 0.5, that differ at -0 and -inf.
-    return np.power(*(np.array(x) for x in np.broadcast_arrays(base, exponent)))
+    if base.dtype.kind == "f":
+        # NumPy takes some exponents by short cuts, such as sqrt for 0.5, that differ at -0 and -inf.
+        return np.power(*(np.array(x) for x in np.broadcast_arrays(base, exponent)))
+    # A negative power of an integer rounds toward zero, as a division does.
+    negative = exponent < 0
+    return np.where(
+        negative & (np.abs(base) != 1), 0, np.power(base, np.where(negative, exponent & 1, exponent))
+    )
 
 
 def _sigmoid(x: Array) -> Any:
@@ -42,41 +71,97 @@ def erf(x: Array) -> Any:
     return np.vectorize(math.erf, otypes=[np.float64])(x)
 
 
+def _passed(f: Any, g: Any, *_: Any) -> Any:
+    return g
+
+
+def _negated(f: Any, g: Any, *_: Any) -> Any:
+    return f("neg", g)
+
+
+def _times(slope: Callable[..., Any]) -> Derivative:
+    return lambda f, g, y, *operands: f("mul", g, slope(f, y, *operands))
+
+
+def _power_by_base(f: Any, y: Any, base: Any, exponent: Any) -> Any:
+    # 0**0 is constant, where the formula would give 0 * inf.
+    constant = f("and", f("equal", base, 0), f("equal", exponent, 0))
+    return f("mul", exponent, f("pow", base, f("where", constant, 0, f("sub", exponent, 1))))
+
+
+def _power_by_exponent(f: Any, y: Any, base: Any, exponent: Any) -> Any:
+    return f("mul", y, f("log", f("where", f("equal", base, 0), 1, base)))
+
+
+def _when_chosen(position: int) -> Derivative:
+    """For max and min. Operands that tie get half each."""
+    return lambda f, g, y, *x: f(
+        "where", f("equal", x[position], y), f("where", f("equal", *x), f("mul", g, 0.5), g), 0
+    )
+
+
+_FLAT = (None, None)
+
 FUNCTIONS = {
-    "add": Function(2, NUMBERS, np.add),
-    "sub": Function(2, NUMBERS, np.subtract),
-    "mul": Function(2, NUMBERS, np.multiply),
-    "div": Function(2, NUMBERS, _divide, cost=8),
-    "pow": Function(2, FLOATS, _power, cost=200),
-    "max": Function(2, ANY, np.maximum),
-    "min": Function(2, ANY, np.minimum),
-    "and": Function(2, BITS, np.bitwise_and),
-    "or": Function(2, BITS, np.bitwise_or),
-    "xor": Function(2, BITS, np.bitwise_xor),
-    "not": Function(1, BITS, np.invert),
-    "equal": Function(2, ANY, np.equal, compares=True),
-    "not_equal": Function(2, ANY, np.not_equal, compares=True),
-    "less": Function(2, ANY, np.less, compares=True),
-    "less_equal": Function(2, ANY, np.less_equal, compares=True),
-    "greater": Function(2, ANY, np.greater, compares=True),
-    "greater_equal": Function(2, ANY, np.greater_equal, compares=True),
-    "neg": Function(1, NUMBERS, np.negative),
-    "abs": Function(1, NUMBERS, np.abs),
-    "relu": Function(1, NUMBERS, lambda x: np.maximum(x, 0)),
-    "floor": Function(1, FLOATS, np.floor),
-    "ceil": Function(1, FLOATS, np.ceil),
-    "round": Function(1, FLOATS, np.rint),
-    "sqrt": Function(1, FLOATS, np.sqrt, cost=8),
-    "exp": Function(1, FLOATS, np.exp, cost=20),
-    "log": Function(1, FLOATS, np.log, cost=30),
-    "tanh": Function(1, FLOATS, np.tanh, cost=35),
-    "sigmoid": Function(1, FLOATS, _sigmoid, cost=30),
-    "erf": Function(1, FLOATS, erf, cost=25),
-    "sin": Function(1, FLOATS, np.sin, cost=100),
-    "cos": Function(1, FLOATS, np.cos, cost=100),
-    "where": Function(3, ANY, np.where),
-    "cast": Function(1, ANY, lambda x: x),  # `apply` converts every result.
+    "add": Function(NUMBERS, np.add, (_passed, _passed)),
+    "sub": Function(NUMBERS, np.subtract, (_passed, _negated)),
+    "mul": Function(NUMBERS, np.multiply, (_times(lambda f, y, a, b: b), _times(lambda f, y, a, b: a))),
+    "div": Function(
+        NUMBERS,
+        _divide,
+        (lambda f, g, y, a, b: f("div", g, b), lambda f, g, y, a, b: f("neg", f("mul", f("div", g, b), y))),
+        cost=8,
+    ),
+    "floor_div": Function(NUMBERS, np.floor_divide, _FLAT, cost=100),
+    "mod": Function(
+        NUMBERS, np.mod, (_passed, _times(lambda f, y, a, b: f("neg", f("floor_div", a, b)))), cost=100
+    ),
+    "pow": Function(NUMBERS, _power, (_times(_power_by_base), _times(_power_by_exponent)), cost=200),
+    "max": Function(ANY, np.maximum, (_when_chosen(0), _when_chosen(1))),
+    "min": Function(ANY, np.minimum, (_when_chosen(0), _when_chosen(1))),
+    "and": Function(BITS, np.bitwise_and, _FLAT),
+    "or": Function(BITS, np.bitwise_or, _FLAT),
+    "xor": Function(BITS, np.bitwise_xor, _FLAT),
+    "not": Function(BITS, np.invert, (None,)),
+    "shift_right": Function(UNSIGNED, np.right_shift, _FLAT),
+    "equal": Function(ANY, np.equal, _FLAT, compares=True),
+    "not_equal": Function(ANY, np.not_equal, _FLAT, compares=True),
+    "less": Function(ANY, np.less, _FLAT, compares=True),
+    "less_equal": Function(ANY, np.less_equal, _FLAT, compares=True),
+    "greater": Function(ANY, np.greater, _FLAT, compares=True),
+    "greater_equal": Function(ANY, np.greater_equal, _FLAT, compares=True),
+    "neg": Function(NUMBERS, np.negative, (_negated,)),
+    "abs": Function(NUMBERS, np.abs, (_times(lambda f, y, x: f("sign", x)),)),
+    "sign": Function(NUMBERS, np.sign, (None,), cost=4),
+    "relu": Function(
+        NUMBERS, lambda x: np.maximum(x, 0), (lambda f, g, y, x: f("where", f("greater", y, 0), g, 0),)
+    ),
+    "floor": Function(FLOATS, np.floor, (None,)),
+    "ceil": Function(FLOATS, np.ceil, (None,)),
+    "round": Function(FLOATS, np.rint, (None,)),
+    "sqrt": Function(FLOATS, np.sqrt, (lambda f, g, y, x: f("div", g, f("add", y, y)),), cost=8),
+    "exp": Function(FLOATS, np.exp, (_times(lambda f, y, x: y),), cost=20),
+    "log": Function(FLOATS, np.log, (lambda f, g, y, x: f("div", g, x),), cost=30),
+    "tanh": Function(FLOATS, np.tanh, (_times(lambda f, y, x: f("sub", 1, f("mul", y, y))),), cost=35),
+    "sigmoid": Function(FLOATS, _sigmoid, (_times(lambda f, y, x: f("mul", y, f("sub", 1, y))),), cost=30),
+    "erf": Function(
+        FLOATS,
+        erf,
+        (_times(lambda f, y, x: f("mul", f("exp", f("neg", f("mul", x, x))), 2 / math.sqrt(math.pi))),),
+        cost=25,
+    ),
+    "sin": Function(FLOATS, np.sin, (_times(lambda f, y, x: f("cos", x)),), cost=100),
+    "cos": Function(FLOATS, np.cos, (_times(lambda f, y, x: f("neg", f("sin", x))),), cost=100),
+    "where": Function(
+        ANY,
+        np.where,
+        (None, lambda f, g, y, c, a, b: f("where", c, g, 0), lambda f, g, y, c, a, b: f("where", c, 0, g)),
+    ),
+    "stop_gradient": Function(ANY, lambda x: x, (None,), cost=0),
+    "cast": Function(ANY, lambda x: x, (_passed,)),  # Every result and every cotangent is converted.
 }
+MOVING = ("where", "stop_gradient", "cast")
+"""The functions that do no arithmetic, and so are the only ones that kernels apply to 16-bit floats."""
 
 
 def result_dtype(name: str, operands: Sequence[DType], declared: DType | None = None) -> DType:
@@ -103,15 +188,15 @@ def common_dtype(operands: Sequence[DType], kinds: str) -> DType:
                 f"operands have different element types, {NAMES[first]} and {NAMES[other]}; "
                 "convert one with axes.cast"
             )
-    if first.kind not in kinds:
+    if kind_of(first) not in kinds:
         raise VerifyException(f"works on {KIND_WORDS[kinds]}, not on {NAMES[first]}")
     return first
 
 
 def apply(name: str, operands: Sequence[Array], dtype: DType) -> Array:
-    values = np.asarray(FUNCTIONS[name].meaning(*operands))
-    if values.dtype.kind != "f" or dtype.kind not in "iu":
-        return values.astype(dtype)
+    values = np.asarray(FUNCTIONS[name].meaning(*(x.astype(widened(x.dtype), copy=False) for x in operands)))
+    if kind_of(values.dtype) != "f" or kind_of(dtype) not in "iu":
+        return values.astype(widened(dtype)).astype(dtype)
     # NumPy leaves these conversions to the CPU. We define them: saturate, and NaN gives 0.
     low, high = (np.array(limit, dtype) for limit in extremes(dtype))
     inside = np.where((values > low) & (values < high), values, 0).astype(dtype)
@@ -141,7 +226,7 @@ def check_reduction(kind: str, dtype: DType) -> None:
 
 def reduce(kind: str, values: Array, axes: tuple[int, ...]) -> Array:
     """Floats accumulate in f64, so that the reference is more exact than what it judges."""
-    wide = np.dtype(np.float64) if values.dtype.kind == "f" else values.dtype
+    wide = np.dtype(np.float64) if kind_of(values.dtype) == "f" else values.dtype
     reduction = REDUCTIONS[kind]
     result = reduction.ufunc.reduce(values, axes, dtype=wide, initial=reduction.identity(wide))
     return np.asarray(result).astype(values.dtype)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
-from xdsl.ir import Data, TypeAttribute
+from xdsl.ir import Data, SSAValue, TypeAttribute
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
@@ -101,6 +101,12 @@ class NamedTensorType(Data[Contents], TypeAttribute):
             and size > MAX_ELEMENTS
         ):
             raise VerifyException(f"{self.brief()} has too many elements to address")
+
+
+def named_type(value: SSAValue) -> NamedTensorType:
+    """A tensor's type at either level."""
+    assert isinstance(value.type, NamedTensorType)
+    return value.type
 
 
 def check_literal(literal: Literal, type: NamedTensorType, splat: bool) -> None:

@@ -10,31 +10,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ngraph.compiling import compile
-    from ngraph.loading import load
-    from ngraph.runtime.executable import Executable
-    from ngraph.runtime.model import Model
-    from ngraph.support.errors import NGraphError
-
-__all__ = ["Executable", "Model", "NGraphError", "compile", "load"]
-
-# Importing xDSL takes a good part of a second, so each name is fetched when it is first used.
-_HOMES = {
-    "Executable": "ngraph.runtime.executable",
-    "Model": "ngraph.runtime.model",
-    "NGraphError": "ngraph.support.errors",
-    "compile": "ngraph.compiling",
-    "load": "ngraph.loading",
-}
-
-if not TYPE_CHECKING:
-
+    from ngraph._public import *  # noqa: F403
+else:
+    # Importing xDSL takes a good part of a second, so nothing is loaded until a name is used.
     def __getattr__(name):
-        if name not in _HOMES:
+        if name == "__all__" or not name.startswith("_"):
+            public = import_module("ngraph._public")
+            globals().update({each: getattr(public, each) for each in ("__all__", *public.__all__)})
+        if name not in globals():
             raise AttributeError(f"module 'ngraph' has no attribute '{name}'")
-        value = globals()[name] = getattr(import_module(_HOMES[name]), name)
-        return value
+        return globals()[name]
 
-
-def __dir__() -> list[str]:
-    return list(__all__)
+    def __dir__():
+        return list(__getattr__("__all__"))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from ngraph.loading import Source, load
 from ngraph.runtime.devices import Options
-from ngraph.runtime.executable import Executable
+from ngraph.runtime.executable import DEVICES, Executable
 from ngraph.runtime.signature import Shapes
 from ngraph.support.errors import ArgumentError
 from ngraph.support.settings import default_threads
@@ -31,11 +31,27 @@ def compile(
     precision: None or "f32", which both compute in the model's own types.
     disable: optional passes to skip, such as "fusion" and "folding".
     """
+    options = checked_options(device, threads=threads, strict=strict, precision=precision, disable=disable)
+    return Executable(load(source, outputs, shapes), device, options)
+
+
+def checked_options(
+    device: str,
+    threads: int | None = None,
+    strict: bool = False,
+    precision: str | None = None,
+    disable: str | Iterable[str] = (),
+    **unknown: object,
+) -> Options:
+    if unknown:
+        raise ArgumentError(
+            f"there is no option {min(unknown)!r}; choose from threads, strict, precision, disable"
+        )
+    if device not in DEVICES:
+        raise ArgumentError(f"there is no device {device!r}; choose from {', '.join(DEVICES)}")
     if threads is not None and not (isinstance(threads, numbers.Integral) and threads >= 1):
         raise ArgumentError(f"threads must be a whole number of at least 1, but is {threads!r}")
     if precision not in (None, "f32"):
         raise ArgumentError(f"precision {precision!r} is not available on the {device} device; leave it out")
     disabled = optional_passes([disable] if isinstance(disable, str) else disable)
-    return Executable(
-        load(source, outputs, shapes), device, Options(int(threads or default_threads()), disabled)
-    )
+    return Options(int(threads or default_threads()), disabled)

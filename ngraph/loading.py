@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ngraph.dialects.text import decode
-from ngraph.runtime.model import Model
+from ngraph.graph.models import Model
+from ngraph.runtime import model
 from ngraph.runtime.signature import Shapes
 from ngraph.runtime.text_format import load_text
 from ngraph.support.errors import ArgumentError, NGraphError
@@ -41,9 +42,12 @@ def load(source: Source, outputs: str | Sequence[str] | None = None, shapes: Sha
         if outputs is not None or shapes:
             raise ArgumentError("outputs= and shapes= apply as a model is loaded; pass them to ng.load")
         return source
-    names, lengths = _output_names(outputs), _shapes(shapes or {})
+    return Model(_read(source, _output_names(outputs), _shapes(shapes or {})))
+
+
+def _read(source: Any, names: list[str] | None, lengths: Shapes) -> model.Model:
     if isinstance(source, str) and ("\n" in source.strip() or "func.func" in source):
-        return Model(load_text(source.removeprefix("\ufeff"), None, names, lengths))
+        return model.Model(load_text(source.removeprefix("\ufeff"), None, names, lengths))
     if isinstance(source, str | os.PathLike):
         path = Path(source)
         return _load_bytes(read_bytes(path), path, names, lengths)
@@ -56,7 +60,7 @@ def load(source: Source, outputs: str | Sequence[str] | None = None, shapes: Sha
 
 def _load_bytes(
     data: bytes, path: Path | None, outputs: list[str] | None, shapes: Shapes, suffix: str = ""
-) -> Model:
+) -> model.Model:
     source = str(path or "<bytes>")
     suffix = path.suffix.lower() if path else suffix
     if not data:
@@ -73,7 +77,7 @@ def _load_bytes(
             ".onnx" if data.startswith(b"\x08") else ".mlir" if b"func" in data.replace(b"\0", b"") else ""
         )
     if suffix == ".mlir":
-        return Model(load_text(decode(data, source), path, outputs, shapes))
+        return model.Model(load_text(decode(data, source), path, outputs, shapes))
     if suffix == ".onnx":
         from ngraph.frontends.onnx.importer import load_onnx
 

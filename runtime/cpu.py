@@ -17,13 +17,14 @@ from ngraph.backends.llvm.emitter import emit, symbol_name
 from ngraph.backends.llvm.machine import Library, to_assembly, to_object
 from ngraph.dialects import kernels
 from ngraph.dialects.functions import PREPARE, entries
-from ngraph.dialects.tensor_axes import AxesOp
+from ngraph.dialects.tensor_axes import type_of
 from ngraph.dialects.tensors import MAX_ELEMENTS
 from ngraph.dialects.text import to_text
 from ngraph.runtime.devices import Options, Stats
 from ngraph.runtime.footprint import Footprint
+from ngraph.runtime.memory import aligned_empty
 from ngraph.runtime.program import Program
-from ngraph.support.dtypes import Array
+from ngraph.support.dtypes import U8, Array
 from ngraph.support.errors import CheckFailed
 from ngraph.support.lengths import Length, evaluate
 from ngraph.support.settings import Debug, debug
@@ -48,18 +49,18 @@ class CpuRunner:
         for interface in prepare:
             assert interface.name == PREPARE
             prepared = _allocate_together(list(interface.results.values()))
-            _Entry(library, complaints, interface, weights, options.threads).call([], prepared)
+            _Entry(library, complaints, interface, weights, (), options.threads).call((), (), prepared)
             weights |= zip(interface.results, prepared, strict=True)
         self._symbols = main.symbols
         self._dtypes = [type.dtype for type in main.results.values()]
-        sizes = {op.type.size for op in program.function.body.ops if isinstance(op, AxesOp)}
+        sizes = {type_of(result).size for op in program.function.walk() for result in op.results}
         self._result_shapes = lru_cache(REMEMBERED_SHAPES)(partial(_result_shapes, main, sizes))
-        self._entry = _Entry(library, complaints, main, weights, options.threads)
+        self._entry = _Entry(library, complaints, main, weights, program.state, options.threads)
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
-        values = tuple([lengths[symbol] for symbol in self._symbols])
+        values = tuple(map(lengths.__getitem__, self._symbols))
         outputs = list(map(np.empty, self._result_shapes(values), self._dtypes))
-        self._entry.call(values, [*inputs, *outputs])
+        self._entry.call(values, inputs, outputs)
         return outputs
 
     def stats(self, lengths: Mapping[str, int]) -> Stats:
@@ -92,13 +93,19 @@ def _allocate_together(types: Sequence[kernels.TensorType]) -> list[Array]:
     """Each on a cache line, in one block, which NumPy puts on huge pages if it is large."""
     sizes = [evaluate(type.nbytes, {}) for type in types]
     *starts, total = accumulate((-(-size // CACHE_LINE) * CACHE_LINE for size in sizes), initial=0)
-    block = np.empty(total + CACHE_LINE, np.uint8)
-    block = block[-block.ctypes.data % CACHE_LINE :]
+    block = aligned_empty([total], U8)
     return [block[start : start + size] for start, size in zip(starts, sizes, strict=True)]
 
 
+def _address(array: Array) -> int:
+    try:  # Several times faster than `array.ctypes`, which is most of the cost of a tiny call.
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    except (TypeError, ValueError):  # Read-only, empty, or of a type that buffers cannot describe.
+        return array.ctypes.data
+
+
 class _Entry:
-    """A native entry function, bound to its weights."""
+    """A native entry function, bound to its variables and its weights."""
 
     def __init__(
         self,
@@ -106,24 +113,28 @@ class _Entry:
         complaints: list[str],
         interface: kernels.Interface,
         weights: Mapping[str, Array],
+        state: Sequence[Array],
         threads: int,
     ) -> None:
         self._library, self._complaints, self._threads = library, complaints, threads
         self._function = _ENTRY(library.address(symbol_name(interface.name)))
+        self._state = state
         self._weights = [np.require(weights[key], requirements=["C", "A"]) for key in interface.weights]
-        self._idle: list[tuple[Context, ctypes.Array[ctypes.c_int64]]] = []
+        self._idle: list[tuple[Context, Any]] = []
 
-    def call(self, lengths: Sequence[int], arrays: Sequence[Array]) -> None:
+    def call(self, lengths: Sequence[int], inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         """Calls that overlap each take a context of their own, and so an arena of their own."""
-        leading: list[Any] = [*lengths, *[array.ctypes.data for array in arrays]]
         try:
-            context, slots = self._idle.pop()
+            context, slots = ready = self._idle.pop()
         except IndexError:
-            values = [*leading, *(weight.ctypes.data for weight in self._weights)]
-            context, slots = Context(self._threads), (ctypes.c_int64 * len(values))(*values)
-        slots[: len(leading)] = leading
+            values = [*lengths, *map(_address, (*inputs, *self._state, *outputs, *self._weights))]
+            context, slots = ready = Context(self._threads), (ctypes.c_int64 * len(values))(*values)
+        given = len(lengths) + len(inputs)
+        slots[:given] = (*lengths, *map(_address, inputs))
+        first = given + len(self._state)
+        slots[first : first + len(outputs)] = tuple(map(_address, outputs))
         status = self._function(context.address, slots)
-        self._idle.append((context, slots))
+        self._idle.append(ready)
         if status == OUT_OF_MEMORY:
             raise MemoryError
         if status:

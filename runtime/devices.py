@@ -8,9 +8,11 @@ from typing import Protocol
 
 from xdsl.passes import ModulePass
 
-from ngraph.backends.reference.interpreter import interpret
+from ngraph.backends.reference.interpreter import Interpreter
+from ngraph.dialects.functions import functions, updates
 from ngraph.runtime.program import Program
 from ngraph.support.dtypes import Array
+from ngraph.transforms.differentiate import Differentiate
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Stats:
     """What one call costs. Sizes that depend on run-time lengths are those of the latest call."""
 
     kernels: int = 0
-    """Kernel launches in a call."""
+    """Kernel launches in a call. One inside a loop counts once."""
     copies: int = 0
     """Those of the launches that only move data."""
     arena_bytes: int = 0
@@ -48,10 +50,19 @@ class Runner(Protocol):
 
 class ReferenceRunner:
     def __init__(self, program: Program, options: Options) -> None:
-        self._program = program
+        module = program.module.clone()
+        Differentiate().run(module)
+        (function,) = functions(module)
+        self._interpreter = Interpreter(function, program.weights)
+        self._state, self._updates = program.state, updates(function)
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
-        return interpret(self._program.function, self._program.weights, inputs, lengths)
+        arguments = [*inputs, *self._state]
+        results = self._interpreter.run(arguments, lengths)
+        for position, value in zip(self._updates, results, strict=True):
+            if position is not None:
+                arguments[position][...] = value
+        return results[: self._updates.count(None)]
 
     def stats(self, lengths: Mapping[str, int]) -> Stats:
         return Stats()

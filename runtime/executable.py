@@ -32,8 +32,6 @@ class Executable:
     outputs: tuple[TensorSpec, ...]
 
     def __init__(self, model: Model, device: str, options: Options) -> None:
-        if device not in DEVICES:
-            raise ArgumentError(f"there is no device {device!r}; choose from {', '.join(DEVICES)}")
         self.inputs, self.outputs = model.inputs, model.outputs
         self._device, self._options, self._specialize = DEVICES[device], options, model._specialize
         self._specialized: OrderedDict[object, Runner] = OrderedDict()
@@ -48,6 +46,9 @@ class Executable:
             debug(Debug.TIMES, lambda: f"compiling once for each shape, because {program}")
 
     def __call__(self, /, *positional: Any, **named: Any) -> tuple[Array, ...]:
+        return self._call(positional, named)
+
+    def _call(self, positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Array, ...]:
         arrays = arrange(self.inputs, positional, named)
         runner, lengths = self._choose(arrays)
         try:

@@ -32,7 +32,7 @@ class Footprint:
             if isinstance(op, kernels.ApplyOp | kernels.LookupOp)
             or (isinstance(op, kernels.StageOp) and op.results)
         }
-        callees = [op.callee.string_value() for op in function.body.ops if isinstance(op, kernels.LaunchOp)]
+        callees = [op.callee.string_value() for op in function.walk() if isinstance(op, kernels.LaunchOp)]
         buffers = [
             (kernels.type_of(a.result).nbytes, first, last) for a, first, last in kernels.lifetimes(function)
         ]

@@ -17,7 +17,7 @@ Specialize = Callable[[Sequence[tuple[int, ...]]], Program]
 
 
 class Model:
-    """An axes-level program and its weights. `ng.load` makes one, and `str(model)` is its IR."""
+    """What a front end loads: a program, or the means to make one for each shape."""
 
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.functions import argument_names, functions, result_names
+from ngraph.dialects.functions import argument_names, functions, result_names, updates
 from ngraph.runtime.signature import TensorSpec
 from ngraph.support.dtypes import Array
 
@@ -19,6 +19,8 @@ class Program:
     module: ModuleOp
     """Holds one function, and is never changed: a device lowers a clone."""
     weights: Mapping[str, Array]
+    state: Sequence[Array] = ()
+    """The memory of the last arguments, which are variables. The last results update some of them."""
 
     @property
     def function(self) -> func.FuncOp:
@@ -27,11 +29,12 @@ class Program:
 
     @property
     def input_types(self) -> list[axes.TensorType]:
-        return [axes.type_of(arg) for arg in self.function.args]
+        return [axes.type_of(arg) for arg in self.function.args[: len(self.function.args) - len(self.state)]]
 
     @property
     def output_types(self) -> list[axes.TensorType]:
-        return [type for type in self.function.function_type.outputs if isinstance(type, axes.TensorType)]
+        types = self.function.function_type.outputs.data[: updates(self.function).count(None)]
+        return [type for type in types if isinstance(type, axes.TensorType)]
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:

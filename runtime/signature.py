@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ngraph.dialects.tensors import NamedTensorType
-from ngraph.support.dtypes import Array, DType, extremes
+from ngraph.support.dtypes import Array, DType, extremes, kind_of
 from ngraph.support.errors import ArgumentError
 from ngraph.support.lengths import Length, as_atom, evaluate, symbols
 
@@ -62,11 +62,11 @@ def check_shapes(shapes: Shapes, inputs: Sequence[TensorSpec]) -> None:
 def arrange(specs: Sequence[TensorSpec], positional: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
     """A dense array of the right type and shape for each input."""
     if named or len(positional) != len(specs):
-        positional = _by_name(specs, positional, named)
-    return [_convert(spec, value) for spec, value in zip(specs, positional, strict=True)]
+        positional = by_name(specs, positional, named)
+    return list(map(_convert, specs, positional))
 
 
-def _by_name(specs: Sequence[TensorSpec], positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+def by_name(specs: Sequence[TensorSpec], positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
     names = [spec.name for spec in specs]
     takes = f"the model takes {'; '.join(map(str, specs)) or 'no inputs'}"
     if len(positional) > len(specs):
@@ -91,7 +91,8 @@ def _convert(spec: TensorSpec, value: Any) -> Array:
             raise _mismatch(spec, array)
     if spec.dtype is not None and array.dtype != spec.dtype:
         array = _cast(spec, array, spec.dtype)
-    return array if array.flags.c_contiguous and array.flags.aligned else np.array(array, order="C")
+    flags = array.flags
+    return array if flags.c_contiguous and flags.aligned else np.array(array, order="C")
 
 
 def _as_array(spec: TensorSpec, value: Any) -> Array:
@@ -108,7 +109,7 @@ def _as_array(spec: TensorSpec, value: Any) -> Array:
 def _cast(spec: TensorSpec, array: Array, dtype: DType) -> Array:
     if not np.can_cast(array.dtype, np.float64, "same_kind") or array.dtype.kind in "mM":
         raise _mismatch(spec, array, "; its elements are not real numbers")
-    if dtype.kind != "f" and array.size:
+    if kind_of(dtype) != "f" and array.size:
         if array.dtype.kind not in "iub":
             raise _mismatch(spec, array, "; floats are never rounded for you, so convert them first")
         low, high = extremes(dtype)
@@ -144,6 +145,8 @@ class LengthBinder:
         return list(self._sources)
 
     def bind(self, arrays: Sequence[Array]) -> dict[str, int]:
+        if not self._sources:
+            return {}
         lengths = {name: arrays[position].shape[axis] for name, (position, axis) in self._sources.items()}
         for position, axis, length in self._checks:
             if arrays[position].shape[axis] != evaluate(length, lengths):

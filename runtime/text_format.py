@@ -9,12 +9,11 @@ import safetensors.numpy
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
-from xdsl.rewriter import Rewriter
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import check_tensor_function, error_at, verify
-from ngraph.dialects.functions import PREPARE, argument_names, entries, naming, result_names
+from ngraph.dialects.functions import PREPARE, UPDATES, argument_names, entries, naming, result_names, updates
 from ngraph.dialects.text import parse_with_names, to_text
 from ngraph.runtime.program import Program
 from ngraph.runtime.signature import Shapes, TensorSpec, check_shapes, describe
@@ -39,6 +38,8 @@ def load_text(text: str, path: Path | None, outputs: Sequence[str] | None, shape
     module, spelled = parse_with_names(text, source)
     function = _choose_entry(module, source)
     check_tensor_function(function)
+    if any(position is not None for position in updates(function)):
+        raise error_at(function, f"has a result marked {UPDATES}, but a model's inputs are never written")
     function.detach()
     check_level(module := ModuleOp([function]), AXES, "a model")
     if outputs is not None:
@@ -98,25 +99,15 @@ def _fix_lengths(function: func.FuncOp, shapes: Shapes) -> None:
                     f"shapes: axis '{axis}' of input '{name}' must have length {now} in this IR"
                 )
 
-    def retype(value: SSAValue) -> None:
-        old = axes.type_of(value)
-        lengths = {name: substitute(length, values) for name, length in old.data.axes}
-        try:
-            Rewriter.replace_value_with_new_type(value, axes.TensorType.of(lengths, old.dtype))
-        except VerifyException as error:
-            raise ArgumentError(f"shapes: at these lengths, {error}") from None
-
-    for arg in function.args:
-        retype(arg)
-    for op in function.body.ops:
-        if isinstance(op, axes.AxesOp):
-            op.properties = op.mapped_properties(lambda length: substitute(length, values))
-            retype(op.result)
+    try:
+        axes.substitute_lengths(function, values)
+    except VerifyException as error:
+        raise ArgumentError(f"shapes: at these lengths, {error}") from None
     function.update_function_type()
 
 
 def _load_weights(function: func.FuncOp, path: Path | None) -> dict[str, Array]:
-    ops = [op for op in function.body.ops if isinstance(op, axes.WeightOp)]
+    ops = [op for op in function.walk() if isinstance(op, axes.WeightOp)]
     if not ops:
         return {}
     if path is None:

@@ -2,6 +2,7 @@
 
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +10,8 @@ Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
 BY_NAME: dict[str, DType] = {
+    "f16": np.dtype(np.float16),
+    "bf16": np.dtype(ml_dtypes.bfloat16),
     "f32": np.dtype(np.float32),
     "f64": np.dtype(np.float64),
     **{f"i{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
@@ -17,16 +20,34 @@ BY_NAME: dict[str, DType] = {
 }
 NAMES: dict[DType, str] = {dtype: name for name, dtype in BY_NAME.items()}
 
-F32, F64, I32, I64, U8, BOOL = (BY_NAME[name] for name in ("f32", "f64", "i32", "i64", "u8", "bool"))
+F16, BF16, F32, F64 = (BY_NAME[name] for name in ("f16", "bf16", "f32", "f64"))
+I32, I64, U8, U64, BOOL = (BY_NAME[name] for name in ("i32", "i64", "u8", "u64", "bool"))
+HALVES = (F16, BF16)
+"""These are stored in 16 bits, and computed in f32."""
 
 # Sets of NumPy's kind codes, and how a message calls each.
-FLOATS, INTEGERS, NUMBERS, BITS, ANY = "f", "iu", "fiu", "iub", "fiub"
-KIND_WORDS = {FLOATS: "floats", INTEGERS: "integers", NUMBERS: "numbers", BITS: "integers or bools"}
+FLOATS, INTEGERS, NUMBERS, BITS, UNSIGNED, ANY = "f", "iu", "fiu", "iub", "u", "fiub"
+KIND_WORDS = {
+    FLOATS: "floats",
+    INTEGERS: "integers",
+    NUMBERS: "numbers",
+    BITS: "integers or bools",
+    UNSIGNED: "unsigned integers",
+}
+
+
+def kind_of(dtype: DType) -> str:
+    """NumPy's kind code, which by itself does not count bf16 as a float."""
+    return "f" if dtype == BF16 else str(dtype.kind)
+
+
+def widened(dtype: DType) -> DType:
+    return F32 if dtype in HALVES else dtype
 
 
 def extremes(dtype: DType) -> tuple[float, float]:
     """The lowest and the highest value of a type."""
-    if dtype.kind == "f":
+    if kind_of(dtype) == "f":
         return -np.inf, np.inf
     if dtype.kind == "b":
         return False, True

@@ -9,6 +9,10 @@ class ArgumentError(NGraphError, ValueError):
     """A function or an executable was given a value that it cannot take."""
 
 
+class UnmatchedAxesError(ArgumentError):
+    """Axes do not fit the op that they were given to, or one another."""
+
+
 class CheckFailed(ArgumentError):
     """A running program found lengths that do not fit together, or an index out of range."""
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ngraph.runtime.signature import TensorSpec, describe
-from ngraph.support.dtypes import Array
+from ngraph.support.dtypes import Array, kind_of
 from ngraph.support.errors import ArgumentError, NGraphError
 
 SEED = 0
@@ -43,7 +43,9 @@ def _random(spec: TensorSpec, generator: np.random.Generator) -> Array:
         raise ArgumentError(f"input '{spec.name}' has no declared shape; give it with --shape or --input")
     shape = [length if isinstance(length, int) else 1 for length in spec.shape]
     # 0 and 1 are valid as ids, as masks and as indices.
-    values = generator.standard_normal(shape) if spec.dtype.kind == "f" else generator.integers(0, 2, shape)
+    values = (
+        generator.standard_normal(shape) if kind_of(spec.dtype) == "f" else generator.integers(0, 2, shape)
+    )
     return np.asarray(values, spec.dtype)
 
 

@@ -4,7 +4,7 @@ Layout level in and out. Kernels are visited in order, so a choice flows on to t
 
 - A tiled contraction writes its columns innermost, which is channels-last for a convolution.
 - Any other kernel writes in the order in which its largest input lies.
-- Arguments and results stay row-major.
+- Arguments, results and the values that loops carry stay row-major.
 
 A tiled contraction's right operand is packed into panels, and its left one is copied only if no pointer
 can walk it. Conversions are ordinary kernels: `hoist-constants` moves those of weights out of the call.
@@ -13,17 +13,16 @@ can walk it. Conversions are ordinary kernels: `hoist-constants` moves those of 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import Rewriter
 
 from ngraph.dialects import kernels
-from ngraph.dialects.attributes import Bound, IndicesAttr, LiteralAttr
+from ngraph.dialects.attributes import Bound, IndicesAttr, LiteralAttr, fresh_name
 from ngraph.dialects.diagnostics import error_at
 from ngraph.support.lengths import Length, ceildiv, is_symbol, names, stride, substitute, typical, variable
-from ngraph.transforms.kernel_tools.building import Body, copy_of, fresh_name, kernel_of
+from ngraph.transforms.kernel_tools.building import Body, copy_of, kernel_of
 from ngraph.transforms.kernel_tools.constants import Constants
 from ngraph.transforms.kernel_tools.contractions import Contraction, Operand
 from ngraph.transforms.kernel_tools.editing import bound_names, reindex
@@ -36,7 +35,7 @@ PACK_ABOVE_BYTES = 2**16
 
 def _permute_result(kernel: kernels.KernelOp, position: int, order: Sequence[int]) -> None:
     result, out = kernel.results[position], kernel.body.block.args[position]
-    if list(order) == sorted(order) or any(isinstance(use.operation, func.ReturnOp) for use in result.uses):
+    if list(order) == sorted(order) or kernels.is_pinned(result):
         return
     old = kernels.type_of(result)
     new = kernels.TensorType.of(dict(old.data.axes[axis] for axis in order), old.dtype)

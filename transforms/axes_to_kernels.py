@@ -3,25 +3,26 @@
 Expects composites to be decomposed. Views become copies here, and `fuse-kernels` takes them out again.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import singledispatch
+from functools import partial, singledispatch
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ngraph.dialects import kernels, scalars
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.attributes import Bound, BoundsAttr, LiteralAttr
+from ngraph.dialects.attributes import Bound, LengthAttr, LiteralAttr, fresh_name
 from ngraph.dialects.diagnostics import check_tensor_function, error_at, place
 from ngraph.dialects.functions import functions
 from ngraph.dialects.tensor_axes.base import union, without
 from ngraph.dialects.tensor_axes.indexing import out_of_range
+from ngraph.dialects.tensors import named_type
 from ngraph.support.lengths import Length, variable
-from ngraph.transforms.kernel_tools.building import Body, copy_of, fresh_name, kernel_of
+from ngraph.transforms.kernel_tools.building import Body, copy_of, empty_kernel, kernel_of
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
 
 
@@ -31,7 +32,7 @@ def _laid_out(type: axes.TensorType) -> kernels.TensorType:
 
 def _read(body: Body, tensor: SSAValue, moved: Mapping[str, Length] = {}) -> SSAValue:
     """Read by name: each axis is at the iteration axis of its name, unless `moved` says otherwise."""
-    return body.read(tensor, [moved.get(name, variable(name)) for name in axes.type_of(tensor).names])
+    return body.read(tensor, [moved.get(name, variable(name)) for name in named_type(tensor).names])
 
 
 @singledispatch
@@ -113,26 +114,56 @@ def _pool(op: axes.PoolOp, body: Body) -> SSAValue:
     )
 
 
+def _looked_up(
+    op: axes.IndexedOp,
+    body: Body,
+    taken: Sequence[str],
+    use: Callable[[Body, Mapping[str, Length]], SSAValue],
+) -> SSAValue:
+    """Read the indices, and call `use` with where they move the table's axes."""
+    table = op.input_types[0].lengths
+    found: dict[str, str] = {}
+    for name in op.chosen:
+        found[name] = fresh_name(name, [*taken, *found.values()])
+    return body.lookup(
+        [_read(body, index) for index in op.chosen.values()],
+        {found[name]: table[name] for name in found},
+        [f"{place(op)}{out_of_range(name, table[name])}" for name in found],
+        lambda inner: use(inner, {name: variable(found[name]) for name in found}),
+    )
+
+
 @element.register
 def _gather(op: axes.GatherOp, body: Body) -> SSAValue:
-    table, along = axes.type_of(op.table).lengths, op.along.data
-    found: dict[str, str] = {}
-    for name in along:
-        found[name] = fresh_name(name, [*op.type.names, *found.values()])
-    return body.lookup(
-        [_read(body, index) for index in op.indices],
-        {found[name]: table[name] for name in along},
-        [f"{place(op)}{out_of_range(name, table[name])}" for name in along],
-        lambda inner: _read(inner, op.table, {name: variable(found[name]) for name in along}),
-    )
+    return _looked_up(op, body, op.type.names, lambda inner, moved: _read(inner, op.table, moved))
+
+
+def _scatter_add(op: axes.ScatterAddOp) -> kernels.KernelOp:
+    """Along the table's other axes no two points meet. At each, copy the table and then add in order."""
+    shared, updates = without(op.type.lengths, op.along.data), axes.type_of(op.updates).lengths
+    kernel, out = empty_kernel(shared, _laid_out(op.type))
+
+    def at(moved: Mapping[str, Length]) -> list[Length]:
+        return [moved.get(name, variable(name)) for name in op.type.names]
+
+    def add(inner: Body, moved: Mapping[str, Length]) -> SSAValue:
+        total = inner.apply("add", [inner.read(out, at(moved)), _read(inner, op.updates)], op.type.dtype)
+        inner.write(total, out, at(moved))
+        return total
+
+    copying = Body(kernel.body.block).stage(without(op.type.lengths, list(shared)))
+    copying.write(_read(copying, op.table), out, at({}))
+    copying.end()
+    adding = Body(kernel.body.block).stage(without(updates, list(shared)), serial=True)
+    _looked_up(op, adding, list(updates), add)
+    adding.end()
+    return kernel
 
 
 def _concat(op: axes.ConcatOp) -> kernels.KernelOp:
     """One stage for each operand, which copies it to its place."""
     along = op.along.data
-    kernel = kernels.KernelOp.of(without(op.type.lengths, [along]), [_laid_out(op.type)])
-    out = kernel.body.block.args[0]
-    out.name_hint = "out"
+    kernel, out = empty_kernel(without(op.type.lengths, [along]), _laid_out(op.type))
     start: Length = 0
     for x in op.inputs:
         length = axes.type_of(x).lengths[along]
@@ -153,6 +184,8 @@ def _lowered(op: axes.AxesOp) -> Operation:
         return kernels.ConstantOp.create(result_types=[result], properties={"value": op.value})
     if isinstance(op, axes.ConcatOp):
         return _concat(op)
+    if isinstance(op, axes.ScatterAddOp):
+        return _scatter_add(op)
     return kernel_of(result, lambda body: element(op, body))
 
 
@@ -178,30 +211,69 @@ class LowerOp(RewritePattern):
         rewriter.replace(op, _lowered(op))
 
 
-def _requirements(function: func.FuncOp) -> list[Operation]:
-    checks: dict[Bound, str] = {}
-    for op in function.body.ops:
-        for check in op.all_requirements() if isinstance(op, axes.AxesOp) else ():
-            if not check.is_proven:
-                checks.setdefault(check.bound, f"{place(op)}{check.complaint}")
-    return [
-        kernels.RequireOp.create(
-            properties={"bounds": BoundsAttr((bound,)), "complaint": StringAttr(complaint)}
+class LowerControl(RewritePattern):
+    """By now the ops in its bodies are kernels. A scan reads its slices at a counter, which is a symbol."""
+
+    def __init__(self, taken: Collection[str]) -> None:
+        self._taken = set(taken)
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: axes.ControlOp, rewriter: PatternRewriter) -> None:
+        for block in (region.block for region in op.regions):
+            _retype_arguments(block)
+            assert block.last_op is not None
+            rewriter.replace(block.last_op, kernels.NextOp.create(operands=block.last_op.operands))
+        operands, properties = list(op.operands), {}
+        kind: type[kernels.ControlOp] = kernels.IfOp if isinstance(op, axes.IfOp) else kernels.WhileOp
+        if isinstance(op, axes.ScanOp):
+            kind, operands, properties = kernels.RepeatOp, list(op.carried), self._count_steps(op, rewriter)
+        if kind is not kernels.IfOp:  # A loop writes over its first values, so they must be its own.
+            operands = [rewriter.insert(copy_of(x)).results[0] for x in operands]
+        types = [_laid_out(axes.type_of(result)) for result in op.results]
+        regions = [op.detach_region(region) for region in op.regions]
+        rewriter.replace(
+            op, kind.create(operands=operands, result_types=types, properties=properties, regions=regions)
         )
-        for bound, complaint in checks.items()
+
+    def _count_steps(self, op: axes.ScanOp, rewriter: PatternRewriter) -> dict[str, Attribute]:
+        (along, count), block = op.steps.data, op.body.block
+        self._taken.add(name := fresh_name("?step", self._taken))
+        for whole, piece in zip(op.read, block.args[len(op.carried) :], strict=True):
+            kernel = kernel_of(
+                kernels.type_of(piece), partial(_read, tensor=whole, moved={along: variable(name)})
+            )
+            piece.replace_all_uses_with(rewriter.insert(kernel, InsertPoint.at_start(block)).results[0])
+            block.erase_arg(piece)
+        order = {"reverse": op.reverse} if op.reverse else {}
+        return {"counter": LengthAttr(variable(name)), "count": LengthAttr(count), **order}
+
+
+def _retype_arguments(block: Block) -> None:
+    for arg in block.args:
+        Rewriter.replace_value_with_new_type(arg, _laid_out(axes.type_of(arg)))
+
+
+def _requirements(function: func.FuncOp) -> list[Operation]:
+    checks: dict[Length, str] = {}
+    for op in axes.tensor_ops(function):
+        for check in op.all_requirements():
+            if not check.is_proven:
+                checks.setdefault(check.slack, f"{place(op)}{check.complaint}")
+    return [
+        kernels.RequireOp.create(properties={"slack": LengthAttr(slack), "complaint": StringAttr(complaint)})
+        for slack, complaint in checks.items()
     ]
 
 
 class OwnResults(RewritePattern):
-    """Each result is written by a kernel, and once: a returned argument, constant or repeat is copied."""
+    """Each value that ends a body is written by a kernel in that body, and once. Any other is copied."""
 
     @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: func.ReturnOp, rewriter: PatternRewriter) -> None:
+    def match_and_rewrite(self, op: func.ReturnOp | kernels.NextOp, rewriter: PatternRewriter) -> None:
         for position, value in enumerate(op.operands):
-            if not isinstance(value.owner, kernels.KernelOp) or value in op.operands[:position]:
-                op.operands[position] = rewriter.insert(copy_of(value, kernels.type_of(value).names)).results[
-                    0
-                ]
+            is_own = isinstance(value.owner, kernels.KernelOp) and value.owner.parent is op.parent
+            if not is_own or value in op.operands[:position]:
+                op.operands[position] = rewriter.insert(copy_of(value)).results[0]
 
 
 @dataclass(frozen=True)
@@ -216,8 +288,8 @@ class AxesToKernels(Pass):
         rewrite(module, [SeparatePadding()], repeat=False)
         rewrite(module, [LowerOp()], repeat=False, reverse=True)
         for function in functions(module):
-            for arg in function.args:
-                Rewriter.replace_value_with_new_type(arg, _laid_out(axes.type_of(arg)))
+            _retype_arguments(function.body.block)
+        rewrite(module, [LowerControl(kernels.symbols_in(module))], repeat=False)
         rewrite(module, [OwnResults()], repeat=False)
         for function in functions(module):
             function.update_function_type()

@@ -24,7 +24,7 @@ def _unchanged_operand(op: axes.AxesOp) -> SSAValue | None:
             return op.x
         case axes.SliceOp() if (op.start.data, op.step.data) == (0, 1):
             return op.x
-        case axes.ConcatOp(inputs=[x]) | axes.ElementwiseOp(function="cast", inputs=[x]):
+        case axes.ConcatOp(inputs=[x]) | axes.ElementwiseOp(function="cast" | "stop_gradient", inputs=[x]):
             return x
         # Not x + 0, which turns -0.0 into 0.0.
         case axes.ElementwiseOp(function="mul" | "div" | "pow", inputs=[x, y]) if _is_splat_of(y, 1):
@@ -83,10 +83,26 @@ class ExpandSmallPower(RewritePattern):
                 rewriter.replace(op, [], [build.broadcast(power, op.type.lengths)])
 
 
+class DropUnusedStacks(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: axes.ScanOp, rewriter: PatternRewriter) -> None:
+        kept = [result.index for result in op.results if result.index < len(op.carried) or result.uses]
+        last = op.body.block.last_op
+        if len(kept) == len(op.results) or last is None:
+            return
+        last.operands = [last.operands[position] for position in kept]
+        scan = axes.ScanOp.of(op.steps.data, op.carried, op.read, op.detach_region(0), bool(op.reverse))
+        results = dict(zip(kept, scan.results, strict=True))
+        rewriter.replace(op, scan, [results.get(position) for position in range(len(op.results))])
+
+
 @dataclass(frozen=True)
 class Canonicalize(Pass):
     name = "canonicalize"
     level = AXES
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, [RemoveIdentity(), ComposeRenames(), ComposeBroadcasts(), ExpandSmallPower()])
+        rewrite(
+            module,
+            [RemoveIdentity(), ComposeRenames(), ComposeBroadcasts(), ExpandSmallPower(), DropUnusedStacks()],
+        )

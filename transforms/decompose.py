@@ -1,12 +1,16 @@
-"""Replaces each composite with its decomposition. Axes level in; only primitives out."""
+"""Leaves only what kernels can do: primitives, which compute in at least 32 bits. Axes level in and out."""
 
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
+from ngraph.dialects import scalars
 from ngraph.dialects import tensor_axes as axes
+from ngraph.support.dtypes import HALVES, widened
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
+
+_MOVING = (axes.ConstantOp, axes.WeightOp, axes.ViewOp, axes.ConcatOp, axes.GatherOp)
 
 
 class DecomposeComposite(RewritePattern):
@@ -16,10 +20,27 @@ class DecomposeComposite(RewritePattern):
         rewriter.replace(op, [], [build.broadcast(op.decompose(build), op.type.lengths)])
 
 
+class WidenHalves(RewritePattern):
+    """An op on 16-bit floats computes in f32, sums included, and rounds its result once."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: axes.AxesOp, rewriter: PatternRewriter) -> None:
+        if isinstance(op, _MOVING) or (isinstance(op, axes.ElementwiseOp) and op.function in scalars.MOVING):
+            return
+        if not any(type.dtype in HALVES for type in (op.type, *op.input_types)):
+            return
+        build = axes.AxesBuilder(rewriter.insert)
+        operands = [build.cast(x, widened(axes.type_of(x).dtype)) for x in op.operands]
+        wide = build.make(
+            type(op), operands, axes.TensorType.of(op.type.lengths, widened(op.type.dtype)), **op.properties
+        )
+        rewriter.replace(op, [], [build.cast(wide, op.type.dtype)])
+
+
 @dataclass(frozen=True)
 class Decompose(Pass):
     name = "decompose"
     level = AXES
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, [DecomposeComposite()])
+        rewrite(module, [WidenHalves(), DecomposeComposite()])

@@ -29,7 +29,9 @@ class HoistKernel(RewritePattern):
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         if op not in self.constants or not all(isinstance(x.owner, _SOURCES) for x in op.inputs()):
             return
-        if any(isinstance(use.operation, func.ReturnOp) for result in op.results for use in result.uses):
+        if any(map(kernels.is_pinned, op.results)) or (
+            op.can_fail and not isinstance(op.parent_op(), func.FuncOp)
+        ):
             return
         block = self.prepare.body.block
         for x in op.inputs():

@@ -1,7 +1,7 @@
 """Gives each kernel a function of its own, over flat buffers, and each tensor its memory.
 
-Layout level in and out. An entry function is left as a list of allocations and launches, and its
-results become trailing arguments that the caller provides.
+Layout level in and out. An entry function is left with allocations, launches and bare loops. Its
+results become trailing arguments that the caller provides, or update its variables in place.
 
     %y = kernels.kernel ... read %x[N, F] ...       %y = kernels.alloc
                                             becomes  kernels.launch @map_tanh_0(%x, %y)
@@ -11,15 +11,15 @@ from dataclasses import dataclass
 from itertools import count
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import IndicesAttr
-from ngraph.dialects.diagnostics import error_at
-from ngraph.dialects.functions import RESULT, functions, result_names
+from ngraph.dialects.functions import functions
 from ngraph.support.ranges import simplify
+from ngraph.transforms.kernel_tools.destinations import ControlInPlace, ProtectOldValues, ResultsInPlace
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
 
@@ -71,29 +71,12 @@ class Outline(RewritePattern):
         rewriter.replace(op, launch, outputs)
 
 
-class ResultsToArguments(RewritePattern):
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: func.ReturnOp, rewriter: PatternRewriter) -> None:
-        function = op.parent_op()
-        if not op.operands or not isinstance(function, func.FuncOp):
-            return
-        block = function.body.block
-        inputs = function.arg_attrs or [DictionaryAttr({})] * len(block.args)
-        outputs = [DictionaryAttr({RESULT: StringAttr(name)}) for name in result_names(function)]
-        for position in range(len(op.operands)):
-            alloc = op.operands[position].owner
-            if not isinstance(alloc, kernels.AllocOp):
-                raise error_at(op, "each result must come from a kernel, and be returned once")
-            rewriter.replace(alloc, [], [block.insert_arg(alloc.result.type, len(block.args))])
-        rewriter.replace(op, func.ReturnOp())
-        function.arg_attrs, function.res_attrs = ArrayAttr([*inputs, *outputs]), None
-        function.update_function_type()
-
-
 @dataclass(frozen=True)
 class OutlineKernels(Pass):
     name = "outline-kernels"
     level = LAYOUT
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, [Outline(module), ResultsToArguments()], repeat=False)
+        rewrite(module, [ProtectOldValues()], repeat=False)
+        rewrite(module, [Outline(module)], repeat=False)
+        rewrite(module, [ControlInPlace(), ResultsInPlace()], repeat=False)

@@ -12,7 +12,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import IndicesAttr
-from ngraph.support.lengths import typical
+from ngraph.support.lengths import symbols, typical
 from ngraph.support.targets import Target, find_target
 from ngraph.transforms.kernel_tools.costs import CostModel
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
@@ -33,7 +33,8 @@ class DivideKernel(RewritePattern):
             work = typical(op.volume * op.stages()[0].volume) / model.register_lanes
         else:
             work = model.as_scheduled(op)
-        if not op.axes.data or (work < WORTH_WAKING and not kernels.symbols_in(op)):
+        may_grow = symbols(loop.volume for loop in (op, *op.stages()))
+        if not op.axes.data or (work < WORTH_WAKING and not may_grow):
             return
         if not op.block:
             op.block = IndicesAttr(_blocks(op, max(work, 1) / max(typical(op.volume), 1)))

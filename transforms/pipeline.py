@@ -18,11 +18,13 @@ from ngraph.transforms.assign_layouts import AssignLayouts
 from ngraph.transforms.axes_to_kernels import AxesToKernels
 from ngraph.transforms.canonicalize import Canonicalize
 from ngraph.transforms.decompose import Decompose
+from ngraph.transforms.differentiate import Differentiate
 from ngraph.transforms.expand_math import ExpandMath
 from ngraph.transforms.fold_constants import FoldConstants
 from ngraph.transforms.fuse_kernels import FuseKernels
 from ngraph.transforms.fuse_rows import FuseRows
 from ngraph.transforms.hoist_constants import HoistConstants
+from ngraph.transforms.hoist_invariants import HoistInvariants
 from ngraph.transforms.kernels_to_loops import KernelsToLoops
 from ngraph.transforms.merge_kernels import MergeKernels
 from ngraph.transforms.order_loops import OrderLoops
@@ -34,14 +36,14 @@ from ngraph.transforms.vectorize import Vectorize
 
 Passes = Sequence[type[ModulePass]]
 
-SIMPLIFY: Passes = [Decompose, FoldConstants, Canonicalize, CommonSubexpressionElimination]
-LAY_OUT: Passes = [AxesToKernels, FuseKernels, FuseRows, Tile, AssignLayouts, HoistConstants]
+SIMPLIFY: Passes = [Differentiate, Decompose, FoldConstants, Canonicalize, CommonSubexpressionElimination]
+LAY_OUT: Passes = [AxesToKernels, FuseKernels, FuseRows, Tile, AssignLayouts, HoistConstants, HoistInvariants]
 SCHEDULE: Passes = [OutlineKernels, OrderLoops, MergeKernels, Vectorize, Parallelize, PlanArena]
 MAKE_LOOPS: Passes = [KernelsToLoops, ExpandMath]
 
 OPTIONAL: dict[str, Passes] = {
     "canonicalization": [Canonicalize, CommonSubexpressionElimination],
-    "folding": [FoldConstants, HoistConstants],
+    "folding": [FoldConstants, HoistConstants, HoistInvariants],
     "fusion": [FuseKernels, FuseRows],
     "tiling": [Tile],
     "merging": [MergeKernels],

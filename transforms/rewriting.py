@@ -17,7 +17,8 @@ from xdsl.pattern_rewriter import (
     RewritePattern,
 )
 
-from ngraph.dialects.diagnostics import check_dialects
+from ngraph.dialects.diagnostics import check_dialects, error_at
+from ngraph.dialects.tensor_axes import GradOp
 
 
 class Level(NamedTuple):
@@ -37,9 +38,13 @@ def check_level(module: ModuleOp, level: Level, user: str) -> None:
 @dataclass(frozen=True)
 class Pass(ModulePass):
     level: ClassVar[Level]
+    takes_gradients: ClassVar[bool] = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_level(op, self.level, self.name)
+        if self.level is AXES and not self.takes_gradients:
+            for request in (inner for inner in op.walk() if isinstance(inner, GradOp)):
+                raise error_at(request, f"{self.name} could change this gradient; run differentiate first")
         self.run(op)
 
     @abstractmethod
@@ -47,12 +52,23 @@ class Pass(ModulePass):
 
 
 def rewrite(
-    module: ModuleOp, patterns: Sequence[RewritePattern], *, repeat: bool = True, reverse: bool = False
+    module: ModuleOp,
+    patterns: Sequence[RewritePattern],
+    *,
+    repeat: bool = True,
+    reverse: bool = False,
+    inner_first: bool = False,
 ) -> None:
     """Apply patterns, until none fires or in one walk. New ops take the matched op's location."""
     locating = _Locating(GreedyRewritePatternApplier(list(patterns)))
     listener = PatternRewriterListener(operation_insertion_handler=[locating.locate])
-    walker = PatternRewriteWalker(locating, apply_recursively=repeat, walk_reverse=reverse, listener=listener)
+    walker = PatternRewriteWalker(
+        locating,
+        apply_recursively=repeat,
+        walk_reverse=reverse,
+        walk_regions_first=inner_first,
+        listener=listener,
+    )
     try:
         walker.rewrite_module(module)
     except Exception as error:

@@ -10,15 +10,13 @@ a depthwise convolution, is left to `vectorize`.
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ngraph.dialects import kernels
-from ngraph.dialects.attributes import IndicesAttr
+from ngraph.dialects.attributes import IndicesAttr, fresh_name
 from ngraph.support.lengths import Length, product, stride, typical
 from ngraph.support.targets import Target, find_target
-from ngraph.transforms.kernel_tools.building import fresh_name
 from ngraph.transforms.kernel_tools.constants import Constants
 from ngraph.transforms.kernel_tools.contractions import Contraction
 from ngraph.transforms.kernel_tools.editing import bound_names, flattened, replace_axes
@@ -99,9 +97,10 @@ class TileContraction(RewritePattern):
         cycles = tile.cycles * depth
         if right.read.tensor not in self.constants:  # It is packed in every call.
             cycles += columns * depth * (0.25 if any(right.step(name) == 1 for name in column_axes) else 2)
-        returned = any(isinstance(use.operation, func.ReturnOp) for use in kernel.results[0].uses)
-        if returned and not any(stride(kernel.writes()[0].offset, name) == 1 for name in column_axes):
-            cycles += rows * columns  # The caller fixes the layout, so lanes are stored one by one.
+        if kernels.is_pinned(kernel.results[0]) and not any(
+            stride(kernel.writes()[0].offset, name) == 1 for name in column_axes
+        ):
+            cycles += rows * columns  # The layout is fixed, so lanes are stored one by one.
         return tile._replace(cycles=cycles)
 
     def _cache_block(self, contraction: Contraction, tile: Plan) -> tuple[int, int]:

@@ -42,7 +42,7 @@ class VectorizeKernel(RewritePattern):
         if op.tile:
             op.vector = LengthAttr(min(op.tile_sizes[1], 2 * model.register_lanes))
         elif not op.block:
-            loops: list[kernels.Loop] = [*reversed(op.stages()), op]
+            loops: list[kernels.Loop] = [*(stage for stage in reversed(op.stages()) if not stage.serial), op]
             for loop in loops:  # Inner ones first, so that each is judged against the best inside it.
                 if lanes := _best_lanes(loop, model):
                     for inner in loop.walk():

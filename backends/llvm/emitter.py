@@ -100,7 +100,7 @@ class _FunctionEmitter:
         self.values.update(zip(block.args, arguments, strict=True))
         for op in block.ops:
             operands = [self.values[x] for x in op.operands]
-            if isinstance(op, scf.YieldOp | func.ReturnOp):
+            if isinstance(op, scf.YieldOp | scf.ConditionOp | func.ReturnOp):
                 return operands
             try:
                 self.values.update(zip(op.results, self._results(op, operands), strict=False))
@@ -120,6 +120,8 @@ class _FunctionEmitter:
                 )
             case scf.IfOp():
                 return self._branch(op, operands[0])
+            case scf.WhileOp() if not operands and not op.results:
+                self._while(op)
             case loops.ContractOp():
                 return emit_contract(build, operands)
             case loops.ArenaOp():
@@ -152,6 +154,17 @@ class _FunctionEmitter:
                         (self._block(region.block, []) if region.blocks else [], self.build.block)
                     )
         return self.build.merge(arrivals)
+
+    def _while(self, op: scf.WhileOp) -> None:
+        build = self.build
+        test, body, after = map(build.append_basic_block, ("test", "body", "after"))
+        build.branch(test)
+        build.position_at_end(test)
+        build.cbranch(self._block(op.before_region.block, [])[0], body, after)
+        build.position_at_end(body)
+        self._block(op.after_region.block, [])
+        build.branch(test)
+        build.position_at_end(after)
 
     def _parallel(self, op: loops.ParallelOp, count: Value) -> None:
         """The body becomes a function of the task's number and of the values that it captures."""

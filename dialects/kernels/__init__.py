@@ -18,8 +18,10 @@ from ngraph.dialects.kernels.body import (
     StageOp,
     WriteOp,
     YieldOp,
+    is_pinned,
     yielded,
 )
+from ngraph.dialects.kernels.control import ControlOp, IfOp, NextOp, RepeatOp, SlotOp, WhileOp
 from ngraph.dialects.kernels.host import AllocOp, ConstantOp, LaunchOp, RequireOp, WeightOp, symbols_in
 from ngraph.dialects.kernels.programs import Interface, lifetimes
 from ngraph.dialects.kernels.types import SCALAR_TYPES, BufferType, TensorType, dtype_of, type_of
@@ -29,6 +31,7 @@ KERNELS = Dialect(
     [
         *(KernelOp, StageOp, GuardOp, LookupOp, YieldOp, ReadOp, WriteOp, ScalarOp, IndexOp, ApplyOp),
         *(WeightOp, ConstantOp, RequireOp, AllocOp, LaunchOp),
+        *(RepeatOp, WhileOp, IfOp, NextOp, SlotOp),
     ],
     [TensorType, BufferType],
 )
@@ -43,23 +46,30 @@ __all__ = [
     "BodyOp",
     "BufferType",
     "ConstantOp",
+    "ControlOp",
     "GuardOp",
+    "IfOp",
     "IndexOp",
     "Interface",
     "KernelOp",
     "LaunchOp",
     "LookupOp",
     "Loop",
+    "NextOp",
     "ReadOp",
+    "RepeatOp",
     "RequireOp",
     "ScalarOp",
     "Scope",
+    "SlotOp",
     "StageOp",
     "TensorType",
     "WeightOp",
+    "WhileOp",
     "WriteOp",
     "YieldOp",
     "dtype_of",
+    "is_pinned",
     "lifetimes",
     "symbols_in",
     "type_of",

@@ -50,12 +50,18 @@ from ngraph.dialects.attributes import (
 )
 from ngraph.dialects.kernels.types import SCALAR_TYPES, BufferType, TensorType, dtype_of, scalar_dtype
 from ngraph.dialects.syntax import Op, syntax
-from ngraph.support.dtypes import INTEGERS, NAMES, NUMBERS, DType
+from ngraph.support.dtypes import HALVES, INTEGERS, NAMES, NUMBERS, DType
 from ngraph.support.lengths import Length, is_symbol, names, product, stride, typical
 from ngraph.support.ranges import Ranges, linearize
 
 UNEVEN = 2**62
 """The distance along an axis that moves an access by no fixed step."""
+
+
+def _computed_dtype(value: SSAValue) -> DType:
+    if (dtype := scalar_dtype(value)) in HALVES:
+        raise VerifyException(f"cannot compute in {NAMES[dtype]}; cast to f32 first")
+    return dtype
 
 
 class BodyOp(Op):
@@ -193,6 +199,10 @@ class KernelOp(Loop):
     def stages(self) -> list[StageOp]:
         return [op for op in self.body.walk() if isinstance(op, StageOp)]
 
+    @property
+    def can_fail(self) -> bool:
+        return any(isinstance(op, LookupOp) for op in self.body.walk())
+
     def inputs(self) -> list[SSAValue]:
         """The tensors from outside that the body reads, in order of first use."""
         return list(dict.fromkeys(r.tensor for r in self.reads() if r.tensor.owner is not self.body.block))
@@ -267,19 +277,28 @@ def yielded(op: Operation) -> Sequence[SSAValue]:
 
 @irdl_op_definition
 class StageOp(Loop, BodyOp):
-    """An inner loop. Each result is a reduction of the values yielded; with none, it only writes."""
+    """An inner loop. Each result is a reduction of the values yielded; with none, it only writes.
+
+    It is `serial` if one step may read what another wrote.
+    """
 
     name = "kernels.stage"
     kinds = prop_def(NamesAttr, default_value=NamesAttr(()))
+    serial = opt_prop_def(UnitAttr)
     totals = var_result_def()
-    assembly_format = "$axes (`reduce` $kinds^)? (`vector` $vector^)? $body attr-dict (`:` type($totals)^)?"
+    assembly_format = (
+        "$axes (`reduce` $kinds^)? (`serial` $serial^)? "
+        "(`vector` $vector^)? $body attr-dict (`:` type($totals)^)?"
+    )
 
     def check(self) -> None:
         self.check_axes(self.ranges())
         if len(self.kinds.data) != len(yielded(self)):
             raise VerifyException("needs one kind of reduction for each result")
         for kind, total in zip(self.kinds.data, self.totals, strict=True):
-            scalars.check_reduction(kind, scalar_dtype(total))
+            scalars.check_reduction(kind, _computed_dtype(total))
+        if self.vector and self.serial:
+            raise VerifyException("cannot be both serial and a vector loop")
         if self.vector and any(isinstance(scope, Loop) and scope.vector for scope in self.scopes()):
             raise VerifyException("cannot be a vector loop inside another")
 
@@ -400,6 +419,11 @@ class WriteOp(AccessOp):
             raise VerifyException("a kernel may write only its own results")
 
 
+def is_pinned(tensor: SSAValue) -> bool:
+    """Whether a tensor is passed on whole, by a function or a loop, which fixes its layout and its place."""
+    return not all(isinstance(use.operation, AccessOp) for use in tensor.uses)
+
+
 @irdl_op_definition
 class ScalarOp(BodyOp):
     """`kernels.scalar 0.5 : f32`"""
@@ -432,7 +456,7 @@ class IndexOp(BodyOp):
         self.value = LengthAttr(change(self.value.data))
 
     def check(self) -> None:
-        scalars.common_dtype([scalar_dtype(self.result)], NUMBERS)
+        scalars.common_dtype([_computed_dtype(self.result)], NUMBERS)
 
 
 @irdl_op_definition
@@ -454,6 +478,9 @@ class ApplyOp(BodyOp):
     def check(self) -> None:
         if self.function.data not in scalars.FUNCTIONS:
             raise VerifyException(f"there is no function '{self.function.data}'")
+        if self.function.data not in scalars.MOVING:
+            for x in self.inputs:
+                _computed_dtype(x)
         declared = scalar_dtype(self.result)
         dtype = scalars.result_dtype(self.function.data, [scalar_dtype(x) for x in self.inputs], declared)
         if dtype != declared:

@@ -7,8 +7,9 @@ from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, result_def, tr
 from xdsl.traits import Pure, SymbolTable
 from xdsl.utils.exceptions import VerifyException
 
-from ngraph.dialects.attributes import BoundsAttr, LengthAttr, LiteralAttr
+from ngraph.dialects.attributes import LengthAttr, LiteralAttr
 from ngraph.dialects.kernels.body import BodyOp, Scope
+from ngraph.dialects.kernels.control import RepeatOp
 from ngraph.dialects.kernels.types import BufferType, TensorType, dtype_of, type_of
 from ngraph.dialects.syntax import Op, syntax
 from ngraph.dialects.tensors import NamedTensorType, check_literal
@@ -42,12 +43,12 @@ class ConstantOp(Op):
 
 @irdl_op_definition
 class RequireOp(Op):
-    """`kernels.require [?N - ?M in 1] else "..."` fails the call unless the lengths are within bounds."""
+    """`kernels.require ?N - 2 at_least_zero else "..."` fails the call unless its lengths satisfy that."""
 
     name = "kernels.require"
-    bounds = prop_def(BoundsAttr)
+    slack = prop_def(LengthAttr)
     complaint = prop_def(StringAttr)
-    assembly_format = "$bounds `else` $complaint attr-dict"
+    assembly_format = "$slack `at_least_zero` `else` $complaint attr-dict"
 
 
 @irdl_op_definition
@@ -80,6 +81,7 @@ class LaunchOp(Op):
 def symbols_in(root: Operation) -> list[str]:
     """The symbols that a function or a kernel depends on, sorted."""
     lengths: list[Length] = []
+    counters = set()
     for op in root.walk():
         values = [
             *op.results,
@@ -92,4 +94,6 @@ def symbols_in(root: Operation) -> list[str]:
             lengths += op.indices()
         if isinstance(op, Scope):
             lengths += op.lengths.values()
-    return symbols(lengths)
+        if isinstance(op, RepeatOp):
+            counters.add(op.symbol)
+    return [name for name in symbols(lengths) if name not in counters]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Operation
 
 from ngraph.dialects.attributes import LengthAttr
 from ngraph.dialects.functions import ARENA, RESULT
@@ -24,13 +25,21 @@ class Lifetime(NamedTuple):
 
 
 def lifetimes(function: func.FuncOp) -> list[Lifetime]:
-    """In order of first use."""
-    positions = {op: position for position, op in enumerate(function.body.ops)}
+    """In order of first use. A use inside a loop or a branch counts as lasting throughout it."""
+    starts: dict[Operation, int] = {}
+    ends: dict[Operation, int] = {}
+    for position, op in enumerate(function.body.walk()):
+        starts[op] = position
+        around: Operation | None = op
+        while around is not None and around is not function:
+            ends[around], around = position, around.parent_op()
     found = []
-    for op in function.body.ops:
-        if isinstance(op, AllocOp):
-            uses = [positions[use.operation] for use in op.result.uses] or [positions[op]]
-            found.append(Lifetime(op, min(uses), max(uses)))
+    for op in starts:
+        if isinstance(op, AllocOp) and op.parent is not None:
+            users = [op.parent.find_ancestor_op_in_block(use.operation) or op for use in op.result.uses] or [
+                op
+            ]
+            found.append(Lifetime(op, min(starts[user] for user in users), max(ends[user] for user in users)))
     return sorted(found, key=lambda lifetime: lifetime.first)
 
 
@@ -52,7 +61,7 @@ class Interface:
             for arg, attributes in zip(function.args, function.arg_attrs or (), strict=False)
             if isinstance(name := attributes.data.get(RESULT), StringAttr)
         }
-        weights = {op.key.data: type_of(op.result) for op in function.body.ops if isinstance(op, WeightOp)}
+        weights = {op.key.data: type_of(op.result) for op in function.walk() if isinstance(op, WeightOp)}
         arena = function.attributes.get(ARENA)
         arena_bytes = arena.data if isinstance(arena, LengthAttr) else None
         return Interface(function.sym_name.data, symbols_in(function), results, weights, arena_bytes)

@@ -1,6 +1,6 @@
 """The types of the layout level."""
 
-from xdsl.dialects.builtin import IntegerType, Signedness, f32, f64, i1
+from xdsl.dialects.builtin import IntegerType, Signedness, bf16, f16, f32, f64, i1
 from xdsl.ir import Attribute, Data, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
@@ -8,7 +8,7 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.tensors import NamedTensorType, parse_dtype
-from ngraph.support.dtypes import BOOL, F32, F64, NAMES, DType
+from ngraph.support.dtypes import BF16, BOOL, F16, F32, F64, NAMES, DType
 
 
 @irdl_attr_definition
@@ -46,7 +46,7 @@ def type_of(value: SSAValue) -> TensorType:
     return value.type
 
 
-SCALAR_TYPES: dict[DType, Attribute] = {F32: f32, F64: f64, BOOL: i1} | {
+SCALAR_TYPES: dict[DType, Attribute] = {F16: f16, BF16: bf16, F32: f32, F64: f64, BOOL: i1} | {
     dtype: IntegerType(8 * dtype.itemsize, Signedness.SIGNLESS if dtype.kind == "i" else Signedness.UNSIGNED)
     for dtype in NAMES
     if dtype.kind in "iu"

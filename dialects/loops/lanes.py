@@ -1,8 +1,17 @@
 """Ops on scalars and vectors alike. xDSL's comparisons, select and conversions verify only on scalars."""
 
+from xdsl.dialects.arith import floatingPointLike
 from xdsl.dialects.builtin import AnyFloat, IndexType, MemRefType, UnitAttr, VectorType, i1
 from xdsl.ir import Attribute
-from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, result_def, traits_def
+from xdsl.irdl import (
+    VarConstraint,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+)
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
@@ -11,6 +20,7 @@ from ngraph.dialects.syntax import Op, syntax
 
 FLOAT_PREDICATES = ("oeq", "une", "olt", "ole", "ogt", "oge")
 INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
+_FLOATS = VarConstraint("T", floatingPointLike)
 
 
 def element_of(type: Attribute) -> Attribute:
@@ -81,6 +91,18 @@ class ConvertOp(Op):
 
     def verify_(self) -> None:
         _check_lanes(self.result.type, element_of(self.result.type), self.value.type, "the result")
+
+
+@irdl_op_definition
+class RemainderOp(Op):
+    """`loops.remainder %a, %b : f32`: C's fmod, which xDSL's `arith` lacks."""
+
+    name = "loops.remainder"
+    lhs = operand_def(_FLOATS)
+    rhs = operand_def(_FLOATS)
+    result = result_def(_FLOATS)
+    traits = traits_def(Pure())
+    assembly_format = syntax("%lhs `,` %rhs attr-dict `:` type($result)")
 
 
 def _check_scattered(memory: Attribute, offsets: Attribute, mask: Attribute, values: Attribute) -> None:

@@ -5,13 +5,34 @@ A name matches axes within one op. It implies no length and no layout.
 
 from xdsl.ir import Dialect
 
-from ngraph.dialects.tensor_axes.base import AxesOp, Requirement, TensorType, type_of
+from ngraph.dialects.tensor_axes.base import (
+    AxesOp,
+    Requirement,
+    TensorOp,
+    TensorType,
+    substitute_lengths,
+    tensor_ops,
+    type_of,
+)
 from ngraph.dialects.tensor_axes.builder import AxesBuilder
 from ngraph.dialects.tensor_axes.composites import CompositeOp, GeluOp, NormalizeOp, SoftmaxOp
+from ngraph.dialects.tensor_axes.control import (
+    AxisAttr,
+    ControlOp,
+    IfOp,
+    ScanOp,
+    WhileOp,
+    YieldOp,
+    captured,
+    yielded,
+)
 from ngraph.dialects.tensor_axes.elementwise import ELEMENTWISE, ElementwiseOp
-from ngraph.dialects.tensor_axes.indexing import ConcatOp, GatherOp
+from ngraph.dialects.tensor_axes.gradient import GradOp
+from ngraph.dialects.tensor_axes.indexing import ConcatOp, GatherOp, IndexedOp, ScatterAddOp
 from ngraph.dialects.tensor_axes.leaves import INLINE_ELEMENTS, ConstantOp, IotaOp, LengthOp, WeightOp
+from ngraph.dialects.tensor_axes.randomness import RandomOp, derive_key
 from ngraph.dialects.tensor_axes.reductions import DotOp, ReduceOp
+from ngraph.dialects.tensor_axes.sorting import ArgsortOp
 from ngraph.dialects.tensor_axes.views import (
     BroadcastOp,
     MergeOp,
@@ -31,45 +52,62 @@ AXES = Dialect(
         *ELEMENTWISE.values(),
         *(ReduceOp, DotOp, ConvOp, PoolOp),
         *(BroadcastOp, ReorderOp, RenameOp, SplitOp, MergeOp, SliceOp, PadOp),
-        *(ConcatOp, GatherOp),
-        *(SoftmaxOp, NormalizeOp, GeluOp),
+        *(ConcatOp, GatherOp, ScatterAddOp),
+        *(ScanOp, WhileOp, IfOp, YieldOp, GradOp),
+        *(SoftmaxOp, NormalizeOp, GeluOp, ArgsortOp, RandomOp),
     ],
-    [TensorType, WindowsAttr],
+    [TensorType, WindowsAttr, AxisAttr],
 )
 
 __all__ = [
     "AXES",
     "ELEMENTWISE",
     "INLINE_ELEMENTS",
+    "ArgsortOp",
     "AxesBuilder",
     "AxesOp",
     "BroadcastOp",
     "CompositeOp",
     "ConcatOp",
     "ConstantOp",
+    "ControlOp",
     "ConvOp",
     "DotOp",
     "ElementwiseOp",
     "GatherOp",
     "GeluOp",
+    "GradOp",
+    "IfOp",
+    "IndexedOp",
     "IotaOp",
     "LengthOp",
     "MergeOp",
     "NormalizeOp",
     "PadOp",
     "PoolOp",
+    "RandomOp",
     "ReduceOp",
     "RenameOp",
     "ReorderOp",
     "Requirement",
+    "ScanOp",
+    "ScatterAddOp",
     "SliceOp",
     "SlidingOp",
     "SoftmaxOp",
     "SplitOp",
+    "TensorOp",
     "TensorType",
     "ViewOp",
     "WeightOp",
+    "WhileOp",
     "Window",
     "WindowsAttr",
+    "YieldOp",
+    "captured",
+    "derive_key",
+    "substitute_lengths",
+    "tensor_ops",
     "type_of",
+    "yielded",
 ]

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import irdl_attr_definition, result_def, traits_def
 from xdsl.rewriter import Rewriter
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from ngraph.dialects.attributes import Bound, Spelled
+from ngraph.dialects.attributes import Spelled
 from ngraph.dialects.syntax import Op, syntax
 from ngraph.dialects.tensors import NamedTensorType
 from ngraph.support.dtypes import Array
-from ngraph.support.lengths import Length, evaluate, is_nonnegative, is_symbol, names
+from ngraph.support.lengths import Length, evaluate, is_nonnegative, is_symbol, minimum, names, substitute
+
+if TYPE_CHECKING:
+    from ngraph.dialects.tensor_axes.builder import AxesBuilder
 
 
 @irdl_attr_definition
@@ -39,25 +42,25 @@ def tensor_syntax(pattern: str) -> str:
 class Requirement(NamedTuple):
     """A condition on lengths. The verifier decides it if it can; otherwise each call checks it."""
 
-    bound: Bound
+    slack: Length
+    """It holds when this is at least zero."""
     complaint: str
 
     @staticmethod
     def equal(a: Length, b: Length, complaint: str) -> Requirement:
-        return Requirement(Bound(a - b, 1), complaint)
+        return Requirement(minimum(a - b, b - a), complaint)
 
     @staticmethod
     def at_most(a: Length, b: Length, complaint: str) -> Requirement:
-        return Requirement(Bound(b - a, 2**62), complaint)
+        return Requirement(b - a, complaint)
 
     @property
     def is_proven(self) -> bool:
-        position, length = self.bound
-        return is_nonnegative(position) and (length != 1 or position == 0)
+        return is_nonnegative(self.slack)
 
     @property
     def is_refuted(self) -> bool:
-        return not names(self.bound.position) and not self.is_proven
+        return is_nonnegative(-1 - self.slack)
 
 
 @dataclass(frozen=True)
@@ -80,11 +83,62 @@ class Named:
         return tuple(name for name in self.names if name not in names)
 
 
-class AxesOp(Op):
+class TensorOp(Op):
+    """Any op of this dialect that has results."""
+
+    traits = traits_def(Pure())
+
+    def all_requirements(self) -> Iterator[Requirement]:
+        return iter(())
+
+    def lengths_used(self) -> list[Length]:
+        """Every length in the results' types and in the properties."""
+        found = [length for result in self.results for length in type_of(result).shape]
+
+        def note(length: Length) -> Length:
+            found.append(length)
+            return length
+
+        self.mapped_properties(note)
+        return found
+
+    def mapped_properties(self, change: Callable[[Length], Length]) -> dict[str, Attribute]:
+        return {
+            name: value.map_lengths(change) if isinstance(value, Spelled) else value
+            for name, value in self.properties.items()
+        }
+
+    def check_types(self) -> None:
+        pass
+
+    def verify_(self) -> None:
+        for name in sorted(n for length in self.lengths_used() for n in names(length) if not is_symbol(n)):
+            raise VerifyException(f"a length uses '{name}'; write ?{name} for a symbol")
+        self.check_types()
+        for requirement in self.all_requirements():
+            if requirement.is_refuted:
+                raise VerifyException(requirement.complaint)
+
+
+def tensor_ops(root: Operation) -> Iterator[TensorOp]:
+    return (op for op in root.walk() if isinstance(op, TensorOp))
+
+
+def substitute_lengths(root: Operation, symbols: Mapping[str, Length]) -> None:
+    """Replace symbols throughout an op and its regions."""
+    for op in root.walk():
+        if isinstance(op, TensorOp):
+            op.properties = op.mapped_properties(lambda length: substitute(length, symbols))
+        for value in (*op.results, *(arg for region in op.regions for arg in region.block.args)):
+            old = type_of(value)
+            lengths = {name: substitute(length, symbols) for name, length in old.data.axes}
+            Rewriter.replace_value_with_new_type(value, TensorType.of(lengths, old.dtype))
+
+
+class AxesOp(TensorOp):
     """An op with one tensor result, whose type may list its axes in any order."""
 
     result = result_def(TensorType)
-    traits = traits_def(Pure())
 
     @classmethod
     def make(
@@ -133,6 +187,13 @@ class AxesOp(Op):
         """The result by NumPy, given the symbols' values. It is broadcast to the result's type."""
         raise NotImplementedError
 
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        """The derivative: what the result's cotangent adds to that of one float operand, or None for zero.
+
+        The caller sums it over the axes that the operand lacks, and broadcasts it along those that it lacks.
+        """
+        raise NotImplementedError
+
     def evaluate(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Array:
         named = [Named(values, type.names) for values, type in zip(inputs, self.input_types, strict=True)]
         with np.errstate(all="ignore"):
@@ -148,32 +209,10 @@ class AxesOp(Op):
                 complaint = f"axis '{name}' of the result has length {inferred[name]}, not {length}"
                 yield Requirement.equal(length, inferred[name], complaint)
 
-    def lengths_used(self) -> list[Length]:
-        """Every length in the result's type and in the properties."""
-        found = list(self.type.shape)
-
-        def note(length: Length) -> Length:
-            found.append(length)
-            return length
-
-        self.mapped_properties(note)
-        return found
-
-    def mapped_properties(self, change: Callable[[Length], Length]) -> dict[str, Attribute]:
-        return {
-            name: value.map_lengths(change) if isinstance(value, Spelled) else value
-            for name, value in self.properties.items()
-        }
-
-    def verify_(self) -> None:
-        for name in sorted(n for length in self.lengths_used() for n in names(length) if not is_symbol(n)):
-            raise VerifyException(f"a length uses '{name}'; write ?{name} for a symbol")
+    def check_types(self) -> None:
         inferred = self.infer()
         if inferred.dtype != self.type.dtype or set(inferred.names) != set(self.type.names):
             raise VerifyException(f"the result is {inferred.brief()}, but is declared {self.type.brief()}")
-        for requirement in self.all_requirements():
-            if requirement.is_refuted:
-                raise VerifyException(requirement.complaint)
 
 
 def union(types: Iterable[TensorType]) -> dict[str, Length]:

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.dialects.builtin import LocationAttr, UnknownLoc
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from ngraph.dialects.attributes import LengthAttr, LiteralAttr, NameAttr, NamesAttr
-from ngraph.dialects.tensor_axes.base import AxesOp, TensorType, type_of
+from ngraph.dialects.attributes import Axis, LengthAttr, LiteralAttr, NameAttr, NamesAttr, as_axes, fresh_name
+from ngraph.dialects.tensor_axes.base import AxesOp, TensorType, type_of, without
+from ngraph.dialects.tensor_axes.control import IfOp, ScanOp, WhileOp, YieldOp, yielded
 from ngraph.dialects.tensor_axes.elementwise import ELEMENTWISE
-from ngraph.dialects.tensor_axes.leaves import ConstantOp, LengthOp
+from ngraph.dialects.tensor_axes.indexing import ConcatOp, GatherOp, ScatterAddOp
+from ngraph.dialects.tensor_axes.leaves import ConstantOp, IotaOp, LengthOp
 from ngraph.dialects.tensor_axes.reductions import DotOp, ReduceOp
 from ngraph.dialects.tensor_axes.views import (
     BroadcastOp,
@@ -18,8 +21,11 @@ from ngraph.dialects.tensor_axes.views import (
     SliceOp,
     SplitOp,
 )
-from ngraph.support.dtypes import DType
-from ngraph.support.lengths import Length, product
+from ngraph.dialects.tensor_axes.windows import ConvOp, PoolOp, Window, WindowsAttr
+from ngraph.support.dtypes import I32, DType, extremes
+from ngraph.support.lengths import Length, maximum, product
+
+Values = Sequence[SSAValue]
 
 
 class AxesBuilder:
@@ -27,10 +33,16 @@ class AxesBuilder:
 
     def __init__(self, insert: Callable[[Operation], object]) -> None:
         self._insert = insert
+        self.location: LocationAttr = UnknownLoc()
+        """Given to each new op."""
 
     def insert(self, op: AxesOp) -> SSAValue:
+        return self.insert_any(op)[0]
+
+    def insert_any(self, op: Operation) -> Sequence[SSAValue]:
+        op.location = self.location
         self._insert(op)
-        return op.results[0]
+        return op.results
 
     def make(
         self,
@@ -43,7 +55,25 @@ class AxesBuilder:
         return self.insert(kind.make(operands, result, **properties))
 
     def scalar(self, value: float, dtype: DType) -> SSAValue:
-        return self.insert(ConstantOp.of(value, TensorType.of({}, dtype)))
+        return self.full(value, TensorType.of({}, dtype))
+
+    def full(self, value: float, type: TensorType) -> SSAValue:
+        return self.insert(ConstantOp.of(value, type))
+
+    def iota(self, axis: Axis, dtype: DType) -> SSAValue:
+        return self.make(IotaOp, [], TensorType.of(dict([axis]), dtype), along=NameAttr(axis.name))
+
+    def position(self, lengths: Mapping[str, Length], dtype: DType) -> SSAValue:
+        """Each element's row-major position."""
+        position = self.scalar(0, dtype)
+        for count, axis in enumerate(as_axes(lengths)):
+            along = self.iota(axis, dtype)
+            position = (
+                self.apply("add", self.apply("mul", position, self.length(axis.length, dtype)), along)
+                if count
+                else along
+            )
+        return position
 
     def length(self, value: Length, dtype: DType) -> SSAValue:
         if isinstance(value, int):
@@ -117,3 +147,124 @@ class AxesBuilder:
         return self.make(
             PadOp, [x], along=NameAttr(along), fill=LiteralAttr.of(fill, type_of(x).dtype), **amounts
         )
+
+    def flip(self, x: SSAValue, along: str) -> SSAValue:
+        length = type_of(x).lengths[along]
+        return self.slice(x, along, length - 1, length, -1)
+
+    def dilate(self, x: SSAValue, along: str, step: int) -> SSAValue:
+        """With `step - 1` zeros after each element."""
+        if step == 1:
+            return x
+        gap = fresh_name("gap", type_of(x).names)
+        return self.merge(self.pad(self.merge(x, [], gap), gap, 0, step - 1, 0), [along, gap], along)
+
+    def place(self, x: SSAValue, along: str, start: Length, length: Length) -> SSAValue:
+        """Zeros of the given length, with x from `start` onwards. What falls outside is cut off."""
+        after = maximum(length - start - type_of(x).lengths[along], 0)
+        return self.slice(self.pad(x, along, maximum(start, 0), after, 0), along, maximum(-start, 0), length)
+
+    def unslice(self, x: SSAValue, along: str, start: Length, step: int, length: Length) -> SSAValue:
+        """Zeros of the given length, with x where a slice from `start` in steps of `step` would find it."""
+        if step < 0:
+            x, start = self.flip(x, along), start + (type_of(x).lengths[along] - 1) * step
+        return self.place(self.dilate(x, along, abs(step)), along, start, length)
+
+    def concat(self, operands: Sequence[SSAValue], along: str) -> SSAValue:
+        return self.make(ConcatOp, operands, along=NameAttr(along))
+
+    def gather(self, table: SSAValue, indices: Mapping[str, SSAValue]) -> SSAValue:
+        return self.make(GatherOp, [table, *indices.values()], along=NamesAttr(tuple(indices)))
+
+    def scatter_add(self, table: SSAValue, updates: SSAValue, indices: Mapping[str, SSAValue]) -> SSAValue:
+        return self.make(ScatterAddOp, [table, updates, *indices.values()], along=NamesAttr(tuple(indices)))
+
+    def first_position(self, x: SSAValue, extreme: SSAValue, over: Sequence[str]) -> SSAValue:
+        """The row-major position along some axes at which x first equals its max or min, or is NaN."""
+        found = self.apply("or", self.apply("equal", x, extreme), self.apply("not_equal", x, x))
+        positions = self.position({name: type_of(x).lengths[name] for name in over}, I32)
+        return self.reduce("min", self.apply("where", found, positions, extremes(I32)[1]), over)
+
+    def conv(self, x: SSAValue, filter: SSAValue, over: Sequence[str], windows: Sequence[Window]) -> SSAValue:
+        return self.make(
+            ConvOp, [x, filter], over=NamesAttr(tuple(over)), windows=WindowsAttr(tuple(windows))
+        )
+
+    def pool(self, kind: str, x: SSAValue, windows: Sequence[Window]) -> SSAValue:
+        return self.make(PoolOp, [x], kind=NameAttr(kind), windows=WindowsAttr(tuple(windows)))
+
+    def transposed_conv(
+        self, y: SSAValue, filter: SSAValue, windows: Sequence[Window], lengths: Mapping[str, Length]
+    ) -> SSAValue:
+        """The transpose of a convolution whose input has the given axes, applied to y.
+
+        It is a plain convolution, with the filter flipped, of y spread out by the strides.
+        """
+        turned = []
+        for w in windows:
+            y, filter = self.dilate(y, w.along, w.stride), self.flip(filter, w.taps.name)
+            y = self.place(y, w.along, w.span - 1 - w.before, lengths[w.along] + w.span - 1)
+            turned.append(Window(w.taps, w.along, dilation=w.dilation))
+        over = [name for name in type_of(filter).names if name in type_of(y).names and name not in lengths]
+        return self.conv(y, filter, over, turned)
+
+    def conform(self, x: SSAValue, type: TensorType) -> SSAValue:
+        """Summed over the axes that the type lacks, then broadcast and converted to it."""
+        summed = self.reduce("sum", x, [name for name in type_of(x).names if name not in type.names])
+        return self.broadcast(self.cast(summed, type.dtype), type.lengths)
+
+    # Regions. While a body is being built, this builder writes into it.
+
+    def region(self, types: Sequence[Attribute], body: Callable[[Values], Values]) -> Region:
+        block, outer = Block(arg_types=types), self._insert
+        self._insert = block.add_op
+        try:
+            block.add_op(YieldOp.create(operands=body(block.args)))
+        finally:
+            self._insert = outer
+        return Region(block)
+
+    def scan(
+        self,
+        steps: Axis,
+        carried: Values,
+        read: Values,
+        body: Callable[[Values, Values], Values],
+        reverse: bool = False,
+    ) -> Values:
+        """`body(carried, read)` gives the next carried values, and then any to be stacked along the axis."""
+        slices = [TensorType.of(without(type_of(x).lengths, [steps.name]), type_of(x).dtype) for x in read]
+        count = len(carried)
+
+        def step(arguments: Values) -> Values:
+            results = body(arguments[:count], arguments[count:])
+            return [*self._like(results[:count], carried), *results[count:]]
+
+        return self._verified(
+            ScanOp.of(steps, carried, read, self.region([*(x.type for x in carried), *slices], step), reverse)
+        )
+
+    def while_loop(self, condition: SSAValue, carried: Values, body: Callable[[Values], Values]) -> Values:
+        """`body(carried)` gives the next condition, and then the next carried values."""
+        types = [x.type for x in carried]
+        region = self.region(types, lambda arguments: self._like(body(arguments), [condition, *carried]))
+        return self._verified(
+            WhileOp.create(operands=[condition, *carried], result_types=types, regions=[region])
+        )
+
+    def branch(
+        self, condition: SSAValue, then: Callable[[], Values], otherwise: Callable[[], Values]
+    ) -> Values:
+        first = self.region([], lambda _: then())
+        values = yielded(first)
+        second = self.region([], lambda _: self._like(otherwise(), values))
+        return self._verified(
+            IfOp.create(operands=[condition], result_types=[x.type for x in values], regions=[first, second])
+        )
+
+    def _like(self, values: Values, models: Values) -> Values:
+        return [self.broadcast(x, type_of(model).lengths) for x, model in zip(values, models, strict=True)]
+
+    def _verified(self, op: Operation) -> Values:
+        op.verify_()
+        return self.insert_any(op)

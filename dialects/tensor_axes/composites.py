@@ -52,6 +52,10 @@ class SoftmaxOp(CompositeOp):
         powers = build.apply("exp", build.apply("sub", self.x, build.reduce("max", self.x, self.over.data)))
         return build.apply("div", powers, build.reduce("sum", powers, self.over.data))
 
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        mean = build.reduce("sum", build.apply("mul", cotangent, self.result), self.over.data)
+        return build.apply("mul", self.result, build.apply("sub", cotangent, mean))
+
 
 @irdl_op_definition
 class NormalizeOp(CompositeOp):
@@ -76,10 +80,22 @@ class NormalizeOp(CompositeOp):
         return Named(np.asarray(centred / np.sqrt(variance + self.epsilon.data.array(F64))), inputs[0].names)
 
     def decompose(self, build: AxesBuilder) -> SSAValue:
+        return build.apply("mul", *self._centred_and_gain(build))
+
+    def _centred_and_gain(self, build: AxesBuilder) -> tuple[SSAValue, SSAValue]:
         centred = build.apply("sub", self.x, build.mean(self.x, self.over.data))
         variance = build.mean(build.apply("mul", centred, centred), self.over.data)
         deviation = build.apply("sqrt", build.apply("add", variance, float(self.epsilon.data.array(F64))))
-        return build.apply("mul", centred, build.apply("div", 1, deviation))
+        return centred, build.apply("div", 1, deviation)
+
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        along = build.apply(
+            "mul", self.result, build.mean(build.apply("mul", cotangent, self.result), self.over.data)
+        )
+        across = build.apply(
+            "sub", build.apply("sub", cotangent, build.mean(cotangent, self.over.data)), along
+        )
+        return build.apply("mul", across, self._centred_and_gain(build)[1])
 
 
 @irdl_op_definition
@@ -96,3 +112,9 @@ class GeluOp(CompositeOp):
     def decompose(self, build: AxesBuilder) -> SSAValue:
         erf = build.apply("erf", build.apply("mul", self.x, math.sqrt(0.5)))
         return build.apply("mul", build.apply("mul", self.x, 0.5), build.apply("add", erf, 1))
+
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        f, x = build.apply, self.x
+        below = f("mul", f("add", f("erf", f("mul", x, math.sqrt(0.5))), 1), 0.5)
+        density = f("mul", f("exp", f("mul", f("mul", x, x), -0.5)), 1 / math.sqrt(2 * math.pi))
+        return f("mul", cotangent, f("add", below, f("mul", x, density)))

@@ -3,12 +3,19 @@
 %1 = axes.add %0, %b : !axes.tensor<N:?, H:100, f32>
 """
 
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, var_operand_def
 
 from ngraph.dialects import scalars
 from ngraph.dialects.tensor_axes.base import AxesOp, Named, TensorType, tensor_syntax, union
+
+if TYPE_CHECKING:
+    from ngraph.dialects.tensor_axes.builder import AxesBuilder
 
 
 class ElementwiseOp(AxesOp):
@@ -28,6 +35,10 @@ class ElementwiseOp(AxesOp):
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
         operands = [x.aligned(self.type.names) for x in inputs]
         return Named(scalars.apply(self.function, operands, self.type.dtype), self.type.names)
+
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        derivative = scalars.FUNCTIONS[self.function].derivatives[position]
+        return derivative(build.apply, cotangent, self.result, *self.inputs) if derivative else None
 
 
 def _define(function: str) -> type[ElementwiseOp]:

@@ -1,8 +1,12 @@
-"""Ops that pick each element from one of several places."""
+"""Ops that pick each element from one of several places, or add it to one."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
+from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException
 
@@ -20,8 +24,11 @@ from ngraph.dialects.tensor_axes.base import (
     union,
     without,
 )
-from ngraph.support.dtypes import ANY, INTEGERS
+from ngraph.support.dtypes import ANY, INTEGERS, NUMBERS, Array, kind_of
 from ngraph.support.lengths import Length
+
+if TYPE_CHECKING:
+    from ngraph.dialects.tensor_axes.builder import AxesBuilder
 
 
 @irdl_op_definition
@@ -51,39 +58,73 @@ class ConcatOp(AxesOp):
         names = self.type.names
         return Named(np.concatenate([x.aligned(names) for x in inputs], names.index(self.along.data)), names)
 
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        lengths = [type.lengths[self.along.data] for type in self.input_types]
+        return build.slice(cotangent, self.along.data, sum(lengths[:position]), lengths[position])
+
 
 def out_of_range(axis: str, length: Length) -> str:
     return f"an index is out of range for axis '{axis}', whose length is {length}"
 
 
-@irdl_op_definition
-class GatherOp(AxesOp):
-    """`axes.gather %table at %ids along [V]`: one index tensor for each listed axis.
+class IndexedOp(AxesOp):
+    """Its first operand is a table, and its last ones are index tensors, one for each listed axis.
 
-    The result has the other axes of the table and those of the indices, matched by name. A negative
-    index counts from the end, and one that is out of range fails the call.
+    A negative index counts from the end, and one that is out of range fails the call.
     """
+
+    along = prop_def(NamesAttr)
+
+    @property
+    def chosen(self) -> dict[str, SSAValue]:
+        return dict(
+            zip(self.along.data, self.operands[len(self.operands) - len(self.along.data) :], strict=True)
+        )
+
+    @property
+    def matched_types(self) -> list[TensorType]:
+        """The indices, and the table's other axes. These match by name."""
+        table = self.input_types[0]
+        return [
+            *map(type_of, self.chosen.values()),
+            TensorType.of(without(table.lengths, self.along.data), table.dtype),
+        ]
+
+    def check_indices(self, indices: Sequence[SSAValue]) -> None:
+        check_axes(self.along.data, self.input_types[0])
+        if len(indices) != len(self.along.data):
+            raise VerifyException(f"has {len(indices)} index tensors for {len(self.along.data)} axes")
+        for index in indices:
+            common_dtype([type_of(index).dtype], INTEGERS)
+
+    def positions(self, table: Named, indices: Sequence[Named], names: Sequence[str]) -> tuple[Array, ...]:
+        """NumPy's index into the table for each point of the axes `names`."""
+        chosen = dict(zip(self.along.data, indices, strict=True))
+        positions = np.broadcast_arrays(
+            *(
+                (chosen[name] if name in chosen else Named(np.arange(length), (name,))).aligned(names)
+                for name, length in zip(table.names, table.values.shape, strict=True)
+            )
+        )
+        for axis, length, position in zip(
+            self.input_types[0].data.axes, table.values.shape, positions, strict=True
+        ):
+            if np.any((position < -length) | (position >= length)):
+                raise IndexError(out_of_range(*axis))
+        return tuple(positions)
+
+
+@irdl_op_definition
+class GatherOp(IndexedOp):
+    """`axes.gather %table at %ids along [V]`. The result has the table's other axes and the indices'."""
 
     name = "axes.gather"
     table = operand_def(TensorType)
     indices = var_operand_def(TensorType)
-    along = prop_def(NamesAttr)
     assembly_format = tensor_syntax("%table `at` %indices `along` $along")
 
-    @property
-    def matched_types(self) -> list[TensorType]:
-        table = type_of(self.table)
-        return [
-            *map(type_of, self.indices),
-            TensorType.of(without(table.lengths, self.along.data), table.dtype),
-        ]
-
     def infer(self) -> TensorType:
-        check_axes(self.along.data, type_of(self.table))
-        if len(self.indices) != len(self.along.data):
-            raise VerifyException(f"has {len(self.indices)} index tensors for {len(self.along.data)} axes")
-        for index in self.indices:
-            common_dtype([type_of(index).dtype], INTEGERS)
+        self.check_indices(self.indices)
         return TensorType.of(union(self.matched_types), type_of(self.table).dtype)
 
     def requirements(self) -> Iterator[Requirement]:
@@ -91,15 +132,47 @@ class GatherOp(AxesOp):
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
         table, *indices = inputs
-        chosen = dict(zip(self.along.data, indices, strict=True))
-        positions = [
-            (chosen[name] if name in chosen else Named(np.arange(length), (name,))).aligned(self.type.names)
-            for name, length in zip(table.names, table.values.shape, strict=True)
-        ]
-        positions = list(np.broadcast_arrays(*positions))
-        for (name, declared), length, position in zip(
-            type_of(self.table).data.axes, table.values.shape, positions, strict=True
-        ):
-            if np.any((position < -length) | (position >= length)):
-                raise IndexError(out_of_range(name, declared))
-        return Named(np.asarray(table.values[tuple(positions)]), self.type.names)
+        return Named(
+            np.asarray(table.values[self.positions(table, indices, self.type.names)]), self.type.names
+        )
+
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        return build.scatter_add(build.full(0, type_of(self.table)), cotangent, self.chosen)
+
+
+@irdl_op_definition
+class ScatterAddOp(IndexedOp):
+    """`axes.scatter_add %updates onto %table at %ids along [V]`: a gather's transpose.
+
+    The updates have the axes of that gather's result. Those with one index add up, in order.
+    """
+
+    name = "axes.scatter_add"
+    table = operand_def(TensorType)
+    updates = operand_def(TensorType)
+    indices = var_operand_def(TensorType)
+    assembly_format = tensor_syntax("%updates `onto` %table `at` %indices `along` $along")
+
+    def infer(self) -> TensorType:
+        self.check_indices(self.indices)
+        table, updates = type_of(self.table), type_of(self.updates)
+        expected = TensorType.of(
+            union(self.matched_types), common_dtype([table.dtype, updates.dtype], NUMBERS)
+        )
+        if set(updates.names) != set(expected.names):
+            raise VerifyException(
+                f"the updates must have the axes of {expected.brief()}, but are {updates.brief()}"
+            )
+        return table
+
+    def requirements(self) -> Iterator[Requirement]:
+        return agreement([type_of(self.updates), *self.matched_types])
+
+    def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
+        table, updates, *indices = inputs
+        totals = table.values.astype(np.float64 if kind_of(self.type.dtype) == "f" else self.type.dtype)
+        np.add.at(totals, self.positions(table, indices, updates.names), updates.values.astype(totals.dtype))
+        return Named(totals, table.names)
+
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        return cotangent if position == 0 else build.gather(cotangent, self.chosen)

@@ -1,12 +1,16 @@
 """Ops that remove axes by combining along them."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
+from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def
 
 from ngraph.dialects import scalars
-from ngraph.dialects.attributes import NameAttr, NamesAttr
+from ngraph.dialects.attributes import Axis, NameAttr, NamesAttr
 from ngraph.dialects.tensor_axes.base import (
     AxesOp,
     Named,
@@ -17,7 +21,10 @@ from ngraph.dialects.tensor_axes.base import (
     union,
     without,
 )
-from ngraph.support.dtypes import NUMBERS
+from ngraph.support.dtypes import NUMBERS, kind_of
+
+if TYPE_CHECKING:
+    from ngraph.dialects.tensor_axes.builder import AxesBuilder
 
 
 @irdl_op_definition
@@ -45,6 +52,15 @@ class ReduceOp(AxesOp):
             scalars.reduce(self.kind.data, x.values, x.axes(self.over.data)), x.others(self.over.data)
         )
 
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        over = self.over.data
+        if self.kind.data == "sum" or not over:
+            return cotangent
+        if self.kind.data == "prod":
+            return build.apply("mul", cotangent, product_of_others(build, self.x, over))
+        chosen = build.cast(build.apply("equal", self.x, self.result), self.type.dtype)  # Ties share equally.
+        return build.apply("mul", chosen, build.apply("div", cotangent, build.reduce("sum", chosen, over)))
+
 
 @irdl_op_definition
 class DotOp(AxesOp):
@@ -65,13 +81,31 @@ class DotOp(AxesOp):
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
         return contract(inputs[0], inputs[1], self.type.names)
 
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        own, other = self.input_types[position], self.operands[1 - position]
+        return build.dot(cotangent, other, [name for name in type_of(other).names if name not in own.names])
+
 
 def contract(x: Named, y: Named, kept: tuple[str, ...]) -> Named:
     """Multiply by name and sum over every axis that is not kept. Floats work in f64."""
     labels = {name: label for label, name in enumerate(dict.fromkeys(x.names + y.names))}
-    wide = np.float64 if x.values.dtype.kind == "f" else x.values.dtype
+    wide = np.float64 if kind_of(x.values.dtype) == "f" else x.values.dtype
     x_labels, y_labels, kept_labels = ([labels[name] for name in names] for names in (x.names, y.names, kept))
     values = np.einsum(
         x.values.astype(wide), x_labels, y.values.astype(wide), y_labels, kept_labels, optimize=True
     )
     return Named(np.asarray(values), kept)
+
+
+def product_of_others(build: AxesBuilder, x: SSAValue, over: Sequence[str]) -> SSAValue:
+    """For each element, the product of those before it and those after it. Dividing would fail at zeros."""
+    lengths, along = type_of(x).lengths, over[0]
+    flat = build.merge(x, over, along)
+    ones = build.full(1, TensorType.of(without(lengths, over), type_of(x).dtype))
+
+    def step(carried: Sequence[SSAValue], read: Sequence[SSAValue]) -> list[SSAValue]:
+        return [build.apply("mul", carried[0], read[0]), carried[0]]
+
+    steps = Axis(along, type_of(flat).lengths[along])
+    before, after = (build.scan(steps, [ones], [flat], step, reverse)[1] for reverse in (False, True))
+    return build.split(build.apply("mul", before, after), along, {name: lengths[name] for name in over})

@@ -4,13 +4,17 @@ Each lowers to an index map from its result to its operand, which becomes a copy
 be folded into a neighbour.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
+from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def
 from xdsl.utils.exceptions import VerifyException
 
-from ngraph.dialects.attributes import LengthAttr, LiteralAttr, NameAttr, NamesAttr
+from ngraph.dialects.attributes import Axis, LengthAttr, LiteralAttr, NameAttr, NamesAttr
 from ngraph.dialects.tensor_axes.base import (
     AxesOp,
     Named,
@@ -20,8 +24,12 @@ from ngraph.dialects.tensor_axes.base import (
     tensor_syntax,
     type_of,
 )
-from ngraph.support.lengths import Length, evaluate, minimum, product, variable
+from ngraph.support.dtypes import I64
+from ngraph.support.lengths import Length, evaluate, is_nonnegative, maximum, product, variable
 from ngraph.support.ranges import delinearize, linearize
+
+if TYPE_CHECKING:
+    from ngraph.dialects.tensor_axes.builder import AxesBuilder
 
 
 class ViewOp(AxesOp):
@@ -62,6 +70,9 @@ class BroadcastOp(ViewOp):
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
         return inputs[0]
 
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        return cotangent
+
 
 @irdl_op_definition
 class ReorderOp(ViewOp):
@@ -75,6 +86,9 @@ class ReorderOp(ViewOp):
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
         return inputs[0]
+
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        return cotangent
 
 
 @irdl_op_definition
@@ -103,6 +117,9 @@ class RenameOp(ViewOp):
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
         return Named(inputs[0].values, self.renamed)
+
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        return build.rename(cotangent, dict(zip(self.new.data, self.old.data, strict=True)))
 
 
 @irdl_op_definition
@@ -136,6 +153,9 @@ class SplitOp(ViewOp):
         shape = [*values.shape[:-1], *(evaluate(length, lengths) for length in self.part_lengths)]
         return Named(values.reshape(shape), others + self.parts.data)
 
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        return build.merge(cotangent, self.parts.data, self.axis.data)
+
 
 @irdl_op_definition
 class MergeOp(ViewOp):
@@ -164,6 +184,11 @@ class MergeOp(ViewOp):
         shape = [*values.shape[: len(others)], evaluate(product(self.part_lengths), lengths)]
         return Named(values.reshape(shape), (*others, self.axis.data))
 
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        return build.split(
+            cotangent, self.axis.data, dict(zip(self.parts.data, self.part_lengths, strict=True))
+        )
+
 
 @irdl_op_definition
 class SliceOp(ViewOp):
@@ -185,14 +210,13 @@ class SliceOp(ViewOp):
 
     def requirements(self) -> Iterator[Requirement]:
         length = self.source.lengths[self.along.data]
-        any_taken = minimum(self.count, 1)  # An empty slice may start anywhere.
-        for index in (self.start.data, self.start.data + (self.count - 1) * self.step.data):
-            complaint = (
-                f"the slice reaches position {index} of axis '{self.along.data}', whose length is {length}"
-            )
-            for low, high in ((0, index), (index + 1, length)):
-                if not Requirement.at_most(low, high, complaint).is_proven:
-                    yield Requirement.at_most(low * any_taken, high * any_taken, complaint)
+        first, step = self.start.data, self.step.data
+        last = first + (self.count - 1) * step
+        ends = [(first, last), (last, first)]  # The lowest and the highest, going forwards and backwards.
+        for low, high in ends[:1] if is_nonnegative(step) else ends[1:] if is_nonnegative(-step) else ends:
+            for index, slack in ((low, low), (high, length - 1 - high)):
+                complaint = f"the slice reaches position {index} of axis '{self.along.data}', whose length is {length}"
+                yield Requirement(maximum(slack, -self.count), complaint)  # An empty slice may be anywhere.
 
     def moved(self) -> dict[str, Length]:
         return {self.along.data: self.start.data + variable(self.along.data) * self.step.data}
@@ -201,6 +225,14 @@ class SliceOp(ViewOp):
         (x,) = inputs
         start, step, count = (evaluate(n, lengths) for n in (self.start.data, self.step.data, self.count))
         return Named(x.values.take(start + step * np.arange(count), x.names.index(self.along.data)), x.names)
+
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        along, start, step = self.along.data, self.start.data, self.step.data
+        if not isinstance(step, int) or step == 0:
+            places = build.apply("mul", build.iota(Axis(along, self.count), I64), build.length(step, I64))
+            places = build.apply("add", places, build.length(start, I64))
+            return build.scatter_add(build.full(0, self.source), cotangent, {along: places})
+        return build.unslice(cotangent, along, start, step, self.source.lengths[along])
 
 
 @irdl_op_definition
@@ -233,3 +265,6 @@ class PadOp(ViewOp):
         amounts = (evaluate(self.before.data, lengths), evaluate(self.after.data, lengths))
         widths = [amounts if name == self.along.data else (0, 0) for name in x.names]
         return Named(np.pad(x.values, widths, constant_values=self.fill.data.array(self.type.dtype)), x.names)
+
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        return build.slice(cotangent, self.along.data, self.before.data, self.source.lengths[self.along.data])

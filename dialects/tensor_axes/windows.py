@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_attr_definition, irdl_op_definition, operand_def, prop_def
 from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import VerifyException
@@ -33,9 +34,12 @@ from ngraph.dialects.tensor_axes.base import (
     union,
     without,
 )
-from ngraph.dialects.tensor_axes.reductions import contract
-from ngraph.support.dtypes import NUMBERS
+from ngraph.dialects.tensor_axes.reductions import contract, product_of_others
+from ngraph.support.dtypes import I32, I64, NUMBERS
 from ngraph.support.lengths import Length, evaluate, maximum, spell
+
+if TYPE_CHECKING:
+    from ngraph.dialects.tensor_axes.builder import AxesBuilder
 
 
 @dataclass(frozen=True)
@@ -181,6 +185,26 @@ class ConvOp(SlidingOp):
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
         return contract(self.windowed(inputs[0], 0, lengths), inputs[1], self.type.names)
 
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        x, filter, windows = type_of(self.x), type_of(self.filter), self.windows.data
+        if position == 0:
+            return build.transposed_conv(cotangent, self.filter, windows, x.lengths)
+        # The cotangent slides over the input in turn. Its taps are the result's positions.
+        for window in windows:
+            cotangent = build.rename(cotangent, {window.along: window.taps.name})
+        positions = self.type.lengths
+        swapped = [
+            replace(w, taps=Axis(w.taps.name, positions[w.along]), stride=w.dilation, dilation=w.stride)
+            for w in windows
+        ]
+        along = [window.along for window in windows]
+        gradient = build.conv(
+            self.x, cotangent, [n for n in x.names if n not in (*filter.names, *along)], swapped
+        )
+        for window in windows:
+            gradient = build.slice(gradient, window.along, 0, window.taps.length)
+        return build.rename(gradient, {window.along: window.taps.name for window in windows})
+
 
 @irdl_op_definition
 class PoolOp(SlidingOp):
@@ -199,3 +223,27 @@ class PoolOp(SlidingOp):
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
         x = self.windowed(inputs[0], scalars.REDUCTIONS[self.kind.data].identity(self.type.dtype), lengths)
         return Named(scalars.reduce(self.kind.data, x.values, x.axes(self.taps)), x.others(self.taps))
+
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        """As for a reduction of the gathered windows, except that the first of a tie takes all."""
+        kind, windows, padded = self.kind.data, self.windows.data, self.x
+        identity = scalars.REDUCTIONS[kind].identity(self.type.dtype)
+        places = {}
+        for w in windows:
+            padded = build.pad(padded, w.along, w.before, w.after, identity)
+            starts = build.apply("mul", build.iota(Axis(w.along, self.type.lengths[w.along]), I64), w.stride)
+            places[w.along] = build.apply(
+                "add", starts, build.apply("mul", build.iota(w.taps, I64), w.dilation)
+            )
+        gathered = build.gather(padded, places)
+        if kind == "prod":
+            cotangent = build.apply("mul", cotangent, product_of_others(build, gathered, self.taps))
+        elif kind != "sum":
+            first = build.first_position(gathered, self.result, self.taps)
+            taps = build.position({w.taps.name: w.taps.length for w in windows}, I32)
+            cotangent = build.apply("where", build.apply("equal", taps, first), cotangent, 0)
+        spread = build.broadcast(cotangent, type_of(gathered).lengths)
+        gradient = build.scatter_add(build.full(0, type_of(padded)), spread, places)
+        for w in windows:
+            gradient = build.slice(gradient, w.along, w.before, type_of(self.x).lengths[w.along])
+        return gradient

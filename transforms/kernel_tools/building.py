@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ngraph.dialects import kernels
@@ -21,14 +22,6 @@ from ngraph.support.lengths import Length, variable
 from ngraph.support.ranges import Ranges
 
 Fill = Callable[["Body"], SSAValue]
-
-
-def fresh_name(wanted: str, taken: Collection[str]) -> str:
-    name, count = wanted, 0
-    while name in taken:
-        count += 1
-        name = f"{wanted}{count}"
-    return name
 
 
 class Body:
@@ -74,10 +67,10 @@ class Body:
             kernels.LookupOp, positions, fill, axes=axes, complaints=NamesAttr(tuple(complaints))
         )
 
-    def stage(self, lengths: Ranges) -> Body:
+    def stage(self, lengths: Ranges, serial: bool = False) -> Body:
         """A stage that only writes. Finish the body that this returns with `end`."""
         block = Block()
-        properties = {"axes": AxesAttr(as_axes(lengths))}
+        properties = {"axes": AxesAttr(as_axes(lengths)), **({"serial": UnitAttr()} if serial else {})}
         self.block.add_op(kernels.StageOp.create(properties=properties, regions=[Region(block)]))
         return Body(block)
 
@@ -99,17 +92,25 @@ class Body:
         )
 
 
+def empty_kernel(lengths: Ranges, result: kernels.TensorType) -> tuple[kernels.KernelOp, SSAValue]:
+    """A kernel with no body yet, and the tensor that its body is to write."""
+    kernel = kernels.KernelOp.of(lengths, [result])
+    kernel.body.block.args[0].name_hint = "out"
+    return kernel, kernel.body.block.args[0]
+
+
 def kernel_of(result: kernels.TensorType, fill: Fill) -> kernels.KernelOp:
     """A kernel over the result's own axes, which writes what `fill` gives at each point."""
-    kernel = kernels.KernelOp.of(result.lengths, [result])
-    body, out = Body(kernel.body.block), kernel.body.block.args[0]
-    out.name_hint = "out"
+    kernel, out = empty_kernel(result.lengths, result)
+    body = Body(kernel.body.block)
     body.write(fill(body), out, [variable(name) for name in result.names])
     return kernel
 
 
-def copy_of(tensor: SSAValue, order: Sequence[str]) -> kernels.KernelOp:
-    """A kernel that copies a tensor into the layout with its axes in `order`."""
+def copy_of(tensor: SSAValue, order: Sequence[str] | None = None) -> kernels.KernelOp:
+    """A kernel that copies a tensor into the layout with its axes in `order`, or into its own."""
     source = kernels.type_of(tensor)
-    result = kernels.TensorType.of({name: source.lengths[name] for name in order}, source.dtype)
+    result = kernels.TensorType.of(
+        {name: source.lengths[name] for name in order or source.names}, source.dtype
+    )
     return kernel_of(result, lambda body: body.read(tensor, [variable(name) for name in source.names]))

@@ -4,7 +4,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ngraph.dialects import kernels
-from ngraph.dialects.functions import entries
 
 
 class Constants:
@@ -12,9 +11,8 @@ class Constants:
 
     def __init__(self, module: ModuleOp) -> None:
         self._ops: set[Operation] = set()
-        for function in entries(module):
-            for op in function.body.ops:
-                self.consider(op)
+        for op in module.walk():
+            self.consider(op)
 
     def consider(self, op: Operation) -> None:
         """Take note of an op, after those that it reads from."""

@@ -7,7 +7,7 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ngraph.dialects import kernels
-from ngraph.dialects.attributes import BoundsAttr
+from ngraph.dialects.attributes import BoundsAttr, fresh_name
 from ngraph.support.lengths import (
     Length,
     atoms_within,
@@ -20,7 +20,6 @@ from ngraph.support.lengths import (
     variable,
 )
 from ngraph.support.ranges import Ranges, delinearize, simplify, stays_below
-from ngraph.transforms.kernel_tools.building import fresh_name
 
 
 def body_ops(root: Operation) -> Iterator[kernels.BodyOp]:

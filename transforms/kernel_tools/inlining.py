@@ -13,6 +13,7 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ngraph.dialects import kernels
+from ngraph.dialects.attributes import fresh_name
 from ngraph.support.lengths import (
     Length,
     is_nonnegative,
@@ -24,7 +25,6 @@ from ngraph.support.lengths import (
     variable,
 )
 from ngraph.support.ranges import delinearize, linearize
-from ngraph.transforms.kernel_tools.building import fresh_name
 from ngraph.transforms.kernel_tools.costs import op_cost
 from ngraph.transforms.kernel_tools.editing import (
     bound_names,

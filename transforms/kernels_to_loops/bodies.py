@@ -21,7 +21,7 @@ from ngraph.support.ranges import simplify
 from ngraph.transforms.kernels_to_loops.ranges import Span, each_vector, in_runs
 from ngraph.transforms.loop_tools import scalar_functions
 from ngraph.transforms.loop_tools.builder import Carried, LoopBuilder
-from ngraph.transforms.loop_tools.values import INDEX, value_type, with_lanes
+from ngraph.transforms.loop_tools.values import INDEX, number_of, value_type, with_lanes
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Point:
                 return []
             case kernels.ScalarOp():
                 dtype = kernels.dtype_of(op.result)
-                return [build.constant(op.value.data.array(dtype).item(), value_type(dtype))]
+                return [build.constant(number_of(op.value.data, dtype), value_type(dtype))]
             case kernels.IndexOp():
                 position = build.convert(build.index(self.resolve(op.value.data)), value_type(I64))
                 return [scalar_functions.cast(build, position, I64, kernels.dtype_of(op.result))]
@@ -88,7 +88,7 @@ class Point:
                 return self._guarded(
                     op,
                     self.within(op.bounds.data),
-                    op.otherwise.data.array(kernels.dtype_of(op.result)).item(),
+                    number_of(op.otherwise.data, kernels.dtype_of(op.result)),
                 )
             case kernels.LookupOp():
                 return self._lookup(op, operands)

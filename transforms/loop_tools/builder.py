@@ -205,6 +205,15 @@ class LoopBuilder(Values):
         )
         return op.results
 
+    def repeat_while(self, condition: Callable[[], SSAValue], body: Callable[[], object]) -> None:
+        before, after = Block(), Block()
+        with self._inside(before):
+            self.insert(scf.ConditionOp.create(operands=[condition()]))
+        with self._inside(after):
+            body()
+            self.insert(scf.YieldOp.create())
+        self.insert(scf.WhileOp.create(regions=[Region(before), Region(after)]))
+
     def parallel(self, count: Length, body: Callable[[Length], object]) -> None:
         tasks, block = self.index(count), Block(arg_types=[INDEX])
         with self._inside(block):

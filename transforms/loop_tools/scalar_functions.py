@@ -6,8 +6,12 @@ from xdsl.dialects import arith, math
 from xdsl.dialects.vector import CombiningKindFlag as Kind
 from xdsl.ir import Operation, SSAValue
 
-from ngraph.support.dtypes import BOOL, DType
-from ngraph.transforms.loop_tools.values import Values, value_type
+from ngraph.dialects import loops
+from ngraph.support.dtypes import BOOL, F32, HALVES, DType
+from ngraph.support.lengths import Length
+from ngraph.transforms.loop_tools import halves
+from ngraph.transforms.loop_tools.builder import Carried, LoopBuilder
+from ngraph.transforms.loop_tools.values import Operand, Values, value_type
 
 # By kind: float, signed, and unsigned or bool.
 _OPS: dict[str, tuple[type[Operation], ...]] = {
@@ -58,7 +62,7 @@ def reduce_lanes(build: Values, kind: str, value: SSAValue, dtype: DType) -> SSA
     return build.across_lanes(_ACROSS_LANES[kind][_column(dtype)], value)
 
 
-def apply(build: Values, function: str, operands: Sequence[SSAValue], dtype: DType) -> SSAValue:
+def apply(build: LoopBuilder, function: str, operands: Sequence[SSAValue], dtype: DType) -> SSAValue:
     """`dtype` is the operands'. For a cast, see `cast`."""
     column, x = _column(dtype), operands[0]
     if column < len(_OPS.get(function, ())):
@@ -82,6 +86,18 @@ def apply(build: Values, function: str, operands: Sequence[SSAValue], dtype: DTy
             return x if dtype.kind == "u" else build.apply(arith.MaxSIOp, x, build.apply(arith.SubiOp, 0, x))
         case "div":
             return _divide_integers(build, x, operands[1], signed=dtype.kind == "i")
+        case "floor_div" | "mod":
+            return _floor_divmod(build, x, operands[1], dtype)[function == "mod"]
+        case "pow":
+            return _integer_power(build, x, operands[1], dtype)
+        case "sign":  # A zero or a NaN is its own.
+            above, below = (build.compare(_PREDICATES[name][column], x, 0) for name in ("greater", "less"))
+            return build.select(above, 1, build.select(below, -1, x))
+        case "shift_right":
+            fits = build.compare("ult", operands[1], 8 * dtype.itemsize)
+            return build.select(fits, build.apply(arith.ShRUIOp, *operands), 0)
+        case "stop_gradient":
+            return x
     raise AssertionError(f"{function} has no lowering")
 
 
@@ -94,7 +110,48 @@ def _divide_integers(build: Values, a: SSAValue, b: SSAValue, signed: bool) -> S
     return build.select(special, build.apply(arith.MuliOp, a, b), quotient)
 
 
+def _floor_divmod(build: LoopBuilder, a: SSAValue, b: SSAValue, dtype: DType) -> tuple[SSAValue, SSAValue]:
+    """As in Python, the remainder has the divisor's sign."""
+
+    def f(function: str, *operands: Operand) -> SSAValue:
+        return apply(build, function, build.alike(operands), dtype)
+
+    by_zero = f("equal", b, 0)
+    if dtype.kind == "f":
+        rest = build.apply(loops.RemainderOp, a, b)
+        # Whole but for rounding, which a plain floor(a / b) would get wrong.
+        quotient = build.select(by_zero, f("div", a, b), f("round", f("div", f("sub", a, rest), b)))
+    else:
+        quotient = f("div", a, b)
+        rest = build.select(by_zero, 0, f("sub", a, f("mul", quotient, b)))
+    signs_differ = build.apply(arith.XOrIOp, f("less", rest, 0), f("less", b, 0))
+    overshot = build.all_of([f("not_equal", rest, 0), signs_differ])
+    return build.select(overshot, f("sub", quotient, 1), quotient), build.select(
+        overshot, f("add", rest, b), rest
+    )
+
+
+def _integer_power(build: LoopBuilder, base: SSAValue, exponent: SSAValue, dtype: DType) -> SSAValue:
+    """By squaring, once for each bit of the exponent."""
+
+    def step(_: Length, carried: Carried) -> Carried:
+        power, square, bits = carried
+        odd = build.compare("ne", build.apply(arith.AndIOp, bits, 1), 0)
+        power = build.select(odd, build.apply(arith.MuliOp, power, square), power)
+        return [power, build.apply(arith.MuliOp, square, square), build.apply(arith.ShRUIOp, bits, 1)]
+
+    power = build.loop(0, 8 * dtype.itemsize, step, build.alike([1, base, exponent]))[0]
+    if dtype.kind == "u":
+        return power
+    vanishes = [build.compare("slt", exponent, 0), *(build.compare("ne", base, unit) for unit in (1, -1))]
+    return build.select(build.all_of(vanishes), 0, power)
+
+
 def cast(build: Values, x: SSAValue, source: DType, target: DType) -> SSAValue:
+    if source in HALVES:
+        return cast(build, halves.widen(build, x, source), F32, target)
+    if target in HALVES:
+        return halves.narrow(build, cast(build, x, source, F32), target)
     if target == BOOL:
         return build.compare(_PREDICATES["not_equal"][_column(source)], x, 0)
     integer = target if source.kind == "f" else source

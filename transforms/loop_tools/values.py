@@ -26,17 +26,24 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from ngraph.dialects import loops
-from ngraph.dialects.attributes import NameAttr
+from ngraph.dialects.attributes import Literal, NameAttr
 from ngraph.dialects.loops import element_of, width_of
-from ngraph.support.dtypes import BOOL, F32, F64, Array, DType
+from ngraph.support.dtypes import BOOL, F32, F64, HALVES, Array, DType
 
 INDEX = IndexType()
 Operand = SSAValue | float
 
 
 def value_type(dtype: DType) -> Attribute:
-    """Integers have no sign at this level: the ops on them do."""
+    """Integers have no sign at this level: the ops on them do. A 16-bit float is its bits."""
     return {F32: f32, F64: f64, BOOL: i1}.get(dtype) or IntegerType(8 * dtype.itemsize)
+
+
+def number_of(literal: Literal, dtype: DType) -> float:
+    """A scalar as a constant of its `value_type` holds it."""
+    value = literal.array(dtype)
+    number: float = (value.view(np.uint16) if dtype in HALVES else value).item()
+    return number
 
 
 def stored_type(dtype: DType) -> Attribute:

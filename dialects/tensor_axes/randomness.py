@@ -1,0 +1,66 @@
+"""Counter-based random numbers: a pure function of a key and of each element's position."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from xdsl.ir import SSAValue
+from xdsl.irdl import irdl_op_definition
+from xdsl.utils.exceptions import VerifyException
+
+from ngraph.dialects.tensor_axes.base import Named, TensorType, tensor_syntax
+from ngraph.dialects.tensor_axes.composites import CompositeOp
+from ngraph.support.dtypes import F32, F64, I32, I64, U64
+from ngraph.support.lengths import evaluate
+
+if TYPE_CHECKING:
+    from ngraph.dialects.tensor_axes.builder import AxesBuilder
+
+# The constants of SplitMix64 (Steele, Lea and Flood, 2014), with Stafford's mixer.
+_GAMMA = 0x9E3779B97F4A7C15
+_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
+_BITS = {F32: 24, F64: 53}
+
+
+def derive_key(build: AxesBuilder, key: SSAValue, number: SSAValue | int) -> SSAValue:
+    """A key's `number`th output, counting from 1. It serves as random bits, or as a key of its own."""
+    number = number if isinstance(number, SSAValue) else build.scalar(number, U64)
+    bits = build.apply("add", key, build.apply("mul", number, _GAMMA))
+    for shift, factor in _ROUNDS:
+        bits = build.apply("mul", build.apply("xor", bits, build.apply("shift_right", bits, shift)), factor)
+    return bits
+
+
+@irdl_op_definition
+class RandomOp(CompositeOp):
+    """`axes.random %key : !axes.tensor<N:?, F:8, f32>`: uniform in [0, 1), from a u64 scalar.
+
+    Each element depends on the key and on its row-major position in the result's type, and on nothing else.
+    """
+
+    name = "axes.random"
+    assembly_format = tensor_syntax("%x")
+
+    def infer(self) -> TensorType:
+        if self.x.type != TensorType.of({}, U64) or self.type.dtype not in _BITS:
+            raise VerifyException("takes a key of type <u64>, and gives f32 or f64")
+        return self.type
+
+    def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
+        bits = inputs[0].values + np.arange(1, evaluate(self.type.size, lengths) + 1, dtype=U64) * np.uint64(
+            _GAMMA
+        )
+        for shift, factor in _ROUNDS:
+            bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+        kept = _BITS[self.type.dtype]
+        values = (bits >> np.uint64(64 - kept)) * 2.0**-kept
+        return Named(values.reshape([evaluate(n, lengths) for n in self.type.shape]), self.type.names)
+
+    def decompose(self, build: AxesBuilder) -> SSAValue:
+        bits = derive_key(build, self.x, build.apply("add", build.position(self.type.lengths, U64), 1))
+        kept = _BITS[self.type.dtype]
+        # By way of the narrowest signed type, which vector units convert directly.
+        whole = build.cast(build.apply("shift_right", bits, 64 - kept), I32 if kept < 32 else I64)
+        return build.apply("mul", build.cast(whole, self.type.dtype), 2.0**-kept)

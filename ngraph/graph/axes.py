@@ -1,0 +1,224 @@
+"""Axes: the names by which tensors are matched."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import count
+from typing import Any, Self, TypeAlias, overload
+
+from ngraph.graph.places import axes_mistake, mistake
+from ngraph.support.lengths import Length, product, substitute, symbol
+
+BATCH, RECURRENT, CHANNEL = "N", "REC", "C"
+_numbers = count()
+
+
+class Axis:
+    """Axes are equal, and hash, by name alone. One with no length is sized by each call."""
+
+    def __init__(self, length: int | None = None, name: str | None = None) -> None:
+        self.named(f"axis_{next(_numbers)}" if name is None else name)
+        self.length = length
+
+    def named(self, name: str) -> Self:
+        if not isinstance(name, str) or not name or name.startswith("?"):
+            raise mistake(f"an axis's name is a string that does not start with ?, not {name!r}")
+        self.name = name
+        return self
+
+    @property
+    def length(self) -> int | None:
+        length = self._resolved()
+        return length if isinstance(length, int) else None
+
+    @length.setter
+    def length(self, length: int | None) -> None:
+        if length is not None and not (isinstance(length, numbers.Integral) and length >= 0):
+            raise mistake(f"the length of axis '{self.name}' must be a whole number or None, not {length!r}")
+        self._length: Length | None = None if length is None else int(length)
+        self._sources: Mapping[str, Axis] = {}
+
+    @staticmethod
+    def _derived(name: str, length: Length, axes: Iterable[Axis]) -> Axis:
+        """An axis whose length may depend on some that are not set yet."""
+        axis = Axis(None, name)
+        axis._length, axis._sources = length, {name: a for each in axes for name, a in each._unset().items()}
+        return axis
+
+    def _unset(self) -> Mapping[str, Axis]:
+        if self._length is None:
+            return {f"?{self.name}": self}
+        return {name: axis for source in self._sources.values() for name, axis in source._unset().items()}
+
+    def _resolved(self) -> Length:
+        if self._length is None:
+            return symbol(self.name)
+        if not self._sources:
+            return self._length
+        return substitute(self._length, {name: axis._resolved() for name, axis in self._sources.items()})
+
+    @property
+    def is_batch(self) -> bool:
+        return self.name == BATCH
+
+    @property
+    def is_recurrent(self) -> bool:
+        return self.name == RECURRENT
+
+    @property
+    def is_channel(self) -> bool:
+        return self.name == CHANNEL
+
+    @property
+    def is_flattened(self) -> bool:
+        return isinstance(self, FlattenedAxis)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Axis) and self.name == other.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {'?' if self.length is None else self.length}"
+
+
+class FlattenedAxis(Axis):
+    """Several axes as one, the last varying fastest."""
+
+    def __init__(self, axes: Axes) -> None:
+        super().__init__(None, f"({'*'.join(axes.names)})")
+        self.axes = axes
+
+    def _unset(self) -> Mapping[str, Axis]:
+        return {name: axis for part in self.axes for name, axis in part._unset().items()}
+
+    def _resolved(self) -> Length:
+        return product(axis._resolved() for axis in self.axes)
+
+
+AxesLike: TypeAlias = "Axis | Iterable[Axis | Iterable[Any]]"
+
+
+class Axes(Sequence[Axis]):
+    """An ordered sequence of different axes. A nested list among them makes a flattened axis."""
+
+    def __init__(self, axes: AxesLike | None = ()) -> None:
+        if isinstance(axes, Axis):
+            axes = (axes,)
+        if isinstance(axes, str) or not isinstance(axes, Iterable | None):
+            raise mistake(f"expected an axis or several, but got {axes!r}; make one with ng.make_axis")
+        self._axes: tuple[Axis, ...] = tuple(
+            a if isinstance(a, Axis) else FlattenedAxis(Axes(a)) for a in axes or ()
+        )
+        if len(set(self._axes)) != len(self._axes):
+            twice = max(self.names, key=self.names.count)
+            raise axes_mistake(f"axis '{twice}' appears twice in {self}; give one of them another name")
+
+    @overload
+    def __getitem__(self, item: int) -> Axis: ...
+    @overload
+    def __getitem__(self, item: slice) -> Axes: ...
+    def __getitem__(self, item: int | slice) -> Axis | Axes:
+        return Axes(self._axes[item]) if isinstance(item, slice) else self._axes[item]
+
+    def __len__(self) -> int:
+        return len(self._axes)
+
+    def __iter__(self) -> Iterator[Axis]:
+        return iter(self._axes)
+
+    def __contains__(self, axis: object) -> bool:
+        return axis in self._axes
+
+    def __eq__(self, other: object) -> bool:
+        return self._axes == tuple(other) if isinstance(other, Axes | list | tuple) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._axes)
+
+    def __repr__(self) -> str:
+        return f"({', '.join(map(repr, self._axes))})"
+
+    def __add__(self, other: AxesLike) -> Axes:
+        return Axes((*self, *make_axes(other)))
+
+    def __radd__(self, other: AxesLike) -> Axes:
+        return make_axes(other) + self
+
+    def __sub__(self, other: AxesLike) -> Axes:
+        removed = make_axes(other)
+        return Axes(axis for axis in self if axis not in removed)
+
+    def __and__(self, other: AxesLike) -> Axes:
+        return self - (self - other)
+
+    def __or__(self, other: AxesLike) -> Axes:
+        return self + (make_axes(other) - self)
+
+    def index(self, axis: Any, *limits: int) -> int:
+        if axis not in self:
+            raise axes_mistake(f"{self} has no axis ({axis})")
+        return self._axes.index(axis, *limits)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(axis.name for axis in self._axes)
+
+    @property
+    def lengths(self) -> tuple[int | None, ...]:
+        return tuple(axis.length for axis in self._axes)
+
+    @property
+    def full_lengths(self) -> tuple[Any, ...]:
+        """Like `lengths`, with a tuple for each flattened axis."""
+        return tuple(a.axes.full_lengths if isinstance(a, FlattenedAxis) else a.length for a in self._axes)
+
+    @property
+    def size(self) -> int | None:
+        size = product(self._resolved().values())
+        return size if isinstance(size, int) else None
+
+    def _resolved(self) -> dict[str, Length]:
+        return {axis.name: axis._resolved() for axis in self._axes}
+
+    def find_by_name(self, name: str) -> Axes:
+        """The axis of that name as `Axes`, which is empty if there is none."""
+        return Axes(axis for axis in self if axis.name == name)
+
+    def batch_axes(self) -> Axes:
+        return self.find_by_name(BATCH)
+
+    def batch_axis(self) -> Axis | None:
+        return next(iter(self.batch_axes()), None)
+
+    def recurrent_axis(self) -> Axis | None:
+        return next(iter(self.find_by_name(RECURRENT)), None)
+
+    def channel_axis(self) -> Axis | None:
+        return next(iter(self.find_by_name(CHANNEL)), None)
+
+    def sample_axes(self) -> Axes:
+        return self - self.batch_axes()
+
+    def feature_axes(self) -> Axes:
+        return self.sample_axes() - self.find_by_name(RECURRENT)
+
+    def is_sub_set(self, other: AxesLike) -> bool:
+        return set(self) <= set(make_axes(other))
+
+    def is_super_set(self, other: AxesLike) -> bool:
+        return set(self) >= set(make_axes(other))
+
+    def is_equal_set(self, other: AxesLike) -> bool:
+        return set(self) == set(make_axes(other))
+
+
+def make_axis(length: int | None = None, name: str | None = None) -> Axis:
+    """An unnamed axis gets a name of its own. `N` is the batch axis, `REC` time and `C` channels."""
+    return Axis(length, name)
+
+
+def make_axes(axes: AxesLike | None = ()) -> Axes:
+    return axes if isinstance(axes, Axes) else Axes(axes)

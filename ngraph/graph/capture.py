@@ -1,0 +1,217 @@
+"""A graph as pure SSA. Ops run in their stated order, and each write makes a new value for later reads.
+
+A kept tensor becomes an argument, and its last value a result that updates that argument.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, StringAttr
+from xdsl.ir import Block, Region, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.utils.exceptions import VerifyException
+
+from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.attributes import fresh_name
+from ngraph.dialects.diagnostics import place
+from ngraph.dialects.functions import UPDATES, naming
+from ngraph.graph.checks import type_with
+from ngraph.graph.leaves import Tensor
+from ngraph.graph.nodes import Op, Steps, reachable, run_all
+from ngraph.graph.places import mistake
+from ngraph.graph.state import Sequential
+from ngraph.runtime.program import Program
+from ngraph.support.dtypes import Array
+from ngraph.support.errors import UnmatchedAxesError
+from ngraph.support.lengths import as_atom, symbols
+from ngraph.transforms.rewriting import remove_dead_ops
+
+
+class Capture:
+    def __init__(
+        self, parameters: Sequence[Tensor], counter: Tensor, memory_of: Callable[[Tensor], Array]
+    ) -> None:
+        """`counter` is the kept tensor that random numbers come from."""
+        self._block = Block()
+        self._build = axes.AxesBuilder(self._block.add_op)
+        self._parameters, self._counter, self._memory_of = parameters, counter, memory_of
+        self._weights: dict[str, Array] = {}
+        self._values: dict[Op, Any] = {}
+        self._kept: dict[Tensor, SSAValue] = {}
+        self._first: dict[Tensor, SSAValue] = {p: self._argument(p) for p in parameters}
+        self.versions: dict[Tensor, list[SSAValue]] = {p: [value] for p, value in self._first.items()}
+        """Every value that each tensor has had."""
+        self.state: dict[Tensor, SSAValue] = {}
+        """The tensors that have been written."""
+        self.independents: set[Op] = set()
+        """The ops that some gradient is taken by."""
+        self._orders: dict[Op, list[tuple[Sequential, int]]] = {}
+        self._progress: dict[Sequential, int] = {}
+        self._running: set[Sequential] = set()
+        self.key: SSAValue | None = None
+        """What random ops derive theirs from: the call's key, or the running loop step's."""
+        self._keys_given = 0
+
+    def program(self, results: Sequence[Op]) -> Program:
+        """Its results are the values of those ops that have one."""
+        for op in reachable(results, into_bodies=True):
+            if op._kind == "deriv":
+                self.independents.add(op.args[-1])
+            if isinstance(op, Sequential):
+                for position, item in enumerate(op.args):
+                    self._orders.setdefault(item, []).append((op, position))
+        values = self.evaluate([op for op in results if not isinstance(op, Tensor)])
+        returned = [self.read(op) if isinstance(op, Tensor) else values.pop(0) for op in results]
+        returned = [value for value in returned if value is not None]
+        if self.is_random:
+            self.state[self._counter] = self._build.apply("add", self.read(self._counter), 1)
+        # A variable that is a parameter keeps what it was given.
+        final = {p: self._first[p] for p in self._parameters if p._kind != "placeholder"} | self.state
+        updated = {
+            self._keep(t): value for t, value in final.items() if t._kind != "placeholder" or t in self._kept
+        }
+        self._block.add_op(last := func.ReturnOp(*returned, *updated.values()))
+
+        function = func.FuncOp("main", (self._block.arg_types, last.operand_types), Region(self._block))
+        names: list[str] = []
+        for tensor in (*self._parameters, *self._kept):
+            names.append(fresh_name(str(tensor.name), names))
+        function.arg_attrs = naming(names)
+        marks = [{UPDATES: IntegerAttr(self._block.args.index(argument), 64)} for argument in updated]
+        function.res_attrs = ArrayAttr(map(DictionaryAttr, [{}] * len(returned) + marks))
+        module = ModuleOp([function])
+        remove_dead_ops(module)
+        self._check_lengths_are_set(function)
+        return Program(module, self._weights, [self._memory_of(tensor) for tensor in self._kept])
+
+    # Running ops.
+
+    def evaluate(self, ops: Sequence[Op]) -> list[Any]:
+        stack: list[tuple[Op | None, Steps]] = [(None, run_all(ops))]
+        value: Any = None
+        while stack:
+            running, steps = stack[-1]
+            try:
+                op = steps.send(value)
+            except StopIteration as done:
+                value = done.value
+                stack.pop()
+            except VerifyException as error:
+                at = f"{running._place}: {running._kind}: " if running else ""
+                raise UnmatchedAxesError(f"{at}{error}") from None
+            else:
+                value = self.read(op) if isinstance(op, Tensor) else self._values.get(op)
+                if not isinstance(op, Tensor) and op not in self._values:
+                    stack.append((op, self._run(op)))
+        return list(value)
+
+    def _run(self, op: Op) -> Steps:
+        for order, position in self._orders.get(op, ()):
+            yield from self.run_in_order(order, position)
+        if op not in self._values:  # Those before it may have needed it.
+            value = yield from op._steps(self)
+            self._values.setdefault(op, self.distinct(op, value))
+        return self._values[op]
+
+    def run_in_order(self, order: Sequential, count: int) -> Steps:
+        """Run a sequence's first ops. If it is running already, an earlier op needs a later one, and goes first."""
+        if order not in self._running:
+            self._running.add(order)
+            while (position := self._progress.get(order, 0)) < count:
+                yield order.args[position]
+                self._progress[order] = position + 1
+            self._running.remove(order)
+
+    def distinct(self, op: Op, value: Any) -> Any:
+        """An op that a gradient is taken by must not share its value with another."""
+        return self.builder_for(op).make(axes.ReorderOp, [value]) if op in self.independents else value
+
+    def has_run(self, op: Op) -> bool:
+        return op in self._values
+
+    def mark_run(self, op: Op, value: SSAValue | None = None) -> None:
+        self._values[op] = value
+
+    def builder_for(self, op: Op) -> axes.AxesBuilder:
+        self._build.location = op._place.location()
+        return self._build
+
+    # Tensors.
+
+    def type_of(self, tensor: Tensor) -> axes.TensorType:
+        return type_with(tensor.axes, tensor.dtype)
+
+    def read(self, tensor: Tensor) -> SSAValue:
+        if tensor in self.state:
+            return self.state[tensor]
+        if tensor not in self._first:
+            if tensor._is_kept:
+                self._first[tensor] = self._keep(tensor)
+            elif tensor._kind == "temporary":
+                # At the top, since the first read may be inside a body.
+                zeros = axes.ConstantOp.of(0, self.type_of(tensor))
+                zeros.location = tensor._place.location()
+                Rewriter.insert_op(zeros, InsertPoint.at_start(self._block))
+                self._first[tensor] = zeros.result
+            else:
+                raise mistake(
+                    f"the computation needs the placeholder {tensor._described()} so make that a parameter"
+                )
+            self.versions.setdefault(tensor, []).append(self._first[tensor])
+        return self._first[tensor]
+
+    def write(self, tensor: Tensor, value: SSAValue) -> None:
+        """A gradient passes through a temporary. Any other tensor is a leaf, whatever was written to it."""
+        if tensor._kind != "temporary" or tensor in self.independents:
+            value = self._build.apply("stop_gradient", value)
+        self.state[tensor] = value
+        self.versions.setdefault(tensor, []).append(value)
+
+    def _argument(self, tensor: Tensor) -> SSAValue:
+        return self._block.insert_arg(self.type_of(tensor), len(self._block.args))
+
+    def _keep(self, tensor: Tensor) -> SSAValue:
+        if tensor not in self._kept:
+            self._memory_of(tensor)  # It may refuse, and says why better than the IR would.
+            self._kept[tensor] = self._argument(tensor)
+        return self._kept[tensor]
+
+    def constant(self, op: Op, values: Array, names: Sequence[str]) -> SSAValue:
+        build, type = (
+            self.builder_for(op),
+            axes.TensorType.of(dict(zip(names, values.shape, strict=True)), values.dtype),
+        )
+        if values.size <= axes.INLINE_ELEMENTS:
+            return build.insert(axes.ConstantOp.of(values, type))
+        key = f"constant.{len(self._weights)}"
+        self._weights[key] = values
+        return build.make(axes.WeightOp, [], type, key=StringAttr(key))
+
+    # Random numbers.
+
+    def fresh_key(self, op: Op) -> SSAValue:
+        """A key that no other op, loop step or call gets."""
+        build = self.builder_for(op)
+        if self.key is None:
+            self.key = axes.derive_key(build, self.read(self._counter), 1)
+        self._keys_given += 1
+        return axes.derive_key(build, self.key, self._keys_given)
+
+    @property
+    def is_random(self) -> bool:
+        return self._keys_given > 0
+
+    def _check_lengths_are_set(self, function: func.FuncOp) -> None:
+        given = [length for arg in function.args for length in axes.type_of(arg).shape]
+        bound = {atom.name for atom in map(as_atom, given) if atom and atom.function is None}
+        for where, lengths in [
+            ("", given),
+            *((place(op), op.lengths_used()) for op in axes.tensor_ops(function)),
+        ]:
+            for name in (name for name in symbols(lengths) if name not in bound):
+                raise UnmatchedAxesError(
+                    f"{where}axis '{name[1:]}' has no length, and no parameter has that axis; set its length"
+                )

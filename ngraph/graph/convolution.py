@@ -1,0 +1,206 @@
+"""Convolution and pooling: by axis name, and in Nervana Graph's positional forms."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from xdsl.ir import SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from ngraph.dialects.attributes import Axis as Taps
+from ngraph.dialects.attributes import fresh_name
+from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, Window, type_of
+from ngraph.graph.axes import Axes, AxesLike, Axis, make_axes
+from ngraph.graph.checks import among, inferred, unmatched
+from ngraph.graph.elementwise import as_float, operands
+from ngraph.graph.leaves import operand
+from ngraph.graph.nodes import Op
+from ngraph.graph.places import mistake
+from ngraph.graph.shapes import amounts, cast_axes
+from ngraph.support.dtypes import widened
+from ngraph.support.lengths import Length, exact_quotient
+
+
+def _count(value: Any, what: str) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise mistake(f"{what} must be a whole number of at least 1, not {value!r}")
+    return int(value)
+
+
+def _for_each(setting: Any, axes: Axes, default: int, what: str) -> list[Any]:
+    """A setting for each axis, from one for all, a list, or a mapping from axes or their names."""
+    if isinstance(setting, Mapping):
+        given = {getattr(key, "name", key): value for key, value in setting.items()}
+        if given.keys() <= set(axes.names):
+            return [given.get(name, default) for name in axes.names]
+    elif not isinstance(setting, Sequence):
+        return [setting] * len(axes)
+    elif len(setting) == len(axes):
+        return list(setting)
+    raise mistake(f"{what} must be one number, or one for each of the axes {axes}, not {setting!r}")
+
+
+def _settings(along: Axes, strides: Any, dilation: Any, padding: Any) -> list[tuple[int, int, int, int]]:
+    """Each window's stride, dilation, and padding before and after."""
+    each = zip(
+        _for_each(strides, along, 1, "strides"),
+        _for_each(dilation, along, 1, "dilation"),
+        _for_each(padding, along, 0, "padding"),
+        strict=True,
+    )
+    return [
+        (_count(stride, "a stride"), _count(gap, "a dilation"), *amounts(pad)) for stride, gap, pad in each
+    ]
+
+
+def _windows(
+    along: Axes, taps: Sequence[Taps], settings: Sequence[tuple[int, int, int, int]]
+) -> list[Window]:
+    return [Window(t, axis.name, *setting) for axis, t, setting in zip(along, taps, settings, strict=True)]
+
+
+def _check_fits(x: SSAValue, windows: Sequence[Window]) -> None:
+    for window in windows:
+        if window.positions(type_of(x).lengths[window.along]) == 0:
+            raise VerifyException(f"the window '{window}' is longer than the padded input")
+
+
+def conv(
+    x: Any,
+    filter: Any,
+    window: Mapping[Axis, Axis],
+    strides: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Op:
+    """Slide a filter over x. `window` maps each axis of x to slide along to the filter's axis that does it.
+
+    The other axes that the two share are the input channels, and are summed. The filter's own axes, the
+    output channels, take their place. The slid axes keep their names. With `groups`, the filter has one
+    axis of each kind, and its input channels are those of one group.
+    """
+    (x, filter), dtype = operands([x, filter])
+    along, taps = among("slide along", x, window.keys()), among("slide", filter, window.values())
+    inputs, outputs = (x.axes - along) & filter.axes, filter.axes - taps - x.axes
+    settings, groups = _settings(along, strides, dilation, padding), _count(groups, "groups")
+    if groups > 1 and (len(inputs), len(outputs)) != (1, 1):
+        remedy = "Give the filter one axis that it shares with the input, and one of its own."
+        raise unmatched("cannot divide the channels into groups", {"input": x, "filter": filter}, remedy)
+    position = x.axes.index(inputs[0]) if inputs else len(x.axes)
+    order = (x.axes[:position] - inputs) + outputs + (x.axes[position:] - inputs)
+
+    def emit(build: AxesBuilder, image: SSAValue, weights: SSAValue) -> SSAValue:
+        # A filter's axis may be named like the one that it slides along.
+        names = [*type_of(image).names, *type_of(weights).names]
+        renames = {name: fresh_name(f"{name}'", names) for name in taps.names if name in type_of(image).names}
+        image, weights = build.cast(image, dtype), build.rename(build.cast(weights, dtype), renames)
+        lengths, group = type_of(weights).lengths, fresh_name("group", names)
+        windows = _windows(
+            along, [Taps(n, lengths[n]) for n in (renames.get(t, t) for t in taps.names)], settings
+        )
+        _check_fits(image, windows)
+        if groups == 1:
+            return build.reorder(build.conv(image, weights, inputs.names, windows), order.names)
+        (channels,), (made,) = inputs.names, outputs.names
+        if (each := exact_quotient(lengths[made], groups)) is None:
+            raise VerifyException(f"{lengths[made]} output channels do not divide into {groups} groups")
+        image = build.split(image, channels, {group: groups, channels: lengths[channels]})
+        y = build.conv(image, build.split(weights, made, {group: groups, made: each}), [channels], windows)
+        return build.reorder(build.merge(y, [group, made], made), order.names)
+
+    return inferred("conv", [x, filter], emit)
+
+
+def pool(
+    x: Any, window: Mapping[Axis, int], op: str = "max", strides: Any = 1, padding: Any = 0, dilation: Any = 1
+) -> Op:
+    """The `max` or `avg` of each window, leaving out its padding. `window` maps axes to sizes."""
+    if op not in ("max", "avg"):
+        raise mistake(f"a pool is 'max' or 'avg', not {op!r}")
+    x = operand(x)
+    along = among("pool along", x, window.keys())
+    sizes, settings = (
+        [_count(size, "a window") for size in window.values()],
+        _settings(along, strides, dilation, padding),
+    )
+
+    def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:
+        lengths = type_of(value).lengths
+        windows = _windows(
+            along,
+            [Taps(fresh_name(f"{a}'", lengths), n) for a, n in zip(along.names, sizes, strict=True)],
+            settings,
+        )
+        _check_fits(value, windows)
+        if op == "max":
+            return build.pool("max", value, windows)
+        wide = widened(as_float(x.dtype))
+        ones = build.full(1, TensorType.of({name: lengths[name] for name in along.names}, wide))
+        totals = (build.pool("sum", each, windows) for each in (build.cast(value, wide), ones))
+        return build.cast(build.apply("div", *totals), as_float(x.dtype))
+
+    return inferred("pool", [x], emit)
+
+
+def _in_roles(x: Any, roles: str, what: str) -> Op:
+    x = operand(x)
+    if len(x.axes) != len(roles):
+        raise unmatched(
+            f"the {what} must have {len(roles)} axes", {what: x}, f"Put them in the order {', '.join(roles)}."
+        )
+    return cast_axes(
+        x, [Axis._derived(role, axis._resolved(), [axis]) for role, axis in zip(roles, x.axes, strict=True)]
+    )
+
+
+def _listed(params: Mapping[str, Any], letters: str) -> dict[str, list[Any]]:
+    defaults = {"strides": ("str", 1), "padding": ("pad", 0), "dilation": ("dil", 1)}
+    return {
+        name: [params.get(f"{key}_{letter}", n) for letter in letters] for name, (key, n) in defaults.items()
+    }
+
+
+def convolution(params: Mapping[str, Any], inputs: Any, filters: Any, axes: AxesLike) -> Op:
+    """By position: (C, D, H, W, N) and (C, T, R, S, K) give (K, M, P, Q, N), which `axes` names.
+
+    `params` holds `pad_d`, `str_h`, `dil_w` and so on.
+    """
+    x, filter = _in_roles(inputs, "CDHWN", "input"), _in_roles(filters, "CTRSK", "filter")
+    return cast_axes(
+        conv(x, filter, dict(zip(x.axes[1:4], filter.axes[1:4], strict=True)), **_listed(params, "dhw")), axes
+    )
+
+
+def deconvolution(params: Mapping[str, Any], inputs: Any, filters: Any, axes: AxesLike) -> Op:
+    """The transpose of `convolution`: (C, D, H, W, N) and (K, T, R, S, C) give (K, M, P, Q, N).
+
+    Under a stride several lengths convolve to the input's. `axes` may choose one; the default is the least.
+    """
+    (x, filter), dtype = operands(
+        [_in_roles(inputs, "CDHWN", "input"), _in_roles(filters, "KTRSC", "filter")]
+    )
+    along, wanted, listed = x.axes[1:4], make_axes(axes), _listed(params, "dhw")
+    settings = _settings(along, listed["strides"], listed["dilation"], listed["padding"])
+
+    def emit(build: AxesBuilder, y: SSAValue, weights: SSAValue) -> SSAValue:
+        given, windows = type_of(y).lengths, _windows(along, type_of(weights).data.axes[1:4], settings)
+        lengths: dict[str, Length] = {}
+        for w, chosen in zip(windows, (*wanted.lengths[1:], None, None, None), strict=False):
+            least = (given[w.along] - 1) * w.stride + w.span - w.before - w.after
+            lengths[w.along] = (
+                chosen if chosen is not None and w.positions(chosen) == given[w.along] else least
+            )
+        spread = build.transposed_conv(build.cast(y, dtype), build.cast(weights, dtype), windows, lengths)
+        return build.reorder(spread, list("KDHWN"))
+
+    return inferred("deconvolution", [x, filter], emit, wanted)
+
+
+def pooling(params: Mapping[str, Any], inputs: Any, axes: AxesLike) -> Op:
+    """By position, over (C, D, H, W, N). `params` holds `op`, the window `J T R S`, `pad_*` and `str_*`."""
+    x, listed = _in_roles(inputs, "CDHWN", "input"), _listed(params, "cdhw")
+    window = {axis: params.get(size, 1) for axis, size in zip(x.axes, "JTRS", strict=False)}
+    return cast_axes(pool(x, window, params.get("op", "max"), **listed), axes)

@@ -1,0 +1,185 @@
+"""Elementwise ops. Operands broadcast by name, and their types promote much as in NumPy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ngraph.dialects.tensor_axes import AxesBuilder, GeluOp
+from ngraph.graph.axes import Axes
+from ngraph.graph.checks import as_dtype, labelled, merged
+from ngraph.graph.leaves import constant, operand
+from ngraph.graph.nodes import Computed, Op
+from ngraph.graph.places import mistake
+from ngraph.support.dtypes import BOOL, F32, I64, DType, kind_of, widened
+
+
+def promote(a: DType, b: DType) -> DType:
+    """A float with an integer or a bool keeps its type."""
+    floats = [dtype for dtype in (a, b) if kind_of(dtype) == "f"]
+    if a == b or len(floats) == 1:
+        return (floats or [a])[0]
+    return np.result_type(widened(a), widened(b))
+
+
+def as_float(dtype: DType) -> DType:
+    return dtype if kind_of(dtype) == "f" else np.result_type(dtype, F32)
+
+
+def _is_number(x: Any) -> bool:
+    return isinstance(x, int | float | np.generic) or (isinstance(x, np.ndarray) and not x.ndim)
+
+
+def weak_operand(x: Any, dtype: DType, exactly: bool = False) -> Op:
+    """A Python number takes the type beside it, unless that is of a lower kind. With `exactly`, arrays do too."""
+    if isinstance(x, Op) or not (exactly or _is_number(x)):
+        return operand(x)
+    if not exactly and kind_of(dtype) != "f":
+        own = "i" if isinstance(x, int) and not isinstance(x, bool) else kind_of(np.asarray(x).dtype)
+        dtype = F32 if own == "f" else I64 if own != "b" and dtype == BOOL else dtype
+    return constant(x, dtype=dtype)
+
+
+def operands(values: Sequence[Any], default: DType = F32) -> tuple[list[Op], DType]:
+    """As ops, with the type that they promote to."""
+    tensors = [x if _is_number(x) else operand(x) for x in values]
+    dtypes = [x.dtype for x in tensors if isinstance(x, Op)] or [default]
+    ops = [weak_operand(x, reduce(promote, dtypes)) for x in tensors]
+    return ops, reduce(promote, (x.dtype for x in ops))
+
+
+def broadcast_axes(verb: str, ops: Sequence[Op]) -> Axes:
+    """The first operand's axes and then the others', but in a later operand's order if it has them all."""
+    known, order = merged(verb, labelled(ops)), ops[0].axes
+    for x in ops[1:]:
+        if x.axes is not order:
+            order = x.axes if order.is_sub_set(x.axes) else order | x.axes
+    return (
+        order
+        if all(a is b for a, b in zip(known, order, strict=True))
+        else Axes(known[known.index(a)] for a in order)
+    )
+
+
+def _applying(function: str, working: DType, result: DType) -> Callable[..., SSAValue]:
+    def emit(build: AxesBuilder, *values: SSAValue) -> SSAValue:
+        return build.cast(build.apply(function, *(build.cast(x, working) for x in values)), result)
+
+    return emit
+
+
+_ON_BOOLS = {
+    "add": "or",
+    "mul": "and",
+    "max": "max",
+    "min": "min",
+    "abs": "stop_gradient",
+    "stop_gradient": "stop_gradient",
+}
+
+
+def _arithmetic(name: str, function: str, values: Sequence[Any], dtype: Any, needs_floats: bool) -> Op:
+    ops, common = operands(values, as_dtype(dtype))
+    result = as_dtype(dtype, as_float(common) if needs_floats else common)
+    # As in NumPy, `dtype` is the type to compute in. But floats stay floats until the end.
+    working = (
+        result if kind_of(result) == "f" else as_float(common) if needs_floats else promote(common, result)
+    )
+    if working == BOOL:
+        if function not in _ON_BOOLS:
+            raise mistake(f"{name} does not work on bools; convert them with ng.cast")
+        function = _ON_BOOLS[function]
+    verb = name if name in ("add", "subtract", "multiply", "divide") else f"take the {name} of"
+    return Computed(name, ops, broadcast_axes(verb, ops), result, _applying(function, working, result))
+
+
+def _named(function: Callable[..., Op], name: str) -> Callable[..., Op]:
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+def _unary(name: str, function: str | None = None, needs_floats: bool = False) -> Callable[..., Op]:
+    def op(x: Any, dtype: Any = None) -> Op:
+        return _arithmetic(name, function or name, [x], dtype, needs_floats)
+
+    return _named(op, name)
+
+
+def _binary(name: str, function: str | None = None, needs_floats: bool = False) -> Callable[..., Op]:
+    def op(x: Any, y: Any, dtype: Any = None) -> Op:
+        return _arithmetic(name, function or name, [x, y], dtype, needs_floats)
+
+    return _named(op, name)
+
+
+def _comparison(name: str) -> Callable[..., Op]:
+    def op(x: Any, y: Any, dtype: Any = None) -> Op:
+        """1 where it holds and 0 elsewhere, as float32 unless `dtype` says otherwise."""
+        (ops, common), result = operands([x, y]), as_dtype(dtype)
+        return Computed(name, ops, broadcast_axes("compare", ops), result, _applying(name, common, result))
+
+    return _named(op, name)
+
+
+add, subtract, multiply = _binary("add"), _binary("subtract", "sub"), _binary("multiply", "mul")
+divide, floordivide = _binary("divide", "div", needs_floats=True), _binary("floordivide", "floor_div")
+mod, power = _binary("mod"), _binary("power", "pow")
+maximum, minimum = _binary("maximum", "max"), _binary("minimum", "min")
+equal, not_equal = _comparison("equal"), _comparison("not_equal")
+less, less_equal = _comparison("less"), _comparison("less_equal")
+greater, greater_equal = _comparison("greater"), _comparison("greater_equal")
+negative, absolute = _unary("negative", "neg"), _unary("absolute", "abs")
+sign, relu, stop_gradient = _unary("sign"), _unary("relu"), _unary("stop_gradient")
+sin, cos, tanh, exp, log, sqrt, sigmoid, erf = (
+    _unary(name, needs_floats=True) for name in ("sin", "cos", "tanh", "exp", "log", "sqrt", "sigmoid", "erf")
+)
+
+
+def reciprocal(x: Any, dtype: Any = None) -> Op:
+    return divide(1, x, dtype)
+
+
+def square(x: Any, dtype: Any = None) -> Op:
+    x = operand(x)
+    return multiply(x, x, dtype)
+
+
+def safelog(x: Any, limit: float = -50, dtype: Any = None) -> Op:
+    """The logarithm, but never below `limit`."""
+    x = operand(x)
+    result = as_dtype(dtype, as_float(x.dtype))
+    return cast(log(maximum(x, math.exp(limit), widened(as_float(result)))), result)
+
+
+def gelu(x: Any, dtype: Any = None) -> Op:
+    x = operand(x)
+    result = as_dtype(dtype, as_float(x.dtype))
+    working = as_float(result)
+    return Computed(
+        "gelu", [x], x.axes, result, lambda b, v: b.cast(b.make(GeluOp, [b.cast(v, working)]), result)
+    )
+
+
+def cast(x: Any, dtype: Any) -> Op:
+    """Floats go to integers by rounding toward zero."""
+    result = as_dtype(dtype)
+    x = weak_operand(x, result, exactly=True)
+    return Computed("cast", [x], x.axes, result, lambda build, value: build.cast(value, result))
+
+
+def where(condition: Any, x: Any, y: Any, dtype: Any = None) -> Op:
+    """x where the condition is not zero, and y elsewhere."""
+    choices, common = operands([x, y], as_dtype(dtype))
+    ops, result = [operand(condition), *choices], as_dtype(dtype, common)
+
+    def emit(build: AxesBuilder, condition: SSAValue, *values: SSAValue) -> SSAValue:
+        return build.apply(
+            "where", build.cast(condition, BOOL), *(build.cast(value, result) for value in values)
+        )
+
+    return Computed("where", ops, broadcast_axes("choose between", ops), result, emit)

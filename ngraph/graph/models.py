@@ -1,0 +1,147 @@
+"""A loaded model as part of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from xdsl.ir import SSAValue
+
+from ngraph.dialects import tensor_axes as axes
+from ngraph.graph.axes import Axes, Axis
+from ngraph.graph.checks import unmatched
+from ngraph.graph.control import Result
+from ngraph.graph.elementwise import weak_operand
+from ngraph.graph.leaves import Constant, variable
+from ngraph.graph.nodes import Op, Steps, run_all
+from ngraph.graph.places import mistake
+from ngraph.runtime import model
+from ngraph.runtime.program import Program
+from ngraph.runtime.signature import by_name
+from ngraph.support.dtypes import F32, kind_of
+from ngraph.support.lengths import Length, as_atom, substitute
+
+if TYPE_CHECKING:
+    from ngraph.graph.capture import Capture
+
+
+def _symbols(program: Program, shapes: Sequence[Sequence[Length]]) -> dict[str, Length]:
+    found: dict[str, Length] = {}
+    for type, shape in zip(program.input_types, shapes, strict=True):
+        for atom, length in zip(map(as_atom, type.shape), shape, strict=True):
+            if atom and atom.function is None:
+                found.setdefault(atom.name, length)
+    return found
+
+
+class Call(Op):
+    """A copy of a program's ops. Its value is the list of their results."""
+
+    def __init__(self, program: Program, inputs: Sequence[Op], weights: Mapping[str, Op]) -> None:
+        super().__init__("model", [*inputs, *weights.values()], Axes(), F32)
+        self._program, self._keys = program, list(weights)
+
+    def _steps(self, capture: Capture) -> Steps:
+        values = yield from run_all(self.args)
+        inputs, weights = values[: len(self._program.input_types)], values[len(self._program.input_types) :]
+        build, function = capture.builder_for(self), self._program.function.clone()
+        axes.substitute_lengths(function, _symbols(self._program, [axes.type_of(x).shape for x in inputs]))
+
+        def stand_in(old: SSAValue, value: SSAValue) -> None:
+            type = axes.type_of(old)
+            value = build.rename(value, dict(zip(axes.type_of(value).names, type.names, strict=True)))
+            old.replace_all_uses_with(build.conform(value, type))
+
+        for argument, value in zip(function.args, inputs, strict=True):
+            stand_in(argument, value)
+        given = dict(zip(self._keys, weights, strict=True))
+        for op in list(function.walk()):
+            if isinstance(op, axes.WeightOp):
+                stand_in(op.result, given[op.key.data])
+        *ops, last = function.body.ops
+        for op in ops:
+            op.detach()
+            build.location = op.location
+            build.insert_any(op)
+        results = list(last.operands)
+        last.drop_all_references()
+        return results
+
+
+class Output(Result):
+    def _steps(self, capture: Capture) -> Steps:
+        value = yield from super()._steps(capture)
+        return capture.builder_for(self).rename(
+            value, dict(zip(axes.type_of(value).names, self.axes.names, strict=True))
+        )
+
+
+class Model(model.Model):
+    """An axes-level program and its weights. `ng.load` makes one, and `str(model)` is its IR."""
+
+    def __init__(self, loaded: model.Model) -> None:
+        super().__init__(loaded._general, loaded._specialize, loaded.inputs, loaded.outputs)
+        self._leaves: dict[tuple[str, bool], Op] = {}
+
+    def __call__(self, /, *positional: Any, trainable: bool = False, **named: Any) -> tuple[Op, ...]:
+        """Join a graph. The inputs' axes match by position, and the result is always a tuple.
+
+        With `trainable`, each float weight is a variable named by its key, the same one in every call.
+        """
+        given = by_name(self.inputs, positional, named)
+        inputs = [
+            weak_operand(x, spec.dtype or F32, exactly=True)
+            for x, spec in zip(given, self.inputs, strict=True)
+        ]
+        for x, spec in zip(inputs, self.inputs, strict=True):
+            pairs = zip(spec.shape or (), x.shape, strict=False)
+            if spec.shape is not None and (
+                len(spec.shape) != len(x.axes)
+                or any(isinstance(a, int) and b not in (a, None) for a, b in pairs)
+            ):
+                remedy = "Reorder it with ng.axes_with_order, or load the model with shapes=."
+                raise unmatched(f"the model takes {spec}", {"input": x}, remedy)
+        program = self._program_for(inputs)
+        call = Call(program, inputs, {key: self._leaf(key, program, trainable) for key in program.weights})
+        types = program.output_types
+        return tuple(
+            Output(call, i, _output_axes(program, inputs, type), type.dtype) for i, type in enumerate(types)
+        )
+
+    def _program_for(self, inputs: Sequence[Op]) -> Program:
+        if isinstance(self._general, Program):
+            return self._general
+        if self._specialize is None or any(x.axes.size is None for x in inputs):
+            raise mistake(f"{self._general}, so give each axis of the model's inputs a length")
+        return self._specialize([tuple(length or 0 for length in x.shape) for x in inputs])
+
+    def _leaf(self, key: str, program: Program, trainable: bool) -> Op:
+        values = program.weights[key]
+        trains = trainable and kind_of(values.dtype) == "f"
+        if (key, trains) not in self._leaves:
+            own = Axes(map(Axis, values.shape))
+            self._leaves[key, trains] = (
+                variable(own, values.dtype, values) if trains else Constant(values, own)
+            ).named(key)
+        return self._leaves[key, trains]
+
+
+def _output_axes(program: Program, inputs: Sequence[Op], output: axes.TensorType) -> Axes:
+    """An input's axis where the model keeps it: by its name, by its free length, or as the batch. Else a new one."""
+    given = [
+        (typed, axis)
+        for type, x in zip(program.input_types, inputs, strict=True)
+        for typed, axis in zip(type.data.axes, x.axes, strict=True)
+    ]
+    lengths = _symbols(program, [list(x.axes._resolved().values()) for x in inputs])
+    found: list[Axis] = []
+    for position, (name, length) in enumerate(output.data.axes):
+        kept = (
+            axis
+            for typed, axis in given
+            if typed.length == length
+            and (typed.name == name or not isinstance(length, int) or (axis.is_batch and not position))
+        )
+        new = Axis._derived(Axis().name, substitute(length, lengths), (axis for _, axis in given))
+        found.append(next((axis for axis in kept if axis not in found), new))
+    return Axes(found)

@@ -1,0 +1,173 @@
+"""The nodes of a graph, and what each does when the graph is captured."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextvars import ContextVar
+from functools import cached_property
+from itertools import count
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+
+from ordered_set import OrderedSet
+from xdsl.ir import SSAValue
+
+import ngraph as ng
+from ngraph.graph.axes import Axes
+from ngraph.graph.places import here, mistake
+from ngraph.support.dtypes import F32, DType
+
+if TYPE_CHECKING:
+    from ngraph.graph.capture import Capture
+
+Steps: TypeAlias = Generator["Op", Any, Any]
+"""Yields each op that is to run, is sent its value, and returns a value. So capture needs no recursion."""
+
+Emit: TypeAlias = Callable[..., SSAValue]
+"""Called with an `AxesBuilder` and the values of an op's arguments."""
+
+open_bodies: ContextVar[tuple[Any, ...]] = ContextVar("open_bodies", default=())
+"""The bodies of loops and branches that are being built, outermost first."""
+
+_numbers = count()
+
+
+def _operator(name: str, swapped: bool = False) -> Callable[..., Op]:
+    def method(self: Op, *others: Any) -> Op:
+        function: Callable[..., Op] = getattr(ng, name)
+        return function(*others, self) if swapped else function(self, *others)
+
+    return method
+
+
+class Shape(tuple[int | None, ...]):
+    """An op's lengths. It also answers for the op's axes, which is what `shape` is in Nervana Graph."""
+
+    axes: Axes
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "axes"), name)
+
+    def __eq__(self, other: object) -> bool:
+        return self.axes == other if isinstance(other, Axes) else super().__eq__(other)
+
+    __hash__ = tuple.__hash__
+
+
+class Op:
+    """A value in a graph, or a step that has none, such as an assignment. Ops are equal only to themselves."""
+
+    _has_value = True
+    _is_leaf = False
+    _inner: Sequence[Op] = ()
+    """What the bodies of a loop or a branch return."""
+
+    def __init__(self, kind: str, args: Sequence[Op], axes: Axes, dtype: DType) -> None:
+        self._kind, self._number, self._place = kind, next(_numbers), here()
+        self.name = f"{kind}_{self._number}"
+        self.args, self.axes, self.dtype = tuple(args), axes, dtype
+        self.metadata: dict[str, Any] = {}
+        bodies = open_bodies.get()
+        self._body = bodies[-1] if bodies and not self._is_leaf else None
+        for arg in self.args:
+            arg._check_visible()
+
+    def _check_visible(self) -> None:
+        if self._body is not None and self._body not in open_bodies.get():
+            raise mistake(
+                f"{self._described()} was made inside the body of a loop or a branch; "
+                "return it from that body to use it outside"
+            )
+
+    def named(self, name: str) -> Self:
+        self.name = name
+        return self
+
+    @property
+    def shape(self) -> Shape:
+        shape = Shape(self.axes.lengths)
+        shape.axes = self.axes
+        return shape
+
+    @cached_property
+    def one(self) -> Op:
+        """A scalar 1, the same op each time."""
+        return ng.constant(1, dtype=self.dtype if self._has_value else F32)
+
+    def variables(self) -> OrderedSet[Op]:
+        """The trainable variables that it depends on, in the order in which they were made."""
+        return self._leaves("variable")
+
+    def placeholders(self) -> OrderedSet[Op]:
+        return self._leaves("placeholder")
+
+    def _leaves(self, kind: str) -> OrderedSet[Op]:
+        return OrderedSet(
+            sorted((op for op in reachable([self]) if op._kind == kind), key=lambda op: op._number)
+        )
+
+    def _steps(self, capture: Capture) -> Steps:
+        raise NotImplementedError
+
+    def _described(self) -> str:
+        return f"'{self.name}', made at {self._place},"
+
+    def __repr__(self) -> str:
+        return f"<{self.name} {self.axes} {self.dtype}>" if self._has_value else f"<{self.name}>"
+
+    def __bool__(self) -> bool:
+        if self._kind in ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"):
+            raise mistake("a comparison has no value until the graph runs; use ng.where or ng.cond")
+        return True
+
+    def __getitem__(self, item: Any) -> Op:
+        return ng.tensor_slice(self, item if isinstance(item, tuple) else [item])
+
+    def __pos__(self) -> Op:
+        return self
+
+    __iter__ = None
+    __array_ufunc__ = None  # So that NumPy's operators leave the work to ours.
+    __neg__, __abs__ = _operator("negative"), _operator("absolute")
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __rfloordiv__ = _operator("floordivide"), _operator("floordivide", True)
+    __mod__, __rmod__ = _operator("mod"), _operator("mod", True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+
+
+def reachable(
+    roots: Iterable[Op], enter: Callable[[Op], bool] = lambda op: True, into_bodies: bool = False
+) -> Iterator[Op]:
+    """Each op that the roots depend on, once, looking behind only those that `enter` allows."""
+    seen: set[Op] = set()
+    pending = list(roots)[::-1]
+    while pending:
+        if (op := pending.pop()) not in seen:
+            seen.add(op)
+            yield op
+            pending += op.args[::-1] if enter(op) else ()
+            pending += op._inner if into_bodies else ()
+
+
+def run_all(ops: Iterable[Op]) -> Steps:
+    values = []
+    for op in ops:
+        values.append((yield op))
+    return values
+
+
+class Computed(Op):
+    """An op whose value is a function of its arguments' values."""
+
+    def __init__(self, kind: str, args: Sequence[Op], axes: Axes, dtype: DType, emit: Emit) -> None:
+        super().__init__(kind, args, axes, dtype)
+        self._emit = emit
+
+    def _steps(self, capture: Capture) -> Steps:
+        values = yield from run_all(self.args)
+        build = capture.builder_for(self)
+        return build.reorder(self._emit(build, *values), self.axes.names)

@@ -1,0 +1,35 @@
+"""Where in the user's program something is happening."""
+
+import sys
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import LocationAttr, NameLoc, NoneAttr, StringAttr
+
+from ngraph.support.errors import ArgumentError, UnmatchedAxesError
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    def location(self) -> LocationAttr:
+        return NameLoc(StringAttr(str(self)), NoneAttr())
+
+
+def here() -> Place:
+    """The innermost call from outside ngraph."""
+    frame = sys._getframe(1)
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith("ngraph."):
+        frame = frame.f_back
+    return Place(frame.f_code.co_filename, frame.f_lineno)
+
+
+def mistake(message: str) -> ArgumentError:
+    return ArgumentError(f"{here()}: {message}")
+
+
+def axes_mistake(message: str) -> UnmatchedAxesError:
+    return UnmatchedAxesError(f"{here()}: {message}")

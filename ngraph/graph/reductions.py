@@ -1,0 +1,147 @@
+"""Reductions and dot products.
+
+Each reduction takes the axes to reduce, or else `out_axes`: those to keep, in the result's order. With
+neither it reduces all but `N` and `REC`; the norms and `tensor_size` reduce all but `N`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from ngraph.dialects.tensor_axes import AxesBuilder
+from ngraph.graph.axes import Axes, AxesLike
+from ngraph.graph.checks import among, as_dtype, labelled, merged, unmatched
+from ngraph.graph.elementwise import absolute, as_float, cast, operands, sqrt, square
+from ngraph.graph.leaves import operand
+from ngraph.graph.nodes import Computed, Op
+from ngraph.graph.places import axes_mistake
+from ngraph.support.dtypes import BOOL, F32, I32, I64, U64, DType, kind_of, widened
+from ngraph.support.lengths import product
+
+
+def divided(
+    x: Op, reduction_axes: AxesLike | None, out_axes: AxesLike | None, default: Axes
+) -> tuple[Axes, Axes]:
+    """x's axes as those that are reduced and those that are kept."""
+    kept = None if out_axes is None else among("keep", x, out_axes)
+    if reduction_axes is None:
+        return (default, x.axes - default) if kept is None else (x.axes - kept, kept)
+    reduced = among("reduce", x, reduction_axes)
+    if kept is not None and not kept.is_equal_set(x.axes - reduced):
+        given = {"operand": x, "reduction_axes": reduced, "out_axes": kept}
+        raise unmatched("reduction_axes and out_axes disagree", given, "Give only one of them.")
+    return reduced, x.axes - reduced if kept is None else kept
+
+
+def _summed(dtype: DType) -> DType:
+    return {"f": dtype, "u": U64}.get(kind_of(dtype), I64)
+
+
+def _reduction(
+    name: str,
+    result_of: Callable[[DType], DType],
+    reduce: Callable[[AxesBuilder, SSAValue, Sequence[str]], SSAValue],
+) -> Callable[..., Op]:
+    def op(
+        x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None, dtype: Any = None
+    ) -> Op:
+        x = operand(x)
+        reduced, kept = divided(x, reduction_axes, out_axes, x.axes.feature_axes())
+        is_position = name.startswith("arg")
+        if is_position and reduced.size == 0:
+            raise axes_mistake(f"there is no {name} over {reduced}, which have no elements")
+        result = as_dtype(dtype, result_of(x.dtype))
+        working = x.dtype if is_position else widened(result_of(result))
+
+        def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:
+            return build.cast(reduce(build, build.cast(value, working), reduced.names), result)
+
+        return Computed(name, [x], kept, result, emit)
+
+    op.__name__ = op.__qualname__ = name
+    return op
+
+
+def _plain(kind: str, result_of: Callable[[DType], DType]) -> Callable[..., Op]:
+    return _reduction(kind, result_of, lambda build, x, over: build.reduce(kind, x, over))
+
+
+def _position_of(kind: str) -> Callable[..., Op]:
+    """The first, in row-major order over the reduced axes. NaN counts as both the greatest and the least."""
+    return _reduction(
+        f"arg{kind}", lambda _: I32, lambda b, x, over: b.first_position(x, b.reduce(kind, x, over), over)
+    )
+
+
+def _variance(build: AxesBuilder, x: SSAValue, over: Sequence[str]) -> SSAValue:
+    centred = build.apply("sub", x, build.mean(x, over))
+    return build.mean(build.apply("mul", centred, centred), over)
+
+
+sum, prod = _plain("sum", _summed), _plain("prod", _summed)
+max, min = _plain("max", lambda dtype: dtype), _plain("min", lambda dtype: dtype)
+mean, variance = _reduction("mean", as_float, AxesBuilder.mean), _reduction("variance", as_float, _variance)
+argmax, argmin = _position_of("max"), _position_of("min")
+
+
+def _norm(
+    x: Any, function: Callable[[Op], Op], reduction_axes: AxesLike | None, out_axes: AxesLike | None
+) -> Op:
+    """Left wide, since the squares of narrow types overflow."""
+    x = operand(x)
+    return sum(
+        function(cast(x, widened(_summed(x.dtype)))),
+        *divided(x, reduction_axes, out_axes, x.axes.sample_axes()),
+    )
+
+
+def squared_L2(x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None) -> Op:
+    return cast(_norm(x := operand(x), square, reduction_axes, out_axes), _summed(x.dtype))
+
+
+def L1_norm(x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None) -> Op:
+    return cast(_norm(x := operand(x), absolute, reduction_axes, out_axes), _summed(x.dtype))
+
+
+def L2_norm(
+    x: Any, eps: float = 1e-8, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None
+) -> Op:
+    """`sqrt(sum(x**2) + eps)`"""
+    x = operand(x)
+    dtype = as_float(x.dtype)
+    return cast(sqrt(_norm(cast(x, dtype), square, reduction_axes, out_axes) + eps), dtype)
+
+
+def tensor_size(x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None) -> Op:
+    """How many elements a reduction would combine, as a float32 scalar. It never needs x's values."""
+    x = operand(x)
+    reduced, _ = divided(x, reduction_axes, out_axes, x.axes.sample_axes())
+    return Computed(
+        "tensor_size", [], Axes(), F32, lambda build: build.length(product(reduced._resolved().values()), F32)
+    )
+
+
+def batch_size(x: Any) -> Op:
+    x = operand(x)
+    return tensor_size(x, x.axes.batch_axes())
+
+
+def dot(x: Any, y: Any, reduction_axes: AxesLike | None = None) -> Op:
+    """Multiply by name and sum over every shared axis, or over those given. x's other axes come before y's."""
+    ops, dtype = operands([x, y])
+    known = merged("take the dot product of", labelled(ops))
+    over = (
+        ops[0].axes & ops[1].axes
+        if reduction_axes is None
+        else among("contract", ops[1], among("contract", ops[0], reduction_axes))
+    )
+    working = I64 if dtype == BOOL else dtype
+
+    def emit(build: AxesBuilder, *values: SSAValue) -> SSAValue:
+        left, right = (build.cast(value, working) for value in values)
+        return build.cast(build.dot(left, right, over.names), dtype)
+
+    return Computed("dot", ops, known - over, dtype, emit)

@@ -1,0 +1,203 @@
+"""Ops that rename, reorder, join and extend axes."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from ngraph.dialects.attributes import Axis as TypedAxis
+from ngraph.dialects.tensor_axes import AxesBuilder, type_of
+from ngraph.graph.axes import Axes, AxesLike, Axis, FlattenedAxis, make_axes
+from ngraph.graph.checks import among, inferred, labelled, merged, one_axis, unmatched
+from ngraph.graph.elementwise import operands
+from ngraph.graph.leaves import operand
+from ngraph.graph.nodes import Computed, Op
+from ngraph.graph.places import mistake
+from ngraph.support.dtypes import F32, I64, kind_of, widened
+
+
+def cast_axes(x: Any, axes: AxesLike) -> Op:
+    """Rename axes by position."""
+    return inferred("cast_axes", [operand(x)], lambda build, value: value, axes)
+
+
+def cast_role(x: Any, axes: AxesLike) -> Op:
+    return cast_axes(x, axes)
+
+
+def map_roles(x: Any, mapping: Mapping[Any, Any]) -> Op:
+    """Rename the axes that are in a mapping of names. Other names in it are passed over."""
+    names = {getattr(old, "name", old): getattr(new, "name", new) for old, new in mapping.items()}
+    x = operand(x)
+    return cast_axes(
+        x, [Axis._derived(names[a.name], a._resolved(), [a]) if a.name in names else a for a in x.axes]
+    )
+
+
+def axes_with_order(x: Any, axes: AxesLike) -> Op:
+    x, wanted = operand(x), make_axes(axes)
+    if not wanted.is_equal_set(x.axes):
+        remedy = "List each of the operand's axes once. To add axes, use ng.broadcast."
+        raise unmatched(
+            "the axes are not a reordering of the tensor's", {"operand": x, "axes": wanted}, remedy
+        )
+    return broadcast(x, wanted)
+
+
+def broadcast(x: Any, axes: AxesLike) -> Op:
+    x, wanted = operand(x), make_axes(axes)
+    known = merged("broadcast", {"operand": x, "axes": wanted})
+    if lost := x.axes - wanted:
+        problem = f"cannot broadcast to axes that lack '{lost[0].name}'"
+        raise unmatched(problem, {"operand": x, "axes": wanted}, "Include that axis, or reduce it first.")
+    result = Axes(known[known.index(axis)] for axis in wanted)
+
+    def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:
+        return build.broadcast(value, result._resolved() | type_of(value).lengths)
+
+    return Computed("broadcast", [x], result, x.dtype, emit)
+
+
+def Transpose(x: Any) -> Op:
+    """With the axes in reverse order."""
+    x = operand(x)
+    return broadcast(x, x.axes[::-1])
+
+
+def expand_dims(x: Any, axis: Axis, dim: int) -> Op:
+    """Broadcast along a new axis, at position `dim`."""
+    x = operand(x)
+    dim = _position(dim, len(x.axes) + 1)
+    return broadcast(x, x.axes[:dim] + one_axis(axis) + x.axes[dim:])
+
+
+def _position(position: int, count: int) -> int:
+    if not -count <= position < count:
+        raise mistake(f"position {position} is out of range for {count} axes")
+    return position % count
+
+
+def flatten(x: Any, axes: AxesLike | None = None) -> Op:
+    """Join axes into the flattened ones among `axes`, or by default all into one."""
+    x = operand(x)
+    wanted = make_axes([_joined(x.axes)] if axes is None else axes)
+
+    def join(build: AxesBuilder, value: SSAValue, axis: Axis) -> SSAValue:
+        if axis in x.axes or not isinstance(axis, FlattenedAxis):
+            return value
+        for part in axis.axes:
+            value = join(build, value, part)
+        return build.merge(value, axis.axes.names, axis.name)
+
+    def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:
+        for axis in wanted:
+            value = join(build, value, axis)
+        # Where the names are not the operand's, they are taken by position.
+        return build.reorder(value, wanted.names) if set(wanted.names) == set(type_of(value).names) else value
+
+    return inferred("flatten", [x], emit, wanted)
+
+
+def _joined(axes: Axes) -> Axis:
+    return axes[0] if len(axes) == 1 else FlattenedAxis(axes)
+
+
+def flatten_at(x: Any, idx: int) -> Op:
+    """As two axes: those before position `idx`, and the rest. At either end, as one."""
+    x = operand(x)
+    return flatten(x, [_joined(part) for part in (x.axes[:idx], x.axes[idx:]) if part])
+
+
+def unflatten(x: Any, axes: AxesLike | None = None) -> Op:
+    """Replace each flattened axis with its parts."""
+    x = operand(x)
+    parts = Axes(
+        part for axis in x.axes for part in (axis.axes if isinstance(axis, FlattenedAxis) else [axis])
+    )
+
+    def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:
+        for axis in x.axes:
+            if isinstance(axis, FlattenedAxis):
+                value = build.split(value, axis.name, axis.axes._resolved())
+        return value
+
+    if axes is not None and parts.is_equal_set(axes):
+        return broadcast(inferred("unflatten", [x], emit, parts), axes)
+    return inferred("unflatten", [x], emit, parts if axes is None else axes)
+
+
+def _alike(verb: str, xs: Iterable[Any], but: AxesLike = ()) -> tuple[list[Op], Any]:
+    values = list(xs) if isinstance(xs, Iterable) else []
+    if not values:
+        raise mistake(f"to {verb}, pass a list of one or more tensors")
+    ops, dtype = operands(values)
+    merged(verb, labelled(ops), but)
+    for other in ops:
+        if not other.axes.is_equal_set(ops[0].axes):
+            remedy = "Rename with ng.cast_axes, or add axes with ng.broadcast."
+            raise unmatched(
+                f"cannot {verb} tensors that have different axes", labelled([ops[0], other]), remedy
+            )
+    return ops, dtype
+
+
+def concat_along_axis(xs: Iterable[Any], axis: Axis) -> Op:
+    """The joined axis keeps its name."""
+    ops, dtype = _alike("concatenate", xs, but=axis)
+    along = one_axis(among("concatenate along", ops[0], axis))
+    return inferred(
+        "concat", ops, lambda b, *values: b.concat([b.cast(v, dtype) for v in values], along.name)
+    )
+
+
+def stack(xs: Iterable[Any], axis: Axis, pos: int = 0) -> Op:
+    ops, dtype = _alike("stack", xs)
+    new, others = one_axis(axis), ops[0].axes
+    pos = _position(pos, len(others) + 1)
+    order = others[:pos] + new + others[pos:]
+
+    def emit(build: AxesBuilder, *values: SSAValue) -> SSAValue:
+        layers = [build.merge(build.cast(value, dtype), [], new.name) for value in values]
+        return build.reorder(build.concat(layers, new.name), order.names)
+
+    return inferred("stack", ops, emit, order)
+
+
+def amounts(padding: Any) -> tuple[int, int]:
+    """What goes before and what after, from a number or a pair."""
+    pair = tuple(padding) if isinstance(padding, Iterable) else (padding, padding)
+    if len(pair) != 2 or not all(isinstance(n, numbers.Integral) and int(n) >= 0 for n in pair):
+        raise mistake(f"padding is a whole number of at least 0, or a pair of them, not {padding!r}")
+    return int(pair[0]), int(pair[1])
+
+
+def pad(x: Any, paddings: Sequence[Any], axes: AxesLike | None = None) -> Op:
+    """Add zeros: a number or a pair for each axis. The axes keep their names."""
+    x = operand(x)
+    if not isinstance(paddings, Sized) or len(paddings) != len(x.axes):
+        raise unmatched(
+            f"cannot pad by {paddings!r}", {"operand": x}, "Give a number or a pair for each axis."
+        )
+    pairs = [amounts(padding) for padding in paddings]
+
+    def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:
+        for name, pair in zip(type_of(value).names, pairs, strict=True):
+            value = build.pad(value, name, *pair, 0)
+        return value
+
+    return inferred("pad", [x], emit, axes)
+
+
+def one_hot(x: Any, axis: Axis) -> Op:
+    """1 at position x of a new first axis, as float32. x may hold whole floats."""
+    x, new = operand(x), one_axis(axis)
+    working = widened(x.dtype) if kind_of(x.dtype) == "f" else I64
+
+    def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:
+        positions = build.iota(TypedAxis(new.name, new._resolved()), working)
+        return build.cast(build.apply("equal", positions, build.cast(value, working)), F32)
+
+    return Computed("one_hot", [x], new + x.axes, F32, emit)

@@ -1,0 +1,136 @@
+"""Writing to tensors, and ordering the writes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from xdsl.ir import SSAValue
+
+from ngraph.dialects.tensor_axes import type_of
+from ngraph.graph.axes import Axes
+from ngraph.graph.checks import merged, unmatched
+from ngraph.graph.elementwise import weak_operand
+from ngraph.graph.leaves import Tensor, as_op, operand
+from ngraph.graph.nodes import Computed, Op, Steps, open_bodies
+from ngraph.graph.places import mistake
+from ngraph.graph.slices import Slice
+from ngraph.support.dtypes import F32
+
+if TYPE_CHECKING:
+    from ngraph.graph.capture import Capture
+
+
+class Assign(Op):
+    _has_value = False
+
+    def __init__(self, target: Op, value: Op) -> None:
+        super().__init__("assign", (target, value), Axes(), F32)
+
+    def _steps(self, capture: Capture) -> Steps:
+        self._write(capture, (yield self.args[1]))
+
+    def _write(self, capture: Capture, value: SSAValue) -> None:
+        build, slices = capture.builder_for(self), []
+        target = self.args[0]
+        while isinstance(target, Slice):
+            slices.append(target)
+            (target,) = target.args
+        assert isinstance(target, Tensor)
+        if not slices:
+            capture.write(target, build.conform(value, capture.type_of(target)))
+            return
+        wholes = [capture.read(target)]
+        for piece in reversed(slices):
+            wholes.append(piece._emit(build, wholes[-1]))
+        value = build.conform(value, type_of(wholes.pop()))
+        for piece in slices:
+            value = piece._replaced(build, wholes.pop(), value)
+        capture.write(target, value)
+
+
+class Sequential(Op):
+    def __init__(self, ops: Sequence[Op]) -> None:
+        super().__init__("sequential", ops, ops[-1].axes if ops else Axes(), ops[-1].dtype if ops else F32)
+        self._has_value = bool(ops) and ops[-1]._has_value
+
+    def _steps(self, capture: Capture) -> Steps:
+        yield from capture.run_in_order(self, len(self.args) - 1)
+        return (yield self.args[-1]) if self.args else None
+
+
+class DoAll(Op):
+    _has_value = False
+
+    def _steps(self, capture: Capture) -> Steps:
+        """Each op runs on the state as it was, and all that they write lands afterwards, in order."""
+        before, writes = capture.state, []
+        for op in dict.fromkeys(self.args):
+            capture.state = dict(before)
+            deferred = isinstance(op, Assign) and not capture.has_run(op)
+            value = yield op.args[1] if deferred else op
+            changes = {tensor: new for tensor, new in capture.state.items() if before.get(tensor) is not new}
+            writes.append((changes, op if deferred else None, value))
+        capture.state = before
+        for changes, op, value in writes:
+            capture.state |= changes
+            if isinstance(op, Assign) and not capture.has_run(op):
+                op._write(capture, value)
+                capture.mark_run(op)
+
+
+def assign(lvalue: Op, rvalue: Any) -> Op:
+    """Write to a tensor, or to a slice of one. The value is broadcast and converted. It has no value itself."""
+    target = lvalue
+    while isinstance(target, Slice):
+        (target,) = target.args
+    if not isinstance(target, Tensor):
+        raise mistake(
+            f"cannot assign to {lvalue!r}; only to a variable, persistent tensor, placeholder or temporary, or a slice of one"
+        )
+    if open_bodies.get():
+        raise mistake(
+            "cannot assign inside the body of a loop or a branch; return the value, and assign it outside"
+        )
+    value = weak_operand(rvalue, lvalue.dtype, exactly=True)
+    operands = {"target": lvalue, "value": value}
+    if extra := merged("assign", operands) - lvalue.axes:
+        raise unmatched(
+            f"cannot assign a value with axis '{extra[0].name}', which the target lacks",
+            operands,
+            "Reduce that axis, or rename it with ng.cast_axes.",
+        )
+    return Assign(lvalue, value)
+
+
+def fill(x: Op, scalar: Any) -> Op:
+    if as_op(scalar).axes:
+        raise mistake("fill takes one number; to write a tensor, use ng.assign")
+    return assign(x, scalar)
+
+
+def set_item(x: Op, item: Any, value: Any) -> Op:
+    return assign(operand(x)[item], value)
+
+
+def value_of(x: Any) -> Op:
+    """A snapshot: it runs once in a call, where each use of a variable reads it afresh."""
+    x = operand(x)
+    return Computed("value_of", [x], x.axes, x.dtype, lambda build, value: value)
+
+
+def _ops(ops: Iterable[Any]) -> list[Op]:
+    if not isinstance(ops, Iterable):
+        raise mistake(f"expected a list of ops, but got {ops!r}")
+    return [as_op(op) for op in ops if op is not None]
+
+
+def sequential(ops: Iterable[Any] = ()) -> Op:
+    """Run ops in order, and give the last one's value. The order binds the whole computation."""
+    return Sequential(_ops(ops))
+
+
+def doall(ops: Iterable[Any]) -> Op:
+    """Run ops as if at once: none sees what another writes."""
+    flat = [inner for op in _ops(ops) for inner in (op.args if isinstance(op, DoAll) else [op])]
+    return DoAll("doall", flat, Axes(), F32)

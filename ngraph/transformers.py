@@ -1,0 +1,240 @@
+"""Transformers: each compiles computations for one device, and keeps the state that they share."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Mapping, Set
+from typing import Any, Self
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import RewritePattern
+
+from ngraph.compiling import checked_options
+from ngraph.dialects.diagnostics import verify
+from ngraph.dialects.text import to_text
+from ngraph.graph.capture import Capture
+from ngraph.graph.leaves import Tensor, as_op
+from ngraph.graph.nodes import Op
+from ngraph.graph.places import mistake
+from ngraph.graph.randomness import Seed
+from ngraph.runtime.devices import Stats
+from ngraph.runtime.executable import DEVICES, Executable
+from ngraph.runtime.memory import aligned_empty
+from ngraph.runtime.model import Model
+from ngraph.runtime.program import Program
+from ngraph.support.dtypes import U64, Array
+from ngraph.support.errors import NGraphError
+from ngraph.transforms.differentiate import Differentiate
+from ngraph.transforms.rewriting import rewrite
+
+__all__ = ["make_transformer", "make_transformer_factory", "set_transformer_factory", "transformer_choices"]
+
+
+class Computation:
+    """Results, and the parameters that a call gives values to. No device is chosen yet."""
+
+    def __init__(self, results: Any, parameters: Iterable[Op]) -> None:
+        self.returns, self.parameters = results, tuple(parameters)
+        for position, p in enumerate(self.parameters):
+            if not isinstance(p, Tensor) or p._kind == "temporary":
+                raise mistake(f"a parameter is a placeholder, a variable or a persistent tensor, not {p!r}")
+            if p in self.parameters[:position]:
+                raise mistake(f"{p._described()} is a parameter twice")
+        if isinstance(results, Mapping):
+            raise mistake("results are an op, or a sequence or a set of ops; a set gives a dict")
+        if isinstance(results, Set):
+            listed = sorted(map(as_op, results), key=lambda op: op._number)
+        else:
+            is_sequence = isinstance(results, Iterable) and not isinstance(results, np.ndarray)
+            listed = [op if op is None else as_op(op) for op in (results if is_sequence else [results])]  # type: ignore[misc]
+        self._listed: list[Op | None] = list(listed)
+        self._form = dict if isinstance(results, Set) else tuple if is_sequence else None
+        for op in self._listed:
+            if op is not None:
+                op._check_visible()
+
+    def _packaged(self, arrays: tuple[Array, ...]) -> Any:
+        if self._form is None:
+            return arrays[0] if arrays else None
+        if len(arrays) != len(self._listed):
+            given = iter(arrays)
+            arrays = tuple(next(given) if op is not None and op._has_value else None for op in self._listed)  # type: ignore[misc]
+        return arrays if self._form is tuple else dict(zip(self._listed, arrays, strict=True))
+
+
+def computation(results: Any, *parameters: Op) -> Computation:
+    """For `Transformer.add_computation`."""
+    return Computation(results, parameters)
+
+
+class Compiled:
+    """Call it with a value for each parameter, by position or in `feed_dict`. `str()` gives its IR."""
+
+    def __init__(
+        self, transformer: Transformer, source: Computation, program: Program, is_random: bool
+    ) -> None:
+        self._transformer, self._source, self._program, self._is_random = (
+            transformer,
+            source,
+            program,
+            is_random,
+        )
+        self._executable = Executable(Model(program), transformer.device, transformer._options)
+
+    def __call__(self, *values: Any, feed_dict: Mapping[Op, Any] | None = None) -> Any:
+        transformer = self._transformer
+        if feed_dict is not None:
+            values = self._fed(values, feed_dict)
+        if transformer._is_closed:
+            raise mistake("this computation's transformer is closed")
+        if not self._program.state:
+            return self._source._packaged(self._executable._call(values, {}))
+        with transformer._lock:
+            if self._is_random and transformer._seed is not Seed.current:
+                transformer._reseed()
+            return self._source._packaged(self._executable._call(values, {}))
+
+    def _fed(self, values: tuple[Any, ...], feed_dict: Mapping[Op, Any]) -> tuple[Any, ...]:
+        rest = self._source.parameters[len(values) :]
+        for parameter in self._source.parameters:
+            if (parameter in feed_dict) != (parameter in rest):
+                problem = (
+                    "has no value in feed_dict"
+                    if parameter in rest
+                    else "is given both by position and in feed_dict"
+                )
+                raise mistake(f"the parameter {parameter._described()} {problem}")
+        return (*values, *(feed_dict[parameter] for parameter in rest))
+
+    @property
+    def stats(self) -> Stats:
+        return self._executable.stats
+
+    def __str__(self) -> str:
+        return to_text(self._program.module)
+
+
+class Transformer:
+    def __init__(self, device: str, **options: Any) -> None:
+        self.device, self._options = device, checked_options(device, **options)
+        self._memory: dict[Tensor, Array] = {}
+        self._passes: list[ModulePass | RewritePattern] = []
+        self._lock = threading.RLock()
+        self._is_closed = False
+        self._counter = Tensor("persistent_tensor", (), U64, None).named("random counter")
+        self._seed: Seed | None = None
+
+    def computation(self, results: Any, *parameters: Op) -> Compiled:
+        """Compile. One op gives an array, a sequence a tuple, a set a dict, and an assignment or None gives None."""
+        return self.add_computation(Computation(results, parameters))
+
+    def add_computation(self, computation: Computation) -> Compiled:
+        if self._is_closed:
+            raise mistake("this transformer is closed")
+        if not isinstance(computation, Computation):
+            raise mistake(f"expected the result of ng.computation, not {computation!r}")
+        parameters = [p for p in computation.parameters if isinstance(p, Tensor)]
+        capture = Capture(parameters, self._counter, self._memory_of)
+        program = capture.program([op for op in computation._listed if op is not None])
+        if self._passes:
+            self._run_passes(program)
+        return Compiled(self, computation, program, capture.is_random)
+
+    def register_graph_pass(
+        self, graph_pass: ModulePass | RewritePattern, position: int | None = None
+    ) -> None:
+        """Run an xDSL pass or rewrite pattern on each later computation's axes-level IR.
+
+        It runs after gradients are expanded and before ngraph's own passes. `position` is its place
+        among those registered.
+        """
+        if not isinstance(graph_pass, ModulePass | RewritePattern):
+            raise mistake(
+                f"a graph pass is an instance of xDSL's ModulePass or RewritePattern, not {graph_pass!r}"
+            )
+        self._passes.insert(len(self._passes) if position is None else position, graph_pass)
+
+    def _run_passes(self, program: Program) -> None:
+        Differentiate().run(program.module)
+        for step in self._passes:
+            if isinstance(step, ModulePass):
+                step.apply(Context(), program.module)
+            else:
+                rewrite(program.module, [step])
+            try:
+                verify(program.module)
+            except NGraphError as error:
+                raise NGraphError(f"the graph pass {type(step).__name__} left invalid IR: {error}") from None
+
+    def initialize(self) -> None:
+        """Optional: a tensor gets its initial value when a computation first needs it."""
+
+    def get_tensor_view_value(self, op: Op) -> Array:
+        """A copy of an op's present value."""
+        if isinstance(op, Tensor) and op._is_kept and not self._is_closed:
+            with self._lock:
+                return self._memory_of(op).copy()
+        value: Array = self.computation(op)()
+        return value
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._memory.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _memory_of(self, tensor: Tensor) -> Array:
+        with self._lock:
+            if tensor not in self._memory:
+                first = tensor._first_value()
+                self._memory[tensor] = aligned_empty(first.shape, tensor.dtype)
+                self._memory[tensor][...] = first
+            memory = self._memory[tensor]
+        if memory.shape != tensor.shape:
+            raise mistake(
+                f"{tensor._described()} is kept with the shape {memory.shape}, but its axes are now {tensor.axes}"
+            )
+        return memory
+
+    def _reseed(self) -> None:
+        self._seed = Seed.current
+        self._memory_of(self._counter)[...] = self._seed.counter()
+
+
+class Factory:
+    def __init__(self, name: str, options: Mapping[str, Any]) -> None:
+        checked_options(name, **options)
+        self.name, self._options = name, options
+
+    def __call__(self) -> Transformer:
+        return Transformer(self.name, **self._options)
+
+
+_factory: Callable[[], Transformer] | None = None
+
+
+def make_transformer() -> Transformer:
+    """From the factory that was set, or else for the CPU."""
+    return _factory() if _factory else Transformer("cpu")
+
+
+def make_transformer_factory(name: str, **options: Any) -> Factory:
+    """The options are `ng.compile`'s: `threads`, `strict`, `precision` and `disable`."""
+    return Factory(name, options)
+
+
+def set_transformer_factory(factory: Callable[[], Transformer]) -> None:
+    global _factory
+    if not callable(factory):
+        raise mistake(f"expected the result of make_transformer_factory, not {factory!r}")
+    _factory = factory
+
+
+def transformer_choices() -> list[str]:
+    return list(DEVICES)

@@ -1,0 +1,216 @@
+"""Replaces each `axes.grad` with the ops that compute it, by reverse mode. Axes level in and out.
+
+It runs before any other pass, since they may merge or remove the value that a gradient is taken by.
+The gradients of one dependent come from one backward sweep. What it writes can be differentiated again.
+
+Each op holds its own derivative. Those of regions are here, since they are sweeps themselves: a scan's
+is a scan the other way, which recomputes each step from the carried values that the first one saved.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, OpResult, Region, SSAValue, SSAValues
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.attributes import fresh_name
+from ngraph.dialects.diagnostics import error_at
+from ngraph.dialects.tensor_axes import AxesBuilder, type_of
+from ngraph.dialects.tensor_axes.control import stacked
+from ngraph.support.dtypes import kind_of
+from ngraph.transforms.rewriting import AXES, Pass, remove_dead_ops, rewrite
+
+Cotangents = dict[SSAValue, SSAValue]
+
+
+def _is_float(value: SSAValue) -> bool:
+    return kind_of(type_of(value).dtype) == "f"
+
+
+def _inputs(op: Operation) -> Sequence[SSAValue]:
+    return [*op.operands, *axes.captured(op)] if op.regions else op.operands
+
+
+def _ancestors(value: SSAValue) -> list[Operation]:
+    """The ops behind a value, each after those that it uses."""
+    order: dict[Operation, None] = {}
+    pending = [(value.owner, False)]
+    while pending:
+        op, expanded = pending.pop()
+        if isinstance(op, Operation) and op not in order:
+            if expanded:
+                order[op] = None
+            else:
+                pending += [(op, True), *((x.owner, False) for x in reversed(_inputs(op)))]
+    return list(order)
+
+
+def sweep(
+    build: AxesBuilder,
+    ops: Sequence[Operation],
+    seeds: Iterable[tuple[SSAValue, SSAValue]],
+    by: Iterable[SSAValue],
+) -> Cotangents:
+    """Carry cotangents back through some ops, along the paths that lead to the values `by`."""
+    active = set(by)
+    for op in ops:
+        stops = isinstance(op, axes.ElementwiseOp) and op.function == "stop_gradient"
+        if not stops and not active.isdisjoint(_inputs(op)):
+            active.update(filter(_is_float, op.results))
+    cotangents: Cotangents = {}
+
+    def add(value: SSAValue, part: SSAValue) -> None:
+        part = build.conform(part, type_of(value))
+        cotangents[value] = build.apply("add", cotangents[value], part) if value in cotangents else part
+
+    for value, seed in seeds:
+        add(value, seed)
+    for op in reversed(ops):
+        if any(result in cotangents for result in op.results):
+            build.location = op.location
+            for value, part in _pull_back(build, op, cotangents, active):
+                add(value, part)
+    return cotangents
+
+
+def _pull_back(
+    build: AxesBuilder, op: Operation, cotangents: Cotangents, active: set[SSAValue]
+) -> Iterable[tuple[SSAValue, SSAValue]]:
+    if isinstance(op, axes.AxesOp):
+        parts = [
+            (x, op.pull_back(build, cotangents[op.result], i))
+            for i, x in enumerate(op.operands)
+            if x in active
+        ]
+        return [(x, part) for x, part in parts if part is not None]
+    if active.isdisjoint(_inputs(op)):
+        return []
+    outside = [x for x in axes.captured(op) if x in active]
+    if isinstance(op, axes.ScanOp):
+        return _pull_back_scan(build, op, cotangents, active, outside)
+    if isinstance(op, axes.IfOp):
+        seeds = {i: cotangents[y] for i, y in enumerate(op.results) if y in cotangents}
+        then, otherwise = (lambda r=region: _replay(build, r, [], seeds, outside) for region in op.regions)  # type: ignore[misc]
+        return zip(outside, build.branch(op.condition, then, otherwise), strict=True)
+    raise error_at(
+        op, "has no derivative, since its number of steps is not known; use a scan, or stop_gradient"
+    )
+
+
+def _or_zeros(build: AxesBuilder, cotangents: Cotangents, values: Iterable[SSAValue]) -> list[SSAValue]:
+    return [cotangents[x] if x in cotangents else build.full(0, type_of(x)) for x in values]
+
+
+def _replay(
+    build: AxesBuilder,
+    body: Region,
+    arguments: Sequence[SSAValue],
+    seeds: Mapping[int, SSAValue],
+    by: Sequence[SSAValue],
+) -> list[SSAValue]:
+    """Run a body again on new arguments, and pull back the cotangents of what it yields at some positions."""
+    copies: dict[SSAValue, SSAValue] = dict(zip(body.block.args, arguments, strict=True))
+    ops = []
+    for op in list(body.ops)[:-1]:
+        build.location = op.location
+        build.insert_any(copy := op.clone(copies))
+        ops.append(copy)
+    results = [copies.get(y, y) for y in axes.yielded(body)]
+    return _or_zeros(build, sweep(build, ops, [(results[i], seed) for i, seed in seeds.items()], by), by)
+
+
+def _pull_back_scan(
+    build: AxesBuilder,
+    op: axes.ScanOp,
+    cotangents: Cotangents,
+    active: set[SSAValue],
+    outside: list[SSAValue],
+) -> Iterable[tuple[SSAValue, SSAValue]]:
+    count = len(op.carried)
+    floats = [i for i in range(count) if _is_float(op.carried[i])]
+    seeded = [i for i in range(count, len(op.results)) if op.results[i] in cotangents]
+    wanted = [i for i, x in enumerate(op.operands) if i >= count and x in active]
+    saved = [_save(op, position) for position in range(count)]
+
+    def step(carried: Sequence[SSAValue], read: Sequence[SSAValue]) -> list[SSAValue]:
+        arguments = [
+            build.rename(x, dict(zip(type_of(x).names, type_of(arg).names, strict=True)))
+            for x, arg in zip(read, op.body.block.args, strict=False)
+        ]
+        seeds = dict(zip(floats + seeded, [*carried[: len(floats)], *read[len(arguments) :]], strict=True))
+        parts = _replay(
+            build,
+            op.body,
+            arguments,
+            seeds,
+            [*(arguments[i] for i in floats), *outside, *(arguments[i] for i in wanted)],
+        )
+        for position in range(
+            len(floats), len(carried)
+        ):  # What the body captures gets a part from every step.
+            parts[position] = build.apply("add", carried[position], parts[position])
+        return parts
+
+    start = [*_or_zeros(build, cotangents, (op.results[i] for i in floats)), *_or_zeros(build, {}, outside)]
+    read = [*saved, *op.read, *(cotangents[op.results[i]] for i in seeded)]
+    results = build.scan(op.steps.data, start, read, step, reverse=not op.reverse)
+    pairs = zip(
+        [*(op.operands[i] for i in floats), *outside, *(op.operands[i] for i in wanted)], results, strict=True
+    )
+    return [(x, part) for x, part in pairs if x in active]
+
+
+def _save(op: axes.ScanOp, position: int) -> SSAValue:
+    """Make a scan also stack a carried value as each step finds it. In place, so its other results stay."""
+    last, along = op.body.block.last_op, op.steps.data.name
+    assert last is not None
+    build = AxesBuilder(lambda new: Rewriter.insert_op(new, InsertPoint.before(last)))
+    value: SSAValue = op.body.block.args[position]
+    if along in type_of(value).names:
+        value = build.rename(value, {along: fresh_name(along, type_of(value).names)})
+    last.operands = [*last.operands, value]
+    op.results = SSAValues(
+        [*op.results, OpResult(stacked(op.steps.data, type_of(value)), op, len(op.results))]
+    )
+    return op.results[-1]
+
+
+class ExpandGradients(RewritePattern):
+    """Earlier requests are met first, so a sweep never finds one in its way."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: axes.GradOp, rewriter: PatternRewriter) -> None:
+        users = (use.operation for use in op.dependent.uses)
+        alike = [
+            u
+            for u in users
+            if isinstance(u, axes.GradOp) and u.parent is op.parent and u.operands[:2] == op.operands[:2]
+        ]
+        requests = list(dict.fromkeys(alike))
+        build = AxesBuilder(rewriter.insert)
+        independents = [request.independent for request in requests]
+        cotangents = sweep(build, _ancestors(op.dependent), [(op.dependent, op.seed)], independents)
+        # Each gets a value of its own, since a later gradient may be taken by it.
+        answers = [
+            build.make(axes.ReorderOp, [x], r.type)
+            for x, r in zip(_or_zeros(build, cotangents, independents), requests, strict=True)
+        ]
+        for request, answer in zip(requests, answers, strict=True):
+            rewriter.replace(request, [], [answer])
+
+
+@dataclass(frozen=True)
+class Differentiate(Pass):
+    name = "differentiate"
+    level = AXES
+    takes_gradients = True
+
+    def run(self, module: ModuleOp) -> None:
+        if any(isinstance(op, axes.GradOp) for op in module.walk()):
+            rewrite(module, [ExpandGradients()], repeat=False)
+            remove_dead_ops(module)

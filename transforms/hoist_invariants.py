@@ -1,0 +1,44 @@
+"""Moves out of a loop the kernels that give the same in every step, such as the packing of a variable.
+
+Layout level in and out.
+"""
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ngraph.dialects import kernels
+from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
+
+
+def _is_invariant(op: Operation, loop: kernels.RepeatOp | kernels.WhileOp) -> bool:
+    if not isinstance(op, kernels.KernelOp):
+        return isinstance(op, kernels.WeightOp | kernels.ConstantOp)
+    # A loop may take no steps, and then nothing in it may fail.
+    if not op.results or op.can_fail or any(map(kernels.is_pinned, op.results)):
+        return False
+    if isinstance(loop, kernels.RepeatOp) and loop.symbol in kernels.symbols_in(op):
+        return False
+    return not any(loop.is_ancestor(x.owner) for x in op.inputs())
+
+
+class HoistFromLoop(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: kernels.RepeatOp | kernels.WhileOp, rewriter: PatternRewriter) -> None:
+        for inner in list(op.body.ops):
+            if _is_invariant(inner, op):
+                inner.detach()
+                Rewriter.insert_op(inner, InsertPoint.before(op))
+                rewriter.notify_op_modified(op)
+
+
+@dataclass(frozen=True)
+class HoistInvariants(Pass):
+    name = "hoist-invariants"
+    level = LAYOUT
+
+    def run(self, module: ModuleOp) -> None:
+        rewrite(module, [HoistFromLoop()], repeat=False, inner_first=True)
