@@ -1,0 +1,37 @@
+// RUN: DIAGNOSTICS | filecheck %s
+
+// CHECK: :[[# @LINE + 1]]:1: axes.concat: needs at least one operand
+%0 = axes.concat along N : !axes.tensor<N:0, f32>
+
+// -----
+
+func.func @f(%x: !axes.tensor<N:4, F:8, f32>, %y: !axes.tensor<N:4, f32>) {
+  // CHECK: :[[# @LINE + 1]]:3: axes.concat: <N:4, F:8, f32> and <N:4, f32> do not have the same axes
+  %0 = axes.concat %x, %y along N : !axes.tensor<N:4, F:8, f32>
+  func.return
+}
+
+// -----
+
+func.func @f(%x: !axes.tensor<N:4, F:8, f32>, %y: !axes.tensor<N:4, F:9, f32>) {
+  // CHECK: :[[# @LINE + 2]]:3:
+  // CHECK-SAME: axes.concat: axis 'F' has different lengths in <N:4, F:8, f32> and <N:4, F:9, f32>; if these are different axes, rename one
+  %0 = axes.concat %x, %y along N : !axes.tensor<N:8, F:8, f32>
+  func.return
+}
+
+// -----
+
+func.func @f(%x: !axes.tensor<N:4, F:8, f32>, %i: !axes.tensor<i32>) {
+  // CHECK: :[[# @LINE + 1]]:3: axes.gather: has 1 index tensors for 2 axes
+  %0 = axes.gather %x at %i along [N, F] : !axes.tensor<f32>
+  func.return
+}
+
+// -----
+
+func.func @f(%x: !axes.tensor<N:4, F:8, f32>, %i: !axes.tensor<f32>) {
+  // CHECK: :[[# @LINE + 1]]:3: axes.gather: works on integers, not on f32
+  %0 = axes.gather %x at %i along [N] : !axes.tensor<F:8, f32>
+  func.return
+}
