@@ -1,0 +1,166 @@
+// RUN: ngraph-opt %s --split-input-file -p axes-to-kernels | filecheck %s
+
+// Operands are read by name.
+// CHECK-LABEL: func.func @elementwise(
+// CHECK-SAME: %x: !kernels.tensor<N:?, F:8, f32>
+// CHECK-NEXT: kernels.kernel [F:8, N:?]
+// CHECK-NEXT: [[X:%\w+]] = kernels.read %x[N, F]
+// CHECK-NEXT: [[B:%\w+]] = kernels.read %b[F]
+// CHECK-NEXT: [[SUM:%\w+]] = kernels.apply add [[X]], [[B]]
+// CHECK-NEXT: kernels.write [[SUM]] to %out[F, N]
+func.func @elementwise(%x: !axes.tensor<N:?, F:8, f32>, %b: !axes.tensor<F:8, f32>)
+    -> !axes.tensor<F:8, N:?, f32> {
+  %0 = axes.add %x, %b : !axes.tensor<F:8, N:?, f32>
+  func.return %0 : !axes.tensor<F:8, N:?, f32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @leaves(
+// CHECK-NEXT: kernels.weight "w"
+// CHECK-NEXT: kernels.constant [1.0, 2.0]
+// CHECK: kernels.scalar 0.5 : f32
+// CHECK: kernels.index ?N : f32
+// CHECK: kernels.index F : f32
+// CHECK: kernels.stage [F:2]
+// CHECK-NEXT: kernels.read %w[F]
+// CHECK-NEXT: to %{{\w+}}[F]
+// CHECK: kernels.read %c[F]
+// CHECK-NEXT: to %{{\w+}}[F + 2]
+// CHECK: kernels.read %i[F]
+// CHECK-NEXT: to %{{\w+}}[F + 4]
+func.func @leaves(%x: !axes.tensor<N:?, f32>) -> (!axes.tensor<F:6, f32>, !axes.tensor<f32>) {
+  %w = axes.weight "w" : !axes.tensor<F:2, f32>
+  %c = axes.constant [1.0, 2.0] : !axes.tensor<F:2, f32>
+  %s = axes.constant 0.5 : !axes.tensor<f32>
+  %n = axes.length ?N : !axes.tensor<f32>
+  %i = axes.iota along F : !axes.tensor<F:2, f32>
+  %0 = axes.concat %w, %c, %i along F : !axes.tensor<F:6, f32>
+  %1 = axes.add %s, %n : !axes.tensor<f32>
+  func.return %0, %1 : !axes.tensor<F:6, f32>, !axes.tensor<f32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @reductions(
+// CHECK-NEXT: kernels.kernel [N:4, H:2]
+// CHECK-NEXT: kernels.stage [F:8] reduce [sum]
+// CHECK-NEXT: kernels.read %x[N, F]
+// CHECK-NEXT: kernels.read %w[F, H]
+// CHECK-NEXT: kernels.apply mul
+// CHECK: kernels.kernel [N:4]
+// CHECK-NEXT: kernels.stage [H:2] reduce [max]
+func.func @reductions(%x: !axes.tensor<N:4, F:8, f32>, %w: !axes.tensor<F:8, H:2, f32>)
+    -> !axes.tensor<N:4, f32> {
+  %0 = axes.dot %x, %w over [F] : !axes.tensor<N:4, H:2, f32>
+  %1 = axes.reduce max %0 over [H] : !axes.tensor<N:4, f32>
+  func.return %1 : !axes.tensor<N:4, f32>
+}
+
+// -----
+
+// Each view is a copy through an index map.
+// CHECK-LABEL: func.func @views(
+// CHECK: kernels.read %x[4*A + B]
+// CHECK: kernels.read %{{\w+}}[G mod 3, G floordiv 3]
+// CHECK: kernels.read %{{\w+}}[-2*G + 11]
+// CHECK: kernels.read %{{\w+}}[T]
+// CHECK: kernels.guard [T - 1 in 6]
+// CHECK-NEXT: kernels.read %{{\w+}}[T - 1]
+// CHECK: else 9.0
+func.func @views(%x: !axes.tensor<F:12, f32>) -> !axes.tensor<T:9, f32> {
+  %0 = axes.split %x F into [A, B] : !axes.tensor<A:3, B:4, f32>
+  %1 = axes.merge %0 [B, A] into G : !axes.tensor<G:12, f32>
+  %2 = axes.slice %1 along G from 11 step -2 : !axes.tensor<G:6, f32>
+  %3 = axes.rename %2 [G] to [T] : !axes.tensor<T:6, f32>
+  %4 = axes.pad %3 along T by (1, 2) with 9.0 : !axes.tensor<T:9, f32>
+  func.return %4 : !axes.tensor<T:9, f32>
+}
+
+// -----
+
+// A convolution's padding becomes a kernel of its own.
+// CHECK-LABEL: func.func @padded_conv(
+// CHECK-NEXT: [[PADDED:%\w+]] = kernels.kernel [H:10]
+// CHECK-NEXT: kernels.guard [H - 1 in 8]
+// CHECK: kernels.stage [R:3] reduce [sum]
+// CHECK-NEXT: kernels.read [[PADDED]][2*H + R]
+func.func @padded_conv(%x: !axes.tensor<H:8, f32>, %w: !axes.tensor<R:3, f32>) -> !axes.tensor<H:4, f32> {
+  %0 = axes.conv %x, %w over [] sliding [R:3 along H stride 2 pad (1, 1)] : !axes.tensor<H:4, f32>
+  func.return %0 : !axes.tensor<H:4, f32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @plain_conv(
+// CHECK-NEXT: kernels.kernel [H:4]
+// CHECK-NEXT: kernels.stage [R:3] reduce [sum]
+// CHECK-NEXT: kernels.read %x[H + 2*R]
+func.func @plain_conv(%x: !axes.tensor<H:8, f32>, %w: !axes.tensor<R:3, f32>) -> !axes.tensor<H:4, f32> {
+  %0 = axes.conv %x, %w over [] sliding [R:3 along H dilation 2] : !axes.tensor<H:4, f32>
+  func.return %0 : !axes.tensor<H:4, f32>
+}
+
+// -----
+
+// A pool's padding is the reduction's identity.
+// CHECK-LABEL: func.func @pool(
+// CHECK: kernels.stage [R:3] reduce [max]
+// CHECK-NEXT: kernels.guard [H + R - 1 in 8]
+// CHECK: else -inf
+func.func @pool(%x: !axes.tensor<H:8, f32>) -> !axes.tensor<H:8, f32> {
+  %0 = axes.pool max %x sliding [R:3 along H pad (1, 1)] : !axes.tensor<H:8, f32>
+  func.return %0 : !axes.tensor<H:8, f32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @gather(
+// CHECK: [[INDEX:%\w+]] = kernels.read %i[N]
+// CHECK-NEXT: kernels.lookup [[INDEX]] as [V:100]
+// CHECK-NEXT: kernels.read %t[V]
+// CHECK: axes_to_kernels.mlir:[[# @LINE + 2]]:3: an index is out of range for axis 'V', whose length is 100
+func.func @gather(%t: !axes.tensor<V:100, f32>, %i: !axes.tensor<N:4, i64>) -> !axes.tensor<N:4, f32> {
+  %0 = axes.gather %t at %i along [V] : !axes.tensor<N:4, f32>
+  func.return %0 : !axes.tensor<N:4, f32>
+}
+
+// -----
+
+// An equality that cannot be proved is checked by the call, once.
+// CHECK-LABEL: func.func @requirement(
+// CHECK-NEXT: kernels.require [?M - ?N in 1] else
+// CHECK-SAME: axes_to_kernels.mlir:[[# @LINE + 3]]:3: axis 'N' has different lengths
+// CHECK-NOT: kernels.require
+func.func @requirement(%x: !axes.tensor<N:?, f32>, %y: !axes.tensor<N:?M, f32>) -> !axes.tensor<N:?, f32> {
+  %0 = axes.add %x, %y : !axes.tensor<N:?, f32>
+  %1 = axes.mul %0, %y : !axes.tensor<N:?, f32>
+  func.return %1 : !axes.tensor<N:?, f32>
+}
+
+// -----
+
+// So is a length that might be negative.
+// CHECK-LABEL: func.func @shortened(
+// CHECK-NEXT: kernels.require [?N - 5 in
+// CHECK-SAME: axis 'T' would have a negative length, ?N - 5
+func.func @shortened(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<T:?N - 5, f32> {
+  %0 = axes.iota along T : !axes.tensor<T:?N - 5, f32>
+  func.return %0 : !axes.tensor<T:?N - 5, f32>
+}
+
+// -----
+
+// A returned argument is copied, and so is a result that is returned twice.
+// CHECK-LABEL: func.func @own_results(
+// CHECK-NEXT: [[NEG:%\w+]] = kernels.kernel
+// CHECK: [[COPY:%\w+]] = kernels.kernel
+// CHECK-NEXT: kernels.read %x[N]
+// CHECK: [[REPEAT:%\w+]] = kernels.kernel
+// CHECK-NEXT: kernels.read [[NEG]][N]
+// CHECK: func.return [[COPY]], [[NEG]], [[REPEAT]]
+func.func @own_results(%x: !axes.tensor<N:4, f32>)
+    -> (!axes.tensor<N:4, f32>, !axes.tensor<N:4, f32>, !axes.tensor<N:4, f32>) {
+  %0 = axes.neg %x : !axes.tensor<N:4, f32>
+  func.return %x, %0, %0 : !axes.tensor<N:4, f32>, !axes.tensor<N:4, f32>, !axes.tensor<N:4, f32>
+}

@@ -1,0 +1,63 @@
+// RUN: ngraph-opt %s --split-input-file -p decompose | filecheck %s
+
+// The maximum is taken out before the exponential.
+// CHECK-LABEL: func.func @softmax(
+// CHECK-NEXT: [[MAX:%\w+]] = axes.reduce max %x over [K]
+// CHECK-NEXT: [[SHIFTED:%\w+]] = axes.sub %x, [[MAX]]
+// CHECK-NEXT: [[EXP:%\w+]] = axes.exp [[SHIFTED]]
+// CHECK-NEXT: [[SUM:%\w+]] = axes.reduce sum [[EXP]] over [K]
+// CHECK-NEXT: axes.div [[EXP]], [[SUM]]
+func.func @softmax(%x: !axes.tensor<N:?, K:10, f32>) -> !axes.tensor<N:?, K:10, f32> {
+  %0 = axes.softmax %x over [K] : !axes.tensor<N:?, K:10, f32>
+  func.return %0 : !axes.tensor<N:?, K:10, f32>
+}
+
+// -----
+
+// The variance is that of the centred values.
+// CHECK-LABEL: func.func @normalize(
+// CHECK: [[CENTRED:%\w+]] = axes.sub %x,
+// CHECK-NEXT: axes.mul [[CENTRED]], [[CENTRED]]
+// CHECK: axes.constant 0.25
+// CHECK-NEXT: axes.add
+// CHECK-NEXT: axes.sqrt
+// CHECK: axes.mul [[CENTRED]],
+// CHECK-NOT: axes.normalize
+func.func @normalize(%x: !axes.tensor<N:4, F:8, f32>) -> !axes.tensor<N:4, F:8, f32> {
+  %0 = axes.normalize %x over [F] epsilon 0.25 : !axes.tensor<N:4, F:8, f32>
+  func.return %0 : !axes.tensor<N:4, F:8, f32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @gelu(
+// CHECK-NEXT: axes.constant 0.70710677
+// CHECK: axes.erf
+// CHECK: axes.constant 0.5
+// CHECK-NOT: axes.gelu
+func.func @gelu(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
+  %0 = axes.gelu %x : !axes.tensor<N:4, f32>
+  func.return %0 : !axes.tensor<N:4, f32>
+}
+
+// -----
+
+// The result keeps the order that it was declared with.
+// CHECK-LABEL: func.func @declared_order(
+// CHECK: axes.reorder %{{\w+}} : !axes.tensor<F:8, N:4, f32>
+// CHECK-NEXT: func.return
+func.func @declared_order(%x: !axes.tensor<N:4, F:8, f32>) -> !axes.tensor<F:8, N:4, f32> {
+  %0 = axes.gelu %x : !axes.tensor<F:8, N:4, f32>
+  func.return %0 : !axes.tensor<F:8, N:4, f32>
+}
+
+// -----
+
+// A primitive stays whole.
+// CHECK-LABEL: func.func @primitive(
+// CHECK-NEXT: axes.sigmoid %x
+// CHECK-NEXT: func.return
+func.func @primitive(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
+  %0 = axes.sigmoid %x : !axes.tensor<N:4, f32>
+  func.return %0 : !axes.tensor<N:4, f32>
+}

@@ -1,0 +1,84 @@
+// RUN: ngraph-opt %s --split-input-file -p expand-math | filecheck %s
+
+// CHECK-LABEL: func.func @exp(
+// CHECK-NOT: math.exp
+// CHECK: math.fma {{.*}} : vector<8xf32>
+// CHECK: arith.shli
+// CHECK-NOT: math.exp
+func.func @exp(%x: vector<8xf32>, %out: memref<?xf32>, %i: index) {
+  %0 = math.exp %x : vector<8xf32>
+  vector.store %0, %out[%i] : memref<?xf32>, vector<8xf32>
+  func.return
+}
+
+// -----
+
+// CHECK-LABEL: func.func @log(
+// CHECK-NOT: math.log
+// CHECK: arith.bitcast
+// CHECK: math.fma
+// CHECK-NOT: math.log
+func.func @log(%x: vector<8xf32>, %out: memref<?xf32>, %i: index) {
+  %0 = math.log %x : vector<8xf32>
+  vector.store %0, %out[%i] : memref<?xf32>, vector<8xf32>
+  func.return
+}
+
+// -----
+
+// The exponential inside is expanded too.
+// CHECK-LABEL: func.func @tanh(
+// CHECK-NOT: math.{{tanh|exp}}
+// CHECK: math.copysign %{{\w+}}, %x
+// CHECK-NEXT: vector.store
+func.func @tanh(%x: vector<8xf32>, %out: memref<?xf32>, %i: index) {
+  %0 = math.tanh %x : vector<8xf32>
+  vector.store %0, %out[%i] : memref<?xf32>, vector<8xf32>
+  func.return
+}
+
+// -----
+
+// CHECK-LABEL: func.func @erf(
+// CHECK-NOT: math.erf
+// CHECK: arith.divf
+// CHECK: math.copysign %{{\w+}}, %x
+// CHECK-NEXT: vector.store
+func.func @erf(%x: vector<8xf32>, %out: memref<?xf32>, %i: index) {
+  %0 = math.erf %x : vector<8xf32>
+  vector.store %0, %out[%i] : memref<?xf32>, vector<8xf32>
+  func.return
+}
+
+// -----
+
+// CHECK-LABEL: func.func @scalar(
+// CHECK-NOT: math.exp
+// CHECK: math.fma {{.*}} : f32
+// CHECK-NOT: math.exp
+func.func @scalar(%x: f32, %out: memref<?xf32>, %i: index) {
+  %0 = math.exp %x : f32
+  memref.store %0, %out[%i] : memref<?xf32>
+  func.return
+}
+
+// -----
+
+// Other types and other functions are left for libm.
+// CHECK-LABEL: func.func @doubles(
+// CHECK-NEXT: math.exp %x
+func.func @doubles(%x: vector<4xf64>, %out: memref<?xf64>, %i: index) {
+  %0 = math.exp %x : vector<4xf64>
+  vector.store %0, %out[%i] : memref<?xf64>, vector<4xf64>
+  func.return
+}
+
+// -----
+
+// CHECK-LABEL: func.func @sin(
+// CHECK-NEXT: math.sin %x
+func.func @sin(%x: vector<8xf32>, %out: memref<?xf32>, %i: index) {
+  %0 = math.sin %x : vector<8xf32>
+  vector.store %0, %out[%i] : memref<?xf32>, vector<8xf32>
+  func.return
+}

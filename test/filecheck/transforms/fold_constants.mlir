@@ -1,0 +1,100 @@
+// RUN: ngraph-opt %s --split-input-file -p fold-constants | filecheck %s
+
+// Splats fold at any size, and through views.
+// CHECK-LABEL: func.func @splats(
+// CHECK-NEXT: axes.constant 4.0 : !axes.tensor<N:?, F:1000, f32>
+// CHECK-NEXT: func.return
+func.func @splats(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<N:?, F:1000, f32> {
+  %a = axes.constant 2.0 : !axes.tensor<f32>
+  %b = axes.broadcast %a : !axes.tensor<N:?, F:1000, f32>
+  %0 = axes.mul %b, %a : !axes.tensor<N:?, F:1000, f32>
+  func.return %0 : !axes.tensor<N:?, F:1000, f32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @small(
+// CHECK-NEXT: axes.constant [2, 4]
+// CHECK-NEXT: func.return
+func.func @small() -> !axes.tensor<N:2, i32> {
+  %a = axes.constant [[1, 2], [3, 4]] : !axes.tensor<N:2, F:2, i32>
+  %i = axes.iota along F : !axes.tensor<F:2, i32>
+  %0 = axes.dot %a, %i over [F] : !axes.tensor<N:2, i32>
+  func.return %0 : !axes.tensor<N:2, i32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @division_by_zero(
+// CHECK-NEXT: axes.constant [3, -3, 0]
+// CHECK-NEXT: func.return
+func.func @division_by_zero() -> !axes.tensor<N:3, i32> {
+  %a = axes.constant [7, -7, 7] : !axes.tensor<N:3, i32>
+  %b = axes.constant [2, 2, 0] : !axes.tensor<N:3, i32>
+  %0 = axes.div %a, %b : !axes.tensor<N:3, i32>
+  func.return %0 : !axes.tensor<N:3, i32>
+}
+
+// -----
+
+// A padded splat is no splat.
+// CHECK-LABEL: func.func @padded_splat(
+// CHECK: axes.constant [0.0, 1.0, 1.0]
+// CHECK-NEXT: axes.pad %a along N by (100, 0)
+func.func @padded_splat() -> (!axes.tensor<N:3, f32>, !axes.tensor<N:102, f32>) {
+  %a = axes.constant 1.0 : !axes.tensor<N:2, f32>
+  %0 = axes.pad %a along N by (1, 0) with 0.0 : !axes.tensor<N:3, f32>
+  %1 = axes.pad %a along N by (100, 0) with 0.0 : !axes.tensor<N:102, f32>
+  func.return %0, %1 : !axes.tensor<N:3, f32>, !axes.tensor<N:102, f32>
+}
+
+// -----
+
+// Only results of up to 64 elements are written inline.
+// CHECK-LABEL: func.func @size_limit(
+// CHECK-NEXT: axes.iota
+func.func @size_limit() -> !axes.tensor<N:65, i32> {
+  %0 = axes.iota along N : !axes.tensor<N:65, i32>
+  func.return %0 : !axes.tensor<N:65, i32>
+}
+
+// -----
+
+// Arguments, weights and run-time lengths are unknown.
+// CHECK-LABEL: func.func @not_constant(
+// CHECK: axes.length ?N
+// CHECK-NEXT: axes.neg %w
+// CHECK-NEXT: axes.add
+// CHECK-NEXT: axes.add %x
+func.func @not_constant(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<N:?, f32> {
+  %w = axes.weight "w" : !axes.tensor<f32>
+  %n = axes.length ?N : !axes.tensor<f32>
+  %0 = axes.neg %w : !axes.tensor<f32>
+  %1 = axes.add %0, %n : !axes.tensor<f32>
+  %2 = axes.add %x, %1 : !axes.tensor<N:?, f32>
+  func.return %2 : !axes.tensor<N:?, f32>
+}
+
+// -----
+
+// Folding would lose the check that ?N equals ?M.
+// CHECK-LABEL: func.func @unproven(
+// CHECK: axes.add %a, %b
+func.func @unproven(%x: !axes.tensor<N:?, M:?, f32>) -> !axes.tensor<N:?, f32> {
+  %a = axes.constant 1.0 : !axes.tensor<N:?, f32>
+  %b = axes.constant 2.0 : !axes.tensor<N:?M, f32>
+  %0 = axes.add %a, %b : !axes.tensor<N:?, f32>
+  func.return %0 : !axes.tensor<N:?, f32>
+}
+
+// -----
+
+// A bad index is left for the call to report.
+// CHECK-LABEL: func.func @out_of_range(
+// CHECK: axes.gather
+func.func @out_of_range() -> !axes.tensor<f32> {
+  %t = axes.constant [1.0, 2.0] : !axes.tensor<V:2, f32>
+  %i = axes.constant 2 : !axes.tensor<i32>
+  %0 = axes.gather %t at %i along [V] : !axes.tensor<f32>
+  func.return %0 : !axes.tensor<f32>
+}

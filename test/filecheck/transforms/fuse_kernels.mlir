@@ -1,0 +1,176 @@
+// RUN: ngraph-opt %s --split-input-file -p axes-to-kernels,fuse-kernels | filecheck %s
+
+// Elementwise ops become one kernel, which computes and reads each value once.
+// CHECK-LABEL: func.func @diamond(
+// CHECK-NEXT: kernels.kernel
+// CHECK-NEXT: [[X:%\w+]] = kernels.read %x[N]
+// CHECK-NEXT: [[EXP:%\w+]] = kernels.apply exp [[X]]
+// CHECK-NEXT: [[NEG:%\w+]] = kernels.apply neg [[EXP]]
+// CHECK-NEXT: [[SUM:%\w+]] = kernels.apply add [[EXP]], [[NEG]]
+// CHECK-NEXT: kernels.apply mul [[SUM]], [[X]]
+// CHECK-NOT: kernels.kernel
+func.func @diamond(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
+  %0 = axes.exp %x : !axes.tensor<N:4, f32>
+  %1 = axes.neg %0 : !axes.tensor<N:4, f32>
+  %2 = axes.add %0, %1 : !axes.tensor<N:4, f32>
+  %3 = axes.mul %2, %x : !axes.tensor<N:4, f32>
+  func.return %3 : !axes.tensor<N:4, f32>
+}
+
+// -----
+
+// A chain of views is one index map.
+// CHECK-LABEL: func.func @views(
+// CHECK-NEXT: kernels.kernel [A:3, B:2]
+// CHECK-NEXT: kernels.read %x[4*A + B + 1]
+// CHECK-NEXT: kernels.apply exp
+func.func @views(%x: !axes.tensor<F:12, f32>) -> !axes.tensor<A:3, B:2, f32> {
+  %0 = axes.split %x F into [A, B] : !axes.tensor<A:3, B:4, f32>
+  %1 = axes.slice %0 along B from 1 : !axes.tensor<A:3, B:2, f32>
+  %2 = axes.exp %1 : !axes.tensor<A:3, B:2, f32>
+  func.return %2 : !axes.tensor<A:3, B:2, f32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @into_reduction(
+// CHECK-NEXT: kernels.kernel [N:4]
+// CHECK-NEXT: kernels.stage [F:8]
+// CHECK-NEXT: kernels.read %x
+// CHECK-NEXT: kernels.apply exp
+func.func @into_reduction(%x: !axes.tensor<N:4, F:8, f32>) -> !axes.tensor<N:4, f32> {
+  %0 = axes.exp %x : !axes.tensor<N:4, F:8, f32>
+  %1 = axes.reduce sum %0 over [F] : !axes.tensor<N:4, f32>
+  func.return %1 : !axes.tensor<N:4, f32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @epilogue(
+// CHECK-NEXT: kernels.kernel
+// CHECK-NEXT: [[DOT:%\w+]] = kernels.stage
+// CHECK-NOT: kernels.kernel
+// CHECK: kernels.apply add [[DOT]],
+// CHECK-NEXT: kernels.apply relu
+func.func @epilogue(
+    %x: !axes.tensor<N:48, F:64, f32>, %w: !axes.tensor<F:64, H:32, f32>, %b: !axes.tensor<H:32, f32>
+) -> !axes.tensor<N:48, H:32, f32> {
+  %0 = axes.dot %x, %w over [F] : !axes.tensor<N:48, H:32, f32>
+  %1 = axes.add %0, %b : !axes.tensor<N:48, H:32, f32>
+  %2 = axes.relu %1 : !axes.tensor<N:48, H:32, f32>
+  func.return %2 : !axes.tensor<N:48, H:32, f32>
+}
+
+// -----
+
+// A result counts as a use.
+// CHECK-LABEL: func.func @returned(
+// CHECK: kernels.apply exp
+// CHECK: kernels.kernel
+// CHECK-NOT: kernels.apply exp
+func.func @returned(%x: !axes.tensor<N:4, f32>) -> (!axes.tensor<N:4, f32>, !axes.tensor<N:4, f32>) {
+  %0 = axes.exp %x : !axes.tensor<N:4, f32>
+  %1 = axes.neg %0 : !axes.tensor<N:4, f32>
+  func.return %0, %1 : !axes.tensor<N:4, f32>, !axes.tensor<N:4, f32>
+}
+
+// -----
+
+// A producer is not computed again for each point of a broadcast.
+// CHECK-LABEL: func.func @broadcast(
+// CHECK-NEXT: kernels.kernel [F:8]
+// CHECK: kernels.apply exp
+// CHECK: kernels.kernel [N:4, F:8]
+// CHECK-NOT: kernels.apply exp
+func.func @broadcast(%x: !axes.tensor<N:4, F:8, f32>, %b: !axes.tensor<F:8, f32>)
+    -> !axes.tensor<N:4, F:8, f32> {
+  %0 = axes.exp %b : !axes.tensor<F:8, f32>
+  %1 = axes.add %x, %0 : !axes.tensor<N:4, F:8, f32>
+  func.return %1 : !axes.tensor<N:4, F:8, f32>
+}
+
+// -----
+
+// Nor inside a contraction's sum.
+// CHECK-LABEL: func.func @before_contraction(
+// CHECK: kernels.apply exp
+// CHECK: kernels.kernel
+// CHECK-NEXT: kernels.stage
+// CHECK-NEXT: kernels.read %e[N, F]
+func.func @before_contraction(%x: !axes.tensor<N:48, F:64, f32>, %w: !axes.tensor<F:64, H:32, f32>)
+    -> !axes.tensor<N:48, H:32, f32> {
+  %e = axes.exp %x : !axes.tensor<N:48, F:64, f32>
+  %0 = axes.dot %e, %w over [F] : !axes.tensor<N:48, H:32, f32>
+  func.return %0 : !axes.tensor<N:48, H:32, f32>
+}
+
+// -----
+
+// A kernel has at most one contraction.
+// CHECK-LABEL: func.func @two_contractions(
+// CHECK: kernels.stage
+// CHECK: kernels.kernel
+// CHECK: kernels.stage
+// CHECK-NOT: kernels.kernel
+// CHECK: kernels.apply add
+func.func @two_contractions(%x: !axes.tensor<N:48, F:64, f32>, %w: !axes.tensor<F:64, H:32, f32>)
+    -> !axes.tensor<N:48, H:32, f32> {
+  %0 = axes.dot %x, %w over [F] : !axes.tensor<N:48, H:32, f32>
+  %1 = axes.dot %x, %w over [F] : !axes.tensor<N:48, H:32, f32>
+  %2 = axes.add %0, %1 : !axes.tensor<N:48, H:32, f32>
+  func.return %2 : !axes.tensor<N:48, H:32, f32>
+}
+
+// -----
+
+// A reduction is no epilogue of a consumer that would repeat it.
+// CHECK-LABEL: func.func @broadcast_reduction(
+// CHECK-NEXT: kernels.kernel [N:4]
+// CHECK-NEXT: kernels.stage
+// CHECK: kernels.kernel [N:4, F:8]
+// CHECK-NOT: kernels.stage
+func.func @broadcast_reduction(%x: !axes.tensor<N:4, F:8, f32>) -> !axes.tensor<N:4, F:8, f32> {
+  %0 = axes.reduce sum %x over [F] : !axes.tensor<N:4, f32>
+  %1 = axes.div %x, %0 : !axes.tensor<N:4, F:8, f32>
+  func.return %1 : !axes.tensor<N:4, F:8, f32>
+}
+
+// -----
+
+// Work on weights alone stays apart, to be hoisted.
+// CHECK-LABEL: func.func @constant_producer(
+// CHECK: kernels.apply exp
+// CHECK: kernels.kernel
+// CHECK: kernels.apply add
+func.func @constant_producer(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
+  %w = axes.weight "w" : !axes.tensor<N:4, f32>
+  %0 = axes.exp %w : !axes.tensor<N:4, f32>
+  %1 = axes.add %x, %0 : !axes.tensor<N:4, f32>
+  func.return %1 : !axes.tensor<N:4, f32>
+}
+
+// -----
+
+// With many channels, a convolution tests its bounds in place.
+// CHECK-LABEL: func.func @long_runs(
+// CHECK-NEXT: kernels.kernel [H:16, K:16]
+// CHECK-NEXT: kernels.stage
+// CHECK-NEXT: kernels.guard [H + R - 1 in 16]
+func.func @long_runs(%x: !axes.tensor<H:16, C:32, f32>, %w: !axes.tensor<R:3, C:32, K:16, f32>)
+    -> !axes.tensor<H:16, K:16, f32> {
+  %0 = axes.conv %x, %w over [C] sliding [R:3 along H pad (1, 1)] : !axes.tensor<H:16, K:16, f32>
+  func.return %0 : !axes.tensor<H:16, K:16, f32>
+}
+
+// -----
+
+// With few, it reads a padded copy.
+// CHECK-LABEL: func.func @short_runs(
+// CHECK-NEXT: [[PADDED:%\w+]] = kernels.kernel [H:18, C:3]
+// CHECK: kernels.stage
+// CHECK-NEXT: kernels.read [[PADDED]][H + R, C]
+func.func @short_runs(%x: !axes.tensor<H:16, C:3, f32>, %w: !axes.tensor<R:3, C:3, K:16, f32>)
+    -> !axes.tensor<H:16, K:16, f32> {
+  %0 = axes.conv %x, %w over [C] sliding [R:3 along H pad (1, 1)] : !axes.tensor<H:16, K:16, f32>
+  func.return %0 : !axes.tensor<H:16, K:16, f32>
+}

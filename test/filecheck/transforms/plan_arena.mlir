@@ -1,0 +1,55 @@
+// RUN: ngraph-opt %s --split-input-file -p axes-to-kernels,outline-kernels,plan-arena | filecheck %s
+
+// The third tensor reuses the memory of the first. Offsets are whole cache lines.
+// CHECK-LABEL: func.func @chain(
+// CHECK-SAME: ng.arena = #ng<length 256>
+// CHECK: kernels.alloc at 0 :
+// CHECK: kernels.alloc at 128 :
+// CHECK: kernels.alloc at 0 :
+func.func @chain(%x: !axes.tensor<N:20, f32>) -> !axes.tensor<N:20, f32> {
+  %0 = axes.exp %x : !axes.tensor<N:20, f32>
+  %1 = axes.log %0 : !axes.tensor<N:20, f32>
+  %2 = axes.neg %1 : !axes.tensor<N:20, f32>
+  %3 = axes.abs %2 : !axes.tensor<N:20, f32>
+  func.return %3 : !axes.tensor<N:20, f32>
+}
+
+// -----
+
+// Tensors that live together share nothing.
+// CHECK-LABEL: func.func @all_live(
+// CHECK-SAME: ng.arena = #ng<length 192>
+// CHECK: kernels.alloc at 0 :
+// CHECK: kernels.alloc at 64 :
+// CHECK: kernels.alloc at 128 :
+func.func @all_live(%x: !axes.tensor<N:16, f32>) -> !axes.tensor<N:16, f32> {
+  %0 = axes.exp %x : !axes.tensor<N:16, f32>
+  %1 = axes.log %x : !axes.tensor<N:16, f32>
+  %2 = axes.add %0, %1 : !axes.tensor<N:16, f32>
+  %3 = axes.abs %2 : !axes.tensor<N:16, f32>
+  func.return %3 : !axes.tensor<N:16, f32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @symbolic(
+// CHECK-SAME: ng.arena = #ng<length 128*?N>
+// CHECK: kernels.alloc at 0 :
+// CHECK: kernels.alloc at 64*?N :
+// CHECK: kernels.alloc at 0 :
+func.func @symbolic(%x: !axes.tensor<N:?, F:16, f32>) -> !axes.tensor<N:?, F:16, f32> {
+  %0 = axes.exp %x : !axes.tensor<N:?, F:16, f32>
+  %1 = axes.log %0 : !axes.tensor<N:?, F:16, f32>
+  %2 = axes.neg %1 : !axes.tensor<N:?, F:16, f32>
+  %3 = axes.abs %2 : !axes.tensor<N:?, F:16, f32>
+  func.return %3 : !axes.tensor<N:?, F:16, f32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @no_temporaries(
+// CHECK-SAME: ng.arena = #ng<length 0>
+func.func @no_temporaries(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
+  %0 = axes.exp %x : !axes.tensor<N:4, f32>
+  func.return %0 : !axes.tensor<N:4, f32>
+}
