@@ -1,0 +1,62 @@
+// RUN: DIAGNOSTICS -t 'llvm{target=x86-64-v3}' | filecheck %s
+
+func.func @f(%x: !axes.tensor<N:4, F:8, f32>) {
+  // CHECK: :[[# @LINE + 1]]:3: axes.neg: the LLVM back end works on the loops level, which has no such op
+  %0 = axes.neg %x : !axes.tensor<N:4, F:8, f32>
+  func.return
+}
+
+// -----
+
+// CHECK: :[[# @LINE + 1]]:1: func.func: at the loops level a function has a body and no results
+func.func @f(%x: f32) -> f32 {
+  func.return %x : f32
+}
+
+// -----
+
+// CHECK: :[[# @LINE + 1]]:1: func.func: at the loops level a function has a body and no results
+func.func private @f(f32)
+
+// -----
+
+// CHECK: :[[# @LINE + 1]]:1: func.func: the LLVM back end does not support the type f16
+func.func @f(%x: f16) {
+  func.return
+}
+
+// -----
+
+// CHECK: :[[# @LINE + 1]]:1: func.func: the LLVM back end does not support the type memref<2x2xf32>
+func.func private @f(%x: memref<2x2xf32>) {
+  func.return
+}
+
+// -----
+
+func.func @f(%x: f32) {
+  // CHECK: :[[# @LINE + 1]]:3: math.atan: the LLVM back end does not support this op
+  %0 = math.atan %x : f32
+  func.return
+}
+
+// -----
+
+func.func @g() {
+  func.return
+}
+func.func @f() {
+  // CHECK: :[[# @LINE + 2]]:3:
+  // CHECK-SAME: func.call: the LLVM back end does not support a call to a function that is not private
+  func.call @g() : () -> ()
+  func.return
+}
+
+// -----
+
+func.func @f(%x: vector<3xf32>) {
+  // CHECK: :[[# @LINE + 2]]:3:
+  // CHECK-SAME: vector.reduction: the LLVM back end does not support a mul reduction of 3 floats
+  %0 = vector.reduction <mul>, %x : vector<3xf32> into f32
+  func.return
+}
