@@ -46,8 +46,7 @@ def fixed(length: Length) -> int:
 
 
 def check_equal(a: Length, b: Length, complaint: str) -> None:
-    if a != b:
-        fixed(a - b)
+    if a != b and fixed(a) != fixed(b):
         raise Invalid(complaint)
 
 
@@ -127,8 +126,14 @@ class PositionalBuilder:
     def axes_at(self, x: SSAValue, positions: Sequence[int]) -> list[str]:
         return [names_of(x)[position(axis, len(names_of(x)))] for axis in positions]
 
+    def distinct_axes_at(self, x: SSAValue, positions: Sequence[int]) -> list[str]:
+        names = self.axes_at(x, positions)
+        if len(set(names)) != len(names):
+            raise Invalid(f"the axes {list(positions)} repeat one")
+        return names
+
     def _stretch(self, x: SSAValue, lengths: Mapping[str, Length], keep: Sequence[str] = ()) -> SSAValue:
-        """Name x's axes after the last of `lengths` and `keep`, and drop each of length 1 that must stretch."""
+        """Name x's axes after the last of `lengths` and `keep`, and drop those that must stretch."""
         names = [*lengths, *keep]
         x = self.call(x, names[len(names) - len(names_of(x)) :])
         for name, length in type_of(x).data.axes:
@@ -144,7 +149,6 @@ class PositionalBuilder:
         for back in range(max(map(len, shapes)), 0, -1):
             first, *others = [s[-back] for s in shapes if len(s) >= back and s[-back] != 1] or [1]
             for other in others:
-                fixed(first - other)
                 check_equal(first, other, f"the shapes {' and '.join(map(_shown, shapes))} do not broadcast")
             result.append(first)
         return result
@@ -161,6 +165,14 @@ class PositionalBuilder:
         names = [*mint(len(shape) - len(names_of(x)), names_of(x)), *names_of(x)]
         lengths = dict(zip(names, shape, strict=True))
         return self.named.broadcast(self._stretch(x, lengths), lengths)
+
+    def onto(self, x: SSAValue, target: SSAValue) -> SSAValue:
+        """x, once it is known to broadcast to the target's shape and leave that as it is."""
+        shape = shape_of(target)
+        if tuple(self.broadcast_shapes([shape_of(x), shape])) != shape:
+            wanted = _shown([*map(fixed, shape)])
+            raise Invalid(f"the shape {_shown([*map(fixed, shape_of(x))])} does not broadcast to {wanted}")
+        return x
 
     # Views.
 
@@ -201,9 +213,17 @@ class PositionalBuilder:
         size, complaint = type_of(x).size, f"cannot reshape {_shown(shape_of(x))} to {_shown(shape)}"
         if any(isinstance(length, int) and length < -1 for length in shape) or list(shape).count(-1) > 1:
             raise Invalid(complaint)
-        known = product(length for length in shape if length != -1)
-        rest = exact_quotient(size, known) if -1 in shape and known != 0 else 1
-        lengths = [(rest or 0) if length == -1 else length for length in shape]
+        # An empty axis that stays in its place cancels, just as it does while its length is free.
+        kept = {i for i, (old, new) in enumerate(zip(shape_of(x), shape, strict=False)) if old == new == 0}
+        whole = product(length for i, length in enumerate(shape_of(x)) if i not in kept)
+        known = product(length for i, length in enumerate(shape) if i not in kept and length != -1)
+        if -1 in shape and known == 0:
+            raise Invalid(complaint)
+        rest = exact_quotient(whole, known) if -1 in shape else 1
+        if rest is None:
+            fixed(size)
+            raise Invalid(complaint)
+        lengths = [rest if length == -1 else length for length in shape]
         check_equal(size, product(lengths), complaint)
         return lengths
 
@@ -275,7 +295,7 @@ class PositionalBuilder:
         """x is `channels_first`; the filter is outputs, inputs in a group, then the windows' axes."""
         filter = self.call(filter, ["K", "C", *(window.taps.name for window in windows)])
         (outputs, inputs, *_), order = shape_of(filter), ["N", "K", *names_of(x)[2:]]
-        complaint = f"a filter of shape {_shown(shape_of(filter))} in {groups} groups does not fit {_shown(shape_of(x))}"
+        complaint = f"filter {_shown(shape_of(filter))} in {groups} groups does not fit {_shown(shape_of(x))}"
         if groups < 1 or fixed(outputs % groups):
             raise Invalid(complaint)
         check_equal(shape_of(x)[1], inputs * groups, complaint)

@@ -3,13 +3,14 @@
 import math
 from functools import reduce
 
+import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.frontends.onnx.node import Node, translates
 from ngraph.frontends.onnx.tensors import element_type
-from ngraph.frontends.positional import Invalid, dtype_of
-from ngraph.support.dtypes import F64
+from ngraph.frontends.positional import Invalid, dtype_of, shape_of
+from ngraph.support.dtypes import BOOL, F32, F64, I64
 
 _DIRECT = {
     **{name: name.lower() for name in ("Abs", "Neg", "Relu", "Floor", "Ceil", "Round", "Sqrt", "Exp", "Log")},
@@ -38,10 +39,11 @@ def identity(node: Node) -> SSAValue:
 
 
 @translates("Dropout")
-def dropout(node: Node) -> SSAValue:
+def dropout(node: Node) -> list[SSAValue]:
     if node.optional(2) is not None and node.known_scalar(2):
         raise Invalid("training mode is not supported; export the model for inference")
-    return node[0]
+    # Earlier opsets do not say what the mask holds in inference.
+    return [node[0], node.build.full(shape_of(node[0]), True, BOOL)] if node.opset >= 12 else [node[0]]
 
 
 @translates("Cast")
@@ -58,9 +60,18 @@ def cast_like(node: Node) -> SSAValue:
 def power(node: Node) -> SSAValue:
     named, dtype = node.build.named, dtype_of(node[0])
     working = dtype if dtype.kind == "f" else F64
-    return named.cast(
-        node.build.apply("pow", named.cast(node[0], working), named.cast(node[1], working)), dtype
-    )
+    y = named.cast(node.build.apply("pow", named.cast(node[0], working), named.cast(node[1], working)), dtype)
+    return y if "f" in (dtype.kind, dtype_of(node[1]).kind) else _whole_power(node, y)
+
+
+def _whole_power(node: Node, rounded: SSAValue) -> SSAValue:
+    """By squaring, since an f64 cannot hold every i64. Exponents outside 0 to 63 give 0, ±1 or overflow."""
+    apply, square, exponent = node.build.apply, node[0], node.build.named.cast(node[1], I64)
+    y = node.build.named.scalar(1, dtype_of(square))
+    for bit in range(6):
+        y = apply("where", apply("equal", apply("and", exponent, 1 << bit), 0), y, apply("mul", y, square))
+        square = apply("mul", square, square)
+    return apply("where", apply("equal", apply("and", exponent, ~63), 0), y, rounded)
 
 
 @translates("Reciprocal")
@@ -76,10 +87,13 @@ def is_nan(node: Node) -> SSAValue:
 @translates("Clip")
 def clip(node: Node) -> SSAValue:
     x = node[0]
-    for position, attribute, function in ((1, "min", "max"), (2, "max", "min")):
-        limit = node.number(attribute) if node.has(attribute) else node.optional(position)
-        if limit is not None:
-            x = node.build.apply(function, x, limit)
+    for position, attribute, function, sign in ((1, "min", "max", -1), (2, "max", "min", 1)):
+        if node.optional(position) is not None:
+            x = node.build.apply(function, x, node.scalar(position))
+        elif dtype_of(x).kind == "f":
+            # A limit that is left out is the largest finite number, so infinities never pass.
+            largest = float(np.finfo(dtype_of(x) if node.opset >= 11 else F32).max)
+            x = node.build.apply(function, x, node.number(attribute, sign * largest))
     return x
 
 

@@ -11,6 +11,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -24,8 +26,9 @@ from ngraph.dialects.functions import naming
 from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, WeightOp
 from ngraph.frontends.onnx import elementwise, layers, shapes  # noqa: F401  (They fill the table.)
 from ngraph.frontends.onnx.node import TRANSLATIONS, Node
+from ngraph.frontends.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET, check_node
 from ngraph.frontends.onnx.tensors import element_type, read_tensor
-from ngraph.frontends.positional import Invalid, PositionalBuilder, mint
+from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, mint
 from ngraph.runtime.model import Model
 from ngraph.runtime.program import Program
 from ngraph.runtime.signature import Shapes, TensorSpec, check_shapes
@@ -34,7 +37,6 @@ from ngraph.support.errors import ArgumentError, NeedsFixedLengths, NGraphError
 from ngraph.support.lengths import symbol
 from ngraph.transforms.rewriting import remove_dead_ops
 
-OLDEST_OPSET = 7
 _STANDARD_DOMAINS = ("", "ai.onnx")
 
 
@@ -44,6 +46,8 @@ def load_onnx(data: bytes, path: Path | None, outputs: Sequence[str] | None, len
         proto = onnx.ModelProto.FromString(data)
     except DecodeError:
         raise NGraphError(f"{source} is not a whole ONNX model; it may be cut off or damaged") from None
+    with _blaming(source):
+        _check_names(proto.graph)
     graph = _Graph(proto, path, source, outputs, lengths)
     general: Program | NeedsFixedLengths
     try:
@@ -62,6 +66,39 @@ def _blaming(place: str) -> Iterator[None]:
         raise NGraphError(f"{place}: {error}") from None
     except NeedsFixedLengths as error:
         raise NeedsFixedLengths(f"{place}: {error}") from None
+
+
+def _check_names(graph: onnx.GraphProto) -> None:
+    """Names are text, which protobuf does not check, and each tensor has one source."""
+    values = (*graph.input, *graph.output, *graph.value_info)
+    names = [each.name for each in (*values, *graph.initializer)]
+    names += (dim.dim_param for value in values for dim in value.type.tensor_type.shape.dim)
+    for node in graph.node:
+        names += (node.op_type, *node.input, *node.output, *(attribute.name for attribute in node.attribute))
+    for name in names:
+        if not isinstance(name, str):
+            raise Invalid(f"the name {name!r} is not UTF-8 text; the file may be damaged")
+    if not all(value.name for value in (*graph.input, *graph.output)):
+        raise Invalid("an input or an output has no name")
+    sources = Counter(value.name for value in graph.input)
+    sources |= Counter({tensor.name for tensor in graph.initializer})
+    sources.update(name for node in graph.node for name in node.output if name)
+    for name, count in sources.items():
+        if count > 1:
+            raise Invalid(f"{count} tensors are called '{name}'")
+    if graph.sparse_initializer:
+        raise Invalid("sparse initializers are not supported; store the weights dense")
+
+
+def _distinct(specs: Sequence[TensorSpec]) -> list[TensorSpec]:
+    """A graph may list an output twice. The second keeps its place, as `y'`."""
+    own, named = {spec.name for spec in specs}, dict[str, TensorSpec]()
+    for spec in specs:
+        name = spec.name
+        while name in named or (name != spec.name and name in own):
+            name += "'"
+        named[name] = replace(spec, name=name)
+    return list(named.values())
 
 
 def _declared(value: onnx.ValueInfoProto) -> TensorSpec:
@@ -88,7 +125,7 @@ class _Graph:
         outputs: Sequence[str] | None,
         lengths: Shapes,
     ) -> None:
-        graph, self._path, self._source = proto.graph, path, source
+        graph, self._path, self._source = proto.graph, path and path.absolute(), source
         if not graph.output and not outputs:
             raise NGraphError(f"{source} is not a whole ONNX model: it has no graph with outputs")
         stored = {tensor.name: tensor for tensor in graph.initializer}
@@ -96,27 +133,27 @@ class _Graph:
         makers = {name: node for node in graph.node for name in node.output if name}
         given = {*stored, *(value.name for value in fed)}
         declared = {value.name: value for value in (*graph.value_info, *graph.output)}
-        names = list(dict.fromkeys(outputs or (value.name for value in graph.output)))
+        self._returned = names = outputs or [value.name for value in graph.output]
         for name in outputs or ():
             if name not in makers and name not in given:
                 own = ", ".join(value.name for value in graph.output)
                 raise ArgumentError(f"{source} has no tensor '{name}'; its outputs are {own}")
-        self.outputs = [_declared(declared.get(name) or onnx.ValueInfoProto(name=name)) for name in names]
-        self._nodes, needed = self._needed(names, makers, given)
+        self.outputs = _distinct([_declared(declared.get(n) or onnx.ValueInfoProto(name=n)) for n in names])
+        self._nodes, self._used = self._needed(names, makers, given)
         self._opset = max((o.version for o in proto.opset_import if o.domain in _STANDARD_DOMAINS), default=0)
         self._check_support()
         self.inputs = self._inputs(
-            [value for value in fed if outputs is None or value.name in needed], lengths
+            [value for value in fed if outputs is None or value.name in self._used], lengths
         )
         with _blaming(source):
             self._stored: dict[str, Array] = {
-                n: read_tensor(t, path) for n, t in stored.items() if n in needed
+                n: read_tensor(t, path) for n, t in stored.items() if n in self._used
             }
 
     def _needed(
         self, outputs: Sequence[str], makers: dict[str, onnx.NodeProto], given: set[str]
     ) -> tuple[list[onnx.NodeProto], set[str]]:
-        """The nodes behind some tensors, and every tensor on the way. The file's order stays where it is valid."""
+        """The nodes behind some tensors, in the file's order if it is valid, and the tensors on the way."""
         needed, pending = set(), list(outputs)
         while pending:
             if (name := pending.pop()) and name not in needed:
@@ -132,9 +169,7 @@ class _Graph:
             for node in waiting:
                 if ready.issuperset(node.input):
                     ready.update(node.output)
-                    nodes.append(
-                        onnx.NodeProto.FromString(node.SerializeToString())
-                    )  # Lets the file be freed.
+                    nodes.append(deepcopy(node))  # Lets the file be freed.
                 else:
                     blocked.append(node)
             if len(blocked) == len(waiting):
@@ -160,10 +195,12 @@ class _Graph:
                 for name, n in sorted(counts.items())
             ]
             raise NGraphError("\n".join([f"{self._source} uses operators that are not supported:", *lines]))
-        if self._nodes and self._opset < OLDEST_OPSET:
+        if self._nodes and not self._opset:
+            raise NGraphError(f"{self._source} is not a whole ONNX model: it names no opset")
+        if self._nodes and not OLDEST_OPSET <= self._opset <= NEWEST_OPSET:
             raise NGraphError(
-                f"{self._source} has opset {self._opset}, and the oldest supported is {OLDEST_OPSET}; "
-                "upgrade it with onnx.version_converter"
+                f"{self._source} has opset {self._opset}, but only {OLDEST_OPSET} to {NEWEST_OPSET} are "
+                "supported; convert it with onnx.version_converter"
             )
 
     def _inputs(self, values: Sequence[onnx.ValueInfoProto], lengths: Shapes) -> list[TensorSpec]:
@@ -198,8 +235,6 @@ class _Graph:
             values[spec.name] = _hinted(block.insert_arg(type, len(block.args)), spec.name)
 
         def fetch(name: str) -> SSAValue:
-            if name not in values and name not in self._stored:
-                raise Invalid(f"the optional output '{name}' of an earlier node is not supported")
             if name not in values:
                 values[name] = _hinted(build.constant(self._stored[name], name), name)
             return values[name]
@@ -208,13 +243,15 @@ class _Graph:
             location = NameLoc(StringAttr(self._place(proto)), NoneAttr())
             with _blaming(self._place(proto)):
                 inputs = [fetch(name) if name else None for name in proto.input]
-                results = TRANSLATIONS[proto.op_type](Node(proto, self._opset, inputs, build, self._path))
-            for name, value in zip(
-                proto.output, [results] if isinstance(results, SSAValue) else results, strict=False
-            ):
+                check_node(proto, self._opset, [None if x is None else dtype_of(x) for x in inputs])
+                made = TRANSLATIONS[proto.op_type](Node(proto, self._opset, inputs, build, self._path))
+                results = [made] if isinstance(made, SSAValue) else made
+                for name in filter(self._used.__contains__, proto.output[len(results) :]):
+                    raise Invalid(f"its optional output '{name}' is not supported")
+            for name, value in zip(proto.output, results, strict=False):
                 values[name] = _hinted(value, name)
         with _blaming(self._source):
-            block.add_op(last := func.ReturnOp(*(fetch(spec.name) for spec in self.outputs)))
+            block.add_op(last := func.ReturnOp(*map(fetch, self._returned)))
         function = func.FuncOp("main", (block.arg_types, last.operand_types), Region(block))
         function.arg_attrs = naming([spec.name for spec in self.inputs])
         function.res_attrs = naming([spec.name for spec in self.outputs])

@@ -7,11 +7,12 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import LiteralAttr, NamesAttr
-from ngraph.dialects.tensor_axes import Window
+from ngraph.dialects.tensor_axes import AxesBuilder, Window
 from ngraph.frontends.onnx.node import Node, translates
-from ngraph.frontends.positional import Invalid, dtype_of, fixed, names_of, position, shape_of
-from ngraph.support.dtypes import F32
-from ngraph.support.lengths import Length
+from ngraph.frontends.onnx.tensors import element_type
+from ngraph.frontends.positional import Invalid, check_equal, dtype_of, fixed, names_of, position, shape_of
+from ngraph.support.dtypes import F32, F64, I64, extremes
+from ngraph.support.lengths import Length, product
 
 
 @translates("MatMul")
@@ -21,29 +22,33 @@ def matmul(node: Node) -> SSAValue:
 
 @translates("Gemm")
 def gemm(node: Node) -> SSAValue:
-    build = node.build
-    a, b = (
-        build.transpose(node[i], [1, 0] if node.integer(flag, 0) else [0, 1])
-        for i, flag in enumerate(("transA", "transB"))
-    )
+    build, a, b = node.build, node[0], node[1]
+    ranks = len(shape_of(a)), len(shape_of(b))
+    if ranks[1] != 2 or (ranks[0] != 2 and node.opset < 29):
+        raise Invalid(f"takes matrices, but its inputs have {ranks[0]} and {ranks[1]} axes")
+    if node.flag("transA") and ranks[0] > 1:
+        a = build.transpose(a, [*range(ranks[0] - 2), -1, -2])
+    if node.flag("transB"):
+        b = build.transpose(b, [1, 0])
     y = _scaled(node, build.matmul(a, b), "alpha")
-    return (
-        y
-        if node.optional(2) is None or node.number("beta", 1) == 0
-        else build.apply("add", y, _scaled(node, node[2], "beta"))
-    )
+    if node.optional(2) is None or node.number("beta", 1) == 0:
+        return y
+    return build.apply("add", y, _scaled(node, build.onto(node[2], y), "beta"))
 
 
 def _scaled(node: Node, x: SSAValue, attribute: str) -> SSAValue:
     scale = node.number(attribute, 1)
-    if dtype_of(x).kind != "f" and not scale.is_integer():
-        raise Invalid(f"{attribute} must be a whole number for integers, but is {scale}")
+    low, high = extremes(dtype_of(x))
+    if dtype_of(x).kind != "f" and not (scale.is_integer() and low <= scale <= high):
+        raise Invalid(f"{attribute} must be a whole number that {dtype_of(x)} holds, but is {scale}")
     return x if scale == 1 else node.build.apply("mul", x, scale)
 
 
-def _per_channel(node: Node, position: int) -> SSAValue:
-    """An input of one value for each channel, shaped to broadcast against the first input."""
-    return node.build.reshape(node[position], [-1, *[1] * (len(shape_of(node[0])) - 2)])
+def _per_channel(node: Node, position: int, x: SSAValue) -> SSAValue:
+    """An input of one value for each of x's channels, shaped to broadcast against it."""
+    channels, count = product(shape_of(x)[1:2]), product(shape_of(node[position]))
+    check_equal(count, channels, f"input {position} has {count} values for {channels} channels")
+    return node.build.reshape(node[position], [channels, *[1] * (len(shape_of(x)) - 2)])
 
 
 def _windows(node: Node, x: SSAValue, sizes: Sequence[Length]) -> list[Window]:
@@ -54,6 +59,7 @@ def _windows(node: Node, x: SSAValue, sizes: Sequence[Length]) -> list[Window]:
     if (
         not len(sizes) == len(strides) == len(dilations) == len(pads) / 2 == rank
         or min(strides + dilations) < 1
+        or min(pads) < 0
     ):
         raise Invalid(f"its window, strides, dilations and pads do not fit {rank} spatial axes")
     mode = node.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
@@ -70,15 +76,26 @@ def _windows(node: Node, x: SSAValue, sizes: Sequence[Length]) -> list[Window]:
     return windows
 
 
+def _check_fit(x: SSAValue, windows: Sequence[Window]) -> None:
+    padded = axes.type_of(x).lengths
+    for window in windows:
+        if window.positions(padded[window.along]) == 0:
+            raise Invalid(f"the window '{window}' does not fit in a length of {padded[window.along]}")
+        padded[window.along] += window.before + window.after
+    # Lowering may copy the input with its padding, so that must be a valid type too.
+    axes.TensorType.of(padded, dtype_of(x))
+
+
 @translates("Conv")
 def conv(node: Node) -> SSAValue:
     x = node.build.channels_first(node[0])
-    windows = _windows(node, x, shape_of(node[1])[2:])
-    for window, length in zip(windows, shape_of(x)[2:], strict=True):
-        if window.positions(length) == 0:
-            raise Invalid(f"the window '{window}' does not fit in a length of {length}")
+    sizes = shape_of(node[1])[2:]
+    if (declared := node.integers("kernel_shape", [])) and declared != [*map(fixed, sizes)]:
+        raise Invalid(f"kernel_shape is {declared}, but the filter's is {list(sizes)}")
+    windows = _windows(node, x, sizes)
+    _check_fit(x, windows)
     y = node.build.conv(x, node[1], windows, node.integer("group", 1))
-    return y if node.optional(2) is None else node.build.apply("add", y, _per_channel(node, 2))
+    return y if node.optional(2) is None else node.build.apply("add", y, _per_channel(node, 2, y))
 
 
 def _rounded_up(window: Window, length: Length) -> Window:
@@ -95,14 +112,15 @@ def _rounded_up(window: Window, length: Length) -> Window:
 def pool(node: Node) -> SSAValue:
     build, x = node.build, node.build.channels_first(node[0])
     windows = declared = _windows(node, x, node.integers("kernel_shape"))
-    if node.integer("ceil_mode", 0):
+    if node.flag("ceil_mode"):
         windows = list(map(_rounded_up, declared, shape_of(x)[2:]))
+    _check_fit(x, windows)
     if node.proto.op_type == "MaxPool":
         return build.pool("max", x, windows)
     # The divisor is the same pool over ones. Padding that rounding up added never counts.
     counted = build.call(build.full(shape_of(x)[2:], 1, dtype_of(x)), names_of(x)[2:])
     over_ones = windows
-    if node.integer("count_include_pad", 0):
+    if node.flag("count_include_pad"):
         for window, given in zip(windows, declared, strict=True):
             counted = build.named.pad(
                 counted, window.along, window.before, min(fixed(window.after), fixed(given.after)), 1
@@ -123,11 +141,17 @@ def global_pool(node: Node) -> SSAValue:
 @translates("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "ReduceMean", "ReduceL2")
 def reduce(node: Node) -> SSAValue:
     build, x, kind = node.build, node[0], node.proto.op_type.removeprefix("Reduce").lower()
-    every = [] if node.integer("noop_with_empty_axes", 0) else range(len(shape_of(x)))
-    positions, keep = node.listed(1, "axes", []) or every, bool(node.integer("keepdims", 1))
+    every = [] if node.flag("noop_with_empty_axes") else range(len(shape_of(x)))
+    positions, keep = node.listed(1, "axes", []) or every, node.flag("keepdims", True)
+    dtype = dtype_of(x)
+    # The sum inside a norm or a mean of integers may overflow where the result does not.
     if kind == "l2":
-        return build.apply("sqrt", build.reduce("sum", build.apply("mul", x, x), positions, keep))
-    return build.reduce(kind, x, positions, keep)
+        x = x if dtype.kind == "f" else build.named.cast(x, F64)
+        y = build.apply("sqrt", build.reduce("sum", build.apply("mul", x, x), positions, keep))
+    else:
+        is_narrow = kind == "mean" and dtype.kind != "f" and dtype.itemsize < 8
+        y = build.reduce(kind, build.named.cast(x, I64) if is_narrow else x, positions, keep)
+    return build.named.cast(y, dtype)
 
 
 def _from_axis(x: SSAValue, axis: int) -> tuple[str, ...]:
@@ -146,9 +170,19 @@ def softmax(node: Node) -> SSAValue:
     if node.proto.op_type == "Softmax":
         return named.make(axes.SoftmaxOp, [x], over=NamesAttr(over))
     shifted = named.apply("sub", x, named.reduce("max", x, over))
-    return named.apply(
-        "sub", shifted, named.apply("log", named.reduce("sum", named.apply("exp", shifted), over))
-    )
+    # The largest term is 1, which would round the smallest away, so it stays out of the sum.
+    is_largest = named.apply("equal", shifted, 0)
+    smaller = named.reduce("sum", named.apply("where", is_largest, 0, named.apply("exp", shifted)), over)
+    ties = named.apply("sub", named.reduce("sum", named.cast(is_largest, dtype_of(x)), over), 1)
+    return named.apply("sub", shifted, _log1p(named, named.apply("add", smaller, ties)))
+
+
+def _log1p(named: AxesBuilder, x: SSAValue) -> SSAValue:
+    """Kahan's formula, in which the rounding of `1 + x` cancels."""
+    total = named.apply("add", x, 1)
+    correction = named.apply("div", x, named.apply("sub", total, 1))
+    corrected = named.apply("mul", named.apply("log", total), correction)
+    return named.apply("where", named.apply("equal", total, 1), x, corrected)
 
 
 def _normalized(node: Node, over: tuple[str, ...]) -> SSAValue:
@@ -157,26 +191,37 @@ def _normalized(node: Node, over: tuple[str, ...]) -> SSAValue:
 
 
 @translates("LayerNormalization")
-def layer_normalization(node: Node) -> SSAValue:
-    y = node.build.apply("mul", _normalized(node, _from_axis(node[0], node.integer("axis", -1))), node[1])
-    return y if node.optional(2) is None else node.build.apply("add", y, node[2])
+def layer_normalization(node: Node) -> list[SSAValue]:
+    build, x = node.build, node[0]
+    over = _from_axis(x, node.integer("axis", -1))
+    y = build.apply("mul", _normalized(node, over), build.onto(node[1], x))
+    if node.optional(2) is not None:
+        y = build.apply("add", y, build.onto(node[2], x))
+    if not any(node.proto.output[1:]):
+        return [y]
+    positions, stashed = range(-len(over), 0), element_type(node.integer("stash_type", 1))
+    mean = build.reduce("mean", x, positions, keep=True)
+    centred = build.apply("sub", x, mean)
+    variance = build.reduce("mean", build.apply("mul", centred, centred), positions, keep=True)
+    deviation = build.apply("sqrt", build.apply("add", variance, node.number("epsilon", 1e-5)))
+    return [y, *(build.named.cast(each, stashed) for each in (mean, build.apply("div", 1, deviation)))]
 
 
 @translates("InstanceNormalization")
 def instance_normalization(node: Node) -> SSAValue:
-    y = node.build.apply("mul", _normalized(node, _from_axis(node[0], 2)), _per_channel(node, 1))
-    return node.build.apply("add", y, _per_channel(node, 2))
+    y = node.build.apply("mul", _normalized(node, _from_axis(node[0], 2)), _per_channel(node, 1, node[0]))
+    return node.build.apply("add", y, _per_channel(node, 2, y))
 
 
 @translates("BatchNormalization")
 def batch_normalization(node: Node) -> SSAValue:
-    if node.integer("training_mode", 0) or any(node.proto.output[1:]) or not node.integer("spatial", 1):
+    if node.flag("training_mode") or any(node.proto.output[1:]) or not node.flag("spatial", True):
         raise Invalid(
             "only inference with one mean for each channel is supported; export the model for inference"
         )
     apply = node.build.apply
     scale, bias, mean, variance = (
-        node.build.named.cast(_per_channel(node, i), dtype_of(node[0])) for i in range(1, 5)
+        node.build.named.cast(_per_channel(node, i, node[0]), dtype_of(node[0])) for i in range(1, 5)
     )
     gain = apply("div", scale, apply("sqrt", apply("add", variance, node.number("epsilon", 1e-5))))
     return apply("add", apply("mul", apply("sub", node[0], mean), gain), bias)

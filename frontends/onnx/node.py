@@ -55,6 +55,11 @@ class Node:
     def integer(self, name: str, default: int | None = None) -> int:
         return int(self._attribute(name, _KINDS.INT, default))
 
+    def flag(self, name: str, default: bool = False) -> bool:
+        if (value := self.integer(name, default)) not in (0, 1):
+            raise Invalid(f"the attribute '{name}' must be 0 or 1, but is {value}")
+        return bool(value)
+
     def integers(self, name: str, default: Sequence[int] | None = None) -> list[int]:
         return list(self._attribute(name, _KINDS.INTS, default))
 
@@ -73,6 +78,10 @@ class Node:
 
     def tensor(self, name: str) -> Array:
         return read_tensor(self._attribute(name, _KINDS.TENSOR, None), self.model_path)
+
+    def scalar(self, position: int) -> SSAValue:
+        """An input that holds one number, without the axes that some exporters give it."""
+        return self.build.reshape(self[position], [])
 
     def known(self, position: int) -> Array:
         """The values of an input that decides the graph's shape."""

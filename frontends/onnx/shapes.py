@@ -25,6 +25,8 @@ def constant(node: Node) -> SSAValue:
         "value_ints": lambda name: np.array(node.integers(name), I64),
     }
     name = next(filter(node.has, readers), None)
+    if sum(map(node.has, readers)) > 1:
+        raise Invalid("it has more than one value")
     if name is None:
         raise Invalid("only dense constants of numbers are supported")
     return node.build.constant(readers[name](name), node.proto.output[0])
@@ -62,7 +64,7 @@ def size(node: Node) -> SSAValue:
 @translates("Reshape")
 def reshape(node: Node) -> SSAValue:
     old, new = shape_of(node[0]), node.listed(1)
-    copies = [length == 0 and not node.integer("allowzero", 0) for length in new]
+    copies = [length == 0 and not node.flag("allowzero") for length in new]
     if any(copies[len(old) :]):
         raise Invalid(f"the shape {new} copies a length from an axis that the input lacks")
     return node.build.reshape(node[0], [old[i] if copies[i] else length for i, length in enumerate(new)])
@@ -128,8 +130,10 @@ def split(node: Node) -> list[SSAValue]:
     x, count = node[0], len(node.proto.output)
     (name,) = node.build.axes_at(x, [node.integer("axis", 0)])
     length = fixed(axes.type_of(x).lengths[name])
-    even = -(-length // count)
-    sizes = node.listed(1, "split", []) or [even] * (count - 1) + [length - even * (count - 1)]
+    if node.integer("num_outputs", count) != count:
+        raise Invalid(f"num_outputs is {node.integer('num_outputs')}, but it has {count} outputs")
+    even = -(-length // count) if node.opset >= 18 else length // count
+    sizes = node.listed(1, "split", []) or [min(even, length - even * i) for i in range(count)]
     if len(sizes) != count or sum(sizes) != length or min(sizes) < 0:
         raise Invalid(f"cannot split a length of {length} into {count} parts of {sizes}")
     starts = accumulate(sizes, initial=0)
@@ -139,7 +143,7 @@ def split(node: Node) -> list[SSAValue]:
 @translates("Slice")
 def slice_(node: Node) -> SSAValue:
     x, starts = node[0], node.listed(1, "starts")
-    names = node.build.axes_at(x, node.listed(3, "axes", range(len(starts))))
+    names = node.build.distinct_axes_at(x, node.listed(3, "axes", range(len(starts))))
     lists = {
         "starts": starts,
         "ends": node.listed(2, "ends"),
@@ -163,7 +167,7 @@ def slice_(node: Node) -> SSAValue:
 def pad(node: Node) -> SSAValue:
     node.choice("mode", "constant")
     x, named = node[0], node.build.named
-    names = node.build.axes_at(x, node.listed(3, default=range(len(names_of(x)))))
+    names = node.build.distinct_axes_at(x, node.listed(3, default=range(len(names_of(x)))))
     amounts = _one_each(node.listed(1, "pads"), names, "pads", times=2)
     fill = node.number("value", 0) if node.optional(2) is None else node.known_scalar(2)
     for name, before, after in zip(names, amounts, amounts[len(names) :], strict=False):
@@ -213,7 +217,6 @@ def trilu(node: Node) -> SSAValue:
         raise Invalid("needs at least two axes")
     rows, columns = (build.arange(length, I64) for length in shape_of(x)[-2:])
     diagonal = build.apply("sub", columns, build.unsqueeze(rows, [1]))
-    kept = build.apply(
-        "greater_equal" if node.integer("upper", 1) else "less_equal", diagonal, node.optional(1) or 0
-    )
+    offset = 0 if node.optional(1) is None else node.scalar(1)
+    kept = build.apply("greater_equal" if node.flag("upper", True) else "less_equal", diagonal, offset)
     return build.apply("where", kept, x, 0)

@@ -1,13 +1,16 @@
 """Reading ONNX's tensors, from the model or from files beside it."""
 
 import math
+import os
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 import onnx
 
 from ngraph.frontends.positional import Invalid
-from ngraph.support.dtypes import NAMES, Array, DType
+from ngraph.support.dtypes import BOOL, NAMES, U8, Array, DType
+
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def element_type(code: int) -> DType:
@@ -27,20 +30,28 @@ def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
         if min(tensor.dims, default=0) < 0:
             raise ValueError(f"its shape is {list(tensor.dims)}")
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            return _read_external(tensor, dtype, model_path)
-        return onnx.numpy_helper.to_array(tensor)
+            values = _read_external(tensor, dtype, model_path)
+        else:
+            values = onnx.numpy_helper.to_array(tensor)
     except ValueError as error:
         raise Invalid(f"the tensor '{tensor.name}' is damaged: {error}") from None
+    # Any byte but 0 is true in a file, while generated code expects 1.
+    return np.asarray(values.view(U8) != 0) if dtype == BOOL else values
 
 
 def _read_external(tensor: onnx.TensorProto, dtype: DType, model_path: Path | None) -> Array:
     details = {entry.key: entry.value for entry in tensor.external_data}
-    file = _locate(details.get("location", ""), tensor.name, model_path)
+    if not isinstance(location := details.get("location"), str) or not location:
+        raise ValueError("it does not say which file holds its values")
+    file = _locate(location, tensor.name, model_path)
     offset, count = int(details.get("offset", 0)), math.prod(tensor.dims)
     needed = count * dtype.itemsize
     if offset < 0 or int(details.get("length", needed)) != needed:
         raise ValueError(f"its offset and length in {file.name} do not fit its shape, {list(tensor.dims)}")
     try:
+        with file.open("rb") as opened:
+            if opened.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise Invalid(f"{file} is a Git LFS pointer, not the weights; fetch it with `git lfs pull`")
         if (size := file.stat().st_size) < offset + needed:
             raise Invalid(
                 f"{file} is cut short: it has {size} bytes, and '{tensor.name}' ends at {offset + needed}"
@@ -63,7 +74,7 @@ def _locate(location: str, name: str, model_path: Path | None) -> Path:
     if relative.is_absolute() or ".." in relative.parts:
         raise leaves
     for folder in folders:
-        if (file := (folder / relative).resolve()).is_file():
+        if os.path.isfile(file := Path(os.path.realpath(folder / relative))):
             if not any(file.is_relative_to(allowed) for allowed in folders):
                 raise leaves
             return file
