@@ -1,0 +1,79 @@
+"""Building small ONNX models for tests, and comparing them with ONNX Runtime."""
+
+import numpy as np
+import onnx
+import onnxruntime
+from graphs import relative_error
+from onnx import helper, numpy_helper
+
+import ngraph as ng
+
+
+def floats(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+def node(operator, inputs, outputs="y", **attributes):
+    """Names are separated by spaces, and `_` leaves an optional one out."""
+    inputs, outputs = (["" if name == "_" else name for name in text.split()] for text in (inputs, outputs))
+    return helper.make_node(operator, inputs, outputs, **attributes)
+
+
+def model(nodes, inputs, weights=None, outputs=("y",), opset=21):
+    """An input is an example array, or else the shape of some f32s. Outputs have no declared type."""
+
+    def declare(name, like):
+        dtype, shape = (like.dtype, like.shape) if isinstance(like, np.ndarray) else (np.float32, like)
+        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+
+    graph = helper.make_graph(
+        nodes,
+        "test",
+        [declare(name, like) for name, like in inputs.items()],
+        [onnx.ValueInfoProto(name=name) for name in outputs],
+        [numpy_helper.from_array(np.asarray(values), name) for name, values in (weights or {}).items()],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+
+
+def single(operator, *operands, fed=1, results=1, opset=21, **attributes):
+    """A model of one node, and its feed: the first `fed` operands. The others are stored, or None."""
+    names = ["" if values is None else f"x{i}" for i, values in enumerate(operands)]
+    given = [(name, np.asarray(values)) for name, values in zip(names, operands, strict=True) if name]
+    outputs = [f"y{i}" for i in range(results)]
+    only = helper.make_node(operator, names, outputs)
+    for name, value in attributes.items():
+        kind = onnx.AttributeProto.INTS if isinstance(value, list) and not value else None
+        only.attribute.append(helper.make_attribute(name, value, attr_type=kind))
+    return model([only], dict(given[:fed]), dict(given[fed:]), outputs, opset), dict(given[:fed])
+
+
+def run_single(*arguments, **options):
+    proto, feed = single(*arguments, **options)
+    return ng.compile(proto)(**feed)[0]
+
+
+def onnx_runtime(proto, feed):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(proto.SerializeToString(), options).run(None, feed)
+
+
+def assert_same(results, expected):
+    for got, want in zip(results, expected, strict=True):
+        if want.dtype.kind == "f":
+            assert relative_error(got, want) <= 1e-5
+        else:
+            np.testing.assert_array_equal(got, want, strict=True)
+
+
+def assert_matches_onnx_runtime(proto, *feeds):
+    compiled = ng.compile(proto, threads=2)
+    for feed in feeds:
+        assert_same(compiled(**feed), onnx_runtime(proto, feed))
+    return compiled
