@@ -225,8 +225,9 @@ class Literal:
         return Literal(values.shape, tuple(str(value).lower() for value in values.flat))
 
     def array(self, dtype: DType) -> Array:
+        numbers = [float(w) if kind_of(dtype) == "f" and w[-1].isdigit() else _number(w) for w in self.words]
         with np.errstate(over="ignore"):
-            return np.array([_number(word) for word in self.words], dtype).reshape(self.shape)
+            return np.array(numbers, dtype).reshape(self.shape)
 
     def misfit(self, dtype: DType, scalar: bool = False) -> str | None:
         """Why these numbers cannot have a type, if they cannot."""

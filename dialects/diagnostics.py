@@ -69,7 +69,7 @@ def _verify_function(function: func.FuncOp) -> None:
 
 def check_tensor_function(function: func.FuncOp) -> None:
     """A function that can be compiled has a body, and takes and returns nothing but tensors."""
-    if not function.body.blocks:
+    if function.is_declaration:
         raise error_at(function, "has no body")
     for type in (*function.function_type.inputs, *function.function_type.outputs):
         if not isinstance(type, axes.TensorType):

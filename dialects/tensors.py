@@ -22,10 +22,10 @@ MAX_ELEMENTS = 2**56
 _AXIS = re.compile(r'([\w$.]+|"(\\.|[^"\\])*")\s*:')
 
 
-def parse_dtype(parser: AttrParser) -> DType:
+def parse_dtype(parser: AttrParser, or_else: str = "") -> DType:
     name = parser.parse_optional_keyword_in(BY_NAME)
     if name is None:
-        parser.raise_error(f"expected an axis such as N:8, or an element type: {', '.join(BY_NAME)}")
+        parser.raise_error(f"expected {or_else}an element type: {', '.join(BY_NAME)}")
     return BY_NAME[name]
 
 
@@ -78,7 +78,7 @@ class NamedTensorType(Data[Contents], TypeAttribute):
             while _AXIS.match(parser.lexer.input.content, parser.pos):
                 axes.append(Axis.parse(parser))
                 parser.parse_punctuation(",", " and an element type")
-            return Contents(tuple(axes), parse_dtype(parser))
+            return Contents(tuple(axes), parse_dtype(parser, "an axis such as N:8, or "))
 
     def verify(self) -> None:
         seen = set()
@@ -115,3 +115,8 @@ def check_literal(literal: Literal, type: NamedTensorType, splat: bool) -> None:
         raise VerifyException(misfit)
     if literal.shape != type.shape and (literal.shape or not splat):
         raise VerifyException(f"a list of shape {list(literal.shape)} does not fill {type.brief()}")
+
+
+def check_length(length: Length) -> None:
+    for name in sorted(name for name in names(length) if not is_symbol(name)):
+        raise VerifyException(f"a length uses '{name}'; write ?{name} for a symbol")

@@ -131,6 +131,16 @@ class _LocatingParser(Parser):
         except DiagnosticException as error:
             self.raise_error(str(error), start)
 
+    def parse_optional_str_literal(self) -> str | None:
+        """xDSL prints text beyond ASCII as escaped bytes, and would read that back as bytes."""
+        start = self.pos
+        if (text := super().parse_optional_str_literal()) is not None:
+            return text
+        try:
+            return None if (data := self.parse_optional_bytes_literal()) is None else data.decode()
+        except UnicodeDecodeError:
+            self.raise_error("this string is not UTF-8", start)
+
     def _get_op_by_name(self, name: str) -> type[Operation]:
         try:
             return super()._get_op_by_name(name)

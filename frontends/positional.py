@@ -15,7 +15,7 @@ from xdsl.utils.exceptions import VerifyException
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis, NameAttr, NamesAttr
 from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, Window, type_of
-from ngraph.support.dtypes import NAMES, Array, DType
+from ngraph.support.dtypes import NAMES, Array, DType, kind_of
 from ngraph.support.errors import NeedsFixedLengths
 from ngraph.support.lengths import Length, exact_quotient, product, symbols
 
@@ -72,12 +72,13 @@ class PositionalBuilder:
 
     # Constants.
 
-    def constant(self, values: Array, key: str) -> SSAValue:
-        """Inline if it is small, else a weight under `key`."""
+    def constant(self, values: Array, key: str, is_parameter: bool = False) -> SSAValue:
+        """A weight under `key` if it is large or could be trained, and else inline."""
         if values.dtype not in NAMES:
             raise Invalid(f"the element type {values.dtype} is not supported")
         type = TensorType.of(dict(zip(mint(values.ndim), values.shape, strict=True)), values.dtype)
-        if values.size <= axes.INLINE_ELEMENTS:
+        is_trainable = is_parameter and values.ndim > 0 and kind_of(values.dtype) == "f"
+        if values.size <= axes.INLINE_ELEMENTS and not is_trainable:
             value = self.named.insert(axes.ConstantOp.of(values, type))
         else:
             while key in self.weights:

@@ -127,7 +127,7 @@ class Transformer:
         self._seed: Seed | None = None
 
     def computation(self, results: Any, *parameters: Op) -> Compiled:
-        """Compile. One op gives an array, a sequence a tuple, a set a dict, and an assignment or None gives None."""
+        """One op gives an array, a sequence a tuple, a set a dict, and an assignment or None gives None."""
         return self.add_computation(Computation(results, parameters))
 
     def add_computation(self, computation: Computation) -> Compiled:
@@ -198,7 +198,7 @@ class Transformer:
             memory = self._memory[tensor]
         if memory.shape != tensor.shape:
             raise mistake(
-                f"{tensor._described()} is kept with the shape {memory.shape}, but its axes are now {tensor.axes}"
+                f"{tensor._described()} is kept with the shape {memory.shape}, but now has {tensor.axes}"
             )
         return memory
 

@@ -25,6 +25,8 @@ from ngraph.transforms.rewriting import AXES, check_level, remove_dead_ops
 
 
 def save_text(program: Program, path: Path) -> None:
+    if "__metadata__" in program.weights:
+        raise NGraphError(f"cannot write {path}: safetensors reserves the name of the weight '__metadata__'")
     with replacing(path) as text_file:
         text_file.write_text(to_text(program.module), encoding="utf-8")
         if program.weights:

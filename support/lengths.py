@@ -133,7 +133,7 @@ def as_atom(value: Length) -> Atom | None:
 
 def spell(name: str) -> str:
     """A name as the IR writes it: bare if it can be, otherwise quoted."""
-    if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_$.]*", name) and name not in FUNCTIONS:
+    if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_$.]*", name) and name not in FUNCTIONS and name != "along":
         return name
     escaped = re.sub(r'[\\"\x00-\x1f\x7f]', lambda match: f"\\{ord(match[0]):02X}", name)
     return f'"{escaped}"'

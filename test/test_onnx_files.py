@@ -92,7 +92,7 @@ def test_odd_names(first):
     assert [(spec.name, spec.shape[0]) for spec in compiled.inputs + compiled.outputs] == [(x, h), (y, h)]
 
 
-@pytest.mark.parametrize("name", [name for name in ODD_NAMES if name.isascii() and name != "__metadata__"])
+@pytest.mark.parametrize("name", [name for name in ODD_NAMES if name != "__metadata__"])
 @pytest.mark.parametrize("role", ["weight", "input", "output"])
 def test_odd_names_survive_saving(role, name, tmp_path):
     w, x, y = (name if role == each else each for each in ("weight", "input", "output"))

@@ -244,7 +244,7 @@ def test_a_mean_of_integers_does_not_overflow():
     ("Add", [X], {}, "input 1 is missing"),
     ("Add", [X, WHOLE], {}, "must have one type, but are float32 and int32"),
     ("Add", [X, floats(5)], {}, "do not broadcast"),
-    ("Add", [X.astype(np.float16)] * 2, {}, "float16 is not supported"),
+    ("Add", [X.astype(np.complex64)] * 2, {}, "complex64 is not supported"),
     ("LeakyRelu", [WHOLE], {}, "input 0 cannot be int32"),
     ("Reshape", [X, F32([np.nan])], {}, "input 1 cannot be float32"),
     ("Reshape", [X, ints(2, -1)], {}, "cannot reshape"),
@@ -497,8 +497,4 @@ def test_free_and_fixed_lengths_agree(operator, operands, attributes):
 
     for shape in [(3, 2, 6), (1, 2, 1), (0, 2, 6), (3, 2, 0), (2, 2, 37)]:
         got, want = outcome(free, floats(*shape)), outcome(fixed, floats(*shape))
-        if operator in ("Conv", "MaxPool", "AveragePool") and not want:
-            # A window that does not fit is refused at a fixed length, but has no positions at a free one.
-            assert not any(y.size for y in got)
-        else:
-            assert_same(got, want)
+        assert_same(got, want)

@@ -17,7 +17,13 @@ def check(seed):
     reference = ng.compile(model, device="reference")
     for n, m in ((7, 19), (1, 33), (0, 2), (40, 1)):
         feed = graph.feed(N=n, M=m)
-        for got, want in zip(compiled(*feed), reference(*feed), strict=True):
+        try:
+            wanted = reference(*feed)
+        except ng.NGraphError:
+            with pytest.raises(ng.NGraphError, match="does not fit in a length"):
+                compiled(*feed)
+            continue
+        for got, want in zip(compiled(*feed), wanted, strict=True):
             assert (got.shape, got.dtype) == (want.shape, want.dtype)
             # A sum that cancels is only as exact as its terms, which are about 1.
             limit = 2e-4 * max(np.abs(want).max(initial=0), 1) if want.dtype.kind == "f" else 0

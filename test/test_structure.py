@@ -44,14 +44,22 @@ def test_importing_ngraph_loads_nothing_heavy():
 
 
 def test_the_public_names():
-    assert ng.__all__ == ["Executable", "Model", "NGraphError", "compile", "load"]
-    assert [getattr(ng, name).__name__ for name in ng.__all__] == ng.__all__
+    manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    for name in ng.__all__:
+        assert getattr(ng, name).__name__.removeprefix("ngraph.") == name
+        assert re.search(rf"[`.]{name}\b", manual), f"the manual does not mention {name}"
 
 
-@pytest.mark.parametrize("op", list(axes.AXES.operations), ids=lambda op: op.name)
-def test_every_op_has_a_type_rule_and_a_meaning(op):
+@pytest.mark.parametrize(
+    "op", [op for op in axes.AXES.operations if issubclass(op, axes.AxesOp)], ids=lambda op: op.name
+)
+def test_every_op_has_a_type_rule_a_meaning_and_a_derivative(op):
     assert op.infer is not axes.AxesOp.infer
-    assert op.meaning is not axes.AxesOp.meaning or op is axes.WeightOp
+    assert op.meaning is not axes.AxesOp.meaning or op in (axes.WeightOp, axes.GradOp)
+    has_no_float_to_float_path = (
+        op in (axes.ArgsortOp, axes.RandomOp) or not op.get_irdl_definition().operands
+    )
+    assert op.pull_back is not axes.AxesOp.pull_back or has_no_float_to_float_path or op is axes.GradOp
 
 
 @pytest.mark.parametrize("path", PROGRAMS, ids=lambda path: path.name)

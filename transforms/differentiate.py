@@ -95,7 +95,7 @@ def _pull_back(
         return _pull_back_scan(build, op, cotangents, active, outside)
     if isinstance(op, axes.IfOp):
         seeds = {i: cotangents[y] for i, y in enumerate(op.results) if y in cotangents}
-        then, otherwise = (lambda r=region: _replay(build, r, [], seeds, outside) for region in op.regions)  # type: ignore[misc]
+        then, otherwise = (lambda r=region: _replay(build, r, [], seeds, outside) for region in op.regions)
         return zip(outside, build.branch(op.condition, then, otherwise), strict=True)
     raise error_at(
         op, "has no derivative, since its number of steps is not known; use a scan, or stop_gradient"

@@ -12,7 +12,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import IndicesAttr
-from ngraph.support.lengths import symbols, typical
+from ngraph.support.lengths import product, symbols, typical
 from ngraph.support.targets import Target, find_target
 from ngraph.transforms.kernel_tools.costs import CostModel
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
@@ -30,7 +30,7 @@ class DivideKernel(RewritePattern):
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         model = CostModel(op, self.target)
         if op.tile:
-            work = typical(op.volume * op.stages()[0].volume) / model.register_lanes
+            work = typical(op.volume * product(stage.volume for stage in op.stages())) / model.register_lanes
         else:
             work = model.as_scheduled(op)
         may_grow = symbols(loop.volume for loop in (op, *op.stages()))

@@ -16,9 +16,13 @@ from xdsl.pattern_rewriter import (
     PatternRewriteWalker,
     RewritePattern,
 )
+from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.diagnostics import check_dialects, error_at
+from ngraph.dialects.functions import functions
+from ngraph.dialects.kernels import BufferType
 from ngraph.dialects.tensor_axes import GradOp
+from ngraph.dialects.tensors import NamedTensorType
 
 
 class Level(NamedTuple):
@@ -32,6 +36,12 @@ LOOPS = Level("loops", ("loops", "func", "scf", "arith", "math", "memref", "vect
 
 
 def check_level(module: ModuleOp, level: Level, user: str) -> None:
+    for function in functions(module):
+        if function.is_declaration:
+            raise error_at(function, "has no body")
+        for type in function.function_type.inputs if level is LAYOUT else ():
+            if not isinstance(type, NamedTensorType | BufferType):
+                raise error_at(function, f"takes only tensors and buffers at the layout level, not {type}")
     check_dialects(module, level.dialects, f"{user} works on the {level.name} level, which has no such op")
 
 
@@ -86,7 +96,10 @@ class _Locating(RewritePattern):
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         self._location = op.location
-        self._pattern.match_and_rewrite(op, rewriter)
+        try:
+            self._pattern.match_and_rewrite(op, rewriter)
+        except VerifyException as error:  # What it lowers to is beyond a limit, such as a tensor's size.
+            raise error_at(op, error) from None
 
     def locate(self, op: Operation) -> None:
         for inner in op.walk():

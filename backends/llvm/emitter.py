@@ -103,6 +103,10 @@ class _FunctionEmitter:
             if isinstance(op, scf.YieldOp | scf.ConditionOp | func.ReturnOp):
                 return operands
             try:
+                for result in op.results:
+                    llvm_type(
+                        result.type
+                    )  # Each op can then rely on flat memory and one-dimensional vectors.
                 self.values.update(zip(op.results, self._results(op, operands), strict=False))
             except Unsupported as missing:
                 raise error_at(op, f"the LLVM back end does not support {missing}") from None

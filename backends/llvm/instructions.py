@@ -85,14 +85,16 @@ _FLOAT_REDUCTIONS: dict[str, type[Operation]] = {
 _INTEGER_REDUCTIONS = {"maxsi": "smax", "minsi": "smin", "maxui": "umax", "minui": "umin"}
 
 
-def _reduce(build: Builder, op: vector.ReductionOp, x: Value) -> Value:
+def _reduce(build: Builder, op: vector.ReductionOp, x: Value, *start: Value) -> Value:
+    if start:
+        raise Unsupported("a reduction that has an accumulator")
     kind = op.kind.data.value
     if not is_float(x.type):
         return build.intrinsic(
             f"vector.reduce.{_INTEGER_REDUCTIONS.get(kind, kind)}", [x], _result(op), [x.type]
         )
     if kind not in _FLOAT_REDUCTIONS or x.type.count.bit_count() != 1:
-        raise Unsupported(f"a {kind} reduction of {x.type.count} floats")
+        raise Unsupported(f"reducing {x.type.count} floats by {kind}")
     while (half := x.type.count // 2) > 0:  # A fixed tree, so that the rounding is too.
         low, high = (
             build.shuffle_vector(
@@ -160,8 +162,8 @@ def _data(build: Builder, op: loops.DataOp) -> Value:
     return ir.FormattedConstant(POINTER, data.get_reference())
 
 
-def _alloca(build: Builder, op: memref.AllocaOp) -> Value:
-    if op.operands:
+def _alloca(build: Builder, op: memref.AllocaOp, *sizes: Value) -> Value:
+    if sizes:
         raise Unsupported("stack memory of a run-time size")
     slot = build.stack_slot(
         ir.ArrayType(llvm_type(op.memref.type.element_type), op.memref.type.element_count())

@@ -129,6 +129,8 @@ class Scope(Op):
         for position, (name, length) in enumerate(self.axes.data):
             if name in outer or name in dict(self.axes.data[:position]):
                 raise VerifyException(f"axis '{name}' is already bound")
+            if isinstance(length, int) and length < 0:
+                raise VerifyException(f"axis '{name}' has the negative length {length}")
             if not all(map(is_symbol, names(length))):
                 raise VerifyException(f"the length of axis '{name}' may depend on symbols alone")
 
@@ -235,6 +237,7 @@ class KernelOp(Loop):
                 printer.print_list(self.body.block.args, printer.print_block_argument)
         printer.print_string(" ")
         printer.print_region(self.body, print_entry_block_args=False, print_empty_block=False)
+        printer.print_op_attributes(self.attributes, print_keyword=True)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -246,7 +249,9 @@ class KernelOp(Loop):
         if parser.parse_optional_punctuation("->"):
             outputs = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_argument)
         body = parser.parse_region(outputs)
-        return cls.create(result_types=[out.type for out in outputs], properties=properties, regions=[body])
+        extra = parser.parse_optional_attr_dict_with_keyword()
+        types, attributes = [out.type for out in outputs], extra.data if extra else {}
+        return cls.create(result_types=types, properties=properties, attributes=attributes, regions=[body])
 
 
 _SCHEDULE: dict[str, type[IndicesAttr | LengthAttr] | None] = {
@@ -265,6 +270,10 @@ class YieldOp(BodyOp):
     values = var_operand_def()
     traits = traits_def(IsTerminator())
     assembly_format = syntax("%values attr-dict")
+
+    def check(self) -> None:
+        if isinstance(self.parent_op(), KernelOp):
+            raise VerifyException("cannot end a kernel, which gives its results by writing them")
 
 
 def yielded(op: Operation) -> Sequence[SSAValue]:
@@ -375,7 +384,9 @@ class AccessOp(BodyOp):
         type = self.tensor.type
         rank = len(type.shape) if isinstance(type, TensorType) else 1
         if len(self.at.data) != rank:
-            raise VerifyException(f"has {len(self.at.data)} indices for {rank} axes")
+            raise VerifyException(
+                f"needs one index for each axis, which is {rank}, but has {len(self.at.data)}"
+            )
         if scalar_dtype(element) != dtype_of(self.tensor):
             raise VerifyException(f"the tensor holds {NAMES[dtype_of(self.tensor)]}, not {element.type}")
 

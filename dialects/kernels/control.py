@@ -60,7 +60,7 @@ class ControlOp(Op):
 
 @irdl_op_definition
 class RepeatOp(ControlOp):
-    """`kernels.repeat ?t in 10 carrying (%h) { ... }`. Further results are stacked, with the step outermost."""
+    """`kernels.repeat ?t in 10 carrying (%h) { ... }`. Further results are stacked, step by step."""
 
     name = "kernels.repeat"
     counter = prop_def(LengthAttr)
@@ -69,7 +69,8 @@ class RepeatOp(ControlOp):
     carried = var_operand_def(TensorType)
     body = region_def("single_block")
     assembly_format = syntax(
-        "$counter `in` $count (`reverse` $reverse^)? `carrying` ` ` `(` %carried `)` $body attr-dict (`:` type($outputs)^)?"
+        "$counter `in` $count (`reverse` $reverse^)? `carrying` ` ` `(` %carried `)` $body "
+        "attr-dict (`:` type($outputs)^)?"
     )
 
     @property

@@ -12,7 +12,7 @@ from ngraph.dialects.kernels.body import BodyOp, Scope
 from ngraph.dialects.kernels.control import RepeatOp
 from ngraph.dialects.kernels.types import BufferType, TensorType, dtype_of, type_of
 from ngraph.dialects.syntax import Op, syntax
-from ngraph.dialects.tensors import NamedTensorType, check_literal
+from ngraph.dialects.tensors import NamedTensorType, check_length, check_literal
 from ngraph.support.lengths import Length, symbols
 
 
@@ -50,6 +50,9 @@ class RequireOp(Op):
     complaint = prop_def(StringAttr)
     assembly_format = "$slack `at_least_zero` `else` $complaint attr-dict"
 
+    def verify_(self) -> None:
+        check_length(self.slack.data)
+
 
 @irdl_op_definition
 class AllocOp(Op):
@@ -59,6 +62,12 @@ class AllocOp(Op):
     offset = opt_prop_def(LengthAttr)
     result = result_def(TensorType)
     assembly_format = "(`at` $offset^)? attr-dict `:` type($result)"
+
+    def verify_(self) -> None:
+        if self.offset:
+            check_length(self.offset.data)
+            if isinstance(self.offset.data, int) and self.offset.data < 0:
+                raise VerifyException("its offset is negative")
 
 
 @irdl_op_definition
@@ -94,6 +103,7 @@ def symbols_in(root: Operation) -> list[str]:
             lengths += op.indices()
         if isinstance(op, Scope):
             lengths += op.lengths.values()
+        lengths += [value.data for value in op.properties.values() if isinstance(value, LengthAttr)]
         if isinstance(op, RepeatOp):
             counters.add(op.symbol)
     return [name for name in symbols(lengths) if name not in counters]

@@ -15,9 +15,9 @@ from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import Spelled
 from ngraph.dialects.syntax import Op, syntax
-from ngraph.dialects.tensors import NamedTensorType
+from ngraph.dialects.tensors import NamedTensorType, check_length
 from ngraph.support.dtypes import Array
-from ngraph.support.lengths import Length, evaluate, is_nonnegative, is_symbol, minimum, names, substitute
+from ngraph.support.lengths import Length, evaluate, is_nonnegative, minimum, substitute
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
@@ -112,8 +112,8 @@ class TensorOp(Op):
         pass
 
     def verify_(self) -> None:
-        for name in sorted(n for length in self.lengths_used() for n in names(length) if not is_symbol(n)):
-            raise VerifyException(f"a length uses '{name}'; write ?{name} for a symbol")
+        for length in self.lengths_used():
+            check_length(length)
         self.check_types()
         for requirement in self.all_requirements():
             if requirement.is_refuted:

@@ -185,7 +185,7 @@ def stacked(steps: Axis, type: TensorType) -> TensorType:
 
 @irdl_op_definition
 class WhileOp(ControlOp):
-    """`axes.while %go carrying (%x) { ^bb0(%x: ...): ... axes.yield %go2, %x2 }` runs while its condition holds."""
+    """`axes.while %go carrying (%x) { ^bb0(%x: ...): ... axes.yield %go2, %x2 }`"""
 
     name = "axes.while"
     condition = operand_def(TensorType)

@@ -93,7 +93,7 @@ class IndexedOp(AxesOp):
     def check_indices(self, indices: Sequence[SSAValue]) -> None:
         check_axes(self.along.data, self.input_types[0])
         if len(indices) != len(self.along.data):
-            raise VerifyException(f"has {len(indices)} index tensors for {len(self.along.data)} axes")
+            raise VerifyException(f"needs one index tensor for each of the axes {self.along.spelling()}")
         for index in indices:
             common_dtype([type_of(index).dtype], INTEGERS)
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @irdl_op_definition
 class ArgsortOp(CompositeOp):
-    """`axes.argsort %x along K`: the i32 positions that put x in rising order. It is stable, and NaN goes last."""
+    """`axes.argsort %x along K`: the i32 positions of a stable, rising order, in which NaN goes last."""
 
     name = "axes.argsort"
     along = prop_def(NameAttr)

@@ -108,7 +108,7 @@ class RenameOp(ViewOp):
 
     def infer(self) -> TensorType:
         if len(self.old.data) != len(self.new.data):
-            raise VerifyException(f"has {len(self.old.data)} old names, but {len(self.new.data)} new ones")
+            raise VerifyException(f"needs one new name for each of {self.old.spelling()}")
         self.with_axes(self.old.data, [(name, 1) for name in self.new.data])
         return TensorType.of(dict(zip(self.renamed, self.source.shape, strict=True)), self.source.dtype)
 
@@ -209,13 +209,14 @@ class SliceOp(ViewOp):
         return self.with_axes([self.along.data], [(self.along.data, self.count)])
 
     def requirements(self) -> Iterator[Requirement]:
-        length = self.source.lengths[self.along.data]
+        along = self.along.data
+        length = self.source.lengths[along]
         first, step = self.start.data, self.step.data
         last = first + (self.count - 1) * step
         ends = [(first, last), (last, first)]  # The lowest and the highest, going forwards and backwards.
         for low, high in ends[:1] if is_nonnegative(step) else ends[1:] if is_nonnegative(-step) else ends:
             for index, slack in ((low, low), (high, length - 1 - high)):
-                complaint = f"the slice reaches position {index} of axis '{self.along.data}', whose length is {length}"
+                complaint = f"the slice reaches position {index} of axis '{along}', whose length is {length}"
                 yield Requirement(maximum(slack, -self.count), complaint)  # An empty slice may be anywhere.
 
     def moved(self) -> dict[str, Length]:

@@ -134,6 +134,9 @@ class SlidingOp(AxesOp):
     def requirements(self) -> Iterator[Requirement]:
         for window in self.windows.data:
             yield Requirement.at_most(1, window.taps.length, f"the window '{window}' is empty")
+            length = self.input_types[0].lengths[window.along]
+            complaint = f"the window '{window}' does not fit in a length of {length}"
+            yield Requirement.at_most(window.span, window.before + length + window.after, complaint)
             for amount in (window.before, window.after):
                 yield Requirement.at_most(0, amount, f"the padding of '{window}' is negative")
 

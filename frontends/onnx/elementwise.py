@@ -10,7 +10,7 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.frontends.onnx.node import Node, translates
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import Invalid, dtype_of, shape_of
-from ngraph.support.dtypes import BOOL, F32, F64, I64
+from ngraph.support.dtypes import BOOL, F32, F64, I64, kind_of
 
 _DIRECT = {
     **{name: name.lower() for name in ("Abs", "Neg", "Relu", "Floor", "Ceil", "Round", "Sqrt", "Exp", "Log")},
@@ -59,9 +59,9 @@ def cast_like(node: Node) -> SSAValue:
 @translates("Pow")
 def power(node: Node) -> SSAValue:
     named, dtype = node.build.named, dtype_of(node[0])
-    working = dtype if dtype.kind == "f" else F64
+    working = dtype if kind_of(dtype) == "f" else F64
     y = named.cast(node.build.apply("pow", named.cast(node[0], working), named.cast(node[1], working)), dtype)
-    return y if "f" in (dtype.kind, dtype_of(node[1]).kind) else _whole_power(node, y)
+    return y if "f" in (kind_of(dtype), kind_of(dtype_of(node[1]))) else _whole_power(node, y)
 
 
 def _whole_power(node: Node, rounded: SSAValue) -> SSAValue:
@@ -90,7 +90,7 @@ def clip(node: Node) -> SSAValue:
     for position, attribute, function, sign in ((1, "min", "max", -1), (2, "max", "min", 1)):
         if node.optional(position) is not None:
             x = node.build.apply(function, x, node.scalar(position))
-        elif dtype_of(x).kind == "f":
+        elif kind_of(dtype_of(x)) == "f":
             # A limit that is left out is the largest finite number, so infinities never pass.
             largest = float(np.finfo(dtype_of(x) if node.opset >= 11 else F32).max)
             x = node.build.apply(function, x, node.number(attribute, sign * largest))

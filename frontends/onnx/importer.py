@@ -236,7 +236,7 @@ class _Graph:
 
         def fetch(name: str) -> SSAValue:
             if name not in values:
-                values[name] = _hinted(build.constant(self._stored[name], name), name)
+                values[name] = _hinted(build.constant(self._stored[name], name, is_parameter=True), name)
             return values[name]
 
         for proto in self._nodes:

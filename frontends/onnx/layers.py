@@ -11,7 +11,7 @@ from ngraph.dialects.tensor_axes import AxesBuilder, Window
 from ngraph.frontends.onnx.node import Node, translates
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import Invalid, check_equal, dtype_of, fixed, names_of, position, shape_of
-from ngraph.support.dtypes import F32, F64, I64, extremes
+from ngraph.support.dtypes import F32, F64, I64, extremes, kind_of
 from ngraph.support.lengths import Length, product
 
 
@@ -39,7 +39,7 @@ def gemm(node: Node) -> SSAValue:
 def _scaled(node: Node, x: SSAValue, attribute: str) -> SSAValue:
     scale = node.number(attribute, 1)
     low, high = extremes(dtype_of(x))
-    if dtype_of(x).kind != "f" and not (scale.is_integer() and low <= scale <= high):
+    if kind_of(dtype_of(x)) != "f" and not (scale.is_integer() and low <= scale <= high):
         raise Invalid(f"{attribute} must be a whole number that {dtype_of(x)} holds, but is {scale}")
     return x if scale == 1 else node.build.apply("mul", x, scale)
 
@@ -76,16 +76,6 @@ def _windows(node: Node, x: SSAValue, sizes: Sequence[Length]) -> list[Window]:
     return windows
 
 
-def _check_fit(x: SSAValue, windows: Sequence[Window]) -> None:
-    padded = axes.type_of(x).lengths
-    for window in windows:
-        if window.positions(padded[window.along]) == 0:
-            raise Invalid(f"the window '{window}' does not fit in a length of {padded[window.along]}")
-        padded[window.along] += window.before + window.after
-    # Lowering may copy the input with its padding, so that must be a valid type too.
-    axes.TensorType.of(padded, dtype_of(x))
-
-
 @translates("Conv")
 def conv(node: Node) -> SSAValue:
     x = node.build.channels_first(node[0])
@@ -93,7 +83,6 @@ def conv(node: Node) -> SSAValue:
     if (declared := node.integers("kernel_shape", [])) and declared != [*map(fixed, sizes)]:
         raise Invalid(f"kernel_shape is {declared}, but the filter's is {list(sizes)}")
     windows = _windows(node, x, sizes)
-    _check_fit(x, windows)
     y = node.build.conv(x, node[1], windows, node.integer("group", 1))
     return y if node.optional(2) is None else node.build.apply("add", y, _per_channel(node, 2, y))
 
@@ -114,7 +103,6 @@ def pool(node: Node) -> SSAValue:
     windows = declared = _windows(node, x, node.integers("kernel_shape"))
     if node.flag("ceil_mode"):
         windows = list(map(_rounded_up, declared, shape_of(x)[2:]))
-    _check_fit(x, windows)
     if node.proto.op_type == "MaxPool":
         return build.pool("max", x, windows)
     # The divisor is the same pool over ones. Padding that rounding up added never counts.
@@ -146,10 +134,10 @@ def reduce(node: Node) -> SSAValue:
     dtype = dtype_of(x)
     # The sum inside a norm or a mean of integers may overflow where the result does not.
     if kind == "l2":
-        x = x if dtype.kind == "f" else build.named.cast(x, F64)
+        x = x if kind_of(dtype) == "f" else build.named.cast(x, F64)
         y = build.apply("sqrt", build.reduce("sum", build.apply("mul", x, x), positions, keep))
     else:
-        is_narrow = kind == "mean" and dtype.kind != "f" and dtype.itemsize < 8
+        is_narrow = kind == "mean" and kind_of(dtype) != "f" and dtype.itemsize < 8
         y = build.reduce(kind, build.named.cast(x, I64) if is_narrow else x, positions, keep)
     return build.named.cast(y, dtype)
 
@@ -223,5 +211,6 @@ def batch_normalization(node: Node) -> SSAValue:
     scale, bias, mean, variance = (
         node.build.named.cast(_per_channel(node, i, node[0]), dtype_of(node[0])) for i in range(1, 5)
     )
+    mean, variance = apply("stop_gradient", mean), apply("stop_gradient", variance)  # Measured, not trained.
     gain = apply("div", scale, apply("sqrt", apply("add", variance, node.number("epsilon", 1e-5))))
     return apply("add", apply("mul", apply("sub", node[0], mean), gain), bias)

@@ -117,7 +117,7 @@ class Capture:
         return self._values[op]
 
     def run_in_order(self, order: Sequential, count: int) -> Steps:
-        """Run a sequence's first ops. If it is running already, an earlier op needs a later one, and goes first."""
+        """Run a sequence's first ops, unless we are here because one of those needs a later one."""
         if order not in self._running:
             self._running.add(order)
             while (position := self._progress.get(order, 0)) < count:

@@ -227,7 +227,7 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
 
 
 def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *operands: Any) -> Any:
-    """`true_fn(*operands) if pred else false_fn(*operands)`. Only the chosen one runs. It is differentiable."""
+    """`true_fn(*operands) if pred else false_fn(*operands)`. Only one runs. It is differentiable."""
     condition, trees = _condition(pred), []
 
     def first(_: list[Op]) -> list[Op]:

@@ -61,12 +61,6 @@ def _windows(
     return [Window(t, axis.name, *setting) for axis, t, setting in zip(along, taps, settings, strict=True)]
 
 
-def _check_fits(x: SSAValue, windows: Sequence[Window]) -> None:
-    for window in windows:
-        if window.positions(type_of(x).lengths[window.along]) == 0:
-            raise VerifyException(f"the window '{window}' is longer than the padded input")
-
-
 def conv(
     x: Any,
     filter: Any,
@@ -101,7 +95,6 @@ def conv(
         windows = _windows(
             along, [Taps(n, lengths[n]) for n in (renames.get(t, t) for t in taps.names)], settings
         )
-        _check_fits(image, windows)
         if groups == 1:
             return build.reorder(build.conv(image, weights, inputs.names, windows), order.names)
         (channels,), (made,) = inputs.names, outputs.names
@@ -134,7 +127,6 @@ def pool(
             [Taps(fresh_name(f"{a}'", lengths), n) for a, n in zip(along.names, sizes, strict=True)],
             settings,
         )
-        _check_fits(value, windows)
         if op == "max":
             return build.pool("max", value, windows)
         wide = widened(as_float(x.dtype))
@@ -156,7 +148,7 @@ def _in_roles(x: Any, roles: str, what: str) -> Op:
     )
 
 
-def _listed(params: Mapping[str, Any], letters: str) -> dict[str, list[Any]]:
+def _listed(params: Mapping[str, Any], letters: str) -> dict[str, Any]:
     defaults = {"strides": ("str", 1), "padding": ("pad", 0), "dilation": ("dil", 1)}
     return {
         name: [params.get(f"{key}_{letter}", n) for letter in letters] for name, (key, n) in defaults.items()

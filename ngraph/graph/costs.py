@@ -18,6 +18,7 @@ from ngraph.graph.elementwise import (
     log,
     maximum,
     minimum,
+    negative,
     safelog,
     stop_gradient,
     where,
@@ -83,7 +84,7 @@ class FromLogits(Op):
 
 
 def _floored(logs: Op, keep_slope: bool) -> Op:
-    """With `keep_slope`, a prediction that is wrong beyond the floor still gets its gradient, and so can recover."""
+    """With `keep_slope`, a prediction that is wrong beyond the floor keeps its gradient, and can recover."""
     if not keep_slope:
         return maximum(logs, LOG_FLOOR)
     finite = maximum(logs, -1e30)
@@ -127,7 +128,7 @@ def cross_entropy_binary_inner(
             FromLogits(y, cast(_floored(minimum(z, 0) - rest, enable_diff_opt), y.dtype), plain)
             for z, plain in ((x, of_one), (-x, of_zero))
         )
-    return -(of_one * t + of_zero * (1 - t))
+    return negative(of_one * t + of_zero * (1 - t))
 
 
 def cross_entropy_binary(

@@ -36,7 +36,7 @@ def _is_number(x: Any) -> bool:
 
 
 def weak_operand(x: Any, dtype: DType, exactly: bool = False) -> Op:
-    """A Python number takes the type beside it, unless that is of a lower kind. With `exactly`, arrays do too."""
+    """A Python number takes the type beside it, unless that is of a lower kind. With `exactly`, all do."""
     if isinstance(x, Op) or not (exactly or _is_number(x)):
         return operand(x)
     if not exactly and kind_of(dtype) != "f":

@@ -97,7 +97,7 @@ class Tensor(Op):
             self._initial = _array(self._initializer(self.axes), self.dtype)
         if self._initial is not None and not _fits(self._initial, self.axes):
             raise ArgumentError(
-                f"{self._described()} has an initial value of shape {self._initial.shape}, but the axes {self.axes}"
+                f"{self._described()} starts with the shape {self._initial.shape}, but has the axes {self.axes}"
             )
         return np.broadcast_to(np.zeros((), self.dtype) if self._initial is None else self._initial, shape)
 
@@ -108,7 +108,7 @@ def constant(const: Any, axes: AxesLike | None = None, dtype: Any = None) -> Op:
     chosen = Axes(map(Axis, values.shape)) if axes is None else make_axes(axes)
     if not _fits(values, chosen):
         raise axes_mistake(
-            f"an array of shape {values.shape} does not fit the axes {chosen}; give one axis for each of its lengths"
+            f"an array of shape {values.shape} does not fit the axes {chosen}; give one for each length"
         )
     return Constant(values, chosen)
 

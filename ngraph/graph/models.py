@@ -127,7 +127,7 @@ class Model(model.Model):
 
 
 def _output_axes(program: Program, inputs: Sequence[Op], output: axes.TensorType) -> Axes:
-    """An input's axis where the model keeps it: by its name, by its free length, or as the batch. Else a new one."""
+    """New axes, but an input's where the model keeps it: by name, by its free length, or as the batch."""
     given = [
         (typed, axis)
         for type, x in zip(program.input_types, inputs, strict=True)

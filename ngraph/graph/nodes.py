@@ -54,7 +54,7 @@ class Shape(tuple[int | None, ...]):
 
 
 class Op:
-    """A value in a graph, or a step that has none, such as an assignment. Ops are equal only to themselves."""
+    """A value in a graph, or a step that has none, such as an assignment. It equals only itself."""
 
     _has_value = True
     _is_leaf = False

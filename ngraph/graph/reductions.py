@@ -31,7 +31,7 @@ def divided(
         return (default, x.axes - default) if kept is None else (x.axes - kept, kept)
     reduced = among("reduce", x, reduction_axes)
     if kept is not None and not kept.is_equal_set(x.axes - reduced):
-        given = {"operand": x, "reduction_axes": reduced, "out_axes": kept}
+        given: dict[str, Op | Axes] = {"operand": x, "reduction_axes": reduced, "out_axes": kept}
         raise unmatched("reduction_axes and out_axes disagree", given, "Give only one of them.")
     return reduced, x.axes - reduced if kept is None else kept
 
@@ -130,7 +130,7 @@ def batch_size(x: Any) -> Op:
 
 
 def dot(x: Any, y: Any, reduction_axes: AxesLike | None = None) -> Op:
-    """Multiply by name and sum over every shared axis, or over those given. x's other axes come before y's."""
+    """Multiply by name and sum over every shared axis, or those given. x's other axes precede y's."""
     ops, dtype = operands([x, y])
     known = merged("take the dot product of", labelled(ops))
     over = (

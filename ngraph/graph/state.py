@@ -72,21 +72,22 @@ class DoAll(Op):
             changes = {tensor: new for tensor, new in capture.state.items() if before.get(tensor) is not new}
             writes.append((changes, op if deferred else None, value))
         capture.state = before
-        for changes, op, value in writes:
+        for changes, write, value in writes:
             capture.state |= changes
-            if isinstance(op, Assign) and not capture.has_run(op):
-                op._write(capture, value)
-                capture.mark_run(op)
+            if isinstance(write, Assign) and not capture.has_run(write):
+                write._write(capture, value)
+                capture.mark_run(write)
 
 
 def assign(lvalue: Op, rvalue: Any) -> Op:
-    """Write to a tensor, or to a slice of one. The value is broadcast and converted. It has no value itself."""
+    """Write to a tensor, or to a slice of one. The value is broadcast and converted. The op has no value."""
     target = lvalue
     while isinstance(target, Slice):
         (target,) = target.args
     if not isinstance(target, Tensor):
         raise mistake(
-            f"cannot assign to {lvalue!r}; only to a variable, persistent tensor, placeholder or temporary, or a slice of one"
+            f"cannot assign to {lvalue!r}; only to a variable, persistent tensor, placeholder or "
+            "temporary, or a slice of one"
         )
     if open_bodies.get():
         raise mistake(

@@ -29,7 +29,7 @@ class Host:
     arena: SSAValue | None = None
 
     def lower_function(self, function: func.FuncOp, arena_bytes: Length | None) -> None:
-        """All that can fail for want of memory or for wrong lengths comes first, before anything is written."""
+        """All that can fail for want of memory or for wrong lengths comes before anything is written."""
         build = self.build
         for op in function.walk():
             if isinstance(op, kernels.RequireOp):
