@@ -55,7 +55,7 @@ def write_resnet50(path: Path) -> None:
     export(ResNetForImageClassification.from_pretrained("microsoft/resnet-50"), image(0), "logits", path)
 
 
-def write_resnet18(path: Path) -> None:
+def resnet18():
     """The timm checkpoint, loaded into transformers' ResNet so that torchvision is not needed."""
     import re
 
@@ -83,7 +83,11 @@ def write_resnet18(path: Path) -> None:
     )
     network = ResNetForImageClassification(config)
     network.load_state_dict(weights)
-    export(network, image(0), "logits", path)
+    return network
+
+
+def write_resnet18(path: Path) -> None:
+    export(resnet18(), image(0), "logits", path)
 
 
 def write_minilm(path: Path) -> None:

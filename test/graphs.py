@@ -5,6 +5,7 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Block, Region
 
+import ngraph as ng
 from ngraph.dialects import tensor_axes as axes
 from ngraph.runtime.devices import Options
 from ngraph.runtime.executable import Executable
@@ -52,7 +53,7 @@ class Graph(axes.AxesBuilder):
         signature = (self.block.arg_types, [result.type for result in results])
         module = ModuleOp([func.FuncOp("main", signature, Region(self.block))])
         remove_dead_ops(module)
-        return Model(Program(module, self.weights))
+        return ng.Model(Model(Program(module, self.weights)))
 
     def feed(self, **symbols):
         lengths = {f"?{name}": value for name, value in symbols.items()}

@@ -20,7 +20,8 @@ class RandomGraph(Graph):
     def __init__(self, seed):
         super().__init__(seed)
         self.choose = random.Random(seed)
-        self.dtype = self.choose.choice([np.float32] * 6 + [np.float64, np.int32, np.int64, np.int8])
+        self.dtype = self.choose.choice([np.float32] * 4 + [np.float64] * 3 + [np.int32, np.int64, np.int8])
+        self.has_while = False
         lengths = self.fresh(self.choose.randint(1, 4))
         if self.choose.random() < 0.35:
             for name in self.choose.sample(list(lengths), min(len(lengths), self.choose.randint(1, 2))):
@@ -37,6 +38,12 @@ class RandomGraph(Graph):
             if typical(type_of(y).size) <= MAX_SIZE and len(type_of(y).names) <= 5:
                 self.pool.append(y)
         self.results = [self.pool[-1], *self.choose.choices(self.pool, k=self.choose.choice([0, 0, 1, 2]))]
+        # Only in f64, where rounding does not decide which of two elements is the greater.
+        if self.dtype == np.float64 and not self.has_while:
+            y = self.pool[-1]
+            seed = self.input(self.dtype, **type_of(y).lengths)
+            floats = [x for x in (*self.pool, *self.block.args) if type_of(x).dtype == self.dtype]
+            self.results += [self.make(axes.GradOp, [y, seed, x]) for x in self.choose.choices(floats, k=2)]
 
     def fresh(self, count, taken=()):
         names = self.choose.sample([name for name in NAMES if name not in taken], count)
@@ -164,6 +171,42 @@ class RandomGraph(Graph):
         return self.make(
             axes.ConcatOp, self.choose.sample(parts, self.choose.randint(2, 3)), along=NameAttr(name)
         )
+
+    def step_scatter(self, x, lengths):
+        gather = self.step_gather(x, lengths).owner
+        return self.scatter_add(x, self.apply("neg", gather.result), gather.chosen)
+
+    def step_sort(self, x, lengths):
+        along = self.choose.choice(list(lengths))
+        return self.gather(x, {along: self.make(axes.ArgsortOp, [x], along=NameAttr(along))})
+
+    def step_scan(self, x, lengths):
+        steps = Axis(*self.choose.choice(list(lengths.items())))
+        others = {name: length for name, length in lengths.items() if name != steps.name}
+        start, outer = self.operand(others), self.operand({name: others[name] for name in self.some(others)})
+
+        def step(carried, read):
+            mixed = self.apply(
+                "sub", read[0], self.apply("mul", self.apply("min", self.apply("abs", carried[0]), 1), outer)
+            )
+            return [mixed, carried[0], self.choose.choice([mixed, *carried, *read])]
+
+        return self.choose.choice(self.scan(steps, [start, start], [x], step, self.choose.random() < 0.5))
+
+    def step_branch(self, x, lengths):
+        flipped = self.choose.choice(list(lengths))
+        return self.branch(
+            self.input(np.bool_), lambda: [self.flip(x, flipped)], lambda: [self.apply("add", x, x)]
+        )[0]
+
+    def step_while(self, x, lengths):
+        flipped, self.has_while = self.choose.choice(list(lengths)), True
+
+        def step(carried):
+            count = self.apply("add", carried[0], 1)
+            return [self.apply("less", count, 2), count, self.apply("sub", self.flip(carried[1], flipped), x)]
+
+        return self.while_loop(self.input(np.bool_), [self.input(np.int32), x], step)[1]
 
     def step_gather(self, x, lengths):
         # The generated indices run from -2 to 2.

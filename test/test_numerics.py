@@ -2,6 +2,7 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 import pytest
 from graphs import Graph, assert_matches_reference, compile_for
@@ -10,7 +11,7 @@ import ngraph as ng
 from ngraph.dialects import scalars
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import LiteralAttr, NamesAttr
-from ngraph.support.dtypes import BY_NAME, extremes
+from ngraph.support.dtypes import BY_NAME, HALVES, extremes, kind_of
 from ngraph.support.lengths import symbol
 
 N = symbol("N")
@@ -19,8 +20,8 @@ N = symbol("N")
 def edges(dtype):
     if dtype.kind == "b":
         return np.array([False, True, True])
-    if dtype.kind == "f":
-        info = np.finfo(dtype)
+    if kind_of(dtype) == "f":
+        info = ml_dtypes.finfo(dtype)
         sizes = [
             0,
             info.smallest_subnormal,
@@ -36,7 +37,8 @@ def edges(dtype):
             2.0**31,
             2.0**63,
         ]
-        return np.array([*(s * x for x in [*sizes, info.max, np.inf] for s in (1, -1)), np.nan], dtype)
+        sizes = [float(x) for x in (*sizes, info.max) if float(x) <= float(info.max)]
+        return np.array([*(s * x for x in [*sizes, np.inf] for s in (1, -1)), np.nan], dtype)
     low, high = extremes(dtype)
     return np.array([x for x in (low, low + 1, -7, -2, -1, 0, 1, 2, 7, high - 1, high) if low <= x], dtype)
 
@@ -46,11 +48,10 @@ def assert_same_on_both_devices(graph, results, labels, feed):
     on_cpu, on_reference = compile_for(model)(*feed), ng.compile(model, device="reference")(*feed)
     for label, got, want in zip(labels, on_cpu, on_reference, strict=True):
         assert got.dtype == want.dtype
-        if want.dtype.kind == "f":
-            info = np.finfo(want.dtype)
-            np.testing.assert_allclose(
-                got, want, rtol=6 * info.eps, atol=2 * info.smallest_subnormal, err_msg=label
-            )
+        if kind_of(want.dtype) == "f":
+            info, ulps = ml_dtypes.finfo(want.dtype), 1 if want.dtype.itemsize == 2 else 6
+            limits = {"rtol": ulps * float(info.eps), "atol": 2 * float(info.smallest_subnormal)}
+            np.testing.assert_allclose(got.astype(float), want.astype(float), **limits, err_msg=label)
         else:
             np.testing.assert_array_equal(got, want, err_msg=label)
 
@@ -61,7 +62,7 @@ def test_every_function_at_every_pair_of_edge_values(name):
     feed = [grid.ravel() for grid in np.meshgrid(edges(dtype), edges(dtype))]
     x, y = (graph.input(dtype, A=feed[0].size) for _ in feed)
     chosen = {
-        n: f for n, f in scalars.FUNCTIONS.items() if dtype.kind in f.kinds and n not in ("cast", "where")
+        n: f for n, f in scalars.FUNCTIONS.items() if kind_of(dtype) in f.kinds and n not in ("cast", "where")
     }
     results = [graph.apply(function, *[x, y][: chosen[function].arity]) for function in chosen]
     results += [
@@ -75,12 +76,54 @@ def test_every_function_at_every_pair_of_edge_values(name):
 def test_every_reduction_along_and_across_vectors(name):
     dtype, graph = BY_NAME[name], Graph()
     x = graph.input(dtype, A=13, B=37)
-    kinds = [k for k, r in scalars.REDUCTIONS.items() if dtype.kind in scalars.FUNCTIONS[r.function].kinds]
+    kinds = [
+        k for k, r in scalars.REDUCTIONS.items() if kind_of(dtype) in scalars.FUNCTIONS[r.function].kinds
+    ]
     cases = [(kind, over) for kind in kinds for over in ("A", "B")]
     results = [graph.reduce(kind, x, [over]) for kind, over in cases]
     assert_same_on_both_devices(
         graph, results, list(map(str, cases)), [graph.values((13, 37), np.int8).astype(dtype)]
     )
+
+
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+def test_every_16_bit_float_converts_exactly_and_rounds_to_even(dtype):
+    graph = Graph()
+    compiled = compile_for(
+        graph.model(
+            graph.cast(graph.input(dtype, A=2**16), np.dtype(np.float32)), graph.cast(graph.input(B=N), dtype)
+        )
+    )
+    halves = np.arange(2**16).astype(np.uint16).view(dtype)
+    with np.errstate(all="ignore"):
+        exact = halves.astype(np.float32)
+        ties = exact[:-1] / 2 + exact[1:] / 2
+        singles = np.concatenate(
+            [
+                exact,
+                ties,
+                np.nextafter(ties, np.inf),
+                np.nextafter(ties, -np.inf),
+                edges(exact.dtype),
+                [65519, 65520],
+            ],
+            dtype=np.float32,
+        )
+        wide, narrow = compiled(halves, singles)
+        np.testing.assert_array_equal(wide, exact)
+        np.testing.assert_array_equal(narrow.astype(np.float32), singles.astype(dtype).astype(np.float32))
+
+
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+def test_16_bit_floats_accumulate_in_f32(dtype):
+    graph = Graph()
+    x = graph.input(dtype, M=7, K=4096)
+    compiled = compile_for(
+        graph.model(graph.reduce("sum", x, ["K"]), graph.dot(x, graph.input(dtype, K=4096, N=17), ["K"]))
+    )
+    for total in compiled(np.ones((7, 4096)), np.ones((4096, 17))):
+        assert total.dtype == dtype
+        assert (total == 4096).all()
 
 
 def unary(function, dtype=np.float32):

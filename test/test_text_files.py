@@ -50,6 +50,15 @@ def test_version_1_keeps_its_meaning(device):
     np.testing.assert_allclose(third, [0.375 / math.sqrt(x[0].var() + 0.01), -7], rtol=1e-5)
 
 
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+@pytest.mark.parametrize("shapes", [None, {"xs": [3]}])
+def test_version_1_of_regions_keeps_its_meaning(device, shapes):
+    results = ng.compile(FIXTURES / "control_v1.mlir", device=device, shapes=shapes)([3, 1, 2], 0)
+    # The noise is the top 24 bits of SplitMix64's first two outputs from 0.
+    noise = [0xE220A8 / 2**24, 0x6E789E / 2**24]
+    assert [x.tolist() for x in results] == [[2, 6, 3], [4, 3, 4], 0.75, noise]
+
+
 def test_saving_and_loading_changes_nothing(tmp_path):
     model, path = ng.load(MLP), tmp_path / "naïve net.mlir"
     model.save(path)

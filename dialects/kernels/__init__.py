@@ -19,6 +19,7 @@ from ngraph.dialects.kernels.body import (
     WriteOp,
     YieldOp,
     is_pinned,
+    ops_within,
     yielded,
 )
 from ngraph.dialects.kernels.control import ControlOp, IfOp, NextOp, RepeatOp, SlotOp, WhileOp
@@ -70,7 +71,7 @@ __all__ = [
     "YieldOp",
     "dtype_of",
     "is_pinned",
-    "lifetimes",
+    "lifetimes", "ops_within",
     "symbols_in",
     "type_of",
     "yielded",

@@ -16,7 +16,7 @@ Kernels, stages and lookups bind iteration axes by name. Index maps are attribut
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Self, cast
+from typing import Any, Self, cast
 
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
@@ -108,6 +108,18 @@ class BodyOp(Op):
         pass
 
 
+def ops_within(root: Operation) -> list[BodyOp]:
+    """In order. Fusion asks for these so often that xDSL's general walk would be a third of its time."""
+    found: list[Any] = []
+    op = root.regions[0].block.first_op if root.regions else None
+    while op is not None:
+        found.append(op)
+        if op.regions:
+            found += ops_within(op)
+        op = op.next_op
+    return found
+
+
 class Scope(Op):
     """An op that binds iteration axes for its body."""
 
@@ -190,16 +202,16 @@ class KernelOp(Loop):
         return cast(tuple[int, ...], self.block.data if self.block else ())
 
     def body_ops(self) -> list[BodyOp]:
-        return [op for op in self.body.walk() if isinstance(op, BodyOp)]
+        return ops_within(self)
 
     def reads(self) -> list[ReadOp]:
-        return [op for op in self.body.walk() if isinstance(op, ReadOp)]
+        return [op for op in self.body_ops() if type(op) is ReadOp]
 
     def writes(self) -> list[WriteOp]:
-        return [op for op in self.body.walk() if isinstance(op, WriteOp)]
+        return [op for op in self.body_ops() if type(op) is WriteOp]
 
     def stages(self) -> list[StageOp]:
-        return [op for op in self.body.walk() if isinstance(op, StageOp)]
+        return [op for op in self.body_ops() if type(op) is StageOp]
 
     @property
     def can_fail(self) -> bool:

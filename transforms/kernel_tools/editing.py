@@ -22,8 +22,9 @@ from ngraph.support.lengths import (
 from ngraph.support.ranges import Ranges, delinearize, simplify, stays_below
 
 
-def body_ops(root: Operation) -> Iterator[kernels.BodyOp]:
-    return (op for op in root.walk() if isinstance(op, kernels.BodyOp))
+def body_ops(root: Operation) -> list[kernels.BodyOp]:
+    """Those within a kernel, or an op of its body with those within that."""
+    return ([root] if isinstance(root, kernels.BodyOp) else []) + kernels.ops_within(root)
 
 
 def bound_names(op: kernels.KernelOp | kernels.BodyOp) -> set[str]:
@@ -85,7 +86,7 @@ def _divided_axes(kernel: kernels.KernelOp) -> Iterator[tuple[kernels.Loop, str,
 
 
 def drop_proven_guards(kernel: kernels.KernelOp, rewriter: PatternRewriter) -> None:
-    for guard in [op for op in body_ops(kernel) if isinstance(op, kernels.GuardOp)]:
+    for guard in [op for op in body_ops(kernel) if type(op) is kernels.GuardOp]:
         ranges = guard.ranges()
         guard.bounds = BoundsAttr(
             tuple(bound for bound in guard.bounds.data if not stays_below(*bound, ranges))

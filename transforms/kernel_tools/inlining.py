@@ -111,11 +111,10 @@ class Producer:
         self, reads: Sequence[kernels.ReadOp], rewriter: PatternRewriter, before: Operation | None = None
     ) -> SSAValue:
         """Replace reads of one element with a copy of the body, placed ahead of the first or of `before`."""
-        taken = bound_names(reads[0])
         values = self.point(reads[0].at.data)
         renamed: dict[str, str] = {}
         for name in sorted(bound_names(self.kernel) - values.keys()):
-            renamed[name] = fresh_name(name, taken | set(renamed.values()))
+            renamed[name] = fresh_name(name, bound_names(reads[0]) | set(renamed.values()))
             values[name] = variable(renamed[name])
         copies: dict[SSAValue, SSAValue] = {}
         for op in list(self.kernel.body.ops)[:-1]:

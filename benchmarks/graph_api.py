@@ -1,0 +1,85 @@
+"""What the graph API costs beside the work itself: calls, and compiling. It exits with 1 if a target is missed."""
+
+import statistics
+import sys
+import time
+import timeit
+
+import numpy as np
+from harness import print_heading, print_row
+
+import ngraph as ng
+
+F, H = ng.make_axis(8, "F"), ng.make_axis(8, "H")
+X = np.ones(8, np.float32)
+
+
+def seconds(function, *arguments):
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
+
+
+def call_seconds(compiled, *inputs):
+    return statistics.median(timeit.repeat(lambda: compiled(*inputs), number=2000, repeat=25)) / 2000
+
+
+def tiny_call():
+    x, y = ng.placeholder(F), ng.placeholder(F)
+    return call_seconds(ng.transformers.make_transformer().computation(x + y, x, y), X, X)
+
+
+def tiny_training_step():
+    x, w = ng.placeholder(F), ng.variable(F, initial_value=1)
+    loss = ng.square(ng.dot(x, w))
+    step = ng.sequential([ng.assign(w, w - 1e-3 * ng.deriv(loss, w)), loss])
+    return call_seconds(ng.transformers.make_transformer().computation(step, x), X)
+
+
+def ten_ops():
+    x, w, b = ng.placeholder(F), ng.variable([F, H], initial_value=0.1), ng.variable(H)
+    h = ng.tanh(ng.dot(x, w) + b)
+    y = ng.sqrt(ng.sum(ng.square(ng.exp(h * 2) - h)) + 1)
+    ng.transformers.make_transformer().computation(y, x)(X)
+
+
+def recurrence(steps):
+    T = ng.make_axis(steps, "REC")
+    x, w = ng.placeholder([T, F]), ng.variable([F, H], initial_value=0.1)
+    last, _ = ng.scan(
+        lambda h, x: (ng.tanh(ng.cast_axes(ng.dot(h, w), F) + x), None), ng.constant(0, F), x, T
+    )
+    ng.transformers.make_transformer().computation(ng.deriv(ng.sum(last), w), x)
+
+
+def chain(ops):
+    x = y = ng.placeholder(F)
+    for i in range(ops // 4):
+        y = ng.absolute(y * (1 + i / ops) - x) + x
+    ng.transformers.make_transformer().computation(y, x)(X)
+
+
+def main() -> int:
+    ten_ops()
+    short, long = (
+        statistics.median(times)
+        for times in zip(
+            *((seconds(recurrence, 10), seconds(recurrence, 10_000)) for _ in range(9)), strict=True
+        )
+    )
+    few, many = seconds(chain, 2_000), seconds(chain, 20_000)
+    rows = [
+        ("Call, x + y", tiny_call() * 1e6, "us", 10),
+        ("Call, a training step", tiny_training_step() * 1e6, "us", 10),
+        ("Build and run ten ops", statistics.median(seconds(ten_ops) for _ in range(15)), "s", 0.1),
+        (f"Compile a 10,000-step recurrence, to a 10-step one ({short:.2f} s)", long / short, "x", 1.2),
+        (f"Compile a chain of 20,000 ops, to one of 2,000 ({few:.1f} s)", many / few, "x", 12),
+    ]
+    print_heading("Work", "Measured", "Target", "")
+    for label, figure, unit, target in rows:
+        print_row(label, f"{figure:.3g} {unit}", f"{target} {unit}", "met" if figure <= target else "MISSED")
+    return 0 if all(figure <= target for _, figure, _, target in rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
