@@ -11,16 +11,15 @@ from ngraph.graph import reductions
 from ngraph.graph.axes import Axes, AxesLike
 from ngraph.graph.checks import among, merged, unmatched
 from ngraph.graph.elementwise import (
-    absolute,
     as_float,
     cast,
     exp,
     log,
     maximum,
-    minimum,
     negative,
     safelog,
     stop_gradient,
+    weak_operand,
     where,
 )
 from ngraph.graph.leaves import operand
@@ -57,7 +56,8 @@ def softmax(x: Any, normalization_axes: AxesLike | None = None) -> Op:
 
 
 def _prediction_and_target(y: Any, t: Any) -> tuple[Op, Op]:
-    y, t = operand(y), operand(t)
+    y = operand(y)
+    t = weak_operand(t, y.dtype)
     given = {"prediction": y, "target": t}
     merged("take the cross-entropy of", given)
     if not (y.axes.is_sub_set(t.axes) or y.axes.is_super_set(t.axes)):
@@ -123,10 +123,13 @@ def cross_entropy_binary_inner(
     of_one, of_zero = safelog(y, LOG_FLOOR), safelog(1 - y, LOG_FLOOR)
     if enable_sig_opt and y._kind == "sigmoid":
         x = _logits(y)
-        rest = log(1 + exp(-absolute(x)))
+        # One test picks the branch for every term, so that derivatives of all orders are right at 0.
+        is_low = x < 0
+        below, above = where(is_low, x, 0), where(is_low, 0, x)
+        rest = log(1 + exp(below - above))
         of_one, of_zero = (
-            FromLogits(y, cast(_floored(minimum(z, 0) - rest, enable_diff_opt), y.dtype), plain)
-            for z, plain in ((x, of_one), (-x, of_zero))
+            FromLogits(y, cast(_floored(z - rest, enable_diff_opt), y.dtype), plain)
+            for z, plain in ((below, of_one), (-above, of_zero))
         )
     return negative(of_one * t + of_zero * (1 - t))
 

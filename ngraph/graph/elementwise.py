@@ -16,7 +16,7 @@ from ngraph.graph.checks import as_dtype, labelled, merged
 from ngraph.graph.leaves import constant, operand
 from ngraph.graph.nodes import Computed, Op
 from ngraph.graph.places import mistake
-from ngraph.support.dtypes import BOOL, F32, I64, DType, kind_of, widened
+from ngraph.support.dtypes import BOOL, F32, F64, I64, DType, extremes, kind_of, widened
 
 
 def promote(a: DType, b: DType) -> DType:
@@ -35,22 +35,32 @@ def _is_number(x: Any) -> bool:
     return isinstance(x, int | float | np.generic) or (isinstance(x, np.ndarray) and not x.ndim)
 
 
+def _beside(dtype: DType, number: Any) -> DType:
+    """A number takes the type beside it, unless that is of a lower kind."""
+    if kind_of(dtype) == "f":
+        return dtype
+    own = (
+        "i" if isinstance(number, int) and not isinstance(number, bool) else kind_of(np.asarray(number).dtype)
+    )
+    return F32 if own == "f" else I64 if own != "b" and dtype == BOOL else dtype
+
+
 def weak_operand(x: Any, dtype: DType, exactly: bool = False) -> Op:
     """A Python number takes the type beside it, unless that is of a lower kind. With `exactly`, all do."""
     if isinstance(x, Op) or not (exactly or _is_number(x)):
         return operand(x)
-    if not exactly and kind_of(dtype) != "f":
-        own = "i" if isinstance(x, int) and not isinstance(x, bool) else kind_of(np.asarray(x).dtype)
-        dtype = F32 if own == "f" else I64 if own != "b" and dtype == BOOL else dtype
-    return constant(x, dtype=dtype)
+    return constant(x, dtype=dtype if exactly else _beside(dtype, x))
+
+
+def _common_type(values: Sequence[Any], default: DType = F32) -> DType:
+    dtypes = [x.dtype if isinstance(x, Op) else F32 for x in values if not _is_number(x)]
+    return reduce(_beside, filter(_is_number, values), reduce(promote, dtypes or [default]))
 
 
 def operands(values: Sequence[Any], default: DType = F32) -> tuple[list[Op], DType]:
     """As ops, with the type that they promote to."""
-    tensors = [x if _is_number(x) else operand(x) for x in values]
-    dtypes = [x.dtype for x in tensors if isinstance(x, Op)] or [default]
-    ops = [weak_operand(x, reduce(promote, dtypes)) for x in tensors]
-    return ops, reduce(promote, (x.dtype for x in ops))
+    common = _common_type(values, default)
+    return [weak_operand(x, common) for x in values], common
 
 
 def broadcast_axes(verb: str, ops: Sequence[Op]) -> Axes:
@@ -84,12 +94,13 @@ _ON_BOOLS = {
 
 
 def _arithmetic(name: str, function: str, values: Sequence[Any], dtype: Any, needs_floats: bool) -> Op:
-    ops, common = operands(values, as_dtype(dtype))
+    common = _common_type(values, as_dtype(dtype))
     result = as_dtype(dtype, as_float(common) if needs_floats else common)
     # As in NumPy, `dtype` is the type to compute in. But floats stay floats until the end.
     working = (
         result if kind_of(result) == "f" else as_float(common) if needs_floats else promote(common, result)
     )
+    ops = [weak_operand(x, working) for x in values]
     if working == BOOL:
         if function not in _ON_BOOLS:
             raise mistake(f"{name} does not work on bools; convert them with ng.cast")
@@ -120,7 +131,11 @@ def _binary(name: str, function: str | None = None, needs_floats: bool = False) 
 def _comparison(name: str) -> Callable[..., Op]:
     def op(x: Any, y: Any, dtype: Any = None) -> Op:
         """1 where it holds and 0 elsewhere, as float32 unless `dtype` says otherwise."""
-        (ops, common), result = operands([x, y]), as_dtype(dtype)
+        common, result = _common_type([x, y]), as_dtype(dtype)
+        low, high = extremes(common)
+        if any(isinstance(n, int) and not low <= n <= high for n in (x, y)):
+            common = F64  # As in NumPy, an integer compares with one that its type cannot hold.
+        ops = [weak_operand(x, common), weak_operand(y, common)]
         return Computed(name, ops, broadcast_axes("compare", ops), result, _applying(name, common, result))
 
     return _named(op, name)
@@ -151,9 +166,14 @@ def square(x: Any, dtype: Any = None) -> Op:
 
 def safelog(x: Any, limit: float = -50, dtype: Any = None) -> Op:
     """The logarithm, but never below `limit`."""
+    if not _is_number(limit) or not limit < 700:
+        raise mistake(f"safelog's limit is a logarithm, such as -50, not {limit!r}")
     x = operand(x)
     result = as_dtype(dtype, as_float(x.dtype))
-    return cast(log(maximum(x, math.exp(limit), widened(as_float(result)))), result)
+    x = cast(x, widened(as_float(result)))
+    # Not a maximum with exp(limit), which may round to 0.
+    floored = less_equal(x, math.exp(limit), BOOL)
+    return where(floored, limit, log(where(floored, 1, x)), result)
 
 
 def gelu(x: Any, dtype: Any = None) -> Op:
@@ -174,8 +194,8 @@ def cast(x: Any, dtype: Any) -> Op:
 
 def where(condition: Any, x: Any, y: Any, dtype: Any = None) -> Op:
     """x where the condition is not zero, and y elsewhere."""
-    choices, common = operands([x, y], as_dtype(dtype))
-    ops, result = [operand(condition), *choices], as_dtype(dtype, common)
+    result = as_dtype(dtype, _common_type([x, y]))
+    ops = [operand(condition), weak_operand(x, result), weak_operand(y, result)]
 
     def emit(build: AxesBuilder, condition: SSAValue, *values: SSAValue) -> SSAValue:
         return build.apply(
