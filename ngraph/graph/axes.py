@@ -38,6 +38,7 @@ class Axis:
             raise mistake(f"the length of axis '{self.name}' must be a whole number or None, not {length!r}")
         self._length: Length | None = None if length is None else int(length)
         self._sources: Mapping[str, Axis] = {}
+        self._follows: tuple[Axis, ...] = ()
 
     @staticmethod
     def _derived(name: str, length: Length, axes: Iterable[Axis]) -> Axis:
@@ -46,12 +47,29 @@ class Axis:
         axis._length, axis._sources = length, {name: a for each in axes for name, a in each._unset().items()}
         return axis
 
+    def _renamed(self, new: Axis) -> Axis:
+        """An axis like `new`. For as long as that has no length, it has this one's."""
+        source = self._unset().get(f"?{new.name}")
+        if new is self or (source is new and self._resolved() == new._resolved()):
+            return new
+        axis = Axis(None, new.name)
+        # The first rename and its source stand for all those since, so that chains stay short.
+        axis._follows = (new, *(self._follows[-2:] or [self]))
+        return axis
+
     def _unset(self) -> Mapping[str, Axis]:
+        if self._follows:
+            return self._followed()._unset()
         if self._length is None:
             return {f"?{self.name}": self}
         return {name: axis for source in self._sources.values() for name, axis in source._unset().items()}
 
+    def _followed(self) -> Axis:
+        return next((axis for axis in self._follows if axis.length is not None), self._follows[-1])
+
     def _resolved(self) -> Length:
+        if self._follows:
+            return self._followed()._resolved()
         if self._length is None:
             return symbol(self.name)
         if not self._sources:
@@ -101,16 +119,21 @@ class FlattenedAxis(Axis):
 AxesLike: TypeAlias = "Axis | Iterable[Axis | Iterable[Any]]"
 
 
+def _listed(axes: Any) -> Iterable[Any]:
+    if isinstance(axes, Axis):
+        return (axes,)
+    if isinstance(axes, str) or not isinstance(axes, Iterable):
+        raise mistake(f"expected an axis or several, but got {axes!r}; make one with ng.make_axis")
+    return axes
+
+
 class Axes(Sequence[Axis]):
     """An ordered sequence of different axes. A nested list among them makes a flattened axis."""
 
     def __init__(self, axes: AxesLike | None = ()) -> None:
-        if isinstance(axes, Axis):
-            axes = (axes,)
-        if isinstance(axes, str) or not isinstance(axes, Iterable | None):
-            raise mistake(f"expected an axis or several, but got {axes!r}; make one with ng.make_axis")
         self._axes: tuple[Axis, ...] = tuple(
-            a if isinstance(a, Axis) else FlattenedAxis(Axes(a)) for a in axes or ()
+            a if isinstance(a, Axis) else FlattenedAxis(Axes(_listed(a)))
+            for a in _listed(() if axes is None else axes)
         )
         if len(set(self._axes)) != len(self._axes):
             twice = max(self.names, key=self.names.count)
@@ -142,7 +165,13 @@ class Axes(Sequence[Axis]):
         return f"({', '.join(map(repr, self._axes))})"
 
     def __add__(self, other: AxesLike) -> Axes:
-        return Axes((*self, *make_axes(other)))
+        added = make_axes(other)
+        if shared := [axis for axis in added if axis in self]:
+            raise axes_mistake(
+                f"cannot join {self} and {added}, which both have axis '{shared[0].name}'; "
+                "to keep it once, use |"
+            )
+        return Axes((*self, *added))
 
     def __radd__(self, other: AxesLike) -> Axes:
         return make_axes(other) + self
@@ -159,7 +188,7 @@ class Axes(Sequence[Axis]):
 
     def index(self, axis: Any, *limits: int) -> int:
         if axis not in self:
-            raise axes_mistake(f"{self} has no axis ({axis})")
+            raise axes_mistake(f"{self} has no axis ({axis!r})")
         return self._axes.index(axis, *limits)
 
     @property

@@ -29,7 +29,7 @@ def as_dtype(dtype: Any, default: DType = F32) -> DType:
             if isinstance(dtype, str) and dtype in ("f16", "bf16", "f32", "f64")
             else np.dtype(dtype)
         )
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):
         found = None
     if found is None or found not in NAMES:
         raise mistake(
@@ -87,6 +87,20 @@ def one_axis(axis: AxesLike) -> Axis:
     return axes[0]
 
 
+def new_axis(verb: str, x: Op, axis: AxesLike) -> Axis:
+    new = one_axis(axis)
+    if new in x.axes:
+        problem = f"cannot {verb} axis '{new.name}', which the tensor already has"
+        raise unmatched(problem, {"operand": x, "axis": Axes(new)}, "Give the new axis another name.")
+    return new
+
+
+def as_mapping(value: Any, what: str) -> Mapping[Any, Any]:
+    if not isinstance(value, Mapping):
+        raise mistake(f"expected a dict {what}, but got {value!r}")
+    return value
+
+
 def type_with(axes: Axes, dtype: DType) -> TensorType:
     return TensorType.of(axes._resolved(), dtype)
 
@@ -115,17 +129,27 @@ def inferred(kind: str, args: Sequence[Op], emit: Emit, axes: AxesLike | None = 
     found = Axes(known.get(axis) or Axis._derived(*axis, given) for axis in type.data.axes)
     if axes is None:
         return Computed(kind, args, found, type.dtype, emit)
-    wanted = make_axes(axes)
-    pairs = zip(found.lengths, wanted.lengths, strict=False)
-    if len(wanted) != len(found) or any(a != b for a, b in pairs if a is not None and b is not None):
-        operands = labelled(args) | {"result": found, "axes": wanted}
-        raise unmatched(
-            f"{kind}: the axes do not fit the result", operands, "Give one axis of the right length for each."
-        )
-    result = Axes(
-        new if old.length is None or new.length is not None else Axis(old.length, new.name)
-        for old, new in zip(found, wanted, strict=True)
-    )
+    result = _fitted(kind, found, make_axes(axes), labelled(args))
     return Computed(
         kind, args, result, type.dtype, lambda build, *values: renamed(build, emit(build, *values), result)
+    )
+
+
+def with_axes(kind: str, y: Op, axes: AxesLike, operands: Mapping[str, Op | Axes]) -> Op:
+    """The result of an op that is made of others, with its axes named by position."""
+    result = _fitted(kind, y.axes, make_axes(axes), operands)
+    return Computed(kind, [y], result, y.dtype, lambda build, value: renamed(build, value, result))
+
+
+def _fitted(kind: str, found: Axes, wanted: Axes, operands: Mapping[str, Op | Axes]) -> Axes:
+    """The wanted axes. Those without a length take it from the one found at their position."""
+    pairs = list(zip(found, wanted, strict=False))
+    if len(wanted) != len(found) or any(len({a.length, b.length} - {None}) > 1 for a, b in pairs):
+        raise unmatched(
+            f"{kind}: the axes do not fit the result",
+            {**operands, "result": found, "axes": wanted},
+            "Give one axis of the right length for each.",
+        )
+    return Axes(
+        new if new.length is not None or new.is_flattened else old._renamed(new) for old, new in pairs
     )

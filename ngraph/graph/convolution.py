@@ -13,7 +13,7 @@ from ngraph.dialects.attributes import Axis as Taps
 from ngraph.dialects.attributes import fresh_name
 from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, Window, type_of
 from ngraph.graph.axes import Axes, AxesLike, Axis, make_axes
-from ngraph.graph.checks import among, inferred, unmatched
+from ngraph.graph.checks import among, as_mapping, inferred, merged, unmatched, with_axes
 from ngraph.graph.elementwise import as_float, operands
 from ngraph.graph.leaves import operand
 from ngraph.graph.nodes import Op
@@ -61,6 +61,16 @@ def _windows(
     return [Window(t, axis.name, *setting) for axis, t, setting in zip(along, taps, settings, strict=True)]
 
 
+def _check_groups(x: Op, filter: Op, inputs: Axes, outputs: Axes, groups: int) -> None:
+    problem, given = f"cannot divide the channels into {groups} groups", {"input": x, "filter": filter}
+    if (len(inputs), len(outputs)) != (1, 1):
+        remedy = "Give the filter one axis that it shares with the input, and one of its own."
+        raise unmatched(problem, given, remedy)
+    total, each = inputs.size, (filter.axes & inputs).size
+    if total is not None and each is not None and total != each * groups:
+        raise unmatched(problem, given, f"Give the filter's axis '{inputs[0].name}' the length of one group.")
+
+
 def conv(
     x: Any,
     filter: Any,
@@ -77,12 +87,14 @@ def conv(
     axis of each kind, and its input channels are those of one group.
     """
     (x, filter), dtype = operands([x, filter])
+    window = as_mapping(window, "from the input's axes to the filter's")
     along, taps = among("slide along", x, window.keys()), among("slide", filter, window.values())
-    inputs, outputs = (x.axes - along) & filter.axes, filter.axes - taps - x.axes
+    inputs, outputs = (x.axes - along) & (filter.axes - taps), filter.axes - taps - x.axes
     settings, groups = _settings(along, strides, dilation, padding), _count(groups, "groups")
-    if groups > 1 and (len(inputs), len(outputs)) != (1, 1):
-        remedy = "Give the filter one axis that it shares with the input, and one of its own."
-        raise unmatched("cannot divide the channels into groups", {"input": x, "filter": filter}, remedy)
+    if groups == 1:
+        merged("convolve", {"input": x, "filter": filter}, but=along | taps)
+    else:
+        _check_groups(x, filter, inputs, outputs, groups)
     position = x.axes.index(inputs[0]) if inputs else len(x.axes)
     order = (x.axes[:position] - inputs) + outputs + (x.axes[position:] - inputs)
 
@@ -113,7 +125,7 @@ def pool(
     """The `max` or `avg` of each window, leaving out its padding. `window` maps axes to sizes."""
     if op not in ("max", "avg"):
         raise mistake(f"a pool is 'max' or 'avg', not {op!r}")
-    x = operand(x)
+    x, window = operand(x), as_mapping(window, "from axes to the window's sizes")
     along = among("pool along", x, window.keys())
     sizes, settings = (
         [_count(size, "a window") for size in window.values()],
@@ -137,18 +149,28 @@ def pool(
     return inferred("pool", [x], emit)
 
 
-def _in_roles(x: Any, roles: str, what: str) -> Op:
-    x = operand(x)
+def _in_roles(x: Op, roles: str, what: str) -> Op:
     if len(x.axes) != len(roles):
         raise unmatched(
             f"the {what} must have {len(roles)} axes", {what: x}, f"Put them in the order {', '.join(roles)}."
         )
-    return cast_axes(
-        x, [Axis._derived(role, axis._resolved(), [axis]) for role, axis in zip(roles, x.axes, strict=True)]
-    )
+    return cast_axes(x, [a._renamed(Axis(None, role)) for role, a in zip(roles, x.axes, strict=True)])
+
+
+def _input_and_filter(inputs: Op, filters: Op, filter_roles: str) -> tuple[Op, Op]:
+    x, filter = _in_roles(inputs, "CDHWN", "input"), _in_roles(filters, filter_roles, "filter")
+    counts = {x.axes[0].length, filter.axes[filter_roles.index("C")].length} - {None}
+    if len(counts) > 1:
+        raise unmatched(
+            "the input and the filter have different numbers of channels",
+            {"input": inputs, "filter": filters},
+            f"Order their axes as C, D, H, W, N and {', '.join(filter_roles)}, with one length for C.",
+        )
+    return x, filter
 
 
 def _listed(params: Mapping[str, Any], letters: str) -> dict[str, Any]:
+    params = as_mapping(params, "of settings such as pad_h and str_w")
     defaults = {"strides": ("str", 1), "padding": ("pad", 0), "dilation": ("dil", 1)}
     return {
         name: [params.get(f"{key}_{letter}", n) for letter in letters] for name, (key, n) in defaults.items()
@@ -160,10 +182,10 @@ def convolution(params: Mapping[str, Any], inputs: Any, filters: Any, axes: Axes
 
     `params` holds `pad_d`, `str_h`, `dil_w` and so on.
     """
-    x, filter = _in_roles(inputs, "CDHWN", "input"), _in_roles(filters, "CTRSK", "filter")
-    return cast_axes(
-        conv(x, filter, dict(zip(x.axes[1:4], filter.axes[1:4], strict=True)), **_listed(params, "dhw")), axes
-    )
+    inputs, filters = operand(inputs), operand(filters)
+    x, filter = _input_and_filter(inputs, filters, "CTRSK")
+    y = conv(x, filter, dict(zip(x.axes[1:4], filter.axes[1:4], strict=True)), **_listed(params, "dhw"))
+    return with_axes("convolution", y, axes, {"input": inputs, "filter": filters})
 
 
 def deconvolution(params: Mapping[str, Any], inputs: Any, filters: Any, axes: AxesLike) -> Op:
@@ -171,9 +193,8 @@ def deconvolution(params: Mapping[str, Any], inputs: Any, filters: Any, axes: Ax
 
     Under a stride several lengths convolve to the input's. `axes` may choose one; the default is the least.
     """
-    (x, filter), dtype = operands(
-        [_in_roles(inputs, "CDHWN", "input"), _in_roles(filters, "KTRSC", "filter")]
-    )
+    inputs, filters = operand(inputs), operand(filters)
+    (x, filter), dtype = operands(_input_and_filter(inputs, filters, "KTRSC"))
     along, wanted, listed = x.axes[1:4], make_axes(axes), _listed(params, "dhw")
     settings = _settings(along, listed["strides"], listed["dilation"], listed["padding"])
 
@@ -188,11 +209,14 @@ def deconvolution(params: Mapping[str, Any], inputs: Any, filters: Any, axes: Ax
         spread = build.transposed_conv(build.cast(y, dtype), build.cast(weights, dtype), windows, lengths)
         return build.reorder(spread, list("KDHWN"))
 
-    return inferred("deconvolution", [x, filter], emit, wanted)
+    y = inferred("deconvolution", [x, filter], emit)
+    return with_axes("deconvolution", y, wanted, {"input": inputs, "filter": filters})
 
 
 def pooling(params: Mapping[str, Any], inputs: Any, axes: AxesLike) -> Op:
     """By position, over (C, D, H, W, N). `params` holds `op`, the window `J T R S`, `pad_*` and `str_*`."""
+    inputs = operand(inputs)
     x, listed = _in_roles(inputs, "CDHWN", "input"), _listed(params, "cdhw")
     window = {axis: params.get(size, 1) for axis, size in zip(x.axes, "JTRS", strict=False)}
-    return cast_axes(pool(x, window, params.get("op", "max"), **listed), axes)
+    y = pool(x, window, params.get("op", "max"), **listed)
+    return with_axes("pooling", y, axes, {"input": inputs})

@@ -10,13 +10,14 @@ from ngraph.dialects.attributes import NameAttr
 from ngraph.dialects.tensor_axes import ArgsortOp, AxesBuilder, type_of
 from ngraph.dialects.tensor_axes.base import union, without
 from ngraph.graph.axes import Axes, AxesLike, Axis, make_axes
-from ngraph.graph.checks import among, merged, one_axis, unmatched
+from ngraph.graph.checks import among, merged, one_axis, unmatched, with_axes
 from ngraph.graph.elementwise import equal, operands, stop_gradient, weak_operand, where
 from ngraph.graph.leaves import operand
 from ngraph.graph.nodes import Computed, Op
-from ngraph.graph.shapes import broadcast, cast_axes
+from ngraph.graph.places import mistake
+from ngraph.graph.shapes import broadcast
 from ngraph.graph.state import value_of
-from ngraph.support.dtypes import I32, I64, kind_of
+from ngraph.support.dtypes import BOOL, I32, I64, kind_of
 
 
 def whole_numbers(build: AxesBuilder, value: SSAValue) -> SSAValue:
@@ -49,6 +50,8 @@ def scatter_add(x: Any, indices: Any, updates: Any, axis: Axis) -> Op:
     """A copy of x with the updates added where `gather(x, indices, axis)` would read. Repeats add up."""
     (x, updates), dtype = operands([x, updates])
     indices, along = weak_operand(indices, I64, exactly=True), one_axis(among("scatter along", x, axis))
+    if dtype == BOOL:
+        raise mistake("scatter_add does not work on bools; convert them with ng.cast")
     given: dict[str, Op | Axes] = {
         "updates": updates,
         "needed": (needed := _gathered_axes("scatter onto", x, indices, along)),
@@ -67,13 +70,20 @@ def scatter_add(x: Any, indices: Any, updates: Any, axis: Axis) -> Op:
 
 def lookuptable(lut: Any, idx: Any, axes: AxesLike, update: bool = True, pad_idx: int | None = None) -> Op:
     """Rows of an embedding, along the axis of `lut` that `axes` lacks. Row `pad_idx` gets no gradient."""
-    lut, idx, wanted = operand(lut), value_of(idx), make_axes(axes)
-    along = (lut.axes - wanted or lut.axes)[:1]
-    rows = gather(lut if update else stop_gradient(lut), idx, one_axis(along))
+    lut, idx, wanted = operand(lut), operand(idx), make_axes(axes)
+    given = {"table": lut, "indices": idx}
+    if not lut.axes:
+        raise unmatched("cannot look up rows in a scalar", given, "Give the table an axis for its rows.")
+    along = (lut.axes - wanted or lut.axes)[0]
+    merged("look up", given, but=along)
+    idx = value_of(idx)
+    rows = gather(lut if update else stop_gradient(lut), idx, along)
     order = rows.axes
     if pad_idx is not None:
         rows = broadcast(where(equal(idx, pad_idx), stop_gradient(rows), rows), order)
-    return broadcast(rows, wanted) if wanted.is_equal_set(order) else cast_axes(rows, wanted)
+    if wanted.is_equal_set(order):
+        rows = broadcast(rows, among("keep", rows, wanted))
+    return with_axes("lookuptable", rows, wanted, given)
 
 
 def argsort(x: Any, axis: Axis) -> Op:
@@ -86,5 +96,7 @@ def argsort(x: Any, axis: Axis) -> Op:
 
 
 def sort(x: Any, axis: Axis) -> Op:
+    x = operand(x)
+    axis = one_axis(among("sort along", x, axis))
     x = value_of(x)
     return gather(x, argsort(x, axis), axis)

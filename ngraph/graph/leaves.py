@@ -97,7 +97,8 @@ class Tensor(Op):
             self._initial = _array(self._initializer(self.axes), self.dtype)
         if self._initial is not None and not _fits(self._initial, self.axes):
             raise ArgumentError(
-                f"{self._described()} starts with the shape {self._initial.shape}, but has the axes {self.axes}"
+                f"{self._described()} starts with the shape {self._initial.shape}, "
+                f"but has the axes {self.axes}"
             )
         return np.broadcast_to(np.zeros((), self.dtype) if self._initial is None else self._initial, shape)
 

@@ -12,7 +12,7 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import AxesBuilder
-from ngraph.graph.axes import Axes, AxesLike
+from ngraph.graph.axes import Axes, AxesLike, make_axes
 from ngraph.graph.checks import among, as_dtype, labelled, merged, unmatched
 from ngraph.graph.elementwise import absolute, as_float, cast, operands, sqrt, square
 from ngraph.graph.leaves import operand
@@ -88,22 +88,27 @@ argmax, argmin = _position_of("max"), _position_of("min")
 
 
 def _norm(
-    x: Any, function: Callable[[Op], Op], reduction_axes: AxesLike | None, out_axes: AxesLike | None
+    x: Op,
+    function: Callable[[Op], Op],
+    dtype: DType,
+    reduction_axes: AxesLike | None,
+    out_axes: AxesLike | None,
 ) -> Op:
     """Left wide, since the squares of narrow types overflow."""
-    x = operand(x)
-    return sum(
-        function(cast(x, widened(_summed(x.dtype)))),
-        *divided(x, reduction_axes, out_axes, x.axes.sample_axes()),
-    )
+    reduced, kept = divided(x, reduction_axes, out_axes, x.axes.sample_axes())
+    return sum(function(cast(x, widened(dtype))), reduced, kept)
 
 
 def squared_L2(x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None) -> Op:
-    return cast(_norm(x := operand(x), square, reduction_axes, out_axes), _summed(x.dtype))
+    x = operand(x)
+    dtype = _summed(x.dtype)
+    return cast(_norm(x, square, dtype, reduction_axes, out_axes), dtype)
 
 
 def L1_norm(x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None) -> Op:
-    return cast(_norm(x := operand(x), absolute, reduction_axes, out_axes), _summed(x.dtype))
+    x = operand(x)
+    dtype = _summed(x.dtype)
+    return cast(_norm(x, absolute, dtype, reduction_axes, out_axes), dtype)
 
 
 def L2_norm(
@@ -112,7 +117,7 @@ def L2_norm(
     """`sqrt(sum(x**2) + eps)`"""
     x = operand(x)
     dtype = as_float(x.dtype)
-    return cast(sqrt(_norm(cast(x, dtype), square, reduction_axes, out_axes) + eps), dtype)
+    return cast(sqrt(_norm(x, square, dtype, reduction_axes, out_axes) + eps), dtype)
 
 
 def tensor_size(x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None) -> Op:
@@ -133,11 +138,11 @@ def dot(x: Any, y: Any, reduction_axes: AxesLike | None = None) -> Op:
     """Multiply by name and sum over every shared axis, or those given. x's other axes precede y's."""
     ops, dtype = operands([x, y])
     known = merged("take the dot product of", labelled(ops))
-    over = (
-        ops[0].axes & ops[1].axes
-        if reduction_axes is None
-        else among("contract", ops[1], among("contract", ops[0], reduction_axes))
-    )
+    shared = ops[0].axes & ops[1].axes
+    over = shared if reduction_axes is None else make_axes(reduction_axes)
+    if lacking := over - shared:
+        problem = f"cannot contract axis '{lacking[0].name}', which is not in both operands"
+        raise unmatched(problem, labelled(ops), "Choose from the axes that they share.")
     working = I64 if dtype == BOOL else dtype
 
     def emit(build: AxesBuilder, *values: SSAValue) -> SSAValue:

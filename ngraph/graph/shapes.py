@@ -6,12 +6,13 @@ import numbers
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import Any
 
+import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis as TypedAxis
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.graph.axes import Axes, AxesLike, Axis, FlattenedAxis, make_axes
-from ngraph.graph.checks import among, inferred, labelled, merged, one_axis, unmatched
+from ngraph.graph.checks import among, as_mapping, inferred, labelled, merged, new_axis, one_axis, unmatched
 from ngraph.graph.elementwise import operands
 from ngraph.graph.leaves import operand
 from ngraph.graph.nodes import Computed, Op
@@ -30,11 +31,13 @@ def cast_role(x: Any, axes: AxesLike) -> Op:
 
 def map_roles(x: Any, mapping: Mapping[Any, Any]) -> Op:
     """Rename the axes that are in a mapping of names. Other names in it are passed over."""
-    names = {getattr(old, "name", old): getattr(new, "name", new) for old, new in mapping.items()}
-    x = operand(x)
-    return cast_axes(
-        x, [Axis._derived(names[a.name], a._resolved(), [a]) if a.name in names else a for a in x.axes]
-    )
+    x, pairs = operand(x), as_mapping(mapping, "from old names to new").items()
+    names = {getattr(old, "name", old): getattr(new, "name", new) for old, new in pairs}
+    axes = [axis._renamed(Axis(None, names[axis.name])) if axis.name in names else axis for axis in x.axes]
+    if twice := [axis for axis in axes if axes.count(axis) > 1]:
+        problem = f"the mapping would name more than one axis '{twice[0].name}'"
+        raise unmatched(problem, {"operand": x}, "Give each a name of its own.")
+    return cast_axes(x, axes)
 
 
 def axes_with_order(x: Any, axes: AxesLike) -> Op:
@@ -71,12 +74,12 @@ def expand_dims(x: Any, axis: Axis, dim: int) -> Op:
     """Broadcast along a new axis, at position `dim`."""
     x = operand(x)
     dim = _position(dim, len(x.axes) + 1)
-    return broadcast(x, x.axes[:dim] + one_axis(axis) + x.axes[dim:])
+    return broadcast(x, x.axes[:dim] + new_axis("add", x, axis) + x.axes[dim:])
 
 
 def _position(position: int, count: int) -> int:
-    if not -count <= position < count:
-        raise mistake(f"position {position} is out of range for {count} axes")
+    if not isinstance(position, int | np.integer) or not -count <= position < count:
+        raise mistake(f"a position here is a whole number from {-count} to {count - 1}, not {position!r}")
     return position % count
 
 
@@ -88,6 +91,7 @@ def flatten(x: Any, axes: AxesLike | None = None) -> Op:
     def join(build: AxesBuilder, value: SSAValue, axis: Axis) -> SSAValue:
         if axis in x.axes or not isinstance(axis, FlattenedAxis):
             return value
+        merged("flatten", {"operand": x, "parts": axis.axes})
         for part in axis.axes:
             value = join(build, value, part)
         return build.merge(value, axis.axes.names, axis.name)
@@ -108,7 +112,8 @@ def _joined(axes: Axes) -> Axis:
 def flatten_at(x: Any, idx: int) -> Op:
     """As two axes: those before position `idx`, and the rest. At either end, as one."""
     x = operand(x)
-    return flatten(x, [_joined(part) for part in (x.axes[:idx], x.axes[idx:]) if part])
+    _position(idx, len(x.axes) + 1)
+    return flatten(x, [_joined(part) for part in (x.axes[:idx], x.axes[idx:]) if part] or None)
 
 
 def unflatten(x: Any, axes: AxesLike | None = None) -> Op:
@@ -155,7 +160,7 @@ def concat_along_axis(xs: Iterable[Any], axis: Axis) -> Op:
 
 def stack(xs: Iterable[Any], axis: Axis, pos: int = 0) -> Op:
     ops, dtype = _alike("stack", xs)
-    new, others = one_axis(axis), ops[0].axes
+    new, others = new_axis("stack along", ops[0], axis), ops[0].axes
     pos = _position(pos, len(others) + 1)
     order = others[:pos] + new + others[pos:]
 
@@ -193,7 +198,8 @@ def pad(x: Any, paddings: Sequence[Any], axes: AxesLike | None = None) -> Op:
 
 def one_hot(x: Any, axis: Axis) -> Op:
     """1 at position x of a new first axis, as float32. x may hold whole floats."""
-    x, new = operand(x), one_axis(axis)
+    x = operand(x)
+    new = new_axis("encode along", x, axis)
     working = widened(x.dtype) if kind_of(x.dtype) == "f" else I64
 
     def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:
