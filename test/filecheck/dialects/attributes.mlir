@@ -59,3 +59,30 @@ func.func @literals() {
   %5 = axes.constant [] : !axes.tensor<N:0, u16>
   func.return
 }
+
+// -----
+
+// Names beyond ASCII survive, though those that xDSL prints become escaped UTF-8.
+// CHECK: !axes.tensor<"Höhe":?, f32> {ng.name = "gr\C3\B6\C3\9Fe"}
+func.func @beyond_ascii(%x: !axes.tensor<"Höhe":?, f32> {ng.name = "größe"}) {
+  // CHECK: axes.weight "\CE\B8"
+  %0 = axes.weight "θ" : !axes.tensor<f32>
+  // CHECK: axes.length ?"Höhe"
+  %1 = axes.length ?"Höhe" : !axes.tensor<i64>
+  // CHECK: axes.reduce sum %x over ["Höhe"]
+  %2 = axes.reduce sum %x over ["Höhe"] : !axes.tensor<f32>
+  func.return
+}
+
+// -----
+
+// After a bare ?, `along` is a keyword. As a name it is quoted.
+func.func @along(%x: !axes.tensor<H:8, f32>, %sizes: !axes.tensor<R:?, along:?, f32>) {
+  // CHECK: axes.pool sum %x sliding [R:?R along H] : !axes.tensor<H:-?R + 9, f32>
+  %0 = axes.pool sum %x sliding [R:? along H] : !axes.tensor<H:9 - ?R, f32>
+  // CHECK: axes.pool sum %x sliding [R:?"along" along H]
+  %1 = axes.pool sum %x sliding [R:?"along" along H] : !axes.tensor<H:9 - ?"along", f32>
+  // CHECK: axes.iota along "along" : !axes.tensor<"along":?, i64>
+  %2 = axes.iota along along : !axes.tensor<along:?"along", i64>
+  func.return
+}

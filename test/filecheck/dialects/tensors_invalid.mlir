@@ -1,8 +1,8 @@
 // RUN: DIAGNOSTICS | filecheck %s
 
 // CHECK: :[[# @LINE + 2]]:40:
-// CHECK-SAME: expected an axis such as N:8, or an element type: f32, f64, i8, i16, i32, i64, u8, u16, u32, u64, bool
-func.func private @f(!axes.tensor<N:4, f16>)
+// CHECK-SAME: expected an axis such as N:8, or an element type: f16, bf16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64, bool
+func.func private @f(!axes.tensor<N:4, f8>)
 
 // -----
 
@@ -53,5 +53,5 @@ func.func private @f(!kernels.tensor<N:4, N:4, f32>)
 // -----
 
 // CHECK: :[[# @LINE + 2]]:38:
-// CHECK-SAME: expected an axis such as N:8, or an element type: f32, f64, i8, i16, i32, i64, u8, u16, u32, u64, bool
-func.func private @f(!kernels.buffer<f16>)
+// CHECK-SAME: expected an element type: f16, bf16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64, bool
+func.func private @f(!kernels.buffer<f8>)

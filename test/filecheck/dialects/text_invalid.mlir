@@ -75,3 +75,8 @@ func.func @f(%x: !axes.tensor<N:4, F:8, f32>) {
   // CHECK: :[[# @LINE + 1]]:3: axes.constant: property 'value' expected in operation 'axes.constant'
   %0 = "axes.constant"() : () -> !axes.tensor<f32>
 }) : () -> ()
+
+// -----
+
+// CHECK: :[[# @LINE + 1]]:18: this string is not UTF-8
+%0 = axes.weight "\FF" : !axes.tensor<f32>

@@ -2,7 +2,7 @@
 
 // RUN: not ngraph-opt %s -p no-such-pass 2>&1 | filecheck %s --check-prefix=PASS
 // PASS: error: {{.*}}no-such-pass
-// PASS-NEXT: The passes are: decompose, {{.*}}, cpu-pipeline
+// PASS-NEXT: The passes are: differentiate, {{.*}}, cpu-pipeline
 
 // RUN: not ngraph-opt %s -p 'tile{width=4}' 2>&1 | filecheck %s --check-prefix=OPTION
 // OPTION: error: {{.*}}width

@@ -129,7 +129,7 @@ func.func @gather(%t: !axes.tensor<V:100, f32>, %i: !axes.tensor<N:4, i64>) -> !
 
 // An equality that cannot be proved is checked by the call, once.
 // CHECK-LABEL: func.func @requirement(
-// CHECK-NEXT: kernels.require [?M - ?N in 1] else
+// CHECK-NEXT: kernels.require min(-?M + ?N, ?M - ?N) at_least_zero else
 // CHECK-SAME: axes_to_kernels.mlir:[[# @LINE + 3]]:3: axis 'N' has different lengths
 // CHECK-NOT: kernels.require
 func.func @requirement(%x: !axes.tensor<N:?, f32>, %y: !axes.tensor<N:?M, f32>) -> !axes.tensor<N:?, f32> {
@@ -142,7 +142,7 @@ func.func @requirement(%x: !axes.tensor<N:?, f32>, %y: !axes.tensor<N:?M, f32>) 
 
 // So is a length that might be negative.
 // CHECK-LABEL: func.func @shortened(
-// CHECK-NEXT: kernels.require [?N - 5 in
+// CHECK-NEXT: kernels.require ?N - 5 at_least_zero else
 // CHECK-SAME: axis 'T' would have a negative length, ?N - 5
 func.func @shortened(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<T:?N - 5, f32> {
   %0 = axes.iota along T : !axes.tensor<T:?N - 5, f32>
@@ -163,4 +163,33 @@ func.func @own_results(%x: !axes.tensor<N:4, f32>)
     -> (!axes.tensor<N:4, f32>, !axes.tensor<N:4, f32>, !axes.tensor<N:4, f32>) {
   %0 = axes.neg %x : !axes.tensor<N:4, f32>
   func.return %x, %0, %0 : !axes.tensor<N:4, f32>, !axes.tensor<N:4, f32>, !axes.tensor<N:4, f32>
+}
+
+// -----
+
+// The call checks that a window fits a free length.
+// CHECK-LABEL: func.func @window_fits(
+// CHECK: kernels.require ?H - 3 at_least_zero else
+// CHECK-SAME: the window 'R:3 along H' does not fit in a length of ?H
+func.func @window_fits(%x: !axes.tensor<H:?, f32>) -> !axes.tensor<H:?H - 2, f32> {
+  %0 = axes.pool max %x sliding [R:3 along H] : !axes.tensor<H:?H - 2, f32>
+  func.return %0 : !axes.tensor<H:?H - 2, f32>
+}
+
+// -----
+
+// The table is copied, and then the updates are added in order, since two may have one index.
+// CHECK-LABEL: func.func @scatter_add(
+// CHECK-NEXT: kernels.kernel [F:8] -> ([[OUT:%\w+]]:
+// CHECK-NEXT: kernels.stage [V:9] {
+// CHECK-NEXT: kernels.read %x[V, F]
+// CHECK: kernels.stage [N:4] serial {
+// CHECK: kernels.lookup {{%\w+}} as [V:9]
+// CHECK-NEXT: kernels.read [[OUT]][V, F]
+// CHECK: [[SUM:%\w+]] = kernels.apply add
+// CHECK-NEXT: kernels.write [[SUM]] to [[OUT]][V, F]
+func.func @scatter_add(%x: !axes.tensor<V:9, F:8, f32>, %ids: !axes.tensor<N:4, i32>,
+    %updates: !axes.tensor<N:4, F:8, f32>) -> !axes.tensor<V:9, F:8, f32> {
+  %0 = axes.scatter_add %updates onto %x at %ids along [V] : !axes.tensor<V:9, F:8, f32>
+  func.return %0 : !axes.tensor<V:9, F:8, f32>
 }

@@ -118,3 +118,36 @@ func.func @dead(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
   %1 = axes.log %0 : !axes.tensor<N:4, f32>
   func.return %x : !axes.tensor<N:4, f32>
 }
+
+// -----
+
+// A stack that nothing uses goes, with the ops behind it.
+// CHECK-LABEL: func.func @unused_stack(
+// CHECK-NEXT: {{%\w+}}, [[KEPT:%\w+]] = axes.scan [T:5] reverse carrying (%start)
+// CHECK-NOT: axes.exp
+// CHECK: axes.yield %next, %h{{$}}
+// CHECK: func.return [[KEPT]]
+func.func @unused_stack(%start: !axes.tensor<f32>) -> !axes.tensor<T:5, f32> {
+  %last, %unused, %used = axes.scan [T:5] reverse carrying (%start) reading () {
+  ^bb0(%h: !axes.tensor<f32>):
+    %next = axes.neg %h : !axes.tensor<f32>
+    %y = axes.exp %h : !axes.tensor<f32>
+    axes.yield %next, %y, %h
+  } : !axes.tensor<f32>, !axes.tensor<T:5, f32>, !axes.tensor<T:5, f32>
+  func.return %used : !axes.tensor<T:5, f32>
+}
+
+// -----
+
+// A carried value stays though its result is unused, since the next step reads it.
+// CHECK-LABEL: func.func @unused_carried(
+// CHECK-NEXT: %last, %used = axes.scan [T:5] carrying (%start)
+// CHECK: axes.yield %next, %h
+func.func @unused_carried(%start: !axes.tensor<f32>) -> !axes.tensor<T:5, f32> {
+  %last, %used = axes.scan [T:5] carrying (%start) reading () {
+  ^bb0(%h: !axes.tensor<f32>):
+    %next = axes.neg %h : !axes.tensor<f32>
+    axes.yield %next, %h
+  } : !axes.tensor<f32>, !axes.tensor<T:5, f32>
+  func.return %used : !axes.tensor<T:5, f32>
+}

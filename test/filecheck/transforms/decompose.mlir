@@ -61,3 +61,45 @@ func.func @primitive(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
   %0 = axes.sigmoid %x : !axes.tensor<N:4, f32>
   func.return %0 : !axes.tensor<N:4, f32>
 }
+
+// -----
+
+// Arithmetic on 16-bit floats is done in f32.
+// CHECK-LABEL: func.func @half_arithmetic(
+// CHECK-NEXT: [[X:%\w+]] = axes.cast %x : !axes.tensor<N:4, f32>
+// CHECK-NEXT: [[Y:%\w+]] = axes.cast %y : !axes.tensor<N:4, f32>
+// CHECK-NEXT: [[SUM:%\w+]] = axes.add [[X]], [[Y]] : !axes.tensor<N:4, f32>
+// CHECK-NEXT: axes.cast [[SUM]] : !axes.tensor<N:4, f16>
+func.func @half_arithmetic(%x: !axes.tensor<N:4, f16>, %y: !axes.tensor<N:4, f16>) -> !axes.tensor<N:4, f16> {
+  %0 = axes.add %x, %y : !axes.tensor<N:4, f16>
+  func.return %0 : !axes.tensor<N:4, f16>
+}
+
+// -----
+
+// A composite is widened whole, so it rounds once.
+// CHECK-LABEL: func.func @half_composite(
+// CHECK-NEXT: axes.cast %x : !axes.tensor<N:4, f32>
+// CHECK-NOT: bf16
+// CHECK: [[WIDE:%\w+]] = axes.div
+// CHECK-NEXT: axes.cast [[WIDE]] : !axes.tensor<N:4, bf16>
+func.func @half_composite(%x: !axes.tensor<N:4, bf16>) -> !axes.tensor<N:4, bf16> {
+  %0 = axes.softmax %x over [N] : !axes.tensor<N:4, bf16>
+  func.return %0 : !axes.tensor<N:4, bf16>
+}
+
+// -----
+
+// Ops that only move elements stay narrow.
+// CHECK-LABEL: func.func @half_moves(
+// CHECK-NOT: f32
+// CHECK: func.return
+func.func @half_moves(%c: !axes.tensor<bool>, %i: !axes.tensor<i32>) -> !axes.tensor<f16> {
+  %0 = axes.weight "w" : !axes.tensor<N:4, f16>
+  %1 = axes.constant 0.5 : !axes.tensor<N:4, f16>
+  %2 = axes.where %c, %0, %1 : !axes.tensor<N:4, f16>
+  %3 = axes.concat %2, %0 along N : !axes.tensor<N:8, f16>
+  %4 = axes.slice %3 along N from 2 : !axes.tensor<N:3, f16>
+  %5 = axes.gather %4 at %i along [N] : !axes.tensor<f16>
+  func.return %5 : !axes.tensor<f16>
+}

@@ -53,3 +53,27 @@ func.func @no_temporaries(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> 
   %0 = axes.exp %x : !axes.tensor<N:4, f32>
   func.return %0 : !axes.tensor<N:4, f32>
 }
+
+// -----
+
+// The next step reads %outer again, so it lives throughout the loop. Tensors made in a step still share.
+// CHECK-LABEL: func.func @loop(
+// CHECK-SAME: ng.arena = #ng<length 256>
+// CHECK: %outer = kernels.alloc at 0 :
+// CHECK: kernels.alloc at 64 :
+// CHECK: kernels.repeat
+// CHECK: %a = kernels.alloc at 128 :
+// CHECK: %b = kernels.alloc at 192 :
+// CHECK: %c = kernels.alloc at 128 :
+func.func @loop(%x: !axes.tensor<N:16, f32>) -> !axes.tensor<N:16, f32> {
+  %outer = axes.exp %x : !axes.tensor<N:16, f32>
+  %last = axes.scan [T:5] carrying (%x) reading () {
+  ^bb0(%h: !axes.tensor<N:16, f32>):
+    %a = axes.mul %h, %outer : !axes.tensor<N:16, f32>
+    %b = axes.log %a : !axes.tensor<N:16, f32>
+    %c = axes.neg %b : !axes.tensor<N:16, f32>
+    %next = axes.abs %c : !axes.tensor<N:16, f32>
+    axes.yield %next
+  } : !axes.tensor<N:16, f32>
+  func.return %last : !axes.tensor<N:16, f32>
+}

@@ -15,7 +15,7 @@ func.func @f(%x: f32) -> f32 {
 
 // -----
 
-// CHECK: :[[# @LINE + 1]]:1: func.func: at the loops level a function has a body and no results
+// CHECK: :[[# @LINE + 1]]:1: func.func: has no body
 func.func private @f(f32)
 
 // -----
@@ -56,7 +56,16 @@ func.func @f() {
 
 func.func @f(%x: vector<3xf32>) {
   // CHECK: :[[# @LINE + 2]]:3:
-  // CHECK-SAME: vector.reduction: the LLVM back end does not support a mul reduction of 3 floats
+  // CHECK-SAME: vector.reduction: the LLVM back end does not support reducing 3 floats by mul
   %0 = vector.reduction <mul>, %x : vector<3xf32> into f32
+  func.return
+}
+
+// -----
+
+func.func @f(%x: vector<4xf32>, %start: f32) {
+  // CHECK: :[[# @LINE + 2]]:3:
+  // CHECK-SAME: vector.reduction: the LLVM back end does not support a reduction that has an accumulator
+  %0 = vector.reduction <add>, %x, %start : vector<4xf32> into f32
   func.return
 }

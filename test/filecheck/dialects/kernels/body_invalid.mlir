@@ -159,7 +159,7 @@ kernels.kernel [N:4] {
 
 func.func @f(%x: !kernels.tensor<N:4, f32>) {
   kernels.kernel [N:4] {
-    // CHECK: :[[# @LINE + 1]]:5: kernels.read: has 2 indices for 1 axes
+    // CHECK: :[[# @LINE + 1]]:5: kernels.read: needs one index for each axis, which is 1, but has 2
     %a = kernels.read %x[N, N] : f32
   }
   func.return
@@ -196,8 +196,8 @@ kernels.kernel [N:4] {
 // -----
 
 kernels.kernel [N:4] {
-  // CHECK: :[[# @LINE + 1]]:3: kernels.scalar: f16 is not a scalar type
-  %a = kernels.scalar 1.0 : f16
+  // CHECK: :[[# @LINE + 1]]:3: kernels.scalar: index is not a scalar type
+  %a = kernels.scalar 1 : index
 }
 
 // -----
@@ -221,4 +221,44 @@ kernels.kernel [N:4] {
   %a = kernels.scalar 1.0 : f32
   // CHECK: :[[# @LINE + 1]]:3: kernels.apply: the result is bool, but is declared f32
   %b = kernels.apply less %a, %a : f32
+}
+
+// -----
+
+kernels.kernel [N:4] {
+  %a = kernels.scalar 1.0 : f16
+  // CHECK: :[[# @LINE + 1]]:3: kernels.apply: cannot compute in f16; cast to f32 first
+  %b = kernels.apply add %a, %a : f16
+}
+
+// -----
+
+kernels.kernel [] {
+  %a = kernels.scalar 1.0 : bf16
+  // CHECK: :[[# @LINE + 1]]:3: kernels.stage: cannot compute in bf16; cast to f32 first
+  %b = kernels.stage [N:4] reduce [sum] {
+    kernels.yield %a
+  } : bf16
+}
+
+// -----
+
+kernels.kernel [] {
+  // CHECK: :[[# @LINE + 1]]:3: kernels.stage: cannot be both serial and a vector loop
+  kernels.stage [N:8] serial vector 4 {
+    kernels.yield
+  }
+}
+
+// -----
+
+kernels.kernel [N:4] {
+  // CHECK: :[[# @LINE + 1]]:3: kernels.yield: cannot end a kernel, which gives its results by writing them
+  kernels.yield
+}
+
+// -----
+
+// CHECK: :[[# @LINE + 1]]:1: kernels.kernel: axis 'N' has the negative length -1
+kernels.kernel [N:-1] {
 }

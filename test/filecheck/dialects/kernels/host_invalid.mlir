@@ -19,3 +19,13 @@ func.func @f(%x: !kernels.tensor<N:4, f32>) {
   kernels.launch @g(%x)
   func.return
 }
+
+// -----
+
+// CHECK: :[[# @LINE + 1]]:1: kernels.alloc: its offset is negative
+%0 = kernels.alloc at -64 : !kernels.tensor<N:4, f32>
+
+// -----
+
+// CHECK: :[[# @LINE + 1]]:1: kernels.require: a length uses 'N'; write ?N for a symbol
+kernels.require N - 2 at_least_zero else "too short"

@@ -52,8 +52,8 @@ func.func @body(%x: !kernels.tensor<N:?, F:8, f32>, %ids: !kernels.tensor<N:?, u
 
 // CHECK: attributes {ng.arena = #ng<length 64*?N>}
 func.func @host(%x: !kernels.tensor<N:?, M:?, f32>) attributes {ng.arena = #ng<length 64*?N>} {
-  // CHECK: kernels.require [?M - ?N in 1] else "not square"
-  kernels.require [?M - ?N in 1] else "not square"
+  // CHECK: kernels.require ?M - ?N at_least_zero else "too narrow"
+  kernels.require ?M - ?N at_least_zero else "too narrow"
   // CHECK: kernels.weight "fc.weight"
   %weight = kernels.weight "fc.weight" : !kernels.tensor<panel:7, F:784, lane:16, f32>
   // CHECK: kernels.constant [1.0, 2.0]
@@ -72,5 +72,72 @@ func.func private @scheduled(%in: !kernels.buffer<f32>, %out: !kernels.buffer<f3
   // CHECK: kernels.kernel [row:?N, column:64] tile [6, 16] block [2, 4] vector 16 parallel {
   kernels.kernel [row:?N, column:64] tile [6, 16] block [2, 4] vector 16 parallel {
   }
+  func.return
+}
+
+// -----
+
+func.func @control(%go: !kernels.tensor<bool>, %x: !kernels.tensor<F:8, f32>) {
+  // CHECK: kernels.repeat ?t in 5 reverse carrying (%x) {
+  %last, %stack = kernels.repeat ?t in 5 reverse carrying (%x) {
+  ^bb0(%h: !kernels.tensor<F:8, f32>):
+    // CHECK: kernels.next %h, %x
+    kernels.next %h, %x
+  // CHECK-NEXT: } : !kernels.tensor<F:8, f32>, !kernels.tensor<T:5, F:8, f32>
+  } : !kernels.tensor<F:8, f32>, !kernels.tensor<T:5, F:8, f32>
+  // CHECK: kernels.while %go carrying (%x) {
+  %settled = kernels.while %go carrying (%x) {
+  ^bb0(%value: !kernels.tensor<F:8, f32>):
+    kernels.next %go, %value
+  } : !kernels.tensor<F:8, f32>
+  // CHECK: kernels.if %go {
+  // CHECK-NEXT: kernels.next %last
+  // CHECK-NEXT: } else {
+  // CHECK-NEXT: kernels.next %settled
+  %chosen = kernels.if %go {
+    kernels.next %last
+  } else {
+    kernels.next %settled
+  } : !kernels.tensor<F:8, f32>
+  func.return
+}
+
+// -----
+
+// Once kernels are outlined, loops and branches pass nothing.
+func.func @bare_control(%go: !kernels.tensor<bool>, %stack: !kernels.tensor<T:?, F:8, f32>) {
+  // CHECK: kernels.repeat ?t in ?T carrying () {
+  kernels.repeat ?t in ?T carrying () {
+    // CHECK-NEXT: kernels.slot %stack at ?t : !kernels.tensor<F:8, f32>
+    %slot = kernels.slot %stack at ?t : !kernels.tensor<F:8, f32>
+    // CHECK-NEXT: kernels.while %go carrying () {
+    kernels.while %go carrying () {
+      // CHECK-NEXT: kernels.if %go {
+      kernels.if %go {
+        // CHECK-NEXT: kernels.next{{$}}
+        kernels.next
+      } else {
+        kernels.next
+      }
+      kernels.next
+    }
+    kernels.next
+  }
+  func.return
+}
+
+// -----
+
+func.func @serial(%x: !kernels.tensor<N:4, bf16>) {
+  %last = kernels.kernel [] -> (%out: !kernels.tensor<bf16>) {
+    // CHECK: kernels.stage [N:4] serial {
+    kernels.stage [N:4] serial {
+      // CHECK-NEXT: kernels.read %x[N] : bf16
+      %element = kernels.read %x[N] : bf16
+      kernels.write %element to %out[]
+      kernels.yield
+    }
+  // CHECK: } attributes {note = "kept"}
+  } attributes {note = "kept"}
   func.return
 }

@@ -32,6 +32,10 @@ func.func @lanes(%memory: memref<?xf32>, %at: vector<8xindex>, %x: vector<8xf32>
   %signed = loops.convert %x : vector<8xi32>
   // CHECK: loops.convert unsigned %n : f64
   %unsigned = loops.convert unsigned %n : f64
+  // CHECK: loops.remainder %x, %x : vector<8xf32>
+  %remainders = loops.remainder %x, %x : vector<8xf32>
+  // CHECK: loops.remainder %unsigned, %unsigned : f64
+  %remainder = loops.remainder %unsigned, %unsigned : f64
   // CHECK: loops.gather %memory[%at] where %mask : vector<8xf32>
   %gathered = loops.gather %memory[%at] where %mask : vector<8xf32>
   // CHECK: loops.scatter %chosen to %memory[%at] where %mask

@@ -79,3 +79,11 @@ func.func @f(%x: !axes.tensor<N:4, F:8, f32>, %y: !axes.tensor<F:9, f32>) {
   %0 = axes.add %x, %y : !axes.tensor<N:4, F:8, f32>
   func.return
 }
+
+// -----
+
+func.func @f(%x: !axes.tensor<i32>) {
+  // CHECK: :[[# @LINE + 1]]:3: axes.shift_right: works on unsigned integers, not on i32
+  %0 = axes.shift_right %x, %x : !axes.tensor<i32>
+  func.return
+}

@@ -23,7 +23,7 @@ func.func @f(%x: !axes.tensor<N:4, F:8, f32>, %y: !axes.tensor<N:4, F:9, f32>) {
 // -----
 
 func.func @f(%x: !axes.tensor<N:4, F:8, f32>, %i: !axes.tensor<i32>) {
-  // CHECK: :[[# @LINE + 1]]:3: axes.gather: has 1 index tensors for 2 axes
+  // CHECK: :[[# @LINE + 1]]:3: axes.gather: needs one index tensor for each of the axes [N, F]
   %0 = axes.gather %x at %i along [N, F] : !axes.tensor<f32>
   func.return
 }
@@ -33,5 +33,29 @@ func.func @f(%x: !axes.tensor<N:4, F:8, f32>, %i: !axes.tensor<i32>) {
 func.func @f(%x: !axes.tensor<N:4, F:8, f32>, %i: !axes.tensor<f32>) {
   // CHECK: :[[# @LINE + 1]]:3: axes.gather: works on integers, not on f32
   %0 = axes.gather %x at %i along [N] : !axes.tensor<F:8, f32>
+  func.return
+}
+
+// -----
+
+func.func @f(%x: !axes.tensor<V:9, f32>, %i: !axes.tensor<N:4, i32>, %u: !axes.tensor<f32>) {
+  // CHECK: :[[# @LINE + 1]]:3: axes.scatter_add: the updates must have the axes of <N:4, f32>, but are <f32>
+  %0 = axes.scatter_add %u onto %x at %i along [V] : !axes.tensor<V:9, f32>
+  func.return
+}
+
+// -----
+
+func.func @f(%x: !axes.tensor<V:9, f32>, %i: !axes.tensor<N:4, i32>, %u: !axes.tensor<N:5, f32>) {
+  // CHECK: :[[# @LINE + 1]]:3: axes.scatter_add: axis 'N' has different lengths in <N:5, f32> and <N:4, i32>
+  %0 = axes.scatter_add %u onto %x at %i along [V] : !axes.tensor<V:9, f32>
+  func.return
+}
+
+// -----
+
+func.func @f(%x: !axes.tensor<V:9, bool>, %i: !axes.tensor<i32>, %u: !axes.tensor<bool>) {
+  // CHECK: :[[# @LINE + 1]]:3: axes.scatter_add: works on numbers, not on bool
+  %0 = axes.scatter_add %u onto %x at %i along [V] : !axes.tensor<V:9, bool>
   func.return
 }

@@ -3,7 +3,7 @@
 // RUN: ngraph-opt %t.generic --split-input-file | diff %t -
 // RUN: filecheck %s --check-prefix=GENERIC < %t.generic
 
-func.func @elementwise(%x: !axes.tensor<f32>, %i: !axes.tensor<i32>) {
+func.func @elementwise(%x: !axes.tensor<f32>, %i: !axes.tensor<i32>, %u: !axes.tensor<u64>) {
   // CHECK: axes.add %x, %x
   %add = axes.add %x, %x : !axes.tensor<f32>
   // CHECK: axes.sub %x, %x
@@ -12,8 +12,14 @@ func.func @elementwise(%x: !axes.tensor<f32>, %i: !axes.tensor<i32>) {
   %mul = axes.mul %x, %x : !axes.tensor<f32>
   // CHECK: axes.div %x, %x
   %div = axes.div %x, %x : !axes.tensor<f32>
+  // CHECK: axes.floor_div %i, %i
+  %floor_div = axes.floor_div %i, %i : !axes.tensor<i32>
+  // CHECK: axes.mod %x, %x
+  %mod = axes.mod %x, %x : !axes.tensor<f32>
   // CHECK: axes.pow %x, %x
   %pow = axes.pow %x, %x : !axes.tensor<f32>
+  // CHECK: axes.pow %i, %i
+  %whole_pow = axes.pow %i, %i : !axes.tensor<i32>
   // CHECK: axes.max %x, %x
   %max = axes.max %x, %x : !axes.tensor<f32>
   // CHECK: axes.min %x, %x
@@ -26,6 +32,8 @@ func.func @elementwise(%x: !axes.tensor<f32>, %i: !axes.tensor<i32>) {
   %xor = axes.xor %i, %i : !axes.tensor<i32>
   // CHECK: axes.not %i
   %not = axes.not %i : !axes.tensor<i32>
+  // CHECK: axes.shift_right %u, %u
+  %shift_right = axes.shift_right %u, %u : !axes.tensor<u64>
   // CHECK: axes.equal %x, %x
   %equal = axes.equal %x, %x : !axes.tensor<bool>
   // CHECK: axes.not_equal %x, %x
@@ -42,6 +50,8 @@ func.func @elementwise(%x: !axes.tensor<f32>, %i: !axes.tensor<i32>) {
   %neg = axes.neg %x : !axes.tensor<f32>
   // CHECK: axes.abs %x
   %abs = axes.abs %x : !axes.tensor<f32>
+  // CHECK: axes.sign %x
+  %sign = axes.sign %x : !axes.tensor<f32>
   // CHECK: axes.relu %x
   %relu = axes.relu %x : !axes.tensor<f32>
   // CHECK: axes.floor %x
@@ -68,8 +78,14 @@ func.func @elementwise(%x: !axes.tensor<f32>, %i: !axes.tensor<i32>) {
   %cos = axes.cos %x : !axes.tensor<f32>
   // CHECK: axes.where %less, %x, %x
   %where = axes.where %less, %x, %x : !axes.tensor<f32>
+  // CHECK: axes.stop_gradient %x
+  %stop_gradient = axes.stop_gradient %x : !axes.tensor<f32>
   // CHECK: axes.cast %x
   %cast = axes.cast %x : !axes.tensor<u8>
+  // CHECK: axes.cast %x : !axes.tensor<f16>
+  %half = axes.cast %x : !axes.tensor<f16>
+  // CHECK: axes.cast %half : !axes.tensor<bf16>
+  %brain = axes.cast %half : !axes.tensor<bf16>
   func.return
 }
 
@@ -155,5 +171,52 @@ func.func @views(%x: !axes.tensor<N:?, F:8, f32>, %i: !axes.tensor<T:5, i64>) {
   %joined = axes.concat %x, %reordered along N : !axes.tensor<N:2*?N, F:8, f32>
   // CHECK: axes.gather %x at %i, %i along [N, F]
   %gathered = axes.gather %x at %i, %i along [N, F] : !axes.tensor<T:5, f32>
+  // CHECK: axes.scatter_add %gathered onto %x at %i, %i along [N, F]
+  %scattered = axes.scatter_add %gathered onto %x at %i, %i along [N, F] : !axes.tensor<N:?, F:8, f32>
+  func.return
+}
+
+// -----
+
+func.func @others(%x: !axes.tensor<N:?, F:8, f32>, %seed: !axes.tensor<F:8, f32>, %key: !axes.tensor<u64>) {
+  // CHECK: axes.argsort %x along F : !axes.tensor<N:?, F:8, i32>
+  %order = axes.argsort %x along F : !axes.tensor<N:?, F:8, i32>
+  // CHECK: axes.random %key : !axes.tensor<N:?, F:8, f32>
+  %noise = axes.random %key : !axes.tensor<N:?, F:8, f32>
+  // CHECK: axes.grad %noise times %seed by %x
+  %dx = axes.grad %noise times %seed by %x : !axes.tensor<N:?, F:8, f32>
+  func.return
+}
+
+// -----
+
+func.func @control(%go: !axes.tensor<bool>, %start: !axes.tensor<f32>, %xs: !axes.tensor<T:?, f32>) {
+  // GENERIC: steps = #axes<axis [T:?]>
+  // CHECK: %last, %ys = axes.scan [T:?] carrying (%start) reading (%xs) {
+  %last, %ys = axes.scan [T:?] carrying (%start) reading (%xs) {
+  ^bb0(%h: !axes.tensor<f32>, %x: !axes.tensor<f32>):
+    // CHECK: axes.yield %x, %h
+    axes.yield %x, %h
+  // CHECK-NEXT: } : !axes.tensor<f32>, !axes.tensor<T:?, f32>
+  } : !axes.tensor<f32>, !axes.tensor<T:?, f32>
+  // CHECK: axes.scan [U:3] reverse carrying () reading () {
+  %copies = axes.scan [U:3] reverse carrying () reading () {
+    axes.yield %start
+  } : !axes.tensor<U:3, f32>
+  // CHECK: axes.while %go carrying (%start) {
+  %settled = axes.while %go carrying (%start) {
+  ^bb0(%value: !axes.tensor<f32>):
+    // CHECK: axes.yield %go, %value
+    axes.yield %go, %value
+  } : !axes.tensor<f32>
+  // CHECK: axes.if %go {
+  // CHECK-NEXT: axes.yield %last
+  // CHECK-NEXT: } else {
+  // CHECK-NEXT: axes.yield %settled
+  %chosen = axes.if %go {
+    axes.yield %last
+  } else {
+    axes.yield %settled
+  } : !axes.tensor<f32>
   func.return
 }

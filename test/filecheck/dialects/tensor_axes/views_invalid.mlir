@@ -17,7 +17,7 @@ func.func @f(%x: !axes.tensor<N:4, F:8, f32>) {
 // -----
 
 func.func @f(%x: !axes.tensor<N:4, F:8, f32>) {
-  // CHECK: :[[# @LINE + 1]]:3: axes.rename: has 2 old names, but 1 new ones
+  // CHECK: :[[# @LINE + 1]]:3: axes.rename: needs one new name for each of [N, F]
   %0 = axes.rename %x [N, F] to [A] : !axes.tensor<N:4, F:8, f32>
   func.return
 }

@@ -72,3 +72,11 @@ func.func @f(%x: !axes.tensor<H:8, f32>, %w: !axes.tensor<R:5, f32>) {
   %0 = axes.conv %x, %w over [] sliding [R:3 along H] : !axes.tensor<H:6, f32>
   func.return
 }
+
+// -----
+
+func.func @f(%x: !axes.tensor<H:2, f32>) {
+  // CHECK: :[[# @LINE + 1]]:3: axes.pool: the window 'R:3 along H' does not fit in a length of 2
+  %0 = axes.pool max %x sliding [R:3 along H] : !axes.tensor<H:0, f32>
+  func.return
+}

@@ -1,0 +1,8 @@
+// RUN: ROUNDTRIP
+
+// CHECK: func.func @step(
+// CHECK-SAME: -> (!axes.tensor<f32> {ng.name = "loss"}, !axes.tensor<N:4, f32> {ng.updates = 1 : i64})
+func.func @step(%x: !axes.tensor<f32>, %w: !axes.tensor<N:4, f32>)
+    -> (!axes.tensor<f32> {ng.name = "loss"}, !axes.tensor<N:4, f32> {ng.updates = 1}) {
+  func.return %x, %w : !axes.tensor<f32>, !axes.tensor<N:4, f32>
+}

@@ -1,0 +1,21 @@
+// RUN: DIAGNOSTICS | filecheck %s
+
+// CHECK: :[[# @LINE + 1]]:1: func.func: argument 0 can be updated by one result, of its own type
+func.func @f(%w: !axes.tensor<f32>, %x: !axes.tensor<f64>) -> (!axes.tensor<f64> {ng.updates = 0}) {
+  func.return %x : !axes.tensor<f64>
+}
+
+// -----
+
+// CHECK: :[[# @LINE + 1]]:1: func.func: argument 0 can be updated by one result, of its own type
+func.func @f(%w: !axes.tensor<f32>)
+    -> (!axes.tensor<f32> {ng.updates = 0}, !axes.tensor<f32> {ng.updates = 0}) {
+  func.return %w, %w : !axes.tensor<f32>, !axes.tensor<f32>
+}
+
+// -----
+
+// CHECK: :[[# @LINE + 1]]:1: func.func: argument 1 can be updated by one result, of its own type
+func.func @f(%w: !axes.tensor<f32>) -> (!axes.tensor<f32> {ng.updates = 1}) {
+  func.return %w : !axes.tensor<f32>
+}

@@ -1,0 +1,220 @@
+// RUN: ngraph-opt %s --split-input-file -p differentiate | filecheck %s
+
+// The derivative reuses the result. The answer is a value of its own, which a later gradient can be taken by.
+// CHECK-LABEL: func.func @elementwise(
+// CHECK: [[PART:%\w+]] = axes.mul %g, %y
+// CHECK-NEXT: %dx = axes.reorder [[PART]]
+// CHECK-NEXT: func.return %dx
+func.func @elementwise(%x: !axes.tensor<N:4, f32>, %g: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
+  %y = axes.exp %x : !axes.tensor<N:4, f32>
+  %dx = axes.grad %y times %g by %x : !axes.tensor<N:4, f32>
+  func.return %dx : !axes.tensor<N:4, f32>
+}
+
+// -----
+
+// What was broadcast gets a sum.
+// CHECK-LABEL: func.func @broadcast(
+// CHECK-NEXT: axes.reduce sum %g over [N]
+func.func @broadcast(%x: !axes.tensor<N:?, F:8, f32>, %b: !axes.tensor<F:8, f32>, %g: !axes.tensor<N:?, F:8, f32>)
+    -> !axes.tensor<F:8, f32> {
+  %y = axes.add %x, %b : !axes.tensor<N:?, F:8, f32>
+  %db = axes.grad %y times %g by %b : !axes.tensor<F:8, f32>
+  func.return %db : !axes.tensor<F:8, f32>
+}
+
+// -----
+
+// Only the operand that was asked for gets a product.
+// CHECK-LABEL: func.func @dot(
+// CHECK-NEXT: axes.dot %g, %x over [N]
+// CHECK-NOT: axes.dot
+func.func @dot(%x: !axes.tensor<N:4, F:8, f32>, %w: !axes.tensor<F:8, H:2, f32>, %g: !axes.tensor<N:4, H:2, f32>)
+    -> !axes.tensor<F:8, H:2, f32> {
+  %y = axes.dot %x, %w over [F] : !axes.tensor<N:4, H:2, f32>
+  %dw = axes.grad %y times %g by %w : !axes.tensor<F:8, H:2, f32>
+  func.return %dw : !axes.tensor<F:8, H:2, f32>
+}
+
+// -----
+
+// The flipped filter slides over the padded seed.
+// CHECK-LABEL: func.func @conv_by_input(
+// CHECK-DAG: [[FLIPPED:%\w+]] = axes.slice %w along R from 2 step -1
+// CHECK-DAG: [[PADDED:%\w+]] = axes.pad %g along H by (2, 2) with 0.0
+// CHECK: axes.conv [[PADDED]], [[FLIPPED]] over [] sliding [R:3 along H]
+func.func @conv_by_input(%x: !axes.tensor<H:8, C:2, f32>, %w: !axes.tensor<R:3, C:2, f32>, %g: !axes.tensor<H:6, f32>)
+    -> !axes.tensor<H:8, C:2, f32> {
+  %y = axes.conv %x, %w over [C] sliding [R:3 along H] : !axes.tensor<H:6, f32>
+  %dx = axes.grad %y times %g by %x : !axes.tensor<H:8, C:2, f32>
+  func.return %dx : !axes.tensor<H:8, C:2, f32>
+}
+
+// -----
+
+// The seed slides over the input.
+// CHECK-LABEL: func.func @conv_by_filter(
+// CHECK: [[TAPS:%\w+]] = axes.rename %g [H] to [R]
+// CHECK-NEXT: [[SUMS:%\w+]] = axes.conv %x, [[TAPS]] over [] sliding [R:6 along H]
+// CHECK-NEXT: axes.rename [[SUMS]] [H] to [R]
+func.func @conv_by_filter(%x: !axes.tensor<H:8, C:2, f32>, %w: !axes.tensor<R:3, C:2, f32>, %g: !axes.tensor<H:6, f32>)
+    -> !axes.tensor<R:3, C:2, f32> {
+  %y = axes.conv %x, %w over [C] sliding [R:3 along H] : !axes.tensor<H:6, f32>
+  %dw = axes.grad %y times %g by %w : !axes.tensor<R:3, C:2, f32>
+  func.return %dw : !axes.tensor<R:3, C:2, f32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @gather(
+// CHECK: [[ZEROS:%\w+]] = axes.constant 0.0 : !axes.tensor<V:9, f32>
+// CHECK-NEXT: axes.scatter_add %g onto [[ZEROS]] at %ids along [V]
+func.func @gather(%table: !axes.tensor<V:9, f32>, %ids: !axes.tensor<N:4, i32>, %g: !axes.tensor<N:4, f32>)
+    -> !axes.tensor<V:9, f32> {
+  %y = axes.gather %table at %ids along [V] : !axes.tensor<N:4, f32>
+  %d = axes.grad %y times %g by %table : !axes.tensor<V:9, f32>
+  func.return %d : !axes.tensor<V:9, f32>
+}
+
+// -----
+
+// The scan saves its carried values. A second goes back through them, and sums the parts of what is captured.
+// CHECK-LABEL: func.func @scan(
+// CHECK-NEXT: %last, [[SAVED:%\w+]] = axes.scan [T:5] carrying (%start)
+// CHECK: axes.yield %next, %h
+// CHECK: [[ZERO:%\w+]] = axes.constant 0.0
+// CHECK-NEXT: , [[DW:%\w+]] = axes.scan [T:5] reverse carrying (%g, [[ZERO]]) reading ([[SAVED]])
+// CHECK-NEXT: ([[DNEXT:%\w+]]: !axes.tensor<f32>, [[TOTAL:%\w+]]: !axes.tensor<f32>, [[H:%\w+]]: !axes.tensor<f32>)
+// CHECK-DAG: [[DH:%\w+]] = axes.mul [[DNEXT]], %w
+// CHECK-DAG: [[PART:%\w+]] = axes.mul [[DNEXT]], [[H]]
+// CHECK: [[SUM:%\w+]] = axes.add [[TOTAL]], [[PART]]
+// CHECK-NEXT: axes.yield [[DH]], [[SUM]]
+// CHECK: %dw = axes.reorder [[DW]]
+func.func @scan(%start: !axes.tensor<f32>, %w: !axes.tensor<f32>, %g: !axes.tensor<f32>) -> !axes.tensor<f32> {
+  %last = axes.scan [T:5] carrying (%start) reading () {
+  ^bb0(%h: !axes.tensor<f32>):
+    %next = axes.mul %h, %w : !axes.tensor<f32>
+    axes.yield %next
+  } : !axes.tensor<f32>
+  %dw = axes.grad %last times %g by %w : !axes.tensor<f32>
+  func.return %dw : !axes.tensor<f32>
+}
+
+// -----
+
+// A reverse scan's gradient runs forwards. With nothing carried, the first scan is not needed.
+// CHECK-LABEL: func.func @reverse_scan(
+// CHECK-NEXT: axes.scan [T:5] carrying () reading (%xs, %g)
+// CHECK-NEXT: , [[SEED:%\w+]]:
+// CHECK-NEXT: axes.neg [[SEED]]
+// CHECK-NOT: axes.scan
+func.func @reverse_scan(%xs: !axes.tensor<T:5, f32>, %g: !axes.tensor<T:5, f32>) -> !axes.tensor<T:5, f32> {
+  %ys = axes.scan [T:5] reverse carrying () reading (%xs) {
+  ^bb0(%x: !axes.tensor<f32>):
+    %y = axes.neg %x : !axes.tensor<f32>
+    axes.yield %y
+  } : !axes.tensor<T:5, f32>
+  %d = axes.grad %ys times %g by %xs : !axes.tensor<T:5, f32>
+  func.return %d : !axes.tensor<T:5, f32>
+}
+
+// -----
+
+// Only the branch that was taken contributes.
+// CHECK-LABEL: func.func @branch(
+// CHECK-NEXT: axes.if %c {
+// CHECK-NEXT: [[PART:%\w+]] = axes.div %g, %x
+// CHECK-NEXT: axes.yield [[PART]]
+// CHECK-NEXT: } else {
+// CHECK-NEXT: [[ZERO:%\w+]] = axes.constant 0.0
+// CHECK-NEXT: axes.yield [[ZERO]]
+func.func @branch(%c: !axes.tensor<bool>, %x: !axes.tensor<f32>, %other: !axes.tensor<f32>, %g: !axes.tensor<f32>)
+    -> !axes.tensor<f32> {
+  %y = axes.if %c {
+    %0 = axes.log %x : !axes.tensor<f32>
+    axes.yield %0
+  } else {
+    axes.yield %other
+  } : !axes.tensor<f32>
+  %dx = axes.grad %y times %g by %x : !axes.tensor<f32>
+  func.return %dx : !axes.tensor<f32>
+}
+
+// -----
+
+// Two gradients of one dependent, with one seed, share a sweep.
+// CHECK-LABEL: func.func @shared(
+// CHECK: [[COS:%\w+]] = axes.cos %product
+// CHECK-NEXT: [[SHARED:%\w+]] = axes.mul %g, [[COS]]
+// CHECK-DAG: [[DA:%\w+]] = axes.mul [[SHARED]], %b
+// CHECK-DAG: [[DB:%\w+]] = axes.mul [[SHARED]], %a
+// CHECK-DAG: %da = axes.reorder [[DA]]
+// CHECK-DAG: %db = axes.reorder [[DB]]
+func.func @shared(%a: !axes.tensor<f32>, %b: !axes.tensor<f32>, %g: !axes.tensor<f32>)
+    -> (!axes.tensor<f32>, !axes.tensor<f32>) {
+  %product = axes.mul %a, %b : !axes.tensor<f32>
+  %y = axes.sin %product : !axes.tensor<f32>
+  %da = axes.grad %y times %g by %a : !axes.tensor<f32>
+  %db = axes.grad %y times %g by %b : !axes.tensor<f32>
+  func.return %da, %db : !axes.tensor<f32>, !axes.tensor<f32>
+}
+
+// -----
+
+// With different seeds they do not.
+// CHECK-LABEL: func.func @two_seeds(
+// CHECK: axes.div %g, %x
+// CHECK: axes.div %h, %x
+func.func @two_seeds(%x: !axes.tensor<f32>, %g: !axes.tensor<f32>, %h: !axes.tensor<f32>)
+    -> (!axes.tensor<f32>, !axes.tensor<f32>) {
+  %y = axes.log %x : !axes.tensor<f32>
+  %0 = axes.grad %y times %g by %x : !axes.tensor<f32>
+  %1 = axes.grad %y times %h by %x : !axes.tensor<f32>
+  func.return %0, %1 : !axes.tensor<f32>, !axes.tensor<f32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @second_order(
+// CHECK-DAG: [[SEEDS:%\w+]] = axes.mul %h, %g
+// CHECK-DAG: [[SIN:%\w+]] = axes.sin %x
+// CHECK: [[SLOPE:%\w+]] = axes.neg [[SIN]]
+// CHECK-NEXT: axes.mul [[SEEDS]], [[SLOPE]]
+// CHECK-NOT: axes.grad
+func.func @second_order(%x: !axes.tensor<f32>, %g: !axes.tensor<f32>, %h: !axes.tensor<f32>) -> !axes.tensor<f32> {
+  %y = axes.sin %x : !axes.tensor<f32>
+  %first = axes.grad %y times %g by %x : !axes.tensor<f32>
+  %second = axes.grad %first times %h by %x : !axes.tensor<f32>
+  func.return %second : !axes.tensor<f32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @unconnected(
+// CHECK-NEXT: [[ZEROS:%\w+]] = axes.constant 0.0 : !axes.tensor<N:4, f32>
+// CHECK-NEXT: %dx = axes.reorder [[ZEROS]]
+func.func @unconnected(%x: !axes.tensor<N:4, f32>, %other: !axes.tensor<f32>) -> !axes.tensor<N:4, f32> {
+  %y = axes.exp %other : !axes.tensor<f32>
+  %dx = axes.grad %y times %other by %x : !axes.tensor<N:4, f32>
+  func.return %dx : !axes.tensor<N:4, f32>
+}
+
+// -----
+
+// Nothing flows through stop_gradient, so the loop behind it needs no derivative.
+// CHECK-LABEL: func.func @stopped_while(
+// CHECK: %held = axes.stop_gradient %last
+// CHECK-NEXT: [[PART:%\w+]] = axes.mul %g, %held
+// CHECK-NEXT: %dx = axes.reorder [[PART]]
+func.func @stopped_while(%go: !axes.tensor<bool>, %x: !axes.tensor<f32>, %g: !axes.tensor<f32>) -> !axes.tensor<f32> {
+  %last = axes.while %go carrying (%x) {
+  ^bb0(%h: !axes.tensor<f32>):
+    %next = axes.add %h, %h : !axes.tensor<f32>
+    %again = axes.less %next, %g : !axes.tensor<bool>
+    axes.yield %again, %next
+  } : !axes.tensor<f32>
+  %held = axes.stop_gradient %last : !axes.tensor<f32>
+  %y = axes.mul %held, %x : !axes.tensor<f32>
+  %dx = axes.grad %y times %g by %x : !axes.tensor<f32>
+  func.return %dx : !axes.tensor<f32>
+}

@@ -1,0 +1,121 @@
+// RUN: ngraph-opt %s --split-input-file -p axes-to-kernels,hoist-invariants | filecheck %s
+
+// A chain of invariant kernels leaves, with its weight. What reads the carried value stays.
+// CHECK-LABEL: func.func @chain(
+// CHECK: kernels.weight "w"
+// CHECK: kernels.apply exp
+// CHECK: kernels.apply neg
+// CHECK: kernels.repeat
+// CHECK: kernels.apply mul
+// CHECK: kernels.apply tanh
+// CHECK: kernels.next
+func.func @chain(%start: !axes.tensor<f32>) -> !axes.tensor<f32> {
+  %last = axes.scan [T:5] carrying (%start) reading () {
+  ^bb0(%h: !axes.tensor<f32>):
+    %w = axes.weight "w" : !axes.tensor<f32>
+    %0 = axes.exp %w : !axes.tensor<f32>
+    %1 = axes.neg %0 : !axes.tensor<f32>
+    %2 = axes.mul %h, %1 : !axes.tensor<f32>
+    %3 = axes.tanh %2 : !axes.tensor<f32>
+    axes.yield %3
+  } : !axes.tensor<f32>
+  func.return %last : !axes.tensor<f32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @while(
+// CHECK: kernels.apply exp
+// CHECK: kernels.while
+// CHECK: kernels.apply add
+func.func @while(%go: !axes.tensor<bool>, %x: !axes.tensor<f32>) -> !axes.tensor<f32> {
+  %last = axes.while %go carrying (%x) {
+  ^bb0(%h: !axes.tensor<f32>):
+    %limit = axes.exp %x : !axes.tensor<f32>
+    %next = axes.add %h, %h : !axes.tensor<f32>
+    %again = axes.less %next, %limit : !axes.tensor<bool>
+    axes.yield %again, %next
+  } : !axes.tensor<f32>
+  func.return %last : !axes.tensor<f32>
+}
+
+// -----
+
+// Each kernel leaves as many loops as it can. A slice depends on its loop's counter.
+// CHECK-LABEL: func.func @nested(
+// CHECK: kernels.apply exp
+// CHECK: kernels.repeat [[STEP:\?\w+]] in 5
+// CHECK: kernels.read %xs[[[STEP]]]
+// CHECK: kernels.apply mul
+// CHECK: kernels.repeat {{\?\w+}} in 3
+// CHECK: kernels.apply add
+func.func @nested(%start: !axes.tensor<f32>, %xs: !axes.tensor<T:5, f32>) -> !axes.tensor<f32> {
+  %last = axes.scan [T:5] carrying (%start) reading (%xs) {
+  ^bb0(%h: !axes.tensor<f32>, %x: !axes.tensor<f32>):
+    %inner = axes.scan [U:3] carrying (%h) reading () {
+    ^bb0(%k: !axes.tensor<f32>):
+      %0 = axes.exp %start : !axes.tensor<f32>
+      %1 = axes.mul %0, %x : !axes.tensor<f32>
+      %2 = axes.add %k, %1 : !axes.tensor<f32>
+      axes.yield %2
+    } : !axes.tensor<f32>
+    axes.yield %inner
+  } : !axes.tensor<f32>
+  func.return %last : !axes.tensor<f32>
+}
+
+// -----
+
+// A gather can fail, and the loop may take no steps.
+// CHECK-LABEL: func.func @can_fail(
+// CHECK-NOT: kernels.lookup
+// CHECK: kernels.while
+// CHECK: kernels.lookup
+func.func @can_fail(%go: !axes.tensor<bool>, %table: !axes.tensor<V:9, i32>, %id: !axes.tensor<i32>)
+    -> !axes.tensor<i32> {
+  %last = axes.while %go carrying (%id) {
+  ^bb0(%h: !axes.tensor<i32>):
+    %limit = axes.gather %table at %id along [V] : !axes.tensor<i32>
+    %next = axes.add %h, %h : !axes.tensor<i32>
+    %again = axes.less %next, %limit : !axes.tensor<bool>
+    axes.yield %again, %next
+  } : !axes.tensor<i32>
+  func.return %last : !axes.tensor<i32>
+}
+
+// -----
+
+// What the body passes on must be written in each step.
+// CHECK-LABEL: func.func @passed_on(
+// CHECK-NEXT: kernels.repeat
+// CHECK: kernels.apply exp
+// CHECK: kernels.next
+func.func @passed_on(%x: !axes.tensor<f32>) -> !axes.tensor<T:5, f32> {
+  %ys = axes.scan [T:5] carrying () reading () {
+    %y = axes.exp %x : !axes.tensor<f32>
+    axes.yield %y
+  } : !axes.tensor<T:5, f32>
+  func.return %ys : !axes.tensor<T:5, f32>
+}
+
+// -----
+
+// Nothing leaves a branch, which may never run.
+// CHECK-LABEL: func.func @branch(
+// CHECK-NEXT: kernels.repeat
+// CHECK-NEXT: kernels.if
+// CHECK: kernels.apply exp
+// CHECK: } else {
+func.func @branch(%c: !axes.tensor<bool>, %x: !axes.tensor<f32>) -> !axes.tensor<T:5, f32> {
+  %ys = axes.scan [T:5] carrying () reading () {
+    %y = axes.if %c {
+      %0 = axes.exp %x : !axes.tensor<f32>
+      %1 = axes.neg %0 : !axes.tensor<f32>
+      axes.yield %1
+    } else {
+      axes.yield %x
+    } : !axes.tensor<f32>
+    axes.yield %y
+  } : !axes.tensor<T:5, f32>
+  func.return %ys : !axes.tensor<T:5, f32>
+}
