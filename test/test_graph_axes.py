@@ -191,7 +191,7 @@ OTHERS = [
     (lambda: ng.placeholder([2, 3]), "expected an axis"),
     (lambda: ng.sum(x, "A"), "expected an axis"),
     (lambda: ng.sum(x, 0), "expected an axis"),
-    (lambda: x.axes + other.axes, "both have axis 'B'"),
+    (lambda: x.axes + other.axes, "axis 'B' appears twice"),
     (lambda: x.axes.index(C), "no axis"),
     (lambda: ng.placeholder(A, complex), "not an element type"),
     (lambda: ng.cast(x, "text"), "not an element type"),

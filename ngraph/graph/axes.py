@@ -165,13 +165,7 @@ class Axes(Sequence[Axis]):
         return f"({', '.join(map(repr, self._axes))})"
 
     def __add__(self, other: AxesLike) -> Axes:
-        added = make_axes(other)
-        if shared := [axis for axis in added if axis in self]:
-            raise axes_mistake(
-                f"cannot join {self} and {added}, which both have axis '{shared[0].name}'; "
-                "to keep it once, use |"
-            )
-        return Axes((*self, *added))
+        return Axes((*self, *make_axes(other)))
 
     def __radd__(self, other: AxesLike) -> Axes:
         return make_axes(other) + self

@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.tensor_axes import AxesBuilder, GeluOp
 from ngraph.graph.axes import Axes
 from ngraph.graph.checks import as_dtype, labelled, merged
-from ngraph.graph.leaves import constant, operand
+from ngraph.graph.leaves import Tensor, constant, operand
 from ngraph.graph.nodes import Computed, Op
 from ngraph.graph.places import mistake
 from ngraph.support.dtypes import BOOL, F32, F64, I64, DType, extremes, kind_of, widened
@@ -150,9 +150,15 @@ less, less_equal = _comparison("less"), _comparison("less_equal")
 greater, greater_equal = _comparison("greater"), _comparison("greater_equal")
 negative, absolute = _unary("negative", "neg"), _unary("absolute", "abs")
 sign, relu, stop_gradient = _unary("sign"), _unary("relu"), _unary("stop_gradient")
-sin, cos, tanh, exp, log, sqrt, sigmoid, erf = (
-    _unary(name, needs_floats=True) for name in ("sin", "cos", "tanh", "exp", "log", "sqrt", "sigmoid", "erf")
+sin, cos, tanh, exp, log, sqrt, erf = (
+    _unary(name, needs_floats=True) for name in ("sin", "cos", "tanh", "exp", "log", "sqrt", "erf")
 )
+
+
+def sigmoid(x: Any, dtype: Any = None) -> Op:
+    # A cost may use the logits later, when a tensor has been written. The cast keeps what was read here.
+    logits = cast(x, x.dtype) if isinstance(x, Tensor) else x
+    return _arithmetic("sigmoid", "sigmoid", [logits], dtype, needs_floats=True)
 
 
 def reciprocal(x: Any, dtype: Any = None) -> Op:
