@@ -3,12 +3,12 @@
 from collections.abc import Collection
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import FileLineColLoc, ModuleOp, NameLoc
+from xdsl.dialects.builtin import FileLineColLoc, IntegerAttr, ModuleOp, NameLoc
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import DiagnosticException
 
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.functions import argument_names, is_entry, result_names, updates
+from ngraph.dialects.functions import UPDATES, argument_names, is_entry, result_names
 from ngraph.support.errors import NGraphError
 from ngraph.support.lengths import as_atom, symbols
 
@@ -52,12 +52,12 @@ def _verify_function(function: func.FuncOp) -> None:
     for kind, names in (("arguments", argument_names(function)), ("results", result_names(function))):
         if is_entry(function) and len(set(names)) != len(names):
             raise error_at(function, f"two {kind} are called '{max(names, key=names.count)}'")
-    updated = [position for position in updates(function) if position is not None]
-    for position, type in zip(updates(function), function.function_type.outputs, strict=True):
-        if position is not None and (
-            updated.count(position) > 1 or function.function_type.inputs.data[position:][:1] != (type,)
-        ):
-            raise error_at(function, f"argument {position} can be updated by one result, of its own type")
+    free = dict(enumerate(function.function_type.inputs))
+    for marks, type in zip(function.res_attrs or (), function.function_type.outputs, strict=False):
+        if (mark := marks.data.get(UPDATES)) is not None:
+            position = mark.value.data if isinstance(mark, IntegerAttr) else mark
+            if not isinstance(position, int) or free.pop(position, None) != type:
+                raise error_at(function, f"argument {position} can be updated by one result, of its own type")
     given = [n for arg in function.args if isinstance(arg.type, axes.TensorType) for n in arg.type.shape]
     bound = {atom.name for atom in map(as_atom, given) if atom and atom.function is None}
     uses = [(op, op.lengths_used()) for op in axes.tensor_ops(function)]

@@ -116,3 +116,11 @@ def test_an_infinity_stays_in_its_own_row_and_column():
     a, b = graph.feed()
     a[12, 3], b[5, 20] = np.inf, np.nan
     assert_matches_reference(graph.model(graph.dot(x, w, ["K"])), [a, b])
+
+
+def test_the_gradient_of_a_convolution_of_padding_alone():
+    graph = Graph()
+    x, filter = graph.input(H=symbol("H")), graph.input(R=2)
+    y = graph.conv(x, filter, [], [axes.Window(Axis("R", 2), "H", before=1, after=2)])
+    slopes = [graph.make(axes.GradOp, [y, y, by]) for by in (x, filter)]
+    assert_matches_reference(graph.model(*slopes), graph.feed(H=0), graph.feed(H=5))

@@ -262,3 +262,16 @@ def test_lengths_that_come_to_differ_are_reported_at_the_op():
     late.length = 4
     with pytest.raises(ng.UnmatchedAxesError, match=f":{add.__code__.co_firstlineno}: .*different lengths"):
         ng.transformers.make_transformer().computation(total, x, y)
+
+
+def test_derived_lengths_follow_a_length_that_is_set_again():
+    A, B = ng.make_axis(2, "A"), ng.make_axis(3, "B")
+    x = ng.placeholder([A, B])
+    rest, whole, last = ng.pad(x[:, 1:], [0, 1]), x[:, :3], x[:, 2]
+    B.length = 5
+    assert (rest.shape, whole.shape) == ((2, 6), (2, 3))
+    sizes = ng.transformers.make_transformer().computation([ng.tensor_size(rest), ng.uniform(whole)])()
+    assert (sizes[0], sizes[1].shape) == (12, (2, 3))
+    B.length = 2
+    with pytest.raises(ng.UnmatchedAxesError, match="the slice reaches position 2 of axis 'B'"):
+        ng.transformers.make_transformer().computation(last, x)

@@ -25,6 +25,7 @@ from xdsl.utils.exceptions import VerifyException
 from ngraph.dialects.attributes import LengthAttr
 from ngraph.dialects.kernels.types import TensorType, type_of
 from ngraph.dialects.syntax import Op, syntax
+from ngraph.dialects.tensors import check_length
 from ngraph.support.dtypes import BOOL
 from ngraph.support.lengths import as_atom, is_symbol
 
@@ -37,6 +38,10 @@ class NextOp(Op):
     values = var_operand_def(TensorType)
     traits = traits_def(IsTerminator())
     assembly_format = syntax("%values attr-dict")
+
+
+def _one_step(stack: TensorType) -> TensorType:
+    return TensorType.of(dict(stack.data.axes[1:]), stack.dtype)
 
 
 class ControlOp(Op):
@@ -83,8 +88,15 @@ class RepeatOp(ControlOp):
     def verify_(self) -> None:
         _ = self.symbol
         count, types = len(self.carried), [type_of(result) for result in self.outputs]
-        steps = [TensorType.of(dict(type.data.axes[1:]), type.dtype) for type in types[count:]]
-        self.check_body(self.body, self.carried.types, [*types[:count], *steps])
+        check_length(self.count.data)
+        stacks = types[count:]
+        if self.result_types[:count] != self.carried.types or any(
+            s.shape[:1] != (self.count.data,) for s in stacks
+        ):
+            raise VerifyException(
+                "its results must be what it carries, then stacks with an entry for each step"
+            )
+        self.check_body(self.body, self.carried.types, [*self.carried.types, *map(_one_step, stacks)])
 
 
 @irdl_op_definition
@@ -131,3 +143,8 @@ class SlotOp(Op):
     result = result_def(TensorType)
     traits = traits_def(Pure())
     assembly_format = syntax("%stack `at` $step attr-dict `:` type($result)")
+
+    def verify_(self) -> None:
+        check_length(self.step.data)
+        if self.result.type != _one_step(type_of(self.stack)):
+            raise VerifyException("its type must be the stack's without the first axis")

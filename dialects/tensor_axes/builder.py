@@ -23,7 +23,7 @@ from ngraph.dialects.tensor_axes.views import (
 )
 from ngraph.dialects.tensor_axes.windows import ConvOp, PoolOp, Window, WindowsAttr
 from ngraph.support.dtypes import I32, DType, extremes
-from ngraph.support.lengths import Length, maximum, product
+from ngraph.support.lengths import Length, is_nonnegative, maximum, product
 
 Values = Sequence[SSAValue]
 
@@ -203,10 +203,19 @@ class AxesBuilder:
         turned = []
         for w in windows:
             y, filter = self.dilate(y, w.along, w.stride), self.flip(filter, w.taps.name)
-            y = self.place(y, w.along, w.span - 1 - w.before, lengths[w.along] + w.span - 1)
+            # Padding can make a result of an empty input, and a window must still fit on the way back.
+            length = (
+                lengths[w.along]
+                if is_nonnegative(w.span - 1 - w.before - w.after)
+                else maximum(lengths[w.along], 1)
+            )
+            y = self.place(y, w.along, w.span - 1 - w.before, length + w.span - 1)
             turned.append(Window(w.taps, w.along, dilation=w.dilation))
         over = [name for name in type_of(filter).names if name in type_of(y).names and name not in lengths]
-        return self.conv(y, filter, over, turned)
+        x = self.conv(y, filter, over, turned)
+        for w in windows:
+            x = self.slice(x, w.along, 0, lengths[w.along])
+        return x
 
     def conform(self, x: SSAValue, type: TensorType) -> SSAValue:
         """Summed over the axes that the type lacks, then broadcast and converted to it."""

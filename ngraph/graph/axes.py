@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import count
 from typing import Any, Self, TypeAlias, overload
+from weakref import WeakValueDictionary
+
+from xdsl.utils.exceptions import VerifyException
 
 from ngraph.graph.places import axes_mistake, mistake
 from ngraph.support.lengths import Length, product, substitute, symbol
 
 BATCH, RECURRENT, CHANNEL = "N", "REC", "C"
 _numbers = count()
+_derived_axes: WeakValueDictionary[int, Axis] = WeakValueDictionary()
+"""In the order made, so each comes after those that it depends on."""
 
 
 class Axis:
@@ -19,6 +25,7 @@ class Axis:
 
     def __init__(self, length: int | None = None, name: str | None = None) -> None:
         self.named(f"axis_{next(_numbers)}" if name is None else name)
+        self._length: Length | None = None
         self.length = length
 
     def named(self, name: str) -> Self:
@@ -36,16 +43,34 @@ class Axis:
     def length(self, length: int | None) -> None:
         if length is not None and not (isinstance(length, numbers.Integral) and length >= 0):
             raise mistake(f"the length of axis '{self.name}' must be a whole number or None, not {length!r}")
-        self._length: Length | None = None if length is None else int(length)
+        is_change = self._length not in (None, length)
+        self._length = None if length is None else int(length)
         self._sources: Mapping[str, Axis] = {}
         self._follows: tuple[Axis, ...] = ()
+        self._derivation: tuple[Sequence[Axis], list[Length], Callable[[], Length]] | None = None
+        for axis in list(_derived_axes.values()) if is_change else ():
+            axis._derive_again()
 
     @staticmethod
-    def _derived(name: str, length: Length, axes: Iterable[Axis]) -> Axis:
-        """An axis whose length may depend on some that are not set yet."""
-        axis = Axis(None, name)
-        axis._length, axis._sources = length, {name: a for each in axes for name, a in each._unset().items()}
+    def _derived(name: str, length: Length, axes: Sequence[Axis], again: Callable[[], Length]) -> Axis:
+        """An axis whose length comes from others'. Those not set yet are symbols in it, and `again` works it
+        out anew if one that was set changes."""
+        axis = _derived_axes[next(_numbers)] = Axis(None, name)
+        axis._derive(length, axes, again)
         return axis
+
+    def _derive(self, length: Length, axes: Sequence[Axis], again: Callable[[], Length]) -> None:
+        self._length, self._sources = length, {name: a for each in axes for name, a in each._unset().items()}
+        self._derivation = axes, [axis._resolved() for axis in axes], again
+
+    def _derive_again(self) -> None:
+        if self._derivation:
+            axes, lengths, again = self._derivation
+            if lengths != [axis._resolved() for axis in axes]:
+                with suppress(
+                    VerifyException
+                ):  # The op no longer fits, as a computation that uses it will say.
+                    self._derive(again(), axes, again)
 
     def _renamed(self, new: Axis) -> Axis:
         """An axis like `new`. For as long as that has no length, it has this one's."""

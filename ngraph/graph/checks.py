@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from ngraph.graph.nodes import Computed, Emit, Op
 from ngraph.graph.places import axes_mistake, mistake
 from ngraph.support.dtypes import BY_NAME, F32, NAMES, DType
 from ngraph.support.errors import UnmatchedAxesError
+from ngraph.support.lengths import Length
 
 RENAME = "If these are different axes, rename one with ng.cast_axes."
 
@@ -112,21 +114,34 @@ def renamed(build: AxesBuilder, value: SSAValue, axes: Axes) -> SSAValue:
     return build.broadcast(value, lengths)
 
 
-def inferred(kind: str, args: Sequence[Op], emit: Emit, axes: AxesLike | None = None) -> Computed:
+def inferred(
+    kind: str, args: Sequence[Op], emit: Emit, axes: AxesLike | None = None, resized: Collection[str] = ()
+) -> Computed:
     """An op that is checked, and whose axes are found, by trying `emit` on stand-ins for its arguments.
 
-    If `axes` is given, it names the result's axes by position.
+    If `axes` is given, it names the result's axes by position. An axis that keeps its length is taken to
+    be the argument's own, unless it is named in `resized`.
     """
-    block = Block(arg_types=[type_with(x.axes, x.dtype) for x in args])
+
+    def result_type() -> TensorType:
+        block = Block(arg_types=[type_with(x.axes, x.dtype) for x in args])
+        return type_of(emit(AxesBuilder(block.add_op), *block.args))
+
+    def length_at(position: int) -> Length:
+        return result_type().shape[position]
+
     try:
-        type = type_of(emit(AxesBuilder(block.add_op), *block.args))
+        type = result_type()
     except VerifyException as error:
         raise unmatched(
             f"{kind}: {error}", labelled(args), "Check the operands' axes and their lengths."
         ) from None
     given = [axis for x in args for axis in x.axes]
-    known = {(axis.name, axis._resolved()): axis for axis in given}
-    found = Axes(known.get(axis) or Axis._derived(*axis, given) for axis in type.data.axes)
+    known = {(axis.name, axis._resolved()): axis for axis in given if axis.name not in resized}
+    found = Axes(
+        known.get(axis) or Axis._derived(*axis, given, partial(length_at, i))
+        for i, axis in enumerate(type.data.axes)
+    )
     if axes is None:
         return Computed(kind, args, found, type.dtype, emit)
     result = _fitted(kind, found, make_axes(axes), labelled(args))

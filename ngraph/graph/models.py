@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from xdsl.ir import SSAValue
@@ -133,7 +134,10 @@ def _output_axes(program: Program, inputs: Sequence[Op], output: axes.TensorType
         for type, x in zip(program.input_types, inputs, strict=True)
         for typed, axis in zip(type.data.axes, x.axes, strict=True)
     ]
-    lengths = _symbols(program, [list(x.axes._resolved().values()) for x in inputs])
+
+    def actual(length: Length) -> Length:
+        return substitute(length, _symbols(program, [list(x.axes._resolved().values()) for x in inputs]))
+
     found: list[Axis] = []
     for position, (name, length) in enumerate(output.data.axes):
         kept = (
@@ -142,6 +146,6 @@ def _output_axes(program: Program, inputs: Sequence[Op], output: axes.TensorType
             if typed.length == length
             and (typed.name == name or not isinstance(length, int) or (axis.is_batch and not position))
         )
-        new = Axis._derived(Axis().name, substitute(length, lengths), (axis for _, axis in given))
+        new = Axis._derived(Axis().name, actual(length), [axis for _, axis in given], partial(actual, length))
         found.append(next((axis for axis in kept if axis not in found), new))
     return Axes(found)

@@ -40,7 +40,8 @@ def _taken(item: Item, length: Length) -> tuple[Length, Length, int]:
 class Slice(Computed):
     def __init__(self, x: Op, items: Sequence[Item], axes: AxesLike | None) -> None:
         self._items = items
-        model = inferred("slice", [x], self._take, axes)
+        cut = [axis.name for axis, item in zip(x.axes, items, strict=True) if item != slice(None)]
+        model = inferred("slice", [x], self._take, axes, cut)
         super().__init__("slice", [x], model.axes, x.dtype, model._emit)
 
     def _take(self, build: AxesBuilder, x: SSAValue) -> SSAValue:

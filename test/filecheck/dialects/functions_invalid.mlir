@@ -19,3 +19,10 @@ func.func @f(%w: !axes.tensor<f32>)
 func.func @f(%w: !axes.tensor<f32>) -> (!axes.tensor<f32> {ng.updates = 1}) {
   func.return %w : !axes.tensor<f32>
 }
+
+// -----
+
+// CHECK: :[[# @LINE + 1]]:1: func.func: argument -1 can be updated by one result, of its own type
+func.func @f(%w: !axes.tensor<f32>) -> (!axes.tensor<f32> {ng.updates = -1}) {
+  func.return %w : !axes.tensor<f32>
+}

@@ -76,3 +76,32 @@ func.func @f(%go: !kernels.tensor<N:4, bool>) {
   }
   func.return
 }
+
+// -----
+
+func.func @f(%x: !kernels.tensor<F:8, f32>) {
+  // CHECK: :[[# @LINE + 2]]:3:
+  // CHECK-SAME: its results must be what it carries, then stacks with an entry for each step
+  %0 = kernels.repeat ?t in 5 carrying () {
+    kernels.next %x
+  } : !kernels.tensor<T:2, F:8, f32>
+  func.return
+}
+
+// -----
+
+func.func @f() {
+  // CHECK: :[[# @LINE + 1]]:3: kernels.repeat: a length uses 'N'; write ?N for a symbol
+  kernels.repeat ?t in N carrying () {
+    kernels.next
+  }
+  func.return
+}
+
+// -----
+
+func.func @f(%s: !kernels.tensor<T:5, F:8, f32>) {
+  // CHECK: :[[# @LINE + 1]]:3: kernels.slot: its type must be the stack's without the first axis
+  %0 = kernels.slot %s at 1 : !kernels.tensor<F:100, f32>
+  func.return
+}
