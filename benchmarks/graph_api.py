@@ -1,4 +1,4 @@
-"""What the graph API costs beside the work itself: calls, and compiling. It exits with 1 if a target is missed."""
+"""What calls and compiling cost in the graph API. It exits with 1 if a target is missed."""
 
 import statistics
 import sys

@@ -6,7 +6,7 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, StringAttr
 
 NAME = "ng.name"
-"""On an argument or a result: what callers know it as."""
+"""On an argument, a result or an inline parameter: what callers know it as."""
 RESULT = "ng.result"
 """On an argument that the function writes: the name of the result that it has replaced."""
 UPDATES = "ng.updates"

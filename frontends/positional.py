@@ -14,6 +14,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis, NameAttr, NamesAttr
+from ngraph.dialects.functions import NAME
 from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, Window, type_of
 from ngraph.support.dtypes import NAMES, Array, DType, kind_of
 from ngraph.support.errors import NeedsFixedLengths
@@ -73,13 +74,15 @@ class PositionalBuilder:
     # Constants.
 
     def constant(self, values: Array, key: str, is_parameter: bool = False) -> SSAValue:
-        """A weight under `key` if it is large or could be trained, and else inline."""
+        """Inline if it is small, else a weight under `key`. An inline parameter is named, for training."""
         if values.dtype not in NAMES:
             raise Invalid(f"the element type {values.dtype} is not supported")
         type = TensorType.of(dict(zip(mint(values.ndim), values.shape, strict=True)), values.dtype)
-        is_trainable = is_parameter and values.ndim > 0 and kind_of(values.dtype) == "f"
-        if values.size <= axes.INLINE_ELEMENTS and not is_trainable:
-            value = self.named.insert(axes.ConstantOp.of(values, type))
+        if values.size <= axes.INLINE_ELEMENTS:
+            value = self.named.insert(op := axes.ConstantOp.of(values, type))
+            # Exporters store the scalars of formulas as parameters too.
+            if is_parameter and values.ndim and kind_of(values.dtype) == "f":
+                op.attributes[NAME] = StringAttr(key)
         else:
             while key in self.weights:
                 key += "'"

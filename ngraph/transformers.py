@@ -193,7 +193,10 @@ class Transformer:
         with self._lock:
             if tensor not in self._memory:
                 first = tensor._first_value()
-                self._memory[tensor] = aligned_empty(first.shape, tensor.dtype)
+                try:
+                    self._memory[tensor] = aligned_empty(first.shape, tensor.dtype)
+                except MemoryError:
+                    raise mistake(f"{tensor._described()} needs more memory than there is") from None
                 self._memory[tensor][...] = first
             memory = self._memory[tensor]
         if memory.shape != tensor.shape:

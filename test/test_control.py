@@ -143,6 +143,22 @@ def test_only_the_chosen_branch_runs(transformer):
     assert list(map(transformer.computation(chosen + never, index), (3, 99))) == [6, -1]
 
 
+def test_a_branch_guards_its_own_lengths(transformer):
+    x, calls = ng.placeholder(N), ng.variable(())
+    first = ng.cond(ng.batch_size(x) > 0, lambda: x[0] + x[1], lambda: -1)
+    compiled = transformer.computation([ng.assign(calls, calls + 1), first], x)
+    assert [compiled(values)[1] for values in ([], [3, 4])] == [-1, 7]
+    with pytest.raises(ng.NGraphError, match="the slice reaches position 1"):
+        compiled([3])
+    assert transformer.get_tensor_view_value(calls) == 2
+
+
+def test_a_sequence_in_a_body(transformer):
+    outside = ng.constant(1) + 1
+    last, _ = ng.scan(lambda c, _: (ng.sequential([c * 2, outside]) + c, None), 0, None, F)
+    assert transformer.computation(last)() == 10
+
+
 def test_a_body_reads_variables_as_they_are_when_its_loop_runs(transformer):
     x = ng.variable((), initial_value=1)
     total, _ = ng.scan(lambda total, _: (total + x, None), 0, None, F)
@@ -162,6 +178,7 @@ def test_mistakes_in_bodies(transformer):
         (lambda: ng.scan(lambda c, v: (c, x), 0, x, F), "axis 'F' appears twice"),
         (lambda: ng.cond(x > 0, lambda: 1, lambda: 2), "a condition must be a scalar"),
         (lambda: ng.cond(1, lambda: ng.assign(x, 1), lambda: None), "cannot assign inside the body"),
+        (lambda: ng.cond(1, x, x), "a body must be a function"),
         (lambda: leaked[0] * 2, "was made inside the body"),
         (lambda: bool(x > 0), "a comparison has no value until the graph runs"),
         (lambda: transformer.computation(ng.deriv(ng.sum(grown), x), x), "has no derivative"),

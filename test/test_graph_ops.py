@@ -666,3 +666,31 @@ def test_ctc_sums_over_alignments(dtype, sizing):
         counts, _ = c.input("N", [len(labels) for labels, _ in items], np.float32)
         costs = [cost_over_alignments(a[: 5 * p // 100, n], wanted) for n, (wanted, p) in enumerate(items)]
         c.expect(ng.ctc(x, labels, percents, counts), "N", costs)
+
+
+@pytest.mark.parametrize("index", [np.nan, 1.7, -0.5])
+def test_a_float_index_must_be_whole(transformer, index):
+    A, at = ng.make_axis(3, "A"), ng.placeholder(())
+    compiled = transformer.computation(ng.gather(ng.constant([4, 5, 6], A), at, A), at)
+    assert compiled(-1.0) == 6
+    with pytest.raises(ng.NGraphError, match="out of range"):
+        compiled(index)
+
+
+def test_the_padding_row_may_be_counted_from_the_end(transformer):
+    V, F, T = ng.make_axis(3, "V"), ng.make_axis(1, "F"), ng.make_axis(3, "T")
+    table = ng.variable([V, F])
+    rows = ng.lookuptable(table, ng.constant([0, 2, -1], T), [T, F], pad_idx=-1)
+    assert transformer.computation(ng.deriv(rows, table, 1))().tolist() == [[1], [0], [0]]
+
+
+def test_ctc_refuses_labels_and_lengths_that_cannot_be(transformer):
+    T, N, V, L = (ng.make_axis(length) for length in (4, 1, 3, 2))
+    labels, percents, counts = ng.placeholder(L), ng.placeholder(N), ng.placeholder(N)
+    compiled = transformer.computation(
+        ng.ctc(ng.constant(0, [T, N, V]), labels, percents, counts), labels, percents, counts
+    )
+    assert np.isfinite(compiled([1, 2], [100], [2]))
+    for wrong in [([1, -1], [100], [2]), ([0, 2], [100], [2]), ([1, 2], [150], [2]), ([1, 2], [100], [-1])]:
+        with pytest.raises(ng.NGraphError, match="out of range"):
+            compiled(*wrong)

@@ -13,7 +13,7 @@ from onnx_models import onnx_runtime
 import ngraph as ng
 from ngraph.frontends.onnx.importer import TRANSLATIONS
 from ngraph.frontends.onnx.schemas import OLDEST_OPSET
-from ngraph.support.dtypes import NAMES
+from ngraph.support.dtypes import NAMES, kind_of
 
 TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in NAMES}
 
@@ -32,7 +32,7 @@ REFUSALS = {
 }
 
 # These graphs spell out 1 + erf(x) and log(1 + x), which cancel, but expect the exact function's digits.
-CANCELLING = r"geglu(_approximate_none)?_expanded|logsoftmax_small_log_probability.*_expanded.*"
+CANCELLING = r"geglu(_approximate_none|_b?float16)?_expanded|logsoftmax_small_log_probability.*_expanded.*"
 
 # This case and onnx.reference count what ceil_mode adds as padding. The specification does not say, and
 # we follow ONNX Runtime, which does not count it.
@@ -73,6 +73,8 @@ def shape_inputs(graph):
 def check(name):
     case = CASES[name]
     atol = 1e-6 if re.fullmatch(CANCELLING, name) else case.atol
+    if re.fullmatch(r"logsoftmax_small.*float16.*_expanded.*", name):
+        atol = np.finfo(np.float16).eps  # The graph rounds 1 + x to f16 before it takes the log.
     for inputs, outputs in case.data_sets:
         model = onnx.ModelProto.FromString(case.model.SerializeToString())
         # A case has the opset in which its operator last changed, so it holds in later ones too.
@@ -83,8 +85,11 @@ def check(name):
         results = ng.compile(model, device="cpu", threads=1)(**feed)
         expected = onnx_runtime(model, feed) if name == DISPUTED else map(as_array, outputs)
         for got, want in zip(results, expected, strict=True):
-            if want.dtype.kind == "f":
-                np.testing.assert_allclose(got, want, case.rtol, atol, strict=True)
+            if kind_of(want.dtype) == "f":
+                assert got.dtype == want.dtype
+                np.testing.assert_allclose(
+                    got.astype(float), want.astype(float), case.rtol, atol, strict=True
+                )
             else:
                 np.testing.assert_array_equal(got, want, strict=True)
 

@@ -64,6 +64,43 @@ def test_doall_reads_before_it_writes(transformer):
     assert run(transformer, [swap, x, y, z]) == [None, 2, 1, 3]
 
 
+def test_nested_sequences_and_doalls_bind_too(transformer):
+    x, z = scalar(1), scalar(0)
+    y, copy = x * 10, ng.assign(z, x)
+    steps = ng.sequential([ng.assign(x, 2), ng.doall([copy]), ng.sequential([ng.sequential([y])])])
+    assert run(transformer, [y, copy, steps, z]) == [20, None, 20, 2]
+
+
+def test_the_ops_of_a_doall_see_a_step_that_they_share(transformer):
+    count, first, second, third = (scalar(0) for _ in range(4))
+    bump = ng.sequential([ng.assign(count, count + 1), 0])
+    arms = [
+        ng.sequential([bump, ng.assign(first, count)]),
+        ng.assign(second, bump + count),
+        ng.assign(third, count),
+    ]
+    assert run(transformer, [ng.doall(arms), count, first, second, third]) == [None, 1, 1, 1, 0]
+
+
+def test_a_doall_keeps_every_write_to_a_slice(transformer):
+    x = ng.variable(B)
+    arms = [ng.sequential([ng.assign(x[i], i + 1)]) for i in (0, 1)]
+    assert run(transformer, [ng.doall(arms), x]) == [None, [1, 2, 0]]
+
+
+def test_asking_for_one_gradient_changes_no_other(transformer):
+    w, scratch, logits = scalar(2), ng.temporary(()), ng.variable(B, initial_value=[0, 200, 0])
+    y = ng.sequential([ng.assign(scratch, w * w), scratch * 3])
+    assert run(transformer, [ng.deriv(y, w), ng.deriv(y, scratch)]) == [12, 3]
+    prediction, sure = ng.softmax(logits), ng.sigmoid(scalar(20))
+    cost, miss = (
+        ng.cross_entropy_multi(prediction, ng.constant([1, 1, 0], B)),
+        ng.cross_entropy_binary(sure, 0),
+    )
+    results = [ng.deriv(cost, logits), ng.deriv(cost, prediction), miss, ng.deriv(miss, sure)]
+    assert run(transformer, results)[:3] == [[-1, 1, 0], [0, -1, 0], 20]
+
+
 def test_a_read_does_not_move_past_a_write(transformer):
     source, copy = ng.variable(A, initial_value=[0, 1]), ng.variable(A)
     steps = ng.sequential([ng.assign(copy, source), ng.assign(source, source + 1)])

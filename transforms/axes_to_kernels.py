@@ -253,16 +253,15 @@ def _retype_arguments(block: Block) -> None:
         Rewriter.replace_value_with_new_type(arg, _laid_out(axes.type_of(arg)))
 
 
-def _requirements(function: func.FuncOp) -> list[Operation]:
-    checks: dict[Length, str] = {}
-    for op in axes.tensor_ops(function):
-        for check in op.all_requirements():
-            if not check.is_proven:
-                checks.setdefault(check.slack, f"{place(op)}{check.complaint}")
-    return [
-        kernels.RequireOp.create(properties={"slack": LengthAttr(slack), "complaint": StringAttr(complaint)})
-        for slack, complaint in checks.items()
-    ]
+def _insert_requirements(function: func.FuncOp) -> None:
+    for region, checks in axes.unproven_requirements(function.body).items():
+        ops = [
+            kernels.RequireOp.create(
+                properties={"slack": LengthAttr(slack), "complaint": StringAttr(place(op) + complaint)}
+            )
+            for slack, (op, complaint) in checks.items()
+        ]
+        Rewriter.insert_op(ops, InsertPoint.at_start(region.block))
 
 
 class OwnResults(RewritePattern):
@@ -284,7 +283,7 @@ class AxesToKernels(Pass):
     def run(self, module: ModuleOp) -> None:
         for function in functions(module):
             check_tensor_function(function)
-            Rewriter.insert_op(_requirements(function), InsertPoint.at_start(function.body.block))
+            _insert_requirements(function)
         rewrite(module, [SeparatePadding()], repeat=False)
         rewrite(module, [LowerOp()], repeat=False, reverse=True)
         for function in functions(module):

@@ -16,21 +16,19 @@ from ngraph.support.lengths import evaluate
 class Interpreter:
     def __init__(self, function: func.FuncOp, weights: Mapping[str, Array]) -> None:
         self._function, self._weights = function, weights
-        self._checks = [
-            (op, c) for op in axes.tensor_ops(function) for c in op.all_requirements() if not c.is_proven
-        ]
+        self._checks = axes.unproven_requirements(function.body)
         last_uses = {x: op for op in function.body.ops for x in (*op.operands, *axes.captured(op))}
         self._dying: dict[Operation, list[SSAValue]] = {}
         for x, op in last_uses.items():
             self._dying.setdefault(op, []).append(x)
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> list[Array]:
-        for op, (slack, complaint) in self._checks:
-            if evaluate(slack, lengths) < 0:
-                raise CheckFailed(f"{place(op)}{complaint}")
         values: dict[SSAValue, Array] = {}
 
         def run_region(region: Region, arguments: Sequence[Array]) -> Sequence[Array]:
+            for slack, (op, complaint) in self._checks.get(region, {}).items():
+                if evaluate(slack, lengths) < 0:
+                    raise CheckFailed(f"{place(op)}{complaint}")
             values.update(zip(region.block.args, arguments, strict=True))
             *ops, last = region.ops
             for op in ops:

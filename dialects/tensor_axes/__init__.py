@@ -24,6 +24,7 @@ from ngraph.dialects.tensor_axes.control import (
     WhileOp,
     YieldOp,
     captured,
+    unproven_requirements,
     yielded,
 )
 from ngraph.dialects.tensor_axes.elementwise import ELEMENTWISE, ElementwiseOp
@@ -109,5 +110,6 @@ __all__ = [
     "substitute_lengths",
     "tensor_ops",
     "type_of",
+    "unproven_requirements",
     "yielded",
 ]

@@ -5,7 +5,7 @@ A kept tensor becomes an argument, and its last value a result that updates that
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from xdsl.dialects import func
@@ -22,7 +22,7 @@ from ngraph.graph.checks import type_with
 from ngraph.graph.leaves import Tensor
 from ngraph.graph.nodes import Op, Steps, reachable, run_all
 from ngraph.graph.places import mistake
-from ngraph.graph.state import Sequential
+from ngraph.graph.state import Assign, DoAll, Sequential
 from ngraph.runtime.program import Program
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import UnmatchedAxesError
@@ -42,13 +42,20 @@ class Capture:
         self._values: dict[Op, Any] = {}
         self._kept: dict[Tensor, SSAValue] = {}
         self._first: dict[Tensor, SSAValue] = {p: self._argument(p) for p in parameters}
-        self.versions: dict[Tensor, list[SSAValue]] = {p: [value] for p, value in self._first.items()}
-        """Every value that each tensor has had."""
+        self.versions: dict[Op, list[SSAValue]] = {p: [value] for p, value in self._first.items()}
+        """The values that a gradient by an op is summed over, such as each one that a tensor has had."""
         self.state: dict[Tensor, SSAValue] = {}
         """The tensors that have been written."""
         self.independents: set[Op] = set()
         """The ops that some gradient is taken by."""
-        self._orders: dict[Op, list[tuple[Sequential, int]]] = {}
+        self.assigned: dict[Assign, SSAValue] = {}
+        """The assignments that have run, in order, with their values."""
+        self.seen: set[Assign] = set()
+        """Those whose writes are in `state`. One op of a doall sees another's only if it depends on it."""
+        self._behind: dict[Op, frozenset[Assign]] = {}
+        self._has_doall = False
+        self._holders: dict[Op, list[tuple[Op, int]]] = {}
+        self._started: set[Op] = set()
         self._progress: dict[Sequential, int] = {}
         self._running: set[Sequential] = set()
         self.key: SSAValue | None = None
@@ -60,9 +67,12 @@ class Capture:
         for op in reachable(results, into_bodies=True):
             if op._kind == "deriv":
                 self.independents.add(op.args[-1])
-            if isinstance(op, Sequential):
+            self._has_doall |= isinstance(op, DoAll)
+            # Order cannot matter in a body, which writes nothing, nor to a leaf.
+            if isinstance(op, Sequential | DoAll) and op._body is None:
                 for position, item in enumerate(op.args):
-                    self._orders.setdefault(item, []).append((op, position))
+                    if not item._is_leaf:
+                        self._holders.setdefault(item, []).append((op, position))
         values = self.evaluate([op for op in results if not isinstance(op, Tensor)])
         returned = [self.read(op) if isinstance(op, Tensor) else values.pop(0) for op in results]
         returned = [value for value in returned if value is not None]
@@ -104,17 +114,34 @@ class Capture:
                 raise UnmatchedAxesError(f"{at}{error}") from None
             else:
                 value = self.read(op) if isinstance(op, Tensor) else self._values.get(op)
+                if op in self._behind:
+                    self.reveal(self._behind[op])
                 if not isinstance(op, Tensor) and op not in self._values:
                     stack.append((op, self._run(op)))
         return list(value)
 
     def _run(self, op: Op) -> Steps:
-        for order, position in self._orders.get(op, ()):
+        for order, position in self._sequences_around(op):
             yield from self.run_in_order(order, position)
         if op not in self._values:  # Those before it may have needed it.
+            self._started.add(op)
             value = yield from op._steps(self)
             self._values.setdefault(op, self.distinct(op, value))
+            if self._has_doall:
+                self._behind[op] = self.writes_behind(op)
         return self._values[op]
+
+    def _sequences_around(self, op: Op) -> list[tuple[Sequential, int]]:
+        """Where an op stands in sequences, itself or inside their sequences and doalls. Outermost first."""
+        found, pending, visited = [], [op], set()
+        while pending:
+            for holder, position in self._holders.get(pending.pop(), ()):
+                if isinstance(holder, Sequential):
+                    found.append((holder, position))
+                if holder not in self._started and holder not in visited:
+                    visited.add(holder)
+                    pending.append(holder)
+        return found[::-1]
 
     def run_in_order(self, order: Sequential, count: int) -> Steps:
         """Run a sequence's first ops, unless we are here because one of those needs a later one."""
@@ -163,10 +190,23 @@ class Capture:
             self.versions.setdefault(tensor, []).append(self._first[tensor])
         return self._first[tensor]
 
+    def writes_behind(self, op: Op) -> frozenset[Assign]:
+        """The assignments that an op is or depends on."""
+        own = frozenset([op] if isinstance(op, Assign) else [])
+        parts = {part for part in (own, *(self._behind.get(arg) for arg in op.args)) if part}
+        return parts.pop() if len(parts) == 1 else own.union(*parts)
+
+    def reveal(self, assignments: Iterable[Assign]) -> None:
+        """Put into `state` the writes that are not there yet, in the order in which they ran."""
+        unseen = {each for each in assignments if each not in self.seen}
+        for each in unseen if len(unseen) < 2 else [each for each in self.assigned if each in unseen]:
+            self.seen.add(each)
+            each._write(self, self.assigned[each])
+
     def write(self, tensor: Tensor, value: SSAValue) -> None:
         """A gradient passes through a temporary. Any other tensor is a leaf, whatever was written to it."""
-        if tensor._kind != "temporary" or tensor in self.independents:
-            value = self._build.apply("stop_gradient", value)
+        passes = tensor._kind == "temporary"
+        value = self.distinct(tensor, value) if passes else self._build.apply("stop_gradient", value)
         self.state[tensor] = value
         self.versions.setdefault(tensor, []).append(value)
 
@@ -213,5 +253,5 @@ class Capture:
         ]:
             for name in (name for name in symbols(lengths) if name not in bound):
                 raise UnmatchedAxesError(
-                    f"{where}axis '{name[1:]}' has no length, and no parameter has that axis; set its length"
+                    f"{where}axis '{name[1:]}' has no length, and no parameter has it unflattened; set one"
                 )

@@ -147,6 +147,12 @@ def _matching(what: str, tree: Any, model: Any, models: Sequence[Op]) -> list[Op
     return matched
 
 
+def _check_functions(*functions: Any) -> None:
+    for function in functions:
+        if not callable(function):
+            raise mistake(f"a body must be a function, such as lambda: x, not {function!r}")
+
+
 def _condition(value: Any) -> Op:
     condition = cast(value, BOOL)
     if condition.axes:
@@ -165,6 +171,7 @@ def scan(
 
     Returns the last carry, and the ys stacked along the axis, which comes first. It is differentiable.
     """
+    _check_functions(fn)
     carried, read = [operand(x) for x in _leaves(init)], [operand(x) for x in _leaves(xs)]
     along = merged(
         "scan",
@@ -206,6 +213,7 @@ def scan(
 
 def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], init: Any) -> Any:
     """`while cond_fn(state): state = body_fn(state)`, starting from `init`. It has no gradient."""
+    _check_functions(cond_fn, body_fn)
     carried = [value_of(x) for x in _leaves(init)]
 
     def step(arguments: list[Op]) -> list[Op]:
@@ -228,6 +236,7 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
 
 def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *operands: Any) -> Any:
     """`true_fn(*operands) if pred else false_fn(*operands)`. Only one runs. It is differentiable."""
+    _check_functions(true_fn, false_fn)
     condition, trees = _condition(pred), []
 
     def first(_: list[Op]) -> list[Op]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ngraph.dialects.attributes import NamesAttr
@@ -68,19 +69,42 @@ def _prediction_and_target(y: Any, t: Any) -> tuple[Op, Op]:
     return y, t
 
 
+def _log(y: Op) -> Op:
+    return safelog(y, LOG_FLOOR)
+
+
+def _log_of_rest(y: Op) -> Op:
+    return _log(1 - y)
+
+
 def _logits(y: Op) -> Op:
     return cast(y.args[0], widened(y.dtype))
 
 
-class FromLogits(Op):
-    """A cost in two forms: a stable one from the logits, and a plain one for a gradient by the prediction."""
+class Detached(Op):
+    """An op's value. A gradient by that op passes through it, but goes no further back."""
 
-    def __init__(self, prediction: Op, stable: Op, plain: Op) -> None:
-        super().__init__("cross_entropy", [prediction, stable, plain], stable.axes, stable.dtype)
+    def __init__(self, x: Op) -> None:
+        super().__init__("detached", [x], x.axes, x.dtype)
 
     def _steps(self, capture: Capture) -> Steps:
-        prediction, stable, plain = self.args
-        return (yield plain if prediction in capture.independents else stable)
+        value = yield self.args[0]
+        value = capture.builder_for(self).apply("stop_gradient", value)
+        capture.versions.setdefault(self.args[0], []).append(value)
+        return value
+
+
+class FromLogits(Op):
+    """A log that is worked out from the logits. Only a gradient by the prediction uses the plain form."""
+
+    def __init__(self, prediction: Op, stable: Op, plain: Callable[[Op], Op]) -> None:
+        slope = plain(Detached(prediction))
+        both = stable + (slope - stop_gradient(slope))
+        super().__init__("cross_entropy", [prediction, stable, both], stable.axes, stable.dtype)
+
+    def _steps(self, capture: Capture) -> Steps:
+        prediction, stable, both = self.args
+        return (yield both if prediction in capture.independents else stable)
 
 
 def _floored(logs: Op, keep_slope: bool) -> Op:
@@ -106,12 +130,12 @@ def cross_entropy_multi(
 ) -> Op:
     """`-sum(t * log(y))`, by default over all axes but `N` and `REC`. Each log is floored at -50."""
     y, t = _prediction_and_target(y, t)
-    logs = safelog(y, LOG_FLOOR)
+    logs = _log(y)
     if enable_softmax_opt and isinstance(y, Softmax):
         x, over = _logits(y), y.normalization_axes
         shifted = x - stop_gradient(reductions.max(x, over))
         stable = _floored(shifted - log(reductions.sum(exp(shifted), over)), enable_diff_opt)
-        logs = FromLogits(y, cast(stable, y.dtype), logs)
+        logs = FromLogits(y, cast(stable, y.dtype), _log)
     return _total(-(logs * t), usebits, out_axes)
 
 
@@ -120,7 +144,7 @@ def cross_entropy_binary_inner(
 ) -> Op:
     """`-(t * log(y) + (1 - t) * log(1 - y))`, not summed. Each log is floored at -50."""
     y, t = _prediction_and_target(y, t)
-    of_one, of_zero = safelog(y, LOG_FLOOR), safelog(1 - y, LOG_FLOOR)
+    of_one, of_zero = _log(y), _log_of_rest(y)
     if enable_sig_opt and y._kind == "sigmoid":
         x = _logits(y)
         # One test picks the branch for every term, so that derivatives of all orders are right at 0.
@@ -129,7 +153,7 @@ def cross_entropy_binary_inner(
         rest = log(1 + exp(below - above))
         of_one, of_zero = (
             FromLogits(y, cast(_floored(z - rest, enable_diff_opt), y.dtype), plain)
-            for z, plain in ((below, of_one), (-above, of_zero))
+            for z, plain in ((below, _log), (-above, _log_of_rest))
         )
     return negative(of_one * t + of_zero * (1 - t))
 

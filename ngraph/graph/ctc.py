@@ -13,6 +13,7 @@ from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.graph.axes import AxesLike
 from ngraph.graph.checks import inferred, unmatched
 from ngraph.graph.elementwise import as_float
+from ngraph.graph.indexing import OUT_OF_RANGE, whole_numbers
 from ngraph.graph.leaves import operand
 from ngraph.graph.nodes import Op
 from ngraph.support.dtypes import F64, I64, widened
@@ -53,12 +54,18 @@ def _costs(
         return build.rename(x, dict(zip(type_of(x).names, names, strict=True)))
 
     f, dtype = build.apply, as_float(type_of(logits).dtype)
-    logits, labels = build.cast(called(logits, "TNV"), widened(dtype)), build.cast(called(labels, "L"), I64)
+    logits, labels = (
+        build.cast(called(logits, "TNV"), widened(dtype)),
+        build.cast(whole_numbers(build, called(labels, "L")), I64),
+    )
     counts = build.cast(called(counts, "N"), I64)
     time, batch, _ = type_of(logits).data.axes
     durations = build.cast(
         f("div", f("mul", build.cast(called(percents, "N"), F64), build.length(time.length, F64)), 100), I64
     )
+
+    durations = _checked(build, durations, Axis("activation_lens in steps", time.length + 1))
+    counts = _checked(build, counts, Axis("label_lens", type_of(labels).shape[0] + 1))
 
     # State s is a blank if it is even, and else label s / 2. No item with more labels than steps can fit.
     states = Axis("S", 2 * minimum(type_of(labels).shape[0], time.length) + 1)
@@ -68,6 +75,7 @@ def _costs(
     )
     is_label = f("and", f("equal", f("and", state, 1), 1), f("less", f("div", state, 2), counts))
     places = f("where", is_label, f("add", starts, f("div", f("add", state, 1), 2)), 0)
+    labels = f("where", f("greater", labels, 0), labels, OUT_OF_RANGE)  # The blank is no label.
     symbols = build.gather(build.pad(labels, "L", 1, 0, 0), {"L": places})
 
     def earlier(x: SSAValue, by: int, fill: float) -> SSAValue:
@@ -100,6 +108,12 @@ def _costs(
     return build.cast(
         f("where", f("less", likelihood, IMPOSSIBLE / 2), float("inf"), f("neg", likelihood)), dtype
     )
+
+
+def _checked(build: AxesBuilder, x: SSAValue, allowed: Axis) -> SSAValue:
+    """x, but failing the call unless it is a position on the axis."""
+    x = build.apply("where", build.apply("less", x, 0), OUT_OF_RANGE, x)
+    return build.gather(build.iota(allowed, I64), {allowed.name: x})
 
 
 def _log_sum_exp(build: AxesBuilder, x: SSAValue, axis: str) -> SSAValue:

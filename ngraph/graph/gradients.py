@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ngraph.dialects.tensor_axes import GradOp
 from ngraph.graph.checks import merged, type_with, unmatched
 from ngraph.graph.elementwise import weak_operand
-from ngraph.graph.leaves import Tensor, operand
+from ngraph.graph.leaves import operand
 from ngraph.graph.nodes import Op, Steps
 from ngraph.graph.places import mistake
 from ngraph.support.dtypes import kind_of
@@ -22,10 +22,9 @@ class Deriv(Op):
         dependent, error, independent = self.args
         y, seed = (yield dependent), (yield error)
         # Each value that a tensor has had is a leaf, and only those that the dependent read count.
-        if isinstance(independent, Tensor):
-            values = capture.versions.get(independent, [])
-        else:
-            values = [(yield independent)] if capture.has_run(independent) else []
+        values = list(capture.versions.get(independent, []))
+        if capture.has_run(independent):
+            values.append((yield independent))
         build = capture.builder_for(self)
         seed = build.cast(seed, dependent.dtype)
         gradients = [build.make(GradOp, [y, seed, x]) for x in values]

@@ -11,7 +11,7 @@ from ngraph.dialects.tensor_axes import ArgsortOp, AxesBuilder, type_of
 from ngraph.dialects.tensor_axes.base import union, without
 from ngraph.graph.axes import Axes, AxesLike, Axis, make_axes
 from ngraph.graph.checks import among, merged, one_axis, unmatched, with_axes
-from ngraph.graph.elementwise import equal, operands, stop_gradient, weak_operand, where
+from ngraph.graph.elementwise import cast, equal, mod, operands, stop_gradient, weak_operand, where
 from ngraph.graph.leaves import operand
 from ngraph.graph.nodes import Computed, Op
 from ngraph.graph.places import mistake
@@ -19,10 +19,16 @@ from ngraph.graph.shapes import broadcast
 from ngraph.graph.state import value_of
 from ngraph.support.dtypes import BOOL, I32, I64, kind_of
 
+OUT_OF_RANGE = 2**62
+
 
 def whole_numbers(build: AxesBuilder, value: SSAValue) -> SSAValue:
-    """Leaves are floats unless told otherwise, so indices often are."""
-    return value if kind_of(type_of(value).dtype) in "iu" else build.cast(value, I64)
+    """Leaves are floats unless told otherwise, so indices often are. A fraction is out of range."""
+    if kind_of(type_of(value).dtype) in "iu":
+        return value
+    whole = build.cast(value, I64)
+    is_exact = build.apply("equal", build.cast(whole, type_of(value).dtype), value)
+    return build.apply("where", is_exact, whole, OUT_OF_RANGE)
 
 
 def _gathered_axes(verb: str, x: Op, indices: Op, along: Axis) -> Axes:
@@ -80,7 +86,9 @@ def lookuptable(lut: Any, idx: Any, axes: AxesLike, update: bool = True, pad_idx
     rows = gather(lut if update else stop_gradient(lut), idx, along)
     order = rows.axes
     if pad_idx is not None:
-        rows = broadcast(where(equal(idx, pad_idx), stop_gradient(rows), rows), order)
+        count = Computed("length", [], Axes(), I64, lambda build: build.length(along._resolved(), I64))
+        is_padding = equal(mod(cast(idx, I64) - pad_idx, count), 0)  # Either may count from the end.
+        rows = broadcast(where(is_padding, stop_gradient(rows), rows), order)
     if wanted.is_equal_set(order):
         rows = broadcast(rows, among("keep", rows, wanted))
     return with_axes("lookuptable", rows, wanted, given)

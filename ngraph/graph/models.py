@@ -6,9 +6,12 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from xdsl.ir import SSAValue
+import numpy as np
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Operation, SSAValue
 
 from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.functions import NAME
 from ngraph.graph.axes import Axes, Axis
 from ngraph.graph.checks import unmatched
 from ngraph.graph.control import Result
@@ -19,7 +22,7 @@ from ngraph.graph.places import mistake
 from ngraph.runtime import model
 from ngraph.runtime.program import Program
 from ngraph.runtime.signature import by_name
-from ngraph.support.dtypes import F32, kind_of
+from ngraph.support.dtypes import F32, Array, kind_of
 from ngraph.support.lengths import Length, as_atom, substitute
 
 if TYPE_CHECKING:
@@ -33,6 +36,24 @@ def _symbols(program: Program, shapes: Sequence[Sequence[Length]]) -> dict[str, 
             if atom and atom.function is None:
                 found.setdefault(atom.name, length)
     return found
+
+
+def _key(op: Operation) -> str | None:
+    """The name of a parameter: a weight, or a named inline constant."""
+    name = op.key if isinstance(op, axes.WeightOp) else op.attributes.get(NAME)
+    return (
+        name.data
+        if isinstance(op, axes.WeightOp | axes.ConstantOp) and isinstance(name, StringAttr)
+        else None
+    )
+
+
+def _parameters(program: Program) -> dict[str, Array]:
+    return {
+        key: program.weights[key] if isinstance(op, axes.WeightOp) else np.array(op.evaluate([], {}))
+        for op in program.function.walk()
+        if isinstance(op, axes.AxesOp) and (key := _key(op)) is not None
+    }
 
 
 class Call(Op):
@@ -57,8 +78,8 @@ class Call(Op):
             stand_in(argument, value)
         given = dict(zip(self._keys, weights, strict=True))
         for op in list(function.walk()):
-            if isinstance(op, axes.WeightOp):
-                stand_in(op.result, given[op.key.data])
+            if (key := _key(op)) is not None:
+                stand_in(op.results[0], given[key])
         *ops, last = function.body.ops
         for op in ops:
             op.detach()
@@ -95,6 +116,10 @@ class Model(model.Model):
             for x, spec in zip(given, self.inputs, strict=True)
         ]
         for x, spec in zip(inputs, self.inputs, strict=True):
+            if kind_of(x.dtype) == "f" and spec.dtype is not None and kind_of(spec.dtype) != "f":
+                raise mistake(
+                    f"the model takes {spec}, but {x._described()} is {x.dtype.name}; convert it with ng.cast"
+                )
             pairs = zip(spec.shape or (), x.shape, strict=False)
             if spec.shape is not None and (
                 len(spec.shape) != len(x.axes)
@@ -103,7 +128,12 @@ class Model(model.Model):
                 remedy = "Reorder it with ng.axes_with_order, or load the model with shapes=."
                 raise unmatched(f"the model takes {spec}", {"input": x}, remedy)
         program = self._program_for(inputs)
-        call = Call(program, inputs, {key: self._leaf(key, program, trainable) for key in program.weights})
+        _check_shared_lengths(program, dict(zip((spec.name for spec in self.inputs), inputs, strict=True)))
+        call = Call(
+            program,
+            inputs,
+            {key: self._leaf(key, values, trainable) for key, values in _parameters(program).items()},
+        )
         types = program.output_types
         return tuple(
             Output(call, i, _output_axes(program, inputs, type), type.dtype) for i, type in enumerate(types)
@@ -116,8 +146,7 @@ class Model(model.Model):
             raise mistake(f"{self._general}, so give each axis of the model's inputs a length")
         return self._specialize([tuple(length or 0 for length in x.shape) for x in inputs])
 
-    def _leaf(self, key: str, program: Program, trainable: bool) -> Op:
-        values = program.weights[key]
+    def _leaf(self, key: str, values: Array, trainable: bool) -> Op:
         trains = trainable and kind_of(values.dtype) == "f"
         if (key, trains) not in self._leaves:
             own = Axes(map(Axis, values.shape))
@@ -125,6 +154,18 @@ class Model(model.Model):
                 variable(own, values.dtype, values) if trains else Constant(values, own)
             ).named(key)
         return self._leaves[key, trains]
+
+
+def _check_shared_lengths(program: Program, inputs: Mapping[str, Op]) -> None:
+    found: dict[Length, int] = {}
+    for type, x in zip(program.input_types, inputs.values(), strict=True):
+        for length, actual in zip(type.shape, x.shape, strict=True):
+            if actual is not None and found.setdefault(length, actual) != actual:
+                raise unmatched(
+                    f"the model's inputs must agree on the length {length}",
+                    inputs,
+                    "Give those axes one length.",
+                )
 
 
 def _output_axes(program: Program, inputs: Sequence[Op], output: axes.TensorType) -> Axes:

@@ -12,7 +12,7 @@ from ngraph.graph.axes import Axes
 from ngraph.graph.checks import merged, unmatched
 from ngraph.graph.elementwise import weak_operand
 from ngraph.graph.leaves import Tensor, as_op, operand
-from ngraph.graph.nodes import Computed, Op, Steps, open_bodies
+from ngraph.graph.nodes import Computed, Op, Steps, open_bodies, run_all
 from ngraph.graph.places import mistake
 from ngraph.graph.slices import Slice
 from ngraph.support.dtypes import F32
@@ -28,7 +28,8 @@ class Assign(Op):
         super().__init__("assign", (target, value), Axes(), F32)
 
     def _steps(self, capture: Capture) -> Steps:
-        self._write(capture, (yield self.args[1]))
+        capture.assigned[self] = yield self.args[1]
+        capture.reveal([self])
 
     def _write(self, capture: Capture, value: SSAValue) -> None:
         build, slices = capture.builder_for(self), []
@@ -56,7 +57,8 @@ class Sequential(Op):
 
     def _steps(self, capture: Capture) -> Steps:
         yield from capture.run_in_order(self, len(self.args) - 1)
-        return (yield self.args[-1]) if self.args else None
+        values = yield from run_all(self.args)  # Those that have run only show what they wrote.
+        return values[-1] if values else None
 
 
 class DoAll(Op):
@@ -64,19 +66,12 @@ class DoAll(Op):
 
     def _steps(self, capture: Capture) -> Steps:
         """Each op runs on the state as it was, and all that they write lands afterwards, in order."""
-        before, writes = capture.state, []
-        for op in dict.fromkeys(self.args):
-            capture.state = dict(before)
-            deferred = isinstance(op, Assign) and not capture.has_run(op)
-            value = yield op.args[1] if deferred else op
-            changes = {tensor: new for tensor, new in capture.state.items() if before.get(tensor) is not new}
-            writes.append((changes, op if deferred else None, value))
-        capture.state = before
-        for changes, write, value in writes:
-            capture.state |= changes
-            if isinstance(write, Assign) and not capture.has_run(write):
-                write._write(capture, value)
-                capture.mark_run(write)
+        state, seen = capture.state, capture.seen
+        for op in self.args:
+            capture.state, capture.seen = dict(state), set(seen)
+            yield op
+        capture.state, capture.seen = state, seen
+        capture.reveal(capture.writes_behind(self))
 
 
 def assign(lvalue: Op, rvalue: Any) -> Op:

@@ -35,14 +35,16 @@ def _reads_only_what_it_writes(kernel: kernels.KernelOp, old: SSAValue) -> bool:
 
 
 class ProtectOldValues(RewritePattern):
-    """Also keeps a call's commit point: no variable is written while a kernel that can fail is yet to run."""
+    """Also keeps a call's commit point: no variable is written while an op that can fail is yet to run."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: func.ReturnOp | kernels.NextOp, rewriter: PatternRewriter) -> None:
         block = op.parent
         assert block is not None
         times = {inner: time for time, outer in enumerate(block.ops) for inner in outer.walk()}
-        failing = (time for inner, time in times.items() if isinstance(inner, kernels.LookupOp))
+        failing = (
+            time for inner, time in times.items() if isinstance(inner, kernels.LookupOp | kernels.RequireOp)
+        )
         commit = max(failing, default=-1) if isinstance(op, func.ReturnOp) else -1
         for position, (new, old) in enumerate(zip(op.operands, _overwritten(op), strict=False)):
             kernel = new.owner

@@ -29,18 +29,27 @@ class Host:
     arena: SSAValue | None = None
 
     def lower_function(self, function: func.FuncOp, arena_bytes: Length | None) -> None:
-        """All that can fail for want of memory or for wrong lengths comes before anything is written."""
+        """Its own checks and its arena come first, so that they fail before anything is written."""
         build = self.build
-        for op in function.walk():
-            if isinstance(op, kernels.RequireOp):
-                holds = build.compare("sge", build.index(op.slack.data), 0)
-                build.insert(loops.CheckOp.create(operands=[holds], properties={"complaint": op.complaint}))
+        self._check(function.body)
         if arena_bytes is not None and any(isinstance(op, kernels.AllocOp) for op in function.walk()):
             self.arena = build.make(loops.ArenaOp, [build.index(arena_bytes)], flat_memory(U8))
-        self._lower_region(function.body)
+        self._lower_ops(function.body)
         build.insert(func.ReturnOp())
 
+    def _check(self, region: Region) -> None:
+        for op in region.ops:
+            if isinstance(op, kernels.RequireOp):
+                holds = self.build.compare("sge", self.build.index(op.slack.data), 0)
+                self.build.insert(
+                    loops.CheckOp.create(operands=[holds], properties={"complaint": op.complaint})
+                )
+
     def _lower_region(self, region: Region) -> Carried:
+        self._check(region)
+        return self._lower_ops(region)
+
+    def _lower_ops(self, region: Region) -> Carried:
         for op in list(region.ops)[:-1]:
             if op.results:
                 self.memory[op.results[0]] = self._memory_of(op)
