@@ -30,8 +30,8 @@ view:
 bench: $(BENCH_VENV)/installed
 	$(BENCH_VENV)/bin/python benchmarks/networks.py
 	$(BENCH_VENV)/bin/python benchmarks/matmul.py
-	$(BENCH_VENV)/bin/python benchmarks/graph_api.py
 	$(BENCH_VENV)/bin/python benchmarks/fine_tune.py
+	$(BENCH_VENV)/bin/python benchmarks/graph_api.py
 
 install:
 	$(PYTHON) -m pip install .

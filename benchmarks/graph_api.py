@@ -20,6 +20,10 @@ def seconds(function, *arguments):
     return time.perf_counter() - start
 
 
+def median_seconds(function):
+    return statistics.median(seconds(function) for _ in range(15))
+
+
 def call_seconds(compiled, *inputs):
     return statistics.median(timeit.repeat(lambda: compiled(*inputs), number=2000, repeat=25)) / 2000
 
@@ -41,6 +45,15 @@ def ten_ops():
     h = ng.tanh(ng.dot(x, w) + b)
     y = ng.sqrt(ng.sum(ng.square(ng.exp(h * 2) - h)) + 1)
     ng.transformers.make_transformer().computation(y, x)(X)
+
+
+def ten_op_network():
+    N, Pixel, Hidden, Digit = map(ng.make_axis, (128, 784, 100, 10), ("N", "Pixel", "Hidden", "Digit"))
+    x = ng.placeholder([N, Pixel])
+    h = ng.tanh(ng.dot(x, ng.variable([Pixel, Hidden], initial_value=0.1)) + ng.variable(Hidden))
+    y = ng.softmax(ng.dot(h, ng.variable([Hidden, Digit], initial_value=0.1)) + ng.variable(Digit))
+    total = ng.sum(ng.square(y * 2 - 1), out_axes=())
+    ng.transformers.make_transformer().computation(total, x)(np.ones((128, 784), np.float32))
 
 
 def recurrence(steps):
@@ -71,7 +84,8 @@ def main() -> int:
     rows = [
         ("Call, x + y", tiny_call() * 1e6, "us", 10),
         ("Call, a training step", tiny_training_step() * 1e6, "us", 10),
-        ("Build and run ten ops", statistics.median(seconds(ten_ops) for _ in range(15)), "s", 0.1),
+        ("Build and run ten ops on small tensors", median_seconds(ten_ops), "s", 0.1),
+        ("Build and run a ten-op MLP, 128 x 784 x 100 x 10", median_seconds(ten_op_network), "s", 0.1),
         (f"Compile a 10,000-step recurrence, to a 10-step one ({short:.2f} s)", long / short, "x", 1.2),
         (f"Compile a chain of 20,000 ops, to one of 2,000 ({few:.1f} s)", many / few, "x", 12),
     ]

@@ -13,6 +13,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import TypeAlias, Union
 
 Length: TypeAlias = Union[int, "Expr"]
@@ -139,6 +140,7 @@ def spell(name: str) -> str:
     return f'"{escaped}"'
 
 
+@lru_cache(4096)
 def variable(name: str) -> Expr:
     text = f"?{spell(name[1:])}" if is_symbol(name) else spell(name)
     return from_atom(Atom(text, None, (), frozenset([name])))

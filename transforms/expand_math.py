@@ -1,5 +1,7 @@
 """Writes f32 exp, log, tanh and erf as polynomials, which run in vector lanes. Loops level in and out.
 
+Each is written once for each width, as a function that the back end inlines.
+
 The coefficients are minimax fits of the relative error, on the intervals stated. Other types and
 functions are left for the back end, which calls libm.
 """
@@ -8,13 +10,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from xdsl.dialects import arith
+from xdsl.dialects import arith, func
 from xdsl.dialects import math as math_ops
 from xdsl.dialects.builtin import ModuleOp, f32, i32
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from ngraph.dialects.loops import element_of
+from ngraph.dialects.functions import functions
+from ngraph.dialects.loops import element_of, width_of
 from ngraph.transforms.loop_tools.values import Operand, Values
 from ngraph.transforms.rewriting import LOOPS, Pass, rewrite
 
@@ -28,12 +31,12 @@ ROUNDER = 1.5 * 2**MANTISSA_BITS
 
 
 class _Expansion(Values):
-    def __init__(self, rewriter: PatternRewriter) -> None:
+    def __init__(self, block: Block) -> None:
         super().__init__()
-        self._rewriter = rewriter
+        self._block = block
 
     def insert(self, op: Operation, *, constant: bool = False) -> None:
-        self._rewriter.insert(op)
+        self._block.add_op(op)
 
     def fma(self, a: Operand, b: Operand, c: Operand) -> SSAValue:
         return self.apply(math_ops.FmaOp, a, b, c)
@@ -128,9 +131,22 @@ _EXPANSIONS: dict[type[Operation], Callable[[_Expansion, SSAValue], SSAValue]] =
 
 
 class ExpandFunction(RewritePattern):
+    def __init__(self, module: ModuleOp) -> None:
+        self._module = module
+        self._defined = {function.sym_name.data for function in functions(module)}
+
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if (expand := _EXPANSIONS.get(type(op))) and element_of(op.results[0].type) == f32:
-            rewriter.replace(op, [], [expand(_Expansion(rewriter), op.operands[0])])
+        expand = _EXPANSIONS.get(type(op))
+        if expand is None or element_of(kind := op.results[0].type) != f32:
+            return
+        name = f"{op.name.removeprefix('math.')}_{width_of(kind)}xf32"
+        if name not in self._defined:
+            self._defined.add(name)
+            function = func.FuncOp(name, ([kind], [kind]), visibility="private")
+            block = function.body.block
+            block.add_op(func.ReturnOp(expand(_Expansion(block), block.args[0])))
+            self._module.body.block.add_op(function)
+        rewriter.replace(op, func.CallOp(name, op.operands, [kind]))
 
 
 @dataclass(frozen=True)
@@ -139,4 +155,4 @@ class ExpandMath(Pass):
     level = LOOPS
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, [ExpandFunction()], repeat=False)
+        rewrite(module, [ExpandFunction(module)], repeat=False)

@@ -2,6 +2,7 @@
 
 An entry function becomes `i32 (ptr context, ptr slots)`. The slots hold its parameters, 8 bytes each,
 and it returns the context's status. Any other function takes the context and then its own parameters.
+One with a result is a formula, which is inlined.
 """
 
 from __future__ import annotations
@@ -53,15 +54,20 @@ def emit(module: ModuleOp, target: Target) -> Emitted:
 
 
 def _declare(output: Value, function: func.FuncOp) -> Value:
-    if function.function_type.outputs or function.is_declaration:
-        raise error_at(function, "at the loops level a function has a body and no results")
+    outputs = function.function_type.outputs.data
+    if len(outputs) > (not is_entry(function)):
+        raise error_at(function, "at the loops level only a private function has a result, and only one")
     name = symbol_name(function.sym_name.data)
     if is_entry(function):
         return _define(output, name, I32, [POINTER, POINTER], "")
     try:
-        return _define(
-            output, name, VOID, [POINTER, *map(llvm_type, function.function_type.inputs)], "internal"
+        result = llvm_type(outputs[0]) if outputs else VOID
+        defined = _define(
+            output, name, result, [POINTER, *map(llvm_type, function.function_type.inputs)], "internal"
         )
+        if outputs:
+            defined.attributes.add("alwaysinline")
+        return defined
     except Unsupported as missing:
         raise error_at(function, f"the LLVM back end does not support {missing}") from None
 
@@ -87,8 +93,10 @@ class _FunctionEmitter:
                 parameters = self._unpack(parameters[0], [llvm_type(arg.type) for arg in function.args])
             except Unsupported as missing:
                 raise error_at(function, f"the LLVM back end does not support {missing}") from None
-        self._block(function.body.block, parameters)
-        self._leave()
+        if results := self._block(function.body.block, parameters):
+            self.build.ret(*results)
+        else:
+            self._leave()
 
     def _unpack(self, slots: Value, types: Sequence[Value]) -> list[Value]:
         return [
@@ -142,7 +150,9 @@ class _FunctionEmitter:
                 callee = build.module.globals.get(symbol_name(op.callee.string_value()))
                 if callee.linkage != "internal":
                     raise Unsupported("a call to a function that is not private")
-                build.call(callee, [self.context, *operands])
+                result = build.call(callee, [self.context, *operands])
+                if op.results:
+                    return [result]
                 with build.if_then(build.icmp_signed("!=", self._status(), I32(0)), likely=False):
                     self._leave()
             case _:
@@ -219,5 +229,7 @@ class _FunctionEmitter:
     def _leave(self) -> None:
         if self.is_entry:
             self.build.ret(self._status())
-        else:
+        elif (type := self.build.function.return_value.type) == VOID:
             self.build.ret_void()
+        else:
+            self.build.ret(ir.Constant(type, None))

@@ -1,6 +1,7 @@
 """LLVM IR to machine code, and machine code into this process.
 
-No optimisation passes run: the loops level has done that work, and they would multiply compile time.
+No pass runs but the inlining of formulas: the loops level has done the rest, and they would multiply
+compile time.
 """
 
 import os
@@ -29,11 +30,22 @@ def _machine(target: Target) -> Any:
     return family.create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
 
 
+def _inline(module: Any, machine: Any) -> None:
+    with (
+        llvm.create_pipeline_tuning_options(0) as options,
+        llvm.create_pass_builder(machine, options) as builder,
+        llvm.create_new_module_pass_manager() as passes,
+    ):
+        passes.add_always_inliner_pass()
+        passes.run(module, builder)
+
+
 def _generate(source: str, target: Target, method: str) -> Any:
     with _lock, llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
         machine = _machine(target)
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
+        _inline(module, machine)
         return getattr(machine, method)(module)
 
 

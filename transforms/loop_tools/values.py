@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from xdsl.dialects import arith, vector
@@ -34,6 +35,7 @@ INDEX = IndexType()
 Operand = SSAValue | float
 
 
+@cache
 def value_type(dtype: DType) -> Attribute:
     """Integers have no sign at this level: the ops on them do. A 16-bit float is its bits."""
     return {F32: f32, F64: f64, BOOL: i1}.get(dtype) or IntegerType(8 * dtype.itemsize)
@@ -50,10 +52,12 @@ def stored_type(dtype: DType) -> Attribute:
     return i8 if dtype == BOOL else value_type(dtype)
 
 
+@cache
 def flat_memory(dtype: DType) -> Attribute:
     return MemRefType(stored_type(dtype), [DYNAMIC_INDEX])
 
 
+@cache
 def with_lanes(element: Attribute, width: int) -> Attribute:
     return element if width == 1 else VectorType(element, [width])
 

@@ -8,7 +8,7 @@ func.func @f(%x: !axes.tensor<N:4, F:8, f32>) {
 
 // -----
 
-// CHECK: :[[# @LINE + 1]]:1: func.func: at the loops level a function has a body and no results
+// CHECK: :[[# @LINE + 1]]:1: func.func: at the loops level only a private function has a result, and only one
 func.func @f(%x: f32) -> f32 {
   func.return %x : f32
 }
