@@ -2,6 +2,7 @@
 
 import itertools
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx_models import (
@@ -498,3 +499,10 @@ def test_free_and_fixed_lengths_agree(operator, operands, attributes):
     for shape in [(3, 2, 6), (1, 2, 1), (0, 2, 6), (3, 2, 0), (2, 2, 37)]:
         got, want = outcome(free, floats(*shape)), outcome(fixed, floats(*shape))
         assert_same(got, want)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_clip_without_limits_stops_at_the_largest_16_bit_float(dtype):
+    x, largest = np.array([-np.inf, 1, np.inf], dtype), float(ml_dtypes.finfo(dtype).max)
+    (y,) = ng.compile(model([node("Clip", "x")], {"x": x}))(x)
+    assert y.astype(float).tolist() == [-largest, 1, largest]
