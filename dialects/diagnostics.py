@@ -1,6 +1,6 @@
 """Verifying a module, and reporting a fault as one op and its place rather than a dump of the IR."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import FileLineColLoc, IntegerAttr, ModuleOp, NameLoc
@@ -10,7 +10,7 @@ from xdsl.utils.exceptions import DiagnosticException
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.functions import UPDATES, argument_names, is_entry, result_names
 from ngraph.support.errors import NGraphError
-from ngraph.support.lengths import as_atom, symbols
+from ngraph.support.lengths import as_variable, symbols
 
 
 def place(op: Operation) -> str:
@@ -58,13 +58,17 @@ def _verify_function(function: func.FuncOp) -> None:
             position = mark.value.data if isinstance(mark, IntegerAttr) else mark
             if not isinstance(position, int) or free.pop(position, None) != type:
                 raise error_at(function, f"argument {position} can be updated by one result, of its own type")
+    for op, name in unbound_symbols(function):
+        raise error_at(op, f"no argument has an axis of length {name}, so nothing sets it")
+
+
+def unbound_symbols(function: func.FuncOp) -> Iterator[tuple[Operation, str]]:
+    """Each use of a symbol that is not the whole length of any argument's axis."""
     given = [n for arg in function.args if isinstance(arg.type, axes.TensorType) for n in arg.type.shape]
-    bound = {atom.name for atom in map(as_atom, given) if atom and atom.function is None}
+    bound = set(map(as_variable, given))
     uses = [(op, op.lengths_used()) for op in axes.tensor_ops(function)]
     for op, lengths in [(function, given), *uses]:
-        for name in symbols(lengths):
-            if name not in bound:
-                raise error_at(op, f"no argument has an axis of length {name}, so nothing sets it")
+        yield from ((op, name) for name in symbols(lengths) if name not in bound)
 
 
 def check_tensor_function(function: func.FuncOp) -> None:

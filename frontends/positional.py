@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.attributes import Axis, NameAttr, NamesAttr
+from ngraph.dialects.attributes import Axis, NamesAttr
 from ngraph.dialects.functions import NAME
 from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, Window, type_of
 from ngraph.support.dtypes import NAMES, Array, DType, kind_of
@@ -96,7 +96,7 @@ class PositionalBuilder:
         return self.named.insert(axes.ConstantOp.of(value, type))
 
     def arange(self, count: Length, dtype: DType) -> SSAValue:
-        return self.named.make(axes.IotaOp, [], TensorType.of({"d0": count}, dtype), along=NameAttr("d0"))
+        return self.named.iota(Axis("d0", count), dtype)
 
     def value_of(self, x: SSAValue) -> Array | None:
         """A tensor's elements, by the ops' NumPy meanings, unless they depend on an input's."""
@@ -247,8 +247,8 @@ class PositionalBuilder:
         names = names_of(operands[0])
         if any(len(names_of(x)) != len(names) for x in operands):
             raise Invalid(f"cannot join the shapes {' and '.join(_shown(shape_of(x)) for x in operands)}")
-        along = NameAttr(names[position(axis, len(names))])
-        return self.named.make(axes.ConcatOp, [self.call(x, names) for x in operands], along=along)
+        along = names[position(axis, len(names))]
+        return self.named.concat([self.call(x, names) for x in operands], along)
 
     def gather(self, table: SSAValue, indices: Sequence[SSAValue], first: int, batch: int = 0) -> SSAValue:
         """Index consecutive axes from `first`. The indices' leading `batch` axes are the table's."""
@@ -313,6 +313,4 @@ class PositionalBuilder:
         return self.named.merge(y, ["G", "K"] if groups > 1 else ["K"], "C")
 
     def pool(self, kind: str, x: SSAValue, windows: Sequence[Window]) -> SSAValue:
-        return self.named.make(
-            axes.PoolOp, [x], kind=NameAttr(kind), windows=axes.WindowsAttr(tuple(windows))
-        )
+        return self.named.pool(kind, x, windows)

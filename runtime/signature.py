@@ -11,7 +11,7 @@ import numpy as np
 from ngraph.dialects.tensors import NamedTensorType
 from ngraph.support.dtypes import Array, DType, extremes, kind_of
 from ngraph.support.errors import ArgumentError
-from ngraph.support.lengths import Length, as_atom, evaluate, symbols
+from ngraph.support.lengths import Length, as_variable, evaluate, symbols
 
 Shapes = Mapping[str, Sequence[int | str | None]]
 """Lengths for inputs, by name. A number fixes a length; a name or None leaves it free."""
@@ -39,8 +39,8 @@ class TensorSpec:
 def _shown(length: Length) -> int | str:
     if isinstance(length, int):
         return length
-    atom = as_atom(length)
-    return atom.name[1:] if atom and atom.function is None else str(length).replace("?", "")
+    name = as_variable(length)
+    return name[1:] if name else str(length).replace("?", "")
 
 
 def describe(dtype: DType | None, shape: Sequence[int | str] | None) -> str:
@@ -134,9 +134,9 @@ class LengthBinder:
         self._checks: list[tuple[int, int, Length]] = []
         for position, type in enumerate(types):
             for axis, length in enumerate(type.shape):
-                atom = as_atom(length)
-                if atom and atom.function is None and atom.name not in self._sources:
-                    self._sources[atom.name] = position, axis
+                name = as_variable(length)
+                if name and name not in self._sources:
+                    self._sources[name] = position, axis
                 elif not isinstance(length, int):
                     self._checks.append((position, axis, length))
 

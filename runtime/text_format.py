@@ -20,7 +20,7 @@ from ngraph.runtime.signature import Shapes, TensorSpec, check_shapes, describe
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import replacing
-from ngraph.support.lengths import Length, as_atom, substitute
+from ngraph.support.lengths import Length, as_variable, substitute
 from ngraph.transforms.rewriting import AXES, check_level, remove_dead_ops
 
 
@@ -88,8 +88,8 @@ def _fix_lengths(function: func.FuncOp, shapes: Shapes) -> None:
     values: dict[str, Length] = {}
     for name, shape in shapes.items():
         for length, wanted in zip(types[name].shape, shape, strict=True):
-            if (atom := as_atom(length)) and atom.function is None and isinstance(wanted, int):
-                values.setdefault(atom.name, wanted)
+            if (symbol := as_variable(length)) and isinstance(wanted, int):
+                values.setdefault(symbol, wanted)
     for name, shape in shapes.items():
         for (axis, length), wanted in zip(types[name].data.axes, shape, strict=True):
             if (

@@ -132,6 +132,12 @@ def as_atom(value: Length) -> Atom | None:
     return None
 
 
+def as_variable(value: Length) -> str | None:
+    """The name of the variable that `value` consists of, if it is nothing more."""
+    atom = as_atom(value)
+    return atom.name if atom and atom.function is None else None
+
+
 def spell(name: str) -> str:
     """A name as the IR writes it: bare if it can be, otherwise quoted."""
     if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_$.]*", name) and name not in FUNCTIONS and name != "along":

@@ -27,7 +27,7 @@ from ngraph.dialects.kernels.types import TensorType, type_of
 from ngraph.dialects.syntax import Op, syntax
 from ngraph.dialects.tensors import check_length
 from ngraph.support.dtypes import BOOL
-from ngraph.support.lengths import as_atom, is_symbol
+from ngraph.support.lengths import as_variable, is_symbol
 
 
 @irdl_op_definition
@@ -80,10 +80,10 @@ class RepeatOp(ControlOp):
 
     @property
     def symbol(self) -> str:
-        atom = as_atom(self.counter.data)
-        if atom is None or atom.function is not None or not is_symbol(atom.name):
+        name = as_variable(self.counter.data)
+        if name is None or not is_symbol(name):
             raise VerifyException(f"its counter must be a symbol, such as ?t, not {self.counter.data}")
-        return atom.name
+        return name
 
     def verify_(self) -> None:
         _ = self.symbol

@@ -16,7 +16,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import fresh_name
-from ngraph.dialects.diagnostics import place
+from ngraph.dialects.diagnostics import place, unbound_symbols
 from ngraph.dialects.functions import UPDATES, naming
 from ngraph.graph.checks import type_with
 from ngraph.graph.leaves import Tensor
@@ -26,7 +26,6 @@ from ngraph.graph.state import Assign, DoAll, Sequential
 from ngraph.runtime.program import Program
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import UnmatchedAxesError
-from ngraph.support.lengths import as_atom, symbols
 from ngraph.transforms.rewriting import remove_dead_ops
 
 
@@ -94,7 +93,10 @@ class Capture:
         function.res_attrs = ArrayAttr(map(DictionaryAttr, [{}] * len(returned) + marks))
         module = ModuleOp([function])
         remove_dead_ops(module)
-        self._check_lengths_are_set(function)
+        for user, name in unbound_symbols(function):
+            raise UnmatchedAxesError(
+                f"{place(user)}axis '{name[1:]}' has no length, and no parameter has it unflattened; set one"
+            )
         return Program(module, self._weights, [self._memory_of(tensor) for tensor in self._kept])
 
     # Running ops.
@@ -159,7 +161,7 @@ class Capture:
     def has_run(self, op: Op) -> bool:
         return op in self._values
 
-    def mark_run(self, op: Op, value: SSAValue | None = None) -> None:
+    def mark_run(self, op: Op, value: SSAValue) -> None:
         self._values[op] = value
 
     def builder_for(self, op: Op) -> axes.AxesBuilder:
@@ -243,15 +245,3 @@ class Capture:
     @property
     def is_random(self) -> bool:
         return self._keys_given > 0
-
-    def _check_lengths_are_set(self, function: func.FuncOp) -> None:
-        given = [length for arg in function.args for length in axes.type_of(arg).shape]
-        bound = {atom.name for atom in map(as_atom, given) if atom and atom.function is None}
-        for where, lengths in [
-            ("", given),
-            *((place(op), op.lengths_used()) for op in axes.tensor_ops(function)),
-        ]:
-            for name in (name for name in symbols(lengths) if name not in bound):
-                raise UnmatchedAxesError(
-                    f"{where}axis '{name[1:]}' has no length, and no parameter has it unflattened; set one"
-                )

@@ -23,7 +23,7 @@ from ngraph.runtime import model
 from ngraph.runtime.program import Program
 from ngraph.runtime.signature import by_name
 from ngraph.support.dtypes import F32, Array, kind_of
-from ngraph.support.lengths import Length, as_atom, substitute
+from ngraph.support.lengths import Length, as_variable, substitute
 
 if TYPE_CHECKING:
     from ngraph.graph.capture import Capture
@@ -32,9 +32,9 @@ if TYPE_CHECKING:
 def _symbols(program: Program, shapes: Sequence[Sequence[Length]]) -> dict[str, Length]:
     found: dict[str, Length] = {}
     for type, shape in zip(program.input_types, shapes, strict=True):
-        for atom, length in zip(map(as_atom, type.shape), shape, strict=True):
-            if atom and atom.function is None:
-                found.setdefault(atom.name, length)
+        for name, length in zip(map(as_variable, type.shape), shape, strict=True):
+            if name:
+                found.setdefault(name, length)
     return found
 
 

@@ -21,7 +21,7 @@ from ngraph.support.lengths import (
     Atom,
     Expr,
     Length,
-    as_atom,
+    as_variable,
     from_atom,
     from_terms,
     is_nonnegative,
@@ -77,7 +77,7 @@ class LoopBuilder(Values):
 
     def named(self, value: Length) -> Length:
         """A variable for an expression that is not negative, so that what is built on it stays small."""
-        if isinstance(value, int) or ((atom := as_atom(value)) and atom.function is None):
+        if isinstance(value, int) or as_variable(value):
             return value
         with self._at(self._depth_of(value)):
             return self.bind(self.index(value))
