@@ -39,6 +39,8 @@ class Function:
     derivatives: tuple[Derivative | None, ...]
     """One for each operand. None is zero."""
     compares: bool = False
+    associates: bool = False
+    """Whether its operands can be regrouped and swapped, rounding apart."""
     cost: int = 1
     """Roughly, vector instructions."""
 
@@ -103,9 +105,11 @@ def _when_chosen(position: int) -> Derivative:
 _FLAT = (None, None)
 
 FUNCTIONS = {
-    "add": Function(NUMBERS, np.add, (_passed, _passed)),
+    "add": Function(NUMBERS, np.add, (_passed, _passed), associates=True),
     "sub": Function(NUMBERS, np.subtract, (_passed, _negated)),
-    "mul": Function(NUMBERS, np.multiply, (_times(lambda f, y, a, b: b), _times(lambda f, y, a, b: a))),
+    "mul": Function(
+        NUMBERS, np.multiply, (_times(lambda f, y, a, b: b), _times(lambda f, y, a, b: a)), associates=True
+    ),
     "div": Function(
         NUMBERS,
         _divide,
@@ -117,11 +121,11 @@ FUNCTIONS = {
         NUMBERS, np.mod, (_passed, _times(lambda f, y, a, b: f("neg", f("floor_div", a, b)))), cost=100
     ),
     "pow": Function(NUMBERS, _power, (_times(_power_by_base), _times(_power_by_exponent)), cost=200),
-    "max": Function(ANY, np.maximum, (_when_chosen(0), _when_chosen(1))),
-    "min": Function(ANY, np.minimum, (_when_chosen(0), _when_chosen(1))),
-    "and": Function(BITS, np.bitwise_and, _FLAT),
-    "or": Function(BITS, np.bitwise_or, _FLAT),
-    "xor": Function(BITS, np.bitwise_xor, _FLAT),
+    "max": Function(ANY, np.maximum, (_when_chosen(0), _when_chosen(1)), associates=True),
+    "min": Function(ANY, np.minimum, (_when_chosen(0), _when_chosen(1)), associates=True),
+    "and": Function(BITS, np.bitwise_and, _FLAT, associates=True),
+    "or": Function(BITS, np.bitwise_or, _FLAT, associates=True),
+    "xor": Function(BITS, np.bitwise_xor, _FLAT, associates=True),
     "not": Function(BITS, np.invert, (None,)),
     "shift_right": Function(UNSIGNED, np.right_shift, _FLAT),
     "equal": Function(ANY, np.equal, _FLAT, compares=True),

@@ -9,7 +9,7 @@ from ngraph.runtime.executable import DEVICES, Executable
 from ngraph.runtime.signature import Shapes
 from ngraph.support.errors import ArgumentError
 from ngraph.support.settings import default_threads
-from ngraph.transforms.pipeline import optional_passes
+from ngraph.transforms.pipeline import REROUNDING, optional_passes
 
 
 def compile(
@@ -27,7 +27,8 @@ def compile(
 
     device: "cpu", or "reference" for the NumPy interpreter.
     threads: by default NGRAPH_NUM_THREADS, or else every core that the process may use.
-    strict: forbid rewrites that round differently from the graph as written. No pass makes any.
+    strict: forbid rewrites that round differently from the graph as written, such as folding a scale
+        into weights.
     precision: None or "f32", which both compute in the model's own types.
     disable: optional passes to skip, such as "fusion" and "folding".
     """
@@ -54,4 +55,4 @@ def checked_options(
     if precision not in (None, "f32"):
         raise ArgumentError(f"precision {precision!r} is not available on the {device} device; leave it out")
     disabled = optional_passes([disable] if isinstance(disable, str) else disable)
-    return Options(int(threads or default_threads()), disabled)
+    return Options(int(threads or default_threads()), disabled | REROUNDING if strict else disabled)

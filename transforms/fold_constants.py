@@ -28,7 +28,7 @@ class FoldSplats(RewritePattern):
         constants = _constant_operands(op)
         if isinstance(op, axes.PadOp) or not constants or not all(c.is_splat for c in constants):
             return
-        if not all(check.is_proven for check in op.all_requirements()):
+        if not op.needs_no_check:
             return
         function = op.function if isinstance(op, axes.ElementwiseOp) else "cast"
         with np.errstate(all="ignore"):

@@ -21,36 +21,46 @@ from ngraph.transforms.decompose import Decompose
 from ngraph.transforms.differentiate import Differentiate
 from ngraph.transforms.expand_math import ExpandMath
 from ngraph.transforms.fold_constants import FoldConstants
+from ngraph.transforms.fold_scales import FoldScales
 from ngraph.transforms.fuse_kernels import FuseKernels
 from ngraph.transforms.fuse_rows import FuseRows
+from ngraph.transforms.gather_constants import GatherConstants
 from ngraph.transforms.hoist_constants import HoistConstants
+from ngraph.transforms.hoist_from_loops import HoistFromLoops
 from ngraph.transforms.hoist_invariants import HoistInvariants
 from ngraph.transforms.kernels_to_loops import KernelsToLoops
 from ngraph.transforms.merge_kernels import MergeKernels
+from ngraph.transforms.merge_siblings import MergeSiblings
 from ngraph.transforms.order_loops import OrderLoops
 from ngraph.transforms.outline_kernels import OutlineKernels
 from ngraph.transforms.parallelize import Parallelize
 from ngraph.transforms.plan_arena import PlanArena
+from ngraph.transforms.recognize_composites import RecognizeComposites
+from ngraph.transforms.simplify_windows import SimplifyWindows
 from ngraph.transforms.tile import Tile
 from ngraph.transforms.vectorize import Vectorize
 
 Passes = Sequence[type[ModulePass]]
 
-SIMPLIFY: Passes = [Differentiate, Decompose, FoldConstants, Canonicalize, CommonSubexpressionElimination]
+CLEAN: Passes = [FoldConstants, Canonicalize, CommonSubexpressionElimination]
+REWRITE: Passes = [RecognizeComposites, GatherConstants, FoldScales, SimplifyWindows]
+SIMPLIFY: Passes = [Differentiate, *CLEAN, *REWRITE, Decompose, *CLEAN, MergeSiblings, HoistFromLoops, *CLEAN]
 LAY_OUT: Passes = [AxesToKernels, FuseKernels, FuseRows, Tile, AssignLayouts, HoistConstants, HoistInvariants]
 SCHEDULE: Passes = [OutlineKernels, OrderLoops, MergeKernels, Vectorize, Parallelize, PlanArena]
 MAKE_LOOPS: Passes = [KernelsToLoops, ExpandMath]
 
 OPTIONAL: dict[str, Passes] = {
-    "canonicalization": [Canonicalize, CommonSubexpressionElimination],
-    "folding": [FoldConstants, HoistConstants, HoistInvariants],
-    "fusion": [FuseKernels, FuseRows],
+    "canonicalization": [Canonicalize, CommonSubexpressionElimination, SimplifyWindows, RecognizeComposites],
+    "folding": [FoldConstants, GatherConstants, FoldScales, HoistFromLoops, HoistConstants, HoistInvariants],
+    "fusion": [MergeSiblings, FuseKernels, FuseRows],
     "tiling": [Tile],
     "merging": [MergeKernels],
     "vectorization": [Vectorize],
     "parallelization": [Parallelize],
 }
 """The passes that can be skipped, in groups."""
+REROUNDING = frozenset([RecognizeComposites, GatherConstants, FoldScales])
+"""Those that `strict` skips."""
 
 
 def optional_passes(names: Iterable[str]) -> frozenset[type[ModulePass]]:
@@ -109,4 +119,10 @@ class CpuPipeline(Pipeline):
     passes = (*SIMPLIFY, *LAY_OUT, *SCHEDULE, *MAKE_LOOPS)
 
 
-ALL: Passes = [*CpuPipeline.passes, AxesPipeline, LayoutPipeline, SchedulePipeline, CpuPipeline]
+ALL: Passes = [
+    *dict.fromkeys(CpuPipeline.passes),
+    AxesPipeline,
+    LayoutPipeline,
+    SchedulePipeline,
+    CpuPipeline,
+]

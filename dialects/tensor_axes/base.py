@@ -91,6 +91,11 @@ class TensorOp(Op):
     def all_requirements(self) -> Iterator[Requirement]:
         return iter(())
 
+    @property
+    def needs_no_check(self) -> bool:
+        """Whether its lengths are right in every call, so that rewriting it away loses no error."""
+        return all(requirement.is_proven for requirement in self.all_requirements())
+
     def lengths_used(self) -> list[Length]:
         """Every length in the results' types and in the properties."""
         found = [length for result in self.results for length in type_of(result).shape]

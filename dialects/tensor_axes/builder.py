@@ -12,6 +12,7 @@ from ngraph.dialects.tensor_axes.elementwise import ELEMENTWISE
 from ngraph.dialects.tensor_axes.indexing import ConcatOp, GatherOp, ScatterAddOp
 from ngraph.dialects.tensor_axes.leaves import ConstantOp, IotaOp, LengthOp
 from ngraph.dialects.tensor_axes.reductions import DotOp, ReduceOp
+from ngraph.dialects.tensor_axes.transposition import transposed
 from ngraph.dialects.tensor_axes.views import (
     BroadcastOp,
     MergeOp,
@@ -22,8 +23,8 @@ from ngraph.dialects.tensor_axes.views import (
     SplitOp,
 )
 from ngraph.dialects.tensor_axes.windows import ConvOp, PoolOp, Window, WindowsAttr
-from ngraph.support.dtypes import I32, DType, extremes
-from ngraph.support.lengths import Length, is_nonnegative, maximum, product
+from ngraph.support.dtypes import I32, Array, DType, extremes
+from ngraph.support.lengths import Length, maximum, product
 
 Values = Sequence[SSAValue]
 
@@ -54,10 +55,10 @@ class AxesBuilder:
     ) -> SSAValue:
         return self.insert(kind.make(operands, result, **properties))
 
-    def scalar(self, value: float, dtype: DType) -> SSAValue:
+    def scalar(self, value: float | Array, dtype: DType) -> SSAValue:
         return self.full(value, TensorType.of({}, dtype))
 
-    def full(self, value: float, type: TensorType) -> SSAValue:
+    def full(self, value: float | Array, type: TensorType) -> SSAValue:
         return self.insert(ConstantOp.of(value, type))
 
     def iota(self, axis: Axis, dtype: DType) -> SSAValue:
@@ -132,7 +133,7 @@ class AxesBuilder:
             return self.rename(x, {parts[0]: axis})
         return self.make(MergeOp, [x], parts=NamesAttr(tuple(parts)), axis=NameAttr(axis))
 
-    def slice(self, x: SSAValue, along: str, start: Length, count: Length, step: int = 1) -> SSAValue:
+    def slice(self, x: SSAValue, along: str, start: Length, count: Length, step: Length = 1) -> SSAValue:
         result = TensorType.of(type_of(x).lengths | {along: count}, type_of(x).dtype)
         if result == x.type and (start, step) == (0, 1):
             return x
@@ -140,7 +141,7 @@ class AxesBuilder:
             SliceOp, [x], result, along=NameAttr(along), start=LengthAttr(start), step=LengthAttr(step)
         )
 
-    def pad(self, x: SSAValue, along: str, before: Length, after: Length, fill: float) -> SSAValue:
+    def pad(self, x: SSAValue, along: str, before: Length, after: Length, fill: float | Array) -> SSAValue:
         if not (before or after):
             return x
         amounts = {"before": LengthAttr(before), "after": LengthAttr(after)}
@@ -196,26 +197,9 @@ class AxesBuilder:
     def transposed_conv(
         self, y: SSAValue, filter: SSAValue, windows: Sequence[Window], lengths: Mapping[str, Length]
     ) -> SSAValue:
-        """The transpose of a convolution whose input has the given axes, applied to y.
-
-        It is a plain convolution, with the filter flipped, of y spread out by the strides.
-        """
-        turned = []
-        for w in windows:
-            y, filter = self.dilate(y, w.along, w.stride), self.flip(filter, w.taps.name)
-            # Padding can make a result of an empty input, and a window must still fit on the way back.
-            length = (
-                lengths[w.along]
-                if is_nonnegative(w.span - 1 - w.before - w.after)
-                else maximum(lengths[w.along], 1)
-            )
-            y = self.place(y, w.along, w.span - 1 - w.before, length + w.span - 1)
-            turned.append(Window(w.taps, w.along, dilation=w.dilation))
+        """The transpose of a convolution whose input has the given axes, applied to y."""
         over = [name for name in type_of(filter).names if name in type_of(y).names and name not in lengths]
-        x = self.conv(y, filter, over, turned)
-        for w in windows:
-            x = self.slice(x, w.along, 0, lengths[w.along])
-        return x
+        return transposed(self, y, filter, over, windows, lengths)
 
     def conform(self, x: SSAValue, type: TensorType) -> SSAValue:
         """Summed over the axes that the type lacks, then broadcast and converted to it."""

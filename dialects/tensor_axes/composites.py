@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def
+from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects import scalars
@@ -100,21 +101,45 @@ class NormalizeOp(CompositeOp):
 
 @irdl_op_definition
 class GeluOp(CompositeOp):
-    """`axes.gelu %x`: the exact form, `x * (1 + erf(x / sqrt(2))) / 2`."""
+    """`axes.gelu %x`: `x * (1 + erf(x / sqrt(2))) / 2`.
+
+    With `approximate`, `tanh(SLOPE * (x + CUBIC * x**3))` stands in for the erf.
+    """
 
     name = "axes.gelu"
-    assembly_format = tensor_syntax("%x")
+    approximate = opt_prop_def(UnitAttr)
+    assembly_format = tensor_syntax("%x (`approximate` $approximate^)?")
+
+    SLOPE: ClassVar[float] = math.sqrt(2 / math.pi)
+    CUBIC: ClassVar[float] = 0.044715
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
         x = inputs[0].values.astype(F64)
-        return Named(np.asarray(x * (1 + scalars.erf(x / math.sqrt(2))) / 2), inputs[0].names)
+        step = (
+            np.tanh(self.SLOPE * (x + self.CUBIC * x**3))
+            if self.approximate
+            else scalars.erf(x / math.sqrt(2))
+        )
+        return Named(np.asarray(x * (1 + step) / 2), inputs[0].names)
 
     def decompose(self, build: AxesBuilder) -> SSAValue:
-        erf = build.apply("erf", build.apply("mul", self.x, math.sqrt(0.5)))
-        return build.apply("mul", build.apply("mul", self.x, 0.5), build.apply("add", erf, 1))
+        return build.apply("mul", self.x, self._share(build))
+
+    def _share(self, build: AxesBuilder) -> SSAValue:
+        """How much of x passes. `(1 + tanh(u)) / 2` is `sigmoid(2 * u)`, which costs less."""
+        f, x = build.apply, self.x
+        if self.approximate:
+            return f("sigmoid", f("mul", x, self._rate(build, self.CUBIC)))
+        return f("mul", f("add", f("erf", f("mul", x, math.sqrt(0.5))), 1), 0.5)
+
+    def _rate(self, build: AxesBuilder, square: float) -> SSAValue:
+        f = build.apply
+        return f("add", f("mul", f("mul", self.x, self.x), 2 * self.SLOPE * square), 2 * self.SLOPE)
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
-        f, x = build.apply, self.x
-        below = f("mul", f("add", f("erf", f("mul", x, math.sqrt(0.5))), 1), 0.5)
-        density = f("mul", f("exp", f("mul", f("mul", x, x), -0.5)), 1 / math.sqrt(2 * math.pi))
-        return f("mul", cotangent, f("add", below, f("mul", x, density)))
+        f, x, share = build.apply, self.x, self._share(build)
+        if self.approximate:
+            density = f("mul", f("mul", share, f("sub", 1, share)), self._rate(build, 3 * self.CUBIC))
+        else:
+            density = f("mul", f("exp", f("mul", f("mul", x, x), -0.5)), 1 / math.sqrt(2 * math.pi))
+        return f("mul", cotangent, f("add", share, f("mul", x, density)))

@@ -26,6 +26,10 @@ class ElementwiseOp(AxesOp):
     def function(self) -> str:
         return self.name.removeprefix("axes.")
 
+    @property
+    def commutes(self) -> bool:
+        return scalars.FUNCTIONS[self.function].associates or self.function in ("equal", "not_equal")
+
     def infer(self) -> TensorType:
         dtype = scalars.result_dtype(
             self.function, [type.dtype for type in self.input_types], self.type.dtype

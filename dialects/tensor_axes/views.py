@@ -101,22 +101,25 @@ class RenameOp(ViewOp):
     assembly_format = tensor_syntax("%x $old `to` $new")
 
     @property
-    def renamed(self) -> tuple[str, ...]:
-        """The new name of each axis of the operand."""
-        mapping = dict(zip(self.old.data, self.new.data, strict=True))
-        return tuple(mapping.get(name, name) for name in self.source.names)
+    def mapping(self) -> dict[str, str]:
+        """The new name of each axis of the operand, in order."""
+        return {name: name for name in self.source.names} | dict(
+            zip(self.old.data, self.new.data, strict=True)
+        )
 
     def infer(self) -> TensorType:
         if len(self.old.data) != len(self.new.data):
             raise VerifyException(f"needs one new name for each of {self.old.spelling()}")
         self.with_axes(self.old.data, [(name, 1) for name in self.new.data])
-        return TensorType.of(dict(zip(self.renamed, self.source.shape, strict=True)), self.source.dtype)
+        return TensorType.of(
+            dict(zip(self.mapping.values(), self.source.shape, strict=True)), self.source.dtype
+        )
 
     def moved(self) -> dict[str, Length]:
         return {old: variable(new) for old, new in zip(self.old.data, self.new.data, strict=True)}
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
-        return Named(inputs[0].values, self.renamed)
+        return Named(inputs[0].values, tuple(self.mapping.values()))
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
         return build.rename(cotangent, dict(zip(self.new.data, self.old.data, strict=True)))

@@ -1,9 +1,9 @@
 """ONNX's elementwise operators."""
 
-import math
 from functools import reduce
 
 import numpy as np
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import SSAValue
 
 from ngraph.dialects import tensor_axes as axes
@@ -121,12 +121,5 @@ def hard_swish(node: Node) -> SSAValue:
 
 @translates("Gelu")
 def gelu(node: Node) -> SSAValue:
-    apply, x = node.build.apply, node[0]
-    if node.choice("approximate", "none", "tanh") == "none":
-        return node.build.named.make(axes.GeluOp, [x])
-    cubic = apply("add", x, apply("mul", apply("pow", x, 3), 0.044715))
-    return apply(
-        "mul",
-        apply("mul", x, 0.5),
-        apply("add", apply("tanh", apply("mul", cubic, math.sqrt(2 / math.pi))), 1),
-    )
+    form = {"approximate": UnitAttr()} if node.choice("approximate", "none", "tanh") == "tanh" else {}
+    return node.build.named.make(axes.GeluOp, [node[0]], **form)

@@ -1,0 +1,62 @@
+"""Which values are the same in every call, and what is known of their elements."""
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.tensor_axes.base import Named
+from ngraph.support.dtypes import Array
+from ngraph.support.lengths import symbols
+from ngraph.transforms.axes_tools.editing import long_axes
+
+MODERATE = 2.0**20
+"""A few factors between this and its reciprocal can be applied in any order without leaving f32's range."""
+
+
+class Constants:
+    """Weights, inline constants, and the results of ops of fixed size on nothing else."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self._answers: dict[SSAValue, bool] = {}
+        for op in axes.tensor_ops(module):  # In order, so that only the ops made later need recursion.
+            for result in op.results:
+                self.__contains__(result)
+
+    def __contains__(self, value: SSAValue) -> bool:
+        if value not in self._answers:
+            op = value.owner
+            self._answers[value] = (
+                isinstance(op, axes.AxesOp)
+                and all(x in self for x in op.operands)
+                and not symbols(op.lengths_used())
+            )
+        return self._answers[value]
+
+    def beside(self, op: axes.ElementwiseOp) -> tuple[SSAValue, SSAValue] | None:
+        """x and c, if the op applies a constant to a value that is not one, as `x - c` or `c * x` do."""
+        if len(op.inputs) != 2:
+            return None
+        x, c = op.inputs[::-1] if op.commutes and op.inputs[0] in self else op.inputs
+        fits = c in self and x not in self and set(op.type.names) == set(axes.type_of(x).names)
+        return (x, c) if fits and op.needs_no_check else None
+
+
+def elements(value: SSAValue) -> Named | None:
+    """Those of an inline constant. Code never depends on a weight's."""
+    return value.owner.meaning([], {}) if isinstance(value.owner, axes.ConstantOp) else None
+
+
+def splat(value: SSAValue) -> Array | None:
+    """The one number that fills a constant."""
+    return value.owner.array if isinstance(value.owner, axes.ConstantOp) and value.owner.is_splat else None
+
+
+def is_moderate(factors: Array | float) -> bool:
+    sizes = np.abs(factors)
+    return bool(np.all((sizes >= 1 / MODERATE) & (sizes <= MODERATE)))
+
+
+def combine_in_place(a: SSAValue, b: SSAValue) -> bool:
+    """Whether an elementwise op on two constants gives one that is no larger than they are."""
+    return long_axes(a) <= long_axes(b) or long_axes(b) <= long_axes(a)
