@@ -15,37 +15,45 @@ from ngraph.support.lengths import evaluate
 
 class Interpreter:
     def __init__(self, function: func.FuncOp, weights: Mapping[str, Array]) -> None:
-        self._function, self._weights = function, weights
-        self._checks = axes.unproven_requirements(function.body)
+        self.function, self.weights = function, weights
+        self.checks = axes.unproven_requirements(function.body)
         last_uses = {x: op for op in function.body.ops for x in (*op.operands, *axes.captured(op))}
-        self._dying: dict[Operation, list[SSAValue]] = {}
+        self.dying: dict[Operation, list[SSAValue]] = {}
         for x, op in last_uses.items():
-            self._dying.setdefault(op, []).append(x)
+            self.dying.setdefault(op, []).append(x)
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> list[Array]:
-        values: dict[SSAValue, Array] = {}
+        results = Call(self, lengths).run_region(self.function.body, inputs)
+        return [np.array(result, order="C") for result in results]
 
-        def run_region(region: Region, arguments: Sequence[Array]) -> Sequence[Array]:
-            for slack, (op, complaint) in self._checks.get(region, {}).items():
-                if evaluate(slack, lengths) < 0:
-                    raise CheckFailed(f"{place(op)}{complaint}")
-            values.update(zip(region.block.args, arguments, strict=True))
-            *ops, last = region.ops
-            for op in ops:
-                values.update(zip(op.results, results(op, [values[x] for x in op.operands]), strict=True))
-                for x in self._dying.get(op, ()):
-                    del values[x]
-            return [values[x] for x in last.operands]
 
-        def results(op: Operation, operands: Sequence[Array]) -> Sequence[Array]:
-            if isinstance(op, axes.ControlOp):
-                return op.run(operands, lengths, run_region)
-            if isinstance(op, axes.WeightOp):
-                return [self._weights[op.key.data]]
-            assert isinstance(op, axes.AxesOp)
-            try:
-                return [op.evaluate(operands, lengths)]
-            except IndexError as error:
-                raise CheckFailed(f"{place(op)}{error}") from None
+class Call:
+    """The state of one run. Many may share an interpreter."""
 
-        return [np.array(result, order="C") for result in run_region(self._function.body, inputs)]
+    def __init__(self, interpreter: Interpreter, lengths: Mapping[str, int]) -> None:
+        self._interpreter, self._lengths = interpreter, lengths
+        self.values: dict[SSAValue, Array] = {}
+
+    def run_region(self, region: Region, arguments: Sequence[Array]) -> Sequence[Array]:
+        for slack, (op, complaint) in self._interpreter.checks.get(region, {}).items():
+            if evaluate(slack, self._lengths) < 0:
+                raise CheckFailed(f"{place(op)}{complaint}")
+        self.values.update(zip(region.block.args, arguments, strict=True))
+        *ops, last = region.ops
+        for op in ops:
+            results = self.results(op, [self.values[x] for x in op.operands])
+            self.values.update(zip(op.results, results, strict=True))
+            for x in self._interpreter.dying.get(op, ()):
+                del self.values[x]
+        return [self.values[x] for x in last.operands]
+
+    def results(self, op: Operation, operands: Sequence[Array]) -> Sequence[Array]:
+        if isinstance(op, axes.ControlOp):
+            return op.run(operands, self._lengths, self.run_region)
+        if isinstance(op, axes.WeightOp):
+            return [self._interpreter.weights[op.key.data]]
+        assert isinstance(op, axes.AxesOp)
+        try:
+            return [op.evaluate(operands, self._lengths)]
+        except IndexError as error:
+            raise CheckFailed(f"{place(op)}{error}") from None
