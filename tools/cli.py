@@ -1,7 +1,8 @@
-"""`ngraph`: runs and times models."""
+"""`ngraph`: runs, times and verifies models."""
 
 import argparse
 import json
+import math
 import statistics
 import sys
 import time
@@ -14,13 +15,15 @@ from pathlib import Path
 import numpy as np
 
 import ngraph as ng
-from ngraph.runtime.signature import describe
+from ngraph.runtime.comparison import Comparison
+from ngraph.runtime.signature import arrange, describe
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError
 from ngraph.support.files import replacing
 from ngraph.support.settings import default_threads
 from ngraph.tools.commands import exit_status
 from ngraph.tools.inputs import gather_inputs, name_and_value
+from ngraph.tools.verify import verify
 
 BENCH_SECONDS = 2
 LEAST_CALLS = 5
@@ -40,6 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     model.add_argument(
         "--disable", action="append", default=[], metavar="PASS", help="skip passes, such as fusion"
     )
+    model.add_argument("--strict", action="store_true", help="forbid rewrites that round differently")
 
     parser = argparse.ArgumentParser("ngraph", description="Compile a model to native code and run it.")
     parser.add_argument("--version", action="version", version=f"ngraph {version('ngraph-compiler')}")
@@ -50,6 +54,13 @@ def _parser() -> argparse.ArgumentParser:
     bench = commands.add_parser("bench", parents=[model], help="measure compile time, latency and memory")
     bench.add_argument("--json", action="store_true", help="print JSON")
     bench.set_defaults(command=_bench)
+    check = commands.add_parser(
+        "verify", parents=[model], help="compare with the reference, and find the first difference or NaN"
+    )
+    check.add_argument(
+        "--tolerance", type=float, help="of an output's largest value; default: 1e-4, more for 16-bit floats"
+    )
+    check.set_defaults(command=_verify)
     return parser
 
 
@@ -65,7 +76,7 @@ def _load(args: argparse.Namespace) -> "ng.Model":
 
 def _compile(model: "ng.Model", args: argparse.Namespace) -> "ng.Executable":
     disable = [name for names in args.disable for name in names.split(",")]
-    return ng.compile(model, device=args.device, threads=args.threads, disable=disable)
+    return ng.compile(model, device=args.device, threads=args.threads, strict=args.strict, disable=disable)
 
 
 def _run(args: argparse.Namespace) -> None:
@@ -112,6 +123,15 @@ def _bench(args: argparse.Namespace) -> None:
     print(f"latency  {median * 1e3:.3f} ms, the median of {len(times)} calls on {threads} threads")
     print(f"kernels  {stats.kernels}, of which {stats.copies} only copy")
     print(f"memory   {stats.arena_bytes:,} bytes of arena, for a peak of {stats.peak_live_bytes:,} live")
+
+
+def _verify(args: argparse.Namespace) -> int:
+    if args.tolerance is not None and not 0 <= args.tolerance < math.inf:
+        raise ArgumentError(f"--tolerance takes a finite number of at least 0, but got {args.tolerance}")
+    model = _load(args)
+    inputs = arrange(model.inputs, (), gather_inputs(model.inputs, args.input))
+    comparison = Comparison(lambda part: _compile(ng.Model(part), args), inputs, args.tolerance)
+    return 0 if verify(model, comparison) else 1
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,0 +1,113 @@
+"""`ngraph verify`: says whether a compiled model agrees with the reference, and if not, where it fails."""
+
+import sys
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from xdsl.ir import BlockArgument, Operation, SSAValue
+
+from ngraph.backends.reference.interpreter import Interpreter
+from ngraph.backends.reference.origins import Origin, nan_origin
+from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.diagnostics import place
+from ngraph.runtime.bisection import Cut, first_difference
+from ngraph.runtime.comparison import Comparison, Gap, Outcome
+from ngraph.runtime.model import Model
+from ngraph.runtime.program import Program
+from ngraph.runtime.signature import LengthBinder, describe
+from ngraph.support.dtypes import kind_of
+from ngraph.support.errors import ArgumentError
+from ngraph.transforms.differentiate import Differentiate
+
+
+def verify(model: Model, comparison: Comparison) -> bool:
+    """Print the findings. True if every output agrees and none holds NaN."""
+    program, lengths = _program(model, comparison)
+    outcome = comparison.run(program)
+    if outcome.device_failure and outcome.reference_failure:
+        raise outcome.reference_failure
+    for spec, gap in zip(program.outputs, outcome.gaps, strict=False):
+        print(f"{spec.name}: {describe(gap.want.dtype, gap.want.shape)} {_verdict(gap)}")
+    if outcome.differs:
+        print(*_difference(program, first_difference(program, outcome, comparison, _announce)), sep="\n")
+    if holds_nan := any(map(_nans, outcome.gaps)):
+        origin = nan_origin(Interpreter(program.function, program.weights), comparison.inputs, lengths)
+        assert origin is not None
+        print(*_birth(program, origin), sep="\n")
+    return not (outcome.differs or holds_nan)
+
+
+def _program(model: Model, comparison: Comparison) -> tuple[Program, Mapping[str, int]]:
+    """What an executable would run on these inputs, with its gradients written out as ops."""
+    program, lengths = model._general, None
+    if isinstance(program, Program):
+        try:
+            lengths = LengthBinder(model.inputs, program.input_types).bind(comparison.inputs)
+        except ArgumentError:
+            if model._specialize is None:
+                raise
+    if lengths is None or not isinstance(program, Program):
+        assert model._specialize is not None
+        program, lengths = model._specialize([x.shape for x in comparison.inputs]), {}
+    module = program.module.clone()
+    Differentiate().run(module)
+    return Program(module, program.weights), lengths
+
+
+def _announce(count: int, total: int, op: Operation) -> None:
+    print(f"Comparing up to op {count} of {total}: {place(op)}{op.name}", file=sys.stderr)
+
+
+def _nans(gap: Gap) -> int:
+    return int(np.count_nonzero(gap.want != gap.want))
+
+
+def _verdict(gap: Gap) -> str:
+    nans = f", and is NaN in {_nans(gap)} of {gap.want.size} elements" if _nans(gap) else ""
+    return f"{'differs' if gap.differs else 'agrees'} ({_error(gap)}){nans}"
+
+
+def _error(gap: Gap) -> str:
+    if kind_of(gap.want.dtype) != "f":
+        return f"{np.count_nonzero(gap.got != gap.want)} of {gap.want.size} elements are unequal"
+    if np.isinf(gap.error):
+        return "a NaN or an infinity is out of place"
+    return f"error {gap.error:.2g}, tolerance {gap.tolerance:g}"
+
+
+def _difference(program: Program, cut: Cut) -> Iterator[str]:
+    yield "The first difference:"
+    if not cut.outcome.gaps:
+        yield f"  {place(cut.op)}{cut.op.name}"
+        yield from _failures(cut.outcome)
+        return
+    value, gap = next(pair for pair in zip(cut.results, cut.outcome.gaps, strict=True) if pair[1].differs)
+    yield f"  {_source(program, value)}"
+    if value.owner is not cut.op:
+        yield f"  but only in a program that goes on to {place(cut.op)}{cut.op.name}"
+    yield f"  {_error(gap)}"
+    yield f"  at {list(gap.worst)}: compiled {gap.got[gap.worst]!s}, reference {gap.want[gap.worst]!s}"
+
+
+def _failures(outcome: Outcome) -> Iterator[str]:
+    for name, failure in (("compiled", outcome.device_failure), ("reference", outcome.reference_failure)):
+        yield f"  {name}: {f'fails with {failure}' if failure else 'passes every check'}"
+
+
+def _birth(program: Program, origin: Origin) -> Iterator[str]:
+    yield "The first NaN that reaches an output comes from:"
+    yield f"  {_source(program, origin.value)}"
+    if origin.infinity:
+        yield "It is made from an infinity, which comes from:"
+        yield f"  {_source(program, origin.infinity.value)}"
+
+
+def _source(program: Program, value: SSAValue) -> str:
+    type = axes.type_of(value).brief()
+    if isinstance(value, BlockArgument):
+        return f"input '{program.inputs[value.index].name}' : {type}"
+    op = value.owner
+    assert isinstance(op, Operation)
+    key = f" '{op.key.data}'" if isinstance(op, axes.WeightOp) else ""
+    name = f"%{value.name_hint} = " if value.name_hint and not key else ""
+    return f"{place(op)}{name}{op.name}{key} : {type}"
