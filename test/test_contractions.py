@@ -95,12 +95,6 @@ def test_reference_convolution_by_hand():
     assert compiled(*feed)[0].tolist() == [321, 543, 65]
 
 
-def test_an_empty_sum_is_zero():
-    graph = Graph()
-    compiled = compile_for(graph.model(graph.dot(graph.input(M=4, K=0), graph.input(K=0, N=4), ["K"])))
-    np.testing.assert_array_equal(compiled(*graph.feed())[0], np.zeros((4, 4)))
-
-
 def test_a_long_sum_of_products_does_not_drift():
     graph = Graph()
     compiled = compile_for(

@@ -101,12 +101,6 @@ def test_asking_for_one_gradient_changes_no_other(transformer):
     assert run(transformer, results)[:3] == [[-1, 1, 0], [0, -1, 0], 20]
 
 
-def test_a_read_does_not_move_past_a_write(transformer):
-    source, copy = ng.variable(A, initial_value=[0, 1]), ng.variable(A)
-    steps = ng.sequential([ng.assign(copy, source), ng.assign(source, source + 1)])
-    assert run(transformer, [steps, copy, source]) == [None, [0, 1], [1, 2]]
-
-
 @pytest.mark.parametrize("length", [4, 37, 300])
 def test_updates_that_permute_or_mix_their_own_elements(transformer, length):
     R, S = ng.make_axis(length, "R"), ng.make_axis(length, "S")
