@@ -20,7 +20,10 @@ from ngraph.support.lengths import (
     map_atoms,
     mod,
     product,
+    stride,
+    substitute,
     terms,
+    variable,
 )
 
 Ranges: TypeAlias = Mapping[str, Length]
@@ -106,6 +109,14 @@ def _recombine(value: Length, ranges: Ranges) -> Length:
 
 def _divisions(value: Length) -> int:
     return sum(atom.function is not None for atom in atoms_within(value))
+
+
+def lane_step(offset: Length, axis: str, width: int) -> Length | None:
+    """How far apart the lanes of a vector are, if it starts at a multiple of its width."""
+    if (step := stride(offset, axis)) is not None:
+        return step
+    across = substitute(offset, {axis: variable("#vector") * width + variable("#lane")})
+    return stride(simplify(across, {"#lane": width}), "#lane")
 
 
 def linearize(indices: Sequence[Length], lengths: Sequence[Length]) -> Length:

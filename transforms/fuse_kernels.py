@@ -17,15 +17,18 @@ from ngraph.support.lengths import is_symbol, names, product, substitute, typica
 from ngraph.transforms.kernel_tools.constants import Constants
 from ngraph.transforms.kernel_tools.contractions import Contraction, Operand
 from ngraph.transforms.kernel_tools.editing import reindex
-from ngraph.transforms.kernel_tools.inlining import Producer, tidy
+from ngraph.transforms.kernel_tools.inlining import Producer, Timeline, tidy
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
 LONG_RUN = 16
 """A contraction tests its bounds once for each run of its innermost axis. Shorter runs want a padded copy."""
 MAX_VIEW_OPS = 24
+MANY_POINTS = 256
+MAX_SERIAL = 2**15
+"""Elements that are not worth waking threads for."""
 
 
-def _is_view(kernel: kernels.KernelOp) -> bool:
+def is_view(kernel: kernels.KernelOp) -> bool:
     """Whether it computes nothing: it reads one element, or makes one from nothing."""
     ops = kernel.body_ops()
     computes = any(isinstance(op, kernels.ApplyOp | kernels.StageOp | kernels.LookupOp) for op in ops)
@@ -60,12 +63,12 @@ class InlineView(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         view = Producer.match(op)
-        if view is None or not _is_view(op):
+        if view is None or not is_view(op):
             return
         for read in view.readers():
             consumer = read.kernel
             if not consumer.block and (
-                _is_view(consumer) if self.only_into_views else _suits_contraction(view, read)
+                is_view(consumer) if self.only_into_views else _suits_contraction(view, read)
             ):
                 view.inline([read], rewriter)
                 if not self.only_into_views:
@@ -74,35 +77,54 @@ class InlineView(RewritePattern):
 
 
 @dataclass
-class InlineElementwise(RewritePattern):
+class Fusing(RewritePattern):
     constants: Constants
+    timeline: Timeline | None = None
+    """Given, a producer that several ops use can move into the first, which then has one more result."""
 
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+    def pair(self, op: kernels.KernelOp) -> tuple[Producer, kernels.KernelOp] | None:
         producer = Producer.match(op)
-        if producer is None or op.stages() or _is_view(op) or (consumer := producer.sole_consumer()) is None:
-            return
-        if op in self.constants and consumer not in self.constants:  # Better done once, ahead of time.
-            return
-        sites = producer.sites(consumer)
-        if producer.is_no_more_work(sum(reads[0].trips() for reads in sites)):
-            for reads in sites:
-                producer.inline(reads, rewriter)
-            tidy(consumer, rewriter)
-            rewriter.erase(op)
+        consumer = producer.consumer(self.timeline) if producer else None
+        if producer is None or consumer is None or (op in self.constants) != (consumer in self.constants):
+            return None  # A constant is better made once, ahead of time.
+        return producer, consumer
 
 
 @dataclass
-class AttachEpilogue(RewritePattern):
-    constants: Constants
+class InlineElementwise(Fusing):
+    into_pieces: bool = True
+    """Also into the stages of a concat."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
-        producer = Producer.match(op)
-        if producer is None or not op.stages() or (consumer := producer.sole_consumer()) is None:
+        if op.stages() or is_view(op) or (pair := self.pair(op)) is None:
             return
-        if consumer.stages() or (op in self.constants and consumer not in self.constants):
+        producer, consumer = pair
+        *others, reads = sites = producer.sites(consumer)
+        if not self.into_pieces and any(not stage.results for stage in consumer.stages()):
             return
+        if not producer.is_no_more_work(sum(site[0].trips() for site in sites)):
+            return
+        if producer.consumer() is None and not (
+            producer.can_move(reads, reads[0].ranges()) and _keeps_its_threads(op, consumer)
+        ):
+            return
+        for site in others:
+            producer.inline(site, rewriter)
+        producer.move(reads, rewriter)
+
+
+def _keeps_its_threads(producer: kernels.KernelOp, consumer: kernels.KernelOp) -> bool:
+    """Threads share only a kernel's own axes, of which a reduction may have few."""
+    return typical(consumer.volume) >= MANY_POINTS or typical(producer.volume) <= MAX_SERIAL
+
+
+class AttachEpilogue(Fusing):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        if not op.stages() or (pair := self.pair(op)) is None or pair[1].stages():
+            return
+        producer, consumer = pair
         reads, *other_sites = producer.sites(consumer)
         if (
             other_sites
@@ -117,10 +139,8 @@ class AttachEpilogue(RewritePattern):
             for name in names(index)
             if not is_symbol(name)
         ]
-        if len(moves) == len(set(moves)):
-            producer.inline(reads, rewriter)
-            tidy(consumer, rewriter)
-            rewriter.erase(op)
+        if len(moves) == len(set(moves)) and producer.can_move(reads, consumer.lengths):
+            producer.move(reads, rewriter)
 
 
 class ShareReads(RewritePattern):
@@ -157,8 +177,10 @@ class FuseKernels(Pass):
         constants = Constants(module)
         patterns = [
             InlineView(only_into_views=False),
-            InlineElementwise(constants),
+            InlineElementwise(constants, into_pieces=False),
             AttachEpilogue(constants),
         ]
         rewrite(module, patterns, repeat=False, reverse=True)
+        # Only now into a concat, or an op would end up there that could have been an epilogue.
+        rewrite(module, [InlineElementwise(constants)], repeat=False, reverse=True)
         rewrite(module, [ShareReads()], repeat=False)

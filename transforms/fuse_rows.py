@@ -13,15 +13,16 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint
 
 from ngraph.dialects import kernels
 from ngraph.support.lengths import Length, is_symbol, names, product, substitute, typical, variable
+from ngraph.transforms.fuse_kernels import Fusing
 from ngraph.transforms.kernel_tools.building import Body
 from ngraph.transforms.kernel_tools.constants import Constants
 from ngraph.transforms.kernel_tools.contractions import Contraction
-from ngraph.transforms.kernel_tools.inlining import Producer, tidy
+from ngraph.transforms.kernel_tools.inlining import Producer, is_unconditional, tidy
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
 MAX_ROW = 2**16
@@ -30,40 +31,25 @@ CHEAP = 6
 """A producer of at most this cost is computed again in each stage that needs it."""
 
 
-def _is_unconditional(read: kernels.ReadOp) -> bool:
-    """Whether no guard or lookup stands between a read and its kernel."""
-    parent = read.parent_op()
-    while isinstance(parent, kernels.StageOp):
-        parent = parent.parent_op()
-    return isinstance(parent, kernels.KernelOp)
+class _FusingRows(Fusing):
+    def pair(self, op: kernels.KernelOp) -> tuple[Producer, kernels.KernelOp] | None:
+        pair = super().pair(op)
+        if pair is None or op in self.constants or Contraction.match(op) or Contraction.match(pair[1]):
+            return None
+        return (
+            pair if all(is_unconditional(read) for site in pair[0].sites(pair[1]) for read in site) else None
+        )
 
 
-def _fusable(op: kernels.KernelOp, constants: Constants) -> tuple[Producer, kernels.KernelOp] | None:
-    producer = Producer.match(op)
-    consumer = producer.sole_consumer() if producer else None
-    if (
-        producer is None
-        or consumer is None
-        or op in constants
-        or Contraction.match(op)
-        or Contraction.match(consumer)
-    ):
-        return None
-    return (producer, consumer) if all(map(_is_unconditional, producer.readers())) else None
-
-
-@dataclass
-class ComputePerRow(RewritePattern):
+class ComputePerRow(_FusingRows):
     """A value that is the same along a row is computed once, at the start of the row."""
-
-    constants: Constants
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
-        if (pair := _fusable(op, self.constants)) is None:
+        if (pair := self.pair(op)) is None:
             return
         producer, consumer = pair
-        reads = producer.readers()
+        reads = [read for site in producer.sites(consumer) for read in site]
         if len({read.at for read in reads}) != 1 or any(typical(s.volume) > MAX_ROW for s in op.stages()):
             return
         used = {name for index in reads[0].at.data for name in names(index) if not is_symbol(name)}
@@ -76,11 +62,11 @@ class ComputePerRow(RewritePattern):
             depth = max((i + 1 for i, axis in enumerate(axes) if axis.name in used), default=0)
         if not producer.is_no_more_work(product(axis.length for axis in axes[:depth])):
             return
+        if not producer.can_move(reads, dict(axes[:depth])):
+            return
         if depth < len(axes):
             _nest(consumer, depth)
-        producer.inline(reads, rewriter, before=consumer.body.block.first_op)
-        tidy(consumer, rewriter)
-        rewriter.erase(op)
+        producer.move(reads, rewriter, before=consumer.body.block.first_op)
 
 
 def _nest(kernel: kernels.KernelOp, depth: int) -> None:
@@ -93,15 +79,12 @@ def _nest(kernel: kernels.KernelOp, depth: int) -> None:
     stage.end()
 
 
-@dataclass
-class ShareBetweenStages(RewritePattern):
+class ShareBetweenStages(_FusingRows):
     """An elementwise value that several stages read is recomputed if cheap, else parked in the result."""
-
-    constants: Constants
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
-        if op.stages() or (pair := _fusable(op, self.constants)) is None:
+        if op.stages() or (pair := self.pair(op)) is None:
             return
         producer, consumer = pair
         sites = producer.sites(consumer)

@@ -29,7 +29,7 @@ class HoistKernel(RewritePattern):
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         if op not in self.constants or not all(isinstance(x.owner, _SOURCES) for x in op.inputs()):
             return
-        if any(map(kernels.is_pinned, op.results)) or (
+        if not all(map(kernels.is_only_read, op.results)) or (
             op.can_fail and not isinstance(op.parent_op(), func.FuncOp)
         ):
             return

@@ -1,6 +1,6 @@
-"""Moves out of a loop the kernels that give the same in every step, such as the packing of a variable.
+"""Moves out of a loop the kernels that give the same in every step. Layout level in and out.
 
-Layout level in and out.
+After `hoist-from-loops` those left are conversions, such as the packing of a variable.
 """
 
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ def _is_invariant(op: Operation, loop: kernels.RepeatOp | kernels.WhileOp) -> bo
     if not isinstance(op, kernels.KernelOp):
         return isinstance(op, kernels.WeightOp | kernels.ConstantOp)
     # A loop may take no steps, and then nothing in it may fail.
-    if not op.results or op.can_fail or any(map(kernels.is_pinned, op.results)):
+    if not op.results or op.can_fail or not all(map(kernels.is_only_read, op.results)):
         return False
     if isinstance(loop, kernels.RepeatOp) and loop.symbol in kernels.symbols_in(op):
         return False

@@ -36,6 +36,7 @@ class Outline(RewritePattern):
         self._module = module
         self._taken = {function.sym_name.data for function in functions(module)}
         self._numbers = count()
+        self._memory: dict[SSAValue, SSAValue] = {}
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
@@ -62,13 +63,21 @@ class Outline(RewritePattern):
         function.body.block.add_ops([kernel, func.ReturnOp()])
         self._module.body.block.add_op(function)
 
-        outputs = [
-            rewriter.insert(kernels.AllocOp.create(result_types=[type])).result for type in op.result_types
-        ]
+        for result in op.results:
+            if result not in self._memory:  # The first piece of a joined tensor allocates it for all.
+                alloc = rewriter.insert(kernels.AllocOp.create(result_types=[result.type]))
+                self._memory |= dict.fromkeys(kernels.sharing(result), alloc.result)
+        outputs = [self._memory[result] for result in op.results]
         launch = kernels.LaunchOp.create(
             operands=[*inputs, *outputs], properties={"callee": SymbolRefAttr(name)}
         )
         rewriter.replace(op, launch, outputs)
+
+
+class DropJoin(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: kernels.JoinOp, rewriter: PatternRewriter) -> None:
+        rewriter.replace(op, [], op.operands[:1])
 
 
 @dataclass(frozen=True)
@@ -78,5 +87,5 @@ class OutlineKernels(Pass):
 
     def run(self, module: ModuleOp) -> None:
         rewrite(module, [ProtectOldValues()], repeat=False)
-        rewrite(module, [Outline(module)], repeat=False)
+        rewrite(module, [Outline(module), DropJoin()], repeat=False)
         rewrite(module, [ControlInPlace(), ResultsInPlace()], repeat=False)

@@ -19,10 +19,12 @@ from ngraph.transforms.axes_to_kernels import AxesToKernels
 from ngraph.transforms.canonicalize import Canonicalize
 from ngraph.transforms.decompose import Decompose
 from ngraph.transforms.differentiate import Differentiate
+from ngraph.transforms.elide_copies import ElideCopies
 from ngraph.transforms.expand_math import ExpandMath
 from ngraph.transforms.fold_constants import FoldConstants
 from ngraph.transforms.fold_scales import FoldScales
 from ngraph.transforms.fuse_kernels import FuseKernels
+from ngraph.transforms.fuse_results import FuseResults
 from ngraph.transforms.fuse_rows import FuseRows
 from ngraph.transforms.gather_constants import GatherConstants
 from ngraph.transforms.hoist_constants import HoistConstants
@@ -36,6 +38,7 @@ from ngraph.transforms.outline_kernels import OutlineKernels
 from ngraph.transforms.parallelize import Parallelize
 from ngraph.transforms.plan_arena import PlanArena
 from ngraph.transforms.recognize_composites import RecognizeComposites
+from ngraph.transforms.reuse_buffers import ReuseBuffers
 from ngraph.transforms.simplify_windows import SimplifyWindows
 from ngraph.transforms.tile import Tile
 from ngraph.transforms.vectorize import Vectorize
@@ -45,15 +48,17 @@ Passes = Sequence[type[ModulePass]]
 CLEAN: Passes = [FoldConstants, Canonicalize, CommonSubexpressionElimination]
 REWRITE: Passes = [RecognizeComposites, GatherConstants, FoldScales, SimplifyWindows]
 SIMPLIFY: Passes = [Differentiate, *CLEAN, *REWRITE, Decompose, *CLEAN, MergeSiblings, HoistFromLoops, *CLEAN]
-LAY_OUT: Passes = [AxesToKernels, FuseKernels, FuseRows, Tile, AssignLayouts, HoistConstants, HoistInvariants]
-SCHEDULE: Passes = [OutlineKernels, OrderLoops, MergeKernels, Vectorize, Parallelize, PlanArena]
+FUSE: Passes = [FuseKernels, FuseRows, FuseResults, ElideCopies]
+LAY_OUT: Passes = [AxesToKernels, *FUSE, Tile, AssignLayouts, HoistConstants, HoistInvariants]
+SCHEDULE: Passes = [OutlineKernels, ReuseBuffers, OrderLoops, MergeKernels, Vectorize, Parallelize, PlanArena]
 MAKE_LOOPS: Passes = [KernelsToLoops, ExpandMath]
 
 OPTIONAL: dict[str, Passes] = {
     "canonicalization": [Canonicalize, CommonSubexpressionElimination, SimplifyWindows, RecognizeComposites],
     "folding": [FoldConstants, GatherConstants, FoldScales, HoistFromLoops, HoistConstants, HoistInvariants],
-    "fusion": [MergeSiblings, FuseKernels, FuseRows],
+    "fusion": [MergeSiblings, *FUSE],
     "tiling": [Tile],
+    "reuse": [ReuseBuffers],
     "merging": [MergeKernels],
     "vectorization": [Vectorize],
     "parallelization": [Parallelize],

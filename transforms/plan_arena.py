@@ -4,17 +4,17 @@ Layout level in and out; it plans the allocations that `outline-kernels` made. T
 chosen at typical lengths, and the offsets are expressions that each call works out.
 """
 
-from __future__ import annotations
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from dataclasses import dataclass, field
-
+import numpy as np
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import LengthAttr
-from ngraph.dialects.functions import ARENA, is_entry
+from ngraph.dialects.functions import ARENA, entries
+from ngraph.support.dtypes import Array
 from ngraph.support.lengths import (
     Length,
     ceildiv,
@@ -25,75 +25,56 @@ from ngraph.support.lengths import (
     terms,
     typical,
 )
+from ngraph.support.packing import stacking_order
 from ngraph.support.targets import CACHE_LINE
-from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
+from ngraph.transforms.rewriting import LAYOUT, Pass
 
 
-@dataclass(eq=False)
-class _Buffer:
-    alloc: kernels.AllocOp
-    lines: Length
-    """Its size in cache lines, which are the unit of the whole plan."""
-    rivals: list[_Buffer] = field(default_factory=list)
-    """The buffers that are live at some time when this one is."""
-    typical_lines: int = 0
-    typical_start: int | None = None
-    end: Length | None = None
+def _lines(alloc: kernels.AllocOp) -> Length:
+    """Cache lines are the unit of the whole plan. No atom of the result can be negative."""
+    lines = ceildiv(kernels.type_of(alloc.result).nbytes, CACHE_LINE)
+    is_plain = all(is_nonnegative(from_atom(atom)) for atoms, _ in terms(lines) for atom in atoms)
+    return lines if is_plain else maximum(lines, 0)
 
 
-def _buffers(function: func.FuncOp) -> list[_Buffer]:
-    buffers = []
-    live: list[tuple[_Buffer, int]] = []
-    for alloc, first, last in kernels.lifetimes(function):
-        buffer = _Buffer(alloc, ceildiv(kernels.type_of(alloc.result).nbytes, CACHE_LINE))
-        buffer.typical_lines = max(typical(buffer.lines), 1)
-        live = [(other, end) for other, end in live if end >= first]
-        for other, _ in live:
-            other.rivals.append(buffer)
-            buffer.rivals.append(other)
-        live.append((buffer, last))
-        buffers.append(buffer)
-    return buffers
+def _stack(
+    sizes: Sequence[Length], starts: Array, ends: Array, order: Sequence[int]
+) -> tuple[list[Length], Length]:
+    """Each buffer's offset, above those before it that it meets in time, and the height of the whole.
+
+    A maximum is taken term by term, which keeps it a short polynomial where maxima would nest.
+    """
+    monomials = list(dict.fromkeys(atoms for size in sizes for atoms, _ in terms(size)))
+    columns = {atoms: column for column, atoms in enumerate(monomials)}
+    is_huge = sum(abs(coefficient) for size in sizes for _, coefficient in terms(size)) >= 2**63
+    heights = np.zeros((len(monomials), ends.max(initial=1)), object if is_huge else np.int64)
+
+    def length(coefficients: Array) -> Length:
+        return from_terms(zip(monomials, coefficients.tolist(), strict=True))
+
+    offsets: list[Length] = [0] * len(sizes)
+    for buffer in order:
+        during = heights[:, starts[buffer] : ends[buffer]]
+        top = during.max(axis=1)
+        offsets[buffer] = length(top)
+        for atoms, coefficient in terms(sizes[buffer]):
+            top[columns[atoms]] += coefficient
+        np.maximum(during, top[:, None], out=during)
+    return offsets, length(heights.max(axis=1))
 
 
-def _lowest_gap(buffer: _Buffer) -> int:
-    start = 0
-    for low, size in sorted(
-        (r.typical_start, r.typical_lines) for r in buffer.rivals if r.typical_start is not None
-    ):
-        if start + buffer.typical_lines <= low:
-            break
-        start = max(start, low + size)
-    return start
-
-
-def _above_both(a: Length, b: Length) -> Length:
-    """At least `max(a, b)`. Taken term by term it stays a short polynomial, where maxima would nest."""
-    if not all(is_nonnegative(from_atom(atom)) for atoms, _ in terms(a) + terms(b) for atom in atoms):
-        return maximum(a, b)
-    left, right = dict(terms(a)), dict(terms(b))
-    return from_terms((atoms, max(left.get(atoms, 0), right.get(atoms, 0))) for atoms in left | right)
-
-
-class PlaceBuffers(RewritePattern):
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: func.FuncOp, rewriter: PatternRewriter) -> None:
-        if not is_entry(op):
-            return
-        buffers = _buffers(op)
-        for buffer in sorted(buffers, key=lambda buffer: -buffer.typical_lines):
-            buffer.typical_start = _lowest_gap(buffer)
-        # Whatever the lengths turn out to be, each buffer starts above the rivals that were below it.
-        total: Length = 0
-        for buffer in sorted(buffers, key=lambda buffer: buffer.typical_start or 0):
-            start: Length = 0
-            for rival in buffer.rivals:
-                start = start if rival.end is None else _above_both(start, rival.end)
-            buffer.alloc.offset = LengthAttr(start * CACHE_LINE)
-            buffer.end = start + buffer.lines
-            total = _above_both(total, buffer.end)
-        op.attributes[ARENA] = LengthAttr(total * CACHE_LINE)
-        rewriter.notify_op_modified(op)
+def _plan(function: func.FuncOp) -> None:
+    lifetimes = kernels.lifetimes(function)
+    sizes = [_lines(lifetime.alloc) for lifetime in lifetimes]
+    # Two buffers meet only if they do when one of them is born, so no other times matter.
+    births = np.unique([lifetime.first for lifetime in lifetimes])
+    starts = births.searchsorted([lifetime.first for lifetime in lifetimes])
+    ends = births.searchsorted([lifetime.last for lifetime in lifetimes], side="right")
+    order = stacking_order(starts, ends, np.array([max(typical(size), 1) for size in sizes], float))
+    offsets, total = _stack(sizes, starts, ends, order)
+    for lifetime, offset in zip(lifetimes, offsets, strict=True):
+        lifetime.alloc.offset = LengthAttr(offset * CACHE_LINE)
+    function.attributes[ARENA] = LengthAttr(total * CACHE_LINE)
 
 
 @dataclass(frozen=True)
@@ -102,4 +83,5 @@ class PlanArena(Pass):
     level = LAYOUT
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, [PlaceBuffers()], repeat=False)
+        for function in entries(module):
+            _plan(function)

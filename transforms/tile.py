@@ -97,10 +97,12 @@ class TileContraction(RewritePattern):
         cycles = tile.cycles * depth
         if right.read.tensor not in self.constants:  # It is packed in every call.
             cycles += columns * depth * (0.25 if any(right.step(name) == 1 for name in column_axes) else 2)
-        if kernels.is_pinned(kernel.results[0]) and not any(
-            stride(kernel.writes()[0].offset, name) == 1 for name in column_axes
-        ):
-            cycles += rows * columns  # The layout is fixed, so lanes are stored one by one.
+        for result, out in zip(kernel.results, kernel.body.block.args, strict=True):
+            writes = [write for write in kernel.writes() if write.tensor is out]
+            if kernels.is_pinned(result) and not any(
+                stride(w.offset, name) == 1 for w in writes for name in column_axes
+            ):
+                cycles += rows * columns  # The layout is fixed, so lanes are stored one by one.
         return tile._replace(cycles=cycles)
 
     def _cache_block(self, contraction: Contraction, tile: Plan) -> tuple[int, int]:

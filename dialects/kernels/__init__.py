@@ -18,12 +18,12 @@ from ngraph.dialects.kernels.body import (
     StageOp,
     WriteOp,
     YieldOp,
-    is_pinned,
     ops_within,
     yielded,
 )
 from ngraph.dialects.kernels.control import ControlOp, IfOp, NextOp, RepeatOp, SlotOp, WhileOp
 from ngraph.dialects.kernels.host import AllocOp, ConstantOp, LaunchOp, RequireOp, WeightOp, symbols_in
+from ngraph.dialects.kernels.joining import JoinOp, is_only_read, is_pinned, sharing
 from ngraph.dialects.kernels.programs import Interface, lifetimes
 from ngraph.dialects.kernels.types import SCALAR_TYPES, BufferType, TensorType, dtype_of, type_of
 
@@ -31,7 +31,7 @@ KERNELS = Dialect(
     "kernels",
     [
         *(KernelOp, StageOp, GuardOp, LookupOp, YieldOp, ReadOp, WriteOp, ScalarOp, IndexOp, ApplyOp),
-        *(WeightOp, ConstantOp, RequireOp, AllocOp, LaunchOp),
+        *(WeightOp, ConstantOp, RequireOp, JoinOp, AllocOp, LaunchOp),
         *(RepeatOp, WhileOp, IfOp, NextOp, SlotOp),
     ],
     [TensorType, BufferType],
@@ -52,6 +52,7 @@ __all__ = [
     "IfOp",
     "IndexOp",
     "Interface",
+    "JoinOp",
     "KernelOp",
     "LaunchOp",
     "LookupOp",
@@ -70,9 +71,11 @@ __all__ = [
     "WriteOp",
     "YieldOp",
     "dtype_of",
+    "is_only_read",
     "is_pinned",
     "lifetimes",
     "ops_within",
+    "sharing",
     "symbols_in",
     "type_of",
     "yielded",

@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, cast
 
 from xdsl.dialects.builtin import UnitAttr
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue, SSAValues
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
@@ -175,6 +175,7 @@ class KernelOp(Loop):
 
     - `tile [6, 16]`: a contraction, whose last two axes go in register tiles of this many rows and columns;
     - `block [1, 64]`: the axes go in blocks of these sizes, which for a contraction count tiles;
+    - `pack`: each block copies its panels of the right operand to the stack, where its tiles read them;
     - `parallel`: each block is a task for the thread pool.
     """
 
@@ -182,6 +183,7 @@ class KernelOp(Loop):
     tensors = var_result_def(TensorType)
     tile = opt_prop_def(IndicesAttr)
     block = opt_prop_def(IndicesAttr)
+    pack = opt_prop_def(UnitAttr)
     parallel = opt_prop_def(UnitAttr)
     traits = traits_def(NoTerminator())
 
@@ -200,6 +202,13 @@ class KernelOp(Loop):
     @property
     def block_sizes(self) -> tuple[int, ...]:
         return cast(tuple[int, ...], self.block.data if self.block else ())
+
+    def add_result(self, type: Attribute) -> tuple[SSAValue, SSAValue]:
+        """One more result, and the tensor that the body is to write it through."""
+        self.results = SSAValues([*self.results, OpResult(type, self, len(self.results))])
+        out = self.body.block.insert_arg(type, len(self.body.block.args))
+        out.name_hint = "out"
+        return self.results[-1], out
 
     def body_ops(self) -> list[BodyOp]:
         return ops_within(self)
@@ -270,6 +279,7 @@ _SCHEDULE: dict[str, type[IndicesAttr | LengthAttr] | None] = {
     "tile": IndicesAttr,
     "block": IndicesAttr,
     "vector": LengthAttr,
+    "pack": None,
     "parallel": None,
 }
 
@@ -440,11 +450,6 @@ class WriteOp(AccessOp):
         self.check_access(self.value)
         if isinstance(self.tensor.type, TensorType) and self.tensor.owner is not self.kernel.body.block:
             raise VerifyException("a kernel may write only its own results")
-
-
-def is_pinned(tensor: SSAValue) -> bool:
-    """Whether a tensor is passed on whole, by a function or a loop, which fixes its layout and its place."""
-    return not all(isinstance(use.operation, AccessOp) for use in tensor.uses)
 
 
 @irdl_op_definition

@@ -4,10 +4,33 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ngraph.dialects import kernels
+from ngraph.support.lengths import names, typical
+
+SMALL = 2**14
+"""Elements in a constant that is worth keeping, however little it was made from."""
+PADDING = 16
+"""How much a tensor may grow by padding and by windows that overlap."""
+
+
+def _inflates(kernel: kernels.KernelOp) -> bool:
+    """Whether it makes much from little, as a broadcast does. That is cheaper to compute than to keep."""
+    made, given = (
+        sum(typical(kernels.type_of(x).size) for x in values) for values in (kernel.results, kernel.inputs())
+    )
+    if made <= max(given, SMALL):
+        return False
+    axes = {name for name, length in kernel.axes.data if length != 1}
+    repeats = not any(
+        axes <= {name for index in read.at.data for name in names(index)} for read in kernel.reads()
+    )
+    return repeats or made > PADDING * given
 
 
 class Constants:
-    """Weights, inline constants, and the results of kernels of fixed size that read nothing else."""
+    """Weights, inline constants, and the results of kernels of fixed size that read nothing else.
+
+    A kernel that would inflate a broadcast is left out, so it stays in the call and fuses like any other.
+    """
 
     def __init__(self, module: ModuleOp) -> None:
         self._ops: set[Operation] = set()
@@ -20,6 +43,7 @@ class Constants:
             isinstance(op, kernels.KernelOp)
             and all(x in self for x in op.inputs())
             and not kernels.symbols_in(op)
+            and not _inflates(op)
         ):
             self._ops.add(op)
 

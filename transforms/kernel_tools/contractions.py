@@ -11,6 +11,9 @@ from ngraph.dialects.attributes import Bound
 from ngraph.support.dtypes import DType
 from ngraph.support.lengths import Length, names, stride
 
+MAX_PANEL_BYTES = 2**16
+"""Of stack, for a panel that a task packs for itself."""
+
 
 @dataclass(frozen=True)
 class Operand:

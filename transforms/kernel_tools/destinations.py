@@ -16,22 +16,16 @@ from ngraph.dialects import kernels
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.functions import RESULT, result_names, updates
 from ngraph.transforms.kernel_tools.building import copy_of
+from ngraph.transforms.kernel_tools.overwriting import can_overwrite
 
 
-def _overwritten(last: Operation) -> Sequence[SSAValue | None]:
+def overwritten(last: Operation) -> Sequence[SSAValue | None]:
     """For each value that ends a body, the value whose memory it takes, if any."""
     owner = last.parent_op()
     if isinstance(owner, func.FuncOp):
         return [None if position is None else owner.args[position] for position in updates(owner)]
     assert owner is not None and last.parent is not None
     return [None, *last.parent.args] if isinstance(owner, kernels.WhileOp) else last.parent.args
-
-
-def _reads_only_what_it_writes(kernel: kernels.KernelOp, old: SSAValue) -> bool:
-    write, *others = kernel.writes()
-    reads = [read for read in kernel.reads() if read.tensor is old]
-    in_step = not others and kernel.body.block.last_op is write
-    return all(in_step and read.parent is write.parent and read.offset == write.offset for read in reads)
 
 
 class ProtectOldValues(RewritePattern):
@@ -46,15 +40,20 @@ class ProtectOldValues(RewritePattern):
             time for inner, time in times.items() if isinstance(inner, kernels.LookupOp | kernels.RequireOp)
         )
         commit = max(failing, default=-1) if isinstance(op, func.ReturnOp) else -1
-        for position, (new, old) in enumerate(zip(op.operands, _overwritten(op), strict=False)):
+        for position, (new, old) in enumerate(zip(op.operands, overwritten(op), strict=False)):
             kernel = new.owner
-            if old is None or not isinstance(kernel, kernels.KernelOp) or kernel not in times:
+            if (
+                old is None
+                or not isinstance(kernel, kernels.KernelOp | kernels.JoinOp)
+                or kernel not in times
+            ):
                 continue
             needed_until = max((times[use.operation] for use in old.uses), default=-1)
             if (
-                times[kernel] <= commit
+                isinstance(kernel, kernels.JoinOp)
+                or times[kernel] <= commit
                 or times[kernel] < needed_until
-                or not _reads_only_what_it_writes(kernel, old)
+                or not can_overwrite(kernel, old, kernel.body.block.args[kernel.results.index(new)])
             ):
                 op.operands[position] = rewriter.insert(copy_of(new)).results[0]
 
@@ -121,7 +120,7 @@ class ResultsInPlace(RewritePattern):
             return
         block, destinations = function.body.block, []
         attributes = list(function.arg_attrs or [DictionaryAttr({})] * len(block.args))
-        for value, variable, name in zip(op.operands, _overwritten(op), result_names(function), strict=True):
+        for value, variable, name in zip(op.operands, overwritten(op), result_names(function), strict=True):
             if variable is None:
                 attributes.append(DictionaryAttr({RESULT: StringAttr(name)}))
             destinations.append(variable or block.insert_arg(value.type, len(block.args)))

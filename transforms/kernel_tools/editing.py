@@ -1,6 +1,7 @@
 """Changing a kernel's iteration axes in place, without changing what it computes."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeGuard
 
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter
@@ -70,13 +71,17 @@ def split_divided_axes(kernel: kernels.KernelOp) -> None:
         replace_axes(loop, lengths, {name: variable(name) * inner + variable(fine)})
 
 
+def _can_split(scope: kernels.Scope) -> TypeGuard[kernels.Loop]:
+    return isinstance(scope, kernels.StageOp) or (isinstance(scope, kernels.KernelOp) and not scope.block)
+
+
 def _divided_axes(kernel: kernels.KernelOp) -> Iterator[tuple[kernels.Loop, str, Length, Length]]:
     for op in body_ops(kernel):
         for atom in (atom for index in op.indices() for atom in atoms_within(index)):
             if atom.function not in ("floordiv", "mod"):
                 continue
             value, divisor = atom.args
-            for loop in (scope for scope in op.scopes() if isinstance(scope, kernels.Loop)):
+            for loop in (scope for scope in op.scopes() if _can_split(scope)):
                 for name in sorted(names(value) & loop.lengths.keys()):
                     step = stride(value, name)
                     inner = step and exact_quotient(divisor, step)

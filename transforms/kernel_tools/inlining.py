@@ -5,10 +5,11 @@ Producers are pure, so this is legal at any read. Whether it pays is for the fus
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -17,15 +18,11 @@ from ngraph.dialects.attributes import fresh_name
 from ngraph.support.lengths import (
     Length,
     is_nonnegative,
-    is_symbol,
-    names,
-    product,
-    stride,
-    typical,
     variable,
 )
-from ngraph.support.ranges import delinearize, linearize
+from ngraph.support.ranges import Ranges
 from ngraph.transforms.kernel_tools.costs import op_cost
+from ngraph.transforms.kernel_tools.covering import Cover
 from ngraph.transforms.kernel_tools.editing import (
     bound_names,
     drop_proven_guards,
@@ -43,28 +40,15 @@ class Producer:
 
     kernel: kernels.KernelOp
     write: kernels.WriteOp
-    parts: list[list[str]]
-    """For each axis of the result, the kernel's axes that run through it, slowest first."""
+    cover: Cover
 
     @staticmethod
     def match(kernel: kernels.KernelOp) -> Producer | None:
         write = kernel.body.block.last_op
         if len(kernel.results) != 1 or kernel.block or not isinstance(write, kernels.WriteOp):
             return None
-        if not write.tensor.has_one_use():
-            return None
-        lengths, parts = kernel.lengths, []
-        for index, length in zip(write.at.data, kernels.type_of(write.tensor).shape, strict=True):
-            axes = [name for name in lengths if name in names(index) and not is_symbol(name)]
-            axes.sort(key=lambda name: -typical(stride(index, name) or 0))
-            extents = [lengths[name] for name in axes]
-            if index != linearize([variable(name) for name in axes], extents) or length != product(extents):
-                return None
-            parts.append(axes)
-        used = [name for axes in parts for name in axes]
-        if len(set(used)) != len(used) or any(lengths[name] != 1 for name in lengths if name not in used):
-            return None
-        return Producer(kernel, write, parts)
+        cover = Cover.match(write, kernel.lengths) if write.tensor.has_one_use() else None
+        return Producer(kernel, write, cover) if cover else None
 
     @property
     def result(self) -> SSAValue:
@@ -73,15 +57,19 @@ class Producer:
     def readers(self) -> list[kernels.ReadOp]:
         return [use.operation for use in self.result.uses if isinstance(use.operation, kernels.ReadOp)]
 
-    def sole_consumer(self) -> kernels.KernelOp | None:
-        """The kernel that holds every use of the result, if there is one, with room for the producer."""
-        users = {
-            op.kernel if isinstance(op := use.operation, kernels.ReadOp) else None for use in self.result.uses
-        }
-        consumer = users.pop() if len(users) == 1 else None
-        if consumer is None or consumer.block or consumer.parent is not self.kernel.parent:
+    def consumer(self, first_of: Timeline | None = None) -> kernels.KernelOp | None:
+        """The kernel that holds every use of the result, or else the first, if it has room for this one."""
+        users = {_holder(use.operation) for use in self.result.uses}
+        consumer = (
+            first_of.first(users, self.kernel) if first_of else users.pop() if len(users) == 1 else None
+        )
+        if (
+            not isinstance(consumer, kernels.KernelOp)
+            or consumer.block
+            or consumer.parent is not self.kernel.parent
+        ):
             return None
-        return consumer if len(consumer.body_ops()) + len(self.kernel.body_ops()) <= MAX_KERNEL_OPS else None
+        return consumer if has_room(consumer, self.kernel) else None
 
     def sites(self, consumer: kernels.KernelOp) -> list[list[kernels.ReadOp]]:
         """A consumer's reads of the result, in order, in groups that one copy of the producer can serve."""
@@ -101,29 +89,15 @@ class Producer:
 
     def point(self, indices: Sequence[Length]) -> dict[str, Length]:
         """The values of the kernel's axes at which it computes an element."""
-        lengths = self.kernel.lengths
-        values: dict[str, Length] = dict.fromkeys(lengths, 0)
-        for index, axes in zip(indices, self.parts, strict=True):
-            values |= zip(axes, delinearize(index, [lengths[name] for name in axes]), strict=True)
-        return values
+        return self.cover.point(indices)
 
     def inline(
         self, reads: Sequence[kernels.ReadOp], rewriter: PatternRewriter, before: Operation | None = None
     ) -> SSAValue:
         """Replace reads of one element with a copy of the body, placed ahead of the first or of `before`."""
-        values = self.point(reads[0].at.data)
-        renamed: dict[str, str] = {}
-        for name in sorted(bound_names(self.kernel) - values.keys()):
-            renamed[name] = fresh_name(name, bound_names(reads[0]) | set(renamed.values()))
-            values[name] = variable(renamed[name])
-        copies: dict[SSAValue, SSAValue] = {}
-        for op in list(self.kernel.body.ops)[:-1]:
-            copy = op.clone(copies)
-            for scope in copy.walk():
-                if isinstance(scope, kernels.Scope):
-                    scope.set_axes({renamed[name]: length for name, length in scope.axes.data})
-            Rewriter.insert_op(copy, InsertPoint.before(before or reads[0]))
-            reindex(copy, values)
+        copies = copy_body(
+            self.kernel, list(self.kernel.body.ops)[:-1], self.point(reads[0].at.data), before or reads[0]
+        )
         for read in reads:
             rewriter.replace(read, [], [copies[self.write.value]])
         return copies[self.write.value]
@@ -131,6 +105,92 @@ class Producer:
     def erase_if_unused(self, rewriter: PatternRewriter) -> None:
         if not self.result.uses:
             rewriter.erase(self.kernel)
+
+    def move(
+        self, reads: Sequence[kernels.ReadOp], rewriter: PatternRewriter, before: Operation | None = None
+    ) -> None:
+        """Inline at the last place in a consumer that reads it. For any other users, the consumer writes it.
+
+        Then that place must cover the result, and the consumer must come before those others.
+        """
+        consumer, block, indices = reads[0].kernel, (before or reads[0]).parent, reads[0].at.data
+        value = self.inline(reads, rewriter, before)
+        if self.result.uses:
+            assert block is not None
+            result, out = consumer.add_result(self.result.type)
+            # Last, so that whatever it may come to overwrite has been read.
+            rewriter.insert(kernels.WriteOp.of(value, out, indices), end_of(block))
+            rewriter.replace(self.kernel, [], [result])
+        else:
+            rewriter.erase(self.kernel)
+        tidy(consumer, rewriter)
+
+    def can_move(self, reads: Sequence[kernels.ReadOp], ranges: Ranges) -> bool:
+        """To some reads of one element, in a place that runs once at each point of `ranges`."""
+        if len(reads) == self.result.uses.get_length():
+            return True
+        consumer = reads[0].kernel
+        is_alone = len(reads) == sum(read.kernel is consumer for read in self.readers())
+        return is_alone and is_unconditional(reads[0]) and Cover.match(reads[0], ranges) is not None
+
+
+class Timeline:
+    """The order of the ops around the kernels, as a pass found them."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self.times = {op: time for time, op in enumerate(module.walk()) if not isinstance(op, kernels.BodyOp)}
+
+    def first(self, ops: Iterable[Operation], beside: Operation) -> Operation | None:
+        """Of the ops in the block of `beside` that are, or hold, some ops."""
+        assert beside.parent is not None
+        holders = filter(None, (beside.parent.find_ancestor_op_in_block(op) for op in ops))
+        return min(holders, key=self.times.__getitem__, default=None)
+
+
+def _holder(op: Operation) -> Operation:
+    return op.kernel if isinstance(op, kernels.BodyOp) else op
+
+
+def has_room(kernel: kernels.KernelOp, other: kernels.KernelOp) -> bool:
+    return len(kernel.body_ops()) + len(other.body_ops()) <= MAX_KERNEL_OPS
+
+
+def is_unconditional(op: kernels.BodyOp) -> bool:
+    """Whether no guard, lookup or serial stage stands between an op and its kernel."""
+    parent = op.parent_op()
+    while isinstance(parent, kernels.StageOp) and not parent.serial:
+        parent = parent.parent_op()
+    return isinstance(parent, kernels.KernelOp)
+
+
+def end_of(block: Block) -> InsertPoint:
+    last = block.last_op
+    return InsertPoint.before(last) if isinstance(last, kernels.YieldOp) else InsertPoint.at_end(block)
+
+
+def copy_body(
+    kernel: kernels.KernelOp,
+    ops: Sequence[Operation],
+    point: Mapping[str, Length],
+    before: Operation,
+    tensors: Mapping[SSAValue, SSAValue] = {},
+) -> dict[SSAValue, SSAValue]:
+    """Put some ops of a kernel's body in another, at a point of its axes. Returns the copy of each value."""
+    assert isinstance(before, kernels.BodyOp)
+    values, taken = dict(point), bound_names(before)
+    renamed: dict[str, str] = {}
+    for name in sorted(bound_names(kernel) - values.keys()):
+        renamed[name] = fresh_name(name, taken | set(renamed.values()))
+        values[name] = variable(renamed[name])
+    copies = dict(tensors)
+    for op in ops:
+        copy = op.clone(copies)
+        for scope in copy.walk():
+            if isinstance(scope, kernels.Scope):
+                scope.set_axes({renamed[name]: length for name, length in scope.axes.data})
+        Rewriter.insert_op(copy, InsertPoint.before(before))
+        reindex(copy, values)
+    return copies
 
 
 def tidy(kernel: kernels.KernelOp, rewriter: PatternRewriter) -> None:

@@ -19,6 +19,7 @@ from xdsl.dialects import arith, vector
 from xdsl.ir import SSAValue
 
 from ngraph.dialects import kernels, loops
+from ngraph.dialects.attributes import Axis
 from ngraph.dialects.diagnostics import error_at
 from ngraph.support.lengths import (
     Length,
@@ -27,12 +28,10 @@ from ngraph.support.lengths import (
     maximum,
     minimum,
     product,
-    stride,
-    substitute,
     variable,
 )
-from ngraph.support.ranges import simplify
-from ngraph.transforms.kernel_tools.contractions import Contraction
+from ngraph.support.ranges import lane_step, linearize
+from ngraph.transforms.kernel_tools.contractions import MAX_PANEL_BYTES, Contraction
 from ngraph.transforms.kernels_to_loops.bodies import Point
 from ngraph.transforms.kernels_to_loops.ranges import Span, each_block, each_vector, in_runs, piece
 from ngraph.transforms.loop_tools.builder import Carried, LoopBuilder
@@ -53,13 +52,16 @@ def _is_streamable(kernel: kernels.KernelOp, contraction: Contraction) -> bool:
     left, right = contraction.left, contraction.right
     (row, _), (column, columns) = kernel.axes.data[-2:]
     width = kernel.tile_sizes[1]
-    across = substitute(right.read.offset, {column: variable("#panel") * width + variable("#lane")})
-    if column in left.axes or row in right.axes or right.bounds or width % kernel.width:
+    if column in left.axes or row in right.axes or width % kernel.width:
         return False
-    if columns != 1 and stride(simplify(across, {"#lane": width}), "#lane") != 1:
+    if kernel.pack:
+        depth = contraction.stage.volume
+        if not isinstance(depth, int) or depth * width * contraction.dtype.itemsize > MAX_PANEL_BYTES:
+            return False
+    elif right.bounds or (columns != 1 and lane_step(right.read.offset, column, width) != 1):
         return False
     for inner, length in contraction.stage.axes.data[-1:]:
-        if left.step(inner) is None or right.step(inner) is None:
+        if left.step(inner) is None or (right.step(inner) is None and not kernel.pack):
             return False
         return not left.bounds or (left.step(inner) in (0, 1) and isinstance(length, int))
     return False
@@ -74,6 +76,7 @@ class _Tiles:
         self.element = value_type(contraction.dtype)
         self.zero = self.build.constant(0, with_lanes(self.element, self.width))
         self.zeros: SSAValue | None = None
+        self.packed: SSAValue | None = None
         if contraction.left.bounds:
             run = np.zeros(evaluate(contraction.stage.axes.data[-1].length, {}), contraction.dtype)
             self.zeros = self.build.make(loops.DataOp, [], flat_memory(contraction.dtype), value=dense(run))
@@ -89,10 +92,49 @@ class _Tiles:
             build.each(*spans[0], lambda i: self._block(spans[1:], point.at({name: i})))
             return
         tiles, panels = spans
-        build.each(
-            *panels,
-            lambda panel: build.each(*tiles, lambda tile: self._tile(point, tile, tile - tiles[0], panel)),
-        )
+
+        def meet(panel: Length) -> None:
+            if self.kernel.pack:
+                self._pack(point, panel)
+            build.each(*tiles, lambda tile: self._tile(point, tile, tile - tiles[0], panel))
+
+        build.each(*panels, meet)
+
+    def _in_panel(self, point: Point) -> Length:
+        """Where a point of the sum lies in a packed panel."""
+        lengths = self.contraction.stage.lengths
+        return point.resolve(linearize([*map(variable, lengths)], [*lengths.values()]) * self.width)
+
+    def _pack(self, point: Point, panel: Length) -> None:
+        """Copy a panel to the stack. Lanes beyond the last column are zero."""
+        build, stage, root = self.build, self.contraction.stage, self.contraction.right.root
+        self.packed = packed = build.scratch(self.element, evaluate(stage.volume, {}) * self.width)
+        width = self.kernel.width
+
+        def copy_row(point: Point) -> None:
+            start = self._in_panel(point)
+            if self.column.length % self.width != 0:
+                build.insert(vector.StoreOp.create(operands=[self.zero, packed, build.index(start)]))
+
+            def copy(column: Length, mask: SSAValue | None, _: Carried) -> Carried:
+                at = point.along(self.column.name, column, width, mask)
+                at.lower([root])
+                at.store(at.values[root.results[0]], packed, start + column - panel * self.width)
+                return ()
+
+            each_vector(build, self._vectors_of(panel), self.column.length, width, copy, ())
+
+        def nest(point: Point, axes: Sequence[Axis]) -> None:
+            if axes:
+                build.each(0, axes[0].length, lambda i: nest(point.at({axes[0].name: i}), axes[1:]))
+            else:
+                copy_row(point)
+
+        nest(point, stage.axes.data)
+
+    def _vectors_of(self, panel: Length) -> Span:
+        width = self.kernel.width
+        return piece(self.build, panel, self.width // width, ceildiv(self.column.length, width))
 
     def _tile(self, point: Point, tile: Length, turn: Length, panel: Length) -> None:
         """`turn` counts the tiles that have met this panel before."""
@@ -164,25 +206,35 @@ class _Tiles:
             pointers.append(
                 build.select(at_row.within(left.bounds), pointer, self.zeros) if self.zeros else pointer
             )
-        panels, offset = point.values[right.read.tensor], point.resolve(right.read.offset)
         inner = self.contraction.stage.axes.data[-1].name
-        steps = [build.index(operand.step(inner) or 0) for operand in (left, right)]
-        # Packed panels adjoin, so the next starts one panel's size further on.
-        size = self.contraction.stage.volume * self.width
-        panel_start = point.at(dict.fromkeys(self.contraction.stage.lengths, 0)).resolve(right.read.offset)
-        share = size * minimum(turn, PREFETCHING_TILES - 1) + offset - panel_start
-        ahead = build.view(panels, panel_start + size + share // PREFETCHING_TILES)
+        if self.packed:
+            panel = ahead = build.view(self.packed, self._in_panel(point))
+            step: Length = self.width
+        else:
+            (panel, ahead), step = self._in_memory(point, turn), right.step(inner) or 0
         operands = [
             build.index(count),
-            steps[0],
-            build.view(panels, offset),
-            steps[1],
+            build.index(left.step(inner) or 0),
+            panel,
+            build.index(step),
             ahead,
             *pointers,
             *sums,
         ]
         build.insert(op := loops.ContractOp.create(operands=operands, result_types=[x.type for x in sums]))
         return op.results
+
+    def _in_memory(self, point: Point, turn: Length) -> tuple[SSAValue, SSAValue]:
+        """Where the right operand is read now, and what to prefetch of the next panel."""
+        read, stage = self.contraction.right.read, self.contraction.stage
+        panels, offset = point.values[read.tensor], point.resolve(read.offset)
+        # Packed panels adjoin, so the next starts one panel's size further on.
+        size = stage.volume * self.width
+        start = point.at(dict.fromkeys(stage.lengths, 0)).resolve(read.offset)
+        share = size * minimum(turn, PREFETCHING_TILES - 1) + offset - start
+        return self.build.view(panels, offset), self.build.view(
+            panels, start + size + share // PREFETCHING_TILES
+        )
 
     def _epilogue(self, point: Point, panel: Length, sums: SSAValue, row: Length) -> None:
         stage, width = self.contraction.stage, self.kernel.width
@@ -194,5 +246,4 @@ class _Tiles:
             )
             return at.lower(op for op in self.kernel.body.ops if op is not stage)
 
-        span = piece(self.build, panel, self.width // width, ceildiv(self.column.length, width))
-        each_vector(self.build, span, self.column.length, width, finish, ())
+        each_vector(self.build, self._vectors_of(panel), self.column.length, width, finish, ())

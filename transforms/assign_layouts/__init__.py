@@ -1,0 +1,62 @@
+"""Decides how each tensor lies in memory, and converts it where a kernel needs another layout.
+
+Layout level in and out, after `tile`. Each kernel proposes a layout for what it writes and states what
+the others would cost it; the cheapest for the whole function are then chosen together. Arguments, results
+and the values that loops carry stay row-major. `hoist-constants` moves the conversions of weights out of
+the call.
+"""
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ngraph.dialects import kernels
+from ngraph.dialects.diagnostics import error_at
+from ngraph.support.targets import Target, find_target
+from ngraph.transforms.assign_layouts.conversions import (
+    CancelConversion,
+    ComposeConversion,
+    Conversions,
+    ConvertConstants,
+    ConvertInputs,
+)
+from ngraph.transforms.assign_layouts.demands import Demand, TiledDemand
+from ngraph.transforms.assign_layouts.operands import StreamOperands
+from ngraph.transforms.assign_layouts.proposals import ProposeLayouts
+from ngraph.transforms.assign_layouts.solving import solve
+from ngraph.transforms.kernel_tools.constants import Constants
+from ngraph.transforms.kernel_tools.contractions import Contraction
+from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
+
+
+def _demand(kernel: kernels.KernelOp, target: Target) -> Demand:
+    if not kernel.tile:
+        return Demand(kernel, target)
+    if (contraction := Contraction.match(kernel)) is None:
+        raise error_at(kernel, "has a tile, but is not a sum of products of two reads")
+    return TiledDemand(contraction, target)
+
+
+@dataclass(frozen=True)
+class AssignLayouts(Pass):
+    name = "assign-layouts"
+    level = LAYOUT
+    target: str = "host"
+
+    def run(self, module: ModuleOp) -> None:
+        constants, target = Constants(module), find_target(self.target)
+        rewrite(module, [ProposeLayouts(constants)], repeat=False)
+        every = [op for op in module.walk() if isinstance(op, kernels.KernelOp) and op.results]
+        demands = {
+            kernel: _demand(kernel, target) for kernel in every if kernel.tile or kernel not in constants
+        }
+        vectors = solve(demands, constants)
+        conversions = Conversions(constants)
+        for pattern in (
+            ConvertInputs(conversions, demands, vectors),
+            StreamOperands(conversions),
+            ConvertConstants(conversions),
+        ):
+            rewrite(module, [pattern], repeat=False)
+        rewrite(module, [ComposeConversion(conversions)], repeat=False)
+        rewrite(module, [CancelConversion()], repeat=False)

@@ -1,0 +1,156 @@
+"""Copies in another layout, for the kernels that are better off with one. They are ordinary kernels."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+
+from xdsl.ir import SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from ngraph.dialects import kernels
+from ngraph.dialects.attributes import IndicesAttr
+from ngraph.support.lengths import stride, typical
+from ngraph.transforms.assign_layouts.demands import Demand, Vector, moved_by
+from ngraph.transforms.assign_layouts.layouts import Layout
+from ngraph.transforms.assign_layouts.solving import as_it_lies
+from ngraph.transforms.kernel_tools.building import copy_of
+from ngraph.transforms.kernel_tools.constants import Constants
+from ngraph.transforms.kernel_tools.editing import reindex
+from ngraph.transforms.kernel_tools.inlining import Producer, tidy
+from ngraph.transforms.kernel_tools.structure import structure
+
+
+@dataclass
+class Conversions:
+    constants: Constants
+    made: dict[Hashable, kernels.KernelOp] = field(default_factory=dict)
+
+    def insert(self, conversion: kernels.KernelOp, rewriter: PatternRewriter) -> SSAValue:
+        """Its result, or that of the same conversion for an earlier kernel in the block."""
+        rewriter.insert(conversion)
+        reindex(conversion, {})
+        tidy(conversion, rewriter)
+        key = (
+            conversion.parent,
+            *conversion.inputs(),
+            kernels.type_of(conversion.results[0]).shape,
+            structure(conversion),
+        )
+        if (earlier := self.made.setdefault(key, conversion)) is not conversion:
+            rewriter.erase(conversion)
+        self.constants.consider(earlier)
+        return earlier.results[0]
+
+    def make_innermost(self, read: kernels.ReadOp, axis: str, rewriter: PatternRewriter) -> bool:
+        """Read from a copy in which `axis` moves one element at a time, if a reordering gives that."""
+        if (moved := moved_by(read, axis)) is None:
+            return False
+        layout, source = Layout.with_last(len(read.at.data), [moved]), kernels.type_of(read.tensor).names
+        read.operands[0] = self.insert(copy_of(read.tensor, [source[i] for i in layout.order]), rewriter)
+        read.at = IndicesAttr(tuple(layout.indices(read.at.data)))
+        return True
+
+
+class ConvertInputs(RewritePattern):
+    """Where the reads that would share a copy gain more than it costs."""
+
+    def __init__(
+        self,
+        conversions: Conversions,
+        demands: Mapping[kernels.KernelOp, Demand],
+        vectors: Mapping[kernels.KernelOp, Vector],
+    ) -> None:
+        self._conversions = conversions
+        gains: Counter[Hashable] = Counter()
+        wanted = {}
+        for kernel, demand in demands.items():
+            vector, inputs = vectors[kernel], kernel.inputs()
+            for read in kernel.reads():
+                is_input = (
+                    read.tensor in inputs
+                    and read.tensor not in conversions.constants
+                    and len(read.at.data) > 1
+                )
+                if is_input and (converted := demand.converted_cost(read, vector)):
+                    key = kernel.parent, read.tensor, converted[0]
+                    if (gain := demand.cost(read, vector, as_it_lies(read)) - converted[1]) > 0:
+                        gains[key] += round(gain)
+                        wanted[read] = key, vector.axis_at(read), demand.conversion_cost(read)
+        self._axes = {read: axis for read, (key, axis, cost) in wanted.items() if axis and gains[key] > cost}
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        for read in op.reads():
+            if read in self._axes:
+                self._conversions.make_innermost(read, self._axes[read], rewriter)
+
+
+@dataclass
+class ConvertConstants(RewritePattern):
+    """They are free to convert, so they follow the result: a depthwise filter goes channels-last."""
+
+    conversions: Conversions
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        constants, writes = self.conversions.constants, op.writes()
+        if op.tile or op in constants or not op.results or not writes:
+            return
+        fastest = next(
+            (name for name, n in op.axes.data if n != 1 and stride(writes[-1].offset, name) == 1), None
+        )
+        for read in op.reads():
+            looked_up = any(isinstance(scope, kernels.LookupOp) for scope in read.scopes())
+            if fastest and read.tensor in constants and read.distance(fastest) > 1 and not looked_up:
+                self.conversions.make_innermost(read, fastest, rewriter)
+
+
+class ComposeConversion(RewritePattern):
+    """A conversion reads through a copy before it, and takes in an elementwise kernel that only it needs."""
+
+    def __init__(self, conversions: Conversions) -> None:
+        self._made, self._constants = set(conversions.made.values()), conversions.constants
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        for read in op.reads() if op in self._made else ():
+            source = read.tensor.owner
+            producer = Producer.match(source) if isinstance(source, kernels.KernelOp) else None
+            if producer is None or producer.kernel.stages():
+                continue
+            is_own = producer.consumer() is op and (producer.kernel in self._constants) == (
+                op in self._constants
+            )
+            if _copied(producer.kernel) or (
+                is_own and typical(op.volume) <= 2 * typical(producer.kernel.volume)
+            ):
+                producer.inline([read], rewriter)
+                tidy(op, rewriter)
+                producer.erase_if_unused(rewriter)
+
+
+class CancelConversion(RewritePattern):
+    """A copy that leaves every element where it was is its source."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        read, producer = _copied(op), Producer.match(op)
+        if (
+            not read
+            or not producer
+            or read.at != producer.write.at
+            or not kernels.is_only_read(producer.result)
+        ):
+            return
+        if kernels.type_of(read.tensor).shape == kernels.type_of(producer.result).shape:
+            rewriter.replace(op, [], [read.tensor])
+
+
+def _copied(kernel: kernels.KernelOp) -> kernels.ReadOp | None:
+    """The read of a kernel that only writes what it reads."""
+    match list(kernel.body.ops):
+        case [kernels.ReadOp() as read, kernels.WriteOp()]:
+            return read
+    return None

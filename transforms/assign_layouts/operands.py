@@ -1,0 +1,132 @@
+"""Puts a tiled contraction's operands where its tile can stream them.
+
+The left one is copied only if no pointer can walk it. The right one is read where it lies if it can be.
+Otherwise it is packed into panels: by each task for itself if they are small, else by a kernel before.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from ngraph.dialects import kernels
+from ngraph.dialects.attributes import Bound, IndicesAttr, LiteralAttr, fresh_name
+from ngraph.support.lengths import Length, ceildiv, product, substitute, typical, variable
+from ngraph.transforms.assign_layouts.conversions import Conversions
+from ngraph.transforms.assign_layouts.demands import streams_in_place
+from ngraph.transforms.kernel_tools.building import Body, kernel_of
+from ngraph.transforms.kernel_tools.contractions import MAX_PANEL_BYTES, Contraction, Operand
+from ngraph.transforms.kernel_tools.editing import bound_names, reindex
+
+PACKED_ROWS = 512
+"""In a task that packs its own panel. More rows than this pack it again."""
+ENOUGH_TASKS = 6
+SMALL_PRODUCT = 2**19
+"""Multiplications that gain little from being shared between threads."""
+
+
+@dataclass
+class StreamOperands(RewritePattern):
+    conversions: Conversions
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        if not op.tile or not op.results or op.pack or (contraction := Contraction.match(op)) is None:
+            return
+        self._stream_left(contraction, rewriter)
+        right = contraction.right.read
+        if right.tensor in self.conversions.constants:
+            self._pack_right(contraction, rewriter)
+        elif streams_in_place(contraction, right.offset):
+            pass
+        elif _packs_in_task(contraction):
+            op.pack = UnitAttr()
+            op.block = IndicesAttr((*op.block_sizes[:-2], PACKED_ROWS // op.tile_sizes[0], 1))
+        else:
+            self._pack_right(contraction, rewriter)
+
+    def _stream_left(self, contraction: Contraction, rewriter: PatternRewriter) -> None:
+        """Order the sum so that its last axis is one along which a pointer can walk each row."""
+        stage, left = contraction.stage, contraction.left
+        lengths = {name: length for name, length in stage.axes.data if length != 1} or stage.lengths
+        if not lengths:  # An outer product.
+            lengths = {fresh_name("once", bound_names(stage)): 1}
+        reindex(stage, dict.fromkeys(stage.lengths.keys() - lengths.keys(), 0))
+        order = sorted(lengths, key=lambda name: -left.read.distance(name))
+        walkable = [name for name in order if left.step(name) is not None]
+        if left.bounds:  # A row outside them walks a run of zeros instead, which has a fixed size.
+            walkable = [name for name in walkable if isinstance(lengths[name], int)]
+        inner = max(
+            walkable, key=lambda name: (min(typical(lengths[name]), 16), order.index(name)), default=None
+        )
+        if inner and len(order) > 1 and left.step(order[-1]) == 1 and not left.bounds:
+            inner = order[-1]  # Short or not, `order-loops` can often join it to the axis outside it.
+        if inner and (
+            not left.bounds
+            or left.step(inner) == 1
+            or self.conversions.make_innermost(left.read, inner, rewriter)
+        ):
+            order.sort(key=lambda name: name == inner)
+        else:
+            kept = [axis for axis in stage.kernel.axes.data if axis.name in left.axes]
+            axes = dict(kept) | {name: lengths[name] for name in order}
+            self._replace_with_copy(left, axes, {}, [], [variable(name) for name in axes], rewriter)
+        stage.set_axes({name: lengths[name] for name in order})
+
+    def _pack_right(self, contraction: Contraction, rewriter: PatternRewriter) -> None:
+        """`[batch..., panel, sum..., lane]`: a tile reads straight through. Spare lanes are zero."""
+        kernel, right = contraction.stage.kernel, contraction.right
+        *outer, _, (column, columns) = kernel.axes.data
+        width = kernel.tile_sizes[1]
+        panel, lane = (fresh_name(name, bound_names(kernel)) for name in ("panel", "lane"))
+        batch = {name: length for name, length in outer if name in right.axes}
+        axes = batch | {panel: ceildiv(columns, width)} | contraction.stage.lengths | {lane: width}
+        position = variable(panel) * width + variable(lane)
+        where = {panel: variable(column) // width, lane: variable(column) % width}
+        indices = [where.get(name, variable(name)) for name in axes]
+        self._replace_with_copy(
+            right, axes, {column: position}, [Bound(position, columns)], indices, rewriter
+        )
+
+    def _replace_with_copy(
+        self,
+        operand: Operand,
+        axes: Mapping[str, Length],
+        values: Mapping[str, Length],
+        bounds: Sequence[Bound],
+        indices: Sequence[Length],
+        rewriter: PatternRewriter,
+    ) -> None:
+        """Copy an operand into a tensor over `axes`, and read that at `indices` instead."""
+        read, dtype = operand.read, kernels.dtype_of(operand.read.tensor)
+        inside = [
+            *bounds,
+            *(Bound(substitute(position, values), length) for position, length in operand.bounds),
+        ]
+
+        def element(body: Body) -> SSAValue:
+            source = [substitute(index, values) for index in read.at.data]
+            return body.guard(inside, LiteralAttr.of(0, dtype), lambda inner: inner.read(read.tensor, source))
+
+        copy = self.conversions.insert(kernel_of(kernels.TensorType.of(axes, dtype), element), rewriter)
+        rewriter.replace(operand.root, kernels.ReadOp.of(copy, indices))
+
+
+def _packs_in_task(contraction: Contraction) -> bool:
+    """That spares a kernel and a trip through memory, but a panel is then one task's alone."""
+    kernel, depth = contraction.stage.kernel, contraction.stage.volume
+    *batch, rows, columns = kernel.lengths.values()
+    if (
+        not isinstance(depth, int)
+        or depth * kernel.tile_sizes[1] * contraction.dtype.itemsize > MAX_PANEL_BYTES
+    ):
+        return False
+    around = kernel.parent_op()
+    if isinstance(around, kernels.RepeatOp | kernels.WhileOp) and not around.is_ancestor(
+        contraction.right.read.tensor.owner
+    ):
+        return False  # A kernel of its own can leave the loop.
+    tasks = product(batch) * ceildiv(columns, kernel.tile_sizes[1]) * ceildiv(rows, PACKED_ROWS)
+    return typical(tasks) >= ENOUGH_TASKS or typical(kernel.volume) * depth <= SMALL_PRODUCT

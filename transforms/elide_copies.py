@@ -1,0 +1,108 @@
+"""Has a tensor written straight to where it would be copied: into a concat, or into a function's result.
+
+    %a = kernel ... write %out[N, C]                  %a = kernel ... write %out[N, C]
+    %b = kernel ... write %out[N, C]      becomes     %b = kernel ... write %out[N, C + 64]
+    %c = kernel ... copies %a, then %b                %c = kernels.join %a, %b
+
+Layout level in and out, ahead of `tile`. The tensor's other readers follow it to its new place.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.rewriter import InsertPoint
+
+from ngraph.dialects import kernels
+from ngraph.support.lengths import Length, substitute
+from ngraph.transforms.kernel_tools.constants import Constants
+from ngraph.transforms.kernel_tools.covering import Cover
+from ngraph.transforms.kernel_tools.destinations import overwritten
+from ngraph.transforms.kernel_tools.inlining import tidy
+from ngraph.transforms.kernel_tools.storage import accesses, relocate
+from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
+
+
+def _copies(kernel: kernels.KernelOp) -> Iterator[tuple[kernels.Loop, kernels.ReadOp, kernels.WriteOp]]:
+    """The kernel, or else those of its own stages, whose body is just a read and a write of it."""
+    for loop in (
+        kernel,
+        *(op for op in kernel.body.ops if isinstance(op, kernels.StageOp) and not op.results),
+    ):
+        match [op for op in loop.body.ops if not isinstance(op, kernels.YieldOp)]:
+            case [kernels.ReadOp() as read, kernels.WriteOp() as write] if write.value is read.result:
+                yield loop, read, write
+
+
+def _copied_to(source: Cover, destination: Sequence[Length], element: Sequence[Length]) -> list[Length]:
+    point = source.point(element)
+    return [substitute(index, point) for index in destination]
+
+
+def _is_written_once(tensor: SSAValue) -> bool:
+    """Whether its memory holds nothing else: it is no loop's own, and replaces no variable."""
+    for use in (use for x in kernels.sharing(tensor) for use in x.uses):
+        if isinstance(use.operation, func.ReturnOp):
+            if overwritten(use.operation)[use.index] is not None:
+                return False
+        elif not isinstance(use.operation, kernels.AccessOp | kernels.JoinOp):
+            return False
+    return True
+
+
+@dataclass
+class WriteThrough(RewritePattern):
+    """From the last kernel to the first, so that a piece of nested concats moves once, to its final place."""
+
+    constants: Constants
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        if len(op.results) != 1 or op.block or not (copies := list(_copies(op))):
+            return
+        (result,), (out,) = op.results, op.body.block.args
+        if not _is_written_once(result) or any(read.tensor is out for read in op.reads()):
+            return
+        pieces: list[SSAValue] = []
+        for loop, read, write in copies:
+            cover = Cover.match(read, read.ranges())
+            if cover and read.tensor not in pieces and self._can_move(read.tensor, op):
+                source, move = read.tensor, partial(_copied_to, cover, write.at.data)
+                for gone in (write, read) if loop is op else (loop,):
+                    rewriter.erase(gone)
+                pieces.append(relocate(source, kernels.type_of(result), move))
+        if not pieces:
+            return
+        for kernel in dict.fromkeys(access.kernel for piece in pieces for access in accesses(piece)):
+            tidy(kernel, rewriter)
+        if op.writes():
+            join = rewriter.insert(kernels.JoinOp.of([*pieces, result]), InsertPoint.after(op))
+            rewriter.replace_uses_with_if(result, join.result, lambda use: use.operation is not join)
+        elif len(pieces) > 1:
+            rewriter.replace(op, kernels.JoinOp.of(pieces))
+        else:
+            rewriter.replace(op, [], pieces)
+
+    def _can_move(self, source: SSAValue, copy: kernels.KernelOp) -> bool:
+        maker = source.owner
+        if (
+            not isinstance(maker, kernels.KernelOp)
+            or maker.parent is not copy.parent
+            or maker in self.constants
+        ):
+            return False
+        is_alone = len(kernels.sharing(source)) == 1 and not kernels.is_pinned(source)
+        return is_alone and not any(access.kernel.block for access in accesses(source))
+
+
+@dataclass(frozen=True)
+class ElideCopies(Pass):
+    name = "elide-copies"
+    level = LAYOUT
+
+    def run(self, module: ModuleOp) -> None:
+        rewrite(module, [WriteThrough(Constants(module))], repeat=False, reverse=True)

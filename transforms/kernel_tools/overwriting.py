@@ -1,0 +1,29 @@
+"""Whether a kernel can write a result over one of its own inputs."""
+
+from xdsl.ir import SSAValue
+
+from ngraph.dialects import kernels
+from ngraph.support.lengths import substitute, variable
+
+
+def _footprint(access: kernels.AccessOp) -> object:
+    """Equal for two accesses that, at one point of their kernel, meet the same elements step by step."""
+    stages = list(access.scopes())[:-1]
+    if not all(isinstance(stage, kernels.StageOp) and not stage.serial for stage in stages):
+        return access
+    lengths = {name: length for stage in stages for name, length in stage.axes.data}
+    order = sorted(lengths, key=access.distance)
+    numbered = {name: variable(f"#{position}") for position, name in enumerate(order)}
+    return [lengths[name] for name in order], substitute(access.offset, numbered)
+
+
+def can_overwrite(kernel: kernels.KernelOp, old: SSAValue, new: SSAValue) -> bool:
+    """It can if each element of `old` is read only where that of `new` is written, and before it is."""
+    accesses = [
+        op for op in kernel.body_ops() if isinstance(op, kernels.AccessOp) and op.tensor in (old, new)
+    ]
+    reads = [access for access in accesses if access.tensor is old]
+    if not reads:
+        return True
+    first = _footprint(reads[0])
+    return reads == accesses[: len(reads)] and all(_footprint(access) == first for access in accesses[1:])
