@@ -1,0 +1,312 @@
+"""Runs a program on intervals, which hold every answer that docs/numerics.md allows.
+
+Each op is evaluated by its NumPy meaning at the ends of its operands' intervals, and widened by its own
+rounding. So an element that is only moved must match exactly, a sum that cancels is judged by its terms,
+and a comparison that rounding could decide may go either way, in that element alone.
+"""
+
+import itertools
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ngraph.dialects import scalars
+from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.functions import functions
+from ngraph.dialects.tensor_axes.base import Named
+from ngraph.support.dtypes import BOOL, F64, extremes, kind_of, widened
+from ngraph.support.lengths import evaluate
+from ngraph.transforms.differentiate import Differentiate
+
+ROUNDING = {"erf": 8} | dict.fromkeys(("exp", "log", "tanh", "sigmoid", "sin", "cos", "pow"), 4)
+ROUNDING |= dict.fromkeys(("add", "sub", "mul", "div", "sqrt"), 2)
+"""In epsilons. Arithmetic gets more than IEEE's half, since constants may be regrouped."""
+
+
+class Interval(NamedTuple):
+    """The type's whole range stands for anything, NaN included. Two NaNs stand for NaN."""
+
+    low: np.ndarray
+    high: np.ndarray
+
+    @property
+    def is_exact(self):
+        return (self.low == self.high) | (self.low != self.low)
+
+    @property
+    def is_anything(self):
+        lowest, highest = extremes(self.low.dtype)
+        return (self.low == lowest) & (self.high == highest)
+
+    @property
+    def has_zero(self):
+        return (self.low <= 0) & (self.high >= 0)
+
+    def holds(self, values):
+        inside = (self.low <= values) & (values <= self.high)
+        return inside | self.is_anything | ((values != values) & (self.low != self.low))
+
+    def map(self, change):
+        return Interval(change(self.low), change(self.high))
+
+
+class Bounds:
+    def __init__(self, program):
+        module = program.module.clone()
+        Differentiate().run(module)
+        for op in list(module.walk()):
+            if isinstance(op, axes.SoftmaxOp | axes.NormalizeOp | axes.GeluOp):
+                _decompose(op)
+        (self._function,), self._weights = functions(module), program.weights
+
+    def run(self, arguments, lengths):
+        """An interval for each result, updates included."""
+        self._values, self._lengths = {}, lengths
+        with np.errstate(all="ignore"):
+            return self._region(self._function.body, [Interval(x, x) for x in arguments])
+
+    def _region(self, region, arguments):
+        self._values.update(zip(region.block.args, arguments, strict=True))
+        *ops, last = region.ops
+        for op in ops:
+            operands = [self._values[x] for x in op.operands]
+            results = self._control(op, operands) if op.regions else [self._interval(op, operands)]
+            self._values.update(zip(op.results, results, strict=True))
+        return [self._values[x] for x in last.operands]
+
+    def _control(self, op, operands):
+        if isinstance(op, axes.ScanOp):
+            return self._scan(op, operands)
+        if isinstance(op, axes.IfOp):
+            return self._region(op.then if _decided(operands[0]) else op.otherwise, [])
+        while _decided(operands[0]):
+            operands = self._region(op.body, operands[1:])
+        return operands[1:]
+
+    def _scan(self, op, operands):
+        (along, steps), count = op.steps.data, len(op.carried)
+        carried, positions = operands[:count], [x.type.names.index(along) for x in op.read]
+        types = [y.type for y in op.results[count:]]
+        stacks = [Interval(*(np.empty(self._shape(type), type.dtype) for _ in range(2))) for type in types]
+        for step in range(evaluate(steps, self._lengths))[:: -1 if op.reverse else 1]:
+            read = [
+                Interval(*(np.asarray(end.take(step, axis)) for end in x))
+                for x, axis in zip(operands[count:], positions, strict=True)
+            ]
+            results = self._region(op.body, [*carried, *read])
+            carried = results[:count]
+            for stack, y in zip(stacks, results[count:], strict=True):
+                stack.low[step], stack.high[step] = y
+        return [*carried, *stacks]
+
+    def _shape(self, type):
+        return [evaluate(length, self._lengths) for length in type.shape]
+
+    def _interval(self, op, operands):
+        dtype = op.type.dtype
+        low, high, unknown = _rule(op)(op, operands, self._lengths, self._weights)
+        if kind_of(dtype) == "f":
+            low, high = (np.asarray(end).astype(widened(dtype)).astype(dtype) for end in (low, high))
+            is_exact = (low == high) | (np.isnan(low) & np.isnan(high))
+            unknown = unknown | ~(is_exact | (np.isfinite(low) & np.isfinite(high)))
+        ends = zip((low, high), np.array(extremes(dtype), dtype), strict=True)
+        shape = self._shape(op.type)
+        return Interval(*(np.broadcast_to(np.where(unknown, far, end), shape) for end, far in ends))
+
+
+def _decompose(op):
+    build = axes.AxesBuilder(lambda new: Rewriter.insert_op(new, InsertPoint.before(op)))
+    wide = type(op).make([build.cast(op.x, widened(op.type.dtype))], **op.properties)
+    Rewriter.replace_op(op, [], [build.conform(wide.decompose(build), op.type)])
+    wide.drop_all_references()
+
+
+def _decided(condition):
+    assert condition.is_exact, "a program must not branch on what rounding could decide"
+    return bool(condition.low)
+
+
+# Each rule gives the low ends, the high ends, and where nothing is known.
+
+
+def _rule(op):
+    if _reduction(op) in ("max", "min"):
+        return _extreme
+    if isinstance(op, axes.ElementwiseOp):
+        return _where if op.function == "where" else _elementwise
+    if isinstance(op, axes.ReduceOp | axes.DotOp | axes.SlidingOp | axes.ScatterAddOp):
+        return _accumulated
+    return {axes.WeightOp: _weight, axes.GatherOp: _gather, axes.ArgsortOp: _argsort}.get(type(op), _moved)
+
+
+def _reduction(op):
+    if isinstance(op, axes.ElementwiseOp):
+        return op.function
+    return op.kind.data if isinstance(op, axes.ReduceOp | axes.PoolOp) else None
+
+
+def _meaning(op, arrays, lengths):
+    """Unlike `op.evaluate`, it keeps f64 operands' precision."""
+    named = [Named(np.asarray(x), type.names) for x, type in zip(arrays, op.input_types, strict=True)]
+    return op.meaning(named, lengths).aligned(op.type.names)
+
+
+def _aligned(op, operands):
+    return [
+        Interval(*(Named(end, type.names).aligned(op.type.names) for end in x))
+        for x, type in zip(operands, op.input_types, strict=True)
+    ]
+
+
+def _weight(op, operands, lengths, weights):
+    return weights[op.key.data], weights[op.key.data], False
+
+
+def _moved(op, operands, lengths, _):
+    return *(op.evaluate([x[end] for x in operands], lengths) for end in range(2)), False
+
+
+def _gather(op, operands, lengths, _):
+    table, *indices = operands
+    places = [np.where(index.is_exact, index.low, 0) for index in indices]
+    doubts = [
+        Named(np.asarray(~index.is_exact), value.type.names).aligned(op.type.names)
+        for index, value in zip(indices, op.indices, strict=True)
+    ]
+    return *(op.evaluate([end, *places], lengths) for end in table), reduce(np.logical_or, doubts)
+
+
+def _argsort(op, operands, lengths, _):
+    """A row's order is unknown if two neighbours in it could change places."""
+    (x,), axis = _aligned(op, operands), op.type.names.index(op.along.data)
+    order = op.evaluate([operands[0].low], lengths)
+    x = x.map(lambda end: np.moveaxis(np.take_along_axis(end, order, axis), axis, 0))
+    overlap = (x.high[:-1] >= x.low[1:]) & ~(x.is_exact[:-1] & x.is_exact[1:])
+    return order, order, np.expand_dims(overlap.any(0) | x.is_anything.any(0), axis)
+
+
+def _where(op, operands, *_):
+    condition, a, b = _aligned(op, operands)
+    lows, highs = ([np.where(end, a[side], b[side]) for end in condition] for side in range(2))
+    either_nan = (a.low != a.low) | (b.low != b.low)
+    return np.minimum(*lows), np.maximum(*highs), ~condition.is_exact & either_nan
+
+
+def _elementwise(op, operands, *_):
+    function, dtype, operands = op.function, op.input_types[0].dtype, _aligned(op, operands)
+    is_float = kind_of(dtype) == "f"
+    rounds = is_float and function in ROUNDING
+    if rounds:
+        operands = [x.map(lambda end: end.astype(F64)) for x in operands]
+    # Most functions are monotonic on each side of zero. An operand that comes twice has one value.
+    samples = {value: _samples(x) for value, x in zip(op.operands, operands, strict=True)}
+    points = [dict(zip(samples, point, strict=True)) for point in itertools.product(*samples.values())]
+    results = [
+        scalars.apply(function, [point[x] for x in op.operands], F64 if rounds else op.type.dtype)
+        for point in points
+    ]
+    low, high = reduce(np.minimum, results), reduce(np.maximum, results)
+    unknown = reduce(np.logical_or, [np.isnan(low) & ~np.isnan(y) for y in results])
+    unknown = unknown | _is_not_monotonic(op, operands)
+    if is_float:
+        unknown = reduce(np.logical_or, [x.is_anything for x in operands], unknown)
+    if function in ("equal", "not_equal") and _is_extreme_of(op.operands[1].owner, op.operands[0]):
+        a, b = operands
+        won = (a.low == b.low) & (a.high == b.high) & ~a.is_anything
+        low, high = (np.where(won, function == "equal", end) for end in (low, high))
+        unknown = unknown & ~won
+    if rounds:
+        size = np.maximum(abs(low), abs(high))
+        if function in ("add", "sub"):
+            size = sum(np.maximum(abs(x.low), abs(x.high)) for x in operands)
+        slack = np.where(np.isfinite(size), _rounding(ROUNDING[function] * size, dtype), 0)
+        if function in ("sin", "cos"):  # There may be a peak between the ends.
+            slack = slack + (operands[0].high - operands[0].low)
+        low, high = low - slack, high + slack
+    return low, high, unknown
+
+
+def _samples(x):
+    if np.all(x.is_exact):
+        return [x.low]
+    crosses = (x.low < 0) & (x.high > 0)
+    return [*x, np.where(crosses, np.zeros((), x.low.dtype), x.low)] if np.any(crosses) else x
+
+
+def _is_not_monotonic(op, operands):
+    """Where the ends of the operands say too little of the result."""
+    function, dtype, (a, b) = op.function, op.input_types[0].dtype, (operands[0], operands[-1])
+    inexact = ~(a.is_exact & b.is_exact)
+    if function in ("equal", "not_equal"):
+        return inexact & (a.low <= b.high) & (b.low <= a.high) & (op.operands[0] is not op.operands[1])
+    if kind_of(dtype) != "f":
+        return inexact & (dtype != BOOL and not scalars.FUNCTIONS[function].compares)  # It may wrap.
+    if function in ("div", "floor_div"):
+        return b.has_zero  # Even if it is exact: a zero's sign is not specified.
+    if function == "pow":
+        return (a.has_zero & (b.low <= 0)) | ((a.low < 0) & ~b.is_exact)
+    return inexact & (function == "mod")
+
+
+def _rounding(size, dtype):
+    limits = np.finfo(widened(dtype))
+    return size * float(limits.eps) + (size != 0) * float(limits.tiny)
+
+
+def _is_extreme_of(op, value):
+    """Gradients find the greatest element by comparing each with the maximum, which is a copy of it."""
+    return _reduction(op) in ("max", "min") and (isinstance(op, axes.PoolOp) or value in op.operands)
+
+
+def _extreme(op, operands, lengths, _):
+    """The result has a clear winner's very interval, and otherwise one that none of the rivals has."""
+    kind, names, dtype = _reduction(op), op.type.names, op.type.dtype
+
+    def lined_up(side):
+        if isinstance(op, axes.ElementwiseOp):
+            return np.stack(np.broadcast_arrays(*(x[side] for x in _aligned(op, operands))))
+        x = Named(operands[0][side], op.input_types[0].names)
+        if isinstance(op, axes.PoolOp):
+            x = op.windowed(x, scalars.REDUCTIONS[kind].identity(dtype), lengths)
+        return x.aligned([*x.others(names), *names])
+
+    rivals = Interval(lined_up(0), lined_up(1))
+    over = tuple(range(rivals.low.ndim - len(names)))
+    low, high = best = rivals.map(lambda end: scalars.reduce(kind, end, over))
+    near = rivals.high >= low if kind == "max" else rivals.low <= high
+    contested = (near.sum(over) > 1) & ~best.is_exact
+    if kind_of(dtype) != "f":
+        return low, high, contested
+    low = np.where(contested & (kind == "min"), np.nextafter(low, np.array(-np.inf, dtype)), low)
+    high = np.where(contested & (kind == "max"), np.nextafter(high, np.array(np.inf, dtype)), high)
+    return low, high, rivals.is_anything.any(over)
+
+
+def _accumulated(op, operands, lengths, _):
+    """Sums, products and sums of products: each is linear in every element, in any order of summing."""
+    count = 2 if isinstance(op, axes.ScatterAddOp) else len(operands)
+    is_float = kind_of(op.type.dtype) == "f"
+    if not all(np.all(x.is_exact) for x in operands[count if is_float else 0 :]):
+        return *np.zeros(2, op.type.dtype), True
+    if not is_float:
+        exact = op.evaluate([x.low for x in operands], lengths)
+        return exact, exact, False
+
+    def total(arrays):
+        return _meaning(op, [*arrays, *(index.low for index in operands[count:])], lengths)
+
+    terms = [x.map(lambda end: end.astype(F64)) for x in operands[:count]]
+    middles, sizes = [(a + b) / 2 for a, b in terms], [np.maximum(abs(a), abs(b)) for a, b in terms]
+    middle, size, limits = total(middles), total(sizes), np.finfo(widened(op.type.dtype))
+    if _reduction(op) == "prod":
+        # Some order of the factors may underflow or overflow on the way.
+        peak = total([np.maximum(sizes[0], 1)])
+        rounded = np.log2(total([np.full_like(sizes[0], 2)])) * size + peak * float(limits.tiny / limits.eps)
+    else:
+        # Errors of n terms add up like a random walk, unless the terms are alike and so do not cancel.
+        peak, n = size, total([np.ones_like(x) for x in sizes])
+        rounded = (2 + np.sqrt(n)) * size + n / 2 * abs(middle)
+    slack = abs(size - total(map(abs, middles))) + _rounding(rounded, op.type.dtype)
+    return middle - slack, middle + slack, ~(peak < float(limits.max) / 2)
