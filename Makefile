@@ -4,7 +4,7 @@ VENV := .venv
 BENCH_VENV := .venv-bench
 FOLDERS := backends dialects frontends runtime support tools transforms
 
-.PHONY: demo test style fixstyle view bench install uninstall clean
+.PHONY: demo test fuzz style fixstyle view bench install uninstall clean
 
 demo: $(VENV)/installed
 	$(VENV)/bin/python examples/demo.py
@@ -12,6 +12,10 @@ demo: $(VENV)/installed
 test: $(VENV)/installed
 	$(VENV)/bin/lit --succinct --verbose test/filecheck
 	$(VENV)/bin/pytest -q -n auto
+
+# ARGS='--start 5000 --count 200' chooses the seeds, and ARGS='--seed 7' prints and checks one.
+fuzz: $(VENV)/installed
+	OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python test/fuzz.py $(ARGS)
 
 style: $(VENV)/installed view
 	$(VENV)/bin/ruff check

@@ -1,218 +1,130 @@
-"""A seeded generator of axes-level programs, with awkward, zero and run-time lengths."""
+"""A seeded generator of axes-level programs: steps and motifs in a row, then gradients and updates."""
 
-import random
+from contextlib import suppress
+from functools import partial
 
-import numpy as np
-from graphs import Graph
+import random_steps as steps
+from random_builder import DTYPES, MAX_OPERAND, RandomBuilder, Unsuitable, is_float, largest, require
+from random_motifs import MOTIFS
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr
 from xdsl.utils.exceptions import VerifyException
 
-from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.attributes import Axis, LiteralAttr, NameAttr, NamesAttr
-from ngraph.dialects.tensor_axes import type_of
-from ngraph.support.lengths import maximum, product, symbol, typical
+from ngraph.dialects.functions import UPDATES
+from ngraph.runtime.program import Program
+from ngraph.support.lengths import evaluate, product, symbol
 
-LENGTHS = [1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 17, 24, 32, 33, 48, 70]
-NAMES = list("ABCDEFGH")
-MAX_SIZE = 60_000
+MAX_SIZE = 40_000
+ENOUGH_OPS = 22
+"""A program stops growing here, which keeps compiling quick and the bounds on its error narrow."""
+COMMON = [*steps.STEPS, *MOTIFS, steps.elementwise, steps.arithmetic, steps.reduce, steps.dot, steps.conv]
+FEATURED = [*steps.STEPS, *MOTIFS, *(partial(steps.elementwise, function=name) for name in steps.FUNCTIONS)]
+"""The seeds take these in turn, so that a short run meets them all."""
 
 
-class RandomGraph(Graph):
+def _is_usable(op):
+    """Small, and right at every call's lengths, except that a window may not fit: that tests refusals."""
+    slacks = [c.slack for c in op.all_requirements() if "does not fit" not in c.complaint]
+    limit = MAX_SIZE if op.operands else MAX_OPERAND
+    return all(largest(-slack) <= 0 for slack in slacks) and all(
+        largest(type.size) <= limit and len(type.names) <= 6 for type in op.result_types
+    )
+
+
+class RandomGraph(RandomBuilder):
     def __init__(self, seed):
         super().__init__(seed)
-        self.choose = random.Random(seed)
-        self.dtype = self.choose.choice([np.float32] * 4 + [np.float64] * 3 + [np.int32, np.int64, np.int8])
-        self.has_while = False
-        lengths = self.fresh(self.choose.randint(1, 4))
-        if self.choose.random() < 0.35:
-            for name in self.choose.sample(list(lengths), min(len(lengths), self.choose.randint(1, 2))):
-                lengths[name] = symbol(self.choose.choice("NM"))
-        self.pool = [self.input(self.dtype, **lengths)]
-        steps = [getattr(self, name) for name in dir(self) if name.startswith("step_")]
-        steps += [self.step_binary, self.step_unary, self.step_dot, self.step_conv]
-        for _ in range(self.choose.randint(2, 12)):
-            x = self.pool[-1] if self.choose.random() < 0.75 else self.choose.choice(self.pool)
-            try:
-                y = self.choose.choice(steps)(x, type_of(x).lengths)
-            except (VerifyException, IndexError):  # The step does not suit this value.
-                continue
-            if typical(type_of(y).size) <= MAX_SIZE and len(type_of(y).names) <= 5:
-                self.pool.append(y)
-        self.results = [self.pool[-1], *self.choose.choices(self.pool, k=self.choose.choice([0, 0, 1, 2]))]
-        # Only in f64, where rounding does not decide which of two elements is the greater.
-        if self.dtype == np.float64 and not self.has_while:
-            y = self.pool[-1]
-            seed = self.input(self.dtype, **type_of(y).lengths)
-            floats = [x for x in (*self.pool, *self.block.args) if type_of(x).dtype == self.dtype]
-            self.results += [self.make(axes.GradOp, [y, seed, x]) for x in self.choose.choices(floats, k=2)]
-
-    def fresh(self, count, taken=()):
-        names = self.choose.sample([name for name in NAMES if name not in taken], count)
-        lengths = LENGTHS if count < 3 else LENGTHS[:11]
-        return {name: 0 if self.choose.random() < 0.01 else self.choose.choice(lengths) for name in names}
-
-    def some(self, lengths, least=0):
-        if len(lengths) < least:
-            raise IndexError
-        return self.choose.sample(list(lengths), self.choose.randint(least, len(lengths)))
-
-    def operand(self, lengths, dtype=None):
-        lengths = {name: lengths[name] for name in self.choose.sample(list(lengths), len(lengths))}
-        if typical(product(lengths.values())) > 4 * MAX_SIZE:
-            raise IndexError
-        is_fixed = all(isinstance(length, int) for length in lengths.values())
-        return (self.weight if is_fixed and self.choose.random() < 0.5 else self.input)(
-            dtype or self.dtype, **lengths
-        )
-
-    def step_unary(self, x, lengths):
-        return self.apply(self.choose.choice(["tanh", "sigmoid", "erf", "relu", "neg", "abs"]), x)
-
-    def step_binary(self, x, lengths):
-        other = self.choose.choice([*self.pool, 2, None, None, None])
-        if other is None:
-            other = self.operand({name: lengths[name] for name in self.some(lengths)})
-        elif other != 2 and any(lengths.get(name, n) != n for name, n in type_of(other).data.axes):
-            raise IndexError
-        return self.apply(
-            self.choose.choice(["add", "sub", "mul", "max", "min"]), *self.choose.sample([x, other], 2)
-        )
-
-    def step_where(self, x, lengths):
-        return self.apply(
-            "where", self.operand({name: lengths[name] for name in self.some(lengths)}, np.bool_), x, 1
-        )
-
-    def step_iota(self, x, lengths):
-        along = NameAttr(self.choose.choice(list(lengths)))
-        return self.apply("add", x, self.make(axes.IotaOp, [], type_of(x), along=along))
-
-    def step_reduce(self, x, lengths):
-        return self.bounded(
-            self.reduce(self.choose.choice(["sum", "sum", "max", "min"]), x, self.some(lengths))
-        )
-
-    def bounded(self, x):
-        """Infinities from empty reductions would turn to NaN in an order that is not defined."""
-        return self.apply("min", self.apply("max", x, -100), 100)
-
-    def step_softmax(self, x, lengths):
-        return self.make(axes.SoftmaxOp, [x], over=NamesAttr(tuple(self.some(lengths, 1))))
-
-    def step_normalize(self, x, lengths):
-        epsilon = LiteralAttr.of(0.5, np.dtype(np.float32))
-        return self.make(axes.NormalizeOp, [x], over=NamesAttr(tuple(self.some(lengths, 1))), epsilon=epsilon)
-
-    def step_dot(self, x, lengths):
-        shared = self.some(lengths)[:3]
-        other = self.operand(
-            {name: lengths[name] for name in shared} | self.fresh(self.choose.randint(0, 2), lengths)
-        )
-        return self.dot(*self.choose.sample([x, other], 2), self.some(shared))
-
-    def windows(self, lengths):
-        along = self.some(lengths, 1)[:2]
-        pick = self.choose.choice
-        return [
-            axes.Window(
-                Axis(taps, pick([1, 2, 3])),
-                name,
-                pick([1, 1, 2]),
-                pick([1, 1, 2]),
-                pick([0, 1]),
-                pick([0, 1, 2]),
-            )
-            for taps, name in zip("RS", along, strict=False)
+        self.taken, self.updates = [], {}
+        lengths = self.fresh(self.pick([1, 2, 2, 3, 3, 4]))
+        while largest(product(lengths.values())) > MAX_SIZE // 8:
+            lengths.popitem()
+        featured = FEATURED[seed % len(FEATURED)]
+        if self.chance(0.3) or featured is steps.length:
+            lengths |= {name: symbol(self.pick("NM")) for name in self.some(lengths, 1)[:2]}
+        self.made.append(first := self.argument(lengths, self.pick(DTYPES)))
+        for _ in range(self.pick([0, 0, 1, 2])):
+            self.grow(self.pick(steps.STEPS))
+        any(self.grow(featured) for _ in range(5))
+        for _ in range(self.choose.randint(1, 7)):
+            if len(self.block.ops) < ENOUGH_OPS:
+                self.grow(self.pick(COMMON))
+        # A gradient, and now and then the gradient of that.
+        if self.chance(0.25) and self.grow(steps.gradient) and len(self.block.ops) < ENOUGH_OPS:
+            self.grow(self.pick([steps.gradient, steps.arithmetic, steps.reduce]))
+        for variable in steps.ancestors([*self.made, *self.leaked]):
+            if variable in self.variables and variable not in self.updates and len(self.updates) < 3:
+                with suppress(Unsuitable, VerifyException):
+                    self.update(variable)
+        self.results = [
+            self.made[-1],
+            *self.leaked,
+            *self.choose.choices(self.made, k=self.pick([0, 0, 0, 1])),
         ]
+        for x in reversed(self.made):
+            if x is not first and x not in steps.ancestors(self.results):
+                self.results.append(x)
 
-    def step_conv(self, x, lengths):
-        windows = self.windows(lengths)
-        shared = self.some([name for name in lengths if all(name != window.along for window in windows)])
-        own = dict(window.taps for window in windows) | self.fresh(self.choose.choice([0, 1, 1, 1]), lengths)
-        filter = self.operand({name: lengths[name] for name in shared} | own)
-        over = NamesAttr(tuple(self.some(shared)))
-        return self.make(axes.ConvOp, [x, filter], over=over, windows=axes.WindowsAttr(tuple(windows)))
+    def grow(self, step):
+        """Whether the step suited the value that it drew. If not, it leaves only unused arguments."""
+        x = self.made[-1] if self.chance(0.8) else self.pick(self.made)
+        ops, leaked = len(self.block.ops), len(self.leaked)
+        try:
+            y = step(self, x)
+            require(all(map(_is_usable, list(self.block.ops)[ops:])))
+        except (Unsuitable, VerifyException):
+            del self.leaked[leaked:]
+            for op in reversed(list(self.block.ops)[ops:]):
+                self.block.erase_op(op, safe_erase=False)
+            return False
+        self.made.append(y)
+        self.taken.append(step)
+        return True
 
-    def step_pool(self, x, lengths):
-        kind = NameAttr(self.choose.choice(["max", "sum"]))
-        return self.bounded(
-            self.make(axes.PoolOp, [x], kind=kind, windows=axes.WindowsAttr(tuple(self.windows(lengths))))
-        )
+    def update(self, old):
+        """Give a variable a new value, in one of the ways that make writing it in place hard."""
+        lengths, dtype, y = old.type.lengths, old.type.dtype, self.made[-1]
+        match self.pick(["descend", "add", "add", "replace", "flip", "transpose", "roll", "swap", "step"]):
+            case "descend":
+                require(is_float(old))
+                new = self.apply("sub", old, self.apply("mul", *steps.gradients(self, y, [old]), 0.01))
+            case "add":
+                spare = [name for name, length in y.type.data.axes if lengths.get(name) != length]
+                new = self.apply("add", old, self.cast(self.reduce("max", y, spare), dtype))
+            case "replace":
+                new = self.pick(x for x in (*self.made, *self.block.args) if x.type.lengths == lengths)
+            case "flip":
+                new = self.flip(old, self.axis(old).name)
+            case "transpose":
+                a, b = self.pick(
+                    (a, b) for a in lengths for b in lengths if a < b and lengths[a] == lengths[b]
+                )
+                new = self.rename(old, {a: b, b: a})
+            case "roll":
+                along, length = self.axis(old)
+                new = self.concat(
+                    [self.slice(old, along, 1, length - 1), self.slice(old, along, 0, 1)], along
+                )
+            case "swap":
+                new = self.variable(lengths, dtype)
+                self.updates[new] = self.broadcast(old, new.type.lengths)
+            case "step":
+                new = self.pick([steps.scatter, steps.softmax, steps.branch, steps.while_loop])(self, old)
+        if self.chance(0.4):
+            new = self.apply("max", new, self.operand(lengths, new.type.dtype))
+        require(new.type.lengths == lengths)
+        self.updates[old] = new = self.conform(new, old.type)
+        # The old value may be needed after the new one is known.
+        self.leaked += self.pick([[], [], [old], [new], [self.apply("min", old, new)]])
 
-    def step_reorder(self, x, lengths):
-        return self.reorder(x, self.choose.sample(list(lengths), len(lengths)))
+    def program(self):
+        """The program, with its variables' first values. This ends the graph."""
+        module = self.model(*self.results, *self.updates.values())._general.module
+        marks = [{}] * len(self.results) + [{UPDATES: IntegerAttr(x.index, 64)} for x in self.updates]
+        program = Program(module, self.weights, self._draw(self.variables, {}))
+        program.function.res_attrs = ArrayAttr(map(DictionaryAttr, marks))
+        return program
 
-    def step_rename(self, x, lengths):
-        return self.rename(x, dict(zip(lengths, self.choose.sample(NAMES, len(lengths)), strict=True)))
+    def inputs(self, lengths):
+        return self._draw([x for x in self.block.args if x not in self.variables], lengths)
 
-    def step_broadcast(self, x, lengths):
-        return self.broadcast(x, lengths | self.fresh(1, lengths))
-
-    def step_merge(self, x, lengths):
-        return self.merge(x, self.some(lengths), *self.fresh(1, lengths))
-
-    def step_split(self, x, lengths):
-        name, length = self.choose.choice([item for item in lengths.items() if isinstance(item[1], int)])
-        factor = self.choose.choice([n for n in range(1, length + 1) if length % n == 0])
-        return self.split(x, name, dict(zip(self.fresh(2, lengths), (factor, length // factor), strict=True)))
-
-    def step_slice(self, x, lengths):
-        name, length = self.choose.choice(list(lengths.items()))
-        step, skip = self.choose.choice([1, 1, 2, 3, -1, -2]), self.choose.choice([0, 1, 2])
-        count = maximum((length - skip + abs(step) - 1) // abs(step), 0)
-        return self.slice(x, name, skip if step > 0 else length - 1 - skip, count, step)
-
-    def step_pad(self, x, lengths):
-        pick = self.choose.choice
-        return self.pad(x, pick(list(lengths)), pick([0, 1, 3]), pick([0, 2]), pick([0, 0, 1]))
-
-    def step_concat(self, x, lengths):
-        name = self.choose.choice(list(lengths))
-        parts = [x, self.operand(lengths | {name: self.choose.choice(LENGTHS)}), self.apply("neg", x)]
-        return self.make(
-            axes.ConcatOp, self.choose.sample(parts, self.choose.randint(2, 3)), along=NameAttr(name)
-        )
-
-    def step_scatter(self, x, lengths):
-        gather = self.step_gather(x, lengths).owner
-        return self.scatter_add(x, self.apply("neg", gather.result), gather.chosen)
-
-    def step_sort(self, x, lengths):
-        along = self.choose.choice(list(lengths))
-        return self.gather(x, {along: self.make(axes.ArgsortOp, [x], along=NameAttr(along))})
-
-    def step_scan(self, x, lengths):
-        steps = Axis(*self.choose.choice(list(lengths.items())))
-        others = {name: length for name, length in lengths.items() if name != steps.name}
-        start, outer = self.operand(others), self.operand({name: others[name] for name in self.some(others)})
-
-        def step(carried, read):
-            mixed = self.apply(
-                "sub", read[0], self.apply("mul", self.apply("min", self.apply("abs", carried[0]), 1), outer)
-            )
-            return [mixed, carried[0], self.choose.choice([mixed, *carried, *read])]
-
-        return self.choose.choice(self.scan(steps, [start, start], [x], step, self.choose.random() < 0.5))
-
-    def step_branch(self, x, lengths):
-        flipped = self.choose.choice(list(lengths))
-        return self.branch(
-            self.input(np.bool_), lambda: [self.flip(x, flipped)], lambda: [self.apply("add", x, x)]
-        )[0]
-
-    def step_while(self, x, lengths):
-        flipped, self.has_while = self.choose.choice(list(lengths)), True
-
-        def step(carried):
-            count = self.apply("add", carried[0], 1)
-            return [self.apply("less", count, 2), count, self.apply("sub", self.flip(carried[1], flipped), x)]
-
-        return self.while_loop(self.input(np.bool_), [self.input(np.int32), x], step)[1]
-
-    def step_gather(self, x, lengths):
-        # The generated indices run from -2 to 2.
-        name = self.choose.choice([name for name, n in lengths.items() if isinstance(n, int) and n >= 3])
-        shared = {other: lengths[other] for other in self.some(lengths) if other != name}
-        indices = self.operand(
-            shared | self.fresh(self.choose.randint(0, 1), lengths), self.choose.choice([np.int32, np.int64])
-        )
-        return self.make(axes.GatherOp, [x, indices], along=NamesAttr((name,)))
+    def _draw(self, arguments, lengths):
+        return [self.fills[x]([evaluate(n, lengths) for n in x.type.shape]) for x in arguments]

@@ -1,35 +1,77 @@
-"""Random programs give the reference's answers, whatever the target's schedules and the optional passes."""
+"""Random programs give the reference's answers, and the fuzzer would notice if they did not."""
 
-import numpy as np
+from contextlib import closing
+
 import pytest
-from graphs import TARGETS, compile_for
+from fuzz import MAX_INCONCLUSIVE, inconclusive_share, outcomes
 from random_graphs import RandomGraph
+from random_motifs import MOTIFS
 
-import ngraph as ng
-from ngraph.transforms.pipeline import OPTIONAL
+from ngraph.dialects import kernels
+from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.functions import updates
+from ngraph.support.dtypes import NAMES
+from ngraph.support.lengths import minimum
+from ngraph.transforms.kernel_tools.inlining import Producer
 
-
-def check(seed):
-    graph = RandomGraph(seed)
-    model = graph.model(*graph.results)
-    disable = [name for name in OPTIONAL if graph.choose.random() < 0.05]
-    compiled = compile_for(model, graph.choose.choice(TARGETS), disable=disable)
-    reference = ng.compile(model, device="reference")
-    for n, m in ((7, 19), (1, 33), (0, 2), (40, 1)):
-        feed = graph.feed(N=n, M=m)
-        try:
-            wanted = reference(*feed)
-        except ng.NGraphError:
-            with pytest.raises(ng.NGraphError, match="does not fit in a length"):
-                compiled(*feed)
-            continue
-        for got, want in zip(compiled(*feed), wanted, strict=True):
-            assert (got.shape, got.dtype) == (want.shape, want.dtype)
-            # A sum that cancels is only as exact as its terms, which are about 1.
-            limit = 2e-4 * max(np.abs(want).max(initial=0), 1) if want.dtype.kind == "f" else 0
-            np.testing.assert_allclose(got, want, rtol=0, atol=limit)
+QUICK = range(200)
 
 
-@pytest.mark.parametrize("seed", range(300))
-def test_agrees_with_the_reference(seed):
-    check(seed)
+@pytest.mark.parametrize("part", range(4))
+def test_agrees_with_the_reference(part):
+    results = list(outcomes(QUICK[part::4]))
+    failures = [f"seed {outcome.seed} {outcome.failure}" for outcome in results if outcome.failure]
+    assert not failures, "\n".join([*failures, "To see one: make fuzz ARGS='--seed N'"])
+    assert inconclusive_share(results) <= MAX_INCONCLUSIVE
+
+
+def test_the_quick_seeds_cover_everything():
+    graphs = [RandomGraph(seed) for seed in QUICK]
+    functions = [graph.program().function for graph in graphs]
+    ops = [op for function in functions for op in function.body.walk()]
+    types = [type for op in ops for type in op.result_types]
+    assert {op.name for op in ops} >= {op.name for op in axes.AXES.operations}
+    assert {type.dtype for type in types} == set(NAMES)
+    assert {step for graph in graphs for step in graph.taken} >= set(MOTIFS)
+    for kind in (axes.ReduceOp, axes.PoolOp):
+        assert {op.kind.data for op in ops if isinstance(op, kind)} == {"sum", "prod", "max", "min"}
+    assert {op.is_splat for op in ops if isinstance(op, axes.ConstantOp)} == {False, True}
+    assert any(len(op.indices) > 1 for op in ops if isinstance(op, axes.GatherOp))
+    assert any(0 in type.shape for type in types)
+    assert any(not isinstance(type.size, int) for type in types)
+    assert any(position is not None for function in functions for position in updates(function))
+
+
+def assert_caught(monkeypatch):
+    """A quick seed gives a wrong answer with the planted bug, and the right one without it."""
+    with closing(outcomes(QUICK)) as results:
+        seed = next((each.seed for each in results if (each.failure or "").startswith("differs")), None)
+    assert seed is not None
+    monkeypatch.undo()
+    assert [outcome.failure for outcome in outcomes([seed])] == [None]
+
+
+def test_catches_a_fusion_bug(monkeypatch):
+    """An inlined producer repeats its last element but one, on axes longer than 16."""
+    point = Producer.point
+
+    def wrong_point(self, indices):
+        values = point(self, indices)
+        for name, length in self.kernel.lengths.items():
+            if isinstance(length, int) and length > 16:
+                values[name] = minimum(values[name], length - 2)
+        return values
+
+    monkeypatch.setattr(Producer, "point", wrong_point)
+    assert_caught(monkeypatch)
+
+
+def test_catches_a_lifetime_bug(monkeypatch):
+    """A buffer is free for the results of the last kernel that reads it."""
+    lifetimes = kernels.lifetimes
+
+    def short_lifetimes(function):
+        return [each._replace(last=max(each.first, each.last - 1)) for each in lifetimes(function)]
+
+    monkeypatch.setattr(kernels, "lifetimes", short_lifetimes)
+    assert_caught(monkeypatch)

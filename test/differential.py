@@ -1,0 +1,114 @@
+"""Compiles one seed's program, runs it in guarded memory, and compares it with the reference."""
+
+import os
+import random
+from dataclasses import replace
+from typing import NamedTuple
+from unittest.mock import patch
+
+import ml_dtypes
+import numpy as np
+from error_bounds import Bounds
+from graphs import TARGETS, compile_for
+from guarded_memory import guarded, guarding
+from random_builder import CALLS
+from random_graphs import RandomGraph
+
+import ngraph as ng
+from ngraph.runtime.model import Model
+from ngraph.support.dtypes import BOOL, F64, kind_of
+from ngraph.support.errors import CheckFailed
+from ngraph.support.lengths import symbols
+from ngraph.transforms.pipeline import OPTIONAL
+
+
+class Difference(AssertionError):
+    pass
+
+
+class Setting(NamedTuple):
+    target: str
+    threads: int
+    disable: list[str]
+    at_end: bool
+    """Which side of each buffer touches its guard page."""
+    verifies: bool
+    """Verifying after every pass adds half to the time, so only some seeds do."""
+
+    @staticmethod
+    def of(seed):
+        choose = random.Random(f"setting {seed}")
+        target, threads, at_end = choose.choice(TARGETS), choose.choice([1, 2, 3]), choose.random() < 0.6
+        verifies, disable = choose.random() < 0.2, [name for name in OPTIONAL if choose.random() < 0.04]
+        return Setting(target, threads, disable, at_end, verifies)
+
+
+def check(seed):
+    """Raises at a difference. Otherwise it says of each tensor compared whether that was conclusive."""
+    graph, (*options, at_end, verifies) = RandomGraph(seed), Setting.of(seed)
+    program = graph.program()
+    state = [guarded(x, at_end) for x in program.state]
+    reference, bounds = ng.compile(ng.Model(Model(program)), device="reference"), Bounds(program)
+    is_free = any(symbols(type.shape) for type in program.input_types)
+    verdicts = []
+    environment = patch.dict(os.environ, NGRAPH_VERIFY=str(int(verifies)))
+    with environment, guarding(at_end), np.errstate(all="ignore"):
+        compiled = compile_for(ng.Model(Model(replace(program, state=state))), *options)
+        for call, lengths in enumerate(CALLS if is_free else CALLS[: 3 if state else 2]):
+            inputs, before = graph.inputs(lengths), [x.copy() for x in state]
+            for theirs, ours in zip(program.state, state, strict=True):
+                theirs[...] = ours  # So that rounding does not build up from call to call.
+            where = f"call {call}, {lengths}" if is_free else f"call {call}"
+            try:
+                wanted = reference(*inputs)
+            except CheckFailed as error:
+                _expect_refusal(compiled, inputs, error, where)
+                updated = {}
+            else:
+                results, intervals = compiled(*inputs), bounds.run([*inputs, *before], lengths)
+                updated = dict(zip(graph.updates, intervals[len(wanted) :], strict=True))
+                for position, compared in enumerate(
+                    zip(results, wanted, intervals[: len(wanted)], strict=True)
+                ):
+                    verdicts += _compare(*compared, f"{where}, result {position}")
+            for variable, got, want, old in zip(graph.variables, state, program.state, before, strict=True):
+                if variable in updated:
+                    verdicts += _compare(got, want, updated[variable], f"{where}, argument {variable.index}")
+                elif got.tobytes() != old.tobytes():
+                    raise Difference(f"{where}: argument {variable.index} should not have changed")
+    return verdicts
+
+
+def _expect_refusal(compiled, inputs, error, where):
+    assert "does not fit in a length" in str(error), f"the generator made a bad program: {error}"
+    try:
+        compiled(*inputs)
+    except CheckFailed as ours:
+        if "does not fit in a length" in str(ours):
+            return
+        raise
+    raise Difference(f"{where}: only the reference refuses it: {error}")
+
+
+def _compare(got, want, interval, where):
+    if (got.shape, got.dtype) != (want.shape, want.dtype):
+        raise Difference(f"{where}: got {got.dtype}{got.shape}, want {want.dtype}{want.shape}")
+    assert np.all(interval.holds(want)), f"{where}: the bounds leave out the reference's own answer"
+    wrong = ~interval.holds(got) | (got.view(np.uint8) > 1 if got.dtype == BOOL else False)
+    if np.any(wrong):
+        at = tuple(map(int, np.argwhere(wrong)[0]))
+        raise Difference(
+            f"{where}: {np.sum(wrong)} of {got.size} elements differ. At {list(at)} got {got[at]}, "
+            f"want {want[at]}, within [{interval.low[at]}, {interval.high[at]}]"
+        )
+    return [is_conclusive(want, interval)] if want.size else []
+
+
+def is_conclusive(want, interval):
+    """Nine in ten elements are exact or, as floats, held to 1% of the largest (two units for bf16)."""
+    narrow = interval.is_exact
+    if kind_of(want.dtype) == "f":
+        share = max(0.01, 2 * float(ml_dtypes.finfo(want.dtype).eps))
+        scale = np.abs(want[np.isfinite(want)].astype(F64)).max(initial=0) or 1
+        narrow = narrow | (interval.high.astype(F64) - interval.low.astype(F64) <= 2 * share * scale)
+    return bool(np.mean(narrow) >= 0.9)

@@ -1,0 +1,187 @@
+"""The choices that random programs are made from: lengths, operands, numbers and windows."""
+
+import random
+from functools import partial
+
+import numpy as np
+from graphs import Graph
+
+from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.attributes import Axis
+from ngraph.support.dtypes import BY_NAME, F32, F64, I32, kind_of
+from ngraph.support.lengths import evaluate, product, symbol
+
+LENGTHS = [1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 17, 24, 32, 33, 48, 70]
+NAMES = list("ABCDEFGH")
+CALLS = [{"?N": n, "?M": m} for n, m in ((7, 19), (1, 33), (0, 2), (18, 1))]
+"""The run-time lengths of each call."""
+DTYPES = [F32] * 22 + [F64] * 6 + [I32] + list(BY_NAME.values())
+MAX_OPERAND = 160_000
+
+
+class Unsuitable(Exception):
+    """A step does not suit the value that it was given."""
+
+
+def require(condition):
+    if not condition:
+        raise Unsuitable
+
+
+def largest(length):
+    return max(evaluate(length, call) for call in CALLS)
+
+
+def is_fixed(lengths):
+    return all(isinstance(length, int) for length in lengths.values())
+
+
+def is_float(x):
+    return kind_of(x.type.dtype) == "f"
+
+
+def only(x, names):
+    return {name: x.type.lengths[name] for name in names}
+
+
+def others(x, names):
+    return {name: length for name, length in x.type.data.axes if name not in names}
+
+
+class RandomBuilder(Graph):
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.choose = random.Random(seed)
+        self.has_state, self.has_specials = self.chance(0.25), self.chance(0.04)
+        self.made, self.leaked, self.variables = [], [], []
+        self.fills = {}
+        """For each argument, what makes its values from a shape."""
+
+    def chance(self, probability):
+        return self.choose.random() < probability
+
+    def pick(self, options):
+        require(options := list(options))
+        return self.choose.choice(options)
+
+    def shuffled(self, items):
+        return self.choose.sample(list(items), len(items))
+
+    def some(self, items, least=0):
+        require(len(items) >= least)
+        return self.choose.sample(list(items), self.choose.randint(least, len(items)))
+
+    def axis(self, x):
+        return self.pick(x.type.data.axes)
+
+    def fresh(self, count, taken=()):
+        require(len(names := [name for name in NAMES if name not in taken]) >= count)
+        lengths = LENGTHS if count < 3 else LENGTHS[:11]
+        return {name: 0 if self.chance(0.01) else self.pick(lengths) for name in self.shuffled(names)[:count]}
+
+    def maybe_free(self, length, name, probability=0.2):
+        return symbol(name) if self.chance(probability) else length
+
+    def window(self, taps, along):
+        pick = self.pick
+        before, after = pick([0, 1]), pick([0, 1, 2])
+        return axes.Window(
+            Axis(taps, pick([1, 2, 3])), along, pick([1, 1, 2]), pick([1, 1, 2]), before, after
+        )
+
+    # Values.
+
+    def number(self, dtype):
+        if kind_of(dtype) == "f":
+            return self.pick([0, 1, -1] if self.chance(0.15) else [2, 0.5, -0.25, 3, 0.1, -1.7, 6, 0.125])
+        return np.array(self.pick([0, 1, -1, 2, 3, -3, 5, 6, 12, 100])).astype(dtype).item()
+
+    def values(self, shape, dtype, style="plain", scale=1):
+        kind = kind_of(dtype)
+        if kind == "b":
+            return np.asarray(self.random.random(shape) < 0.5)
+        if kind != "f":
+            low, high = (-(2**63), 2**63) if style == "odd" else (1, 5) if style == "positive" else (-3, 4)
+            return self.between(low, high, shape, dtype)
+        values = self.random.standard_normal(shape)
+        if style == "positive":
+            values = abs(values) + 0.5
+        elif style == "odd":  # Ties, zeros and halves.
+            values = np.round(values * 2) / 2
+            if self.has_specials:
+                specials = self.random.choice([np.nan, np.inf, -np.inf], shape)
+                values = np.where(self.random.random(shape) < 0.02, specials, values)
+        return np.asarray(values * scale).astype(dtype)
+
+    def between(self, low, high, shape, dtype):
+        return np.asarray(self.random.integers(low, high, shape)).astype(dtype)
+
+    def fill(self, dtype, scale=1, positive=False):
+        style = (
+            "positive" if positive else "odd" if self.chance(0.7 if self.has_specials else 0.15) else "plain"
+        )
+        return partial(self.values, dtype=dtype, style=style, scale=scale)
+
+    def _type(self, lengths, dtype):
+        require(largest(product(lengths.values())) <= MAX_OPERAND)
+        return axes.TensorType.of({name: lengths[name] for name in self.shuffled(lengths)}, dtype)
+
+    def argument(self, lengths, dtype, fill=None):
+        """An input or, in a program with state, often a variable. Its axes come in any order."""
+        if self.has_state and is_fixed(lengths) and not fill and self.chance(0.4):
+            return self.variable(lengths, dtype)
+        x = self.block.insert_arg(self._type(lengths, dtype), len(self.block.args) - len(self.variables))
+        self.fills[x] = fill or self.fill(dtype)
+        return x
+
+    def variable(self, lengths, dtype, fill=None):
+        x = self.block.insert_arg(self._type(lengths, dtype), len(self.block.args))
+        self.fills[x] = fill or self.fill(dtype)
+        self.variables.append(x)
+        return x
+
+    def constant(self, lengths, dtype, fill=None):
+        """A weight, a list or a splat. Now and then it is not constant after all."""
+        if not is_fixed(lengths) or self.chance(0.1):
+            return self.argument(lengths, dtype, fill)
+        if self.has_state and self.chance(0.25):
+            return self.variable(lengths, dtype, fill)
+        type, fill = self._type(lengths, dtype), fill or self.fill(dtype)
+        if self.chance(0.06):
+            return self.full(fill([]), type)
+        if 0 < type.size <= axes.INLINE_ELEMENTS and self.chance(0.5):
+            return self.insert(axes.ConstantOp.of(fill(type.shape), type))
+        weight = self.weight(dtype, **type.lengths)
+        self.weights[weight.owner.key.data] = fill(type.shape)
+        return weight
+
+    def operand(self, lengths, dtype, fill=None):
+        return self.pick([self.argument, self.constant])(lengths, dtype, fill)
+
+    def filter(self, summed, kept, dtype, gain=1):
+        """Weights that keep the size of what they multiply."""
+        scale = gain / max(largest(product(summed.values())), 1) ** 0.5
+        return self.constant(summed | kept, dtype, self.fill(dtype, scale))
+
+    def leak(self, x):
+        """Now and then x is also a result, which a rewrite must not lose."""
+        if self.chance(0.1) and x.owner in (self.block, *self.block.ops):
+            self.leaked.append(x)
+        return x
+
+    def either_way(self, function, a, b):
+        return self.leak(self.apply(function, *self.shuffled([a, b])))
+
+    def floating(self, x):
+        return x if is_float(x) else self.cast(x, self.pick(d for d in DTYPES if kind_of(d) == "f"))
+
+    def activation(self, x):
+        match self.pick(["none", "relu", "relu", "clip", *(["tanh", "sigmoid", "gelu"] * is_float(x))]):
+            case "none":
+                return x
+            case "clip":
+                return self.apply("min", self.apply("max", x, 0), 6)
+            case "gelu":
+                return self.make(axes.GeluOp, [x])
+            case function:
+                return self.apply(function, x)

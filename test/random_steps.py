@@ -1,0 +1,263 @@
+"""Steps that each put one kind of op on a value, with random operands and properties."""
+
+from random_builder import DTYPES, LENGTHS, NAMES, is_float, largest, only, others, require
+
+from ngraph.dialects import scalars
+from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.attributes import LiteralAttr, NameAttr, NamesAttr
+from ngraph.support.dtypes import BOOL, BY_NAME, F32, F64, I32, I64, INTEGERS, U64, kind_of
+from ngraph.support.lengths import maximum
+
+FUNCTIONS = [name for name in scalars.FUNCTIONS if name not in ("where", "cast")]
+
+
+def partner(g, x):
+    """A second operand for x: a number, an earlier value or a new one."""
+    dtype, lengths = x.type.dtype, x.type.lengths
+    if g.chance(0.2):
+        return g.scalar(g.number(dtype), dtype)
+    earlier = [y for y in g.made if all(lengths.get(name, n) == n for name, n in y.type.data.axes)]
+    if earlier and g.chance(0.4):
+        return g.cast(g.pick(earlier), dtype)
+    return g.operand(only(x, g.some(lengths)), dtype)
+
+
+def elementwise(g, x, function=None):
+    function = function or g.pick(FUNCTIONS)
+    rule = scalars.FUNCTIONS[function]
+    if kind_of(x.type.dtype) not in rule.kinds:
+        x = g.cast(x, g.pick(dtype for dtype in DTYPES if kind_of(dtype) in rule.kinds))
+    dtype = x.type.dtype
+    if function in ("sqrt", "log", "pow") and is_float(x) and g.chance(0.85):
+        x = g.apply("add", g.apply("abs", x), 0.5)
+    if rule.arity == 1:
+        return g.apply(function, x)
+    if function in ("div", "floor_div", "mod", "shift_right") and g.chance(0.7):
+        return g.apply(function, x, g.operand(only(x, g.some(x.type.names)), dtype, g.fill(dtype, 1, True)))
+    if function == "pow" and g.chance(0.5):
+        return g.apply(function, x, g.pick([2, 3, 0.5, -1] if is_float(x) else [2, 3]))
+    y = g.either_way(function, x, partner(g, x))
+    return g.apply("where", y, x, partner(g, x)) if rule.compares and g.chance(0.6) else y
+
+
+def arithmetic(g, x):
+    return g.either_way(g.pick(["add", "sub", "mul", "max", "min"]), x, partner(g, x))
+
+
+def activation(g, x):
+    return g.activation(x)
+
+
+def cast(g, x):
+    return g.cast(x, g.pick(BY_NAME.values()))
+
+
+def where(g, x):
+    return g.apply("where", g.operand(only(x, g.some(x.type.names)), BOOL), *g.shuffled([x, partner(g, x)]))
+
+
+def iota(g, x):
+    return g.apply("add", x, g.make(axes.IotaOp, [], x.type, along=NameAttr(g.axis(x).name)))
+
+
+def length(g, x):
+    free = [n for y in (x, *g.made) for n in y.type.shape if not isinstance(n, int)]
+    return g.either_way(g.pick(["add", "mul"]), x, g.length(g.pick(free) + g.pick([0, 1]), x.type.dtype))
+
+
+def random(g, x):
+    key = axes.derive_key(g, g.operand({}, U64), 1)
+    uniform = g.make(axes.RandomOp, [key], axes.TensorType.of(x.type.lengths, g.pick([F32, F64])))
+    if is_float(x) and g.chance(0.5):
+        return g.apply("add", x, g.cast(uniform, x.type.dtype))
+    return g.apply("where", g.apply("less", uniform, 0.7), x, 0)
+
+
+def reduce(g, x):
+    kind = g.pick(["sum", "sum", "max", "min", "prod"])
+    if kind == "prod" and is_float(x):  # Near 1, so that long products stay in range.
+        x = g.apply("add", g.apply("mul", g.apply("tanh", x), 0.25), 1)
+    return g.reduce(kind, x, g.some(x.type.names, 1))
+
+
+def softmax(g, x):
+    return g.make(axes.SoftmaxOp, [g.floating(x)], over=NamesAttr(tuple(g.some(x.type.names, 1))))
+
+
+def normalize(g, x):
+    over, epsilon = NamesAttr(tuple(g.some(x.type.names, 1))), LiteralAttr.of(g.pick([0.5, 1e-3]), F32)
+    return g.make(axes.NormalizeOp, [g.floating(x)], over=over, epsilon=epsilon)
+
+
+def dot(g, x):
+    shared = g.some(x.type.names)[:3]
+    over = g.some(shared)
+    kept = only(x, [name for name in shared if name not in over]) | g.fresh(
+        g.pick([0, 1, 1, 2]), x.type.names
+    )
+    other = g.filter(only(x, over), kept, x.type.dtype) if g.chance(0.6) else partner(g, x)
+    return g.dot(*g.shuffled([x, other]), [name for name in over if name in other.type.names])
+
+
+def _windows(g, x):
+    return [g.window(taps, along) for taps, along in zip("RS", g.some(x.type.names, 1), strict=False)]
+
+
+def conv(g, x):
+    windows = _windows(g, x)
+    shared = g.some(others(x, [window.along for window in windows]))
+    over = g.some(shared)
+    kept = only(x, [name for name in shared if name not in over]) | g.fresh(g.pick([0, 1, 1]), x.type.names)
+    return g.conv(
+        x, g.filter(only(x, over) | dict(w.taps for w in windows), kept, x.type.dtype), over, windows
+    )
+
+
+def pool(g, x):
+    return g.pool(g.pick(["max", "max", "sum", "sum", "min", "prod"]), x, _windows(g, x))
+
+
+def reorder(g, x):
+    return g.reorder(x, g.shuffled(x.type.names))
+
+
+def rename(g, x):
+    return g.rename(x, dict(zip(x.type.names, g.shuffled(NAMES), strict=False)))
+
+
+def broadcast(g, x):
+    return g.broadcast(x, x.type.lengths | g.fresh(1, x.type.names))
+
+
+def merge(g, x):
+    return g.merge(x, g.some(x.type.names), *g.fresh(1, x.type.names))
+
+
+def split(g, x):
+    name, length = g.pick(axis for axis in x.type.data.axes if isinstance(axis.length, int))
+    if length == 1 and g.chance(0.5):
+        return g.split(x, name, {})
+    factor = g.pick(n for n in range(1, length + 1) if length % n == 0)
+    return g.split(x, name, dict(zip(g.fresh(2, x.type.names), (factor, length // factor), strict=True)))
+
+
+def slice(g, x, along=None):
+    along = along or g.axis(x).name
+    length, step, skip = x.type.lengths[along], g.pick([1, 1, 1, 2, 3, -1, -2]), g.pick([0, 1, 2])
+    count = maximum((length - skip - g.pick([0, 0, 1, 3]) + abs(step) - 1) // abs(step), 0)
+    require(count != 0 or g.chance(0.1))
+    return g.slice(x, along, skip if step > 0 else length - 1 - skip, count, step)
+
+
+def pad(g, x, along=None):
+    return g.pad(x, along or g.axis(x).name, g.pick([0, 1, 3]), g.pick([0, 2]), g.pick([0, 0, 1]))
+
+
+def concat(g, x, along=None):
+    along = along or g.axis(x).name
+    other = g.operand(x.type.lengths | {along: g.pick(LENGTHS)}, x.type.dtype)
+    return g.concat(g.shuffled([x, other, g.apply("max", x, 1), x])[: g.pick([2, 2, 3])], along)
+
+
+def _indices(g, x):
+    """For one axis or several, of any integer type, given or computed."""
+    chosen = g.some([axis for axis in x.type.data.axes if largest(maximum(1 - axis.length, 0)) == 0], 1)[:3]
+    free = others(x, [axis.name for axis in chosen]) | g.fresh(g.pick([0, 1, 1, 2]), x.type.names)
+    indices = {}
+    for name, length in chosen:
+        lengths = {name: free[name] for name in g.some(free)}
+        if isinstance(length, int) and g.chance(0.8):
+            dtype = g.pick([I32, I64] * 4 + [d for d in BY_NAME.values() if kind_of(d) in INTEGERS])
+            high = min(length, 127)
+            limits = (-high if kind_of(dtype) == "i" else 0, high)
+            indices[name] = g.argument(
+                lengths, dtype, lambda shape, r=limits, d=dtype: g.between(*r, shape, d)
+            )
+        else:
+            indices[name] = g.apply("mod", g.operand(lengths, I32), g.length(length, I32))
+    return indices
+
+
+def gather(g, x):
+    return g.gather(x, _indices(g, x))
+
+
+def scatter(g, x):
+    indices = _indices(g, x)
+    gathered = g.gather(x, indices)
+    updates = g.apply("neg", gathered) if g.chance(0.5) else g.operand(gathered.type.lengths, x.type.dtype)
+    return g.scatter_add(x, updates, indices)
+
+
+def sort(g, x):
+    along = g.axis(x).name
+    order = g.make(axes.ArgsortOp, [x], along=NameAttr(along))
+    return g.gather(x, {along: order}) if g.chance(0.7) else order
+
+
+def scan(g, x):
+    steps, dtype = g.axis(x), x.type.dtype
+    require(largest(steps.length) <= 33)
+    rest = others(x, [steps.name])
+    start, outer = g.operand(rest, dtype), g.operand(only(x, g.some(rest)), dtype)
+
+    def step(carried, read):
+        kept = g.apply("mul", carried[0], 0.5 if is_float(x) else 3)
+        mixed = g.apply("sub", read[0], g.apply("min", kept, outer))
+        return [mixed, carried[0], g.pick([mixed, *carried, *read])]
+
+    return g.pick(g.scan(steps, [start, start], [x], step, g.chance(0.5)))
+
+
+def branch(g, x):
+    flipped = g.axis(x).name
+    sides = g.shuffled([lambda: [g.flip(x, flipped)], lambda: [g.pick([x, arithmetic(g, x)])]])
+    return g.branch(g.argument({}, BOOL), *sides)[0]
+
+
+def while_loop(g, x):
+    flipped = g.axis(x).name
+
+    def step(carried):
+        count = g.apply("add", carried[0], 1)
+        return [g.apply("less", count, 2), count, g.apply("sub", g.flip(carried[1], flipped), x)]
+
+    count = g.argument({}, I32, lambda shape: g.between(-2, 3, shape, I32))
+    return g.while_loop(g.argument({}, BOOL), [count, x], step)[1]
+
+
+def diamond(g, x):
+    sides = [g.pick([activation, arithmetic, reduce, reorder])(g, x), g.flip(x, g.axis(x).name)]
+    return g.either_way(g.pick(["add", "mul", "max"]), *map(g.leak, sides))
+
+
+def ancestors(values):
+    """The values themselves, and all at the top level that they are computed from."""
+    found, pending = {}, list(values)
+    while pending:
+        if (x := pending.pop()) not in found:
+            found[x] = None
+            if isinstance(x.owner, axes.TensorOp):
+                pending += [*x.owner.operands, *axes.captured(x.owner)]
+    return list(found)
+
+
+def gradients(g, y, by):
+    require(is_float(y) and not any(isinstance(x.owner, axes.WhileOp) for x in ancestors([y])))
+    seed = g.operand(y.type.lengths if g.chance(0.8) else {}, y.type.dtype)
+    return [g.make(axes.GradOp, [y, seed, x]) for x in by]
+
+
+def gradient(g, y):
+    behind = [x for x in ancestors([y])[1:] if is_float(x) and x.type.names]
+    first, second = gradients(g, y, [g.pick(behind), g.pick(behind)])
+    g.leaked.append(second)
+    return first
+
+
+VIEWS = [reorder, rename, broadcast, merge, split, slice, pad, concat]
+STEPS = [
+    *VIEWS,
+    *(elementwise, arithmetic, activation, cast, where, iota, length, random, diamond),
+    *(reduce, softmax, normalize, dot, conv, pool, gather, scatter, sort, scan, branch, while_loop),
+]
