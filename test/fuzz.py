@@ -48,23 +48,30 @@ def outcomes(seeds, jobs=1, check=check):
         while workers:
             for receiver in wait(workers):
                 process, queue = workers[receiver]
-                try:
-                    outcome = receiver.recv()
+                if outcome := _receive(receiver):
                     queue.popleft()
-                except EOFError:
-                    del workers[receiver]
-                    receiver.close()
-                    process.join()
-                    if not queue:
-                        continue
-                    outcome = Outcome(queue.popleft(), _cause_of_death(process.exitcode))
+                    yield outcome
+                    continue
+                del workers[receiver]
+                process.join()
+                if queue:  # It died on the first seed that it had left.
+                    seed = queue.popleft()
                     start(queue)
-                yield outcome
+                    yield Outcome(seed, _cause_of_death(process.exitcode))
     finally:
         for receiver, (process, _) in workers.items():
             process.kill()
             process.join()
             receiver.close()
+
+
+def _receive(receiver):
+    """None once the worker has gone."""
+    try:
+        return receiver.recv()
+    except EOFError:
+        receiver.close()
+        return None
 
 
 def _work(check, seeds, sender):
