@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 from graphs import Graph
+from xdsl.dialects.builtin import UnitAttr
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis
@@ -182,6 +183,6 @@ class RandomBuilder(Graph):
             case "clip":
                 return self.apply("min", self.apply("max", x, 0), 6)
             case "gelu":
-                return self.make(axes.GeluOp, [x])
+                return self.make(axes.GeluOp, [x], **self.pick([{}, {"approximate": UnitAttr()}]))
             case function:
                 return self.apply(function, x)

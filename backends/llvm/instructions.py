@@ -132,8 +132,14 @@ def _masked_load(
 def _masked_store(
     build: Builder, op: Operation, memory: Value, offset: Value, mask: Value, value: Value
 ) -> None:
-    arguments = [value, build.address(memory, offset, value.type), I32(element_bytes(value.type)), mask]
-    build.intrinsic("masked.store", arguments, VOID, [value.type, POINTER])
+    address, size = build.address(memory, offset, value.type), element_bytes(value.type)
+    lanes = [bool(lane.constant) for lane in mask.constant] if isinstance(mask, ir.Constant) else []
+    if size < 4 and any(lanes) and lanes == sorted(lanes, reverse=True):
+        # For AVX-512, LLVM turns a truncating store under a mask of one lane into a store of the wider type.
+        first = ir.Constant(ir.VectorType(I32, sum(lanes)), list(range(sum(lanes))))
+        build.store(build.shuffle_vector(value, value, first), address, align=size)
+    else:
+        build.intrinsic("masked.store", [value, address, I32(size), mask], VOID, [value.type, POINTER])
 
 
 def _gather(build: Builder, op: Operation, memory: Value, offsets: Value, mask: Value) -> Value:

@@ -19,6 +19,8 @@ from ngraph.transforms.kernel_tools.costs import PER_GATHERED_LANE, PER_SCATTERE
 
 PACK_ABOVE_BYTES = 2**16
 """A smaller right operand stays in cache however it lies, so it is read in place if its columns adjoin."""
+PACK_ABOVE_TILES = 3
+"""So is one that no more tiles than this read, since packing it would read it as often."""
 STRIDED_ROWS = 0.25
 """For each element of a left operand that is walked across its rows."""
 LAUNCH = 500
@@ -36,7 +38,21 @@ def streams_in_place(contraction: Contraction, offset: Length) -> bool:
         or lane_step(offset, column, width) != 1
     ):
         return False
-    return width in steps or typical(stage.volume * columns) * contraction.dtype.itemsize <= PACK_ABOVE_BYTES
+    rows = kernel.axes.data[-2].length
+    is_seldom_read = typical(rows) <= PACK_ABOVE_TILES * kernel.tile_sizes[0] and not is_invariant(
+        contraction.right.read
+    )
+    is_small = typical(stage.volume * columns) * contraction.dtype.itemsize <= PACK_ABOVE_BYTES
+    return width in steps or is_small or is_seldom_read
+
+
+def is_invariant(read: kernels.ReadOp) -> bool:
+    """Whether its kernel is in a loop, outside which the tensor could be converted once."""
+    loop = read.kernel.parent_op()
+    is_outside = isinstance(loop, kernels.RepeatOp | kernels.WhileOp) and not loop.is_ancestor(
+        read.tensor.owner
+    )
+    return is_outside and not (isinstance(loop, kernels.RepeatOp) and loop.symbol in names(read.offset))
 
 
 def moved_by(access: kernels.AccessOp, axis: str) -> int | None:

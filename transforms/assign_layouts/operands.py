@@ -15,7 +15,7 @@ from ngraph.dialects import kernels
 from ngraph.dialects.attributes import Bound, IndicesAttr, LiteralAttr, fresh_name
 from ngraph.support.lengths import Length, ceildiv, product, substitute, typical, variable
 from ngraph.transforms.assign_layouts.conversions import Conversions
-from ngraph.transforms.assign_layouts.demands import streams_in_place
+from ngraph.transforms.assign_layouts.demands import is_invariant, streams_in_place
 from ngraph.transforms.kernel_tools.building import Body, kernel_of
 from ngraph.transforms.kernel_tools.contractions import MAX_PANEL_BYTES, Contraction, Operand
 from ngraph.transforms.kernel_tools.editing import bound_names, reindex
@@ -41,7 +41,7 @@ class StreamOperands(RewritePattern):
             self._pack_right(contraction, rewriter)
         elif streams_in_place(contraction, right.offset):
             pass
-        elif _packs_in_task(contraction):
+        elif _packs_in_task(contraction) and not is_invariant(right):
             op.pack = UnitAttr()
             op.block = IndicesAttr((*op.block_sizes[:-2], PACKED_ROWS // op.tile_sizes[0], 1))
         else:
@@ -123,10 +123,5 @@ def _packs_in_task(contraction: Contraction) -> bool:
         or depth * kernel.tile_sizes[1] * contraction.dtype.itemsize > MAX_PANEL_BYTES
     ):
         return False
-    around = kernel.parent_op()
-    if isinstance(around, kernels.RepeatOp | kernels.WhileOp) and not around.is_ancestor(
-        contraction.right.read.tensor.owner
-    ):
-        return False  # A kernel of its own can leave the loop.
     tasks = product(batch) * ceildiv(columns, kernel.tile_sizes[1]) * ceildiv(rows, PACKED_ROWS)
     return typical(tasks) >= ENOUGH_TASKS or typical(kernel.volume) * depth <= SMALL_PRODUCT
