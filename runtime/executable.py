@@ -15,6 +15,7 @@ from ngraph.runtime.program import Program
 from ngraph.runtime.signature import LengthBinder, TensorSpec, arrange
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, CheckFailed, NGraphError
+from ngraph.support.garbage import collection_paused
 from ngraph.support.settings import Debug, debug
 
 DEVICES: dict[str, type[Runner]] = {"cpu": CpuRunner, "reference": ReferenceRunner}
@@ -91,7 +92,8 @@ class Executable:
 
     def _compile(self, program: Program) -> Runner:
         try:
-            runner = self._device(program, self._options)
+            with collection_paused():
+                runner = self._device(program, self._options)
         except MemoryError:
             raise NGraphError("there is not enough memory to prepare the model's constants") from None
         self._compilations += 1

@@ -26,6 +26,9 @@ from ngraph.transforms.kernel_tools.editing import body_ops, reindex
 from ngraph.transforms.kernel_tools.inlining import Timeline, copy_body, has_room, is_unconditional
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
+REACH = 16
+"""How many ops a kernel may move past to join another."""
+
 
 def _in_step(ours: kernels.ReadOp, theirs: kernels.ReadOp) -> dict[str, Length] | None:
     """Their axes in terms of ours, if under that both reads run through one tensor in the same way."""
@@ -58,21 +61,22 @@ class MergeReaders(RewritePattern):
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         if not self._can_merge(op):
             return
-        times = self.timeline.times
         user = self.timeline.first((use.operation for x in op.results for use in x.uses), op)
-        for read in op.reads():
-            others = [use.operation for use in read.tensor.uses if isinstance(use.operation, kernels.ReadOp)]
-            for other in (
-                sorted(others, key=lambda other: times[other.kernel])
-                if read.tensor not in self.constants
-                else ()
-            ):
-                host = other.kernel
-                if user is None or host.parent is not op.parent or not times[op] < times[host] < times[user]:
-                    continue
-                if self._can_merge(host) and has_room(host, op) and (values := _in_step(other, read)):
+        reads = [read for read in op.reads() if read.tensor not in self.constants]
+        host = op.next_op
+        for _ in range(REACH):
+            if host is None or host is user:
+                return
+            if isinstance(host, kernels.KernelOp):
+                found = (_in_step(other, read) for other in host.reads() for read in reads)
+                if (
+                    (values := next(filter(None, found), None))
+                    and self._can_merge(host)
+                    and has_room(host, op)
+                ):
                     self._merge(op, host, {name: values[name] for name in op.lengths}, rewriter)
                     return
+            host = host.next_op
 
     def _can_merge(self, kernel: kernels.KernelOp) -> bool:
         is_plain = not kernel.block and kernel not in self.constants and not Contraction.match(kernel)
@@ -160,5 +164,5 @@ class FuseResults(Pass):
         keeping = [kind(constants, timeline) for kind in (InlineElementwise, AttachEpilogue, ComputePerRow)]
         rewrite(module, keeping, repeat=False, reverse=True)
         rewrite(module, [MergeReaders(constants, timeline)], repeat=False)
-        rewrite(module, [MergeStages()], repeat=False)
+        rewrite(module, [MergeStages()], repeat=False, into_kernels=True)
         rewrite(module, [ShareReads()], repeat=False)

@@ -77,9 +77,9 @@ class MergeDots(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.DotOp, rewriter: PatternRewriter) -> None:
         for x in op.operands:
-            users = {use.operation for use in x.uses if isinstance(use.operation, axes.DotOp)}
-            if len(users) < 2 or not self._as_sibling(op, x, op):
+            if x.has_one_use() or not self._as_sibling(op, x, op):
                 continue
+            users = {use.operation for use in x.uses if isinstance(use.operation, axes.DotOp)}
             siblings = [found for dot in _from(op, users) if (found := self._as_sibling(dot, x, op))]
             steps = list(self._shared_steps(siblings))
             # An op that is left behind can no longer be an epilogue, and costs a kernel.

@@ -57,4 +57,4 @@ class OrderLoops(Pass):
     level = LAYOUT
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, [OrderLoop()], repeat=False)
+        rewrite(module, [OrderLoop()], repeat=False, into_kernels=True)

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, UnknownLoc
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation, Region
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import (
     GreedyRewritePatternApplier,
@@ -20,7 +20,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.diagnostics import check_dialects, error_at
 from ngraph.dialects.functions import functions
-from ngraph.dialects.kernels import BufferType
+from ngraph.dialects.kernels import BufferType, KernelOp
 from ngraph.dialects.tensor_axes import GradOp
 from ngraph.dialects.tensors import NamedTensorType
 
@@ -68,11 +68,15 @@ def rewrite(
     repeat: bool = True,
     reverse: bool = False,
     inner_first: bool = False,
+    into_kernels: bool = False,
 ) -> None:
-    """Apply patterns, until none fires or in one walk. New ops take the matched op's location."""
+    """Apply patterns, until none fires or in one walk. New ops take the matched op's location.
+
+    The ops of kernels' bodies, which are most of the layout level, are visited only with `into_kernels`.
+    """
     locating = _Locating(GreedyRewritePatternApplier(list(patterns)))
     listener = PatternRewriterListener(operation_insertion_handler=[locating.locate])
-    walker = PatternRewriteWalker(
+    walker = (PatternRewriteWalker if into_kernels else _AroundKernels)(
         locating,
         apply_recursively=repeat,
         walk_reverse=reverse,
@@ -88,6 +92,20 @@ def rewrite(
 
 def remove_dead_ops(module: ModuleOp) -> None:
     rewrite(module, [], repeat=False, reverse=True)
+
+
+class _AroundKernels(PatternRewriteWalker):
+    def _populate_worklist(self, op: Operation | Region | Block) -> None:
+        # The list is a stack, so the last to be visited goes on first.
+        for block in op.blocks if isinstance(op, Region) else ():
+            for inner in block.ops if self.walk_reverse else reversed(block.ops):
+                if self.walk_regions_first:
+                    self._worklist.push(inner)
+                if inner.regions and not isinstance(inner, KernelOp):
+                    for region in inner.regions if self.walk_reverse else reversed(inner.regions):
+                        self._populate_worklist(region)
+                if not self.walk_regions_first:
+                    self._worklist.push(inner)
 
 
 class _Locating(RewritePattern):
