@@ -115,12 +115,11 @@ class GeluOp(CompositeOp):
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
         x = inputs[0].values.astype(F64)
-        step = (
-            np.tanh(self.SLOPE * (x + self.CUBIC * x**3))
-            if self.approximate
-            else scalars.erf(x / math.sqrt(2))
-        )
-        return Named(np.asarray(x * (1 + step) / 2), inputs[0].names)
+        if self.approximate:
+            share = 1 / (1 + np.exp(-2 * self.SLOPE * (x + self.CUBIC * x**3)))
+        else:
+            share = (1 + scalars.erf(x / math.sqrt(2))) / 2
+        return Named(np.asarray(x * share), inputs[0].names)
 
     def decompose(self, build: AxesBuilder) -> SSAValue:
         return build.apply("mul", self.x, self._share(build))

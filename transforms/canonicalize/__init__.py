@@ -1,13 +1,13 @@
 """Removes dead ops and ops with no effect, and gives common forms one spelling. Axes level in and out.
 
-No rewrite here changes a bit of any result, or drops a check on lengths.
+No rewrite here drops a check on lengths or, small powers apart, changes a bit of any result.
 """
 
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ngraph.transforms.canonicalize import control, elementwise, pieces, views
+from ngraph.transforms.canonicalize import broadcasts, control, elementwise, pieces, views
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
 
 
@@ -17,5 +17,6 @@ class Canonicalize(Pass):
     level = AXES
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, [*views.PATTERNS, *pieces.PATTERNS, *elementwise.PATTERNS, *control.PATTERNS])
+        groups = views, broadcasts, pieces, elementwise, control
+        rewrite(module, [pattern for group in groups for pattern in group.PATTERNS])
         rewrite(module, [elementwise.AlignOperands()], repeat=False)

@@ -1,4 +1,4 @@
-"""Elementwise ops that do nothing, or that do one thing many times over."""
+"""Elementwise ops that do nothing, or that have a plainer spelling."""
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -81,33 +81,6 @@ class ExpandSmallPower(RewritePattern):
             replace(op, power, rewriter)
 
 
-class SinkBroadcast(RewritePattern):
-    """f(broadcast(x), y)  becomes  broadcast(f(x, y)), if a broadcast is still needed. A splat is one too."""
-
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: axes.ElementwiseOp, rewriter: PatternRewriter) -> None:
-        repeats = {
-            x: source
-            for x in op.inputs
-            if isinstance(source := x.owner, axes.BroadcastOp | axes.ConstantOp)
-            and (source.is_splat if isinstance(source, axes.ConstantOp) else source.needs_no_check)
-            and source.type.names
-        }
-        if not repeats or not op.needs_no_check or not all(c.needs_no_check for c in repeats.values()):
-            return
-        build = AxesBuilder(rewriter.insert)
-        plain = {
-            x: source.x
-            if isinstance(source, axes.BroadcastOp)
-            else build.scalar(source.array, source.type.dtype)
-            for x, source in repeats.items()
-        }
-        operands = [plain.get(x, x) for x in op.inputs]
-        used = {name for x in operands for name in type_of(x).names}
-        lengths = {name: length for name, length in op.type.data.axes if name in used}
-        replace(op, build.make(type(op), operands, axes.TensorType.of(lengths, op.type.dtype)), rewriter)
-
-
 class AlignOperands(RewritePattern):
     """`b + a` after `a + b` becomes `a + b`, for `cse` to find."""
 
@@ -122,4 +95,4 @@ class AlignOperands(RewritePattern):
         self._seen.add((op.name, *op.operands))
 
 
-PATTERNS = [RemoveIdentity(), ExpandSmallPower(), SinkBroadcast()]
+PATTERNS = [RemoveIdentity(), ExpandSmallPower()]

@@ -1,6 +1,5 @@
-"""Renames, broadcasts, splits and merges that undo or repeat each other.
+"""Renames, reorders, splits and merges that undo or repeat each other.
 
-Broadcasts move towards the results, where an exporter's axes of length 1 meet the ops that drop them.
 Any chain that is left becomes one index map in `fuse-kernels`.
 """
 
@@ -8,7 +7,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.tensor_axes import AxesBuilder
-from ngraph.transforms.axes_tools.editing import rename_those_of, replace
+from ngraph.transforms.axes_tools.editing import replace
 
 
 def _keeps_every_element(op: axes.AxesOp) -> bool:
@@ -46,15 +45,6 @@ class SkipReorder(RewritePattern):
                 rewriter.notify_op_modified(reorder)
 
 
-class AddAxisByBroadcast(RewritePattern):
-    """merge(x, [] into A)  becomes  broadcast(x)"""
-
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: axes.MergeOp, rewriter: PatternRewriter) -> None:
-        if not op.parts.data and op.needs_no_check:
-            replace(op, op.x, rewriter)
-
-
 class ComposeRenames(RewritePattern):
     """rename(rename(x, A -> B), B -> C)  becomes  rename(x, A -> C)"""
 
@@ -64,22 +54,6 @@ class ComposeRenames(RewritePattern):
         if isinstance(inner, axes.RenameOp) and inner.needs_no_check and op.needs_no_check:
             mapping = {old: op.mapping[new] for old, new in inner.mapping.items()}
             replace(op, AxesBuilder(rewriter.insert).rename(inner.x, mapping), rewriter)
-
-
-class AbsorbBroadcast(RewritePattern):
-    """A view of a broadcast is a broadcast, if it only renames, or moves the axes that were added."""
-
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: axes.ViewOp, rewriter: PatternRewriter) -> None:
-        inner = op.x.owner
-        if not isinstance(inner, axes.BroadcastOp) or isinstance(op, axes.PadOp):
-            return
-        if not (inner.needs_no_check and op.needs_no_check):
-            return
-        if isinstance(op, axes.RenameOp):
-            replace(op, rename_those_of(inner.x, op.mapping, AxesBuilder(rewriter.insert)), rewriter)
-        elif op.moved().keys().isdisjoint(inner.source.names):
-            replace(op, inner.x, rewriter)
 
 
 class CancelSplitAndMerge(RewritePattern):
@@ -100,7 +74,4 @@ class CancelSplitAndMerge(RewritePattern):
             replace(op, AxesBuilder(rewriter.insert).rename(inner.x, mapping), rewriter)
 
 
-PATTERNS = [
-    *(RemoveIdentity(), SkipReorder(), AddAxisByBroadcast()),
-    *(ComposeRenames(), AbsorbBroadcast(), CancelSplitAndMerge()),
-]
+PATTERNS = [RemoveIdentity(), SkipReorder(), ComposeRenames(), CancelSplitAndMerge()]
