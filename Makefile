@@ -35,6 +35,7 @@ bench: $(BENCH_VENV)/installed
 	$(BENCH_VENV)/bin/python benchmarks/networks.py
 	$(BENCH_VENV)/bin/python benchmarks/matmul.py
 	$(BENCH_VENV)/bin/python benchmarks/fine_tune.py
+	$(BENCH_VENV)/bin/python benchmarks/planning.py
 	$(BENCH_VENV)/bin/python benchmarks/graph_api.py
 
 install:

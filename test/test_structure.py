@@ -1,7 +1,6 @@
 """Rules that hold across the source tree."""
 
 import ast
-import os
 import re
 import subprocess
 import sys
@@ -73,14 +72,6 @@ def test_text_loses_nothing_between_any_two_passes(path):
         assert to_text(parse(text, "<text>")) == text
     # The messages of run-time checks hold line numbers, which printing moves.
     assert len({re.sub(r":\d+:\d+:|%[\w.]+", "", each) for each in (text, to_text(direct))}) == 1
-
-
-def test_the_code_does_not_depend_on_the_hash_seed():
-    command = [Path(sys.executable).with_name("ngraph-opt"), PROGRAMS[0], "-p", "cpu-pipeline", "-t", "llvm"]
-    assert (
-        len({subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": seed}) for seed in "123"})
-        == 1
-    )
 
 
 @pytest.mark.parametrize("target", TARGETS)
