@@ -13,6 +13,8 @@ UPDATES = "ng.updates"
 """On a result: the position of the argument, a variable, whose memory takes this new value."""
 ARENA = "ng.arena"
 """On an entry function whose memory is planned: the arena's size in bytes."""
+UNALIGNED = "ng.unaligned"
+"""On a GPU kernel's buffer: it may not start at a multiple of 16 bytes."""
 PREPARE = "ng.prepare"
 """The entry function that runs once, to make the weights that kernels want from those that a model has."""
 

@@ -19,9 +19,9 @@ from ngraph.graph.leaves import Tensor, as_op
 from ngraph.graph.nodes import Op
 from ngraph.graph.places import mistake
 from ngraph.graph.randomness import Seed
+from ngraph.runtime.choices import DEVICES
 from ngraph.runtime.devices import Stats
-from ngraph.runtime.executable import DEVICES, Executable
-from ngraph.runtime.memory import aligned_empty
+from ngraph.runtime.executable import Executable
 from ngraph.runtime.model import Model
 from ngraph.runtime.program import Program
 from ngraph.support.dtypes import U64, Array
@@ -81,7 +81,7 @@ class Compiled:
             program,
             is_random,
         )
-        self._executable = Executable(Model(program), transformer.device, transformer._options)
+        self._executable = Executable(Model(program), transformer._device, transformer._options)
 
     def __call__(self, *values: Any, feed_dict: Mapping[Op, Any] | None = None) -> Any:
         transformer = self._transformer
@@ -119,6 +119,7 @@ class Compiled:
 class Transformer:
     def __init__(self, device: str, **options: Any) -> None:
         self.device, self._options = device, checked_options(device, **options)
+        self._device = DEVICES[device]()
         self._memory: dict[Tensor, Array] = {}
         self._passes: list[ModulePass | RewritePattern] = []
         self._lock = threading.RLock()
@@ -175,7 +176,7 @@ class Transformer:
         """A copy of an op's present value."""
         if isinstance(op, Tensor) and op._is_kept and not self._is_closed:
             with self._lock:
-                return self._memory_of(op).copy()
+                return self._device.read(self._memory_of(op))
         value: Array = self.computation(op)()
         return value
 
@@ -194,10 +195,10 @@ class Transformer:
             if tensor not in self._memory:
                 first = tensor._first_value()
                 try:
-                    self._memory[tensor] = aligned_empty(first.shape, tensor.dtype)
+                    self._memory[tensor] = self._device.allocate(first.shape, tensor.dtype)
                 except MemoryError:
                     raise mistake(f"{tensor._described()} needs more memory than there is") from None
-                self._memory[tensor][...] = first
+                self._device.write(self._memory[tensor], first)
             memory = self._memory[tensor]
         if memory.shape != tensor.shape:
             raise mistake(
@@ -207,7 +208,7 @@ class Transformer:
 
     def _reseed(self) -> None:
         self._seed = Seed.current
-        self._memory_of(self._counter)[...] = self._seed.counter()
+        self._device.write(self._memory_of(self._counter), np.asarray(self._seed.counter(), U64))
 
 
 class Factory:

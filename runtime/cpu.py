@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache, partial
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -17,32 +16,29 @@ from ngraph.backends.llvm.emitter import emit, symbol_name
 from ngraph.backends.llvm.machine import Library, to_assembly, to_object
 from ngraph.dialects import kernels
 from ngraph.dialects.functions import PREPARE, entries
-from ngraph.dialects.tensor_axes import type_of
-from ngraph.dialects.tensors import MAX_ELEMENTS
 from ngraph.dialects.text import to_text
 from ngraph.runtime.devices import Options, Stats
-from ngraph.runtime.footprint import Footprint
+from ngraph.runtime.footprint import Footprint, Sizes
 from ngraph.runtime.memory import aligned_empty
 from ngraph.runtime.program import Program
 from ngraph.support.dtypes import U8, Array
 from ngraph.support.errors import CheckFailed
-from ngraph.support.lengths import Length, evaluate
+from ngraph.support.lengths import evaluate
 from ngraph.support.settings import Debug, debug
 from ngraph.support.targets import CACHE_LINE, find_target
 from ngraph.transforms import pipeline
 
-REMEMBERED_SHAPES = 256
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class CpuRunner:
     def __init__(self, program: Program, options: Options) -> None:
-        module = program.module.clone()
-        pipeline.run(pipeline.SchedulePipeline.passes, module, options.target, options.disabled)
+        module, target = program.module.clone(), options.target or "host"
+        pipeline.run(pipeline.CPU_SCHEDULE, module, target, options.disabled)
         debug(Debug.SCHEDULES, lambda: to_text(module))
         main, *prepare = map(kernels.Interface.of, entries(module))
         self._footprint = Footprint.of(entries(module)[0])
-        pipeline.run(pipeline.MAKE_LOOPS, module, options.target, options.disabled)
+        pipeline.run(pipeline.CPU_LOOPS, module, target, options.disabled)
         library, complaints = _load(module)
 
         weights = dict(program.weights)
@@ -52,30 +48,17 @@ class CpuRunner:
             _Entry(library, complaints, interface, weights, (), options.threads).call((), (), prepared)
             weights |= zip(interface.results, prepared, strict=True)
         self._symbols = main.symbols
-        self._dtypes = [type.dtype for type in main.results.values()]
-        sizes = {type_of(result).size for op in program.function.walk() for result in op.results}
-        self._result_shapes = lru_cache(REMEMBERED_SHAPES)(partial(_result_shapes, main, sizes))
+        self._sizes = Sizes(program, main)
         self._entry = _Entry(library, complaints, main, weights, program.state, options.threads)
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
         values = tuple(map(lengths.__getitem__, self._symbols))
-        outputs = list(map(np.empty, self._result_shapes(values), self._dtypes))
+        outputs = list(map(np.empty, self._sizes.at(values)[0], self._sizes.dtypes))
         self._entry.call(values, inputs, outputs)
         return outputs
 
     def stats(self, lengths: Mapping[str, int]) -> Stats:
         return self._footprint.stats(lengths)
-
-
-def _result_shapes(
-    interface: kernels.Interface, sizes: Iterable[Length], values: Sequence[int]
-) -> list[list[int]]:
-    """Also refuses lengths at which the 64-bit index arithmetic of generated code could overflow."""
-    lengths = dict(zip(interface.symbols, values, strict=True))
-    if any(evaluate(size, lengths) > MAX_ELEMENTS for size in (*sizes, interface.arena_bytes or 0)):
-        raise MemoryError
-    # A negative length is reported by the call's own checks.
-    return [[max(evaluate(n, lengths), 0) for n in type.shape] for type in interface.results.values()]
 
 
 def _load(module: ModuleOp) -> tuple[Library, list[str]]:

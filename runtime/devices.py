@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,8 +10,9 @@ from xdsl.passes import ModulePass
 
 from ngraph.backends.reference.interpreter import Interpreter
 from ngraph.dialects.functions import functions, updates
+from ngraph.runtime.memory import aligned_empty
 from ngraph.runtime.program import Program
-from ngraph.support.dtypes import Array
+from ngraph.support.dtypes import Array, DType
 from ngraph.transforms.differentiate import Differentiate
 
 
@@ -19,8 +20,9 @@ from ngraph.transforms.differentiate import Differentiate
 class Options:
     threads: int
     disabled: frozenset[type[ModulePass]] = frozenset()
-    target: str = "host"
-    """What the schedules are made for. The code is always the host's, so tests can run any schedule."""
+    target: str | None = None
+    """What the schedules are made for, if not for the device itself, so that tests can run any."""
+    precision: str = "f32"
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,41 @@ class Stats:
 class Runner(Protocol):
     """A program made ready for one device."""
 
-    def __init__(self, program: Program, options: Options) -> None: ...
-
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]: ...
 
     def stats(self, lengths: Mapping[str, int]) -> Stats: ...
+
+
+class Device(Protocol):
+    """It compiles programs, and holds the memory of their variables."""
+
+    def compile(self, program: Program, options: Options) -> Runner: ...
+
+    def adopt(self, value: object) -> Array | None:
+        """A caller's array, if it is in memory that this device has apart from the host's."""
+
+    def allocate(self, shape: Sequence[int], dtype: DType) -> Array: ...
+
+    def write(self, memory: Array, values: Array) -> None: ...
+
+    def read(self, memory: Array) -> Array: ...
+
+
+@dataclass(frozen=True)
+class HostDevice:
+    compile: Callable[[Program, Options], Runner]
+
+    def adopt(self, value: object) -> None:
+        return None
+
+    def allocate(self, shape: Sequence[int], dtype: DType) -> Array:
+        return aligned_empty(shape, dtype)
+
+    def write(self, memory: Array, values: Array) -> None:
+        memory[...] = values
+
+    def read(self, memory: Array) -> Array:
+        return memory.copy()
 
 
 class ReferenceRunner:

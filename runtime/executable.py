@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ngraph.runtime.cpu import CpuRunner
-from ngraph.runtime.devices import Options, ReferenceRunner, Runner, Stats
+from ngraph.runtime.choices import DEVICES
+from ngraph.runtime.devices import Device, Options, Runner, Stats
 from ngraph.runtime.model import Model
 from ngraph.runtime.program import Program
 from ngraph.runtime.signature import LengthBinder, TensorSpec, arrange
@@ -18,7 +18,6 @@ from ngraph.support.errors import ArgumentError, CheckFailed, NGraphError
 from ngraph.support.garbage import collection_paused
 from ngraph.support.settings import Debug, debug
 
-DEVICES: dict[str, type[Runner]] = {"cpu": CpuRunner, "reference": ReferenceRunner}
 MAX_SPECIALIZATIONS = 8
 """Each holds its own prepared weights."""
 
@@ -32,9 +31,10 @@ class Executable:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
 
-    def __init__(self, model: Model, device: str, options: Options) -> None:
+    def __init__(self, model: Model, device: str | Device, options: Options) -> None:
         self.inputs, self.outputs = model.inputs, model.outputs
-        self._device, self._options, self._specialize = DEVICES[device], options, model._specialize
+        self._device = DEVICES[device]() if isinstance(device, str) else device
+        self._options, self._specialize = options, model._specialize
         self._specialized: OrderedDict[object, Runner] = OrderedDict()
         self._lock = threading.Lock()
         self._compilations = 0
@@ -50,7 +50,7 @@ class Executable:
         return self._call(positional, named)
 
     def _call(self, positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Array, ...]:
-        arrays = arrange(self.inputs, positional, named)
+        arrays = arrange(self.inputs, positional, named, self._device.adopt)
         runner, lengths = self._choose(arrays)
         try:
             results = tuple(runner.run(arrays, lengths))
@@ -93,7 +93,7 @@ class Executable:
     def _compile(self, program: Program) -> Runner:
         try:
             with collection_paused():
-                runner = self._device(program, self._options)
+                runner = self._device.compile(program, self._options)
         except MemoryError:
             raise NGraphError("there is not enough memory to prepare the model's constants") from None
         self._compilations += 1

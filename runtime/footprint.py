@@ -1,17 +1,23 @@
-"""What a planned entry function launches and keeps in memory, for `Executable.stats`."""
+"""What a planned entry function launches and keeps in memory."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from itertools import accumulate
 
 from xdsl.dialects import func
 
 from ngraph.dialects import kernels
+from ngraph.dialects.tensor_axes import type_of
+from ngraph.dialects.tensors import MAX_ELEMENTS
 from ngraph.runtime.devices import Stats
+from ngraph.runtime.program import Program
 from ngraph.support.lengths import Length, evaluate
+
+REMEMBERED_SHAPES = 256
 
 
 @dataclass(frozen=True)
@@ -46,3 +52,24 @@ class Footprint:
             changes[last + 1] -= evaluate(size, lengths)
         peak = max(accumulate(changes[time] for time in sorted(changes)), default=0)
         return Stats(self.launches, self.copies, evaluate(self.arena_bytes, lengths), peak)
+
+
+class Sizes:
+    """The shapes of a call's results and the bytes of its arena, at the values of its symbols."""
+
+    def __init__(self, program: Program, interface: kernels.Interface) -> None:
+        sizes = {type_of(result).size for op in program.function.walk() for result in op.results}
+        self.dtypes = [type.dtype for type in interface.results.values()]
+        self.at = lru_cache(REMEMBERED_SHAPES)(partial(_sizes, interface, sizes))
+
+
+def _sizes(
+    interface: kernels.Interface, sizes: Iterable[Length], values: Sequence[int]
+) -> tuple[list[list[int]], int]:
+    """Also refuses lengths at which the 64-bit index arithmetic of generated code could overflow."""
+    lengths = dict(zip(interface.symbols, values, strict=True))
+    if any(evaluate(size, lengths) > MAX_ELEMENTS for size in (*sizes, interface.arena_bytes or 0)):
+        raise MemoryError
+    # A negative length is reported by the call's own checks.
+    shapes = [[max(evaluate(n, lengths), 0) for n in type.shape] for type in interface.results.values()]
+    return shapes, max(evaluate(interface.arena_bytes or 0, lengths), 0)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ngraph.support.dtypes import Array, DType, extremes, kind_of
 from ngraph.support.errors import ArgumentError
 from ngraph.support.lengths import Length, as_variable, evaluate, symbols
 
+Adopt = Callable[[object], Array | None]
 Shapes = Mapping[str, Sequence[int | str | None]]
 """Lengths for inputs, by name. A number fixes a length; a name or None leaves it free."""
 
@@ -59,11 +61,16 @@ def check_shapes(shapes: Shapes, inputs: Sequence[TensorSpec]) -> None:
             raise ArgumentError(f"shapes: {len(shape)} lengths came for the input {specs[name]}")
 
 
-def arrange(specs: Sequence[TensorSpec], positional: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
-    """A dense array of the right type and shape for each input."""
+def arrange(
+    specs: Sequence[TensorSpec],
+    positional: Sequence[Any],
+    named: Mapping[str, Any],
+    adopt: Adopt = lambda _: None,
+) -> list[Array]:
+    """An array of the right type and shape for each input: dense on the host, or as `adopt` gives it."""
     if named or len(positional) != len(specs):
         positional = by_name(specs, positional, named)
-    return list(map(_convert, specs, positional))
+    return list(map(_convert, specs, positional, repeat(adopt)))
 
 
 def by_name(specs: Sequence[TensorSpec], positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
@@ -83,24 +90,30 @@ def by_name(specs: Sequence[TensorSpec], positional: Sequence[Any], named: Mappi
     return [values[name] for name in names]
 
 
-def _convert(spec: TensorSpec, value: Any) -> Array:
-    array = value if type(value) is np.ndarray else _as_array(spec, value)
+def _convert(spec: TensorSpec, value: Any, adopt: Adopt) -> Array:
+    array = value if type(value) is np.ndarray else _as_array(spec, value, adopt)
     if spec.shape is not None and array.shape != spec.shape:
         fixed = zip(spec.shape, array.shape, strict=False)
         if array.ndim != len(spec.shape) or any(isinstance(want, int) and want != got for want, got in fixed):
             raise _mismatch(spec, array)
     if spec.dtype is not None and array.dtype != spec.dtype:
         array = _cast(spec, array, spec.dtype)
+    if type(array) is not np.ndarray:
+        return array
     flags = array.flags
     return array if flags.c_contiguous and flags.aligned else np.array(array, order="C")
 
 
-def _as_array(spec: TensorSpec, value: Any) -> Array:
+def _as_array(spec: TensorSpec, value: Any, adopt: Adopt) -> Array:
     try:
+        if (adopted := adopt(value)) is not None:
+            return adopted
         if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
             raise ValueError("it has masked elements; fill them first")
         by_dlpack = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
         return np.from_dlpack(value) if by_dlpack else np.asarray(value)
+    except ArgumentError as error:
+        raise ArgumentError(f"input '{spec.name}': {error}") from None
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
         expected, got = describe(spec.dtype, spec.shape), f"a {type(value).__name__} that is no array"
         raise ArgumentError(f"input '{spec.name}': expected {expected}, but got {got}: {error}") from None

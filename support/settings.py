@@ -1,4 +1,4 @@
-"""What the environment decides: the thread count, and how much to check and to print."""
+"""What the environment decides: the thread count, where the cache is, and how much to check and to print."""
 
 import math
 import os
@@ -36,6 +36,20 @@ def default_threads() -> int:
         return chosen
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, cgroup_cores(Path("/sys/fs/cgroup")) or cores)
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("NGRAPH_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ngraph")
+
+
+def emulator_options() -> set[str]:
+    """NGRAPH_EMULATOR may hold `reverse`, for the other order of threads, and `sanitize`."""
+    words = set(os.environ.get("NGRAPH_EMULATOR", "").replace(",", " ").split())
+    if unknown := words - {"reverse", "sanitize"}:
+        raise ArgumentError(f"NGRAPH_EMULATOR may hold reverse and sanitize, but not {min(unknown)!r}")
+    return words
 
 
 def cgroup_cores(root: Path) -> int | None:

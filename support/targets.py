@@ -1,4 +1,4 @@
-"""Descriptions of CPUs: all that the schedules know about the machine."""
+"""Descriptions of CPUs and GPUs: all that the schedules know about the machine."""
 
 import platform
 from dataclasses import dataclass, replace
@@ -10,6 +10,10 @@ from ngraph.support.errors import ArgumentError
 
 KIB = 1024
 CACHE_LINE = 64
+WARP = 32
+MAX_BLOCK_THREADS = 1024
+WIDEST_ACCESS = 16
+"""Bytes that one of a GPU's threads loads or stores at once."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,8 @@ class Target:
     vector_registers: int
     l2_bytes: int
     has_fma: bool = True
+    multiprocessors: int = 0
+    """A GPU has some. Its vector is the memory that a warp reads at once."""
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize
@@ -32,6 +38,8 @@ _NAMED = {
     "x86-64-v3": Target(_X86, "x86-64-v3", "", 32, 16, 512 * KIB),
     "x86-64-v4": Target(_X86, "x86-64-v4", "", 64, 32, 1024 * KIB),
     "aarch64": Target("aarch64-unknown-linux-gnu", "generic", "+neon", 16, 32, 512 * KIB),
+    "sm_80": Target("nvptx64", "sm_80", "", 128, 255, 40 * KIB * KIB, multiprocessors=108),
+    "sm_90": Target("nvptx64", "sm_90", "", 128, 255, 50 * KIB * KIB, multiprocessors=132),
 }
 
 
@@ -41,6 +49,21 @@ def find_target(name: str) -> Target:
     if name not in _NAMED:
         raise ArgumentError(f"unknown target {name!r}; choose from host, {', '.join(_NAMED)}")
     return _NAMED[name]
+
+
+def find_gpu(name: str) -> Target:
+    return _of_kind(name, is_gpu=True)
+
+
+def find_cpu(name: str) -> Target:
+    return _of_kind(name, is_gpu=False)
+
+
+def _of_kind(name: str, is_gpu: bool) -> Target:
+    if bool((target := find_target(name)).multiprocessors) != is_gpu:
+        others = [other for other, known in _NAMED.items() if bool(known.multiprocessors) == is_gpu]
+        raise ArgumentError(f"{name} is not a {'GPU' if is_gpu else 'CPU'}; choose from {', '.join(others)}")
+    return target
 
 
 @cache

@@ -12,9 +12,10 @@ from xdsl.rewriter import Rewriter
 
 import ngraph as ng
 from ngraph.dialects import tensor_axes as axes
+from ngraph.runtime.choices import DEVICES
 from ngraph.runtime.comparison import Gap
 from ngraph.runtime.cpu import CpuRunner
-from ngraph.runtime.executable import DEVICES
+from ngraph.runtime.devices import HostDevice
 from ngraph.tools import cli
 from ngraph.transforms.loop_tools import scalar_functions
 
@@ -64,7 +65,7 @@ def miscompile(monkeypatch, function, into, when=lambda op: True):
             Rewriter.replace_op(op, axes.ELEMENTWISE[into].make(op.operands, op.type))
         return CpuRunner(replace(program, module=module), options)
 
-    monkeypatch.setitem(DEVICES, "cpu", runner)
+    monkeypatch.setitem(DEVICES, "cpu", lambda: HostDevice(runner))
 
 
 CHAIN = text(
@@ -236,7 +237,7 @@ def test_a_check_that_fails_on_one_device_is_a_difference(verify, monkeypatch):
             runner.run = lambda inputs, lengths: run([inputs[0], inputs[1] + 3], lengths)
         return runner
 
-    monkeypatch.setitem(DEVICES, "cpu", shifting_the_indices)
+    monkeypatch.setitem(DEVICES, "cpu", lambda: HostDevice(shifting_the_indices))
     status, report = verify(LOOKUP, x=floats(3), i=ints(0, 2))
     assert (status, report[1], report[3]) == (1, "m.mlir:3:1: axes.gather", "reference: passes every check")
     assert report[2].startswith("compiled: fails with m.mlir:3:1: an index is out of range")

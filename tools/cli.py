@@ -38,7 +38,8 @@ def _parser() -> argparse.ArgumentParser:
     model.add_argument(
         "--shape", action="append", default=[], metavar="NAME=1x128", help="fix an input's lengths"
     )
-    model.add_argument("--device", default="cpu", help="cpu (the default) or reference")
+    model.add_argument("--device", default="cpu", help="cpu (the default), cuda, cuda-emulator or reference")
+    model.add_argument("--precision", help="tf32, for a GPU's tensor cores")
     model.add_argument("--threads", type=int, help="default: NGRAPH_NUM_THREADS, or every core")
     model.add_argument(
         "--disable", action="append", default=[], metavar="PASS", help="skip passes, such as fusion"
@@ -76,7 +77,14 @@ def _load(args: argparse.Namespace) -> "ng.Model":
 
 def _compile(model: "ng.Model", args: argparse.Namespace) -> "ng.Executable":
     disable = [name for names in args.disable for name in names.split(",")]
-    return ng.compile(model, device=args.device, threads=args.threads, strict=args.strict, disable=disable)
+    return ng.compile(
+        model,
+        device=args.device,
+        threads=args.threads,
+        strict=args.strict,
+        precision=args.precision,
+        disable=disable,
+    )
 
 
 def _run(args: argparse.Namespace) -> None:

@@ -17,13 +17,14 @@ from xdsl.utils.exceptions import ArgSpecParseError
 from xdsl.utils.target import Target
 from xdsl.xdsl_opt_main import xDSLOptMain
 
+from ngraph.backends.cuda import emitter as cuda
 from ngraph.backends.llvm.emitter import emit
 from ngraph.backends.llvm.machine import to_assembly
 from ngraph.dialects.diagnostics import verify
 from ngraph.dialects.text import decode, parse
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import read_bytes, replacing
-from ngraph.support.targets import find_target
+from ngraph.support.targets import find_cpu
 from ngraph.tools.commands import exit_status
 from ngraph.transforms import pipeline
 
@@ -39,7 +40,7 @@ class LlvmTarget(Target):
         output.write(self.source(module) + "\n")
 
     def source(self, module: ModuleOp) -> str:
-        return emit(module, find_target(self.target)).source
+        return emit(module, find_cpu(self.target)).source
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,15 @@ class AsmTarget(LlvmTarget):
     name = "asm"
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        output.write(to_assembly(self.source(module), find_target(self.target)))
+        output.write(to_assembly(self.source(module), find_cpu(self.target)))
+
+
+@dataclass(frozen=True)
+class CudaTarget(Target):
+    name = "cuda"
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        output.write(cuda.emit(module).source)
 
 
 class NGraphOpt(xDSLOptMain):
@@ -69,6 +78,7 @@ class NGraphOpt(xDSLOptMain):
             "mlir": lambda: MLIRTarget,
             "llvm": lambda: LlvmTarget,
             "asm": lambda: AsmTarget,
+            "cuda": lambda: CudaTarget,
         }
 
     def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:

@@ -21,6 +21,7 @@ from ngraph.dialects.functions import functions
 from ngraph.dialects.tensor_axes.base import union, without
 from ngraph.dialects.tensor_axes.indexing import out_of_range
 from ngraph.dialects.tensors import named_type
+from ngraph.support.dtypes import widened
 from ngraph.support.lengths import Length, variable
 from ngraph.transforms.kernel_tools.building import Body, copy_of, empty_kernel, kernel_of
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
@@ -81,7 +82,21 @@ def _reduce(op: axes.ReduceOp, body: Body) -> SSAValue:
 @element.register
 def _dot(op: axes.DotOp, body: Body) -> SSAValue:
     over = {name: length for name, length in union(op.input_types).items() if name in op.over.data}
-    return body.reduce("sum", over, lambda b: b.apply("mul", [_read(b, op.x), _read(b, op.y)], op.type.dtype))
+    return _sum_of_products(op, body, over, {})
+
+
+def _sum_of_products(
+    op: axes.AxesOp, body: Body, over: Mapping[str, Length], moved: Mapping[str, Length]
+) -> SSAValue:
+    """`moved` is for the first operand. 16-bit floats are multiplied and summed in f32."""
+    (x, y), wide = op.operands, widened(op.type.dtype)
+
+    def term(inner: Body) -> SSAValue:
+        return inner.apply(
+            "mul", [inner.cast(_read(inner, x, moved), wide), inner.cast(_read(inner, y), wide)], wide
+        )
+
+    return body.cast(body.reduce("sum", over, term), op.type.dtype)
 
 
 def _under_windows(op: axes.SlidingOp) -> dict[str, Length]:
@@ -94,13 +109,7 @@ def _under_windows(op: axes.SlidingOp) -> dict[str, Length]:
 @element.register
 def _conv(op: axes.ConvOp, body: Body) -> SSAValue:
     over = {name: n for name, n in axes.type_of(op.filter).data.axes if name in op.over.data + op.taps}
-
-    def term(inner: Body) -> SSAValue:
-        return inner.apply(
-            "mul", [_read(inner, op.x, _under_windows(op)), _read(inner, op.filter)], op.type.dtype
-        )
-
-    return body.reduce("sum", over, term)
+    return _sum_of_products(op, body, over, _under_windows(op))
 
 
 @element.register

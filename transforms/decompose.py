@@ -8,6 +8,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ngraph.dialects import scalars
 from ngraph.dialects import tensor_axes as axes
 from ngraph.support.dtypes import HALVES, widened
+from ngraph.support.targets import find_target
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
 
 _MOVING = (axes.ConstantOp, axes.WeightOp, axes.ViewOp, axes.ConcatOp, axes.GatherOp)
@@ -20,12 +21,18 @@ class DecomposeComposite(RewritePattern):
         rewriter.replace(op, [], [build.broadcast(op.decompose(build), op.type.lengths)])
 
 
+@dataclass
 class WidenHalves(RewritePattern):
     """An op on 16-bit floats computes in f32, sums included, and rounds its result once."""
+
+    has_tensor_cores: bool
+    """They read a contraction's operands as they are."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.AxesOp, rewriter: PatternRewriter) -> None:
         if isinstance(op, _MOVING) or (isinstance(op, axes.ElementwiseOp) and op.function in scalars.MOVING):
+            return
+        if self.has_tensor_cores and isinstance(op, axes.DotOp | axes.ConvOp):
             return
         if not any(type.dtype in HALVES for type in (op.type, *op.input_types)):
             return
@@ -41,6 +48,7 @@ class WidenHalves(RewritePattern):
 class Decompose(Pass):
     name = "decompose"
     level = AXES
+    target: str = "host"
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, [WidenHalves(), DecomposeComposite()])
+        rewrite(module, [WidenHalves(bool(find_target(self.target).multiprocessors)), DecomposeComposite()])

@@ -13,7 +13,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import IndicesAttr
 from ngraph.support.lengths import product, symbols, typical
-from ngraph.support.targets import Target, find_target
+from ngraph.support.targets import Target, find_cpu
 from ngraph.transforms.kernel_tools.costs import CostModel
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
@@ -62,4 +62,4 @@ class Parallelize(Pass):
     target: str = "host"
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, [DivideKernel(find_target(self.target))], repeat=False)
+        rewrite(module, [DivideKernel(find_cpu(self.target))], repeat=False)

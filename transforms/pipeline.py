@@ -31,6 +31,7 @@ from ngraph.transforms.hoist_constants import HoistConstants
 from ngraph.transforms.hoist_from_loops import HoistFromLoops
 from ngraph.transforms.hoist_invariants import HoistInvariants
 from ngraph.transforms.kernels_to_loops import KernelsToLoops
+from ngraph.transforms.map_threads import MapThreads
 from ngraph.transforms.merge_kernels import MergeKernels
 from ngraph.transforms.merge_siblings import MergeSiblings
 from ngraph.transforms.order_loops import OrderLoops
@@ -40,7 +41,9 @@ from ngraph.transforms.plan_arena import PlanArena
 from ngraph.transforms.recognize_composites import RecognizeComposites
 from ngraph.transforms.reuse_buffers import ReuseBuffers
 from ngraph.transforms.simplify_windows import SimplifyWindows
+from ngraph.transforms.split_reductions import SplitReductions
 from ngraph.transforms.tile import Tile
+from ngraph.transforms.tile_blocks import TileBlocks
 from ngraph.transforms.vectorize import Vectorize
 
 Passes = Sequence[type[ModulePass]]
@@ -49,19 +52,26 @@ CLEAN: Passes = [FoldConstants, Canonicalize, CommonSubexpressionElimination]
 REWRITE: Passes = [RecognizeComposites, GatherConstants, FoldScales, SimplifyWindows]
 SIMPLIFY: Passes = [Differentiate, *CLEAN, *REWRITE, Decompose, *CLEAN, MergeSiblings, HoistFromLoops, *CLEAN]
 FUSE: Passes = [FuseKernels, FuseRows, FuseResults, ElideCopies]
-LAY_OUT: Passes = [AxesToKernels, *FUSE, Tile, AssignLayouts, HoistConstants, HoistInvariants]
-SCHEDULE: Passes = [OutlineKernels, ReuseBuffers, OrderLoops, MergeKernels, Vectorize, Parallelize, PlanArena]
-MAKE_LOOPS: Passes = [KernelsToLoops, ExpandMath]
+LAY_OUT: Passes = [AssignLayouts, HoistConstants, HoistInvariants]
+OUTLINE: Passes = [OutlineKernels, ReuseBuffers, OrderLoops, MergeKernels]
+
+CPU_LAYOUT: Passes = [*SIMPLIFY, AxesToKernels, *FUSE, Tile, *LAY_OUT]
+CPU_SCHEDULE: Passes = [*CPU_LAYOUT, *OUTLINE, Vectorize, Parallelize, PlanArena]
+CPU_LOOPS: Passes = [KernelsToLoops, ExpandMath]
+
+GPU_LAYOUT: Passes = [*SIMPLIFY, AxesToKernels, *FUSE, SplitReductions, TileBlocks, *LAY_OUT]
+GPU_SCHEDULE: Passes = [*GPU_LAYOUT, *OUTLINE, MapThreads, PlanArena]
+GPU_LOOPS: Passes = [KernelsToLoops]
 
 OPTIONAL: dict[str, Passes] = {
     "canonicalization": [Canonicalize, CommonSubexpressionElimination, SimplifyWindows, RecognizeComposites],
     "folding": [FoldConstants, GatherConstants, FoldScales, HoistFromLoops, HoistConstants, HoistInvariants],
     "fusion": [MergeSiblings, *FUSE],
-    "tiling": [Tile],
+    "tiling": [Tile, TileBlocks],
     "reuse": [ReuseBuffers],
     "merging": [MergeKernels],
     "vectorization": [Vectorize],
-    "parallelization": [Parallelize],
+    "parallelization": [Parallelize, SplitReductions],
 }
 """The passes that can be skipped, in groups."""
 REROUNDING = frozenset([RecognizeComposites, GatherConstants, FoldScales])
@@ -77,11 +87,20 @@ def optional_passes(names: Iterable[str]) -> frozenset[type[ModulePass]]:
     return frozenset(kind for name in names for kind in known[name])
 
 
-def run(passes: Passes, module: ModuleOp, target: str, disabled: Collection[type[ModulePass]] = ()) -> None:
+def run(
+    passes: Passes,
+    module: ModuleOp,
+    target: str,
+    disabled: Collection[type[ModulePass]] = (),
+    precision: str = "f32",
+) -> None:
+    given = {"target": target, "precision": precision}
     for kind in passes:
         if kind not in disabled:
-            options = {"target": target} if any(field.name == "target" for field in fields(kind)) else {}
-            _run_one(kind(**options), module)
+            _run_one(
+                kind(**{field.name: given[field.name] for field in fields(kind) if field.name in given}),
+                module,
+            )
 
 
 def _run_one(step: ModulePass, module: ModuleOp) -> None:
@@ -111,23 +130,41 @@ class AxesPipeline(Pipeline):
 
 class LayoutPipeline(Pipeline):
     name = "layout-pipeline"
-    passes = (*SIMPLIFY, *LAY_OUT)
+    passes = CPU_LAYOUT
 
 
 class SchedulePipeline(Pipeline):
     name = "schedule-pipeline"
-    passes = (*SIMPLIFY, *LAY_OUT, *SCHEDULE)
+    passes = CPU_SCHEDULE
 
 
 class CpuPipeline(Pipeline):
     name = "cpu-pipeline"
-    passes = (*SIMPLIFY, *LAY_OUT, *SCHEDULE, *MAKE_LOOPS)
+    passes = (*CPU_SCHEDULE, *CPU_LOOPS)
 
 
-ALL: Passes = [
-    *dict.fromkeys(CpuPipeline.passes),
+@dataclass(frozen=True)
+class CudaSchedulePipeline(Pipeline):
+    name = "cuda-schedule-pipeline"
+    passes = GPU_SCHEDULE
+    target: str = "sm_90"
+    precision: str = "f32"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        run(self.passes, op, self.target, precision=self.precision)
+
+
+class CudaPipeline(CudaSchedulePipeline):
+    name = "cuda-pipeline"
+    passes = (*GPU_SCHEDULE, *GPU_LOOPS)
+
+
+PIPELINES: Passes = [
     AxesPipeline,
     LayoutPipeline,
     SchedulePipeline,
     CpuPipeline,
+    CudaSchedulePipeline,
+    CudaPipeline,
 ]
+ALL: Passes = [*dict.fromkeys([*CpuPipeline.passes, *CudaPipeline.passes]), *PIPELINES]

@@ -16,7 +16,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import IndicesAttr, fresh_name
 from ngraph.support.lengths import Length, product, stride, typical
-from ngraph.support.targets import Target, find_target
+from ngraph.support.targets import Target, find_cpu
 from ngraph.transforms.kernel_tools.constants import Constants
 from ngraph.transforms.kernel_tools.contractions import Contraction
 from ngraph.transforms.kernel_tools.editing import bound_names, flattened, replace_axes
@@ -66,27 +66,16 @@ class TileContraction(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         found = Contraction.match(op)
-        if found is None or not op.results or op.block or op.volume * found.stage.volume == 0:
+        if found is None or found.widens or not op.results or op.block or op.volume * found.stage.volume == 0:
             return
         plan, contraction = min(
             ((self._plan(c), c) for c in (found, found.swapped())), key=lambda p: p[0].cycles
         )
-        batch, rows, columns = contraction.axis_groups()
+        _, rows, columns = contraction.axis_groups()
         products = _volume(op, rows + columns) * _depth(contraction)
         if plan.cycles >= products / self.target.lanes(contraction.dtype) * UNTILED_CYCLES:
             return
-        block = self._cache_block(contraction, plan)
-        if contraction is not found:
-            contraction.multiply.operands = contraction.multiply.operands[::-1]
-        lengths = {name: op.lengths[name] for name in batch if op.lengths[name] != 1}
-        values: dict[str, Length] = {name: 0 for name in batch if name not in lengths}
-        for group, wanted in ((rows, "row"), (columns, "column")):
-            name = fresh_name(wanted, bound_names(op))
-            lengths[name], parts = flattened(group, op.lengths, name)
-            values |= parts
-        replace_axes(op, lengths, values)
-        op.tile = IndicesAttr((plan.rows, plan.columns))
-        op.block = IndicesAttr((*[1] * (len(lengths) - 2), *block))
+        set_tile(contraction, (plan.rows, plan.columns), self._cache_block(contraction, plan))
         rewriter.notify_op_modified(op)
 
     def _plan(self, contraction: Contraction) -> Plan:
@@ -125,6 +114,23 @@ class TileContraction(RewritePattern):
         return tiles, 1
 
 
+def set_tile(contraction: Contraction, tile: tuple[int, int], block: tuple[int, int]) -> None:
+    """Give its kernel batch axes, then all the rows as one axis, then all the columns."""
+    kernel, multiply = contraction.stage.kernel, contraction.multiply
+    batch, rows, columns = contraction.axis_groups()
+    if Contraction.match(kernel) != contraction:
+        multiply.operands = multiply.operands[::-1]
+    lengths = {name: kernel.lengths[name] for name in batch if kernel.lengths[name] != 1}
+    values: dict[str, Length] = {name: 0 for name in batch if name not in lengths}
+    for group, wanted in ((rows, "row"), (columns, "column")):
+        name = fresh_name(wanted, bound_names(kernel))
+        lengths[name], parts = flattened(group, kernel.lengths, name)
+        values |= parts
+    replace_axes(kernel, lengths, values)
+    kernel.tile = IndicesAttr(tile)
+    kernel.block = IndicesAttr((*[1] * (len(lengths) - 2), *block))
+
+
 def _volume(kernel: kernels.KernelOp, axes: list[str]) -> int:
     return max(typical(product(kernel.lengths[name] for name in axes)), 1)
 
@@ -140,4 +146,4 @@ class Tile(Pass):
     target: str = "host"
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, [TileContraction(find_target(self.target), Constants(module))], repeat=False)
+        rewrite(module, [TileContraction(find_cpu(self.target), Constants(module))], repeat=False)

@@ -13,7 +13,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import LengthAttr
-from ngraph.support.targets import Target, find_target
+from ngraph.support.targets import Target, find_cpu
 from ngraph.transforms.kernel_tools.costs import CostModel, Lanes
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
@@ -61,4 +61,4 @@ class Vectorize(Pass):
     target: str = "host"
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, [VectorizeKernel(find_target(self.target))], repeat=False)
+        rewrite(module, [VectorizeKernel(find_cpu(self.target))], repeat=False)

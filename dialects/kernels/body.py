@@ -177,6 +177,12 @@ class KernelOp(Loop):
     - `block [1, 64]`: the axes go in blocks of these sizes, which for a contraction count tiles;
     - `pack`: each block copies its panels of the right operand to the stack, where its tiles read them;
     - `parallel`: each block is a task for the thread pool.
+
+    On a GPU a tile is what one block of threads computes, and:
+
+    - `team 32`: this many threads work together at each point, or on each tile;
+    - `mma bf16`: tensor cores multiply its operands, as this type;
+    - `narrow`: its indices fit in 32 bits.
     """
 
     name = "kernels.kernel"
@@ -185,6 +191,9 @@ class KernelOp(Loop):
     block = opt_prop_def(IndicesAttr)
     pack = opt_prop_def(UnitAttr)
     parallel = opt_prop_def(UnitAttr)
+    team = opt_prop_def(LengthAttr)
+    mma = opt_prop_def(NameAttr)
+    narrow = opt_prop_def(UnitAttr)
     traits = traits_def(NoTerminator())
 
     @staticmethod
@@ -202,6 +211,19 @@ class KernelOp(Loop):
     @property
     def block_sizes(self) -> tuple[int, ...]:
         return cast(tuple[int, ...], self.block.data if self.block else ())
+
+    @property
+    def team_size(self) -> int:
+        size = self.team.data if self.team else 1
+        if (
+            not isinstance(size, int)
+            or size not in (1, 32, 64, 128, 256, 512, 1024)
+            or (size > 1 and self.vector)
+        ):
+            raise VerifyException(
+                "a team is one thread, or a power of two from 32 to 1024 that shares one point"
+            )
+        return size
 
     def add_result(self, type: Attribute) -> tuple[SSAValue, SSAValue]:
         """One more result, and the tensor that the body is to write it through."""
@@ -232,6 +254,7 @@ class KernelOp(Loop):
 
     def verify_(self) -> None:
         self.check_axes({})
+        _ = self.team_size
         if self.body.block.arg_types != self.result_types:
             raise VerifyException("its body must have one argument for each result, of the same type")
         for op in self.body.walk():
@@ -248,7 +271,7 @@ class KernelOp(Loop):
     def print(self, printer: Printer) -> None:
         printer.print_string(f" {self.axes.spelling()}")
         for keyword in _SCHEDULE:
-            if isinstance(value := self.properties.get(keyword), IndicesAttr | LengthAttr):
+            if isinstance(value := self.properties.get(keyword), IndicesAttr | LengthAttr | NameAttr):
                 printer.print_string(f" {keyword} {value.spelling()}")
             elif value is not None:
                 printer.print_string(f" {keyword}")
@@ -275,12 +298,15 @@ class KernelOp(Loop):
         return cls.create(result_types=types, properties=properties, attributes=attributes, regions=[body])
 
 
-_SCHEDULE: dict[str, type[IndicesAttr | LengthAttr] | None] = {
+_SCHEDULE: dict[str, type[IndicesAttr | LengthAttr | NameAttr] | None] = {
     "tile": IndicesAttr,
     "block": IndicesAttr,
     "vector": LengthAttr,
     "pack": None,
     "parallel": None,
+    "team": LengthAttr,
+    "mma": NameAttr,
+    "narrow": None,
 }
 
 

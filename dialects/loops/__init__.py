@@ -3,6 +3,16 @@
 from xdsl.ir import Dialect
 
 from ngraph.dialects.loops.control import ArenaOp, CheckOp, ParallelOp
+from ngraph.dialects.loops.gpu import (
+    UNROLL,
+    BarrierOp,
+    GridOp,
+    LoadMatricesOp,
+    MmaOp,
+    RoundTf32Op,
+    SharedOp,
+    ShuffleOp,
+)
 from ngraph.dialects.loops.lanes import (
     CompareOp,
     ConvertOp,
@@ -30,23 +40,32 @@ LOOPS = Dialect(
         GatherOp,
         RemainderOp,
         ScatterOp,
+        *(GridOp, SharedOp, BarrierOp, ShuffleOp, RoundTf32Op, LoadMatricesOp, MmaOp),
     ],
     [],
 )
 
 __all__ = [
     "LOOPS",
+    "UNROLL",
     "ArenaOp",
+    "BarrierOp",
     "CheckOp",
     "CompareOp",
     "ContractOp",
     "ConvertOp",
     "DataOp",
     "GatherOp",
+    "GridOp",
+    "LoadMatricesOp",
+    "MmaOp",
     "ParallelOp",
     "RemainderOp",
+    "RoundTf32Op",
     "ScatterOp",
     "SelectOp",
+    "SharedOp",
+    "ShuffleOp",
     "ViewOp",
     "element_of",
     "width_of",

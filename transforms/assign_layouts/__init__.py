@@ -20,8 +20,8 @@ from ngraph.transforms.assign_layouts.conversions import (
     ConvertConstants,
     ConvertInputs,
 )
-from ngraph.transforms.assign_layouts.demands import Demand, TiledDemand
-from ngraph.transforms.assign_layouts.operands import StreamOperands
+from ngraph.transforms.assign_layouts.demands import Demand, StagedDemand, TiledDemand
+from ngraph.transforms.assign_layouts.operands import StageOperands, StreamOperands
 from ngraph.transforms.assign_layouts.proposals import ProposeLayouts
 from ngraph.transforms.assign_layouts.solving import solve
 from ngraph.transforms.kernel_tools.constants import Constants
@@ -34,7 +34,7 @@ def _demand(kernel: kernels.KernelOp, target: Target) -> Demand:
         return Demand(kernel, target)
     if (contraction := Contraction.match(kernel)) is None:
         raise error_at(kernel, "has a tile, but is not a sum of products of two reads")
-    return TiledDemand(contraction, target)
+    return (StagedDemand if target.multiprocessors else TiledDemand)(contraction, target)
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class AssignLayouts(Pass):
         conversions = Conversions(constants)
         for pattern in (
             ConvertInputs(conversions, demands, vectors),
-            StreamOperands(conversions),
+            (StageOperands if target.multiprocessors else StreamOperands)(conversions),
             ConvertConstants(conversions),
         ):
             rewrite(module, [pattern], repeat=False)

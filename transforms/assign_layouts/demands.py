@@ -174,3 +174,20 @@ class TiledDemand(Demand):
 
     def converted_cost(self, access: kernels.AccessOp, vector: Vector) -> tuple[int, float] | None:
         return None if self.contraction.stage.is_ancestor(access) else super().converted_cost(access, vector)
+
+
+class StagedDemand(TiledDemand):
+    """That of a GPU's tile, whose threads can load either operand along the sum or across it."""
+
+    def _ways(self, access: kernels.AccessOp) -> list[str]:
+        row, column = list(self.kernel.lengths)[-2:]
+        return [*_long_axes(self.contraction.stage), row if access is self.contraction.left.read else column]
+
+    def wishes(self, access: kernels.AccessOp) -> Iterator[Layout]:
+        yield from (layout for layout in super().wishes(access) if layout.blocked is None)
+
+    def cost(self, access: kernels.AccessOp, vector: Vector, layout: Layout) -> float:
+        if not self.contraction.stage.is_ancestor(access):
+            return Demand.cost(self, access, vector, layout)
+        adjoins = any(lane_step(layout.offset(access), name, 4) == 1 for name in self._ways(access))
+        return 0 if adjoins else typical(kernels.type_of(access.tensor).size) * PER_GATHERED_LANE

@@ -125,3 +125,18 @@ def _packs_in_task(contraction: Contraction) -> bool:
         return False
     tasks = product(batch) * ceildiv(columns, kernel.tile_sizes[1]) * ceildiv(rows, PACKED_ROWS)
     return typical(tasks) >= ENOUGH_TASKS or typical(kernel.volume) * depth <= SMALL_PRODUCT
+
+
+class StageOperands(StreamOperands):
+    """A GPU's tile reads any layout, best where its sum follows memory. Constants are packed so."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        if not op.tile or not op.results or (contraction := Contraction.match(op)) is None:
+            return
+        stage, constants = contraction.stage, self.conversions.constants
+        lead = min((contraction.left.read, contraction.right.read), key=lambda read: read.tensor in constants)
+        order = sorted(stage.lengths, key=lambda name: -(lead.distance(name) or kernels.UNEVEN))
+        stage.set_axes({name: stage.lengths[name] for name in order})
+        if contraction.right.read.tensor in constants:
+            self._pack_right(contraction, rewriter)

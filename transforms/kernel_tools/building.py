@@ -43,6 +43,9 @@ class Body:
     def apply(self, function: str, operands: Sequence[SSAValue], dtype: DType) -> SSAValue:
         return self.add(kernels.ApplyOp.of(function, operands, dtype))
 
+    def cast(self, value: SSAValue, dtype: DType) -> SSAValue:
+        return value if kernels.dtype_of(value) == dtype else self.apply("cast", [value], dtype)
+
     def scalar(self, value: LiteralAttr, dtype: DType) -> SSAValue:
         return self._leaf(kernels.ScalarOp, value, dtype)
 

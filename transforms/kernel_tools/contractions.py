@@ -8,7 +8,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import Bound
-from ngraph.support.dtypes import DType
+from ngraph.support.dtypes import F32, HALVES, DType
 from ngraph.support.lengths import Length, names, stride
 
 MAX_PANEL_BYTES = 2**16
@@ -55,9 +55,18 @@ class Operand:
         return None if axis in self.guarded_axes else stride(self.read.offset, axis)
 
 
+def _unwidened(value: SSAValue) -> SSAValue:
+    op = value.owner
+    if isinstance(op, kernels.ApplyOp) and op.function.data == "cast" and kernels.dtype_of(value) == F32:
+        return op.operands[0] if kernels.dtype_of(op.operands[0]) in HALVES else value
+    return value
+
+
 @dataclass(frozen=True)
 class Contraction:
     """A kernel whose one stage sums `left * right`. The rest of its body is the epilogue.
+
+    The operands may be of 16 bits, each cast to f32.
 
     In a tiled contraction `left` gives the rows, one element at a time, and `right` gives the columns,
     a vector at a time.
@@ -77,13 +86,20 @@ class Contraction:
         multiply = kernels.yielded(stage)[0].owner
         if not isinstance(multiply, kernels.ApplyOp) or multiply.function.data != "mul":
             return None
-        left, right = map(Operand.match, multiply.inputs)
+        left, right = (Operand.match(_unwidened(x)) for x in multiply.inputs)
         if (
             not left
             or not right
-            or list(stage.body.ops)[:-1]
-            not in ([a.root, b.root, multiply] for a, b in ((left, right), (right, left)))
+            or left.root is right.root
+            or left.read.result.type != right.read.result.type
         ):
+            return None
+        if set(list(stage.body.ops)[:-1]) != {
+            left.root,
+            right.root,
+            multiply,
+            *(x.owner for x in multiply.inputs),
+        }:
             return None
         contraction = Contraction(stage, multiply, left, right)
         return contraction if contraction.dtype.kind == "f" else None
@@ -91,6 +107,10 @@ class Contraction:
     @property
     def dtype(self) -> DType:
         return kernels.dtype_of(self.multiply.result)
+
+    @property
+    def widens(self) -> bool:
+        return kernels.dtype_of(self.left.read.tensor) != self.dtype
 
     def swapped(self) -> Contraction:
         return Contraction(self.stage, self.multiply, self.right, self.left)

@@ -15,8 +15,10 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ngraph.dialects import kernels
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.functions import functions
+from ngraph.transforms.kernel_tools.staging import unaligned_buffers
 from ngraph.transforms.kernels_to_loops.host import NOT_READY, Host
 from ngraph.transforms.loop_tools.builder import LoopBuilder
+from ngraph.transforms.loop_tools.grid_builder import GridBuilder
 from ngraph.transforms.loop_tools.values import INDEX, flat_memory
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
@@ -36,12 +38,18 @@ class LowerFunction(RewritePattern):
         lowered = func.FuncOp(
             name, ([*[INDEX] * len(symbols), *map(flat_memory, dtypes)], []), visibility=op.sym_visibility
         )
-        build, parameters = LoopBuilder(lowered.body.block), iter(lowered.args)
+        is_for_gpu = any(isinstance(kernel, kernels.KernelOp) and kernel.team for kernel in op.body.ops)
+        build, parameters = (
+            (GridBuilder if is_for_gpu else LoopBuilder)(lowered.body.block),
+            iter(lowered.args),
+        )
         for symbol in symbols:
             build.bind(next(parameters), symbol)
         memory: dict[SSAValue, SSAValue] = {arg: next(parameters) for arg in op.args}
         for old, new in memory.items():
             new.name_hint = old.name_hint
+        if isinstance(build, GridBuilder):
+            build.unaligned = [memory[arg] for arg in unaligned_buffers(op)]
         named = dict(zip(weights, parameters, strict=True))
         Host(build, memory, named, self.symbols).lower_function(op, interface.arena_bytes)
         rewriter.replace(op, lowered)

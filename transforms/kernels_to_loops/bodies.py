@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from xdsl.dialects import arith, math, memref, vector
+from xdsl.dialects import arith, math, vector
 from xdsl.dialects.builtin import StringAttr, VectorType, i1, i8
 from xdsl.ir import Operation, SSAValue
 
@@ -46,7 +46,7 @@ class Point:
     def resolve(self, index: Length) -> Length:
         """A kernel's index in terms of the builder's variables."""
         lanes = dict.fromkeys(names(self.build.lane(self.width)), self.width) if self.width > 1 else {}
-        return simplify(substitute(index, self.axes), lanes)
+        return simplify(substitute(index, self.axes), lanes | self.build.ranges)
 
     def within(self, bounds: Iterable[Bound]) -> SSAValue:
         return self.build.within([Bound(self.resolve(position), length) for position, length in bounds])
@@ -93,7 +93,7 @@ class Point:
             case kernels.LookupOp():
                 return self._lookup(op, operands)
             case kernels.StageOp():
-                return _Stage(op, self).lower()
+                return Stage(op, self).lower()
         raise AssertionError(f"{op.name} has no lowering")
 
     def _guarded(self, op: Operation, condition: SSAValue, otherwise: float) -> Carried:
@@ -139,15 +139,20 @@ class Point:
         )
         return offset - own, own
 
+    def _is_one_access(self, memory: SSAValue, shared: Length, own: Length) -> bool:
+        return own == self.build.lane(self.width) and self.build.can_vectorize(
+            memory, shared, self.width, bool(self.mask)
+        )
+
     def _lanes_on(self) -> SSAValue:
         return self.mask or self.build.constant(1, with_lanes(i1, self.width))
 
     def load(self, memory: SSAValue, offset: Length) -> SSAValue:
         build, (shared, own) = self.build, self._split_offset(offset)
         if own == 0:
-            return build.make(memref.LoadOp, [memory, build.index(shared)], element_of(memory.type))
+            return build.load(memory, shared, element_of(memory.type))
         type = with_lanes(element_of(memory.type), self.width)
-        if own != build.lane(self.width):
+        if not self._is_one_access(memory, shared, own):
             return build.make(
                 loops.GatherOp, [build.view(memory, shared), build.index(own), self._lanes_on()], type
             )
@@ -155,14 +160,12 @@ class Point:
             return build.make(
                 vector.MaskedLoadOp, [memory, build.index(shared), self.mask, build.constant(0, type)], type
             )
-        return build.make(vector.LoadOp, [memory, build.index(shared)], type)
+        return build.load(memory, shared, type)
 
     def store(self, value: SSAValue, memory: SSAValue, offset: Length) -> None:
         build, (shared, own) = self.build, self._split_offset(offset)
         value = build.broadcast(value, self.width)
-        if self.width == 1:
-            build.insert(memref.StoreOp.create(operands=[value, memory, build.index(shared)]))
-        elif own != build.lane(self.width):
+        if self.width > 1 and not self._is_one_access(memory, shared, own):
             offsets = build.broadcast(build.index(own), self.width)
             build.insert(
                 loops.ScatterOp.create(
@@ -174,10 +177,10 @@ class Point:
                 vector.MaskedStoreOp.create(operands=[memory, build.index(shared), self.mask, value])
             )
         else:
-            build.insert(vector.StoreOp.create(operands=[value, memory, build.index(shared)]))
+            build.store(value, memory, shared)
 
 
-class _Stage:
+class Stage:
     """An inner loop nest, whose totals are carried as vectors if it or a loop around it is a vector loop."""
 
     def __init__(self, op: kernels.StageOp, point: Point) -> None:
@@ -195,7 +198,13 @@ class _Stage:
             self.steps[-1] = ceildiv(self.steps[-1], op.width)
 
     def lower(self) -> Carried:
-        totals = self._nest(self.point, 0, self.fresh)
+        return self.across_lanes(self._nest(self.point, 0, self.fresh))
+
+    @property
+    def sums_floats(self) -> bool:
+        return any(kind == "sum" and dtype.kind == "f" for kind, dtype in self.reductions)
+
+    def across_lanes(self, totals: Carried) -> Carried:
         if not self.op.vector:
             return totals
         pairs = zip(totals, self.reductions, strict=True)
@@ -205,7 +214,7 @@ class _Stage:
 
     def _nest(self, point: Point, depth: int, totals: Carried) -> Carried:
         if depth == len(self.steps):
-            return self._step(point, totals)
+            return self.step(point, totals)
         name, length = self.op.axes.data[depth]
         width = self.op.width if depth == len(self.steps) - 1 else 1
 
@@ -215,7 +224,7 @@ class _Stage:
         def run(span: Span, totals: Carried) -> Carried:
             return each_vector(self.build, span, length, width, inner, totals)
 
-        if not any(kind == "sum" and dtype.kind == "f" for kind, dtype in self.reductions):
+        if not self.sums_floats:
             return run((0, self.steps[depth]), totals)
         return in_runs(
             self.build,
@@ -224,17 +233,17 @@ class _Stage:
             run,
             totals,
             self.fresh,
-            self._combine,
+            self.combine,
         )
 
-    def _step(self, point: Point, totals: Carried) -> Carried:
+    def step(self, point: Point, totals: Carried) -> Carried:
         *ops, last = self.op.body.ops
         factors = self._factors()
         point.lower(ops[:-1] if factors else ops)
         if factors:
             combined: Carried = [self.build.apply(math.FmaOp, *(point.values[x] for x in factors), totals[0])]
         else:
-            combined = self._combine(totals, point.lower([last]))
+            combined = self.combine(totals, point.lower([last]))
         if self.op.vector and point.mask:
             return [
                 self.build.select(point.mask, new, old) for new, old in zip(combined, totals, strict=True)
@@ -250,7 +259,7 @@ class _Stage:
         is_float_sum = [(kind, dtype.kind) for kind, dtype in self.reductions] == [("sum", "f")]
         return multiply.inputs if is_float_sum and kernels.yielded(self.op)[0] is multiply.result else ()
 
-    def _combine(self, totals: Carried, values: Carried) -> Carried:
+    def combine(self, totals: Carried, values: Carried) -> Carried:
         return [
             scalar_functions.apply(self.build, scalars.REDUCTIONS[kind].function, [total, value], dtype)
             for total, value, (kind, dtype) in zip(totals, values, self.reductions, strict=True)

@@ -11,9 +11,12 @@ from ngraph.dialects import kernels, loops
 from ngraph.dialects.diagnostics import error_at
 from ngraph.support.dtypes import U8
 from ngraph.support.lengths import Length, variable
+from ngraph.transforms.kernels_to_loops.blocks import lower_blocks
 from ngraph.transforms.kernels_to_loops.nests import lower_nest
+from ngraph.transforms.kernels_to_loops.teams import lower_teams
 from ngraph.transforms.kernels_to_loops.tiles import lower_tiles
 from ngraph.transforms.loop_tools.builder import Carried, LoopBuilder
+from ngraph.transforms.loop_tools.grid_builder import GridBuilder
 from ngraph.transforms.loop_tools.values import dense, flat_memory
 
 NOT_READY = "is not ready for loops; run outline-kernels and plan-arena first"
@@ -76,7 +79,10 @@ class Host:
         build = self.build
         match op:
             case kernels.KernelOp() if all(isinstance(x.type, kernels.BufferType) for x in op.inputs()):
-                (lower_tiles if op.tile else lower_nest)(op, build, self.memory)
+                if isinstance(build, GridBuilder):
+                    (lower_blocks if op.tile else lower_teams)(op, build, self.memory)
+                else:
+                    (lower_tiles if op.tile else lower_nest)(op, build, self.memory)
             case kernels.LaunchOp():
                 lengths = [build.index(variable(symbol)) for symbol in self.symbols[op.callee.string_value()]]
                 build.insert(

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from xdsl.dialects import arith, vector
+from xdsl.dialects import arith
 from xdsl.ir import SSAValue
 
 from ngraph.dialects import kernels, loops
@@ -43,7 +43,7 @@ PREFETCHING_TILES = 4
 
 def lower_tiles(kernel: kernels.KernelOp, build: LoopBuilder, memory: dict[SSAValue, SSAValue]) -> None:
     contraction = Contraction.match(kernel)
-    if contraction is None or not _is_streamable(kernel, contraction):
+    if contraction is None or contraction.widens or not _is_streamable(kernel, contraction):
         raise error_at(kernel, "has a tile that cannot stream its operands; run assign-layouts after tile")
     _Tiles(kernel, contraction, Point(build, memory, {})).lower()
 
@@ -114,7 +114,7 @@ class _Tiles:
         def copy_row(point: Point) -> None:
             start = self._in_panel(point)
             if self.column.length % self.width != 0:
-                build.insert(vector.StoreOp.create(operands=[self.zero, packed, build.index(start)]))
+                build.store(self.zero, packed, start)
 
             def copy(column: Length, mask: SSAValue | None, _: Carried) -> Carried:
                 at = point.along(self.column.name, column, width, mask)
@@ -162,7 +162,7 @@ class _Tiles:
         def compute(positions: Sequence[Length]) -> Carried:
             totals = self._sum(at_panel, positions, turn, 0, [self.zero] * len(positions))
             for r, total in enumerate(totals):
-                build.insert(vector.StoreOp.create(operands=[total, sums, build.index(r * self.width)]))
+                build.store(total, sums, r * self.width)
             return ()
 
         if count == height or not short:

@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from xdsl.dialects import arith, memref, scf
-from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, VectorType
+from xdsl.dialects import arith, memref, scf, vector
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, UnitAttr, VectorType
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ngraph.dialects import loops
 from ngraph.dialects.attributes import Bound
+from ngraph.support.dtypes import DType
 from ngraph.support.lengths import (
     Atom,
     Expr,
@@ -30,6 +31,7 @@ from ngraph.support.lengths import (
     variable,
 )
 from ngraph.support.targets import CACHE_LINE
+from ngraph.transforms.loop_tools import halves
 from ngraph.transforms.loop_tools.values import INDEX, Values
 
 Carried = Sequence[SSAValue]
@@ -50,6 +52,8 @@ class LoopBuilder(Values):
         self._variables: dict[str, tuple[SSAValue, int]] = {}
         self._depth = 0  # Where ops go now.
         self._task_depth = 0
+        self.ranges: dict[str, Length] = {}
+        """What some variables stay below."""
 
     def insert(self, op: Operation, *, constant: bool = False) -> None:
         self._scopes[0 if constant else self._depth].block.add_op(op)
@@ -66,6 +70,13 @@ class LoopBuilder(Values):
         with self._at(len(self._scopes) - 1):
             yield
         self._scopes.pop()
+
+    @contextmanager
+    def _task(self, block: Block) -> Iterator[None]:
+        with self._inside(block):
+            outer, self._task_depth = self._task_depth, self._depth
+            yield
+            self._task_depth = outer
 
     # Indices.
 
@@ -156,16 +167,44 @@ class LoopBuilder(Values):
             return memory
         return self.make(loops.ViewOp, [memory, self.index(offset)], type or memory.type)
 
+    def load(self, memory: SSAValue, offset: Length, type: Attribute) -> SSAValue:
+        return self.make(
+            vector.LoadOp if isinstance(type, VectorType) else memref.LoadOp,
+            [memory, self.index(offset)],
+            type,
+        )
+
+    def store(self, value: SSAValue, memory: SSAValue, offset: Length) -> None:
+        kind = vector.StoreOp if isinstance(value.type, VectorType) else memref.StoreOp
+        self.insert(kind.create(operands=[value, memory, self.index(offset)]))
+
+    def can_vectorize(self, memory: SSAValue, offset: Length, width: int, is_masked: bool) -> bool:
+        """Whether elements that adjoin from an offset can be one access. On a CPU they always can."""
+        return True
+
     def scratch(self, element: Attribute, size: int) -> SSAValue:
         """Stack memory for the running task."""
         with self._at(self._task_depth):
             self.insert(op := memref.AllocaOp.get(element, CACHE_LINE, [size]))
         return op.memref
 
+    # 16-bit floats, which are held as their bits.
+
+    def widen(self, half: SSAValue, dtype: DType) -> SSAValue:
+        return halves.widen(self, half, dtype)
+
+    def narrow(self, value: SSAValue, dtype: DType) -> SSAValue:
+        return halves.narrow(self, value, dtype)
+
     # Control flow.
 
     def loop(
-        self, start: Length, count: Length, body: Callable[[Length, Carried], Carried], carried: Carried = ()
+        self,
+        start: Length,
+        count: Length,
+        body: Callable[[Length, Carried], Carried],
+        carried: Carried = (),
+        unroll: bool = False,
     ) -> Carried:
         """Run `body(i, carried)` for `count` steps from `start`. It returns what the next step carries."""
         if isinstance(count, int) and count <= 1:
@@ -178,6 +217,7 @@ class LoopBuilder(Values):
         self.insert(
             op := scf.ForOp.create(operands=[*limits, *carried], result_types=types, regions=[Region(block)])
         )
+        op.attributes |= {loops.UNROLL: UnitAttr()} if unroll else {}
         return op.results
 
     def each(self, start: Length, count: Length, body: Callable[[Length], object]) -> None:
@@ -216,8 +256,6 @@ class LoopBuilder(Values):
 
     def parallel(self, count: Length, body: Callable[[Length], object]) -> None:
         tasks, block = self.index(count), Block(arg_types=[INDEX])
-        with self._inside(block):
-            outer, self._task_depth = self._task_depth, self._depth
+        with self._task(block):
             body(self.bind(block.args[0]))
-            self._task_depth = outer
         self.insert(loops.ParallelOp.create(operands=[tasks], regions=[Region(block)]))

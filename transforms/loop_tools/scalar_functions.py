@@ -9,7 +9,6 @@ from xdsl.ir import Operation, SSAValue
 from ngraph.dialects import loops
 from ngraph.support.dtypes import BOOL, F32, HALVES, DType
 from ngraph.support.lengths import Length
-from ngraph.transforms.loop_tools import halves
 from ngraph.transforms.loop_tools.builder import Carried, LoopBuilder
 from ngraph.transforms.loop_tools.values import Operand, Values, value_type
 
@@ -147,11 +146,11 @@ def _integer_power(build: LoopBuilder, base: SSAValue, exponent: SSAValue, dtype
     return build.select(build.all_of(vanishes), 0, power)
 
 
-def cast(build: Values, x: SSAValue, source: DType, target: DType) -> SSAValue:
+def cast(build: LoopBuilder, x: SSAValue, source: DType, target: DType) -> SSAValue:
     if source in HALVES:
-        return cast(build, halves.widen(build, x, source), F32, target)
+        return cast(build, build.widen(x, source), F32, target)
     if target in HALVES:
-        return halves.narrow(build, cast(build, x, source, F32), target)
+        return build.narrow(cast(build, x, source, F32), target)
     if target == BOOL:
         return build.compare(_PREDICATES["not_equal"][_column(source)], x, 0)
     integer = target if source.kind == "f" else source

@@ -1,0 +1,168 @@
+"""A driver that compiles the same CUDA source with g++, and runs its threads as fibers on the CPU.
+
+It is for checking: it is slow, and cannot show speed, a tensor core's rounding, or a race between blocks.
+"""
+
+import ctypes
+import os
+import platform
+import shutil
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ngraph.backends.cuda.driver import MAX_ARGUMENTS, MAX_BLOCKS, Kernel
+from ngraph.support.cache import cached
+from ngraph.support.dtypes import Array, DType
+from ngraph.support.errors import NGraphError
+from ngraph.support.settings import emulator_options
+from ngraph.support.targets import MAX_BLOCK_THREADS, WARP, WIDEST_ACCESS
+
+FLAGS = ("-std=c++17", "-shared", "-fPIC", "-w", "-ffp-contract=off", "-fno-strict-aliasing", "-fwrapv")
+SANITIZING = ("-g", "-fsanitize=address,alignment", "-fno-sanitize-recover=all", "--param=asan-stack=0")
+POISON = 0xFF
+"""Fresh memory is NaN in every float type."""
+
+_running = threading.RLock()
+"""There is one set of fibers, and a kernel's shared memory is static."""
+
+
+class EmulatedArray(np.ndarray[Any, Any]):
+    """An array on the emulated GPU. `np.asarray` reads it, and `x.view(EmulatedArray)` makes one."""
+
+
+class Emulator:
+    target = "sm_90"
+
+    def __init__(self) -> None:
+        _compiler()
+        self._recorded: list[Callable[[], None]] | None = None
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with _running:
+            yield
+
+    def load(self, source: str, names: Collection[str]) -> Mapping[str, Kernel]:
+        exports = "".join(f"NG_EXPORT({name})\n" for name in names)
+        flags = SANITIZING if "sanitize" in emulator_options() else ()
+        library = _library(f"{_text('emulated.h')}{source}{exports}", "-O1", *flags)
+        return {name: partial(self._launch, name, library[f"emulate_{name}"]) for name in names}
+
+    def _launch(self, name: str, entry: Any, blocks: int, threads: int, arguments: Sequence[int]) -> None:
+        if self._recorded is not None:
+            self._recorded.append(partial(self._launch, name, entry, blocks, threads, tuple(arguments)))
+            return
+        fault = b"a GPU would refuse its grid or its arguments"
+        if (
+            0 < blocks <= MAX_BLOCKS
+            and threads in range(WARP, MAX_BLOCK_THREADS + 1, WARP)
+            and len(arguments) <= MAX_ARGUMENTS
+        ):
+            values = (ctypes.c_int64 * len(arguments))(*arguments)
+            fault = _scheduler()(entry, blocks, threads, values, len(values), "reverse" in emulator_options())
+        if fault:
+            raise NGraphError(f"the emulator stopped {name}: {fault.decode()}")
+
+    def empty(self, shape: Sequence[int], dtype: DType) -> Array:
+        array = np.empty(shape, dtype).view(EmulatedArray)
+        ctypes.memset(self.address(array), POISON, array.nbytes)
+        return array
+
+    def adopt(self, value: object) -> Array | None:
+        return value if isinstance(value, EmulatedArray) else None
+
+    def dense(self, array: Array) -> Array:
+        return (
+            array
+            if array.flags.c_contiguous and self.address(array) % WIDEST_ACCESS == 0
+            else array.copy("C")
+        )
+
+    def address(self, array: Array) -> int:
+        assert isinstance(array, EmulatedArray), "a GPU cannot reach the host's memory"
+        return array.ctypes.data
+
+    def write(self, address: int, values: Array) -> None:
+        self._copy(address, values.ctypes.data, values)
+
+    def read(self, address: int, values: Array) -> None:
+        self._copy(values.ctypes.data, address, values)
+
+    def _copy(self, destination: int, source: int, values: Array) -> None:
+        assert self._recorded is None, "a graph cannot hold a copy that the host waits for"
+        assert values.flags.c_contiguous
+        ctypes.memmove(destination, source, values.nbytes)
+
+    def record(self, launch_all: Callable[[], None]) -> Callable[[], None]:
+        launches = self._recorded = []
+        try:
+            launch_all()
+        finally:
+            self._recorded = None
+
+        def replay() -> None:
+            for launch in launches:
+                launch()
+
+        return replay
+
+    def finish(self) -> None:
+        pass
+
+
+def _compiler() -> str:
+    if (found := shutil.which("g++")) is None:
+        raise NGraphError(
+            "device 'cuda-emulator' needs g++, which is not on the PATH; install your system's package"
+        )
+    return found
+
+
+def _text(name: str) -> str:
+    """One of the files beside this, with the header that they share written out."""
+    text = files(__package__).joinpath(name).read_text(encoding="utf-8")
+    return text if name == "fibers.h" else text.replace('#include "fibers.h"\n', _text("fibers.h"))
+
+
+def _library(source: str, *flags: str) -> ctypes.CDLL:
+    compiler = _compiler()
+
+    def build() -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            output = Path(folder, "kernels.so")
+            # A sanitiser that this process has preloaded would find leaks in the compiler.
+            environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+            command = [compiler, *FLAGS, *flags, "-x", "c++", "-", "-o", str(output)]
+            run = subprocess.run(
+                command, input=source, env=environment, capture_output=True, text=True, check=False
+            )
+            if run.returncode:
+                raise NGraphError(f"g++ cannot compile the kernels for the emulator:\n{run.stderr[:2000]}")
+            return output.read_bytes()
+
+    key = (source, os.path.realpath(compiler), platform.machine(), *FLAGS, *flags)
+    return ctypes.CDLL(str(cached(key, ".so", build)))
+
+
+@cache
+def _scheduler() -> Any:
+    run_grid = _library(_text("fibers.cpp"), "-O2").run_grid
+    run_grid.argtypes = [
+        ctypes.c_void_p,
+        ctypes.c_uint,
+        ctypes.c_uint,
+        ctypes.c_void_p,
+        ctypes.c_ulong,
+        ctypes.c_bool,
+    ]
+    run_grid.restype = ctypes.c_char_p
+    return run_grid

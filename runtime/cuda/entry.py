@@ -1,0 +1,152 @@
+"""Calling an entry function on a GPU, and replaying as graphs the stretches of it that read nothing back."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from ngraph.backends.cuda.driver import MAX_ARGUMENTS, MAX_BLOCKS, DeviceArray, Driver, Kernel
+from ngraph.backends.cuda.emitter import emit
+from ngraph.dialects import loops
+from ngraph.dialects.functions import functions
+from ngraph.runtime.cuda.walking import Launch, Pointer, Walk
+from ngraph.support.dtypes import I32, U8, Array
+from ngraph.support.errors import CheckFailed, NGraphError
+from ngraph.support.settings import Debug, debug
+
+LONGEST_STRETCH = 4096
+REMEMBERED_PLANS = 64
+REMEMBERED_STRETCHES = 256
+REMEMBERED_GRAPHS = 8
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+
+def _remember(recent: OrderedDict[K, V], key: K, value: V, limit: int) -> V:
+    recent[key] = value
+    recent.move_to_end(key)
+    if len(recent) > limit:
+        recent.popitem(last=False)
+    return value
+
+
+def upload(driver: Driver, values: Array) -> DeviceArray:
+    array = driver.empty(values.shape, values.dtype)
+    driver.write(driver.address(array), np.require(values, requirements="C"))
+    return array
+
+
+class Library:
+    """A module's kernels, loaded, with the status word through which they fail."""
+
+    def __init__(self, module: ModuleOp, driver: Driver) -> None:
+        emitted = emit(module)
+        debug(Debug.ASSEMBLY, lambda: emitted.source)
+        loaded = driver.load(emitted.source, emitted.kernels.values()) if emitted.kernels else {}
+        self.driver, self.functions = driver, {f.sym_name.data: f for f in functions(module)}
+        self._kernels: Mapping[str, Kernel] = {
+            name: loaded[symbol] for name, symbol in emitted.kernels.items()
+        }
+        self._complaints = emitted.complaints
+        self._status = upload(driver, np.zeros((), I32))
+        self._leading = [driver.address(self._status)] if self._complaints else []
+
+    def launch_all(self, launches: Sequence[Launch], addresses: Sequence[int]) -> None:
+        for name, blocks, threads, arguments in launches:
+            values = [addresses[x.memory] + x.offset if isinstance(x, Pointer) else x for x in arguments]
+            self._kernels[name](blocks, threads, [*self._leading, *values])
+
+    def check(self) -> None:
+        """Raises if a kernel has failed, and clears the word for the next call."""
+        status = np.zeros((), I32)
+        for address in self._leading:
+            self.driver.read(address, status)
+            if status:
+                self.driver.write(address, np.zeros((), I32))
+                raise CheckFailed(self._complaints[int(status) - 1])
+
+
+@dataclass
+class _Stretch:
+    """Launches in a row. The second time that they have the same addresses, they become a graph."""
+
+    launches: tuple[Launch, ...]
+    graphs: OrderedDict[Hashable, Callable[[], None] | None] = field(default_factory=OrderedDict)
+
+    def run(self, library: Library, addresses: tuple[int, ...]) -> None:
+        launch_all = partial(library.launch_all, self.launches, addresses)
+        graph = self.graphs.get(addresses)
+        if graph is None and addresses in self.graphs and len(self.launches) > 1:
+            graph = library.driver.record(launch_all)
+        (_remember(self.graphs, addresses, graph, REMEMBERED_GRAPHS) or launch_all)()
+
+
+class Entry:
+    """One call at a time."""
+
+    def __init__(self, library: Library, function: func.FuncOp, symbols: int) -> None:
+        self._library, self._function = library, function
+        self._parameters = [Pointer(position) for position in range(len(function.args) - symbols)]
+        # After the parameters' memory comes the arena, and then the constants.
+        self._memories: dict[Operation, Pointer] = {}
+        self._constants: list[DeviceArray] = []
+        for op in function.walk():
+            if isinstance(op, loops.DataOp):
+                self._constants.append(upload(library.driver, np.frombuffer(op.value.data.data, U8)))
+            if isinstance(op, loops.ArenaOp | loops.DataOp):
+                number = len(self._constants) if isinstance(op, loops.DataOp) else 0
+                self._memories[op] = Pointer(len(self._parameters) + number)
+        self._constant_addresses = tuple(map(library.driver.address, self._constants))
+        self._stretches: OrderedDict[tuple[Launch, ...], _Stretch] = OrderedDict()
+        self._plans: OrderedDict[tuple[int, ...], list[_Stretch]] = OrderedDict()
+
+    def call(self, lengths: tuple[int, ...], parameters: Sequence[int], arena: int) -> None:
+        """The parameters and the arena are addresses. The launches may not have run when it returns."""
+        self._addresses = (*parameters, arena, *self._constant_addresses)
+        if (plan := self._plans.get(lengths)) is not None:
+            for stretch in _remember(self._plans, lengths, plan, REMEMBERED_PLANS):
+                stretch.run(self._library, self._addresses)
+            return
+        self._pending: list[Launch] = []
+        self._plan: list[_Stretch] | None = []
+        Walk(self._library.functions, self._memories, self).block(
+            self._function.body.block, [*lengths, *self._parameters]
+        )
+        self._flush()
+        if self._plan is not None:  # Nothing was read back, so these lengths will always give these launches.
+            _remember(self._plans, lengths, self._plan, REMEMBERED_PLANS)
+
+    def launch(self, launch: Launch) -> None:
+        if launch.blocks > MAX_BLOCKS or len(launch.arguments) >= MAX_ARGUMENTS:
+            raise NGraphError(
+                f"the kernel {launch.kernel} needs more blocks or tensors than a GPU can launch"
+            )
+        self._pending.append(launch)
+        if len(self._pending) == LONGEST_STRETCH:
+            self._flush()
+
+    def read_byte(self, pointer: Pointer) -> int:
+        self._plan, byte = None, np.zeros((), U8)
+        self._flush()
+        self._library.check()  # A kernel that was skipped has not written it.
+        self._library.driver.read(self._addresses[pointer.memory] + pointer.offset, byte)
+        return int(byte)
+
+    def _flush(self) -> None:
+        if launches := tuple(self._pending):
+            self._pending.clear()
+            stretch = self._stretches.get(launches) or _Stretch(launches)
+            _remember(self._stretches, launches, stretch, REMEMBERED_STRETCHES).run(
+                self._library, self._addresses
+            )
+            if self._plan is not None:
+                self._plan.append(stretch)

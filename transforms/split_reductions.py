@@ -1,0 +1,173 @@
+"""Cuts a long reduction into runs where its kernel has too few points to fill a GPU. Layout level in and out.
+
+    kernel [H:64] { sum [N:8192] }    becomes    kernel [part:256, H:64] { sum [N:32] }
+                                                 kernel [H:64] { sum [part:256] }
+
+It comes before `tile-blocks`, so a contraction is split too. The runs depend on the lengths and the target
+alone, and are added in order: there are no atomics, and the result is the same bits on every call.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ngraph.dialects import kernels, scalars
+from ngraph.dialects.attributes import Bound, LiteralAttr, fresh_name
+from ngraph.support.lengths import Length, ceildiv, product, symbols, typical, variable
+from ngraph.support.targets import Target, find_gpu
+from ngraph.transforms.kernel_tools.building import Body
+from ngraph.transforms.kernel_tools.contractions import Contraction
+from ngraph.transforms.kernel_tools.editing import bound_names, replace_axes
+from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
+from ngraph.transforms.tile_blocks import is_worth_tiling
+
+THREADS_TO_FILL = 512
+"""For each multiprocessor."""
+TILE = 64
+LONGEST_RUN = 2**14
+"""For one accumulator of a tile, which adds its terms one after another."""
+
+
+@dataclass
+class SplitReduction(RewritePattern):
+    target: Target
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        stages = op.stages()
+        if op.block or not op.results or len(stages) != 1 or not _stands_alone(stage := stages[0]):
+            return
+        if (run := self._run(op, stage)) is None:
+            return
+        taken = bound_names(op)
+        parts, kept, values, bounds = _cut(stage.lengths, run, taken)
+        if bounds and len(stage.results) > 1:
+            return
+        first = kernels.KernelOp.of(parts | op.lengths, [])
+        body, everywhere = Body(first.body.block), [variable(name) for name in first.lengths]
+        first.body.block.add_op(partial := stage.clone())
+        replace_axes(partial, kept, values)
+        if bounds:
+            _stop_at(bounds, first, partial)
+        sums = []
+        for total in partial.results:
+            result, out = first.add_result(kernels.TensorType.of(first.lengths, kernels.dtype_of(total)))
+            body.write(total, out, everywhere)
+            sums.append(result)
+        rewriter.insert(first)
+        for inner in reversed(list(stage.body.ops)):
+            rewriter.erase(inner)
+        stage.set_axes(parts)
+        rest = Body(stage.body.block)
+        rest.end(*[rest.read(tensor, everywhere) for tensor in sums])
+
+    def _run(self, kernel: kernels.KernelOp, stage: kernels.StageOp) -> int | None:
+        """How many terms each part should take, if the reduction is to be split."""
+        contraction, points = Contraction.match(kernel), typical(kernel.volume)
+        if contraction and is_worth_tiling(contraction):
+            batch, *tiled = (
+                typical(product(kernel.lengths[name] for name in group))
+                for group in contraction.axis_groups()
+            )
+            busy = (
+                batch * math.prod(math.ceil(length / TILE) for length in tiled) / self.target.multiprocessors
+            )
+            least, longest = 256, float(LONGEST_RUN)
+        else:
+            # A team of threads can share a sum that runs through memory, so that needs long runs.
+            lead = max(
+                kernel.reads(), key=lambda read: typical(kernels.type_of(read.tensor).size), default=None
+            )
+            is_row = lead is None or points < 8 or any(lead.distance(name) == 1 for name in stage.lengths)
+            busy = points * (256 if is_row else 1) / (THREADS_TO_FILL * self.target.multiprocessors)
+            least, longest = (8192 if is_row else 32), math.inf
+        if not isinstance(stage.volume, int):
+            return max(least, 512) if busy < 0.5 and not symbols([kernel.volume]) else None
+        run = min(max(least, math.ceil(stage.volume * busy / 2)) if 0 < busy < 1 else math.inf, longest)
+        return int(run) if 4 * run <= stage.volume else None
+
+
+def _stands_alone(stage: kernels.StageOp) -> bool:
+    """Whether it only reduces, and needs nothing that the rest of its kernel computes."""
+    inside = kernels.ops_within(stage)
+    owners = {x.owner for op in inside if not isinstance(op, kernels.ReadOp) for x in op.operands}
+    outputs = stage.kernel.body.block.args
+    touches_results = any(isinstance(op, kernels.AccessOp) and op.tensor in outputs for op in inside)
+    return (
+        stage.parent_op() is stage.kernel
+        and bool(stage.results)
+        and owners <= set(inside)
+        and not touches_results
+    )
+
+
+def _cut(
+    lengths: dict[str, Length], run: int, taken: set[str]
+) -> tuple[dict[str, Length], dict[str, Length], dict[str, Length], list[Bound]]:
+    """The axes that number the runs, those within one, the old axes in terms of both, and where they end."""
+    inner = dict[str, Length]()
+    outer = dict(lengths)
+    while True:
+        name, length = outer.popitem()
+        if not outer or not isinstance(length, int) or length > run:
+            break
+        inner, run = {name: length} | inner, run // max(length, 1)
+    size = _even_size(length, run)
+    part = fresh_name("part", taken)
+    position = variable(part) * size + variable(name)
+    bounds = [] if length % size == 0 else [Bound(position, length)]
+    return outer | {part: ceildiv(length, size)}, {name: size} | inner, {name: position}, bounds
+
+
+def _even_size(length: Length, wanted: int) -> int:
+    """Near the wanted size: the roundest that divides the length, or else a power of two."""
+    near = range(max(wanted // 2, 1) + (wanted > 2), 2 * wanted)
+    dividing = [size for size in near if isinstance(length, int) and length % size == 0]
+    return max(dividing, key=lambda size: (size & -size, -size), default=1 << wanted.bit_length() - 1)
+
+
+def _stop_at(bounds: Sequence[Bound], kernel: kernels.KernelOp, stage: kernels.StageOp) -> None:
+    """Terms beyond the end are the identity. A contraction stays one, of operands that are zero there."""
+    if contraction := Contraction.match(kernel):
+        for operand in (contraction.left, contraction.right):
+            _guard([operand.root], operand.root.results[0], bounds, 0)
+    else:
+        (value,) = kernels.yielded(stage)
+        identity = scalars.REDUCTIONS[stage.kinds.data[0]].identity(kernels.dtype_of(value))
+        _guard(list(stage.body.ops)[:-1], value, bounds, identity)
+
+
+def _guard(ops: Sequence[Operation], value: SSAValue, bounds: Sequence[Bound], otherwise: float) -> None:
+    """Put some ops under a guard, whose result takes the place of their value."""
+    following = ops[-1].next_op
+    assert following is not None
+    uses = [use for use in value.uses if not any(op.is_ancestor(use.operation) for op in ops)]
+
+    def fill(body: Body) -> SSAValue:
+        for op in ops:
+            op.detach()
+            body.block.add_op(op)
+        return value
+
+    made = Body(Block())
+    guarded = made.guard(bounds, LiteralAttr.of(otherwise, kernels.dtype_of(value)), fill)
+    Rewriter.inline_block(made.block, InsertPoint.before(following))
+    for use in uses:
+        use.operation.operands[use.index] = guarded
+
+
+@dataclass(frozen=True)
+class SplitReductions(Pass):
+    name = "split-reductions"
+    level = LAYOUT
+    target: str = "sm_90"
+
+    def run(self, module: ModuleOp) -> None:
+        rewrite(module, [SplitReduction(find_gpu(self.target))], repeat=False)
