@@ -42,6 +42,23 @@ func.func @gelu(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
+// (1 + tanh(u)) / 2 is sigmoid(2 * u), so the polynomial's constants are doubled.
+// CHECK-LABEL: func.func @approximate_gelu(
+// CHECK-NEXT: axes.mul %x, %x
+// CHECK-NEXT: axes.constant 0.07135
+// CHECK: axes.constant 1.59576
+// CHECK-NEXT: [[RATE:%\w+]] = axes.add
+// CHECK-NEXT: [[DOUBLED:%\w+]] = axes.mul %x, [[RATE]]
+// CHECK-NEXT: [[SHARE:%\w+]] = axes.sigmoid [[DOUBLED]]
+// CHECK-NEXT: axes.mul %x, [[SHARE]]
+// CHECK-NEXT: func.return
+func.func @approximate_gelu(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
+  %0 = axes.gelu %x approximate : !axes.tensor<N:4, f32>
+  func.return %0 : !axes.tensor<N:4, f32>
+}
+
+// -----
+
 // The result keeps the order that it was declared with.
 // CHECK-LABEL: func.func @declared_order(
 // CHECK: axes.reorder %{{\w+}} : !axes.tensor<F:8, N:4, f32>

@@ -13,6 +13,23 @@ func.func @elementwise(%x: !axes.tensor<N:4, f32>, %g: !axes.tensor<N:4, f32>) -
 
 // -----
 
+// The derivative is that of the approximation, not of the exact form.
+// CHECK-LABEL: func.func @approximate_gelu(
+// CHECK-NOT: axes.erf
+// CHECK: [[SHARE:%\w+]] = axes.sigmoid
+// CHECK: [[REST:%\w+]] = axes.sub %{{\w+}}, [[SHARE]]
+// CHECK-NEXT: axes.mul [[SHARE]], [[REST]]
+// CHECK: axes.constant 0.21406
+// CHECK: [[SLOPE:%\w+]] = axes.add [[SHARE]],
+// CHECK-NEXT: axes.mul %g, [[SLOPE]]
+func.func @approximate_gelu(%x: !axes.tensor<N:4, f32>, %g: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
+  %y = axes.gelu %x approximate : !axes.tensor<N:4, f32>
+  %dx = axes.grad %y times %g by %x : !axes.tensor<N:4, f32>
+  func.return %dx : !axes.tensor<N:4, f32>
+}
+
+// -----
+
 // What was broadcast gets a sum.
 // CHECK-LABEL: func.func @broadcast(
 // CHECK-NEXT: axes.reduce sum %g over [N]
@@ -48,6 +65,55 @@ func.func @conv_by_input(%x: !axes.tensor<H:8, C:2, f32>, %w: !axes.tensor<R:3, 
   %y = axes.conv %x, %w over [C] sliding [R:3 along H] : !axes.tensor<H:6, f32>
   %dx = axes.grad %y times %g by %x : !axes.tensor<H:8, C:2, f32>
   func.return %dx : !axes.tensor<H:8, C:2, f32>
+}
+
+// -----
+
+// No zeros are interleaved with the seed. Each phase of the stride has its own taps, and the phases interleave.
+// CHECK-LABEL: func.func @strided_conv_by_input(
+// CHECK-NEXT: axes.split %w R into [R, phase] : !axes.tensor<R:2, phase:2, f32>
+// CHECK-NEXT: [[PADDED:%\w+]] = axes.pad %g along H by (1, 1) with 0.0
+// CHECK-NEXT: [[FLIPPED:%\w+]] = axes.slice %{{\w+}} along R from 1 step -1
+// CHECK-NEXT: [[PHASES:%\w+]] = axes.conv [[PADDED]], [[FLIPPED]] over [] sliding [R:2 along H] : !axes.tensor<H:5, phase:2, f32>
+// CHECK-NEXT: axes.merge [[PHASES]] [H, phase] into H
+func.func @strided_conv_by_input(%x: !axes.tensor<H:10, f32>, %w: !axes.tensor<R:4, f32>, %g: !axes.tensor<H:4, f32>)
+    -> !axes.tensor<H:10, f32> {
+  %y = axes.conv %x, %w over [] sliding [R:4 along H stride 2] : !axes.tensor<H:4, f32>
+  %dx = axes.grad %y times %g by %x : !axes.tensor<H:10, f32>
+  func.return %dx : !axes.tensor<H:10, f32>
+}
+
+// -----
+
+// With 3 taps and a stride of 2, one phase has two taps and the other has one.
+// CHECK-LABEL: func.func @uneven_phases(
+// CHECK-NOT: axes.merge
+// CHECK: [[TWO:%\w+]] = axes.conv {{.*}} sliding [R:2 along H] : !axes.tensor<H:5, phase:1, f32>
+// CHECK-NOT: axes.merge
+// CHECK: [[ONE:%\w+]] = axes.conv {{.*}} sliding [R:1 along H] : !axes.tensor<H:5, phase:1, f32>
+// CHECK-NEXT: [[PHASES:%\w+]] = axes.concat [[TWO]], [[ONE]] along phase
+// CHECK-NEXT: [[WHOLE:%\w+]] = axes.merge [[PHASES]] [H, phase] into H
+// CHECK-NEXT: axes.slice [[WHOLE]] along H from 0 : !axes.tensor<H:9, f32>
+func.func @uneven_phases(%x: !axes.tensor<H:9, f32>, %w: !axes.tensor<R:3, f32>, %g: !axes.tensor<H:4, f32>)
+    -> !axes.tensor<H:9, f32> {
+  %y = axes.conv %x, %w over [] sliding [R:3 along H stride 2] : !axes.tensor<H:4, f32>
+  %dx = axes.grad %y times %g by %x : !axes.tensor<H:9, f32>
+  func.return %dx : !axes.tensor<H:9, f32>
+}
+
+// -----
+
+// A dilated window is not taken by phases, so a zero follows each element of the seed.
+// CHECK-LABEL: func.func @dilated_conv_by_input(
+// CHECK-NOT: phase
+// CHECK: [[GAPS:%\w+]] = axes.pad %{{\w+}} along gap by (0, 1) with 0.0
+// CHECK-NEXT: axes.merge [[GAPS]] [H, gap] into H
+// CHECK: axes.conv {{.*}} sliding [R:2 along H dilation 2]
+func.func @dilated_conv_by_input(%x: !axes.tensor<H:9, f32>, %w: !axes.tensor<R:2, f32>, %g: !axes.tensor<H:4, f32>)
+    -> !axes.tensor<H:9, f32> {
+  %y = axes.conv %x, %w over [] sliding [R:2 along H stride 2 dilation 2] : !axes.tensor<H:4, f32>
+  %dx = axes.grad %y times %g by %x : !axes.tensor<H:9, f32>
+  func.return %dx : !axes.tensor<H:9, f32>
 }
 
 // -----

@@ -124,8 +124,10 @@ func.func @reductions(%x: !axes.tensor<N:?, F:8, f32>, %w: !axes.tensor<F:8, H:2
   %softmax = axes.softmax %x over [F] : !axes.tensor<N:?, F:8, f32>
   // CHECK: axes.normalize %x over [F] epsilon 1.0e-05
   %normalized = axes.normalize %x over [F] epsilon 1.0e-05 : !axes.tensor<N:?, F:8, f32>
-  // CHECK: axes.gelu %x
+  // CHECK: axes.gelu %x :
   %gelu = axes.gelu %x : !axes.tensor<N:?, F:8, f32>
+  // CHECK: axes.gelu %x approximate :
+  %approximate = axes.gelu %x approximate : !axes.tensor<N:?, F:8, f32>
   func.return
 }
 

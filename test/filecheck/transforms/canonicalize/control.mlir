@@ -1,0 +1,243 @@
+// RUN: ngraph-opt %s --split-input-file -p canonicalize | filecheck %s
+
+// The body and the caller both get the first value.
+// CHECK-LABEL: func.func @unchanged_in_scan(
+// CHECK-NEXT: [[LAST:%\w+]] = axes.scan [T:5] carrying (%start) reading ()
+// CHECK: axes.mul %h, %w
+// CHECK-NEXT: axes.yield %next{{$}}
+// CHECK: func.return [[LAST]], %w
+func.func @unchanged_in_scan(%start: !axes.tensor<f32>, %w: !axes.tensor<f32>)
+    -> (!axes.tensor<f32>, !axes.tensor<f32>) {
+  %last, %same = axes.scan [T:5] carrying (%start, %w) reading () {
+  ^bb0(%h: !axes.tensor<f32>, %v: !axes.tensor<f32>):
+    %next = axes.mul %h, %v : !axes.tensor<f32>
+    axes.yield %next, %v
+  } : !axes.tensor<f32>, !axes.tensor<f32>
+  func.return %last, %same : !axes.tensor<f32>, !axes.tensor<f32>
+}
+
+// -----
+
+// What a while yields starts with its condition.
+// CHECK-LABEL: func.func @unchanged_in_while(
+// CHECK-NEXT: [[LAST:%\w+]] = axes.while %go carrying (%start)
+// CHECK: axes.less %next, %limit
+// CHECK-NEXT: axes.yield %again, %next{{$}}
+// CHECK: func.return %limit, [[LAST]]
+func.func @unchanged_in_while(%go: !axes.tensor<bool>, %limit: !axes.tensor<f32>, %start: !axes.tensor<f32>)
+    -> (!axes.tensor<f32>, !axes.tensor<f32>) {
+  %same, %last = axes.while %go carrying (%limit, %start) {
+  ^bb0(%bound: !axes.tensor<f32>, %h: !axes.tensor<f32>):
+    %next = axes.exp %h : !axes.tensor<f32>
+    %again = axes.less %next, %bound : !axes.tensor<bool>
+    axes.yield %again, %bound, %next
+  } : !axes.tensor<f32>, !axes.tensor<f32>
+  func.return %same, %last : !axes.tensor<f32>, !axes.tensor<f32>
+}
+
+// -----
+
+// Each is passed on as it is, but in the other's place.
+// CHECK-LABEL: func.func @swapped(
+// CHECK-NEXT: axes.scan [T:5] carrying (%a, %b)
+// CHECK: axes.yield %q, %p
+func.func @swapped(%a: !axes.tensor<f32>, %b: !axes.tensor<f32>) -> !axes.tensor<f32> {
+  %0, %1 = axes.scan [T:5] carrying (%a, %b) reading () {
+  ^bb0(%p: !axes.tensor<f32>, %q: !axes.tensor<f32>):
+    axes.yield %q, %p
+  } : !axes.tensor<f32>, !axes.tensor<f32>
+  func.return %0 : !axes.tensor<f32>
+}
+
+// -----
+
+// With no steps, the result is still the first value.
+// CHECK-LABEL: func.func @overwritten(
+// CHECK-NEXT: %last = axes.scan [T:?] carrying (%start)
+// CHECK: func.return %last
+func.func @overwritten(%start: !axes.tensor<f32>, %other: !axes.tensor<f32>, %like: !axes.tensor<T:?, f32>)
+    -> !axes.tensor<f32> {
+  %last = axes.scan [T:?] carrying (%start) reading () {
+  ^bb0(%h: !axes.tensor<f32>):
+    axes.yield %other
+  } : !axes.tensor<f32>
+  func.return %last : !axes.tensor<f32>
+}
+
+// -----
+
+// A stack that nothing uses goes, with the ops behind it.
+// CHECK-LABEL: func.func @unused_stack(
+// CHECK-NEXT: {{%\w+}}, [[KEPT:%\w+]] = axes.scan [T:5] reverse carrying (%start)
+// CHECK-NOT: axes.exp
+// CHECK: axes.yield %next, %h{{$}}
+// CHECK: func.return [[KEPT]]
+func.func @unused_stack(%start: !axes.tensor<f32>) -> !axes.tensor<T:5, f32> {
+  %last, %unused, %used = axes.scan [T:5] reverse carrying (%start) reading () {
+  ^bb0(%h: !axes.tensor<f32>):
+    %next = axes.neg %h : !axes.tensor<f32>
+    %y = axes.exp %h : !axes.tensor<f32>
+    axes.yield %next, %y, %h
+  } : !axes.tensor<f32>, !axes.tensor<T:5, f32>, !axes.tensor<T:5, f32>
+  func.return %used : !axes.tensor<T:5, f32>
+}
+
+// -----
+
+// A carried value stays though its result is unused, since the next step reads it.
+// CHECK-LABEL: func.func @unused_carried(
+// CHECK-NEXT: %last, %used = axes.scan [T:5] carrying (%start)
+// CHECK: axes.yield %next, %h
+func.func @unused_carried(%start: !axes.tensor<f32>) -> !axes.tensor<T:5, f32> {
+  %last, %used = axes.scan [T:5] carrying (%start) reading () {
+  ^bb0(%h: !axes.tensor<f32>):
+    %next = axes.neg %h : !axes.tensor<f32>
+    axes.yield %next, %h
+  } : !axes.tensor<f32>, !axes.tensor<T:5, f32>
+  func.return %used : !axes.tensor<T:5, f32>
+}
+
+// -----
+
+// A carried value that only it needs goes, with the slice that it reads.
+// CHECK-LABEL: func.func @feeds_only_itself(
+// CHECK-NEXT: axes.scan [T:5] carrying (%b) reading (%ys)
+// CHECK-NOT: axes.add
+// CHECK: axes.mul %product, %y
+// CHECK-NEXT: axes.yield %longer{{$}}
+func.func @feeds_only_itself(%a: !axes.tensor<f32>, %b: !axes.tensor<f32>, %xs: !axes.tensor<T:5, f32>,
+    %ys: !axes.tensor<T:5, f32>) -> !axes.tensor<f32> {
+  %unused, %used = axes.scan [T:5] carrying (%a, %b) reading (%xs, %ys) {
+  ^bb0(%sum: !axes.tensor<f32>, %product: !axes.tensor<f32>, %x: !axes.tensor<f32>, %y: !axes.tensor<f32>):
+    %larger = axes.add %sum, %x : !axes.tensor<f32>
+    %longer = axes.mul %product, %y : !axes.tensor<f32>
+    axes.yield %larger, %longer
+  } : !axes.tensor<f32>, !axes.tensor<f32>
+  func.return %used : !axes.tensor<f32>
+}
+
+// -----
+
+// The slice is not used, but the scan checks that ?T is 5.
+// CHECK-LABEL: func.func @checked_slice(
+// CHECK-NEXT: axes.scan [T:5] carrying (%start) reading (%xs)
+func.func @checked_slice(%start: !axes.tensor<f32>, %xs: !axes.tensor<T:?, f32>) -> !axes.tensor<f32> {
+  %last = axes.scan [T:5] carrying (%start) reading (%xs) {
+  ^bb0(%h: !axes.tensor<f32>, %x: !axes.tensor<f32>):
+    %next = axes.neg %h : !axes.tensor<f32>
+    axes.yield %next
+  } : !axes.tensor<f32>
+  func.return %last : !axes.tensor<f32>
+}
+
+// -----
+
+// The counter stays for the condition; the value between goes.
+// CHECK-LABEL: func.func @needed_by_condition(
+// CHECK-NEXT: axes.while %go carrying (%a, %c)
+// CHECK-NOT: axes.sin
+// CHECK: axes.yield %again, %more, %next{{$}}
+func.func @needed_by_condition(%go: !axes.tensor<bool>, %a: !axes.tensor<f32>, %b: !axes.tensor<f32>,
+    %c: !axes.tensor<f32>) -> !axes.tensor<f32> {
+  %counted, %unused, %used = axes.while %go carrying (%a, %b, %c) {
+  ^bb0(%count: !axes.tensor<f32>, %idle: !axes.tensor<f32>, %h: !axes.tensor<f32>):
+    %more = axes.exp %count : !axes.tensor<f32>
+    %wasted = axes.sin %idle : !axes.tensor<f32>
+    %next = axes.cos %h : !axes.tensor<f32>
+    %again = axes.less %more, %b : !axes.tensor<bool>
+    axes.yield %again, %more, %wasted, %next
+  } : !axes.tensor<f32>, !axes.tensor<f32>, !axes.tensor<f32>
+  func.return %used : !axes.tensor<f32>
+}
+
+// -----
+
+// Only a branch inside uses the slice.
+// CHECK-LABEL: func.func @needed_by_inner_body(
+// CHECK-NEXT: axes.scan [T:5] carrying (%start) reading (%xs)
+func.func @needed_by_inner_body(%c: !axes.tensor<bool>, %start: !axes.tensor<f32>, %xs: !axes.tensor<T:5, f32>)
+    -> !axes.tensor<f32> {
+  %last = axes.scan [T:5] carrying (%start) reading (%xs) {
+  ^bb0(%h: !axes.tensor<f32>, %x: !axes.tensor<f32>):
+    %next = axes.if %c {
+      axes.yield %x
+    } else {
+      axes.yield %h
+    } : !axes.tensor<f32>
+    axes.yield %next
+  } : !axes.tensor<f32>
+  func.return %last : !axes.tensor<f32>
+}
+
+// -----
+
+// The result goes from both bodies.
+// CHECK-LABEL: func.func @unused_in_branch(
+// CHECK-NEXT: [[USED:%\w+]] = axes.if %c {
+// CHECK-NEXT: axes.yield %x{{$}}
+// CHECK-NEXT: } else {
+// CHECK-NEXT: axes.yield %y{{$}}
+// CHECK: func.return [[USED]]
+func.func @unused_in_branch(%c: !axes.tensor<bool>, %x: !axes.tensor<f32>, %y: !axes.tensor<f32>) -> !axes.tensor<f32> {
+  %unused, %used = axes.if %c {
+    %0 = axes.exp %x : !axes.tensor<f32>
+    axes.yield %0, %x
+  } else {
+    %1 = axes.log %x : !axes.tensor<f32>
+    axes.yield %1, %y
+  } : !axes.tensor<f32>, !axes.tensor<f32>
+  func.return %used : !axes.tensor<f32>
+}
+
+// -----
+
+// Only the first body is left.
+// CHECK-LABEL: func.func @always(
+// CHECK-NEXT: [[TAKEN:%\w+]] = axes.exp %x
+// CHECK-NEXT: func.return [[TAKEN]]
+func.func @always(%x: !axes.tensor<f32>) -> !axes.tensor<f32> {
+  %c = axes.constant true : !axes.tensor<bool>
+  %y = axes.if %c {
+    %0 = axes.exp %x : !axes.tensor<f32>
+    axes.yield %0
+  } else {
+    %1 = axes.log %x : !axes.tensor<f32>
+    axes.yield %1
+  } : !axes.tensor<f32>
+  func.return %y : !axes.tensor<f32>
+}
+
+// -----
+
+// The check in the body that is not taken goes with it.
+// CHECK-LABEL: func.func @never(
+// CHECK-NEXT: func.return %x
+func.func @never(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<N:?, f32> {
+  %c = axes.constant false : !axes.tensor<bool>
+  %y = axes.if %c {
+    %four = axes.constant 2.0 : !axes.tensor<N:4, f32>
+    %0 = axes.mul %x, %four : !axes.tensor<N:?, f32>
+    axes.yield %0
+  } else {
+    axes.yield %x
+  } : !axes.tensor<N:?, f32>
+  func.return %y : !axes.tensor<N:?, f32>
+}
+
+// -----
+
+// Both bodies stay.
+// CHECK-LABEL: func.func @run_time_condition(
+// CHECK-NEXT: axes.if %c {
+// CHECK-NEXT: axes.exp %x
+// CHECK: axes.log %x
+func.func @run_time_condition(%c: !axes.tensor<bool>, %x: !axes.tensor<f32>) -> !axes.tensor<f32> {
+  %y = axes.if %c {
+    %0 = axes.exp %x : !axes.tensor<f32>
+    axes.yield %0
+  } else {
+    %1 = axes.log %x : !axes.tensor<f32>
+    axes.yield %1
+  } : !axes.tensor<f32>
+  func.return %y : !axes.tensor<f32>
+}

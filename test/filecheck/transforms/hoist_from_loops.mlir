@@ -1,0 +1,283 @@
+// RUN: ngraph-opt %s --split-input-file -p hoist-from-loops | filecheck %s
+
+// A chain on outside values goes, and what uses the carried value stays.
+// CHECK-LABEL: func.func @invariant(
+// CHECK-NEXT: %first = axes.exp %a
+// CHECK-NEXT: %second = axes.sin %first
+// CHECK-NEXT: axes.scan
+// CHECK: axes.mul %h, %second
+func.func @invariant(%start: !axes.tensor<f32>, %a: !axes.tensor<f32>) -> !axes.tensor<f32> {
+  %last = axes.scan [T:5] carrying (%start) reading () {
+  ^bb0(%h: !axes.tensor<f32>):
+    %first = axes.exp %a : !axes.tensor<f32>
+    %second = axes.sin %first : !axes.tensor<f32>
+    %next = axes.mul %h, %second : !axes.tensor<f32>
+    axes.yield %next
+  } : !axes.tensor<f32>
+  func.return %last : !axes.tensor<f32>
+}
+
+// -----
+
+// Each op leaves as many loops as it can.
+// CHECK-LABEL: func.func @nested(
+// CHECK-NEXT: %outermost = axes.exp %a
+// CHECK-NEXT: axes.scan
+// CHECK-NEXT: ^bb0
+// CHECK-NEXT: %between = axes.add %h, %outermost
+// CHECK-NEXT: axes.while
+func.func @nested(%go: !axes.tensor<bool>, %start: !axes.tensor<f32>, %a: !axes.tensor<f32>) -> !axes.tensor<f32> {
+  %last = axes.scan [T:5] carrying (%start) reading () {
+  ^bb0(%h: !axes.tensor<f32>):
+    %next = axes.while %go carrying (%h) {
+    ^bb0(%v: !axes.tensor<f32>):
+      %outermost = axes.exp %a : !axes.tensor<f32>
+      %between = axes.add %h, %outermost : !axes.tensor<f32>
+      %more = axes.add %v, %outermost : !axes.tensor<f32>
+      %again = axes.less %more, %between : !axes.tensor<bool>
+      axes.yield %again, %more
+    } : !axes.tensor<f32>
+    axes.yield %next
+  } : !axes.tensor<f32>
+  func.return %last : !axes.tensor<f32>
+}
+
+// -----
+
+// The index may be out of range when the loop takes no steps.
+// CHECK-LABEL: func.func @may_fail(
+// CHECK-NEXT: axes.while
+// CHECK: axes.gather %table
+func.func @may_fail(%go: !axes.tensor<bool>, %start: !axes.tensor<f32>, %table: !axes.tensor<V:9, f32>,
+    %i: !axes.tensor<i32>) -> !axes.tensor<f32> {
+  %last = axes.while %go carrying (%start) {
+  ^bb0(%h: !axes.tensor<f32>):
+    %next = axes.gather %table at %i along [V] : !axes.tensor<f32>
+    %again = axes.less %h, %next : !axes.tensor<bool>
+    axes.yield %again, %next
+  } : !axes.tensor<f32>
+  func.return %last : !axes.tensor<f32>
+}
+
+// -----
+
+// The branch may never be taken.
+// CHECK-LABEL: func.func @in_branch(
+// CHECK-NEXT: axes.scan
+// CHECK: axes.if %c
+// CHECK-NEXT: axes.exp %a
+func.func @in_branch(%c: !axes.tensor<bool>, %start: !axes.tensor<f32>, %a: !axes.tensor<f32>) -> !axes.tensor<f32> {
+  %last = axes.scan [T:5] carrying (%start) reading () {
+  ^bb0(%h: !axes.tensor<f32>):
+    %next = axes.if %c {
+      %0 = axes.exp %a : !axes.tensor<f32>
+      axes.yield %0
+    } else {
+      axes.yield %h
+    } : !axes.tensor<f32>
+    axes.yield %next
+  } : !axes.tensor<f32>
+  func.return %last : !axes.tensor<f32>
+}
+
+// -----
+
+// The input's dot is taken for all steps at once. The state's must wait for each.
+// CHECK-LABEL: func.func @cell(
+// CHECK-NEXT: [[ALL:%\w+]] = axes.dot %xs, %w over [F] : !axes.tensor<T:?, H:4, f32>
+// CHECK-NEXT: axes.scan [T:?] reverse carrying (%start) reading (%xs, [[ALL]])
+// CHECK-NEXT: ^bb0
+// CHECK-NEXT: %state = axes.dot %h, %u
+// CHECK-NOT: axes.dot
+func.func @cell(%start: !axes.tensor<H:4, f32>, %xs: !axes.tensor<T:?, F:8, f32>, %w: !axes.tensor<F:8, H:4, f32>,
+    %u: !axes.tensor<H:4, G:4, f32>) -> !axes.tensor<H:4, f32> {
+  %last = axes.scan [T:?] reverse carrying (%start) reading (%xs) {
+  ^bb0(%h: !axes.tensor<H:4, f32>, %x: !axes.tensor<F:8, f32>):
+    %input = axes.dot %x, %w over [F] : !axes.tensor<H:4, f32>
+    %state = axes.dot %h, %u over [H] : !axes.tensor<G:4, f32>
+    %0 = axes.rename %state [G] to [H] : !axes.tensor<H:4, f32>
+    %next = axes.add %0, %input : !axes.tensor<H:4, f32>
+    axes.yield %next
+  } : !axes.tensor<H:4, f32>
+  func.return %last : !axes.tensor<H:4, f32>
+}
+
+// -----
+
+// The elementwise ops and views that lead to the dot go with it.
+// CHECK-LABEL: func.func @prepared_slice(
+// CHECK-NEXT: [[ACTIVE:%\w+]] = axes.relu %xs : !axes.tensor<T:5, F:8, f32>
+// CHECK-NEXT: [[RENAMED:%\w+]] = axes.rename [[ACTIVE]] [F] to [G]
+// CHECK-NEXT: [[ALL:%\w+]] = axes.dot [[RENAMED]], %w over [G]
+// CHECK-NEXT: axes.scan [T:5] carrying (%start) reading (%xs, [[ALL]])
+// CHECK-NEXT: ^bb0
+// CHECK-NEXT: axes.add %h
+func.func @prepared_slice(%start: !axes.tensor<H:4, f32>, %xs: !axes.tensor<T:5, F:8, f32>,
+    %w: !axes.tensor<G:8, H:4, f32>) -> !axes.tensor<H:4, f32> {
+  %last = axes.scan [T:5] carrying (%start) reading (%xs) {
+  ^bb0(%h: !axes.tensor<H:4, f32>, %x: !axes.tensor<F:8, f32>):
+    %0 = axes.relu %x : !axes.tensor<F:8, f32>
+    %1 = axes.rename %0 [F] to [G] : !axes.tensor<G:8, f32>
+    %d = axes.dot %1, %w over [G] : !axes.tensor<H:4, f32>
+    %next = axes.add %h, %d : !axes.tensor<H:4, f32>
+    axes.yield %next
+  } : !axes.tensor<H:4, f32>
+  func.return %last : !axes.tensor<H:4, f32>
+}
+
+// -----
+
+// The body has an axis T of its own, so the steps take another name.
+// CHECK-LABEL: func.func @name_in_use(
+// CHECK-NEXT: axes.rename %xs [T] to [T1]
+// CHECK: [[ALL:%\w+]] = axes.dot %{{\w+}}, %w over [T] : !axes.tensor<T1:5, H:4, f32>
+// CHECK-NEXT: axes.rename [[ALL]] [T1] to [T]
+// CHECK-NEXT: axes.scan
+func.func @name_in_use(%start: !axes.tensor<H:4, f32>, %xs: !axes.tensor<T:5, F:8, f32>,
+    %w: !axes.tensor<T:8, H:4, f32>) -> !axes.tensor<H:4, f32> {
+  %last = axes.scan [T:5] carrying (%start) reading (%xs) {
+  ^bb0(%h: !axes.tensor<H:4, f32>, %x: !axes.tensor<F:8, f32>):
+    %0 = axes.rename %x [F] to [T] : !axes.tensor<T:8, f32>
+    %d = axes.dot %0, %w over [T] : !axes.tensor<H:4, f32>
+    %next = axes.add %h, %d : !axes.tensor<H:4, f32>
+    axes.yield %next
+  } : !axes.tensor<H:4, f32>
+  func.return %last : !axes.tensor<H:4, f32>
+}
+
+// -----
+
+// The scan could not read a stack with two axes T.
+// CHECK-LABEL: func.func @name_in_result(
+// CHECK-NEXT: axes.scan
+// CHECK: axes.dot
+func.func @name_in_result(%start: !axes.tensor<H:4, f32>, %xs: !axes.tensor<T:5, F:8, f32>,
+    %w: !axes.tensor<F:8, T:4, f32>) -> !axes.tensor<H:4, f32> {
+  %last = axes.scan [T:5] carrying (%start) reading (%xs) {
+  ^bb0(%h: !axes.tensor<H:4, f32>, %x: !axes.tensor<F:8, f32>):
+    %0 = axes.dot %x, %w over [F] : !axes.tensor<T:4, f32>
+    %d = axes.rename %0 [T] to [H] : !axes.tensor<H:4, f32>
+    %next = axes.add %h, %d : !axes.tensor<H:4, f32>
+    axes.yield %next
+  } : !axes.tensor<H:4, f32>
+  func.return %last : !axes.tensor<H:4, f32>
+}
+
+// -----
+
+// Elementwise work alone is not worth a stack.
+// CHECK-LABEL: func.func @no_dot(
+// CHECK-NEXT: axes.scan [T:5] carrying (%start) reading (%xs)
+// CHECK: axes.exp %x
+func.func @no_dot(%start: !axes.tensor<H:4, f32>, %xs: !axes.tensor<T:5, H:4, f32>) -> !axes.tensor<H:4, f32> {
+  %last = axes.scan [T:5] carrying (%start) reading (%xs) {
+  ^bb0(%h: !axes.tensor<H:4, f32>, %x: !axes.tensor<H:4, f32>):
+    %d = axes.exp %x : !axes.tensor<H:4, f32>
+    %next = axes.add %h, %d : !axes.tensor<H:4, f32>
+    axes.yield %next
+  } : !axes.tensor<H:4, f32>
+  func.return %last : !axes.tensor<H:4, f32>
+}
+
+// -----
+
+// The dot's operand depends on the step before.
+// CHECK-LABEL: func.func @mixed_with_carried(
+// CHECK-NEXT: axes.scan
+// CHECK: axes.dot
+func.func @mixed_with_carried(%start: !axes.tensor<H:4, f32>, %xs: !axes.tensor<T:5, F:8, f32>,
+    %w: !axes.tensor<F:8, H:4, f32>) -> !axes.tensor<H:4, f32> {
+  %last = axes.scan [T:5] carrying (%start) reading (%xs) {
+  ^bb0(%h: !axes.tensor<H:4, f32>, %x: !axes.tensor<F:8, f32>):
+    %0 = axes.mul %x, %h : !axes.tensor<F:8, H:4, f32>
+    %d = axes.dot %0, %w over [F] : !axes.tensor<H:4, f32>
+    %next = axes.add %h, %d : !axes.tensor<H:4, f32>
+    axes.yield %next
+  } : !axes.tensor<H:4, f32>
+  func.return %last : !axes.tensor<H:4, f32>
+}
+
+// -----
+
+// No weights are read twice.
+// CHECK-LABEL: func.func @two_slices(
+// CHECK-NEXT: axes.scan
+// CHECK: axes.dot
+func.func @two_slices(%start: !axes.tensor<H:4, f32>, %xs: !axes.tensor<T:5, F:8, f32>,
+    %ws: !axes.tensor<T:5, F:8, H:4, f32>) -> !axes.tensor<H:4, f32> {
+  %last = axes.scan [T:5] carrying (%start) reading (%xs, %ws) {
+  ^bb0(%h: !axes.tensor<H:4, f32>, %x: !axes.tensor<F:8, f32>, %w: !axes.tensor<F:8, H:4, f32>):
+    %d = axes.dot %x, %w over [F] : !axes.tensor<H:4, f32>
+    %next = axes.add %h, %d : !axes.tensor<H:4, f32>
+    axes.yield %next
+  } : !axes.tensor<H:4, f32>
+  func.return %last : !axes.tensor<H:4, f32>
+}
+
+// -----
+
+// One step's dot runs well enough by itself.
+// CHECK-LABEL: func.func @large_step(
+// CHECK-NEXT: axes.scan
+// CHECK: axes.dot
+func.func @large_step(%start: !axes.tensor<H:65537, f32>, %xs: !axes.tensor<T:5, F:8, f32>,
+    %w: !axes.tensor<F:8, H:65537, f32>) -> !axes.tensor<H:65537, f32> {
+  %last = axes.scan [T:5] carrying (%start) reading (%xs) {
+  ^bb0(%h: !axes.tensor<H:65537, f32>, %x: !axes.tensor<F:8, f32>):
+    %d = axes.dot %x, %w over [F] : !axes.tensor<H:65537, f32>
+    %next = axes.add %h, %d : !axes.tensor<H:65537, f32>
+    axes.yield %next
+  } : !axes.tensor<H:65537, f32>
+  func.return %last : !axes.tensor<H:65537, f32>
+}
+
+// -----
+
+// All the steps' products would take too much memory.
+// CHECK-LABEL: func.func @large_stack(
+// CHECK-NEXT: axes.scan
+// CHECK: axes.dot
+func.func @large_stack(%start: !axes.tensor<H:65536, f32>, %xs: !axes.tensor<T:257, F:8, f32>,
+    %w: !axes.tensor<F:8, H:65536, f32>) -> !axes.tensor<H:65536, f32> {
+  %last = axes.scan [T:257] carrying (%start) reading (%xs) {
+  ^bb0(%h: !axes.tensor<H:65536, f32>, %x: !axes.tensor<F:8, f32>):
+    %d = axes.dot %x, %w over [F] : !axes.tensor<H:65536, f32>
+    %next = axes.add %h, %d : !axes.tensor<H:65536, f32>
+    axes.yield %next
+  } : !axes.tensor<H:65536, f32>
+  func.return %last : !axes.tensor<H:65536, f32>
+}
+
+// -----
+
+// The scan checks that ?T is 5.
+// CHECK-LABEL: func.func @checked_steps(
+// CHECK-NEXT: axes.scan
+// CHECK: axes.dot
+func.func @checked_steps(%start: !axes.tensor<H:4, f32>, %xs: !axes.tensor<T:?, F:8, f32>,
+    %w: !axes.tensor<F:8, H:4, f32>) -> !axes.tensor<H:4, f32> {
+  %last = axes.scan [T:5] carrying (%start) reading (%xs) {
+  ^bb0(%h: !axes.tensor<H:4, f32>, %x: !axes.tensor<F:8, f32>):
+    %d = axes.dot %x, %w over [F] : !axes.tensor<H:4, f32>
+    %next = axes.add %h, %d : !axes.tensor<H:4, f32>
+    axes.yield %next
+  } : !axes.tensor<H:4, f32>
+  func.return %last : !axes.tensor<H:4, f32>
+}
+
+// -----
+
+// The dot checks that ?F is 8.
+// CHECK-LABEL: func.func @checked_dot(
+// CHECK-NEXT: axes.scan
+// CHECK: axes.dot
+func.func @checked_dot(%start: !axes.tensor<H:4, f32>, %xs: !axes.tensor<T:5, F:8, f32>,
+    %w: !axes.tensor<F:?, H:4, f32>) -> !axes.tensor<H:4, f32> {
+  %last = axes.scan [T:5] carrying (%start) reading (%xs) {
+  ^bb0(%h: !axes.tensor<H:4, f32>, %x: !axes.tensor<F:8, f32>):
+    %d = axes.dot %x, %w over [F] : !axes.tensor<H:4, f32>
+    %next = axes.add %h, %d : !axes.tensor<H:4, f32>
+    axes.yield %next
+  } : !axes.tensor<H:4, f32>
+  func.return %last : !axes.tensor<H:4, f32>
+}
