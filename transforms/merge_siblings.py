@@ -56,6 +56,8 @@ class _Sibling:
             self.last, self.names = op, {new: self.names[old] for old, new in op.mapping.items()}
         if not isinstance(op, axes.ElementwiseOp) or op.type.dtype != self.last.type.dtype:
             return None
+        if op.parent is not self.last.parent:  # Its constant may exist only in that body.
+            return None
         if len(op.inputs) == 1:
             return (op, None) if op.needs_no_check else None
         parts = constants.beside(op)

@@ -298,3 +298,28 @@ func.func @sibling_in_branch(%c: !axes.tensor<bool>, %x: !axes.tensor<N:2, F:8, 
   } : !axes.tensor<N:2, f32>
   func.return %y : !axes.tensor<N:2, f32>
 }
+
+// -----
+
+// A step inside a body is not followed: its constant may exist only there.
+// CHECK-LABEL: func.func @bias_in_branch(
+// CHECK-NOT: axes.concat
+// CHECK: %q = axes.dot %x, %wq
+// CHECK-NEXT: %k = axes.dot
+// CHECK: axes.add %q, %b
+func.func @bias_in_branch(%c: !axes.tensor<bool>, %x: !axes.tensor<N:2, F:8, f32>, %z: !axes.tensor<N:2, f32>)
+    -> !axes.tensor<N:2, f32> {
+  %wq = axes.weight "wq" : !axes.tensor<F:8, H:4, f32>
+  %wk = axes.weight "wk" : !axes.tensor<F:8, H:4, f32>
+  %q = axes.dot %x, %wq over [F] : !axes.tensor<N:2, H:4, f32>
+  %k = axes.dot %x, %wk over [F] : !axes.tensor<N:2, H:4, f32>
+  %y = axes.if %c {
+    %b = axes.weight "b" : !axes.tensor<H:4, f32>
+    %0 = axes.add %q, %b : !axes.tensor<N:2, H:4, f32>
+    %1 = axes.dot %0, %k over [H] : !axes.tensor<N:2, f32>
+    axes.yield %1
+  } else {
+    axes.yield %z
+  } : !axes.tensor<N:2, f32>
+  func.return %y : !axes.tensor<N:2, f32>
+}
