@@ -63,7 +63,7 @@ class HoistStepDots(RewritePattern):
             return
         build = AxesBuilder(rewriter.insert)
         values = [x for inner in block.walk() for x in (*inner.operands, *inner.results)]
-        step = fresh_name(along, {name for x in values for name in type_of(x).names})
+        step = fresh_name(along, {name for x in (*values, *slices) for name in type_of(x).names})
         wholes: dict[SSAValue, SSAValue] = {
             x: build.rename(whole, {along: step}) for x, whole in slices.items()
         }

@@ -281,3 +281,22 @@ func.func @checked_dot(%start: !axes.tensor<H:4, f32>, %xs: !axes.tensor<T:5, F:
   } : !axes.tensor<H:4, f32>
   func.return %last : !axes.tensor<H:4, f32>
 }
+
+// -----
+
+// The steps' name avoids those of every slice.
+// CHECK-LABEL: func.func @name_in_unused_slice(
+// CHECK-NEXT: axes.rename %xs [T] to [T2]
+// CHECK: axes.dot
+// CHECK: axes.scan
+func.func @name_in_unused_slice(%start: !axes.tensor<H:4, f32>, %xs: !axes.tensor<T:5, F:8, f32>,
+    %ys: !axes.tensor<T:5, T1:2, f32>, %w: !axes.tensor<T:8, H:4, f32>) -> !axes.tensor<H:4, f32> {
+  %last = axes.scan [T:5] carrying (%start) reading (%xs, %ys) {
+  ^bb0(%h: !axes.tensor<H:4, f32>, %x: !axes.tensor<F:8, f32>, %y: !axes.tensor<T1:2, f32>):
+    %0 = axes.rename %x [F] to [T] : !axes.tensor<T:8, f32>
+    %d = axes.dot %0, %w over [T] : !axes.tensor<H:4, f32>
+    %next = axes.add %h, %d : !axes.tensor<H:4, f32>
+    axes.yield %next
+  } : !axes.tensor<H:4, f32>
+  func.return %last : !axes.tensor<H:4, f32>
+}
