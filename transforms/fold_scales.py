@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ngraph.dialects import tensor_axes as axes
@@ -33,11 +33,13 @@ class _Folding:
     function: str
     constants: Constants
     build: AxesBuilder
+    block: Block | None
+    """The scale's. What is built again goes there, so it must not come from outside a loop or a branch."""
 
     def into(self, y: SSAValue, along: set[str], depth: int = DEPTH) -> Scaled | None:
         """For a scale with the axes `along`, if weights behind y can take it and only y would notice."""
         op, build = y.owner, self.build
-        if not depth or not y.has_one_use():
+        if not depth or not y.has_one_use() or op.parent is not self.block:
             return None
         match op:
             case axes.DotOp() | axes.ConvOp():
@@ -103,7 +105,7 @@ class FoldScale(RewritePattern):
         ):
             return
         build = AxesBuilder(rewriter.insert)
-        if scaled := _Folding(op.function, self.constants, build).into(y, long_axes(scale)):
+        if scaled := _Folding(op.function, self.constants, build, op.parent).into(y, long_axes(scale)):
             replace(op, scaled(squeezed(scale, build)), rewriter)
 
 

@@ -531,3 +531,24 @@ func.func @bias_with_other_use(%x: !axes.tensor<N:2, F:8, f32>)
   %0 = axes.add %biased, %b : !axes.tensor<N:2, H:4, f32>
   func.return %biased, %0 : !axes.tensor<N:2, H:4, f32>, !axes.tensor<N:2, H:4, f32>
 }
+
+// -----
+
+// The dot would follow the scale into the loop.
+// CHECK-LABEL: func.func @scale_in_loop(
+// CHECK: %y = axes.dot %x, %w
+// CHECK-NEXT: axes.scan
+// CHECK: axes.mul %y, %s
+func.func @scale_in_loop(%x: !axes.tensor<N:2, F:8, f32>, %start: !axes.tensor<N:2, H:4, f32>)
+    -> !axes.tensor<N:2, H:4, f32> {
+  %s = axes.constant 2.0 : !axes.tensor<f32>
+  %w = axes.weight "w" : !axes.tensor<F:8, H:4, f32>
+  %y = axes.dot %x, %w over [F] : !axes.tensor<N:2, H:4, f32>
+  %last = axes.scan [T:5] carrying (%start) reading () {
+  ^bb0(%h: !axes.tensor<N:2, H:4, f32>):
+    %0 = axes.mul %y, %s : !axes.tensor<N:2, H:4, f32>
+    %next = axes.add %h, %0 : !axes.tensor<N:2, H:4, f32>
+    axes.yield %next
+  } : !axes.tensor<N:2, H:4, f32>
+  func.return %last : !axes.tensor<N:2, H:4, f32>
+}
