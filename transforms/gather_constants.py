@@ -186,7 +186,7 @@ class GatherAcross(RewritePattern):
         if op.function == "mul":
             return is_moderate(x) and is_moderate(y) and is_moderate(x * y)
         # A large one may be there to centre its own operand, which would swamp the other without it.
-        return bool(max(np.abs(x).max(), np.abs(y).max()) <= SPREAD) and _add_well(x, y)
+        return bool(np.all(np.maximum(np.abs(x), np.abs(y)) <= SPREAD)) and _add_well(x, y)
 
 
 def _beside(function: str, rest: Rebuild | None, other: SSAValue) -> Rebuild:

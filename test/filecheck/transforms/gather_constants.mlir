@@ -372,3 +372,18 @@ func.func @checked(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<N:4, f32> {
   %0 = axes.mul %first, %two : !axes.tensor<N:4, f32>
   func.return %0 : !axes.tensor<N:4, f32>
 }
+
+// -----
+
+// Constants with no elements have no largest one.
+// CHECK-LABEL: func.func @empty(
+// CHECK-NEXT: axes.constant
+// CHECK-NOT: axes.constant
+// CHECK: axes.add %x,
+// CHECK-NEXT: func.return
+func.func @empty(%x: !axes.tensor<N:0, f32>) -> !axes.tensor<N:0, f32> {
+  %none = axes.constant [] : !axes.tensor<N:0, f32>
+  %0 = axes.add %x, %none : !axes.tensor<N:0, f32>
+  %1 = axes.add %0, %none : !axes.tensor<N:0, f32>
+  func.return %1 : !axes.tensor<N:0, f32>
+}
