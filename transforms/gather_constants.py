@@ -48,18 +48,18 @@ def _add_well(a: Array | float, b: Array | float) -> bool:
 
 
 def _exact_ops(module: ModuleOp) -> set[Operation]:
-    """The arithmetic ahead of a floor, a comparison or the like, where one bit can make a whole step."""
+    """The arithmetic ahead of a floor, a root or the like, where one bit can make a whole step or a NaN."""
     found: set[Operation] = set()
     for op in module.walk(reverse=True):
         if isinstance(op, axes.ElementwiseOp):
             steps = (
-                op.function == "mod"
+                op.function in ("mod", "sqrt", "log", "pow")
                 or kind_of(op.type.dtype) != "f"
                 or not any(scalars.FUNCTIONS[op.function].derivatives)
             )
         else:
             steps = False
-        if steps or (op in found and isinstance(op, axes.ElementwiseOp | axes.ViewOp)):
+        if steps or (op in found and isinstance(op, axes.ElementwiseOp | axes.ViewOp | axes.ConcatOp)):
             found.update(x.owner for x in op.operands if isinstance(x.owner, Operation))
     return found
 

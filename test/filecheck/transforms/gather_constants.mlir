@@ -387,3 +387,37 @@ func.func @empty(%x: !axes.tensor<N:0, f32>) -> !axes.tensor<N:0, f32> {
   %1 = axes.add %0, %none : !axes.tensor<N:0, f32>
   func.return %1 : !axes.tensor<N:0, f32>
 }
+
+// -----
+
+// A concat passes a changed bit on to a floor, as a view does.
+// CHECK-LABEL: func.func @concat_ahead_of_step(
+// CHECK: %first = axes.div %x, %a
+// CHECK-NEXT: axes.mul %first, %b
+func.func @concat_ahead_of_step(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:8, f32> {
+  %a = axes.constant 49.0 : !axes.tensor<f32>
+  %b = axes.constant 7.0 : !axes.tensor<f32>
+  %first = axes.div %x, %a : !axes.tensor<N:4, f32>
+  %0 = axes.mul %first, %b : !axes.tensor<N:4, f32>
+  %1 = axes.concat %0, %x along N : !axes.tensor<N:8, f32>
+  %2 = axes.floor %1 : !axes.tensor<N:8, f32>
+  func.return %2 : !axes.tensor<N:8, f32>
+}
+
+// -----
+
+// At x = 21 this is the root of 0, but x * (-3 / 21) + 3 is below 0.
+// CHECK-LABEL: func.func @ahead_of_root(
+// CHECK: %share = axes.div %x, %whole
+// CHECK-NEXT: %rest = axes.sub %one, %share
+// CHECK-NEXT: axes.mul %rest, %three
+func.func @ahead_of_root(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
+  %whole = axes.constant 21.0 : !axes.tensor<f32>
+  %one = axes.constant 1.0 : !axes.tensor<f32>
+  %three = axes.constant 3.0 : !axes.tensor<f32>
+  %share = axes.div %x, %whole : !axes.tensor<N:4, f32>
+  %rest = axes.sub %one, %share : !axes.tensor<N:4, f32>
+  %0 = axes.mul %rest, %three : !axes.tensor<N:4, f32>
+  %1 = axes.sqrt %0 : !axes.tensor<N:4, f32>
+  func.return %1 : !axes.tensor<N:4, f32>
+}
