@@ -100,7 +100,7 @@ class Affine(NamedTuple):
         return Affine(scale, divisor, bias + other.bias) if _add_well(bias, other.bias) else None
 
     def apply(self, x: SSAValue, build: AxesBuilder) -> SSAValue:
-        if self.scale == -self.divisor and self.bias:
+        if self._subtracts:
             return build.apply("sub", self.bias, x)
         if self.scale != self.divisor:
             # A division stays one, since 49 * (1 / 49) is not 1.
@@ -113,8 +113,12 @@ class Affine(NamedTuple):
         return build.apply("add", x, self.bias) if self.bias else x
 
     @property
+    def _subtracts(self) -> bool:
+        return self.scale == -self.divisor and self.bias != 0
+
+    @property
     def ops(self) -> int:
-        return int(self.scale != self.divisor) + int(self.bias != 0)
+        return 1 if self._subtracts else int(self.scale != self.divisor) + int(self.bias != 0)
 
 
 @dataclass

@@ -49,6 +49,21 @@ func.func @divisions(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
+// A scale of -1 with a bias is a subtraction.
+// CHECK-LABEL: func.func @from_constant(
+// CHECK-NEXT: [[BIAS:%\w+]] = axes.constant 3.0
+// CHECK-NEXT: axes.sub [[BIAS]], %x
+// CHECK-NEXT: func.return
+func.func @from_constant(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
+  %one = axes.constant 1.0 : !axes.tensor<f32>
+  %two = axes.constant 2.0 : !axes.tensor<f32>
+  %0 = axes.sub %one, %x : !axes.tensor<N:4, f32>
+  %1 = axes.add %0, %two : !axes.tensor<N:4, f32>
+  func.return %1 : !axes.tensor<N:4, f32>
+}
+
+// -----
+
 // A bias and then a scale would still be two steps.
 // CHECK-LABEL: func.func @no_shorter(
 // CHECK: %centred = axes.sub %x, %mean
