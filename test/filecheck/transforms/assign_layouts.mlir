@@ -1,5 +1,5 @@
 // RUN: ngraph-opt %s --split-input-file \
-// RUN:   -p 'axes-to-kernels,fuse-kernels,tile{target=x86-64-v3},assign-layouts' \
+// RUN:   -p 'axes-to-kernels,fuse-kernels,tile{target=x86-64-v3},assign-layouts{target=x86-64-v3}' \
 // RUN:   | filecheck %s
 
 // A weight is packed into panels, with zeros in the spare lanes.
@@ -28,10 +28,10 @@ func.func @in_place(%x: !axes.tensor<N:48, F:64, f32>, %w: !axes.tensor<F:64, H:
 
 // -----
 
-// One whose columns do not adjoin is packed.
+// One whose columns do not adjoin is packed, here by the task that reads it.
 // CHECK-LABEL: func.func @transposed(
-// CHECK-NEXT: kernels.kernel [panel:2, F:64, lane:16]
-// CHECK-NEXT: kernels.read %w[lane + 16*panel, F]
+// CHECK-NEXT: kernels.kernel [row:48, column:32] {{.*}} pack ->
+// CHECK: kernels.read %w[column, F]
 func.func @transposed(%x: !axes.tensor<N:48, F:64, f32>, %w: !axes.tensor<H:32, F:64, f32>)
     -> !axes.tensor<N:48, H:32, f32> {
   %0 = axes.dot %x, %w over [F] : !axes.tensor<N:48, H:32, f32>
@@ -70,7 +70,7 @@ func.func @guarded_left(%x: !axes.tensor<C:32, H:48, f32>) -> !axes.tensor<H:48,
 
 // -----
 
-// A weight is reordered to suit the result. An argument is not.
+// A weight is reordered to suit the result. An argument that is read once is not.
 // CHECK-LABEL: func.func @constant_follows(
 // CHECK: [[COPY:%\w+]] = kernels.kernel [N:4, F:8]
 // CHECK-NEXT: kernels.read %w[F, N]

@@ -174,3 +174,124 @@ func.func @short_runs(%x: !axes.tensor<H:16, C:3, f32>, %w: !axes.tensor<R:3, C:
   %0 = axes.conv %x, %w over [C] sliding [R:3 along H pad (1, 1)] : !axes.tensor<H:16, K:16, f32>
   func.return %0 : !axes.tensor<H:16, K:16, f32>
 }
+
+// -----
+
+// The branches of a diamond meet in the epilogue of its source.
+// CHECK-LABEL: func.func @diamond_epilogue(
+// CHECK-NEXT: kernels.kernel
+// CHECK-NEXT: [[DOT:%\w+]] = kernels.stage
+// CHECK-NOT: kernels.stage
+// CHECK: [[GATE:%\w+]] = kernels.apply sigmoid [[DOT]]
+// CHECK-NEXT: kernels.apply mul [[DOT]], [[GATE]]
+// CHECK-NOT: kernels.kernel
+func.func @diamond_epilogue(%x: !axes.tensor<N:48, F:64, f32>, %w: !axes.tensor<F:64, H:32, f32>)
+    -> !axes.tensor<N:48, H:32, f32> {
+  %0 = axes.dot %x, %w over [F] : !axes.tensor<N:48, H:32, f32>
+  %1 = axes.sigmoid %0 : !axes.tensor<N:48, H:32, f32>
+  %2 = axes.mul %0, %1 : !axes.tensor<N:48, H:32, f32>
+  func.return %2 : !axes.tensor<N:48, H:32, f32>
+}
+
+// -----
+
+// Branches that read it at different places would compute it twice.
+// CHECK-LABEL: func.func @skewed_diamond(
+// CHECK-NEXT: %e = kernels.kernel
+// CHECK: kernels.read %e[N]
+// CHECK-NEXT: kernels.read %e[-N + 7]
+func.func @skewed_diamond(%x: !axes.tensor<N:8, f32>) -> !axes.tensor<N:8, f32> {
+  %e = axes.exp %x : !axes.tensor<N:8, f32>
+  %0 = axes.slice %e along N from 7 step -1 : !axes.tensor<N:8, f32>
+  %1 = axes.add %e, %0 : !axes.tensor<N:8, f32>
+  func.return %1 : !axes.tensor<N:8, f32>
+}
+
+// -----
+
+// A residual is added in the epilogue of the later contraction.
+// CHECK-LABEL: func.func @residual(
+// CHECK-NEXT: %skip = kernels.kernel
+// CHECK: kernels.kernel
+// CHECK: [[DOT:%\w+]] = kernels.stage [H:32]
+// CHECK: } : f32
+// CHECK-NEXT: [[SKIP:%\w+]] = kernels.read %skip[N, K]
+// CHECK-NEXT: kernels.apply add [[DOT]], [[SKIP]]
+// CHECK-NEXT: kernels.apply relu
+// CHECK-NOT: kernels.kernel
+func.func @residual(
+    %x: !axes.tensor<N:48, F:64, f32>, %v: !axes.tensor<F:64, H:32, f32>, %w: !axes.tensor<H:32, K:32, f32>
+) -> !axes.tensor<N:48, K:32, f32> {
+  %skip = axes.dot %x, %v over [F] : !axes.tensor<N:48, H:32, f32>
+  %0 = axes.dot %skip, %w over [H] : !axes.tensor<N:48, K:32, f32>
+  %1 = axes.rename %skip [H] to [K] : !axes.tensor<N:48, K:32, f32>
+  %2 = axes.add %0, %1 : !axes.tensor<N:48, K:32, f32>
+  %3 = axes.relu %2 : !axes.tensor<N:48, K:32, f32>
+  func.return %3 : !axes.tensor<N:48, K:32, f32>
+}
+
+// -----
+
+// An elementwise op ahead of a concat is computed in its piece's stage.
+// CHECK-LABEL: func.func @into_concat(
+// CHECK-NEXT: kernels.kernel []
+// CHECK-NEXT: kernels.stage [N:4]
+// CHECK-NEXT: kernels.read %x[N]
+// CHECK-NEXT: kernels.apply exp
+// CHECK-NOT: kernels.kernel
+func.func @into_concat(%x: !axes.tensor<N:4, f32>, %y: !axes.tensor<N:3, f32>) -> !axes.tensor<N:7, f32> {
+  %0 = axes.exp %x : !axes.tensor<N:4, f32>
+  %1 = axes.concat %0, %y along N : !axes.tensor<N:7, f32>
+  func.return %1 : !axes.tensor<N:7, f32>
+}
+
+// -----
+
+// Unless it can be an epilogue, which leaves the concat a plain copy for `elide-copies`.
+// CHECK-LABEL: func.func @epilogue_before_concat(
+// CHECK-NEXT: %r = kernels.kernel
+// CHECK-NEXT: kernels.stage
+// CHECK: kernels.apply relu
+// CHECK: kernels.read %r[N, H]
+// CHECK-NEXT: kernels.write
+func.func @epilogue_before_concat(
+    %x: !axes.tensor<N:48, F:64, f32>, %w: !axes.tensor<F:64, H:32, f32>, %y: !axes.tensor<N:48, H:8, f32>
+) -> !axes.tensor<N:48, H:40, f32> {
+  %0 = axes.dot %x, %w over [F] : !axes.tensor<N:48, H:32, f32>
+  %r = axes.relu %0 : !axes.tensor<N:48, H:32, f32>
+  %1 = axes.concat %r, %y along H : !axes.tensor<N:48, H:40, f32>
+  func.return %1 : !axes.tensor<N:48, H:40, f32>
+}
+
+// -----
+
+// A kernel stops growing at 160 ops. Here each piece of the concat has four, and the producer three.
+// CHECK-LABEL: func.func @has_room(
+// CHECK-NEXT: kernels.kernel []
+// CHECK-NEXT: kernels.stage
+// CHECK-NEXT: kernels.read %x[N]
+// CHECK-NEXT: kernels.apply exp
+func.func @has_room(%x: !axes.tensor<N:2, f32>) -> !axes.tensor<N:78, f32> {
+  %e = axes.exp %x : !axes.tensor<N:2, f32>
+  %0 = axes.concat %e,
+      %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x,
+      %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x
+      along N : !axes.tensor<N:78, f32>
+  func.return %0 : !axes.tensor<N:78, f32>
+}
+
+// -----
+
+// One more piece fills it.
+// CHECK-LABEL: func.func @full(
+// CHECK-NEXT: %e = kernels.kernel
+// CHECK: kernels.stage
+// CHECK-NEXT: kernels.read %e[
+func.func @full(%x: !axes.tensor<N:2, f32>) -> !axes.tensor<N:80, f32> {
+  %e = axes.exp %x : !axes.tensor<N:2, f32>
+  %0 = axes.concat %e, %x,
+      %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x,
+      %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x, %x
+      along N : !axes.tensor<N:80, f32>
+  func.return %0 : !axes.tensor<N:80, f32>
+}

@@ -55,3 +55,81 @@ func.func @returned() -> !axes.tensor<N:4, f32> {
   %0 = axes.exp %w : !axes.tensor<N:4, f32>
   func.return %0 : !axes.tensor<N:4, f32>
 }
+
+// -----
+
+// A large broadcast is cheaper to compute than to keep.
+// CHECK-LABEL: func.func @large_broadcast(
+// CHECK-NEXT: kernels.weight "w"
+// CHECK-NEXT: %b = kernels.kernel
+// CHECK-NOT: ng.prepare
+func.func @large_broadcast(%x: !axes.tensor<N:2, F:20000, f32>) -> !axes.tensor<N:2, F:20000, f32> {
+  %w = axes.weight "w" : !axes.tensor<F:20000, f32>
+  %b = axes.broadcast %w : !axes.tensor<N:2, F:20000, f32>
+  %0 = axes.add %x, %b : !axes.tensor<N:2, F:20000, f32>
+  func.return %0 : !axes.tensor<N:2, F:20000, f32>
+}
+
+// -----
+
+// A small one is kept.
+// CHECK-LABEL: func.func @small_broadcast(
+// CHECK-NEXT: kernels.weight "ng.prepare.0" : !kernels.tensor<N:2, F:200, f32>
+func.func @small_broadcast(%x: !axes.tensor<N:2, F:200, f32>) -> !axes.tensor<N:2, F:200, f32> {
+  %w = axes.weight "w" : !axes.tensor<F:200, f32>
+  %b = axes.broadcast %w : !axes.tensor<N:2, F:200, f32>
+  %0 = axes.add %x, %b : !axes.tensor<N:2, F:200, f32>
+  func.return %0 : !axes.tensor<N:2, F:200, f32>
+}
+
+// -----
+
+// A large fill is made from nothing, so neither it nor what follows from it is kept.
+// CHECK-LABEL: func.func @large_fill(
+// CHECK-NEXT: %ones = kernels.kernel
+// CHECK: %e = kernels.kernel
+// CHECK-NOT: ng.prepare
+func.func @large_fill(%x: !axes.tensor<F:20000, f32>) -> !axes.tensor<F:20000, f32> {
+  %ones = axes.constant 1.0 : !axes.tensor<F:20000, f32>
+  %e = axes.exp %ones : !axes.tensor<F:20000, f32>
+  %0 = axes.add %x, %e : !axes.tensor<F:20000, f32>
+  func.return %0 : !axes.tensor<F:20000, f32>
+}
+
+// -----
+
+// A large weight may grow a little by padding.
+// CHECK-LABEL: func.func @padded(
+// CHECK-NEXT: kernels.weight "ng.prepare.0" : !kernels.tensor<F:20000, f32>
+func.func @padded(%x: !axes.tensor<F:20000, f32>) -> !axes.tensor<F:20000, f32> {
+  %w = axes.weight "w" : !axes.tensor<F:19000, f32>
+  %p = axes.pad %w along F by (0, 1000) with 0.0 : !axes.tensor<F:20000, f32>
+  %0 = axes.add %x, %p : !axes.tensor<F:20000, f32>
+  func.return %0 : !axes.tensor<F:20000, f32>
+}
+
+// -----
+
+// But not until it is nearly all padding.
+// CHECK-LABEL: func.func @mostly_padding(
+// CHECK-NEXT: kernels.weight "w"
+// CHECK-NOT: ng.prepare
+func.func @mostly_padding(%x: !axes.tensor<F:20000, f32>) -> !axes.tensor<F:20000, f32> {
+  %w = axes.weight "w" : !axes.tensor<F:1000, f32>
+  %p = axes.pad %w along F by (0, 19000) with 0.0 : !axes.tensor<F:20000, f32>
+  %0 = axes.add %x, %p : !axes.tensor<F:20000, f32>
+  func.return %0 : !axes.tensor<F:20000, f32>
+}
+
+// -----
+
+// A large product of weights is kept if it is no larger than they are.
+// CHECK-LABEL: func.func @product(
+// CHECK-NEXT: kernels.weight "ng.prepare.0" : !kernels.tensor<N:200, H:200, f32>
+func.func @product(%x: !axes.tensor<N:200, H:200, f32>) -> !axes.tensor<N:200, H:200, f32> {
+  %u = axes.weight "u" : !axes.tensor<N:200, F:100, f32>
+  %v = axes.weight "v" : !axes.tensor<F:100, H:200, f32>
+  %p = axes.dot %u, %v over [F] : !axes.tensor<N:200, H:200, f32>
+  %0 = axes.add %x, %p : !axes.tensor<N:200, H:200, f32>
+  func.return %0 : !axes.tensor<N:200, H:200, f32>
+}

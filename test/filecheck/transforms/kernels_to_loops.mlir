@@ -9,8 +9,8 @@
 // CHECK: loops.check {{.*}} axis 'N' has different lengths
 // CHECK: [[ARENA:%\w+]] = loops.arena
 // CHECK: [[VIEW:%\w+]] = loops.view [[ARENA]]
-// CHECK-NEXT: func.call @add_mul_0([[N]], %x, %y, [[W]], [[VIEW]])
-// CHECK: func.func private @add_mul_0(
+// CHECK-NEXT: func.call @add_mul_exp_0([[N]], %x, %y, [[W]], %{{\w+}}, [[VIEW]])
+// CHECK: func.func private @add_mul_exp_0(
 // CHECK: loops.parallel
 // CHECK: scf.for
 // CHECK: vector.load
@@ -22,8 +22,9 @@ func.func @host(%x: !axes.tensor<N:?, f32>, %y: !axes.tensor<N:?M, f32>)
   %0 = axes.add %x, %y : !axes.tensor<N:?, f32>
   %1 = axes.mul %0, %w : !axes.tensor<N:?, f32>
   %2 = axes.exp %1 : !axes.tensor<N:?, f32>
-  %3 = axes.neg %1 : !axes.tensor<N:?, f32>
-  func.return %2, %3 : !axes.tensor<N:?, f32>, !axes.tensor<N:?, f32>
+  %3 = axes.slice %1 along N from ?N - 1 step -1 : !axes.tensor<N:?, f32>
+  %4 = axes.add %1, %3 : !axes.tensor<N:?, f32>
+  func.return %2, %4 : !axes.tensor<N:?, f32>, !axes.tensor<N:?, f32>
 }
 
 // -----
@@ -90,4 +91,33 @@ func.func @strided(%x: !axes.tensor<N:128, f32>) -> !axes.tensor<N:64, f32> {
   %0 = axes.slice %x along N from 0 step 2 : !axes.tensor<N:64, f32>
   %1 = axes.exp %0 : !axes.tensor<N:64, f32>
   func.return %1 : !axes.tensor<N:64, f32>
+}
+
+// -----
+
+// With `pack`, a panel is copied to the stack ahead of its tiles, which read it there.
+// CHECK-LABEL: func.func @packed_in_task(
+// CHECK: [[PANEL:%\w+]] = memref.alloca() {{.*}} memref<1024xf32>
+// CHECK: [[ROW:%\w+]] = loops.gather
+// CHECK: vector.store [[ROW]], [[PANEL]]
+// CHECK: loops.contract {{.*}} panel [[PANEL]] step
+func.func @packed_in_task(%x: !axes.tensor<N:48, F:64, f32>, %w: !axes.tensor<H:32, F:64, f32>)
+    -> !axes.tensor<N:48, H:32, f32> {
+  %0 = axes.dot %x, %w over [F] : !axes.tensor<N:48, H:32, f32>
+  func.return %0 : !axes.tensor<N:48, H:32, f32>
+}
+
+// -----
+
+// The lanes beyond the last column are zeroed, and never read from the operand.
+// CHECK-LABEL: func.func @packed_tail(
+// CHECK: [[ZEROS:%\w+]] = vector.broadcast {{.*}} to vector<16xf32>
+// CHECK: vector.store [[ZEROS]], [[PANEL:%\w+]][
+// CHECK: [[ROW:%\w+]] = vector.maskedload %in_1
+// CHECK: vector.maskedstore [[PANEL]]{{.*}}, [[ROW]]
+// CHECK: loops.contract
+func.func @packed_tail(%x: !axes.tensor<N:48, F:64, f32>, %w: !axes.tensor<F:64, H:30, f32>)
+    -> !axes.tensor<N:48, H:30, f32> {
+  %0 = axes.dot %x, %w over [F] : !axes.tensor<N:48, H:30, f32>
+  func.return %0 : !axes.tensor<N:48, H:30, f32>
 }

@@ -25,3 +25,20 @@ func.func @f(%out: !kernels.buffer<f32>) {
   }
   func.return
 }
+
+// -----
+
+func.func @f(%x: !kernels.buffer<f32>, %w: !kernels.buffer<f32>, %out: !kernels.buffer<f32>) {
+  // A panel this deep does not fit on the stack.
+  // CHECK: :[[# @LINE + 1]]:3: kernels.kernel: has a tile that cannot stream its operands
+  kernels.kernel [N:6, H:16] tile [6, 16] block [1, 1] vector 16 pack {
+    %sum = kernels.stage [F:2048] reduce [sum] {
+      %a = kernels.read %x[F + 2048*N] : f32
+      %b = kernels.read %w[16*F + H] : f32
+      %product = kernels.apply mul %a, %b : f32
+      kernels.yield %product
+    } : f32
+    kernels.write %sum to %out[16*N + H]
+  }
+  func.return
+}

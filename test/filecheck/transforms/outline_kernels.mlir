@@ -1,4 +1,4 @@
-// RUN: ngraph-opt %s --split-input-file -p axes-to-kernels,outline-kernels | filecheck %s
+// RUN: ngraph-opt %s --split-input-file -p axes-to-kernels,elide-copies,outline-kernels | filecheck %s
 
 // Results become trailing arguments, and indices become offsets.
 // CHECK-LABEL: func.func @main(
@@ -25,4 +25,36 @@ func.func @main(%x: !axes.tensor<N:?, F:8, f32>) -> !axes.tensor<N:?, f32> {
 func.func @exp_0(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
   %0 = axes.exp %x : !axes.tensor<N:4, f32>
   func.return %0 : !axes.tensor<N:4, f32>
+}
+
+// -----
+
+// Joined pieces are one allocation, made ahead of the first.
+// CHECK-LABEL: func.func @joined(
+// CHECK-NEXT: [[WHOLE:%\w+]] = kernels.alloc : !kernels.tensor<N:8, f32>
+// CHECK-NEXT: kernels.launch @exp_0(%x, [[WHOLE]])
+// CHECK-NEXT: kernels.launch @neg_1([[WHOLE]], [[WHOLE]])
+// CHECK-NEXT: kernels.launch @sum_2([[WHOLE]], %s)
+// CHECK-NEXT: func.return
+func.func @joined(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<f32> {
+  %a = axes.exp %x : !axes.tensor<N:4, f32>
+  %b = axes.neg %a : !axes.tensor<N:4, f32>
+  %c = axes.concat %a, %b along N : !axes.tensor<N:8, f32>
+  %s = axes.reduce sum %c over [N] : !axes.tensor<f32>
+  func.return %s : !axes.tensor<f32>
+}
+
+// -----
+
+// Those of a result are written straight to the caller's memory.
+// CHECK-LABEL: func.func @joined_result(
+// CHECK-SAME: [[RESULT:%\w+]]: !kernels.tensor<N:8, f32> {ng.result
+// CHECK-NEXT: kernels.launch @exp_0(%x, [[RESULT]])
+// CHECK-NEXT: kernels.launch @neg_1(%x, [[RESULT]])
+// CHECK-NEXT: func.return
+func.func @joined_result(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:8, f32> {
+  %a = axes.exp %x : !axes.tensor<N:4, f32>
+  %b = axes.neg %x : !axes.tensor<N:4, f32>
+  %c = axes.concat %a, %b along N : !axes.tensor<N:8, f32>
+  func.return %c : !axes.tensor<N:8, f32>
 }

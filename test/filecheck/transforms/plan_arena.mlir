@@ -77,3 +77,48 @@ func.func @loop(%x: !axes.tensor<N:16, f32>) -> !axes.tensor<N:16, f32> {
   } : !axes.tensor<N:16, f32>
   func.return %last : !axes.tensor<N:16, f32>
 }
+
+// -----
+
+// A tensor that is needed after a loop shares nothing with those inside, though no step touches it.
+// CHECK-LABEL: func.func @across_loop(
+// CHECK-SAME: ng.arena = #ng<length 192>
+// CHECK: %before = kernels.alloc at 0 :
+// CHECK: kernels.alloc at 64 :
+// CHECK: kernels.repeat
+// CHECK-NEXT: %a = kernels.alloc at 128 :
+func.func @across_loop(%x: !axes.tensor<N:16, f32>) -> !axes.tensor<N:16, f32> {
+  %before = axes.exp %x : !axes.tensor<N:16, f32>
+  %last = axes.scan [T:5] carrying (%x) reading () {
+  ^bb0(%h: !axes.tensor<N:16, f32>):
+    %a = axes.log %h : !axes.tensor<N:16, f32>
+    %next = axes.abs %a : !axes.tensor<N:16, f32>
+    axes.yield %next
+  } : !axes.tensor<N:16, f32>
+  %0 = axes.add %before, %last : !axes.tensor<N:16, f32>
+  func.return %0 : !axes.tensor<N:16, f32>
+}
+
+// -----
+
+// Only one branch runs, so their tensors share memory. One that either reads from outside has its own.
+// CHECK-LABEL: func.func @branches(
+// CHECK-SAME: ng.arena = #ng<length 192>
+// CHECK: %outer = kernels.alloc at 0 :
+// CHECK: kernels.alloc at 64 :
+// CHECK-NEXT: kernels.if
+// CHECK-NEXT: %a = kernels.alloc at 128 :
+// CHECK: %b = kernels.alloc at 128 :
+func.func @branches(%go: !axes.tensor<bool>, %x: !axes.tensor<N:16, f32>) -> !axes.tensor<N:16, f32> {
+  %outer = axes.exp %x : !axes.tensor<N:16, f32>
+  %r = axes.if %go {
+    %a = axes.log %outer : !axes.tensor<N:16, f32>
+    %0 = axes.abs %a : !axes.tensor<N:16, f32>
+    axes.yield %0
+  } else {
+    %b = axes.neg %x : !axes.tensor<N:16, f32>
+    %1 = axes.abs %b : !axes.tensor<N:16, f32>
+    axes.yield %1
+  } : !axes.tensor<N:16, f32>
+  func.return %r : !axes.tensor<N:16, f32>
+}

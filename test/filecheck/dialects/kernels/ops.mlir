@@ -69,8 +69,8 @@ func.func @host(%x: !kernels.tensor<N:?, M:?, f32>) attributes {ng.arena = #ng<l
 
 // CHECK: func.func private @scheduled(%in: !kernels.buffer<f32>, %out: !kernels.buffer<f32>) {
 func.func private @scheduled(%in: !kernels.buffer<f32>, %out: !kernels.buffer<f32>) {
-  // CHECK: kernels.kernel [row:?N, column:64] tile [6, 16] block [2, 4] vector 16 parallel {
-  kernels.kernel [row:?N, column:64] tile [6, 16] block [2, 4] vector 16 parallel {
+  // CHECK: kernels.kernel [row:?N, column:64] tile [6, 16] block [2, 4] vector 16 pack parallel {
+  kernels.kernel [row:?N, column:64] tile [6, 16] block [2, 4] vector 16 pack parallel {
   }
   func.return
 }
@@ -139,5 +139,17 @@ func.func @serial(%x: !kernels.tensor<N:4, bf16>) {
     }
   // CHECK: } attributes {note = "kept"}
   } attributes {note = "kept"}
+  func.return
+}
+
+// -----
+
+func.func @joined() {
+  %a, %b = kernels.kernel [N:4] -> (%low: !kernels.tensor<N:8, f32>, %high: !kernels.tensor<N:8, f32>) {
+  }
+  // CHECK: %half = kernels.join %a : !kernels.tensor<N:8, f32>
+  %half = kernels.join %a : !kernels.tensor<N:8, f32>
+  // CHECK-NEXT: %whole = kernels.join %half, %b : !kernels.tensor<N:8, f32>
+  %whole = kernels.join %half, %b : !kernels.tensor<N:8, f32>
   func.return
 }
