@@ -6,12 +6,13 @@ from ngraph.dialects import kernels
 from ngraph.support.lengths import substitute, variable
 
 
-def _footprint(access: kernels.AccessOp) -> object:
-    """Equal for two accesses that, at one point of their kernel, meet the same elements step by step."""
+def _footprint(access: kernels.AccessOp, other: kernels.AccessOp) -> object:
+    """Equal for two accesses that meet the same elements, at each point of the loops around them both."""
     stages = list(access.scopes())[:-1]
     if not all(isinstance(stage, kernels.StageOp) and not stage.serial for stage in stages):
         return access
-    lengths = {name: length for stage in stages for name, length in stage.axes.data}
+    own = [stage for stage in stages if not stage.is_ancestor(other)]
+    lengths = {name: length for stage in own for name, length in stage.axes.data}
     order = sorted(lengths, key=access.distance)
     numbered = {name: variable(f"#{position}") for position, name in enumerate(order)}
     return [lengths[name] for name in order], substitute(access.offset, numbered)
@@ -23,7 +24,8 @@ def can_overwrite(kernel: kernels.KernelOp, old: SSAValue, new: SSAValue) -> boo
         op for op in kernel.body_ops() if isinstance(op, kernels.AccessOp) and op.tensor in (old, new)
     ]
     reads = [access for access in accesses if access.tensor is old]
-    if not reads:
-        return True
-    first = _footprint(reads[0])
-    return reads == accesses[: len(reads)] and all(_footprint(access) == first for access in accesses[1:])
+    return reads == accesses[: len(reads)] and all(
+        _footprint(read, later) == _footprint(later, read)
+        for read in reads
+        for later in accesses[len(reads) :]
+    )

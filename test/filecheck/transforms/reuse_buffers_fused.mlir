@@ -80,3 +80,17 @@ func.func @first_piece(
   %d = axes.dot %c, %w over [H] : !axes.tensor<N:8, F:8, f32>
   func.return %d : !axes.tensor<N:8, F:8, f32>
 }
+
+// -----
+
+// A stage that transposes would write over elements that it has yet to read.
+// CHECK-LABEL: func.func @transposing_stage(
+// CHECK: kernels.launch @max_div_1(%a, %b)
+func.func @transposing_stage(%x: !axes.tensor<A:4, F:8, f32>, %w: !axes.tensor<F:8, B:4, f32>)
+    -> !axes.tensor<B:4, F:8, f32> {
+  %a = axes.dot %x, %w over [F] : !axes.tensor<A:4, B:4, f32>
+  %m = axes.reduce max %a over [A, B] : !axes.tensor<f32>
+  %b = axes.div %a, %m : !axes.tensor<B:4, A:4, f32>
+  %c = axes.dot %b, %x over [A] : !axes.tensor<B:4, F:8, f32>
+  func.return %c : !axes.tensor<B:4, F:8, f32>
+}
