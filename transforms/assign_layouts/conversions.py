@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import IndicesAttr
@@ -28,7 +29,7 @@ class Conversions:
     made: dict[Hashable, kernels.KernelOp] = field(default_factory=dict)
 
     def insert(self, conversion: kernels.KernelOp, rewriter: PatternRewriter) -> SSAValue:
-        """Its result, or that of the same conversion for an earlier kernel in the block."""
+        """Its result, or that of the same conversion for another kernel in the block."""
         rewriter.insert(conversion)
         reindex(conversion, {})
         tidy(conversion, rewriter)
@@ -39,6 +40,9 @@ class Conversions:
             structure(conversion),
         )
         if (earlier := self.made.setdefault(key, conversion)) is not conversion:
+            if conversion.is_before_in_block(earlier):  # An earlier pattern made it, for a later kernel.
+                here = InsertPoint.before(conversion)
+                Rewriter.insert_op(here.block.detach_op(earlier), here)
             rewriter.erase(conversion)
         self.constants.consider(earlier)
         return earlier.results[0]

@@ -83,3 +83,20 @@ func.func @constant_follows(%x: !axes.tensor<N:4, F:8, f32>, %y: !axes.tensor<F:
   %1 = axes.add %0, %y : !axes.tensor<N:4, F:8, f32>
   func.return %1 : !axes.tensor<N:4, F:8, f32>
 }
+
+// -----
+
+// A copy that two kernels want for different reasons is made once, ahead of the first.
+// CHECK-LABEL: func.func @copy_for_both(
+// CHECK: [[COPY:%\w+]] = kernels.kernel [H:256, C:32]
+// CHECK-NEXT: kernels.read %x[C, H]
+// CHECK: kernels.read [[COPY]][R + row - 1, C]
+// CHECK-NOT: kernels.read %x
+// CHECK: kernels.read [[COPY]][H, C]
+func.func @copy_for_both(%x: !axes.tensor<C:32, H:256, f32>, %y: !axes.tensor<M:64, H:256, C:32, f32>)
+    -> (!axes.tensor<H:256, K:32, f32>, !axes.tensor<M:64, H:256, C:32, f32>) {
+  %w = axes.weight "w" : !axes.tensor<K:32, C:32, R:3, f32>
+  %0 = axes.conv %x, %w over [C] sliding [R:3 along H pad (1, 1)] : !axes.tensor<H:256, K:32, f32>
+  %1 = axes.add %y, %x : !axes.tensor<M:64, H:256, C:32, f32>
+  func.return %0, %1 : !axes.tensor<H:256, K:32, f32>, !axes.tensor<M:64, H:256, C:32, f32>
+}
