@@ -1,9 +1,14 @@
 import os
+import shutil
+import tempfile
+import zlib
 
+import graphs
 import pytest
 from hypothesis import HealthCheck, settings
 
 import ngraph as ng
+from ngraph.runtime.choices import DEVICES
 
 os.environ["NGRAPH_VERIFY"] = "1"
 
@@ -13,7 +18,49 @@ settings.register_profile(
 settings.load_profile("ngraph")
 
 
-@pytest.fixture(params=["cpu", "reference"])
-def transformer(request):
-    with ng.transformers.make_transformer_factory(request.param)() as made:
+def pytest_addoption(parser):
+    default = "cpu,cuda-emulator:either"
+    parser.addoption(
+        "--devices", default=default, help=f"for the tests marked on_devices (default: {default})"
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "on_devices: run with each of --devices standing in for 'cpu'")
+    config.addinivalue_line("markers", "cpu_only: but not this test, which is about the CPU's own code")
+    if not hasattr(config, "workerinput"):  # One cache for the run's workers, and not the user's own.
+        folder = tempfile.TemporaryDirectory(prefix="ngraph-test-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["NGRAPH_CACHE_DIR"] = folder.name
+
+
+def pytest_generate_tests(metafunc):
+    marked = metafunc.definition.get_closest_marker
+    devices = metafunc.config.getoption("devices").split(",") if marked("on_devices") else ["cpu"]
+    devices = [device for device in devices if device == "cpu" or not marked("cpu_only")]
+    if "transformer" in metafunc.fixturenames and "cpu" in devices:
+        devices.append("reference")
+    if devices != ["cpu"]:
+        metafunc.parametrize("device", devices, indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def device(request, monkeypatch):
+    """The device that answers to the name "cpu", and so is the default, in this test."""
+    name, _, options = getattr(request, "param", "cpu").partition(":")
+    if name == "cuda-emulator" and not shutil.which("g++"):
+        pytest.skip("the emulator needs g++")
+    if name != "cpu":
+        monkeypatch.setitem(DEVICES, "cpu", DEVICES[name])
+        monkeypatch.setattr(graphs, "DEVICE", name)
+    if options == "either":  # Half of the tests take each order of threads.
+        options = "reverse" if zlib.crc32(request.node.nodeid.encode()) % 2 else ""
+    if options:
+        monkeypatch.setenv("NGRAPH_EMULATOR", options)
+    return name
+
+
+@pytest.fixture
+def transformer(device):
+    with ng.transformers.make_transformer_factory(device)() as made:
         yield made

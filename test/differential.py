@@ -15,6 +15,7 @@ from random_builder import CALLS
 from random_graphs import RandomGraph
 
 import ngraph as ng
+from ngraph.runtime.choices import DEVICES
 from ngraph.runtime.model import Model
 from ngraph.support.dtypes import BOOL, F64, kind_of
 from ngraph.support.errors import CheckFailed
@@ -43,20 +44,26 @@ class Setting(NamedTuple):
         return Setting(target, threads, disable, at_end, verifies)
 
 
-def check(seed):
+def check(seed, device="cpu"):
     """Raises at a difference. Otherwise it says of each tensor compared whether that was conclusive."""
     graph, (*options, at_end, verifies) = RandomGraph(seed), Setting.of(seed)
     program = graph.program()
-    state = [guarded(x, at_end) for x in program.state]
     reference, bounds = ng.compile(ng.Model(Model(program)), device="reference"), Bounds(program)
     is_free = any(symbols(type.shape) for type in program.input_types)
     verdicts = []
-    environment = patch.dict(os.environ, NGRAPH_VERIFY=str(int(verifies)))
-    with environment, guarding(at_end), np.errstate(all="ignore"):
-        compiled = compile_for(ng.Model(Model(replace(program, state=state))), *options)
+    settings = {"NGRAPH_VERIFY": str(int(verifies)), "NGRAPH_EMULATOR": "reverse" if seed % 2 else ""}
+    with patch.dict(os.environ, settings), guarding(at_end), np.errstate(all="ignore"):
+        memory = DEVICES[device]()
+        state = [
+            guarded(x, at_end) if device == "cpu" else memory.allocate(x.shape, x.dtype)
+            for x in program.state
+        ]
+        for ours, values in zip(state, program.state, strict=True):
+            memory.write(ours, values)
+        compiled = compile_for(ng.Model(Model(replace(program, state=state))), *options, device=device)
         for call, lengths in enumerate(CALLS if is_free else CALLS[: 3 if state else 2]):
-            inputs, before = graph.inputs(lengths), [x.copy() for x in state]
-            for theirs, ours in zip(program.state, state, strict=True):
+            inputs, before = graph.inputs(lengths), list(map(memory.read, state))
+            for theirs, ours in zip(program.state, before, strict=True):
                 theirs[...] = ours  # So that rounding does not build up from call to call.
             where = f"call {call}, {lengths}" if is_free else f"call {call}"
             try:
@@ -71,7 +78,9 @@ def check(seed):
                     zip(results, wanted, intervals[: len(wanted)], strict=True)
                 ):
                     verdicts += _compare(*compared, f"{where}, result {position}")
-            for variable, got, want, old in zip(graph.variables, state, program.state, before, strict=True):
+            for variable, got, want, old in zip(
+                graph.variables, map(memory.read, state), program.state, before, strict=True
+            ):
                 if variable in updated:
                     verdicts += _compare(got, want, updated[variable], f"{where}, argument {variable.index}")
                 elif got.tobytes() != old.tobytes():

@@ -9,6 +9,7 @@ import sys
 import time
 import traceback
 from collections import deque
+from functools import partial
 from multiprocessing.connection import wait
 from typing import NamedTuple
 
@@ -106,6 +107,7 @@ def main():
     parser.add_argument("--count", type=int, default=5000, help="how many seeds")
     parser.add_argument("--jobs", type=int, default=default_threads(), help="how many processes")
     parser.add_argument("--seed", type=int, help="print this seed's program and setting, and check it alone")
+    parser.add_argument("--device", default="cpu", help="cpu (the default), cuda-emulator or cuda")
     arguments = parser.parse_args()
     if min(arguments.count, arguments.jobs) < 1:
         parser.error("--count and --jobs must be at least 1")
@@ -115,7 +117,7 @@ def main():
         print(f"// {Setting.of(seed)}\n{to_text(RandomGraph(seed).program().module)}", flush=True)
 
     start, results = time.perf_counter(), []
-    for outcome in outcomes(seeds, arguments.jobs):
+    for outcome in outcomes(seeds, arguments.jobs, partial(check, device=arguments.device)):
         results.append(outcome)
         if outcome.failure:
             print(f"seed {outcome.seed} {outcome.failure}", flush=True)
@@ -130,7 +132,9 @@ def main():
         f"{share:.1%} of {sum(len(outcome.verdicts) for outcome in results)} comparisons were inconclusive."
     )
     if failed:
-        print(f"Failing seeds: {' '.join(map(str, failed))}\nTo see one: make fuzz ARGS='--seed {failed[0]}'")
+        print(
+            f"Failing seeds: {' '.join(map(str, failed))}\nTo see one: make fuzz ARGS='--seed {failed[0]} --device {arguments.device}'"
+        )
     # A share means little over a few graphs.
     if is_blunt := len(results) >= 100 and share > MAX_INCONCLUSIVE:
         print(f"At most {MAX_INCONCLUSIVE:.0%} may be inconclusive.")

@@ -16,6 +16,8 @@ from ngraph.transforms.pipeline import optional_passes
 from ngraph.transforms.rewriting import remove_dead_ops
 
 TARGETS = ["host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"]
+DEVICE = "cpu"
+"""What `compile_for` compiles for."""
 
 
 def relative_error(got, want):
@@ -61,9 +63,12 @@ class Graph(axes.AxesBuilder):
         return [self.values([evaluate(n, lengths) for n in type.shape], type.dtype) for type in types]
 
 
-def compile_for(model, target="host", threads=2, disable=()):
-    """Native code for this machine, with the schedules of any target."""
-    return Executable(model, "cpu", Options(threads, optional_passes(disable), target))
+def compile_for(model, target="host", threads=2, disable=(), device=None):
+    """Code for this machine, with the schedules of any target. A GPU takes one of its own in turn."""
+    device = device or DEVICE
+    if device != "cpu":
+        target = ("sm_90", "sm_80")[TARGETS.index(target) % 2]
+    return Executable(model, device, Options(threads, optional_passes(disable), target))
 
 
 def assert_matches_reference(model, *feeds, tolerance=1e-5, **options):

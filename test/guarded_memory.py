@@ -1,12 +1,14 @@
 """Memory in which generated code faults if it strays, and finds poison if it reads what it never wrote."""
 
 import ctypes
+import math
 import mmap
 from contextlib import contextmanager
 from unittest.mock import patch
 
 import numpy as np
 
+from ngraph.backends.cuda.emulator import EmulatedArray, Emulator
 from ngraph.backends.llvm.context import Context
 from ngraph.runtime import cpu
 
@@ -73,5 +75,15 @@ def guarding(at_end):
             for y, values in zip(outputs, written, strict=True):
                 y[...] = values
 
-    with patch.multiple(cpu, Context=GuardedContext, _Entry=GuardedEntry):
+    def empty(_, shape, dtype):
+        """The emulator's memory starts at a multiple of 16 bytes, so its guard may be up to 15 further on."""
+        size = math.prod(shape) * dtype.itemsize
+        return (
+            guarded(poison(-(-size // 16) * 16), at_end)[:size].view(dtype).reshape(shape).view(EmulatedArray)
+        )
+
+    with (
+        patch.multiple(cpu, Context=GuardedContext, _Entry=GuardedEntry),
+        patch.object(Emulator, "empty", empty),
+    ):
         yield

@@ -412,10 +412,20 @@ def siblings(g, x):
     return results[0]
 
 
+def turned_square(g, x):
+    """A square is centred and then transposed: its shape allows in place, and the order does not."""
+    side = g.pick([3, 8, 17])
+    square = g.apply("neg", g.operand({"A": 2, "B": side, "C": side}, x.type.dtype))
+    kept = g.dot(square, g.operand({"A": 2, "D": 3}, x.type.dtype), "A")
+    shifted = g.apply("sub", kept, g.reduce("max", kept, "BC"))
+    turned = g.rename(shifted, {"B": "C", "C": "B"})
+    return g.dot(turned, g.operand({"C": side, "E": 5}, x.type.dtype), "C")
+
+
 MOTIFS = [
     *(scalar_chain, regrouped_constants),
     *(scaled_conv, grouped_conv, transposed_conv, padded_window, degenerate_conv, conv_chain, dense_block),
     *(scaled_dot, computed_dot, sibling_dots, attention, residual, recurrence),
     *(view_chain, undone_view, nested_concat, concat_of_slices),
-    *(written_softmax, written_layer_norm, written_gelu, siblings),
+    *(written_softmax, written_layer_norm, written_gelu, siblings, turned_square),
 ]

@@ -10,6 +10,8 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis, NamesAttr
 from ngraph.support.lengths import symbol
 
+pytestmark = pytest.mark.on_devices
+
 targets = st.sampled_from(TARGETS)
 
 

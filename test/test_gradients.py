@@ -7,6 +7,8 @@ from xdsl.pattern_rewriter import RewritePattern
 
 import ngraph as ng
 
+pytestmark = pytest.mark.on_devices
+
 F64 = np.float64
 fixed_and_unset = pytest.mark.parametrize(("sizing", "order"), [("fixed", 2), ("unset", 1)])
 

@@ -13,6 +13,8 @@ from graph_checks import BF16, SIZINGS, Checks
 
 import ngraph as ng
 
+pytestmark = pytest.mark.on_devices
+
 FLOATS = [np.float16, BF16, np.float32, np.float64]
 erf = np.vectorize(math.erf)
 each_sizing = pytest.mark.parametrize("sizing", SIZINGS)

@@ -14,6 +14,8 @@ from ngraph.dialects.attributes import LiteralAttr, NamesAttr
 from ngraph.support.dtypes import BY_NAME, HALVES, extremes, kind_of
 from ngraph.support.lengths import symbol
 
+pytestmark = pytest.mark.on_devices
+
 N = symbol("N")
 
 
@@ -142,6 +144,7 @@ def unary(function, dtype=np.float32):
         ("erf", np.vectorize(math.erf), 7),
     ],
 )
+@pytest.mark.cpu_only
 def test_polynomials_across_all_of_f32(function, exact, ulps):
     x = np.arange(0, 2**32, 2039, dtype=np.uint64).astype(np.uint32).view(np.float32)
     got = unary(function)(x)

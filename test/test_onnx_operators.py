@@ -18,6 +18,8 @@ from onnx_models import (
 
 import ngraph as ng
 
+pytestmark = pytest.mark.on_devices
+
 F32 = np.float32
 LAST = np.iinfo(np.int64).max
 

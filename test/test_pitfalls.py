@@ -11,16 +11,13 @@ from onnx_models import assert_same, floats, ints, model, node
 
 import ngraph as ng
 
+pytestmark = [pytest.mark.on_devices, pytest.mark.usefixtures("transformer")]
+
 F32 = np.float32
 NAN = F32(np.nan)
 
 each_length = pytest.mark.parametrize("n", [3, 67])
 fed_and_stored = pytest.mark.parametrize("stored", [False, True], ids=["fed", "stored"])
-
-
-@pytest.fixture(params=["cpu", "reference"])
-def device(request):
-    return request.param
 
 
 def run(device, nodes, fed, operands=None, stored=True, outputs="y", opset=21):

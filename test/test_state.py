@@ -11,6 +11,8 @@ from xdsl.passes import ModulePass
 import ngraph as ng
 import ngraph.transformers as ngt
 
+pytestmark = pytest.mark.on_devices
+
 A, B = ng.make_axis(2, "A"), ng.make_axis(3, "B")
 
 
@@ -265,7 +267,7 @@ def test_the_factory_chooses_the_device(monkeypatch):
     monkeypatch.setattr(ngt, "_factory", None)
     assert (ngt.make_transformer().device, ng.transformers.transformer_choices()) == (
         "cpu",
-        ["cpu", "reference"],
+        ["cpu", "cuda", "gpu", "cuda-emulator", "reference"],
     )
     factory = ngt.make_transformer_factory("reference")
     ngt.set_transformer_factory(factory)

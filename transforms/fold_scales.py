@@ -18,7 +18,13 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.support.dtypes import F32, F64
 from ngraph.support.lengths import symbols
-from ngraph.transforms.axes_tools.constants import Constants, combine_in_place, elements, is_moderate
+from ngraph.transforms.axes_tools.constants import (
+    Constants,
+    combine_in_place,
+    elements,
+    is_large_bias,
+    is_moderate,
+)
 from ngraph.transforms.axes_tools.editing import copy, long_axes, rename_those_of, replace, squeezed
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
 
@@ -75,7 +81,7 @@ class _Folding:
             case axes.MergeOp() if op.axis.data in along:
                 if symbols(op.part_lengths):
                     return None
-                parts = dict(zip(op.parts.data, op.part_lengths, strict=True))
+                parts = {name: n for name, n in zip(op.parts.data, op.part_lengths, strict=True) if n != 1}
                 return along - {op.axis.data} | parts.keys(), lambda s: build.split(s, op.axis.data, parts)
             case axes.SplitOp() if not along.isdisjoint(op.parts.data):
                 if symbols(op.part_lengths):
@@ -120,6 +126,8 @@ class GatherBiases(RewritePattern):
         outer = self._biased(op.result)
         inner = self._biased(outer[0]) if outer and outer[0].has_one_use() else None
         if not outer or not inner or not long_axes(outer[2]) or not combine_in_place(inner[2], outer[2]):
+            return
+        if is_large_bias(inner[2]) or is_large_bias(outer[2]):
             return
         source = (y := inner[0]).owner
         while isinstance(source, axes.ViewOp | axes.ConcatOp):

@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ngraph.dialects import kernels
-from ngraph.support.lengths import is_symbol, names, product, substitute, typical
+from ngraph.support.lengths import is_symbol, names, product, substitute, symbols, typical
 from ngraph.transforms.kernel_tools.constants import Constants
 from ngraph.transforms.kernel_tools.contractions import Contraction, Operand
 from ngraph.transforms.kernel_tools.editing import reindex
@@ -92,7 +92,7 @@ class Fusing(RewritePattern):
 
 @dataclass
 class InlineElementwise(Fusing):
-    into_pieces: bool = True
+    into_pieces: bool = False
     """Also into the stages of a concat."""
 
     @op_type_rewrite_pattern
@@ -101,7 +101,8 @@ class InlineElementwise(Fusing):
             return
         producer, consumer = pair
         *others, reads = sites = producer.sites(consumer)
-        if not self.into_pieces and any(not stage.results for stage in consumer.stages()):
+        is_concat = any(not stage.results for stage in consumer.stages())
+        if is_concat and not (self.into_pieces and _keeps_its_threads(op, consumer)):
             return
         if not producer.is_no_more_work(sum(site[0].trips() for site in sites)):
             return
@@ -115,7 +116,9 @@ class InlineElementwise(Fusing):
 
 
 def _keeps_its_threads(producer: kernels.KernelOp, consumer: kernels.KernelOp) -> bool:
-    """Threads share only a kernel's own axes, of which a reduction may have few."""
+    """Threads share only a kernel's own axes, of which a reduction or a concat may have few."""
+    if symbols([producer.volume]):
+        return set(symbols([producer.volume])) <= set(symbols([consumer.volume]))
     return typical(consumer.volume) >= MANY_POINTS or typical(producer.volume) <= MAX_SERIAL
 
 
@@ -177,10 +180,10 @@ class FuseKernels(Pass):
         constants = Constants(module)
         patterns = [
             InlineView(only_into_views=False),
-            InlineElementwise(constants, into_pieces=False),
+            InlineElementwise(constants),
             AttachEpilogue(constants),
         ]
         rewrite(module, patterns, repeat=False, reverse=True)
         # Only now into a concat, or an op would end up there that could have been an epilogue.
-        rewrite(module, [InlineElementwise(constants)], repeat=False, reverse=True)
+        rewrite(module, [InlineElementwise(constants, into_pieces=True)], repeat=False, reverse=True)
         rewrite(module, [ShareReads()], repeat=False)

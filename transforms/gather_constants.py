@@ -24,9 +24,11 @@ from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.support.dtypes import F32, F64, Array, kind_of
 from ngraph.transforms.axes_tools.constants import (
     MODERATE,
+    SPREAD,
     Constants,
     combine_in_place,
     elements,
+    is_large_bias,
     is_moderate,
     splat,
 )
@@ -34,8 +36,6 @@ from ngraph.transforms.axes_tools.editing import applied, replace
 from ngraph.transforms.fold_constants import FoldSmall, FoldSplats
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
 
-SPREAD = 2**8
-"""How many times larger than the other, or than their sum, one of two terms may be."""
 DEPTH = 4
 """How far into a tree of one function its constants are looked for."""
 
@@ -59,9 +59,15 @@ def _exact_ops(module: ModuleOp) -> set[Operation]:
             )
         else:
             steps = False
-        if steps or (op in found and isinstance(op, axes.ElementwiseOp | axes.ViewOp | axes.ConcatOp)):
+        if steps or (op in found and _passes_bits_on(op)):
             found.update(x.owner for x in op.operands if isinstance(x.owner, Operation))
     return found
+
+
+def _passes_bits_on(op: Operation) -> bool:
+    if isinstance(op, axes.ReduceOp | axes.PoolOp):
+        return op.kind.data in ("max", "min")
+    return isinstance(op, axes.ElementwiseOp | axes.ViewOp | axes.ConcatOp | axes.GatherOp)
 
 
 class Affine(NamedTuple):
@@ -97,6 +103,8 @@ class Affine(NamedTuple):
         if not is_moderate(np.array([self.scale, self.divisor, other.scale, other.divisor, scale, divisor])):
             return None
         bias = self.bias * other.scale / other.divisor
+        if abs(bias) > SPREAD and abs(bias) != abs(self.bias):  # It would be rounded before it cancels.
+            return None
         return Affine(scale, divisor, bias + other.bias) if _add_well(bias, other.bias) else None
 
     def apply(self, x: SSAValue, build: AxesBuilder) -> SSAValue:
@@ -189,8 +197,7 @@ class GatherAcross(RewritePattern):
         x, y = (values.aligned(op.type.names).astype(F64) for values in known)
         if op.function == "mul":
             return is_moderate(x) and is_moderate(y) and is_moderate(x * y)
-        # A large one may be there to centre its own operand, which would swamp the other without it.
-        return bool(np.all(np.maximum(np.abs(x), np.abs(y)) <= SPREAD)) and _add_well(x, y)
+        return not is_large_bias(a) and not is_large_bias(b) and _add_well(x, y)
 
 
 def _beside(function: str, rest: Rebuild | None, other: SSAValue) -> Rebuild:

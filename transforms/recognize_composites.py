@@ -1,7 +1,7 @@
 """Finds softmax, layer norm and GELU where an exporter has spelled them out. Axes level in and out.
 
-It expects `canonicalize` and `cse` to have run. Each then lowers as the op does, whichever way it was
-written: without a division for each element, for one. That rounds differently, so `strict` skips this pass.
+It expects `fold-constants`, `canonicalize` and `cse` to have run. Each then lowers as the op does, however it
+was written: a layer norm divides once for each row. That rounds differently, so `strict` skips this pass.
 """
 
 import math

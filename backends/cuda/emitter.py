@@ -198,7 +198,7 @@ class _KernelEmitter:
     def _loop(self, op: scf.ForOp, operands: list[Lanes]) -> Sequence[Lanes]:
         (start,), (stop,), (step,), *first = operands
         carried = [self._define(c_type(x.type), lanes) for x, lanes in zip(op.results, first, strict=True)]
-        i = self._fresh("i")
+        i = self._fresh("k")
         self._values.update(zip(op.body.block.args, [[i], *carried], strict=True))
         if loops.UNROLL in op.attributes:
             self._line("#pragma unroll")

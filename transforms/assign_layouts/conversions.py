@@ -12,11 +12,11 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import IndicesAttr
-from ngraph.support.lengths import stride, typical
-from ngraph.transforms.assign_layouts.demands import Demand, Vector, moved_by
+from ngraph.support.lengths import stride, typical, variable
+from ngraph.transforms.assign_layouts.demands import Demand, Vector, moved_by, reach
 from ngraph.transforms.assign_layouts.layouts import Layout
 from ngraph.transforms.assign_layouts.solving import as_it_lies
-from ngraph.transforms.kernel_tools.building import copy_of
+from ngraph.transforms.kernel_tools.building import kernel_of
 from ngraph.transforms.kernel_tools.constants import Constants
 from ngraph.transforms.kernel_tools.editing import reindex
 from ngraph.transforms.kernel_tools.inlining import Producer, tidy
@@ -51,9 +51,16 @@ class Conversions:
         """Read from a copy in which `axis` moves one element at a time, if a reordering gives that."""
         if (moved := moved_by(read, axis)) is None:
             return False
-        layout, source = Layout.with_last(len(read.at.data), [moved]), kernels.type_of(read.tensor).names
-        read.operands[0] = self.insert(copy_of(read.tensor, [source[i] for i in layout.order]), rewriter)
-        read.at = IndicesAttr(tuple(layout.indices(read.at.data)))
+        layout, source = Layout.with_last(len(read.at.data), [moved]), kernels.type_of(read.tensor)
+        starts, counts = zip(*reach(read), strict=True)
+        part = kernels.TensorType.of(
+            {source.names[axis]: counts[axis] for axis in layout.order}, source.dtype
+        )
+        at = [variable(name) + start for name, start in zip(source.names, starts, strict=True)]
+        read.operands[0] = self.insert(kernel_of(part, lambda body: body.read(read.tensor, at)), rewriter)
+        read.at = IndicesAttr(
+            tuple(layout.indices([i - start for i, start in zip(read.at.data, starts, strict=True)]))
+        )
         return True
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ngraph.dialects import kernels
 from ngraph.support.lengths import Length, as_variable, names, product, stride, typical
-from ngraph.support.ranges import lane_step
+from ngraph.support.ranges import bounds, lane_step
 from ngraph.support.targets import Target
 from ngraph.transforms.assign_layouts.layouts import Layout
 from ngraph.transforms.kernel_tools.contractions import Contraction
@@ -59,6 +59,18 @@ def moved_by(access: kernels.AccessOp, axis: str) -> int | None:
     """The one axis of its tensor that an iteration axis moves an element at a time, if there is one."""
     moved = [i for i, index in enumerate(access.at.data) if axis in names(index)]
     return moved[0] if len(moved) == 1 and stride(access.at.data[moved[0]], axis) == 1 else None
+
+
+def reach(access: kernels.AccessOp) -> list[tuple[int, Length]]:
+    """On each axis of its tensor, the first position that it meets and how many: not all of a concat."""
+    spans: list[tuple[int, Length]] = []
+    for index, length in zip(access.at.data, kernels.type_of(access.tensor).shape, strict=True):
+        match bounds(index, access.ranges()), length:
+            case (int(low), int(high)), int(whole) if max(low, 0) <= min(high, whole - 1):
+                spans.append((max(low, 0), min(high + 1, whole) - max(low, 0)))
+            case _:
+                spans.append((0, length))
+    return spans
 
 
 class Vector(NamedTuple):
@@ -109,7 +121,9 @@ class Demand:
         return moved, self.cost(access, vector, Layout.with_last(len(access.at.data), [moved]))
 
     def conversion_cost(self, access: kernels.AccessOp) -> float:
-        return LAUNCH + typical(kernels.type_of(access.tensor).size) * (PER_GATHERED_LANE + 2 / self.lanes)
+        return LAUNCH + typical(product(count for _, count in reach(access))) * (
+            PER_GATHERED_LANE + 2 / self.lanes
+        )
 
     def _per_element(self, access: kernels.AccessOp, axis: str, offset: Length) -> float:
         if lane_step(offset, axis, self.width) in (0, 1) and not self._is_looked_up(access, axis):

@@ -12,6 +12,8 @@ from ngraph.transforms.axes_tools.editing import long_axes
 
 MODERATE = 2.0**20
 """A few factors between this and its reciprocal can be applied in any order without leaving f32's range."""
+SPREAD = 2**8
+"""How many times larger than the other, or than their sum, one of two terms may be."""
 
 
 class Constants:
@@ -55,6 +57,11 @@ def splat(value: SSAValue) -> Array | None:
 def is_moderate(factors: Array | float) -> bool:
     sizes = np.abs(factors)
     return bool(np.all((sizes >= 1 / MODERATE) & (sizes <= MODERATE)))
+
+
+def is_large_bias(value: SSAValue) -> bool:
+    """It may be there to centre its operand, which would swamp any other term without it."""
+    return (known := elements(value)) is not None and not np.all(np.abs(known.values) <= SPREAD)
 
 
 def combine_in_place(a: SSAValue, b: SSAValue) -> bool:

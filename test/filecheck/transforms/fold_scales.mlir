@@ -552,3 +552,17 @@ func.func @scale_in_loop(%x: !axes.tensor<N:2, F:8, f32>, %start: !axes.tensor<N
   } : !axes.tensor<N:2, H:4, f32>
   func.return %last : !axes.tensor<N:2, H:4, f32>
 }
+
+// -----
+
+// Large biases that cancel stay as they were written.
+// CHECK-LABEL: func.func @cancelling_biases(
+// CHECK: %up = axes.add %y, %b
+// CHECK-NEXT: axes.sub %up, %b
+func.func @cancelling_biases(%x: !axes.tensor<F:8, f32>, %w: !axes.tensor<F:8, H:2, f32>) -> !axes.tensor<H:2, f32> {
+  %b = axes.constant [1.0e9, 2.0e9] : !axes.tensor<H:2, f32>
+  %y = axes.dot %x, %w over [F] : !axes.tensor<H:2, f32>
+  %up = axes.add %y, %b : !axes.tensor<H:2, f32>
+  %down = axes.sub %up, %b : !axes.tensor<H:2, f32>
+  func.return %down : !axes.tensor<H:2, f32>
+}

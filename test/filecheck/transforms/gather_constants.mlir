@@ -436,3 +436,20 @@ func.func @ahead_of_root(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
   %1 = axes.sqrt %0 : !axes.tensor<N:4, f32>
   func.return %1 : !axes.tensor<N:4, f32>
 }
+
+// -----
+
+// A large bias centres its operand exactly. Scaled first, it would be rounded before it cancels.
+// CHECK-LABEL: func.func @centred(
+// CHECK: axes.mul %x, %two
+// CHECK-NEXT: axes.sub
+// CHECK-NEXT: axes.div
+func.func @centred(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
+  %two = axes.constant 2.0 : !axes.tensor<f32>
+  %mean = axes.constant 200000.0 : !axes.tensor<f32>
+  %three = axes.constant 3.0 : !axes.tensor<f32>
+  %0 = axes.mul %x, %two : !axes.tensor<N:4, f32>
+  %1 = axes.sub %0, %mean : !axes.tensor<N:4, f32>
+  %2 = axes.div %1, %three : !axes.tensor<N:4, f32>
+  func.return %2 : !axes.tensor<N:4, f32>
+}
