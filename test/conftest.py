@@ -28,6 +28,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "on_devices: run with each of --devices standing in for 'cpu'")
     config.addinivalue_line("markers", "cpu_only: but not this test, which is about the CPU's own code")
+    config.addinivalue_line("markers", "gpu_only: or not this one, which is about a GPU or the emulator")
     if not hasattr(config, "workerinput"):  # One cache for the run's workers, and not the user's own.
         folder = tempfile.TemporaryDirectory(prefix="ngraph-test-")
         config.add_cleanup(folder.cleanup)
@@ -37,7 +38,7 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     marked = metafunc.definition.get_closest_marker
     devices = metafunc.config.getoption("devices").split(",") if marked("on_devices") else ["cpu"]
-    devices = [device for device in devices if device == "cpu" or not marked("cpu_only")]
+    devices = [device for device in devices if not marked("gpu_only" if device == "cpu" else "cpu_only")]
     if "transformer" in metafunc.fixturenames and "cpu" in devices:
         devices.append("reference")
     if devices != ["cpu"]:

@@ -132,9 +132,8 @@ def main():
         f"{share:.1%} of {sum(len(outcome.verdicts) for outcome in results)} comparisons were inconclusive."
     )
     if failed:
-        print(
-            f"Failing seeds: {' '.join(map(str, failed))}\nTo see one: make fuzz ARGS='--seed {failed[0]} --device {arguments.device}'"
-        )
+        print(f"Failing seeds: {' '.join(map(str, failed))}")
+        print(f"To see one: make fuzz ARGS='--seed {failed[0]} --device {arguments.device}'")
     # A share means little over a few graphs.
     if is_blunt := len(results) >= 100 and share > MAX_INCONCLUSIVE:
         print(f"At most {MAX_INCONCLUSIVE:.0%} may be inconclusive.")

@@ -20,7 +20,7 @@ from ngraph.dialects.attributes import IndicesAttr, LengthAttr
 from ngraph.dialects.functions import UNALIGNED, is_entry
 from ngraph.support.lengths import Length, atoms_within, terms, typical, variable
 from ngraph.support.ranges import bounds
-from ngraph.support.targets import WARP, WIDEST_ACCESS
+from ngraph.support.targets import MAX_BLOCK_THREADS, WARP, WIDEST_ACCESS
 from ngraph.transforms.kernel_tools.contractions import Contraction
 from ngraph.transforms.kernel_tools.staging import (
     Staging,
@@ -34,6 +34,8 @@ from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 MANY_POINTS = 2**14
 """Enough threads to hide the latency of memory."""
 SHORT_STAGE = 16
+ROW_SHARE = 16
+"""Elements for each thread, of a row that is reduced and then normalised."""
 MAX_VECTOR = 8
 MAX_LOADS = 10
 """In one step of a tile, for each thread, which keeps an address and a value in registers for each."""
@@ -107,10 +109,12 @@ def _team(kernel: kernels.KernelOp) -> int:
         by_points = all(access.distance(kernel.axes.data[-1].name) <= 1 for access in accesses)
         if by_points and (points >= MANY_POINTS or steps <= 128):
             return 1
-    is_short = steps <= (4096 if points >= 4096 else 1024) and (
-        isinstance(longest.volume, int) or points >= 256
-    )
-    return WARP if is_short else 256
+    if not isinstance(longest.volume, int):
+        return WARP if points >= 256 else 256
+    if sum(bool(stage.results) for stage in stages) not in (0, len(stages)):
+        # A row is read again, so the rows in flight must be few enough to stay in cache.
+        return min(max(1 << (-(-steps // ROW_SHARE) - 1).bit_length(), WARP), MAX_BLOCK_THREADS)
+    return WARP if steps <= (4096 if points >= 4096 else 1024) else 256
 
 
 def _vectorize(loop: kernels.Loop, team: int, unaligned: Sequence[SSAValue]) -> None:

@@ -79,6 +79,8 @@ class SplitReduction(RewritePattern):
             busy = (
                 batch * math.prod(math.ceil(length / TILE) for length in tiled) / self.target.multiprocessors
             )
+            if symbols([kernel.volume]):  # The partial sums would grow with it, when it needs them least.
+                busy = 1
             least, longest = 256, float(LONGEST_RUN)
         else:
             # A team of threads can share a sum that runs through memory, so that needs long runs.

@@ -79,9 +79,10 @@ class _KernelEmitter:
             with _reported_at(function):
                 pointer = f"{c_type(x.type)} *{'' if x in aliased else '__restrict__ '}"
             parameters.append(f"{pointer if isinstance(x.type, MemRefType) else 'i64 '}{self._values[x][0]}")
-        head = (
-            f'extern "C" __global__ void __launch_bounds__({grid.block_size}) {name}({", ".join(parameters)})'
-        )
+        # Otherwise the assembler would spill a tile's sums to make room for one more block.
+        is_tile = any(loops.UNROLL in op.attributes for op in grid.walk())
+        limits = f"{grid.block_size}{', 1' if is_tile else ''}"
+        head = f'extern "C" __global__ void __launch_bounds__({limits}) {name}({", ".join(parameters)})'
         with self._braces(head):
             bits = 32 if grid.narrow else 64
             self._line(f"typedef i{bits} idx; typedef u{bits} uidx;")

@@ -54,6 +54,11 @@ class Emulator:
     def load(self, source: str, names: Collection[str]) -> Mapping[str, Kernel]:
         exports = "".join(f"NG_EXPORT({name})\n" for name in names)
         flags = SANITIZING if "sanitize" in emulator_options() else ()
+        if flags and not hasattr(ctypes.CDLL(None), "__asan_init"):
+            raise NGraphError(
+                "NGRAPH_EMULATOR=sanitize needs Python started with "
+                "LD_PRELOAD=$(g++ -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0"
+            )
         library = _library(f"{_text('emulated.h')}{source}{exports}", "-O1", *flags)
         return {name: partial(self._launch, name, library[f"emulate_{name}"]) for name in names}
 

@@ -36,7 +36,9 @@ def compile_cubin(source: str, architecture: str, options: Sequence[str] = ()) -
     program = nvrtc.createProgram(source, "ngraph.cu", [], [])
     try:
         nvrtc.compileProgram(program, [f"--gpu-architecture={architecture}", *OPTIONS, *options])
-        return Compiled(nvrtc.getCUBIN(program), nvrtc.getProgramLog(program))
+        # cupy drops the last byte as if it ended a string. It is a zero that the ELF's last table needs.
+        cubin = nvrtc.getCUBIN(program)
+        return Compiled(cubin + bytes(-len(cubin) % 8), nvrtc.getProgramLog(program))
     except nvrtc.NVRTCError as error:
         log = nvrtc.getProgramLog(program).strip()[:2000]
         raise NGraphError(f"NVRTC cannot compile the kernels for {architecture}: {error}\n{log}") from None
