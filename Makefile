@@ -1,10 +1,10 @@
-# Every target but install and uninstall makes and uses a virtual environment of its own.
+# Every target but install, uninstall and those for a GPU makes and uses a virtual environment of its own.
 PYTHON ?= python3
 VENV := .venv
 BENCH_VENV := .venv-bench
 FOLDERS := backends dialects frontends runtime support tools transforms
 
-.PHONY: demo test fuzz style fixstyle view bench install uninstall clean
+.PHONY: demo test conformance fuzz gpu-check gpu-wheels style fixstyle view bench install uninstall clean
 
 demo: $(VENV)/installed
 	$(VENV)/bin/python examples/demo.py
@@ -13,9 +13,25 @@ test: $(VENV)/installed
 	$(VENV)/bin/lit --succinct --verbose test/filecheck
 	$(VENV)/bin/pytest -q -n auto
 
+# `make test` gives each of these tests one order of the emulator's threads. This gives it both.
+conformance: $(VENV)/installed
+	$(VENV)/bin/pytest -q -n auto -m on_devices --devices cuda-emulator,cuda-emulator:reverse
+	$(MAKE) fuzz ARGS='--device cuda-emulator --count 500'
+
 # ARGS='--start 5000 --count 200' chooses the seeds, and ARGS='--seed 7' prints and checks one.
 fuzz: $(VENV)/installed
 	OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python test/fuzz.py $(ARGS)
+
+# It needs no network, so it uses $(PYTHON) as it is, with anything that gpu-wheels has put in build/wheels.
+GPU_PYTHON = PYTHONPATH=build/view:build/wheels $(PYTHON)
+gpu-check: view
+	$(GPU_PYTHON) -c 'import ngraph as ng; ng.transformers.make_transformer_factory("cuda")()'
+	HF_HUB_OFFLINE=1 timeout 200 env $(GPU_PYTHON) -m pytest -q -n 8 -m on_devices --devices cuda \
+		$$(grep -l mark.on_devices test/test_*.py); tests=$$?; \
+	timeout 260 env $(GPU_PYTHON) benchmarks/gpu.py --seconds 240 && exit $$tests
+
+gpu-wheels:
+	$(PYTHON) -m pip install --quiet --upgrade --target build/wheels --constraint constraints.txt xdsl
 
 style: $(VENV)/installed view
 	$(VENV)/bin/ruff check

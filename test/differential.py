@@ -2,7 +2,9 @@
 
 import os
 import random
+from contextlib import nullcontext
 from dataclasses import replace
+from importlib import import_module
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -10,7 +12,6 @@ import ml_dtypes
 import numpy as np
 from error_bounds import Bounds
 from graphs import TARGETS, compile_for
-from guarded_memory import guarded, guarding
 from random_builder import CALLS
 from random_graphs import RandomGraph
 
@@ -50,14 +51,10 @@ def check(seed, device="cpu"):
     program = graph.program()
     reference, bounds = ng.compile(ng.Model(Model(program)), device="reference"), Bounds(program)
     is_free = any(symbols(type.shape) for type in program.input_types)
-    verdicts = []
+    verdicts, memory = [], DEVICES[device]()
     settings = {"NGRAPH_VERIFY": str(int(verifies)), "NGRAPH_EMULATOR": "reverse" if seed % 2 else ""}
-    with patch.dict(os.environ, settings), guarding(at_end), np.errstate(all="ignore"):
-        memory = DEVICES[device]()
-        state = [
-            guarded(x, at_end) if device == "cpu" else memory.allocate(x.shape, x.dtype)
-            for x in program.state
-        ]
+    with patch.dict(os.environ, settings), _guarding(device, at_end), np.errstate(all="ignore"):
+        state = [_variable(memory, device, x, at_end) for x in program.state]
         for ours, values in zip(state, program.state, strict=True):
             memory.write(ours, values)
         compiled = compile_for(ng.Model(Model(replace(program, state=state))), *options, device=device)
@@ -86,6 +83,17 @@ def check(seed, device="cpu"):
                 elif got.tobytes() != old.tobytes():
                     raise Difference(f"{where}: argument {variable.index} should not have changed")
     return verdicts
+
+
+def _guarding(device, at_end):
+    """A real GPU's memory has no guard pages, and its machine need not have LLVM."""
+    return nullcontext() if device == "cuda" else import_module("guarded_memory").guarding(at_end)
+
+
+def _variable(memory, device, like, at_end):
+    if device == "cpu":
+        return import_module("guarded_memory").guarded(like, at_end)
+    return memory.allocate(like.shape, like.dtype)
 
 
 def _expect_refusal(compiled, inputs, error, where):

@@ -1,12 +1,14 @@
 """Whole networks for tests."""
 
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx_models
 import pytest
 from huggingface_hub import hf_hub_download
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 import ngraph as ng
 
@@ -31,6 +33,35 @@ def from_the_onnx_package(name):
         graph.input.remove(declared)
     model.ir_version = 7
     return model, {graph.input[0].name: random.standard_normal((1, 3, 224, 224), np.float32)}
+
+
+def resnet18():
+    """With weights that keep the variance, and its batch norms folded, as exporters leave them."""
+    random, nodes, weights = np.random.default_rng(0), [], {}
+
+    def add(operator, *inputs, **attributes):
+        nodes.append(helper.make_node(operator, inputs, [f"t{len(nodes)}"], **attributes))
+        return nodes[-1].output[0]
+
+    def stored(*shape):
+        spread = np.sqrt(1.5 / np.prod(shape[1:])) if len(shape) > 1 else 0.1
+        weights[name := f"w{len(weights)}"] = random.normal(0, spread, shape).astype(np.float32)
+        return name
+
+    def conv(x, given, made, taps, stride):
+        window = {"strides": [stride] * 2, "pads": [taps // 2] * 4}
+        return add("Conv", x, stored(made, given, taps, taps), stored(made), **window)
+
+    x = add("MaxPool", add("Relu", conv("x", 3, 64, 7, 2)), kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    for given, made in pairwise([64, 64, 64, 128, 128, 256, 256, 512, 512]):
+        stride = made // given
+        y = conv(add("Relu", conv(x, given, made, 3, stride)), made, made, 3, 1)
+        x = add("Relu", add("Add", y, conv(x, given, made, 1, stride) if stride > 1 else x))
+    logits = add(
+        "Gemm", add("Flatten", add("GlobalAveragePool", x)), stored(1000, 512), stored(1000), transB=1
+    )
+    feed = {"x": random.standard_normal((1, 3, 224, 224), np.float32)}
+    return onnx_models.model(nodes, feed, weights, [logits]), feed
 
 
 def minilm(tokens=128):

@@ -17,6 +17,7 @@ from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint
 
 from ngraph.dialects import kernels
+from ngraph.support.dtypes import HALVES
 from ngraph.support.lengths import Length, is_symbol, names, product, substitute, typical, variable
 from ngraph.transforms.fuse_kernels import Fusing
 from ngraph.transforms.kernel_tools.building import Body
@@ -29,6 +30,7 @@ MAX_ROW = 2**16
 """A longer row leaves the cache anyway, and is better shared between threads."""
 CHEAP = 6
 """A producer of at most this cost is computed again in each stage that needs it."""
+CHEAPER_THAN_MEMORY = 32
 
 
 class _FusingRows(Fusing):
@@ -92,7 +94,9 @@ class ShareBetweenStages(_FusingRows):
             return
         if not all(producer.is_no_more_work(reads[0].trips()) for reads in sites):
             return
-        if len(sites) == 1 or producer.cost <= CHEAP:
+        # A result of 16 bits has no room to park a value in, so more is worth computing twice.
+        is_half = all(kernels.dtype_of(result) in HALVES for result in consumer.results)
+        if len(sites) == 1 or producer.cost <= (CHEAPER_THAN_MEMORY if is_half else CHEAP):
             for reads in sites:
                 producer.inline(reads, rewriter)
         elif places := _places_in_result(consumer, [reads[0] for reads in sites]):

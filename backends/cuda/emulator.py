@@ -57,7 +57,7 @@ class Emulator:
         if flags and not hasattr(ctypes.CDLL(None), "__asan_init"):
             raise NGraphError(
                 "NGRAPH_EMULATOR=sanitize needs Python started with "
-                "LD_PRELOAD=$(g++ -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0"
+                'LD_PRELOAD="$(g++ -print-file-name=libasan.so) libstdc++.so.6" ASAN_OPTIONS=detect_leaks=0'
             )
         library = _library(f"{_text('emulated.h')}{source}{exports}", "-O1", *flags)
         return {name: partial(self._launch, name, library[f"emulate_{name}"]) for name in names}

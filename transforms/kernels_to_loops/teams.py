@@ -20,7 +20,7 @@ from ngraph.transforms.loop_tools.builder import Carried
 from ngraph.transforms.loop_tools.grid_builder import GridBuilder
 
 BLOCK = 256
-"""Threads in a block, unless a team has more."""
+"""Threads in a block. A team of more than a warp is a block by itself, since it waits at barriers."""
 
 
 def _steps(loop: kernels.Loop) -> list[Length]:
@@ -54,7 +54,7 @@ def _at_step(
 def lower_teams(kernel: kernels.KernelOp, build: GridBuilder, memory: dict[SSAValue, SSAValue]) -> None:
     team, points = kernel.team_size, product(_steps(kernel))
     needed = -(-points * team // WARP) * WARP if isinstance(points, int) else BLOCK
-    threads = max(team, WARP, min(BLOCK, needed))
+    threads = team if team > WARP else max(WARP, min(BLOCK, needed))
 
     def thread(block: Length, thread: Length) -> None:
         number, member = (
