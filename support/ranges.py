@@ -102,12 +102,12 @@ def _recombine(value: Length, ranges: Ranges) -> Length:
             x, c = atom.args
             scale = from_terms([(atoms[:position] + atoms[position + 1 :], coefficient)])
             candidate = value + scale * (x - c * _divmod(x, c, ranges)[0] - from_atom(atom))
-            if _divisions(candidate) < _divisions(value) - 1:
+            if divisions(candidate) < divisions(value) - 1:
                 return _recombine(candidate, ranges)
     return value
 
 
-def _divisions(value: Length) -> int:
+def divisions(value: Length) -> int:
     return sum(atom.function is not None for atom in atoms_within(value))
 
 

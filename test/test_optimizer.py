@@ -14,9 +14,9 @@ from networks import cnn_training_step, from_the_onnx_package, minilm
 
 import ngraph as ng
 from ngraph.dialects import kernels
-from ngraph.dialects.attributes import Axis
+from ngraph.dialects.attributes import Axis, NamesAttr
 from ngraph.dialects.functions import ARENA, functions
-from ngraph.dialects.tensor_axes import Window
+from ngraph.dialects.tensor_axes import NormalizeOp, SoftmaxOp, Window
 from ngraph.transforms import pipeline
 
 
@@ -183,3 +183,61 @@ def test_the_code_does_not_depend_on_the_hash_seed():
     first, *others = map(digests, "012")
     assert len(first.split()) == 21
     assert others == [first, first]
+
+
+def test_reshapes_that_do_not_cancel_stop_fusing():
+    """Each would double the divisions in an index, so that compiling 24 would take days."""
+    g = Graph()
+    x = g.input(R=6, C=10)
+    for rows in [4, 6] * 12:
+        x = g.split(g.merge(x, "CR", "all"), "all", {"R": rows, "C": 60 // rows})
+    assert 1 < assert_matches_reference(g.model(x), g.feed()).stats.kernels < 24
+
+
+def test_a_constant_operand_is_not_packed_along_an_axis_that_it_lacks():
+    g = Graph()
+    total = g.reduce("sum", g.apply("mul", g.weight(R=3000), g.input(C=3000)), "C")
+    assert assert_matches_reference(g.model(total), g.feed(), tolerance=1e-4).stats.arena_bytes == 0
+
+
+@pytest.mark.parametrize(
+    "lengths", [{"N": 1, "C": 1000}, {"N": 1, "C": 10, "H": 64, "W": 64}, {"C": 21, "W": 9}]
+)
+def test_a_softmax_is_one_kernel_along_any_axis(lengths):
+    g = Graph()
+    y = g.make(SoftmaxOp, [g.input(**lengths)], over=NamesAttr(("C",)))
+    assert assert_matches_reference(g.model(y), g.feed()).stats.kernels == 1
+
+
+LAYER_NORMS = {
+    "gain first": lambda f, x, mean, root, gain, shift: f(
+        "add", f("div", f("mul", gain, f("sub", x, mean)), root), shift
+    ),
+    "flax": lambda f, x, mean, root, gain, shift: f(
+        "add", f("mul", f("sub", x, mean), f("mul", f("div", 1, root), gain)), shift
+    ),
+    "keras": lambda f, x, mean, root, gain, shift: f(
+        "add", f("mul", x, scale := f("mul", f("div", 1, root), gain)), f("sub", shift, f("mul", mean, scale))
+    ),
+}
+
+
+@pytest.mark.parametrize("form", LAYER_NORMS)
+@pytest.mark.parametrize("variance", ["centred", "of squares", "clipped", "of another"])
+def test_layer_norm_is_recognised_as_each_exporter_writes_it(form, variance):
+    g = Graph()
+    f, x = g.apply, g.input(N=5, F=70)
+    mean = g.mean(x, "F")
+    if variance in ("centred", "of another"):
+        centred = f("sub", x if variance == "centred" else g.input(N=5, F=70), mean)
+        spread = g.mean(f("mul", centred, centred), "F")
+    else:
+        spread = f("sub", g.mean(f("mul", x, x), "F"), f("mul", mean, mean))
+        spread = f("max", 0, spread) if variance == "clipped" else spread
+    model = g.model(
+        LAYER_NORMS[form](f, x, mean, f("sqrt", f("add", spread, 1e-5)), g.weight(F=70), g.weight(F=70))
+    )
+    module = model._general.module.clone()
+    pipeline.run([*pipeline.CLEAN, pipeline.RecognizeComposites], module, "host")
+    assert any(isinstance(op, NormalizeOp) for op in module.walk()) == (variance != "of another")
+    assert_matches_reference(model, g.feed())

@@ -67,8 +67,10 @@ class InlineView(RewritePattern):
             return
         for read in view.readers():
             consumer = read.kernel
-            if not consumer.block and (
-                is_view(consumer) if self.only_into_views else _suits_contraction(view, read)
+            if (
+                not consumer.block
+                and view.stays_small_at(read)
+                and (is_view(consumer) if self.only_into_views else _suits_contraction(view, read))
             ):
                 view.inline([read], rewriter)
                 if not self.only_into_views:
@@ -87,7 +89,8 @@ class Fusing(RewritePattern):
         consumer = producer.consumer(self.timeline) if producer else None
         if producer is None or consumer is None or (op in self.constants) != (consumer in self.constants):
             return None  # A constant is better made once, ahead of time.
-        return producer, consumer
+        reads = (read for read in producer.readers() if read.kernel is consumer)
+        return (producer, consumer) if all(map(producer.stays_small_at, reads)) else None
 
 
 @dataclass

@@ -28,6 +28,8 @@ from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
 MAX_ROW = 2**16
 """A longer row leaves the cache anyway, and is better shared between threads."""
+MAX_STRIDED_ROW = 256
+"""For one along an outer axis, such as a softmax over channels. Batch norm's are better left apart."""
 CHEAP = 6
 """A producer of at most this cost is computed again in each stage that needs it."""
 CHEAPER_THAN_MEMORY = 32
@@ -61,12 +63,15 @@ class ComputePerRow(_FusingRows):
         # An elementwise consumer is divided into rows where the reduction's axes end.
         depth = len(axes)
         if op.stages() and not consumer.stages():
+            if typical(product(axis.length for axis in axes if axis.name not in used)) <= MAX_STRIDED_ROW:
+                axes.sort(key=lambda axis: axis.name not in used)
             depth = max((i + 1 for i, axis in enumerate(axes) if axis.name in used), default=0)
         if not producer.is_no_more_work(product(axis.length for axis in axes[:depth])):
             return
         if not producer.can_move(reads, dict(axes[:depth])):
             return
         if depth < len(axes):
+            consumer.set_axes(dict(axes))
             _nest(consumer, depth)
         producer.move(reads, rewriter, before=consumer.body.block.first_op)
 
@@ -118,6 +123,10 @@ def _stage_of(op: Operation) -> kernels.StageOp:
     return stage
 
 
+def _long_axes(stage: kernels.StageOp) -> dict[str, Length]:
+    return {name: length for name, length in stage.axes.data if length != 1}
+
+
 def _places_in_result(kernel: kernels.KernelOp, reads: list[kernels.ReadOp]) -> list[list[Length]] | None:
     """Where each read's element can wait: at the element of the result that the last read helps to make.
 
@@ -130,11 +139,12 @@ def _places_in_result(kernel: kernels.KernelOp, reads: list[kernels.ReadOp]) -> 
         return None
     if kernels.dtype_of(write.tensor) != kernels.dtype_of(reads[0].tensor):
         return None
-    places = []
+    places, final = [], _long_axes(last)
     for read, stage in zip(reads, stages, strict=True):
-        if stage.parent_op() is not kernel or list(stage.lengths.values()) != list(last.lengths.values()):
+        own = _long_axes(stage)
+        if stage.parent_op() is not kernel or list(own.values()) != list(final.values()):
             return None
-        here = {theirs: variable(ours) for theirs, ours in zip(last.lengths, stage.lengths, strict=True)}
+        here = dict.fromkeys(last.lengths, 0) | dict(zip(final, map(variable, own), strict=True))
         if tuple(substitute(index, here) for index in reads[-1].at.data) != read.at.data:
             return None
         places.append([substitute(index, here) for index in write.at.data])

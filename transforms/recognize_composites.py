@@ -33,8 +33,8 @@ def _number(value: SSAValue) -> float | None:
 
 
 def _is_near(numbers: object, wanted: object, like: SSAValue) -> bool:
-    """As near as constants are that were written with all the digits of a type."""
-    return np.allclose(numbers, wanted, rtol=4 * np.finfo(type_of(like).dtype).eps, atol=0)  # type: ignore[arg-type]
+    """As near as f32 constants are that were written with six digits."""
+    return np.allclose(numbers, wanted, rtol=32 * np.finfo(type_of(like).dtype).eps, atol=0)  # type: ignore[arg-type]
 
 
 def _either_way(operands: Sequence[SSAValue]) -> list[Sequence[SSAValue]]:
@@ -98,31 +98,74 @@ class RecognizeSoftmax(_Recognizing):
         return None
 
 
-class RecognizeNormalize(_Recognizing):
-    """`c / sqrt(mean(c * c) + epsilon)`, where `c = x - mean(x)`."""
+def _over_root(value: SSAValue, depth: int = 3) -> tuple[list[SSAValue], list[SSAValue]]:
+    """A product's factors, and the values by whose square roots it is divided."""
+    if depth and (operands := applied(value, "mul")):
+        (a, below_a), (b, below_b) = (_over_root(x, depth - 1) for x in operands)
+        return a + b, below_a + below_b
+    if (operands := applied(value, "pow")) and _number(operands[1]) == -0.5:
+        return [], [operands[0]]
+    if depth and (operands := applied(value, "div")):
+        power = applied(operands[1], "pow")
+        if root := applied(operands[1], "sqrt") or (power if power and _number(power[1]) == 0.5 else ()):
+            factors, below = _over_root(operands[0], depth - 1)
+            return factors, [*below, root[0]]
+    return [] if _number(value) == 1 else [value], []
 
-    def find(self, value: SSAValue) -> axes.CompositeOp | None:
-        for centred, spread in self._divided_by_root(value):
-            if not (difference := applied(centred, "sub")) or not (mean := _averaged(difference[1])):
+
+def _is_variance(value: SSAValue, x: SSAValue, mean: SSAValue, over: set[str]) -> bool:
+    """`mean((x - mean)**2)`, or `mean(x**2) - mean**2`, which some keep from going below zero."""
+
+    def squared(value: SSAValue) -> SSAValue | None:
+        operands = applied(value, "mul")
+        return operands[0] if operands and operands[0] is operands[1] else None
+
+    def averaged_square(value: SSAValue) -> SSAValue | None:
+        found = _averaged(value)
+        return squared(found[0]) if found and found[1] == over else None
+
+    if centred := averaged_square(value):
+        return tuple(applied(centred, "sub")) == (x, mean)
+    clipped = [a for a, floor in _either_way(applied(value, "max")) if _number(floor) == 0]
+    terms = applied(next(iter([*clipped, *applied(value, "relu")]), value), "sub")
+    return bool(terms) and (averaged_square(terms[0]), squared(terms[1])) == (x, mean)
+
+
+class RecognizeNormalize(RewritePattern):
+    """`(x - mean) / sqrt(variance + epsilon)`, with any other factors among them, or multiplied out."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: axes.ElementwiseOp, rewriter: PatternRewriter) -> None:
+        if op.function not in ("mul", "div", "add") or op.type.dtype not in (F32, F64):
+            return
+        for x, mean, factors, below, shift in self._readings(op.result):
+            average = _averaged(mean)
+            if len(below) != 1 or not average or average[0] is not x:
                 continue
-            x, over = mean
-            for variance, small in _either_way(applied(spread, "add")):
-                squares, epsilon = _averaged(variance), _number(small)
-                if x is not difference[0] or epsilon is None or not squares or squares[1] != over:
-                    continue
-                if tuple(applied(squares[0], "mul")) == (centred, centred):
-                    literal = LiteralAttr.of(epsilon, type_of(x).dtype)
-                    return axes.NormalizeOp.make([x], over=_in_order(over, x), epsilon=literal)
-        return None
+            for variance, small in _either_way(applied(below[0], "add")):
+                if (epsilon := _number(small)) is not None and _is_variance(variance, x, mean, average[1]):
+                    build, literal = AxesBuilder(rewriter.insert), LiteralAttr.of(epsilon, op.type.dtype)
+                    y = build.make(axes.NormalizeOp, [x], over=_in_order(average[1], x), epsilon=literal)
+                    for factor in factors:
+                        y = build.apply("mul", y, factor)
+                    replace(op, build.apply("add", y, shift) if shift else y, rewriter)
+                    return
 
     @staticmethod
-    def _divided_by_root(value: SSAValue) -> Iterator[tuple[SSAValue, SSAValue]]:
-        for power, pairs in ((0.5, _quotients(value)), (-0.5, _either_way(applied(value, "mul")))):
-            for a, root in pairs:
-                if power > 0 and (operands := applied(root, "sqrt")):
-                    yield a, operands[0]
-                if (operands := applied(root, "pow")) and _number(operands[1]) == power:
-                    yield a, operands[0]
+    def _readings(
+        value: SSAValue,
+    ) -> Iterator[tuple[SSAValue, SSAValue, list[SSAValue], list[SSAValue], SSAValue | None]]:
+        """Each way to take it as `(x - mean) * factors / sqrt(below) + shift`."""
+        factors, below = _over_root(value)
+        for position, factor in enumerate(factors if below else ()):
+            if centred := applied(factor, "sub"):
+                yield centred[0], centred[1], factors[:position] + factors[position + 1 :], below, None
+        # Keras writes x * gain + (shift - mean * gain).
+        for scaled, offset in _either_way(applied(value, "add")):
+            for x, gain in _either_way(applied(scaled, "mul")) if (terms := applied(offset, "sub")) else ():
+                for mean, same in _either_way(applied(terms[1], "mul")):
+                    if same is gain:
+                        yield x, mean, *_over_root(gain), terms[0]
 
 
 def _arithmetic(value: SSAValue) -> Sequence[SSAValue]:

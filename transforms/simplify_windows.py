@@ -20,7 +20,12 @@ class FoldPadding(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ConvOp | axes.PoolOp, rewriter: PatternRewriter) -> None:
-        pad, dtype = op.x.owner, op.type.dtype
+        rename = op.x.owner if isinstance(op.x.owner, axes.RenameOp) and op.x.owner.needs_no_check else None
+        pad, dtype, mapping = (
+            (rename or op).operands[0].owner,
+            op.type.dtype,
+            rename.mapping if rename else {},
+        )
         if not isinstance(pad, axes.PadOp) or not pad.needs_no_check:
             return
         kind = op.kind.data if isinstance(op, axes.PoolOp) else "sum"
@@ -30,17 +35,17 @@ class FoldPadding(RewritePattern):
             return
         windows = tuple(
             replace(w, before=w.before + pad.before.data, after=w.after + pad.after.data)
-            if w.along == pad.along.data
+            if w.along == mapping.get(pad.along.data, pad.along.data)
             else w
             for w in op.windows.data
         )
         if windows != op.windows.data:
-            properties = op.properties | {"windows": axes.WindowsAttr(windows)}
-            editing.replace(
-                op,
-                rewriter.insert(op.make([pad.x, *op.operands[1:]], op.type, **properties)).result,
-                rewriter,
+            build, properties = (
+                axes.AxesBuilder(rewriter.insert),
+                op.properties | {"windows": axes.WindowsAttr(windows)},
             )
+            operands = [build.rename(pad.x, mapping), *op.operands[1:]]
+            editing.replace(op, build.make(type(op), operands, op.type, **properties), rewriter)
 
 
 class ConvolutionAsDot(RewritePattern):

@@ -41,12 +41,15 @@ class JoinOp(Op):
 
 def sharing(tensor: SSAValue) -> list[SSAValue]:
     """The values in the same memory as a tensor, itself first."""
-    found = [tensor]
-    for value in found:
+    found, pending, joins = {tensor: None}, [tensor], set()
+    while pending:
+        value = pending.pop()
         for op in (value.owner, *(use.operation for use in value.uses)):
-            if isinstance(op, JoinOp):
-                found += [x for x in dict.fromkeys((*op.pieces, op.result)) if x not in found]
-    return found
+            if isinstance(op, JoinOp) and op not in joins:
+                joins.add(op)
+                pending += (new := [x for x in (*op.pieces, op.result) if x not in found])
+                found |= dict.fromkeys(new)
+    return list(found)
 
 
 def is_pinned(tensor: SSAValue) -> bool:

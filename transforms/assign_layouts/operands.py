@@ -71,7 +71,7 @@ class StreamOperands(RewritePattern):
             order.sort(key=lambda name: name == inner)
         else:
             kept = [axis for axis in stage.kernel.axes.data if axis.name in left.axes]
-            axes = dict(kept) | {name: lengths[name] for name in order}
+            axes = dict(kept) | {name: lengths[name] for name in order if name in left.axes}
             self._replace_with_copy(left, axes, {}, [], [variable(name) for name in axes], rewriter)
         stage.set_axes({name: lengths[name] for name in order})
 
@@ -82,7 +82,8 @@ class StreamOperands(RewritePattern):
         width = kernel.tile_sizes[1]
         panel, lane = (fresh_name(name, bound_names(kernel)) for name in ("panel", "lane"))
         batch = {name: length for name, length in outer if name in right.axes}
-        axes = batch | {panel: ceildiv(columns, width)} | contraction.stage.lengths | {lane: width}
+        summed = {name: length for name, length in contraction.stage.axes.data if name in right.axes}
+        axes = batch | {panel: ceildiv(columns, width)} | summed | {lane: width}
         position = variable(panel) * width + variable(lane)
         where = {panel: variable(column) // width, lane: variable(column) % width}
         indices = [where.get(name, variable(name)) for name in axes]

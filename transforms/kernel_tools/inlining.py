@@ -20,7 +20,7 @@ from ngraph.support.lengths import (
     is_nonnegative,
     variable,
 )
-from ngraph.support.ranges import Ranges
+from ngraph.support.ranges import Ranges, divisions
 from ngraph.transforms.kernel_tools.costs import op_cost
 from ngraph.transforms.kernel_tools.covering import Cover
 from ngraph.transforms.kernel_tools.editing import (
@@ -32,6 +32,8 @@ from ngraph.transforms.kernel_tools.editing import (
 
 MAX_KERNEL_OPS = 160
 """Fusion stops here: beyond it, registers spill and compile time grows faster than the kernel."""
+MAX_DIVISIONS = 64
+"""And here: reshapes that do not cancel double the divisions in an index each time that they compose."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,10 @@ class Producer:
             if read.tensor is self.result:
                 groups.setdefault((read.parent, read.at), []).append(read)
         return list(groups.values())
+
+    def stays_small_at(self, read: kernels.ReadOp) -> bool:
+        own = max((divisions(index) for op in self.kernel.body_ops() for index in op.indices()), default=0)
+        return (1 + own) * (1 + sum(map(divisions, self.point(read.at.data).values()))) <= MAX_DIVISIONS
 
     def is_no_more_work(self, trips: Length) -> bool:
         return is_nonnegative(self.kernel.volume - trips)

@@ -149,3 +149,16 @@ func.func @checked_window(%x: !axes.tensor<H:?, f32>, %w: !axes.tensor<R:1, f32>
   %0 = axes.conv %x, %w over [] sliding [R:1 along H] : !axes.tensor<H:?, f32>
   func.return %0 : !axes.tensor<H:?, f32>
 }
+
+// -----
+
+// An importer renames the axes between a pad and a window.
+// CHECK-LABEL: func.func @renamed_padding(
+// CHECK-NOT: axes.pad
+// CHECK: axes.pool sum {{.*}} sliding [R:3 along H pad (1, 2)]
+func.func @renamed_padding(%x: !axes.tensor<d0:8, f32>) -> !axes.tensor<H:9, f32> {
+  %0 = axes.pad %x along d0 by (1, 2) with 0.0 : !axes.tensor<d0:11, f32>
+  %1 = axes.rename %0 [d0] to [H] : !axes.tensor<H:11, f32>
+  %2 = axes.pool sum %1 sliding [R:3 along H] : !axes.tensor<H:9, f32>
+  func.return %2 : !axes.tensor<H:9, f32>
+}
