@@ -73,7 +73,7 @@ def test_every_message_is_checked():
     expected = "\n".join(line for text in TESTS.values() for line in expected_lines(text))
     messages = [
         (f"{path.relative_to(ROOT)}:{message.lineno}", longest_fragment(message))
-        for folder in ("dialects", "transforms", "backends/llvm")
+        for folder in ("dialects", "transforms", "backends/llvm", "backends/cuda")
         for path in sorted((ROOT / folder).rglob("*.py"))
         for message in message_expressions(ast.parse(path.read_text(encoding="utf-8")))
     ]

@@ -42,3 +42,57 @@ func.func @f(%x: !kernels.buffer<f32>, %w: !kernels.buffer<f32>, %out: !kernels.
   }
   func.return
 }
+
+// -----
+
+// A GPU has no tile of this size.
+func.func @f(%x: !kernels.buffer<f32>, %w: !kernels.buffer<f32>, %out: !kernels.buffer<f32>) {
+  // CHECK: :[[# @LINE + 2]]:3:
+  // CHECK-SAME: kernels.kernel: has a tile that a block cannot compute; run tile-blocks and map-threads
+  kernels.kernel [N:32, H:32] tile [16, 32] block [1, 1] team 32 {
+    %sum = kernels.stage [F:16] reduce [sum] {
+      %a = kernels.read %x[F + 16*N] : f32
+      %b = kernels.read %w[32*F + H] : f32
+      %product = kernels.apply mul %a, %b : f32
+      kernels.yield %product
+    } : f32
+    kernels.write %sum to %out[32*N + H]
+  }
+  func.return
+}
+
+// -----
+
+// This tile needs 64 threads.
+func.func @f(%x: !kernels.buffer<f32>, %w: !kernels.buffer<f32>, %out: !kernels.buffer<f32>) {
+  // CHECK: :[[# @LINE + 2]]:3:
+  // CHECK-SAME: kernels.kernel: has a tile that a block cannot compute; run tile-blocks and map-threads
+  kernels.kernel [N:32, H:32] tile [32, 32] block [1, 1] team 128 {
+    %sum = kernels.stage [F:16] reduce [sum] {
+      %a = kernels.read %x[F + 16*N] : f32
+      %b = kernels.read %w[32*F + H] : f32
+      %product = kernels.apply mul %a, %b : f32
+      kernels.yield %product
+    } : f32
+    kernels.write %sum to %out[32*N + H]
+  }
+  func.return
+}
+
+// -----
+
+// The tensor cores' type is not that of the operands.
+func.func @f(%x: !kernels.buffer<f32>, %w: !kernels.buffer<f32>, %out: !kernels.buffer<f32>) {
+  // CHECK: :[[# @LINE + 2]]:3:
+  // CHECK-SAME: kernels.kernel: has a tile that a block cannot compute; run tile-blocks and map-threads
+  kernels.kernel [N:32, H:32] tile [32, 32] block [1, 1] team 128 mma f16 {
+    %sum = kernels.stage [F:16] reduce [sum] {
+      %a = kernels.read %x[F + 16*N] : f32
+      %b = kernels.read %w[32*F + H] : f32
+      %product = kernels.apply mul %a, %b : f32
+      kernels.yield %product
+    } : f32
+    kernels.write %sum to %out[32*N + H]
+  }
+  func.return
+}

@@ -153,3 +153,15 @@ func.func @joined() {
   %whole = kernels.join %half, %b : !kernels.tensor<N:8, f32>
   func.return
 }
+
+// -----
+
+func.func @gpu() {
+  // CHECK: kernels.kernel [N:64] vector 4 team 1 {
+  kernels.kernel [N:64] vector 4 team 1 {
+  }
+  // CHECK: kernels.kernel [N:64, H:64] tile [32, 32] block [1, 1] team 128 mma bf16 narrow {
+  kernels.kernel [N:64, H:64] tile [32, 32] block [1, 1] team 128 mma bf16 narrow {
+  }
+  func.return
+}

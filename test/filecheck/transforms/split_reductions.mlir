@@ -1,0 +1,115 @@
+// RUN: ngraph-opt %s --split-input-file -p axes-to-kernels,split-reductions | filecheck %s
+
+// Too few columns to fill a GPU: one kernel sums the runs, and a second sums those.
+// CHECK-LABEL: func.func @columns(
+// CHECK: [[PARTS:%\w+]] = kernels.kernel [part:256, H:64]
+// CHECK-NEXT: kernels.stage [N:32] reduce [sum]
+// CHECK-NEXT: kernels.read %x[N + 32*part, H]
+// CHECK: kernels.kernel [H:64]
+// CHECK-NEXT: kernels.stage [part:256] reduce [sum]
+// CHECK-NEXT: kernels.read [[PARTS]][part, H]
+func.func @columns(%x: !axes.tensor<N:8192, H:64, f32>) -> !axes.tensor<H:64, f32> {
+  %0 = axes.reduce sum %x over [N] : !axes.tensor<H:64, f32>
+  func.return %0 : !axes.tensor<H:64, f32>
+}
+
+// -----
+
+// A sum that runs through memory keeps runs long enough for a team to share.
+// CHECK-LABEL: func.func @row(
+// CHECK: kernels.kernel [part:128]
+// CHECK-NEXT: kernels.stage [N:8192] reduce [sum]
+func.func @row(%x: !axes.tensor<N:1048576, f32>) -> !axes.tensor<f32> {
+  %0 = axes.reduce sum %x over [N] : !axes.tensor<f32>
+  func.return %0 : !axes.tensor<f32>
+}
+
+// -----
+
+// Beyond the end of the last run, terms are the identity.
+// CHECK-LABEL: func.func @uneven(
+// CHECK: kernels.guard [N + 32*part in 8191]
+// CHECK: } else -inf : f32
+// CHECK: kernels.stage [part:256] reduce [max]
+func.func @uneven(%x: !axes.tensor<N:8191, H:64, f32>) -> !axes.tensor<H:64, f32> {
+  %0 = axes.reduce max %x over [N] : !axes.tensor<H:64, f32>
+  func.return %0 : !axes.tensor<H:64, f32>
+}
+
+// -----
+
+// A free length has runs of a fixed size.
+// CHECK-LABEL: func.func @free(
+// CHECK: kernels.kernel [part:(?N + 511) floordiv 512, H:64]
+// CHECK-NEXT: kernels.stage [N:512]
+// CHECK-NEXT: kernels.guard [N + 512*part in ?N]
+func.func @free(%x: !axes.tensor<N:?, H:64, f32>) -> !axes.tensor<H:64, f32> {
+  %0 = axes.reduce sum %x over [N] : !axes.tensor<H:64, f32>
+  func.return %0 : !axes.tensor<H:64, f32>
+}
+
+// -----
+
+// A short sum is left whole.
+// CHECK-LABEL: func.func @short(
+// CHECK-NEXT: kernels.kernel [H:64]
+// CHECK-NOT: kernels.kernel
+// CHECK: func.return
+func.func @short(%x: !axes.tensor<N:64, H:64, f32>) -> !axes.tensor<H:64, f32> {
+  %0 = axes.reduce sum %x over [N] : !axes.tensor<H:64, f32>
+  func.return %0 : !axes.tensor<H:64, f32>
+}
+
+// -----
+
+// So is a long one whose kernel has points enough.
+// CHECK-LABEL: func.func @busy(
+// CHECK-NEXT: kernels.kernel [H:131072]
+// CHECK-NOT: kernels.kernel
+// CHECK: func.return
+func.func @busy(%x: !axes.tensor<N:8192, H:131072, f32>) -> !axes.tensor<H:131072, f32> {
+  %0 = axes.reduce sum %x over [N] : !axes.tensor<H:131072, f32>
+  func.return %0 : !axes.tensor<H:131072, f32>
+}
+
+// -----
+
+// Each operand is guarded alone, so that a contraction stays one.
+// CHECK-LABEL: func.func @few_tiles(
+// CHECK: kernels.kernel [part:32, N:64, H:64]
+// CHECK: kernels.guard [F + 256*part in 8191]
+// CHECK-NEXT: kernels.read %x[N, F + 256*part]
+// CHECK: kernels.guard [F + 256*part in 8191]
+// CHECK-NEXT: kernels.read %w[F + 256*part, H]
+// CHECK: } else 0.0 : f32
+// CHECK-NEXT: kernels.apply mul
+func.func @few_tiles(%x: !axes.tensor<N:64, F:8191, f32>, %w: !axes.tensor<F:8191, H:64, f32>)
+    -> !axes.tensor<N:64, H:64, f32> {
+  %0 = axes.dot %x, %w over [F] : !axes.tensor<N:64, H:64, f32>
+  func.return %0 : !axes.tensor<N:64, H:64, f32>
+}
+
+// -----
+
+// A contraction with tiles enough is left whole.
+// CHECK-LABEL: func.func @many_tiles(
+// CHECK-NEXT: kernels.kernel [N:2048, H:2048]
+// CHECK-NOT: kernels.kernel
+// CHECK: func.return
+func.func @many_tiles(%x: !axes.tensor<N:2048, F:8192, f32>, %w: !axes.tensor<F:8192, H:2048, f32>)
+    -> !axes.tensor<N:2048, H:2048, f32> {
+  %0 = axes.dot %x, %w over [F] : !axes.tensor<N:2048, H:2048, f32>
+  func.return %0 : !axes.tensor<N:2048, H:2048, f32>
+}
+
+// -----
+
+// Unless one accumulator would take too many terms.
+// CHECK-LABEL: func.func @very_deep(
+// CHECK-NEXT: kernels.kernel [part:4, N:2048, H:2048]
+// CHECK-NEXT: kernels.stage [F:16384]
+func.func @very_deep(%x: !axes.tensor<N:2048, F:65536, f32>, %w: !axes.tensor<F:65536, H:2048, f32>)
+    -> !axes.tensor<N:2048, H:2048, f32> {
+  %0 = axes.dot %x, %w over [F] : !axes.tensor<N:2048, H:2048, f32>
+  func.return %0 : !axes.tensor<N:2048, H:2048, f32>
+}
