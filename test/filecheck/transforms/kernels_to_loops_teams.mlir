@@ -90,3 +90,15 @@ func.func @serial(%x: !axes.tensor<K:64, f32>, %i: !axes.tensor<T:5, i32>, %u: !
   %0 = axes.scatter_add %u onto %x at %i along [K] : !axes.tensor<K:64, f32>
   func.return %0 : !axes.tensor<K:64, f32>
 }
+
+// -----
+
+// A team of several warps has its block to itself, since the barrier and the totals are the block's.
+// CHECK-LABEL: func.func @two_warps(
+// CHECK: [[BLOCKS:%\w+]] = arith.constant 5 : index
+// CHECK: loops.grid [[BLOCKS]] of 64 narrow {
+// CHECK: loops.shared : memref<2xf32>
+func.func @two_warps(%x: !axes.tensor<N:5, K:1024, f32>) -> !axes.tensor<N:5, K:1024, f32> {
+  %0 = axes.softmax %x over [K] : !axes.tensor<N:5, K:1024, f32>
+  func.return %0 : !axes.tensor<N:5, K:1024, f32>
+}
