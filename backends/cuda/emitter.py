@@ -74,6 +74,7 @@ class _KernelEmitter:
         if len(grids) != 1 or grids[0].parent_op() is not function or function.function_type.outputs:
             raise error_at(function, "a CUDA kernel is one loops.grid; run cuda-pipeline")
         (grid,), parameters = grids, ["i32 *status"] if self._complaints else []
+        aliased = [*aliased, *_exchanged(grid)]
         for x in function.args:
             self._values[x] = [self._fresh("p" if isinstance(x.type, MemRefType) else "n")]
             with _reported_at(function):
@@ -257,6 +258,18 @@ class _KernelEmitter:
                     self._line(f"if ({on}) {memory}[{offset}] = {value};")
                 return []
         raise Unsupported("this op")
+
+
+def _exchanged(grid: loops.GridOp) -> Iterator[SSAValue]:
+    """Memory that may carry values between threads. NVRTC moves a restricted access across a barrier."""
+    if not any(isinstance(op, loops.BarrierOp) for op in grid.walk()):
+        return
+    for op in grid.walk():
+        if isinstance(op, memref.StoreOp | vector.StoreOp | loops.ScatterOp):
+            memory: SSAValue = next(x for x in op.operands if isinstance(x.type, MemRefType))
+            while isinstance(memory.owner, loops.ViewOp):
+                memory = memory.owner.source
+            yield memory
 
 
 def _pack(element: str, lanes: Lanes) -> str:

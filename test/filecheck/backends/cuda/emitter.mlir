@@ -146,3 +146,20 @@ func.func private @numbers(%n: index) {
   }
   func.return
 }
+
+// -----
+
+// NVRTC moves restricted accesses across a barrier, so beside one only what is never written is restricted.
+// CHECK-LABEL: k_exchanges(
+// CHECK-SAME: float *__restrict__ p1, float *p2, float *p3)
+func.func private @exchanges(%n: index, %in: memref<?xf32>, %out: memref<?xf32>, %viewed: memref<?xf32>) {
+  loops.grid %n of 32 {
+  ^body(%block: index, %thread: index):
+    %0 = memref.load %in[%thread] : memref<?xf32>
+    memref.store %0, %out[%thread] : memref<?xf32>
+    loops.barrier
+    %view = loops.view %viewed[%n] : memref<?xf32>
+    memref.store %0, %view[%thread] : memref<?xf32>
+  }
+  func.return
+}
