@@ -9,7 +9,9 @@ FOLDERS := backends dialects frontends runtime support tools transforms
 demo: $(VENV)/installed
 	$(VENV)/bin/python examples/demo.py
 
+# lit starts Python hundreds of times, which must not compile the source anew where it may write no bytecode.
 test: $(VENV)/installed
+	$(VENV)/bin/python -m compileall -q ngraph $(FOLDERS)
 	$(VENV)/bin/lit --succinct --verbose test/filecheck
 	$(VENV)/bin/pytest -q -n auto
 

@@ -1,5 +1,6 @@
 """Schedules and the runtime of the CUDA devices: on the emulator, or with `--devices cuda` on a GPU."""
 
+import signal
 import threading
 import zlib
 
@@ -14,6 +15,7 @@ import ngraph as ng
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis, LiteralAttr, NamesAttr
 from ngraph.runtime.choices import DEVICES
+from ngraph.runtime.cuda.entry import Library
 from ngraph.support.lengths import symbol
 
 pytestmark = [pytest.mark.on_devices, pytest.mark.gpu_only]
@@ -79,7 +81,7 @@ def test_convolution_and_its_gradients(device, kind, stride):
 
 
 @pytest.mark.parametrize(
-    ("rows", "columns"), [(70, 10), (37, 100), (9, 1024), (3, 5001), (2, 40_000), (5, None)]
+    ("rows", "columns"), [(70, 10), (37, 100), (9, 1000), (5, 2048), (3, 5001), (2, 40_000), (5, None)]
 )
 @pytest.mark.parametrize("kind", ["f32", "f16"])
 def test_softmax_and_layer_norm_are_one_kernel_each(rows, columns, kind):
@@ -285,3 +287,28 @@ def test_many_threads_may_call_one_executable():
     for thread in threads:
         thread.join()
     assert got == [{each} for each in wanted]
+
+
+def test_an_interrupt_waits_until_every_variable_is_written(device, monkeypatch):
+    a, b = (ng.variable(ng.make_axis(length), initial_value=0) for length in (3, 5))
+    transformer = ng.transformers.make_transformer_factory(device)()
+    step, launch_all = transformer.computation([ng.assign(a, a + 1), ng.assign(b, b + 1)]), Library.launch_all
+
+    def interrupted(self, launches, addresses):
+        for launch in launches:
+            launch_all(self, [launch], addresses)
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(Library, "launch_all", interrupted)
+    if threading.current_thread() is not threading.main_thread():
+        pytest.skip("only the main thread is interrupted")
+    with pytest.raises(KeyboardInterrupt):
+        step()
+    assert [set(transformer.get_tensor_view_value(x)) for x in (a, b)] == [{1}, {1}]
+
+
+def test_a_long_tiled_sum_is_taken_in_runs():
+    g = Graph()
+    x, y = g.input(B=symbol("N"), K=60_000, F=8), g.input(B=symbol("N"), K=60_000, H=8)
+    feed = np.full((1, 60_000, 8), 0.1, F32), np.ones((1, 60_000, 8), F32)
+    assert_matches_reference(g.model(g.dot(x, y, "K")), feed, tolerance=1e-4)

@@ -104,7 +104,7 @@ class InlineElementwise(Fusing):
             return
         producer, consumer = pair
         *others, reads = sites = producer.sites(consumer)
-        is_concat = any(not stage.results for stage in consumer.stages())
+        is_concat = {bool(stage.results) for stage in consumer.stages()} == {False}
         if is_concat and not (self.into_pieces and _keeps_its_threads(op, consumer)):
             return
         if not producer.is_no_more_work(sum(site[0].trips() for site in sites)):

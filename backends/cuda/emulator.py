@@ -26,8 +26,13 @@ from ngraph.support.errors import NGraphError
 from ngraph.support.settings import emulator_options
 from ngraph.support.targets import MAX_BLOCK_THREADS, WARP, WIDEST_ACCESS
 
-FLAGS = ("-std=c++17", "-shared", "-fPIC", "-w", "-ffp-contract=off", "-fno-strict-aliasing", "-fwrapv")
-SANITIZING = ("-g", "-fsanitize=address,alignment", "-fno-sanitize-recover=all", "--param=asan-stack=0")
+FLAGS = ("-std=c++17", "-shared", "-fPIC", "-w", "-ffp-contract=off", "-fno-strict-aliasing")
+SANITIZING = (
+    "-g",
+    "-fsanitize=address,alignment,signed-integer-overflow",
+    "-fno-sanitize-recover=all",
+    "--param=asan-stack=0",
+)
 POISON = 0xFF
 """Fresh memory is NaN in every float type."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from ngraph.runtime.devices import Options, Stats
 from ngraph.runtime.footprint import Footprint, Sizes
 from ngraph.runtime.program import Program
 from ngraph.support.dtypes import U8, Array, DType
+from ngraph.support.interrupts import interrupts_deferred
 from ngraph.support.lengths import evaluate
 from ngraph.support.settings import Debug, debug
 from ngraph.transforms import pipeline
@@ -107,7 +109,7 @@ class CudaRunner:
         driver, values = self._driver, tuple(map(lengths.__getitem__, self._main.symbols))
         shapes, arena_bytes = self._sizes.at(values)
         stays = not all(type(x) is np.ndarray for x in inputs)
-        with self._lock, driver.active():
+        with self._lock, driver.active(), interrupts_deferred() if self._state else nullcontext():
             inputs = [x if type(x) is np.ndarray else driver.dense(x) for x in inputs]
             outputs = list(map(driver.empty if stays else np.empty, shapes, self._sizes.dtypes))
             places = [

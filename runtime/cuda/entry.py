@@ -72,6 +72,7 @@ class Library:
             self.driver.read(address, status)
             if status:
                 self.driver.write(address, np.zeros((), I32))
+                self.driver.finish()
                 raise CheckFailed(self._complaints[int(status) - 1])
 
 
