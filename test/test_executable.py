@@ -31,13 +31,13 @@ SUM = X + K[:, None].astype(np.float32)
 
 
 @pytest.fixture(scope="module", params=["cpu", "reference"])
-def device(request):
+def runner(request):
     return request.param
 
 
 @pytest.fixture(scope="module")
-def add(device):
-    return ng.compile(ADD, device=device)
+def add(runner):
+    return ng.compile(ADD, device=runner)
 
 
 def batch(n):
@@ -132,7 +132,7 @@ def test_a_wrong_input_is_named(add, positional, named, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"device": "tpu"}, "there is no device 'tpu'; choose from cpu, reference"),
+        ({"device": "tpu"}, "there is no device 'tpu'; choose from cpu, cuda, gpu, cuda-emulator, reference"),
         ({"threads": 0}, "threads must be a whole number of at least 1"),
         ({"disable": ["layout"]}, "cannot disable 'layout'; the optional passes are"),
         ({"precision": "tf32"}, "precision 'tf32' is not available on the cpu device"),
@@ -143,7 +143,7 @@ def test_a_wrong_option_is_named(options, message):
         ng.compile(ADD, **options)
 
 
-def test_results_share_no_memory(device):
+def test_results_share_no_memory(runner):
     tensor = "!axes.tensor<A:2, f32>"
     compiled = ng.compile(
         f"""func.func @f(%x: {tensor}) -> ({tensor}, {tensor}, {tensor}, {tensor}) {{
@@ -151,7 +151,7 @@ def test_results_share_no_memory(device):
           %y = axes.neg %x : {tensor}
           func.return %x, %c, %y, %y : {tensor}, {tensor}, {tensor}, {tensor}
         }}""",
-        device=device,
+        device=runner,
     )
     x = np.array([3, 4], np.float32)
     for _ in range(2):
@@ -161,14 +161,14 @@ def test_results_share_no_memory(device):
 
 
 @pytest.mark.parametrize("width", [1, 40])
-def test_an_index_out_of_range_fails_that_call_alone(device, width):
+def test_an_index_out_of_range_fails_that_call_alone(runner, width):
     result = f"!axes.tensor<N:?, F:{width}, f32>"
     compiled = ng.compile(
         f"""func.func @f(%t: !axes.tensor<V:5, F:{width}, f32>, %ids: !axes.tensor<N:?, i64>) -> {result} {{
           %0 = axes.gather %t at %ids along [V] : {result}
           func.return %0 : {result}
         }}""",
-        device=device,
+        device=runner,
     )
     table = np.arange(5 * width, dtype=np.float32).reshape(5, width)
     for wrong in (5, -6, 2**62, -(2**63)):
@@ -179,13 +179,13 @@ def test_an_index_out_of_range_fails_that_call_alone(device, width):
     np.testing.assert_array_equal(compiled(table, [4, -5, -1])[0], table[[4, 0, 4]])
 
 
-def test_lengths_that_cannot_be_proved_equal_are_checked_in_each_call(device):
+def test_lengths_that_cannot_be_proved_equal_are_checked_in_each_call(runner):
     compiled = ng.compile(
         """func.func @f(%x: !axes.tensor<F:?, f32>) -> !axes.tensor<A:2, B:?F floordiv 2, f32> {
           %0 = axes.split %x F into [A, B] : !axes.tensor<A:2, B:?F floordiv 2, f32>
           func.return %0 : !axes.tensor<A:2, B:?F floordiv 2, f32>
         }""",
-        device=device,
+        device=runner,
     )
     assert compiled(np.arange(4))[0].tolist() == [[0, 1], [2, 3]]
     with pytest.raises(

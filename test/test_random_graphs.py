@@ -14,7 +14,7 @@ from ngraph.support.dtypes import NAMES
 from ngraph.support.lengths import minimum
 from ngraph.transforms.kernel_tools.inlining import Producer
 
-QUICK = range(200)
+QUICK = range(240)
 
 
 @pytest.mark.parametrize("part", range(4))

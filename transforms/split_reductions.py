@@ -31,8 +31,8 @@ from ngraph.transforms.tile_blocks import is_worth_tiling
 THREADS_TO_FILL = 512
 """For each multiprocessor."""
 TILE = 64
-LONGEST_RUN = 2**13
-"""For one accumulator of a tile, which adds its terms one after another. Up to twice this is let be."""
+LONGEST_RUN = 2**12
+"""For one accumulator of a tile, which adds its terms one after another. A sum is cut into four or more."""
 
 
 @dataclass
@@ -93,7 +93,7 @@ class SplitReduction(RewritePattern):
         if not isinstance(stage.volume, int):
             return max(least, 512) if busy < 0.5 and not symbols([kernel.volume]) else None
         run = min(max(least, math.ceil(stage.volume * busy / 2)) if 0 < busy < 1 else math.inf, longest)
-        return int(run) if 4 * run <= stage.volume or 2 * longest < stage.volume else None
+        return int(run) if 4 * run <= stage.volume else None
 
 
 def _stands_alone(stage: kernels.StageOp) -> bool:

@@ -106,8 +106,8 @@ func.func @many_tiles(%x: !axes.tensor<N:2048, F:8192, f32>, %w: !axes.tensor<F:
 
 // Unless one accumulator would take too many terms.
 // CHECK-LABEL: func.func @very_deep(
-// CHECK-NEXT: kernels.kernel [part:8, N:2048, H:2048]
-// CHECK-NEXT: kernels.stage [F:8192]
+// CHECK-NEXT: kernels.kernel [part:16, N:2048, H:2048]
+// CHECK-NEXT: kernels.stage [F:4096]
 func.func @very_deep(%x: !axes.tensor<N:2048, F:65536, f32>, %w: !axes.tensor<F:65536, H:2048, f32>)
     -> !axes.tensor<N:2048, H:2048, f32> {
   %0 = axes.dot %x, %w over [F] : !axes.tensor<N:2048, H:2048, f32>
