@@ -34,7 +34,7 @@ _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 class CpuRunner:
     def __init__(self, program: Program, options: Options) -> None:
         module, target = program.module.clone(), options.target or "host"
-        pipeline.run(pipeline.CPU_SCHEDULE, module, target, options.disabled)
+        pipeline.run(pipeline.CPU_SCHEDULE, module, target, options.disabled, weights=program.weights)
         debug(Debug.SCHEDULES, lambda: to_text(module))
         main, *prepare = map(kernels.Interface.of, entries(module))
         self._footprint = Footprint.of(entries(module)[0])

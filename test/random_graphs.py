@@ -40,6 +40,8 @@ class RandomGraph(RandomBuilder):
         featured = FEATURED[seed % len(FEATURED)]
         if self.chance(0.3) or featured is steps.length:
             lengths |= {name: symbol(self.pick("NM")) for name in self.some(lengths, 1)[:2]}
+        while largest(product(lengths.values())) > MAX_OPERAND:
+            lengths.popitem()
         self.made.append(first := self.argument(lengths, self.pick(DTYPES)))
         for _ in range(self.pick([0, 0, 1, 2])):
             self.grow(self.pick(steps.STEPS))

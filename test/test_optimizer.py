@@ -241,3 +241,18 @@ def test_layer_norm_is_recognised_as_each_exporter_writes_it(form, variance):
     pipeline.run([*pipeline.CLEAN, pipeline.RecognizeComposites], module, "host")
     assert any(isinstance(op, NormalizeOp) for op in module.walk()) == (variance != "of another")
     assert_matches_reference(model, g.feed())
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "scale"), [(1e-3, 10, 1e38), (1e20, 1e-20, 1e-30), (1, [1, -0.5], np.inf)]
+)
+def test_an_extreme_scale_among_the_weights_is_not_folded(x, w, scale):
+    g = Graph()
+    y = g.apply("mul", g.dot(g.input(F=80), g.weight(F=80, H=80), "F"), g.weight(H=80))
+    g.weights["w0"].T[:], g.weights["w1"][:] = np.resize(w, 80), scale
+    assert_matches_reference(g.model(y), [np.full(80, x, np.float32)])
+
+
+def test_a_cube_of_16_bits_is_rounded_once():
+    g = Graph()
+    assert_matches_reference(g.model(g.apply("pow", g.input(np.float16, N=500), 3)), g.feed(), tolerance=0)

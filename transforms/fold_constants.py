@@ -1,6 +1,6 @@
 """Evaluates ops on small inline constants, by their NumPy meanings. Axes level in and out.
 
-Weights are left alone, so that code never depends on their values: `hoist-constants` sees to them.
+Weights are left alone, so that code never holds their values: `hoist-constants` sees to them.
 """
 
 from dataclasses import dataclass

@@ -6,7 +6,7 @@ Axes level in and out. The products are new ops, so a weight that is shared stay
 `hoist-constants` has them computed once. Results round differently, so `strict` skips this pass.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,12 +16,11 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
-from ngraph.support.dtypes import F32, F64
+from ngraph.support.dtypes import F32, F64, Array
 from ngraph.support.lengths import symbols
 from ngraph.transforms.axes_tools.constants import (
     Constants,
     combine_in_place,
-    elements,
     is_large_bias,
     is_moderate,
 )
@@ -106,12 +105,10 @@ class FoldScale(RewritePattern):
         if (parts := self.constants.beside(op)) is None:
             return
         y, scale = parts
-        if (known := elements(scale)) and not is_moderate(
-            known.values[(known.values != 0) | (op.function == "div")]
-        ):
-            return
         build = AxesBuilder(rewriter.insert)
-        if scaled := _Folding(op.function, self.constants, build, op.parent).into(y, long_axes(scale)):
+        scaled = _Folding(op.function, self.constants, build, op.parent).into(y, long_axes(scale))
+        known = self.constants.values(scale) if scaled else None
+        if scaled and (known is None or is_moderate(known[(known != 0) | (op.function == "div")])):
             replace(op, scaled(squeezed(scale, build)), rewriter)
 
 
@@ -127,12 +124,12 @@ class GatherBiases(RewritePattern):
         inner = self._biased(outer[0]) if outer and outer[0].has_one_use() else None
         if not outer or not inner or not long_axes(outer[2]) or not combine_in_place(inner[2], outer[2]):
             return
-        if is_large_bias(inner[2]) or is_large_bias(outer[2]):
-            return
         source = (y := inner[0]).owner
         while isinstance(source, axes.ViewOp | axes.ConcatOp):
             source = source.operands[0].owner
-        if isinstance(source, axes.DotOp | axes.ConvOp):
+        if isinstance(source, axes.DotOp | axes.ConvOp) and not any(
+            is_large_bias(self.constants.values(bias)) for bias in (inner[2], outer[2])
+        ):
             build = AxesBuilder(rewriter.insert)
             first = inner[2] if inner[1] == "add" else build.apply("neg", inner[2])
             replace(op, build.apply("add", y, build.apply(outer[1], first, outer[2])), rewriter)
@@ -153,7 +150,9 @@ class GatherBiases(RewritePattern):
 class FoldScales(Pass):
     name = "fold-scales"
     level = AXES
+    weights: Mapping[str, Array] | None = None
+    """Where they are known, a scale among them that is extreme or not finite stays apart."""
 
     def run(self, module: ModuleOp) -> None:
-        constants = Constants(module)
+        constants = Constants(module, self.weights)
         rewrite(module, [FoldScale(constants), GatherBiases(constants)], repeat=False)

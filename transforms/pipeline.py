@@ -1,7 +1,7 @@
 """The whole compiler, in order. `ngraph-opt` and `ng.compile` run these same lists."""
 
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import ClassVar
 
@@ -12,6 +12,7 @@ from xdsl.transforms.common_subexpression_elimination import CommonSubexpression
 
 from ngraph.dialects.diagnostics import verify
 from ngraph.dialects.text import to_text
+from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError
 from ngraph.support.settings import Debug, debug, verifies_each_pass
 from ngraph.transforms.assign_layouts import AssignLayouts
@@ -93,8 +94,9 @@ def run(
     target: str,
     disabled: Collection[type[ModulePass]] = (),
     precision: str = "f32",
+    weights: Mapping[str, Array] | None = None,
 ) -> None:
-    given = {"target": target, "precision": precision}
+    given = {"target": target, "precision": precision, "weights": weights}
     for kind in passes:
         if kind not in disabled:
             _run_one(

@@ -56,7 +56,9 @@ class CudaRunner:
 
     def __init__(self, program: Program, options: Options, driver: Driver) -> None:
         module, target = program.module.clone(), options.target or driver.target
-        pipeline.run(pipeline.GPU_SCHEDULE, module, target, options.disabled, options.precision)
+        pipeline.run(
+            pipeline.GPU_SCHEDULE, module, target, options.disabled, options.precision, program.weights
+        )
         debug(Debug.SCHEDULES, lambda: to_text(module))
         main, *prepare = map(kernels.Interface.of, entries(module))
         self._footprint, self._sizes = Footprint.of(entries(module)[0]), Sizes(program, main)

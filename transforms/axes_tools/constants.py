@@ -1,5 +1,7 @@
 """Which values are the same in every call, and what is known of their elements."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
@@ -7,9 +9,10 @@ from xdsl.ir import SSAValue
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.tensor_axes.base import Named
 from ngraph.support.dtypes import Array
-from ngraph.support.lengths import symbols
+from ngraph.support.lengths import symbols, typical
 from ngraph.transforms.axes_tools.editing import long_axes
 
+MAX_EVALUATED = 2**18
 MODERATE = 2.0**20
 """A few factors between this and its reciprocal can be applied in any order without leaving f32's range."""
 SPREAD = 2**8
@@ -19,7 +22,9 @@ SPREAD = 2**8
 class Constants:
     """Weights, inline constants, and the results of ops of fixed size on nothing else."""
 
-    def __init__(self, module: ModuleOp) -> None:
+    def __init__(self, module: ModuleOp, weights: Mapping[str, Array] | None = None) -> None:
+        self._weights = weights or {}
+        self._values: dict[SSAValue, Array | None] = {}
         self._answers: dict[SSAValue, bool] = {}
         for op in axes.tensor_ops(module):  # In order, so that only the ops made later need recursion.
             for result in op.results:
@@ -35,6 +40,29 @@ class Constants:
             )
         return self._answers[value]
 
+    def values(self, constant: SSAValue) -> Array | None:
+        """Its elements, if it is made from small tensors, and from no weight but those that were given."""
+        pending = [constant]
+        while pending:
+            op = pending[-1].owner
+            assert isinstance(op, axes.AxesOp)
+            if missing := [x for x in op.operands if x not in self._values]:
+                pending += missing
+            elif pending.pop() not in self._values:
+                self._values[op.result] = self._evaluate(op)
+        return self._values[constant]
+
+    def _evaluate(self, op: axes.AxesOp) -> Array | None:
+        operands = [values for x in op.operands if (values := self._values[x]) is not None]
+        if len(operands) < len(op.operands) or typical(op.type.size) > MAX_EVALUATED:
+            return None
+        try:
+            return (
+                self._weights.get(op.key.data) if isinstance(op, axes.WeightOp) else op.evaluate(operands, {})
+            )
+        except IndexError:  # The call reports it.
+            return None
+
     def beside(self, op: axes.ElementwiseOp) -> tuple[SSAValue, SSAValue] | None:
         """x and c, if the op applies a constant to a value that is not one, as `x - c` or `c * x` do."""
         if len(op.inputs) != 2:
@@ -45,7 +73,7 @@ class Constants:
 
 
 def elements(value: SSAValue) -> Named | None:
-    """Those of an inline constant. Code never depends on a weight's."""
+    """Those of an inline constant."""
     return value.owner.meaning([], {}) if isinstance(value.owner, axes.ConstantOp) else None
 
 
@@ -59,9 +87,9 @@ def is_moderate(factors: Array | float) -> bool:
     return bool(np.all((sizes >= 1 / MODERATE) & (sizes <= MODERATE)))
 
 
-def is_large_bias(value: SSAValue) -> bool:
+def is_large_bias(values: Array | None) -> bool:
     """It may be there to centre its operand, which would swamp any other term without it."""
-    return (known := elements(value)) is not None and not np.all(np.abs(known.values) <= SPREAD)
+    return values is not None and not np.all(np.abs(values) <= SPREAD)
 
 
 def combine_in_place(a: SSAValue, b: SSAValue) -> bool:

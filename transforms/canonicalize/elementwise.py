@@ -6,7 +6,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
-from ngraph.support.dtypes import BOOL, DType, extremes
+from ngraph.support.dtypes import BOOL, HALVES, DType, extremes
 from ngraph.transforms.axes_tools.constants import splat
 from ngraph.transforms.axes_tools.editing import applied, replace
 
@@ -74,7 +74,7 @@ class ExpandSmallPower(RewritePattern):
     def match_and_rewrite(self, op: axes.ElementwiseOp, rewriter: PatternRewriter) -> None:
         if op.function != "pow" or (count := splat(op.inputs[1])) is None or count not in (2, 3):
             return
-        if op.needs_no_check:
+        if op.needs_no_check and op.type.dtype not in HALVES:  # Each product would be rounded to 16 bits.
             build, power = AxesBuilder(rewriter.insert), op.inputs[0]
             for _ in range(int(count) - 1):
                 power = build.apply("mul", power, op.inputs[0])
