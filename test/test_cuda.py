@@ -289,7 +289,7 @@ def test_many_threads_may_call_one_executable():
     assert got == [{each} for each in wanted]
 
 
-def test_an_interrupt_waits_until_every_variable_is_written(device, monkeypatch):
+def test_an_interrupt_waits_until_every_variable_is_written(device, monkeypatch, request):
     a, b = (ng.variable(ng.make_axis(length), initial_value=0) for length in (3, 5))
     transformer = ng.transformers.make_transformer_factory(device)()
     step, launch_all = transformer.computation([ng.assign(a, a + 1), ng.assign(b, b + 1)]), Library.launch_all
@@ -302,6 +302,8 @@ def test_an_interrupt_waits_until_every_variable_is_written(device, monkeypatch)
     monkeypatch.setattr(Library, "launch_all", interrupted)
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("only the main thread is interrupted")
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     with pytest.raises(KeyboardInterrupt):
         step()
     assert [set(transformer.get_tensor_view_value(x)) for x in (a, b)] == [{1}, {1}]

@@ -12,7 +12,7 @@ def _footprint(access: kernels.AccessOp, other: kernels.AccessOp) -> object:
     if not all(isinstance(stage, kernels.StageOp) and not stage.serial for stage in stages):
         return access
     own = [stage for stage in stages if not stage.is_ancestor(other)]
-    lengths = {name: length for stage in own for name, length in stage.axes.data}
+    lengths = {name: length for stage in own for name, length in stage.axes.data if length != 1}
     order = sorted(lengths, key=access.distance)
     numbered = {name: variable(f"#{position}") for position, name in enumerate(order)}
     return [lengths[name] for name in order], substitute(access.offset, numbered)
