@@ -4,13 +4,15 @@ from collections.abc import Collection, Iterator
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import FileLineColLoc, IntegerAttr, ModuleOp, NameLoc
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, Region, SSAValue
 from xdsl.utils.exceptions import DiagnosticException
 
+from ngraph.dialects import kernels
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.functions import UPDATES, argument_names, is_entry, result_names
+from ngraph.dialects.tensors import Measuring, measured_in
 from ngraph.support.errors import NGraphError
-from ngraph.support.lengths import as_variable, symbols
+from ngraph.support.lengths import Length, as_variable, symbols
 
 
 def place(op: Operation) -> str:
@@ -60,12 +62,33 @@ def _verify_function(function: func.FuncOp) -> None:
                 raise error_at(function, f"argument {position} can be updated by one result, of its own type")
     for op, name in unbound_symbols(function):
         raise error_at(op, f"no argument has an axis of length {name}, so nothing sets it")
+    if measured := measured_in(function):
+        _verify_scopes(function.body, measured, set(symbols(_given_lengths(function))))
+
+
+def _verify_scopes(region: Region, measured: set[str], bound: set[str]) -> None:
+    """A measured symbol is set once, and is used only after that, in that block."""
+    bound = set(bound)
+    for op in region.ops:
+        if isinstance(op, Measuring):
+            if op.symbol in bound:
+                raise error_at(op, f"{op.symbol} is already set")
+            bound.add(op.symbol)
+        used = symbols(op.lengths_used()) if isinstance(op, axes.TensorOp) else kernels.symbols_in(op)
+        for name in sorted(measured.intersection(used) - bound):
+            raise error_at(op, f"{name} is used before it is measured, or after the end of that block")
+        for inner in op.regions if not isinstance(op, kernels.KernelOp) else ():
+            _verify_scopes(inner, measured, bound)
+
+
+def _given_lengths(function: func.FuncOp) -> list[Length]:
+    return [n for arg in function.args if isinstance(arg.type, axes.TensorType) for n in arg.type.shape]
 
 
 def unbound_symbols(function: func.FuncOp) -> Iterator[tuple[Operation, str]]:
-    """Each use of a symbol that is not the whole length of any argument's axis."""
-    given = [n for arg in function.args if isinstance(arg.type, axes.TensorType) for n in arg.type.shape]
-    bound = set(map(as_variable, given))
+    """Each use of a symbol that is neither measured nor the whole length of an argument's axis."""
+    given = _given_lengths(function)
+    bound = {*map(as_variable, given), *measured_in(function)}
     uses = [(op, op.lengths_used()) for op in axes.tensor_ops(function)]
     for op, lengths in [(function, given), *uses]:
         yield from ((op, name) for name in symbols(lengths) if name not in bound)

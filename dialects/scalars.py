@@ -156,6 +156,9 @@ FUNCTIONS = {
     ),
     "sin": Function(FLOATS, np.sin, (_times(lambda f, y, x: f("cos", x)),), cost=100),
     "cos": Function(FLOATS, np.cos, (_times(lambda f, y, x: f("neg", f("sin", x))),), cost=100),
+    "atan": Function(
+        FLOATS, np.arctan, (lambda f, g, y, x: f("div", g, f("add", f("mul", x, x), 1)),), cost=100
+    ),
     "where": Function(
         ANY,
         np.where,
@@ -181,6 +184,11 @@ def result_dtype(name: str, operands: Sequence[DType], declared: DType | None = 
     if name == "cast" and declared is not None:
         return declared
     return BOOL if function.compares else dtype
+
+
+def check_bitcast(source: DType, target: DType) -> None:
+    if source.itemsize != target.itemsize or BOOL in (source, target):
+        raise VerifyException(f"cannot read the bits of {NAMES[source]} as {NAMES[target]}")
 
 
 def common_dtype(operands: Sequence[DType], kinds: str) -> DType:

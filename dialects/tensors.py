@@ -4,29 +4,34 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
-from xdsl.ir import Data, SSAValue, TypeAttribute
+from xdsl.ir import Data, Operation, Region, SSAValue, TypeAttribute
+from xdsl.irdl import prop_def
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from ngraph.dialects.attributes import Axis, Literal, as_axes
-from ngraph.support.dtypes import BY_NAME, NAMES, DType
-from ngraph.support.lengths import Length, is_symbol, names, product
+from ngraph.dialects.attributes import Axis, LengthAttr, Literal, as_axes
+from ngraph.dialects.syntax import Op
+from ngraph.support.dtypes import BY_NAME, NAMES, STORAGE_TYPES, DType
+from ngraph.support.lengths import Length, as_variable, is_symbol, names, product
 
 MAX_RANK = 32
 MAX_ELEMENTS = 2**56
 """Keeps every byte offset well inside 64 bits."""
+MAX_MEASURED = 2**48
+"""Likewise for each term of a size that is known only in mid-call, where sums of them must not overflow."""
+NOT_A_LENGTH = "a length that depends on values is negative, or too large"
 
 _AXIS = re.compile(r'([\w$.]+|"(\\.|[^"\\])*")\s*:')
 
 
-def parse_dtype(parser: AttrParser, or_else: str = "") -> DType:
-    name = parser.parse_optional_keyword_in(BY_NAME)
+def parse_dtype(parser: AttrParser, or_else: str = "", stored: bool = False) -> DType:
+    name = parser.parse_optional_keyword_in(known := BY_NAME | (STORAGE_TYPES if stored else {}))
     if name is None:
         parser.raise_error(f"expected {or_else}an element type: {', '.join(BY_NAME)}")
-    return BY_NAME[name]
+    return known[name]
 
 
 class Contents(NamedTuple):
@@ -36,6 +41,8 @@ class Contents(NamedTuple):
 
 class NamedTensorType(Data[Contents], TypeAttribute):
     """`<N:?, F:784, f32>`: named axes with their lengths, then the element type."""
+
+    has_storage_types: ClassVar[bool] = False
 
     @classmethod
     def of(cls, lengths: Mapping[str, Length], dtype: DType) -> Self:
@@ -78,7 +85,9 @@ class NamedTensorType(Data[Contents], TypeAttribute):
             while _AXIS.match(parser.lexer.input.content, parser.pos):
                 axes.append(Axis.parse(parser))
                 parser.parse_punctuation(",", " and an element type")
-            return Contents(tuple(axes), parse_dtype(parser, "an axis such as N:8, or "))
+            return Contents(
+                tuple(axes), parse_dtype(parser, "an axis such as N:8, or ", cls.has_storage_types)
+            )
 
     def verify(self) -> None:
         seen = set()
@@ -120,3 +129,20 @@ def check_literal(literal: Literal, type: NamedTensorType, splat: bool) -> None:
 def check_length(length: Length) -> None:
     for name in sorted(name for name in names(length) if not is_symbol(name)):
         raise VerifyException(f"a length uses '{name}'; write ?{name} for a symbol")
+
+
+class Measuring(Op):
+    """An op that sets a symbol to its operand's value, for the rest of its block."""
+
+    length = prop_def(LengthAttr)
+
+    @property
+    def symbol(self) -> str:
+        name = as_variable(self.length.data)
+        if name is None or not is_symbol(name):
+            raise VerifyException(f"it sets a symbol, such as ?K, not {self.length.data}")
+        return name
+
+
+def measured_in(root: Operation | Region) -> set[str]:
+    return {op.symbol for op in root.walk() if isinstance(op, Measuring)}

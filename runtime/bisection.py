@@ -16,6 +16,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from ngraph.dialects import tensor_axes as axes
 from ngraph.runtime.comparison import Comparison, Outcome
 from ngraph.runtime.program import Program
+from ngraph.support.lengths import symbols
 
 
 class Cut(NamedTuple):
@@ -59,10 +60,11 @@ def _inputs(op: Operation) -> list[SSAValue]:
 
 
 def _behind(ops: Sequence[Operation], values: Sequence[SSAValue]) -> list[Operation]:
-    needed, kept = set(values), []
+    needed, lengths, kept = set(values), set[str](), []
     for op in reversed(ops):
-        if not needed.isdisjoint(op.results):
+        if not needed.isdisjoint(op.results) or (isinstance(op, axes.MeasureOp) and op.symbol in lengths):
             needed.update(_inputs(op))
+            lengths.update(*(symbols(inner.lengths_used()) for inner in axes.tensor_ops(op)))
             kept.append(op)
     return kept[::-1]
 

@@ -36,6 +36,8 @@ class Gap:
 
     @staticmethod
     def of(got: Array, want: Array, tolerance: float) -> Gap:
+        if got.shape != want.shape:  # They have measured different lengths.
+            return Gap(got, want, tolerance, np.inf, ())
         with np.errstate(all="ignore"):
             a, b = got.astype(np.float64), want.astype(np.float64)
             distance = np.abs(a - b)

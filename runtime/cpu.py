@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -21,7 +22,7 @@ from ngraph.runtime.devices import Options, Stats
 from ngraph.runtime.footprint import Footprint, Sizes
 from ngraph.runtime.memory import aligned_empty
 from ngraph.runtime.program import Program
-from ngraph.support.dtypes import U8, Array
+from ngraph.support.dtypes import I64, U8, Array, DType
 from ngraph.support.errors import CheckFailed
 from ngraph.support.lengths import evaluate
 from ngraph.support.settings import Debug, debug
@@ -45,20 +46,34 @@ class CpuRunner:
         for interface in prepare:
             assert interface.name == PREPARE
             prepared = _allocate_together(list(interface.results.values()))
-            _Entry(library, complaints, interface, weights, (), options.threads).call((), (), prepared)
+            _Entry(library, complaints, interface, weights, (), options.threads).call((), (), prepared, None)
             weights |= zip(interface.results, prepared, strict=True)
         self._symbols = main.symbols
+        self._measured = dict.fromkeys(main.measured, 0)
         self._sizes = Sizes(program, main)
         self._entry = _Entry(library, complaints, main, weights, program.state, options.threads)
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
         values = tuple(map(lengths.__getitem__, self._symbols))
         outputs = list(map(np.empty, self._sizes.at(values)[0], self._sizes.dtypes))
-        self._entry.call(values, inputs, outputs)
+        collect = partial(self._collect, outputs, lengths) if self._measured else None
+        self._entry.call(values, inputs, outputs, collect)
         return outputs
 
+    def _collect(
+        self, outputs: list[Array], lengths: Mapping[str, int], context: Context, measured: dict[str, int]
+    ) -> None:
+        def fetch(arena: int, offset: int, shape: list[int], dtype: DType) -> Array:
+            values = np.empty(shape, dtype)
+            if values.size:
+                ctypes.memmove(values.ctypes.data, context.arenas[arena].start + offset, values.nbytes)
+            return values
+
+        self._measured = measured
+        self._sizes.add_kept(outputs, {**lengths, **measured}, fetch)
+
     def stats(self, lengths: Mapping[str, int]) -> Stats:
-        return self._footprint.stats(lengths)
+        return self._footprint.stats({**lengths, **self._measured})
 
 
 def _load(module: ModuleOp) -> tuple[Library, list[str]]:
@@ -103,20 +118,33 @@ class _Entry:
         self._function = _ENTRY(library.address(symbol_name(interface.name)))
         self._state = state
         self._weights = [np.require(weights[key], requirements=["C", "A"]) for key in interface.weights]
-        self._idle: list[tuple[Context, Any]] = []
+        self._measured = interface.measured
+        self._idle: list[tuple[Context, Any, Array]] = []
 
-    def call(self, lengths: Sequence[int], inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        """Calls that overlap each take a context of their own, and so an arena of their own."""
+    def call(
+        self,
+        lengths: Sequence[int],
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        collect: Callable[[Context, dict[str, int]], None] | None,
+    ) -> None:
+        """Calls that overlap each take a context of their own. `collect` sees it before the next can."""
         try:
-            context, slots = ready = self._idle.pop()
+            context, slots, notes = ready = self._idle.pop()
         except IndexError:
-            values = [*lengths, *map(_address, (*inputs, *self._state, *outputs, *self._weights))]
-            context, slots = ready = Context(self._threads), (ctypes.c_int64 * len(values))(*values)
+            context, notes = (
+                Context(self._threads, 1 + len(self._measured)),
+                np.zeros(len(self._measured), I64),
+            )
+            values = [*lengths, *map(_address, (*inputs, *self._state, *outputs, *self._weights, notes))]
+            ready = context, (slots := (ctypes.c_int64 * len(values))(*values)), notes
         given = len(lengths) + len(inputs)
         slots[:given] = (*lengths, *map(_address, inputs))
         first = given + len(self._state)
         slots[first : first + len(outputs)] = tuple(map(_address, outputs))
         status = self._function(context.address, slots)
+        if collect and not status:
+            collect(context, dict(zip(self._measured, notes.tolist(), strict=True)))
         self._idle.append(ready)
         if status == OUT_OF_MEMORY:
             raise MemoryError

@@ -4,22 +4,39 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from typing import Any
+
+import numpy as np
 
 from ngraph.runtime.choices import DEVICES
 from ngraph.runtime.devices import Device, Options, Runner, Stats
+from ngraph.runtime.fitting import Fitting
 from ngraph.runtime.model import Model
 from ngraph.runtime.program import Program
-from ngraph.runtime.signature import LengthBinder, TensorSpec, arrange
-from ngraph.support.dtypes import Array
+from ngraph.runtime.signature import TensorSpec, arrange
+from ngraph.runtime.specializing import Case, tensors
+from ngraph.support.dtypes import U64
 from ngraph.support.errors import ArgumentError, CheckFailed, NGraphError
 from ngraph.support.garbage import collection_paused
 from ngraph.support.settings import Debug, debug
 
 MAX_SPECIALIZATIONS = 8
 """Each holds its own prepared weights."""
+
+
+class _Variant:
+    """A program. It is compiled once inputs come that fit it, and then its IR and weights are let go."""
+
+    def __init__(self, program: Program) -> None:
+        self.fitting, self.nesting, self.counts_calls = (
+            Fitting(program),
+            program.nesting,
+            program.counts_calls,
+        )
+        self.code: Program | Runner = program
 
 
 class Executable:
@@ -34,33 +51,31 @@ class Executable:
     def __init__(self, model: Model, device: str | Device, options: Options) -> None:
         self.inputs, self.outputs = model.inputs, model.outputs
         self._device = DEVICES[device]() if isinstance(device, str) else device
-        self._options, self._specialize = options, model._specialize
-        self._specialized: OrderedDict[object, Runner] = OrderedDict()
-        self._lock = threading.Lock()
-        self._compilations = 0
-        self._general: tuple[Runner, LengthBinder] | None = None
+        self._options, self._specializer = options, model._specializer
+        self._specialized: OrderedDict[Case, _Variant] = OrderedDict()
+        self._lock = threading.RLock()
+        self._compilations, self._calls = 0, count()
+        self._general: _Variant | None = None
         self._latest: tuple[Runner, Mapping[str, int]] | None = None
         if isinstance(program := model._general, Program):
-            self._general = self._compile(program), LengthBinder(self.inputs, program.input_types)
-            self._latest = self._general[0], dict.fromkeys(self._general[1].symbols, 1)
+            self._general = _Variant(program)
+            self._latest = self._compile(self._general), dict.fromkeys(self._general.fitting.symbols, 1)
         else:
-            debug(Debug.TIMES, lambda: f"compiling once for each shape, because {program}")
+            debug(Debug.TIMES, lambda: f"compiling at the first call, because {program}")
 
-    def __call__(self, /, *positional: Any, **named: Any) -> tuple[Array, ...]:
+    def __call__(self, /, *positional: Any, **named: Any) -> tuple[Any, ...]:
         return self._call(positional, named)
 
-    def _call(self, positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Array, ...]:
-        arrays = arrange(self.inputs, positional, named, self._device.adopt)
-        runner, lengths = self._choose(arrays)
-        try:
-            results = tuple(runner.run(arrays, lengths))
-        except CheckFailed as error:
-            where = ", ".join(f"{name} = {value}" for name, value in lengths.items() if name in str(error))
-            raise CheckFailed(f"{error} (here {where})" if where else str(error)) from None
-        except MemoryError:
-            raise NGraphError("there is not enough memory to run the model on inputs of this size") from None
-        self._latest = runner, lengths
-        return results
+    def _call(self, positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
+        inputs = arrange(self.inputs, positional, named, self._device.adopt)
+        outcome = self._run(self._general, inputs) if self._general else None
+        if isinstance(outcome, tuple):
+            return outcome
+        for variant in self._variants(inputs, outcome):
+            if isinstance(outcome := self._run(variant, tensors(inputs)), tuple):
+                return outcome
+        assert outcome is not None
+        raise outcome
 
     @property
     def stats(self) -> Stats:
@@ -71,30 +86,63 @@ class Executable:
     def __repr__(self) -> str:
         return f"<Executable ({', '.join(map(str, self.inputs))}) -> ({', '.join(map(str, self.outputs))})>"
 
-    def _choose(self, arrays: Sequence[Array]) -> tuple[Runner, Mapping[str, int]]:
-        if self._general:
-            runner, binder = self._general
-            try:
-                return runner, binder.bind(arrays)
-            except ArgumentError:
-                # An imported model may give one name to lengths that differ, and still be right.
-                if self._specialize is None:
-                    raise
-        assert self._specialize is not None
-        shapes = tuple(array.shape for array in arrays)
-        with self._lock:
-            if shapes not in self._specialized:
-                self._specialized[shapes] = self._compile(self._specialize(shapes))
-                if len(self._specialized) > MAX_SPECIALIZATIONS:
-                    self._specialized.popitem(last=False)
-            self._specialized.move_to_end(shapes)
-            return self._specialized[shapes], {}
-
-    def _compile(self, program: Program) -> Runner:
+    def _run(self, variant: _Variant, arrays: list[Any]) -> tuple[Any, ...] | ArgumentError:
+        """The results, or else why the program is not for inputs of these lengths."""
         try:
-            with collection_paused():
-                runner = self._device.compile(program, self._options)
+            lengths = variant.fitting.bind(arrays)
+            if isinstance(runner := variant.code, Program):
+                variant.fitting.check(lengths)
+                runner = self._compile(variant)
+        except ArgumentError as misfit:
+            return misfit
+        if variant.counts_calls:
+            arrays = [*arrays, np.array(next(self._calls), U64)]
+        try:
+            results = runner.run(arrays, lengths)
+        except CheckFailed as error:
+            failure = variant.fitting.explained(str(error), lengths)
+            if variant.fitting.is_at_fault(lengths):
+                return failure
+            raise failure from None
         except MemoryError:
-            raise NGraphError("there is not enough memory to prepare the model's constants") from None
-        self._compilations += 1
-        return runner
+            raise NGraphError("there is not enough memory to run the model on inputs of this size") from None
+        self._latest = runner, lengths
+        return tuple(results) if variant.nesting is None else _nested(iter(results), variant.nesting)
+
+    def _variants(self, inputs: Sequence[Any], misfit: ArgumentError | None) -> Iterator[_Variant]:
+        if self._specializer is None:
+            return
+        cache = self._specialized
+        programs = self._specializer.programs(inputs, cache.__contains__, skip_declared=misfit is not None)
+        while True:
+            with self._lock:
+                if (found := next(programs, None)) is None:
+                    return
+                case, program = found
+                if program is not None:
+                    if misfit:
+                        debug(Debug.TIMES, lambda: f"specialising, because {misfit}")
+                    cache[case] = _Variant(program)
+                    if len(cache) > MAX_SPECIALIZATIONS:
+                        cache.popitem(last=False)
+                cache.move_to_end(case)
+                variant = cache[case]
+            yield variant
+
+    def _compile(self, variant: _Variant) -> Runner:
+        with self._lock:
+            if isinstance(variant.code, Program):
+                try:
+                    with collection_paused():
+                        variant.code = self._device.compile(variant.code, self._options)
+                except MemoryError:
+                    raise NGraphError("there is not enough memory to prepare the model's constants") from None
+                self._compilations += 1
+            return variant.code
+
+
+def _nested(results: Iterator[Any], nesting: Sequence[int | bool]) -> tuple[Any, ...]:
+    return tuple(
+        next(results) if n is True else None if n is False else [next(results) for _ in range(n)]
+        for n in nesting
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import accumulate
@@ -11,13 +11,18 @@ from itertools import accumulate
 from xdsl.dialects import func
 
 from ngraph.dialects import kernels
+from ngraph.dialects.functions import result_names
 from ngraph.dialects.tensor_axes import type_of
 from ngraph.dialects.tensors import MAX_ELEMENTS
 from ngraph.runtime.devices import Stats
 from ngraph.runtime.program import Program
-from ngraph.support.lengths import Length, evaluate
+from ngraph.support.dtypes import Array, DType
+from ngraph.support.lengths import Length, evaluate, names
 
 REMEMBERED_SHAPES = 256
+
+Fetch = Callable[[int, int, list[int], DType], Array]
+"""Copies a tensor of some shape and type from a numbered arena, at an offset."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +47,9 @@ class Footprint:
         buffers = [
             (kernels.type_of(a.result).nbytes, first, last) for a, first, last in kernels.lifetimes(function)
         ]
-        arena_bytes = kernels.Interface.of(function).arena_bytes or 0
-        return Footprint(len(callees), sum(name not in computing for name in callees), arena_bytes, buffers)
+        arenas = [kernels.Interface.of(function).arena_bytes or 0]
+        arenas += [op.arena.data for op in kernels.arena_numbers(function) if op and op.arena]
+        return Footprint(len(callees), sum(name not in computing for name in callees), sum(arenas), buffers)
 
     def stats(self, lengths: Mapping[str, int]) -> Stats:
         changes: Counter[int] = Counter()
@@ -59,8 +65,21 @@ class Sizes:
 
     def __init__(self, program: Program, interface: kernels.Interface) -> None:
         sizes = {type_of(result).size for op in program.function.walk() for result in op.results}
-        self.dtypes = [type.dtype for type in interface.results.values()]
+        sizes = {size for size in sizes if names(size).issubset(interface.symbols)}
+        results = dict(zip(result_names(program.function), program.output_types, strict=False))
+        self.dtypes = [results[name].dtype for name in interface.results]
         self.at = lru_cache(REMEMBERED_SHAPES)(partial(_sizes, interface, sizes))
+        self._kept = [
+            (position, type, interface.kept[name])
+            for position, (name, type) in enumerate(results.items())
+            if name in interface.kept
+        ]
+
+    def add_kept(self, outputs: list[Array], lengths: Mapping[str, int], fetch: Fetch) -> None:
+        """Put among the outputs those whose shapes the call had to measure."""
+        for position, type, (arena, offset) in self._kept:
+            shape = [evaluate(length, lengths) for length in type.shape]
+            outputs.insert(position, fetch(arena, evaluate(offset, lengths), shape, type.dtype))
 
 
 def _sizes(

@@ -3,42 +3,48 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from ngraph.dialects.text import to_text
+from ngraph.runtime.fitting import Fitting
 from ngraph.runtime.program import Program
 from ngraph.runtime.signature import TensorSpec
+from ngraph.runtime.specializing import Specializer, tensors
 from ngraph.runtime.text_format import save_text
-from ngraph.support.errors import ArgumentError, NeedsFixedLengths
-
-Specialize = Callable[[Sequence[tuple[int, ...]]], Program]
-"""Makes the program for inputs of the given shapes."""
+from ngraph.support.errors import ArgumentError, NeedsInputs, NGraphError
 
 
 class Model:
-    """What a front end loads: a program, or the means to make one for each shape."""
+    """What a front end loads: a program, or the means to make one for the inputs that come."""
 
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
 
     def __init__(
         self,
-        general: Program | NeedsFixedLengths,
-        specialize: Specialize | None = None,
-        inputs: Sequence[TensorSpec] = (),
+        general: Program | NeedsInputs,
+        specializer: Specializer | None = None,
+        inputs: Sequence[TensorSpec] | None = None,
         outputs: Sequence[TensorSpec] = (),
     ) -> None:
-        """`general` is the program for inputs of any length, or else the reason why there is none."""
-        self._general, self._specialize = general, specialize
-        self.inputs = general.inputs if isinstance(general, Program) else tuple(inputs)
-        self.outputs = general.outputs if isinstance(general, Program) else tuple(outputs)
+        """`general` is the program for any usual inputs, or else the reason why there is none."""
+        self._general, self._specializer = general, specializer
+        self.inputs = self._program().inputs if inputs is None else tuple(inputs)
+        is_plain = isinstance(general, Program) and general.nesting is None
+        self.outputs = self._program().outputs if is_plain else tuple(outputs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the IR to a `.mlir` file, and any weights to a `.safetensors` file beside it."""
         path = Path(path)
         if path.suffix.lower() != ".mlir":
             raise ArgumentError(f"cannot save to {path}: the name must end in .mlir")
+        if self._program().nesting is not None:
+            raise NGraphError(
+                f"cannot save to {path}: IR has no sequences or optionals; choose tensors with outputs="
+            )
         save_text(self._program(), path)
 
     def __str__(self) -> str:
@@ -50,8 +56,20 @@ class Model:
     def _program(self) -> Program:
         if isinstance(self._general, Program):
             return self._general
-        free = [spec.name for spec in self.inputs if spec.shape is None or str in map(type, spec.shape)]
-        raise NeedsFixedLengths(
-            f"{self._general}. The model runs, but has IR only for one shape at a time: "
-            f"load it with shapes= for {', '.join(free)}"
+        raise NGraphError(
+            f"{self._general}. The model runs, but has no one IR for all inputs: "
+            "fix their lengths with shapes=, or store such an input in the model"
         )
+
+    def _program_for(self, inputs: Sequence[Any]) -> tuple[Program, dict[str, int]]:
+        """The most general that fits some inputs, and the values of its symbols."""
+        general = [self._general] if isinstance(self._general, Program) else []
+        others = self._specializer.programs(inputs, skip_declared=bool(general)) if self._specializer else ()
+        for program in chain(general, (program for _, program in others if program)):
+            try:
+                fitting = Fitting(program)
+                fitting.check(lengths := fitting.bind(tensors(inputs)))
+                return program, lengths
+            except ArgumentError as error:
+                misfit = error
+        raise misfit

@@ -9,7 +9,7 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.functions import argument_names, functions, result_names, updates
+from ngraph.dialects.functions import CALL, argument_names, functions, result_names, updates
 from ngraph.runtime.signature import TensorSpec
 from ngraph.support.dtypes import Array
 
@@ -21,6 +21,10 @@ class Program:
     weights: Mapping[str, Array]
     state: Sequence[Array] = ()
     """The memory of the last arguments, which are variables. The last results update some of them."""
+    nesting: Sequence[int | bool] | None = None
+    """Unless all outputs are tensors: for each, a sequence's length, or whether there is a tensor."""
+    is_narrowed: bool = False
+    """Whether it has fixed lengths where its model leaves them free."""
 
     @property
     def function(self) -> func.FuncOp:
@@ -28,8 +32,15 @@ class Program:
         return function
 
     @property
+    def counts_calls(self) -> bool:
+        """Whether its last argument is the call's number, which makes its random numbers fresh."""
+        marks = self.function.arg_attrs
+        return bool(marks and CALL in marks.data[-1].data)
+
+    @property
     def input_types(self) -> list[axes.TensorType]:
-        return [axes.type_of(arg) for arg in self.function.args[: len(self.function.args) - len(self.state)]]
+        count = len(self.function.args) - len(self.state) - self.counts_calls
+        return [axes.type_of(arg) for arg in self.function.args[:count]]
 
     @property
     def output_types(self) -> list[axes.TensorType]:

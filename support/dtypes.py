@@ -18,7 +18,23 @@ BY_NAME: dict[str, DType] = {
     **{f"u{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
     "bool": np.dtype(np.bool_),
 }
-NAMES: dict[DType, str] = {dtype: name for name, dtype in BY_NAME.items()}
+STORAGE_TYPES: dict[str, DType] = {
+    **{
+        f"{sign}{bits}": np.dtype(f"{kind}{bits}")
+        for sign, kind in (("i", "int"), ("u", "uint"))
+        for bits in (2, 4)
+    },
+    **{
+        name.replace("float", "f").replace("_", ""): np.dtype(name)
+        for name in (
+            *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"),
+            *("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"),
+        )
+    },
+}
+"""Each element takes a byte, as in `ml_dtypes`. Nothing is computed in them."""
+CODED = frozenset(STORAGE_TYPES.values())
+NAMES: dict[DType, str] = {dtype: name for name, dtype in (BY_NAME | STORAGE_TYPES).items()}
 
 F16, BF16, F32, F64 = (BY_NAME[name] for name in ("f16", "bf16", "f32", "f64"))
 I32, I64, U8, U64, BOOL = (BY_NAME[name] for name in ("i32", "i64", "u8", "u64", "bool"))
@@ -26,7 +42,7 @@ HALVES = (F16, BF16)
 """These are stored in 16 bits, and computed in f32."""
 
 # Sets of NumPy's kind codes, and how a message calls each.
-FLOATS, INTEGERS, NUMBERS, BITS, UNSIGNED, ANY = "f", "iu", "fiu", "iub", "u", "fiub"
+FLOATS, INTEGERS, NUMBERS, BITS, UNSIGNED, ANY = "f", "iu", "fiu", "iub", "u", "fiubV"
 KIND_WORDS = {
     FLOATS: "floats",
     INTEGERS: "integers",
@@ -37,8 +53,8 @@ KIND_WORDS = {
 
 
 def kind_of(dtype: DType) -> str:
-    """NumPy's kind code, which by itself does not count bf16 as a float."""
-    return "f" if dtype == BF16 else str(dtype.kind)
+    """NumPy's kind code, except that bf16 is a float and a storage type is opaque."""
+    return "f" if dtype == BF16 else "V" if dtype in CODED else str(dtype.kind)
 
 
 def widened(dtype: DType) -> DType:

@@ -1,5 +1,7 @@
 """The errors that users see. Each message names the cause, the place and, where there is one, the cure."""
 
+from collections.abc import Collection
+
 
 class NGraphError(Exception):
     """The base of every error that ngraph raises for bad input."""
@@ -17,5 +19,10 @@ class CheckFailed(ArgumentError):
     """A running program found lengths that do not fit together, or an index out of range."""
 
 
-class NeedsFixedLengths(NGraphError):
-    """An importer met something that it can translate only once the inputs' lengths are known."""
+class NeedsInputs(NGraphError):
+    """An importer met something that it can translate only once it knows more of the inputs."""
+
+    def __init__(self, message: str, lengths: Collection[str] = (), values: Collection[int] = ()) -> None:
+        """It needs the free lengths of these names, or the values of the inputs at these positions."""
+        super().__init__(message)
+        self.lengths, self.values = lengths, values

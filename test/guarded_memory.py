@@ -9,14 +9,14 @@ from unittest.mock import patch
 import numpy as np
 
 from ngraph.backends.cuda.emulator import EmulatedArray, Emulator
-from ngraph.backends.llvm.context import Context
+from ngraph.backends.llvm.context import Arena, Context
 from ngraph.runtime import cpu
 
 POISON = np.array([0xFF, 0x7F], np.uint8)
 """Repeated, it is NaN in every float type, an unlikely integer, and no bool."""
 
 _NO_ACCESS = 0
-_RESERVE = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+_RESERVE = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
@@ -53,13 +53,14 @@ def guarding(at_end):
         return [guarded(x, at_end, writable=False) for x in arrays]
 
     class GuardedContext(Context):
-        def __init__(self, threads):
-            super().__init__(threads)
-            latest = []
+        def __init__(self, threads, arenas):
+            super().__init__(threads, arenas)
+            self.arenas, latest = (table := (Arena * arenas)()), {}  # One that is never released.
 
-            def reserve(_, count):
-                latest[:] = [guarded(poison(count), at_end)]
-                return latest[0].ctypes.data
+            def reserve(_, number, count):
+                latest[number] = guarded(poison(count), at_end)
+                table[number].start = latest[number].ctypes.data
+                return table[number].start
 
             self._reserve = _RESERVE(reserve)
             self.reserve = ctypes.cast(self._reserve, ctypes.c_void_p)
@@ -69,10 +70,11 @@ def guarding(at_end):
             super().__init__(*arguments)
             self._weights = read_only(self._weights)
 
-        def call(self, lengths, inputs, outputs):
-            written = [guarded(poison(y.nbytes).view(y.dtype).reshape(y.shape), at_end) for y in outputs]
-            super().call(lengths, read_only(inputs), written)
-            for y, values in zip(outputs, written, strict=True):
+        def call(self, lengths, inputs, outputs, collect):
+            given = list(outputs)
+            written = [guarded(poison(y.nbytes).view(y.dtype).reshape(y.shape), at_end) for y in given]
+            super().call(lengths, read_only(inputs), written, collect)
+            for y, values in zip(given, written, strict=True):
                 y[...] = values
 
     def empty(_, shape, dtype):

@@ -68,7 +68,7 @@ def test_generated_code_faults_past_the_end_of_an_input():
         g = Graph()
         model = g.model(g.apply("neg", g.input(N=claimed)))
         with guarding(at_end=True):
-            runner, _ = compile_for(model)._general
+            runner = compile_for(model)._general.code
             runner.run([np.zeros(20, np.float32)], {})
 
     assert faults(run, [20, 21]) == [21]

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 from xdsl.ir import BlockArgument, Operation, SSAValue
@@ -10,19 +11,20 @@ from ngraph.backends.reference.interpreter import Interpreter
 from ngraph.backends.reference.origins import Origin, nan_origin
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import place
+from ngraph.dialects.functions import argument_names, functions, naming
 from ngraph.runtime.bisection import Cut, first_difference
 from ngraph.runtime.comparison import Comparison, Gap, Outcome
 from ngraph.runtime.model import Model
 from ngraph.runtime.program import Program
-from ngraph.runtime.signature import LengthBinder, describe
-from ngraph.support.dtypes import kind_of
-from ngraph.support.errors import ArgumentError
+from ngraph.runtime.signature import describe
+from ngraph.runtime.specializing import tensors
+from ngraph.support.dtypes import U64, kind_of
 from ngraph.transforms.differentiate import Differentiate
 
 
 def verify(model: Model, comparison: Comparison) -> bool:
     """Print the findings. True if every output agrees and none holds NaN."""
-    program, lengths = _program(model, comparison)
+    program, lengths, comparison = _program(model, comparison)
     outcome = comparison.run(program)
     if outcome.device_failure and outcome.reference_failure:
         raise outcome.reference_failure
@@ -37,21 +39,15 @@ def verify(model: Model, comparison: Comparison) -> bool:
     return not (outcome.differs or holds_nan)
 
 
-def _program(model: Model, comparison: Comparison) -> tuple[Program, Mapping[str, int]]:
+def _program(model: Model, comparison: Comparison) -> tuple[Program, Mapping[str, int], Comparison]:
     """What an executable would run on these inputs, with its gradients written out as ops."""
-    program, lengths = model._general, None
-    if isinstance(program, Program):
-        try:
-            lengths = LengthBinder(model.inputs, program.input_types).bind(comparison.inputs)
-        except ArgumentError:
-            if model._specialize is None:
-                raise
-    if lengths is None or not isinstance(program, Program):
-        assert model._specialize is not None
-        program, lengths = model._specialize([x.shape for x in comparison.inputs]), {}
+    program, lengths = model._program_for(comparison.inputs)
     module = program.module.clone()
+    if program.counts_calls:  # It becomes an input like any other.
+        functions(module)[0].arg_attrs = naming(argument_names(program.function))
+    inputs = [*tensors(comparison.inputs), *[np.zeros((), U64)] * program.counts_calls]
     Differentiate().run(module)
-    return Program(module, program.weights), lengths
+    return Program(module, program.weights), lengths, replace(comparison, inputs=inputs)
 
 
 def _announce(count: int, total: int, op: Operation) -> None:
@@ -68,6 +64,8 @@ def _verdict(gap: Gap) -> str:
 
 
 def _error(gap: Gap) -> str:
+    if gap.got.shape != gap.want.shape:
+        return f"the compiled model gives the shape {list(gap.got.shape)}"
     if kind_of(gap.want.dtype) != "f":
         return f"{np.count_nonzero(gap.got != gap.want)} of {gap.want.size} elements are unequal"
     if np.isinf(gap.error):
@@ -86,7 +84,8 @@ def _difference(program: Program, cut: Cut) -> Iterator[str]:
     if value.owner is not cut.op:
         yield f"  but only in a program that goes on to {place(cut.op)}{cut.op.name}"
     yield f"  {_error(gap)}"
-    yield f"  at {list(gap.worst)}: compiled {gap.got[gap.worst]!s}, reference {gap.want[gap.worst]!s}"
+    if gap.got.shape == gap.want.shape:
+        yield f"  at {list(gap.worst)}: compiled {gap.got[gap.worst]!s}, reference {gap.want[gap.worst]!s}"
 
 
 def _failures(outcome: Outcome) -> Iterator[str]:

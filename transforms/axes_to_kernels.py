@@ -9,7 +9,7 @@ from functools import partial, singledispatch
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr
-from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -20,7 +20,7 @@ from ngraph.dialects.diagnostics import check_tensor_function, error_at, place
 from ngraph.dialects.functions import functions
 from ngraph.dialects.tensor_axes.base import union, without
 from ngraph.dialects.tensor_axes.indexing import out_of_range
-from ngraph.dialects.tensors import named_type
+from ngraph.dialects.tensors import measured_in, named_type
 from ngraph.support.dtypes import widened
 from ngraph.support.lengths import Length, variable
 from ngraph.transforms.kernel_tools.building import Body, copy_of, empty_kernel, kernel_of
@@ -60,6 +60,11 @@ def _length(op: axes.LengthOp, body: Body) -> SSAValue:
 @element.register
 def _elementwise(op: axes.ElementwiseOp, body: Body) -> SSAValue:
     return body.apply(op.function, [_read(body, x) for x in op.inputs], op.type.dtype)
+
+
+@element.register
+def _bitcast(op: axes.BitcastOp, body: Body) -> SSAValue:
+    return body.apply("bitcast", [_read(body, op.x)], op.type.dtype)
 
 
 @element.register
@@ -147,16 +152,19 @@ def _gather(op: axes.GatherOp, body: Body) -> SSAValue:
     return _looked_up(op, body, op.type.names, lambda inner, moved: _read(inner, op.table, moved))
 
 
-def _scatter_add(op: axes.ScatterAddOp) -> kernels.KernelOp:
-    """Along the table's other axes no two points meet. At each, copy the table and then add in order."""
+def _scatter(op: axes.ScatteringOp) -> kernels.KernelOp:
+    """Along the table's other axes no two points meet. At each, copy the table and update it in order."""
     shared, updates = without(op.type.lengths, op.along.data), axes.type_of(op.updates).lengths
     kernel, out = empty_kernel(shared, _laid_out(op.type))
 
     def at(moved: Mapping[str, Length]) -> list[Length]:
         return [moved.get(name, variable(name)) for name in op.type.names]
 
-    def add(inner: Body, moved: Mapping[str, Length]) -> SSAValue:
-        total = inner.apply("add", [inner.read(out, at(moved)), _read(inner, op.updates)], op.type.dtype)
+    def update(inner: Body, moved: Mapping[str, Length]) -> SSAValue:
+        old = [inner.read(out, at(moved))] if op.reduction else []
+        total = _read(inner, op.updates)
+        if op.reduction:
+            total = inner.apply(op.reduction.function, [*old, total], op.type.dtype)
         inner.write(total, out, at(moved))
         return total
 
@@ -164,8 +172,21 @@ def _scatter_add(op: axes.ScatterAddOp) -> kernels.KernelOp:
     copying.write(_read(copying, op.table), out, at({}))
     copying.end()
     adding = Body(kernel.body.block).stage(without(updates, list(shared)), serial=True)
-    _looked_up(op, adding, list(updates), add)
+    _looked_up(op, adding, list(updates), update)
     adding.end()
+    return kernel
+
+
+def _cumsum(op: axes.CumsumOp) -> kernels.KernelOp:
+    along, dtype = op.along.data, op.type.dtype
+    kernel, out = empty_kernel(without(op.type.lengths, [along]), _laid_out(op.type))
+    stage = Body(kernel.body.block).stage({along: op.type.lengths[along]}, serial=True)
+    previous = Bound(variable(along) - 1, op.type.lengths[along])
+    before = stage.guard(
+        [previous], LiteralAttr.of(-0.0, dtype), lambda inner: _read(inner, out, {along: previous.position})
+    )
+    stage.write(stage.apply("add", [before, _read(stage, op.x)], dtype), out, [*map(variable, op.type.names)])
+    stage.end()
     return kernel
 
 
@@ -193,8 +214,10 @@ def _lowered(op: axes.AxesOp) -> Operation:
         return kernels.ConstantOp.create(result_types=[result], properties={"value": op.value})
     if isinstance(op, axes.ConcatOp):
         return _concat(op)
-    if isinstance(op, axes.ScatterAddOp):
-        return _scatter_add(op)
+    if isinstance(op, axes.ScatteringOp):
+        return _scatter(op)
+    if isinstance(op, axes.CumsumOp):
+        return _cumsum(op)
     return kernel_of(result, lambda body: element(op, body))
 
 
@@ -218,6 +241,15 @@ class LowerOp(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.AxesOp, rewriter: PatternRewriter) -> None:
         rewriter.replace(op, _lowered(op))
+
+
+class LowerHostOp(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: axes.MeasureOp | axes.RequireOp, rewriter: PatternRewriter) -> None:
+        if isinstance(op, axes.RequireOp):  # It is among the checks at its gate.
+            rewriter.erase(op)
+        else:
+            rewriter.replace(op, kernels.MeasureOp.create(operands=op.operands, properties=op.properties))
 
 
 class LowerControl(RewritePattern):
@@ -263,14 +295,16 @@ def _retype_arguments(block: Block) -> None:
 
 
 def _insert_requirements(function: func.FuncOp) -> None:
-    for region, checks in axes.unproven_requirements(function.body).items():
+    for gate, checks in axes.unproven_requirements(function.body).items():
         ops = [
             kernels.RequireOp.create(
                 properties={"slack": LengthAttr(slack), "complaint": StringAttr(place(op) + complaint)}
             )
             for slack, (op, complaint) in checks.items()
         ]
-        Rewriter.insert_op(ops, InsertPoint.at_start(region.block))
+        Rewriter.insert_op(
+            ops, InsertPoint.at_start(gate.block) if isinstance(gate, Region) else InsertPoint.after(gate)
+        )
 
 
 class OwnResults(RewritePattern):
@@ -294,10 +328,10 @@ class AxesToKernels(Pass):
             check_tensor_function(function)
             _insert_requirements(function)
         rewrite(module, [SeparatePadding()], repeat=False)
-        rewrite(module, [LowerOp()], repeat=False, reverse=True)
+        rewrite(module, [LowerOp(), LowerHostOp()], repeat=False, reverse=True)
         for function in functions(module):
             _retype_arguments(function.body.block)
-        rewrite(module, [LowerControl(kernels.symbols_in(module))], repeat=False)
+        rewrite(module, [LowerControl({*kernels.symbols_in(module), *measured_in(module)})], repeat=False)
         rewrite(module, [OwnResults()], repeat=False)
         for function in functions(module):
             function.update_function_type()

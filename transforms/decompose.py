@@ -4,14 +4,16 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.rewriter import Rewriter
 
 from ngraph.dialects import scalars
 from ngraph.dialects import tensor_axes as axes
-from ngraph.support.dtypes import HALVES, widened
+from ngraph.dialects.functions import functions
+from ngraph.support.dtypes import CODED, HALVES, U8, widened
 from ngraph.support.targets import find_target
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
 
-_MOVING = (axes.ConstantOp, axes.WeightOp, axes.ViewOp, axes.ConcatOp, axes.GatherOp)
+_COPYING = (axes.ConstantOp, axes.WeightOp, axes.PadOp)
 
 
 class DecomposeComposite(RewritePattern):
@@ -30,7 +32,9 @@ class WidenHalves(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.AxesOp, rewriter: PatternRewriter) -> None:
-        if isinstance(op, _MOVING) or (isinstance(op, axes.ElementwiseOp) and op.function in scalars.MOVING):
+        if op.only_moves or isinstance(op, _COPYING):
+            return
+        if isinstance(op, axes.ElementwiseOp) and op.function in scalars.MOVING:
             return
         if self.has_tensor_cores and isinstance(op, axes.DotOp | axes.ConvOp):
             return
@@ -44,6 +48,23 @@ class WidenHalves(RewritePattern):
         rewriter.replace(op, [], [build.cast(wide, op.type.dtype)])
 
 
+class RemoveBitcast(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: axes.BitcastOp, rewriter: PatternRewriter) -> None:
+        if axes.type_of(op.x).dtype == op.type.dtype:
+            rewriter.replace(op, axes.ReorderOp.make([op.x], op.type))
+
+
+def _store_as_bytes(module: ModuleOp) -> None:
+    """A storage type is a u8 in memory, and only its bits are ever read."""
+    for op in module.walk():
+        for value in (*op.results, *(arg for region in op.regions for arg in region.block.args)):
+            if isinstance(value.type, axes.TensorType) and value.type.dtype in CODED:
+                Rewriter.replace_value_with_new_type(value, axes.TensorType.of(value.type.lengths, U8))
+    for function in functions(module):
+        function.update_function_type()
+
+
 @dataclass(frozen=True)
 class Decompose(Pass):
     name = "decompose"
@@ -51,4 +72,6 @@ class Decompose(Pass):
     target: str = "host"
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, [WidenHalves(bool(find_target(self.target).multiprocessors)), DecomposeComposite()])
+        _store_as_bytes(module)
+        widening = WidenHalves(bool(find_target(self.target).multiprocessors))
+        rewrite(module, [widening, DecomposeComposite(), RemoveBitcast()])

@@ -18,6 +18,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from xdsl.rewriter import InsertPoint
 
 from ngraph.dialects import kernels
+from ngraph.dialects.tensors import measured_in
 from ngraph.support.lengths import Length, substitute
 from ngraph.transforms.kernel_tools.constants import Constants
 from ngraph.transforms.kernel_tools.covering import Cover
@@ -59,6 +60,7 @@ class WriteThrough(RewritePattern):
     """From the last kernel to the first, so that a piece of nested concats moves once, to its final place."""
 
     constants: Constants
+    measured: set[str]
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
@@ -95,6 +97,8 @@ class WriteThrough(RewritePattern):
             or maker in self.constants
         ):
             return False
+        if self.measured and not self.measured.isdisjoint(kernels.symbols_in(copy)):
+            return False  # The destination's size may not be known yet.
         is_alone = len(kernels.sharing(source)) == 1 and not kernels.is_pinned(source)
         return is_alone and not any(access.kernel.block for access in accesses(source))
 
@@ -105,4 +109,4 @@ class ElideCopies(Pass):
     level = LAYOUT
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, [WriteThrough(Constants(module))], repeat=False, reverse=True)
+        rewrite(module, [WriteThrough(Constants(module), measured_in(module))], repeat=False, reverse=True)

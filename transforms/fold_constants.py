@@ -42,6 +42,8 @@ class FoldSmall(RewritePattern):
         constants = _constant_operands(op)
         if constants is None or isinstance(op, axes.ConstantOp | axes.WeightOp) or symbols(op.lengths_used()):
             return
+        if isinstance(op, axes.BitcastOp):  # A literal cannot spell a NaN's bits, or a storage type.
+            return
         sizes = [type.size for type in (op.type, *op.input_types)]
         if not all(isinstance(size, int) and 0 < size <= axes.INLINE_ELEMENTS for size in sizes):
             return

@@ -13,7 +13,8 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import fresh_name
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
-from ngraph.support.lengths import typical
+from ngraph.dialects.tensors import measured_in
+from ngraph.support.lengths import symbols, typical
 from ngraph.transforms.rewriting import AXES, Pass, remove_dead_ops, rewrite
 
 MAX_STEP_ELEMENTS = 2**16
@@ -26,9 +27,13 @@ class HoistInvariant(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ScanOp | axes.WhileOp, rewriter: PatternRewriter) -> None:
+        measured = measured_in(op)
         for inner in list(op.body.ops):
-            is_safe = isinstance(inner, axes.AxesOp) and not isinstance(inner, axes.IndexedOp)
-            if is_safe and not any(op.is_ancestor(x.owner) for x in inner.operands):
+            if not isinstance(inner, axes.AxesOp) or isinstance(inner, axes.IndexedOp):
+                continue
+            if measured and not measured.isdisjoint(symbols(inner.lengths_used())):
+                continue
+            if not any(op.is_ancestor(x.owner) for x in inner.operands):
                 rewriter.insert(op.body.block.detach_op(inner))
 
 
@@ -40,11 +45,12 @@ class HoistStepDots(RewritePattern):
         ahead: dict[SSAValue, axes.AxesOp | None] = dict.fromkeys(
             slices
         )  # What is known before the loop starts.
-        dots = []
+        dots, measured = [], measured_in(op)
         for inner in block.ops:
             if (
                 not isinstance(inner, axes.ElementwiseOp | axes.ViewOp | axes.DotOp)
                 or not inner.needs_no_check
+                or not measured.isdisjoint(symbols(inner.lengths_used()))
             ):
                 continue
             stepping = [x for x in inner.operands if op.is_ancestor(x.owner)]

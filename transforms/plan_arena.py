@@ -1,19 +1,20 @@
 """Gives every allocation an offset in one arena, so that tensors that never live together share memory.
 
 Layout level in and out; it plans the allocations that `outline-kernels` made. The stacking order is
-chosen at typical lengths, and the offsets are expressions that each call works out.
+chosen at typical lengths, and the offsets are expressions that each call works out. Tensors whose sizes
+are known only in mid-call go in a further arena, which the `kernels.measure` that they wait for reserves.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import LengthAttr
 from ngraph.dialects.functions import ARENA, entries
+from ngraph.dialects.kernels.programs import Lifetime
 from ngraph.support.dtypes import Array
 from ngraph.support.lengths import (
     Length,
@@ -63,8 +64,8 @@ def _stack(
     return offsets, length(heights.max(axis=1))
 
 
-def _plan(function: func.FuncOp) -> None:
-    lifetimes = kernels.lifetimes(function)
+def _plan(lifetimes: Sequence[Lifetime]) -> LengthAttr:
+    """Returns the arena's size."""
     sizes = [_lines(lifetime.alloc) for lifetime in lifetimes]
     # Two buffers meet only if they do when one of them is born, so no other times matter.
     births = np.unique([lifetime.first for lifetime in lifetimes])
@@ -74,7 +75,7 @@ def _plan(function: func.FuncOp) -> None:
     offsets, total = _stack(sizes, starts, ends, order)
     for lifetime, offset in zip(lifetimes, offsets, strict=True):
         lifetime.alloc.offset = LengthAttr(offset * CACHE_LINE)
-    function.attributes[ARENA] = LengthAttr(total * CACHE_LINE)
+    return LengthAttr(total * CACHE_LINE)
 
 
 @dataclass(frozen=True)
@@ -84,4 +85,12 @@ class PlanArena(Pass):
 
     def run(self, module: ModuleOp) -> None:
         for function in entries(module):
-            _plan(function)
+            owners = kernels.arena_owners(function)
+            arenas: dict[kernels.MeasureOp | None, list[Lifetime]] = {None: []}
+            for lifetime in kernels.lifetimes(function):
+                arenas.setdefault(owners[lifetime.alloc], []).append(lifetime)
+            for measure, lifetimes in arenas.items():
+                if measure:
+                    measure.arena = _plan(lifetimes)
+                else:
+                    function.attributes[ARENA] = _plan(lifetimes)

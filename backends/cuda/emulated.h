@@ -26,7 +26,8 @@ static inline int atomicCAS(int *at, int expected, int value) {
 #define NG_MATH_1(name) extern "C" float name##f(float) noexcept; extern "C" double name(double) noexcept;
 #define NG_MATH_2(name) extern "C" float name##f(float, float) noexcept; extern "C" double name(double, double) noexcept;
 NG_MATH_1(fabs) NG_MATH_1(floor) NG_MATH_1(ceil) NG_MATH_1(rint) NG_MATH_1(sqrt) NG_MATH_1(exp) NG_MATH_1(log)
-NG_MATH_1(tanh) NG_MATH_1(erf) NG_MATH_1(sin) NG_MATH_1(cos) NG_MATH_2(pow) NG_MATH_2(fmod) NG_MATH_2(copysign)
+NG_MATH_1(tanh) NG_MATH_1(erf) NG_MATH_1(sin) NG_MATH_1(cos) NG_MATH_1(atan)
+NG_MATH_2(pow) NG_MATH_2(fmod) NG_MATH_2(copysign)
 extern "C" float fmaf(float, float, float) noexcept;
 extern "C" double fma(double, double, double) noexcept;
 

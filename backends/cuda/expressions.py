@@ -176,6 +176,7 @@ EXPRESSIONS: dict[type[Operation], Spell] = {
     math.PowFOp: _library("pow"),
     math.ExpOp: _library("exp"),
     math.LogOp: _library("log"),
+    math.AtanOp: _library("atan"),
     math.SinOp: _library("sin"),
     math.CosOp: _library("cos"),
     math.TanhOp: _library("tanh"),

@@ -15,30 +15,36 @@ OUT_OF_MEMORY = -1
 """A status. 0 is success, and a positive one numbers a failed check."""
 
 
+class Arena(ctypes.Structure):
+    _fields_ = [("start", ctypes.c_void_p), ("bytes", ctypes.c_int64)]
+
+
 class Context(ctypes.Structure):
-    """What one call at a time needs: the runtime's functions, the pool, and its own arena and status."""
+    """What one call at a time needs: the runtime's functions, the pool, and its own arenas and status."""
 
     _fields_ = [
         ("parallel", ctypes.c_void_p),
         ("reserve", ctypes.c_void_p),
         ("pool", ctypes.c_void_p),
         ("threads", ctypes.c_int64),
-        ("arena", ctypes.c_void_p),
-        ("arena_bytes", ctypes.c_int64),
+        ("arenas", ctypes.POINTER(Arena)),
         ("status", ctypes.c_int32),
     ]
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, arenas: int) -> None:
+        self._arenas = (Arena * arenas)()
         with _starting:
             library, pool = _runtime()
         functions = map(library.address, ("ngraph_parallel", "ngraph_reserve"))
-        super().__init__(*functions, pool, min(threads, MAX_THREADS))
+        super().__init__(*functions, pool, min(threads, MAX_THREADS), self._arenas)
         self._release = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("ngraph_release"))
+        self._address_of = ctypes.addressof  # The module may be gone by the time of `__del__`.
         self.address = ctypes.addressof(self)
 
     def __del__(self) -> None:
-        if self.arena:
-            self._release(self.address)
+        for arena in self._arenas:
+            if arena.start:
+                self._release(self._address_of(arena))
 
 
 _starting = threading.Lock()

@@ -137,7 +137,7 @@ class _FunctionEmitter:
             case loops.ContractOp():
                 return emit_contract(build, operands)
             case loops.ArenaOp():
-                arena = self._call_runtime("reserve", POINTER, operands)
+                arena = self._call_runtime("reserve", POINTER, [I64(op.number.value.data), *operands])
                 self._fail_if(build.icmp_unsigned("==", arena, POINTER(None)), OUT_OF_MEMORY)
                 return [arena]
             case loops.ParallelOp():

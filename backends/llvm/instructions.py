@@ -219,6 +219,7 @@ INSTRUCTIONS: dict[type[Operation], Emit] = {
     math.SinOp: _intrinsic("sin"),
     math.CosOp: _intrinsic("cos"),
     math.TanhOp: _intrinsic("tanh"),
+    math.AtanOp: _method("by_lane", "atan"),
     math.ErfOp: _method("by_lane", "erf"),
     memref.AllocaOp: _alloca,
     memref.LoadOp: _load,

@@ -1,8 +1,11 @@
-; What generated code calls through its context: the thread pool and the arena.
+; What generated code calls through its context: the thread pool and the arenas.
 ; It needs only libc and pthreads. context.py mirrors %Context and knows the pool's size.
 
-;                parallel reserve pool threads arena arena_bytes status
-%Context = type { ptr, ptr, ptr, i64, ptr, i64, i32 }
+;                parallel reserve pool threads arenas status
+%Context = type { ptr, ptr, ptr, i64, ptr, i32 }
+
+;              start bytes
+%Arena = type { ptr, i64 }
 
 ; Each thread has a seat, with a range of tasks: the next in the low half, the end in the high half.
 ; Its owner takes from the front, and threads that have run dry steal from the back.
@@ -241,26 +244,27 @@ done:
   ret void
 }
 
-define void @ngraph_release(ptr %context) nounwind {
-  %arena.at = getelementptr %Context, ptr %context, i64 0, i32 4
+define void @ngraph_release(ptr %arena.at) nounwind {
   %arena = load ptr, ptr %arena.at
   call void @free(ptr %arena)
   store ptr null, ptr %arena.at
-  %size.at = getelementptr %Context, ptr %context, i64 0, i32 5
+  %size.at = getelementptr %Arena, ptr %arena.at, i64 0, i32 1
   store i64 0, ptr %size.at
   ret void
 }
 
-; The context's arena, grown to more than %bytes if need be. Null if there is no memory.
-define ptr @ngraph_reserve(ptr %context, i64 %bytes) nounwind {
+; One of the context's arenas, grown to more than %bytes if need be. Null if there is no memory.
+define ptr @ngraph_reserve(ptr %context, i64 %number, i64 %bytes) nounwind {
 entry:
-  %arena.at = getelementptr %Context, ptr %context, i64 0, i32 4
-  %size.at = getelementptr %Context, ptr %context, i64 0, i32 5
+  %arenas.at = getelementptr %Context, ptr %context, i64 0, i32 4
+  %arenas = load ptr, ptr %arenas.at
+  %arena.at = getelementptr %Arena, ptr %arenas, i64 %number
+  %size.at = getelementptr %Arena, ptr %arena.at, i64 0, i32 1
   %size = load i64, ptr %size.at
   %enough = icmp ult i64 %bytes, %size
   br i1 %enough, label %done, label %grow
 grow:
-  call void @ngraph_release(ptr %context)
+  call void @ngraph_release(ptr %arena.at)
   %large = icmp uge i64 %bytes, 1048576
   %unit = select i1 %large, i64 2097152, i64 64
   %spare = sub i64 %unit, 1

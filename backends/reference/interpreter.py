@@ -8,6 +8,7 @@ from xdsl.ir import Operation, Region, SSAValue
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import place
+from ngraph.dialects.tensors import MAX_MEASURED, NOT_A_LENGTH
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import CheckFailed
 from ngraph.support.lengths import evaluate
@@ -31,13 +32,16 @@ class Call:
     """The state of one run. Many may share an interpreter."""
 
     def __init__(self, interpreter: Interpreter, lengths: Mapping[str, int]) -> None:
-        self._interpreter, self._lengths = interpreter, lengths
+        self._interpreter, self.lengths = interpreter, dict(lengths)
         self.values: dict[SSAValue, Array] = {}
 
-    def run_region(self, region: Region, arguments: Sequence[Array]) -> Sequence[Array]:
-        for slack, (op, complaint) in self._interpreter.checks.get(region, {}).items():
-            if evaluate(slack, self._lengths) < 0:
+    def _check(self, gate: axes.Gate) -> None:
+        for slack, (op, complaint) in self._interpreter.checks.get(gate, {}).items():
+            if evaluate(slack, self.lengths) < 0:
                 raise CheckFailed(f"{place(op)}{complaint}")
+
+    def run_region(self, region: Region, arguments: Sequence[Array]) -> Sequence[Array]:
+        self._check(region)
         self.values.update(zip(region.block.args, arguments, strict=True))
         *ops, last = region.ops
         for op in ops:
@@ -49,11 +53,17 @@ class Call:
 
     def results(self, op: Operation, operands: Sequence[Array]) -> Sequence[Array]:
         if isinstance(op, axes.ControlOp):
-            return op.run(operands, self._lengths, self.run_region)
+            return op.run(operands, self.lengths, self.run_region)
         if isinstance(op, axes.WeightOp):
             return [self._interpreter.weights[op.key.data]]
-        assert isinstance(op, axes.AxesOp)
+        if isinstance(op, axes.MeasureOp):
+            if not 0 <= operands[0] <= MAX_MEASURED:
+                raise CheckFailed(place(op) + NOT_A_LENGTH)
+            self.lengths[op.symbol] = int(operands[0])
+            self._check(op)
+        if not isinstance(op, axes.AxesOp):
+            return []
         try:
-            return [op.evaluate(operands, self._lengths)]
+            return [op.evaluate(operands, self.lengths)]
         except IndexError as error:
             raise CheckFailed(f"{place(op)}{error}") from None

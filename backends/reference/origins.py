@@ -50,7 +50,8 @@ def _marks(shadow: Array) -> Array:
 
 class _Tracer:
     def __init__(self, interpreter: Interpreter, lengths: Mapping[str, int]) -> None:
-        self._call, self._lengths, self._dying = Call(interpreter, lengths), lengths, interpreter.dying
+        self._call, self._dying = Call(interpreter, lengths), interpreter.dying
+        self._lengths = self._call.lengths
         self._values, self._shadows = self._call.values, dict[SSAValue, Array]()
         self._numbers: dict[tuple[Origin, _Test], int] = {}
         self.origins: list[Origin] = []
@@ -67,8 +68,8 @@ class _Tracer:
             if isinstance(op, axes.ControlOp):
                 self._run_control(op, operands)
             else:
-                (result,) = self._call.results(op, operands)
-                self._define(op.results, [result], [self.shadow(op.results[0], result)])
+                results = self._call.results(op, operands)
+                self._define(op.results, results, [*map(self.shadow, op.results, results)])
             for x in self._dying.get(op, ()):
                 del self._values[x], self._shadows[x]
         return [self._shadows[x] for x in last.operands]

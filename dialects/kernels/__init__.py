@@ -22,16 +22,25 @@ from ngraph.dialects.kernels.body import (
     yielded,
 )
 from ngraph.dialects.kernels.control import ControlOp, IfOp, NextOp, RepeatOp, SlotOp, WhileOp
-from ngraph.dialects.kernels.host import AllocOp, ConstantOp, LaunchOp, RequireOp, WeightOp, symbols_in
+from ngraph.dialects.kernels.host import (
+    AllocOp,
+    ConstantOp,
+    KeepOp,
+    LaunchOp,
+    MeasureOp,
+    RequireOp,
+    WeightOp,
+    symbols_in,
+)
 from ngraph.dialects.kernels.joining import JoinOp, is_only_read, is_pinned, sharing
-from ngraph.dialects.kernels.programs import Interface, lifetimes
+from ngraph.dialects.kernels.programs import Interface, arena_numbers, arena_owners, lifetimes
 from ngraph.dialects.kernels.types import SCALAR_TYPES, BufferType, TensorType, dtype_of, type_of
 
 KERNELS = Dialect(
     "kernels",
     [
         *(KernelOp, StageOp, GuardOp, LookupOp, YieldOp, ReadOp, WriteOp, ScalarOp, IndexOp, ApplyOp),
-        *(WeightOp, ConstantOp, RequireOp, JoinOp, AllocOp, LaunchOp),
+        *(WeightOp, ConstantOp, RequireOp, MeasureOp, KeepOp, JoinOp, AllocOp, LaunchOp),
         *(RepeatOp, WhileOp, IfOp, NextOp, SlotOp),
     ],
     [TensorType, BufferType],
@@ -53,10 +62,12 @@ __all__ = [
     "IndexOp",
     "Interface",
     "JoinOp",
+    "KeepOp",
     "KernelOp",
     "LaunchOp",
     "LookupOp",
     "Loop",
+    "MeasureOp",
     "NextOp",
     "ReadOp",
     "RepeatOp",
@@ -70,6 +81,8 @@ __all__ = [
     "WhileOp",
     "WriteOp",
     "YieldOp",
+    "arena_numbers",
+    "arena_owners",
     "dtype_of",
     "is_only_read",
     "is_pinned",

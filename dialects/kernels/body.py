@@ -515,7 +515,7 @@ class IndexOp(BodyOp):
 
 @irdl_op_definition
 class ApplyOp(BodyOp):
-    """`kernels.apply add %a, %b : f32`, for any function in `scalars.FUNCTIONS`."""
+    """`kernels.apply add %a, %b : f32`, for `bitcast` or any function in `scalars.FUNCTIONS`."""
 
     name = "kernels.apply"
     function = prop_def(NameAttr)
@@ -530,6 +530,9 @@ class ApplyOp(BodyOp):
         return ApplyOp.create(operands=operands, result_types=[SCALAR_TYPES[dtype]], properties=properties)
 
     def check(self) -> None:
+        if self.function.data == "bitcast" and len(self.inputs) == 1:
+            scalars.check_bitcast(scalar_dtype(self.inputs[0]), scalar_dtype(self.result))
+            return
         if self.function.data not in scalars.FUNCTIONS:
             raise VerifyException(f"there is no function '{self.function.data}'")
         if self.function.data not in scalars.MOVING:

@@ -3,7 +3,15 @@
 from xdsl.dialects import func
 from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
 from xdsl.ir import Operation
-from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, result_def, traits_def, var_operand_def
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
 from xdsl.traits import Pure, SymbolTable
 from xdsl.utils.exceptions import VerifyException
 
@@ -12,7 +20,8 @@ from ngraph.dialects.kernels.body import BodyOp, Scope
 from ngraph.dialects.kernels.control import RepeatOp
 from ngraph.dialects.kernels.types import BufferType, TensorType, dtype_of, type_of
 from ngraph.dialects.syntax import Op, syntax
-from ngraph.dialects.tensors import NamedTensorType, check_length, check_literal
+from ngraph.dialects.tensors import Measuring, NamedTensorType, check_length, check_literal
+from ngraph.support.dtypes import I64
 from ngraph.support.lengths import Length, symbols
 
 
@@ -55,8 +64,40 @@ class RequireOp(Op):
 
 
 @irdl_op_definition
+class MeasureOp(Measuring):
+    """`kernels.measure ?K = %count arena 64*?K` sets a symbol, for the rest of its block.
+
+    Once planned, it also reserves an arena, for the tensors whose sizes were waiting for it.
+    """
+
+    name = "kernels.measure"
+    x = operand_def(TensorType)
+    arena = opt_prop_def(LengthAttr)
+    assembly_format = syntax("$length `=` %x (`arena` $arena^)? attr-dict")
+
+    def verify_(self) -> None:
+        _ = self.symbol
+        if self.x.type != TensorType.of({}, I64):
+            raise VerifyException(f"takes one i64, not {type_of(self.x).brief()}")
+
+
+@irdl_op_definition
+class KeepOp(Op):
+    """`kernels.keep %y as "name"`: a result that the caller could not size, and finds in its arena."""
+
+    name = "kernels.keep"
+    x = operand_def(TensorType)
+    key = prop_def(StringAttr)
+    assembly_format = syntax("%x `as` $key attr-dict")
+
+    def verify_(self) -> None:
+        if not isinstance(self.x.owner, AllocOp):
+            raise VerifyException("keeps only what kernels.alloc gave")
+
+
+@irdl_op_definition
 class AllocOp(Op):
-    """`kernels.alloc at 4096 : ...`: memory for a tensor. Once planned, it is a byte offset in the arena."""
+    """`kernels.alloc at 4096 : ...`: memory for a tensor. Once planned, it is a byte offset in an arena."""
 
     name = "kernels.alloc"
     offset = opt_prop_def(LengthAttr)
@@ -88,7 +129,7 @@ class LaunchOp(Op):
 
 
 def symbols_in(root: Operation) -> list[str]:
-    """The symbols that a function or a kernel depends on, sorted."""
+    """The symbols that a function or a kernel depends on and does not set itself, sorted."""
     lengths: list[Length] = []
     counters = set()
     for op in root.walk():
@@ -104,6 +145,6 @@ def symbols_in(root: Operation) -> list[str]:
         if isinstance(op, Scope):
             lengths += op.lengths.values()
         lengths += [value.data for value in op.properties.values() if isinstance(value, LengthAttr)]
-        if isinstance(op, RepeatOp):
+        if isinstance(op, RepeatOp | MeasureOp):
             counters.add(op.symbol)
     return [name for name in symbols(lengths) if name not in counters]

@@ -11,9 +11,9 @@ from xdsl.ir import Operation
 
 from ngraph.dialects.attributes import LengthAttr
 from ngraph.dialects.functions import ARENA, RESULT
-from ngraph.dialects.kernels.host import AllocOp, WeightOp, symbols_in
+from ngraph.dialects.kernels.host import AllocOp, KeepOp, MeasureOp, WeightOp, symbols_in
 from ngraph.dialects.kernels.types import TensorType, type_of
-from ngraph.support.lengths import Length
+from ngraph.support.lengths import Length, names
 
 
 class Lifetime(NamedTuple):
@@ -43,9 +43,39 @@ def lifetimes(function: func.FuncOp) -> list[Lifetime]:
     return sorted(found, key=lambda lifetime: lifetime.first)
 
 
+def arena_owners(function: func.FuncOp) -> dict[AllocOp, MeasureOp | None]:
+    """For each allocation, the last op that its size waits for, if it is not known when the call starts."""
+    measures: dict[str, MeasureOp] = {}
+    owners = {}
+    for op in function.walk():
+        if isinstance(op, MeasureOp):
+            measures.pop(op.symbol, None)
+            measures[op.symbol] = op
+        elif isinstance(op, AllocOp):
+            used = names(type_of(op.result).size)
+            owners[op] = next((measures[name] for name in reversed(measures) if name in used), None)
+    return owners
+
+
+def arena_numbers(function: func.FuncOp) -> dict[MeasureOp | None, int]:
+    """The call's own arena is the first, and then each measure has one."""
+    measures = (op for op in function.walk() if isinstance(op, MeasureOp))
+    return {op: number for number, op in enumerate([None, *measures])}
+
+
+class Kept(NamedTuple):
+    """Where a result lies after the call."""
+
+    arena: int
+    offset: Length
+
+
 @dataclass(frozen=True)
 class Interface:
-    """An entry function's parameters at the loops level: symbols, then inputs, results and weights."""
+    """An entry function's parameters at the loops level: symbols, then inputs, results and weights.
+
+    One that measures takes a last one, in which it notes each measure's latest value.
+    """
 
     name: str
     symbols: list[str]
@@ -53,6 +83,9 @@ class Interface:
     weights: dict[str, TensorType]
     arena_bytes: Length | None
     """None until the arena is planned."""
+    measured: list[str]
+    """The symbol of each measure."""
+    kept: dict[str, Kept]
 
     @staticmethod
     def of(function: func.FuncOp) -> Interface:
@@ -64,4 +97,14 @@ class Interface:
         weights = {op.key.data: type_of(op.result) for op in function.walk() if isinstance(op, WeightOp)}
         arena = function.attributes.get(ARENA)
         arena_bytes = arena.data if isinstance(arena, LengthAttr) else None
-        return Interface(function.sym_name.data, symbols_in(function), results, weights, arena_bytes)
+        numbers = arena_numbers(function)
+        owners = arena_owners(function) if len(numbers) > 1 else {}
+        kept = {
+            op.key.data: Kept(numbers[owners.get(alloc)], alloc.offset.data)
+            for op in function.body.ops
+            if isinstance(op, KeepOp) and isinstance(alloc := op.x.owner, AllocOp) and alloc.offset
+        }
+        measured = [op.symbol for op in numbers if op]
+        return Interface(
+            function.sym_name.data, symbols_in(function), results, weights, arena_bytes, measured, kept
+        )

@@ -8,7 +8,7 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.tensors import NamedTensorType, parse_dtype
-from ngraph.support.dtypes import BF16, BOOL, F16, F32, F64, NAMES, DType
+from ngraph.support.dtypes import BF16, BOOL, BY_NAME, F16, F32, F64, NAMES, DType
 
 
 @irdl_attr_definition
@@ -48,7 +48,7 @@ def type_of(value: SSAValue) -> TensorType:
 
 SCALAR_TYPES: dict[DType, Attribute] = {F16: f16, BF16: bf16, F32: f32, F64: f64, BOOL: i1} | {
     dtype: IntegerType(8 * dtype.itemsize, Signedness.SIGNLESS if dtype.kind == "i" else Signedness.UNSIGNED)
-    for dtype in NAMES
+    for dtype in BY_NAME.values()
     if dtype.kind in "iu"
 }
 _DTYPES = {type: dtype for dtype, type in SCALAR_TYPES.items()}

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from xdsl.dialects.builtin import IndexType, MemRefType, StringAttr, i1
+from xdsl.dialects.builtin import I64, IndexType, IntegerAttr, MemRefType, StringAttr, i1, i64
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, region_def, result_def, traits_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -56,9 +56,13 @@ class CheckOp(Op):
 
 @irdl_op_definition
 class ArenaOp(Op):
-    """`loops.arena %bytes : memref<?xi8>`: the call's working memory, aligned to a cache line."""
+    """`loops.arena %bytes : memref<?xi8>`: the call's working memory, aligned to a cache line.
+
+    With `number 1` and so on it is one of several, each of which lasts until it is next asked for.
+    """
 
     name = "loops.arena"
     size = operand_def(IndexType)
+    number = prop_def(IntegerAttr[I64], default_value=IntegerAttr(0, i64))
     result = result_def(MemRefType)
-    assembly_format = "$size attr-dict `:` type($result)"
+    assembly_format = "$size (`number` $number^)? attr-dict `:` type($result)"

@@ -14,6 +14,7 @@ from ngraph.dialects.tensor_axes.base import (
     tensor_ops,
     type_of,
 )
+from ngraph.dialects.tensor_axes.bits import BitcastOp
 from ngraph.dialects.tensor_axes.builder import AxesBuilder
 from ngraph.dialects.tensor_axes.composites import CompositeOp, GeluOp, NormalizeOp, SoftmaxOp
 from ngraph.dialects.tensor_axes.control import (
@@ -24,15 +25,22 @@ from ngraph.dialects.tensor_axes.control import (
     WhileOp,
     YieldOp,
     captured,
-    unproven_requirements,
     yielded,
 )
 from ngraph.dialects.tensor_axes.elementwise import ELEMENTWISE, ElementwiseOp
 from ngraph.dialects.tensor_axes.gradient import GradOp
-from ngraph.dialects.tensor_axes.indexing import ConcatOp, GatherOp, IndexedOp, ScatterAddOp
+from ngraph.dialects.tensor_axes.indexing import (
+    ConcatOp,
+    GatherOp,
+    IndexedOp,
+    ScatterAddOp,
+    ScatteringOp,
+    ScatterOp,
+)
 from ngraph.dialects.tensor_axes.leaves import INLINE_ELEMENTS, ConstantOp, IotaOp, LengthOp, WeightOp
+from ngraph.dialects.tensor_axes.measuring import Gate, MeasureOp, RequireOp, unproven_requirements
 from ngraph.dialects.tensor_axes.randomness import RandomOp, derive_key
-from ngraph.dialects.tensor_axes.reductions import DotOp, ReduceOp
+from ngraph.dialects.tensor_axes.reductions import CumsumOp, DotOp, ReduceOp
 from ngraph.dialects.tensor_axes.sorting import ArgsortOp
 from ngraph.dialects.tensor_axes.views import (
     BroadcastOp,
@@ -51,9 +59,10 @@ AXES = Dialect(
     [
         *(ConstantOp, WeightOp, IotaOp, LengthOp),
         *ELEMENTWISE.values(),
-        *(ReduceOp, DotOp, ConvOp, PoolOp),
+        *(BitcastOp, MeasureOp, RequireOp),
+        *(ReduceOp, CumsumOp, DotOp, ConvOp, PoolOp),
         *(BroadcastOp, ReorderOp, RenameOp, SplitOp, MergeOp, SliceOp, PadOp),
-        *(ConcatOp, GatherOp, ScatterAddOp),
+        *(ConcatOp, GatherOp, ScatterAddOp, ScatterOp),
         *(ScanOp, WhileOp, IfOp, YieldOp, GradOp),
         *(SoftmaxOp, NormalizeOp, GeluOp, ArgsortOp, RandomOp),
     ],
@@ -67,14 +76,17 @@ __all__ = [
     "ArgsortOp",
     "AxesBuilder",
     "AxesOp",
+    "BitcastOp",
     "BroadcastOp",
     "CompositeOp",
     "ConcatOp",
     "ConstantOp",
     "ControlOp",
     "ConvOp",
+    "CumsumOp",
     "DotOp",
     "ElementwiseOp",
+    "Gate",
     "GatherOp",
     "GeluOp",
     "GradOp",
@@ -82,6 +94,7 @@ __all__ = [
     "IndexedOp",
     "IotaOp",
     "LengthOp",
+    "MeasureOp",
     "MergeOp",
     "NormalizeOp",
     "PadOp",
@@ -90,9 +103,12 @@ __all__ = [
     "ReduceOp",
     "RenameOp",
     "ReorderOp",
+    "RequireOp",
     "Requirement",
     "ScanOp",
     "ScatterAddOp",
+    "ScatterOp",
+    "ScatteringOp",
     "SliceOp",
     "SlidingOp",
     "SoftmaxOp",

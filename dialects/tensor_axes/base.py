@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
 from xdsl.ir import Attribute, Operation, SSAValue
@@ -16,7 +16,7 @@ from xdsl.utils.exceptions import VerifyException
 from ngraph.dialects.attributes import Spelled
 from ngraph.dialects.syntax import Op, syntax
 from ngraph.dialects.tensors import NamedTensorType, check_length
-from ngraph.support.dtypes import Array
+from ngraph.support.dtypes import CODED, NAMES, Array
 from ngraph.support.lengths import Length, evaluate, is_nonnegative, minimum, substitute
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ class TensorType(NamedTensorType):
     """A pure value. The order of its axes is the order that a caller sees, and says nothing of memory."""
 
     name = "axes.tensor"
+    has_storage_types = True
 
 
 def type_of(value: SSAValue) -> TensorType:
@@ -144,6 +145,8 @@ class AxesOp(TensorOp):
     """An op with one tensor result, whose type may list its axes in any order."""
 
     result = result_def(TensorType)
+    only_moves: ClassVar[bool] = False
+    """Whether its elements are its operands', bit for bit, so that they may be of a storage type."""
 
     @classmethod
     def make(
@@ -215,6 +218,9 @@ class AxesOp(TensorOp):
                 yield Requirement.equal(length, inferred[name], complaint)
 
     def check_types(self) -> None:
+        for dtype in () if self.only_moves else (type.dtype for type in (self.type, *self.input_types)):
+            if dtype in CODED:
+                raise VerifyException(f"{NAMES[dtype]} is for storage alone; read its bits with axes.bitcast")
         inferred = self.infer()
         if inferred.dtype != self.type.dtype or set(inferred.names) != set(self.type.names):
             raise VerifyException(f"the result is {inferred.brief()}, but is declared {self.type.brief()}")

@@ -2,16 +2,20 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from xdsl.dialects.builtin import LocationAttr, UnknownLoc
+from xdsl.dialects.builtin import LocationAttr, StringAttr, UnknownLoc
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import Axis, LengthAttr, LiteralAttr, NameAttr, NamesAttr, as_axes, fresh_name
-from ngraph.dialects.tensor_axes.base import AxesOp, TensorType, type_of, without
+from ngraph.dialects.tensor_axes.base import AxesOp, Requirement, TensorType, type_of, without
+from ngraph.dialects.tensor_axes.bits import BitcastOp
 from ngraph.dialects.tensor_axes.control import IfOp, ScanOp, WhileOp, YieldOp, yielded
 from ngraph.dialects.tensor_axes.elementwise import ELEMENTWISE
-from ngraph.dialects.tensor_axes.indexing import ConcatOp, GatherOp, ScatterAddOp
+from ngraph.dialects.tensor_axes.indexing import ConcatOp, GatherOp, ScatterAddOp, ScatterOp
 from ngraph.dialects.tensor_axes.leaves import ConstantOp, IotaOp, LengthOp
-from ngraph.dialects.tensor_axes.reductions import DotOp, ReduceOp
+from ngraph.dialects.tensor_axes.measuring import MeasureOp, RequireOp
+from ngraph.dialects.tensor_axes.reductions import CumsumOp, DotOp, ReduceOp
+from ngraph.dialects.tensor_axes.sorting import ArgsortOp
 from ngraph.dialects.tensor_axes.transposition import transposed
 from ngraph.dialects.tensor_axes.views import (
     BroadcastOp,
@@ -24,7 +28,7 @@ from ngraph.dialects.tensor_axes.views import (
 )
 from ngraph.dialects.tensor_axes.windows import ConvOp, PoolOp, Window, WindowsAttr
 from ngraph.support.dtypes import I32, Array, DType, extremes
-from ngraph.support.lengths import Length, maximum, product
+from ngraph.support.lengths import Length, maximum, product, symbol
 
 Values = Sequence[SSAValue]
 
@@ -93,6 +97,16 @@ class AxesBuilder:
         if type_of(x).dtype == dtype:
             return x
         return self.make(ELEMENTWISE["cast"], [x], TensorType.of(type_of(x).lengths, dtype))
+
+    def bitcast(self, x: SSAValue, dtype: DType) -> SSAValue:
+        if isinstance(x.owner, BitcastOp):
+            x = self.reorder(x.owner.x, type_of(x).names) if type_of(x.owner.x).dtype == dtype else x
+        if type_of(x).dtype == dtype:
+            return x
+        return self.make(BitcastOp, [x], TensorType.of(type_of(x).lengths, dtype))
+
+    def cumsum(self, x: SSAValue, along: str) -> SSAValue:
+        return self.make(CumsumOp, [x], along=NameAttr(along))
 
     def reduce(self, kind: str, x: SSAValue, over: Sequence[str]) -> SSAValue:
         return self.make(ReduceOp, [x], kind=NameAttr(kind), over=NamesAttr(tuple(over))) if over else x
@@ -180,6 +194,27 @@ class AxesBuilder:
     def scatter_add(self, table: SSAValue, updates: SSAValue, indices: Mapping[str, SSAValue]) -> SSAValue:
         return self.make(ScatterAddOp, [table, updates, *indices.values()], along=NamesAttr(tuple(indices)))
 
+    def scatter(
+        self, kind: str, table: SSAValue, updates: SSAValue, indices: Mapping[str, SSAValue]
+    ) -> SSAValue:
+        """`kind` is last, or any reduction."""
+        if kind == "sum":
+            return self.scatter_add(table, updates, indices)
+        operands = [table, updates, *indices.values()]
+        return self.make(ScatterOp, operands, kind=NameAttr(kind), along=NamesAttr(tuple(indices)))
+
+    def argsort(self, x: SSAValue, along: str) -> SSAValue:
+        return self.make(ArgsortOp, [x], along=NameAttr(along))
+
+    def measure(self, x: SSAValue, name: str) -> Length:
+        self._verified(MeasureOp.create(operands=[x], properties={"length": LengthAttr(symbol(name))}))
+        return symbol(name)
+
+    def require(self, requirement: Requirement) -> None:
+        slack, complaint = LengthAttr(requirement.slack), StringAttr(requirement.complaint)
+        if not requirement.is_proven:
+            self._verified(RequireOp.create(properties={"slack": slack, "complaint": complaint}))
+
     def first_position(self, x: SSAValue, extreme: SSAValue, over: Sequence[str]) -> SSAValue:
         """The row-major position along some axes at which x first equals its max or min, or is NaN."""
         found = self.apply("or", self.apply("equal", x, extreme), self.apply("not_equal", x, x))
@@ -213,6 +248,9 @@ class AxesBuilder:
         self._insert = block.add_op
         try:
             block.add_op(YieldOp.create(operands=body(block.args)))
+        except Exception:
+            block.drop_all_references()
+            raise
         finally:
             self._insert = outer
         return Region(block)
@@ -259,5 +297,9 @@ class AxesBuilder:
         return [self.broadcast(x, type_of(model).lengths) for x, model in zip(values, models, strict=True)]
 
     def _verified(self, op: Operation) -> Values:
-        op.verify_()
+        try:
+            op.verify_()
+        except VerifyException:
+            op.drop_all_references()
+            raise
         return self.insert_any(op)

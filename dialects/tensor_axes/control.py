@@ -227,16 +227,3 @@ class IfOp(ControlOp):
         self, inputs: Sequence[Array], lengths: Mapping[str, int], run_region: RunRegion
     ) -> Sequence[Array]:
         return run_region(self.then if inputs[0] else self.otherwise, [])
-
-
-def unproven_requirements(body: Region) -> dict[Region, dict[Length, tuple[Operation, str]]]:
-    """What to check on entering a function's body or a branch in it, with the first op that needs it."""
-    found: dict[Region, dict[Length, tuple[Operation, str]]] = {}
-    for op in body.walk():
-        for check in op.all_requirements() if isinstance(op, TensorOp) else ():
-            if not check.is_proven:
-                region = op.parent_region()
-                while region is not None and isinstance(region.parent, ScanOp | WhileOp):
-                    region = region.parent_region()
-                found.setdefault(region or body, {}).setdefault(check.slack, (op, check.complaint))
-    return found

@@ -11,7 +11,7 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import NameAttr, NamesAttr
-from ngraph.dialects.scalars import common_dtype
+from ngraph.dialects.scalars import FUNCTIONS, REDUCTIONS, Reduction, common_dtype
 from ngraph.dialects.tensor_axes.base import (
     AxesOp,
     Named,
@@ -24,7 +24,7 @@ from ngraph.dialects.tensor_axes.base import (
     union,
     without,
 )
-from ngraph.support.dtypes import ANY, INTEGERS, NUMBERS, Array, kind_of
+from ngraph.support.dtypes import ANY, I64, INTEGERS, Array, kind_of
 from ngraph.support.lengths import Length
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ class ConcatOp(AxesOp):
     inputs = var_operand_def(TensorType)
     along = prop_def(NameAttr)
     assembly_format = tensor_syntax("%inputs `along` $along")
+    only_moves = True
 
     def infer(self) -> TensorType:
         types, along = self.input_types, self.along.data
@@ -122,6 +123,7 @@ class GatherOp(IndexedOp):
     table = operand_def(TensorType)
     indices = var_operand_def(TensorType)
     assembly_format = tensor_syntax("%table `at` %indices `along` $along")
+    only_moves = True
 
     def infer(self) -> TensorType:
         self.check_indices(self.indices)
@@ -140,25 +142,23 @@ class GatherOp(IndexedOp):
         return build.scatter_add(build.full(0, type_of(self.table)), cotangent, self.chosen)
 
 
-@irdl_op_definition
-class ScatterAddOp(IndexedOp):
-    """`axes.scatter_add %updates onto %table at %ids along [V]`: a gather's transpose.
+class ScatteringOp(IndexedOp):
+    """The table, with each update combined into the place that a gather would read it from, in order."""
 
-    The updates have the axes of that gather's result. Those with one index add up, in order.
-    """
-
-    name = "axes.scatter_add"
     table = operand_def(TensorType)
     updates = operand_def(TensorType)
     indices = var_operand_def(TensorType)
-    assembly_format = tensor_syntax("%updates `onto` %table `at` %indices `along` $along")
+
+    @property
+    def reduction(self) -> Reduction | None:
+        """None if an update replaces what is there."""
+        raise NotImplementedError
 
     def infer(self) -> TensorType:
         self.check_indices(self.indices)
         table, updates = type_of(self.table), type_of(self.updates)
-        expected = TensorType.of(
-            union(self.matched_types), common_dtype([table.dtype, updates.dtype], NUMBERS)
-        )
+        kinds = FUNCTIONS[self.reduction.function].kinds if self.reduction else ANY
+        expected = TensorType.of(union(self.matched_types), common_dtype([table.dtype, updates.dtype], kinds))
         if set(updates.names) != set(expected.names):
             raise VerifyException(
                 f"the updates must have the axes of {expected.brief()}, but are {updates.brief()}"
@@ -171,8 +171,72 @@ class ScatterAddOp(IndexedOp):
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
         table, updates, *indices = inputs
         totals = table.values.astype(np.float64 if kind_of(self.type.dtype) == "f" else self.type.dtype)
-        np.add.at(totals, self.positions(table, indices, updates.names), updates.values.astype(totals.dtype))
+        places, values = self.positions(table, indices, updates.names), updates.values.astype(totals.dtype)
+        if self.reduction:
+            self.reduction.ufunc.at(totals, places, values)
+        else:  # Flat, since only then does NumPy keep the last of several in row-major order.
+            totals[tuple(np.broadcast_to(place, values.shape).ravel() for place in places)] = values.ravel()
         return Named(totals, table.names)
+
+
+@irdl_op_definition
+class ScatterAddOp(ScatteringOp):
+    """`axes.scatter_add %updates onto %table at %ids along [V]`: a gather's transpose."""
+
+    name = "axes.scatter_add"
+    assembly_format = tensor_syntax("%updates `onto` %table `at` %indices `along` $along")
+
+    @property
+    def reduction(self) -> Reduction:
+        return REDUCTIONS["sum"]
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
         return cotangent if position == 0 else build.gather(cotangent, self.chosen)
+
+
+@irdl_op_definition
+class ScatterOp(ScatteringOp):
+    """`axes.scatter max %updates onto %table at %ids along [V]`, and likewise min, prod and last.
+
+    The last of several updates is the last in the row-major order of their type.
+    """
+
+    name = "axes.scatter"
+    kind = prop_def(NameAttr)
+    assembly_format = tensor_syntax("$kind %updates `onto` %table `at` %indices `along` $along")
+
+    @property
+    def reduction(self) -> Reduction | None:
+        if self.kind.data not in ("last", "prod", "max", "min"):
+            raise VerifyException(f"'{self.kind.data}' is not a scatter; choose from last, prod, max, min")
+        return REDUCTIONS.get(self.kind.data)
+
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        f, kind, own = build.apply, self.kind.data, self.operands[position]
+
+        def seen(x: SSAValue) -> SSAValue:
+            """What this operand's elements find at their places in a tensor like the table."""
+            return build.gather(x, self.chosen) if position else x
+
+        def count(table: SSAValue, updates: SSAValue) -> SSAValue:
+            return seen(build.scatter_add(build.cast(table, I64), build.cast(updates, I64), self.chosen))
+
+        if kind == "last":
+            nobody = build.full(-1, TensorType.of(self.type.lengths, I64))
+            turns = build.position(type_of(self.updates).lengths, I64)
+            winners = seen(build.scatter("max", nobody, turns, self.chosen))
+            return f("where", f("equal", winners, turns if position else nobody), seen(cotangent), 0)
+        if kind == "prod":  # Zeros are counted apart, since they cannot be divided out.
+            zeros = [f("equal", x, 0) for x in (self.table, self.updates)]
+            table, updates = nonzero = [
+                f("where", z, 1, x) for z, x in zip(zeros, self.operands, strict=False)
+            ]
+            others = f("div", seen(build.scatter(kind, table, updates, self.chosen)), nonzero[position])
+            is_clear = f("equal", count(*zeros), build.cast(zeros[position], I64))
+            return f("mul", seen(cotangent), f("where", is_clear, others, 0))
+        ties = count(
+            f("equal", self.table, self.result),
+            f("equal", self.updates, build.gather(self.result, self.chosen)),
+        )
+        share = f("div", seen(cotangent), build.cast(f("max", ties, 1), self.type.dtype))
+        return f("where", f("equal", own, seen(self.result)), share, 0)

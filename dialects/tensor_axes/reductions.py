@@ -1,4 +1,4 @@
-"""Ops that remove axes by combining along them."""
+"""Ops that combine elements along axes."""
 
 from __future__ import annotations
 
@@ -60,6 +60,30 @@ class ReduceOp(AxesOp):
             return build.apply("mul", cotangent, product_of_others(build, self.x, over))
         chosen = build.cast(build.apply("equal", self.x, self.result), self.type.dtype)  # Ties share equally.
         return build.apply("mul", chosen, build.apply("div", cotangent, build.reduce("sum", chosen, over)))
+
+
+@irdl_op_definition
+class CumsumOp(AxesOp):
+    """`axes.cumsum %x along T`: the sum of each element and those before it."""
+
+    name = "axes.cumsum"
+    x = operand_def(TensorType)
+    along = prop_def(NameAttr)
+    assembly_format = tensor_syntax("%x `along` $along")
+
+    def infer(self) -> TensorType:
+        check_axes([self.along.data], type_of(self.x))
+        scalars.common_dtype([type_of(self.x).dtype], NUMBERS)
+        return type_of(self.x)
+
+    def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
+        (x,) = inputs
+        wide = np.float64 if kind_of(x.values.dtype) == "f" else x.values.dtype
+        return Named(np.cumsum(x.values.astype(wide), x.names.index(self.along.data), wide), x.names)
+
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        along = self.along.data
+        return build.flip(build.cumsum(build.flip(cotangent, along), along), along)
 
 
 @irdl_op_definition

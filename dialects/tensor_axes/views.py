@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 class ViewOp(AxesOp):
     x = operand_def(TensorType)
+    only_moves = True
 
     @property
     def source(self) -> TensorType:
@@ -249,6 +250,7 @@ class PadOp(ViewOp):
     after = prop_def(LengthAttr)
     fill = prop_def(LiteralAttr)
     assembly_format = tensor_syntax("%x `along` $along `by` ` ` `(` $before `,` $after `)` `with` $fill")
+    only_moves = False
 
     def infer(self) -> TensorType:
         check_axes([self.along.data], self.source)

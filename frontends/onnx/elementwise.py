@@ -1,5 +1,6 @@
 """ONNX's elementwise operators."""
 
+from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
@@ -9,6 +10,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects import tensor_axes as axes
 from ngraph.frontends.onnx.node import Node, translates
 from ngraph.frontends.onnx.tensors import element_type
+from ngraph.frontends.onnx.values import Value
 from ngraph.frontends.positional import Invalid, dtype_of, shape_of
 from ngraph.support.dtypes import BOOL, F32, F64, I64, kind_of
 
@@ -34,8 +36,8 @@ def variadic(node: Node) -> SSAValue:
 
 
 @translates("Identity")
-def identity(node: Node) -> SSAValue:
-    return node[0]
+def identity(node: Node) -> Sequence[Value]:
+    return node.inputs
 
 
 @translates("Dropout")

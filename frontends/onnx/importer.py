@@ -1,43 +1,52 @@
-"""An ONNX graph to an axes-level program.
+"""An ONNX model to an axes-level program.
 
-Free lengths become symbols. Where a node must know one, such as Shape, the model is instead imported
-anew for each shape that it is called with. Declared output and intermediate types are never relied
-on, since exporters often leave them out or get them wrong.
+Free lengths become symbols, and arithmetic on shapes becomes expressions in them. Declared output and
+intermediate types are never relied on, since exporters often leave them out or get them wrong.
 """
 
 from __future__ import annotations
 
-import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp, NameLoc, NoneAttr, StringAttr
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, NameLoc, NoneAttr, StringAttr, UnitAttr
+from xdsl.ir import Block, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from ngraph.dialects.functions import naming
-from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, WeightOp
-from ngraph.frontends.onnx import elementwise, layers, shapes  # noqa: F401  (They fill the table.)
-from ngraph.frontends.onnx.node import TRANSLATIONS, Node
-from ngraph.frontends.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET, check_node
-from ngraph.frontends.onnx.tensors import element_type, read_tensor
-from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, mint
+from ngraph.dialects.functions import CALL, naming
+from ngraph.dialects.tensor_axes import TensorType, WeightOp
+from ngraph.frontends.onnx.functions import opset_of
+from ngraph.frontends.onnx.operators import is_supported
+from ngraph.frontends.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET, has_meaning
+from ngraph.frontends.onnx.scope import Scope, blaming, hinted
+from ngraph.frontends.onnx.structure import (
+    STANDARD_DOMAINS,
+    check_names,
+    name_of,
+    needed,
+    stored_names,
+    subgraphs,
+)
+from ngraph.frontends.onnx.tensors import element_type, read_stored
+from ngraph.frontends.onnx.values import Tensors, Value, flattened
+from ngraph.frontends.positional import Invalid, PositionalBuilder, Undecided, mint
 from ngraph.runtime.model import Model
 from ngraph.runtime.program import Program
 from ngraph.runtime.signature import Shapes, TensorSpec, check_shapes
-from ngraph.support.dtypes import Array
-from ngraph.support.errors import ArgumentError, NeedsFixedLengths, NGraphError
-from ngraph.support.lengths import symbol
+from ngraph.runtime.specializing import Case, Given, Specializer
+from ngraph.support.dtypes import U64
+from ngraph.support.errors import ArgumentError, NeedsInputs, NGraphError
+from ngraph.support.garbage import collection_paused
+from ngraph.support.lengths import Length, substitute, symbol
 from ngraph.transforms.rewriting import remove_dead_ops
-
-_STANDARD_DOMAINS = ("", "ai.onnx")
 
 
 def load_onnx(data: bytes, path: Path | None, outputs: Sequence[str] | None, lengths: Shapes) -> Model:
@@ -46,48 +55,23 @@ def load_onnx(data: bytes, path: Path | None, outputs: Sequence[str] | None, len
         proto = onnx.ModelProto.FromString(data)
     except DecodeError:
         raise NGraphError(f"{source} is not a whole ONNX model; it may be cut off or damaged") from None
-    with _blaming(source):
-        _check_names(proto.graph)
-    graph = _Graph(proto, path, source, outputs, lengths)
-    general: Program | NeedsFixedLengths
-    try:
-        general = graph.translate([spec.shape for spec in graph.inputs])
-    except NeedsFixedLengths as reason:
-        general = NeedsFixedLengths(str(reason))
-    is_free = any(spec.shape is None or str in map(type, spec.shape) for spec in graph.inputs)
-    return Model(general, graph.translate if is_free else None, graph.inputs, graph.outputs)
+    with _reporting(source):
+        check_names(proto.graph)
+        graph = _Graph(proto, path, source, outputs, lengths)
+    specializer = Specializer(graph.inputs, graph.translate)
+    general = specializer.general()
+    is_free = not isinstance(general, Program) or any(
+        str in map(type, spec.shape or ()) for spec in graph.inputs
+    )
+    return Model(general, specializer if is_free else None, graph.inputs, graph.outputs)
 
 
 @contextmanager
-def _blaming(place: str) -> Iterator[None]:
+def _reporting(source: str) -> Iterator[None]:
     try:
         yield
     except VerifyException as error:
-        raise NGraphError(f"{place}: {error}") from None
-    except NeedsFixedLengths as error:
-        raise NeedsFixedLengths(f"{place}: {error}") from None
-
-
-def _check_names(graph: onnx.GraphProto) -> None:
-    """Names are text, which protobuf does not check, and each tensor has one source."""
-    values = (*graph.input, *graph.output, *graph.value_info)
-    names = [each.name for each in (*values, *graph.initializer)]
-    names += (dim.dim_param for value in values for dim in value.type.tensor_type.shape.dim)
-    for node in graph.node:
-        names += (node.op_type, *node.input, *node.output, *(attribute.name for attribute in node.attribute))
-    for name in names:
-        if not isinstance(name, str):
-            raise Invalid(f"the name {name!r} is not UTF-8 text; the file may be damaged")
-    if not all(value.name for value in (*graph.input, *graph.output)):
-        raise Invalid("an input or an output has no name")
-    sources = Counter(value.name for value in graph.input)
-    sources |= Counter({tensor.name for tensor in graph.initializer})
-    sources.update(name for node in graph.node for name in node.output if name)
-    for name, count in sources.items():
-        if count > 1:
-            raise Invalid(f"{count} tensors are called '{name}'")
-    if graph.sparse_initializer:
-        raise Invalid("sparse initializers are not supported; store the weights dense")
+        raise NGraphError(f"{source}: {error}") from None
 
 
 def _distinct(specs: Sequence[TensorSpec]) -> list[TensorSpec]:
@@ -102,7 +86,11 @@ def _distinct(specs: Sequence[TensorSpec]) -> list[TensorSpec]:
 
 
 def _declared(value: onnx.ValueInfoProto) -> TensorSpec:
-    tensor, dtype = value.type.tensor_type, None
+    kinds, inner = [], value.type
+    while (kind := inner.WhichOneof("value")) in ("optional_type", "sequence_type"):
+        kinds.append(kind.removesuffix("_type"))
+        inner = getattr(inner, kind).elem_type
+    tensor, dtype = inner.tensor_type, None
     with suppress(Invalid):
         dtype = element_type(tensor.elem_type)
     shape = tuple(
@@ -111,7 +99,18 @@ def _declared(value: onnx.ValueInfoProto) -> TensorSpec:
         else dim.dim_param or f"{value.name}.{i}"
         for i, dim in enumerate(tensor.shape.dim)
     )
-    return TensorSpec(value.name, dtype, shape if tensor.HasField("shape") else None)
+    kinds += [] if "sequence" in kinds else ["tensor"]
+    return TensorSpec(value.name, dtype, shape if tensor.HasField("shape") else None, " ".join(kinds))
+
+
+def _check_input(value: onnx.ValueInfoProto) -> None:
+    inner = value.type
+    for wrapper in ("optional_type", "sequence_type"):
+        inner = getattr(inner, wrapper).elem_type if inner.HasField(wrapper) else inner
+    with blaming(f"input '{value.name}'"):
+        if not inner.HasField("tensor_type"):
+            raise Invalid("only tensors, sequences of them and optionals are supported as inputs")
+        element_type(inner.tensor_type.elem_type)
 
 
 class _Graph:
@@ -128,137 +127,136 @@ class _Graph:
         graph, self._path, self._source = proto.graph, path and path.absolute(), source
         if not graph.output and not outputs:
             raise NGraphError(f"{source} is not a whole ONNX model: it has no graph with outputs")
-        stored = {tensor.name: tensor for tensor in graph.initializer}
+        stored = stored_names(graph)
         fed = [value for value in graph.input if value.name not in stored]
-        makers = {name: node for node in graph.node for name in node.output if name}
         given = {*stored, *(value.name for value in fed)}
         declared = {value.name: value for value in (*graph.value_info, *graph.output)}
         self._returned = names = outputs or [value.name for value in graph.output]
         for name in outputs or ():
-            if name not in makers and name not in given:
+            if name not in given and not any(name in node.output for node in graph.node):
                 own = ", ".join(value.name for value in graph.output)
                 raise ArgumentError(f"{source} has no tensor '{name}'; its outputs are {own}")
         self.outputs = _distinct([_declared(declared.get(n) or onnx.ValueInfoProto(name=n)) for n in names])
-        self._nodes, self._used = self._needed(names, makers, given)
-        self._opset = max((o.version for o in proto.opset_import if o.domain in _STANDARD_DOMAINS), default=0)
+        nodes, used = needed(graph.node, names, given.__contains__)
+        # Copies let the file be freed.
+        self._nodes = [*map(deepcopy, nodes)]
+        self._functions = {(f.domain, f.name, f.overload): deepcopy(f) for f in proto.functions}
+        self._opset = opset_of(proto.opset_import)
         self._check_support()
-        self.inputs = self._inputs(
-            [value for value in fed if outputs is None or value.name in self._used], lengths
-        )
-        with _blaming(source):
-            self._stored: dict[str, Array] = {
-                n: read_tensor(t, path) for n, t in stored.items() if n in self._used
-            }
+        fed = [value for value in fed if outputs is None or value.name in used]
+        check_shapes(lengths, specs := [*map(_declared, fed)])
+        for value in fed:
+            _check_input(value)
+        self.inputs = [_with_lengths(spec, specs, lengths) for spec in specs]
+        self._stored = read_stored(graph, used, path)
 
-    def _needed(
-        self, outputs: Sequence[str], makers: dict[str, onnx.NodeProto], given: set[str]
-    ) -> tuple[list[onnx.NodeProto], set[str]]:
-        """The nodes behind some tensors, in the file's order if it is valid, and the tensors on the way."""
-        needed, pending = set(), list(outputs)
+    def _operators(self) -> Iterator[tuple[str, onnx.NodeProto, int]]:
+        """Each node that is no call, with its operator's full name and its opset."""
+        pending, called = [(node, self._opset) for node in reversed(self._nodes)], set()
         while pending:
-            if (name := pending.pop()) and name not in needed:
-                needed.add(name)
-                if name not in given and name not in makers:
-                    raise NGraphError(f"{self._source}: the tensor '{name}' is used, but nothing makes it")
-                pending += makers[name].input if name not in given else ()
-        made = needed - given
-        waiting = list({id(node): node for name, node in makers.items() if name in made}.values())
-        ready, nodes = {"", *given}, []
-        while waiting:
-            blocked = []
-            for node in waiting:
-                if ready.issuperset(node.input):
-                    ready.update(node.output)
-                    nodes.append(deepcopy(node))  # Lets the file be freed.
-                else:
-                    blocked.append(node)
-            if len(blocked) == len(waiting):
-                raise NGraphError(f"{self._place(blocked[0])}: it is in a cycle, or after one")
-            waiting = blocked
-        return nodes, needed
+            node, opset = pending.pop()
+            pending += ((inner, opset) for graph in subgraphs(node) for inner in graph.node)
+            if (key := (node.domain, node.op_type, node.overload)) not in self._functions:
+                yield (
+                    node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}",
+                    node,
+                    opset,
+                )
+            elif key not in called:
+                called.add(key)
+                function = self._functions[key]
+                pending += ((inner, opset_of(function.opset_import, opset)) for inner in function.node)
 
     def _check_support(self) -> None:
-        def operators(nodes: Sequence[onnx.NodeProto]) -> Iterator[tuple[str, onnx.NodeProto]]:
-            for node in nodes:
-                yield (
-                    node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}.{node.op_type}",
-                    node,
-                )
-                for attribute in node.attribute:
-                    yield from operators(attribute.g.node)
-
-        missing = [(name, node) for name, node in operators(self._nodes) if name not in TRANSLATIONS]
-        if missing:
+        operators = list(self._operators())
+        if missing := [(name, node) for name, node, opset in operators if not is_supported(name, opset)]:
             counts, first = Counter(name for name, _ in missing), dict(reversed(missing))
             lines = [
-                f"  {name} ({n} node{'s' * (n > 1)}, first '{_label(first[name])}')"
+                f"  {name} ({n} node{'s' * (n > 1)}, first '{name_of(first[name])}')"
                 for name, n in sorted(counts.items())
             ]
             raise NGraphError("\n".join([f"{self._source} uses operators that are not supported:", *lines]))
-        if self._nodes and not self._opset:
-            raise NGraphError(f"{self._source} is not a whole ONNX model: it names no opset")
-        if self._nodes and not OLDEST_OPSET <= self._opset <= NEWEST_OPSET:
-            raise NGraphError(
-                f"{self._source} has opset {self._opset}, but only {OLDEST_OPSET} to {NEWEST_OPSET} are "
-                "supported; convert it with onnx.version_converter"
+        for _, node, opset in operators:
+            if not opset:
+                raise NGraphError(f"{self._source} is not a whole ONNX model: it names no opset")
+            if not has_meaning(node.op_type, opset):
+                raise NGraphError(
+                    f"{self._source} has opset {opset}, but only {OLDEST_OPSET} to {NEWEST_OPSET} are "
+                    "supported; convert it with onnx.version_converter"
+                )
+
+    def translate(self, case: Case) -> Program:
+        """A second time if the first finds that some free lengths must be equal."""
+        with collection_paused():
+            program, equalities = self._translate(case, {})
+            return self._translate(case, equalities)[0] if equalities else program
+
+    def _translate(self, case: Case, equalities: Mapping[str, Length]) -> tuple[Program, dict[str, Length]]:
+        block, names, origins = Block(), list[str](), list[int]()
+        build = PositionalBuilder(block, case.least)
+        build.named.location = NameLoc(StringAttr(self._source), NoneAttr())
+
+        def argument(position: int, name: str, given: Given) -> SSAValue:
+            dtype = self.inputs[position].dtype
+            assert dtype is not None
+            lengths = [n if isinstance(n, int) else substitute(symbol(n), equalities) for n in given.shape]
+            with blaming(f"input '{name}'"):
+                type = TensorType.of(dict(zip(mint(len(lengths)), lengths, strict=True)), dtype)
+            hinted(x := block.insert_arg(type, len(block.args)), name)
+            names.append(name)
+            origins.append(position)
+            return x if given.values is None else build.constant(given.values, name)
+
+        def value(position: int, name: str, given: Given | tuple[Given, ...] | None) -> Value:
+            if isinstance(given, tuple):
+                return Tensors(
+                    tuple(argument(position, f"{name}[{k}]", item) for k, item in enumerate(given))
+                )
+            return None if given is None else argument(position, name, given)
+
+        call_number = cache(lambda: block.insert_arg(TensorType.of({}, U64), len(block.args)))
+        with _reporting(self._source):
+            pairs = enumerate(zip(self.inputs, case.inputs, strict=True))
+            values = {spec.name: value(position, spec.name, given) for position, (spec, given) in pairs}
+            scope = Scope(
+                build,
+                self._opset,
+                self._source,
+                self._path,
+                self._functions,
+                call_number,
+                self._stored,
+                values,
             )
-
-    def _inputs(self, values: Sequence[onnx.ValueInfoProto], lengths: Shapes) -> list[TensorSpec]:
-        specs = [_declared(value) for value in values]
-        check_shapes(lengths, specs)
-        for value in values:
-            with _blaming(f"{self._source}: input '{value.name}'"):
-                if not value.type.HasField("tensor_type"):
-                    raise Invalid("only tensors are supported as inputs")
-                element_type(value.type.tensor_type.elem_type)
-        return [_with_lengths(spec, specs, lengths) for spec in specs]
-
-    def _place(self, node: onnx.NodeProto) -> str:
-        return f"{self._source}: node '{_label(node)}' ({node.op_type})"
-
-    def translate(self, input_shapes: Sequence[Sequence[int | str] | None]) -> Program:
-        block = Block()
-        location = NameLoc(StringAttr(self._source), NoneAttr())
-
-        def insert(op: Operation) -> None:
-            op.location = location
-            block.add_op(op)
-
-        build = PositionalBuilder(AxesBuilder(insert))
-        values: dict[str, SSAValue] = {}
-        for spec, shape in zip(self.inputs, input_shapes, strict=True):
-            with _blaming(f"{self._source}: input '{spec.name}'"):
-                if shape is None or spec.dtype is None:
-                    raise NeedsFixedLengths("it has no declared shape")
-                lengths = [length if isinstance(length, int) else symbol(length) for length in shape]
-                type = TensorType.of(dict(zip(mint(len(shape)), lengths, strict=True)), spec.dtype)
-            values[spec.name] = _hinted(block.insert_arg(type, len(block.args)), spec.name)
-
-        def fetch(name: str) -> SSAValue:
-            if name not in values:
-                values[name] = _hinted(build.constant(self._stored[name], name, is_parameter=True), name)
-            return values[name]
-
-        for proto in self._nodes:
-            location = NameLoc(StringAttr(self._place(proto)), NoneAttr())
-            with _blaming(self._place(proto)):
-                inputs = [fetch(name) if name else None for name in proto.input]
-                check_node(proto, self._opset, [None if x is None else dtype_of(x) for x in inputs])
-                made = TRANSLATIONS[proto.op_type](Node(proto, self._opset, inputs, build, self._path))
-                results = [made] if isinstance(made, SSAValue) else made
-                for name in filter(self._used.__contains__, proto.output[len(results) :]):
-                    raise Invalid(f"its optional output '{name}' is not supported")
-            for name, value in zip(proto.output, results, strict=False):
-                values[name] = _hinted(value, name)
-        with _blaming(self._source):
-            block.add_op(last := func.ReturnOp(*map(fetch, self._returned)))
+            try:
+                results, nesting = flattened(scope.run(self._nodes, self._returned))
+            except Undecided as reason:
+                causes = build.known.behind(reason.unknown)
+                lengths = [cause[1:] for cause in causes if isinstance(cause, str)]
+                positions = [
+                    origins[cause] for cause in causes if isinstance(cause, int) and cause < len(origins)
+                ]
+                raise NeedsInputs(f"{self._source}: {reason}", lengths, positions) from None
+        block.add_op(last := func.ReturnOp(*results))
         function = func.FuncOp("main", (block.arg_types, last.operand_types), Region(block))
-        function.arg_attrs = naming([spec.name for spec in self.inputs])
-        function.res_attrs = naming([spec.name for spec in self.outputs])
-        module = ModuleOp([function])
-        remove_dead_ops(module)
-        keys = (op.key.data for op in block.ops if isinstance(op, WeightOp))
-        return Program(module, {key: build.weights[key] for key in keys})
+        counting = [DictionaryAttr({CALL: UnitAttr()})] * (len(block.args) - len(names))
+        function.arg_attrs = ArrayAttr([*(naming(names) or ()), *counting]) if block.args else None
+        function.res_attrs = naming(list(_flat_names(self.outputs, nesting)))
+        remove_dead_ops(module := ModuleOp([function]))
+        weights = {
+            op.key.data: build.weights[op.key.data] for op in function.walk() if isinstance(op, WeightOp)
+        }
+        is_plain = all(n is True for n in nesting)
+        return Program(
+            module, weights, nesting=None if is_plain else nesting, is_narrowed=bool(equalities)
+        ), build.known.equalities
+
+
+def _flat_names(specs: Iterable[TensorSpec], nesting: Iterable[int | bool]) -> Iterator[str]:
+    for spec, count in zip(specs, nesting, strict=True):
+        yield from (
+            [spec.name] * count if isinstance(count, bool) else (f"{spec.name}[{k}]" for k in range(count))
+        )
 
 
 def _with_lengths(spec: TensorSpec, specs: Sequence[TensorSpec], lengths: Shapes) -> TensorSpec:
@@ -267,21 +265,8 @@ def _with_lengths(spec: TensorSpec, specs: Sequence[TensorSpec], lengths: Shapes
         wanted = lengths[spec.name]
         declared = spec.shape or [0] * len(wanted)
         free = [old if isinstance(old, str) else f"{spec.name}.{i}" for i, old in enumerate(declared)]
-        return TensorSpec(
-            spec.name, spec.dtype, tuple(f if w is None else w for w, f in zip(wanted, free, strict=True))
-        )
+        return replace(spec, shape=tuple(f if w is None else w for w, f in zip(wanted, free, strict=True)))
     pairs = (zip(other.shape or (), lengths.get(other.name, ()), strict=False) for other in specs)
     chosen = {old: new for each in pairs for old, new in each if isinstance(old, str) and new is not None}
     shape = spec.shape and tuple(chosen.get(n, n) if isinstance(n, str) else n for n in spec.shape)
-    return TensorSpec(spec.name, spec.dtype, shape)
-
-
-def _label(node: onnx.NodeProto) -> str:
-    return str(node.name or next(iter(node.output), ""))
-
-
-def _hinted(value: SSAValue, name: str) -> SSAValue:
-    """With the model's name for it, as nearly as the IR can spell that."""
-    if value.name_hint is None and (hint := re.sub(r"[^A-Za-z0-9_.]+", ".", name).lstrip("._0123456789")):
-        value.name_hint = hint
-    return value
+    return replace(spec, shape=shape)

@@ -10,9 +10,9 @@ from ngraph.dialects.attributes import LiteralAttr, NamesAttr
 from ngraph.dialects.tensor_axes import AxesBuilder, Window
 from ngraph.frontends.onnx.node import Node, translates
 from ngraph.frontends.onnx.tensors import element_type
-from ngraph.frontends.positional import Invalid, check_equal, dtype_of, fixed, names_of, position, shape_of
+from ngraph.frontends.positional import Invalid, dtype_of, fixed, names_of, position, shape_of
 from ngraph.support.dtypes import F32, F64, I64, extremes, kind_of
-from ngraph.support.lengths import Length, product
+from ngraph.support.lengths import Length, ceildiv, maximum, minimum, product
 
 
 @translates("MatMul")
@@ -47,7 +47,7 @@ def _scaled(node: Node, x: SSAValue, attribute: str) -> SSAValue:
 def _per_channel(node: Node, position: int, x: SSAValue) -> SSAValue:
     """An input of one value for each of x's channels, shaped to broadcast against it."""
     channels, count = product(shape_of(x)[1:2]), product(shape_of(node[position]))
-    check_equal(count, channels, f"input {position} has {count} values for {channels} channels")
+    node.build.known.same(count, channels, f"input {position} has {count} values for {channels} channels")
     return node.build.reshape(node[position], [channels, *[1] * (len(shape_of(x)) - 2)])
 
 
@@ -67,9 +67,11 @@ def _windows(node: Node, x: SSAValue, sizes: Sequence[Length]) -> list[Window]:
     for i, (window, length) in enumerate(
         zip(node.build.windows(sizes, strides, dilations), lengths, strict=True)
     ):
+        before: Length
+        after: Length
         before, after = (pads[i], pads[rank + i]) if mode == "NOTSET" else (0, 0)
         if mode.startswith("SAME"):
-            total = max(fixed(window.span - 1 - (length - 1) % window.stride), 0)
+            total = maximum(window.span - 1 - (length - 1) % window.stride, 0)
             before = total // 2 if mode == "SAME_UPPER" else total - total // 2
             after = total - before
         windows.append(replace(window, before=before, after=after))
@@ -89,12 +91,9 @@ def conv(node: Node) -> SSAValue:
 
 def _rounded_up(window: Window, length: Length) -> Window:
     """With padding for one more window over what is left, unless it would start beyond the input."""
-    count = -(-fixed(length + window.before + window.after - window.span) // window.stride) + 1
-    if (count - 1) * window.stride >= fixed(length + window.before):
-        count -= 1
-    return replace(
-        window, after=max(fixed((count - 1) * window.stride + window.span - length - window.before), 0)
-    )
+    last = ceildiv(length + window.before + window.after - window.span, window.stride)
+    last = maximum(minimum(last, (length + window.before - 1) // window.stride), last - 1)
+    return replace(window, after=maximum(last * window.stride + window.span - length - window.before, 0))
 
 
 @translates("MaxPool", "AveragePool")
@@ -111,10 +110,10 @@ def pool(node: Node) -> SSAValue:
     if node.flag("count_include_pad"):
         for window, given in zip(windows, declared, strict=True):
             counted = build.named.pad(
-                counted, window.along, window.before, min(fixed(window.after), fixed(given.after)), 1
+                counted, window.along, window.before, minimum(window.after, given.after), 1
             )
         over_ones = [
-            replace(w, before=0, after=max(fixed(w.after - d.after), 0))
+            replace(w, before=0, after=maximum(w.after - d.after, 0))
             for w, d in zip(windows, declared, strict=True)
         ]
     return build.apply("div", build.pool("sum", x, windows), build.pool("sum", counted, over_ones))
@@ -185,7 +184,7 @@ def layer_normalization(node: Node) -> list[SSAValue]:
     y = build.apply("mul", _normalized(node, over), build.onto(node[1], x))
     if node.optional(2) is not None:
         y = build.apply("add", y, build.onto(node[2], x))
-    if not any(node.proto.output[1:]):
+    if not (node.wants(1) or node.wants(2)):
         return [y]
     positions, stashed = range(-len(over), 0), element_type(node.integer("stash_type", 1))
     mean = build.reduce("mean", x, positions, keep=True)

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
 import onnx
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.onnx.tensors import read_tensor
-from ngraph.frontends.positional import Invalid, PositionalBuilder
-from ngraph.support.dtypes import Array
+from ngraph.dialects.tensor_axes import derive_key
+from ngraph.frontends.onnx.tensors import read_sparse, read_tensor
+from ngraph.frontends.onnx.values import Tensors, Value
+from ngraph.frontends.positional import Integer, Invalid, PositionalBuilder, Undecided, fixed, shape_of, shown
+from ngraph.support.dtypes import U64, Array
+from ngraph.support.lengths import product
+
+if TYPE_CHECKING:
+    from ngraph.frontends.onnx.scope import Scope
 
 _KINDS = onnx.AttributeProto
 
@@ -20,10 +26,23 @@ _KINDS = onnx.AttributeProto
 @dataclass(frozen=True)
 class Node:
     proto: onnx.NodeProto
-    opset: int
-    inputs: Sequence[SSAValue | None]
-    build: PositionalBuilder
-    model_path: Path | None
+    inputs: Sequence[Value]
+    used: Container[str]
+    scope: Scope
+
+    @property
+    def opset(self) -> int:
+        return self.scope.opset
+
+    @property
+    def build(self) -> PositionalBuilder:
+        return self.scope.build
+
+    def wants(self, position: int) -> bool:
+        """Whether anything uses an output."""
+        return position < len(self.proto.output) and self.proto.output[position] in self.used
+
+    # Tensors.
 
     def __getitem__(self, position: int) -> SSAValue:
         if (value := self.optional(position)) is None:
@@ -31,11 +50,55 @@ class Node:
         return value
 
     def optional(self, position: int) -> SSAValue | None:
-        return self.inputs[position] if position < len(self.inputs) else None
+        value = self.inputs[position] if position < len(self.inputs) else None
+        if isinstance(value, Tensors):
+            raise Invalid(f"input {position} must be a tensor, not a sequence")
+        return value
 
     @property
     def all_inputs(self) -> list[SSAValue]:
         return [self[position] for position in range(max(len(self.inputs), 1))]
+
+    def scalar(self, position: int) -> SSAValue:
+        """An input that holds one number, without the axes that some exporters give it."""
+        shape = shape_of(self[position])
+        self.build.known.same(
+            product(shape), 1, f"input {position} must be one number, but has the shape {shown(shape)}"
+        )
+        return self.build.reshape(self[position], [])
+
+    # Inputs that give lengths and positions. They may change from call to call.
+
+    def integer_input(self, position: int) -> Integer:
+        return self.build.known.integers(self.scalar(position))[0]
+
+    def integer_inputs(
+        self, position: int, attribute: str = "", default: Sequence[Integer] | None = None
+    ) -> list[Integer]:
+        """In earlier opsets they may be an attribute."""
+        if self.has(attribute):
+            return list(self.integers(attribute))
+        if self.optional(position) is None and default is not None:
+            return list(default)
+        return self.build.known.integers(self[position])
+
+    # Inputs that decide a rank or a choice of axes. The model is compiled for each of their values.
+
+    def known(self, position: int) -> Array:
+        if (values := self.build.known.value_of(self[position])) is None:
+            raise Undecided(f"it needs to know the values of '{self.proto.input[position]}'", self[position])
+        return values
+
+    def known_scalar(self, position: int) -> Any:
+        self.scalar(position)
+        return self.known(position).item()
+
+    def listed(self, position: int, attribute: str = "", default: Sequence[int] | None = None) -> list[int]:
+        if self.has(attribute) or self.optional(position) is None or shape_of(self[position]) == (0,):
+            return [*map(fixed, self.integer_inputs(position, attribute, default))]
+        return [int(value) for value in self.known(position).flat]
+
+    # Attributes.
 
     def has(self, name: str) -> bool:
         return any(attribute.name == name for attribute in self.proto.attribute)
@@ -66,47 +129,51 @@ class Node:
     def number(self, name: str, default: float | None = None) -> float:
         return float(self._attribute(name, _KINDS.FLOAT, default))
 
-    def numbers(self, name: str) -> list[float]:
-        return list(self._attribute(name, _KINDS.FLOATS, None))
+    def numbers(self, name: str, default: Sequence[float] | None = None) -> list[float]:
+        return list(self._attribute(name, _KINDS.FLOATS, default))
+
+    def text(self, name: str, default: str | None = None) -> str:
+        value = self._attribute(name, _KINDS.STRING, None if default is None else default.encode())
+        return bytes(value).decode(errors="replace")
+
+    def texts(self, name: str) -> list[str]:
+        return [bytes(value).decode(errors="replace") for value in self._attribute(name, _KINDS.STRINGS, [])]
 
     def choice(self, name: str, *supported: str) -> str:
         """A string attribute, whose default is the first of those supported."""
-        value = bytes(self._attribute(name, _KINDS.STRING, b"")).decode(errors="replace") or supported[0]
-        if value not in supported:
+        if (value := self.text(name, "") or supported[0]) not in supported:
             raise Invalid(f"{name} '{value}' is not supported, only {', '.join(supported)}")
         return value
 
     def tensor(self, name: str) -> Array:
-        return read_tensor(self._attribute(name, _KINDS.TENSOR, None), self.model_path)
+        return read_tensor(self._attribute(name, _KINDS.TENSOR, None), self.scope.model_path)
 
-    def scalar(self, position: int) -> SSAValue:
-        """An input that holds one number, without the axes that some exporters give it."""
-        return self.build.reshape(self[position], [])
+    def sparse_tensor(self, name: str) -> Array:
+        return read_sparse(self._attribute(name, _KINDS.SPARSE_TENSOR, None), self.scope.model_path)
 
-    def known(self, position: int) -> Array:
-        """The values of an input that decides the graph's shape."""
-        values = self.build.value_of(self[position])
-        if values is None:
-            name = self.proto.input[position]
-            raise Invalid(f"'{name}' must be known when compiling, but it depends on the values of an input")
-        return values
+    def graph(self, name: str) -> onnx.GraphProto:
+        graph: onnx.GraphProto = self._attribute(name, _KINDS.GRAPH, None)
+        return graph
 
-    def known_scalar(self, position: int) -> Any:
-        values = self.known(position)
-        if values.size != 1:
-            raise Invalid(f"input {position} must be one number, but has the shape {list(values.shape)}")
-        return values.item()
+    def run(self, name: str, inputs: Sequence[Value], step: SSAValue | None = None) -> list[Value]:
+        """Translate a subgraph here. `step` is the count of the loop whose body it is."""
+        return self.scope.run_graph(self.graph(name), self, inputs, step)
 
-    def listed(self, position: int, attribute: str = "", default: Sequence[int] | None = None) -> list[int]:
-        """Integers that are an input, or in earlier opsets an attribute."""
-        if self.has(attribute):
-            return self.integers(attribute)
-        if self.optional(position) is None and default is not None:
-            return list(default)
-        return [int(value) for value in self.known(position).flat]
+    def random_key(self) -> SSAValue:
+        """For `axes.random`. It depends on the seed or else the node, the call, and each loop's step."""
+        kinds = {attribute.name: attribute.type for attribute in self.proto.attribute}
+        seed = self.scope.number_of(self)
+        if "seed" in kinds:
+            given = self.integer("seed") if kinds["seed"] == _KINDS.INT else self.number("seed")
+            seed = int(np.float64(given).view(U64))
+        named = self.build.named
+        key = derive_key(named, named.scalar(seed, U64), 1)
+        for number in (self.scope.call_number(), *self.scope.steps):
+            key = derive_key(named, key, named.apply("add", named.cast(number, U64), 1))
+        return key
 
 
-Translation: TypeAlias = Callable[[Node], SSAValue | Sequence[SSAValue]]
+Translation: TypeAlias = Callable[[Node], SSAValue | Tensors | Sequence[Value]]
 TRANSLATIONS: dict[str, Translation] = {}
 
 

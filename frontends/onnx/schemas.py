@@ -6,7 +6,8 @@ from functools import cache
 import onnx
 from onnx.defs import OpSchema
 
-from ngraph.frontends.positional import Invalid
+from ngraph.frontends.onnx.values import Tensors, Value
+from ngraph.frontends.positional import Invalid, dtype_of
 from ngraph.support.dtypes import DType
 
 OLDEST_OPSET = 7
@@ -15,15 +16,28 @@ NEWEST_OPSET = 29
 
 
 @cache
-def _schema(operator: str, opset: int) -> OpSchema:
+def find_schema(operator: str, opset: int) -> OpSchema | None:
     """Optimisers emit some operators, such as LayerNormalization, in opsets older than their first."""
-    first = next(version for version in range(opset, NEWEST_OPSET + 1) if onnx.defs.has(operator, version))
-    return onnx.defs.get_schema(operator, first)
+    versions = (version for version in range(opset, NEWEST_OPSET + 1) if onnx.defs.has(operator, version))
+    return next((onnx.defs.get_schema(operator, version) for version in versions), None)
 
 
-def check_node(node: onnx.NodeProto, opset: int, dtypes: Sequence[DType | None]) -> None:
-    """`dtypes` has the element type of each input, or None where one is left out."""
-    schema = _schema(node.op_type, opset)
+def has_meaning(operator: str, opset: int) -> bool:
+    """Whether we know what it means in an opset. In one that is too old, it may mean what it does later."""
+    if opset >= OLDEST_OPSET:
+        return opset <= NEWEST_OPSET
+    old, later = find_schema(operator, opset), find_schema(operator, OLDEST_OPSET)
+    return old is not None and later is not None and old.since_version == later.since_version
+
+
+def schema_of(operator: str, opset: int) -> OpSchema:
+    if (schema := find_schema(operator, opset)) is None:
+        raise Invalid(f"there is no such operator in opset {opset}")
+    return schema
+
+
+def check_node(node: onnx.NodeProto, opset: int, inputs: Sequence[Value]) -> None:
+    schema = schema_of(node.op_type, opset)
     for what, count, most in (
         ("inputs", len(node.input), schema.max_input),
         ("outputs", len(node.output), schema.max_output),
@@ -36,20 +50,28 @@ def check_node(node: onnx.NodeProto, opset: int, dtypes: Sequence[DType | None])
             raise Invalid(f"there is no attribute '{attribute.name}' in opset {opset}")
         if attribute.ref_attr_name or names.count(attribute.name) > 1:
             raise Invalid(f"the attribute '{attribute.name}' must have one value")
-    _check_inputs(schema, opset, dtypes)
+    _check_inputs(schema, opset, inputs)
 
 
-def _check_inputs(schema: OpSchema, opset: int, dtypes: Sequence[DType | None]) -> None:
+def _check_inputs(schema: OpSchema, opset: int, inputs: Sequence[Value]) -> None:
     formals, bound = schema.inputs, dict[str, tuple[int, DType]]()
-    for position, dtype in enumerate([*dtypes, *[None] * (schema.min_input - len(dtypes))]):
+    for position, value in enumerate([*inputs, *[None] * (schema.min_input - len(inputs))]):
         formal = formals[min(position, len(formals) - 1)]
-        if dtype is None:
-            if formal.option != OpSchema.FormalParameterOption.Optional:
+        if isinstance(value, Tensors):
+            if not any("seq(" in allowed for allowed in formal.types):
+                raise Invalid(f"input {position} cannot be a sequence in opset {opset}")
+            continue
+        if value is None:
+            may_be_empty = position < len(inputs) and any("optional(" in allowed for allowed in formal.types)
+            if formal.option != OpSchema.FormalParameterOption.Optional and not may_be_empty:
                 raise Invalid(f"input {position} is missing")
             continue
+        dtype = dtype_of(value)
         spelled = onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(dtype)).lower()
-        if f"tensor({spelled})" not in formal.types:
+        if {f"tensor({spelled})", f"optional(tensor({spelled}))"}.isdisjoint(formal.types):
             raise Invalid(f"input {position} cannot be {dtype} in opset {opset}")
+        if not formal.is_homogeneous:
+            continue
         other, expected = bound.setdefault(formal.type_str, (position, dtype))
         if dtype != expected:
             raise Invalid(f"inputs {other} and {position} must have one type, but are {expected} and {dtype}")

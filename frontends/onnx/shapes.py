@@ -1,8 +1,6 @@
 """ONNX's operators that make constants, and that move elements without computing."""
 
-import math
 from collections.abc import Callable, Sequence
-from itertools import accumulate
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -10,15 +8,26 @@ from xdsl.ir import SSAValue
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import NamesAttr
 from ngraph.frontends.onnx.node import Node, translates
-from ngraph.frontends.positional import Invalid, dtype_of, fixed, mint, names_of, position, shape_of
-from ngraph.support.dtypes import F32, I64, Array
-from ngraph.support.lengths import Length, product
+from ngraph.frontends.positional import (
+    Integer,
+    Invalid,
+    dtype_of,
+    fixed,
+    mint,
+    names_of,
+    position,
+    shape_of,
+    shown,
+)
+from ngraph.support.dtypes import CODED, F32, F64, I64, U8, Array, kind_of, widened
+from ngraph.support.lengths import ceildiv, maximum, product
 
 
 @translates("Constant")
 def constant(node: Node) -> SSAValue:
     readers: dict[str, Callable[[str], Array]] = {
         "value": node.tensor,
+        "sparse_value": node.sparse_tensor,
         "value_float": lambda name: np.array(node.number(name), F32),
         "value_floats": lambda name: np.array(node.numbers(name), F32),
         "value_int": lambda name: np.array(node.integer(name), I64),
@@ -28,7 +37,7 @@ def constant(node: Node) -> SSAValue:
     if sum(map(node.has, readers)) > 1:
         raise Invalid("it has more than one value")
     if name is None:
-        raise Invalid("only dense constants of numbers are supported")
+        raise Invalid("only constants of numbers are supported")
     return node.build.constant(readers[name](name), node.proto.output[0])
 
 
@@ -37,23 +46,33 @@ def constant_of_shape(node: Node) -> SSAValue:
     value = node.tensor("value") if node.has("value") else np.zeros(1, F32)
     if value.size != 1:
         raise Invalid("its value must be one number")
-    return node.build.full(node.listed(0), value.item(), value.dtype)
+    return node.build.full([*map(node.build.known.length, node.integer_inputs(0))], value.item(), value.dtype)
 
 
 @translates("Range")
 def range_(node: Node) -> SSAValue:
-    start, limit, step = map(node.known_scalar, range(3))
-    if step == 0 or not math.isfinite((limit - start) / step):
-        raise Invalid(f"there is no range from {start} to {limit} in steps of {step}")
-    count = -((start - limit) // step) if isinstance(step, int) else math.ceil((limit - start) / step)
-    steps = node.build.arange(max(count, 0), dtype_of(node[0]))
-    return node.build.apply("add", node.build.apply("mul", steps, step), start)
+    build, known, dtype = node.build, node.build.known, dtype_of(node[0])
+    start, limit, step = (build.named.cast(node.scalar(i), widened(dtype)) for i in range(3))
+    known.check(build.apply("not_equal", step, 0), "a step cannot be 0")
+    if kind_of(dtype) == "f":
+        ratio = build.apply(
+            "div", build.named.cast(build.apply("sub", limit, start), F64), build.named.cast(step, F64)
+        )
+        known.check(
+            build.apply("less", build.apply("abs", ratio), np.inf), "its start, limit and step give no range"
+        )
+        (count,) = known.integers(build.apply("ceil", ratio))
+    else:
+        first, end, stride = map(node.integer_input, range(3))
+        count = known.compute("neg", known.compute("floor_div", known.compute("sub", first, end), stride))
+    steps = build.arange(known.length(known.compute("max", count, 0)), widened(dtype))
+    return build.named.cast(build.apply("add", build.apply("mul", steps, step), start), dtype)
 
 
 @translates("Shape")
 def shape(node: Node) -> SSAValue:
-    lengths = shape_of(node[0])[node.integer("start", 0) : node.integer("end", len(shape_of(node[0])))]
-    return node.build.constant(np.array([*map(fixed, lengths)], I64), node.proto.output[0])
+    lengths = shape_of(node[0])
+    return node.build.vector(lengths[node.integer("start", 0) : node.integer("end", len(lengths))])
 
 
 @translates("Size")
@@ -63,11 +82,17 @@ def size(node: Node) -> SSAValue:
 
 @translates("Reshape")
 def reshape(node: Node) -> SSAValue:
-    old, new = shape_of(node[0]), node.listed(1)
-    copies = [length == 0 and not node.flag("allowzero") for length in new]
-    if any(copies[len(old) :]):
-        raise Invalid(f"the shape {new} copies a length from an axis that the input lacks")
-    return node.build.reshape(node[0], [old[i] if copies[i] else length for i, length in enumerate(new)])
+    old, new, known = shape_of(node[0]), node.integer_inputs(1), node.build.known
+    if node.flag("allowzero"):
+        return node.build.reshape(node[0], new)
+    if 0 in new[len(old) :]:
+        raise Invalid(f"the shape {shown(new)} copies a length from an axis that the input lacks")
+    for i, (length, wanted) in enumerate(zip(old, new, strict=False)):
+        if isinstance(wanted, int | SSAValue):
+            new[i] = known.compute("where", known.compute("equal", wanted, 0), length, wanted)
+        elif wanted != length and known.is_free(length, wanted):
+            known.require(maximum(wanted - 1, -length), f"a 0 in the shape {shown(new)} would copy a length")
+    return node.build.reshape(node[0], new)
 
 
 @translates("Flatten")
@@ -79,13 +104,9 @@ def flatten(node: Node) -> SSAValue:
 
 @translates("Squeeze")
 def squeeze(node: Node) -> SSAValue:
-    x = node[0]
-    positions = node.listed(1, "axes", []) or [
-        i for i, length in enumerate(shape_of(x)) if fixed(length) == 1
-    ]
-    for name in dict.fromkeys(node.build.axes_at(x, positions)):
-        x = node.build.named.split(x, name, {})
-    return x
+    x, known = node[0], node.build.known
+    ones = (i for i, length in enumerate(shape_of(x)) if not known.usually(length - 2) and fixed(length) == 1)
+    return node.build.squeeze(x, node.listed(1, "axes", []) or list(ones))
 
 
 @translates("Unsqueeze")
@@ -100,23 +121,27 @@ def transpose(node: Node) -> SSAValue:
 
 @translates("Expand")
 def expand(node: Node) -> SSAValue:
-    return node.build.expand(node[0], node.listed(1))
+    return node.build.expand(node[0], node.integer_inputs(1))
 
 
 @translates("Tile")
 def tile(node: Node) -> SSAValue:
     x, named = node[0], node.build.named
     (copies,) = mint(1, names_of(x))
-    for name, repeats in zip(names_of(x), _one_each(node.listed(1), names_of(x), "repeats"), strict=True):
+    for name, repeats in zip(
+        names_of(x), _one_each(node.integer_inputs(1), names_of(x), "repeats"), strict=True
+    ):
         if repeats != 1:
-            repeated = named.broadcast(x, axes.type_of(x).lengths | {copies: repeats})
+            repeated = named.broadcast(
+                x, axes.type_of(x).lengths | {copies: node.build.known.length(repeats)}
+            )
             x = named.reorder(named.merge(repeated, [copies, name], name), names_of(x))
     return x
 
 
-def _one_each(values: list[int], names: Sequence[str], what: str, times: int = 1) -> list[int]:
+def _one_each(values: list[Integer], names: Sequence[str], what: str, times: int = 1) -> list[Integer]:
     if len(values) != times * len(names):
-        raise Invalid(f"expected {times * len(names)} {what}, but got {values}")
+        raise Invalid(f"expected {times * len(names)} {what}, but got {shown(values)}")
     return values
 
 
@@ -128,54 +153,55 @@ def concat(node: Node) -> SSAValue:
 @translates("Split")
 def split(node: Node) -> list[SSAValue]:
     x, count = node[0], len(node.proto.output)
-    (name,) = node.build.axes_at(x, [node.integer("axis", 0)])
-    length = fixed(axes.type_of(x).lengths[name])
+    axis = position(node.integer("axis", 0), len(shape_of(x)))
     if node.integer("num_outputs", count) != count:
         raise Invalid(f"num_outputs is {node.integer('num_outputs')}, but it has {count} outputs")
-    even = -(-length // count) if node.opset >= 18 else length // count
-    sizes = node.listed(1, "split", []) or [min(even, length - even * i) for i in range(count)]
-    if len(sizes) != count or sum(sizes) != length or min(sizes) < 0:
-        raise Invalid(f"cannot split a length of {length} into {count} parts of {sizes}")
-    starts = accumulate(sizes, initial=0)
-    return [node.build.named.slice(x, name, start, size) for start, size in zip(starts, sizes, strict=False)]
+    if not (sizes := node.integer_inputs(1, "split", [])):
+        length = shape_of(x)[axis]
+        even = ceildiv(length, count) if node.opset >= 18 else length // count
+        sizes = [*[even] * (count - 1), length - even * (count - 1) if node.opset >= 18 else even]
+    if len(sizes) != count:
+        raise Invalid(f"cannot split a length of {shape_of(x)[axis]} into {count} parts of {shown(sizes)}")
+    return node.build.split(x, axis, sizes)
 
 
 @translates("Slice")
 def slice_(node: Node) -> SSAValue:
-    x, starts = node[0], node.listed(1, "starts")
-    names = node.build.distinct_axes_at(x, node.listed(3, "axes", range(len(starts))))
+    x, starts = node[0], node.integer_inputs(1, "starts")
+    chosen = node.listed(3, "axes", range(len(starts)))
+    names = node.build.distinct_axes_at(x, chosen)
     lists = {
         "starts": starts,
-        "ends": node.listed(2, "ends"),
-        "steps": node.listed(4, default=[1] * len(starts)),
+        "ends": node.integer_inputs(2, "ends"),
+        "steps": node.integer_inputs(4, default=[1] * len(starts)),
     }
-    for name, start, end, step in zip(
-        names, *(_one_each(v, names, what) for what, v in lists.items()), strict=True
-    ):
-        if step == 0:
-            raise Invalid("a step cannot be 0")
-        length = fixed(axes.type_of(x).lengths[name])
-        # As in Python, except that a start before the first element is the first, even going backwards.
-        taken = range(length)[max(start, -length) : end : step]
-        x = node.build.named.slice(
-            x, name, taken.start if taken else 0, len(taken), step if len(taken) > 1 else 1
-        )
+    for axis, *bounds in zip(chosen, *(_one_each(v, names, what) for what, v in lists.items()), strict=True):
+        x = node.build.slice(x, axis, *bounds)
     return x
 
 
 @translates("Pad")
 def pad(node: Node) -> SSAValue:
-    node.choice("mode", "constant")
-    x, named = node[0], node.build.named
-    names = node.build.distinct_axes_at(x, node.listed(3, default=range(len(names_of(x)))))
-    amounts = _one_each(node.listed(1, "pads"), names, "pads", times=2)
-    fill = node.number("value", 0) if node.optional(2) is None else node.known_scalar(2)
-    for name, before, after in zip(names, amounts, amounts[len(names) :], strict=False):
-        length: Length = axes.type_of(x).lengths[name] + before + after
-        x = named.slice(
-            named.pad(x, name, max(before, 0), max(after, 0), fill), name, max(-before, 0), length
+    build, known, dtype = node.build, node.build.known, dtype_of(node[0])
+    mode = node.choice("mode", "constant", "reflect", "edge", *["wrap"] * (node.opset >= 19))
+    names = build.distinct_axes_at(node[0], node.listed(3, default=range(len(names_of(node[0])))))
+    amounts = _one_each(node.integer_inputs(1, "pads"), names, "pads", times=2)
+    fill = build.full([], node.number("value", 0), dtype) if node.optional(2) is None else node.scalar(2)
+    x, fill = (build.named.bitcast(each, U8 if dtype in CODED else dtype) for each in (node[0], fill))
+    for name, *sides in zip(names, amounts, amounts[len(names) :], strict=False):
+        before, after, front, back = (
+            known.length(known.compute("max", known.compute("mul", n, sign), 0))
+            for sign in (1, -1)
+            for n in sides
         )
-    return x
+        x = build.named.slice(x, name, front, axes.type_of(x).lengths[name] - front - back)
+        if before != 0 or after != 0:
+            x = (
+                build.pad(x, name, before, after, fill)
+                if mode == "constant"
+                else build.extend(x, name, before, after, mode)
+            )
+    return build.named.bitcast(x, dtype)
 
 
 @translates("Gather")

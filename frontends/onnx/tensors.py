@@ -2,13 +2,15 @@
 
 import math
 import os
+from collections.abc import Container
 from pathlib import Path, PurePosixPath
 
+import ml_dtypes
 import numpy as np
 import onnx
 
 from ngraph.frontends.positional import Invalid
-from ngraph.support.dtypes import BOOL, NAMES, U8, Array, DType
+from ngraph.support.dtypes import BOOL, CODED, NAMES, U8, Array, DType
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -39,13 +41,32 @@ def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
     return np.asarray(values.view(U8) != 0) if dtype == BOOL else values
 
 
+def read_sparse(sparse: onnx.SparseTensorProto, model_path: Path | None) -> Array:
+    values, places = (read_tensor(part, model_path) for part in (sparse.values, sparse.indices))
+    try:
+        dense = np.zeros(sparse.dims, values.dtype)
+        dense.flat[places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), dense.shape)] = (
+            values
+        )
+    except (ValueError, IndexError, TypeError, MemoryError) as error:
+        raise Invalid(f"the tensor '{sparse.values.name}' is damaged: {error}") from None
+    return dense
+
+
+def read_stored(graph: onnx.GraphProto, names: Container[str], model_path: Path | None) -> dict[str, Array]:
+    dense = {t.name: read_tensor(t, model_path) for t in graph.initializer if t.name in names}
+    return dense | {
+        t.values.name: read_sparse(t, model_path) for t in graph.sparse_initializer if t.values.name in names
+    }
+
+
 def _read_external(tensor: onnx.TensorProto, dtype: DType, model_path: Path | None) -> Array:
     details = {entry.key: entry.value for entry in tensor.external_data}
     if not isinstance(location := details.get("location"), str) or not location:
         raise ValueError("it does not say which file holds its values")
     file = _locate(location, tensor.name, model_path)
     offset, count = int(details.get("offset", 0)), math.prod(tensor.dims)
-    needed = count * dtype.itemsize
+    needed = -(-count * _bits(dtype) // 8)
     if offset < 0 or int(details.get("length", needed)) != needed:
         raise ValueError(f"its offset and length in {file.name} do not fit its shape, {list(tensor.dims)}")
     try:
@@ -56,9 +77,21 @@ def _read_external(tensor: onnx.TensorProto, dtype: DType, model_path: Path | No
             raise Invalid(
                 f"{file} is cut short: it has {size} bytes, and '{tensor.name}' ends at {offset + needed}"
             )
-        return np.fromfile(file, dtype, count, offset=offset).reshape(tensor.dims)
+        if dtype not in CODED:
+            return np.fromfile(file, dtype, count, offset=offset).reshape(tensor.dims)
+        packed = np.fromfile(file, U8, needed, offset=offset).tobytes()
+        return onnx.numpy_helper.to_array(
+            onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=packed)
+        )
     except OSError as error:
         raise Invalid(f"cannot read {file}: {error.strerror}") from None
+
+
+def _bits(dtype: DType) -> int:
+    """In a file, where elements of less than a byte are packed."""
+    if dtype not in CODED:
+        return 8 * dtype.itemsize
+    return int((ml_dtypes.iinfo if "int" in dtype.name else ml_dtypes.finfo)(dtype).bits)
 
 
 def _locate(location: str, name: str, model_path: Path | None) -> Path:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,18 +13,22 @@ from xdsl.ir import Operation, SSAValue
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.functions import NAME
+from ngraph.dialects.tensors import measured_in
 from ngraph.graph.axes import Axes, Axis
 from ngraph.graph.checks import unmatched
 from ngraph.graph.control import Result
-from ngraph.graph.elementwise import weak_operand
-from ngraph.graph.leaves import Constant, variable
+from ngraph.graph.elementwise import cast, weak_operand
+from ngraph.graph.leaves import Constant, constant, variable
 from ngraph.graph.nodes import Op, Steps, run_all
 from ngraph.graph.places import mistake
+from ngraph.graph.randomness import uniform
 from ngraph.runtime import model
+from ngraph.runtime.fitting import Fitting
 from ngraph.runtime.program import Program
 from ngraph.runtime.signature import by_name
-from ngraph.support.dtypes import F32, Array, kind_of
-from ngraph.support.lengths import Length, as_variable, substitute
+from ngraph.support.dtypes import F32, F64, U64, Array, kind_of
+from ngraph.support.errors import ArgumentError, NeedsInputs
+from ngraph.support.lengths import Length, as_variable, substitute, symbol
 
 if TYPE_CHECKING:
     from ngraph.graph.capture import Capture
@@ -62,12 +67,15 @@ class Call(Op):
     def __init__(self, program: Program, inputs: Sequence[Op], weights: Mapping[str, Op]) -> None:
         super().__init__("model", [*inputs, *weights.values()], Axes(), F32)
         self._program, self._keys = program, list(weights)
+        self.measured = {name: symbol(f"{name[1:]}.{self.name}") for name in measured_in(program.function)}
+        """Its own symbols, since a model may be called twice."""
 
     def _steps(self, capture: Capture) -> Steps:
         values = yield from run_all(self.args)
-        inputs, weights = values[: len(self._program.input_types)], values[len(self._program.input_types) :]
         build, function = capture.builder_for(self), self._program.function.clone()
-        axes.substitute_lengths(function, _symbols(self._program, [axes.type_of(x).shape for x in inputs]))
+        inputs, weights = values[: len(function.args)], values[len(function.args) :]
+        shapes = [axes.type_of(x).shape for x in inputs[: len(self._program.input_types)]]
+        axes.substitute_lengths(function, _symbols(self._program, shapes) | self.measured)
 
         def stand_in(old: SSAValue, value: SSAValue) -> None:
             type = axes.type_of(old)
@@ -102,7 +110,7 @@ class Model(model.Model):
     """An axes-level program and its weights. `ng.load` makes one, and `str(model)` is its IR."""
 
     def __init__(self, loaded: model.Model) -> None:
-        super().__init__(loaded._general, loaded._specialize, loaded.inputs, loaded.outputs)
+        super().__init__(loaded._general, loaded._specializer, loaded.inputs, loaded.outputs)
         self._leaves: dict[tuple[str, bool], Op] = {}
 
     def __call__(self, /, *positional: Any, trainable: bool = False, **named: Any) -> tuple[Op, ...]:
@@ -127,24 +135,44 @@ class Model(model.Model):
             ):
                 remedy = "Reorder it with ng.axes_with_order, or load the model with shapes=."
                 raise unmatched(f"the model takes {spec}", {"input": x}, remedy)
-        program = self._program_for(inputs)
+        program = self._program_in_graph(inputs)
         _check_shared_lengths(program, dict(zip((spec.name for spec in self.inputs), inputs, strict=True)))
+        draws = [cast(uniform(constant(0, dtype=F64), 0, 2.0**53), U64)] if program.counts_calls else []
         call = Call(
             program,
-            inputs,
+            [*inputs, *draws],
             {key: self._leaf(key, values, trainable) for key, values in _parameters(program).items()},
         )
         types = program.output_types
         return tuple(
-            Output(call, i, _output_axes(program, inputs, type), type.dtype) for i, type in enumerate(types)
+            Output(call, i, _output_axes(program, inputs, type, call.measured), type.dtype)
+            for i, type in enumerate(types)
         )
 
-    def _program_for(self, inputs: Sequence[Op]) -> Program:
-        if isinstance(self._general, Program):
-            return self._general
-        if self._specialize is None or any(x.axes.size is None for x in inputs):
-            raise mistake(f"{self._general}, so give each axis of the model's inputs a length")
-        return self._specialize([tuple(length or 0 for length in x.shape) for x in inputs])
+    def _program_in_graph(self, inputs: Sequence[Op]) -> Program:
+        if self._specializer is None or (self._general_fits(inputs) and self._program().nesting is None):
+            return self._program()
+        try:
+            program = self._specializer.for_shapes([x.shape for x in inputs])
+        except NeedsInputs as reason:
+            raise mistake(
+                f"{reason}, which a graph cannot tell it; give each axis of its inputs a length"
+            ) from None
+        if program.nesting is not None:
+            raise mistake("a graph has no sequences or optionals; choose tensors with outputs=")
+        return program
+
+    def _general_fits(self, inputs: Sequence[Op]) -> bool:
+        if not isinstance(self._general, Program) or any(x.axes.size is None for x in inputs):
+            return isinstance(self._general, Program)
+        _check_shared_lengths(
+            self._general, dict(zip((spec.name for spec in self.inputs), inputs, strict=True))
+        )
+        fitting = Fitting(self._general)
+        with suppress(ArgumentError):
+            fitting.check(fitting.bind([np.broadcast_to(0, [n or 0 for n in x.shape]) for x in inputs]))
+            return True
+        return False
 
     def _leaf(self, key: str, values: Array, trainable: bool) -> Op:
         trains = trainable and kind_of(values.dtype) == "f"
@@ -168,7 +196,9 @@ def _check_shared_lengths(program: Program, inputs: Mapping[str, Op]) -> None:
                 )
 
 
-def _output_axes(program: Program, inputs: Sequence[Op], output: axes.TensorType) -> Axes:
+def _output_axes(
+    program: Program, inputs: Sequence[Op], output: axes.TensorType, measured: Mapping[str, Length]
+) -> Axes:
     """New axes, but an input's where the model keeps it: by name, by its free length, or as the batch."""
     given = [
         (typed, axis)
@@ -177,7 +207,8 @@ def _output_axes(program: Program, inputs: Sequence[Op], output: axes.TensorType
     ]
 
     def actual(length: Length) -> Length:
-        return substitute(length, _symbols(program, [list(x.axes._resolved().values()) for x in inputs]))
+        shapes = [list(x.axes._resolved().values()) for x in inputs]
+        return substitute(length, {**_symbols(program, shapes), **measured})
 
     found: list[Axis] = []
     for position, (name, length) in enumerate(output.data.axes):

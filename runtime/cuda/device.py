@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 
@@ -51,6 +52,20 @@ class CudaDevice:
         return values
 
 
+class _Room:
+    """Memory that stays where it is until it must grow, since a graph holds its addresses."""
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self.blocks: dict[object, DeviceArray] = {}
+
+    def reserve(self, purpose: object, size: int) -> int:
+        if purpose not in self.blocks or self.blocks[purpose].nbytes < size:
+            self.blocks.pop(purpose, None)
+            self.blocks[purpose] = self._driver.empty([size], U8)
+        return self._driver.address(self.blocks[purpose])
+
+
 class CudaRunner:
     """Calls take turns, since they share one arena."""
 
@@ -64,7 +79,7 @@ class CudaRunner:
         self._footprint, self._sizes = Footprint.of(entries(module)[0]), Sizes(program, main)
         pipeline.run(pipeline.GPU_LOOPS, module, target)
         self._driver, self._main, self._lock = driver, main, threading.Lock()
-        self._room: dict[object, DeviceArray] = {}
+        self._room = _Room(driver)
         with driver.active():
             self._library = Library(module, driver)
             prepared: dict[str, DeviceArray] = {}
@@ -80,7 +95,8 @@ class CudaRunner:
         self._state, self._weights = ([*map(driver.address, arrays)] for arrays in self._resident)
 
     def _entry_for(self, interface: kernels.Interface) -> Entry:
-        return Entry(self._library, self._library.functions[interface.name], len(interface.symbols))
+        room = self._room
+        return Entry(self._library, interface, lambda number, size: room.reserve(("arena", number), size))
 
     def _prepare(self, interface: kernels.Interface, weights: Mapping[str, Array]) -> dict[str, DeviceArray]:
         """What it reads and works in is freed afterwards."""
@@ -99,13 +115,6 @@ class CudaRunner:
         driver.finish()
         return results
 
-    def _reserve(self, purpose: object, size: int) -> int:
-        """Memory that stays where it is until it must grow, since a graph holds its addresses."""
-        if purpose not in self._room or self._room[purpose].nbytes < size:
-            self._room.pop(purpose, None)
-            self._room[purpose] = self._driver.empty([size], U8)
-        return self._driver.address(self._room[purpose])
-
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
         """If any input is on the GPU, the results stay there."""
         driver, values = self._driver, tuple(map(lengths.__getitem__, self._main.symbols))
@@ -115,7 +124,7 @@ class CudaRunner:
             inputs = [x if type(x) is np.ndarray else driver.dense(x) for x in inputs]
             outputs = list(map(driver.empty if stays else np.empty, shapes, self._sizes.dtypes))
             places = [
-                self._reserve(position, x.nbytes) if type(x) is np.ndarray else driver.address(x)
+                self._room.reserve(position, x.nbytes) if type(x) is np.ndarray else driver.address(x)
                 for position, x in enumerate((*inputs, *outputs))
             ]
             given, made = places[: len(inputs)], places[len(inputs) :]
@@ -124,14 +133,28 @@ class CudaRunner:
                     driver.write(address, x)
             try:
                 self._entry.call(
-                    values, [*given, *self._state, *made, *self._weights], self._reserve("arena", arena_bytes)
+                    values,
+                    [*given, *self._state, *made, *self._weights],
+                    self._room.reserve(("arena", 0), arena_bytes),
                 )
             finally:
                 self._library.check()
                 driver.finish()
             for y, address in zip(outputs, made, strict=True) if not stays else ():
                 driver.read(address, y)
+            self._sizes.add_kept(outputs, {**lengths, **self._entry.measured}, partial(self._fetch, stays))
         return outputs
 
+    def _fetch(self, stays: bool, arena: int, offset: int, shape: list[int], dtype: DType) -> Array:
+        """By way of the host, even for a result that stays on the GPU."""
+        values = np.empty(shape, dtype)
+        if values.size:
+            self._driver.read(self._driver.address(self._room.blocks["arena", arena]) + offset, values)
+        if not stays:
+            return values
+        copy: Array = upload(self._driver, values)
+        self._driver.finish()
+        return copy
+
     def stats(self, lengths: Mapping[str, int]) -> Stats:
-        return self._footprint.stats(lengths)
+        return self._footprint.stats({**lengths, **self._entry.measured})

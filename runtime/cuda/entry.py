@@ -9,13 +9,12 @@ from functools import partial
 from typing import TypeVar
 
 import numpy as np
-from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from ngraph.backends.cuda.driver import MAX_ARGUMENTS, MAX_BLOCKS, DeviceArray, Driver, Kernel
 from ngraph.backends.cuda.emitter import emit
-from ngraph.dialects import loops
+from ngraph.dialects import kernels, loops
 from ngraph.dialects.functions import functions
 from ngraph.runtime.cuda.walking import Launch, Pointer, Walk
 from ngraph.support.dtypes import I32, U8, Array
@@ -94,25 +93,37 @@ class _Stretch:
 class Entry:
     """One call at a time."""
 
-    def __init__(self, library: Library, function: func.FuncOp, symbols: int) -> None:
-        self._library, self._function = library, function
-        self._parameters = [Pointer(position) for position in range(len(function.args) - symbols)]
-        # After the parameters' memory comes the arena, and then the constants.
+    def __init__(
+        self, library: Library, interface: kernels.Interface, reserve: Callable[[int, int], int]
+    ) -> None:
+        """`reserve` gives the address of a numbered arena, with at least so many bytes."""
+        self._library, self._reserve, self._symbols = library, reserve, interface.measured
+        self._function = function = library.functions[interface.name]
+        self._parameters = [
+            Pointer(position) for position in range(len(function.args) - len(interface.symbols))
+        ]
+        self.measured = dict.fromkeys(interface.measured, 0)
+        # After the parameters' memory come the arenas, and then the constants. The notes stay on the host.
+        self._first_arena = len(self._parameters) - bool(self.measured)
         self._memories: dict[Operation, Pointer] = {}
         self._constants: list[DeviceArray] = []
         for op in function.walk():
             if isinstance(op, loops.DataOp):
                 self._constants.append(upload(library.driver, np.frombuffer(op.value.data.data, U8)))
             if isinstance(op, loops.ArenaOp | loops.DataOp):
-                number = len(self._constants) if isinstance(op, loops.DataOp) else 0
-                self._memories[op] = Pointer(len(self._parameters) + number)
+                number = (
+                    op.number.value.data
+                    if isinstance(op, loops.ArenaOp)
+                    else len(self._symbols) + len(self._constants)
+                )
+                self._memories[op] = Pointer(self._first_arena + number)
         self._constant_addresses = tuple(map(library.driver.address, self._constants))
         self._stretches: OrderedDict[tuple[Launch, ...], _Stretch] = OrderedDict()
         self._plans: OrderedDict[tuple[int, ...], list[_Stretch]] = OrderedDict()
 
     def call(self, lengths: tuple[int, ...], parameters: Sequence[int], arena: int) -> None:
         """The parameters and the arena are addresses. The launches may not have run when it returns."""
-        self._addresses = (*parameters, arena, *self._constant_addresses)
+        self._addresses = (*parameters, arena, *[0] * len(self._symbols), *self._constant_addresses)
         if (plan := self._plans.get(lengths)) is not None:
             for stretch in _remember(self._plans, lengths, plan, REMEMBERED_PLANS):
                 stretch.run(self._library, self._addresses)
@@ -135,12 +146,21 @@ class Entry:
         if len(self._pending) == LONGEST_STRETCH:
             self._flush()
 
-    def read_byte(self, pointer: Pointer) -> int:
-        self._plan, byte = None, np.zeros((), U8)
+    def read(self, pointer: Pointer, size: int) -> int:
+        self._plan, value = None, np.zeros((), f"i{size}")
         self._flush()
         self._library.check()  # A kernel that was skipped has not written it.
-        self._library.driver.read(self._addresses[pointer.memory] + pointer.offset, byte)
-        return int(byte)
+        self._library.driver.read(self._addresses[pointer.memory] + pointer.offset, value)
+        return int(value)
+
+    def note(self, measure: int, value: int) -> None:
+        self.measured[self._symbols[measure]] = value
+
+    def reserve(self, arena: int, size: int) -> None:
+        """It follows a read, so no launch is waiting to use the old memory."""
+        addresses = list(self._addresses)
+        addresses[self._first_arena + arena] = self._reserve(arena, size)
+        self._addresses = tuple(addresses)
 
     def _flush(self) -> None:
         if launches := tuple(self._pending):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from xdsl.dialects import arith, func, memref, scf
-from xdsl.dialects.builtin import MemRefType
+from xdsl.dialects.builtin import IntegerType, MemRefType
 from xdsl.ir import Block, Operation, SSAValue
 
 from ngraph.dialects import loops
@@ -31,8 +31,12 @@ class Launch(NamedTuple):
 class Follower(Protocol):
     def launch(self, launch: Launch) -> None: ...
 
-    def read_byte(self, pointer: Pointer) -> int:
-        """Once the launches so far have run."""
+    def read(self, pointer: Pointer, size: int) -> int:
+        """An integer of so many bytes, once the launches so far have run."""
+
+    def note(self, measure: int, value: int) -> None: ...
+
+    def reserve(self, arena: int, size: int) -> None: ...
 
 
 _ARITHMETIC: dict[type[Operation], Callable[..., Any]] = {
@@ -44,6 +48,7 @@ _ARITHMETIC: dict[type[Operation], Callable[..., Any]] = {
     arith.RemUIOp: operator.mod,
     arith.MinSIOp: min,
     arith.MaxSIOp: max,
+    loops.ConvertOp: int,
     arith.SelectOp: lambda condition, a, b: a if condition else b,
 }
 
@@ -52,7 +57,7 @@ class Walk:
     def __init__(
         self, functions: Mapping[str, func.FuncOp], memories: Mapping[Operation, Pointer], follower: Follower
     ) -> None:
-        """`memories` has the place of the arena, and of each constant in the code."""
+        """`memories` has the place of each arena, and of each constant in the code."""
         self._functions, self._memories, self._follower = functions, memories, follower
         self._values: dict[SSAValue, Any] = {}
 
@@ -80,8 +85,12 @@ class Walk:
                 return Pointer(
                     operands[0].memory, operands[0].offset + operands[1] * source.element_type.size
                 )
-            case memref.LoadOp():
-                return self._follower.read_byte(Pointer(operands[0].memory, operands[0].offset + operands[1]))
+            case memref.LoadOp(res=SSAValue(type=IntegerType(size=size))):
+                return self._follower.read(
+                    Pointer(operands[0].memory, operands[0].offset + operands[1] * size), size
+                )
+            case loops.ArenaOp() if op.number.value.data:  # The first was reserved ahead of the call.
+                self._follower.reserve(op.number.value.data, operands[0])
         return self._memories[op]
 
     def _run(self, op: Operation, operands: list[Any]) -> None:
@@ -90,6 +99,8 @@ class Walk:
                 self._launch(self._functions[op.callee.string_value()], operands)
             case loops.CheckOp() if not operands[0]:
                 raise CheckFailed(op.complaint.data)
+            case memref.StoreOp():
+                self._follower.note(operands[2], operands[0])
             case scf.ForOp():
                 for step in range(*operands):
                     self.block(op.body.block, [step])

@@ -7,6 +7,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from xdsl.rewriter import InsertPoint
 
 from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.tensors import measured_in
 from ngraph.transforms.axes_tools.constants import splat
 
 
@@ -37,6 +38,7 @@ def _needed(op: axes.ScanOp | axes.WhileOp | axes.IfOp) -> set[SSAValue]:
             for y, result in zip(axes.yielded(region)[is_while:], op.results, strict=True)
             if result.first_use
         ]
+        pending += [inner.x for inner in region.ops if isinstance(inner, axes.MeasureOp)]
     sources = (
         {} if isinstance(op, axes.IfOp) else {taken: following for _, taken, following, _ in _carried(op)}
     )
@@ -91,7 +93,7 @@ def _prune(block: Block, arguments: Sequence[int], yields: Sequence[int], rewrit
     *ops, last = block.ops
     last.operands = [last.operands[position] for position in yields]
     for op in reversed(ops):
-        if not any(result.first_use for result in op.results):
+        if op.results and not any(result.first_use for result in op.results):
             rewriter.erase(op)
     for argument in [x for x in block.args if x.index not in arguments]:
         block.erase_arg(argument)
@@ -102,7 +104,7 @@ class InlineBranch(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.IfOp, rewriter: PatternRewriter) -> None:
-        if (condition := splat(op.condition)) is not None:
+        if (condition := splat(op.condition)) is not None and not measured_in(op):  # Its symbols may clash.
             *ops, last = (block := op.regions[0 if condition else 1].block).ops
             rewriter.insert([block.detach_op(inner) for inner in ops], InsertPoint.before(op))
             rewriter.replace(op, [], list(last.operands))

@@ -38,6 +38,8 @@ class SkipReorder(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.AxesOp, rewriter: PatternRewriter) -> None:
+        if isinstance(op, axes.ScatterOp):  # Except that this order says which update is the last.
+            return
         for position, x in enumerate(op.operands):
             if isinstance(reorder := x.owner, axes.ReorderOp) and reorder.needs_no_check:
                 op.operands[position] = reorder.x

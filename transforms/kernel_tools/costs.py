@@ -22,7 +22,7 @@ MASKED_PENALTY = 1.5
 def op_cost(op: kernels.BodyOp) -> int:
     """For one register's worth of elements."""
     if isinstance(op, kernels.ApplyOp):
-        return scalars.FUNCTIONS[op.function.data].cost
+        return 0 if op.function.data == "bitcast" else scalars.FUNCTIONS[op.function.data].cost
     if isinstance(op, kernels.GuardOp | kernels.LookupOp):
         return 4
     return int(isinstance(op, kernels.AccessOp | kernels.IndexOp))

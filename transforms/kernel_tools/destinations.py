@@ -15,6 +15,8 @@ from xdsl.rewriter import InsertPoint
 from ngraph.dialects import kernels
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.functions import RESULT, result_names, updates
+from ngraph.dialects.tensors import measured_in
+from ngraph.support.lengths import symbols
 from ngraph.transforms.kernel_tools.building import copy_of
 from ngraph.transforms.kernel_tools.overwriting import can_overwrite
 
@@ -37,7 +39,9 @@ class ProtectOldValues(RewritePattern):
         assert block is not None
         times = {inner: time for time, outer in enumerate(block.ops) for inner in outer.walk()}
         failing = (
-            time for inner, time in times.items() if isinstance(inner, kernels.LookupOp | kernels.RequireOp)
+            time
+            for inner, time in times.items()
+            if isinstance(inner, kernels.LookupOp | kernels.RequireOp | kernels.MeasureOp)
         )
         commit = max(failing, default=-1) if isinstance(op, func.ReturnOp) else -1
         for position, (new, old) in enumerate(zip(op.operands, overwritten(op), strict=False)):
@@ -111,19 +115,25 @@ class ControlInPlace(RewritePattern):
 
 
 class ResultsInPlace(RewritePattern):
-    """A result that updates no variable becomes a trailing argument."""
+    """A result that updates no variable becomes a trailing argument, if the caller can know its size."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: func.ReturnOp, rewriter: PatternRewriter) -> None:
         function = op.parent_op()
         if not op.operands or not isinstance(function, func.FuncOp):
             return
-        block, destinations = function.body.block, []
+        block, measured, delivered, destinations = function.body.block, measured_in(function), [], []
         attributes = list(function.arg_attrs or [DictionaryAttr({})] * len(block.args))
         for value, variable, name in zip(op.operands, overwritten(op), result_names(function), strict=True):
+            if not measured.isdisjoint(symbols(kernels.type_of(value).shape)):
+                _own_memory(value, block, op)
+                rewriter.insert(kernels.KeepOp.create(operands=[value], properties={"key": StringAttr(name)}))
+                continue
+            delivered.append(value)
             if variable is None:
                 attributes.append(DictionaryAttr({RESULT: StringAttr(name)}))
             destinations.append(variable or block.insert_arg(value.type, len(block.args)))
+        op.operands = delivered
         _deliver(op, destinations, rewriter)
         function.arg_attrs, function.res_attrs = ArrayAttr(attributes), None
         function.update_function_type()

@@ -15,6 +15,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ngraph.dialects import kernels
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.functions import functions
+from ngraph.support.dtypes import I64
 from ngraph.transforms.kernel_tools.staging import unaligned_buffers
 from ngraph.transforms.kernels_to_loops.host import NOT_READY, Host
 from ngraph.transforms.loop_tools.builder import LoopBuilder
@@ -35,6 +36,7 @@ class LowerFunction(RewritePattern):
         interface = kernels.Interface.of(op)
         weights = interface.weights
         dtypes = [*map(kernels.dtype_of, op.args), *(type.dtype for type in weights.values())]
+        dtypes += [I64] if interface.measured else []
         lowered = func.FuncOp(
             name, ([*[INDEX] * len(symbols), *map(flat_memory, dtypes)], []), visibility=op.sym_visibility
         )
@@ -50,8 +52,10 @@ class LowerFunction(RewritePattern):
             new.name_hint = old.name_hint
         if isinstance(build, GridBuilder):
             build.unaligned = [memory[arg] for arg in unaligned_buffers(op)]
-        named = dict(zip(weights, parameters, strict=True))
-        Host(build, memory, named, self.symbols).lower_function(op, interface.arena_bytes)
+        named = dict(zip(weights, parameters, strict=False))
+        Host(build, memory, named, self.symbols, next(parameters, None)).lower_function(
+            op, interface.arena_bytes
+        )
         rewriter.replace(op, lowered)
 
 

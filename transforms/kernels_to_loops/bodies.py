@@ -83,6 +83,8 @@ class Point:
                 dtype = kernels.dtype_of(op.inputs[-1])
                 if function.data == "cast":
                     return [scalar_functions.cast(build, operands[0], dtype, kernels.dtype_of(op.result))]
+                if function.data == "bitcast":
+                    return [build.bitcast(operands[0], value_type(kernels.dtype_of(op.result)))]
                 return [scalar_functions.apply(build, function.data, operands, dtype)]
             case kernels.GuardOp():
                 return self._guarded(

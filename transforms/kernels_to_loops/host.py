@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xdsl.dialects import func, memref
-from xdsl.dialects.builtin import i8
+from xdsl.dialects.builtin import IntegerAttr, StringAttr, i8, i64
 from xdsl.ir import Operation, Region, SSAValue
 
 from ngraph.dialects import kernels, loops
-from ngraph.dialects.diagnostics import error_at
+from ngraph.dialects.diagnostics import error_at, place
+from ngraph.dialects.tensors import MAX_MEASURED, NOT_A_LENGTH
 from ngraph.support.dtypes import U8
 from ngraph.support.lengths import Length, variable
 from ngraph.transforms.kernels_to_loops.blocks import lower_blocks
@@ -17,7 +18,7 @@ from ngraph.transforms.kernels_to_loops.teams import lower_teams
 from ngraph.transforms.kernels_to_loops.tiles import lower_tiles
 from ngraph.transforms.loop_tools.builder import Carried, LoopBuilder
 from ngraph.transforms.loop_tools.grid_builder import GridBuilder
-from ngraph.transforms.loop_tools.values import dense, flat_memory
+from ngraph.transforms.loop_tools.values import INDEX, dense, flat_memory
 
 NOT_READY = "is not ready for loops; run outline-kernels and plan-arena first"
 
@@ -29,27 +30,49 @@ class Host:
     weights: Mapping[str, SSAValue]
     symbols: Mapping[str, list[str]]
     """Those that each function takes."""
-    arena: SSAValue | None = None
+    notes: SSAValue | None
+    """Where the caller finds the value of each measure."""
 
     def lower_function(self, function: func.FuncOp, arena_bytes: Length | None) -> None:
         """Its own checks and its arena come first, so that they fail before anything is written."""
         build = self.build
-        self._check(function.body)
-        if arena_bytes is not None and any(isinstance(op, kernels.AllocOp) for op in function.walk()):
-            self.arena = build.make(loops.ArenaOp, [build.index(arena_bytes)], flat_memory(U8))
+        self._owners, self._numbers = kernels.arena_owners(function), kernels.arena_numbers(function)
+        self._arenas: dict[kernels.MeasureOp | None, SSAValue] = {}
+        self._check(function.body.block.first_op)
+        if arena_bytes is not None and None in self._owners.values():
+            self._reserve(None, arena_bytes)
         self._lower_ops(function.body)
         build.insert(func.ReturnOp())
 
-    def _check(self, region: Region) -> None:
-        for op in region.ops:
+    def _check(self, op: Operation | None) -> None:
+        """Make the checks from an op up to the next measure."""
+        while op is not None and not isinstance(op, kernels.MeasureOp):
             if isinstance(op, kernels.RequireOp):
-                holds = self.build.compare("sge", self.build.index(op.slack.data), 0)
-                self.build.insert(
-                    loops.CheckOp.create(operands=[holds], properties={"complaint": op.complaint})
-                )
+                self._require(self.build.index(op.slack.data), op.complaint)
+            op = op.next_op
+
+    def _require(self, slack: SSAValue, complaint: StringAttr) -> None:
+        holds = self.build.compare("sge", slack, 0)
+        self.build.insert(loops.CheckOp.create(operands=[holds], properties={"complaint": complaint}))
+
+    def _reserve(self, owner: kernels.MeasureOp | None, size: Length) -> None:
+        number = IntegerAttr(self._numbers[owner], i64)
+        self._arenas[owner] = self.build.make(
+            loops.ArenaOp, [self.build.index(size)], flat_memory(U8), number=number
+        )
+
+    def _measure(self, op: kernels.MeasureOp) -> None:
+        build, complaint = self.build, StringAttr(place(op) + NOT_A_LENGTH)
+        assert self.notes is not None
+        build.store(value := build.load(self.memory[op.x], 0, i64), self.notes, self._numbers[op] - 1)
+        self._require(value := build.convert(value, INDEX), complaint)
+        self._require(build.index(MAX_MEASURED - build.bind(value, op.symbol)), complaint)
+        self._check(op.next_op)
+        if op.arena:
+            self._reserve(op, op.arena.data)
 
     def _lower_region(self, region: Region) -> Carried:
-        self._check(region)
+        self._check(region.block.first_op)
         return self._lower_ops(region)
 
     def _lower_ops(self, region: Region) -> Carried:
@@ -69,8 +92,8 @@ class Host:
                 return build.make(
                     loops.DataOp, [], flat_memory(dtype), value=dense(op.value.data.array(dtype))
                 )
-            case kernels.AllocOp() if op.offset and self.arena:
-                return build.view(self.arena, op.offset.data, flat_memory(dtype))
+            case kernels.AllocOp() if op.offset and self._owners[op] in self._arenas:
+                return build.view(self._arenas[self._owners[op]], op.offset.data, flat_memory(dtype))
             case kernels.SlotOp():
                 return build.view(self.memory[op.stack], op.step.data * kernels.type_of(op.result).size)
         raise error_at(op, NOT_READY)
@@ -100,7 +123,9 @@ class Host:
                     lambda: self._lower_region(then),
                     lambda _: self._lower_region(otherwise),
                 )
-            case kernels.RequireOp():
+            case kernels.MeasureOp():
+                self._measure(op)
+            case kernels.RequireOp() | kernels.KeepOp():
                 pass
             case _:
                 raise error_at(op, NOT_READY)

@@ -36,6 +36,7 @@ _OPS: dict[str, tuple[type[Operation], ...]] = {
     "erf": (math.ErfOp,),
     "sin": (math.SinOp,),
     "cos": (math.CosOp,),
+    "atan": (math.AtanOp,),
 }
 _PREDICATES = {
     "equal": ("oeq", "eq", "eq"),

@@ -149,6 +149,8 @@ class Values(ABC):
         return self.make(loops.ConvertOp, [value], with_lanes(element, width_of(value.type)), **flags)
 
     def bitcast(self, value: SSAValue, element: Attribute) -> SSAValue:
+        if element_of(value.type) == element:
+            return value
         return self.make(arith.BitcastOp, [value], with_lanes(element, width_of(value.type)))
 
     def all_of(self, conditions: Sequence[SSAValue]) -> SSAValue:

@@ -1,0 +1,35 @@
+"""Reading an element's bits as another type's. That is the only way into and out of a storage type."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from xdsl.ir import SSAValue
+from xdsl.irdl import irdl_op_definition, operand_def
+
+from ngraph.dialects.scalars import check_bitcast
+from ngraph.dialects.tensor_axes.base import AxesOp, Named, TensorType, tensor_syntax, type_of
+
+if TYPE_CHECKING:
+    from ngraph.dialects.tensor_axes.builder import AxesBuilder
+
+
+@irdl_op_definition
+class BitcastOp(AxesOp):
+    """`axes.bitcast %x : !axes.tensor<N:8, u32>`"""
+
+    name = "axes.bitcast"
+    x = operand_def(TensorType)
+    assembly_format = tensor_syntax("%x")
+    only_moves = True
+
+    def infer(self) -> TensorType:
+        check_bitcast(type_of(self.x).dtype, self.type.dtype)
+        return TensorType.of(type_of(self.x).lengths, self.type.dtype)
+
+    def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
+        return Named(inputs[0].values.view(self.type.dtype), inputs[0].names)
+
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        return cotangent if type_of(self.x).dtype == self.type.dtype else None

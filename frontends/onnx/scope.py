@@ -1,0 +1,153 @@
+"""Translating the nodes of one graph or function, among the names that it can see."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import onnx
+from xdsl.dialects.builtin import NameLoc, NoneAttr, StringAttr
+from xdsl.ir import SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from ngraph.frontends.onnx.functions import instantiated, opset_of, standard_body
+from ngraph.frontends.onnx.node import TRANSLATIONS, Node
+from ngraph.frontends.onnx.schemas import check_node, schema_of
+from ngraph.frontends.onnx.structure import label, needed, stored_names
+from ngraph.frontends.onnx.tensors import read_stored
+from ngraph.frontends.onnx.values import Value
+from ngraph.frontends.positional import Invalid, PositionalBuilder, Undecided
+from ngraph.support.dtypes import Array
+
+MAX_DEPTH = 64
+"""Of functions and subgraphs within one another."""
+
+Functions = Mapping[tuple[str, str, str], onnx.FunctionProto]
+"""By domain, name and overload."""
+
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Put a place ahead of the message of any failure."""
+    try:
+        yield
+    except VerifyException as error:
+        raise Invalid(f"{place}: {error}") from None
+    except Undecided as error:
+        raise Undecided(f"{place}: {error}", error.unknown) from None
+
+
+def hinted(value: Value, name: str) -> None:
+    """Give it the model's name for it, as nearly as the IR can spell that."""
+    hint = re.sub(r"[^A-Za-z0-9_.]+", ".", name).lstrip("._0123456789")
+    if isinstance(value, SSAValue) and value.name_hint is None and hint:
+        value.name_hint = hint
+
+
+@dataclass(frozen=True)
+class Scope:
+    build: PositionalBuilder
+    opset: int
+    place: str
+    """The model, and the nodes that this is within."""
+    model_path: Path | None
+    functions: Functions
+    call_number: Callable[[], SSAValue]
+    stored: Mapping[str, Array]
+    values: dict[str, Value] = field(default_factory=dict)
+    outer: Scope | None = None
+    steps: tuple[SSAValue, ...] = ()
+    """The count of each loop around it, on which its random numbers depend."""
+    path: tuple[str, ...] = ()
+    has_own_names: bool = True
+    """Whether its names are the model's, and not those inside one of ONNX's operators."""
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.values or name in self.stored or (self.outer is not None and name in self.outer)
+
+    def __getitem__(self, name: str) -> Value:
+        """A stored tensor is made where it is first used, and so is not seen outside a body."""
+        if name not in self.values:
+            scope = self
+            while name not in scope.values and name not in scope.stored and scope.outer:
+                scope = scope.outer
+            if name in scope.values:
+                return scope.values[name]
+            self.values[name] = self.build.constant(scope.stored[name], name, is_parameter=True)
+            hinted(self.values[name], name)
+        return self.values[name]
+
+    def run(self, nodes: Iterable[onnx.NodeProto], outputs: Sequence[str]) -> list[Value]:
+        ordered, used = needed(nodes, outputs, self.__contains__)
+        named, location = self.build.named, self.build.named.location
+        for proto in ordered:
+            if self.has_own_names:
+                named.location = NameLoc(StringAttr(f"{self.place}: {label(proto)}"), NoneAttr())
+            with blaming(label(proto) if self.has_own_names else f"in its definition, {proto.op_type}"):
+                inputs = [self[name] if name else None for name in proto.input]
+                results = self._translate(Node(proto, inputs, used, self))
+                for name in filter(None, proto.output[len(results) :]):
+                    if name in used:
+                        raise Invalid(f"it does not give the output '{name}'")
+            for name, value in zip(proto.output, results, strict=False):
+                self.values[name] = value
+                hinted(value, name if self.has_own_names else "")
+        named.location = location
+        return [self[name] if name else None for name in outputs]
+
+    def _translate(self, node: Node) -> Sequence[Value]:
+        proto = node.proto
+        if function := self.functions.get((proto.domain, proto.op_type, proto.overload)):
+            if len(proto.input) > len(function.input):
+                raise Invalid(
+                    f"it has {len(proto.input)} inputs, but its function takes {len(function.input)}"
+                )
+            return self._call(function, node, self.has_own_names)
+        check_node(proto, self.opset, node.inputs)
+        if translation := TRANSLATIONS.get(proto.op_type):
+            made = translation(node)
+            return made if isinstance(made, Sequence) else [made]
+        return self.expand(node)
+
+    def expand(self, node: Node) -> list[Value]:
+        """Translate one of ONNX's composite operators by the body that the standard gives it."""
+        return self._call(
+            standard_body(schema_of(node.proto.op_type, self.opset), node.proto, node.inputs), node, False
+        )
+
+    def _call(self, function: onnx.FunctionProto, node: Node, has_own_names: bool) -> list[Value]:
+        given = dict.fromkeys(function.input) | dict(zip(function.input, node.inputs, strict=False))
+        opset = opset_of(function.opset_import, self.opset)
+        inner = replace(
+            self._within(node), opset=opset, stored={}, values=given, outer=None, has_own_names=has_own_names
+        )
+        wanted = [name if node.wants(i) else "" for i, name in enumerate(function.output)]
+        return inner.run(instantiated(function, node.proto), wanted)
+
+    def run_graph(
+        self, graph: onnx.GraphProto, node: Node, inputs: Sequence[Value], step: SSAValue | None = None
+    ) -> list[Value]:
+        if len(inputs) != len(graph.input):
+            raise Invalid(f"its body takes {len(graph.input)} inputs, but is given {len(inputs)}")
+        given = {value.name: x for value, x in zip(graph.input, inputs, strict=True)}
+        steps = self.steps if step is None else (*self.steps, step)
+        stored = read_stored(graph, stored_names(graph), self.model_path)
+        inner = replace(self._within(node), stored=stored, values=given, outer=self, steps=steps)
+        return inner.run(graph.node, [value.name for value in graph.output])
+
+    def _within(self, node: Node) -> Scope:
+        if len(self.path) == MAX_DEPTH:
+            raise Invalid(
+                f"functions and subgraphs are nested over {MAX_DEPTH} deep; a function may call itself"
+            )
+        return replace(
+            self, place=f"{self.place}: {label(node.proto)}", path=(*self.path, " ".join(node.proto.output))
+        )
+
+    def number_of(self, node: Node) -> int:
+        """One that differs from node to node, and is the same in every import."""
+        return zlib.crc32(repr((*self.path, *node.proto.output)).encode())

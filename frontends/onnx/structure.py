@@ -1,0 +1,95 @@
+"""The shape of an ONNX graph: which nodes some tensors need, and in what order."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import onnx
+
+from ngraph.frontends.positional import Invalid
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+def name_of(node: onnx.NodeProto) -> str:
+    return str(node.name or next(iter(node.output), ""))
+
+
+def label(node: onnx.NodeProto) -> str:
+    return f"node '{name_of(node)}' ({node.op_type})"
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+
+
+def stored_names(graph: onnx.GraphProto) -> set[str]:
+    return {
+        tensor.name
+        for tensor in (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))
+    }
+
+
+def reads(node: onnx.NodeProto) -> list[str]:
+    """Its inputs, and what its subgraphs take from outside."""
+    found = [name for name in node.input if name]
+    for graph in subgraphs(node):
+        own = stored_names(graph).union(
+            (value.name for value in graph.input), *(n.output for n in graph.node)
+        )
+        used = (
+            *(name for inner in graph.node for name in reads(inner)),
+            *(value.name for value in graph.output),
+        )
+        found += (name for name in used if name not in own)
+    return found
+
+
+def needed(
+    nodes: Iterable[onnx.NodeProto], outputs: Sequence[str], is_given: Callable[[str], bool]
+) -> tuple[list[onnx.NodeProto], set[str]]:
+    """The nodes behind some tensors, in the file's order if that is valid, and the tensors on the way."""
+    listed = [(node, reads(node)) for node in nodes]
+    makers = {name: i for i, (node, _) in enumerate(listed) for name in node.output if name}
+    used, pending = set(), list(outputs)
+    while pending:
+        if (name := pending.pop()) and name not in used:
+            used.add(name)
+            if name in makers:
+                pending += listed[makers[name]][1]
+            elif not is_given(name):
+                raise Invalid(f"the tensor '{name}' is used, but nothing makes it")
+    waiting = [listed[i] for i in sorted({makers[name] for name in used if name in makers})]
+    ready, ordered = used - makers.keys(), []
+    while waiting:
+        blocked = []
+        for node, names in waiting:
+            if ready.issuperset(names):
+                ready.update(node.output)
+                ordered.append(node)
+            else:
+                blocked.append((node, names))
+        if len(blocked) == len(waiting):
+            raise Invalid(f"{label(blocked[0][0])}: it is in a cycle, or after one")
+        waiting = blocked
+    return ordered, used
+
+
+def check_names(graph: onnx.GraphProto) -> None:
+    """Names are text, which protobuf does not check, and each tensor has one source."""
+    values = (*graph.input, *graph.output, *graph.value_info)
+    names = [each.name for each in (*values, *graph.initializer)]
+    names += (dim.dim_param for value in values for dim in value.type.tensor_type.shape.dim)
+    for node in graph.node:
+        names += (node.op_type, *node.input, *node.output, *(attribute.name for attribute in node.attribute))
+        for inner in subgraphs(node):
+            check_names(inner)
+    for name in names:
+        if not isinstance(name, str):
+            raise Invalid(f"the name {name!r} is not UTF-8 text; the file may be damaged")
+    if not all(value.name for value in (*graph.input, *graph.output)):
+        raise Invalid("an input or an output has no name")
+    sources = Counter(value.name for value in graph.input) | Counter(stored_names(graph))
+    sources.update(name for node in graph.node for name in node.output if name)
+    for name, count in sources.items():
+        if count > 1:
+            raise Invalid(f"{count} tensors are called '{name}'")
