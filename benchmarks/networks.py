@@ -9,6 +9,7 @@ import sys
 from harness import print_heading, print_row, race, relative_error, time_ratio
 from models import MODELS
 
+WITH_TARGETS = ["resnet50", "resnet18", "minilm", "minilm-xenova"]
 MAX_ERROR = 1e-4
 MAX_TIME_RATIO = 1.3
 MAX_COMPILE_SECONDS = 15
@@ -54,7 +55,7 @@ def main() -> int:
     args = parser.parse_args()
     if unknown := set(args.models) - MODELS.keys():
         parser.error(f"there is no model {', '.join(sorted(unknown))}")
-    paths = {name: MODELS[name].path() for name in args.models or MODELS}
+    paths = {name: MODELS[name].path() for name in args.models or WITH_TARGETS}
 
     print_heading(
         "Model", "ngraph", "ONNX Runtime", "OpenVINO", "To the faster", "Compile", "Error", "Targets"
