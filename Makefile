@@ -15,8 +15,9 @@ test: $(VENV)/installed
 	$(VENV)/bin/lit --succinct --verbose test/filecheck
 	$(VENV)/bin/pytest -q -n auto
 
-# `make test` gives each of these tests one order of the emulator's threads. This gives it both.
+# `make test` takes a sample of ONNX's node suite, and one order of the emulator's threads for each test.
 conformance: $(VENV)/installed
+	$(VENV)/bin/python test/conformance.py
 	$(VENV)/bin/pytest -q -n auto -m on_devices --devices cuda-emulator,cuda-emulator:reverse
 	$(MAKE) fuzz ARGS='--device cuda-emulator --count 500'
 

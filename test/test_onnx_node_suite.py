@@ -1,110 +1,112 @@
-"""ONNX's own node tests, as far as they use supported operators and element types."""
+"""A sample of ONNX's node suite, and the runner that `make conformance` uses for all of it."""
 
+import os
 import re
+import signal
+import time
 import warnings
+import zlib
+from dataclasses import replace
 
+import conformance
 import numpy as np
-import onnx
 import pytest
-from onnx import numpy_helper
-from onnx.backend.test.case.node import collect_testcases
-from onnx_models import onnx_runtime
+from conformance import PASSED, WRONG, Outcome, by_operator, cases, known_failures, run_case
 
 import ngraph as ng
-from ngraph.frontends.onnx.importer import TRANSLATIONS
-from ngraph.frontends.onnx.schemas import OLDEST_OPSET
-from ngraph.support.dtypes import NAMES, kind_of
-
-TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in NAMES}
-
-# The position from which an operator's inputs must be known when compiling.
-KNOWN_FROM = {
-    **dict.fromkeys(["ConstantOfShape", "Range"], 0),
-    **dict.fromkeys(["Reshape", "Squeeze", "Unsqueeze", "Expand", "Tile", "Split", "Slice", "Pad"], 1),
-    **{name: 1 for name in TRANSLATIONS if name.startswith("Reduce")},
-    "Dropout": 1,
-}
-
-REFUSALS = {
-    r"batchnorm_.*_training_mode|training_dropout.*": "export the model for inference",
-    r"(edge|reflect|wrap)_pad|negative_pad_(axes|reflect|wrap)": "mode '.*' is not supported, only constant",
-    r"maxpool_with_argmax.*": "its optional output 'z' is not supported",
-}
-
-# These graphs spell out 1 + erf(x) and log(1 + x), which cancel, but expect the exact function's digits.
-CANCELLING = r"geglu(_approximate_none|_b?float16)?_expanded|logsoftmax_small_log_probability.*_expanded.*"
-
-# This case and onnx.reference count what ceil_mode adds as padding. The specification does not say, and
-# we follow ONNX Runtime, which does not count it.
-DISPUTED = "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
-def is_supported(case):
-    graph = case.model.graph
-    types = [value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)]
-    return TYPES.issuperset(types) and all(n.op_type in TRANSLATIONS and not n.domain for n in graph.node)
+def scrambled(name):
+    """An order that does not favour the plainest case, and in which a new case moves no other."""
+    return zlib.crc32(name.encode())
 
 
-def supported_cases():
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")  # Some cases overflow on purpose.
-        return {
-            case.name.removeprefix("test_"): case for case in collect_testcases(None) if is_supported(case)
-        }
+PLAIN = {name for name in cases() if name == conformance.unexpanded(name)}
+SAMPLE = {op: sorted(names, key=scrambled) for op, names in by_operator(PLAIN - known_failures()).items()}
 
 
-CASES = supported_cases()
-REFUSED = {name: why for names, why in REFUSALS.items() for name in CASES if re.fullmatch(names, name)}
+@pytest.mark.parametrize("name", [names[0] for names in SAMPLE.values()])
+def test_a_case_of_each_operator(name):
+    assert run_case(name, "cpu") == Outcome(PASSED)
 
 
-def as_array(value):
-    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+@pytest.mark.on_devices
+@pytest.mark.parametrize("name", [names[-1] for op, names in SAMPLE.items() if scrambled(op) % 6 == 0])
+def test_another_case_of_some(name):
+    assert run_case(name, "cpu") == Outcome(PASSED)
 
 
-def shape_inputs(graph):
-    names = set()
-    for node in reversed(graph.node):
-        if node.op_type not in ("Shape", "Size") and names.intersection(node.output):
-            names.update(node.input[: 1 if node.op_type == "CastLike" else None])
-        names.update(node.input[KNOWN_FROM.get(node.op_type, len(node.input)) :])
-    return names
+def test_every_known_failure_is_a_case():
+    assert known_failures() <= cases().keys()
 
 
-def check(name):
-    case = CASES[name]
-    atol = 1e-6 if re.fullmatch(CANCELLING, name) else case.atol
-    if re.fullmatch(r"logsoftmax_small.*float16.*_expanded.*", name):
-        atol = np.finfo(np.float16).eps  # The graph rounds 1 + x to f16 before it takes the log.
-    for inputs, outputs in case.data_sets:
-        model = onnx.ModelProto.FromString(case.model.SerializeToString())
-        # A case has the opset in which its operator last changed, so it holds in later ones too.
-        model.opset_import[0].version = max(model.opset_import[0].version, OLDEST_OPSET)
-        feed = {value.name: as_array(values) for value, values in zip(model.graph.input, inputs, strict=True)}
-        for known in sorted(shape_inputs(model.graph).intersection(feed)):
-            model.graph.initializer.append(numpy_helper.from_array(feed.pop(known), known))
-        results = ng.compile(model, device="cpu", threads=1)(**feed)
-        expected = onnx_runtime(model, feed) if name == DISPUTED else map(as_array, outputs)
-        for got, want in zip(results, expected, strict=True):
-            if kind_of(want.dtype) == "f":
-                assert got.dtype == want.dtype
-                np.testing.assert_allclose(
-                    got.astype(float), want.astype(float), case.rtol, atol, strict=True
-                )
-            else:
-                np.testing.assert_array_equal(got, want, strict=True)
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda y: [y * 1.01], lambda y: [y.astype(np.float64)], lambda y: [y[None]], lambda y: [y, y]],
+    ids=["values", "dtype", "shape", "count"],
+)
+def test_the_comparison_is_strict(monkeypatch, spoil):
+    ((inputs, (y,)),) = cases()["add"].data_sets
+    monkeypatch.setitem(cases(), "add", replace(cases()["add"], data_sets=[(inputs, spoil(y))]))
+    assert run_case("add", "reference").verdict == WRONG
 
 
-@pytest.mark.parametrize("name", sorted(CASES.keys() - REFUSED.keys()))
-def test_matches(name):
-    check(name)
+@pytest.fixture
+def run(monkeypatch, tmp_path, capsys):
+    """Runs a suite of abs, add and neg, in which preparing neg does something else."""
+    suite, prepare = {name: cases()[name] for name in ("abs", "add", "neg")}, conformance.backend.prepare
+    monkeypatch.setattr(conformance, "cases", lambda: suite)
+    monkeypatch.setattr(conformance, "KNOWN_FAILURES", tmp_path / "known.txt")
+    monkeypatch.setattr(conformance, "TABLE", tmp_path / "table.md")
+
+    def run(instead, listed, *arguments):
+        def faulty(model, device):
+            return instead() if model is suite["neg"].model else prepare(model, "reference")
+
+        monkeypatch.setattr(conformance.backend, "prepare", faulty)
+        conformance.KNOWN_FAILURES.write_text(listed)
+        return conformance.main(["--jobs", "2", *arguments]), "".join(capsys.readouterr())
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* is multi-threaded", DeprecationWarning)  # At a fork.
+        yield run
 
 
-@pytest.mark.parametrize("name", sorted(REFUSED))
-def test_is_refused(name):
-    with pytest.raises(ng.NGraphError, match=REFUSED[name]):
-        check(name)
+def refuse():
+    raise ng.NGraphError("not today")
 
 
-def test_every_operator_has_a_case():
-    passing = [case for name, case in CASES.items() if name not in REFUSED]
-    assert {node.op_type for case in passing for node in case.model.graph.node} == set(TRANSLATIONS)
+def test_a_failure_must_be_listed(run):
+    status, printed = run(refuse, "")
+    assert status == 1
+    assert printed.startswith("neg refused: not today\n")
+    assert run(refuse, "neg refused: not today\n")[0] == 0
+    table = conformance.TABLE.read_text()
+    assert "| Neg | none | 0 / 1 |" in table
+    assert "**2 / 3**" in table
+
+
+def test_the_list_only_shrinks(run):
+    assert run(refuse, "# Why\nadd wrong\nneg refused\n")[0] == 1
+    assert run(refuse, "# Why\nadd wrong\ngone wrong\n", "--update")[0] == 1
+    assert conformance.KNOWN_FAILURES.read_text() == "# Why\n"
+
+
+def test_a_partial_run_leaves_the_rest_alone(run):
+    assert run(refuse, "add wrong\nneg refused\n", "^a", "--update")[0] == 0
+    assert conformance.KNOWN_FAILURES.read_text() == "neg refused\n"
+    assert not conformance.TABLE.exists()
+
+
+@pytest.mark.parametrize(
+    ("fault", "seconds", "reason"),
+    [
+        (lambda: 1 / 0, "60", "ZeroDivisionError"),
+        (lambda: os.kill(os.getpid(), signal.SIGKILL), "60", "Killed"),
+        (lambda: time.sleep(60), "1", "it did not finish in time"),
+    ],
+)
+def test_a_crash_fails_even_if_it_is_listed(run, fault, seconds, reason):
+    status, printed = run(fault, "neg refused\n", "--timeout", seconds)
+    assert status == 1
+    assert re.search(f"^neg crashed: .*{reason}", printed, re.MULTILINE)
