@@ -1,34 +1,45 @@
 """`ng.compile`."""
 
+from __future__ import annotations
+
 import numbers
 from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
-from ngraph.loading import Source, load
+from ngraph.loading import Source, checked_outputs, checked_shapes, is_torch_module, load
 from ngraph.runtime.choices import DEVICES, WITH_TF32
 from ngraph.runtime.devices import Options
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.signature import Shapes
-from ngraph.support.errors import ArgumentError
+from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.settings import default_threads
 from ngraph.transforms.pipeline import REROUNDING, optional_passes
 
+if TYPE_CHECKING:
+    import torch
+
 
 def compile(
-    source: Source,
+    source: Source | torch.nn.Module,
     *,
     device: str = "cpu",
     threads: int | None = None,
     outputs: str | Sequence[str] | None = None,
     shapes: Shapes | None = None,
+    example_inputs: object = None,
     strict: bool = False,
     precision: str | None = None,
     disable: str | Iterable[str] = (),
 ) -> Executable:
-    """Compile a `Model`, or anything that `load` takes, which also explains `outputs` and `shapes`.
+    """Compile a `Model`, a PyTorch module, or anything that `load` takes.
 
+    outputs, shapes: as for `load`.
     device: "cpu"; "cuda" or "gpu"; "cuda-emulator", which runs the GPU's kernels on the CPU; or "reference",
         the NumPy interpreter.
     threads: by default NGRAPH_NUM_THREADS, or else every core that the process may use.
+    example_inputs: for a PyTorch module, what to call it with: a tensor or an array, a tuple, or a dict by
+        keyword. The module is compiled in eval mode, for any lengths that it takes.
     strict: forbid rewrites that round differently from the graph as written, such as folding a scale
         into weights.
     precision: None or "f32", which both compute in the model's own types. On a GPU, "tf32" lets tensor
@@ -36,7 +47,19 @@ def compile(
     disable: optional passes to skip, such as "fusion" and "folding".
     """
     options = checked_options(device, threads=threads, strict=strict, precision=precision, disable=disable)
-    return Executable(load(source, outputs, shapes), device, options)
+    if example_inputs is None:
+        return Executable(load(source, outputs, shapes), device, options)
+    if not is_torch_module(source):
+        raise ArgumentError(
+            f"example_inputs is for a torch.nn.Module, not a {type(source).__name__}; "
+            "leave it out, and fix any lengths with shapes="
+        )
+    if find_spec("onnxscript") is None:
+        raise NGraphError("PyTorch needs onnxscript to export a module: pip install 'ngraph-compiler[torch]'")
+    from ngraph.frontends.pytorch.executable import ModuleExecutable
+
+    names, lengths = checked_outputs(outputs), checked_shapes(shapes or {})
+    return ModuleExecutable(source, example_inputs, names, lengths, device, options)
 
 
 def checked_options(

@@ -42,7 +42,13 @@ def load(source: Source, outputs: str | Sequence[str] | None = None, shapes: Sha
         if outputs is not None or shapes:
             raise ArgumentError("outputs= and shapes= apply as a model is loaded; pass them to ng.load")
         return source
-    return Model(_read(source, _output_names(outputs), _shapes(shapes or {})))
+    return Model(_read(source, checked_outputs(outputs), checked_shapes(shapes or {})))
+
+
+def is_torch_module(source: object) -> bool:
+    """Whoever has made one has imported torch, so we need not."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(source, torch.nn.Module)
 
 
 def _read(source: Any, names: list[str] | None, lengths: Shapes) -> model.Model:
@@ -55,6 +61,11 @@ def _read(source: Any, names: list[str] | None, lengths: Shapes) -> model.Model:
         return _load_bytes(source, None, names, lengths)
     if "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto):
         return _load_bytes(source.SerializeToString(), None, names, lengths, ".onnx")
+    if is_torch_module(source):
+        raise ArgumentError(
+            f"{type(source).__name__} is a PyTorch module, which must be run to be read: "
+            "call ng.compile(module, example_inputs=...)"
+        )
     raise ArgumentError(f"cannot load a {type(source).__name__}; pass a path, IR text or an onnx.ModelProto")
 
 
@@ -85,7 +96,7 @@ def _load_bytes(
     raise NGraphError(f"{source} is neither an ONNX model nor ngraph IR")
 
 
-def _output_names(outputs: Any) -> list[str] | None:
+def checked_outputs(outputs: Any) -> list[str] | None:
     if outputs is None:
         return None
     names = list(outputs) if isinstance(outputs, Iterable) and not isinstance(outputs, str) else [outputs]
@@ -94,7 +105,7 @@ def _output_names(outputs: Any) -> list[str] | None:
     return names
 
 
-def _shapes(shapes: Any) -> Shapes:
+def checked_shapes(shapes: Any) -> Shapes:
     def length(value: Any) -> int | str | None:
         if value is None or (isinstance(value, str) and value):
             return value

@@ -1,0 +1,222 @@
+"""PyTorch modules, compiled directly and through the files of both exporters.
+
+torch is too large for the dev extra, so `make conformance` runs these, in the benchmarks' environment.
+"""
+
+import dataclasses
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import pytest
+
+import ngraph as ng
+from ngraph.support.dtypes import BF16
+
+torch = pytest.importorskip("torch", reason="needs torch; `make conformance` runs it")
+pytest.importorskip("onnxscript", reason="needs onnxscript; `make conformance` runs it")
+nn = torch.nn
+
+
+class Function(nn.Module):
+    def __init__(self, function, *parts):
+        super().__init__()
+        self.function, self.parts = function, nn.ModuleList(parts)
+
+    def forward(self, x):
+        return self.function(*self.parts, x)
+
+
+def convnet():
+    layers = nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2), nn.Dropout()
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 3))
+
+
+def encoder():
+    return nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+
+
+def recurrent():
+    return Function(lambda lstm, x: lstm(x)[0], nn.LSTM(8, 4))
+
+
+class Attention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.project = nn.Linear(8, 24)
+
+    def forward(self, x):
+        q, k, v = self.project(x).view(x.shape[0], x.shape[1], 3, 2, 4).permute(2, 0, 3, 1, 4)
+        return nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def check(executable, module, *shapes):
+    for shape in shapes:
+        (got,) = executable(x := torch.randn(shape))
+        np.testing.assert_allclose(got, module.eval()(x).detach().numpy(), rtol=1e-4, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("make", "shapes"),
+    [
+        (convnet, [(1, 1, 12, 12), (5, 1, 9, 17)]),
+        (encoder, [(1, 5, 8), (3, 7, 8), (1, 9, 8), (2, 1, 8)]),
+        (recurrent, [(5, 1, 8), (7, 3, 8)]),
+    ],
+)
+def test_one_compilation_serves_every_length_though_the_example_has_batch_1(make, shapes):
+    module = make()
+    executable = ng.compile(module, example_inputs=torch.randn(shapes[0]))
+    check(executable, module, *shapes)
+    assert executable.stats.compilations == 1
+
+
+@pytest.mark.parametrize("dynamo", [True, False])
+@pytest.mark.parametrize(
+    ("make", "free", "shapes"),
+    [(convnet, (0, 2, 3), [(2, 1, 12, 12), (1, 1, 9, 17)]), (Attention, (0, 1), [(2, 5, 8), (1, 7, 8)])],
+)
+def test_files_from_both_exporters(tmp_path, make, free, shapes, dynamo):
+    module, axes = make().eval(), {axis: f"n{axis}" for axis in free}
+    options = {"dynamic_shapes": (axes,)} if dynamo else {"dynamic_axes": {"x": axes}}
+    with warnings.catch_warnings(action="ignore"):
+        example = (torch.randn(shapes[0]),)
+        torch.onnx.export(module, example, tmp_path / "m.onnx", input_names=["x"], dynamo=dynamo, **options)
+    check(executable := ng.compile(tmp_path / "m.onnx"), module, *shapes)
+    assert executable.stats.compilations == 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * 2 if x.shape[0] == 1 else x * 3,
+        lambda x: x * 2 if x.shape[1] > 4 else x * 3,
+        lambda x: x / len(x),
+    ],
+    ids=["batch of 1", "threshold", "len"],
+)
+def test_a_module_that_looks_at_a_length_is_exported_again(function):
+    executable = ng.compile(module := Function(function), example_inputs=torch.zeros(1, 6))
+    check(executable, module, (1, 6), (3, 4), (3, 4), (1, 7))
+    assert executable.stats.compilations == 2
+
+
+def test_the_module_is_left_alone_and_may_change_afterwards():
+    module = Function(lambda norm, drop, x: drop(norm(x)) / len(x), nn.BatchNorm1d(3), nn.Dropout())
+    module.parts[1].eval()
+    before = {name: value.clone() for name, value in module.state_dict().items()}
+    executable = ng.compile(module, example_inputs=(x := torch.randn(4, 3)))
+    assert [each.training for each in module.modules()] == [True, True, True, False]
+    torch.testing.assert_close(dict(module.state_dict()), before, rtol=0, atol=0)
+    want = module.eval()(x).detach()
+    module.parts[0].weight.data += 1
+    np.testing.assert_allclose(executable(x)[0], want, rtol=1e-5)
+    with pytest.raises(ng.NGraphError, match="its weights have changed since it was compiled"):
+        executable(x[:2])
+
+
+@dataclasses.dataclass
+class Pair:
+    low: object
+    high: object
+
+
+class Nested(nn.Module):
+    def forward(self, add, pair, unused=None, *, scale=1, **more):
+        total = (add + pair[0] - pair[1]) * scale
+        return {
+            "add": total,
+            "none": None,
+            "parts": [Pair(-total, more["mul"] * total), add],
+            "n": add.shape[0],
+        }
+
+
+def test_inputs_and_outputs_are_flattened_and_named():
+    x = torch.ones(2)
+    executable = ng.compile(Nested(), example_inputs={"mul": x, "scale": 3, "pair": (x, x.numpy()), "add": x})
+    assert [spec.name for spec in executable.inputs] == ["add", "pair_0", "pair_1", "mul"]
+    assert [spec.name for spec in executable.outputs] == [
+        "add_",
+        "parts_0_low",
+        "parts_0_high",
+        "parts_1",
+        "n",
+    ]
+    results = executable([1], [4], mul=[10], pair_1=[2])
+    assert [y.tolist() for y in results] == [[9], [-9], [90], [1], 1]
+
+
+def test_shapes_and_outputs():
+    module = Function(lambda linear, x: {"a": linear(x), "b": -x}, nn.Linear(3, 2))
+    executable = ng.compile(module, example_inputs=np.ones((1, 3)), shapes={"x": (4, 3)}, outputs="a")
+    assert repr(executable) == "<Executable (x: float32[4, 3]) -> (a: float32[4, 2])>"
+    check(executable, Function(lambda whole, x: whole(x)["a"], module), (4, 3))
+    with pytest.raises(ng.NGraphError, match=r"expected float32\[4, 3\], but got float32\[5, 3\]"):
+        executable(torch.ones(5, 3))
+
+
+def test_tensors_as_inputs():
+    module = nn.Linear(3, 2).bfloat16()
+    executable = ng.compile(module, example_inputs=torch.ones(1, 3, dtype=torch.bfloat16))
+    x = torch.randn(3, 4, dtype=torch.bfloat16, requires_grad=True).T
+    for given in (x, x.float()):
+        (got,) = executable(input=given)
+        assert got.dtype == BF16
+        np.testing.assert_allclose(got.astype(float), module(x).detach().float(), atol=0.03)
+    for wrong in (torch.ones(2, 4), torch.ones(3), [[1], []]):
+        with pytest.raises(ng.NGraphError, match=r"input 'input': expected bfloat16\[input.0, 3\]"):
+            executable(wrong)
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.calls = nn.Buffer(torch.zeros(()))
+
+    def forward(self, x):
+        return x + self.calls.add_(1)
+
+
+@pytest.mark.parametrize(
+    ("source", "examples", "message"),
+    [
+        (nn.ReLU(), None, r"ReLU is a PyTorch module.* ng.compile\(module, example_inputs=...\)"),
+        ("model.onnx", torch.ones(2), "example_inputs is for a torch.nn.Module, not a str"),
+        (nn.ReLU(), {"y": torch.ones(2)}, "example_inputs do not fit ReLU.forward"),
+        (nn.ReLU(), [1.0], "example_inputs holds no tensor or array"),
+        (nn.Linear(3, 2), torch.ones(2, 4), "Linear fails on example_inputs: RuntimeError: mat1 and mat2"),
+        (Function(lambda x: None), torch.ones(2), "Function returns no tensor"),
+        (Function(lambda x: x if x.sum() else -x), torch.ones(2), "cannot export Function.*data-dependent"),
+        (Counting(), torch.ones(2), "Counting writes to its buffer 'calls'"),
+    ],
+)
+def test_mistakes(capfd, source, examples, message):
+    with pytest.raises(ng.NGraphError, match=message):
+        ng.compile(source, example_inputs=examples)
+    assert capfd.readouterr() == ("", "")
+    assert getattr(source, "calls", 0) == 0
+
+
+def test_onnxscript_is_asked_for(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    with pytest.raises(ng.NGraphError, match=r"pip install 'ngraph-compiler\[torch\]'"):
+        ng.compile(nn.ReLU(), example_inputs=torch.ones(2))
+
+
+def test_torch_is_imported_only_by_the_user_and_says_nothing():
+    script = """
+import sys, ngraph as ng
+ng.compile("func.func @f(%x: !axes.tensor<f32>) -> !axes.tensor<f32> { func.return %x : !axes.tensor<f32> }")
+assert "torch" not in sys.modules
+import torch
+ng.compile(torch.nn.Linear(3, 2), example_inputs=torch.ones(1, 3))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
