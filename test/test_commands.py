@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import ngraph as ng
@@ -38,6 +39,55 @@ def test_run_says_when_its_inputs_are_random_and_repeats_them(capsys):
         runs.append(capsys.readouterr())
     assert runs[0] == runs[1]
     assert "random inputs (seed 0): x: float32[2, 20]" in runs[0].err
+
+
+@pytest.fixture
+def layer():
+    """With names such as exporters write."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 20]>
+        g (float[batch, 20] "input.1") => (float[batch, 50] "/fc/Tanh_output_0") {
+            product = MatMul("input.1", "fc.weight")
+            "/fc/Tanh_output_0" = Tanh(product)
+        }""")
+    weight = np.random.default_rng(0).standard_normal((20, 50), np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "fc.weight"))
+    onnx.save(model, "layer.onnx")
+    return "layer.onnx"
+
+
+def test_import_keeps_the_names_and_the_results(layer, capsys):
+    assert cli.main(["import", layer, "-o", "layer.mlir"]) == 0
+    assert capsys.readouterr() == ("", "")
+    assert Path("layer.safetensors").exists()
+    text = Path("layer.mlir").read_text()
+    assert all(name in text for name in ("%input.1", "%fc.weight", "%product", "%fc.Tanh_output", "batch"))
+    original, imported = ng.compile(layer), ng.compile("layer.mlir")
+    assert (imported.inputs, imported.outputs) == (original.inputs, original.outputs)
+    for x in (X, X[:1]):
+        np.testing.assert_array_equal(imported(x)[0], original(x)[0], strict=True)
+
+
+@pytest.mark.parametrize(("shape", "batch"), [("3x20", 3), ("?x20", "batch")])
+def test_import_takes_shapes_and_outputs(layer, shape, batch):
+    options = ["--shape", f"input.1={shape}", "--outputs", "product", "--outputs", "input.1"]
+    assert cli.main(["import", layer, "-o", "part.mlir", *options]) == 0
+    outputs = [(spec.name, spec.shape) for spec in ng.load("part.mlir").outputs]
+    assert outputs == [("product", (batch, 50)), ("input.1", (batch, 20))]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["-o", "out.txt"], "the name must end in .mlir"),
+        (["-o", "absent/out.mlir"], "cannot write absent/out.mlir"),
+        (["-o", "out.mlir", "--outputs", "sum"], "has no tensor 'sum'"),
+    ],
+)
+def test_a_failed_import_writes_nothing(layer, capsys, arguments, message):
+    assert cli.main(["import", layer, *arguments]) == 1
+    assert message in capsys.readouterr().err
+    assert {path.name for path in Path().iterdir()} == {layer, "x.npy"}
 
 
 def test_bench(capsys, monkeypatch):

@@ -1,4 +1,4 @@
-"""`ngraph`: runs, times and verifies models."""
+"""`ngraph`: runs, imports, times and verifies models."""
 
 import argparse
 import json
@@ -30,13 +30,21 @@ LEAST_CALLS = 5
 
 
 def _parser() -> argparse.ArgumentParser:
-    model = argparse.ArgumentParser(add_help=False)
-    model.add_argument("model", metavar="MODEL", type=Path, help="a .onnx or .mlir file")
+    source = argparse.ArgumentParser(add_help=False)
+    source.add_argument("model", metavar="MODEL", type=Path, help="a .onnx or .mlir file")
+    source.add_argument(
+        "--shape",
+        action="append",
+        default=[],
+        metavar="NAME=1x128",
+        help="fix an input's lengths; ? leaves one free, as in ?x128",
+    )
+    source.add_argument(
+        "--outputs", action="append", metavar="NAME", help="return this tensor, which may be any; repeatable"
+    )
+    model = argparse.ArgumentParser(add_help=False, parents=[source])
     model.add_argument(
         "--input", action="append", default=[], metavar="NAME=FILE.npy", help="default: random inputs"
-    )
-    model.add_argument(
-        "--shape", action="append", default=[], metavar="NAME=1x128", help="fix an input's lengths"
     )
     model.add_argument("--device", default="cpu", help="cpu (the default), cuda, cuda-emulator or reference")
     model.add_argument("--precision", help="tf32, for a GPU's tensor cores")
@@ -52,6 +60,11 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser("run", parents=[model], help="run a model once")
     run.add_argument("-o", "--output", type=Path, metavar="OUT.npz", help="save the outputs, by name")
     run.set_defaults(command=_run)
+    write = commands.add_parser("import", parents=[source], help="write a model as IR")
+    write.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="OUT.mlir", help="weights go to OUT.safetensors"
+    )
+    write.set_defaults(command=_import)
     bench = commands.add_parser("bench", parents=[model], help="measure compile time, latency and memory")
     bench.add_argument("--json", action="store_true", help="print JSON")
     bench.set_defaults(command=_bench)
@@ -68,11 +81,11 @@ def _parser() -> argparse.ArgumentParser:
 def _load(args: argparse.Namespace) -> "ng.Model":
     shapes = {}
     for name, text in (name_and_value("--shape", option) for option in args.shape):
-        lengths = text.replace(",", "x").split("x")
-        if not all(length.strip().isdecimal() for length in lengths):
+        lengths = [length.strip() for length in text.replace(",", "x").split("x")]
+        if not all(length.isdecimal() or length == "?" for length in lengths):
             raise ArgumentError(f"--shape takes lengths such as {name}=1x128, but got '{text}'")
-        shapes[name] = [int(length) for length in lengths]
-    return ng.load(args.model, shapes=shapes)
+        shapes[name] = [None if length == "?" else int(length) for length in lengths]
+    return ng.load(args.model, args.outputs, shapes)
 
 
 def _compile(model: "ng.Model", args: argparse.Namespace) -> "ng.Executable":
@@ -104,6 +117,10 @@ def _save(arrays: dict[str, Array], path: Path) -> None:
         for name, values in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, values)
+
+
+def _import(args: argparse.Namespace) -> None:
+    _load(args).save(args.output)
 
 
 def _bench(args: argparse.Namespace) -> None:
