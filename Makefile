@@ -16,10 +16,13 @@ test: $(VENV)/installed
 	$(VENV)/bin/pytest -q -n auto
 
 # `make test` takes a sample of ONNX's node suite, and one order of the emulator's threads for each test.
-conformance: $(VENV)/installed
+# What needs torch runs in the benchmarks' environment.
+conformance: $(VENV)/installed $(BENCH_VENV)/installed
 	$(VENV)/bin/python test/conformance.py
 	$(VENV)/bin/pytest -q -n auto -m on_devices --devices cuda-emulator,cuda-emulator:reverse
 	$(MAKE) fuzz ARGS='--device cuda-emulator --count 500'
+	$(BENCH_VENV)/bin/python -m pytest -q test/test_pytorch.py
+	$(BENCH_VENV)/bin/python benchmarks/real_models.py
 
 # ARGS='--start 5000 --count 200' chooses the seeds, and ARGS='--seed 7' prints and checks one.
 fuzz: $(VENV)/installed
@@ -52,6 +55,7 @@ view:
 
 bench: $(BENCH_VENV)/installed
 	$(BENCH_VENV)/bin/python benchmarks/networks.py
+	$(BENCH_VENV)/bin/python benchmarks/lengths.py
 	$(BENCH_VENV)/bin/python benchmarks/matmul.py
 	$(BENCH_VENV)/bin/python benchmarks/fine_tune.py
 	$(BENCH_VENV)/bin/python benchmarks/planning.py

@@ -1,0 +1,149 @@
+"""Whole models give the answers of PyTorch or ONNX Runtime, without compiling again for a new size.
+
+It exits with 1 if one does not.
+"""
+
+import argparse
+import math
+import re
+import sys
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from harness import print_heading, print_row, relative_error
+from models import MODELS, image, speech
+
+import ngraph as ng
+
+MAX_ERROR = 1e-4
+NEW_TOKENS = 32
+LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
+
+
+def against_onnx_runtime(source, feeds, device):
+    """The first output for each feed, whether all outputs match, and the figures."""
+    executable = ng.compile(source, device=device)
+    session = ort.InferenceSession(source, providers=["CPUExecutionProvider"])
+    results = [executable(**feed) for feed in feeds]
+    errors = [
+        relative_error(got, want) if (got.shape, got.dtype) == (want.shape, want.dtype) else math.inf
+        for outputs, feed in zip(results, feeds, strict=True)
+        for got, want in zip(outputs, session.run(None, feed), strict=True)
+    ]
+    error, compilations = np.max(errors), executable.stats.compilations
+    met = error <= MAX_ERROR and compilations == 1
+    return [outputs[0] for outputs in results], met, f"error {error:.0e}, compilations {compilations}"
+
+
+def at_two_sizes(name, feeds, device):
+    return against_onnx_runtime(MODELS[name].path(), feeds, device)[1:]
+
+
+@cache
+def prompt_and_continuation():
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+    network = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    prompt = tokenizer("The first compiler was written by", return_tensors="pt")
+    whole = network.generate(
+        **prompt, max_new_tokens=NEW_TOKENS, do_sample=False, pad_token_id=tokenizer.eos_token_id
+    )
+    return prompt.input_ids.numpy(), whole[0, prompt.input_ids.shape[1] :].tolist()
+
+
+def generates(name, device):
+    step = ng.compile(MODELS[name].path(), device=device)
+    (ids, wanted), past = prompt_and_continuation(), np.zeros((6, 2, 1, 12, 0, 64), np.float32)
+    tokens, compilations = [], []
+    for _ in range(NEW_TOKENS):
+        logits, past = step(ids, past)
+        tokens.append(int(logits[0, -1].argmax()))
+        compilations.append(step.stats.compilations)
+        ids = [tokens[-1:]]
+    same = sum(ours == theirs for ours, theirs in zip(tokens, wanted, strict=True))
+    met = same == NEW_TOKENS and compilations[-1] == compilations[1]
+    return met, f"{same} of {NEW_TOKENS} tokens the same, compilations {compilations[-1]}"
+
+
+def with_random_weights(path):
+    """A light model makes its weights with ConstantOfShape, so that all its channels are alike.
+
+    This stores variance-preserving ones instead, and ends the model before its softmax.
+    """
+    model, generator = onnx.load(path), np.random.default_rng(0)
+    graph = model.graph
+    stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    # The few weights that it does store were trained beside the missing ones, so they go too.
+    shapes = {name: array.shape for name, array in stored.items() if array.dtype.kind == "f"}
+    shapes |= {n.output[0]: tuple(stored[n.input[0]]) for n in graph.node if n.op_type == "ConstantOfShape"}
+    nodes = [node for node in graph.node if node.op_type != "ConstantOfShape"]
+    if nodes[-1].op_type == "Softmax":
+        nodes.pop()
+    users = {name: (node, position) for node in nodes for position, name in enumerate(node.input)}
+
+    def weight(name, shape):
+        node, position = users[name]
+        while node.op_type in ("Reshape", "Unsqueeze"):
+            node, position = users[node.output[0]]
+        noise = generator.standard_normal(shape, np.float32)
+        if node.op_type in ("Conv", "Gemm") and position == 1:
+            fan_in = math.prod(shape[1:]) if node.op_type == "Conv" else shape[-1]
+            return noise * math.sqrt(2 / fan_in)
+        is_factor = node.op_type == "Mul" or (node.op_type == "BatchNormalization" and position in (1, 4))
+        return np.exp(noise / 10) if is_factor else noise / 10
+
+    inputs = [value for value in graph.input if value.name not in stored]
+    stored |= {name: weight(name, shape) for name, shape in shapes.items() if name in users}
+    tensors = [onnx.numpy_helper.from_array(array, name) for name, array in stored.items() if name in users]
+    output = onnx.helper.make_tensor_value_info(nodes[-1].output[0], onnx.TensorProto.FLOAT, None)
+    graph = onnx.helper.make_graph(nodes, graph.name, inputs, [output], tensors)
+    return onnx.helper.make_model(graph, opset_imports=model.opset_import, ir_version=4)
+
+
+def light(path, device):
+    model = with_random_weights(path)
+    (name,) = (value.name for value in model.graph.input)
+    feeds = [{name: image(seed)["pixel_values"] + seed} for seed in range(2)]
+    outputs, met, figures = against_onnx_runtime(model.SerializeToString(), feeds, device)
+    apart = relative_error(*outputs)
+    return met and apart > 100 * MAX_ERROR, f"{figures}, two inputs {apart:.0e} apart"
+
+
+def checks():
+    for suffix in ("", "-legacy"):
+        yield f"distilgpt2{suffix}", partial(generates, f"distilgpt2{suffix}")
+        sounds, pictures = (
+            [speech(1, 1, 16001), speech(2, 3, 9377)],
+            [image(1, 1, 301, 427), image(2, 2, 230, 197)],
+        )
+        for name, feeds in ((f"wav2vec2{suffix}", sounds), (f"detr{suffix}", pictures)):
+            yield name, partial(at_two_sizes, name, feeds)
+    for path in sorted(LIGHT.glob("*.onnx")):
+        yield path.stem, partial(light, path)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="check the names that this regex is found in")
+    parser.add_argument("--device", default="cpu")
+    args = parser.parse_args()
+    if not (chosen := {name: check for name, check in checks() if re.search(args.pattern, name)}):
+        parser.error(f"no model matches {args.pattern!r}")
+    print_heading("Model", "Result", "Targets")
+    all_met = True
+    for name, check in chosen.items():
+        try:
+            met, figures = check(args.device)
+        except ng.NGraphError as error:
+            met, figures = False, " ".join(str(error).split())
+        all_met &= met
+        print_row(name, figures, "met" if met else "MISSED")
+    return 0 if all_met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
