@@ -32,7 +32,7 @@ class WidenHalves(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.AxesOp, rewriter: PatternRewriter) -> None:
-        if op.only_moves or isinstance(op, _COPYING):
+        if op.ONLY_MOVES or isinstance(op, _COPYING):
             return
         if isinstance(op, axes.ElementwiseOp) and op.function in scalars.MOVING:
             return

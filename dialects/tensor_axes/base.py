@@ -85,9 +85,7 @@ class Named:
 
 
 class TensorOp(Op):
-    """Any op of this dialect that has results."""
-
-    traits = traits_def(Pure())
+    """Any op of this dialect but the one that ends a body."""
 
     def all_requirements(self) -> Iterator[Requirement]:
         return iter(())
@@ -145,7 +143,8 @@ class AxesOp(TensorOp):
     """An op with one tensor result, whose type may list its axes in any order."""
 
     result = result_def(TensorType)
-    only_moves: ClassVar[bool] = False
+    traits = traits_def(Pure())
+    ONLY_MOVES: ClassVar[bool] = False
     """Whether its elements are its operands', bit for bit, so that they may be of a storage type."""
 
     @classmethod
@@ -218,7 +217,7 @@ class AxesOp(TensorOp):
                 yield Requirement.equal(length, inferred[name], complaint)
 
     def check_types(self) -> None:
-        for dtype in () if self.only_moves else (type.dtype for type in (self.type, *self.input_types)):
+        for dtype in () if self.ONLY_MOVES else (type.dtype for type in (self.type, *self.input_types)):
             if dtype in CODED:
                 raise VerifyException(f"{NAMES[dtype]} is for storage alone; read its bits with axes.bitcast")
         inferred = self.infer()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def
@@ -22,7 +22,7 @@ class BitcastOp(AxesOp):
     name = "axes.bitcast"
     x = operand_def(TensorType)
     assembly_format = tensor_syntax("%x")
-    only_moves = True
+    ONLY_MOVES: ClassVar[bool] = True
 
     def infer(self) -> TensorType:
         check_bitcast(type_of(self.x).dtype, self.type.dtype)

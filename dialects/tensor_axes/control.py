@@ -21,7 +21,7 @@ from xdsl.irdl import (
     var_result_def,
 )
 from xdsl.parser import AttrParser
-from xdsl.traits import IsTerminator
+from xdsl.traits import IsTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import Axis, Spelled
@@ -73,6 +73,7 @@ def _types(values: Sequence[SSAValue]) -> list[Attribute]:
 
 class ControlOp(TensorOp):
     outputs = var_result_def(TensorType)
+    traits = traits_def(Pure())
 
     def run(
         self, inputs: Sequence[Array], lengths: Mapping[str, int], run_region: RunRegion

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -39,7 +39,7 @@ class ConcatOp(AxesOp):
     inputs = var_operand_def(TensorType)
     along = prop_def(NameAttr)
     assembly_format = tensor_syntax("%inputs `along` $along")
-    only_moves = True
+    ONLY_MOVES: ClassVar[bool] = True
 
     def infer(self) -> TensorType:
         types, along = self.input_types, self.along.data
@@ -123,7 +123,7 @@ class GatherOp(IndexedOp):
     table = operand_def(TensorType)
     indices = var_operand_def(TensorType)
     assembly_format = tensor_syntax("%table `at` %indices `along` $along")
-    only_moves = True
+    ONLY_MOVES: ClassVar[bool] = True
 
     def infer(self) -> TensorType:
         self.check_indices(self.indices)

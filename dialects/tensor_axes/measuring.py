@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Operation, Region
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def, traits_def
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import LengthAttr
@@ -28,7 +28,6 @@ class MeasureOp(TensorOp, Measuring):
 
     name = "axes.measure"
     x = operand_def(TensorType)
-    traits = traits_def()
     assembly_format = syntax("$length `=` %x attr-dict")
 
     def check_types(self) -> None:
@@ -44,7 +43,6 @@ class RequireOp(TensorOp):
     name = "axes.require"
     slack = prop_def(LengthAttr)
     complaint = prop_def(StringAttr)
-    traits = traits_def()
     assembly_format = "$slack `at_least_zero` `else` $complaint attr-dict"
 
     def all_requirements(self) -> Iterator[Requirement]:

@@ -7,7 +7,7 @@ be folded into a neighbour.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 class ViewOp(AxesOp):
     x = operand_def(TensorType)
-    only_moves = True
+    ONLY_MOVES: ClassVar[bool] = True
 
     @property
     def source(self) -> TensorType:
@@ -250,7 +250,7 @@ class PadOp(ViewOp):
     after = prop_def(LengthAttr)
     fill = prop_def(LiteralAttr)
     assembly_format = tensor_syntax("%x `along` $along `by` ` ` `(` $before `,` $after `)` `with` $fill")
-    only_moves = False
+    ONLY_MOVES: ClassVar[bool] = False
 
     def infer(self) -> TensorType:
         check_axes([self.along.data], self.source)

@@ -133,6 +133,8 @@ class PositionalBuilder:
         """A free length is taken not to stretch. A call in which one does gets a program of its own."""
         known = self.known
         if known.is_free(a, b):
+            if axes.Requirement.equal(a, b, complaint).is_refuted:  # One of them must be 1.
+                fixed(a), fixed(b)
             return known.same(a, b, complaint)
         known.require(
             maximum(minimum(a - b, b - a), maximum(minimum(a - 1, 1 - a), minimum(b - 1, 1 - b))), complaint
