@@ -29,6 +29,8 @@ def _type_of(value: Value) -> onnx.TypeProto:
 
 def standard_body(schema: Any, node: onnx.NodeProto, inputs: Sequence[Value]) -> onnx.FunctionProto:
     """The newest, since all have one meaning and the later ones round less."""
+    if not has_body(schema):
+        raise Invalid("the operator is not supported")
     if schema.has_function:
         spelled = schema.get_function_with_opset_version(max(schema.function_opset_versions))
     else:

@@ -267,6 +267,8 @@ class PositionalBuilder:
 
     def extend(self, x: SSAValue, along: str, before: Length, after: Length, mode: str) -> SSAValue:
         """Padded with its own elements: by mode "edge", "wrap" or "reflect", as in NumPy."""
+        if before == after == 0:
+            return x
         named, f, length = self.named, self.named.apply, type_of(x).lengths[along]
         self.known.require(maximum(length - 1, -before - after), f"cannot pad an empty axis by '{mode}'")
         places = f("sub", named.iota(Axis(along, before + length + after), I64), named.length(before, I64))

@@ -1,9 +1,16 @@
-"""Which of ONNX's operators can be imported."""
+"""The translations of ONNX's operators, one family in each module."""
 
-from ngraph.frontends.onnx import control, elementwise, layers, sequences, shapes  # noqa: F401  (They fill the table.)
+from importlib import import_module
+from pkgutil import iter_modules
+
 from ngraph.frontends.onnx.functions import has_body
 from ngraph.frontends.onnx.node import TRANSLATIONS
 from ngraph.frontends.onnx.schemas import NEWEST_OPSET, find_schema
+
+__all__ = ["is_supported"]
+
+for _family in iter_modules(__path__):
+    import_module(f"{__name__}.{_family.name}")
 
 
 def is_supported(operator: str, opset: int) -> bool:

@@ -1,0 +1,36 @@
+"""ONNX's matrix operators."""
+
+from xdsl.ir import SSAValue
+
+from ngraph.frontends.onnx.node import Node, translates
+from ngraph.frontends.positional import Invalid, dtype_of, shape_of
+from ngraph.support.dtypes import extremes, kind_of
+
+
+@translates("MatMul")
+def matmul(node: Node) -> SSAValue:
+    return node.build.matmul(node[0], node[1])
+
+
+@translates("Gemm")
+def gemm(node: Node) -> SSAValue:
+    build, a, b = node.build, node[0], node[1]
+    ranks = len(shape_of(a)), len(shape_of(b))
+    if ranks[1] != 2 or (ranks[0] != 2 and node.opset < 29):
+        raise Invalid(f"takes matrices, but its inputs have {ranks[0]} and {ranks[1]} axes")
+    if node.flag("transA") and ranks[0] > 1:
+        a = build.transpose(a, [*range(ranks[0] - 2), -1, -2])
+    if node.flag("transB"):
+        b = build.transpose(b, [1, 0])
+    y = _scaled(node, build.matmul(a, b), "alpha")
+    if node.optional(2) is None or node.number("beta", 1) == 0:
+        return y
+    return build.apply("add", y, _scaled(node, build.onto(node[2], y), "beta"))
+
+
+def _scaled(node: Node, x: SSAValue, attribute: str) -> SSAValue:
+    scale = node.number(attribute, 1)
+    low, high = extremes(dtype_of(x))
+    if kind_of(dtype_of(x)) != "f" and not (scale.is_integer() and low <= scale <= high):
+        raise Invalid(f"{attribute} must be a whole number that {dtype_of(x)} holds, but is {scale}")
+    return x if scale == 1 else node.build.apply("mul", x, scale)
