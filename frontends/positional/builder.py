@@ -24,11 +24,14 @@ from ngraph.frontends.positional.shapes import (
     shape_of,
     shown,
 )
-from ngraph.support.dtypes import BOOL, CODED, I64, NAMES, U8, Array, DType, kind_of
+from ngraph.support.dtypes import CODED, I64, NAMES, U8, Array, DType, kind_of
 from ngraph.support.lengths import Length, maximum, minimum
+from ngraph.support.lengths import names as names_in
 
 FAR = 2**60
 """Beyond any length, and small enough to add to one."""
+MAX_MEASURED_PARTS = 3
+"""A sum of more gets a symbol of its own, since sizes are products of such sums."""
 
 
 class PositionalBuilder:
@@ -257,30 +260,6 @@ class PositionalBuilder:
             stride * (1 - 2 * known.length(backwards)),
         )
 
-    def pad(self, x: SSAValue, along: str, before: Length, after: Length, fill: SSAValue) -> SSAValue:
-        named = self.named
-        if (value := self.known.value_of(fill)) is not None:
-            return named.pad(x, along, before, after, value)
-        inside = named.full(True, TensorType.of({along: type_of(x).lengths[along]}, BOOL))
-        padded = (named.pad(each, along, before, after, 0) for each in (inside, x))
-        return named.apply("where", *padded, fill, order=names_of(x))
-
-    def extend(self, x: SSAValue, along: str, before: Length, after: Length, mode: str) -> SSAValue:
-        """Padded with its own elements: by mode "edge", "wrap" or "reflect", as in NumPy."""
-        if before == after == 0:
-            return x
-        named, f, length = self.named, self.named.apply, type_of(x).lengths[along]
-        self.known.require(maximum(length - 1, -before - after), f"cannot pad an empty axis by '{mode}'")
-        places = f("sub", named.iota(Axis(along, before + length + after), I64), named.length(before, I64))
-        last = named.length(length - 1, I64)
-        if mode == "edge":
-            places = f("min", f("max", places, 0), last)
-        elif mode == "wrap":
-            places = f("mod", places, named.length(length, I64))
-        else:
-            places = f("sub", last, f("abs", f("sub", f("mod", places, f("add", last, last)), last)))
-        return named.reorder(named.gather(x, {along: places}), names_of(x))
-
     def concat(self, operands: Sequence[SSAValue], axis: int) -> SSAValue:
         names, shape = names_of(operands[0]), list(shape_of(operands[0]))
         complaint = (
@@ -294,7 +273,10 @@ class PositionalBuilder:
                 n if i == axis else self.known.same(n, shape_of(x)[i], complaint) for i, n in enumerate(shape)
             ]
         fitted = (self.fit(x, [*shape[:axis], shape_of(x)[axis], *shape[axis + 1 :]]) for x in operands)
-        return self.named.concat([self.call(x, names) for x in fitted], names[axis])
+        y = self.named.concat([self.call(x, names) for x in fitted], names[axis])
+        if len(names_in(total := shape_of(y)[axis]) & self.known.measured) > MAX_MEASURED_PARTS:
+            return self.fit(y, [*shape[:axis], self.known.length(total, anew=True), *shape[axis + 1 :]])
+        return y
 
     def gather(self, table: SSAValue, indices: Sequence[SSAValue], first: int, batch: int = 0) -> SSAValue:
         """Index consecutive axes from `first`. The indices' leading `batch` axes are the table's."""

@@ -14,6 +14,7 @@ from ngraph.frontends.positional import (
     fixed,
     mint,
     names_of,
+    padding,
     position,
     shape_of,
     shown,
@@ -181,21 +182,15 @@ def slice_(node: Node) -> SSAValue:
 
 @translates("Pad")
 def pad(node: Node) -> SSAValue:
-    build, known, dtype = node.build, node.build.known, dtype_of(node[0])
+    build, dtype = node.build, dtype_of(node[0])
     mode = node.choice("mode", "constant", "reflect", "edge", *["wrap"] * (node.opset >= 19))
     names = build.distinct_axes_at(node[0], node.listed(3, default=range(len(names_of(node[0])))))
     amounts = _one_each(node.integer_inputs(1, "pads"), names, "pads", times=2)
     fill = build.full([], node.number("value", 0), dtype) if node.optional(2) is None else node.scalar(2)
     x, fill = (build.named.bitcast(each, U8 if dtype in CODED else dtype) for each in (node[0], fill))
-    for name, *sides in zip(names, amounts, amounts[len(names) :], strict=False):
-        before, after, front, back = (
-            known.length(known.compute("max", known.compute("mul", n, sign), 0))
-            for sign in (1, -1)
-            for n in sides
-        )
-        kept = axes.type_of(x).lengths[name] - front - back
-        if mode == "constant":  # It may cut off more than there was before padding.
-            x = build.named.slice(build.pad(x, name, before, after, fill), name, front, before + kept + after)
+    for name, before, after in zip(names, amounts, amounts[len(names) :], strict=False):
+        if mode == "constant":
+            x = padding.filled(build, x, name, before, after, fill)
         else:
-            x = build.extend(build.named.slice(x, name, front, kept), name, before, after, mode)
+            x = padding.extended(build, x, name, before, after, mode)
     return build.named.bitcast(x, dtype)
