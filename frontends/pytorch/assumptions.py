@@ -4,7 +4,7 @@ Tracing follows one side of `if x.shape[1] > 4`, and turns `len(x)` into a numbe
 step, but its ONNX file keeps none of the notes, and gives wrong answers at other lengths.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sympy
@@ -21,6 +21,8 @@ class Assumptions:
         symbols = {symbol for shape in self._shapes for length in shape for symbol in length.free_symbols}
         facts = [guard.expr for guard in notes.guards]
         facts += (check.expr for checks in notes.deferred_runtime_asserts.values() for check in checks)
+        self._unsqueezed = list(_not_squeezed(program))
+        facts += self._unsqueezed
         self._same: dict[sympy.Symbol, sympy.Expr] = {}
         for symbol in symbols:
             bounds, equal = notes.var_to_range[symbol], notes.replace(symbol)
@@ -47,15 +49,33 @@ class Assumptions:
         ]
 
     def hold(self, shapes: Sequence[Sequence[int]]) -> bool:
+        return self._check(self._facts, shapes)
+
+    def fit(self, shapes: Sequence[Sequence[int]]) -> bool:
+        """Whether at least the fixed lengths are right, and each `squeeze` drops the axes that it did."""
+        fixed = {sympy.Eq(symbol, length) for symbol, length in self._same.items() if length.is_Integer}
+        return self._check(fixed | self._facts.intersection(self._unsqueezed), shapes)
+
+    def _check(self, facts: set[sympy.Basic], shapes: Sequence[Sequence[int]]) -> bool:
         values: dict[sympy.Expr, sympy.Integer] = {}
         for own, shape in zip(self._shapes, shapes, strict=True):
             for length, value in zip(own, map(sympy.Integer, shape), strict=True):
                 if (length if length.is_Integer else values.setdefault(length, value)) != value:
                     return False
         try:
-            return all(fact.xreplace(values) == sympy.true for fact in self._facts)
+            return all(fact.xreplace(values) == sympy.true for fact in facts)
         except (ArithmeticError, AssertionError):  # Such as a remainder by a length of 0.
             return False
+
+
+def _not_squeezed(program: torch.export.ExportedProgram) -> Iterator[sympy.Basic]:
+    """Tracing takes it that `squeeze` keeps a free axis, and makes no note of that."""
+    for node in program.graph.nodes:
+        if getattr(node.target, "overloadpacket", None) is torch.ops.aten.squeeze:
+            shape = node.args[0].meta["val"].shape
+            axes = node.args[1] if len(node.args) > 1 and shape else range(len(shape))
+            for axis in [axes] if isinstance(axes, int) else axes:
+                yield sympy.Ne(_own(shape[axis]), 1)
 
 
 def _own(length: Any) -> sympy.Expr:

@@ -102,8 +102,7 @@ class ModuleExecutable(Executable):
         if tensors is not examples:
             with suppress(NGraphError):
                 export = Export(self._flat, tensors, outputs)
-                pairs = (zip(*each, strict=True) for each in zip(export.shapes, _key(examples), strict=True))
-                if all(isinstance(declared, str) or declared == n for each in pairs for declared, n in each):
+                if export.assumptions.fit(_key(examples)):
                     return export
         return Export(self._flat, examples, outputs)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import onnx_ir
 import torch
+from torch.export import _patches
 
 from ngraph.frontends.onnx.importer import load_onnx
 from ngraph.frontends.pytorch.assumptions import Assumptions
@@ -35,16 +36,31 @@ def quietly() -> Iterator[None]:
             logging.disable(level)
 
 
+@contextmanager
+def _loops_kept() -> Iterator[None]:
+    """The exporter does this only for its first step. The next unrolls an LSTM, which fixes its length."""
+
+    def forget() -> None:
+        for operator in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
+            operator._dispatch_cache.clear()
+
+    with _patches.register_lstm_while_loop_decomposition(), _patches.register_gru_while_loop_decomposition():
+        forget()
+        try:
+            yield
+        finally:
+            forget()
+
+
 class Export:
-    """A module as ONNX, traced at some inputs."""
+    """A module as ONNX, traced at some inputs. A length of 0 or 1 among them stays fixed."""
 
     def __init__(self, flat: FlatModule, tensors: Sequence[torch.Tensor], outputs: Sequence[str]) -> None:
-        free = tuple(dict.fromkeys(range(x.ndim), torch.export.Dim.AUTO) for x in tensors)
-        # Otherwise a later export finds the first's unrolled form cached, and fixes the number of steps.
-        for recurrent in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
-            getattr(recurrent, "_dispatch_cache", {}).clear()
+        free = tuple(
+            {axis: torch.export.Dim.AUTO for axis, n in enumerate(x.shape) if n > 1} for x in tensors
+        )
         try:
-            with flat.evaluating():
+            with flat.evaluating(), _loops_kept():
                 self._program = torch.onnx.export(
                     flat,
                     tuple(x.clone() for x in tensors),

@@ -49,6 +49,11 @@ class FlatModule(torch.nn.Module):  # type: ignore[misc]
 
     def __init__(self, module: torch.nn.Module, examples: Any) -> None:
         super().__init__()
+        if isinstance(module, torch.jit.ScriptModule):
+            raise ArgumentError(
+                "PyTorch's exporter takes no TorchScript; pass the module that it was made from, or write "
+                "a file with torch.onnx.export(..., dynamo=False) and compile that"
+            )
         self.module, self.label = module, type(module).__name__
         self._signature = inspect.signature(module.forward)
         try:
