@@ -48,6 +48,13 @@ def test_run_node():
     np.testing.assert_array_equal(backend.run_node(old, X, opset_version=10)[0], X.clip(max=2), strict=True)
 
 
+def test_a_sequence_is_a_list_and_an_empty_optional_is_none():
+    same = helper.make_node("Identity", ["x"], ["y"])
+    (got,) = backend.run_node(same, [[X, Y]])
+    assert [item.tolist() for item in got] == [X.tolist(), Y.tolist()]
+    assert backend.run_node(same, [None]) == (None,)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -107,9 +107,7 @@ class ModuleExecutable(Executable):
         return Export(self._flat, examples, outputs)
 
     def _add(self, export: Export) -> Executable:
-        with quietly():
-            model = export.load(self._wanted, self._fixed)
-        executable = Executable(model, *self._settings)
+        executable = Executable(export.load(self._wanted, self._fixed), *self._settings)
         self._variants = [*self._variants, _Variant(executable, export.assumptions, export.shapes)]
         if len(self._variants) > 1 + MAX_EXPORTS:
             self._dropped_compilations += self._variants.pop(1).executable.stats.compilations

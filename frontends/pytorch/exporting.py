@@ -88,7 +88,8 @@ class Export:
         """The weights go through a file of their own, since a protobuf message holds at most 2 GB."""
         try:
             with tempfile.TemporaryDirectory(prefix="ngraph-") as folder:
-                self._program.save(path := Path(folder, f"{self._label}.onnx"), external_data=True)
+                with quietly():
+                    self._program.save(path := Path(folder, f"{self._label}.onnx"), external_data=True)
                 return load_onnx(path.read_bytes(), path, outputs, shapes)
         except OSError as error:
             raise NGraphError(
