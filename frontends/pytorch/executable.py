@@ -65,7 +65,7 @@ class ModuleExecutable(Executable):
             if not results:
                 raise NGraphError(f"{flat.label} returns no tensor")
             export = self._general_export(list(results))
-        self._variants: list[_Variant] = []
+        self._exports: list[_Variant] = []
         self._chosen: dict[Key, Executable] = {}
         self._choosing, self._dropped_compilations, self._checksum = threading.Lock(), 0, flat.checksum()
         self._used = first = self._add(export)
@@ -81,7 +81,7 @@ class ModuleExecutable(Executable):
 
     @property
     def stats(self) -> Stats:
-        compilations = sum(variant.executable.stats.compilations for variant in self._variants)
+        compilations = sum(variant.executable.stats.compilations for variant in self._exports)
         return replace(self._used.stats, compilations=compilations + self._dropped_compilations)
 
     def _example(self, name: str) -> Any:
@@ -108,15 +108,15 @@ class ModuleExecutable(Executable):
 
     def _add(self, export: Export) -> Executable:
         executable = Executable(export.load(self._wanted, self._fixed), *self._settings)
-        self._variants = [*self._variants, _Variant(executable, export.assumptions, export.shapes)]
-        if len(self._variants) > 1 + MAX_EXPORTS:
-            self._dropped_compilations += self._variants.pop(1).executable.stats.compilations
+        self._exports = [*self._exports, _Variant(executable, export.assumptions, export.shapes)]
+        if len(self._exports) > 1 + MAX_EXPORTS:
+            self._dropped_compilations += self._exports.pop(1).executable.stats.compilations
             self._chosen.clear()
         return executable
 
     def _executable_for(self, feed: Mapping[str, Any]) -> Executable:
         """`outputs=` may leave an input unused, and then its example stands in."""
-        first = self._variants[0].executable
+        first = self._exports[0].executable
         try:
             key = tuple(
                 tuple(np.shape(feed.get(name, example)))
@@ -138,13 +138,13 @@ class ModuleExecutable(Executable):
         return chosen
 
     def _find(self, key: Key, feed: Mapping[str, Any]) -> Executable:
-        for variant in self._variants:
+        for variant in self._exports:
             if variant.assumptions.hold(key):
                 return variant.executable
         # PyTorch's own operators ask whether a length is 1, though only to choose strides. That cannot be
         # told from the module asking, so the results are compared, once.
         small = tuple(tuple(min(n, 2) for n in shape) for shape in key)
-        for variant in self._variants:
+        for variant in self._exports:
             pairs = (zip(*each, strict=True) for each in zip(variant.shapes, key, strict=True))
             if variant.assumptions.hold(
                 [[max(n, 2) if isinstance(d, str) else n for d, n in p] for p in pairs]
@@ -154,7 +154,7 @@ class ModuleExecutable(Executable):
                 if variant.agrees[small]:
                     return variant.executable
         tensors = self._tensors(feed)
-        outputs = list(self._run(tensors))
+        outputs = list(self._run_module(tensors))
         if not self._wanted and outputs != [spec.name for spec in self.outputs]:
             raise ArgumentError(f"{self._flat.label} returns other outputs for {self._shown(key)}")
         debug(
@@ -177,7 +177,7 @@ class ModuleExecutable(Executable):
             for name, example in zip(self._flat.input_names, self._examples, strict=True)
         ]
 
-    def _run(self, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+    def _run_module(self, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         flat, key = self._flat, _key(tensors)
         try:
             with quietly():
@@ -199,7 +199,7 @@ class ModuleExecutable(Executable):
             x + torch.rand(x.shape, generator=seeded).to(x) if x.is_floating_point() else x for x in tensors
         ]
         try:
-            wanted, results = self._run(noisy), executable(**self._feed(noisy))
+            wanted, results = self._run_module(noisy), executable(**self._feed(noisy))
         except NGraphError:
             return False
         pairs = zip(self.outputs, results, strict=True)
