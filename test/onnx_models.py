@@ -40,6 +40,11 @@ def model(nodes, inputs, weights=None, outputs=("y",), opset=21):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
 
 
+def parsed(text, opset=21):
+    """From ONNX's own syntax. Functions may follow the graph, in the domain `own`."""
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "own": 1]> {text}')
+
+
 def single(operator, *operands, fed=1, results=1, opset=21, **attributes):
     """A model of one node, and its feed: the first `fed` operands. The others are stored, or None."""
     names = ["" if values is None else f"x{i}" for i, values in enumerate(operands)]
@@ -66,7 +71,12 @@ def onnx_runtime(proto, feed):
 
 def assert_same(results, expected):
     for got, want in zip(results, expected, strict=True):
-        if want.dtype.kind == "f":
+        if want is None:
+            assert got is None
+        elif isinstance(want, list):
+            assert isinstance(got, list)
+            assert_same(got, want)
+        elif want.dtype.kind == "f":
             assert relative_error(got, want) <= 1e-5
         else:
             np.testing.assert_array_equal(got, want, strict=True)

@@ -124,19 +124,20 @@ def test_malformed_graphs(nodes, message):
 
 
 def test_every_unsupported_operator_is_listed():
-    branch = helper.make_graph([node("Sinh", "x", "s")], "branch", [], [onnx.ValueInfoProto(name="s")])
+    branch = helper.make_graph(
+        [node("ImageDecoder", "x", "s")], "branch", [], [onnx.ValueInfoProto(name="s")]
+    )
     nodes = [
-        node("Det", "x", "a", name="first"),
-        node("Det", "a", "b"),
+        node("StringSplit", "x", "a", name="first"),
+        node("StringSplit", "a", "b"),
         node("Relu", "b", "c", domain="com.example"),
         node("If", "c", then_branch=branch, else_branch=branch),
     ]
     with pytest.raises(ng.NGraphError) as caught:
         ng.load(model(nodes, FEED))
     assert str(caught.value).splitlines()[1:] == [
-        "  Det (2 nodes, first 'first')",
-        "  If (1 node, first 'y')",
-        "  Sinh (2 nodes, first 's')",
+        "  ImageDecoder (2 nodes, first 's')",
+        "  StringSplit (2 nodes, first 'first')",
         "  com.example.Relu (1 node, first 'c')",
     ]
 
@@ -322,7 +323,7 @@ def test_the_text_of_a_small_model_is_the_whole_model():
 
 
 def test_a_model_that_needs_its_lengths_says_how_to_get_text():
-    proto = model([node("Shape", "x")], {"x": ["N", 19]})
-    with pytest.raises(ng.NGraphError, match=r"\(Shape\).*shapes= for x"):
+    proto = model([node("Squeeze", "x")], {"x": ["N", 19]})
+    with pytest.raises(ng.NGraphError, match=r"\(Squeeze\).*the length \?N.*shapes="):
         str(ng.load(proto))
-    assert "[3, 19]" in str(ng.load(proto, shapes={"x": (3, 19)}))
+    assert "d0:3, d1:19" in str(ng.load(proto, shapes={"x": (3, 19)}))

@@ -243,7 +243,7 @@ def test_a_mean_of_integers_does_not_overflow():
     "operator, operands, attributes, message",
     ("Relu", [X], {"alpha": 0.1}, "no attribute 'alpha' in opset 21"),
     ("Clip", [X, F32(0)], {"opset": 10}, "2 inputs, but opset 10 allows at most 1"),
-    ("Clip", [X, floats(37)], {}, r"cannot reshape \[37\] to \[\]"),
+    ("Clip", [X, floats(37)], {}, "input 1 must be one number"),
     ("Add", [X], {}, "input 1 is missing"),
     ("Add", [X, WHOLE], {}, "must have one type, but are float32 and int32"),
     ("Add", [X, floats(5)], {}, "do not broadcast"),
@@ -252,7 +252,7 @@ def test_a_mean_of_integers_does_not_overflow():
     ("Reshape", [X, F32([np.nan])], {}, "input 1 cannot be float32"),
     ("Reshape", [X, ints(2, -1)], {}, "cannot reshape"),
     ("Reshape", [floats(0, 3), ints(-1, 0)], {"allowzero": 1}, "cannot reshape"),
-    ("Reshape", [X, ints(-1)], {"fed": 2}, "must be known when compiling"),
+    ("Reshape", [X, ints(7, -1)], {"fed": 2}, "cannot reshape"),
     ("Slice", [X, ints(0, 1), ints(2, 2), ints(2, -1)], {}, "repeat one"),
     ("Split", [X], {"results": 3, "num_outputs": 2}, "num_outputs is 2"),
     ("Gather", [X, ints(3)], {}, "out of range"),
@@ -267,7 +267,7 @@ def test_a_mean_of_integers_does_not_overflow():
     ("MaxPool", [X], {"kernel_shape": [2], "ceil_mode": 2}, "must be 0 or 1"),
     ("Conv", [X, floats(2, 5, 2)], {"dilations": [2**62], "auto_pad": "SAME_LOWER"}, "too many elements"),
     ("Split", [X], {"opset": 13, "results": 2}, "cannot split a length of 3"),
-    ("Relu", [X], {"opset": 6}, "has opset 6"),
+    ("Add", [X, X], {"opset": 6}, "has opset 6"),
     ("Relu", [X], {"opset": 99}, "has opset 99"),
 )
 def test_refusals(operator, operands, attributes, message):
@@ -325,7 +325,7 @@ def test_any_text_names_a_length(name):
     assert assert_matches_onnx_runtime(proto, *feeds).stats.compilations == 1
 
 
-def test_shape_arithmetic_compiles_once_for_each_shape():
+def test_shape_arithmetic_compiles_once():
     nodes = [
         node("Shape", "x", "s"),
         node("Gather", "s one", "t"),
@@ -335,7 +335,7 @@ def test_shape_arithmetic_compiles_once_for_each_shape():
     ]
     proto = model(nodes, {"x": ["N", "T", 6]}, {"one": ints(1), "two": ints(2), "rest": ints(-1)})
     feeds = ({"x": floats(n, t, 6)} for n, t in [(1, 5), (3, 19), (1, 5), (3, 19)])
-    assert assert_matches_onnx_runtime(proto, *feeds).stats.compilations == 2
+    assert assert_matches_onnx_runtime(proto, *feeds).stats.compilations == 1
 
 
 @pytest.mark.parametrize("other", ["N", "M"])

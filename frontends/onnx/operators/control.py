@@ -89,11 +89,8 @@ def loop(node: Node) -> list[Value]:
     try:
         results = iter(control.loop(build, most, starts, state.flat(first), flat_step))
     except Undecided as reason:
-        if (
-            any(isinstance(cause, int) for cause in build.known.behind(reason.unknown))
-            and reason.unknown is not starts
-        ):
-            raise
+        if reason.unknown is not starts and build.known.behind(reason.unknown):
+            raise  # Knowing more of the inputs may be enough.
         return _unrolled(node, most, starts, step, reason)
     return [*nested(results, state.nesting), *results]
 
