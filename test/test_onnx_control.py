@@ -94,7 +94,8 @@ UNTIL_LARGE = "t = ReduceMax<keepdims = 0>(k) d = Less(t, limit)"
         "d = Identity(c) m = Mul(h, half) k = Add(m, x) s = Tanh(k)",
         f"a = Abs(h) k = Add(a, half) s = Cast<to = 1>(i) {UNTIL_LARGE}",
         "d = Identity(c) k = Concat<axis = 0>(h, x) s = ReduceSum<keepdims = 0>(h, zero)",
-        f"a = Abs(h) m = ReduceMax(a, zero) n = Add(m, half) k = Concat<axis = 0>(h, n) s = Size(h) {UNTIL_LARGE}",
+        f"a = Abs(h) m = ReduceMax(a, zero) n = Add(m, half) k = Concat<axis = 0>(h, n) "
+        f"s = Size(h) {UNTIL_LARGE}",
         "d = Identity(c) k = Transpose(h) s = ReduceMean<keepdims = 0>(h)",
         "d = Identity(c) a = Unsqueeze(i, zero) b = Add(a, one) k = Slice(x, zero, b) s = Shape(h)",
         "d = Identity(c) a = Unsqueeze(most, zero) s = Slice(h, zero, a, one) k = Neg(h)",
@@ -144,7 +145,9 @@ def test_a_scan_in_every_direction():
         h, ys, zs = Scan(h0, a, b) <
             num_scan_inputs = 2, scan_input_axes = [1, -1], scan_input_directions = [0, 1],
             scan_output_axes = [-1, 1], scan_output_directions = [1, 0],
-            body = step (p, u, v) => (q, y, z) { t = Transpose(v) m = Mul(p, t) y = Add(m, u) q = Tanh(y) z = Neg(v) }>
+            body = step (p, u, v) => (q, y, z) {
+                t = Transpose(v) m = Mul(p, t) y = Add(m, u) q = Tanh(y) z = Neg(v)
+            }>
     }"""
     feeds = ({"h0": floats(n, 7), "a": floats(n, t, 7), "b": floats(7, n, t)} for n, t in [(3, 11), (19, 1)])
     assert compilations(text, *feeds) == 1
@@ -153,7 +156,9 @@ def test_a_scan_in_every_direction():
 def test_a_scan_of_opset_8_has_a_batch_and_its_lengths():
     text = """g (int64[N] n, float[N, 3] h0, float[N, T, 3] x) => (float[N, 3] h, float[N, T, 3] ys) {
         h, ys = Scan(n, h0, x) <num_scan_inputs = 1, directions = [1],
-            body = step (float[3] p, float[3] u) => (float[3] q, float[3] y) { s = Add(p, p) q = Add(s, u) y = Neg(q) }>
+            body = step (float[3] p, float[3] u) => (float[3] q, float[3] y) {
+                s = Add(p, p) q = Add(s, u) y = Neg(q)
+            }>
     }"""
     assert compilations(text, {"n": ints(5, 2), "h0": floats(2, 3), "x": floats(2, 5, 3)}, opset=8) == 1
 

@@ -48,7 +48,9 @@ def test_fed_lengths_compile_once(operator, fed):
 
 
 def test_every_slice_of_a_free_length():
-    text = "g (float[N] x, int64[1] a, int64[1] b, int64[1] s) => (y) <int64[1] z = {0}> { y = Slice(x, a, b, z, s) }"
+    text = """g (float[N] x, int64[1] a, int64[1] b, int64[1] s) => (y) <int64[1] z = {0}> {
+        y = Slice(x, a, b, z, s)
+    }"""
     compiled, bounds = ng.compile(parsed(text)), [-LAST - 1, -9, -3, -1, 0, 1, 4, 9, LAST]
     for n, start, end, step in itertools.product((0, 1, 5), bounds, bounds, (1, 2, -1, -3, LAST, -LAST)):
         x = floats(n)
