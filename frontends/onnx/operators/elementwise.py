@@ -11,17 +11,34 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.frontends.onnx.node import Node, translates
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.onnx.values import Value
-from ngraph.frontends.positional import Invalid, dtype_of, shape_of
-from ngraph.support.dtypes import BOOL, F32, F64, I64, kind_of
+from ngraph.frontends.positional import Invalid, codes, dtype_of, formulas, shape_of
+from ngraph.support.dtypes import BOOL, F32, F64, I64, NAMES, U8, DType, kind_of, widened
 
 _DIRECT = {
     **{name: name.lower() for name in ("Abs", "Neg", "Relu", "Floor", "Ceil", "Round", "Sqrt", "Exp", "Log")},
     **{name: name.lower() for name in ("Tanh", "Sigmoid", "Erf", "Sin", "Cos", "Not", "And", "Or", "Xor")},
     **{name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "Equal", "Less", "Greater", "Where")},
+    **{name: name.lower() for name in ("Sign", "Atan")},
+    **{f"Bitwise{name}": name.lower() for name in ("And", "Or", "Xor", "Not")},
     "LessOrEqual": "less_equal",
     "GreaterOrEqual": "greater_equal",
 }
 _VARIADIC = {"Sum": "add", "Mean": "add", "Max": "max", "Min": "min"}
+_FORMULAS: dict[str, formulas.Formula[[]]] = {
+    "Log1p": formulas.log1p,
+    "Expm1": formulas.expm1,
+    "Tan": formulas.tan,
+    "Asin": formulas.asin,
+    "Acos": formulas.acos,
+    "Sinh": formulas.sinh,
+    "Cosh": formulas.cosh,
+    "Asinh": formulas.asinh,
+    "Acosh": formulas.acosh,
+    "Atanh": formulas.atanh,
+    "Softplus": formulas.softplus,
+    "Softsign": formulas.softsign,
+    "Mish": formulas.mish,
+}
 
 
 @translates(*_DIRECT)
@@ -33,6 +50,11 @@ def direct(node: Node) -> SSAValue:
 def variadic(node: Node) -> SSAValue:
     result = reduce(lambda a, b: node.build.apply(_VARIADIC[node.proto.op_type], a, b), node.all_inputs)
     return node.build.apply("div", result, len(node.inputs)) if node.proto.op_type == "Mean" else result
+
+
+@translates(*_FORMULAS)
+def formula(node: Node) -> SSAValue:
+    return _FORMULAS[node.proto.op_type](node.build.named, node[0])
 
 
 @translates("Identity")
@@ -48,14 +70,53 @@ def dropout(node: Node) -> list[SSAValue]:
     return [node[0], node.build.full(shape_of(node[0]), True, BOOL)] if node.opset >= 12 else [node[0]]
 
 
+def converted(node: Node, x: SSAValue, dtype: DType) -> SSAValue:
+    """To any type, by the node's attributes and its opset's table."""
+    named, saturate = node.build.named, node.flag("saturate", True)
+    rounding = node.choice("round_mode", "up", "down", "nearest")
+    if node.opset < 24 and dtype.name.endswith("fnuz") and kind_of(dtype_of(x)) in "fV":
+        # Until then, infinities did not saturate in these two types.
+        x = codes.converted(named, x, F64 if dtype_of(x) == F64 else F32)
+        x = named.apply("where", named.apply("equal", named.apply("abs", x), np.inf), np.nan, x)
+    return codes.converted(named, x, dtype, saturate, rounding)
+
+
 @translates("Cast")
 def cast(node: Node) -> SSAValue:
-    return node.build.named.cast(node[0], element_type(node.integer("to")))
+    return converted(node, node[0], element_type(node.integer("to")))
 
 
 @translates("CastLike")
 def cast_like(node: Node) -> SSAValue:
-    return node.build.named.cast(node[0], dtype_of(node[1]))
+    return converted(node, node[0], dtype_of(node[1]))
+
+
+@translates("BitCast")
+def bit_cast(node: Node) -> SSAValue:
+    named, source, target = node.build.named, dtype_of(node[0]), element_type(node.integer("to"))
+    if codes.bit_width(source) != codes.bit_width(target):
+        raise Invalid(f"cannot read the bits of {NAMES[source]} as {NAMES[target]}, whose width differs")
+    # A bool is a byte, and any byte but 0 is true.
+    x = named.cast(node[0], U8) if source == BOOL else node[0]
+    return named.cast(named.bitcast(x, U8), BOOL) if target == BOOL else named.bitcast(x, target)
+
+
+@translates("BitShift")
+def bit_shift(node: Node) -> SSAValue:
+    if (direction := node.text("direction")) not in ("LEFT", "RIGHT"):
+        raise Invalid(f"direction must be LEFT or RIGHT, but is '{direction}'")
+    return (formulas.shift_left if direction == "LEFT" else formulas.shift_right)(
+        node.build, node[0], node[1]
+    )
+
+
+@translates("Mod")
+def mod(node: Node) -> SSAValue:
+    if node.flag("fmod"):
+        return formulas.fmod(node.build, node[0], node[1])
+    if node.opset < 28 and kind_of(dtype_of(node[0])) == "f":
+        raise Invalid("fmod must be 1 for floats before opset 28")
+    return node.build.apply("mod", node[0], node[1])
 
 
 @translates("Pow")
@@ -83,7 +144,17 @@ def reciprocal(node: Node) -> SSAValue:
 
 @translates("IsNaN")
 def is_nan(node: Node) -> SSAValue:
-    return node.build.apply("not_equal", node[0], node[0])
+    x = codes.decoded(node.build.named, node[0])
+    return node.build.apply("not_equal", x, x)
+
+
+@translates("IsInf")
+def is_inf(node: Node) -> SSAValue:
+    apply, x = node.build.apply, codes.decoded(node.build.named, node[0])
+    positive, negative = node.flag("detect_positive", True), node.flag("detect_negative", True)
+    if not (positive or negative):
+        return node.build.full(shape_of(x), False, BOOL)
+    return apply("equal", apply("abs", x) if positive and negative else x, np.inf if positive else -np.inf)
 
 
 @translates("Clip")
@@ -104,6 +175,46 @@ def leaky_relu(node: Node) -> SSAValue:
     apply, x = node.build.apply, node[0]
     slope = node[1] if node.proto.op_type == "PRelu" else node.number("alpha", 0.01)
     return apply("where", apply("less", x, 0), apply("mul", x, slope), x)
+
+
+@translates("Elu")
+def elu(node: Node) -> SSAValue:
+    return formulas.elu(node.build.named, node[0], node.number("alpha", 1))
+
+
+@translates("Selu")
+def selu(node: Node) -> SSAValue:
+    alpha, gamma = node.number("alpha", 1.6732631921768188), node.number("gamma", 1.0507010221481323)
+    return formulas.elu(node.build.named, node[0], alpha, gain=gamma)
+
+
+@translates("Celu")
+def celu(node: Node) -> SSAValue:
+    if (alpha := node.number("alpha", 1)) == 0:
+        raise Invalid("alpha is a divisor, so it cannot be 0")
+    return formulas.elu(node.build.named, node[0], alpha, width=alpha)
+
+
+@translates("Swish")
+def swish(node: Node) -> SSAValue:
+    return formulas.swish(node.build.named, node[0], node.number("alpha", 1))
+
+
+@translates("ThresholdedRelu")
+def thresholded_relu(node: Node) -> SSAValue:
+    apply, x = node.build.apply, node.build.named.cast(node[0], widened(dtype_of(node[0])))
+    return apply("where", apply("greater", x, node.number("alpha", 1)), node[0], 0)
+
+
+@translates("Shrink")
+def shrink(node: Node) -> SSAValue:
+    named, apply, dtype = node.build.named, node.build.apply, dtype_of(node[0])
+    limit, bias = node.number("lambd", 0.5), node.number("bias", 0)
+    x = real = named.cast(node[0], widened(dtype) if kind_of(dtype) == "f" else F64)
+    if kind_of(dtype) != "f" and bias.is_integer() and abs(bias) < 2**63:
+        x = named.cast(node[0], I64)  # An f64 cannot hold every one.
+    above = apply("where", apply("greater", real, limit), apply("sub", x, bias), 0)
+    return named.cast(apply("where", apply("less", real, -limit), apply("add", x, bias), above), dtype)
 
 
 def _hard_sigmoid(node: Node, slope: float, offset: float) -> SSAValue:
