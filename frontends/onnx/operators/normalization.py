@@ -1,14 +1,16 @@
 """ONNX's softmaxes and normalisations."""
 
+from collections.abc import Sequence
+
 from xdsl.ir import SSAValue
 
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.attributes import LiteralAttr, NamesAttr
-from ngraph.dialects.tensor_axes import AxesBuilder
+from ngraph.dialects.attributes import Axis, LiteralAttr, NamesAttr
+from ngraph.dialects.tensor_axes import AxesBuilder, Window
 from ngraph.frontends.onnx.node import Node, translates
 from ngraph.frontends.onnx.tensors import element_type
-from ngraph.frontends.positional import Invalid, dtype_of, names_of, position, shape_of
-from ngraph.support.dtypes import F32
+from ngraph.frontends.positional import Invalid, dtype_of, names_of, position, shape_of, shown
+from ngraph.support.dtypes import F32, F64, DType, kind_of, widened
 from ngraph.support.lengths import product
 
 
@@ -50,44 +52,150 @@ def _log1p(named: AxesBuilder, x: SSAValue) -> SSAValue:
     return named.apply("where", named.apply("equal", total, 1), x, corrected)
 
 
-def _normalized(node: Node, over: tuple[str, ...]) -> SSAValue:
-    epsilon = LiteralAttr.of(node.number("epsilon", 1e-5), F32)
-    return node.build.named.make(axes.NormalizeOp, [node[0]], over=NamesAttr(over), epsilon=epsilon)
+def _stash_type(node: Node) -> DType:
+    if kind_of(dtype := element_type(node.integer("stash_type", 1))) != "f":
+        raise Invalid(f"stash_type must be a float, not {dtype}")
+    return dtype
+
+
+def _stashed(node: Node, x: SSAValue) -> SSAValue:
+    """`stash_type` may raise the precision. It never lowers it, and halves are computed in f32 anyway."""
+    return node.build.named.cast(x, F64) if _stash_type(node) == F64 else x
+
+
+def _normalized(node: Node, x: SSAValue, over: Sequence[str]) -> SSAValue:
+    named, epsilon = node.build.named, LiteralAttr.of(node.number("epsilon", 1e-5), F32)
+    y = named.make(axes.NormalizeOp, [_stashed(node, x)], over=NamesAttr(tuple(over)), epsilon=epsilon)
+    return named.cast(y, dtype_of(x))
+
+
+def _moments(named: AxesBuilder, x: SSAValue, over: Sequence[str]) -> tuple[SSAValue, SSAValue]:
+    """The mean and the variance, in at least f32."""
+    x = named.cast(x, widened(dtype_of(x)))
+    centred = named.apply("sub", x, mean := named.mean(x, over))
+    return mean, named.mean(named.apply("mul", centred, centred), over)
+
+
+def _needs_channels(x: SSAValue) -> None:
+    if len(shape_of(x)) < 2:
+        raise Invalid(f"takes a batch and channels, but got the shape {shown(shape_of(x))}")
 
 
 @translates("LayerNormalization")
 def layer_normalization(node: Node) -> list[SSAValue]:
     build, x = node.build, node[0]
     over = _from_axis(x, node.integer("axis", -1))
-    y = build.apply("mul", _normalized(node, over), build.onto(node[1], x))
+    y = build.apply("mul", _normalized(node, x, over), build.onto(node[1], x))
     if node.optional(2) is not None:
         y = build.apply("add", y, build.onto(node[2], x))
     if not (node.wants(1) or node.wants(2)):
         return [y]
-    positions, stashed = range(-len(over), 0), element_type(node.integer("stash_type", 1))
-    mean = build.reduce("mean", x, positions, keep=True)
-    centred = build.apply("sub", x, mean)
-    variance = build.reduce("mean", build.apply("mul", centred, centred), positions, keep=True)
+    mean, variance = _moments(build.named, _stashed(node, x), over)
     deviation = build.apply("sqrt", build.apply("add", variance, node.number("epsilon", 1e-5)))
-    return [y, *(build.named.cast(each, stashed) for each in (mean, build.apply("div", 1, deviation)))]
+    statistics = (
+        build.named.cast(each, _stash_type(node)) for each in (mean, build.apply("div", 1, deviation))
+    )
+    return [y, *(build.unsqueeze(each, range(-len(over), 0)) for each in statistics)]
+
+
+@translates("RMSNormalization")
+def rms_normalization(node: Node) -> SSAValue:
+    build, named, f = node.build, node.build.named, node.build.named.apply
+    x = _stashed(node, named.cast(node[0], widened(dtype_of(node[0]))))
+    power = named.mean(f("mul", x, x), _from_axis(x, node.integer("axis", -1)))
+    y = f("mul", x, f("div", 1, f("sqrt", f("add", power, node.number("epsilon", 1e-5)))))
+    return build.apply("mul", named.cast(y, dtype_of(node[1])), build.onto(node[1], x))
 
 
 @translates("InstanceNormalization")
 def instance_normalization(node: Node) -> SSAValue:
-    y = node.build.apply("mul", _normalized(node, _from_axis(node[0], 2)), per_channel(node, 1, node[0]))
+    x = node[0]
+    y = node.build.apply("mul", _normalized(node, x, _from_axis(x, 2)), per_channel(node, 1, x))
     return node.build.apply("add", y, per_channel(node, 2, y))
 
 
+@translates("GroupNormalization")
+def group_normalization(node: Node) -> SSAValue:
+    build, x, groups = node.build, node[0], node.integer("num_groups")
+    _needs_channels(x)
+    batch, channels, *rest = shape_of(x)
+    complaint = f"cannot divide {channels} channels into {groups} groups"
+    if groups < 1:
+        raise Invalid(complaint)
+    build.known.same(channels % groups, 0, complaint)
+    grouped = build.reshape(x, [batch, groups, channels // groups, *rest])
+    y = _normalized(node, grouped, _from_axis(grouped, 2))
+    if node.opset >= 21:  # Before that, a scale and a bias belong to a whole group.
+        y = build.reshape(y, shape_of(x))
+    y = build.apply("add", build.apply("mul", y, per_channel(node, 1, y)), per_channel(node, 2, y))
+    return build.reshape(y, shape_of(x))
+
+
+@translates("MeanVarianceNormalization")
+def mean_variance_normalization(node: Node) -> SSAValue:
+    """The older bodies subtract the squared mean from the mean square, which cancels."""
+    named, f, x = node.build.named, node.build.named.apply, node[0]
+    over = node.build.distinct_axes_at(x, node.integers("axes", [0, 2, 3])) or names_of(x)
+    mean, variance = _moments(named, x, over)
+    deviation = f("add", f("sqrt", variance), node.number("epsilon", 1e-9))
+    return named.cast(f("div", f("sub", named.cast(x, dtype_of(mean)), mean), deviation), dtype_of(x))
+
+
+@translates("LpNormalization")
+def lp_normalization(node: Node) -> SSAValue:
+    named, f, p = node.build.named, node.build.named.apply, node.integer("p", 2)
+    if p not in (1, 2):
+        raise Invalid(f"p must be 1 or 2, but is {p}")
+    x = named.cast(node[0], widened(dtype_of(node[0])))
+    over = node.build.axes_at(x, [node.integer("axis", -1)])
+    total = named.reduce("sum", f("abs", x) if p == 1 else f("mul", x, x), over)
+    total = f("where", f("equal", total, 0), float("inf"), total)  # So that the result is 0.
+    return named.cast(f("div", x, total if p == 1 else f("sqrt", total)), dtype_of(node[0]))
+
+
 @translates("BatchNormalization")
-def batch_normalization(node: Node) -> SSAValue:
-    if node.flag("training_mode") or any(node.proto.output[1:]) or not node.flag("spatial", True):
-        raise Invalid(
-            "only inference with one mean for each channel is supported; export the model for inference"
+def batch_normalization(node: Node) -> list[SSAValue]:
+    build, apply, x = node.build, node.build.apply, node[0]
+    has_more_outputs, is_spatial = any(node.proto.output[1:]), node.flag("spatial", True)
+    is_training = node.flag("training_mode") if node.opset >= 14 else has_more_outputs
+    if has_more_outputs and not is_training:
+        raise Invalid("it gives the running mean and variance only with training_mode=1")
+
+    def parameter(position: int) -> SSAValue:
+        return (
+            per_channel(node, position, x) if is_spatial else build.reshape(node[position], shape_of(x)[1:])
         )
-    apply = node.build.apply
-    scale, bias, mean, variance = (
-        node.build.named.cast(per_channel(node, i, node[0]), dtype_of(node[0])) for i in range(1, 5)
-    )
-    mean, variance = apply("stop_gradient", mean), apply("stop_gradient", variance)  # Measured, not trained.
-    gain = apply("div", scale, apply("sqrt", apply("add", variance, node.number("epsilon", 1e-5))))
-    return apply("add", apply("mul", apply("sub", node[0], mean), gain), bias)
+
+    scale, bias = (build.named.cast(parameter(i), dtype_of(x)) for i in (1, 2))
+    stored = [apply("stop_gradient", parameter(i)) for i in (3, 4)]  # Measured, not trained.
+    if not is_training:
+        mean, variance = (build.named.cast(each, dtype_of(x)) for each in stored)
+        gain = apply("div", scale, apply("sqrt", apply("add", variance, node.number("epsilon", 1e-5))))
+        return [apply("add", apply("mul", apply("sub", x, mean), gain), bias)]
+    over = [*names_of(x)[:1], *(names_of(x)[2:] if is_spatial else ())]
+    y = apply("add", apply("mul", _normalized(node, x, over), scale), bias)
+    momentum, running = node.number("momentum", 0.9), []
+    for given, old, new in zip((node[3], node[4]), stored, _moments(build.named, x, over), strict=True):
+        kept = apply("mul", build.named.cast(old, dtype_of(new)), momentum)
+        blend = apply("add", kept, apply("mul", build.reshape(new, shape_of(old)), 1 - momentum))
+        running.append(build.reshape(build.named.cast(blend, dtype_of(old)), shape_of(given)))
+    # Opsets before 14 do not say what `saved_mean` and `saved_var` hold, and engines differ.
+    return [y, *running]
+
+
+@translates("LRN")
+def local_response_normalization(node: Node) -> SSAValue:
+    named, f, size = node.build.named, node.build.named.apply, node.integer("size")
+    _needs_channels(node[0])
+    if size < 1:
+        raise Invalid(f"size must be at least 1, but is {size}")
+    x, beta = named.cast(node[0], widened(dtype_of(node[0]))), node.number("beta", 0.75)
+    window = Window(Axis("neighbour", size), names_of(x)[1], before=(size - 1) // 2, after=size // 2)
+    squares = named.pool("sum", f("mul", x, x), [window])
+    base = f("add", f("mul", squares, node.number("alpha", 1e-4) / size), node.number("bias", 1))
+    if beta in (0.5, 0.75):  # Roots are vector instructions, and `pow` is a call for each element.
+        root = f("sqrt", base)
+        divisor = root if beta == 0.5 else f("mul", root, f("sqrt", root))
+    else:
+        divisor = base if beta == 1 else f("pow", base, beta)
+    return named.cast(f("div", x, divisor), dtype_of(node[0]))
