@@ -200,7 +200,7 @@ class ShapeProgram:
         shapes = [
             (c, a, b),
             (self.op("Mul", a, b), self.constant(1), c),
-            (a, self.constant(-1), self.constant(1)),
+            (self.constant(-1), self.op("Max", b, self.constant(1)), self.constant(1)),
         ]
         return self.op(
             "Reshape",
