@@ -77,20 +77,28 @@ def converted(
     """A cast between any two types.
 
     Into a storage type, values round to the nearest, ties to even, and integers wrap. A float that is out of
-    range becomes the largest if `saturate`, and otherwise infinity or NaN, where the type has one.
+    range becomes the largest if `saturate`, and otherwise infinity or NaN, where the type has one. Where it
+    has no NaN, that becomes the largest too.
     `rounding` is for `E8M0` alone: "up", "down" or "nearest".
     """
     x = decoded(named, x)
     if dtype not in CODED:
         return named.cast(x, dtype)
     if is_integer(dtype):
-        whole = named.cast(named.apply("round", x), I32) if kind_of(dtype_of(x)) == "f" else x
+        whole = _rounded(named, x, dtype) if kind_of(dtype_of(x)) == "f" else x
         code = named.apply("and", named.cast(whole, U8), (1 << bit_width(dtype)) - 1)
     elif dtype == E8M0:
         code = _exponent_code(named, x, saturate, rounding)
     else:
         code = _float_code(named, x, dtype, saturate)
     return named.bitcast(named.cast(code, U8), dtype)
+
+
+def _rounded(named: AxesBuilder, x: SSAValue, dtype: DType) -> SSAValue:
+    """A float whose whole part is out of range has no defined result. It gives 0, as in `ml_dtypes`."""
+    f, (low, high) = named.apply, integer_range(dtype)
+    is_inside = f("and", f("greater", x, low - 1), f("less", x, high + 1))
+    return named.cast(f("where", is_inside, f("min", f("max", f("round", x), low), high), 0), I32)
 
 
 def _float_code(named: AxesBuilder, x: SSAValue, dtype: DType, saturate: bool) -> SSAValue:
@@ -112,8 +120,10 @@ def _float_code(named: AxesBuilder, x: SSAValue, dtype: DType, saturate: bool) -
     is_nan, is_negative = f("not_equal", x, x), f("less", named.bitcast(x, signed), 0)
     if not has_negative_zero(dtype):
         is_negative = f("and", is_negative, f("not_equal", code, 0))
-    code = f("where", is_nan, _code(np.nan, dtype), code)
-    return f("where", is_negative, f("or", code, sign), code)
+    if has_nan:
+        code = f("where", is_nan, _code(np.nan, dtype), code)
+    code = f("where", is_negative, f("or", code, sign), code)
+    return code if has_nan else f("where", is_nan, largest, code)
 
 
 def _exponent_code(named: AxesBuilder, x: SSAValue, saturate: bool, rounding: str) -> SSAValue:

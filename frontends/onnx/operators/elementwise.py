@@ -62,14 +62,6 @@ def identity(node: Node) -> Sequence[Value]:
     return node.inputs
 
 
-@translates("Dropout")
-def dropout(node: Node) -> list[SSAValue]:
-    if node.optional(2) is not None and node.known_scalar(2):
-        raise Invalid("training mode is not supported; export the model for inference")
-    # Earlier opsets do not say what the mask holds in inference.
-    return [node[0], node.build.full(shape_of(node[0]), True, BOOL)] if node.opset >= 12 else [node[0]]
-
-
 def converted(node: Node, x: SSAValue, dtype: DType) -> SSAValue:
     """To any type, by the node's attributes and its opset's table."""
     named, saturate = node.build.named, node.flag("saturate", True)
