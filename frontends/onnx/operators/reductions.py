@@ -1,23 +1,71 @@
-"""ONNX's reductions."""
+"""ONNX's reductions, whole and running."""
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.tensor_axes import type_of
 from ngraph.frontends.onnx.node import Node, translates
-from ngraph.frontends.positional import dtype_of, shape_of
-from ngraph.support.dtypes import F64, I64, kind_of
+from ngraph.frontends.positional import cumulative, dtype_of, position, shape_of
+from ngraph.frontends.positional.ranking import arg_extreme
+from ngraph.support.dtypes import F64, I64, kind_of, widened
+from ngraph.support.lengths import product
 
 
-@translates("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "ReduceMean", "ReduceL2")
+def _reduced_axes(node: Node) -> list[int]:
+    every = [] if node.flag("noop_with_empty_axes") else range(len(shape_of(node[0])))
+    return node.listed(1, "axes", []) or list(every)
+
+
+@translates("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "ReduceMean")
 def reduce(node: Node) -> SSAValue:
     build, x, kind = node.build, node[0], node.proto.op_type.removeprefix("Reduce").lower()
-    every = [] if node.flag("noop_with_empty_axes") else range(len(shape_of(x)))
-    positions, keep = node.listed(1, "axes", []) or every, node.flag("keepdims", True)
     dtype = dtype_of(x)
-    # The sum inside a norm or a mean of integers may overflow where the result does not.
-    if kind == "l2":
-        x = x if kind_of(dtype) == "f" else build.named.cast(x, F64)
-        y = build.apply("sqrt", build.reduce("sum", build.apply("mul", x, x), positions, keep))
-    else:
-        is_narrow = kind == "mean" and kind_of(dtype) != "f" and dtype.itemsize < 8
-        y = build.reduce(kind, build.named.cast(x, I64) if is_narrow else x, positions, keep)
-    return build.named.cast(y, dtype)
+    # The sum inside a mean of integers may overflow where the result does not.
+    if kind == "mean" and kind_of(dtype) != "f" and dtype.itemsize < 8:
+        x = build.named.cast(x, I64)
+    return build.named.cast(build.reduce(kind, x, _reduced_axes(node), node.flag("keepdims", True)), dtype)
+
+
+@translates("ReduceL1", "ReduceSumSquare", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
+def reduce_terms(node: Node) -> SSAValue:
+    build, kind, dtype = node.build, node.proto.op_type.removeprefix("Reduce"), dtype_of(node[0])
+    positions, keep = _reduced_axes(node), node.flag("keepdims", True)
+    outer = {"L2": "sqrt", "LogSum": "log", "LogSumExp": "log"}.get(kind)
+    x = build.named.cast(node[0], F64 if outer and kind_of(dtype) != "f" else widened(dtype))
+    if kind == "LogSumExp":
+        return build.named.cast(cumulative.log_sum_exp(build, x, positions, keep), dtype)
+    if kind != "LogSum":
+        x = build.apply("abs", x) if kind == "L1" else build.apply("mul", x, x)
+    total = build.reduce("sum", x, positions, keep)
+    return build.named.cast(build.apply(outer, total) if outer else total, dtype)
+
+
+@translates("ArgMax", "ArgMin")
+def arg_max_or_min(node: Node) -> SSAValue:
+    kind, axis = node.proto.op_type.removeprefix("Arg").lower(), node.integer("axis", 0)
+    places = arg_extreme(node.build, kind, node[0], axis, node.flag("select_last_index"))
+    return node.build.unsqueeze(places, [axis]) if node.flag("keepdims", True) else places
+
+
+@translates("Hardmax")
+def hardmax(node: Node) -> SSAValue:
+    build, x, shape = node.build, node[0], shape_of(node[0])
+    axis = position(node.integer("axis", -1 if node.opset >= 13 else 1), len(shape))
+    if node.opset < 13:  # All the axes from `axis` onwards count as one.
+        x = build.reshape(x, [*shape[:axis], product(shape[axis:])])
+    (along,), named = build.axes_at(x, [axis]), build.named
+    first = named.first_position(x, named.reduce("max", x, [along]), [along])
+    is_first = named.apply("equal", named.position({along: shape_of(x)[axis]}, dtype_of(first)), first)
+    return build.reshape(named.cast(named.broadcast(is_first, type_of(x).lengths), dtype_of(x)), shape)
+
+
+@translates("CumSum", "CumProd")
+def accumulate(node: Node) -> SSAValue:
+    kind, axis = node.proto.op_type.removeprefix("Cum").lower(), node.known_scalar(1)
+    return cumulative.accumulate(
+        node.build, kind, node[0], axis, node.flag("exclusive"), node.flag("reverse")
+    )
+
+
+@translates("LogCumSumExp")
+def log_cum_sum_exp(node: Node) -> SSAValue:
+    return cumulative.running_log_sum_exp(node.build, node[0], node.integer("axis", 0))
