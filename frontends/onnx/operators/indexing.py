@@ -1,18 +1,18 @@
 """ONNX's operators that read and write at given positions."""
 
+from collections.abc import Mapping
+
 from xdsl.ir import SSAValue
 
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.attributes import NamesAttr
+from ngraph.dialects.attributes import Axis, NamesAttr
 from ngraph.frontends.onnx.node import Node, translates
-from ngraph.frontends.positional import (
-    Invalid,
-    fixed,
-    names_of,
-    position,
-    shape_of,
-)
-from ngraph.support.dtypes import I64
+from ngraph.frontends.onnx.tensors import element_type
+from ngraph.frontends.positional import Invalid, dtype_of, fixed, mint, names_of, position, shape_of, shown
+from ngraph.frontends.positional.checking import sequence_lengths, shaped
+from ngraph.frontends.positional.scattering import scatter
+from ngraph.support.dtypes import I64, kind_of
+from ngraph.support.lengths import Length, product
 
 
 @translates("Gather")
@@ -47,13 +47,119 @@ def gather_nd(node: Node) -> SSAValue:
     return node.build.gather(table, columns, batch, batch)
 
 
+def _diagonals(node: Node) -> SSAValue:
+    """How far above the main diagonal each element of the first input's matrices is."""
+    rows, columns = (node.build.arange(length, I64) for length in shape_of(node[0])[-2:])
+    return node.build.apply("sub", columns, node.build.unsqueeze(rows, [1]))
+
+
 @translates("Trilu")
 def trilu(node: Node) -> SSAValue:
     build, x = node.build, node[0]
     if len(shape_of(x)) < 2:
         raise Invalid("needs at least two axes")
-    rows, columns = (build.arange(length, I64) for length in shape_of(x)[-2:])
-    diagonal = build.apply("sub", columns, build.unsqueeze(rows, [1]))
     offset = 0 if node.optional(1) is None else node.scalar(1)
-    kept = build.apply("greater_equal" if node.flag("upper", True) else "less_equal", diagonal, offset)
+    kept = build.apply(
+        "greater_equal" if node.flag("upper", True) else "less_equal", _diagonals(node), offset
+    )
     return build.apply("where", kept, x, 0)
+
+
+@translates("EyeLike")
+def eye_like(node: Node) -> SSAValue:
+    build, x = node.build, node[0]
+    if len(shape_of(x)) != 2:
+        raise Invalid(f"takes a matrix, but got the shape {shown(shape_of(x))}")
+    dtype = element_type(node.integer("dtype")) if node.has("dtype") else dtype_of(x)
+    return build.named.cast(build.apply("equal", _diagonals(node), node.integer("k", 0)), dtype)
+
+
+@translates("OneHot")
+def one_hot(node: Node) -> SSAValue:
+    build, f = node.build, node.build.apply
+    depth, indices = build.known.length(build.named.cast(node.scalar(1), I64)), build.named.cast(node[0], I64)
+    build.known.require(depth, f"the depth cannot be negative, but is {depth}")
+    if node.opset >= 11 and kind_of(dtype_of(node[0])) != "u":
+        indices = f("where", f("less", indices, 0), f("add", indices, build.known.tensor(depth)), indices)
+    build.known.same(product(shape_of(node[2])), 2, "the values must be two: one for off, and one for on")
+    off, on = (build.reshape(value, []) for value in build.split(build.reshape(node[2], [2]), 0, [1, 1]))
+    is_on = f("equal", build.unsqueeze(indices, [-1]), build.arange(depth, I64))
+    return build.move_axis(f("where", is_on, on, off), -1, node.integer("axis", -1))
+
+
+@translates("ReverseSequence")
+def reverse_sequence(node: Node) -> SSAValue:
+    x, named, f = node[0], node.build.named, node.build.named.apply
+    chosen = node.integer("batch_axis", 1), node.integer("time_axis", 0)
+    if sorted(chosen) != [0, 1] or len(shape_of(x)) < 2:
+        raise Invalid("batch_axis and time_axis must be the input's first two axes")
+    batch, time = (axes.type_of(x).data.axes[axis] for axis in chosen)
+    counts, steps = sequence_lengths(node.build, node[1], batch, time.length), named.iota(time, I64)
+    mirrored = f("where", f("less", steps, counts), f("sub", f("sub", counts, 1), steps), steps)
+    return named.reorder(named.gather(x, {time.name: mirrored}), names_of(x))
+
+
+def _reduction(node: Node) -> str:
+    since = {"none": 0, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
+    chosen = node.choice("reduction", *(name for name, opset in since.items() if node.opset >= opset))
+    return {"none": "last", "add": "sum", "mul": "prod"}.get(chosen, chosen)
+
+
+def _updates(node: Node, place: int, lengths: Mapping[str, Length]) -> SSAValue:
+    return shaped(node.build, node[place], "the updates", list(lengths.items()))
+
+
+@translates("Scatter", "ScatterElements")
+def scatter_elements(node: Node) -> SSAValue:
+    build, table, lengths = node.build, node[0], axes.type_of(node[0]).lengths
+    complaint = (
+        f"indices of shape {shown(shape_of(node[1]))} do not fit data of shape {shown(shape_of(table))}"
+    )
+    if len(shape_of(node[1])) != len(lengths):
+        raise Invalid(complaint)
+    (along,) = build.axes_at(table, [node.integer("axis", 0)])
+    indices = {along: build.call(node[1], list(lengths))}
+    for name, length in axes.type_of(indices[along]).data.axes:
+        if name != along and length != lengths[name]:  # The updates may cover only the start of this axis.
+            build.known.require(lengths[name] - length, complaint)
+            indices[name] = build.named.iota(Axis(name, length), I64)
+    updates = _updates(node, 2, axes.type_of(indices[along]).lengths)
+    return scatter(build.named, _reduction(node), table, updates, indices)
+
+
+@translates("ScatterND")
+def scatter_nd(node: Node) -> SSAValue:
+    build, table, shape = node.build, node[0], shape_of(node[1])
+    if not shape or (depth := fixed(shape[-1])) > len(shape_of(table)):
+        raise Invalid(f"indices of shape {shown(shape)} do not fit data of shape {shown(shape_of(table))}")
+    if depth:
+        columns = [build.squeeze(column, [-1]) for column in build.split(node[1], -1, [1] * depth)]
+    else:  # Each update is of the whole table.
+        table, columns = build.unsqueeze(table, [0]), [build.full(shape[:-1], 0, I64)]
+    own = dict(zip(mint(len(shape) - 1, names_of(table)), shape, strict=False))
+    indices = {
+        name: build.call(column, list(own)) for name, column in zip(names_of(table), columns, strict=False)
+    }
+    updates = _updates(node, 2, own | dict(axes.type_of(table).data.axes[len(columns) :]))
+    y = scatter(build.named, _reduction(node), table, updates, indices)
+    return y if depth else build.squeeze(y, [0])
+
+
+@translates("TensorScatter")
+def tensor_scatter(node: Node) -> SSAValue:
+    cache, named, f = node[0], node.build.named, node.build.named.apply
+    if (axis := position(node.integer("axis", -2), len(shape_of(cache)))) == 0:
+        raise Invalid("the sequence cannot be along axis 0, which is the batch")
+    if len(shape_of(node[1])) != len(shape_of(cache)):
+        raise Invalid("the cache and the update must have the same number of axes")
+    batch, (along, room) = (axes.type_of(cache).data.axes[i] for i in (0, axis))
+    count = shape_of(node[1])[axis]
+    node.build.known.require(room - count, f"an update of {count} steps does not fit a cache of {room}")
+    places, end = named.iota(Axis(along, count), I64), named.length(room, I64)
+    is_circular = node.choice("mode", "linear", "circular") == "circular"
+    if node.optional(2) is not None:
+        places = f("add", shaped(node.build, node[2], "write_indices", [batch]), places)
+        # A negative place is made one that is out of range, or it would count from the end.
+        places = f("mod", places, end) if is_circular else f("where", f("less", places, 0), end, places)
+    updates = _updates(node, 1, axes.type_of(cache).lengths | {along: count})
+    return scatter(named, "last", cache, updates, {along: places})
