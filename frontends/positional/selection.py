@@ -1,0 +1,165 @@
+"""Selections whose size depends on the data. Each counts what it keeps, and measures that count."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xdsl.ir import SSAValue
+
+from ngraph.dialects.attributes import Axis
+from ngraph.dialects.tensor_axes import TensorType, type_of
+from ngraph.frontends.positional.builder import PositionalBuilder
+from ngraph.frontends.positional.ranking import sort_keys
+from ngraph.frontends.positional.shapes import Invalid, names_of, position, shape_of, shown
+from ngraph.support.dtypes import BOOL, I32, I64, extremes
+from ngraph.support.lengths import product
+
+
+def true_positions(build: PositionalBuilder, mask: SSAValue) -> SSAValue:
+    """Where each row of bools is true, in order. Rows with fewer than the most are filled with -1."""
+    named, f, (*rows, (along, length)) = build.named, build.named.apply, type_of(mask).data.axes
+    ones = named.cast(mask, I64)
+    most = named.reduce("max", named.reduce("sum", ones, [along]), [row.name for row in rows])
+    count = build.known.length(f("max", most, 0) if rows else most)
+    # All that are false go to one more place, which is then cut off.
+    slots = f("where", mask, f("sub", named.cumsum(ones, along), 1), named.length(count, I64))
+    table = named.full(-1, TensorType.of(dict(rows) | {along: count + 1}, I64))
+    places = named.broadcast(named.iota(Axis(along, length), I64), type_of(mask).lengths)
+    return named.slice(named.scatter("last", table, places, {along: slots}), along, 0, count)
+
+
+def flattened(build: PositionalBuilder, x: SSAValue) -> SSAValue:
+    return build.reshape(x, [product(shape_of(x))])
+
+
+def nonzero(build: PositionalBuilder, x: SSAValue) -> SSAValue:
+    """One row for each of x's axes, and one column for each element that is not zero, in row-major order."""
+    places = true_positions(build, flattened(build, build.named.cast(x, BOOL)))
+    if not shape_of(x):
+        return build.full([0, *shape_of(places)], 0, I64)
+    rows: list[SSAValue] = []
+    for length in map(build.known.tensor, shape_of(x)[:0:-1]):
+        rows.insert(0, build.apply("mod", places, length))
+        places = build.apply("div", places, length)
+    return build.stack([places, *rows], 0)
+
+
+def compress(build: PositionalBuilder, x: SSAValue, mask: SSAValue, axis: int) -> SSAValue:
+    """The slices at which a vector of bools is true. It may be shorter than the axis."""
+    if len(shape_of(mask)) != 1:
+        raise Invalid(f"the condition must be a vector, but has the shape {shown(shape_of(mask))}")
+    return build.gather(x, [true_positions(build, mask)], position(axis, len(shape_of(x))))
+
+
+class Unique(NamedTuple):
+    values: SSAValue
+    first: SSAValue
+    """Where each value first occurs."""
+    inverse: SSAValue
+    """Which of the values each slice is."""
+    counts: SSAValue
+
+
+def unique(build: PositionalBuilder, x: SSAValue, axis: int, is_sorted: bool) -> Unique:
+    """The distinct slices along an axis, sorted or as they first occur. All NaNs count as one value."""
+    named, f, axis = build.named, build.named.apply, position(axis, len(shape_of(x)))
+    length, *others = shape_of(rows := build.move_axis(x, axis, 0))
+    keys = build.call(build.reshape(sort_keys(named, rows), [length, product(others)]), ["row", "column"])
+    order, here = _lexical_order(build, keys), named.iota(Axis("row", length), I64)
+    keys = named.gather(keys, {"row": order})
+    previous = named.slice(named.pad(keys, "row", 1, 0, 0), "row", 0, length)
+    differs = named.reduce("max", named.cast(f("not_equal", keys, previous), I32), ["column"])
+    is_first = f("or", f("greater", differs, 0), f("equal", here, 0))
+    starts = true_positions(build, is_first)
+    ends = named.concat([starts, build.call(build.vector([length]), ["row"])], "row")
+    counts = f("sub", named.slice(ends, "row", 1, shape_of(starts)[0]), starts)
+    first = named.gather(order, {"row": starts})
+    groups = f("sub", named.cumsum(named.cast(is_first, I64), "row"), 1)
+    inverse = named.scatter("last", here, groups, {"row": order})
+    if not is_sorted:
+        turns, numbers = named.argsort(first, "row"), named.iota(Axis("row", shape_of(first)[0]), I64)
+        first, counts = (named.gather(each, {"row": turns}) for each in (first, counts))
+        inverse = named.gather(named.scatter("last", numbers, numbers, {"row": turns}), {"row": inverse})
+    return Unique(build.gather(x, [first], axis), first, inverse, counts)
+
+
+def _lexical_order(build: PositionalBuilder, keys: SSAValue) -> SSAValue:
+    """A stable sort by each column in turn, from the last."""
+    named, (rows, columns) = build.named, type_of(keys).data.axes
+    if columns.length == 1:
+        return named.cast(named.argsort(build.squeeze(keys, [1]), rows.name), I64)
+
+    def by_column(order: Sequence[SSAValue], column: Sequence[SSAValue]) -> list[SSAValue]:
+        turns = named.argsort(named.gather(column[0], {rows.name: order[0]}), rows.name)
+        return [named.gather(order[0], {rows.name: turns})]
+
+    return named.scan(columns, [named.iota(rows, I64)], [keys], by_column, reverse=True)[0]
+
+
+class Boxes(NamedTuple):
+    """Each bound is no more than its opposite."""
+
+    top: SSAValue
+    left: SSAValue
+    bottom: SSAValue
+    right: SSAValue
+
+
+def suppress_overlaps(
+    build: PositionalBuilder,
+    boxes: Boxes,
+    scores: SSAValue,
+    eligible: SSAValue,
+    most: SSAValue,
+    overlap: SSAValue,
+) -> SSAValue:
+    """Greedy non-maximum suppression. Gives rows of image, class and box, best first in each class.
+
+    The bounds are [image, box]; `scores` and `eligible` are [image, class, box]. A class keeps at most `most`
+    boxes, of which no two have an intersection over union above `overlap`.
+
+    Only eligible boxes enter the loop. In each step, every class takes its best box and drops those that
+    overlap it, so no table of pairs is ever made.
+    """
+    named, known, f, names = build.named, build.known, build.named.apply, ["image", "class", "box"]
+    origins = true_positions(build, build.call(eligible, names))
+    candidates = Axis("box", shape_of(origins)[-1])
+
+    def of_candidates(x: SSAValue) -> SSAValue:
+        x = build.call(x, names if len(names_of(x)) == 3 else ["image", "box"])
+        return named.reorder(named.gather(x, {"box": origins}), names)
+
+    boxes, keys = Boxes(*map(of_candidates, boxes)), sort_keys(named, of_candidates(scores), falling=True)
+    dropped, nowhere = extremes(type_of(keys).dtype)[1], extremes(I32)[1]  # No float has that key.
+    room = known.compute("min", known.compute("max", known.integers(most)[0], 0), candidates.length)
+    turns = Axis("turn", known.length(room))
+
+    def take_best(carried: Sequence[SSAValue]) -> list[SSAValue]:
+        turn, keys, taken = carried
+        best, here = named.reduce("min", keys, ["box"]), named.iota(candidates, I32)
+        place = named.reduce("min", f("where", f("equal", keys, best), here, nowhere), ["box"])
+        origin = f("where", is_real := f("less", best, dropped), named.gather(origins, {"box": place}), -1)
+        taken = f("where", f("equal", named.iota(turns, I64), turn), origin, taken)
+        winner = Boxes(*(named.gather(bound, {"box": place}) for bound in boxes))
+        drops = f("or", f("greater", _overlap(build, boxes, winner), overlap), f("equal", here, place))
+        goes_on = f("greater", named.reduce("max", named.cast(is_real, I32), names[:2]), 0)
+        turn = f("add", turn, 1)
+        goes_on = f("and", goes_on, f("less", turn, named.length(turns.length, I64)))
+        return [goes_on, turn, f("where", drops, dropped, keys), taken]
+
+    nothing = named.full(-1, TensorType.of(dict([*type_of(keys).data.axes[:2], turns]), I64))
+    start = [named.scalar(0, I64), f("where", f("less", origins, 0), dropped, keys), nothing]
+    taken = named.while_loop(f("less", 0, named.length(turns.length, I64)), start, take_best)[-1]
+    places = nonzero(build, f("greater_equal", taken, 0))
+    image, kind, turn = (build.squeeze(row, [0]) for row in build.split(places, 0, [1, 1, 1]))
+    return build.stack([image, kind, build.gather(taken, [image, kind, turn], 0)], 1)
+
+
+def _overlap(build: PositionalBuilder, a: Boxes, b: Boxes) -> SSAValue:
+    """Intersection over union. It is NaN, and so above no threshold, if neither box has an area."""
+    f = build.named.apply
+
+    def area(box: Boxes) -> SSAValue:
+        return f("mul", f("relu", f("sub", box.bottom, box.top)), f("relu", f("sub", box.right, box.left)))
+
+    shared = area(Boxes(*map(f, ("max", "max", "min", "min"), a, b)))
+    return f("div", shared, f("sub", f("add", area(a), area(b)), shared))
