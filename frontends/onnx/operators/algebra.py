@@ -2,8 +2,12 @@
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.tensor_axes import type_of
 from ngraph.frontends.onnx.node import Node, translates
 from ngraph.frontends.positional import Invalid, dtype_of, shape_of
+from ngraph.frontends.positional.checking import shaped
+from ngraph.frontends.positional.einsum import einsum
+from ngraph.frontends.positional.matrices import determinant, grouped_dot
 from ngraph.support.dtypes import extremes, kind_of
 
 
@@ -34,3 +38,33 @@ def _scaled(node: Node, x: SSAValue, attribute: str) -> SSAValue:
     if kind_of(dtype_of(x)) != "f" and not (scale.is_integer() and low <= scale <= high):
         raise Invalid(f"{attribute} must be a whole number that {dtype_of(x)} holds, but is {scale}")
     return x if scale == 1 else node.build.apply("mul", x, scale)
+
+
+@translates("Einsum")
+def einstein_sum(node: Node) -> SSAValue:
+    return einsum(node.build, node.text("equation"), node.all_inputs)
+
+
+@translates("Det")
+def det(node: Node) -> SSAValue:
+    return determinant(node.build, node[0])
+
+
+@translates("GroupedMatMul")
+def grouped_matmul(node: Node) -> SSAValue:
+    build, named = node.build, node.build.named
+    if (ranks := [len(shape_of(node[i])) for i in range(3)]) != [2, 3, 2]:
+        raise Invalid(f"its inputs must have 2, 3 and 2 axes, but have {ranks}")
+    x, names = build.call(node[0], "MK"), "GNK" if node.integer("transB", 0) else "GKN"
+    lengths = (
+        dict(zip(names, shape_of(node[1]), strict=True)) | type_of(x).lengths | {"S": shape_of(node[2])[1]}
+    )
+
+    def operand(position: int, what: str, names: str) -> SSAValue:
+        return shaped(build, node[position], what, [(name, lengths[name]) for name in names])
+
+    groups = operand(2, "group_indices", "MS")
+    y = grouped_dot(build, x, operand(1, "the weights", names), groups)
+    if node.optional(3) is None:
+        return y
+    return named.apply("add", y, named.gather(operand(3, "the bias", "GN"), {"G": groups}), order="MSN")
