@@ -1,0 +1,246 @@
+"""ONNX's operators that read an image at coordinates that are themselves tensors."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+
+from xdsl.ir import SSAValue
+
+from ngraph.dialects.attributes import Axis
+from ngraph.dialects.tensor_axes import AxesBuilder, type_of
+from ngraph.frontends.onnx.node import Node, translates
+from ngraph.frontends.positional import Invalid, dtype_of, mint, shape_of, shown
+from ngraph.frontends.positional.interpolation import (
+    Filter,
+    Taps,
+    clamped,
+    index,
+    interpolated,
+    saturated,
+    weighted,
+    within,
+    working_type,
+)
+from ngraph.support.dtypes import F64, I64, kind_of, widened
+from ngraph.support.lengths import Length
+
+
+def _column(named: AxesBuilder, x: SSAValue, along: str, position: int) -> SSAValue:
+    return named.split(named.slice(x, along, position, 1), along, {})
+
+
+def _image(node: Node, spatial: Sequence[str]) -> SSAValue:
+    shape = shape_of(node[0])
+    if len(shape) != len(spatial) + 2 or not spatial:
+        raise Invalid(
+            f"takes a batch, channels and {len(spatial) or 'some'} spatial axes, not {shown(shape)}"
+        )
+    for length in shape[2:]:
+        node.build.known.require(length - 1, f"cannot sample the empty image {shown(shape)}")
+    return node.build.call(node[0], ["N", "C", *spatial])
+
+
+# Grids.
+
+
+@translates("GridSample")
+def grid_sample(node: Node) -> SSAValue:
+    build, named, f = node.build, node.build.named, node.build.named.apply
+    prefix = "bi" * (node.opset < 20)
+    mode = node.choice("mode", f"{prefix}linear", "nearest", f"{prefix}cubic").removeprefix(prefix)
+    has_zeros = node.choice("padding_mode", "zeros", "border", "reflection") == "zeros"
+    spatial = mint(max(len(shape_of(node[0])) - 2, 0))
+    x, dtype, shape = _image(node, spatial), dtype_of(node[0]), shape_of(node[1])
+    complaint = f"a grid of {shown(shape)} does not fit an image of {shown(shape_of(x))}"
+    if len(shape) != len(shape_of(x)):
+        raise Invalid(complaint)
+    grid = build.fit(node[1], [shape_of(x)[0], *shape[1:-1], len(spatial)], complaint)
+    grid = named.cast(
+        build.call(grid, ["N", *spatial, "A"]), F64 if dtype == F64 else widened(dtype_of(grid))
+    )
+    lengths = {along: type_of(x).lengths[along] for along in spatial}
+    points = {
+        along: _in_pixels(node, _column(named, grid, "A", i), lengths[along])
+        for i, along in enumerate(reversed(spatial))
+    }
+    if mode == "nearest":
+        places = {along: f("round", _folded(node, points[along], n)) for along, n in lengths.items()}
+        y = named.gather(x, {along: index(named, places[along], n) for along, n in lengths.items()})
+        if has_zeros:
+            inside = (within(named, places[along], 0, n - 1) for along, n in lengths.items())
+            y = f("where", reduce(partial(f, "and"), inside), y, 0)
+        return named.reorder(y, ["N", "C", *spatial])
+    if kind_of(dtype) not in "fiu":
+        raise Invalid(f"mode '{mode}' needs numbers, not {dtype}")
+    taps = {}
+    for along, length in lengths.items():
+        if mode == "linear":
+            each = Filter().taps(named, _folded(node, points[along], length), f"{along}_tap")
+        else:  # A cubic reaches over the edge from inside, so it is the taps that are padded.
+            each = Filter(-0.75).taps(named, points[along], f"{along}_tap")
+            each = Taps(each.name, _folded(node, each.places, length), each.weights)
+        taps[along] = each.inside(named, length) if has_zeros else each
+    y = interpolated(named, named.cast(x, working_type(dtype)), taps)
+    return named.reorder(saturated(named, y, dtype), ["N", "C", *spatial])
+
+
+def _in_pixels(node: Node, at: SSAValue, length: Length) -> SSAValue:
+    """From a coordinate that runs from -1 to 1."""
+    named, f = node.build.named, node.build.named.apply
+    if node.flag("align_corners"):
+        return f("mul", f("mul", f("add", at, 1), 0.5), named.length(length - 1, dtype_of(at)))
+    return f("mul", f("sub", f("mul", f("add", at, 1), named.length(length, dtype_of(at))), 1), 0.5)
+
+
+def _folded(node: Node, at: SSAValue, length: Length) -> SSAValue:
+    """Brought into the image, unless zeros surround that."""
+    named, f, padding = node.build.named, node.build.named.apply, node.text("padding_mode", "")
+    if padding == "reflection":
+        margin, span = (0.0, length - 1) if node.flag("align_corners") else (0.5, length)
+        period, shifted = named.length(2 * span, dtype_of(at)), f("add", at, margin)
+        laps = f("mul", f("round", f("div", shifted, f("max", period, 1))), period)
+        at = f("sub", f("abs", f("sub", shifted, laps)), margin)
+    return clamped(named, at, length) if padding in ("border", "reflection") else at
+
+
+@translates("AffineGrid")
+def affine_grid(node: Node) -> SSAValue:
+    """The body divides by zero at a length of 1, and takes its lengths from a Range of floats."""
+    build, named, f, dtype = node.build, node.build.named, node.build.named.apply, widened(dtype_of(node[0]))
+    size = node.integer_inputs(1)
+    complaint = f"matrices of {shown(shape_of(node[0]))} do not fit the size {shown(size)}"
+    if len(size) not in (4, 5) or len(shape_of(node[0])) != 3:
+        raise Invalid(complaint)
+    batch, *lengths = (build.known.length(n) for n in (size[0], *size[2:]))
+    theta = build.fit(named.cast(node[0], dtype), [batch, len(lengths), len(lengths) + 1], complaint)
+    theta, spatial = build.call(theta, ["N", "A", "B"]), mint(len(lengths))
+    y = _column(named, theta, "B", len(lengths))
+    for i, (along, length) in enumerate(zip(spatial, lengths, strict=True)):
+        build.known.require(length, f"the size {shown(size)} cannot be negative")
+        at, count = f("mul", named.iota(Axis(along, length), dtype), 2), named.length(length, dtype)
+        if node.flag("align_corners"):
+            at = f("div", at, f("max", f("sub", count, 1), 1))
+        else:
+            at = f("div", f("add", at, 1), count)
+        y = f("add", y, f("mul", _column(named, theta, "B", len(lengths) - 1 - i), f("sub", at, 1)))
+    return named.cast(named.reorder(y, ["N", *spatial, "A"]), dtype_of(node[0]))
+
+
+# Regions of interest.
+
+
+def _boxes(node: Node, width: int) -> SSAValue:
+    shape = shape_of(node[1])
+    complaint = f"the regions must have the shape [count, {width}], not {shown(shape)}"
+    if len(shape) != 2:
+        raise Invalid(complaint)
+    boxes = node.build.call(node.build.fit(node[1], [shape[0], width], complaint), ["R", "A"])
+    return node.build.named.cast(boxes, widened(dtype_of(boxes)))
+
+
+def _bins(counts: Sequence[int]) -> list[Axis]:
+    if len(counts) != 2 or min(counts) < 1:
+        raise Invalid(f"its result needs a height and a width of at least 1, not {shown(counts)}")
+    return [Axis("H", counts[0]), Axis("W", counts[1])]
+
+
+def _one_by_one(node: Node, pooled: Callable[..., SSAValue], *regions: SSAValue) -> SSAValue:
+    """In a loop, so that each region measures its own number of samples and not that of the largest."""
+
+    def step(_: Sequence[SSAValue], read: Sequence[SSAValue]) -> list[SSAValue]:
+        with node.build.known.inside():
+            return [pooled(*read)]
+
+    return node.build.named.scan(type_of(regions[0]).data.axes[0], [], regions, step)[0]
+
+
+def _measured(node: Node, count: SSAValue, most: Length) -> Length:
+    """A float as a length from 1 to `most`, even if it is not finite."""
+    named = node.build.named
+    return node.build.known.length(named.cast(index(named, named.apply("sub", count, 1), most), I64)) + 1
+
+
+@translates("RoiAlign")
+def roi_align(node: Node) -> SSAValue:
+    build, named, f = node.build, node.build.named, node.build.named.apply
+    boxes = f("mul", _boxes(node, 4), node.number("spatial_scale", 1))
+    x = named.cast(_image(node, "HW"), dtype_of(boxes))
+    complaint = f"it has {shape_of(boxes)[0]} regions, but batch indices of {shown(shape_of(node[2]))}"
+    if len(shape_of(node[2])) != 1:
+        raise Invalid(complaint)
+    images = build.call(build.fit(node[2], shape_of(boxes)[:1], complaint), ["R"])
+    if (ratio := node.integer("sampling_ratio", 0)) < 0:
+        raise Invalid(f"sampling_ratio cannot be negative, but is {ratio}")
+    pooled = partial(_aligned, node, x, ratio)
+    y = pooled(boxes, images) if ratio else _one_by_one(node, pooled, boxes, images)
+    return named.cast(named.reorder(y, "RCHW"), dtype_of(node[0]))
+
+
+def _aligned(node: Node, x: SSAValue, ratio: int, box: SSAValue, image: SSAValue) -> SSAValue:
+    named, f, dtype = node.build.named, node.build.named.apply, dtype_of(x)
+    shifts = ("half_pixel", "output_half_pixel") if node.opset >= 16 else ("output_half_pixel",)
+    is_shifted = node.choice("coordinate_transformation_mode", *shifts) == "half_pixel"
+    taps, samples, area = {}, [], named.scalar(1, dtype)
+    bins = _bins([node.integer("output_height", 1), node.integer("output_width", 1)])
+    for axis, column, length in zip(bins, (1, 0), shape_of(x)[2:], strict=True):
+        start, end = (f("sub", _column(named, box, "A", column + i), 0.5 * is_shifted) for i in (0, 2))
+        extent = f("sub", end, start) if is_shifted else f("max", f("sub", end, start), 1)
+        size = f("div", extent, named.length(axis.length, dtype))
+        start = f("add", start, f("mul", named.iota(axis, dtype), size))
+        count = named.scalar(ratio, dtype) if ratio else f("ceil", size)
+        samples.append(name := f"{axis.name}_sample")
+        if ratio:
+            sample = named.iota(Axis(name, ratio), dtype)
+        else:
+            # Samples are over half an element apart, so however large a bin is, few of them meet the image.
+            skipped = f(
+                "max", f("floor", f("sub", f("div", f("mul", f("sub", -1, start), count), size), 1)), 0
+            )
+            sample = f("add", named.iota(Axis(name, _measured(node, count, 2 * length + 8)), dtype), skipped)
+        at = f("add", start, f("div", f("mul", f("add", sample, 0.5), size), count))
+        # A sample just outside the image reads its edge.
+        used = f("and", within(named, at, -1, length), f("greater", count, 0))
+        if not ratio:
+            used = f("and", used, f("less", sample, count))
+        taps[axis.name] = (
+            Filter().taps(named, clamped(named, at, length), f"{axis.name}_tap").only(named, used)
+        )
+        area = f("mul", area, f("where", f("greater", count, 1), count, 1))
+    terms, over = weighted(named, x, taps, {"N": image}), [*samples, *(each.name for each in taps.values())]
+    if node.choice("mode", "avg", "max") == "max":
+        # Not of the samples but of their weighted corners, as the standard's tests and ONNX Runtime have it.
+        return named.reduce("max", terms, over)
+    return f("div", named.reduce("sum", terms, over), area)
+
+
+@translates("MaxRoiPool")
+def max_roi_pool(node: Node) -> SSAValue:
+    named, f = node.build.named, node.build.named.apply
+    x, boxes, bins = _image(node, "HW"), _boxes(node, 5), _bins(node.integers("pooled_shape"))
+    scale, dtype = node.number("spatial_scale", 1), dtype_of(boxes)
+
+    def corner(box: SSAValue, column: int) -> SSAValue:
+        at = f("mul", _column(named, box, "A", column), scale)
+        return f("mul", f("sign", at), f("floor", f("add", f("abs", at), 0.5)))
+
+    def pooled(box: SSAValue) -> SSAValue:
+        places, filled = {"N": named.cast(_column(named, box, "A", 0), I64)}, []
+        for axis, column, length in zip(bins, (2, 1), shape_of(x)[2:], strict=True):
+            start, bin = corner(box, column), named.iota(axis, dtype)
+            extent = f("max", f("add", f("sub", corner(box, column + 2), start), 1), 1)
+            size = f("div", extent, named.length(axis.length, dtype))
+            first, end = (
+                clamped(named, f("add", start, f(rounding, f("mul", edge, size))), length + 1)
+                for rounding, edge in (("floor", bin), ("ceil", f("add", bin, 1)))
+            )
+            most = _measured(node, named.reduce("max", f("sub", end, first), [axis.name]), length)
+            # A smaller bin reads its last element again.
+            at = f(
+                "min", f("add", first, named.iota(Axis(f"{axis.name}_tap", most), dtype)), f("sub", end, 1)
+            )
+            places[axis.name] = index(named, at, length)
+            filled.append(f("less", first, end))
+        return f(
+            "where", f("and", *filled), named.reduce("max", named.gather(x, places), ["H_tap", "W_tap"]), 0
+        )
+
+    return named.reorder(_one_by_one(node, pooled, boxes), "RCHW")
