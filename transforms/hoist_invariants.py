@@ -31,6 +31,8 @@ class HoistFromLoop(RewritePattern):
     def match_and_rewrite(self, op: kernels.RepeatOp | kernels.WhileOp, rewriter: PatternRewriter) -> None:
         changing = measured_in(op) | ({op.symbol} if isinstance(op, kernels.RepeatOp) else set())
         for inner in list(op.body.ops):
+            if isinstance(inner, kernels.RequireOp):  # What follows may need it, without naming its symbols.
+                return
             if _is_invariant(inner, op, changing):
                 inner.detach()
                 Rewriter.insert_op(inner, InsertPoint.before(op))
