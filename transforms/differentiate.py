@@ -9,9 +9,10 @@ is a scan the other way, which recomputes each step from the carried values that
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult, Region, SSAValue, SSAValues
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
@@ -20,9 +21,12 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import fresh_name
 from ngraph.dialects.diagnostics import error_at
+from ngraph.dialects.functions import functions
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
+from ngraph.dialects.tensor_axes.base import substitute_lengths
 from ngraph.dialects.tensor_axes.control import stacked
 from ngraph.support.dtypes import kind_of
+from ngraph.support.lengths import symbols, variable
 from ngraph.transforms.rewriting import AXES, Pass, remove_dead_ops, rewrite
 
 Cotangents = dict[SSAValue, SSAValue]
@@ -180,6 +184,30 @@ def _save(op: axes.ScanOp, position: int) -> SSAValue:
     return op.results[-1]
 
 
+def _following(op: Operation) -> Iterator[Operation]:
+    later = op.next_op
+    while later is not None:
+        yield later
+        later = later.next_op
+
+
+def _name_measures_apart(function: func.FuncOp) -> None:
+    """A body is replayed further on, where its symbol must not have been set again."""
+    ops = list(axes.tensor_ops(function))
+    measures = [op for op in ops if isinstance(op, axes.MeasureOp)]
+    if len({op.symbol for op in measures}) == len(measures):
+        return
+    lengths = [length for op in ops for length in op.lengths_used()]
+    taken = set(symbols([*lengths, *(length for x in function.args for length in type_of(x).shape)]))
+    seen = set()
+    for measure in reversed(measures):  # The last keeps its name, since the function's results may use it.
+        if (old := measure.symbol) in seen:
+            taken.add(new := fresh_name(old, taken))
+            for op in (measure, *_following(measure)):
+                substitute_lengths(op, {old: variable(new)})
+        seen.add(old)
+
+
 class ExpandGradients(RewritePattern):
     """Earlier requests are met first, so a sweep never finds one in its way."""
 
@@ -191,7 +219,8 @@ class ExpandGradients(RewritePattern):
             for u in users
             if isinstance(u, axes.GradOp) and u.parent is op.parent and u.operands[:2] == op.operands[:2]
         ]
-        requests = list(dict.fromkeys(alike))
+        unknown = {later.symbol for later in _following(op) if isinstance(later, axes.MeasureOp)}
+        requests = [u for u in dict.fromkeys(alike) if unknown.isdisjoint(symbols(u.lengths_used()))]
         build = AxesBuilder(rewriter.insert)
         independents = [request.independent for request in requests]
         cotangents = sweep(build, _ancestors(op.dependent), [(op.dependent, op.seed)], independents)
@@ -212,5 +241,7 @@ class Differentiate(Pass):
 
     def run(self, module: ModuleOp) -> None:
         if any(isinstance(op, axes.GradOp) for op in module.walk()):
+            for function in functions(module):
+                _name_measures_apart(function)
             rewrite(module, [ExpandGradients()], repeat=False)
             remove_dead_ops(module)
