@@ -13,7 +13,7 @@ from functools import partial
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint
 
@@ -55,12 +55,19 @@ def _is_written_once(tensor: SSAValue) -> bool:
     return True
 
 
+def _is_measured_between(first: Operation, last: Operation) -> bool:
+    op = first.next_op
+    while op is not None and op is not last and not isinstance(op, kernels.MeasureOp):
+        op = op.next_op
+    return op is not last
+
+
 @dataclass
 class WriteThrough(RewritePattern):
     """From the last kernel to the first, so that a piece of nested concats moves once, to its final place."""
 
     constants: Constants
-    measured: set[str]
+    measures: bool
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
@@ -97,8 +104,8 @@ class WriteThrough(RewritePattern):
             or maker in self.constants
         ):
             return False
-        if self.measured and not self.measured.isdisjoint(kernels.symbols_in(copy)):
-            return False  # The destination's size may not be known yet.
+        if self.measures and _is_measured_between(maker, copy):
+            return False  # The destination's size may not be known yet, or not checked.
         is_alone = len(kernels.sharing(source)) == 1 and not kernels.is_pinned(source)
         return is_alone and not any(access.kernel.block for access in accesses(source))
 
@@ -109,4 +116,6 @@ class ElideCopies(Pass):
     level = LAYOUT
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, [WriteThrough(Constants(module), measured_in(module))], repeat=False, reverse=True)
+        rewrite(
+            module, [WriteThrough(Constants(module), bool(measured_in(module)))], repeat=False, reverse=True
+        )
