@@ -33,6 +33,8 @@ def _sort(loop: kernels.Loop) -> None:
     """By distance in the last write, or if nothing is written then in the read that moves most."""
     lengths = {name: length for name, length in loop.axes.data if length != 1}
     replace_axes(loop, lengths, dict.fromkeys(loop.lengths.keys() - lengths.keys(), 0))
+    if isinstance(loop, kernels.StageOp) and loop.serial:  # Its order is part of its meaning.
+        return
     accesses = [op for op in body_ops(loop) if isinstance(op, kernels.AccessOp)]
     writes = [op for op in accesses if isinstance(op, kernels.WriteOp)]
     lead = writes[-1] if writes else max(accesses, key=lambda a: sum(map(a.distance, lengths)), default=None)
