@@ -143,8 +143,10 @@ class _Entry:
         first = given + len(self._state)
         slots[first : first + len(outputs)] = tuple(map(_address, outputs))
         status = self._function(context.address, slots)
-        if collect and not status:
-            collect(context, dict(zip(self._measured, notes.tolist(), strict=True)))
+        if collect:
+            if not status:
+                collect(context, dict(zip(self._measured, notes.tolist(), strict=True)))
+            notes.fill(0)  # The next call may skip a measure, and this one may have refused its value.
         self._idle.append(ready)
         if status == OUT_OF_MEMORY:
             raise MemoryError

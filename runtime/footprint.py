@@ -54,8 +54,9 @@ class Footprint:
     def stats(self, lengths: Mapping[str, int]) -> Stats:
         changes: Counter[int] = Counter()
         for size, first, last in self.buffers:
-            changes[first] += evaluate(size, lengths)
-            changes[last + 1] -= evaluate(size, lengths)
+            held = max(evaluate(size, lengths), 0)  # It may be negative in a body that did not run.
+            changes[first] += held
+            changes[last + 1] -= held
         peak = max(accumulate(changes[time] for time in sorted(changes)), default=0)
         return Stats(self.launches, self.copies, evaluate(self.arena_bytes, lengths), peak)
 

@@ -79,7 +79,7 @@ class CudaRunner:
         self._footprint, self._sizes = Footprint.of(entries(module)[0]), Sizes(program, main)
         pipeline.run(pipeline.GPU_LOOPS, module, target)
         self._driver, self._main, self._lock = driver, main, threading.Lock()
-        self._room = _Room(driver)
+        self._room, self._measured = _Room(driver), dict.fromkeys(main.measured, 0)
         with driver.active():
             self._library = Library(module, driver)
             prepared: dict[str, DeviceArray] = {}
@@ -142,7 +142,8 @@ class CudaRunner:
                 driver.finish()
             for y, address in zip(outputs, made, strict=True) if not stays else ():
                 driver.read(address, y)
-            self._sizes.add_kept(outputs, {**lengths, **self._entry.measured}, partial(self._fetch, stays))
+            self._measured = self._entry.measured
+            self._sizes.add_kept(outputs, {**lengths, **self._measured}, partial(self._fetch, stays))
         return outputs
 
     def _fetch(self, stays: bool, arena: int, offset: int, shape: list[int], dtype: DType) -> Array:
@@ -157,4 +158,4 @@ class CudaRunner:
         return copy
 
     def stats(self, lengths: Mapping[str, int]) -> Stats:
-        return self._footprint.stats({**lengths, **self._entry.measured})
+        return self._footprint.stats({**lengths, **self._measured})

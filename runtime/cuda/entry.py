@@ -102,9 +102,8 @@ class Entry:
         self._parameters = [
             Pointer(position) for position in range(len(function.args) - len(interface.symbols))
         ]
-        self.measured = dict.fromkeys(interface.measured, 0)
         # After the parameters' memory come the arenas, and then the constants. The notes stay on the host.
-        self._first_arena = len(self._parameters) - bool(self.measured)
+        self._first_arena = len(self._parameters) - bool(self._symbols)
         self._memories: dict[Operation, Pointer] = {}
         self._constants: list[DeviceArray] = []
         for op in function.walk():
@@ -124,6 +123,7 @@ class Entry:
     def call(self, lengths: tuple[int, ...], parameters: Sequence[int], arena: int) -> None:
         """The parameters and the arena are addresses. The launches may not have run when it returns."""
         self._addresses = (*parameters, arena, *[0] * len(self._symbols), *self._constant_addresses)
+        self.measured = dict.fromkeys(self._symbols, 0)
         if (plan := self._plans.get(lengths)) is not None:
             for stretch in _remember(self._plans, lengths, plan, REMEMBERED_PLANS):
                 stretch.run(self._library, self._addresses)
