@@ -93,7 +93,9 @@ def _prune(block: Block, arguments: Sequence[int], yields: Sequence[int], rewrit
     *ops, last = block.ops
     last.operands = [last.operands[position] for position in yields]
     for op in reversed(ops):
-        if op.results and not any(result.first_use for result in op.results):
+        if not isinstance(op, axes.MeasureOp | axes.RequireOp) and not any(
+            result.first_use for result in op.results
+        ):
             rewriter.erase(op)
     for argument in [x for x in block.args if x.index not in arguments]:
         block.erase_arg(argument)
