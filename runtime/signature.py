@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ngraph.dialects.tensors import NamedTensorType
-from ngraph.support.dtypes import CODED, Array, DType, extremes, kind_of
+from ngraph.support.dtypes import BF16, CODED, Array, DType, extremes, kind_of
 from ngraph.support.errors import ArgumentError
 from ngraph.support.lengths import Length, as_variable
 
@@ -124,8 +125,19 @@ def _convert_other(spec: TensorSpec, value: Any, adopt: Adopt) -> Any:
     ]
 
 
+def from_tensor(value: Any) -> Any:
+    """DLPack carries neither a PyTorch tensor's gradient history nor, into NumPy, bfloat16."""
+    if (torch := sys.modules.get("torch")) is None or not isinstance(value, torch.Tensor):
+        return value
+    value = value.detach().resolve_neg()
+    if value.dtype == torch.bfloat16 and value.is_cpu:
+        return value.view(torch.int16).numpy().view(BF16)
+    return value
+
+
 def _as_array(spec: TensorSpec, value: Any, adopt: Adopt) -> Array:
     try:
+        value = from_tensor(value)
         if (adopted := adopt(value)) is not None:
             return adopted
         if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):

@@ -103,7 +103,12 @@ def _compile(model: "ng.Model", args: argparse.Namespace) -> "ng.Executable":
 def _run(args: argparse.Namespace) -> None:
     model = _load(args)
     inputs = gather_inputs(model.inputs, args.input)
-    outputs = dict(zip((spec.name for spec in model.outputs), _compile(model, args)(**inputs), strict=True))
+    outputs: dict[str, Array] = {}
+    for spec, y in zip(model.outputs, _compile(model, args)(**inputs), strict=True):
+        if isinstance(y, list):
+            outputs |= {f"{spec.name}[{k}]": item for k, item in enumerate(y)}
+        elif y is not None:
+            outputs[spec.name] = y
     if args.output:
         _save(outputs, args.output)
     for name, values in outputs.items():

@@ -39,6 +39,8 @@ def gather_inputs(specs: Sequence[TensorSpec], assignments: Sequence[str]) -> di
 
 
 def _random(spec: TensorSpec, generator: np.random.Generator) -> Array:
+    if spec.kind.endswith("sequence"):
+        raise ArgumentError(f"input '{spec.name}' is a sequence, which only Python can pass")
     if spec.shape is None or spec.dtype is None:
         raise ArgumentError(f"input '{spec.name}' has no declared shape; give it with --shape or --input")
     shape = [length if isinstance(length, int) else 1 for length in spec.shape]

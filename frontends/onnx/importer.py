@@ -49,8 +49,11 @@ from ngraph.support.lengths import Length, substitute, symbol
 from ngraph.transforms.rewriting import remove_dead_ops
 
 
-def load_onnx(data: bytes, path: Path | None, outputs: Sequence[str] | None, lengths: Shapes) -> Model:
-    source = str(path or "<onnx model>")
+def load_onnx(
+    data: bytes, path: Path | None, outputs: Sequence[str] | None, lengths: Shapes, source: str = ""
+) -> Model:
+    """`source` is what messages call the model, if not its path."""
+    source = source or str(path or "<onnx model>")
     try:
         proto = onnx.ModelProto.FromString(data)
     except DecodeError:

@@ -43,7 +43,8 @@ def blaming(place: str) -> Iterator[None]:
 
 def hinted(value: Value, name: str) -> None:
     """Give it the model's name for it, as nearly as the IR can spell that."""
-    hint = re.sub(r"[^A-Za-z0-9_.]+", ".", name).lstrip("._0123456789")
+    # xDSL would drop a last `_1`, and a name cannot start with a digit.
+    hint = re.sub(r"^(?=\d)", "t", re.sub(r"[^A-Za-z0-9_.]+|_(?=\d+$)", ".", name).lstrip("._"))
     if isinstance(value, SSAValue) and value.name_hint is None and hint:
         value.name_hint = hint
 

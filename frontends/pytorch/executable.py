@@ -13,10 +13,10 @@ import torch
 
 from ngraph.frontends.pytorch.assumptions import Assumptions
 from ngraph.frontends.pytorch.exporting import Export, quietly
-from ngraph.frontends.pytorch.flattening import FlatModule, from_tensor, summary, to_tensor
+from ngraph.frontends.pytorch.flattening import FlatModule, summary, to_tensor
 from ngraph.runtime.devices import Options, Stats
 from ngraph.runtime.executable import Executable
-from ngraph.runtime.signature import Shapes, TensorSpec, arrange, by_name, check_shapes
+from ngraph.runtime.signature import Shapes, TensorSpec, arrange, by_name, check_shapes, from_tensor
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.settings import Debug, debug
 

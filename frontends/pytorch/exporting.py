@@ -90,7 +90,7 @@ class Export:
             with tempfile.TemporaryDirectory(prefix="ngraph-") as folder:
                 with quietly():
                     self._program.save(path := Path(folder, f"{self._label}.onnx"), external_data=True)
-                return load_onnx(path.read_bytes(), path, outputs, shapes)
+                return load_onnx(path.read_bytes(), path, outputs, shapes, self._label)
         except OSError as error:
             raise NGraphError(
                 f"cannot write the export of {self._label}: {error}; set TMPDIR to a folder with more room"

@@ -26,16 +26,6 @@ def to_tensor(value: Any) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
-def from_tensor(value: Any) -> Any:
-    """What an executable takes. DLPack carries neither a gradient's history nor, into NumPy, bfloat16."""
-    if not isinstance(value, torch.Tensor):
-        return value
-    value = value.detach().resolve_neg()
-    if value.dtype == torch.bfloat16 and value.is_cpu:
-        return value.view(torch.int16).numpy().view(BF16)
-    return value
-
-
 def summary(error: BaseException) -> str:
     """The first paragraph of the first cause. What the exporter wraps it in is about the exporter."""
     while error.__cause__:

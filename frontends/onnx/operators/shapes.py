@@ -91,7 +91,9 @@ def reshape(node: Node) -> SSAValue:
         if isinstance(wanted, int | SSAValue):
             new[i] = known.compute("where", known.compute("equal", wanted, 0), length, wanted)
         elif wanted != length and not known.is_free(length, wanted):
-            new[i] = known.length(known.compute("where", known.compute("equal", wanted, 0), length, wanted), anew=True)
+            new[i] = known.length(
+                known.compute("where", known.compute("equal", wanted, 0), length, wanted), anew=True
+            )
         elif wanted != length:
             known.require(maximum(wanted - 1, -length), f"a 0 in the shape {shown(new)} would copy a length")
     return node.build.reshape(node[0], new)
