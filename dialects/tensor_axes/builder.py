@@ -155,6 +155,10 @@ class AxesBuilder:
             SliceOp, [x], result, along=NameAttr(along), start=LengthAttr(start), step=LengthAttr(step)
         )
 
+    def item(self, x: SSAValue, along: str, position: Length) -> SSAValue:
+        """One slice, without its axis."""
+        return self.split(self.slice(x, along, position, 1), along, {})
+
     def pad(self, x: SSAValue, along: str, before: Length, after: Length, fill: float | Array) -> SSAValue:
         if not (before or after):
             return x

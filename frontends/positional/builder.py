@@ -34,6 +34,12 @@ MAX_MEASURED_PARTS = 3
 """A sum of more gets a symbol of its own, since sizes are products of such sums."""
 
 
+def spatial_names(rank: int) -> list[tuple[str, str]]:
+    """Of each spatial axis and of its window's taps."""
+    usual = list(zip("DHW", "TRS", strict=True))
+    return [(f"X{i}", f"T{i}") for i in range(rank - 3)] + usual[max(3 - rank, 0) :]
+
+
 class PositionalBuilder:
     def __init__(self, entry: Block, least: int = 1) -> None:
         """It appends to a function's body. `least` is the shortest that a free length usually is."""
@@ -309,21 +315,10 @@ class PositionalBuilder:
         return self.named.make(axes.DotOp, operands, [*batch, *rows, *columns], over=NamesAttr(("K",)))
 
     def channels_first(self, x: SSAValue) -> SSAValue:
-        """With the axes called N, C and then the last of D, H, W."""
-        spatial = len(names_of(x)) - 2
-        if not 1 <= spatial <= 3:
-            raise Invalid(
-                f"takes a batch, channels and 1 to 3 spatial axes, but got the shape {shown(shape_of(x))}"
-            )
-        return self.call(x, ["N", "C", *"DHW"[-spatial:]])
-
-    @staticmethod
-    def windows(sizes: Sequence[Length], strides: Sequence[int], dilations: Sequence[int]) -> list[Window]:
-        """Unpadded windows for the spatial axes of `channels_first`."""
-        names = zip("TRS"[-len(sizes) :], "DHW"[-len(sizes) :], sizes, strides, dilations, strict=True)
-        return [
-            Window(Axis(taps, size), along, stride, dilation) for taps, along, size, stride, dilation in names
-        ]
+        """With the axes called N, C and then by `spatial_names`."""
+        if (rank := len(names_of(x)) - 2) < 1:
+            raise Invalid(f"takes a batch, channels and spatial axes, but got the shape {shown(shape_of(x))}")
+        return self.call(x, ["N", "C", *(along for along, _ in spatial_names(rank))])
 
     def conv(self, x: SSAValue, filter: SSAValue, windows: Sequence[Window], groups: int) -> SSAValue:
         """x is `channels_first`; the filter is outputs, inputs in a group, then the windows' axes."""

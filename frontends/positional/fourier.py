@@ -63,12 +63,10 @@ def _parts(x: SSAValue) -> int:
 
 def _rotated(named: AxesBuilder, x: SSAValue, steps: SSAValue, period: Length, sign: int) -> SSAValue:
     matrices = _rotations(named, steps, period, sign, _parts(x), 2, dtype_of(x))
-    terms = [named.apply("mul", _part(named, x, i), _part(named, matrices, i)) for i in range(_parts(x))]
+    terms = [
+        named.apply("mul", named.item(x, PART, i), named.item(matrices, PART, i)) for i in range(_parts(x))
+    ]
     return named.rename(named.apply("add", *terms) if len(terms) == 2 else terms[0], {"new_part": PART})
-
-
-def _part(named: AxesBuilder, x: SSAValue, position: int) -> SSAValue:
-    return named.split(named.slice(x, PART, position, 1), PART, {})
 
 
 def _dense(
@@ -116,6 +114,6 @@ def _by_chirp(build: PositionalBuilder, x: SSAValue, along: str, size: Length, s
     x = _in_two_steps(named, x, along, rows, columns, -1)
     chirp = f("div", chirp, named.length(whole, F64))
     turned = f("mul", named.flip(chirp, PART), f("sub", f("mul", named.iota(Axis(PART, 2), F64), 2), 1))
-    x = f("add", f("mul", _part(named, x, 0), chirp), f("mul", _part(named, x, 1), turned))
+    x = f("add", f("mul", named.item(x, PART, 0), chirp), f("mul", named.item(x, PART, 1), turned))
     x = named.slice(_in_two_steps(named, x, along, rows, columns, 1), along, 0, size)
     return _rotated(named, x, squares(size), 2 * size, sign)

@@ -81,7 +81,7 @@ class Knowledge(Arithmetic):
             if not names_of(x):
                 return self._named.cast(x, I64)
             flat = self._named.merge(self._named.cast(x, I64), names_of(x), "d0")
-            return self._named.split(self._named.slice(flat, "d0", position, 1), "d0", {})
+            return self._named.item(flat, "d0", position)
 
         return [
             unknown(i) if n is None else n if isinstance(n, Expr) else int(n) for i, n in enumerate(known)

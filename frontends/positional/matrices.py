@@ -18,10 +18,8 @@ def determinant(build: PositionalBuilder, x: SSAValue) -> SSAValue:
     complaint = f"takes square matrices, but got the shape {shown(shape)}"
     if len(shape) < 2:
         raise Invalid(complaint)
-    size, batch = (
-        build.known.same(*shape[-2:], complaint),
-        dict(zip(mint(len(shape) - 2), shape, strict=False)),
-    )
+    size = build.known.same(shape[-2], shape[-1], complaint)
+    batch = dict(zip(mint(len(shape) - 2), shape, strict=False))
     matrix = build.call(build.fit(x, [*shape[:-2], size, size]), [*batch, "row", "column"])
     rows, steps = named.iota(Axis("row", size), I64), Axis("step", size)
 

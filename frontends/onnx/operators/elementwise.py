@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import reduce
 
+import ml_dtypes
 import numpy as np
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import SSAValue
@@ -157,7 +158,7 @@ def clip(node: Node) -> SSAValue:
             x = node.build.apply(function, x, node.scalar(position))
         elif kind_of(dtype_of(x)) == "f":
             # A limit that is left out is the largest finite number, so infinities never pass.
-            largest = float(np.finfo(dtype_of(x) if node.opset >= 11 else F32).max)
+            largest = float(ml_dtypes.finfo(dtype_of(x) if node.opset >= 11 else F32).max)
             x = node.build.apply(function, x, node.number(attribute, sign * largest))
     return x
 

@@ -43,7 +43,7 @@ def gather_nd(node: Node) -> SSAValue:
             f"indices of shape {list(shape_of(indices))} do not fit data of shape {list(shape_of(table))}"
         )
     last, count = axes.type_of(indices).data.axes[-1]
-    columns = [named.split(named.slice(indices, last, i, 1), last, {}) for i in range(fixed(count))]
+    columns = [named.item(indices, last, i) for i in range(fixed(count))]
     return node.build.gather(table, columns, batch, batch)
 
 

@@ -9,7 +9,7 @@ from ngraph.dialects.attributes import Axis, LiteralAttr, NamesAttr
 from ngraph.dialects.tensor_axes import AxesBuilder, Window
 from ngraph.frontends.onnx.node import Node, translates
 from ngraph.frontends.onnx.tensors import element_type
-from ngraph.frontends.positional import Invalid, dtype_of, names_of, position, shape_of, shown
+from ngraph.frontends.positional import Invalid, dtype_of, formulas, names_of, position, shape_of, shown
 from ngraph.support.dtypes import F32, F64, DType, kind_of, widened
 from ngraph.support.lengths import product
 
@@ -41,15 +41,7 @@ def softmax(node: Node) -> SSAValue:
     is_largest = named.apply("equal", shifted, 0)
     smaller = named.reduce("sum", named.apply("where", is_largest, 0, named.apply("exp", shifted)), over)
     ties = named.apply("sub", named.reduce("sum", named.cast(is_largest, dtype_of(x)), over), 1)
-    return named.apply("sub", shifted, _log1p(named, named.apply("add", smaller, ties)))
-
-
-def _log1p(named: AxesBuilder, x: SSAValue) -> SSAValue:
-    """Kahan's formula, in which the rounding of `1 + x` cancels."""
-    total = named.apply("add", x, 1)
-    correction = named.apply("div", x, named.apply("sub", total, 1))
-    corrected = named.apply("mul", named.apply("log", total), correction)
-    return named.apply("where", named.apply("equal", total, 1), x, corrected)
+    return named.apply("sub", shifted, formulas.log1p(named, named.apply("add", smaller, ties)))
 
 
 def _stash_type(node: Node) -> DType:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from ngraph.frontends.onnx.node import Node, translates
+from ngraph.frontends.onnx.operators.convolutions import convolved
 from ngraph.frontends.onnx.operators.elementwise import converted
-from ngraph.frontends.onnx.operators.windows import convolved
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import (
     Invalid,

@@ -62,17 +62,13 @@ class _Cell:
         return self.named.split(y, "GH", {"G": count, "H": type_of(h).lengths["H"]})
 
     def gates(self, x: SSAValue) -> list[SSAValue]:
-        return [_item(self.named, x, "G", i) for i in range(fixed(type_of(x).lengths["G"]))]
+        return [self.named.item(x, "G", i) for i in range(fixed(type_of(x).lengths["G"]))]
 
     def activate(self, which: int, x: SSAValue) -> SSAValue:
         if self.node.has("clip"):
             limit = self.node.number("clip")
             x = self.named.apply("min", self.named.apply("max", x, -limit), limit)
         return self.activations[which](x)
-
-
-def _item(named: AxesBuilder, x: SSAValue, along: str, index: int) -> SSAValue:
-    return named.split(named.slice(x, along, index, 1), along, {})
 
 
 def _rnn_step(cell: _Cell, states: Values, x: SSAValue) -> Values:
@@ -100,7 +96,7 @@ def _lstm_step(cell: _Cell, states: Values, x: SSAValue) -> Values:
     def gate(index: int, seen: SSAValue) -> SSAValue:
         if cell.peepholes is None:
             return cell.activate(0, totals[index])
-        peephole = _item(cell.named, cell.peepholes, "G", index)
+        peephole = cell.named.item(cell.peepholes, "G", index)
         return cell.activate(0, f("add", totals[index], f("mul", seen, peephole)))
 
     admit = gate(0, c)
@@ -187,7 +183,7 @@ class _Layer:
         parts: dict[str, Length] = {"G": gates, "H": self.lengths["H"]}
         lengths = self.lengths | {"GH": product(parts.values())}
         x = shaped(self.node.build, self.node[position], what, [(name, lengths[name]) for name in layout])
-        x = _item(self.named, self.named.cast(x, self.dtype), "D", direction)
+        x = self.named.item(self.named.cast(x, self.dtype), "D", direction)
         return self.named.split(x, "GH", parts) if "GH" in layout else x
 
     def _projected(self, direction: int) -> tuple[SSAValue, SSAValue | None]:
@@ -199,7 +195,7 @@ class _Layer:
             both = self._operand(3, "B", ["D", "GH"], 2 * gates, direction)
             first, second = (named.slice(both, "G", start, gates) for start in (0, gates))
             if self.node.integer("linear_before_reset", 0):
-                apart = _item(named, second, "G", 2)
+                apart = named.item(second, "G", 2)
                 second = named.pad(named.slice(second, "G", 0, 2), "G", 0, 1, 0)
             y = named.apply("add", y, named.merge(named.apply("add", first, second), "GH", "GH"))
         return y, apart
@@ -231,8 +227,8 @@ class _Layer:
                 return [*after, named.reorder(after[0], "NH")]
             # Beyond its end a sequence keeps its state, so going backwards it starts from its own last step.
             is_live = f("less", read[1], self.counts)
-            pairs = zip([*after, after[0]], [*before, 0], strict=True)
-            return [f("where", is_live, new, old, order="NH") for new, old in pairs]
+            kept = (f("where", is_live, new, old, order="NH") for new, old in zip(after, before, strict=True))
+            return [*kept, f("where", is_live, after[0], 0, order="NH")]
 
         steps = Axis("T", self.lengths["T"])
         read = [projected] if self.counts is None else [projected, named.iota(steps, I64)]

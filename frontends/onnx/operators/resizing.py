@@ -195,8 +195,8 @@ def _by_sizes(node: Node, names: Sequence[str], regions: Sequence[Sequence[SSAVa
             more, fewer = f("where", wins, a, more), f("where", wins, b, fewer)
         scales, factors = [(more, fewer)] * len(names), [None] * len(names)
     return [
-        _Change(name, old, new, *scale, factor if isinstance(factor, int) else None, region)
-        for name, old, new, scale, factor, region in zip(
+        _Change(name, old, new, more, fewer, factor if isinstance(factor, int) else None, region)
+        for name, old, new, (more, fewer), factor, region in zip(
             names, olds, news, scales, factors, regions, strict=True
         )
     ]

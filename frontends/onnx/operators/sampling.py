@@ -6,7 +6,7 @@ from functools import partial, reduce
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
-from ngraph.dialects.tensor_axes import AxesBuilder, type_of
+from ngraph.dialects.tensor_axes import type_of
 from ngraph.frontends.onnx.node import Node, translates
 from ngraph.frontends.positional import Invalid, dtype_of, mint, shape_of, shown
 from ngraph.frontends.positional.interpolation import (
@@ -22,10 +22,6 @@ from ngraph.frontends.positional.interpolation import (
 )
 from ngraph.support.dtypes import F64, I64, kind_of, widened
 from ngraph.support.lengths import Length
-
-
-def _column(named: AxesBuilder, x: SSAValue, along: str, position: int) -> SSAValue:
-    return named.split(named.slice(x, along, position, 1), along, {})
 
 
 def _image(node: Node, spatial: Sequence[str]) -> SSAValue:
@@ -59,7 +55,7 @@ def grid_sample(node: Node) -> SSAValue:
     )
     lengths = {along: type_of(x).lengths[along] for along in spatial}
     points = {
-        along: _in_pixels(node, _column(named, grid, "A", i), lengths[along])
+        along: _in_pixels(node, named.item(grid, "A", i), lengths[along])
         for i, along in enumerate(reversed(spatial))
     }
     if mode == "nearest":
@@ -113,7 +109,7 @@ def affine_grid(node: Node) -> SSAValue:
     batch, *lengths = (build.known.length(n) for n in (size[0], *size[2:]))
     theta = build.fit(named.cast(node[0], dtype), [batch, len(lengths), len(lengths) + 1], complaint)
     theta, spatial = build.call(theta, ["N", "A", "B"]), mint(len(lengths))
-    y = _column(named, theta, "B", len(lengths))
+    y = named.item(theta, "B", len(lengths))
     for i, (along, length) in enumerate(zip(spatial, lengths, strict=True)):
         build.known.require(length, f"the size {shown(size)} cannot be negative")
         at, count = f("mul", named.iota(Axis(along, length), dtype), 2), named.length(length, dtype)
@@ -121,7 +117,7 @@ def affine_grid(node: Node) -> SSAValue:
             at = f("div", at, f("max", f("sub", count, 1), 1))
         else:
             at = f("div", f("add", at, 1), count)
-        y = f("add", y, f("mul", _column(named, theta, "B", len(lengths) - 1 - i), f("sub", at, 1)))
+        y = f("add", y, f("mul", named.item(theta, "B", len(lengths) - 1 - i), f("sub", at, 1)))
     return named.cast(named.reorder(y, ["N", *spatial, "A"]), dtype_of(node[0]))
 
 
@@ -182,7 +178,7 @@ def _aligned(node: Node, x: SSAValue, ratio: int, box: SSAValue, image: SSAValue
     taps, samples, area = {}, [], named.scalar(1, dtype)
     bins = _bins([node.integer("output_height", 1), node.integer("output_width", 1)])
     for axis, column, length in zip(bins, (1, 0), shape_of(x)[2:], strict=True):
-        start, end = (f("sub", _column(named, box, "A", column + i), 0.5 * is_shifted) for i in (0, 2))
+        start, end = (f("sub", named.item(box, "A", column + i), 0.5 * is_shifted) for i in (0, 2))
         extent = f("sub", end, start) if is_shifted else f("max", f("sub", end, start), 1)
         size = f("div", extent, named.length(axis.length, dtype))
         start = f("add", start, f("mul", named.iota(axis, dtype), size))
@@ -219,11 +215,11 @@ def max_roi_pool(node: Node) -> SSAValue:
     scale, dtype = node.number("spatial_scale", 1), dtype_of(boxes)
 
     def corner(box: SSAValue, column: int) -> SSAValue:
-        at = f("mul", _column(named, box, "A", column), scale)
+        at = f("mul", named.item(box, "A", column), scale)
         return f("mul", f("sign", at), f("floor", f("add", f("abs", at), 0.5)))
 
     def pooled(box: SSAValue) -> SSAValue:
-        places, filled = {"N": named.cast(_column(named, box, "A", 0), I64)}, []
+        places, filled = {"N": named.cast(named.item(box, "A", 0), I64)}, []
         for axis, column, length in zip(bins, (2, 1), shape_of(x)[2:], strict=True):
             start, bin = corner(box, column), named.iota(axis, dtype)
             extent = f("max", f("add", f("sub", corner(box, column + 2), start), 1), 1)

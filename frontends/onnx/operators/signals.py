@@ -17,13 +17,13 @@ _COSINE_TERMS = {
 }
 
 
-def _signal(node: Node) -> SSAValue:
-    shape = shape_of(node[0])
+def _signal(node: Node, x: SSAValue) -> SSAValue:
+    shape = shape_of(x)
     if len(shape) < 2 or fixed(shape[-1]) not in (1, 2):
         raise Invalid(
             f"a signal ends with an axis of 1 for real or 2 for complex, but this is {shown(shape)}"
         )
-    x = node.build.named.cast(node[0], widened(dtype_of(node[0])))
+    x = node.build.named.cast(x, widened(dtype_of(x)))
     return node.build.call(x, [*mint(len(shape) - 1), PART])
 
 
@@ -44,11 +44,9 @@ def _forward(node: Node, x: SSAValue, along: str, size: Length, is_onesided: boo
 
 @translates("DFT")
 def dft(node: Node) -> SSAValue:
-    named, f, x = node.build.named, node.build.named.apply, _signal(node)
+    named, f, x = node.build.named, node.build.named.apply, _signal(node, node[0])
     axis = (
-        node.integer("axis", 1)
-        if node.opset < 20
-        else -2
+        node.integer("axis", 1 if node.opset < 20 else -2)
         if node.optional(2) is None
         else node.known_scalar(2)
     )
@@ -78,7 +76,9 @@ def dft(node: Node) -> SSAValue:
 @translates("STFT")
 def stft(node: Node) -> SSAValue:
     build, named, f = node.build, node.build.named, node.build.named.apply
-    x, window = _signal(node), node.optional(2)
+    # PyTorch leaves out a real signal's last axis.
+    x = _signal(node, build.unsqueeze(node[0], [2]) if len(shape_of(node[0])) == 2 else node[0])
+    window = node.optional(2)
     if len(shape_of(x)) != 3:
         raise Invalid(f"takes a batch, samples and their parts, but got the shape {shown(shape_of(x))}")
     if window is not None and len(shape_of(window)) != 1:
@@ -110,6 +110,8 @@ def window(node: Node) -> SSAValue:
     named, f, size = node.build.named, node.build.named.apply, _count(node, 0, "size", least=0)
     at, period = named.iota(Axis("d0", size), I64), size if node.flag("periodic", True) else size - 1
     first, *others = _COSINE_TERMS[node.proto.op_type]
+    if node.proto.op_type == "HammingWindow" and node.opset >= 29:
+        first, others = node.number("alpha", 0.54), [-node.number("beta", 0.46)]
     y = named.scalar(first, F64)
     for harmonic, weight in enumerate(others, 1):
         y = f("add", y, f("mul", cosine(named, f("mul", at, harmonic), period), weight))

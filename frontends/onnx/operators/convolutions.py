@@ -1,0 +1,130 @@
+"""ONNX's convolutions."""
+
+from collections.abc import Sequence
+
+from xdsl.ir import SSAValue
+
+from ngraph.dialects.tensor_axes import Window, type_of
+from ngraph.frontends.onnx.node import Node, translates
+from ngraph.frontends.onnx.operators.normalization import per_channel
+from ngraph.frontends.onnx.windows import (
+    auto_pad,
+    declared_windows,
+    padded_by,
+    positions,
+    reach,
+    share,
+    tap_places,
+    windows_of,
+)
+from ngraph.frontends.positional import Invalid, dtype_of, names_of, shape_of, shown
+from ngraph.frontends.positional.checking import shaped
+from ngraph.frontends.positional.interpolation import Filter, interpolated
+from ngraph.support.dtypes import widened
+from ngraph.support.lengths import Length, maximum, product
+
+
+def _filter_sizes(node: Node, filter: SSAValue) -> Sequence[Length]:
+    sizes = shape_of(filter)[2:]
+    if declared := node.integers("kernel_shape", []):
+        complaint = f"kernel_shape is {declared}, but the filter's is {list(sizes)}"
+        if len(declared) != len(sizes):
+            raise Invalid(complaint)
+        for size, wanted in zip(sizes, declared, strict=True):
+            node.build.known.same(size, wanted, complaint)
+    return sizes
+
+
+def _biased(node: Node, position: int, y: SSAValue) -> SSAValue:
+    return (
+        y if node.optional(position) is None else node.build.apply("add", y, per_channel(node, position, y))
+    )
+
+
+def convolved(node: Node, x: SSAValue, filter: SSAValue) -> SSAValue:
+    """By the node's attributes."""
+    x = node.build.channels_first(x)
+    windows = windows_of(node, x, _filter_sizes(node, filter))
+    return node.build.conv(x, filter, windows, node.integer("group", 1))
+
+
+@translates("Conv")
+def conv(node: Node) -> SSAValue:
+    return _biased(node, 2, convolved(node, node[0], node[1]))
+
+
+def _transposed_windows(node: Node, counts: Sequence[Length]) -> tuple[list[Window], list[Length]]:
+    """Those of the convolution that a ConvTranspose undoes, and the lengths of its input."""
+    rank = len(counts)
+    windows, lengths = declared_windows(node, rank, _filter_sizes(node, node[1])), []
+    extras, asked = node.integers("output_padding", []) or [0] * rank, node.integers("output_shape", [])
+    asked = asked[2:] if len(asked) == rank + 2 else asked  # Some exporters list the batch and channels.
+    if len(extras) != rank or min(extras) < 0 or len(asked) not in (0, rank):
+        raise Invalid(f"its output_padding and output_shape do not fit {rank} spatial axes")
+    for i, (window, count) in enumerate(zip(windows, counts, strict=True)):
+        full = reach(window, count) + extras[i]
+        length = full - window.before - window.after
+        if asked or auto_pad(node).startswith("SAME"):
+            length = asked[i] if asked else count * window.stride
+            windows[i] = padded_by(node, window, maximum(full - length, 0))
+        node.build.known.require(length - 1, f"its result would have a length of {length}")
+        lengths.append(length)
+    return windows, lengths
+
+
+@translates("ConvTranspose")
+def conv_transpose(node: Node) -> SSAValue:
+    build, named, groups = node.build, node.build.named, node.integer("group", 1)
+    x = named.rename(node.build.channels_first(node[0]), {"C": "K"})
+    batch, _, *counts = shape_of(x)
+    windows, lengths = _transposed_windows(node, counts)
+    filter = build.call(node[1], ["K", "C", *(window.taps.name for window in windows)])
+    complaint = f"filter {shown(shape_of(filter))} in {groups} groups does not fit {shown(shape_of(x))}"
+    inputs = share(node, shape_of(filter)[0], groups, complaint)
+    x = build.fit(x, [batch, shape_of(filter)[0], *counts], complaint)
+    channels: dict[str, Length] = {"G": groups} if groups > 1 else {}
+    if groups > 1:
+        x, filter = (named.split(each, "K", {"G": groups, "K": inputs}) for each in (x, filter))
+    channels["C"] = type_of(filter).lengths["C"]
+    spatial = {window.along: length for window, length in zip(windows, lengths, strict=True)}
+    y = named.transposed_conv(x, filter, windows, {"N": batch, **channels, **spatial})
+    return _biased(node, 2, named.reorder(named.merge(y, list(channels), "C"), ["N", "C", *spatial]))
+
+
+@translates("DeformConv")
+def deform_conv(node: Node) -> SSAValue:
+    """A dot of the filter with the windows, each tap of which is interpolated at its own offset."""
+    build, named, dtype = node.build, node.build.named, widened(dtype_of(node[0]))
+    x = named.cast(node.build.channels_first(node[0]), dtype)
+    batch, channels, *lengths = shape_of(x)
+    windows = windows_of(node, x, _filter_sizes(node, node[1]))
+    counts = {w.along: positions(node, w, length) for w, length in zip(windows, lengths, strict=True)}
+    taps, groups, sets = (
+        dict(w.taps for w in windows),
+        node.integer("group", 1),
+        node.integer("offset_group", 1),
+    )
+    in_set = share(node, channels, sets, f"cannot divide {channels} channels into {sets} offset groups")
+    complaint = f"filter {shown(shape_of(node[1]))} in {groups} groups does not fit {shown(shape_of(x))}"
+    outputs, inputs = share(node, shape_of(node[1])[0], groups, complaint), shape_of(node[1])[1]
+    build.known.same(inputs * groups, channels, complaint)
+
+    def for_each_tap(position: int, what: str, **inner: int) -> SSAValue:
+        parts = {"O": sets, **taps, **inner}
+        given = shaped(
+            build, node[position], what, [("N", batch), ("C", product(parts.values())), *counts.items()]
+        )
+        return named.split(named.cast(given, dtype), "C", parts)
+
+    offsets, around = for_each_tap(2, "the offsets", A=len(windows)), {}
+    for i, (w, length) in enumerate(zip(windows, lengths, strict=True)):
+        offset = named.item(offsets, "A", i)
+        at = named.apply("add", offset, named.cast(tap_places(named, w, counts[w.along]), dtype))
+        around[w.along] = Filter().taps(named, at, f"{w.along}_tap").inside(named, length)
+    columns = interpolated(named, named.split(x, "C", {"O": sets, "C": in_set}), around)
+    if node.optional(4) is not None:
+        columns = named.apply("mul", columns, for_each_tap(4, "the mask"))
+    columns = named.split(named.merge(columns, ["O", "C"], "C"), "C", {"G": groups, "C": inputs})
+    filter = named.split(build.call(node[1], ["K", "C", *taps]), "K", {"G": groups, "K": outputs})
+    y = named.merge(named.dot(columns, named.cast(filter, dtype), ["C", *taps]), ["G", "K"], "C")
+    return _biased(node, 3, named.cast(named.reorder(y, names_of(x)), dtype_of(node[0])))

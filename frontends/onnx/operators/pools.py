@@ -1,0 +1,120 @@
+"""ONNX's pools."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial, reduce
+
+from xdsl.ir import SSAValue
+
+from ngraph.dialects.tensor_axes import Window, type_of
+from ngraph.frontends.onnx.node import Node, translates
+from ngraph.frontends.onnx.windows import (
+    declared_windows,
+    reach,
+    tap_places,
+    windows_of,
+)
+from ngraph.frontends.positional import Invalid, dtype_of, names_of, shape_of, shown
+from ngraph.frontends.positional.checking import shaped
+from ngraph.frontends.positional.interpolation import within
+from ngraph.support.dtypes import I64, widened
+from ngraph.support.lengths import Length, ceildiv, maximum, minimum, product
+
+
+def _rounded_up(window: Window, length: Length) -> Window:
+    """With padding for one more window over what is left, unless it would start beyond the input."""
+    last = ceildiv(length + window.before + window.after - window.span, window.stride)
+    last = maximum(minimum(last, (length + window.before - 1) // window.stride), last - 1)
+    return replace(window, after=maximum(last * window.stride + window.span - length - window.before, 0))
+
+
+def _pooling_windows(node: Node, x: SSAValue) -> list[Window]:
+    windows = windows_of(node, x, node.integers("kernel_shape"))
+    return list(map(_rounded_up, windows, shape_of(x)[2:])) if node.flag("ceil_mode") else windows
+
+
+@translates("MaxPool")
+def max_pool(node: Node) -> list[SSAValue]:
+    x = node.build.channels_first(node[0])
+    windows = _pooling_windows(node, x)
+    y = node.build.pool("max", x, windows)
+    return [y, _origins(node, x, y, windows)] if node.wants(1) else [y]
+
+
+def _origins(node: Node, x: SSAValue, y: SSAValue, windows: Sequence[Window]) -> SSAValue:
+    """The flat position in x of the first element of each window that is its max, or NaN."""
+    named, f, lengths = node.build.named, node.build.named.apply, type_of(x).lengths
+    flat, found, places = named.scalar(0, I64), [], {}
+    for w in windows:
+        at, length = tap_places(named, w, type_of(y).lengths[w.along]), lengths[w.along]
+        found.append(within(named, at, 0, length - 1))
+        places[w.along] = f("min", f("max", at, 0), named.length(length - 1, I64))
+        flat = f("add", f("mul", flat, named.length(length, I64)), places[w.along])
+    seen = named.gather(x, places)
+    found.append(f("or", f("equal", seen, y), f("not_equal", seen, seen)))
+    area = product(shape_of(x)[2:])
+    candidates = f("where", reduce(partial(f, "and"), found), flat, named.length(area - 1, I64))
+    first = named.reduce("min", candidates, [w.taps.name for w in windows])
+    if node.flag("storage_order"):  # Only the spatial axes are reversed.
+        rest, first = first, named.scalar(0, I64)
+        for size in (named.length(length, I64) for length in reversed(shape_of(x)[2:])):
+            first, rest = f("add", f("mul", first, size), f("mod", rest, size)), f("floor_div", rest, size)
+    plane = named.position({"N": lengths["N"], "C": lengths["C"]}, I64)
+    return f("add", f("mul", plane, named.length(area, I64)), first, order=names_of(y))
+
+
+@translates("MaxUnpool")
+def max_unpool(node: Node) -> SSAValue:
+    """The indices count through the result, as those of the MaxPool that had an input of its shape do."""
+    build, x = node.build, node.build.channels_first(node[0])
+    batch, channels, *counts = shape_of(x)
+    windows = declared_windows(node, len(counts), node.integers("kernel_shape"))
+    usual = [reach(w, count) - w.before - w.after for w, count in zip(windows, counts, strict=True)]
+    shape = [*map(build.known.length, node.integer_inputs(2, default=[batch, channels, *usual]))]
+    if len(shape) != len(shape_of(x)):
+        raise Invalid(f"output_shape must have {len(shape_of(x))} lengths, but is {shown(shape)}")
+    for length in shape:
+        build.known.require(length, f"its result cannot have the shape {shown(shape)}")
+    indices = shaped(build, node[1], "the indices", type_of(x).data.axes)
+    zeros = build.call(build.full([product(shape)], 0, dtype_of(x)), ["flat"])
+    return build.reshape(build.named.scatter("last", zeros, x, {"flat": indices}), shape)
+
+
+@translates("AveragePool")
+def average_pool(node: Node) -> SSAValue:
+    build, x = node.build, node.build.channels_first(node[0])
+    windows, declared = _pooling_windows(node, x), windows_of(node, x, node.integers("kernel_shape"))
+    # The divisor is the same pool over ones. Padding that rounding up added never counts.
+    counted = build.call(build.full(shape_of(x)[2:], 1, dtype_of(x)), names_of(x)[2:])
+    over_ones = windows
+    if node.flag("count_include_pad"):
+        for window, given in zip(windows, declared, strict=True):
+            counted = build.named.pad(
+                counted, window.along, window.before, minimum(window.after, given.after), 1
+            )
+        over_ones = [
+            replace(w, before=0, after=maximum(w.after - d.after, 0))
+            for w, d in zip(windows, declared, strict=True)
+        ]
+    return build.apply("div", build.pool("sum", x, windows), build.pool("sum", counted, over_ones))
+
+
+@translates("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(node: Node) -> SSAValue:
+    kind = "max" if node.proto.op_type == "GlobalMaxPool" else "mean"
+    return node.build.reduce(kind, node[0], range(2, len(shape_of(node[0]))), keep=True)
+
+
+@translates("LpPool", "GlobalLpPool")
+def lp_pool(node: Node) -> SSAValue:
+    build, f, p = node.build, node.build.apply, node.integer("p", 2)
+    if p < 1:
+        raise Invalid(f"p must be at least 1, but is {p}")
+    x = build.named.cast(node.build.channels_first(node[0]), widened(dtype_of(node[0])))
+    powers = reduce(partial(f, "mul"), [f("abs", x)] * p) if p <= 4 else f("pow", f("abs", x), p)
+    if node.proto.op_type == "LpPool":
+        total = build.pool("sum", powers, _pooling_windows(node, x))
+    else:
+        total = build.reduce("sum", powers, range(2, len(shape_of(x))), keep=True)
+    root = total if p == 1 else f("sqrt", total) if p == 2 else f("pow", total, 1 / p)
+    return build.named.cast(root, dtype_of(node[0]))
