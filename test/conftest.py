@@ -26,7 +26,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "on_devices: run with each of --devices standing in for 'cpu'")
+    config.addinivalue_line(
+        "markers", "on_devices(one_in=1): run with each of --devices standing in for 'cpu'"
+    )
     config.addinivalue_line("markers", "cpu_only: but not this test, which is about the CPU's own code")
     config.addinivalue_line("markers", "gpu_only: or not this one, which is about a GPU or the emulator")
     if not hasattr(config, "workerinput"):  # One cache for the run's workers, and not the user's own.
@@ -43,6 +45,18 @@ def pytest_generate_tests(metafunc):
         devices.append("reference")
     if devices != ["cpu"]:
         metafunc.parametrize("device", devices, indirect=True)
+
+
+def pytest_collection_modifyitems(items):
+    """In the quick run, which takes either order of threads, only `one_in` some tests get the emulator."""
+
+    def is_chosen(item):
+        mark = item.get_closest_marker("on_devices")
+        if not mark or "cuda-emulator:either" not in item.name:
+            return True
+        return zlib.adler32(item.nodeid.encode()) % mark.kwargs.get("one_in", 1) == 0
+
+    items[:] = filter(is_chosen, items)
 
 
 @pytest.fixture(autouse=True)

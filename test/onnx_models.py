@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from graphs import relative_error
 from onnx import helper, numpy_helper
 
@@ -15,6 +16,10 @@ def floats(*shape, seed=0):
 
 def ints(*values):
     return np.array(values, np.int64)
+
+
+def indices(length, *shape, dtype=np.int64):
+    return np.random.default_rng(0).integers(-length, length, shape).astype(dtype)
 
 
 def node(operator, inputs, outputs="y", **attributes):
@@ -69,21 +74,52 @@ def onnx_runtime(proto, feed):
     return onnxruntime.InferenceSession(proto.SerializeToString(), options).run(None, feed)
 
 
-def assert_same(results, expected):
+def assert_same(results, expected, tolerance=1e-5):
     for got, want in zip(results, expected, strict=True):
         if want is None:
             assert got is None
         elif isinstance(want, list):
             assert isinstance(got, list)
-            assert_same(got, want)
+            assert_same(got, want, tolerance)
         elif want.dtype.kind == "f":
-            assert relative_error(got, want) <= 1e-5
+            assert relative_error(got, want) <= tolerance
         else:
             np.testing.assert_array_equal(got, want, strict=True)
 
 
-def assert_matches_onnx_runtime(proto, *feeds):
+def assert_matches_onnx_runtime(proto, *feeds, tolerance=1e-5):
     compiled = ng.compile(proto, threads=2)
     for feed in feeds:
-        assert_same(compiled(**feed), onnx_runtime(proto, feed))
+        assert_same(compiled(**feed), onnx_runtime(proto, feed), tolerance)
     return compiled
+
+
+def check(*arguments, tolerance=1e-5, **options):
+    assert_matches_onnx_runtime(*single(*arguments, **options), tolerance=tolerance)
+
+
+def check_free(operator, free, *operands, tolerance=1e-5, **options):
+    """Each of `operands` is the list for one call. `free` has the shapes of those that are fed."""
+    proto, _ = single(operator, *operands[0], fed=len(free), **options)
+    for value, shape in zip(proto.graph.input, free, strict=True):
+        for dim, length in zip(value.type.tensor_type.shape.dim, shape, strict=True):
+            if isinstance(length, str):
+                dim.dim_param = length
+    feeds = (single(operator, *each, fed=len(free), **options)[1] for each in operands)
+    assert assert_matches_onnx_runtime(proto, *feeds, tolerance=tolerance).stats.compilations == 1
+
+
+def assert_refused(message, *arguments, **options):
+    with pytest.raises(ng.NGraphError, match=message):
+        run_single(*arguments, **options)
+
+
+def cases(names, *rows):
+    """Parameters, named after their values."""
+
+    def brief(value):
+        if isinstance(value, list | tuple):
+            return ",".join(map(brief, value))
+        return str(list(value.shape) if isinstance(value, np.ndarray) else value).replace(" ", "")
+
+    return pytest.mark.parametrize(names, rows, ids=[brief(row)[:70] for row in rows])

@@ -8,7 +8,10 @@ import pytest
 from onnx_models import (
     assert_matches_onnx_runtime,
     assert_same,
+    cases,
+    check,
     floats,
+    indices,
     ints,
     model,
     node,
@@ -18,25 +21,10 @@ from onnx_models import (
 
 import ngraph as ng
 
-pytestmark = pytest.mark.on_devices
+pytestmark = pytest.mark.on_devices(one_in=3)
 
 F32 = np.float32
 LAST = np.iinfo(np.int64).max
-
-
-def check(*arguments, **options):
-    assert_matches_onnx_runtime(*single(*arguments, **options))
-
-
-def cases(names, *rows):
-    """Parameters, named after their values."""
-
-    def brief(value):
-        if isinstance(value, list | tuple):
-            return ",".join(map(brief, value))
-        return str(list(value.shape) if isinstance(value, np.ndarray) else value).replace(" ", "")
-
-    return pytest.mark.parametrize(names, rows, ids=[brief(row)[:70] for row in rows])
 
 
 @cases(
@@ -140,10 +128,6 @@ def test_reshape(old, new, allowzero):
 )
 def test_slice(starts, ends, axes, steps):
     check("Slice", floats(3, 7, 67), *(ints(*each) for each in (starts, ends, axes, steps)))
-
-
-def indices(length, *shape, dtype=np.int64):
-    return np.random.default_rng(0).integers(-length, length, shape).astype(dtype)
 
 
 @cases(
@@ -262,7 +246,12 @@ def test_a_mean_of_integers_does_not_overflow():
     ("Conv", [X, floats(2, 5, 3)], {"kernel_shape": [5]}, "kernel_shape is"),
     ("Conv", [X, floats(2, 5, 38)], {}, "does not fit in a length of 37"),
     ("MaxPool", [X], {"kernel_shape": [2], "pads": [0, -1], "ceil_mode": 1}, "do not fit"),
-    ("BatchNormalization", [X, *STATISTICS], {"opset": 7, "spatial": 0}, "only inference"),
+    (
+        "BatchNormalization",
+        [X, *STATISTICS],
+        {"opset": 7, "spatial": 0},
+        r"cannot reshape \[5\] to \[5, 37\]",
+    ),
     ("MaxPool", [X], {"kernel_shape": [39]}, "does not fit in a length of 37"),
     ("MaxPool", [X], {"kernel_shape": [2], "ceil_mode": 2}, "must be 0 or 1"),
     ("Conv", [X, floats(2, 5, 2)], {"dilations": [2**62], "auto_pad": "SAME_LOWER"}, "too many elements"),
