@@ -9,8 +9,9 @@ from xdsl.utils.exceptions import DiagnosticException
 
 from ngraph.dialects import kernels
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.functions import UPDATES, argument_names, is_entry, result_names
+from ngraph.dialects.functions import CALL, UPDATES, argument_names, is_entry, result_names
 from ngraph.dialects.tensors import Measuring, measured_in
+from ngraph.support.dtypes import U64
 from ngraph.support.errors import NGraphError
 from ngraph.support.lengths import Length, as_variable, symbols
 
@@ -60,6 +61,10 @@ def _verify_function(function: func.FuncOp) -> None:
             position = mark.value.data if isinstance(mark, IntegerAttr) else mark
             if not isinstance(position, int) or free.pop(position, None) != type:
                 raise error_at(function, f"argument {position} can be updated by one result, of its own type")
+    for marks, arg in zip(function.arg_attrs or (), function.args, strict=False):
+        is_marked = CALL in marks.data and isinstance(arg.type, axes.TensorType)
+        if is_marked and (arg is not function.args[-1] or arg.type != axes.TensorType.of({}, U64)):
+            raise error_at(function, f"{CALL} can mark only the last argument, which must be one u64")
     for op, name in unbound_symbols(function):
         raise error_at(op, f"no argument has an axis of length {name}, so nothing sets it")
     if measured := measured_in(function):
