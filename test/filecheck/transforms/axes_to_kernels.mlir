@@ -193,3 +193,46 @@ func.func @scatter_add(%x: !axes.tensor<V:9, F:8, f32>, %ids: !axes.tensor<N:4, 
   %0 = axes.scatter_add %updates onto %x at %ids along [V] : !axes.tensor<V:9, F:8, f32>
   func.return %0 : !axes.tensor<V:9, F:8, f32>
 }
+
+// -----
+
+// A running total reads its own last element. It starts from -0.0, which changes no sum.
+// CHECK-LABEL: @cumsum
+// CHECK-NEXT: kernels.kernel [N:3]
+// CHECK-NEXT: kernels.stage [T:8] serial
+// CHECK-NEXT: kernels.guard [T - 1 in 8]
+// CHECK-NEXT: kernels.read %out[N, T - 1]
+// CHECK: } else -0.0 : f32
+func.func @cumsum(%x: !axes.tensor<N:3, T:8, f32>) -> !axes.tensor<N:3, T:8, f32> {
+  %0 = axes.cumsum %x along T : !axes.tensor<N:3, T:8, f32>
+  func.return %0 : !axes.tensor<N:3, T:8, f32>
+}
+
+// -----
+
+// Only a scatter that combines reads what was there.
+// CHECK-LABEL: @scatters
+// CHECK: kernels.stage [N:2] serial
+// CHECK: kernels.lookup
+// CHECK-NEXT: %[[NEW:.*]] = kernels.read %new[N]
+// CHECK-NEXT: kernels.write %[[NEW]] to %out[V]
+// CHECK: kernels.stage [N:2] serial
+// CHECK: kernels.lookup
+// CHECK-NEXT: kernels.read %out_1[V]
+// CHECK-NEXT: kernels.read %new[N]
+// CHECK-NEXT: kernels.apply max
+func.func @scatters(%x: !axes.tensor<V:4, f32>, %new: !axes.tensor<N:2, f32>, %ids: !axes.tensor<N:2, i32>)
+    -> (!axes.tensor<V:4, f32>, !axes.tensor<V:4, f32>) {
+  %last = axes.scatter last %new onto %x at %ids along [V] : !axes.tensor<V:4, f32>
+  %max = axes.scatter max %new onto %x at %ids along [V] : !axes.tensor<V:4, f32>
+  func.return %last, %max : !axes.tensor<V:4, f32>, !axes.tensor<V:4, f32>
+}
+
+// -----
+
+// CHECK-LABEL: @bitcast
+// CHECK: kernels.apply bitcast %{{.*}} : ui32
+func.func @bitcast(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, u32> {
+  %0 = axes.bitcast %x : !axes.tensor<N:4, u32>
+  func.return %0 : !axes.tensor<N:4, u32>
+}

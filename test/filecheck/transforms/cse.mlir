@@ -62,3 +62,17 @@ func.func @weights() -> !axes.tensor<f32> {
   %4 = axes.mul %0, %3 : !axes.tensor<f32>
   func.return %4 : !axes.tensor<f32>
 }
+
+// -----
+
+// Measures and requirements have no uses, and stay.
+// CHECK-LABEL: @measures
+// CHECK-NEXT: axes.measure ?J
+// CHECK-NEXT: axes.measure ?K
+// CHECK-NEXT: axes.require
+func.func @measures(%count: !axes.tensor<i64>) -> !axes.tensor<i64> {
+  axes.measure ?J = %count
+  axes.measure ?K = %count
+  axes.require ?K - 1 at_least_zero else "empty"
+  func.return %count : !axes.tensor<i64>
+}

@@ -120,3 +120,31 @@ func.func @half_moves(%c: !axes.tensor<bool>, %i: !axes.tensor<i32>) -> !axes.te
   %5 = axes.gather %4 at %i along [N] : !axes.tensor<f16>
   func.return %5 : !axes.tensor<f16>
 }
+
+// -----
+
+// A storage type becomes u8, so reading its bits as u8 changes nothing.
+// CHECK-LABEL: @storage(%x: !axes.tensor<V:4, u8>) -> (!axes.tensor<V:8, u8>,
+// CHECK-NEXT: axes.concat %x, %x along V : !axes.tensor<V:8, u8>
+// CHECK-NEXT: %same = axes.reorder %x
+// CHECK-NEXT: %signed = axes.bitcast %x : !axes.tensor<V:4, i8>
+func.func @storage(%x: !axes.tensor<V:4, f8e5m2>)
+    -> (!axes.tensor<V:8, f8e5m2>, !axes.tensor<V:4, u8>, !axes.tensor<V:4, i8>) {
+  %both = axes.concat %x, %x along V : !axes.tensor<V:8, f8e5m2>
+  %same = axes.bitcast %x : !axes.tensor<V:4, u8>
+  %signed = axes.bitcast %x : !axes.tensor<V:4, i8>
+  func.return %both, %same, %signed : !axes.tensor<V:8, f8e5m2>, !axes.tensor<V:4, u8>, !axes.tensor<V:4, i8>
+}
+
+// -----
+
+// A running total is kept in f32, but the bits are those of the f16.
+// CHECK-LABEL: @bits_of_halves
+// CHECK: axes.cumsum %{{.*}} along T : !axes.tensor<T:4, f32>
+// CHECK-NEXT: %sums = axes.cast %{{.*}} : !axes.tensor<T:4, f16>
+// CHECK-NEXT: axes.bitcast %sums
+func.func @bits_of_halves(%x: !axes.tensor<T:4, f16>) -> !axes.tensor<T:4, u16> {
+  %sums = axes.cumsum %x along T : !axes.tensor<T:4, f16>
+  %bits = axes.bitcast %sums : !axes.tensor<T:4, u16>
+  func.return %bits : !axes.tensor<T:4, u16>
+}

@@ -284,3 +284,49 @@ func.func @stopped_while(%go: !axes.tensor<bool>, %x: !axes.tensor<f32>, %g: !ax
   %dx = axes.grad %y times %g by %x : !axes.tensor<f32>
   func.return %dx : !axes.tensor<f32>
 }
+
+// -----
+
+// CHECK-LABEL: @cumsum
+// CHECK-NEXT: axes.slice %seed along T from 7 step -1
+// CHECK-NEXT: axes.cumsum
+// CHECK-NEXT: axes.slice %{{.*}} along T from 7 step -1
+func.func @cumsum(%x: !axes.tensor<T:8, f32>, %seed: !axes.tensor<T:8, f32>) -> !axes.tensor<T:8, f32> {
+  %y = axes.cumsum %x along T : !axes.tensor<T:8, f32>
+  %dx = axes.grad %y times %seed by %x : !axes.tensor<T:8, f32>
+  func.return %dx : !axes.tensor<T:8, f32>
+}
+
+// -----
+
+// No gradient passes through bits.
+// CHECK-LABEL: @bits
+// CHECK-NEXT: axes.constant 0.0
+func.func @bits(%x: !axes.tensor<f32>, %seed: !axes.tensor<f32>) -> !axes.tensor<f32> {
+  %bits = axes.bitcast %x : !axes.tensor<u32>
+  %y = axes.bitcast %bits : !axes.tensor<f32>
+  %dx = axes.grad %y times %seed by %x : !axes.tensor<f32>
+  func.return %dx : !axes.tensor<f32>
+}
+
+// -----
+
+// The body is replayed where ?K is already set, so its own symbol is renamed.
+// CHECK-LABEL: @symbol_set_again
+// CHECK: axes.measure ?K1 = %count
+// CHECK: axes.measure ?K = %count
+// CHECK-NEXT: axes.scan [T:3] reverse
+// CHECK: axes.measure ?K1 = %count
+// CHECK-NEXT: axes.length ?K1
+func.func @symbol_set_again(%x: !axes.tensor<f32>, %count: !axes.tensor<i64>) -> !axes.tensor<f32> {
+  %y = axes.scan [T:3] carrying (%x) reading () {
+  ^bb0(%before: !axes.tensor<f32>):
+    axes.measure ?K = %count
+    %k = axes.length ?K : !axes.tensor<f32>
+    %after = axes.mul %before, %k : !axes.tensor<f32>
+    axes.yield %after
+  } : !axes.tensor<f32>
+  axes.measure ?K = %count
+  %dx = axes.grad %y times %x by %x : !axes.tensor<f32>
+  func.return %dx : !axes.tensor<f32>
+}

@@ -231,3 +231,22 @@ func.func @first_value(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
   } : !axes.tensor<N:4, f32>
   func.return %last : !axes.tensor<N:4, f32>
 }
+
+// -----
+
+// A piece is written in place unless it is made before the whole is measured.
+// CHECK-LABEL: @measured
+// CHECK-NEXT: %early = kernels.kernel [N:4] -> (%{{.*}}: !kernels.tensor<N:4, f32>)
+// CHECK: kernels.measure
+// CHECK-NEXT: %late = kernels.kernel [N:?K + 4] -> (%{{.*}}: !kernels.tensor<N:?K + 8, f32>)
+// CHECK-NOT: kernels.read %late
+// CHECK: kernels.read %early[N]
+// CHECK-NOT: kernels.read %late
+// CHECK: kernels.join %late
+func.func @measured(%x: !axes.tensor<N:4, f32>, %count: !axes.tensor<i64>) -> !axes.tensor<N:?K + 8, f32> {
+  %early = axes.exp %x : !axes.tensor<N:4, f32>
+  axes.measure ?K = %count
+  %late = axes.iota along N : !axes.tensor<N:?K + 4, f32>
+  %y = axes.concat %early, %late along N : !axes.tensor<N:?K + 8, f32>
+  func.return %y : !axes.tensor<N:?K + 8, f32>
+}

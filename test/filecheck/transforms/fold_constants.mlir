@@ -98,3 +98,16 @@ func.func @out_of_range() -> !axes.tensor<f32> {
   %0 = axes.gather %t at %i along [V] : !axes.tensor<f32>
   func.return %0 : !axes.tensor<f32>
 }
+
+// -----
+
+// A bitcast stays, since a literal cannot spell a NaN's bits.
+// CHECK-LABEL: @bits
+// CHECK-NEXT: axes.constant [2143289344, 2143289345]
+// CHECK-NEXT: axes.bitcast
+func.func @bits() -> !axes.tensor<N:2, f32> {
+  %0 = axes.constant [2143289344, 1] : !axes.tensor<N:2, u32>
+  %1 = axes.cumsum %0 along N : !axes.tensor<N:2, u32>
+  %2 = axes.bitcast %1 : !axes.tensor<N:2, f32>
+  func.return %2 : !axes.tensor<N:2, f32>
+}

@@ -300,3 +300,23 @@ func.func @name_in_unused_slice(%start: !axes.tensor<H:4, f32>, %xs: !axes.tenso
   } : !axes.tensor<H:4, f32>
   func.return %last : !axes.tensor<H:4, f32>
 }
+
+// -----
+
+// The slice's operand is the same in every step, but its length is not.
+// CHECK-LABEL: @measured
+// CHECK-NEXT: axes.exp
+// CHECK-NEXT: axes.scan
+// CHECK: axes.measure ?K
+// CHECK-NEXT: axes.slice
+func.func @measured(%x: !axes.tensor<N:8, f32>, %counts: !axes.tensor<T:3, i64>) -> !axes.tensor<T:3, f32> {
+  %y = axes.scan [T:3] carrying () reading (%counts) {
+  ^bb0(%count: !axes.tensor<i64>):
+    axes.measure ?K = %count
+    %powers = axes.exp %x : !axes.tensor<N:8, f32>
+    %head = axes.slice %powers along N from 0 step 1 : !axes.tensor<N:?K, f32>
+    %sum = axes.reduce sum %head over [N] : !axes.tensor<f32>
+    axes.yield %sum
+  } : !axes.tensor<T:3, f32>
+  func.return %y : !axes.tensor<T:3, f32>
+}

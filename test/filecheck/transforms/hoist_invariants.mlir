@@ -119,3 +119,45 @@ func.func @branch(%c: !axes.tensor<bool>, %x: !axes.tensor<f32>) -> !axes.tensor
   } : !axes.tensor<T:5, f32>
   func.return %ys : !axes.tensor<T:5, f32>
 }
+
+// -----
+
+// A kernel that names a symbol measured in the loop stays, and another may leave.
+// CHECK-LABEL: @measured
+// CHECK: kernels.apply exp
+// CHECK: kernels.repeat
+// CHECK: kernels.measure ?K
+// CHECK: kernels.index ?K
+// CHECK: kernels.next
+func.func @measured(%x: !axes.tensor<N:8, f32>, %counts: !axes.tensor<T:3, i64>)
+    -> !axes.tensor<T:3, N:8, f32> {
+  %y = axes.scan [T:3] carrying () reading (%counts) {
+  ^bb0(%count: !axes.tensor<i64>):
+    axes.measure ?K = %count
+    %powers = axes.exp %x : !axes.tensor<N:8, f32>
+    %k = axes.length ?K : !axes.tensor<f32>
+    %scaled = axes.mul %powers, %k : !axes.tensor<N:8, f32>
+    axes.yield %scaled
+  } : !axes.tensor<T:3, N:8, f32>
+  func.return %y : !axes.tensor<T:3, N:8, f32>
+}
+
+// -----
+
+// Fusion can hide why a kernel needs a check, so none moves above one.
+// CHECK-LABEL: @behind_a_check
+// CHECK-NEXT: kernels.repeat
+// CHECK: kernels.require
+// CHECK: kernels.apply exp
+// CHECK: kernels.next
+func.func @behind_a_check(%x: !axes.tensor<N:8, f32>, %counts: !axes.tensor<T:3, i64>)
+    -> !axes.tensor<T:3, N:8, f32> {
+  %y = axes.scan [T:3] carrying () reading (%counts) {
+  ^bb0(%count: !axes.tensor<i64>):
+    axes.measure ?K = %count
+    axes.require 8 - ?K at_least_zero else "too long"
+    %powers = axes.exp %x : !axes.tensor<N:8, f32>
+    axes.yield %powers
+  } : !axes.tensor<T:3, N:8, f32>
+  func.return %y : !axes.tensor<T:3, N:8, f32>
+}

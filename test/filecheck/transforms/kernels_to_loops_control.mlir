@@ -62,3 +62,34 @@ func.func @branch(%c: !axes.tensor<bool>, %x: !axes.tensor<f32>) -> !axes.tensor
   } : !axes.tensor<f32>
   func.return %y : !axes.tensor<f32>
 }
+
+// -----
+
+// A measure is noted for the caller and checked at both ends. Its requirements come before its arena.
+// CHECK-LABEL: @measured
+// CHECK-SAME: (%count: memref<?xi64>, %[[NOTES:.*]]: memref<?xi64>)
+// CHECK: %[[K:.*]] = memref.load %count
+// CHECK-NEXT: memref.store %[[K]], %[[NOTES]][
+// CHECK: loops.check {{.*}}: a length that depends on values is negative, or too large"
+// CHECK: arith.constant 281474976710656
+// CHECK: loops.check {{.*}}: a length that depends on values is negative, or too large"
+// CHECK: loops.check {{.*}}: nothing is left"
+// CHECK: %[[ARENA:.*]] = loops.arena %{{.*}} number 1
+// CHECK-NEXT: loops.view %[[ARENA]][
+func.func @measured(%count: !axes.tensor<i64>) -> !axes.tensor<N:?K, f32> {
+  axes.measure ?K = %count
+  axes.require ?K - 1 at_least_zero else "nothing is left"
+  %y = axes.iota along N : !axes.tensor<N:?K, f32>
+  func.return %y : !axes.tensor<N:?K, f32>
+}
+
+// -----
+
+// CHECK-LABEL: @bits
+// CHECK: math.atan %{{.*}} : f32
+// CHECK: arith.bitcast %{{.*}} : f32 to i32
+func.func @bits(%x: !axes.tensor<f32>) -> !axes.tensor<u32> {
+  %angle = axes.atan %x : !axes.tensor<f32>
+  %y = axes.bitcast %angle : !axes.tensor<u32>
+  func.return %y : !axes.tensor<u32>
+}

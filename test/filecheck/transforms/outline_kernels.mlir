@@ -58,3 +58,19 @@ func.func @joined_result(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:8, f32> {
   %c = axes.concat %a, %b along N : !axes.tensor<N:8, f32>
   func.return %c : !axes.tensor<N:8, f32>
 }
+
+// -----
+
+// The caller cannot size %y, so it is kept and not passed in.
+// CHECK-LABEL: @measured
+// CHECK-SAME: (%count: !kernels.tensor<i64>, %k: !kernels.tensor<i64> {ng.result = "k"}) {
+// CHECK: %y = kernels.alloc
+// CHECK: kernels.keep %y as "y"
+// CHECK-NEXT: func.return
+func.func @measured(%count: !axes.tensor<i64>)
+    -> (!axes.tensor<N:?K, f32> {ng.name = "y"}, !axes.tensor<i64> {ng.name = "k"}) {
+  axes.measure ?K = %count
+  %y = axes.iota along N : !axes.tensor<N:?K, f32>
+  %k = axes.length ?K : !axes.tensor<i64>
+  func.return %y, %k : !axes.tensor<N:?K, f32>, !axes.tensor<i64>
+}

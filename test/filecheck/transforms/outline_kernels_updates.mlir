@@ -140,3 +140,17 @@ func.func @carried_flip(%start: !axes.tensor<N:8, f32>) -> !axes.tensor<N:8, f32
   } : !axes.tensor<N:8, f32>
   func.return %last : !axes.tensor<N:8, f32>
 }
+
+// -----
+
+// A measure can fail, so the variable is written after it.
+// CHECK-LABEL: @before_a_measure
+// CHECK: kernels.launch @{{exp_[0-9]+}}(%w, %new)
+// CHECK-NEXT: kernels.measure
+// CHECK-NEXT: kernels.launch @{{copy_[0-9]+}}(%new, %w)
+func.func @before_a_measure(%count: !axes.tensor<i64>, %w: !axes.tensor<N:4, f32>)
+    -> (!axes.tensor<N:4, f32> {ng.updates = 1}) {
+  %new = axes.exp %w : !axes.tensor<N:4, f32>
+  axes.measure ?K = %count
+  func.return %new : !axes.tensor<N:4, f32>
+}

@@ -122,3 +122,24 @@ func.func @branches(%go: !axes.tensor<bool>, %x: !axes.tensor<N:16, f32>) -> !ax
   } : !axes.tensor<N:16, f32>
   func.return %r : !axes.tensor<N:16, f32>
 }
+
+// -----
+
+// Tensors of measured size lie in their measure's arena. A measure that sizes none has none.
+// CHECK-LABEL: @measured
+// CHECK-SAME: ng.arena = #ng<length 64>
+// CHECK-NEXT: %count = kernels.alloc at 0
+// CHECK: kernels.measure ?J = %count{{$}}
+// CHECK: kernels.measure ?K = %unsized arena 128*?K
+// CHECK: %ramp = kernels.alloc at 0
+// CHECK: %y = kernels.alloc at 64*?K
+func.func @measured(%x: !axes.tensor<i64>)
+    -> (!axes.tensor<N:16*?K, f32> {ng.name = "y"}, !axes.tensor<i64>) {
+  %count = axes.abs %x : !axes.tensor<i64>
+  axes.measure ?J = %count
+  %unsized = axes.length ?J : !axes.tensor<i64>
+  axes.measure ?K = %unsized
+  %ramp = axes.iota along N : !axes.tensor<N:16*?K, f32>
+  %y = axes.exp %ramp : !axes.tensor<N:16*?K, f32>
+  func.return %y, %unsized : !axes.tensor<N:16*?K, f32>, !axes.tensor<i64>
+}

@@ -29,8 +29,8 @@ func.func private @f(%n: index, %x: memref<?xf32>) {
   loops.grid %n of 32 {
   ^body(%block: index, %thread: index):
     %a = memref.load %x[%thread] : memref<?xf32>
-    // CHECK: :[[# @LINE + 1]]:5: math.atan: the CUDA back end does not support this op
-    %0 = math.atan %a : f32
+    // CHECK: :[[# @LINE + 1]]:5: math.tan: the CUDA back end does not support this op
+    %0 = math.tan %a : f32
   }
   func.return
 }

@@ -35,8 +35,8 @@ func.func private @f(%x: memref<2x2xf32>) {
 // -----
 
 func.func @f(%x: f32) {
-  // CHECK: :[[# @LINE + 1]]:3: math.atan: the LLVM back end does not support this op
-  %0 = math.atan %x : f32
+  // CHECK: :[[# @LINE + 1]]:3: math.tan: the LLVM back end does not support this op
+  %0 = math.tan %x : f32
   func.return
 }
 

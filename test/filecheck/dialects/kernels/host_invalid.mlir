@@ -29,3 +29,36 @@ func.func @f(%x: !kernels.tensor<N:4, f32>) {
 
 // CHECK: :[[# @LINE + 1]]:1: kernels.require: a length uses 'N'; write ?N for a symbol
 kernels.require N - 2 at_least_zero else "too short"
+
+// -----
+
+func.func @f(%n: !kernels.tensor<i32>) {
+  // CHECK: :[[# @LINE + 1]]:3: kernels.measure: takes one i64, not <i32>
+  kernels.measure ?K = %n
+  func.return
+}
+
+// -----
+
+func.func @f(%n: !kernels.tensor<i64>) {
+  // CHECK: :[[# @LINE + 1]]:3: kernels.measure: it sets a symbol, such as ?K, not 2*?K
+  kernels.measure 2*?K = %n
+  func.return
+}
+
+// -----
+
+func.func @f(%n: !kernels.tensor<i64>) {
+  // CHECK: :[[# @LINE + 1]]:3: kernels.alloc: ?K is used before it is measured, or after the end of that block
+  %0 = kernels.alloc : !kernels.tensor<N:?K, f32>
+  kernels.measure ?K = %n
+  func.return
+}
+
+// -----
+
+func.func @f(%x: !kernels.tensor<N:4, f32>) {
+  // CHECK: :[[# @LINE + 1]]:3: kernels.keep: keeps only what kernels.alloc gave
+  kernels.keep %x as "y"
+  func.return
+}

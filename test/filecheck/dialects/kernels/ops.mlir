@@ -165,3 +165,27 @@ func.func @gpu() {
   }
   func.return
 }
+
+// -----
+
+func.func @measuring(%count: !kernels.tensor<i64>) {
+  // CHECK: kernels.measure ?J = %count{{$}}
+  kernels.measure ?J = %count
+  // CHECK: kernels.measure ?K = %count arena 64*?K
+  kernels.measure ?K = %count arena 64*?K
+  %y = kernels.alloc at 0 : !kernels.tensor<N:?K, f32>
+  // CHECK: kernels.keep %y as "found"
+  kernels.keep %y as "found"
+  func.return
+}
+
+// -----
+
+func.func @bits(%x: !kernels.tensor<f32>) {
+  kernels.kernel [] {
+    %value = kernels.read %x[] : f32
+    // CHECK: kernels.apply bitcast %value : ui32
+    %bits = kernels.apply bitcast %value : ui32
+  }
+  func.return
+}

@@ -8,6 +8,8 @@ func.func @control(%count: index, %ok: i1) {
   loops.check %ok else "the lengths differ"
   // CHECK: loops.arena %count : memref<?xi8>
   %arena = loops.arena %count : memref<?xi8>
+  // CHECK: loops.arena %count number 2 : memref<?xi8>
+  %further = loops.arena %count number 2 : memref<?xi8>
   // GENERIC: "loops.parallel"(%count)
   // CHECK: loops.parallel %task in %count {
   loops.parallel %task in %count {

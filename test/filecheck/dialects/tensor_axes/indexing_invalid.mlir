@@ -59,3 +59,19 @@ func.func @f(%x: !axes.tensor<V:9, bool>, %i: !axes.tensor<i32>, %u: !axes.tenso
   %0 = axes.scatter_add %u onto %x at %i along [V] : !axes.tensor<V:9, bool>
   func.return
 }
+
+// -----
+
+func.func @f(%x: !axes.tensor<V:4, f32>, %new: !axes.tensor<f32>, %i: !axes.tensor<i32>) {
+  // CHECK: :[[# @LINE + 1]]:3: axes.scatter: 'sum' is not a scatter; choose from last, prod, max, min
+  %0 = axes.scatter sum %new onto %x at %i along [V] : !axes.tensor<V:4, f32>
+  func.return
+}
+
+// -----
+
+func.func @f(%x: !axes.tensor<V:4, bool>, %new: !axes.tensor<bool>, %i: !axes.tensor<i32>) {
+  // CHECK: :[[# @LINE + 1]]:3: axes.scatter: works on numbers, not on bool
+  %0 = axes.scatter prod %new onto %x at %i along [V] : !axes.tensor<V:4, bool>
+  func.return
+}

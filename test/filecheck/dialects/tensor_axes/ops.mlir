@@ -76,6 +76,8 @@ func.func @elementwise(%x: !axes.tensor<f32>, %i: !axes.tensor<i32>, %u: !axes.t
   %sin = axes.sin %x : !axes.tensor<f32>
   // CHECK: axes.cos %x
   %cos = axes.cos %x : !axes.tensor<f32>
+  // CHECK: axes.atan %x
+  %atan = axes.atan %x : !axes.tensor<f32>
   // CHECK: axes.where %less, %x, %x
   %where = axes.where %less, %x, %x : !axes.tensor<f32>
   // CHECK: axes.stop_gradient %x
@@ -220,5 +222,42 @@ func.func @control(%go: !axes.tensor<bool>, %start: !axes.tensor<f32>, %xs: !axe
   } else {
     axes.yield %settled
   } : !axes.tensor<f32>
+  func.return
+}
+
+// -----
+
+func.func @measuring(%x: !axes.tensor<N:?, f32>, %count: !axes.tensor<i64>) -> !axes.tensor<N:?K, f32> {
+  // CHECK: axes.measure ?K = %count
+  axes.measure ?K = %count
+  // CHECK: axes.require ?K - 1 at_least_zero else "nothing is left"
+  axes.require ?K - 1 at_least_zero else "nothing is left"
+  %head = axes.slice %x along N from 0 step 1 : !axes.tensor<N:?K, f32>
+  func.return %head : !axes.tensor<N:?K, f32>
+}
+
+// -----
+
+func.func @in_order(%x: !axes.tensor<V:4, f32>, %new: !axes.tensor<N:2, f32>, %ids: !axes.tensor<N:2, i32>) {
+  // CHECK: axes.cumsum %x along V
+  %sums = axes.cumsum %x along V : !axes.tensor<V:4, f32>
+  // CHECK: axes.scatter last %new onto %x at %ids along [V]
+  %last = axes.scatter last %new onto %x at %ids along [V] : !axes.tensor<V:4, f32>
+  // CHECK: axes.scatter prod %new onto %x at %ids along [V]
+  %prod = axes.scatter prod %new onto %x at %ids along [V] : !axes.tensor<V:4, f32>
+  func.return
+}
+
+// -----
+
+// CHECK: @storage(%x: !axes.tensor<V:4, f8e4m3fn>,
+func.func @storage(%x: !axes.tensor<V:4, f8e4m3fn>, %ids: !axes.tensor<N:2, i32>) {
+  %both = axes.concat %x, %x along V : !axes.tensor<V:8, f8e4m3fn>
+  %flipped = axes.slice %both along V from 7 step -1 : !axes.tensor<V:8, f8e4m3fn>
+  %rows = axes.gather %flipped at %ids along [V] : !axes.tensor<N:2, f8e4m3fn>
+  // CHECK: axes.bitcast %rows : !axes.tensor<N:2, u8>
+  %bits = axes.bitcast %rows : !axes.tensor<N:2, u8>
+  // CHECK: axes.bitcast %bits : !axes.tensor<N:2, i4>
+  %nibbles = axes.bitcast %bits : !axes.tensor<N:2, i4>
   func.return
 }

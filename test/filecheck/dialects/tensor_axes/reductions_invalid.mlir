@@ -46,3 +46,19 @@ func.func @f(%x: !axes.tensor<N:4, F:8, f32>, %w: !axes.tensor<F:9, f32>) {
   %0 = axes.dot %x, %w over [F] : !axes.tensor<N:4, f32>
   func.return
 }
+
+// -----
+
+func.func @f(%x: !axes.tensor<N:4, f32>) {
+  // CHECK: :[[# @LINE + 1]]:3: axes.cumsum: <N:4, f32> has no axis 'K'
+  %0 = axes.cumsum %x along K : !axes.tensor<N:4, f32>
+  func.return
+}
+
+// -----
+
+func.func @f(%x: !axes.tensor<N:4, bool>) {
+  // CHECK: :[[# @LINE + 1]]:3: axes.cumsum: works on numbers, not on bool
+  %0 = axes.cumsum %x along N : !axes.tensor<N:4, bool>
+  func.return
+}

@@ -241,3 +241,64 @@ func.func @run_time_condition(%c: !axes.tensor<bool>, %x: !axes.tensor<f32>) -> 
   } : !axes.tensor<f32>
   func.return %y : !axes.tensor<f32>
 }
+
+// -----
+
+// Pruning keeps a measure, what it measures, and a requirement.
+// CHECK-LABEL: @measured_in_a_body
+// CHECK-NEXT: axes.scan [T:3] carrying (%x, %count) reading
+// CHECK: axes.measure ?K = %n
+// CHECK-NEXT: axes.require -?K + 9
+// CHECK: axes.yield %more, %twice{{$}}
+func.func @measured_in_a_body(%x: !axes.tensor<i64>, %count: !axes.tensor<i64>) -> !axes.tensor<i64> {
+  %y, %last, %unused = axes.scan [T:3] carrying (%x, %count, %x) reading () {
+  ^bb0(%sum: !axes.tensor<i64>, %n: !axes.tensor<i64>, %idle: !axes.tensor<i64>):
+    axes.measure ?K = %n
+    axes.require 9 - ?K at_least_zero else "too long"
+    %k = axes.length ?K : !axes.tensor<i64>
+    %more = axes.add %sum, %k : !axes.tensor<i64>
+    %twice = axes.add %n, %n : !axes.tensor<i64>
+    axes.yield %more, %twice, %idle
+  } : !axes.tensor<i64>, !axes.tensor<i64>, !axes.tensor<i64>
+  func.return %y : !axes.tensor<i64>
+}
+
+// -----
+
+// A loop with no results goes, and does not hold on to the carried value that it read.
+// CHECK-LABEL: @inner_loop_without_results
+// CHECK-NEXT: axes.scan [T:3] carrying (%x) reading
+// CHECK-NEXT: ^bb0(%a: !axes.tensor<f32>):
+// CHECK-NEXT: axes.exp %a
+func.func @inner_loop_without_results(%x: !axes.tensor<f32>, %go: !axes.tensor<bool>) -> !axes.tensor<f32> {
+  %y, %unused = axes.scan [T:3] carrying (%x, %x) reading () {
+  ^bb0(%a: !axes.tensor<f32>, %b: !axes.tensor<f32>):
+    %again = axes.less %b, %x : !axes.tensor<bool>
+    axes.while %go carrying () {
+      axes.yield %again
+    } :
+    %next = axes.exp %a : !axes.tensor<f32>
+    axes.yield %next, %a
+  } : !axes.tensor<f32>, !axes.tensor<f32>
+  func.return %y : !axes.tensor<f32>
+}
+
+// -----
+
+// Inlined, this branch would set ?K twice.
+// CHECK-LABEL: @branch_that_measures
+// CHECK: axes.if %true
+// CHECK-NEXT: axes.measure ?K = %count
+func.func @branch_that_measures(%count: !axes.tensor<i64>) -> !axes.tensor<N:?K, i32> {
+  %true = axes.constant true : !axes.tensor<bool>
+  %n = axes.if %true {
+    axes.measure ?K = %count
+    %k = axes.length 2*?K : !axes.tensor<i64>
+    axes.yield %k
+  } else {
+    axes.yield %count
+  } : !axes.tensor<i64>
+  axes.measure ?K = %n
+  %y = axes.iota along N : !axes.tensor<N:?K, i32>
+  func.return %y : !axes.tensor<N:?K, i32>
+}

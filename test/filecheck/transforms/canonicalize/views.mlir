@@ -231,3 +231,16 @@ func.func @checked_split(%x: !axes.tensor<F:?, f32>) -> !axes.tensor<F:6, f32> {
   %1 = axes.merge %0 [H, D] into F : !axes.tensor<F:6, f32>
   func.return %1 : !axes.tensor<F:6, f32>
 }
+
+// -----
+
+// The order of a scatter's updates says which is the last, so their reorder stays.
+// CHECK-LABEL: @order_of_updates
+// CHECK-NEXT: %turned = axes.reorder %new
+// CHECK-NEXT: axes.scatter last %turned
+func.func @order_of_updates(%x: !axes.tensor<V:4, f32>, %new: !axes.tensor<A:2, B:3, f32>, %ids: !axes.tensor<A:2, B:3, i32>)
+    -> !axes.tensor<V:4, f32> {
+  %turned = axes.reorder %new : !axes.tensor<B:3, A:2, f32>
+  %y = axes.scatter last %turned onto %x at %ids along [V] : !axes.tensor<V:4, f32>
+  func.return %y : !axes.tensor<V:4, f32>
+}
