@@ -5,6 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
@@ -57,6 +58,25 @@ def test_version_1_of_regions_keeps_its_meaning(device, shapes):
     # The noise is the top 24 bits of SplitMix64's first two outputs from 0.
     noise = [0xE220A8 / 2**24, 0x6E789E / 2**24]
     assert [x.tolist() for x in results] == [[2, 6, 3], [4, 3, 4], 0.75, noise]
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+@pytest.mark.parametrize("shapes", [None, {"x": [5]}])
+def test_version_1_of_measures_keeps_its_meaning(device, shapes):
+    compiled = ng.compile(FIXTURES / "measured_v1.mlir", device=device, shapes=shapes)
+    assert [spec.name for spec in compiled.inputs] == ["x", "codes"]
+    x, codes = np.array([3, -4, 0.5, -2, 1], np.float32), np.array([1, 2, -3, 4, 0.5], ml_dtypes.float8_e5m2)
+    angles, chosen, their_bytes, bits, by_sign, noise = compiled(x, codes)
+    np.testing.assert_allclose(angles, [1.2490458, 0.4636476, math.pi / 4], rtol=1e-6)
+    assert (chosen.dtype, chosen.tolist()) == (codes.dtype, [1, -3, 0.5])
+    assert their_bytes.tolist() == [0x3C, 0xC2, 0x38]
+    assert bits.tolist() == [0x40400000, 0x3F000000, 0x3F800000]
+    assert by_sign.reshape(4, 2).tolist() == [[-2, 1], [-8, 3], [-1, 3], [-4, 0.5]]
+    # The noise is the top 24 bits of SplitMix64's first two outputs from the call's number.
+    assert noise.tolist() == [0xE220A8 / 2**24, 0x6E789E / 2**24]
+    assert compiled(x, codes)[-1].tolist() == [0x910A2D / 2**24, 0xBEEB8D / 2**24]
+    with refused("nothing is positive"):
+        compiled(-abs(x), codes)
 
 
 def test_saving_and_loading_changes_nothing(tmp_path):
