@@ -243,6 +243,14 @@ def test_the_last_update_is_the_last_in_the_order_of_their_type():
     assert_refuses(both, [t, u, i + 5], "an index is out of range for axis 'V'")
 
 
+def test_a_scatter_leaves_its_table_for_others_to_read():
+    g = Graph()
+    table, updates, ids = g.apply("exp", g.input(V=7)), g.input(N=4), g.input(I64, N=4)
+    both = compiled(g, g.scatter("last", table, updates, {"V": ids}), table)
+    x, u, i = g.feed()
+    assert_gives(both, [x, u, i], [scattered("last", np.exp(x), u, i), np.exp(x)])
+
+
 @pytest.mark.parametrize("kind", ["last", *UFUNCS])
 def test_scatters_and_their_gradients(kind):
     g = Graph()

@@ -23,7 +23,7 @@ from ngraph.support.lengths import Length, substitute
 from ngraph.transforms.kernel_tools.constants import Constants
 from ngraph.transforms.kernel_tools.covering import Cover
 from ngraph.transforms.kernel_tools.destinations import overwritten
-from ngraph.transforms.kernel_tools.inlining import tidy
+from ngraph.transforms.kernel_tools.inlining import is_unconditional, tidy
 from ngraph.transforms.kernel_tools.storage import accesses, relocate
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
@@ -76,6 +76,8 @@ class WriteThrough(RewritePattern):
         (result,), (out,) = op.results, op.body.block.args
         if not _is_written_once(result) or any(read.tensor is out for read in op.reads()):
             return
+        if not all(map(is_unconditional, op.writes())):
+            return  # A scatter writes over its copy of the table, even one that never reads it back.
         pieces: list[SSAValue] = []
         for loop, read, write in copies:
             cover = Cover.match(read, read.ranges())

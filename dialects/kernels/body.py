@@ -336,7 +336,7 @@ def yielded(op: Operation) -> Sequence[SSAValue]:
 class StageOp(Loop, BodyOp):
     """An inner loop. Each result is a reduction of the values yielded; with none, it only writes.
 
-    It is `serial` if one step may read what another wrote.
+    It is `serial` if one step may read, or write over, what another wrote.
     """
 
     name = "kernels.stage"

@@ -202,6 +202,21 @@ func.func @scatter(%x: !axes.tensor<V:8, f32>, %u: !axes.tensor<N:4, f32>, %ids:
 
 // -----
 
+// So does one that only replaces, and never reads its copy.
+// CHECK-LABEL: func.func @scatter_last(
+// CHECK: kernels.stage [V:8]
+// CHECK-NEXT: kernels.read %e[V]
+// CHECK-NOT: kernels.join
+func.func @scatter_last(%x: !axes.tensor<V:8, f32>, %u: !axes.tensor<N:4, f32>, %ids: !axes.tensor<N:4, i32>)
+    -> !axes.tensor<V:8, f32> {
+  %e = axes.exp %x : !axes.tensor<V:8, f32>
+  %s = axes.scatter last %u onto %e at %ids along [V] : !axes.tensor<V:8, f32>
+  %0 = axes.sub %s, %e : !axes.tensor<V:8, f32>
+  func.return %0 : !axes.tensor<V:8, f32>
+}
+
+// -----
+
 // A variable is written by one kernel, once its old value is done with.
 // CHECK-LABEL: func.func @variable(
 // CHECK-NOT: kernels.join
