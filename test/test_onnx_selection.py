@@ -16,6 +16,8 @@ from onnx_models import (
     run_single,
 )
 
+import ngraph as ng
+
 pytestmark = pytest.mark.on_devices(one_in=3)
 
 F32 = np.float32
@@ -96,6 +98,11 @@ def test_what_is_selected_can_be_computed_with():
     )
     feeds = ({"x": floats(n, 19), "score": floats(n) + shift} for n, shift in [(67, 0), (5, -9), (300, 9)])
     assert assert_matches_onnx_runtime(proto, *feeds).stats.compilations == 1
+
+
+def test_a_mask_is_counted_once():
+    nodes = [node("NonZero", "mask", "a"), node("NonZero", "mask", "b"), node("Add", "a b")]
+    assert str(ng.load(model(nodes, {"mask": ["N"]}))).count("axes.measure") == 1
 
 
 def test_nan_ranks_above_every_number():

@@ -162,7 +162,7 @@ class Node:
     def random_key(self) -> SSAValue:
         """For `axes.random`. It depends on the seed or else the node, the call, and each loop's step."""
         kinds = {attribute.name: attribute.type for attribute in self.proto.attribute}
-        seed = self.scope.number_of(self)
+        seed = self.scope.draw(self)
         if "seed" in kinds:
             given = self.integer("seed") if kinds["seed"] == _KINDS.INT else self.number("seed")
             seed = int(np.float64(given).view(U64))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -66,6 +66,8 @@ class Scope:
     path: tuple[str, ...] = ()
     has_own_names: bool = True
     """Whether its names are the model's, and not those inside one of ONNX's operators."""
+    draws: list[int] = field(default_factory=list)
+    """The numbers of the random nodes so far, in the whole model."""
 
     def __contains__(self, name: str) -> bool:
         return name in self.values or name in self.stored or (self.outer is not None and name in self.outer)
@@ -85,12 +87,13 @@ class Scope:
     def run(self, nodes: Iterable[onnx.NodeProto], outputs: Sequence[str]) -> list[Value]:
         ordered, used = needed(nodes, outputs, self.__contains__)
         named, location = self.build.named, self.build.named.location
+        made: dict[Hashable, Sequence[Value]] = {}
         for proto in ordered:
             if self.has_own_names:
                 named.location = NameLoc(StringAttr(f"{self.place}: {label(proto)}"), NoneAttr())
             with blaming(label(proto) if self.has_own_names else f"in its definition, {proto.op_type}"):
                 inputs = [self[name] if name else None for name in proto.input]
-                results = self._translate(Node(proto, inputs, used, self))
+                results = self._translate_once(Node(proto, inputs, used, self), made)
                 for name in filter(None, proto.output[len(results) :]):
                     if name in used:
                         raise Invalid(f"it does not give the output '{name}'")
@@ -99,6 +102,19 @@ class Scope:
                 hinted(value, name if self.has_own_names else "")
         named.location = location
         return [self[name] if name else None for name in outputs]
+
+    def _translate_once(self, node: Node, made: dict[Hashable, Sequence[Value]]) -> Sequence[Value]:
+        """Exporters repeat nodes, and no later pass could tell that their measured lengths are equal."""
+        proto, before = node.proto, (len(self.draws), len(self.build.weights))
+        operator = proto.domain, proto.op_type, proto.overload
+        attributes = tuple(attribute.SerializeToString() for attribute in proto.attribute)
+        key = operator, attributes, tuple(node.inputs), tuple(map(node.wants, range(len(proto.output))))
+        if key in made:
+            return made[key]
+        results = self._translate(node)
+        if before == (len(self.draws), len(self.build.weights)):  # Equal weights may be trained apart.
+            made[key] = results
+        return results
 
     def _translate(self, node: Node) -> Sequence[Value]:
         proto = node.proto
@@ -149,6 +165,7 @@ class Scope:
             self, place=f"{self.place}: {label(node.proto)}", path=(*self.path, " ".join(node.proto.output))
         )
 
-    def number_of(self, node: Node) -> int:
-        """One that differs from node to node, and is the same in every import."""
-        return zlib.crc32(repr((*self.path, *node.proto.output)).encode())
+    def draw(self, node: Node) -> int:
+        """A number for a random node. It differs from node to node, and is the same in every import."""
+        self.draws.append(zlib.crc32(repr((*self.path, *node.proto.output)).encode()))
+        return self.draws[-1]

@@ -135,7 +135,9 @@ class Knowledge(Arithmetic):
             if (x := pending.pop()) in seen:
                 continue
             seen.add(x)
-            if (values := self._values.get(x)) is not None and None not in (known := values.ravel().tolist()):
+            if (values := self._values.get(x)) is not None and values.dtype != object:
+                continue
+            if values is not None and None not in (known := values.ravel().tolist()):
                 used.update(*(n.names for n in known if isinstance(n, Expr)))
             elif isinstance(x.owner, Operation):
                 used.update(*(symbols(op.lengths_used()) for op in axes.tensor_ops(x.owner)))
