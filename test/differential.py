@@ -50,7 +50,7 @@ def check(seed, device="cpu"):
     graph, (*options, at_end, verifies) = RandomGraph(seed), Setting.of(seed)
     program = graph.program()
     reference, bounds = ng.compile(ng.Model(Model(program)), device="reference"), Bounds(program)
-    is_free = any(symbols(type.shape) for type in program.input_types)
+    is_free = bool(graph.counts) or any(symbols(type.shape) for type in program.input_types)
     verdicts, memory = [], DEVICES[device]()
     settings = {"NGRAPH_VERIFY": str(int(verifies)), "NGRAPH_EMULATOR": "reverse" if seed % 2 else ""}
     with patch.dict(os.environ, settings), _guarding(device, at_end), np.errstate(all="ignore"):

@@ -16,11 +16,12 @@ from ngraph.dialects import scalars
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.functions import functions
 from ngraph.dialects.tensor_axes.base import Named
-from ngraph.support.dtypes import BOOL, F64, extremes, kind_of, widened
+from ngraph.dialects.tensor_axes.indexing import ScatteringOp
+from ngraph.support.dtypes import BOOL, CODED, F64, U8, extremes, kind_of, widened
 from ngraph.support.lengths import evaluate
 from ngraph.transforms.differentiate import Differentiate
 
-ROUNDING = {"erf": 8} | dict.fromkeys(("exp", "log", "tanh", "sigmoid", "sin", "cos", "pow"), 4)
+ROUNDING = {"erf": 8} | dict.fromkeys(("exp", "log", "tanh", "sigmoid", "sin", "cos", "atan", "pow"), 4)
 ROUNDING |= dict.fromkeys(("add", "sub", "mul", "div", "sqrt"), 2)
 """In epsilons. Arithmetic gets more than IEEE's half, since constants may be regrouped."""
 
@@ -59,11 +60,13 @@ class Bounds:
         for op in list(module.walk()):
             if isinstance(op, axes.SoftmaxOp | axes.NormalizeOp | axes.GeluOp):
                 _decompose(op)
+            elif isinstance(op, axes.AxesOp) and op.type.dtype in CODED:  # Bytes have an order.
+                Rewriter.replace_value_with_new_type(op.result, axes.TensorType.of(op.type.lengths, U8))
         (self._function,), self._weights = functions(module), program.weights
 
     def run(self, arguments, lengths):
         """An interval for each result, updates included."""
-        self._values, self._lengths = {}, lengths
+        self._values, self._lengths = {}, dict(lengths)
         with np.errstate(all="ignore"):
             return self._region(self._function.body, [Interval(x, x) for x in arguments])
 
@@ -72,8 +75,11 @@ class Bounds:
         *ops, last = region.ops
         for op in ops:
             operands = [self._values[x] for x in op.operands]
-            results = self._control(op, operands) if op.regions else [self._interval(op, operands)]
-            self._values.update(zip(op.results, results, strict=True))
+            if isinstance(op, axes.MeasureOp):
+                self._lengths[op.symbol] = _decided(operands[0])
+            elif not isinstance(op, axes.RequireOp):
+                results = self._control(op, operands) if op.regions else [self._interval(op, operands)]
+                self._values.update(zip(op.results, results, strict=True))
         return [self._values[x] for x in last.operands]
 
     def _control(self, op, operands):
@@ -123,28 +129,31 @@ def _decompose(op):
     wide.drop_all_references()
 
 
-def _decided(condition):
-    assert condition.is_exact, "a program must not branch on what rounding could decide"
-    return bool(condition.low)
+def _decided(x):
+    assert x.is_exact, "a program must not branch on, or measure, what rounding could decide"
+    return x.low.item()
 
 
 # Each rule gives the low ends, the high ends, and where nothing is known.
 
 
 def _rule(op):
+    if isinstance(op, axes.ScatterOp) and op.kind.data != "prod":
+        return _chosen
     if _reduction(op) in ("max", "min"):
         return _extreme
     if isinstance(op, axes.ElementwiseOp):
         return _where if op.function == "where" else _elementwise
-    if isinstance(op, axes.ReduceOp | axes.DotOp | axes.SlidingOp | axes.ScatterAddOp):
+    if isinstance(op, axes.ReduceOp | axes.CumsumOp | axes.DotOp | axes.SlidingOp | ScatteringOp):
         return _accumulated
-    return {axes.WeightOp: _weight, axes.GatherOp: _gather, axes.ArgsortOp: _argsort}.get(type(op), _moved)
+    rules = {axes.WeightOp: _weight, axes.GatherOp: _gather, axes.ArgsortOp: _argsort, axes.BitcastOp: _bits}
+    return rules.get(type(op), _moved)
 
 
 def _reduction(op):
     if isinstance(op, axes.ElementwiseOp):
         return op.function
-    return op.kind.data if isinstance(op, axes.ReduceOp | axes.PoolOp) else None
+    return op.kind.data if isinstance(op, axes.ReduceOp | axes.PoolOp | axes.ScatterOp) else None
 
 
 def _meaning(op, arrays, lengths):
@@ -176,6 +185,23 @@ def _gather(op, operands, lengths, _):
         for index, value in zip(indices, op.indices, strict=True)
     ]
     return *(op.evaluate([end, *places], lengths) for end in table), reduce(np.logical_or, doubts)
+
+
+def _chosen(op, operands, lengths, _):
+    """A scatter that keeps one of the values at each place, and so rises with every one of them."""
+    if not all(np.all(index.is_exact) for index in operands[2:]):
+        return *np.zeros(2, op.type.dtype), True
+    low, high, _ = _moved(op, operands, lengths, None)
+    if kind_of(op.type.dtype) != "f" or op.kind.data == "last":
+        return low, high, False
+    maybe_nan = [np.where(x.is_anything, np.nan, 0) for x in operands[:2]]
+    return low, high, np.isnan(_meaning(op, [*maybe_nan, *(index.low for index in operands[2:])], lengths))
+
+
+def _bits(op, operands, lengths, _):
+    """Neither the sign of a zero nor the bits of a NaN are specified."""
+    (x,), bits = _aligned(op, operands), op.evaluate([operands[0].low], lengths)
+    return bits, bits, (x.low != x.high) | ((x.low == 0) & (kind_of(x.low.dtype) == "f"))
 
 
 def _argsort(op, operands, lengths, _):
@@ -257,6 +283,8 @@ def _rounding(size, dtype):
 
 def _is_extreme_of(op, value):
     """Gradients find the greatest element by comparing each with the maximum, which is a copy of it."""
+    if isinstance(op, axes.ScatterOp):  # Its interval does not tell a clear winner from a close one.
+        return False
     return _reduction(op) in ("max", "min") and (isinstance(op, axes.PoolOp) or value in op.operands)
 
 
@@ -286,7 +314,7 @@ def _extreme(op, operands, lengths, _):
 
 def _accumulated(op, operands, lengths, _):
     """Sums, products and sums of products: each is linear in every element, in any order of summing."""
-    count = 2 if isinstance(op, axes.ScatterAddOp) else len(operands)
+    count = 2 if isinstance(op, ScatteringOp) else len(operands)
     is_float = kind_of(op.type.dtype) == "f"
     if not all(np.all(x.is_exact) for x in operands[count if is_float else 0 :]):
         return *np.zeros(2, op.type.dtype), True
@@ -302,8 +330,10 @@ def _accumulated(op, operands, lengths, _):
     middle, size, limits = total(middles), total(sizes), np.finfo(widened(op.type.dtype))
     if _reduction(op) == "prod":
         # Some order of the factors may underflow or overflow on the way.
-        peak = total([np.maximum(sizes[0], 1)])
-        rounded = np.log2(total([np.full_like(sizes[0], 2)])) * size + peak * float(limits.tiny / limits.eps)
+        peak = total([np.maximum(x, 1) for x in sizes])
+        rounded = np.log2(total([np.full_like(x, 2) for x in sizes])) * size + peak * float(
+            limits.tiny / limits.eps
+        )
     else:
         # Errors of n terms add up like a random walk, unless the terms are alike and so do not cancel.
         peak, n = size, total([np.ones_like(x) for x in sizes])

@@ -10,12 +10,16 @@ from xdsl.dialects.builtin import UnitAttr
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis
 from ngraph.support.dtypes import BY_NAME, F32, F64, I32, kind_of
-from ngraph.support.lengths import evaluate, product, symbol
+from ngraph.support.lengths import evaluate, names, product, symbol
 
 LENGTHS = [1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 17, 24, 32, 33, 48, 70]
 NAMES = list("ABCDEFGH")
-CALLS = [{"?N": n, "?M": m} for n, m in ((7, 19), (1, 33), (0, 2), (18, 1))]
-"""The run-time lengths of each call."""
+MEASURED = ["?K", "?J"]
+CALLS = [
+    dict(zip(["?N", "?M", *MEASURED], lengths, strict=True))
+    for lengths in ((7, 19, 5, 3), (1, 33, 17, 9), (0, 2, 1, 18), (18, 1, 0, 2))
+]
+"""The run-time lengths of each call, and those that it will measure at its top level."""
 DTYPES = [F32] * 22 + [F64] * 6 + [I32] + list(BY_NAME.values())
 MAX_OPERAND = 160_000
 
@@ -57,6 +61,8 @@ class RandomBuilder(Graph):
         self.made, self.leaked, self.variables = [], [], []
         self.fills = {}
         """For each argument, what makes its values from a shape."""
+        self.counts = {}
+        """For each argument that is there to be measured, its symbol."""
 
     def chance(self, probability):
         return self.choose.random() < probability
@@ -76,9 +82,9 @@ class RandomBuilder(Graph):
         return self.pick(x.type.data.axes)
 
     def fresh(self, count, taken=()):
-        require(len(names := [name for name in NAMES if name not in taken]) >= count)
+        require(len(free := [name for name in NAMES if name not in taken]) >= count)
         lengths = LENGTHS if count < 3 else LENGTHS[:11]
-        return {name: 0 if self.chance(0.01) else self.pick(lengths) for name in self.shuffled(names)[:count]}
+        return {name: 0 if self.chance(0.01) else self.pick(lengths) for name in self.shuffled(free)[:count]}
 
     def maybe_free(self, length, name, probability=0.2):
         return symbol(name) if self.chance(probability) else length
@@ -129,6 +135,10 @@ class RandomBuilder(Graph):
 
     def argument(self, lengths, dtype, fill=None):
         """An input or, in a program with state, often a variable. Its axes come in any order."""
+        for name, length in lengths.items():
+            if not names(length).isdisjoint(MEASURED):  # A caller cannot know it, and so gives enough.
+                enough = self.argument(lengths | {name: max(largest(length), 0)}, dtype, fill)
+                return self.slice(enough, name, 0, length)
         if self.has_state and is_fixed(lengths) and not fill and self.chance(0.4):
             return self.variable(lengths, dtype)
         x = self.block.insert_arg(self._type(lengths, dtype), len(self.block.args) - len(self.variables))

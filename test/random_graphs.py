@@ -3,6 +3,7 @@
 from contextlib import suppress
 from functools import partial
 
+import numpy as np
 import random_steps as steps
 from random_builder import DTYPES, MAX_OPERAND, RandomBuilder, Unsuitable, is_float, largest, require
 from random_motifs import MOTIFS
@@ -129,4 +130,9 @@ class RandomGraph(RandomBuilder):
         return self._draw([x for x in self.block.args if x not in self.variables], lengths)
 
     def _draw(self, arguments, lengths):
-        return [self.fills[x]([evaluate(n, lengths) for n in x.type.shape]) for x in arguments]
+        return [
+            np.array(lengths[self.counts[x]])
+            if x in self.counts
+            else self.fills[x]([evaluate(n, lengths) for n in x.type.shape])
+            for x in arguments
+        ]

@@ -1,12 +1,16 @@
 """Steps that each put one kind of op on a value, with random operands and properties."""
 
-from random_builder import DTYPES, LENGTHS, NAMES, is_float, largest, only, others, require
+from functools import partial
+
+import numpy as np
+from random_builder import DTYPES, LENGTHS, MEASURED, NAMES, is_float, largest, only, others, require
 
 from ngraph.dialects import scalars
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.attributes import LiteralAttr, NameAttr, NamesAttr
-from ngraph.support.dtypes import BOOL, BY_NAME, F32, F64, I32, I64, INTEGERS, U64, kind_of
-from ngraph.support.lengths import maximum
+from ngraph.dialects.attributes import Axis, LiteralAttr, NameAttr, NamesAttr
+from ngraph.dialects.tensor_axes.base import Requirement
+from ngraph.support.dtypes import BOOL, BY_NAME, F32, F64, I32, I64, INTEGERS, STORAGE_TYPES, U8, U64, kind_of
+from ngraph.support.lengths import maximum, minimum
 
 FUNCTIONS = [name for name in scalars.FUNCTIONS if name not in ("where", "cast")]
 
@@ -52,6 +56,25 @@ def cast(g, x):
     return g.cast(x, g.pick(BY_NAME.values()))
 
 
+def bitcast(g, x):
+    """Flips the sign bit. Mostly that of a new operand, since the bits of a rounded value are not known."""
+    dtype = x.type.dtype
+    y = g.operand(x.type.lengths, dtype) if g.chance(0.7) else x
+    whole = np.dtype(f"{g.pick('iu')}{dtype.itemsize}")
+    sign = np.array(1 << (8 * dtype.itemsize - 1), U64).astype(whole)
+    flipped = g.leak(g.apply("xor", g.bitcast(y, whole), g.scalar(sign, whole)))
+    return g.either_way(g.pick(["add", "max"]), x, g.bitcast(flipped, dtype))
+
+
+def stored(g, x):
+    """Moves bytes about as storage types."""
+    codes = g.cast(x, U8) if kind_of(x.type.dtype) in INTEGERS else g.operand(x.type.lengths, U8)
+    for dtype in g.shuffled(STORAGE_TYPES.values())[:4]:
+        codes = g.bitcast(codes, dtype)
+        codes = g.flip(codes, g.axis(x).name) if g.chance(0.5) else reorder(g, codes)
+    return g.apply("max", x, g.cast(g.bitcast(codes, g.pick([U8, BY_NAME["i8"]])), x.type.dtype))
+
+
 def where(g, x):
     return g.apply("where", g.operand(only(x, g.some(x.type.names)), BOOL), *g.shuffled([x, partner(g, x)]))
 
@@ -78,6 +101,10 @@ def reduce(g, x):
     if kind == "prod" and is_float(x):  # Near 1, so that long products stay in range.
         x = g.apply("add", g.apply("mul", g.apply("tanh", x), 0.25), 1)
     return g.reduce(kind, x, g.some(x.type.names, 1))
+
+
+def cumsum(g, x):
+    return g.cumsum(x, g.axis(x).name)
 
 
 def softmax(g, x):
@@ -182,11 +209,63 @@ def gather(g, x):
     return g.gather(x, _indices(g, x))
 
 
-def scatter(g, x):
+def scatter(g, x, kind="sum"):
     indices = _indices(g, x)
     gathered = g.gather(x, indices)
     updates = g.apply("neg", gathered) if g.chance(0.5) else g.operand(gathered.type.lengths, x.type.dtype)
-    return g.scatter_add(x, updates, indices)
+    return g.scatter(kind, x, updates, indices)
+
+
+def other_scatter(g, x):
+    return scatter(g, x, g.pick(["last", "last", "prod", "max", "min"]))
+
+
+def _unset_symbol(g):
+    taken = [op.symbol for op in g.block.ops if isinstance(op, axes.MeasureOp)]
+    return g.pick(name for name in MEASURED if name not in taken)
+
+
+def _resized(g, x, along, count, name):
+    """Measures the count, and then cuts or pads an axis by it."""
+    k, length = g.measure(g.apply("abs", count) if g.chance(0.5) else count, name[1:]), x.type.lengths[along]
+    if g.chance(0.4):
+        g.require(Requirement.at_most(k, 20, "the count is too large"))
+    if g.chance(0.3):
+        return g.pad(x, along, *g.shuffled([k, 1]), g.pick([0, 1]))
+    kept = minimum(k, length)
+    return g.slice(x, along, g.pick([0, length - kept]), kept)
+
+
+def measure(g, x):
+    """Later steps work on the measured length."""
+    name, count = _unset_symbol(g), g.argument({}, I64, g.fill(I64))
+    g.counts[count] = name
+    if g.chance(0.3):
+        (axis,) = g.fresh(1, x.type.names)
+        return g.apply("add", x, g.operand({axis: g.measure(count, name[1:])}, x.type.dtype))
+    return _resized(g, x, g.axis(x).name, count, name)
+
+
+def _measured_sum(g, x, along, count):
+    """For a body. Its symbol may be set again after that."""
+    part = _resized(g, x, along, count, _unset_symbol(g))
+    return [g.reduce("sum", g.cumsum(part, along) if g.chance(0.5) else g.activation(part), [along])]
+
+
+def _counts(g, lengths):
+    return g.argument(lengths, I64, lambda shape: g.between(0, 21, shape, I64))
+
+
+def measure_in_a_scan(g, x):
+    along, (steps,) = g.axis(x).name, g.fresh(1, x.type.names)
+    counts = _counts(g, {steps: 3})
+    return g.scan(Axis(steps, 3), [], [counts], lambda _, read: _measured_sum(g, x, along, read[0]))[0]
+
+
+def measure_in_a_branch(g, x):
+    along = g.axis(x).name
+    sides = [partial(_measured_sum, g, x, along, _counts(g, {})) for _ in range(2)]
+    return g.branch(g.argument({}, BOOL), *sides)[0]
 
 
 def sort(g, x):
@@ -260,4 +339,5 @@ STEPS = [
     *VIEWS,
     *(elementwise, arithmetic, activation, cast, where, iota, length, random, diamond),
     *(reduce, softmax, normalize, dot, conv, pool, gather, scatter, sort, scan, branch, while_loop),
+    *(bitcast, stored, cumsum, other_scatter, measure, measure_in_a_scan, measure_in_a_branch),
 ]

@@ -35,6 +35,9 @@ def test_the_quick_seeds_cover_everything():
     assert {step for graph in graphs for step in graph.taken} >= set(MOTIFS)
     for kind in (axes.ReduceOp, axes.PoolOp):
         assert {op.kind.data for op in ops if isinstance(op, kind)} == {"sum", "prod", "max", "min"}
+    assert {op.kind.data for op in ops if isinstance(op, axes.ScatterOp)} == {"last", "prod", "max", "min"}
+    measuring = {op.parent_op().name for op in ops if isinstance(op, axes.MeasureOp)}
+    assert measuring == {"func.func", "axes.scan", "axes.if"}
     assert {op.is_splat for op in ops if isinstance(op, axes.ConstantOp)} == {False, True}
     assert any(len(op.indices) > 1 for op in ops if isinstance(op, axes.GatherOp))
     assert any(0 in type.shape for type in types)
