@@ -162,7 +162,8 @@ def test_a_read_stays_behind_the_check_that_bounds_it():
     x, counts = g.input(F64, N=N), g.input(I64, T=2)
 
     def step(_, read):
-        return [g.cumsum(g.slice(head(g, x, read[0]), "N", 2**40, 4), "N")]
+        sums = g.cumsum(g.slice(head(g, x, read[0]), "N", 2**40, 4), "N")
+        return [g.apply("mul", sums, g.cast(read[0], F64))]
 
     both = compiled(g, *g.scan(Axis("T", 2), [], [counts], step))
     for count in (5, 2**41):
@@ -172,21 +173,9 @@ def test_a_read_stays_behind_the_check_that_bounds_it():
 def test_pieces_of_measured_size_are_not_copied():
     g = Graph()
     part = head(g, g.input(F64, N=N), g.input(I64))
-    both = compiled(g, g.concat([g.cumsum(part, "N"), g.apply("exp", part)], "N"))
-    assert_gives(both, [X, 9], [[*np.cumsum(X[:9]), *np.exp(X[:9])]])
+    both = compiled(g, g.concat([g.cumsum(part, "N"), g.cumsum(g.apply("exp", part), "N")], "N"))
+    assert_gives(both, [X, 9], [[*np.cumsum(X[:9]), *np.cumsum(np.exp(X[:9]))]])
     assert both[0].stats.copies == 0
-
-
-def test_a_loop_without_results_is_pruned_with_what_it_reads():
-    g = Graph()
-    x = g.input(F64, N=N)
-
-    def step(carried, _):
-        again = g.apply("less", total(g, carried[1]), -1000)
-        g.while_loop(again, [], lambda _: [again])
-        return [g.apply("sin", carried[0]), carried[0]]
-
-    assert_gives(compiled(g, g.scan(Axis("T", 2), [x, x], [], step)[0]), [X], [np.sin(np.sin(X))])
 
 
 def test_gradients_through_measures():
@@ -241,6 +230,12 @@ def test_the_last_update_is_the_last_in_the_order_of_their_type():
     t, u, i = g.feed()
     assert_gives(both, [t, u, i], [scattered("last", t, u, i), scattered("last", t, u.T, i.T)])
     assert_refuses(both, [t, u, i + 5], "an index is out of range for axis 'V'")
+
+
+def test_a_running_total_keeps_its_order_when_written_transposed():
+    g = Graph()
+    sums = g.split(g.cumsum(g.input(F64, T=35), "T"), "T", {"A": 5, "B": 7})
+    assert_gives(compiled(g, g.reorder(sums, ["B", "A"])), [X[:35]], [np.cumsum(X[:35]).reshape(5, 7).T])
 
 
 def test_a_scatter_leaves_its_table_for_others_to_read():

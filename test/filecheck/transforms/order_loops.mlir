@@ -41,14 +41,3 @@ func.func @stage(%x: !axes.tensor<N:1, C:3, H:4, W:8, f32>) -> !axes.tensor<N:1,
   %0 = axes.reduce sum %x over [H, W] : !axes.tensor<N:1, C:3, f32>
   func.return %0 : !axes.tensor<N:1, C:3, f32>
 }
-
-// -----
-
-// A serial stage keeps its order, though it would read faster the other way round.
-// CHECK-LABEL: @order_of_updates
-// CHECK: kernels.stage [B:3, A:2] serial
-func.func @order_of_updates(%x: !axes.tensor<V:4, f32>, %new: !axes.tensor<B:3, A:2, f32>, %ids: !axes.tensor<A:2, B:3, i32>)
-    -> !axes.tensor<V:4, f32> {
-  %y = axes.scatter last %new onto %x at %ids along [V] : !axes.tensor<V:4, f32>
-  func.return %y : !axes.tensor<V:4, f32>
-}

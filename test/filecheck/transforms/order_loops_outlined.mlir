@@ -23,3 +23,19 @@ func.func private @scheduled(%in: !kernels.buffer<f32>, %out: !kernels.buffer<f3
   }
   func.return
 }
+
+// -----
+
+// A serial stage keeps its order, though it would write faster the other way round.
+// CHECK-LABEL: func.func private @serial(
+// CHECK: kernels.stage [A:2, B:3] serial
+func.func private @serial(%in: !kernels.buffer<f32>, %out: !kernels.buffer<f32>) {
+  kernels.kernel [] {
+    kernels.stage [A:2, B:3] serial {
+      %0 = kernels.read %in[3*A + B] : f32
+      kernels.write %0 to %out[A + 2*B]
+      kernels.yield
+    }
+  }
+  func.return
+}
