@@ -25,6 +25,7 @@ from onnx.backend.test import BackendTest
 from onnx.backend.test.case.node import collect_testcases
 
 from ngraph.frontends.onnx import backend
+from ngraph.frontends.onnx.operators import is_supported
 from ngraph.frontends.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET
 from ngraph.support.errors import NGraphError
 from ngraph.support.settings import default_threads
@@ -191,9 +192,9 @@ def table(outcomes):
         "| Operator | Opsets | Cases passed |",
         "|---|---|---|",
     ]
-    for operator, names in by_operator(outcomes).items():
-        works = any(name in passed and name == unexpanded(name) for name in names)
-        opsets = _opsets(operator) if works else "none"
+    untested = {schema.name: [] for schema in onnx.defs.get_all_schemas() if not schema.domain}
+    for operator, names in sorted((untested | by_operator(outcomes)).items()):
+        opsets = _opsets(operator) if is_supported(operator, NEWEST_OPSET) else "none"
         lines.append(f"| {operator} | {opsets} | {len(passed.intersection(names))} / {len(names)} |")
     return "\n".join([*lines, f"| **Total** | | **{len(passed):,} / {len(outcomes):,}** |", ""])
 

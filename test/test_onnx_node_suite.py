@@ -82,7 +82,7 @@ def test_a_failure_must_be_listed(run):
     assert printed.startswith("neg refused: not today\n")
     assert run(refuse, "neg refused: not today\n")[0] == 0
     table = conformance.TABLE.read_text()
-    assert "| Neg | none | 0 / 1 |" in table
+    assert "| Neg | 7-29 | 0 / 1 |" in table
     assert "**2 / 3**" in table
 
 
