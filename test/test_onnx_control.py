@@ -187,6 +187,13 @@ def test_an_item_of_a_sequence_is_chosen_at_run_time():
     )
 
 
+def test_parts_of_one_drop_their_axis_as_pytorch_expects():
+    text = """g (float[4, N] x) => (s) {
+        one = Constant<value_int = 1>() s = SplitToSequence<keepdims = 0>(x, one)
+    }"""
+    assert compilations(text, {"x": floats(4, 3)}) == 1
+
+
 def test_a_sequence_cannot_be_saved(tmp_path):
     with pytest.raises(ng.NGraphError, match="no sequences"):
         ng.load(parsed("g (float[4, 2] x) => (s) { s = SplitToSequence(x) }")).save(tmp_path / "m.mlir")

@@ -246,3 +246,13 @@ def check_shape_program(seed, device):
 @pytest.mark.parametrize("device_name, seeds", [("reference", range(150)), ("cpu", range(150, 165))])
 def test_random_shape_arithmetic(device_name, seeds):
     assert sum(check_shape_program(seed, device_name) for seed in seeds) > 3 * len(seeds)
+
+
+def test_a_division_that_is_made_to_round_down():
+    text = """g (float[N] x) => (y) {
+        four = Constant<value_ints = [4]>() n = Shape(x) less = Neg(n) rest = Mod(less, four)
+        whole = Sub(less, rest) down = Div(whole, four) up = Neg(down) y = ConstantOfShape(up)
+    }"""
+    compiled = ng.compile(parsed(text))
+    assert [len(compiled(floats(n))[0]) for n in (1, 4, 7, 9)] == [1, 1, 2, 3]
+    assert compiled.stats.compilations == 1

@@ -24,7 +24,7 @@ def options(operator, **more):
 def test_with_lengths_and_first_states(operator, direction):
     count = 2 if direction == "bidirectional" else 1
     states = [floats(count, 3, UNITS, seed=i) for i in range(2 if operator == "LSTM" else 1)]
-    operands = *layer(operator, directions=count), np.int32([11, 1, 6]), *states
+    operands = *layer(operator, directions=count), np.int32([11, 0, 6]), *states
     check(operator, *operands, fed=7, **options(operator, direction=direction))
 
 

@@ -51,6 +51,15 @@ class Attention(nn.Module):
         return nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
 
 
+def biased_attention():
+    def attend(bias, x):
+        heads = x.view(x.shape[0], -1, 2, 4).transpose(1, 2)
+        y = nn.functional.scaled_dot_product_attention(heads, heads, heads, bias.weight.expand(1, 2, 5, 5))
+        return y.transpose(1, 2).contiguous().view(x.shape)
+
+    return Function(attend, nn.Embedding(5, 5))
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
@@ -67,6 +76,7 @@ def check(executable, module, *shapes):
     [
         (convnet, [(1, 1, 12, 12), (5, 1, 9, 17)]),
         (encoder, [(1, 5, 8), (3, 7, 8), (1, 9, 8), (2, 1, 8)]),
+        (biased_attention, [(1, 5, 8), (3, 5, 8)]),
         (recurrent, [(5, 1, 8), (7, 3, 8)]),
     ],
 )
@@ -106,6 +116,31 @@ def test_a_module_that_looks_at_a_length_is_exported_again(function):
     executable = ng.compile(module := Function(function), example_inputs=torch.zeros(1, 6))
     check(executable, module, (1, 6), (3, 4), (3, 4), (1, 7))
     assert executable.stats.compilations == 2
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: nn.functional.pad(x, (0, -(-x.shape[1] // 4) * 4 - x.shape[1])),
+        lambda x: x[:, -x.shape[1] // 2 :],
+        lambda x: x * ((9 - x.shape[1]) // 2),
+    ],
+)
+def test_lengths_divide_as_in_python(function):
+    check(ng.compile(module := Function(function), example_inputs=torch.ones(2, 7)), module, (2, 7), (3, 12))
+
+
+def test_a_mistranslation_is_reported():
+    module = nn.AvgPool2d(2, divisor_override=1)
+    with pytest.warns(RuntimeWarning, match="the output 'output' differs from AvgPool2d's own"):
+        ng.compile(module, example_inputs=torch.ones(2, 3, 4, 4))
+
+
+def test_a_length_that_the_exporter_cannot_free_is_fixed():
+    module = Function(lambda x: torch.mul(*x.chunk(2, -1)))
+    check(executable := ng.compile(module, example_inputs=torch.ones(2, 7, 8)), module, (3, 5, 8), (2, 9, 8))
+    assert executable.stats.compilations == 1
+    check(executable, module, (2, 7, 6))
 
 
 def test_the_module_is_left_alone_and_may_change_afterwards():

@@ -128,7 +128,12 @@ class Arithmetic:
         return self.less(a, b) + self.less(b, a)
 
     def _quotient(self, a: Length, b: Length) -> Length:
-        """Rounded toward zero."""
+        """Rounded toward zero. To round down instead, a model divides `n - n mod b`."""
+        for atoms, coefficient in terms(a):
+            if len(atoms) == 1 and coefficient == -1:
+                whole = a + (rest := lengths.from_atom(atoms[0]))
+                if whole % b == rest:
+                    return whole // b
         exact = lengths.exact_quotient(a, b)
         return self.maximum(a, 0) // b - self.maximum(-a, 0) // b if exact is None else exact
 

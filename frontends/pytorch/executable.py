@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -57,21 +58,22 @@ class ModuleExecutable(Executable):
         named = dict(zip(flat.input_names, flat.examples, strict=True))
         check_shapes(shapes, [TensorSpec(name, None, tuple(x.shape)) for name, x in named.items()])
         self._examples = [_resized(x, shapes.get(name, x.shape)) for name, x in named.items()]
-        with quietly():
-            try:
+        try:
+            with quietly():
                 results = flat.run(self._examples)
-            except Exception as error:
-                raise ArgumentError(f"{flat.label} fails on example_inputs: {summary(error)}") from error
-            if not results:
-                raise NGraphError(f"{flat.label} returns no tensor")
-            export = self._general_export(list(results))
+        except Exception as error:
+            raise ArgumentError(f"{flat.label} fails on example_inputs: {summary(error)}") from error
+        if not results:
+            raise NGraphError(f"{flat.label} returns no tensor")
+        export = self._general_export(list(results))
         self._exports: list[_Variant] = []
         self._chosen: dict[Key, Executable] = {}
         self._choosing, self._dropped_compilations, self._checksum = threading.Lock(), 0, flat.checksum()
         self._used = first = self._add(export)
         self.inputs, self.outputs = first.inputs, first.outputs
         # Now, since the module may be trained further before the first call.
-        self._executable_for({spec.name: self._example(spec.name) for spec in self.inputs})
+        if self._executable_for(self._feed(self._examples)) is first:
+            self._warn_if_wrong(first, self._examples, results)
 
     def _call(self, positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
         values = map(from_tensor, by_name(self.inputs, positional, named))
@@ -84,9 +86,6 @@ class ModuleExecutable(Executable):
         compilations = sum(variant.executable.stats.compilations for variant in self._exports)
         return replace(self._used.stats, compilations=compilations + self._dropped_compilations)
 
-    def _example(self, name: str) -> Any:
-        return from_tensor(self._examples[self._flat.input_names.index(name)].cpu())
-
     def _general_export(self, outputs: list[str]) -> Export:
         """The exporter is apt to fix a length of 0 or 1, so it is shown 2 wherever the module takes that."""
         examples = tensors = self._examples
@@ -97,14 +96,14 @@ class ModuleExecutable(Executable):
                 for x, own in zip(tensors, small, strict=True)
             ]
             if _key(wider) != _key(tensors):
-                with suppress(Exception):
+                with suppress(Exception), quietly():
                     tensors = wider if list(self._flat.run(wider)) == outputs else tensors
         if tensors is not examples:
             with suppress(NGraphError):
-                export = Export(self._flat, tensors, outputs)
+                export = Export(self._flat, tensors, outputs, self._fixed)
                 if export.assumptions.fit(_key(examples)):
                     return export
-        return Export(self._flat, examples, outputs)
+        return Export(self._flat, examples, outputs, self._fixed)
 
     def _add(self, export: Export) -> Executable:
         executable = Executable(export.load(self._wanted, self._fixed), *self._settings)
@@ -154,15 +153,29 @@ class ModuleExecutable(Executable):
                 if variant.agrees[small]:
                     return variant.executable
         tensors = self._tensors(feed)
-        outputs = list(self._run_module(tensors))
+        outputs = list(results := self._run_module(tensors))
         if not self._wanted and outputs != [spec.name for spec in self.outputs]:
             raise ArgumentError(f"{self._flat.label} returns other outputs for {self._shown(key)}")
         debug(
             Debug.TIMES, lambda: f"exporting again, as the module takes another path for {self._shown(key)}"
         )
-        with quietly():
-            export = Export(self._flat, tensors, outputs)
-        return self._add(export)
+        executable = self._add(Export(self._flat, tensors, outputs, self._fixed))
+        self._warn_if_wrong(executable, tensors, results)
+        return executable
+
+    def _warn_if_wrong(
+        self, executable: Executable, tensors: Sequence[torch.Tensor], wanted: Mapping[str, torch.Tensor]
+    ) -> None:
+        """The exporter mistranslates some options. This is no error, since rounding or chance may be why."""
+        for spec, y in zip(executable.outputs, executable(**self._feed(tensors)), strict=True):
+            if spec.name in wanted and not _close(to_tensor(y), wanted[spec.name].cpu(), is_strict=False):
+                warnings.warn(
+                    f"the output '{spec.name}' differs from {self._flat.label}'s own for "
+                    f"{self._shown(_key(tensors))}. Unless the module is random or sensitive to rounding, "
+                    "PyTorch's ONNX exporter has probably mistranslated one of its operations",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
 
     def _tensors(self, feed: Mapping[str, Any]) -> list[torch.Tensor]:
         """A call's inputs as the module takes them."""
@@ -232,9 +245,12 @@ def _resized(tensor: torch.Tensor, shape: Sequence[int | str | None]) -> torch.T
     return tensor
 
 
-def _close(got: torch.Tensor, want: torch.Tensor) -> bool:
-    """A NaN proves nothing, so it is a difference."""
+def _close(got: torch.Tensor, want: torch.Tensor, is_strict: bool = True) -> bool:
+    """Strictly, it is evidence that they agree, which a NaN is not. Otherwise it is no evidence against."""
     if got.shape != want.shape or not want.is_floating_point() or not want.numel():
         return bool(torch.equal(got, want))
     tolerance = max(1e-4, 4 * torch.finfo(want.dtype).eps) * want.nan_to_num(0, 0, 0).abs().max().item()
-    return bool(torch.allclose(got.double(), want.double(), rtol=0, atol=tolerance))
+    slack = 1 if is_strict else 10
+    return bool(
+        torch.allclose(got.double(), want.double(), rtol=0, atol=slack * tolerance, equal_nan=not is_strict)
+    )

@@ -2,16 +2,22 @@
 
 import io
 import logging
+import operator
 import tempfile
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
+from functools import partial
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import onnx_ir
 import torch
+from onnxscript import opset18
 from torch.export import _patches
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ngraph.frontends.onnx.importer import load_onnx
 from ngraph.frontends.pytorch.assumptions import Assumptions
@@ -19,8 +25,10 @@ from ngraph.frontends.pytorch.flattening import FlatModule, summary
 from ngraph.runtime.model import Model
 from ngraph.runtime.signature import Shapes
 from ngraph.support.errors import NGraphError
+from ngraph.support.settings import Debug, debug
 
 _ONE_AT_A_TIME = threading.RLock()
+_ATTENTION: tuple[Callable[[], Any], ...] = nullcontext, partial(sdpa_kernel, SDPBackend.MATH)
 
 
 @contextmanager
@@ -41,8 +49,8 @@ def _loops_kept() -> Iterator[None]:
     """The exporter does this only for its first step. The next unrolls an LSTM, which fixes its length."""
 
     def forget() -> None:
-        for operator in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
-            operator._dispatch_cache.clear()
+        for layer in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
+            layer._dispatch_cache.clear()
 
     with _patches.register_lstm_while_loop_decomposition(), _patches.register_gru_while_loop_decomposition():
         forget()
@@ -52,24 +60,58 @@ def _loops_kept() -> Iterator[None]:
             forget()
 
 
-class Export:
-    """A module as ONNX, traced at some inputs. A length of 0 or 1 among them stays fixed."""
+def _floor_divide(a: Any, b: Any) -> Any:
+    """Of lengths. The exporter's own rounds toward zero, which breaks `-(-n // 4)`."""
+    return opset18.Div(opset18.Sub(a, opset18.Mod(a, b)), b)
 
-    def __init__(self, flat: FlatModule, tensors: Sequence[torch.Tensor], outputs: Sequence[str]) -> None:
-        free = tuple(
-            {axis: torch.export.Dim.AUTO for axis, n in enumerate(x.shape) if n > 1} for x in tensors
-        )
+
+def _choices(flat: FlatModule, tensors: Sequence[torch.Tensor], fixed: Shapes) -> list[list[list[int]]]:
+    """Each input's free axes: all that may be; then without the last, often features; the batch; none."""
+    every = [
+        [axis for axis, n in enumerate(x.shape) if n > 1 and not (name in fixed and fixed[name][axis] == n)]
+        for name, x in zip(flat.input_names, tensors, strict=True)
+    ]
+    leading = [
+        [axis for axis in free if axis < max(x.ndim - 1, 1)] for free, x in zip(every, tensors, strict=True)
+    ]
+    batch = [[0] if 0 in free else [] for free in every]
+    choices = [every, leading, batch, [list[int]() for _ in every]]
+    return [choice for i, choice in enumerate(choices) if choice not in choices[:i]]
+
+
+def _exported(flat: FlatModule, tensors: Sequence[torch.Tensor], fixed: Shapes) -> Any:
+    """The exporter fails on some modules only while a length is free, as when it is chunked.
+
+    It fails on attention with a learned bias unless it is held to one kernel, since its steps disagree
+    on the result's strides.
+    """
+    failures: list[Exception] = []
+    for choice, attention in product(_choices(flat, tensors, fixed), _ATTENTION):
         try:
-            with flat.evaluating(), _loops_kept():
-                self._program = torch.onnx.export(
+            with quietly(), flat.evaluating(), _loops_kept(), attention():
+                return torch.onnx.export(
                     flat,
                     tuple(x.clone() for x in tensors),
-                    dynamic_shapes=(free,),
+                    dynamic_shapes=(tuple(dict.fromkeys(free, torch.export.Dim.AUTO) for free in choice),),
+                    custom_translation_table={operator.floordiv: _floor_divide},
                     dynamo=True,
                     verbose=False,
                 )
         except Exception as error:
-            raise NGraphError(f"PyTorch cannot export {flat.label} to ONNX: {summary(error)}") from error
+            failures.append(error)
+            debug(Debug.TIMES, lambda: f"an attempt to export failed: {summary(failures[-1])}")
+    raise NGraphError(f"PyTorch cannot export {flat.label} to ONNX: {summary(failures[-1])}") from failures[
+        -1
+    ]
+
+
+class Export:
+    """A module as ONNX, traced at some inputs. A length of 0 or 1 among them stays fixed."""
+
+    def __init__(
+        self, flat: FlatModule, tensors: Sequence[torch.Tensor], outputs: Sequence[str], fixed: Shapes
+    ) -> None:
+        self._program = _exported(flat, tensors, fixed)
         traced = self._program.exported_program
         if written := [
             name.removeprefix("module.") for name in traced.graph_signature.buffers_to_mutate.values()

@@ -233,4 +233,6 @@ class _Layer:
         steps = Axis("T", self.lengths["T"])
         read = [projected] if self.counts is None else [projected, named.iota(steps, I64)]
         *last, every = named.scan(steps, first, read, step, self.backwards[direction])
+        if self.counts is not None:  # The specification is silent, and ONNX Runtime gives zeros.
+            last = [f("where", f("greater", self.counts, 0), state, 0, order="NH") for state in last]
         return [every, *last]

@@ -97,11 +97,9 @@ def split(node: Node) -> Tensors:
     if (count := fixed(ceildiv(whole, size))) > MAX_ITEMS:
         raise Invalid(f"a sequence holds at most {MAX_ITEMS} tensors, but this one would hold {count}")
     parts = build.split(x, axis, [size] * (count - 1) + [whole - size * (count - 1)] if count else [])
-    return _sequence(
-        [build.squeeze(y, [axis]) for y in parts]
-        if given is None and not node.flag("keepdims", True)
-        else parts
-    )
+    # The specification ignores keepdims once a size is given, but PyTorch's `unbind` relies on it.
+    drops_axis = not node.flag("keepdims", True) and fixed(size) == 1
+    return _sequence([build.squeeze(y, [axis]) for y in parts] if drops_axis else parts)
 
 
 @translates("Optional")
