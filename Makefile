@@ -15,7 +15,7 @@ test: $(VENV)/installed
 	$(VENV)/bin/lit --succinct --verbose test/filecheck
 	$(VENV)/bin/pytest -q -n auto
 
-# `make test` takes a sample of ONNX's node suite, and one order of the emulator's threads for each test.
+# `make test` takes a sample of ONNX's node suite, and of the emulator's tests, each in one order of threads.
 # What needs torch runs in the benchmarks' environment.
 conformance: $(VENV)/installed $(BENCH_VENV)/installed
 	$(VENV)/bin/python test/conformance.py

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from ngraph.dialects.text import parse
-from ngraph.frontends.onnx.importer import TRANSLATIONS
+from ngraph.frontends.onnx.node import TRANSLATIONS
 
 ROOT = Path(__file__).parents[1]
 MNIST = ROOT.parent / "shared" / "data" / "mnist"
@@ -81,9 +81,9 @@ def test_the_code_in_the_graph_manual_runs():
 
 def test_the_ir_in_the_manual_parses():
     examples = re.findall(r"```mlir\n(.*?)```", (ROOT / "docs" / "axes.md").read_text(), re.DOTALL)
-    assert [len(list(parse(text, "axes.md").ops)) for text in examples] == [1, 1]
+    assert [len(list(parse(text, "axes.md").ops)) for text in examples] == [1, 1, 1]
 
 
 def test_the_manual_lists_the_onnx_operators():
-    listed = (ROOT / "docs" / "onnx.md").read_text().split("## Operators")[1].split(".")[0]
-    assert re.findall(r"\w+", listed) == sorted(TRANSLATIONS)
+    listed = re.findall(r"^\| (\w+) \| \d", (ROOT / "docs" / "onnx-operators.md").read_text(), re.MULTILINE)
+    assert TRANSLATIONS.keys() <= set(listed)

@@ -51,10 +51,12 @@ def test_generated_code_faults_in_an_arena_that_is_too_small():
         with guarding(at_end=True):
             start = cpu.Context.__init__
 
-            def start_short(context, threads):
-                start(context, threads)
+            def start_short(context, *arguments):
+                start(context, *arguments)
                 reserve = context._reserve
-                context._short = type(reserve)(lambda address, count: reserve(address, count - missing))
+                context._short = type(reserve)(
+                    lambda address, arena, count: reserve(address, arena, count - missing)
+                )
                 context.reserve = ctypes.cast(context._short, ctypes.c_void_p)
 
             cpu.Context.__init__ = start_short

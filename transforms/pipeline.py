@@ -97,12 +97,26 @@ def run(
     weights: Mapping[str, Array] | None = None,
 ) -> None:
     given = {"target": target, "precision": precision, "weights": weights}
-    for kind in passes:
-        if kind not in disabled:
-            _run_one(
-                kind(**{field.name: given[field.name] for field in fields(kind) if field.name in given}),
-                module,
-            )
+    verified = None
+    for kind in (kind for kind in passes if kind not in disabled):
+        options = {field.name: given[field.name] for field in fields(kind) if field.name in given}
+        _run_one(kind(**options), module)
+        # Verifying costs more than most passes, and many change nothing.
+        if verifies_each_pass() and (state := _state_of(module)) != verified:
+            verify(module)
+            verified = state
+
+
+def _state_of(module: ModuleOp) -> list[object]:
+    """All that a pass can change and a verifier can see."""
+    return [
+        (
+            (op, op.parent, *op.operands),
+            [(block, *block.args, *block.arg_types) for region in op.regions for block in region.blocks],
+            (*op.results, *op.result_types, dict(op.properties), dict(op.attributes)),
+        )
+        for op in module.walk()
+    ]
 
 
 def _run_one(step: ModulePass, module: ModuleOp) -> None:
@@ -110,8 +124,6 @@ def _run_one(step: ModulePass, module: ModuleOp) -> None:
     step.apply(Context(), module)
     debug(Debug.TIMES, lambda: f"{step.name:20} {time.perf_counter() - start:8.3f} s")
     debug(Debug.IR, lambda: f"// After {step.name}\n{to_text(module)}")
-    if verifies_each_pass():
-        verify(module)
 
 
 @dataclass(frozen=True)
