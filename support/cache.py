@@ -72,11 +72,12 @@ def _write(path: Path, content: bytes) -> Path:
 def _evict(folder: Path, keep: Path) -> None:
     """Those that were used longest ago."""
     with suppress(OSError):
-        entries = sorted(
-            (entry.stat().st_mtime, entry.stat().st_size, entry.path) for entry in os.scandir(folder)
-        )
+        entries = []
+        for path in folder.iterdir():
+            with suppress(FileNotFoundError):  # Another process has renamed or removed it.
+                entries.append(((status := path.stat()).st_mtime, status.st_size, path))
         excess = sum(size for _, size, _ in entries) - MAX_BYTES
-        for _, size, path in entries:
-            if excess > 0 and path != str(keep):
-                os.unlink(path)
+        for _, size, path in sorted(entries):
+            if excess > 0 and path != keep:
+                path.unlink(missing_ok=True)
                 excess -= size

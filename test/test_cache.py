@@ -40,6 +40,14 @@ def test_the_entries_that_were_used_longest_ago_go_first(monkeypatch):
     assert keep("d", bytes(100)).exists()
 
 
+def test_an_entry_that_vanishes_does_not_stop_the_eviction(monkeypatch, folder):
+    monkeypatch.setattr(cache, "MAX_BYTES", 15)
+    old = keep("a", bytes(10))
+    (folder / "vanished").symlink_to("nowhere")
+    keep("b", bytes(10))
+    assert not old.exists()
+
+
 def test_a_folder_that_others_can_write_is_not_used(folder):
     planted = keep("a", b"theirs")
     folder.chmod(0o777)
