@@ -19,6 +19,7 @@ test: $(VENV)/installed
 # What needs torch runs in the benchmarks' environment.
 conformance: $(VENV)/installed $(BENCH_VENV)/installed
 	$(VENV)/bin/python test/conformance.py
+	$(VENV)/bin/python test/conformance.py --device cuda-emulator
 	$(VENV)/bin/pytest -q -n auto -m on_devices --devices cuda-emulator,cuda-emulator:reverse
 	$(MAKE) fuzz ARGS='--device cuda-emulator --count 500'
 	$(BENCH_VENV)/bin/python -m pytest -q test/test_pytorch.py
