@@ -66,7 +66,8 @@ def _power(base: Array, exponent: Array) -> Any:
 
 
 def _sigmoid(x: Array) -> Any:
-    return np.exp(-np.logaddexp(0, -x.astype(np.float64)))
+    small = np.exp(-np.abs(x.astype(np.float64)))
+    return np.where(x < 0, small, 1) / (1 + small)
 
 
 def erf(x: Array) -> Any:

@@ -311,3 +311,13 @@ def test_a_bitcast_sees_a_rounded_half():
     values = X.astype(F32)
     expected = [(values.astype(half).astype(F32) * 3).astype(half).view(np.uint16) for half in HALVES]
     assert_gives(compiled(g, *results), [values], expected)
+
+
+def test_a_gradient_needs_the_window_to_fit_though_it_drops_the_convolution():
+    g = Graph()
+    x, w = g.input(T=N), g.input(R=3)
+    y = g.conv(x, w, [], [axes.Window(Axis("R", 3), "T")])
+    compiled = compile_for(g.model(g.make(axes.GradOp, [y, g.scalar(1, F32), w], w.type)))
+    assert compiled([1, 2, 3, 4], [0, 0, 0])[0].tolist() == [3, 5, 7]
+    with pytest.raises(ng.NGraphError, match="the window 'R:3 along T' does not fit"):
+        compiled([1, 2], [0, 0, 0])

@@ -2,15 +2,16 @@
 
 from contextlib import closing
 
+import numpy as np
 import pytest
 from fuzz import MAX_INCONCLUSIVE, inconclusive_share, outcomes
 from random_graphs import RandomGraph
 from random_motifs import MOTIFS
 
-from ngraph.dialects import kernels
+from ngraph.dialects import kernels, scalars
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.functions import updates
-from ngraph.support.dtypes import NAMES
+from ngraph.support.dtypes import F64, NAMES
 from ngraph.support.lengths import minimum
 from ngraph.transforms.kernel_tools.inlining import Producer
 
@@ -23,6 +24,10 @@ def test_agrees_with_the_reference(part):
     failures = [f"seed {outcome.seed} {outcome.failure}" for outcome in results if outcome.failure]
     assert not failures, "\n".join([*failures, "To see one: make fuzz ARGS='--seed N'"])
     assert inconclusive_share(results) <= MAX_INCONCLUSIVE
+
+
+def test_the_reference_keeps_the_precision_of_a_tiny_sigmoid():
+    assert scalars.apply("sigmoid", [np.array(-28.0)], F64) == pytest.approx(6.914400106935422e-13, 3e-16, 0)
 
 
 def test_the_quick_seeds_cover_everything():

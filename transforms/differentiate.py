@@ -85,6 +85,9 @@ def sweep(
 def _pull_back(
     build: AxesBuilder, op: Operation, cotangents: Cotangents, active: set[SSAValue]
 ) -> Iterable[tuple[SSAValue, SSAValue]]:
+    # The gradient may not need the op itself, but has no meaning unless its windows fit.
+    for requirement in op.requirements() if isinstance(op, axes.SlidingOp) else ():
+        build.require(requirement)
     if isinstance(op, axes.AxesOp):
         parts = [
             (x, op.pull_back(build, cotangents[op.result], i))
