@@ -18,23 +18,39 @@ from ngraph.support.targets import find_target
 from ngraph.transforms import pipeline
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["support", "dialects", "transforms", "backends", "runtime", "frontends", "ngraph", "tools"]
+# The importers are below the `ngraph` facade, which loads models with them. neon is built on it.
+LAYERS = [
+    "support",
+    "dialects",
+    "transforms",
+    "backends",
+    "runtime",
+    "frontends",
+    "ngraph",
+    "frontends/neon",
+    "tools",
+]
 PROGRAMS = [ROOT / "examples" / "digits.mlir", *sorted((ROOT / "test" / "fixtures").glob("*.mlir"))]
+
+
+def layer_of(parts):
+    return next((name for name in ("/".join(parts[:2]), *parts[:1]) if name in LAYERS), "ngraph")
 
 
 def imported_layers(path):
     for node in ast.walk(ast.parse(path.read_text())):
-        modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        for module in [node.module] if isinstance(node, ast.ImportFrom) else modules:
-            package, folder, *_ = [*module.split("."), ""]
+        prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+        for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else []:
+            package, *parts = f"{prefix}{alias.name}".split(".")
             if package == "ngraph":
-                yield folder if folder in LAYERS else "ngraph"
+                yield layer_of(parts)
 
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_run_one_way(layer):
     for path in (ROOT / layer).rglob("*.py"):
-        assert set(imported_layers(path)) <= set(LAYERS[: LAYERS.index(layer) + 1]), path
+        if layer_of(path.relative_to(ROOT).parts) == layer:
+            assert set(imported_layers(path)) <= set(LAYERS[: LAYERS.index(layer) + 1]), path
 
 
 def test_importing_ngraph_loads_nothing_heavy():

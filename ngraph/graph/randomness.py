@@ -28,6 +28,8 @@ class Seed:
 
     def __init__(self, entropy: int | None) -> None:
         self._entropy = entropy
+        # A child of the seed, so that what is drawn in Python is independent of the counter.
+        self.generator = None if entropy is None else np.random.default_rng(entropy).spawn(1)[0]
 
     def counter(self) -> int:
         return int(np.random.SeedSequence(self._entropy).generate_state(1, np.uint64)[0])
@@ -41,6 +43,11 @@ def seed(value: int | None) -> None:
     if value is not None and not (isinstance(value, numbers.Integral) and value >= 0):
         raise mistake(f"a seed is a whole number of at least 0, or None, not {value!r}")
     Seed.current = Seed(None if value is None else int(value))
+
+
+def generator() -> np.random.Generator:
+    """For draws made in Python, such as first weights. It follows `seed`, or else NumPy's global state."""
+    return Seed.current.generator or np.random.default_rng(np.random.randint(2**63, dtype=np.int64))
 
 
 class Random(Op):

@@ -1,0 +1,7 @@
+"""neon: layers, optimisers and training loops, built on the graph API."""
+
+from ngraph.frontends.neon.axes import ax
+
+__all__ = [
+    "ax",
+]

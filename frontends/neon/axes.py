@@ -1,0 +1,16 @@
+"""The axes that a model and its data share."""
+
+from ngraph.graph.axes import BATCH, RECURRENT, Axis
+
+
+class SharedAxes:
+    """A program, or its iterator, sets their lengths. It may keep axes of its own here too."""
+
+    def __init__(self) -> None:
+        self.N = Axis(name=BATCH)
+        self.REC = Axis(name=RECURRENT)
+        self.Y = Axis(name="Y")
+        """The classes, or whatever else the model predicts."""
+
+
+ax = SharedAxes()
