@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Mapping, Set
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from xdsl.pattern_rewriter import RewritePattern
 from ngraph.compiling import checked_options
 from ngraph.dialects.diagnostics import verify
 from ngraph.dialects.text import to_text
+from ngraph.graph.axes import Axis
 from ngraph.graph.capture import Capture
 from ngraph.graph.leaves import Tensor, as_op
 from ngraph.graph.nodes import Op
@@ -30,6 +32,9 @@ from ngraph.transforms.differentiate import Differentiate
 from ngraph.transforms.rewriting import rewrite
 
 __all__ = ["make_transformer", "make_transformer_factory", "set_transformer_factory", "transformer_choices"]
+
+_capturing = threading.RLock()
+"""Capturing for a short batch unsets the length of an axis that other threads may share."""
 
 
 class Computation:
@@ -69,19 +74,50 @@ def computation(results: Any, *parameters: Op) -> Computation:
     return Computation(results, parameters)
 
 
+class ShortBatch:
+    """A computation with its batch length left free. It is compiled when a short batch first comes.
+
+    It is captured at once, since the graph's axes may be given other lengths later.
+    """
+
+    def __init__(self, transformer: Transformer, source: Computation, batch: Axis) -> None:
+        self._transformer, self._usual = transformer, batch.length or 0
+        self._places = [p.axes.index(batch) if batch in p.axes else None for p in source.parameters]
+        self._code: Program | Executable | NGraphError
+        batch.length = None
+        try:
+            self._code, _ = transformer._capture(source)
+        except NGraphError as obstacle:
+            self._code = obstacle
+        finally:
+            batch.length = self._usual
+
+    def came(self, values: tuple[Any, ...]) -> bool:
+        pairs = zip(values, self._places, strict=False)
+        for value, place in ((value, place) for value, place in pairs if place is not None):
+            with suppress(ValueError, IndexError):  # It is no array of that rank.
+                return np.shape(value)[place] < self._usual
+        return False
+
+    def executable(self) -> Executable:
+        with self._transformer._lock:
+            if isinstance(self._code, NGraphError):
+                raise mistake(f"this computation needs whole batches of {self._usual}: {self._code}")
+            if isinstance(self._code, Program):
+                self._code = self._transformer._executable(self._code)
+            return self._code
+
+
 class Compiled:
     """Call it with a value for each parameter, by position or in `feed_dict`. `str()` gives its IR."""
 
-    def __init__(
-        self, transformer: Transformer, source: Computation, program: Program, is_random: bool
-    ) -> None:
-        self._transformer, self._source, self._program, self._is_random = (
-            transformer,
-            source,
-            program,
-            is_random,
-        )
-        self._executable = Executable(Model(program), transformer._device, transformer._options)
+    def __init__(self, transformer: Transformer, source: Computation) -> None:
+        self._transformer, self._source = transformer, source
+        with _capturing:
+            program, self._is_random = transformer._capture(source)
+            batch = next((a for p in source.parameters for a in p.axes if a._may_fall_short), None)
+            self._short = ShortBatch(transformer, source, batch) if batch and batch.length else None
+        self._program, self._executable = program, transformer._executable(program)
 
     def __call__(self, *values: Any, feed_dict: Mapping[Op, Any] | None = None) -> Any:
         transformer = self._transformer
@@ -90,11 +126,17 @@ class Compiled:
         if transformer._is_closed:
             raise mistake("this computation's transformer is closed")
         if not self._program.state:
-            return self._source._packaged(self._executable._call(values, {}))
+            return self._run(values)
         with transformer._lock:
             if self._is_random and transformer._seed is not Seed.current:
                 transformer._reseed()
-            return self._source._packaged(self._executable._call(values, {}))
+            return self._run(values)
+
+    def _run(self, values: tuple[Any, ...]) -> Any:
+        executable = (
+            self._short.executable() if self._short and self._short.came(values) else self._executable
+        )
+        return self._source._packaged(executable._call(values, {}))
 
     def _fed(self, values: tuple[Any, ...], feed_dict: Mapping[Op, Any]) -> tuple[Any, ...]:
         rest = self._source.parameters[len(values) :]
@@ -136,12 +178,18 @@ class Transformer:
             raise mistake("this transformer is closed")
         if not isinstance(computation, Computation):
             raise mistake(f"expected the result of ng.computation, not {computation!r}")
+        return Compiled(self, computation)
+
+    def _capture(self, computation: Computation) -> tuple[Program, bool]:
+        """Its program, and whether that draws random numbers."""
         parameters = [p for p in computation.parameters if isinstance(p, Tensor)]
         capture = Capture(parameters, self._counter, self._memory_of)
-        program = capture.program([op for op in computation._listed if op is not None])
+        return capture.program([op for op in computation._listed if op is not None]), capture.is_random
+
+    def _executable(self, program: Program) -> Executable:
         if self._passes:
             self._run_passes(program)
-        return Compiled(self, computation, program, capture.is_random)
+        return Executable(Model(program), self._device, self._options)
 
     def register_graph_pass(
         self, graph_pass: ModulePass | RewritePattern, position: int | None = None

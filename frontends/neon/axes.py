@@ -8,6 +8,7 @@ class SharedAxes:
 
     def __init__(self) -> None:
         self.N = Axis(name=BATCH)
+        self.N._may_fall_short = True
         self.REC = Axis(name=RECURRENT)
         self.Y = Axis(name="Y")
         """The classes, or whatever else the model predicts."""

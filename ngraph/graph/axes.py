@@ -23,6 +23,9 @@ _derived_axes: WeakValueDictionary[int, Axis] = WeakValueDictionary()
 class Axis:
     """Axes are equal, and hash, by name alone. One with no length is sized by each call."""
 
+    _may_fall_short = False
+    """Whether a call may have fewer elements along it than its length, as a last batch does."""
+
     def __init__(self, length: int | None = None, name: str | None = None) -> None:
         self.named(f"axis_{next(_numbers)}" if name is None else name)
         self._length: Length | None = None
