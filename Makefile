@@ -23,6 +23,7 @@ conformance: $(VENV)/installed $(BENCH_VENV)/installed
 	$(VENV)/bin/pytest -q -n auto -m on_devices --devices cuda-emulator,cuda-emulator:reverse
 	$(MAKE) fuzz ARGS='--device cuda-emulator --count 500'
 	$(BENCH_VENV)/bin/python -m pytest -q test/test_pytorch.py
+	$(BENCH_VENV)/bin/python -m pytest -q test/test_neon_pytorch.py
 	$(BENCH_VENV)/bin/python benchmarks/real_models.py
 
 # ARGS='--start 5000 --count 200' chooses the seeds, and ARGS='--seed 7' prints and checks one.

@@ -1,0 +1,93 @@
+"""First values for weights. An initialiser is a function of the axes, so `ng.variable` takes one too."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ngraph.frontends.neon.arguments import finite, not_negative
+from ngraph.graph.axes import Axes, AxesLike, make_axes
+from ngraph.graph.leaves import Constant, constant
+from ngraph.graph.places import mistake
+from ngraph.graph.randomness import generator
+from ngraph.support.dtypes import Array
+
+
+def _shape(axes: AxesLike) -> list[int]:
+    axes = make_axes(axes)
+    shape = [length for length in axes.lengths if length is not None]
+    if len(shape) != len(axes):
+        raise mistake(f"to draw first values, each of the axes {axes} needs a length")
+    return shape
+
+
+class ConstantInit:
+    def __init__(self, val: Any = 0) -> None:
+        self.val = val
+
+    def __call__(self, axes: AxesLike) -> Any:
+        return self.val
+
+
+class GaussianInit:
+    def __init__(self, mean: float = 0, std: float = 0.01) -> None:
+        self.mean, self.std = finite(mean, "mean"), not_negative(std, "std")
+
+    def __call__(self, axes: AxesLike) -> Array:
+        return generator().normal(self.mean, self.std, _shape(axes))
+
+
+class UniformInit:
+    def __init__(self, low: float = -0.01, high: float = 0.01) -> None:
+        self.low, self.high = finite(low, "low"), finite(high, "high")
+        if low > high:
+            raise mistake(f"low must be at most high, but they are {low} and {high}")
+
+    def __call__(self, axes: AxesLike) -> Array:
+        return generator().uniform(self.low, self.high, _shape(axes))
+
+
+class ScaledInit:
+    """Scaled by how many inputs feed each output, and how many outputs each input feeds."""
+
+    def __call__(self, axes: AxesLike, fans: tuple[Axes, Axes] | None = None) -> Array:
+        """`fans` are the axes that count each of the two. By default the first axis is the output."""
+        axes = make_axes(axes)
+        fan_in, fan_out = (max(math.prod(_shape(each)), 1) for each in fans or (axes[1:], axes[:1]))
+        return self._draw(_shape(axes), fan_in, fan_out)
+
+    def _draw(self, shape: list[int], fan_in: int, fan_out: int) -> Array:
+        raise NotImplementedError
+
+
+class GlorotInit(ScaledInit):
+    """Uniform, with variance 2 / (fan_in + fan_out)."""
+
+    def _draw(self, shape: list[int], fan_in: int, fan_out: int) -> Array:
+        return generator().uniform(-1, 1, shape) * math.sqrt(6 / (fan_in + fan_out))
+
+
+class XavierInit(ScaledInit):
+    """Uniform, with variance 1 / fan_in."""
+
+    def _draw(self, shape: list[int], fan_in: int, fan_out: int) -> Array:
+        return generator().uniform(-1, 1, shape) * math.sqrt(3 / fan_in)
+
+
+class KaimingInit(ScaledInit):
+    """Normal, with variance 2 / fan_in."""
+
+    def _draw(self, shape: list[int], fan_in: int, fan_out: int) -> Array:
+        return generator().normal(0, math.sqrt(2 / fan_in), shape)
+
+
+def first_values(init: Any, axes: Axes, fans: tuple[Axes, Axes] | None = None) -> Array:
+    """From an initialiser, any other function of the axes, a number or an array."""
+    if isinstance(init, type):
+        raise mistake(f"the initialiser is the class {init.__name__}; make one, as in {init.__name__}()")
+    values = init(axes, fans) if isinstance(init, ScaledInit) else init(axes) if callable(init) else init
+    checked = constant(values, axes)
+    assert isinstance(checked, Constant)
+    return np.broadcast_to(checked.const, _shape(axes))

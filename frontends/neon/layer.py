@@ -1,0 +1,97 @@
+"""What layers share: the mode, and tensors that are made at the first call and reused after."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+import ngraph as ng
+from ngraph.frontends.neon.initializers import first_values
+from ngraph.frontends.neon.matching import pairing, primed, renamed
+from ngraph.graph.axes import Axes, Axis
+from ngraph.graph.checks import unmatched
+from ngraph.graph.nodes import Op
+from ngraph.graph.places import mistake
+from ngraph.support.dtypes import Array
+
+Part = TypeVar("Part", bound="Layer")
+
+
+class Layer:
+    """A function of an op. A layer of your own defines `__call__`, and may read `Layer.inference_mode`."""
+
+    inference_mode: ClassVar[bool] = False
+    name: str | None = None
+
+    def __init__(self, name: str | None = None) -> None:
+        if name is not None and not (isinstance(name, str) and name):
+            raise mistake(f"a layer's name is a string or None, not {name!r}")
+        self.name = name
+        self.tensors: dict[str, Op] = {}
+        """Its weights and other kept tensors by name, once it has been called."""
+        self._owner = self
+        self._first_axes: dict[str, Axes] = {}
+
+    @staticmethod
+    @contextmanager
+    def inference_mode_on() -> Iterator[None]:
+        """Layers called inside drop nothing, and normalise by their running statistics."""
+        before, Layer.inference_mode = Layer.inference_mode, True
+        try:
+            yield
+        finally:
+            Layer.inference_mode = before
+
+    def _part(self, layer: Part) -> Part:
+        """A layer whose tensors count as this one's."""
+        layer._owner, layer.tensors = self, self.tensors
+        return layer
+
+    def _tensor(
+        self,
+        name: str,
+        axes: Axes,
+        init: Any,
+        fans: tuple[Axes, Axes] | None = None,
+        make: Callable[..., Op] = ng.variable,
+    ) -> Op:
+        if name not in self.tensors:
+            tensor = make(axes, initial_value=lambda axes: first_values(init, axes, fans))
+            tensor.metadata["layer"] = self._owner
+            self.tensors[name] = tensor.named(name)
+        return self.tensors[name]
+
+    def _as_at_first(self, x: Op, features: Axes, role: str = "input") -> tuple[Op, dict[Axis, Axis]]:
+        """x with the names that those axes had at the first call, and the renames that it took."""
+        first = self._first_axes.setdefault(role, features)
+        if (renames := pairing(features, first)) is None:
+            owner = self._owner
+            called = type(owner).__name__ + (f" '{owner.name}'" if owner.name else "")
+            raise unmatched(
+                f"this {called} made its weights for other axes than its input now has",
+                {"input": x, "first call": first},
+                "Use a new layer, or rename the input's axes with ng.cast_axes.",
+            )
+        return renamed(x, renames), renames
+
+    def _project(self, name: str, x: Op, outputs: Axes, init: Any, gates: Axis | None = None) -> Op:
+        """x's features times a weight of ([gates,] outputs, features)."""
+        x = primed(self._as_at_first(x, x.axes.feature_axes(), name)[0], outputs)
+        inputs = x.axes.feature_axes()
+
+        def stacked(axes: Axes) -> Array:
+            if not callable(init) and np.ndim(init) == len(axes):
+                return first_values(init, axes)
+            each = range(axes[0].length or 0)
+            return np.stack([first_values(init, axes[1:], (inputs, outputs)) for _ in each])
+
+        if gates is None:
+            return ng.dot(self._tensor(name, outputs + inputs, init, (inputs, outputs)), x)
+        return ng.dot(self._tensor(name, gates + outputs + inputs, stacked), x)
+
+
+def channels_or_features(x: Op) -> Axes:
+    return x.axes.find_by_name("C") or x.axes.feature_axes()

@@ -1,0 +1,95 @@
+"""Normalisation and dropout."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ngraph as ng
+from ngraph.frontends.neon.arguments import fraction, not_negative, up_to_one
+from ngraph.frontends.neon.layer import Layer, channels_or_features
+from ngraph.frontends.neon.matching import inverse, renamed
+from ngraph.graph.axes import Axes
+from ngraph.graph.checks import unmatched
+from ngraph.graph.leaves import operand
+from ngraph.graph.nodes import Op
+from ngraph.support.dtypes import F32
+
+
+class Normalization(Layer):
+    def __init__(self, eps: float, init_gamma: Any, init_beta: Any, name: str | None) -> None:
+        super().__init__(name)
+        self.eps, self.init_gamma, self.init_beta = not_negative(eps, "eps"), init_gamma, init_beta
+
+    def _normalized(self, x: Op, mean: Op, variance: Op, features: Axes) -> Op:
+        gamma = self._tensor("gamma", features, self.init_gamma)
+        beta = self._tensor("beta", features, self.init_beta)
+        return (x - mean) * (1 / ng.sqrt(variance + self.eps)) * gamma + beta
+
+
+def _moments(x: Op, over: Axes) -> tuple[Op, Op]:
+    mean = ng.mean(x, over)
+    return mean, ng.mean(ng.square(x - mean), over)
+
+
+class BatchNorm(Normalization):
+    """Normalises each channel, or where there is no C each feature, over all the other axes."""
+
+    def __init__(
+        self,
+        rho: float = 0.9,
+        eps: float = 1e-3,
+        init_gamma: Any = 1,
+        init_beta: Any = 0,
+        *,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(eps, init_gamma, init_beta, name)
+        self.rho = fraction(rho, "rho")
+
+    def __call__(self, x: Op) -> Op:
+        x = operand(x)
+        x, renames = self._as_at_first(x, channels_or_features(x))
+        features = self._first_axes["input"]
+        running_mean = self._tensor("mean", features, 0, make=ng.persistent_tensor)
+        running_variance = self._tensor("variance", features, 1, make=ng.persistent_tensor)
+        if Layer.inference_mode:
+            return renamed(self._normalized(x, running_mean, running_variance, features), inverse(renames))
+        if not x.axes - features:
+            raise unmatched("BatchNorm has no axis to take statistics over", {"input": x}, "Give it N.")
+        mean, variance = _moments(x, x.axes - features)
+        updates = [
+            ng.assign(running, self.rho * running + (1 - self.rho) * now)
+            for running, now in ((running_mean, mean), (running_variance, variance))
+        ]
+        y = ng.sequential([*updates, self._normalized(x, mean, variance, features)])
+        return renamed(y, inverse(renames))
+
+
+class LayerNorm(Normalization):
+    """Normalises each sample, at each step, over all axes but N and REC."""
+
+    def __init__(
+        self, eps: float = 1e-5, init_gamma: Any = 1, init_beta: Any = 0, *, name: str | None = None
+    ) -> None:
+        super().__init__(eps, init_gamma, init_beta, name)
+
+    def __call__(self, x: Op) -> Op:
+        x = operand(x)
+        x, renames = self._as_at_first(x, x.axes.feature_axes())
+        features = x.axes.feature_axes()
+        return renamed(self._normalized(x, *_moments(x, features), features), inverse(renames))
+
+
+class Dropout(Layer):
+    """Keeps each element with probability `keep`, and divides it by that. For inference it does nothing."""
+
+    def __init__(self, keep: float = 0.5, *, name: str | None = None) -> None:
+        super().__init__(name)
+        self.keep = up_to_one(keep, "keep")
+
+    def __call__(self, x: Op) -> Op:
+        x = operand(x)
+        if Layer.inference_mode or self.keep == 1:
+            return x
+        # Draws in a narrower type would round the probability.
+        return ng.where(ng.uniform(ng.cast(x, F32)) < self.keep, x * (1 / self.keep), 0)

@@ -1,0 +1,359 @@
+"""From the same weights, ten steps of each neon layer and optimiser follow PyTorch's losses.
+
+torch is too large for the dev extra, so `make conformance` runs these, in the benchmarks' environment.
+"""
+
+import math
+
+import numpy as np
+import pytest
+
+import ngraph as ng
+from ngraph.frontends import neon
+
+torch = pytest.importorskip("torch", reason="needs torch; `make conformance` runs it")
+nn, F, optim = torch.nn, torch.nn.functional, torch.optim
+
+STEPS = 10
+INIT = neon.GaussianInit(0, 0.3)
+FLAT, TIME = {"N": 6, "F": 7}, {"N": 3, "REC": 5, "F": 6}
+IMAGE = {"N": 3, "C": 2, "H": 7, "W": 8}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    ng.seed(0)
+    yield
+    ng.seed(None)
+
+
+def follow(layer, lengths, forward, ours=None, theirs=None, rate=None, indices=None):
+    """Trains both. `forward` takes the input and the variables, in the order in which they were made.
+
+    Its result has N, then REC, then the features. `rate` gives PyTorch's learning rate at each step.
+    """
+    random = np.random.default_rng(0)
+    x = ng.placeholder([ng.make_axis(length, name) for name, length in lengths.items()])
+    y = layer(x)
+    y = ng.axes_with_order(y, y.axes.batch_axes() | (y.axes - y.axes.feature_axes()) | y.axes)
+    target = ng.placeholder(y.axes)
+    cost = ng.mean(ng.square(y - target), y.axes.sample_axes())
+    update = (ours or neon.GradientDescentMomentum(0.2, 0.9))(cost)
+    with ng.transformers.make_transformer() as transformer:
+        step = transformer.computation(ng.sequential([update, ng.mean(cost, out_axes=())]), x, target)
+        weights = [
+            torch.tensor(transformer.get_tensor_view_value(v), requires_grad=True) for v in y.variables()
+        ]
+        optimizer = theirs(weights) if theirs else optim.SGD(weights, 0.2, 0.9)
+        found, expected = [], []
+        for i in range(STEPS):
+            given = random.integers(indices, size=x.shape) if indices else random.normal(size=x.shape)
+            given, wanted = given.astype(np.float32), random.normal(1, 1, y.shape).astype(np.float32)
+            found.append(step(given, wanted))
+            loss = F.mse_loss(forward(torch.tensor(given), *weights), torch.tensor(wanted))
+            optimizer.zero_grad()
+            loss.backward()
+            if rate:
+                optimizer.param_groups[0]["lr"] = rate(i)
+            optimizer.step()
+            expected.append(loss.item())
+        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4, equal_nan=False)
+        for variable, weight in zip(y.variables(), weights, strict=True):
+            np.testing.assert_allclose(
+                transformer.get_tensor_view_value(variable), weight.detach(), atol=1e-4
+            )
+
+
+def normed(x, gamma, beta):
+    return F.batch_norm(x, None, None, gamma, beta, training=True, eps=1e-3)
+
+
+def outputs_first(filter):
+    return filter.movedim(-1, 0)
+
+
+def inputs_first(filter):
+    return filter.movedim(-1, 1)
+
+
+def conv(k=3):
+    return neon.Convolution((2, 2, k), INIT)
+
+
+def convolved(x, w):
+    return F.conv2d(x, outputs_first(w))
+
+
+def recurrent(kind, x, w, b, u, back=False, state=None, **options):
+    units = u.shape[-1]
+    inner = torch.zeros(w.numel() // w.shape[-1])
+    if kind is nn.GRU:
+        b, inner = b[:3], torch.cat([inner[: 2 * units], b[3]])
+    parameters = {
+        "weight_ih_l0": w.flatten(0, -2),
+        "weight_hh_l0": u.flatten(0, -2),
+        "bias_ih_l0": b.flatten(),
+        "bias_hh_l0": inner,
+    }
+    module = kind(w.shape[-1], units, batch_first=True, **options)
+    y, state = torch.func.functional_call(module, parameters, (x.flip(1) if back else x, state))
+    return y.flip(1) if back else y, state
+
+
+def rnn(*arguments, **options):
+    return recurrent(nn.RNN, *arguments, **options)[0]
+
+
+def normed_rnn(x, w, gamma, beta, b, u):
+    return rnn(normed((x @ w.T).mT, gamma, beta).mT, torch.eye(len(w)), b, u)
+
+
+def attention(x, *weights, **options):
+    (q, qb, k, kb, v, vb, out, bias), width = weights, x.shape[-1]
+    parameters = {
+        "in_proj_weight": torch.cat([q, k, v]).reshape(-1, width),
+        "in_proj_bias": torch.cat([qb, kb, vb]).flatten(),
+        "out_proj.weight": out.flatten(1),
+        "out_proj.bias": bias,
+    }
+    module = nn.MultiheadAttention(width, len(q), batch_first=True)
+    return torch.func.functional_call(module, parameters, (x, x, x), options)[0]
+
+
+SEEN = np.array([[1, 1, 1, 0, 0], [1, 1, 1, 1, 1], [1, 0, 1, 1, 0]])
+LATER = torch.ones(5, 5, dtype=torch.bool).triu(1)
+
+LAYERS = {
+    "Linear": (lambda: neon.Linear(INIT, 5), IMAGE, lambda x, w: x.flatten(1) @ w.flatten(1).T),
+    "Bias": (lambda: neon.Bias(INIT), IMAGE, lambda x, b: x + b[:, None, None]),
+    "Bias, not shared": (lambda: neon.Bias(INIT, shared=False), IMAGE, torch.add),
+    "Affine": (lambda: neon.Affine(INIT, 5, INIT), TIME, F.linear),
+    "Affine, batch norm": (
+        lambda: neon.Affine(INIT, 5, batch_norm=True),
+        FLAT,
+        lambda x, w, *norm: normed(x @ w.T, *norm),
+    ),
+    "Activation, Preprocess": (
+        lambda: neon.Sequential([neon.Preprocess(abs), neon.Linear(INIT, 5), neon.Activation(ng.gelu)]),
+        FLAT,
+        lambda x, w: F.gelu(x.abs() @ w.T),
+    ),
+    "BatchNorm": (neon.BatchNorm, IMAGE, normed),
+    "BatchNorm over time": (neon.BatchNorm, TIME, lambda x, *norm: normed(x.mT, *norm).mT),
+    "LayerNorm": (
+        lambda: neon.Sequential([neon.Linear(INIT, 5), neon.LayerNorm()]),
+        TIME,
+        lambda x, w, *norm: F.layer_norm(x @ w.T, [5], *norm),
+    ),
+    "Convolution": (
+        lambda: neon.Convolution((3, 2, 5), INIT, (2, 1), (1, 2), (1, 2), INIT, neon.Rectlin()),
+        IMAGE,
+        lambda x, w, b: F.conv2d(x, outputs_first(w), b, (2, 1), (1, 2), (1, 2)).relu(),
+    ),
+    "Convolution, same, batch norm": (
+        lambda: neon.Convolution((3, 3, 5), INIT, padding="same", dilation=2, batch_norm=True),
+        IMAGE,
+        lambda x, w, *norm: normed(F.conv2d(x, outputs_first(w), padding="same", dilation=2), *norm),
+    ),
+    "Convolution, causal": (
+        lambda: neon.Convolution((3, 4), INIT, padding="causal", dilation=2),
+        {"N": 3, "C": 2, "W": 9},
+        lambda x, w: F.conv1d(F.pad(x, (4, 0)), outputs_first(w), dilation=2),
+    ),
+    "Convolution, full, 3-D": (
+        lambda: neon.Convolution((2, 3, 2, 3), INIT, padding="full"),
+        {"N": 2, "C": 2, "D": 3, "H": 4, "W": 5},
+        lambda x, w: F.conv3d(x, outputs_first(w), padding=(1, 2, 1)),
+    ),
+    "Deconvolution": (
+        lambda: neon.Sequential([conv(), neon.Deconvolution((3, 2, 4), INIT, 2, (1, 0), (1, 2), INIT)]),
+        IMAGE,
+        lambda x, v, w, b: F.conv_transpose2d(
+            convolved(x, v), inputs_first(w), b, 2, (1, 0), dilation=(1, 2)
+        ),
+    ),
+    "Deconvolution, same": (
+        lambda: neon.Deconvolution((3, 4, 3), INIT, 2, "same"),
+        IMAGE,
+        lambda x, w: F.conv_transpose2d(x, inputs_first(w), None, 2, 1, (1, 0)),
+    ),
+    "Pooling, max": (
+        lambda: neon.Sequential([conv(), neon.Pooling((3, 2), 2, (1, 0))]),
+        IMAGE,
+        lambda x, w: F.max_pool2d(convolved(x, w), (3, 2), 2, (1, 0)),
+    ),
+    "Pooling, avg": (
+        lambda: neon.Sequential([conv(), neon.Pooling({"H": 3, "W": 3}, 2, "same", "avg")]),
+        IMAGE,
+        lambda x, w: F.avg_pool2d(convolved(x, w), 3, 2, 1, count_include_pad=False),
+    ),
+    "Recurrent": (lambda: neon.Recurrent(7, INIT, activation=neon.Tanh()), TIME, rnn),
+    "Recurrent, backward, last": (
+        lambda: neon.Recurrent(4, INIT, activation=neon.Rectlin(), backward=True, return_sequence=False),
+        TIME,
+        lambda *given: rnn(*given, back=True, nonlinearity="relu")[:, 0],
+    ),
+    "Recurrent, batch norm": (lambda: neon.Recurrent(4, INIT, None, neon.Tanh(), True), TIME, normed_rnn),
+    "LSTM": (lambda: neon.LSTM(7, INIT), TIME, lambda *given: recurrent(nn.LSTM, *given)[0]),
+    "GRU": (lambda: neon.GRU(7, INIT), TIME, lambda *given: recurrent(nn.GRU, *given)[0]),
+    "GRU on LSTM": (
+        lambda: neon.Sequential([neon.LSTM(3, INIT, backward=True), neon.GRU(3, INIT)]),
+        TIME,
+        lambda x, *w: recurrent(nn.GRU, recurrent(nn.LSTM, x, *w[:3], back=True)[0], *w[3:])[0],
+    ),
+    "BiRNN, sum": (
+        lambda: neon.BiRNN(4, INIT, activation=neon.Tanh(), sum_out=True),
+        TIME,
+        lambda x, *w: rnn(x, *w[:3]) + rnn(x, *w[3:], back=True),
+    ),
+    "BiRNN, concat": (
+        lambda: neon.BiRNN(4, INIT, activation=neon.Tanh(), concat_out=True),
+        TIME,
+        lambda x, *w: torch.cat([rnn(x, *w[:3]), rnn(x, *w[3:], back=True)], -1),
+    ),
+    "MultiHeadAttention": (lambda: neon.MultiHeadAttention(2, INIT, INIT), TIME, attention),
+    "MultiHeadAttention, causal, mask": (
+        lambda: lambda x: neon.MultiHeadAttention(3, INIT, INIT, True)(x, mask=ng.constant(SEEN, x.axes[:2])),
+        TIME,
+        lambda *given: attention(*given, attn_mask=LATER, key_padding_mask=torch.tensor(SEEN == 0)),
+    ),
+    "Parallel": (
+        lambda: neon.Parallel([conv(2), conv(3)]),
+        IMAGE,
+        lambda x, v, w: torch.cat([convolved(x, v), convolved(x, w)], 1),
+    ),
+    "ResidualModule": (
+        lambda: neon.ResidualModule(neon.Affine(INIT, 5, activation=neon.Tanh()), neon.Linear(INIT, 5)),
+        FLAT,
+        lambda x, v, w: (x @ v.T).tanh() + x @ w.T,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", LAYERS)
+def test_layers(case):
+    make, lengths, forward = LAYERS[case]
+    gentle = case in ("Linear", "Deconvolution")  # Their many inputs make the default rate diverge.
+    rates = (neon.GradientDescentMomentum(0.02, 0.9), lambda w: optim.SGD(w, 0.02, 0.9)) if gentle else ()
+    follow(make(), lengths, forward, *rates)
+
+
+def test_lookup_table():
+    layer = neon.LookupTable(5, 3, INIT, pad_idx=2)
+    follow(layer, {"N": 3, "REC": 4}, lambda x, w: F.embedding(x.long(), w, padding_idx=2), indices=5)
+
+
+def test_state_that_is_carried_between_calls():
+    state = None
+
+    def forward(*given):
+        nonlocal state
+        y, last = recurrent(nn.LSTM, *given, state=state)
+        state = tuple(each.detach() for each in last)
+        return y
+
+    follow(neon.LSTM(4, INIT, reset_cells=False), TIME, forward)
+
+
+def test_dropout():
+    """PyTorch is given the masks that the same seed draws here."""
+    ones = ng.constant(1, [ng.make_axis(6, "N"), ng.make_axis(7, "F")])
+    masks = ng.transformers.make_transformer().computation(neon.Dropout(0.7)(ones) > 0)
+    layer = neon.Sequential([neon.Bias(INIT), neon.Dropout(0.7)])
+    follow(layer, FLAT, lambda x, b: (x + b) * torch.tensor(masks()) / 0.7)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (neon.Rectlin(), F.relu),
+        (neon.Rectlin(0.1), lambda x: F.leaky_relu(x, 0.1)),
+        (neon.Rectlinclip(0.1, 0.5), lambda x: F.leaky_relu(x, 0.1).clamp(max=0.5)),
+        (neon.Explin(0.7), lambda x: F.elu(x, 0.7)),
+        (neon.Identity(), nn.Identity()),
+        (neon.Softmax(), nn.Softmax(-1)),
+        (neon.Tanh(), torch.tanh),
+        (neon.Logistic(), torch.sigmoid),
+    ],
+)
+def test_activations(ours, theirs):
+    follow(neon.Affine(INIT, 5, INIT, ours), TIME, lambda *given: theirs(F.linear(*given)))
+
+
+def follow_perceptron(*optimizers, **options):
+    layer = neon.Sequential([neon.Affine(INIT, 9, INIT, neon.Tanh()), neon.Affine(INIT, 3, INIT)])
+    follow(layer, FLAT, lambda x, *w: F.linear(F.linear(x, *w[:2]).tanh(), *w[2:]), *optimizers, **options)
+
+
+OPTIMIZERS = {
+    "plain": (lambda **o: neon.GradientDescentMomentum(0.1, **o), lambda w: optim.SGD(w, 0.1)),
+    "momentum": (
+        lambda **o: neon.GradientDescentMomentum(0.1, 0.9, 0.05, **o),
+        lambda w: optim.SGD(w, 0.1, 0.9, weight_decay=0.05),
+    ),
+    "Nesterov": (
+        lambda **o: neon.GradientDescentMomentum(0.1, 0.8, 0.05, True, **o),
+        lambda w: optim.SGD(w, 0.1, 0.8, weight_decay=0.05, nesterov=True),
+    ),
+    "RMSProp": (neon.RMSProp, lambda w: optim.RMSprop(w, 0.002, 0.95, 1e-6)),
+    "RMSProp, large epsilon": (
+        lambda **o: neon.RMSProp(0.8, 0.05, 0.1, **o),
+        lambda w: optim.RMSprop(w, 0.05, 0.8, 0.1),
+    ),
+    "Adam": (neon.Adam, optim.Adam),
+    "Adam, large epsilon": (
+        lambda **o: neon.Adam(0.05, 0.7, 0.9, 0.1, **o),
+        lambda w: optim.Adam(w, 0.05, (0.7, 0.9), 0.1),
+    ),
+    "Adagrad": (neon.Adagrad, lambda w: optim.Adagrad(w, 0.001, eps=1e-8)),
+    "Adagrad, large epsilon": (
+        lambda **o: neon.Adagrad(0.1, 0.1, **o),
+        lambda w: optim.Adagrad(w, 0.1, eps=0.1),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", OPTIMIZERS)
+def test_optimizers(case):
+    ours, theirs = OPTIMIZERS[case]
+    follow_perceptron(ours(), theirs)
+
+
+@pytest.mark.parametrize("case", ["momentum", "RMSProp", "Adam, large epsilon", "Adagrad, large epsilon"])
+def test_clipping(case):
+    ours, theirs = OPTIMIZERS[case]
+
+    def clipping(weights):
+        def before(*_):
+            nn.utils.clip_grad_norm_(weights, 1.5)
+            nn.utils.clip_grad_value_(weights, 0.2)
+
+        def after(*_):
+            for weight in weights:
+                weight.data.clamp_(-0.5, 0.5)
+
+        optimizer = theirs(weights)
+        optimizer.register_step_pre_hook(before)
+        optimizer.register_step_post_hook(after)
+        return optimizer
+
+    follow_perceptron(ours(gradient_clip_norm=1.5, gradient_clip_value=0.2, weight_clip_value=0.5), clipping)
+
+
+@pytest.mark.parametrize(
+    ("policy", "factor"),
+    [
+        ({"name": "fixed"}, lambda i: 1),
+        ({"name": "step", "gamma": 0.5, "stepsize": 3}, lambda i: 0.5 ** (i // 3)),
+        ({"name": "schedule", "gamma": 0.5, "schedule": [2, 7]}, lambda i: 0.5 ** ((i >= 2) + (i >= 7))),
+        ({"name": "exp", "gamma": 0.8}, lambda i: 0.8**i),
+        ({"name": "inv", "gamma": 0.5, "power": 0.75}, lambda i: (1 + 0.5 * i) ** -0.75),
+        ({"name": "poly", "max_iter": 8, "power": 0.5}, lambda i: max(1 - i / 8, 0) ** 0.5),
+        ({"name": "sigmoid", "gamma": -1, "stepsize": 4}, lambda i: 1 / (1 + math.exp(i - 4))),
+        ({"name": "provided", "lr_placeholder": ng.placeholder((), initial_value=0.05)}, lambda i: 0.5),
+    ],
+    ids=lambda value: value["name"] if isinstance(value, dict) else "",
+)
+def test_policies(policy, factor):
+    ours = neon.GradientDescentMomentum({"base_lr": 0.1} | policy, 0.9)
+    follow_perceptron(ours, rate=lambda i: 0.1 * factor(i))
