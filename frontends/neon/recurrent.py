@@ -44,6 +44,7 @@ class Recurrent(Layer):
         self.activation = as_transform(activation)
         self._batch_norm = self._part(BatchNorm()) if batch_norm else None
         self.reset_cells, self.return_sequence, self.backward = reset_cells, return_sequence, backward
+        self._first_shapes: dict[str, tuple[int | None, ...]] = {}
 
     def __call__(self, x: Op, init_state: Any = None) -> Any:
         return self._run(operand(x), init_state, 1)[0]
@@ -83,7 +84,7 @@ class Recurrent(Layer):
     def _carried(self, name: str, axes: Axes) -> Op:
         """Training and inference follow different streams, as do batches of different lengths."""
         name = f"inference_{name}" if Layer.inference_mode else name
-        if name in self.tensors and self.tensors[name].axes.lengths != axes.lengths:
+        if self._first_shapes.setdefault(name, axes.lengths) != axes.lengths:
             name = "_".join(map(str, [name, *axes.lengths[1:]]))
         state = self._tensor(name, axes, 0, make=ng.persistent_tensor)
         state.metadata["carried"] = True
