@@ -1,0 +1,65 @@
+"""Computations that take and give dicts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from ngraph.graph.leaves import Tensor
+from ngraph.graph.nodes import Op, reachable
+from ngraph.graph.places import mistake
+from ngraph.transformers import Computation, Transformer
+
+
+class BoundComputation:
+    """Call it with a dict of arrays. Keys that its outputs do not need may be there or not."""
+
+    def __init__(
+        self, transformer: Transformer, outputs: Mapping[str, Any], inputs: Mapping[str, Op]
+    ) -> None:
+        whole = Computation(list(outputs.values()), inputs.values())
+        reached = set(reachable([op for op in whole._listed if op is not None], into_bodies=True))
+        # An input that nothing reads may still be what gives a length.
+        sized = {axis for op in inputs.values() if op in reached for axis in op.axes}
+        self.inputs = {
+            key: op
+            for key, op in inputs.items()
+            if op in reached
+            or op._kind != "placeholder"
+            or any(axis not in sized and (axis.is_batch or axis.length is None) for axis in op.axes)
+        }
+        self.outputs = dict(outputs)
+        self.compiled = transformer.computation(whole._listed, *self.inputs.values())
+        self._device = transformer._device
+        self._carried = [
+            (transformer._memory_of(op), op._first_value())
+            for op in reached
+            if isinstance(op, Tensor) and "carried" in op.metadata
+        ]
+
+    def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        if not isinstance(batch, Mapping):
+            raise mistake(f"expected a dict with the keys {list(self.inputs)}, not a {type(batch).__name__}")
+        if absent := [key for key in self.inputs if key not in batch]:
+            raise mistake(f"the computation needs the inputs {absent}, but the batch has only {list(batch)}")
+        return dict(zip(self.outputs, self.compiled(*(batch[key] for key in self.inputs)), strict=True))
+
+    @contextmanager
+    def fresh_state(self) -> Iterator[None]:
+        """Inside, carried state starts again. Afterwards it is as it was."""
+        with ExitStack() as stack:
+            for memory, first in self._carried:
+                stack.callback(self._device.write, memory, self._device.read(memory))
+                self._device.write(memory, first)
+            yield
+
+
+def make_bound_computation(
+    transformer: Transformer, named_outputs: Mapping[str, Any], named_inputs: Mapping[str, Op]
+) -> BoundComputation:
+    """Compile a function from a dict of the inputs' values to a dict of the outputs'."""
+    for name, given in (("named_outputs", named_outputs), ("named_inputs", named_inputs)):
+        if not isinstance(given, Mapping):
+            raise mistake(f"{name} must be a dict from names to ops, not a {type(given).__name__}")
+    return BoundComputation(transformer, named_outputs, named_inputs)

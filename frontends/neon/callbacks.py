@@ -1,0 +1,221 @@
+"""What happens between training steps: evaluation, a log, a progress bar, a plot and checkpoints."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Sized
+from contextlib import suppress
+from importlib.util import find_spec
+from os import PathLike
+from pathlib import Path
+from typing import Any, NoReturn, TypeAlias
+
+from tqdm import tqdm
+
+from ngraph.frontends.neon.arguments import whole
+from ngraph.frontends.neon.binding import BoundComputation
+from ngraph.frontends.neon.iterators import ITERATION, Batch
+from ngraph.frontends.neon.loops import Callback, Metrics, Step, loop_eval, means
+from ngraph.frontends.neon.saver import Saver
+from ngraph.graph.places import mistake
+from ngraph.support.errors import NGraphError
+from ngraph.support.files import read_bytes, replacing
+from ngraph.transformers import Transformer
+
+Filename: TypeAlias = str | PathLike[str]
+COST, EVALUATED = "batch_cost", "eval_"
+
+
+class Periodic(Callback):
+    """A callback with work to do at each multiple of a frequency, and at the last step."""
+
+    def __init__(self, frequency: int) -> None:
+        self._frequency = whole(frequency, "frequency")
+        self._last: int | None = None
+
+    def start(self, dataset: Iterable[Batch]) -> None:
+        self._last = len(dataset) if isinstance(dataset, Sized) else None
+
+    def _is_due(self, iteration: int) -> bool:
+        return iteration % self._frequency == 0 or iteration == self._last
+
+
+class Evaluation(Periodic):
+    def __init__(self, frequency: int, dataset: Iterable[Batch], computation: Step) -> None:
+        super().__init__(frequency)
+        self._dataset, self._computation = dataset, computation
+
+    def __call__(self, iteration: int, metrics: Metrics) -> None:
+        if self._is_due(iteration):
+            for key, mean in loop_eval(self._dataset, self._computation).items():
+                metrics[EVALUATED + key] = mean
+
+
+class Progress(Periodic):
+    """A bar, and a line with the mean cost since the line before. Both go to standard error."""
+
+    def __init__(self, frequency: int, total: int | None, has_bar: bool) -> None:
+        super().__init__(frequency)
+        self._total, self._has_bar = total, has_bar
+        self._bar: tqdm[NoReturn] | None = None
+        self._costs: list[float] = []
+
+    def __call__(self, iteration: int, metrics: Metrics) -> None:
+        self._costs.append(means({COST: metrics.get(COST)}).get(COST, math.nan))
+        if self._bar is None:  # Only now is it known where a resumed run starts.
+            self._bar = tqdm(
+                total=self._total, initial=iteration - 1, unit="batch", disable=not self._has_bar
+            )
+        self._bar.set_postfix_str(f"cost {self._costs[-1]:.4f}", refresh=False)
+        self._bar.update()
+        if self._is_due(iteration):
+            evaluated = means({key: value for key, value in metrics.items() if key.startswith(EVALUATED)})
+            shown = {COST: sum(self._costs) / len(self._costs)} | evaluated
+            figures = ", ".join(f"{key} {value:.4f}" for key, value in shown.items())
+            tqdm.write(f"iteration {iteration}: {figures}", file=sys.stderr)
+            self._costs.clear()
+
+    def finish(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        self._bar = None
+
+
+def _rows_before(log: Path, iteration: float) -> list[dict[str, Any]]:
+    rows = []
+    for line in read_bytes(log).splitlines() if iteration > 1 and log.is_file() else ():
+        with suppress(ValueError, TypeError, KeyError):  # A kill may have cut the last line short.
+            if (row := json.loads(line))[ITERATION] < iteration:
+                rows.append(row)
+    return rows
+
+
+class MetricsLog(Callback):
+    """A line of JSON for each step. A resumed run keeps the lines from before its checkpoint."""
+
+    def __init__(self, filename: Filename) -> None:
+        self._path, self._has_begun = Path(filename), False
+
+    def start(self, dataset: Iterable[Batch]) -> None:
+        self._write("", "a")  # To fail before any work is done.
+
+    def __call__(self, iteration: int, metrics: Metrics) -> None:
+        if not self._has_begun and iteration > 1 and self._path.is_file():
+            with replacing(self._path) as temporary:
+                temporary.write_text("".join(map(self._line, _rows_before(self._path, iteration))))
+        mode = "a" if self._has_begun or iteration > 1 else "w"
+        self._write(self._line({ITERATION: iteration} | means(metrics)), mode)
+        self._has_begun = True
+
+    @staticmethod
+    def _line(row: dict[str, Any]) -> str:
+        """JSON has no NaN or infinity."""
+        return (
+            json.dumps({k: v if v is not None and math.isfinite(v) else None for k, v in row.items()}) + "\n"
+        )
+
+    def _write(self, text: str, mode: str) -> None:
+        try:
+            with self._path.open(mode) as file:
+                file.write(text)
+        except OSError as error:
+            raise NGraphError(f"cannot write {self._path}: {error.strerror or error}") from None
+
+
+class LearningCurve(Callback):
+    """Draws each metric against the iteration when training ends, in the format of the file's suffix.
+
+    With `log`, which is the run's `output_file`, a resumed run is drawn from its very start.
+    """
+
+    def __init__(self, filename: Filename, log: Filename | None = None) -> None:
+        if find_spec("matplotlib") is None:
+            raise NGraphError("a learning curve needs matplotlib: pip install 'ngraph-compiler[plot]'")
+        from matplotlib.backend_bases import FigureCanvasBase
+
+        self._path, self._log = Path(filename), log
+        self._format, formats = self._path.suffix[1:].lower(), FigureCanvasBase.get_supported_filetypes()
+        if self._format not in formats:
+            raise mistake(f"cannot draw {self._path}; end its name with one of .{' .'.join(formats)}")
+        if not self._path.parent.is_dir():
+            raise mistake(f"cannot draw {self._path}; make the folder {self._path.parent} first")
+        self._rows: list[dict[str, Any]] = []
+
+    def __call__(self, iteration: int, metrics: Metrics) -> None:
+        self._rows = self._rows or self._logged_before(iteration)
+        self._rows.append({ITERATION: iteration} | means(metrics))
+
+    def _logged_before(self, iteration: float) -> list[dict[str, Any]]:
+        return _rows_before(Path(self._log), iteration) if self._log else []
+
+    def finish(self) -> None:
+        from matplotlib.figure import Figure
+
+        rows = self._rows or self._logged_before(math.inf)
+        if not (keys := list({key: None for row in rows for key in row if key != ITERATION})):
+            return
+        figure = Figure(figsize=(7, 1 + 2 * len(keys)), layout="constrained")
+        panels = figure.subplots(len(keys), sharex=True, squeeze=False)[:, 0]
+        for key, panel in zip(keys, panels, strict=True):
+            points = [row for row in rows if row.get(key) is not None]
+            style = ".-" if len(points) < 100 else "-"
+            panel.plot([row[ITERATION] for row in points], [row[key] for row in points], style, linewidth=1)
+            panel.set_ylabel(key)
+            panel.grid(alpha=0.3)
+        panels[-1].set_xlabel(ITERATION)
+        with replacing(self._path) as temporary:
+            figure.savefig(temporary, format=self._format)
+
+
+class Checkpoint(Periodic):
+    """Saves the run every `frequency` steps and at its end, and resumes from the file if there is one.
+
+    Put it last, so that a step that it saves has also been logged.
+    """
+
+    def __init__(
+        self, transformer: Transformer, computation: Any, filename: Filename, frequency: int
+    ) -> None:
+        super().__init__(frequency)
+        self._transformer, self._computation, self._path = transformer, computation, Path(filename)
+        self._saver, self._has_begun = Saver(), False
+
+    def start(self, dataset: Any) -> None:
+        super().start(dataset)
+        self._saver.setup_save(self._transformer, self._computation, dataset=dataset)
+        if not self._path.parent.is_dir():
+            raise mistake(f"cannot write {self._path}; make the folder {self._path.parent} first")
+        if self._path.exists() and not self._has_begun:
+            self._saver.setup_restore(self._transformer, self._computation, self._path, dataset=dataset)
+            self._saver.restore()
+            print(f"resuming from {self._path}, after iteration {dataset.position}", file=sys.stderr)
+        self._has_begun = True
+
+    def __call__(self, iteration: int, metrics: Metrics) -> None:
+        if self._is_due(iteration):
+            self._saver.save(self._path)
+
+
+def make_default_callbacks(
+    transformer: Transformer,
+    output_file: Filename | None,
+    frequency: int,
+    train_computation: Step,
+    total_iterations: int | None,
+    eval_set: Iterable[Batch] | None = None,
+    loss_computation: Step | None = None,
+    use_progress_bar: bool = True,
+) -> list[Callback]:
+    """Evaluate and report every `frequency` steps, and log each step to `output_file` if there is one."""
+    if isinstance(train_computation, BoundComputation) and COST not in train_computation.outputs:
+        raise mistake(f"name the training cost '{COST}'; the outputs are {list(train_computation.outputs)}")
+    callbacks: list[Callback] = []
+    if eval_set is not None:
+        if loss_computation is None:
+            raise mistake("an eval_set needs a loss_computation to run on it")
+        callbacks.append(Evaluation(frequency, eval_set, loss_computation))
+    if output_file:
+        callbacks.append(MetricsLog(output_file))
+    return [*callbacks, Progress(frequency, total_iterations, use_progress_bar)]

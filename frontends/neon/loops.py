@@ -1,0 +1,86 @@
+"""Running a computation over a dataset, to train or to evaluate."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, nullcontext
+from copy import copy
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ngraph.frontends.neon.binding import BoundComputation
+from ngraph.frontends.neon.iterators import ITERATION, Batch, BatchIterator
+from ngraph.graph.places import mistake
+
+Metrics: TypeAlias = dict[str, Any]
+Step: TypeAlias = Callable[[Batch], Mapping[str, Any]]
+
+
+class Callback:
+    """What `loop_train` calls. Override any of the three."""
+
+    def start(self, dataset: Iterable[Batch]) -> None:
+        """Before the first batch is taken."""
+
+    def __call__(self, iteration: int, metrics: Metrics) -> None:
+        """After each step, counting from 1. `metrics` is its outputs, and what earlier callbacks added."""
+
+    def finish(self) -> None:
+        """After the last step, or an error."""
+
+
+def loop_train(
+    dataset: Iterable[Batch], computation: Step, callbacks: Iterable[Callable[[int, Metrics], object]] | None
+) -> None:
+    """Call the computation on each batch. A callback is a `Callback`, or a function like its `__call__`."""
+    callbacks = list(callbacks or ())
+    for callback in callbacks:
+        if isinstance(callback, type) or not callable(callback):
+            raise mistake(f"a callback is a Callback or a function of (iteration, metrics), not {callback!r}")
+    with ExitStack() as started:
+        for callback in callbacks:
+            if isinstance(callback, Callback):
+                callback.start(dataset)
+                started.callback(callback.finish)
+        batches = iter(dataset)
+        first = dataset.position if isinstance(dataset, BatchIterator) else 0
+        for iteration, batch in enumerate(batches, first):
+            metrics = dict(computation({ITERATION: iteration, **batch}))
+            for callback in callbacks:
+                callback(iteration + 1, metrics)
+
+
+def loop_eval(dataset: Iterable[Batch], computation: Step) -> dict[str, float]:
+    """Each output's mean, in which all examples weigh the same. A scalar counts as its batch's mean."""
+    if isinstance(dataset, BatchIterator):
+        dataset = copy(dataset)  # It may be the one that training is in the middle of.
+        dataset.reset()
+    totals: dict[str, float] = defaultdict(float)
+    examples = 0
+    with computation.fresh_state() if isinstance(computation, BoundComputation) else nullcontext():
+        for batch in dataset:
+            examples += (size := _size(batch, computation))
+            for key, mean in means(computation(batch)).items():
+                totals[key] += size * mean
+    if not examples:
+        raise mistake("the dataset gave no batches to evaluate; a generator can be used only once")
+    return {key: total / examples for key, total in totals.items()}
+
+
+def means(outputs: Mapping[str, Any]) -> dict[str, float]:
+    """Of those that have a value, as an assignment has not."""
+    arrays = {key: np.asarray(value) for key, value in outputs.items()}
+    return {
+        key: float(array.astype(float).mean())
+        for key, array in arrays.items()
+        if array.size and array.dtype.kind not in "OSU"
+    }
+
+
+def _size(batch: Batch, computation: Step) -> int:
+    for key, op in computation.inputs.items() if isinstance(computation, BoundComputation) else ():
+        if (axis := op.axes.batch_axis()) and np.ndim(batch.get(key, 0)) == len(op.axes):
+            return int(np.shape(batch[key])[op.axes.index(axis)])
+    return next((len(value) for value in batch.values() if np.ndim(value)), 1)

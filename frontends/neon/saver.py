@@ -1,0 +1,177 @@
+"""Checkpoints: a computation's state as a safetensors file. docs/training.md has the format."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from ngraph.frontends.neon.inventory import RANDOM_COUNTER, Inventory, is_for_training
+from ngraph.frontends.neon.iterators import BatchIterator
+from ngraph.graph.leaves import Tensor
+from ngraph.graph.places import mistake
+from ngraph.graph.randomness import Seed
+from ngraph.runtime.signature import describe
+from ngraph.support.dtypes import Array
+from ngraph.support.errors import ArgumentError, NGraphError
+from ngraph.support.files import replacing
+from ngraph.support.interrupts import interrupts_deferred
+from ngraph.transformers import Transformer
+
+VERSION = 1
+KEY = "ngraph.checkpoint"
+"""The only one in the metadata: safetensors writes several in any order, and equal files would differ."""
+
+
+class Stored(NamedTuple):
+    arrays: dict[str, Array]
+    trains: bool
+    training_only: set[str]
+    layout: dict[str, Any] | None
+    place: dict[str, int]
+
+
+class State:
+    """All that decides what a computation's next calls give."""
+
+    def __init__(self, transformer: Transformer, computation: Any, dataset: BatchIterator | None) -> None:
+        if not isinstance(transformer, Transformer):
+            raise mistake(f"expected a transformer, but got a {type(transformer).__name__}")
+        if dataset is not None and not isinstance(dataset, BatchIterator):
+            raise mistake(
+                "a checkpoint can hold the position of an ArrayIterator or a SequentialArrayIterator, "
+                f"but not of a {type(dataset).__name__}"
+            )
+        inventory = Inventory(computation)
+        self._transformer, self._dataset, self._trains = transformer, dataset, inventory.trains
+        self._tensors = inventory.tensors | {RANDOM_COUNTER: transformer._counter}
+        self._training_only = {name for name, tensor in self._tensors.items() if is_for_training(tensor)}
+
+    def to_bytes(self) -> bytes:
+        transformer = self._transformer
+        with transformer._lock:
+            if transformer._seed is not Seed.current:
+                transformer._reseed()  # As the next call would.
+            arrays = {
+                name: np.require(transformer._device.read(memory), requirements="C")
+                for name, memory in self._memories(self._tensors).items()
+            }
+        notes = {"version": VERSION, "trains": self._trains, "training_only": sorted(self._training_only)}
+        if self._dataset is not None:
+            notes["dataset"] = {"layout": self._dataset._layout(), "place": self._dataset._place()}
+        return safetensors.numpy.save(arrays, {KEY: json.dumps(notes)})
+
+    def restore(self, stored: Stored, path: Path) -> None:
+        unused = stored.training_only | self._training_only if stored.trains and not self._trains else set()
+        arrays = {name: array for name, array in stored.arrays.items() if name not in unused}
+        tensors = {name: tensor for name, tensor in self._tensors.items() if name not in unused}
+        memories = self._memories(tensors)
+        if misfits := [*_misfits(arrays, memories), *self._dataset_misfits(stored)]:
+            listed = "".join(f"\n  {misfit}" for misfit in misfits)
+            raise ArgumentError(
+                f"{path} does not fit this computation, so nothing was restored:{listed}\n"
+                "Build the model as it was when it was saved, or choose another checkpoint."
+            )
+        transformer = self._transformer
+        with transformer._lock, interrupts_deferred():
+            for name, memory in memories.items():
+                transformer._device.write(memory, arrays[name])
+            transformer._seed = Seed.current  # Or the next call would start the counter again.
+            if self._dataset is not None:
+                self._dataset._resume(**stored.place)
+
+    def _memories(self, tensors: Mapping[str, Tensor]) -> dict[str, Array]:
+        transformer = self._transformer
+        if transformer._is_closed:
+            raise mistake("this Saver's transformer is closed, and its state is gone")
+        # Carried state keeps its shape when `ax.N` is given another length for some other computation.
+        kept = transformer._memory
+        return {name: kept[op] if op in kept else transformer._memory_of(op) for name, op in tensors.items()}
+
+    def _dataset_misfits(self, stored: Stored) -> Iterator[str]:
+        if self._dataset is not None and stored.layout != (layout := self._dataset._layout()):
+            saved = "no position" if stored.layout is None else f"a position for {stored.layout}"
+            yield f"the dataset: {layout}, but the file has {saved}"
+
+
+def _misfits(arrays: Mapping[str, Array], memories: Mapping[str, Array]) -> Iterator[str]:
+    for name, memory in memories.items():
+        wanted = describe(memory.dtype, memory.shape)
+        if name not in arrays:
+            yield f"{name}: {wanted} is missing from the file"
+        elif (found := describe(arrays[name].dtype, arrays[name].shape)) != wanted:
+            yield f"{name}: {wanted} here, but {found} in the file"
+    for name in sorted(arrays.keys() - memories.keys()):
+        yield f"{name}: {describe(arrays[name].dtype, arrays[name].shape)} is only in the file"
+
+
+def _read(path: Path) -> Stored:
+    try:
+        path.open("rb").close()  # Its errors are clearer than those of safetensors.
+        with safetensors.safe_open(path, "numpy") as file:
+            if KEY not in (metadata := file.metadata() or {}):
+                raise NGraphError(f"{path} is a safetensors file, but not a checkpoint that a Saver wrote")
+            notes = json.loads(metadata[KEY])
+            if notes["version"] > VERSION:
+                raise NGraphError(
+                    f"{path} is a checkpoint of version {notes['version']}, but this ngraph reads only up to "
+                    f"version {VERSION}; upgrade ngraph"
+                )
+            arrays = {name: file.get_tensor(name) for name in list(file.keys())}
+        dataset = notes.get("dataset", {"layout": None})
+        keys = ("seed", "run", "position") if "dataset" in notes else ()
+        place = {key: int(dataset["place"][key]) for key in keys}
+        return Stored(arrays, bool(notes["trains"]), set(notes["training_only"]), dataset["layout"], place)
+    except OSError as error:
+        raise NGraphError(f"cannot read the checkpoint {path}: {error.strerror or error}") from None
+    except (safetensors.SafetensorError, ValueError, TypeError, KeyError) as error:
+        raise NGraphError(
+            f"{path} is cut off, damaged or not a checkpoint ({error}); use a file that Saver.save wrote"
+        ) from None
+
+
+class Saver:
+    """Saves and restores variables, other kept tensors and the random numbers' state.
+
+    `computation` is bound, compiled or from `ng.computation`; or it is an op, or a list or dict of ops.
+    With `dataset`, that iterator's order and position are part of the checkpoint.
+    """
+
+    def __init__(self) -> None:
+        self._saved: State | None = None
+        self._restored: tuple[State, Path] | None = None
+
+    def setup_save(
+        self, transformer: Transformer, computation: Any, *, dataset: BatchIterator | None = None
+    ) -> None:
+        self._saved = State(transformer, computation, dataset)
+
+    def save(self, filename: str | PathLike[str]) -> None:
+        """An older file of that name stays whole until the new one is."""
+        if self._saved is None:
+            raise mistake("call setup_save before save")
+        with replacing(Path(filename)) as temporary:
+            temporary.write_bytes(self._saved.to_bytes())
+
+    def setup_restore(
+        self,
+        transformer: Transformer,
+        computation: Any,
+        filename: str | PathLike[str],
+        *,
+        dataset: BatchIterator | None = None,
+    ) -> None:
+        self._restored = State(transformer, computation, dataset), Path(filename)
+
+    def restore(self) -> None:
+        """Read the file now. If it does not fit, nothing changes."""
+        if self._restored is None:
+            raise mistake("call setup_restore before restore")
+        state, path = self._restored
+        state.restore(_read(path), path)
