@@ -96,7 +96,7 @@ class ShortBatch:
         pairs = zip(values, self._places, strict=False)
         for value, place in ((value, place) for value, place in pairs if place is not None):
             with suppress(ValueError, IndexError):  # It is no array of that rank.
-                return np.shape(value)[place] < self._usual
+                return bool(np.shape(value)[place] < self._usual)
         return False
 
     def executable(self) -> Executable:

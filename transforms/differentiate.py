@@ -4,7 +4,8 @@ It runs before any other pass, since they may merge or remove the value that a g
 The gradients of one dependent come from one backward sweep. What it writes can be differentiated again.
 
 Each op holds its own derivative. Those of regions are here, since they are sweeps themselves: a scan's
-is a scan the other way, which recomputes each step from the carried values that the first one saved.
+is a scan the other way, which reads the carried and the costly values that the first one saved, and
+recomputes the rest of each step.
 """
 
 from __future__ import annotations
@@ -14,22 +15,28 @@ from dataclasses import dataclass
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, OpResult, Region, SSAValue, SSAValues
+from xdsl.ir import Operation, Region, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
-from xdsl.rewriter import InsertPoint, Rewriter
 
+from ngraph.dialects import scalars
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import fresh_name
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.functions import functions
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.dialects.tensor_axes.base import substitute_lengths
-from ngraph.dialects.tensor_axes.control import stacked
+from ngraph.dialects.tensor_axes.control import stack_of
+from ngraph.dialects.tensors import measured_in
 from ngraph.support.dtypes import kind_of
-from ngraph.support.lengths import symbols, variable
+from ngraph.support.lengths import symbols, typical, variable
 from ngraph.transforms.rewriting import AXES, Pass, remove_dead_ops, rewrite
 
 Cotangents = dict[SSAValue, SSAValue]
+
+COSTLY = 16
+"""An elementwise function of this cost is saved: exp and tanh, but not a division."""
+MAX_SAVED_GROWTH = 4
+"""A value larger than this, beside all that a step takes and gives, is not: the scan may be saving memory."""
 
 
 def _is_float(value: SSAValue) -> bool:
@@ -102,7 +109,7 @@ def _pull_back(
         return _pull_back_scan(build, op, cotangents, active, outside)
     if isinstance(op, axes.IfOp):
         seeds = {i: cotangents[y] for i, y in enumerate(op.results) if y in cotangents}
-        then, otherwise = (lambda r=region: _replay(build, r, [], seeds, outside) for region in op.regions)
+        then, otherwise = (lambda r=region: _replay(build, r, {}, seeds, outside) for region in op.regions)
         return zip(outside, build.branch(op.condition, then, otherwise), strict=True)
     raise error_at(
         op, "has no derivative, since its number of steps is not known; use a scan, or stop_gradient"
@@ -116,19 +123,25 @@ def _or_zeros(build: AxesBuilder, cotangents: Cotangents, values: Iterable[SSAVa
 def _replay(
     build: AxesBuilder,
     body: Region,
-    arguments: Sequence[SSAValue],
+    known: Mapping[SSAValue, SSAValue],
     seeds: Mapping[int, SSAValue],
     by: Sequence[SSAValue],
 ) -> list[SSAValue]:
-    """Run a body again on new arguments, and pull back the cotangents of what it yields at some positions."""
-    copies: dict[SSAValue, SSAValue] = dict(zip(body.block.args, arguments, strict=True))
+    """Run a body again, and pull back the cotangents of what it yields at some positions.
+
+    `known` has its arguments, and any other values that need not be computed again.
+    """
+    copies: dict[SSAValue, SSAValue] = {x: known[x] for x in body.block.args}
     ops = []
     for op in list(body.ops)[:-1]:
         build.location = op.location
         build.insert_any(copy := op.clone(copies))
         ops.append(copy)
     results = [copies.get(y, y) for y in axes.yielded(body)]
-    return _or_zeros(build, sweep(build, ops, [(results[i], seed) for i, seed in seeds.items()], by), by)
+    parts = _or_zeros(build, sweep(build, ops, [(results[i], seed) for i, seed in seeds.items()], by), by)
+    for old in (x for x in known if x not in body.block.args):
+        copies[old].replace_all_uses_with(known[old])
+    return parts
 
 
 def _pull_back_scan(
@@ -142,29 +155,25 @@ def _pull_back_scan(
     floats = [i for i in range(count) if _is_float(op.carried[i])]
     seeded = [i for i in range(count, len(op.results)) if op.results[i] in cotangents]
     wanted = [i for i, x in enumerate(op.operands) if i >= count and x in active]
-    saved = [_save(op, position) for position in range(count)]
+    known = [*op.body.block.args, *_worth_saving(op)]
+    stacks = [stack_of(op, x)[0] for x in known]
 
     def step(carried: Sequence[SSAValue], read: Sequence[SSAValue]) -> list[SSAValue]:
-        arguments = [
-            build.rename(x, dict(zip(type_of(x).names, type_of(arg).names, strict=True)))
-            for x, arg in zip(read, op.body.block.args, strict=False)
-        ]
-        seeds = dict(zip(floats + seeded, [*carried[: len(floats)], *read[len(arguments) :]], strict=True))
-        parts = _replay(
-            build,
-            op.body,
-            arguments,
-            seeds,
-            [*(arguments[i] for i in floats), *outside, *(arguments[i] for i in wanted)],
-        )
-        for position in range(
-            len(floats), len(carried)
-        ):  # What the body captures gets a part from every step.
+        values = {
+            old: build.rename(x, dict(zip(type_of(x).names, type_of(old).names, strict=True)))
+            for old, x in zip(known, read, strict=False)
+        }
+        arguments = [values[x] for x in op.body.block.args]
+        seeds = dict(zip(floats + seeded, [*carried[: len(floats)], *read[len(known) :]], strict=True))
+        by = [*(arguments[i] for i in floats), *outside, *(arguments[i] for i in wanted)]
+        parts = _replay(build, op.body, values, seeds, by)
+        # What the body captures gets a part from every step.
+        for position in range(len(floats), len(carried)):
             parts[position] = build.apply("add", carried[position], parts[position])
         return parts
 
     start = [*_or_zeros(build, cotangents, (op.results[i] for i in floats)), *_or_zeros(build, {}, outside)]
-    read = [*saved, *op.read, *(cotangents[op.results[i]] for i in seeded)]
+    read = [*stacks, *(cotangents[op.results[i]] for i in seeded)]
     results = build.scan(op.steps.data, start, read, step, reverse=not op.reverse)
     pairs = zip(
         [*(op.operands[i] for i in floats), *outside, *(op.operands[i] for i in wanted)], results, strict=True
@@ -172,19 +181,21 @@ def _pull_back_scan(
     return [(x, part) for x, part in pairs if x in active]
 
 
-def _save(op: axes.ScanOp, position: int) -> SSAValue:
-    """Make a scan also stack a carried value as each step finds it. In place, so its other results stay."""
-    last, along = op.body.block.last_op, op.steps.data.name
-    assert last is not None
-    build = AxesBuilder(lambda new: Rewriter.insert_op(new, InsertPoint.before(last)))
-    value: SSAValue = op.body.block.args[position]
-    if along in type_of(value).names:
-        value = build.rename(value, {along: fresh_name(along, type_of(value).names)})
-    last.operands = [*last.operands, value]
-    op.results = SSAValues(
-        [*op.results, OpResult(stacked(op.steps.data, type_of(value)), op, len(op.results))]
-    )
-    return op.results[-1]
+def _worth_saving(scan: axes.ScanOp) -> list[SSAValue]:
+    """The values of a step that cost more to compute than to read. Those that go unused are dropped later."""
+    block, measured = scan.body.block, measured_in(scan)
+    room = MAX_SAVED_GROWTH * sum(typical(type_of(x).size) for x in (*block.args, *axes.yielded(scan.body)))
+    changing, worth = set[SSAValue](block.args), list[SSAValue]()
+    for op in block.ops:
+        if changing.isdisjoint(_inputs(op)):
+            continue
+        changing.update(op.results)
+        is_cheap = isinstance(op, axes.ViewOp | axes.ConcatOp | axes.RandomOp) or (
+            isinstance(op, axes.ElementwiseOp) and scalars.FUNCTIONS[op.function].cost < COSTLY
+        )
+        if isinstance(op, axes.AxesOp) and not is_cheap and typical(op.type.size) <= room:
+            worth += op.results if measured.isdisjoint(symbols(op.type.shape)) else ()
+    return worth
 
 
 def _following(op: Operation) -> Iterator[Operation]:

@@ -101,14 +101,19 @@ class _Expansion(Values):
         return self.select(self.compare("olt", x, 0), math.nan, value)
 
     def tanh(self, x: SSAValue) -> SSAValue:
-        """An odd polynomial below 0.625. Above, 1 - 2 / (exp(2x) + 1), which cannot pass 1."""
-        size = self.apply(math_ops.AbsFOp, x)
-        square = self.mul(size, size)
-        tail = self.polynomial(square, [-0.3333328, 0.13331442, -0.053739715, 0.020639088, -0.0057049873])
-        near = self.fma(self.mul(size, square), tail, size)
-        grown = self.apply(arith.AddfOp, self.exp(self.mul(size, 2)), 1)
-        far = self.apply(arith.SubfOp, 1, self.apply(arith.DivfOp, 2, grown))
-        return self.apply(math_ops.CopySignOp, self.select(self.compare("olt", size, 0.625), near, far), x)
+        """u / (u + 1) for u = expm1(2x) / 2, as a small correction to u or to 1, which it cannot pass."""
+        size = self.apply(arith.MinimumfOp, self.apply(math_ops.AbsFOp, x), 10)
+        # Rounding down leaves r positive, so that nothing cancels in 2**n * (exp(2r) - 1) + 2**n - 1.
+        n = self.apply(math_ops.FloorOp, self.mul(size, 2 / math.log(2)))
+        r = self.fma(n, -math.log(2) / 2, size)
+        tail = self.polynomial(r, [0.99999994, 0.6666698, 0.3332747, 0.13383842, 0.042275544, 0.017147036])
+        biased = self.bitcast(self.apply(arith.AddfOp, n, ROUNDER + 127), i32)
+        scale = self.bitcast(self.apply(arith.ShLIOp, biased, MANTISSA_BITS), f32)
+        u = self.fma(scale, self.fma(self.mul(r, r), tail, r), self.fma(scale, 0.5, -0.5))
+        inverse = self.apply(arith.DivfOp, 1, self.apply(arith.AddfOp, u, 1))
+        near = self.fma(self.apply(arith.NegfOp, self.mul(u, u)), inverse, u)
+        far = self.apply(arith.SubfOp, 1, inverse)
+        return self.apply(math_ops.CopySignOp, self.select(self.compare("olt", u, 1), near, far), x)
 
     def erf(self, x: SSAValue) -> SSAValue:
         """A ratio of polynomials up to 3.92, beyond which the nearest f32 is 1."""

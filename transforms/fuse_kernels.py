@@ -22,6 +22,7 @@ from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
 LONG_RUN = 16
 """A contraction tests its bounds once for each run of its innermost axis. Shorter runs want a padded copy."""
+FEW_TAPS = 9
 MAX_VIEW_OPS = 24
 MANY_POINTS = 256
 MAX_SERIAL = 2**15
@@ -53,6 +54,14 @@ def _suits_contraction(view: Producer, read: kernels.ReadOp) -> bool:
         *(names(substitute(bound.position, point)) for bound in source.bounds)
     )
     runs = [length for name, length in contraction.stage.axes.data if name not in guarded]
+    taps, positions = (
+        typical(product(length for name, length in loop.axes.data if name in guarded))
+        for loop in (contraction.stage, kernel)
+    )
+    if source.bounds and taps > max(
+        positions, FEW_TAPS
+    ):  # A filter's gradient, whose runs are the positions.
+        return False
     return not source.bounds or any(isinstance(run, int) and run >= LONG_RUN for run in runs)
 
 

@@ -36,12 +36,14 @@ from ngraph.transforms.map_threads import MapThreads
 from ngraph.transforms.merge_kernels import MergeKernels
 from ngraph.transforms.merge_siblings import MergeSiblings
 from ngraph.transforms.order_loops import OrderLoops
+from ngraph.transforms.orient_loops import OrientLoops
 from ngraph.transforms.outline_kernels import OutlineKernels
 from ngraph.transforms.parallelize import Parallelize
 from ngraph.transforms.plan_arena import PlanArena
 from ngraph.transforms.recognize_composites import RecognizeComposites
 from ngraph.transforms.reuse_buffers import ReuseBuffers
 from ngraph.transforms.simplify_windows import SimplifyWindows
+from ngraph.transforms.sink_from_loops import SinkFromLoops
 from ngraph.transforms.split_reductions import SplitReductions
 from ngraph.transforms.tile import Tile
 from ngraph.transforms.tile_blocks import TileBlocks
@@ -51,12 +53,13 @@ Passes = Sequence[type[ModulePass]]
 
 CLEAN: Passes = [FoldConstants, Canonicalize, CommonSubexpressionElimination]
 REWRITE: Passes = [RecognizeComposites, GatherConstants, FoldScales, SimplifyWindows]
-SIMPLIFY: Passes = [Differentiate, *CLEAN, *REWRITE, Decompose, *CLEAN, MergeSiblings, HoistFromLoops, *CLEAN]
+REGROUP: Passes = [MergeSiblings, HoistFromLoops, SinkFromLoops, OrientLoops]
+SIMPLIFY: Passes = [Differentiate, *CLEAN, *REWRITE, Decompose, *CLEAN, *REGROUP, *CLEAN]
 FUSE: Passes = [FuseKernels, FuseRows, FuseResults, ElideCopies]
 LAY_OUT: Passes = [AssignLayouts, HoistConstants, HoistInvariants]
 OUTLINE: Passes = [OutlineKernels, ReuseBuffers, OrderLoops, MergeKernels]
 
-CPU_LAYOUT: Passes = [*SIMPLIFY, AxesToKernels, *FUSE, Tile, *LAY_OUT]
+CPU_LAYOUT: Passes = [*SIMPLIFY, AxesToKernels, *FUSE, SplitReductions, Tile, *LAY_OUT]
 CPU_SCHEDULE: Passes = [*CPU_LAYOUT, *OUTLINE, Vectorize, Parallelize, PlanArena]
 CPU_LOOPS: Passes = [KernelsToLoops, ExpandMath]
 
@@ -67,8 +70,8 @@ GPU_LOOPS: Passes = [KernelsToLoops]
 OPTIONAL: dict[str, Passes] = {
     "canonicalization": [Canonicalize, CommonSubexpressionElimination, SimplifyWindows, RecognizeComposites],
     "folding": [FoldConstants, GatherConstants, FoldScales, HoistFromLoops, HoistConstants, HoistInvariants],
-    "fusion": [MergeSiblings, *FUSE],
-    "tiling": [Tile, TileBlocks],
+    "fusion": [MergeSiblings, SinkFromLoops, *FUSE],
+    "tiling": [OrientLoops, Tile, TileBlocks],
     "reuse": [ReuseBuffers],
     "merging": [MergeKernels],
     "vectorization": [Vectorize],

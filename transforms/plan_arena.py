@@ -30,10 +30,17 @@ from ngraph.support.packing import stacking_order
 from ngraph.support.targets import CACHE_LINE
 from ngraph.transforms.rewriting import LAYOUT, Pass
 
+PAGE_LINES = 4096 // CACHE_LINE
+STAGGER = 5
+"""Large buffers end this far into a page. Else those of round sizes would meet in one set of the cache."""
+STAGGERED_LINES = 2**14
+
 
 def _lines(alloc: kernels.AllocOp) -> Length:
     """Cache lines are the unit of the whole plan. No atom of the result can be negative."""
     lines = ceildiv(kernels.type_of(alloc.result).nbytes, CACHE_LINE)
+    if isinstance(lines, int) and lines >= STAGGERED_LINES:
+        return lines + (STAGGER - lines) % PAGE_LINES
     is_plain = all(is_nonnegative(from_atom(atom)) for atoms, _ in terms(lines) for atom in atoms)
     return lines if is_plain else maximum(lines, 0)
 

@@ -1,10 +1,11 @@
-"""Cuts a long reduction into runs where its kernel has too few points to fill a GPU. Layout level in and out.
+"""Cuts a long reduction into runs where its kernel has too few points to share out. Layout level in and out.
 
     kernel [H:64] { sum [N:8192] }    becomes    kernel [part:256, H:64] { sum [N:32] }
                                                  kernel [H:64] { sum [part:256] }
 
-It comes before `tile-blocks`, so a contraction is split too. The runs depend on the lengths and the target
-alone, and are added in order: there are no atomics, and the result is the same bits on every call.
+It comes before tiling, so a contraction is split too, which on a CPU also keeps a run's operands in cache.
+The runs depend on the lengths and the target alone, and are added in order: there are no atomics, and the
+result is the same bits on every call.
 """
 
 from __future__ import annotations
@@ -21,8 +22,9 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ngraph.dialects import kernels, scalars
 from ngraph.dialects.attributes import Bound, LiteralAttr, fresh_name
 from ngraph.support.lengths import Length, ceildiv, product, symbols, typical, variable
-from ngraph.support.targets import Target, find_gpu
+from ngraph.support.targets import Target, find_target
 from ngraph.transforms.kernel_tools.building import Body
+from ngraph.transforms.kernel_tools.constants import Constants
 from ngraph.transforms.kernel_tools.contractions import Contraction
 from ngraph.transforms.kernel_tools.editing import bound_names, replace_axes
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
@@ -33,18 +35,23 @@ THREADS_TO_FILL = 512
 TILE = 64
 LONGEST_RUN = 2**12
 """For one accumulator of a tile, which adds its terms one after another. A sum is cut into four or more."""
+CPU_TILE_RUN = 320
+"""The terms of a contraction whose operands stay in cache."""
+CPU_FEW_POINTS = 256
+CPU_TASK_TERMS = 2**15
 
 
 @dataclass
 class SplitReduction(RewritePattern):
     target: Target
+    constants: Constants
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         stages = op.stages()
         if op.block or not op.results or len(stages) != 1 or not _stands_alone(stage := stages[0]):
             return
-        if (run := self._run(op, stage)) is None:
+        if (run := (self._gpu_run if self.target.multiprocessors else self._cpu_run)(op, stage)) is None:
             return
         taken = bound_names(op)
         parts, kept, values, bounds = _cut(stage.lengths, run, taken)
@@ -68,8 +75,27 @@ class SplitReduction(RewritePattern):
         rest = Body(stage.body.block)
         rest.end(*[rest.read(tensor, everywhere) for tensor in sums])
 
-    def _run(self, kernel: kernels.KernelOp, stage: kernels.StageOp) -> int | None:
+    def _cpu_run(self, kernel: kernels.KernelOp, stage: kernels.StageOp) -> int | None:
         """How many terms each part should take, if the reduction is to be split."""
+        contraction, depth, points = Contraction.match(kernel), typical(stage.volume), typical(kernel.volume)
+        sizes = {x: typical(kernels.type_of(x).size) for x in kernel.inputs()}
+        reads = [op for op in kernels.ops_within(stage) if isinstance(op, kernels.ReadOp)]
+        if symbols([kernel.volume]) or not reads:
+            return None
+        run = max(CPU_TASK_TERMS // max(points, 1), CPU_TILE_RUN) if points <= CPU_FEW_POINTS else None
+        if contraction and not any(read.tensor in self.constants for read in reads):  # Those stream well.
+            _, *groups = contraction.axis_groups()
+            sides = [typical(product(kernel.lengths[name] for name in group)) for group in groups]
+            if min(sides) > 1 and depth > 4 * max(sides):
+                # The partial sums are to be a fraction of what is read.
+                run = max(CPU_TILE_RUN, 2 * depth * points // max(sum(sizes[x.tensor] for x in reads), 1))
+        if run is None or depth < 4 * run:
+            return None
+        lead = max(reads, key=lambda read: sizes[read.tensor])
+        stage.set_axes({n: stage.lengths[n] for n in sorted(stage.lengths, key=lambda n: -lead.distance(n))})
+        return run
+
+    def _gpu_run(self, kernel: kernels.KernelOp, stage: kernels.StageOp) -> int | None:
         contraction, points = Contraction.match(kernel), typical(kernel.volume)
         if contraction and is_worth_tiling(contraction):
             batch, *tiled = (
@@ -172,4 +198,4 @@ class SplitReductions(Pass):
     target: str = "sm_90"
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, [SplitReduction(find_gpu(self.target))], repeat=False)
+        rewrite(module, [SplitReduction(find_target(self.target), Constants(module))], repeat=False)

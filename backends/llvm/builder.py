@@ -127,6 +127,10 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
     def read(self, pointer: Value, type: Value) -> Value:
         return self.load(pointer, typ=type, align=element_bytes(type))
 
+    def prefetch(self, pointer: Value) -> None:
+        read_into_l2 = [I32(0), I32(2), I32(1)]
+        self.intrinsic("prefetch", [pointer, *read_into_l2], VOID, [POINTER])
+
     def lane_addresses(self, memory: Value, offsets: Value, type: Value) -> Value:
         addresses = self.address(memory, offsets, type)
         addresses.type = ir.VectorType(POINTER, type.count)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from ngraph.backends.llvm.builder import I32, I64, POINTER, VOID, Builder, Value, element_bytes
+from ngraph.backends.llvm.builder import I64, Builder, Value, element_bytes
 from ngraph.support.targets import CACHE_LINE
 
 UNROLL = 4
@@ -13,7 +13,7 @@ STRAIGHT_UP_TO = 8
 
 def emit_contract(build: Builder, operands: Sequence[Value]) -> Sequence[Value]:
     """`loops.contract`, from its operands."""
-    count, row_step, panel, panel_step, ahead, *rest = operands
+    count, row_step, panel, panel_step, ahead, ahead_step, *rest = operands
     rows = rest[: len(rest) // 2]
     sums: Sequence[Value] = rest[len(rows) :]
     vector = sums[0].type
@@ -41,12 +41,9 @@ def emit_contract(build: Builder, operands: Sequence[Value]) -> Sequence[Value]:
 
     def unrolled(start: Value, sums: Sequence[Value]) -> Sequence[Value]:
         # UNROLL steps read that many vectors of the panel, and prefetch one.
-        line = build.address(ahead, build.mul(start, I64(max(vector.count // UNROLL, 1))), vector)
+        line = build.address(ahead, build.mul(build.udiv(start, I64(UNROLL)), ahead_step), vector)
         for offset in range(0, vector.count, CACHE_LINE // element_bytes(vector)):
-            read_into_l2 = [I32(0), I32(2), I32(1)]
-            build.intrinsic(
-                "prefetch", [build.address(line, I64(offset), vector), *read_into_l2], VOID, [POINTER]
-            )
+            build.prefetch(build.address(line, I64(offset), vector))
         return steps(start, UNROLL, sums)
 
     if isinstance(count, ir.Constant):

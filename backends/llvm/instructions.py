@@ -159,6 +159,17 @@ def _view(build: Builder, op: loops.ViewOp, memory: Value, offset: Value) -> Val
     return build.address(memory, offset, llvm_type(element_of(op.source.type)))
 
 
+def _prefetch(build: Builder, op: loops.PrefetchOp, memory: Value, offset: Value) -> None:
+    build.prefetch(build.address(memory, offset, llvm_type(element_of(op.memory.type))))
+
+
+def _shuffle(build: Builder, op: vector.ShuffleOp, a: Value, b: Value) -> Value:
+    if a.type != b.type:
+        raise Unsupported("a shuffle of vectors of two types")
+    lanes = list(op.mask.get_values())
+    return build.shuffle_vector(a, b, ir.Constant(ir.VectorType(I32, len(lanes)), lanes))
+
+
 def _data(build: Builder, op: loops.DataOp) -> Value:
     content = bytearray(op.value.data.data)
     type = ir.ArrayType(I8, len(content))
@@ -231,6 +242,7 @@ INSTRUCTIONS: dict[type[Operation], Emit] = {
     vector.CreateMaskOp: _create_mask,
     vector.BroadcastOp: lambda build, op, x: build.splat(x, _result(op)),
     vector.ReductionOp: _reduce,
+    vector.ShuffleOp: _shuffle,
     loops.CompareOp: _compare,
     loops.SelectOp: _method("select"),
     loops.ConvertOp: _convert,
@@ -239,4 +251,5 @@ INSTRUCTIONS: dict[type[Operation], Emit] = {
     loops.ScatterOp: _scatter,
     loops.ViewOp: _view,
     loops.DataOp: _data,
+    loops.PrefetchOp: _prefetch,
 }

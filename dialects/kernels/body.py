@@ -176,6 +176,7 @@ class KernelOp(Loop):
     - `tile [6, 16]`: a contraction, whose last two axes go in register tiles of this many rows and columns;
     - `block [1, 64]`: the axes go in blocks of these sizes, which for a contraction count tiles;
     - `pack`: each block copies its panels of the right operand to the stack, where its tiles read them;
+    - `pack_rows`: and likewise its rows of the left operand;
     - `parallel`: each block is a task for the thread pool.
 
     On a GPU a tile is what one block of threads computes, and:
@@ -190,6 +191,7 @@ class KernelOp(Loop):
     tile = opt_prop_def(IndicesAttr)
     block = opt_prop_def(IndicesAttr)
     pack = opt_prop_def(UnitAttr)
+    pack_rows = opt_prop_def(UnitAttr)
     parallel = opt_prop_def(UnitAttr)
     team = opt_prop_def(LengthAttr)
     mma = opt_prop_def(NameAttr)
@@ -303,6 +305,7 @@ _SCHEDULE: dict[str, type[IndicesAttr | LengthAttr | NameAttr] | None] = {
     "block": IndicesAttr,
     "vector": LengthAttr,
     "pack": None,
+    "pack_rows": None,
     "parallel": None,
     "team": LengthAttr,
     "mma": NameAttr,

@@ -23,7 +23,7 @@ from ngraph.dialects.loops.lanes import (
     element_of,
     width_of,
 )
-from ngraph.dialects.loops.memory import ContractOp, DataOp, ViewOp
+from ngraph.dialects.loops.memory import ContractOp, DataOp, PrefetchOp, ViewOp
 
 LOOPS = Dialect(
     "loops",
@@ -33,6 +33,7 @@ LOOPS = Dialect(
         ArenaOp,
         ViewOp,
         DataOp,
+        PrefetchOp,
         ContractOp,
         CompareOp,
         SelectOp,
@@ -60,6 +61,7 @@ __all__ = [
     "LoadMatricesOp",
     "MmaOp",
     "ParallelOp",
+    "PrefetchOp",
     "RemainderOp",
     "RoundTf32Op",
     "ScatterOp",

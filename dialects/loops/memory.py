@@ -46,13 +46,23 @@ class DataOp(Op):
 
 
 @irdl_op_definition
+class PrefetchOp(Op):
+    """`loops.prefetch %x[%offset]`: a hint that an element will be needed. It may be out of bounds."""
+
+    name = "loops.prefetch"
+    memory = operand_def(MemRefType)
+    offset = operand_def(IndexType)
+    assembly_format = syntax("%memory `[` $offset `]` attr-dict")
+
+
+@irdl_op_definition
 class ContractOp(Op):
     """A register tile: for each `k` below `count`, and each row `r`,
 
         sums[r] += rows[r][k * row_step] * panel[k * panel_step ...]
 
-    with one vector of the panel shared by all the rows. Meanwhile it prefetches from `ahead` onwards,
-    at a quarter of the rate at which it reads the panel. The emitter unrolls it.
+    with one vector of the panel shared by all the rows. For every four that it reads, it prefetches one,
+    at `ahead[k / 4 * ahead_step ...]`. The emitter unrolls it.
     """
 
     name = "loops.contract"
@@ -61,13 +71,14 @@ class ContractOp(Op):
     panel = operand_def(MemRefType)
     panel_step = operand_def(IndexType)
     ahead = operand_def(MemRefType)
+    ahead_step = operand_def(IndexType)
     rows = var_operand_def(MemRefType)
     sums = var_operand_def(VectorType)
     totals = var_result_def(VectorType)
     irdl_options = (SameVariadicOperandSize(),)
     assembly_format = syntax(
         "$count `rows` `(` %rows `)` `step` $row_step `panel` %panel `step` $panel_step `prefetch` %ahead "
-        "`onto` `(` %sums `)` attr-dict `:` type($totals)"
+        "`step` $ahead_step `onto` `(` %sums `)` attr-dict `:` type($totals)"
     )
 
     def verify_(self) -> None:

@@ -7,7 +7,7 @@ from typing import Self, TypeAlias
 
 import numpy as np
 from xdsl.dialects.builtin import UnitAttr
-from xdsl.ir import Attribute, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Operation, OpResult, Region, SSAValue, SSAValues
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     irdl_attr_definition,
@@ -21,10 +21,11 @@ from xdsl.irdl import (
     var_result_def,
 )
 from xdsl.parser import AttrParser
+from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import IsTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
 
-from ngraph.dialects.attributes import Axis, Spelled
+from ngraph.dialects.attributes import Axis, NamesAttr, Spelled, fresh_name
 from ngraph.dialects.syntax import Op, syntax
 from ngraph.dialects.tensor_axes.base import (
     Requirement,
@@ -34,6 +35,7 @@ from ngraph.dialects.tensor_axes.base import (
     type_of,
     without,
 )
+from ngraph.dialects.tensor_axes.views import RenameOp
 from ngraph.support.dtypes import BOOL, Array
 from ngraph.support.lengths import Length, evaluate
 
@@ -182,6 +184,31 @@ def stacked(steps: Axis, type: TensorType) -> TensorType:
     if steps.name in type.names:
         raise VerifyException(f"cannot stack {type.brief()} along '{steps.name}', which it already has")
     return TensorType.of(dict([steps]) | type.lengths, type.dtype)
+
+
+def stack_of(scan: ScanOp, value: SSAValue) -> tuple[SSAValue, dict[str, str]]:
+    """Every step's value of something in a scan's body, and the name that each of its axes has there.
+
+    If the scan neither reads nor stacks it yet, it is made to, in place, so that its other results stay.
+    """
+    along, count, last = scan.steps.data.name, len(scan.carried), scan.body.block.last_op
+    names = {name: name for name in type_of(value).names}
+    wholes = (*scan.read, *scan.results[count:])
+    for piece, whole in zip(
+        (*scan.body.block.args[count:], *yielded(scan.body)[count:]), wholes, strict=True
+    ):
+        if piece is value:
+            return whole, names
+    assert last is not None
+    if along in names:
+        names[along] = fresh_name(along, names)
+        rename = RenameOp.make([value], old=NamesAttr((along,)), new=NamesAttr((names[along],)))
+        Rewriter.insert_op(rename, InsertPoint.before(last))
+        value = rename.result
+    last.operands = [*last.operands, value]
+    stack = OpResult(stacked(scan.steps.data, type_of(value)), scan, len(scan.results))
+    scan.results = SSAValues([*scan.results, stack])
+    return stack, names
 
 
 @irdl_op_definition

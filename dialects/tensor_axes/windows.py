@@ -35,7 +35,8 @@ from ngraph.dialects.tensor_axes.base import (
     without,
 )
 from ngraph.dialects.tensor_axes.reductions import contract, product_of_others
-from ngraph.support.dtypes import I32, I64, NUMBERS
+from ngraph.dialects.tensor_axes.unfolding import folded, unfolded
+from ngraph.support.dtypes import I32, NUMBERS
 from ngraph.support.lengths import Length, evaluate, maximum, spell
 
 if TYPE_CHECKING:
@@ -228,25 +229,17 @@ class PoolOp(SlidingOp):
         return Named(scalars.reduce(self.kind.data, x.values, x.axes(self.taps)), x.others(self.taps))
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
-        """As for a reduction of the gathered windows, except that the first of a tie takes all."""
-        kind, windows, padded = self.kind.data, self.windows.data, self.x
-        identity = scalars.REDUCTIONS[kind].identity(self.type.dtype)
-        places = {}
+        """As for a reduction of the unfolded windows, except that the first of a tie takes all."""
+        kind, windows, seen = self.kind.data, self.windows.data, self.x
         for w in windows:
-            padded = build.pad(padded, w.along, w.before, w.after, identity)
-            starts = build.apply("mul", build.iota(Axis(w.along, self.type.lengths[w.along]), I64), w.stride)
-            places[w.along] = build.apply(
-                "add", starts, build.apply("mul", build.iota(w.taps, I64), w.dilation)
-            )
-        gathered = build.gather(padded, places)
+            seen = unfolded(build, seen, w, scalars.REDUCTIONS[kind].identity(self.type.dtype))
         if kind == "prod":
-            cotangent = build.apply("mul", cotangent, product_of_others(build, gathered, self.taps))
+            cotangent = build.apply("mul", cotangent, product_of_others(build, seen, self.taps))
         elif kind != "sum":
-            first = build.first_position(gathered, self.result, self.taps)
+            first = build.first_position(seen, self.result, self.taps)
             taps = build.position({w.taps.name: w.taps.length for w in windows}, I32)
             cotangent = build.apply("where", build.apply("equal", taps, first), cotangent, 0)
-        spread = build.broadcast(cotangent, type_of(gathered).lengths)
-        gradient = build.scatter_add(build.full(0, type_of(padded)), spread, places)
+        gradient = build.broadcast(cotangent, type_of(seen).lengths)
         for w in windows:
-            gradient = build.slice(gradient, w.along, w.before, type_of(self.x).lengths[w.along])
+            gradient = folded(build, gradient, w, type_of(self.x).lengths[w.along])
         return gradient

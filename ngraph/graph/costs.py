@@ -111,8 +111,8 @@ def _floored(logs: Op, keep_slope: bool) -> Op:
     """With `keep_slope`, a prediction that is wrong beyond the floor keeps its gradient, and can recover."""
     if not keep_slope:
         return maximum(logs, LOG_FLOOR)
-    finite = maximum(logs, -1e30)
-    return where(logs < LOG_FLOOR, finite - stop_gradient(finite) + LOG_FLOOR, logs)
+    finite = where(logs < -1e30, 0, logs)
+    return stop_gradient(maximum(logs, LOG_FLOOR)) + (finite - stop_gradient(finite))
 
 
 def _total(terms: Op, usebits: bool, out_axes: AxesLike | None) -> Op:

@@ -54,7 +54,7 @@ class AssignLayouts(Pass):
         conversions = Conversions(constants)
         for pattern in (
             ConvertInputs(conversions, demands, vectors),
-            (StageOperands if target.multiprocessors else StreamOperands)(conversions),
+            (StageOperands if target.multiprocessors else StreamOperands)(conversions, target.l2_bytes),
             ConvertConstants(conversions),
         ):
             rewrite(module, [pattern], repeat=False)

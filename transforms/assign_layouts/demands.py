@@ -14,6 +14,7 @@ from ngraph.support.lengths import Length, as_variable, names, product, stride, 
 from ngraph.support.ranges import bounds, lane_step
 from ngraph.support.targets import Target
 from ngraph.transforms.assign_layouts.layouts import Layout
+from ngraph.transforms.kernel_tools.constants import is_invariant
 from ngraph.transforms.kernel_tools.contractions import Contraction
 from ngraph.transforms.kernel_tools.costs import PER_GATHERED_LANE, PER_SCATTERED_LANE, CostModel
 
@@ -44,15 +45,6 @@ def streams_in_place(contraction: Contraction, offset: Length) -> bool:
     )
     is_small = typical(stage.volume * columns) * contraction.dtype.itemsize <= PACK_ABOVE_BYTES
     return width in steps or is_small or is_seldom_read
-
-
-def is_invariant(read: kernels.ReadOp) -> bool:
-    """Whether its kernel is in a loop, outside which the tensor could be converted once."""
-    loop = read.kernel.parent_op()
-    is_outside = isinstance(loop, kernels.RepeatOp | kernels.WhileOp) and not loop.is_ancestor(
-        read.tensor.owner
-    )
-    return is_outside and not (isinstance(loop, kernels.RepeatOp) and loop.symbol in names(read.offset))
 
 
 def moved_by(access: kernels.AccessOp, axis: str) -> int | None:

@@ -1,6 +1,7 @@
 """Puts a tiled contraction's operands where its tile can stream them.
 
-The left one is copied only if no pointer can walk it. The right one is read where it lies if it can be.
+The left one is packed by each task if its terms lie far apart, and copied if no pointer can walk it.
+The right one is read where it lies if it can be.
 Otherwise it is packed into panels: by each task for itself if they are small, else by a kernel before.
 """
 
@@ -15,14 +16,19 @@ from ngraph.dialects import kernels
 from ngraph.dialects.attributes import Bound, IndicesAttr, LiteralAttr, fresh_name
 from ngraph.support.lengths import Length, ceildiv, product, substitute, typical, variable
 from ngraph.transforms.assign_layouts.conversions import Conversions
-from ngraph.transforms.assign_layouts.demands import is_invariant, streams_in_place
+from ngraph.transforms.assign_layouts.demands import streams_in_place
 from ngraph.transforms.kernel_tools.building import Body, kernel_of
-from ngraph.transforms.kernel_tools.contractions import MAX_PANEL_BYTES, Contraction, Operand
+from ngraph.transforms.kernel_tools.constants import is_invariant
+from ngraph.transforms.kernel_tools.contractions import MAX_PACKED_BYTES, Contraction, Operand
 from ngraph.transforms.kernel_tools.editing import bound_names, reindex
 
 PACKED_ROWS = 512
 """In a task that packs its own panel. More rows than this pack it again."""
 ENOUGH_TASKS = 6
+PANELS_FOR_ROWS = 4
+"""Fewer do not repay the packing of rows."""
+FEW_TERMS = 64
+"""A tile's lines for so many stay in the nearest cache."""
 SMALL_PRODUCT = 2**19
 """Multiplications that gain little from being shared between threads."""
 
@@ -30,31 +36,34 @@ SMALL_PRODUCT = 2**19
 @dataclass
 class StreamOperands(RewritePattern):
     conversions: Conversions
+    l2_bytes: int
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         if not op.tile or not op.results or op.pack or (contraction := Contraction.match(op)) is None:
             return
-        self._stream_left(contraction, rewriter)
+        _order_sum(contraction)
+        if _packs_rows(contraction, self.l2_bytes):
+            op.pack_rows = UnitAttr()
+            op.block = IndicesAttr((*op.block_sizes[:-2], *_packed_block(contraction, self.l2_bytes)))
+        else:
+            self._stream_left(contraction, rewriter)
         right = contraction.right.read
         if right.tensor in self.conversions.constants:
             self._pack_right(contraction, rewriter)
         elif streams_in_place(contraction, right.offset):
             pass
-        elif _packs_in_task(contraction) and not is_invariant(right):
-            op.pack = UnitAttr()
-            op.block = IndicesAttr((*op.block_sizes[:-2], PACKED_ROWS // op.tile_sizes[0], 1))
-        else:
+        elif is_invariant(right) or not (op.pack_rows or _packs_in_task(contraction)):
             self._pack_right(contraction, rewriter)
+        else:
+            op.pack = UnitAttr()
+            if not op.pack_rows:
+                op.block = IndicesAttr((*op.block_sizes[:-2], _even_tiles(op, PACKED_ROWS), 1))
 
     def _stream_left(self, contraction: Contraction, rewriter: PatternRewriter) -> None:
         """Order the sum so that its last axis is one along which a pointer can walk each row."""
         stage, left = contraction.stage, contraction.left
-        lengths = {name: length for name, length in stage.axes.data if length != 1} or stage.lengths
-        if not lengths:  # An outer product.
-            lengths = {fresh_name("once", bound_names(stage)): 1}
-        reindex(stage, dict.fromkeys(stage.lengths.keys() - lengths.keys(), 0))
-        order = sorted(lengths, key=lambda name: -left.read.distance(name))
+        lengths, order = stage.lengths, list(stage.lengths)
         walkable = [name for name in order if left.step(name) is not None]
         if left.bounds:  # A row outside them walks a run of zeros instead, which has a fixed size.
             walkable = [name for name in walkable if isinstance(lengths[name], int)]
@@ -115,17 +124,55 @@ class StreamOperands(RewritePattern):
         rewriter.replace(operand.root, kernels.ReadOp.of(copy, indices))
 
 
+def _order_sum(contraction: Contraction) -> None:
+    """As the left operand lies in memory, with at least one axis and none that it can do without."""
+    stage = contraction.stage
+    lengths = {name: length for name, length in stage.axes.data if length != 1} or stage.lengths
+    if not lengths:  # An outer product.
+        lengths = {fresh_name("once", bound_names(stage)): 1}
+    reindex(stage, dict.fromkeys(stage.lengths.keys() - lengths.keys(), 0))
+    order = sorted(lengths, key=lambda name: -contraction.left.read.distance(name))
+    stage.set_axes({name: lengths[name] for name in order})
+
+
 def _packs_in_task(contraction: Contraction) -> bool:
     """That spares a kernel and a trip through memory, but a panel is then one task's alone."""
     kernel, depth = contraction.stage.kernel, contraction.stage.volume
     *batch, rows, columns = kernel.lengths.values()
-    if (
-        not isinstance(depth, int)
-        or depth * kernel.tile_sizes[1] * contraction.dtype.itemsize > MAX_PANEL_BYTES
-    ):
+    is_shared = not contraction.right.axes.issuperset(list(kernel.lengths)[:-2])
+    if is_shared or not contraction.fits_stack(kernel.tile_sizes[1]):
         return False
     tasks = product(batch) * ceildiv(columns, kernel.tile_sizes[1]) * ceildiv(rows, PACKED_ROWS)
-    return typical(tasks) >= ENOUGH_TASKS or typical(kernel.volume) * depth <= SMALL_PRODUCT
+    return typical(tasks) >= ENOUGH_TASKS or typical(kernel.volume * depth) <= SMALL_PRODUCT
+
+
+def _packs_rows(contraction: Contraction, l2_bytes: int) -> bool:
+    """If the left operand is walked across its rows, each term is in another line, and far off."""
+    kernel, left = contraction.stage.kernel, contraction.left
+    (row, rows), (_, columns), (height, width) = *kernel.axes.data[-2:], kernel.tile_sizes
+    if left.step(row) != 1 or typical(columns) < PANELS_FOR_ROWS * width or typical(rows) <= height:
+        return False
+    depth = typical(contraction.stage.volume)
+    is_far = depth > FEW_TERMS and depth * typical(rows) * contraction.dtype.itemsize > l2_bytes // 4
+    return is_far and contraction.fits_stack(width + 8 * height)
+
+
+def _even_tiles(kernel: kernels.KernelOp, rows: int) -> int:
+    """How many tiles make blocks of one size, and of at most so many rows."""
+    height = kernel.tile_sizes[0]
+    all_tiles, tiles = ceildiv(kernel.axes.data[-2].length, height), max(rows // height, 1)
+    return -(-all_tiles // -(-all_tiles // tiles)) if isinstance(all_tiles, int) else tiles
+
+
+def _packed_block(contraction: Contraction, l2_bytes: int) -> tuple[int, int]:
+    """As many rows as stay in cache. They meet as many panels as leave enough tasks."""
+    kernel, line = contraction.stage.kernel, typical(contraction.stage.volume) * contraction.dtype.itemsize
+    (*batch, rows, columns), (height, width) = kernel.lengths.values(), kernel.tile_sizes
+    most = min(max(l2_bytes * 5 // 8 // line, 8 * height), MAX_PACKED_BYTES // line - width)
+    tiles, panels = _even_tiles(kernel, most), typical(ceildiv(columns, width))
+    tasks = max(typical(product(batch) * ceildiv(rows, tiles * height)), 1)
+    cuts = max(min(-(-2 * ENOUGH_TASKS // tasks), panels // (2 * PANELS_FOR_ROWS)), 1)
+    return tiles, -(-panels // cuts)
 
 
 class StageOperands(StreamOperands):

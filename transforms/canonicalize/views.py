@@ -3,6 +3,7 @@
 Any chain that is left becomes one index map in `fuse-kernels`.
 """
 
+from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ngraph.dialects import tensor_axes as axes
@@ -33,18 +34,33 @@ class RemoveIdentity(RewritePattern):
             replace(op, op.operands[0], rewriter)
 
 
-class SkipReorder(RewritePattern):
-    """An op finds its operands' axes by name, in any order."""
+def _finds_axes_by_name(op: Operation) -> bool:
+    """In any order. But a scatter's order says which update is the last."""
+    return isinstance(op, axes.AxesOp) and not isinstance(op, axes.ScatterOp)
 
+
+class SkipReorder(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.AxesOp, rewriter: PatternRewriter) -> None:
-        if isinstance(op, axes.ScatterOp):  # Except that this order says which update is the last.
+        if not _finds_axes_by_name(op):
             return
         for position, x in enumerate(op.operands):
             if isinstance(reorder := x.owner, axes.ReorderOp) and reorder.needs_no_check:
                 op.operands[position] = reorder.x
                 rewriter.notify_op_modified(op)
                 rewriter.notify_op_modified(reorder)
+
+
+class AbsorbReorder(RewritePattern):
+    """What a body yields is made in the order that it needs, which spares each step a copy."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: axes.ReorderOp, rewriter: PatternRewriter) -> None:
+        if not isinstance(op.x.owner, axes.ElementwiseOp | axes.DotOp) or not op.needs_no_check:
+            return
+        is_yielded = any(isinstance(use.operation, axes.YieldOp) for use in op.result.uses)
+        if is_yielded and all(_finds_axes_by_name(use.operation) for use in op.x.uses):
+            rewriter.replace(op, [], [rewriter.replace_value_with_new_type(op.x, op.type)])
 
 
 class ComposeRenames(RewritePattern):
@@ -76,4 +92,4 @@ class CancelSplitAndMerge(RewritePattern):
             replace(op, AxesBuilder(rewriter.insert).rename(inner.x, mapping), rewriter)
 
 
-PATTERNS = [RemoveIdentity(), SkipReorder(), ComposeRenames(), CancelSplitAndMerge()]
+PATTERNS = [RemoveIdentity(), SkipReorder(), AbsorbReorder(), ComposeRenames(), CancelSplitAndMerge()]

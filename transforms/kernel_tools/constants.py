@@ -1,4 +1,4 @@
-"""Which tensors are the same in every call."""
+"""Which tensors are the same in every call, or in every step of a loop."""
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
@@ -24,6 +24,21 @@ def _inflates(kernel: kernels.KernelOp) -> bool:
         axes <= {name for index in read.at.data for name in names(index)} for read in kernel.reads()
     )
     return repeats or made > PADDING * given
+
+
+def counter_around(read: kernels.ReadOp) -> str | None:
+    """The symbol that counts the steps of the loop that holds its kernel."""
+    loop = read.kernel.parent_op()
+    return loop.symbol if isinstance(loop, kernels.RepeatOp) else None
+
+
+def is_invariant(read: kernels.ReadOp) -> bool:
+    """Whether its kernel is in a loop, outside which the tensor could be converted once."""
+    loop = read.kernel.parent_op()
+    is_outside = isinstance(loop, kernels.RepeatOp | kernels.WhileOp) and not loop.is_ancestor(
+        read.tensor.owner
+    )
+    return is_outside and counter_around(read) not in names(read.offset)
 
 
 class Constants:

@@ -10,9 +10,12 @@ from ngraph.dialects import kernels
 from ngraph.dialects.attributes import Bound
 from ngraph.support.dtypes import F32, HALVES, DType
 from ngraph.support.lengths import Length, names, stride
+from ngraph.support.ranges import simplify
 
-MAX_PANEL_BYTES = 2**16
-"""Of stack, for a panel that a task packs for itself."""
+MAX_PACKED_BYTES = 2**19
+"""Of stack, for the operands that a task packs for itself."""
+ROW_LANES = 8
+"""The most rows in a tile. Each needs a pointer in a general register, or else a lane to be packed in."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,10 @@ class Operand:
 
     def step(self, axis: str) -> Length | None:
         """How far apart in memory its elements are along an axis, if a pointer can simply walk it."""
-        return None if axis in self.guarded_axes else stride(self.read.offset, axis)
+        if axis in self.guarded_axes:
+            return None
+        step = stride(offset := self.read.offset, axis)
+        return stride(simplify(offset, self.read.ranges()), axis) if step is None else step
 
 
 def _unwidened(value: SSAValue) -> SSAValue:
@@ -111,6 +117,11 @@ class Contraction:
     @property
     def widens(self) -> bool:
         return kernels.dtype_of(self.left.read.tensor) != self.dtype
+
+    def fits_stack(self, lines: int, room: int = MAX_PACKED_BYTES) -> bool:
+        """Whether a task has room to pack so many rows and columns."""
+        depth = self.stage.volume
+        return isinstance(depth, int) and lines * depth * self.dtype.itemsize <= room
 
     def swapped(self) -> Contraction:
         return Contraction(self.stage, self.multiply, self.right, self.left)

@@ -13,6 +13,8 @@ from ngraph.support.targets import Target
 
 LATENCY = 10
 """Instructions that could have run while one addition waits for the one before."""
+POLYNOMIALS = range(16, 64)
+"""The costs of functions in which each step waits for the last, unless a second register fills the gaps."""
 LOOP_OVERHEAD = 2
 PER_GATHERED_LANE = 2
 PER_SCATTERED_LANE = 3
@@ -50,6 +52,8 @@ class Lanes:
             return self.width * (PER_GATHERED_LANE if op.results else PER_SCATTERED_LANE)
         if isinstance(op, kernels.GuardOp | kernels.LookupOp) and self.axis not in used:
             return op_cost(op)
+        if self.registers == 1 and op_cost(op) in POLYNOMIALS:
+            return op_cost(op) + LATENCY
         return op_cost(op) * self.registers
 
 

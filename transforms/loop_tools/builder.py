@@ -178,6 +178,9 @@ class LoopBuilder(Values):
         kind = vector.StoreOp if isinstance(value.type, VectorType) else memref.StoreOp
         self.insert(kind.create(operands=[value, memory, self.index(offset)]))
 
+    def prefetch(self, memory: SSAValue, offset: Length) -> None:
+        self.insert(loops.PrefetchOp.create(operands=[memory, self.index(offset)]))
+
     def can_vectorize(self, memory: SSAValue, offset: Length, width: int, is_masked: bool) -> bool:
         """Whether elements that adjoin from an offset can be one access. On a CPU they always can."""
         return True

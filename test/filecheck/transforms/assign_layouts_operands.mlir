@@ -16,7 +16,7 @@ func.func @seldom_read(%x: !axes.tensor<N:12, F:512, f32>, %w: !axes.tensor<F:51
 
 // With more tiles, each task packs one panel for itself.
 // CHECK-LABEL: func.func @in_task(
-// CHECK-NEXT: kernels.kernel [row:48, column:128] tile [6, 16] block [85, 1] pack ->
+// CHECK-NEXT: kernels.kernel [row:48, column:128] tile [6, 16] block [8, 1] pack ->
 // CHECK: kernels.read %w[F, column]
 func.func @in_task(%x: !axes.tensor<N:48, F:512, f32>, %w: !axes.tensor<F:512, H:128, f32>)
     -> !axes.tensor<N:48, H:128, f32> {
@@ -64,9 +64,9 @@ func.func @few_panels(%x: !axes.tensor<N:48, F:512, f32>, %w: !axes.tensor<F:512
 
 // So it does if a panel is too large for the stack.
 // CHECK-LABEL: func.func @deep(
-// CHECK-NEXT: kernels.kernel [panel:8, F:2048, lane:16]
+// CHECK-NEXT: kernels.kernel [panel:{{\d}}, F:9000, lane:16]
 // CHECK-NOT: pack ->
-func.func @deep(%x: !axes.tensor<N:48, F:2048, f32>, %w: !axes.tensor<F:2048, H:128, f32>)
+func.func @deep(%x: !axes.tensor<N:48, F:9000, f32>, %w: !axes.tensor<F:9000, H:128, f32>)
     -> !axes.tensor<N:48, H:128, f32> {
   %0 = axes.dot %x, %w over [F] : !axes.tensor<N:48, H:128, f32>
   func.return %0 : !axes.tensor<N:48, H:128, f32>

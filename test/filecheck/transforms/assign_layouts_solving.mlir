@@ -81,11 +81,11 @@ func.func @blocked(%x: !axes.tensor<N:48, F:512, f32>, %y: !axes.tensor<F:512, H
 // CHECK-LABEL: func.func @ragged(
 // CHECK-NEXT: %e = kernels.kernel {{.*}} !kernels.tensor<F:512, H:120, f32>
 // CHECK: kernels.kernel {{.*}} pack ->
-func.func @ragged(%x: !axes.tensor<N:48, F:512, f32>, %y: !axes.tensor<F:512, H:120, f32>)
-    -> !axes.tensor<N:48, H:120, f32> {
+func.func @ragged(%x: !axes.tensor<N:54, F:512, f32>, %y: !axes.tensor<F:512, H:120, f32>)
+    -> !axes.tensor<N:54, H:120, f32> {
   %e = axes.exp %y : !axes.tensor<F:512, H:120, f32>
-  %0 = axes.dot %x, %e over [F] : !axes.tensor<N:48, H:120, f32>
-  func.return %0 : !axes.tensor<N:48, H:120, f32>
+  %0 = axes.dot %x, %e over [F] : !axes.tensor<N:54, H:120, f32>
+  func.return %0 : !axes.tensor<N:54, H:120, f32>
 }
 
 // -----

@@ -330,3 +330,20 @@ func.func @symbol_set_again(%x: !axes.tensor<f32>, %count: !axes.tensor<i64>) ->
   %dx = axes.grad %y times %x by %x : !axes.tensor<f32>
   func.return %dx : !axes.tensor<f32>
 }
+
+// -----
+
+// A step's costly values are read back, here from the stack that the scan makes anyway.
+// CHECK-LABEL: func.func @costly_step(
+// CHECK-NEXT: %last, %all{{.*}} = axes.scan
+// CHECK: axes.scan [T:5] reverse {{.*}} reading ({{%\w+}}, %all)
+// CHECK-NOT: axes.tanh
+func.func @costly_step(%start: !axes.tensor<f32>, %g: !axes.tensor<f32>) -> !axes.tensor<f32> {
+  %last, %all = axes.scan [T:5] carrying (%start) reading () {
+  ^bb0(%h: !axes.tensor<f32>):
+    %next = axes.tanh %h : !axes.tensor<f32>
+    axes.yield %next, %next
+  } : !axes.tensor<f32>, !axes.tensor<T:5, f32>
+  %d = axes.grad %last times %g by %start : !axes.tensor<f32>
+  func.return %d : !axes.tensor<f32>
+}

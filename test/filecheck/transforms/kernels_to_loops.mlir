@@ -95,11 +95,12 @@ func.func @strided(%x: !axes.tensor<N:128, f32>) -> !axes.tensor<N:64, f32> {
 
 // -----
 
-// With `pack`, a panel is copied to the stack ahead of its tiles, which read it there.
+// With `pack`, a panel is copied to the stack ahead of its tiles, which read it there. This one is transposed.
 // CHECK-LABEL: func.func @packed_in_task(
 // CHECK: [[PANEL:%\w+]] = memref.alloca() {{.*}} memref<1024xf32>
-// CHECK: [[ROW:%\w+]] = loops.gather
-// CHECK: vector.store [[ROW]], [[PANEL]]
+// CHECK-COUNT-8: vector.load %in_1
+// CHECK-COUNT-24: vector.shuffle
+// CHECK-COUNT-8: vector.store {{%\w+}}, [[PANEL]]
 // CHECK: loops.contract {{.*}} panel [[PANEL]] step
 func.func @packed_in_task(%x: !axes.tensor<N:48, F:64, f32>, %w: !axes.tensor<H:32, F:64, f32>)
     -> !axes.tensor<N:48, H:32, f32> {

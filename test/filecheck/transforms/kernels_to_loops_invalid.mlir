@@ -32,8 +32,8 @@ func.func @f(%x: !kernels.buffer<f32>, %w: !kernels.buffer<f32>, %out: !kernels.
   // A panel this deep does not fit on the stack.
   // CHECK: :[[# @LINE + 1]]:3: kernels.kernel: has a tile that cannot stream its operands
   kernels.kernel [N:6, H:16] tile [6, 16] block [1, 1] vector 16 pack {
-    %sum = kernels.stage [F:2048] reduce [sum] {
-      %a = kernels.read %x[F + 2048*N] : f32
+    %sum = kernels.stage [F:9000] reduce [sum] {
+      %a = kernels.read %x[F + 9000*N] : f32
       %b = kernels.read %w[16*F + H] : f32
       %product = kernels.apply mul %a, %b : f32
       kernels.yield %product

@@ -69,3 +69,12 @@ func.func @f(%x: vector<4xf32>, %start: f32) {
   %0 = vector.reduction <add>, %x, %start : vector<4xf32> into f32
   func.return
 }
+
+// -----
+
+func.func @f(%x: vector<4xf32>, %y: vector<2xf32>) {
+  // CHECK: :[[# @LINE + 2]]:3:
+  // CHECK-SAME: vector.shuffle: the LLVM back end does not support a shuffle of vectors of two types
+  %0 = vector.shuffle %x, %y [0, 5] : vector<4xf32>, vector<2xf32>
+  func.return
+}

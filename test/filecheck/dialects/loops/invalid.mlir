@@ -90,7 +90,7 @@ func.func @f(%m: memref<?xf32>, %at: vector<8xindex>, %on: vector<8xi1>, %v: vec
 func.func @f(%n: index, %m: memref<?xf32>, %s: vector<8xf32>) {
   // CHECK: :[[# @LINE + 2]]:3:
   // CHECK-SAME: loops.contract: needs one sum and one result for each row, all of one vector type
-  %0 = loops.contract %n rows(%m) step %n panel %m step %n prefetch %m onto(%s) : vector<4xf32>
+  %0 = loops.contract %n rows(%m) step %n panel %m step %n prefetch %m step %n onto(%s) : vector<4xf32>
   func.return
 }
 
@@ -98,6 +98,6 @@ func.func @f(%n: index, %m: memref<?xf32>, %s: vector<8xf32>) {
 
 func.func @f(%n: index, %m: memref<?xf32>, %s: vector<4xf64>) {
   // CHECK: :[[# @LINE + 1]]:3: loops.contract: the rows, the panel and the sums must have one element type
-  %0 = loops.contract %n rows(%m) step %n panel %m step %n prefetch %m onto(%s) : vector<4xf64>
+  %0 = loops.contract %n rows(%m) step %n panel %m step %n prefetch %m step %n onto(%s) : vector<4xf64>
   func.return
 }

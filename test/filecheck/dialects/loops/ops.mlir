@@ -48,8 +48,10 @@ func.func @lanes(%memory: memref<?xf32>, %at: vector<8xindex>, %x: vector<8xf32>
 // -----
 
 func.func @tile(%n: index, %one: index, %a: memref<?xf32>, %b: memref<?xf32>, %zero: vector<8xf32>) {
-  // CHECK: loops.contract %n rows(%a, %a) step %one panel %b step %n prefetch %b onto(%zero, %zero)
-  %0, %1 = loops.contract %n rows(%a, %a) step %one panel %b step %n prefetch %b onto(%zero, %zero)
+  // CHECK: loops.contract %n rows(%a, %a) step %one panel %b step %n prefetch %b step %n onto(%zero, %zero)
+  %0, %1 = loops.contract %n rows(%a, %a) step %one panel %b step %n prefetch %b step %n onto(%zero, %zero)
       : vector<8xf32>, vector<8xf32>
+  // CHECK: loops.prefetch %a[%n]
+  loops.prefetch %a[%n]
   func.return
 }
