@@ -25,6 +25,7 @@ conformance: $(VENV)/installed $(BENCH_VENV)/installed
 	$(BENCH_VENV)/bin/python -m pytest -q test/test_pytorch.py
 	$(BENCH_VENV)/bin/python -m pytest -q test/test_neon_pytorch.py
 	$(BENCH_VENV)/bin/python benchmarks/real_models.py
+	NGRAPH_TRAIN_EXAMPLES=1 $(VENV)/bin/pytest -q test/test_neon_examples.py
 
 # ARGS='--start 5000 --count 200' chooses the seeds, and ARGS='--seed 7' prints and checks one.
 fuzz: $(VENV)/installed
@@ -59,6 +60,7 @@ bench: $(BENCH_VENV)/installed
 	$(BENCH_VENV)/bin/python benchmarks/networks.py
 	$(BENCH_VENV)/bin/python benchmarks/lengths.py
 	$(BENCH_VENV)/bin/python benchmarks/matmul.py
+	$(BENCH_VENV)/bin/python benchmarks/training.py
 	$(BENCH_VENV)/bin/python benchmarks/fine_tune.py
 	$(BENCH_VENV)/bin/python benchmarks/planning.py
 	$(BENCH_VENV)/bin/python benchmarks/graph_api.py
