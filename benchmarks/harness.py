@@ -9,6 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+# Every benchmark imports this, and none may be served by the cache or fill it.
+os.environ["NGRAPH_CACHE_MB"] = "0"
+
 ROUND_SECONDS = 0.4
 SETTLE_SECONDS = 0.25
 """Long enough for the last engine's threads to stop spinning."""

@@ -14,7 +14,7 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 
 from ngraph.dialects import kernels
-from ngraph.runtime.footprint import Footprint
+from ngraph.runtime.describing import footprint_of
 from ngraph.support.dtypes import F32
 from ngraph.transforms.plan_arena import PlanArena
 
@@ -51,7 +51,7 @@ def main() -> int:
             start = time.perf_counter()
             PlanArena().apply(Context(), module)
             times.append(time.perf_counter() - start)
-        seconds, stats = statistics.median(times), Footprint.of(function).stats({})
+        seconds, stats = statistics.median(times), footprint_of(function).stats({})
         all_met &= (met := seconds < MAX_SECONDS)
         print_row(
             label,

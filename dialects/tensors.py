@@ -15,13 +15,11 @@ from xdsl.utils.exceptions import VerifyException
 from ngraph.dialects.attributes import Axis, LengthAttr, Literal, as_axes
 from ngraph.dialects.syntax import Op
 from ngraph.support.dtypes import BY_NAME, NAMES, STORAGE_TYPES, DType
-from ngraph.support.lengths import Length, as_variable, is_symbol, names, product
+from ngraph.support.lengths import MAX_ELEMENTS, Length, as_variable, is_symbol, names, product
 
 MAX_RANK = 32
-MAX_ELEMENTS = 2**56
-"""Keeps every byte offset well inside 64 bits."""
 MAX_MEASURED = 2**48
-"""Likewise for each term of a size that is known only in mid-call, where sums of them must not overflow."""
+"""Bounds each term of a size that is known only in mid-call, where sums of them must not overflow."""
 NOT_A_LENGTH = "a length that depends on values is negative, or too large"
 
 _AXIS = re.compile(r'([\w$.]+|"(\\.|[^"\\])*")\s*:')

@@ -13,8 +13,13 @@ if TYPE_CHECKING:
     from ngraph._public import *  # noqa: F403
 else:
     # Importing xDSL takes a good part of a second, so nothing is loaded until a name is used.
+    # These names need none of it, and are all that a start from the cache takes.
+    _LIGHT = {"compile": "compiling", "Executable": "runtime.executable", "NGraphError": "support.errors"}
+
     def __getattr__(name):
-        if name == "__all__" or not name.startswith("_"):
+        if name in _LIGHT:
+            globals()[name] = getattr(import_module(f"ngraph.{_LIGHT[name]}"), name)
+        elif name == "__all__" or not name.startswith("_"):
             public = import_module("ngraph._public")
             globals().update({each: getattr(public, each) for each in ("__all__", *public.__all__)})
         if name not in globals():

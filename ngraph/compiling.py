@@ -1,23 +1,28 @@
-"""`ng.compile`."""
+"""`ng.compile`. The compiler is imported only where the cache does not serve."""
 
 from __future__ import annotations
 
 import numbers
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ngraph.loading import Source, checked_outputs, checked_shapes, is_torch_module, load
 from ngraph.runtime.choices import DEVICES, WITH_TF32
 from ngraph.runtime.devices import Options
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.signature import Shapes
+from ngraph.sources import Source, as_path, checked_outputs, checked_shapes, is_torch_module
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.settings import default_threads
-from ngraph.transforms.pipeline import REROUNDING, optional_passes
+from ngraph.support.files import read_bytes
+from ngraph.support.progress import showing_progress
+from ngraph.support.settings import default_threads, reuses_programs
 
 if TYPE_CHECKING:
     import torch
+
+    from ngraph.runtime.model import Model
 
 
 def compile(
@@ -48,7 +53,10 @@ def compile(
     """
     options = checked_options(device, threads=threads, strict=strict, precision=precision, disable=disable)
     if example_inputs is None:
-        return Executable(load(source, outputs, shapes), device, options)
+        with showing_progress():
+            if device == "cpu" and (path := as_path(source)) and reuses_programs():
+                return _compile_file(path, checked_outputs(outputs), checked_shapes(shapes or {}), options)
+            return Executable(_load(source, outputs, shapes), device, options)
     if not is_torch_module(source):
         raise ArgumentError(
             f"example_inputs is for a torch.nn.Module, not a {type(source).__name__}; "
@@ -60,6 +68,30 @@ def compile(
 
     names, lengths = checked_outputs(outputs), checked_shapes(shapes or {})
     return ModuleExecutable(source, example_inputs, names, lengths, device, options)
+
+
+def _load(source: Source, outputs: str | Sequence[str] | None, shapes: Shapes | None) -> Model:
+    from ngraph.loading import load
+
+    return load(source, outputs, shapes)
+
+
+def _compile_file(path: Path, outputs: list[str] | None, shapes: Shapes, options: Options) -> Executable:
+    from ngraph.runtime.file_index import compile_file
+
+    try:
+        whole = path.absolute()
+    except OSError:  # The working directory is gone.
+        return Executable(_load(path, outputs, shapes), "cpu", options)
+
+    def reload() -> Model:
+        """Only ONNX models are specialised. The working directory may have changed."""
+        from ngraph.frontends.onnx.importer import load_onnx
+
+        return load_onnx(read_bytes(whole), whole, outputs, shapes, str(path))
+
+    request = repr((str(path), str(whole), outputs, shapes))  # Messages give the path as it was given.
+    return compile_file(request, options, lambda: _load(path, outputs, shapes), reload)
 
 
 def checked_options(
@@ -80,9 +112,9 @@ def checked_options(
         raise ArgumentError(f"threads must be a whole number of at least 1, but is {threads!r}")
     if precision not in (None, "f32") and not (precision == "tf32" and device in WITH_TF32):
         raise ArgumentError(f"precision {precision!r} is not available on the {device} device; leave it out")
-    disabled = optional_passes([disable] if isinstance(disable, str) else disable)
-    return Options(
-        int(threads or default_threads()),
-        disabled | REROUNDING if strict else disabled,
-        precision=precision or "f32",
-    )
+    options = Options(int(threads or default_threads()), precision=precision or "f32", strict=bool(strict))
+    if not (names := [disable] if isinstance(disable, str) else list(disable)):
+        return options
+    from ngraph.transforms.pipeline import optional_passes
+
+    return replace(options, disabled=optional_passes(names))

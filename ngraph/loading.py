@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import numbers
-import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 from ngraph.dialects.text import decode
 from ngraph.graph.models import Model
 from ngraph.runtime import model
 from ngraph.runtime.signature import Shapes
 from ngraph.runtime.text_format import load_text
+from ngraph.sources import Source, as_path, checked_outputs, checked_shapes, is_torch_module
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import read_bytes
-
-if TYPE_CHECKING:
-    import onnx
-
-Source: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | Model"
+from ngraph.support.stamps import depends_on
 
 _FORMATS_NOT_READ = {
     ".pb": "TensorFlow",
@@ -45,18 +40,12 @@ def load(source: Source, outputs: str | Sequence[str] | None = None, shapes: Sha
     return Model(_read(source, checked_outputs(outputs), checked_shapes(shapes or {})))
 
 
-def is_torch_module(source: object) -> bool:
-    """Whoever has made one has imported torch, so we need not."""
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(source, torch.nn.Module)
-
-
 def _read(source: Any, names: list[str] | None, lengths: Shapes) -> model.Model:
-    if isinstance(source, str) and ("\n" in source.strip() or "func.func" in source):
-        return model.Model(load_text(source.removeprefix("\ufeff"), None, names, lengths))
-    if isinstance(source, str | os.PathLike):
-        path = Path(source)
+    if path := as_path(source):
+        depends_on(path)
         return _load_bytes(read_bytes(path), path, names, lengths)
+    if isinstance(source, str):
+        return model.Model(load_text(source.removeprefix("\ufeff"), None, names, lengths))
     if isinstance(source, bytes):
         return _load_bytes(source, None, names, lengths)
     if "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto):
@@ -94,31 +83,3 @@ def _load_bytes(
 
         return load_onnx(data, path, outputs, shapes)
     raise NGraphError(f"{source} is neither an ONNX model nor ngraph IR")
-
-
-def checked_outputs(outputs: Any) -> list[str] | None:
-    if outputs is None:
-        return None
-    names = list(outputs) if isinstance(outputs, Iterable) and not isinstance(outputs, str) else [outputs]
-    if not names or not all(isinstance(name, str) for name in names) or len(set(names)) != len(names):
-        raise ArgumentError(f"outputs must be one or more different names, but is {outputs!r}")
-    return names
-
-
-def checked_shapes(shapes: Any) -> Shapes:
-    def length(value: Any) -> int | str | None:
-        if value is None or (isinstance(value, str) and value):
-            return value
-        if isinstance(value, numbers.Integral) and int(value) >= -1:
-            return None if value == -1 else int(value)
-        raise ArgumentError(
-            f"shapes: a length is a whole number, or None or a name to leave it free, not {value!r}"
-        )
-
-    if not isinstance(shapes, Mapping) or any(
-        isinstance(s, str) or not isinstance(s, Iterable) for s in shapes.values()
-    ):
-        raise ArgumentError(
-            f"shapes must map input names to lengths, as in {{'x': (1, 128)}}, but is {shapes!r}"
-        )
-    return {name: [length(value) for value in shape] for name, shape in shapes.items()}

@@ -2,13 +2,19 @@
 
 from collections.abc import Callable
 
-from ngraph.runtime.devices import Device, HostDevice, ReferenceRunner
+from ngraph.runtime.devices import Device, HostDevice
 
 
 def _cpu() -> Device:
-    from ngraph.runtime.cpu import CpuRunner
+    from ngraph.runtime.cpu_cache import runner_for
 
-    return HostDevice(CpuRunner)
+    return HostDevice(runner_for)
+
+
+def _reference() -> Device:
+    from ngraph.runtime.reference import ReferenceRunner
+
+    return HostDevice(ReferenceRunner)
 
 
 def _cuda() -> Device:
@@ -30,6 +36,6 @@ DEVICES: dict[str, Callable[[], Device]] = {
     "cuda": _cuda,
     "gpu": _cuda,
     "cuda-emulator": _cuda_emulator,
-    "reference": lambda: HostDevice(ReferenceRunner),
+    "reference": _reference,
 }
 WITH_TF32 = ("cuda", "gpu", "cuda-emulator")

@@ -1,19 +1,18 @@
-"""What a device provides, and the reference device."""
+"""What a device provides."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from xdsl.passes import ModulePass
-
-from ngraph.backends.reference.interpreter import Interpreter
-from ngraph.dialects.functions import functions, updates
 from ngraph.runtime.memory import aligned_empty
-from ngraph.runtime.program import Program
-from ngraph.support.dtypes import Array, DType
-from ngraph.transforms.differentiate import Differentiate
+from ngraph.support.arrays import Array, DType
+
+if TYPE_CHECKING:
+    from xdsl.passes import ModulePass
+
+    from ngraph.runtime.program import Program
 
 
 @dataclass(frozen=True)
@@ -23,6 +22,13 @@ class Options:
     target: str | None = None
     """What the schedules are made for, if not for the device itself, so that tests can run any."""
     precision: str = "f32"
+    strict: bool = False
+
+    @property
+    def skipped(self) -> frozenset[type[ModulePass]]:
+        from ngraph.transforms.pipeline import REROUNDING
+
+        return self.disabled | REROUNDING if self.strict else self.disabled
 
 
 @dataclass(frozen=True)
@@ -78,23 +84,3 @@ class HostDevice:
 
     def read(self, memory: Array) -> Array:
         return memory.copy()
-
-
-class ReferenceRunner:
-    def __init__(self, program: Program, options: Options) -> None:
-        module = program.module.clone()
-        Differentiate().run(module)
-        (function,) = functions(module)
-        self._interpreter = Interpreter(function, program.weights)
-        self._state, self._updates = program.state, updates(function)
-
-    def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
-        arguments = [*inputs, *self._state]
-        results = self._interpreter.run(arguments, lengths)
-        for position, value in zip(self._updates, results, strict=True):
-            if position is not None:
-                arguments[position][...] = value
-        return results[: self._updates.count(None)]
-
-    def stats(self, lengths: Mapping[str, int]) -> Stats:
-        return Stats()

@@ -5,38 +5,53 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ngraph.runtime.choices import DEVICES
 from ngraph.runtime.devices import Device, Options, Runner, Stats
 from ngraph.runtime.fitting import Fitting
-from ngraph.runtime.model import Model
-from ngraph.runtime.program import Program
 from ngraph.runtime.signature import TensorSpec, arrange
-from ngraph.runtime.specializing import Case, tensors
-from ngraph.support.dtypes import U64
-from ngraph.support.errors import ArgumentError, CheckFailed, NGraphError
+from ngraph.runtime.specializing import Case, Specializer, tensors
+from ngraph.support.errors import ArgumentError, CheckFailed, NeedsInputs, NGraphError
 from ngraph.support.garbage import collection_paused
+from ngraph.support.progress import showing_progress
 from ngraph.support.settings import Debug, debug
+
+if TYPE_CHECKING:
+    from ngraph.runtime.model import Model
+    from ngraph.runtime.program import Program
 
 MAX_SPECIALIZATIONS = 8
 """Each holds its own prepared weights."""
 
 
-class _Variant:
+@dataclass
+class Variant:
     """A program. It is compiled once inputs come that fit it, and then its IR and weights are let go."""
 
-    def __init__(self, program: Program) -> None:
-        self.fitting, self.nesting, self.counts_calls = (
-            Fitting(program),
-            program.nesting,
-            program.counts_calls,
-        )
-        self.code: Program | Runner = program
+    fitting: Fitting
+    nesting: Sequence[int | bool] | None
+    counts_calls: bool
+    code: Runner | None = None
+    program: Program | None = None
+
+    @staticmethod
+    def of(program: Program) -> Variant:
+        return Variant(program.fitting(), program.nesting, program.counts_calls, program=program)
+
+
+@dataclass(frozen=True)
+class Restored:
+    """What stands in for a model whose general program comes compiled from the cache."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    _general: Variant
+    _specializer: Specializer | None
 
 
 class Executable:
@@ -48,20 +63,23 @@ class Executable:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
 
-    def __init__(self, model: Model, device: str | Device, options: Options) -> None:
+    def __init__(self, model: Model | Restored, device: str | Device, options: Options) -> None:
         self.inputs, self.outputs = model.inputs, model.outputs
         self._device = DEVICES[device]() if isinstance(device, str) else device
         self._options, self._specializer = options, model._specializer
-        self._specialized: OrderedDict[Case, _Variant] = OrderedDict()
+        self._specialized: OrderedDict[Case, Variant] = OrderedDict()
         self._lock = threading.RLock()
         self._compilations, self._calls = 0, count()
-        self._general: _Variant | None = None
+        self._general: Variant | None = None
         self._latest: tuple[Runner, Mapping[str, int]] | None = None
-        if isinstance(program := model._general, Program):
-            self._general = _Variant(program)
-            self._latest = self._compile(self._general), dict.fromkeys(self._general.fitting.symbols, 1)
+        if isinstance(general := model._general, NeedsInputs):
+            debug(Debug.TIMES, lambda: f"compiling at the first call, because {general}")
+            return
+        if isinstance(general, Variant):
+            self._general, self._compilations = general, 1
         else:
-            debug(Debug.TIMES, lambda: f"compiling at the first call, because {program}")
+            self._general = Variant.of(general)
+        self._latest = self._compile(self._general), dict.fromkeys(self._general.fitting.sources, 1)
 
     def __call__(self, /, *positional: Any, **named: Any) -> tuple[Any, ...]:
         return self._call(positional, named)
@@ -86,17 +104,17 @@ class Executable:
     def __repr__(self) -> str:
         return f"<Executable ({', '.join(map(str, self.inputs))}) -> ({', '.join(map(str, self.outputs))})>"
 
-    def _run(self, variant: _Variant, arrays: list[Any]) -> tuple[Any, ...] | ArgumentError:
+    def _run(self, variant: Variant, arrays: list[Any]) -> tuple[Any, ...] | ArgumentError:
         """The results, or else why the program is not for inputs of these lengths."""
         try:
             lengths = variant.fitting.bind(arrays)
-            if isinstance(runner := variant.code, Program):
+            if (runner := variant.code) is None:
                 variant.fitting.check(lengths)
                 runner = self._compile(variant)
         except ArgumentError as misfit:
             return misfit
         if variant.counts_calls:
-            arrays = [*arrays, np.array(next(self._calls), U64)]
+            arrays = [*arrays, np.array(next(self._calls), np.uint64)]
         try:
             results = runner.run(arrays, lengths)
         except CheckFailed as error:
@@ -109,7 +127,7 @@ class Executable:
         self._latest = runner, lengths
         return tuple(results) if variant.nesting is None else _nested(iter(results), variant.nesting)
 
-    def _variants(self, inputs: Sequence[Any], misfit: ArgumentError | None) -> Iterator[_Variant]:
+    def _variants(self, inputs: Sequence[Any], misfit: ArgumentError | None) -> Iterator[Variant]:
         if self._specializer is None:
             return
         cache = self._specialized
@@ -122,21 +140,23 @@ class Executable:
                 if program is not None:
                     if misfit:
                         debug(Debug.TIMES, lambda: f"specialising, because {misfit}")
-                    cache[case] = _Variant(program)
+                    cache[case] = Variant.of(program)
                     if len(cache) > MAX_SPECIALIZATIONS:
                         cache.popitem(last=False)
                 cache.move_to_end(case)
                 variant = cache[case]
             yield variant
 
-    def _compile(self, variant: _Variant) -> Runner:
+    def _compile(self, variant: Variant) -> Runner:
         with self._lock:
-            if isinstance(variant.code, Program):
+            if variant.code is None:
+                assert variant.program is not None
                 try:
-                    with collection_paused():
-                        variant.code = self._device.compile(variant.code, self._options)
+                    with collection_paused(), showing_progress():
+                        variant.code = self._device.compile(variant.program, self._options)
                 except MemoryError:
                     raise NGraphError("there is not enough memory to prepare the model's constants") from None
+                variant.program = None
                 self._compilations += 1
             return variant.code
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from ngraph.dialects.text import to_text
-from ngraph.runtime.fitting import Fitting
 from ngraph.runtime.program import Program
 from ngraph.runtime.signature import TensorSpec
 from ngraph.runtime.specializing import Specializer, tensors
@@ -67,7 +66,7 @@ class Model:
         others = self._specializer.programs(inputs, skip_declared=bool(general)) if self._specializer else ()
         for program in chain(general, (program for _, program in others if program)):
             try:
-                fitting = Fitting(program)
+                fitting = program.fitting()
                 fitting.check(lengths := fitting.bind(tensors(inputs)))
                 return program, lengths
             except ArgumentError as error:

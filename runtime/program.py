@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,9 +10,14 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
 from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.diagnostics import place
 from ngraph.dialects.functions import CALL, argument_names, functions, result_names, updates
+from ngraph.dialects.text import to_text
+from ngraph.runtime.fitting import Fitting
+from ngraph.runtime.memory import bytes_of
 from ngraph.runtime.signature import TensorSpec
 from ngraph.support.dtypes import Array
+from ngraph.support.lengths import Length, as_variable, names
 
 
 @dataclass(frozen=True)
@@ -54,3 +60,32 @@ class Program:
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
         return tuple(map(TensorSpec.of, result_names(self.function), self.output_types))
+
+    def fitting(self) -> Fitting:
+        sources: dict[str, tuple[int, int]] = {}
+        checks: list[tuple[int, int, Length]] = []
+        for position, type in enumerate(self.input_types):
+            for axis, length in enumerate(type.shape):
+                name = as_variable(length)
+                if name and name not in sources:
+                    sources[name] = position, axis
+                elif self.is_narrowed or not isinstance(length, int):
+                    checks.append((position, axis, length))
+        body = self.function.body
+        gates = axes.unproven_requirements(body) if sources else {}
+        requirements = [
+            (gate is body, slack, place(op) + complaint)
+            for gate, unproven in gates.items()
+            for slack, (op, complaint) in unproven.items()
+            if names(slack).issubset(sources)
+        ]
+        return Fitting(self.inputs, sources, checks, requirements)
+
+    def digest(self) -> str:
+        """Of all that its code and its prepared weights come from. Places end up in complaints."""
+        places = [place(op) for op in self.module.walk()]
+        weights = [(key, values.dtype.name, values.shape) for key, values in self.weights.items()]
+        digest = hashlib.sha256(ascii((to_text(self.module), places, weights, len(self.state))).encode())
+        for values in self.weights.values():
+            digest.update(bytes_of(values))
+        return digest.hexdigest()

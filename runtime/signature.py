@@ -6,14 +6,16 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ngraph.dialects.tensors import NamedTensorType
-from ngraph.support.dtypes import BF16, CODED, Array, DType, extremes, kind_of
+from ngraph.support.arrays import Array, DType, dtype_named, extremes, kind_of
 from ngraph.support.errors import ArgumentError
 from ngraph.support.lengths import Length, as_variable
+
+if TYPE_CHECKING:
+    from ngraph.dialects.tensors import NamedTensorType
 
 Adopt = Callable[[object], Array | None]
 Shapes = Mapping[str, Sequence[int | str | None]]
@@ -131,7 +133,7 @@ def from_tensor(value: Any) -> Any:
         return value
     value = value.detach().resolve_neg()
     if value.dtype == torch.bfloat16 and value.is_cpu:
-        return value.view(torch.int16).numpy().view(BF16)
+        return value.view(torch.int16).numpy().view(dtype_named("bfloat16"))
     return value
 
 
@@ -152,7 +154,7 @@ def _as_array(spec: TensorSpec, value: Any, adopt: Adopt) -> Array:
 
 
 def _cast(spec: TensorSpec, array: Array, dtype: DType) -> Array:
-    if dtype in CODED:
+    if kind_of(dtype) == "V":
         raise mismatch(spec, array, "; convert it with ml_dtypes first")
     if not np.can_cast(array.dtype, np.float64, "same_kind") or array.dtype.kind in "mM":
         raise mismatch(spec, array, "; its elements are not real numbers")

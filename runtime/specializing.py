@@ -9,15 +9,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from ngraph.runtime.program import Program
 from ngraph.runtime.signature import TensorSpec
-from ngraph.support.dtypes import Array
+from ngraph.support.arrays import Array
 from ngraph.support.errors import NeedsInputs, NGraphError
 from ngraph.support.settings import Debug, debug
+
+if TYPE_CHECKING:
+    from ngraph.runtime.program import Program
 
 MAX_VALUES = 256
 """Elements in an input whose values a program may depend on. A larger one is data, and would never repeat."""
@@ -45,7 +47,7 @@ class Case:
 
 class Specializer:
     def __init__(self, specs: Sequence[TensorSpec], translate: Callable[[Case], Program]) -> None:
-        self._specs, self._translate = specs, translate
+        self._specs, self.translate = specs, translate
         self._by_value: set[int] = set()
         self._by_length: set[str] = set()
         self._refused: set[Hashable] = set()
@@ -57,7 +59,7 @@ class Specializer:
                 what = "has no declared shape" if spec.kind == "tensor" else f"is of kind {spec.kind}"
                 return NeedsInputs(f"the input '{spec.name}' {what}")
         try:
-            return self._translate(Case(tuple(Given(spec.shape or ()) for spec in self._specs)))
+            return self.translate(Case(tuple(Given(spec.shape or ()) for spec in self._specs)))
         except NeedsInputs as reason:
             return NeedsInputs(str(reason))  # Without its traceback, which holds the whole attempt.
 
@@ -68,7 +70,7 @@ class Specializer:
             names = spec.shape or [f"{spec.name}.{axis}" for axis in range(len(shape))]
             return Given(tuple(name if n is None else n for name, n in zip(names, shape, strict=True)))
 
-        return self._translate(Case(tuple(map(given, self._specs, shapes))))
+        return self.translate(Case(tuple(map(given, self._specs, shapes))))
 
     def programs(
         self,
@@ -82,7 +84,7 @@ class Specializer:
             while (case := level(inputs)) not in tried and case not in self._refused:
                 tried.add(case)
                 try:
-                    program = None if has(case) else self._translate(case)
+                    program = None if has(case) else self.translate(case)
                 except NeedsInputs as reason:
                     self._heed(reason, case, inputs, level != self._declared)
                 else:

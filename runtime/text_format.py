@@ -21,6 +21,7 @@ from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import replacing
 from ngraph.support.lengths import Length, as_variable, substitute
+from ngraph.support.stamps import depends_on
 from ngraph.transforms.rewriting import AXES, check_level, remove_dead_ops
 
 
@@ -117,6 +118,8 @@ def _load_weights(function: func.FuncOp, path: Path | None) -> dict[str, Array]:
             ops[0], "weights come from a .safetensors file beside a .mlir file, so load the IR from a file"
         )
     beside = [text.with_suffix(".safetensors") for text in (path, path.resolve())]
+    for candidate in beside:
+        depends_on(candidate)
     file = next((candidate for candidate in beside if candidate.is_file()), None)
     if file is None:
         raise error_at(ops[0], f"its values should be in {beside[0]}, which does not exist")

@@ -1,54 +1,114 @@
-"""Compiled code on disk: private to the user, bounded, checksummed, and named by its content."""
+"""Compiled code and prepared weights on disk: private to the user, bounded and checksummed.
+
+An entry is one file, named by its key, its size and its CRC. It is written under another name and never
+changed, so nothing is locked, and a process that has mapped one keeps it through an eviction.
+"""
 
 import atexit
 import hashlib
+import mmap
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from ngraph.support.errors import NGraphError
 from ngraph.support.files import replacing
-from ngraph.support.settings import cache_folder
+from ngraph.support.settings import cache_bytes, cache_folder
 
-MAX_BYTES = 2**29
+MAX_ENTRIES = 1024
+"""Each write looks at them all."""
+_CHUNK_BYTES, _HUGE_PAGE_BYTES = 2**18, 2**21
+
+Key = Sequence[str]
+Parts = Sequence[bytes | memoryview]
 
 
-def cached(key: Sequence[str], suffix: str, make: Callable[[], bytes]) -> Path:
+def fetch(key: Key, suffix: str) -> mmap.mmap | None:
+    """A whole entry, mapped read-only."""
+    folder = _private_folder()
+    return next((content for _, content in _whole(folder, key, suffix)), None) if folder else None
+
+
+def keep(key: Key, suffix: str, parts: Parts) -> Path | None:
+    """Make an entry of some bytes in a row, if there is a place and room for it."""
+    if sum(map(len, parts)) > cache_bytes() or not (folder := _private_folder()):
+        return None
+    try:
+        path = _write(folder, key, suffix, parts)
+    except NGraphError:
+        return None
+    _evict(folder, spared=path.name)
+    return path
+
+
+def cached(key: Key, suffix: str, make: Callable[[], bytes]) -> Path:
     """A file of what `make` gives, which is called unless a whole one was kept under this key.
 
     Where the cache cannot be written, the file lasts as long as the process.
     """
-    name, folder = _digest(repr(tuple(key)).encode()), _private(cache_folder() / "code")
-    for path in sorted(folder.glob(f"{name}-*{suffix}")):
-        with suppress(OSError):  # Another process may evict it.
-            if path.name == f"{name}-{_digest(path.read_bytes())}{suffix}":
-                os.utime(path)
-                return path
-    content = make()
-    try:
-        path = _write(folder / f"{name}-{_digest(content)}{suffix}", content)
-    except NGraphError:
-        return _write(_temporary_folder() / f"{name}-{_digest(content)}{suffix}", content)
-    _evict(folder, keep=path)
+    for path, _ in _whole(_private_folder() or _temporary_folder(), key, suffix):
+        return path
+    parts = [make()]
+    return keep(key, suffix, parts) or _write(_temporary_folder(), key, suffix, parts)
+
+
+def _prefix(key: Key) -> str:
+    return hashlib.sha256(ascii(tuple(key)).encode()).hexdigest()[:32]
+
+
+def _checksum(parts: Iterable[bytes | memoryview]) -> str:
+    size = crc = 0
+    for part in parts:
+        size, crc = size + len(part), zlib.crc32(part, crc)
+    return f"-{size}-{crc:08x}"
+
+
+def _whole(folder: Path, key: Key, suffix: str) -> Iterator[tuple[Path, mmap.mmap]]:
+    prefix, names = _prefix(key), []
+    with suppress(OSError):
+        names = [name for name in os.listdir(folder) if name.startswith(prefix) and name.endswith(suffix)]
+    for name in names:
+        # Another process may evict it. An empty file cannot be mapped.
+        with suppress(OSError, ValueError), open(folder / name, "rb", buffering=0) as file:
+            # Read, since through the mapping every page would count as this process's memory.
+            if name == prefix + _checksum(iter(partial(file.read, _CHUNK_BYTES), b"")) + suffix:
+                with suppress(OSError):
+                    os.utime(file.fileno())
+                yield folder / name, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _write(folder: Path, key: Key, suffix: str, parts: Parts) -> Path:
+    path = folder / (_prefix(key) + _checksum(parts) + suffix)
+    with replacing(path, durable=False) as temporary, temporary.open("wb") as file:
+        file.writelines(_in_huge_pages(parts))
     return path
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
+def _in_huge_pages(parts: Parts) -> Iterator[memoryview]:
+    """Linux can map as one huge page what came in one aligned write."""
+    page, filled = memoryview(bytearray(min(_HUGE_PAGE_BYTES, sum(map(len, parts))))), 0
+    for part in (memoryview(part) for part in parts):
+        while count := min(len(part), len(page) - filled):
+            page[filled : filled + count], part = part[:count], part[count:]
+            if not (filled := (filled + count) % len(page)):
+                yield page
+    yield page[:filled]
 
 
-def _private(folder: Path) -> Path:
+def _private_folder() -> Path | None:
     """Code is loaded from it, so it is used only if nobody else can write there."""
-    with suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = folder.stat()
-        if status.st_uid == os.getuid() and not status.st_mode & 0o022:
-            return folder
-    return _temporary_folder()
+    if cache_bytes():
+        with suppress(OSError):
+            (folder := cache_folder() / "code").mkdir(mode=0o700, parents=True, exist_ok=True)
+            status = folder.stat()
+            if status.st_uid == os.getuid() and not status.st_mode & 0o022:
+                return folder
+    return None
 
 
 @cache
@@ -63,21 +123,15 @@ def _temporary_folder() -> Path:
     return folder
 
 
-def _write(path: Path, content: bytes) -> Path:
-    with replacing(path) as temporary:
-        temporary.write_bytes(content)
-    return path
-
-
-def _evict(folder: Path, keep: Path) -> None:
-    """Those that were used longest ago."""
+def _evict(folder: Path, spared: str) -> None:
+    """Those that were used longest ago, among them whatever a killed writer left."""
     with suppress(OSError):
         entries = []
-        for path in folder.iterdir():
+        for name in os.listdir(folder):
             with suppress(FileNotFoundError):  # Another process has renamed or removed it.
-                entries.append(((status := path.stat()).st_mtime, status.st_size, path))
-        excess = sum(size for _, size, _ in entries) - MAX_BYTES
-        for _, size, path in sorted(entries):
-            if excess > 0 and path != keep:
-                path.unlink(missing_ok=True)
-                excess -= size
+                entries.append(((status := os.stat(f"{folder}/{name}")).st_mtime, status.st_size, name))
+        excess, surplus = sum(size for _, size, _ in entries) - cache_bytes(), len(entries) - MAX_ENTRIES
+        for _, size, name in sorted(entries):
+            if (excess > 0 or surplus > 0) and name != spared:
+                (folder / name).unlink(missing_ok=True)
+                excess, surplus = excess - size, surplus - 1

@@ -1,13 +1,12 @@
 """Element types. They are NumPy's dtypes, under the names that the IR gives them."""
 
-from typing import Any, TypeAlias
-
 import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-DType: TypeAlias = np.dtype[Any]
+from ngraph.support.arrays import Array as Array
+from ngraph.support.arrays import DType as DType
+from ngraph.support.arrays import extremes as extremes
+from ngraph.support.arrays import kind_of as kind_of
 
 BY_NAME: dict[str, DType] = {
     "f16": np.dtype(np.float16),
@@ -52,19 +51,5 @@ KIND_WORDS = {
 }
 
 
-def kind_of(dtype: DType) -> str:
-    """NumPy's kind code, except that bf16 is a float and a storage type is opaque."""
-    return "f" if dtype == BF16 else "V" if dtype in CODED else str(dtype.kind)
-
-
 def widened(dtype: DType) -> DType:
     return F32 if dtype in HALVES else dtype
-
-
-def extremes(dtype: DType) -> tuple[float, float]:
-    """The lowest and the highest value of a type."""
-    if kind_of(dtype) == "f":
-        return -np.inf, np.inf
-    if dtype.kind == "b":
-        return False, True
-    return np.iinfo(dtype).min, np.iinfo(dtype).max

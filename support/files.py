@@ -1,7 +1,6 @@
 """Writing files so that a failure leaves the old one whole."""
 
 import os
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,18 +9,23 @@ from ngraph.support.errors import NGraphError
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Give a temporary path to write, which takes the place of `path` if the block succeeds."""
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Give a temporary path to write, which takes the place of `path` if the block succeeds.
+
+    Unless it is `durable`, a power cut may leave the new name on bytes that never arrived.
+    """
     final = path.resolve()
-    temporary = final.with_name(f".{uuid.uuid4().hex}.partial")
+    temporary = final.with_name(f".{os.urandom(16).hex()}.partial")
     try:
         temporary.touch()
         try:
             yield temporary
-            _sync(temporary)  # Or a power cut could leave the new name on bytes that never arrived.
+            if durable:
+                _sync(temporary)
             os.replace(temporary, final)
-            with suppress(OSError):  # Not every file system can do this for a folder.
-                _sync(final.parent)
+            if durable:
+                with suppress(OSError):  # Not every file system can do this for a folder.
+                    _sync(final.parent)
         finally:
             temporary.unlink(missing_ok=True)
     except OSError as error:

@@ -18,6 +18,8 @@ from typing import TypeAlias, Union
 
 Length: TypeAlias = Union[int, "Expr"]
 
+MAX_ELEMENTS = 2**56
+"""Keeps every byte offset well inside 64 bits."""
 TYPICAL_LENGTH = 64
 """What a schedule or a memory plan assumes of a symbol."""
 

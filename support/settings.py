@@ -21,8 +21,12 @@ class Debug(IntEnum):
 
 def debug(grade: Debug, message: Callable[[], str]) -> None:
     """Print to standard error if NGRAPH_DEBUG asks for it. The message is only made then."""
-    if (_integer("NGRAPH_DEBUG", least=0) or 0) >= grade:
+    if debugs(grade):
         print(message(), file=sys.stderr)
+
+
+def debugs(grade: Debug) -> bool:
+    return (_integer("NGRAPH_DEBUG", least=0) or 0) >= grade
 
 
 def verifies_each_pass() -> bool:
@@ -42,6 +46,17 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("NGRAPH_CACHE_DIR"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ngraph")
+
+
+def cache_bytes() -> int:
+    """The most that the cache may hold. NGRAPH_CACHE_MB=0 switches it off."""
+    megabytes = _integer("NGRAPH_CACHE_MB", least=0)
+    return 2**20 * (4096 if megabytes is None else megabytes)
+
+
+def reuses_programs() -> bool:
+    """Not if the passes are to be checked or watched, for which they must run."""
+    return cache_bytes() > 0 and not verifies_each_pass() and not debugs(Debug.SCHEDULES)
 
 
 def emulator_options() -> set[str]:

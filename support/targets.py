@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from ngraph.support.dtypes import DType
+from ngraph.support.arrays import DType
 from ngraph.support.errors import ArgumentError
 
 KIB = 1024

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 import ngraph as ng
 from ngraph.runtime.choices import DEVICES
 
-os.environ["NGRAPH_VERIFY"] = "1"
+os.environ["NGRAPH_VERIFY"] = "1"  # Which also keeps the CPU's programs from coming out of the cache.
 
 settings.register_profile(
     "ngraph", deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)

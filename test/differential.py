@@ -53,6 +53,8 @@ def check(seed, device="cpu"):
     is_free = bool(graph.counts) or any(symbols(type.shape) for type in program.input_types)
     verdicts, memory = [], DEVICES[device]()
     settings = {"NGRAPH_VERIFY": str(int(verifies)), "NGRAPH_EMULATOR": "reverse" if seed % 2 else ""}
+    if device == "cpu":  # Each program is to be compiled, and is not worth keeping.
+        settings["NGRAPH_CACHE_MB"] = "0"
     with patch.dict(os.environ, settings), _guarding(device, at_end), np.errstate(all="ignore"):
         state = [_variable(memory, device, x, at_end) for x in program.state]
         for ours, values in zip(state, program.state, strict=True):

@@ -1,6 +1,8 @@
-"""The cache of compiled code."""
+"""The cache's entries."""
 
+import errno
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -30,7 +32,7 @@ def test_a_damaged_entry_is_made_again(damage):
 
 
 def test_the_entries_that_were_used_longest_ago_go_first(monkeypatch):
-    monkeypatch.setattr(cache, "MAX_BYTES", 25)
+    monkeypatch.setattr(cache, "cache_bytes", lambda: 25)
     old, older = keep("a", bytes(10)), keep("b", bytes(10))
     os.utime(old, (2, 2))
     os.utime(older, (1, 1))
@@ -41,7 +43,7 @@ def test_the_entries_that_were_used_longest_ago_go_first(monkeypatch):
 
 
 def test_an_entry_that_vanishes_does_not_stop_the_eviction(monkeypatch, folder):
-    monkeypatch.setattr(cache, "MAX_BYTES", 15)
+    monkeypatch.setattr(cache, "cache_bytes", lambda: 15)
     old = keep("a", bytes(10))
     (folder / "vanished").symlink_to("nowhere")
     keep("b", bytes(10))
@@ -58,3 +60,56 @@ def test_a_folder_that_others_can_write_is_not_used(folder):
 def test_it_works_where_no_folder_can_be_made(folder):
     folder.parent.write_text("a file is in the way")
     assert keep("elsewhere", b"first").read_bytes() == b"first"
+
+
+def test_parts_are_joined_across_pages(monkeypatch):
+    monkeypatch.setattr(cache, "_HUGE_PAGE_BYTES", 4)
+    for parts in ([b"abc", b"", b"defghijkl", b"m"], [b"abcd", b"efgh"], [b"a"]):
+        cache.keep([repr(parts)], ".bin", parts)
+        assert cache.fetch([repr(parts)], ".bin")[:] == b"".join(parts)
+
+
+def test_a_mapped_entry_outlives_its_eviction(monkeypatch):
+    monkeypatch.setattr(cache, "MAX_ENTRIES", 1)
+    path, mapped = keep("a", b"first"), cache.fetch(["a"], ".bin")
+    keep("b", b"second")
+    assert not path.exists() and mapped[:] == b"first"
+
+
+def test_what_a_killed_writer_left_is_never_read_and_is_evicted(monkeypatch, folder):
+    monkeypatch.setattr(cache, "MAX_ENTRIES", 1)
+    left = keep("a", b"first").rename(folder / ".0123.partial")
+    assert cache.fetch(["a"], ".bin") is None
+    keep("b", b"second")
+    assert not left.exists()
+
+
+def test_a_full_disk_leaves_nothing_behind(monkeypatch, folder):
+    def fill(parts):
+        yield parts[0]
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(cache, "_in_huge_pages", fill)
+    assert cache.keep(["a"], ".bin", [b"first", b"second"]) is None
+    assert not list(folder.iterdir())
+
+
+def test_a_read_only_cache_is_still_read(monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    keep("a", b"first")
+    monkeypatch.setattr(os, "utime", refuse)
+    assert cache.fetch(["a"], ".bin")[:] == b"first"
+
+
+def test_writers_and_evictions_at_once_give_whole_entries_or_none(monkeypatch):
+    monkeypatch.setattr(cache, "MAX_ENTRIES", 3)
+
+    def work(number):
+        key, content = [str(number % 4)], bytes([number % 4]) * 300_000
+        cache.keep(key, ".bin", [content])
+        return (found := cache.fetch(key, ".bin")) and found[:] == content
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(work, range(100))) - {None} == {True}

@@ -14,7 +14,7 @@ import ngraph as ng
 from ngraph.dialects import tensor_axes as axes
 from ngraph.runtime.choices import DEVICES
 from ngraph.runtime.comparison import Gap
-from ngraph.runtime.cpu import CpuRunner
+from ngraph.runtime.cpu_cache import runner_for
 from ngraph.runtime.devices import HostDevice
 from ngraph.tools import cli
 from ngraph.transforms.loop_tools import scalar_functions
@@ -63,7 +63,7 @@ def miscompile(monkeypatch, function, into, when=lambda op: True):
         module = program.module.clone()
         for op in [op for op in module.walk() if op.name == f"axes.{function}" and when(op)]:
             Rewriter.replace_op(op, axes.ELEMENTWISE[into].make(op.operands, op.type))
-        return CpuRunner(replace(program, module=module), options)
+        return runner_for(replace(program, module=module), options)
 
     monkeypatch.setitem(DEVICES, "cpu", lambda: HostDevice(runner))
 
@@ -231,7 +231,7 @@ LOOKUP = text(
 
 def test_a_check_that_fails_on_one_device_is_a_difference(verify, monkeypatch):
     def shifting_the_indices(program, options):
-        runner = CpuRunner(program, options)
+        runner = runner_for(program, options)
         if any(isinstance(op, axes.GatherOp) for op in program.module.walk()):
             run = runner.run
             runner.run = lambda inputs, lengths: run([inputs[0], inputs[1] + 3], lengths)

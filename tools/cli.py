@@ -15,15 +15,13 @@ from pathlib import Path
 import numpy as np
 
 import ngraph as ng
-from ngraph.runtime.comparison import Comparison
-from ngraph.runtime.signature import arrange, describe
-from ngraph.support.dtypes import Array
+from ngraph.runtime.signature import Shapes, arrange, describe
+from ngraph.support.arrays import Array
 from ngraph.support.errors import ArgumentError
 from ngraph.support.files import replacing
 from ngraph.support.settings import default_threads
 from ngraph.tools.commands import exit_status
 from ngraph.tools.inputs import gather_inputs, name_and_value
-from ngraph.tools.verify import verify
 
 BENCH_SECONDS = 2
 LEAST_CALLS = 5
@@ -78,20 +76,27 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _load(args: argparse.Namespace) -> "ng.Model":
+def _shapes(args: argparse.Namespace) -> Shapes:
     shapes = {}
     for name, text in (name_and_value("--shape", option) for option in args.shape):
         lengths = [length.strip() for length in text.replace(",", "x").split("x")]
         if not all(length.isdecimal() or length == "?" for length in lengths):
             raise ArgumentError(f"--shape takes lengths such as {name}=1x128, but got '{text}'")
         shapes[name] = [None if length == "?" else int(length) for length in lengths]
-    return ng.load(args.model, args.outputs, shapes)
+    return shapes
 
 
-def _compile(model: "ng.Model", args: argparse.Namespace) -> "ng.Executable":
+def _load(args: argparse.Namespace) -> "ng.Model":
+    return ng.load(args.model, args.outputs, _shapes(args))
+
+
+def _compile(args: argparse.Namespace, part: "ng.Model | None" = None) -> "ng.Executable":
+    """The file goes by its path, which the cache knows."""
     disable = [name for names in args.disable for name in names.split(",")]
     return ng.compile(
-        model,
+        part or args.model,
+        outputs=None if part else args.outputs,
+        shapes=None if part else _shapes(args),
         device=args.device,
         threads=args.threads,
         strict=args.strict,
@@ -101,10 +106,10 @@ def _compile(model: "ng.Model", args: argparse.Namespace) -> "ng.Executable":
 
 
 def _run(args: argparse.Namespace) -> None:
-    model = _load(args)
-    inputs = gather_inputs(model.inputs, args.input)
+    executable = _compile(args)
+    inputs = gather_inputs(executable.inputs, args.input)
     outputs: dict[str, Array] = {}
-    for spec, y in zip(model.outputs, _compile(model, args)(**inputs), strict=True):
+    for spec, y in zip(executable.outputs, executable(**inputs), strict=True):
         if isinstance(y, list):
             outputs |= {f"{spec.name}[{k}]": item for k, item in enumerate(y)}
         elif y is not None:
@@ -130,13 +135,12 @@ def _import(args: argparse.Namespace) -> None:
 
 def _bench(args: argparse.Namespace) -> None:
     start = time.perf_counter()
-    model = _load(args)
-    loading = time.perf_counter() - start
-    inputs = gather_inputs(model.inputs, args.input)
+    executable = _compile(args)
+    compiling = time.perf_counter() - start
+    inputs = gather_inputs(executable.inputs, args.input)
     start = time.perf_counter()
-    executable = _compile(model, args)
     executable(**inputs)  # A model that is compiled for each shape is compiled here.
-    first_result = loading + time.perf_counter() - start
+    first_result = compiling + time.perf_counter() - start
 
     times: list[float] = []
     deadline = time.perf_counter() + BENCH_SECONDS
@@ -156,11 +160,14 @@ def _bench(args: argparse.Namespace) -> None:
 
 
 def _verify(args: argparse.Namespace) -> int:
+    from ngraph.runtime.comparison import Comparison
+    from ngraph.tools.verify import verify
+
     if args.tolerance is not None and not 0 <= args.tolerance < math.inf:
         raise ArgumentError(f"--tolerance takes a finite number of at least 0, but got {args.tolerance}")
     model = _load(args)
     inputs = arrange(model.inputs, (), gather_inputs(model.inputs, args.input))
-    comparison = Comparison(lambda part: _compile(ng.Model(part), args), inputs, args.tolerance)
+    comparison = Comparison(lambda part: _compile(args, ng.Model(part)), inputs, args.tolerance)
     return 0 if verify(model, comparison) else 1
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ngraph.runtime.signature import TensorSpec, describe
-from ngraph.support.dtypes import Array, kind_of
+from ngraph.support.arrays import Array, kind_of
 from ngraph.support.errors import ArgumentError, NGraphError
 
 SEED = 0

@@ -14,6 +14,7 @@ from ngraph.dialects.diagnostics import verify
 from ngraph.dialects.text import to_text
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError
+from ngraph.support.progress import begin_step
 from ngraph.support.settings import Debug, debug, verifies_each_pass
 from ngraph.transforms.assign_layouts import AssignLayouts
 from ngraph.transforms.axes_to_kernels import AxesToKernels
@@ -124,6 +125,7 @@ def _state_of(module: ModuleOp) -> list[object]:
 
 def _run_one(step: ModulePass, module: ModuleOp) -> None:
     start = time.perf_counter()
+    begin_step(step.name)
     step.apply(Context(), module)
     debug(Debug.TIMES, lambda: f"{step.name:20} {time.perf_counter() - start:8.3f} s")
     debug(Debug.IR, lambda: f"// After {step.name}\n{to_text(module)}")

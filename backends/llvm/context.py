@@ -4,10 +4,12 @@ import ctypes
 import os
 import threading
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 
 from ngraph.backends.llvm.machine import Library, to_object
+from ngraph.support.cache import fetch, keep
 from ngraph.support.targets import find_target
+from ngraph.support.versions import compiler_version
 
 MAX_THREADS = 256
 _POOL_BYTES = 256 * (1 + MAX_THREADS)
@@ -50,13 +52,21 @@ class Context(ctypes.Structure):
 _starting = threading.Lock()
 
 
+def _runtime_code() -> bytes:
+    target = find_target("host")
+    key = "runtime", compiler_version(), repr(target)
+    if kept := fetch(key, ".o"):
+        return kept[:]
+    source = Path(__file__).with_name("runtime.ll").read_text(encoding="utf-8")
+    source = source.replace("$SPIN_HINT", "pause" if target.triple.startswith("x86") else "yield")
+    keep(key, ".o", [code := to_object(source, target)])
+    return code
+
+
 @cache
 def _runtime() -> tuple[Library, int]:
     """The runtime's code and the pool's address. Neither is ever freed, since workers outlive Python."""
-    target = find_target("host")
-    source = files(__package__).joinpath("runtime.ll").read_text(encoding="utf-8")
-    source = source.replace("$SPIN_HINT", "pause" if target.triple.startswith("x86") else "yield")
-    library = Library(to_object(source, target), ["ngraph_parallel", "ngraph_reserve", "ngraph_release"])
+    library = Library(_runtime_code(), ["ngraph_parallel", "ngraph_reserve", "ngraph_release"])
     library.keep_forever()
     pool = ctypes.c_void_p()
     if ctypes.CDLL(None).posix_memalign(

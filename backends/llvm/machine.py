@@ -4,11 +4,16 @@ No pass runs but the inlining of formulas: the loops level has done the rest, an
 compile time.
 """
 
+import ctypes
+import mmap
 import os
+import re
 import threading
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -59,6 +64,8 @@ def to_assembly(source: str, target: Target) -> str:
 
 @cache
 def _jit() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
     return llvm.create_lljit_compiler()
 
 
@@ -77,3 +84,19 @@ class Library:
 
     def keep_forever(self) -> None:
         self._tracker.detach()
+
+
+_UNWRITTEN = r"^(\w+)-(\w+) r-.p .*/libllvmlite\.so\n(?:[A-Z].*\n)*?Anonymous: +0 kB"
+
+
+@cache
+def release_llvm_pages() -> None:
+    """Linking leaves some 35 MB of LLVM's own file resident. Any page that is needed again comes back."""
+    with suppress(OSError):  # Only Linux has this file.
+        for span in re.findall(
+            _UNWRITTEN, Path("/proc/self/smaps").read_text(errors="replace"), re.MULTILINE
+        ):
+            start, end = (int(address, 16) for address in span)
+            ctypes.CDLL(None).madvise(
+                ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED
+            )

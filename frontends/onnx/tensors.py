@@ -11,6 +11,7 @@ import onnx
 
 from ngraph.frontends.positional import Invalid
 from ngraph.support.dtypes import BOOL, CODED, NAMES, U8, Array, DType
+from ngraph.support.stamps import depends_on
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -106,7 +107,9 @@ def _locate(location: str, name: str, model_path: Path | None) -> Path:
     leaves = Invalid(f"the values of '{name}' are in '{location}', which is outside the model's folder")
     if relative.is_absolute() or ".." in relative.parts:
         raise leaves
+    depends_on(model_path.parent / relative)
     for folder in folders:
+        depends_on(folder / relative)
         if os.path.isfile(file := Path(os.path.realpath(folder / relative))):
             if not any(file.is_relative_to(allowed) for allowed in folders):
                 raise leaves

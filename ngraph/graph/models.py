@@ -23,7 +23,6 @@ from ngraph.graph.nodes import Op, Steps, run_all
 from ngraph.graph.places import mistake
 from ngraph.graph.randomness import uniform
 from ngraph.runtime import model
-from ngraph.runtime.fitting import Fitting
 from ngraph.runtime.program import Program
 from ngraph.runtime.signature import by_name
 from ngraph.support.dtypes import F32, F64, U64, Array, kind_of
@@ -168,7 +167,7 @@ class Model(model.Model):
         _check_shared_lengths(
             self._general, dict(zip((spec.name for spec in self.inputs), inputs, strict=True))
         )
-        fitting = Fitting(self._general)
+        fitting = self._general.fitting()
         with suppress(ArgumentError):
             fitting.check(fitting.bind([np.broadcast_to(0, [n or 0 for n in x.shape]) for x in inputs]))
             return True

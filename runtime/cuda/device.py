@@ -14,8 +14,8 @@ from ngraph.dialects import kernels
 from ngraph.dialects.functions import entries
 from ngraph.dialects.text import to_text
 from ngraph.runtime.cuda.entry import Entry, Library, upload
+from ngraph.runtime.describing import footprint_of, sizes_of
 from ngraph.runtime.devices import Options, Stats
-from ngraph.runtime.footprint import Footprint, Sizes
 from ngraph.runtime.program import Program
 from ngraph.support.dtypes import U8, Array, DType
 from ngraph.support.interrupts import interrupts_deferred
@@ -72,11 +72,11 @@ class CudaRunner:
     def __init__(self, program: Program, options: Options, driver: Driver) -> None:
         module, target = program.module.clone(), options.target or driver.target
         pipeline.run(
-            pipeline.GPU_SCHEDULE, module, target, options.disabled, options.precision, program.weights
+            pipeline.GPU_SCHEDULE, module, target, options.skipped, options.precision, program.weights
         )
         debug(Debug.SCHEDULES, lambda: to_text(module))
         main, *prepare = map(kernels.Interface.of, entries(module))
-        self._footprint, self._sizes = Footprint.of(entries(module)[0]), Sizes(program, main)
+        self._footprint, self._sizes = footprint_of(entries(module)[0]), sizes_of(program, main)
         pipeline.run(pipeline.GPU_LOOPS, module, target)
         self._driver, self._main, self._lock = driver, main, threading.Lock()
         self._room, self._measured = _Room(driver), dict.fromkeys(main.measured, 0)

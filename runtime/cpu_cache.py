@@ -1,0 +1,72 @@
+"""The CPU's programs in the disk cache, by their digests: an entry for the code and one for the weights."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ngraph.runtime.cpu import Compiled, CpuRunner, Function, Plan
+from ngraph.runtime.devices import Options
+from ngraph.runtime.footprint import Footprint, Sizes
+from ngraph.runtime.memory import aligned_empty, bytes_of, carve, padding
+from ngraph.support.cache import Key, fetch, keep
+from ngraph.support.records import from_record, to_record
+from ngraph.support.settings import Debug, debug, reuses_programs
+from ngraph.support.targets import find_target
+from ngraph.support.versions import compiler_version
+
+if TYPE_CHECKING:
+    from ngraph.runtime.program import Program
+
+LEAST_MAPPED_BYTES = 2**20
+"""A mapping holds a file descriptor, and a process may have thousands of small programs."""
+
+
+def runner_for(program: Program, options: Options) -> CpuRunner:
+    digest = program.digest() if reuses_programs() else None
+    if not (compiled := digest and restore(digest, options)):
+        from ngraph.runtime.cpu_compiler import compile_program
+
+        compiled = compile_program(program, options)
+        if digest and not _store(digest, options, compiled):
+            digest = None
+    return CpuRunner(compiled, program.state, options.threads, digest)
+
+
+def key_for(source: str, options: Options) -> Key:
+    """With all else that decides the code, which the thread count does not."""
+    chosen = sorted(kind.name for kind in options.disabled), options.target, options.precision, options.strict
+    return source, repr(chosen), repr(find_target("host")), compiler_version()
+
+
+def restore(digest: str, options: Options) -> Compiled | None:
+    if not (entry := fetch(key_for(digest, options), ".code")):
+        return None
+    record, _, code = entry[:].partition(b"\n")
+    plan: Plan = from_record(record, [Plan, Function, Footprint, Sizes])
+    block = None
+    if any(plan.weight_bytes):
+        if not (mapped := fetch(_weights_key(digest, record, code), ".weights")):
+            return None
+        block = np.frombuffer(mapped, np.uint8)
+        if block.size < LEAST_MAPPED_BYTES:
+            block, values = aligned_empty(block.shape, block.dtype), block
+            block[:] = values
+    debug(Debug.TIMES, lambda: "the code and the weights come from the cache")
+    return Compiled(plan, code, carve(plan.weight_bytes, block))
+
+
+def _store(digest: str, options: Options, compiled: Compiled) -> bool:
+    record, code = to_record(compiled.plan), compiled.code
+    if any(compiled.plan.weight_bytes):
+        parts = [part for x in compiled.weights for part in (bytes_of(x), bytes(padding(x.nbytes)))]
+        if not keep(_weights_key(digest, record, code), ".weights", parts):
+            return False
+    return bool(keep(key_for(digest, options), ".code", [record, b"\n", code]))
+
+
+def _weights_key(digest: str, record: bytes, code: bytes) -> Key:
+    """They are laid out for this very code."""
+    return digest, hashlib.sha256(record + code).hexdigest()

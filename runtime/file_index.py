@@ -1,0 +1,86 @@
+"""From a model's file to its executable, without reading the file or importing the compiler.
+
+An entry holds the stamps of the files that loading read, and the digest of the program that came of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+
+from ngraph.backends.llvm.machine import release_llvm_pages
+from ngraph.runtime.cpu import CpuRunner
+from ngraph.runtime.cpu_cache import key_for, restore
+from ngraph.runtime.devices import Options
+from ngraph.runtime.executable import Executable, Restored, Variant
+from ngraph.runtime.fitting import Fitting
+from ngraph.runtime.signature import TensorSpec
+from ngraph.runtime.specializing import Case, Specializer
+from ngraph.support.cache import fetch, keep
+from ngraph.support.errors import NGraphError
+from ngraph.support.records import from_record, to_record
+from ngraph.support.stamps import Stamps, stamping
+
+if TYPE_CHECKING:
+    from ngraph.runtime.model import Model
+    from ngraph.runtime.program import Program
+
+
+@dataclass(frozen=True)
+class _Entry:
+    stamps: Stamps
+    digest: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    specializes: bool
+    fitting: Fitting
+    nesting: Sequence[int | bool] | None
+    counts_calls: bool
+
+
+def compile_file(
+    request: str, options: Options, load: Callable[[], Model], reload: Callable[[], Model]
+) -> Executable:
+    """For the CPU. `request` says all that `load` is asked, and `reload` does the same at some later call."""
+    key = key_for(request, options)
+    if record := fetch(key, ".index"):
+        entry: _Entry = from_record(record[:], [_Entry, Stamps, TensorSpec, Fitting])
+        if entry.stamps.still_hold() and (compiled := restore(entry.digest, options)):
+            runner = CpuRunner(compiled, (), options.threads, entry.digest)
+            release_llvm_pages()
+            variant = Variant(entry.fitting, entry.nesting, entry.counts_calls, runner)
+            specializer = _specializer(entry, reload) if entry.specializes else None
+            return Executable(Restored(entry.inputs, entry.outputs, variant, specializer), "cpu", options)
+
+    with stamping() as stamps:
+        model = load()
+    executable = Executable(model, "cpu", options)
+    general = executable._general
+    if stamps.are_settled and general and isinstance(general.code, CpuRunner) and general.code.digest:
+        signature = model.inputs, model.outputs, model._specializer is not None
+        calling = general.fitting, general.nesting, general.counts_calls
+        keep(key, ".index", [to_record(_Entry(stamps, general.code.digest, *signature, *calling))])
+    return executable
+
+
+def _specializer(entry: _Entry, reload: Callable[[], Model]) -> Specializer:
+    """One that reads the model when a call first needs another program."""
+
+    def check() -> None:
+        if not entry.stamps.still_hold():
+            raise NGraphError(
+                f"{next(iter(entry.stamps.files))} must be read again for inputs of these lengths, but it "
+                "or its weights have changed since ng.compile; compile it again"
+            )
+
+    @cache
+    def translator() -> Callable[[Case], Program]:
+        check()
+        specializer = reload()._specializer
+        check()
+        assert specializer is not None
+        return specializer.translate
+
+    return Specializer(entry.inputs, lambda case: translator()(case))

@@ -1,0 +1,30 @@
+"""The reference device."""
+
+from collections.abc import Mapping, Sequence
+
+from ngraph.backends.reference.interpreter import Interpreter
+from ngraph.dialects.functions import functions, updates
+from ngraph.runtime.devices import Options, Stats
+from ngraph.runtime.program import Program
+from ngraph.support.dtypes import Array
+from ngraph.transforms.differentiate import Differentiate
+
+
+class ReferenceRunner:
+    def __init__(self, program: Program, options: Options) -> None:
+        module = program.module.clone()
+        Differentiate().run(module)
+        (function,) = functions(module)
+        self._interpreter = Interpreter(function, program.weights)
+        self._state, self._updates = program.state, updates(function)
+
+    def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
+        arguments = [*inputs, *self._state]
+        results = self._interpreter.run(arguments, lengths)
+        for position, value in zip(self._updates, results, strict=True):
+            if position is not None:
+                arguments[position][...] = value
+        return results[: self._updates.count(None)]
+
+    def stats(self, lengths: Mapping[str, int]) -> Stats:
+        return Stats()

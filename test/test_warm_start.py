@@ -1,0 +1,254 @@
+"""Executables that come from the disk cache, and the progress of those that do not."""
+
+import io
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from onnx_models import floats, ints, model, node, parsed
+
+import ngraph as ng
+from ngraph import loading
+from ngraph.runtime import cpu_cache, cpu_compiler
+from ngraph.support import progress, stamps
+from ngraph.support.targets import CACHE_LINE
+
+X = floats(3, 64)
+
+
+@pytest.fixture(autouse=True)
+def folder(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("NGRAPH_VERIFY")
+    monkeypatch.setenv("NGRAPH_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "code"
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """Gives what has been done since it was last asked."""
+    done = []
+
+    def spy(module, name, word):
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *arguments: (done.append(word), real(*arguments))[1])
+
+    spy(loading, "load", "load")
+    spy(cpu_compiler, "compile_program", "compile")
+    return lambda: [done.pop(0) for _ in done[:]]
+
+
+def settle():
+    time.sleep(1.2 * stamps.FINE_TICK / stamps.SECOND)
+
+
+def save(proto, **options):
+    onnx.save(proto, "net.onnx", **options)
+    settle()
+    return "net.onnx"
+
+
+def layer(seed=0, width=24):
+    weights = {"w": floats(64, width, seed=seed), "b": floats(width)}
+    return model([node("Gemm", "x w b", "h"), node("Relu", "h")], {"x": ["N", 64]}, weights)
+
+
+def assert_is_layer(executable, seed=0, width=24):
+    want = np.maximum(X @ floats(64, width, seed=seed) + floats(width), 0)
+    np.testing.assert_allclose(executable(X)[0], want, atol=1e-4)
+
+
+def behaviour(executable, feeds):
+    def bits(y):
+        return list(map(bits, y)) if isinstance(y, list | tuple) else (y.dtype, y.shape, y.tobytes())
+
+    seen = [executable.inputs, executable.outputs, executable.stats]
+    for feed in feeds:
+        try:
+            seen += [bits(executable(*feed)), executable.stats]
+        except ng.NGraphError as error:
+            seen += [type(error), str(error)]
+    return seen
+
+
+CASES = {
+    "lengths": (
+        "g (float[N] a, float[N] b) => (y) { c = Concat<axis = 0>(a, b) y = Exp(c) }",
+        [(floats(3), floats(3)), (floats(0), floats(0)), (floats(2), floats(5)), (floats(2, 2), floats(2))],
+    ),
+    "specialised": (
+        "g (float[N] a, float[M] b) => (y) { y = Add(a, b) }",
+        [(floats(3), floats(3)), (floats(3), floats(1)), (floats(3), floats(2))],
+    ),
+    "checks": (
+        "g (float[N] a, int64[2] i) => (y) { y = Gather(a, i) }",
+        [(floats(3), ints(0, 2)), (floats(3), ints(0, 3))],
+    ),
+    "measured": (
+        "g (float[N] a) => (y, z) { r = Relu(a) y = NonZero(r) z = Neg(a) }",
+        [(floats(9),), (floats(40),)],
+    ),
+    "sequence": ("g (float[N] a) => (y) { b = Neg(a) y = SequenceConstruct(a, b) }", [(floats(3),)]),
+    "random": ("g (float[N] a) => (y) { y = RandomUniformLike<seed = 1.0>(a) }", [(floats(5),)] * 2),
+    "bf16": ("g (bfloat16[2] a) => (y) { y = Neg(a) }", [(np.ones(2, ml_dtypes.bfloat16),), ([1, 2],)]),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_hit_behaves_as_a_new_executable(case, work, monkeypatch):
+    text, feeds = CASES[case]
+    path = save(parsed(text))
+    fresh = behaviour(ng.compile(path), feeds)
+    work()
+    restored = ng.compile(path)
+    monkeypatch.chdir("cache")
+    assert behaviour(restored, feeds) == fresh
+    assert work() == []
+
+
+def test_a_hit_imports_no_compiler():
+    script = """
+import sys, ngraph as ng
+from ngraph.tools.cli import main
+print(ng.compile("net.onnx", strict=True)([[1] * 64])[0].sum())
+main(["run", "net.onnx", "--strict"])
+print(sorted({"xdsl", "onnx", "google.protobuf", "ml_dtypes", "tqdm"} & set(sys.modules)))
+"""
+    (want,) = ng.compile(save(layer()), strict=True)([[1] * 64])
+    lines = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    assert (lines[0], lines[-1]) == (str(want.sum()), "[]")
+
+
+def test_large_weights_are_mapped_read_only_on_cache_lines(folder):
+    ng.compile(path := save(layer(width=4099)))
+    restored = ng.compile(path)
+    for weight in restored._general.code._entry._weights:
+        assert not weight.flags.writeable and weight.ctypes.data % CACHE_LINE == 0
+    for entry in folder.iterdir():
+        entry.unlink()
+    assert_is_layer(restored, width=4099)
+
+
+@pytest.mark.parametrize("suffix", [".index", ".code", ".weights"])
+def test_a_damaged_entry_is_never_used(suffix, folder, work):
+    ng.compile(path := save(layer()))
+    (entry,) = folder.glob(f"*{suffix}")
+    whole = entry.read_bytes()
+    for damaged in (whole[:-1], whole[:99] + bytes([whole[99] ^ 64]) + whole[100:]):
+        entry.write_bytes(damaged)
+        work()
+        assert_is_layer(ng.compile(path))
+        assert work() == (["load"] if suffix == ".index" else ["load", "compile"])
+
+
+@pytest.mark.parametrize("weights", ["net.onnx", "net.data", "net.safetensors"])
+def test_new_weights_of_the_same_size_and_time_are_noticed(weights, work):
+    contents = []
+    for seed in (1, 0):
+        Path(weights).unlink(missing_ok=True)
+        path = save(layer(seed), save_as_external_data=weights == "net.data", location="net.data")
+        if weights == "net.safetensors":
+            ng.load(path).save(path := "net.mlir")
+        contents.append(Path(weights).read_bytes())
+    settle()
+    ng.compile(path)
+    work()
+    assert_is_layer(ng.compile(path))
+    assert work() == []
+    before = os.stat(weights)
+    Path(weights).write_bytes(contents[0])
+    os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert_is_layer(ng.compile(path), seed=1)
+
+
+def test_a_file_that_was_just_written_is_read_again(monkeypatch, work):
+    path = save(layer())
+    monkeypatch.setattr(stamps, "FINE_TICK", 100 * stamps.SECOND)
+    ng.compile(path), ng.compile(path)
+    assert work() == ["load", "compile", "load"]
+
+
+def test_a_file_that_changes_is_not_mixed_with_its_old_self():
+    ng.compile(path := save(parsed(CASES["specialised"][0])))
+    restored = ng.compile(path)
+    save(parsed(CASES["specialised"][0].replace("Add", "Sub")))
+    assert restored([1, 2], [3, 4])[0].tolist() == [4, 6]
+    with pytest.raises(ng.NGraphError, match=r"changed since ng\.compile; compile it again"):
+        restored([1, 2], [3])
+
+
+def test_all_that_decides_the_code_is_in_the_key(monkeypatch, work):
+    ng.compile(path := save(layer()), threads=1)
+    ng.compile(path, threads=2)
+    assert work() == ["load", "compile"]
+    for options in ({"strict": True}, {"disable": "fusion"}, {"outputs": "h"}, {"shapes": {"x": (3, 64)}}):
+        ng.compile(path, **options)
+        assert work() == ["load", "compile"]
+    for name in ("compiler_version", "find_target"):
+        monkeypatch.setattr(cpu_cache, name, lambda *_: "another")
+        ng.compile(path)
+        assert work() == ["load", "compile"]
+
+
+def test_programs_in_memory_hit_by_their_content(work):
+    for seed in (0, 1, 0):
+        assert_is_layer(ng.compile(layer(seed)), seed)
+    assert work().count("compile") == 2
+
+
+def test_a_computation_from_the_cache_has_its_own_variables(work):
+    total = ng.variable((), initial_value=1)
+    step = ng.sequential([ng.assign(total, total * 2), total])
+    first, second = (ng.transformers.make_transformer().computation(step) for _ in range(2))
+    assert [first(), first(), second()] == [2, 4, 2]
+    assert work() == ["compile"]
+
+
+def test_the_same_program_elsewhere_names_its_own_place():
+    for name in ("one.onnx", "two.onnx"):
+        onnx.save(parsed(CASES["checks"][0]), name)
+        with pytest.raises(ng.NGraphError, match=name):
+            ng.compile(name)(floats(3), ints(0, 3))
+
+
+@pytest.mark.parametrize("setting", ["NGRAPH_CACHE_MB=0", "NGRAPH_VERIFY=1", "NGRAPH_DEBUG=2"])
+def test_settings_that_make_the_passes_run(setting, monkeypatch, work):
+    ng.compile(path := save(layer()))
+    monkeypatch.setenv(*setting.split("="))
+    ng.compile(path)
+    assert work() == ["load", "compile"] * 2
+
+
+def test_a_model_runs_where_it_cannot_be_kept(monkeypatch, folder):
+    monkeypatch.setenv("NGRAPH_CACHE_MB", "1")
+    assert_is_layer(ng.compile(path := save(layer(width=4099))), width=4099)
+    assert {entry.suffix for entry in folder.iterdir()} <= {".o"}
+    monkeypatch.setenv("NGRAPH_CACHE_DIR", path)
+    assert_is_layer(ng.compile(path), width=4099)
+
+
+@pytest.mark.parametrize(
+    "is_terminal, patience, shown", [(True, 0, True), (True, 60, False), (False, 0, False)]
+)
+def test_a_long_compile_shows_progress_on_a_terminal(is_terminal, patience, shown, monkeypatch):
+    stream, real = io.StringIO(), cpu_compiler.to_object
+    stream.isatty = lambda: is_terminal
+
+    def slowly(*arguments):
+        deadline = time.monotonic() + (10 if shown else 0.2)
+        while "machine code" not in stream.getvalue() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return real(*arguments)
+
+    monkeypatch.setattr(cpu_compiler, "to_object", slowly)
+    monkeypatch.setattr(progress, "PATIENCE_SECONDS", patience)
+    monkeypatch.setattr(sys, "stderr", stream)
+    ng.compile(layer())
+    text = stream.getvalue()
+    assert "machine code" in text and text.endswith(" \r") if shown else text == ""
