@@ -11,18 +11,20 @@ import os
 import shutil
 import tempfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
+from threading import Thread
 
 from ngraph.support.errors import NGraphError
 from ngraph.support.files import replacing
-from ngraph.support.settings import cache_bytes, cache_folder
+from ngraph.support.settings import cache_bytes, cache_folder, default_threads
 
 MAX_ENTRIES = 1024
 """Each write looks at them all."""
 _CHUNK_BYTES, _HUGE_PAGE_BYTES = 2**18, 2**21
+_MAX_READERS = 4
 
 Key = Sequence[str]
 Parts = Sequence[bytes | memoryview]
@@ -61,11 +63,32 @@ def _prefix(key: Key) -> str:
     return hashlib.sha256(ascii(tuple(key)).encode()).hexdigest()[:32]
 
 
-def _checksum(parts: Iterable[bytes | memoryview]) -> str:
-    size = crc = 0
-    for part in parts:
-        size, crc = size + len(part), zlib.crc32(part, crc)
-    return f"-{size}-{crc:08x}"
+def _checksum(size: int, crcs: Sequence[int]) -> str:
+    """Each huge page has a CRC of its own, so that threads can share the check."""
+    return f"-{size}-{zlib.crc32(repr(list(crcs)).encode()):08x}"
+
+
+def _checksum_of(descriptor: int) -> str:
+    """It is read, since through a mapping every page would count as this process's memory."""
+    size = os.fstat(descriptor).st_size
+    crcs = [0] * -(-size // _HUGE_PAGE_BYTES)
+    pages = iter(range(len(crcs)))
+
+    def check() -> None:
+        with suppress(OSError):  # The CRC stays wrong.
+            for page in pages:
+                start, end = page * _HUGE_PAGE_BYTES, min((page + 1) * _HUGE_PAGE_BYTES, size)
+                for offset in range(start, end, _CHUNK_BYTES):
+                    chunk = os.pread(descriptor, min(_CHUNK_BYTES, end - offset), offset)
+                    crcs[page] = zlib.crc32(chunk, crcs[page])
+
+    helpers = [Thread(target=check) for _ in range(min(len(crcs), default_threads(), _MAX_READERS) - 1)]
+    for helper in helpers:
+        helper.start()
+    check()
+    for helper in helpers:
+        helper.join()
+    return _checksum(size, crcs)
 
 
 def _whole(folder: Path, key: Key, suffix: str) -> Iterator[tuple[Path, mmap.mmap]]:
@@ -75,15 +98,15 @@ def _whole(folder: Path, key: Key, suffix: str) -> Iterator[tuple[Path, mmap.mma
     for name in names:
         # Another process may evict it. An empty file cannot be mapped.
         with suppress(OSError, ValueError), open(folder / name, "rb", buffering=0) as file:
-            # Read, since through the mapping every page would count as this process's memory.
-            if name == prefix + _checksum(iter(partial(file.read, _CHUNK_BYTES), b"")) + suffix:
+            if name == prefix + _checksum_of(file.fileno()) + suffix:
                 with suppress(OSError):
                     os.utime(file.fileno())
                 yield folder / name, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def _write(folder: Path, key: Key, suffix: str, parts: Parts) -> Path:
-    path = folder / (_prefix(key) + _checksum(parts) + suffix)
+    crcs = [zlib.crc32(page) for page in _in_huge_pages(parts) if page]
+    path = folder / (_prefix(key) + _checksum(sum(map(len, parts)), crcs) + suffix)
     with replacing(path, durable=False) as temporary, temporary.open("wb") as file:
         file.writelines(_in_huge_pages(parts))
     return path

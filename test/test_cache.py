@@ -69,6 +69,13 @@ def test_parts_are_joined_across_pages(monkeypatch):
         assert cache.fetch([repr(parts)], ".bin")[:] == b"".join(parts)
 
 
+@pytest.mark.parametrize("damaged", [b"Abcdefghi", b"abcdeFghi", b"abcdefghI", b"efghabcdi"])
+def test_every_page_is_checked(damaged, monkeypatch):
+    monkeypatch.setattr(cache, "_HUGE_PAGE_BYTES", 4)
+    keep("a", b"abcdefghi").write_bytes(damaged)
+    assert cache.fetch(["a"], ".bin") is None
+
+
 def test_a_mapped_entry_outlives_its_eviction(monkeypatch):
     monkeypatch.setattr(cache, "MAX_ENTRIES", 1)
     path, mapped = keep("a", b"first"), cache.fetch(["a"], ".bin")
@@ -85,11 +92,10 @@ def test_what_a_killed_writer_left_is_never_read_and_is_evicted(monkeypatch, fol
 
 
 def test_a_full_disk_leaves_nothing_behind(monkeypatch, folder):
-    def fill(parts):
-        yield parts[0]
+    def refuse(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(cache, "_in_huge_pages", fill)
+    monkeypatch.setattr(os, "replace", refuse)
     assert cache.keep(["a"], ".bin", [b"first", b"second"]) is None
     assert not list(folder.iterdir())
 
