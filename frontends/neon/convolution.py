@@ -10,7 +10,7 @@ from ngraph.frontends.neon.activations import Transform
 from ngraph.frontends.neon.dense import Activated, Bias
 from ngraph.frontends.neon.layer import Layer
 from ngraph.frontends.neon.matching import is_fresh, renamed
-from ngraph.frontends.neon.windows import Window, sizes_of, windows_of, windows_over
+from ngraph.frontends.neon.windows import Window, check_fit, sizes_of, windows_of, windows_over
 from ngraph.graph.axes import Axes, Axis
 from ngraph.graph.checks import unmatched
 from ngraph.graph.leaves import operand
@@ -68,6 +68,7 @@ class Convolution(Activated):
         return self._slide(x, filter, windows)
 
     def _slide(self, x: Op, filter: Op, windows: dict[Axis, Window]) -> Op:
+        check_fit(x, windows)
         made = Axis(name=fresh_name("K", x.axes.names))
         y = ng.conv(
             x,
@@ -136,6 +137,7 @@ class Pooling(Layer):
     def __call__(self, x: Op) -> Op:
         x = operand(x)
         windows = windows_over(x, self._windows)
+        check_fit(x, windows)
         return ng.pool(
             x,
             {axis: w.size for axis, w in windows.items()},

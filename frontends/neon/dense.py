@@ -8,7 +8,7 @@ from typing import Any
 import ngraph as ng
 from ngraph.frontends.neon.activations import Transform, as_transform
 from ngraph.frontends.neon.arguments import function, whole
-from ngraph.frontends.neon.initializers import first_values
+from ngraph.frontends.neon.initializers import first_values, not_an_activation
 from ngraph.frontends.neon.layer import Layer, channels_or_features
 from ngraph.frontends.neon.matching import fresh_axis, inverse, renamed
 from ngraph.frontends.neon.normalization import BatchNorm
@@ -77,6 +77,7 @@ class Activated(Layer):
 
     def __init__(self, bias: Bias, activation: Transform | None, batch_norm: bool, name: str | None) -> None:
         super().__init__(name)
+        not_an_activation(bias.init, "bias_init")
         self._shift: Transform = self._part(BatchNorm()) if batch_norm else self._part(bias)
         self.activation = as_transform(activation)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ngraph.frontends.neon.activations import Identity
 from ngraph.frontends.neon.arguments import finite, not_negative
 from ngraph.graph.axes import Axes, AxesLike, make_axes
 from ngraph.graph.leaves import Constant, constant
@@ -81,6 +82,15 @@ class KaimingInit(ScaledInit):
 
     def _draw(self, shape: list[int], fan_in: int, fan_out: int) -> Array:
         return generator().normal(0, math.sqrt(2 / fan_in), shape)
+
+
+def not_an_activation(init: Any, what: str) -> Any:
+    """For an initialiser that comes just before `activation`, and so gets one that is given by position."""
+    home = getattr(init, "__module__", None) or ""
+    if callable(init) and home.startswith((Identity.__module__, "ngraph.graph.")):
+        name = getattr(init, "__name__", type(init).__name__)
+        raise mistake(f"{what} must be an initialiser, but is {name}; pass an activation as activation=...")
+    return init
 
 
 def first_values(init: Any, axes: Axes, fans: tuple[Axes, Axes] | None = None) -> Array:

@@ -8,6 +8,7 @@ import ngraph as ng
 from ngraph.frontends.neon.activations import Logistic, Tanh, Transform, as_transform
 from ngraph.frontends.neon.arguments import whole
 from ngraph.frontends.neon.containers import added, joined
+from ngraph.frontends.neon.initializers import not_an_activation
 from ngraph.frontends.neon.layer import Layer
 from ngraph.frontends.neon.matching import fresh_axis, renamed
 from ngraph.frontends.neon.normalization import BatchNorm
@@ -40,7 +41,10 @@ class Recurrent(Layer):
         super().__init__(name)
         self._units = Axes(fresh_axis(whole(nout, "nout")))
         self._gates = None if self._gate_count is None else Axis(self._gate_count)
-        self.init, self.init_inner = init, init if init_inner is None else init_inner
+        self.init, self.init_inner = (
+            init,
+            init if init_inner is None else not_an_activation(init_inner, "init_inner"),
+        )
         self.activation = as_transform(activation)
         self._batch_norm = self._part(BatchNorm()) if batch_norm else None
         self.reset_cells, self.return_sequence, self.backward = reset_cells, return_sequence, backward

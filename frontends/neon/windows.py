@@ -85,3 +85,12 @@ def windows_over(x: Op, windows: Mapping[str, Window]) -> dict[Axis, Window]:
             problem = f"the window slides along axis '{name}', which the input lacks"
             raise unmatched(problem, {"input": x}, "Name the input's axes with ng.map_roles.")
     return {axis: window for name, window in windows.items() for axis in x.axes.find_by_name(name)}
+
+
+def check_fit(x: Op, windows: Mapping[Axis, Window]) -> None:
+    for axis, window in windows.items():
+        span, padding = (window.size - 1) * window.dilation + 1, sum(window.amounts)
+        if axis.length is not None and span > axis.length + padding:
+            room = f"{axis.length + padding} with its padding" if padding else axis.length
+            problem = f"the window spans {span} along axis '{axis.name}', but the input has only {room}"
+            raise unmatched(problem, {"input": x}, "Use a smaller window, more padding or a larger input.")
