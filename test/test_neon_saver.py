@@ -160,6 +160,27 @@ def test_a_training_checkpoint_serves_inference_at_another_batch_size(file):
     np.testing.assert_allclose(fresh.bound(new, fresh.inference)({"x": X[:1]})["y"], expected[..., :1], 1e-5)
 
 
+@pytest.mark.parametrize(
+    ("saved", "wanted", "order"),
+    [
+        ("_HW", "_WH", (0, 2, 1)),
+        ("CHW", "WCH", (2, 0, 1)),
+        ("__H", "_H_", (0, 2, 1)),
+        ("YHW", "_WH", (0, 2, 1)),
+        ("_AB", "_BC", (0, 1, 2)),
+    ],
+)
+def test_axes_are_restored_by_name(file, saved, wanted, order):
+    def tensor(names, value):
+        axes = [ng.make_axis(2, None if name == "_" else name) for name in names]
+        return ng.variable(axes, initial_value=value)
+
+    values, transformer = np.arange(8).reshape(2, 2, 2), reference()
+    save(reference(), tensor(saved, values), file)
+    restore(transformer, w := tensor(wanted, 0), file)
+    np.testing.assert_array_equal(transformer.get_tensor_view_value(w), values.transpose(order))
+
+
 def test_a_misfit_is_named_in_full_and_changes_nothing(file, tmp_path):
     def tensors(value, **kinds):
         return [ng.variable(ng.make_axis(n), dtype, value).named(name) for name, (n, dtype) in kinds.items()]

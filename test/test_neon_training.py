@@ -175,6 +175,65 @@ def test_a_resumed_run_has_the_same_log(tmp_path):
         assert log.read_text() == (tmp_path / "whole").read_text()
 
 
+@pytest.mark.parametrize("same_objects", [False, True])
+@pytest.mark.parametrize(
+    ("iterations", "stop", "first"), [(None, 5, 4), (None, 6, 7), (4, 10, 10), (4, 2, 1)]
+)
+def test_a_loop_over_passes_resumes(tmp_path, same_objects, iterations, stop, first):
+    def program(name):
+        ng.seed(1)
+        fit = Fit(iterations)
+        log = neon.make_default_callbacks(fit.transformer, tmp_path / f"{name}.log", 3, fit.train, None)
+        callbacks = [*log, fit.checkpoint(tmp_path / name)]
+
+        def run(callback):
+            for _ in range(3):
+                neon.loop_train(fit.batches, fit.train, [*callbacks, callback])
+                fit.transformer.computation(ng.assign(fit.w, fit.w / 2))()
+
+        return run
+
+    program("whole")(stop_at(None))
+    run, steps, total = program("resumed"), {}, 3 * (iterations or 3)
+    with pytest.raises(KeyboardInterrupt):
+        run(stop_at(stop))
+    (run if same_objects else program("resumed"))(steps.__setitem__)
+    if same_objects and stop == 2:  # Nothing was saved yet.
+        first = 3
+    assert list(steps) == list(range(first, total + 1))
+    assert [row["iteration"] for row in rows(tmp_path / "whole.log")] == list(range(1, total + 1))
+    for suffix in ("", ".log"):
+        assert (tmp_path / f"resumed{suffix}").read_bytes() == (tmp_path / f"whole{suffix}").read_bytes()
+
+
+def test_callbacks_may_be_made_anew_for_each_pass(tmp_path):
+    for passes, expected in [(1, [1, 2, 3]), (3, [4, 5, 6, 7, 8, 9]), (3, [])]:
+        fit, steps = Fit(None), {}
+        for _ in range(passes):
+            fit.run(tmp_path / "log", [steps.__setitem__, fit.checkpoint(tmp_path / "state")])
+        assert list(steps) == expected
+    assert [row["iteration"] for row in rows(tmp_path / "log")] == list(range(1, 10))
+
+
+def test_each_computation_counts_its_own_steps_across_passes():
+    batches, seen = neon.ArrayIterator(DATA, 5), []
+    inputs = batches.make_placeholders(include_iteration=True)
+    for _ in range(2):
+        echo = neon.make_bound_computation(ng.transformers.make_transformer(), inputs, inputs)
+        for _ in range(2):
+            neon.loop_train(batches, echo, [lambda n, metrics: seen.append((n, metrics["iteration"]))])
+    assert seen == [(1, 0), (2, 1), (3, 2), (4, 3)] * 2
+
+
+def test_a_layer_with_the_targets_axes_learns_each_target():
+    batches = neon.ArrayIterator({"x": np.eye(2), "y": np.diag([1, -1])}, 2, 1)
+    inputs, transformer = batches.make_placeholders(), ng.transformers.make_transformer()
+    layer = neon.Affine(0, axes=inputs["y"].axes)
+    update = neon.GradientDescentMomentum(1)(ng.squared_L2(layer(inputs["x"]) - inputs["y"]))
+    neon.loop_train(batches, neon.make_bound_computation(transformer, {"update": update}, inputs), [])
+    assert transformer.get_tensor_view_value(layer.tensors["weight"]).tolist() == [[1, 0], [0, -1]]
+
+
 def test_the_learning_curve_covers_a_resumed_run(tmp_path, monkeypatch):
     from matplotlib.figure import Figure
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from ngraph.frontends.neon.tally import Tally
 from ngraph.graph.leaves import Tensor
 from ngraph.graph.nodes import Op, reachable
 from ngraph.graph.places import mistake
@@ -31,7 +32,7 @@ class BoundComputation:
         }
         self.outputs = dict(outputs)
         self.compiled = transformer.computation(whole._listed, *self.inputs.values())
-        self._device = transformer._device
+        self._device, self._tally = transformer._device, Tally()
         self._carried = [
             (transformer._memory_of(op), op._first_value())
             for op in reached

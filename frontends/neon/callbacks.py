@@ -16,9 +16,10 @@ from tqdm import tqdm
 
 from ngraph.frontends.neon.arguments import whole
 from ngraph.frontends.neon.binding import BoundComputation
-from ngraph.frontends.neon.iterators import ITERATION, Batch
+from ngraph.frontends.neon.iterators import ITERATION, Batch, BatchIterator
 from ngraph.frontends.neon.loops import Callback, Metrics, Step, loop_eval, means
-from ngraph.frontends.neon.saver import Saver
+from ngraph.frontends.neon.saver import Loop, State, read_checkpoint
+from ngraph.frontends.neon.tally import Tally
 from ngraph.graph.places import mistake
 from ngraph.support.errors import NGraphError
 from ngraph.support.files import read_bytes, replacing
@@ -29,17 +30,23 @@ COST, EVALUATED = "batch_cost", "eval_"
 
 
 class Periodic(Callback):
-    """A callback with work to do at each multiple of a frequency, and at the last step."""
+    """A callback with work to do at each multiple of a frequency, and at each loop's last step."""
 
     def __init__(self, frequency: int) -> None:
         self._frequency = whole(frequency, "frequency")
-        self._last: int | None = None
+        self._batches: Iterable[Batch] = ()
+        self._taken = 0
 
     def start(self, dataset: Iterable[Batch]) -> None:
-        self._last = len(dataset) if isinstance(dataset, Sized) else None
+        self._batches, self._taken = dataset, 0
 
     def _is_due(self, iteration: int) -> bool:
-        return iteration % self._frequency == 0 or iteration == self._last
+        """Ask once a step."""
+        batches = self._batches
+        self._taken = batches.position if isinstance(batches, BatchIterator) else self._taken + 1
+        return iteration % self._frequency == 0 or (
+            isinstance(batches, Sized) and self._taken == len(batches)
+        )
 
 
 class Evaluation(Periodic):
@@ -81,6 +88,7 @@ class Progress(Periodic):
         if self._bar is not None:
             self._bar.close()
         self._bar = None
+        self._costs.clear()
 
 
 def _rows_before(log: Path, iteration: float) -> list[dict[str, Any]]:
@@ -96,18 +104,19 @@ class MetricsLog(Callback):
     """A line of JSON for each step. A resumed run keeps the lines from before its checkpoint."""
 
     def __init__(self, filename: Filename) -> None:
-        self._path, self._has_begun = Path(filename), False
+        self._path = Path(filename)
+        self._next: int | None = None
 
     def start(self, dataset: Iterable[Batch]) -> None:
         self._write("", "a")  # To fail before any work is done.
 
     def __call__(self, iteration: int, metrics: Metrics) -> None:
-        if not self._has_begun and iteration > 1 and self._path.is_file():
+        if iteration not in (1, self._next) and self._path.is_file():
             with replacing(self._path) as temporary:
                 temporary.write_text("".join(map(self._line, _rows_before(self._path, iteration))))
-        mode = "a" if self._has_begun or iteration > 1 else "w"
+        mode = "a" if iteration > 1 else "w"
         self._write(self._line({ITERATION: iteration} | means(metrics)), mode)
-        self._has_begun = True
+        self._next = iteration + 1
 
     @staticmethod
     def _line(row: dict[str, Any]) -> str:
@@ -144,6 +153,8 @@ class LearningCurve(Callback):
         self._rows: list[dict[str, Any]] = []
 
     def __call__(self, iteration: int, metrics: Metrics) -> None:
+        while self._rows and self._rows[-1][ITERATION] >= iteration:  # The run went back to a checkpoint.
+            self._rows.pop()
         self._rows = self._rows or self._logged_before(iteration)
         self._rows.append({ITERATION: iteration} | means(metrics))
 
@@ -170,8 +181,9 @@ class LearningCurve(Callback):
 
 
 class Checkpoint(Periodic):
-    """Saves the run every `frequency` steps and at its end, and resumes from the file if there is one.
+    """Saves the run every `frequency` steps and at each loop's end, and resumes from the file if it exists.
 
+    The file says which of the program's loops wrote it. Those before that one are skipped.
     Put it last, so that a step that it saves has also been logged.
     """
 
@@ -180,22 +192,44 @@ class Checkpoint(Periodic):
     ) -> None:
         super().__init__(frequency)
         self._transformer, self._computation, self._path = transformer, computation, Path(filename)
-        self._saver, self._has_begun = Saver(), False
+        self._tally: Tally | None = None
+
+    def _join(self, tally: Tally) -> Tally:
+        """It keeps its first, since one file holds one count."""
+        self._tally = self._tally or tally
+        return self._tally
 
     def start(self, dataset: Any) -> None:
         super().start(dataset)
-        self._saver.setup_save(self._transformer, self._computation, dataset=dataset)
+        self._state = State(self._transformer, self._computation, dataset)
         if not self._path.parent.is_dir():
             raise mistake(f"cannot write {self._path}; make the folder {self._path.parent} first")
-        if self._path.exists() and not self._has_begun:
-            self._saver.setup_restore(self._transformer, self._computation, self._path, dataset=dataset)
-            self._saver.restore()
-            print(f"resuming from {self._path}, after iteration {dataset.position}", file=sys.stderr)
-        self._has_begun = True
+        tally = self._join(Tally())
+        self._loop = tally.loops[self._path]
+        if self._path.exists():
+            self._resume(dataset, tally)
+        elif tally.is_cut_short and dataset.position < len(dataset):
+            dataset._stay()  # There is nothing to go back to.
+        tally.loops[self._path] += 1
+
+    def _resume(self, dataset: BatchIterator, tally: Tally) -> None:
+        stored = read_checkpoint(self._path)
+        if stored.loop.number < self._loop:
+            return
+        # Each time, to undo what the program did between the loops that it has already been through.
+        if stored.loop.number > self._loop:
+            State(self._transformer, self._computation, None).restore(stored, self._path)
+            dataset._skip()
+            print(f"skipping loop {self._loop + 1}, which {self._path} has been through", file=sys.stderr)
+        else:
+            self._state.restore(stored, self._path)
+            dataset._stay()
+            print(f"resuming from {self._path}, after iteration {stored.loop.steps}", file=sys.stderr)
+        tally.steps = stored.loop.steps
 
     def __call__(self, iteration: int, metrics: Metrics) -> None:
         if self._is_due(iteration):
-            self._saver.save(self._path)
+            self._state.save(self._path, Loop(self._loop, iteration))
 
 
 def make_default_callbacks(

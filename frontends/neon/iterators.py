@@ -9,6 +9,7 @@ import numpy as np
 
 from ngraph.frontends.neon.arguments import whole
 from ngraph.frontends.neon.axes import ax
+from ngraph.frontends.neon.tally import Tally
 from ngraph.graph.axes import BATCH, RECURRENT, Axis
 from ngraph.graph.leaves import placeholder
 from ngraph.graph.nodes import Op
@@ -74,6 +75,7 @@ class BatchIterator:
         """How many of this run's batches have been given."""
         self._seed = self._run = 0
         self._is_resumed = self._is_numbered = False
+        self._tally = Tally()
 
     def make_placeholders(self, include_iteration: bool = False) -> dict[str, Op]:
         """One for each key. It sets the lengths of `ax.N` and, for sequences, `ax.REC`."""
@@ -132,6 +134,15 @@ class BatchIterator:
         self._seed, self._run, self.position = seed, run, position
         # After a single pass comes the next, but a run of `total_iterations` that has ended stays so.
         self._is_resumed = self.total_iterations is not None or position < len(self)
+
+    def _stay(self) -> None:
+        """The next loop gives what is left of this run, be it nothing."""
+        self._is_resumed = True
+
+    def _skip(self) -> None:
+        """The next loop gives nothing, but counts as a whole run."""
+        self.reset()
+        self.position, self._is_resumed = len(self), True
 
 
 class ArrayIterator(BatchIterator):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, nullcontext
 from copy import copy
 from typing import Any, TypeAlias
@@ -12,6 +12,7 @@ import numpy as np
 
 from ngraph.frontends.neon.binding import BoundComputation
 from ngraph.frontends.neon.iterators import ITERATION, Batch, BatchIterator
+from ngraph.frontends.neon.tally import Tally
 from ngraph.graph.places import mistake
 
 Metrics: TypeAlias = dict[str, Any]
@@ -30,26 +31,57 @@ class Callback:
     def finish(self) -> None:
         """After the last step, or an error."""
 
+    def _join(self, tally: Tally) -> Tally:
+        """Before `start`. It gives the tally that the loop is to go on with."""
+        return tally
+
 
 def loop_train(
     dataset: Iterable[Batch], computation: Step, callbacks: Iterable[Callable[[int, Metrics], object]] | None
 ) -> None:
-    """Call the computation on each batch. A callback is a `Callback`, or a function like its `__call__`."""
+    """Call the computation on each batch. A callback is a `Callback`, or a function like its `__call__`.
+
+    The iteration counts on from the computation's last loop.
+    """
     callbacks = list(callbacks or ())
     for callback in callbacks:
         if isinstance(callback, type) or not callable(callback):
             raise mistake(f"a callback is a Callback or a function of (iteration, metrics), not {callback!r}")
-    with ExitStack() as started:
-        for callback in callbacks:
-            if isinstance(callback, Callback):
-                callback.start(dataset)
-                started.callback(callback.finish)
-        batches = iter(dataset)
-        first = dataset.position if isinstance(dataset, BatchIterator) else 0
-        for iteration, batch in enumerate(batches, first):
-            metrics = dict(computation({ITERATION: iteration, **batch}))
-            for callback in callbacks:
-                callback(iteration + 1, metrics)
+    hooks = [callback for callback in callbacks if isinstance(callback, Callback)]
+    tally = _tally_of(dataset, computation)
+    for hook in hooks:
+        tally = hook._join(tally)
+    try:
+        with ExitStack() as started:
+            for hook in hooks:
+                hook.start(dataset)
+                started.callback(hook.finish)
+            for batch in _numbered(dataset, tally):
+                metrics = dict(computation(batch))
+                tally.steps += 1
+                for callback in callbacks:
+                    callback(tally.steps, metrics)
+    except BaseException:
+        tally.is_cut_short = True
+        tally.loops.clear()
+        raise
+    tally.is_cut_short = False
+
+
+def _tally_of(dataset: Iterable[Batch], computation: Step) -> Tally:
+    if isinstance(computation, BoundComputation):
+        return computation._tally
+    return dataset._tally if isinstance(dataset, BatchIterator) else Tally()
+
+
+def _numbered(dataset: Iterable[Batch], tally: Tally) -> Iterator[Batch]:
+    batches, overridden = iter(dataset), False
+    if isinstance(dataset, BatchIterator):
+        tally.steps = tally.steps or dataset.position  # A Saver may have restored it.
+        overridden = dataset._is_numbered
+    for batch in batches:
+        number = {ITERATION: tally.steps}
+        yield {**batch, **number} if overridden else {**number, **batch}
 
 
 def loop_eval(dataset: Iterable[Batch], computation: Step) -> dict[str, float]:

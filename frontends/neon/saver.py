@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
@@ -29,8 +30,21 @@ KEY = "ngraph.checkpoint"
 """The only one in the metadata: safetensors writes several in any order, and equal files would differ."""
 
 
+_NUMBERED = re.compile(r"(axis|nout)_\d")
+"""In the name of an axis that nobody named, which may have another number in another run."""
+
+
+class Loop(NamedTuple):
+    """Which call of `loop_train` saved a checkpoint, from 0, and after how many steps in all."""
+
+    number: int
+    steps: int
+
+
 class Stored(NamedTuple):
     arrays: dict[str, Array]
+    axes: dict[str, list[str | None]]
+    loop: Loop
     trains: bool
     training_only: set[str]
     layout: dict[str, Any] | None
@@ -53,7 +67,11 @@ class State:
         self._tensors = inventory.tensors | {RANDOM_COUNTER: transformer._counter}
         self._training_only = {name for name, tensor in self._tensors.items() if is_for_training(tensor)}
 
-    def to_bytes(self) -> bytes:
+    def save(self, path: Path, loop: Loop | None = None) -> None:
+        with replacing(path) as temporary:
+            temporary.write_bytes(self._to_bytes(loop))
+
+    def _to_bytes(self, loop: Loop | None) -> bytes:
         transformer = self._transformer
         with transformer._lock:
             if transformer._seed is not Seed.current:
@@ -63,6 +81,9 @@ class State:
                 for name, memory in self._memories(self._tensors).items()
             }
         notes = {"version": VERSION, "trains": self._trains, "training_only": sorted(self._training_only)}
+        notes["axes"] = {name: _axis_names(tensor) for name, tensor in self._tensors.items()}
+        if loop is not None:
+            notes["loop"] = loop._asdict()
         if self._dataset is not None:
             notes["dataset"] = {"layout": self._dataset._layout(), "place": self._dataset._place()}
         return safetensors.numpy.save(arrays, {KEY: json.dumps(notes)})
@@ -71,6 +92,8 @@ class State:
         unused = stored.training_only | self._training_only if stored.trains and not self._trains else set()
         arrays = {name: array for name, array in stored.arrays.items() if name not in unused}
         tensors = {name: tensor for name, tensor in self._tensors.items() if name not in unused}
+        for name in arrays.keys() & tensors.keys() & stored.axes.keys():
+            arrays[name] = _reordered(arrays[name], stored.axes[name], _axis_names(tensors[name]))
         memories = self._memories(tensors)
         if misfits := [*_misfits(arrays, memories), *self._dataset_misfits(stored)]:
             listed = "".join(f"\n  {misfit}" for misfit in misfits)
@@ -100,6 +123,21 @@ class State:
             yield f"the dataset: {layout}, but the file has {saved}"
 
 
+def _axis_names(tensor: Tensor) -> list[str | None]:
+    return [None if _NUMBERED.search(name) else name for name in tensor.axes.names]
+
+
+def _reordered(array: Array, saved: list[str | None], wanted: list[str | None]) -> Array:
+    """The axes that both name go by name, and the others keep their order."""
+    shared = set(saved) & set(wanted) - {None}
+    # One shared name among others that changed shows no order: (A, B) may have been renamed to (B, C).
+    if len(saved) != len(wanted) or (len(shared) < 2 and set(saved) != set(wanted)):
+        return array
+    others = (position for position, name in enumerate(saved) if name not in shared)
+    order = [saved.index(name) if name in shared else next(others) for name in wanted]
+    return np.require(array.transpose(order), requirements="C")
+
+
 def _misfits(arrays: Mapping[str, Array], memories: Mapping[str, Array]) -> Iterator[str]:
     for name, memory in memories.items():
         wanted = describe(memory.dtype, memory.shape)
@@ -111,7 +149,7 @@ def _misfits(arrays: Mapping[str, Array], memories: Mapping[str, Array]) -> Iter
         yield f"{name}: {describe(arrays[name].dtype, arrays[name].shape)} is only in the file"
 
 
-def _read(path: Path) -> Stored:
+def read_checkpoint(path: Path) -> Stored:
     try:
         path.open("rb").close()  # Its errors are clearer than those of safetensors.
         with safetensors.safe_open(path, "numpy") as file:
@@ -127,7 +165,14 @@ def _read(path: Path) -> Stored:
         dataset = notes.get("dataset", {"layout": None})
         keys = ("seed", "run", "position") if "dataset" in notes else ()
         place = {key: int(dataset["place"][key]) for key in keys}
-        return Stored(arrays, bool(notes["trains"]), set(notes["training_only"]), dataset["layout"], place)
+        axes = dict(notes.get("axes", {}))
+        for name, names in axes.items():
+            if len({each or n for n, each in enumerate(names)}) != arrays[name].ndim:
+                raise ValueError(f"the axes {names} do not fit {name}")
+        counts = notes.get("loop", {"number": 0, "steps": place.get("position", 0)})
+        loop = Loop(int(counts["number"]), int(counts["steps"]))
+        trains, training_only = bool(notes["trains"]), set(notes["training_only"])
+        return Stored(arrays, axes, loop, trains, training_only, dataset["layout"], place)
     except OSError as error:
         raise NGraphError(f"cannot read the checkpoint {path}: {error.strerror or error}") from None
     except (safetensors.SafetensorError, ValueError, TypeError, KeyError) as error:
@@ -156,8 +201,7 @@ class Saver:
         """An older file of that name stays whole until the new one is."""
         if self._saved is None:
             raise mistake("call setup_save before save")
-        with replacing(Path(filename)) as temporary:
-            temporary.write_bytes(self._saved.to_bytes())
+        self._saved.save(Path(filename))
 
     def setup_restore(
         self,
@@ -174,4 +218,4 @@ class Saver:
         if self._restored is None:
             raise mistake("call setup_restore before restore")
         state, path = self._restored
-        state.restore(_read(path), path)
+        state.restore(read_checkpoint(path), path)
