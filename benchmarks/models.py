@@ -3,16 +3,19 @@
 Files are fetched or exported on first use and kept in build/models.
 """
 
+import math
 import re
 import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
 MODEL_DIR = Path(__file__).resolve().parents[1] / "build" / "models"
+LIGHT = Path(find_spec("onnx").origin).parent / "backend" / "test" / "data" / "light"
 
 Feed = dict[str, np.ndarray]
 Free = dict[str, dict[int, str]]
@@ -85,11 +88,11 @@ def export_output(network, feed: Feed, output: str, path: Path) -> None:
     export(selecting(network, feed, output), feed, [output], path)
 
 
-def write_resnet50(path: Path) -> None:
+def write_resnet50(path: Path, batch: int = 1) -> None:
     from transformers import ResNetForImageClassification
 
     network = ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
-    export_output(network, image(0), "logits", path)
+    export_output(network, image(0, batch), "logits", path)
 
 
 def checkpoint(repository: str, old: str, new: str) -> dict:
@@ -202,6 +205,88 @@ def write_detr(path: Path, dynamo: bool = True) -> None:
     export(detr(), image(0, 2, 224, 288), ["logits", "pred_boxes"], path, free, dynamo)
 
 
+def with_random_weights(path):
+    """A light model makes its weights with ConstantOfShape, so that all its channels are alike.
+
+    This stores variance-preserving ones instead, and ends the model before its softmax.
+    """
+    import onnx
+
+    model, generator = onnx.load(path), np.random.default_rng(0)
+    graph = model.graph
+    stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    # The few weights that it does store were trained beside the missing ones, so they go too.
+    shapes = {name: array.shape for name, array in stored.items() if array.dtype.kind == "f"}
+    shapes |= {n.output[0]: tuple(stored[n.input[0]]) for n in graph.node if n.op_type == "ConstantOfShape"}
+    nodes = [node for node in graph.node if node.op_type != "ConstantOfShape"]
+    if nodes[-1].op_type == "Softmax":
+        nodes.pop()
+    users = {name: (node, position) for node in nodes for position, name in enumerate(node.input)}
+
+    def weight(name, shape):
+        node, position = users[name]
+        while node.op_type in ("Reshape", "Unsqueeze"):
+            node, position = users[node.output[0]]
+        noise = generator.standard_normal(shape, np.float32)
+        if node.op_type in ("Conv", "Gemm") and position == 1:
+            fan_in = math.prod(shape[1:]) if node.op_type == "Conv" else shape[-1]
+            return noise * math.sqrt(2 / fan_in)
+        is_factor = node.op_type == "Mul" or (node.op_type == "BatchNormalization" and position in (1, 4))
+        return np.exp(noise / 10) if is_factor else noise / 10
+
+    inputs = [value for value in graph.input if value.name not in stored]
+    stored |= {name: weight(name, shape) for name, shape in shapes.items() if name in users}
+    tensors = [onnx.numpy_helper.from_array(array, name) for name, array in stored.items() if name in users]
+    output = onnx.helper.make_tensor_value_info(nodes[-1].output[0], onnx.TensorProto.FLOAT, None)
+    graph = onnx.helper.make_graph(nodes, graph.name, inputs, [output], tensors)
+    return onnx.helper.make_model(graph, opset_imports=model.opset_import, ir_version=4)
+
+
+def write_light(name: str, path: Path) -> None:
+    model = with_random_weights(LIGHT / f"light_{name}.onnx")
+    old = model.graph.input[0].name
+    for node in model.graph.node:
+        node.input[:] = ["pixel_values" if each == old else each for each in node.input]
+    model.graph.input[0].name = "pixel_values"
+    path.write_bytes(model.SerializeToString())
+
+
+def prompt(seed: int, length: int = 64) -> Feed:
+    return {"input_ids": np.random.default_rng(seed).integers(1000, 30000, (1, length))}
+
+
+def spectrogram(seed: int) -> Feed:
+    return {"input_features": np.random.default_rng(seed).standard_normal((1, 80, 3000), dtype=np.float32)}
+
+
+def write_pretrained(kind: str, repository: str, feed: Feed, output: str, path: Path) -> None:
+    import transformers
+
+    network = getattr(transformers, kind).from_pretrained(repository)
+    network.config.use_cache = False
+    export_output(network.encoder if network.config.is_encoder_decoder else network, feed, output, path)
+
+
+def write_mobilenet(path: Path) -> None:
+    """With random weights, whose batch norms are set from some images."""
+    import torch
+    from transformers import MobileNetV2Config, MobileNetV2ForImageClassification
+
+    torch.manual_seed(0)
+    network = MobileNetV2ForImageClassification(MobileNetV2Config(num_labels=1000, tf_padding=False))
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1
+            torch.nn.init.constant_(layer.bias, 1)  # Else each layer magnifies the last one's rounding.
+    with torch.no_grad():
+        network.train()(torch.from_numpy(image(0, 8)["pixel_values"]))
+    export_output(network, image(0), "logits", path)
+
+
+def pretrained(name: str, repository: str, feed, kind="AutoModel", output="last_hidden_state"):
+    return Benchmark(name, lambda path: write_pretrained(kind, repository, feed(0), output, path), feed)
+
+
 @dataclass(frozen=True)
 class Benchmark:
     name: str
@@ -223,14 +308,25 @@ MODELS = {
     model.name: model
     for model in [
         Benchmark("resnet50", write_resnet50, image),
+        Benchmark("resnet50-batch8", partial(write_resnet50, batch=8), partial(image, batch=8)),
         Benchmark("resnet18", write_resnet18, image),
         Benchmark("minilm", write_minilm, sentence),
         Benchmark("minilm-xenova", write_minilm_xenova, sentence),
-        Benchmark("distilgpt2", write_distilgpt2, tokens),
+        pretrained("distilgpt2-64", "distilbert/distilgpt2", prompt, "AutoModelForCausalLM", "logits"),
+        Benchmark("distilgpt2", write_distilgpt2, partial(tokens, past=64)),
         Benchmark("distilgpt2-legacy", partial(write_distilgpt2, dynamo=False), tokens),
         Benchmark("wav2vec2", write_wav2vec2, speech),
         Benchmark("wav2vec2-legacy", partial(write_wav2vec2, dynamo=False), speech),
         Benchmark("detr", write_detr, image),
         Benchmark("detr-legacy", partial(write_detr, dynamo=False), image),
+        *(
+            Benchmark(name, partial(write_light, name), image)
+            for name in ("squeezenet", "shufflenet", "densenet121", "inception_v2")
+        ),
+        Benchmark("mobilenet_v2", write_mobilenet, image),
+        pretrained("dinov2-small", "facebook/dinov2-small", image),
+        pretrained("vit-base", "google/vit-base-patch16-224", image, "ViTForImageClassification", "logits"),
+        pretrained("distilbert", "distilbert/distilbert-base-uncased", partial(prompt, length=384)),
+        pretrained("whisper-tiny-encoder", "openai/whisper-tiny", spectrogram),
     ]
 }

@@ -4,15 +4,34 @@ It exits with 1 if a model misses a target.
 """
 
 import argparse
+import statistics
 import sys
 
 from harness import print_heading, print_row, race, relative_error, time_ratio
 from models import MODELS
 
-WITH_TARGETS = ["resnet50", "resnet18", "minilm", "minilm-xenova"]
+TIME_RATIOS = {
+    "resnet18": 0.75,
+    "resnet50": 0.9,
+    "resnet50-batch8": 0.9,
+    "minilm": 0.95,
+    "minilm-xenova": 0.95,
+    "distilgpt2-64": 1.0,
+    "distilgpt2": 1.05,
+    **dict.fromkeys(["squeezenet", "shufflenet", "densenet121", "inception_v2"], 1.0),
+}
+OTHERS = [
+    "mobilenet_v2",
+    "dinov2-small",
+    "vit-base",
+    "detr",
+    "distilbert",
+    "wav2vec2",
+    "whisper-tiny-encoder",
+]
+"""Their ratios' geometric mean is to be at most 1, and each is to compile in `MAX_COMPILE_SECONDS`."""
+MAX_COMPILE_SECONDS = 8
 MAX_ERROR = 1e-4
-MAX_TIME_RATIO = 1.3
-MAX_COMPILE_SECONDS = 15
 
 
 def ngraph(threads, path, feed):
@@ -55,23 +74,28 @@ def main() -> int:
     args = parser.parse_args()
     if unknown := set(args.models) - MODELS.keys():
         parser.error(f"there is no model {', '.join(sorted(unknown))}")
-    paths = {name: MODELS[name].path() for name in args.models or WITH_TARGETS}
+    paths = {name: MODELS[name].path() for name in args.models or [*TIME_RATIOS, *OTHERS]}
 
     print_heading(
         "Model", "ngraph", "ONNX Runtime", "OpenVINO", "To the faster", "Compile", "Error", "Targets"
     )
-    all_met = True
+    all_met, others = True, []
     for name, path in paths.items():
         engines = {"ngraph": ngraph, "onnxruntime": onnxruntime, "openvino": openvino}
         ours, *peers = results = race(engines, args.threads, args.rounds, path, MODELS[name].feed(1)).values()
         ratio = max(time_ratio(ours, peer) for peer in peers)
         error, compiling = relative_error(ours.output, peers[0].output), ours.first_result_seconds
-        met = error <= MAX_ERROR and ratio <= MAX_TIME_RATIO and compiling <= MAX_COMPILE_SECONDS
+        others += [] if name in TIME_RATIOS else [ratio]
+        met = ratio <= TIME_RATIOS[name] if name in TIME_RATIOS else compiling <= MAX_COMPILE_SECONDS
+        met &= error <= MAX_ERROR
         all_met &= met
         times = (f"{result.seconds * 1e3:.1f} ms" for result in results)
         print_row(
             name, *times, f"{ratio:.2f}", f"{compiling:.1f} s", f"{error:.0e}", "met" if met else "MISSED"
         )
+    if others:
+        print(f"\nGeometric mean of the others: {(mean := statistics.geometric_mean(others)):.2f}")
+        all_met &= mean <= 1
     return 0 if all_met else 1
 
 

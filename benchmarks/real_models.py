@@ -8,19 +8,16 @@ import math
 import re
 import sys
 from functools import cache, partial
-from pathlib import Path
 
 import numpy as np
-import onnx
 import onnxruntime as ort
 from harness import print_heading, print_row, relative_error
-from models import MODELS, image, speech
+from models import LIGHT, MODELS, image, speech, with_random_weights
 
 import ngraph as ng
 
 MAX_ERROR = 1e-4
 NEW_TOKENS = 32
-LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
 
 
 def against_onnx_runtime(source, feeds, device):
@@ -67,41 +64,6 @@ def generates(name, device):
     same = sum(ours == theirs for ours, theirs in zip(tokens, wanted, strict=True))
     met = same == NEW_TOKENS and compilations[-1] == compilations[1]
     return met, f"{same} of {NEW_TOKENS} tokens the same, compilations {compilations[-1]}"
-
-
-def with_random_weights(path):
-    """A light model makes its weights with ConstantOfShape, so that all its channels are alike.
-
-    This stores variance-preserving ones instead, and ends the model before its softmax.
-    """
-    model, generator = onnx.load(path), np.random.default_rng(0)
-    graph = model.graph
-    stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    # The few weights that it does store were trained beside the missing ones, so they go too.
-    shapes = {name: array.shape for name, array in stored.items() if array.dtype.kind == "f"}
-    shapes |= {n.output[0]: tuple(stored[n.input[0]]) for n in graph.node if n.op_type == "ConstantOfShape"}
-    nodes = [node for node in graph.node if node.op_type != "ConstantOfShape"]
-    if nodes[-1].op_type == "Softmax":
-        nodes.pop()
-    users = {name: (node, position) for node in nodes for position, name in enumerate(node.input)}
-
-    def weight(name, shape):
-        node, position = users[name]
-        while node.op_type in ("Reshape", "Unsqueeze"):
-            node, position = users[node.output[0]]
-        noise = generator.standard_normal(shape, np.float32)
-        if node.op_type in ("Conv", "Gemm") and position == 1:
-            fan_in = math.prod(shape[1:]) if node.op_type == "Conv" else shape[-1]
-            return noise * math.sqrt(2 / fan_in)
-        is_factor = node.op_type == "Mul" or (node.op_type == "BatchNormalization" and position in (1, 4))
-        return np.exp(noise / 10) if is_factor else noise / 10
-
-    inputs = [value for value in graph.input if value.name not in stored]
-    stored |= {name: weight(name, shape) for name, shape in shapes.items() if name in users}
-    tensors = [onnx.numpy_helper.from_array(array, name) for name, array in stored.items() if name in users]
-    output = onnx.helper.make_tensor_value_info(nodes[-1].output[0], onnx.TensorProto.FLOAT, None)
-    graph = onnx.helper.make_graph(nodes, graph.name, inputs, [output], tensors)
-    return onnx.helper.make_model(graph, opset_imports=model.opset_import, ir_version=4)
 
 
 def light(path, device):
