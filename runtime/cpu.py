@@ -29,7 +29,7 @@ class Function:
     complaints: list[str]
 
     def call_once(
-        self, code: bytes, weights: Sequence[Array], outputs: Sequence[Array], threads: int
+        self, code: list[bytes], weights: Sequence[Array], outputs: Sequence[Array], threads: int
     ) -> None:
         _Entry(code, self, weights, (), threads).call((), (), outputs, None)
 
@@ -42,12 +42,13 @@ class Plan:
     footprint: Footprint
     sizes: Sizes
     weight_bytes: list[int]
+    object_bytes: list[int]
 
 
 @dataclass(frozen=True)
 class Compiled:
     plan: Plan
-    code: bytes
+    code: list[bytes]
     weights: list[Array]
     """Prepared, and in the function's order."""
 
@@ -94,7 +95,12 @@ class _Entry:
     """A native entry function, bound to its variables and its weights."""
 
     def __init__(
-        self, code: bytes, function: Function, weights: Sequence[Array], state: Sequence[Array], threads: int
+        self,
+        code: list[bytes],
+        function: Function,
+        weights: Sequence[Array],
+        state: Sequence[Array],
+        threads: int,
     ) -> None:
         self._library = Library(code, [function.symbol])
         self._function = _ENTRY(self._library.address(function.symbol))

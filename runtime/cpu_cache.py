@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -55,11 +56,12 @@ def restore(digest: str, options: Options) -> Compiled | None:
             block, values = aligned_empty(block.shape, block.dtype), block
             block[:] = values
     debug(Debug.TIMES, lambda: "the code and the weights come from the cache")
-    return Compiled(plan, code, carve(plan.weight_bytes, block))
+    objects = [code[start:end] for start, end in pairwise(accumulate(plan.object_bytes, initial=0))]
+    return Compiled(plan, objects, carve(plan.weight_bytes, block))
 
 
 def _store(digest: str, options: Options, compiled: Compiled) -> bool:
-    record, code = to_record(compiled.plan), compiled.code
+    record, code = to_record(compiled.plan), b"".join(compiled.code)
     if any(compiled.plan.weight_bytes):
         parts = [part for x in compiled.weights for part in (bytes_of(x), bytes(padding(x.nbytes)))]
         if not keep(_weights_key(digest, record, code), ".weights", parts):

@@ -5,8 +5,8 @@ import time
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from ngraph.backends.llvm.emitter import emit, symbol_name
-from ngraph.backends.llvm.machine import to_assembly, to_object
+from ngraph.backends.llvm.emitter import emit, emit_parts, symbol_name
+from ngraph.backends.llvm.machine import to_assembly, to_objects
 from ngraph.dialects import kernels
 from ngraph.dialects.functions import PREPARE, entries
 from ngraph.dialects.text import to_text
@@ -22,6 +22,9 @@ from ngraph.support.settings import Debug, debug
 from ngraph.support.targets import find_target
 from ngraph.transforms import pipeline
 
+PART_OPS = 1000
+"""In each object. They are compiled side by side."""
+
 
 def compile_program(program: Program, options: Options) -> Compiled:
     module, target = program.module.clone(), options.target or "host"
@@ -30,7 +33,7 @@ def compile_program(program: Program, options: Options) -> Compiled:
     main, *prepare = map(kernels.Interface.of, entries(module))
     footprint = footprint_of(entries(module)[0])
     pipeline.run(pipeline.CPU_LOOPS, module, target, options.skipped)
-    code, complaints = _generate(module)
+    code, complaints = _generate(module, options.threads)
     weights = dict(program.weights)
 
     def bound(interface: kernels.Interface) -> tuple[Function, list[Array]]:
@@ -46,18 +49,16 @@ def compile_program(program: Program, options: Options) -> Compiled:
         weights |= zip(interface.results, prepared, strict=True)
     function, given = bound(main)
     return Compiled(
-        Plan(function, footprint, sizes_of(program, main), [x.nbytes for x in given]), code, given
+        Plan(function, footprint, sizes_of(program, main), [x.nbytes for x in given], [*map(len, code)]),
+        code,
+        given,
     )
 
 
-def _generate(module: ModuleOp) -> tuple[bytes, list[str]]:
-    host, start = find_target("host"), time.perf_counter()
-    begin_step("LLVM IR")
-    emitted = emit(module, host)
-    debug(Debug.TIMES, lambda: f"{'LLVM IR':20} {time.perf_counter() - start:8.3f} s")
-    start = time.perf_counter()
+def _generate(module: ModuleOp, threads: int) -> tuple[list[bytes], list[str]]:
+    host, start, complaints = find_target("host"), time.perf_counter(), list[str]()
     begin_step("machine code")
-    code = to_object(emitted.source, host)
+    code = to_objects(emit_parts(module, host, complaints, PART_OPS), host, threads)
     debug(Debug.TIMES, lambda: f"{'machine code':20} {time.perf_counter() - start:8.3f} s")
-    debug(Debug.ASSEMBLY, lambda: to_assembly(emitted.source, host))
-    return code, emitted.complaints
+    debug(Debug.ASSEMBLY, lambda: to_assembly(emit(module, host).source, host))
+    return code, complaints

@@ -237,7 +237,7 @@ def test_a_model_runs_where_it_cannot_be_kept(monkeypatch, folder):
     "is_terminal, patience, shown", [(True, 0, True), (True, 60, False), (False, 0, False)]
 )
 def test_a_long_compile_shows_progress_on_a_terminal(is_terminal, patience, shown, monkeypatch):
-    stream, real = io.StringIO(), cpu_compiler.to_object
+    stream, real = io.StringIO(), cpu_compiler.to_objects
     stream.isatty = lambda: is_terminal
 
     def slowly(*arguments):
@@ -246,7 +246,7 @@ def test_a_long_compile_shows_progress_on_a_terminal(is_terminal, patience, show
             time.sleep(0.01)
         return real(*arguments)
 
-    monkeypatch.setattr(cpu_compiler, "to_object", slowly)
+    monkeypatch.setattr(cpu_compiler, "to_objects", slowly)
     monkeypatch.setattr(progress, "PATIENCE_SECONDS", patience)
     monkeypatch.setattr(sys, "stderr", stream)
     ng.compile(layer())

@@ -6,13 +6,17 @@ import threading
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from ngraph.backends.llvm.machine import Library, to_object
 from ngraph.support.cache import fetch, keep
-from ngraph.support.targets import find_target
+from ngraph.support.targets import CACHE_LINE, find_target
 from ngraph.support.versions import compiler_version
 
 MAX_THREADS = 256
 _POOL_BYTES = 256 * (1 + MAX_THREADS)
+SCRATCH_BYTES = 3 * 2**18
+"""For each thread, in place of large arrays on its stack, which may be small."""
 OUT_OF_MEMORY = -1
 """A status. 0 is success, and a positive one numbers a failed check."""
 
@@ -22,7 +26,7 @@ class Arena(ctypes.Structure):
 
 
 class Context(ctypes.Structure):
-    """What one call at a time needs: the runtime's functions, the pool, and its own arenas and status."""
+    """What one call at a time needs: the runtime's functions, the pool, and its own memory and status."""
 
     _fields_ = [
         ("parallel", ctypes.c_void_p),
@@ -30,6 +34,7 @@ class Context(ctypes.Structure):
         ("pool", ctypes.c_void_p),
         ("threads", ctypes.c_int64),
         ("arenas", ctypes.POINTER(Arena)),
+        ("scratch", ctypes.c_void_p),
         ("status", ctypes.c_int32),
     ]
 
@@ -38,7 +43,9 @@ class Context(ctypes.Structure):
         with _starting:
             library, pool = _runtime()
         functions = map(library.address, ("ngraph_parallel", "ngraph_reserve"))
-        super().__init__(*functions, pool, min(threads, MAX_THREADS), self._arenas)
+        self._scratch = np.empty(SCRATCH_BYTES + CACHE_LINE, np.uint8)
+        scratch = -(-self._scratch.ctypes.data // CACHE_LINE) * CACHE_LINE
+        super().__init__(*functions, pool, min(threads, MAX_THREADS), self._arenas, scratch)
         self._release = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("ngraph_release"))
         self._address_of = ctypes.addressof  # The module may be gone by the time of `__del__`.
         self.address = ctypes.addressof(self)
@@ -59,14 +66,14 @@ def _runtime_code() -> bytes:
         return kept[:]
     source = Path(__file__).with_name("runtime.ll").read_text(encoding="utf-8")
     source = source.replace("$SPIN_HINT", "pause" if target.triple.startswith("x86") else "yield")
-    keep(key, ".o", [code := to_object(source, target)])
+    keep(key, ".o", [code := to_object(source.replace("$SCRATCH_BYTES", str(SCRATCH_BYTES)), target)])
     return code
 
 
 @cache
 def _runtime() -> tuple[Library, int]:
     """The runtime's code and the pool's address. Neither is ever freed, since workers outlive Python."""
-    library = Library(_runtime_code(), ["ngraph_parallel", "ngraph_reserve", "ngraph_release"])
+    library = Library([_runtime_code()], ["ngraph_parallel", "ngraph_reserve", "ngraph_release"])
     library.keep_forever()
     pool = ctypes.c_void_p()
     if ctypes.CDLL(None).posix_memalign(

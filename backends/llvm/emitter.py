@@ -7,23 +7,37 @@ One with a result is a formula, which is inlined.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from llvmlite import ir
-from xdsl.dialects import func, scf
+from xdsl.dialects import func, memref, scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from ngraph.backends.llvm.builder import I8, I32, I64, POINTER, VOID, Builder, Unsupported, Value, llvm_type
-from ngraph.backends.llvm.context import OUT_OF_MEMORY, Context
+from ngraph.backends.llvm.builder import (
+    I8,
+    I32,
+    I64,
+    POINTER,
+    VOID,
+    Builder,
+    Unsupported,
+    Value,
+    element_bytes,
+    llvm_type,
+)
+from ngraph.backends.llvm.context import OUT_OF_MEMORY, SCRATCH_BYTES, Context
 from ngraph.backends.llvm.contract import emit_contract
 from ngraph.backends.llvm.instructions import INSTRUCTIONS
 from ngraph.dialects import loops
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.functions import functions, is_entry
-from ngraph.support.targets import Target
+from ngraph.support.targets import CACHE_LINE, Target
 from ngraph.transforms.rewriting import LOOPS, check_level
+
+MAX_STACKED_BYTES = 2**13
 
 
 @dataclass(frozen=True)
@@ -41,19 +55,49 @@ def symbol_name(function: str) -> str:
 
 
 def emit(module: ModuleOp, target: Target) -> Emitted:
-    check_level(module, LOOPS, "the LLVM back end")
-    output = ir.Module()
-    output.triple = target.triple
-    declared = {function: _declare(output, function) for function in functions(module)}
     complaints: list[str] = []
-    for function, definition in declared.items():
-        _FunctionEmitter(definition, definition.args[0], complaints, is_entry(function)).emit_function(
-            function
-        )
-    return Emitted(str(output), complaints)
+    (source,) = emit_parts(module, target, complaints, math.inf)
+    return Emitted(source, complaints)
 
 
-def _declare(output: Value, function: func.FuncOp) -> Value:
+def emit_parts(module: ModuleOp, target: Target, complaints: list[str], size: float) -> Iterator[str]:
+    """Sources of about `size` ops each, which can be compiled apart and linked."""
+    check_level(module, LOOPS, "the LLVM back end")
+    named = {function.sym_name.data: function for function in functions(module)}
+    parts: list[list[func.FuncOp]] = [[]]
+    calls, count = {}, 0
+    for function in named.values():
+        ops = list(function.walk())
+        calls[function] = [named[op.callee.string_value()] for op in ops if isinstance(op, func.CallOp)]
+        if not _is_formula(function) or size == math.inf:
+            if count >= size:
+                parts, count = [*parts, []], 0
+            parts[-1].append(function)
+            count += len(ops)
+    for part in parts:
+        output = ir.Module()
+        output.triple = target.triple
+        for function in part:  # Each part has its own copy of a formula.
+            part += [
+                callee
+                for callee in dict.fromkeys(calls[function])
+                if _is_formula(callee) and callee not in part
+            ]
+        needed = dict.fromkeys([*part, *(callee for function in part for callee in calls[function])])
+        declared = {function: _declare(output, function, len(parts) > 1) for function in needed}
+        for function in part:
+            definition = declared[function]
+            _FunctionEmitter(definition, definition.args[0], complaints, is_entry(function)).emit_function(
+                function
+            )
+        yield str(output)
+
+
+def _is_formula(function: func.FuncOp) -> bool:
+    return bool(function.function_type.outputs.data) and not is_entry(function)
+
+
+def _declare(output: Value, function: func.FuncOp, is_linked: bool) -> Value:
     outputs = function.function_type.outputs.data
     if len(outputs) > (not is_entry(function)):
         raise error_at(function, "at the loops level only a private function has a result, and only one")
@@ -62,8 +106,9 @@ def _declare(output: Value, function: func.FuncOp) -> Value:
         return _define(output, name, I32, [POINTER, POINTER], "")
     try:
         result = llvm_type(outputs[0]) if outputs else VOID
+        parameters = [POINTER, *map(llvm_type, function.function_type.inputs)]
         defined = _define(
-            output, name, result, [POINTER, *map(llvm_type, function.function_type.inputs)], "internal"
+            output, name, result, parameters, "hidden" if is_linked and not outputs else "internal"
         )
         if outputs:
             defined.attributes.add("alwaysinline")
@@ -84,6 +129,9 @@ class _FunctionEmitter:
         self.build = Builder(function.append_basic_block("entry"))
         self.context, self.complaints, self.is_entry = context, complaints, is_entry
         self.values: dict[SSAValue, Value] = {}
+        self.scratch: Value = None
+        """A task's, if this is one. Otherwise the context has the calling thread's."""
+        self.scratch_used = 0
 
     def emit_function(self, function: func.FuncOp) -> None:
         _, *parameters = self.build.function.args
@@ -122,6 +170,10 @@ class _FunctionEmitter:
 
     def _results(self, op: Operation, operands: list[Value]) -> Sequence[Value]:
         build = self.build
+        if isinstance(op, memref.AllocaOp) and not operands:
+            size = op.memref.type.element_count() * element_bytes(llvm_type(op.memref.type.element_type))
+            if size > MAX_STACKED_BYTES:
+                return [self._take_scratch(size)]
         if instruction := INSTRUCTIONS.get(type(op)):
             return [instruction(build, op, *operands)]
         match op:
@@ -148,7 +200,7 @@ class _FunctionEmitter:
                 self._fail_if(build.not_(operands[0]), self.complaints.index(op.complaint.data) + 1)
             case func.CallOp():
                 callee = build.module.globals.get(symbol_name(op.callee.string_value()))
-                if callee.linkage != "internal":
+                if not callee.linkage:
                     raise Unsupported("a call to a function that is not private")
                 result = build.call(callee, [self.context, *operands])
                 if op.results:
@@ -158,6 +210,14 @@ class _FunctionEmitter:
             case _:
                 raise Unsupported("this op")
         return []
+
+    def _take_scratch(self, size: int) -> Value:
+        start, self.scratch_used = self.scratch_used, self.scratch_used + -(-size // CACHE_LINE) * CACHE_LINE
+        if self.scratch_used > SCRATCH_BYTES:
+            raise Unsupported(f"over {SCRATCH_BYTES} bytes of scratch memory in one function")
+        return self.build.address(
+            self.scratch or self.build.load(self._field("scratch"), typ=POINTER), I64(start), I8
+        )
 
     def _branch(self, op: scf.IfOp, condition: Value) -> Sequence[Value]:
         arrivals = []
@@ -191,7 +251,7 @@ class _FunctionEmitter:
             build.store(value, build.gep(captures, [I32(0), I32(position)], source_etype=layout))
 
         name = build.module.get_unique_name(f"{build.function.name}.task")
-        task = _define(build.module, name, VOID, [POINTER, I64], "internal")
+        task = _define(build.module, name, VOID, [POINTER, POINTER, I64], "internal")
         inner = _FunctionEmitter(task, None, self.complaints, is_entry=False)
         inner.context, *loaded = (
             inner.build.load(
@@ -200,7 +260,8 @@ class _FunctionEmitter:
             for position, type in enumerate(layout.elements)
         )
         inner.values = outside | dict(zip(captured, loaded, strict=True))
-        inner._block(op.body.block, [task.args[1]])
+        inner.scratch = task.args[1]
+        inner._block(op.body.block, [task.args[2]])
         inner._leave()
         self._call_runtime(
             "parallel", VOID, [ir.FormattedConstant(POINTER, task.get_reference()), captures, count]

@@ -9,17 +9,19 @@ import mmap
 import os
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
+from llvmlite.binding import ffi
 
 from ngraph.support.targets import Target
 
+_Code = TypeVar("_Code")
 _library_numbers = count()
 # A fork must not catch LLVM in mid-call on another thread.
 _lock = threading.RLock()
@@ -27,12 +29,11 @@ os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_i
 
 
 @cache
-def _machine(target: Target) -> Any:
+def _family(triple: str) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
-    family = llvm.Target.from_triple(target.triple)
-    return family.create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
+    return llvm.Target.from_triple(triple)
 
 
 def _inline(module: Any, machine: Any) -> None:
@@ -45,21 +46,52 @@ def _inline(module: Any, machine: Any) -> None:
         passes.run(module, builder)
 
 
-def _generate(source: str, target: Target, method: str) -> Any:
-    with _lock, llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
-        machine = _machine(target)
+def _generate(source: str, target: Target, write: Callable[[Any, Any], _Code]) -> _Code:
+    """It shares nothing with another call. Level 2 would add only a second scheduling of instructions."""
+    family, options = _family(target.triple), {"opt": 1, "reloc": "pic", "codemodel": "small"}
+    with (
+        llvm.create_context() as context,
+        llvm.parse_assembly(source, context) as module,
+        family.create_target_machine(target.cpu, target.features, **options) as machine,
+    ):
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
         _inline(module, machine)
-        return getattr(machine, method)(module)
+        return write(machine, module)
+
+
+def _object_code(machine: Any, module: Any) -> bytes:
+    """`emit_object`, but outside the one lock under which llvmlite makes every call."""
+    with ffi.OutputString() as error:
+        if not (buffer := ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)):
+            raise RuntimeError(str(error))
+    try:
+        return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
 def to_object(source: str, target: Target) -> bytes:
-    return bytes(_generate(source, target, "emit_object"))
+    with _lock:
+        return _generate(source, target, _object_code)
+
+
+def to_objects(sources: Iterable[str], target: Target, threads: int) -> list[bytes]:
+    """Other threads compile each source while the next is being written."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with _lock:
+        _family(target.triple)
+        pool = ThreadPoolExecutor(threads)
+        try:
+            return list(pool.map(lambda source: _generate(source, target, _object_code), sources))
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def to_assembly(source: str, target: Target) -> str:
-    return str(_generate(source, target, "emit_assembly"))
+    with _lock:
+        return str(_generate(source, target, llvm.TargetMachine.emit_assembly))
 
 
 @cache
@@ -72,8 +104,10 @@ def _jit() -> Any:
 class Library:
     """Object code, loaded for as long as this is alive."""
 
-    def __init__(self, code: bytes, exports: Iterable[str]) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    def __init__(self, objects: Iterable[bytes], exports: Iterable[str]) -> None:
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for code in objects:
+            builder.add_object_img(code)
         for name in exports:
             builder.export_symbol(name)
         with _lock:

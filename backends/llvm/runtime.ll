@@ -1,8 +1,8 @@
 ; What generated code calls through its context: the thread pool and the arenas.
 ; It needs only libc and pthreads. context.py mirrors %Context and knows the pool's size.
 
-;                parallel reserve pool threads arenas status
-%Context = type { ptr, ptr, ptr, i64, ptr, i32 }
+;                parallel reserve pool threads arenas scratch status
+%Context = type { ptr, ptr, ptr, i64, ptr, ptr, i32 }
 
 ;              start bytes
 %Arena = type { ptr, i64 }
@@ -49,7 +49,7 @@ define internal i1 @has_tasks(i64 %range) nounwind {
 }
 
 ; Run tasks from one seat until it has none, and count them.
-define internal i64 @drain(ptr %pool, i64 %index, i1 %steal) nounwind {
+define internal i64 @drain(ptr %pool, ptr %scratch, i64 %index, i1 %steal) nounwind {
 entry:
   %seat = getelementptr %Pool, ptr %pool, i64 0, i32 8, i64 %index
   %change = select i1 %steal, i64 -4294967296, i64 1
@@ -73,7 +73,7 @@ run:
   %body = load ptr, ptr %body.at
   %captures.at = getelementptr %Pool, ptr %pool, i64 0, i32 3
   %captures = load ptr, ptr %captures.at
-  call void %body(ptr %captures, i64 %task)
+  call void %body(ptr %captures, ptr %scratch, i64 %task)
   %more = add i64 %count, 1
   br label %look
 done:
@@ -81,7 +81,7 @@ done:
 }
 
 ; Steal from every other seat, then report all that this thread has run.
-define internal void @help(ptr %pool, i64 %index, i64 %own) nounwind {
+define internal void @help(ptr %pool, ptr %scratch, i64 %index, i64 %own) nounwind {
 entry:
   %threads.at = getelementptr %Pool, ptr %pool, i64 0, i32 4
   %threads = load i64, ptr %threads.at
@@ -91,7 +91,7 @@ steal:
   %count = phi i64 [%own, %entry], [%total, %steal]
   %along = add i64 %index, %step
   %victim = urem i64 %along, %threads
-  %stolen = call i64 @drain(ptr %pool, i64 %victim, i1 true)
+  %stolen = call i64 @drain(ptr %pool, ptr %scratch, i64 %victim, i1 true)
   %total = add i64 %count, %stolen
   %next = add i64 %step, 1
   %more = icmp ult i64 %next, %threads
@@ -111,14 +111,21 @@ entry:
   %index = load i64, ptr %index.at
   %mutex = getelementptr %Seat, ptr %seat, i64 0, i32 5
   %condition = getelementptr %Seat, ptr %seat, i64 0, i32 6
-  br label %poll
+  %scratch.at = alloca ptr
+  %error = call i32 @posix_memalign(ptr %scratch.at, i64 64, i64 $SCRATCH_BYTES)
+  %scratch = load ptr, ptr %scratch.at
+  %got = icmp eq i32 %error, 0
+  br i1 %got, label %poll, label %resign
+resign:
+  ; The others steal this seat's tasks.
+  ret ptr null
 poll:
   %turn = phi i64 [0, %entry], [0, %work], [%next, %idle], [0, %awake]
-  %own = call i64 @drain(ptr %pool, i64 %index, i1 false)
+  %own = call i64 @drain(ptr %pool, ptr %scratch, i64 %index, i1 false)
   %none = icmp eq i64 %own, 0
   br i1 %none, label %idle, label %work
 work:
-  call void @help(ptr %pool, i64 %index, i64 %own)
+  call void @help(ptr %pool, ptr %scratch, i64 %index, i64 %own)
   br label %poll
 idle:
   ; About half a millisecond: longer than the gap between kernels, or between calls in a loop.
@@ -181,11 +188,13 @@ done:
   ret void
 }
 
-; Run body(captures, task) for each task below %count. The caller works too, and alone if the pool is busy.
+; Run body(captures, scratch, task) for each task below %count. The caller works too, alone if the pool is busy.
 define void @ngraph_parallel(ptr %context, ptr %body, ptr %captures, i64 %count) nounwind {
 entry:
   %pool.at = getelementptr %Context, ptr %context, i64 0, i32 2
   %pool = load ptr, ptr %pool.at
+  %scratch.at = getelementptr %Context, ptr %context, i64 0, i32 5
+  %scratch = load ptr, ptr %scratch.at
   %allowed.at = getelementptr %Context, ptr %context, i64 0, i32 3
   %allowed = load i64, ptr %allowed.at
   %threads = call i64 @llvm.smin.i64(i64 %allowed, i64 %count)
@@ -202,7 +211,7 @@ alone:
   %left = icmp slt i64 %task, %count
   br i1 %left, label %run, label %done
 run:
-  call void %body(ptr %captures, i64 %task)
+  call void %body(ptr %captures, ptr %scratch, i64 %task)
   %next.task = add i64 %task, 1
   br label %alone
 publish:
@@ -225,8 +234,8 @@ share:
   %more = icmp ult i64 %next.index, %threads
   br i1 %more, label %share, label %work
 work:
-  %own = call i64 @drain(ptr %pool, i64 0, i1 false)
-  call void @help(ptr %pool, i64 0, i64 %own)
+  %own = call i64 @drain(ptr %pool, ptr %scratch, i64 0, i1 false)
+  call void @help(ptr %pool, ptr %scratch, i64 0, i64 %own)
   br label %wait
 wait:
   %turn = phi i64 [0, %work], [%next.turn, %spin]
