@@ -22,6 +22,10 @@ MAX_ELEMENTS = 2**56
 """Keeps every byte offset well inside 64 bits."""
 TYPICAL_LENGTH = 64
 """What a schedule or a memory plan assumes of a symbol."""
+TYPICAL_QUOTIENT = 15
+
+remembered = lru_cache(2**14, typed=True)
+"""A model repeats its layers, and each pass its questions, so most results are found again."""
 
 
 class Atom(str):
@@ -63,13 +67,13 @@ class Expr:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Expr) and self.terms == other.terms
+        return self is other or (isinstance(other, Expr) and self.terms == other.terms)
 
     def __add__(self, other: Length) -> Length:
-        return from_terms(self.terms + terms(other))
+        return _sum(self, other)
 
     def __mul__(self, other: Length) -> Length:
-        return from_terms((tuple(sorted(a + b)), i * j) for a, i in self.terms for b, j in terms(other))
+        return _product(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -122,6 +126,17 @@ def from_terms(parts: Iterable[Term]) -> Length:
     return Expr((*varying, *terms(constant))) if varying else constant
 
 
+@remembered
+def _sum(a: Expr, b: Length) -> Length:
+    return from_terms(a.terms + terms(b))
+
+
+@remembered
+def _product(a: Expr, b: Length) -> Length:
+    return from_terms((tuple(sorted(x + y)), i * j) for x, i in a.terms for y, j in terms(b))
+
+
+@remembered
 def from_atom(atom: Atom) -> Expr:
     return Expr((((atom,), 1),))
 
@@ -148,7 +163,7 @@ def spell(name: str) -> str:
     return f'"{escaped}"'
 
 
-@lru_cache(4096)
+@remembered
 def variable(name: str) -> Expr:
     text = f"?{spell(name[1:])}" if is_symbol(name) else spell(name)
     return from_atom(Atom(text, None, (), frozenset([name])))
@@ -201,6 +216,7 @@ def _as_operand(value: Length) -> str:
     return str(value) if simple else f"({value})"
 
 
+@remembered
 def divide_terms(value: Length, divisor: Length) -> tuple[Length, Length]:
     """`(q, r)` with `value == q * divisor + r`, where `q` takes every term that divides exactly."""
     if len(terms(divisor)) != 1:
@@ -218,6 +234,7 @@ def divide_terms(value: Length, divisor: Length) -> tuple[Length, Length]:
     return from_terms(quotient), from_terms(rest)
 
 
+@remembered
 def floordiv(value: Length, divisor: Length) -> Length:
     if divisor == 0:
         return 0
@@ -232,6 +249,7 @@ def floordiv(value: Length, divisor: Length) -> Length:
     return quotient + _call("floordiv", rest, divisor)
 
 
+@remembered
 def mod(value: Length, divisor: Length) -> Length:
     _, rest = divide_terms(value, divisor)
     if divisor == 0 or rest == 0:
@@ -268,6 +286,7 @@ FUNCTIONS: dict[str, Callable[[Length, Length], Length]] = {
 }
 
 
+@remembered
 def is_nonnegative(value: Length) -> bool:
     """Whether `value` is provably at least zero, whatever its variables are."""
     return _least(value) >= 0
@@ -306,6 +325,12 @@ def substitute(value: Length, values: Mapping[str, Length]) -> Length:
     """Replace variables, all at once."""
     if isinstance(value, int) or value.names.isdisjoint(values):
         return value
+    return _substitute(value, tuple([(name, values[name]) for name in value.names if name in values]))
+
+
+@remembered
+def _substitute(value: Expr, pairs: tuple[tuple[str, Length], ...]) -> Length:
+    values = dict(pairs)
 
     def replace(atom: Atom) -> Length:
         if atom.names.isdisjoint(values):
@@ -324,10 +349,24 @@ def evaluate(value: Length, values: Mapping[str, int]) -> int:
 
 
 def typical(value: Length) -> int:
-    """A guess at a length, for choices that affect speed alone."""
-    return evaluate(value, dict.fromkeys(names(value), TYPICAL_LENGTH))
+    """A guess at a length, for choices that affect speed alone.
+
+    However often a length is divided, as a sound's is on its way to frames, some of it is taken to be left.
+    """
+    if isinstance(value, int):
+        return value
+    return sum(coefficient * math.prod(map(_typical_atom, atoms)) for atoms, coefficient in terms(value))
 
 
+@remembered
+def _typical_atom(atom: Atom) -> int:
+    if atom.function is None:
+        return TYPICAL_LENGTH
+    guess = evaluate(FUNCTIONS[atom.function](*map(typical, atom.args)), {})
+    return max(guess, TYPICAL_QUOTIENT) if atom.function == "floordiv" else guess
+
+
+@remembered
 def stride(value: Length, name: str) -> Length | None:
     """How far `value` moves when a variable grows by one, or None if that is not a fixed step."""
     if name not in names(value):

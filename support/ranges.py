@@ -20,6 +20,7 @@ from ngraph.support.lengths import (
     map_atoms,
     mod,
     product,
+    remembered,
     stride,
     substitute,
     terms,
@@ -66,6 +67,15 @@ def stays_below(value: Length, length: Length, ranges: Ranges) -> bool:
 
 
 def simplify(value: Length, ranges: Ranges) -> Length:
+    if isinstance(value, int):
+        return value
+    return _simplify(value, tuple([(name, ranges[name]) for name in value.names if name in ranges]))
+
+
+@remembered
+def _simplify(value: Length, pairs: tuple[tuple[str, Length], ...]) -> Length:
+    ranges = dict(pairs)
+
     def simplify_atom(atom: Atom) -> Length:
         if atom.function is None:
             return 0 if ranges.get(atom.name) == 1 else from_atom(atom)
@@ -111,6 +121,7 @@ def divisions(value: Length) -> int:
     return sum(atom.function is not None for atom in atoms_within(value))
 
 
+@remembered
 def lane_step(offset: Length, axis: str, width: int) -> Length | None:
     """How far apart the lanes of a vector are, if it starts at a multiple of its width."""
     if (step := stride(offset, axis)) is not None:
