@@ -25,8 +25,11 @@ from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
 def _describe(kernel: kernels.KernelOp) -> str:
     """A name that says what a kernel does, for IR dumps and profilers."""
+    if any(isinstance(op, kernels.SoftmaxOp) for op in kernel.body.ops):
+        return "attend"
     outside = [op for op in kernel.body_ops() if not (kernel.tile and op.parent_op() is not kernel)]
     kinds = ["contract"] if kernel.tile else [kind for stage in kernel.stages() for kind in stage.kinds.data]
+    kinds += ["mix" for op in outside if isinstance(op, kernels.MixOp)]
     words = kinds + [op.function.data for op in outside if isinstance(op, kernels.ApplyOp)]
     return "_".join(list(dict.fromkeys(words))[:4]) or "copy"
 

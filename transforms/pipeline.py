@@ -25,6 +25,7 @@ from ngraph.transforms.elide_copies import ElideCopies
 from ngraph.transforms.expand_math import ExpandMath
 from ngraph.transforms.fold_constants import FoldConstants
 from ngraph.transforms.fold_scales import FoldScales
+from ngraph.transforms.fuse_attention import FuseAttention
 from ngraph.transforms.fuse_kernels import FuseKernels
 from ngraph.transforms.fuse_results import FuseResults
 from ngraph.transforms.fuse_rows import FuseRows
@@ -49,6 +50,7 @@ from ngraph.transforms.split_reductions import SplitReductions
 from ngraph.transforms.tile import Tile
 from ngraph.transforms.tile_blocks import TileBlocks
 from ngraph.transforms.vectorize import Vectorize
+from ngraph.transforms.winograd import Winograd
 
 Passes = Sequence[type[ModulePass]]
 
@@ -60,7 +62,16 @@ FUSE: Passes = [FuseKernels, FuseRows, FuseResults, ElideCopies]
 LAY_OUT: Passes = [AssignLayouts, HoistConstants, HoistInvariants]
 OUTLINE: Passes = [OutlineKernels, ReuseBuffers, OrderLoops, MergeKernels]
 
-CPU_LAYOUT: Passes = [*SIMPLIFY, AxesToKernels, *FUSE, SplitReductions, Tile, *LAY_OUT]
+CPU_LAYOUT: Passes = [
+    *SIMPLIFY,
+    AxesToKernels,
+    *FUSE,
+    FuseAttention,
+    Winograd,
+    SplitReductions,
+    Tile,
+    *LAY_OUT,
+]
 CPU_SCHEDULE: Passes = [*CPU_LAYOUT, *OUTLINE, Vectorize, Parallelize, PlanArena]
 CPU_LOOPS: Passes = [KernelsToLoops, ExpandMath]
 
@@ -71,15 +82,16 @@ GPU_LOOPS: Passes = [KernelsToLoops]
 OPTIONAL: dict[str, Passes] = {
     "canonicalization": [Canonicalize, CommonSubexpressionElimination, SimplifyWindows, RecognizeComposites],
     "folding": [FoldConstants, GatherConstants, FoldScales, HoistFromLoops, HoistConstants, HoistInvariants],
-    "fusion": [MergeSiblings, SinkFromLoops, *FUSE],
+    "fusion": [MergeSiblings, SinkFromLoops, *FUSE, FuseAttention],
     "tiling": [OrientLoops, Tile, TileBlocks],
+    "winograd": [Winograd],
     "reuse": [ReuseBuffers],
     "merging": [MergeKernels],
     "vectorization": [Vectorize],
     "parallelization": [Parallelize, SplitReductions],
 }
 """The passes that can be skipped, in groups."""
-REROUNDING = frozenset([RecognizeComposites, GatherConstants, FoldScales])
+REROUNDING = frozenset([RecognizeComposites, GatherConstants, FoldScales, Winograd])
 """Those that `strict` skips."""
 
 

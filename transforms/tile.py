@@ -46,7 +46,7 @@ class Plan(NamedTuple):
     columns: int
 
 
-def _register_tile(rows: int, columns: int, lanes: int, target: Target) -> Plan:
+def register_tile(rows: int, columns: int, lanes: int, target: Target) -> Plan:
     """The fastest tile for one step of the sum, given two multiply-adds and two loads in each cycle."""
     plans = []
     for vectors in (1, 2, 4, 8):
@@ -98,7 +98,7 @@ class TileContraction(RewritePattern):
         if not positions or not isinstance(images, int) or images < MIN_IMAGES:
             return None
         columns, lanes = _volume(kernel, column_axes), self.target.lanes(contraction.dtype)
-        tile = _register_tile(images, columns, lanes, self.target)
+        tile = register_tile(images, columns, lanes, self.target)
         cycles = tile.cycles * _volume(kernel, positions) * _depth(contraction) * _share_inside(left)
         if cycles > SKIPPING_PAYS * plan.cycles:
             return None
@@ -112,7 +112,7 @@ class TileContraction(RewritePattern):
         kernel, right = contraction.stage.kernel, contraction.right
         _, row_axes, column_axes = contraction.axis_groups()
         rows, columns, depth = _volume(kernel, row_axes), _volume(kernel, column_axes), _depth(contraction)
-        tile = _register_tile(rows, columns, self.target.lanes(contraction.dtype), self.target)
+        tile = register_tile(rows, columns, self.target.lanes(contraction.dtype), self.target)
         cycles = tile.cycles * depth
         if right.read.tensor not in self.constants and not is_invariant(right.read):
             cycles += columns * depth * _packing_cycles(contraction, column_axes)

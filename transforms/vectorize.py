@@ -24,8 +24,9 @@ CODE_SIZE_BIAS = 0.03
 def _best_lanes(loop: kernels.Loop, model: CostModel) -> Lanes | None:
     """The cheapest vector for a loop, if one beats the schedule that its body has now."""
     best, lowest = None, model.loop(loop, None)
+    is_unrolled = any(isinstance(op, kernels.MixOp) for op in loop.body.ops)
     for axis in reversed(loop.lengths):
-        for registers in (1, 2, 4):
+        for registers in (1, 2, 4)[: 2 if is_unrolled else 3]:
             lanes = model.lanes(axis, registers * model.register_lanes)
             if (cost := model.loop(loop, lanes) * (1 + CODE_SIZE_BIAS * registers)) < lowest:
                 best, lowest = lanes, cost

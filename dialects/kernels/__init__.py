@@ -33,6 +33,7 @@ from ngraph.dialects.kernels.host import (
     symbols_in,
 )
 from ngraph.dialects.kernels.joining import JoinOp, is_only_read, is_pinned, sharing
+from ngraph.dialects.kernels.mixing import MixOp, PickOp, SoftmaxOp, matrices_attr
 from ngraph.dialects.kernels.programs import Interface, arena_numbers, arena_owners, lifetimes
 from ngraph.dialects.kernels.types import SCALAR_TYPES, BufferType, TensorType, dtype_of, type_of
 
@@ -40,6 +41,7 @@ KERNELS = Dialect(
     "kernels",
     [
         *(KernelOp, StageOp, GuardOp, LookupOp, YieldOp, ReadOp, WriteOp, ScalarOp, IndexOp, ApplyOp),
+        *(MixOp, SoftmaxOp, PickOp),
         *(WeightOp, ConstantOp, RequireOp, MeasureOp, KeepOp, JoinOp, AllocOp, LaunchOp),
         *(RepeatOp, WhileOp, IfOp, NextOp, SlotOp),
     ],
@@ -68,13 +70,16 @@ __all__ = [
     "LookupOp",
     "Loop",
     "MeasureOp",
+    "MixOp",
     "NextOp",
+    "PickOp",
     "ReadOp",
     "RepeatOp",
     "RequireOp",
     "ScalarOp",
     "Scope",
     "SlotOp",
+    "SoftmaxOp",
     "StageOp",
     "TensorType",
     "WeightOp",
@@ -87,6 +92,7 @@ __all__ = [
     "is_only_read",
     "is_pinned",
     "lifetimes",
+    "matrices_attr",
     "ops_within",
     "sharing",
     "symbols_in",

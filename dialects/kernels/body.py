@@ -175,7 +175,7 @@ class KernelOp(Loop):
 
     - `tile [6, 16]`: a contraction, whose last two axes go in register tiles of this many rows and columns;
     - `block [1, 64]`: the axes go in blocks of these sizes, which for a contraction count tiles;
-    - `pack`: each block copies its panels of the right operand to the stack, where its tiles read them;
+    - `pack`: each block copies its panels of the right operand to scratch memory, where its tiles read them;
     - `pack_rows`: and likewise its rows of the left operand;
     - `parallel`: each block is a task for the thread pool.
 

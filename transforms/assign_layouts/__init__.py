@@ -20,10 +20,11 @@ from ngraph.transforms.assign_layouts.conversions import (
     ConvertConstants,
     ConvertInputs,
 )
-from ngraph.transforms.assign_layouts.demands import Demand, StagedDemand, TiledDemand
+from ngraph.transforms.assign_layouts.demands import AttentionDemand, Demand, StagedDemand, TiledDemand
 from ngraph.transforms.assign_layouts.operands import StageOperands, StreamOperands
 from ngraph.transforms.assign_layouts.proposals import ProposeLayouts
 from ngraph.transforms.assign_layouts.solving import solve
+from ngraph.transforms.kernel_tools.attention import Attention
 from ngraph.transforms.kernel_tools.constants import Constants
 from ngraph.transforms.kernel_tools.contractions import Contraction
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
@@ -31,7 +32,7 @@ from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
 def _demand(kernel: kernels.KernelOp, target: Target) -> Demand:
     if not kernel.tile:
-        return Demand(kernel, target)
+        return (AttentionDemand if Attention.match(kernel) else Demand)(kernel, target)
     if (contraction := Contraction.match(kernel)) is None:
         raise error_at(kernel, "has a tile, but is not a sum of products of two reads")
     return (StagedDemand if target.multiprocessors else TiledDemand)(contraction, target)

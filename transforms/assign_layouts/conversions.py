@@ -16,6 +16,7 @@ from ngraph.support.lengths import stride, typical, variable
 from ngraph.transforms.assign_layouts.demands import Demand, Vector, moved_by, reach
 from ngraph.transforms.assign_layouts.layouts import Layout
 from ngraph.transforms.assign_layouts.solving import as_it_lies
+from ngraph.transforms.kernel_tools.attention import Attention
 from ngraph.transforms.kernel_tools.building import kernel_of
 from ngraph.transforms.kernel_tools.constants import Constants
 from ngraph.transforms.kernel_tools.editing import reindex
@@ -112,7 +113,9 @@ class ConvertConstants(RewritePattern):
         fastest = next(
             (name for name, n in op.axes.data if n != 1 and stride(writes[-1].offset, name) == 1), None
         )
+        attention = Attention.match(op)
         for read in op.reads():
+            fastest = attention.lanes_at(read) if attention else fastest
             looked_up = any(isinstance(scope, kernels.LookupOp) for scope in read.scopes())
             if fastest and read.tensor in constants and read.distance(fastest) > 1 and not looked_up:
                 self.conversions.make_innermost(read, fastest, rewriter)

@@ -14,6 +14,7 @@ from ngraph.support.lengths import Length, as_variable, names, product, stride, 
 from ngraph.support.ranges import bounds, lane_step
 from ngraph.support.targets import Target
 from ngraph.transforms.assign_layouts.layouts import Layout
+from ngraph.transforms.kernel_tools.attention import Attention
 from ngraph.transforms.kernel_tools.constants import is_invariant
 from ngraph.transforms.kernel_tools.contractions import Contraction
 from ngraph.transforms.kernel_tools.costs import PER_GATHERED_LANE, PER_SCATTERED_LANE, CostModel
@@ -130,6 +131,18 @@ class Demand:
         for op in self.kernel.body_ops():
             lanes.cost(op)
         return not lanes.looked_up.isdisjoint(name for index in access.at.data for name in names(index))
+
+
+class _AttentionVector(Vector):
+    def axis_at(self, access: kernels.AccessOp) -> str | None:
+        attention = Attention.match(access.kernel)
+        return attention.lanes_at(access) if attention else None
+
+
+class AttentionDemand(Demand):
+    def __init__(self, kernel: kernels.KernelOp, target: Target) -> None:
+        super().__init__(kernel, target)
+        self.vectors = [_AttentionVector(None)]
 
 
 class TiledDemand(Demand):

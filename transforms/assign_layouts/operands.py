@@ -140,7 +140,7 @@ def _packs_in_task(contraction: Contraction) -> bool:
     kernel, depth = contraction.stage.kernel, contraction.stage.volume
     *batch, rows, columns = kernel.lengths.values()
     is_shared = not contraction.right.axes.issuperset(list(kernel.lengths)[:-2])
-    if is_shared or not contraction.fits_stack(kernel.tile_sizes[1]):
+    if is_shared or not contraction.fits_scratch(kernel.tile_sizes[1]):
         return False
     tasks = product(batch) * ceildiv(columns, kernel.tile_sizes[1]) * ceildiv(rows, PACKED_ROWS)
     return typical(tasks) >= ENOUGH_TASKS or typical(kernel.volume * depth) <= SMALL_PRODUCT
@@ -154,7 +154,7 @@ def _packs_rows(contraction: Contraction, l2_bytes: int) -> bool:
         return False
     depth = typical(contraction.stage.volume)
     is_far = depth > FEW_TERMS and depth * typical(rows) * contraction.dtype.itemsize > l2_bytes // 4
-    return is_far and contraction.fits_stack(width + 8 * height)
+    return is_far and contraction.fits_scratch(width + 8 * height)
 
 
 def _even_tiles(kernel: kernels.KernelOp, rows: int) -> int:

@@ -11,7 +11,7 @@ from xdsl.ir import OpResult
 from ngraph.dialects import kernels
 from ngraph.support.choosing import Choices
 from ngraph.support.lengths import as_variable, typical
-from ngraph.transforms.assign_layouts.demands import Demand, Vector
+from ngraph.transforms.assign_layouts.demands import AttentionDemand, Demand, Vector
 from ngraph.transforms.assign_layouts.layouts import Layout
 from ngraph.transforms.kernel_tools.constants import Constants
 from ngraph.transforms.kernel_tools.editing import split_divided_axes
@@ -77,6 +77,8 @@ def _candidates(
     def suits_all(axis: int) -> bool:
         """Blocks cost nothing only where a loop runs through whole ones."""
         length = kernels.type_of(users[0].tensor).shape[axis]
+        if any(isinstance(demands[access.kernel], AttentionDemand) for access in users):
+            return False
         return all(access.ranges().get(as_variable(access.at.data[axis]) or "") == length for access in users)
 
     return [

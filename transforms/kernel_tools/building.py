@@ -17,7 +17,7 @@ from ngraph.dialects.attributes import (
     NamesAttr,
     as_axes,
 )
-from ngraph.support.dtypes import DType
+from ngraph.support.dtypes import F32, Array, DType
 from ngraph.support.lengths import Length, variable
 from ngraph.support.ranges import Ranges
 
@@ -69,6 +69,24 @@ class Body:
         return self._nested(
             kernels.LookupOp, positions, fill, axes=axes, complaints=NamesAttr(tuple(complaints))
         )
+
+    def mix(self, lengths: Ranges, matrices: Sequence[Array], fill: Fill) -> SSAValue:
+        axes = AxesAttr(as_axes(lengths))
+        return self._nested(kernels.MixOp, [], fill, axes=axes, by=kernels.matrices_attr(matrices))
+
+    def pick(self, mixed: SSAValue, position: Length) -> SSAValue:
+        return self.add(kernels.PickOp.of(mixed, position))
+
+    def softmax(self, lengths: Ranges, rows: int, is_lenient: bool) -> kernels.SoftmaxOp:
+        """Its body is left empty."""
+        properties: dict[str, Attribute] = {"axes": AxesAttr(as_axes(lengths)), "rows": LengthAttr(rows)}
+        op = kernels.SoftmaxOp.create(
+            result_types=[kernels.SCALAR_TYPES[F32]],
+            properties={**properties, "lenient": UnitAttr()} if is_lenient else properties,
+            regions=[Region(Block())],
+        )
+        self.block.add_op(op)
+        return op
 
     def stage(self, lengths: Ranges, serial: bool = False) -> Body:
         """A stage that only writes. Finish the body that this returns with `end`."""

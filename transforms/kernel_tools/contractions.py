@@ -13,7 +13,7 @@ from ngraph.support.lengths import Length, names, stride
 from ngraph.support.ranges import simplify
 
 MAX_PACKED_BYTES = 2**19
-"""Of stack, for the operands that a task packs for itself."""
+"""Of scratch memory, for the operands that a task packs for itself."""
 ROW_LANES = 8
 """The most rows in a tile. Each needs a pointer in a general register, or else a lane to be packed in."""
 
@@ -86,9 +86,12 @@ class Contraction:
     @staticmethod
     def match(kernel: kernels.KernelOp) -> Contraction | None:
         stages = kernel.stages()
-        if len(stages) != 1 or stages[0].parent_op() is not kernel or stages[0].kinds.data != ("sum",):
+        return Contraction.of(stages[0]) if len(stages) == 1 and stages[0].parent_op() is kernel else None
+
+    @staticmethod
+    def of(stage: kernels.StageOp) -> Contraction | None:
+        if stage.kinds.data != ("sum",):
             return None
-        (stage,) = stages
         multiply = kernels.yielded(stage)[0].owner
         if not isinstance(multiply, kernels.ApplyOp) or multiply.function.data != "mul":
             return None
@@ -118,7 +121,7 @@ class Contraction:
     def widens(self) -> bool:
         return kernels.dtype_of(self.left.read.tensor) != self.dtype
 
-    def fits_stack(self, lines: int, room: int = MAX_PACKED_BYTES) -> bool:
+    def fits_scratch(self, lines: int, room: int = MAX_PACKED_BYTES) -> bool:
         """Whether a task has room to pack so many rows and columns."""
         depth = self.stage.volume
         return isinstance(depth, int) and lines * depth * self.dtype.itemsize <= room

@@ -16,6 +16,7 @@ LATENCY = 10
 POLYNOMIALS = range(16, 64)
 """The costs of functions in which each step waits for the last, unless a second register fills the gaps."""
 LOOP_OVERHEAD = 2
+MIXING = 5
 PER_GATHERED_LANE = 2
 PER_SCATTERED_LANE = 3
 MASKED_PENALTY = 1.5
@@ -27,7 +28,7 @@ def op_cost(op: kernels.BodyOp) -> int:
         return 0 if op.function.data == "bitcast" else scalars.FUNCTIONS[op.function.data].cost
     if isinstance(op, kernels.GuardOp | kernels.LookupOp):
         return 4
-    return int(isinstance(op, kernels.AccessOp | kernels.IndexOp))
+    return int(isinstance(op, kernels.AccessOp | kernels.IndexOp | kernels.PickOp))
 
 
 @dataclass
@@ -93,6 +94,10 @@ class CostModel:
             total += lanes.cost(op) if lanes else op_cost(op)
             if isinstance(op, kernels.StageOp):
                 total += self.loop(op, None, lanes) if lanes else self.as_scheduled(op)
+            elif isinstance(op, kernels.MixOp | kernels.SoftmaxOp):
+                total += typical(op.volume) * (
+                    self._body(op, lanes) + MIXING * (lanes.registers if lanes else 1)
+                )
             elif op.regions:
                 total += self._body(op, lanes)
         return total

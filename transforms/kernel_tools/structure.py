@@ -7,7 +7,7 @@ from xdsl.ir import Operation, SSAValue
 from ngraph.dialects import kernels
 from ngraph.support.lengths import Length, substitute, variable
 
-_HOLD_NAMES = ("axes", "at", "bounds")
+_HOLD_NAMES = ("axes", "at", "bounds", "position")
 
 
 def structure(root: Operation) -> Hashable:

@@ -5,6 +5,7 @@ A value stays a scalar for as long as it is the same in every lane.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,10 +15,12 @@ from xdsl.ir import Operation, SSAValue
 
 from ngraph.dialects import kernels, loops, scalars
 from ngraph.dialects.attributes import Bound
+from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.loops import element_of
 from ngraph.support.dtypes import BOOL, I64
-from ngraph.support.lengths import Length, ceildiv, from_terms, names, product, substitute, terms
+from ngraph.support.lengths import Length, ceildiv, from_terms, names, product, substitute, terms, typical
 from ngraph.support.ranges import simplify
+from ngraph.transforms.kernels_to_loops.mixing import mixed
 from ngraph.transforms.kernels_to_loops.ranges import Span, each_vector, in_runs
 from ngraph.transforms.loop_tools import scalar_functions
 from ngraph.transforms.loop_tools.builder import Carried, LoopBuilder
@@ -96,7 +99,21 @@ class Point:
                 return self._lookup(op, operands)
             case kernels.StageOp():
                 return Stage(op, self).lower()
-        raise AssertionError(f"{op.name} has no lowering")
+            case kernels.MixOp():
+                return [self._mix(op)]
+            case kernels.PickOp():
+                type = with_lanes(op.result.type, self.width)
+                return [build.load(operands[0], self.resolve(op.position.data) * self.width, type)]
+        raise error_at(op, "has no lowering for this kind of processor")
+
+    def _mix(self, op: kernels.MixOp) -> SSAValue:
+        """Its values wait on the stack."""
+        points = itertools.product(*(range(typical(length)) for length in op.lengths.values()))
+        given = [self.at(dict(zip(op.lengths, at, strict=True))).lower(op.body.ops)[0] for at in points]
+        waiting = self.build.scratch(op.result.type, op.count * self.width)
+        for position, value in enumerate(mixed(self.build, op.matrices, given)):
+            self.build.store(self.build.broadcast(value, self.width), waiting, position * self.width)
+        return waiting
 
     def _guarded(self, op: Operation, condition: SSAValue, otherwise: float) -> Carried:
         """An op's body where the condition holds. It is skipped if that is so in no lane."""

@@ -12,6 +12,7 @@ from ngraph.dialects.diagnostics import error_at, place
 from ngraph.dialects.tensors import MAX_MEASURED, NOT_A_LENGTH
 from ngraph.support.dtypes import U8
 from ngraph.support.lengths import Length, variable
+from ngraph.transforms.kernels_to_loops.attention import lower_attention
 from ngraph.transforms.kernels_to_loops.blocks import lower_blocks
 from ngraph.transforms.kernels_to_loops.nests import lower_nest
 from ngraph.transforms.kernels_to_loops.teams import lower_teams
@@ -104,6 +105,8 @@ class Host:
             case kernels.KernelOp() if all(isinstance(x.type, kernels.BufferType) for x in op.inputs()):
                 if isinstance(build, GridBuilder):
                     (lower_blocks if op.tile else lower_teams)(op, build, self.memory)
+                elif any(isinstance(inner, kernels.SoftmaxOp) for inner in op.body_ops()):
+                    lower_attention(op, build, self.memory)
                 else:
                     (lower_tiles if op.tile else lower_nest)(op, build, self.memory)
             case kernels.LaunchOp():

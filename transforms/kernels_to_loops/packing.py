@@ -1,4 +1,4 @@
-"""The copies that a task makes of a contraction's operands, on its stack, in the order that tiles read them.
+"""The copies that a task makes of a contraction's operands, for itself, in the order that tiles read them.
 
 a panel   [sum..., column]        the columns of one register tile
 rows      [tile, sum..., row]     the rows of every tile in the task's block
@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import DenseArrayBase, VectorType, i1, i64
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.kernels import KernelOp
 from ngraph.support.lengths import Length, ceildiv, evaluate, minimum, variable
 from ngraph.support.ranges import linearize
 from ngraph.transforms.kernel_tools.contractions import ROW_LANES, Contraction, Operand
@@ -38,6 +39,10 @@ def _each_point(point: Point, axes: Sequence[Axis], body: Callable[[Point], obje
         body(point)
 
 
+def _panel_width(kernel: KernelOp) -> int:
+    return kernel.tile_sizes[1] if kernel.tile else kernel.width
+
+
 def _value(operand: Operand, point: Point) -> SSAValue:
     point.lower([operand.root])
     return point.values[operand.root.results[0]]
@@ -48,7 +53,7 @@ def pack_panel(contraction: Contraction, point: Point, first: Length, vectors: S
     build, stage, kernel = point.build, contraction.stage, contraction.stage.kernel
     (column, columns), width, element = (
         kernel.axes.data[-1],
-        kernel.tile_sizes[1],
+        _panel_width(kernel),
         value_type(contraction.dtype),
     )
     packed = build.scratch(element, evaluate(stage.volume, {}) * width)
@@ -77,7 +82,7 @@ def pack_panel(contraction: Contraction, point: Point, first: Length, vectors: S
 def _turn_run(contraction: Contraction, point: Point, first: Length, side: int, packed: SSAValue) -> None:
     """Transpose a run of the sum, in squares. The last overlaps, and spare lanes repeat the last column."""
     build, kernel, read = point.build, contraction.stage.kernel, contraction.right.read
-    (column, columns), width = kernel.axes.data[-1], kernel.tile_sizes[1]
+    (column, columns), width = kernel.axes.data[-1], _panel_width(kernel)
     (inner, length), type = contraction.stage.axes.data[-1], with_lanes(value_type(contraction.dtype), side)
 
     def strip(number: Length) -> None:
@@ -89,7 +94,7 @@ def _turn_run(contraction: Contraction, point: Point, first: Length, side: int, 
             offsets = [at.at({column: lane}).resolve(read.offset) for lane in lanes]
             start = term_number(contraction, at) * width + number * side
             loaded = [build.load(at.values[read.tensor], offset, type) for offset in offsets]
-            for k, term in enumerate(_transposed(build, loaded)):
+            for k, term in enumerate(transposed(build, loaded)):
                 build.store(term, packed, start + k * width)
 
         build.each(0, ceildiv(length, side), square)
@@ -97,7 +102,7 @@ def _turn_run(contraction: Contraction, point: Point, first: Length, side: int, 
     build.each(0, width // side, strip)
 
 
-def _transposed(build: LoopBuilder, rows: list[SSAValue]) -> list[SSAValue]:
+def transposed(build: LoopBuilder, rows: list[SSAValue]) -> list[SSAValue]:
     """Swaps the two quarters off the diagonal, and then those within each quarter, down to elements."""
     side = len(rows)
 

@@ -65,7 +65,7 @@ def _is_streamable(kernel: kernels.KernelOp, contraction: Contraction) -> bool:
     if column in left.axes or row in right.axes or width % kernel.width:
         return False
     packed = bool(kernel.pack) * width + bool(kernel.pack_rows) * kernel.block_sizes[-2] * height
-    if packed and (not contraction.fits_stack(packed) or (kernel.pack_rows and height > ROW_LANES)):
+    if packed and (not contraction.fits_scratch(packed) or (kernel.pack_rows and height > ROW_LANES)):
         return False
     if not kernel.pack and (
         right.bounds or (columns != 1 and lane_step(right.read.offset, column, width) != 1)
