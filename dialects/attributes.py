@@ -17,6 +17,7 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
+from ngraph.dialects.syntax import Nominal
 from ngraph.support.dtypes import NAMES, Array, DType, extremes, kind_of
 from ngraph.support.lengths import FUNCTIONS, Length, is_nonnegative, spell, symbol, variable
 
@@ -130,7 +131,7 @@ class Bound(NamedTuple):
         return Bound(position, parse_length(parser))
 
 
-class Spelled(SpacedOpaqueSyntaxAttribute, Data[T], Generic[T]):
+class Spelled(SpacedOpaqueSyntaxAttribute, Data[T], Generic[T], metaclass=Nominal):
     """An attribute that prints as one string."""
 
     def spelling(self) -> str:

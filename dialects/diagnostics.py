@@ -11,6 +11,7 @@ from ngraph.dialects import kernels
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.functions import CALL, UPDATES, argument_names, is_entry, result_names
 from ngraph.dialects.tensors import Measuring, measured_in
+from ngraph.dialects.walking import nested_ops
 from ngraph.support.dtypes import U64
 from ngraph.support.errors import NGraphError
 from ngraph.support.lengths import Length, as_variable, symbols
@@ -113,6 +114,8 @@ def check_dialects(module: ModuleOp, allowed: Collection[str], expectation: str)
     for function in module.ops:
         if not isinstance(function, func.FuncOp):
             raise error_at(function, "must be inside a func.func")
-        for op in function.body.walk():
-            if op.dialect_name() not in allowed and not isinstance(op, func.ReturnOp):
+        ops = nested_ops(function)
+        strays = {kind for kind in set(map(type, ops)) if kind.dialect_name() not in allowed}
+        for op in ops if strays - {func.ReturnOp} else ():
+            if type(op) in strays and not isinstance(op, func.ReturnOp):
                 raise error_at(op, expectation)

@@ -1,6 +1,7 @@
 """What our ops add to xDSL's assembly formats: operands that are written without their types."""
 
 import re
+from abc import ABCMeta
 from collections.abc import Sequence
 
 from xdsl.ir import Attribute
@@ -44,7 +45,13 @@ def _types_of(parser: Parser, operands: Sequence[UnresolvedOperand]) -> list[Att
     return [parser.ssa_values[operand.operand_name][operand.index].type for operand in operands]
 
 
-class Op(IRDLOperation):
+class Nominal(ABCMeta):
+    """For classes with no virtual subclasses, whose `isinstance` can then skip the slow registry of ABCs."""
+
+    __instancecheck__ = type.__instancecheck__  # type: ignore[assignment]
+
+
+class Op(IRDLOperation, metaclass=Nominal):
     """The base of every op in our dialects."""
 
     custom_directives = (Defined,)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import ClassVar, NamedTuple, Self
+from functools import cached_property
+from typing import ClassVar, NamedTuple, Self, cast
 
 from xdsl.ir import Data, Operation, Region, SSAValue, TypeAttribute
 from xdsl.irdl import prop_def
@@ -13,9 +14,9 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import Axis, LengthAttr, Literal, as_axes
-from ngraph.dialects.syntax import Op
+from ngraph.dialects.syntax import Nominal, Op
 from ngraph.support.dtypes import BY_NAME, NAMES, STORAGE_TYPES, DType
-from ngraph.support.lengths import MAX_ELEMENTS, Length, as_variable, is_symbol, names, product
+from ngraph.support.lengths import MAX_ELEMENTS, Length, as_variable, is_symbol, names, product, remembered
 
 MAX_RANK = 32
 MAX_MEASURED = 2**48
@@ -37,14 +38,14 @@ class Contents(NamedTuple):
     dtype: DType
 
 
-class NamedTensorType(Data[Contents], TypeAttribute):
+class NamedTensorType(Data[Contents], TypeAttribute, metaclass=Nominal):
     """`<N:?, F:784, f32>`: named axes with their lengths, then the element type."""
 
     has_storage_types: ClassVar[bool] = False
 
     @classmethod
     def of(cls, lengths: Mapping[str, Length], dtype: DType) -> Self:
-        return cls(Contents(as_axes(lengths), dtype))
+        return cast(Self, _shared_type(cls, tuple(lengths.items()), dtype))
 
     @property
     def dtype(self) -> DType:
@@ -54,15 +55,15 @@ class NamedTensorType(Data[Contents], TypeAttribute):
     def lengths(self) -> dict[str, Length]:
         return dict(self.data.axes)
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(axis.name for axis in self.data.axes)
 
-    @property
+    @cached_property
     def shape(self) -> tuple[Length, ...]:
         return tuple(axis.length for axis in self.data.axes)
 
-    @property
+    @cached_property
     def size(self) -> Length:
         return product(self.shape)
 
@@ -108,6 +109,13 @@ class NamedTensorType(Data[Contents], TypeAttribute):
             and size > MAX_ELEMENTS
         ):
             raise VerifyException(f"{self.brief()} has too many elements to address")
+
+
+@remembered
+def _shared_type(
+    kind: type[NamedTensorType], axes: tuple[tuple[str, Length], ...], dtype: DType
+) -> NamedTensorType:
+    return kind(Contents(as_axes(dict(axes)), dtype))
 
 
 def named_type(value: SSAValue) -> NamedTensorType:

@@ -16,7 +16,7 @@ Kernels, stages and lookups bind iteration axes by name. Index maps are attribut
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self, cast
+from typing import Self, cast
 
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue, SSAValues
@@ -50,6 +50,7 @@ from ngraph.dialects.attributes import (
 )
 from ngraph.dialects.kernels.types import SCALAR_TYPES, BufferType, TensorType, dtype_of, scalar_dtype
 from ngraph.dialects.syntax import Op, syntax
+from ngraph.dialects.walking import nested_ops
 from ngraph.support.dtypes import HALVES, INTEGERS, NAMES, NUMBERS, DType
 from ngraph.support.lengths import Length, is_symbol, names, product, stride, typical
 from ngraph.support.ranges import Ranges, linearize
@@ -77,7 +78,7 @@ class BodyOp(Op):
     def scopes(self) -> Iterator[Scope]:
         """The ops that bind axes around this one, innermost first."""
         parent = self.parent_op()
-        while isinstance(parent, BodyOp | KernelOp):
+        while isinstance(parent, (BodyOp, KernelOp)):
             if isinstance(parent, Scope):
                 yield parent
             parent = parent.parent_op()
@@ -109,15 +110,8 @@ class BodyOp(Op):
 
 
 def ops_within(root: Operation) -> list[BodyOp]:
-    """In order. Fusion asks for these so often that xDSL's general walk would be a third of its time."""
-    found: list[Any] = []
-    op = root.regions[0].block.first_op if root.regions else None
-    while op is not None:
-        found.append(op)
-        if op.regions:
-            found += ops_within(op)
-        op = op.next_op
-    return found
+    """In order."""
+    return cast("list[BodyOp]", nested_ops(root))
 
 
 class Scope(Op):
@@ -248,7 +242,7 @@ class KernelOp(Loop):
 
     @property
     def can_fail(self) -> bool:
-        return any(isinstance(op, LookupOp) for op in self.body.walk())
+        return any(isinstance(op, LookupOp) for op in self.body_ops())
 
     def inputs(self) -> list[SSAValue]:
         """The tensors from outside that the body reads, in order of first use."""

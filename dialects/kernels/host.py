@@ -2,7 +2,7 @@
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
@@ -21,6 +21,7 @@ from ngraph.dialects.kernels.control import RepeatOp
 from ngraph.dialects.kernels.types import BufferType, TensorType, dtype_of, type_of
 from ngraph.dialects.syntax import Op, syntax
 from ngraph.dialects.tensors import Measuring, NamedTensorType, check_length, check_literal
+from ngraph.dialects.walking import nested_ops
 from ngraph.support.dtypes import I64
 from ngraph.support.lengths import Length, symbols
 
@@ -132,14 +133,13 @@ def symbols_in(root: Operation) -> list[str]:
     """The symbols that a function or a kernel depends on and does not set itself, sorted."""
     lengths: list[Length] = []
     counters = set()
-    for op in root.walk():
-        values = [
-            *op.results,
-            *(arg for region in op.regions for block in region.blocks for arg in block.args),
-        ]
-        lengths += [
-            n for value in values if isinstance(value.type, NamedTensorType) for n in value.type.shape
-        ]
+    for op in (root, *nested_ops(root)):
+        values: list[SSAValue] = [*op.results]
+        for region in op.regions:
+            values += [arg for block in region.blocks for arg in block.args]
+        for value in values:
+            if isinstance(value.type, NamedTensorType):
+                lengths += value.type.shape
         if isinstance(op, BodyOp):
             lengths += op.indices()
         if isinstance(op, Scope):
@@ -147,4 +147,4 @@ def symbols_in(root: Operation) -> list[str]:
         lengths += [value.data for value in op.properties.values() if isinstance(value, LengthAttr)]
         if isinstance(op, RepeatOp | MeasureOp):
             counters.add(op.symbol)
-    return [name for name in symbols(lengths) if name not in counters]
+    return [name for name in symbols(set(lengths)) if name not in counters]

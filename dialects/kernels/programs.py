@@ -13,6 +13,7 @@ from ngraph.dialects.attributes import LengthAttr
 from ngraph.dialects.functions import ARENA, RESULT
 from ngraph.dialects.kernels.host import AllocOp, KeepOp, MeasureOp, WeightOp, symbols_in
 from ngraph.dialects.kernels.types import TensorType, type_of
+from ngraph.dialects.walking import nested_ops, ops_of
 from ngraph.support.lengths import Length, names
 
 
@@ -28,7 +29,7 @@ def lifetimes(function: func.FuncOp) -> list[Lifetime]:
     """In order of first use. A use inside a loop or a branch counts as lasting throughout it."""
     starts: dict[Operation, int] = {}
     ends: dict[Operation, int] = {}
-    for position, op in enumerate(function.body.walk()):
+    for position, op in enumerate(nested_ops(function)):
         starts[op] = position
         around: Operation | None = op
         while around is not None and around is not function:
@@ -47,7 +48,7 @@ def arena_owners(function: func.FuncOp) -> dict[AllocOp, MeasureOp | None]:
     """For each allocation, the last op that its size waits for, if it is not known when the call starts."""
     measures: dict[str, MeasureOp] = {}
     owners = {}
-    for op in function.walk():
+    for op in nested_ops(function):
         if isinstance(op, MeasureOp):
             measures.pop(op.symbol, None)
             measures[op.symbol] = op
@@ -59,8 +60,7 @@ def arena_owners(function: func.FuncOp) -> dict[AllocOp, MeasureOp | None]:
 
 def arena_numbers(function: func.FuncOp) -> dict[MeasureOp | None, int]:
     """The call's own arena is the first, and then each measure has one."""
-    measures = (op for op in function.walk() if isinstance(op, MeasureOp))
-    return {op: number for number, op in enumerate([None, *measures])}
+    return {op: number for number, op in enumerate([None, *ops_of(MeasureOp, function)])}
 
 
 class Kept(NamedTuple):
@@ -94,7 +94,7 @@ class Interface:
             for arg, attributes in zip(function.args, function.arg_attrs or (), strict=False)
             if isinstance(name := attributes.data.get(RESULT), StringAttr)
         }
-        weights = {op.key.data: type_of(op.result) for op in function.walk() if isinstance(op, WeightOp)}
+        weights = {op.key.data: type_of(op.result) for op in ops_of(WeightOp, function)}
         arena = function.attributes.get(ARENA)
         arena_bytes = arena.data if isinstance(arena, LengthAttr) else None
         numbers = arena_numbers(function)

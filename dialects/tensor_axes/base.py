@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
@@ -16,8 +16,9 @@ from xdsl.utils.exceptions import VerifyException
 from ngraph.dialects.attributes import Spelled
 from ngraph.dialects.syntax import Op, syntax
 from ngraph.dialects.tensors import NamedTensorType, check_length
+from ngraph.dialects.walking import ops_of
 from ngraph.support.dtypes import CODED, NAMES, Array
-from ngraph.support.lengths import Length, evaluate, is_nonnegative, minimum, substitute
+from ngraph.support.lengths import Length, evaluate, is_nonnegative, minimum, remembered, substitute
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
@@ -125,7 +126,7 @@ class TensorOp(Op):
 
 
 def tensor_ops(root: Operation) -> Iterator[TensorOp]:
-    return (op for op in root.walk() if isinstance(op, TensorOp))
+    return iter(ops_of(TensorOp, root))
 
 
 def substitute_lengths(root: Operation, symbols: Mapping[str, Length]) -> None:
@@ -137,6 +138,19 @@ def substitute_lengths(root: Operation, symbols: Mapping[str, Length]) -> None:
             old = type_of(value)
             lengths = {name: substitute(length, symbols) for name, length in old.data.axes}
             Rewriter.replace_value_with_new_type(value, TensorType.of(lengths, old.dtype))
+
+
+@dataclass
+class _Findings:
+    """What has been worked out about every op of one class, with the same types and properties."""
+
+    verified_type: TensorType | None = None
+    needs_no_check: bool | None = None
+
+
+@remembered
+def _findings(*signature: Hashable) -> _Findings:
+    return _Findings()
 
 
 class AxesOp(TensorOp):
@@ -156,6 +170,10 @@ class AxesOp(TensorOp):
         **properties: Attribute,
     ) -> Self:
         """Build and verify an op. A result type that the operands imply can be just an order, or None."""
+        wanted = result if result is None or isinstance(result, TensorType) else tuple(result)
+        known = _findings(cls, wanted, *[x.type for x in operands], *properties.items())
+        if known.verified_type is not None:
+            return cls.create(operands=operands, result_types=[known.verified_type], properties=properties)
         declared = result if isinstance(result, TensorType) else operands[-1].type
         op = cls.create(operands=operands, result_types=[declared], properties=properties)
         try:
@@ -172,7 +190,15 @@ class AxesOp(TensorOp):
         except VerifyException:
             op.drop_all_references()
             raise
+        known.verified_type = op.type
         return op
+
+    @property
+    def needs_no_check(self) -> bool:
+        known = _findings(type(self), self.type, *self.input_types, *self.properties.items())
+        if known.needs_no_check is None:
+            known.needs_no_check = super().needs_no_check
+        return known.needs_no_check
 
     @property
     def type(self) -> TensorType:
@@ -183,7 +209,10 @@ class AxesOp(TensorOp):
         return [type_of(operand) for operand in self.operands]
 
     def infer(self) -> TensorType:
-        """The type rule: the result's type, up to the order of its axes."""
+        """The type rule: the result's type, up to the order of its axes.
+
+        It and the requirements may read only types and properties, since their outcome is remembered.
+        """
         raise NotImplementedError
 
     def requirements(self) -> Iterator[Requirement]:
@@ -211,7 +240,8 @@ class AxesOp(TensorOp):
         yield from self.requirements()
         inferred = self.infer().lengths
         for name, length in self.type.data.axes:
-            yield Requirement.at_most(0, length, f"axis '{name}' would have a negative length, {length}")
+            if not is_nonnegative(length):
+                yield Requirement.at_most(0, length, f"axis '{name}' would have a negative length, {length}")
             if length != inferred[name]:
                 complaint = f"axis '{name}' of the result has length {inferred[name]}, not {length}"
                 yield Requirement.equal(length, inferred[name], complaint)

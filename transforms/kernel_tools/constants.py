@@ -4,6 +4,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ngraph.dialects import kernels
+from ngraph.dialects.walking import nested_ops
 from ngraph.support.lengths import names, typical
 
 SMALL = 2**14
@@ -49,8 +50,9 @@ class Constants:
 
     def __init__(self, module: ModuleOp) -> None:
         self._ops: set[Operation] = set()
-        for op in module.walk():
-            self.consider(op)
+        for op in nested_ops(module):
+            if not isinstance(op, kernels.BodyOp):
+                self.consider(op)
 
     def consider(self, op: Operation) -> None:
         """Take note of an op, after those that it reads from."""

@@ -9,6 +9,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import BoundsAttr, fresh_name
+from ngraph.dialects.walking import ops_of
 from ngraph.support.lengths import (
     Length,
     atoms_within,
@@ -31,7 +32,7 @@ def body_ops(root: Operation) -> list[kernels.BodyOp]:
 def bound_names(op: kernels.KernelOp | kernels.BodyOp) -> set[str]:
     """Every axis name in the kernel that holds `op`."""
     kernel = op if isinstance(op, kernels.KernelOp) else op.kernel
-    return {name for scope in kernel.walk() if isinstance(scope, kernels.Scope) for name in scope.lengths}
+    return {name for scope in ops_of(kernels.Scope, kernel) for name, _ in scope.axes.data}
 
 
 def reindex(root: Operation, values: Mapping[str, Length]) -> None:

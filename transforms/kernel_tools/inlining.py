@@ -15,6 +15,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import fresh_name
+from ngraph.dialects.walking import nested_ops, ops_of
 from ngraph.support.lengths import (
     Length,
     is_nonnegative,
@@ -144,7 +145,9 @@ class Timeline:
     """The order of the ops around the kernels, as a pass found them."""
 
     def __init__(self, module: ModuleOp) -> None:
-        self.times = {op: time for time, op in enumerate(module.walk()) if not isinstance(op, kernels.BodyOp)}
+        self.times = {
+            op: time for time, op in enumerate(nested_ops(module)) if not isinstance(op, kernels.BodyOp)
+        }
 
     def first(self, ops: Iterable[Operation], beside: Operation) -> Operation | None:
         """Of the ops in the block of `beside` that are, or hold, some ops."""
@@ -191,9 +194,8 @@ def copy_body(
     copies = dict(tensors)
     for op in ops:
         copy = op.clone(copies)
-        for scope in copy.walk():
-            if isinstance(scope, kernels.Scope):
-                scope.set_axes({renamed[name]: length for name, length in scope.axes.data})
+        for scope in ops_of(kernels.Scope, copy):
+            scope.set_axes({renamed[name]: length for name, length in scope.axes.data})
         Rewriter.insert_op(copy, InsertPoint.before(before))
         reindex(copy, values)
     return copies
