@@ -1,6 +1,6 @@
 """LLVM's types, and an IR builder that also knows loops, vectors and intrinsics."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -60,12 +60,58 @@ def _suffix(type: Value) -> str:
     return "p0" if type == POINTER else str(type.intrinsic_name)
 
 
+class _Line(ir.Value):  # type: ignore[misc]
+    """An instruction that is text from the start, which costs a fraction of what llvmlite's own do."""
+
+    def __init__(self, type: Value, name: str, text: str) -> None:
+        self.type, self._reference = type, f'%"{name}"'
+        self._text = text if type is VOID else f"{self._reference} = {text}"
+
+    def get_reference(self) -> str:
+        return self._reference
+
+    def __str__(self) -> str:
+        return self._text
+
+
+def _typed(value: Value) -> str:
+    return f"{value.type} {value.get_reference()}"
+
+
+@cache
+def _undefined(type: Value) -> Value:
+    return ir.Constant(type, ir.Undefined)
+
+
+@cache
+def _lane_numbers(lanes: tuple[int, ...]) -> Value:
+    return ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
+
+
 class Builder(ir.IRBuilder):  # type: ignore[misc]
+    def _line(self, type: Value, text: str) -> Value:
+        self._insert(line := _Line(type, self.block.scope.register("", deduplicate=True), text))
+        return line
+
+    def binary(self, name: str, a: Value, b: Value) -> Value:
+        return self._line(a.type, f"{name} {_typed(a)}, {b.get_reference()}")
+
+    def shuffle(self, a: Value, b: Value, lanes: Iterable[int]) -> Value:
+        numbers = _lane_numbers(tuple(lanes))
+        type = (
+            a.type
+            if numbers.type.count == a.type.count
+            else ir.VectorType(a.type.element, numbers.type.count)
+        )
+        return self._line(type, f"shufflevector {_typed(a)}, {_typed(b)}, {numbers}")
+
     def external(self, name: str, result: Value, arguments: Sequence[Value]) -> Value:
         function = self.module.globals.get(name)
         if function is None:
             function = ir.Function(self.module, ir.FunctionType(result, [x.type for x in arguments]), name)
-        return self.call(function, arguments)
+        return self._line(
+            result, f"call {result} {function.get_reference()}({', '.join(map(_typed, arguments))})"
+        )
 
     def intrinsic(
         self, name: str, arguments: Sequence[Value], result: Value = None, overloads: Sequence[Value] = ()
@@ -118,14 +164,19 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
             return value
         if isinstance(value, ir.Constant):
             return _Splat(type, value)
-        first = self.insert_element(ir.Constant(type, ir.Undefined), value, I32(0))
-        return self.shuffle_vector(first, first, ir.Constant(ir.VectorType(I32, type.count), None))
+        first = self._line(type, f"insertelement {_undefined(type)}, {_typed(value)}, i32 0")
+        return self.shuffle(first, first, [0] * type.count)
 
     def address(self, memory: Value, offset: Value, element: Value) -> Value:
-        return self.gep(memory, [offset], source_etype=element_type(element))
+        return self._line(
+            memory.type, f"getelementptr {element_type(element)}, {_typed(memory)}, {_typed(offset)}"
+        )
 
     def read(self, pointer: Value, type: Value) -> Value:
-        return self.load(pointer, typ=type, align=element_bytes(type))
+        return self._line(type, f"load {type}, {_typed(pointer)}, align {element_bytes(type)}")
+
+    def write(self, value: Value, pointer: Value) -> None:
+        self._line(VOID, f"store {_typed(value)}, {_typed(pointer)}, align {element_bytes(value.type)}")
 
     def prefetch(self, pointer: Value) -> None:
         read_into_l2 = [I32(0), I32(2), I32(1)]

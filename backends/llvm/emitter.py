@@ -34,10 +34,12 @@ from ngraph.backends.llvm.instructions import INSTRUCTIONS
 from ngraph.dialects import loops
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.functions import functions, is_entry
+from ngraph.dialects.walking import nested_ops
 from ngraph.support.targets import CACHE_LINE, Target
 from ngraph.transforms.rewriting import LOOPS, check_level
 
 MAX_STACKED_BYTES = 2**13
+_TERMINATORS = frozenset([scf.YieldOp, scf.ConditionOp, func.ReturnOp])
 
 
 @dataclass(frozen=True)
@@ -67,8 +69,8 @@ def emit_parts(module: ModuleOp, target: Target, complaints: list[str], size: fl
     parts: list[list[func.FuncOp]] = [[]]
     calls, count = {}, 0
     for function in named.values():
-        ops = list(function.walk())
-        calls[function] = [named[op.callee.string_value()] for op in ops if isinstance(op, func.CallOp)]
+        ops = [function, *nested_ops(function)]
+        calls[function] = [named[op.callee.string_value()] for op in ops if type(op) is func.CallOp]
         if not _is_formula(function) or size == math.inf:
             if count >= size:
                 parts, count = [*parts, []], 0
@@ -156,7 +158,7 @@ class _FunctionEmitter:
         self.values.update(zip(block.args, arguments, strict=True))
         for op in block.ops:
             operands = [self.values[x] for x in op.operands]
-            if isinstance(op, scf.YieldOp | scf.ConditionOp | func.ReturnOp):
+            if type(op) in _TERMINATORS:
                 return operands
             try:
                 for result in op.results:
@@ -170,7 +172,7 @@ class _FunctionEmitter:
 
     def _results(self, op: Operation, operands: list[Value]) -> Sequence[Value]:
         build = self.build
-        if isinstance(op, memref.AllocaOp) and not operands:
+        if type(op) is memref.AllocaOp and not operands:
             size = op.memref.type.element_count() * element_bytes(llvm_type(op.memref.type.element_type))
             if size > MAX_STACKED_BYTES:
                 return [self._take_scratch(size)]
@@ -243,7 +245,7 @@ class _FunctionEmitter:
     def _parallel(self, op: loops.ParallelOp, count: Value) -> None:
         """The body becomes a function of the task's number and of the values that it captures."""
         build = self.build
-        outside = {x: self.values[x] for inner in op.body.walk() for x in inner.operands if x in self.values}
+        outside = {x: self.values[x] for inner in nested_ops(op) for x in inner.operands if x in self.values}
         captured = [x for x, value in outside.items() if not isinstance(value, ir.Constant)]
         layout = ir.LiteralStructType([POINTER, *(outside[x].type for x in captured)])
         captures = build.stack_slot(layout)

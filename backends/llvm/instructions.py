@@ -96,12 +96,7 @@ def _reduce(build: Builder, op: vector.ReductionOp, x: Value, *start: Value) -> 
     if kind not in _FLOAT_REDUCTIONS or x.type.count.bit_count() != 1:
         raise Unsupported(f"reducing {x.type.count} floats by {kind}")
     while (half := x.type.count // 2) > 0:  # A fixed tree, so that the rounding is too.
-        low, high = (
-            build.shuffle_vector(
-                x, x, ir.Constant(ir.VectorType(I32, half), list(range(start, start + half)))
-            )
-            for start in (0, half)
-        )
+        low, high = (build.shuffle(x, x, range(start, start + half)) for start in (0, half))
         x = INSTRUCTIONS[_FLOAT_REDUCTIONS[kind]](build, op, low, high)
     return build.extract_element(x, I32(0))
 
@@ -119,7 +114,7 @@ def _load(build: Builder, op: Operation, memory: Value, offset: Value) -> Value:
 
 
 def _store(build: Builder, op: Operation, value: Value, memory: Value, offset: Value) -> None:
-    build.store(value, build.address(memory, offset, value.type), align=element_bytes(value.type))
+    build.write(value, build.address(memory, offset, value.type))
 
 
 def _masked_load(
@@ -136,8 +131,7 @@ def _masked_store(
     lanes = [bool(lane.constant) for lane in mask.constant] if isinstance(mask, ir.Constant) else []
     if size < 4 and any(lanes) and lanes == sorted(lanes, reverse=True):
         # For AVX-512, LLVM turns a truncating store under a mask of one lane into a store of the wider type.
-        first = ir.Constant(ir.VectorType(I32, sum(lanes)), list(range(sum(lanes))))
-        build.store(build.shuffle_vector(value, value, first), address, align=size)
+        build.write(build.shuffle(value, value, range(sum(lanes))), address)
     else:
         build.intrinsic("masked.store", [value, address, I32(size), mask], VOID, [value.type, POINTER])
 
@@ -166,8 +160,7 @@ def _prefetch(build: Builder, op: loops.PrefetchOp, memory: Value, offset: Value
 def _shuffle(build: Builder, op: vector.ShuffleOp, a: Value, b: Value) -> Value:
     if a.type != b.type:
         raise Unsupported("a shuffle of vectors of two types")
-    lanes = list(op.mask.get_values())
-    return build.shuffle_vector(a, b, ir.Constant(ir.VectorType(I32, len(lanes)), lanes))
+    return build.shuffle(a, b, op.mask.get_values())
 
 
 def _data(build: Builder, op: loops.DataOp) -> Value:
@@ -191,27 +184,27 @@ def _alloca(build: Builder, op: memref.AllocaOp, *sizes: Value) -> Value:
 
 INSTRUCTIONS: dict[type[Operation], Emit] = {
     arith.ConstantOp: _constant,
-    arith.AddiOp: _method("add"),
-    arith.SubiOp: _method("sub"),
-    arith.MuliOp: _method("mul"),
-    arith.DivSIOp: _method("sdiv"),
-    arith.DivUIOp: _method("udiv"),
-    arith.RemUIOp: _method("urem"),
+    arith.AddiOp: _method("binary", "add"),
+    arith.SubiOp: _method("binary", "sub"),
+    arith.MuliOp: _method("binary", "mul"),
+    arith.DivSIOp: _method("binary", "sdiv"),
+    arith.DivUIOp: _method("binary", "udiv"),
+    arith.RemUIOp: _method("binary", "urem"),
     arith.FloorDivSIOp: _method("floor_divide"),
-    arith.AndIOp: _method("and_"),
-    arith.OrIOp: _method("or_"),
-    arith.XOrIOp: _method("xor"),
-    arith.ShLIOp: _method("shl"),
-    arith.ShRSIOp: _method("ashr"),
-    arith.ShRUIOp: _method("lshr"),
+    arith.AndIOp: _method("binary", "and"),
+    arith.OrIOp: _method("binary", "or"),
+    arith.XOrIOp: _method("binary", "xor"),
+    arith.ShLIOp: _method("binary", "shl"),
+    arith.ShRSIOp: _method("binary", "ashr"),
+    arith.ShRUIOp: _method("binary", "lshr"),
     arith.MaxSIOp: _intrinsic("smax"),
     arith.MinSIOp: _intrinsic("smin"),
     arith.MaxUIOp: _intrinsic("umax"),
     arith.MinUIOp: _intrinsic("umin"),
-    arith.AddfOp: _method("fadd"),
-    arith.SubfOp: _method("fsub"),
-    arith.MulfOp: _method("fmul"),
-    arith.DivfOp: _method("fdiv"),
+    arith.AddfOp: _method("binary", "fadd"),
+    arith.SubfOp: _method("binary", "fsub"),
+    arith.MulfOp: _method("binary", "fmul"),
+    arith.DivfOp: _method("binary", "fdiv"),
     arith.NegfOp: _method("fneg"),
     arith.MaximumfOp: _method("extremum", ">"),
     arith.MinimumfOp: _method("extremum", "<"),
@@ -246,7 +239,7 @@ INSTRUCTIONS: dict[type[Operation], Emit] = {
     loops.CompareOp: _compare,
     loops.SelectOp: _method("select"),
     loops.ConvertOp: _convert,
-    loops.RemainderOp: _method("frem"),
+    loops.RemainderOp: _method("binary", "frem"),
     loops.GatherOp: _gather,
     loops.ScatterOp: _scatter,
     loops.ViewOp: _view,
