@@ -115,7 +115,7 @@ def check_dialects(module: ModuleOp, allowed: Collection[str], expectation: str)
         if not isinstance(function, func.FuncOp):
             raise error_at(function, "must be inside a func.func")
         ops = nested_ops(function)
-        strays = {kind for kind in set(map(type, ops)) if kind.dialect_name() not in allowed}
+        strays = {kind for kind in {type(op) for op in ops} if kind.dialect_name() not in allowed}
         for op in ops if strays - {func.ReturnOp} else ():
             if type(op) in strays and not isinstance(op, func.ReturnOp):
                 raise error_at(op, expectation)

@@ -48,7 +48,7 @@ def _types_of(parser: Parser, operands: Sequence[UnresolvedOperand]) -> list[Att
 class Nominal(ABCMeta):
     """For classes with no virtual subclasses, whose `isinstance` can then skip the slow registry of ABCs."""
 
-    __instancecheck__ = type.__instancecheck__  # type: ignore[assignment]
+    __instancecheck__ = type.__instancecheck__
 
 
 class Op(IRDLOperation, metaclass=Nominal):

@@ -10,16 +10,17 @@ OpT = TypeVar("OpT", bound=Operation)
 def nested_ops(root: Operation) -> list[Operation]:
     """The ops at any depth within an op, in the order of their text."""
     found = []
+    # The links are read directly, since xDSL's properties over them would double the time.
     for region in root.regions:
-        block = region.first_block
+        block = region._first_block
         while block is not None:
-            op = block.first_op
+            op = block._first_op
             while op is not None:
                 found.append(op)
                 if op.regions:
                     found += nested_ops(op)
-                op = op.next_op
-            block = block.next_block
+                op = op._next_op
+            block = block._next_block
     return found
 
 

@@ -60,7 +60,7 @@ class Expr:
 
     def __init__(self, terms: tuple[Term, ...]) -> None:
         self.terms = terms
-        self.names: frozenset[str] = frozenset().union(*(a.names for atoms, _ in terms for a in atoms))
+        self.names: frozenset[str] = frozenset().union(*[a.names for atoms, _ in terms for a in atoms])
         self._hash = hash(terms)
 
     def __hash__(self) -> int:
@@ -122,8 +122,13 @@ def from_terms(parts: Iterable[Term]) -> Length:
     for atoms, coefficient in parts:
         summed[atoms] = summed.get(atoms, 0) + coefficient
     constant = summed.pop((), 0)
-    varying = sorted(term for term in summed.items() if term[1])
+    varying = sorted([term for term in summed.items() if term[1]])
     return Expr((*varying, *terms(constant))) if varying else constant
+
+
+@remembered
+def from_term(term: Term) -> Length:
+    return from_terms([term])
 
 
 @remembered

@@ -117,6 +117,7 @@ def _recombine(value: Length, ranges: Ranges) -> Length:
     return value
 
 
+@remembered
 def divisions(value: Length) -> int:
     return sum(atom.function is not None for atom in atoms_within(value))
 
@@ -132,6 +133,11 @@ def lane_step(offset: Length, axis: str, width: int) -> Length | None:
 
 def linearize(indices: Sequence[Length], lengths: Sequence[Length]) -> Length:
     """The row-major position of an element."""
+    return _linearize(tuple(indices), tuple(lengths))
+
+
+@remembered
+def _linearize(indices: tuple[Length, ...], lengths: tuple[Length, ...]) -> Length:
     position: Length = 0
     for index, length in zip(indices, lengths, strict=True):
         position = position * length + index
@@ -140,5 +146,10 @@ def linearize(indices: Sequence[Length], lengths: Sequence[Length]) -> Length:
 
 def delinearize(position: Length, lengths: Sequence[Length]) -> list[Length]:
     """The indices of the element at a row-major position."""
+    return list(_delinearize(position, tuple(lengths)))
+
+
+@remembered
+def _delinearize(position: Length, lengths: tuple[Length, ...]) -> list[Length]:
     indices = [floordiv(position, product(lengths[axis + 1 :])) for axis in range(len(lengths))]
     return indices[:1] + [mod(index, length) for index, length in zip(indices[1:], lengths[1:], strict=True)]

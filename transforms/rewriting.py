@@ -95,7 +95,7 @@ def _matched_by(method: Callable[..., None]) -> Any:
 
 @cache
 def _may_be_pure(kind: type[Operation]) -> bool:
-    return bool(kind.get_traits_of_type(MemoryEffect)) and not kind.has_trait(IsTerminator)
+    return kind.has_trait(MemoryEffect) and not kind.has_trait(IsTerminator)
 
 
 def _is_dead(op: Operation) -> bool:

@@ -64,7 +64,9 @@ def unproven_requirements(body: Region) -> dict[Gate, dict[Length, tuple[Operati
                 gates = [*gates, op]
             sizes = [type_of(y).size for y in op.results] if measured and isinstance(op, TensorOp) else []
             checks = [check for size in sizes if names(size) & measured for check in _addressable(size)]
-            for check in (*checks, *op.all_requirements()) if isinstance(op, TensorOp) else ():
+            if isinstance(op, TensorOp) and not op.needs_no_check:
+                checks += op.all_requirements()
+            for check in checks:
                 if not check.is_proven:
                     used = names(check.slack)
                     gate = next(g for g in reversed(gates) if isinstance(g, Region) or g.symbol in used)

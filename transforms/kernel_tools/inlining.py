@@ -193,7 +193,7 @@ def copy_body(
         values[name] = variable(renamed[name])
     copies = dict(tensors)
     for op in ops:
-        copy = op.clone(copies)
+        copy = op.clone(copies) if op.regions else op.clone_without_regions(copies)
         for scope in ops_of(kernels.Scope, copy):
             scope.set_axes({renamed[name]: length for name, length in scope.axes.data})
         Rewriter.insert_op(copy, InsertPoint.before(before))

@@ -24,7 +24,7 @@ from ngraph.support.lengths import (
     Length,
     as_variable,
     from_atom,
-    from_terms,
+    from_term,
     is_nonnegative,
     maximum,
     names,
@@ -107,7 +107,7 @@ class LoopBuilder(Values):
         return isinstance(self._variables[name][0].type, VectorType)
 
     def _depth_of(self, value: Length) -> int:
-        return max((self._variables[name][1] for name in names(value)), default=0)
+        return max([0, *[self._variables[name][1] for name in names(value)]])
 
     def index(self, value: Length) -> SSAValue:
         if isinstance(value, int):
@@ -122,10 +122,9 @@ class LoopBuilder(Values):
     def _polynomial(self, value: Expr) -> SSAValue:
         if len(value.terms) > 1:
             # Last the constant, which can become part of an address; before that, the innermost term.
-            last = max(value.terms, key=lambda term: (not term[0], self._depth_of(from_terms([term]))))
-            return self.apply(
-                arith.AddiOp, self.index(value - from_terms([last])), self.index(from_terms([last]))
-            )
+            parts = [*map(from_term, value.terms)]
+            last = parts[-1] if isinstance(parts[-1], int) else max(parts, key=self._depth_of)
+            return self.apply(arith.AddiOp, self.index(value - last), self.index(last))
         ((atoms, coefficient),) = value.terms
         if len(atoms) == 1 and coefficient == 1:
             return self._atom(atoms[0])

@@ -8,6 +8,7 @@ import numpy as np
 from xdsl.dialects import arith, vector
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
+    UNKNOWN_LOC,
     AnyFloat,
     BytesAttr,
     DenseIntOrFPElementsAttr,
@@ -30,6 +31,7 @@ from ngraph.dialects import loops
 from ngraph.dialects.attributes import Literal, NameAttr
 from ngraph.dialects.loops import element_of, width_of
 from ngraph.support.dtypes import BOOL, F32, F64, HALVES, Array, DType
+from ngraph.support.lengths import remembered
 
 INDEX = IndexType()
 Operand = SSAValue | float
@@ -67,6 +69,15 @@ def dense(values: Array) -> Attribute:
     return DenseIntOrFPElementsAttr(type, BytesAttr(np.ascontiguousarray(values).tobytes()))  # type: ignore[type-var]
 
 
+@remembered
+def _number(value: float, spelling: str, type: Attribute) -> Attribute:
+    """The spelling tells apart the two zeros, which are equal as keys."""
+    if isinstance(type, AnyFloat):
+        return FloatAttr(float(value), type)
+    assert isinstance(type, IntegerType | IndexType)
+    return IntegerAttr(int(value), type, truncate_bits=True)
+
+
 class Values(ABC):
     def __init__(self) -> None:
         self._constants: dict[object, SSAValue] = {}
@@ -83,7 +94,10 @@ class Values(ABC):
         /,
         **properties: Attribute,
     ) -> SSAValue:
-        self.insert(op := kind.create(operands=operands, result_types=[result], properties=properties))
+        op = kind.create(
+            operands=operands, result_types=[result], properties=properties, location=UNKNOWN_LOC
+        )
+        self.insert(op)
         return op.results[0]
 
     def constant(self, value: float, type: Attribute) -> SSAValue:
@@ -94,14 +108,8 @@ class Values(ABC):
                 op = vector.BroadcastOp.create(
                     operands=[self.constant(value, element_of(type))], result_types=[type]
                 )
-            elif isinstance(type, AnyFloat):
-                op = arith.ConstantOp.create(
-                    result_types=[type], properties={"value": FloatAttr(float(value), type)}
-                )
             else:
-                assert isinstance(type, IntegerType | IndexType)
-                number = IntegerAttr(int(value), type, truncate_bits=True)
-                op = arith.ConstantOp.create(result_types=[type], properties={"value": number})
+                op = arith.ConstantOp.create(result_types=[type], properties={"value": _number(value, *key)})
             self.insert(op, constant=True)
             self._constants[key] = op.results[0]
         return self._constants[key]
@@ -119,6 +127,8 @@ class Values(ABC):
     def alike(self, operands: Sequence[Operand], width: int = 1) -> list[SSAValue]:
         """The operands at one width. Python numbers take the type of the first value."""
         values = [x for x in operands if isinstance(x, SSAValue)]
+        if width == 1 and len(values) == len(operands) and all(x.type is values[0].type for x in values):
+            return values
         width = max(width, *(width_of(x.type) for x in values))
         type = with_lanes(element_of(values[0].type), width)
         return [
