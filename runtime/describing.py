@@ -16,7 +16,7 @@ def footprint_of(function: func.FuncOp) -> Footprint:
     computing = {
         op.kernel.parent_op().sym_name.data  # type: ignore[union-attr]
         for op in module.walk()
-        if isinstance(op, kernels.ApplyOp | kernels.LookupOp)
+        if isinstance(op, kernels.ApplyOp | kernels.LookupOp | kernels.MixOp)
         or (isinstance(op, kernels.StageOp) and op.results)
     }
     callees = [op.callee.string_value() for op in function.walk() if isinstance(op, kernels.LaunchOp)]

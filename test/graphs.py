@@ -12,7 +12,7 @@ from ngraph.runtime.executable import Executable
 from ngraph.runtime.model import Model
 from ngraph.runtime.program import Program
 from ngraph.support.lengths import evaluate
-from ngraph.transforms.pipeline import optional_passes
+from ngraph.transforms.pipeline import CPU_LAYOUT, SplitReductions, optional_passes, run
 from ngraph.transforms.rewriting import remove_dead_ops
 
 TARGETS = ["host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"]
@@ -77,3 +77,10 @@ def assert_matches_reference(model, *feeds, tolerance=1e-5, **options):
         for got, want in zip(compiled(*feed), reference(*feed), strict=True):
             assert relative_error(got, want) <= tolerance
     return compiled
+
+
+def count_ops(model, kind, target="host"):
+    """Of one kind, in the fused kernels that the CPU's schedules are then made for."""
+    module = model._general.module.clone()
+    run(CPU_LAYOUT[: CPU_LAYOUT.index(SplitReductions)], module, target)
+    return sum(isinstance(op, kind) for op in module.walk())

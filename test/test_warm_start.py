@@ -15,7 +15,7 @@ from onnx_models import floats, ints, model, node, parsed
 
 import ngraph as ng
 from ngraph import loading
-from ngraph.runtime import cpu_cache, cpu_compiler
+from ngraph.runtime import cpu, cpu_cache, cpu_compiler
 from ngraph.support import progress, stamps
 from ngraph.support.targets import CACHE_LINE
 
@@ -110,6 +110,22 @@ def test_a_hit_behaves_as_a_new_executable(case, work, monkeypatch):
     monkeypatch.chdir("cache")
     assert behaviour(restored, feeds) == fresh
     assert work() == []
+
+
+def test_code_in_several_objects_links_again(work, monkeypatch):
+    """Each needs its own copy of the polynomial for exp."""
+    counts, real = [], cpu.Library
+    monkeypatch.setattr(cpu_compiler, "PART_OPS", 1)
+    monkeypatch.setattr(cpu, "Library", lambda code, names: (counts.append(len(code)), real(code, names))[1])
+    nodes = [node("MatMul", "x w", "h"), node("Sigmoid", "h", "s"), node("MatMul", "s v", "t")]
+    weights = {"w": floats(64, 24), "v": floats(24, 40)}
+    path = save(model([*nodes, node("Sigmoid", "t")], {"x": ["N", 64]}, weights))
+    fresh = ng.compile(path)(X)[0]
+    np.testing.assert_allclose(fresh, ng.compile(path, device="reference")(X)[0], atol=1e-5)
+    work()
+    np.testing.assert_array_equal(ng.compile(path)(X)[0], fresh)
+    assert work() == []
+    assert min(counts) > 3
 
 
 def test_a_hit_imports_no_compiler():

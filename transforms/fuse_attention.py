@@ -110,7 +110,9 @@ class Attend(RewritePattern):
             return
         for mixing in (found, found.swapped()) if len(found.stage.lengths) == 1 else ():
             (key,) = mixing.stage.lengths
-            softmax = None if mixing.left.bounds else _softmax_behind(mixing.left.read, key)
+            if mixing.left.bounds or mixing.left.read.tensor in self.constants:
+                continue
+            softmax = _softmax_behind(mixing.left.read, key)
             if softmax and has_room(op, softmax.scores.kernel) and self._fuse(mixing, softmax, rewriter):
                 return
 

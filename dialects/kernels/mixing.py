@@ -66,6 +66,10 @@ class MixOp(Loop, BodyOp):
             )
         if not 0 < math.prod(map(max, shapes)) <= MAX_MIXED or not all(map(min, shapes)):
             raise VerifyException(f"takes and gives from 1 to {MAX_MIXED} values")
+        if any(m.get_element_type() != f32 for m in self.by) or not all(
+            np.isfinite(matrix).all() for matrix in self.matrices
+        ):
+            raise VerifyException("its matrices must hold finite f32 numbers")
         _check_picked(self.result)
 
 
@@ -134,8 +138,3 @@ class PickOp(BodyOp):
             self.position.data, mix.count, self.ranges()
         ):
             raise VerifyException("must pick one of the values of a mix or a softmax")
-        for scope in self.scopes():
-            if scope.is_ancestor(mix):
-                break
-            if isinstance(scope, Loop) and scope.vector:
-                raise VerifyException("cannot be in a vector loop that its mix is outside")

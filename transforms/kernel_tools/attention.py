@@ -5,11 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ngraph.dialects import kernels
-from ngraph.support.lengths import Length, variable
+from ngraph.support.dtypes import F32
+from ngraph.support.lengths import Length, stride, variable
 from ngraph.transforms.kernel_tools.contractions import Contraction, Operand
 
 MAX_FEATURES = 512
 """A task keeps a vector for each."""
+
+
+def _streams(operand: Operand, along: str) -> bool:
+    """Whether a pointer can walk it, in whatever layout its tensor is given."""
+    return not operand.bounds and all(stride(index, along) is not None for index in operand.read.at.data)
 
 
 @dataclass(frozen=True)
@@ -30,18 +36,11 @@ class Attention:
                 scoring = Contraction.of(scores)
             case _:
                 return None
-        if (
-            not scoring
-            or scoring.widens
-            or scores.parent_op() is not softmax
-            or mixing.parent_op() is not outer
-        ):
+        if not scoring or scoring.dtype != F32 or scoring.widens or kernel.tile or not kernel.lengths:
             return None
-        if (
-            any(len(loop.lengths) != 1 for loop in (scores, outer, mixing))
-            or not kernel.lengths
-            or outer.results
-        ):
+        if scores.parent_op() is not softmax or mixing.parent_op() is not outer:
+            return None
+        if outer.results or any(len(loop.lengths) != 1 for loop in (scores, outer, mixing)):
             return None
         query, (key,), (summed,) = list(kernel.lengths)[-1], softmax.lengths, mixing.lengths
         scoring = scoring.swapped() if query in scoring.left.axes else scoring
@@ -54,11 +53,11 @@ class Attention:
             (product.function.data, mixing.kinds.data, mixing.volume) == ("mul", ("sum",), softmax.volume)
             and set(product.inputs) == {pick.result, read.result}
             and end.operands[0] is product.result
-            and pick.position.data == variable(summed)
+            and (pick.mixed, pick.position.data) == (softmax.result, variable(summed))
             and softmax.result.has_one_use()
         )
         keys = scoring.left
-        streams = not keys.bounds and None not in (keys.step(*scores.lengths), values.step(summed))
+        streams = _streams(keys, *scores.lengths) and _streams(values, summed)
         is_apart = query not in keys.axes | values.axes and key not in scoring.right.axes
         fits = all(loop.volume in range(1, MAX_FEATURES + 1) for loop in (scores, outer))
         return (

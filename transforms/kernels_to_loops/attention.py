@@ -80,7 +80,7 @@ class _Task:
         _, total = build.loop(0, ceildiv(self.key.length, self.run), self._meet, start)
         if not isinstance(self.key.length, int):  # A sum of no values is zero.
             total = build.select(build.compare("eq", build.index(self.key.length), 0), 1, total)
-        self._finish(total)
+        self._finish(self._if_lenient(total, 1))
 
     def _load(self, memory: SSAValue, row: Length) -> SSAValue:
         return self.build.load(memory, row * self.width, self.type)
@@ -100,17 +100,23 @@ class _Task:
             return build.apply(math_ops.ExpOp, build.apply(arith.SubfOp, score, shift))
 
         def weigh(n: Length, total: Carried) -> Carried:
-            self._store(value := weight(self._load(self.scores, n)), self.scores, n)
+            value = weight(self._load(self.scores, n))
+            self._store(self._if_lenient(value, 0), self.scores, n)
             return [build.apply(arith.AddfOp, *total, value)]
 
         fading = weight(carried[0])
         (total,) = build.loop(0, count, weigh, [self.zero])
         heights = range(self.height, max(self.height - 3, 0), -1)
         height = min(heights, key=lambda h: -(-self.features // h) * (h + 0.2))
-        build.each(
-            0, -(-self.features // height), lambda t: self._mix((first, count), t * height, height, fading)
-        )
+        tiles, kept = -(-self.features // height), self._if_lenient(fading, 0)
+        build.each(0, tiles, lambda t: self._mix((first, count), t * height, height, kept))
         return [highest, build.apply(math_ops.FmaOp, carried[1], fading, total)]
+
+    def _if_lenient(self, weight: SSAValue, otherwise: float) -> SSAValue:
+        """A lenient row with a weight of NaN, or with none, comes to the sum of its values times zero."""
+        if not self.attention.softmax.lenient:
+            return weight
+        return self.build.select(self.build.compare("ogt", weight, 0), weight, otherwise)
 
     def _contract(
         self,
@@ -179,13 +185,7 @@ class _Task:
         turned = build.scratch(f32, length * width)
 
         def divide(row: Length) -> None:
-            value = build.apply(arith.DivfOp, self._load(self.totals, row), weight)
-            is_lenient = self.attention.softmax.lenient
-            self._store(
-                build.select(build.compare("ogt", weight, 0), value, 0) if is_lenient else value,
-                self.totals,
-                row,
-            )
+            self._store(build.apply(arith.DivfOp, self._load(self.totals, row), weight), self.totals, row)
 
         def square(row: Length, lane: Length) -> None:
             rows = [build.load(self.totals, (row + r) * width + lane, side) for r in range(SIDE)]

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from xdsl.dialects import arith, math, vector
-from xdsl.dialects.builtin import StringAttr, VectorType, i1, i8
+from xdsl.dialects.builtin import MemRefType, StringAttr, VectorType, i1, i8
 from xdsl.ir import Operation, SSAValue
 
 from ngraph.dialects import kernels, loops, scalars
@@ -102,8 +102,7 @@ class Point:
             case kernels.MixOp():
                 return [self._mix(op)]
             case kernels.PickOp():
-                type = with_lanes(op.result.type, self.width)
-                return [build.load(operands[0], self.resolve(op.position.data) * self.width, type)]
+                return [self._pick(operands[0], op)]
         raise error_at(op, "has no lowering for this kind of processor")
 
     def _mix(self, op: kernels.MixOp) -> SSAValue:
@@ -114,6 +113,16 @@ class Point:
         for position, value in enumerate(mixed(self.build, op.matrices, given)):
             self.build.store(self.build.broadcast(value, self.width), waiting, position * self.width)
         return waiting
+
+    def _pick(self, waiting: SSAValue, op: kernels.PickOp) -> SSAValue:
+        """A mix that is outside the vector loop left scalars, and one inside it left vectors."""
+        mix, position = op.mixed.owner, self.resolve(op.position.data)
+        assert isinstance(mix, kernels.MixOp) and isinstance(waiting.type, MemRefType)
+        if waiting.type.element_count() == mix.count:
+            return self.load(waiting, position)
+        if any(map(self.build.is_vector, names(position))):
+            return self.load(waiting, position * self.width + self.build.lane(self.width))
+        return self.build.load(waiting, position * self.width, with_lanes(op.result.type, self.width))
 
     def _guarded(self, op: Operation, condition: SSAValue, otherwise: float) -> Carried:
         """An op's body where the condition holds. It is skipped if that is so in no lane."""

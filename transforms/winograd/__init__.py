@@ -153,7 +153,8 @@ class TakePatches(RewritePattern):
         found = Contraction.match(op)
         if found is None or found.widens or found.dtype != F32 or op.block or not op.results:
             return
-        if op in self.constants or not found.stage.lengths.keys() <= found.left.axes & found.right.axes:
+        summed = {name for name, length in found.stage.axes.data if length != 1}
+        if op in self.constants or not summed <= found.left.axes & found.right.axes:
             return
         for contraction in (found, found.swapped()):
             if slides := best_patch(

@@ -96,3 +96,29 @@ func.func @f(%x: !kernels.buffer<f32>, %w: !kernels.buffer<f32>, %out: !kernels.
   }
   func.return
 }
+
+// -----
+
+func.func @f(%x: !kernels.buffer<f32>) {
+  // CHECK: :[[# @LINE + 1]]:3: kernels.kernel: has a softmax, but is not attention as fuse-attention leaves it
+  kernels.kernel [] {
+    %weights = kernels.softmax [N:8] rows 6 {
+      %0 = kernels.read %x[N] : f32
+      kernels.yield %0
+    } : f32
+  }
+  func.return
+}
+
+// -----
+
+func.func @f(%x: !kernels.buffer<f32>) {
+  kernels.kernel [] team 1 {
+    // CHECK: :[[# @LINE + 1]]:5: kernels.softmax: has no lowering for this kind of processor
+    %weights = kernels.softmax [N:8] rows 6 {
+      %0 = kernels.read %x[N] : f32
+      kernels.yield %0
+    } : f32
+  }
+  func.return
+}

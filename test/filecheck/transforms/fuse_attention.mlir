@@ -1,0 +1,52 @@
+// RUN: ngraph-opt %s --split-input-file \
+// RUN:   -p 'decompose,axes-to-kernels,fuse-kernels,fuse-rows,fuse-attention{target=x86-64-v3}' | filecheck %s
+
+// The mask joins the scores, and the activation follows the sum of the values.
+// CHECK-LABEL: func.func @masked(
+// CHECK-NEXT: kernels.kernel [M:40] block [16] vector 16
+// CHECK-NEXT: [[WEIGHTS:%\w+]] = kernels.softmax [key:?N] rows 6 {
+// CHECK-NEXT: kernels.stage [K:16] reduce [sum]
+// CHECK: kernels.read %k[key, K]
+// CHECK: kernels.read %mask[key]
+// CHECK: kernels.stage [D:24] serial
+// CHECK-NEXT: kernels.stage [N:?] reduce [sum]
+// CHECK-NEXT: kernels.pick [[WEIGHTS]][N]
+// CHECK: kernels.apply relu
+// CHECK-NOT: kernels.kernel
+func.func @masked(%q: !axes.tensor<M:40, K:16, f32>, %k: !axes.tensor<N:?, K:16, f32>,
+    %v: !axes.tensor<N:?, D:24, f32>, %mask: !axes.tensor<N:?, f32>) -> !axes.tensor<M:40, D:24, f32> {
+  %0 = axes.dot %q, %k over [K] : !axes.tensor<M:40, N:?, f32>
+  %1 = axes.add %0, %mask : !axes.tensor<M:40, N:?, f32>
+  %2 = axes.softmax %1 over [N] : !axes.tensor<M:40, N:?, f32>
+  %3 = axes.dot %2, %v over [N] : !axes.tensor<M:40, D:24, f32>
+  %4 = axes.relu %3 : !axes.tensor<M:40, D:24, f32>
+  func.return %4 : !axes.tensor<M:40, D:24, f32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @zero_for_nan(
+// CHECK: kernels.softmax [key:8] lenient
+func.func @zero_for_nan(%q: !axes.tensor<M:8, K:8, f32>, %k: !axes.tensor<N:8, K:8, f32>)
+    -> !axes.tensor<M:8, K:8, f32> {
+  %0 = axes.dot %q, %k over [K] : !axes.tensor<M:8, N:8, f32>
+  %1 = axes.softmax %0 over [N] : !axes.tensor<M:8, N:8, f32>
+  %2 = axes.not_equal %1, %1 : !axes.tensor<M:8, N:8, bool>
+  %zero = axes.constant 0.0 : !axes.tensor<f32>
+  %3 = axes.where %2, %zero, %1 : !axes.tensor<M:8, N:8, f32>
+  %4 = axes.dot %3, %k over [N] : !axes.tensor<M:8, K:8, f32>
+  func.return %4 : !axes.tensor<M:8, K:8, f32>
+}
+
+// -----
+
+// One query would fill one lane.
+// CHECK-LABEL: func.func @one_query(
+// CHECK-NOT: kernels.softmax
+func.func @one_query(%q: !axes.tensor<M:1, K:8, f32>, %k: !axes.tensor<N:8, K:8, f32>)
+    -> !axes.tensor<M:1, K:8, f32> {
+  %0 = axes.dot %q, %k over [K] : !axes.tensor<M:1, N:8, f32>
+  %1 = axes.softmax %0 over [N] : !axes.tensor<M:1, N:8, f32>
+  %2 = axes.dot %1, %k over [N] : !axes.tensor<M:1, K:8, f32>
+  func.return %2 : !axes.tensor<M:1, K:8, f32>
+}

@@ -1,0 +1,64 @@
+// RUN: ngraph-opt %s --split-input-file -p 'axes-to-kernels,fuse-kernels,winograd{target=x86-64-v3}' \
+// RUN:   | filecheck %s
+
+// Patches of 4 x 4 cover 30 x 30 with some to spare, so the epilogue is guarded.
+// CHECK-LABEL: func.func @square(
+// CHECK: [[PATCHES:%\w+]] = kernels.kernel [H:8, W:8, C:64] {{.*}}<point:36, H:8, W:8, C:64, f32>
+// CHECK-NEXT: kernels.mix [R:6, S:6]
+// CHECK-NEXT: kernels.guard
+// CHECK-NEXT: kernels.read %x[4*H + R - 1, S + 4*W - 1, C]
+// CHECK: [[WEIGHTS:%\w+]] = kernels.kernel [C:64, K:64]
+// CHECK-NEXT: kernels.mix [R:3, S:3]
+// CHECK-NEXT: kernels.read %w[K, C, R, S]
+// CHECK: [[PRODUCTS:%\w+]] = kernels.kernel [point:36, H:8, W:8, K:64]
+// CHECK-NEXT: kernels.stage [C:64] reduce [sum]
+// CHECK-NEXT: kernels.read [[PATCHES]][point, H, W, C]
+// CHECK-NEXT: kernels.read [[WEIGHTS]][point, C, K]
+// CHECK: kernels.kernel [H:8, W:8, K:64]
+// CHECK-NEXT: kernels.mix [R:6, S:6]
+// CHECK-NEXT: kernels.read [[PRODUCTS]][6*R + S, H, W, K]
+// CHECK: kernels.guard [4*H + within in 30, 4*W + within1 in 30]
+// CHECK-NEXT: kernels.pick %{{\w+}}[4*within + within1]
+// CHECK-NEXT: kernels.apply relu
+// CHECK-NOT: kernels.kernel
+func.func @square(%x: !axes.tensor<H:30, W:30, C:64, f32>) -> !axes.tensor<H:30, W:30, K:64, f32> {
+  %w = axes.weight "w" : !axes.tensor<K:64, C:64, R:3, S:3, f32>
+  %0 = axes.conv %x, %w over [C] sliding [R:3 along H pad (1, 1), S:3 along W pad (1, 1)]
+    : !axes.tensor<H:30, W:30, K:64, f32>
+  %1 = axes.relu %0 : !axes.tensor<H:30, W:30, K:64, f32>
+  func.return %1 : !axes.tensor<H:30, W:30, K:64, f32>
+}
+
+// -----
+
+// Whole patches with no padding need no guard.
+// CHECK-LABEL: func.func @line(
+// CHECK-NOT: kernels.guard
+// CHECK: kernels.kernel [point:6, H:250, K:256]
+// CHECK-NOT: kernels.guard
+func.func @line(%x: !axes.tensor<H:1002, C:256, f32>) -> !axes.tensor<H:1000, K:256, f32> {
+  %w = axes.weight "w" : !axes.tensor<K:256, C:256, R:3, f32>
+  %0 = axes.conv %x, %w over [C] sliding [R:3 along H] : !axes.tensor<H:1000, K:256, f32>
+  func.return %0 : !axes.tensor<H:1000, K:256, f32>
+}
+
+// -----
+
+// With three channels the transforms would cost more than they save.
+// CHECK-LABEL: func.func @shallow(
+// CHECK-NOT: kernels.mix
+func.func @shallow(%x: !axes.tensor<H:30, W:30, C:3, f32>) -> !axes.tensor<H:28, W:28, K:64, f32> {
+  %w = axes.weight "w" : !axes.tensor<K:64, C:3, R:3, S:3, f32>
+  %0 = axes.conv %x, %w over [C] sliding [R:3 along H, S:3 along W] : !axes.tensor<H:28, W:28, K:64, f32>
+  func.return %0 : !axes.tensor<H:28, W:28, K:64, f32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @strided(
+// CHECK-NOT: kernels.mix
+func.func @strided(%x: !axes.tensor<H:2001, C:256, f32>) -> !axes.tensor<H:1000, K:256, f32> {
+  %w = axes.weight "w" : !axes.tensor<K:256, C:256, R:3, f32>
+  %0 = axes.conv %x, %w over [C] sliding [R:3 along H stride 2] : !axes.tensor<H:1000, K:256, f32>
+  func.return %0 : !axes.tensor<H:1000, K:256, f32>
+}
