@@ -9,19 +9,26 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from xdsl.dialects import arith, math, vector
+from xdsl.dialects import arith, vector
 from xdsl.dialects.builtin import MemRefType, StringAttr, VectorType, i1, i8
 from xdsl.ir import Operation, SSAValue
 
-from ngraph.dialects import kernels, loops, scalars
+from ngraph.dialects import kernels, loops
 from ngraph.dialects.attributes import Bound
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.loops import element_of
 from ngraph.support.dtypes import BOOL, I64
-from ngraph.support.lengths import Length, ceildiv, from_terms, names, product, substitute, terms, typical
+from ngraph.support.lengths import (
+    Length,
+    from_terms,
+    names,
+    substitute,
+    terms,
+    typical,
+)
 from ngraph.support.ranges import simplify
 from ngraph.transforms.kernels_to_loops.mixing import mixed
-from ngraph.transforms.kernels_to_loops.ranges import Span, each_vector, in_runs
+from ngraph.transforms.kernels_to_loops.stages import Stage
 from ngraph.transforms.loop_tools import scalar_functions
 from ngraph.transforms.loop_tools.builder import Carried, LoopBuilder
 from ngraph.transforms.loop_tools.values import INDEX, number_of, value_type, with_lanes
@@ -135,6 +142,10 @@ class Point:
             (value,) = point.lower(op.regions[0].ops)
             return [build.select(condition, value, otherwise) if by_lane else value]
 
+        match list(op.regions[0].ops):
+            case [kernels.ReadOp() as read, _] if by_lane and build.is_for_cpu:
+                if self.split_offset(self.resolve(read.offset))[1] != 0:
+                    return inside()  # A load under a mask of no lanes touches nothing.
         anywhere = build.across_lanes(vector.CombiningKindFlag.OR, condition)
         return build.branch(anywhere, inside, lambda values: [build.constant(otherwise, values[0].type)])
 
@@ -159,7 +170,7 @@ class Point:
             found[name] = build.bind(position)
         return self.at(found)._guarded(op, build.all_of(valid), 0)
 
-    def _split_offset(self, offset: Length) -> tuple[Length, Length]:
+    def split_offset(self, offset: Length) -> tuple[Length, Length]:
         """An offset as the part that all lanes share, and the rest."""
         is_vector = self.build.is_vector
         own = from_terms(
@@ -176,10 +187,12 @@ class Point:
         return self.mask or self.build.constant(1, with_lanes(i1, self.width))
 
     def load(self, memory: SSAValue, offset: Length) -> SSAValue:
-        build, (shared, own) = self.build, self._split_offset(offset)
+        build, (shared, own) = self.build, self.split_offset(offset)
         if own == 0:
             return build.load(memory, shared, element_of(memory.type))
         type = with_lanes(element_of(memory.type), self.width)
+        if own == 2 * build.lane(self.width) and build.is_for_cpu:
+            return self._load_even(memory, shared)
         if not self._is_one_access(memory, shared, own):
             return build.make(
                 loops.GatherOp, [build.view(memory, shared), build.index(own), self._lanes_on()], type
@@ -190,8 +203,21 @@ class Point:
             )
         return build.load(memory, shared, type)
 
+    def _load_even(self, memory: SSAValue, offset: Length) -> SSAValue:
+        """Every second element, by one load of twice the width."""
+        build, width, on = self.build, self.width, self._lanes_on()
+        spread = [lane // 2 + lane % 2 * width for lane in range(2 * width)]
+        mask, type = (
+            build.shuffle(on, build.constant(0, on.type), spread),
+            with_lanes(element_of(memory.type), 2 * width),
+        )
+        wide = build.make(
+            vector.MaskedLoadOp, [memory, build.index(offset), mask, build.constant(0, type)], type
+        )
+        return build.shuffle(wide, wide, range(0, 2 * width, 2))
+
     def store(self, value: SSAValue, memory: SSAValue, offset: Length) -> None:
-        build, (shared, own) = self.build, self._split_offset(offset)
+        build, (shared, own) = self.build, self.split_offset(offset)
         value = build.broadcast(value, self.width)
         if self.width > 1 and not self._is_one_access(memory, shared, own):
             offsets = build.broadcast(build.index(own), self.width)
@@ -206,89 +232,3 @@ class Point:
             )
         else:
             build.store(value, memory, shared)
-
-
-class Stage:
-    """An inner loop nest, whose totals are carried as vectors if it or a loop around it is a vector loop."""
-
-    def __init__(self, op: kernels.StageOp, point: Point) -> None:
-        self.op, self.point, self.build = op, point, point.build
-        self.reductions = list(zip(op.kinds.data, map(kernels.dtype_of, op.results), strict=True))
-        width = max(op.width, point.width)
-        self.fresh = [
-            self.build.constant(
-                scalars.REDUCTIONS[kind].identity(dtype), with_lanes(value_type(dtype), width)
-            )
-            for kind, dtype in self.reductions
-        ]
-        self.steps = [*op.lengths.values()]
-        if op.vector:
-            self.steps[-1] = ceildiv(self.steps[-1], op.width)
-
-    def lower(self) -> Carried:
-        return self.across_lanes(self._nest(self.point, 0, self.fresh))
-
-    @property
-    def sums_floats(self) -> bool:
-        return any(kind == "sum" and dtype.kind == "f" for kind, dtype in self.reductions)
-
-    def across_lanes(self, totals: Carried) -> Carried:
-        if not self.op.vector:
-            return totals
-        pairs = zip(totals, self.reductions, strict=True)
-        return [
-            scalar_functions.reduce_lanes(self.build, kind, total, dtype) for total, (kind, dtype) in pairs
-        ]
-
-    def _nest(self, point: Point, depth: int, totals: Carried) -> Carried:
-        if depth == len(self.steps):
-            return self.step(point, totals)
-        name, length = self.op.axes.data[depth]
-        width = self.op.width if depth == len(self.steps) - 1 else 1
-
-        def inner(position: Length, mask: SSAValue | None, totals: Carried) -> Carried:
-            return self._nest(point.along(name, position, width, mask), depth + 1, totals)
-
-        def run(span: Span, totals: Carried) -> Carried:
-            return each_vector(self.build, span, length, width, inner, totals)
-
-        if not self.sums_floats:
-            return run((0, self.steps[depth]), totals)
-        return in_runs(
-            self.build,
-            self.steps[depth],
-            product(self.steps[depth + 1 :]),
-            run,
-            totals,
-            self.fresh,
-            self.combine,
-        )
-
-    def step(self, point: Point, totals: Carried) -> Carried:
-        *ops, last = self.op.body.ops
-        factors = self._factors()
-        point.lower(ops[:-1] if factors else ops)
-        if factors:
-            combined: Carried = [self.build.apply(math.FmaOp, *(point.values[x] for x in factors), totals[0])]
-        else:
-            combined = self.combine(totals, point.lower([last]))
-        if self.op.vector and point.mask:
-            return [
-                self.build.select(point.mask, new, old) for new, old in zip(combined, totals, strict=True)
-            ]
-        return combined
-
-    def _factors(self) -> Sequence[SSAValue]:
-        """The operands of the multiplication that ends the body, if the stage is a float sum of products."""
-        last = self.op.body.block.last_op
-        multiply = last and last.prev_op
-        if not isinstance(multiply, kernels.ApplyOp) or multiply.function.data != "mul":
-            return ()
-        is_float_sum = [(kind, dtype.kind) for kind, dtype in self.reductions] == [("sum", "f")]
-        return multiply.inputs if is_float_sum and kernels.yielded(self.op)[0] is multiply.result else ()
-
-    def combine(self, totals: Carried, values: Carried) -> Carried:
-        return [
-            scalar_functions.apply(self.build, scalars.REDUCTIONS[kind].function, [total, value], dtype)
-            for total, value, (kind, dtype) in zip(totals, values, self.reductions, strict=True)
-        ]

@@ -7,7 +7,7 @@ rows      [tile, sum..., row]     the rows of every tile in the task's block
 from collections.abc import Callable, Sequence
 
 from xdsl.dialects import vector
-from xdsl.dialects.builtin import DenseArrayBase, VectorType, i1, i64
+from xdsl.dialects.builtin import VectorType, i1
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
@@ -106,13 +106,11 @@ def transposed(build: LoopBuilder, rows: list[SSAValue]) -> list[SSAValue]:
     """Swaps the two quarters off the diagonal, and then those within each quarter, down to elements."""
     side = len(rows)
 
-    def mixed(a: SSAValue, b: SSAValue, lanes: list[int]) -> SSAValue:
-        return build.make(vector.ShuffleOp, [a, b], a.type, mask=DenseArrayBase.from_list(i64, lanes))
-
     for half in (side >> level for level in range(1, side.bit_length())):
         upper = [side + lane - half if lane & half else lane for lane in range(side)]
         rows = [
-            mixed(rows[r & ~half], rows[r | half], [lane + (r & half) for lane in upper]) for r in range(side)
+            build.shuffle(rows[r & ~half], rows[r | half], [lane + (r & half) for lane in upper])
+            for r in range(side)
         ]
     return rows
 

@@ -13,8 +13,9 @@ from ngraph.support.dtypes import DType
 from ngraph.support.lengths import Length, ceildiv, product
 from ngraph.support.ranges import delinearize
 from ngraph.support.targets import WARP
-from ngraph.transforms.kernels_to_loops.bodies import Point, Stage
+from ngraph.transforms.kernels_to_loops.bodies import Point
 from ngraph.transforms.kernels_to_loops.ranges import Span, each_vector, in_runs
+from ngraph.transforms.kernels_to_loops.stages import Stage
 from ngraph.transforms.loop_tools import scalar_functions
 from ngraph.transforms.loop_tools.builder import Carried
 from ngraph.transforms.loop_tools.grid_builder import GridBuilder

@@ -46,6 +46,8 @@ class _Scope:
 class LoopBuilder(Values):
     """An op that holds a block is placed after that block is built, so hoisted ops land ahead of it."""
 
+    is_for_cpu = True
+
     def __init__(self, block: Block) -> None:
         super().__init__()
         self._scopes = [_Scope(block)]

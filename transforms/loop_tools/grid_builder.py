@@ -21,6 +21,7 @@ from ngraph.transforms.loop_tools.values import INDEX
 class GridBuilder(LoopBuilder):
     """It knows the ranges of its variables, which takes divisions and tests out of the kernels."""
 
+    is_for_cpu = False
     unaligned: Collection[SSAValue] = ()
     """The buffers that may start anywhere."""
 

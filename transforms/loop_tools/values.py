@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import (
     UNKNOWN_LOC,
     AnyFloat,
     BytesAttr,
+    DenseArrayBase,
     DenseIntOrFPElementsAttr,
     FloatAttr,
     IndexType,
@@ -24,6 +25,7 @@ from xdsl.dialects.builtin import (
     f64,
     i1,
     i8,
+    i64,
 )
 from xdsl.ir import Attribute, Operation, SSAValue
 
@@ -162,6 +164,11 @@ class Values(ABC):
         if element_of(value.type) == element:
             return value
         return self.make(arith.BitcastOp, [value], with_lanes(element, width_of(value.type)))
+
+    def shuffle(self, a: SSAValue, b: SSAValue, lanes: Sequence[int]) -> SSAValue:
+        """Lanes count through a, and then b."""
+        type, mask = with_lanes(element_of(a.type), len(lanes)), DenseArrayBase.from_list(i64, list(lanes))
+        return self.make(vector.ShuffleOp, [a, b], type, mask=mask)
 
     def all_of(self, conditions: Sequence[SSAValue]) -> SSAValue:
         first, *others = conditions
