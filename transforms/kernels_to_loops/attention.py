@@ -107,7 +107,7 @@ class _Task:
         fading = weight(carried[0])
         (total,) = build.loop(0, count, weigh, [self.zero])
         heights = range(self.height, max(self.height - 3, 0), -1)
-        height = min(heights, key=lambda h: -(-self.features // h) * (h + 0.2))
+        height = min(heights, key=lambda h: -(-self.features // h) * (h + 2))
         tiles, kept = -(-self.features // height), self._if_lenient(fading, 0)
         build.each(0, tiles, lambda t: self._mix((first, count), t * height, height, kept))
         return [highest, build.apply(math_ops.FmaOp, carried[1], fading, total)]

@@ -46,6 +46,8 @@ PREFETCHING_TILES = 4
 """The first tiles that meet a panel each fetch this share of the next, so that no tile waits for memory."""
 FORESEEN_TILES = 2
 """A block of no more tiles than this writes a few rows from end to end."""
+DISTANT_ELEMENTS = 2**21
+"""So many come from memory, which is too slow even then."""
 CACHED_ELEMENTS = 2**16
 SHORT_SUM = 128
 """Beside a longer one, a prefetch that was not needed costs nothing."""
@@ -242,7 +244,10 @@ class _Tiles:
             typical(self.kernel.volume) < CACHED_ELEMENTS
             and typical(self.contraction.stage.volume) < SHORT_SUM
         )
-        if self.kernel.block_sizes[-2] <= FORESEEN_TILES or is_slight:
+        is_foreseen = (
+            self.kernel.block_sizes[-2] <= FORESEEN_TILES and typical(self.kernel.volume) < DISTANT_ELEMENTS
+        )
+        if is_foreseen or is_slight:
             return
         places = {
             (op.tensor, op.offset): None
