@@ -115,9 +115,9 @@ class Point:
     def _mix(self, op: kernels.MixOp) -> SSAValue:
         """Its values wait on the stack."""
         points = itertools.product(*(range(typical(length)) for length in op.lengths.values()))
-        given = [self.at(dict(zip(op.lengths, at, strict=True))).lower(op.body.ops)[0] for at in points]
+        given = (self.at(dict(zip(op.lengths, at, strict=True))).lower(op.body.ops)[0] for at in points)
         waiting = self.build.scratch(op.result.type, op.count * self.width)
-        for position, value in enumerate(mixed(self.build, op.matrices, given)):
+        for position, value in mixed(self.build, op.matrices, given):
             self.build.store(self.build.broadcast(value, self.width), waiting, position * self.width)
         return waiting
 

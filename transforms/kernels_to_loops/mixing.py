@@ -1,5 +1,6 @@
 """The arithmetic of `kernels.mix`, in which mirrored rows, or mirrored columns, share their work."""
 
+from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
@@ -12,15 +13,16 @@ from ngraph.transforms.loop_tools.values import Values
 Terms = list[tuple[float, SSAValue]]
 
 
-def mixed(build: Values, matrices: list[Array], values: list[SSAValue]) -> list[SSAValue]:
-    """Both lists of values are in row-major order."""
-    grid = np.empty(len(values), object)
-    grid[:] = values
-    grid = grid.reshape([matrix.shape[1] for matrix in matrices])
-    for matrix in reversed(matrices):  # Each takes the last axis, and puts its own first.
-        lines = [_product(build, matrix, list(line)) for line in grid.reshape(-1, grid.shape[-1])]
-        grid = np.array(lines, object).T.reshape(len(matrix), *grid.shape[:-1])
-    return list(grid.ravel())
+def mixed(build: Values, matrices: list[Array], values: Iterator[SSAValue]) -> Iterator[tuple[int, SSAValue]]:
+    """Each result with its row-major position. It takes and gives a line at a time, to spare registers."""
+    if not matrices:
+        yield 0, next(values)
+        return
+    matrix, *inner = matrices
+    parts = [dict(mixed(build, inner, values)) for _ in range(matrix.shape[1])]
+    for position in parts[0]:
+        line = _product(build, matrix, [part[position] for part in parts])
+        yield from ((row * len(parts[0]) + position, value) for row, value in enumerate(line))
 
 
 def _mirrored(vectors: Array, least: int) -> list[tuple[int, int]]:
