@@ -9,6 +9,7 @@ import sys
 
 from harness import print_heading, print_row, race, relative_error, time_ratio
 from models import MODELS
+from peak import operations, peak, peak_operations
 
 TIME_RATIOS = {
     "resnet18": 0.75,
@@ -31,6 +32,7 @@ OTHERS = [
 ]
 """Their ratios' geometric mean is to be at most 1, and each is to compile in `MAX_COMPILE_SECONDS`."""
 MAX_COMPILE_SECONDS = 8
+LEAST_SPEED_UP = 1.8
 MAX_ERROR = 1e-4
 
 
@@ -39,6 +41,10 @@ def ngraph(threads, path, feed):
 
     executable = ng.compile(path, threads=threads)
     return lambda: executable(**feed)[0]
+
+
+def alone(_, path, feed):
+    return ngraph(1, path, feed)
 
 
 def onnxruntime(threads, path, feed):
@@ -76,25 +82,32 @@ def main() -> int:
         parser.error(f"there is no model {', '.join(sorted(unknown))}")
     paths = {name: MODELS[name].path() for name in args.models or [*TIME_RATIOS, *OTHERS]}
 
-    print_heading(
-        "Model", "ngraph", "ONNX Runtime", "OpenVINO", "To the faster", "Compile", "Error", "Targets"
-    )
-    all_met, others = True, []
+    names = "Model", "ngraph", "ONNX Runtime", "OpenVINO", "To the faster"
+    print_heading(*names, "Share of the peak", "Compile", "Error", "Targets")
+    all_met, others, rates, speed_up = True, [], [], None
     for name, path in paths.items():
-        engines = {"ngraph": ngraph, "onnxruntime": onnxruntime, "openvino": openvino}
-        ours, *peers = results = race(engines, args.threads, args.rounds, path, MODELS[name].feed(1)).values()
+        engines = {"ngraph": ngraph, "onnxruntime": onnxruntime, "openvino": openvino, "peak": peak}
+        engines |= {"alone": alone} if name == "resnet50" and args.threads == 2 else {}
+        results = race(engines, args.threads, args.rounds, path, feed := MODELS[name].feed(1))
+        ours, *peers = shown = list(results.values())[:3]
         ratio = max(time_ratio(ours, peer) for peer in peers)
+        share = operations(path, feed) / peak_operations(args.threads) / time_ratio(ours, results["peak"])
+        rates.append(peak_operations(args.threads) / results["peak"].seconds)
+        speed_up = time_ratio(results["alone"], ours) if "alone" in results else speed_up
         error, compiling = relative_error(ours.output, peers[0].output), ours.first_result_seconds
         others += [] if name in TIME_RATIOS else [ratio]
         met = ratio <= TIME_RATIOS[name] if name in TIME_RATIOS else compiling <= MAX_COMPILE_SECONDS
         met &= error <= MAX_ERROR
         all_met &= met
-        times = (f"{result.seconds * 1e3:.1f} ms" for result in results)
-        print_row(
-            name, *times, f"{ratio:.2f}", f"{compiling:.1f} s", f"{error:.0e}", "met" if met else "MISSED"
-        )
+        times = (f"{result.seconds * 1e3:.1f} ms" for result in shown)
+        figures = f"{ratio:.2f}", f"{share:.0%}", f"{compiling:.1f} s", f"{error:.0e}"
+        print_row(name, *times, *figures, "met" if met else "MISSED")
+    print(f"\nThe peak: {statistics.median(rates) / 1e9:.0f} GFLOP/s")
+    if speed_up:
+        print(f"ResNet-50 on two threads, to one: {speed_up:.2f} times as fast")
+        all_met &= speed_up >= LEAST_SPEED_UP
     if others:
-        print(f"\nGeometric mean of the others: {(mean := statistics.geometric_mean(others)):.2f}")
+        print(f"Geometric mean of the others: {(mean := statistics.geometric_mean(others)):.2f}")
         all_met &= mean <= 1
     return 0 if all_met else 1
 
