@@ -42,7 +42,8 @@ class Setting(NamedTuple):
         choose = random.Random(f"setting {seed}")
         target, threads, at_end = choose.choice(TARGETS), choose.choice([1, 2, 3]), choose.random() < 0.6
         verifies, disable = choose.random() < 0.2, [name for name in OPTIONAL if choose.random() < 0.04]
-        return Setting(target, threads, disable, at_end, verifies)
+        # The bounds are for each element. Winograd's error is a patch's, and has tests of its own.
+        return Setting(target, threads, sorted({*disable, "winograd"}), at_end, verifies)
 
 
 def check(seed, device="cpu"):
