@@ -25,7 +25,7 @@ from ngraph.transforms.rewriting import LOOPS, Pass, rewrite
 LN2_HIGH = 355 / 512
 LN2_LOW = math.log(2) - LN2_HIGH
 MANTISSA_BITS = 23
-ONE_BITS = 127 << MANTISSA_BITS
+BIAS = 127
 ROUNDER = 1.5 * 2**MANTISSA_BITS
 """Adding it rounds a small number to an integer, which is then in the low bits."""
 
@@ -52,26 +52,23 @@ class _Expansion(Values):
             total = self.fma(total, x, coefficient)
         return total
 
-    def power_of_two(self, exponent: SSAValue) -> SSAValue:
-        return self.bitcast(
-            self.apply(arith.AddiOp, self.apply(arith.ShLIOp, exponent, MANTISSA_BITS), ONE_BITS), f32
-        )
-
     def exp(self, x: SSAValue) -> SSAValue:
         """2**n * exp(r), with |r| <= ln(2) / 2."""
         # Masked scores are hugely negative. Letting them underflow would cost a microcode trap on some CPUs.
         vanishes = self.compare("olt", x, -104)
         x = self.apply(arith.MinimumfOp, self.select(vanishes, 0, x), 89)
-        shifted = self.fma(x, 1 / math.log(2), ROUNDER)
-        n = self.apply(arith.SubfOp, shifted, ROUNDER)
+        shifted = self.fma(x, 1 / math.log(2), ROUNDER + 2 * BIAS)
+        n = self.apply(arith.SubfOp, shifted, ROUNDER + 2 * BIAS)
         r = self.fma(n, -LN2_LOW, self.fma(n, -LN2_HIGH, x))
-        value = self.polynomial(r, [1, 1, 0.49999994, 0.16666521, 0.04166839, 0.008368735, 0.0013814559])
-        # 2**n may be out of range where the result is not, so it goes on in two halves.
-        exponent = self.apply(arith.SubiOp, self.bitcast(shifted, i32), 0x4B400000)
-        half = self.apply(arith.ShRSIOp, exponent, 1)
-        for part in (half, self.apply(arith.SubiOp, exponent, half)):
-            value = self.mul(value, self.power_of_two(part))
-        return self.select(vanishes, 0, value)
+        # Its terms go in pairs, so that fewer steps wait for each other.
+        square = self.mul(r, r)
+        high = self.fma(square, 0.0013814559, self.fma(r, 0.008368735, 0.04166839))
+        excess = self.fma(square, self.fma(square, high, self.fma(r, 0.16666521, 0.49999994)), r)
+        # 2**n may be out of range where the result is not, so it goes on in two halves, each with its bias.
+        both, half = (self.apply(arith.ShLIOp, self.bitcast(shifted, i32), MANTISSA_BITS - i) for i in (0, 1))
+        half = self.apply(arith.AndIOp, half, -1 << MANTISSA_BITS)
+        first, second = (self.bitcast(part, f32) for part in (half, self.apply(arith.SubiOp, both, half)))
+        return self.select(vanishes, 0, self.mul(self.fma(excess, first, first), second))
 
     def log(self, x: SSAValue) -> SSAValue:
         """n * ln(2) + log(1 + m), with 1 + m between sqrt(1/2) and sqrt(2)."""
@@ -107,7 +104,7 @@ class _Expansion(Values):
         n = self.apply(math_ops.FloorOp, self.mul(size, 2 / math.log(2)))
         r = self.fma(n, -math.log(2) / 2, size)
         tail = self.polynomial(r, [0.99999994, 0.6666698, 0.3332747, 0.13383842, 0.042275544, 0.017147036])
-        biased = self.bitcast(self.apply(arith.AddfOp, n, ROUNDER + 127), i32)
+        biased = self.bitcast(self.apply(arith.AddfOp, n, ROUNDER + BIAS), i32)
         scale = self.bitcast(self.apply(arith.ShLIOp, biased, MANTISSA_BITS), f32)
         u = self.fma(scale, self.fma(self.mul(r, r), tail, r), self.fma(scale, 0.5, -0.5))
         inverse = self.apply(arith.DivfOp, 1, self.apply(arith.AddfOp, u, 1))

@@ -33,8 +33,8 @@ from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 FEWEST = 8
 """Of queries, keys and features. Fewer leave lanes or tiles mostly idle."""
 
-_SOFTMAX = "max read yield:1 sum read sub:4,0 exp:5 write:6 yield:6 stage read div:10,3"
-_ENDINGS = {" write:11 yield": False, " not_equal:11,11 scalar where:12,13,11 write:14 yield": True}
+_SOFTMAX = "max read yield:1 1 sum read sub:5,0 exp:6 write:7 yield:7 div:3,4 stage read mul:12,10"
+_ENDINGS = {" write:13 yield": False, " not_equal:13,13 0 where:14,15,13 write:16 yield": True}
 """As `fuse-rows` leaves it: each op, with the positions of those that it uses. The second zeroes NaN."""
 
 
@@ -52,6 +52,8 @@ def _spelling(kernel: kernels.KernelOp) -> str:
         word = op.name.removeprefix("kernels.")
         if isinstance(op, kernels.ApplyOp | kernels.StageOp):
             word = op.function.data if isinstance(op, kernels.ApplyOp) else "".join(op.kinds.data) or word
+        elif isinstance(op, kernels.ScalarOp):
+            word = f"{float(op.value.data.array(kernels.dtype_of(op.result))):.17g}"
         used = [str(numbers[x.owner]) for x in op.operands if x.owner in numbers]
         words.append(f"{word}:{','.join(used)}" if used else word)
     return " ".join(words)
@@ -77,8 +79,6 @@ def _softmax_behind(weights: kernels.ReadOp, key: str) -> _Softmax | None:
     if not spelling.startswith(_SOFTMAX) or (is_lenient := _ENDINGS.get(spelling[len(_SOFTMAX) :])) is None:
         return None
     (first, second, parked), (parking, write) = kernel.reads(), kernel.writes()
-    if any(op.value.data.array(F32) for op in kernel.body_ops() if isinstance(op, kernels.ScalarOp)):
-        return None
     if _along_stage(first) != _along_stage(second) or not (
         _along_stage(parking) == _along_stage(parked) == _along_stage(write)
     ):

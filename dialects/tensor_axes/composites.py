@@ -51,7 +51,8 @@ class SoftmaxOp(CompositeOp):
 
     def decompose(self, build: AxesBuilder) -> SSAValue:
         powers = build.apply("exp", build.apply("sub", self.x, build.reduce("max", self.x, self.over.data)))
-        return build.apply("div", powers, build.reduce("sum", powers, self.over.data))
+        # The sum is at least 1, so its reciprocal is safe, and a product is several times as fast.
+        return build.apply("mul", powers, build.apply("div", 1, build.reduce("sum", powers, self.over.data)))
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
         mean = build.reduce("sum", build.apply("mul", cotangent, self.result), self.over.data)

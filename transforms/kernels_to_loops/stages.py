@@ -134,7 +134,7 @@ class Stage:
             return
         row, along = kernel.axes.data[-1].name, self.op.axes.data[-1].name
         for access in self.op.body.ops:
-            if isinstance(access, kernels.AccessOp) and stride(access.offset, along) == 1:
+            if isinstance(access, kernels.ReadOp) and stride(access.offset, along) == 1:
                 step, line = (
                     stride(access.offset, row),
                     CACHE_LINE // kernels.dtype_of(access.tensor).itemsize,

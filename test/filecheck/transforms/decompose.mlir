@@ -6,7 +6,8 @@
 // CHECK-NEXT: [[SHIFTED:%\w+]] = axes.sub %x, [[MAX]]
 // CHECK-NEXT: [[EXP:%\w+]] = axes.exp [[SHIFTED]]
 // CHECK-NEXT: [[SUM:%\w+]] = axes.reduce sum [[EXP]] over [K]
-// CHECK-NEXT: axes.div [[EXP]], [[SUM]]
+// CHECK: [[SHARE:%\w+]] = axes.div {{%\w+}}, [[SUM]]
+// CHECK-NEXT: axes.mul [[EXP]], [[SHARE]]
 func.func @softmax(%x: !axes.tensor<N:?, K:10, f32>) -> !axes.tensor<N:?, K:10, f32> {
   %0 = axes.softmax %x over [K] : !axes.tensor<N:?, K:10, f32>
   func.return %0 : !axes.tensor<N:?, K:10, f32>

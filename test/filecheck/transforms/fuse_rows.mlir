@@ -7,9 +7,10 @@
 // CHECK: [[SUM:%\w+]] = kernels.stage {{.*}} reduce [sum]
 // CHECK: [[EXP:%\w+]] = kernels.apply exp
 // CHECK-NEXT: kernels.write [[EXP]] to %out
-// CHECK: kernels.stage [K:100]
+// CHECK: [[SHARE:%\w+]] = kernels.apply div {{%\w+}}, [[SUM]]
+// CHECK-NEXT: kernels.stage [K:100]
 // CHECK-NEXT: [[PARKED:%\w+]] = kernels.read %out[N, K]
-// CHECK-NEXT: kernels.apply div [[PARKED]], [[SUM]]
+// CHECK-NEXT: kernels.apply mul [[PARKED]], [[SHARE]]
 // CHECK-NOT: kernels.kernel
 func.func @softmax(%x: !axes.tensor<N:?, K:100, f32>) -> !axes.tensor<N:?, K:100, f32> {
   %0 = axes.softmax %x over [K] : !axes.tensor<N:?, K:100, f32>

@@ -87,7 +87,20 @@ func.func @lookup(%i: !axes.tensor<i64>) -> !axes.tensor<f32> {
 // CHECK-LABEL: func.func @strided(
 // CHECK: loops.gather
 // CHECK-NEXT: math.exp
-func.func @strided(%x: !axes.tensor<N:128, f32>) -> !axes.tensor<N:64, f32> {
+func.func @strided(%x: !axes.tensor<N:192, f32>) -> !axes.tensor<N:64, f32> {
+  %0 = axes.slice %x along N from 0 step 3 : !axes.tensor<N:64, f32>
+  %1 = axes.exp %0 : !axes.tensor<N:64, f32>
+  func.return %1 : !axes.tensor<N:64, f32>
+}
+
+// -----
+
+// Every second lane comes from one wide load.
+// CHECK-LABEL: func.func @alternate(
+// CHECK: vector.maskedload
+// CHECK-NEXT: vector.shuffle {{.*}} [0, 2, 4, 6
+// CHECK-NEXT: math.exp
+func.func @alternate(%x: !axes.tensor<N:127, f32>) -> !axes.tensor<N:64, f32> {
   %0 = axes.slice %x along N from 0 step 2 : !axes.tensor<N:64, f32>
   %1 = axes.exp %0 : !axes.tensor<N:64, f32>
   func.return %1 : !axes.tensor<N:64, f32>
