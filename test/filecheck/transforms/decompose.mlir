@@ -99,7 +99,7 @@ func.func @half_arithmetic(%x: !axes.tensor<N:4, f16>, %y: !axes.tensor<N:4, f16
 // CHECK-LABEL: func.func @half_composite(
 // CHECK-NEXT: axes.cast %x : !axes.tensor<N:4, f32>
 // CHECK-NOT: bf16
-// CHECK: [[WIDE:%\w+]] = axes.div
+// CHECK: [[WIDE:%\w+]] = axes.mul
 // CHECK-NEXT: axes.cast [[WIDE]] : !axes.tensor<N:4, bf16>
 func.func @half_composite(%x: !axes.tensor<N:4, bf16>) -> !axes.tensor<N:4, bf16> {
   %0 = axes.softmax %x over [N] : !axes.tensor<N:4, bf16>
