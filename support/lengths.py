@@ -368,7 +368,9 @@ def _typical_atom(atom: Atom) -> int:
     if atom.function is None:
         return TYPICAL_LENGTH
     guess = evaluate(FUNCTIONS[atom.function](*map(typical, atom.args)), {})
-    return max(guess, TYPICAL_QUOTIENT) if atom.function == "floordiv" else guess
+    # One that rounds a long divisor up counts the runs of a split sum, which must not outgrow the whole.
+    counts_runs = guess > 0 and typical(atom.args[1]) >= 8 * TYPICAL_LENGTH
+    return max(guess, TYPICAL_QUOTIENT) if atom.function == "floordiv" and not counts_runs else guess
 
 
 @remembered

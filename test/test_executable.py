@@ -61,7 +61,7 @@ def test_an_optional_pass_changes_no_answer(name):
 
 
 def test_disabling_fusion_launches_more_kernels():
-    assert ng.compile(MLP, disable=["fusion"]).stats.kernels == 9
+    assert ng.compile(MLP, disable=["fusion"]).stats.kernels == 10
 
 
 def test_inputs_and_outputs_are_described(add):

@@ -11,11 +11,13 @@ from xdsl.parser import Parser
 from ngraph.dialects.attributes import parse_length
 from ngraph.support.lengths import (
     FUNCTIONS,
+    ceildiv,
     evaluate,
     is_nonnegative,
     stride,
     substitute,
     symbol,
+    typical,
     variable,
 )
 from ngraph.support.ranges import bounds, delinearize, linearize, simplify
@@ -78,3 +80,9 @@ def test_stride():
     assert stride(j, "i") == 0
     assert stride(i // 2, "i") is None
     assert stride(i * i, "i") is None
+
+
+def test_a_divided_length_is_guessed_to_be_long_enough_to_tile():
+    samples = symbol("samples")
+    assert typical(((samples // 80 - 3) // 2 - 1) // 2 + 1) >= 8
+    assert typical(ceildiv(samples, 512) * 512) == 512
