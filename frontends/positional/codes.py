@@ -95,10 +95,10 @@ def converted(
 
 
 def _rounded(named: AxesBuilder, x: SSAValue, dtype: DType) -> SSAValue:
-    """A float whose whole part is out of range has no defined result. It gives 0, as in `ml_dtypes`."""
+    """A float whose whole part is out of range has no defined result. It wraps, as in `ml_dtypes` 0.6."""
     f, (low, high) = named.apply, integer_range(dtype)
     is_inside = f("and", f("greater", x, low - 1), f("less", x, high + 1))
-    return named.cast(f("where", is_inside, f("min", f("max", f("round", x), low), high), 0), I32)
+    return named.cast(f("where", is_inside, f("min", f("max", f("round", x), low), high), x), I32)
 
 
 def _float_code(named: AxesBuilder, x: SSAValue, dtype: DType, saturate: bool) -> SSAValue:
