@@ -21,7 +21,7 @@ from ngraph.dialects.attributes import IndicesAttr, fresh_name
 from ngraph.support.lengths import Length, names, product, stride, substitute, typical
 from ngraph.support.targets import Target, find_cpu
 from ngraph.transforms.kernel_tools.constants import Constants, counter_around, is_invariant
-from ngraph.transforms.kernel_tools.contractions import ROW_LANES, Contraction, Operand
+from ngraph.transforms.kernel_tools.contractions import ROW_LANES, Contraction, Operand, even_tiles
 from ngraph.transforms.kernel_tools.editing import bound_names, flattened, replace_axes
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
@@ -140,10 +140,7 @@ class TileContraction(RewritePattern):
             depth * itemsize, 2 * typical(kernels.type_of(contraction.left.read.tensor).nbytes) // rows
         )
         tiles = max(room // (max(row_bytes, 1) * tile.rows), 4)
-        if isinstance(product(kernel.lengths[name] for name in row_axes), int):
-            all_tiles = _ceildiv(rows, tile.rows)
-            tiles = _ceildiv(all_tiles, _ceildiv(all_tiles, tiles))
-        return tiles, 1
+        return even_tiles(product(kernel.lengths[name] for name in row_axes), tile.rows, tiles), 1
 
 
 def _packing_cycles(contraction: Contraction, columns: list[str]) -> float:

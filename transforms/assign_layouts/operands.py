@@ -19,7 +19,7 @@ from ngraph.transforms.assign_layouts.conversions import Conversions
 from ngraph.transforms.assign_layouts.demands import streams_in_place
 from ngraph.transforms.kernel_tools.building import Body, kernel_of
 from ngraph.transforms.kernel_tools.constants import is_invariant
-from ngraph.transforms.kernel_tools.contractions import MAX_PACKED_BYTES, Contraction, Operand
+from ngraph.transforms.kernel_tools.contractions import MAX_PACKED_BYTES, Contraction, Operand, even_tiles
 from ngraph.transforms.kernel_tools.editing import bound_names, reindex
 
 PACKED_ROWS = 512
@@ -58,7 +58,10 @@ class StreamOperands(RewritePattern):
         else:
             op.pack = UnitAttr()
             if not op.pack_rows:
-                op.block = IndicesAttr((*op.block_sizes[:-2], _even_tiles(op, PACKED_ROWS), 1))
+                rows, height = op.axes.data[-2].length, op.tile_sizes[0]
+                op.block = IndicesAttr(
+                    (*op.block_sizes[:-2], even_tiles(rows, height, max(PACKED_ROWS // height, 1)), 1)
+                )
 
     def _stream_left(self, contraction: Contraction, rewriter: PatternRewriter) -> None:
         """Order the sum so that its last axis is one along which a pointer can walk each row."""
@@ -157,19 +160,12 @@ def _packs_rows(contraction: Contraction, l2_bytes: int) -> bool:
     return is_far and contraction.fits_scratch(width + 8 * height)
 
 
-def _even_tiles(kernel: kernels.KernelOp, rows: int) -> int:
-    """How many tiles make blocks of one size, and of at most so many rows."""
-    height = kernel.tile_sizes[0]
-    all_tiles, tiles = ceildiv(kernel.axes.data[-2].length, height), max(rows // height, 1)
-    return -(-all_tiles // -(-all_tiles // tiles)) if isinstance(all_tiles, int) else tiles
-
-
 def _packed_block(contraction: Contraction, l2_bytes: int) -> tuple[int, int]:
     """As many rows as stay in cache. They meet as many panels as leave enough tasks."""
     kernel, line = contraction.stage.kernel, typical(contraction.stage.volume) * contraction.dtype.itemsize
     (*batch, rows, columns), (height, width) = kernel.lengths.values(), kernel.tile_sizes
     most = min(max(l2_bytes * 5 // 8 // line, 8 * height), MAX_PACKED_BYTES // line - width)
-    tiles, panels = _even_tiles(kernel, most), typical(ceildiv(columns, width))
+    tiles, panels = even_tiles(rows, height, max(most // height, 1)), typical(ceildiv(columns, width))
     tasks = max(typical(product(batch) * ceildiv(rows, tiles * height)), 1)
     cuts = max(min(-(-2 * ENOUGH_TASKS // tasks), panels // (2 * PANELS_FOR_ROWS)), 1)
     return tiles, -(-panels // cuts)

@@ -9,7 +9,7 @@ from xdsl.ir import Operation, SSAValue
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import Bound
 from ngraph.support.dtypes import F32, HALVES, DType
-from ngraph.support.lengths import Length, names, stride
+from ngraph.support.lengths import Length, ceildiv, names, stride
 from ngraph.support.ranges import simplify
 
 MAX_PACKED_BYTES = 2**19
@@ -135,3 +135,9 @@ class Contraction:
         rows = [name for name in axes if name in self.left.axes - self.right.axes]
         columns = [name for name in axes if name in self.right.axes - self.left.axes]
         return [name for name in axes if name not in rows + columns], rows, columns
+
+
+def even_tiles(rows: Length, height: int, most: int) -> int:
+    """How many tiles make blocks of one size, and of at most so many."""
+    tiles = ceildiv(rows, height)
+    return -(-tiles // -(-tiles // most)) if isinstance(tiles, int) else most

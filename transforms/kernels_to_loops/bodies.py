@@ -113,7 +113,7 @@ class Point:
         raise error_at(op, "has no lowering for this kind of processor")
 
     def _mix(self, op: kernels.MixOp) -> SSAValue:
-        """Its values wait on the stack."""
+        """Its values wait in scratch memory."""
         points = itertools.product(*(range(typical(length)) for length in op.lengths.values()))
         given = (self.at(dict(zip(op.lengths, at, strict=True))).lower(op.body.ops)[0] for at in points)
         waiting = self.build.scratch(op.result.type, op.count * self.width)

@@ -187,7 +187,7 @@ class LoopBuilder(Values):
         return True
 
     def scratch(self, element: Attribute, size: int) -> SSAValue:
-        """Stack memory for the running task."""
+        """Memory for the running task. The back end keeps a large array off the stack."""
         with self._at(self._task_depth):
             self.insert(op := memref.AllocaOp.get(element, CACHE_LINE, [size]))
         return op.memref
