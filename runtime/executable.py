@@ -16,6 +16,7 @@ from ngraph.runtime.devices import Device, Options, Runner, Stats
 from ngraph.runtime.fitting import Fitting
 from ngraph.runtime.signature import TensorSpec, arrange
 from ngraph.runtime.specializing import Case, Specializer, tensors
+from ngraph.support.arrays import Array
 from ngraph.support.errors import ArgumentError, CheckFailed, NeedsInputs, NGraphError
 from ngraph.support.garbage import collection_paused
 from ngraph.support.progress import showing_progress
@@ -52,6 +53,7 @@ class Restored:
     outputs: tuple[TensorSpec, ...]
     _general: Variant
     _specializer: Specializer | None
+    _variables: Sequence[Array] = ()
 
 
 class Executable:
@@ -70,6 +72,9 @@ class Executable:
         self._specialized: OrderedDict[Case, Variant] = OrderedDict()
         self._lock = threading.RLock()
         self._compilations, self._calls = 0, count()
+        self._variables = [self._device.allocate(first.shape, first.dtype) for first in model._variables]
+        for memory, first in zip(self._variables, model._variables, strict=True):
+            self._device.write(memory, first)
         self._general: Variant | None = None
         self._latest: tuple[Runner, Mapping[str, int]] | None = None
         if isinstance(general := model._general, NeedsInputs):
@@ -82,7 +87,10 @@ class Executable:
         self._latest = self._compile(self._general), dict.fromkeys(self._general.fitting.sources, 1)
 
     def __call__(self, /, *positional: Any, **named: Any) -> tuple[Any, ...]:
-        return self._call(positional, named)
+        if not self._variables:
+            return self._call(positional, named)
+        with self._lock:
+            return self._call(positional, named)
 
     def _call(self, positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
         inputs = arrange(self.inputs, positional, named, self._device.adopt)
@@ -151,9 +159,10 @@ class Executable:
         with self._lock:
             if variant.code is None:
                 assert variant.program is not None
+                program = replace(variant.program, state=self._variables or variant.program.state)
                 try:
                     with collection_paused(), showing_progress():
-                        variant.code = self._device.compile(variant.program, self._options)
+                        variant.code = self._device.compile(program, self._options)
                 except MemoryError:
                     raise NGraphError("there is not enough memory to prepare the model's constants") from None
                 variant.program = None

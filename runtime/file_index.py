@@ -58,7 +58,8 @@ def compile_file(
         model = load()
     executable = Executable(model, "cpu", options)
     general = executable._general
-    if stamps.are_settled and general and isinstance(general.code, CpuRunner) and general.code.digest:
+    is_repeatable = stamps.are_settled and not model._variables
+    if is_repeatable and general and isinstance(general.code, CpuRunner) and general.code.digest:
         signature = model.inputs, model.outputs, model._specializer is not None
         calling = general.fitting, general.nesting, general.counts_calls
         keep(key, ".index", [to_record(_Entry(stamps, general.code.digest, *signature, *calling))])

@@ -13,6 +13,7 @@ from ngraph.runtime.program import Program
 from ngraph.runtime.signature import TensorSpec
 from ngraph.runtime.specializing import Specializer, tensors
 from ngraph.runtime.text_format import save_text
+from ngraph.support.arrays import Array
 from ngraph.support.errors import ArgumentError, NeedsInputs, NGraphError
 
 
@@ -28,8 +29,13 @@ class Model:
         specializer: Specializer | None = None,
         inputs: Sequence[TensorSpec] | None = None,
         outputs: Sequence[TensorSpec] = (),
+        variables: Sequence[Array] = (),
     ) -> None:
-        """`general` is the program for any usual inputs, or else the reason why there is none."""
+        """`general` is the program for any usual inputs, or else the reason why there is none.
+
+        `variables` are the first values of its programs' state, of which each executable gets its own.
+        """
+        self._variables = variables
         self._general, self._specializer = general, specializer
         self.inputs = self._program().inputs if inputs is None else tuple(inputs)
         is_plain = isinstance(general, Program) and general.nesting is None
@@ -44,6 +50,8 @@ class Model:
             raise NGraphError(
                 f"cannot save to {path}: IR has no sequences or optionals; choose tensors with outputs="
             )
+        if self._variables:
+            raise NGraphError(f"cannot save to {path}: the model writes variables, which IR text cannot keep")
         save_text(self._program(), path)
 
     def __str__(self) -> str:

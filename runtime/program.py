@@ -39,9 +39,8 @@ class Program:
 
     @property
     def counts_calls(self) -> bool:
-        """Whether its last argument is the call's number, which makes its random numbers fresh."""
-        marks = self.function.arg_attrs
-        return bool(marks and CALL in marks.data[-1].data)
+        """Whether the argument after its inputs is the call's number, which makes random numbers fresh."""
+        return any(CALL in marks.data for marks in self.function.arg_attrs or ())
 
     @property
     def input_types(self) -> list[axes.TensorType]:

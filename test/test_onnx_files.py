@@ -136,9 +136,9 @@ def test_every_unsupported_operator_is_listed():
     with pytest.raises(ng.NGraphError) as caught:
         ng.load(model(nodes, FEED))
     assert str(caught.value).splitlines()[1:] == [
-        "  ImageDecoder (2 nodes, first 's')",
-        "  StringSplit (2 nodes, first 'first')",
-        "  com.example.Relu (1 node, first 'c')",
+        "  ImageDecoder: 's'",
+        "  StringSplit: 'first', 'b'",
+        "  com.example.Relu: 'c'",
     ]
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import onnx
 
 from ngraph.frontends.onnx.structure import STANDARD_DOMAINS, subgraphs
-from ngraph.frontends.onnx.values import Tensors, Value
 from ngraph.frontends.positional import Invalid, dtype_of, shape_of
+from ngraph.frontends.positional.values import Tensors, Value
 
 
 def opset_of(imports: Sequence[onnx.OperatorSetIdProto], default: int = 0) -> int:

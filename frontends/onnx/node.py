@@ -12,8 +12,8 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import derive_key
 from ngraph.frontends.onnx.tensors import read_sparse, read_tensor
-from ngraph.frontends.onnx.values import Tensors, Value
 from ngraph.frontends.positional import Integer, Invalid, PositionalBuilder, Undecided, fixed, shape_of, shown
+from ngraph.frontends.positional.values import Tensors, Value
 from ngraph.support.dtypes import U64, Array
 from ngraph.support.lengths import product
 

@@ -6,8 +6,8 @@ from functools import cache
 import onnx
 from onnx.defs import OpSchema
 
-from ngraph.frontends.onnx.values import Tensors, Value
 from ngraph.frontends.positional import Invalid, dtype_of
+from ngraph.frontends.positional.values import Tensors, Value
 from ngraph.support.dtypes import DType
 
 OLDEST_OPSET = 7

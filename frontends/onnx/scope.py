@@ -2,51 +2,27 @@
 
 from __future__ import annotations
 
-import re
 import zlib
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import onnx
-from xdsl.dialects.builtin import NameLoc, NoneAttr, StringAttr
 from xdsl.ir import SSAValue
-from xdsl.utils.exceptions import VerifyException
 
+from ngraph.frontends.importing import MAX_DEPTH, blaming, hinted, located
 from ngraph.frontends.onnx.functions import instantiated, opset_of, standard_body
 from ngraph.frontends.onnx.node import TRANSLATIONS, Node
 from ngraph.frontends.onnx.schemas import check_node, schema_of
 from ngraph.frontends.onnx.structure import label, needed, stored_names
 from ngraph.frontends.onnx.tensors import read_stored
-from ngraph.frontends.onnx.values import Value
-from ngraph.frontends.positional import Invalid, PositionalBuilder, Undecided
+from ngraph.frontends.positional import Invalid, PositionalBuilder
+from ngraph.frontends.positional.values import Value
 from ngraph.support.dtypes import Array
-
-MAX_DEPTH = 64
-"""Of functions and subgraphs within one another."""
 
 Functions = Mapping[tuple[str, str, str], onnx.FunctionProto]
 """By domain, name and overload."""
-
-
-@contextmanager
-def blaming(place: str) -> Iterator[None]:
-    """Put a place ahead of the message of any failure."""
-    try:
-        yield
-    except VerifyException as error:
-        raise Invalid(f"{place}: {error}") from None
-    except Undecided as error:
-        raise Undecided(f"{place}: {error}", error.unknown) from None
-
-
-def hinted(value: Value, name: str) -> None:
-    """Give it the model's name for it, as nearly as the IR can spell that."""
-    # xDSL would drop a last `_1`, and a name cannot start with a digit.
-    hint = re.sub(r"^(?=\d)", "t", re.sub(r"[^A-Za-z0-9_.]+|_(?=\d+$)", ".", name).lstrip("._"))
-    if isinstance(value, SSAValue) and value.name_hint is None and hint:
-        value.name_hint = hint
 
 
 @dataclass(frozen=True)
@@ -86,12 +62,12 @@ class Scope:
 
     def run(self, nodes: Iterable[onnx.NodeProto], outputs: Sequence[str]) -> list[Value]:
         ordered, used = needed(nodes, outputs, self.__contains__)
-        named, location = self.build.named, self.build.named.location
         made: dict[Hashable, Sequence[Value]] = {}
         for proto in ordered:
-            if self.has_own_names:
-                named.location = NameLoc(StringAttr(f"{self.place}: {label(proto)}"), NoneAttr())
-            with blaming(label(proto) if self.has_own_names else f"in its definition, {proto.op_type}"):
+            with (
+                located(self.build, f"{self.place}: {label(proto)}") if self.has_own_names else nullcontext(),
+                blaming(label(proto) if self.has_own_names else f"in its definition, {proto.op_type}"),
+            ):
                 inputs = [self[name] if name else None for name in proto.input]
                 results = self._translate_once(Node(proto, inputs, used, self), made)
                 for name in filter(None, proto.output[len(results) :]):
@@ -100,7 +76,6 @@ class Scope:
             for name, value in zip(proto.output, results, strict=False):
                 self.values[name] = value
                 hinted(value, name if self.has_own_names else "")
-        named.location = location
         return [self[name] if name else None for name in outputs]
 
     def _translate_once(self, node: Node, made: dict[Hashable, Sequence[Value]]) -> Sequence[Value]:

@@ -109,7 +109,9 @@ class Model(model.Model):
     """An axes-level program and its weights. `ng.load` makes one, and `str(model)` is its IR."""
 
     def __init__(self, loaded: model.Model) -> None:
-        super().__init__(loaded._general, loaded._specializer, loaded.inputs, loaded.outputs)
+        super().__init__(
+            loaded._general, loaded._specializer, loaded.inputs, loaded.outputs, loaded._variables
+        )
         self._leaves: dict[tuple[str, bool], Op] = {}
 
     def __call__(self, /, *positional: Any, trainable: bool = False, **named: Any) -> tuple[Op, ...]:
@@ -117,6 +119,8 @@ class Model(model.Model):
 
         With `trainable`, each float weight is a variable named by its key, the same one in every call.
         """
+        if self._variables:
+            raise mistake("a model that writes variables cannot join a graph; import it with TFImporter")
         given = by_name(self.inputs, positional, named)
         inputs = [
             weak_operand(x, spec.dtype or F32, exactly=True)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from xdsl.ir import SSAValue
 
 from ngraph.frontends.onnx.node import Node, translates
-from ngraph.frontends.onnx.values import Nesting, Value, flattened, nested
 from ngraph.frontends.positional import (
     Integer,
     Invalid,
@@ -16,6 +15,7 @@ from ngraph.frontends.positional import (
     position,
     shape_of,
 )
+from ngraph.frontends.positional.values import Nesting, Value, flattened, nested
 from ngraph.support.dtypes import BOOL, I64
 
 MAX_UNROLLED = 1024

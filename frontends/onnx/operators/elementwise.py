@@ -11,8 +11,8 @@ from xdsl.ir import SSAValue
 from ngraph.dialects import tensor_axes as axes
 from ngraph.frontends.onnx.node import Node, translates
 from ngraph.frontends.onnx.tensors import element_type
-from ngraph.frontends.onnx.values import Value
 from ngraph.frontends.positional import Invalid, codes, dtype_of, formulas, shape_of
+from ngraph.frontends.positional.values import Value
 from ngraph.support.dtypes import BOOL, F32, F64, I64, NAMES, U8, DType, kind_of, widened
 
 _DIRECT = {

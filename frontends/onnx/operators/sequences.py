@@ -3,8 +3,8 @@
 from xdsl.ir import SSAValue
 
 from ngraph.frontends.onnx.node import Node, translates
-from ngraph.frontends.onnx.values import Tensors, Value
 from ngraph.frontends.positional import Integer, Invalid, dtype_of, fixed, position, shape_of
+from ngraph.frontends.positional.values import Tensors, Value
 from ngraph.support.dtypes import BOOL, I64
 from ngraph.support.lengths import ceildiv
 

@@ -1,4 +1,4 @@
-"""What flows along an ONNX graph's edges, as the importer holds it."""
+"""What flows along a graph's edges, as an importer holds it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
