@@ -10,9 +10,9 @@ from ngraph.frontends.onnx.windows import (
     declared_windows,
     positions,
     share,
-    tap_places,
 )
 from ngraph.frontends.positional import Invalid, dtype_of, shape_of, shown
+from ngraph.frontends.positional.windows import tap_places
 from ngraph.support.dtypes import BOOL
 from ngraph.support.lengths import product
 

@@ -4,22 +4,22 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from ngraph.dialects.tensor_axes import Window, type_of
+from ngraph.dialects.tensor_axes import Window
 from ngraph.frontends.onnx.node import Node, translates
 from ngraph.frontends.onnx.operators.normalization import per_channel
 from ngraph.frontends.onnx.windows import (
     auto_pad,
+    auto_padded,
     declared_windows,
-    padded_by,
     positions,
-    reach,
     share,
-    tap_places,
     windows_of,
 )
 from ngraph.frontends.positional import Invalid, dtype_of, names_of, shape_of, shown
 from ngraph.frontends.positional.checking import shaped
+from ngraph.frontends.positional.convolution import transposed
 from ngraph.frontends.positional.interpolation import Filter, interpolated
+from ngraph.frontends.positional.windows import reach, tap_places
 from ngraph.support.dtypes import widened
 from ngraph.support.lengths import Length, maximum, product
 
@@ -66,7 +66,7 @@ def _transposed_windows(node: Node, counts: Sequence[Length]) -> tuple[list[Wind
         length = full - window.before - window.after
         if asked or auto_pad(node).startswith("SAME"):
             length = asked[i] if asked else count * window.stride
-            windows[i] = padded_by(node, window, maximum(full - length, 0))
+            windows[i] = auto_padded(node, window, maximum(full - length, 0))
         node.build.known.require(length - 1, f"its result would have a length of {length}")
         lengths.append(length)
     return windows, lengths
@@ -74,21 +74,9 @@ def _transposed_windows(node: Node, counts: Sequence[Length]) -> tuple[list[Wind
 
 @translates("ConvTranspose")
 def conv_transpose(node: Node) -> SSAValue:
-    build, named, groups = node.build, node.build.named, node.integer("group", 1)
-    x = named.rename(node.build.channels_first(node[0]), {"C": "K"})
-    batch, _, *counts = shape_of(x)
-    windows, lengths = _transposed_windows(node, counts)
-    filter = build.call(node[1], ["K", "C", *(window.taps.name for window in windows)])
-    complaint = f"filter {shown(shape_of(filter))} in {groups} groups does not fit {shown(shape_of(x))}"
-    inputs = share(node, shape_of(filter)[0], groups, complaint)
-    x = build.fit(x, [batch, shape_of(filter)[0], *counts], complaint)
-    channels: dict[str, Length] = {"G": groups} if groups > 1 else {}
-    if groups > 1:
-        x, filter = (named.split(each, "K", {"G": groups, "K": inputs}) for each in (x, filter))
-    channels["C"] = type_of(filter).lengths["C"]
-    spatial = {window.along: length for window, length in zip(windows, lengths, strict=True)}
-    y = named.transposed_conv(x, filter, windows, {"N": batch, **channels, **spatial})
-    return _biased(node, 2, named.reorder(named.merge(y, list(channels), "C"), ["N", "C", *spatial]))
+    x = node.build.channels_first(node[0])
+    windows, lengths = _transposed_windows(node, shape_of(x)[2:])
+    return _biased(node, 2, transposed(node.build, x, node[1], windows, lengths, node.integer("group", 1)))
 
 
 @translates("DeformConv")

@@ -4,21 +4,24 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.attributes import Axis, LiteralAttr, NamesAttr
-from ngraph.dialects.tensor_axes import AxesBuilder, Window
 from ngraph.frontends.onnx.node import Node, translates
 from ngraph.frontends.onnx.tensors import element_type
-from ngraph.frontends.positional import Invalid, dtype_of, formulas, names_of, position, shape_of, shown
-from ngraph.support.dtypes import F32, F64, DType, kind_of, widened
-from ngraph.support.lengths import product
+from ngraph.frontends.positional import (
+    Invalid,
+    dtype_of,
+    names_of,
+    normalization,
+    position,
+    shape_of,
+    shown,
+)
+from ngraph.support.dtypes import F64, DType, kind_of, widened
 
 
 def per_channel(node: Node, position: int, x: SSAValue) -> SSAValue:
     """An input of one value for each of x's channels, shaped to broadcast against it."""
-    channels, count = product(shape_of(x)[1:2]), product(shape_of(node[position]))
-    node.build.known.same(count, channels, f"input {position} has {count} values for {channels} channels")
-    return node.build.reshape(node[position], [channels, *[1] * (len(shape_of(x)) - 2)])
+    with_channels = x if len(shape_of(x)) > 1 else node.build.unsqueeze(x, [-1])
+    return normalization.along_axis(node.build, node[position], with_channels, 1, f"input {position}")
 
 
 def _from_axis(x: SSAValue, axis: int) -> tuple[str, ...]:
@@ -34,14 +37,8 @@ def softmax(node: Node) -> SSAValue:
         if node.opset >= 13
         else _from_axis(x, node.integer("axis", 1))
     )
-    if node.proto.op_type == "Softmax":
-        return named.make(axes.SoftmaxOp, [x], over=NamesAttr(over))
-    shifted = named.apply("sub", x, named.reduce("max", x, over))
-    # The largest term is 1, which would round the smallest away, so it stays out of the sum.
-    is_largest = named.apply("equal", shifted, 0)
-    smaller = named.reduce("sum", named.apply("where", is_largest, 0, named.apply("exp", shifted)), over)
-    ties = named.apply("sub", named.reduce("sum", named.cast(is_largest, dtype_of(x)), over), 1)
-    return named.apply("sub", shifted, formulas.log1p(named, named.apply("add", smaller, ties)))
+    function = normalization.softmax if node.proto.op_type == "Softmax" else normalization.log_softmax
+    return function(named, x, over)
 
 
 def _stash_type(node: Node) -> DType:
@@ -56,16 +53,8 @@ def _stashed(node: Node, x: SSAValue) -> SSAValue:
 
 
 def _normalized(node: Node, x: SSAValue, over: Sequence[str]) -> SSAValue:
-    named, epsilon = node.build.named, LiteralAttr.of(node.number("epsilon", 1e-5), F32)
-    y = named.make(axes.NormalizeOp, [_stashed(node, x)], over=NamesAttr(tuple(over)), epsilon=epsilon)
-    return named.cast(y, dtype_of(x))
-
-
-def _moments(named: AxesBuilder, x: SSAValue, over: Sequence[str]) -> tuple[SSAValue, SSAValue]:
-    """The mean and the variance, in at least f32."""
-    x = named.cast(x, widened(dtype_of(x)))
-    centred = named.apply("sub", x, mean := named.mean(x, over))
-    return mean, named.mean(named.apply("mul", centred, centred), over)
+    y = normalization.normalized(node.build.named, _stashed(node, x), over, node.number("epsilon", 1e-5))
+    return node.build.named.cast(y, dtype_of(x))
 
 
 def _needs_channels(x: SSAValue) -> None:
@@ -82,7 +71,7 @@ def layer_normalization(node: Node) -> list[SSAValue]:
         y = build.apply("add", y, build.onto(node[2], x))
     if not (node.wants(1) or node.wants(2)):
         return [y]
-    mean, variance = _moments(build.named, _stashed(node, x), over)
+    mean, variance = normalization.moments(build.named, _stashed(node, x), over)
     deviation = build.apply("sqrt", build.apply("add", variance, node.number("epsilon", 1e-5)))
     statistics = (
         build.named.cast(each, _stash_type(node)) for each in (mean, build.apply("div", 1, deviation))
@@ -128,7 +117,7 @@ def mean_variance_normalization(node: Node) -> SSAValue:
     """The older bodies subtract the squared mean from the mean square, which cancels."""
     named, f, x = node.build.named, node.build.named.apply, node[0]
     over = node.build.distinct_axes_at(x, node.integers("axes", [0, 2, 3])) or names_of(x)
-    mean, variance = _moments(named, x, over)
+    mean, variance = normalization.moments(named, x, over)
     deviation = f("add", f("sqrt", variance), node.number("epsilon", 1e-9))
     return named.cast(f("div", f("sub", named.cast(x, dtype_of(mean)), mean), deviation), dtype_of(x))
 
@@ -162,12 +151,17 @@ def batch_normalization(node: Node) -> list[SSAValue]:
     stored = [apply("stop_gradient", parameter(i)) for i in (3, 4)]  # Measured, not trained.
     if not is_training:
         mean, variance = (build.named.cast(each, dtype_of(x)) for each in stored)
-        gain = apply("div", scale, apply("sqrt", apply("add", variance, node.number("epsilon", 1e-5))))
-        return [apply("add", apply("mul", apply("sub", x, mean), gain), bias)]
+        return [
+            normalization.batch_normalized(
+                build, x, mean, variance, scale, bias, node.number("epsilon", 1e-5)
+            )
+        ]
     over = [*names_of(x)[:1], *(names_of(x)[2:] if is_spatial else ())]
     y = apply("add", apply("mul", _normalized(node, x, over), scale), bias)
     momentum, running = node.number("momentum", 0.9), []
-    for given, old, new in zip((node[3], node[4]), stored, _moments(build.named, x, over), strict=True):
+    for given, old, new in zip(
+        (node[3], node[4]), stored, normalization.moments(build.named, x, over), strict=True
+    ):
         kept = apply("mul", build.named.cast(old, dtype_of(new)), momentum)
         blend = apply("add", kept, apply("mul", build.reshape(new, shape_of(old)), 1 - momentum))
         running.append(build.reshape(build.named.cast(blend, dtype_of(old)), shape_of(given)))
@@ -177,17 +171,9 @@ def batch_normalization(node: Node) -> list[SSAValue]:
 
 @translates("LRN")
 def local_response_normalization(node: Node) -> SSAValue:
-    named, f, size = node.build.named, node.build.named.apply, node.integer("size")
+    x, size = node[0], node.integer("size")
     _needs_channels(node[0])
     if size < 1:
         raise Invalid(f"size must be at least 1, but is {size}")
-    x, beta = named.cast(node[0], widened(dtype_of(node[0]))), node.number("beta", 0.75)
-    window = Window(Axis("neighbour", size), names_of(x)[1], before=(size - 1) // 2, after=size // 2)
-    squares = named.pool("sum", f("mul", x, x), [window])
-    base = f("add", f("mul", squares, node.number("alpha", 1e-4) / size), node.number("bias", 1))
-    if beta in (0.5, 0.75):  # Roots are vector instructions, and `pow` is a call for each element.
-        root = f("sqrt", base)
-        divisor = root if beta == 0.5 else f("mul", root, f("sqrt", root))
-    else:
-        divisor = base if beta == 1 else f("pow", base, beta)
-    return named.cast(f("div", x, divisor), dtype_of(node[0]))
+    bias, alpha, beta = node.number("bias", 1), node.number("alpha", 1e-4), node.number("beta", 0.75)
+    return normalization.local_response(node.build.named, x, names_of(x)[1], size, bias, alpha / size, beta)

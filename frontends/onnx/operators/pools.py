@@ -8,15 +8,10 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import Window, type_of
 from ngraph.frontends.onnx.node import Node, translates
-from ngraph.frontends.onnx.windows import (
-    declared_windows,
-    reach,
-    tap_places,
-    windows_of,
-)
-from ngraph.frontends.positional import Invalid, dtype_of, names_of, shape_of, shown
+from ngraph.frontends.onnx.windows import declared_windows, windows_of
+from ngraph.frontends.positional import Invalid, convolution, dtype_of, names_of, shape_of, shown
 from ngraph.frontends.positional.checking import shaped
-from ngraph.frontends.positional.interpolation import within
+from ngraph.frontends.positional.windows import reach
 from ngraph.support.dtypes import I64, widened
 from ngraph.support.lengths import Length, ceildiv, maximum, minimum, product
 
@@ -44,17 +39,7 @@ def max_pool(node: Node) -> list[SSAValue]:
 def _origins(node: Node, x: SSAValue, y: SSAValue, windows: Sequence[Window]) -> SSAValue:
     """The flat position in x of the first element of each window that is its max, or NaN."""
     named, f, lengths = node.build.named, node.build.named.apply, type_of(x).lengths
-    flat, found, places = named.scalar(0, I64), [], {}
-    for w in windows:
-        at, length = tap_places(named, w, type_of(y).lengths[w.along]), lengths[w.along]
-        found.append(within(named, at, 0, length - 1))
-        places[w.along] = f("min", f("max", at, 0), named.length(length - 1, I64))
-        flat = f("add", f("mul", flat, named.length(length, I64)), places[w.along])
-    seen = named.gather(x, places)
-    found.append(f("or", f("equal", seen, y), f("not_equal", seen, seen)))
-    area = product(shape_of(x)[2:])
-    candidates = f("where", reduce(partial(f, "and"), found), flat, named.length(area - 1, I64))
-    first = named.reduce("min", candidates, [w.taps.name for w in windows])
+    first, area = convolution.max_origins(node.build, x, y, windows), product(shape_of(x)[2:])
     if node.flag("storage_order"):  # Only the spatial axes are reversed.
         rest, first = first, named.scalar(0, I64)
         for size in (named.length(length, I64) for length in reversed(shape_of(x)[2:])):
@@ -84,18 +69,14 @@ def max_unpool(node: Node) -> SSAValue:
 def average_pool(node: Node) -> SSAValue:
     build, x = node.build, node.build.channels_first(node[0])
     windows, declared = _pooling_windows(node, x), windows_of(node, x, node.integers("kernel_shape"))
+    if not node.flag("count_include_pad"):
+        return convolution.average_pool(build, x, windows)
     # The divisor is the same pool over ones. Padding that rounding up added never counts.
     counted = build.call(build.full(shape_of(x)[2:], 1, dtype_of(x)), names_of(x)[2:])
-    over_ones = windows
-    if node.flag("count_include_pad"):
-        for window, given in zip(windows, declared, strict=True):
-            counted = build.named.pad(
-                counted, window.along, window.before, minimum(window.after, given.after), 1
-            )
-        over_ones = [
-            replace(w, before=0, after=maximum(w.after - d.after, 0))
-            for w, d in zip(windows, declared, strict=True)
-        ]
+    over_ones = []
+    for w, given in zip(windows, declared, strict=True):
+        counted = build.named.pad(counted, w.along, w.before, minimum(w.after, given.after), 1)
+        over_ones.append(replace(w, before=0, after=maximum(w.after - given.after, 0)))
     return build.apply("div", build.pool("sum", x, windows), build.pool("sum", counted, over_ones))
 
 
