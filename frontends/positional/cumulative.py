@@ -18,10 +18,7 @@ def accumulate(
 ) -> SSAValue:
     """`kind` is sum or prod. With `exclusive`, an element is left out of its own total."""
     named, (along,) = build.named, build.axes_at(x, [axis])
-    y = named.cast(x, widened(dtype_of(x)))
-    y = named.flip(y, along) if reverse else y
-    if exclusive:
-        y = named.slice(named.pad(y, along, 1, 0, int(kind == "prod")), along, 0, type_of(x).lengths[along])
+    y = _in_turn(named, x, along, exclusive, reverse, int(kind == "prod"))
     if kind == "sum":
         y = named.cumsum(y, along)
     else:  # In order, since another grouping may overflow where this one does not.
@@ -33,6 +30,15 @@ def accumulate(
         )
     y = named.flip(y, along) if reverse else y
     return named.cast(named.reorder(y, names_of(x)), dtype_of(x))
+
+
+def _in_turn(
+    named: AxesBuilder, x: SSAValue, along: str, exclusive: bool, reverse: bool, identity: float
+) -> SSAValue:
+    """The terms, widened, in the order in which they are taken."""
+    y = named.cast(x, widened(dtype_of(x)))
+    y = named.flip(y, along) if reverse else y
+    return named.slice(named.pad(y, along, int(exclusive), 0, identity), along, 0, type_of(x).lengths[along])
 
 
 def _slice_of(named: AxesBuilder, value: float, like: SSAValue, along: str) -> SSAValue:
@@ -52,10 +58,12 @@ def log_sum_exp(build: PositionalBuilder, x: SSAValue, positions: Sequence[int],
     return y if keep else build.squeeze(y, positions)
 
 
-def running_log_sum_exp(build: PositionalBuilder, x: SSAValue, axis: int) -> SSAValue:
+def running_log_sum_exp(
+    build: PositionalBuilder, x: SSAValue, axis: int, exclusive: bool = False, reverse: bool = False
+) -> SSAValue:
     """It carries the largest element so far, and the sum relative to that."""
     named, f, (along,) = build.named, build.named.apply, build.axes_at(x, [axis])
-    wide = named.cast(x, widened(dtype_of(x)))
+    wide = _in_turn(named, x, along, exclusive, reverse, -np.inf)
 
     def step(carried: Sequence[SSAValue], read: Sequence[SSAValue]) -> list[SSAValue]:
         (before, total), (item,) = carried, read
@@ -66,4 +74,4 @@ def running_log_sum_exp(build: PositionalBuilder, x: SSAValue, axis: int) -> SSA
     start = [_slice_of(named, value, wide, along) for value in (-np.inf, 0)]
     *_, largest, total = named.scan(Axis(along, type_of(x).lengths[along]), start, [wide], step)
     y = f("add", f("log", total), _shift(named, largest), order=names_of(x))
-    return named.cast(y, dtype_of(x))
+    return named.cast(named.flip(y, along) if reverse else y, dtype_of(x))

@@ -200,6 +200,23 @@ def swish(named: AxesBuilder, x: SSAValue, alpha: float) -> SSAValue:
 # Of two operands, which broadcast as in NumPy.
 
 
+def atan2(build: PositionalBuilder, y: SSAValue, x: SSAValue) -> SSAValue:
+    """The angle of the point (x, y). The signs of zeros count, as in C."""
+    f, dtype = build.apply, dtype_of(y)
+    y, x = (build.named.cast(each, widened(dtype_of(each))) for each in (y, x))
+    is_below, is_left = (
+        f("less", build.named.bitcast(each, np.dtype(f"i{dtype_of(each).itemsize}")), 0) for each in (y, x)
+    )
+    up, across = f("where", is_below, f("neg", y), y), f("where", is_left, f("neg", x), x)
+    is_steep = f("greater", up, across)
+    small, large = f("where", is_steep, across, up), f("where", is_steep, up, across)
+    ratio = f("div", small, f("where", f("equal", large, 0), 1, large))
+    angle = f("atan", f("where", f("equal", f("min", up, across), np.inf), 1, ratio))
+    angle = f("where", is_steep, f("sub", math.pi / 2, angle), angle)
+    angle = f("where", is_left, f("sub", math.pi, angle), angle)
+    return build.named.cast(f("where", is_below, f("neg", angle), angle), dtype)
+
+
 def fmod(build: PositionalBuilder, a: SSAValue, b: SSAValue) -> SSAValue:
     """The remainder that has the dividend's sign, as in C."""
     f, kind = build.apply, kind_of(dtype_of(a))

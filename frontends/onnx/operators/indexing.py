@@ -8,8 +8,19 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis, NamesAttr
 from ngraph.frontends.onnx.node import Node, translates
 from ngraph.frontends.onnx.tensors import element_type
-from ngraph.frontends.positional import Invalid, dtype_of, fixed, mint, names_of, position, shape_of, shown
-from ngraph.frontends.positional.checking import sequence_lengths, shaped
+from ngraph.frontends.positional import (
+    Invalid,
+    dtype_of,
+    fixed,
+    mint,
+    names_of,
+    patterns,
+    position,
+    rearranging,
+    shape_of,
+    shown,
+)
+from ngraph.frontends.positional.checking import shaped
 from ngraph.frontends.positional.scattering import scatter
 from ngraph.support.dtypes import I64, kind_of
 from ngraph.support.lengths import Length, product
@@ -47,12 +58,6 @@ def gather_nd(node: Node) -> SSAValue:
     return node.build.gather(table, columns, batch, batch)
 
 
-def _diagonals(node: Node) -> SSAValue:
-    """How far above the main diagonal each element of the first input's matrices is."""
-    rows, columns = (node.build.arange(length, I64) for length in shape_of(node[0])[-2:])
-    return node.build.apply("sub", columns, node.build.unsqueeze(rows, [1]))
-
-
 @translates("Trilu")
 def trilu(node: Node) -> SSAValue:
     build, x = node.build, node[0]
@@ -60,7 +65,9 @@ def trilu(node: Node) -> SSAValue:
         raise Invalid("needs at least two axes")
     offset = 0 if node.optional(1) is None else node.scalar(1)
     kept = build.apply(
-        "greater_equal" if node.flag("upper", True) else "less_equal", _diagonals(node), offset
+        "greater_equal" if node.flag("upper", True) else "less_equal",
+        patterns.diagonal_numbers(build, *shape_of(x)[-2:]),
+        offset,
     )
     return build.apply("where", kept, x, 0)
 
@@ -71,32 +78,28 @@ def eye_like(node: Node) -> SSAValue:
     if len(shape_of(x)) != 2:
         raise Invalid(f"takes a matrix, but got the shape {shown(shape_of(x))}")
     dtype = element_type(node.integer("dtype")) if node.has("dtype") else dtype_of(x)
-    return build.named.cast(build.apply("equal", _diagonals(node), node.integer("k", 0)), dtype)
+    return build.named.cast(
+        build.apply("equal", patterns.diagonal_numbers(build, *shape_of(x)[-2:]), node.integer("k", 0)), dtype
+    )
 
 
 @translates("OneHot")
 def one_hot(node: Node) -> SSAValue:
     build, f = node.build, node.build.apply
     depth, indices = build.known.length(build.named.cast(node.scalar(1), I64)), build.named.cast(node[0], I64)
-    build.known.require(depth, f"the depth cannot be negative, but is {depth}")
     if node.opset >= 11 and kind_of(dtype_of(node[0])) != "u":
         indices = f("where", f("less", indices, 0), f("add", indices, build.known.tensor(depth)), indices)
     build.known.same(product(shape_of(node[2])), 2, "the values must be two: one for off, and one for on")
     off, on = (build.reshape(value, []) for value in build.split(build.reshape(node[2], [2]), 0, [1, 1]))
-    is_on = f("equal", build.unsqueeze(indices, [-1]), build.arange(depth, I64))
-    return build.move_axis(f("where", is_on, on, off), -1, node.integer("axis", -1))
+    return patterns.one_hot(build, indices, depth, on, off, node.integer("axis", -1))
 
 
 @translates("ReverseSequence")
 def reverse_sequence(node: Node) -> SSAValue:
-    x, named, f = node[0], node.build.named, node.build.named.apply
-    chosen = node.integer("batch_axis", 1), node.integer("time_axis", 0)
+    x, chosen = node[0], (node.integer("batch_axis", 1), node.integer("time_axis", 0))
     if sorted(chosen) != [0, 1] or len(shape_of(x)) < 2:
         raise Invalid("batch_axis and time_axis must be the input's first two axes")
-    batch, time = (axes.type_of(x).data.axes[axis] for axis in chosen)
-    counts, steps = sequence_lengths(node.build, node[1], batch, time.length), named.iota(time, I64)
-    mirrored = f("where", f("less", steps, counts), f("sub", f("sub", counts, 1), steps), steps)
-    return named.reorder(named.gather(x, {time.name: mirrored}), names_of(x))
+    return rearranging.reverse_sequences(node.build, x, node[1], *chosen)
 
 
 def _reduction(node: Node) -> str:

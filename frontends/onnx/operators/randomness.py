@@ -5,21 +5,15 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.tensor_axes import TensorType, derive_key
 from ngraph.frontends.onnx.node import Node, translates
 from ngraph.frontends.onnx.tensors import element_type
-from ngraph.frontends.positional import Invalid, codes, dtype_of, mint, shape_of, shown
+from ngraph.frontends.positional import Invalid, codes, distributions, dtype_of, shape_of
 from ngraph.support.dtypes import BOOL, CODED, F32, F64, I32, I64, NAMES, DType, kind_of, widened
 from ngraph.support.lengths import Length
 
 
-def _uniform(node: Node, shape: Sequence[Length], dtype: DType, draw: int = 1) -> SSAValue:
-    """In [0, 1). A node's draws are independent."""
-    named, lengths = node.build.named, dict(zip(mint(len(shape)), shape, strict=True))
-    return named.make(
-        axes.RandomOp, [derive_key(named, node.random_key(), draw)], TensorType.of(lengths, dtype)
-    )
+def _uniform(node: Node, shape: Sequence[Length], dtype: DType) -> SSAValue:
+    return distributions.uniform(node.build, node.random_key(), shape, dtype)
 
 
 def _result_type(node: Node, default: DType) -> DType:
@@ -51,11 +45,8 @@ def random_uniform(node: Node) -> SSAValue:
 
 @translates("RandomNormal", "RandomNormalLike")
 def random_normal(node: Node) -> SSAValue:
-    """By the Box-Muller transform."""
     f, (shape, dtype) = node.build.apply, _shape_and_type(node)
-    first, second = (_uniform(node, shape, widened(dtype), draw) for draw in (1, 2))
-    radius = f("sqrt", f("mul", f("log", f("sub", 1, first)), -2))
-    normal = f("mul", radius, f("cos", f("mul", second, math.tau)))
+    normal = distributions.normal(node.build, node.random_key(), shape, widened(dtype))
     y = f("add", f("mul", normal, node.number("scale", 1)), node.number("mean", 0))
     return node.build.named.cast(y, dtype)
 
@@ -71,26 +62,11 @@ def bernoulli(node: Node) -> SSAValue:
 
 @translates("Multinomial")
 def multinomial(node: Node) -> SSAValue:
-    """Each sample counts the running totals of probability that a uniform number has passed."""
-    build, named, f = node.build, node.build.named, node.build.named.apply
-    if len(shape := shape_of(node[0])) != 2:
-        raise Invalid(f"takes a batch of log-probabilities, but got the shape {shown(shape)}")
     if (count := node.integer("sample_size", 1)) < 0:
         raise Invalid(f"sample_size cannot be {count}")
     if (dtype := _result_type(node, I32)) not in (I32, I64):
         raise Invalid(f"dtype must be i32 or i64, not {NAMES[dtype]}")
-    build.known.require(shape[1] - 1, "there are no classes to choose from")
-    x = build.call(named.cast(node[0], widened(dtype_of(node[0]))), ["N", "C"])
-    weights = f("exp", f("sub", x, named.reduce("max", x, ["C"])))
-    # In f64, so that a rare class keeps its share beside a large total.
-    totals = named.cumsum(named.cast(weights, F64), "C")
-    drawn = f(
-        "mul",
-        build.call(_uniform(node, [shape[0], count], F64), ["N", "S"]),
-        named.reduce("max", totals, ["C"]),
-    )
-    passed = named.cast(f("less_equal", totals, drawn), dtype)
-    return named.reorder(named.reduce("sum", passed, ["C"]), ["N", "S"])
+    return distributions.categorical(node.build, node.random_key(), node[0], count, dtype)
 
 
 @translates("Dropout")

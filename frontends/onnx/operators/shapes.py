@@ -5,21 +5,20 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ngraph.dialects import tensor_axes as axes
 from ngraph.frontends.onnx.node import Node, translates
 from ngraph.frontends.positional import (
     Integer,
     Invalid,
     dtype_of,
-    fixed,
-    mint,
     names_of,
     padding,
+    patterns,
     position,
+    rearranging,
     shape_of,
     shown,
 )
-from ngraph.support.dtypes import CODED, F32, F64, I64, U8, Array, kind_of, widened
+from ngraph.support.dtypes import CODED, F32, I64, U8, Array
 from ngraph.support.lengths import ceildiv, maximum, product
 
 
@@ -51,22 +50,7 @@ def constant_of_shape(node: Node) -> SSAValue:
 
 @translates("Range")
 def range_(node: Node) -> SSAValue:
-    build, known, dtype = node.build, node.build.known, dtype_of(node[0])
-    start, limit, step = (build.named.cast(node.scalar(i), widened(dtype)) for i in range(3))
-    known.check(build.apply("not_equal", step, 0), "a step cannot be 0")
-    if kind_of(dtype) == "f":
-        ratio = build.apply(
-            "div", build.named.cast(build.apply("sub", limit, start), F64), build.named.cast(step, F64)
-        )
-        known.check(
-            build.apply("less", build.apply("abs", ratio), np.inf), "its start, limit and step give no range"
-        )
-        (count,) = known.integers(build.apply("ceil", ratio))
-    else:
-        first, end, stride = map(node.integer_input, range(3))
-        count = known.compute("neg", known.compute("floor_div", known.compute("sub", first, end), stride))
-    steps = build.arange(known.length(known.compute("max", count, 0)), widened(dtype))
-    return build.named.cast(build.apply("add", build.apply("mul", steps, step), start), dtype)
+    return patterns.progression(node.build, node.scalar(0), node.scalar(1), node.scalar(2))
 
 
 @translates("Shape")
@@ -108,9 +92,8 @@ def flatten(node: Node) -> SSAValue:
 
 @translates("Squeeze")
 def squeeze(node: Node) -> SSAValue:
-    x, known = node[0], node.build.known
-    ones = (i for i, length in enumerate(shape_of(x)) if not known.usually(length - 2) and fixed(length) == 1)
-    return node.build.squeeze(x, node.listed(1, "axes", []) or list(ones))
+    build, x = node.build, node[0]
+    return build.squeeze(x, node.listed(1, "axes", []) or rearranging.unit_axes(build, x))
 
 
 @translates("Unsqueeze")
@@ -130,17 +113,7 @@ def expand(node: Node) -> SSAValue:
 
 @translates("Tile")
 def tile(node: Node) -> SSAValue:
-    x, named = node[0], node.build.named
-    (copies,) = mint(1, names_of(x))
-    for name, repeats in zip(
-        names_of(x), _one_each(node.integer_inputs(1), names_of(x), "repeats"), strict=True
-    ):
-        if repeats != 1:
-            repeated = named.broadcast(
-                x, axes.type_of(x).lengths | {copies: node.build.known.length(repeats)}
-            )
-            x = named.reorder(named.merge(repeated, [copies, name], name), names_of(x))
-    return x
+    return rearranging.tile(node.build, node[0], node.integer_inputs(1))
 
 
 def _one_each(values: list[Integer], names: Sequence[str], what: str, times: int = 1) -> list[Integer]:

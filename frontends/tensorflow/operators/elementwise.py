@@ -1,0 +1,300 @@
+"""TensorFlow's elementwise arithmetic, comparisons and conversions."""
+
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ngraph.frontends.positional import (
+    Invalid,
+    PositionalBuilder,
+    dtype_of,
+    formulas,
+    shape_of,
+    shown,
+    special,
+)
+from ngraph.frontends.tensorflow.node import Node, translates
+from ngraph.frontends.tensorflow.operands import alike
+from ngraph.support.dtypes import BOOL, U8, DType, kind_of, widened
+
+_UNARY = {
+    **{name: name.lower() for name in ("Abs", "Neg", "Sign", "Floor", "Ceil", "Sqrt", "Exp", "Log")},
+    **{name: name.lower() for name in ("Tanh", "Sigmoid", "Erf", "Sin", "Cos", "Atan")},
+    "LogicalNot": "not",
+    "Invert": "not",
+    "StopGradient": "stop_gradient",
+}
+_BINARY = {
+    **{name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "Less", "Greater")},
+    **{f"{kind}{name}": name.lower() for kind in ("Logical", "Bitwise") for name in ("And", "Or")},
+    "AddV2": "add",
+    "RealDiv": "div",
+    "FloorMod": "mod",
+    "Maximum": "max",
+    "Minimum": "min",
+    "LessEqual": "less_equal",
+    "GreaterEqual": "greater_equal",
+    "BitwiseXor": "xor",
+}
+_FORMULAS: dict[str, formulas.Formula[[]]] = {
+    "Log1p": formulas.log1p,
+    "Expm1": formulas.expm1,
+    "Tan": formulas.tan,
+    "Asin": formulas.asin,
+    "Acos": formulas.acos,
+    "Sinh": formulas.sinh,
+    "Cosh": formulas.cosh,
+    "Asinh": formulas.asinh,
+    "Acosh": formulas.acosh,
+    "Atanh": formulas.atanh,
+    "Erfc": special.erfc,
+    "Erfinv": special.erfinv,
+    "Ndtri": special.normal_quantile,
+    "Lgamma": special.log_gamma,
+    "Digamma": special.digamma,
+}
+_BINARY_FORMULAS: dict[str, Callable[[PositionalBuilder, SSAValue, SSAValue], SSAValue]] = {
+    "Atan2": formulas.atan2,
+    "Zeta": special.zeta,
+    "Polygamma": special.polygamma,
+}
+_MULTIPLIED_OUT = (-4, -3, -2, -1, 4, 5, 6, 7, 8)
+"""Exponents. The optimizer takes care of squares and cubes."""
+
+
+def _floats(node: Node, position: int) -> SSAValue:
+    if kind_of(dtype := dtype_of(node[position])) != "f":
+        raise Invalid(f"input {position} must hold floats, not {dtype}")
+    return node[position]
+
+
+@translates(*_UNARY)
+def unary(node: Node) -> SSAValue:
+    return node.build.apply(_UNARY[node.op], node[0])
+
+
+@translates(*_BINARY)
+def binary(node: Node) -> SSAValue:
+    return node.build.apply(_BINARY[node.op], node[0], node[1])
+
+
+@translates(*_FORMULAS)
+def formula(node: Node) -> SSAValue:
+    return _FORMULAS[node.op](node.build.named, _floats(node, 0))
+
+
+@translates(*_BINARY_FORMULAS)
+def binary_formula(node: Node) -> SSAValue:
+    return _BINARY_FORMULAS[node.op](node.build, _floats(node, 0), _floats(node, 1))
+
+
+# Arithmetic.
+
+
+@translates("AddN", "AccumulateNV2")
+def add_all(node: Node) -> SSAValue:
+    return reduce(lambda a, b: node.build.apply("add", a, b), alike(node.build, node.tensors))
+
+
+@translates("Square")
+def square(node: Node) -> SSAValue:
+    return node.build.apply("mul", node[0], node[0])
+
+
+@translates("SquaredDifference")
+def squared_difference(node: Node) -> SSAValue:
+    difference = node.build.apply("sub", node[0], node[1])
+    return node.build.apply("mul", difference, difference)
+
+
+@translates("Reciprocal", "Inv")
+def reciprocal(node: Node) -> SSAValue:
+    return node.build.apply("div", 1, node[0])
+
+
+@translates("Rsqrt")
+def reciprocal_root(node: Node) -> SSAValue:
+    named, dtype = node.build.named, dtype_of(node[0])
+    return named.cast(named.apply("div", 1, named.apply("sqrt", named.cast(node[0], widened(dtype)))), dtype)
+
+
+@translates("Round", "Rint")
+def round_(node: Node) -> SSAValue:
+    return node.build.apply("round", node[0]) if kind_of(dtype_of(node[0])) == "f" else node[0]
+
+
+@translates("FloorDiv")
+def floor_divide(node: Node) -> SSAValue:
+    """Floats round the quotient first, unlike NumPy's: 1 over 0.1 gives 10."""
+    f = node.build.apply
+    if kind_of(dtype_of(node[0])) == "f":
+        return f("floor", f("div", node[0], node[1]))
+    return f("floor_div", node[0], node[1])
+
+
+@translates("TruncateDiv")
+def truncate_divide(node: Node) -> SSAValue:
+    f = node.build.apply
+    y = f("div", node[0], node[1])
+    return f("where", f("less", y, 0), f("ceil", y), f("floor", y)) if kind_of(dtype_of(y)) == "f" else y
+
+
+@translates("Mod", "TruncateMod")
+def truncate_remainder(node: Node) -> SSAValue:
+    return formulas.fmod(node.build, node[0], node[1])
+
+
+@translates("Pow")
+def power(node: Node) -> SSAValue:
+    build, f, x, exponent = node.build, node.build.apply, node[0], node[1]
+    if kind_of(dtype := dtype_of(x)) != "f":
+        build.known.check(f("greater_equal", exponent, 0), "an integer cannot be raised to a negative power")
+    count = None if shape_of(exponent) else build.known.value_of(exponent)
+    if count is None or float(count) not in _MULTIPLIED_OUT or dtype_of(exponent) != dtype:
+        return f("pow", x, exponent)
+    x = build.named.cast(x, widened(dtype))
+    factors = [f("div", 1, x) if count < 0 else x] * abs(int(count))
+    return build.named.cast(reduce(lambda a, b: f("mul", a, b), factors), dtype)
+
+
+@translates("DivNoNan", "MulNoNan")
+def zero_by_second(node: Node) -> SSAValue:
+    """0 wherever the second operand is. The other branch is kept finite, for the derivative's sake."""
+    f, x, y = node.build.apply, node[0], node[1]
+    is_zero = f("equal", y, 0)
+    result = f("div", x, f("where", is_zero, 1, y)) if node.op == "DivNoNan" else f("mul", x, y)
+    return f("where", is_zero, 0, result)
+
+
+@translates("Xdivy", "Xlogy", "Xlog1py")
+def zero_by_first(node: Node) -> SSAValue:
+    f, x = node.build.apply, _floats(node, 0)
+    y = f("where", is_zero := f("equal", x, 0), 1, node[1])
+    if node.op == "Xdivy":
+        return f("div", x, y)
+    logarithm = f("log", y) if node.op == "Xlogy" else formulas.log1p(node.build.named, y)
+    return f("where", is_zero, 0, f("mul", x, logarithm))
+
+
+@translates("ClipByValue")
+def clip(node: Node) -> SSAValue:
+    build, x = node.build, node[0]
+    return build.apply("max", build.apply("min", x, build.onto(node[2], x)), build.onto(node[1], x))
+
+
+# Comparisons and choices.
+
+
+@translates("Equal", "NotEqual")
+def equal(node: Node) -> SSAValue:
+    build, x, y = node.build, node[0], node[1]
+    if not node.flag("incompatible_shape_error", True):
+        try:
+            build.broadcast_shapes([shape_of(x), shape_of(y)])
+        except Invalid:
+            return build.full([], node.op == "NotEqual", BOOL)
+    return build.apply("equal" if node.op == "Equal" else "not_equal", x, y)
+
+
+@translates("ApproximateEqual")
+def approximately_equal(node: Node) -> SSAValue:
+    f, (x, y) = node.build.apply, alike(node.build, [_floats(node, 0), node[1]])
+    return f("less_equal", f("abs", f("sub", x, y)), node.number("tolerance", 1e-5))
+
+
+@translates("IsNan")
+def is_nan(node: Node) -> SSAValue:
+    return node.build.apply("not_equal", node[0], node[0])
+
+
+@translates("IsInf")
+def is_infinite(node: Node) -> SSAValue:
+    return node.build.apply("equal", node.build.apply("abs", _floats(node, 0)), np.inf)
+
+
+@translates("IsFinite")
+def is_finite(node: Node) -> SSAValue:
+    return node.build.apply("less", node.build.apply("abs", _floats(node, 0)), np.inf)
+
+
+@translates("CheckNumerics", "CheckNumericsV2")
+def check_numerics(node: Node) -> SSAValue:
+    node.build.known.check(is_finite(node), f"{node.text('message', '')}: it holds a NaN or an infinity")
+    return node[0]
+
+
+@translates("PreventGradient")
+def prevent_gradient(node: Node) -> SSAValue:
+    """It marks what TensorFlow cannot differentiate again. We can, and stopping there would be wrong."""
+    return node[0]
+
+
+@translates("Select")
+def select(node: Node) -> SSAValue:
+    """The condition is one bool, one for each element, or one for each row."""
+    build, condition, (x, y) = node.build, node[0], alike(node.build, [node[1], node[2]])
+    shape, rank = shape_of(x), len(shape_of(condition))
+    complaint = f"a condition of the shape {shown(shape_of(condition))} does not fit {shown(shape)}"
+    if rank > len(shape) or rank not in (0, 1, len(shape)):
+        raise Invalid(complaint)
+    rows = build.unsqueeze(build.fit(condition, shape[:rank], complaint), range(rank, len(shape)))
+    return build.apply("where", rows if rank else condition, x, y)
+
+
+@translates("SelectV2")
+def where(node: Node) -> SSAValue:
+    return node.build.apply("where", node[0], node[1], node[2])
+
+
+# Types and bits.
+
+
+@translates("Cast")
+def cast(node: Node) -> SSAValue:
+    source, target = dtype_of(node[0]), node.dtype("DstT")
+    if (
+        node.flag("Truncate")
+        and kind_of(source) == kind_of(target) == "f"
+        and target.itemsize < source.itemsize
+    ):
+        raise Invalid("Truncate is not supported, only rounding")
+    return node.build.named.cast(node[0], target)
+
+
+def _unsigned(dtype: DType) -> DType:
+    return np.dtype(f"u{dtype.itemsize}")
+
+
+@translates("Bitcast")
+def bitcast(node: Node) -> SSAValue:
+    """The narrower type has one more axis, whose first element holds the lowest bits."""
+    build, named, source, target = node.build, node.build.named, dtype_of(node[0]), node.dtype("type")
+    x = named.bitcast(named.cast(node[0], U8) if source == BOOL else node[0], _unsigned(source))
+    narrow, wide = sorted((_unsigned(source), _unsigned(target)), key=lambda dtype: dtype.itemsize)
+    shifts = np.arange(0, 8 * wide.itemsize, 8 * narrow.itemsize).astype(wide)
+    if source.itemsize > target.itemsize:
+        x = build.apply("shift_right", build.unsqueeze(x, [-1]), build.constant(shifts, "shifts"))
+    elif source.itemsize < target.itemsize:
+        complaint = f"{len(shifts)} of {source} make one {target}, but the shape is {shown(shape_of(x))}"
+        build.known.same((1, *shape_of(x))[-1], len(shifts), complaint)
+        parts = build.apply("mul", named.cast(x, wide), build.constant(wide.type(1) << shifts, "shifts"))
+        x = build.reduce("sum", parts, [-1], keep=False)
+    return named.cast(x, BOOL) if target == BOOL else named.bitcast(named.cast(x, _unsigned(target)), target)
+
+
+@translates("LeftShift", "RightShift")
+def shift(node: Node) -> SSAValue:
+    """The count is clamped to the bits that there are."""
+    f, x = node.build.apply, node.indices(0)
+    count = f("min", f("max", node.indices(1), 0), 8 * dtype_of(x).itemsize - 1)
+    return (formulas.shift_left if node.op == "LeftShift" else formulas.shift_right)(node.build, x, count)
+
+
+@translates("PopulationCount")
+def population_count(node: Node) -> SSAValue:
+    build, dtype = node.build, _unsigned(dtype_of(node.indices(0)))
+    x = build.unsqueeze(build.named.cast(node[0], dtype), [-1])
+    bits = build.apply("and", build.apply("shift_right", x, build.arange(8 * dtype.itemsize, dtype)), 1)
+    return build.named.cast(build.reduce("sum", bits, [-1], keep=False), U8)
