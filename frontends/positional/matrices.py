@@ -1,43 +1,144 @@
-"""Determinants, and products in which each row chooses its matrix."""
+"""Determinants, linear systems and factors of the last two axes, and products that choose their matrices."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
-from ngraph.dialects.tensor_axes import TensorType, type_of
+from ngraph.dialects.scalars import common_dtype
+from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, type_of
+from ngraph.dialects.tensor_axes.builder import Values
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.selection import true_positions
-from ngraph.frontends.positional.shapes import Invalid, dtype_of, mint, shape_of, shown
-from ngraph.support.dtypes import F64, I64, widened
+from ngraph.frontends.positional.shapes import Invalid, dtype_of, mint, names_of, shape_of, shown
+from ngraph.support.dtypes import F64, FLOATS, I64, widened
 
 
-def determinant(build: PositionalBuilder, x: SSAValue) -> SSAValue:
-    """Of the last two axes, by elimination with partial pivoting."""
-    named, f, shape = build.named, build.named.apply, shape_of(x)
+def _square(build: PositionalBuilder, x: SSAValue) -> SSAValue:
+    """Widened, with its last axes called row and column."""
+    shape = shape_of(x)
     complaint = f"takes square matrices, but got the shape {shown(shape)}"
     if len(shape) < 2:
         raise Invalid(complaint)
+    common_dtype([dtype_of(x)], FLOATS)
     size = build.known.same(shape[-2], shape[-1], complaint)
-    batch = dict(zip(mint(len(shape) - 2), shape, strict=False))
-    matrix = build.call(build.fit(x, [*shape[:-2], size, size]), [*batch, "row", "column"])
-    rows, steps = named.iota(Axis("row", size), I64), Axis("step", size)
+    x = build.call(build.fit(x, [*shape[:-2], size, size]), [*mint(len(shape) - 2), "row", "column"])
+    return build.named.cast(x, widened(dtype_of(x)))
 
-    def eliminate(carried: Sequence[SSAValue], read: Sequence[SSAValue]) -> list[SSAValue]:
-        (matrix, result), (step,) = carried, read
+
+def _system(build: PositionalBuilder, a: SSAValue, b: SSAValue) -> tuple[SSAValue, SSAValue]:
+    """Square matrices and right-hand sides, over one batch."""
+    a, complaint = _square(build, a), f"{shown(shape_of(a))} and {shown(shape_of(b))} are no linear system"
+    if len(shape_of(b)) < 2:
+        raise Invalid(complaint)
+    batch, size = build.broadcast_shapes([shape_of(a)[:-2], shape_of(b)[:-2]]), shape_of(a)[-1]
+    b = build.fit(
+        build.named.cast(b, widened(dtype_of(b))), [*shape_of(b)[:-2], size, shape_of(b)[-1]], complaint
+    )
+    names = [*mint(len(batch)), "row", "column"]
+    return build.call(build.expand(a, [*batch, 1, 1]), names), build.call(
+        build.expand(b, [*batch, 1, 1]), names
+    )
+
+
+def _by_rows(named: AxesBuilder, start: Values, body: Callable[[Values, SSAValue], Values]) -> Values:
+    """A loop of `body(carried, step)`, with a step for each row of the first that is carried."""
+    steps = Axis("step", type_of(start[0]).lengths["row"])
+    return named.scan(steps, start, [named.iota(steps, I64)], lambda carried, read: body(carried, read[0]))
+
+
+def _eliminated(named: AxesBuilder, matrix: SSAValue) -> Values:
+    """Gauss-Jordan elimination with partial pivoting. Gives the matrix, and each step's signed pivot."""
+    f, rows = named.apply, named.iota(Axis("row", shape_of(matrix)[-2]), I64)
+
+    def eliminate(carried: Values, step: SSAValue) -> Values:
+        (matrix,) = carried
         sizes = f("where", f("less", rows, step), -1, f("abs", named.gather(matrix, {"column": step})))
         chosen = named.cast(named.first_position(sizes, named.reduce("max", sizes, ["row"]), ["row"]), I64)
         pivot_row = named.gather(matrix, {"row": chosen})
         pivot = named.gather(pivot_row, {"column": step})
-        # The rows down to this step's are never read again, so half a swap will do.
+        divisor = f("where", f("equal", pivot, 0), 1, pivot)
         matrix = f("where", f("equal", rows, chosen), named.gather(matrix, {"row": step}), matrix)
-        factors = f("div", named.gather(matrix, {"column": step}), f("where", f("equal", pivot, 0), 1, pivot))
+        factors = f("div", named.gather(matrix, {"column": step}), divisor)
+        cleared = f("sub", matrix, f("mul", factors, pivot_row))
         signed = f("where", f("equal", chosen, step), pivot, f("neg", pivot))
-        return [f("sub", matrix, f("mul", factors, pivot_row)), f("mul", result, named.cast(signed, F64))]
+        return [f("where", f("equal", rows, step), f("div", pivot_row, divisor), cleared), signed]
 
-    # The pivots are multiplied in f64, since some of them may overflow where all do not.
-    start = [named.cast(matrix, widened(dtype_of(x))), named.full(1, TensorType.of(batch, F64))]
-    return named.cast(named.scan(steps, start, [named.iota(steps, I64)], eliminate)[1], dtype_of(x))
+    return _by_rows(named, [matrix], eliminate)
+
+
+def _pivots(build: PositionalBuilder, x: SSAValue) -> SSAValue:
+    """In f64, since the product of some may overflow where that of all does not."""
+    return build.named.cast(_eliminated(build.named, _square(build, x))[1], F64)
+
+
+def determinant(build: PositionalBuilder, x: SSAValue) -> SSAValue:
+    return _batched(build.named, build.named.reduce("prod", _pivots(build, x), ["step"]), x)
+
+
+def log_determinant(build: PositionalBuilder, x: SSAValue) -> tuple[SSAValue, SSAValue]:
+    """Its sign, and the logarithm of its size."""
+    named, f, pivots = build.named, build.named.apply, _pivots(build, x)
+    sign = named.reduce("prod", f("sign", pivots), ["step"])
+    size = named.reduce("sum", f("log", f("abs", pivots)), ["step"])
+    return _batched(named, sign, x), _batched(named, size, x)
+
+
+def _batched(named: AxesBuilder, y: SSAValue, like: SSAValue) -> SSAValue:
+    return named.cast(named.reorder(y, mint(len(shape_of(y)))), dtype_of(like))
+
+
+def solve(build: PositionalBuilder, a: SSAValue, b: SSAValue) -> SSAValue:
+    """The x for which a x = b. A singular matrix fails the call."""
+    named, (matrix, right) = build.named, _system(build, a, b)
+    both, pivots = _eliminated(named, named.concat([matrix, right], "column"))
+    build.known.check(build.apply("not_equal", pivots, 0), "the matrix is not invertible")
+    return named.cast(named.slice(both, "column", shape_of(matrix)[-1], shape_of(right)[-1]), dtype_of(b))
+
+
+def solve_triangular(build: PositionalBuilder, a: SSAValue, b: SSAValue, is_lower: bool) -> SSAValue:
+    """By substitution. The other triangle is not read."""
+    named, f, (matrix, right) = build.named, build.named.apply, _system(build, a, b)
+    size = shape_of(matrix)[-1]
+    rows = named.iota(Axis("row", size), I64)
+
+    def substitute(carried: Values, step: SSAValue) -> Values:
+        place = step if is_lower else f("sub", named.length(size - 1, I64), step)
+        column, is_open = (
+            named.gather(matrix, {"column": place}),
+            f("greater" if is_lower else "less", rows, place),
+        )
+        found = f("div", named.gather(carried[0], {"row": place}), named.gather(column, {"row": place}))
+        rest = f(
+            "where",
+            is_open,
+            f("sub", carried[0], f("mul", f("where", is_open, column, 0), found)),
+            carried[0],
+        )
+        return [f("where", f("equal", rows, place), found, rest)]
+
+    return named.cast(_by_rows(named, [right], substitute)[0], dtype_of(b))
+
+
+def cholesky(build: PositionalBuilder, x: SSAValue) -> SSAValue:
+    """The lower factor, from the lower triangle. That of a matrix which is not positive definite is NaN."""
+    named, f, matrix = build.named, build.named.apply, _square(build, x)
+    rows, columns = (named.iota(axis, I64) for axis in type_of(matrix).data.axes[-2:])
+
+    def factor(carried: Values, step: SSAValue) -> Values:
+        column = f("where", f("less", rows, step), 0, named.gather(carried[0], {"column": step}))
+        column = f("div", column, f("sqrt", pivot := named.gather(column, {"row": step})))
+        return [
+            f("sub", carried[0], f("mul", column, named.rename(column, {"row": "column"}))),
+            column,
+            pivot,
+        ]
+
+    _, lower, pivots = _by_rows(named, [matrix], factor)
+    is_definite = named.reduce("min", f("greater", pivots, 0), ["step"])
+    lower = f("where", is_definite, named.rename(lower, {"step": "column"}), np.nan)
+    return named.cast(f("where", f("less", rows, columns), 0, lower, order=names_of(matrix)), dtype_of(x))
 
 
 def grouped_dot(build: PositionalBuilder, x: SSAValue, weights: SSAValue, groups: SSAValue) -> SSAValue:

@@ -1,12 +1,14 @@
 """Writing at given positions, in every element type."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, type_of
-from ngraph.frontends.positional.shapes import Invalid, dtype_of
+from ngraph.frontends.positional.builder import PositionalBuilder
+from ngraph.frontends.positional.checking import shaped
+from ngraph.frontends.positional.shapes import Invalid, dtype_of, fixed, mint, names_of, shape_of, shown
 from ngraph.support.dtypes import BOOL, CODED, I64, U8, U64, kind_of, widened
 
 
@@ -33,6 +35,33 @@ def scatter(
         else named.scatter(kind, table, updates, indices)
     )
     return named.cast(y, dtype)
+
+
+def scatter_nd(
+    build: PositionalBuilder, kind: str, table: SSAValue, indices: SSAValue, updates: SSAValue
+) -> SSAValue:
+    """The indices' last axis holds a position on each of the table's first axes."""
+    shape = shape_of(indices)
+    if not shape or (depth := fixed(shape[-1])) > len(shape_of(table)):
+        raise Invalid(f"indices of shape {shown(shape)} do not fit data of shape {shown(shape_of(table))}")
+    if depth:
+        columns = [build.squeeze(column, [-1]) for column in build.split(indices, -1, [1] * depth)]
+    else:  # Each update is of the whole table.
+        table, columns = build.unsqueeze(table, [0]), [build.full(shape[:-1], 0, I64)]
+    y = scatter_leading(build, kind, table, columns, updates)
+    return y if depth else build.squeeze(y, [0])
+
+
+def scatter_leading(
+    build: PositionalBuilder, kind: str, table: SSAValue, indices: Sequence[SSAValue], updates: SSAValue
+) -> SSAValue:
+    """With an index tensor for each of the first axes. The updates have their shape, then the other axes."""
+    own = dict(zip(mint(len(shape := shape_of(indices[0])), names_of(table)), shape, strict=True))
+    places = {
+        name: build.call(index, list(own)) for name, index in zip(names_of(table), indices, strict=False)
+    }
+    updates = shaped(build, updates, "the updates", [*own.items(), *type_of(table).data.axes[len(indices) :]])
+    return scatter(build.named, kind, table, updates, places)
 
 
 def _mean(

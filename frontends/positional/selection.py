@@ -1,4 +1,4 @@
-"""Selections whose size depends on the data. Each counts what it keeps, and measures that count."""
+"""Selections. One whose size depends on the data counts what it keeps, and measures that count."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,9 +9,18 @@ from ngraph.dialects.attributes import Axis
 from ngraph.dialects.tensor_axes import TensorType, type_of
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.ranking import sort_keys
-from ngraph.frontends.positional.shapes import Invalid, names_of, position, shape_of, shown
+from ngraph.frontends.positional.shapes import Invalid, fixed, names_of, position, shape_of, shown
 from ngraph.support.dtypes import BOOL, I32, I64, extremes
 from ngraph.support.lengths import product
+
+
+def gather_nd(build: PositionalBuilder, table: SSAValue, indices: SSAValue, batch: int = 0) -> SSAValue:
+    """The indices' last axis holds a position on each of the table's axes that follow the batch's."""
+    shape = shape_of(indices)
+    if not 0 <= batch < len(shape) or not 0 < fixed(shape[-1]) <= len(shape_of(table)) - batch:
+        raise Invalid(f"indices of shape {shown(shape)} do not fit data of shape {shown(shape_of(table))}")
+    columns = [build.named.item(indices, names_of(indices)[-1], i) for i in range(fixed(shape[-1]))]
+    return build.gather(table, columns, batch, batch)
 
 
 def true_positions(build: PositionalBuilder, mask: SSAValue) -> SSAValue:

@@ -11,17 +11,16 @@ from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import (
     Invalid,
     dtype_of,
-    fixed,
-    mint,
     names_of,
     patterns,
     position,
     rearranging,
+    scattering,
+    selection,
     shape_of,
     shown,
 )
 from ngraph.frontends.positional.checking import shaped
-from ngraph.frontends.positional.scattering import scatter
 from ngraph.support.dtypes import I64, kind_of
 from ngraph.support.lengths import Length, product
 
@@ -45,17 +44,7 @@ def gather_elements(node: Node) -> SSAValue:
 
 @translates("GatherND")
 def gather_nd(node: Node) -> SSAValue:
-    table, indices, batch, named = node[0], node[1], node.integer("batch_dims", 0), node.build.named
-    if (
-        not 0 <= batch < len(names_of(indices))
-        or not 0 < fixed(shape_of(indices)[-1]) <= len(names_of(table)) - batch
-    ):
-        raise Invalid(
-            f"indices of shape {list(shape_of(indices))} do not fit data of shape {list(shape_of(table))}"
-        )
-    last, count = axes.type_of(indices).data.axes[-1]
-    columns = [named.item(indices, last, i) for i in range(fixed(count))]
-    return node.build.gather(table, columns, batch, batch)
+    return selection.gather_nd(node.build, node[0], node[1], node.integer("batch_dims", 0))
 
 
 @translates("Trilu")
@@ -127,25 +116,12 @@ def scatter_elements(node: Node) -> SSAValue:
             build.known.require(lengths[name] - length, complaint)
             indices[name] = build.named.iota(Axis(name, length), I64)
     updates = _updates(node, 2, axes.type_of(indices[along]).lengths)
-    return scatter(build.named, _reduction(node), table, updates, indices)
+    return scattering.scatter(build.named, _reduction(node), table, updates, indices)
 
 
 @translates("ScatterND")
 def scatter_nd(node: Node) -> SSAValue:
-    build, table, shape = node.build, node[0], shape_of(node[1])
-    if not shape or (depth := fixed(shape[-1])) > len(shape_of(table)):
-        raise Invalid(f"indices of shape {shown(shape)} do not fit data of shape {shown(shape_of(table))}")
-    if depth:
-        columns = [build.squeeze(column, [-1]) for column in build.split(node[1], -1, [1] * depth)]
-    else:  # Each update is of the whole table.
-        table, columns = build.unsqueeze(table, [0]), [build.full(shape[:-1], 0, I64)]
-    own = dict(zip(mint(len(shape) - 1, names_of(table)), shape, strict=False))
-    indices = {
-        name: build.call(column, list(own)) for name, column in zip(names_of(table), columns, strict=False)
-    }
-    updates = _updates(node, 2, own | dict(axes.type_of(table).data.axes[len(columns) :]))
-    y = scatter(build.named, _reduction(node), table, updates, indices)
-    return y if depth else build.squeeze(y, [0])
+    return scattering.scatter_nd(node.build, _reduction(node), node[0], node[1], node[2])
 
 
 @translates("TensorScatter")
@@ -165,4 +141,4 @@ def tensor_scatter(node: Node) -> SSAValue:
         # A negative place is made one that is out of range, or it would count from the end.
         places = f("mod", places, end) if is_circular else f("where", f("less", places, 0), end, places)
     updates = _updates(node, 1, axes.type_of(cache).lengths | {along: count})
-    return scatter(named, "last", cache, updates, {along: places})
+    return scattering.scatter(named, "last", cache, updates, {along: places})
