@@ -15,5 +15,5 @@ Converter: TypeAlias = "Callable[[PositionalBuilder, Values, Mapping[str, Any], 
 """Called with the builder, the inputs, a layer's config or an op's attributes, and a layer's weights."""
 
 KERAS_LAYERS: dict[str, Converter] = {}
-TENSORFLOW_OPS: dict[str, Converter] = {}
-"""By class name and by op name. They come before our own translations."""
+TENSORFLOW_OPS: dict[str, tuple[Converter, Sequence[str]]] = {}
+"""By class name, and by op name with the names of the op's outputs. They come before our own translations."""

@@ -9,13 +9,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ngraph.frontends.converters import KERAS_LAYERS, TENSORFLOW_OPS
 from ngraph.runtime.choices import DEVICES, WITH_TF32
 from ngraph.runtime.devices import Options
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.signature import Shapes
 from ngraph.sources import Source, as_path, checked_outputs, checked_shapes, is_torch_module
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.files import read_bytes
 from ngraph.support.progress import showing_progress
 from ngraph.support.settings import default_threads, reuses_programs
 
@@ -54,7 +54,9 @@ def compile(
     options = checked_options(device, threads=threads, strict=strict, precision=precision, disable=disable)
     if example_inputs is None:
         with showing_progress():
-            if device == "cpu" and (path := as_path(source)) and reuses_programs():
+            # A user's converter may have changed though the file has not.
+            is_indexed = device == "cpu" and reuses_programs() and not (KERAS_LAYERS or TENSORFLOW_OPS)
+            if is_indexed and (path := as_path(source)):
                 return _compile_file(path, checked_outputs(outputs), checked_shapes(shapes or {}), options)
             return Executable(_load(source, outputs, shapes), device, options)
     if not is_torch_module(source):
@@ -85,10 +87,10 @@ def _compile_file(path: Path, outputs: list[str] | None, shapes: Shapes, options
         return Executable(_load(path, outputs, shapes), "cpu", options)
 
     def reload() -> Model:
-        """Only ONNX models are specialised. The working directory may have changed."""
-        from ngraph.frontends.onnx.importer import load_onnx
+        """The working directory may have changed."""
+        from ngraph.loading import load_file
 
-        return load_onnx(read_bytes(whole), whole, outputs, shapes, str(path))
+        return load_file(whole, outputs, shapes, str(path))
 
     request = repr((str(path), str(whole), outputs, shapes))  # Messages give the path as it was given.
     return compile_file(request, options, lambda: _load(path, outputs, shapes), reload)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import sys
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,18 +18,23 @@ from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import read_bytes
 from ngraph.support.stamps import depends_on
 
-_FORMATS_NOT_READ = {
-    ".pb": "TensorFlow",
-    ".h5": "Keras",
-    ".hdf5": "Keras",
-    ".keras": "Keras",
-    ".pt": "PyTorch",
-    ".pth": "PyTorch",
+_FORMATS = {
+    ".mlir": "ir",
+    ".onnx": "onnx",
+    **dict.fromkeys((".pb", ".pbtxt"), "tensorflow"),
+    **dict.fromkeys((".h5", ".hdf5", ".keras"), "keras"),
+    **dict.fromkeys((".pt", ".pth"), "pytorch"),
 }
+_SAVED_MODELS = ("saved_model.pb", "saved_model.pbtxt")
+_TRACED = ("get_concrete_function", "captured_inputs", "signatures")
+_GRAPH_DEF = re.compile(
+    rb"\n[\x80-\xff]*[\x01-\x7f]\n[\x80-\xff]*[\x01-\x7f][\w./-]+\x12|(\xef\xbb\xbf)?(?:\s|#.*+)*+node\s*:?\s*\{"
+)
+"""It opens with a node: in binary, field 1 of field 1 is the name, and the op follows."""
 
 
 def load(source: Source, outputs: str | Sequence[str] | None = None, shapes: Shapes | None = None) -> Model:
-    """Read a model: a `.mlir` or `.onnx` file, IR text, or an ONNX model in memory.
+    """Read a model: IR, or an ONNX, TensorFlow or Keras model, from a file or from memory.
 
     `outputs` names the tensors to return, which may be any in the model. `shapes` gives lengths for
     inputs by name, as in `{"ids": (None, 128)}`: a number fixes a length, and None or a name frees it.
@@ -42,44 +48,77 @@ def load(source: Source, outputs: str | Sequence[str] | None = None, shapes: Sha
 
 def _read(source: Any, names: list[str] | None, lengths: Shapes) -> model.Model:
     if path := as_path(source):
-        depends_on(path)
-        return _load_bytes(read_bytes(path), path, names, lengths)
+        if path.name in _SAVED_MODELS or any(os.path.isfile(path / name) for name in _SAVED_MODELS):
+            from ngraph.frontends.tensorflow.tracing import load_saved_model
+
+            depends_on(folder := path.parent if path.name in _SAVED_MODELS else path)
+            return load_saved_model(folder, names, lengths)
+        return load_file(path, names, lengths)
     if isinstance(source, str):
         return model.Model(load_text(source.removeprefix("\ufeff"), None, names, lengths))
     if isinstance(source, bytes):
-        return _load_bytes(source, None, names, lengths)
-    if "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto):
-        return _load_bytes(source.SerializeToString(), None, names, lengths, ".onnx")
+        return _load_bytes(source, "<bytes>", None, names, lengths)
+    if kind := {"ModelProto": "onnx", "GraphDef": "tensorflow"}.get(type(source).__name__):
+        return _load_bytes(source.SerializeToString(), f"<{kind} model>", None, names, lengths, kind)
+    packages = {base.__module__.partition(".")[0] for base in type(source).__mro__}
+    if packages & {"keras", "tf_keras"} and hasattr(source, "save"):
+        from ngraph.frontends.keras.importer import saved_bytes
+
+        return _load_bytes(saved_bytes(source), "<keras model>", None, names, lengths, "keras")
+    if "tensorflow" in packages and any(hasattr(source, name) for name in _TRACED):
+        from ngraph.frontends.tensorflow.tracing import load_traced
+
+        return load_traced(source, "<tensorflow function>", names, lengths)
     if is_torch_module(source):
         raise ArgumentError(
             f"{type(source).__name__} is a PyTorch module, which must be run to be read: "
             "call ng.compile(module, example_inputs=...)"
         )
-    raise ArgumentError(f"cannot load a {type(source).__name__}; pass a path, IR text or an onnx.ModelProto")
+    raise ArgumentError(
+        f"cannot load a {type(source).__name__}; pass a path, IR text, or an ONNX, TensorFlow or Keras model"
+    )
+
+
+def load_file(path: Path, outputs: list[str] | None, shapes: Shapes, source: str = "") -> model.Model:
+    """`source` is what messages call it, if not its path."""
+    depends_on(path)
+    kind = _FORMATS.get(path.suffix.lower(), "")
+    return _load_bytes(read_bytes(path), source or str(path), path, outputs, shapes, kind)
+
+
+def _by_content(data: bytes) -> str:
+    if data.startswith((b"\x89HDF", b"PK")):
+        return "keras"
+    if data.startswith(b"\x08"):  # Its IR version, which is field 1.
+        return "onnx"
+    if _GRAPH_DEF.match(data):
+        return "tensorflow"
+    return "ir" if b"func" in data.replace(b"\0", b"") else ""
 
 
 def _load_bytes(
-    data: bytes, path: Path | None, outputs: list[str] | None, shapes: Shapes, suffix: str = ""
+    data: bytes, source: str, path: Path | None, outputs: list[str] | None, shapes: Shapes, kind: str = ""
 ) -> model.Model:
-    source = str(path or "<bytes>")
-    suffix = path.suffix.lower() if path else suffix
     if not data:
         raise NGraphError(f"{source} is empty")
     if data.startswith(b"version https://git-lfs"):
         raise NGraphError(f"{source} is a Git LFS pointer, not the model; fetch the file with `git lfs pull`")
-    if suffix not in (".mlir", ".onnx"):
-        if suffix in _FORMATS_NOT_READ:
-            raise NGraphError(
-                f"{source}: {_FORMATS_NOT_READ[suffix]} files cannot be read; export the model to ONNX"
-            )
-        # An ONNX file opens with its IR version, which is field 1.
-        suffix = (
-            ".onnx" if data.startswith(b"\x08") else ".mlir" if b"func" in data.replace(b"\0", b"") else ""
-        )
-    if suffix == ".mlir":
-        return model.Model(load_text(decode(data, source), path, outputs, shapes))
-    if suffix == ".onnx":
-        from ngraph.frontends.onnx.importer import load_onnx
+    match kind or _by_content(data):
+        case "ir":
+            return model.Model(load_text(decode(data, source), path, outputs, shapes))
+        case "onnx":
+            from ngraph.frontends.onnx.importer import load_onnx
 
-        return load_onnx(data, path, outputs, shapes)
-    raise NGraphError(f"{source} is neither an ONNX model nor ngraph IR")
+            return load_onnx(data, path, outputs, shapes, source)
+        case "tensorflow":
+            from ngraph.frontends.tensorflow.files import File, parse
+            from ngraph.frontends.tensorflow.importer import load_graph
+
+            return load_graph(File(parse(data, source), source), outputs, shapes)
+        case "keras":
+            from ngraph.frontends.keras.importer import load_keras
+
+            return load_keras(data, source, outputs, shapes)
+        case "pytorch":
+            raise NGraphError(f"{source}: PyTorch files cannot be read; export the model to ONNX")
+    raise NGraphError(f"{source} is neither ngraph IR nor an ONNX, TensorFlow or Keras model")

@@ -30,10 +30,14 @@ LAYERS = [
     "frontends/neon",
     "tools",
 ]
+# These offer users what the facade builds on an importer.
+FACES = ["frontends/keras/__init__.py", "frontends/tensorflow/__init__.py"]
 PROGRAMS = [ROOT / "examples" / "digits.mlir", *sorted((ROOT / "test" / "fixtures").glob("*.mlir"))]
 
 
 def layer_of(parts):
+    if "/".join(parts) in FACES:
+        return "ngraph"
     return next((name for name in ("/".join(parts[:2]), *parts[:1]) if name in LAYERS), "ngraph")
 
 

@@ -29,7 +29,7 @@ LEAST_CALLS = 5
 
 def _parser() -> argparse.ArgumentParser:
     source = argparse.ArgumentParser(add_help=False)
-    source.add_argument("model", metavar="MODEL", type=Path, help="a .onnx or .mlir file")
+    source.add_argument("model", metavar="MODEL", type=Path, help="a .onnx, .pb, .h5, .keras or .mlir file")
     source.add_argument(
         "--shape",
         action="append",

@@ -41,10 +41,13 @@ def spatial_names(rank: int) -> list[tuple[str, str]]:
 
 
 class PositionalBuilder:
-    def __init__(self, entry: Block, least: int = 1) -> None:
-        """It appends to a function's body. `least` is the shortest that a free length usually is."""
+    def __init__(self, entry: Block, least: int = 1, prefix: str = "measured") -> None:
+        """It appends to a function's body. `least` is the shortest that a free length usually is.
+
+        The names of the lengths that it measures start with `prefix`.
+        """
         self.named = AxesBuilder(entry.add_op)
-        self.known = Knowledge(self.named, entry, least)
+        self.known = Knowledge(self.named, entry, least, prefix)
         self.weights: dict[str, Array] = {}
 
     # Constants.

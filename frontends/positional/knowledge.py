@@ -36,9 +36,9 @@ def _is_small(x: SSAValue) -> bool:
 
 
 class Knowledge(Arithmetic):
-    def __init__(self, named: AxesBuilder, entry: Block, least: int) -> None:
+    def __init__(self, named: AxesBuilder, entry: Block, least: int, prefix: str) -> None:
         super().__init__(named, least)
-        self._entry = entry
+        self._entry, self._prefix = entry, prefix
         self._values: dict[SSAValue, Array | None] = {}
         """Of the tensor's dtype if all is known. Otherwise each element is a number, a length or None."""
         self._in_scope: set[str] = set()
@@ -114,7 +114,7 @@ class Knowledge(Arithmetic):
         if not isinstance(known, SSAValue) and not anew:
             return known
         number = self.tensor(number)
-        length = self._named.measure(number, f"measured{len(self.measured)}")
+        length = self._named.measure(number, f"{self._prefix}{len(self.measured)}")
         self.measured.add(name := as_variable(length) or "")
         self._behind[name] = self.behind(number)
         self._in_scope.add(name)

@@ -18,6 +18,7 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import fresh_name
 from ngraph.dialects.diagnostics import place, unbound_symbols
 from ngraph.dialects.functions import UPDATES, naming
+from ngraph.frontends.positional import PositionalBuilder
 from ngraph.graph.checks import type_with
 from ngraph.graph.leaves import Tensor
 from ngraph.graph.nodes import Op, Steps, reachable, run_all
@@ -47,7 +48,7 @@ class Capture:
         """The tensors that have been written."""
         self.independents: set[Op] = set()
         """The ops that some gradient is taken by."""
-        self.assigned: dict[Assign, SSAValue] = {}
+        self.assigned: dict[Assign, Any] = {}
         """The assignments that have run, in order, with their values."""
         self.seen: set[Assign] = set()
         """Those whose writes are in `state`. One op of a doall sees another's only if it depends on it."""
@@ -60,10 +61,15 @@ class Capture:
         self.key: SSAValue | None = None
         """What random ops derive theirs from: the call's key, or the running loop step's."""
         self._keys_given = 0
+        self.ops: Sequence[Op] = ()
+        """All that the computation may run."""
+        self.imported: dict[object, Any] = {}
+        """What each importer has built so far."""
 
     def program(self, results: Sequence[Op]) -> Program:
         """Its results are the values of those ops that have one."""
-        for op in reachable(results, into_bodies=True):
+        self.ops = list(reachable(results, into_bodies=True))
+        for op in self.ops:
             if op._kind == "deriv":
                 self.independents.add(op.args[-1])
             self._has_doall |= isinstance(op, DoAll)
@@ -228,9 +234,15 @@ class Capture:
         )
         if values.size <= axes.INLINE_ELEMENTS:
             return build.insert(axes.ConstantOp.of(values, type))
-        key = f"constant.{len(self._weights)}"
+        key = fresh_name(f"constant.{len(self._weights)}", self._weights)
         self._weights[key] = values
         return build.make(axes.WeightOp, [], type, key=StringAttr(key))
+
+    def positional_builder(self) -> PositionalBuilder:
+        """For an importer that builds right into this program."""
+        build = PositionalBuilder(self._block, prefix=f"imported{len(self.imported)}.")
+        build.weights = self._weights
+        return build
 
     # Random numbers.
 

@@ -71,30 +71,41 @@ class Call(Op):
 
     def _steps(self, capture: Capture) -> Steps:
         values = yield from run_all(self.args)
-        build, function = capture.builder_for(self), self._program.function.clone()
-        inputs, weights = values[: len(function.args)], values[len(function.args) :]
-        shapes = [axes.type_of(x).shape for x in inputs[: len(self._program.input_types)]]
-        axes.substitute_lengths(function, _symbols(self._program, shapes) | self.measured)
+        count = len(self._program.function.args)
+        weights = dict(zip(self._keys, values[count:], strict=True))
+        return inlined(capture.builder_for(self), self._program, values[:count], weights, self.measured)
 
-        def stand_in(old: SSAValue, value: SSAValue) -> None:
-            type = axes.type_of(old)
-            value = build.rename(value, dict(zip(axes.type_of(value).names, type.names, strict=True)))
-            old.replace_all_uses_with(build.conform(value, type))
 
-        for argument, value in zip(function.args, inputs, strict=True):
-            stand_in(argument, value)
-        given = dict(zip(self._keys, weights, strict=True))
-        for op in list(function.walk()):
-            if (key := _key(op)) is not None:
-                stand_in(op.results[0], given[key])
-        *ops, last = function.body.ops
-        for op in ops:
-            op.detach()
-            build.location = op.location
-            build.insert_any(op)
-        results = list(last.operands)
-        last.drop_all_references()
-        return results
+def inlined(
+    build: axes.AxesBuilder,
+    program: Program,
+    inputs: Sequence[SSAValue],
+    weights: Mapping[str, SSAValue],
+    measured: Mapping[str, Length],
+) -> list[SSAValue]:
+    """The results of a copy of a program's ops. `measured` renames the lengths that it measures."""
+    function = program.function.clone()
+    shapes = [axes.type_of(x).shape for x in inputs[: len(program.input_types)]]
+    axes.substitute_lengths(function, {**_symbols(program, shapes), **measured})
+
+    def stand_in(old: SSAValue, value: SSAValue) -> None:
+        type = axes.type_of(old)
+        value = build.rename(value, dict(zip(axes.type_of(value).names, type.names, strict=True)))
+        old.replace_all_uses_with(build.conform(value, type))
+
+    for argument, value in zip(function.args, inputs, strict=True):
+        stand_in(argument, value)
+    for op in list(function.walk()):
+        if (key := _key(op)) is not None and key in weights:
+            stand_in(op.results[0], weights[key])
+    *ops, last = function.body.ops
+    for op in ops:
+        op.detach()
+        build.location = op.location
+        build.insert_any(op)
+    results = list(last.operands)
+    last.drop_all_references()
+    return results
 
 
 class Output(Result):

@@ -1,0 +1,161 @@
+"""A whole GraphDef: its graph, its functions, its constants and its variables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from google.protobuf import text_format
+from google.protobuf.message import DecodeError
+
+from ngraph.frontends.importing import blaming, refuse_unsupported, reporting
+from ngraph.frontends.positional import Invalid
+from ngraph.frontends.tensorflow.graphs import Definition, Library, Tensor, definitions
+from ngraph.frontends.tensorflow.messages import GraphDef, element_type, read_shape, read_tensor, type_name
+from ngraph.frontends.tensorflow.node import writes_variable
+from ngraph.frontends.tensorflow.operators import is_supported
+from ngraph.runtime.signature import TensorSpec
+from ngraph.support.dtypes import Array
+from ngraph.support.errors import ArgumentError, NGraphError
+
+VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+_SCALAR_PLACEHOLDERS = 22
+"""The first version of GraphDef in which a placeholder's empty shape is a scalar's, and not unknown."""
+
+
+def parse(data: bytes, source: str) -> Any:
+    """A GraphDef, binary or text."""
+    try:
+        proto = GraphDef.FromString(data)
+        if proto.node and all(node.op for node in proto.node):
+            return proto
+    except (DecodeError, UnicodeDecodeError):
+        pass
+    try:
+        proto = text_format.Parse(data.decode("utf-8-sig"), GraphDef(), allow_unknown_field=True)
+    except (text_format.ParseError, UnicodeDecodeError, RecursionError) as error:
+        if data.isascii() and b"node {" in data:
+            raise NGraphError(f"{source} is not a whole GraphDef: {str(error)[:200]}") from None
+        proto = GraphDef()
+    if not proto.node:
+        raise NGraphError(f"{source} is not a whole TensorFlow GraphDef; it may be cut off or damaged")
+    return proto
+
+
+class File:
+    def __init__(
+        self,
+        proto: Any,
+        source: str,
+        variables: Mapping[str, Array | None] = {},
+        constants: Mapping[str, Array] = {},
+    ) -> None:
+        """`variables` and `constants` are the placeholders that stand for what a function captured."""
+        self.source, self._producer = source, proto.versions.producer
+        self.library = Library(proto.library)
+        kinds = dict.fromkeys(variables, "VarHandleOp") | dict.fromkeys(constants, "Const")
+        with reporting(source):
+            nodes = [replace(n, op=kinds[n.name]) if n.name in kinds else n for n in definitions(proto.node)]
+            self.graph = self.library.graph(nodes)
+        self.given = {name: x for name, x in (*variables.items(), *constants.items()) if x is not None}
+        self._arrays: dict[Definition, Array] = {}
+        targets = {n.inputs[0].node for n in self.graph.nodes.values() if n.inputs and writes_variable(n)}
+        self.frozen = {node.name for node in nodes if node.op == "Const" and node.name in targets}
+        """Variables that freezing made constants, though nodes still write them. Each call starts afresh."""
+        self._shared: dict[bytes | str, str] = {}
+        for node in nodes:
+            if node.op in VARIABLES:
+                self._shared.setdefault(self._key(node), node.name)
+
+    def tensor(self, name: str) -> Tensor:
+        tensor = Tensor.parse(name.removeprefix("^"))
+        if tensor.node not in self.graph.nodes:
+            raise ArgumentError(
+                f"{self.source} has no node '{tensor.node}'; it ends in {', '.join(self.ends()[:20])}"
+            )
+        with reporting(self.source):
+            return self.graph.find(tensor)
+
+    def ends(self) -> list[str]:
+        """The nodes that compute a value that nothing uses, other than to save or to set up."""
+        nodes = self.graph.nodes
+        used = {x.node for node in nodes.values() for x in node.inputs}
+        used.update(name for node in nodes.values() for name in node.controls)
+        inner = tuple(f"{call}/" for call in self.graph.calls)
+        found = [
+            node
+            for name, node in nodes.items()
+            if name not in used and not name.startswith(inner) and not self._is_scaffolding(node)
+        ]
+        found += (nodes[c] for c, results in self.graph.calls.items() if results and used.isdisjoint(results))
+        rest = [node for node in found if node.op not in ("Exit", "Const", *PLACEHOLDERS)]
+        return [node.name for node in rest or found]
+
+    def _is_scaffolding(self, node: Definition) -> bool:
+        source = self.graph.nodes.get(node.inputs[0].node) if node.inputs else None
+        kind = node.attributes.get("T") or node.attributes.get("dtype")
+        return (
+            node.op in ("NoOp", "Assert", "VarIsInitializedOp", "IsVariableInitialized", *VARIABLES)
+            or node.op.endswith(("Summary", "SaveV2"))
+            or writes_variable(node)
+            or (kind is not None and type_name(kind.type) == "string")
+            or (
+                node.op in ("Identity", "ReadVariableOp")
+                and source is not None
+                and source.op in ("Switch", *VARIABLES)
+            )
+        )
+
+    def needed(self, names: Iterable[str]) -> list[Definition]:
+        """The main graph's nodes behind some, in the file's order. All that they run must be supported."""
+        with reporting(self.source):
+            found = set(self.graph.behind(names))
+            missing = [(n.op, n.name) for n in self.library.within(found) if not is_supported(n.op)]
+        remedy = "Leave them out with outputs=, or see ngraph.frontends.tensorflow.register_converter."
+        refuse_unsupported(self.source, "ops", sorted(missing), remedy)
+        return [node for node in self.graph.nodes.values() if node in found]
+
+    def declared(self, node: Definition) -> TensorSpec:
+        """The type of a placeholder or a variable."""
+        attributes = node.attributes
+        with reporting(self.source), blaming(str(node)):
+            if "dtype" not in attributes:
+                raise Invalid("the attribute 'dtype' is missing")
+            dtype = element_type(attributes["dtype"].type)
+        shape = read_shape(attributes["shape"].shape) if "shape" in attributes else None
+        is_unknown = shape == [] and node.op == "Placeholder" and 0 < self._producer < _SCALAR_PLACEHOLDERS
+        if shape is None or is_unknown:
+            return TensorSpec(node.name, dtype, None)
+        return TensorSpec(
+            node.name, dtype, tuple(f"{node.name}.{i}" if n is None else n for i, n in enumerate(shape))
+        )
+
+    def constant(self, node: Definition) -> Array:
+        """The same array each time, by which the builder knows a weight."""
+        if node not in self._arrays:
+            is_given = node.name in self.given and self.graph.nodes[node.name] is node
+            if not is_given and "value" not in node.attributes:
+                raise Invalid("the attribute 'value' is missing")
+            self._arrays[node] = (
+                self.given[node.name] if is_given else read_tensor(node.attributes["value"].tensor)
+            )
+        return self._arrays[node]
+
+    @staticmethod
+    def _key(node: Definition) -> bytes | str:
+        shared = node.attributes.get("shared_name")
+        return (shared and shared.s) or node.name
+
+    def variable(self, node: Definition) -> str:
+        """The name of the first node that stands for the same variable."""
+        return self._shared.get(self._key(node), node.name)
+
+    def initializer(self, variable: str) -> Tensor | None:
+        """The value that TensorFlow's own set-up assigns to it."""
+        for name in (f"{variable}/Assign", f"{variable}/AssignVariableOp"):
+            node = self.graph.nodes.get(name)
+            if node and len(node.inputs) == 2 and node.inputs[0].node == variable:
+                return node.inputs[1]
+        return None

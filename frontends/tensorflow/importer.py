@@ -1,0 +1,154 @@
+"""A TensorFlow graph to an axes-level program."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from xdsl.ir import SSAValue
+
+from ngraph.frontends.importing import MAX_DEPTH, Draft, Importer, blaming, reporting, with_lengths
+from ngraph.frontends.positional import Invalid
+from ngraph.frontends.tensorflow.files import PLACEHOLDERS, VARIABLES, File
+from ngraph.frontends.tensorflow.graphs import Tensor
+from ngraph.frontends.tensorflow.node import writes_variable
+from ngraph.frontends.tensorflow.planning import plan
+from ngraph.frontends.tensorflow.scope import Scope
+from ngraph.frontends.tensorflow.values import Resource, described
+from ngraph.runtime.devices import Options
+from ngraph.runtime.executable import Executable
+from ngraph.runtime.model import Model
+from ngraph.runtime.signature import Shapes, TensorSpec
+from ngraph.support.dtypes import Array
+from ngraph.support.errors import ArgumentError, NGraphError
+
+
+def load_graph(
+    file: File,
+    outputs: Sequence[str] | None,
+    shapes: Shapes,
+    own_inputs: Mapping[str, str] | None = None,
+    own_outputs: Mapping[str, str] = {},
+) -> Model:
+    """A function names its own inputs and outputs. A GraphDef has its placeholders and its loose ends."""
+    if not (names := outputs or list(own_outputs) or file.ends()):
+        raise ArgumentError(
+            f"{file.source} computes nothing that is left unused; name its results with outputs="
+        )
+    tensors = {name: file.tensor(own_outputs.get(name, name)) for name in names}
+    needed = file.needed(tensor.node for tensor in tensors.values())
+    nodes, shapes = file.graph.nodes, {name.removesuffix(":0"): shape for name, shape in shapes.items()}
+    if own_inputs is None:
+        own_inputs = {
+            node.name: node.name
+            for node in needed
+            if node.op in PLACEHOLDERS or (node.op == "PlaceholderWithDefault" and node.name in shapes)
+        }
+    used = {node.name for node in needed}
+    fed = {name: node for name, node in own_inputs.items() if outputs is None or node in used}
+    specs = [replace(file.declared(nodes[node]), name=name) for name, node in fed.items()]
+    variables = dict.fromkeys(file.variable(node) for node in needed if node.op in VARIABLES)
+    writes = any(map(writes_variable, file.library.within(needed)))
+    first = {name: first_value(file, name, may_be_random=writes) for name in variables}
+    return _Graph(file, tensors, with_lengths(specs, shapes), list(fed.values()), first, writes).model()
+
+
+class NoValue(NGraphError):
+    def __init__(self, file: File, problem: str) -> None:
+        super().__init__(
+            f"{file.source}: {problem}; freeze the graph, load its SavedModel, or import it with TFImporter"
+        )
+
+
+def first_value(file: File, variable: str, may_be_random: bool = True, depth: int = 0) -> Array:
+    """What it was saved with, or else what its initializer gives."""
+    if variable in file.given:
+        return file.given[variable]
+    if (tensor := file.initializer(variable)) is None or depth == MAX_DEPTH:
+        raise NoValue(file, f"the graph holds no value for the variable '{variable}'")
+    return fixed_value(file, tensor, may_be_random, depth + 1)
+
+
+def fixed_value(file: File, tensor: Tensor, may_be_random: bool = True, depth: int = 0) -> Array:
+    """Of a tensor that needs no input. It is folded as any constant is."""
+    needed = file.needed([tensor.node])
+    for node in needed:
+        if node.op in PLACEHOLDERS:
+            raise NoValue(file, f"a variable starts from the placeholder '{node.name}'")
+    variables = dict.fromkeys(file.variable(node) for node in needed if node.op in VARIABLES)
+    first = {name: first_value(file, name, may_be_random, depth) for name in variables}
+    model = _Graph(file, {str(tensor): tensor}, [], [], first, False).model()
+    if not may_be_random and model._program().counts_calls:
+        raise NoValue(file, f"the graph holds no trained weights, only random starts such as '{tensor}'")
+    values: Array = Executable(model, "reference", Options(1))()[0]
+    return values
+
+
+class _Graph(Importer):
+    def __init__(
+        self,
+        file: File,
+        tensors: Mapping[str, Tensor],
+        inputs: Sequence[TensorSpec],
+        placeholders: Sequence[str],
+        first: Mapping[str, Array],
+        writes: bool,
+    ) -> None:
+        """Unless it `writes` some variable, all are weights."""
+        self.source, self.inputs, self.variables = file.source, inputs, first if writes else {}
+        self.outputs = [TensorSpec(name, None, None) for name in tensors]
+        self._file, self._tensors, self._placeholders, self._first = file, tensors, placeholders, first
+        with reporting(file.source):
+            self._plan = plan(file.graph, [tensor.node for tensor in tensors.values()])
+
+    def results(self, draft: Draft) -> list[SSAValue | None]:
+        fed = dict(zip(self._placeholders, draft.inputs.values(), strict=True))
+        outside = _Arguments(draft, {n: x for n, x in fed.items() if isinstance(x, SSAValue)}, self._first)
+        scope = Scope(draft.build, self._file, outside, self._file.graph)
+        scope.run(self._plan)
+        results = [fetched(scope, tensor) for tensor in self._tensors.values()]
+        draft.variables |= {r.name: scope.read(r) for r in scope.written if r.name in draft.variables}
+        return results
+
+
+@dataclass(frozen=True)
+class _Arguments:
+    draft: Draft
+    inputs: Mapping[str, SSAValue]
+    weights: Mapping[str, Array]
+
+    def fed(self, placeholder: str) -> SSAValue | None:
+        return self.inputs.get(placeholder)
+
+    def first(self, variable: str) -> SSAValue:
+        if variable not in self.weights:
+            raise Invalid(f"the variable '{variable}' is made inside a function, and has no value")
+        return self.draft.variables.get(variable) or self.draft.build.constant(
+            self.weights[variable], variable, is_parameter=True
+        )
+
+    def call_number(self) -> SSAValue:
+        return self.draft.call_number
+
+
+def fetched(scope: Scope, tensor: Tensor) -> SSAValue | None:
+    """None for a node that has no outputs, such as a training step. A variable gives its value."""
+    node = scope.graph.nodes[tensor.node]
+    if not tensor.position and (not scope.values[node.name] or _writes_by_handle(scope, tensor)):
+        return None
+    with blaming(f"'{tensor}'"):
+        value = scope.read_through(scope[tensor])
+        value = scope.read(value) if isinstance(value, Resource) and value.is_variable else value
+        if not isinstance(value, SSAValue):
+            raise Invalid(f"it is {described(value)}, which cannot be a result")
+    return value
+
+
+def _writes_by_handle(scope: Scope, tensor: Tensor) -> bool:
+    """Such an op shares its translation with a TensorFlow 1 twin, which gives the variable."""
+    value = scope[tensor]
+    return (
+        writes_variable(scope.graph.nodes[tensor.node])
+        and isinstance(value, Resource)
+        and not value.is_reference
+    )
