@@ -26,6 +26,13 @@ def random_bits(build: PositionalBuilder, key: SSAValue, shape: Sequence[Length]
     return derive_key(named, derive_key(named, key, 1), named.apply("add", named.position(lengths, U64), 1))
 
 
+def integers_between(build: PositionalBuilder, bits: SSAValue, low: SSAValue, high: SSAValue) -> SSAValue:
+    """From random u64s. The upper end is left out."""
+    f, cast = build.apply, build.named.cast
+    build.known.check(f("less", low, high), "the range to draw from is empty")
+    return f("add", cast(f("mod", bits, f("sub", cast(high, U64), cast(low, U64))), dtype_of(low)), low)
+
+
 def normal(build: PositionalBuilder, key: SSAValue, shape: Sequence[Length], dtype: DType) -> SSAValue:
     """By the Box-Muller transform."""
     f, (first, second) = build.apply, (uniform(build, key, shape, dtype, draw) for draw in (1, 2))

@@ -130,7 +130,7 @@ def log_gamma(named: AxesBuilder, argument: SSAValue) -> SSAValue:
 
 
 def digamma(named: AxesBuilder, argument: SSAValue) -> SSAValue:
-    """NaN at its poles."""
+    """-inf at 0, and NaN at the other poles."""
     f, x = named.apply, named.cast(argument, F64)
     z, is_small, steps = _raised(named, x)
     terms = [0, *(b / (2 * k) for k, b in enumerate(_BERNOULLI, 1))]
@@ -140,7 +140,9 @@ def digamma(named: AxesBuilder, argument: SSAValue) -> SSAValue:
     y, angle = f("sub", y, f("where", is_small, passed, 0)), _angle(named, x)
     mirror = f("mul", f("div", f("cos", angle), f("sin", angle)), math.pi)
     y = f("where", f("less", x, 0), f("sub", y, mirror), y)
-    return named.cast(f("where", _is_pole(named, x), np.nan, y), dtype_of(argument))
+    return named.cast(
+        f("where", f("and", f("less", x, 0), _is_pole(named, x)), np.nan, y), dtype_of(argument)
+    )
 
 
 def _is_pole(named: AxesBuilder, x: SSAValue) -> SSAValue:

@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, shape_of, shown
 from ngraph.frontends.tensorflow.node import Node
-from ngraph.support.dtypes import I64, DType, extremes, kind_of
+from ngraph.support.dtypes import F32, I64, DType, extremes, kind_of
 from ngraph.support.lengths import Length
 
 
@@ -28,6 +28,12 @@ def length_input(node: Node, position: int) -> Length:
 def integer_type(node: Node, attribute: str, default: DType) -> DType:
     if kind_of(dtype := node.dtype(attribute, default)) not in "iu":
         raise Invalid(f"{attribute} must be a type of integers, not {dtype}")
+    return dtype
+
+
+def float_type(node: Node) -> DType:
+    if kind_of(dtype := node.dtype("dtype", F32)) != "f":
+        raise Invalid(f"dtype must be a type of floats, not {dtype}")
     return dtype
 
 

@@ -62,10 +62,9 @@ class _Band:
 
     def longest(self, rows: Length, columns: Length) -> Length:
         known = self.node.build.known
-        complaint = f"a matrix of {rows} by {columns} has no diagonals {self.lowest} to {self.highest}"
-        for number, length in ((-self.lowest, rows), (self.highest, columns)):
-            known.require(length - 1 - number if number > 0 else 0, complaint)
-        return known.minimum(rows + min(self.highest, 0), columns - max(self.lowest, 0))
+        longest = known.minimum(rows + min(self.highest, 0), columns - max(self.lowest, 0))
+        known.require(longest, f"a matrix of {rows} by {columns} has no diagonal {self.lowest}")
+        return longest
 
     def margin(self, numbers: SSAValue, rows: Length, columns: Length) -> SSAValue:
         """The padding ahead of these diagonals, once packed. `align` is for those above, then those below."""

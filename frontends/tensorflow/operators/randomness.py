@@ -3,21 +3,15 @@
 import ml_dtypes
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.positional import Invalid, distributions, dtype_of, names_of, shape_of
+from ngraph.frontends.positional import distributions, names_of, shape_of
 from ngraph.frontends.tensorflow.node import Node, translates
-from ngraph.frontends.tensorflow.operands import integer_type, length_input, length_inputs
-from ngraph.support.dtypes import HALVES, I64, U64, DType, kind_of, widened
-
-
-def _float_type(node: Node) -> DType:
-    if kind_of(dtype := node.dtype("dtype")) != "f":
-        raise Invalid(f"it draws floats, not {dtype}")
-    return dtype
+from ngraph.frontends.tensorflow.operands import float_type, integer_type, length_input, length_inputs
+from ngraph.support.dtypes import HALVES, I64, widened
 
 
 @translates("RandomUniform")
 def uniform(node: Node) -> SSAValue:
-    build, f, dtype = node.build, node.build.apply, _float_type(node)
+    build, f, dtype = node.build, node.build.apply, float_type(node)
     y = distributions.uniform(build, node.random_key(), length_inputs(node, 0), widened(dtype))
     if dtype in HALVES:  # Rounding to the nearest would reach 1.
         spacing = float(ml_dtypes.finfo(dtype).eps)
@@ -27,17 +21,14 @@ def uniform(node: Node) -> SSAValue:
 
 @translates("RandomUniformInt")
 def uniform_integers(node: Node) -> SSAValue:
-    build, f, cast, dtype = node.build, node.build.apply, node.build.named.cast, dtype_of(node.indices(1))
-    low, high = node.scalar(1), node.scalar(2)
-    build.known.check(f("less", low, high), "minval must be less than maxval")
-    bits = distributions.random_bits(build, node.random_key(), length_inputs(node, 0))
-    return f("add", cast(f("mod", bits, f("sub", cast(high, U64), cast(low, U64))), dtype), low)
+    bits = distributions.random_bits(node.build, node.random_key(), length_inputs(node, 0))
+    return distributions.integers_between(node.build, bits, node.scalar(1), node.scalar(2))
 
 
 @translates("RandomStandardNormal", "TruncatedNormal")
 def normal(node: Node) -> SSAValue:
     draw = distributions.truncated_normal if node.op == "TruncatedNormal" else distributions.normal
-    y = draw(node.build, node.random_key(), length_inputs(node, 0), widened(dtype := _float_type(node)))
+    y = draw(node.build, node.random_key(), length_inputs(node, 0), widened(dtype := float_type(node)))
     return node.build.named.cast(y, dtype)
 
 

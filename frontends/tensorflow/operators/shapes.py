@@ -243,7 +243,7 @@ def split(node: Node) -> list[SSAValue]:
     f, x, sizes, axis = node.build.known.compute, node[0], node.integer_inputs(1), node.axis(2)
     if len(sizes) != node.integer("num_split") or sizes.count(-1) > 1:
         raise Invalid(f"cannot split into {node.integer('num_split')} parts of {shown(sizes)}")
-    rest = f("add", shape_of(x)[position(axis, len(shape_of(x)))], 1)
+    rest = f("sub", shape_of(x)[position(axis, len(shape_of(x)))], 1)
     for size in sizes:
         rest = f("sub", rest, size)
     return node.build.split(x, axis, [f("where", f("equal", size, -1), rest, size) for size in sizes])
