@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV := .venv
 BENCH_VENV := .venv-bench
+TENSORFLOW_VENV := .venv-tensorflow
 FOLDERS := backends dialects frontends runtime support tools transforms
 
 .PHONY: demo test conformance fuzz gpu-check gpu-wheels style fixstyle view bench install uninstall clean
@@ -16,8 +17,8 @@ test: $(VENV)/installed
 	$(VENV)/bin/pytest -q -n auto
 
 # `make test` takes a sample of ONNX's node suite, and of the emulator's tests, each in one order of threads.
-# What needs torch runs in the benchmarks' environment.
-conformance: $(VENV)/installed $(BENCH_VENV)/installed
+# What needs torch runs in the benchmarks' environment, and what needs TensorFlow in one of its own.
+conformance: $(VENV)/installed $(BENCH_VENV)/installed $(TENSORFLOW_VENV)/installed
 	$(VENV)/bin/python test/conformance.py
 	$(VENV)/bin/python test/conformance.py --device cuda-emulator
 	$(VENV)/bin/pytest -q -n auto -m on_devices --devices cuda-emulator,cuda-emulator:reverse
@@ -26,6 +27,9 @@ conformance: $(VENV)/installed $(BENCH_VENV)/installed
 	$(BENCH_VENV)/bin/python -m pytest -q test/test_neon_pytorch.py
 	$(BENCH_VENV)/bin/python benchmarks/real_models.py
 	NGRAPH_TRAIN_EXAMPLES=1 $(VENV)/bin/pytest -q test/test_neon_examples.py
+	$(VENV)/bin/python test/tensorflow_cases.py
+	$(TENSORFLOW_VENV)/bin/python -m pytest -q -W ignore test/test_tensorflow_oracle*.py test/test_keras_oracle*.py
+	$(TENSORFLOW_VENV)/bin/python benchmarks/keras_applications.py
 
 # ARGS='--start 5000 --count 200' chooses the seeds, and ARGS='--seed 7' prints and checks one.
 fuzz: $(VENV)/installed
@@ -74,7 +78,7 @@ uninstall:
 	$(PYTHON) -m pip uninstall --yes ngraph-compiler
 
 clean:
-	rm -rf $(VENV) $(BENCH_VENV) build dist *.egg-info
+	rm -rf $(VENV) $(BENCH_VENV) $(TENSORFLOW_VENV) build dist *.egg-info
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -85,4 +89,9 @@ $(BENCH_VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(BENCH_VENV)
 	$(BENCH_VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BENCH_VENV)/bin/python -m pip uninstall --quiet --yes openvino-telemetry
+	touch $@
+
+$(TENSORFLOW_VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(TENSORFLOW_VENV)
+	$(TENSORFLOW_VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[bench-tensorflow]'
 	touch $@

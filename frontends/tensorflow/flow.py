@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial, reduce
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -11,7 +12,7 @@ from xdsl.ir import Block, SSAValue
 
 from ngraph.dialects.tensor_axes import ElementwiseOp
 from ngraph.frontends.positional import Integer, Invalid, PositionalBuilder, control, dtype_of, shape_of
-from ngraph.frontends.tensorflow.values import Items, Opaque, Resource, Value, described
+from ngraph.frontends.tensorflow.values import UNKNOWN, Items, Opaque, Resource, Value, Vectors, described
 from ngraph.support.dtypes import BOOL, kind_of
 from ngraph.support.lengths import Length, names, product
 
@@ -36,26 +37,34 @@ class _Crossing:
         self._measured = set(outer.build.known.measured)
         self._resources: dict[Resource, None] = {}
         self._shapes: dict[int, Sequence[Length]] = {}
+        self._vectors: dict[int, Vectors] = {}
         self._models: dict[int, Value] = {}
 
     def pack(self, scope: Scope, values: Values) -> list[SSAValue]:
-        before = len(self._resources), len(self._shapes)
+        before = len(self._resources), len(self._shapes), dict(self._vectors)
         if scope is not self._outer:
             self._resources |= dict.fromkeys(filter(self._outer.has, scope.written))
         values = [*map(scope.read_through, values), *map(scope.content, self._resources)]
         for slot, value in enumerate(values):
             self._check(self._models.setdefault(slot, value), value)
-            if isinstance(value, Items) and value.stacked and slot not in self._shapes:
-                self._shapes[slot] = shape_of(value.stacked)[1:]
-                if not all(map(self.is_outside, self._shapes[slot])):
-                    raise Invalid("the items of a list must have one shape, but it is computed in the body")
-        if before != (len(self._resources), len(self._shapes)):
+            if isinstance(value, Items):
+                self._learn(slot, value)
+        if before != (len(self._resources), len(self._shapes), self._vectors):
             raise _Learned
         return [
             value.tensor(self._build, self._shapes.get(slot, ())) if isinstance(value, Items) else value
             for slot, value in enumerate(values)
             if isinstance(value, SSAValue | Items)
         ]
+
+    def _learn(self, slot: int, items: Items) -> None:
+        if items.stacked and slot not in self._shapes:
+            if not all(map(self.is_outside, shape := shape_of(items.stacked)[1:])):
+                raise Invalid("the items of a list must have one shape, but it is computed in the body")
+            self._shapes[slot] = shape
+        vectors = items.vectors.union(self._vectors.get(slot, ()))
+        is_known = len(vectors) < 2 and all(self.is_outside(n) for vector in vectors for n in vector or ())
+        self._vectors[slot] = vectors if is_known else UNKNOWN
 
     def is_outside(self, length: Length) -> bool:
         return names(length) & self._build.known.measured <= self._measured
@@ -73,8 +82,8 @@ class _Crossing:
         def restored(slot: int, model: Value) -> Value:
             if not isinstance(model, Items):
                 return next(given) if isinstance(model, SSAValue) else model
-            items = model.holding(next(given))
-            return items if slot in self._shapes else Items(items.dtype, items.count, None, items.grows)
+            items = model.holding(next(given), self._vectors[slot])
+            return items if slot in self._shapes else replace(items, stacked=None)
 
         values = [restored(slot, model) for slot, model in sorted(self._models.items())]
         count = len(values) - len(self._resources)

@@ -31,7 +31,7 @@ def role(node: Definition) -> str:
 @dataclass(frozen=True, eq=False)
 class Side:
     plan: Plan
-    inputs: Sequence[int]
+    inputs: Mapping[str, int]
     """Which input of each Merge it makes."""
 
 
@@ -144,10 +144,22 @@ class _Frame:
         self._decided_by: dict[str, Tensor] = {}
         try:
             for name in TopologicalSorter({n: step.needs for n, step in self._steps.items()}).static_order():
-                if name in self._steps:
+                if isinstance(step := self._steps.get(name), Definition) and step.op == "ControlTrigger":
+                    self._steps[name] = replace(step, controls=tuple(map(self._closed, step.controls)))
+                if step is not None:
                     self._guards[name] = self._guard(self._steps[name])
         except CycleError as error:
             raise Invalid(f"node '{error.args[1][0]}' is in a cycle") from None
+
+    def _closed(self, name: str) -> str:
+        """A node that waits for this one, whether it is alive or dead. It is a Merge without values."""
+        while guard := self._guards[name]:
+            innermost = max(sorted(guard), key=lambda each: len(self._guard_of(each[0])))
+            closing = Definition(f"{name} or nothing", "ControlTrigger", (), (name,))
+            name = closing.name
+            self._steps[name], self._guards[name] = closing, guard - {innermost}
+            self._decided_by[name], self._place[name] = innermost[0], len(self._graph.nodes)
+        return name
 
     def _guard_of(self, tensor: Tensor) -> Guard:
         node, guard = self._graph.nodes[tensor.node], self._guards[tensor.node]
@@ -185,12 +197,17 @@ class _Frame:
                 pending += () if self._guards[other] <= assumed else self._steps[other].needs
         return [other for other in found if self._guards[other] <= assumed]
 
-    def _plan(self, names: Sequence[str], assumed: Guard, outer: Guard | None, written: set[str]) -> Plan:
-        """What is alive under `assumed`, but not under `outer`, which has run.
+    def _patience(self, name: str) -> int:
+        """Branches wait, so that one takes in all the Merges of a predicate.
 
-        Branches wait, so that one takes in all the Merges of a predicate. Writes to variables wait longest,
-        so that a read that TensorFlow leaves unordered sees the value from before.
+        Writes to variables wait longest, so that a read that TensorFlow leaves unordered sees the old value.
         """
+        if isinstance(step := self._steps[name], Loop):
+            return 0
+        return (1 if step.inputs else 2) if name in self._decided_by else 3 * writes_variable(step)
+
+    def _plan(self, names: Sequence[str], assumed: Guard, outer: Guard | None, written: set[str]) -> Plan:
+        """What is alive under `assumed`, but not under `outer`, which has run."""
 
         def is_own(name: str) -> bool:
             return name not in self._given and (outer is None or not self._guards[name] <= outer)
@@ -207,14 +224,13 @@ class _Frame:
         steps: dict[Step, None] = {}
         while sorter.is_active():
             for name in sorter.get_ready():
-                step = self._steps[name]
-                waits = (
-                    2 if isinstance(step, Definition) and writes_variable(step) else name in self._decided_by
-                )
-                heapq.heappush(ready, (waits, self._place[name], name))
-            taken = [heapq.heappop(ready)[-1]]
-            if predicate := self._decided_by.get(taken[0]):
-                taken += [name for *_, name in sorted(ready) if self._decided_by.get(name) == predicate]
+                heapq.heappush(ready, (self._patience(name), self._place[name], name))
+            waits, _, first = heapq.heappop(ready)
+            taken = [first]
+            if predicate := self._decided_by.get(first):
+                taken += [
+                    n for w, _, n in sorted(ready) if (w, self._decided_by.get(n)) == (waits, predicate)
+                ]
                 ready = sorted(entry for entry in ready if entry[-1] not in taken)
                 outside = [other for name in taken for other in needs[name]]
                 steps[self._branch(predicate, taken, outside, assumed, written)] = None
@@ -226,10 +242,17 @@ class _Frame:
     def _branch(
         self, predicate: Tensor, names: Sequence[str], needs: Sequence[str], assumed: Guard, written: set[str]
     ) -> Branch:
-        merges, sides, before = [self._graph.nodes[name] for name in names], [], set(written)
+        merges = [step for name in names if isinstance(step := self._steps[name], Definition)]
+        awaited = [merge.controls[0] for merge in merges if not merge.inputs]
+        sides, before = [], set(written)
         for value in (True, False):
-            inputs = [int((predicate, value) in self._guard_of(merge.inputs[1])) for merge in merges]
-            ends = [merge.inputs[i].node for merge, i in zip(merges, inputs, strict=True)]
+            inputs = {
+                m.name: int((predicate, value) in self._guard_of(m.inputs[1])) for m in merges if m.inputs
+            }
+            ends = [merge.inputs[inputs[merge.name]].node for merge in merges if merge.inputs]
+            ends += [
+                name for name in awaited if (predicate, value) in self._guards[name] and name not in before
+            ]
             for end in ends:
                 if not self._guards[end] <= assumed | {(predicate, value)}:
                     raise Invalid(f"'{end}' is inside a branch that no Merge closes")
@@ -245,9 +268,11 @@ def _once(step: Step, written: set[str]) -> Step:
 
     It must not write again.
     """
-    if not isinstance(step, Definition) or not writes_variable(step):
+    if not isinstance(step, Definition) or not (writes_variable(step) or step.op.startswith("StackP")):
         return step
     if step.name in written:
+        if not writes_variable(step):
+            raise Invalid(f"{step}: two branches that cannot run as one both need it")
         return replace(step, op="RefIdentity", inputs=step.inputs[:1])
     written.add(step.name)
     return step

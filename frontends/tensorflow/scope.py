@@ -18,7 +18,7 @@ from ngraph.frontends.tensorflow.graphs import Definition, Graph, Tensor
 from ngraph.frontends.tensorflow.node import Node, translation_of
 from ngraph.frontends.tensorflow.planning import Branch, Loop, Plan, Side, made_by, plan
 from ngraph.frontends.tensorflow.values import Items, Resource, Value
-from ngraph.support.dtypes import I32, U64
+from ngraph.support.dtypes import BOOL, I32, U64
 
 if TYPE_CHECKING:
     from ngraph.frontends.tensorflow.files import File
@@ -45,6 +45,7 @@ class Scope:
     state: dict[Resource, SSAValue | Items] = field(default_factory=dict)
     written: dict[Resource, None] = field(default_factory=dict)
     """Since the innermost branch or loop began."""
+    is_inside: bool = False
     steps: tuple[SSAValue, ...] = ()
     """The count of each loop around it, on which its random numbers depend."""
     path: tuple[str, ...] = ()
@@ -95,12 +96,15 @@ class Scope:
         return self.read(value) if isinstance(value, Resource) and value.is_reference else value
 
     def has(self, resource: Resource) -> bool:
-        return resource.is_variable or resource in self.state or resource.primal in self.state
+        lasts = resource.is_variable or resource.is_assertion
+        return lasts or resource in self.state or resource.primal in self.state
 
     def content(self, resource: Resource) -> SSAValue | Items:
         if resource not in self.state:
             if resource.is_variable:
                 self.state[resource] = self.outside.first(resource.name)
+            elif resource.is_assertion:
+                return self.build.named.scalar(True, BOOL)
             elif isinstance(primal := self.state.get(resource.primal or resource), Items):
                 zeros = primal.stacked and self.build.full(shape_of(primal.stacked), 0, primal.dtype)
                 return replace(primal, stacked=zeros)
@@ -120,6 +124,15 @@ class Scope:
                 raise Invalid(complaint)
             value = self.build.fit(value, shape_of(old), complaint)
         self.state[resource], self.written[resource] = value, None
+        if resource.is_assertion and not self.is_inside:
+            self.build.known.check(self.read(resource), resource.name)
+
+    def require(self, condition: SSAValue, complaint: str) -> None:
+        """The truth leaves each body around it too, or one that only checks would be dropped as unused."""
+        self.build.known.check(condition, complaint)
+        if self.is_inside:
+            holds = Resource(complaint, is_assertion=True)
+            self.write(holds, self.build.apply("and", self.read(holds), condition))
 
     def random_key(self, node: Node) -> SSAValue:
         seeds, named = (node.integer("seed", 0), node.integer("seed2", 0)), self.build.named
@@ -135,7 +148,12 @@ class Scope:
         """For a body. Nothing that happens there is seen here."""
         steps = self.steps if step is None else (*self.steps, step)
         return replace(
-            self, values=ChainMap({}, self.values), state=dict(self.state), written={}, steps=steps
+            self,
+            values=ChainMap({}, self.values),
+            state=dict(self.state),
+            written={},
+            is_inside=True,
+            steps=steps,
         )
 
     def call(self, node: Node, name: str, inputs: Sequence[Value]) -> list[Value]:
@@ -152,13 +170,13 @@ class Scope:
     def _branch(self, step: Branch) -> None:
         def results(side: Side, scope: Scope) -> list[Value]:
             scope.run(side.plan)
-            taken = list(zip(step.merges, side.inputs, strict=True))
+            taken = [(self.graph.nodes[name], i) for name, i in side.inputs.items()]
             return [x for m, i in taken for x in (scope[m.inputs[i]], self.build.named.scalar(i, I32))]
 
         merged = flow.branch(
             self, self[step.predicate], lambda s: results(step.then, s), lambda s: results(step.otherwise, s)
         )
-        self.values.update({merge.name: merged[2 * i : 2 * i + 2] for i, merge in enumerate(step.merges)})
+        self.values.update({name: merged[2 * i : 2 * i + 2] for i, name in enumerate(made_by(step))})
 
     def _loop(self, step: Loop) -> None:
         entering = {node.name: self[node.inputs[0]] for node in step.enters}

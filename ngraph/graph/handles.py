@@ -148,11 +148,11 @@ class _Run:
                 yield
         except Undecided as reason:
             raise NGraphError(
-                f"{source}: {reason}, which a graph cannot tell it; give each axis of the placeholders a length"
+                f"{source}: {reason}, which a graph cannot tell it; give each placeholder its lengths"
             ) from None
 
     def run(self, steps: Plan) -> None:
-        """A gradient by a handle counts the graph's own uses of its tensor, so those go through it."""
+        """The graph's own uses of a tensor go through its handle, if a gradient is taken by that."""
         capture, scope = self._capture, self.scope
         watched = [handle for handle in self._handles.values() if handle in capture.independents]
         for step in steps:

@@ -60,7 +60,7 @@ def identity_n(node: Node) -> Sequence[Value]:
     return [*map(node.value, range(len(node.inputs)))]
 
 
-@translates("NoOp")
+@translates("NoOp", "ControlTrigger")
 def no_op(node: Node) -> Sequence[Value]:
     return []
 
@@ -84,5 +84,5 @@ def assert_(node: Node) -> Sequence[Value]:
     data = (graph.nodes.get(graph.source_of(tensor).node) for tensor in node.definition.inputs[1:])
     values = (each.attributes["value"] for each in data if each and "value" in each.attributes)
     words = b" ".join(text for value in values for text in value.tensor.string_val).decode(errors="replace")
-    node.build.known.check(truth(node.scope, node.scalar(0)), f"assertion failed: {words}".strip(": "))
+    node.scope.require(truth(node.scope, node.scalar(0)), f"assertion failed: {words}".strip(": "))
     return []

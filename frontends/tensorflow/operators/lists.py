@@ -8,115 +8,41 @@ from xdsl.ir import SSAValue
 from ngraph.frontends.positional import (
     Integer,
     Invalid,
-    PositionalBuilder,
     dtype_of,
-    mint,
-    names_of,
     shape_of,
-    shown,
 )
-from ngraph.frontends.positional.scattering import scatter
+from ngraph.frontends.positional.knowledge import MAX_SYMBOLIC
+from ngraph.frontends.tensorflow.items import (
+    as_tensor,
+    is_every_place,
+    items_at,
+    joined,
+    listed,
+    popped,
+    pushed,
+    resized,
+    rows_of,
+    with_items,
+)
 from ngraph.frontends.tensorflow.node import Node, translates
 from ngraph.frontends.tensorflow.values import Items, Resource, Value
 from ngraph.support.dtypes import F32, I32, I64
 from ngraph.support.lengths import Length, product
 
 
-def _rows(x: SSAValue) -> Length:
-    if not shape_of(x):
-        raise Invalid("a scalar cannot be divided into items")
-    return shape_of(x)[0]
-
-
-def _places(build: PositionalBuilder, indices: SSAValue, count: Length) -> SSAValue:
-    """A negative one is made one that is out of range, or it would count from the end."""
-    places = build.named.cast(indices, I64)
-    return build.apply("where", build.apply("less", places, 0), build.known.tensor(count), places)
-
-
-def _stacked(build: PositionalBuilder, items: Items, shape: Sequence[Length] | None) -> SSAValue:
-    if items.stacked is None and shape is None:
-        raise Invalid("it reads a list before anything has told the shape of its items")
-    return items.tensor(build, shape or ())
-
-
-def _get(
-    build: PositionalBuilder, items: Items, indices: SSAValue, shape: Sequence[Length] | None
-) -> SSAValue:
-    return build.gather(_stacked(build, items, shape), [_places(build, indices, items.count)], 0)
-
-
-def _matching(
-    build: PositionalBuilder, items: Items, x: SSAValue, leading: Sequence[Length]
-) -> tuple[SSAValue, SSAValue]:
-    """The items as one tensor, and x, which has some leading axes and then the shape of an item."""
-    own = shape_of(x)[len(leading) :]
-    table = items.tensor(build, own)
-    shape = [*leading, *shape_of(table)[1:]]
-    complaint = f"the items of a list must have one shape, not {shown(shape_of(table)[1:])} and {shown(own)}"
-    if len(shape) != len(shape_of(x)):
-        raise Invalid(complaint)
-    if dtype_of(x) != items.dtype:
-        raise Invalid(f"a list of {items.dtype} cannot hold {dtype_of(x)}")
-    return table, build.fit(x, shape, complaint)
-
-
-def _resized(build: PositionalBuilder, items: Items, count: Integer) -> Items:
-    length = build.known.length(count)
-    build.known.require(length, "a list cannot have a negative length")
-    if items.stacked is None:
-        return replace(items, count=length)
-    return items.holding(build.named.place(items.stacked, names_of(items.stacked)[0], 0, length))
-
-
-def _set(build: PositionalBuilder, items: Items, indices: SSAValue, x: SSAValue, kind: str = "last") -> Items:
-    f = build.known.compute
-    if items.grows:
-        (last,) = build.known.integers(
-            build.reduce("max", indices, range(len(shape_of(indices))), keep=False)
-        )
-        items = _resized(build, items, f("max", f("add", last, 1), items.count))
-    table, x = _matching(build, items, x, shape_of(indices))
-    along, *rest = names_of(table)
-    if _is_every_place(build, indices, items.count):
-        return items.holding(x if kind == "last" else build.apply("add", table, x))
-    own = mint(len(shape_of(indices)), names_of(table))
-    places = build.call(_places(build, indices, items.count), own)
-    return items.holding(scatter(build.named, kind, table, build.call(x, [*own, *rest]), {along: places}))
-
-
-def _is_every_place(build: PositionalBuilder, indices: SSAValue, count: Length) -> bool:
-    known = build.known.value_of(indices) if shape_of(indices) == (count,) else None
-    return known is not None and known.tolist() == list(range(len(known)))
-
-
-def _pushed(build: PositionalBuilder, items: Items, x: SSAValue) -> Items:
-    return items.holding(build.concat(_matching(build, items, build.unsqueeze(x, [0]), [1]), 0))
-
-
-def _popped(build: PositionalBuilder, items: Items, shape: Sequence[Length] | None) -> tuple[Items, SSAValue]:
-    build.known.require(items.count - 1, "cannot take an item from an empty list")
-    rest, last = build.split(_stacked(build, items, shape), 0, [items.count - 1, 1])
-    return items.holding(rest), build.squeeze(last, [0])
-
-
-def _joined(build: PositionalBuilder, items: Items, shape: Sequence[Length] | None) -> list[SSAValue]:
-    """The items end to end, and the length of each."""
-    count, *item = shape_of(table := _stacked(build, items, shape))
-    if not item:
-        raise Invalid("scalars cannot be joined")
-    return [
-        build.reshape(table, [count * item[0], *item[1:]]),
-        build.expand(build.known.tensor(item[0]), [count]),
-    ]
-
-
-def _divided(build: PositionalBuilder, x: SSAValue, lengths: SSAValue) -> SSAValue:
-    count = product(shape_of(lengths))
-    each = _rows(x) // build.known.maximum(count, 1)
-    is_even = build.apply("equal", build.named.cast(lengths, I64), build.known.tensor(each))
-    build.known.check(is_even, "the items of a list must have one shape")
-    return build.reshape(x, [count, each, *shape_of(x)[1:]])
+def _divided(node: Node, x: SSAValue) -> Items:
+    """By the lengths in input 2."""
+    build, empty = node.build, Items(dtype_of(x), 0)
+    if (
+        (count := product(shape_of(node.indices(2)))) != 0
+        and isinstance(count, int)
+        and count <= MAX_SYMBOLIC
+    ):
+        return listed(build, empty, build.split(x, 0, node.integer_inputs(2)))
+    each = rows_of(x) // build.known.maximum(count, 1)
+    is_even = build.apply("equal", build.named.cast(node[2], I64), build.known.tensor(each))
+    build.known.check(is_even, "here the items of a list must have one shape")
+    return empty.holding(build.reshape(x, [count, each, *shape_of(x)[1:]]))
 
 
 # Tensor lists.
@@ -135,57 +61,59 @@ def _item_shape(node: Node, position: int) -> list[Length] | None:
 
 
 def _empty(node: Node, count: Integer, shape: Sequence[Length] | None, dtype: str = "element_dtype") -> Items:
-    items = _resized(node.build, Items(node.dtype(dtype), 0), count)
+    items = resized(node.build, Items(node.dtype(dtype), 0), count)
     return items if shape is None else items.holding(items.tensor(node.build, shape))
 
 
 @translates("TensorListReserve", "EmptyTensorList")
 def reserve(node: Node) -> Items:
-    return _empty(node, node.integer_input(1) if node.op == "TensorListReserve" else 0, _item_shape(node, 0))
+    if node.op == "EmptyTensorList":
+        return replace(_empty(node, 0, _item_shape(node, 0)), vectors=frozenset())
+    return _empty(node, node.integer_input(1), _item_shape(node, 0))
 
 
 @translates("TensorListFromTensor")
 def from_tensor(node: Node) -> Items:
-    return Items(dtype_of(node[0]), _rows(node[0]), node[0])
+    return Items(dtype_of(node[0]), rows_of(node[0]), node[0])
 
 
 @translates("TensorListStack")
 def stack(node: Node) -> SSAValue:
     if (count := node.integer("num_elements", -1)) >= 0:
         node.build.known.same(_list(node).count, count, f"the list must have {count} items")
-    return _stacked(node.build, _list(node), _item_shape(node, 1))
+    return as_tensor(node.build, _list(node), _item_shape(node, 1))
 
 
 @translates("TensorListGetItem", "TensorListGather")
 def get(node: Node) -> SSAValue:
-    return _get(node.build, _list(node), node.indices(1), _item_shape(node, 2))
+    return items_at(node.build, _list(node), node.indices(1), _item_shape(node, 2))
 
 
 @translates("TensorListSetItem")
 def set_item(node: Node) -> Items:
     items = replace(_list(node), grows=node.flag("resize_if_index_out_of_bounds"))
-    return _set(node.build, items, node.indices(1), node[2])
+    return with_items(node.build, items, node.indices(1), node[2])
 
 
 @translates("TensorListScatterIntoExistingList")
 def scatter_into(node: Node) -> Items:
-    return _set(node.build, replace(_list(node), grows=True), node.indices(2), node[1])
+    return with_items(node.build, replace(_list(node), grows=True), node.indices(2), node[1])
 
 
 @translates("TensorListScatter", "TensorListScatterV2")
 def scatter_anew(node: Node) -> Items:
     count = node.build.known.compute("max", node.integer_input(3), 0) if node.op.endswith("2") else 0
-    return _set(node.build, replace(_empty(node, count, None), grows=True), node.indices(1), node[0])
+    return with_items(node.build, replace(_empty(node, count, None), grows=True), node.indices(1), node[0])
 
 
 @translates("TensorListPushBack")
 def push_back(node: Node) -> Items:
-    return _pushed(node.build, _list(node), node[1])
+    return pushed(node.build, _list(node), node[1])
 
 
 @translates("TensorListPopBack", outputs="output_handle tensor")
 def pop_back(node: Node) -> Sequence[Value]:
-    return _popped(node.build, _list(node), _item_shape(node, 1))
+    return popped(node.build, _list(node), _item_shape(node, 1))
 
 
 @translates("TensorListLength")
@@ -195,7 +123,7 @@ def length(node: Node) -> SSAValue:
 
 @translates("TensorListResize")
 def resize(node: Node) -> Items:
-    return _resized(node.build, _list(node), node.integer_input(1))
+    return resized(node.build, _list(node), node.integer_input(1))
 
 
 @translates("TensorListElementShape")
@@ -207,13 +135,12 @@ def element_shape(node: Node) -> SSAValue:
 
 @translates("TensorListConcat", "TensorListConcatV2", outputs="tensor lengths")
 def concat(node: Node) -> Sequence[Value]:
-    return _joined(node.build, _list(node), _item_shape(node, 1))
+    return joined(node.build, _list(node), _item_shape(node, 1))
 
 
 @translates("TensorListSplit")
 def split(node: Node) -> Items:
-    table = _divided(node.build, node[0], node.indices(2))
-    return Items(dtype_of(table), _rows(table), table)
+    return _divided(node, node[0])
 
 
 # TensorArrays. Their flow is a number that only orders reads after writes.
@@ -237,7 +164,9 @@ def _declared(node: Node) -> list[Length] | None:
 
 def _written(node: Node, indices: SSAValue, x: SSAValue) -> SSAValue:
     handle = node.resource(0)
-    node.scope.write(handle, _set(node.build, _held(node), indices, x, "sum" if handle.primal else "last"))
+    node.scope.write(
+        handle, with_items(node.build, _held(node), indices, x, "sum" if handle.primal else "last")
+    )
     return node[-1]
 
 
@@ -261,21 +190,24 @@ def array_write(node: Node) -> SSAValue:
 
 @translates("TensorArraySplitV3")
 def array_split(node: Node) -> SSAValue:
-    table = _divided(node.build, node[1], node.indices(2))
-    return _written(node, node.build.arange(_rows(table), I64), table)
+    items, handle = _divided(node, node[1]), node.resource(0)
+    if items.stacked or handle.primal:
+        return _written(node, node.build.arange(items.count, I64), as_tensor(node.build, items, None))
+    node.scope.write(handle, replace(items, grows=_held(node).grows))
+    return node[-1]
 
 
 @translates("TensorArrayReadV3", "TensorArrayGatherV3")
 def array_read(node: Node) -> SSAValue:
     items = _held(node)
-    if _is_every_place(node.build, node.indices(1), items.count):
-        return _stacked(node.build, items, _declared(node))
-    return _get(node.build, items, node.indices(1), _declared(node))
+    if is_every_place(node.build, node.indices(1), items.count):
+        return as_tensor(node.build, items, _declared(node))
+    return items_at(node.build, items, node.indices(1), _declared(node))
 
 
 @translates("TensorArrayConcatV3", outputs="value lengths")
 def array_concat(node: Node) -> Sequence[Value]:
-    return _joined(node.build, _held(node), None)
+    return joined(node.build, _held(node), None)
 
 
 @translates("TensorArraySizeV3")
@@ -293,17 +225,17 @@ def close(node: Node) -> Sequence[Value]:
 
 @translates("StackV2", "Stack")
 def new_stack(node: Node) -> Resource:
-    return _made(node, Items(node.dtype("elem_type"), 0))
+    return _made(node, Items(node.dtype("elem_type"), 0, vectors=frozenset()))
 
 
 @translates("StackPushV2", "StackPush")
 def push(node: Node) -> SSAValue:
-    node.scope.write(node.resource(0), _pushed(node.build, _held(node), node[1]))
+    node.scope.write(node.resource(0), pushed(node.build, _held(node), node[1]))
     return node[1]
 
 
 @translates("StackPopV2", "StackPop")
 def pop(node: Node) -> SSAValue:
-    rest, last = _popped(node.build, _held(node), None)
+    rest, last = popped(node.build, _held(node), None)
     node.scope.write(node.resource(0), rest)
     return last
