@@ -41,12 +41,6 @@ def windows_of(node: Node, x: SSAValue, sizes: Sequence[Length]) -> list[Window]
     ]
 
 
-def positions(node: Node, window: Window, length: Length) -> Length:
-    room = length + window.before + window.after - window.span
-    node.build.known.require(room, f"the window '{window}' does not fit in a length of {length}")
-    return window.positions(length)
-
-
 def share(node: Node, length: Length, parts: Length, complaint: str) -> Length:
     node.build.known.require(parts - 1, complaint)
     node.build.known.same(length % parts, 0, complaint)

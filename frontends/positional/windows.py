@@ -8,6 +8,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.tensor_axes import AxesBuilder, Window
+from ngraph.dialects.tensor_axes.unfolding import unfolded
 from ngraph.frontends.positional.builder import PositionalBuilder, spatial_names
 from ngraph.frontends.positional.shapes import Invalid, shown
 from ngraph.support.dtypes import I64
@@ -69,9 +70,22 @@ def padded_by(window: Window, total: Length, odd_first: bool = False) -> Window:
     return replace(window, before=before, after=total - before)
 
 
+def positions(build: PositionalBuilder, window: Window, length: Length) -> Length:
+    room = length + window.before + window.after - window.span
+    build.known.require(room, f"the window '{window}' does not fit in a length of {length}")
+    return window.positions(length)
+
+
 def reach(window: Window, count: Length) -> Length:
     """The length, with its padding, that so many positions of a window cover."""
     return (count - 1) * window.stride + window.span
+
+
+def patches(named: AxesBuilder, x: SSAValue, windows: Sequence[Window]) -> SSAValue:
+    """x as the windows see it, with an axis for each one's taps. Padding is zeros."""
+    for window in windows:
+        x = unfolded(named, x, window, 0)
+    return x
 
 
 def tap_places(named: AxesBuilder, window: Window, count: Length) -> SSAValue:

@@ -11,7 +11,6 @@ from ngraph.frontends.onnx.windows import (
     auto_pad,
     auto_padded,
     declared_windows,
-    positions,
     share,
     windows_of,
 )
@@ -19,7 +18,7 @@ from ngraph.frontends.positional import Invalid, dtype_of, names_of, shape_of, s
 from ngraph.frontends.positional.checking import shaped
 from ngraph.frontends.positional.convolution import transposed
 from ngraph.frontends.positional.interpolation import Filter, interpolated
-from ngraph.frontends.positional.windows import reach, tap_places
+from ngraph.frontends.positional.windows import positions, reach, tap_places
 from ngraph.support.dtypes import widened
 from ngraph.support.lengths import Length, maximum, product
 
@@ -86,7 +85,7 @@ def deform_conv(node: Node) -> SSAValue:
     x = named.cast(node.build.channels_first(node[0]), dtype)
     batch, channels, *lengths = shape_of(x)
     windows = windows_of(node, x, _filter_sizes(node, node[1]))
-    counts = {w.along: positions(node, w, length) for w, length in zip(windows, lengths, strict=True)}
+    counts = {w.along: positions(build, w, length) for w, length in zip(windows, lengths, strict=True)}
     taps, groups, sets = (
         dict(w.taps for w in windows),
         node.integer("group", 1),

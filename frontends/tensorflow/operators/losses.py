@@ -1,0 +1,80 @@
+"""TensorFlow's losses and metrics."""
+
+import math
+
+from xdsl.ir import SSAValue
+
+from ngraph.dialects.tensor_axes import type_of
+from ngraph.frontends.positional import Invalid, dtype_of, names_of, shape_of, shown
+from ngraph.frontends.positional.checking import shaped
+from ngraph.frontends.positional.interpolation import within
+from ngraph.frontends.positional.normalization import log_softmax, softmax
+from ngraph.frontends.tensorflow.node import Node, translates
+from ngraph.support.dtypes import I64, widened
+
+
+def _wide(node: Node, position: int) -> SSAValue:
+    return node.build.named.cast(node[position], widened(dtype_of(node[position])))
+
+
+def _matrix(node: Node, x: SSAValue) -> SSAValue:
+    if len(shape_of(x)) != 2:
+        raise Invalid(f"takes a batch and classes, but got the shape {shown(shape_of(x))}")
+    return node.build.call(x, ["N", "K"])
+
+
+def _labels(node: Node, x: SSAValue) -> SSAValue:
+    return node.build.named.cast(
+        shaped(node.build, node.indices(1), "the labels", [("N", shape_of(x)[0])]), I64
+    )
+
+
+@translates("L2Loss")
+def l2_loss(node: Node) -> SSAValue:
+    named, x = node.build.named, _wide(node, 0)
+    total = named.reduce("sum", named.apply("mul", x, x), names_of(x))
+    return named.cast(named.apply("mul", total, 0.5), dtype_of(node[0]))
+
+
+def _loss_and_gradient(node: Node, logits: SSAValue, labels: SSAValue, terms: SSAValue) -> list[SSAValue]:
+    named = node.build.named
+    loss = named.apply("neg", named.reduce("sum", terms, ["K"]))
+    gradient = named.apply("sub", softmax(named, logits, ["K"]), labels)
+    return [named.cast(each, dtype_of(node[0])) for each in (loss, gradient)]
+
+
+@translates("SoftmaxCrossEntropyWithLogits", outputs="loss backprop")
+def cross_entropy(node: Node) -> list[SSAValue]:
+    build = node.build
+    shape = build.broadcast_shapes([shape_of(node[0]), shape_of(node[1])])
+    logits, labels = (_matrix(node, build.fit(build.expand(_wide(node, i), shape), shape)) for i in (0, 1))
+    terms = build.named.apply("mul", labels, log_softmax(build.named, logits, ["K"]))
+    return _loss_and_gradient(node, logits, labels, terms)
+
+
+@translates("SparseSoftmaxCrossEntropyWithLogits", outputs="loss backprop")
+def sparse_cross_entropy(node: Node) -> list[SSAValue]:
+    named, f, logits = node.build.named, node.build.named.apply, _matrix(node, _wide(node, 0))
+    classes, labels = type_of(logits).data.axes[1], _labels(node, logits)
+    node.build.known.check(
+        within(named, labels, 0, classes.length - 1), f"a label is not one of {classes.length} classes"
+    )
+    is_label = f("equal", labels, named.iota(classes, I64))
+    terms = f("where", is_label, log_softmax(named, logits, ["K"]), 0)
+    return _loss_and_gradient(node, logits, named.cast(is_label, dtype_of(logits)), terms)
+
+
+@translates("InTopK", "InTopKV2")
+def in_top_k(node: Node) -> SSAValue:
+    """A tie counts as in. A label that is no class, or a row that is not all finite, is out."""
+    named, f, x = node.build.named, node.build.named.apply, _matrix(node, node[0])
+    classes, labels = type_of(x).data.axes[1], _labels(node, x)
+    k = node.build.known.tensor(node.integer("k") if node.op == "InTopK" else node.integer_input(2))
+
+    def count(condition: SSAValue) -> SSAValue:
+        return named.reduce("sum", named.cast(condition, I64), ["K"])
+
+    own = named.reduce("sum", f("where", f("equal", labels, named.iota(classes, I64)), x, 0), ["K"])
+    is_finite = f("equal", count(f("not", f("less", f("abs", x), math.inf))), 0)
+    is_valid = f("and", is_finite, within(named, labels, 0, classes.length - 1))
+    return f("and", is_valid, f("less", count(f("greater", x, own)), k))
