@@ -103,6 +103,28 @@ def test_special_functions_in_f64():
     assert halves.sum() == pytest.approx(2 * math.pi**2, 1e-13)
 
 
+@pytest.mark.parametrize(
+    ("op", "rest"),
+    [
+        *((op, []) for op in ("Erfc", "Erfinv", "Lgamma", "Digamma", "MatrixDeterminant", "MatrixInverse")),
+        ("Cholesky", []),
+        ("Atan2", [np.float64(-0.4)]),
+        ("MatrixTriangularSolve", [np.float64(1)]),
+    ],
+)
+def test_derivatives(op, rest):
+    g, point = Graph(), np.array([[0.9, -0.2, 0.6], [-0.3, 0.8, 0.1], [0.2, -0.4, 0.7]])
+    operands = [g.placeholder("x", [3, 3], np.float64), *(g.Fill([3, 3], value) for value in rest)]
+    g.Sin(getattr(g, op)(*operands))
+    model = ng.load(g.proto)
+    x = ng.placeholder([ng.make_axis(3), ng.make_axis(3)], dtype=np.float64)
+    total = ng.sum(model(x)[0])
+    both = ng.transformers.Transformer("reference").computation([total, ng.deriv(total, x)], x)
+    steps = 1e-6 * np.eye(9).reshape(9, 3, 3)
+    slopes = [(both(point + step)[0] - both(point - step)[0]) / 2e-6 for step in steps]
+    np.testing.assert_allclose(both(point)[1].ravel(), slopes, 1e-5, 1e-7)
+
+
 def random_subscript(random):
     def bound():
         return None if random.random() < 0.3 else int(random.integers(-7, 8))
@@ -157,7 +179,8 @@ def test_the_shapes_that_gradients_compute_are_not_measured():
     order = g.ConcatV2(axes, others, 0)
     flat = g.Reshape(g.Transpose(tiled, order), g.Pack(-1, g.Prod(g.Gather(shape, others), 0)))
     g.Transpose(g.Reshape(flat, g.Gather(shape, order)), g.InvertPermutation(order), name="y")
-    assert "measure" not in str(model := ng.load(g.proto))
+    model = ng.load(g.proto)
+    assert "measure" not in str(model)
     (y,) = ng.compile(model, device="reference")(X)
     np.testing.assert_array_equal(y, np.broadcast_to(X.sum(1, keepdims=True), X.shape))
 

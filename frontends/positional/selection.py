@@ -11,7 +11,7 @@ from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.ranking import sort_keys
 from ngraph.frontends.positional.shapes import Invalid, fixed, names_of, position, shape_of, shown
 from ngraph.support.dtypes import BOOL, I32, I64, extremes
-from ngraph.support.lengths import product
+from ngraph.support.lengths import Length, product
 
 
 def gather_nd(build: PositionalBuilder, table: SSAValue, indices: SSAValue, batch: int = 0) -> SSAValue:
@@ -45,8 +45,13 @@ def nonzero(build: PositionalBuilder, x: SSAValue) -> SSAValue:
     places = true_positions(build, flattened(build, build.named.cast(x, BOOL)))
     if not shape_of(x):
         return build.full([0, *shape_of(places)], 0, I64)
+    return unravelled(build, places, shape_of(x))
+
+
+def unravelled(build: PositionalBuilder, places: SSAValue, shape: Sequence[Length]) -> SSAValue:
+    """Row-major i64 positions, as a position on each axis. These go along a new first axis."""
     rows: list[SSAValue] = []
-    for length in map(build.known.tensor, shape_of(x)[:0:-1]):
+    for length in map(build.known.tensor, shape[:0:-1]):
         rows.insert(0, build.apply("mod", places, length))
         places = build.apply("div", places, length)
     return build.stack([places, *rows], 0)

@@ -68,7 +68,7 @@ def move_blocks(node: Node) -> SSAValue:
 def _blocks(node: Node) -> tuple[list[Length], list[tuple[str, Length, Length]]]:
     """A block's lengths, and the margins of the axes that it spans."""
     is_general = node.op.endswith("ND")
-    sizes = length_inputs(node, 1) if is_general else [node.integer("block_size")] * 2
+    sizes: list[Length] = length_inputs(node, 1) if is_general else [node.integer("block_size")] * 2
     names = names_of(of_rank(node, 0, 1 + len(sizes)))[1 : 1 + len(sizes)]
     return sizes, _margins(node, 1 + is_general, names)
 

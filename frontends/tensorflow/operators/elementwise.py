@@ -1,7 +1,7 @@
-"""TensorFlow's elementwise arithmetic, comparisons and conversions."""
+"""TensorFlow's elementwise arithmetic, comparisons and choices."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -11,13 +11,14 @@ from ngraph.frontends.positional import (
     PositionalBuilder,
     dtype_of,
     formulas,
+    incomplete,
     shape_of,
     shown,
     special,
 )
 from ngraph.frontends.tensorflow.node import Node, translates
 from ngraph.frontends.tensorflow.operands import alike
-from ngraph.support.dtypes import BOOL, U8, DType, kind_of, widened
+from ngraph.support.dtypes import BOOL, kind_of, widened
 
 _UNARY = {
     **{name: name.lower() for name in ("Abs", "Neg", "Sign", "Floor", "Ceil", "Sqrt", "Exp", "Log")},
@@ -59,6 +60,8 @@ _BINARY_FORMULAS: dict[str, Callable[[PositionalBuilder, SSAValue, SSAValue], SS
     "Atan2": formulas.atan2,
     "Zeta": special.zeta,
     "Polygamma": special.polygamma,
+    "Igamma": partial(incomplete.gamma, is_upper=False),
+    "Igammac": partial(incomplete.gamma, is_upper=True),
 }
 _MULTIPLIED_OUT = (-4, -3, -2, -1, 4, 5, 6, 7, 8)
 """Exponents. The optimizer takes care of squares and cubes."""
@@ -88,6 +91,11 @@ def formula(node: Node) -> SSAValue:
 @translates(*_BINARY_FORMULAS)
 def binary_formula(node: Node) -> SSAValue:
     return _BINARY_FORMULAS[node.op](node.build, _floats(node, 0), _floats(node, 1))
+
+
+@translates("Betainc")
+def incomplete_beta(node: Node) -> SSAValue:
+    return incomplete.beta(node.build, _floats(node, 0), _floats(node, 1), _floats(node, 2))
 
 
 # Arithmetic.
@@ -246,55 +254,3 @@ def select(node: Node) -> SSAValue:
 @translates("SelectV2")
 def where(node: Node) -> SSAValue:
     return node.build.apply("where", node[0], node[1], node[2])
-
-
-# Types and bits.
-
-
-@translates("Cast")
-def cast(node: Node) -> SSAValue:
-    source, target = dtype_of(node[0]), node.dtype("DstT")
-    if (
-        node.flag("Truncate")
-        and kind_of(source) == kind_of(target) == "f"
-        and target.itemsize < source.itemsize
-    ):
-        raise Invalid("Truncate is not supported, only rounding")
-    return node.build.named.cast(node[0], target)
-
-
-def _unsigned(dtype: DType) -> DType:
-    return np.dtype(f"u{dtype.itemsize}")
-
-
-@translates("Bitcast")
-def bitcast(node: Node) -> SSAValue:
-    """The narrower type has one more axis, whose first element holds the lowest bits."""
-    build, named, source, target = node.build, node.build.named, dtype_of(node[0]), node.dtype("type")
-    x = named.bitcast(named.cast(node[0], U8) if source == BOOL else node[0], _unsigned(source))
-    narrow, wide = sorted((_unsigned(source), _unsigned(target)), key=lambda dtype: dtype.itemsize)
-    shifts = np.arange(0, 8 * wide.itemsize, 8 * narrow.itemsize).astype(wide)
-    if source.itemsize > target.itemsize:
-        x = build.apply("shift_right", build.unsqueeze(x, [-1]), build.constant(shifts, "shifts"))
-    elif source.itemsize < target.itemsize:
-        complaint = f"{len(shifts)} of {source} make one {target}, but the shape is {shown(shape_of(x))}"
-        build.known.same((1, *shape_of(x))[-1], len(shifts), complaint)
-        parts = build.apply("mul", named.cast(x, wide), build.constant(wide.type(1) << shifts, "shifts"))
-        x = build.reduce("sum", parts, [-1], keep=False)
-    return named.cast(x, BOOL) if target == BOOL else named.bitcast(named.cast(x, _unsigned(target)), target)
-
-
-@translates("LeftShift", "RightShift")
-def shift(node: Node) -> SSAValue:
-    """The count is clamped to the bits that there are."""
-    f, x = node.build.apply, node.indices(0)
-    count = f("min", f("max", node.indices(1), 0), 8 * dtype_of(x).itemsize - 1)
-    return (formulas.shift_left if node.op == "LeftShift" else formulas.shift_right)(node.build, x, count)
-
-
-@translates("PopulationCount")
-def population_count(node: Node) -> SSAValue:
-    build, dtype = node.build, _unsigned(dtype_of(node.indices(0)))
-    x = build.unsqueeze(build.named.cast(node[0], dtype), [-1])
-    bits = build.apply("and", build.apply("shift_right", x, build.arange(8 * dtype.itemsize, dtype)), 1)
-    return build.named.cast(build.reduce("sum", bits, [-1], keep=False), U8)

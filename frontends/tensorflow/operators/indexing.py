@@ -4,11 +4,12 @@ from xdsl.ir import SSAValue
 
 from ngraph.frontends.positional import Invalid, dtype_of, fixed, position, shape_of, shown
 from ngraph.frontends.positional.scattering import scatter_leading, scatter_nd
-from ngraph.frontends.positional.selection import gather_nd
+from ngraph.frontends.positional.selection import gather_nd, unravelled
 from ngraph.frontends.tensorflow.node import Node, translates
 from ngraph.frontends.tensorflow.operands import from_start, length_inputs, of_rank
 from ngraph.frontends.tensorflow.values import Resource
 from ngraph.support.dtypes import I64
+from ngraph.support.lengths import product
 
 _KINDS = {
     "Update": "last",
@@ -119,6 +120,26 @@ def scatter_rows_into_variable(node: Node) -> Resource:
     )
     node.scope.write(variable, build.apply("div", table, y) if how == "Div" else y)
     return variable
+
+
+@translates("InplaceUpdate", "InplaceAdd", "InplaceSub")
+def scatter_rows_onto_tensor(node: Node) -> SSAValue:
+    """Here the indices wrap around."""
+    build, table, how = node.build, of_rank(node, 0, 1), node.op.removeprefix("Inplace")
+    rows = build.apply("mod", build.named.cast(node.indices(1), I64), build.known.tensor(shape_of(table)[0]))
+    updates = build.apply("neg", node[2]) if how == "Sub" else node[2]
+    return scatter_leading(build, _KINDS[how], table, [rows], updates)
+
+
+@translates("UnravelIndex")
+def unravel(node: Node) -> SSAValue:
+    build, f, places, lengths = node.build, node.build.apply, node.indices(0), length_inputs(node, 1)
+    if not lengths:
+        raise Invalid("the shape is empty")
+    wide = build.named.cast(places, I64)
+    is_inside = f("and", f("greater_equal", wide, 0), f("less", wide, build.known.tensor(product(lengths))))
+    build.known.check(is_inside, f"an index is out of range for the shape {shown(lengths)}")
+    return build.named.cast(unravelled(build, wide, lengths), dtype_of(places))
 
 
 # Sparse tensors, as rows of positions and their values.

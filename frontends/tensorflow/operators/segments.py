@@ -8,8 +8,8 @@ from ngraph.frontends.positional import Invalid, dtype_of, shape_of, shown
 from ngraph.frontends.positional.scattering import scatter_leading
 from ngraph.frontends.positional.selection import compress, flattened
 from ngraph.frontends.tensorflow.node import Node, translates
-from ngraph.frontends.tensorflow.operands import alike, from_start, length_input, of_rank
-from ngraph.support.dtypes import I64, kind_of, widened
+from ngraph.frontends.tensorflow.operands import alike, from_start, integer_type, length_input, of_rank
+from ngraph.support.dtypes import F64, I32, I64, kind_of, widened
 from ngraph.support.lengths import Length, product
 
 _SPARSE = ("Sum", "Mean", "SqrtN")
@@ -112,6 +112,21 @@ def count_bins(node: Node) -> SSAValue:
         build, "max" if is_binary else "sum", build.full([*batch, count + 1], 0, dtype), bins, weights
     )
     return build.split(y, -1, [count, 1])[0]
+
+
+@translates("HistogramFixedWidth")
+def histogram(node: Node) -> SSAValue:
+    """Values beyond the range go to the bins at its ends."""
+    build, f, cast, count = node.build, node.build.apply, node.build.named.cast, length_input(node, 2)
+    low, high = build.split(cast(flattened(build, node[1]), F64), 0, [1, 1])
+    build.known.require(count - 1, "it needs at least one bin")
+    build.known.check(f("less", low, high), "its range is empty")
+    width = f("div", f("sub", high, low), build.known.tensor(count, F64))
+    bins = cast(f("div", f("sub", cast(flattened(build, node[0]), F64), low), width), I64)
+    bins = f("min", f("relu", bins), build.known.tensor(count - 1))
+    return _combined(
+        node, "sum", build.full(shape_of(bins), 1, integer_type(node, "dtype", I32)), bins, count, 0
+    )
 
 
 def _rows(node: Node, x: SSAValue, ids: SSAValue) -> SSAValue:

@@ -151,7 +151,7 @@ def normal(node: Node) -> SSAValue:
 
 @translates("StatelessTruncatedNormal", "StatelessTruncatedNormalV2")
 def truncated_normal(node: Node) -> SSAValue:
-    """Each block's worth has a stretch of the stream, and takes from it the first normals that are below 2."""
+    """Each block's worth has a stretch of the stream, and takes its first normals that are below 2."""
     build, f, width = node.build, node.build.apply, _width(dtype := float_type(node))
     starts = build.unsqueeze(f("mul", _numbers(node, dtype), _RESERVED * width), [1])
     drawn = _normals(node, f("add", starts, build.arange(_CANDIDATES // width, U64)), widened(dtype))
