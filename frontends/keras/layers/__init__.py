@@ -9,6 +9,7 @@ from ngraph.frontends.keras.layers import (
     merging,
     normalization,
     operations,
+    raw_operations,
     recurrent,
     reshaping,
 )
@@ -16,7 +17,7 @@ from ngraph.frontends.keras.structure import CELLS, Layer
 
 __all__ = [
     *("activations", "attention", "convolutions", "core", "merging", "normalization"),
-    *("operations", "recurrent", "reshaping", "unsupported"),
+    *("operations", "raw_operations", "recurrent", "reshaping", "unsupported"),
 ]
 
 
