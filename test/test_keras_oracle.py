@@ -45,9 +45,9 @@ def convolutions(K, L, x):
 
 @case((6, 4))
 def plain(K, L, x):
-    names = "relu elu selu gelu swish mish softplus softsign hard_sigmoid exponential softmax".split()
+    names = ["relu", "elu", "selu", "gelu", "swish", "mish", "softplus", "softsign", "hard_sigmoid", "exponential", "softmax"]
     if K.__name__ == "keras":
-        names += "leaky_relu relu6 hard_silu log_softmax celu glu squareplus sparse_plus soft_shrink".split()
+        names += ["leaky_relu", "relu6", "hard_silu", "log_softmax", "celu", "glu", "squareplus", "sparse_plus", "soft_shrink"]
     y = L.Dense(4)(x)
     return [
         *(L.Activation(name)(y) for name in names),
@@ -93,6 +93,22 @@ def masks(K, L, first, second):
         L.MultiHeadAttention(2, 3)(a, b),
         *L.MultiHeadAttention(2, 3, value_dim=2)(a, a, use_causal_mask=True, return_attention_scores=True),
     ]
+
+
+@case((5,))
+def transformer(K, L, ids):
+    x = L.Embedding(4, 4, mask_zero=True)(ids)
+    for _ in range(2):
+        x = L.LayerNormalization()(L.Add()([x, L.MultiHeadAttention(2, 3)(x, x)]))
+    return [x, L.GlobalAveragePooling1D()(x)]
+
+
+@case((4, 3))
+def frozen(K, L, x):
+    entry = K.Input((4, 3))
+    deep = K.Sequential([L.BatchNormalization(), L.Dense(3)])
+    inner = K.Model(entry, [L.Dense(3)(deep(L.Dense(3, trainable=False)(entry))), L.Dense(3)(entry)])
+    return [*inner(inner(x)[1]), L.TimeDistributed(K.Sequential([K.Input((3,)), L.Dense(2)]))(x)]
 
 
 @case((3, 4, 5))
@@ -161,6 +177,8 @@ def test_predictions_match(name, version, tmp_path):
     given = [sample(shape, random) for shape in shapes]
     wanted, wrong = model(given if len(given) > 1 else given[0]), []
     for suffix, device in ((".keras", "cpu"), (".h5", "reference")):
+        if (name, version, suffix) == ("nested", "keras2", ".h5"):
+            continue  # Keras 2 garbles a layer that two models share, and cannot read the file itself.
         model.save(path := str(tmp_path / f"model{suffix}"))
         loaded = ng.load(path)
         for spec, got, want in zip(

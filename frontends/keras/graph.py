@@ -13,6 +13,8 @@ from ngraph.frontends.positional import Invalid
 
 MAX_CALLS = 200_000
 """Models that call one another twice over multiply quickly."""
+_Call = tuple[str, int]
+"""A layer's name, and which of its calls."""
 _Item = TypeVar("_Item", bound=Hashable)
 
 
@@ -22,6 +24,8 @@ class Node:
     path: str
     """The layer's name, after those of the models around it."""
     arguments: Arguments
+    turn: int = 0
+    """When Keras makes this call."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,18 @@ def ordered(ends: Iterable[_Item], before: Callable[[_Item], Iterable[_Item]]) -
 
 
 def needed(ports: Iterable[Port]) -> list[Node]:
-    return ordered((p.node for p in ports), lambda node: (p.node for p in node.arguments.all(Port)))
+    nodes = ordered((p.node for p in ports), lambda node: (p.node for p in node.arguments.all(Port)))
+    return sorted(nodes, key=lambda node: node.turn)
+
+
+def _in_turn(ends: Sequence[_Call], before: Callable[[_Call], list[_Call]]) -> list[_Call]:
+    """Keras's order: the farthest from the outputs first, and no call of a layer nearer than its later ones."""
+    depths, layers = dict[_Call, int](), dict[str, int]()
+    for call in reversed(ordered(ends, before)):
+        depths[call] = layers[call[0]] = max(depths.get(call, 0), layers.get(call[0], 0))
+        for other in before(call):
+            depths[other] = max(depths[call] + 1, depths.get(other, 0))
+    return sorted(depths, key=lambda call: -depths[call])
 
 
 def input_layers(model: Layer) -> list[tuple[str, Layer]]:
@@ -88,7 +103,7 @@ class Graph:
         if self._count > MAX_CALLS:
             raise Invalid(f"it calls layers more than {MAX_CALLS} times")
         path = prefix + layer.name
-        made: Node | list[Port] = Node(layer, path, arguments)
+        made: Node | list[Port] = Node(layer, path, arguments, self._count)
         if layer.is_model:
             made = [port for _, port in self._model(layer, f"{path}/", self._given(layer, path, arguments))]
         self.calls[path].append(made)
@@ -106,7 +121,9 @@ class Graph:
         masks = leaves(arguments.named.get("mask"))
         entry = Layer({}, model.name, "InputLayer", "InputLayer")
         return [
-            Port(Node(entry, path, Arguments([port], {"mask": masks[i]}))) if masks[i:] and masks[i] else port
+            Port(Node(entry, path, Arguments([port], {"mask": masks[i]}), self._count))
+            if masks[i:] and masks[i]
+            else port
             for i, port in enumerate(ports)
         ]
 
@@ -135,8 +152,7 @@ class Graph:
             return Port(found, each.index) if isinstance(found, Node) else found[each.index]
 
         made: dict[tuple[str, int], Node | list[Port]] = {}
-        every = [(name, number) for name, own in calls.items() for number in range(len(own))]
-        for name, number in ordered([*every, *((each.layer, each.call) for each in leaves(outputs))], before):
+        for name, number in _in_turn([(each.layer, each.call) for each in leaves(outputs)], before):
             made[name, number] = self._call(
                 model.parts[name], prefix, calls[name][number].map(Reference, port_of)
             )

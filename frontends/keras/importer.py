@@ -51,24 +51,17 @@ def load_keras(data: bytes, source: str, outputs: Sequence[str] | None, shapes: 
 
 
 def saved_bytes(model: Any) -> bytes:
-    """Keras 2 can write more of its models as .h5 than as .keras."""
-    is_old = hasattr(model, "_is_graph_network")
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.h5" if is_old else "model.keras")
-        try:
-            if is_old:
-                _save_quietly(model, path)
-            else:
+    """Keras 2 can write some models only as .h5."""
+    failures = []
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for path in (Path(folder, "model.keras"), Path(folder, "model.h5")):
+            try:
                 model.save(str(path))
-        except Exception as error:
-            raise NGraphError(f"Keras could not save the model, so it cannot be read: {error}") from error
-        return path.read_bytes()
-
-
-def _save_quietly(model: Any, path: Path) -> None:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # It calls the format a legacy.
-        model.save(str(path), include_optimizer=False)
+                return path.read_bytes()
+            except Exception as error:
+                failures.append(error)
+    raise NGraphError(f"Keras could not save the model, so it cannot be read: {failures[0]}") from failures[0]
 
 
 def _declared(node: Node) -> TensorSpec:

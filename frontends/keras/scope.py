@@ -33,6 +33,12 @@ def converter_of(layer: Layer) -> Converter | None:
     return next((KERAS_LAYERS[name] for name in layer.aliases if name in KERAS_LAYERS), None)
 
 
+def _attended(node: Node) -> list[Port]:
+    """Keras 3's attention takes the masks off its inputs, and later calls find none on them."""
+    named = {role: node.arguments.named.get(role) for role in ("query", "value", "key")}
+    return Arguments(node.arguments.positional[:3], named).all(Port)
+
+
 @dataclass(frozen=True)
 class Scope:
     build: PositionalBuilder
@@ -49,7 +55,7 @@ class Scope:
         return self.build.apply("stop_gradient", x) if is_frozen else x
 
     def run(self, given: Mapping[Node, Flow], ports: Iterable[Port]) -> list[Flow]:
-        made = {node: [flow] for node, flow in given.items()}
+        made, stripped = {node: [flow] for node, flow in given.items()}, set[SSAValue]()
 
         def flow_at(port: Port) -> Flow:
             flows = made[port.node]
@@ -58,13 +64,16 @@ class Scope:
                 raise Invalid(
                     f"the layer '{port.node.path}' has {len(flows)} outputs, but {wanted} is wanted"
                 )
-            return flows[port.index or 0]
+            flow = flows[port.index or 0]
+            return Flow(flow.value) if flow.value in stripped else flow
 
         for node in needed(ports := list(ports)):
             if node not in made:
                 place = f"layer '{node.path}' ({node.layer.class_name})"
                 with blaming(place), located(self.build, f"{self.source}: {place}"):
                     made[node] = self.apply(node.layer, node.arguments.map(Port, flow_at))
+                if node.layer.kind == "MultiHeadAttention" and self.version >= (3, 7):
+                    stripped.update(flow_at(port).value for port in _attended(node))
                 for flow in made[node]:
                     hinted(flow.value, node.path)
         return [*map(flow_at, ports)]

@@ -25,8 +25,8 @@ from ngraph.support.dtypes import BOOL, F32, I32, kind_of
 Operation = Callable[..., Any]
 OPERATIONS: dict[str, Operation] = {}
 _SYNONYMS = {
-    **{"x1": "x", "x2": "y", "b": "y", "newshape": "shape", "perm": "axes", "slice_spec": "key"},
-    **{"clip_value_min": "x_min", "clip_value_max": "x_max", "indices_or_sections": "num_or_size_splits"},
+    "x1": "x", "x2": "y", "b": "y", "newshape": "shape", "perm": "axes", "slice_spec": "key",
+    "clip_value_min": "x_min", "clip_value_max": "x_max", "indices_or_sections": "num_or_size_splits",
 }
 
 

@@ -1,0 +1,159 @@
+"""Keras files made here, against NumPy; real ones; and what is refused."""
+
+import io
+import json
+import tarfile
+import zipfile
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+import ngraph as ng
+from ngraph.frontends.converters import KERAS_LAYERS
+from ngraph.frontends.keras.importer import load_keras
+
+SHARED = Path(__file__).parents[2] / "shared" / "data" / "keras"
+KERNEL, BIAS, X = (np.random.default_rng(0).normal(size=s).astype("f") for s in ((3, 3), 3, (2, 3)))
+
+
+def layer(kind, name, *sources, **config):
+    """Each source is one call's input: a layer's name, and which of its calls."""
+    calls = [[[*source, 0, {}]] for source in sources]
+    return {"class_name": kind, "name": name, "config": {"name": name, **config}, "inbound_nodes": calls}
+
+
+def functional(*layers, last=0):
+    entry = layer("InputLayer", "x", batch_input_shape=[None, 3], dtype="float32")
+    ends = {"input_layers": [["x", 0, 0]], "output_layers": [[layers[-1]["name"], last, 0]]}
+    return {"class_name": "Model", "config": {"name": "model", "layers": [entry, *layers], **ends}}
+
+
+def hdf5(fill):
+    with h5py.File(data := io.BytesIO(), "w") as file:
+        fill(file)
+    return data.getvalue()
+
+
+def h5(config, version="2.2.4", then=lambda file: None, **weights):
+    def fill(file):
+        file.attrs.update(model_config=json.dumps(config), keras_version=version)
+        file.create_group("model_weights")
+        for name, arrays in weights.items():
+            group = file.create_group(f"model_weights/{name}")
+            group.attrs["weight_names"] = [f"w{i}" for i in range(len(arrays))]
+            group.update({f"w{i}": array for i, array in enumerate(arrays)})
+        then(file)
+
+    return hdf5(fill)
+
+
+def archive(config, weights):
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as file:
+        file.writestr("metadata.json", json.dumps({"keras_version": "3.8.0"}))
+        file.writestr("config.json", json.dumps(config))
+        file.writestr("model.weights.h5", hdf5(lambda inner: inner.update(weights)))
+    return data.getvalue()
+
+
+def load(data, outputs=None):
+    return load_keras(data, "model", outputs, {})
+
+
+def predict(model, x=X):
+    return np.squeeze(ng.compile(model, device="reference")(x))
+
+
+DENSE = functional(layer("Dense", "d", ("x", 0), units=3))
+
+
+def test_a_layer_called_twice_has_one_set_of_weights():
+    model = load(h5(functional(layer("Dense", "d", ("x", 0), ("d", 0)), last=1), d=[KERNEL, BIAS]))
+    np.testing.assert_allclose(predict(model), (X @ KERNEL + BIAS) @ KERNEL + BIAS, rtol=1e-5)
+    (y,) = model(ng.constant(X, [ng.make_axis(2), ng.make_axis(3)]), trainable=True)
+    assert len(y.variables()) == 2
+
+
+def test_an_archive_files_weights_by_class():
+    layers = [layer("InputLayer", "x", batch_shape=[None, 3]), layer("Dense", "a"), layer("Dense", "b")]
+    for entry in layers:
+        del entry["inbound_nodes"]
+    weights = {
+        f"layers/{name}/vars/{i}": w * k
+        for name, k in (("dense", 1), ("dense_1", 2))
+        for i, w in enumerate((KERNEL, BIAS))
+    }
+    model = load(archive({"class_name": "Sequential", "config": {"layers": layers}}, weights))
+    np.testing.assert_allclose(predict(model), 2 * ((X @ KERNEL + BIAS) @ KERNEL + BIAS), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("version", "slope"), [("2.15.0", 0.2), ("3.0.0", 1 / 6)])
+def test_hard_sigmoid_follows_the_version(version, slope):
+    config = functional(layer("Activation", "a", ("x", 0), activation="hard_sigmoid", trainable=True))
+    np.testing.assert_allclose(predict(load(h5(config, version))), np.clip(X * slope + 0.5, 0, 1), rtol=1e-6)
+
+
+def test_an_old_wrapped_op():
+    op = layer("TensorFlowOpLayer", "op", ("x", 0), node_def={"op": "Sub"}, constants={"0": 1.0})
+    np.testing.assert_allclose(predict(load(h5(functional(op)))), 1 - X)
+
+
+def test_all_that_is_unsupported_is_listed_unless_it_is_not_needed():
+    namesake = layer("Dense", "own", ("f", 0)) | {"module": "mine"}
+    odd = layer("Activation", "a", ("own", 0), activation="odd")
+    data = h5(functional(layer("ReLU", "r", ("x", 0)), layer("Lambda", "f", ("r", 0)), namesake, odd))
+    with pytest.raises(ng.NGraphError, match=r"(?s)own\): 'own'.*Lambda: 'f'.*activation odd: 'a'"):
+        load(data)
+    np.testing.assert_array_equal(predict(load(data, ["r"])), np.maximum(X, 0))
+
+
+def test_a_converter_gets_weights_and_cannot_lose_a_mask(monkeypatch):
+    monkeypatch.setitem(KERAS_LAYERS, "Gain", lambda build, xs, config, ws: [build.apply("mul", *xs, *ws)])
+    model = load(h5(functional(layer("pkg>Gain", "g", ("x", 0))), g=[BIAS]))
+    np.testing.assert_allclose(predict(model), X * BIAS)
+    layers = layer("Embedding", "e", ("x", 0), mask_zero=True), layer("Gain", "g", ("e", 0))
+    with pytest.raises(ng.NGraphError, match="the mask that reached 'g'"):
+        load(h5(functional(*layers, layer("GlobalAveragePooling1D", "p", ("g", 0))), e=[KERNEL], g=[BIAS]))
+
+
+def elsewhere(file):
+    file.create_dataset("outside", (1,), "f", external=[("absent.bin", 0, 4)])
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (hdf5(lambda file: file.attrs.update(layer_names=["d"])), "only the weights"),
+        (hdf5(lambda file: file.update({"layers/dense/vars/0": BIAS})), "only the weights"),
+        (hdf5(lambda file: file.update(table=BIAS)), "not a Keras model; it holds table"),
+        (h5(DENSE, d=[KERNEL, BIAS])[:2000], "cut off or damaged"),
+        (archive(DENSE, {})[:200], "cut off or damaged"),
+        (h5(DENSE, d=[KERNEL]), "has 2 weights, but the file has 1"),
+        (h5(DENSE, d=[KERNEL[:2], BIAS]), "layer 'd'"),
+        (h5({"class_name": "Model", "config": {"layers": 3}}), "malformed"),
+        (h5({"class_name": "Mine", "config": {}}), "wired by Python"),
+        (h5(functional(layer("ReLU", "r", ("r", 0)))), "cycle"),
+        (h5(DENSE, then=lambda file: file.update(far=h5py.ExternalLink("absent.h5", "/"))), "external link"),
+        (h5(DENSE, then=elsewhere), "stored in another file"),
+    ],
+    ids=lambda item: item if isinstance(item, str) else "",
+)
+def test_refusals(data, message):
+    with pytest.raises(ng.NGraphError, match=message):
+        load(data)
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="needs ../shared/data/keras")
+def test_real_models_load_and_match_their_records():
+    with tarfile.open(SHARED / "h5_models.tar.gz") as tar:
+        files = {Path(m.name).name: tar.extractfile(m).read() for m in tar if m.name.endswith(".h5")}
+    files["mini_xception"] = (SHARED / "mini_xception.hdf5").read_bytes()
+    models = {n: load(d) for n, d in files.items() if not n.endswith(("_weights.h5", "_outputs.h5"))}
+    for stem in ("simple_lstm_tf_keras_2", "simple_rnn_tf_keras_2"):
+        with h5py.File(io.BytesIO(files[f"{stem}_inputs_and_outputs.h5"])) as file:
+            (x,), (y,) = ([*map(np.array, file[k].values())] for k in ("inputs", "outputs"))
+            y = np.array(file["predictions/dense_1"]) if "predictions" in file else y
+        run = ng.compile(models[f"{stem}_model.h5"])
+        got = [np.ravel(run(batch)) for batch in x.astype("f").reshape(-1, 25, 1, 1)]
+        np.testing.assert_allclose(np.ravel(got), y.ravel(), atol=1e-5)
