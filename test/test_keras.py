@@ -3,6 +3,7 @@
 import io
 import json
 import tarfile
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -12,7 +13,6 @@ import pytest
 
 import ngraph as ng
 from ngraph.frontends.converters import KERAS_LAYERS
-from ngraph.frontends.keras.importer import load_keras
 
 SHARED = Path(__file__).parents[2] / "shared" / "data" / "keras"
 KERNEL, BIAS, X = (np.random.default_rng(0).normal(size=s).astype("f") for s in ((3, 3), 3, (2, 3)))
@@ -58,7 +58,9 @@ def archive(config, weights):
 
 
 def load(data, outputs=None):
-    return load_keras(data, "model", outputs, {})
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "model.h5")).write_bytes(data)
+        return ng.load(path, outputs)
 
 
 def predict(model, x=X):

@@ -45,9 +45,11 @@ def convolutions(K, L, x):
 
 @case((6, 4))
 def plain(K, L, x):
-    names = ["relu", "elu", "selu", "gelu", "swish", "mish", "softplus", "softsign", "hard_sigmoid", "exponential", "softmax"]
+    names = ["relu", "elu", "selu", "gelu", "swish", "mish", "softplus", "softsign", "hard_sigmoid"]
+    names += ["exponential", "softmax"]
     if K.__name__ == "keras":
-        names += ["leaky_relu", "relu6", "hard_silu", "log_softmax", "celu", "glu", "squareplus", "sparse_plus", "soft_shrink"]
+        names += ["leaky_relu", "relu6", "hard_silu", "log_softmax", "celu", "glu", "squareplus"]
+        names += ["sparse_plus", "soft_shrink"]
     y = L.Dense(4)(x)
     return [
         *(L.Activation(name)(y) for name in names),

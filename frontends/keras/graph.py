@@ -57,7 +57,7 @@ def needed(ports: Iterable[Port]) -> list[Node]:
 
 
 def _in_turn(ends: Sequence[_Call], before: Callable[[_Call], list[_Call]]) -> list[_Call]:
-    """Keras's order: the farthest from the outputs first, and no call of a layer nearer than its later ones."""
+    """Keras's order: the farthest from the outputs first. No call of a layer is nearer than a later one."""
     depths, layers = dict[_Call, int](), dict[str, int]()
     for call in reversed(ordered(ends, before)):
         depths[call] = layers[call[0]] = max(depths.get(call, 0), layers.get(call[0], 0))
@@ -159,7 +159,7 @@ class Graph:
         return [(key or _indexed(each.layer, each.index), port_of(each)) for key, each in _keyed(outputs)]
 
     def find(self, name: str) -> Port | None:
-        """An output or an input by name, or else `layer`, `model/layer` or `layer:index` in its first call."""
+        """An output or an input, or else `layer`, `model/layer` or `layer:index` in its first call."""
         for own, port in (*self.outputs, *((node.path, Port(node)) for node in self.inputs)):
             if own == name:
                 return port

@@ -30,7 +30,7 @@ def dtype_named(name: Any) -> DType:
 
 
 def decoded(item: Any) -> Any:
-    """With the values that JSON lacks restored. Tuples become lists; layers and functions stay as they are."""
+    """With the values that JSON lacks restored. Tuples become lists; layers and functions stay."""
     if isinstance(item, list):
         return [*map(decoded, item)]
     if not isinstance(item, dict):

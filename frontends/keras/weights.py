@@ -63,7 +63,7 @@ class _Slot:
 
 
 class Loader:
-    """It fills in `Layer.weights`. Those of a layer that is not known are numbered, and include its parts'."""
+    """It fills in `Layer.weights`. Those of an unknown layer are numbered, and include its parts'."""
 
     def __init__(self, saved: Saved, unknown: Iterable[Layer]) -> None:
         self._saved, self._store, self._unknown = saved, saved.store, set(unknown)

@@ -1,7 +1,7 @@
 """The translations of Keras's layers and ops. Importing a module here registers its own."""
 
 from ngraph.frontends.keras.call import TRANSLATIONS
-from ngraph.frontends.keras.layers import (
+from ngraph.frontends.keras.layers import (  # noqa: F401
     activations,
     attention,
     convolutions,
@@ -14,11 +14,6 @@ from ngraph.frontends.keras.layers import (
     reshaping,
 )
 from ngraph.frontends.keras.structure import CELLS, Layer
-
-__all__ = [
-    *("activations", "attention", "convolutions", "core", "merging", "normalization"),
-    *("operations", "raw_operations", "recurrent", "reshaping", "unsupported"),
-]
 
 
 def unsupported(layer: Layer, version: tuple[int, ...]) -> list[str]:

@@ -12,8 +12,12 @@ from ngraph.frontends.positional.einsum import einsum
 from ngraph.support.dtypes import BOOL
 
 _FUNCTIONS = {
-    "Add": "add", "Average": "add", "Subtract": "sub",
-    "Multiply": "mul", "Maximum": "max", "Minimum": "min",
+    "Add": "add",
+    "Average": "add",
+    "Subtract": "sub",
+    "Multiply": "mul",
+    "Maximum": "max",
+    "Minimum": "min",
 }
 _UNITES_MASKS = (3, 5)
 """From this version on, a step counts if it does in any input. Before, it had to in all."""

@@ -6,7 +6,7 @@ Each is a function whose parameters bind to the call's arguments and, in Keras 3
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -23,10 +23,18 @@ from ngraph.frontends.positional.einsum import einsum
 from ngraph.support.dtypes import BOOL, F32, I32, kind_of
 
 Operation = Callable[..., Any]
+_Function = TypeVar("_Function", bound=Operation)
 OPERATIONS: dict[str, Operation] = {}
 _SYNONYMS = {
-    "x1": "x", "x2": "y", "b": "y", "newshape": "shape", "perm": "axes", "slice_spec": "key",
-    "clip_value_min": "x_min", "clip_value_max": "x_max", "indices_or_sections": "num_or_size_splits",
+    "x1": "x",
+    "x2": "y",
+    "b": "y",
+    "newshape": "shape",
+    "perm": "axes",
+    "slice_spec": "key",
+    "clip_value_min": "x_min",
+    "clip_value_max": "x_max",
+    "indices_or_sections": "num_or_size_splits",
 }
 
 
@@ -44,10 +52,10 @@ def _translate(function: Operation, call: Call) -> Any:
     return function(call.build, *positional, **named)
 
 
-def operation(keras: str, tensorflow: str = "") -> Callable[[Operation], Operation]:
+def operation(keras: str, tensorflow: str = "") -> Callable[[_Function], _Function]:
     """Each is a list of names."""
 
-    def register(function: Operation) -> Operation:
+    def register(function: _Function) -> _Function:
         names = [*(f"ops.{n}" for n in keras.split()), *(f"tf.{n}" for n in tensorflow.split())]
         OPERATIONS.update(dict.fromkeys(names, function))
         translates(*names)(partial(_translate, function))
