@@ -152,10 +152,8 @@ def test_real_models_load_and_match_their_records():
         files = {Path(m.name).name: tar.extractfile(m).read() for m in tar if m.name.endswith(".h5")}
     files["mini_xception"] = (SHARED / "mini_xception.hdf5").read_bytes()
     models = {n: load(d) for n, d in files.items() if not n.endswith(("_weights.h5", "_outputs.h5"))}
-    for stem in ("simple_lstm_tf_keras_2", "simple_rnn_tf_keras_2"):
-        with h5py.File(io.BytesIO(files[f"{stem}_inputs_and_outputs.h5"])) as file:
-            (x,), (y,) = ([*map(np.array, file[k].values())] for k in ("inputs", "outputs"))
-            y = np.array(file["predictions/dense_1"]) if "predictions" in file else y
-        run = ng.compile(models[f"{stem}_model.h5"])
-        got = [np.ravel(run(batch)) for batch in x.astype("f").reshape(-1, 25, 1, 1)]
-        np.testing.assert_allclose(np.ravel(got), y.ravel(), atol=1e-5)
+    # The record beside the LSTM holds targets, not predictions.
+    with h5py.File(io.BytesIO(files["simple_rnn_tf_keras_2_inputs_and_outputs.h5"])) as file:
+        x, y = np.array(file["inputs/simple_rnn_1_input"], "f"), np.ravel(file["predictions/dense_1"])
+    got = ng.compile(models["simple_rnn_tf_keras_2_model.h5"])(x)
+    np.testing.assert_allclose(np.ravel(got), y, atol=1e-5)
