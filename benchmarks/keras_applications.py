@@ -26,7 +26,7 @@ def images(count, shape, seed):
 
 
 def save(name):
-    """With random weights, and each batch norm set to what it sees, so that the signal neither dies nor grows."""
+    """With random weights. Each batch norm is set to what it sees, so that the signal keeps its size."""
     import keras
     import tensorflow as tf
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2

@@ -64,8 +64,9 @@ def _verify_function(function: func.FuncOp) -> None:
                 raise error_at(function, f"argument {position} can be updated by one result, of its own type")
     for marks, arg in zip(function.arg_attrs or (), function.args, strict=False):
         is_marked = CALL in marks.data and isinstance(arg.type, axes.TensorType)
-        if is_marked and (arg is not function.args[-1] or arg.type != axes.TensorType.of({}, U64)):
-            raise error_at(function, f"{CALL} can mark only the last argument, which must be one u64")
+        is_last = not any(position > arg.index for position in free)  # Variables may follow it.
+        if is_marked and (not is_last or arg.type != axes.TensorType.of({}, U64)):
+            raise error_at(function, f"{CALL} can mark only the last input, which must be one u64")
     for op, name in unbound_symbols(function):
         raise error_at(op, f"no argument has an axis of length {name}, so nothing sets it")
     if measured := measured_in(function):

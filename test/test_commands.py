@@ -109,7 +109,7 @@ def test_bench(capsys, monkeypatch):
     ("arguments", "message"),
     [
         (["absent.onnx"], "cannot read absent.onnx: No such file"),
-        (["x.npy"], "x.npy is neither an ONNX model nor ngraph IR"),
+        (["x.npy"], "x.npy is neither ngraph IR nor an ONNX"),
         ([MLP, "--input", "x.npy"], "--input takes NAME=VALUE, but got 'x.npy'"),
         ([MLP, "--input", "z=x.npy"], "there is no input 'z'; the model takes x: float32[N, 20]"),
         ([MLP, "--input", "x=absent.npy"], "input 'x': cannot read absent.npy"),

@@ -13,6 +13,7 @@ import pytest
 
 import ngraph as ng
 from ngraph.frontends.converters import KERAS_LAYERS
+from ngraph.frontends.keras import register_converter
 
 SHARED = Path(__file__).parents[2] / "shared" / "data" / "keras"
 KERNEL, BIAS, X = (np.random.default_rng(0).normal(size=s).astype("f") for s in ((3, 3), 3, (2, 3)))
@@ -111,7 +112,8 @@ def test_all_that_is_unsupported_is_listed_unless_it_is_not_needed():
 
 
 def test_a_converter_gets_weights_and_cannot_lose_a_mask(monkeypatch):
-    monkeypatch.setitem(KERAS_LAYERS, "Gain", lambda build, xs, config, ws: [build.apply("mul", *xs, *ws)])
+    monkeypatch.setitem(KERAS_LAYERS, "Gain", None)  # So that it is forgotten afterwards.
+    register_converter("Gain")(lambda xs, config, ws: xs[0] * ng.cast_axes(ws[0], xs[0].axes[-1:]))
     model = load(h5(functional(layer("pkg>Gain", "g", ("x", 0))), g=[BIAS]))
     np.testing.assert_allclose(predict(model), X * BIAS)
     layers = layer("Embedding", "e", ("x", 0), mask_zero=True), layer("Gain", "g", ("e", 0))

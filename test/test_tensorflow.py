@@ -228,6 +228,21 @@ def test_each_executable_keeps_its_own_variables(tmp_path):
         assert [run([[4, 0]] * rows) for rows in (2, 1, 3)] == [(None, 8), (None, 4), (None, 3.5)]
 
 
+def test_a_model_with_variables_draws_afresh():
+    g = Graph()
+    variable(g, "total", np.zeros(3, F32))
+    run = ng.compile(g.proto, outputs=[drawn := g.RandomUniform([3], dtype=F32), g.AssignAdd("total", drawn)])
+    (first, _), (second, total) = run(), run()
+    assert not np.array_equal(first, second)
+    np.testing.assert_array_equal(total, first + second)
+
+
+def test_a_check_of_no_elements_holds():
+    g = Graph()
+    g.CheckNumerics(g.placeholder("x", [None]), message="x")
+    assert ng.compile(g.proto)([])[0].shape == (0,)
+
+
 def test_random_starts_are_not_taken_for_trained_weights():
     g = Graph()
     g.Neg(variable(g, "w", np.zeros(2, F32)), name="y")

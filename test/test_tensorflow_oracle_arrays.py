@@ -418,7 +418,7 @@ def test_selections(device):
 @both_devices
 @pytest.mark.parametrize(
     "shape",
-    [(2, 4, 4), pytest.param((3, 0, 0), marks=pytest.mark.xfail(reason="a check of no elements fails"))],
+    [(2, 4, 4), (3, 0, 0)],
 )
 def test_linear_algebra(shape, device):
     def algebra(a, b):

@@ -287,7 +287,6 @@ def test_cross_entropies(device):
     agrees(sparse, logits, np.int64([0, 4, 2, 2]), device=device)
 
 
-@pytest.mark.xfail(raises=ng.NGraphError, reason="Knowledge.check fails a condition that has no elements")
 def test_no_labels_and_no_boxes():
     agrees(called(ops.SparseSoftmaxCrossEntropyWithLogits, "features labels"), normal(0, 5), np.int32([]))
     crop = called(ops.CropAndResize, "image boxes box_ind", crop_size=[2, 3])

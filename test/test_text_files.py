@@ -180,7 +180,7 @@ def test_faults_in_the_weights_file(copy):
 
 
 def test_sources_that_are_no_model(tmp_path):
-    for content, message in [(b"", "is empty"), (b"hello", "neither an ONNX model nor ngraph IR")]:
+    for content, message in [(b"", "is empty"), (b"hello", "neither ngraph IR nor an ONNX")]:
         (tmp_path / "file").write_bytes(content)
         with refused(message):
             ng.load(tmp_path / "file")

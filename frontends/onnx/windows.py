@@ -39,9 +39,3 @@ def windows_of(node: Node, x: SSAValue, sizes: Sequence[Length]) -> list[Window]
         auto_padded(node, window, same_padding(window, length))
         for window, length in zip(windows, lengths, strict=True)
     ]
-
-
-def share(node: Node, length: Length, parts: Length, complaint: str) -> Length:
-    node.build.known.require(parts - 1, complaint)
-    node.build.known.same(length % parts, 0, complaint)
-    return length // parts

@@ -123,7 +123,7 @@ class Knowledge(Arithmetic):
 
     def check(self, condition: SSAValue, complaint: str) -> None:
         """Fail the call unless a bool is true throughout."""
-        holds = self._named.reduce("min", self._named.cast(condition, I64), names_of(condition))
+        holds = self._named.cast(self._named.reduce("min", condition, names_of(condition)), I64)
         self.require(self.length(holds) - 1, complaint)
 
     def behind(self, unknown: Integer) -> set[int | str]:
@@ -168,7 +168,9 @@ class Knowledge(Arithmetic):
     def _is_hopeless(self, op: axes.AxesOp) -> bool:
         if isinstance(op, axes.LengthOp):
             return not _is_small(op.result)
-        if isinstance(op, axes.WeightOp) or symbols(op.lengths_used()) or fixed(op.type.size) > MAX_EVALUATED:
+        if isinstance(op, axes.WeightOp | axes.GradOp) or symbols(op.lengths_used()):
+            return True
+        if fixed(op.type.size) > MAX_EVALUATED:
             return True
         has_unknown = any(self._values.get(x, 0) is None for x in op.operands)
         return has_unknown and not all(map(_is_small, (op.result, *op.operands)))

@@ -106,8 +106,7 @@ class Scope:
             elif resource.is_assertion:
                 return self.build.named.scalar(True, BOOL)
             elif isinstance(primal := self.state.get(resource.primal or resource), Items):
-                zeros = primal.stacked and self.build.full(shape_of(primal.stacked), 0, primal.dtype)
-                return replace(primal, stacked=zeros)
+                return primal.zeros(self.build)
             else:
                 raise Invalid(f"'{resource.name}' is used outside the branch or loop that makes it")
         return self.state[resource]

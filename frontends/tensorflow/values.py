@@ -49,6 +49,13 @@ class Items:
     def holding(self, stacked: SSAValue, vectors: Vectors = UNKNOWN) -> Items:
         return replace(self, count=shape_of(stacked)[0], stacked=stacked, vectors=vectors)
 
+    def zeros(self, build: PositionalBuilder) -> Items:
+        def like(x: SSAValue) -> SSAValue:
+            return build.full(shape_of(x), 0, self.dtype)
+
+        stacked = self.stacked and like(self.stacked)
+        return Items(self.dtype, self.count, stacked, self.grows, tuple(map(like, self.apart)))
+
     def tensor(self, build: PositionalBuilder, shape: Sequence[Length]) -> SSAValue:
         """`shape` is an item's, in case none has told it yet."""
         if self.apart:

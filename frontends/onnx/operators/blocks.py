@@ -8,9 +8,9 @@ from ngraph.dialects.tensor_axes import TensorType
 from ngraph.frontends.onnx.node import Node, translates
 from ngraph.frontends.onnx.windows import (
     declared_windows,
-    share,
 )
 from ngraph.frontends.positional import Invalid, dtype_of, rearranging, shape_of, shown
+from ngraph.frontends.positional.rearranging import divided
 from ngraph.frontends.positional.windows import positions, tap_places
 from ngraph.support.dtypes import BOOL
 from ngraph.support.lengths import product
@@ -24,7 +24,9 @@ def col2im(node: Node) -> SSAValue:
         raise Invalid(f"takes a batch, columns and blocks, but got the shape {shown(shape_of(node[0]))}")
     windows, (batch, depth, blocks) = declared_windows(node, len(lengths), sizes), shape_of(node[0])
     counts = {w.along: positions(build, w, length) for w, length in zip(windows, lengths, strict=True)}
-    channels = share(node, depth, product(sizes), f"columns of {depth} do not hold blocks of {shown(sizes)}")
+    channels = divided(
+        node.build, depth, product(sizes), f"columns of {depth} do not hold blocks of {shown(sizes)}"
+    )
     complaint = f"it has {blocks} blocks, but {shown([*counts.values()])} fit an image of {shown(lengths)}"
     build.known.same(blocks, product(counts.values()), complaint)
     x = named.split(

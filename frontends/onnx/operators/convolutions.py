@@ -11,13 +11,13 @@ from ngraph.frontends.onnx.windows import (
     auto_pad,
     auto_padded,
     declared_windows,
-    share,
     windows_of,
 )
 from ngraph.frontends.positional import Invalid, dtype_of, names_of, shape_of, shown
 from ngraph.frontends.positional.checking import shaped
 from ngraph.frontends.positional.convolution import transposed
 from ngraph.frontends.positional.interpolation import Filter, interpolated
+from ngraph.frontends.positional.rearranging import divided
 from ngraph.frontends.positional.windows import positions, reach, tap_places
 from ngraph.support.dtypes import widened
 from ngraph.support.lengths import Length, maximum, product
@@ -91,9 +91,11 @@ def deform_conv(node: Node) -> SSAValue:
         node.integer("group", 1),
         node.integer("offset_group", 1),
     )
-    in_set = share(node, channels, sets, f"cannot divide {channels} channels into {sets} offset groups")
+    in_set = divided(
+        node.build, channels, sets, f"cannot divide {channels} channels into {sets} offset groups"
+    )
     complaint = f"filter {shown(shape_of(node[1]))} in {groups} groups does not fit {shown(shape_of(x))}"
-    outputs, inputs = share(node, shape_of(node[1])[0], groups, complaint), shape_of(node[1])[1]
+    outputs, inputs = divided(node.build, shape_of(node[1])[0], groups, complaint), shape_of(node[1])[1]
     build.known.same(inputs * groups, channels, complaint)
 
     def for_each_tap(position: int, what: str, **inner: int) -> SSAValue:

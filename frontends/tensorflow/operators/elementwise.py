@@ -16,8 +16,10 @@ from ngraph.frontends.positional import (
     shown,
     special,
 )
+from ngraph.frontends.tensorflow.items import as_tensor
 from ngraph.frontends.tensorflow.node import Node, translates
 from ngraph.frontends.tensorflow.operands import alike
+from ngraph.frontends.tensorflow.values import Items
 from ngraph.support.dtypes import BOOL, kind_of, widened
 
 _UNARY = {
@@ -102,8 +104,16 @@ def incomplete_beta(node: Node) -> SSAValue:
 
 
 @translates("AddN", "AccumulateNV2")
-def add_all(node: Node) -> SSAValue:
-    return reduce(lambda a, b: node.build.apply("add", a, b), alike(node.build, node.tensors))
+def add_all(node: Node) -> SSAValue | Items:
+    if isinstance(first := node.value(0), Items):  # The gradients of a list.
+        lists = [node.input(i, Items, "a list") for i in range(len(node.inputs))]
+        tables = [as_tensor(node.build, each, None) for each in lists if each.stacked or each.apart]
+        return first.holding(_total(node, tables)) if tables else first
+    return _total(node, node.tensors)
+
+
+def _total(node: Node, terms: list[SSAValue]) -> SSAValue:
+    return reduce(lambda a, b: node.build.apply("add", a, b), alike(node.build, terms))
 
 
 @translates("Square")

@@ -25,6 +25,7 @@ from ngraph.frontends.tensorflow.operands import (
     of_rank,
     shape_tensor,
 )
+from ngraph.frontends.tensorflow.values import Items
 from ngraph.support.dtypes import I32, kind_of, widened
 from ngraph.support.lengths import product
 
@@ -104,7 +105,9 @@ def empty(node: Node) -> SSAValue:
 
 
 @translates("ZerosLike", "OnesLike")
-def constant_like(node: Node) -> SSAValue:
+def constant_like(node: Node) -> SSAValue | Items:
+    if node.op == "ZerosLike" and isinstance(items := node.value(0), Items):
+        return items.zeros(node.build)
     return node.build.full(shape_of(node[0]), int(node.op == "OnesLike"), dtype_of(node[0]))
 
 

@@ -29,14 +29,14 @@ func.func @f(%w: !axes.tensor<f32>) -> (!axes.tensor<f32> {ng.updates = -1}) {
 
 // -----
 
-// CHECK: :[[# @LINE + 1]]:1: func.func: ng.call can mark only the last argument, which must be one u64
+// CHECK: :[[# @LINE + 1]]:1: func.func: ng.call can mark only the last input, which must be one u64
 func.func @f(%call: !axes.tensor<N:1000, u64> {ng.call}) {
   func.return
 }
 
 // -----
 
-// CHECK: :[[# @LINE + 1]]:1: func.func: ng.call can mark only the last argument, which must be one u64
+// CHECK: :[[# @LINE + 1]]:1: func.func: ng.call can mark only the last input, which must be one u64
 func.func @f(%call: !axes.tensor<u64> {ng.call}, %x: !axes.tensor<u64>) {
   func.return
 }
