@@ -49,6 +49,8 @@ class PositionalBuilder:
         self.named = AxesBuilder(entry.add_op)
         self.known = Knowledge(self.named, entry, least, prefix)
         self.weights: dict[str, Array] = {}
+        self._inline: dict[str, tuple[TensorType, bytes]] = {}
+        """Named constants. Two bodies may each have their own of one name."""
 
     # Constants.
 
@@ -63,9 +65,12 @@ class PositionalBuilder:
             value = self.named.insert(op := axes.ConstantOp.of(values, type))
             # Exporters store the scalars of formulas as parameters too.
             if is_parameter and values.ndim and kind_of(values.dtype) == "f":
+                content = type, values.tobytes()
+                while key in self.weights or self._inline.setdefault(key, content) != content:
+                    key += "'"
                 op.attributes[NAME] = StringAttr(key)
         else:
-            while self.weights.get(key, values) is not values:
+            while self.weights.get(key, values) is not values or key in self._inline:
                 key += "'"
             self.weights[key] = values
             value = self.named.make(axes.WeightOp, [], type, key=StringAttr(key))

@@ -8,12 +8,15 @@ lengths depend on is ever computed.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Region, SSAValue
 
 from ngraph.dialects.attributes import Axis, fresh_name
 from ngraph.dialects.tensor_axes import TensorType, type_of
+from ngraph.dialects.tensor_axes.control import yielded
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.shapes import Integer, Invalid, Undecided, names_of, shape_of
 from ngraph.support.dtypes import BOOL, I64
@@ -63,36 +66,49 @@ def _fitted(
     ]
 
 
+def _moved(build: PositionalBuilder, region: Region) -> Values:
+    """Put its ops where the builder is. Gives what it yields."""
+    *ops, last = region.block.ops
+    for op in ops:
+        location = op.location
+        build.named.insert_any(region.block.detach_op(op))
+        op.location = location
+    return [*last.operands]
+
+
 def branch(
     build: PositionalBuilder, condition: SSAValue, then: Callable[[], Values], otherwise: Callable[[], Values]
 ) -> Values:
+    """Each side is built once, unless lengths must be surveyed. Nesting would multiply any repeats."""
+
     def conditional(side: Callable[[], Values], finish: Callable[[Values], Values] = list) -> Values:
         with build.known.inside(is_conditional=True):
             return finish(side())
 
-    def run(finish: Callable[[Values], Values]) -> Values:
-        return build.named.branch(
-            condition, lambda: conditional(then, finish), lambda: conditional(otherwise, finish)
-        )
+    def run(sides: Sequence[Callable[[], Values]], finish: Callable[[Values], Values]) -> Values:
+        return build.named.branch(condition, *(partial(conditional, side, finish) for side in sides))
 
-    sides: list[list[TensorType]] = []
-    for side, other, taken in ((then, otherwise, True), (otherwise, then, False)):
-        try:
-            sides.append(rehearse(build, [], lambda _, side=side: conditional(side)))  # type: ignore[misc]
-        except Invalid as error:  # These shapes may be meant for the other side alone.
-            build.known.check(build.apply("not_equal", condition, taken), str(error))
-            return other()
-    first, second = sides
-    _check_kinds(first, second, "the branch", condition)
-    unsettled = [
-        (k, axis)
-        for k, (a, b) in enumerate(zip(first, second, strict=True))
-        for axis, length in enumerate(a.shape)
-        if length != b.shape[axis] or not build.known.is_in_scope(length)
-    ]
-    surveyed = run(lambda values: _lengths_at(build, values, unsettled)) if unsettled else []
-    lengths = dict(zip(unsettled, map(build.known.length, surveyed), strict=True))
-    return run(lambda values: _fitted(build, values, first, lengths))
+    with ExitStack() as drafts:
+        regions: list[Region] = []
+        for side, other, taken in ((then, otherwise, True), (otherwise, then, False)):
+            try:
+                regions.append(build.named.region([], lambda _, side=side: conditional(side)))  # type: ignore[misc]
+            except Invalid as error:  # These shapes may be meant for the other side alone.
+                build.known.check(build.apply("not_equal", condition, taken), str(error))
+                return other()
+            drafts.callback(regions[-1].drop_all_references)
+        first, second = ([*map(type_of, yielded(region))] for region in regions)
+        _check_kinds(first, second, "the branch", condition)
+        unsettled = [
+            (k, axis)
+            for k, (a, b) in enumerate(zip(first, second, strict=True))
+            for axis, length in enumerate(a.shape)
+            if length != b.shape[axis] or not build.known.is_in_scope(length)
+        ]
+        surveyed = run((then, otherwise), lambda xs: _lengths_at(build, xs, unsettled)) if unsettled else []
+        lengths = dict(zip(unsettled, map(build.known.length, surveyed), strict=True))
+        sides = [partial(_moved, build, region) for region in regions]
+        return run(sides, lambda values: _fitted(build, values, first, lengths))
 
 
 class Step(NamedTuple):

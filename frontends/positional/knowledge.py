@@ -43,6 +43,7 @@ class Knowledge(Arithmetic):
         """Of the tensor's dtype if all is known. Otherwise each element is a number, a length or None."""
         self._in_scope: set[str] = set()
         self._behind: dict[str, set[int | str]] = {}
+        self._used: dict[Operation, tuple[set[str], list[SSAValue]]] = {}
 
     def tell(self, x: SSAValue, values: Array) -> None:
         self._values[x] = values
@@ -140,11 +141,19 @@ class Knowledge(Arithmetic):
             if values is not None and None not in (known := values.ravel().tolist()):
                 used.update(*(n.names for n in known if isinstance(n, Expr)))
             elif isinstance(x.owner, Operation):
-                used.update(*(symbols(op.lengths_used()) for op in axes.tensor_ops(x.owner)))
-                pending += [*x.owner.operands, *axes.captured(x.owner)]
+                lengths, values_used = self._used_by(x.owner)
+                used |= lengths
+                pending += values_used
             elif isinstance(x, BlockArgument) and x.owner is self._entry:
                 found.add(x.index)
         return found.union(*(self._behind.get(name, {name}) for name in used))
+
+    def _used_by(self, op: Operation) -> tuple[set[str], list[SSAValue]]:
+        """Kept, since a loop may have many results, and a long body."""
+        if op not in self._used:
+            lengths = set[str]().union(*(symbols(each.lengths_used()) for each in axes.tensor_ops(op)))
+            self._used[op] = lengths, [*op.operands, *axes.captured(op)]
+        return self._used[op]
 
     # Evaluation.
 
