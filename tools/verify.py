@@ -11,7 +11,7 @@ from ngraph.backends.reference.interpreter import Interpreter
 from ngraph.backends.reference.origins import Origin, nan_origin
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import place
-from ngraph.dialects.functions import argument_names, functions, naming
+from ngraph.dialects.functions import argument_names, functions, naming, updates
 from ngraph.runtime.bisection import Cut, first_difference
 from ngraph.runtime.comparison import Comparison, Gap, Outcome
 from ngraph.runtime.model import Model
@@ -43,9 +43,12 @@ def _program(model: Model, comparison: Comparison) -> tuple[Program, Mapping[str
     """What an executable would run on these inputs, with its gradients written out as ops."""
     program, lengths = model._program_for(comparison.inputs)
     module = program.module.clone()
-    if program.counts_calls:  # It becomes an input like any other.
-        functions(module)[0].arg_attrs = naming(argument_names(program.function))
-    inputs = [*tensors(comparison.inputs), *[np.zeros((), U64)] * program.counts_calls]
+    if program.counts_calls or program.state:  # They become inputs, and the variables outputs too.
+        function, names = functions(module)[0], argument_names(program.function)
+        written = [f"{names[i]} afterwards" for i in updates(function) if i is not None]
+        function.arg_attrs = naming(names)
+        function.res_attrs = naming([*(spec.name for spec in program.outputs), *written])
+    inputs = [*tensors(comparison.inputs), *[np.zeros((), U64)] * program.counts_calls, *program.state]
     Differentiate().run(module)
     return Program(module, program.weights), lengths, replace(comparison, inputs=inputs)
 
