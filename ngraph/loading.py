@@ -21,12 +21,11 @@ from ngraph.support.stamps import depends_on
 _FORMATS = {
     ".mlir": "ir",
     ".onnx": "onnx",
-    **dict.fromkeys((".pb", ".pbtxt"), "tensorflow"),
+    **dict.fromkeys((".pb", ".pbtxt", ".meta"), "tensorflow"),
     **dict.fromkeys((".h5", ".hdf5", ".keras"), "keras"),
     **dict.fromkeys((".pt", ".pth"), "pytorch"),
 }
 _SAVED_MODELS = ("saved_model.pb", "saved_model.pbtxt")
-_TRACED = ("get_concrete_function", "captured_inputs", "signatures")
 _GRAPH_DEF = re.compile(
     rb"\n[\x80-\xff]*[\x01-\x7f]\n[\x80-\xff]*[\x01-\x7f][\w./-]+\x12|(\xef\xbb\xbf)?(?:\s|#.*+)*+node\s*:?\s*\{"
 )
@@ -65,7 +64,7 @@ def _read(source: Any, names: list[str] | None, lengths: Shapes) -> model.Model:
         from ngraph.frontends.keras.importer import saved_bytes
 
         return _load_bytes(saved_bytes(source), "<keras model>", None, names, lengths, "keras")
-    if "tensorflow" in packages and any(hasattr(source, name) for name in _TRACED):
+    if "tensorflow" in packages and (callable(source) or hasattr(source, "signatures")):
         from ngraph.frontends.tensorflow.tracing import load_traced
 
         return load_traced(source, "<tensorflow function>", names, lengths)

@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 import tensorflow_cases
 from google.protobuf import text_format
+from tensorboard.compat.proto import meta_graph_pb2
 from tensorflow_graphs import Function, Graph, Shape
 
 import ngraph as ng
 from ngraph.frontends.converters import TENSORFLOW_OPS
 from ngraph.frontends.tensorflow import TFImporter, register_converter
+from ngraph.tools.cli import main
 
 F32 = np.dtype(np.float32)
 X = np.arange(6, dtype=F32).reshape(2, 3)
@@ -55,6 +57,28 @@ def test_a_cut_off_file(tmp_path, cut):
     (tmp_path / "model.pb").write_bytes(layer().proto.SerializeToString()[:cut])
     with pytest.raises(ng.NGraphError, match=r"model\.pb is not a whole"):
         ng.load(tmp_path / "model.pb")
+
+
+def test_a_meta_graph_is_read_and_a_saved_model_is_recognised(tmp_path):
+    meta = meta_graph_pb2.MetaGraphDef(graph_def=layer().proto, meta_info_def={"tags": ["serve"]})
+    (path := tmp_path / "model.meta").write_bytes(meta.SerializeToString())
+    assert [spec.name for spec in ng.load(path).outputs] == ["y"]
+    path.write_bytes(b"\x08\x01\x12\x00")
+    with pytest.raises(ng.NGraphError, match="part of a SavedModel"):
+        ng.load(path)
+
+
+def test_what_is_only_printed_is_left_out():
+    g = layer()
+    g.Print("y", g.AsString("x"), "^" + g.PrintV2(g.StringFormat("x")), name="z")
+    assert reference(g, "z")(X)[0].shape == (2, 2)
+
+
+def test_a_function_that_is_used_as_an_op_names_its_outputs():
+    g = Graph()
+    g.function("Both", ["a"], lambda f, a: [a, f.Neg(a)])
+    second = g.function("second", ["a"], lambda f, a: [f.Both(a) + ":result1:0"])
+    assert reference(g, g.PartitionedCall(3.0, f=second))() == (-3,)
 
 
 def test_unsupported_ops_are_listed_at_once_and_only_if_needed():
@@ -135,6 +159,34 @@ def test_only_the_live_side_runs():
     y = cond(g, g.Less(place, g.Size(x)), x, lambda x: g.GatherV2(x, g.Pack(place), 0), g.Neg)
     run = ng.compile(g.proto, outputs=[y, f"{y}:1"])
     assert [[each.tolist() for each in run([1, 2], place)] for place in (1, 7)] == [[[2], 1], [[-1, -2], 0]]
+
+
+def test_deeply_nested_branches():
+    g = Graph()
+
+    def chosen(x, k):
+        return x if k == 30 else cond(g, g.Greater(x, 0.0), x, lambda x: chosen(g.Sub(x, 1.0), k + 1), g.Neg)
+
+    run = reference(g, chosen(g.placeholder("x", []), 0))
+    assert (run(2.5), run(32)) == ((0.5,), (2,))
+
+
+def test_constants_of_one_name_in_two_functions_stay_apart_in_a_graph():
+    g = Graph()
+    then, otherwise = (
+        g.function(f"f{k}", [], lambda f, k=k: [f.constant([k], name="c")]) for k in (1.0, 2.0)
+    )
+    g.If(g.placeholder("x", []), then_branch=then, else_branch=otherwise)
+    x, transformer = ng.placeholder(()), ng.transformers.make_transformer_factory("reference")()
+    run = transformer.computation(ng.load(g.proto)(x)[0], x)
+    assert (run(1), run(0)) == (1, 2)
+
+
+def test_an_older_tensor_array():
+    g = Graph()
+    array = g.TensorArrayV2(2, dtype=F32)
+    flow = g.TensorArrayScatterV2(array, [1, 0], X, 0.0)
+    assert reference(g, g.TensorArrayReadV2(array, 0, flow))()[0].tolist() == [3, 4, 5]
 
 
 def test_an_assertion_in_a_branch_fails_the_call():
@@ -226,6 +278,14 @@ def test_each_executable_keeps_its_own_variables(tmp_path):
     (path := tmp_path / "model.pb").write_bytes(regression().proto.SerializeToString())
     for run in [ng.compile(path, outputs=["train", "loss"]) for _ in range(2)]:
         assert [run([[4, 0]] * rows) for rows in (2, 1, 3)] == [(None, 8), (None, 4), (None, 3.5)]
+
+
+def test_verify_compares_the_variables_too(tmp_path, capsys):
+    (path := tmp_path / "model.pb").write_bytes(regression().proto.SerializeToString())
+    assert (
+        main(["verify", str(path), "--outputs", "train", "--outputs", "loss", "--device", "reference"]) == 0
+    )
+    assert "w afterwards: float32[2] agrees" in capsys.readouterr().out
 
 
 def test_a_model_with_variables_draws_afresh():
@@ -325,9 +385,39 @@ def test_a_placeholder_without_a_shape():
     g = Graph()
     g.Neg(g.Placeholder(name="x", dtype=F32), name="y")
     assert reference(g)(X)[0].shape == (2, 3)
-    with pytest.raises(ng.NGraphError, match="no declared shape; import the graph with shapes="):
-        imported(g)("y")
+    assert imported(g)("y").shape == ()
     assert imported(g, shapes={"x": (None, 3)})("y").shape == (None, 3)
+    with pytest.raises(ng.NGraphError, match="'x' counted as scalars; give others in shapes="):
+        g.MatMul("y", X, name="product")
+        imported(g)("product")
+
+
+@pytest.mark.parametrize("rows", [None, 2])
+def test_handles_of_one_shape_share_their_axes(rows):
+    g = layer()
+    g.placeholder("bias", [2])
+    handle = imported(g)
+    handle("x").axes[0].length = rows
+    assert (handle("y") - handle("product") + handle("bias")).shape == (rows, 2)
+
+
+def test_a_gradient_by_the_first_handle_that_runs():
+    w = imported(layer())("w")
+    gradient = ng.deriv(ng.sum(w * w), w)
+    transformer = ng.transformers.make_transformer_factory("reference")()
+    np.testing.assert_array_equal(transformer.computation(gradient)(), 2 * (X.T - 2))
+
+
+def test_a_variable_starts_from_what_another_has_just_drawn():
+    g = Graph()
+    for name in "ab":
+        first = g.RandomUniform([3], dtype=F32) if name == "a" else g.Neg("a")
+        g.Assign(g.VariableV2(name=name, dtype=F32, shape=Shape([3])), first, name=f"{name}/Assign")
+    g.NoOp("^a/Assign", "^b/Assign", name="init")
+    handle, transformer = imported(g), ng.transformers.make_transformer_factory("reference")()
+    transformer.computation(handle("init"))()
+    a, b = (transformer.get_tensor_view_value(handle(name)) for name in "ab")
+    np.testing.assert_array_equal(a, -b)
 
 
 # Converters.

@@ -206,13 +206,49 @@ class Counter(tf.Module):
 
 def test_a_saved_model_keeps_its_variables(tmp_path):
     tf.saved_model.save(module := Counter(), tmp_path)
-    sources = [tmp_path, tmp_path / "saved_model.pb", tf.saved_model.load(tmp_path), module.__call__]
+    sources = [tmp_path, tmp_path / "saved_model.pb", tf.saved_model.load(tmp_path), module.__call__, module]
     models = [ng.compile(source) for source in sources]
     for rows in (2, 5):
         wanted = module(x := floats(rows, 3))
         for model in models:
             assert [spec.name for spec in model.outputs] == ["calls", "scores"]
             assert_match(model(features=x), [wanted["calls"], wanted["scores"]])
+
+
+@pytest.mark.parametrize("use_resource", [False, True])
+def test_a_first_generation_saved_model(use_resource, tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, w = v1.placeholder(tf.float32, [None, 3]), v1.Variable(tf.zeros([3, 2]), use_resource=use_resource)
+        session.run(w.assign(trained := floats(3, 2)))
+        v1.saved_model.simple_save(session, str(tmp_path / "model"), {"x": x}, {"y": x @ w})
+    assert_match(ng.compile(tmp_path / "model", device="reference")(x=np.eye(3)), [trained])
+
+
+@pytest.mark.parametrize(
+    ("function", "wanted"),
+    [
+        (lambda x: {10: x + 1, 2: x, 5: None}, {"2": 0, "10": 1}),
+        (lambda x: {"a": None, "b": (x, x + 1)}, {"output_0": 0, "output_1": 1}),
+        (lambda x: {f"output_{i}": x + i for i in range(12)}, {f"output_{i}": i for i in range(12)}),
+    ],
+)
+def test_the_names_and_the_order_of_outputs(function, wanted):
+    run = ng.compile(tf.function(function, [tf.TensorSpec([])]), device="reference")
+    assert [(spec.name, y) for spec, y in zip(run.outputs, run(0), strict=True)] == [*wanted.items()]
+
+
+def test_a_function_without_results_is_run_for_its_effects():
+    check = tf.function(lambda x: (tf.debugging.assert_positive(x), None)[1], [tf.TensorSpec([])])
+    with pytest.raises(ng.NGraphError, match="assertion failed"):
+        ng.compile(check, device="reference")(-1)
+
+
+def test_functions_that_are_used_as_ops():
+    agrees(
+        lambda x: tf.nn.ctc_loss([[1, 2], [2, 1]], x, [2, 2], [5, 4], blank_index=0),
+        floats(5, 2, 4),
+        free=False,
+    )
 
 
 def test_a_keras_model_exported_as_a_saved_model(tmp_path):

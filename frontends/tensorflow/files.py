@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,27 +13,37 @@ from google.protobuf.message import DecodeError
 from ngraph.frontends.importing import blaming, refuse_unsupported, reporting
 from ngraph.frontends.positional import Invalid
 from ngraph.frontends.tensorflow.graphs import Definition, Library, Tensor, definitions
-from ngraph.frontends.tensorflow.messages import GraphDef, element_type, read_shape, read_tensor, type_name
+from ngraph.frontends.tensorflow.messages import (
+    GraphDef,
+    MetaGraphDef,
+    element_type,
+    read_shape,
+    read_tensor,
+    type_name,
+)
 from ngraph.frontends.tensorflow.node import writes_variable
 from ngraph.frontends.tensorflow.operators import is_supported
 from ngraph.runtime.signature import TensorSpec
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
 
-VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+REFERENCES = ("Variable", "VariableV2")
+VARIABLES = (*REFERENCES, "VarHandleOp")
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 _SCALAR_PLACEHOLDERS = 22
 """The first version of GraphDef in which a placeholder's empty shape is a scalar's, and not unknown."""
 
 
 def parse(data: bytes, source: str) -> Any:
-    """A GraphDef, binary or text."""
-    try:
-        proto = GraphDef.FromString(data)
-        if proto.node and all(node.op for node in proto.node):
-            return proto
-    except (DecodeError, UnicodeDecodeError):
-        pass
+    """A GraphDef, binary or text, or the one in a MetaGraphDef."""
+    for read in (GraphDef.FromString, lambda data: MetaGraphDef.FromString(data).graph_def):
+        with suppress(DecodeError, UnicodeDecodeError):
+            if (proto := read(data)).node and all(node.op for node in proto.node):
+                return proto
+    if data.startswith((b"\x08\x01\x12", b"saved_model_schema_version")):
+        raise NGraphError(
+            f"{source} is part of a SavedModel, and lacks its weights; pass the whole folder to ng.load"
+        )
     try:
         proto = text_format.Parse(data.decode("utf-8-sig"), GraphDef(), allow_unknown_field=True)
     except (text_format.ParseError, UnicodeDecodeError, RecursionError) as error:
@@ -52,18 +63,23 @@ class File:
         variables: Mapping[str, Array | None] = {},
         constants: Mapping[str, Array] = {},
     ) -> None:
-        """`variables` and `constants` are the placeholders that stand for what a function captured."""
+        """`variables` and `constants` are the nodes that stand for what a function captured."""
         self.source, self._producer = source, proto.versions.producer
         self.library = Library(proto.library)
         kinds = dict.fromkeys(variables, "VarHandleOp") | dict.fromkeys(constants, "Const")
         with reporting(source):
-            nodes = [replace(n, op=kinds[n.name]) if n.name in kinds else n for n in definitions(proto.node)]
+            nodes = [
+                replace(n, op=kinds.get(n.name, n.op)) if n.op in PLACEHOLDERS else n
+                for n in definitions(proto.node)
+            ]
             self.graph = self.library.graph(nodes)
         self.given = {name: x for name, x in (*variables.items(), *constants.items()) if x is not None}
         self._arrays: dict[Definition, Array] = {}
         targets = {n.inputs[0].node for n in self.graph.nodes.values() if n.inputs and writes_variable(n)}
         self.frozen = {node.name for node in nodes if node.op == "Const" and node.name in targets}
         """Variables that freezing made constants, though nodes still write them. Each call starts afresh."""
+        self.initializers = {name: node.inputs[1] for node in nodes if (name := node.initializes)}
+        """The value that each variable starts from."""
         self._shared: dict[bytes | str, str] = {}
         for node in nodes:
             if node.op in VARIABLES:
@@ -89,13 +105,19 @@ class File:
             for name, node in nodes.items()
             if name not in used and not name.startswith(inner) and not self._is_scaffolding(node)
         ]
-        found += (nodes[c] for c, results in self.graph.calls.items() if results and used.isdisjoint(results))
+        found += (
+            nodes[c]
+            for c, results in self.graph.calls.items()
+            if results and used.isdisjoint(results.values())
+        )
         rest = [node for node in found if node.op not in ("Exit", "Const", *PLACEHOLDERS)]
         return [node.name for node in rest or found]
 
     def _is_scaffolding(self, node: Definition) -> bool:
         source = self.graph.nodes.get(node.inputs[0].node) if node.inputs else None
-        kind = node.attributes.get("T") or node.attributes.get("dtype")
+        kind = next(
+            (node.attributes[key] for key in ("T", "Tparams", "dtype") if key in node.attributes), None
+        )
         return (
             node.op in ("NoOp", "Assert", "VarIsInitializedOp", "IsVariableInitialized", *VARIABLES)
             or node.op.endswith(("Summary", "SaveV2"))
@@ -151,11 +173,3 @@ class File:
     def variable(self, node: Definition) -> str:
         """The name of the first node that stands for the same variable."""
         return self._shared.get(self._key(node), node.name)
-
-    def initializer(self, variable: str) -> Tensor | None:
-        """The value that TensorFlow's own set-up assigns to it."""
-        for name in (f"{variable}/Assign", f"{variable}/AssignVariableOp"):
-            node = self.graph.nodes.get(name)
-            if node and len(node.inputs) == 2 and node.inputs[0].node == variable:
-                return node.inputs[1]
-        return None

@@ -13,6 +13,7 @@ from ngraph.frontends.positional import Invalid
 MAX_NODES = 10**6
 """With calls written out, which could double them at each level."""
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+_BEFORE_MESSAGE = {"Assert": 1, "Print": 1, "PrintV2": 0}
 
 
 class Tensor(NamedTuple):
@@ -41,16 +42,26 @@ class Definition:
     attributes: Mapping[str, Any] = field(default_factory=dict)
 
     @property
+    def operands(self) -> tuple[Tensor, ...]:
+        """Its inputs, without those that only word a message."""
+        return self.inputs[: _BEFORE_MESSAGE.get(self.op)]
+
+    @property
     def needs(self) -> list[str]:
-        # An Assert's other inputs only word its message.
-        inputs = self.inputs[:1] if self.op == "Assert" else self.inputs
-        return [*(tensor.node for tensor in inputs), *self.controls]
+        return [*(tensor.node for tensor in self.operands), *self.controls]
 
     @property
     def functions(self) -> list[str]:
         """Those that it may run."""
         own = [self.attributes[name] for name in sorted(self.attributes) if not name.startswith("_")]
         return [f.name for attribute in own for f in (attribute.func, *attribute.list.func) if f.name]
+
+    @property
+    def initializes(self) -> str | None:
+        """The variable to which it assigns in TensorFlow's own set-up."""
+        variable, _, rest = self.name.rpartition("/")
+        is_own = len(self.inputs) == 2 and self.inputs[0].node == variable
+        return variable if is_own and rest in ("Assign", "AssignVariableOp") else None
 
     def __str__(self) -> str:
         return f"node '{self.name}' ({self.op})"
@@ -65,15 +76,16 @@ class Graph:
     results: Sequence[Tensor] = ()
     effects: Sequence[str] = ()
     """The nodes that must run though no result needs them."""
-    calls: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The nodes that now give each call's results."""
+    calls: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """The nodes that now give each call's results, by the names of the outputs if they have any."""
 
     def find(self, tensor: Tensor) -> Tensor:
         if not (results := self.calls.get(tensor.node)):
             return tensor
-        if tensor.position >= len(results):
+        found = [results[tensor.output]] if tensor.output in results else [*results.values()]
+        if tensor.position >= len(found):
             raise Invalid(f"node '{tensor.node}' has no output {tensor.position}")
-        return Tensor(results[tensor.position])
+        return Tensor(found[tensor.position])
 
     def behind(self, names: Iterable[str]) -> list[Definition]:
         """Those nodes and all that they need."""
@@ -128,7 +140,7 @@ class Library:
 
     def graph(self, listed: Sequence[Definition]) -> Graph:
         nodes: dict[str, Definition] = {}
-        calls: dict[str, Sequence[str]] = {}
+        calls: dict[str, Mapping[str, str]] = {}
         taken = {node.name for node in listed}
         if len(taken) < len(listed):
             names = [node.name for node in listed]
@@ -139,10 +151,11 @@ class Library:
                 prefix = f"{node.name}/"
                 while any(prefix + inner in taken for inner in self[name].nodes):
                     prefix += "_/"
-                calls[node.name] = [f"{prefix}output {i}" for i in range(len(self[name].results))]
-                nodes |= {
-                    each.name: each for each in _written_out(node, self[name], prefix, calls[node.name])
-                }
+                # A function that is used as an op has that op's outputs. A call has one list of them.
+                outputs = [each.name for each in self._protos[name].signature.output_arg]
+                ends = [f"{prefix}output {i}" for i in range(len(outputs))]
+                calls[node.name] = dict(zip(ends if node.op in _CALLS else outputs, ends, strict=True))
+                nodes |= {each.name: each for each in _written_out(node, self[name], prefix, ends)}
             else:
                 nodes[node.name] = node
             if len(nodes) > MAX_NODES:

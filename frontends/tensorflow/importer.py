@@ -64,7 +64,7 @@ def first_value(file: File, variable: str, may_be_random: bool = True, depth: in
     """What it was saved with, or else what its initializer gives."""
     if variable in file.given:
         return file.given[variable]
-    if (tensor := file.initializer(variable)) is None or depth == MAX_DEPTH:
+    if (tensor := file.initializers.get(variable)) is None or depth == MAX_DEPTH:
         raise NoValue(file, f"the graph holds no value for the variable '{variable}'")
     return fixed_value(file, tensor, may_be_random, depth + 1)
 

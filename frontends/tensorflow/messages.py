@@ -10,13 +10,13 @@ from ngraph.support.dtypes import BY_NAME, HALVES, Array, DType
 from ngraph.support.errors import NGraphError
 
 try:
-    from tensorboard.compat.proto import graph_pb2, types_pb2
+    from tensorboard.compat.proto import graph_pb2, meta_graph_pb2, types_pb2
 except ImportError:
     raise NGraphError(
         "reading TensorFlow graphs needs tensorboard: pip install 'ngraph-compiler[tensorflow]'"
     ) from None
 
-GraphDef = graph_pb2.GraphDef
+GraphDef, MetaGraphDef = graph_pb2.GraphDef, meta_graph_pb2.MetaGraphDef
 
 _REFERENCE = 100
 """Added to a type, it gives that of a TensorFlow 1 variable."""

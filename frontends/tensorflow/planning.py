@@ -201,8 +201,9 @@ class _Frame:
         """Branches wait, so that one takes in all the Merges of a predicate.
 
         Writes to variables wait longest, so that a read that TensorFlow leaves unordered sees the old value.
+        Initializers do not wait, since one variable may start from another.
         """
-        if isinstance(step := self._steps[name], Loop):
+        if isinstance(step := self._steps[name], Loop) or step.initializes:
             return 0
         return (1 if step.inputs else 2) if name in self._decided_by else 3 * writes_variable(step)
 

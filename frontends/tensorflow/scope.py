@@ -79,7 +79,7 @@ class Scope:
                     self._translate(step)
 
     def _translate(self, node: Definition) -> None:
-        inputs = [self[x] for x in (node.inputs[:1] if node.op == "Assert" else node.inputs)]
+        inputs = [self[x] for x in node.operands]
         made = translation_of(node).translate(Node(node, inputs, self))
         self.values[node.name] = results = made if isinstance(made, Sequence) else [made]
         for result in results:

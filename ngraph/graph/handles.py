@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -39,7 +39,7 @@ _FED = (*PLACEHOLDERS, "PlaceholderWithDefault")
 class TFImporter:
     """Import a GraphDef, then ask for its tensors by name. They are ordinary ops, with variables that train.
 
-    `shapes` is as for `ng.load`. A placeholder whose rank the graph leaves open needs it.
+    `shapes` is as for `ng.load`. Without it, a placeholder whose rank the graph leaves open is a scalar.
     """
 
     def __init__(self) -> None:
@@ -73,7 +73,9 @@ class _Imported:
         self.file, self._shapes = file, {name.removesuffix(":0"): shape for name, shape in shapes.items()}
         self._leaves: dict[str, Tensor] = {}
         self._handles: dict[Edge, Op] = {}
-        self._free: dict[str, Axis] = {}
+        self.free: dict[str, Axis] = {}
+        self._fixed: dict[tuple[int, int], Axis] = {}
+        self.assumed_scalars: list[str] = []
         with_lengths(
             [file.declared(file.graph.nodes[file.tensor(n).node]) for n in self._shapes], self._shapes
         )
@@ -109,16 +111,37 @@ class _Imported:
                 if kind_of(dtype) == "f"
                 else "persistent_tensor"
             )
-            axes = self._axes(node) if first is None else [*map(Axis, first.shape)]
+            shape = self._shape(node) if first is None else first.shape
+            axes = [self.axis(place, n) for place, n in enumerate(shape, -len(shape))]
             self._leaves[name] = Tensor(kind, axes, dtype, first).named(name)
         return self._leaves[name]
 
-    def _axes(self, node: Definition) -> list[Axis]:
+    def _shape(self, node: Definition) -> Sequence[int | str]:
         shapes = {node.name: self._shapes[node.name]} if node.name in self._shapes else {}
         (spec,) = with_lengths([self.file.declared(node)], shapes)
         if spec.shape is None:
-            raise mistake(f"{self.file.source}: {node} has no declared shape; import the graph with shapes=")
-        return [Axis(n) if isinstance(n, int) else self._free.setdefault(n, Axis()) for n in spec.shape]
+            if node.op in VARIABLES:
+                raise mistake(f"{self.file.source}: {node} has no declared shape, and no initializer")
+            self.assumed_scalars.append(node.name)
+        return spec.shape or ()
+
+    def axis(self, place: int, length: int | str) -> Axis:
+        """Tensors share one where they agree on a fixed length and its place from the end."""
+        if isinstance(length, int):
+            return self._fixed.setdefault((place, length), Axis(length))
+        return self.free.setdefault(length, Axis())
+
+
+class _Unset(Capture):
+    """As if some axes had not been given lengths."""
+
+    def __init__(self, free: Collection[Axis], *arguments: Any) -> None:
+        self._free = free
+        super().__init__(*arguments)
+
+    def type_of(self, tensor: Tensor) -> TensorType:
+        lengths = {a.name: symbol(a.name) if a in self._free else a._resolved() for a in tensor.axes}
+        return TensorType.of(lengths, tensor.dtype)
 
 
 def _with_axes(build: PositionalBuilder, x: SSAValue, lengths: Mapping[str, Length]) -> SSAValue:
@@ -149,6 +172,12 @@ class _Run:
         except Undecided as reason:
             raise NGraphError(
                 f"{source}: {reason}, which a graph cannot tell it; give each placeholder its lengths"
+            ) from None
+        except NGraphError as error:
+            if not (scalars := ", ".join(map(repr, self._graph.assumed_scalars))):
+                raise
+            raise type(error)(
+                f"{error}\nWithout a declared shape, {scalars} counted as scalars; give others in shapes=."
             ) from None
 
     def run(self, steps: Plan) -> None:
@@ -198,11 +227,11 @@ class _Handle(Assign):
         if type := self._rehearse():
             self._has_value, self.dtype, self.axes = True, type.dtype, Axes(self._axes(type, given))
 
-    def _rehearse(self) -> TensorType | None:
-        """Its type, at the lengths that the placeholders now have."""
+    def _rehearse(self, unset: Collection[Axis] = ()) -> TensorType | None:
+        """Its type, at the lengths that the placeholders now have, but for some."""
         leaves = [leaf for leaf in self.args if isinstance(leaf, Tensor)]
         counter = Tensor("placeholder", (), U64, None)
-        run = _Run(self._graph, Capture([*leaves, counter], counter, Tensor._first_value), [self], self)
+        run = _Run(self._graph, _Unset(unset, [*leaves, counter], counter, Tensor._first_value), [self], self)
         with run.translating():
             run.run(run.plan)
             value = fetched(run.scope, self.edge)
@@ -217,17 +246,23 @@ class _Handle(Assign):
         return f"handle{self._number}.{position}"
 
     def _axes(self, type: TensorType, given: Sequence[Axis]) -> Iterator[Axis]:
-        """New ones, but a placeholder's where it keeps that one's free length."""
+        """A placeholder's, where it keeps that one's free length."""
 
         def again(position: int) -> Length:
             return (self._rehearse() or type).shape[position]
 
-        free = {axis._resolved(): axis for axis in given if axis.length is None}
-        for i, length in enumerate(type.shape):
-            is_kept = length in free
-            yield (
-                free.pop(length) if is_kept else Axis._derived(Axis().name, length, given, partial(again, i))
-            )
+        free, general = {symbol(axis.name): axis for axis in given if axis in self._graph.free.values()}, type
+        if any(axis.length is not None for axis in free.values()):
+            with suppress(NGraphError):  # It may need those lengths.
+                general = self._rehearse([*free.values()]) or type
+        general = general if len(general.shape) == len(type.shape) else type
+        for place, length in enumerate(general.shape, -len(type.shape)):
+            if isinstance(length, int):
+                yield self._graph.axis(place, length)
+            elif length in free:
+                yield free.pop(length)
+            else:
+                yield Axis._derived(Axis().name, type.shape[place], given, partial(again, place))
 
     def conformed(self, build: PositionalBuilder, x: SSAValue) -> SSAValue:
         """With this op's axes."""
@@ -238,7 +273,6 @@ class _Handle(Assign):
         return _with_axes(build, x, lengths)
 
     def _steps(self, capture: Capture) -> Steps:
-        yield from ()
         if self._graph not in capture.imported:
             handles = [op for op in capture.ops if isinstance(op, _Handle) and op._graph is self._graph]
             capture.imported[self._graph] = _Run(self._graph, capture, handles, self)
@@ -254,7 +288,9 @@ class _Handle(Assign):
             value = fetched(scope, self.edge)
             capture.assigned[self] = {r.name: scope.read(r) for r in scope.written if r.is_variable}
             capture.reveal([self])
-            return value and (None if capture.has_run(self) else self.conformed(scope.build, value))
+            if not capture.has_run(self):
+                return value and self.conformed(scope.build, value)
+        return (yield self)  # A gradient is taken by it, so the run has given it its value.
 
     def _write(self, capture: Capture, value: Any) -> None:
         build = capture.builder_for(self)

@@ -41,7 +41,7 @@ def placeholder(node: Node) -> Value:
     return node.value(0)
 
 
-@translates("Identity", "Snapshot", "DeepCopy", "Print", "DebugGradientIdentity")
+@translates("Identity", "Snapshot", "DeepCopy", "GuaranteeConst", "Print", "DebugGradientIdentity")
 def identity(node: Node) -> Value:
     """All that use a TensorFlow 1 variable go through one Identity, which shares its memory."""
     source = node.inputs[0] if node.inputs else None
@@ -60,7 +60,7 @@ def identity_n(node: Node) -> Sequence[Value]:
     return [*map(node.value, range(len(node.inputs)))]
 
 
-@translates("NoOp", "ControlTrigger")
+@translates("NoOp", "ControlTrigger", "PrintV2")
 def no_op(node: Node) -> Sequence[Value]:
     return []
 

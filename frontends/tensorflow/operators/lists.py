@@ -146,6 +146,11 @@ def split(node: Node) -> Items:
 # TensorArrays. Their flow is a number that only orders reads after writes.
 
 
+def _versions(*kinds: str) -> list[str]:
+    """The older ones differ only in the type of the handle, and in giving no flow with it."""
+    return [f"TensorArray{kind}{version}" for kind in kinds for version in ("", "V2", "V3")]
+
+
 def _held(node: Node) -> Items:
     if not isinstance(items := node.scope.content(node.resource(0)), Items):
         raise Invalid("input 0 must be a TensorArray or a stack, not a variable")
@@ -170,7 +175,7 @@ def _written(node: Node, indices: SSAValue, x: SSAValue) -> SSAValue:
     return node[-1]
 
 
-@translates("TensorArrayV3", outputs="handle flow")
+@translates(*_versions(""), outputs="handle flow")
 def array(node: Node) -> Sequence[Value]:
     items = replace(
         _empty(node, node.integer_input(0), _declared(node), "dtype"), grows=node.flag("dynamic_size")
@@ -178,17 +183,17 @@ def array(node: Node) -> Sequence[Value]:
     return [_made(node, items), node.build.named.scalar(0, F32)]
 
 
-@translates("TensorArrayGradV3", outputs="grad_handle flow_out")
+@translates(*_versions("Grad"), outputs="grad_handle flow_out")
 def array_gradient(node: Node) -> Sequence[Value]:
     return [Resource(f"{node.resource(0).name}@{node.text('source')}", primal=node.resource(0)), node[1]]
 
 
-@translates("TensorArrayWriteV3", "TensorArrayScatterV3")
+@translates(*_versions("Write", "Scatter"))
 def array_write(node: Node) -> SSAValue:
     return _written(node, node.indices(1), node[2])
 
 
-@translates("TensorArraySplitV3")
+@translates(*_versions("Split"))
 def array_split(node: Node) -> SSAValue:
     items, handle = _divided(node, node[1]), node.resource(0)
     if items.stacked or handle.primal:
@@ -197,7 +202,7 @@ def array_split(node: Node) -> SSAValue:
     return node[-1]
 
 
-@translates("TensorArrayReadV3", "TensorArrayGatherV3")
+@translates(*_versions("Read", "Gather"))
 def array_read(node: Node) -> SSAValue:
     items = _held(node)
     if is_every_place(node.build, node.indices(1), items.count):
@@ -205,17 +210,17 @@ def array_read(node: Node) -> SSAValue:
     return items_at(node.build, items, node.indices(1), _declared(node))
 
 
-@translates("TensorArrayConcatV3", outputs="value lengths")
+@translates(*_versions("Concat"), outputs="value lengths")
 def array_concat(node: Node) -> Sequence[Value]:
     return joined(node.build, _held(node), None)
 
 
-@translates("TensorArraySizeV3")
+@translates(*_versions("Size"))
 def array_size(node: Node) -> SSAValue:
     return node.build.known.tensor(_held(node).count, I32)
 
 
-@translates("TensorArrayCloseV3", "StackCloseV2")
+@translates(*_versions("Close"), "StackClose", "StackCloseV2")
 def close(node: Node) -> Sequence[Value]:
     return []
 
