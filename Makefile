@@ -27,6 +27,8 @@ conformance: $(VENV)/installed $(BENCH_VENV)/installed $(TENSORFLOW_VENV)/instal
 	$(BENCH_VENV)/bin/python -m pytest -q test/test_neon_pytorch.py
 	$(BENCH_VENV)/bin/python benchmarks/real_models.py
 	NGRAPH_TRAIN_EXAMPLES=1 $(VENV)/bin/pytest -q test/test_neon_examples.py
+	STEPS=50 $(VENV)/bin/pytest -q test/test_mpi.py
+	$(VENV)/bin/mpiexec -n 3 $(VENV)/bin/python test/fuzz_ranks.py
 	$(VENV)/bin/python test/tensorflow_cases.py
 	$(TENSORFLOW_VENV)/bin/python -m pytest -q -W ignore test/test_tensorflow_oracle*.py test/test_keras_oracle*.py
 	$(TENSORFLOW_VENV)/bin/python benchmarks/keras_applications.py
@@ -67,6 +69,7 @@ bench: $(BENCH_VENV)/installed
 	$(BENCH_VENV)/bin/python benchmarks/lengths.py
 	$(BENCH_VENV)/bin/python benchmarks/matmul.py
 	$(BENCH_VENV)/bin/python benchmarks/training.py
+	$(BENCH_VENV)/bin/python benchmarks/ranks.py
 	$(BENCH_VENV)/bin/python benchmarks/fine_tune.py
 	$(BENCH_VENV)/bin/python benchmarks/planning.py
 	$(BENCH_VENV)/bin/python benchmarks/graph_api.py

@@ -61,7 +61,8 @@ NETWORKS = {
 }
 
 
-def ours(threads, net):
+def ours(threads, net, is_shared=False):
+    """With `is_shared`, the ranks of an MPI job share out the batch."""
     import ngraph as ng
     from ngraph.frontends import neon
 
@@ -89,7 +90,8 @@ def ours(threads, net):
     cost = ng.cross_entropy_multi(neon.Sequential(layers)(x), ng.one_hot(labels, neon.ax.Y))
     cost = ng.mean(cost, out_axes=neon.ax.N)
     update = neon.GradientDescentMomentum(RATE, MOMENTUM)(cost)
-    transformer = ng.transformers.make_transformer_factory("cpu", threads=threads)()
+    device, options = ("hetr", {"parallel": neon.ax.N}) if is_shared else ("cpu", {})
+    transformer = ng.transformers.make_transformer_factory(device, threads=threads, **options)()
     step, batch = (
         transformer.computation(ng.sequential([update, ng.mean(cost, out_axes=())]), x, labels),
         net.data(),

@@ -20,6 +20,7 @@ from xdsl.printer import Printer
 from ngraph.dialects.syntax import Nominal
 from ngraph.support.dtypes import NAMES, Array, DType, extremes, kind_of
 from ngraph.support.lengths import FUNCTIONS, Length, is_nonnegative, spell, symbol, variable
+from ngraph.support.ranks import KINDS, Route
 
 T = TypeVar("T")
 _BARE_SYMBOL = re.compile(r"\?\s*([,>\]]|along\b)")
@@ -38,6 +39,13 @@ def parse_name(parser: AttrParser) -> str:
     if name is None:
         parser.raise_error("expected a name")
     return name
+
+
+def parse_ranks(parser: AttrParser) -> tuple[int, ...]:
+    ranks = parse_list(parser, lambda parser: parser.parse_integer(allow_boolean=False, allow_negative=False))
+    if len(set(ranks)) < len(ranks):
+        parser.raise_error("a rank is listed twice")
+    return ranks
 
 
 def parse_length(parser: AttrParser) -> Length:
@@ -187,6 +195,24 @@ class LengthAttr(Spelled[Length]):
 
 
 @irdl_attr_definition
+class RouteAttr(Spelled[Route]):
+    """`all_reduce [0, 1] channel 3`"""
+
+    name = "ng.route"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Route:
+        kind, ranks = parser.parse_optional_keyword_in(KINDS), parse_ranks(parser)
+        if kind is None or not ranks:
+            parser.raise_error(f"expected some ranks after one of {', '.join(KINDS)}")
+        parser.parse_keyword("channel")
+        return Route(kind, ranks, parser.parse_integer())
+
+    def spelling(self) -> str:
+        return f"{self.data.kind} {spell_list(self.data.ranks)} channel {self.data.channel}"
+
+
+@irdl_attr_definition
 class IndicesAttr(SpelledList[Length]):
     name = "ng.indices"
 
@@ -289,4 +315,6 @@ class LiteralAttr(Spelled[Literal]):
         return LiteralAttr(Literal.of(np.asarray(value, dtype)))
 
 
-NG = Dialect("ng", [], [NameAttr, NamesAttr, LengthAttr, IndicesAttr, AxesAttr, BoundsAttr, LiteralAttr])
+NG = Dialect(
+    "ng", [], [NameAttr, NamesAttr, LengthAttr, RouteAttr, IndicesAttr, AxesAttr, BoundsAttr, LiteralAttr]
+)

@@ -137,6 +137,10 @@ def check_length(length: Length) -> None:
         raise VerifyException(f"a length uses '{name}'; write ?{name} for a symbol")
 
 
+class Communicating(Op):
+    """An op that other ranks count on."""
+
+
 class Measuring(Op):
     """An op that sets a symbol to its operand's value, for the rest of its block."""
 

@@ -46,6 +46,7 @@ from ngraph.graph.elementwise import (
 from ngraph.graph.gradients import deriv
 from ngraph.graph.indexing import argsort, gather, lookuptable, scatter_add, sort
 from ngraph.graph.leaves import as_op, constant, persistent_tensor, placeholder, temporary, variable
+from ngraph.graph.metadata import metadata
 from ngraph.graph.models import Model
 from ngraph.graph.nodes import Op
 from ngraph.graph.randomness import normal, seed, uniform
@@ -152,6 +153,7 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "metadata",
     "min",
     "minimum",
     "mod",

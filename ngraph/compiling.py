@@ -98,6 +98,7 @@ def _compile_file(path: Path, outputs: list[str] | None, shapes: Shapes, options
 
 def checked_options(
     device: str,
+    /,
     threads: int | None = None,
     strict: bool = False,
     precision: str | None = None,
@@ -114,6 +115,10 @@ def checked_options(
         raise ArgumentError(f"threads must be a whole number of at least 1, but is {threads!r}")
     if precision not in (None, "f32") and not (precision == "tf32" and device in WITH_TF32):
         raise ArgumentError(f"precision {precision!r} is not available on the {device} device; leave it out")
+    if device == "hetr":
+        from ngraph.runtime.mpi.job import job
+
+        threads = threads or job().threads
     options = Options(int(threads or default_threads()), precision=precision or "f32", strict=bool(strict))
     if not (names := [disable] if isinstance(disable, str) else list(disable)):
         return options

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from xdsl.context import Context
@@ -14,17 +14,20 @@ from xdsl.pattern_rewriter import RewritePattern
 
 from ngraph.compiling import checked_options
 from ngraph.dialects.diagnostics import verify
+from ngraph.dialects.tensor_axes import Placement
 from ngraph.dialects.text import to_text
 from ngraph.graph.axes import Axis
 from ngraph.graph.capture import Capture
 from ngraph.graph.leaves import Tensor, as_op
-from ngraph.graph.nodes import Op
+from ngraph.graph.metadata import placement_in
+from ngraph.graph.nodes import Op, reachable
 from ngraph.graph.places import mistake
 from ngraph.graph.randomness import Seed
 from ngraph.runtime.choices import DEVICES
 from ngraph.runtime.devices import Stats
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.model import Model
+from ngraph.runtime.mpi.job import job
 from ngraph.runtime.program import Program
 from ngraph.support.dtypes import U64, Array
 from ngraph.support.errors import NGraphError
@@ -33,6 +36,7 @@ from ngraph.transforms.rewriting import rewrite
 
 __all__ = ["make_transformer", "make_transformer_factory", "set_transformer_factory", "transformer_choices"]
 
+_Result = TypeVar("_Result")
 _capturing = threading.RLock()
 """Capturing for a short batch unsets the length of an axis that other threads may share."""
 
@@ -159,7 +163,10 @@ class Compiled:
 
 
 class Transformer:
-    def __init__(self, device: str, **options: Any) -> None:
+    rank, ranks = 0, 1
+    """Which process this is, and of how many. There are several only for `hetr`."""
+
+    def __init__(self, device: str, /, **options: Any) -> None:
         self.device, self._options = device, checked_options(device, **options)
         self._device = DEVICES[device]()
         self._memory: dict[Tensor, Array] = {}
@@ -183,8 +190,15 @@ class Transformer:
     def _capture(self, computation: Computation) -> tuple[Program, bool]:
         """Its program, and whether that draws random numbers."""
         parameters = [p for p in computation.parameters if isinstance(p, Tensor)]
-        capture = Capture(parameters, self._counter, self._memory_of)
+        capture = Capture(parameters, self._counter, self._memory_of, self._placing(computation))
         return capture.program([op for op in computation._listed if op is not None]), capture.is_random
+
+    def _placing(self, computation: Computation) -> Callable[[Op], Placement | None]:
+        return lambda _: None
+
+    def _from_first_rank(self, action: str, work: Callable[[], _Result]) -> _Result:
+        """For reading a file that only the first may have."""
+        return work()
 
     def _executable(self, program: Program) -> Executable:
         if self._passes:
@@ -259,13 +273,41 @@ class Transformer:
         self._device.write(self._memory_of(self._counter), np.asarray(self._seed.counter(), U64))
 
 
+class HetrTransformer(Transformer):
+    """It runs on all the ranks of an MPI job, by the ops' metadata."""
+
+    def __init__(self, parallel: Axis | None = None, device: str | None = None, **options: Any) -> None:
+        """`parallel` is for computations that place no op, and `device` for ops that name none."""
+        self._notes = {"parallel": parallel, "device": device}
+        self._default = placement_in(self._notes)
+        super().__init__("hetr", **options)
+        self.rank, self.ranks = job().rank, job().size
+
+    def _placing(self, computation: Computation) -> Callable[[Op], Placement | None]:
+        ops = reachable([op for op in computation._listed if op is not None], into_bodies=True)
+        if not any(placement_in(op.metadata) for op in ops):
+            return lambda _: self._default
+        device = {"device": self._notes["device"]}
+        return lambda op: placement_in(op.metadata) and placement_in(device | op.metadata)
+
+    def _from_first_rank(self, action: str, work: Callable[[], _Result]) -> _Result:
+        return job().from_first(action, work)
+
+
 class Factory:
     def __init__(self, name: str, options: Mapping[str, Any]) -> None:
-        checked_options(name, **options)
         self.name, self._options = name, options
+        if name == "hetr":
+            self()
+        else:
+            checked_options(name, **options)
 
     def __call__(self) -> Transformer:
-        return Transformer(self.name, **self._options)
+        return (
+            HetrTransformer(**self._options)
+            if self.name == "hetr"
+            else Transformer(self.name, **self._options)
+        )
 
 
 _factory: Callable[[], Transformer] | None = None
@@ -277,7 +319,10 @@ def make_transformer() -> Transformer:
 
 
 def make_transformer_factory(name: str, **options: Any) -> Factory:
-    """The options are `ng.compile`'s: `threads`, `strict`, `precision` and `disable`."""
+    """The options are `ng.compile`'s: `threads`, `strict`, `precision` and `disable`.
+
+    `hetr` also takes defaults for `ng.metadata`'s `parallel` and `device`.
+    """
     return Factory(name, options)
 
 

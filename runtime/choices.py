@@ -31,11 +31,18 @@ def _cuda_emulator() -> Device:
     return CudaDevice(Emulator())
 
 
+def _hetr() -> Device:
+    from ngraph.runtime.mpi.device import MpiDevice
+
+    return MpiDevice()
+
+
 DEVICES: dict[str, Callable[[], Device]] = {
     "cpu": _cpu,
     "cuda": _cuda,
     "gpu": _cuda,
     "cuda-emulator": _cuda_emulator,
     "reference": _reference,
+    "hetr": _hetr,
 }
-WITH_TF32 = ("cuda", "gpu", "cuda-emulator")
+WITH_TF32 = ("cuda", "gpu", "cuda-emulator", "hetr")

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ngraph.backends.llvm.context import OUT_OF_MEMORY, Context
+from ngraph.backends.llvm.context import OUT_OF_MEMORY, TRANSFER, TRANSFER_FAILED, Context
 from ngraph.backends.llvm.machine import Library
 from ngraph.runtime.devices import Stats
 from ngraph.runtime.footprint import Footprint, Sizes
 from ngraph.support.arrays import Array, DType
 from ngraph.support.errors import CheckFailed
+from ngraph.support.ranks import Transfer
 
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 
@@ -91,6 +92,24 @@ def _address(array: Array) -> int:
         return array.ctypes.data
 
 
+_failures: dict[int, BaseException] = {}
+"""By context, since an exception cannot pass through native code."""
+
+
+def _transfer(context: int, text: bytes, address: int | None, size: int, rows: int) -> int:
+    try:
+        from ngraph.runtime.mpi.exchange import transfer
+
+        transfer(Transfer.parse(text), address or 0, size, rows)
+    except BaseException as error:
+        _failures[context] = error
+        return 1
+    return 0
+
+
+_TRANSFER = TRANSFER(_transfer)
+
+
 class _Entry:
     """A native entry function, bound to its variables and its weights."""
 
@@ -123,6 +142,7 @@ class _Entry:
                 Context(self._threads, 1 + len(self._measured)),
                 np.zeros(len(self._measured), np.int64),
             )
+            context.transfer = _TRANSFER
             values = [*lengths, *map(_address, (*inputs, *self._state, *outputs, *self._weights, notes))]
             ready = context, (slots := (ctypes.c_int64 * len(values))(*values)), notes
         given = len(lengths) + len(inputs)
@@ -134,7 +154,10 @@ class _Entry:
             if not status:
                 collect(context, dict(zip(self._measured, notes.tolist(), strict=True)))
             notes.fill(0)  # The next call may skip a measure, and this one may have refused its value.
+        failure = _failures.pop(context.address) if status == TRANSFER_FAILED else None
         self._idle.append(ready)
+        if failure:
+            raise failure
         if status == OUT_OF_MEMORY:
             raise MemoryError
         if status:

@@ -36,9 +36,14 @@ class Fitting:
 
     def check(self, lengths: Mapping[str, int]) -> None:
         """Make the checks that a call would start with, which saves compiling a program that must fail."""
-        for is_first, slack, complaint in self.requirements:
-            if is_first and evaluate(slack, lengths) < 0:
-                raise self.explained(complaint, lengths)
+        if complaint := self.first_complaint(lengths):
+            raise self.explained(complaint, lengths)
+
+    def first_complaint(self, lengths: Mapping[str, int]) -> str | None:
+        failing = (
+            text for is_first, slack, text in self.requirements if is_first and evaluate(slack, lengths) < 0
+        )
+        return next(failing, None)
 
     def is_at_fault(self, lengths: Mapping[str, int]) -> bool:
         """Whether a call failed because of its inputs' lengths, rather than their values."""

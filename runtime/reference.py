@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from ngraph.backends.reference.interpreter import Interpreter
 from ngraph.dialects.functions import functions, updates
 from ngraph.runtime.devices import Options, Stats
+from ngraph.runtime.mpi.exchange import communicate
 from ngraph.runtime.program import Program
 from ngraph.support.dtypes import Array
 from ngraph.transforms.differentiate import Differentiate
@@ -15,7 +16,7 @@ class ReferenceRunner:
         module = program.module.clone()
         Differentiate().run(module)
         (function,) = functions(module)
-        self._interpreter = Interpreter(function, program.weights)
+        self._interpreter = Interpreter(function, program.weights, communicate)
         self._state, self._updates = program.state, updates(function)
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:

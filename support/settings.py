@@ -34,12 +34,12 @@ def verifies_each_pass() -> bool:
     return bool(_integer("NGRAPH_VERIFY", least=0))
 
 
-def default_threads() -> int:
-    """NGRAPH_NUM_THREADS, else the cores that affinity and the cgroup's quota leave us."""
+def default_threads(sharers: int = 1) -> int:
+    """NGRAPH_NUM_THREADS, else our share of the cores that affinity and the cgroup's quota leave us."""
     if chosen := _integer("NGRAPH_NUM_THREADS", least=1):
         return chosen
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, cgroup_cores(Path("/sys/fs/cgroup")) or cores)
+    return max(min(cores, cgroup_cores(Path("/sys/fs/cgroup")) or cores) // sharers, 1)
 
 
 def cache_folder() -> Path:

@@ -46,15 +46,16 @@ class Setting(NamedTuple):
         return Setting(target, threads, sorted({*disable, "winograd"}), at_end, verifies)
 
 
-def check(seed, device="cpu"):
+def check(seed, device="cpu", change=lambda program: None):
     """Raises at a difference. Otherwise it says of each tensor compared whether that was conclusive."""
     graph, (*options, at_end, verifies) = RandomGraph(seed), Setting.of(seed)
     program = graph.program()
     reference, bounds = ng.compile(ng.Model(Model(program)), device="reference"), Bounds(program)
+    change(program)
     is_free = bool(graph.counts) or any(symbols(type.shape) for type in program.input_types)
     verdicts, memory = [], DEVICES[device]()
     settings = {"NGRAPH_VERIFY": str(int(verifies)), "NGRAPH_EMULATOR": "reverse" if seed % 2 else ""}
-    if device == "cpu":  # Each program is to be compiled, and is not worth keeping.
+    if device in ("cpu", "hetr"):  # Each program is to be compiled, and is not worth keeping.
         settings["NGRAPH_CACHE_MB"] = "0"
     with patch.dict(os.environ, settings), _guarding(device, at_end), np.errstate(all="ignore"):
         state = [_variable(memory, device, x, at_end) for x in program.state]

@@ -66,7 +66,7 @@ class Graph(axes.AxesBuilder):
 def compile_for(model, target="host", threads=2, disable=(), device=None):
     """Code for this machine, with the schedules of any target. A GPU takes one of its own in turn."""
     device = device or DEVICE
-    if device != "cpu":
+    if device not in ("cpu", "hetr"):
         target = ("sm_90", "sm_80")[TARGETS.index(target) % 2]
     return Executable(model, device, Options(threads, optional_passes(disable), target))
 

@@ -24,6 +24,7 @@ from ngraph.dialects.tensors import measured_in, named_type
 from ngraph.support.dtypes import widened
 from ngraph.support.lengths import Length, variable
 from ngraph.transforms.kernel_tools.building import Body, copy_of, empty_kernel, kernel_of
+from ngraph.transforms.kernel_tools.exchanging import KeepAtHome, LowerCollective, SharesFirst
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
 
 
@@ -327,8 +328,8 @@ class AxesToKernels(Pass):
         for function in functions(module):
             check_tensor_function(function)
             _insert_requirements(function)
-        rewrite(module, [SeparatePadding()], repeat=False)
-        rewrite(module, [LowerOp(), LowerHostOp()], repeat=False, reverse=True)
+        rewrite(module, [SeparatePadding(), SharesFirst(), KeepAtHome()], repeat=False)
+        rewrite(module, [LowerOp(), LowerHostOp(), LowerCollective()], repeat=False, reverse=True)
         for function in functions(module):
             _retype_arguments(function.body.block)
         rewrite(module, [LowerControl({*kernels.symbols_in(module), *measured_in(module)})], repeat=False)

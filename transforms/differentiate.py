@@ -58,6 +58,8 @@ def _ancestors(value: SSAValue) -> list[Operation]:
                 order[op] = None
             else:
                 pending += [(op, True), *((x.owner, False) for x in reversed(_inputs(op)))]
+    if any(map(axes.communicates, order)):  # The ranks must go back through those in one order.
+        return [op for op in next(iter(order)).get_toplevel_object().walk() if op in order]
     return list(order)
 
 
@@ -83,7 +85,7 @@ def sweep(
         add(value, seed)
     for op in reversed(ops):
         if any(result in cotangents for result in op.results):
-            build.location = op.location
+            build.follow(op)
             for value, part in _pull_back(build, op, cotangents, active):
                 add(value, part)
     return cotangents
@@ -104,6 +106,8 @@ def _pull_back(
         return [(x, part) for x, part in parts if part is not None]
     if active.isdisjoint(_inputs(op)):
         return []
+    if isinstance(op, axes.CollectiveOp):
+        return zip(op.operands, op.pull_back(build, _or_zeros(build, cotangents, op.results)), strict=True)
     outside = [x for x in axes.captured(op) if x in active]
     if isinstance(op, axes.ScanOp):
         return _pull_back_scan(build, op, cotangents, active, outside)
@@ -134,7 +138,7 @@ def _replay(
     copies: dict[SSAValue, SSAValue] = {x: known[x] for x in body.block.args}
     ops = []
     for op in list(body.ops)[:-1]:
-        build.location = op.location
+        build.follow(op)
         build.insert_any(copy := op.clone(copies))
         ops.append(copy)
     results = [copies.get(y, y) for y in axes.yielded(body)]
@@ -238,6 +242,7 @@ class ExpandGradients(RewritePattern):
         build = AxesBuilder(rewriter.insert)
         independents = [request.independent for request in requests]
         cotangents = sweep(build, _ancestors(op.dependent), [(op.dependent, op.seed)], independents)
+        build.placement = None
         # Each gets a value of its own, since a later gradient may be taken by it.
         answers = [
             build.make(axes.ReorderOp, [x], r.type)

@@ -77,6 +77,16 @@ class Outline(RewritePattern):
         rewriter.replace(op, launch, outputs)
 
 
+class CollectInPlace(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: kernels.CollectOp, rewriter: PatternRewriter) -> None:
+        if op.results:
+            memory = [
+                rewriter.insert(kernels.AllocOp.create(result_types=[t])).result for t in op.result_types
+            ]
+            rewriter.replace(op, op.create(operands=memory, properties=op.properties), memory)
+
+
 class DropJoin(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.JoinOp, rewriter: PatternRewriter) -> None:
@@ -90,5 +100,5 @@ class OutlineKernels(Pass):
 
     def run(self, module: ModuleOp) -> None:
         rewrite(module, [ProtectOldValues()], repeat=False)
-        rewrite(module, [Outline(module), DropJoin()], repeat=False)
+        rewrite(module, [Outline(module), CollectInPlace(), DropJoin()], repeat=False)
         rewrite(module, [ControlInPlace(), ResultsInPlace()], repeat=False)

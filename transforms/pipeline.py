@@ -41,6 +41,7 @@ from ngraph.transforms.order_loops import OrderLoops
 from ngraph.transforms.orient_loops import OrientLoops
 from ngraph.transforms.outline_kernels import OutlineKernels
 from ngraph.transforms.parallelize import Parallelize
+from ngraph.transforms.partition import Partition
 from ngraph.transforms.plan_arena import PlanArena
 from ngraph.transforms.recognize_composites import RecognizeComposites
 from ngraph.transforms.reuse_buffers import ReuseBuffers
@@ -198,4 +199,4 @@ PIPELINES: Passes = [
     CudaSchedulePipeline,
     CudaPipeline,
 ]
-ALL: Passes = [*dict.fromkeys([*CpuPipeline.passes, *CudaPipeline.passes]), *PIPELINES]
+ALL: Passes = [*dict.fromkeys([*CpuPipeline.passes, *CudaPipeline.passes]), Partition, *PIPELINES]

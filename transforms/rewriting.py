@@ -26,7 +26,7 @@ from xdsl.utils.exceptions import VerifyException
 from ngraph.dialects.diagnostics import check_dialects, error_at
 from ngraph.dialects.functions import functions
 from ngraph.dialects.kernels import BufferType, KernelOp
-from ngraph.dialects.tensor_axes import GradOp
+from ngraph.dialects.tensor_axes import PLACEMENT, GradOp
 from ngraph.dialects.tensors import NamedTensorType
 from ngraph.dialects.walking import nested_ops, ops_of
 
@@ -76,7 +76,7 @@ def rewrite(
     inner_first: bool = False,
     into_kernels: bool = False,
 ) -> None:
-    """Apply patterns, until none fires or in one walk. New ops take the matched op's location.
+    """Apply patterns, until none fires or in one walk. New ops take the matched op's location and placement.
 
     The ops of kernels' bodies, which are most of the layout level, are visited only with `into_kernels`.
     """
@@ -157,7 +157,7 @@ class _Walker(PatternRewriteWalker):
         return has_changed
 
     def _match(self, op: Operation, rewriter: PatternRewriter) -> None:
-        self._location = op.location
+        self._location, self._placement = op.location, op.attributes.get(PLACEMENT)
         rewriter.current_operation, rewriter.insertion_point = op, InsertPoint.before(op)
         rewriter.name_hint = None
         try:
@@ -172,3 +172,5 @@ class _Walker(PatternRewriteWalker):
         for inner in (op, *nested_ops(op)):
             if type(inner.location) is UnknownLoc:
                 inner.location = self._location
+                if self._placement:
+                    inner.attributes[PLACEMENT] = self._placement

@@ -51,6 +51,12 @@ def _cupy() -> Any:
     return cupy
 
 
+def choose_gpu(number: int) -> None:
+    """Make one the current GPU, counting round those that there are."""
+    runtime = _cupy().cuda.runtime
+    runtime.setDevice(number % runtime.getDeviceCount())
+
+
 class CupyDriver:
     """For the GPU that is cupy's current one now. Work goes to the caller's current stream."""
 

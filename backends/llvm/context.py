@@ -17,8 +17,12 @@ MAX_THREADS = 256
 _POOL_BYTES = 256 * (1 + MAX_THREADS)
 SCRATCH_BYTES = 3 * 2**18
 """For each thread, in place of large arrays on its stack, which may be small."""
-OUT_OF_MEMORY = -1
-"""A status. 0 is success, and a positive one numbers a failed check."""
+OUT_OF_MEMORY, TRANSFER_FAILED = -1, -2
+"""Statuses. 0 is success, and a positive one numbers a failed check."""
+TRANSFER = ctypes.CFUNCTYPE(
+    ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64
+)
+"""It takes the context, a transfer's text, an address, bytes and rows. It gives 0 unless it fails."""
 
 
 class Arena(ctypes.Structure):
@@ -36,6 +40,7 @@ class Context(ctypes.Structure):
         ("arenas", ctypes.POINTER(Arena)),
         ("scratch", ctypes.c_void_p),
         ("status", ctypes.c_int32),
+        ("transfer", TRANSFER),
     ]
 
     def __init__(self, threads: int, arenas: int) -> None:

@@ -28,7 +28,7 @@ from ngraph.backends.llvm.builder import (
     element_bytes,
     llvm_type,
 )
-from ngraph.backends.llvm.context import OUT_OF_MEMORY, SCRATCH_BYTES, Context
+from ngraph.backends.llvm.context import OUT_OF_MEMORY, SCRATCH_BYTES, TRANSFER_FAILED, Context
 from ngraph.backends.llvm.contract import emit_contract
 from ngraph.backends.llvm.instructions import INSTRUCTIONS
 from ngraph.dialects import loops
@@ -196,6 +196,9 @@ class _FunctionEmitter:
                 return [arena]
             case loops.ParallelOp():
                 self._parallel(op, operands[0])
+            case loops.TransferOp():
+                failed = self._call_runtime("transfer", I32, [self._text(op.transfer.text()), *operands])
+                self._fail_if(build.icmp_signed("!=", failed, I32(0)), TRANSFER_FAILED)
             case loops.CheckOp():
                 if op.complaint.data not in self.complaints:
                     self.complaints.append(op.complaint.data)
@@ -212,6 +215,15 @@ class _FunctionEmitter:
             case _:
                 raise Unsupported("this op")
         return []
+
+    def _text(self, text: bytes) -> Value:
+        module, value = (
+            self.build.module,
+            ir.Constant(ir.ArrayType(I8, len(text) + 1), bytearray(text + b"\0")),
+        )
+        data = ir.GlobalVariable(module, value.type, module.get_unique_name("text"))
+        data.initializer, data.global_constant, data.linkage = value, True, "private"
+        return ir.FormattedConstant(POINTER, data.get_reference())
 
     def _take_scratch(self, size: int) -> Value:
         start, self.scratch_used = self.scratch_used, self.scratch_used + -(-size // CACHE_LINE) * CACHE_LINE

@@ -2,7 +2,7 @@
 ; It needs only libc and pthreads. context.py mirrors %Context and knows the pool's size.
 
 ;                parallel reserve pool threads arenas scratch status
-%Context = type { ptr, ptr, ptr, i64, ptr, ptr, i32 }
+%Context = type { ptr, ptr, ptr, i64, ptr, ptr, i32, ptr }
 
 ;              start bytes
 %Arena = type { ptr, i64 }

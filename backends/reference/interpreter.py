@@ -1,22 +1,29 @@
 """Runs an axes-level function op by op, by each op's NumPy meaning. It is the oracle, never a fallback."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 from xdsl.dialects import func
 from xdsl.ir import Operation, Region, SSAValue
 
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.diagnostics import place
+from ngraph.dialects.diagnostics import error_at, place
 from ngraph.dialects.tensors import MAX_MEASURED, NOT_A_LENGTH
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import CheckFailed
 from ngraph.support.lengths import evaluate
+from ngraph.support.ranks import Route
+
+Communicate: TypeAlias = Callable[[Route, Sequence[Array], Sequence[Array]], None]
+"""It posts some arrays to other ranks, and fills others."""
 
 
 class Interpreter:
-    def __init__(self, function: func.FuncOp, weights: Mapping[str, Array]) -> None:
-        self.function, self.weights = function, weights
+    def __init__(
+        self, function: func.FuncOp, weights: Mapping[str, Array], communicate: Communicate | None = None
+    ) -> None:
+        self.function, self.weights, self.communicate = function, weights, communicate
         self.checks = axes.unproven_requirements(function.body)
         last_uses = {x: op for op in function.body.ops for x in (*op.operands, *axes.captured(op))}
         self.dying: dict[Operation, list[SSAValue]] = {}
@@ -51,9 +58,29 @@ class Call:
                 del self.values[x]
         return [self.values[x] for x in last.operands]
 
+    def _collective(self, op: axes.CollectiveOp, operands: Sequence[Array]) -> Sequence[Array]:
+        if self._interpreter.communicate is None:
+            raise error_at(op, "needs the other ranks")
+        types = [*map(axes.type_of, op.results)]
+        first = types[0].names.index(op.along.data) if isinstance(op, axes.RankGatherOp) else 0
+
+        def moved(x: Array, source: int, destination: int) -> Array:
+            return np.array(np.moveaxis(x, source, destination) if first else x, order="C")
+
+        empty = [np.zeros([evaluate(n, self.lengths) for n in type.shape], type.dtype) for type in types]
+        posted, results = ([moved(x, first, 0) for x in each] for each in (operands, empty))
+        self._interpreter.communicate(op.route, posted * op.posts, results * op.collects)
+        return (
+            operands
+            if isinstance(op, axes.RankBroadcastOp) and op.posts
+            else [moved(y, 0, first) for y in results]
+        )
+
     def results(self, op: Operation, operands: Sequence[Array]) -> Sequence[Array]:
         if isinstance(op, axes.ControlOp):
             return op.run(operands, self.lengths, self.run_region)
+        if isinstance(op, axes.CollectiveOp):
+            return self._collective(op, operands)
         if isinstance(op, axes.WeightOp):
             return [self._interpreter.weights[op.key.data]]
         if isinstance(op, axes.MeasureOp):

@@ -22,6 +22,7 @@ from ngraph.dialects.kernels.body import (
     yielded,
 )
 from ngraph.dialects.kernels.control import ControlOp, IfOp, NextOp, RepeatOp, SlotOp, WhileOp
+from ngraph.dialects.kernels.exchange import CollectOp, PostOp
 from ngraph.dialects.kernels.host import (
     AllocOp,
     ConstantOp,
@@ -44,6 +45,7 @@ KERNELS = Dialect(
         *(MixOp, SoftmaxOp, PickOp),
         *(WeightOp, ConstantOp, RequireOp, MeasureOp, KeepOp, JoinOp, AllocOp, LaunchOp),
         *(RepeatOp, WhileOp, IfOp, NextOp, SlotOp),
+        *(PostOp, CollectOp),
     ],
     [TensorType, BufferType],
 )
@@ -57,6 +59,7 @@ __all__ = [
     "ApplyOp",
     "BodyOp",
     "BufferType",
+    "CollectOp",
     "ConstantOp",
     "ControlOp",
     "GuardOp",
@@ -73,6 +76,7 @@ __all__ = [
     "MixOp",
     "NextOp",
     "PickOp",
+    "PostOp",
     "ReadOp",
     "RepeatOp",
     "RequireOp",

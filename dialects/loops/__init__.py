@@ -2,7 +2,7 @@
 
 from xdsl.ir import Dialect
 
-from ngraph.dialects.loops.control import ArenaOp, CheckOp, ParallelOp
+from ngraph.dialects.loops.control import ArenaOp, CheckOp, ParallelOp, TransferOp
 from ngraph.dialects.loops.gpu import (
     UNROLL,
     BarrierOp,
@@ -31,6 +31,7 @@ LOOPS = Dialect(
         ParallelOp,
         CheckOp,
         ArenaOp,
+        TransferOp,
         ViewOp,
         DataOp,
         PrefetchOp,
@@ -68,6 +69,7 @@ __all__ = [
     "SelectOp",
     "SharedOp",
     "ShuffleOp",
+    "TransferOp",
     "ViewOp",
     "element_of",
     "width_of",

@@ -2,14 +2,24 @@
 
 from typing import Self
 
-from xdsl.dialects.builtin import I64, IndexType, IntegerAttr, MemRefType, StringAttr, i1, i64
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def, region_def, result_def, traits_def
+from xdsl.dialects.builtin import I64, IndexType, IntegerAttr, MemRefType, StringAttr, UnitAttr, i1, i64
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+)
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import NoTerminator
 from xdsl.utils.exceptions import VerifyException
 
-from ngraph.dialects.syntax import Op
+from ngraph.dialects.attributes import RouteAttr
+from ngraph.dialects.syntax import Op, syntax
+from ngraph.support.ranks import Transfer
 
 
 @irdl_op_definition
@@ -52,6 +62,29 @@ class CheckOp(Op):
     condition = operand_def(i1)
     complaint = prop_def(StringAttr)
     assembly_format = "$condition `else` $complaint attr-dict"
+
+
+@irdl_op_definition
+class TransferOp(Op):
+    """`loops.transfer post last gather [0, 1] channel 3 %x, %bytes, %rows` passes one tensor to other ranks.
+
+    Without `post` it is collected. `last` ends those that go together.
+    """
+
+    name = "loops.transfer"
+    post = opt_prop_def(UnitAttr)
+    last = opt_prop_def(UnitAttr)
+    route = prop_def(RouteAttr)
+    memory = operand_def(MemRefType)
+    size = operand_def(IndexType)
+    rows = operand_def(IndexType)
+    assembly_format = syntax("(`post` $post^)? (`last` $last^)? $route %memory `,` $size `,` $rows attr-dict")
+
+    @property
+    def transfer(self) -> Transfer:
+        assert isinstance(self.memory.type, MemRefType)
+        dtype = str(self.memory.type.element_type).replace("f", "float").replace("i", "int")
+        return Transfer(self.route.data, bool(self.post), bool(self.last), dtype)
 
 
 @irdl_op_definition

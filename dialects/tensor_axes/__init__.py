@@ -16,6 +16,19 @@ from ngraph.dialects.tensor_axes.base import (
 )
 from ngraph.dialects.tensor_axes.bits import BitcastOp
 from ngraph.dialects.tensor_axes.builder import AxesBuilder
+from ngraph.dialects.tensor_axes.collectives import (
+    TOKEN,
+    AllReduceOp,
+    CollectiveOp,
+    Group,
+    GroupAttr,
+    RankBroadcastOp,
+    RankGatherOp,
+    RankScatterOp,
+    ReceiveOp,
+    SendOp,
+    communicates,
+)
 from ngraph.dialects.tensor_axes.composites import CompositeOp, GeluOp, NormalizeOp, SoftmaxOp
 from ngraph.dialects.tensor_axes.control import (
     AxisAttr,
@@ -39,6 +52,7 @@ from ngraph.dialects.tensor_axes.indexing import (
 )
 from ngraph.dialects.tensor_axes.leaves import INLINE_ELEMENTS, ConstantOp, IotaOp, LengthOp, WeightOp
 from ngraph.dialects.tensor_axes.measuring import Gate, MeasureOp, RequireOp, unproven_requirements
+from ngraph.dialects.tensor_axes.placement import PLACEMENT, Placement, PlacementAttr
 from ngraph.dialects.tensor_axes.randomness import RandomOp, derive_key
 from ngraph.dialects.tensor_axes.reductions import CumsumOp, DotOp, ReduceOp
 from ngraph.dialects.tensor_axes.sorting import ArgsortOp
@@ -65,19 +79,24 @@ AXES = Dialect(
         *(ConcatOp, GatherOp, ScatterAddOp, ScatterOp),
         *(ScanOp, WhileOp, IfOp, YieldOp, GradOp),
         *(SoftmaxOp, NormalizeOp, GeluOp, ArgsortOp, RandomOp),
+        *(RankScatterOp, RankGatherOp, RankBroadcastOp, AllReduceOp, SendOp, ReceiveOp),
     ],
-    [TensorType, WindowsAttr, AxisAttr],
+    [TensorType, WindowsAttr, AxisAttr, GroupAttr, PlacementAttr],
 )
 
 __all__ = [
     "AXES",
     "ELEMENTWISE",
     "INLINE_ELEMENTS",
+    "PLACEMENT",
+    "TOKEN",
+    "AllReduceOp",
     "ArgsortOp",
     "AxesBuilder",
     "AxesOp",
     "BitcastOp",
     "BroadcastOp",
+    "CollectiveOp",
     "CompositeOp",
     "ConcatOp",
     "ConstantOp",
@@ -90,6 +109,8 @@ __all__ = [
     "GatherOp",
     "GeluOp",
     "GradOp",
+    "Group",
+    "GroupAttr",
     "IfOp",
     "IndexedOp",
     "IotaOp",
@@ -98,8 +119,14 @@ __all__ = [
     "MergeOp",
     "NormalizeOp",
     "PadOp",
+    "Placement",
+    "PlacementAttr",
     "PoolOp",
     "RandomOp",
+    "RankBroadcastOp",
+    "RankGatherOp",
+    "RankScatterOp",
+    "ReceiveOp",
     "ReduceOp",
     "RenameOp",
     "ReorderOp",
@@ -109,6 +136,7 @@ __all__ = [
     "ScatterAddOp",
     "ScatterOp",
     "ScatteringOp",
+    "SendOp",
     "SliceOp",
     "SlidingOp",
     "SoftmaxOp",
@@ -122,6 +150,7 @@ __all__ = [
     "WindowsAttr",
     "YieldOp",
     "captured",
+    "communicates",
     "derive_key",
     "substitute_lengths",
     "tensor_ops",

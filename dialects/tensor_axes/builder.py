@@ -7,13 +7,16 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import Axis, LengthAttr, LiteralAttr, NameAttr, NamesAttr, as_axes, fresh_name
+from ngraph.dialects.tensor_axes import collectives as ranks
 from ngraph.dialects.tensor_axes.base import AxesOp, Requirement, TensorType, type_of, without
 from ngraph.dialects.tensor_axes.bits import BitcastOp
+from ngraph.dialects.tensor_axes.collectives import Group, GroupAttr
 from ngraph.dialects.tensor_axes.control import IfOp, ScanOp, WhileOp, YieldOp, yielded
 from ngraph.dialects.tensor_axes.elementwise import ELEMENTWISE
 from ngraph.dialects.tensor_axes.indexing import ConcatOp, GatherOp, ScatterAddOp, ScatterOp
 from ngraph.dialects.tensor_axes.leaves import ConstantOp, IotaOp, LengthOp
 from ngraph.dialects.tensor_axes.measuring import MeasureOp, RequireOp
+from ngraph.dialects.tensor_axes.placement import PLACEMENT
 from ngraph.dialects.tensor_axes.reductions import CumsumOp, DotOp, ReduceOp
 from ngraph.dialects.tensor_axes.sorting import ArgsortOp
 from ngraph.dialects.tensor_axes.transposition import transposed
@@ -27,7 +30,7 @@ from ngraph.dialects.tensor_axes.views import (
     SplitOp,
 )
 from ngraph.dialects.tensor_axes.windows import ConvOp, PoolOp, Window, WindowsAttr
-from ngraph.support.dtypes import I32, Array, DType, extremes
+from ngraph.support.dtypes import I32, I64, Array, DType, extremes, widened
 from ngraph.support.lengths import Length, maximum, product, symbol
 
 Values = Sequence[SSAValue]
@@ -39,13 +42,20 @@ class AxesBuilder:
     def __init__(self, insert: Callable[[Operation], object]) -> None:
         self._insert = insert
         self.location: LocationAttr = UnknownLoc()
-        """Given to each new op."""
+        self.placement: Attribute | None = None
+        """Both are given to each new op."""
+
+    def follow(self, op: Operation) -> None:
+        """The next ops stem from this one."""
+        self.location, self.placement = op.location, op.attributes.get(PLACEMENT)
 
     def insert(self, op: AxesOp) -> SSAValue:
         return self.insert_any(op)[0]
 
     def insert_any(self, op: Operation) -> Sequence[SSAValue]:
         op.location = self.location
+        if self.placement:
+            op.attributes[PLACEMENT] = self.placement
         self._insert(op)
         return op.results
 
@@ -244,6 +254,42 @@ class AxesBuilder:
         """Summed over the axes that the type lacks, then broadcast and converted to it."""
         summed = self.reduce("sum", x, [name for name in type_of(x).names if name not in type.names])
         return self.broadcast(self.cast(summed, type.dtype), type.lengths)
+
+    # Collectives.
+
+    def rank_scatter(self, x: SSAValue, along: str, group: Group) -> SSAValue:
+        return self.make(ranks.RankScatterOp, [x], along=NameAttr(along), group=GroupAttr(group))
+
+    def rank_gather(self, x: SSAValue, along: str, length: Length, group: Group) -> SSAValue:
+        whole = TensorType.of(type_of(x).lengths | {along: length}, type_of(x).dtype)
+        return self._collective(
+            ranks.RankGatherOp, [x], [whole], along=NameAttr(along), group=GroupAttr(group)
+        )[0]
+
+    def rank_broadcast(self, x: SSAValue, group: Group) -> SSAValue:
+        return self._collective(ranks.RankBroadcastOp, [x], [x.type], group=GroupAttr(group))[0]
+
+    def all_reduce(self, values: Values, group: Group) -> Values:
+        return self._collective(ranks.AllReduceOp, values, [x.type for x in values], group=GroupAttr(group))
+
+    def summable(self, x: SSAValue) -> SSAValue:
+        """In a type that `all_reduce` takes."""
+        dtype = widened(type_of(x).dtype)
+        return self.cast(x, dtype if dtype in ranks.SUMMABLE else I64)
+
+    def summed(self, x: SSAValue, group: Group) -> SSAValue:
+        return self.cast(self.all_reduce([self.summable(x)], group)[0], type_of(x).dtype)
+
+    def send(self, x: SSAValue, rank: int) -> SSAValue:
+        return self._collective(ranks.SendOp, [x], [ranks.TOKEN], peer=ranks.peer(rank))[0]
+
+    def receive(self, token: SSAValue, rank: int, type: TensorType) -> SSAValue:
+        return self._collective(ranks.ReceiveOp, [token], [type], peer=ranks.peer(rank))[0]
+
+    def _collective(
+        self, kind: type[Operation], operands: Values, types: Sequence[Attribute], **properties: Attribute
+    ) -> Values:
+        return self._verified(kind.create(operands=operands, result_types=types, properties=properties))
 
     # Regions. While a body is being built, this builder writes into it.
 

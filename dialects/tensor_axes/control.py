@@ -22,7 +22,7 @@ from xdsl.irdl import (
 )
 from xdsl.parser import AttrParser
 from xdsl.rewriter import InsertPoint, Rewriter
-from xdsl.traits import IsTerminator, Pure
+from xdsl.traits import IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import Axis, NamesAttr, Spelled, fresh_name
@@ -35,6 +35,7 @@ from ngraph.dialects.tensor_axes.base import (
     type_of,
     without,
 )
+from ngraph.dialects.tensor_axes.collectives import PureUnlessCollective
 from ngraph.dialects.tensor_axes.views import RenameOp
 from ngraph.support.dtypes import BOOL, Array
 from ngraph.support.lengths import Length, evaluate
@@ -75,7 +76,7 @@ def _types(values: Sequence[SSAValue]) -> list[Attribute]:
 
 class ControlOp(TensorOp):
     outputs = var_result_def(TensorType)
-    traits = traits_def(Pure())
+    traits = traits_def(PureUnlessCollective())
 
     def run(
         self, inputs: Sequence[Array], lengths: Mapping[str, int], run_region: RunRegion

@@ -60,4 +60,6 @@ with ng.transformers.make_transformer() as transformer:
     if args.checkpoint:
         callbacks.append(neon.Checkpoint(transformer, train, args.checkpoint, args.iter_interval))
     neon.loop_train(train_set, train, callbacks)
-    print(f"accuracy {neon.loop_eval(test_set, evaluate)['accuracy']:.2%}")
+    accuracy = neon.loop_eval(test_set, evaluate)["accuracy"]
+    if transformer.rank == 0:
+        print(f"accuracy {accuracy:.2%}")

@@ -62,4 +62,6 @@ with ng.transformers.make_transformer() as transformer:
     if args.checkpoint:
         callbacks.append(neon.Checkpoint(transformer, train, args.checkpoint, args.iter_interval))
     neon.loop_train(train_set, train, callbacks)
-    print(f"{neon.loop_eval(valid_set, evaluate)['bits']:.3f} bits a character")
+    bits = neon.loop_eval(valid_set, evaluate)["bits"]
+    if transformer.rank == 0:
+        print(f"{bits:.3f} bits a character")

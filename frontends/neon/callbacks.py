@@ -18,15 +18,21 @@ from ngraph.frontends.neon.arguments import whole
 from ngraph.frontends.neon.binding import BoundComputation
 from ngraph.frontends.neon.iterators import ITERATION, Batch, BatchIterator
 from ngraph.frontends.neon.loops import Callback, Metrics, Step, loop_eval, means
-from ngraph.frontends.neon.saver import Loop, State, read_checkpoint
+from ngraph.frontends.neon.saver import Loop, State
 from ngraph.frontends.neon.tally import Tally
 from ngraph.graph.places import mistake
+from ngraph.runtime.mpi.job import is_first_rank
 from ngraph.support.errors import NGraphError
 from ngraph.support.files import read_bytes, replacing
 from ngraph.transformers import Transformer
 
 Filename: TypeAlias = str | PathLike[str]
 COST, EVALUATED = "batch_cost", "eval_"
+
+
+def _say(line: str) -> None:
+    if is_first_rank():
+        tqdm.write(line, file=sys.stderr)
 
 
 class Periodic(Callback):
@@ -65,7 +71,7 @@ class Progress(Periodic):
 
     def __init__(self, frequency: int, total: int | None, has_bar: bool) -> None:
         super().__init__(frequency)
-        self._total, self._has_bar = total, has_bar
+        self._total, self._has_bar = total, has_bar and is_first_rank()
         self._bar: tqdm[NoReturn] | None = None
         self._costs: list[float] = []
 
@@ -81,7 +87,7 @@ class Progress(Periodic):
             evaluated = means({key: value for key, value in metrics.items() if key.startswith(EVALUATED)})
             shown = {COST: sum(self._costs) / len(self._costs)} | evaluated
             figures = ", ".join(f"{key} {value:.4f}" for key, value in shown.items())
-            tqdm.write(f"iteration {iteration}: {figures}", file=sys.stderr)
+            _say(f"iteration {iteration}: {figures}")
             self._costs.clear()
 
     def finish(self) -> None:
@@ -108,9 +114,12 @@ class MetricsLog(Callback):
         self._next: int | None = None
 
     def start(self, dataset: Iterable[Batch]) -> None:
-        self._write("", "a")  # To fail before any work is done.
+        if is_first_rank():
+            self._write("", "a")  # To fail before any work is done.
 
     def __call__(self, iteration: int, metrics: Metrics) -> None:
+        if not is_first_rank():
+            return
         if iteration not in (1, self._next) and self._path.is_file():
             with replacing(self._path) as temporary:
                 temporary.write_text("".join(map(self._line, _rows_before(self._path, iteration))))
@@ -148,7 +157,7 @@ class LearningCurve(Callback):
         self._format, formats = self._path.suffix[1:].lower(), FigureCanvasBase.get_supported_filetypes()
         if self._format not in formats:
             raise mistake(f"cannot draw {self._path}; end its name with one of .{' .'.join(formats)}")
-        if not self._path.parent.is_dir():
+        if is_first_rank() and not self._path.parent.is_dir():
             raise mistake(f"cannot draw {self._path}; make the folder {self._path.parent} first")
         self._rows: list[dict[str, Any]] = []
 
@@ -165,7 +174,8 @@ class LearningCurve(Callback):
         from matplotlib.figure import Figure
 
         rows = self._rows or self._logged_before(math.inf)
-        if not (keys := list({key: None for row in rows for key in row if key != ITERATION})):
+        keys = list({key: None for row in rows for key in row if key != ITERATION})
+        if not keys or not is_first_rank():
             return
         figure = Figure(figsize=(7, 1 + 2 * len(keys)), layout="constrained")
         panels = figure.subplots(len(keys), sharex=True, squeeze=False)[:, 0]
@@ -202,29 +212,32 @@ class Checkpoint(Periodic):
     def start(self, dataset: Any) -> None:
         super().start(dataset)
         self._state = State(self._transformer, self._computation, dataset)
-        if not self._path.parent.is_dir():
+        has_folder, has_file = self._transformer._from_first_rank(
+            "looks for a checkpoint", lambda: (self._path.parent.is_dir(), self._path.exists())
+        )
+        if not has_folder:
             raise mistake(f"cannot write {self._path}; make the folder {self._path.parent} first")
         tally = self._join(Tally())
         self._loop = tally.loops[self._path]
-        if self._path.exists():
+        if has_file:
             self._resume(dataset, tally)
         elif tally.is_cut_short and dataset.position < len(dataset):
             dataset._stay()  # There is nothing to go back to.
         tally.loops[self._path] += 1
 
     def _resume(self, dataset: BatchIterator, tally: Tally) -> None:
-        stored = read_checkpoint(self._path)
+        stored = self._state.read(self._path)
         if stored.loop.number < self._loop:
             return
         # Each time, to undo what the program did between the loops that it has already been through.
         if stored.loop.number > self._loop:
             State(self._transformer, self._computation, None).restore(stored, self._path)
             dataset._skip()
-            print(f"skipping loop {self._loop + 1}, which {self._path} has been through", file=sys.stderr)
+            _say(f"skipping loop {self._loop + 1}, which {self._path} has been through")
         else:
             self._state.restore(stored, self._path)
             dataset._stay()
-            print(f"resuming from {self._path}, after iteration {stored.loop.steps}", file=sys.stderr)
+            _say(f"resuming from {self._path}, after iteration {stored.loop.steps}")
         tally.steps = stored.loop.steps
 
     def __call__(self, iteration: int, metrics: Metrics) -> None:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import secrets
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ngraph.frontends.neon.axes import ax
 from ngraph.graph.randomness import seed
+from ngraph.runtime.mpi.job import job
 from ngraph.support.settings import cache_folder
 from ngraph.transformers import make_transformer_factory, set_transformer_factory, transformer_choices
 
@@ -36,7 +39,13 @@ class NgraphArgparser(argparse.ArgumentParser):
         add("--iter_interval", type=count, default=200, help="iterations between reports")
         add("-o", "--output_file", help="a file for the metrics, as JSON lines")
         add("-r", "--rng_seed", type=_at_least(0), help="makes the run repeatable")
-        add("-b", "--backend", choices=transformer_choices(), default="cpu", help="the device")
+        add(
+            "-b",
+            "--backend",
+            choices=transformer_choices(),
+            default="cpu",
+            help="the device; hetr shares each batch among MPI ranks",
+        )
         add("--progress_bar", action="store_true", default=True, help="show a progress bar")
         add(
             "--no_progress_bar",
@@ -48,8 +57,16 @@ class NgraphArgparser(argparse.ArgumentParser):
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
         parsed, rest = super().parse_known_args(args, namespace)
-        if parsed.rng_seed is not None:
-            seed(parsed.rng_seed)
-            np.random.seed(parsed.rng_seed % 2**32)
-        set_transformer_factory(make_transformer_factory(parsed.backend))
+        options, chosen = {}, parsed.rng_seed
+        if parsed.backend == "hetr":  # The ranks share out each batch, so all must shuffle alike.
+            options["parallel"] = ax.N
+            chosen = (
+                job().from_first("parses its flags", lambda: secrets.randbits(32))
+                if chosen is None
+                else chosen
+            )
+        if chosen is not None:
+            seed(chosen)
+            np.random.seed(chosen % 2**32)
+        set_transformer_factory(make_transformer_factory(parsed.backend, **options))
         return parsed, rest

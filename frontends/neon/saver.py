@@ -68,8 +68,13 @@ class State:
         self._training_only = {name for name, tensor in self._tensors.items() if is_for_training(tensor)}
 
     def save(self, path: Path, loop: Loop | None = None) -> None:
-        with replacing(path) as temporary:
-            temporary.write_bytes(self._to_bytes(loop))
+        data = self._to_bytes(loop)  # Every rank gives its part of the variables.
+        if not self._transformer.rank:
+            with replacing(path) as temporary:
+                temporary.write_bytes(data)
+
+    def read(self, path: Path) -> Stored:
+        return self._transformer._from_first_rank("reads a checkpoint", lambda: read_checkpoint(path))
 
     def _to_bytes(self, loop: Loop | None) -> bytes:
         transformer = self._transformer
@@ -218,4 +223,4 @@ class Saver:
         if self._restored is None:
             raise mistake("call setup_restore before restore")
         state, path = self._restored
-        state.restore(read_checkpoint(path), path)
+        state.restore(state.read(path), path)

@@ -10,14 +10,14 @@ from typing import Any
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, StringAttr
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import fresh_name
 from ngraph.dialects.diagnostics import place, unbound_symbols
-from ngraph.dialects.functions import UPDATES, naming
+from ngraph.dialects.functions import NAME, UPDATES
 from ngraph.frontends.positional import PositionalBuilder
 from ngraph.graph.checks import type_with
 from ngraph.graph.leaves import Tensor
@@ -32,9 +32,14 @@ from ngraph.transforms.rewriting import remove_dead_ops
 
 class Capture:
     def __init__(
-        self, parameters: Sequence[Tensor], counter: Tensor, memory_of: Callable[[Tensor], Array]
+        self,
+        parameters: Sequence[Tensor],
+        counter: Tensor,
+        memory_of: Callable[[Tensor], Array],
+        placement_of: Callable[[Op], axes.Placement | None] = lambda _: None,
     ) -> None:
         """`counter` is the kept tensor that random numbers come from."""
+        self._placement_of = placement_of
         self._block = Block()
         self._build = axes.AxesBuilder(self._block.add_op)
         self._parameters, self._counter, self._memory_of = parameters, counter, memory_of
@@ -81,6 +86,7 @@ class Capture:
         values = self.evaluate([op for op in results if not isinstance(op, Tensor)])
         returned = [self.read(op) if isinstance(op, Tensor) else values.pop(0) for op in results]
         returned = [value for value in returned if value is not None]
+        self._build.placement = None
         if self.is_random:
             self.state[self._counter] = self._build.apply("add", self.read(self._counter), 1)
         # A variable that is a parameter keeps what it was given.
@@ -94,7 +100,14 @@ class Capture:
         names: list[str] = []
         for tensor in (*self._parameters, *self._kept):
             names.append(fresh_name(str(tensor.name), names))
-        function.arg_attrs = naming(names)
+        function.arg_attrs = (
+            ArrayAttr(
+                DictionaryAttr({NAME: StringAttr(name), **self._marks(tensor)})
+                for name, tensor in zip(names, (*self._parameters, *self._kept), strict=True)
+            )
+            if names
+            else None
+        )
         marks = [{UPDATES: IntegerAttr(self._block.args.index(argument), 64)} for argument in updated]
         function.res_attrs = ArrayAttr(map(DictionaryAttr, [{}] * len(returned) + marks))
         module = ModuleOp([function])
@@ -172,7 +185,12 @@ class Capture:
 
     def builder_for(self, op: Op) -> axes.AxesBuilder:
         self._build.location = op._place.location()
+        self._build.placement = self._marks(op).get(axes.PLACEMENT)
         return self._build
+
+    def _marks(self, op: Op) -> dict[str, Attribute]:
+        placement = self._placement_of(op)
+        return {axes.PLACEMENT: axes.PlacementAttr(placement)} if placement else {}
 
     # Tensors.
 
@@ -249,6 +267,7 @@ class Capture:
     def fresh_key(self, op: Op) -> SSAValue:
         """A key that no other op, loop step or call gets."""
         build = self.builder_for(op)
+        build.placement = None  # Every rank works keys out for itself.
         if self.key is None:
             self.key = axes.derive_key(build, self.read(self._counter), 1)
         self._keys_given += 1

@@ -12,6 +12,7 @@ from ordered_set import OrderedSet
 from xdsl.ir import SSAValue
 
 import ngraph as ng
+from ngraph.graph import metadata
 from ngraph.graph.axes import Axes
 from ngraph.graph.places import here, mistake
 from ngraph.support.dtypes import F32, DType
@@ -65,7 +66,7 @@ class Op:
         self._kind, self._number, self._place = kind, next(_numbers), here()
         self.name = f"{kind}_{self._number}"
         self.args, self.axes, self.dtype = tuple(args), axes, dtype
-        self.metadata: dict[str, Any] = {}
+        self.metadata: dict[str, Any] = dict(metadata.current.get({}))
         bodies = open_bodies.get()
         self._body = bodies[-1] if bodies and not self._is_leaf else None
         for arg in self.args:

@@ -19,6 +19,7 @@ from ngraph.dialects.functions import functions
 from ngraph.runtime.cuda.walking import Launch, Pointer, Walk
 from ngraph.support.dtypes import I32, U8, Array
 from ngraph.support.errors import CheckFailed, NGraphError
+from ngraph.support.ranks import Transfer
 from ngraph.support.settings import Debug, debug
 
 LONGEST_STRETCH = 4096
@@ -152,6 +153,13 @@ class Entry:
         self._library.check()  # A kernel that was skipped has not written it.
         self._library.driver.read(self._addresses[pointer.memory] + pointer.offset, value)
         return int(value)
+
+    def transfer(self, asked: Transfer, pointer: Pointer, size: int, rows: int) -> None:
+        from ngraph.runtime.mpi.exchange import transfer
+
+        self._plan = None
+        self._flush()
+        transfer(asked, self._addresses[pointer.memory] + pointer.offset, size, rows, self._library.driver)
 
     def note(self, measure: int, value: int) -> None:
         self.measured[self._symbols[measure]] = value

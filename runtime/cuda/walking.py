@@ -12,6 +12,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ngraph.dialects import loops
 from ngraph.support.errors import CheckFailed
+from ngraph.support.ranks import Transfer
 
 
 class Pointer(NamedTuple):
@@ -37,6 +38,8 @@ class Follower(Protocol):
     def note(self, measure: int, value: int) -> None: ...
 
     def reserve(self, arena: int, size: int) -> None: ...
+
+    def transfer(self, asked: Transfer, pointer: Pointer, size: int, rows: int) -> None: ...
 
 
 _ARITHMETIC: dict[type[Operation], Callable[..., Any]] = {
@@ -99,6 +102,8 @@ class Walk:
                 self._launch(self._functions[op.callee.string_value()], operands)
             case loops.CheckOp() if not operands[0]:
                 raise CheckFailed(op.complaint.data)
+            case loops.TransferOp():
+                self._follower.transfer(op.transfer, *operands)
             case memref.StoreOp():
                 self._follower.note(operands[2], operands[0])
             case scf.ForOp():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint
 
@@ -28,6 +28,15 @@ class SkipUnchanged(RewritePattern):
                 rewriter.replace_all_uses_with(last, first)
 
 
+def _inputs(op: Operation) -> list[SSAValue]:
+    return [*op.operands, *axes.captured(op)]
+
+
+def _is_kept(result: OpResult) -> bool:
+    """An op that communicates stays though none is used, and needs one."""
+    return bool(result.first_use) or (not result.index and axes.communicates(result.op))
+
+
 def _needed(op: axes.ScanOp | axes.WhileOp | axes.IfOp) -> set[SSAValue]:
     """The values inside that its used results depend on, in this step or a later one."""
     is_while = isinstance(op, axes.WhileOp)
@@ -36,8 +45,9 @@ def _needed(op: axes.ScanOp | axes.WhileOp | axes.IfOp) -> set[SSAValue]:
         pending += [
             y
             for y, result in zip(axes.yielded(region)[is_while:], op.results, strict=True)
-            if result.first_use
+            if _is_kept(result)
         ]
+        pending += [x for inner in region.ops if axes.communicates(inner) for x in _inputs(inner)]
         pending += [inner.x for inner in region.ops if isinstance(inner, axes.MeasureOp)]
     sources = (
         {} if isinstance(op, axes.IfOp) else {taken: following for _, taken, following, _ in _carried(op)}
@@ -47,7 +57,7 @@ def _needed(op: axes.ScanOp | axes.WhileOp | axes.IfOp) -> set[SSAValue]:
         if (value := pending.pop()) not in needed and op.is_ancestor(owner := value.owner):
             needed.add(value)
             if isinstance(owner, Operation):
-                pending += [*owner.operands, *axes.captured(owner)]
+                pending += _inputs(owner)
             elif value in sources:
                 pending.append(sources[value])
     return needed
@@ -63,7 +73,7 @@ class DropUnused(RewritePattern):
         needed, arguments = _needed(op), op.regions[0].block.args
         count = 0 if isinstance(op, axes.IfOp) else len(op.carried)
         kept = [
-            r.index for r in op.results if r.first_use or (r.index < count and arguments[r.index] in needed)
+            r.index for r in op.results if _is_kept(r) or (r.index < count and arguments[r.index] in needed)
         ]
         # A slice that is not used may still have its length checked.
         read = [x.index for x in arguments[count:] if x in needed or not op.needs_no_check]
@@ -93,9 +103,8 @@ def _prune(block: Block, arguments: Sequence[int], yields: Sequence[int], rewrit
     *ops, last = block.ops
     last.operands = [last.operands[position] for position in yields]
     for op in reversed(ops):
-        if not isinstance(op, axes.MeasureOp | axes.RequireOp) and not any(
-            result.first_use for result in op.results
-        ):
+        stays = isinstance(op, axes.MeasureOp | axes.RequireOp) or axes.communicates(op)
+        if not stays and not any(result.first_use for result in op.results):
             rewriter.erase(op)
     for argument in [x for x in block.args if x.index not in arguments]:
         block.erase_arg(argument)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xdsl.dialects import func, memref
-from xdsl.dialects.builtin import IntegerAttr, StringAttr, i8, i64
+from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr, i8, i64
 from xdsl.ir import Operation, Region, SSAValue
 
 from ngraph.dialects import kernels, loops
@@ -128,10 +128,24 @@ class Host:
                 )
             case kernels.MeasureOp():
                 self._measure(op)
+            case kernels.PostOp() | kernels.CollectOp():
+                self._transfer(op)
             case kernels.RequireOp() | kernels.KeepOp():
                 pass
             case _:
                 raise error_at(op, NOT_READY)
+
+    def _transfer(self, op: kernels.PostOp | kernels.CollectOp) -> None:
+        for count, x in enumerate(op.tensors, 1):
+            type, flags = (
+                kernels.type_of(x),
+                {"post": isinstance(op, kernels.PostOp), "last": count == len(op.tensors)},
+            )
+            sizes = map(self.build.index, (type.nbytes, (*type.shape, 1)[0]))
+            properties = {"route": op.route, **{name: UnitAttr() for name in flags if flags[name]}}
+            self.build.insert(
+                loops.TransferOp.create(operands=[self.memory[x], *sizes], properties=properties)
+            )
 
     def _step(self, op: kernels.RepeatOp, step: Length) -> None:
         self.build.bind(self.build.index(op.count.data - 1 - step if op.reverse else step), op.symbol)

@@ -1,0 +1,55 @@
+"""`ng.metadata`: notes on the ops that are made in a block, among them where those are to run."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from ngraph.dialects.tensor_axes import Placement
+from ngraph.graph.axes import Axis
+from ngraph.graph.places import mistake
+from ngraph.runtime.choices import DEVICES
+
+current: ContextVar[Mapping[str, Any]] = ContextVar("metadata")
+
+
+@contextmanager
+def metadata(**notes: Any) -> Iterator[None]:
+    """Each op that is made inside gets these in its `metadata`. The `hetr` transformer heeds three:
+
+    device_id: a rank, or several, as in ("0", "1"). By default it is all of them.
+    parallel: an axis for them to share out.
+    device: what they compute on, such as "cpu" or "cuda": one for all, or one for each.
+    """
+    merged = {**current.get({}), **notes}
+    placement_in(merged)
+    token = current.set(merged)
+    try:
+        yield
+    finally:
+        current.reset(token)
+
+
+def _listed(value: Any) -> Sequence[Any]:
+    return () if value is None else value if isinstance(value, tuple | list | range) else [value]
+
+
+def placement_in(notes: Mapping[str, Any]) -> Placement | None:
+    ids, axis, devices = map(notes.get, ("device_id", "parallel", "device"))
+    if ids is axis is devices is None:
+        return None
+    are_ranks = all(
+        isinstance(each, str | numbers.Integral) and str(each).isdecimal() for each in _listed(ids)
+    )
+    ranks = tuple(map(int, _listed(ids))) if are_ranks else ()
+    if ids is not None and (not ranks or len(set(ranks)) < len(ranks)):
+        raise mistake(f'device_id is a rank or several different ones, as in ("0", "1"), not {ids!r}')
+    if not isinstance(axis, Axis | None):
+        raise mistake(f"parallel is the axis to share out, not {axis!r}")
+    choices = [name for name in DEVICES if name != "hetr"]
+    if not all(name in choices for name in _listed(devices)):
+        raise mistake(f"a rank cannot use the device {devices!r}; choose from {', '.join(choices)}")
+    return Placement(ranks, None if axis is None else axis.name, tuple(_listed(devices)))

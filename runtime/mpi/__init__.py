@@ -1,0 +1,3 @@
+"""Running one program on many ranks, through mpi4py."""
+
+__all__: list[str] = []

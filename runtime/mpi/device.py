@@ -1,0 +1,160 @@
+"""The `hetr` device: all the ranks of an MPI job, each of which runs its part on a device of its own."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.diagnostics import error_at
+from ngraph.dialects.functions import updates
+from ngraph.dialects.text import to_text
+from ngraph.runtime.choices import DEVICES
+from ngraph.runtime.devices import Device, Options, Stats
+from ngraph.runtime.memory import bytes_of
+from ngraph.runtime.mpi import exchange
+from ngraph.runtime.mpi.job import job
+from ngraph.runtime.mpi.variables import Form, Variable
+from ngraph.runtime.program import Program
+from ngraph.support.dtypes import Array, DType
+from ngraph.support.errors import CheckFailed
+from ngraph.support.lengths import evaluate
+from ngraph.transforms.differentiate import Differentiate
+from ngraph.transforms.partition import partition, placements
+
+SAMPLED = 256
+"""Elements of each input that the ranks compare in each call."""
+
+
+class MpiDevice:
+    def __init__(self) -> None:
+        job()
+
+    def compile(self, program: Program, options: Options) -> MpiRunner:
+        with job().lock:
+            return MpiRunner(program, options)
+
+    def adopt(self, value: object) -> None:
+        return None
+
+    def allocate(self, shape: Sequence[int], dtype: DType) -> Any:
+        return Variable(shape, dtype)
+
+    def write(self, memory: Any, values: Array) -> None:
+        memory.write(values)
+
+    def read(self, memory: Any) -> Array:
+        values: Array = memory.read()
+        return values
+
+
+def _digest(program: Program) -> bytes:
+    """Without what may differ between ranks that built one graph: paths, and the numbers in made-up names."""
+    seen: dict[str, str] = {}
+    text = re.sub(r'ng\.name = "(\\.|[^"\\])*"', "", to_text(program.module))
+    text = re.sub(r"(axis_|handle)\d+", lambda found: seen.setdefault(found[0], f"#{len(seen)}"), text)
+    digest = hashlib.sha256(text.encode())
+    for values in program.weights.values():
+        digest.update(bytes_of(values))
+    return digest.digest()
+
+
+def _devices(program: Program) -> tuple[str, ...]:
+    """Each rank's."""
+    chosen: dict[int, str] = {}
+    for placement, op in placements(program.function).items():
+        ranks, names = placement.ranks or range(job().size), placement.devices
+        names = names * len(ranks) if len(names) == 1 else names
+        if len(names) not in (0, len(ranks)):
+            raise error_at(op, f"it lists {len(names)} devices for {len(ranks)} ranks")
+        for rank, name in zip(ranks, names, strict=False):
+            if name not in DEVICES or name == "hetr":
+                raise error_at(op, f"a rank cannot use the device '{name}'")
+            if chosen.setdefault(rank, name := "cuda" if name == "gpu" else name) != name:
+                raise error_at(op, f"rank {rank} is given both {chosen[rank]} and {name}; give each a rank")
+    return tuple(chosen.get(rank, "cpu") for rank in range(job().size))
+
+
+@cache
+def _device(name: str) -> Device:
+    if name == "cuda":
+        from ngraph.backends.cuda.cupy_driver import choose_gpu
+
+        choose_gpu(job().place_on_machine)
+    return DEVICES[name]()
+
+
+@cache
+def _between_gpus() -> exchange.Exchange | None:
+    """NCCL, if each rank has a GPU to itself."""
+    from ngraph.runtime.mpi import nccl
+
+    gpus = set(job().world.allgather(nccl.own_gpu())) - {None}
+    return exchange.Exchange(nccl.NcclLink()) if len(gpus) == job().size > 1 else None
+
+
+class MpiRunner:
+    def __init__(self, program: Program, options: Options) -> None:
+        self._job, self._digest, self._fitting = job(), _digest(program), program.fitting()
+        self._job.agree(
+            "compiles a computation",
+            self._digest,
+            "have built different graphs. Give them the same ops, lengths, constants and placements",
+        )
+        devices, module = _devices(program), program.module.clone()
+        Differentiate().run(module)
+        (spreads,) = partition(module, self._job.rank, self._job.size)
+        own, device = replace(program, module=module), _device(devices[self._job.rank])
+        self._exchange = _between_gpus() if set(devices) == {"cuda"} else None
+        self._variables: list[tuple[Any, Form, bool]] = []
+        memories, written = [], updates(own.function)
+        for position, variable in enumerate[Any](program.state, len(spreads) - len(program.state)):
+            type, spread = axes.type_of(own.function.args[position]), spreads[position]
+            names = axes.type_of(program.function.args[position]).names
+            form = Form(spread, None if spread.axis is None else names.index(spread.axis), devices)
+            memories.append(variable.memory(form, device, [evaluate(length, {}) for length in type.shape]))
+            self._variables.append((variable, form, position in written))
+        self._runner = device.compile(replace(own, state=memories), options)
+        self._agree("has compiled a computation", b"")
+        for variable, form, _ in self._variables:
+            variable.bring(form)
+
+    def _agree(self, action: str, detail: bytes) -> None:
+        pending = [i for i, (variable, _, _) in enumerate(self._variables) if not variable.is_agreed]
+        self._job.agree(
+            f"{action} ({self._digest.hex()[:6]})" + f", having set {len(pending)} variables" * bool(pending),
+            repr(pending).encode() + detail,
+            "were given different inputs. Pass the same whole arrays on every rank, and call ng.seed before "
+            "anything is shuffled",
+        )
+
+    def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
+        samples = [x.reshape(-1)[:: x.size // SAMPLED + 1].tobytes() for x in inputs]
+        with self._job.lock:
+            self._agree("calls a computation", repr([x.shape for x in inputs]).encode() + b"".join(samples))
+            if complaint := self._fitting.first_complaint(lengths):  # On every rank, so the job can go on.
+                raise CheckFailed(complaint)
+            token = exchange.chosen.set(None)
+            try:
+                for variable, form, _ in self._variables:
+                    variable.bring(form)
+                exchange.chosen.set(self._exchange)
+                results = self._runner.run(inputs, lengths)
+            except BaseException as error:
+                if self._job.size == 1:
+                    raise
+                self._job.abort(error)
+            finally:
+                exchange.chosen.reset(token)
+            for variable, form, is_written in self._variables:
+                if is_written:
+                    variable.written(form)
+        return results
+
+    def stats(self, lengths: Mapping[str, int]) -> Stats:
+        """This rank's."""
+        return self._runner.stats(lengths)

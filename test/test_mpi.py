@@ -1,0 +1,96 @@
+"""Real MPI ranks, which run on_ranks.py. `make conformance` sets STEPS=50, and tries more counts of ranks."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import ngraph as ng
+from ngraph.frontends.neon.saver import read_checkpoint
+
+HERE = Path(__file__).parent
+MPIEXEC = shutil.which("mpiexec", path=str(Path(sys.executable).parent))
+TRAINING = ["mlp", "cnn", "rnn", "hidden", "layers"]
+IS_LONG = "STEPS" in os.environ
+
+pytestmark = pytest.mark.skipif(not MPIEXEC, reason="needs the mpi extra")
+
+
+@pytest.fixture
+def mpiexec(tmp_path):
+    def run(ranks, *arguments, script=HERE / "on_ranks.py", **environment):
+        command = [MPIEXEC, "-n", str(ranks), sys.executable, script, *arguments]
+        environment = os.environ | {"MPIEXEC_TIMEOUT": "600"} | environment
+        return subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=environment)
+
+    return run
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+def test_training_gives_the_weights_of_one_process(mpiexec, ranks):
+    """In the quick run only two ranks compile, and the others interpret."""
+    done = mpiexec(ranks, *TRAINING, DEVICE="cpu" if ranks == 2 or IS_LONG else "reference")
+    assert (done.returncode, done.stdout.count("within")) == (0, len(TRAINING)), done.stderr
+    print(done.stdout)
+
+
+@pytest.mark.parametrize(("ranks", "device"), [(2, "cpu"), (3, "cpu" if IS_LONG else "reference")])
+def test_ops_state_and_refusals(mpiexec, ranks, device):
+    done = mpiexec(ranks, "ops", "derivatives", "state", "refusals", DEVICE=device)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="the emulator needs g++")
+def test_a_graph_spans_a_cpu_and_a_gpu(mpiexec):
+    done = mpiexec(2, "two_devices")
+    assert (done.returncode, done.stdout.count("within")) == (0, 2), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("failure", "message"),
+    [
+        ("raises", "rank 1 of 2 failed, so the job ends: ZeroDivisionError"),
+        ("killed", "rank 1 of 2 was killed"),
+        ("exits", "rank 1 has finished"),
+    ],
+)
+def test_a_failure_ends_the_job_and_leaves_a_checkpoint(mpiexec, tmp_path, failure, message):
+    done = mpiexec(2, failure)
+    assert done.returncode != 0
+    assert message in done.stderr
+    assert done.stderr.count("was killed") == (failure == "killed")
+    assert done.stderr.count("iteration 3:") == 1
+    assert read_checkpoint(tmp_path / "checkpoint").loop.steps == 3
+    if failure == "killed":  # It goes on with another count of ranks, as a run that was never stopped would.
+        assert "after iteration 3" in mpiexec(3, "resumes").stderr
+        costs = [float(line.split()[-1][:-1]) for line in (tmp_path / "log.jsonl").read_text().splitlines()]
+        assert costs == pytest.approx([costs[0] - 1.5 * step for step in range(8)], abs=1e-5)
+
+
+def test_a_failure_within_a_call_ends_the_job(mpiexec):
+    assert "rank 1 of 2 failed, so the job ends: CheckFailed" in mpiexec(2, "bad_index").stderr
+
+
+@pytest.mark.parametrize(
+    ("notes", "message"),
+    [
+        ({"device_id": "gpu0"}, "device_id is a rank"),
+        ({"device_id": ("0", 0)}, "device_id is a rank"),
+        ({"device_id": ()}, "device_id is a rank"),
+        ({"parallel": "N"}, "parallel is the axis"),
+        ({"device": "abacus"}, "cannot use the device 'abacus'"),
+    ],
+)
+def test_bad_metadata(notes, message):
+    with pytest.raises(ng.NGraphError, match=message), ng.metadata(**notes):
+        pass
+
+
+def test_metadata_nests_and_other_transformers_pass_over_it(transformer):
+    with ng.metadata(device_id=("4", "5"), note=1), ng.metadata(note=2):
+        y = ng.constant(1) + 2
+    assert (y.metadata, (y + 1).metadata) == ({"device_id": ("4", "5"), "note": 2}, {})
+    assert transformer.computation(y)() == 3

@@ -1,0 +1,242 @@
+"""Walking the whole program, choosing each op's spread, and building one rank's part of it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from xdsl.ir import Block, Operation, Region, SSAValue
+
+from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.diagnostics import error_at
+from ngraph.dialects.tensor_axes import AxesBuilder, Placement, type_of
+from ngraph.support.dtypes import F32, HALVES, DType
+from ngraph.support.lengths import typical
+from ngraph.transforms.partition.holdings import Holdings
+from ngraph.transforms.partition.spreads import Spread, is_shared_by_name, through
+
+BUCKET_BYTES = 2**20
+"""Sums are sent off once this much of them is ready, and otherwise when nothing can go on without them."""
+REHEARSALS = 3
+"""For the spreads of what a body carries to settle. If they have not, each step converts back."""
+
+Values = Sequence[SSAValue]
+
+
+def placement_of(op: Operation) -> Placement | None:
+    mark = op.attributes.get(axes.PLACEMENT)
+    return mark.data if isinstance(mark, axes.PlacementAttr) else None
+
+
+def _is_linear(op: Operation) -> bool:
+    """Whether it can take the terms of a sum, and give terms that are no larger."""
+    if isinstance(op, axes.ElementwiseOp):
+        return op.function == "add" and all(set(x.names) == set(op.type.names) for x in op.input_types)
+    return isinstance(op, axes.ReorderOp | axes.RenameOp | axes.SplitOp | axes.MergeOp | axes.SliceOp)
+
+
+def _can_wait(x: SSAValue, block: Block) -> bool:
+    """Whether its terms are only added to, or carried by a scan, so that one sum at the end will do."""
+    if not x.has_one_use() or x.first_use is None or (user := x.first_use.operation).parent is not block:
+        return False
+    if type_of(x).dtype in HALVES:
+        return False
+    scan = user.parent_op() if isinstance(user, axes.YieldOp) else user
+    return _is_linear(user) or (isinstance(scan, axes.ScanOp) and x.first_use.index < len(scan.carried))
+
+
+class Splitter:
+    """No choice depends on `rank`, which only decides what is built."""
+
+    def __init__(self, build: AxesBuilder, rank: int, count: int) -> None:
+        self.build, self.rank, self.everyone = build, rank, Spread(tuple(range(count)))
+        self.held = Holdings(build, rank)
+
+    def asked(self, placement: Placement, type: axes.TensorType) -> Spread:
+        ranks = placement.ranks or self.everyone.ranks
+        if placement.axis not in type.names or len(ranks) == 1:
+            return Spread.whole(ranks)
+        return Spread(ranks, placement.axis, (1, type.lengths[placement.axis], 1))
+
+    # Order.
+
+    def run(self, block: Block) -> None:
+        """In rounds, each of which does all that needs none of the sums that it starts."""
+        waiting = list(block.ops)[:-1]
+        while waiting:
+            later: list[Operation] = []
+            unready, is_stopped = set[SSAValue](), False
+            buckets = defaultdict[tuple[Spread, DType], list[SSAValue]](list)
+            for op in waiting:
+                if is_stopped or not unready.isdisjoint((*op.operands, *axes.captured(op))):
+                    later.append(op)
+                    unready.update(op.results)
+                    is_stopped |= isinstance(op, axes.MeasureOp)  # What follows may use its symbol.
+                    continue
+                self._split(op)
+                for y in op.results:
+                    if (home := self.held.homes[y]).pending == "sum" and not _can_wait(y, block):
+                        unready.add(y)
+                        (bucket := buckets[key := (home, type_of(y).dtype)]).append(y)
+                        if sum(typical(type_of(x).nbytes) for x in bucket) >= BUCKET_BYTES:
+                            self.held.sum_together(buckets.pop(key))
+            for bucket in buckets.values():
+                self.held.sum_together(bucket)
+            waiting = later
+
+    def _split(self, op: Operation) -> None:
+        self.build.location = op.location
+        if isinstance(op, axes.AxesOp):
+            self._ordinary(op)
+        elif isinstance(op, axes.ScanOp):
+            self._scan(op)
+        elif isinstance(op, axes.WhileOp):
+            self._while(op)
+        elif isinstance(op, axes.IfOp):
+            self._branch(op)
+        elif isinstance(op, axes.CollectiveOp):
+            raise error_at(op, "belongs to one rank's program, which cannot be partitioned again")
+        else:  # Every rank measures and checks lengths.
+            self.build.insert_any(op.create(operands=self._everywhere(op.operands), properties=op.properties))
+
+    def _everywhere(self, values: Values) -> list[SSAValue]:
+        return [self.held.get_or_stand_in(x, self.everyone) for x in values]
+
+    # Ops without bodies.
+
+    def _ordinary(self, op: axes.AxesOp) -> None:
+        wanted, result = self._choose(op)
+        operands = [self.held.get(x, spread) for x, spread in zip(op.operands, wanted, strict=True)]
+        local = None
+        if self.rank in result.ranks:
+            given, own = [x for x in operands if x], result.local(op.type, self.rank)
+            if result.pending and own.dtype in HALVES:  # It is rounded once, when the sum is whole.
+                given, own = [self.build.cast(x, F32) for x in given], axes.TensorType.of(own.lengths, F32)
+            local = self.build.make(type(op), given, own, **op.properties)
+            local.name_hint = op.result.name_hint
+        self.held.define(op.result, result, local)
+
+    def _choose(self, op: axes.AxesOp) -> tuple[list[Spread], Spread]:
+        """The spreads of its operands, and of its result. An op that is not placed follows its operands."""
+        homes, placement = [self.held.homes[x] for x in op.operands], placement_of(op)
+        if not homes:
+            return [], self.everyone
+        ranks = placement and (placement.ranks or self.everyone.ranks)
+        for home in homes if _is_linear(op) else ():
+            if home.pending == "sum" and all(other.axis is None for other in homes):
+                return [home] * len(homes), home
+        shared = [
+            home
+            for i, home in enumerate(homes)
+            if home.axis is not None and is_shared_by_name(op, i, home.axis) and ranks in (None, home.ranks)
+        ]
+        if placement and (axis := placement.axis) is not None:
+            types = [type for i, type in enumerate(op.input_types) if is_shared_by_name(op, i, axis)]
+            asked = [
+                self.asked(placement, type) for type in types or [op.type] * isinstance(op, axes.BroadcastOp)
+            ]
+            shared = sorted(
+                [*shared, *(s for s in asked if s.axis is not None)], key=lambda s: s.axis != axis
+            )
+        for spread in shared if not placement or placement.axis is not None else ():
+            if result := through(op, spread):
+                rest, along = Spread.whole(spread.ranks), spread.axis or ""
+                wanted = [spread if is_shared_by_name(op, i, along) else rest for i in range(len(homes))]
+                if result.pending and isinstance(op, axes.ScatterAddOp):  # The table counts once.
+                    wanted[0] = result
+                return wanted, result
+        if not ranks:
+            largest = max(op.operands, key=lambda x: typical(type_of(x).size))
+            common = set(homes[0].ranks).intersection(*(home.ranks for home in homes))
+            ranks = tuple(common) or self.held.homes[largest].ranks
+        return [Spread.whole(ranks)] * len(homes), Spread.whole(ranks)
+
+    # Loops and branches. Every rank goes through them, if only to take part in a collective.
+
+    def body(
+        self, block: Block, spreads: Sequence[Spread], arguments: Values, results: Sequence[Spread | None]
+    ) -> tuple[list[SSAValue], list[Spread]]:
+        """What it ends with, and in which spreads those values are made. A result of None leaves one so."""
+        assert block.last_op is not None
+        with self.held.inside():
+            for x, spread, local in zip(block.args, spreads, arguments, strict=True):
+                self.held.define(x, spread, local)
+            self.run(block)
+            homes = [self.held.homes[y] for y in block.last_op.operands]
+            ends = zip(block.last_op.operands, results, homes, strict=True)
+            return [self.held.get_or_stand_in(y, asked or home.settled) for y, asked, home in ends], homes
+
+    def rehearse(self, block: Block, spreads: Sequence[Spread]) -> list[Spread]:
+        """The spreads in which a body makes its results. Nothing is kept of it."""
+        homes: list[Spread] = []
+
+        def step(arguments: Values) -> Values:
+            assert block.last_op is not None
+            homes.extend(self.body(block, spreads, arguments, [None] * len(block.last_op.operands))[1])
+            return []
+
+        types = [spread.local(type_of(x), self.rank) for x, spread in zip(block.args, spreads, strict=True)]
+        self.build.region(types, step).drop_all_references()
+        return homes
+
+    def settle(
+        self, block: Block, first: Sequence[Spread], feeds: dict[int, int]
+    ) -> tuple[list[Spread], list[Spread]]:
+        """Those of a body's arguments and results. `feeds` has the result that becomes each argument."""
+        spreads = list(first)
+        for attempt in range(REHEARSALS):
+            homes = self.rehearse(block, spreads)
+            following = [homes[feeds[i]] if i in feeds else spread for i, spread in enumerate(spreads)]
+            keeps_terms = isinstance(block.parent_op(), axes.ScanOp)
+            following = [s if keeps_terms and s.pending == "sum" else s.settled for s in following]
+            if following == spreads or attempt == REHEARSALS - 1:
+                break
+            spreads = following
+        fed = {result: spreads[argument] for argument, result in feeds.items()}
+        return spreads, [fed.get(i, home.settled) for i, home in enumerate(homes)]
+
+    def _firsts(self, values: Values) -> list[Spread]:
+        return [self.held.homes[x].settled for x in values]
+
+    def _define(self, op: Operation, spreads: Sequence[Spread], build: Callable[[], Values]) -> None:
+        self.build.location = op.location
+        for y, spread, local in zip(op.results, spreads, build(), strict=True):
+            self.held.define(y, spread, local)
+
+    def _scan(self, op: axes.ScanOp) -> None:
+        count, block, build = len(op.carried), op.body.block, self.build
+        first = [
+            Spread.whole(s.ranks) if s.axis == op.steps.data.name else s for s in self._firsts(op.operands)
+        ]
+        spreads, results = self.settle(block, first, {i: i for i in range(count)})
+        given = [self.held.get_or_stand_in(x, spread) for x, spread in zip(op.operands, spreads, strict=True)]
+        steps = dict([op.steps.data])
+        read = [x if type_of(x).names else build.broadcast(x, steps) for x in given[count:]]
+
+        def step(carried: Values, slices: Values) -> Values:
+            return self.body(block, spreads, [*carried, *slices], results)[0]
+
+        self._define(
+            op, results, lambda: build.scan(op.steps.data, given[:count], read, step, bool(op.reverse))
+        )
+
+    def _while(self, op: axes.WhileOp) -> None:
+        block = op.body.block
+        spreads, _ = self.settle(block, self._firsts(op.carried), {i: i + 1 for i in range(len(op.carried))})
+        (condition,) = self._everywhere([op.condition])
+        given = [self.held.get_or_stand_in(x, spread) for x, spread in zip(op.carried, spreads, strict=True)]
+
+        def step(carried: Values) -> Values:
+            return self.body(block, spreads, carried, [self.everyone, *spreads])[0]
+
+        self._define(op, spreads, lambda: self.build.while_loop(condition, given, step))
+
+    def _branch(self, op: axes.IfOp) -> None:
+        sides = zip(*(self.rehearse(region.block, []) for region in op.regions), strict=True)
+        spreads = [(b if a == self.everyone else a).settled for a, b in sides]
+        (condition,) = self._everywhere([op.condition])
+
+        def side(region: Region) -> Callable[[], Values]:
+            return lambda: self.body(region.block, [], [], spreads)[0]
+
+        self._define(op, spreads, lambda: self.build.branch(condition, *map(side, op.regions)))
