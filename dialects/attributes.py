@@ -202,8 +202,8 @@ class RouteAttr(Spelled[Route]):
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Route:
-        kind, ranks = parser.parse_optional_keyword_in(KINDS), parse_ranks(parser)
-        if kind is None or not ranks:
+        kind = parser.parse_optional_keyword_in(KINDS)
+        if kind is None or not (ranks := parse_ranks(parser)):
             parser.raise_error(f"expected some ranks after one of {', '.join(KINDS)}")
         parser.parse_keyword("channel")
         return Route(kind, ranks, parser.parse_integer())

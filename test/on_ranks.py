@@ -1,8 +1,11 @@
 """What test_mpi.py runs under mpiexec, as `on_ranks.py SCENARIO...`."""
 
+import ctypes
 import os
 import sys
 from contextlib import nullcontext
+from types import SimpleNamespace
+from unittest.mock import Mock, patch
 
 import numpy as np
 from mpi4py import MPI
@@ -10,6 +13,8 @@ from mpi4py import MPI
 import ngraph as ng
 from ngraph.frontends import neon
 from ngraph.frontends.neon import ax
+from ngraph.runtime.mpi import exchange
+from ngraph.runtime.mpi.nccl import NcclLink
 
 WORLD = MPI.COMM_WORLD
 RANK, SIZE = WORLD.rank, WORLD.size
@@ -175,6 +180,49 @@ def derivatives():
         y, gradient = ng.compile(text, device=device)(inputs[RANK])
         assert_close(y, joined * total, device)
         assert_close(gradient, SIZE * (joined + (owners == RANK) * total), device)
+
+
+def through_nccl():
+    """NCCL's link, with MPI standing in for cupy's NCCL and the host's memory for a GPU's."""
+
+    def memory(address, count, dtype=np.uint8):
+        return np.frombuffer(
+            (ctypes.c_char * (count * np.dtype(dtype).itemsize)).from_address(address), dtype
+        )
+
+    class Array(np.ndarray):
+        data = property(lambda self: SimpleNamespace(ptr=self.ctypes.data))
+
+    class Communicator:
+        def __init__(self, size, name, rank):
+            assert (size, name, rank) == (SIZE, "name", RANK)
+
+        def allReduce(self, source, destination, count, dtype, op, stream):
+            WORLD.Allreduce(memory(source, count, dtype).copy(), memory(destination, count, dtype), op)
+
+        def broadcast(self, source, destination, count, dtype, root, stream):
+            ctypes.memmove(destination, source, count * (root == RANK))
+            WORLD.Bcast(memory(destination, count, dtype), root)
+
+        def send(self, source, count, dtype, peer, stream):
+            WORLD.Send(memory(source, count, dtype), peer)
+
+        def recv(self, destination, count, dtype, peer, stream):
+            WORLD.Recv(memory(destination, count, dtype), peer)
+
+    nccl = Mock(NcclCommunicator=Communicator, NCCL_UINT8="u1", NCCL_FLOAT32="f4", NCCL_SUM=MPI.SUM)
+    nccl.get_unique_id.return_value = "name"
+    cupy = Mock(empty=lambda size, dtype: np.empty(size, dtype).view(Array), **{"cuda.nccl": nccl})
+    cupy.cuda.get_current_stream().ptr = 0
+    cupy.cuda.runtime.memcpyAsync = lambda destination, source, size, *_: ctypes.memmove(
+        destination, source, size
+    )
+    with patch.dict(sys.modules, {"cupy": cupy, "cupy.cuda": cupy.cuda}):
+        link = NcclLink()
+    token = exchange.chosen.set(exchange.Exchange(link))
+    derivatives()
+    exchange.chosen.reset(token)
+    assert nccl.groupEnd.called
 
 
 def state():

@@ -2,10 +2,12 @@
 
 import os
 import shutil
+import struct
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import ngraph as ng
@@ -39,7 +41,7 @@ def test_training_gives_the_weights_of_one_process(mpiexec, ranks):
 
 @pytest.mark.parametrize(("ranks", "device"), [(2, "cpu"), (3, "cpu" if IS_LONG else "reference")])
 def test_ops_state_and_refusals(mpiexec, ranks, device):
-    done = mpiexec(ranks, "ops", "derivatives", "state", "refusals", DEVICE=device)
+    done = mpiexec(ranks, "ops", "derivatives", "through_nccl", "state", "refusals", DEVICE=device)
     assert done.returncode == 0, done.stderr
 
 
@@ -68,6 +70,20 @@ def test_a_failure_ends_the_job_and_leaves_a_checkpoint(mpiexec, tmp_path, failu
         assert "after iteration 3" in mpiexec(3, "resumes").stderr
         costs = [float(line.split()[-1][:-1]) for line in (tmp_path / "log.jsonl").read_text().splitlines()]
         assert costs == pytest.approx([costs[0] - 1.5 * step for step in range(8)], abs=1e-5)
+
+
+def test_an_example_runs_on_ranks(mpiexec, tmp_path):
+    """Without a seed, so the ranks must settle on one. Only the first reports."""
+    labels = np.arange(50, dtype=np.uint8) % 10
+    images = np.eye(10, 784, dtype=np.uint8)[labels] * 255
+    for part in ("train", "t10k"):
+        (tmp_path / f"{part}-images-idx3-ubyte").write_bytes(
+            struct.pack(">4i", 2051, 50, 28, 28) + images.tobytes()
+        )
+        (tmp_path / f"{part}-labels-idx1-ubyte").write_bytes(struct.pack(">2i", 2049, 50) + labels.tobytes())
+    flags = ["-w", ".", "-b", "hetr", "-z", "15", "-t", "300", "--iter_interval", "300"]
+    done = mpiexec(2, *flags, script=HERE.parent / "examples" / "mnist" / "mnist_mlp.py")
+    assert (done.stdout, done.stderr.count("iteration 300")) == ("accuracy 100.00%\n", 1), done.stderr
 
 
 def test_a_failure_within_a_call_ends_the_job(mpiexec):

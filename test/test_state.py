@@ -267,7 +267,7 @@ def test_the_factory_chooses_the_device(monkeypatch):
     monkeypatch.setattr(ngt, "_factory", None)
     assert (ngt.make_transformer().device, ng.transformers.transformer_choices()) == (
         "cpu",
-        ["cpu", "cuda", "gpu", "cuda-emulator", "reference"],
+        ["cpu", "cuda", "gpu", "cuda-emulator", "reference", "hetr"],
     )
     factory = ngt.make_transformer_factory("reference")
     ngt.set_transformer_factory(factory)

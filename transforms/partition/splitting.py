@@ -35,7 +35,7 @@ def _is_linear(op: Operation) -> bool:
     return isinstance(op, axes.ReorderOp | axes.RenameOp | axes.SplitOp | axes.MergeOp | axes.SliceOp)
 
 
-def _can_wait(x: SSAValue, block: Block) -> bool:
+def _can_wait(x: SSAValue, block: Block | None) -> bool:
     """Whether its terms are only added to, or carried by a scan, so that one sum at the end will do."""
     if not x.has_one_use() or x.first_use is None or (user := x.first_use.operation).parent is not block:
         return False
@@ -62,19 +62,20 @@ class Splitter:
 
     def run(self, block: Block) -> None:
         """In rounds, each of which does all that needs none of the sums that it starts."""
-        waiting = list(block.ops)[:-1]
+        waiting, viewed = list(block.ops)[:-1], set[Operation]()
         while waiting:
             later: list[Operation] = []
             unready, is_stopped = set[SSAValue](), False
             buckets = defaultdict[tuple[Spread, DType], list[SSAValue]](list)
             for op in waiting:
+                if op in viewed:
+                    continue
                 if is_stopped or not unready.isdisjoint((*op.operands, *axes.captured(op))):
                     later.append(op)
                     unready.update(op.results)
                     is_stopped |= isinstance(op, axes.MeasureOp)  # What follows may use its symbol.
                     continue
-                self._split(op)
-                for y in op.results:
+                for y in self._split_with_views(op, viewed):
                     if (home := self.held.homes[y]).pending == "sum" and not _can_wait(y, block):
                         unready.add(y)
                         (bucket := buckets[key := (home, type_of(y).dtype)]).append(y)
@@ -83,6 +84,23 @@ class Splitter:
             for bucket in buckets.values():
                 self.held.sum_together(bucket)
             waiting = later
+
+    def _split_with_views(self, op: Operation, viewed: set[Operation]) -> list[SSAValue]:
+        """The views of a sum's terms come at once, or they would hold it up. Gives the last values."""
+        self._split(op)
+        ends = []
+        for y in op.results:
+            user = y.first_use.operation if y.first_use else None
+            if (
+                self.held.homes[y].pending == "sum"
+                and isinstance(user, axes.ViewOp)
+                and _can_wait(y, op.parent)
+            ):
+                viewed.add(user)
+                ends += self._split_with_views(user, viewed)
+            else:
+                ends.append(y)
+        return ends
 
     def _split(self, op: Operation) -> None:
         self.build.location = op.location
