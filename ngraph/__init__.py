@@ -9,6 +9,11 @@ model = ng.compile("resnet50.onnx")
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ngraph.support import launcher as _launcher
+
+if _launcher.launched()[1] > 1:  # A rank may fail long before it makes its transformer.
+    _launcher.end_job_at_error()
+
 if TYPE_CHECKING:
     from ngraph._public import *  # noqa: F403
 else:

@@ -46,12 +46,12 @@ class Model:
         path = Path(path)
         if path.suffix.lower() != ".mlir":
             raise ArgumentError(f"cannot save to {path}: the name must end in .mlir")
+        if self._variables:
+            raise NGraphError(f"cannot save to {path}: the model writes variables, which IR text cannot keep")
         if self._program().nesting is not None:
             raise NGraphError(
                 f"cannot save to {path}: IR has no sequences or optionals; choose tensors with outputs="
             )
-        if self._variables:
-            raise NGraphError(f"cannot save to {path}: the model writes variables, which IR text cannot keep")
         save_text(self._program(), path)
 
     def __str__(self) -> str:

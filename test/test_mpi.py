@@ -86,6 +86,11 @@ def test_an_example_runs_on_ranks(mpiexec, tmp_path):
     assert (done.stdout, done.stderr.count("iteration 300")) == ("accuracy 100.00%\n", 1), done.stderr
 
 
+def test_a_failure_before_mpi_starts_ends_the_job(mpiexec):
+    script = "import os, ngraph; 1 / int(os.environ['PMI_RANK']); from mpi4py import MPI"
+    assert "rank 0 of 2 failed, so the job ends: ZeroDivisionError" in mpiexec(2, script, script="-c").stderr
+
+
 def test_a_failure_within_a_call_ends_the_job(mpiexec):
     assert "rank 1 of 2 failed, so the job ends: CheckFailed" in mpiexec(2, "bad_index").stderr
 

@@ -6,22 +6,19 @@ import atexit
 import hashlib
 import os
 import subprocess
-import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from ngraph.support.errors import NGraphError
+from ngraph.support.launcher import end_job_at_error, launched, say_failed
 from ngraph.support.settings import default_threads
 
 _Result = TypeVar("_Result")
 _FINISHED = "has finished"
-_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
-"""Where launchers say how many ranks they started."""
 
 
 def _mpi() -> Any:
@@ -39,9 +36,9 @@ class Job:
         self.mpi = _mpi()
         self.world = self.mpi.COMM_WORLD.Dup()  # The user's own messages cannot meet ours.
         self.rank, self.size = int(self.world.rank), int(self.world.size)
-        if (launched := next(filter(None, map(os.environ.get, _SIZES)), "1")) != "1" and self.size == 1:
+        if (count := launched()[1]) > 1 and self.size == 1:
             raise NGraphError(
-                f"mpiexec started {launched} ranks, but each finds itself alone, since mpi4py uses another "
+                f"mpiexec started {count} ranks, but each finds itself alone, since mpi4py uses another "
                 "MPI. Use the mpiexec beside this Python"
             )
         self.lock = threading.RLock()
@@ -124,25 +121,12 @@ class Job:
             script, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, pass_fds=link
         )
         os.register_at_fork(after_in_child=lambda: self._witness.stdin and self._witness.stdin.close())
-        report = sys.excepthook
-
-        def hook(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
-            report(kind, error, traceback)
-            if os.getpid() == self._process:
-                self.abort(error)
-
-        sys.excepthook = hook
+        end_job_at_error(self.abort)
         atexit.register(self._finish)
 
     def abort(self, error: BaseException) -> NoReturn:
         """The others may be waiting in a collective, so there is no way back."""
-        with suppress(OSError, ValueError):
-            sys.stdout.flush()
-            cause = f"{type(error).__name__}: {error}".removesuffix(": ")
-            print(
-                f"ngraph: rank {self.rank} of {self.size} failed, so the job ends: {cause}", file=sys.stderr
-            )
-            sys.stderr.flush()
+        say_failed(self.rank, self.size, error)
         self._witness.communicate(b"\n")
         if not self.mpi.Is_finalized():
             self.mpi.COMM_WORLD.Abort(1)
