@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from ngraph.dialects.text import decode
 from ngraph.graph.models import Model
 from ngraph.runtime import model
+from ngraph.runtime.saved_format import read_saved
+from ngraph.runtime.sealed_file import START
 from ngraph.runtime.signature import Shapes
 from ngraph.runtime.text_format import load_text
 from ngraph.sources import Source, as_path, checked_outputs, checked_shapes, is_torch_module
@@ -20,6 +24,7 @@ from ngraph.support.stamps import depends_on
 
 _FORMATS = {
     ".mlir": "ir",
+    ".ngraph": "saved",
     ".onnx": "onnx",
     **dict.fromkeys((".pb", ".pbtxt", ".meta"), "tensorflow"),
     **dict.fromkeys((".h5", ".hdf5", ".keras"), "keras"),
@@ -33,7 +38,7 @@ _GRAPH_DEF = re.compile(
 
 
 def load(source: Source, outputs: str | Sequence[str] | None = None, shapes: Shapes | None = None) -> Model:
-    """Read a model: IR, or an ONNX, TensorFlow or Keras model, from a file or from memory.
+    """Read a model: IR, `.ngraph`, or an ONNX, TensorFlow or Keras model, from a file or from memory.
 
     `outputs` names the tensors to return, which may be any in the model. `shapes` gives lengths for
     inputs by name, as in `{"ids": (None, 128)}`: a number fixes a length, and None or a name frees it.
@@ -82,10 +87,21 @@ def load_file(path: Path, outputs: list[str] | None, shapes: Shapes, source: str
     """`source` is what messages call it, if not its path."""
     depends_on(path)
     kind = _FORMATS.get(path.suffix.lower(), "")
+    if kind == "saved" and os.path.isfile(path):  # Its weights go straight to their arrays.
+        with suppress(OSError), path.open("rb") as file:  # Reading it whole, below, reports any failure.
+            if START.match(file.peek()):
+                return _load_saved(file, source or str(path), outputs, shapes)
     return _load_bytes(read_bytes(path), source or str(path), path, outputs, shapes, kind)
 
 
+def _load_saved(file: BinaryIO, source: str, outputs: list[str] | None, shapes: Shapes) -> model.Model:
+    program, specs, calls = read_saved(file, source, outputs, shapes)
+    return model.Model(program, outputs=specs, variables=program.state, calls=calls)
+
+
 def _by_content(data: bytes) -> str:
+    if START.match(data):  # First, since the size that it opens with may look like any other's start.
+        return "saved"
     if data.startswith((b"\x89HDF", b"PK")):
         return "keras"
     if data.startswith(b"\x08"):  # Its IR version, which is field 1.
@@ -105,6 +121,8 @@ def _load_bytes(
     match kind or _by_content(data):
         case "ir":
             return model.Model(load_text(decode(data, source), path, outputs, shapes))
+        case "saved":
+            return _load_saved(io.BytesIO(data), source, outputs, shapes)
         case "onnx":
             from ngraph.frontends.onnx.importer import load_onnx
 
@@ -120,4 +138,4 @@ def _load_bytes(
             return load_keras(data, source, outputs, shapes)
         case "pytorch":
             raise NGraphError(f"{source}: PyTorch files cannot be read; export the model to ONNX")
-    raise NGraphError(f"{source} is neither ngraph IR nor an ONNX, TensorFlow or Keras model")
+    raise NGraphError(f"{source} is neither ngraph IR nor an ONNX, TensorFlow, Keras or .ngraph model")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import threading
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
@@ -14,6 +15,7 @@ from xdsl.pattern_rewriter import RewritePattern
 
 from ngraph.compiling import checked_options
 from ngraph.dialects.diagnostics import verify
+from ngraph.dialects.functions import updates
 from ngraph.dialects.tensor_axes import Placement
 from ngraph.dialects.text import to_text
 from ngraph.graph.axes import Axis
@@ -29,6 +31,7 @@ from ngraph.runtime.executable import Executable
 from ngraph.runtime.model import Model
 from ngraph.runtime.mpi.job import job
 from ngraph.runtime.program import Program
+from ngraph.runtime.snapshots import snapshot
 from ngraph.support.dtypes import U64, Array
 from ngraph.support.errors import NGraphError
 from ngraph.transforms.differentiate import Differentiate
@@ -95,6 +98,13 @@ class ShortBatch:
             self._code = obstacle
         finally:
             batch.length = self._usual
+        self._program = self._code if isinstance(self._code, Program) else None
+
+    def program(self) -> Program | None:
+        """As it would run, if it can."""
+        if self._program and self._transformer._passes:
+            self.executable()  # Which applies the user's passes to it, once.
+        return self._program
 
     def came(self, values: tuple[Any, ...]) -> bool:
         pairs = zip(values, self._places, strict=False)
@@ -154,12 +164,43 @@ class Compiled:
                 raise mistake(f"the parameter {parameter._described()} {problem}")
         return (*values, *(feed_dict[parameter] for parameter in rest))
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a `.ngraph` file, with the variables' present values, from which `ng.compile` goes on."""
+        source = self._source
+        self._save(path, _names(source.parameters, "input"), _names(source._listed, "output"))
+
+    def _save(self, path: str | os.PathLike[str], inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        transformer, program = self._transformer, self._program
+        if transformer._is_closed:
+            raise mistake("this computation's transformer is closed, and its state is gone")
+        with transformer._lock:
+            if self._is_random and transformer._seed is not Seed.current:
+                transformer._reseed()  # As the next call would.
+            values = list(map(transformer._device.read, program.state))  # Every rank gives its part.
+            trainable = {id(memory) for op, memory in transformer._memory.items() if op._kind == "variable"}
+        written = [program.state[i - len(inputs)] for i in updates(program.function) if i is not None]
+        trains = not trainable.isdisjoint(map(id, written))
+        free = self._short.program() if self._short else None
+        have_values = [op is not None and op._has_value for op in self._source._listed]
+        results = list(zip(outputs, have_values, strict=True))
+        transformer._from_first_rank(
+            "saves a computation", lambda: snapshot(program, free, values, inputs, results, trains).save(path)
+        )
+
     @property
     def stats(self) -> Stats:
         return self._executable.stats
 
     def __str__(self) -> str:
         return to_text(self._program.module)
+
+
+def _names(ops: Iterable[Op | None], prefix: str) -> list[str]:
+    """The number in an unnamed op's name depends on what else the process has built."""
+    return [
+        f"{prefix}{position}" if op is None or op.name == f"{op._kind}_{op._number}" else str(op.name)
+        for position, op in enumerate(ops)
+    ]
 
 
 class Transformer:

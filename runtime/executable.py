@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
@@ -54,6 +55,7 @@ class Restored:
     _general: Variant
     _specializer: Specializer | None
     _variables: Sequence[Array] = ()
+    _calls: int = 0
 
 
 class Executable:
@@ -64,6 +66,8 @@ class Executable:
 
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
+    _model: Model | None = None
+    """Kept only if it has variables, to be saved with their later values."""
 
     def __init__(self, model: Model | Restored, device: str | Device, options: Options) -> None:
         self.inputs, self.outputs = model.inputs, model.outputs
@@ -71,7 +75,9 @@ class Executable:
         self._options, self._specializer = options, model._specializer
         self._specialized: OrderedDict[Case, Variant] = OrderedDict()
         self._lock = threading.RLock()
-        self._compilations, self._calls = 0, count()
+        self._compilations, self._calls = 0, count(model._calls)
+        if model._variables and not isinstance(model, Restored):
+            self._model, self._is_on_ranks = model, device == "hetr"
         self._variables = [self._device.allocate(first.shape, first.dtype) for first in model._variables]
         for memory, first in zip(self._variables, model._variables, strict=True):
             self._device.write(memory, first)
@@ -108,6 +114,23 @@ class Executable:
         """Kernels, memory and compilations. Before the first call, a free length counts as 1."""
         runner, lengths = self._latest or (None, {})
         return replace(runner.stats(lengths) if runner else Stats(), compilations=self._compilations)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a model that has variables to a `.ngraph` file, as its calls have left them."""
+        if (model := self._model) is None:
+            raise NGraphError(
+                "this executable has no variables, and has let go of its IR; save its model with "
+                "ng.load(source).save(path)"
+            )
+        with self._lock:
+            values, calls = list(map(self._device.read, self._variables)), next(self._calls)
+            self._calls = count(calls)
+        if self._is_on_ranks:
+            from ngraph.runtime.mpi.job import job
+
+            job().from_first("saves a model", lambda: model._save(path, values, calls))
+        else:
+            model._save(path, values, calls)
 
     def __repr__(self) -> str:
         return f"<Executable ({', '.join(map(str, self.inputs))}) -> ({', '.join(map(str, self.outputs))})>"

@@ -58,7 +58,7 @@ def compile_file(
         model = load()
     executable = Executable(model, "cpu", options)
     general = executable._general
-    is_repeatable = stamps.are_settled and not model._variables
+    is_repeatable = stamps.are_settled and not (model._variables or model._calls)
     if is_repeatable and general and isinstance(general.code, CpuRunner) and general.code.digest:
         signature = model.inputs, model.outputs, model._specializer is not None
         calling = general.fitting, general.nesting, general.counts_calls

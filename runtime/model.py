@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from ngraph.dialects.text import to_text
 from ngraph.runtime.program import Program
+from ngraph.runtime.saved_format import Saved, write_saved
 from ngraph.runtime.signature import TensorSpec
 from ngraph.runtime.specializing import Specializer, tensors
 from ngraph.runtime.text_format import save_text
@@ -30,29 +32,45 @@ class Model:
         inputs: Sequence[TensorSpec] | None = None,
         outputs: Sequence[TensorSpec] = (),
         variables: Sequence[Array] = (),
+        calls: int = 0,
     ) -> None:
         """`general` is the program for any usual inputs, or else the reason why there is none.
 
         `variables` are the first values of its programs' state, of which each executable gets its own.
+        `calls` is the number of an executable's first call, from which random numbers come.
         """
-        self._variables = variables
+        self._variables, self._calls = variables, calls
+        if isinstance(general, Program) and (fallback := general.fallback):
+            inputs, specializer = fallback.inputs, Specializer(fallback.inputs, lambda _: fallback)
         self._general, self._specializer = general, specializer
         self.inputs = self._program().inputs if inputs is None else tuple(inputs)
-        is_plain = isinstance(general, Program) and general.nesting is None
+        is_plain = isinstance(general, Program) and general.nesting is None and not general.fallback
         self.outputs = self._program().outputs if is_plain else tuple(outputs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the IR to a `.mlir` file, and any weights to a `.safetensors` file beside it."""
+        """Write a `.ngraph` file; or a `.mlir` file of IR, with any weights in a `.safetensors` beside it."""
+        self._save(path, self._variables, self._calls)
+
+    def _save(self, path: str | os.PathLike[str], variables: Sequence[Array], calls: int) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise ArgumentError(f"a model is saved to a path, not to a {type(path).__name__}")
         path = Path(path)
-        if path.suffix.lower() != ".mlir":
-            raise ArgumentError(f"cannot save to {path}: the name must end in .mlir")
-        if self._variables:
-            raise NGraphError(f"cannot save to {path}: the model writes variables, which IR text cannot keep")
-        if self._program().nesting is not None:
+        if path.suffix.lower() == ".ngraph":
+            write_saved(Saved(replace(self._program(), state=variables), self.outputs, calls), path)
+        elif path.suffix.lower() != ".mlir":
+            raise ArgumentError(f"cannot save to {path}: the name must end in .mlir or .ngraph")
+        elif variables:
             raise NGraphError(
-                f"cannot save to {path}: IR has no sequences or optionals; choose tensors with outputs="
+                f"cannot save to {path}: the model writes variables, which IR text cannot keep; "
+                "save it as .ngraph"
             )
-        save_text(self._program(), path)
+        elif self._program().nesting is not None:
+            raise NGraphError(
+                f"cannot save to {path}: IR has no sequences or optionals; "
+                "choose tensors with outputs=, or save it as .ngraph"
+            )
+        else:
+            save_text(self._program(), path)
 
     def __str__(self) -> str:
         return to_text(self._program().module)

@@ -31,6 +31,8 @@ class Program:
     """Unless all outputs are tensors: for each, a sequence's length, or whether there is a tensor."""
     is_narrowed: bool = False
     """Whether it has fixed lengths where its model leaves them free."""
+    fallback: Program | None = None
+    """The same, with the same weights and state, for inputs that do not have those lengths."""
 
     @property
     def function(self) -> func.FuncOp:

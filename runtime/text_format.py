@@ -16,7 +16,7 @@ from ngraph.dialects.diagnostics import check_tensor_function, error_at, verify
 from ngraph.dialects.functions import PREPARE, UPDATES, argument_names, entries, naming, result_names, updates
 from ngraph.dialects.text import parse_with_names, to_text
 from ngraph.runtime.program import Program
-from ngraph.runtime.signature import Shapes, TensorSpec, check_shapes, describe
+from ngraph.runtime.signature import Shapes, check_shapes, describe
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import replacing
@@ -37,21 +37,34 @@ def save_text(program: Program, path: Path) -> None:
 
 
 def load_text(text: str, path: Path | None, outputs: Sequence[str] | None, shapes: Shapes) -> Program:
-    source = str(path or "<text>")
+    module, spelled = parse_model(text, str(path or "<text>"))
+    function = (program := Program(module, {})).function
+    if any(position is not None for position in updates(function)):
+        raise error_at(function, f"has a result marked {UPDATES}, but a model's inputs are never written")
+    adapt(program, spelled, outputs, shapes)
+    return Program(module, _load_weights(function, path))
+
+
+def parse_model(text: str, source: str) -> tuple[ModuleOp, dict[SSAValue, str]]:
+    """A module of the entry function alone, and the name that the text gave each value."""
     module, spelled = parse_with_names(text, source)
     function = _choose_entry(module, source)
     check_tensor_function(function)
-    if any(position is not None for position in updates(function)):
-        raise error_at(function, f"has a result marked {UPDATES}, but a model's inputs are never written")
     function.detach()
     check_level(module := ModuleOp([function]), AXES, "a model")
+    return module, spelled
+
+
+def adapt(
+    program: Program, spelled: Mapping[SSAValue, str], outputs: Sequence[str] | None, shapes: Shapes
+) -> None:
+    """Apply `ng.load`'s arguments, in place, to a program that has just been parsed."""
     if outputs is not None:
-        _choose_outputs(function, outputs, spelled)
+        _choose_outputs(program.function, outputs, spelled)
     if shapes:
-        _fix_lengths(function, shapes)
-    remove_dead_ops(module)
-    verify(module)
-    return Program(module, _load_weights(function, path))
+        _fix_lengths(program, shapes)
+    remove_dead_ops(program.module)
+    verify(program.module)
 
 
 def _choose_entry(module: ModuleOp, source: str) -> func.FuncOp:
@@ -83,9 +96,10 @@ def _choose_outputs(function: func.FuncOp, outputs: Sequence[str], spelled: Mapp
     function.res_attrs = naming([name.removeprefix("%") for name in outputs])
 
 
-def _fix_lengths(function: func.FuncOp, shapes: Shapes) -> None:
-    types = dict(zip(argument_names(function), map(axes.type_of, function.args), strict=True))
-    check_shapes(shapes, [TensorSpec.of(*item) for item in types.items()])
+def _fix_lengths(program: Program, shapes: Shapes) -> None:
+    function = program.function
+    types = dict(zip(argument_names(function), program.input_types, strict=False))
+    check_shapes(shapes, program.inputs)
     values: dict[str, Length] = {}
     for name, shape in shapes.items():
         for length, wanted in zip(types[name].shape, shape, strict=True):

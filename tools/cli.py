@@ -29,7 +29,9 @@ LEAST_CALLS = 5
 
 def _parser() -> argparse.ArgumentParser:
     source = argparse.ArgumentParser(add_help=False)
-    source.add_argument("model", metavar="MODEL", type=Path, help="a .onnx, .pb, .h5, .keras or .mlir file")
+    source.add_argument(
+        "model", metavar="MODEL", type=Path, help="a .onnx, .pb, .h5, .keras, .mlir or .ngraph file"
+    )
     source.add_argument(
         "--shape",
         action="append",
@@ -58,9 +60,14 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser("run", parents=[model], help="run a model once")
     run.add_argument("-o", "--output", type=Path, metavar="OUT.npz", help="save the outputs, by name")
     run.set_defaults(command=_run)
-    write = commands.add_parser("import", parents=[source], help="write a model as IR")
+    write = commands.add_parser("import", parents=[source], help="write a model as IR or as a .ngraph file")
     write.add_argument(
-        "-o", "--output", type=Path, required=True, metavar="OUT.mlir", help="weights go to OUT.safetensors"
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="OUT",
+        help="OUT.ngraph; or OUT.mlir, whose weights go to OUT.safetensors",
     )
     write.set_defaults(command=_import)
     bench = commands.add_parser("bench", parents=[model], help="measure compile time, latency and memory")

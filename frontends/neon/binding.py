@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -32,7 +33,7 @@ class BoundComputation:
         }
         self.outputs = dict(outputs)
         self.compiled = transformer.computation(whole._listed, *self.inputs.values())
-        self._device, self._tally = transformer._device, Tally()
+        self._transformer, self._device, self._tally = transformer, transformer._device, Tally()
         self._carried = [
             (transformer._memory_of(op), op._first_value())
             for op in reached
@@ -45,6 +46,10 @@ class BoundComputation:
         if absent := [key for key in self.inputs if key not in batch]:
             raise mistake(f"the computation needs the inputs {absent}, but the batch has only {list(batch)}")
         return dict(zip(self.outputs, self.compiled(*(batch[key] for key in self.inputs)), strict=True))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a `.ngraph` file, whose inputs and outputs are named by the keys."""
+        self.compiled._save(path, list(map(str, self.inputs)), list(map(str, self.outputs)))
 
     @contextmanager
     def fresh_state(self) -> Iterator[None]:

@@ -121,7 +121,12 @@ class Model(model.Model):
 
     def __init__(self, loaded: model.Model) -> None:
         super().__init__(
-            loaded._general, loaded._specializer, loaded.inputs, loaded.outputs, loaded._variables
+            loaded._general,
+            loaded._specializer,
+            loaded.inputs,
+            loaded.outputs,
+            loaded._variables,
+            loaded._calls,
         )
         self._leaves: dict[tuple[str, bool], Op] = {}
 
@@ -131,7 +136,10 @@ class Model(model.Model):
         With `trainable`, each float weight is a variable named by its key, the same one in every call.
         """
         if self._variables:
-            raise mistake("a model that writes variables cannot join a graph; import it with TFImporter")
+            raise mistake(
+                "a model that writes variables cannot join a graph; save a computation that writes none, "
+                "or import a TensorFlow graph with TFImporter"
+            )
         given = by_name(self.inputs, positional, named)
         inputs = [
             weak_operand(x, spec.dtype or F32, exactly=True)
@@ -165,13 +173,14 @@ class Model(model.Model):
 
     def _program_in_graph(self, inputs: Sequence[Op]) -> Program:
         if self._specializer is None or (self._general_fits(inputs) and self._program().nesting is None):
-            return self._program()
-        try:
-            program = self._specializer.for_shapes([x.shape for x in inputs])
-        except NeedsInputs as reason:
-            raise mistake(
-                f"{reason}, which a graph cannot tell it; give each axis of its inputs a length"
-            ) from None
+            program = self._program()
+        else:
+            try:
+                program = self._specializer.for_shapes([x.shape for x in inputs])
+            except NeedsInputs as reason:
+                raise mistake(
+                    f"{reason}, which a graph cannot tell it; give each axis of its inputs a length"
+                ) from None
         if program.nesting is not None:
             raise mistake("a graph has no sequences or optionals; choose tensors with outputs=")
         return program
