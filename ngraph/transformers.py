@@ -320,16 +320,21 @@ class HetrTransformer(Transformer):
     def __init__(self, parallel: Axis | None = None, device: str | None = None, **options: Any) -> None:
         """`parallel` is for computations that place no op, and `device` for ops that name none."""
         self._notes = {"parallel": parallel, "device": device}
-        self._default = placement_in(self._notes)
+        placement_in(self._notes)
         super().__init__("hetr", **options)
         self.rank, self.ranks = job().rank, job().size
 
     def _placing(self, computation: Computation) -> Callable[[Op], Placement | None]:
         ops = reachable([op for op in computation._listed if op is not None], into_bodies=True)
-        if not any(placement_in(op.metadata) for op in ops):
-            return lambda _: self._default
-        device = {"device": self._notes["device"]}
-        return lambda op: placement_in(op.metadata) and placement_in(device | op.metadata)
+        has_blocks = any(placement_in(op.metadata) for op in ops)
+
+        def place(op: Op) -> Placement | None:
+            if has_blocks and not placement_in(op.metadata):
+                return None
+            notes = {"device": self._notes["device"]} | op.metadata if has_blocks else self._notes
+            return placement_in(notes, [axis for each in (*op.args, op) for axis in each.axes])
+
+        return place
 
     def _from_first_rank(self, action: str, work: Callable[[], _Result]) -> _Result:
         return job().from_first(action, work)

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+import time
 from contextlib import nullcontext
 from types import SimpleNamespace
 from unittest.mock import Mock, patch
@@ -149,6 +150,69 @@ def ops():
             assert_close(got, wanted, (batch, position))
 
 
+def traffic():
+    """Each of these is shared out, and its gradients need one all-reduce and nothing else."""
+
+    def check(cost, x):
+        results, feed = [ng.deriv(ng.sum(cost, out_axes=()), w) for w in cost.variables()], np.ones(x.shape)
+        run = hetr(device="reference").computation(results, x)
+        with patch.object(exchange.Exchange, "transfer", autospec=True, side_effect=transfer) as spy:
+            got = run(feed)
+        routes = [asked.route.kind for (_, asked, *_), _ in spy.call_args_list if asked.is_last]
+        assert routes == ["all_reduce"] * 2, routes  # It is posted, and then collected.
+        for pair in zip(got, alone("reference").computation(results, x)(feed), strict=True):
+            assert_close(*pair, cost)
+
+    transfer, (n, t, f) = exchange.Exchange.transfer, map(ng.make_axis, (7, 4, 3), ("N", "REC", "F"))
+    w = ng.variable([f], initial_value=0.1)
+    model = ng.load(
+        """func.func @f(%x: !axes.tensor<M:7, K:3, f32>, %w: !axes.tensor<K:3, N:3, f32>)
+            -> !axes.tensor<M:7, N:3, f32> {
+          %y = axes.dot %x, %w over [K] : !axes.tensor<M:7, N:3, f32>
+          func.return %y : !axes.tensor<M:7, N:3, f32>
+        }"""
+    )
+    with ng.metadata(parallel=n):
+        x = ng.placeholder([f, [t, n]])
+        flattened = ng.tanh(ng.dot(w, x)), x
+        x = ng.placeholder([n, f])
+        weight = ng.variable([f, ng.make_axis(3)], initial_value=0.1)
+        imported = model(x, weight)[0], x  # Its own N is another axis.
+        x = ng.placeholder([n, t, f])
+        sliced = ng.scan(lambda h, row: (ng.tanh(h + row * w[1]), None), x[:, 0], x, t)[0], x
+    for cost, x in (flattened, imported, sliced):
+        check(cost, x)
+
+
+def unlike_ranks():
+    """They have no seed, and make up other names. Rank 0 may save and read alone, or with the others."""
+    ng.seed(None)
+    np.random.seed(RANK)
+    for _ in range(RANK):
+        neon.Linear(INIT, nout=1)(ng.placeholder(ng.make_axis(1)))
+    data = neon.ArrayIterator({"x": np.arange(24.0).reshape(8, 3)}, 4, shuffle=True)
+    inputs = data.make_placeholders()
+    cost = ng.sum(ng.tanh(neon.Linear(INIT, nout=2)(inputs["x"])), out_axes=ax.N)
+    transformer, saver = hetr(parallel=ax.N, device="reference"), neon.Saver()
+    outputs = {"batch_cost": ng.sequential([neon.GradientDescentMomentum(0.1)(cost), cost])}
+    run = neon.make_bound_computation(transformer, outputs, inputs)
+    saver.setup_save(transformer, run)
+    neon.loop_train(data, run, [])
+    if not RANK:
+        saver.save("alone")
+        transformer.get_tensor_view_value(*cost.variables())
+    neon.loop_eval(data, run)
+    if not RANK:
+        time.sleep(0.1)
+    saver.save("together")
+    assert os.path.exists("together")
+    if RANK == 1:
+        saver.save("never")
+    with patch("ngraph.runtime.mpi.job.PATIENCE", 0.01):
+        neon.loop_eval(data, run)
+    assert not os.path.exists("never")
+
+
 def derivatives():
     """Those of the collectives, in IR that each rank writes for itself. The ranks' results count summed."""
     share, group = (5 + SIZE - 1 - RANK) // SIZE, f"{list(range(SIZE))} as {RANK}"
@@ -267,6 +331,8 @@ def refusals():
     refused(f"takes 1 ranks, but the job has {SIZE}", lambda: compiled(device_id=("0",), parallel=x.axes[0]))
     double, triple = compiled(parallel=x.axes[0]), compiled(3, parallel=x.axes[0])
     refused("were given different inputs", lambda: double([RANK] * 4))
+    long = transformer.computation(sparse := ng.placeholder(ng.make_axis(1000)), sparse)
+    refused("were given different inputs", lambda: long(np.eye(1000)[1] * RANK))
     refused("gone different ways", lambda: (triple if RANK else double)([1] * 4))
     assert double([1] * 4) == 8
 

@@ -41,7 +41,8 @@ def test_training_gives_the_weights_of_one_process(mpiexec, ranks):
 
 @pytest.mark.parametrize(("ranks", "device"), [(2, "cpu"), (3, "cpu" if IS_LONG else "reference")])
 def test_ops_state_and_refusals(mpiexec, ranks, device):
-    done = mpiexec(ranks, "ops", "derivatives", "through_nccl", "state", "refusals", DEVICE=device)
+    scenarios = ["ops", "derivatives", "through_nccl", "state", "refusals"]
+    done = mpiexec(ranks, *scenarios, *["traffic", "unlike_ranks"] * (ranks == 3), DEVICE=device)
     assert done.returncode == 0, done.stderr
 
 
@@ -102,6 +103,7 @@ def test_a_failure_within_a_call_ends_the_job(mpiexec):
         ({"device_id": ("0", 0)}, "device_id is a rank"),
         ({"device_id": ()}, "device_id is a rank"),
         ({"parallel": "N"}, "parallel is the axis"),
+        ({"optimizer": "Adam"}, "choose another name"),
         ({"device": "abacus"}, "cannot use the device 'abacus'"),
     ],
 )

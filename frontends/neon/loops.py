@@ -48,6 +48,7 @@ def loop_train(
         if isinstance(callback, type) or not callable(callback):
             raise mistake(f"a callback is a Callback or a function of (iteration, metrics), not {callback!r}")
     hooks = [callback for callback in callbacks if isinstance(callback, Callback)]
+    _shuffle_alike(dataset, computation)
     tally = _tally_of(dataset, computation)
     for hook in hooks:
         tally = hook._join(tally)
@@ -66,6 +67,13 @@ def loop_train(
         tally.loops.clear()
         raise
     tally.is_cut_short = False
+
+
+def _shuffle_alike(dataset: Iterable[Batch], computation: Step) -> None:
+    """Ranks that share out each batch all take rank 0's order, as they do its first weights."""
+    if isinstance(dataset, BatchIterator) and isinstance(computation, BoundComputation):
+        transformer = computation.compiled._transformer
+        dataset._seed = transformer._from_first_rank("starts a loop", lambda: dataset._seed)
 
 
 def _tally_of(dataset: Iterable[Batch], computation: Step) -> Tally:
@@ -89,6 +97,7 @@ def loop_eval(dataset: Iterable[Batch], computation: Step) -> dict[str, float]:
     if isinstance(dataset, BatchIterator):
         dataset = copy(dataset)  # It may be the one that training is in the middle of.
         dataset.reset()
+    _shuffle_alike(dataset, computation)
     totals: dict[str, float] = defaultdict(float)
     examples = 0
     with computation.fresh_state() if isinstance(computation, BoundComputation) else nullcontext():

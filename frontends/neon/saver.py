@@ -18,6 +18,7 @@ from ngraph.frontends.neon.iterators import BatchIterator
 from ngraph.graph.leaves import Tensor
 from ngraph.graph.places import mistake
 from ngraph.graph.randomness import Seed
+from ngraph.runtime.mpi.job import job
 from ngraph.runtime.signature import describe
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
@@ -69,9 +70,15 @@ class State:
 
     def save(self, path: Path, loop: Loop | None = None) -> None:
         data = self._to_bytes(loop)  # Every rank gives its part of the variables.
-        if not self._transformer.rank:
+
+        def write() -> None:
             with replacing(path) as temporary:
                 temporary.write_bytes(data)
+
+        if self._transformer.ranks > 1:
+            job().after_first(write)
+        else:
+            write()
 
     def read(self, path: Path) -> Stored:
         return self._transformer._from_first_rank("reads a checkpoint", lambda: read_checkpoint(path))

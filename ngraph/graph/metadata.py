@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,11 +10,13 @@ from contextvars import ContextVar
 from typing import Any
 
 from ngraph.dialects.tensor_axes import Placement
-from ngraph.graph.axes import Axis
+from ngraph.graph.axes import Axis, FlattenedAxis
 from ngraph.graph.places import mistake
 from ngraph.runtime.choices import DEVICES
 
 current: ContextVar[Mapping[str, Any]] = ContextVar("metadata")
+RESERVED = ("carried", "optimizer", "variable")
+"""By these, neon tells what a checkpoint's tensors are for."""
 
 
 @contextmanager
@@ -24,6 +27,8 @@ def metadata(**notes: Any) -> Iterator[None]:
     parallel: an axis for them to share out.
     device: what they compute on, such as "cpu" or "cuda": one for all, or one for each.
     """
+    if taken := [name for name in RESERVED if name in notes]:
+        raise mistake(f"ngraph itself gives ops the note '{taken[0]}'; choose another name")
     merged = {**current.get({}), **notes}
     placement_in(merged)
     token = current.set(merged)
@@ -37,7 +42,14 @@ def _listed(value: Any) -> Sequence[Any]:
     return () if value is None else value if isinstance(value, tuple | list | range) else [value]
 
 
-def placement_in(notes: Mapping[str, Any]) -> Placement | None:
+def _parts(axis: Axis) -> list[Axis]:
+    if isinstance(axis, FlattenedAxis):
+        return [part for each in axis.axes for part in _parts(each)]
+    return [axis]
+
+
+def placement_in(notes: Mapping[str, Any], axes: Sequence[Axis] = ()) -> Placement | None:
+    """`axes` are those of an op and its operands, which may have the one to share out only as a part."""
     ids, axis, devices = map(notes.get, ("device_id", "parallel", "device"))
     if ids is axis is devices is None:
         return None
@@ -52,4 +64,10 @@ def placement_in(notes: Mapping[str, Any]) -> Placement | None:
     choices = [name for name in DEVICES if name != "hetr"]
     if not all(name in choices for name in _listed(devices)):
         raise mistake(f"a rank cannot use the device {devices!r}; choose from {', '.join(choices)}")
-    return Placement(ranks, None if axis is None else axis.name, tuple(_listed(devices)))
+    placement = Placement(ranks, None if axis is None else axis.name, tuple(_listed(devices)))
+    for flat in () if axis is None or axis in axes else axes:
+        if axis in (parts := _parts(flat)):
+            lengths, at = [part.length or 0 for part in parts], parts.index(axis)
+            if all(around := (math.prod(lengths[:at]), math.prod(lengths[at + 1 :]))):
+                return placement._replace(axis=flat.name, around=around)
+    return placement

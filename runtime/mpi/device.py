@@ -9,6 +9,8 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.functions import updates
@@ -28,6 +30,8 @@ from ngraph.transforms.partition import partition, placements
 
 SAMPLED = 256
 """Elements of each input that the ranks compare in each call."""
+SUMMED_BYTES = 2**18
+"""An input up to this size is compared by a checksum too. For larger ones that would slow each step."""
 
 
 class MpiDevice:
@@ -56,11 +60,20 @@ def _digest(program: Program) -> bytes:
     """Without what may differ between ranks that built one graph: paths, and the numbers in made-up names."""
     seen: dict[str, str] = {}
     text = re.sub(r'ng\.name = "(\\.|[^"\\])*"', "", to_text(program.module))
-    text = re.sub(r"(axis_|handle)\d+", lambda found: seen.setdefault(found[0], f"#{len(seen)}"), text)
+    text = re.sub(
+        r"(axis_|nout_|model_|handle)\d+", lambda found: seen.setdefault(found[0], f"#{len(seen)}"), text
+    )
     digest = hashlib.sha256(text.encode())
     for values in program.weights.values():
         digest.update(bytes_of(values))
     return digest.digest()
+
+
+def _fingerprint(x: Array) -> bytes:
+    """Far quicker than a hash. The sum sees any element, and the sample their order."""
+    flat = np.ascontiguousarray(x).reshape(-1)
+    total = flat.view(f"u{x.itemsize}").sum() if x.nbytes <= SUMMED_BYTES else 0
+    return f"{x.shape} {total}".encode() + flat[:: x.size // SAMPLED + 1].tobytes()
 
 
 def _devices(program: Program) -> tuple[str, ...]:
@@ -133,9 +146,10 @@ class MpiRunner:
         )
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
-        samples = [x.reshape(-1)[:: x.size // SAMPLED + 1].tobytes() for x in inputs]
         with self._job.lock:
-            self._agree("calls a computation", repr([x.shape for x in inputs]).encode() + b"".join(samples))
+            self._agree(
+                "calls a computation", b"".join(map(_fingerprint, inputs if self._job.size > 1 else ()))
+            )
             if complaint := self._fitting.first_complaint(lengths):  # On every rank, so the job can go on.
                 raise CheckFailed(complaint)
             token = exchange.chosen.set(None)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import atexit
 import hashlib
+import math
 import os
 import subprocess
 import threading
+import time
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NoReturn, TypeVar
@@ -19,6 +21,8 @@ from ngraph.support.settings import default_threads
 
 _Result = TypeVar("_Result")
 _FINISHED = "has finished"
+PATIENCE = 1.0
+"""Seconds, after which rank 0 wonders whether a rank that keeps it waiting is itself in `after_first`."""
 
 
 def _mpi() -> Any:
@@ -45,6 +49,7 @@ class Job:
         """Held through whatever communicates."""
         self._groups: dict[tuple[int, ...], Any] = {tuple(range(self.size)): self.world}
         self._process = os.getpid()
+        self._notes, self._notes_sent, self._agreements = self.world.Dup(), list[Any](), 0
         if self.size > 1:
             self._watch()
         machine = self.world.Split_type(self.mpi.COMM_TYPE_SHARED)
@@ -68,10 +73,12 @@ class Job:
             raise NGraphError(f"the program needs rank {max(ranks)}, but the job has only {self.size}")
 
     @staticmethod
-    def wait(request: Any) -> None:
-        """It gives way, in case the rank that it waits for needs this very core."""
-        while not request.Test():
+    def wait(request: Any, seconds: float = math.inf) -> bool:
+        """Whether it ended in time. It gives way, in case the rank that it waits for needs this very core."""
+        end = time.monotonic() + seconds
+        while not (is_done := bool(request.Test())) and time.monotonic() < end:
             os.sched_yield()
+        return is_done
 
     # Keeping in step.
 
@@ -88,7 +95,10 @@ class Job:
     def _differences(self, action: str, detail: bytes) -> list[tuple[str, int]]:
         digest = int.from_bytes(hashlib.blake2b(action.encode() + detail, digest_size=7).digest())
         extremes = np.array([digest, -digest], np.int64)
-        self.wait(self.world.Iallreduce(self.mpi.IN_PLACE, extremes, self.mpi.MAX))
+        request = self.world.Iallreduce(self.mpi.IN_PLACE, extremes, self.mpi.MAX)
+        while not self.wait(request, math.inf if self.rank else PATIENCE):
+            self._release()
+        self._agreements += 1
         return [] if extremes[0] == -extremes[1] else list(self.world.allgather((action, digest)))
 
     def from_first(self, action: str, work: Callable[[], _Result]) -> _Result:
@@ -105,6 +115,24 @@ class Job:
         if isinstance(result, NGraphError):
             raise result
         return result
+
+    def after_first(self, work: Callable[[], object]) -> None:
+        """Rank 0 does it, and may ask alone. Any other that asks returns once it is done."""
+        with self.lock:
+            if self.rank:
+                note = np.array(-1, np.int64)
+                while note < self._agreements:  # Older ones are from times when this rank did not ask.
+                    self.wait(self._notes.Irecv(note, 0))
+                return
+            try:
+                work()
+            finally:
+                self._release()
+
+    def _release(self) -> None:
+        self._notes_sent = [request for request in self._notes_sent if not request.Test()]
+        note = np.array(self._agreements, np.int64)
+        self._notes_sent += [self._notes.Isend(note, rank) for rank in range(1, self.size)]
 
     # Ending.
 

@@ -37,6 +37,7 @@ class Variable:
         """On the host, while no form is current."""
         self.is_agreed = False
         """Whether the ranks are known to have the same value. If not, rank 0's counts."""
+        self._is_first_value = True
 
     def memory(self, form: Form, device: Device, shape: Sequence[int]) -> Array:
         if form not in self._memories:
@@ -44,13 +45,14 @@ class Variable:
         return self._memories[form][1]
 
     def write(self, values: Array) -> None:
+        self._is_first_value = self._whole is None and not self._current
         self._whole = np.array(np.broadcast_to(values, self.shape), self.dtype, order="C")
         self._current, self.is_agreed = [], False
 
     def read(self) -> Array:
-        """Every rank must ask, unless each has the whole."""
+        """Every rank must ask, unless each has the whole. First values may have been drawn unseeded."""
         everyone = Spread(tuple(range(job().size)))
-        if self._whole is not None and (self.is_agreed or self._memories):
+        if self._whole is not None and (self.is_agreed or not self._is_first_value):
             return self._whole.copy()
         if whole := next((form for form in self._current if form.spread == everyone), None):
             return self._own(whole)

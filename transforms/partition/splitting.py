@@ -11,7 +11,7 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.tensor_axes import AxesBuilder, Placement, type_of
 from ngraph.support.dtypes import F32, HALVES, DType
-from ngraph.support.lengths import typical
+from ngraph.support.lengths import exact_quotient, typical
 from ngraph.transforms.partition.holdings import Holdings
 from ngraph.transforms.partition.spreads import Spread, is_shared_by_name, through
 
@@ -29,7 +29,9 @@ def placement_of(op: Operation) -> Placement | None:
 
 
 def _is_linear(op: Operation) -> bool:
-    """Whether it can take the terms of a sum, and give terms that are no larger."""
+    """Whether it can take the terms of a sum, and give terms. They may grow only to save a sum a step."""
+    if isinstance(op, axes.PadOp):
+        return isinstance(op.parent_op(), axes.ScanOp) and not op.fill.data.array(op.type.dtype)
     if isinstance(op, axes.ElementwiseOp):
         return op.function == "add" and all(set(x.names) == set(op.type.names) for x in op.input_types)
     return isinstance(op, axes.ReorderOp | axes.RenameOp | axes.SplitOp | axes.MergeOp | axes.SliceOp)
@@ -56,7 +58,10 @@ class Splitter:
         ranks = placement.ranks or self.everyone.ranks
         if placement.axis not in type.names or len(ranks) == 1:
             return Spread.whole(ranks)
-        return Spread(ranks, placement.axis, (1, type.lengths[placement.axis], 1))
+        (outer, inner), length = placement.around, type.lengths[placement.axis]
+        shared = exact_quotient(length, outer * inner)
+        factors = (1, length, 1) if shared is None else (outer, shared, inner)
+        return Spread(ranks, placement.axis, factors, origin=placement.axis)
 
     # Order.
 
@@ -153,9 +158,9 @@ class Splitter:
             asked = [
                 self.asked(placement, type) for type in types or [op.type] * isinstance(op, axes.BroadcastOp)
             ]
-            shared = sorted(
-                [*shared, *(s for s in asked if s.axis is not None)], key=lambda s: s.axis != axis
-            )
+            # Under another name it is still the axis meant: an imported model may have its own of this one.
+            meant = sorted([s for s in shared if axis in (s.axis, s.origin)], key=lambda s: s.axis != axis)
+            shared = [*meant, *(s for s in asked if s.axis is not None), *shared]
         for spread in shared if not placement or placement.axis is not None else ():
             if result := through(op, spread):
                 rest, along = Spread.whole(spread.ranks), spread.axis or ""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import singledispatch
 
 from ngraph.dialects import tensor_axes as axes
@@ -19,6 +19,8 @@ class Spread:
     """Of that axis's length. The middle one is shared out, and the others were flattened around it."""
     pending: str | None = None
     """The kind of the reduction."""
+    origin: str | None = field(default=None, compare=False)
+    """The axis's name when it was shared out."""
 
     @staticmethod
     def whole(ranks: tuple[int, ...]) -> Spread:
@@ -103,11 +105,8 @@ def _merge(op: axes.MergeOp, spread: Spread) -> Spread | None:
     if spread.axis not in op.parts.data:
         return spread
     (outer, shared, inner), lengths, at = spread.factors, op.part_lengths, op.parts.data.index(spread.axis)
-    return Spread(
-        spread.ranks,
-        op.axis.data,
-        (product(lengths[:at]) * outer, shared, inner * product(lengths[at + 1 :])),
-    )
+    factors = product(lengths[:at]) * outer, shared, inner * product(lengths[at + 1 :])
+    return replace(spread, axis=op.axis.data, factors=factors)
 
 
 @through.register
@@ -122,5 +121,5 @@ def _split(op: axes.SplitOp, spread: Spread) -> Spread | None:
             exact_quotient(inner, product(lengths[at + 1 :])),
         )
         if before is not None and after is not None and before * shared * after == lengths[at]:
-            return Spread(spread.ranks, name, (before, shared, after))
+            return replace(spread, axis=name, factors=(before, shared, after))
     return None

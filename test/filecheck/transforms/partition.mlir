@@ -89,3 +89,13 @@ func.func @buckets(
   %dv = axes.grad %y times %seed by %v : !axes.tensor<H:512, K:512, f32>
   func.return %dw, %db, %dv : !axes.tensor<F:32, H:512, f32>, !axes.tensor<H:512, f32>, !axes.tensor<H:512, K:512, f32>
 }
+
+// Of a flattened axis, only the part between those lengths is shared out.
+// CHECK-LABEL: @part
+// CHECK: axes.rank_scatter {{.*}} along TN among [0, 1] as 1 : !axes.tensor<outer:3, TN:2, f32>
+// CHECK: axes.reduce sum
+// CHECK-NEXT: axes.all_reduce
+func.func @part(%x: !axes.tensor<TN:15, f32>) -> !axes.tensor<f32> {
+  %y = axes.reduce sum %x over [TN] {ng.placement = #axes<placement [] along TN between [3, 1]>} : !axes.tensor<f32>
+  func.return %y : !axes.tensor<f32>
+}
