@@ -70,6 +70,7 @@ bench: $(BENCH_VENV)/installed
 	$(BENCH_VENV)/bin/python benchmarks/matmul.py
 	$(BENCH_VENV)/bin/python benchmarks/training.py
 	$(BENCH_VENV)/bin/python benchmarks/ranks.py
+	$(BENCH_VENV)/bin/python benchmarks/export.py
 	$(BENCH_VENV)/bin/python benchmarks/fine_tune.py
 	$(BENCH_VENV)/bin/python benchmarks/planning.py
 	$(BENCH_VENV)/bin/python benchmarks/graph_api.py

@@ -1,6 +1,8 @@
 """A program to object code and prepared weights."""
 
 import time
+from collections.abc import Collection
+from dataclasses import dataclass
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -8,11 +10,12 @@ from xdsl.dialects.builtin import ModuleOp
 from ngraph.backends.llvm.emitter import emit, emit_parts, symbol_name
 from ngraph.backends.llvm.machine import to_assembly, to_objects
 from ngraph.dialects import kernels
-from ngraph.dialects.functions import PREPARE, entries
+from ngraph.dialects.functions import entries
 from ngraph.dialects.text import to_text
 from ngraph.runtime.cpu import Compiled, Function, Plan
 from ngraph.runtime.describing import footprint_of, sizes_of
 from ngraph.runtime.devices import Options
+from ngraph.runtime.footprint import Footprint
 from ngraph.runtime.memory import carve
 from ngraph.runtime.program import Program
 from ngraph.support.dtypes import Array
@@ -26,39 +29,59 @@ PART_OPS = 1000
 """In each object. They are compiled side by side."""
 
 
-def compile_program(program: Program, options: Options) -> Compiled:
+@dataclass(frozen=True)
+class Lowered:
+    """A program at the loops level, with what was read off it while it still had tensors."""
+
+    module: ModuleOp
+    main: kernels.Interface
+    prepare: kernels.Interface | None
+    footprint: Footprint
+
+
+def lower(program: Program, options: Options) -> Lowered:
     module, target = program.module.clone(), options.target or "host"
     pipeline.run(pipeline.CPU_SCHEDULE, module, target, options.skipped, weights=program.weights)
     debug(Debug.SCHEDULES, lambda: to_text(module))
     main, *prepare = map(kernels.Interface.of, entries(module))
     footprint = footprint_of(entries(module)[0])
     pipeline.run(pipeline.CPU_LOOPS, module, target, options.skipped)
-    code, complaints = _generate(module, options.threads)
+    return Lowered(module, main, next(iter(prepare), None), footprint)
+
+
+def compile_program(program: Program, options: Options) -> Compiled:
+    lowered = lower(program, options)
+    code, complaints = generate(lowered.module, options.threads)
+    weights = prepared_weights(program, lowered, code, complaints, options.threads)
+    sizes = sizes_of(program, lowered.main), [x.nbytes for x in weights], [*map(len, code)]
+    return Compiled(Plan(_function(lowered.main, complaints), lowered.footprint, *sizes), code, weights)
+
+
+def prepared_weights(
+    program: Program, lowered: Lowered, code: list[bytes], complaints: list[str], threads: int
+) -> list[Array]:
+    """In the main function's order. The code is for this machine, and has the function that prepares them."""
+    begin_step("weights")
     weights = dict(program.weights)
 
-    def bound(interface: kernels.Interface) -> tuple[Function, list[Array]]:
-        arrays = [np.require(weights[key], requirements=["C", "A"]) for key in interface.weights]
-        return Function(symbol_name(interface.name), interface.measured, complaints), arrays
+    def taken_by(interface: kernels.Interface) -> list[Array]:
+        return [np.require(weights[key], requirements=["C", "A"]) for key in interface.weights]
 
-    begin_step("weights")
-    for interface in prepare:
-        assert interface.name == PREPARE
-        prepared = carve([evaluate(type.nbytes, {}) for type in interface.results.values()])
-        function, given = bound(interface)
-        function.call_once(code, given, prepared, options.threads)
-        weights |= zip(interface.results, prepared, strict=True)
-    function, given = bound(main)
-    return Compiled(
-        Plan(function, footprint, sizes_of(program, main), [x.nbytes for x in given], [*map(len, code)]),
-        code,
-        given,
-    )
+    if prepare := lowered.prepare:
+        prepared = carve([evaluate(type.nbytes, {}) for type in prepare.results.values()])
+        _function(prepare, complaints).call_once(code, taken_by(prepare), prepared, threads)
+        weights |= zip(prepare.results, prepared, strict=True)
+    return taken_by(lowered.main)
 
 
-def _generate(module: ModuleOp, threads: int) -> tuple[list[bytes], list[str]]:
+def _function(interface: kernels.Interface, complaints: list[str]) -> Function:
+    return Function(symbol_name(interface.name), interface.measured, complaints)
+
+
+def generate(module: ModuleOp, threads: int, only: Collection[str] = ()) -> tuple[list[bytes], list[str]]:
     host, start, complaints = find_target("host"), time.perf_counter(), list[str]()
     begin_step("machine code")
-    code = to_objects(emit_parts(module, host, complaints, PART_OPS), host, threads)
+    code = to_objects(emit_parts(module, host, complaints, PART_OPS, only), host, threads)
     debug(Debug.TIMES, lambda: f"{'machine code':20} {time.perf_counter() - start:8.3f} s")
     debug(Debug.ASSEMBLY, lambda: to_assembly(emit(module, host).source, host))
     return code, complaints

@@ -28,6 +28,10 @@ class Target:
     multiprocessors: int = 0
     """A GPU has some. Its vector is the memory that a warp reads at once."""
 
+    @property
+    def is_wasm(self) -> bool:
+        return self.triple.startswith("wasm")
+
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize
 
@@ -38,6 +42,8 @@ _NAMED = {
     "x86-64-v3": Target(_X86, "x86-64-v3", "", 32, 16, 512 * KIB),
     "x86-64-v4": Target(_X86, "x86-64-v4", "", 64, 32, 1024 * KIB),
     "aarch64": Target("aarch64-unknown-linux-gnu", "generic", "+neon", 16, 32, 512 * KIB),
+    # It has no registers of its own. An engine on x86 has 16, and needs two beside a tile's.
+    "wasm32": Target("wasm32-unknown-unknown", "generic", "+simd128", 16, 14, 512 * KIB, has_fma=False),
     "sm_80": Target("nvptx64", "sm_80", "", 128, 255, 40 * KIB * KIB, multiprocessors=108),
     "sm_90": Target("nvptx64", "sm_90", "", 128, 255, 50 * KIB * KIB, multiprocessors=132),
 }
@@ -66,23 +72,28 @@ def _of_kind(name: str, is_gpu: bool) -> Target:
     return target
 
 
-@cache
-def _host() -> Target:
+def host_family() -> str:
+    """The named target whose instructions this machine has."""
     import llvmlite.binding as llvm
 
     features = llvm.get_host_cpu_features()
     if platform.machine().lower() in ("aarch64", "arm64"):
-        family = "aarch64"
-    elif features.get("avx512f"):
-        family = "x86-64-v4"
-    else:
-        family = "x86-64-v3" if features.get("avx2") and features.get("fma") else "x86-64-v2"
-    like = _NAMED[family]
+        return "aarch64"
+    if features.get("avx512f"):
+        return "x86-64-v4"
+    return "x86-64-v3" if features.get("avx2") and features.get("fma") else "x86-64-v2"
+
+
+@cache
+def _host() -> Target:
+    import llvmlite.binding as llvm
+
+    like = _NAMED[host_family()]
     return replace(
         like,
         triple=llvm.get_process_triple(),
         cpu=llvm.get_host_cpu_name(),
-        features=features.flatten(),
+        features=llvm.get_host_cpu_features().flatten(),
         l2_bytes=_host_l2_bytes() or like.l2_bytes,
     )
 

@@ -1,4 +1,4 @@
-"""`ngraph`: runs, imports, times and verifies models."""
+"""`ngraph`: runs, imports, exports, times and verifies models."""
 
 import argparse
 import json
@@ -70,6 +70,18 @@ def _parser() -> argparse.ArgumentParser:
         help="OUT.ngraph; or OUT.mlir, whose weights go to OUT.safetensors",
     )
     write.set_defaults(command=_import)
+    export = commands.add_parser("export", parents=[source], help="make a C library, or WebAssembly")
+    export.add_argument("--name", default="net", help="of the files and the functions; default: net")
+    export.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write to"
+    )
+    export.add_argument(
+        "--target",
+        default="host",
+        help="host (the default), x86-64-v2, x86-64-v3, x86-64-v4, aarch64 or wasm32",
+    )
+    export.add_argument("--strict", action="store_true", help="forbid rewrites that round differently")
+    export.set_defaults(command=_export)
     bench = commands.add_parser("bench", parents=[model], help="measure compile time, latency and memory")
     bench.add_argument("--json", action="store_true", help="print JSON")
     bench.set_defaults(command=_bench)
@@ -138,6 +150,15 @@ def _save(arrays: dict[str, Array], path: Path) -> None:
 
 def _import(args: argparse.Namespace) -> None:
     _load(args).save(args.output)
+
+
+def _export(args: argparse.Namespace) -> None:
+    from ngraph.runtime.devices import Options
+    from ngraph.runtime.export import export
+
+    options = Options(default_threads(), target=args.target, strict=args.strict)
+    if advice := export(_load(args), args.name, args.output, options):
+        print(advice, file=sys.stderr)
 
 
 def _bench(args: argparse.Namespace) -> None:

@@ -3,18 +3,20 @@
 import ctypes
 import os
 import threading
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from string import Template
 
 import numpy as np
 
 from ngraph.backends.llvm.machine import Library, to_object
 from ngraph.support.cache import fetch, keep
-from ngraph.support.targets import CACHE_LINE, find_target
+from ngraph.support.targets import CACHE_LINE, Target, find_target
 from ngraph.support.versions import compiler_version
 
 MAX_THREADS = 256
-_POOL_BYTES = 256 * (1 + MAX_THREADS)
+POOL_BYTES = 256 * (1 + MAX_THREADS)
 SCRATCH_BYTES = 3 * 2**18
 """For each thread, in place of large arrays on its stack, which may be small."""
 OUT_OF_MEMORY, TRANSFER_FAILED = -1, -2
@@ -64,14 +66,21 @@ class Context(ctypes.Structure):
 _starting = threading.Lock()
 
 
+def written_code(parts: Sequence[str], target: Target, **values: object) -> str:
+    """Some of the .ll files beside this one, as one source with its `$` names filled in."""
+    hint = "@llvm.x86.sse2.pause()" if target.triple.startswith("x86") else "@llvm.aarch64.hint(i32 1)"
+    text = "".join(Path(__file__).with_name(f"{part}.ll").read_text(encoding="utf-8") for part in parts)
+    return Template(text).substitute(
+        values, SPIN_HINT=hint, SCRATCH_BYTES=SCRATCH_BYTES, POOL_BYTES=POOL_BYTES
+    )
+
+
 def _runtime_code() -> bytes:
     target = find_target("host")
     key = "runtime", compiler_version(), repr(target)
     if kept := fetch(key, ".o"):
         return kept[:]
-    source = Path(__file__).with_name("runtime.ll").read_text(encoding="utf-8")
-    source = source.replace("$SPIN_HINT", "pause" if target.triple.startswith("x86") else "yield")
-    keep(key, ".o", [code := to_object(source.replace("$SCRATCH_BYTES", str(SCRATCH_BYTES)), target)])
+    keep(key, ".o", [code := to_object(written_code(["libc", "arenas", "pool"], target), target)])
     return code
 
 
@@ -82,12 +91,12 @@ def _runtime() -> tuple[Library, int]:
     library.keep_forever()
     pool = ctypes.c_void_p()
     if ctypes.CDLL(None).posix_memalign(
-        ctypes.byref(pool), ctypes.c_size_t(256), ctypes.c_size_t(_POOL_BYTES)
+        ctypes.byref(pool), ctypes.c_size_t(256), ctypes.c_size_t(POOL_BYTES)
     ):
         raise MemoryError
 
     def reset() -> None:
-        ctypes.memset(pool, 0, _POOL_BYTES)
+        ctypes.memset(pool, 0, POOL_BYTES)
 
     reset()
     os.register_at_fork(after_in_child=reset)

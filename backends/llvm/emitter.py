@@ -8,7 +8,7 @@ One with a result is a formula, which is inlined.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from llvmlite import ir
@@ -34,7 +34,7 @@ from ngraph.backends.llvm.instructions import INSTRUCTIONS
 from ngraph.dialects import loops
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.functions import functions, is_entry
-from ngraph.dialects.walking import nested_ops
+from ngraph.dialects.walking import nested_ops, ops_of
 from ngraph.support.targets import CACHE_LINE, Target
 from ngraph.transforms.rewriting import LOOPS, check_level
 
@@ -56,19 +56,24 @@ def symbol_name(function: str) -> str:
     )
 
 
-def emit(module: ModuleOp, target: Target) -> Emitted:
+def emit(module: ModuleOp, target: Target, only: Collection[str] = ()) -> Emitted:
     complaints: list[str] = []
-    (source,) = emit_parts(module, target, complaints, math.inf)
+    (source,) = emit_parts(module, target, complaints, math.inf, only)
     return Emitted(source, complaints)
 
 
-def emit_parts(module: ModuleOp, target: Target, complaints: list[str], size: float) -> Iterator[str]:
-    """Sources of about `size` ops each, which can be compiled apart and linked."""
+def emit_parts(
+    module: ModuleOp, target: Target, complaints: list[str], size: float, only: Collection[str] = ()
+) -> Iterator[str]:
+    """Sources of about `size` ops each, which can be compiled apart and linked.
+
+    `only` names the entry functions that are wanted, if not all are.
+    """
     check_level(module, LOOPS, "the LLVM back end")
     named = {function.sym_name.data: function for function in functions(module)}
     parts: list[list[func.FuncOp]] = [[]]
     calls, count = {}, 0
-    for function in named.values():
+    for function in _called_from(only, named) if only else named.values():
         ops = [function, *nested_ops(function)]
         calls[function] = [named[op.callee.string_value()] for op in ops if type(op) is func.CallOp]
         if not _is_formula(function) or size == math.inf:
@@ -93,6 +98,16 @@ def emit_parts(module: ModuleOp, target: Target, complaints: list[str], size: fl
                 function
             )
         yield str(output)
+
+
+def _called_from(entries: Collection[str], named: Mapping[str, func.FuncOp]) -> list[func.FuncOp]:
+    found = dict.fromkeys(entries)
+    pending = list(found)
+    while pending:
+        callees = [op.callee.string_value() for op in ops_of(func.CallOp, named[pending.pop()])]
+        pending += {name: None for name in callees if name not in found}
+        found |= dict.fromkeys(callees)
+    return [function for name, function in named.items() if name in found]
 
 
 def _is_formula(function: func.FuncOp) -> bool:

@@ -9,7 +9,7 @@ import mmap
 import os
 import re
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import count
@@ -46,15 +46,25 @@ def _inline(module: Any, machine: Any) -> None:
         passes.run(module, builder)
 
 
-def _generate(source: str, target: Target, write: Callable[[Any, Any], _Code]) -> _Code:
+def _generate(
+    source: str,
+    target: Target,
+    write: Callable[[Any, Any], _Code],
+    link: Callable[[Any, Any], None] | None = None,
+) -> _Code:
     """It shares nothing with another call. Level 2 would add only a second scheduling of instructions."""
-    family, options = _family(target.triple), {"opt": 1, "reloc": "pic", "codemodel": "small"}
+    family, options = (
+        _family(target.triple),
+        {"opt": 1, "reloc": "static" if target.is_wasm else "pic", "codemodel": "small"},
+    )
     with (
         llvm.create_context() as context,
         llvm.parse_assembly(source, context) as module,
         family.create_target_machine(target.cpu, target.features, **options) as machine,
     ):
         module.triple, module.data_layout = target.triple, str(machine.target_data)
+        if link:
+            link(module, context)
         module.verify()
         _inline(module, machine)
         return write(machine, module)
@@ -74,6 +84,22 @@ def _object_code(machine: Any, module: Any) -> bytes:
 def to_object(source: str, target: Target) -> bytes:
     with _lock:
         return _generate(source, target, _object_code)
+
+
+def to_library_object(sources: Sequence[str], target: Target, exports: Collection[str]) -> bytes:
+    """One object, with no symbol but the exports for another library's to clash with."""
+
+    def link(module: Any, context: Any) -> None:
+        for source in sources[1:]:
+            other = llvm.parse_assembly(source, context)
+            other.triple, other.data_layout = module.triple, module.data_layout
+            module.link_in(other)
+        for value in (*module.functions, *module.global_variables):
+            if value.linkage.name == "external" and not value.is_declaration and value.name not in exports:
+                value.visibility, value.linkage = "default", "internal"
+
+    with _lock:
+        return _generate(sources[0], target, _object_code, link)
 
 
 def to_objects(sources: Iterable[str], target: Target, threads: int) -> list[bytes]:

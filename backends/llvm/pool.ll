@@ -1,11 +1,4 @@
-; What generated code calls through its context: the thread pool and the arenas.
-; It needs only libc and pthreads. context.py mirrors %Context and knows the pool's size.
-
-;                parallel reserve pool threads arenas scratch status
-%Context = type { ptr, ptr, ptr, i64, ptr, ptr, i32, ptr }
-
-;              start bytes
-%Arena = type { ptr, i64 }
+; The thread pool, which needs only libc and pthreads. context.py knows its size.
 
 ; Each thread has a seat, with a range of tasks: the next in the low half, the end in the high half.
 ; Its owner takes from the front, and threads that have run dry steal from the back.
@@ -13,10 +6,11 @@
 %Seat = type { i64, i64, ptr, i64, i64, [11 x i64], [16 x i64] }
 
 ; All zeros is an idle pool with no workers, which is also how the child of a fork resets it.
-;             busy workers body captures threads (pad)  pending (pad)    seats
+;             busy workers body captures threads stopping pending (pad)    seats
 %Pool = type { i64, i64, ptr, ptr, i64, [3 x i64], i64, [23 x i64], [256 x %Seat] }
 
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_join(i64, ptr)
 declare i32 @pthread_mutex_init(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)
 declare i32 @pthread_mutex_unlock(ptr)
@@ -24,13 +18,10 @@ declare i32 @pthread_cond_init(ptr, ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_signal(ptr)
 declare i32 @sched_yield()
-declare i32 @posix_memalign(ptr, i64, i64)
-declare i32 @madvise(ptr, i64, i32)
-declare void @free(ptr)
 
 ; One turn of a spinning wait. Every 64th gives the core away, in case others need it.
 define internal void @relax(i64 %turn) nounwind {
-  call void asm sideeffect "$SPIN_HINT", ""()
+  call void $SPIN_HINT
   %low = and i64 %turn, 63
   %due = icmp eq i64 %low, 63
   br i1 %due, label %yield, label %done
@@ -139,7 +130,16 @@ doze:
   store atomic i64 1, ptr %sleeping seq_cst, align 8
   %range = load atomic i64, ptr %seat seq_cst, align 8
   %any = call i1 @has_tasks(i64 %range)
-  br i1 %any, label %awake, label %sleep
+  br i1 %any, label %awake, label %rest
+rest:
+  %stopping.at = getelementptr %Pool, ptr %pool, i64 0, i32 5, i64 0
+  %stopping = load atomic i64, ptr %stopping.at seq_cst, align 8
+  %stays = icmp eq i64 %stopping, 0
+  br i1 %stays, label %sleep, label %leave
+leave:
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call void @free(ptr %scratch)
+  ret ptr null
 sleep:
   call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
   br label %awake
@@ -147,6 +147,17 @@ awake:
   store atomic i64 0, ptr %sleeping seq_cst, align 8
   call i32 @pthread_mutex_unlock(ptr %mutex)
   br label %poll
+}
+
+define internal void @wake(ptr %seat) nounwind {
+  %sleeping = getelementptr %Seat, ptr %seat, i64 0, i32 1
+  %mutex = getelementptr %Seat, ptr %seat, i64 0, i32 5
+  %condition = getelementptr %Seat, ptr %seat, i64 0, i32 6
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  store atomic i64 0, ptr %sleeping seq_cst, align 8
+  call i32 @pthread_cond_signal(ptr %condition)
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  ret void
 }
 
 ; Give a seat its range, and start or wake its worker. If no thread can start, the others steal the range.
@@ -171,7 +182,11 @@ start:
   call i32 @pthread_mutex_init(ptr %mutex, ptr null)
   call i32 @pthread_cond_init(ptr %condition, ptr null)
   %thread = getelementptr %Seat, ptr %seat, i64 0, i32 4
-  call i32 @pthread_create(ptr %thread, ptr null, ptr @worker, ptr %seat)
+  %error = call i32 @pthread_create(ptr %thread, ptr null, ptr @worker, ptr %seat)
+  %failed = icmp ne i32 %error, 0
+  br i1 %failed, label %forget, label %done
+forget:
+  store i64 0, ptr %thread
   ret void
 look:
   %sleeping.at = getelementptr %Seat, ptr %seat, i64 0, i32 1
@@ -179,10 +194,7 @@ look:
   %asleep = icmp ne i64 %sleeping, 0
   br i1 %asleep, label %wake, label %done
 wake:
-  call i32 @pthread_mutex_lock(ptr %mutex)
-  store atomic i64 0, ptr %sleeping.at seq_cst, align 8
-  call i32 @pthread_cond_signal(ptr %condition)
-  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call void @wake(ptr %seat)
   br label %done
 done:
   ret void
@@ -253,44 +265,29 @@ done:
   ret void
 }
 
-define void @ngraph_release(ptr %arena.at) nounwind {
-  %arena = load ptr, ptr %arena.at
-  call void @free(ptr %arena)
-  store ptr null, ptr %arena.at
-  %size.at = getelementptr %Arena, ptr %arena.at, i64 0, i32 1
-  store i64 0, ptr %size.at
-  ret void
-}
-
-; One of the context's arenas, grown to more than %bytes if need be. Null if there is no memory.
-define ptr @ngraph_reserve(ptr %context, i64 %number, i64 %bytes) nounwind {
+; End the workers of a pool that is idle.
+define void @ngraph_stop(ptr %pool) nounwind {
 entry:
-  %arenas.at = getelementptr %Context, ptr %context, i64 0, i32 4
-  %arenas = load ptr, ptr %arenas.at
-  %arena.at = getelementptr %Arena, ptr %arenas, i64 %number
-  %size.at = getelementptr %Arena, ptr %arena.at, i64 0, i32 1
-  %size = load i64, ptr %size.at
-  %enough = icmp ult i64 %bytes, %size
-  br i1 %enough, label %done, label %grow
-grow:
-  call void @ngraph_release(ptr %arena.at)
-  %large = icmp uge i64 %bytes, 1048576
-  %unit = select i1 %large, i64 2097152, i64 64
-  %spare = sub i64 %unit, 1
-  %last = or i64 %bytes, %spare
-  %rounded = add i64 %last, 1
-  %error = call i32 @posix_memalign(ptr %arena.at, i64 %unit, i64 %rounded)
-  %got = icmp eq i32 %error, 0
-  br i1 %got, label %keep, label %done
-keep:
-  store i64 %rounded, ptr %size.at
-  br i1 %large, label %advise, label %done
-advise:
-  ; MADV_HUGEPAGE, which spares the TLB. Where it is unknown the call fails and does nothing.
-  %fresh = load ptr, ptr %arena.at
-  call i32 @madvise(ptr %fresh, i64 %rounded, i32 14)
-  br label %done
+  %stopping = getelementptr %Pool, ptr %pool, i64 0, i32 5, i64 0
+  store atomic i64 1, ptr %stopping seq_cst, align 8
+  %workers.at = getelementptr %Pool, ptr %pool, i64 0, i32 1
+  %workers = load i64, ptr %workers.at
+  br label %next
+next:
+  %index = phi i64 [%workers, %entry], [%lower, %wake], [%lower, %join]
+  %any = icmp sgt i64 %index, 0
+  br i1 %any, label %wake, label %done
+wake:
+  %lower = sub i64 %index, 1
+  %seat = getelementptr %Pool, ptr %pool, i64 0, i32 8, i64 %index
+  call void @wake(ptr %seat)
+  %thread.at = getelementptr %Seat, ptr %seat, i64 0, i32 4
+  %thread = load i64, ptr %thread.at
+  %started = icmp ne i64 %thread, 0
+  br i1 %started, label %join, label %next
+join:
+  call i32 @pthread_join(i64 %thread, ptr null)
+  br label %next
 done:
-  %arena = load ptr, ptr %arena.at
-  ret ptr %arena
+  ret void
 }

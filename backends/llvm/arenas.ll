@@ -1,0 +1,50 @@
+; The context through which generated code calls the runtime, and its arenas. context.py mirrors the types.
+; Each field takes 8 bytes, whatever the size of a pointer.
+
+;                parallel reserve pool threads arenas scratch status transfer
+%Context = type { i64, i64, i64, i64, i64, i64, i64, i64 }
+
+;              start bytes
+%Arena = type { i64, i64 }
+
+define void @ngraph_release(ptr %arena.at) nounwind {
+  %arena = load ptr, ptr %arena.at
+  call void @free(ptr %arena)
+  store ptr null, ptr %arena.at
+  %size.at = getelementptr %Arena, ptr %arena.at, i64 0, i32 1
+  store i64 0, ptr %size.at
+  ret void
+}
+
+; One of the context's arenas, grown to more than %bytes if need be. Null if there is no memory.
+define ptr @ngraph_reserve(ptr %context, i64 %number, i64 %bytes) nounwind {
+entry:
+  %arenas.at = getelementptr %Context, ptr %context, i64 0, i32 4
+  %arenas = load ptr, ptr %arenas.at
+  %arena.at = getelementptr %Arena, ptr %arenas, i64 %number
+  %size.at = getelementptr %Arena, ptr %arena.at, i64 0, i32 1
+  %size = load i64, ptr %size.at
+  %enough = icmp ult i64 %bytes, %size
+  br i1 %enough, label %done, label %grow
+grow:
+  call void @ngraph_release(ptr %arena.at)
+  %large = icmp uge i64 %bytes, 1048576
+  %unit = select i1 %large, i64 2097152, i64 64
+  %spare = sub i64 %unit, 1
+  %last = or i64 %bytes, %spare
+  %rounded = add i64 %last, 1
+  %error = call i32 @posix_memalign(ptr %arena.at, i64 %unit, i64 %rounded)
+  %got = icmp eq i32 %error, 0
+  br i1 %got, label %keep, label %done
+keep:
+  store i64 %rounded, ptr %size.at
+  br i1 %large, label %advise, label %done
+advise:
+  ; MADV_HUGEPAGE, which spares the TLB. Where it is unknown the call fails and does nothing.
+  %fresh = load ptr, ptr %arena.at
+  call i32 @madvise(ptr %fresh, i64 %rounded, i32 14)
+  br label %done
+done:
+  %arena = load ptr, ptr %arena.at
+  ret ptr %arena
+}

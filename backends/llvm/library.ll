@@ -1,0 +1,139 @@
+; An exported model's context, which holds all that it has: there is no global state.
+; The model's own arenas come first, and then those of the weights, the scratch memory and the pool.
+
+;                         calls                       what a call has measured
+%Library = type { %Context, i64, [$ARENAS x %Arena], [$NOTES x i64] }
+
+define internal ptr @own_arena(ptr %library, i64 %from_end, i64 %bytes) nounwind {
+  %number = sub i64 $ARENAS, %from_end
+  %arena = call ptr @ngraph_reserve(ptr %library, i64 %number, i64 %bytes)
+  ret ptr %arena
+}
+
+; The weights, with the variables among them. Null if there is no memory.
+define ptr @ngraph_weights(ptr %library) nounwind {
+  %weights = call ptr @own_arena(ptr %library, i64 3, i64 $WEIGHT_BYTES)
+  ret ptr %weights
+}
+
+define ptr @ngraph_arena(ptr %library, i64 %number) nounwind {
+  %at = getelementptr %Library, ptr %library, i64 0, i32 2, i64 %number
+  %arena = load ptr, ptr %at
+  ret ptr %arena
+}
+
+define ptr @ngraph_calls(ptr %library) nounwind {
+  %at = getelementptr %Library, ptr %library, i64 0, i32 1
+  ret ptr %at
+}
+
+define ptr @ngraph_notes(ptr %library) nounwind {
+  %at = getelementptr %Library, ptr %library, i64 0, i32 3
+  ret ptr %at
+}
+
+; With room for the weights. Null if there is no memory.
+define ptr @ngraph_make(i64 %threads) nounwind {
+entry:
+  %at = alloca ptr
+  %end = getelementptr %Library, ptr null, i64 1
+  %size = ptrtoint ptr %end to i64
+  %error = call i32 @posix_memalign(ptr %at, i64 64, i64 %size)
+  %got = icmp eq i32 %error, 0
+  br i1 %got, label %fill, label %none
+fill:
+  %library = load ptr, ptr %at
+  call void @llvm.memset.p0.i64(ptr %library, i8 0, i64 %size, i1 false)
+  store ptr @ngraph_parallel, ptr %library
+  %reserve.at = getelementptr %Context, ptr %library, i64 0, i32 1
+  store ptr @ngraph_reserve, ptr %reserve.at
+  %threads.at = getelementptr %Context, ptr %library, i64 0, i32 3
+  store i64 %threads, ptr %threads.at
+  %arenas = getelementptr %Library, ptr %library, i64 0, i32 2
+  %arenas.at = getelementptr %Context, ptr %library, i64 0, i32 4
+  store ptr %arenas, ptr %arenas.at
+  %weights = call ptr @ngraph_weights(ptr %library)
+  %scratch = call ptr @own_arena(ptr %library, i64 2, i64 $SCRATCH_BYTES)
+  %scratch.at = getelementptr %Context, ptr %library, i64 0, i32 5
+  store ptr %scratch, ptr %scratch.at
+  %pool = call ptr @own_arena(ptr %library, i64 1, i64 $POOL_BYTES)
+  %no.weights = icmp eq ptr %weights, null
+  %no.scratch = icmp eq ptr %scratch, null
+  %no.pool = icmp eq ptr %pool, null
+  %either = or i1 %no.weights, %no.scratch
+  %lacks = or i1 %either, %no.pool
+  br i1 %lacks, label %undo, label %done
+done:
+  call void @llvm.memset.p0.i64(ptr %pool, i8 0, i64 $POOL_BYTES, i1 false)
+  %pool.at = getelementptr %Context, ptr %library, i64 0, i32 2
+  store ptr %pool, ptr %pool.at
+  ret ptr %library
+undo:
+  call void @${NAME}_destroy(ptr %library)
+  br label %none
+none:
+  ret ptr null
+}
+
+; Whether the weights are those that the code was made with. weights.py computes the same sum.
+define i1 @ngraph_has_weights(ptr %library) nounwind {
+entry:
+  %weights = call ptr @ngraph_weights(ptr %library)
+  br label %add
+add:
+  %offset = phi i64 [0, %entry], [%next, %add]
+  %sum = phi i64 [0, %entry], [%total, %add]
+  %at = getelementptr i8, ptr %weights, i64 %offset
+  %word = load i64, ptr %at
+  %place = mul i64 %offset, $MIXER
+  %placed = add i64 %word, %place
+  %high = lshr i64 %placed, 32
+  %folded = xor i64 %placed, %high
+  %mixed = mul i64 %folded, $MIXER
+  %top = lshr i64 %mixed, 29
+  %term = xor i64 %mixed, %top
+  %total = add i64 %sum, %term
+  %next = add i64 %offset, 8
+  %more = icmp ult i64 %next, $WEIGHT_BYTES
+  br i1 %more, label %add, label %done
+done:
+  %same = icmp eq i64 %total, $CHECKSUM
+  ret i1 %same
+}
+
+define void @${NAME}_destroy(ptr %library) nounwind $BASELINE {
+entry:
+  %absent = icmp eq ptr %library, null
+  br i1 %absent, label %done, label %look
+look:
+  %pool.at = getelementptr %Context, ptr %library, i64 0, i32 2
+  %pool = load ptr, ptr %pool.at
+  %no.pool = icmp eq ptr %pool, null
+  br i1 %no.pool, label %release, label %stop
+stop:
+  call void @ngraph_stop(ptr %pool)
+  br label %release
+release:
+  %number = phi i64 [0, %look], [0, %stop], [%next, %release]
+  %arena.at = getelementptr %Library, ptr %library, i64 0, i32 2, i64 %number
+  call void @ngraph_release(ptr %arena.at)
+  %next = add i64 %number, 1
+  %more = icmp ult i64 %next, $ARENAS
+  br i1 %more, label %release, label %free
+free:
+  call void @free(ptr %library)
+  br label %done
+done:
+  ret void
+}
+
+; The table has a text for each code, from the lowest, and then one for any other.
+define ptr @${NAME}_error(i32 %code) nounwind $BASELINE {
+  %shifted = sub i32 %code, $LOWEST_CODE
+  %position = call i32 @llvm.umin.i32(i32 %shifted, i32 $CODES)
+  %at = getelementptr ptr, ptr @ngraph_messages, i32 %position
+  %text = load ptr, ptr %at
+  ret ptr %text
+}
+
+@ngraph_messages = external constant ptr

@@ -1,0 +1,38 @@
+; Whether this CPU, and the system, have all of a level of x86-64.
+
+define internal { i32, i32, i32, i32 } @cpuid(i32 %leaf) nounwind $BASELINE {
+  %words = call { i32, i32, i32, i32 } asm "cpuid", "={ax},={bx},={cx},={dx},{ax},{cx}"(i32 %leaf, i32 0)
+  ret { i32, i32, i32, i32 } %words
+}
+
+define internal i1 @has_all(i32 %word, i32 %bits) nounwind $BASELINE {
+  %found = and i32 %word, %bits
+  %all = icmp eq i32 %found, %bits
+  ret i1 %all
+}
+
+define internal i1 @suits_cpu() nounwind $BASELINE {
+entry:
+  %basic = call { i32, i32, i32, i32 } @cpuid(i32 1)
+  %basic.c = extractvalue { i32, i32, i32, i32 } %basic, 2
+  %has.basic = call i1 @has_all(i32 %basic.c, i32 $BASIC_BITS)
+  ; Only a CPU that saves its vector state can be asked the rest.
+  %asks = icmp ne i32 $STATE_BITS, 0
+  %goes.on = and i1 %has.basic, %asks
+  br i1 %goes.on, label %more, label %done
+done:
+  ret i1 %has.basic
+more:
+  %later = call { i32, i32, i32, i32 } @cpuid(i32 7)
+  %later.b = extractvalue { i32, i32, i32, i32 } %later, 1
+  %has.later = call i1 @has_all(i32 %later.b, i32 $LATER_BITS)
+  %extended = call { i32, i32, i32, i32 } @cpuid(i32 -2147483647)
+  %extended.c = extractvalue { i32, i32, i32, i32 } %extended, 2
+  %has.lzcnt = call i1 @has_all(i32 %extended.c, i32 32)
+  %saved = call { i32, i32 } asm sideeffect "xgetbv", "={ax},={dx},{cx}"(i32 0)
+  %saved.a = extractvalue { i32, i32 } %saved, 0
+  %has.state = call i1 @has_all(i32 %saved.a, i32 $STATE_BITS)
+  %both = and i1 %has.later, %has.lzcnt
+  %all = and i1 %both, %has.state
+  ret i1 %all
+}

@@ -1,0 +1,82 @@
+"""What an exported model takes and gives. Its header, its wrappers and its JavaScript all follow this."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from ngraph.backends.llvm.context import OUT_OF_MEMORY
+from ngraph.dialects import kernels
+from ngraph.dialects.kernels.programs import Kept
+from ngraph.dialects.tensor_axes import TensorType
+from ngraph.runtime.describing import sizes_of
+from ngraph.runtime.program import Program
+from ngraph.runtime.signature import TensorSpec
+from ngraph.support.lengths import MAX_ELEMENTS, evaluate
+
+
+class Error(IntEnum):
+    """A positive code is a check of the model's own that has failed."""
+
+    NO_MEMORY = OUT_OF_MEMORY
+    BAD_ARGUMENT = -2
+    WRONG_CPU = -3
+    CANNOT_READ = -4
+    WRONG_WEIGHTS = -5
+    BAD_LENGTH = -6
+    TOO_SMALL = -7
+
+
+MESSAGES = {
+    Error.NO_MEMORY: "there is not enough memory",
+    Error.BAD_ARGUMENT: "a pointer that is needed is null, or there is no output of that number",
+    Error.WRONG_CPU: "this CPU lacks instructions that the model needs; export it for a lower target",
+    Error.CANNOT_READ: "the weights file cannot be read",
+    Error.WRONG_WEIGHTS: "the weights file is cut off, altered, or not from the same export as this code",
+    Error.BAD_LENGTH: "a length is negative or too large",
+    Error.TOO_SMALL: "an output has more elements than its capacity",
+}
+
+
+class Tensor(NamedTuple):
+    spec: TensorSpec
+    type: TensorType
+    kept: Kept | None = None
+    """Where an output lies whose size only the call can tell."""
+
+
+@dataclass(frozen=True)
+class Description:
+    name: str
+    lengths: Sequence[str]
+    """The symbols that a caller gives, as they first appear in the inputs."""
+    longest: int
+    """Up to this, no index can overflow."""
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    main: kernels.Interface
+    counts_calls: bool
+
+    @staticmethod
+    def of(name: str, program: Program, main: kernels.Interface) -> Description:
+        lengths, sizes = list(program.fitting().sources), sizes_of(program, main)
+
+        def largest(length: int) -> int:
+            values = dict.fromkeys(main.symbols, length)
+            return max(evaluate(size, values) for size in (*sizes.elements, sizes.arena_bytes, length))
+
+        return Description(
+            name,
+            lengths,
+            bisect_right(range(MAX_ELEMENTS), MAX_ELEMENTS, key=largest) - 1,
+            [*map(Tensor, program.inputs, program.input_types)],
+            [
+                Tensor(spec, type, main.kept.get(spec.name))
+                for spec, type in zip(program.outputs, program.output_types, strict=False)
+            ],
+            main,
+            program.counts_calls,
+        )
