@@ -5,6 +5,7 @@ import platform
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +18,13 @@ import ngraph as ng
 from ngraph.dialects import kernels
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis, NamesAttr
+from ngraph.frontends import neon
 from ngraph.runtime.export.description import Error
 from ngraph.support.lengths import symbol
 from ngraph.tools import cli
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+MNIST = EXAMPLES.parents[1] / "shared" / "data" / "mnist"
 ODD_NAME = "int */ </script> ??/\n"
 
 
@@ -202,3 +205,29 @@ def test_webassembly_state_measured_outputs_and_errors(counter, tmp_path):
     for results in calls:
         for got, wanted in zip(results.values(), jit([1, -2, 3], 2), strict=True):
             np.testing.assert_allclose(np.reshape(got["data"], got["shape"]), wanted, 1e-6)
+
+
+@needs("cc")
+@pytest.mark.skipif(not MNIST.exists(), reason="needs MNIST in ../shared/data/mnist")
+def test_the_c_example_classifies_with_a_trained_network(tmp_path):
+    training = [sys.executable, EXAMPLES / "mnist" / "mnist_mlp.py", "-w", MNIST, "-r", "0", "-t", "400"]
+    subprocess.run([*training, "--save", "digits.ngraph"], cwd=tmp_path, check=True, capture_output=True)
+    exported(ng.load(tmp_path / "digits.ngraph"), tmp_path)
+    building = [
+        "cc",
+        "-Wall",
+        "-Werror",
+        EXAMPLES / "deploy" / "classify.c",
+        "-I.",
+        "-L.",
+        "-lnet",
+        "-Wl,-rpath,.",
+    ]
+    subprocess.run(building, cwd=tmp_path, check=True)
+    test = neon.MNIST(MNIST).load_data()[1]
+    for i, image in enumerate(test["image"]["data"][:4]):
+        (tmp_path / f"{i}.pgm").write_bytes(b"P5\n28 28\n255\n" + image.astype(np.uint8).tobytes())
+    printed = subprocess.check_output(
+        ["./a.out", "net.weights", *(f"{i}.pgm" for i in range(4))], cwd=tmp_path
+    )
+    assert [*map(int, re.findall(rb": (\d)", printed))] == test["label"]["data"][:4].tolist()

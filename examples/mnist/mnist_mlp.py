@@ -7,6 +7,7 @@ from ngraph.frontends.neon import ax
 parser = neon.NgraphArgparser(__doc__)
 parser.add_argument("--checkpoint", help="a file to save the run in, and to resume it from")
 parser.add_argument("--plot", help="an image file for the learning curve")
+parser.add_argument("--save", help="a .ngraph file for the trained network, as examples/deploy takes it")
 args = parser.parse_args()
 
 train_data, test_data = neon.MNIST(args.data_dir).load_data()
@@ -56,3 +57,6 @@ with ng.transformers.make_transformer() as transformer:
     accuracy = neon.loop_eval(test_set, evaluate)["accuracy"]
     if transformer.rank == 0:
         print(f"accuracy {accuracy:.2%}")
+    if args.save:
+        ax.N.length = None  # So that it takes any number of images.
+        neon.make_bound_computation(transformer, {"probabilities": predicted}, inputs).save(args.save)
