@@ -50,7 +50,7 @@ def network():
 
 
 @pytest.fixture(scope="module")
-def counter():
+def counter(tmp_path_factory):
     """It has a variable, random numbers, a check, a call of libm and an output that is measured."""
     g = TensorFlowGraph()
     g.Assign(g.VariableV2(name="total", dtype=np.float32), 0.0, name="total/Assign")
@@ -58,7 +58,10 @@ def counter():
     g.AssignAdd("total", g.Sin(g.GatherV2(x, place, 0)), name="sum")
     g.Where(g.Greater(x, 0.0), name="positive")
     g.RandomUniform([2], dtype=np.float32, name="noise")
-    return ng.load(g.proto, ["sum", "positive", "noise"])
+    used = ng.compile(g.proto, outputs=["sum", "positive", "noise"], device="reference")
+    used([1], 0)
+    used.save(path := tmp_path_factory.mktemp("saved") / "counter.ngraph")
+    return ng.load(path)
 
 
 @needs("cc")

@@ -44,6 +44,8 @@ entry:
 fill:
   %library = load ptr, ptr %at
   call void @llvm.memset.p0.i64(ptr %library, i8 0, i64 %size, i1 false)
+  %calls = call ptr @ngraph_calls(ptr %library)
+  store i64 $FIRST_CALL, ptr %calls
   store ptr @ngraph_parallel, ptr %library
   %reserve.at = getelementptr %Context, ptr %library, i64 0, i32 1
   store ptr @ngraph_reserve, ptr %reserve.at

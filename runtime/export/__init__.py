@@ -49,7 +49,7 @@ def export(model: Model, name: str, folder: Path, options: Options) -> str | Non
         raise NGraphError("a program with collectives needs MPI, and cannot be exported")
     with collection_paused(), showing_progress():
         lowered = lower(program, options)
-        described, module = Description.of(name, program, lowered.main), lowered.module
+        described, module = Description.of(name, model, lowered.main), lowered.module
         preparing = generate(module, options.threads, [lowered.prepare.name]) if lowered.prepare else ([], [])
         block, offsets = weights.packed(
             [*program.state, *prepared_weights(program, lowered, *preparing, options.threads)]
@@ -87,6 +87,7 @@ def _runtime(
         "NAME": model.name,
         "NOTES": len(model.main.measured),
         "ARENAS": len(model.main.measured) + 4,
+        "FIRST_CALL": model.first_call,
         "WEIGHT_BYTES": size,
         "CHECKSUM": checksum,
         "MIXER": weights.MIXER,

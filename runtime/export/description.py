@@ -13,7 +13,7 @@ from ngraph.dialects import kernels
 from ngraph.dialects.kernels.programs import Kept
 from ngraph.dialects.tensor_axes import TensorType
 from ngraph.runtime.describing import sizes_of
-from ngraph.runtime.program import Program
+from ngraph.runtime.model import Model
 from ngraph.runtime.signature import TensorSpec
 from ngraph.support.lengths import MAX_ELEMENTS, evaluate
 
@@ -59,9 +59,11 @@ class Description:
     outputs: Sequence[Tensor]
     main: kernels.Interface
     counts_calls: bool
+    first_call: int
 
     @staticmethod
-    def of(name: str, program: Program, main: kernels.Interface) -> Description:
+    def of(name: str, model: Model, main: kernels.Interface) -> Description:
+        program = model._program()
         lengths, sizes = list(program.fitting().sources), sizes_of(program, main)
 
         def largest(length: int) -> int:
@@ -79,4 +81,5 @@ class Description:
             ],
             main,
             program.counts_calls,
+            model._calls,
         )
