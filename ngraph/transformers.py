@@ -318,21 +318,23 @@ class HetrTransformer(Transformer):
     """It runs on all the ranks of an MPI job, by the ops' metadata."""
 
     def __init__(self, parallel: Axis | None = None, device: str | None = None, **options: Any) -> None:
-        """`parallel` is for computations that place no op, and `device` for ops that name none."""
-        self._notes = {"parallel": parallel, "device": device}
-        placement_in(self._notes)
+        """`parallel` is for computations that place no op, and `device` for ranks that are given none."""
+        from ngraph.runtime.mpi.device import MpiDevice
+
+        default = placement_in({"parallel": parallel, "device": device or "cpu"})
         super().__init__("hetr", **options)
-        self.rank, self.ranks = job().rank, job().size
+        self.rank, self.ranks, self._parallel = job().rank, job().size, parallel
+        if not default or len(default.devices) not in (1, self.ranks):
+            raise mistake(f"give one device, or one for each of the {self.ranks} ranks, not {device!r}")
+        self._device = MpiDevice(default.devices[self.rank % len(default.devices)])
 
     def _placing(self, computation: Computation) -> Callable[[Op], Placement | None]:
         ops = reachable([op for op in computation._listed if op is not None], into_bodies=True)
-        has_blocks = any(placement_in(op.metadata) for op in ops)
+        is_placed = any((found := placement_in(op.metadata)) and found.places for op in ops)
+        default = {} if is_placed else {"parallel": self._parallel}
 
         def place(op: Op) -> Placement | None:
-            if has_blocks and not placement_in(op.metadata):
-                return None
-            notes = {"device": self._notes["device"]} | op.metadata if has_blocks else self._notes
-            return placement_in(notes, [axis for each in (*op.args, op) for axis in each.axes])
+            return placement_in(op.metadata | default, [a for each in (*op.args, op) for a in each.axes])
 
         return place
 

@@ -153,9 +153,9 @@ def ops():
 def traffic():
     """Each of these is shared out, and its gradients need one all-reduce and nothing else."""
 
-    def check(cost, x):
+    def check(cost, x, **options):
         results, feed = [ng.deriv(ng.sum(cost, out_axes=()), w) for w in cost.variables()], np.ones(x.shape)
-        run = hetr(device="reference").computation(results, x)
+        run = hetr(device="reference", **options).computation(results, x)
         with patch.object(exchange.Exchange, "transfer", autospec=True, side_effect=transfer) as spy:
             got = run(feed)
         routes = [asked.route.kind for (_, asked, *_), _ in spy.call_args_list if asked.is_last]
@@ -182,6 +182,9 @@ def traffic():
         sliced = ng.scan(lambda h, row: (ng.tanh(h + row * w[1]), None), x[:, 0], x, t)[0], x
     for cost, x in (flattened, imported, sliced):
         check(cost, x)
+    with ng.metadata(device="reference"):  # It places nothing.
+        check(ng.tanh(flattened[0]), flattened[1])
+        check(ng.tanh(ng.dot(w, x := ng.placeholder([n, f]))), x, parallel=n)
 
 
 def unlike_ranks():
@@ -335,6 +338,11 @@ def refusals():
     refused("were given different inputs", lambda: long(np.eye(1000)[1] * RANK))
     refused("gone different ways", lambda: (triple if RANK else double)([1] * 4))
     assert double([1] * 4) == 8
+    refused("one for each of the", lambda: hetr(device=["cpu"] * 4))
+    with ng.metadata(device_id=1, device="cpu"):  # The default is for the other ranks, placed or not.
+        y = x + 1
+    with ng.metadata(device_id=1):
+        assert bool(transformer.computation(y * 2, x).stats.kernels) == (RANK == 1)
 
 
 # Failures, each of which must end the job.

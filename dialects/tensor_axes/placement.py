@@ -26,6 +26,11 @@ class Placement(NamedTuple):
     around: tuple[int, int] = (1, 1)
     """If the axis is a flattened one, the lengths outside and inside the part that is shared out."""
 
+    @property
+    def places(self) -> bool:
+        """If it only chooses devices, the op still follows its operands."""
+        return bool(self.ranks) or self.axis is not None or not self.devices
+
 
 @irdl_attr_definition
 class PlacementAttr(Spelled[Placement]):

@@ -35,12 +35,14 @@ SUMMED_BYTES = 2**18
 
 
 class MpiDevice:
-    def __init__(self) -> None:
+    def __init__(self, default: str = "cpu") -> None:
+        """`default` is this rank's device, where a program gives it none."""
+        self._default = default
         job()
 
     def compile(self, program: Program, options: Options) -> MpiRunner:
         with job().lock:
-            return MpiRunner(program, options)
+            return MpiRunner(program, options, self._default)
 
     def adopt(self, value: object) -> None:
         return None
@@ -76,9 +78,9 @@ def _fingerprint(x: Array) -> bytes:
     return f"{x.shape} {total}".encode() + flat[:: x.size // SAMPLED + 1].tobytes()
 
 
-def _devices(program: Program) -> tuple[str, ...]:
+def _devices(program: Program, default: str) -> tuple[str, ...]:
     """Each rank's."""
-    chosen: dict[int, str] = {}
+    defaults, chosen = job().world.allgather("cuda" if default == "gpu" else default), dict[int, str]()
     for placement, op in placements(program.function).items():
         ranks, names = placement.ranks or range(job().size), placement.devices
         names = names * len(ranks) if len(names) == 1 else names
@@ -89,7 +91,7 @@ def _devices(program: Program) -> tuple[str, ...]:
                 raise error_at(op, f"a rank cannot use the device '{name}'")
             if chosen.setdefault(rank, name := "cuda" if name == "gpu" else name) != name:
                 raise error_at(op, f"rank {rank} is given both {chosen[rank]} and {name}; give each a rank")
-    return tuple(chosen.get(rank, "cpu") for rank in range(job().size))
+    return tuple(chosen.get(rank, name) for rank, name in enumerate(defaults))
 
 
 @cache
@@ -111,14 +113,14 @@ def _between_gpus() -> exchange.Exchange | None:
 
 
 class MpiRunner:
-    def __init__(self, program: Program, options: Options) -> None:
+    def __init__(self, program: Program, options: Options, default: str) -> None:
         self._job, self._digest, self._fitting = job(), _digest(program), program.fitting()
         self._job.agree(
             "compiles a computation",
             self._digest,
             "have built different graphs. Give them the same ops, lengths, constants and placements",
         )
-        devices, module = _devices(program), program.module.clone()
+        devices, module = _devices(program, default), program.module.clone()
         Differentiate().run(module)
         (spreads,) = partition(module, self._job.rank, self._job.size)
         own, device = replace(program, module=module), _device(devices[self._job.rank])

@@ -45,7 +45,7 @@ def placements(function: func.FuncOp) -> dict[Placement, Operation]:
 
 
 def _check_ranks(function: func.FuncOp, count: int) -> None:
-    found = placements(function)
+    found = {each: op for each, op in placements(function).items() if each.places}
     highest = max(found, key=lambda each: max(each.ranks, default=count - 1), default=None)
     if highest is None or (needed := max(highest.ranks, default=count - 1) + 1) == count:
         return

@@ -142,6 +142,7 @@ class Splitter:
     def _choose(self, op: axes.AxesOp) -> tuple[list[Spread], Spread]:
         """The spreads of its operands, and of its result. An op that is not placed follows its operands."""
         homes, placement = [self.held.homes[x] for x in op.operands], placement_of(op)
+        placement = placement if placement and placement.places else None
         if not homes:
             return [], self.everyone
         ranks = placement and (placement.ranks or self.everyone.ranks)
