@@ -33,7 +33,7 @@ class BoundComputation:
         }
         self.outputs = dict(outputs)
         self.compiled = transformer.computation(whole._listed, *self.inputs.values())
-        self._transformer, self._device, self._tally = transformer, transformer._device, Tally()
+        self._device, self._tally = transformer._device, Tally()
         self._carried = [
             (transformer._memory_of(op), op._first_value())
             for op in reached
