@@ -78,12 +78,12 @@ def check(seed, device="cpu", change=lambda program: None):
                 for position, compared in enumerate(
                     zip(results, wanted, intervals[: len(wanted)], strict=True)
                 ):
-                    verdicts += _compare(*compared, f"{where}, result {position}")
+                    verdicts += compare(*compared, f"{where}, result {position}")
             for variable, got, want, old in zip(
                 graph.variables, map(memory.read, state), program.state, before, strict=True
             ):
                 if variable in updated:
-                    verdicts += _compare(got, want, updated[variable], f"{where}, argument {variable.index}")
+                    verdicts += compare(got, want, updated[variable], f"{where}, argument {variable.index}")
                 elif got.tobytes() != old.tobytes():
                     raise Difference(f"{where}: argument {variable.index} should not have changed")
     return verdicts
@@ -111,7 +111,7 @@ def _expect_refusal(compiled, inputs, error, where):
     raise Difference(f"{where}: only the reference refuses it: {error}")
 
 
-def _compare(got, want, interval, where):
+def compare(got, want, interval, where):
     if (got.shape, got.dtype) != (want.shape, want.dtype):
         raise Difference(f"{where}: got {got.dtype}{got.shape}, want {want.dtype}{want.shape}")
     assert np.all(interval.holds(want)), f"{where}: the bounds leave out the reference's own answer"

@@ -185,7 +185,10 @@ def test_webassembly(network, tmp_path):
         f"{spec.name}: {{ data: new Float32Array({x.ravel().tolist()}), shape: {list(x.shape)} }}"
         for spec, x in zip(model.inputs, feed, strict=True)
     )
-    (y,) = in_node(exported(model, tmp_path, "wasm32"), f"return net.run({{ {inputs} }});").values()
+    swapped = inputs.replace("[150, 21]", "[21, 150]")
+    misfit = f"try {{ net.run({{ {swapped} }}); }} catch (error) {{ return error.message; }}"
+    assert "has the shape [21,150], not [150,21]" in in_node(exported(model, tmp_path, "wasm32"), misfit)
+    (y,) = in_node(tmp_path, f"return net.run({{ {inputs} }});").values()
     assert relative_error(np.float32(y["data"]).reshape(y["shape"]), wanted) < 1e-4
 
 

@@ -61,6 +61,10 @@ class Description:
     counts_calls: bool
     first_call: int
 
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [*self.outputs, *self.inputs]
+
     @staticmethod
     def of(name: str, model: Model, main: kernels.Interface) -> Description:
         program = model._program()

@@ -5,7 +5,6 @@ import json
 from ngraph.runtime.export.description import Description, Error, Tensor
 from ngraph.runtime.export.header import commented, filled
 from ngraph.support.dtypes import F32, F64, DType
-from ngraph.support.errors import NGraphError
 from ngraph.support.lengths import as_variable
 
 _FUNCTIONS = ("sin", "cos", "atan", "exp", "log", "tanh", "pow", "erf", "fmod")
@@ -13,7 +12,7 @@ LIBM = [name + suffix for name in _FUNCTIONS for suffix in ("", "f")]
 """What the module gives the code."""
 
 
-def _array(dtype: DType) -> str:
+def array_name(dtype: DType) -> str:
     bits = 8 * dtype.itemsize
     kind = "Float" if dtype in (F32, F64) else "Big" * (bits == 64) + ("Int" if dtype.kind == "i" else "Uint")
     return f"{kind}{bits}Array"
@@ -22,17 +21,14 @@ def _array(dtype: DType) -> str:
 def module(model: Description, weight_bytes: int) -> str:
     def described(x: Tensor) -> dict[str, object]:
         shape = [n if isinstance(n, int) else as_variable(n) for n in x.type.shape]
-        facts = {"name": x.spec.name, "text": str(x.spec), "array": _array(x.type.dtype), "shape": shape}
+        facts = {"name": x.spec.name, "text": str(x.spec), "array": array_name(x.type.dtype), "shape": shape}
         return {**facts, "isMeasured": bool(x.kept)}
 
-    for x in model.inputs:
-        if not all(isinstance(n, int) or as_variable(n) for n in x.type.shape):
-            raise NGraphError(f"a length of the input {x.spec} follows from others; fix it with --shape")
     facts = {
         "inputs": [*map(described, model.inputs)],
         "outputs": [*map(described, model.outputs)],
         "lengths": model.lengths,
-        "rank": max((len(y.type.shape) for y in model.outputs), default=0) + 1,
+        "rank": max((len(y.type.shape) for y in model.tensors), default=0) + 1,
         "weightBytes": weight_bytes,
         "errors": {code.name: code.value for code in Error},
     }
@@ -41,7 +37,7 @@ def module(model: Description, weight_bytes: int) -> str:
 
 def declarations(model: Description) -> str:
     def member(x: Tensor, may_be_bare: bool) -> str:
-        array = _array(x.type.dtype)
+        array = array_name(x.type.dtype)
         bare = f" | {array}" * (may_be_bare and isinstance(x.type.size, int))
         return f"  /** {commented(x.spec)} */\n  {json.dumps(x.spec.name)}: Tensor<{array}>{bare};\n"
 

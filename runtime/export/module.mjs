@@ -29,22 +29,18 @@ async function bytesOf(source) {
 
 const sizeOf = (shape) => shape.reduce((size, length) => size * length, 1);
 
-// The input as a typed array. It adds the lengths that its shape sets.
-function checked(input, given, lengths) {
-  const refuse = (problem) => {
-    throw new TypeError("input '" + input.name + "' " + problem + "; the model takes " + input.text);
-  };
-  if (given == null) refuse("is missing");
+function refuse(input, problem) {
+  throw new TypeError("input '" + input.name + "' " + problem + "; the model takes " + input.text);
+}
+
+function checked(input, given) {
+  if (given == null) refuse(input, "is missing");
   const { data, shape } = given.shape ? given : { data: given, shape: input.shape };
-  if (!(data instanceof globalThis[input.array])) refuse("must be a " + input.array);
-  if (!shape.every(Number.isInteger)) refuse("needs a shape, as in { data, shape }");
-  if (shape.length !== input.shape.length || data.length !== sizeOf(shape) || shape.some((n) => n < 0))
-    refuse("has " + data.length + " elements and the shape [" + shape + "]");
-  input.shape.forEach((wanted, axis) => {
-    if (typeof wanted === "string" && !lengths.has(wanted)) lengths.set(wanted, shape[axis]);
-    if (shape[axis] !== (lengths.get(wanted) ?? wanted)) refuse("has the shape [" + shape + "]");
-  });
-  return data;
+  if (!(data instanceof globalThis[input.array])) refuse(input, "must be a " + input.array);
+  if (!shape.every(Number.isInteger)) refuse(input, "needs a shape, as in { data, shape }");
+  if (shape.length !== input.shape.length || data.length !== sizeOf(shape))
+    refuse(input, "has " + data.length + " elements and the shape [" + shape + "]");
+  return { data, shape };
 }
 
 export async function load(sources = {}) {
@@ -68,9 +64,9 @@ export async function load(sources = {}) {
   if (!(wasm.ngraph_has_weights(context) & 1)) check(MODEL.errors.WRONG_WEIGHTS);
 
   function run(inputs = {}) {
-    const found = new Map(), blocks = [];
-    const arrays = MODEL.inputs.map((input) => checked(input, inputs[input.name], found));
-    const lengths = MODEL.lengths.map((name) => BigInt(found.get(name)));
+    const tensors = MODEL.inputs.map((input) => checked(input, inputs[input.name])), blocks = [];
+    const names = MODEL.inputs.flatMap((input) => input.shape), values = tensors.flatMap((x) => [...x.shape]);
+    const lengths = MODEL.lengths.map((name) => BigInt(values[names.indexOf(name)]));
     const allocate = (kind, count) => {
       blocks.push(got(wasm.ngraph_allocate(BigInt(count * kind.BYTES_PER_ELEMENT))));
       return blocks.at(-1);
@@ -81,7 +77,10 @@ export async function load(sources = {}) {
         check(wasm.${name}_output_shape(context, ...lengths, number, words));
         return Array.from(view(BigInt64Array, words, output.shape.length), Number);
       };
-      const given = arrays.map((data) => {
+      const given = tensors.map(({ data, shape }, i) => {
+        const wanted = shapeOf(MODEL.inputs[i], MODEL.outputs.length + i);
+        if (wanted.some((length, axis) => length !== shape[axis]))
+          refuse(MODEL.inputs[i], "has the shape [" + shape + "], not [" + wanted + "]");
         const address = allocate(data.constructor, data.length);
         view(data.constructor, address, data.length).set(data);
         return address;

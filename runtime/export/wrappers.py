@@ -19,11 +19,11 @@ from ngraph.transforms.loop_tools.values import INDEX, flat_memory
 
 SHAPES = "ng.shapes"
 _ELEMENTS, _OFFSET, _RANK, _SHAPE = range(4)
-"""The columns of the table that it fills, which has a row for each output."""
+"""The columns of the table that it fills, which has a row for each output, and then for each input."""
 
 
 def _row_length(model: Description) -> int:
-    return _SHAPE + max((len(y.type.shape) for y in model.outputs), default=0)
+    return _SHAPE + max((len(y.type.shape) for y in model.tensors), default=0)
 
 
 def shapes_function(model: Description) -> func.FuncOp:
@@ -33,7 +33,7 @@ def shapes_function(model: Description) -> func.FuncOp:
     build = LoopBuilder(function.body.block)
     for symbol, value in zip(symbols, function.args, strict=False):
         build.bind(value, symbol)
-    for number, y in enumerate(model.outputs):
+    for number, y in enumerate(model.tensors):
         row = [
             y.type.size,
             y.kept.offset if y.kept else 0,
@@ -86,7 +86,7 @@ class _Wrapper(Builder):
 
     def shapes(self) -> Value:
         model, notes = self.model, self.part("notes")
-        table = self.stack_slot(ir.ArrayType(I64, len(model.outputs) * _row_length(model)))
+        table = self.stack_slot(ir.ArrayType(I64, len(model.tensors) * _row_length(model)))
         measured = [self.word(notes, I64(i)) for i in range(len(model.main.measured))]
         self.enter(SHAPES, [*self.lengths.values(), *measured, table])
         return table
@@ -146,10 +146,10 @@ def _run(module: Value, model: Description, offsets: Sequence[int]) -> None:
     build.ret(code)
 
 
-def _output_shape(module: Value, model: Description) -> None:
+def _output_shape(module: Value, model: Description, count: int) -> None:
     build = _Wrapper(module, model, "output_shape", [I32, POINTER])
     number, shape = build.rest
-    build.fail_if(build.icmp_unsigned(">=", number, I32(len(model.outputs))), I32(Error.BAD_ARGUMENT.value))
+    build.fail_if(build.icmp_unsigned(">=", number, I32(count)), I32(Error.BAD_ARGUMENT.value))
     build.refuse_null(shape)
     row = build.address(build.shapes(), build.mul(build.zext(number, I64), I64(_row_length(model))), I64)
     build.copy(shape, build.address(row, I64(_SHAPE), I64), build.mul(build.word(row, I64(_RANK)), I64(8)))
@@ -176,7 +176,9 @@ def _constant(module: Value, name: str, value: Value) -> Value:
 def wrappers(model: Description, offsets: Sequence[int], complaints: Sequence[str], is_wasm: bool) -> str:
     module = ir.Module()
     _run(module, model, offsets)
-    _output_shape(module, model)
+    _output_shape(
+        module, model, len(model.tensors if is_wasm else model.outputs)
+    )  # JavaScript checks inputs.
     if is_wasm:
         _kept(module, model)
     texts = [
