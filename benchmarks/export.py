@@ -138,12 +138,12 @@ def main() -> int:
     if args.only != "wasm":
         print_heading("Model", "From C", "JIT", "Ratio", "The same bits")
         met.append(race_c("resnet18", {"ResNet-18": MODELS["resnet18"].feed(1)}, args.threads, args.rounds))
-        words = MODELS["minilm"].feed(1)
+        words = MODELS["minilm-xenova"].feed(1)
         feeds = {
             f"MiniLM, {n} tokens": {name: np.resize(x, (1, n)) for name, x in words.items()}
             for n in MINILM_LENGTHS
         }
-        met.append(race_c("minilm", feeds, args.threads, args.rounds))
+        met.append(race_c("minilm-xenova", feeds, args.threads, args.rounds))
         print()
     if args.only != "c":
         met.append(race_wasm(args.rounds))
