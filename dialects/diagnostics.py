@@ -22,7 +22,7 @@ def place(op: Operation) -> str:
     match op.location:
         case FileLineColLoc() as at:
             return f"{at.filename.data}:{at.line.data}:{at.column.data}: "
-        case NameLoc() as at:
+        case NameLoc() as at if at.desc.data:
             return f"{at.desc.data}: "
     return ""
 

@@ -85,6 +85,7 @@ from ngraph.graph.shapes import (
 from ngraph.graph.slices import slice_along_axis, tensor_slice
 from ngraph.graph.state import assign, doall, fill, sequential, set_item, value_of
 from ngraph.loading import load
+from ngraph.profiling import profile
 from ngraph.runtime.executable import Executable
 from ngraph.support.errors import NGraphError, UnmatchedAxesError
 from ngraph.transformers import computation
@@ -169,6 +170,7 @@ __all__ = [
     "pooling",
     "power",
     "prod",
+    "profile",
     "reciprocal",
     "relu",
     "safelog",

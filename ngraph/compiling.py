@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from ngraph.frontends.converters import KERAS_LAYERS, TENSORFLOW_OPS
 from ngraph.runtime.choices import DEVICES, WITH_TF32
-from ngraph.runtime.devices import Options
+from ngraph.runtime.devices import Device, Options
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.signature import Shapes
 from ngraph.sources import Source, as_path, checked_outputs, checked_shapes, is_torch_module
@@ -52,6 +52,17 @@ def compile(
     disable: optional passes to skip, such as "fusion" and "folding".
     """
     options = checked_options(device, threads=threads, strict=strict, precision=precision, disable=disable)
+    return executable_for(source, device, options, outputs, shapes, example_inputs)
+
+
+def executable_for(
+    source: Source | torch.nn.Module,
+    device: str | Device,
+    options: Options,
+    outputs: str | Sequence[str] | None = None,
+    shapes: Shapes | None = None,
+    example_inputs: object = None,
+) -> Executable:
     if example_inputs is None:
         with showing_progress():
             # A user's converter may have changed though the file has not.

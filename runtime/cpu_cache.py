@@ -26,7 +26,7 @@ LEAST_MAPPED_BYTES = 2**20
 
 
 def runner_for(program: Program, options: Options) -> CpuRunner:
-    digest = program.digest() if reuses_programs() else None
+    digest = program.digest() if reuses_programs() and not options.watch else None
     if not (compiled := digest and restore(digest, options)):
         from ngraph.runtime.cpu_compiler import compile_program
 

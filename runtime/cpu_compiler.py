@@ -41,11 +41,13 @@ class Lowered:
 
 def lower(program: Program, options: Options) -> Lowered:
     module, target = program.module.clone(), options.target or "host"
-    pipeline.run(pipeline.CPU_SCHEDULE, module, target, options.skipped, weights=program.weights)
+    pipeline.run(
+        pipeline.CPU_SCHEDULE, module, target, options.skipped, weights=program.weights, watch=options.watch
+    )
     debug(Debug.SCHEDULES, lambda: to_text(module))
     main, *prepare = map(kernels.Interface.of, entries(module))
     footprint = footprint_of(entries(module)[0])
-    pipeline.run(pipeline.CPU_LOOPS, module, target, options.skipped)
+    pipeline.run(pipeline.CPU_LOOPS, module, target, options.skipped, watch=options.watch)
     return Lowered(module, main, next(iter(prepare), None), footprint)
 
 

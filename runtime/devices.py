@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from xdsl.passes import ModulePass
 
     from ngraph.runtime.program import Program
+    from ngraph.transforms.pipeline import Watch
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Options:
     """What the schedules are made for, if not for the device itself, so that tests can run any."""
     precision: str = "f32"
     strict: bool = False
+    watch: Watch | None = None
+    """A profiler's. It may change the program, so the cache is not used."""
 
     @property
     def skipped(self) -> frozenset[type[ModulePass]]:

@@ -79,8 +79,8 @@ class Executable:
         if model._variables and not isinstance(model, Restored):
             self._model, self._is_on_ranks = model, device == "hetr"
         self._variables = [self._device.allocate(first.shape, first.dtype) for first in model._variables]
-        for memory, first in zip(self._variables, model._variables, strict=True):
-            self._device.write(memory, first)
+        self._first_values = model._variables
+        self._rewind()
         self._general: Variant | None = None
         self._latest: tuple[Runner, Mapping[str, int]] | None = None
         if isinstance(general := model._general, NeedsInputs):
@@ -108,6 +108,13 @@ class Executable:
                 return outcome
         assert outcome is not None
         raise outcome
+
+    def _rewind(self) -> None:
+        for memory, first in zip(self._variables, self._first_values, strict=True):
+            self._device.write(memory, first)
+
+    def _example_inputs(self) -> dict[str, Any]:
+        return {}
 
     @property
     def stats(self) -> Stats:

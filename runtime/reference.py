@@ -8,20 +8,21 @@ from ngraph.runtime.devices import Options, Stats
 from ngraph.runtime.mpi.exchange import communicate
 from ngraph.runtime.program import Program
 from ngraph.support.dtypes import Array
+from ngraph.transforms import pipeline
 from ngraph.transforms.differentiate import Differentiate
 
 
 class ReferenceRunner:
     def __init__(self, program: Program, options: Options) -> None:
         module = program.module.clone()
-        Differentiate().run(module)
+        pipeline.run([Differentiate], module, "host", watch=options.watch)
         (function,) = functions(module)
-        self._interpreter = Interpreter(function, program.weights, communicate)
+        self.interpreter = Interpreter(function, program.weights, communicate)
         self._state, self._updates = program.state, updates(function)
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
         arguments = [*inputs, *self._state]
-        results = self._interpreter.run(arguments, lengths)
+        results = self.interpreter.run(arguments, lengths)
         for position, value in zip(self._updates, results, strict=True):
             if position is not None:
                 arguments[position][...] = value

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ngraph.support.errors import NGraphError
+from ngraph.support.errors import ArgumentError, NGraphError
 
 
 @contextmanager
@@ -30,6 +30,13 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
             temporary.unlink(missing_ok=True)
     except OSError as error:
         raise NGraphError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def write_text(path: str | os.PathLike[str], text: str) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"expected a path to write to, not a {type(path).__name__}")
+    with replacing(Path(path)) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def _sync(path: Path) -> None:

@@ -35,7 +35,9 @@ def test_the_quick_seeds_cover_everything():
     functions = [graph.program().function for graph in graphs]
     ops = [op for function in functions for op in function.body.walk()]
     types = [type for op in ops for type in op.result_types]
-    assert {op.name for op in ops} >= {op.name for op in axes.AXES.operations}
+    # Only partitioning makes collectives, which fuzz_ranks.py checks.
+    alone = {op.name for op in axes.AXES.operations if not issubclass(op, axes.CollectiveOp)}
+    assert {op.name for op in ops} >= alone
     assert {type.dtype for type in types} == set(NAMES)
     assert {step for graph in graphs for step in graph.taken} >= set(MOTIFS)
     for kind in (axes.ReduceOp, axes.PoolOp):

@@ -1,4 +1,4 @@
-"""`ngraph`: runs, imports, exports, times and verifies models."""
+"""`ngraph`: runs, imports, exports, times, verifies and profiles models."""
 
 import argparse
 import json
@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -92,6 +93,22 @@ def _parser() -> argparse.ArgumentParser:
         "--tolerance", type=float, help="of an output's largest value; default: 1e-4, more for 16-bit floats"
     )
     check.set_defaults(command=_verify)
+    profiled = argparse.ArgumentParser(add_help=False, parents=[model])
+    profiled.add_argument(
+        "--hardware",
+        action="append",
+        metavar="NAME",
+        help="for energy: 7nm (the default), 7nm-hbm2, 45nm, hammerblade or a TOML file; repeatable",
+    )
+    profiled.add_argument(
+        "--seconds", type=float, default=1.0, help="how long to repeat the call for; default: 1"
+    )
+    profile = commands.add_parser(
+        "profile", parents=[profiled], help="show each kernel's time, work and energy"
+    )
+    profile.add_argument("--json", action="store_true", help="print JSON")
+    profile.add_argument("--trace", type=Path, metavar="OUT.json", help="also write a Chrome trace")
+    profile.set_defaults(command=_profile)
     return parser
 
 
@@ -109,19 +126,18 @@ def _load(args: argparse.Namespace) -> "ng.Model":
     return ng.load(args.model, args.outputs, _shapes(args))
 
 
+def _options(args: argparse.Namespace) -> dict[str, Any]:
+    disable = [name for names in args.disable for name in names.split(",")]
+    return {key: getattr(args, key) for key in ("device", "threads", "strict", "precision")} | {
+        "disable": disable
+    }
+
+
 def _compile(args: argparse.Namespace, part: "ng.Model | None" = None) -> "ng.Executable":
     """The file goes by its path, which the cache knows."""
-    disable = [name for names in args.disable for name in names.split(",")]
-    return ng.compile(
-        part or args.model,
-        outputs=None if part else args.outputs,
-        shapes=None if part else _shapes(args),
-        device=args.device,
-        threads=args.threads,
-        strict=args.strict,
-        precision=args.precision,
-        disable=disable,
-    )
+    if part:
+        return ng.compile(part, **_options(args))
+    return ng.compile(args.model, outputs=args.outputs, shapes=_shapes(args), **_options(args))
 
 
 def _run(args: argparse.Namespace) -> None:
@@ -197,6 +213,20 @@ def _verify(args: argparse.Namespace) -> int:
     inputs = arrange(model.inputs, (), gather_inputs(model.inputs, args.input))
     comparison = Comparison(lambda part: _compile(args, ng.Model(part)), inputs, args.tolerance)
     return 0 if verify(model, comparison) else 1
+
+
+def _profile(args: argparse.Namespace) -> None:
+    from ngraph.profiling import checked_hardware, prepare
+    from ngraph.runtime.profiling.hardware import DEFAULT
+
+    hardware = checked_hardware(args.hardware or DEFAULT)
+    prepared = prepare(args.model, _options(args) | {"outputs": args.outputs, "shapes": _shapes(args)})
+    profile = prepared.profile(
+        gather_inputs(prepared.profiler.executable.inputs, args.input), hardware, args.seconds
+    )
+    if args.trace:
+        profile.save_trace(args.trace)
+    print(profile.to_json() if args.json else profile)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

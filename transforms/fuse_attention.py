@@ -13,7 +13,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ArrayAttr, FusedLoc, ModuleOp, NoneAttr
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ngraph.dialects import kernels
@@ -152,6 +152,8 @@ class Attend(RewritePattern):
         kernel.vector, kernel.block = LengthAttr(width), IndicesAttr((*[1] * len(kept), width))
         normalising = mixing.left.read.tensor.owner
         assert isinstance(normalising, kernels.KernelOp)
+        merged = dict.fromkeys(op.location for op in normalising.body_ops())
+        weights.location = FusedLoc(ArrayAttr(merged), NoneAttr())
         rewriter.replace(old, [], kernel.results)
         rewriter.erase(normalising)
         rewriter.erase(scores.kernel)

@@ -1,7 +1,8 @@
 """The whole compiler, in order. `ngraph-opt` and `ng.compile` run these same lists."""
 
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, fields
 from typing import ClassVar
 
@@ -50,10 +51,13 @@ from ngraph.transforms.sink_from_loops import SinkFromLoops
 from ngraph.transforms.split_reductions import SplitReductions
 from ngraph.transforms.tile import Tile
 from ngraph.transforms.tile_blocks import TileBlocks
+from ngraph.transforms.time_kernels import TimeKernels
 from ngraph.transforms.vectorize import Vectorize
 from ngraph.transforms.winograd import Winograd
 
 Passes = Sequence[type[ModulePass]]
+Watch = Callable[[type[ModulePass], ModuleOp], AbstractContextManager[None]]
+"""Each pass runs inside one, which so sees the module before it and after."""
 
 CLEAN: Passes = [FoldConstants, Canonicalize, CommonSubexpressionElimination]
 REWRITE: Passes = [RecognizeComposites, GatherConstants, FoldScales, SimplifyWindows]
@@ -112,12 +116,14 @@ def run(
     disabled: Collection[type[ModulePass]] = (),
     precision: str = "f32",
     weights: Mapping[str, Array] | None = None,
+    watch: Watch | None = None,
 ) -> None:
     given = {"target": target, "precision": precision, "weights": weights}
     verified = None
     for kind in (kind for kind in passes if kind not in disabled):
         options = {field.name: given[field.name] for field in fields(kind) if field.name in given}
-        _run_one(kind(**options), module)
+        with watch(kind, module) if watch else nullcontext():
+            _run_one(kind(**options), module)
         # Verifying costs more than most passes, and many change nothing.
         if verifies_each_pass() and (state := _state_of(module)) != verified:
             verify(module)
@@ -199,4 +205,9 @@ PIPELINES: Passes = [
     CudaSchedulePipeline,
     CudaPipeline,
 ]
-ALL: Passes = [*dict.fromkeys([*CpuPipeline.passes, *CudaPipeline.passes]), Partition, *PIPELINES]
+ALL: Passes = [
+    *dict.fromkeys([*CpuPipeline.passes, *CudaPipeline.passes]),
+    Partition,
+    TimeKernels,
+    *PIPELINES,
+]

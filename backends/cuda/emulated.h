@@ -1,6 +1,8 @@
 // CUDA's built-ins and the prelude's PTX, in C++ for the CPU. It comes ahead of a kernel's unchanged source.
 // What a warp does together follows the PTX manual's description of each lane's fragment.
 
+#include <time.h>
+
 #include "fibers.h"
 
 #define NG_EMULATED
@@ -21,6 +23,12 @@ static inline int atomicCAS(int *at, int expected, int value) {
   int old = *at;
   if (old == expected) *at = value;
   return old;
+}
+
+static inline unsigned long long ng_clock() {
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000ull + now.tv_nsec;
 }
 
 #define NG_MATH_1(name) extern "C" float name##f(float) noexcept; extern "C" double name(double) noexcept;

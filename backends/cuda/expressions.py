@@ -187,6 +187,7 @@ EXPRESSIONS: dict[type[Operation], Spell] = {
     loops.RemainderOp: _library("fmod"),
     loops.RoundTf32Op: _plain("ng_round_tf32({})"),
     loops.ShuffleOp: _shuffle,
+    loops.ClockOp: _plain("ng_clock()"),
 }
 
 _COMBINING: dict[str, type[Operation]] = {

@@ -62,6 +62,11 @@ NG_INLINE float ng_round_tf32(float x) {
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(y) : "f"(x));
   return ng_bits<float>(y);
 }
+NG_INLINE u64 ng_clock() {
+  u64 nanoseconds;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
+  return nanoseconds;
+}
 
 #define NG_LOAD_MATRICES(name, form)                                                      \
   NG_INLINE Pack<u32, 4> name(const u16 *row) {                                           \

@@ -1,5 +1,6 @@
 """The LLVM instructions for each op that has no region and needs no context."""
 
+import time
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -11,6 +12,7 @@ from xdsl.ir import Operation
 from ngraph.backends.llvm.builder import (
     I8,
     I32,
+    I64,
     POINTER,
     VOID,
     Builder,
@@ -153,6 +155,13 @@ def _view(build: Builder, op: loops.ViewOp, memory: Value, offset: Value) -> Val
     return build.address(memory, offset, llvm_type(element_of(op.source.type)))
 
 
+def _clock(build: Builder, op: Operation) -> Value:
+    parts = build.stack_slot(ir.ArrayType(I64, 2))
+    build.external("clock_gettime", I32, [I32(time.CLOCK_MONOTONIC), parts])
+    seconds, rest = (build.read(build.address(parts, I64(i), I64), I64) for i in range(2))
+    return build.binary("add", build.binary("mul", seconds, I64(10**9)), rest)
+
+
 def _prefetch(build: Builder, op: loops.PrefetchOp, memory: Value, offset: Value) -> None:
     build.prefetch(build.address(memory, offset, llvm_type(element_of(op.memory.type))))
 
@@ -245,4 +254,5 @@ INSTRUCTIONS: dict[type[Operation], Emit] = {
     loops.ViewOp: _view,
     loops.DataOp: _data,
     loops.PrefetchOp: _prefetch,
+    loops.ClockOp: _clock,
 }

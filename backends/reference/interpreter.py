@@ -24,6 +24,7 @@ class Interpreter:
         self, function: func.FuncOp, weights: Mapping[str, Array], communicate: Communicate | None = None
     ) -> None:
         self.function, self.weights, self.communicate = function, weights, communicate
+        self.after_op: Callable[[Operation, Mapping[str, int]], None] = lambda op, lengths: None
         self.checks = axes.unproven_requirements(function.body)
         last_uses = {x: op for op in function.body.ops for x in (*op.operands, *axes.captured(op))}
         self.dying: dict[Operation, list[SSAValue]] = {}
@@ -56,6 +57,7 @@ class Call:
             self.values.update(zip(op.results, results, strict=True))
             for x in self._interpreter.dying.get(op, ()):
                 del self.values[x]
+            self._interpreter.after_op(op, self.lengths)
         return [self.values[x] for x in last.operands]
 
     def _collective(self, op: axes.CollectiveOp, operands: Sequence[Array]) -> Sequence[Array]:

@@ -18,7 +18,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Self, cast
 
-from xdsl.dialects.builtin import UnitAttr
+from xdsl.dialects.builtin import UnitAttr, i64
 from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue, SSAValues
 from xdsl.irdl import (
     irdl_op_definition,
@@ -508,6 +508,15 @@ class IndexOp(BodyOp):
 
     def check(self) -> None:
         scalars.common_dtype([_computed_dtype(self.result)], NUMBERS)
+
+
+@irdl_op_definition
+class ClockOp(BodyOp):
+    """`kernels.clock`: the device's time in nanoseconds, as an i64."""
+
+    name = "kernels.clock"
+    result = result_def(i64)
+    assembly_format = "attr-dict"
 
 
 @irdl_op_definition

@@ -2,7 +2,7 @@
 
 from xdsl.ir import Dialect
 
-from ngraph.dialects.loops.control import ArenaOp, CheckOp, ParallelOp, TransferOp
+from ngraph.dialects.loops.control import ArenaOp, CheckOp, ClockOp, ParallelOp, TransferOp
 from ngraph.dialects.loops.gpu import (
     UNROLL,
     BarrierOp,
@@ -31,6 +31,7 @@ LOOPS = Dialect(
         ParallelOp,
         CheckOp,
         ArenaOp,
+        ClockOp,
         TransferOp,
         ViewOp,
         DataOp,
@@ -53,6 +54,7 @@ __all__ = [
     "ArenaOp",
     "BarrierOp",
     "CheckOp",
+    "ClockOp",
     "CompareOp",
     "ContractOp",
     "ConvertOp",

@@ -88,6 +88,15 @@ class TransferOp(Op):
 
 
 @irdl_op_definition
+class ClockOp(Op):
+    """`loops.clock`: the device's time in nanoseconds, as an i64."""
+
+    name = "loops.clock"
+    result = result_def(i64)
+    assembly_format = "attr-dict"
+
+
+@irdl_op_definition
 class ArenaOp(Op):
     """`loops.arena %bytes : memref<?xi8>`: the call's working memory, aligned to a cache line.
 

@@ -41,11 +41,14 @@ class BoundComputation:
         ]
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(zip(self.outputs, self.compiled(*self._fed((), batch)), strict=True))
+
+    def _fed(self, values: tuple[Any, ...], batch: Mapping[str, Any]) -> tuple[Any, ...]:
         if not isinstance(batch, Mapping):
             raise mistake(f"expected a dict with the keys {list(self.inputs)}, not a {type(batch).__name__}")
         if absent := [key for key in self.inputs if key not in batch]:
             raise mistake(f"the computation needs the inputs {absent}, but the batch has only {list(batch)}")
-        return dict(zip(self.outputs, self.compiled(*(batch[key] for key in self.inputs)), strict=True))
+        return (*values, *(batch[key] for key in self.inputs))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.ngraph` file, whose inputs and outputs are named by the keys."""

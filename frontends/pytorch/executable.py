@@ -15,7 +15,7 @@ import torch
 from ngraph.frontends.pytorch.assumptions import Assumptions
 from ngraph.frontends.pytorch.exporting import Export, quietly
 from ngraph.frontends.pytorch.flattening import FlatModule, summary, to_tensor
-from ngraph.runtime.devices import Options, Stats
+from ngraph.runtime.devices import Device, Options, Stats
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.signature import Shapes, TensorSpec, arrange, by_name, check_shapes, from_tensor
 from ngraph.support.errors import ArgumentError, NGraphError
@@ -50,7 +50,7 @@ class ModuleExecutable(Executable):
         examples: Any,
         outputs: Sequence[str] | None,
         shapes: Shapes,
-        device: str,
+        device: str | Device,
         options: Options,
     ) -> None:
         self._flat = flat = FlatModule(module, examples)
@@ -80,6 +80,12 @@ class ModuleExecutable(Executable):
         feed = dict(zip((spec.name for spec in self.inputs), values, strict=True))
         self._used = executable = self._executable_for(feed)
         return executable(**feed)
+
+    def _example_inputs(self) -> dict[str, Any]:
+        return self._feed(self._examples)
+
+    def _rewind(self) -> None:
+        """A module has no variables."""
 
     @property
     def stats(self) -> Stats:

@@ -72,12 +72,18 @@ class CudaRunner:
     def __init__(self, program: Program, options: Options, driver: Driver) -> None:
         module, target = program.module.clone(), options.target or driver.target
         pipeline.run(
-            pipeline.GPU_SCHEDULE, module, target, options.skipped, options.precision, program.weights
+            pipeline.GPU_SCHEDULE,
+            module,
+            target,
+            options.skipped,
+            options.precision,
+            program.weights,
+            options.watch,
         )
         debug(Debug.SCHEDULES, lambda: to_text(module))
         main, *prepare = map(kernels.Interface.of, entries(module))
         self._footprint, self._sizes = footprint_of(entries(module)[0]), sizes_of(program, main)
-        pipeline.run(pipeline.GPU_LOOPS, module, target)
+        pipeline.run(pipeline.GPU_LOOPS, module, target, watch=options.watch)
         self._driver, self._main, self._lock = driver, main, threading.Lock()
         self._room, self._measured = _Room(driver), dict.fromkeys(main.measured, 0)
         with driver.active():

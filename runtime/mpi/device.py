@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -28,6 +28,9 @@ from ngraph.support.lengths import evaluate
 from ngraph.transforms.differentiate import Differentiate
 from ngraph.transforms.partition import partition, placements
 
+Around = Callable[[Device, str], Device]
+"""From a rank's device and its name to what compiles the rank's program, which may be a profiler."""
+
 SAMPLED = 256
 """Elements of each input that the ranks compare in each call."""
 SUMMED_BYTES = 2**18
@@ -35,14 +38,14 @@ SUMMED_BYTES = 2**18
 
 
 class MpiDevice:
-    def __init__(self, default: str = "cpu") -> None:
+    def __init__(self, default: str = "cpu", around: Around = lambda device, name: device) -> None:
         """`default` is this rank's device, where a program gives it none."""
-        self._default = default
+        self.default, self._around = default, around
         job()
 
     def compile(self, program: Program, options: Options) -> MpiRunner:
         with job().lock:
-            return MpiRunner(program, options, self._default)
+            return MpiRunner(program, options, self.default, self._around)
 
     def adopt(self, value: object) -> None:
         return None
@@ -113,7 +116,7 @@ def _between_gpus() -> exchange.Exchange | None:
 
 
 class MpiRunner:
-    def __init__(self, program: Program, options: Options, default: str) -> None:
+    def __init__(self, program: Program, options: Options, default: str, around: Around) -> None:
         self._job, self._digest, self._fitting = job(), _digest(program), program.fitting()
         self._job.agree(
             "compiles a computation",
@@ -133,7 +136,7 @@ class MpiRunner:
             form = Form(spread, None if spread.axis is None else names.index(spread.axis), devices)
             memories.append(variable.memory(form, device, [evaluate(length, {}) for length in type.shape]))
             self._variables.append((variable, form, position in written))
-        self._runner = device.compile(replace(own, state=memories), options)
+        self._runner = around(device, devices[self._job.rank]).compile(replace(own, state=memories), options)
         self._agree("has compiled a computation", b"")
         for variable, form, _ in self._variables:
             variable.bring(form)

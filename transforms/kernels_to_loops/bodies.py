@@ -96,6 +96,8 @@ class Point:
                 if function.data == "bitcast":
                     return [build.bitcast(operands[0], value_type(kernels.dtype_of(op.result)))]
                 return [scalar_functions.apply(build, function.data, operands, dtype)]
+            case kernels.ClockOp():
+                return [build.make(loops.ClockOp, [], op.result.type)]
             case kernels.GuardOp():
                 return self._guarded(
                     op,

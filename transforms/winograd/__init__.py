@@ -99,6 +99,8 @@ class _Patches:
         self._finish(self._add(kernel_of(type, lambda body: body.reduce("sum", self.channels, term))))
 
     def _add(self, kernel: kernels.KernelOp) -> SSAValue:
+        for op in (kernel, *kernel.body_ops()):
+            op.location = self.contraction.stage.location
         self.rewriter.insert(kernel)
         reindex(kernel, {})
         drop_proven_guards(kernel, self.rewriter)
@@ -125,6 +127,7 @@ class _Patches:
         inside = [Bound(place, kernel.lengths[name]) for name, place in places.items()]
         at = [linearize(_at(self.inputs), list(self.inputs.values())), *_at(self.axes)]
         values = Body(block).mix(self.inputs, [f.after for f in self.forms], lambda b: b.read(products, at))
+        block.ops.last.location = stage.location  # type: ignore[union-attr]
 
         def output(body: Body) -> SSAValue:
             value = body.pick(values, linearize(_at(within), list(within.values())))

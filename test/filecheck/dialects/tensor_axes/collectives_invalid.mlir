@@ -61,3 +61,11 @@ func.func @f(%x: !axes.tensor<N:5, f32>, %b: !axes.tensor<bool>) {
   %y = axes.receive %x from 0 : !axes.tensor<N:5, f32>
   func.return
 }
+
+// -----
+
+// CHECK: expected two lengths of at least 1
+func.func @f(%x: !axes.tensor<N:5, f32>) {
+  %y = axes.neg %x {ng.placement = #axes<placement [0, 1] along N between [0, 1]>} : !axes.tensor<N:5, f32>
+  func.return
+}

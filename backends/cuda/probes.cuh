@@ -1,0 +1,25 @@
+// What a roofline is measured with.
+
+// 16 independent multiply-adds in each round.
+extern "C" __global__ void spin(float *memory, long long rounds) {
+  float sums[16], total = 0;
+#pragma unroll
+  for (int i = 0; i < 16; i++) sums[i] = threadIdx.x + i;
+#pragma unroll 8
+  for (int round = 0; round < (int)rounds; round++) {
+#pragma unroll
+    for (int i = 0; i < 16; i++) sums[i] = fmaf(sums[i], 0.5f, 0.5f);
+  }
+#pragma unroll
+  for (int i = 0; i < 16; i++) total += sums[i];
+  if (total < 0) *memory = total;  // Never, but the compiler must do the work.
+}
+
+struct __align__(16) Four { float lane[4]; };
+
+// Each thread negates 16 bytes in place.
+extern "C" __global__ void stream(Four *memory, long long) {
+  Four *own = memory + blockIdx.x * 256ll + threadIdx.x, values = *own;
+  for (int i = 0; i < 4; i++) values.lane[i] = -values.lane[i];
+  *own = values;
+}

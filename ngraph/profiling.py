@@ -1,0 +1,123 @@
+"""`ng.profile`."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from ngraph.compiling import checked_options, executable_for
+from ngraph.runtime.choices import DEVICES
+from ngraph.runtime.devices import Options
+from ngraph.runtime.executable import Executable
+from ngraph.runtime.model import Model
+from ngraph.runtime.profiling.hardware import DEFAULT, Hardware, load_hardware
+from ngraph.runtime.profiling.profiler import Profiler
+from ngraph.runtime.profiling.report import Profile
+from ngraph.runtime.program import Program
+from ngraph.runtime.samples import random_inputs
+from ngraph.support.errors import ArgumentError
+from ngraph.transformers import Compiled
+
+if TYPE_CHECKING:
+    from ngraph.transformers import Transformer
+
+Chip = str | os.PathLike[str]
+
+
+def profile(
+    source: Any,
+    inputs: Any = None,
+    *,
+    hardware: Chip | Iterable[Chip] = DEFAULT,
+    seconds: float = 1.0,
+    **options: Any,
+) -> Profile:
+    """Measure each kernel's time, and count its operations, its bytes and its energy.
+
+    source: anything that `compile` takes, with its options; or a transformer's computation, which is
+        profiled on that device, and on a copy of its variables.
+    inputs: an array, a tuple by position, or a dict as for a call. By default they are random.
+    hardware: the name of a hardware profile or a TOML file, or several to compare.
+    seconds: about how long to repeat the call for.
+    """
+    chips = checked_hardware(hardware)
+    return prepare(source, options).profile(inputs, chips, seconds)
+
+
+def checked_hardware(hardware: Chip | Iterable[Chip]) -> list[Hardware]:
+    is_one = isinstance(hardware, str) or not isinstance(hardware, Iterable)
+    chips = list(map(load_hardware, [hardware] if is_one else hardware))  # type: ignore[arg-type]
+    if not 0 < len({chip.name for chip in chips}) == len(chips):
+        raise ArgumentError(f"hardware must be one or more profiles with different names, not {hardware!r}")
+    return chips
+
+
+@dataclass
+class Prepared:
+    """A model that is compiled to be profiled."""
+
+    profiler: Profiler
+    options: Options
+    computation: Any = None
+
+    def profile(self, inputs: Any, hardware: list[Hardware], seconds: float = 1.0) -> Profile:
+        if not (isinstance(seconds, numbers.Real) and 0 <= seconds < math.inf):
+            raise ArgumentError(f"seconds must be a number of at least 0, not {seconds!r}")
+        executable = self.profiler.executable
+        if inputs is None:
+            inputs = tuple(
+                (executable._example_inputs() or random_inputs(executable.inputs, "input")).values()
+            )
+        elif self.computation and isinstance(inputs, Mapping):
+            inputs = self.computation._fed((), inputs)
+        if isinstance(inputs, Mapping):
+            return self.profiler.profile((), inputs, hardware, seconds, self.options.threads)
+        positional = inputs if isinstance(inputs, tuple | list) else [inputs]
+        return self.profiler.profile(positional, {}, hardware, seconds, self.options.threads)
+
+
+def prepare(source: Any, options: dict[str, Any], keeps_text: bool = False) -> Prepared:
+    if isinstance(source, Executable):
+        raise ArgumentError("an executable has let go of its IR; pass what was given to ng.compile")
+    if isinstance(compiled := getattr(source, "compiled", source), Compiled):  # neon's hold one.
+        if options:
+            raise ArgumentError(f"a computation has its transformer's options; give {min(options)} to that")
+        return replace(
+            prepare_program(compiled._transformer, compiled._program, keeps_text), computation=source
+        )
+    name, loading = (
+        options.get("device", "cpu"),
+        [options.get(key) for key in ("outputs", "shapes", "example_inputs")],
+    )
+    settings = {
+        key: value
+        for key, value in options.items()
+        if key not in ("device", "outputs", "shapes", "example_inputs")
+    }
+    checked = checked_options(name, **settings)
+    profiler = Profiler(
+        lambda device: executable_for(source, device, checked, *loading), DEVICES[name](), name, keeps_text
+    )
+    return Prepared(profiler, checked)
+
+
+def prepare_program(transformer: Transformer, program: Program, keeps_text: bool) -> Prepared:
+    """With a copy of its variables' present values."""
+    if transformer._is_closed:
+        raise ArgumentError("this computation's transformer is closed, and its state is gone")
+    with transformer._lock:
+        model = Model(program, variables=list(map(transformer._device.read, program.state)))
+    options = transformer._options
+    return Prepared(
+        Profiler(
+            lambda device: Executable(model, device, options),
+            transformer._device,
+            transformer.device,
+            keeps_text,
+        ),
+        options,
+    )

@@ -1,0 +1,3 @@
+"""Where a program's time, traffic and energy go."""
+
+__all__: list[str] = []

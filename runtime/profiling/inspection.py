@@ -1,0 +1,152 @@
+"""Watching a program being compiled: its graph, what each step of a call comes from, and its memory plan."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from ngraph.dialects import kernels
+from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.functions import entries, functions
+from ngraph.dialects.text import to_text
+from ngraph.runtime.profiling.operations import Arithmetic, defined, executed
+from ngraph.runtime.profiling.origins import Origins, numbers_in, source_of
+from ngraph.support.lengths import Length, typical
+from ngraph.transforms.axes_to_kernels import AxesToKernels
+from ngraph.transforms.decompose import Decompose
+from ngraph.transforms.differentiate import Differentiate
+from ngraph.transforms.outline_kernels import OutlineKernels
+from ngraph.transforms.plan_arena import PlanArena
+from ngraph.transforms.time_kernels import steps_of
+
+_LEAVES = axes.ConstantOp | axes.WeightOp
+
+
+@dataclass(eq=False)
+class Step:
+    """What is timed in a call: a launch, a measure, an exchange, or on the reference device an op."""
+
+    name: str
+    op: Operation
+    origins: list[Operation] = field(default_factory=list)
+    """The ops of the graph that it computes, in order. An op may be spread over several steps."""
+    arithmetic: list[Arithmetic] = field(default_factory=list)
+    """As the graph defines it, for one launch. Each op's is given to the step that does most of it."""
+    kernel: kernels.KernelOp | None = None
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(filter(None, map(source_of, self.origins))))
+
+
+class Inspection:
+    """Its `watch` goes in the options of one compile."""
+
+    graph: func.FuncOp
+    """As it was written, with its gradients expanded."""
+    planned: func.FuncOp | None = None
+    """The main function, with its allocations placed. The reference device has none."""
+    steps: list[Step]
+
+    def __init__(self, keeps_text: bool) -> None:
+        self.texts: list[tuple[str, str]] = []
+        """With `keeps_text`, the name of each pass and the IR after it, behind the program as it came."""
+        self._keeps_text, self._origins = keeps_text, Origins()
+        self._is_above_kernels = True
+
+    @contextmanager
+    def watch(self, kind: type[ModulePass], module: ModuleOp) -> Iterator[None]:
+        if kind is Differentiate:
+            self._note("input", module)
+        if kind is AxesToKernels:
+            self._count_primitives(module)
+        is_followed = self._is_above_kernels and kind is not Differentiate
+        with self._origins.following(module) if is_followed else nullcontext():
+            yield
+        self._note(kind.name, module)
+        if kind is Differentiate:
+            self._origins.number(module)
+            self.graph, self._written = functions(module.clone())[0], module
+            self._ops: list[Operation] = list(axes.tensor_ops(self.graph))
+            self._computing = {source_of(op) for op in self._ops if not isinstance(op, _LEAVES | axes.ViewOp)}
+        if kind is OutlineKernels:  # Before identical kernels are merged, and lose their own origins.
+            self._outlined = self._describe_launches(module)
+        if kind is PlanArena:
+            self._describe_steps(module)
+
+    def describe_interpreted(self) -> dict[Operation, int]:
+        """For the reference device, whose steps are the graph's ops. Returns the number of each."""
+        primitives, arithmetic = self._written.clone(), defaultdict[int, list[Arithmetic]](list)
+        Decompose().run(primitives)
+        for op in axes.tensor_ops(primitives):
+            arithmetic[numbers_in(op.location)[0]] += defined(op)
+        run = list(axes.tensor_ops(self._written))
+        self.steps = [
+            Step(f"{op.name.removeprefix('axes.')}_{number}", op, [op], arithmetic[number])
+            for number, op in enumerate(self._ops)
+        ]
+        return {op: number for number, op in enumerate(run) if not isinstance(op, _LEAVES | axes.ControlOp)}
+
+    def _note(self, name: str, module: ModuleOp) -> None:
+        if self._keeps_text:
+            self.texts.append((name, to_text(module)))
+
+    def _count_primitives(self, module: ModuleOp) -> None:
+        self._is_above_kernels = False
+        self._arithmetic = {number: list(defined(op)) for number, op in self._origins.number(module).items()}
+
+    def _from(self, ops: list[Operation]) -> list[Operation]:
+        numbers = self._origins.behind([number for op in ops for number in numbers_in(op.location)])
+        found = (self._ops[number] for number in sorted(numbers) if number < len(self._ops))
+        return [op for op in found if not isinstance(op, _LEAVES)]
+
+    def _behind_body(self, body: list[kernels.BodyOp]) -> list[Operation]:
+        """Reading another node's result through its last view does not make that node a source."""
+        computed = self._from([op for op in body if not isinstance(op, kernels.AccessOp | kernels.YieldOp)])
+        own = set(map(source_of, computed))
+        elsewhere = self._computing - own if computed else set()
+        return [op for op in self._from([*body]) if source_of(op) not in elsewhere]
+
+    def _describe_launches(self, module: ModuleOp) -> dict[Operation, Step]:
+        bodies, steps = _kernels_in(module), dict[Operation, Step]()
+        shares: defaultdict[int, defaultdict[Step, int]] = defaultdict(lambda: defaultdict(int))
+        for launch in (op for op in steps_of(entries(module)[0]) if isinstance(op, kernels.LaunchOp)):
+            body = bodies[name := launch.callee.string_value()].body_ops()
+            steps[launch] = step = Step(name, launch, self._behind_body(body))
+            for op in body:
+                count: Length = sum(each.times for each in executed(op))
+                for number in numbers_in(op.location) if count != 0 else ():
+                    shares[number][step] += 0 if isinstance(op, kernels.MixOp) else typical(count)
+        for number, share in shares.items():
+            max(share, key=share.__getitem__).arithmetic += self._arithmetic.get(number, [])
+        return steps
+
+    def _describe_steps(self, module: ModuleOp) -> None:
+        """In a copy, since the passes go on."""
+        copy = module.clone()
+        self.planned, bodies, self.steps = entries(copy)[0], _kernels_in(copy), []
+        for op, own in zip(steps_of(entries(module)[0]), steps_of(self.planned), strict=True):
+            if isinstance(own, kernels.LaunchOp):
+                step = self._outlined[op]
+                step.op, step.kernel = own, bodies[own.callee.string_value()]
+            else:
+                words = [own.name.removeprefix("kernels.")]
+                words += [own.route.data.kind] if isinstance(own, kernels.PostOp | kernels.CollectOp) else []
+                step = Step(f"{'_'.join(words)}_{len(self.steps)}", own, self._from([own]))
+            self.steps.append(step)
+
+
+def _kernels_in(module: ModuleOp) -> Mapping[str, kernels.KernelOp]:
+    return {
+        f.sym_name.data: op
+        for f in functions(module)
+        for op in f.body.ops
+        if isinstance(op, kernels.KernelOp)
+    }
