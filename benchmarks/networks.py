@@ -9,7 +9,7 @@ import sys
 
 from harness import print_heading, print_row, race, relative_error, time_ratio
 from models import MODELS
-from peak import operations, peak, peak_operations
+from peak import operations, peak
 
 TIME_RATIOS = {
     "resnet18": 0.75,
@@ -91,8 +91,8 @@ def main() -> int:
         results = race(engines, args.threads, args.rounds, path, feed := MODELS[name].feed(1))
         ours, *peers = shown = list(results.values())[:3]
         ratio = max(time_ratio(ours, peer) for peer in peers)
-        share = operations(path, feed) / peak_operations(args.threads) / time_ratio(ours, results["peak"])
-        rates.append(peak_operations(args.threads) / results["peak"].seconds)
+        share = operations(path, feed) / results["peak"].output / time_ratio(ours, results["peak"])
+        rates.append(results["peak"].output / results["peak"].seconds)
         speed_up = time_ratio(results["alone"], ours) if "alone" in results else speed_up
         error, compiling = relative_error(ours.output, peers[0].output), ours.first_result_seconds
         others += [] if name in TIME_RATIOS else [ratio]

@@ -379,6 +379,19 @@ def resumes():
     failing(lambda: None)
 
 
+def profiles():
+    """Each rank gets its own share's, with the exchanges among its kernels."""
+    batch, features = ng.make_axis(4 * SIZE, "N"), ng.make_axis(8)
+    x, w = ng.placeholder([batch, features]), ng.variable(features, initial_value=1)
+    with ng.metadata(parallel=batch):
+        step = ng.assign(w, w - ng.deriv(ng.sum(ng.tanh(ng.dot(x, w)), out_axes=()), w))
+    transformer = hetr()
+    profile = ng.profile(transformer.computation(step, x), seconds=0.02 * (1 + RANK))
+    assert any("all_reduce" in kernel.name for kernel in profile.kernels)
+    assert 2 * (2 * 4 * 8) <= profile.flops < 3 * (2 * 4 * 8)
+    assert (transformer.get_tensor_view_value(w) == 1).all()
+
+
 def bad_index():
     axis = ng.make_axis(SIZE)
     with ng.metadata(parallel=axis):

@@ -210,7 +210,7 @@ def test_arrays_stay_where_they_came_from(device):
 @pytest.fixture
 def calls(device, monkeypatch):
     """The names of the driver's methods, as they are called."""
-    kind, made = type(DEVICES[device]()._driver), []
+    kind, made = type(DEVICES[device]().driver), []
     for name in ("record", "write", "empty"):
         method = getattr(kind, name)
         monkeypatch.setattr(

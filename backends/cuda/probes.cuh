@@ -15,11 +15,11 @@ extern "C" __global__ void spin(float *memory, long long rounds) {
   if (total < 0) *memory = total;  // Never, but the compiler must do the work.
 }
 
-struct __align__(16) Four { float lane[4]; };
+struct __align__(16) Floats { float lane[4]; };
 
 // Each thread negates 16 bytes in place.
-extern "C" __global__ void stream(Four *memory, long long) {
-  Four *own = memory + blockIdx.x * 256ll + threadIdx.x, values = *own;
+extern "C" __global__ void stream(Floats *memory, long long) {
+  Floats *own = memory + blockIdx.x * 256ll + threadIdx.x, values = *own;
   for (int i = 0; i < 4; i++) values.lane[i] = -values.lane[i];
   *own = values;
 }

@@ -26,29 +26,29 @@ from ngraph.transforms import pipeline
 
 class CudaDevice:
     def __init__(self, driver: Driver) -> None:
-        self._driver = driver
+        self.driver = driver
 
     def compile(self, program: Program, options: Options) -> CudaRunner:
-        return CudaRunner(program, options, self._driver)
+        return CudaRunner(program, options, self.driver)
 
     def adopt(self, value: object) -> DeviceArray | None:
-        with self._driver.active():
-            return self._driver.adopt(value)
+        with self.driver.active():
+            return self.driver.adopt(value)
 
     def allocate(self, shape: Sequence[int], dtype: DType) -> DeviceArray:
-        with self._driver.active():
-            return self._driver.empty(shape, dtype)
+        with self.driver.active():
+            return self.driver.empty(shape, dtype)
 
     def write(self, memory: DeviceArray, values: Array) -> None:
         dense = np.require(np.broadcast_to(values, memory.shape), memory.dtype, "C")
-        with self._driver.active():
-            self._driver.write(self._driver.address(memory), dense)
-            self._driver.finish()
+        with self.driver.active():
+            self.driver.write(self.driver.address(memory), dense)
+            self.driver.finish()
 
     def read(self, memory: DeviceArray) -> Array:
         values = np.empty(memory.shape, memory.dtype)
-        with self._driver.active():
-            self._driver.read(self._driver.address(memory), values)
+        with self.driver.active():
+            self.driver.read(self.driver.address(memory), values)
         return values
 
 

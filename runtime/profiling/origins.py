@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import FileLineColLoc, FusedLoc, IntAttr, NameLoc, St
 from xdsl.ir import Attribute, Operation
 
 from ngraph.dialects.diagnostics import place
-from ngraph.dialects.tensor_axes import tensor_ops
+from ngraph.dialects.tensor_axes import ViewOp, tensor_ops
 
 
 def numbers_in(location: Attribute) -> list[int]:
@@ -68,5 +68,5 @@ class Origins:
                     heirs[op] |= heirs[user]
                 elif now in after and now not in before:
                     heirs[op].update(numbers_in(now.location))
-            for number in heirs[op]:
+            for number in () if isinstance(op, ViewOp) else heirs[op]:  # A view is no work to take over.
                 self._behind[number] |= self.behind(own)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ngraph.backends.cuda.cupy_driver import CupyDriver
 from ngraph.dialects.tensors import Measuring, named_type
 from ngraph.runtime.devices import Device
 from ngraph.runtime.executable import Executable
@@ -24,7 +25,6 @@ from ngraph.support.dtypes import Array
 from ngraph.transforms.time_kernels import LOG_ENTRIES, START
 
 MOST_CALLS = 10_000
-ON_A_GPU = ("cuda", "gpu")
 
 
 class Profiler:
@@ -65,12 +65,12 @@ class Profiler:
         call()  # It may compile, and it faults the arena in.
         runner = self.runner
         runner.take_log()
-        on_gpu = runner.device.name in ON_A_GPU
-        roofline = gpu_roofline(runner.device.inner._driver) if on_gpu else cpu_roofline(threads)  # type: ignore[attr-defined]
+        gpu = driver if isinstance(driver := runner.device.driver, CupyDriver) else None
+        roofline = gpu_roofline(gpu) if gpu else cpu_roofline(threads)
         times, log = [call()], runner.take_log()
         count = min(int(seconds / times[0]), LOG_ENTRIES // len(log), MOST_CALLS)
         count = min(job().world.allgather(count)) if self._is_on_ranks else count
-        meter, measured = meters.nvml() if on_gpu else meters.rapl(), {}
+        meter, measured = meters.nvml() if gpu else meters.rapl(), {}
         if count > 1:
             before = meter.read() if meter else []
             times = [call() for _ in range(count)]
@@ -88,6 +88,8 @@ class Profiler:
         trace = [
             Event(rows[n], start / 1e9, length / 1e9) for n, _, start, length in events.tolist() if n in rows
         ]
+        ops = ((steps[number].op, value) for number, value in events[:, :2].tolist())
+        measures = {op.symbol: value for op, value in ops if isinstance(op, Measuring)}
         sources = {each.name: each.source for each in hardware}
         return Profile(
             list(rows.values()),
@@ -99,6 +101,7 @@ class Profiler:
             sources,
             measured,
             trace,
+            {**runner.lengths, **measures},
         )
 
 

@@ -72,6 +72,8 @@ class Profile:
     measured_joules: dict[str, float]
     """For one call, by "RAPL" or "NVML", where that can be read. It includes whatever else the device did."""
     _events: list[Event] = field(repr=False)
+    _lengths: dict[str, int] = field(repr=False)
+    """The last value of each symbol."""
 
     @property
     def seconds(self) -> float:

@@ -15,7 +15,7 @@ import numpy as np
 
 from ngraph.backends.cuda.driver import Driver
 from ngraph.runtime.memory import aligned_empty
-from ngraph.support.dtypes import F32
+from ngraph.support.dtypes import F32, Array
 from ngraph.support.targets import find_target
 
 SIZES = [2**power for power in range(15, 30, 2)]
@@ -64,32 +64,30 @@ class CpuProbes:
 
         host = find_target("host")
         quarter = host.lanes(F32) * host.vector_registers // 4
-        self._lanes = 3 * quarter
+        self.lanes = 3 * quarter
         source = written_code(
             ["probes"], host, HALF=f"<{2 * quarter} x float>", QUARTER=f"<{quarter} x float>"
         )
         self._library = Library([to_object(source, host)], ["spin", "stream"])
         self._threads, self.pool = threads, ThreadPoolExecutor(threads)
 
-    def _on_each_thread(self, name: str, floats: int) -> Callable[[int], object]:
+    def run(self, name: str, memory: Array, rounds: int) -> None:
+        """Each thread takes a row."""
         kind = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-        function, memory = kind(self._library.address(name)), aligned_empty((self._threads, floats), F32)
-        memory.fill(0)
-        return lambda rounds: list(
-            self.pool.map(lambda own: function(own.ctypes.data, floats, rounds), memory)
-        )
+        function = kind(self._library.address(name))
+        list(self.pool.map(lambda row: function(row.ctypes.data, row.size, rounds), memory))
 
     def spin(self, rounds: int) -> float:
-        self._on_each_thread("spin", self._lanes)(rounds)
-        return 2 * self._lanes * rounds * self._threads
+        self.run("spin", np.zeros((self._threads, self.lanes), F32), rounds)
+        return 2 * self.lanes * rounds * self._threads
 
     def stream(self, size: int) -> Probe:
-        floats = max(size // F32.itemsize // self._threads // 64, 1) * 64
-        run = self._on_each_thread("stream", floats)
+        memory = aligned_empty((self._threads, max(size // F32.itemsize // self._threads // 64, 1) * 64), F32)
+        memory.fill(0)
 
         def probe(rounds: int) -> float:
-            run(rounds)
-            return 2 * floats * F32.itemsize * self._threads * rounds
+            self.run("stream", memory, rounds)
+            return 2 * memory.nbytes * rounds
 
         return probe
 

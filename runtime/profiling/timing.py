@@ -12,10 +12,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
+from ngraph.backends.cuda.driver import Driver
 from ngraph.dialects.tensors import Measuring
+from ngraph.runtime.cuda.device import CudaDevice
 from ngraph.runtime.devices import Device, Options, Runner, Stats
 from ngraph.runtime.profiling.inspection import Inspection
 from ngraph.runtime.program import Program
+from ngraph.runtime.reference import ReferenceRunner
 from ngraph.support.dtypes import I64, Array, DType
 from ngraph.transforms.plan_arena import PlanArena
 from ngraph.transforms.time_kernels import ENTRY_FIELDS, LOG_ENTRIES, READY, START, TimeKernels
@@ -28,6 +31,10 @@ class TimedDevice:
     keeps_text: bool
     on_run: Callable[[TimedRunner], None]
     """A model may have several programs, and only a call tells which is meant."""
+
+    @property
+    def driver(self) -> Driver | None:
+        return self.inner.driver if isinstance(self.inner, CudaDevice) else None
 
     def compile(self, program: Program, options: Options) -> Runner:
         return (_Interpreted if self.name == "reference" else _Compiled)(self, program, options)
@@ -82,7 +89,7 @@ class _Compiled(TimedRunner):
         with self.inspection.watch(kind, module):
             yield
         if kind is PlanArena:
-            TimeKernels("host" if self.device.name == "cpu" else "sm_90").run(module)
+            TimeKernels(self.device.driver.target if self.device.driver else "host").run(module)
 
     def take_log(self) -> Array:
         count = int(self.device.read(self._count))
@@ -92,8 +99,6 @@ class _Compiled(TimedRunner):
 
 class _Interpreted(TimedRunner):
     def __init__(self, device: TimedDevice, program: Program, options: Options) -> None:
-        from ngraph.runtime.reference import ReferenceRunner
-
         super().__init__(device)
         self._runner = runner = ReferenceRunner(program, replace(options, watch=self.inspection.watch))
         self._numbers, self._log = self.inspection.describe_interpreted(), list[tuple[int, int, int]]()

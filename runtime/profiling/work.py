@@ -8,9 +8,10 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ngraph.dialects import kernels
+from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.tensors import Measuring, named_type
 from ngraph.runtime.profiling.inspection import Step
 from ngraph.runtime.profiling.operations import Arithmetic, executed
@@ -37,9 +38,8 @@ class Work:
         self.flops = self._counted(step.arithmetic).total()
         if step.kernel is None:
             self.arithmetic = self._counted(step.arithmetic)
-            tensors = dict.fromkeys(
-                () if isinstance(step.op, Measuring) else (*step.op.operands, *step.op.results)
-            )
+            is_free = isinstance(step.op, Measuring) or _is_view(step.op)
+            tensors = dict.fromkeys(() if is_free else (*step.op.operands, *step.op.results))
             is_filled = isinstance(step.op, kernels.CollectOp)
             self.touches = [self._touch(x, self._bytes(x), is_filled or x.owner is step.op) for x in tensors]
         else:
@@ -76,9 +76,18 @@ class Work:
         return max(evaluate(named_type(tensor).nbytes, self._lengths), 0)
 
     def _touch(self, tensor: SSAValue, size: int, is_write: bool) -> Touch:
-        while isinstance(tensor.owner, kernels.SlotOp):
-            tensor = tensor.owner.stack
-        return Touch(tensor, size, self._bytes(tensor), is_write)
+        return Touch(whole := _memory_of(tensor), size, self._bytes(whole), is_write)
+
+
+def _is_view(op: object) -> bool:
+    """It lies in its operand's memory, as NumPy's views do on the reference device."""
+    return isinstance(op, kernels.SlotOp | axes.ViewOp) and not isinstance(op, axes.PadOp)
+
+
+def _memory_of(tensor: SSAValue) -> SSAValue:
+    while isinstance(view := tensor.owner, Operation) and _is_view(view):
+        tensor = view.operands[0]
+    return tensor
 
 
 class Launch(NamedTuple):
@@ -124,7 +133,7 @@ def launches(
 
 def _symbols_of(step: Step) -> list[str]:
     tensors = [*step.op.operands, *step.op.results]
-    tensors += [x.owner.stack for x in tensors if isinstance(x.owner, kernels.SlotOp)]
+    tensors += [*map(_memory_of, tensors)]
     own = symbols([*(named_type(x).size for x in tensors), *(each.times for each in step.arithmetic)])
     return sorted({*own, *(kernels.symbols_in(step.kernel) if step.kernel else ())})
 
