@@ -29,6 +29,7 @@ conformance: $(VENV)/installed $(BENCH_VENV)/installed $(TENSORFLOW_VENV)/instal
 	NGRAPH_TRAIN_EXAMPLES=1 $(VENV)/bin/pytest -q test/test_neon_examples.py
 	STEPS=50 $(VENV)/bin/pytest -q test/test_mpi.py
 	$(VENV)/bin/mpiexec -n 3 $(VENV)/bin/python test/fuzz_ranks.py
+	$(VENV)/bin/python test/fuzz_profile.py
 	if command -v node && command -v wasm-ld; then $(VENV)/bin/python test/fuzz_export.py; fi
 	$(VENV)/bin/python test/tensorflow_cases.py
 	$(TENSORFLOW_VENV)/bin/python -m pytest -q -W ignore test/test_tensorflow_oracle*.py test/test_keras_oracle*.py
@@ -72,6 +73,7 @@ bench: $(BENCH_VENV)/installed
 	$(BENCH_VENV)/bin/python benchmarks/training.py
 	$(BENCH_VENV)/bin/python benchmarks/ranks.py
 	$(BENCH_VENV)/bin/python benchmarks/export.py
+	$(BENCH_VENV)/bin/python benchmarks/kernel_times.py
 	$(BENCH_VENV)/bin/python benchmarks/fine_tune.py
 	$(BENCH_VENV)/bin/python benchmarks/planning.py
 	$(BENCH_VENV)/bin/python benchmarks/graph_api.py

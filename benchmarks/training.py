@@ -61,7 +61,7 @@ NETWORKS = {
 }
 
 
-def ours(threads, net, is_shared=False):
+def training_step(threads, net, is_shared=False):
     """With `is_shared`, the ranks of an MPI job share out the batch."""
     import ngraph as ng
     from ngraph.frontends import neon
@@ -92,10 +92,11 @@ def ours(threads, net, is_shared=False):
     update = neon.GradientDescentMomentum(RATE, MOMENTUM)(cost)
     device, options = ("hetr", {"parallel": neon.ax.N}) if is_shared else ("cpu", {})
     transformer = ng.transformers.make_transformer_factory(device, threads=threads, **options)()
-    step, batch = (
-        transformer.computation(ng.sequential([update, ng.mean(cost, out_axes=())]), x, labels),
-        net.data(),
-    )
+    return transformer.computation(ng.sequential([update, ng.mean(cost, out_axes=())]), x, labels)
+
+
+def ours(threads, net, is_shared=False):
+    step, batch = training_step(threads, net, is_shared), net.data()
     return lambda: step(*batch)
 
 

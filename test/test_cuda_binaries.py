@@ -3,6 +3,7 @@
 import re
 import subprocess
 from importlib.metadata import files
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -18,6 +19,7 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import NamesAttr
 from ngraph.support.lengths import symbol
 from ngraph.transforms import pipeline
+from ngraph.transforms.time_kernels import TimeKernels
 
 pytest.importorskip("cupy_backends", reason="NVRTC is reached through cupy")
 
@@ -118,3 +120,12 @@ def test_a_cubin_is_compiled_once(monkeypatch, tmp_path):
     first, other = nvrtc.cubin_file(source, "sm_90"), nvrtc.cubin_file(source, "sm_80")
     monkeypatch.setattr(nvrtc, "compile_cubin", None)
     assert nvrtc.cubin_file(source, "sm_90") == first != other
+
+
+@each_architecture
+def test_what_a_profile_runs_compiles(architecture):
+    module = ng.load(Path(__file__).parent / "fixtures" / "mlp_v1.mlir")._general.module
+    pipeline.run([*pipeline.GPU_SCHEDULE, TimeKernels, *pipeline.GPU_LOOPS], module, architecture)
+    probes = Path(nvrtc.__file__).with_name("probes.cuh").read_text()
+    for source, name in ((emit(module).source, b"k_ngX2emark"), (probes, b"stream")):
+        assert name in nvrtc.compile_cubin(source, architecture)[0]

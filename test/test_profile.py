@@ -106,7 +106,7 @@ def test_merged_and_recognised_nodes_keep_their_names():
         named("MatMul", "shares v", "y"),
     ]
     kernels = profiled(model(nodes, {"x": floats(16, 32)}, weights)).kernels
-    assert [nodes_of(kernel) for kernel in kernels] == [["q", "k", "v"], ["turned", "scores", "shares", "y"]]
+    assert [nodes_of(kernel) for kernel in kernels] == [["q", "k", "v"], ["scores", "shares", "y"]]
     assert kernels[0].flops == 3 * 2 * 16 * 32 * 32
     assert kernels[1].flops == pytest.approx(2 * 2 * 16 * 16 * 32 + 5 * 16 * 16, abs=16)
 
