@@ -150,12 +150,14 @@ def test_times_come_from_the_middle_calls_less_what_a_mark_costs():
     assert events.tolist() == [[0, 0, 0, 300], [1, 0, 310, 60], [1, 0, 380, 60]]
 
 
-def test_a_bound_computation_takes_its_batch():
+def test_a_bound_computation_takes_its_batch_and_names_its_layers():
     data = neon.ArrayIterator({"x": floats(8, 3), "unused": floats(8)}, 4)
     inputs = data.make_placeholders()
-    y = neon.Linear(neon.GaussianInit(), nout=5)(neon.Dropout()(inputs["x"]))
+    last, made = neon.Linear(neon.GaussianInit(), nout=5, name="last"), here()
+    y, called = neon.Sequential([neon.Dropout(), last])(inputs["x"]), here()
     run = neon.make_bound_computation(ng.transformers.make_transformer(), {"y": y}, inputs)
-    assert 2 * 4 * 3 * 5 in [kernel.flops for kernel in profiled(run, next(iter(data))).kernels]
+    (product,) = (k for k in profiled(run, next(iter(data))).kernels if k.flops == 2 * 4 * 3 * 5)
+    assert product.sources == (f"{called}: layer Linear 'last' ({Path(made).name})",)
 
 
 def test_a_program_without_kernels_has_an_empty_profile():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, TypeVar
@@ -14,7 +15,7 @@ from ngraph.frontends.neon.matching import pairing, primed, renamed
 from ngraph.graph.axes import Axes, Axis
 from ngraph.graph.checks import unmatched
 from ngraph.graph.nodes import Op
-from ngraph.graph.places import mistake
+from ngraph.graph.places import here, mistake
 from ngraph.support.dtypes import Array
 
 Part = TypeVar("Part", bound="Layer")
@@ -32,7 +33,7 @@ class Layer:
         self.name = name
         self.tensors: dict[str, Op] = {}
         """Its weights and other kept tensors by name, once it has been called."""
-        self._owner = self
+        self._owner, self._made = self, here()
         self._first_axes: dict[str, Axes] = {}
 
     @staticmethod
@@ -44,6 +45,15 @@ class Layer:
             yield
         finally:
             Layer.inference_mode = before
+
+    @property
+    def _called(self) -> str:
+        return type(self._owner).__name__ + (f" '{self._owner.name}'" if self._owner.name else "")
+
+    @property
+    def _label(self) -> str:
+        """Its ops carry this, for profiles and for errors at run time."""
+        return f"{self._called} ({os.path.basename(str(self._owner._made))})"
 
     def _part(self, layer: Part) -> Part:
         """A layer whose tensors count as this one's."""
@@ -68,10 +78,8 @@ class Layer:
         """x with the names that those axes had at the first call, and the renames that it took."""
         first = self._first_axes.setdefault(role, features)
         if (renames := pairing(features, first)) is None:
-            owner = self._owner
-            called = type(owner).__name__ + (f" '{owner.name}'" if owner.name else "")
             raise unmatched(
-                f"this {called} made its weights for other axes than its input now has",
+                f"this {self._called} made its weights for other axes than its input now has",
                 {"input": x, "first call": first},
                 "Use a new layer, or rename the input's axes with ng.cast_axes.",
             )

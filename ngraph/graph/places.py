@@ -11,20 +11,24 @@ from ngraph.support.errors import ArgumentError, UnmatchedAxesError
 class Place(NamedTuple):
     file: str
     line: int
+    layer: str = ""
+    """One line may call a whole network, so this tells its layers apart."""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
 
     def location(self) -> LocationAttr:
-        return NameLoc(StringAttr(str(self)), NoneAttr())
+        return NameLoc(StringAttr(f"{self}: layer {self.layer}" if self.layer else str(self)), NoneAttr())
 
 
 def here() -> Place:
     """The innermost call from outside ngraph."""
-    frame = sys._getframe(1)
+    frame, layer = sys._getframe(1), ""
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith("ngraph."):
+        if not layer and frame.f_code.co_name == "__call__":
+            layer = getattr(frame.f_locals.get("self"), "_label", "")
         frame = frame.f_back
-    return Place(frame.f_code.co_filename, frame.f_lineno)
+    return Place(frame.f_code.co_filename, frame.f_lineno, layer)
 
 
 def mistake(message: str) -> ArgumentError:

@@ -116,7 +116,7 @@ def _typical_calls(log: Array, steps: int) -> tuple[Array, Array]:
     cost = np.median([call[1, 2] - call[0, 2] for call in calls])
 
     def events(call: Array) -> Array:
-        lengths = np.maximum(np.diff(call[1:, 2]) - int(cost), 0)
+        lengths = np.maximum(np.diff(call[1:, 2]) - int(cost), 1)
         return np.column_stack([call[2:, :2], call[1:-1, 2] - call[1, 2], lengths])
 
     middle = [events(call) for call in calls[len(calls) // 4 : len(calls) - len(calls) // 4]]

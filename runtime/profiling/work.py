@@ -19,7 +19,7 @@ from ngraph.runtime.profiling.traffic import Nest
 from ngraph.support.lengths import evaluate, symbols
 
 FOLLOWED_LAUNCHES = 20_000
-"""Later ones are taken to find the caches as the last launch of their kernel did."""
+"""Later ones are taken to find the caches as the same launch did before."""
 
 
 class Touch(NamedTuple):
@@ -106,28 +106,26 @@ def launches(
 ) -> dict[Step, Counter[Launch]]:
     """From the number and the value of each step that a call took."""
     known, works = defaultdict(int, lengths), dict[object, Work]()  # A loop's counter only moves accesses.
-    needed, sequence = cache(_symbols_of), list[tuple[Step, Work]]()
+    needed, sequence = cache(_symbols_of), list[tuple[int, Work]]()
     for number, value in events:
         if isinstance((step := steps[number]).op, Measuring):
             known[step.op.symbol] = value
         if (key := (step, *map(known.__getitem__, needed(step)))) not in works:
             works[key] = Work(step, dict(zip(needed(step), key[1:], strict=True)))  # type: ignore[arg-type]
-        sequence.append((step, works[key]))
-    followed = [work.touches for _, work in sequence[:FOLLOWED_LAUNCHES]]
-    since, until = _distances(followed), _distances(followed[::-1])[::-1]
+        sequence.append((number, works[key]))
+    followed = [(number, work.touches) for number, work in sequence[:FOLLOWED_LAUNCHES]]
+    since, until = _distances(followed), _distances([(-n, touches) for n, touches in followed[::-1]])[::-1]
     found: dict[Step, Counter[Launch]] = defaultdict(Counter)
-    latest: dict[tuple[Step, int], tuple[float, ...]] = {}
-    for position, (step, work) in enumerate(sequence):
+    usual: dict[Work, tuple[float, ...]] = {}
+    for position, (number, work) in enumerate(sequence):
         if position < len(followed):
             pairs = zip(work.touches, since[position], until[position], strict=True)
             distances = tuple(ahead if touch.is_write else back for touch, back, ahead in pairs)
-            if (
-                position < FOLLOWED_LAUNCHES // 2 or (step, len(distances)) not in latest
-            ):  # Nothing follows the last.
-                latest[step, len(distances)] = distances
+            if position < FOLLOWED_LAUNCHES // 2:  # What the last ones write would seem never to be read.
+                usual[work] = distances
         else:
-            distances = latest.get((step, len(work.touches)), (np.inf,) * len(work.touches))
-        found[step][Launch(work, distances)] += 1
+            distances = usual.get(work, (np.inf,) * len(work.touches))
+        found[steps[number]][Launch(work, distances)] += 1
     return found
 
 
@@ -138,19 +136,20 @@ def _symbols_of(step: Step) -> list[str]:
     return sorted({*own, *(kernels.symbols_in(step.kernel) if step.kernel else ())})
 
 
-def _distances(sequence: Sequence[Sequence[Touch]]) -> list[list[float]]:
-    """For each touch, the distinct bytes that were touched from its memory's last touch on."""
-    numbers = {memory: i for i, memory in enumerate({touch.memory for each in sequence for touch in each})}
-    times, sizes, found = np.full(len(numbers), -1), np.zeros(len(numbers)), []
-    for time, touches in enumerate(sequence):
-        last = [times[numbers[touch.memory]] for touch in touches]
-        # A step of a loop takes a part of a tensor, and the cache must have kept the whole.
-        found.append(
-            [
-                np.inf if t < 0 else max(float(sizes[times >= t].sum()), touch.whole_bytes)
-                for t, touch in zip(last, touches, strict=True)
-            ]
-        )
+def _distances(sequence: Sequence[tuple[int, Sequence[Touch]]]) -> list[list[float]]:
+    """For each touch of each numbered step, the distinct bytes touched from its memory's last touch on."""
+    places = {memory: i for i, memory in enumerate({touch.memory for _, each in sequence for touch in each})}
+    times, sizes, found = np.full(len(places), -1), np.zeros(len(places)), []
+
+    def distance(touch: Touch, number: int) -> float:
+        if (last := times[place := places[touch.memory]]) < 0:
+            return np.inf
+        # Each turn of a loop may take another part of a tensor, and then the cache must have kept the whole.
+        is_same_part = sequence[last][0] < number and sizes[place] == touch.bytes
+        return max(float(sizes[times >= last].sum()), 0 if is_same_part else touch.whole_bytes)
+
+    for time, (number, touches) in enumerate(sequence):
+        found.append([distance(touch, number) for touch in touches])
         for touch in touches:
-            times[numbers[touch.memory]], sizes[numbers[touch.memory]] = time, touch.bytes
+            times[places[touch.memory]], sizes[places[touch.memory]] = time, touch.bytes
     return found
