@@ -1,7 +1,7 @@
 """Computes producers inside their consumers, wherever that adds no work. Layout level in and out.
 
     view, fill     into every reader, as an index map
-    elementwise    into its one consumer: an elementwise kernel, a reduction or an epilogue
+    elementwise    into its one consumer: an elementwise kernel, a reduction, an epilogue or a scatter
     reduction      into its one elementwise consumer, which becomes its epilogue
 
 A kernel ends up with at most one contraction, which stays a sum of products of two plain reads.
@@ -14,6 +14,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ngraph.dialects import kernels
 from ngraph.support.lengths import is_symbol, names, product, substitute, symbols, typical
+from ngraph.support.targets import find_target
 from ngraph.transforms.kernel_tools.constants import Constants
 from ngraph.transforms.kernel_tools.contractions import Contraction, Operand
 from ngraph.transforms.kernel_tools.editing import reindex
@@ -27,6 +28,8 @@ MAX_VIEW_OPS = 24
 MANY_POINTS = 256
 MAX_SERIAL = 2**15
 """Elements that are not worth waking threads for."""
+CHEAP_UPDATE = 16
+"""Enough for two gathers and a weight, but not for a function that needs its vector lanes."""
 
 
 def is_view(kernel: kernels.KernelOp) -> bool:
@@ -106,6 +109,8 @@ class Fusing(RewritePattern):
 class InlineElementwise(Fusing):
     into_pieces: bool = False
     """Also into the stages of a concat."""
+    into_scatters: bool = False
+    """Also a cheap update, even if fewer threads then share it: a scatter mostly waits for memory."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
@@ -114,7 +119,8 @@ class InlineElementwise(Fusing):
         producer, consumer = pair
         *others, reads = sites = producer.sites(consumer)
         is_concat = {bool(stage.results) for stage in consumer.stages()} == {False}
-        if is_concat and not (self.into_pieces and _keeps_its_threads(op, consumer)):
+        is_update = self.into_scatters and producer.cost <= CHEAP_UPDATE and _is_update(reads[0])
+        if is_concat and not (is_update or (self.into_pieces and _keeps_its_threads(op, consumer))):
             return
         if not producer.is_no_more_work(sum(site[0].trips() for site in sites)):
             return
@@ -125,6 +131,13 @@ class InlineElementwise(Fusing):
         for site in others:
             producer.inline(site, rewriter)
         producer.move(reads, rewriter)
+
+
+def _is_update(read: kernels.ReadOp) -> bool:
+    """Whether a scatter reads it in step with its indices."""
+    lookup = read.parent_op()
+    stage = lookup.parent_op() if isinstance(lookup, kernels.LookupOp) else None
+    return isinstance(stage, kernels.StageOp) and bool(stage.serial)
 
 
 def _keeps_its_threads(producer: kernels.KernelOp, consumer: kernels.KernelOp) -> bool:
@@ -183,6 +196,7 @@ class Simplify(RewritePattern):
 class FuseKernels(Pass):
     name = "fuse-kernels"
     level = LAYOUT
+    target: str = "host"
 
     def run(self, module: ModuleOp) -> None:
         # Chains of views are composed first, since half of a chain can look worse than the whole.
@@ -197,5 +211,8 @@ class FuseKernels(Pass):
         ]
         rewrite(module, patterns, repeat=False, reverse=True)
         # Only now into a concat, or an op would end up there that could have been an epilogue.
-        rewrite(module, [InlineElementwise(constants, into_pieces=True)], repeat=False, reverse=True)
+        # A GPU's scatter may be left with one thread of many thousands, so there it takes on no more.
+        is_cpu = not find_target(self.target).multiprocessors
+        late = InlineElementwise(constants, into_pieces=True, into_scatters=is_cpu)
+        rewrite(module, [late], repeat=False, reverse=True)
         rewrite(module, [ShareReads()], repeat=False)

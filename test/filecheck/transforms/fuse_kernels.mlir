@@ -295,3 +295,25 @@ func.func @full(%x: !axes.tensor<N:2, f32>) -> !axes.tensor<N:80, f32> {
       along N : !axes.tensor<N:80, f32>
   func.return %0 : !axes.tensor<N:80, f32>
 }
+
+// -----
+
+// A scatter takes in a gather and a weight, but not a function that needs vector lanes.
+// CHECK-LABEL: func.func @messages(
+// CHECK-NEXT: kernels.kernel []
+// CHECK: kernels.stage [E:?] serial
+// CHECK: kernels.lookup
+// CHECK: kernels.lookup
+// CHECK: kernels.apply mul
+// CHECK: kernels.kernel [E:?]
+// CHECK: kernels.apply tanh
+// CHECK: kernels.kernel []
+func.func @messages(%x: !axes.tensor<V:?, f32>, %w: !axes.tensor<E:?, f32>, %i: !axes.tensor<E:?, i32>)
+    -> !axes.tensor<V:?, f32> {
+  %0 = axes.gather %x at %i along [V] : !axes.tensor<E:?, f32>
+  %1 = axes.mul %0, %w : !axes.tensor<E:?, f32>
+  %2 = axes.scatter_add %1 onto %x at %i along [V] : !axes.tensor<V:?, f32>
+  %3 = axes.tanh %w : !axes.tensor<E:?, f32>
+  %4 = axes.scatter_add %3 onto %2 at %i along [V] : !axes.tensor<V:?, f32>
+  func.return %4 : !axes.tensor<V:?, f32>
+}
