@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from xdsl.dialects import arith, vector
 from xdsl.dialects.builtin import MemRefType, StringAttr, VectorType, i1, i8
@@ -45,6 +45,8 @@ class Point:
     width: int = 1
     mask: SSAValue | None = None
     """The lanes that count, if not all do. At least one does."""
+    checked: Mapping[kernels.LookupOp, Mapping[str, Length]] = field(default_factory=dict)
+    """The axes of those lookups that are already known to be in range here."""
 
     def at(self, axes: Mapping[str, Length]) -> Point:
         return replace(self, axes={**self.axes, **axes})
@@ -152,6 +154,9 @@ class Point:
         return build.branch(anywhere, inside, lambda values: [build.constant(otherwise, values[0].type)])
 
     def _lookup(self, op: kernels.LookupOp, positions: list[SSAValue]) -> Carried:
+        """One bad lane fails the call, so the others need not go on under a mask, which slows each access."""
+        if op in self.checked:
+            return self.at(self.checked[op]).lower(op.body.ops)
         build, found, valid = self.build, {}, []
         for (name, length), given, position, complaint in zip(
             op.axes.data, op.positions, positions, op.complaints.data, strict=True
@@ -162,10 +167,10 @@ class Point:
                 position = build.select(
                     build.compare("slt", position, 0), build.apply(arith.AddiOp, position, limit), position
                 )
-            valid.append(fine := build.compare("ult", position, limit))
+            fine = build.compare("ult", position, limit)
             if self.mask:
                 fine = build.select(self.mask, fine, 1)
-            fine = build.across_lanes(vector.CombiningKindFlag.AND, fine)
+            valid.append(fine := build.across_lanes(vector.CombiningKindFlag.AND, fine))
             build.insert(
                 loops.CheckOp.create(operands=[fine], properties={"complaint": StringAttr(complaint)})
             )

@@ -20,6 +20,7 @@ from ngraph.support.lengths import (
 )
 from ngraph.support.targets import CACHE_LINE
 from ngraph.transforms.kernels_to_loops.ranges import Span, each_vector, in_runs
+from ngraph.transforms.kernels_to_loops.scatters import Scatter
 from ngraph.transforms.loop_tools import scalar_functions
 from ngraph.transforms.loop_tools.builder import Carried
 from ngraph.transforms.loop_tools.values import value_type, with_lanes
@@ -98,6 +99,9 @@ class Stage:
         def run(span: Span, totals: Carried) -> Carried:
             return each_vector(self.build, span, length, width, inner, totals)
 
+        is_scalar_loop = depth == len(self.steps) - 1 and point.width == 1 and self.build.is_for_cpu
+        if is_scalar_loop and (scatter := Scatter.match(self.op)):
+            return scatter.lower(point, lambda span: run(span, totals))
         if not self.sums_floats:
             return run((0, self.steps[depth]), totals)
         return in_runs(

@@ -135,3 +135,25 @@ func.func @packed_tail(%x: !axes.tensor<N:48, F:64, f32>, %w: !axes.tensor<F:64,
   %0 = axes.dot %x, %w over [F] : !axes.tensor<N:48, H:30, f32>
   func.return %0 : !axes.tensor<N:48, H:30, f32>
 }
+
+// -----
+
+// A long scatter tests eight indices at once. If all are alike, it reads and writes the table once.
+// CHECK-LABEL: func.func @segments(
+// CHECK: func.func private
+// CHECK: loops.compare ult {{.*}} : vector<8xi1>
+// CHECK: loops.compare eq {{.*}} : vector<8xi1>
+// CHECK: scf.if
+// CHECK-NEXT: scf.if
+// CHECK: memref.load %out
+// CHECK-NOT: memref.load %out
+// CHECK: memref.store {{.*}}, %out
+// CHECK-NEXT: } else {
+// CHECK-NOT: loops.check
+// CHECK: } else {
+// CHECK: loops.check
+func.func @segments(%x: !axes.tensor<V:100, f32>, %u: !axes.tensor<E:1000, f32>, %i: !axes.tensor<E:1000, i32>)
+    -> !axes.tensor<V:100, f32> {
+  %0 = axes.scatter_add %u onto %x at %i along [V] : !axes.tensor<V:100, f32>
+  func.return %0 : !axes.tensor<V:100, f32>
+}
