@@ -5,7 +5,7 @@
 
 It comes before tiling, so a contraction is split too, which on a CPU also keeps a run's operands in cache.
 The runs depend on the lengths and the target alone, and are added in order: there are no atomics, and the
-result is the same bits on every call.
+result is the same bits on every call. A scatter's runs each go to a table of their own.
 """
 
 from __future__ import annotations
@@ -20,10 +20,10 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ngraph.dialects import kernels, scalars
-from ngraph.dialects.attributes import Bound, LiteralAttr, fresh_name
+from ngraph.dialects.attributes import Bound, IndicesAttr, LiteralAttr, fresh_name
 from ngraph.support.lengths import Length, ceildiv, product, symbols, typical, variable
 from ngraph.support.targets import Target, find_target
-from ngraph.transforms.kernel_tools.building import Body
+from ngraph.transforms.kernel_tools.building import Body, empty_kernel
 from ngraph.transforms.kernel_tools.constants import Constants
 from ngraph.transforms.kernel_tools.contractions import Contraction
 from ngraph.transforms.kernel_tools.editing import bound_names, replace_axes
@@ -39,6 +39,11 @@ CPU_TILE_RUN = 320
 """The terms of a contraction whose operands stay in cache."""
 CPU_FEW_POINTS = 256
 CPU_TASK_TERMS = 2**15
+SCATTER_FEW_POINTS = 32
+"""They fit in one vector loop, and so on one thread."""
+UPDATES_PER_ELEMENT = 4
+"""In each run of a scatter, so that filling and reading its table costs little beside them."""
+MAX_TABLES = 8
 
 
 @dataclass
@@ -122,6 +127,78 @@ class SplitReduction(RewritePattern):
         return int(run) if 4 * run <= stage.volume else None
 
 
+class SplitScatter(RewritePattern):
+    """One kernel scatters each run of the updates onto a blank table, and a second combines the tables."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        if op.block or (found := _match_scatter(op)) is None:
+            return
+        copying, updating, reduction = found
+        points, elements, updates = op.volume, copying.volume, updating.volume
+        if symbols([points, elements, updates]) or not 0 < typical(points) <= SCATTER_FEW_POINTS:
+            return
+        run = max(UPDATES_PER_ELEMENT * typical(elements), CPU_TASK_TERMS // typical(points))
+        name, length = max(updating.axes.data, key=lambda axis: typical(axis.length), default=("", 0))
+        if (most := min(typical(updates) // run, typical(length), MAX_TABLES)) < 2:
+            return
+        count, table = 1 << most.bit_length() - 1, kernels.type_of(op.results[0])
+        part = fresh_name("part", bound_names(op) | set(table.names))
+        tables = kernels.TensorType.of({part: count} | table.lengths, table.dtype)
+        first, out = empty_kernel({part: count} | op.lengths, tables)
+        *_, copy, _ = copying.body.ops
+        assert isinstance(copy, kernels.WriteOp)
+
+        identity = -0.0 if reduction.function == "add" else reduction.identity(table.dtype)
+        blank = Body(first.body.block).stage(copying.lengths)
+        value = blank.scalar(LiteralAttr.of(identity, table.dtype), table.dtype)
+        blank.write(value, out, [variable(part), *copy.at.data])
+        blank.end()
+
+        def add_run(steps: Length, position: Length) -> kernels.StageOp:
+            first.body.block.add_op(stage := updating.clone({copy.tensor: out}))
+            for access in kernels.ops_within(stage):
+                if isinstance(access, kernels.AccessOp) and access.tensor is out:
+                    access.at = IndicesAttr((variable(part), *access.at.data))
+            replace_axes(stage, updating.lengths | {name: steps}, {name: position})
+            return stage
+
+        add_run(length // count, variable(part) * (length // count) + variable(name))
+        if rest := length % count:  # The first few runs take one more step each.
+            *ops, _ = add_run(1, length - rest + variable(part)).body.ops
+            _guard(ops, ops[-1].results[0], [Bound(variable(part), rest)], 0)
+        rewriter.insert(first)
+
+        rewriter.erase(updating)
+        body, total = Body(op.body.block), copy.value
+        body.block.add_ops([copying.body.block.detach_op(inner) for inner in list(copying.body.ops)[:-2]])
+        for number in range(count):
+            partial = body.read(first.results[0], [number, *copy.at.data])
+            total = body.apply(reduction.function, [total, partial], table.dtype)
+        body.write(total, copy.tensor, copy.at.data)
+        op.set_axes(op.lengths | copying.lengths)
+        rewriter.erase(copying)
+
+
+def _match_scatter(
+    kernel: kernels.KernelOp,
+) -> tuple[kernels.StageOp, kernels.StageOp, scalars.Reduction] | None:
+    """The stage that copies the whole table, the one that updates it, and how."""
+    match list(kernel.body.ops), kernel.writes():
+        case [kernels.StageOp() as copying, kernels.StageOp() as updating], [copy, update] if updating.serial:
+            combine = update.value.owner
+            is_whole = kernel.volume * copying.volume == kernels.type_of(copy.tensor).size
+        case _:
+            return None
+    if not (is_whole and copy.next_op is copying.body.block.last_op and isinstance(combine, kernels.ApplyOp)):
+        return None
+    old = combine.inputs[0].owner  # What a scatter that keeps the last update writes does not come from it.
+    if not isinstance(old, kernels.ReadOp) or not old.tensor is update.tensor is copy.tensor:
+        return None
+    reductions = (x for x in scalars.REDUCTIONS.values() if x.function == combine.function.data)
+    return next(((copying, updating, reduction) for reduction in reductions), None)
+
+
 def _stands_alone(stage: kernels.StageOp) -> bool:
     """Whether it only reduces, and needs nothing that the rest of its kernel computes."""
     inside = kernels.ops_within(stage)
@@ -198,4 +275,5 @@ class SplitReductions(Pass):
     target: str = "sm_90"
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, [SplitReduction(find_target(self.target), Constants(module))], repeat=False)
+        patterns = [SplitReduction(find_target(self.target), Constants(module)), SplitScatter()]
+        rewrite(module, patterns, repeat=False)

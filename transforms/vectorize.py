@@ -13,6 +13,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import LengthAttr
+from ngraph.dialects.walking import ops_of
 from ngraph.support.targets import Target, find_cpu
 from ngraph.transforms.kernel_tools.costs import CostModel, Lanes
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
@@ -21,11 +22,18 @@ CODE_SIZE_BIAS = 0.03
 """Each further register of width must gain this share, since it costs compile time."""
 
 
+def _parts_scatters(loop: kernels.Loop, axis: str) -> bool:
+    """Whether each lane would scatter by a row of indices of its own. Rows go quicker one at a time."""
+    lookups = (op for stage in ops_of(kernels.StageOp, loop) if stage.serial for op in stage.body.ops)
+    reads = (x.owner for op in lookups if isinstance(op, kernels.LookupOp) for x in op.positions)
+    return any(isinstance(read, kernels.ReadOp) and read.distance(axis) > 1 for read in reads)
+
+
 def _best_lanes(loop: kernels.Loop, model: CostModel) -> Lanes | None:
     """The cheapest vector for a loop, if one beats the schedule that its body has now."""
     best, lowest = None, model.loop(loop, None)
     is_unrolled = any(isinstance(op, kernels.MixOp) for op in loop.body.ops)
-    for axis in reversed(loop.lengths):
+    for axis in (axis for axis in reversed(loop.lengths) if not _parts_scatters(loop, axis)):
         for registers in (1, 2, 4)[: 2 if is_unrolled else 3]:
             lanes = model.lanes(axis, registers * model.register_lanes)
             if (cost := model.loop(loop, lanes) * (1 + CODE_SIZE_BIAS * registers)) < lowest:

@@ -113,3 +113,35 @@ func.func @very_deep(%x: !axes.tensor<N:2048, F:65536, f32>, %w: !axes.tensor<F:
   %0 = axes.dot %x, %w over [F] : !axes.tensor<N:2048, H:2048, f32>
   func.return %0 : !axes.tensor<N:2048, H:2048, f32>
 }
+
+// -----
+
+// Each run of a scatter has a table of its own, and the odd update goes to the first.
+// CHECK-LABEL: func.func @scatter(
+// CHECK: [[TABLES:%\w+]] = kernels.kernel [part:2]
+// CHECK-NEXT: kernels.stage [V:10000]
+// CHECK-NEXT: kernels.scalar -0.0
+// CHECK: kernels.stage [E:50000] serial
+// CHECK-NEXT: kernels.read %i[E + 50000*part]
+// CHECK: kernels.guard [part in 1]
+// CHECK-NEXT: kernels.read %i[part + 100000]
+// CHECK: kernels.kernel [V:10000]
+// CHECK-NEXT: kernels.read %x[V]
+// CHECK-NEXT: kernels.read [[TABLES]][0, V]
+// CHECK: kernels.read [[TABLES]][1, V]
+func.func @scatter(%x: !axes.tensor<V:10000, f32>, %u: !axes.tensor<E:100001, f32>,
+                   %i: !axes.tensor<E:100001, i32>) -> !axes.tensor<V:10000, f32> {
+  %0 = axes.scatter_add %u onto %x at %i along [V] : !axes.tensor<V:10000, f32>
+  func.return %0 : !axes.tensor<V:10000, f32>
+}
+
+// -----
+
+// Not if the tables would cost as much as the updates.
+// CHECK-LABEL: func.func @large_table(
+// CHECK-NOT: part
+func.func @large_table(%x: !axes.tensor<V:50000, f32>, %u: !axes.tensor<E:100000, f32>,
+                       %i: !axes.tensor<E:100000, i32>) -> !axes.tensor<V:50000, f32> {
+  %0 = axes.scatter_add %u onto %x at %i along [V] : !axes.tensor<V:50000, f32>
+  func.return %0 : !axes.tensor<V:50000, f32>
+}

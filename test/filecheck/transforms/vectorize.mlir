@@ -80,3 +80,14 @@ func.func @single(%x: !axes.tensor<N:1, f32>) -> !axes.tensor<N:1, f32> {
   %0 = axes.neg %x : !axes.tensor<N:1, f32>
   func.return %0 : !axes.tensor<N:1, f32>
 }
+
+// -----
+
+// Rows that scatter by indices of their own do not share a vector.
+// CHECK-LABEL: func.func @scattered_rows(
+// CHECK-NEXT: kernels.kernel [N:8] ->
+func.func @scattered_rows(%x: !axes.tensor<N:8, V:100, f32>, %u: !axes.tensor<N:8, E:9000, f32>,
+                          %i: !axes.tensor<N:8, E:9000, i32>) -> !axes.tensor<N:8, V:100, f32> {
+  %0 = axes.scatter_add %u onto %x at %i along [V] : !axes.tensor<N:8, V:100, f32>
+  func.return %0 : !axes.tensor<N:8, V:100, f32>
+}
