@@ -70,6 +70,7 @@ bench: $(BENCH_VENV)/installed
 	$(BENCH_VENV)/bin/python benchmarks/bandwidth.py
 	$(BENCH_VENV)/bin/python benchmarks/lengths.py
 	$(BENCH_VENV)/bin/python benchmarks/matmul.py
+	$(BENCH_VENV)/bin/python benchmarks/pagerank.py
 	$(BENCH_VENV)/bin/python benchmarks/training.py
 	$(BENCH_VENV)/bin/python benchmarks/ranks.py
 	$(BENCH_VENV)/bin/python benchmarks/export.py
