@@ -2,6 +2,7 @@
 
 import ngraph.transformers as transformers
 from ngraph.compiling import compile
+from ngraph.computations import computation
 from ngraph.graph.axes import Axes, Axis, make_axes, make_axis
 from ngraph.graph.control import cond, scan, while_loop
 from ngraph.graph.convolution import conv, convolution, deconvolution, pool, pooling
@@ -88,7 +89,6 @@ from ngraph.loading import load
 from ngraph.profiling import profile
 from ngraph.runtime.executable import Executable
 from ngraph.support.errors import NGraphError, UnmatchedAxesError
-from ngraph.transformers import computation
 
 __all__ = [
     "Axes",

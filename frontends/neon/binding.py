@@ -7,11 +7,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from ngraph.computations import Computation
 from ngraph.frontends.neon.tally import Tally
 from ngraph.graph.leaves import Tensor
 from ngraph.graph.nodes import Op, reachable
 from ngraph.graph.places import mistake
-from ngraph.transformers import Computation, Transformer
+from ngraph.transformers import Transformer
 
 
 class BoundComputation:

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from ngraph.computations import Compiled, Computation
 from ngraph.frontends.neon.binding import BoundComputation
 from ngraph.graph.leaves import Tensor
 from ngraph.graph.nodes import Op, reachable
 from ngraph.graph.places import mistake
 from ngraph.graph.slices import Slice
 from ngraph.graph.state import Assign
-from ngraph.transformers import Compiled, Computation
 
 RANDOM_COUNTER = "random/counter"
 RESERVED = (RANDOM_COUNTER, "__metadata__")

@@ -1,0 +1,190 @@
+"""Computations: what is asked of a transformer, and what it gives back to be called."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable, Mapping, Sequence, Set
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ngraph.dialects.functions import updates
+from ngraph.dialects.text import to_text
+from ngraph.graph.axes import Axis
+from ngraph.graph.leaves import Tensor, as_op
+from ngraph.graph.nodes import Op
+from ngraph.graph.places import mistake
+from ngraph.graph.randomness import Seed
+from ngraph.runtime.devices import Stats
+from ngraph.runtime.executable import Executable
+from ngraph.runtime.program import Program
+from ngraph.runtime.snapshots import snapshot
+from ngraph.support.dtypes import Array
+from ngraph.support.errors import NGraphError
+
+if TYPE_CHECKING:
+    from ngraph.transformers import Transformer
+
+_capturing = threading.RLock()
+"""Capturing for a short batch unsets the length of an axis that other threads may share."""
+
+
+class Computation:
+    """Results, and the parameters that a call gives values to. No device is chosen yet."""
+
+    def __init__(self, results: Any, parameters: Iterable[Op]) -> None:
+        self.returns, self.parameters = results, tuple(parameters)
+        for position, p in enumerate(self.parameters):
+            if not isinstance(p, Tensor) or p._kind == "temporary":
+                raise mistake(f"a parameter is a placeholder, a variable or a persistent tensor, not {p!r}")
+            if p in self.parameters[:position]:
+                raise mistake(f"{p._described()} is a parameter twice")
+        if isinstance(results, Mapping):
+            raise mistake("results are an op, or a sequence or a set of ops; a set gives a dict")
+        if isinstance(results, Set):
+            listed = sorted(map(as_op, results), key=lambda op: op._number)
+        else:
+            is_sequence = isinstance(results, Iterable) and not isinstance(results, np.ndarray)
+            listed = [op if op is None else as_op(op) for op in (results if is_sequence else [results])]  # type: ignore[misc]
+        self._listed: list[Op | None] = list(listed)
+        self._form = dict if isinstance(results, Set) else tuple if is_sequence else None
+        for op in self._listed:
+            if op is not None:
+                op._check_visible()
+
+    def _packaged(self, arrays: tuple[Array, ...]) -> Any:
+        if self._form is None:
+            return arrays[0] if arrays else None
+        if len(arrays) != len(self._listed):
+            given = iter(arrays)
+            arrays = tuple(next(given) if op is not None and op._has_value else None for op in self._listed)  # type: ignore[misc]
+        return arrays if self._form is tuple else dict(zip(self._listed, arrays, strict=True))
+
+
+def computation(results: Any, *parameters: Op) -> Computation:
+    """For `Transformer.add_computation`."""
+    return Computation(results, parameters)
+
+
+class ShortBatch:
+    """A computation with its batch length left free. It is compiled when a short batch first comes.
+
+    It is captured at once, since the graph's axes may be given other lengths later.
+    """
+
+    def __init__(self, transformer: Transformer, source: Computation, batch: Axis) -> None:
+        self._transformer, self._usual = transformer, batch.length or 0
+        self._places = [p.axes.index(batch) if batch in p.axes else None for p in source.parameters]
+        self._code: Program | Executable | NGraphError
+        batch.length = None
+        try:
+            self._code, _ = transformer._capture(source)
+        except NGraphError as obstacle:
+            self._code = obstacle
+        finally:
+            batch.length = self._usual
+        self._program = self._code if isinstance(self._code, Program) else None
+
+    def program(self) -> Program | None:
+        """As it would run, if it can."""
+        if self._program and self._transformer._passes:
+            self.executable()  # Which applies the user's passes to it, once.
+        return self._program
+
+    def came(self, values: tuple[Any, ...]) -> bool:
+        pairs = zip(values, self._places, strict=False)
+        for value, place in ((value, place) for value, place in pairs if place is not None):
+            with suppress(ValueError, IndexError):  # It is no array of that rank.
+                return bool(np.shape(value)[place] < self._usual)
+        return False
+
+    def executable(self) -> Executable:
+        with self._transformer._lock:
+            if isinstance(self._code, NGraphError):
+                raise mistake(f"this computation needs whole batches of {self._usual}: {self._code}")
+            if isinstance(self._code, Program):
+                self._code = self._transformer._executable(self._code)
+            return self._code
+
+
+class Compiled:
+    """Call it with a value for each parameter, by position or in `feed_dict`. `str()` gives its IR."""
+
+    def __init__(self, transformer: Transformer, source: Computation) -> None:
+        self._transformer, self._source = transformer, source
+        with _capturing:
+            program, self._is_random = transformer._capture(source)
+            batch = next((a for p in source.parameters for a in p.axes if a._may_fall_short), None)
+            self._short = ShortBatch(transformer, source, batch) if batch and batch.length else None
+        self._program, self._executable = program, transformer._executable(program)
+
+    def __call__(self, *values: Any, feed_dict: Mapping[Op, Any] | None = None) -> Any:
+        transformer = self._transformer
+        if feed_dict is not None:
+            values = self._fed(values, feed_dict)
+        if transformer._is_closed:
+            raise mistake("this computation's transformer is closed")
+        if not self._program.state:
+            return self._run(values)
+        with transformer._lock:
+            if self._is_random and transformer._seed is not Seed.current:
+                transformer._reseed()
+            return self._run(values)
+
+    def _run(self, values: tuple[Any, ...]) -> Any:
+        executable = (
+            self._short.executable() if self._short and self._short.came(values) else self._executable
+        )
+        return self._source._packaged(executable._call(values, {}))
+
+    def _fed(self, values: tuple[Any, ...], feed_dict: Mapping[Op, Any]) -> tuple[Any, ...]:
+        rest = self._source.parameters[len(values) :]
+        for parameter in self._source.parameters:
+            if (parameter in feed_dict) != (parameter in rest):
+                problem = (
+                    "has no value in feed_dict"
+                    if parameter in rest
+                    else "is given both by position and in feed_dict"
+                )
+                raise mistake(f"the parameter {parameter._described()} {problem}")
+        return (*values, *(feed_dict[parameter] for parameter in rest))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a `.ngraph` file, with the variables' present values, from which `ng.compile` goes on."""
+        source = self._source
+        self._save(path, _names(source.parameters, "input"), _names(source._listed, "output"))
+
+    def _save(self, path: str | os.PathLike[str], inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        transformer, program = self._transformer, self._program
+        if transformer._is_closed:
+            raise mistake("this computation's transformer is closed, and its state is gone")
+        with transformer._lock:
+            if self._is_random and transformer._seed is not Seed.current:
+                transformer._reseed()  # As the next call would.
+            values = list(map(transformer._device.read, program.state))  # Every rank gives its part.
+            trainable = {id(memory) for op, memory in transformer._memory.items() if op._kind == "variable"}
+        written = [program.state[i - len(inputs)] for i in updates(program.function) if i is not None]
+        trains = not trainable.isdisjoint(map(id, written))
+        free = self._short.program() if self._short else None
+        have_values = [op is not None and op._has_value for op in self._source._listed]
+        results = list(zip(outputs, have_values, strict=True))
+        transformer._from_first_rank(
+            "saves a computation", lambda: snapshot(program, free, values, inputs, results, trains).save(path)
+        )
+
+    @property
+    def stats(self) -> Stats:
+        return self._executable.stats
+
+    def __str__(self) -> str:
+        return to_text(self._program.module)
+
+
+def _names(ops: Iterable[Op | None], prefix: str) -> list[str]:
+    """The number in an unnamed op's name depends on what else the process has built."""
+    return [
+        f"{prefix}{position}" if op is None or op.name == f"{op._kind}_{op._number}" else str(op.name)
+        for position, op in enumerate(ops)
+    ]
