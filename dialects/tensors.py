@@ -7,15 +7,16 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self, cast
 
+from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Data, Operation, Region, SSAValue, TypeAttribute
-from xdsl.irdl import prop_def
+from xdsl.irdl import opt_prop_def, prop_def
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from ngraph.dialects.attributes import Axis, LengthAttr, Literal, as_axes
+from ngraph.dialects.attributes import Axis, LengthAttr, Literal, NameAttr, as_axes
 from ngraph.dialects.syntax import Nominal, Op
-from ngraph.support.dtypes import BY_NAME, NAMES, STORAGE_TYPES, DType
+from ngraph.support.dtypes import BY_NAME, NAMES, STORAGE_TYPES, U8, DType
 from ngraph.support.lengths import MAX_ELEMENTS, Length, as_variable, is_symbol, names, product, remembered
 
 MAX_RANK = 32
@@ -137,8 +138,26 @@ def check_length(length: Length) -> None:
         raise VerifyException(f"a length uses '{name}'; write ?{name} for a symbol")
 
 
-class Communicating(Op):
+class Effect(Op):
+    """An op that runs though nothing uses it, as often as it is reached."""
+
+
+class Communicating(Effect):
     """An op that other ranks count on."""
+
+
+class Printing(Effect):
+    """An op that prints its operand. With `of i4` and the like, its bytes stand for that storage type."""
+
+    label = prop_def(StringAttr)
+    stored = opt_prop_def(NameAttr)
+
+    @property
+    def dtype(self) -> DType:
+        dtype = named_type(self.operands[0]).dtype
+        if self.stored and (dtype != U8 or self.stored.data not in STORAGE_TYPES):
+            raise VerifyException(f"only u8 can stand for another type, one of {', '.join(STORAGE_TYPES)}")
+        return STORAGE_TYPES[self.stored.data] if self.stored else dtype
 
 
 class Measuring(Op):

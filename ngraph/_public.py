@@ -1,5 +1,6 @@
 """The public names, each from its home. `ngraph` loads this when one is first used."""
 
+import ngraph.passes as passes
 import ngraph.transformers as transformers
 from ngraph.compiling import compile
 from ngraph.computations import computation
@@ -164,6 +165,7 @@ __all__ = [
     "not_equal",
     "one_hot",
     "pad",
+    "passes",
     "persistent_tensor",
     "placeholder",
     "pool",

@@ -16,6 +16,7 @@ from ngraph.graph.axes import Axis
 from ngraph.graph.leaves import Tensor, as_op
 from ngraph.graph.nodes import Op
 from ngraph.graph.places import mistake
+from ngraph.graph.printing import Prints, PrintValues
 from ngraph.graph.randomness import Seed
 from ngraph.runtime.devices import Stats
 from ngraph.runtime.executable import Executable
@@ -23,6 +24,7 @@ from ngraph.runtime.program import Program
 from ngraph.runtime.snapshots import snapshot
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import NGraphError
+from ngraph.support.printing import listener
 
 if TYPE_CHECKING:
     from ngraph.transformers import Transformer
@@ -74,13 +76,15 @@ class ShortBatch:
     It is captured at once, since the graph's axes may be given other lengths later.
     """
 
-    def __init__(self, transformer: Transformer, source: Computation, batch: Axis) -> None:
+    def __init__(
+        self, transformer: Transformer, source: Computation, prints: Prints | None, batch: Axis
+    ) -> None:
         self._transformer, self._usual = transformer, batch.length or 0
         self._places = [p.axes.index(batch) if batch in p.axes else None for p in source.parameters]
         self._code: Program | Executable | NGraphError
         batch.length = None
         try:
-            self._code, _ = transformer._capture(source)
+            self._code, _ = transformer._capture(source, prints)
         except NGraphError as obstacle:
             self._code = obstacle
         finally:
@@ -89,7 +93,7 @@ class ShortBatch:
 
     def program(self) -> Program | None:
         """As it would run, if it can."""
-        if self._program and self._transformer._passes:
+        if self._program and self._transformer._rewrites:
             self.executable()  # Which applies the user's passes to it, once.
         return self._program
 
@@ -114,10 +118,12 @@ class Compiled:
 
     def __init__(self, transformer: Transformer, source: Computation) -> None:
         self._transformer, self._source = transformer, source
+        choosers = [each for each in transformer._passes if isinstance(each, PrintValues)]
+        self._prints = prints = Prints(choosers) if choosers else None
         with _capturing:
-            program, self._is_random = transformer._capture(source)
+            program, self._is_random = transformer._capture(source, prints)
             batch = next((a for p in source.parameters for a in p.axes if a._may_fall_short), None)
-            self._short = ShortBatch(transformer, source, batch) if batch and batch.length else None
+            self._short = ShortBatch(transformer, source, prints, batch) if batch and batch.length else None
         self._program, self._executable = program, transformer._executable(program)
 
     def __call__(self, *values: Any, feed_dict: Mapping[Op, Any] | None = None) -> Any:
@@ -137,7 +143,14 @@ class Compiled:
         executable = (
             self._short.executable() if self._short and self._short.came(values) else self._executable
         )
-        return self._source._packaged(executable._call(values, {}))
+        if self._prints is None:
+            return self._source._packaged(executable._call(values, {}))
+        self._prints.warn_of_unmatched()
+        outer = listener.set(self._prints.write)
+        try:
+            return self._source._packaged(executable._call(values, {}))
+        finally:
+            listener.reset(outer)
 
     def _fed(self, values: tuple[Any, ...], feed_dict: Mapping[Op, Any]) -> tuple[Any, ...]:
         rest = self._source.parameters[len(values) :]
@@ -185,6 +198,6 @@ class Compiled:
 def _names(ops: Iterable[Op | None], prefix: str) -> list[str]:
     """The number in an unnamed op's name depends on what else the process has built."""
     return [
-        f"{prefix}{position}" if op is None or op.name == f"{op._kind}_{op._number}" else str(op.name)
+        f"{prefix}{position}" if op is None or not op._is_named else str(op.name)
         for position, op in enumerate(ops)
     ]

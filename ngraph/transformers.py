@@ -21,6 +21,7 @@ from ngraph.graph.leaves import Tensor
 from ngraph.graph.metadata import placement_in
 from ngraph.graph.nodes import Op, reachable
 from ngraph.graph.places import mistake
+from ngraph.graph.printing import Prints, PrintValues
 from ngraph.graph.randomness import Seed
 from ngraph.runtime.choices import DEVICES
 from ngraph.runtime.executable import Executable
@@ -45,7 +46,7 @@ class Transformer:
         self.device, self._options = device, checked_options(device, **options)
         self._device = DEVICES[device]()
         self._memory: dict[Tensor, Array] = {}
-        self._passes: list[ModulePass | RewritePattern] = []
+        self._passes: list[ModulePass | RewritePattern | PrintValues] = []
         self._lock = threading.RLock()
         self._is_closed = False
         self._counter = Tensor("persistent_tensor", (), U64, None).named("random counter")
@@ -62,10 +63,16 @@ class Transformer:
             raise mistake(f"expected the result of ng.computation, not {computation!r}")
         return Compiled(self, computation)
 
-    def _capture(self, computation: Computation) -> tuple[Program, bool]:
+    def _capture(self, computation: Computation, prints: Prints | None) -> tuple[Program, bool]:
         """Its program, and whether that draws random numbers."""
         parameters = [p for p in computation.parameters if isinstance(p, Tensor)]
-        capture = Capture(parameters, self._counter, self._memory_of, self._placing(computation))
+        capture = Capture(
+            parameters,
+            self._counter,
+            self._memory_of,
+            self._placing(computation),
+            prints.labels if prints else lambda _: (),
+        )
         return capture.program([op for op in computation._listed if op is not None]), capture.is_random
 
     def _placing(self, computation: Computation) -> Callable[[Op], Placement | None]:
@@ -75,28 +82,34 @@ class Transformer:
         """For reading a file that only the first may have."""
         return work()
 
+    @property
+    def _rewrites(self) -> list[ModulePass | RewritePattern]:
+        """The passes on IR. Values are chosen for printing earlier, while ops still have their names."""
+        return [each for each in self._passes if not isinstance(each, PrintValues)]
+
     def _executable(self, program: Program) -> Executable:
-        if self._passes:
+        if self._rewrites:
             self._run_passes(program)
         return Executable(Model(program), self._device, self._options)
 
     def register_graph_pass(
-        self, graph_pass: ModulePass | RewritePattern, position: int | None = None
+        self, graph_pass: ModulePass | RewritePattern | PrintValues, position: int | None = None
     ) -> None:
         """Run an xDSL pass or rewrite pattern on each later computation's axes-level IR.
 
         It runs after gradients are expanded and before ngraph's own passes. `position` is its place
-        among those registered.
+        among those registered. `ng.passes` has ready ones.
         """
-        if not isinstance(graph_pass, ModulePass | RewritePattern):
+        if not isinstance(graph_pass, ModulePass | RewritePattern | PrintValues):
             raise mistake(
-                f"a graph pass is an instance of xDSL's ModulePass or RewritePattern, not {graph_pass!r}"
+                "a graph pass is an instance of xDSL's ModulePass or RewritePattern, or of a class in "
+                f"ng.passes, not {graph_pass!r}"
             )
         self._passes.insert(len(self._passes) if position is None else position, graph_pass)
 
     def _run_passes(self, program: Program) -> None:
         Differentiate().run(program.module)
-        for step in self._passes:
+        for step in self._rewrites:
             if isinstance(step, ModulePass):
                 step.apply(Context(), program.module)
             else:

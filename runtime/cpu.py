@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ngraph.backends.llvm.context import OUT_OF_MEMORY, TRANSFER, TRANSFER_FAILED, Context
+from ngraph.backends.llvm.context import HOST_CALL, HOST_FAILED, OUT_OF_MEMORY, Context
 from ngraph.backends.llvm.machine import Library
 from ngraph.runtime.devices import Stats
 from ngraph.runtime.footprint import Footprint, Sizes
 from ngraph.support.arrays import Array, DType
 from ngraph.support.errors import CheckFailed
+from ngraph.support.printing import Printout
 from ngraph.support.ranks import Transfer
 
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
@@ -96,18 +97,29 @@ _failures: dict[int, BaseException] = {}
 """By context, since an exception cannot pass through native code."""
 
 
-def _transfer(context: int, text: bytes, address: int | None, size: int, rows: int) -> int:
-    try:
-        from ngraph.runtime.mpi.exchange import transfer
+def _host_call(serve: Callable[[bytes, int, Any], None]) -> Any:
+    def guarded(context: int, request: bytes, address: int | None, sizes: Any) -> int:
+        try:
+            serve(request, address or 0, sizes)
+        except BaseException as error:
+            _failures[context] = error
+            return 1
+        return 0
 
-        transfer(Transfer.parse(text), address or 0, size, rows)
-    except BaseException as error:
-        _failures[context] = error
-        return 1
-    return 0
+    return HOST_CALL(guarded)
 
 
-_TRANSFER = TRANSFER(_transfer)
+@_host_call
+def _transfer(request: bytes, address: int, sizes: Any) -> None:
+    from ngraph.runtime.mpi.exchange import transfer
+
+    transfer(Transfer.parse(request), address, sizes[0], sizes[1])
+
+
+@_host_call
+def _print(request: bytes, address: int, sizes: Any) -> None:
+    asked = Printout.parse(request)
+    asked.show(sizes[: len(asked.axes)], lambda x: ctypes.memmove(x.ctypes.data, address, x.nbytes))
 
 
 class _Entry:
@@ -142,7 +154,7 @@ class _Entry:
                 Context(self._threads, 1 + len(self._measured)),
                 np.zeros(len(self._measured), np.int64),
             )
-            context.transfer = _TRANSFER
+            context.transfer, context.print = _transfer, _print
             values = [*lengths, *map(_address, (*inputs, *self._state, *outputs, *self._weights, notes))]
             ready = context, (slots := (ctypes.c_int64 * len(values))(*values)), notes
         given = len(lengths) + len(inputs)
@@ -154,7 +166,7 @@ class _Entry:
             if not status:
                 collect(context, dict(zip(self._measured, notes.tolist(), strict=True)))
             notes.fill(0)  # The next call may skip a measure, and this one may have refused its value.
-        failure = _failures.pop(context.address) if status == TRANSFER_FAILED else None
+        failure = _failures.pop(context.address) if status == HOST_FAILED else None
         self._idle.append(ready)
         if failure:
             raise failure

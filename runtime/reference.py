@@ -17,7 +17,7 @@ class ReferenceRunner:
         module = program.module.clone()
         pipeline.run([Differentiate], module, "host", watch=options.watch)
         (function,) = functions(module)
-        self.interpreter = Interpreter(function, program.weights, communicate)
+        self.interpreter = Interpreter(function, program.weights, communicate, prints=True)
         self._state, self._updates = program.state, updates(function)
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:

@@ -16,6 +16,7 @@ from ngraph.runtime.model import Model
 from ngraph.runtime.program import Program
 from ngraph.runtime.signature import TensorSpec
 from ngraph.support.dtypes import CODED, Array
+from ngraph.transforms.rewriting import remove_dead_ops
 
 
 def snapshot(
@@ -38,6 +39,9 @@ def snapshot(
 
     def alone(part: Program) -> Program:
         module = part.module.clone()
+        if axes.prints(module):
+            axes.remove_prints(module)
+            remove_dead_ops(module)
         (function,) = functions(module)
         for op in function.walk():
             op.attributes.pop(axes.PLACEMENT, None)

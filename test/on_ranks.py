@@ -1,6 +1,7 @@
 """What test_mpi.py runs under mpiexec, as `on_ranks.py SCENARIO...`."""
 
 import ctypes
+import io
 import os
 import sys
 import time
@@ -390,6 +391,24 @@ def profiles():
     assert any("all_reduce" in kernel.name for kernel in profile.kernels)
     assert 2 * (2 * 4 * 8) <= profile.flops < 3 * (2 * 4 * 8)
     assert (transformer.get_tensor_view_value(w) == 1).all()
+
+
+def prints():
+    """The sum waits for the other ranks, and what follows it must too."""
+    x = ng.placeholder(axis := ng.make_axis(5, "N"), np.int32)
+    with ng.metadata(parallel=axis):
+        y = ng.sequential([ng.sum(x, out_axes=()).named("total"), (x + 1).named("shared")])
+    with ng.metadata(device_id=EVERYONE[-1]):
+        y, _ = ng.scan(lambda h, _: ((h * 2).named("far"), None), y, None, ng.make_axis(2))
+    (transformer := hetr()).register_graph_pass(ng.passes.PrintValues(file=(file := io.StringIO())))
+    assert transformer.computation(y, x)(np.arange(5, dtype=np.int32)).tolist() == [4, 8, 12, 16, 20]
+    lines = [
+        "total () int32 = 10",
+        "shared (N: 5) int32 = [1 2 3 4 5]",
+        "far (N: 5) int32 = [ 2  4  6  8 10]",
+        "far (N: 5) int32 = [ 4  8 12 16 20]",
+    ]
+    assert file.getvalue().splitlines() == (lines if RANK == 0 else []), file.getvalue()
 
 
 def bad_index():

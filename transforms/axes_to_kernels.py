@@ -246,11 +246,14 @@ class LowerOp(RewritePattern):
 
 class LowerHostOp(RewritePattern):
     @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: axes.MeasureOp | axes.RequireOp, rewriter: PatternRewriter) -> None:
+    def match_and_rewrite(
+        self, op: axes.MeasureOp | axes.RequireOp | axes.PrintOp, rewriter: PatternRewriter
+    ) -> None:
         if isinstance(op, axes.RequireOp):  # It is among the checks at its gate.
             rewriter.erase(op)
         else:
-            rewriter.replace(op, kernels.MeasureOp.create(operands=op.operands, properties=op.properties))
+            kind = kernels.PrintOp if isinstance(op, axes.PrintOp) else kernels.MeasureOp
+            rewriter.replace(op, kind.create(operands=op.operands, properties=op.properties))
 
 
 class LowerControl(RewritePattern):

@@ -8,8 +8,10 @@ from xdsl.rewriter import Rewriter
 
 from ngraph.dialects import scalars
 from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.attributes import NameAttr
 from ngraph.dialects.functions import functions
-from ngraph.support.dtypes import CODED, HALVES, U8, widened
+from ngraph.dialects.walking import ops_of
+from ngraph.support.dtypes import CODED, HALVES, NAMES, U8, widened
 from ngraph.support.targets import find_target
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
 
@@ -57,6 +59,9 @@ class RemoveBitcast(RewritePattern):
 
 def _store_as_bytes(module: ModuleOp) -> None:
     """A storage type is a u8 in memory, and only its bits are ever read."""
+    for printing in ops_of(axes.PrintOp, module):
+        if printing.dtype in CODED:
+            printing.stored = NameAttr(NAMES[printing.dtype])
     for op in module.walk():
         for value in (*op.results, *(arg for region in op.regions for arg in region.block.args)):
             if isinstance(value.type, axes.TensorType) and value.type.dtype in CODED:

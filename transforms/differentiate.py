@@ -131,16 +131,18 @@ def _replay(
     seeds: Mapping[int, SSAValue],
     by: Sequence[SSAValue],
 ) -> list[SSAValue]:
-    """Run a body again, and pull back the cotangents of what it yields at some positions.
+    """Run a body again without its prints, and pull back the cotangents of what it yields at some positions.
 
     `known` has its arguments, and any other values that need not be computed again.
     """
     copies: dict[SSAValue, SSAValue] = {x: known[x] for x in body.block.args}
     ops = []
     for op in list(body.ops)[:-1]:
-        build.follow(op)
-        build.insert_any(copy := op.clone(copies))
-        ops.append(copy)
+        if not isinstance(op, axes.PrintOp):
+            build.follow(op)
+            build.insert_any(copy := op.clone(copies))
+            axes.remove_prints(copy)
+            ops.append(copy)
     results = [copies.get(y, y) for y in axes.yielded(body)]
     parts = _or_zeros(build, sweep(build, ops, [(results[i], seed) for i, seed in seeds.items()], by), by)
     for old in (x for x in known if x not in body.block.args):

@@ -1,8 +1,8 @@
 ; The context through which generated code calls the runtime, and its arenas. context.py mirrors the types.
 ; Each field takes 8 bytes, whatever the size of a pointer.
 
-;                parallel reserve pool threads arenas scratch status transfer
-%Context = type { i64, i64, i64, i64, i64, i64, i64, i64 }
+;                parallel reserve pool threads arenas scratch status transfer print
+%Context = type { i64, i64, i64, i64, i64, i64, i64, i64, i64 }
 
 ;              start bytes
 %Arena = type { i64, i64 }

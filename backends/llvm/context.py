@@ -19,12 +19,12 @@ MAX_THREADS = 256
 POOL_BYTES = 256 * (1 + MAX_THREADS)
 SCRATCH_BYTES = 3 * 2**18
 """For each thread, in place of large arrays on its stack, which may be small."""
-OUT_OF_MEMORY, TRANSFER_FAILED = -1, -2
+OUT_OF_MEMORY, HOST_FAILED = -1, -2
 """Statuses. 0 is success, and a positive one numbers a failed check."""
-TRANSFER = ctypes.CFUNCTYPE(
-    ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64
+HOST_CALL = ctypes.CFUNCTYPE(
+    ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.POINTER(ctypes.c_int64)
 )
-"""It takes the context, a transfer's text, an address, bytes and rows. It gives 0 unless it fails."""
+"""It takes the context, a request's text, and a tensor's address and sizes. It gives 0 unless it fails."""
 
 
 class Arena(ctypes.Structure):
@@ -42,7 +42,8 @@ class Context(ctypes.Structure):
         ("arenas", ctypes.POINTER(Arena)),
         ("scratch", ctypes.c_void_p),
         ("status", ctypes.c_int32),
-        ("transfer", TRANSFER),
+        ("transfer", HOST_CALL),
+        ("print", HOST_CALL),
     ]
 
     def __init__(self, threads: int, arenas: int) -> None:

@@ -28,7 +28,7 @@ from ngraph.backends.llvm.builder import (
     element_bytes,
     llvm_type,
 )
-from ngraph.backends.llvm.context import OUT_OF_MEMORY, SCRATCH_BYTES, TRANSFER_FAILED, Context
+from ngraph.backends.llvm.context import HOST_FAILED, OUT_OF_MEMORY, SCRATCH_BYTES, Context
 from ngraph.backends.llvm.contract import emit_contract
 from ngraph.backends.llvm.instructions import INSTRUCTIONS
 from ngraph.dialects import loops
@@ -212,8 +212,9 @@ class _FunctionEmitter:
             case loops.ParallelOp():
                 self._parallel(op, operands[0])
             case loops.TransferOp():
-                failed = self._call_runtime("transfer", I32, [self._text(op.transfer.text()), *operands])
-                self._fail_if(build.icmp_signed("!=", failed, I32(0)), TRANSFER_FAILED)
+                self._call_host("transfer", op.transfer.text(), *operands)
+            case loops.PrintOp():
+                self._call_host("print", op.printout.text(), *operands)
             case loops.CheckOp():
                 if op.complaint.data not in self.complaints:
                     self.complaints.append(op.complaint.data)
@@ -230,6 +231,14 @@ class _FunctionEmitter:
             case _:
                 raise Unsupported("this op")
         return []
+
+    def _call_host(self, name: str, request: bytes, memory: Value, *sizes: Value) -> None:
+        build = self.build
+        array = build.stack_slot(ir.ArrayType(I64, len(sizes)))
+        for position, size in enumerate(sizes):
+            build.store(size, build.address(array, I64(position), I64))
+        failed = self._call_runtime(name, I32, [self._text(request), memory, array])
+        self._fail_if(build.icmp_signed("!=", failed, I32(0)), HOST_FAILED)
 
     def _text(self, text: bytes) -> Value:
         module, value = (

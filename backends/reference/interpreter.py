@@ -13,6 +13,7 @@ from ngraph.dialects.tensors import MAX_MEASURED, NOT_A_LENGTH
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import CheckFailed
 from ngraph.support.lengths import evaluate
+from ngraph.support.printing import listener
 from ngraph.support.ranks import Route
 
 Communicate: TypeAlias = Callable[[Route, Sequence[Array], Sequence[Array]], None]
@@ -21,8 +22,13 @@ Communicate: TypeAlias = Callable[[Route, Sequence[Array], Sequence[Array]], Non
 
 class Interpreter:
     def __init__(
-        self, function: func.FuncOp, weights: Mapping[str, Array], communicate: Communicate | None = None
+        self,
+        function: func.FuncOp,
+        weights: Mapping[str, Array],
+        communicate: Communicate | None = None,
+        prints: bool = False,
     ) -> None:
+        self.prints = prints
         self.function, self.weights, self.communicate = function, weights, communicate
         self.after_op: Callable[[Operation, Mapping[str, int]], None] = lambda op, lengths: None
         self.checks = axes.unproven_requirements(function.body)
@@ -85,6 +91,8 @@ class Call:
             return self._collective(op, operands)
         if isinstance(op, axes.WeightOp):
             return [self._interpreter.weights[op.key.data]]
+        if isinstance(op, axes.PrintOp) and self._interpreter.prints:
+            listener.get()(op.label.data, axes.type_of(op.x).names, np.asarray(operands[0]).view(op.dtype))
         if isinstance(op, axes.MeasureOp):
             if not 0 <= operands[0] <= MAX_MEASURED:
                 raise CheckFailed(place(op) + NOT_A_LENGTH)

@@ -20,7 +20,7 @@ from ngraph.dialects.kernels.body import BodyOp, Scope
 from ngraph.dialects.kernels.control import RepeatOp
 from ngraph.dialects.kernels.types import BufferType, TensorType, dtype_of, type_of
 from ngraph.dialects.syntax import Op, syntax
-from ngraph.dialects.tensors import Measuring, NamedTensorType, check_length, check_literal
+from ngraph.dialects.tensors import Measuring, NamedTensorType, Printing, check_length, check_literal
 from ngraph.dialects.walking import nested_ops
 from ngraph.support.dtypes import I64
 from ngraph.support.lengths import Length, symbols
@@ -94,6 +94,18 @@ class KeepOp(Op):
     def verify_(self) -> None:
         if not isinstance(self.x.owner, AllocOp):
             raise VerifyException("keeps only what kernels.alloc gave")
+
+
+@irdl_op_definition
+class PrintOp(Printing):
+    """`kernels.print %x as "label"` hands a tensor to the host, which pins it in row-major order."""
+
+    name = "kernels.print"
+    x = operand_def(TensorType)
+    assembly_format = syntax("%x `as` $label (`of` $stored^)? attr-dict")
+
+    def verify_(self) -> None:
+        _ = self.dtype
 
 
 @irdl_op_definition

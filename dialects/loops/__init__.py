@@ -2,7 +2,7 @@
 
 from xdsl.ir import Dialect
 
-from ngraph.dialects.loops.control import ArenaOp, CheckOp, ClockOp, ParallelOp, TransferOp
+from ngraph.dialects.loops.control import ArenaOp, CheckOp, ClockOp, ParallelOp, PrintOp, TransferOp
 from ngraph.dialects.loops.gpu import (
     UNROLL,
     BarrierOp,
@@ -33,6 +33,7 @@ LOOPS = Dialect(
         ArenaOp,
         ClockOp,
         TransferOp,
+        PrintOp,
         ViewOp,
         DataOp,
         PrefetchOp,
@@ -65,6 +66,7 @@ __all__ = [
     "MmaOp",
     "ParallelOp",
     "PrefetchOp",
+    "PrintOp",
     "RemainderOp",
     "RoundTf32Op",
     "ScatterOp",

@@ -11,15 +11,20 @@ from xdsl.irdl import (
     region_def,
     result_def,
     traits_def,
+    var_operand_def,
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import NoTerminator
 from xdsl.utils.exceptions import VerifyException
 
-from ngraph.dialects.attributes import RouteAttr
+from ngraph.dialects.attributes import NameAttr, NamesAttr, RouteAttr
 from ngraph.dialects.syntax import Op, syntax
+from ngraph.support.dtypes import BY_NAME, STORAGE_TYPES
+from ngraph.support.printing import Printout
 from ngraph.support.ranks import Transfer
+
+_DTYPES = BY_NAME | STORAGE_TYPES
 
 
 @irdl_op_definition
@@ -94,6 +99,31 @@ class ClockOp(Op):
     name = "loops.clock"
     result = result_def(i64)
     assembly_format = "attr-dict"
+
+
+@irdl_op_definition
+class PrintOp(Op):
+    """`loops.print %x as "label" of u8 [N, F] (%n, %f)` has the host print a row-major tensor."""
+
+    name = "loops.print"
+    memory = operand_def(MemRefType)
+    lengths = var_operand_def(IndexType)
+    label = prop_def(StringAttr)
+    dtype = prop_def(NameAttr)
+    axes = prop_def(NamesAttr)
+    assembly_format = syntax("%memory `as` $label `of` $dtype $axes ` ` `(` %lengths `)` attr-dict")
+
+    @property
+    def printout(self) -> Printout:
+        return Printout(self.label.data, self.axes.data, _DTYPES[self.dtype.data].name)
+
+    def verify_(self) -> None:
+        assert isinstance(self.memory.type, MemRefType)
+        dtype, element = _DTYPES.get(self.dtype.data), self.memory.type.element_type
+        if dtype is None or dtype.itemsize != getattr(element, "size", None):
+            raise VerifyException(f"memory of {element} does not hold elements of type {self.dtype.data}")
+        if len(self.lengths) != len(self.axes.data):
+            raise VerifyException("needs one length for each axis that it names")
 
 
 @irdl_op_definition

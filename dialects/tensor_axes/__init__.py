@@ -40,6 +40,7 @@ from ngraph.dialects.tensor_axes.control import (
     captured,
     yielded,
 )
+from ngraph.dialects.tensor_axes.effects import PrintOp, has_effect, prints, remove_prints
 from ngraph.dialects.tensor_axes.elementwise import ELEMENTWISE, ElementwiseOp
 from ngraph.dialects.tensor_axes.gradient import GradOp
 from ngraph.dialects.tensor_axes.indexing import (
@@ -73,7 +74,7 @@ AXES = Dialect(
     [
         *(ConstantOp, WeightOp, IotaOp, LengthOp),
         *ELEMENTWISE.values(),
-        *(BitcastOp, MeasureOp, RequireOp),
+        *(BitcastOp, MeasureOp, RequireOp, PrintOp),
         *(ReduceOp, CumsumOp, DotOp, ConvOp, PoolOp),
         *(BroadcastOp, ReorderOp, RenameOp, SplitOp, MergeOp, SliceOp, PadOp),
         *(ConcatOp, GatherOp, ScatterAddOp, ScatterOp),
@@ -122,6 +123,7 @@ __all__ = [
     "Placement",
     "PlacementAttr",
     "PoolOp",
+    "PrintOp",
     "RandomOp",
     "RankBroadcastOp",
     "RankGatherOp",
@@ -152,6 +154,9 @@ __all__ = [
     "captured",
     "communicates",
     "derive_key",
+    "has_effect",
+    "prints",
+    "remove_prints",
     "substitute_lengths",
     "tensor_ops",
     "type_of",

@@ -15,7 +15,6 @@ from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import irdl_attr_definition, irdl_op_definition, prop_def, var_operand_def, var_result_def
 from xdsl.parser import AttrParser
-from xdsl.traits import EffectInstance, MemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import NameAttr, Spelled, parse_ranks, spell_list
@@ -276,9 +275,3 @@ def peer(rank: int) -> IntegerAttr[I64Type]:
 
 def communicates(op: Operation) -> bool:
     return any(isinstance(each, Communicating) for each in (op, *nested_ops(op)))
-
-
-class PureUnlessCollective(MemoryEffect):
-    @classmethod
-    def get_effects(cls, op: Operation) -> set[EffectInstance] | None:
-        return None if communicates(op) else set()

@@ -35,7 +35,7 @@ from ngraph.dialects.tensor_axes.base import (
     type_of,
     without,
 )
-from ngraph.dialects.tensor_axes.collectives import PureUnlessCollective
+from ngraph.dialects.tensor_axes.effects import PureUnlessEffect
 from ngraph.dialects.tensor_axes.views import RenameOp
 from ngraph.support.dtypes import BOOL, Array
 from ngraph.support.lengths import Length, evaluate
@@ -76,7 +76,7 @@ def _types(values: Sequence[SSAValue]) -> list[Attribute]:
 
 class ControlOp(TensorOp):
     outputs = var_result_def(TensorType)
-    traits = traits_def(PureUnlessCollective())
+    traits = traits_def(PureUnlessEffect())
 
     def run(
         self, inputs: Sequence[Array], lengths: Mapping[str, int], run_region: RunRegion

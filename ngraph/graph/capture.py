@@ -6,6 +6,7 @@ A kept tensor becomes an argument, and its last value a result that updates that
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from typing import Any
 
 from xdsl.dialects import func
@@ -37,9 +38,11 @@ class Capture:
         counter: Tensor,
         memory_of: Callable[[Tensor], Array],
         placement_of: Callable[[Op], axes.Placement | None] = lambda _: None,
+        labels_of: Callable[[Op], Sequence[str]] = lambda _: (),
     ) -> None:
-        """`counter` is the kept tensor that random numbers come from."""
-        self._placement_of = placement_of
+        """`counter` is the kept tensor that random numbers come from. An op prints once for each label."""
+        self._placement_of, self._labels_of = placement_of, labels_of
+        self._printed: set[tuple[Op, SSAValue]] = set()
         self._block = Block()
         self._build = axes.AxesBuilder(self._block.add_op)
         self._parameters, self._counter, self._memory_of = parameters, counter, memory_of
@@ -147,7 +150,7 @@ class Capture:
         if op not in self._values:  # Those before it may have needed it.
             self._started.add(op)
             value = yield from op._steps(self)
-            self._values.setdefault(op, self.distinct(op, value))
+            self._print(op, self._values.setdefault(op, self.distinct(op, value)))
             if self._has_doall:
                 self._behind[op] = self.writes_behind(op)
         return self._values[op]
@@ -182,6 +185,19 @@ class Capture:
 
     def mark_run(self, op: Op, value: SSAValue) -> None:
         self._values[op] = value
+        self._print(op, value)
+
+    def _print(self, op: Op, value: Any) -> None:
+        if op is self._counter or not isinstance(value, SSAValue) or not (labels := self._labels_of(op)):
+            return
+        if (op, value) not in self._printed:
+            self._printed.add((op, value))
+            build = copy(self._build)  # Another op may be in the middle of using it.
+            build.location, build.placement = op._place.location(), None
+            for label in labels:
+                build.insert_any(
+                    axes.PrintOp.create(operands=[value], properties={"label": StringAttr(label)})
+                )
 
     def builder_for(self, op: Op) -> axes.AxesBuilder:
         self._build.location = op._place.location()
@@ -198,6 +214,10 @@ class Capture:
         return type_with(tensor.axes, tensor.dtype)
 
     def read(self, tensor: Tensor) -> SSAValue:
+        self._print(tensor, value := self._present(tensor))
+        return value
+
+    def _present(self, tensor: Tensor) -> SSAValue:
         if tensor in self.state:
             return self.state[tensor]
         if tensor not in self._first:

@@ -84,6 +84,10 @@ class Op:
         return self
 
     @property
+    def _is_named(self) -> bool:
+        return self.name != f"{self._kind}_{self._number}"
+
+    @property
     def shape(self) -> Shape:
         shape = Shape(self.axes.lengths)
         shape.axes = self.axes

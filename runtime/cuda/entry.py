@@ -19,6 +19,7 @@ from ngraph.dialects.functions import functions
 from ngraph.runtime.cuda.walking import Launch, Pointer, Walk
 from ngraph.support.dtypes import I32, U8, Array
 from ngraph.support.errors import CheckFailed, NGraphError
+from ngraph.support.printing import Printout
 from ngraph.support.ranks import Transfer
 from ngraph.support.settings import Debug, debug
 
@@ -148,11 +149,21 @@ class Entry:
             self._flush()
 
     def read(self, pointer: Pointer, size: int) -> int:
-        self._plan, value = None, np.zeros((), f"i{size}")
-        self._flush()
-        self._library.check()  # A kernel that was skipped has not written it.
-        self._library.driver.read(self._addresses[pointer.memory] + pointer.offset, value)
+        self._catch_up()
+        self._copy_out(pointer, value := np.zeros((), f"i{size}"))
         return int(value)
+
+    def print(self, asked: Printout, pointer: Pointer, *lengths: int) -> None:
+        self._catch_up()
+        asked.show(lengths, partial(self._copy_out, pointer))
+
+    def _catch_up(self) -> None:
+        self._plan = None
+        self._flush()
+        self._library.check()  # A kernel that was skipped has not written its results.
+
+    def _copy_out(self, pointer: Pointer, values: Array) -> None:
+        self._library.driver.read(self._addresses[pointer.memory] + pointer.offset, values)
 
     def transfer(self, asked: Transfer, pointer: Pointer, size: int, rows: int) -> None:
         from ngraph.runtime.mpi.exchange import transfer

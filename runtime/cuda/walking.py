@@ -12,6 +12,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ngraph.dialects import loops
 from ngraph.support.errors import CheckFailed
+from ngraph.support.printing import Printout
 from ngraph.support.ranks import Transfer
 
 
@@ -40,6 +41,8 @@ class Follower(Protocol):
     def reserve(self, arena: int, size: int) -> None: ...
 
     def transfer(self, asked: Transfer, pointer: Pointer, size: int, rows: int) -> None: ...
+
+    def print(self, asked: Printout, pointer: Pointer, *lengths: int) -> None: ...
 
 
 _ARITHMETIC: dict[type[Operation], Callable[..., Any]] = {
@@ -104,6 +107,8 @@ class Walk:
                 raise CheckFailed(op.complaint.data)
             case loops.TransferOp():
                 self._follower.transfer(op.transfer, *operands)
+            case loops.PrintOp():
+                self._follower.print(op.printout, *operands)
             case memref.StoreOp():
                 self._follower.note(operands[2], operands[0])
             case scf.ForOp():

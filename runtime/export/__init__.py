@@ -8,7 +8,7 @@ from pathlib import Path
 from ngraph.backends.llvm.context import MAX_THREADS, written_code
 from ngraph.backends.llvm.emitter import emit
 from ngraph.backends.llvm.machine import to_library_object
-from ngraph.dialects.tensor_axes import communicates
+from ngraph.dialects.tensor_axes import communicates, prints
 from ngraph.runtime.cpu_compiler import generate, lower, prepared_weights
 from ngraph.runtime.devices import Options
 from ngraph.runtime.export import javascript, weights
@@ -47,6 +47,10 @@ def export(model: Model, name: str, folder: Path, options: Options) -> str | Non
         raise NGraphError(f"exporting for {family} takes an x86 machine, for its assembler")
     if communicates(program.function):
         raise NGraphError("a program with collectives needs MPI, and cannot be exported")
+    if prints(program.function):
+        raise NGraphError(
+            "a program that prints needs Python, and cannot be exported; remove its axes.print ops"
+        )
     with collection_paused(), showing_progress():
         lowered = lower(program, options)
         described, module = Description.of(name, model, lowered.main), lowered.module

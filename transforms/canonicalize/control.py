@@ -33,8 +33,8 @@ def _inputs(op: Operation) -> list[SSAValue]:
 
 
 def _is_kept(result: OpResult) -> bool:
-    """An op that communicates stays though none is used, and needs one."""
-    return bool(result.first_use) or (not result.index and axes.communicates(result.op))
+    """An op that has an effect stays though none is used, and needs one."""
+    return bool(result.first_use) or (not result.index and axes.has_effect(result.op))
 
 
 def _needed(op: axes.ScanOp | axes.WhileOp | axes.IfOp) -> set[SSAValue]:
@@ -47,7 +47,7 @@ def _needed(op: axes.ScanOp | axes.WhileOp | axes.IfOp) -> set[SSAValue]:
             for y, result in zip(axes.yielded(region)[is_while:], op.results, strict=True)
             if _is_kept(result)
         ]
-        pending += [x for inner in region.ops if axes.communicates(inner) for x in _inputs(inner)]
+        pending += [x for inner in region.ops if axes.has_effect(inner) for x in _inputs(inner)]
         pending += [inner.x for inner in region.ops if isinstance(inner, axes.MeasureOp)]
     sources = (
         {} if isinstance(op, axes.IfOp) else {taken: following for _, taken, following, _ in _carried(op)}
@@ -103,7 +103,7 @@ def _prune(block: Block, arguments: Sequence[int], yields: Sequence[int], rewrit
     *ops, last = block.ops
     last.operands = [last.operands[position] for position in yields]
     for op in reversed(ops):
-        stays = isinstance(op, axes.MeasureOp | axes.RequireOp) or axes.communicates(op)
+        stays = isinstance(op, axes.MeasureOp | axes.RequireOp) or axes.has_effect(op)
         if not stays and not any(result.first_use for result in op.results):
             rewriter.erase(op)
     for argument in [x for x in block.args if x.index not in arguments]:

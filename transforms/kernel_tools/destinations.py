@@ -41,7 +41,7 @@ class ProtectOldValues(RewritePattern):
         failing = (
             time
             for inner, time in times.items()
-            if isinstance(inner, kernels.LookupOp | kernels.RequireOp | kernels.MeasureOp)
+            if isinstance(inner, kernels.LookupOp | kernels.RequireOp | kernels.MeasureOp | kernels.PrintOp)
         )
         commit = max(failing, default=-1) if isinstance(op, func.ReturnOp) else -1
         for position, (new, old) in enumerate(zip(op.operands, overwritten(op), strict=False)):

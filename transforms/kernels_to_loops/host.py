@@ -8,9 +8,10 @@ from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr, i8, i64
 from xdsl.ir import Operation, Region, SSAValue
 
 from ngraph.dialects import kernels, loops
+from ngraph.dialects.attributes import NameAttr, NamesAttr
 from ngraph.dialects.diagnostics import error_at, place
 from ngraph.dialects.tensors import MAX_MEASURED, NOT_A_LENGTH
-from ngraph.support.dtypes import U8
+from ngraph.support.dtypes import NAMES, U8
 from ngraph.support.lengths import Length, variable
 from ngraph.transforms.kernels_to_loops.attention import lower_attention
 from ngraph.transforms.kernels_to_loops.blocks import lower_blocks
@@ -130,6 +131,8 @@ class Host:
                 self._measure(op)
             case kernels.PostOp() | kernels.CollectOp():
                 self._transfer(op)
+            case kernels.PrintOp():
+                self._print(op)
             case kernels.RequireOp() | kernels.KeepOp():
                 pass
             case _:
@@ -146,6 +149,12 @@ class Host:
             self.build.insert(
                 loops.TransferOp.create(operands=[self.memory[x], *sizes], properties=properties)
             )
+
+    def _print(self, op: kernels.PrintOp) -> None:
+        type = kernels.type_of(op.x)
+        properties = {"label": op.label, "dtype": NameAttr(NAMES[op.dtype]), "axes": NamesAttr(type.names)}
+        operands = [self.memory[op.x], *map(self.build.index, type.shape)]
+        self.build.insert(loops.PrintOp.create(operands=operands, properties=properties))
 
     def _step(self, op: kernels.RepeatOp, step: Length) -> None:
         self.build.bind(self.build.index(op.count.data - 1 - step if op.reverse else step), op.symbol)

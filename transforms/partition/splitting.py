@@ -70,15 +70,17 @@ class Splitter:
         waiting, viewed = list(block.ops)[:-1], set[Operation]()
         while waiting:
             later: list[Operation] = []
-            unready, is_stopped = set[SSAValue](), False
+            unready, is_stopped, is_print_waiting = set[SSAValue](), False, False
             buckets = defaultdict[tuple[Spread, DType], list[SSAValue]](list)
             for op in waiting:
                 if op in viewed:
                     continue
-                if is_stopped or not unready.isdisjoint((*op.operands, *axes.captured(op))):
+                is_held_up = is_stopped or (is_print_waiting and axes.prints(op))
+                if is_held_up or not unready.isdisjoint((*op.operands, *axes.captured(op))):
                     later.append(op)
                     unready.update(op.results)
                     is_stopped |= isinstance(op, axes.MeasureOp)  # What follows may use its symbol.
+                    is_print_waiting |= axes.prints(op)
                     continue
                 for y in self._split_with_views(op, viewed):
                     if (home := self.held.homes[y]).pending == "sum" and not _can_wait(y, block):
@@ -119,6 +121,9 @@ class Splitter:
             self._branch(op)
         elif isinstance(op, axes.CollectiveOp):
             raise error_at(op, "belongs to one rank's program, which cannot be partitioned again")
+        elif isinstance(op, axes.PrintOp):  # The first rank prints the whole.
+            if whole := self.held.get(op.x, Spread(self.everyone.ranks[:1])):
+                self.build.insert_any(op.create(operands=[whole], properties=op.properties))
         else:  # Every rank measures and checks lengths.
             self.build.insert_any(op.create(operands=self._everywhere(op.operands), properties=op.properties))
 
