@@ -403,7 +403,7 @@ def prints():
     (transformer := hetr()).register_graph_pass(ng.passes.PrintValues(file=(file := io.StringIO())))
     assert transformer.computation(y, x)(np.arange(5, dtype=np.int32)).tolist() == [4, 8, 12, 16, 20]
     lines = [
-        "total () int32 = 10",
+        "total () int64 = 10",
         "shared (N: 5) int32 = [1 2 3 4 5]",
         "far (N: 5) int32 = [ 2  4  6  8 10]",
         "far (N: 5) int32 = [ 4  8 12 16 20]",

@@ -51,7 +51,8 @@ def test_each_call_prints_the_chosen_values_in_order(transformer, capsys):
     run = transformer.computation(loss, x)
     assert capsys.readouterr().out == ""
     for x in (X, X + 1, X + 2):  # A GPU would replay the later calls.
-        assert run(x) == (total := 2 * (x + 1).sum())
+        total = 2 * (x + 1).sum()
+        assert run(x) == total
         wanted = f"hidden 1 (F: 3, N: 2) float32 =\n{x.T + 1}\n{loss.name} () float32 = {total}\n"
         assert capsys.readouterr().out == wanted
 
