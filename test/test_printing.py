@@ -73,6 +73,15 @@ def test_training_prints_every_named_op_and_updates_as_before(transformer):
     assert transformer.get_tensor_view_value(w).tolist() == [1, 0.5, 0]
 
 
+@pytest.mark.parametrize("is_result", [False, True])
+def test_a_prediction_prints_though_its_cost_reads_the_logits(is_result):
+    transformer, x = ng.transformers.make_transformer_factory("reference")(), ng.placeholder(F)
+    lines, shares, chances = printing(transformer), ng.softmax(x).named("p"), ng.sigmoid(x).named("q")
+    cost = ng.cross_entropy_multi(shares, x) + ng.cross_entropy_binary(chances, x)
+    transformer.computation([cost, *[shares] * is_result], x)([0, 0, -1000])
+    assert lines() == ["p (F: 3) float32 = [0.5 0.5 0. ]", "q (F: 3) float32 = [0.5 0.5 0. ]"]
+
+
 def test_a_variable_prints_each_value_that_is_read(transformer):
     lines = printing(transformer, count := ng.variable((), initial_value=1).named("count"))
     transformer.computation(ng.sequential([ng.assign(count, count + count), count * count]))()

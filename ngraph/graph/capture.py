@@ -22,7 +22,7 @@ from ngraph.dialects.functions import NAME, UPDATES
 from ngraph.frontends.positional import PositionalBuilder
 from ngraph.graph.checks import type_with
 from ngraph.graph.leaves import Tensor
-from ngraph.graph.nodes import Op, Steps, reachable, run_all
+from ngraph.graph.nodes import Computed, Op, Steps, reachable, run_all
 from ngraph.graph.places import mistake
 from ngraph.graph.state import Assign, DoAll, Sequential
 from ngraph.runtime.program import Program
@@ -42,7 +42,7 @@ class Capture:
     ) -> None:
         """`counter` is the kept tensor that random numbers come from. An op prints once for each label."""
         self._placement_of, self._labels_of = placement_of, labels_of
-        self._printed: set[tuple[Op, SSAValue]] = set()
+        self._printed: set[tuple[Op, SSAValue | None]] = set()
         self._block = Block()
         self._build = axes.AxesBuilder(self._block.add_op)
         self._parameters, self._counter, self._memory_of = parameters, counter, memory_of
@@ -188,16 +188,20 @@ class Capture:
         self._print(op, value)
 
     def _print(self, op: Op, value: Any) -> None:
+        """An op prints once, and a tensor once for each value that it has."""
         if op is self._counter or not isinstance(value, SSAValue) or not (labels := self._labels_of(op)):
             return
-        if (op, value) not in self._printed:
-            self._printed.add((op, value))
+        if (key := (op, value if isinstance(op, Tensor) else None)) not in self._printed:
+            self._printed.add(key)
             build = copy(self._build)  # Another op may be in the middle of using it.
             build.location, build.placement = op._place.location(), None
-            for label in labels:
-                build.insert_any(
-                    axes.PrintOp.create(operands=[value], properties={"label": StringAttr(label)})
-                )
+            for label in map(StringAttr, labels):
+                build.insert_any(axes.PrintOp.create(operands=[value], properties={"label": label}))
+
+    def print_bypassed(self, op: Op) -> Steps:
+        """For one whose arguments have run. It does not count as run, since that could change the order."""
+        if isinstance(op, Computed) and self._labels_of(op):
+            self._print(op, (yield from op._steps(self)))
 
     def builder_for(self, op: Op) -> axes.AxesBuilder:
         self._build.location = op._place.location()

@@ -104,7 +104,9 @@ class FromLogits(Op):
 
     def _steps(self, capture: Capture) -> Steps:
         prediction, stable, both = self.args
-        return (yield both if prediction in capture.independents else stable)
+        value = yield both if prediction in capture.independents else stable
+        yield from capture.print_bypassed(prediction)
+        return value
 
 
 def _floored(logs: Op, keep_slope: bool) -> Op:
