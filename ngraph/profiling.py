@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from ngraph.compiling import checked_options, executable_for
+from ngraph.computations import Compiled
 from ngraph.runtime.choices import DEVICES
 from ngraph.runtime.devices import Options
 from ngraph.runtime.executable import Executable
@@ -19,8 +20,8 @@ from ngraph.runtime.profiling.profiler import Profiler
 from ngraph.runtime.profiling.report import Profile
 from ngraph.runtime.program import Program
 from ngraph.runtime.samples import random_inputs
+from ngraph.runtime.snapshots import without_prints
 from ngraph.support.errors import ArgumentError
-from ngraph.transformers import Compiled
 
 if TYPE_CHECKING:
     from ngraph.transformers import Transformer
@@ -106,11 +107,11 @@ def prepare(source: Any, options: dict[str, Any], keeps_text: bool = False) -> P
 
 
 def prepare_program(transformer: Transformer, program: Program, keeps_text: bool) -> Prepared:
-    """With a copy of its variables' present values."""
+    """With a copy of its variables' present values, and without its prints."""
     if transformer._is_closed:
         raise ArgumentError("this computation's transformer is closed, and its state is gone")
     with transformer._lock:
-        model = Model(program, variables=list(map(transformer._device.read, program.state)))
+        model = Model(without_prints(program), variables=list(map(transformer._device.read, program.state)))
     options = transformer._options
     return Prepared(
         Profiler(

@@ -38,10 +38,7 @@ def snapshot(
     weights: dict[str, Array] = {}
 
     def alone(part: Program) -> Program:
-        module = part.module.clone()
-        if axes.prints(module):
-            axes.remove_prints(module)
-            remove_dead_ops(module)
+        module = without_prints(part).module.clone()
         (function,) = functions(module)
         for op in function.walk():
             op.attributes.pop(axes.PLACEMENT, None)
@@ -58,6 +55,14 @@ def snapshot(
     specs = {spec.name: spec for spec in (whole.fallback or whole).outputs}
     described = [specs.get(label, TensorSpec(label, None, None)) for label in labels]
     return Model(whole, outputs=described, variables=whole.state)
+
+
+def without_prints(program: Program) -> Program:
+    if not axes.prints(program.module):
+        return program
+    axes.remove_prints(module := program.module.clone())
+    remove_dead_ops(module)
+    return replace(program, module=module)
 
 
 def _stored(weights: dict[str, Array], wanted: str, values: Array) -> StringAttr:

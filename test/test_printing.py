@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import ngraph as ng
+from ngraph import profiling
 from ngraph.passes import PrintValues
 from ngraph.runtime import cpu_compiler
 from ngraph.support.dtypes import BY_NAME, STORAGE_TYPES
@@ -208,6 +209,14 @@ def test_a_saved_computation_does_not_print(tmp_path):
         run.save(tmp_path / "sum.ngraph")
         texts.append(str(ng.load(tmp_path / "sum.ngraph")))
     assert texts[0] == texts[1]
+
+
+def test_a_profile_does_not_print(capsys):
+    transformer, x = ng.transformers.make_transformer_factory("reference")(), ng.placeholder(F)
+    lines = printing(transformer)
+    prepared = profiling.prepare(transformer.computation(ng.exp(x).named("y"), x), {})
+    assert prepared.profiler.executable([0, 0, 0])[0].tolist() == [1, 1, 1]
+    assert (lines(), capsys.readouterr().out) == ([], "")
 
 
 def test_a_program_that_prints_is_not_exported(tmp_path, capsys):
