@@ -35,8 +35,9 @@ def test_the_quick_seeds_cover_everything():
     functions = [graph.program().function for graph in graphs]
     ops = [op for function in functions for op in function.body.walk()]
     types = [type for op in ops for type in op.result_types]
-    # Only partitioning makes collectives, which fuzz_ranks.py checks.
-    alone = {op.name for op in axes.AXES.operations if not issubclass(op, axes.CollectiveOp)}
+    # Only partitioning makes collectives, which fuzz_ranks.py checks, and a print has no result to compare.
+    elsewhere = axes.CollectiveOp | axes.RankScatterOp | axes.PrintOp
+    alone = {op.name for op in axes.AXES.operations if not issubclass(op, elsewhere)}
     assert {op.name for op in ops} >= alone
     assert {type.dtype for type in types} == set(NAMES)
     assert {step for graph in graphs for step in graph.taken} >= set(MOTIFS)
