@@ -146,8 +146,8 @@ class Transformer:
                 first = tensor._first_value()
                 try:
                     self._memory[tensor] = self._device.allocate(first.shape, tensor.dtype)
-                except MemoryError:
-                    raise mistake(f"{tensor._described()} needs more memory than there is") from None
+                except MemoryError as error:
+                    raise mistake(f"{tensor._described()} needs more memory than there is: {error}") from None
                 self._device.write(self._memory[tensor], first)
             memory = self._memory[tensor]
         if memory.shape != tensor.shape:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ngraph.backends.llvm.context import HOST_CALL, HOST_FAILED, OUT_OF_MEMORY, Context
+from ngraph.backends.llvm.context import OUT_OF_MEMORY, Context
 from ngraph.backends.llvm.machine import Library
 from ngraph.runtime.devices import Stats
 from ngraph.runtime.footprint import Footprint, Sizes
@@ -93,33 +93,20 @@ def _address(array: Array) -> int:
         return array.ctypes.data
 
 
-_failures: dict[int, BaseException] = {}
-"""By context, since an exception cannot pass through native code."""
+def _sizes_at(address: int, count: int) -> list[int]:
+    return list((ctypes.c_int64 * count).from_address(address))
 
 
-def _host_call(serve: Callable[[bytes, int, Any], None]) -> Any:
-    def guarded(context: int, request: bytes, address: int | None, sizes: Any) -> int:
-        try:
-            serve(request, address or 0, sizes)
-        except BaseException as error:
-            _failures[context] = error
-            return 1
-        return 0
-
-    return HOST_CALL(guarded)
-
-
-@_host_call
-def _transfer(request: bytes, address: int, sizes: Any) -> None:
+def _transfer(request: bytes, address: int, sizes: int) -> None:
     from ngraph.runtime.mpi.exchange import transfer
 
-    transfer(Transfer.parse(request), address, sizes[0], sizes[1])
+    size, rows = _sizes_at(sizes, 2)
+    transfer(Transfer.parse(request), address, size, rows)
 
 
-@_host_call
-def _print(request: bytes, address: int, sizes: Any) -> None:
+def _print(request: bytes, address: int, sizes: int) -> None:
     asked = Printout.parse(request)
-    asked.show(sizes[: len(asked.axes)], lambda x: ctypes.memmove(x.ctypes.data, address, x.nbytes))
+    asked.show(_sizes_at(sizes, len(asked.axes)), lambda x: ctypes.memmove(x.ctypes.data, address, x.nbytes))
 
 
 class _Entry:
@@ -166,10 +153,9 @@ class _Entry:
             if not status:
                 collect(context, dict(zip(self._measured, notes.tolist(), strict=True)))
             notes.fill(0)  # The next call may skip a measure, and this one may have refused its value.
-        failure = _failures.pop(context.address) if status == HOST_FAILED else None
+        if status:
+            context.reraise()
         self._idle.append(ready)
-        if failure:
-            raise failure
         if status == OUT_OF_MEMORY:
             raise MemoryError
         if status:

@@ -1,13 +1,16 @@
 """Reading off a planned entry function the plain data that its runner needs."""
 
+from collections.abc import Collection
+
 from xdsl.dialects import func
 
 from ngraph.dialects import kernels
+from ngraph.dialects.diagnostics import place
 from ngraph.dialects.functions import result_names
 from ngraph.dialects.tensor_axes import type_of
 from ngraph.runtime.footprint import Footprint, Sizes
 from ngraph.runtime.program import Program
-from ngraph.support.lengths import names
+from ngraph.support.lengths import Length, names
 
 
 def footprint_of(function: func.FuncOp) -> Footprint:
@@ -28,15 +31,24 @@ def footprint_of(function: func.FuncOp) -> Footprint:
     return Footprint(len(callees), sum(name not in computing for name in callees), sum(arenas), buffers)
 
 
+def tensors_of(function: func.FuncOp, symbols: Collection[str]) -> dict[Length, str]:
+    """The first of each size that follows from the symbols, and where it is made."""
+    found: dict[Length, str] = {}
+    for op in function.walk():
+        for type in map(type_of, op.results):
+            if type.size not in found and names(type.size).issubset(symbols):
+                found[type.size] = f"{type.brief()}, from {place(op)}{op.name}"
+    return found
+
+
 def sizes_of(program: Program, interface: kernels.Interface) -> Sizes:
-    elements = dict.fromkeys(type_of(result).size for op in program.function.walk() for result in op.results)
     results = dict(zip(result_names(program.function), program.output_types, strict=False))
     return Sizes(
         interface.symbols,
         [type.shape for type in interface.results.values()],
         [results[name].dtype for name in interface.results],
         interface.arena_bytes or 0,
-        [size for size in elements if names(size).issubset(interface.symbols)],
+        tensors_of(program.function, interface.symbols),
         [
             (position, type.shape, type.dtype, *interface.kept[name])
             for position, (name, type) in enumerate(results.items())

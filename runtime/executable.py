@@ -18,6 +18,7 @@ from ngraph.runtime.fitting import Fitting
 from ngraph.runtime.signature import TensorSpec, arrange
 from ngraph.runtime.specializing import Case, Specializer, tensors
 from ngraph.support.arrays import Array
+from ngraph.support.capacity import shortage
 from ngraph.support.errors import ArgumentError, CheckFailed, NeedsInputs, NGraphError
 from ngraph.support.garbage import collection_paused
 from ngraph.support.progress import showing_progress
@@ -160,8 +161,8 @@ class Executable:
             if variant.fitting.is_at_fault(lengths):
                 return failure
             raise failure from None
-        except MemoryError:
-            raise NGraphError("there is not enough memory to run the model on inputs of this size") from None
+        except MemoryError as error:
+            raise shortage("to run the model on inputs of this size", error) from None
         self._latest = runner, lengths
         return tuple(results) if variant.nesting is None else _nested(iter(results), variant.nesting)
 
@@ -193,8 +194,8 @@ class Executable:
                 try:
                     with collection_paused(), showing_progress():
                         variant.code = self._device.compile(program, self._options)
-                except MemoryError:
-                    raise NGraphError("there is not enough memory to prepare the model's constants") from None
+                except MemoryError as error:
+                    raise shortage("to prepare the model's constants", error) from None
                 variant.program = None
                 self._compilations += 1
             return variant.code

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from itertools import accumulate
 
 from ngraph.runtime.devices import Stats
 from ngraph.support.arrays import Array, DType
+from ngraph.support.capacity import memory_limit, require_memory
 from ngraph.support.lengths import MAX_ELEMENTS, Length, evaluate
 
 REMEMBERED_SHAPES = 256
@@ -44,10 +46,12 @@ class Sizes:
     shapes: list[tuple[Length, ...]]
     dtypes: list[DType]
     arena_bytes: Length
-    elements: list[Length]
-    """Of the tensors on the way."""
+    tensors: dict[Length, str]
+    """Those on the way, by their numbers of elements."""
     kept: list[tuple[int, tuple[Length, ...], DType, int, Length]]
     """The results whose shapes the call must measure: each one's position, type, arena and offset."""
+    is_on_host: bool = True
+    """Whether the arena is. A GPU refuses what it cannot hold."""
 
     @cached_property
     def at(self) -> Callable[[tuple[int, ...]], tuple[list[list[int]], int]]:
@@ -61,8 +65,20 @@ class Sizes:
     def _at(self, values: Sequence[int]) -> tuple[list[list[int]], int]:
         """Also refuses lengths at which the 64-bit index arithmetic of generated code could overflow."""
         lengths = dict(zip(self.symbols, values, strict=True))
-        if any(evaluate(size, lengths) > MAX_ELEMENTS for size in (*self.elements, self.arena_bytes)):
-            raise MemoryError
+        if any(evaluate(size, lengths) > MAX_ELEMENTS for size in (*self.tensors, self.arena_bytes)):
+            raise MemoryError(f"it has over {MAX_ELEMENTS:,} elements{largest(self.tensors, lengths)}")
         # A negative length is reported by the call's own checks.
         shapes = [[max(evaluate(n, lengths), 0) for n in shape] for shape in self.shapes]
-        return shapes, max(evaluate(self.arena_bytes, lengths), 0)
+        arena = max(evaluate(self.arena_bytes, lengths), 0)
+        results = sum(
+            math.prod(shape) * dtype.itemsize for shape, dtype in zip(shapes, self.dtypes, strict=True)
+        )
+        if (needed := results + arena * self.is_on_host) > memory_limit():
+            require_memory(needed, largest(self.tensors, lengths))
+        return shapes, arena
+
+
+def largest(tensors: Mapping[Length, str], lengths: Mapping[str, int]) -> str:
+    """The end of a message."""
+    found = max(tensors, key=lambda size: evaluate(size, lengths), default=None)
+    return "" if found is None else f". The largest tensor is {tensors[found]}"

@@ -7,12 +7,14 @@ from itertools import accumulate
 import numpy as np
 
 from ngraph.support.arrays import Array, DType
+from ngraph.support.capacity import require_memory
 from ngraph.support.targets import CACHE_LINE
 
 
 def aligned_empty(shape: Sequence[int], dtype: DType) -> Array:
     """Starting on a cache line."""
     size = math.prod(shape) * dtype.itemsize
+    require_memory(size)
     block = np.empty(size + CACHE_LINE, np.uint8)
     return block[-block.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(shape)
 

@@ -1,6 +1,7 @@
 """The reference device."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 
 from ngraph.backends.reference.interpreter import Interpreter
 from ngraph.dialects.functions import functions, updates
@@ -8,6 +9,7 @@ from ngraph.runtime.devices import Options, Stats
 from ngraph.runtime.mpi.exchange import communicate
 from ngraph.runtime.program import Program
 from ngraph.support.dtypes import Array
+from ngraph.support.interrupts import interrupts_deferred
 from ngraph.transforms import pipeline
 from ngraph.transforms.differentiate import Differentiate
 
@@ -23,9 +25,10 @@ class ReferenceRunner:
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
         arguments = [*inputs, *self._state]
         results = self.interpreter.run(arguments, lengths)
-        for position, value in zip(self._updates, results, strict=True):
-            if position is not None:
-                arguments[position][...] = value
+        with interrupts_deferred() if self._state else nullcontext():
+            for position, value in zip(self._updates, results, strict=True):
+                if position is not None:
+                    arguments[position][...] = value
         return results[: self._updates.count(None)]
 
     def stats(self, lengths: Mapping[str, int]) -> Stats:

@@ -1,5 +1,6 @@
 """Made-up inputs, for running a model whose own are not at hand."""
 
+import math
 import sys
 from collections.abc import Sequence
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from ngraph.runtime.signature import TensorSpec, describe
 from ngraph.support.arrays import Array, kind_of
+from ngraph.support.capacity import require_memory, shortage
 from ngraph.support.errors import ArgumentError
 
 SEED = 0
@@ -29,6 +31,10 @@ def _random(spec: TensorSpec, generator: np.random.Generator, missing: str) -> A
             f"input '{spec.name}' has no declared shape; give it a shape, or values with {missing}"
         )
     shape = [length if isinstance(length, int) else 1 for length in spec.shape]
+    try:
+        require_memory(8 * math.prod(shape))
+    except MemoryError as error:
+        raise shortage(f"to make up input '{spec.name}'", error) from None
     # 0 and 1 are valid as ids, as masks and as indices.
     values = (
         generator.standard_normal(shape) if kind_of(spec.dtype) == "f" else generator.integers(0, 2, shape)

@@ -4,6 +4,7 @@ It is for checking: it is slow, and cannot show speed, a tensor core's rounding,
 """
 
 import ctypes
+import math
 import os
 import platform
 import shutil
@@ -21,6 +22,7 @@ import numpy as np
 
 from ngraph.backends.cuda.driver import MAX_ARGUMENTS, MAX_BLOCKS, Kernel
 from ngraph.support.cache import cached
+from ngraph.support.capacity import require_memory
 from ngraph.support.dtypes import Array, DType
 from ngraph.support.errors import NGraphError
 from ngraph.support.settings import emulator_options
@@ -83,6 +85,7 @@ class Emulator:
             raise NGraphError(f"the emulator stopped {name}: {fault.decode()}")
 
     def empty(self, shape: Sequence[int], dtype: DType) -> Array:
+        require_memory(math.prod(shape) * dtype.itemsize)
         array = np.empty(shape, dtype).view(EmulatedArray)
         ctypes.memset(self.address(array), POISON, array.nbytes)
         return array

@@ -1,8 +1,8 @@
 ; The context through which generated code calls the runtime, and its arenas. context.py mirrors the types.
 ; Each field takes 8 bytes, whatever the size of a pointer.
 
-;                parallel reserve pool threads arenas scratch status transfer print
-%Context = type { i64, i64, i64, i64, i64, i64, i64, i64, i64 }
+;                parallel reserve pool threads arenas scratch status poll limit due ask transfer print raised
+%Context = type { i64, i64, i64, i64, i64, i64, i64, i64, i64, i64, i64, i64, i64, [3 x i64] }
 
 ;              start bytes
 %Arena = type { i64, i64 }
@@ -16,7 +16,8 @@ define void @ngraph_release(ptr %arena.at) nounwind {
   ret void
 }
 
-; One of the context's arenas, grown to more than %bytes if need be. Null if there is no memory.
+; One of the context's arenas, grown to more than %bytes if need be. Null if there is no memory, or if it and
+; those before it would pass the context's limit.
 define ptr @ngraph_reserve(ptr %context, i64 %number, i64 %bytes) nounwind {
 entry:
   %arenas.at = getelementptr %Context, ptr %context, i64 0, i32 4
@@ -25,9 +26,23 @@ entry:
   %size.at = getelementptr %Arena, ptr %arena.at, i64 0, i32 1
   %size = load i64, ptr %size.at
   %enough = icmp ult i64 %bytes, %size
-  br i1 %enough, label %done, label %grow
-grow:
+  br i1 %enough, label %done, label %add
+add:
+  %index = phi i64 [0, %entry], [%next, %add]
+  %sum = phi i64 [%bytes, %entry], [%more, %add]
+  %held.at = getelementptr %Arena, ptr %arenas, i64 %index, i32 1
+  %held = load i64, ptr %held.at
+  %more = add i64 %sum, %held
+  %next = add i64 %index, 1
+  %is.before = icmp ult i64 %index, %number
+  br i1 %is.before, label %add, label %weigh
+weigh:
   call void @ngraph_release(ptr %arena.at)
+  %limit.at = getelementptr %Context, ptr %context, i64 0, i32 8
+  %limit = load i64, ptr %limit.at
+  %allowed = icmp ule i64 %sum, %limit
+  br i1 %allowed, label %grow, label %done
+grow:
   %large = icmp uge i64 %bytes, 1048576
   %unit = select i1 %large, i64 2097152, i64 64
   %spare = sub i64 %unit, 1

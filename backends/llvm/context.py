@@ -12,6 +12,7 @@ import numpy as np
 
 from ngraph.backends.llvm.machine import Library, to_object
 from ngraph.support.cache import fetch, keep
+from ngraph.support.capacity import memory_limit
 from ngraph.support.targets import CACHE_LINE, Target, find_target
 from ngraph.support.versions import compiler_version
 
@@ -19,12 +20,10 @@ MAX_THREADS = 256
 POOL_BYTES = 256 * (1 + MAX_THREADS)
 SCRATCH_BYTES = 3 * 2**18
 """For each thread, in place of large arrays on its stack, which may be small."""
-OUT_OF_MEMORY, HOST_FAILED = -1, -2
+OUT_OF_MEMORY, RAISED = -1, -2
 """Statuses. 0 is success, and a positive one numbers a failed check."""
-HOST_CALL = ctypes.CFUNCTYPE(
-    ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.POINTER(ctypes.c_int64)
-)
-"""It takes the context, a request's text, and a tensor's address and sizes. It gives 0 unless it fails."""
+_FUNCTIONS = ("parallel", "reserve", "poll", "ask")
+_restore_exception = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(("PyErr_Restore", ctypes.pythonapi))
 
 
 class Arena(ctypes.Structure):
@@ -42,21 +41,37 @@ class Context(ctypes.Structure):
         ("arenas", ctypes.POINTER(Arena)),
         ("scratch", ctypes.c_void_p),
         ("status", ctypes.c_int32),
-        ("transfer", HOST_CALL),
-        ("print", HOST_CALL),
+        ("poll", ctypes.c_void_p),
+        ("limit", ctypes.c_int64),
+        ("due", ctypes.c_int64),
+        ("ask", ctypes.c_void_p),
+        ("transfer", ctypes.py_object),
+        ("print", ctypes.py_object),
+        ("raised", ctypes.c_void_p * 3),
     ]
 
     def __init__(self, threads: int, arenas: int) -> None:
         self._arenas = (Arena * arenas)()
         with _starting:
             library, pool = _runtime()
-        functions = map(library.address, ("ngraph_parallel", "ngraph_reserve"))
         self._scratch = np.empty(SCRATCH_BYTES + CACHE_LINE, np.uint8)
         scratch = -(-self._scratch.ctypes.data // CACHE_LINE) * CACHE_LINE
-        super().__init__(*functions, pool, min(threads, MAX_THREADS), self._arenas, scratch)
+        super().__init__(
+            **{name: library.address(f"ngraph_{name}") for name in _FUNCTIONS},
+            pool=pool,
+            threads=min(threads, MAX_THREADS),
+            arenas=self._arenas,
+            scratch=scratch,
+            limit=memory_limit(),
+        )
         self._release = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("ngraph_release"))
         self._address_of = ctypes.addressof  # The module may be gone by the time of `__del__`.
         self.address = ctypes.addressof(self)
+
+    def reraise(self) -> None:
+        """The exception that ended the call, if one did. The context is then of no more use."""
+        if self.raised[0]:
+            _restore_exception(*self.raised)
 
     def __del__(self) -> None:
         for arena in self._arenas:
@@ -72,7 +87,7 @@ def written_code(parts: Sequence[str], target: Target, **values: object) -> str:
     hint = "@llvm.x86.sse2.pause()" if target.triple.startswith("x86") else "@llvm.aarch64.hint(i32 1)"
     text = "".join(Path(__file__).with_name(f"{part}.ll").read_text(encoding="utf-8") for part in parts)
     return Template(text).substitute(
-        values, SPIN_HINT=hint, SCRATCH_BYTES=SCRATCH_BYTES, POOL_BYTES=POOL_BYTES
+        values, SPIN_HINT=hint, SCRATCH_BYTES=SCRATCH_BYTES, POOL_BYTES=POOL_BYTES, RAISED=RAISED
     )
 
 
@@ -81,14 +96,16 @@ def _runtime_code() -> bytes:
     key = "runtime", compiler_version(), repr(target)
     if kept := fetch(key, ".o"):
         return kept[:]
-    keep(key, ".o", [code := to_object(written_code(["libc", "arenas", "pool"], target), target)])
+    keep(key, ".o", [code := to_object(written_code(["libc", "arenas", "pool", "python"], target), target)])
     return code
 
 
 @cache
 def _runtime() -> tuple[Library, int]:
     """The runtime's code and the pool's address. Neither is ever freed, since workers outlive Python."""
-    library = Library([_runtime_code()], ["ngraph_parallel", "ngraph_reserve", "ngraph_release"])
+    library = Library(
+        [_runtime_code()], [f"ngraph_{name}" for name in (*_FUNCTIONS, "release", "main_thread")]
+    )
     library.keep_forever()
     pool = ctypes.c_void_p()
     if ctypes.CDLL(None).posix_memalign(
@@ -98,6 +115,9 @@ def _runtime() -> tuple[Library, int]:
 
     def reset() -> None:
         ctypes.memset(pool, 0, POOL_BYTES)
+        ctypes.c_uint64.from_address(library.address("ngraph_main_thread")).value = (
+            threading.main_thread().ident or 0
+        )
 
     reset()
     os.register_at_fork(after_in_child=reset)

@@ -28,7 +28,7 @@ from ngraph.backends.llvm.builder import (
     element_bytes,
     llvm_type,
 )
-from ngraph.backends.llvm.context import HOST_FAILED, OUT_OF_MEMORY, SCRATCH_BYTES, Context
+from ngraph.backends.llvm.context import OUT_OF_MEMORY, SCRATCH_BYTES, Context
 from ngraph.backends.llvm.contract import emit_contract
 from ngraph.backends.llvm.instructions import INSTRUCTIONS
 from ngraph.dialects import loops
@@ -154,6 +154,7 @@ class _FunctionEmitter:
         _, *parameters = self.build.function.args
         if self.is_entry:
             self._set_status(0)
+            self.build.store(I64(0), self._field("due"))
             try:
                 parameters = self._unpack(parameters[0], [llvm_type(arg.type) for arg in function.args])
             except Unsupported as missing:
@@ -185,6 +186,12 @@ class _FunctionEmitter:
                 raise error_at(op, f"the LLVM back end does not support {missing}") from None
         return []
 
+    def _step(self, body: Block, arguments: Sequence[Value]) -> list[Value]:
+        if self.is_entry:
+            self._call_runtime("poll", VOID, [])
+            self._leave_if_failed()
+        return self._block(body, arguments)
+
     def _results(self, op: Operation, operands: list[Value]) -> Sequence[Value]:
         build = self.build
         if type(op) is memref.AllocaOp and not operands:
@@ -197,7 +204,7 @@ class _FunctionEmitter:
             case scf.ForOp():
                 start, stop, step, *carried = operands
                 return build.loop(
-                    start, stop, step, carried, lambda i, inner: self._block(op.body.block, [i, *inner])
+                    start, stop, step, carried, lambda i, inner: self._step(op.body.block, [i, *inner])
                 )
             case scf.IfOp():
                 return self._branch(op, operands[0])
@@ -215,6 +222,8 @@ class _FunctionEmitter:
                 self._call_host("transfer", op.transfer.text(), *operands)
             case loops.PrintOp():
                 self._call_host("print", op.printout.text(), *operands)
+            case loops.CommitOp():
+                build.store(I64(-1), self._field("due"))
             case loops.CheckOp():
                 if op.complaint.data not in self.complaints:
                     self.complaints.append(op.complaint.data)
@@ -226,8 +235,7 @@ class _FunctionEmitter:
                 result = build.call(callee, [self.context, *operands])
                 if op.results:
                     return [result]
-                with build.if_then(build.icmp_signed("!=", self._status(), I32(0)), likely=False):
-                    self._leave()
+                self._leave_if_failed()
             case _:
                 raise Unsupported("this op")
         return []
@@ -237,8 +245,9 @@ class _FunctionEmitter:
         array = build.stack_slot(ir.ArrayType(I64, len(sizes)))
         for position, size in enumerate(sizes):
             build.store(size, build.address(array, I64(position), I64))
-        failed = self._call_runtime(name, I32, [self._text(request), memory, array])
-        self._fail_if(build.icmp_signed("!=", failed, I32(0)), HOST_FAILED)
+        function = build.load(self._field(name), typ=POINTER)
+        self._call_runtime("ask", VOID, [function, self._text(request), memory, array])
+        self._leave_if_failed()
 
     def _text(self, text: bytes) -> Value:
         module, value = (
@@ -274,7 +283,7 @@ class _FunctionEmitter:
         build.position_at_end(test)
         build.cbranch(self._block(op.before_region.block, [])[0], body, after)
         build.position_at_end(body)
-        self._block(op.after_region.block, [])
+        self._step(op.after_region.block, [])
         build.branch(test)
         build.position_at_end(after)
 
@@ -304,6 +313,8 @@ class _FunctionEmitter:
         self._call_runtime(
             "parallel", VOID, [ir.FormattedConstant(POINTER, task.get_reference()), captures, count]
         )
+        if type(op.next_op) is not func.ReturnOp:  # The pool drops the tasks of a call that has failed.
+            self._leave_if_failed()
 
     def _field(self, name: str) -> Value:
         return self.build.address(self.context, I64(getattr(Context, name).offset), I8)
@@ -324,6 +335,10 @@ class _FunctionEmitter:
             self._set_status(status)
             if self.is_entry:
                 self._leave()
+
+    def _leave_if_failed(self) -> None:
+        with self.build.if_then(self.build.icmp_signed("!=", self._status(), I32(0)), likely=False):
+            self._leave()
 
     def _leave(self) -> None:
         if self.is_entry:

@@ -32,6 +32,11 @@ define ptr @ngraph_notes(ptr %library) nounwind {
   ret ptr %at
 }
 
+; Signals are the program's own affair.
+define void @ngraph_poll(ptr %context) nounwind {
+  ret void
+}
+
 ; With room for the weights. Null if there is no memory.
 define ptr @ngraph_make(i64 %threads) nounwind {
 entry:
@@ -49,6 +54,10 @@ fill:
   store ptr @ngraph_parallel, ptr %library
   %reserve.at = getelementptr %Context, ptr %library, i64 0, i32 1
   store ptr @ngraph_reserve, ptr %reserve.at
+  %poll.at = getelementptr %Context, ptr %library, i64 0, i32 7
+  store ptr @ngraph_poll, ptr %poll.at
+  %limit.at = getelementptr %Context, ptr %library, i64 0, i32 8
+  store i64 -1, ptr %limit.at
   %threads.at = getelementptr %Context, ptr %library, i64 0, i32 3
   store i64 %threads, ptr %threads.at
   %arenas = getelementptr %Library, ptr %library, i64 0, i32 2

@@ -39,6 +39,26 @@ define internal i1 @has_tasks(i64 %range) nounwind {
   ret i1 %any
 }
 
+; Run a task, unless the call has failed or been interrupted. A body's captures open with the context.
+define internal i1 @run(ptr %body, ptr %captures, ptr %scratch, i64 %task) nounwind alwaysinline {
+entry:
+  %context = load ptr, ptr %captures
+  %low = and i64 %task, 15
+  %due = icmp eq i64 %low, 0
+  br i1 %due, label %poll, label %run
+poll:
+  call void @ngraph_poll(ptr %context)
+  %status.at = getelementptr %Context, ptr %context, i64 0, i32 6
+  %status = load atomic i32, ptr %status.at monotonic, align 4
+  %well = icmp eq i32 %status, 0
+  br i1 %well, label %run, label %stop
+run:
+  call void %body(ptr %captures, ptr %scratch, i64 %task)
+  ret i1 true
+stop:
+  ret i1 false
+}
+
 ; Run tasks from one seat until it has none, and count them.
 define internal i64 @drain(ptr %pool, ptr %scratch, i64 %index, i1 %steal) nounwind {
 entry:
@@ -64,9 +84,16 @@ run:
   %body = load ptr, ptr %body.at
   %captures.at = getelementptr %Pool, ptr %pool, i64 0, i32 3
   %captures = load ptr, ptr %captures.at
-  call void %body(ptr %captures, ptr %scratch, i64 %task)
+  %ran = call i1 @run(ptr %body, ptr %captures, ptr %scratch, i64 %task)
   %more = add i64 %count, 1
-  br label %look
+  br i1 %ran, label %look, label %drop
+drop:
+  %rest = atomicrmw xchg ptr %seat, i64 0 acq_rel
+  %rest.next = and i64 %rest, 4294967295
+  %rest.end = lshr i64 %rest, 32
+  %dropped = sub i64 %rest.end, %rest.next
+  %all = add i64 %more, %dropped
+  ret i64 %all
 done:
   ret i64 %count
 }
@@ -223,9 +250,9 @@ alone:
   %left = icmp slt i64 %task, %count
   br i1 %left, label %run, label %done
 run:
-  call void %body(ptr %captures, ptr %scratch, i64 %task)
+  %ran = call i1 @run(ptr %body, ptr %captures, ptr %scratch, i64 %task)
   %next.task = add i64 %task, 1
-  br label %alone
+  br i1 %ran, label %alone, label %done
 publish:
   %body.at = getelementptr %Pool, ptr %pool, i64 0, i32 2
   store ptr %body, ptr %body.at

@@ -10,11 +10,14 @@ from xdsl.ir import Operation, Region, SSAValue
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import error_at, place
 from ngraph.dialects.tensors import MAX_MEASURED, NOT_A_LENGTH
+from ngraph.support.capacity import require_memory
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import CheckFailed
 from ngraph.support.lengths import evaluate
 from ngraph.support.printing import listener
 from ngraph.support.ranks import Route
+
+LARGE = 2**20
 
 Communicate: TypeAlias = Callable[[Route, Sequence[Array], Sequence[Array]], None]
 """It posts some arrays to other ranks, and fills others."""
@@ -100,6 +103,8 @@ class Call:
             self._check(op)
         if not isinstance(op, axes.AxesOp):
             return []
+        if (size := evaluate(op.type.size, self.lengths) * op.type.dtype.itemsize) > LARGE:
+            require_memory(size, f", for {op.type.brief()} from {place(op)}{op.name}")
         try:
             return [op.evaluate(operands, self.lengths)]
         except IndexError as error:

@@ -26,6 +26,7 @@ from ngraph.dialects.kernels.control import ControlOp, IfOp, NextOp, RepeatOp, S
 from ngraph.dialects.kernels.exchange import CollectOp, PostOp
 from ngraph.dialects.kernels.host import (
     AllocOp,
+    CommitOp,
     ConstantOp,
     KeepOp,
     LaunchOp,
@@ -45,7 +46,7 @@ KERNELS = Dialect(
     [
         *(KernelOp, StageOp, GuardOp, LookupOp, YieldOp, ReadOp, WriteOp, ScalarOp, IndexOp, ApplyOp),
         *(MixOp, SoftmaxOp, PickOp, ClockOp),
-        *(WeightOp, ConstantOp, RequireOp, MeasureOp, KeepOp, JoinOp, AllocOp, LaunchOp),
+        *(WeightOp, ConstantOp, RequireOp, MeasureOp, KeepOp, JoinOp, AllocOp, LaunchOp, CommitOp),
         *(RepeatOp, WhileOp, IfOp, NextOp, SlotOp),
         *(PostOp, CollectOp, PrintOp),
     ],
@@ -63,6 +64,7 @@ __all__ = [
     "BufferType",
     "ClockOp",
     "CollectOp",
+    "CommitOp",
     "ConstantOp",
     "ControlOp",
     "GuardOp",

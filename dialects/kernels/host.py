@@ -109,6 +109,14 @@ class PrintOp(Printing):
 
 
 @irdl_op_definition
+class CommitOp(Op):
+    """`kernels.commit` precedes the first write to a variable. From here nothing fails or is interrupted."""
+
+    name = "kernels.commit"
+    assembly_format = "attr-dict"
+
+
+@irdl_op_definition
 class AllocOp(Op):
     """`kernels.alloc at 4096 : ...`: memory for a tensor. Once planned, it is a byte offset in an arena."""
 

@@ -2,7 +2,7 @@
 
 from xdsl.ir import Dialect
 
-from ngraph.dialects.loops.control import ArenaOp, CheckOp, ClockOp, ParallelOp, PrintOp, TransferOp
+from ngraph.dialects.loops.control import ArenaOp, CheckOp, ClockOp, CommitOp, ParallelOp, PrintOp, TransferOp
 from ngraph.dialects.loops.gpu import (
     UNROLL,
     BarrierOp,
@@ -34,6 +34,7 @@ LOOPS = Dialect(
         ClockOp,
         TransferOp,
         PrintOp,
+        CommitOp,
         ViewOp,
         DataOp,
         PrefetchOp,
@@ -56,6 +57,7 @@ __all__ = [
     "BarrierOp",
     "CheckOp",
     "ClockOp",
+    "CommitOp",
     "CompareOp",
     "ContractOp",
     "ConvertOp",

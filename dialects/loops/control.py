@@ -70,6 +70,14 @@ class CheckOp(Op):
 
 
 @irdl_op_definition
+class CommitOp(Op):
+    """`loops.commit`: up to here, Ctrl-C stops a call between two tasks or two steps of a loop."""
+
+    name = "loops.commit"
+    assembly_format = "attr-dict"
+
+
+@irdl_op_definition
 class TransferOp(Op):
     """`loops.transfer post last gather [0, 1] channel 3 %x, %bytes, %rows` passes one tensor to other ranks.
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -82,7 +83,8 @@ class CudaRunner:
         )
         debug(Debug.SCHEDULES, lambda: to_text(module))
         main, *prepare = map(kernels.Interface.of, entries(module))
-        self._footprint, self._sizes = footprint_of(entries(module)[0]), sizes_of(program, main)
+        self._footprint = footprint_of(entries(module)[0])
+        self._sizes = replace(sizes_of(program, main), is_on_host=False)
         pipeline.run(pipeline.GPU_LOOPS, module, target, watch=options.watch)
         self._driver, self._main, self._lock = driver, main, threading.Lock()
         self._room, self._measured = _Room(driver), dict.fromkeys(main.measured, 0)
@@ -126,7 +128,7 @@ class CudaRunner:
         driver, values = self._driver, tuple(map(lengths.__getitem__, self._main.symbols))
         shapes, arena_bytes = self._sizes.at(values)
         stays = not all(type(x) is np.ndarray for x in inputs)
-        with self._lock, driver.active(), interrupts_deferred() if self._state else nullcontext():
+        with self._lock, driver.active(), ExitStack() as rest:
             inputs = [x if type(x) is np.ndarray else driver.dense(x) for x in inputs]
             outputs = list(map(driver.empty if stays else np.empty, shapes, self._sizes.dtypes))
             places = [
@@ -142,6 +144,7 @@ class CudaRunner:
                     values,
                     [*given, *self._state, *made, *self._weights],
                     self._room.reserve(("arena", 0), arena_bytes),
+                    commit=lambda: rest.enter_context(interrupts_deferred()) if self._state else None,
                 )
             finally:
                 self._library.check()

@@ -122,11 +122,22 @@ class Entry:
         self._stretches: OrderedDict[tuple[Launch, ...], _Stretch] = OrderedDict()
         self._plans: OrderedDict[tuple[int, ...], list[_Stretch]] = OrderedDict()
 
-    def call(self, lengths: tuple[int, ...], parameters: Sequence[int], arena: int) -> None:
-        """The parameters and the arena are addresses. The launches may not have run when it returns."""
+    def call(
+        self,
+        lengths: tuple[int, ...],
+        parameters: Sequence[int],
+        arena: int,
+        commit: Callable[[], None] = lambda: None,
+    ) -> None:
+        """The parameters and the arena are addresses. The launches may not have run when it returns.
+
+        `commit` is called before any variable is written.
+        """
+        self.commit = commit
         self._addresses = (*parameters, arena, *[0] * len(self._symbols), *self._constant_addresses)
         self.measured = dict.fromkeys(self._symbols, 0)
         if (plan := self._plans.get(lengths)) is not None:
+            commit()
             for stretch in _remember(self._plans, lengths, plan, REMEMBERED_PLANS):
                 stretch.run(self._library, self._addresses)
             return

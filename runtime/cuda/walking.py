@@ -31,6 +31,8 @@ class Launch(NamedTuple):
 
 
 class Follower(Protocol):
+    commit: Callable[[], None]
+
     def launch(self, launch: Launch) -> None: ...
 
     def read(self, pointer: Pointer, size: int) -> int:
@@ -107,6 +109,8 @@ class Walk:
                 raise CheckFailed(op.complaint.data)
             case loops.TransferOp():
                 self._follower.transfer(op.transfer, *operands)
+            case loops.CommitOp():
+                self._follower.commit()
             case loops.PrintOp():
                 self._follower.print(op.printout, *operands)
             case memref.StoreOp():

@@ -72,7 +72,7 @@ class Description:
 
         def largest(length: int) -> int:
             values = dict.fromkeys(main.symbols, length)
-            return max(evaluate(size, values) for size in (*sizes.elements, sizes.arena_bytes, length))
+            return max(evaluate(size, values) for size in (*sizes.tensors, sizes.arena_bytes, length))
 
         return Description(
             name,

@@ -20,6 +20,11 @@ from ngraph.support.lengths import symbols
 from ngraph.transforms.kernel_tools.building import copy_of
 from ngraph.transforms.kernel_tools.overwriting import can_overwrite
 
+_MAY_END_A_CALL = (
+    *(kernels.LookupOp, kernels.RequireOp, kernels.MeasureOp, kernels.PrintOp),
+    *(kernels.WhileOp, kernels.RepeatOp),  # Ctrl-C must be able to stop them.
+)
+
 
 def overwritten(last: Operation) -> Sequence[SSAValue | None]:
     """For each value that ends a body, the value whose memory it takes, if any."""
@@ -38,11 +43,7 @@ class ProtectOldValues(RewritePattern):
         block = op.parent
         assert block is not None
         times = {inner: time for time, outer in enumerate(block.ops) for inner in outer.walk()}
-        failing = (
-            time
-            for inner, time in times.items()
-            if isinstance(inner, kernels.LookupOp | kernels.RequireOp | kernels.MeasureOp | kernels.PrintOp)
-        )
+        failing = (time for inner, time in times.items() if isinstance(inner, _MAY_END_A_CALL))
         commit = max(failing, default=-1) if isinstance(op, func.ReturnOp) else -1
         for position, (new, old) in enumerate(zip(op.operands, overwritten(op), strict=False)):
             kernel = new.owner
@@ -124,6 +125,10 @@ class ResultsInPlace(RewritePattern):
             return
         block, measured, delivered, destinations = function.body.block, measured_in(function), [], []
         attributes = list(function.arg_attrs or [DictionaryAttr({})] * len(block.args))
+        written = {new for new, old in zip(op.operands, overwritten(op), strict=True) if old is not None}
+        if written:
+            first = next(other for other in block.ops if not written.isdisjoint(other.operands))
+            rewriter.insert(kernels.CommitOp(), InsertPoint.before(first))
         for value, variable, name in zip(op.operands, overwritten(op), result_names(function), strict=True):
             if not measured.isdisjoint(symbols(kernels.type_of(value).shape)):
                 _own_memory(value, block, op)

@@ -133,6 +133,8 @@ class Host:
                 self._transfer(op)
             case kernels.PrintOp():
                 self._print(op)
+            case kernels.CommitOp():
+                build.insert(loops.CommitOp())
             case kernels.RequireOp() | kernels.KeepOp():
                 pass
             case _:

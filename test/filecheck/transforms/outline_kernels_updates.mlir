@@ -3,6 +3,7 @@
 // A kernel that reads each element just where it writes it updates the variable in place.
 // CHECK-LABEL: func.func @descend(
 // CHECK-NOT: ng.result
+// CHECK-NEXT: kernels.commit
 // CHECK-NEXT: kernels.launch @mul_sub_0(%w, %lr, %g, %w)
 // CHECK-NEXT: func.return{{$}}
 func.func @descend(%w: !axes.tensor<N:8, f32>, %g: !axes.tensor<N:8, f32>, %lr: !axes.tensor<f32>)
@@ -18,6 +19,7 @@ func.func @descend(%w: !axes.tensor<N:8, f32>, %g: !axes.tensor<N:8, f32>, %lr: 
 // CHECK-LABEL: func.func @flip(
 // CHECK-NEXT: [[NEW:%\w+]] = kernels.alloc
 // CHECK-NEXT: kernels.launch @copy_0(%w, [[NEW]])
+// CHECK-NEXT: kernels.commit
 // CHECK-NEXT: kernels.launch @copy_1([[NEW]], %w)
 func.func @flip(%w: !axes.tensor<N:8, f32>) -> (!axes.tensor<N:8, f32> {ng.updates = 0}) {
   %new = axes.slice %w along N from 7 step -1 : !axes.tensor<N:8, f32>
@@ -31,6 +33,7 @@ func.func @flip(%w: !axes.tensor<N:8, f32>) -> (!axes.tensor<N:8, f32> {ng.updat
 // CHECK-NEXT: [[NEW:%\w+]] = kernels.alloc
 // CHECK-NEXT: kernels.launch @neg_0(%w, [[NEW]])
 // CHECK-NEXT: kernels.launch @sum_1(%w,
+// CHECK-NEXT: kernels.commit
 // CHECK-NEXT: kernels.launch @copy_2([[NEW]], %w)
 func.func @old_needed(%w: !axes.tensor<N:8, f32>) -> (!axes.tensor<N:8, f32> {ng.updates = 0}, !axes.tensor<f32>) {
   %new = axes.neg %w : !axes.tensor<N:8, f32>
@@ -44,6 +47,7 @@ func.func @old_needed(%w: !axes.tensor<N:8, f32>) -> (!axes.tensor<N:8, f32> {ng
 // CHECK-LABEL: func.func @old_done(
 // CHECK-SAME: {ng.result = "output1"}) {
 // CHECK-NEXT: kernels.launch @sum_0(%w,
+// CHECK-NEXT: kernels.commit
 // CHECK-NEXT: kernels.launch @neg_1(%w, %w)
 func.func @old_done(%w: !axes.tensor<N:8, f32>) -> (!axes.tensor<N:8, f32> {ng.updates = 0}, !axes.tensor<f32>) {
   %total = axes.reduce sum %w over [N] : !axes.tensor<f32>
@@ -58,6 +62,7 @@ func.func @old_done(%w: !axes.tensor<N:8, f32>) -> (!axes.tensor<N:8, f32> {ng.u
 // CHECK-NEXT: [[NEW:%\w+]] = kernels.alloc
 // CHECK-NEXT: kernels.launch @neg_0(%w, [[NEW]])
 // CHECK-NEXT: kernels.launch @copy_1(%id, %table,
+// CHECK-NEXT: kernels.commit
 // CHECK-NEXT: kernels.launch @copy_2([[NEW]], %w)
 func.func @gather_later(%w: !axes.tensor<N:8, f32>, %table: !axes.tensor<V:9, f32>, %id: !axes.tensor<i32>)
     -> (!axes.tensor<N:8, f32> {ng.updates = 0}, !axes.tensor<f32>) {
@@ -70,6 +75,7 @@ func.func @gather_later(%w: !axes.tensor<N:8, f32>, %table: !axes.tensor<V:9, f3
 
 // CHECK-LABEL: func.func @gather_earlier(
 // CHECK-NEXT: kernels.launch @copy_0(%id, %table,
+// CHECK-NEXT: kernels.commit
 // CHECK-NEXT: kernels.launch @neg_1(%w, %w)
 func.func @gather_earlier(%w: !axes.tensor<N:8, f32>, %table: !axes.tensor<V:9, f32>, %id: !axes.tensor<i32>)
     -> (!axes.tensor<N:8, f32> {ng.updates = 0}, !axes.tensor<f32>) {
@@ -84,6 +90,7 @@ func.func @gather_earlier(%w: !axes.tensor<N:8, f32>, %table: !axes.tensor<V:9, 
 // CHECK-LABEL: func.func @gather_itself(
 // CHECK-NEXT: [[NEW:%\w+]] = kernels.alloc
 // CHECK-NEXT: kernels.launch @copy_0(%ids, %table, [[NEW]])
+// CHECK-NEXT: kernels.commit
 // CHECK-NEXT: kernels.launch @copy_1([[NEW]], %w)
 func.func @gather_itself(%w: !axes.tensor<N:8, f32>, %table: !axes.tensor<V:9, f32>, %ids: !axes.tensor<N:8, i32>)
     -> (!axes.tensor<N:8, f32> {ng.updates = 0}) {
@@ -96,6 +103,7 @@ func.func @gather_itself(%w: !axes.tensor<N:8, f32>, %table: !axes.tensor<V:9, f
 // CHECK-LABEL: func.func @swap(
 // CHECK-NEXT: [[SPARE:%\w+]] = kernels.alloc
 // CHECK-NEXT: kernels.launch @copy_0(%b, [[SPARE]])
+// CHECK-NEXT: kernels.commit
 // CHECK-NEXT: kernels.launch @copy_1(%a, %b)
 // CHECK-NEXT: kernels.launch @copy_2([[SPARE]], %a)
 func.func @swap(%a: !axes.tensor<N:8, f32>, %b: !axes.tensor<N:8, f32>)
@@ -147,10 +155,31 @@ func.func @carried_flip(%start: !axes.tensor<N:8, f32>) -> !axes.tensor<N:8, f32
 // CHECK-LABEL: @before_a_measure
 // CHECK: kernels.launch @{{exp_[0-9]+}}(%w, %new)
 // CHECK-NEXT: kernels.measure
+// CHECK-NEXT: kernels.commit
 // CHECK-NEXT: kernels.launch @{{copy_[0-9]+}}(%new, %w)
 func.func @before_a_measure(%count: !axes.tensor<i64>, %w: !axes.tensor<N:4, f32>)
     -> (!axes.tensor<N:4, f32> {ng.updates = 1}) {
   %new = axes.exp %w : !axes.tensor<N:4, f32>
   axes.measure ?K = %count
   func.return %new : !axes.tensor<N:4, f32>
+}
+
+// -----
+
+// Ctrl-C must be able to stop a loop, so the update waits for that too.
+// CHECK-LABEL: func.func @loop_later(
+// CHECK-NEXT: [[NEW:%\w+]] = kernels.alloc
+// CHECK-NEXT: kernels.launch @neg_0(%w, [[NEW]])
+// CHECK: kernels.repeat
+// CHECK: kernels.commit
+// CHECK-NEXT: kernels.launch @{{.*}}([[NEW]], %w)
+func.func @loop_later(%w: !axes.tensor<N:8, f32>, %h: !axes.tensor<f32>)
+    -> (!axes.tensor<N:8, f32> {ng.updates = 0}, !axes.tensor<f32>) {
+  %new = axes.neg %w : !axes.tensor<N:8, f32>
+  %y = axes.scan [T:3] carrying (%h) reading () {
+  ^bb0(%x: !axes.tensor<f32>):
+    %next = axes.mul %x, %x : !axes.tensor<f32>
+    axes.yield %next
+  } : !axes.tensor<f32>
+  func.return %new, %y : !axes.tensor<N:8, f32>, !axes.tensor<f32>
 }

@@ -106,6 +106,8 @@ func.func @control(%go: !kernels.tensor<bool>, %x: !kernels.tensor<F:8, f32>) {
 
 // Once kernels are outlined, loops and branches pass nothing.
 func.func @bare_control(%go: !kernels.tensor<bool>, %stack: !kernels.tensor<T:?, F:8, f32>) {
+  // CHECK: kernels.commit
+  kernels.commit
   // CHECK: kernels.repeat ?t in ?T carrying () {
   kernels.repeat ?t in ?T carrying () {
     // CHECK-NEXT: kernels.slot %stack at ?t : !kernels.tensor<F:8, f32>

@@ -16,6 +16,8 @@ func.func @control(%count: index, %ok: i1) {
     // CHECK: loops.view %arena[%task] : memref<?xf32>
     %view = loops.view %arena[%task] : memref<?xf32>
   }
+  // CHECK: loops.commit
+  loops.commit
   // CHECK: loops.data dense<[1, 2]> : tensor<2xi32> as memref<?xi32>
   %data = loops.data dense<[1, 2]> : tensor<2xi32> as memref<?xi32>
   func.return

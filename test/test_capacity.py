@@ -1,0 +1,68 @@
+"""What the machine cannot hold is refused before it is allocated."""
+
+import re
+import tracemalloc
+
+import numpy as np
+import pytest
+from graphs import Graph
+
+import ngraph as ng
+from ngraph.support import capacity
+from ngraph.support.dtypes import I64
+from ngraph.tools import cli
+
+
+@pytest.fixture
+def small_machine(monkeypatch):
+    """With 100 MB. The real one would grant each of these requests."""
+    monkeypatch.setattr(capacity, "_installed", lambda: 10**8)
+
+
+def outer(x):
+    return x * ng.cast_axes(x, ng.make_axis(x.axes[0].length, "B"))
+
+
+def test_results_that_fit_only_one_at_a_time_are_refused(small_machine):
+    x = ng.placeholder(ng.make_axis(name="A"))
+    three = ng.transformers.make_transformer().computation([outer(x) + k for k in range(3)], x)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ng.NGraphError) as refusal:
+            three(np.ones(4000, np.float32))
+        assert tracemalloc.get_traced_memory()[1] < 10**7
+    finally:
+        tracemalloc.stop()
+    assert re.search("(192|256) MB is needed, and this process may use 100 MB", str(refusal.value))
+    assert re.search(r"largest tensor is <A:.*B:.*f32>, from .*test_capacity.py:\d+", str(refusal.value))
+    assert three(np.ones(2))[2].tolist() == [[3, 3], [3, 3]]
+
+
+@pytest.mark.on_devices
+def test_every_device_refuses_a_huge_tensor(transformer):
+    x = ng.placeholder(ng.make_axis(2**20, "A"))
+    with pytest.raises(ng.NGraphError, match="not enough memory"):
+        transformer.computation(outer(x), x)(np.ones(2**20, np.float32))
+
+
+def test_a_size_that_the_call_measures_is_held_to_the_limit(small_machine):
+    g = Graph()
+    compiled = ng.compile(g.model(g.position({"A": g.measure(g.input(I64), "K")}, I64)))
+    with pytest.raises(ng.NGraphError, match="not enough memory"):
+        compiled(2 * 10**7)
+    assert compiled(3)[0].tolist() == [0, 1, 2]
+
+
+def test_a_huge_variable_is_refused_by_name(small_machine, transformer):
+    table = ng.variable([ng.make_axis(10**4), ng.make_axis(10**4)], initial_value=1).named("table")
+    with pytest.raises(ng.NGraphError, match=r"'table'.* 400 MB is needed"):
+        transformer.computation(ng.sum(table))
+
+
+def test_a_huge_input_is_not_made_up(tmp_path, capsys):
+    huge = "!axes.tensor<A:1000000, B:1000000, f32>"
+    (path := tmp_path / "f.mlir").write_text(
+        f"func.func @f(%x: {huge}) -> {huge} {{ func.return %x : {huge} }}"
+    )
+    assert cli.main(["run", str(path)]) == 1
+    assert "not enough memory to make up input 'x'" in capsys.readouterr().err

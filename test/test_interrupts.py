@@ -1,0 +1,152 @@
+"""Ctrl-C stops a compile or a call, and leaves everything whole."""
+
+import io
+import os
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+import ngraph as ng
+from ngraph.runtime import cpu_compiler
+
+
+class Alarm(Exception):
+    pass
+
+
+@contextmanager
+def alarm(seconds, handler=None, interval=0):
+    """A signal with a handler in Python, as Ctrl-C is. Unlike Ctrl-C's, it can be set to come."""
+    if threading.current_thread() is not threading.main_thread():
+        pytest.skip("only the main thread is interrupted")
+
+    def ring(*_):
+        raise Alarm
+
+    old = signal.signal(signal.SIGALRM, handler or ring)
+    signal.setitimer(signal.ITIMER_REAL, seconds, interval)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, old)
+
+
+def count_to(end):
+    return ng.while_loop(lambda n: n < end, lambda n: n + 1, ng.constant(0, dtype="float64"))
+
+
+@pytest.mark.on_devices
+@pytest.mark.parametrize("loop", ["while", "scan"])
+def test_an_endless_loop_is_stopped_and_no_variable_changes(transformer, loop):
+    before, after = (ng.variable(ng.make_axis(n), initial_value=0) for n in (3, 5))
+    end = ng.placeholder([ng.make_axis(name="T"), ng.make_axis(0)])
+    steps = ng.cast(ng.tensor_size(end, reduction_axes=end.axes[:1]), "float64")
+    if loop == "while":
+        counted = count_to(steps)
+    else:
+        counted, _ = ng.scan(lambda n, _: (n + 1, None), ng.constant(0, dtype="float64"), None, end.axes[0])
+    updates = [ng.assign(before, before + 1), ng.assign(after, after + ng.cast(counted, "float32"))]
+    step = transformer.computation(ng.sequential(updates), end)
+
+    def state():
+        return [set(transformer.get_tensor_view_value(x)) for x in (before, after)]
+
+    step(np.zeros((4, 0)))
+    with pytest.raises(Alarm), alarm(0.2):
+        step(np.zeros((2**40, 0)))
+    assert state() == [{1}, {4}]
+    step(np.zeros((2, 0)))
+    assert state() == [{2}, {6}]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_one_long_kernel_is_stopped(threads):
+    """It would take many minutes."""
+    x = ng.placeholder(ng.make_axis(name="A"))
+    y = ng.sum(ng.tanh(x * ng.cast_axes(x, other := ng.make_axis(name="B"))), reduction_axes=other)
+    sums = ng.transformers.make_transformer_factory("cpu", threads=threads)().computation(y, x)
+    with pytest.raises(Alarm), alarm(0.2):
+        sums(np.ones(2**20, np.float32))
+    np.testing.assert_allclose(sums(np.ones(1000)), np.full(1000, 1000 * np.tanh(1)), rtol=1e-5)
+
+
+def test_a_handler_that_returns_lets_the_call_go_on():
+    end, rings = ng.placeholder((), "float64"), []
+    counted = ng.transformers.make_transformer().computation(count_to(end), end)
+
+    def ring(*_):
+        rings.append(counted(len(rings)))
+        if len(rings) == 3:
+            raise Alarm
+
+    with pytest.raises(Alarm), alarm(0.05, ring, interval=0.05):
+        counted(np.inf)
+    assert rings[:3] == [0, 1, 2]
+
+
+def test_variables_are_all_written_once_the_first_is():
+    """The signal comes in the second of two long kernels, each of which writes a variable in place."""
+    x = ng.placeholder(axis := ng.make_axis(name="A"))
+    a, b = (ng.variable(ng.make_axis(n), initial_value=0) for n in (4096, 4097))
+    transformer = ng.transformers.make_transformer()
+    sums = [ng.sum(ng.tanh(x + (v * 0 + 20)), reduction_axes=axis) for v in (a, b)]
+    step = transformer.computation([ng.assign(v, total) for v, total in zip((a, b), sums, strict=True)], x)
+    with pytest.raises(Alarm), alarm(0.05):
+        while True:
+            step(np.zeros(2**16, np.float32))
+    values = {value for v in (a, b) for value in transformer.get_tensor_view_value(v)}
+    assert values in ({0}, {2**16})
+
+
+def test_a_signal_that_comes_just_before_a_print_is_not_lost():
+    x = ng.placeholder(axis := ng.make_axis(2**12))
+    pairs = ng.cast_axes(x, ng.make_axis(2**12)) * x
+
+    def body(n):
+        return (n + ng.sum(ng.tanh(pairs + n), out_axes=()) / axis.length**2).named("n")
+
+    transformer = ng.transformers.make_transformer()
+    transformer.register_graph_pass(ng.passes.PrintValues("n", file=io.StringIO()))
+    endless = transformer.computation(ng.while_loop(lambda n: n > 0, body, ng.constant(1)), x)
+    with pytest.raises(Alarm), alarm(0.05):
+        endless(np.ones(2**12))
+
+
+def test_an_interrupted_compile_can_be_made_again(monkeypatch):
+    emit_parts = cpu_compiler.emit_parts
+
+    def interrupted(*arguments):
+        yield next(emit_parts(*arguments))
+        raise KeyboardInterrupt
+
+    text = "func.func @f(%x: T) -> T {\n %y = axes.neg %x : T\n func.return %y : T\n}"
+    text = text.replace("T", "!axes.tensor<N:2, f32>")
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(cpu_compiler, "emit_parts", interrupted)
+        ng.compile(text)
+    assert ng.compile(text)([1, 2])[0].tolist() == [-1, -2]
+
+
+def test_ctrl_c_ends_the_command_without_a_traceback(tmp_path):
+    x = ng.placeholder((), "float64")
+    endless = ng.while_loop(lambda n: n > -1e9, lambda n: n + 1, x)
+    ng.transformers.make_transformer().computation(endless, x).save(path := tmp_path / "endless.ngraph")
+    with subprocess.Popen(
+        [os.path.join(os.path.dirname(sys.executable), "ngraph"), "run", path],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job ignores it.
+    ) as process:
+        try:
+            assert b"random inputs" in process.stderr.readline()
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(0.5)
+            process.send_signal(signal.SIGINT)
+            assert (process.wait(60), process.stderr.read()) == (130, b"")
+        finally:
+            process.kill()
