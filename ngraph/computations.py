@@ -189,6 +189,7 @@ class Compiled:
 
     @property
     def stats(self) -> Stats:
+        """What one call costs."""
         return self._executable.stats
 
     def __str__(self) -> str:

@@ -39,6 +39,8 @@ _Result = TypeVar("_Result")
 
 
 class Transformer:
+    """It compiles computations for one device, and keeps the variables that they share."""
+
     rank, ranks = 0, 1
     """Which process this is, and of how many. There are several only for `hetr`."""
 
@@ -57,6 +59,7 @@ class Transformer:
         return self.add_computation(Computation(results, parameters))
 
     def add_computation(self, computation: Computation) -> Compiled:
+        """Compile what `ng.computation` gave."""
         if self._is_closed:
             raise mistake("this transformer is closed")
         if not isinstance(computation, Computation):
@@ -131,6 +134,7 @@ class Transformer:
         return value
 
     def close(self) -> None:
+        """Free the variables. Its computations cannot be called afterwards."""
         self._is_closed = True
         self._memory.clear()
 
@@ -190,6 +194,8 @@ class HetrTransformer(Transformer):
 
 
 class Factory:
+    """Call it for a new transformer on the device of its `name`."""
+
     def __init__(self, name: str, options: Mapping[str, Any]) -> None:
         self.name, self._options = name, options
         if name == "hetr":
@@ -222,6 +228,7 @@ def make_transformer_factory(name: str, **options: Any) -> Factory:
 
 
 def set_transformer_factory(factory: Callable[[], Transformer]) -> None:
+    """Choose what `make_transformer` calls from now on."""
     global _factory
     if not callable(factory):
         raise mistake(f"expected the result of make_transformer_factory, not {factory!r}")
@@ -229,4 +236,5 @@ def set_transformer_factory(factory: Callable[[], Transformer]) -> None:
 
 
 def transformer_choices() -> list[str]:
+    """The names that `make_transformer_factory` takes."""
     return list(DEVICES)

@@ -37,6 +37,7 @@ class TensorSpec:
 
     @staticmethod
     def of(name: str, type: NamedTensorType) -> TensorSpec:
+        """That of an IR type."""
         return TensorSpec(name, type.dtype, tuple(map(_shown, type.shape)))
 
     def __str__(self) -> str:

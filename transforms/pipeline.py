@@ -162,27 +162,37 @@ class Pipeline(ModulePass):
 
 
 class AxesPipeline(Pipeline):
+    """Leaves simplified primitives, at the axes level."""
+
     name = "axes-pipeline"
     passes = SIMPLIFY
 
 
 class LayoutPipeline(Pipeline):
+    """Leaves fused kernels over laid-out tensors, and a function that prepares the weights."""
+
     name = "layout-pipeline"
     passes = CPU_LAYOUT
 
 
 class SchedulePipeline(Pipeline):
+    """Leaves one function for each distinct kernel, with its schedule, and offsets in one arena."""
+
     name = "schedule-pipeline"
     passes = CPU_SCHEDULE
 
 
 class CpuPipeline(Pipeline):
+    """Leaves loops for a CPU, which `-t llvm` and `-t asm` translate."""
+
     name = "cpu-pipeline"
     passes = (*CPU_SCHEDULE, *CPU_LOOPS)
 
 
 @dataclass(frozen=True)
 class CudaSchedulePipeline(Pipeline):
+    """As `schedule-pipeline`, for a GPU."""
+
     name = "cuda-schedule-pipeline"
     passes = GPU_SCHEDULE
     target: str = "sm_90"
@@ -193,6 +203,8 @@ class CudaSchedulePipeline(Pipeline):
 
 
 class CudaPipeline(CudaSchedulePipeline):
+    """Leaves loops for a GPU, which `-t cuda` translates."""
+
     name = "cuda-pipeline"
     passes = (*GPU_SCHEDULE, *GPU_LOOPS)
 

@@ -438,7 +438,7 @@ class AccessOp(BodyOp):
 
 @irdl_op_definition
 class ReadOp(AccessOp):
-    """`kernels.read %x[N, 2*H + R] : f32`"""
+    """`kernels.read %x[N, 2*H + R] : f32`: one element of a tensor."""
 
     name = "kernels.read"
     source = operand_def(TensorType | BufferType)
@@ -458,7 +458,7 @@ class ReadOp(AccessOp):
 
 @irdl_op_definition
 class WriteOp(AccessOp):
-    """`kernels.write %v to %out[N, H]`"""
+    """`kernels.write %v to %out[N, H]` sets one element of a tensor."""
 
     name = "kernels.write"
     value = operand_def()
@@ -477,7 +477,7 @@ class WriteOp(AccessOp):
 
 @irdl_op_definition
 class ScalarOp(BodyOp):
-    """`kernels.scalar 0.5 : f32`"""
+    """`kernels.scalar 0.5 : f32`: a constant."""
 
     name = "kernels.scalar"
     value = prop_def(LiteralAttr)

@@ -119,7 +119,7 @@ class WhileOp(ControlOp):
 
 @irdl_op_definition
 class IfOp(ControlOp):
-    """`kernels.if %condition { ... } else { ... }`"""
+    """`kernels.if %condition { ... } else { ... }` runs one of its bodies."""
 
     name = "kernels.if"
     condition = operand_def(TensorType)

@@ -59,7 +59,7 @@ class CompareOp(Op):
 
 @irdl_op_definition
 class SelectOp(Op):
-    """`loops.select %condition, %a, %b : vector<8xf32>`"""
+    """`loops.select %condition, %a, %b : vector<8xf32>`: `%a` where the condition holds, else `%b`."""
 
     name = "loops.select"
     condition = operand_def()

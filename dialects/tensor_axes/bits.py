@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @irdl_op_definition
 class BitcastOp(AxesOp):
-    """`axes.bitcast %x : !axes.tensor<N:8, u32>`"""
+    """`axes.bitcast %x : !axes.tensor<N:8, u32>`: the same bits, as another type of that size."""
 
     name = "axes.bitcast"
     x = operand_def(TensorType)

@@ -256,7 +256,7 @@ class SendOp(_PairOp):
 
 @irdl_op_definition
 class ReceiveOp(_PairOp):
-    """`axes.receive %token from 0 : !axes.tensor<N:8, f32>`"""
+    """`axes.receive %token from 0 : !axes.tensor<N:8, f32>`: what that rank sends."""
 
     name = "axes.receive"
     assembly_format = syntax("%inputs `from` $peer attr-dict `:` type($outputs)")

@@ -34,7 +34,7 @@ class CompositeOp(AxesOp):
 
 @irdl_op_definition
 class SoftmaxOp(CompositeOp):
-    """`axes.softmax %x over [K]`"""
+    """`axes.softmax %x over [K]`: `exp(x)` over its sum."""
 
     name = "axes.softmax"
     over = prop_def(NamesAttr)

@@ -45,6 +45,8 @@ RunRegion: TypeAlias = Callable[[Region, Sequence[Array]], Sequence[Array]]
 
 @irdl_op_definition
 class YieldOp(Op):
+    """`axes.yield %a, %b` ends the body of a loop or a branch with its values."""
+
     name = "axes.yield"
     values = var_operand_def(TensorType)
     traits = traits_def(IsTerminator())
@@ -214,7 +216,10 @@ def stack_of(scan: ScanOp, value: SSAValue) -> tuple[SSAValue, dict[str, str]]:
 
 @irdl_op_definition
 class WhileOp(ControlOp):
-    """`axes.while %go carrying (%x) { ^bb0(%x: ...): ... axes.yield %go2, %x2 }`"""
+    """`axes.while %go carrying (%x) { ^bb0(%x: ...): ... axes.yield %go2, %x2 }`
+
+    The body yields the next condition, and then the next carried values.
+    """
 
     name = "axes.while"
     condition = operand_def(TensorType)

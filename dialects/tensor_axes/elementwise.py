@@ -13,6 +13,7 @@ from xdsl.irdl import irdl_op_definition, var_operand_def
 
 from ngraph.dialects import scalars
 from ngraph.dialects.tensor_axes.base import AxesOp, Named, TensorType, tensor_syntax, union
+from ngraph.support.dtypes import KIND_WORDS
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
@@ -47,7 +48,10 @@ class ElementwiseOp(AxesOp):
 
 def _define(function: str) -> type[ElementwiseOp]:
     class_name = f"{function.title().replace('_', '')}Op"
-    return irdl_op_definition(type(class_name, (ElementwiseOp,), {"name": f"axes.{function}"}))
+    name, definition = f"axes.{function}", scalars.FUNCTIONS[function]
+    operands = ", ".join(["%a", "%b", "%c"][: definition.arity])
+    doc = f"`{name} {operands}`: elementwise, on {KIND_WORDS.get(definition.kinds, 'numbers and bools')}."
+    return irdl_op_definition(type(class_name, (ElementwiseOp,), {"name": name, "__doc__": doc}))
 
 
 ELEMENTWISE = {function: _define(function) for function in scalars.FUNCTIONS}

@@ -13,6 +13,8 @@ Transform: TypeAlias = Callable[[Op], Op]
 
 
 class Identity:
+    """`x`"""
+
     def __call__(self, x: Op) -> Op:
         return x
 
@@ -57,11 +59,15 @@ class Softmax:
 
 
 class Tanh:
+    """`tanh(x)`"""
+
     def __call__(self, x: Op) -> Op:
         return ng.tanh(x)
 
 
 class Logistic:
+    """`1 / (1 + exp(-x))`"""
+
     def __call__(self, x: Op) -> Op:
         return ng.sigmoid(x)
 

@@ -54,6 +54,8 @@ def joined(branches: Sequence[Op], fresh: Axis) -> Op:
 
 
 class Sequential(Layer):
+    """Applies layers in turn. Any function of an op serves as a layer."""
+
     def __init__(self, layers: Iterable[Any], *, name: str | None = None) -> None:
         super().__init__(name)
         self.layers = _paths(layers, "layers")

@@ -55,6 +55,8 @@ class Bias(Layer):
 
 
 class Activation(Layer):
+    """Applies `transform`, which is any function of an op."""
+
     def __init__(self, transform: Transform | None, *, name: str | None = None) -> None:
         super().__init__(name)
         self.transform = as_transform(transform)
@@ -64,6 +66,8 @@ class Activation(Layer):
 
 
 class Preprocess(Layer):
+    """Applies `functor`, which is any function of an op."""
+
     def __init__(self, functor: Callable[[Any], Any], *, name: str | None = None) -> None:
         super().__init__(name)
         self.functor = function(functor, "functor")

@@ -56,6 +56,7 @@ class NgraphArgparser(argparse.ArgumentParser):
         )
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
+        """As argparse's, and then the seed and the device are set. `parse_args` calls it."""
         parsed, rest = super().parse_known_args(args, namespace)
         options, chosen = {}, parsed.rng_seed
         if parsed.backend == "hetr":  # The ranks share out each batch, so all must shuffle alike.

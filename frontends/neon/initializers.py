@@ -25,6 +25,8 @@ def _shape(axes: AxesLike) -> list[int]:
 
 
 class ConstantInit:
+    """`val` in every element."""
+
     def __init__(self, val: Any = 0) -> None:
         self.val = val
 
@@ -33,6 +35,8 @@ class ConstantInit:
 
 
 class GaussianInit:
+    """Normal, with this mean and deviation."""
+
     def __init__(self, mean: float = 0, std: float = 0.01) -> None:
         self.mean, self.std = finite(mean, "mean"), not_negative(std, "std")
 
@@ -41,6 +45,8 @@ class GaussianInit:
 
 
 class UniformInit:
+    """Uniform between `low` and `high`."""
+
     def __init__(self, low: float = -0.01, high: float = 0.01) -> None:
         self.low, self.high = finite(low, "low"), finite(high, "high")
         if low > high:

@@ -114,6 +114,8 @@ class Optimizer:
 
 
 class GradientDescentMomentum(Optimizer):
+    """Gradient descent, with optional momentum and weight decay."""
+
     def __init__(
         self,
         learning_rate: Any,
@@ -139,6 +141,8 @@ def _averaging(decay: float, latest: Op) -> Callable[[Op], Op]:
 
 
 class RMSProp(Optimizer):
+    """Divides each gradient by the root of a moving average of its square."""
+
     def __init__(
         self,
         decay_rate: float = 0.95,
@@ -155,6 +159,8 @@ class RMSProp(Optimizer):
 
 
 class Adam(Optimizer):
+    """Steps by a moving average of the gradient, over the root of one of its square."""
+
     def __init__(
         self,
         learning_rate: Any = 0.001,
@@ -179,6 +185,8 @@ class Adam(Optimizer):
 
 
 class Adagrad(Optimizer):
+    """Divides each gradient by the root of the sum of its squares so far."""
+
     def __init__(self, learning_rate: Any = 0.001, epsilon: float = 1e-8, **options: Unpack[Options]) -> None:
         super().__init__(learning_rate, **options)
         self.epsilon = not_negative(epsilon, "epsilon")

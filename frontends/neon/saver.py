@@ -207,6 +207,7 @@ class Saver:
     def setup_save(
         self, transformer: Transformer, computation: Any, *, dataset: BatchIterator | None = None
     ) -> None:
+        """Choose what `save` writes: a computation's kept tensors, and perhaps an iterator's position."""
         self._saved = State(transformer, computation, dataset)
 
     def save(self, filename: str | PathLike[str]) -> None:
@@ -223,6 +224,7 @@ class Saver:
         *,
         dataset: BatchIterator | None = None,
     ) -> None:
+        """Choose the file that `restore` reads, and the tensors and the iterator that it sets."""
         self._restored = State(transformer, computation, dataset), Path(filename)
 
     def restore(self) -> None:

@@ -45,10 +45,12 @@ class Prepared(BackendRep):
 
 
 def prepare(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> Prepared:
+    """Compile a model."""
     return Prepared(Executable(_load(model), _open(device), Options(default_threads())))
 
 
 def run_model(model: onnx.ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:
+    """Compile a model and run it once."""
     return prepare(model, device).run(inputs)
 
 

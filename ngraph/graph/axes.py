@@ -32,6 +32,7 @@ class Axis:
         self.length = length
 
     def named(self, name: str) -> Self:
+        """Rename it, and return it."""
         if not isinstance(name, str) or not name or name.startswith("?"):
             raise mistake(f"an axis's name is a string that does not start with ?, not {name!r}")
         self.name = name
@@ -39,6 +40,7 @@ class Axis:
 
     @property
     def length(self) -> int | None:
+        """None until it is set. It may be set again."""
         length = self._resolved()
         return length if isinstance(length, int) else None
 
@@ -106,18 +108,22 @@ class Axis:
 
     @property
     def is_batch(self) -> bool:
+        """Whether its name is N."""
         return self.name == BATCH
 
     @property
     def is_recurrent(self) -> bool:
+        """Whether its name is REC."""
         return self.name == RECURRENT
 
     @property
     def is_channel(self) -> bool:
+        """Whether its name is C."""
         return self.name == CHANNEL
 
     @property
     def is_flattened(self) -> bool:
+        """Whether it stands for several axes."""
         return isinstance(self, FlattenedAxis)
 
     def __eq__(self, other: object) -> bool:
@@ -209,16 +215,19 @@ class Axes(Sequence[Axis]):
         return self + (make_axes(other) - self)
 
     def index(self, axis: Any, *limits: int) -> int:
+        """The position of an axis."""
         if axis not in self:
             raise axes_mistake(f"{self} has no axis ({axis!r})")
         return self._axes.index(axis, *limits)
 
     @property
     def names(self) -> tuple[str, ...]:
+        """Each axis's name."""
         return tuple(axis.name for axis in self._axes)
 
     @property
     def lengths(self) -> tuple[int | None, ...]:
+        """Each axis's length, or None where it has none yet."""
         return tuple(axis.length for axis in self._axes)
 
     @property
@@ -228,6 +237,7 @@ class Axes(Sequence[Axis]):
 
     @property
     def size(self) -> int | None:
+        """The product of the lengths, or None while one is not set."""
         size = product(self._resolved().values())
         return size if isinstance(size, int) else None
 
@@ -239,30 +249,39 @@ class Axes(Sequence[Axis]):
         return Axes(axis for axis in self if axis.name == name)
 
     def batch_axes(self) -> Axes:
+        """N alone, or no axes."""
         return self.find_by_name(BATCH)
 
     def batch_axis(self) -> Axis | None:
+        """N, or None."""
         return next(iter(self.batch_axes()), None)
 
     def recurrent_axis(self) -> Axis | None:
+        """REC, or None."""
         return next(iter(self.find_by_name(RECURRENT)), None)
 
     def channel_axis(self) -> Axis | None:
+        """C, or None."""
         return next(iter(self.find_by_name(CHANNEL)), None)
 
     def sample_axes(self) -> Axes:
+        """All but N."""
         return self - self.batch_axes()
 
     def feature_axes(self) -> Axes:
+        """All but N and REC."""
         return self.sample_axes() - self.find_by_name(RECURRENT)
 
     def is_sub_set(self, other: AxesLike) -> bool:
+        """Whether the other has all of these, in any order."""
         return set(self) <= set(make_axes(other))
 
     def is_super_set(self, other: AxesLike) -> bool:
+        """Whether these include all of the other's, in any order."""
         return set(self) >= set(make_axes(other))
 
     def is_equal_set(self, other: AxesLike) -> bool:
+        """Whether both have the same axes, in any order."""
         return set(self) == set(make_axes(other))
 
 
@@ -272,4 +291,5 @@ def make_axis(length: int | None = None, name: str | None = None) -> Axis:
 
 
 def make_axes(axes: AxesLike | None = ()) -> Axes:
+    """`Axes` from one axis or any iterable, in which a nested list is a flattened axis."""
     return axes if isinstance(axes, Axes) else Axes(axes)

@@ -109,8 +109,27 @@ def _arithmetic(name: str, function: str, values: Sequence[Any], dtype: Any, nee
     return Computed(name, ops, broadcast_axes(verb, ops), result, _applying(function, working, result))
 
 
-def _named(function: Callable[..., Op], name: str) -> Callable[..., Op]:
+_MEANINGS = {
+    "add": "`x + y`",
+    "subtract": "`x - y`",
+    "multiply": "`x * y`",
+    "divide": "`x / y`, in floats",
+    "floordivide": "`x // y`, rounded down",
+    "mod": "`x % y`, with the sign of y",
+    "power": "`x ** y`",
+    "maximum": "The greater of x and y",
+    "minimum": "The lesser of x and y",
+    "negative": "`-x`",
+    "absolute": "`abs(x)`",
+    "relu": "`maximum(x, 0)`",
+    "log": "The natural logarithm of each element.",
+    "stop_gradient": "x, through which no gradient passes.",
+}
+
+
+def _named(function: Callable[..., Op], name: str, doc: str) -> Callable[..., Op]:
     function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
     return function
 
 
@@ -118,19 +137,18 @@ def _unary(name: str, function: str | None = None, needs_floats: bool = False) -
     def op(x: Any, dtype: Any = None) -> Op:
         return _arithmetic(name, function or name, [x], dtype, needs_floats)
 
-    return _named(op, name)
+    return _named(op, name, _MEANINGS.get(name, f"The {name} of each element."))
 
 
 def _binary(name: str, function: str | None = None, needs_floats: bool = False) -> Callable[..., Op]:
     def op(x: Any, y: Any, dtype: Any = None) -> Op:
         return _arithmetic(name, function or name, [x, y], dtype, needs_floats)
 
-    return _named(op, name)
+    return _named(op, name, f"{_MEANINGS[name]}, broadcast by name.")
 
 
 def _comparison(name: str) -> Callable[..., Op]:
     def op(x: Any, y: Any, dtype: Any = None) -> Op:
-        """1 where it holds and 0 elsewhere, as float32 unless `dtype` says otherwise."""
         common, result = _common_type([x, y]), as_dtype(dtype)
         low, high = extremes(common)
         if any(isinstance(n, int) and not low <= n <= high for n in (x, y)):
@@ -138,7 +156,7 @@ def _comparison(name: str) -> Callable[..., Op]:
         ops = [weak_operand(x, common), weak_operand(y, common)]
         return Computed(name, ops, broadcast_axes("compare", ops), result, _applying(name, common, result))
 
-    return _named(op, name)
+    return _named(op, name, "1 where it holds and 0 elsewhere, as float32 unless `dtype` says otherwise.")
 
 
 add, subtract, multiply = _binary("add"), _binary("subtract", "sub"), _binary("multiply", "mul")
@@ -156,16 +174,19 @@ sin, cos, tanh, exp, log, sqrt, erf = (
 
 
 def sigmoid(x: Any, dtype: Any = None) -> Op:
+    """`1 / (1 + exp(-x))`"""
     # A cost may use the logits later, when a tensor has been written. The cast keeps what was read here.
     logits = cast(x, x.dtype) if isinstance(x, Tensor) else x
     return _arithmetic("sigmoid", "sigmoid", [logits], dtype, needs_floats=True)
 
 
 def reciprocal(x: Any, dtype: Any = None) -> Op:
+    """`1 / x`"""
     return divide(1, x, dtype)
 
 
 def square(x: Any, dtype: Any = None) -> Op:
+    """`x * x`"""
     x = operand(x)
     return multiply(x, x, dtype)
 
@@ -183,6 +204,7 @@ def safelog(x: Any, limit: float = -50, dtype: Any = None) -> Op:
 
 
 def gelu(x: Any, dtype: Any = None) -> Op:
+    """`x * (1 + erf(x / sqrt(2))) / 2`"""
     x = operand(x)
     result = as_dtype(dtype, as_float(x.dtype))
     working = as_float(result)

@@ -50,6 +50,7 @@ class TFImporter:
         self._import(read_bytes(Path(path)), str(path), shapes)
 
     def import_graph_def(self, graph_def: Any, shapes: Shapes | None = None) -> None:
+        """Read a GraphDef that is in memory. `shapes` is as for `ng.load`."""
         if type(graph_def).__name__ != "GraphDef":
             raise mistake(
                 f"expected a GraphDef, such as graph.as_graph_def(), not a {type(graph_def).__name__}"

@@ -104,6 +104,7 @@ def argsort(x: Any, axis: Axis) -> Op:
 
 
 def sort(x: Any, axis: Axis) -> Op:
+    """x in rising order along an axis. It is stable, and NaN goes last."""
     x = operand(x)
     axis = one_axis(among("sort along", x, axis))
     x = value_of(x)

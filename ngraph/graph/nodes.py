@@ -80,6 +80,7 @@ class Op:
             )
 
     def named(self, name: str) -> Self:
+        """Rename it, and return it."""
         self.name = name
         return self
 
@@ -89,6 +90,7 @@ class Op:
 
     @property
     def shape(self) -> Shape:
+        """The lengths of its axes, as a tuple that also has the members of `Axes`."""
         shape = Shape(self.axes.lengths)
         shape.axes = self.axes
         return shape
@@ -103,6 +105,7 @@ class Op:
         return self._leaves("variable")
 
     def placeholders(self) -> OrderedSet[Op]:
+        """The placeholders that it depends on, in the order in which they were made."""
         return self._leaves("placeholder")
 
     def _leaves(self, kind: str) -> OrderedSet[Op]:

@@ -62,6 +62,7 @@ def _reduction(
         return Computed(name, [x], kept, result, emit)
 
     op.__name__ = op.__qualname__ = name
+    op.__doc__ = f"The {name} over `reduction_axes`, or all but `out_axes`; by default all but N and REC."
     return op
 
 
@@ -100,12 +101,14 @@ def _norm(
 
 
 def squared_L2(x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None) -> Op:
+    """`sum(x**2)`, by default over all axes but N."""
     x = operand(x)
     dtype = _summed(x.dtype)
     return cast(_norm(x, square, dtype, reduction_axes, out_axes), dtype)
 
 
 def L1_norm(x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None) -> Op:
+    """`sum(abs(x))`, by default over all axes but N."""
     x = operand(x)
     dtype = _summed(x.dtype)
     return cast(_norm(x, absolute, dtype, reduction_axes, out_axes), dtype)
@@ -130,6 +133,7 @@ def tensor_size(x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLi
 
 
 def batch_size(x: Any) -> Op:
+    """The length of N in this call, as a float32 scalar; 1 if x has no N."""
     x = operand(x)
     return tensor_size(x, x.axes.batch_axes())
 

@@ -26,6 +26,7 @@ def cast_axes(x: Any, axes: AxesLike) -> Op:
 
 
 def cast_role(x: Any, axes: AxesLike) -> Op:
+    """Rename the axes by position, as `cast_axes` does."""
     return cast_axes(x, axes)
 
 
@@ -41,6 +42,7 @@ def map_roles(x: Any, mapping: Mapping[Any, Any]) -> Op:
 
 
 def axes_with_order(x: Any, axes: AxesLike) -> Op:
+    """The same tensor, with its axes in another order."""
     x, wanted = operand(x), make_axes(axes)
     if not wanted.is_equal_set(x.axes):
         remedy = "List each of the operand's axes once. To add axes, use ng.broadcast."
@@ -51,6 +53,7 @@ def axes_with_order(x: Any, axes: AxesLike) -> Op:
 
 
 def broadcast(x: Any, axes: AxesLike) -> Op:
+    """Repeat x along the axes that it lacks. The result has these axes, in this order."""
     x, wanted = operand(x), make_axes(axes)
     known = merged("broadcast", {"operand": x, "axes": wanted})
     if lost := x.axes - wanted:
@@ -159,6 +162,7 @@ def concat_along_axis(xs: Iterable[Any], axis: Axis) -> Op:
 
 
 def stack(xs: Iterable[Any], axis: Axis, pos: int = 0) -> Op:
+    """Join tensors that have the same axes along a new one, at position `pos`."""
     ops, dtype = _alike("stack", xs)
     new, others = new_axis("stack along", ops[0], axis), ops[0].axes
     pos = _position(pos, len(others) + 1)

@@ -95,6 +95,7 @@ def tensor_slice(x: Any, slices: Sequence[Any], axes: AxesLike | None = None) ->
 
 
 def slice_along_axis(x: Any, axis: AxesLike, idx: Any) -> Op:
+    """Index one axis: an integer drops it, and a slice keeps its name."""
     x = operand(x)
     along = one_axis(among("slice along", x, axis))
     return tensor_slice(x, [idx if each == along else slice(None) for each in x.axes])

@@ -100,12 +100,14 @@ def assign(lvalue: Op, rvalue: Any) -> Op:
 
 
 def fill(x: Op, scalar: Any) -> Op:
+    """Assign one number to every element."""
     if as_op(scalar).axes:
         raise mistake("fill takes one number; to write a tensor, use ng.assign")
     return assign(x, scalar)
 
 
 def set_item(x: Op, item: Any, value: Any) -> Op:
+    """Assign to `x[item]`."""
     return assign(operand(x)[item], value)
 
 

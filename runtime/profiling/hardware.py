@@ -36,6 +36,7 @@ class Estimate:
 
     @property
     def joules(self) -> float:
+        """Arithmetic and memory together."""
         return self.arithmetic_joules + sum(self.memory_joules.values())
 
 

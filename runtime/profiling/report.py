@@ -77,22 +77,27 @@ class Profile:
 
     @property
     def seconds(self) -> float:
+        """The kernels' total."""
         return sum(kernel.seconds for kernel in self.kernels)
 
     @property
     def flops(self) -> int:
+        """The kernels' total."""
         return sum(kernel.flops for kernel in self.kernels)
 
     @property
     def bytes(self) -> int:
+        """The kernels' total."""
         return sum(kernel.bytes for kernel in self.kernels)
 
     @property
     def joules(self) -> float:
+        """The kernels' total, estimated on the first hardware profile."""
         return sum(kernel.joules for kernel in self.kernels)
 
     @property
     def estimates(self) -> dict[str, Estimate]:
+        """The kernels' total, by hardware profile."""
         return {name: _sum([kernel.estimates[name] for kernel in self.kernels]) for name in self.hardware}
 
     def __str__(self) -> str:
@@ -101,6 +106,7 @@ class Profile:
         return table(self)
 
     def to_json(self) -> str:
+        """What `ngraph profile --json` prints."""
         machine = {"device": self.device, "threads": self.threads, "roofline": asdict(self.roofline)}
         call = {
             "calls": self.calls,

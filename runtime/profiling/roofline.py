@@ -29,12 +29,15 @@ Probe = Callable[[int], float]
 
 @dataclass(frozen=True)
 class Roofline:
+    """The most that a machine was measured to compute and to move."""
+
     flops_per_second: float
     """In f32, with a multiply-add as two."""
     bytes_per_second: dict[int, float]
     """By the size of the working set."""
 
     def bandwidth(self, size: float) -> float:
+        """In bytes a second, for a working set of so many bytes."""
         sizes, rates = zip(*self.bytes_per_second.items(), strict=True)
         return float(np.interp(math.log(max(size, 1)), np.log(sizes), rates))
 
