@@ -5,7 +5,7 @@ BENCH_VENV := .venv-bench
 TENSORFLOW_VENV := .venv-tensorflow
 FOLDERS := backends dialects frontends runtime support tools transforms
 
-.PHONY: demo test conformance fuzz gpu-check gpu-wheels style fixstyle view bench install uninstall clean
+.PHONY: demo test conformance fuzz gpu-check gpu-wheels doc style fixstyle view bench install uninstall clean
 
 demo: $(VENV)/installed
 	$(VENV)/bin/python examples/demo.py
@@ -51,6 +51,11 @@ gpu-check: view
 gpu-wheels:
 	$(PYTHON) -m pip install --quiet --upgrade --target build/wheels --constraint constraints.txt xdsl
 
+# Always from scratch, since Sphinx cannot tell when a generated page has changed.
+doc: $(VENV)/doc-installed
+	rm -rf build/doc
+	$(VENV)/bin/sphinx-build --quiet --fail-on-warning --nitpicky --conf-dir docs/generator . build/doc
+
 style: $(VENV)/installed view
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
@@ -92,6 +97,10 @@ clean:
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+$(VENV)/doc-installed: $(VENV)/installed
+	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[doc]'
 	touch $@
 
 $(BENCH_VENV)/installed: pyproject.toml constraints.txt
