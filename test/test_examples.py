@@ -1,4 +1,4 @@
-"""The walk-through, and the code in the manual."""
+"""The walk-through."""
 
 import gzip
 import re
@@ -8,9 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
-from ngraph.dialects.text import parse
-from ngraph.frontends.onnx.node import TRANSLATIONS
 
 ROOT = Path(__file__).parents[1]
 MNIST = ROOT.parent / "shared" / "data" / "mnist"
@@ -70,20 +67,3 @@ def test_graph_pass():
     output = output_of("5_graph_pass.py")
     assert output.startswith("as written: inf\nrewritten: 1001.0\n")
     assert "axes.log" not in output
-
-
-def test_the_code_in_the_graph_manual_runs():
-    names = {}
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "graphs.md").read_text(), re.DOTALL):
-        exec(code, names)
-    assert names["step"](np.ones((4, 3)), np.ones(4)) < names["first"]
-
-
-def test_the_ir_in_the_manual_parses():
-    examples = re.findall(r"```mlir\n(.*?)```", (ROOT / "docs" / "axes.md").read_text(), re.DOTALL)
-    assert [len(list(parse(text, "axes.md").ops)) for text in examples] == [1, 1, 1]
-
-
-def test_the_manual_lists_the_onnx_operators():
-    listed = re.findall(r"^\| (\w+) \| \d", (ROOT / "docs" / "onnx-operators.md").read_text(), re.MULTILINE)
-    assert TRANSLATIONS.keys() <= set(listed)

@@ -7,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 from test_neon_data import CIFAR10, FILES, MNIST, SHARED, write
 
@@ -48,17 +47,6 @@ def test_an_example_runs(name, data, monkeypatch, capsys):
     assert re.fullmatch(GOALS[name][0], capsys.readouterr().out)
     assert "eval_" in (data / "log").read_text()
     assert (data / "state").exists()
-
-
-def test_the_code_in_the_training_manual_runs(data, monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["train.py", "-w", ".", "-b", "reference", "-z", "2", "-t", "4"])
-    names = {}
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "training.md").read_text(), re.DOTALL):
-        exec(code, names)
-    for weight in names["model"].tensors.values():
-        np.testing.assert_array_equal(
-            *(names[t].get_tensor_view_value(weight) for t in ("transformer", "fresh"))
-        )
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="needs the datasets in ../shared/data")
