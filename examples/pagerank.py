@@ -76,6 +76,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("edges", nargs="?", help="a text file, perhaps gzipped; by default a random graph")
     parser.add_argument("--delta", action="store_true", help="use PageRank-Delta")
+    parser.add_argument("--profile", action="store_true", help="print each kernel's time, work and energy")
     args = parser.parse_args()
     try:
         sources, targets, ids = read_graph(args.edges) if args.edges else random_graph()
@@ -89,6 +90,8 @@ def main():
     print(f"{len(ids):,} nodes and {len(sources):,} edges: {steps} steps in {seconds * 1e3:.1f} ms")
     for node in np.argsort(-ranks, kind="stable")[:5]:
         print(f"node {ids[node]}: {ranks[node]:.6g}")
+    if args.profile:
+        print(ng.profile(computation, inputs))
     if unsettled:
         raise SystemExit(f"{unsettled} nodes have not settled")
 

@@ -68,6 +68,14 @@ def test_it_reports_unsettled_nodes_and_bad_edges():
         computation([0, 1], [1, 3])
 
 
+def test_it_can_be_profiled():
+    computation, inputs = EXAMPLE["pagerank"](*EXAMPLE["random_graph"](100, 1000)[:2], 100)
+    steps, profile = computation(*inputs)[1], ng.profile(computation, inputs, seconds=0)
+    each_step = [kernel for kernel in profile.kernels if kernel.launches == steps]
+    assert max(kernel.bytes for kernel in each_step) >= steps * sum(x.nbytes for x in inputs)
+    assert all("pagerank.py:" in source for kernel in each_step for source in kernel.sources)
+
+
 def test_an_edge_list_file(tmp_path, monkeypatch, capsys):
     text = b"# Directed graph\r\n# FromNodeId\tToNodeId\r\n7\t9000000000\r\n\r\n30 9000000000\r\n"
     (path := tmp_path / "edges.txt.gz").write_bytes(gzip.compress(text))
