@@ -84,7 +84,7 @@ class Prepared:
 def prepare(source: Any, options: dict[str, Any], keeps_text: bool = False) -> Prepared:
     if isinstance(source, Executable):
         raise ArgumentError("an executable has let go of its IR; pass what was given to ng.compile")
-    if isinstance(compiled := getattr(source, "compiled", source), Compiled):  # neon's hold one.
+    if isinstance(compiled := getattr(source, "_compiled", source), Compiled):  # neon's hold one.
         if options:
             raise ArgumentError(f"a computation has its transformer's options; give {min(options)} to that")
         return replace(

@@ -56,11 +56,11 @@ class Program:
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
-        return tuple(map(TensorSpec.of, argument_names(self.function), self.input_types))
+        return tuple(map(TensorSpec._of, argument_names(self.function), self.input_types))
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
-        return tuple(map(TensorSpec.of, result_names(self.function), self.output_types))
+        return tuple(map(TensorSpec._of, result_names(self.function), self.output_types))
 
     def fitting(self) -> Fitting:
         sources: dict[str, tuple[int, int]] = {}

@@ -36,7 +36,7 @@ class TensorSpec:
     kind: str = "tensor"
 
     @staticmethod
-    def of(name: str, type: NamedTensorType) -> TensorSpec:
+    def _of(name: str, type: NamedTensorType) -> TensorSpec:
         """That of an IR type."""
         return TensorSpec(name, type.dtype, tuple(map(_shown, type.shape)))
 

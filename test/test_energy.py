@@ -205,4 +205,4 @@ def test_a_gpu_has_a_roofline():
 
     found = roofline.gpu_roofline(Emulator(), [2**12, 2**14], blocks=1)
     assert found.flops_per_second > 0
-    assert found.bandwidth(1) >= found.bandwidth(2**13) >= found.bandwidth(2**40) > 0
+    assert found._bandwidth(1) >= found._bandwidth(2**13) >= found._bandwidth(2**40) > 0

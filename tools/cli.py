@@ -47,7 +47,9 @@ def _parser() -> argparse.ArgumentParser:
     model.add_argument(
         "--input", action="append", default=[], metavar="NAME=FILE.npy", help="default: random inputs"
     )
-    model.add_argument("--device", default="cpu", help="cpu (the default), cuda, cuda-emulator or reference")
+    model.add_argument(
+        "--device", default="cpu", help="cpu (the default), cuda, cuda-emulator, hetr or reference"
+    )
     model.add_argument("--precision", help="tf32, for a GPU's tensor cores")
     model.add_argument("--threads", type=int, help="default: NGRAPH_NUM_THREADS, or every core")
     model.add_argument(

@@ -272,7 +272,7 @@ def _guard(ops: Sequence[Operation], value: SSAValue, bounds: Sequence[Bound], o
 class SplitReductions(Pass):
     name = "split-reductions"
     level = LAYOUT
-    target: str = "sm_90"
+    target: str = "host"
 
     def run(self, module: ModuleOp) -> None:
         patterns = [SplitReduction(find_target(self.target), Constants(module)), SplitScatter()]

@@ -33,7 +33,7 @@ class BoundComputation:
             or any(axis not in sized and (axis.is_batch or axis.length is None) for axis in op.axes)
         }
         self.outputs = dict(outputs)
-        self.compiled = transformer.computation(whole._listed, *self.inputs.values())
+        self._compiled = transformer.computation(whole._listed, *self.inputs.values())
         self._device, self._tally = transformer._device, Tally()
         self._carried = [
             (transformer._memory_of(op), op._first_value())
@@ -42,7 +42,7 @@ class BoundComputation:
         ]
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        return dict(zip(self.outputs, self.compiled(*self._fed((), batch)), strict=True))
+        return dict(zip(self.outputs, self._compiled(*self._fed((), batch)), strict=True))
 
     def _fed(self, values: tuple[Any, ...], batch: Mapping[str, Any]) -> tuple[Any, ...]:
         if not isinstance(batch, Mapping):
@@ -53,10 +53,10 @@ class BoundComputation:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.ngraph` file, whose inputs and outputs are named by the keys."""
-        self.compiled._save(path, list(map(str, self.inputs)), list(map(str, self.outputs)))
+        self._compiled._save(path, list(map(str, self.inputs)), list(map(str, self.outputs)))
 
     @contextmanager
-    def fresh_state(self) -> Iterator[None]:
+    def _fresh_state(self) -> Iterator[None]:
         """Inside, carried state starts again. Afterwards it is as it was."""
         with ExitStack() as stack:
             for memory, first in self._carried:

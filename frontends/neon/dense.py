@@ -107,10 +107,10 @@ class Affine(Activated):
         name: str | None = None,
     ) -> None:
         super().__init__(Bias(bias_init, shared=False), activation, batch_norm, name)
-        self.linear = self._part(Linear(weight_init, nout, axes))
+        self._linear = self._part(Linear(weight_init, nout, axes))
 
     def _linear(self, x: Op) -> Op:
-        return self.linear(x)
+        return self._linear(x)
 
 
 class LookupTable(Layer):

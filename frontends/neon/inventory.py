@@ -23,7 +23,7 @@ RESERVED = (RANDOM_COUNTER, "__metadata__")
 def _roots(computation: Any) -> list[Op]:
     match computation:
         case BoundComputation():
-            return _roots(computation.compiled)
+            return _roots(computation._compiled)
         case Compiled():
             return _roots(computation._source)
         case Computation():

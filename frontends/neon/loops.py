@@ -72,7 +72,7 @@ def loop_train(
 def _shuffle_alike(dataset: Iterable[Batch], computation: Step) -> None:
     """Ranks that share out each batch all take rank 0's order, as they do its first weights."""
     if isinstance(dataset, BatchIterator) and isinstance(computation, BoundComputation):
-        transformer = computation.compiled._transformer
+        transformer = computation._compiled._transformer
         dataset._seed = transformer._from_first_rank("starts a loop", lambda: dataset._seed)
 
 
@@ -100,7 +100,7 @@ def loop_eval(dataset: Iterable[Batch], computation: Step) -> dict[str, float]:
     _shuffle_alike(dataset, computation)
     totals: dict[str, float] = defaultdict(float)
     examples = 0
-    with computation.fresh_state() if isinstance(computation, BoundComputation) else nullcontext():
+    with computation._fresh_state() if isinstance(computation, BoundComputation) else nullcontext():
         for batch in dataset:
             examples += (size := _size(batch, computation))
             for key, mean in means(computation(batch)).items():

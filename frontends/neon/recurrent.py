@@ -191,14 +191,14 @@ class BiRNN(Layer):
             raise mistake("choose one of sum_out and concat_out")
         self.sum_out, self.concat_out, self._axis = sum_out, concat_out, fresh_axis()
         settings = nout, init, init_inner, activation, batch_norm, reset_cells, return_sequence
-        self.layers = [
+        self._layers = [
             Recurrent(*settings, back, name=name and f"{name}_{'backward' if back else 'forward'}")
             for back in (backward, not backward)
         ]
 
     def __call__(self, x: Any, init_state: Any = None) -> Any:
         """Each argument is for both directions, or is a pair with one for each."""
-        each = zip(self.layers, _pair(x, "the input"), _pair(init_state, "init_state"), strict=True)
+        each = zip(self._layers, _pair(x, "the input"), _pair(init_state, "init_state"), strict=True)
         outputs = [layer(given, state) for layer, given, state in each]
         if self.sum_out:
             return added(*outputs)

@@ -28,7 +28,7 @@ class Prepared(BackendRep):
     """A compiled model."""
 
     def __init__(self, executable: Executable) -> None:
-        self.executable = executable
+        self._executable = executable
         self._outputs: Any = namedtupledict("Outputs", [spec.name for spec in executable.outputs])
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -37,9 +37,9 @@ class Prepared(BackendRep):
         A sequence is a list of arrays, and an empty optional is None. Results index by position or by name.
         """
         if isinstance(inputs, Mapping):
-            results = self.executable(**inputs)
+            results = self._executable(**inputs)
         else:
-            results = self.executable(*_listed(inputs))
+            results = self._executable(*_listed(inputs))
         outputs: tuple[Any, ...] = self._outputs(*results)
         return outputs
 

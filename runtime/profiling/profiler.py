@@ -143,7 +143,7 @@ def _kernel(
 
     def moving(launch: Launch) -> float:
         pairs = zip(launch.work.touches, launch.distances, strict=True)
-        return sum(touch.bytes / roofline.bandwidth(min(distance, working_set)) for touch, distance in pairs)
+        return sum(touch.bytes / roofline._bandwidth(min(distance, working_set)) for touch, distance in pairs)
 
     def computing(launch: Launch) -> float:
         """A vector holds half as many of a 64-bit type."""

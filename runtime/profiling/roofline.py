@@ -36,7 +36,7 @@ class Roofline:
     bytes_per_second: dict[int, float]
     """By the size of the working set."""
 
-    def bandwidth(self, size: float) -> float:
+    def _bandwidth(self, size: float) -> float:
         """In bytes a second, for a working set of so many bytes."""
         sizes, rates = zip(*self.bytes_per_second.items(), strict=True)
         return float(np.interp(math.log(max(size, 1)), np.log(sizes), rates))

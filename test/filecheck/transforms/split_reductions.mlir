@@ -1,4 +1,4 @@
-// RUN: ngraph-opt %s --split-input-file -p axes-to-kernels,split-reductions | filecheck %s
+// RUN: ngraph-opt %s --split-input-file -p 'axes-to-kernels,split-reductions{target=sm_90}' | filecheck %s
 
 // Too few columns to fill a GPU: one kernel sums the runs, and a second sums those.
 // CHECK-LABEL: func.func @columns(
