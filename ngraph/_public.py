@@ -90,6 +90,7 @@ from ngraph.loading import load
 from ngraph.profiling import profile
 from ngraph.runtime.executable import Executable
 from ngraph.support.errors import NGraphError, UnmatchedAxesError
+from ngraph.viewing import view
 
 __all__ = [
     "Axes",
@@ -204,6 +205,7 @@ __all__ = [
     "value_of",
     "variable",
     "variance",
+    "view",
     "where",
     "while_loop",
 ]

@@ -124,7 +124,7 @@ class Compiled:
             program, self._is_random = transformer._capture(source, prints)
             batch = next((a for p in source.parameters for a in p.axes if a._may_fall_short), None)
             self._short = ShortBatch(transformer, source, prints, batch) if batch and batch.length else None
-        self._program, self._executable = program, transformer._executable(program)
+        self._program, self._executable = program, transformer._executable(program, is_viewed=True)
 
     def __call__(self, *values: Any, feed_dict: Mapping[Op, Any] | None = None) -> Any:
         transformer = self._transformer

@@ -57,6 +57,11 @@ def checked_hardware(hardware: Chip | Iterable[Chip]) -> list[Hardware]:
     return chips
 
 
+def check_seconds(seconds: float) -> None:
+    if not (isinstance(seconds, numbers.Real) and 0 <= seconds < math.inf):
+        raise ArgumentError(f"seconds must be a number of at least 0, not {seconds!r}")
+
+
 @dataclass
 class Prepared:
     """A model that is compiled to be profiled."""
@@ -64,14 +69,22 @@ class Prepared:
     profiler: Profiler
     options: Options
     computation: Any = None
+    inputs_option: str = "input"
+    """What a message tells the user to give."""
+
+    def makes_up(self, inputs: Any) -> bool:
+        """Whether a profile would be of random inputs."""
+        executable = self.profiler.executable
+        return inputs is None and bool(executable.inputs) and not executable._example_inputs()
 
     def profile(self, inputs: Any, hardware: list[Hardware], seconds: float = 1.0) -> Profile:
-        if not (isinstance(seconds, numbers.Real) and 0 <= seconds < math.inf):
-            raise ArgumentError(f"seconds must be a number of at least 0, not {seconds!r}")
+        check_seconds(seconds)
         executable = self.profiler.executable
         if inputs is None:
             inputs = tuple(
-                (executable._example_inputs() or random_inputs(executable.inputs, "input")).values()
+                (
+                    executable._example_inputs() or random_inputs(executable.inputs, self.inputs_option)
+                ).values()
             )
         elif self.computation and isinstance(inputs, Mapping):
             inputs = self.computation._fed((), inputs)

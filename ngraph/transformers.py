@@ -32,10 +32,12 @@ from ngraph.support.dtypes import U64, Array
 from ngraph.support.errors import NGraphError
 from ngraph.transforms.differentiate import Differentiate
 from ngraph.transforms.rewriting import rewrite
+from ngraph.viewing import WriteView
 
 __all__ = ["make_transformer", "make_transformer_factory", "set_transformer_factory", "transformer_choices"]
 
 _Result = TypeVar("_Result")
+_Pass = ModulePass | RewritePattern | PrintValues | WriteView
 
 
 class Transformer:
@@ -48,7 +50,7 @@ class Transformer:
         self.device, self._options = device, checked_options(device, **options)
         self._device = DEVICES[device]()
         self._memory: dict[Tensor, Array] = {}
-        self._passes: list[ModulePass | RewritePattern | PrintValues] = []
+        self._passes: list[_Pass] = []
         self._lock = threading.RLock()
         self._is_closed = False
         self._counter = Tensor("persistent_tensor", (), U64, None).named("random counter")
@@ -88,39 +90,40 @@ class Transformer:
     @property
     def _rewrites(self) -> list[ModulePass | RewritePattern]:
         """The passes on IR. Values are chosen for printing earlier, while ops still have their names."""
-        return [each for each in self._passes if not isinstance(each, PrintValues)]
+        return [each for each in self._passes if isinstance(each, ModulePass | RewritePattern)]
 
-    def _executable(self, program: Program) -> Executable:
+    def _executable(self, program: Program, is_viewed: bool = False) -> Executable:
         if self._rewrites:
-            self._run_passes(program)
+            Differentiate().run(program.module)
+        for step in self._passes:
+            if isinstance(step, ModulePass | RewritePattern):
+                self._run_pass(step, program)
+            elif isinstance(step, WriteView) and is_viewed:
+                step._write(self, program)
         return Executable(Model(program), self._device, self._options)
 
-    def register_graph_pass(
-        self, graph_pass: ModulePass | RewritePattern | PrintValues, position: int | None = None
-    ) -> None:
+    def register_graph_pass(self, graph_pass: _Pass, position: int | None = None) -> None:
         """Run an xDSL pass or rewrite pattern on each later computation's axes-level IR.
 
         It runs after gradients are expanded and before ngraph's own passes. `position` is its place
         among those registered. `ng.passes` has ready ones.
         """
-        if not isinstance(graph_pass, ModulePass | RewritePattern | PrintValues):
+        if not isinstance(graph_pass, _Pass):
             raise mistake(
                 "a graph pass is an instance of xDSL's ModulePass or RewritePattern, or of a class in "
                 f"ng.passes, not {graph_pass!r}"
             )
         self._passes.insert(len(self._passes) if position is None else position, graph_pass)
 
-    def _run_passes(self, program: Program) -> None:
-        Differentiate().run(program.module)
-        for step in self._rewrites:
-            if isinstance(step, ModulePass):
-                step.apply(Context(), program.module)
-            else:
-                rewrite(program.module, [step])
-            try:
-                verify(program.module)
-            except NGraphError as error:
-                raise NGraphError(f"the graph pass {type(step).__name__} left invalid IR: {error}") from None
+    def _run_pass(self, step: ModulePass | RewritePattern, program: Program) -> None:
+        if isinstance(step, ModulePass):
+            step.apply(Context(), program.module)
+        else:
+            rewrite(program.module, [step])
+        try:
+            verify(program.module)
+        except NGraphError as error:
+            raise NGraphError(f"the graph pass {type(step).__name__} left invalid IR: {error}") from None
 
     def initialize(self) -> None:
         """Optional: a tensor gets its initial value when a computation first needs it."""

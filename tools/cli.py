@@ -1,4 +1,4 @@
-"""`ngraph`: runs, imports, exports, times, verifies and profiles models."""
+"""`ngraph`: runs, imports, exports, times, verifies, profiles and draws models."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ import sys
 import time
 import zipfile
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -111,6 +111,18 @@ def _parser() -> argparse.ArgumentParser:
     profile.add_argument("--json", action="store_true", help="print JSON")
     profile.add_argument("--trace", type=Path, metavar="OUT.json", help="also write a Chrome trace")
     profile.set_defaults(command=_profile)
+    view = commands.add_parser(
+        "view", parents=[profiled], help="draw the graph, kernels, memory plan, IR and profile as one page"
+    )
+    view.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="OUT",
+        help="OUT.html; or OUT.dot, for the graph alone",
+    )
+    view.set_defaults(command=_view)
     return parser
 
 
@@ -229,6 +241,18 @@ def _profile(args: argparse.Namespace) -> None:
     if args.trace:
         profile.save_trace(args.trace)
     print(profile.to_json() if args.json else profile)
+
+
+def _view(args: argparse.Namespace) -> None:
+    from ngraph.profiling import prepare
+    from ngraph.runtime.profiling.hardware import DEFAULT
+    from ngraph.viewing import Viewer
+
+    viewer = Viewer(args.output, args.hardware or DEFAULT, args.seconds)
+    options = _options(args) | {"outputs": args.outputs, "shapes": _shapes(args)}
+    prepared = replace(prepare(args.model, options, viewer.is_page), inputs_option="--input")
+    inputs = gather_inputs(prepared.profiler.executable.inputs, args.input) if args.input else None
+    viewer.write(prepared, args.model.name, inputs)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

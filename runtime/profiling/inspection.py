@@ -51,6 +51,8 @@ class Inspection:
 
     graph: func.FuncOp
     """As it was written, with its gradients expanded."""
+    gradients: set[Operation]
+    """The ops in it that those became."""
     planned: func.FuncOp | None = None
     """The main function, with its allocations placed. The reference device has none."""
     steps: list[Step]
@@ -65,6 +67,7 @@ class Inspection:
     def watch(self, kind: type[ModulePass], module: ModuleOp) -> Iterator[None]:
         if kind is Differentiate:
             self._note("input", module)
+            self._forward = set(module.walk())
         if kind is AxesToKernels:
             self._count_primitives(module)
         is_followed = self._is_above_kernels and kind is not Differentiate
@@ -75,6 +78,8 @@ class Inspection:
             self._origins.number(module)
             self.graph, self._written = functions(module.clone())[0], module
             self._ops: list[Operation] = list(axes.tensor_ops(self.graph))
+            pairs = zip(self._ops, axes.tensor_ops(module), strict=True)
+            self.gradients = {copy for copy, op in pairs if op not in self._forward}
             self._computing = {source_of(op) for op in self._ops if not isinstance(op, _LEAVES | axes.ViewOp)}
         if kind is OutlineKernels:  # Before identical kernels are merged, and lose their own origins.
             self._outlined = self._describe_launches(module)

@@ -28,8 +28,9 @@ MOST_CALLS = 10_000
 
 
 class Profiler:
-    runner: TimedRunner
-    """Of the program that the latest call ran."""
+    runner: TimedRunner | None = None
+    """Of the program that was last compiled or run."""
+    rank, ranks = 0, 1
 
     def __init__(
         self, build: Callable[[Device], Executable], device: Device, name: str, keeps_text: bool = False
@@ -39,11 +40,11 @@ class Profiler:
         def timed(device: Device, name: str) -> Device:
             return TimedDevice(device, name, keeps_text, lambda runner: setattr(self, "runner", runner))
 
-        self._is_on_ranks = name == "hetr"
-        if self._is_on_ranks:
+        if name == "hetr":
             from ngraph.runtime.mpi.device import MpiDevice
 
             assert isinstance(device, MpiDevice)
+            self.rank, self.ranks = job().rank, job().size
             self.executable = build(MpiDevice(device.default, timed))
         else:
             self.executable = build(timed(device, name))
@@ -64,12 +65,13 @@ class Profiler:
 
         call()  # It may compile, and it faults the arena in.
         runner = self.runner
+        assert runner is not None
         runner.take_log()
         gpu = driver if isinstance(driver := runner.device.driver, CupyDriver) else None
         roofline = gpu_roofline(gpu) if gpu else cpu_roofline(threads)
         times, log = [call()], runner.take_log()
         count = min(int(seconds / times[0]), LOG_ENTRIES // len(log), MOST_CALLS)
-        count = min(job().world.allgather(count)) if self._is_on_ranks else count
+        count = min(job().world.allgather(count)) if self.ranks > 1 else count
         meter, measured = meters.nvml() if gpu else meters.rapl(), {}
         if count > 1:
             before = meter.read() if meter else []

@@ -29,15 +29,17 @@ class TimedDevice:
     inner: Device
     name: str
     keeps_text: bool
-    on_run: Callable[[TimedRunner], None]
-    """A model may have several programs, and only a call tells which is meant."""
+    on_use: Callable[[TimedRunner], None]
+    """Told of each compile and call, since a model may have several programs."""
 
     @property
     def driver(self) -> Driver | None:
         return self.inner.driver if isinstance(self.inner, CudaDevice) else None
 
     def compile(self, program: Program, options: Options) -> Runner:
-        return (_Interpreted if self.name == "reference" else _Compiled)(self, program, options)
+        runner = (_Interpreted if self.name == "reference" else _Compiled)(self, program, options)
+        self.on_use(runner)
+        return runner
 
     def adopt(self, value: object) -> Array | None:
         return self.inner.adopt(value)
@@ -57,12 +59,13 @@ class TimedRunner:
     lengths: Mapping[str, int]
     """Of the latest call."""
 
-    def __init__(self, device: TimedDevice) -> None:
+    def __init__(self, device: TimedDevice, program: Program) -> None:
         self.device, self.inspection = device, Inspection(device.keeps_text)
+        self.inputs, self.lengths = len(program.input_types), {}
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
         self.lengths = lengths
-        self.device.on_run(self)
+        self.device.on_use(self)
         return self._runner.run(inputs, lengths)
 
     def stats(self, lengths: Mapping[str, int]) -> Stats:
@@ -75,7 +78,7 @@ class TimedRunner:
 
 class _Compiled(TimedRunner):
     def __init__(self, device: TimedDevice, program: Program, options: Options) -> None:
-        super().__init__(device)
+        super().__init__(device, program)
         self._count, self._log = device.allocate((), I64), device.allocate((LOG_ENTRIES, ENTRY_FIELDS), I64)
         for memory in (self._count, self._log):  # The log too, or its first use of each page would be timed.
             device.write(memory, np.zeros((), I64))
@@ -99,7 +102,7 @@ class _Compiled(TimedRunner):
 
 class _Interpreted(TimedRunner):
     def __init__(self, device: TimedDevice, program: Program, options: Options) -> None:
-        super().__init__(device)
+        super().__init__(device, program)
         self._runner = runner = ReferenceRunner(program, replace(options, watch=self.inspection.watch))
         self._numbers, self._log = self.inspection.describe_interpreted(), list[tuple[int, int, int]]()
         runner.interpreter.after_op = self._mark

@@ -1,0 +1,3 @@
+"""Pictures of a compiled program: one HTML page, or dot."""
+
+__all__: list[str] = []
