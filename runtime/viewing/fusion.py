@@ -9,11 +9,11 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ngraph.dialects import kernels
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.attributes import Route
 from ngraph.dialects.functions import argument_names, given_names
 from ngraph.runtime.profiling.inspection import Inspection, Step
 from ngraph.runtime.viewing.diagram import Box, Diagram, Frame, Line, few, line, type_lines, wrapped
 from ngraph.runtime.viewing.titles import body_title, node_of, node_title, title_of
+from ngraph.support.ranks import Route
 
 
 def _whole(tensor: SSAValue) -> SSAValue:

@@ -123,9 +123,11 @@ class Graph(Diagram):
         self.connect(*((end, start, "back") if is_loop else (start, end, "condition")))
 
     def _folds(self, op: Operation) -> bool:
+        if not isinstance(op, axes.AxesOp):
+            return False
         if isinstance(op, axes.WeightOp):
             self._stored[op.result] = op.key.data
-        if isinstance(op, axes.AxesOp) and self._constants.issuperset(op.operands):
+        if self._constants.issuperset(op.operands):
             self._constants.add(op.result)
         elif not isinstance(op, axes.ViewOp) and title_of(op) != "stop_gradient":  # Which has done its work.
             return False
