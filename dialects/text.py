@@ -88,9 +88,15 @@ def parse_with_names(text: str, source: str, first_line: int = 1) -> tuple[Modul
     return module, parser.spelled
 
 
+class TextPrinter(Printer):
+    def print_string_literal(self, string: str) -> None:
+        """A name may hold a lone surrogate, as from a file name that is not UTF-8."""
+        self.print_bytes_literal(string.encode(errors="backslashreplace"))
+
+
 def to_text(module: ModuleOp) -> str:
     stream = StringIO()
-    Printer(stream).print_op(module)
+    TextPrinter(stream).print_op(module)
     return stream.getvalue() + "\n"
 
 

@@ -21,7 +21,7 @@ from xdsl.pattern_rewriter import RewritePattern
 import ngraph as ng
 from ngraph.dialects import tensor_axes as axes
 from ngraph.frontends import neon
-from ngraph.runtime.profiling import profiler
+from ngraph.runtime.profiling import profiler, timing
 from ngraph.runtime.profiling.roofline import Roofline
 from ngraph.tools import cli
 
@@ -110,12 +110,12 @@ def loop_with_a_branch(transformer):
     return transformer.computation(y, x, steps)
 
 
-def with_odd_names():
+def with_odd_names(device):
     x = ng.placeholder([ng.make_axis(2, name) for name in NAMES])
     inputs = [ng.placeholder(x.axes).named(name) for name in NAMES]
     layers = [neon.Activation(neon.Tanh(), name=name) for name in NAMES]
     y = ng.sum(sum(layer(x) for layer, x in zip(layers, inputs, strict=True)), out_axes=())
-    return ng.transformers.make_transformer().computation(y, *inputs)
+    return ng.transformers.make_transformer_factory(device)().computation(y, *inputs)
 
 
 def test_a_page_holds_every_view_of_a_model(page):
@@ -187,6 +187,14 @@ def test_a_model_that_fails_on_random_inputs_has_all_but_a_profile(page, capsys)
     assert content_of(page) == content and list(page.parent.iterdir()) == [page]
 
 
+def test_a_loop_that_never_ends_is_stopped(monkeypatch, page):
+    monkeypatch.setattr(timing, "LOG_ENTRIES", 100)
+    x = ng.placeholder(())
+    endless = ng.while_loop(lambda y: ng.not_equal(y, 7), ng.negative, x)
+    content = viewed(ng.transformers.make_transformer_factory("reference")().computation(endless, x), page)
+    assert "give it fewer steps" in content["failure"][1]
+
+
 def test_a_model_that_has_no_program_until_a_call_needs_inputs(tmp_path):
     shapeless, path = model([node("Exp", "x")], {"x": None}), tmp_path / "graph.dot"
     with pytest.raises(ng.NGraphError, match="'x' has no declared shape"):
@@ -196,7 +204,7 @@ def test_a_model_that_has_no_program_until_a_call_needs_inputs(tmp_path):
 
 
 def test_names_stay_text_in_dot(tmp_path):
-    ng.view(with_odd_names(), path := tmp_path / "graph.dot")
+    ng.view(with_odd_names("reference"), path := tmp_path / "graph.dot")
     text = drawn_text(path)
     for shown in NAMES.values():
         assert f"input {shown}" in text and f"Activation {shown}" in text
@@ -241,7 +249,8 @@ def test_the_pass_shows_what_the_passes_before_it_left(tmp_path):
             if isinstance(op, axes.ElementwiseOp) and op.function == "exp":
                 rewriter.replace(op, [], op.operands)
 
-    transformer, paths = ng.transformers.make_transformer(), [tmp_path / "old.dot", tmp_path / "new.dot"]
+    transformer = ng.transformers.make_transformer_factory("reference")()
+    paths = [tmp_path / "old.dot", tmp_path / "new.dot"]
     for each in (ng.passes.WriteView(paths[0]), DropExp(), ng.passes.WriteView(paths[1])):
         transformer.register_graph_pass(each)
     x = ng.placeholder(())
@@ -406,7 +415,7 @@ def test_a_browser_shows_a_node_s_name_as_text_and_follows_it_across_the_tabs(br
 
 
 def test_a_browser_shows_any_name_as_text(browser, page):
-    ng.view(with_odd_names(), page, seconds=0)
+    ng.view(with_odd_names("cpu"), page, seconds=0)
     texts = texts_of_tabs(browser, page)
     assert all(shown in texts[tab] for shown in NAMES.values() for tab in ("Graph", "Fusion", "Profile"))
 

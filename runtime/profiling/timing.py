@@ -20,8 +20,9 @@ from ngraph.runtime.profiling.inspection import Inspection
 from ngraph.runtime.program import Program
 from ngraph.runtime.reference import ReferenceRunner
 from ngraph.support.dtypes import I64, Array, DType
+from ngraph.support.errors import NGraphError
 from ngraph.transforms.plan_arena import PlanArena
-from ngraph.transforms.time_kernels import ENTRY_FIELDS, LOG_ENTRIES, READY, START, TimeKernels
+from ngraph.transforms.time_kernels import ENTRY_FIELDS, LOG_ENTRIES, LOG_IS_FULL, READY, START, TimeKernels
 
 
 @dataclass
@@ -113,6 +114,8 @@ class _Interpreted(TimedRunner):
 
     def _mark(self, op: Operation, lengths: Mapping[str, int]) -> None:
         if op in self._numbers:
+            if len(self._log) >= LOG_ENTRIES:  # A loop may never end on random inputs.
+                raise NGraphError(LOG_IS_FULL)
             self._log.append(
                 (
                     self._numbers[op],

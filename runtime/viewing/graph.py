@@ -11,11 +11,11 @@ from collections.abc import Iterable, Sequence
 from io import StringIO
 
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.printer import Printer
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.functions import argument_names, result_names, updates
 from ngraph.dialects.tensors import named_type
+from ngraph.dialects.text import TextPrinter
 from ngraph.runtime.profiling.inspection import Inspection
 from ngraph.runtime.profiling.origins import source_of
 from ngraph.runtime.viewing.diagram import (
@@ -51,7 +51,7 @@ class Graph(Diagram):
         self._folded: defaultdict[Box, list[Operation]] = defaultdict(list)
         self._notes: defaultdict[Box, dict[str, None]] = defaultdict(dict)
         self._stream, self._texts = StringIO(), dict[Operation, str]()
-        self._printer = Printer(self._stream)
+        self._printer = TextPrinter(self._stream)
 
         function = inspection.graph
         names, self.kernel_names = argument_names(function), [step.name for step in inspection.steps]
