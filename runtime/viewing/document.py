@@ -11,9 +11,12 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from xdsl.ir import Operation
+
 from ngraph.dialects import kernels
 from ngraph.dialects.tensors import named_type
 from ngraph.runtime.profiling.inspection import Step
+from ngraph.runtime.profiling.origins import source_of
 from ngraph.runtime.profiling.report import Profile
 from ngraph.runtime.profiling.table import amount, brief
 from ngraph.runtime.profiling.timing import TimedRunner
@@ -45,7 +48,7 @@ def to_html(title: str, runner: TimedRunner, graph: Graph, profile: Profile | st
         "lengths": dict(lengths),
         "graph": laid_out(graph),
         "fusion": fusion and laid_out(fusion),
-        "kernels": list(map(_kernel, steps)),
+        "kernels": [_kernel(step, inspection.gradients) for step in steps],
         "memory": planned and memory_plan(planned, steps, lengths),
         "passes": _passes(inspection.texts),
         "profile": json.loads(profile.to_json()) if isinstance(profile, Profile) else None,
@@ -62,14 +65,15 @@ def _read(name: str) -> str:
     return (PAGE / name).read_text(encoding="utf-8")
 
 
-def _kernel(step: Step) -> dict[str, Any]:
+def _kernel(step: Step, gradients: set[Operation]) -> dict[str, Any]:
     """On the reference device it is an op, which has results of its own."""
     written = [*tensors_of(step)[1], *step.op.results]
+    sources = ("∇ " * (op in gradients) + brief(source_of(op)) for op in step.origins if source_of(op))
     return {
         "name": step.name,
         "code": step.op.callee.string_value() if isinstance(step.op, kernels.LaunchOp) else None,
         "sources": step.sources,
-        "from": ", ".join(map(brief, step.sources)),
+        "from": ", ".join(dict.fromkeys(sources)),
         "ops": list(map(title_of, step.origins)),
         "results": [named_type(x).brief() for x in written],
     }

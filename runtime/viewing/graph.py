@@ -43,8 +43,8 @@ class Graph(Diagram):
         self._given: set[SSAValue] = set()
         """The values that leave their boxes."""
         self._gradients = inspection.gradients
-        self._stored: dict[SSAValue, str] = {}
-        """What to call each variable and weight, and each view of one."""
+        self._stored: dict[SSAValue, dict[str, None]] = {}
+        """The names of the variables and weights behind each value that has no box."""
         self._constants: set[SSAValue] = set()
         self._unclaimed: set[Operation] = set()
         self._own: defaultdict[Box, list[Operation]] = defaultdict(list)
@@ -59,7 +59,7 @@ class Graph(Diagram):
             if arg.index < inputs:
                 self._makers[arg] = self._port("input", name, arg)
             else:
-                self._stored[arg] = name
+                self._stored[arg] = {name: None}
         results = self._add_block(function.body.block, None)
         for name, value, updated in zip(result_names(function), results, updates(function), strict=True):
             box = self._port(*(("output", name) if updated is None else ("update", names[updated])), value)
@@ -126,7 +126,7 @@ class Graph(Diagram):
         if not isinstance(op, axes.AxesOp):
             return False
         if isinstance(op, axes.WeightOp):
-            self._stored[op.result] = op.key.data
+            self._stored[op.result] = {op.key.data: None}
         if self._constants.issuperset(op.operands):
             self._constants.add(op.result)
         elif not isinstance(op, axes.ViewOp) and title_of(op) != "stop_gradient":  # Which has done its work.
@@ -135,7 +135,7 @@ class Graph(Diagram):
             if x in self._makers:
                 self._makers[op.result], self._viewed[op.result] = self._makers[x], self._viewed.get(x, x)
             elif x in self._stored:
-                self._stored.setdefault(op.result, self._stored[x])
+                self._stored.setdefault(op.result, {}).update(self._stored[x])
         return True
 
     def _read(self, box: Box, values: Iterable[SSAValue]) -> None:
@@ -146,7 +146,7 @@ class Graph(Diagram):
                 if self._makers[x] is not box:
                     self._given.add(self._viewed.get(x, x))
             elif x in self._stored:
-                self._notes[box][self._stored[x]] = None
+                self._notes[box] |= self._stored[x]
             pending.append(x.owner)
         while pending:  # A folded op is listed once, by its first user.
             if isinstance(op := pending.pop(), Operation) and op in self._unclaimed:

@@ -44,7 +44,7 @@ function energy(cost, isWhole) {
   const rows = Object.entries(cost.estimates).map(([name, estimate]) => [
     make(".pair", make("b", name), make("span", `${amount(estimate.joules, "J")}, ${amount(estimate.flops_per_joule, "op/J")}`)),
     pair("Arithmetic", amount(estimate.arithmetic_joules, "J")),
-    Object.entries(estimate.memory_joules).map(([level, joules]) => pair(level, amount(joules, "J"))),
+    Object.entries(estimate.memory_joules).map(([level, joules]) => pair(`Memory, ${level}`, amount(joules, "J"))),
     isWhole && make("p.faint", profile.hardware[name]),
   ]);
   return part("Energy, as an estimate", rows);
