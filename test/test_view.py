@@ -258,6 +258,26 @@ def test_the_pass_shows_what_the_passes_before_it_left(tmp_path):
     assert [any(line.startswith("exp ") for line in drawn_text(path)) for path in paths] == [True, False]
 
 
+ON_RANKS = """
+import numpy as np, ngraph as ng
+x = ng.placeholder(batch := ng.make_axis(6, "N"))
+transformer = ng.transformers.make_transformer_factory("hetr", parallel=batch, device="reference")()
+transformer.register_graph_pass(ng.passes.WriteView("sum.html"))
+assert transformer.computation(ng.sum(x, out_axes=()), x)(np.ones(6)) == 6
+"""
+
+
+def test_each_rank_writes_its_own_share(tmp_path):
+    if not (mpiexec := shutil.which("mpiexec", path=Path(sys.executable).parent)):
+        pytest.skip("it needs the mpi extra")
+    subprocess.run(
+        [mpiexec, "-n", "2", sys.executable, "-c", ON_RANKS], cwd=tmp_path, check=True, timeout=200
+    )
+    for content in (content_of(tmp_path / name) for name in ("sum.html", "sum.rank1.html")):
+        assert any(box["lines"][1][1] == "N:3 f32" for box in content["graph"]["boxes"])
+        assert "Random inputs were not tried" in content["failure"][0]
+
+
 def test_only_a_page_needs_the_extra(monkeypatch, tmp_path, page):
     monkeypatch.setitem(sys.modules, "pygraphviz", None)
     with pytest.raises(ng.NGraphError, match=r"pip install 'ngraph-compiler\[view\]'"):

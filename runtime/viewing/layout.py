@@ -17,6 +17,8 @@ POINTS = 72
 """In an inch, which is Graphviz's unit for sizes. A point is drawn as a pixel."""
 LONGEST_EDGE = 16
 """In ranks. Longer ones would make the picture wide and its layout slow."""
+SHORT_WEIGHT, SPINE_WEIGHT = 12, 2000
+"""How much straighter than a long edge these are kept."""
 MANY_BOXES = 400
 """Beyond this, the search for a neat layout is cut short."""
 
@@ -35,18 +37,34 @@ def graphviz() -> Any:
     return pygraphviz
 
 
+def _forward(diagram: Diagram) -> list[tuple[Box, Box]]:
+    order = {box: number for number, box in enumerate(diagram.boxes)}
+    return sorted((edge for edge, kind in diagram.edges.items() if kind != "back"), key=lambda e: order[e[1]])
+
+
 def _spans(diagram: Diagram) -> dict[tuple[Box, Box], int]:
     """The ranks that each edge crosses; but 1 for the shortest out of a box, which can be moved down."""
-    order = {box: number for number, box in enumerate(diagram.boxes)}
-    forward = sorted(
-        (edge for edge, kind in diagram.edges.items() if kind != "back"), key=lambda e: order[e[1]]
-    )
+    forward = _forward(diagram)
     ranks, nearest = defaultdict[Box, int](int), dict[Box, int]()
     for tail, head in forward:
         ranks[head] = max(ranks[head], ranks[tail] + 1)
     for tail, head in forward:
         nearest[tail] = min(nearest.get(tail, ranks[head]), ranks[head])
     return {(a, b): ranks[b] - ranks[a] if ranks[b] > nearest[a] else 1 for a, b in forward}
+
+
+def _spine(diagram: Diagram) -> set[Box]:
+    """The longest path. Unless it is kept straight, a backward pass drifts aside at every layer."""
+    paths = dict.fromkeys(diagram.boxes, 1)
+    before: dict[Box, Box] = {}
+    for tail, head in _forward(diagram):
+        if paths[tail] >= paths[head]:
+            paths[head], before[head] = paths[tail] + 1, tail
+    spine, box = set(), max(paths, key=paths.__getitem__, default=None)
+    while box:
+        spine.add(box)
+        box = before.get(box)
+    return spine
 
 
 def _size(box: Box) -> tuple[int, int]:
@@ -57,6 +75,7 @@ def _size(box: Box) -> tuple[int, int]:
 def laid_out(diagram: Diagram) -> dict[str, Any]:
     """For the page, in pixels from the top left. An edge that is too long to route has no path."""
     spans, numbers = _spans(diagram), {edge: str(number) for number, edge in enumerate(diagram.edges)}
+    spine = _spine(diagram)
     effort = "nslimit=2 nslimit1=20 mclimit=0.3" if len(diagram.boxes) > MANY_BOXES else ""
 
     def arrow(tail: Box, head: Box) -> tuple[Box, Box, str]:
@@ -64,7 +83,8 @@ def laid_out(diagram: Diagram) -> dict[str, Any]:
         number = f"id={numbers[tail, head]}"
         if (tail, head) not in spans:
             return head, tail, f"{number} dir=back"
-        return tail, head, f"{number} weight={12 if spans[tail, head] == 1 else 1}"
+        weight = 1 if spans[tail, head] > 1 else SPINE_WEIGHT if {tail, head} <= spine else SHORT_WEIGHT
+        return tail, head, f"{number} weight={weight}"
 
     source = digraph(
         diagram,
@@ -113,4 +133,12 @@ def laid_out(diagram: Diagram) -> dict[str, Any]:
         {"tail": order[a], "head": order[b], "kind": kind, "path": path((a, b))}
         for (a, b), kind in diagram.edges.items()
     ]
-    return {"width": width, "height": height, "boxes": boxes, "frames": frames, "edges": edges}
+    start = min((order[box] for box in spine), default=None)
+    return {
+        "width": width,
+        "height": height,
+        "start": start,
+        "boxes": boxes,
+        "frames": frames,
+        "edges": edges,
+    }

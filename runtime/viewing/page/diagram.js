@@ -8,7 +8,7 @@ const placed = (element, [left, top, width, height]) =>
 const vector = (tag) => document.createElementNS("http://www.w3.org/2000/svg", tag);
 const boxTitle = (box) => box.lines[0].slice(1).join(" ");
 
-function diagramView({ width, height, boxes, frames, edges }, legend) {
+function diagramView({ width, height, start, boxes, frames, edges }, legend) {
   const lines = vector("svg");
   const items = boxes.map((box) => {
     const rows = box.lines.map(([style, text, aside]) => make(`.${style}`, text, aside && make("span.faint", ` ${aside}`)));
@@ -63,8 +63,7 @@ function diagramView({ width, height, boxes, frames, edges }, legend) {
     items,
     open() {
       zoom(Math.max(LEAST_READABLE, Math.min(1, viewport.clientWidth / wide)));
-      const top = items.reduce((a, b) => (b.box.at[1] < a.box.at[1] ? b : a), items[0]);
-      top?.element.scrollIntoView({ block: "center", inline: "center" });
+      items[start]?.element.scrollIntoView({ block: "center", inline: "center" });
     },
     mark(chosen) {
       for (const path of lines.children) path.classList.remove("chosen");
