@@ -79,6 +79,10 @@ def named(name, *arguments, **attributes):
     return made
 
 
+def interpreter():
+    return ng.transformers.make_transformer_factory("reference")()
+
+
 def two_layers(first="first"):
     nodes = [
         named(first, "MatMul", "x w", "h"),
@@ -191,7 +195,7 @@ def test_a_loop_that_never_ends_is_stopped(monkeypatch, page):
     monkeypatch.setattr(timing, "LOG_ENTRIES", 100)
     x = ng.placeholder(())
     endless = ng.while_loop(lambda y: ng.not_equal(y, 7), ng.negative, x)
-    content = viewed(ng.transformers.make_transformer_factory("reference")().computation(endless, x), page)
+    content = viewed(interpreter().computation(endless, x), page)
     assert "give it fewer steps" in content["failure"][1]
 
 
@@ -225,7 +229,7 @@ def test_the_command_takes_the_flags_of_a_run(tmp_path, page, capsys):
 def test_the_pass_writes_each_computation_and_changes_no_result(tmp_path):
     def losses(*passes):
         ng.seed(0)
-        transformer = ng.transformers.make_transformer()
+        transformer = interpreter()
         for each in passes:
             transformer.register_graph_pass(each)
         step = training_step(transformer)
@@ -234,9 +238,7 @@ def test_the_pass_writes_each_computation_and_changes_no_result(tmp_path):
     plain, paths = losses(), [tmp_path / "step.html", tmp_path / "step.dot"]
     assert losses(*(ng.passes.WriteView(path, seconds=0) for path in paths)) == plain
     assert content_of(paths[0])["profile"]["flops"] > 0
-    (transformer := ng.transformers.make_transformer_factory("reference")()).register_graph_pass(
-        ng.passes.WriteView(paths[1])
-    )
+    (transformer := interpreter()).register_graph_pass(ng.passes.WriteView(paths[1]))
     for name in "ab":
         transformer.computation(x := ng.placeholder(()).named(name), x)
     firsts = [drawn_text(tmp_path / name)[0] for name in ("step.dot", "step.2.dot", "step.3.dot")]
@@ -249,7 +251,7 @@ def test_the_pass_shows_what_the_passes_before_it_left(tmp_path):
             if isinstance(op, axes.ElementwiseOp) and op.function == "exp":
                 rewriter.replace(op, [], op.operands)
 
-    transformer = ng.transformers.make_transformer_factory("reference")()
+    transformer = interpreter()
     paths = [tmp_path / "old.dot", tmp_path / "new.dot"]
     for each in (ng.passes.WriteView(paths[0]), DropExp(), ng.passes.WriteView(paths[1])):
         transformer.register_graph_pass(each)
@@ -449,7 +451,7 @@ def test_a_browser_says_what_a_page_lacks(browser, page):
 
 
 def test_a_browser_pans_and_zooms(browser, page):
-    ng.view(loop_with_a_branch(ng.transformers.make_transformer()), page, seconds=0)
+    ng.view(loop_with_a_branch(interpreter()), page, seconds=0)
     texts_of_tabs(browser, page)
 
     def first_box():
