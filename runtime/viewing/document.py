@@ -18,7 +18,7 @@ from ngraph.dialects.tensors import named_type
 from ngraph.runtime.profiling.inspection import Step
 from ngraph.runtime.profiling.origins import source_of
 from ngraph.runtime.profiling.report import Profile
-from ngraph.runtime.profiling.table import amount, brief
+from ngraph.runtime.profiling.table import brief
 from ngraph.runtime.profiling.timing import TimedRunner
 from ngraph.runtime.viewing.diagram import printable
 from ngraph.runtime.viewing.fusion import Fusion, tensors_of
@@ -26,6 +26,7 @@ from ngraph.runtime.viewing.graph import Graph
 from ngraph.runtime.viewing.layout import laid_out
 from ngraph.runtime.viewing.memory import memory_plan
 from ngraph.runtime.viewing.titles import title_of
+from ngraph.support.units import amount
 
 PAGE = Path(__file__).with_name("page")
 SCRIPTS = ["shared.js", "diagram.js", "memory.js", "passes.js", "profile.js", "main.js"]
