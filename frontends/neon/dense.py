@@ -107,10 +107,10 @@ class Affine(Activated):
         name: str | None = None,
     ) -> None:
         super().__init__(Bias(bias_init, shared=False), activation, batch_norm, name)
-        self._linear = self._part(Linear(weight_init, nout, axes))
+        self._dense = self._part(Linear(weight_init, nout, axes))
 
     def _linear(self, x: Op) -> Op:
-        return self._linear(x)
+        return self._dense(x)
 
 
 class LookupTable(Layer):
