@@ -13,7 +13,7 @@ from ngraph.dialects.tensor_axes.bits import BitcastOp
 from ngraph.dialects.tensor_axes.collectives import Group, GroupAttr
 from ngraph.dialects.tensor_axes.control import IfOp, ScanOp, WhileOp, YieldOp, yielded
 from ngraph.dialects.tensor_axes.elementwise import ELEMENTWISE
-from ngraph.dialects.tensor_axes.indexing import ConcatOp, GatherOp, ScatterAddOp, ScatterOp
+from ngraph.dialects.tensor_axes.indexing import MAX_PIECES, ConcatOp, GatherOp, ScatterAddOp, ScatterOp
 from ngraph.dialects.tensor_axes.leaves import ConstantOp, IotaOp, LengthOp
 from ngraph.dialects.tensor_axes.measuring import MeasureOp, RequireOp
 from ngraph.dialects.tensor_axes.placement import PLACEMENT
@@ -200,6 +200,9 @@ class AxesBuilder:
         return self.place(self.dilate(x, along, abs(step)), along, start, length)
 
     def concat(self, operands: Sequence[SSAValue], along: str) -> SSAValue:
+        while len(operands) > MAX_PIECES:
+            starts = range(0, len(operands), MAX_PIECES)
+            operands = [self.concat(operands[start : start + MAX_PIECES], along) for start in starts]
         return self.make(ConcatOp, operands, along=NameAttr(along))
 
     def gather(self, table: SSAValue, indices: Mapping[str, SSAValue]) -> SSAValue:

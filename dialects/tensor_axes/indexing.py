@@ -30,6 +30,9 @@ from ngraph.support.lengths import Length
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
 
+MAX_PIECES = 64
+"""A wider concat is built as a tree. Whoever looks at one of its pieces then walks only so many others."""
+
 
 @irdl_op_definition
 class ConcatOp(AxesOp):
