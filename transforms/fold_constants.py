@@ -12,6 +12,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ngraph.dialects import scalars
 from ngraph.dialects import tensor_axes as axes
 from ngraph.support.lengths import symbols
+from ngraph.transforms.axes_tools.evaluating import SLIGHT, work
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
 
 
@@ -46,6 +47,8 @@ class FoldSmall(RewritePattern):
             return
         sizes = [type.size for type in (op.type, *op.input_types)]
         if not all(isinstance(size, int) and 0 < size <= axes.INLINE_ELEMENTS for size in sizes):
+            return
+        if work(op) > SLIGHT:  # A window may be far larger than its tensor.
             return
         try:
             values = op.evaluate([constant.evaluate([], {}) for constant in constants], {})

@@ -11,8 +11,10 @@ from ngraph.dialects.tensor_axes.base import Named
 from ngraph.support.dtypes import Array
 from ngraph.support.lengths import symbols, typical
 from ngraph.transforms.axes_tools.editing import long_axes
+from ngraph.transforms.axes_tools.evaluating import Allowance
 
 MAX_EVALUATED = 2**18
+MAX_EVALUATED_IN_ALL = 2**24
 MODERATE = 2.0**20
 """A few factors between this and its reciprocal can be applied in any order without leaving f32's range."""
 SPREAD = 2**8
@@ -26,6 +28,7 @@ class Constants:
         self._weights = weights or {}
         self._values: dict[SSAValue, Array | None] = {}
         self._answers: dict[SSAValue, bool] = {}
+        self._allowance = Allowance(MAX_EVALUATED, MAX_EVALUATED_IN_ALL)
         for op in axes.tensor_ops(module):  # In order, so that only the ops made later need recursion.
             for result in op.results:
                 self.__contains__(result)
@@ -54,12 +57,12 @@ class Constants:
 
     def _evaluate(self, op: axes.AxesOp) -> Array | None:
         operands = [values for x in op.operands if (values := self._values[x]) is not None]
-        if len(operands) < len(op.operands) or typical(op.type.size) > MAX_EVALUATED:
+        if isinstance(op, axes.WeightOp):
+            return self._weights.get(op.key.data) if typical(op.type.size) <= MAX_EVALUATED else None
+        if len(operands) < len(op.operands) or not self._allowance.grants(op):
             return None
         try:
-            return (
-                self._weights.get(op.key.data) if isinstance(op, axes.WeightOp) else op.evaluate(operands, {})
-            )
+            return op.evaluate(operands, {})
         except IndexError:  # The call reports it.
             return None
 
