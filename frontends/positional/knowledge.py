@@ -18,9 +18,11 @@ from ngraph.frontends.positional.arithmetic import Arithmetic
 from ngraph.frontends.positional.shapes import Integer, Invalid, dtype_of, fixed, names_of, shape_of
 from ngraph.support.dtypes import BOOL, F32, F64, I32, I64, Array, DType, kind_of
 from ngraph.support.lengths import Expr, Length, as_variable, names, symbols
+from ngraph.transforms.axes_tools.evaluating import Allowance
 
 MAX_EVALUATED = 2**24
-"""Elements in a constant that importing works out."""
+"""Elements in a constant that importing works out, or terms in its sums."""
+MAX_EVALUATED_IN_ALL = 2**26
 MAX_SYMBOLIC = 64
 """Elements in a tensor that may hold lengths."""
 MAX_SPELLING = 300
@@ -41,6 +43,7 @@ class Knowledge(Arithmetic):
         self._entry, self._prefix = entry, prefix
         self._values: dict[SSAValue, Array | None] = {}
         """Of the tensor's dtype if all is known. Otherwise each element is a number, a length or None."""
+        self._allowance = Allowance(MAX_EVALUATED, MAX_EVALUATED_IN_ALL)
         self._in_scope: set[str] = set()
         self._behind: dict[str, set[int | str]] = {}
         self._used: dict[Operation, tuple[set[str], list[SSAValue]]] = {}
@@ -188,7 +191,7 @@ class Knowledge(Arithmetic):
         given = [self.value_of(x) for x in op.operands]
         known = [values for values in given if values is not None]
         if len(known) == len(given) and not symbols(op.lengths_used()):
-            return op.evaluate(known, {})
+            return op.evaluate(known, {}) if self._allowance.grants(op) else None
         if not all(map(_is_small, (op.result, *op.operands))) or (result := self._partly(op)) is None:
             return None
         values = np.broadcast_to(result.aligned(op.type.names), [*map(fixed, op.type.shape)]).astype(object)
