@@ -38,11 +38,13 @@ class Computation:
 
     def __init__(self, results: Any, parameters: Iterable[Op]) -> None:
         self.returns, self.parameters = results, tuple(parameters)
-        for position, p in enumerate(self.parameters):
+        seen: set[Op] = set()
+        for p in self.parameters:
             if not isinstance(p, Tensor) or p._kind == "temporary":
                 raise mistake(f"a parameter is a placeholder, a variable or a persistent tensor, not {p!r}")
-            if p in self.parameters[:position]:
+            if p in seen:
                 raise mistake(f"{p._described()} is a parameter twice")
+            seen.add(p)
         if isinstance(results, Mapping):
             raise mistake("results are an op, or a sequence or a set of ops; a set gives a dict")
         if isinstance(results, Set):

@@ -316,10 +316,12 @@ class OwnResults(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: func.ReturnOp | kernels.NextOp, rewriter: PatternRewriter) -> None:
+        passed: set[SSAValue] = set()
         for position, value in enumerate(op.operands):
             is_own = isinstance(value.owner, kernels.KernelOp) and value.owner.parent is op.parent
-            if not is_own or value in op.operands[:position]:
+            if not is_own or value in passed:
                 op.operands[position] = rewriter.insert(copy_of(value)).results[0]
+            passed.add(value)
 
 
 @dataclass(frozen=True)

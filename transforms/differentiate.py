@@ -27,6 +27,7 @@ from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.dialects.tensor_axes.base import substitute_lengths
 from ngraph.dialects.tensor_axes.control import stack_of
 from ngraph.dialects.tensors import measured_in
+from ngraph.dialects.walking import ops_of
 from ngraph.support.dtypes import kind_of
 from ngraph.support.lengths import symbols, typical, variable
 from ngraph.transforms.rewriting import AXES, Pass, remove_dead_ops, rewrite
@@ -228,8 +229,11 @@ def _name_measures_apart(function: func.FuncOp) -> None:
         seen.add(old)
 
 
+@dataclass
 class ExpandGradients(RewritePattern):
     """Earlier requests are met first, so a sweep never finds one in its way."""
+
+    has_measures: bool
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.GradOp, rewriter: PatternRewriter) -> None:
@@ -239,7 +243,8 @@ class ExpandGradients(RewritePattern):
             for u in users
             if isinstance(u, axes.GradOp) and u.parent is op.parent and u.operands[:2] == op.operands[:2]
         ]
-        unknown = {later.symbol for later in _following(op) if isinstance(later, axes.MeasureOp)}
+        following = _following(op) if self.has_measures else ()
+        unknown = {later.symbol for later in following if isinstance(later, axes.MeasureOp)}
         requests = [u for u in dict.fromkeys(alike) if unknown.isdisjoint(symbols(u.lengths_used()))]
         build = AxesBuilder(rewriter.insert)
         independents = [request.independent for request in requests]
@@ -261,8 +266,8 @@ class Differentiate(Pass):
     takes_gradients = True
 
     def run(self, module: ModuleOp) -> None:
-        if any(isinstance(op, axes.GradOp) for op in module.walk()):
+        if ops_of(axes.GradOp, module):
             for function in functions(module):
                 _name_measures_apart(function)
-            rewrite(module, [ExpandGradients()], repeat=False)
+            rewrite(module, [ExpandGradients(bool(measured_in(module)))], repeat=False)
             remove_dead_ops(module)

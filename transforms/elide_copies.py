@@ -9,16 +9,16 @@ Layout level in and out, ahead of `tile`. The tensor's other readers follow it t
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint
 
 from ngraph.dialects import kernels
-from ngraph.dialects.tensors import measured_in
+from ngraph.dialects.walking import nested_ops
 from ngraph.support.lengths import Length, substitute
 from ngraph.transforms.kernel_tools.constants import Constants
 from ngraph.transforms.kernel_tools.covering import Cover
@@ -44,37 +44,45 @@ def _copied_to(source: Cover, destination: Sequence[Length], element: Sequence[L
     return [substitute(index, point) for index in destination]
 
 
-def _is_written_once(tensor: SSAValue) -> bool:
-    """Whether its memory holds nothing else: it is no loop's own, and replaces no variable."""
-    for use in (use for x in kernels.sharing(tensor) for use in x.uses):
-        if isinstance(use.operation, func.ReturnOp):
-            if overwritten(use.operation)[use.index] is not None:
-                return False
-        elif not isinstance(use.operation, kernels.AccessOp | kernels.JoinOp):
-            return False
-    return True
+def _last_measures(module: ModuleOp) -> dict[Operation, Operation | None]:
+    """For each kernel, the measure before it in its block."""
+    latest: dict[Block | None, Operation] = {}
+    found: dict[Operation, Operation | None] = {}
+    for op in nested_ops(module):
+        if isinstance(op, kernels.MeasureOp):
+            latest[op.parent] = op
+        elif isinstance(op, kernels.KernelOp):
+            found[op] = latest.get(op.parent)
+    return found
 
 
-def _is_measured_between(first: Operation, last: Operation) -> bool:
-    op = first.next_op
-    while op is not None and op is not last and not isinstance(op, kernels.MeasureOp):
-        op = op.next_op
-    return op is not last
-
-
-@dataclass
 class WriteThrough(RewritePattern):
     """From the last kernel to the first, so that a piece of nested concats moves once, to its final place."""
 
-    constants: Constants
-    measures: bool
+    def __init__(self, module: ModuleOp) -> None:
+        self._constants, self._measures = Constants(module), _last_measures(module)
+        self._overwritten = cache(overwritten)
+        self._moved: set[Operation | Block] = set()
+        """The kernels that have come to write a piece, of a memory that was found to be written once."""
+
+    def _is_written_once(self, tensor: SSAValue) -> bool:
+        """Whether its memory holds nothing else: it is no loop's own, and replaces no variable."""
+        if tensor.owner in self._moved:
+            return True
+        for use in (use for x in kernels.sharing(tensor) for use in x.uses):
+            if isinstance(use.operation, func.ReturnOp):
+                if self._overwritten(use.operation)[use.index] is not None:
+                    return False
+            elif not isinstance(use.operation, kernels.AccessOp | kernels.JoinOp):
+                return False
+        return True
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         if len(op.results) != 1 or op.block or not (copies := list(_copies(op))):
             return
         (result,), (out,) = op.results, op.body.block.args
-        if not _is_written_once(result) or any(read.tensor is out for read in op.reads()):
+        if not self._is_written_once(result) or any(read.tensor is out for read in op.reads()):
             return
         if not all(map(is_unconditional, op.writes())):
             return  # A scatter writes over its copy of the table, even one that never reads it back.
@@ -88,6 +96,7 @@ class WriteThrough(RewritePattern):
                 pieces.append(relocate(source, kernels.type_of(result), move))
         if not pieces:
             return
+        self._moved.update(piece.owner for piece in pieces)
         for kernel in dict.fromkeys(access.kernel for piece in pieces for access in accesses(piece)):
             tidy(kernel, rewriter)
         if op.writes():
@@ -103,10 +112,10 @@ class WriteThrough(RewritePattern):
         if (
             not isinstance(maker, kernels.KernelOp)
             or maker.parent is not copy.parent
-            or maker in self.constants
+            or maker in self._constants
         ):
             return False
-        if self.measures and _is_measured_between(maker, copy):
+        if self._measures[maker] is not self._measures[copy]:
             return False  # The destination's size may not be known yet, or not checked.
         is_alone = len(kernels.sharing(source)) == 1 and not kernels.is_pinned(source)
         return is_alone and not any(access.kernel.block for access in accesses(source))
@@ -118,6 +127,4 @@ class ElideCopies(Pass):
     level = LAYOUT
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(
-            module, [WriteThrough(Constants(module), bool(measured_in(module)))], repeat=False, reverse=True
-        )
+        rewrite(module, [WriteThrough(module)], repeat=False, reverse=True)

@@ -9,7 +9,7 @@ so that they are joined once. Any steps that all the dots take next, with consta
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
@@ -21,6 +21,7 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import fresh_name
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.dialects.tensor_axes.base import without
+from ngraph.dialects.walking import nested_ops
 from ngraph.support.lengths import Length, product, symbols
 from ngraph.transforms.axes_tools.constants import Constants
 from ngraph.transforms.axes_tools.editing import copy, long_axes, rename_those_of, replace, squeezed
@@ -72,17 +73,24 @@ _Step = tuple[str, list[tuple[SSAValue, dict[str, str]] | None]]
 """A function, with each sibling's constant for it and what the dot calls that constant's axes."""
 
 
-@dataclass
 class MergeDots(RewritePattern):
-    constants: Constants
+    def __init__(self, module: ModuleOp) -> None:
+        self.constants = Constants(module)
+        self._times = {op: time for time, op in enumerate(nested_ops(module))}
+
+    def _from(self, first: Operation, ops: Iterable[object]) -> list[Operation]:
+        """Those of some ops that the pass found at or after `first` in its block, in order."""
+        found = {op for op in ops if isinstance(op, Operation) and op.parent is first.parent}
+        later = (op for op in found if self._times.get(op, -1) >= self._times[first])
+        return sorted(later, key=self._times.__getitem__)
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.DotOp, rewriter: PatternRewriter) -> None:
         for x in op.operands:
             if x.has_one_use() or not self._as_sibling(op, x, op):
                 continue
-            users = {use.operation for use in x.uses if isinstance(use.operation, axes.DotOp)}
-            siblings = [found for dot in _from(op, users) if (found := self._as_sibling(dot, x, op))]
+            users = (use.operation for use in x.uses if isinstance(use.operation, axes.DotOp))
+            siblings = [found for dot in self._from(op, users) if (found := self._as_sibling(dot, x, op))]
             steps = list(self._shared_steps(siblings))
             # An op that is left behind can no longer be an epilogue, and costs a kernel.
             is_clean = not any(
@@ -151,10 +159,16 @@ class MergeDots(RewritePattern):
 
         def here(value: SSAValue) -> SSAValue:
             """A fixed value, which may have been defined after the first dot."""
-            op = value.owner
-            if value not in copies and isinstance(op, axes.AxesOp) and op.parent is first.parent:
-                copies[value] = copy(op, {operand: here(operand) for operand in op.operands}, build)
-            return copies.get(value, value)
+            pending = [value]
+            while pending:
+                op = (top := pending[-1]).owner
+                if top in copies or not isinstance(op, axes.AxesOp) or not self._from(first, [op]):
+                    copies.setdefault(pending.pop(), top)
+                elif missing := [operand for operand in op.operands if operand not in copies]:
+                    pending += reversed(missing)
+                else:
+                    copies[top] = copy(op, {operand: copies[operand] for operand in op.operands}, build)
+            return copies[value]
 
         def joined(values: Sequence[SSAValue]) -> SSAValue:
             pairs = zip(values, siblings, strict=True)
@@ -187,21 +201,10 @@ class MergeDots(RewritePattern):
             replace(s.last, piece, rewriter)
 
 
-def _from(first: Operation, ops: Collection[Operation]) -> Iterator[Operation]:
-    """Those of some ops that are `first` or follow it in its block, in order."""
-    left = sum(op.parent is first.parent for op in ops)
-    op: Operation | None = first
-    while op is not None and left:
-        if op in ops:
-            left -= 1
-            yield op
-        op = op.next_op
-
-
 @dataclass(frozen=True)
 class MergeSiblings(Pass):
     name = "merge-siblings"
     level = AXES
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, [MergeDots(Constants(module))], repeat=False)
+        rewrite(module, [MergeDots(module)], repeat=False)

@@ -5,13 +5,14 @@ A kept tensor becomes an argument, and its last value a result that updates that
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from typing import Any
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, StringAttr
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir import Attribute, Block, BlockArgument, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.exceptions import VerifyException
 
@@ -31,6 +32,17 @@ from ngraph.support.errors import UnmatchedAxesError
 from ngraph.transforms.rewriting import remove_dead_ops
 
 
+def _distinct(wanted: Iterable[str]) -> list[str]:
+    """As `fresh_name` would give them in turn, but the many that share a name do not each count from 1."""
+    names: dict[str, None] = {}
+    repeats: Counter[str] = Counter()
+    for stem in wanted:
+        while (name := f"{stem}{repeats[stem] or ''}") in names:
+            repeats[stem] += 1
+        names[name] = None
+    return list(names)
+
+
 class Capture:
     def __init__(
         self,
@@ -48,7 +60,7 @@ class Capture:
         self._parameters, self._counter, self._memory_of = parameters, counter, memory_of
         self._weights: dict[str, Array] = {}
         self._values: dict[Op, Any] = {}
-        self._kept: dict[Tensor, SSAValue] = {}
+        self._kept: dict[Tensor, BlockArgument] = {}
         self._first: dict[Tensor, SSAValue] = {p: self._argument(p) for p in parameters}
         self.versions: dict[Op, list[SSAValue]] = {p: [value] for p, value in self._first.items()}
         """The values that a gradient by an op is summed over, such as each one that a tensor has had."""
@@ -100,9 +112,7 @@ class Capture:
         self._block.add_op(last := func.ReturnOp(*returned, *updated.values()))
 
         function = func.FuncOp("main", (self._block.arg_types, last.operand_types), Region(self._block))
-        names: list[str] = []
-        for tensor in (*self._parameters, *self._kept):
-            names.append(fresh_name(str(tensor.name), names))
+        names = _distinct(str(tensor.name) for tensor in (*self._parameters, *self._kept))
         function.arg_attrs = (
             ArrayAttr(
                 DictionaryAttr({NAME: StringAttr(name), **self._marks(tensor)})
@@ -111,7 +121,7 @@ class Capture:
             if names
             else None
         )
-        marks = [{UPDATES: IntegerAttr(self._block.args.index(argument), 64)} for argument in updated]
+        marks = [{UPDATES: IntegerAttr(argument.index, 64)} for argument in updated]
         function.res_attrs = ArrayAttr(map(DictionaryAttr, [{}] * len(returned) + marks))
         module = ModuleOp([function])
         remove_dead_ops(module)
@@ -260,10 +270,10 @@ class Capture:
         self.state[tensor] = value
         self.versions.setdefault(tensor, []).append(value)
 
-    def _argument(self, tensor: Tensor) -> SSAValue:
+    def _argument(self, tensor: Tensor) -> BlockArgument:
         return self._block.insert_arg(self.type_of(tensor), len(self._block.args))
 
-    def _keep(self, tensor: Tensor) -> SSAValue:
+    def _keep(self, tensor: Tensor) -> BlockArgument:
         if tensor not in self._kept:
             self._memory_of(tensor)  # It may refuse, and says why better than the IR would.
             self._kept[tensor] = self._argument(tensor)

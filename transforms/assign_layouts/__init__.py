@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ngraph.dialects import kernels
 from ngraph.dialects.diagnostics import error_at
+from ngraph.dialects.walking import ops_of
 from ngraph.support.targets import Target, find_target
 from ngraph.transforms.assign_layouts.conversions import (
     CancelConversion,
@@ -46,8 +47,8 @@ class AssignLayouts(Pass):
 
     def run(self, module: ModuleOp) -> None:
         constants, target = Constants(module), find_target(self.target)
-        rewrite(module, [ProposeLayouts(constants)], repeat=False)
-        every = [op for op in module.walk() if isinstance(op, kernels.KernelOp) and op.results]
+        every = [op for op in ops_of(kernels.KernelOp, module) if op.results]
+        rewrite(module, [ProposeLayouts(every, constants)], repeat=False)
         demands = {
             kernel: _demand(kernel, target) for kernel in every if kernel.tile or kernel not in constants
         }
@@ -59,5 +60,6 @@ class AssignLayouts(Pass):
             ConvertConstants(conversions),
         ):
             rewrite(module, [pattern], repeat=False)
+            conversions.passed.clear()
         rewrite(module, [ComposeConversion(conversions)], repeat=False)
         rewrite(module, [CancelConversion()], repeat=False)

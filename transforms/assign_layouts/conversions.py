@@ -28,6 +28,8 @@ from ngraph.transforms.kernel_tools.structure import structure
 class Conversions:
     constants: Constants
     made: dict[Hashable, kernels.KernelOp] = field(default_factory=dict)
+    passed: set[kernels.KernelOp] = field(default_factory=set)
+    """Those that the present walk is known to have left behind."""
 
     def insert(self, conversion: kernels.KernelOp, rewriter: PatternRewriter) -> SSAValue:
         """Its result, or that of the same conversion for another kernel in the block."""
@@ -41,11 +43,13 @@ class Conversions:
             structure(conversion),
         )
         if (earlier := self.made.setdefault(key, conversion)) is not conversion:
-            if conversion.is_before_in_block(earlier):  # An earlier pattern made it, for a later kernel.
+            # An earlier walk may have made it, for a later kernel.
+            if earlier not in self.passed and conversion.is_before_in_block(earlier):
                 here = InsertPoint.before(conversion)
                 Rewriter.insert_op(here.block.detach_op(earlier), here)
             rewriter.erase(conversion)
         self.constants.consider(earlier)
+        self.passed.add(earlier)
         return earlier.results[0]
 
     def make_innermost(self, read: kernels.ReadOp, axis: str, rewriter: PatternRewriter) -> bool:

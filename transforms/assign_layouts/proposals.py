@@ -4,28 +4,31 @@ Kernels are visited in order, so a choice flows on to those that follow. What th
 overrule stands, the order of the outer axes above all.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ngraph.dialects import kernels
+from ngraph.dialects.tensor_axes.indexing import MAX_PIECES
 from ngraph.support.lengths import is_symbol, names, typical
 from ngraph.transforms.assign_layouts.layouts import Layout
 from ngraph.transforms.kernel_tools.constants import Constants
+from ngraph.transforms.kernel_tools.storage import movable
 
 
-@dataclass
 class ProposeLayouts(RewritePattern):
     """A tile's columns go innermost, which is channels-last. Any other kernel follows its largest input."""
 
-    constants: Constants
+    def __init__(self, makers: Iterable[kernels.KernelOp], constants: Constants) -> None:
+        self.constants = constants
+        # A piece's proposal moves all the others, so only so many have a say.
+        self._proposers = {(x.op, x.index) for pieces in movable(makers) for x in pieces[:MAX_PIECES]}
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         last = {write.tensor: write for write in op.writes()}
         for position, write in [(out.index, last[out]) for out in op.body.block.args if out in last]:
-            if len(write.at.data) > 1 and not kernels.is_pinned(op.results[position]):
+            if len(write.at.data) > 1 and (op, position) in self._proposers:
                 self._layout(op, write).apply(op.results[position])
 
     def _layout(self, kernel: kernels.KernelOp, write: kernels.WriteOp) -> Layout:

@@ -15,7 +15,7 @@ from ngraph.transforms.assign_layouts.demands import AttentionDemand, Demand, Ve
 from ngraph.transforms.assign_layouts.layouts import Layout
 from ngraph.transforms.kernel_tools.constants import Constants
 from ngraph.transforms.kernel_tools.editing import split_divided_axes
-from ngraph.transforms.kernel_tools.storage import accesses
+from ngraph.transforms.kernel_tools.storage import accesses, movable
 
 RELUCTANCE = 0.02
 """For each element, to leave the proposed layout, whose outer axes were put in order too."""
@@ -36,9 +36,8 @@ def solve(demands: Mapping[kernels.KernelOp, Demand], constants: Constants) -> d
     problem = Choices()
     tensors: dict[OpResult, _Tensor] = {}
     owners: dict[kernels.AccessOp, _Tensor] = {}
-    for result in (result for kernel in demands for result in kernel.results):
-        users = accesses(result)
-        if users and users[0] not in owners and not kernels.is_pinned(result):
+    for result, *_ in movable(demands):
+        if users := accesses(result):
             layouts = _candidates(users, demands)
             reluctance = RELUCTANCE * typical(kernels.type_of(result).size)
             tensors[result] = _Tensor(

@@ -7,6 +7,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
+from ngraph.dialects.tensor_axes.indexing import MAX_PIECES
 from ngraph.support.lengths import Length, is_nonnegative
 from ngraph.transforms.axes_tools.editing import replace
 
@@ -66,7 +67,10 @@ class SliceOnePiece(RewritePattern):
 
 
 class FlattenConcat(RewritePattern):
-    """Empty operands go, and a concat that nothing else reads gives way to its own operands."""
+    """Empty operands go, and a concat that nothing else reads gives way to its own operands, if they fit.
+
+    One that is too wide becomes a tree.
+    """
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ConcatOp, rewriter: PatternRewriter) -> None:
@@ -76,7 +80,8 @@ class FlattenConcat(RewritePattern):
                 flat += x.owner.inputs
             elif type_of(x).lengths[op.along.data] != 0:
                 flat.append(x)
-        if flat and flat != list(op.inputs) and op.needs_no_check:
+        is_flatter = 0 < len(flat) <= MAX_PIECES and flat != list(op.inputs)
+        if (is_flatter or (flat and len(op.inputs) > MAX_PIECES)) and op.needs_no_check:
             replace(op, AxesBuilder(rewriter.insert).concat(flat, op.along.data), rewriter)
 
 

@@ -62,14 +62,13 @@ class Producer:
 
     def consumer(self, first_of: Timeline | None = None) -> kernels.KernelOp | None:
         """The kernel that holds every use of the result, or else the first, if it has room for this one."""
-        users = {_holder(use.operation) for use in self.result.uses}
-        consumer = (
-            first_of.first(users, self.kernel) if first_of else users.pop() if len(users) == 1 else None
-        )
+        users = (_holder(use.operation) for use in self.result.uses)
+        consumer = first_of.first(set(users), self.kernel) if first_of else next(users, None)
         if (
             not isinstance(consumer, kernels.KernelOp)
             or consumer.block
             or consumer.parent is not self.kernel.parent
+            or any(user is not consumer for user in users)  # None is left if the first was asked for.
         ):
             return None
         return consumer if has_room(consumer, self.kernel) else None

@@ -1,6 +1,6 @@
 """Changing where a tensor's elements lie, in every kernel that writes or reads them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from xdsl.ir import OpResult, SSAValue
 from xdsl.rewriter import Rewriter
@@ -16,6 +16,17 @@ def _names_for(tensor: SSAValue) -> list[SSAValue]:
     values = kernels.sharing(tensor)
     made = [x for x in values if isinstance(x, OpResult) and isinstance(x.op, kernels.KernelOp)]
     return [*(x.op.regions[0].block.args[x.index] for x in made), *values]
+
+
+def movable(makers: Iterable[kernels.KernelOp]) -> Iterator[list[OpResult]]:
+    """For each memory that some kernels write and nothing pins, those of their results that lie in it."""
+    results = dict.fromkeys(result for kernel in makers for result in kernel.results)
+    seen: set[SSAValue] = set()
+    for result in results:
+        if result not in seen:
+            seen.update(values := kernels.sharing(result))
+            if not kernels.is_pinned(result):
+                yield [x for x in values if isinstance(x, OpResult) and x in results]
 
 
 def accesses(tensor: SSAValue) -> list[kernels.AccessOp]:
