@@ -67,20 +67,24 @@ def emit_parts(
 ) -> Iterator[str]:
     """Sources of about `size` ops each, which can be compiled apart and linked.
 
-    `only` names the entry functions that are wanted, if not all are.
+    A longer entry function has one to itself and is `optnone`: it only makes calls, and LLVM would take
+    quadratic time over its registers. `only` names the entry functions that are wanted, if not all are.
     """
     check_level(module, LOOPS, "the LLVM back end")
     named = {function.sym_name.data: function for function in functions(module)}
     parts: list[list[func.FuncOp]] = [[]]
-    calls, count = {}, 0
+    calls, count, long = {}, 0, []
     for function in _called_from(only, named) if only else named.values():
         ops = [function, *nested_ops(function)]
         calls[function] = [named[op.callee.string_value()] for op in ops if type(op) is func.CallOp]
-        if not _is_formula(function) or size == math.inf:
+        if is_entry(function) and len(ops) + len(function.args) > size:
+            long.append(function)
+        elif not _is_formula(function) or size == math.inf:
             if count >= size:
                 parts, count = [*parts, []], 0
             parts[-1].append(function)
             count += len(ops)
+    parts = [*([function] for function in long), *parts]
     for part in parts:
         output = ir.Module()
         output.triple = target.triple
@@ -94,6 +98,8 @@ def emit_parts(
         declared = {function: _declare(output, function, len(parts) > 1) for function in needed}
         for function in part:
             definition = declared[function]
+            for attribute in ("noinline", "optnone") if function in long else ():
+                definition.attributes.add(attribute)
             _FunctionEmitter(definition, definition.args[0], complaints, is_entry(function)).emit_function(
                 function
             )

@@ -46,6 +46,12 @@ def _inline(module: Any, machine: Any) -> None:
         passes.run(module, builder)
 
 
+def _level(module: Any) -> int:
+    """`optnone` alone would leave the slow register allocator on."""
+    defined = (function for function in module.functions if not function.is_declaration)
+    return 0 if all(b"optnone" in b" ".join(function.attributes) for function in defined) else 1
+
+
 def _generate(
     source: str,
     target: Target,
@@ -55,12 +61,12 @@ def _generate(
     """It shares nothing with another call. Level 2 would add only a second scheduling of instructions."""
     family, options = (
         _family(target.triple),
-        {"opt": 1, "reloc": "static" if target.is_wasm else "pic", "codemodel": "small"},
+        {"reloc": "static" if target.is_wasm else "pic", "codemodel": "small"},
     )
     with (
         llvm.create_context() as context,
         llvm.parse_assembly(source, context) as module,
-        family.create_target_machine(target.cpu, target.features, **options) as machine,
+        family.create_target_machine(target.cpu, target.features, _level(module), **options) as machine,
     ):
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         if link:
