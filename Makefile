@@ -84,6 +84,7 @@ bench: $(BENCH_VENV)/installed
 	$(BENCH_VENV)/bin/python benchmarks/fine_tune.py
 	$(BENCH_VENV)/bin/python benchmarks/planning.py
 	$(BENCH_VENV)/bin/python benchmarks/graph_api.py
+	$(BENCH_VENV)/bin/python benchmarks/scaling.py
 
 install:
 	$(PYTHON) -m pip install .
