@@ -178,15 +178,15 @@ def graph_weights(megabytes):
 
 SIZES = {
     chain: 150,
-    mlp: 30,
+    mlp: 25,
     residual_cnn: 25,
     transformer: 6,
     concat: 200,
-    siblings: 100,
+    siblings: 200,
     inputs_and_outputs: 200,
     adam: 10,
     loops_and_branches: 30,
-    unrolled_rnn: 25,
+    unrolled_rnn: 15,
     ir_text: 100,
     onnx_nodes: 50,
     onnx_weights: 40,
