@@ -19,7 +19,7 @@ from ngraph.runtime.signature import Shapes
 from ngraph.runtime.text_format import load_text
 from ngraph.sources import Source, as_path, checked_outputs, checked_shapes, is_torch_module
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.files import read_bytes
+from ngraph.support.files import read_bytes, refuse_stand_in
 from ngraph.support.stamps import depends_on
 
 _FORMATS = {
@@ -114,10 +114,7 @@ def _by_content(data: bytes) -> str:
 def _load_bytes(
     data: bytes, source: str, path: Path | None, outputs: list[str] | None, shapes: Shapes, kind: str = ""
 ) -> model.Model:
-    if not data:
-        raise NGraphError(f"{source} is empty")
-    if data.startswith(b"version https://git-lfs"):
-        raise NGraphError(f"{source} is a Git LFS pointer, not the model; fetch the file with `git lfs pull`")
+    refuse_stand_in(data, source)
     match kind or _by_content(data):
         case "ir":
             return model.Model(load_text(decode(data, source), path, outputs, shapes))

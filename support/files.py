@@ -1,11 +1,14 @@
-"""Writing files so that a failure leaves the old one whole."""
+"""Reading files, and writing them so that a failure leaves the old one whole."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ngraph.support.errors import ArgumentError, NGraphError
+
+_WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head)[\s>]", re.IGNORECASE)
 
 
 @contextmanager
@@ -52,3 +55,17 @@ def read_bytes(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise NGraphError(f"cannot read {path}: {error.strerror or error}") from None
+
+
+def refuse_stand_in(data: bytes, source: str) -> None:
+    """Refuse what a failed download leaves in place of a file, given the file's first bytes."""
+    if not data:
+        raise NGraphError(f"{source} is empty")
+    if data.startswith(b"version https://git-lfs"):
+        raise NGraphError(
+            f"{source} is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`"
+        )
+    if _WEB_PAGE.match(data):
+        raise NGraphError(
+            f"{source} is an HTML page, not the file itself; download it again from its direct link"
+        )
