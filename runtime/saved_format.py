@@ -15,10 +15,11 @@ from ngraph.dialects.text import to_text
 from ngraph.runtime.program import Program
 from ngraph.runtime.sealed_file import MALFORMED, damaged, read_sealed, write_sealed
 from ngraph.runtime.signature import Shapes, TensorSpec
+from ngraph.runtime.tensor_file import checked
 from ngraph.runtime.text_format import adapt, parse_model
 from ngraph.support.dtypes import U8, Array
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.lengths import evaluate
+from ngraph.support.lengths import symbols
 
 PROGRAM, FALLBACK, WEIGHT, VARIABLE = "program", "fallback", "weight/", "variable/"
 """The names of the tensors that are IR text, and what the others' names start with."""
@@ -62,7 +63,7 @@ def read_saved(file: BinaryIO, source: str, outputs: Sequence[str] | None, shape
 
     def read(name: str, place: str) -> Program:
         module, spelled = parse_model(tensors[name].tobytes().decode(), place)
-        program = _filled(Program(module, {}), tensors, notes)
+        program = _filled(Program(module, {}), tensors, notes, source)
         if outputs is not None and program.state:
             raise ArgumentError(
                 f"outputs= cannot take a part of {source}, which writes its variables in every call; "
@@ -78,7 +79,7 @@ def read_saved(file: BinaryIO, source: str, outputs: Sequence[str] | None, shape
             program = fallback
         else:
             program = replace(read(PROGRAM, source), is_narrowed=bool(notes["narrowed"]), fallback=fallback)
-        if fallback and _variables(fallback) != _variables(program):
+        if fallback and _interface(fallback) != _interface(program):
             raise ValueError
         specs = program.outputs if outputs else list(_outputs(fallback or program, notes["outputs"]))
         return Saved(program, specs, int(np.uint64(notes["calls"])))
@@ -97,12 +98,22 @@ def _variables(program: Program) -> list[tuple[str, axes.TensorType]]:
     return list(arguments)[len(program.function.args) - len(program.state) :]
 
 
-def _filled(bare: Program, tensors: Mapping[str, Array], notes: Mapping[str, Any]) -> Program:
+def _interface(program: Program) -> list[object]:
+    """All that a program must share with its fallback."""
+    types = [
+        [(len(spec.shape or ()), spec.dtype) for spec in specs] for specs in (program.inputs, program.outputs)
+    ]
+    return [_variables(program), types]
+
+
+def _filled(bare: Program, tensors: Mapping[str, Array], notes: Mapping[str, Any], source: str) -> Program:
     """With all that is not in its text. Each tensor takes the type that the program gives it."""
 
     def typed(name: str, value: SSAValue) -> Array:
         type = axes.type_of(value)
-        return tensors[name].view(type.dtype).reshape([evaluate(length, {}) for length in type.shape])
+        if symbols(type.shape):
+            raise ValueError
+        return checked(tensors[name].view(type.dtype).reshape(type.shape), name, source)  # type: ignore[arg-type]
 
     function = bare.function
     arguments = list(zip(argument_names(function), function.args, strict=True))
@@ -127,7 +138,8 @@ def _filled(bare: Program, tensors: Mapping[str, Array], notes: Mapping[str, Any
 
 
 def _outputs(program: Program, listed: Sequence[Mapping[str, Any]]) -> Iterator[TensorSpec]:
-    if sum(output["holds"] for output in listed) != len(program.outputs):
+    counts = [output["holds"] for output in listed]
+    if not all(isinstance(count, int) for count in counts) or sum(counts) != len(program.outputs):
         raise ValueError
     results = iter(program.outputs)
     for output in listed:

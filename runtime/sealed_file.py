@@ -28,6 +28,8 @@ START = re.compile(rb".{4}\0{4}\{", re.DOTALL)
 """Of any safetensors file: the header's size in eight bytes, and then the header."""
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 """What JSON of the wrong form leads to."""
+MAX_HEADER = 100_000_000
+"""In bytes: the most that safetensors writes."""
 
 _BLANK = "0" * 64
 """Stands in the checksum's place while that is computed."""
@@ -61,6 +63,8 @@ def read_sealed(file: BinaryIO, source: str) -> tuple[dict[str, Array], dict[str
     if not START.match(head := file.read(9)):
         raise NGraphError(f"{source} is not a .ngraph file, or its start is damaged")
     reach(end := 8 + int.from_bytes(head[:8], "little"))
+    if end - 8 > MAX_HEADER:
+        raise damaged(source, f"its header is above the limit of {MAX_HEADER:,} bytes")
     head += file.read(max(end - len(head), 0))
     try:
         header = json.loads(head[8:end])

@@ -1,10 +1,10 @@
 """A program as axes-level text, with its weights in a `.safetensors` file of the same name beside it."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import safetensors
 import safetensors.numpy
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
@@ -17,6 +17,7 @@ from ngraph.dialects.functions import PREPARE, UPDATES, argument_names, entries,
 from ngraph.dialects.text import parse_with_names, to_text
 from ngraph.runtime.program import Program
 from ngraph.runtime.signature import Shapes, check_shapes, describe
+from ngraph.runtime.tensor_file import opened, read_tensor
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import replacing
@@ -134,20 +135,17 @@ def _load_weights(function: func.FuncOp, path: Path | None) -> dict[str, Array]:
     beside = [text.with_suffix(".safetensors") for text in (path, path.resolve())]
     for candidate in beside:
         depends_on(candidate)
-    file = next((candidate for candidate in beside if candidate.is_file()), None)
+    file = next((candidate for candidate in beside if os.path.exists(candidate)), None)
     if file is None:
         raise error_at(ops[0], f"its values should be in {beside[0]}, which does not exist")
-    weights = {}
-    try:
-        with safetensors.safe_open(file, "numpy") as stored:
-            keys = set(stored.keys())
-            for op in ops:
-                if (key := op.key.data) not in keys:
-                    raise error_at(op, f"{file} has no tensor '{key}'")
-                weight = weights[key] = stored.get_tensor(key)
-                if (weight.dtype, weight.shape) != (op.type.dtype, op.type.shape):
-                    found = describe(weight.dtype, weight.shape)
-                    raise error_at(op, f"'{key}' is declared {op.type.brief()}, but {file} holds {found}")
-    except (safetensors.SafetensorError, OSError, TypeError) as error:
-        raise NGraphError(f"cannot read the weights in {file}: {error}") from None
+    weights: dict[str, Array] = {}
+    with opened(file, "the weights in") as stored:
+        keys = set(stored.keys())
+        for op in ops:
+            if (key := op.key.data) not in keys:
+                raise error_at(op, f"{file} has no tensor '{key}'")
+            weight = weights[key] = read_tensor(stored, key, file)
+            if (weight.dtype, weight.shape) != (op.type.dtype, op.type.shape):
+                found = describe(weight.dtype, weight.shape)
+                raise error_at(op, f"'{key}' is declared {op.type.brief()}, but {file} holds {found}")
     return weights

@@ -145,6 +145,8 @@ def test_an_unlisted_type_is_scaled_from_the_nearest():
         ("multiply", "mul", "operations.f32 has the unknown key 'mul'; choose from add, multiply"),
         ("[operations]\nf32 = { add = 1, multiply = 2.5 }", "", "arithmetic would be free"),
         ("[[memory]]", "[[memories]]", "unknown key 'memories'"),
+        pytest.param("= 100", "= " + "[" * 5000, "tables nest at most 2 deep", id="deep"),
+        pytest.param("name", "a." * 10**5 + "a", "at most 16,384 bytes", id="long"),
     ],
 )
 def test_a_bad_profile_is_refused(tmp_path, old, new, message):

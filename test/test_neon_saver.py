@@ -224,9 +224,11 @@ def with_notes(notes):
     [
         (lambda whole: whole[:-1], "is cut off"),
         (lambda whole: whole[:100], "is cut off"),
-        (lambda whole: b"", "is cut off"),
-        (lambda whole: b"PK\x03\x04" + whole, "not a checkpoint"),
+        (lambda whole: b"", "is empty"),
+        (lambda whole: b"PK\x03\x04" + whole, "not a safetensors file"),
         (lambda whole: safetensors.numpy.save({"x": X}), "not a checkpoint that a Saver wrote"),
+        (lambda whole: whole.replace(b'run\\": 0', b'run\\":-1'), "a count is not a whole number"),
+        (lambda whole: with_notes("[" * 100_000), "damaged"),
         (lambda whole: with_notes("[1"), "damaged"),
         (lambda whole: with_notes(json.dumps({"version": 1})), "damaged"),
         (lambda whole: with_notes(json.dumps({"version": 2})), "version 2, .* upgrade ngraph"),
@@ -234,7 +236,7 @@ def with_notes(notes):
 )
 def test_a_bad_file_is_refused(file, content, message):
     file.write_bytes(content(VERSION_1.read_bytes()))
-    with pytest.raises(ng.NGraphError, match=f"state .*{message}"):
+    with pytest.raises(ng.NGraphError, match=f"state.*{message}"):
         restore(reference(), [], file)
 
 

@@ -278,6 +278,10 @@ def test_a_wrong_file_is_named_for_what_it_is(path, change, message):
         lambda tensors, notes: tensors.update({"variable/w": W[1:]}),
         lambda tensors, notes: notes["outputs"].pop(),
         lambda tensors, notes: notes.update(calls=-1),
+        lambda tensors, notes: notes["outputs"][1].update(holds=1.0),
+        lambda tensors, notes: tensors.update(
+            program=np.frombuffer(tensors["program"].tobytes().replace(b"i32", b"i64"), np.uint8)
+        ),
     ],
 )
 def test_parts_that_do_not_fit_are_refused_despite_their_checksum(path, change):

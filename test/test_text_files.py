@@ -12,6 +12,9 @@ from safetensors.numpy import load_file, save_file
 
 import ngraph as ng
 from ngraph.dialects.attributes import Literal
+from ngraph.frontends.neon.saver import read_checkpoint
+from ngraph.runtime.profiling.hardware import load_hardware
+from ngraph.tools import opt
 
 FIXTURES = Path(__file__).with_name("fixtures")
 MLP = FIXTURES / "mlp_v1.mlir"
@@ -177,6 +180,49 @@ def test_faults_in_the_weights_file(copy):
         ng.load(copy)
     with refused("so load the IR from a file"):
         ng.load(MLP.read_text())
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "is empty"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "is a Git LFS pointer"),
+        (b"<!DOCTYPE html>\n<title>404</title>", "is an HTML page"),
+    ],
+)
+def test_what_a_failed_download_leaves(copy, capsys, content, message):
+    for file, read in [
+        (copy.with_suffix(".safetensors"), lambda _: ng.load(copy)),
+        (copy, ng.load),
+        (copy.with_name("state"), read_checkpoint),
+        (copy.with_name("chip.toml"), load_hardware),
+    ]:
+        file.write_bytes(content)
+        with refused(f"{file} {message}"):
+            read(file)
+    if content:
+        assert opt.main([str(copy)]) == 1 and message in capsys.readouterr().err
+
+
+def test_a_folder_in_place_of_the_weights(copy):
+    copy.with_suffix(".safetensors").unlink()
+    copy.with_suffix(".safetensors").mkdir()
+    with refused("net.safetensors: Is a directory"):
+        ng.load(copy)
+
+
+def one_weight(path, type, values):
+    tensor = f"!axes.tensor<A:2, {type}>"
+    path.write_text(f'func.func @f() -> {tensor} {{ %w = axes.weight "w" : {tensor} return %w : {tensor} }}')
+    save_file({"w": values}, path.with_suffix(".safetensors"))
+    return path
+
+
+def test_weights_that_cannot_be_used(copy):
+    with refused("holds 'w' as F8_E5M2, which cannot be read; store its bytes as U8"):
+        ng.load(one_weight(copy, "u8", np.ones(2, ml_dtypes.float8_e5m2)))
+    with refused("'w' holds bools that are neither 0 nor 1"):
+        ng.load(one_weight(copy, "bool", np.array([1, 2], np.uint8).view(bool)))
 
 
 def test_sources_that_are_no_model(tmp_path):

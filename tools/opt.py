@@ -23,7 +23,7 @@ from ngraph.backends.llvm.machine import to_assembly
 from ngraph.dialects.diagnostics import verify
 from ngraph.dialects.text import decode, parse
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.files import read_bytes, replacing
+from ngraph.support.files import read_bytes, refuse_stand_in, replacing
 from ngraph.support.targets import find_cpu
 from ngraph.tools.commands import exit_status
 from ngraph.transforms import pipeline
@@ -127,6 +127,8 @@ class NGraphOpt(xDSLOptMain):
     def _chunks(self) -> Iterator[tuple[str, int]]:
         piped = self.args.input_file in (None, "-")
         data = sys.stdin.buffer.read() if piped else read_bytes(Path(self.source))
+        if data:  # No text is an empty module.
+            refuse_stand_in(data, self.source)
         text, line = decode(data, self.source), 1
         for chunk in text.split(SEPARATOR) if self.args.split_input_file else [text]:
             yield chunk, line

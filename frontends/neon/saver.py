@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import safetensors
 import safetensors.numpy
 
 from ngraph.frontends.neon.inventory import RANDOM_COUNTER, Inventory, is_for_training
@@ -19,7 +18,9 @@ from ngraph.graph.leaves import Tensor
 from ngraph.graph.places import mistake
 from ngraph.graph.randomness import Seed
 from ngraph.runtime.mpi.job import job
+from ngraph.runtime.sealed_file import MALFORMED
 from ngraph.runtime.signature import describe
+from ngraph.runtime.tensor_file import opened, read_tensor
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import replacing
@@ -163,8 +164,7 @@ def _misfits(arrays: Mapping[str, Array], memories: Mapping[str, Array]) -> Iter
 
 def read_checkpoint(path: Path) -> Stored:
     try:
-        path.open("rb").close()  # Its errors are clearer than those of safetensors.
-        with safetensors.safe_open(path, "numpy") as file:
+        with opened(path, "the checkpoint") as file:
             if KEY not in (metadata := file.metadata() or {}):
                 raise NGraphError(f"{path} is a safetensors file, but not a checkpoint that a Saver wrote")
             notes = json.loads(metadata[KEY])
@@ -173,24 +173,29 @@ def read_checkpoint(path: Path) -> Stored:
                     f"{path} is a checkpoint of version {notes['version']}, but this ngraph reads only up to "
                     f"version {VERSION}; upgrade ngraph"
                 )
-            arrays = {name: file.get_tensor(name) for name in list(file.keys())}
+            arrays = {name: read_tensor(file, name, path) for name in list(file.keys())}
         dataset = notes.get("dataset", {"layout": None})
         keys = ("seed", "run", "position") if "dataset" in notes else ()
-        place = {key: int(dataset["place"][key]) for key in keys}
+        place = {key: _count(dataset["place"][key]) for key in keys}
         axes = dict(notes.get("axes", {}))
         for name, names in axes.items():
-            if len({each or n for n, each in enumerate(names)}) != arrays[name].ndim:
+            distinct = {n if each is None else (each,) for n, each in enumerate(names)}
+            if not len(names) == len(distinct) == arrays[name].ndim:
                 raise ValueError(f"the axes {names} do not fit {name}")
         counts = notes.get("loop", {"number": 0, "steps": place.get("position", 0)})
-        loop = Loop(int(counts["number"]), int(counts["steps"]))
+        loop = Loop(_count(counts["number"]), _count(counts["steps"]))
         trains, training_only = bool(notes["trains"]), set(notes["training_only"])
         return Stored(arrays, axes, loop, trains, training_only, dataset["layout"], place)
-    except OSError as error:
-        raise NGraphError(f"cannot read the checkpoint {path}: {error.strerror or error}") from None
-    except (safetensors.SafetensorError, ValueError, TypeError, KeyError) as error:
+    except MALFORMED as error:
         raise NGraphError(
-            f"{path} is cut off, damaged or not a checkpoint ({error}); use a file that Saver.save wrote"
+            f"{path} is damaged: its notes cannot be read ({error}); use a file that Saver.save wrote"
         ) from None
+
+
+def _count(value: object) -> int:
+    if not isinstance(value, int) or not 0 <= value < 2**63:
+        raise ValueError("a count is not a whole number from 0 to 2**63")
+    return value
 
 
 class Saver:

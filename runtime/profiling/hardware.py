@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import reprlib
 import tomllib
 from collections import Counter
 from collections.abc import Mapping
@@ -16,12 +17,14 @@ from ngraph.dialects.text import decode
 from ngraph.runtime.profiling.work import Launch
 from ngraph.support.dtypes import BY_NAME, kind_of
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.files import read_bytes
+from ngraph.support.files import read_bytes, refuse_stand_in
 
 SHIPPED = Path(__file__).with_name("chips")
 DEFAULT = "7nm"
 PICO = 1e-12
 ACCESS_BYTES = 8
+MAX_BYTES = 2**14
+"""Of a file. tomllib takes time and memory that grow with the square of a dotted key's length."""
 
 
 @dataclass(frozen=True)
@@ -107,9 +110,14 @@ def load_hardware(name: object) -> Hardware:
             f"there is no hardware {name!r}; give a TOML file, or one of {', '.join(shipped)}"
         )
     path = shipped.get(name, Path(name))  # type: ignore[arg-type]
+    refuse_stand_in(data := read_bytes(path), str(path))
+    if len(data) > MAX_BYTES:
+        raise NGraphError(f"{path}: a hardware profile has at most {MAX_BYTES:,} bytes")
     try:
-        return _hardware(tomllib.loads(decode(read_bytes(path), str(path))), path.stem)
-    except (ValueError, RecursionError) as error:  # tomllib's errors are ValueErrors.
+        return _hardware(tomllib.loads(decode(data, str(path))), path.stem)
+    except RecursionError:
+        raise NGraphError(f"{path}: it nests too deeply; a profile's tables nest at most 2 deep") from None
+    except ValueError as error:  # tomllib's errors are ValueErrors.
         raise NGraphError(f"{path}: {error}") from None
 
 
@@ -164,7 +172,7 @@ def _check(
             if kinds[key] is float
             else isinstance(value, kinds[key])
         ):
-            raise ValueError(f"in {what}, {key} must be {_KINDS[kinds[key]]}, not {value!r}")
+            raise ValueError(f"in {what}, {key} must be {_KINDS[kinds[key]]}, not {reprlib.repr(value)}")
     for key in needed:
         if key not in table:
             raise ValueError(f"{what} lacks {key}, {_KINDS[needed[key]]}")
