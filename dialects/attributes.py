@@ -19,7 +19,17 @@ from xdsl.printer import Printer
 
 from ngraph.dialects.syntax import Nominal
 from ngraph.support.dtypes import NAMES, Array, DType, extremes, kind_of
-from ngraph.support.lengths import FUNCTIONS, Length, is_nonnegative, spell, symbol, variable
+from ngraph.support.lengths import (
+    FUNCTIONS,
+    Length,
+    check_term_count,
+    from_terms,
+    is_nonnegative,
+    spell,
+    symbol,
+    terms,
+    variable,
+)
 from ngraph.support.ranks import KINDS, Route
 
 T = TypeVar("T")
@@ -50,15 +60,18 @@ def parse_ranks(parser: AttrParser) -> tuple[int, ...]:
 
 def parse_length(parser: AttrParser) -> Length:
     """Sums of products of integers, variables, `?symbols`, `min(a, b)` and `max(a, b)`."""
-    value = _parse_product(parser)
+    parts = [*terms(_parse_product(parser))]
     while sign := parser.parse_optional_punctuation("+") or parser.parse_optional_punctuation("-"):
-        value = value + _parse_product(parser) * (1 if sign == "+" else -1)
-    return value
+        parts += terms(_parse_product(parser) * (1 if sign == "+" else -1))
+        check_term_count(len(parts))
+    return from_terms(parts)
 
 
 def _parse_product(parser: AttrParser) -> Length:
     value = _parse_factor(parser)
     while True:
+        if any(coefficient.bit_length() > 64 for _, coefficient in terms(value)):
+            parser.raise_error("a number in a length must fit in 64 bits")
         if parser.parse_optional_punctuation("*"):
             value = value * _parse_factor(parser)
         elif function := parser.parse_optional_keyword_in(("floordiv", "mod")):

@@ -14,7 +14,7 @@ from ngraph.dialects.tensors import Measuring, measured_in
 from ngraph.dialects.walking import nested_ops
 from ngraph.support.dtypes import U64
 from ngraph.support.errors import NGraphError
-from ngraph.support.lengths import Length, as_variable, symbols
+from ngraph.support.lengths import Length, TooComplex, as_variable, symbols
 
 
 def place(op: Operation) -> str:
@@ -43,7 +43,7 @@ def verify(op: Operation, defined: set[SSAValue] | None = None) -> None:
                 verify(inner, defined)
     try:
         op.verify(verify_nested_ops=False)
-    except DiagnosticException as error:
+    except (DiagnosticException, TooComplex) as error:
         raise error_at(op, error) from None
     if isinstance(op, func.FuncOp) and op.body.blocks:
         _verify_function(op)
@@ -53,6 +53,12 @@ def verify(op: Operation, defined: set[SSAValue] | None = None) -> None:
 def _verify_function(function: func.FuncOp) -> None:
     if len(function.body.blocks) != 1 or function.get_return_op() is None:
         raise error_at(function, "its body must be one block that ends with func.return")
+    for attributes, types in (
+        (function.arg_attrs, function.function_type.inputs),
+        (function.res_attrs, function.function_type.outputs),
+    ):
+        if len(attributes or ()) > len(types):
+            raise error_at(function, "has attributes for an argument or a result that it lacks")
     for kind, names in (("arguments", argument_names(function)), ("results", result_names(function))):
         if is_entry(function) and len(set(names)) != len(names):
             raise error_at(function, f"two {kind} are called '{max(names, key=names.count)}'")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping
 from functools import cached_property
@@ -17,10 +18,21 @@ from xdsl.utils.exceptions import VerifyException
 from ngraph.dialects.attributes import Axis, LengthAttr, Literal, NameAttr, as_axes
 from ngraph.dialects.syntax import Nominal, Op
 from ngraph.support.dtypes import BY_NAME, NAMES, STORAGE_TYPES, U8, DType
-from ngraph.support.lengths import MAX_ELEMENTS, Length, as_variable, is_symbol, names, product, remembered
+from ngraph.support.lengths import (
+    MAX_ELEMENTS,
+    MAX_SYMBOL,
+    Length,
+    as_variable,
+    has_small_integers,
+    is_symbol,
+    names,
+    product,
+    remembered,
+    terms,
+)
 
 MAX_RANK = 32
-MAX_MEASURED = 2**48
+MAX_MEASURED = MAX_SYMBOL
 """Bounds each term of a size that is known only in mid-call, where sums of them must not overflow."""
 NOT_A_LENGTH = "a length that depends on values is negative, or too large"
 
@@ -105,11 +117,13 @@ class NamedTensorType(Data[Contents], TypeAttribute, metaclass=Nominal):
                 )
         if len(seen) > MAX_RANK:
             raise VerifyException(f"a tensor has at most {MAX_RANK} axes, but this one has {len(seen)}")
-        if (
-            isinstance(size := product(n for n in self.shape if isinstance(n, int) and n), int)
-            and size > MAX_ELEMENTS
-        ):
-            raise VerifyException(f"{self.brief()} has too many elements to address")
+        if math.prod(_scale(n) for n in self.shape) > MAX_ELEMENTS:
+            raise VerifyException(f"{self.brief()} has too many elements to address: the limit is 2**56")
+
+
+def _scale(length: Length) -> int:
+    """A fixed length, or the largest multiple of a free one."""
+    return max((abs(c) for atoms, c in terms(length) if atoms or isinstance(length, int)), default=1)
 
 
 @remembered
@@ -131,6 +145,11 @@ def check_literal(literal: Literal, type: NamedTensorType, splat: bool) -> None:
         raise VerifyException(misfit)
     if literal.shape != type.shape and (literal.shape or not splat):
         raise VerifyException(f"a list of shape {list(literal.shape)} does not fill {type.brief()}")
+
+
+def check_integers(length: Length) -> None:
+    if not has_small_integers(length):
+        raise VerifyException("its lengths need a number above the limit of 2**62")
 
 
 def check_length(length: Length) -> None:

@@ -19,12 +19,12 @@ from xdsl.dialects.builtin import (
     StringAttr,
     UnknownLoc,
 )
-from xdsl.ir import Dialect, Operation, SSAValue, TypeAttribute
-from xdsl.parser import Parser
+from xdsl.ir import Dialect, Operation, SSAValue
 from xdsl.printer import Printer
-from xdsl.utils.exceptions import DiagnosticException, ParseError
+from xdsl.utils.exceptions import ParseError
 from xdsl.utils.lexer import Span
 
+from ngraph.dialects.bounded_parser import BoundedParser
 from ngraph.dialects.diagnostics import verify
 from ngraph.dialects.functions import NAME, is_entry
 from ngraph.support.errors import NGraphError
@@ -42,6 +42,9 @@ _DIALECTS = {
 _CLEARER = {
     "in block definition": "expected another op, or the closing }",
     "Could not parse entire input!": "expected a func.func",
+    "End of file reached before closing string literal.": (
+        r'this string has no closing " on its line, or an escape other than \", \\, \n, \t and two hex digits'
+    ),
 }
 """For those of xDSL's messages that name no cause."""
 
@@ -82,8 +85,6 @@ def parse_with_names(text: str, source: str, first_line: int = 1) -> tuple[Modul
     except ParseError as error:
         message = _CLEARER.get(error.msg.strip(), error.msg)
         raise NGraphError(_report(error.span, message, first_line)) from None
-    except RecursionError:
-        raise NGraphError(f"{source}: the text nests too deeply") from None
     verify(module)
     return module, parser.spelled
 
@@ -108,7 +109,7 @@ def _report(span: Span[str] | Span[bytes], message: str, first_line: int) -> str
     return f"{source}:{line + first_line - 1}:{column}: {message}\n  {shown}\n  {' ' * (column - 1 - start)}^"
 
 
-class _LocatingParser(Parser):
+class _LocatingParser(BoundedParser):
     def __init__(self, text: str, source: str, first_line: int) -> None:
         super().__init__(make_context(), text, source)
         self._source = StringAttr(source)
@@ -117,11 +118,7 @@ class _LocatingParser(Parser):
         self.spelled: dict[SSAValue, str] = {}
 
     def parse_operation(self) -> Operation:
-        start = self.pos
-        try:
-            op = super().parse_operation()
-        except (DiagnosticException, ValueError) as error:  # xDSL's, from building the op.
-            self.raise_error(str(error), start)
+        start, op = self.pos, super().parse_operation()
         if isinstance(op.location, UnknownLoc):
             row = bisect.bisect(self._line_starts, start) - 1
             line, column = row + self._first_line, start - self._line_starts[row] + 1
@@ -129,13 +126,6 @@ class _LocatingParser(Parser):
         if isinstance(op, func.FuncOp) and len(op.body.blocks) == 1 and is_entry(op):
             self._keep_argument_names(op)
         return op
-
-    def parse_optional_type(self) -> TypeAttribute | None:
-        start = self.pos
-        try:
-            return super().parse_optional_type()
-        except DiagnosticException as error:
-            self.raise_error(str(error), start)
 
     def parse_optional_str_literal(self) -> str | None:
         """xDSL prints text beyond ASCII as escaped bytes, and would read that back as bytes."""

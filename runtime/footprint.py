@@ -12,7 +12,8 @@ from itertools import accumulate
 from ngraph.runtime.devices import Stats
 from ngraph.support.arrays import Array, DType
 from ngraph.support.capacity import memory_limit, require_memory
-from ngraph.support.lengths import MAX_ELEMENTS, Length, evaluate
+from ngraph.support.errors import CheckFailed
+from ngraph.support.lengths import MAX_ELEMENTS, MAX_SYMBOL, Length, evaluate
 
 REMEMBERED_SHAPES = 256
 
@@ -65,6 +66,8 @@ class Sizes:
     def _at(self, values: Sequence[int]) -> tuple[list[list[int]], int]:
         """Also refuses lengths at which the 64-bit index arithmetic of generated code could overflow."""
         lengths = dict(zip(self.symbols, values, strict=True))
+        if max(values, default=0) > MAX_SYMBOL:  # Only an empty input can be so long.
+            raise CheckFailed(f"an input's free length is above the limit of {MAX_SYMBOL:,}")
         if any(evaluate(size, lengths) > MAX_ELEMENTS for size in (*self.tensors, self.arena_bytes)):
             raise MemoryError(f"it has over {MAX_ELEMENTS:,} elements{largest(self.tensors, lengths)}")
         # A negative length is reported by the call's own checks.

@@ -16,10 +16,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import TypeAlias, Union
 
+from ngraph.support.errors import NGraphError
+
 Length: TypeAlias = Union[int, "Expr"]
 
 MAX_ELEMENTS = 2**56
 """Keeps every byte offset well inside 64 bits."""
+MAX_SYMBOL = 2**48
+"""The most that a symbol may stand for. It tells which lengths cannot overflow, and so need no check."""
+MAX_INTEGER = 2**62
+"""In a length. It leaves room to add the length's other terms in 64 bits."""
+MAX_TERMS, MAX_FACTORS, MAX_DEPTH, MAX_SPELLING = 2048, 64, 100, 2**16
+"""Of a normal form, which can be exponentially larger than what it was made from."""
 TYPICAL_LENGTH = 64
 """What a schedule or a memory plan assumes of a symbol."""
 TYPICAL_QUOTIENT = 15
@@ -28,18 +36,35 @@ remembered = lru_cache(2**14, typed=True)
 """A model repeats its layers, and each pass its questions, so most results are found again."""
 
 
+class TooComplex(NGraphError):
+    def __init__(self, excess: str) -> None:
+        super().__init__(f"a length {excess}; fix some of the free lengths, or write it more simply")
+
+
+def check_term_count(count: int) -> None:
+    if count > MAX_TERMS:
+        raise TooComplex(f"multiplies out to more than {MAX_TERMS} terms")
+
+
 class Atom(str):
     """A variable, or one of the four functions applied. Its text identifies and orders it."""
 
     function: str | None
     args: tuple[Length, ...]
     names: frozenset[str]
+    depth: int
 
     def __new__(
         cls, text: str, function: str | None, args: tuple[Length, ...], names: frozenset[str]
     ) -> Atom:
         atom = super().__new__(cls, text)
         atom.function, atom.args, atom.names = function, args, names
+        inner = (each.depth for arg in args for atoms, _ in terms(arg) for each in atoms)
+        atom.depth = max(inner, default=0) + bool(args)
+        if atom.depth > MAX_DEPTH:
+            raise TooComplex(f"nests floordiv, mod, min and max more than {MAX_DEPTH} deep")
+        if args and len(text) > MAX_SPELLING:
+            raise TooComplex(f"multiplies out to more than {MAX_SPELLING} characters")
         return atom
 
     @property
@@ -138,7 +163,12 @@ def _sum(a: Expr, b: Length) -> Length:
 
 @remembered
 def _product(a: Expr, b: Length) -> Length:
-    return from_terms((tuple(sorted(x + y)), i * j) for x, i in a.terms for y, j in terms(b))
+    if isinstance(b, Expr):
+        check_term_count(len(a.terms) * len(b.terms))
+    parts = [(tuple(sorted(x + y)), i * j) for x, i in a.terms for y, j in terms(b)]
+    if any(len(atoms) > MAX_FACTORS for atoms, _ in parts):
+        raise TooComplex(f"multiplies more than {MAX_FACTORS} factors together")
+    return from_terms(parts)
 
 
 @remembered
@@ -199,6 +229,14 @@ def atoms_within(value: Length) -> Iterator[Atom]:
                 yield from atoms_within(arg)
 
 
+@remembered
+def has_small_integers(value: Length) -> bool:
+    return all(
+        abs(coefficient) <= MAX_INTEGER and all(has_small_integers(arg) for a in atoms for arg in a.args)
+        for atoms, coefficient in terms(value)
+    )
+
+
 def product(values: Iterable[Length]) -> Length:
     result: Length = 1
     for value in values:
@@ -247,8 +285,8 @@ def floordiv(value: Length, divisor: Length) -> Length:
     if isinstance(rest, int) and (isinstance(divisor, int) or rest == 0):
         return quotient + (rest // divisor if rest else 0)
     if atom := as_atom(rest):
-        if atom.function == "floordiv":
-            return quotient + floordiv(atom.args[0], atom.args[1] * divisor)
+        if atom.function == "floordiv" and has_small_integers(both := atom.args[1] * divisor):
+            return quotient + floordiv(atom.args[0], both)
         if atom.function == "mod" and (period := exact_quotient(atom.args[1], divisor)):
             return quotient + mod(floordiv(atom.args[0], divisor), period)
     return quotient + _call("floordiv", rest, divisor)

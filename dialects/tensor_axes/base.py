@@ -15,7 +15,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import Spelled
 from ngraph.dialects.syntax import Op, syntax
-from ngraph.dialects.tensors import NamedTensorType, check_length
+from ngraph.dialects.tensors import NamedTensorType, check_integers, check_length
 from ngraph.dialects.walking import ops_of
 from ngraph.support.dtypes import CODED, NAMES, Array
 from ngraph.support.lengths import Length, evaluate, is_nonnegative, minimum, remembered, substitute
@@ -55,6 +55,10 @@ class Requirement(NamedTuple):
     @staticmethod
     def at_most(a: Length, b: Length, complaint: str) -> Requirement:
         return Requirement(b - a, complaint)
+
+    @staticmethod
+    def not_negative(axis: str, length: Length) -> Requirement:
+        return Requirement.at_most(0, length, f"axis '{axis}' would have a negative length, {length}")
 
     @property
     def is_proven(self) -> bool:
@@ -119,10 +123,13 @@ class TensorOp(Op):
     def verify_(self) -> None:
         for length in self.lengths_used():
             check_length(length)
+            check_integers(length)
         self.check_types()
         for requirement in self.all_requirements():
             if requirement.is_refuted:
                 raise VerifyException(requirement.complaint)
+            if not requirement.is_proven:
+                check_integers(requirement.slack)
 
 
 def tensor_ops(root: Operation) -> Iterator[TensorOp]:
@@ -241,7 +248,7 @@ class AxesOp(TensorOp):
         inferred = self.infer().lengths
         for name, length in self.type.data.axes:
             if not is_nonnegative(length):
-                yield Requirement.at_most(0, length, f"axis '{name}' would have a negative length, {length}")
+                yield Requirement.not_negative(name, length)
             if length != inferred[name]:
                 complaint = f"axis '{name}' of the result has length {inferred[name]}, not {length}"
                 yield Requirement.equal(length, inferred[name], complaint)

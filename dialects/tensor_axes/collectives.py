@@ -131,6 +131,11 @@ class CollectiveOp(TensorOp, Communicating):
         if len(self.inputs) != 1 or len(self.outputs) != 1:
             raise VerifyException("takes one tensor, and gives one")
 
+    def all_requirements(self) -> Iterator[Requirement]:
+        given = {length for x in self.inputs for length in type_of(x).shape}
+        for y in self.outputs:
+            yield from (Requirement.not_negative(*a) for a in type_of(y).data.axes if a.length not in given)
+
     def _check_unchanged(self) -> None:
         if not self.inputs or self.operand_types != self.result_types:
             raise VerifyException("its results must have the types of its operands")
@@ -184,6 +189,7 @@ class RankGatherOp(CollectiveOp):
     def all_requirements(self) -> Iterator[Requirement]:
         own, whole = (type_of(x).lengths[self.along.data] for x in (*self.inputs, *self.outputs))
         wanted = self.group.data.share(whole)
+        yield from super().all_requirements()
         yield Requirement.equal(own, wanted, f"this rank's share of {whole} is {wanted}, not {own}")
 
     def pull_back(self, build: AxesBuilder, cotangents: Sequence[SSAValue]) -> Sequence[SSAValue]:

@@ -159,7 +159,7 @@ class ScanOp(ControlOp):
 
     def all_requirements(self) -> Iterator[Requirement]:
         along, count = self.steps.data
-        yield Requirement.at_most(0, count, f"axis '{along}' would have a negative length, {count}")
+        yield Requirement.not_negative(along, count)
         for type in map(type_of, self.read):
             complaint = f"the scan takes {count} steps, but reads {type.brief()}"
             yield Requirement.equal(type.lengths[along], count, complaint)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
@@ -16,7 +17,16 @@ from ngraph.dialects.tensor_axes.base import Requirement, TensorOp, TensorType, 
 from ngraph.dialects.tensor_axes.control import IfOp
 from ngraph.dialects.tensors import MAX_MEASURED, Measuring, measured_in
 from ngraph.support.dtypes import I64
-from ngraph.support.lengths import Length, from_atom, maximum, names, terms
+from ngraph.support.lengths import (
+    MAX_INTEGER, MAX_SYMBOL,
+    Length,
+    from_atom,
+    from_term,
+    maximum,
+    names,
+    remembered,
+    terms,
+)
 
 
 @irdl_op_definition
@@ -62,11 +72,7 @@ def unproven_requirements(body: Region) -> dict[Gate, dict[Length, tuple[Operati
         for op in region.ops:
             if isinstance(op, MeasureOp):
                 gates = [*gates, op]
-            sizes = [type_of(y).size for y in op.results] if measured and isinstance(op, TensorOp) else []
-            checks = [check for size in sizes if names(size) & measured for check in _addressable(size)]
-            if isinstance(op, TensorOp) and not op.needs_no_check:
-                checks += op.all_requirements()
-            for check in checks:
+            for check in _requirements(op, measured) if isinstance(op, TensorOp) else ():
                 if not check.is_proven:
                     used = names(check.slack)
                     gate = next(g for g in reversed(gates) if isinstance(g, Region) or g.symbol in used)
@@ -78,13 +84,46 @@ def unproven_requirements(body: Region) -> dict[Gate, dict[Length, tuple[Operati
     return found
 
 
-def _addressable(size: Length) -> Iterator[Requirement]:
-    """Factor by factor, so that no check overflows once those before it hold."""
-    for atoms, coefficient in terms(size):
-        room: Length = MAX_MEASURED // abs(coefficient)
+def _requirements(op: TensorOp, measured: set[str]) -> Iterator[Requirement]:
+    """Generated code works in 64 bits, so an op's own come after those that keep that exact."""
+    own = [] if op.needs_no_check else [check for check in op.all_requirements() if not check.is_proven]
+    for y in op.results if measured else ():
+        if names(size := type_of(y).size) & measured:
+            yield from _bounded(size, MAX_MEASURED, "the result has too many elements")
+    for length in (*op.lengths_used(), *(check.slack for check in own)):
+        if not isinstance(length, int) and _may_overflow(length):
+            yield from _bounded(length, MAX_INTEGER, "one of its lengths is too large to work out in 64 bits")
+    yield from own
+
+
+@remembered
+def _may_overflow(length: Length) -> bool:
+    return _magnitude(length) >= 2**63 or any(
+        _may_overflow(argument) for atoms, _ in terms(length) for atom in atoms for argument in atom.args
+    )
+
+
+@remembered
+def _magnitude(length: Length) -> int:
+    """The most that it can be, either side of zero."""
+    return sum(
+        abs(coefficient) * math.prod(max(map(_magnitude, atom.args), default=MAX_SYMBOL) for atom in atoms)
+        for atoms, coefficient in terms(length)
+    )
+
+
+def _bounded(length: Length, limit: int, complaint: str) -> Iterator[Requirement]:
+    """Each term is held to a limit factor by factor, so that no check overflows once those before it hold."""
+    # Their sum must fit too, so those that may be large share what the others leave.
+    parts = list(map(from_term, terms(length)))
+    small = [_magnitude(part) for part in parts if isinstance(part, int) or _magnitude(part) <= MAX_MEASURED]
+    share = max(2**63 - 1 - sum(small), 0) // max(len(parts) - len(small), 1)
+    for atoms, coefficient in terms(length):
+        room: Length = min(limit, share) // abs(coefficient)
         for atom in atoms:
             for argument in atom.args:
-                yield from _addressable(argument)
-            if len(atoms) > 1 or abs(coefficient) > 1:
-                yield Requirement.at_most(from_atom(atom), room, "the result has too many elements")
-                room //= maximum(from_atom(atom), 1)
+                yield from _bounded(argument, limit, complaint)
+            factor = maximum(from_atom(atom), -from_atom(atom))
+            if len(atoms) > 1 or abs(coefficient) > 1 or _magnitude(factor) > min(share, MAX_INTEGER):
+                yield Requirement.at_most(factor, room, complaint)
+                room //= maximum(factor, 1)

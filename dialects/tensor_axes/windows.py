@@ -36,6 +36,7 @@ from ngraph.dialects.tensor_axes.base import (
 )
 from ngraph.dialects.tensor_axes.reductions import contract, product_of_others
 from ngraph.dialects.tensor_axes.unfolding import folded, unfolded
+from ngraph.dialects.tensors import check_integers
 from ngraph.support.dtypes import I32, NUMBERS
 from ngraph.support.lengths import Length, evaluate, maximum, spell
 
@@ -128,6 +129,7 @@ class SlidingOp(AxesOp):
                 raise VerifyException(f"the window's axis '{window.taps.name}' needs a name of its own")
             if min(window.stride, window.dilation) < 1:
                 raise VerifyException(f"the stride and dilation of '{window}' must be at least 1")
+            check_integers(max(window.stride, window.dilation))
             lengths[window.along] = window.positions(lengths[window.along])
             lengths[window.taps.name] = window.taps.length
         return TensorType.of(lengths, x.dtype)

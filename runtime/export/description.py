@@ -15,7 +15,7 @@ from ngraph.dialects.tensor_axes import TensorType
 from ngraph.runtime.describing import sizes_of
 from ngraph.runtime.model import Model
 from ngraph.runtime.signature import TensorSpec
-from ngraph.support.lengths import MAX_ELEMENTS, evaluate
+from ngraph.support.lengths import MAX_ELEMENTS, MAX_SYMBOL, evaluate
 
 
 class Error(IntEnum):
@@ -77,7 +77,7 @@ class Description:
         return Description(
             name,
             lengths,
-            bisect_right(range(MAX_ELEMENTS), MAX_ELEMENTS, key=largest) - 1,
+            bisect_right(range(MAX_SYMBOL + 1), MAX_ELEMENTS, key=largest) - 1,
             [*map(Tensor, program.inputs, program.input_types)],
             [
                 Tensor(spec, type, main.kept.get(spec.name))

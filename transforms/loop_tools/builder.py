@@ -25,6 +25,7 @@ from ngraph.support.lengths import (
     as_variable,
     from_atom,
     from_term,
+    from_terms,
     is_nonnegative,
     maximum,
     names,
@@ -122,6 +123,9 @@ class LoopBuilder(Values):
         return known[value]
 
     def _polynomial(self, value: Expr) -> SSAValue:
+        if (half := len(value.terms) // 2) > 16:  # Term by term, it would overflow Python's stack.
+            halves = from_terms(value.terms[:half]), from_terms(value.terms[half:])
+            return self.apply(arith.AddiOp, *map(self.index, halves))
         if len(value.terms) > 1:
             # Last the constant, which can become part of an address; before that, the innermost term.
             parts = [*map(from_term, value.terms)]

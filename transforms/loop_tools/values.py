@@ -171,7 +171,7 @@ class Values(ABC):
         return self.make(vector.ShuffleOp, [a, b], type, mask=mask)
 
     def all_of(self, conditions: Sequence[SSAValue]) -> SSAValue:
-        first, *others = conditions
+        first, *others = conditions or [self.constant(1, i1)]
         for other in others:
             first = self.apply(arith.AndIOp, first, other)
         return first

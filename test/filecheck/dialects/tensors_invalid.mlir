@@ -42,7 +42,7 @@ func.func private @f(!axes.tensor<a0:1, a1:1, a2:1, a3:1, a4:1, a5:1, a6:1, a7:1
 
 // -----
 
-// CHECK: :[[# @LINE + 1]]:22: <A:4294967296, B:4294967296, f32> has too many elements to address
+// CHECK: :[[# @LINE + 1]]:22: <A:4294967296, B:4294967296, f32> has too many elements to address: the limit is 2**56
 func.func private @f(!axes.tensor<A:4294967296, B:4294967296, f32>)
 
 // -----

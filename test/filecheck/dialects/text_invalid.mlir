@@ -80,3 +80,22 @@ func.func @f(%x: !axes.tensor<N:4, F:8, f32>) {
 
 // CHECK: :[[# @LINE + 1]]:18: this string is not UTF-8
 %0 = axes.weight "\FF" : !axes.tensor<f32>
+
+// -----
+
+// CHECK: :[[# @LINE + 1]]:18: this string has no closing " on its line
+%0 = axes.weight "a name that is long enough to take years of backtracking : !axes.tensor<f32>
+
+// -----
+
+// CHECK: :[[# @LINE + 1]]:1: func.func: has attributes for an argument or a result that it lacks
+"func.func"() <{sym_name = "f", function_type = () -> (), res_attrs = [{ng.updates = 0}]}> ({
+  func.return
+}) : () -> ()
+
+// -----
+
+// CHECK: :[[# @LINE + 1]]:1: 3 : i64 should be of base attribute fun
+"func.func"() <{sym_name = "f", function_type = 3}> ({
+  func.return
+}) : () -> ()

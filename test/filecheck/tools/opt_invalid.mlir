@@ -24,7 +24,7 @@
 // BYTES: error: stdin:2:3: this is not UTF-8 text
 
 // RUN: python -c "print('builtin.module {' * 1000)" | not ngraph-opt 2>&1 | filecheck %s --check-prefix=DEEP
-// DEEP: error: stdin: the text nests too deeply
+// DEEP: error: stdin:1:{{[0-9]+}}: ops, attributes and types nest at most 64 deep
 
 // A failure leaves the output file as it was.
 // RUN: echo before > %t && not ngraph-opt %s -o %t 2> %t.stderr && grep -x before %t
