@@ -53,6 +53,10 @@ class Interval(NamedTuple):
         return Interval(change(self.low), change(self.high))
 
 
+class Undecided(AssertionError):
+    pass
+
+
 class Bounds:
     def __init__(self, program):
         module = program.module.clone()
@@ -130,7 +134,8 @@ def _decompose(op):
 
 
 def _decided(x):
-    assert x.is_exact, "a program must not branch on, or measure, what rounding could decide"
+    if not x.is_exact:
+        raise Undecided("a program must not branch on, or measure, what rounding could decide")
     return x.low.item()
 
 
@@ -184,7 +189,7 @@ def _gather(op, operands, lengths, _):
         Named(np.asarray(~index.is_exact), value.type.names).aligned(op.type.names)
         for index, value in zip(indices, op.indices, strict=True)
     ]
-    return *(op.evaluate([end, *places], lengths) for end in table), reduce(np.logical_or, doubts)
+    return *(op.evaluate([end, *places], lengths) for end in table), reduce(np.logical_or, doubts, False)
 
 
 def _chosen(op, operands, lengths, _):

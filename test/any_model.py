@@ -1,0 +1,156 @@
+"""Runs a model that nothing is known of, in guarded memory, and compares the CPU with the reference."""
+
+import contextvars
+import io
+import os
+from contextlib import redirect_stdout, suppress
+from unittest.mock import patch
+
+import numpy as np
+from differential import Difference, compare
+from error_bounds import Bounds, Undecided
+from guarded_memory import guarded, guarding
+
+import ngraph as ng
+from ngraph.backends.reference.interpreter import Call
+from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.functions import updates
+from ngraph.dialects.tensor_axes.collectives import communicates
+from ngraph.dialects.tensor_axes.effects import remove_prints
+from ngraph.runtime.devices import HostDevice
+from ngraph.runtime.mpi import exchange
+from ngraph.runtime.program import Program
+from ngraph.runtime.specializing import tensors
+from ngraph.support.dtypes import CODED, U8, kind_of
+from ngraph.support.errors import CheckFailed
+from ngraph.support.lengths import evaluate, product, symbols
+
+MAX_ELEMENTS, MAX_STEPS = 2**20, 2000
+"""Of one tensor, and ops run in one call. A model that needs more is compiled, but not run."""
+
+
+class TooMuchWork(Exception):
+    pass
+
+
+class SilentRanks(exchange.MpiLink):
+    """Other ranks, whose tensors are all zeros."""
+
+    def __init__(self):
+        pass
+
+    def start_sum(self, *_):
+        pass
+
+    finish = send = start_sum
+
+    def receive(self, buffer, _):
+        buffer[...] = 0
+
+    broadcast = receive
+
+    def gather(self, own, whole, *_):
+        whole[...] = 0
+
+
+def check_model(model, rng):
+    """The CPU and the reference must give one answer, or both refuse."""
+    at_end = rng.random() < 0.6
+    with (
+        patch.dict(os.environ, NGRAPH_CACHE_MB="0"),
+        patch.object(HostDevice, "allocate", lambda _, shape, dtype: guarded(np.zeros(shape, dtype), at_end)),
+        guarding(at_end),
+        np.errstate(all="ignore"),
+        redirect_stdout(io.StringIO()),
+    ):
+        reference, compiled = ng.compile(model, device="reference"), ng.compile(model, disable=["winograd"])
+        (context := contextvars.copy_context()).run(exchange.chosen.set, exchange.Exchange(SilentRanks()))
+        for choices in ([2, 3, 4, 7], [0, 1, 4, 16]):
+            with suppress(TooMuchWork):
+                context.run(_check_call, model, reference, compiled, _inputs(model, choices, rng))
+
+
+def _inputs(model, choices, rng):
+    types = (model._general.fallback or model._general).input_types
+    lengths = {name: rng.choice(choices) for name in symbols(n for type in types for n in type.shape)}
+    generator, inputs = np.random.default_rng(rng.randrange(2**32)), []
+    for type in types:
+        shape = [max(length, 0) for length in _small_shape(type, lengths)]
+        is_float = kind_of(type.dtype) == "f"
+        values = np.asarray(generator.standard_normal(shape) if is_float else generator.integers(0, 2, shape))
+        inputs.append(
+            values.astype(U8).view(type.dtype) if type.dtype in CODED else values.astype(type.dtype)
+        )
+    return inputs
+
+
+def _small_shape(type, lengths):
+    shape = [evaluate(length, lengths) for length in type.shape]
+    if product(max(length, 1) for length in shape) > MAX_ELEMENTS:
+        raise TooMuchWork
+    return shape
+
+
+def _within_bounds(reference, inputs):
+    steps, results = iter(range(MAX_STEPS)), Call.results
+    run_region = Call.run_region
+
+    def step():
+        if next(steps, None) is None:
+            raise TooMuchWork
+
+    def counted_results(call, op, operands):
+        step()
+        for type in (*op.result_types, *([op.windowed_type()] if isinstance(op, axes.SlidingOp) else [])):
+            _small_shape(type, call.lengths)
+        return results(call, op, operands)
+
+    def counted_region(*arguments):
+        step()
+        return run_region(*arguments)
+
+    with patch.multiple(Call, results=counted_results, run_region=counted_region):
+        return reference(*inputs)
+
+
+def _check_call(model, reference, compiled, inputs):
+    before, calls = [x.copy() for x in reference._variables], next(reference._calls)
+    reference._calls, compiled._calls = iter([calls, calls + 1]), iter([calls])
+    for ours, values in zip(compiled._variables, before, strict=True):
+        ours[...] = values  # So that rounding does not build up from call to call.
+    try:
+        wanted = _within_bounds(reference, inputs)
+    except ng.NGraphError as error:
+        reference._calls = iter([calls + 1])
+        try:
+            compiled(*inputs)
+        except ng.NGraphError:
+            return
+        if "index is out of range" in str(error):  # The CPU need not read what no result depends on.
+            return
+        raise Difference(f"only the reference refuses it: {error}") from None
+    try:
+        results = compiled(*inputs)
+    except CheckFailed as error:
+        raise Difference(f"only the CPU refuses it: {error}") from None
+
+    program, lengths = model._program_for(inputs)
+    pairs = list(zip(*(tensors(each) for each in (results, wanted)), strict=True))
+    written = [n - len(program.function.args) for n in updates(program.function) if n is not None]
+    pairs += [(compiled._variables[n], reference._variables[n]) for n in written]
+    assert all((got.shape, got.dtype) == (want.shape, want.dtype) for got, want in pairs)
+    if communicates(program.function):  # The bounds have no rules for collectives.
+        for got, want in pairs:
+            np.testing.assert_allclose(got.astype(float), want.astype(float), 1e-2, 1e-2)
+        return
+    axes_module = program.module.clone()
+    remove_prints(axes_module)
+    arguments = [*inputs, *[np.array(calls, np.uint64)] * program.counts_calls, *before]
+    with suppress(Undecided):
+        intervals = Bounds(Program(axes_module, program.weights)).run(list(map(_ordered, arguments)), lengths)
+        for position, (pair, interval) in enumerate(zip(pairs, intervals, strict=True)):
+            compare(*map(_ordered, pair), interval, f"result {position}")
+
+
+def _ordered(x):
+    return x.view(U8) if x.dtype in CODED else x
