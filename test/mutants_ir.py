@@ -23,6 +23,7 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.functions import functions
 from ngraph.dialects.text import make_context, parse, to_text
 from ngraph.runtime.profiling.hardware import SHIPPED, load_hardware
+from ngraph.support.dtypes import BY_NAME
 
 HERE = Path(__file__).parent
 MLP = HERE / "fixtures" / "mlp_v1.mlir"
@@ -43,11 +44,11 @@ def one_function(paths, rng):
 
 def valid_text(rng):
     """With its weights. A random program's variables become inputs, which is all that text can hold."""
-    if (chance := rng.random()) < 0.3:
+    if (chance := rng.random()) < 0.15:
         path = rng.choice(WRITTEN)
         weights = safetensors.numpy.load_file(MLP.with_suffix(".safetensors")) if path == MLP else {}
         return re.sub(r"//.*\n", "", path.read_text(encoding="utf-8")), weights
-    if chance < 0.55:
+    if chance < 0.65:
         return one_function(AXES_TESTS, rng), {}
     program = RandomGraph(rng.randrange(10**6)).program()
     program.function.res_attrs = None
@@ -141,8 +142,12 @@ def mutated_safetensors(data, rng, change=mutated_tree):
 
 
 def read_weights(rng, folder):
-    (path := folder / "net.mlir").write_bytes(MLP.read_bytes())
-    data = mutated_safetensors(MLP.with_suffix(".safetensors").read_bytes(), rng)
+    dtype = rng.choice(list(BY_NAME))
+    type, values = f"!axes.tensor<A:2, B:4, {dtype}>", np.eye(2, 4).astype(BY_NAME[dtype])
+    (path := folder / "net.mlir").write_text(
+        f'func.func @f() -> {type} {{ %w = axes.weight "w" : {type} func.return %w : {type} }}'
+    )
+    data = mutated_safetensors(safetensors.numpy.save({"w": values, "unused": values}), rng)
     path.with_suffix(".safetensors").write_bytes(data)
     check_model(ng.load(path), rng)
 

@@ -16,14 +16,15 @@ from ngraph.frontends.neon.saver import KEY
 from ngraph.runtime.model import Model
 from ngraph.runtime.sealed_file import read_sealed, write_sealed
 
-SAVED = sorted(Path(__file__).parent.glob("fixtures/*.ngraph"))
+FIXTURES = Path(__file__).with_name("fixtures")
+PREDICTOR, TRAINING = FIXTURES / "predictor_v1.ngraph", FIXTURES / "training_v1.ngraph"
 
 
 def read_saved(rng, folder):
     """Most are sealed again, or the checksum would be all that is tested."""
     path = folder / "net.ngraph"
-    if rng.random() < 0.5:
-        path.write_bytes(rng.choice(SAVED).read_bytes())
+    if (chance := rng.random()) < 0.7:  # The training step is slow to compile, and so is rare.
+        path.write_bytes((TRAINING if chance < 0.06 else PREDICTOR).read_bytes())
     else:
         program = RandomGraph(rng.randrange(10**6)).program()
         Model(program, variables=program.state).save(path)
