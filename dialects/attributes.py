@@ -302,7 +302,7 @@ class Literal:
         sign = parser.parse_optional_punctuation("-") or ""
         word = parser.parse_optional_keyword_in(("inf", "nan") if sign else ("inf", "nan", "true", "false"))
         if word is None:
-            number = parser.parse_optional_number()
+            number = None if parser.parse_optional_punctuation("-") else parser.parse_optional_number()
             if number is None:
                 parser.raise_error("expected a number, or a list of numbers in square brackets")
             word = str(number)

@@ -55,3 +55,8 @@ func.func private @f(!axes.tensor<N:8 mod -2, f32>)
 
 // CHECK: :[[# @LINE + 1]]:1: axes.constant: 2 is not a value of type bool
 %0 = axes.constant 2 : !axes.tensor<bool>
+
+// -----
+
+// CHECK: :[[# @LINE + 1]]:22: expected a number, or a list of numbers
+%0 = axes.constant --7 : !axes.tensor<i32>
