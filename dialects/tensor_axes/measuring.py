@@ -18,7 +18,8 @@ from ngraph.dialects.tensor_axes.control import IfOp
 from ngraph.dialects.tensors import MAX_MEASURED, Measuring, measured_in
 from ngraph.support.dtypes import I64
 from ngraph.support.lengths import (
-    MAX_INTEGER, MAX_SYMBOL,
+    MAX_INTEGER,
+    MAX_SYMBOL,
     Length,
     from_atom,
     from_term,
