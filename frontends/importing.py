@@ -27,6 +27,7 @@ from xdsl.utils.exceptions import VerifyException
 from ngraph.dialects.functions import CALL, NAME, UPDATES
 from ngraph.dialects.tensor_axes import TensorType, WeightOp, type_of
 from ngraph.frontends.positional import Invalid, PositionalBuilder, Undecided, mint, names_of
+from ngraph.frontends.positional.knowledge import MAX_EVALUATED, MAX_EVALUATED_IN_ALL
 from ngraph.frontends.positional.values import Tensors, Value, flattened
 from ngraph.runtime.model import Model
 from ngraph.runtime.program import Program
@@ -238,7 +239,11 @@ class Draft:
         causes, origins = self.build.known.behind(reason.unknown), self._origins
         lengths = [cause[1:] for cause in causes if isinstance(cause, str)]
         positions = [origins[cause] for cause in causes if isinstance(cause, int) and cause < len(origins)]
-        return NeedsInputs(f"{self._importer.source}: {reason}", lengths, positions)
+        limit = (
+            f" (importing works out constants of up to {MAX_EVALUATED:,} elements, "
+            f"and {MAX_EVALUATED_IN_ALL:,} in all)"
+        ) * self.build.known.has_met_limit
+        return NeedsInputs(f"{self._importer.source}: {reason}{limit}", lengths, positions)
 
 
 def _flat_names(specs: Iterable[TensorSpec], nesting: Iterable[int | bool]) -> Iterator[str]:

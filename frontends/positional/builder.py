@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 
 import numpy as np
 from xdsl.dialects.builtin import StringAttr
@@ -228,7 +229,8 @@ class PositionalBuilder:
         for length in parts:
             self.known.require(length, complaint)
         self.known.same(type_of(x).lengths[name], sum(parts), complaint)
-        return [self.named.slice(x, name, sum(parts[:i]), length) for i, length in enumerate(parts)]
+        starts = accumulate(parts, initial=0)
+        return [self.named.slice(x, name, start, n) for start, n in zip(starts, parts, strict=False)]
 
     def stack(self, operands: Sequence[SSAValue], axis: int) -> SSAValue:
         return self.concat([self.unsqueeze(x, [axis]) for x in operands], axis)

@@ -23,6 +23,8 @@ from ngraph.transforms.axes_tools.evaluating import Allowance
 MAX_EVALUATED = 2**24
 """Elements in a constant that importing works out, or terms in its sums."""
 MAX_EVALUATED_IN_ALL = 2**26
+MAX_LISTED = 2**14
+"""Elements in a tensor of lengths, positions or axes."""
 MAX_SYMBOLIC = 64
 """Elements in a tensor that may hold lengths."""
 MAX_SPELLING = 300
@@ -44,6 +46,8 @@ class Knowledge(Arithmetic):
         self._values: dict[SSAValue, Array | None] = {}
         """Of the tensor's dtype if all is known. Otherwise each element is a number, a length or None."""
         self._allowance = Allowance(MAX_EVALUATED, MAX_EVALUATED_IN_ALL)
+        self.has_met_limit = False
+        """Whether a constant is unknown only because it is too much work."""
         self._in_scope: set[str] = set()
         self._behind: dict[str, set[int | str]] = {}
         self._used: dict[Operation, tuple[set[str], list[SSAValue]]] = {}
@@ -78,7 +82,9 @@ class Knowledge(Arithmetic):
 
     def integers(self, x: SSAValue) -> list[Integer]:
         """The elements of a small tensor of integers or bools."""
-        count, values = fixed(type_of(x).size), self._elements(x)
+        if (count := fixed(type_of(x).size)) > MAX_LISTED:
+            raise Invalid(f"a list of lengths or axes holds at most {MAX_LISTED:,} numbers, not {count:,}")
+        values = self._elements(x)
         known = [None] * count if values is None else values.ravel().tolist()
 
         def unknown(position: int) -> SSAValue:
@@ -182,8 +188,6 @@ class Knowledge(Arithmetic):
             return not _is_small(op.result)
         if isinstance(op, axes.WeightOp | axes.GradOp) or symbols(op.lengths_used()):
             return True
-        if fixed(op.type.size) > MAX_EVALUATED:
-            return True
         has_unknown = any(self._values.get(x, 0) is None for x in op.operands)
         return has_unknown and not all(map(_is_small, (op.result, *op.operands)))
 
@@ -191,7 +195,10 @@ class Knowledge(Arithmetic):
         given = [self.value_of(x) for x in op.operands]
         known = [values for values in given if values is not None]
         if len(known) == len(given) and not symbols(op.lengths_used()):
-            return op.evaluate(known, {}) if self._allowance.grants(op) else None
+            if self._allowance.grants(op):
+                return op.evaluate(known, {})
+            self.has_met_limit = True
+            return None
         if not all(map(_is_small, (op.result, *op.operands))) or (result := self._partly(op)) is None:
             return None
         values = np.broadcast_to(result.aligned(op.type.names), [*map(fixed, op.type.shape)]).astype(object)

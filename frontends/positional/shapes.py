@@ -7,6 +7,7 @@ from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.tensor_axes import type_of
+from ngraph.dialects.tensors import MAX_RANK
 from ngraph.support.dtypes import DType
 from ngraph.support.lengths import Length
 
@@ -57,4 +58,5 @@ def mint(count: int, taken: Collection[str] = ()) -> list[str]:
 
 
 def shown(shape: Sequence[Integer]) -> str:
-    return f"[{', '.join('?' if isinstance(length, SSAValue) else str(length) for length in shape)}]"
+    first = ["?" if isinstance(length, SSAValue) else str(length) for length in shape[: 2 * MAX_RANK]]
+    return f"[{', '.join(first)}{', ...' * (len(shape) > len(first))}]"
