@@ -31,10 +31,23 @@ _FORMATS = {
     **dict.fromkeys((".pt", ".pth"), "pytorch"),
 }
 _SAVED_MODELS = ("saved_model.pb", "saved_model.pbtxt")
-_GRAPH_DEF = re.compile(
-    rb"\n[\x80-\xff]*[\x01-\x7f]\n[\x80-\xff]*[\x01-\x7f][\w./-]+\x12|(\xef\xbb\xbf)?(?:\s|#.*+)*+node\s*:?\s*\{"
-)
-"""It opens with a node: in binary, field 1 of field 1 is the name, and the op follows."""
+_ARCHIVES = {
+    "zip": rb"PK\x03\x04",
+    "gzip": rb"\x1f\x8b\x08",
+    "bzip2": rb"BZh\d1AY",
+    "xz": rb"\xfd7zXZ",
+    "Zstandard": rb"\x28\xb5\x2f\xfd",
+    "tar": rb"(?s).{257}ustar(\x0000|  \0)",
+}
+_SIGNATURES = {
+    # Its IR version, which is field 1, and then another of its fields. A SavedModel has 1 there.
+    "onnx": rb"\x08[\x02-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]",
+    # A node: in binary, field 1 of field 1 is the name, and the op follows.
+    "tensorflow": rb"\n[\x80-\xff]*[\x01-\x7f]\n[\x80-\xff]*[\x01-\x7f][\w./-]+\x12"
+    rb"|(\xef\xbb\xbf)?(?:\s|#.*+)*+node\s*:?\s*\{",
+    "ir": rb"(\xef\xbb\xbf)?(?:\s|//.*+)*+(builtin\.module|func\.func)\b",
+    **_ARCHIVES,
+}
 
 
 def load(source: Source, outputs: str | Sequence[str] | None = None, shapes: Shapes | None = None) -> Model:
@@ -99,15 +112,22 @@ def _load_saved(file: BinaryIO, source: str, outputs: list[str] | None, shapes: 
     return model.Model(program, outputs=specs, variables=program.state, calls=calls)
 
 
-def _by_content(data: bytes) -> str:
+def _kind(data: bytes, named: str) -> str:
+    """A plain signature goes before what the file's name says, and that before a guess."""
     if START.match(data):  # First, since the size that it opens with may look like any other's start.
         return "saved"
-    if data.startswith((b"\x89HDF", b"PK")):
+    is_zip = data.startswith(b"PK")
+    if is_zip and b"/data.pkl" in data[:1024]:
+        return "pytorch"
+    if data.startswith(b"\x89HDF") or (is_zip and (named == "keras" or b"config.json" in data[:4096])):
         return "keras"
-    if data.startswith(b"\x08"):  # Its IR version, which is field 1.
+    for kind, start in _SIGNATURES.items():
+        if re.match(start, data):
+            return kind
+    if named:
+        return named
+    if data.startswith(b"\x08"):
         return "onnx"
-    if _GRAPH_DEF.match(data):
-        return "tensorflow"
     return "ir" if b"func" in data.replace(b"\0", b"") else ""
 
 
@@ -115,7 +135,7 @@ def _load_bytes(
     data: bytes, source: str, path: Path | None, outputs: list[str] | None, shapes: Shapes, kind: str = ""
 ) -> model.Model:
     refuse_stand_in(data, source)
-    match kind or _by_content(data):
+    match _kind(data, kind):
         case "ir":
             return model.Model(load_text(decode(data, source), path, outputs, shapes))
         case "saved":
@@ -135,4 +155,6 @@ def _load_bytes(
             return load_keras(data, source, outputs, shapes)
         case "pytorch":
             raise NGraphError(f"{source}: PyTorch files cannot be read; export the model to ONNX")
+        case archive if archive in _ARCHIVES:
+            raise NGraphError(f"{source} is a {archive} archive; unpack it, and load the model that is in it")
     raise NGraphError(f"{source} is neither ngraph IR nor an ONNX, TensorFlow, Keras or .ngraph model")

@@ -52,9 +52,19 @@ def _sync(path: Path) -> None:
 
 def read_bytes(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        # Opening a pipe would wait for ever if nothing writes to it.
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+            os.set_blocking(file.fileno(), True)
+            data = file.read()
+        if not data and path.is_fifo():
+            raise NGraphError(f"cannot read {path}: it is a pipe, and nothing is written to it")
+        return data
     except OSError as error:
-        raise NGraphError(f"cannot read {path}: {error.strerror or error}") from None
+        is_dangling = isinstance(error, FileNotFoundError) and os.path.islink(path)
+        cause = f"it is a link to {path.readlink()}, which is missing" if is_dangling else error.strerror
+        raise NGraphError(f"cannot read {path}: {cause or error}") from None
+    except ValueError as error:  # No file can have this name.
+        raise NGraphError(f"cannot read {str(path)!r}: {error}") from None
 
 
 def refuse_stand_in(data: bytes, source: str) -> None:
