@@ -129,6 +129,32 @@ def test_a_failure_is_one_message(capsys, arguments, message):
     assert message in printed.err
 
 
+def save_a_huge_header(file):
+    np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (2**40, 20)})
+
+
+@pytest.mark.parametrize(
+    ("save", "message"),
+    [
+        (lambda file: np.savez(file, x=X), "is an archive such as .npz"),
+        (lambda file: np.save(file, X.astype(object)), "it holds pickled Python objects"),
+        (lambda file: np.save(file, X.astype(str)), "its elements are not real numbers"),
+        (lambda file: file.write(Path("x.npy").read_bytes()[:-1]), "479 bytes do not fit its header"),
+        (lambda file: file.write(Path("x.npy").read_bytes().replace(b"}", b" ")), "is not a whole .npy file"),
+        (save_a_huge_header, "0 bytes do not fit its header, float32[1099511627776, 20]"),
+        (lambda file: file.write(b"version https://git-lfs.github.com/spec/v1"), "is a Git LFS pointer"),
+    ],
+    ids=["npz", "objects", "strings", "cut", "header", "huge", "lfs"],
+)
+def test_an_input_file_that_will_not_do(capsys, save, message):
+    with open("é.NPY", "wb") as file:
+        save(file)
+    assert cli.main(["run", MLP, "--input", "x=é.NPY", "--device", "reference"]) == 1
+    printed = capsys.readouterr().err
+    assert "input 'x': " in printed
+    assert message in printed
+
+
 @pytest.mark.parametrize("command", [["ngraph", "run"], ["ngraph", "bench"], ["ngraph-opt"]])
 def test_the_installed_commands_print_no_traceback(command):
     Path("bad.mlir").write_text("func.func @f() {\n  axes.nothing\n}\n")
