@@ -1,10 +1,26 @@
 """Loading ONNX models: unusual graphs, weights in other files, and damaged files."""
 
+import bz2
+import gzip
+import lzma
+import os
+import shutil
+import threading
+
 import numpy as np
 import onnx
 import pytest
-from onnx import helper
-from onnx_models import assert_matches_onnx_runtime, assert_same, floats, ints, model, node, onnx_runtime
+from onnx import helper, numpy_helper
+from onnx_models import (
+    assert_matches_onnx_runtime,
+    assert_same,
+    floats,
+    ints,
+    model,
+    node,
+    onnx_runtime,
+    parsed,
+)
 
 import ngraph as ng
 
@@ -139,7 +155,69 @@ def test_every_unsupported_operator_is_listed():
         "  ImageDecoder: 's'",
         "  StringSplit: 'first', 'b'",
         "  com.example.Relu: 'c'",
+        "If the model should define them as functions, it may be cut off.",
     ]
+
+
+@pytest.mark.parametrize(
+    "operator, attribute, message",
+    [
+        ("Softmax", {"name": "axis", "type": "INT", "f": 1.0}, "not of its own type"),
+        ("Transpose", {"name": "perm", "type": "INTS", "i": 1}, "not of its own type"),
+        ("Swish", {"name": "alpha", "type": "INT", "i": 1}, "must be of type float"),
+        ("Dropout", {"name": "seed", "type": "STRING", "s": b"1"}, "must be of type int"),
+    ],
+)
+def test_an_attribute_of_another_type(operator, attribute, message):
+    proto = model([node(operator, "x")], {"x": [2, 2]}, opset=24)
+    proto.graph.node[0].attribute.add(**attribute)
+    assert_refused(proto, message)
+
+
+@pytest.mark.parametrize("opset", [-(2**63), -(2**31), -1, 2**40])
+def test_an_opset_that_there_is_not(opset):
+    assert_refused(model([node("Sin", "x")], {"x": [2]}, opset=opset), f"has opset {opset}")
+
+
+def test_two_weights_of_one_name():
+    proto = dense()
+    proto.graph.initializer.append(numpy_helper.from_array(floats(7, seed=1), "b"))
+    assert_refused(proto, "2 tensors are called 'b'")
+
+
+def calling(call, *bodies):
+    own = [f'<domain: "own", opset_import: ["": 21]> F <slope> (p) => (r) {{ {body} }}' for body in bodies]
+    return parsed(" ".join([f"g (float[2] x) => (float[2] y) {{ y = {call}(x) }}", *own]))
+
+
+@pytest.mark.parametrize(
+    "proto, message",
+    [
+        (calling("own.F<slop = 0.5>", "r = Neg(p)"), "no attribute 'slop' in its function"),
+        (calling("own.F", "r = Neg(p) r = Abs(p)"), "2 tensors are called 'r'"),
+        (calling("own.F", "r = Neg(p)", "r = Abs(p)"), "two of its functions have one name"),
+    ],
+    ids=["attribute", "tensor", "function"],
+)
+def test_malformed_functions(proto, message):
+    assert_refused(proto, message)
+
+
+@pytest.mark.parametrize(
+    "places, message",
+    [
+        (ints(0, 1, 2), "an integer position for each"),
+        (np.array([0.0, 1.0]), "an integer position for each"),
+        (ints([0], [1]), "an integer position for each"),
+        (ints(0, -1), "outside its shape"),
+        (ints([0, 0], [0, 3]), "outside its shape"),
+        (ints(4, 4), "two values for one position"),
+    ],
+)
+def test_a_damaged_sparse_tensor(places, message):
+    proto, parts = model([node("Neg", "w")], {}), map(numpy_helper.from_array, [floats(2), places], "wp")
+    proto.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [2, 3]))
+    assert_refused(proto, f"the tensor 'w' is damaged: .*{message}")
 
 
 # Weights in other files.
@@ -216,9 +294,21 @@ def test_weights_cut_short(tmp_path):
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 12345\n"
 
 
-def test_weights_that_are_an_lfs_pointer(tmp_path):
-    written(tmp_path / "w.bin", LFS_POINTER)
-    assert_refused(written(tmp_path / "m.onnx", external("w.bin")[0]), r"w\.bin is a Git LFS pointer")
+stand_ins = pytest.mark.parametrize(
+    "data, message",
+    [
+        (LFS_POINTER, "is a Git LFS pointer.*git lfs pull"),
+        (b"\n<!DOCTYPE html>\n<html>" + b" " * 1000, "is an HTML page"),
+        (b"", "is empty"),
+    ],
+    ids=["lfs", "html", "empty"],
+)
+
+
+@stand_ins
+def test_weights_that_were_not_downloaded(data, message, tmp_path):
+    written(tmp_path / "w.bin", data)
+    assert_refused(written(tmp_path / "m.onnx", external("w.bin")[0]), rf"w\.bin {message}")
 
 
 @pytest.mark.parametrize("entry, value", [(0, ""), (0, "a\0"), (1, "-1"), (1, "one"), (2, "4")])
@@ -236,9 +326,65 @@ def test_a_model_in_memory_has_no_folder():
 # Files.
 
 
-@pytest.mark.parametrize("name", ["m.onnx", "M.ONNX", "m", "m.bin"])
+@pytest.mark.parametrize(
+    "name", ["m.onnx", "M.ONNX", "m", "m.bin", "m.pb", "m.h5", "m.pt", "m.mlir", "m.ngraph"]
+)
 def test_any_extension(name, tmp_path):
     assert_is_dense(written(tmp_path / name, dense()))
+
+
+@pytest.mark.parametrize("suffix", [".mlir", ".ngraph"])
+def test_another_format_that_is_called_onnx(suffix, tmp_path):
+    ng.load(dense()).save(path := tmp_path / f"m{suffix}")
+    assert_is_dense(path.rename(tmp_path / "m.onnx"))
+
+
+@pytest.mark.parametrize("name", ["模型 é", os.fsdecode(b"caf\xe9")], ids=["utf-8", "undecodable"])
+def test_any_path(name, tmp_path):
+    proto, data = external("重み.bin")
+    written(tmp_path / name / "重み.bin", data)
+    path = written(tmp_path / name / f"{name}.onnx", proto)
+    for _ in range(2):
+        assert_same(ng.compile(path)(**FEED), onnx_runtime(dense(), FEED))
+    ng.load(path).save(tmp_path / "m.ngraph")
+    assert_is_dense(tmp_path / "m.ngraph")
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "m.onnx.packed"])
+@pytest.mark.parametrize("kind", ["zip", "tar", "gzip", "bzip2", "xz"])
+def test_an_archive_of_the_model(kind, name, tmp_path):
+    path = written(tmp_path / "in" / "m.onnx", dense())
+    if packer := {"gzip": gzip, "bzip2": bz2, "xz": lzma}.get(kind):
+        written(tmp_path / name, packer.compress(path.read_bytes()))
+    else:
+        os.rename(shutil.make_archive(tmp_path / "a", kind, path.parent), tmp_path / name)
+    assert_refused(tmp_path / name, f"is a {kind} archive; unpack it")
+
+
+@pytest.mark.parametrize(
+    "make, message",
+    [
+        (os.mkdir, "Is a directory"),
+        (lambda path: path.symlink_to("gone.onnx"), "it is a link to gone.onnx, which is missing"),
+        (os.mkfifo, "it is a pipe, and nothing is written to it"),
+    ],
+    ids=["folder", "link", "pipe"],
+)
+def test_what_is_no_file(make, message, tmp_path):
+    make(tmp_path / "m.onnx")
+    assert_refused(tmp_path / "m.onnx", message)
+
+
+def test_a_name_that_no_file_can_have():
+    assert_refused("m\0.onnx", "null byte")
+
+
+def test_a_pipe_that_is_written_late():
+    """As a shell's `<(zcat m.onnx.gz)` is."""
+    reader, writer = os.pipe()
+    with open(reader, "rb"), open(writer, "wb") as file:
+        threading.Timer(0.05, lambda: (file.write(dense().SerializeToString()), file.close())).start()
+        assert_is_dense(f"/dev/fd/{reader}")
 
 
 def test_a_file_cut_off_anywhere(tmp_path):
@@ -249,8 +395,15 @@ def test_a_file_cut_off_anywhere(tmp_path):
         )
 
 
-def test_an_lfs_pointer(tmp_path):
-    assert_refused(written(tmp_path / "m.onnx", LFS_POINTER), "git lfs pull")
+def test_a_file_cut_off_before_its_functions():
+    data = calling("own.F", "r = Neg(p)").SerializeToString()
+    for length in range(1, len(data)):
+        assert_refused(data[:length], "not a whole ONNX model|may be cut off")
+
+
+@stand_ins
+def test_a_model_that_was_not_downloaded(data, message, tmp_path):
+    assert_refused(written(tmp_path / "m.onnx", data), rf"m\.onnx {message}")
 
 
 @pytest.mark.parametrize("name", [b"MatMul", b"rows", b"result"])

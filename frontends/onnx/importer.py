@@ -23,24 +23,29 @@ from ngraph.frontends.importing import (
     reporting,
     with_lengths,
 )
+from ngraph.frontends.onnx.allowance import Allowance
 from ngraph.frontends.onnx.functions import opset_of
 from ngraph.frontends.onnx.operators import is_supported
 from ngraph.frontends.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET, has_meaning
 from ngraph.frontends.onnx.scope import Scope
 from ngraph.frontends.onnx.structure import (
     STANDARD_DOMAINS,
+    all_nodes,
+    as_graph,
     check_names,
     name_of,
     needed,
     stored_names,
     subgraphs,
 )
-from ngraph.frontends.onnx.tensors import element_type, read_stored
+from ngraph.frontends.onnx.tensors import check_sparse_size, element_type, read_stored
 from ngraph.frontends.positional import Invalid
 from ngraph.frontends.positional.values import Value
 from ngraph.runtime.model import Model
 from ngraph.runtime.signature import Shapes, TensorSpec
 from ngraph.support.errors import ArgumentError, NGraphError
+
+_OTHERS_DOMAINS = ("ai.onnx.", "com.microsoft.")
 
 
 def load_onnx(
@@ -50,10 +55,15 @@ def load_onnx(
     source = source or str(path or "<onnx model>")
     try:
         proto = onnx.ModelProto.FromString(data)
-    except DecodeError:
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise NGraphError(f"{source} nests subgraphs over 31 deep, which is Protobuf's limit") from None
         raise NGraphError(f"{source} is not a whole ONNX model; it may be cut off or damaged") from None
     with reporting(source):
-        check_names(proto.graph)
+        graphs = [proto.graph, *map(as_graph, proto.functions)]
+        for each in graphs:
+            check_names(each)
+        check_sparse_size(graphs)
         graph = _Graph(proto, path, source, outputs, lengths)
     return graph.model()
 
@@ -112,6 +122,9 @@ class _Graph(Importer):
         # Copies let the file be freed.
         self._nodes = [*map(deepcopy, nodes)]
         self._functions = {(f.domain, f.name, f.overload): deepcopy(f) for f in proto.functions}
+        if len(self._functions) < len(proto.functions):
+            raise Invalid("two of its functions have one name")
+        self._size = sum(1 for each in (graph, *proto.functions) for _ in all_nodes(each.node))
         self._opset = opset_of(proto.opset_import)
         self._check_support()
         fed = [value for value in fed if outputs is None or value.name in used]
@@ -140,7 +153,10 @@ class _Graph(Importer):
     def _check_support(self) -> None:
         operators = list(self._operators())
         missing = [(name, name_of(node)) for name, node, opset in operators if not is_supported(name, opset)]
-        refuse_unsupported(self.source, "operators", missing)
+        # Functions come last in a file, and one that is cut off before them still parses.
+        may_be_cut = any("." in name and not name.startswith(_OTHERS_DOMAINS) for name, _ in missing)
+        hint = "If the model should define them as functions, it may be cut off." * may_be_cut
+        refuse_unsupported(self.source, "operators", missing, hint)
         for _, node, opset in operators:
             if not opset:
                 raise NGraphError(f"{self.source} is not a whole ONNX model: it names no opset")
@@ -158,6 +174,7 @@ class _Graph(Importer):
             self._path,
             self._functions,
             lambda: draft.call_number,
+            Allowance(self.source, self._size),
             self._stored,
             dict(draft.inputs),
         ).run(self._nodes, self._returned)

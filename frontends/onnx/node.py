@@ -96,7 +96,9 @@ class Node:
     def listed(self, position: int, attribute: str = "", default: Sequence[int] | None = None) -> list[int]:
         if self.has(attribute) or self.optional(position) is None or shape_of(self[position]) == (0,):
             return [*map(fixed, self.integer_inputs(position, attribute, default))]
-        return [int(value) for value in self.known(position).flat]
+        numbers = self.integer_inputs(position)
+        self.known(position)  # Its complaint names the input.
+        return [*map(fixed, numbers)]
 
     # Attributes.
 

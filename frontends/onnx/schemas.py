@@ -1,7 +1,8 @@
-"""Holding a node to its operator's schema, so that a translation meets only what the opset allows."""
+"""Holding a node to its schema or its function, so that a translation meets only what those allow."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import cache
+from typing import Any
 
 import onnx
 from onnx.defs import OpSchema
@@ -13,19 +14,30 @@ from ngraph.support.dtypes import DType
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29
 """A later one may give an operator a new meaning."""
+_KINDS = onnx.AttributeProto
+_FIELDS = {
+    "f": _KINDS.FLOAT,
+    "i": _KINDS.INT,
+    "s": _KINDS.STRING,
+    "t": _KINDS.TENSOR,
+    "g": _KINDS.GRAPH,
+    "floats": _KINDS.FLOATS,
+    "ints": _KINDS.INTS,
+    "strings": _KINDS.STRINGS,
+}
 
 
 @cache
 def find_schema(operator: str, opset: int) -> OpSchema | None:
     """Optimisers emit some operators, such as LayerNormalization, in opsets older than their first."""
-    versions = (version for version in range(opset, NEWEST_OPSET + 1) if onnx.defs.has(operator, version))
+    versions = (n for n in range(max(opset, 1), NEWEST_OPSET + 1) if onnx.defs.has(operator, n))
     return next((onnx.defs.get_schema(operator, version) for version in versions), None)
 
 
 def has_meaning(operator: str, opset: int) -> bool:
     """Whether we know what it means in an opset. In one that is too old, it may mean what it does later."""
-    if opset >= OLDEST_OPSET:
-        return opset <= NEWEST_OPSET
+    if not 0 < opset < OLDEST_OPSET:
+        return 0 < opset <= NEWEST_OPSET
     old, later = find_schema(operator, opset), find_schema(operator, OLDEST_OPSET)
     return old is not None and later is not None and old.since_version == later.since_version
 
@@ -44,13 +56,39 @@ def check_node(node: onnx.NodeProto, opset: int, inputs: Sequence[Value]) -> Non
     ):
         if count > most:
             raise Invalid(f"it has {count} {what}, but opset {opset} allows at most {most}")
-    names = [attribute.name for attribute in node.attribute]
-    for attribute in node.attribute:
-        if attribute.name not in schema.attributes and not attribute.name.startswith("__"):
-            raise Invalid(f"there is no attribute '{attribute.name}' in opset {opset}")
-        if attribute.ref_attr_name or names.count(attribute.name) > 1:
-            raise Invalid(f"the attribute '{attribute.name}' must have one value")
+    formals: Mapping[str, Any] = schema.attributes
+    given = _check_attributes(node, formals, f"in opset {opset}")
+    for name, formal in formals.items():
+        if name not in given and formal.required:
+            raise Invalid(f"the attribute '{name}' is missing")
+        if name in given and given[name].type != int(formal.type):
+            raise Invalid(f"the attribute '{name}' must be of type {formal.type.name.lower()}")
     _check_inputs(schema, opset, inputs)
+
+
+def check_call(node: onnx.NodeProto, function: onnx.FunctionProto) -> None:
+    if len(node.input) > len(function.input):
+        raise Invalid(f"it has {len(node.input)} inputs, but its function takes {len(function.input)}")
+    formals = {*function.attribute, *(attribute.name for attribute in function.attribute_proto)}
+    _check_attributes(node, formals, "in its function")
+
+
+def _check_attributes(
+    node: onnx.NodeProto, formals: Container[str], where: str
+) -> dict[str, onnx.AttributeProto]:
+    given: dict[str, onnx.AttributeProto] = {}
+    for attribute in node.attribute:
+        if (name := attribute.name) not in formals and not name.startswith("__"):
+            raise Invalid(f"there is no attribute '{name}' {where}")
+        if attribute.ref_attr_name or name in given:
+            raise Invalid(f"the attribute '{name}' must have one value")
+        # A value in another type's field would be read as 0, or as an empty list.
+        if any(
+            _FIELDS.get(field.name, attribute.type) != attribute.type for field, _ in attribute.ListFields()
+        ):
+            raise Invalid(f"the attribute '{name}' holds a value that is not of its own type")
+        given[name] = attribute
+    return given
 
 
 def _check_inputs(schema: OpSchema, opset: int, inputs: Sequence[Value]) -> None:

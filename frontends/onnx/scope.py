@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,10 +11,11 @@ from pathlib import Path
 import onnx
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.importing import MAX_DEPTH, blaming, hinted, located
+from ngraph.frontends.importing import blaming, hinted, located
+from ngraph.frontends.onnx.allowance import Allowance
 from ngraph.frontends.onnx.functions import instantiated, opset_of, standard_body
 from ngraph.frontends.onnx.node import TRANSLATIONS, Node
-from ngraph.frontends.onnx.schemas import check_node, schema_of
+from ngraph.frontends.onnx.schemas import check_call, check_node, schema_of
 from ngraph.frontends.onnx.structure import label, needed, stored_names
 from ngraph.frontends.onnx.tensors import read_stored
 from ngraph.frontends.positional import Invalid, PositionalBuilder
@@ -34,6 +35,7 @@ class Scope:
     model_path: Path | None
     functions: Functions
     call_number: Callable[[], SSAValue]
+    allowance: Allowance
     stored: Mapping[str, Array]
     values: dict[str, Value] = field(default_factory=dict)
     outer: Scope | None = None
@@ -60,7 +62,9 @@ class Scope:
             hinted(self.values[name], name)
         return self.values[name]
 
-    def run(self, nodes: Iterable[onnx.NodeProto], outputs: Sequence[str]) -> list[Value]:
+    def run(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[Value]:
+        if self.has_own_names:  # One of ONNX's own definitions is a fixed cost of its node.
+            self.allowance.enter(len(nodes), self.path)
         ordered, used = needed(nodes, outputs, self.__contains__)
         made: dict[Hashable, Sequence[Value]] = {}
         for proto in ordered:
@@ -94,10 +98,7 @@ class Scope:
     def _translate(self, node: Node) -> Sequence[Value]:
         proto = node.proto
         if function := self.functions.get((proto.domain, proto.op_type, proto.overload)):
-            if len(proto.input) > len(function.input):
-                raise Invalid(
-                    f"it has {len(proto.input)} inputs, but its function takes {len(function.input)}"
-                )
+            check_call(proto, function)
             return self._call(function, node, self.has_own_names)
         check_node(proto, self.opset, node.inputs)
         if translation := TRANSLATIONS.get(proto.op_type):
@@ -132,10 +133,6 @@ class Scope:
         return inner.run(graph.node, [value.name for value in graph.output])
 
     def _within(self, node: Node) -> Scope:
-        if len(self.path) == MAX_DEPTH:
-            raise Invalid(
-                f"functions and subgraphs are nested over {MAX_DEPTH} deep; a function may call itself"
-            )
         return replace(
             self, place=f"{self.place}: {label(node.proto)}", path=(*self.path, " ".join(node.proto.output))
         )

@@ -29,6 +29,14 @@ def stored_names(graph: onnx.GraphProto) -> set[str]:
     }
 
 
+def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """With those of their subgraphs."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from all_nodes(graph.node)
+
+
 def reads(node: onnx.NodeProto) -> list[str]:
     """Its inputs, and what its subgraphs take from outside."""
     found = [name for name in node.input if name]
@@ -74,13 +82,20 @@ def needed(
     return ordered, used
 
 
+def as_graph(function: onnx.FunctionProto) -> onnx.GraphProto:
+    inputs, outputs = ([onnx.ValueInfoProto(name=n) for n in ns] for ns in (function.input, function.output))
+    return onnx.GraphProto(node=function.node, input=inputs, output=outputs)
+
+
 def check_names(graph: onnx.GraphProto) -> None:
     """Names are text, which protobuf does not check, and each tensor has one source."""
     values = (*graph.input, *graph.output, *graph.value_info)
-    names = [each.name for each in (*values, *graph.initializer)]
+    stored = [each.name for each in (*graph.initializer, *(t.values for t in graph.sparse_initializer))]
+    names = [*stored, *(value.name for value in values)]
     names += (dim.dim_param for value in values for dim in value.type.tensor_type.shape.dim)
     for node in graph.node:
-        names += (node.op_type, *node.input, *node.output, *(attribute.name for attribute in node.attribute))
+        names += (node.op_type, node.domain, *node.input, *node.output)
+        names += (name for attribute in node.attribute for name in (attribute.name, attribute.ref_attr_name))
         for inner in subgraphs(node):
             check_names(inner)
     for name in names:
@@ -88,7 +103,7 @@ def check_names(graph: onnx.GraphProto) -> None:
             raise Invalid(f"the name {name!r} is not UTF-8 text; the file may be damaged")
     if not all(value.name for value in (*graph.input, *graph.output)):
         raise Invalid("an input or an output has no name")
-    sources = Counter(value.name for value in graph.input) | Counter(stored_names(graph))
+    sources = Counter(value.name for value in graph.input) | Counter(stored)
     sources.update(name for node in graph.node for name in node.output if name)
     for name, count in sources.items():
         if count > 1:

@@ -2,18 +2,21 @@
 
 import math
 import os
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from pathlib import Path, PurePosixPath
 
 import ml_dtypes
 import numpy as np
 import onnx
 
+from ngraph.frontends.onnx.structure import all_nodes
 from ngraph.frontends.positional import Invalid
 from ngraph.support.dtypes import BOOL, CODED, NAMES, U8, Array, DType
+from ngraph.support.files import refuse_stand_in
 from ngraph.support.stamps import depends_on
 
-_LFS_POINTER = b"version https://git-lfs"
+MAX_SPARSE_BYTES = 2**31
+"""Of a model's sparse tensors together, with their zeros. It is what an ONNX file holds of dense ones."""
 
 
 def element_type(code: int) -> DType:
@@ -34,6 +37,8 @@ def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
             raise ValueError(f"its shape is {list(tensor.dims)}")
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             values = _read_external(tensor, dtype, model_path)
+        elif tensor.HasField("raw_data") and dtype in CODED and len(tensor.raw_data) != _size(tensor, dtype):
+            raise ValueError(f"{len(tensor.raw_data)} bytes do not fit its shape, {list(tensor.dims)}")
         else:
             values = onnx.numpy_helper.to_array(tensor)
     except ValueError as error:
@@ -46,12 +51,30 @@ def read_sparse(sparse: onnx.SparseTensorProto, model_path: Path | None) -> Arra
     values, places = (read_tensor(part, model_path) for part in (sparse.values, sparse.indices))
     try:
         dense = np.zeros(sparse.dims, values.dtype)
-        dense.flat[places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), dense.shape)] = (
-            values
-        )
-    except (ValueError, IndexError, TypeError, MemoryError) as error:
+        shapes = (values.size,), (values.size, dense.ndim)
+        if values.ndim != 1 or places.shape not in shapes or places.dtype.kind != "i":
+            raise ValueError("it must have a list of values, and an integer position for each")
+        if ((places < 0) | (places >= (dense.size if places.ndim == 1 else dense.shape))).any():
+            raise ValueError(f"a position is outside its shape, {list(sparse.dims)}")
+        flat = places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), dense.shape)
+        if np.unique(flat).size < values.size:
+            raise ValueError("it has two values for one position")
+    except ValueError as error:
         raise Invalid(f"the tensor '{sparse.values.name}' is damaged: {error}") from None
+    dense.flat[flat] = values
     return dense
+
+
+def check_sparse_size(graphs: Sequence[onnx.GraphProto]) -> None:
+    """Before any is read, since a few bytes may stand for any number of zeros."""
+    attributes = [each for graph in graphs for node in all_nodes(graph.node) for each in node.attribute]
+    tensors = [
+        *(t for graph in (*graphs, *(each.g for each in attributes)) for t in graph.sparse_initializer),
+        *(each.sparse_tensor for each in attributes if each.HasField("sparse_tensor")),
+    ]
+    size = sum(abs(math.prod(t.dims)) * element_type(t.values.data_type).itemsize for t in tensors)
+    if size > MAX_SPARSE_BYTES:
+        raise Invalid(f"its sparse tensors unpack to more than the limit, {MAX_SPARSE_BYTES // 2**30} GiB")
 
 
 def read_stored(graph: onnx.GraphProto, names: Container[str], model_path: Path | None) -> dict[str, Array]:
@@ -67,13 +90,13 @@ def _read_external(tensor: onnx.TensorProto, dtype: DType, model_path: Path | No
         raise ValueError("it does not say which file holds its values")
     file = _locate(location, tensor.name, model_path)
     offset, count = int(details.get("offset", 0)), math.prod(tensor.dims)
-    needed = -(-count * _bits(dtype) // 8)
+    needed = _size(tensor, dtype)
     if offset < 0 or int(details.get("length", needed)) != needed:
         raise ValueError(f"its offset and length in {file.name} do not fit its shape, {list(tensor.dims)}")
     try:
         with file.open("rb") as opened:
-            if opened.read(len(_LFS_POINTER)) == _LFS_POINTER:
-                raise Invalid(f"{file} is a Git LFS pointer, not the weights; fetch it with `git lfs pull`")
+            if needed:
+                refuse_stand_in(opened.read(256), str(file))
         if (size := file.stat().st_size) < offset + needed:
             raise Invalid(
                 f"{file} is cut short: it has {size} bytes, and '{tensor.name}' ends at {offset + needed}"
@@ -86,13 +109,16 @@ def _read_external(tensor: onnx.TensorProto, dtype: DType, model_path: Path | No
         )
     except OSError as error:
         raise Invalid(f"cannot read {file}: {error.strerror}") from None
+    except MemoryError:
+        raise Invalid(f"there is no memory for the {needed:,} bytes of '{tensor.name}'") from None
 
 
-def _bits(dtype: DType) -> int:
-    """In a file, where elements of less than a byte are packed."""
-    if dtype not in CODED:
-        return 8 * dtype.itemsize
-    return int((ml_dtypes.iinfo if "int" in dtype.name else ml_dtypes.finfo)(dtype).bits)
+def _size(tensor: onnx.TensorProto, dtype: DType) -> int:
+    """Its bytes in a file, where elements of less than a byte are packed."""
+    bits = 8 * dtype.itemsize
+    if dtype in CODED:
+        bits = int((ml_dtypes.iinfo if "int" in dtype.name else ml_dtypes.finfo)(dtype).bits)
+    return -(-math.prod(tensor.dims) * bits // 8)
 
 
 def _locate(location: str, name: str, model_path: Path | None) -> Path:

@@ -30,6 +30,8 @@ from ngraph.support.lengths import Length, ceildiv, product
 _EXACT_SUM = 2**24
 _MAX_PARTS = 16
 """Of a matrix product that are written out. More become a batch, which compiles faster and runs slower."""
+_MAX_CONVOLUTIONS = 1024
+"""The same for a convolution. With more, it is one of i32s."""
 
 
 def _as(node: Node, x: SSAValue, dtype: DType = F32) -> SSAValue:
@@ -253,7 +255,9 @@ def _conv(node: Node, x_at: int, x_zero_at: int, w_at: int, w_zero_at: int) -> S
     if groups < 1 or len(shape_of(w)) != len(shape_of(x)):
         raise Invalid(complaint)
     most, depth, taps = _EXACT_SUM // (x_bound * w_bound), shape_of(w)[1], product(shape_of(w)[2:])
-    if not (isinstance(depth, int) and isinstance(taps, int) and 0 < taps <= most):
+    if not (isinstance(depth, int) and isinstance(taps, int) and 0 < taps <= most) or (
+        depth > most // taps * _MAX_CONVOLUTIONS
+    ):
         return convolved(node, _as(node, x, I32), _as(node, w, I32))
     x = build.fit(x, [shape_of(x)[0], groups * depth, *shape_of(x)[2:]], complaint)
     grouped = named.split(x, "C", {"G": groups, "C": depth})

@@ -17,7 +17,13 @@ def _items(node: Node, at: int = 0) -> list[SSAValue]:
     return list(sequence.items)
 
 
+def _check_count(count: int) -> None:
+    if count > MAX_ITEMS:
+        raise Invalid(f"a sequence holds at most {MAX_ITEMS} tensors, but this one would hold {count}")
+
+
 def _sequence(items: list[SSAValue]) -> Tensors:
+    _check_count(len(items))
     if len(set(map(dtype_of, items))) > 1:
         raise Invalid("the items of a sequence must have one type")
     return Tensors(tuple(items))
@@ -94,8 +100,7 @@ def split(node: Node) -> Tensors:
         return _sequence(build.split(x, axis, node.integer_inputs(1)))
     whole, size = shape_of(x)[axis], 1 if given is None else build.known.length(node.integer_input(1))
     build.known.require(size - 1, "a part cannot be empty")
-    if (count := fixed(ceildiv(whole, size))) > MAX_ITEMS:
-        raise Invalid(f"a sequence holds at most {MAX_ITEMS} tensors, but this one would hold {count}")
+    _check_count(count := fixed(ceildiv(whole, size)))
     parts = build.split(x, axis, [size] * (count - 1) + [whole - size * (count - 1)] if count else [])
     # The specification ignores keepdims once a size is given, but PyTorch's `unbind` relies on it.
     drops_axis = not node.flag("keepdims", True) and fixed(size) == 1

@@ -1,0 +1,176 @@
+"""Small ONNX models that stand for far too much. Each is refused, or left to the call, in little memory."""
+
+import numpy as np
+import onnx
+import pytest
+from fuzz import outcomes
+from fuzz_files import cap_memory
+from onnx import helper, numpy_helper
+from onnx_models import floats, ints, model, node, parsed, single
+
+import ngraph as ng
+from ngraph.frontends.onnx import allowance
+from ngraph.frontends.positional import knowledge
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
+OWN = '<domain: "own", opset_import: ["": 21, "own": 1]>'
+
+
+def under_a_cap(action):
+    def check(_):
+        cap_memory(2**30)
+        action()
+        return []
+
+    assert [outcome.failure for outcome in outcomes([0], check=check)] == [None]
+
+
+def assert_refused(proto, message):
+    def load():
+        with pytest.raises(ng.NGraphError, match=message) as caught:
+            str(ng.load(proto))
+        assert len(str(caught.value)) < 4000
+
+    under_a_cap(load)
+
+
+def functions(depth, body):
+    """Each calls the next, as `body` says."""
+    chain = [f"{OWN} F{i} (x, n) => (y) {{ {body.replace('NEXT', f'own.F{i + 1}')} }}" for i in range(depth)]
+    last = f"{OWN} F{depth} (x, n) => (y) {{ y = Neg(x) }}"
+    return parsed(" ".join(["g (float[2] x, int64 n) => (float[2] y) { y = own.F0(x, n) }", *chain, last]))
+
+
+CALL = "y = NEXT(x, n)"
+TWO_CALLS = "h = NEXT(x, n) y = NEXT(h, n)"
+LOOP = """y = Loop(n, , x) <body = b (int64 i, bool c, float[2] s) => (bool c, float[2] t) {
+    t = NEXT(s, n) }>"""
+BRANCH = """c = Cast<to = 9>(n) y = If(c) <then_branch = a () => (float[2] t) { t = NEXT(x, n) },
+    else_branch = b () => (float[2] e) { h = Neg(x) e = NEXT(h, n) }>"""
+UNROLLED = """most = Constant<value_int = 1000>() none = SequenceEmpty()
+    all = Loop(most, , none) <body = b (int64 i, bool c, seq(float[2]) s) => (bool c, seq(float[2]) t) {
+        item = NEXT(x, n) t = SequenceInsert(s, item) }>
+    y = SequenceAt(all, n)"""
+
+
+def test_functions_as_deep_as_they_may_be():
+    x = floats(2)
+    np.testing.assert_array_equal(ng.compile(functions(63, CALL), device="reference")(x, 0)[0], -x)
+    assert_refused(functions(64, CALL), "nested over 64 deep")
+
+
+@pytest.mark.parametrize("body", [CALL, BRANCH, LOOP], ids=["call", "branch", "loop"])
+def test_a_function_that_calls_itself(body):
+    assert_refused(functions(1, body.replace("NEXT", "own.F0")), "a function may call itself")
+
+
+@pytest.mark.parametrize(
+    ("depth", "body"),
+    [(60, TWO_CALLS), (31, LOOP), (31, BRANCH), (3, UNROLLED)],
+    ids=["calls", "loops", "branches", "unrolled"],
+)
+def test_what_multiplies_as_it_is_written_out(depth, body, monkeypatch):
+    monkeypatch.setattr(allowance, "MAX_NODES", 100)
+    assert_refused(functions(depth, body), "the limit is .* nodes, and 16 more for each in the file")
+
+
+def branches(depth):
+    proto = model([], {"x": [2], "c": np.array(True)})
+    graph = proto.graph
+    for _ in range(depth):
+        graph.node.append(node("If", "c", else_branch=model([node("Neg", "x")], {}).graph))
+        graph = graph.node[0].attribute.add(name="then_branch", type=onnx.AttributeProto.GRAPH).g
+        graph.output.add(name="y")
+    graph.node.append(node("Abs", "x"))
+    return proto
+
+
+def test_subgraphs_as_deep_as_they_may_be():
+    x = floats(2)
+    np.testing.assert_array_equal(ng.compile(branches(31), device="reference")(x, True)[0], abs(x))
+    assert_refused(branches(33), "nests subgraphs over 31 deep")
+
+
+@pytest.mark.parametrize(
+    "proto",
+    [
+        model([node("Relu", "x")], {"x": [1] * 5000}),
+        model([node("Relu", "w")], {}, {"w": np.zeros([1] * 33, np.float32)}),
+        single("Reshape", floats(1), np.ones(5000, np.int64))[0],
+        single("Expand", floats(1), np.ones(5000, np.int64))[0],
+        single("Unsqueeze", floats(1), np.arange(5000))[0],
+    ],
+    ids=["input", "weight", "Reshape", "Expand", "Unsqueeze"],
+)
+def test_too_many_axes(proto):
+    assert_refused(proto, "at most 32")
+
+
+@pytest.mark.parametrize("operator", ["Reshape", "Expand", "Tile", "Unsqueeze", "Split", "SplitToSequence"])
+@pytest.mark.parametrize("count", [2**24, 10**9])
+def test_a_list_of_too_many_lengths(operator, count):
+    ones = node("ConstantOfShape", "count", "ones", value=numpy_helper.from_array(ints(1)))
+    proto = model([ones, node(operator, "x ones")], {"x": [count]}, {"count": ints(count)})
+    assert_refused(proto, "at most 16,384 numbers")
+
+
+def test_a_sequence_of_too_many_items():
+    assert_refused(model([node("SplitToSequence", "x")], {"x": [10**9]}), "at most 4096 tensors")
+    assert_refused(model([node("SequenceConstruct", "x " * 4097)], {"x": [1]}), "at most 4096 tensors")
+
+
+@pytest.mark.parametrize("kind", [onnx.TensorProto.FLOAT, onnx.TensorProto.INT4, onnx.TensorProto.UINT2])
+@pytest.mark.parametrize("count", [2**40, 1])
+def test_a_shape_that_is_not_that_of_the_data(kind, count):
+    proto = model([node("Cast", "w", to=1)], {}, opset=25)
+    proto.graph.initializer.add(name="w", dims=[count], data_type=kind, raw_data=bytes(8))
+    assert_refused(proto, "the tensor 'w' is damaged")
+
+
+def test_sparse_tensors_are_counted_together():
+    parts = numpy_helper.from_array(floats(1), "v"), numpy_helper.from_array(ints(0))
+    sparse = helper.make_sparse_tensor(*parts, [2**28])
+    nodes = [node("Constant", "", name, sparse_value=sparse) for name in "abc"]
+    assert_refused(model([*nodes, node("Sum", "a b c")], {}), "more than the limit, 2 GiB")
+
+
+def deciding(text):
+    """A model that must know the values of `big` to know the rank of its result."""
+    return parsed(f"""g (float[2] x) => (float[A, B] y) {{
+        {text}
+        top = ReduceMax<keepdims = 0>(big) low = Sign(top) axis = Cast<to = 7>(low) y = Unsqueeze(x, axis)
+    }}""")
+
+
+def ones(name, *shape):
+    return f"""{name}_shape = Constant<value_ints = {list(shape)}>()
+        {name} = ConstantOfShape<value = float[1] {{1}}>({name}_shape)"""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ones("big", 2**20, 2**20),
+        f"{ones('a', 1)} n = Constant<value_ints = [{2**40}]>() big = Expand(a, n)",
+        f"{ones('a', 2)} n = Constant<value_ints = [{2**40}]>() big = Tile(a, n)",
+        "a = Constant<value_float = 1.0>() b = Constant<value_float = 1e12>() big = Range(a, b, a)",
+        f"{ones('a', 4096, 4096)} big = MatMul(a, a)",
+        f"{ones('a', 1, 1, 2048, 2048)} big = MaxPool<kernel_shape = [1024, 1024]>(a)",
+        f"{ones('a', 1, 1, 2048, 2048)} {ones('w', 1, 1, 1024, 1024)} big = Conv(a, w)",
+        " ".join([ones("a0", 2**22), *(f"a{i + 1} = Abs(a{i})" for i in range(200)), "big = Abs(a200)"]),
+    ],
+    ids=["ConstantOfShape", "Expand", "Tile", "Range", "MatMul", "MaxPool", "Conv", "chain"],
+)
+def test_constants_that_are_too_much_to_work_out(text):
+    assert_refused(deciding(text), "up to 16,777,216 elements, and 67,108,864 in all")
+
+
+def test_lengths_are_still_worked_out_when_nothing_larger_is(monkeypatch):
+    monkeypatch.setattr(knowledge, "MAX_EVALUATED_IN_ALL", 0)
+    assert ng.load(deciding(ones("big", 8, 8))).outputs[0].shape == (2, 1)
+
+
+def test_an_integer_convolution_of_very_many_channels():
+    shape = np.broadcast_to(np.uint8(0), (1, 2**40, 1))
+    proto = model([node("ConvInteger", "x w")], {"x": shape, "w": shape})
+    under_a_cap(lambda: ng.load(proto))
