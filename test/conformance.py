@@ -71,9 +71,9 @@ def known_failures():
     return {line.split()[0] for line in lines if line.strip() and not line.startswith("#")}
 
 
-def _value(value):
+def plain_value(value):
     if isinstance(value, list | tuple):
-        return list(map(_value, value))
+        return list(map(plain_value, value))
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
@@ -97,9 +97,9 @@ def run_case(name, device):
     try:
         prepared = backend.prepare(case.model, device)
         for inputs, expected in case.data_sets:
-            results = prepared.run(_value(inputs))
+            results = prepared.run(plain_value(inputs))
             try:
-                _compare(list(results), _value(expected), case)
+                _compare(list(results), plain_value(expected), case)
             except AssertionError as error:
                 return Outcome(WRONG, str(error))
     except NGraphError as error:

@@ -20,6 +20,7 @@ from onnx_models import (
     node,
     onnx_runtime,
     parsed,
+    single,
 )
 
 import ngraph as ng
@@ -172,6 +173,35 @@ def test_an_attribute_of_another_type(operator, attribute, message):
     proto = model([node(operator, "x")], {"x": [2, 2]}, opset=24)
     proto.graph.node[0].attribute.add(**attribute)
     assert_refused(proto, message)
+
+
+@pytest.mark.parametrize(
+    "operator, operands, attribute",
+    [
+        ("NegativeLogLikelihoodLoss", [floats(2, 3), ints(0, 1)], {"reduction": "average"}),
+        ("SoftmaxCrossEntropyLoss", [floats(2, 3), ints(0, 1)], {"reduction": "Mean"}),
+        ("Attention", [floats(1, 1, 2, 4)] * 3, {"is_causal": 2}),
+        ("RotaryEmbedding", [floats(1, 1, 2, 4), *[floats(1, 2, 2)] * 2], {"rotary_embedding_dim": -4}),
+    ],
+)
+def test_a_value_that_the_standard_body_would_take_for_another(operator, operands, attribute):
+    assert_refused(
+        single(operator, *operands, opset=23, **attribute)[0], f"{min(attribute)} .* is not supported"
+    )
+
+
+def test_a_branch_with_no_results():
+    sides = {
+        "then_branch": model([], {}, outputs=()).graph,
+        "else_branch": model([node("Neg", "x")], {}).graph,
+    }
+    assert_refused(
+        model([node("If", "c", **sides)], {"c": np.array(True), "x": [2]}), "same number of results"
+    )
+
+
+def test_a_constant_of_two_values():
+    assert_refused(model([node("Constant", "", value_int=1, value_string="a")], {}), "more than one value")
 
 
 @pytest.mark.parametrize("opset", [-(2**63), -(2**31), -1, 2**40])

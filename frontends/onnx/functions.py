@@ -9,6 +9,15 @@ from ngraph.frontends.onnx.structure import STANDARD_DOMAINS, subgraphs
 from ngraph.frontends.positional import Invalid, dtype_of, shape_of
 from ngraph.frontends.positional.values import Tensors, Value
 
+_FLAG, _REDUCTIONS = (0, 1), ("none", "sum", "mean")
+_CHOICES: dict[str, dict[str, Sequence[int | str]]] = {
+    "Attention": {"is_causal": _FLAG, "qk_matmul_output_mode": range(4)},
+    "NegativeLogLikelihoodLoss": {"reduction": _REDUCTIONS},
+    "RotaryEmbedding": {"interleaved": _FLAG, "rotary_embedding_dim": range(2**31)},
+    "SoftmaxCrossEntropyLoss": {"reduction": _REDUCTIONS},
+}
+"""The standard's bodies take any other value for one of these, without a word."""
+
 
 def opset_of(imports: Sequence[onnx.OperatorSetIdProto], default: int = 0) -> int:
     return max((each.version for each in imports if each.domain in STANDARD_DOMAINS), default=default)
@@ -27,10 +36,22 @@ def _type_of(value: Value) -> onnx.TypeProto:
     return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(dtype_of(value)), shape)
 
 
+def _check_choices(node: onnx.NodeProto) -> None:
+    for attribute in node.attribute:
+        if allowed := _CHOICES.get(node.op_type, {}).get(attribute.name):
+            value = (
+                attribute.s.decode(errors="replace") if attribute.type == attribute.STRING else attribute.i
+            )
+            if value not in allowed:
+                span = ", ".join(map(str, allowed)) if len(allowed) < 5 else f"{allowed[0]} to {allowed[-1]}"
+                raise Invalid(f"{attribute.name} {value!r} is not supported, only {span}")
+
+
 def standard_body(schema: Any, node: onnx.NodeProto, inputs: Sequence[Value]) -> onnx.FunctionProto:
     """The newest, since all have one meaning and the later ones round less."""
     if not has_body(schema):
         raise Invalid("the operator is not supported")
+    _check_choices(node)
     if schema.has_function:
         spelled = schema.get_function_with_opset_version(max(schema.function_opset_versions))
     else:

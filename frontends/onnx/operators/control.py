@@ -54,6 +54,8 @@ def _only_tensors(values: Sequence[Value]) -> list[SSAValue]:
 @translates("If")
 def if_(node: Node) -> list[Value]:
     condition = _truth(node, node[0])
+    if len(node.graph("then_branch").output) != len(node.graph("else_branch").output):
+        raise Invalid("its branches must give the same number of results")
     if (known := node.build.known.value_of(condition)) is not None:
         return node.run("then_branch" if known else "else_branch", [])
     results = _OneNesting("the branch", condition)

@@ -33,7 +33,7 @@ def constant(node: Node) -> SSAValue:
         "value_ints": lambda name: np.array(node.integers(name), I64),
     }
     name = next(filter(node.has, readers), None)
-    if sum(map(node.has, readers)) > 1:
+    if sum(map(node.has, [*readers, "value_string", "value_strings"])) > 1:
         raise Invalid("it has more than one value")
     if name is None:
         raise Invalid("only constants of numbers are supported")
