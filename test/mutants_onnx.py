@@ -306,7 +306,9 @@ def read_array(rng, folder):
     (path := folder / "x.npy").write_bytes(data)
     (result,) = identity()(**gather_inputs(identity().inputs, [f"x={path}"]))
     with warnings.catch_warnings(action="ignore"):
-        np.testing.assert_array_equal(result, np.load(path).astype(np.float32), strict=True)
+        with suppress(ValueError):  # Damage that NumPy refuses, and we do not, must have changed nothing.
+            values = np.load(path)
+        np.testing.assert_array_equal(result, values.astype(np.float32), strict=True)
 
 
 READERS = {"onnx": read_model, "npy": read_array}
