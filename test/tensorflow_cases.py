@@ -30,7 +30,7 @@ def read_cases():
     return cases
 
 
-def _recorded(files, kind):
+def recorded(files, kind):
     found = {}
     for name in files:
         if (stem := name.removesuffix(f".{kind}.csv")) != name:
@@ -53,7 +53,7 @@ def _difference(got, wanted):
 
 def check(files, **options):
     """One of "match", "random", "refused", "error" and "wrong", and why."""
-    fed, wanted = _recorded(files, "placeholder"), _recorded(files, "prediction")
+    fed, wanted = recorded(files, "placeholder"), recorded(files, "prediction")
     try:
         compiled = ng.compile(files[MODEL], outputs=list(wanted), **options)
         results = compiled(*(fed[spec.name].astype(spec.dtype) for spec in compiled.inputs))

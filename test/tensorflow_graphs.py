@@ -84,8 +84,8 @@ class Graph:
         return Function(name)
 
 
-def run(op, *inputs, outputs=1, device="cpu", free=False, **attributes):
-    """One node. Each input that is an array is fed, with `free` lengths if asked, and the rest are Consts."""
+def one_node(op, *inputs, free=False, **attributes):
+    """A graph, and what to feed it: each input that is an array, with `free` lengths if asked."""
     graph = Graph()
     fed = {f"x{i}": x for i, x in enumerate(inputs) if isinstance(x, np.ndarray)}
     for name, x in fed.items():
@@ -93,5 +93,10 @@ def run(op, *inputs, outputs=1, device="cpu", free=False, **attributes):
     getattr(graph, op)(
         *(f"x{i}" if f"x{i}" in fed else x for i, x in enumerate(inputs)), name="y", **attributes
     )
+    return graph, fed
+
+
+def run(op, *inputs, outputs=1, device="cpu", **options):
+    graph, fed = one_node(op, *inputs, **options)
     results = ng.compile(graph.proto, device=device, outputs=[f"y:{i}" for i in range(outputs)])(**fed)
     return results[0] if outputs == 1 else results

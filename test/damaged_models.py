@@ -1,0 +1,46 @@
+"""Checking a damaged TensorFlow or Keras model that still loads."""
+
+import math
+from contextlib import suppress
+
+import numpy as np
+
+import ngraph as ng
+
+MAX_ELEMENTS = 2**22
+"""In any tensor of a model that is run. Damage may leave a valid model that takes hours."""
+
+
+def _is_small(model):
+    shapes = [spec.shape or () for spec in model.inputs]
+    with suppress(ng.NGraphError):  # It may have no program until it has inputs.
+        shapes += (result.type.shape for op in model._program().module.walk() for result in op.results)
+    return all(math.prod(n for n in shape if isinstance(n, int) and n) <= MAX_ELEMENTS for shape in shapes)
+
+
+def _input(spec, recorded):
+    if (x := recorded.get(spec.name)) is not None and len(spec.shape or x.shape) == x.ndim:
+        shape = [n if isinstance(n, int) else old for n, old in zip(spec.shape or (), x.shape, strict=False)]
+        return np.resize(x, x.shape if spec.shape is None else shape).astype(spec.dtype)
+    shape = [n if isinstance(n, int) else 4 for n in spec.shape or ()]
+    return np.random.default_rng(0).uniform(0, 2, shape).astype(spec.dtype)
+
+
+def check_against_reference(model, recorded):
+    """`recorded` has any inputs that suited it before the damage."""
+    if not _is_small(model):
+        return
+    inputs = [_input(spec, recorded) for spec in model.inputs]
+    results = ng.compile(model, device="cpu", threads=1, strict=True)(*inputs)
+    try:
+        wanted = ng.compile(model, device="reference")(*inputs)
+    except ng.NGraphError as error:
+        raise AssertionError(f"only the reference refuses it: {error}") from None
+    for got, want in zip(results, wanted, strict=True):
+        if want is None or want.dtype.kind in "iub":
+            np.testing.assert_array_equal(got, want, strict=True)
+        else:
+            assert (got.dtype, got.shape) == (want.dtype, want.shape)
+            got, want = got.astype(float), (exact := want).astype(float)
+            scale = np.abs(want[np.isfinite(want)]).max(initial=1e-3)
+            np.testing.assert_allclose(got, want, 0, scale * (1e-3 if exact.itemsize > 2 else 2e-2))
