@@ -202,6 +202,7 @@ def check_images(loader):
         (CIFAR10, "cifar-10-batches-bin", FILES[CIFAR10]),
         (CIFAR10, "cifar10/cifar-10-batches-bin", FILES[CIFAR10]),
         (CIFAR10, "cifar10", CIFAR_ARCHIVE),
+        (CIFAR10, ".", {"cifar-10-binary.tar": gzip.decompress(*CIFAR_ARCHIVE.values())}),
     ],
 )
 def test_images_packed_or_unpacked(tmp_path, loader, folder, files):
@@ -215,6 +216,7 @@ def test_images_packed_or_unpacked(tmp_path, loader, folder, files):
     [
         FILES[PTB],
         zipped(FILES[PTB]),
+        {name: text.decode().encode("utf-16") for name, text in FILES[PTB].items()},
         {"simple-examples.tgz": archived(FILES[PTB], "./simple-examples/data")},
         {name: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n") for name, text in FILES[PTB].items()},
     ],
@@ -245,7 +247,11 @@ def test_no_other_text_stands_in_for_the_test_part(tmp_path):
 @pytest.mark.parametrize(
     ("loader", "name", "content", "message"),
     [
-        (MNIST, "train-images-idx3-ubyte", b"<html>" * 9, "is not an IDX file"),
+        (MNIST, "train-images-idx3-ubyte", b"<html>" * 9, "is an HTML page"),
+        (MNIST, "t10k-images-idx3-ubyte", idx(IMAGES[3:].reshape(1, 3, 2)), r"has images of \(3, 2\)"),
+        (CIFAR10, "test_batch.bin", b"version https://git-lfs.github.com/spec/v1", "is a Git LFS pointer"),
+        (PTB, "ptb.valid.txt", b"<!DOCTYPE html>\n<p>Not found", "is an HTML page"),
+        (PTB, "ptb.valid.txt", b"a b\0\0\0", "is not UTF-8 text: it has zero bytes"),
         (MNIST, "train-images-idx3-ubyte", idx(IMAGES)[:6], "is not an IDX file"),
         (MNIST, "train-images-idx3-ubyte", idx(IMAGES)[:-1], "holds 23 values, but its header"),
         (MNIST, "train-images-idx3-ubyte", gzip.compress(idx(IMAGES), mtime=0)[:-9], "cannot be unpacked"),
@@ -253,14 +259,14 @@ def test_no_other_text_stands_in_for_the_test_part(tmp_path):
         (MNIST, "t10k-labels-idx1-ubyte", idx(LABELS[3:] + 1), "holds the label 10"),
         (CIFAR10, "data_batch_2.bin", bytes(3072), "has 3072 bytes"),
         (CIFAR10, "test_batch.bin", b"\x0b" * 3073, "holds the label 11"),
-        (PTB, "ptb.valid.txt", b"a\xff", "is not UTF-8 text"),
+        (PTB, "ptb.valid.txt", b"a\xff", "1:2: this is not UTF-8 text"),
         (PTB, "ptb.valid.txt", b"", "is empty"),
     ],
     ids=lambda value: "" if isinstance(value, bytes) else None,
 )
 def test_a_damaged_file_is_named(tmp_path, loader, name, content, message):
     write(tmp_path, FILES[loader] | {name: content})
-    with pytest.raises(ng.NGraphError, match=f"{name} {message}"):
+    with pytest.raises(ng.NGraphError, match=f"{name}[ :]{message}"):
         loader(tmp_path).load_data()
 
 
@@ -268,12 +274,23 @@ def test_a_damaged_archive_is_named(tmp_path):
     ((name, whole),) = CIFAR_ARCHIVE.items()
     for content, message in [
         (whole[:5000], "cannot be unpacked"),
-        (b"<html>", "cannot be unpacked"),
+        (b"<html>", "is an HTML page"),
+        (whole[:5000] + bytes([whole[5000] ^ 1]) + whole[5001:], "cannot be unpacked"),
+        (gzip.decompress(whole)[: 512 + 3584], "is cut off or damaged"),
         (archived({"data_batch_1.bin": b""}, "."), "does not hold CIFAR-10's test_batch.bin"),
     ]:
         write(tmp_path, {name: content})
         with pytest.raises(ng.NGraphError, match=f"{name} {message}"):
             CIFAR10(tmp_path).load_data()
+
+
+def test_what_unpacks_to_too_much(tmp_path):
+    name = "simple-examples.tgz"
+    write(tmp_path, {name: gzip.compress(bytes(2**20)) * 1000})
+    with pytest.raises(
+        ng.NGraphError, match=f"{name} unpacks to more than the limit, which is 256 MiB or 50"
+    ):
+        PTB(tmp_path).load_data()
 
 
 @pytest.mark.parametrize("name", ["cifar-10-python.tar.gz", "cifar-10-batches-py/data_batch_1"])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import math
 import struct
 from functools import cached_property
@@ -12,6 +11,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from ngraph.dialects.text import decode
 from ngraph.frontends.neon.sources import File, Source
 from ngraph.support.dtypes import I32, U8, Array
 from ngraph.support.errors import NGraphError
@@ -91,7 +91,10 @@ class MNIST(Dataset):
             _check_labels(label_file, labels)
             return _examples(images, ("H", "W"), labels)
 
-        return examples("train"), examples("t10k")
+        train, test = examples("train"), examples("t10k")
+        if (size := test["image"]["data"].shape[1:]) != (wanted := train["image"]["data"].shape[1:]):
+            raise files["t10k-images-idx3-ubyte"].damaged(f"has images of {size}, unlike training's {wanted}")
+        return train, test
 
 
 class CIFAR10(Dataset):
@@ -202,10 +205,9 @@ class PTB(Dataset):
         return {name.split(".")[1]: self._split(file) for name, file in self._files().items()}
 
     def _split(self, file: File) -> str | list[str]:
-        try:
-            text = io.TextIOWrapper(io.BytesIO(file.content), encoding="utf-8-sig").read()
-        except UnicodeDecodeError as error:
-            raise file.damaged(f"is not UTF-8 text (see byte {error.start})") from None
+        text = decode(file.content, file.origin)
+        if "\0" in text:  # A download that reserved its room, or UTF-16 without a byte-order mark
+            raise file.damaged("is not UTF-8 text: it has zero bytes")
         if not text.strip():
             raise file.damaged("is empty")
         if self.use_words:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import gzip
 import hashlib
+import io
+import re
 import tarfile
 import urllib.request
 import zlib
@@ -17,7 +19,8 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from ngraph.support.errors import NGraphError
-from ngraph.support.files import read_bytes, replacing
+from ngraph.support.files import read_bytes, refuse_stand_in, replacing
+from ngraph.support.unpacking import read_unpacked
 
 TIMEOUT_SECONDS = 30
 GZIP_MAGIC = b"\x1f\x8b"
@@ -56,7 +59,9 @@ class Source:
         for folder in self.folders(path):
             if (found := self._loose(folder)).keys() >= set(self.required):
                 return {name: _read(file) for name, file in found.items()}
-        archives = [folder / self.archive for folder in self.folders(path) if self.archive]
+        # Safari takes the gzip off a download.
+        names = [self.archive, re.sub(r"\.(tar\.|t)gz$", ".tar", self.archive)] if self.archive else []
+        archives = [folder / name for folder in self.folders(path) for name in names]
         return next((self._unpack(archive) for archive in archives if archive.is_file()), None)
 
     def download(self, path: Path) -> dict[str, File]:
@@ -87,15 +92,20 @@ class Source:
 
     def _unpack(self, path: Path) -> dict[str, File]:
         """Into memory, so the names in an archive never reach the file system."""
-        files = {}
-        with _unpacking(path), tarfile.open(path) as archive:
+        files, whole = {}, _read(path)
+        with _unpacking(path), tarfile.open(fileobj=io.BytesIO(whole.content), mode="r:") as archive:
             for member in archive:
                 name = PurePosixPath(member.name).name
-                is_wanted = member.isfile() and name in (*self.required, *self.optional)
+                is_wanted = (
+                    member.isfile() and not member.issparse() and name in (*self.required, *self.optional)
+                )
                 if is_wanted and (stream := archive.extractfile(member)):
                     files[name] = File(f"{name} in {path}", stream.read())
+            # tarfile takes a header that is cut or damaged for the end, which would drop optional files.
+            if not whole.content.startswith(bytes(tarfile.BLOCKSIZE), archive.offset):
+                raise whole.damaged("is cut off or damaged")
         if absent := [name for name in self.required if name not in files]:
-            raise File(str(path), b"").damaged(f"does not hold {self.title}'s {', '.join(absent)}")
+            raise whole.damaged(f"does not hold {self.title}'s {', '.join(absent)}")
         return files
 
 
@@ -111,8 +121,11 @@ def _unpacking(path: Path) -> Iterator[None]:
 def _read(path: Path) -> File:
     """By its content, since browsers unpack a download and keep its name."""
     content = read_bytes(path)
-    with _unpacking(path):
-        return File(str(path), gzip.decompress(content) if content.startswith(GZIP_MAGIC) else content)
+    if content.startswith(GZIP_MAGIC):
+        with _unpacking(path), gzip.open(io.BytesIO(content)) as stream:
+            content = read_unpacked(stream, len(content), str(path))
+    refuse_stand_in(content, str(path))
+    return File(str(path), content)
 
 
 def _download(url: str, checksum: str, path: Path) -> None:
