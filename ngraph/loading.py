@@ -70,6 +70,10 @@ def _read(source: Any, names: list[str] | None, lengths: Shapes) -> model.Model:
 
             depends_on(folder := path.parent if path.name in _SAVED_MODELS else path)
             return load_saved_model(folder, names, lengths)
+        if os.path.isfile(path / "model.weights.h5"):
+            from ngraph.frontends.keras.importer import load_keras
+
+            return load_keras(path, str(path), names, lengths)
         return load_file(path, names, lengths)
     if isinstance(source, str):
         return model.Model(load_text(source.removeprefix("\ufeff"), None, names, lengths))

@@ -10,6 +10,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.frontends.keras.structure import Arguments, Layer, leaves
+from ngraph.frontends.keras.weights import check_shape
 from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, shape_of, shown
 from ngraph.support.dtypes import BOOL, F32, DType, kind_of
 
@@ -110,6 +111,7 @@ class Call:
         x = self.scope.constant(self.layer.weights[role])
         if rank not in (None, len(shape_of(x))):
             raise Invalid(f"its {role} must have {rank} axes, but has the shape {shown(shape_of(x))}")
+        check_shape(self.layer, role)
         return self.build.named.cast(x, dtype or dtype_of(x))
 
     def part(self, role: str) -> Call:

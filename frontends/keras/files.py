@@ -6,36 +6,24 @@ import io
 import json
 import re
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from ngraph.support.dtypes import BF16, Array
+from ngraph.frontends.importing import MAX_DEPTH
+from ngraph.frontends.keras.hdf5 import Store, read_store
 from ngraph.support.errors import NGraphError
+from ngraph.support.files import read_bytes, refuse_stand_in
+from ngraph.support.stamps import depends_on
+from ngraph.support.unpacking import check_unpacked
 
-MAX_INFLATION = 1100
-"""Deflate cannot do better, so an array that claims more is not all there."""
+MAX_CONFIG = 2**25
+MAX_NESTING = 4 * MAX_DEPTH
+"""Of lists and dicts. A model within another takes three levels."""
+WEIGHTS = "model.weights.h5"
 _SAVE_WHOLE = "Build the model in Keras, load the weights into it, and save all of it with model.save()"
-
-
-@dataclass
-class Store:
-    """An HDF5 file, read out. Paths have no leading slash, and the optimizer's state is left out."""
-
-    arrays: dict[str, Array] = field(default_factory=dict)
-    groups: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """The attributes of each."""
-
-    def texts(self, group: str, attribute: str) -> list[str]:
-        """A long list is stored in numbered pieces."""
-        attributes = self.groups.get(group, {})
-        pieces = [attributes.get(attribute, [])]
-        while (name := f"{attribute}{len(pieces) - 1}") in attributes:
-            pieces.append(attributes[name])
-        return [_text(item) for piece in pieces for item in np.ravel(np.asarray(piece, object))]
 
 
 @dataclass(frozen=True)
@@ -50,10 +38,19 @@ class Saved:
 def read(data: bytes, source: str) -> Saved:
     is_archive = data.startswith(b"PK")
     with _whole(source, ".keras" if is_archive else "HDF5"):
-        saved = _archive(data, source) if is_archive else _single(data, source)
-    if saved.version[0] not in (2, 3):
-        raise NGraphError(f"{source} was saved by Keras {saved.version[0]}, but only 2 and 3 are supported")
-    return saved
+        return _archive(data, source) if is_archive else _single(data, source)
+
+
+def read_folder(folder: Path) -> Saved:
+    """A .keras file that was unzipped, or saved with `zipped=False`."""
+
+    def member(name: str) -> bytes:
+        depends_on(path := folder / name)
+        refuse_stand_in(data := read_bytes(path), str(path))
+        return data
+
+    with _whole(str(folder), ".keras"):
+        return _assembled(member, (folder / WEIGHTS).stat().st_size, str(folder))
 
 
 @contextmanager
@@ -65,25 +62,42 @@ def _whole(source: str, kind: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise NGraphError(
-            f"{source} is not a whole {kind} file; it may be cut off or damaged ({error})"
+            f"{source} is not a whole {kind} file; it may be cut off or damaged ({str(error)[:300]})"
         ) from None
 
 
-def _text(value: Any) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)
+def _version(text: str, source: str) -> tuple[int, ...]:
+    """It decides what some layers compute, so it is not guessed."""
+    if not (found := re.match(r"(\d{1,9})\.(\d{1,9})", text)):
+        raise NGraphError(f"{source} does not say which version of Keras saved it; load it there and save it")
+    if (major := int(found[1])) not in (2, 3):
+        raise NGraphError(f"{source} was saved by Keras {major}, but only 2 and 3 are supported")
+    return major, int(found[2])
 
 
-def _version(text: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", text)[:2])) or (2, 0)
+def _json(text: str | bytes, source: str) -> Any:
+    if len(text) > MAX_CONFIG:
+        raise NGraphError(f"{source} has a config of over {MAX_CONFIG >> 20} MiB, the limit")
+    with suppress(RecursionError):
+        level = [tree := json.loads(text)]
+        for _ in range(MAX_NESTING):
+            inner = (
+                item.values() if isinstance(item, dict) else item
+                for item in level
+                if isinstance(item, dict | list)
+            )
+            if not (level := [item for items in inner for item in items]):
+                return tree
+    raise NGraphError(f"{source} has a config that is nested over {MAX_NESTING} deep, the limit")
 
 
 def _single(data: bytes, source: str) -> Saved:
-    store = _store(data, source)
+    store = read_store(data, len(data), source)
     if config := store.texts("", "model_config"):
         if "model_weights" not in store.groups:
             raise NGraphError(f"{source} describes a Keras model, but holds none of its weights")
-        version = _version("".join(store.texts("", "keras_version")))
-        return Saved(json.loads("".join(config)), version, store, is_archive=False)
+        version = "".join(store.texts("", "keras_version") or store.texts("model_weights", "keras_version"))
+        return Saved(_json("".join(config), source), _version(version, source), store, is_archive=False)
     if store.texts("", "layer_names") or {"model_weights", "vars", "layers"} & store.groups.keys():
         raise NGraphError(f"{source} holds only the weights of a Keras model, not its layers. {_SAVE_WHOLE}")
     found = ", ".join(sorted({path.partition("/")[0] for path in (*store.groups, *store.arrays) if path})[:5])
@@ -92,49 +106,29 @@ def _single(data: bytes, source: str) -> Saved:
 
 def _archive(data: bytes, source: str) -> Saved:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        for name in ("config.json", "metadata.json", "model.weights.h5"):
-            if name not in archive.namelist():
+        # Zipping an unzipped model again puts its folder around it.
+        found = (
+            path.removesuffix(WEIGHTS) for path in archive.namelist() if f"/{path}".endswith(f"/{WEIGHTS}")
+        )
+        if len(folders := [""] if WEIGHTS in archive.namelist() else sorted(found) or [""]) > 1:
+            raise NGraphError(f"{source} holds several models, in {', '.join(folders[:5])}; unzip it")
+
+        def member(name: str) -> bytes:
+            if (path := folders[0] + name) not in archive.namelist():
                 raise NGraphError(f"{source} is a zip archive, but not a Keras model: it has no {name}")
-        version = _version(json.loads(archive.read("metadata.json"))["keras_version"])
-        store = _store(archive.read("model.weights.h5"), source)
-        return Saved(json.loads(archive.read("config.json")), version, store, is_archive=True)
+            if (entry := archive.getinfo(path)).compress_type not in (
+                zipfile.ZIP_STORED,
+                zipfile.ZIP_DEFLATED,
+            ):
+                raise NGraphError(f"{source} is compressed by a method other than deflate; unzip it")
+            check_unpacked(entry.file_size, len(data), source)
+            with archive.open(entry) as stream:
+                return stream.read(entry.file_size)  # Without a size, it would unpack more than is declared.
+
+        return _assembled(member, len(data), source)
 
 
-def _store(data: bytes, source: str) -> Store:
-    try:
-        import h5py
-    except ImportError:
-        raise NGraphError(f"reading {source} needs h5py: pip install 'ngraph-compiler[keras]'") from None
-
-    def refuse(path: str, what: str) -> NGraphError:
-        return NGraphError(f"{source}: '{path}' is {what}, which a model file may not have")
-
-    store, links = Store(), dict[str, Any]()
-    with h5py.File(io.BytesIO(data), "r") as file:
-        file.visititems_links(links.__setitem__)  # It follows only hard links.
-        store.groups[""] = dict(file.attrs)
-        for path, link in links.items():
-            if not isinstance(link, h5py.HardLink):
-                raise refuse(
-                    path, "an external link" if isinstance(link, h5py.ExternalLink) else "a soft link"
-                )
-            if path.startswith("optimizer"):
-                continue
-            # Keras 2 on Windows joined paths with backslashes.
-            item, path = file[path], path.replace("\\", "/")
-            if not isinstance(item, h5py.Dataset):
-                store.groups[path] = dict(item.attrs)
-            elif item.external or item.is_virtual:
-                raise refuse(path, "a virtual dataset" if item.is_virtual else "stored in another file")
-            elif item.nbytes > MAX_INFLATION * min(item.id.get_storage_size(), len(data)):
-                raise ValueError(f"the values of '{path}' are missing")
-            else:
-                store.arrays[path] = _array(item)
-    return store
-
-
-def _array(dataset: Any) -> Array:
-    values = np.asarray(dataset[()])
-    if dataset.attrs.get("dtype") == "bfloat16" or values.dtype == np.dtype("V2"):
-        return values.view(BF16)
-    return values.astype(values.dtype.newbyteorder("="), copy=False)
+def _assembled(member: Callable[[str], bytes], packed: int, source: str) -> Saved:
+    config = _json(member("config.json"), source)
+    version = _version(str(_json(member("metadata.json"), source).get("keras_version")), source)
+    return Saved(config, version, read_store(member(WEIGHTS), packed, source), is_archive=True)

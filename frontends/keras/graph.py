@@ -11,8 +11,6 @@ from ngraph.frontends.keras.settings import Reference
 from ngraph.frontends.keras.structure import Arguments, Layer, leaves, mapped
 from ngraph.frontends.positional import Invalid
 
-MAX_CALLS = 200_000
-"""Models that call one another twice over multiply quickly."""
 _Call = tuple[str, int]
 """A layer's name, and which of its calls."""
 _Item = TypeVar("_Item", bound=Hashable)
@@ -100,8 +98,6 @@ class Graph:
 
     def _call(self, layer: Layer, prefix: str, arguments: Arguments) -> Node | list[Port]:
         self._count += 1
-        if self._count > MAX_CALLS:
-            raise Invalid(f"it calls layers more than {MAX_CALLS} times")
         path = prefix + layer.name
         made: Node | list[Port] = Node(layer, path, arguments, self._count)
         if layer.is_model:

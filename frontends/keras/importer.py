@@ -43,8 +43,9 @@ _REMEDY = (
 )
 
 
-def load_keras(data: bytes, source: str, outputs: Sequence[str] | None, shapes: Shapes) -> Model:
-    saved = files.read(data, source)
+def load_keras(data: bytes | Path, source: str, outputs: Sequence[str] | None, shapes: Shapes) -> Model:
+    """`data` is a file's content, or a folder."""
+    saved = files.read_folder(data) if isinstance(data, Path) else files.read(data, source)
     with reporting(source), distrusting():
         importer = _Keras(saved, source, outputs, shapes)
     return importer.model()

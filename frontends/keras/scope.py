@@ -14,7 +14,7 @@ from ngraph.frontends.keras.call import TRANSLATIONS, Call, Flow, LostMask
 from ngraph.frontends.keras.graph import Node, Port, needed
 from ngraph.frontends.keras.structure import Arguments, Layer, Weight
 from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of
-from ngraph.support.dtypes import kind_of
+from ngraph.support.dtypes import BY_NAME, kind_of
 
 
 @contextmanager
@@ -50,6 +50,8 @@ class Scope:
     variables: dict[str, SSAValue]
 
     def constant(self, weight: Weight) -> SSAValue:
+        if weight.values.dtype not in BY_NAME.values():
+            raise Invalid(f"the weight '{weight.key}' holds {weight.values.dtype}, which is not supported")
         x = self.build.constant(weight.values, weight.key, is_parameter=True)
         is_frozen = not weight.is_trained and kind_of(dtype_of(x)) == "f"
         return self.build.apply("stop_gradient", x) if is_frozen else x

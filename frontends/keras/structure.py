@@ -11,6 +11,8 @@ from ngraph.frontends.keras.settings import Reference, Settings, decoded, dtype_
 from ngraph.frontends.positional import Invalid
 from ngraph.support.dtypes import Array, DType, kind_of
 
+MAX_CALLS = 20_000
+"""Of layers. Models that call one another twice over multiply quickly."""
 OWN_PACKAGES = ("keras", "tf_keras", "tensorflow")
 CELLS = {"SimpleRNN": "SimpleRNNCell", "GRU": "GRUCell", "LSTM": "LSTMCell"}
 ATTENTIONS = ("MultiHeadAttention", "GroupQueryAttention", "GroupedQueryAttention")
@@ -146,12 +148,16 @@ def parse(config: Any, version: tuple[int, ...]) -> Layer:
 class _Parser:
     def __init__(self, version: tuple[int, ...]) -> None:
         self._version, self._shared = version, dict[Any, Layer]()
+        self._calls: dict[Layer, int] = {}
+        self._heights: dict[Layer, int] = {}
+        """Of each layer, counting all within it. Shared ones count wherever they are used."""
 
     def layer(self, entry: Mapping[str, Any], depth: int) -> Layer:
-        if depth > MAX_DEPTH:
+        shared = self._shared.get(identity := entry.get("shared_object_id"))
+        if depth + (self._heights[shared] if shared else 0) > MAX_DEPTH:
             raise Invalid(f"its layers are nested more than {MAX_DEPTH} deep")
-        if (identity := entry.get("shared_object_id")) in self._shared:
-            return self._shared[identity]
+        if shared:
+            return shared
         class_name, config = str(entry["class_name"]), entry["config"]
         if isinstance(config, list):  # A Sequential, before Keras 2.2.3
             config = {"name": entry.get("name", "sequential"), "layers": config}
@@ -167,10 +173,16 @@ class _Parser:
             () if kind.startswith("ops.") else aliases,
             wiring=self._wiring(config) if kind == "Functional" else None,
         )
+        calls = 1
         for role, part in self._parts(layer):
             inner = self.layer(part, depth + 1)
             if layer.parts.setdefault(role or inner.name, inner) is not inner:
                 raise Invalid(f"'{name}' has two layers named '{inner.name}'")
+            calls += self._calls[inner] * (len(layer.wiring.calls[part["name"]]) if layer.wiring else 1)
+            if calls > MAX_CALLS:
+                raise Invalid(f"it calls layers more than {MAX_CALLS:,} times, the limit")
+        self._calls[layer] = calls
+        self._heights[layer] = max((self._heights[part] + 1 for part in layer.parts.values()), default=0)
         if identity is not None:
             self._shared[identity] = layer
         return layer
@@ -243,6 +255,8 @@ class _Parser:
 
 def _keywords(node: Any) -> dict[str, Any]:
     while node and not (isinstance(node, list) and isinstance(node[0], str)):
+        if not isinstance(node, dict | list):
+            raise Invalid(f"a layer's inbound_nodes must list tensors, but have {node!r}")
         node = next(iter(node.values() if isinstance(node, dict) else node))
     return dict(node[3] or {}) if len(node) > 3 else {}
 

@@ -54,6 +54,33 @@ def roles_of(layer: Layer) -> list[str]:
     return [single[layer.kind]] if layer.kind in single else []
 
 
+def check_shape(layer: Layer, role: str) -> None:
+    """Translations go by the shapes of the weights, so the settings that give those must agree."""
+    shape, kind = layer.weights[role].values.shape, re.sub(r"\dD", "", layer.kind)
+    window = {"kernel_size": shape[:-2]}
+    spans: dict[str, tuple[int, ...]] = {}
+    match kind, role:
+        case "Dense", "kernel":
+            spans = {"units": shape[-1:]}
+        case "Dense", "bias":
+            spans = {"units": shape}
+        case ("Conv", "kernel"):
+            spans = window | {"filters": shape[-1:]}
+        case "ConvTranspose", "kernel":
+            spans = window | {"filters": shape[-2:-1]}
+        case ("DepthwiseConv", "kernel") | ("SeparableConv", "depthwise_kernel"):
+            spans = window | {"depth_multiplier": shape[-1:]}
+        case "SeparableConv", "pointwise_kernel":
+            spans = {"filters": shape[-1:]}
+        case "Embedding", "embeddings":
+            spans = {"input_dim": shape[:1], "output_dim": shape[1:]}
+    for setting, lengths in spans.items():
+        if layer.has(setting) and layer.per_axis(setting, len(lengths) or 1) != list(lengths):
+            raise Invalid(
+                f"its {setting} is {layer.config[setting]}, but its {role} has the shape {[*shape]}"
+            )
+
+
 @dataclass(frozen=True)
 class _Slot:
     layer: Layer

@@ -107,6 +107,14 @@ def multi_head_attention(call: Call) -> list[Flow]:
         _projected(call, role, call.floating(flow.value), 1)
         for role, flow in zip(("query", "value", "key"), flows, strict=True)
     )
+    spans = {
+        ("num_heads", "num_query_heads"): shape_of(query)[-2],
+        ("key_dim", "head_dim"): shape_of(query)[-1],
+    }
+    for names, length in spans.items():
+        for name in filter(layer.has, names):
+            if layer.integer(name) != length:
+                raise Invalid(f"its {name} is {layer.integer(name)}, but its weights have {length}")
     if (times := fixed(shape_of(query)[-2] // shape_of(key)[-2])) > 1:
         key, value = (repeated(build.named, x, names_of(x)[-2], times) for x in (key, value))
     rank = len(shape_of(query)) - 1

@@ -27,7 +27,7 @@ def _finished(call: Call, y: SSAValue) -> SSAValue:
 
 def _geometry(call: Call, filter: SSAValue, rank: int) -> tuple[list[int], list[int], Padding]:
     strides, dilations = (call.layer.per_axis(name, rank, 1) for name in ("strides", "dilation_rate"))
-    if (padding := call.layer.choice("padding", "valid", "same", "causal")) != "causal":
+    if (padding := call.layer.choice("padding", "valid", "same", *["causal"] * (rank == 1))) != "causal":
         return strides, dilations, padding.upper()
     return strides, dilations, [((n - 1) * d, 0) for n, d in zip(shape_of(filter), dilations, strict=False)]
 

@@ -35,6 +35,8 @@ def _lost(call: Call) -> Mask:
 @translates(*_FUNCTIONS)
 def elementwise(call: Call) -> Flow:
     build, f, values, function = call.build, call.build.apply, _operands(call), _FUNCTIONS[call.layer.kind]
+    if function == "sub" and len(values) != 2:
+        raise Invalid(f"it takes two inputs, but has {len(values)}")
     rank, unites = max(len(shape_of(x)) for x in values), call.since(*_UNITES_MASKS)
     values = [build.unsqueeze(x, range(1, 1 + rank - len(shape_of(x)))) for x in values]
     masks = [mask for mask in call.masks if isinstance(mask, SSAValue)]

@@ -1,0 +1,111 @@
+"""Reading out an HDF5 file that may be damaged, and never any other file that it names."""
+
+from __future__ import annotations
+
+import io
+import math
+import re
+import struct
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ngraph.support.dtypes import BF16, Array
+from ngraph.support.errors import NGraphError
+from ngraph.support.unpacking import check_unpacked
+
+_HEAP = re.compile(rb"GCOL\x01\0\0\0")
+_HEAP_ENTRY = struct.Struct("<H6xQ")
+"""An index and a size. The heap's own header has its size in the same place."""
+
+
+@dataclass
+class Store:
+    """An HDF5 file, read out. Paths have no leading slash, and the optimizer's state is left out."""
+
+    arrays: dict[str, Array] = field(default_factory=dict)
+    groups: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The attributes of each."""
+
+    def texts(self, group: str, attribute: str) -> list[str]:
+        """A long list is stored in numbered pieces."""
+        attributes = self.groups.get(group, {})
+        pieces = [attributes.get(attribute, [])]
+        while (name := f"{attribute}{len(pieces) - 1}") in attributes:
+            pieces.append(attributes[name])
+        return [_text(item) for piece in pieces for item in np.ravel(np.asarray(piece, object))]
+
+
+def _text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _check_heaps(data: bytes) -> None:
+    """Strings are kept in heaps, in which libhdf5 never gets past an entry that takes no room."""
+    at = 0
+    while heap := _HEAP.search(data, at):
+        end, at = (
+            heap.start() + _HEAP_ENTRY.unpack_from(data, heap.start())[1],
+            heap.start() + _HEAP_ENTRY.size,
+        )
+        while at + _HEAP_ENTRY.size <= end:
+            index, size = _HEAP_ENTRY.unpack_from(data, at)
+            room = _HEAP_ENTRY.size + size + -size % 8 if index else size  # Entry 0 is the free space.
+            if not 0 < room <= end - at:
+                raise ValueError(f"a string at byte {at} has a wrong size")
+            at += room
+
+
+def read_store(data: bytes, packed: int, source: str) -> Store:
+    """`packed` is the size of the file, or of the archive around it."""
+    try:
+        import h5py
+    except ImportError:
+        raise NGraphError(f"reading {source} needs h5py: pip install 'ngraph-compiler[keras]'") from None
+
+    def refuse(path: str, what: str) -> NGraphError:
+        return NGraphError(f"{source}: '{path}' is {what}, which a model file may not have")
+
+    _check_heaps(data)
+    store, links, datasets = Store(), dict[str, Any](), dict[str, Any]()
+    with h5py.File(io.BytesIO(data), "r") as file:
+        file.visititems_links(links.__setitem__)  # It follows only hard links.
+        store.groups[""] = dict(file.attrs)
+        for path, link in links.items():
+            if not isinstance(link, h5py.HardLink):
+                raise refuse(
+                    path, "an external link" if isinstance(link, h5py.ExternalLink) else "a soft link"
+                )
+            if path.startswith("optimizer"):
+                continue
+            # Keras 2 on Windows joined paths with backslashes.
+            item, path = file[path], path.replace("\\", "/")
+            if not isinstance(item, h5py.Dataset):
+                store.groups[path] = dict(item.attrs)
+            elif item.external or item.is_virtual:
+                raise refuse(path, "a virtual dataset" if item.is_virtual else "stored in another file")
+            else:
+                datasets[path] = item
+        check_unpacked(sum(_size(item, path) for path, item in datasets.items()), packed, source)
+        store.arrays = {path: _array(item) for path, item in datasets.items()}
+    return store
+
+
+def _size(dataset: Any, path: str) -> int:
+    """The bytes that reading it takes. libhdf5 would give a fill value for any that were never written."""
+    if dataset.chunks:
+        chunks = math.prod(-(-n // step) for n, step in zip(dataset.shape, dataset.chunks, strict=True))
+        is_whole, count = dataset.id.get_num_chunks() == chunks, chunks * math.prod(dataset.chunks)
+    else:
+        is_whole, count = dataset.id.get_storage_size() or dataset.size == 0, dataset.size
+    if not is_whole:
+        raise ValueError(f"the values of '{path}' are missing")
+    return int(count * dataset.dtype.itemsize)
+
+
+def _array(dataset: Any) -> Array:
+    values = np.asarray(dataset[()])
+    if dataset.attrs.get("dtype") == "bfloat16" or values.dtype == np.dtype("V2"):
+        return values.view(BF16)
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
