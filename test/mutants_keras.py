@@ -105,7 +105,9 @@ def own_model(rng, folder):
 @cache
 def _recorded():
     with tarfile.open(SHARED / "h5_models.tar.gz") as tar:
-        whole = (m for m in tar if m.name.endswith(".h5") and not m.name.endswith(("_weights.h5", "_outputs.h5")))
+        whole = (
+            m for m in tar if m.name.endswith(".h5") and not m.name.endswith(("_weights.h5", "_outputs.h5"))
+        )
         return [tar.extractfile(member).read() for member in whole]
 
 

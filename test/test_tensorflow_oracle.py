@@ -6,6 +6,8 @@ from tensorflow_oracle import agrees, assert_match, tf
 
 import ngraph as ng
 from ngraph.frontends.tensorflow import TFImporter, register_converter
+from ngraph.frontends.tensorflow.arities import INPUTS
+from ngraph.frontends.tensorflow.node import TRANSLATIONS
 
 v1 = tf.compat.v1
 RANDOM = np.random.default_rng(0)
@@ -287,3 +289,16 @@ def test_a_converter_names_the_outputs_that_a_function_uses(monkeypatch):
 def test_a_function_needs_a_signature():
     with pytest.raises(ng.NGraphError, match="no input_signature"):
         ng.load(tf.function(lambda x: x))
+
+
+def test_the_numbers_of_inputs_are_tensorflows():
+    from tensorflow.python.framework import op_def_registry
+
+    import ngraph.frontends.tensorflow.operators  # noqa: F401
+
+    wanted = {}
+    for op in filter(None, map(op_def_registry.get, TRANSLATIONS)):
+        if not op.name.endswith("Merge") and not any(each.type_list_attr for each in op.input_arg):
+            lists = sum(bool(each.number_attr) for each in op.input_arg)
+            wanted[op.name] = len(op.input_arg) - lists, lists
+    assert wanted == INPUTS

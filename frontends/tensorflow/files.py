@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import textwrap
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -10,7 +12,8 @@ from typing import Any
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
-from ngraph.frontends.importing import blaming, refuse_unsupported, reporting
+from ngraph.dialects.text import decode
+from ngraph.frontends.importing import MAX_DEPTH, blaming, refuse_unsupported, reporting
 from ngraph.frontends.positional import Invalid
 from ngraph.frontends.tensorflow.graphs import Definition, Library, Tensor, definitions
 from ngraph.frontends.tensorflow.messages import (
@@ -19,6 +22,7 @@ from ngraph.frontends.tensorflow.messages import (
     element_type,
     read_shape,
     read_tensor,
+    repeated_bytes,
     type_name,
 )
 from ngraph.frontends.tensorflow.node import writes_variable
@@ -26,16 +30,23 @@ from ngraph.frontends.tensorflow.operators import is_supported
 from ngraph.runtime.signature import TensorSpec
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
+from ngraph.support.files import refuse_stand_in
+from ngraph.support.unpacking import ALWAYS_ALLOWED
 
 REFERENCES = ("Variable", "VariableV2")
 VARIABLES = (*REFERENCES, "VarHandleOp")
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 _SCALAR_PLACEHOLDERS = 22
 """The first version of GraphDef in which a placeholder's empty shape is a scalar's, and not unknown."""
+_TEXT, _TEXT_START = re.compile(rb"(node|library|versions|graph_def)\s*:?\s*[{<\[]"), 2**16
+"""A text opens with one of these fields, in whatever encoding and after any comments."""
+MAX_FILLED = 4 * ALWAYS_ALLOWED
+"""Bytes that the needed constants may gain by repeating their last numbers."""
 
 
 def parse(data: bytes, source: str) -> Any:
     """A GraphDef, binary or text, or the one in a MetaGraphDef."""
+    refuse_stand_in(data, source)
     for read in (GraphDef.FromString, lambda data: MetaGraphDef.FromString(data).graph_def):
         with suppress(DecodeError, UnicodeDecodeError):
             if (proto := read(data)).node and all(node.op for node in proto.node):
@@ -44,14 +55,16 @@ def parse(data: bytes, source: str) -> Any:
         raise NGraphError(
             f"{source} is part of a SavedModel, and lacks its weights; pass the whole folder to ng.load"
         )
-    try:
-        proto = text_format.Parse(data.decode("utf-8-sig"), GraphDef(), allow_unknown_field=True)
-    except (text_format.ParseError, UnicodeDecodeError, RecursionError) as error:
-        if data.isascii() and b"node {" in data:
-            raise NGraphError(f"{source} is not a whole GraphDef: {str(error)[:200]}") from None
-        proto = GraphDef()
-    if not proto.node:
+    if not _TEXT.search(data[:_TEXT_START].replace(b"\0", b"")):
         raise NGraphError(f"{source} is not a whole TensorFlow GraphDef; it may be cut off or damaged")
+    try:
+        proto = text_format.Parse(decode(data, source), GraphDef())
+    except text_format.ParseError as error:
+        raise NGraphError(f"{source} is not a whole GraphDef: {textwrap.shorten(str(error), 300)}") from None
+    except RecursionError:
+        raise NGraphError(f"{source} nests its messages over {MAX_DEPTH} deep") from None
+    if not proto.node:
+        raise NGraphError(f"{source} is a GraphDef without any nodes")
     return proto
 
 
@@ -65,6 +78,8 @@ class File:
     ) -> None:
         """`variables` and `constants` are the nodes that stand for what a function captured."""
         self.source, self._producer = source, proto.versions.producer
+        self.may_be_cut = not (proto.HasField("versions") or proto.HasField("library"))
+        """TensorFlow writes those after the nodes, and a file that is cut between two nodes still parses."""
         self.library = Library(proto.library)
         kinds = dict.fromkeys(variables, "VarHandleOp") | dict.fromkeys(constants, "Const")
         with reporting(source):
@@ -74,6 +89,8 @@ class File:
             ]
             self.graph = self.library.graph(nodes)
         self.given = {name: x for name, x in (*variables.items(), *constants.items()) if x is not None}
+        self.first_values: dict[tuple[str, bool], Array] = {}
+        """Of the variables, once computed, by their names and whether they may be random."""
         self._arrays: dict[Definition, Array] = {}
         targets = {n.inputs[0].node for n in self.graph.nodes.values() if n.inputs and writes_variable(n)}
         self.frozen = {node.name for node in nodes if node.op == "Const" and node.name in targets}
@@ -90,6 +107,7 @@ class File:
         if tensor.node not in self.graph.nodes:
             raise ArgumentError(
                 f"{self.source} has no node '{tensor.node}'; it ends in {', '.join(self.ends()[:20])}"
+                + "; the file may be cut off" * self.may_be_cut
             )
         with reporting(self.source):
             return self.graph.find(tensor)
@@ -134,7 +152,13 @@ class File:
         """The main graph's nodes behind some, in the file's order. All that they run must be supported."""
         with reporting(self.source):
             found = set(self.graph.behind(names))
-            missing = [(n.op, n.name) for n in self.library.within(found) if not is_supported(n.op)]
+            self.library.check_size(found)
+            nodes = list(self.library.within(found))
+            if sum(repeated_bytes(a.tensor) for n in nodes for a in n.attributes.values()) > MAX_FILLED:
+                raise Invalid(
+                    f"its constants repeat numbers over more than {MAX_FILLED >> 30} GiB, the limit"
+                )
+        missing = [(n.op, n.name) for n in nodes if not is_supported(n.op)]
         remedy = "Leave them out with outputs=, or see ngraph.frontends.tensorflow.register_converter."
         refuse_unsupported(self.source, "ops", sorted(missing), remedy)
         return [node for node in self.graph.nodes.values() if node in found]
@@ -146,7 +170,9 @@ class File:
             if "dtype" not in attributes:
                 raise Invalid("the attribute 'dtype' is missing")
             dtype = element_type(attributes["dtype"].type)
-        shape = read_shape(attributes["shape"].shape) if "shape" in attributes else None
+            if "shape" in attributes and not attributes["shape"].HasField("shape"):
+                raise Invalid("the attribute 'shape' is not a shape")
+            shape = read_shape(attributes["shape"].shape) if "shape" in attributes else None
         is_unknown = shape == [] and node.op == "Placeholder" and 0 < self._producer < _SCALAR_PLACEHOLDERS
         if shape is None or is_unknown:
             return TensorSpec(node.name, dtype, None)

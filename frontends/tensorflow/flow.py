@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from ngraph.frontends.tensorflow.scope import Scope
 
 Values: TypeAlias = Sequence[Value]
+MAX_LOOPS = 8
+"""Within one another. A body is translated several times, so the work multiplies."""
 
 
 class _Learned(Exception):
@@ -104,10 +106,13 @@ def truth(scope: Scope, value: Value) -> SSAValue:
 def branch(
     scope: Scope, predicate: Value, then: Callable[[Scope], Values], otherwise: Callable[[Scope], Values]
 ) -> Values:
-    condition, crossing = truth(scope, predicate), _Crossing(scope)
+    condition, crossing, counts = truth(scope, predicate), _Crossing(scope), set[int]()
 
     def side(body: Callable[[Scope], Values]) -> list[SSAValue]:
-        return crossing.pack(inner := scope.inside(), body(inner))
+        counts.add(len(values := body(inner := scope.inside())))
+        if len(counts) > 1:
+            raise Invalid(f"one branch gives {min(counts)} values, and another {max(counts)}")
+        return crossing.pack(inner, values)
 
     if (known := scope.build.known.value_of(condition)) is not None:
         return [*map(scope.read_through, (then if known else otherwise)(scope))]
@@ -125,6 +130,8 @@ def loop(
     fixed: Collection[int] = (),
 ) -> Values:
     """The values at the `fixed` positions never change. They are not carried, and so stay known."""
+    if len(scope.steps) == MAX_LOOPS:
+        raise Invalid(f"loops are nested over {MAX_LOOPS} deep, the limit")
     build, crossing = scope.build, _Crossing(scope)
     first = [*map(scope.read_through, first)]
     moving = [i for i in range(len(first)) if i not in fixed]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -115,20 +116,34 @@ class Library:
     def __init__(self, proto: Any) -> None:
         self._protos = {function.signature.name: function for function in proto.function}
         self._graphs: dict[str, Graph] = {}
-        self._depth = 0
+        self._sizes: dict[str, tuple[int, int]] = {}
 
     def __getitem__(self, name: str) -> Graph:
         if name not in self._protos:
             raise Invalid(f"the function '{name}' is called, but is not in the graph's library")
         if name not in self._graphs:
-            if self._depth == MAX_DEPTH:
-                raise Invalid(f"calls are nested over {MAX_DEPTH} deep; '{name}' may call itself")
-            self._depth += 1
-            try:
-                self._graphs[name] = self._function(self._protos[name])
-            finally:
-                self._depth -= 1
+            self._graphs[name] = self._function(self._protos[name])
         return self._graphs[name]
+
+    def check_size(self, nodes: Iterable[Definition]) -> None:
+        """Before any call is written out, and any branch or loop translated."""
+        self._size(nodes, 0)
+
+    def _size(self, nodes: Iterable[Definition], depth: int) -> tuple[int, int]:
+        """How many they are with those of each call, and how deep their calls nest."""
+        count = height = 0
+        for node in nodes:
+            count += 1
+            for name in filter(self._protos.__contains__, (node.op, *node.functions)):
+                if name not in self._sizes and depth < MAX_DEPTH:
+                    self._sizes[name] = self._size(definitions(self._protos[name].node_def), depth + 1)
+                inner, below = self._sizes.get(name, (0, 0))
+                count, height = count + inner + 1, max(height, below + 1)
+                if depth + height > MAX_DEPTH:
+                    raise Invalid(f"calls are nested over {MAX_DEPTH} deep; '{name}' may call itself")
+        if count > MAX_NODES:
+            raise Invalid(f"with its calls written out, it has over {MAX_NODES:,} nodes, the limit")
+        return count, height
 
     def _function(self, proto: Any) -> Graph:
         arguments = [argument.name for argument in proto.signature.input_arg]
@@ -143,8 +158,9 @@ class Library:
         calls: dict[str, Mapping[str, str]] = {}
         taken = {node.name for node in listed}
         if len(taken) < len(listed):
-            names = [node.name for node in listed]
-            raise Invalid(f"several nodes are called '{next(n for n in names if names.count(n) > 1)}'")
+            ((name, _),) = Counter(node.name for node in listed).most_common(1)
+            raise Invalid(f"several nodes are called '{name}'")
+        self.check_size(node for node in listed if node.op in _CALLS or node.op in self._protos)
         for node in listed:
             name = next(iter(node.functions), "") if node.op in _CALLS else node.op
             if name in self._protos:
@@ -158,8 +174,6 @@ class Library:
                 nodes |= {each.name: each for each in _written_out(node, self[name], prefix, ends)}
             else:
                 nodes[node.name] = node
-            if len(nodes) > MAX_NODES:
-                raise Invalid(f"with its calls written out, it has over {MAX_NODES} nodes")
         find = Graph(nodes, calls=calls).find
         return Graph({n: _rewired(d, find) for n, d in nodes.items()} if calls else nodes, calls=calls)
 

@@ -31,10 +31,7 @@ def load_graph(
     own_outputs: Mapping[str, str] = {},
 ) -> Model:
     """A function names its own inputs and outputs. A GraphDef has its placeholders and its loose ends."""
-    if not (names := outputs or list(own_outputs) or file.ends()):
-        raise ArgumentError(
-            f"{file.source} computes nothing that is left unused; name its results with outputs="
-        )
+    names = outputs or list(own_outputs) or _loose_ends(file)
     tensors = {name: file.tensor(own_outputs.get(name, name)) for name in names}
     needed = file.needed(tensor.node for tensor in tensors.values())
     nodes, shapes = file.graph.nodes, {name.removesuffix(":0"): shape for name, shape in shapes.items()}
@@ -53,6 +50,21 @@ def load_graph(
     return _Graph(file, tensors, with_lengths(specs, shapes), list(fed.values()), first, writes).model()
 
 
+def _loose_ends(file: File) -> list[str]:
+    if not (names := file.ends()):
+        raise ArgumentError(
+            f"{file.source} computes nothing that is left unused; name its results with outputs="
+        )
+    *_, last = file.graph.nodes.values()
+    is_unused = last.op == "Const" and not any(last.name in n.needs for n in file.graph.nodes.values())
+    if file.may_be_cut and is_unused and last.name not in names:
+        raise ArgumentError(
+            f"{file.source} seems cut off, since it ends in the unused constant '{last.name}'; "
+            "if it is whole, name its results with outputs="
+        )
+    return names
+
+
 class NoValue(NGraphError):
     def __init__(self, file: File, problem: str) -> None:
         super().__init__(
@@ -64,9 +76,13 @@ def first_value(file: File, variable: str, may_be_random: bool = True, depth: in
     """What it was saved with, or else what its initializer gives."""
     if variable in file.given:
         return file.given[variable]
-    if (tensor := file.initializers.get(variable)) is None or depth == MAX_DEPTH:
+    if (tensor := file.initializers.get(variable)) is None:
         raise NoValue(file, f"the graph holds no value for the variable '{variable}'")
-    return fixed_value(file, tensor, may_be_random, depth + 1)
+    if depth == MAX_DEPTH:
+        raise NoValue(file, f"'{variable}' starts from itself, or from a chain of over {MAX_DEPTH} variables")
+    if (key := (variable, may_be_random)) not in file.first_values:
+        file.first_values[key] = fixed_value(file, tensor, may_be_random, depth + 1)
+    return file.first_values[key]
 
 
 def fixed_value(file: File, tensor: Tensor, may_be_random: bool = True, depth: int = 0) -> Array:

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from ngraph.dialects.tensors import MAX_RANK
 from ngraph.frontends.positional import Invalid
 from ngraph.support.dtypes import BY_NAME, HALVES, Array, DType
 from ngraph.support.errors import NGraphError
 
 try:
+    from google.protobuf.unknown_fields import UnknownFieldSet
     from tensorboard.compat.proto import graph_pb2, meta_graph_pb2, types_pb2
 except ImportError:
     raise NGraphError(
@@ -18,6 +20,7 @@ except ImportError:
 
 GraphDef, MetaGraphDef = graph_pb2.GraphDef, meta_graph_pb2.MetaGraphDef
 
+MAX_ELEMENTS = 2**48
 _REFERENCE = 100
 """Added to a type, it gives that of a TensorFlow 1 variable."""
 _TYPES = {
@@ -53,19 +56,38 @@ def element_type(code: int) -> DType:
 
 def read_shape(proto: Any) -> list[int | None] | None:
     """None stands for what is unknown: a length, or the rank."""
+    if len(proto.dim) > MAX_RANK:
+        raise Invalid(f"a tensor has at most {MAX_RANK} axes, but this one has {len(proto.dim)}")
+    if (least := min((dim.size for dim in proto.dim), default=0)) < -1:
+        raise Invalid(f"a length cannot be {least}")
     return None if proto.unknown_rank else [dim.size if dim.size >= 0 else None for dim in proto.dim]
 
 
+def repeated_bytes(proto: Any) -> int:
+    """What a tensor gains as its last number fills the rest. A lone number is only broadcast."""
+    if not proto.tensor_shape.dim or not is_numeric(proto.dtype):
+        return 0
+    count = len(getattr(proto, _TYPES[type_name(proto.dtype)][1]))
+    size = math.prod(dim.size for dim in proto.tensor_shape.dim[:MAX_RANK])
+    return max(size - count, 0) * element_type(proto.dtype).itemsize if count > 1 else 0
+
+
 def read_tensor(proto: Any) -> Array:
-    dtype, shape = element_type(proto.dtype), [dim.size for dim in proto.tensor_shape.dim]
-    if min(shape, default=0) < 0 or (size := math.prod(shape)) >= 2**48 or len(shape) > 32:
-        raise Invalid(f"a tensor cannot have the shape {shape}")
+    dtype, lengths = element_type(proto.dtype), read_shape(proto.tensor_shape)
+    shape = [n for n in lengths or () if n is not None]
+    if shape != lengths or math.prod(filter(None, shape)) >= MAX_ELEMENTS:
+        raise Invalid(f"a tensor needs known lengths, and under 2**48 elements, but its shape is {lengths}")
+    size, field = math.prod(shape), _TYPES[type_name(proto.dtype)][1]
+    # Its numbers would otherwise be taken for absent, and so for zeros.
+    strays = [f.name for f, _ in proto.ListFields() if f.name.endswith("_val") and f.name != field]
+    if strays or len(UnknownFieldSet(proto)):
+        raise Invalid(f"a tensor of {dtype} cannot have {strays[0] if strays else 'an unknown field'}")
     if content := proto.tensor_content:
         if len(content) != size * dtype.itemsize:
             raise Invalid(f"{len(content)} bytes do not make a {dtype} tensor of the shape {shape}")
         values = np.frombuffer(content, dtype).reshape(shape)
         return values.view(np.uint8) != 0 if dtype == np.bool_ else values
-    listed = np.array(getattr(proto, _TYPES[type_name(proto.dtype)][1]) or [0])
+    listed = np.array(getattr(proto, field) or [0])
     if dtype == np.uint64:  # NumPy would hold a mix of large and small ones as floats.
         listed = np.array(proto.uint64_val or [0], dtype)
     listed = listed.astype(np.uint16).view(dtype) if dtype in HALVES else listed.astype(dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
@@ -19,6 +20,7 @@ from ngraph.frontends.positional import (
     shape_of,
     shown,
 )
+from ngraph.frontends.positional.knowledge import MAX_LISTED
 from ngraph.frontends.tensorflow.graphs import Definition
 from ngraph.frontends.tensorflow.messages import read_attribute
 from ngraph.frontends.tensorflow.values import Resource, Value, described
@@ -98,7 +100,11 @@ class Node:
         return values
 
     def listed(self, position: int) -> list[int]:
-        return [] if 0 in shape_of(self.indices(position)) else self.known(position).ravel().tolist()
+        if 0 in shape_of(self.indices(position)):
+            return []
+        if (values := self.known(position)).size > MAX_LISTED:
+            raise Invalid(f"input {position} holds at most {MAX_LISTED:,} numbers, not {values.size:,}")
+        return [*map(int, values.flat)]
 
     def axis(self, position: int) -> int:
         self.scalar(position)
@@ -123,11 +129,17 @@ class Node:
                 raise Invalid(f"the attribute '{name}' is missing")
             return default
         if not isinstance(value := read_attribute(self.definition.attributes[name]), kind):
-            raise Invalid(f"the attribute '{name}' cannot be {value!r}")
+            raise Invalid(f"the attribute '{name}' cannot be {reprlib.repr(value)}")
         return value
 
     def integer(self, name: str, default: int | None = None) -> int:
         return self.attribute(name, int, default)
+
+    def count(self, name: str) -> int:
+        """Of its outputs."""
+        if not 0 <= (count := self.integer(name)) <= MAX_LISTED:
+            raise Invalid(f"{name} is {count:,}, but a node has from 0 to {MAX_LISTED:,} outputs")
+        return count
 
     def flag(self, name: str, default: bool = False) -> bool:
         return self.attribute(name, bool, default)

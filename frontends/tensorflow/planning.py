@@ -13,7 +13,9 @@ from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeAlias
 
+from ngraph.frontends.importing import MAX_DEPTH
 from ngraph.frontends.positional import Invalid
+from ngraph.frontends.tensorflow.flow import MAX_LOOPS
 from ngraph.frontends.tensorflow.graphs import Definition, Graph, Tensor
 from ngraph.frontends.tensorflow.node import writes_variable
 
@@ -106,6 +108,8 @@ def _frames(nodes: Sequence[Definition]) -> dict[str, tuple[str, ...]]:
         node, frame = pending.pop()
         if role(node) == "Enter":
             frame = (*frame, str(node.attributes.get("frame_name") and node.attributes["frame_name"].s)[2:-1])
+            if len(frame) > MAX_LOOPS:
+                raise Invalid(f"{node}: loops are nested over {MAX_LOOPS} deep, the limit")
         if node.name not in frames:
             frames[node.name] = frame
             pending += ((user, frame[:-1] if role(node) == "Exit" else frame) for user in users[node.name])
@@ -171,7 +175,8 @@ class _Frame:
     def _guard(self, step: Definition | Loop) -> Guard:
         nodes = step.enters if isinstance(step, Loop) else [step]
         guards = [self._guard_of(x) for node in nodes for x in node.inputs if x.node in node.needs]
-        guard = Guard().union(*guards)
+        if len(guard := Guard().union(*guards)) > MAX_DEPTH:
+            raise Invalid(f"{nodes[0]}: branches are nested over {MAX_DEPTH} deep")
         if isinstance(step, Definition) and role(step) == "Merge" and len(guards) > 1:
             opposed = [p for p, side in guards[0] if (p, not side) in guards[1]]
             if len(guards) > 2 or len(opposed) != 1:

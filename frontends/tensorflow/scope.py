@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Protocol
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import derive_key
-from ngraph.frontends.importing import MAX_DEPTH, blaming, hinted, located
+from ngraph.frontends.importing import blaming, hinted, located
 from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, shape_of, shown
 from ngraph.frontends.tensorflow import flow
+from ngraph.frontends.tensorflow.arities import check_inputs
 from ngraph.frontends.tensorflow.graphs import Definition, Graph, Tensor
+from ngraph.frontends.tensorflow.messages import element_type, is_numeric
 from ngraph.frontends.tensorflow.node import Node, translation_of
 from ngraph.frontends.tensorflow.planning import Branch, Loop, Plan, Side, made_by, plan
 from ngraph.frontends.tensorflow.values import Items, Resource, Value
@@ -33,6 +35,18 @@ class Outside(Protocol):
         """Its value as the call starts."""
 
     def call_number(self) -> SSAValue: ...
+
+
+def _check_type(node: Definition, values: Sequence[Value]) -> None:
+    """Translations go by the types of the values, so one of its inputs or results must be as it declares."""
+    dtypes = dict.fromkeys(dtype_of(x) for x in values if isinstance(x, SSAValue))
+    if not dtypes or not all(isinstance(x, SSAValue) for x in values):
+        return
+    for name in ("T", "dtype"):
+        code = node.attributes[name].type if name in node.attributes else 0
+        if is_numeric(code) and element_type(code) not in dtypes:
+            found = " and ".join(map(str, dtypes))
+            raise Invalid(f"its attribute '{name}' is {element_type(code)}, but its tensors hold {found}")
 
 
 @dataclass(frozen=True)
@@ -80,8 +94,10 @@ class Scope:
 
     def _translate(self, node: Definition) -> None:
         inputs = [self[x] for x in node.operands]
+        check_inputs(node)
         made = translation_of(node).translate(Node(node, inputs, self))
         self.values[node.name] = results = made if isinstance(made, Sequence) else [made]
+        _check_type(node, [*inputs, *results])
         for result in results:
             hinted(result, node.name)
 
@@ -159,8 +175,6 @@ class Scope:
         body = self.file.library[name]
         if len(inputs) != len(body.arguments):
             raise Invalid(f"its function takes {len(body.arguments)} inputs, but is given {len(inputs)}")
-        if len(self.path) == MAX_DEPTH:
-            raise Invalid(f"functions are nested over {MAX_DEPTH} deep; '{name}' may call itself")
         given: dict[str, Sequence[Value]] = {n: [x] for n, x in zip(body.arguments, inputs, strict=True)}
         inner = replace(self, graph=body, values=given, path=(*self.path, str(node.definition)))
         inner.run(plan(body, [*(result.node for result in body.results), *body.effects]))

@@ -140,7 +140,7 @@ def _rows(node: Node, x: SSAValue, ids: SSAValue) -> SSAValue:
 
 @translates("DynamicPartition")
 def partition(node: Node) -> list[SSAValue]:
-    build, f, count = node.build, node.build.apply, node.integer("num_partitions")
+    build, f, count = node.build, node.build.apply, node.count("num_partitions")
     rows, ids = _rows(node, node[0], node[1]), flattened(build, _ids(node, 1))
     exists = f("and", f("greater_equal", ids, 0), f("less", ids, count))
     build.known.check(exists, f"a partition's number must be from 0 to {count - 1}")

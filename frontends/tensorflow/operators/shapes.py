@@ -217,7 +217,7 @@ def pack(node: Node) -> SSAValue:
 
 @translates("Unpack")
 def unpack(node: Node) -> list[SSAValue]:
-    build, axis, count = node.build, node.integer("axis", 0), node.integer("num")
+    build, axis, count = node.build, node.integer("axis", 0), node.count("num")
     (along,), length = build.axes_at(node[0], [axis]), shape_of(node[0])[axis]
     build.known.same(length, count, f"cannot unpack a length of {length} into {count} tensors")
     return [build.named.item(node[0], along, i) for i in range(count)]
@@ -234,7 +234,7 @@ def concat(node: Node) -> SSAValue:
 
 @translates("Split")
 def split_evenly(node: Node) -> list[SSAValue]:
-    x, axis, count = node[1], node.axis(0), node.integer("num_split")
+    x, axis, count = node[1], node.axis(0), node.count("num_split")
     length = shape_of(x)[position(axis, len(shape_of(x)))]
     part = rearranging.divided(node.build, length, count, f"cannot split a length of {length} into {count}")
     return node.build.split(x, axis, [part] * count)
