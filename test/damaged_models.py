@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 import ngraph as ng
+from ngraph.dialects.tensor_axes import SlidingOp
 
 MAX_ELEMENTS = 2**22
 """In any tensor of a model that is run. Damage may leave a valid model that takes hours."""
@@ -14,7 +15,10 @@ MAX_ELEMENTS = 2**22
 def _is_small(model):
     shapes = [spec.shape or () for spec in model.inputs]
     with suppress(ng.NGraphError):  # It may have no program until it has inputs.
-        shapes += (result.type.shape for op in model._program().module.walk() for result in op.results)
+        for op in model._program().module.walk():
+            shapes += (result.type.shape for result in op.results)
+            if isinstance(op, SlidingOp):
+                shapes.append(op.windowed_type().shape)
     return all(math.prod(n for n in shape if isinstance(n, int) and n) <= MAX_ELEMENTS for shape in shapes)
 
 
