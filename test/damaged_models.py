@@ -1,6 +1,7 @@
 """Checking a damaged TensorFlow or Keras model that still loads."""
 
 import math
+import sys
 from contextlib import suppress
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 import ngraph as ng
 from ngraph.dialects.tensor_axes import SlidingOp
 
+IS_LONG_RUN = sys.argv[0].endswith("fuzz_files.py")
+"""Only that damages the recorded models in ../shared too, which take too long for the tests."""
 MAX_ELEMENTS = 2**22
 """In any tensor of a model that is run. Damage may leave a valid model that takes hours."""
 

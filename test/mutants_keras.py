@@ -8,7 +8,7 @@ from functools import cache
 
 import h5py
 import numpy as np
-from damaged_models import check_against_reference
+from damaged_models import IS_LONG_RUN, check_against_reference
 from mutations import mutated_bytes, mutated_text, mutated_tree, mutated_value
 from test_keras import SHARED, archive, functional, h5, layer
 
@@ -115,4 +115,6 @@ def recorded_model(rng, folder):
     _check(_damaged_h5(rng.choice(_recorded()), rng), folder)
 
 
-READERS = {"keras": own_model} | ({"keras-recorded": recorded_model} if SHARED.exists() else {})
+READERS = {"keras": own_model} | (
+    {"keras-recorded": recorded_model} if IS_LONG_RUN and SHARED.exists() else {}
+)

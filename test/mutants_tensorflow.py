@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 import tensorflow_cases
-from damaged_models import check_against_reference
+from damaged_models import IS_LONG_RUN, check_against_reference
 from google.protobuf import text_format
 from mutations import mutated_bytes, mutated_message, mutated_text
 from tensorboard.compat.proto import graph_pb2
@@ -92,5 +92,5 @@ def recorded_graph(rng, folder):
 
 
 READERS = {"tensorflow": own_graph}
-if tensorflow_cases.ARCHIVE.exists():
+if IS_LONG_RUN and tensorflow_cases.ARCHIVE.exists():
     READERS["tensorflow-recorded"] = recorded_graph
