@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
-from functools import cached_property
 from typing import ClassVar, NamedTuple, Self, cast
 
 from xdsl.dialects.builtin import StringAttr
@@ -30,6 +29,7 @@ from ngraph.support.lengths import (
     remembered,
     terms,
 )
+from ngraph.support.properties import cached_property
 
 MAX_RANK = 32
 MAX_MEASURED = MAX_SYMBOL

@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ngraph.support import launcher as _launcher
+from ngraph.support.forks import forks_deferred as _forks_deferred
 
 if _launcher.launched()[1] > 1:  # A rank may fail long before it makes its transformer.
     _launcher.end_job_at_error()
@@ -21,11 +22,15 @@ else:
     # These names need none of it, and are all that a start from the cache takes.
     _LIGHT = {"compile": "compiling", "Executable": "runtime.executable", "NGraphError": "support.errors"}
 
+    def _imported(module):
+        with _forks_deferred():
+            return import_module(f"ngraph.{module}")
+
     def __getattr__(name):
         if name in _LIGHT:
-            globals()[name] = getattr(import_module(f"ngraph.{_LIGHT[name]}"), name)
+            globals()[name] = getattr(_imported(_LIGHT[name]), name)
         elif name == "__all__" or not name.startswith("_"):
-            public = import_module("ngraph._public")
+            public = _imported("_public")
             globals().update({each: getattr(public, each) for each in ("__all__", *public.__all__)})
         if name not in globals():
             raise AttributeError(f"module 'ngraph' has no attribute '{name}'")

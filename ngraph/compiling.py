@@ -16,6 +16,7 @@ from ngraph.runtime.executable import Executable
 from ngraph.runtime.signature import Shapes
 from ngraph.sources import Source, as_path, checked_outputs, checked_shapes, is_torch_module
 from ngraph.support.errors import ArgumentError, NGraphError
+from ngraph.support.forks import forks_deferred
 from ngraph.support.progress import showing_progress
 from ngraph.support.settings import default_threads, reuses_programs
 
@@ -51,8 +52,9 @@ def compile(
         cores multiply f32 with ten bits of fraction.
     disable: optional passes to skip, such as "fusion" and "folding".
     """
-    options = checked_options(device, threads=threads, strict=strict, precision=precision, disable=disable)
-    return executable_for(source, device, options, outputs, shapes, example_inputs)
+    with forks_deferred():
+        options = checked_options(device, threads, strict, precision, disable)
+        return executable_for(source, device, options, outputs, shapes, example_inputs)
 
 
 def executable_for(

@@ -24,6 +24,7 @@ from ngraph.runtime.program import Program
 from ngraph.runtime.snapshots import snapshot
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import NGraphError
+from ngraph.support.forks import forks_deferred
 from ngraph.support.printing import listener
 
 if TYPE_CHECKING:
@@ -107,7 +108,7 @@ class ShortBatch:
         return False
 
     def executable(self) -> Executable:
-        with self._transformer._lock:
+        with forks_deferred(), self._transformer._lock:
             if isinstance(self._code, NGraphError):
                 raise mistake(f"this computation needs whole batches of {self._usual}: {self._code}")
             if isinstance(self._code, Program):
@@ -136,7 +137,7 @@ class Compiled:
             raise mistake("this computation's transformer is closed")
         if not self._program.state:
             return self._run(values)
-        with transformer._lock:
+        with forks_deferred(), transformer._lock:
             if self._is_random and transformer._seed is not Seed.current:
                 transformer._reseed()
             return self._run(values)
@@ -175,7 +176,7 @@ class Compiled:
         transformer, program = self._transformer, self._program
         if transformer._is_closed:
             raise mistake("this computation's transformer is closed, and its state is gone")
-        with transformer._lock:
+        with forks_deferred(), transformer._lock:
             if self._is_random and transformer._seed is not Seed.current:
                 transformer._reseed()  # As the next call would.
             values = list(map(transformer._device.read, program.state))  # Every rank gives its part.

@@ -20,6 +20,7 @@ from ngraph.runtime.text_format import load_text
 from ngraph.sources import Source, as_path, checked_outputs, checked_shapes, is_torch_module
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import read_bytes, refuse_stand_in
+from ngraph.support.forks import forks_deferred
 from ngraph.support.stamps import depends_on
 
 _FORMATS = {
@@ -60,7 +61,8 @@ def load(source: Source, outputs: str | Sequence[str] | None = None, shapes: Sha
         if outputs is not None or shapes:
             raise ArgumentError("outputs= and shapes= apply as a model is loaded; pass them to ng.load")
         return source
-    return Model(_read(source, checked_outputs(outputs), checked_shapes(shapes or {})))
+    with forks_deferred():
+        return Model(_read(source, checked_outputs(outputs), checked_shapes(shapes or {})))
 
 
 def _read(source: Any, names: list[str] | None, lengths: Shapes) -> model.Model:

@@ -22,6 +22,7 @@ from ngraph.runtime.program import Program
 from ngraph.runtime.samples import random_inputs
 from ngraph.runtime.snapshots import without_prints
 from ngraph.support.errors import ArgumentError
+from ngraph.support.forks import forks_deferred
 
 if TYPE_CHECKING:
     from ngraph.transformers import Transformer
@@ -123,7 +124,7 @@ def prepare_program(transformer: Transformer, program: Program, keeps_text: bool
     """With a copy of its variables' present values, and without its prints."""
     if transformer._is_closed:
         raise ArgumentError("this computation's transformer is closed, and its state is gone")
-    with transformer._lock:
+    with forks_deferred(), transformer._lock:
         model = Model(without_prints(program), variables=list(map(transformer._device.read, program.state)))
     options = transformer._options
     return Prepared(

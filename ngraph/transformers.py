@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
 from xdsl.context import Context
@@ -30,6 +30,7 @@ from ngraph.runtime.mpi.job import job
 from ngraph.runtime.program import Program
 from ngraph.support.dtypes import U64, Array
 from ngraph.support.errors import NGraphError
+from ngraph.support.forks import forks_deferred
 from ngraph.transforms.differentiate import Differentiate
 from ngraph.transforms.rewriting import rewrite
 from ngraph.viewing import WriteView
@@ -47,8 +48,9 @@ class Transformer:
     """Which process this is, and of how many. There are several only for `hetr`."""
 
     def __init__(self, device: str, /, **options: Any) -> None:
-        self.device, self._options = device, checked_options(device, **options)
-        self._device = DEVICES[device]()
+        with forks_deferred():
+            self.device, self._options = device, checked_options(device, **options)
+            self._device = DEVICES[device]()
         self._memory: dict[Tensor, Array] = {}
         self._passes: list[_Pass] = []
         self._lock = threading.RLock()
@@ -66,7 +68,8 @@ class Transformer:
             raise mistake("this transformer is closed")
         if not isinstance(computation, Computation):
             raise mistake(f"expected the result of ng.computation, not {computation!r}")
-        return Compiled(self, computation)
+        with forks_deferred():
+            return Compiled(self, computation)
 
     def _capture(self, computation: Computation, prints: Prints | None) -> tuple[Program, bool]:
         """Its program, and whether that draws random numbers."""
@@ -131,7 +134,7 @@ class Transformer:
     def get_tensor_view_value(self, op: Op) -> Array:
         """A copy of an op's present value."""
         if isinstance(op, Tensor) and op._is_kept and not self._is_closed:
-            with self._lock:
+            with forks_deferred(), self._lock:
                 return self._device.read(self._memory_of(op))
         value: Array = self.computation(op)()
         return value
@@ -141,6 +144,12 @@ class Transformer:
         self._is_closed = True
         self._memory.clear()
 
+    def __reduce__(self) -> NoReturn:
+        raise mistake(
+            "a transformer or its computation cannot be pickled or copied. Build it in each process, or "
+            "write computation.save('step.ngraph') and give that path to ng.compile there"
+        )
+
     def __enter__(self) -> Self:
         return self
 
@@ -148,7 +157,7 @@ class Transformer:
         self.close()
 
     def _memory_of(self, tensor: Tensor) -> Array:
-        with self._lock:
+        with forks_deferred(), self._lock:
             if tensor not in self._memory:
                 first = tensor._first_value()
                 try:

@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from ngraph.runtime.specializing import Case, Specializer, tensors
 from ngraph.support.arrays import Array
 from ngraph.support.capacity import shortage
 from ngraph.support.errors import ArgumentError, CheckFailed, NeedsInputs, NGraphError
+from ngraph.support.forks import forks_deferred
 from ngraph.support.garbage import collection_paused
 from ngraph.support.progress import showing_progress
 from ngraph.support.settings import Debug, debug
@@ -96,7 +97,7 @@ class Executable:
     def __call__(self, /, *positional: Any, **named: Any) -> tuple[Any, ...]:
         if not self._variables:
             return self._call(positional, named)
-        with self._lock:
+        with forks_deferred(), self._lock:
             return self._call(positional, named)
 
     def _call(self, positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -108,7 +109,10 @@ class Executable:
             if isinstance(outcome := self._run(variant, tensors(inputs)), tuple):
                 return outcome
         assert outcome is not None
-        raise outcome
+        try:
+            raise outcome
+        finally:
+            del outcome  # Its traceback holds this frame, and the cycle would hold the inputs.
 
     def _rewind(self) -> None:
         for memory, first in zip(self._variables, self._first_values, strict=True):
@@ -130,7 +134,7 @@ class Executable:
                 "this executable has no variables, and has let go of its IR; save its model with "
                 "ng.load(source).save(path)"
             )
-        with self._lock:
+        with forks_deferred(), self._lock:
             values, calls = list(map(self._device.read, self._variables)), next(self._calls)
             self._calls = count(calls)
         if self._is_on_ranks:
@@ -139,6 +143,12 @@ class Executable:
             job().from_first("saves a model", lambda: model._save(path, values, calls))
         else:
             model._save(path, values, calls)
+
+    def __reduce__(self) -> NoReturn:
+        raise NGraphError(
+            "an executable cannot be pickled or copied. Give each process the model's path to ng.compile, "
+            "which the cache makes quick; or compile before a fork, and keep the executable in a global"
+        )
 
     def __repr__(self) -> str:
         return f"<Executable ({', '.join(map(str, self.inputs))}) -> ({', '.join(map(str, self.outputs))})>"
@@ -151,16 +161,15 @@ class Executable:
                 variant.fitting.check(lengths)
                 runner = self._compile(variant)
         except ArgumentError as misfit:
-            return misfit
+            return misfit.with_traceback(None)
         if variant.counts_calls:
             arrays = [*arrays, np.array(next(self._calls), np.uint64)]
         try:
             results = runner.run(arrays, lengths)
         except CheckFailed as error:
-            failure = variant.fitting.explained(str(error), lengths)
             if variant.fitting.is_at_fault(lengths):
-                return failure
-            raise failure from None
+                return variant.fitting.explained(str(error), lengths)
+            raise variant.fitting.explained(str(error), lengths) from None
         except MemoryError as error:
             raise shortage("to run the model on inputs of this size", error) from None
         self._latest = runner, lengths
@@ -172,7 +181,7 @@ class Executable:
         cache = self._specialized
         programs = self._specializer.programs(inputs, cache.__contains__, skip_declared=misfit is not None)
         while True:
-            with self._lock:
+            with forks_deferred(), self._lock, self._specializer.lock:
                 if (found := next(programs, None)) is None:
                     return
                 case, program = found
@@ -187,7 +196,7 @@ class Executable:
             yield variant
 
     def _compile(self, variant: Variant) -> Runner:
-        with self._lock:
+        with forks_deferred(), self._lock:
             if variant.code is None:
                 assert variant.program is not None
                 program = replace(variant.program, state=self._variables or variant.program.state)

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import accumulate
 
 from ngraph.runtime.devices import Stats
@@ -14,6 +14,7 @@ from ngraph.support.arrays import Array, DType
 from ngraph.support.capacity import memory_limit, require_memory
 from ngraph.support.errors import CheckFailed
 from ngraph.support.lengths import MAX_ELEMENTS, MAX_SYMBOL, Length, evaluate
+from ngraph.support.properties import cached_property
 
 REMEMBERED_SHAPES = 256
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from ngraph.dialects.text import to_text
 from ngraph.runtime.program import Program
@@ -71,6 +71,12 @@ class Model:
             )
         else:
             save_text(self._program(), path)
+
+    def __reduce__(self) -> NoReturn:
+        raise NGraphError(
+            "a model cannot be pickled or copied. Give each process its path to ng.load, "
+            "or write one with model.save('net.ngraph')"
+        )
 
     def __str__(self) -> str:
         return to_text(self._program().module)

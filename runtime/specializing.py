@@ -7,6 +7,7 @@ broadcasts as 1. Each gets the most general program that serves it.
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -48,6 +49,8 @@ class Case:
 class Specializer:
     def __init__(self, specs: Sequence[TensorSpec], translate: Callable[[Case], Program]) -> None:
         self._specs, self.translate = specs, translate
+        self.lock = threading.RLock()
+        """For each step of `programs`, where threads may share it: all of a model's executables do."""
         self._by_value: set[int] = set()
         self._by_length: set[str] = set()
         self._refused: set[Hashable] = set()
@@ -102,7 +105,7 @@ class Specializer:
             raise NGraphError(f"{reason}, and that changes while the model runs")
         self._by_value.update(reason.values)
         self._by_length.update(reason.lengths if fixing and not reason.values else ())
-        if len(self._refused) == REMEMBERED_REFUSALS:
+        if len(self._refused) >= REMEMBERED_REFUSALS:
             self._refused.clear()
         self._refused.add(case)
 

@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 from ngraph.support.settings import Debug, debugs
@@ -28,14 +28,16 @@ def showing_progress() -> Iterator[None]:
         return
     steps, done = ["reading"], threading.Event()
     drawing = threading.Thread(target=_draw, args=(steps, done), daemon=True)
-    drawing.start()
+    with suppress(RuntimeError):  # There is no thread to be had.
+        drawing.start()
     token = _steps.set(steps)
     try:
         yield
     finally:
         _steps.reset(token)
         done.set()
-        drawing.join()
+        if drawing.is_alive():
+            drawing.join()
 
 
 def _on_terminal() -> bool:

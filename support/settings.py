@@ -1,12 +1,12 @@
 """What the environment decides: the thread count, where the cache is, and how much to check and to print."""
 
-import math
 import os
 import sys
 from collections.abc import Callable
 from enum import IntEnum
 from pathlib import Path
 
+from ngraph.support.cgroups import cgroup_cores
 from ngraph.support.errors import ArgumentError
 
 
@@ -39,7 +39,7 @@ def default_threads(sharers: int = 1) -> int:
     if chosen := _integer("NGRAPH_NUM_THREADS", least=1):
         return chosen
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(min(cores, cgroup_cores(Path("/sys/fs/cgroup")) or cores) // sharers, 1)
+    return max(min(cores, cgroup_cores() or cores) // sharers, 1)
 
 
 def cache_folder() -> Path:
@@ -65,17 +65,6 @@ def emulator_options() -> set[str]:
     if unknown := words - {"reverse", "sanitize"}:
         raise ArgumentError(f"NGRAPH_EMULATOR may hold reverse and sanitize, but not {min(unknown)!r}")
     return words
-
-
-def cgroup_cores(root: Path) -> int | None:
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = (int(word) for file in files for word in (root / file).read_text().split())
-        except (OSError, ValueError):  # No such cgroup version, or "max".
-            continue
-        if quota > 0:
-            return math.ceil(quota / period)
-    return None
 
 
 def _integer(variable: str, least: int) -> int | None:

@@ -13,6 +13,7 @@ import numpy as np
 from ngraph.backends.llvm.machine import Library, to_object
 from ngraph.support.cache import fetch, keep
 from ngraph.support.capacity import memory_limit
+from ngraph.support.forks import forks_deferred
 from ngraph.support.targets import CACHE_LINE, Target, find_target
 from ngraph.support.versions import compiler_version
 
@@ -52,7 +53,7 @@ class Context(ctypes.Structure):
 
     def __init__(self, threads: int, arenas: int) -> None:
         self._arenas = (Arena * arenas)()
-        with _starting:
+        with forks_deferred(), _starting:
             library, pool = _runtime()
         self._scratch = np.empty(SCRATCH_BYTES + CACHE_LINE, np.uint8)
         scratch = -(-self._scratch.ctypes.data // CACHE_LINE) * CACHE_LINE

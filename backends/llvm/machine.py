@@ -6,7 +6,6 @@ compile time.
 
 import ctypes
 import mmap
-import os
 import re
 import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -19,13 +18,15 @@ from typing import Any, TypeVar
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
+from ngraph.support.forks import take_at_fork
 from ngraph.support.targets import Target
+from ngraph.support.threads import map_in_threads
 
 _Code = TypeVar("_Code")
 _library_numbers = count()
-# A fork must not catch LLVM in mid-call on another thread.
 _lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+# A fork must not catch LLVM in mid-call on another thread, which may only be dropping a library.
+take_at_fork(_lock, ffi.lib._lock)
 
 
 @cache
@@ -110,15 +111,9 @@ def to_library_object(sources: Sequence[str], target: Target, exports: Collectio
 
 def to_objects(sources: Iterable[str], target: Target, threads: int) -> list[bytes]:
     """Other threads compile each source while the next is being written."""
-    from concurrent.futures import ThreadPoolExecutor
-
     with _lock:
         _family(target.triple)
-        pool = ThreadPoolExecutor(threads)
-        try:
-            return list(pool.map(lambda source: _generate(source, target, _object_code), sources))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return map_in_threads(lambda source: _generate(source, target, _object_code), sources, threads)
 
 
 def to_assembly(source: str, target: Target) -> str:

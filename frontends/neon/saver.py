@@ -24,6 +24,7 @@ from ngraph.runtime.tensor_file import opened, read_tensor
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import replacing
+from ngraph.support.forks import forks_deferred
 from ngraph.support.interrupts import interrupts_deferred
 from ngraph.transformers import Transformer
 
@@ -86,7 +87,7 @@ class State:
 
     def _to_bytes(self, loop: Loop | None) -> bytes:
         transformer = self._transformer
-        with transformer._lock:
+        with forks_deferred(), transformer._lock:
             if transformer._seed is not Seed.current:
                 transformer._reseed()  # As the next call would.
             arrays = {
@@ -115,7 +116,7 @@ class State:
                 "Build the model as it was when it was saved, or choose another checkpoint."
             )
         transformer = self._transformer
-        with transformer._lock, interrupts_deferred():
+        with forks_deferred(), transformer._lock, interrupts_deferred():
             for name, memory in memories.items():
                 transformer._device.write(memory, arrays[name])
             transformer._seed = Seed.current  # Or the next call would start the counter again.

@@ -19,6 +19,7 @@ from ngraph.runtime.devices import Device, Options, Stats
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.signature import Shapes, TensorSpec, arrange, by_name, check_shapes, from_tensor
 from ngraph.support.errors import ArgumentError, NGraphError
+from ngraph.support.forks import forks_deferred
 from ngraph.support.settings import Debug, debug
 
 MAX_EXPORTS = 8
@@ -135,7 +136,7 @@ class ModuleExecutable(Executable):
             fixed = zip(self._fixed.get(name, ()), shape, strict=False)
             if len(shape) != example.ndim or any(isinstance(want, int) and want != n for want, n in fixed):
                 return first  # Likewise.
-        with self._choosing:
+        with forks_deferred(), self._choosing:
             chosen = self._find(key, feed)
             if len(self._chosen) >= MAX_REMEMBERED_SHAPES:
                 self._chosen.clear()

@@ -53,8 +53,9 @@ class Axis:
         self._sources: Mapping[str, Axis] = {}
         self._follows: tuple[Axis, ...] = ()
         self._derivation: tuple[Sequence[Axis], list[Length], Callable[[], Length]] | None = None
-        for axis in list(_derived_axes.values()) if is_change else ():
-            axis._derive_again()
+        for reference in _derived_axes.valuerefs() if is_change else ():  # Other threads may be adding some.
+            if (axis := reference()) is not None:
+                axis._derive_again()
 
     @staticmethod
     def _derived(name: str, length: Length, axes: Sequence[Axis], again: Callable[[], Length]) -> Axis:

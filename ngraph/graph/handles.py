@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ from ngraph.support.dtypes import F32, U64, kind_of
 from ngraph.support.errors import NGraphError
 from ngraph.support.files import read_bytes
 from ngraph.support.lengths import Length, symbol
+from ngraph.support.properties import cached_property
 
 _FED = (*PLACEHOLDERS, "PlaceholderWithDefault")
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from functools import cached_property
 from itertools import count
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -16,6 +15,7 @@ from ngraph.graph import metadata
 from ngraph.graph.axes import Axes
 from ngraph.graph.places import here, mistake
 from ngraph.support.dtypes import F32, DType
+from ngraph.support.properties import cached_property
 
 if TYPE_CHECKING:
     from ngraph.graph.capture import Capture
