@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
@@ -12,11 +13,13 @@ from ngraph.runtime.cpu import Compiled, CpuRunner, Function, Plan
 from ngraph.runtime.devices import Options
 from ngraph.runtime.footprint import Footprint, Sizes
 from ngraph.runtime.memory import aligned_empty, bytes_of, carve, padding
-from ngraph.support.cache import Key, fetch, keep
+from ngraph.support.arrays import Array
+from ngraph.support.cache import Entry, Key, fetch, keep
+from ngraph.support.errors import NGraphError
 from ngraph.support.records import from_record, to_record
 from ngraph.support.settings import Debug, debug, reuses_programs
 from ngraph.support.targets import find_target
-from ngraph.support.versions import compiler_version
+from ngraph.support.versions import compiler_version, is_as_imported
 
 if TYPE_CHECKING:
     from ngraph.runtime.program import Program
@@ -25,14 +28,29 @@ LEAST_MAPPED_BYTES = 2**20
 """A mapping holds a file descriptor, and a process may have thousands of small programs."""
 
 
+class _MappedRunner(CpuRunner):
+    """Its weights are an entry's own pages. To read one that was cut off would end the process."""
+
+    mapped: Entry
+
+    def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
+        if not self.mapped.is_whole():
+            raise NGraphError(
+                f"another program has changed {self.mapped.path}, which holds this executable's weights; "
+                "compile the model again"
+            )
+        return super().run(inputs, lengths)
+
+
 def runner_for(program: Program, options: Options) -> CpuRunner:
     digest = program.digest() if reuses_programs() and not options.watch else None
-    if not (compiled := digest and restore(digest, options)):
-        from ngraph.runtime.cpu_compiler import compile_program
+    if digest and (runner := restore(digest, options, program.state)):
+        return runner
+    from ngraph.runtime.cpu_compiler import compile_program
 
-        compiled = compile_program(program, options)
-        if digest and not _store(digest, options, compiled):
-            digest = None
+    compiled = compile_program(program, options)
+    if digest and not (is_as_imported() and _store(digest, options, compiled)):
+        digest = None
     return CpuRunner(compiled, program.state, options.threads, digest)
 
 
@@ -42,22 +60,27 @@ def key_for(source: str, options: Options) -> Key:
     return source, repr(chosen), repr(find_target("host")), compiler_version()
 
 
-def restore(digest: str, options: Options) -> Compiled | None:
+def restore(digest: str, options: Options, state: Sequence[Array] = ()) -> CpuRunner | None:
     if not (entry := fetch(key_for(digest, options), ".code")):
         return None
     record, _, code = entry[:].partition(b"\n")
     plan: Plan = from_record(record, [Plan, Function, Footprint, Sizes])
-    block = None
+    block = mapped = None
     if any(plan.weight_bytes):
         if not (mapped := fetch(_weights_key(digest, record, code), ".weights")):
             return None
         block = np.frombuffer(mapped, np.uint8)
         if block.size < LEAST_MAPPED_BYTES:
             block, values = aligned_empty(block.shape, block.dtype), block
-            block[:] = values
+            block[:], mapped = values, None
     debug(Debug.TIMES, lambda: "the code and the weights come from the cache")
     objects = [code[start:end] for start, end in pairwise(accumulate(plan.object_bytes, initial=0))]
-    return Compiled(plan, objects, carve(plan.weight_bytes, block))
+    compiled = Compiled(plan, objects, carve(plan.weight_bytes, block))
+    if mapped is None:
+        return CpuRunner(compiled, state, options.threads, digest)
+    runner = _MappedRunner(compiled, state, options.threads, digest)
+    runner.mapped = mapped
+    return runner
 
 
 def _store(digest: str, options: Options, compiled: Compiled) -> bool:

@@ -22,6 +22,7 @@ from ngraph.support.cache import fetch, keep
 from ngraph.support.errors import NGraphError
 from ngraph.support.records import from_record, to_record
 from ngraph.support.stamps import Stamps, stamping
+from ngraph.support.versions import is_as_imported
 
 if TYPE_CHECKING:
     from ngraph.runtime.model import Model
@@ -47,8 +48,7 @@ def compile_file(
     key = key_for(request, options)
     if record := fetch(key, ".index"):
         entry: _Entry = from_record(record[:], [_Entry, Stamps, TensorSpec, Fitting])
-        if entry.stamps.still_hold() and (compiled := restore(entry.digest, options)):
-            runner = CpuRunner(compiled, (), options.threads, entry.digest)
+        if entry.stamps.still_hold() and (runner := restore(entry.digest, options)):
             release_llvm_pages()
             variant = Variant(entry.fitting, entry.nesting, entry.counts_calls, runner)
             specializer = _specializer(entry, reload) if entry.specializes else None
@@ -58,7 +58,7 @@ def compile_file(
         model = load()
     executable = Executable(model, "cpu", options)
     general = executable._general
-    is_repeatable = stamps.are_settled and not (model._variables or model._calls)
+    is_repeatable = stamps.are_settled and not (model._variables or model._calls) and is_as_imported()
     if is_repeatable and general and isinstance(general.code, CpuRunner) and general.code.digest:
         signature = model.inputs, model.outputs, model._specializer is not None
         calling = general.fitting, general.nesting, general.counts_calls

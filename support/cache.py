@@ -1,39 +1,70 @@
 """Compiled code and prepared weights on disk: private to the user, bounded and checksummed.
 
-An entry is one file, named by its key, its size and its CRC. It is written under another name and never
-changed, so nothing is locked, and a process that has mapped one keeps it through an eviction.
+An entry is one read-only file, named by its key, its size and its CRC. It is written under another name and
+never changed, so nothing is locked, and a process that has mapped one keeps it through an eviction.
+Its modification time says when it was written, and its access time when it was last used.
 """
 
 import atexit
 import hashlib
 import mmap
 import os
+import re
 import shutil
 import tempfile
+import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from threading import Thread
 
 from ngraph.support.errors import NGraphError
 from ngraph.support.files import replacing
 from ngraph.support.settings import cache_bytes, cache_folder, default_threads
+from ngraph.support.threads import map_in_threads
 
 MAX_ENTRIES = 1024
 """Each write looks at them all."""
+ABANDONED_SECONDS = 60
+"""After which an unfinished entry's writer is taken for dead. If it is not, it only keeps nothing."""
 _CHUNK_BYTES, _HUGE_PAGE_BYTES = 2**18, 2**21
 _MAX_READERS = 4
+_OURS = re.compile(r"[0-9a-f]{32}-\d+-[0-9a-f]{8}\.\w+|\.[0-9a-f]{32}\.partial")
+"""No other file is ever removed: NGRAPH_CACHE_DIR may name a home that has a folder of the user's code."""
 
 Key = Sequence[str]
 Parts = Sequence[bytes | memoryview]
 
 
-def fetch(key: Key, suffix: str) -> mmap.mmap | None:
-    """A whole entry, mapped read-only."""
+class Entry(mmap.mmap):
+    """Mapped read-only."""
+
+    path: Path
+    checked: os.stat_result
+
+    def is_whole(self) -> bool:
+        """Whether it still is. Another program may have written over it, or cut off pages that are mapped."""
+        try:
+            now = os.stat(self.path)
+            if now.st_ino == self.checked.st_ino and _version(now) != _version(self.checked):
+                with open(self.path, "rb", buffering=0) as file:
+                    if _checksum_of(file.fileno()) not in self.path.name:
+                        return False
+                self.checked = now
+        except OSError:  # It was evicted, after which nothing can change it.
+            pass
+        return self.size() == len(self)
+
+
+def _version(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
+
+
+def fetch(key: Key, suffix: str) -> Entry | None:
+    """The whole one that was kept last."""
     folder = _private_folder()
-    return next((content for _, content in _whole(folder, key, suffix)), None) if folder else None
+    return _whole(folder, key, suffix) if folder else None
 
 
 def keep(key: Key, suffix: str, parts: Parts) -> Path | None:
@@ -53,8 +84,8 @@ def cached(key: Key, suffix: str, make: Callable[[], bytes]) -> Path:
 
     Where the cache cannot be written, the file lasts as long as the process.
     """
-    for path, _ in _whole(_private_folder() or _temporary_folder(), key, suffix):
-        return path
+    if entry := _whole(_private_folder() or _temporary_folder(), key, suffix):
+        return entry.path
     parts = [make()]
     return keep(key, suffix, parts) or _write(_temporary_folder(), key, suffix, parts)
 
@@ -71,43 +102,48 @@ def _checksum(size: int, crcs: Sequence[int]) -> str:
 def _checksum_of(descriptor: int) -> str:
     """It is read, since through a mapping every page would count as this process's memory."""
     size = os.fstat(descriptor).st_size
-    crcs = [0] * -(-size // _HUGE_PAGE_BYTES)
-    pages = iter(range(len(crcs)))
 
-    def check() -> None:
-        with suppress(OSError):  # The CRC stays wrong.
-            for page in pages:
-                start, end = page * _HUGE_PAGE_BYTES, min((page + 1) * _HUGE_PAGE_BYTES, size)
-                for offset in range(start, end, _CHUNK_BYTES):
-                    chunk = os.pread(descriptor, min(_CHUNK_BYTES, end - offset), offset)
-                    crcs[page] = zlib.crc32(chunk, crcs[page])
+    def crc_from(start: int) -> int:
+        crc, end = 0, min(start + _HUGE_PAGE_BYTES, size)
+        for offset in range(start, end, _CHUNK_BYTES):
+            crc = zlib.crc32(os.pread(descriptor, min(_CHUNK_BYTES, end - offset), offset), crc)
+        return crc
 
-    helpers = [Thread(target=check) for _ in range(min(len(crcs), default_threads(), _MAX_READERS) - 1)]
-    for helper in helpers:
-        helper.start()
-    check()
-    for helper in helpers:
-        helper.join()
-    return _checksum(size, crcs)
+    starts = range(0, size, _HUGE_PAGE_BYTES)
+    readers = min(default_threads(), _MAX_READERS) if len(starts) > 1 else 0
+    return _checksum(size, map_in_threads(crc_from, starts, readers))
 
 
-def _whole(folder: Path, key: Key, suffix: str) -> Iterator[tuple[Path, mmap.mmap]]:
-    prefix, names = _prefix(key), []
-    with suppress(OSError):
-        names = [name for name in os.listdir(folder) if name.startswith(prefix) and name.endswith(suffix)]
-    for name in names:
+def _whole(folder: Path, key: Key, suffix: str) -> Entry | None:
+    prefix = _prefix(key)
+    found = _listed(folder, lambda name: name.startswith(prefix) and name.endswith(suffix))
+    for name in sorted(found, key=lambda name: -found[name].st_mtime_ns):
         # Another process may evict it. An empty file cannot be mapped.
         with suppress(OSError, ValueError), open(folder / name, "rb", buffering=0) as file:
-            if name == prefix + _checksum_of(file.fileno()) + suffix:
+            status = os.fstat(file.fileno())
+            if _is_private(status) and name == prefix + _checksum_of(file.fileno()) + suffix:
                 with suppress(OSError):
-                    os.utime(file.fileno())
-                yield folder / name, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                    os.utime(file.fileno(), ns=(time.time_ns(), status.st_mtime_ns))
+                entry = Entry(file.fileno(), status.st_size, access=mmap.ACCESS_READ)
+                entry.path, entry.checked = folder / name, status
+                return entry
+    return None
+
+
+def _listed(folder: Path, is_wanted: Callable[[str], object]) -> dict[str, os.stat_result]:
+    found = {}
+    with suppress(OSError):
+        for name in filter(is_wanted, os.listdir(folder)):
+            with suppress(FileNotFoundError):  # Another process has renamed or removed it.
+                found[name] = os.stat(f"{folder}/{name}")
+    return found
 
 
 def _write(folder: Path, key: Key, suffix: str, parts: Parts) -> Path:
     crcs = [zlib.crc32(page) for page in _in_huge_pages(parts) if page]
     path = folder / (_prefix(key) + _checksum(sum(map(len, parts)), crcs) + suffix)
     with replacing(path, durable=False) as temporary, temporary.open("wb") as file:
+        os.fchmod(file.fileno(), 0o400)
         file.writelines(_in_huge_pages(parts))
     return path
 
@@ -124,14 +160,18 @@ def _in_huge_pages(parts: Parts) -> Iterator[memoryview]:
 
 
 def _private_folder() -> Path | None:
-    """Code is loaded from it, so it is used only if nobody else can write there."""
-    if cache_bytes():
+    """Where there is no home, `~` stays as it is."""
+    if cache_bytes() and not str(root := cache_folder()).startswith("~"):
         with suppress(OSError):
-            (folder := cache_folder() / "code").mkdir(mode=0o700, parents=True, exist_ok=True)
-            status = folder.stat()
-            if status.st_uid == os.getuid() and not status.st_mode & 0o022:
+            (folder := root.absolute() / "code").mkdir(mode=0o700, parents=True, exist_ok=True)
+            if _is_private(folder.stat()):
                 return folder
     return None
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Code is loaded from the cache, so nobody else may be able to write it."""
+    return status.st_uid == os.getuid() and not status.st_mode & 0o022
 
 
 @cache
@@ -147,14 +187,13 @@ def _temporary_folder() -> Path:
 
 
 def _evict(folder: Path, spared: str) -> None:
-    """Those that were used longest ago, among them whatever a killed writer left."""
-    with suppress(OSError):
-        entries = []
-        for name in os.listdir(folder):
-            with suppress(FileNotFoundError):  # Another process has renamed or removed it.
-                entries.append(((status := os.stat(f"{folder}/{name}")).st_mtime, status.st_size, name))
-        excess, surplus = sum(size for _, size, _ in entries) - cache_bytes(), len(entries) - MAX_ENTRIES
-        for _, size, name in sorted(entries):
-            if (excess > 0 or surplus > 0) and name != spared:
+    """Whatever a killed writer left, and those that were used longest ago."""
+    found, long_ago = _listed(folder, _OURS.fullmatch), time.time() - ABANDONED_SECONDS
+    left = {name for name in found if name.endswith(".partial") and found[name].st_mtime < long_ago}
+    excess = sum(status.st_size for status in found.values()) - cache_bytes()
+    surplus = len(found) - MAX_ENTRIES
+    for name in sorted(found, key=lambda name: (name not in left, found[name].st_atime_ns)):
+        if (excess > 0 or surplus > 0 or name in left) and name != spared:
+            with suppress(OSError):
                 (folder / name).unlink(missing_ok=True)
-                excess, surplus = excess - size, surplus - 1
+                excess, surplus = excess - found[name].st_size, surplus - 1

@@ -4,7 +4,7 @@ A child gets no thread but the one that forked. Another's locks would stay taken
 among them, and the variables that it was writing would be neither old nor new.
 """
 
-# Its lock is taken at each fork, and imports need it. Of two hooks the later runs first, so ours must be later.
+# A fork takes its lock, which imports need. Of two hooks the later runs first, so ours must be later.
 import logging  # noqa: F401
 import os
 import threading

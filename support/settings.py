@@ -44,8 +44,9 @@ def default_threads(sharers: int = 1) -> int:
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("NGRAPH_CACHE_DIR"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ngraph")
+        return Path(os.path.expanduser(chosen))
+    shared = os.environ.get("XDG_CACHE_HOME", "")
+    return Path(shared if os.path.isabs(shared) else os.path.expanduser("~/.cache"), "ngraph")
 
 
 def cache_bytes() -> int:

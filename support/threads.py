@@ -1,6 +1,6 @@
 """Sharing work among threads where there are some to be had.
 
-A `ThreadPoolExecutor` fails at a limit on threads and once the main thread has ended, and a fork takes its lock.
+A `ThreadPoolExecutor` fails at a limit on threads or once the main thread has ended, and forks take its lock.
 """
 
 from collections.abc import Callable, Iterable

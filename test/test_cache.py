@@ -2,11 +2,18 @@
 
 import errno
 import os
+import pwd
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ngraph.support import cache
+from ngraph.support import cache, versions
 
 
 @pytest.fixture(autouse=True)
@@ -19,15 +26,21 @@ def keep(key, content):
     return cache.cached([key], ".bin", lambda: content)
 
 
+def overwrite(path, content):
+    path.chmod(0o600)
+    path.write_bytes(content)
+
+
 def test_an_entry_is_made_once_in_a_private_folder(folder):
     assert keep("a", b"first") == keep("a", b"second") != keep("b", b"first")
     assert keep("a", b"second").read_bytes() == b"first"
     assert folder.stat().st_mode & 0o777 == 0o700
+    assert {entry.stat().st_mode & 0o777 for entry in folder.iterdir()} == {0o400}
 
 
 @pytest.mark.parametrize("damage", [b"", b"firs", b"fIrst"])
 def test_a_damaged_entry_is_made_again(damage):
-    keep("a", b"first").write_bytes(damage)
+    overwrite(keep("a", b"first"), damage)
     assert keep("a", b"first").read_bytes() == b"first"
 
 
@@ -45,7 +58,7 @@ def test_the_entries_that_were_used_longest_ago_go_first(monkeypatch):
 def test_an_entry_that_vanishes_does_not_stop_the_eviction(monkeypatch, folder):
     monkeypatch.setattr(cache, "cache_bytes", lambda: 15)
     old = keep("a", bytes(10))
-    (folder / "vanished").symlink_to("nowhere")
+    (folder / f".{0:032}.partial").symlink_to("nowhere")
     keep("b", bytes(10))
     assert not old.exists()
 
@@ -72,7 +85,7 @@ def test_parts_are_joined_across_pages(monkeypatch):
 @pytest.mark.parametrize("damaged", [b"Abcdefghi", b"abcdeFghi", b"abcdefghI", b"efghabcdi"])
 def test_every_page_is_checked(damaged, monkeypatch):
     monkeypatch.setattr(cache, "_HUGE_PAGE_BYTES", 4)
-    keep("a", b"abcdefghi").write_bytes(damaged)
+    overwrite(keep("a", b"abcdefghi"), damaged)
     assert cache.fetch(["a"], ".bin") is None
 
 
@@ -83,25 +96,79 @@ def test_a_mapped_entry_outlives_its_eviction(monkeypatch):
     assert not path.exists() and mapped[:] == b"first"
 
 
-def test_what_a_killed_writer_left_is_never_read_and_is_evicted(monkeypatch, folder):
-    monkeypatch.setattr(cache, "MAX_ENTRIES", 1)
-    left = keep("a", b"first").rename(folder / ".0123.partial")
-    assert cache.fetch(["a"], ".bin") is None
+def test_what_a_killed_writer_left_is_never_read_and_is_removed(folder):
+    script = """
+import os, signal
+from ngraph.support import cache
+
+def pages(parts, real=cache._in_huge_pages):
+    for page in real(parts):
+        yield page
+        if os.listdir(cache._private_folder()):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+cache._in_huge_pages = pages
+cache.keep(["a"], ".bin", [bytes(2**22)])
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+    (left,) = folder.iterdir()
+    assert left.stat().st_size == 2**21 and cache.fetch(["a"], ".bin") is None
     keep("b", b"second")
-    assert not left.exists()
+    assert left.exists()  # Its writer might still be at work.
+    os.utime(left, (time.time() - cache.ABANDONED_SECONDS - 1,) * 2)
+    keep("c", b"third")
+    assert len(list(folder.iterdir())) == 2 and not left.exists()
 
 
-def test_a_full_disk_leaves_nothing_behind(monkeypatch, folder):
-    def refuse(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
+def test_a_full_disk_leaves_nothing_behind(folder):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (8, limits[1]))
+    try:
+        kept = cache.keep(["a"], ".bin", [b"first", b"second"])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert kept is None and not list(folder.iterdir())
 
-    monkeypatch.setattr(os, "replace", refuse)
-    assert cache.keep(["a"], ".bin", [b"first", b"second"]) is None
-    assert not list(folder.iterdir())
+
+def test_the_users_own_files_are_never_evicted(monkeypatch, folder):
+    monkeypatch.setattr(cache, "MAX_ENTRIES", 1)
+    folder.mkdir(0o700, parents=True)
+    (folder / "thesis.py").write_text("print()")
+    keep("a", b"first")
+    assert {keep("b", b"second"), folder / "thesis.py"} == set(folder.iterdir())
+
+
+def test_the_entry_that_was_kept_last_is_found():
+    for number in range(8):
+        os.utime(cache.keep(["a"], ".bin", [bytes([number])]), (number, number))
+        assert cache.fetch(["a"], ".bin")[:] == bytes([number])
+
+
+def test_swapped_entries_are_not_used():
+    first, second = keep("a", b"first"), keep("b", b"other")
+    overwrite(first, b"other")
+    overwrite(second, b"first")
+    assert cache.fetch(["a"], ".bin") is cache.fetch(["b"], ".bin") is None
+
+
+def test_an_entry_that_others_can_write_is_not_used():
+    keep("a", b"first").chmod(0o666)
+    assert cache.fetch(["a"], ".bin") is None
+
+
+def test_nothing_is_kept_without_a_home(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("NGRAPH_CACHE_DIR")
+    monkeypatch.delenv("HOME", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", "relative")
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    assert cache.keep(["a"], ".bin", [b"first"]) is None
+    assert keep("homeless", b"first").read_bytes() == b"first"
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_read_only_cache_is_still_read(monkeypatch):
-    def refuse(*_):
+    def refuse(*_, **__):
         raise OSError(errno.EROFS, "Read-only file system")
 
     keep("a", b"first")
@@ -119,3 +186,44 @@ def test_writers_and_evictions_at_once_give_whole_entries_or_none(monkeypatch):
 
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(work, range(100))) - {None} == {True}
+
+
+@pytest.fixture
+def version(monkeypatch, tmp_path):
+    """As a new process would find it, for a compiler and a library in a folder of their own."""
+    for name in ("ours/backends/pool.ll", "ours/graph/ops.py", "ours/loading.py", "reader/__init__.py"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("old")
+    (tmp_path / "reader-1.0.dist-info").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(versions, "_ROOT", tmp_path / "ours")
+    monkeypatch.setattr(versions, "_LIBRARIES", ("reader", "missing.reader"))
+    for name in ("_origin", "_names_in"):
+        monkeypatch.setattr(versions, name, getattr(versions, name).__wrapped__)
+
+    def find():
+        monkeypatch.setattr(versions, "IMPORTED_AT", time.time_ns())
+        return versions.compiler_version.__wrapped__()
+
+    return find
+
+
+def test_any_change_to_the_compiler_or_a_library_is_another_version(version, tmp_path):
+    seen = [version()]
+    assert version() == seen[0]
+    for name in ("backends/pool.ll", "graph/ops.py", "loading.py"):
+        (tmp_path / "ours" / name).write_text("new")
+        seen.append(version())
+    (tmp_path / "reader-1.0.dist-info").rename(tmp_path / "reader-1.1.dist-info")
+    seen.append(version())
+    shutil.rmtree(tmp_path / "reader")
+    assert len({*seen, version()}) == 6
+
+
+def test_a_process_that_is_older_than_its_source_shares_no_version(version, tmp_path):
+    version()
+    assert versions.is_as_imported()
+    time.sleep(0.05)  # Files' times lag.
+    (tmp_path / "ours" / "loading.py").write_text("new")
+    assert not versions.is_as_imported()
+    assert versions.compiler_version.__wrapped__() != version()

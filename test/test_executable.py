@@ -13,7 +13,8 @@ import pytest
 from graphs import relative_error
 
 import ngraph as ng
-from ngraph.support.settings import cgroup_cores
+from ngraph.support import settings
+from ngraph.support.cgroups import cgroup_cores
 from ngraph.transforms.pipeline import OPTIONAL
 
 MLP = Path(__file__).with_name("fixtures") / "mlp_v1.mlir"
@@ -270,17 +271,34 @@ def test_a_wrong_thread_setting_is_named(monkeypatch):
         ng.compile(ADD)
 
 
+V2 = "0::/a/b\n", "30 20 0:26 / {} rw shared:4 - cgroup2 cgroup2 rw\n"
+V1 = "3:cpuset:/\n2:cpu,cpuacct:/a/b\n0::/\n", "30 20 0:26 / {} rw - cgroup cgroup rw,cpu,cpuacct\n"
+
+
 @pytest.mark.parametrize(
-    ("files", "cores"),
+    ("version", "files", "cores"),
     [
-        ({"cpu.max": "150000 100000\n"}, 2),
-        ({"cpu.max": "max 100000\n"}, None),
-        ({"cpu/cpu.cfs_quota_us": "100000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
+        (V2, {"cpu.max": "150000 100000\n"}, 2),
+        (V2, {"a/b/cpu.max": "max 100000\n"}, None),
+        (V2, {"a/b/cpu.max": "800000 100000\n", "a/cpu.max": "300000 100000\n", "c/cpu.max": "1 1\n"}, 3),
+        ((V2[0], V2[1].replace(" / ", " /a ")), {"b/cpu.max": "400000 100000\n"}, 4),
+        (("0::/../c\n", V2[1]), {"../c/cpu.max": "1 1\n"}, None),
+        (V1, {"a/cpu.cfs_quota_us": "50000\n", "a/cpu.cfs_period_us": "100000\n"}, 1),
+        (V1, {"a/b/cpu.cfs_quota_us": "-1\n", "a/b/cpu.cfs_period_us": "100000\n"}, None),
     ],
 )
-def test_the_thread_count_follows_a_cgroup_quota(tmp_path, files, cores):
-    (tmp_path / "cpu").mkdir()
+def test_the_tightest_cgroup_quota_is_found(tmp_path, version, files, cores):
+    (tmp_path / "cgroup").write_text(version[0])
+    (tmp_path / "mountinfo").write_text(version[1].format(tmp_path / "mount"))
     for name, text in files.items():
-        (tmp_path / name).write_text(text)
+        (tmp_path / "mount" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "mount" / name).write_text(text)
     assert cgroup_cores(tmp_path) == cores
+
+
+@pytest.mark.parametrize(("allowed", "quota", "threads"), [(6, None, 6), (6, 4, 4), (3, 4, 3)])
+def test_the_thread_count_follows_affinity_and_the_quota(allowed, quota, threads, monkeypatch):
+    monkeypatch.delenv("NGRAPH_NUM_THREADS", raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(allowed)), raising=False)
+    monkeypatch.setattr(settings, "cgroup_cores", lambda: quota)
+    assert ng.compile(ADD, device="reference")._options.threads == threads

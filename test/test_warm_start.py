@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -15,6 +16,8 @@ from onnx_models import floats, ints, model, node, parsed
 
 import ngraph as ng
 from ngraph import loading
+from ngraph.frontends.converters import TENSORFLOW_OPS
+from ngraph.frontends.tensorflow import register_converter
 from ngraph.runtime import cpu, cpu_cache, cpu_compiler
 from ngraph.support import progress, stamps
 from ngraph.support.targets import CACHE_LINE
@@ -151,12 +154,55 @@ def test_large_weights_are_mapped_read_only_on_cache_lines(folder):
     assert_is_layer(restored, width=4099)
 
 
+def test_mapped_weights_that_are_cut_or_overwritten_are_not_read(folder):
+    ng.compile(path := save(layer(width=4099)))
+    restored, (entry,) = ng.compile(path), folder.glob("*.weights")
+    whole = entry.read_bytes()
+    entry.chmod(0o600)
+    for damaged in (b"", bytes(len(whole))):
+        settle()
+        entry.write_bytes(damaged)
+        with pytest.raises(ng.NGraphError, match="holds this executable's weights; compile the model again"):
+            restored(X)
+        entry.write_bytes(whole)
+        assert_is_layer(restored, width=4099)
+
+
+def test_a_file_that_is_saved_again_and_again_still_starts_warm(work):
+    for seed in range(5):
+        ng.compile(path := save(layer(seed % 2)))
+        work()
+        assert_is_layer(ng.compile(path), seed % 2)
+        assert work() == []
+
+
+def test_a_converter_that_is_registered_or_changed_is_used():
+    Path("net.pbtxt").write_text(
+        'node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } '
+        'attr { key: "shape" value { shape { dim { size: 2 } } } } } node { name: "y" op: "Relu" input: "x" }'
+    )
+    settle()
+    assert ng.compile("net.pbtxt")([1, -2])[0].tolist() == [1, 0]
+    with mock.patch.dict(TENSORFLOW_OPS):
+        for gain in (2, 3):
+            register_converter("Relu")(lambda inputs, _, gain=gain: inputs[0] * gain)
+            assert ng.compile("net.pbtxt")([1, -2])[0].tolist() == [gain, -2 * gain]
+    assert ng.compile("net.pbtxt")([1, -2])[0].tolist() == [1, 0]
+
+
+def test_nothing_is_kept_once_the_compiler_has_changed(monkeypatch, folder):
+    monkeypatch.setattr(cpu_cache, "is_as_imported", lambda: False)
+    assert_is_layer(ng.compile(save(layer())))
+    assert {entry.suffix for entry in folder.iterdir()} <= {".o"}
+
+
 @pytest.mark.parametrize("suffix", [".index", ".code", ".weights"])
 def test_a_damaged_entry_is_never_used(suffix, folder, work):
     ng.compile(path := save(layer()))
     (entry,) = folder.glob(f"*{suffix}")
     whole = entry.read_bytes()
     for damaged in (whole[:-1], whole[:99] + bytes([whole[99] ^ 64]) + whole[100:]):
+        entry.chmod(0o600)
         entry.write_bytes(damaged)
         work()
         assert_is_layer(ng.compile(path))
