@@ -27,6 +27,7 @@ conformance: $(VENV)/installed $(BENCH_VENV)/installed $(TENSORFLOW_VENV)/instal
 	$(BENCH_VENV)/bin/python -m pytest -q test/test_neon_pytorch.py
 	$(BENCH_VENV)/bin/python benchmarks/real_models.py
 	NGRAPH_TRAIN_EXAMPLES=1 $(VENV)/bin/pytest -q test/test_neon_examples.py
+	LOAD_ROUNDS=10 $(VENV)/bin/pytest -q test/test_load.py
 	STEPS=50 $(VENV)/bin/pytest -q test/test_mpi.py
 	$(VENV)/bin/mpiexec -n 3 $(VENV)/bin/python test/fuzz_ranks.py
 	$(VENV)/bin/python test/fuzz_profile.py
@@ -85,6 +86,7 @@ bench: $(BENCH_VENV)/installed
 	$(BENCH_VENV)/bin/python benchmarks/planning.py
 	$(BENCH_VENV)/bin/python benchmarks/graph_api.py
 	$(BENCH_VENV)/bin/python benchmarks/scaling.py
+	$(BENCH_VENV)/bin/python benchmarks/load.py
 
 install:
 	$(PYTHON) -m pip install .

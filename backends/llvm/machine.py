@@ -4,12 +4,13 @@ No pass runs but the inlining of formulas: the loops level has done the rest, an
 compile time.
 """
 
+import atexit
 import ctypes
 import mmap
 import re
 import threading
-from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -27,6 +28,23 @@ _library_numbers = count()
 _lock = threading.RLock()
 # A fork must not catch LLVM in mid-call on another thread, which may only be dropping a library.
 take_at_fork(_lock, ffi.lib._lock)
+_exiting = threading.Event()
+
+
+@atexit.register
+def _wait_for_daemons() -> None:
+    """Exiting destroys LLVM's tables, which would crash a thread that is still inside it."""
+    _exiting.set()
+    with _lock:
+        pass
+
+
+@contextmanager
+def _using_llvm() -> Iterator[None]:
+    with _lock:
+        if _exiting.is_set() and threading.current_thread() is not threading.main_thread():
+            raise SystemExit  # Which ends a thread quietly.
+        yield
 
 
 @cache
@@ -89,7 +107,7 @@ def _object_code(machine: Any, module: Any) -> bytes:
 
 
 def to_object(source: str, target: Target) -> bytes:
-    with _lock:
+    with _using_llvm():
         return _generate(source, target, _object_code)
 
 
@@ -105,19 +123,19 @@ def to_library_object(sources: Sequence[str], target: Target, exports: Collectio
             if value.linkage.name == "external" and not value.is_declaration and value.name not in exports:
                 value.visibility, value.linkage = "default", "internal"
 
-    with _lock:
+    with _using_llvm():
         return _generate(sources[0], target, _object_code, link)
 
 
 def to_objects(sources: Iterable[str], target: Target, threads: int) -> list[bytes]:
     """Other threads compile each source while the next is being written."""
-    with _lock:
+    with _using_llvm():
         _family(target.triple)
         return map_in_threads(lambda source: _generate(source, target, _object_code), sources, threads)
 
 
 def to_assembly(source: str, target: Target) -> str:
-    with _lock:
+    with _using_llvm():
         return str(_generate(source, target, llvm.TargetMachine.emit_assembly))
 
 
@@ -137,7 +155,7 @@ class Library:
             builder.add_object_img(code)
         for name in exports:
             builder.export_symbol(name)
-        with _lock:
+        with _using_llvm():
             self._tracker = builder.link(_jit(), f"ngraph{next(_library_numbers)}")
 
     def address(self, name: str) -> int:

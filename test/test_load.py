@@ -1,0 +1,171 @@
+"""Many threads, forks, and executables that are dropped. LOAD_ROUNDS=10 makes each test last longer."""
+
+import copy
+import gc
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import under_load
+from onnx_models import floats, ints, model, node, parsed
+from under_load import ROUNDS, scaling
+
+import ngraph as ng
+from ngraph.support.garbage import collection_paused
+from ngraph.support.threads import map_in_threads
+
+THREADS, CALLS = 8, 10_000
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
+
+
+@pytest.fixture(autouse=True)
+def as_users_run(monkeypatch, tmp_path):
+    monkeypatch.delenv("NGRAPH_VERIFY")
+    monkeypatch.setenv("NGRAPH_CACHE_DIR", str(tmp_path / "cache"))
+
+
+def together(work):
+    """They start at once, and are switched often."""
+    start, usual = threading.Barrier(THREADS), sys.getswitchinterval()
+    sys.setswitchinterval(1e-4)
+    try:
+        with ThreadPoolExecutor(THREADS) as pool:
+            return list(pool.map(lambda thread: (start.wait(), work(thread))[1], range(THREADS)))
+    finally:
+        sys.setswitchinterval(usual)
+
+
+def test_threads_call_one_executable_while_they_compile_and_drop_others():
+    w = floats(16, 16)
+    shared = ng.compile(model([node("MatMul", "x w")], {"x": ["N", 16]}, {"w": w}), threads=2)
+    inputs = [floats(n, 16) for n in (0, 1, 5, 64, 999)]
+    wanted = [x.astype(np.float64) @ w for x in inputs]
+
+    def work(thread):
+        for number in range(CALLS // THREADS):
+            which = (thread + number) % len(inputs)
+            assert np.abs(shared(inputs[which])[0] - wanted[which]).max(initial=0) < 1e-4
+            if number % (CALLS // THREADS // ROUNDS) == thread:
+                gain = np.float32(number)
+                other = ng.compile(model([node("Mul", "x g")], {"x": ["N", 16]}, {"g": gain}))
+                np.testing.assert_array_equal(other(inputs[which])[0], inputs[which] * gain)
+
+    together(work)
+    assert shared.stats.compilations == 1 and gc.isenabled()
+
+
+def test_threads_share_a_model_that_is_imported_for_each_input():
+    loaded = ng.load(parsed("g (float[A, B] x, int64[1] axis) => (y) { y = ReduceSum(x, axis) }"))
+    executables = [ng.compile(loaded) for _ in range(2)]
+
+    def work(thread):
+        for number in range(50 * ROUNDS):
+            x, axis = floats(2 + number % 7, 3 + thread), (thread + number) % 2
+            (y,) = executables[thread // 4](x, ints(axis))
+            np.testing.assert_allclose(y, x.sum(axis, keepdims=True), atol=1e-5)
+
+    together(work)
+    assert [each.stats.compilations for each in executables] == [2, 2]
+
+
+def test_threads_build_graphs_that_share_a_variable():
+    transformer, total = ng.transformers.make_transformer(), ng.variable([ng.make_axis(1000)])
+
+    def work(thread):
+        names = []
+        with ng.metadata(thread=thread):
+            for length in range(30 * ROUNDS):
+                x = ng.placeholder([ng.make_axis(9), axis := ng.make_axis(1)])
+                flat = ng.flatten(x)
+                axis.length = length
+                assert (flat.shape, flat.metadata) == ((9 * length,), {"thread": thread})
+                names += [flat.name, axis.name]
+        step = transformer.computation(ng.assign(total, total + 1 + thread % 2))
+        for _ in range(100 * ROUNDS):
+            step()
+        return names
+
+    names = [name for each in together(work) for name in each]
+    assert len(set(names)) == len(names)
+    assert set(transformer.get_tensor_view_value(total)) == {150 * ROUNDS * THREADS}
+
+
+def test_a_pause_that_ends_as_another_begins_leaves_the_collector_on(monkeypatch):
+    first = collection_paused()
+    first.__enter__()
+    monkeypatch.setattr(gc, "isenabled", lambda: bool(first.__exit__(None, None, None)))
+    with collection_paused():
+        monkeypatch.undo()
+    assert gc.isenabled()
+
+
+@pytest.mark.parametrize("most", [0, 3])
+def test_work_in_threads_keeps_its_order_and_its_errors(most):
+    before = threading.active_count()
+    assert map_in_threads(str, range(20), most) == list(map(str, range(20)))
+    for function, items in ((lambda n: 1 // n, range(-5, 5)), (str, (1 // n for n in range(-5, 5)))):
+        with pytest.raises(ZeroDivisionError):
+            map_in_threads(function, items, most)
+    assert threading.active_count() == before
+
+
+@on_linux
+@pytest.mark.parametrize("scene", ["forks", "pools", "exits", "no_threads"])
+def test_in_a_process_of_its_own(scene):
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", under_load.__file__, scene]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120 * ROUNDS)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("duplicate", [pickle.dumps, copy.deepcopy])
+def test_what_cannot_be_pickled_says_what_to_do(duplicate):
+    loaded, transformer = ng.load(scaling(2)), ng.transformers.make_transformer_factory("reference")()
+    for thing in (loaded, ng.compile(loaded, device="reference"), transformer.computation(ng.constant(1))):
+        with pytest.raises(ng.NGraphError, match=r"cannot be pickled or copied\. .* path"):
+            duplicate(thing)
+
+
+@on_linux
+def test_a_dropped_executable_is_freed_at_once(tmp_path):
+    def held():
+        maps = Path("/proc/self/maps").read_text().splitlines()
+        code = [line.split()[0].split("-") for line in maps if line.split()[1:5:3] == ["r-xp", "0"]]
+        return (
+            sum(int(end, 16) - int(start, 16) for start, end in code),
+            sum(str(tmp_path) in line for line in maps),
+            *(len(os.listdir(f"/proc/self/{what}")) for what in ("fd", "task")),
+        )
+
+    def use():
+        weights = {"w": floats(64, 4099)}
+        nodes = [node("MatMul", "x w", "h"), node("Gather", "h i")]
+        executable = ng.compile(model(nodes, {"x": ["N", 64], "i": ints(0)}, weights), threads=1)
+        executable(x := floats(3, 64), ints(2))
+        for wrong in ((x, ints(3)), (x[0], ints(0))):
+            with pytest.raises(ng.NGraphError):
+                executable(*wrong)
+        return held(), weakref.ref(executable), weakref.ref(x)
+
+    use()
+    gc.collect()
+    with collection_paused():
+        before = held()
+        during, *references = use()
+        assert [reference() for reference in references] == [None, None]
+        assert all(np.greater(during, before)[:3]) and all(np.less_equal(held(), before))
+
+
+def test_a_dropped_computation_is_freed_at_once():
+    with collection_paused():
+        transformer, total = ng.transformers.make_transformer(), ng.variable([ng.make_axis(9)])
+        (step := transformer.computation(ng.assign(total, total + 1)))()
+        references = list(map(weakref.ref, (step._executable, transformer._memory_of(total), transformer)))
+        del transformer, step
+        assert [reference() for reference in references] == [None] * 3

@@ -1,0 +1,162 @@
+"""Scenes for test_load.py that need a process of their own. The argument names one."""
+
+import atexit
+import faulthandler
+import gc
+import multiprocessing
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+import ngraph as ng
+
+ROUNDS = int(os.environ.get("LOAD_ROUNDS", "1"))
+X = np.ones(2**18, np.float32)
+
+
+def scaling(factor):
+    """With enough work for the pool."""
+    tensor = "!axes.tensor<N:?, f32>"
+    return f"""func.func @f(%x: {tensor}) -> {tensor} {{
+      %c = axes.constant {factor:.1f} : !axes.tensor<f32>
+      %y = axes.mul %x, %c : {tensor}
+      func.return %y : {tensor}
+    }}"""
+
+
+def compile_and_call(factor):
+    assert (ng.compile(scaling(factor), threads=2)(X)[0] == factor).all()
+    return factor
+
+
+def for_ever(*works):
+    def repeat(work):
+        for number in count():
+            work(number)
+
+    for work in works:
+        threading.Thread(target=repeat, args=(work,), daemon=True).start()
+
+
+def in_child(work):
+    if not (child := os.fork()):
+        try:
+            work()
+        except BaseException:
+            sys.excepthook(*sys.exc_info())
+            os._exit(1)
+        os._exit(0)
+    for _ in range(6000):
+        if (ended := os.waitpid(child, os.WNOHANG))[0]:
+            assert ended[1] == 0, ended
+            return
+        time.sleep(0.01)
+    os.kill(child, 9)
+    raise TimeoutError("the child hangs")
+
+
+def forks():
+    for_ever(compile_and_call)
+    time.sleep(0.1)
+    in_child(lambda: compile_and_call(-1))  # While the other thread imports the compiler.
+
+    double, transformer = ng.compile(scaling(2), threads=2), ng.transformers.make_transformer()
+    total = ng.variable([ng.make_axis(2**20)], initial_value=0)
+    step = transformer.computation(ng.assign(total, total + 1))
+
+    def check():
+        assert gc.isenabled() and (double(X)[0] == 2).all()
+        step()
+        assert len(set(transformer.get_tensor_view_value(total)[::999])) == 1
+        compile_and_call(-2)
+
+    for_ever(lambda _: double(X), lambda _: step(), lambda n: ng.sum(ng.placeholder([ng.make_axis(n)])))
+    for _ in range(3 * ROUNDS):
+        time.sleep(0.05)
+        in_child(check)
+
+
+def pools():
+    compile_and_call(3)
+    fork_while_llvm_is_held()
+    for method in ("fork", "forkserver", "spawn"):
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            assert pool.apply(compile_and_call, [4]) == 4
+            with suppress(ng.NGraphError):
+                pool.apply(ng.compile, [scaling(3)], {"threads": 0})
+                raise AssertionError("an error did not come back")
+
+
+def fork_while_llvm_is_held():
+    """As it is when another thread drops an executable."""
+    from llvmlite.binding import ffi
+
+    def hold():
+        with ffi.lib._lock:
+            held.set()
+            time.sleep(0.3)
+
+    held = threading.Event()
+    threading.Thread(target=hold).start()
+    held.wait()
+    in_child(lambda: compile_and_call(2))
+
+
+def exits():
+    """Each child ends as a script does, with daemons in mid-call and mid-compile."""
+    atexit.register(lambda: inside and print("a daemon is left inside LLVM", file=sys.stderr))
+    from ngraph.backends.llvm import machine
+
+    def slowly(*arguments, real=machine._object_code):
+        inside.append(True)
+        time.sleep(0.1)
+        return real(*arguments), inside.pop()
+
+    double, inside = ng.compile(scaling(2), threads=2), []
+    for _ in range(ROUNDS):
+        if not (child := os.fork()):
+            machine._object_code = lambda *arguments: slowly(*arguments)[0]
+            for_ever(lambda _: double(X), lambda _: double(X), lambda _: compile_and_call(os.getpid()))
+            while not inside:
+                time.sleep(0.01)
+            sys.exit()
+        assert os.waitpid(child, 0)[1] == 0
+
+    def outlive():
+        threading.main_thread().join()
+        compile_and_call(-5)
+
+    threading.Thread(target=outlive).start()
+
+
+def no_threads():
+    """None can start, since each would get a stack larger than any memory."""
+    import ctypes
+
+    libc, attributes = ctypes.CDLL(None), ctypes.create_string_buffer(128)
+    libc.pthread_attr_init(attributes)
+    libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(2**62))
+    assert libc.pthread_setattr_default_np(attributes) == 0
+    with suppress(RuntimeError):
+        threading.Thread().start()
+        raise AssertionError("a thread started")
+    before, values = os.listdir("/proc/self/task"), np.arange(2**20, dtype=np.float32)
+    axis = ng.make_axis(len(values))
+    x = ng.placeholder([axis])
+    for _ in range(2):  # The second checks its weights in the cache.
+        transformer = ng.transformers.make_transformer_factory("cpu", threads=4)()
+        assert (transformer.computation(x + ng.constant(values, [axis]), x)(values) == 2 * values).all()
+    assert os.listdir("/proc/self/task") == before
+    assert ".weights" in {path.suffix for path in Path(os.environ["NGRAPH_CACHE_DIR"]).glob("*/*")}
+
+
+if __name__ == "__main__":
+    if sys.argv[1] != "exits":  # Whose children would wait for its thread.
+        faulthandler.dump_traceback_later(100 * ROUNDS, exit=True)
+    globals()[sys.argv[1]]()
