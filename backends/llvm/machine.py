@@ -11,7 +11,7 @@ import re
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, lru_cache
 from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,6 +22,9 @@ from llvmlite.binding import ffi
 from ngraph.support.forks import take_at_fork
 from ngraph.support.targets import Target
 from ngraph.support.threads import map_in_threads
+
+LIBRARIES_IN_A_JIT = 64
+"""A JIT keeps 9 KB of each library that is dropped, for as long as it lasts."""
 
 _Code = TypeVar("_Code")
 _library_numbers = count()
@@ -139,8 +142,9 @@ def to_assembly(source: str, target: Target) -> str:
         return str(_generate(source, target, llvm.TargetMachine.emit_assembly))
 
 
-@cache
-def _jit() -> Any:
+@lru_cache(1)
+def _jit(generation: int) -> Any:
+    """Its libraries share in owning it, so an old one goes with the last of them."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.create_lljit_compiler()
@@ -156,7 +160,8 @@ class Library:
         for name in exports:
             builder.export_symbol(name)
         with _using_llvm():
-            self._tracker = builder.link(_jit(), f"ngraph{next(_library_numbers)}")
+            number = next(_library_numbers)
+            self._tracker = builder.link(_jit(number // LIBRARIES_IN_A_JIT), f"ngraph{number}")
 
     def address(self, name: str) -> int:
         return int(self._tracker[name])
