@@ -15,8 +15,8 @@ func.func private @f() {
 
 // -----
 
-// CHECK: :[[# @LINE + 1]]:1: func.func: the CUDA back end does not support the type memref<?xi128>
-func.func private @f(%n: index, %x: memref<?xi128>) {
+// CHECK: :[[# @LINE + 1]]:1: func.func: the CUDA back end does not support the type memref<?xi7>
+func.func private @f(%n: index, %x: memref<?xi7>) {
   loops.grid %n of 32 {
   ^body(%block: index, %thread: index):
   }
