@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from ngraph.support.cgroups import cgroup_bytes
 from ngraph.support.errors import NGraphError
 from ngraph.support.units import amount
 
@@ -32,7 +33,4 @@ def _installed() -> int:
     memory, swap = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), 0
     with suppress(OSError):
         swap = 1024 * sum(int(line.split()[2]) for line in Path("/proc/swaps").read_text().splitlines()[1:])
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):  # No such cgroup version, or "max".
-            memory = min(memory, int(Path("/sys/fs/cgroup", name).read_text()))
-    return memory + swap
+    return min(memory, cgroup_bytes() or memory) + swap

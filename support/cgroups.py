@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 _QUOTA_FILES = (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
@@ -11,7 +12,7 @@ _QUOTA_FILES = (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
 def cgroup_cores(process: Path = Path("/proc/self")) -> int | None:
     """The tightest quota, rounded up."""
     cores = []
-    for folder in cgroup_folders("cpu", process):
+    for folder in _folders("cpu", process):
         for files in _QUOTA_FILES:
             try:
                 quota, period = (int(word) for file in files for word in (folder / file).read_text().split())
@@ -22,7 +23,17 @@ def cgroup_cores(process: Path = Path("/proc/self")) -> int | None:
     return min(cores, default=None)
 
 
-def cgroup_folders(controller: str, process: Path = Path("/proc/self")) -> Iterator[Path]:
+def cgroup_bytes(process: Path = Path("/proc/self")) -> int | None:
+    """The tightest limit on memory."""
+    limits = []
+    for folder in _folders("memory", process):
+        for file in ("memory.max", "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):
+                limits.append(int((folder / file).read_text()))
+    return min(limits, default=None)
+
+
+def _folders(controller: str, process: Path = Path("/proc/self")) -> Iterator[Path]:
     """The process's own group and each that it can see above it, whose limits bind it too."""
     try:
         groups, mounts = (os.fsdecode((process / name).read_bytes()) for name in ("cgroup", "mountinfo"))

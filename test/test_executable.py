@@ -14,7 +14,7 @@ from graphs import relative_error
 
 import ngraph as ng
 from ngraph.support import settings
-from ngraph.support.cgroups import cgroup_cores
+from ngraph.support.cgroups import cgroup_bytes, cgroup_cores
 from ngraph.transforms.pipeline import OPTIONAL
 
 MLP = Path(__file__).with_name("fixtures") / "mlp_v1.mlir"
@@ -294,6 +294,15 @@ def test_the_tightest_cgroup_quota_is_found(tmp_path, version, files, cores):
         (tmp_path / "mount" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "mount" / name).write_text(text)
     assert cgroup_cores(tmp_path) == cores
+
+
+def test_the_tightest_cgroup_memory_limit_is_found(tmp_path):
+    (tmp_path / "cgroup").write_text(V2[0])
+    (tmp_path / "mountinfo").write_text(V2[1].format(tmp_path))
+    (tmp_path / "a" / "b").mkdir(parents=True)
+    for folder, limit in {".": "9000", "a": "4000", "a/b": "max"}.items():
+        (tmp_path / folder / "memory.max").write_text(f"{limit}\n")
+    assert cgroup_bytes(tmp_path) == 4000
 
 
 @pytest.mark.parametrize(("allowed", "quota", "threads"), [(6, None, 6), (6, 4, 4), (3, 4, 3)])

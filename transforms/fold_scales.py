@@ -7,7 +7,7 @@ Axes level in and out. The products are new ops, so a weight that is shared stay
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
@@ -150,7 +150,7 @@ class GatherBiases(RewritePattern):
 class FoldScales(Pass):
     name = "fold-scales"
     level = AXES
-    weights: Mapping[str, Array] | None = None
+    weights: Mapping[str, Array] | None = field(default=None, repr=False)
     """Where they are known, a scale among them that is extreme or not finite stays apart."""
 
     def run(self, module: ModuleOp) -> None:

@@ -169,7 +169,7 @@ def _assigned(statement: ast.Assign | ast.AnnAssign, in_class_body: bool) -> Ite
 
 def options(kind: type) -> str:
     """Of a pass or an output format, as `ngraph-opt` takes them."""
-    listed = " ".join(f"{field.name}={field.default}" for field in fields(kind))
+    listed = " ".join(f"{field.name}={field.default}" for field in fields(kind) if field.repr)
     return f"{{{listed}}}" if listed else ""
 
 
