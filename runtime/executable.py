@@ -70,6 +70,7 @@ class Executable:
     outputs: tuple[TensorSpec, ...]
     _model: Model | None = None
     """Kept only if it has variables, to be saved with their later values."""
+    _variables: Sequence[Array] = ()
 
     def __init__(self, model: Model | Restored, device: str | Device, options: Options) -> None:
         self.inputs, self.outputs = model.inputs, model.outputs
