@@ -21,6 +21,7 @@ from ngraph.runtime.profiling.report import Profile
 from ngraph.runtime.program import Program
 from ngraph.runtime.samples import random_inputs
 from ngraph.runtime.snapshots import without_prints
+from ngraph.sources import is_torch_module
 from ngraph.support.errors import ArgumentError
 from ngraph.support.forks import forks_deferred
 
@@ -43,11 +44,24 @@ def profile(
     source: anything that `compile` takes, with its options; or a transformer's computation, which is
         profiled on that device, and on a copy of its variables.
     inputs: an array, a tuple by position, or a dict as for a call. By default they are random.
+        A PyTorch module needs these or `example_inputs`, and either serves for both.
     hardware: the name of a hardware profile or a TOML file, or several to compare.
     seconds: about how long to repeat the call for.
     """
     chips = checked_hardware(hardware)
+    inputs, options = as_examples(source, inputs, options)
     return prepare(source, options).profile(inputs, chips, seconds)
+
+
+def as_examples(source: Any, inputs: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """A PyTorch module that has no `example_inputs` takes its inputs as those, and then runs on them."""
+    if not is_torch_module(source) or options.get("example_inputs") is not None:
+        return inputs, options
+    if inputs is None:
+        raise ArgumentError(
+            f"{type(source).__name__} is a PyTorch module, which must be run to be read; give inputs"
+        )
+    return None, options | {"example_inputs": inputs}
 
 
 def checked_hardware(hardware: Chip | Iterable[Chip]) -> list[Hardware]:
@@ -82,11 +96,8 @@ class Prepared:
         check_seconds(seconds)
         executable = self.profiler.executable
         if inputs is None:
-            inputs = tuple(
-                (
-                    executable._example_inputs() or random_inputs(executable.inputs, self.inputs_option)
-                ).values()
-            )
+            inputs = executable._example_inputs() or random_inputs(executable.inputs, self.inputs_option)
+            inputs = tuple(inputs.values())
         elif self.computation and isinstance(inputs, Mapping):
             inputs = self.computation._fed((), inputs)
         if isinstance(inputs, Mapping):
@@ -104,15 +115,9 @@ def prepare(source: Any, options: dict[str, Any], keeps_text: bool = False) -> P
         return replace(
             prepare_program(compiled._transformer, compiled._program, keeps_text), computation=source
         )
-    name, loading = (
-        options.get("device", "cpu"),
-        [options.get(key) for key in ("outputs", "shapes", "example_inputs")],
-    )
-    settings = {
-        key: value
-        for key, value in options.items()
-        if key not in ("device", "outputs", "shapes", "example_inputs")
-    }
+    settings = dict(options)
+    name = settings.pop("device", "cpu")
+    loading = [settings.pop(key, None) for key in ("outputs", "shapes", "example_inputs")]
     checked = checked_options(name, **settings)
     profiler = Profiler(
         lambda device: executable_for(source, device, checked, *loading), DEVICES[name](), name, keeps_text

@@ -10,7 +10,15 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ngraph.profiling import Chip, Prepared, check_seconds, checked_hardware, prepare, prepare_program
+from ngraph.profiling import (
+    Chip,
+    Prepared,
+    as_examples,
+    check_seconds,
+    checked_hardware,
+    prepare,
+    prepare_program,
+)
 from ngraph.runtime.profiling.hardware import DEFAULT
 from ngraph.runtime.profiling.report import Profile
 from ngraph.runtime.program import Program
@@ -46,6 +54,7 @@ def view(
     ones, the page says so in place of the profile.
     """
     viewer = Viewer(path, hardware, seconds)
+    inputs, options = as_examples(source, inputs, options)
     viewer.write(prepare(source, options, viewer.is_page), title_of(source), inputs)
 
 

@@ -130,6 +130,16 @@ def test_lengths_divide_as_in_python(function):
     check(ng.compile(module := Function(function), example_inputs=torch.ones(2, 7)), module, (2, 7), (3, 12))
 
 
+def test_a_module_is_profiled_and_drawn_on_its_inputs(tmp_path):
+    module, x = nn.Linear(16, 8, bias=False), torch.ones(4, 16)
+    assert ng.profile(module, x, seconds=0).flops == 2 * 4 * 16 * 8
+    assert ng.profile(module, x[:2], example_inputs=x, seconds=0).flops == 2 * 2 * 16 * 8
+    ng.view(module, tmp_path / "m.dot", x)
+    assert "digraph" in (tmp_path / "m.dot").read_text()
+    with pytest.raises(ng.NGraphError, match="give inputs"):
+        ng.profile(module)
+
+
 def test_a_mistranslation_is_reported():
     module = nn.AvgPool2d(2, divisor_override=1)
     with pytest.warns(RuntimeWarning, match="the output 'output' differs from AvgPool2d's own"):
