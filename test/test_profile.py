@@ -119,6 +119,32 @@ def test_a_split_sum_counts_once():
     ]
 
 
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+@pytest.mark.parametrize(
+    ("side", "taps", "attributes"),
+    [
+        (1, 4, {}),
+        (4, 3, {"strides": [2, 2]}),
+        (4, 4, {"strides": [2, 2], "pads": [1] * 4}),
+        (4, 3, {"strides": [2, 2], "dilations": [2, 2]}),
+    ],
+)
+def test_a_transposed_convolution_counts_each_input_for_each_tap(device, side, taps, attributes):
+    x, weights = floats(1, 6, side, side), {"w": floats(6, 5, taps, taps)}
+    proto = model([node("ConvTranspose", "x w", group=2, **attributes)], {"x": x}, weights)
+    assert profiled(proto, x, device=device).flops == 2 * x.size * 5 * taps**2
+
+
+@pytest.mark.parametrize(("taps", "stride", "padding"), [(3, 2, 1), (1, 2, 0)])
+def test_each_gradient_of_a_convolution_counts_as_much_as_it(taps, stride, padding):
+    x = ng.placeholder([ng.make_axis(8, name) for name in "NCHW"])
+    y = neon.Convolution((taps, taps, 8), neon.GaussianInit(), strides=stride, padding=padding)(x)
+    error, (w,) = ng.placeholder(y.axes), y.variables()
+    for result in (y, ng.deriv(y, x, error), ng.deriv(y, w, error)):
+        run = ng.transformers.make_transformer().computation(result, x, error)
+        assert profiled(run).flops == 2 * y.axes.size * 8 * taps**2
+
+
 def test_turning_fusion_off_raises_the_traffic():
     fused, apart = (profiled(MLP, np.zeros((256, 20)), disable=names) for names in ((), "fusion"))
     assert fused.flops == apart.flops

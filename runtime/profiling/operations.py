@@ -9,9 +9,9 @@ from xdsl.ir import Operation
 
 from ngraph.dialects import kernels, scalars
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.tensor_axes.base import union
+from ngraph.dialects.tensor_axes.base import type_of, union, without
 from ngraph.support.dtypes import NAMES, Array
-from ngraph.support.lengths import Length, product
+from ngraph.support.lengths import Length, minimum, product
 
 _FREE = ("cast", "bitcast", "stop_gradient")
 
@@ -34,8 +34,7 @@ def defined(op: Operation) -> Iterator[Arithmetic]:
         case axes.DotOp():
             yield from (Arithmetic(f, type, product(union(op.input_types).values())) for f in ("mul", "add"))
         case axes.ConvOp():
-            depth = product(op.input_types[1].lengths[name] for name in op.over.data + op.taps)
-            yield from (Arithmetic(f, type, size * depth) for f in ("mul", "add"))
+            yield from (Arithmetic(f, type, _products(op)) for f in ("mul", "add"))
         case axes.ReduceOp():
             yield Arithmetic(scalars.REDUCTIONS[op.kind.data].function, type, op.input_types[0].size)
         case axes.PoolOp():
@@ -44,6 +43,25 @@ def defined(op: Operation) -> Iterator[Arithmetic]:
             yield Arithmetic("add", type, size)
         case axes.ScatteringOp() if op.reduction:
             yield Arithmetic(op.reduction.function, type, op.input_types[1].size)
+
+
+def _products(op: axes.ConvOp) -> Length:
+    """Transposes and gradients are written as plain convolutions, padded before and cropped after.
+
+    So only the positions that are kept count, and no more than the input has elements before its padding.
+    """
+    seen, y = without(op.windowed_type().lengths, op.taps), op.result
+    sliding = {window.along for window in op.windows.data}
+    while isinstance(crop := y.get_user_of_unique_use(), axes.SliceOp) and crop.along.data in sliding:
+        seen[crop.along.data], y = crop.count, crop.result
+    positions, x = minimum(product(seen.values()), type_of(op.x).size), op.x
+    while isinstance(view := x.owner, axes.ViewOp) and not _repeats(view):
+        positions, x = minimum(positions, view.source.size), view.operands[0]
+    return positions * product(without(type_of(op.filter).lengths, type_of(op.x).names).values())
+
+
+def _repeats(view: axes.ViewOp) -> bool:
+    return isinstance(view, axes.BroadcastOp) and view.type.size != view.source.size
 
 
 def executed(op: kernels.BodyOp) -> Iterator[Arithmetic]:
