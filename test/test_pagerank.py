@@ -76,6 +76,13 @@ def test_it_can_be_profiled():
     assert all("pagerank.py:" in source for kernel in each_step for source in kernel.sources)
 
 
+def test_both_kernels_of_a_split_scatter_have_its_line():
+    computation, inputs = EXAMPLE["pagerank"](*EXAMPLE["random_graph"](100, 70_000)[:2], 100, max_steps=2)
+    scattering, adding, *_ = ng.profile(computation, inputs, seconds=0).kernels
+    assert "part" in scattering.results[0]
+    assert adding.sources == scattering.sources != ()
+
+
 def test_an_edge_list_file(tmp_path, monkeypatch, capsys):
     text = b"# Directed graph\r\n# FromNodeId\tToNodeId\r\n7\t9000000000\r\n\r\n30 9000000000\r\n"
     (path := tmp_path / "edges.txt.gz").write_bytes(gzip.compress(text))

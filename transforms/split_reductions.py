@@ -176,6 +176,8 @@ class SplitScatter(RewritePattern):
             partial = body.read(first.results[0], [number, *copy.at.data])
             total = body.apply(reduction.function, [total, partial], table.dtype)
         body.write(total, copy.tensor, copy.at.data)
+        for inner in body.block.ops:  # The rewriter locates only the ops that it inserts.
+            inner.location = updating.location
         op.set_axes(op.lengths | copying.lengths)
         rewriter.erase(copying)
 
