@@ -1,6 +1,7 @@
 """`ngraph export`: C libraries for this machine and others, and WebAssembly."""
 
 import ctypes
+import os
 import platform
 import re
 import shutil
@@ -144,7 +145,7 @@ def test_state_measured_outputs_and_errors(counter, tmp_path):
     x, total, noise = np.float32([1, -2, 3]), np.zeros((), np.float32), np.zeros(2, np.float32)
     places, count, shape = np.zeros(3, np.int64), np.zeros((), np.int64), np.zeros(2, np.int64)
 
-    def run(length=3, place=2, capacity=3, context=context):
+    def run(length=3, place=2, capacity=3, context=context, x=x, places=places, noise=noise):
         return call("run", context, length, x, np.array(place), total, places, capacity, count, noise)
 
     for _ in range(2):
@@ -158,12 +159,39 @@ def test_state_measured_outputs_and_errors(counter, tmp_path):
         Error.BAD_LENGTH,
         Error.BAD_ARGUMENT,
     ]
+    assert [run(x=None), run(places=None), run(noise=None)] == [Error.BAD_ARGUMENT] * 3
+    assert run(places=None, capacity=0) == Error.TOO_SMALL
+    assert b"out of range" in call("error", run(length=0, x=None))
     assert call("output_shape", context, 3, 3, shape) == Error.BAD_ARGUMENT
     assert [call("error", code) for code in (0, 999, -999)] == [
         b"success",
         *[b"there is no such error code"] * 2,
     ]
     call("destroy", context)
+
+
+@needs("cc")
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_by_default_there_is_a_thread_for_each_allowed_core(tmp_path):
+    g = Graph()
+    call, (x,) = Library(exported(g.model(g.apply("exp", g.input(N=2**20))), tmp_path), "net"), g.feed()
+    allowed, context, y = os.sched_getaffinity(0), ctypes.c_void_p(), np.empty_like(x)
+    for cores in (1, 2):
+        os.sched_setaffinity(0, sorted(allowed)[:cores])
+        try:
+            assert call("create", ctypes.byref(context), tmp_path / "net.weights", 0) == 0
+        finally:
+            os.sched_setaffinity(0, allowed)
+        before = set(os.listdir("/proc/self/task"))
+        assert call("run", context, x, y) == 0
+        assert len(set(os.listdir("/proc/self/task")) - before) == cores - 1
+        call("destroy", context)
+
+
+@pytest.mark.parametrize("name", ["m", "timer", "pthread", "ngraph"])
+def test_a_name_that_the_system_uses_is_refused(counter, tmp_path, name):
+    with pytest.raises(ng.NGraphError, match="that no library has"):
+        exported(counter, tmp_path, name=name)
 
 
 def test_without_a_linker_the_object_is_written(tmp_path, monkeypatch, capsys):

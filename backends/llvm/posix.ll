@@ -4,9 +4,28 @@ declare ptr @fopen(ptr, ptr)
 declare i64 @fread(ptr, i64, i64, ptr)
 declare i32 @ferror(ptr)
 declare i32 @fclose(ptr)
+declare i32 @sched_getaffinity(i32, i64, ptr)
 declare i64 @sysconf(i32)
 
 @binary = private constant [4 x i8] c"rbe\00"
+
+; Those that this thread may run on. A machine may have more than the set holds, and then it is all that are online.
+define internal i64 @allowed_cores() nounwind {
+entry:
+  %set = alloca <16 x i64>
+  %error = call i32 @sched_getaffinity(i32 0, i64 128, ptr %set)
+  %known = icmp eq i32 %error, 0
+  br i1 %known, label %count, label %all
+count:
+  %words = load <16 x i64>, ptr %set
+  %counts = call <16 x i64> @llvm.ctpop.v16i64(<16 x i64> %words)
+  %allowed = call i64 @llvm.vector.reduce.add.v16i64(<16 x i64> %counts)
+  ret i64 %allowed
+all:
+  ; _SC_NPROCESSORS_ONLN
+  %online = call i64 @sysconf(i32 84)
+  ret i64 %online
+}
 
 ; It must run on any CPU, so that it can refuse one.
 define i32 @${NAME}_create(ptr %result, ptr %path, i32 %asked) nounwind $BASELINE {
@@ -31,8 +50,7 @@ open:
 unreadable:
   ret i32 $CANNOT_READ
 make:
-  ; _SC_NPROCESSORS_ONLN
-  %cores = call i64 @sysconf(i32 84)
+  %cores = call i64 @allowed_cores()
   %given = icmp sgt i32 %asked, 0
   %wide = sext i32 %asked to i64
   %wanted = select i1 %given, i64 %wide, i64 %cores

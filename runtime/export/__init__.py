@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import re
 from pathlib import Path
 
@@ -33,12 +34,13 @@ _X86_LEVELS = {
     "x86-64-v4": (_SSE4 + _AVX, _AVX2 + _AVX512, (1, 2, 5, 6, 7)),
 }
 """The bits that each needs: in ECX of CPUID's leaf 1, in EBX of its leaf 7, and in XCR0."""
+_FUNCTIONS = ("run", "output_shape", "destroy", "error")
 _FOR_JAVASCRIPT = ["ngraph_make", "ngraph_weights", "ngraph_has_weights", "ngraph_allocate", "free"]
 
 
 def export(model: Model, name: str, folder: Path, options: Options) -> str | None:
     """Gives what the user must do to finish, if there is no linker."""
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or name in ("ngraph", "pthread"):
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or _is_taken(name):
         raise ArgumentError(f"the name must be a C identifier that no library has, such as net, not {name!r}")
     # The host stands for its family, whose instructions a library can check for.
     family = host_family() if options.target == "host" else str(options.target)
@@ -64,7 +66,7 @@ def export(model: Model, name: str, folder: Path, options: Options) -> str | Non
         runtime = _runtime(
             described, family, target, len(block), weights.checksum(block), len(emitted.complaints)
         )
-        exports = [f"{name}_{function}" for function in ("run", "output_shape", "destroy", "error")]
+        exports = [f"{name}_{function}" for function in _FUNCTIONS]
         exports += [f"{name}_kept", *_FOR_JAVASCRIPT] if target.is_wasm else [f"{name}_create"]
         sources = [emitted.source, runtime, wrappers(described, offsets, emitted.complaints, target.is_wasm)]
         files = {"o": to_library_object(sources, target, exports), "weights": block.tobytes()}
@@ -82,6 +84,13 @@ def export(model: Model, name: str, folder: Path, options: Options) -> str | Non
     if target.is_wasm:
         return link_wasm(folder / f"{name}.o", folder / f"{name}.wasm", exports)
     return link_library(folder / f"{name}.o", folder / f"lib{name}.so", target)
+
+
+def _is_taken(name: str) -> bool:
+    """A `libm.so` would hide the system's, and a `timer_create` would replace the C library's."""
+    loaded = ctypes.CDLL(None)
+    clashes = (hasattr(loaded, f"{name}_{function}") for function in ("create", *_FUNCTIONS))
+    return name in ("ngraph", "c", "m") or any(clashes)
 
 
 def _runtime(

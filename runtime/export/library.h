@@ -25,10 +25,11 @@ $errors
 typedef struct ${name}_context ${name}_context;
 
 /* Checks the CPU and reads $name.weights, of which the context keeps a copy. On failure *context is NULL.
- * `threads` counts the caller's. With 0 there is one for each core. */
+ * `threads` counts the caller's. With 0 there is one for each core that the caller may run on. */
 int ${name}_create(${name}_context **context, const char *weights_path, int threads);
 
 /* Tensors are dense and row-major, and outputs overlap nothing. A float of 16 bits or fewer is passed as its bits.
+ * Only an empty tensor may be NULL.
  *
 $tensors *
  * An output whose size depends on the data takes a capacity and gives a count, both in elements. If it does not

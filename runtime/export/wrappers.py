@@ -91,6 +91,9 @@ class _Wrapper(Builder):
         self.enter(SHAPES, [*self.lengths.values(), *measured, table])
         return table
 
+    def elements(self, table: Value, number: int) -> Value:
+        return self.word(table, I64(number * _row_length(self.model) + _ELEMENTS))
+
     def place(self, table: Value, number: int, kept: Kept) -> Value:
         """Where the latest call left an output."""
         offset = self.word(table, I64(number * _row_length(self.model) + _OFFSET))
@@ -120,6 +123,13 @@ def _run(module: Value, model: Description, offsets: Sequence[int]) -> None:
     block, calls, variables = build.part("weights"), build.part("calls"), len(offsets) - len(main.weights)
     held = [build.address(block, I64(offset), I8) for offset in offsets]
     build.clear_notes()
+    table = build.shapes()
+    for number, (pointer, *room) in enumerate(
+        [*outputs, *([x] for x in inputs)]
+    ):  # An empty one may be null.
+        elements = room[0] if room else build.elements(table, number)
+        with build.if_then(build.icmp_signed(">", elements, I64(0))):
+            build.refuse_null(pointer)
     code = build.enter(
         main.name,
         [
@@ -136,7 +146,7 @@ def _run(module: Value, model: Description, offsets: Sequence[int]) -> None:
     table, code = build.shapes() if kept else None, I32(0)
     for number, place in kept.items():
         y, (destination, capacity, count_at) = model.outputs[number], outputs[number]
-        count = build.word(table, I64(number * _row_length(model) + _ELEMENTS))
+        count = build.elements(table, number)
         build.write(count, count_at)
         with build.if_then(fits := build.icmp_signed("<=", count, capacity)):
             build.copy(
@@ -176,9 +186,8 @@ def _constant(module: Value, name: str, value: Value) -> Value:
 def wrappers(model: Description, offsets: Sequence[int], complaints: Sequence[str], is_wasm: bool) -> str:
     module = ir.Module()
     _run(module, model, offsets)
-    _output_shape(
-        module, model, len(model.tensors if is_wasm else model.outputs)
-    )  # JavaScript checks inputs.
+    shaped = model.tensors if is_wasm else model.outputs  # JavaScript checks its inputs' shapes too.
+    _output_shape(module, model, len(shaped))
     if is_wasm:
         _kept(module, model)
     texts = [
