@@ -33,7 +33,7 @@ def cgroup_bytes(process: Path = Path("/proc/self")) -> int | None:
     return min(limits, default=None)
 
 
-def _folders(controller: str, process: Path = Path("/proc/self")) -> Iterator[Path]:
+def _folders(controller: str, process: Path) -> Iterator[Path]:
     """The process's own group and each that it can see above it, whose limits bind it too."""
     try:
         groups, mounts = (os.fsdecode((process / name).read_bytes()) for name in ("cgroup", "mountinfo"))

@@ -24,7 +24,6 @@ class Target:
     vector_bytes: int
     vector_registers: int
     l2_bytes: int
-    has_fma: bool = True
     multiprocessors: int = 0
     """A GPU has some. Its vector is the memory that a warp reads at once."""
 
@@ -38,12 +37,12 @@ class Target:
 
 _X86 = "x86_64-unknown-linux-gnu"
 _NAMED = {
-    "x86-64-v2": Target(_X86, "x86-64-v2", "", 16, 16, 256 * KIB, has_fma=False),
+    "x86-64-v2": Target(_X86, "x86-64-v2", "", 16, 16, 256 * KIB),
     "x86-64-v3": Target(_X86, "x86-64-v3", "", 32, 16, 512 * KIB),
     "x86-64-v4": Target(_X86, "x86-64-v4", "", 64, 32, 1024 * KIB),
     "aarch64": Target("aarch64-unknown-linux-gnu", "generic", "+neon", 16, 32, 512 * KIB),
     # It has no registers of its own. An engine on x86 has 16, and needs two beside a tile's.
-    "wasm32": Target("wasm32-unknown-unknown", "generic", "+simd128", 16, 14, 512 * KIB, has_fma=False),
+    "wasm32": Target("wasm32-unknown-unknown", "generic", "+simd128", 16, 14, 512 * KIB),
     "sm_80": Target("nvptx64", "sm_80", "", 128, 255, 40 * KIB * KIB, multiprocessors=108),
     "sm_90": Target("nvptx64", "sm_90", "", 128, 255, 50 * KIB * KIB, multiprocessors=132),
 }

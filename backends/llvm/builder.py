@@ -13,7 +13,7 @@ Value: TypeAlias = Any
 
 Body: TypeAlias = Callable[[Value, Sequence[Value]], Sequence[Value]]
 
-I1, I8, I32, I64 = map(ir.IntType, (1, 8, 32, 64))
+I8, I32, I64 = map(ir.IntType, (8, 32, 64))
 POINTER, VOID = ir.PointerType(), ir.VoidType()
 
 

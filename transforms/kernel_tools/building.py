@@ -128,10 +128,7 @@ def kernel_of(result: kernels.TensorType, fill: Fill) -> kernels.KernelOp:
     return kernel
 
 
-def copy_of(tensor: SSAValue, order: Sequence[str] | None = None) -> kernels.KernelOp:
-    """A kernel that copies a tensor into the layout with its axes in `order`, or into its own."""
-    source = kernels.type_of(tensor)
-    result = kernels.TensorType.of(
-        {name: source.lengths[name] for name in order or source.names}, source.dtype
-    )
-    return kernel_of(result, lambda body: body.read(tensor, [variable(name) for name in source.names]))
+def copy_of(tensor: SSAValue) -> kernels.KernelOp:
+    """A kernel that copies a tensor, in the same layout."""
+    type = kernels.type_of(tensor)
+    return kernel_of(type, lambda body: body.read(tensor, [variable(name) for name in type.names]))

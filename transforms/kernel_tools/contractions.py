@@ -121,10 +121,10 @@ class Contraction:
     def widens(self) -> bool:
         return kernels.dtype_of(self.left.read.tensor) != self.dtype
 
-    def fits_scratch(self, lines: int, room: int = MAX_PACKED_BYTES) -> bool:
+    def fits_scratch(self, lines: int) -> bool:
         """Whether a task has room to pack so many rows and columns."""
         depth = self.stage.volume
-        return isinstance(depth, int) and lines * depth * self.dtype.itemsize <= room
+        return isinstance(depth, int) and lines * depth * self.dtype.itemsize <= MAX_PACKED_BYTES
 
     def swapped(self) -> Contraction:
         return Contraction(self.stage, self.multiply, self.right, self.left)
