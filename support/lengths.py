@@ -14,7 +14,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
-from typing import TypeAlias, Union
+from typing import TypeAlias, Union, overload
 
 from ngraph.support.errors import NGraphError
 
@@ -309,8 +309,12 @@ def exact_quotient(value: Length, divisor: Length) -> Length | None:
     return quotient if rest == 0 else None
 
 
+@overload
+def ceildiv(value: int, divisor: int) -> int: ...
+@overload
+def ceildiv(value: Length, divisor: Length) -> Length: ...
 def ceildiv(value: Length, divisor: Length) -> Length:
-    return floordiv(value + divisor - 1, divisor)
+    return (value + divisor - 1) // divisor if divisor else 0
 
 
 def minimum(a: Length, b: Length) -> Length:

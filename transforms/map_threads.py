@@ -18,7 +18,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import IndicesAttr, LengthAttr
 from ngraph.dialects.functions import UNALIGNED, is_entry
-from ngraph.support.lengths import Length, atoms_within, terms, typical, variable
+from ngraph.support.lengths import Length, atoms_within, ceildiv, terms, typical, variable
 from ngraph.support.ranges import bounds
 from ngraph.support.targets import MAX_BLOCK_THREADS, WARP, WIDEST_ACCESS
 from ngraph.transforms.kernel_tools.contractions import Contraction
@@ -113,7 +113,7 @@ def _team(kernel: kernels.KernelOp) -> int:
         return WARP if points >= 256 else 256
     if sum(bool(stage.results) for stage in stages) not in (0, len(stages)):
         # A row is read again, so the rows in flight must be few enough to stay in cache.
-        return min(max(1 << (-(-steps // ROW_SHARE) - 1).bit_length(), WARP), MAX_BLOCK_THREADS)
+        return min(max(1 << (ceildiv(steps, ROW_SHARE) - 1).bit_length(), WARP), MAX_BLOCK_THREADS)
     return WARP if steps <= (4096 if points >= 4096 else 1024) else 256
 
 

@@ -18,7 +18,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import IndicesAttr, fresh_name
-from ngraph.support.lengths import Length, names, product, stride, substitute, typical
+from ngraph.support.lengths import Length, ceildiv, names, product, stride, substitute, typical
 from ngraph.support.targets import Target, find_cpu
 from ngraph.transforms.kernel_tools.constants import Constants, counter_around, is_invariant
 from ngraph.transforms.kernel_tools.contractions import ROW_LANES, Contraction, Operand, even_tiles
@@ -35,10 +35,6 @@ SKIPPING_PAYS = 0.85
 MAX_COUNTED = 2**16
 
 
-def _ceildiv(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 class Plan(NamedTuple):
     cycles: float
     """For one point of the batch axes."""
@@ -53,13 +49,11 @@ def register_tile(rows: int, columns: int, lanes: int, target: Target) -> Plan:
         # One register for each sum, one for each vector of the panel, and one for a row's element.
         tallest = min((target.vector_registers - vectors - 1) // vectors, ROW_LANES)
         if tallest:
-            tiles = _ceildiv(rows, tallest)
+            tiles = ceildiv(rows, tallest)
             height = rows / tiles
             step = max(height * vectors / 2, (height + vectors) / 2, FMA_LATENCY) + (height + vectors) / 20
             plans.append(
-                Plan(
-                    tiles * _ceildiv(columns, vectors * lanes) * step, _ceildiv(rows, tiles), vectors * lanes
-                )
+                Plan(tiles * ceildiv(columns, vectors * lanes) * step, ceildiv(rows, tiles), vectors * lanes)
             )
     return min(plans)
 
@@ -103,10 +97,10 @@ class TileContraction(RewritePattern):
         if cycles > SKIPPING_PAYS * plan.cycles:
             return None
         if columns * _depth(contraction) * contraction.dtype.itemsize > self.target.l2_bytes // 2:
-            return (tile.rows, tile.columns), (_ceildiv(images, tile.rows), 1), positions
+            return (tile.rows, tile.columns), (ceildiv(images, tile.rows), 1), positions
         # The filter stays in cache, so finish a row of a few images at a time.
         width = typical(kernel.lengths[positions[-1]])
-        return (tile.rows, tile.columns), (width, 1, _ceildiv(columns, tile.columns)), positions
+        return (tile.rows, tile.columns), (width, 1, ceildiv(columns, tile.columns)), positions
 
     def _plan(self, contraction: Contraction) -> Plan:
         kernel, right = contraction.stage.kernel, contraction.right
@@ -134,7 +128,7 @@ class TileContraction(RewritePattern):
         room = self.target.l2_bytes // 2
         if columns * depth * itemsize <= room // 2:
             # The whole of `right` stays in cache, so finish a few rows at a time and write them in order.
-            return 2, _ceildiv(columns, tile.columns)
+            return 2, ceildiv(columns, tile.columns)
         # Otherwise keep as many rows in cache as fit, and stream `right` past them. Windows overlap.
         row_bytes = min(
             depth * itemsize, 2 * typical(kernels.type_of(contraction.left.read.tensor).nbytes) // rows

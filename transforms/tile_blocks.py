@@ -15,7 +15,7 @@ from ngraph.dialects import kernels
 from ngraph.dialects.attributes import NameAttr
 from ngraph.support.dtypes import F32, F64, HALVES, NAMES
 from ngraph.support.errors import ArgumentError
-from ngraph.support.lengths import product, stride, symbols, typical
+from ngraph.support.lengths import ceildiv, product, stride, symbols, typical
 from ngraph.support.targets import Target, find_gpu
 from ngraph.transforms.kernel_tools.constants import Constants
 from ngraph.transforms.kernel_tools.contractions import Contraction
@@ -56,8 +56,8 @@ class TileContraction(RewritePattern):
         batch, rows, columns = _extents(contraction)
 
         def time(tile: tuple[int, int]) -> float:
-            blocks = batch * -(-rows // tile[0]) * -(-columns // tile[1])
-            return -(-blocks // self.target.multiprocessors) * tile[0] * tile[1] / SHARE_OF_PEAK[tile]
+            blocks = batch * ceildiv(rows, tile[0]) * ceildiv(columns, tile[1])
+            return ceildiv(blocks, self.target.multiprocessors) * tile[0] * tile[1] / SHARE_OF_PEAK[tile]
 
         # A larger tile of f64 would not fit in registers.
         tile = min((tile for tile in SHARE_OF_PEAK if contraction.dtype != F64 or max(tile) <= 64), key=time)

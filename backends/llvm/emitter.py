@@ -35,6 +35,7 @@ from ngraph.dialects import loops
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.functions import functions, is_entry
 from ngraph.dialects.walking import nested_ops, ops_of
+from ngraph.support.lengths import ceildiv
 from ngraph.support.targets import CACHE_LINE, Target
 from ngraph.transforms.rewriting import LOOPS, check_level
 
@@ -265,7 +266,8 @@ class _FunctionEmitter:
         return ir.FormattedConstant(POINTER, data.get_reference())
 
     def _take_scratch(self, size: int) -> Value:
-        start, self.scratch_used = self.scratch_used, self.scratch_used + -(-size // CACHE_LINE) * CACHE_LINE
+        start = self.scratch_used
+        self.scratch_used += ceildiv(size, CACHE_LINE) * CACHE_LINE
         if self.scratch_used > SCRATCH_BYTES:
             raise Unsupported(f"over {SCRATCH_BYTES} bytes of scratch memory in one function")
         return self.build.address(

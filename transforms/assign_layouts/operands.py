@@ -167,8 +167,8 @@ def _packed_block(contraction: Contraction, l2_bytes: int) -> tuple[int, int]:
     most = min(max(l2_bytes * 5 // 8 // line, 8 * height), MAX_PACKED_BYTES // line - width)
     tiles, panels = even_tiles(rows, height, max(most // height, 1)), typical(ceildiv(columns, width))
     tasks = max(typical(product(batch) * ceildiv(rows, tiles * height)), 1)
-    cuts = max(min(-(-2 * ENOUGH_TASKS // tasks), panels // (2 * PANELS_FOR_ROWS)), 1)
-    return tiles, -(-panels // cuts)
+    cuts = max(min(ceildiv(2 * ENOUGH_TASKS, tasks), panels // (2 * PANELS_FOR_ROWS)), 1)
+    return tiles, ceildiv(panels, cuts)
 
 
 class StageOperands(StreamOperands):

@@ -140,4 +140,4 @@ class Contraction:
 def even_tiles(rows: Length, height: int, most: int) -> int:
     """How many tiles make blocks of one size, and of at most so many."""
     tiles = ceildiv(rows, height)
-    return -(-tiles // -(-tiles // most)) if isinstance(tiles, int) else most
+    return ceildiv(tiles, ceildiv(tiles, most)) if isinstance(tiles, int) else most

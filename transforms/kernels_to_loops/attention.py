@@ -70,7 +70,7 @@ class _Task:
         self.zero, self.features = self.build.constant(0, self.type), typical(self.feature.length)
         self.packed = pack_panel(attention.scoring, point, self.queries[0], (panel, 1))
         self.scores = self.build.scratch(f32, self.run * self.width)
-        self.padded = -(-self.features // SIDE) * SIDE + self.height
+        self.padded = ceildiv(self.features, SIDE) * SIDE + self.height
         self.totals = self.build.scratch(f32, self.padded * self.width)
 
     def lower(self) -> None:
@@ -107,8 +107,8 @@ class _Task:
         fading = weight(carried[0])
         (total,) = build.loop(0, count, weigh, [self.zero])
         heights = range(self.height, max(self.height - 3, 0), -1)
-        height = min(heights, key=lambda h: -(-self.features // h) * (h + 2))
-        tiles, kept = -(-self.features // height), self._if_lenient(fading, 0)
+        height = min(heights, key=lambda h: ceildiv(self.features, h) * (h + 2))
+        tiles, kept = ceildiv(self.features, height), self._if_lenient(fading, 0)
         build.each(0, tiles, lambda t: self._mix((first, count), t * height, height, kept))
         return [highest, build.apply(math_ops.FmaOp, carried[1], fading, total)]
 
@@ -181,7 +181,7 @@ class _Task:
 
     def _finish(self, weight: SSAValue) -> None:
         build, mixing, width = self.build, self.attention.mixing, self.width
-        length, side = -(-self.features // width) * width, with_lanes(f32, SIDE)
+        length, side = ceildiv(self.features, width) * width, with_lanes(f32, SIDE)
         turned = build.scratch(f32, length * width)
 
         def divide(row: Length) -> None:
@@ -202,7 +202,7 @@ class _Task:
             return finish
 
         build.each(0, self.features, divide)
-        squares = -(-self.features // SIDE)
+        squares = ceildiv(self.features, SIDE)
         build.each(0, squares, lambda r: build.each(0, width // SIDE, lambda n: square(r * SIDE, n * SIDE)))
         every = 0, length // width
         build.each(

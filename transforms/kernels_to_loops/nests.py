@@ -28,5 +28,5 @@ def lower_nest(kernel: kernels.KernelOp, build: LoopBuilder, memory: dict[SSAVal
     if not kernel.block:
         nest([(0, count) for count in steps], start)
         return
-    sizes = [-(-size // width) for size, width in zip(kernel.block_sizes, widths, strict=True)]
+    sizes = [ceildiv(size, width) for size, width in zip(kernel.block_sizes, widths, strict=True)]
     each_block(build, steps, sizes, bool(kernel.parallel), lambda spans: nest(spans, start))

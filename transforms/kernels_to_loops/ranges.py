@@ -90,7 +90,7 @@ def in_runs(
     if isinstance(steps, int):
         if steps <= size:
             return run((0, steps), sums)
-        size = -(-steps // -(-steps // size))  # Runs of equal length.
+        size = ceildiv(steps, ceildiv(steps, size))  # Runs of equal length.
 
     def add_run(number: Length, sums: Carried) -> Carried:
         return combine(sums, run(piece(build, number, size, steps), fresh))

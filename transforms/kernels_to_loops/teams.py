@@ -54,7 +54,7 @@ def _at_step(
 
 def lower_teams(kernel: kernels.KernelOp, build: GridBuilder, memory: dict[SSAValue, SSAValue]) -> None:
     team, points = kernel.team_size, product(_steps(kernel))
-    needed = -(-points * team // WARP) * WARP if isinstance(points, int) else BLOCK
+    needed = ceildiv(points * team, WARP) * WARP if isinstance(points, int) else BLOCK
     threads = team if team > WARP else max(WARP, min(BLOCK, needed))
 
     def thread(block: Length, thread: Length) -> None:

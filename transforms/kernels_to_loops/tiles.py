@@ -141,7 +141,7 @@ class _Tiles:
         build, rows, height = self.build, self.row.length, self.height
         first, count = self._rows_of(tile)
         if isinstance(rows, int) and isinstance(self.tiles, int):
-            height = -(-rows // self.tiles)
+            height = ceildiv(rows, self.tiles)
             positions, short = [first + r for r in range(height)], height - 1
         else:
             # Rows past the end repeat the last one, and the epilogue leaves them out.

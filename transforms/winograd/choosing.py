@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from ngraph.dialects import kernels
-from ngraph.support.lengths import product, substitute, typical, variable
+from ngraph.support.lengths import ceildiv, product, substitute, typical, variable
 from ngraph.support.targets import Target
 from ngraph.transforms.kernel_tools.contractions import Contraction
 from ngraph.transforms.tile import register_tile
@@ -60,7 +60,7 @@ def best_patch(contraction: Contraction, target: Target, is_constant: bool) -> l
     def cycles(outputs: tuple[int, ...]) -> float:
         points = math.prod(n + r - 1 for n, r in zip(outputs, taps, strict=True))
         pairs = zip(found, outputs, strict=True)
-        patches = images * math.prod(-(-typical(kernel.lengths[s.position]) // n) for s, n in pairs)
+        patches = images * math.prod(ceildiv(typical(kernel.lengths[s.position]), n) for s, n in pairs)
         weights = points * depth * made
         times = (
             register_tile(patches, made, lanes, target).cycles * points * depth,
