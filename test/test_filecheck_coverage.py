@@ -73,8 +73,9 @@ def test_every_message_is_checked():
     expected = "\n".join(line for text in TESTS.values() for line in expected_lines(text))
     messages = [
         (f"{path.relative_to(ROOT)}:{message.lineno}", longest_fragment(message))
-        for folder in ("dialects", "transforms", "backends/llvm", "backends/cuda")
+        for folder in ("dialects", "transforms", "backends")
         for path in sorted((ROOT / folder).rglob("*.py"))
+        if path.parent.name != "reference"
         for message in message_expressions(ast.parse(path.read_text(encoding="utf-8")))
     ]
     assert messages

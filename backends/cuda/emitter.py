@@ -18,7 +18,8 @@ from xdsl.dialects import arith, func, memref, scf, vector
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, FloatAttr, IntegerAttr, MemRefType, ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from ngraph.backends.cuda.expressions import EXPRESSIONS, Unsupported, c_type, combination, literal
+from ngraph.backends.cuda.expressions import EXPRESSIONS, c_type, combination, literal
+from ngraph.backends.unsupported import Unsupported
 from ngraph.dialects import loops
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.functions import functions, is_entry
@@ -296,4 +297,4 @@ def _reported_at(op: Operation) -> Iterator[None]:
     try:
         yield
     except Unsupported as missing:
-        raise error_at(op, f"the CUDA back end does not support {missing}") from None
+        raise missing.at(op, "CUDA") from None

@@ -9,15 +9,12 @@ from xdsl.dialects import arith, math, vector
 from xdsl.dialects.builtin import AnyFloat, IndexType, IntegerType, bf16, f16, f32, f64, i1
 from xdsl.ir import Attribute, Operation
 
+from ngraph.backends.unsupported import Unsupported
 from ngraph.dialects import loops
 from ngraph.dialects.loops import element_of
 
 Spell: TypeAlias = Callable[..., str]
 """Called with the op, and with each operand's expression."""
-
-
-class Unsupported(Exception):
-    """What the back end has no code for."""
 
 
 def c_type(type: Attribute) -> str:
@@ -98,14 +95,11 @@ def _plain(pattern: str) -> Spell:
     return lambda op, *operands: pattern.format(*operands)
 
 
-_RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
-
-
 def _compare(op: loops.CompareOp, a: str, b: str) -> str:
     predicate, type = op.predicate.data, op.lhs.type
     if not isinstance(element_of(type), AnyFloat):
         a, b = (_as(x, type, predicate.startswith("s")) for x in (a, b))
-    return f"{a} {_RELATIONS[predicate[-2:]]} {b}"
+    return f"{a} {op.relation} {b}"
 
 
 def _convert(op: loops.ConvertOp, x: str) -> str:

@@ -8,6 +8,8 @@ from llvmlite import ir
 from xdsl.dialects.builtin import IndexType, IntegerType, MemRefType, VectorType, f32, f64
 from xdsl.ir import Attribute
 
+from ngraph.backends.unsupported import Unsupported
+
 Value: TypeAlias = Any
 """An `llvmlite.ir` value or type."""
 
@@ -15,10 +17,6 @@ Body: TypeAlias = Callable[[Value, Sequence[Value]], Sequence[Value]]
 
 I8, I32, I64 = map(ir.IntType, (8, 32, 64))
 POINTER, VOID = ir.PointerType(), ir.VoidType()
-
-
-class Unsupported(Exception):
-    """Raised with what the back end lacks. The emitter adds the op and its place."""
 
 
 @cache

@@ -23,7 +23,6 @@ from ngraph.backends.llvm.builder import (
     POINTER,
     VOID,
     Builder,
-    Unsupported,
     Value,
     element_bytes,
     llvm_type,
@@ -31,6 +30,7 @@ from ngraph.backends.llvm.builder import (
 from ngraph.backends.llvm.context import OUT_OF_MEMORY, SCRATCH_BYTES, Context
 from ngraph.backends.llvm.contract import emit_contract
 from ngraph.backends.llvm.instructions import INSTRUCTIONS
+from ngraph.backends.unsupported import Unsupported
 from ngraph.dialects import loops
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.functions import functions, is_entry
@@ -138,7 +138,7 @@ def _declare(output: Value, function: func.FuncOp, is_linked: bool) -> Value:
             defined.attributes.add("alwaysinline")
         return defined
     except Unsupported as missing:
-        raise error_at(function, f"the LLVM back end does not support {missing}") from None
+        raise missing.at(function, "LLVM") from None
 
 
 def _define(output: Value, name: str, result: Value, parameters: Sequence[Value], linkage: str) -> Value:
@@ -165,7 +165,7 @@ class _FunctionEmitter:
             try:
                 parameters = self._unpack(parameters[0], [llvm_type(arg.type) for arg in function.args])
             except Unsupported as missing:
-                raise error_at(function, f"the LLVM back end does not support {missing}") from None
+                raise missing.at(function, "LLVM") from None
         if results := self._block(function.body.block, parameters):
             self.build.ret(*results)
         else:
@@ -190,7 +190,7 @@ class _FunctionEmitter:
                     )  # Each op can then rely on flat memory and one-dimensional vectors.
                 self.values.update(zip(op.results, self._results(op, operands), strict=False))
             except Unsupported as missing:
-                raise error_at(op, f"the LLVM back end does not support {missing}") from None
+                raise missing.at(op, "LLVM") from None
         return []
 
     def _step(self, body: Block, arguments: Sequence[Value]) -> list[Value]:

@@ -16,13 +16,13 @@ from ngraph.backends.llvm.builder import (
     POINTER,
     VOID,
     Builder,
-    Unsupported,
     Value,
     element_bytes,
     element_type,
     is_float,
     llvm_type,
 )
+from ngraph.backends.unsupported import Unsupported
 from ngraph.dialects import loops
 from ngraph.dialects.loops import element_of
 
@@ -48,16 +48,13 @@ def _constant(build: Builder, op: arith.ConstantOp) -> Value:
     return ir.Constant(_result(op), op.value.value.data)  # type: ignore[union-attr]
 
 
-_RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
-
-
 def _compare(build: Builder, op: loops.CompareOp, a: Value, b: Value) -> Value:
     predicate = op.predicate.data
     if is_float(a.type):
         method = build.fcmp_unordered if predicate.startswith("u") else build.fcmp_ordered
     else:
         method = build.icmp_unsigned if predicate.startswith("u") else build.icmp_signed
-    return method(_RELATIONS[predicate[-2:]], a, b)
+    return method(op.relation, a, b)
 
 
 def _convert(build: Builder, op: loops.ConvertOp, x: Value) -> Value:

@@ -20,6 +20,7 @@ from ngraph.dialects.syntax import Op, syntax
 
 FLOAT_PREDICATES = ("oeq", "une", "olt", "ole", "ogt", "oge")
 INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
+_RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _FLOATS = VarConstraint("T", floatingPointLike)
 
 
@@ -47,6 +48,11 @@ class CompareOp(Op):
     result = result_def()
     traits = traits_def(Pure())
     assembly_format = syntax("$predicate %lhs `,` %rhs attr-dict `:` type($result)")
+
+    @property
+    def relation(self) -> str:
+        """As C writes it, whatever the predicate says of signs and of NaN."""
+        return _RELATIONS[self.predicate.data[-2:]]
 
     def verify_(self) -> None:
         known = FLOAT_PREDICATES if isinstance(element_of(self.lhs.type), AnyFloat) else INTEGER_PREDICATES
