@@ -5,11 +5,9 @@ They hold plain Python values, so a pass reads `op.over.data` and finds a tuple 
 
 from __future__ import annotations
 
-import math
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from collections.abc import Callable, Collection, Mapping
+from typing import Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 from xdsl.ir import Data, Dialect, SpacedOpaqueSyntaxAttribute
@@ -17,93 +15,20 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
+from ngraph.dialects.grammar import parse_length, parse_list, parse_name, parse_ranks, spell_list
+from ngraph.dialects.literals import Literal
 from ngraph.dialects.syntax import Nominal
-from ngraph.support.dtypes import NAMES, Array, DType, extremes, kind_of
+from ngraph.support.dtypes import Array, DType
 from ngraph.support.lengths import (
     FUNCTIONS,
     Length,
-    check_term_count,
-    from_terms,
-    is_nonnegative,
     spell,
     symbol,
-    terms,
-    variable,
 )
 from ngraph.support.ranks import KINDS, Route
 
 T = TypeVar("T")
 _BARE_SYMBOL = re.compile(r"\?\s*([,>\]]|along\b)")
-
-
-def parse_list(parser: AttrParser, parse_item: Callable[[AttrParser], T]) -> tuple[T, ...]:
-    return tuple(parser.parse_comma_separated_list(parser.Delimiter.SQUARE, lambda: parse_item(parser)))
-
-
-def spell_list(items: Iterable[object]) -> str:
-    return f"[{', '.join(map(str, items))}]"
-
-
-def parse_name(parser: AttrParser) -> str:
-    name = parser.parse_optional_identifier_or_str_literal()
-    if name is None:
-        parser.raise_error("expected a name")
-    return name
-
-
-def parse_ranks(parser: AttrParser) -> tuple[int, ...]:
-    ranks = parse_list(parser, lambda parser: parser.parse_integer(allow_boolean=False, allow_negative=False))
-    if len(set(ranks)) < len(ranks):
-        parser.raise_error("a rank is listed twice")
-    return ranks
-
-
-def parse_length(parser: AttrParser) -> Length:
-    """Sums of products of integers, variables, `?symbols`, `min(a, b)` and `max(a, b)`."""
-    parts = [*terms(_parse_product(parser))]
-    while sign := parser.parse_optional_punctuation("+") or parser.parse_optional_punctuation("-"):
-        parts += terms(_parse_product(parser) * (1 if sign == "+" else -1))
-        check_term_count(len(parts))
-    return from_terms(parts)
-
-
-def _parse_product(parser: AttrParser) -> Length:
-    value = _parse_factor(parser)
-    while True:
-        if any(coefficient.bit_length() > 64 for _, coefficient in terms(value)):
-            parser.raise_error("a number in a length must fit in 64 bits")
-        if parser.parse_optional_punctuation("*"):
-            value = value * _parse_factor(parser)
-        elif function := parser.parse_optional_keyword_in(("floordiv", "mod")):
-            start = parser.pos
-            divisor = _parse_factor(parser)
-            if divisor == 0 or not is_nonnegative(divisor):
-                parser.raise_error(f"a divisor must be positive, but is {divisor}", start)
-            value = FUNCTIONS[function](value, divisor)
-        else:
-            return value
-
-
-def _parse_factor(parser: AttrParser) -> Length:
-    if parser.parse_optional_punctuation("-"):
-        return -_parse_factor(parser)
-    if parser.parse_optional_punctuation("?"):
-        return symbol(parse_name(parser))
-    if parser.parse_optional_punctuation("("):
-        value = parse_length(parser)
-        parser.parse_punctuation(")")
-        return value
-    if function := parser.parse_optional_keyword_in(("min", "max")):
-        with parser.in_parens():
-            left = parse_length(parser)
-            parser.parse_punctuation(",")
-            return FUNCTIONS[function](left, parse_length(parser))
-    if (number := parser.parse_optional_integer(allow_boolean=False)) is not None:
-        return number
-    name = parser.parse_optional_identifier_or_str_literal()
-    if name is None:
-        parser.raise_error("expected a length: a whole number, or ? for one that is set at run time")
-    return variable(name)
 
 
 class Axis(NamedTuple):
@@ -250,69 +175,6 @@ class BoundsAttr(SpelledList[Bound]):
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> tuple[Bound, ...]:
         return parse_list(parser, Bound.parse)
-
-
-@dataclass(frozen=True)
-class Literal:
-    """A number, or nested lists of numbers, as written. The op that holds it gives it a type."""
-
-    shape: tuple[int, ...]
-    words: tuple[str, ...]
-    """Kept as text, so that NaN equals itself and -0.0 differs from 0.0."""
-
-    @staticmethod
-    def of(values: Array) -> Literal:
-        return Literal(values.shape, tuple(str(value).lower() for value in values.flat))
-
-    def array(self, dtype: DType) -> Array:
-        numbers = [float(w) if kind_of(dtype) == "f" and w[-1].isdigit() else _number(w) for w in self.words]
-        with np.errstate(over="ignore"):
-            return np.array(numbers, dtype).reshape(self.shape)
-
-    def misfit(self, dtype: DType, scalar: bool = False) -> str | None:
-        """Why these numbers cannot have a type, if they cannot."""
-        if scalar and self.shape:
-            return "expected one number, not a list"
-        low, high = extremes(dtype)
-        for word in self.words if kind_of(dtype) != "f" else ():
-            value = _number(word)
-            if not (low <= value <= high and value == int(value)):
-                return f"{word} is not a value of type {NAMES[dtype]}"
-        return None
-
-    def __str__(self) -> str:
-        # MLIR's floats need a point: 1e-05 would lex as 1, e, -, 05.
-        parts = [w.replace("e", ".0e") if w[-1].isdigit() and "." not in w else w for w in self.words]
-        for axis, length in reversed(list(enumerate(self.shape))):
-            count = math.prod(self.shape[:axis])
-            parts = [spell_list(parts[i * length : (i + 1) * length]) for i in range(count)]
-        return parts[0]
-
-    @staticmethod
-    def parse(parser: AttrParser) -> Literal:
-        start = parser.pos
-        rows = parser.parse_optional_comma_separated_list(
-            parser.Delimiter.SQUARE, lambda: Literal.parse(parser)
-        )
-        if rows is not None:
-            if len({row.shape for row in rows}) > 1:
-                parser.raise_error("the rows of this list differ in length", start)
-            shape = rows[0].shape if rows else ()
-            return Literal((len(rows), *shape), tuple(word for row in rows for word in row.words))
-        sign = parser.parse_optional_punctuation("-") or ""
-        word = parser.parse_optional_keyword_in(("inf", "nan") if sign else ("inf", "nan", "true", "false"))
-        if word is None:
-            number = None if parser.parse_optional_punctuation("-") else parser.parse_optional_number()
-            if number is None:
-                parser.raise_error("expected a number, or a list of numbers in square brackets")
-            word = str(number)
-        return Literal((), (sign + word,))
-
-
-def _number(word: str) -> Any:
-    if word in ("true", "false"):
-        return word == "true"
-    return int(word) if word.lstrip("-").isdigit() else float(word)
 
 
 @irdl_attr_definition

@@ -14,7 +14,8 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from ngraph.dialects.attributes import Axis, LengthAttr, Literal, NameAttr, as_axes
+from ngraph.dialects.attributes import Axis, LengthAttr, NameAttr, as_axes
+from ngraph.dialects.literals import Literal
 from ngraph.dialects.syntax import Nominal, Op
 from ngraph.support.dtypes import BY_NAME, NAMES, STORAGE_TYPES, U8, DType
 from ngraph.support.lengths import (

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from xdsl.context import Context
 from xdsl.parser import Parser
 
-from ngraph.dialects.attributes import parse_length
+from ngraph.dialects.grammar import parse_length
 from ngraph.support.lengths import (
     FUNCTIONS,
     ceildiv,

@@ -11,7 +11,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import ngraph as ng
-from ngraph.dialects.attributes import Literal
+from ngraph.dialects.literals import Literal
 from ngraph.frontends.neon.saver import read_checkpoint
 from ngraph.runtime.profiling.hardware import load_hardware
 from ngraph.tools import opt

@@ -17,7 +17,8 @@ from xdsl.irdl import irdl_attr_definition, irdl_op_definition, prop_def, var_op
 from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import VerifyException
 
-from ngraph.dialects.attributes import NameAttr, Spelled, parse_ranks, spell_list
+from ngraph.dialects.attributes import NameAttr, Spelled
+from ngraph.dialects.grammar import parse_ranks, spell_list
 from ngraph.dialects.syntax import syntax
 from ngraph.dialects.tensor_axes.base import (
     Named,

@@ -9,7 +9,8 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.irdl import irdl_op_definition, prop_def
 from xdsl.utils.exceptions import VerifyException
 
-from ngraph.dialects.attributes import LengthAttr, Literal, LiteralAttr, NameAttr
+from ngraph.dialects.attributes import LengthAttr, LiteralAttr, NameAttr
+from ngraph.dialects.literals import Literal
 from ngraph.dialects.scalars import common_dtype
 from ngraph.dialects.tensor_axes.base import AxesOp, Named, TensorType, check_axes, tensor_syntax
 from ngraph.dialects.tensors import check_literal

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 
-from ngraph.dialects.attributes import Spelled, parse_list, parse_name, parse_ranks, spell_list
+from ngraph.dialects.attributes import Spelled
+from ngraph.dialects.grammar import parse_list, parse_name, parse_ranks, spell_list
 from ngraph.support.lengths import spell
 
 PLACEMENT = "ng.placement"

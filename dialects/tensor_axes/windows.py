@@ -13,15 +13,8 @@ from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects import scalars
-from ngraph.dialects.attributes import (
-    Axis,
-    NameAttr,
-    NamesAttr,
-    SpelledList,
-    parse_length,
-    parse_list,
-    parse_name,
-)
+from ngraph.dialects.attributes import Axis, NameAttr, NamesAttr, SpelledList
+from ngraph.dialects.grammar import parse_length, parse_list, parse_name
 from ngraph.dialects.tensor_axes.base import (
     AxesOp,
     Named,

@@ -30,7 +30,8 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from ngraph.dialects import loops
-from ngraph.dialects.attributes import Literal, NameAttr
+from ngraph.dialects.attributes import NameAttr
+from ngraph.dialects.literals import Literal
 from ngraph.dialects.loops import element_of, width_of
 from ngraph.support.dtypes import BOOL, F32, F64, HALVES, Array, DType
 from ngraph.support.lengths import remembered
