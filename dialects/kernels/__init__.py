@@ -2,19 +2,16 @@
 
 from xdsl.ir import Dialect
 
+from ngraph.dialects.kernels.arithmetic import ApplyOp, ClockOp, IndexOp, ScalarOp
 from ngraph.dialects.kernels.body import (
     UNEVEN,
     AccessOp,
-    ApplyOp,
     BodyOp,
-    ClockOp,
     GuardOp,
-    IndexOp,
     KernelOp,
     LookupOp,
     Loop,
     ReadOp,
-    ScalarOp,
     Scope,
     StageOp,
     WriteOp,

@@ -1,4 +1,4 @@
-"""A kernel and the ops of its scalar body.
+"""A kernel, the scopes inside it, and its reads and writes.
 
     %y = kernels.kernel [N:?, H:100] -> (%out: !kernels.tensor<N:?, H:100, f32>) {
       %sum = kernels.stage [F:784] reduce [sum] {
@@ -18,7 +18,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Self, cast
 
-from xdsl.dialects.builtin import UnitAttr, i64
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue, SSAValues
 from xdsl.irdl import (
     irdl_op_definition,
@@ -33,7 +33,7 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import IsTerminator, NoTerminator, Pure
+from xdsl.traits import IsTerminator, NoTerminator
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects import scalars
@@ -48,21 +48,22 @@ from ngraph.dialects.attributes import (
     NamesAttr,
     as_axes,
 )
-from ngraph.dialects.kernels.types import SCALAR_TYPES, BufferType, TensorType, dtype_of, scalar_dtype
+from ngraph.dialects.kernels.types import (
+    SCALAR_TYPES,
+    BufferType,
+    TensorType,
+    computed_dtype,
+    dtype_of,
+    scalar_dtype,
+)
 from ngraph.dialects.syntax import Op, syntax
 from ngraph.dialects.walking import nested_ops
-from ngraph.support.dtypes import HALVES, INTEGERS, NAMES, NUMBERS, DType
+from ngraph.support.dtypes import INTEGERS, NAMES
 from ngraph.support.lengths import Length, is_symbol, names, product, stride, typical
 from ngraph.support.ranges import Ranges, linearize
 
 UNEVEN = 2**62
 """The distance along an axis that moves an access by no fixed step."""
-
-
-def _computed_dtype(value: SSAValue) -> DType:
-    if (dtype := scalar_dtype(value)) in HALVES:
-        raise VerifyException(f"cannot compute in {NAMES[dtype]}; cast to f32 first")
-    return dtype
 
 
 class BodyOp(Op):
@@ -350,7 +351,7 @@ class StageOp(Loop, BodyOp):
         if len(self.kinds.data) != len(yielded(self)):
             raise VerifyException("needs one kind of reduction for each result")
         for kind, total in zip(self.kinds.data, self.totals, strict=True):
-            scalars.check_reduction(kind, _computed_dtype(total))
+            scalars.check_reduction(kind, computed_dtype(total))
         if self.vector and self.serial:
             raise VerifyException("cannot be both serial and a vector loop")
         if self.vector and any(isinstance(scope, Loop) and scope.vector for scope in self.scopes()):
@@ -473,78 +474,3 @@ class WriteOp(AccessOp):
         self.check_access(self.value)
         if isinstance(self.tensor.type, TensorType) and self.tensor.owner is not self.kernel.body.block:
             raise VerifyException("a kernel may write only its own results")
-
-
-@irdl_op_definition
-class ScalarOp(BodyOp):
-    """`kernels.scalar 0.5 : f32`: a constant."""
-
-    name = "kernels.scalar"
-    value = prop_def(LiteralAttr)
-    result = result_def()
-    traits = traits_def(Pure())
-    assembly_format = "$value attr-dict `:` type($result)"
-
-    def check(self) -> None:
-        if misfit := self.value.data.misfit(scalar_dtype(self.result), scalar=True):
-            raise VerifyException(misfit)
-
-
-@irdl_op_definition
-class IndexOp(BodyOp):
-    """`kernels.index T : i32`: an index expression as a number."""
-
-    name = "kernels.index"
-    value = prop_def(LengthAttr)
-    result = result_def()
-    traits = traits_def(Pure())
-    assembly_format = "$value attr-dict `:` type($result)"
-
-    def indices(self) -> Sequence[Length]:
-        return [self.value.data]
-
-    def map_indices(self, change: Callable[[Length], Length]) -> None:
-        self.value = LengthAttr(change(self.value.data))
-
-    def check(self) -> None:
-        scalars.common_dtype([_computed_dtype(self.result)], NUMBERS)
-
-
-@irdl_op_definition
-class ClockOp(BodyOp):
-    """`kernels.clock`: the device's time in nanoseconds, as an i64."""
-
-    name = "kernels.clock"
-    result = result_def(i64)
-    assembly_format = "attr-dict"
-
-
-@irdl_op_definition
-class ApplyOp(BodyOp):
-    """`kernels.apply add %a, %b : f32`, for `bitcast` or any function in `scalars.FUNCTIONS`."""
-
-    name = "kernels.apply"
-    function = prop_def(NameAttr)
-    inputs = var_operand_def()
-    result = result_def()
-    traits = traits_def(Pure())
-    assembly_format = syntax("$function %inputs attr-dict `:` type($result)")
-
-    @staticmethod
-    def of(function: str, operands: Sequence[SSAValue], dtype: DType) -> ApplyOp:
-        properties = {"function": NameAttr(function)}
-        return ApplyOp.create(operands=operands, result_types=[SCALAR_TYPES[dtype]], properties=properties)
-
-    def check(self) -> None:
-        if self.function.data == "bitcast" and len(self.inputs) == 1:
-            scalars.check_bitcast(scalar_dtype(self.inputs[0]), scalar_dtype(self.result))
-            return
-        if self.function.data not in scalars.FUNCTIONS:
-            raise VerifyException(f"there is no function '{self.function.data}'")
-        if self.function.data not in scalars.MOVING:
-            for x in self.inputs:
-                _computed_dtype(x)
-        declared = scalar_dtype(self.result)
-        dtype = scalars.result_dtype(self.function.data, [scalar_dtype(x) for x in self.inputs], declared)
-        if dtype != declared:
-            raise VerifyException(f"the result is {NAMES[dtype]}, but is declared {self.result.type}")

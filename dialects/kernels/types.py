@@ -8,7 +8,7 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.tensors import NamedTensorType, parse_dtype
-from ngraph.support.dtypes import BF16, BOOL, BY_NAME, F16, F32, F64, NAMES, DType
+from ngraph.support.dtypes import BF16, BOOL, BY_NAME, F16, F32, F64, HALVES, NAMES, DType
 
 
 @irdl_attr_definition
@@ -65,3 +65,9 @@ def scalar_dtype(value: SSAValue) -> DType:
     if value.type not in _DTYPES:
         raise VerifyException(f"{value.type} is not a scalar type")
     return _DTYPES[value.type]
+
+
+def computed_dtype(value: SSAValue) -> DType:
+    if (dtype := scalar_dtype(value)) in HALVES:
+        raise VerifyException(f"cannot compute in {NAMES[dtype]}; cast to f32 first")
+    return dtype
