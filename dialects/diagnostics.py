@@ -122,7 +122,6 @@ def check_dialects(module: ModuleOp, allowed: Collection[str], expectation: str)
         if not isinstance(function, func.FuncOp):
             raise error_at(function, "must be inside a func.func")
         ops = nested_ops(function)
-        strays = {kind for kind in {type(op) for op in ops} if kind.dialect_name() not in allowed}
-        for op in ops if strays - {func.ReturnOp} else ():
-            if type(op) in strays and not isinstance(op, func.ReturnOp):
-                raise error_at(op, expectation)
+        kinds = {type(op) for op in ops} - {func.ReturnOp}
+        if strays := {kind for kind in kinds if kind.dialect_name() not in allowed}:
+            raise error_at(next(op for op in ops if type(op) in strays), expectation)

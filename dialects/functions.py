@@ -25,6 +25,10 @@ def functions(module: ModuleOp) -> list[func.FuncOp]:
     return [op for op in module.ops if isinstance(op, func.FuncOp)]
 
 
+def functions_by_name(module: ModuleOp) -> dict[str, func.FuncOp]:
+    return {function.sym_name.data: function for function in functions(module)}
+
+
 def is_entry(function: func.FuncOp) -> bool:
     return function.sym_visibility != StringAttr("private")
 

@@ -16,7 +16,7 @@ from xdsl.dialects.builtin import ModuleOp, f32, i32
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from ngraph.dialects.functions import functions
+from ngraph.dialects.functions import functions_by_name
 from ngraph.dialects.loops import element_of, width_of
 from ngraph.transforms.loop_tools.values import Operand, Values
 from ngraph.transforms.rewriting import LOOPS, Pass, rewrite
@@ -135,7 +135,7 @@ _EXPANSIONS: dict[type[Operation], Callable[[_Expansion, SSAValue], SSAValue]] =
 class ExpandFunction(RewritePattern):
     def __init__(self, module: ModuleOp) -> None:
         self._module = module
-        self._defined = {function.sym_name.data for function in functions(module)}
+        self._defined = set(functions_by_name(module))
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         expand = _EXPANSIONS.get(type(op))

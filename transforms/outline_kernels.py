@@ -17,7 +17,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import IndicesAttr
-from ngraph.dialects.functions import functions
+from ngraph.dialects.functions import functions_by_name
 from ngraph.support.ranges import simplify
 from ngraph.transforms.kernel_tools.destinations import ControlInPlace, ProtectOldValues, ResultsInPlace
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
@@ -37,7 +37,7 @@ def _describe(kernel: kernels.KernelOp) -> str:
 class Outline(RewritePattern):
     def __init__(self, module: ModuleOp) -> None:
         self._module = module
-        self._taken = {function.sym_name.data for function in functions(module)}
+        self._taken = set(functions_by_name(module))
         self._numbers = count()
         self._memory: dict[SSAValue, SSAValue] = {}
 

@@ -14,14 +14,14 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ngraph.dialects import kernels
-from ngraph.dialects.functions import entries, functions
+from ngraph.dialects.functions import entries, functions_by_name
 from ngraph.transforms.kernel_tools.overwriting import can_overwrite
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
 
 class WriteOverInput(RewritePattern):
     def __init__(self, module: ModuleOp) -> None:
-        self._functions = {function.sym_name.data: function for function in functions(module)}
+        self._functions = functions_by_name(module)
         self._times: dict[Operation, int] = {}
         self._spans: dict[SSAValue, tuple[int, int]] = {}
         for function in entries(module):

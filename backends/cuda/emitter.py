@@ -24,6 +24,7 @@ from ngraph.dialects import loops
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.functions import functions, is_entry
 from ngraph.dialects.loops import element_of, width_of
+from ngraph.dialects.walking import ops_of
 from ngraph.support.targets import WIDEST_ACCESS
 from ngraph.transforms.rewriting import LOOPS, check_level
 
@@ -42,12 +43,12 @@ class Emitted:
 def emit(module: ModuleOp) -> Emitted:
     check_level(module, LOOPS, "the CUDA back end")
     kernels = [function for function in functions(module) if not is_entry(function)]
-    checks = (op for function in kernels for op in function.walk() if isinstance(op, loops.CheckOp))
+    checks = (op for function in kernels for op in ops_of(loops.CheckOp, function))
     complaints = list(dict.fromkeys(check.complaint.data for check in checks))
     aliased = {
         (op.callee.string_value(), position)
-        for op in module.walk()
-        if isinstance(op, func.CallOp) and (counts := Counter(op.operands))
+        for op in ops_of(func.CallOp, module)
+        if (counts := Counter(op.operands))
         for position, x in enumerate(op.operands)
         if counts[x] > 1
     }
@@ -71,7 +72,7 @@ class _KernelEmitter:
         self._values: dict[SSAValue, Lanes] = {}
 
     def kernel(self, function: func.FuncOp, name: str, aliased: Sequence[SSAValue]) -> str:
-        grids = [op for op in function.walk() if isinstance(op, loops.GridOp)]
+        grids = ops_of(loops.GridOp, function)
         if len(grids) != 1 or grids[0].parent_op() is not function or function.function_type.outputs:
             raise error_at(function, "a CUDA kernel is one loops.grid; run cuda-pipeline")
         (grid,), parameters = grids, ["i32 *status"] if self._complaints else []
@@ -89,7 +90,7 @@ class _KernelEmitter:
             bits = 32 if grid.narrow else 64
             self._line(f"typedef i{bits} idx; typedef u{bits} uidx;")
             # After a failure no variable may be written. A kernel that can fail itself writes none.
-            if self._complaints and not any(isinstance(op, loops.CheckOp) for op in grid.walk()):
+            if self._complaints and not ops_of(loops.CheckOp, grid):
                 self._line("if (*status) return;")
             self._block(function.body.block)
         return "\n".join(self._lines) + "\n"
@@ -263,7 +264,7 @@ class _KernelEmitter:
 
 def _exchanged(grid: loops.GridOp) -> Iterator[SSAValue]:
     """Memory that may carry values between threads. NVRTC moves a restricted access across a barrier."""
-    if not any(isinstance(op, loops.BarrierOp) for op in grid.walk()):
+    if not ops_of(loops.BarrierOp, grid):
         return
     for op in grid.walk():
         if isinstance(op, memref.StoreOp | vector.StoreOp | loops.ScatterOp):

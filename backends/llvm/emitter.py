@@ -25,7 +25,7 @@ from ngraph.backends.llvm.builder import (
 from ngraph.backends.llvm.functions import FunctionEmitter, define
 from ngraph.backends.unsupported import Unsupported
 from ngraph.dialects.diagnostics import error_at
-from ngraph.dialects.functions import functions, is_entry
+from ngraph.dialects.functions import functions_by_name, is_entry
 from ngraph.dialects.walking import nested_ops, ops_of
 from ngraph.support.targets import Target
 from ngraph.transforms.rewriting import LOOPS, check_level
@@ -60,7 +60,7 @@ def emit_parts(
     quadratic time over its registers. `only` names the entry functions that are wanted, if not all are.
     """
     check_level(module, LOOPS, "the LLVM back end")
-    named = {function.sym_name.data: function for function in functions(module)}
+    named = functions_by_name(module)
     parts: list[list[func.FuncOp]] = [[]]
     calls, count, long = {}, 0, []
     for function in _called_from(only, named) if only else named.values():

@@ -81,10 +81,8 @@ def _generate(
     link: Callable[[Any, Any], None] | None = None,
 ) -> _Code:
     """It shares nothing with another call. Level 2 would add only a second scheduling of instructions."""
-    family, options = (
-        _family(target.triple),
-        {"reloc": "static" if target.is_wasm else "pic", "codemodel": "small"},
-    )
+    family = _family(target.triple)
+    options = {"reloc": "static" if target.is_wasm else "pic", "codemodel": "small"}
     with (
         llvm.create_context() as context,
         llvm.parse_assembly(source, context) as module,

@@ -37,9 +37,8 @@ def lifetimes(function: func.FuncOp) -> list[Lifetime]:
     found = []
     for op in starts:
         if isinstance(op, AllocOp) and op.parent is not None:
-            users = [op.parent.find_ancestor_op_in_block(use.operation) or op for use in op.result.uses] or [
-                op
-            ]
+            holders = [op.parent.find_ancestor_op_in_block(use.operation) or op for use in op.result.uses]
+            users = holders or [op]
             found.append(Lifetime(op, min(starts[user] for user in users), max(ends[user] for user in users)))
     return sorted(found, key=lambda lifetime: lifetime.first)
 

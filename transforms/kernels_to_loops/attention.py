@@ -57,12 +57,8 @@ def lower_attention(kernel: kernels.KernelOp, build: LoopBuilder, memory: dict[S
 
 class _Task:
     def __init__(self, attention: Attention, point: Point, panel: Length) -> None:
-        self.attention, self.point, self.build, kernel = (
-            attention,
-            point,
-            point.build,
-            attention.softmax.kernel,
-        )
+        self.attention, self.point, self.build = attention, point, point.build
+        kernel = attention.softmax.kernel
         self.query, self.width, self.height = kernel.axes.data[-1], kernel.width, attention.softmax.height
         self.key, self.feature = attention.softmax.axes.data[0], attention.features.axes.data[0]
         self.queries = piece(self.build, panel, self.width, self.query.length)

@@ -87,9 +87,8 @@ class _Team:
                 point.values.update(zip(op.results, self._share(op, point), strict=True))
             elif isinstance(op, kernels.WriteOp | kernels.StageOp):
                 if isinstance(op, kernels.WriteOp) and any(map(op.is_before_in_block, kernel.stages())):
-                    self.build.barrier(
-                        in_warp=self.size == WARP
-                    )  # The others may have yet to read the old value.
+                    # The others may have yet to read the old value.
+                    self.build.barrier(in_warp=self.size == WARP)
                 self.build.where([Bound(self.member, 1)], lambda: point.lower([op]))  # noqa: B023
             else:
                 point.lower([op])
