@@ -42,9 +42,8 @@ class HoistStepDots(RewritePattern):
     def match_and_rewrite(self, op: axes.ScanOp, rewriter: PatternRewriter) -> None:
         block, (along, count) = op.body.block, op.steps.data
         slices = dict(zip(block.args[len(op.carried) :], op.read, strict=True))
-        ahead: dict[SSAValue, axes.AxesOp | None] = dict.fromkeys(
-            slices
-        )  # What is known before the loop starts.
+        # What is known before the loop starts.
+        ahead: dict[SSAValue, axes.AxesOp | None] = dict.fromkeys(slices)
         dots, measured = [], measured_in(op)
         for inner in block.ops:
             if (

@@ -21,11 +21,9 @@ class FoldPadding(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ConvOp | axes.PoolOp, rewriter: PatternRewriter) -> None:
         rename = op.x.owner if isinstance(op.x.owner, axes.RenameOp) and op.x.owner.needs_no_check else None
-        pad, dtype, mapping = (
-            (rename or op).operands[0].owner,
-            op.type.dtype,
-            rename.mapping if rename else {},
-        )
+        pad = (rename or op).operands[0].owner
+        dtype = op.type.dtype
+        mapping = rename.mapping if rename else {}
         if not isinstance(pad, axes.PadOp) or not pad.needs_no_check:
             return
         kind = op.kind.data if isinstance(op, axes.PoolOp) else "sum"
@@ -40,10 +38,8 @@ class FoldPadding(RewritePattern):
             for w in op.windows.data
         )
         if windows != op.windows.data:
-            build, properties = (
-                axes.AxesBuilder(rewriter.insert),
-                op.properties | {"windows": axes.WindowsAttr(windows)},
-            )
+            build = axes.AxesBuilder(rewriter.insert)
+            properties = op.properties | {"windows": axes.WindowsAttr(windows)}
             operands = [build.rename(pad.x, mapping), *op.operands[1:]]
             editing.replace(op, build.make(type(op), operands, op.type, **properties), rewriter)
 

@@ -41,10 +41,8 @@ class LowerFunction(RewritePattern):
             name, ([*[INDEX] * len(symbols), *map(flat_memory, dtypes)], []), visibility=op.sym_visibility
         )
         is_for_gpu = any(isinstance(kernel, kernels.KernelOp) and kernel.team for kernel in op.body.ops)
-        build, parameters = (
-            (GridBuilder if is_for_gpu else LoopBuilder)(lowered.body.block),
-            iter(lowered.args),
-        )
+        build = (GridBuilder if is_for_gpu else LoopBuilder)(lowered.body.block)
+        parameters = iter(lowered.args)
         for symbol in symbols:
             build.bind(next(parameters), symbol)
         memory: dict[SSAValue, SSAValue] = {arg: next(parameters) for arg in op.args}

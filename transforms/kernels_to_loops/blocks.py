@@ -118,10 +118,8 @@ class _Loader:
         """Where in the tile each of this thread's loads starts: the row or column, and the term."""
         depth, threads, thread = self.products.depth, self.products.kernel.team_size, self.products.thread
         in_line = (depth if self.along_sum else self.side) // self.width
-        line, along = (
-            self.build.below(thread // in_line, threads // in_line),
-            self.build.below(thread % in_line, in_line),
-        )
+        line = self.build.below(thread // in_line, threads // in_line)
+        along = self.build.below(thread % in_line, in_line)
         for first in range(0, self.side * depth // self.width // in_line, threads // in_line):
             yield (first + line, along * self.width) if self.along_sum else (along * self.width, first + line)
 

@@ -214,10 +214,8 @@ class Point:
         """Every second element, by one load of twice the width."""
         build, width, on = self.build, self.width, self._lanes_on()
         spread = [lane // 2 + lane % 2 * width for lane in range(2 * width)]
-        mask, type = (
-            build.shuffle(on, build.constant(0, on.type), spread),
-            with_lanes(element_of(memory.type), 2 * width),
-        )
+        mask = build.shuffle(on, build.constant(0, on.type), spread)
+        type = with_lanes(element_of(memory.type), 2 * width)
         wide = build.make(
             vector.MaskedLoadOp, [memory, build.index(offset), mask, build.constant(0, type)], type
         )

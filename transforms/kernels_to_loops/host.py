@@ -142,10 +142,8 @@ class Host:
 
     def _transfer(self, op: kernels.PostOp | kernels.CollectOp) -> None:
         for count, x in enumerate(op.tensors, 1):
-            type, flags = (
-                kernels.type_of(x),
-                {"post": isinstance(op, kernels.PostOp), "last": count == len(op.tensors)},
-            )
+            type = kernels.type_of(x)
+            flags = {"post": isinstance(op, kernels.PostOp), "last": count == len(op.tensors)}
             sizes = map(self.build.index, (type.nbytes, (*type.shape, 1)[0]))
             properties = {"route": op.route, **{name: UnitAttr() for name in flags if flags[name]}}
             self.build.insert(

@@ -139,10 +139,8 @@ class Stage:
         row, along = kernel.axes.data[-1].name, self.op.axes.data[-1].name
         for access in self.op.body.ops:
             if isinstance(access, kernels.ReadOp) and stride(access.offset, along) == 1:
-                step, line = (
-                    stride(access.offset, row),
-                    CACHE_LINE // kernels.dtype_of(access.tensor).itemsize,
-                )
+                step = stride(access.offset, row)
+                line = CACHE_LINE // kernels.dtype_of(access.tensor).itemsize
                 first, _ = point.split_offset(point.resolve(access.offset))
                 for lane in range(0, point.width, line) if step else ():
                     build.prefetch(point.values[access.tensor], first + (step or 0) + lane)

@@ -58,10 +58,8 @@ def lower_teams(kernel: kernels.KernelOp, build: GridBuilder, memory: dict[SSAVa
     threads = team if team > WARP else max(WARP, min(BLOCK, needed))
 
     def thread(block: Length, thread: Length) -> None:
-        number, member = (
-            build.named(block * (threads // team) + thread // team),
-            build.below(thread % team, team),
-        )
+        number = build.named(block * (threads // team) + thread // team)
+        member = build.below(thread % team, team)
 
         def body(point: Point, _: Carried) -> Carried:
             return (

@@ -116,10 +116,8 @@ def _split(op: axes.SplitOp, spread: Spread) -> Spread | None:
         return spread
     (outer, shared, inner), lengths = spread.factors, op.part_lengths
     for at, name in enumerate(op.parts.data):
-        before, after = (
-            exact_quotient(outer, product(lengths[:at])),
-            exact_quotient(inner, product(lengths[at + 1 :])),
-        )
+        before = exact_quotient(outer, product(lengths[:at]))
+        after = exact_quotient(inner, product(lengths[at + 1 :]))
         if before is not None and after is not None and before * shared * after == lengths[at]:
             return replace(spread, axis=name, factors=(before, shared, after))
     return None
