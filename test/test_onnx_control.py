@@ -163,6 +163,14 @@ def test_a_scan_of_opset_8_has_a_batch_and_its_lengths():
     assert compilations(text, {"n": ints(5, 2), "h0": floats(2, 3), "x": floats(2, 5, 3)}, opset=8) == 1
 
 
+def test_a_scan_of_opset_8_refuses_a_state_without_a_batch():
+    text = """g (int64[2] n, float h0, float[2, 5] x) => (h) {
+        h = Scan(n, h0, x) <num_scan_inputs = 1, body = step (float p, float u) => (q) { q = Add(p, u) }>
+    }"""
+    with pytest.raises(ng.NGraphError, match=r"\(Scan\): its inputs must have one length to scan along"):
+        ng.load(parsed(text, 8).SerializeToString())
+
+
 def test_sequences_go_in_and_come_out_as_lists():
     text = """g (seq(float[]) xs, float[N] x, int64 i) => (ys, z, n) {
         a = SequenceInsert(xs, x, i) b = SequenceErase(a) n = SequenceLength(b) z = SequenceAt(a, i)

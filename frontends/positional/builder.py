@@ -109,13 +109,14 @@ class PositionalBuilder:
 
     def fit(self, x: SSAValue, shape: Sequence[Length], complaint: str = "") -> SSAValue:
         """x, which must have this shape, with its lengths spelled so."""
+        if tuple(shape) == shape_of(x):
+            return x
+        complaint = complaint or f"expected the shape {shown(shape)}, not {shown(shape_of(x))}"
+        if len(shape) != len(shape_of(x)):
+            raise Invalid(complaint)
         for (name, length), wanted in zip(type_of(x).data.axes, shape, strict=True):
             if length != wanted:
-                self.known.same(
-                    length,
-                    wanted,
-                    complaint or f"expected the shape {shown(shape)}, not {shown(shape_of(x))}",
-                )
+                self.known.same(length, wanted, complaint)
                 x = self.named.split(x, name, {name: wanted})
         return x
 

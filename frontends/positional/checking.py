@@ -6,7 +6,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
 from ngraph.frontends.positional.builder import PositionalBuilder
-from ngraph.frontends.positional.shapes import Invalid, shape_of, shown
+from ngraph.frontends.positional.shapes import shape_of, shown
 from ngraph.support.dtypes import I64
 from ngraph.support.lengths import Length
 
@@ -17,8 +17,6 @@ def shaped(
     """x with these names and lengths. `what` is how a message calls it."""
     shape = [length for _, length in wanted]
     complaint = f"{what} must have the shape {shown(shape)}, not {shown(shape_of(x))}"
-    if len(shape_of(x)) != len(shape):
-        raise Invalid(complaint)
     return build.call(build.fit(x, shape, complaint), [name for name, _ in wanted])
 
 

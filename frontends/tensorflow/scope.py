@@ -135,8 +135,6 @@ class Scope:
             complaint = (
                 f"'{resource.name}' has the shape {shown(shape_of(old))}, not {shown(shape_of(value))}"
             )
-            if len(shape_of(value)) != len(shape_of(old)):
-                raise Invalid(complaint)
             value = self.build.fit(value, shape_of(old), complaint)
         self.state[resource], self.written[resource] = value, None
         if resource.is_assertion and not self.is_inside:

@@ -212,8 +212,6 @@ def dequantize_packed(node: Node) -> SSAValue:
         raise Invalid(f"output_dtype must be a float type, not {NAMES[dtype]}")
     count = math.prod(shape) // elements
     complaint = f"the shape {shape} takes a vector of {count * size} bytes, not {shown(shape_of(node[0]))}"
-    if len(shape_of(node[0])) != 1:
-        raise Invalid(complaint)
     payload = build.fit(node[0], [count * size], complaint)
     if not count:
         return build.full(shape, 0, dtype)

@@ -74,8 +74,6 @@ def _spread(node: Node, values: SSAValue) -> SSAValue:
     before, count, after = shape[:axis], ceildiv(shape[axis], block), shape[axis + 1 :]
     wanted = [*before, count, *after]
     complaint = f"blocks of {block} need scales of the shape {shown(wanted)}, not {shown(shape_of(values))}"
-    if len(shape_of(values)) != len(shape):
-        raise Invalid(complaint)
     values = build.unsqueeze(build.fit(values, wanted, complaint), [axis + 1])
     values = build.reshape(
         build.expand(values, [*before, count, block, *after]), [*before, count * block, *after]

@@ -120,8 +120,6 @@ def _scalars(node: Node, x: SSAValue | None, count: int, what: str) -> list[SSAV
     if x is None:
         raise Invalid(f"it needs {what}")
     complaint = f"{what} must have the shape [{count}], not {shown(shape_of(x))}"
-    if len(shape_of(x)) != 1:
-        raise Invalid(complaint)
     parts = node.build.split(node.build.fit(x, [count], complaint), 0, [1] * count)
     return [node.build.squeeze(part, [0]) for part in parts]
 

@@ -104,7 +104,7 @@ def affine_grid(node: Node) -> SSAValue:
     build, named, f, dtype = node.build, node.build.named, node.build.named.apply, widened(dtype_of(node[0]))
     size = node.integer_inputs(1)
     complaint = f"matrices of {shown(shape_of(node[0]))} do not fit the size {shown(size)}"
-    if len(size) not in (4, 5) or len(shape_of(node[0])) != 3:
+    if len(size) not in (4, 5):
         raise Invalid(complaint)
     batch, *lengths = (build.known.length(n) for n in (size[0], *size[2:]))
     theta = build.fit(named.cast(node[0], dtype), [batch, len(lengths), len(lengths) + 1], complaint)
@@ -161,8 +161,6 @@ def roi_align(node: Node) -> SSAValue:
     boxes = f("mul", _boxes(node, 4), node.number("spatial_scale", 1))
     x = named.cast(_image(node, "HW"), dtype_of(boxes))
     complaint = f"it has {shape_of(boxes)[0]} regions, but batch indices of {shown(shape_of(node[2]))}"
-    if len(shape_of(node[2])) != 1:
-        raise Invalid(complaint)
     images = build.call(build.fit(node[2], shape_of(boxes)[:1], complaint), ["R"])
     if (ratio := node.integer("sampling_ratio", 0)) < 0:
         raise Invalid(f"sampling_ratio cannot be negative, but is {ratio}")

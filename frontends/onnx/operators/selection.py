@@ -43,7 +43,7 @@ def non_max_suppression(node: Node) -> SSAValue:
         "takes boxes of the shape [images, boxes, 4] and scores of the shape [images, classes, boxes], "
         f"but got {shown(shape_of(boxes))} and {shown(shape_of(scores))}"
     )
-    if len(shape_of(boxes)) != 3 or len(shape_of(scores)) != 3:
+    if len(shape_of(scores)) != 3:
         raise Invalid(complaint)
     images, _, count = shape_of(scores)
     boxes = build.fit(boxes, [images, count, 4], complaint)

@@ -25,8 +25,6 @@ def diagonal(node: Node) -> SSAValue:
 def diagonal_part(node: Node) -> SSAValue:
     build, shape = node.build, shape_of(of_rank(node, 0, 2))
     half, complaint = shape[: len(shape) // 2], f"the shape {shown(shape)} does not have two equal halves"
-    if len(shape) % 2:
-        raise Invalid(complaint)
     square = build.reshape(build.fit(node[0], [*half, *half], complaint), [size := product(half), size])
     return build.reshape(build.gather(square, [build.arange(size, I64)] * 2, 0), half)
 

@@ -133,8 +133,6 @@ def _rows(node: Node, x: SSAValue, ids: SSAValue) -> SSAValue:
     """With one axis for all those of the ids."""
     own, rest = shape_of(ids), shape_of(x)[len(shape_of(ids)) :]
     complaint = f"the shape {shown(shape_of(x))} does not start with that of its ids, {shown(own)}"
-    if len(shape_of(x)) < len(own):
-        raise Invalid(complaint)
     return node.build.reshape(node.build.fit(x, [*own, *rest], complaint), [product(own), *rest])
 
 
