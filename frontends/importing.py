@@ -26,7 +26,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.functions import CALL, NAME, UPDATES
 from ngraph.dialects.tensor_axes import TensorType, WeightOp, type_of
-from ngraph.frontends.positional import Invalid, PositionalBuilder, Undecided, mint, names_of
+from ngraph.frontends.positional import Invalid, PositionalBuilder, Undecided, minted, names_of
 from ngraph.frontends.positional.knowledge import MAX_EVALUATED, MAX_EVALUATED_IN_ALL
 from ngraph.frontends.positional.values import Tensors, Value, flattened
 from ngraph.runtime.model import Model
@@ -177,7 +177,7 @@ class Draft:
 
     def _argument(self, name: str, shape: Sequence[Length], dtype: DType) -> SSAValue:
         with blaming(f"input '{name}'"):
-            type = TensorType.of(dict(zip(mint(len(shape)), shape, strict=True)), dtype)
+            type = TensorType.of(minted(shape), dtype)
         hinted(x := self._block.insert_arg(type, len(self._block.args)), name)
         self._marks.append(DictionaryAttr({NAME: StringAttr(name)}))
         return x

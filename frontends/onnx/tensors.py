@@ -5,12 +5,12 @@ import os
 from collections.abc import Container, Sequence
 from pathlib import Path, PurePosixPath
 
-import ml_dtypes
 import numpy as np
 import onnx
 
 from ngraph.frontends.onnx.structure import all_nodes
 from ngraph.frontends.positional import Invalid
+from ngraph.frontends.positional.codes import bit_width
 from ngraph.support.dtypes import BOOL, CODED, NAMES, U8, Array, DType
 from ngraph.support.files import refuse_stand_in
 from ngraph.support.stamps import depends_on
@@ -115,10 +115,7 @@ def _read_external(tensor: onnx.TensorProto, dtype: DType, model_path: Path | No
 
 def _size(tensor: onnx.TensorProto, dtype: DType) -> int:
     """Its bytes in a file, where elements of less than a byte are packed."""
-    bits = 8 * dtype.itemsize
-    if dtype in CODED:
-        bits = int((ml_dtypes.iinfo if "int" in dtype.name else ml_dtypes.finfo)(dtype).bits)
-    return -(-math.prod(tensor.dims) * bits // 8)
+    return -(-math.prod(tensor.dims) * bit_width(dtype) // 8)
 
 
 def _locate(location: str, name: str, model_path: Path | None) -> Path:

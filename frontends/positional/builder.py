@@ -20,6 +20,7 @@ from ngraph.frontends.positional.shapes import (
     Invalid,
     fixed,
     mint,
+    minted,
     names_of,
     position,
     shape_of,
@@ -61,7 +62,7 @@ class PositionalBuilder:
             raise Invalid(f"the element type {values.dtype} is not supported")
         if values.dtype in CODED:
             return self.named.bitcast(self.constant(values.view(U8), key), values.dtype)
-        type = TensorType.of(dict(zip(mint(values.ndim), values.shape, strict=True)), values.dtype)
+        type = TensorType.of(minted(values.shape), values.dtype)
         if values.size <= axes.INLINE_ELEMENTS:
             value = self.named.insert(op := axes.ConstantOp.of(values, type))
             # Exporters store the scalars of formulas as parameters too.
@@ -81,8 +82,7 @@ class PositionalBuilder:
     def full(self, shape: Sequence[Length], value: float, dtype: DType) -> SSAValue:
         if dtype in CODED:
             return self.named.bitcast(self.full(shape, np.array(value, dtype).view(U8).item(), U8), dtype)
-        type = TensorType.of(dict(zip(mint(len(shape)), shape, strict=True)), dtype)
-        return self.named.insert(axes.ConstantOp.of(value, type))
+        return self.named.insert(axes.ConstantOp.of(value, TensorType.of(minted(shape), dtype)))
 
     def arange(self, count: Length, dtype: DType) -> SSAValue:
         return self.named.iota(Axis("d0", count), dtype)
@@ -204,9 +204,9 @@ class PositionalBuilder:
         new = {position(axis, rank) for axis in positions}
         if len(new) != len(positions):
             raise Invalid(f"the axes {list(positions)} repeat one")
-        kept, minted = iter(type_of(x).data.axes), iter(mint(len(new), names_of(x)))
+        kept, fresh = iter(type_of(x).data.axes), iter(mint(len(new), names_of(x)))
         return self.named.broadcast(
-            x, dict(Axis(next(minted), 1) if i in new else next(kept) for i in range(rank))
+            x, dict(Axis(next(fresh), 1) if i in new else next(kept) for i in range(rank))
         )
 
     def squeeze(self, x: SSAValue, positions: Sequence[int]) -> SSAValue:
@@ -233,6 +233,10 @@ class PositionalBuilder:
         starts = accumulate(parts, initial=0)
         return [self.named.slice(x, name, start, n) for start, n in zip(starts, parts, strict=False)]
 
+    def unstack(self, x: SSAValue, axis: int, count: int) -> list[SSAValue]:
+        """The slices along an axis, which must be so long."""
+        return [self.squeeze(part, [axis]) for part in self.split(x, axis, [1] * count)]
+
     def stack(self, operands: Sequence[SSAValue], axis: int) -> SSAValue:
         return self.concat([self.unsqueeze(x, [axis]) for x in operands], axis)
 
@@ -240,13 +244,13 @@ class PositionalBuilder:
         """One length may be -1. Each run of axes that changes is merged and split again."""
         old, new = list(type_of(x).data.axes), completed(self.known, shape_of(x), shape)
         names: list[str] = []
-        minted = iter(mint(2 * len(new) + len(old) + 1, names_of(x)))
+        fresh = iter(mint(2 * len(new) + len(old) + 1, names_of(x)))
         while old or new:
             take, give = shortest_match([axis.length for axis in old], new)
             run, parts, old, new = [axis.name for axis in old[:take]], new[:give], old[take:], new[give:]
-            whole = run[0] if take == 1 else next(minted)
+            whole = run[0] if take == 1 else next(fresh)
             x = self.named.merge(x, run, whole)
-            names += (made := [whole] if give == 1 else [next(minted) for _ in parts])
+            names += (made := [whole] if give == 1 else [next(fresh) for _ in parts])
             if [type_of(x).lengths[whole]] != parts:
                 x = self.named.split(x, whole, dict(zip(made, parts, strict=True)))
         return self.named.reorder(x, names)
@@ -320,8 +324,7 @@ class PositionalBuilder:
         depth = self.known.same(shape_of(a)[-1], shape_of(b)[-1 - len(columns)], complaint)
         a = self.fit(a, [*shape_of(a)[:-1], depth])
         b = self.fit(b, [*shape_of(b)[:-2], depth, *shape_of(b)[len(names_of(b)) - len(columns) :]])
-        shape = self.broadcast_shapes([shape_of(a)[:-2], shape_of(b)[:-2]])
-        batch = dict(zip(mint(len(shape)), shape, strict=True))
+        batch = minted(self.broadcast_shapes([shape_of(a)[:-2], shape_of(b)[:-2]]))
         operands = [self._stretch(a, batch, [*rows, "K"]), self._stretch(b, batch, ["K", *columns])]
         return self.named.make(axes.DotOp, operands, [*batch, *rows, *columns], over=NamesAttr(("K",)))
 

@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import RandomOp, TensorType, derive_key
 from ngraph.frontends.positional.builder import PositionalBuilder
-from ngraph.frontends.positional.shapes import Invalid, dtype_of, mint, shape_of, shown
+from ngraph.frontends.positional.shapes import Invalid, dtype_of, minted, shape_of, shown
 from ngraph.support.dtypes import F64, U64, DType, widened
 from ngraph.support.lengths import Length
 
@@ -16,13 +16,13 @@ def uniform(
     build: PositionalBuilder, key: SSAValue, shape: Sequence[Length], dtype: DType, draw: int = 1
 ) -> SSAValue:
     """In [0, 1). A key's draws are independent."""
-    named, lengths = build.named, dict(zip(mint(len(shape)), shape, strict=True))
+    named, lengths = build.named, minted(shape)
     return named.make(RandomOp, [derive_key(named, key, draw)], TensorType.of(lengths, dtype))
 
 
 def random_bits(build: PositionalBuilder, key: SSAValue, shape: Sequence[Length]) -> SSAValue:
     """Of u64."""
-    named, lengths = build.named, dict(zip(mint(len(shape)), shape, strict=True))
+    named, lengths = build.named, minted(shape)
     return derive_key(named, derive_key(named, key, 1), named.apply("add", named.position(lengths, U64), 1))
 
 

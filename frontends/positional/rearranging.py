@@ -1,6 +1,7 @@
 """Moving elements without computing: repeating, mirroring and rolling, and folding blocks into other axes."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 from xdsl.ir import SSAValue
 
@@ -41,6 +42,10 @@ def roll(build: PositionalBuilder, x: SSAValue, axis: int, shift: Integer) -> SS
     moved = known.length(known.compute("mod", shift, known.maximum(length, 1)))
     parts = [named.slice(x, along, length - moved, moved), named.slice(x, along, 0, length - moved)]
     return named.concat(parts, along)
+
+
+def flipped(build: PositionalBuilder, x: SSAValue, positions: Sequence[int]) -> SSAValue:
+    return reduce(build.named.flip, build.distinct_axes_at(x, positions), x)
 
 
 def reverse_sequences(

@@ -8,7 +8,15 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, type_of
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.checking import shaped
-from ngraph.frontends.positional.shapes import Invalid, dtype_of, fixed, mint, names_of, shape_of, shown
+from ngraph.frontends.positional.shapes import (
+    Invalid,
+    dtype_of,
+    fixed,
+    minted,
+    names_of,
+    shape_of,
+    shown,
+)
 from ngraph.support.dtypes import BOOL, CODED, I64, U8, U64, kind_of, widened
 
 
@@ -45,7 +53,7 @@ def scatter_nd(
     if not shape or (depth := fixed(shape[-1])) > len(shape_of(table)):
         raise Invalid(f"indices of shape {shown(shape)} do not fit data of shape {shown(shape_of(table))}")
     if depth:
-        columns = [build.squeeze(column, [-1]) for column in build.split(indices, -1, [1] * depth)]
+        columns = build.unstack(indices, -1, depth)
     else:  # Each update is of the whole table.
         table, columns = build.unsqueeze(table, [0]), [build.full(shape[:-1], 0, I64)]
     y = scatter_leading(build, kind, table, columns, updates)
@@ -56,7 +64,7 @@ def scatter_leading(
     build: PositionalBuilder, kind: str, table: SSAValue, indices: Sequence[SSAValue], updates: SSAValue
 ) -> SSAValue:
     """With an index tensor for each of the first axes. The updates have their shape, then the other axes."""
-    own = dict(zip(mint(len(shape := shape_of(indices[0])), names_of(table)), shape, strict=True))
+    own = minted(shape_of(indices[0]), names_of(table))
     places = {
         name: build.call(index, list(own)) for name, index in zip(names_of(table), indices, strict=False)
     }

@@ -164,7 +164,7 @@ def suppress_overlaps(
     start = [named.scalar(0, I64), f("where", f("less", origins, 0), dropped, keys), nothing]
     taken = named.while_loop(f("less", 0, named.length(turns.length, I64)), start, take_best)[-1]
     places = nonzero(build, f("greater_equal", taken, 0))
-    image, kind, turn = (build.squeeze(row, [0]) for row in build.split(places, 0, [1, 1, 1]))
+    image, kind, turn = build.unstack(places, 0, 3)
     return build.stack([image, kind, build.gather(taken, [image, kind, turn], 0)], 1)
 
 

@@ -57,6 +57,11 @@ def mint(count: int, taken: Collection[str] = ()) -> list[str]:
     return [name for name in (f"d{i}" for i in range(count + len(taken))) if name not in taken][:count]
 
 
+def minted(shape: Sequence[Length], taken: Collection[str] = ()) -> dict[str, Length]:
+    """The lengths by new names."""
+    return dict(zip(mint(len(shape), taken), shape, strict=True))
+
+
 def shown(shape: Sequence[Integer]) -> str:
     first = ["?" if isinstance(length, SSAValue) else str(length) for length in shape[: 2 * MAX_RANK]]
     return f"[{', '.join(first)}{', ...' * (len(shape) > len(first))}]"

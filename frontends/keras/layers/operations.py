@@ -20,6 +20,7 @@ from ngraph.frontends.positional import Integer, Invalid, dtype_of, fixed, names
 from ngraph.frontends.positional import PositionalBuilder as Build
 from ngraph.frontends.positional.builder import FAR
 from ngraph.frontends.positional.einsum import einsum
+from ngraph.frontends.positional.rearranging import flipped
 from ngraph.support.dtypes import BOOL, F32, I32, kind_of
 
 Operation = Callable[..., Any]
@@ -231,9 +232,7 @@ def squeeze(build: Build, x: SSAValue, axis: Any = None) -> SSAValue:
 
 @operation("Flip", "reverse")
 def flip(build: Build, x: SSAValue, axis: Any = None) -> SSAValue:
-    for name in build.distinct_axes_at(x, _axes(build, x, axis)):
-        x = build.named.flip(x, name)
-    return x
+    return flipped(build, x, _axes(build, x, axis))
 
 
 @operation("", "split")

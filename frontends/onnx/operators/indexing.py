@@ -79,7 +79,7 @@ def one_hot(node: Node) -> SSAValue:
     if node.opset >= 11 and kind_of(dtype_of(node[0])) != "u":
         indices = f("where", f("less", indices, 0), f("add", indices, build.known.tensor(depth)), indices)
     build.known.same(product(shape_of(node[2])), 2, "the values must be two: one for off, and one for on")
-    off, on = (build.reshape(value, []) for value in build.split(build.reshape(node[2], [2]), 0, [1, 1]))
+    off, on = build.unstack(build.reshape(node[2], [2]), 0, 2)
     return patterns.one_hot(build, indices, depth, on, off, node.integer("axis", -1))
 
 

@@ -15,6 +15,7 @@ from ngraph.frontends.positional import (
     shape_of,
     shown,
 )
+from ngraph.frontends.positional.rearranging import divided
 from ngraph.support.dtypes import F64, DType, kind_of, widened
 
 
@@ -100,11 +101,8 @@ def group_normalization(node: Node) -> SSAValue:
     build, x, groups = node.build, node[0], node.integer("num_groups")
     _needs_channels(x)
     batch, channels, *rest = shape_of(x)
-    complaint = f"cannot divide {channels} channels into {groups} groups"
-    if groups < 1:
-        raise Invalid(complaint)
-    build.known.same(channels % groups, 0, complaint)
-    grouped = build.reshape(x, [batch, groups, channels // groups, *rest])
+    in_group = divided(build, channels, groups, f"cannot divide {channels} channels into {groups} groups")
+    grouped = build.reshape(x, [batch, groups, in_group, *rest])
     y = _normalized(node, grouped, _from_axis(grouped, 2))
     if node.opset >= 21:  # Before that, a scale and a bias belong to a whole group.
         y = build.reshape(y, shape_of(x))

@@ -11,7 +11,8 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.tensor_axes import type_of
 from ngraph.frontends.onnx.node import Node, translates
-from ngraph.frontends.positional import Invalid, dtype_of, names_of, shape_of, shown
+from ngraph.frontends.positional import Invalid, dtype_of, names_of, shown
+from ngraph.frontends.positional.checking import shaped
 from ngraph.frontends.positional.interpolation import (
     Filter,
     index,
@@ -119,9 +120,7 @@ def _given(node: Node, position: int) -> SSAValue | None:
 def _scalars(node: Node, x: SSAValue | None, count: int, what: str) -> list[SSAValue]:
     if x is None:
         raise Invalid(f"it needs {what}")
-    complaint = f"{what} must have the shape [{count}], not {shown(shape_of(x))}"
-    parts = node.build.split(node.build.fit(x, [count], complaint), 0, [1] * count)
-    return [node.build.squeeze(part, [0]) for part in parts]
+    return node.build.unstack(shaped(node.build, x, what, [("d0", count)]), 0, count)
 
 
 def _changes(node: Node) -> list[_Change]:

@@ -47,7 +47,7 @@ def non_max_suppression(node: Node) -> SSAValue:
         raise Invalid(complaint)
     images, _, count = shape_of(scores)
     boxes = build.fit(boxes, [images, count, 4], complaint)
-    a, b, c, d = (build.squeeze(column, [2]) for column in build.split(boxes, 2, [1] * 4))
+    a, b, c, d = build.unstack(boxes, 2, 4)
     if node.flag("center_point_box"):
         a, b, c, d = (
             f(side, x, f("mul", size, 0.5)) for side in ("sub", "add") for x, size in ((a, c), (b, d))

@@ -170,7 +170,7 @@ def multiply_sparse(node: Node) -> SSAValue:
     dense = build.transpose(dense, [1, 0]) if node.flag("adjoint_b") else dense
     height, depth = lengths[::turn]
     build.known.same(depth, shape_of(dense)[0], complaint)
-    rows, columns = (build.squeeze(x, [1]) for x in build.split(_indices(node, 0), 1, [1, 1])[::turn])
+    rows, columns = build.unstack(_indices(node, 0), 1, 2)[::turn]
     terms = build.apply(
         "mul", build.unsqueeze(of_rank(node, 1, 1, 1), [1]), build.gather(dense, [columns], 0)
     )

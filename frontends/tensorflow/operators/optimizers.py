@@ -12,7 +12,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.tensor_axes import TensorType, type_of
-from ngraph.frontends.positional import Invalid, dtype_of, mint, names_of, shape_of
+from ngraph.frontends.positional import Invalid, dtype_of, minted, names_of, shape_of
 from ngraph.frontends.positional.checking import shaped
 from ngraph.frontends.positional.interpolation import within
 from ngraph.frontends.tensorflow.node import Node, translates
@@ -44,7 +44,7 @@ def _update(rule: Rule, variables: int, gradient: int, node: Node) -> Resource:
     held = [*map(node.scope.read, resources)]
     if not all(isinstance(each, SSAValue) for each in held):
         raise Invalid("its variables must hold tensors of numbers")
-    axes = [*map(Axis, mint(len(shape_of(held[0]))), shape_of(held[0]))]
+    axes = list(minted(shape_of(held[0])).items())
     old = [shaped(build, each, "a slot", axes) for each in held]
     before = [*map(node.scalar, range(variables, gradient))]
     after = [*map(node.scalar, range(gradient + 1 + is_sparse, count))]

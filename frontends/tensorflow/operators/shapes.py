@@ -8,7 +8,7 @@ from ngraph.frontends.positional import (
     Invalid,
     dtype_of,
     fixed,
-    mint,
+    minted,
     patterns,
     position,
     rearranging,
@@ -95,8 +95,8 @@ def invert_permutation(node: Node) -> SSAValue:
 
 @translates("Fill")
 def fill(node: Node) -> SSAValue:
-    lengths = length_inputs(node, 0)
-    return node.build.named.broadcast(node.scalar(1), dict(zip(mint(len(lengths)), lengths, strict=True)))
+    lengths = minted(length_inputs(node, 0))
+    return node.build.named.broadcast(node.scalar(1), lengths)
 
 
 @translates("Empty")
@@ -182,11 +182,8 @@ def tile(node: Node) -> SSAValue:
 @translates("Reverse", "ReverseV2")
 def reverse(node: Node) -> SSAValue:
     """The first version has a bool for each axis."""
-    x = node[0]
     chosen = node.listed(1) if node.op == "ReverseV2" else node.known(1).ravel().nonzero()[0].tolist()
-    for name in node.build.distinct_axes_at(x, chosen):
-        x = node.build.named.flip(x, name)
-    return x
+    return rearranging.flipped(node.build, node[0], chosen)
 
 
 @translates("ReverseSequence")
