@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ngraph.frontends.positional import Invalid
+from ngraph.frontends.positional.checking import one_of
 from ngraph.support.dtypes import BY_NAME, DType
 
 _DTYPES = {dtype.name: dtype for dtype in BY_NAME.values()}
@@ -87,9 +88,7 @@ class Settings:
 
     def choice(self, name: str, *supported: str) -> str:
         """The default is the first."""
-        if (value := self.text(name, supported[0])) not in supported:
-            raise Invalid(f"{name} '{value}' is not supported, only {', '.join(supported)}")
-        return value
+        return one_of(supported, self.text(name, supported[0]), name)
 
     def integers(self, name: str, default: int | list[int] | None = None) -> list[int]:
         """One stands for a list of one."""

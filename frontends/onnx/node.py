@@ -10,12 +10,12 @@ import numpy as np
 import onnx
 from xdsl.ir import SSAValue
 
-from ngraph.dialects.tensor_axes import derive_key
 from ngraph.frontends.onnx.tensors import read_sparse, read_tensor
-from ngraph.frontends.positional import Integer, Invalid, PositionalBuilder, Undecided, fixed, shape_of, shown
+from ngraph.frontends.positional import Integer, Invalid, PositionalBuilder, Undecided, fixed, shape_of
+from ngraph.frontends.positional.checking import one_number, one_of
+from ngraph.frontends.positional.distributions import key_for
 from ngraph.frontends.positional.values import Tensors, Value
 from ngraph.support.dtypes import U64, Array
-from ngraph.support.lengths import product
 
 if TYPE_CHECKING:
     from ngraph.frontends.onnx.scope import Scope
@@ -60,12 +60,7 @@ class Node:
         return [self[position] for position in range(max(len(self.inputs), 1))]
 
     def scalar(self, position: int) -> SSAValue:
-        """An input that holds one number, without the axes that some exporters give it."""
-        shape = shape_of(self[position])
-        self.build.known.same(
-            product(shape), 1, f"input {position} must be one number, but has the shape {shown(shape)}"
-        )
-        return self.build.reshape(self[position], [])
+        return one_number(self.build, self[position], f"input {position}")
 
     # Inputs that give lengths and positions. They may change from call to call.
 
@@ -143,9 +138,7 @@ class Node:
 
     def choice(self, name: str, *supported: str) -> str:
         """A string attribute, whose default is the first of those supported."""
-        if (value := self.text(name, "") or supported[0]) not in supported:
-            raise Invalid(f"{name} '{value}' is not supported, only {', '.join(supported)}")
-        return value
+        return one_of(supported, self.text(name, "") or supported[0], name)
 
     def tensor(self, name: str) -> Array:
         return read_tensor(self._attribute(name, _KINDS.TENSOR, None), self.scope.model_path)
@@ -168,11 +161,7 @@ class Node:
         if "seed" in kinds:
             given = self.integer("seed") if kinds["seed"] == _KINDS.INT else self.number("seed")
             seed = int(np.float64(given).view(U64))
-        named = self.build.named
-        key = derive_key(named, named.scalar(seed, U64), 1)
-        for number in (self.scope.call_number(), *self.scope.steps):
-            key = derive_key(named, key, named.apply("add", named.cast(number, U64), 1))
-        return key
+        return key_for(self.build, seed, (self.scope.call_number(), *self.scope.steps))
 
 
 Translation: TypeAlias = Callable[[Node], SSAValue | Tensors | Sequence[Value]]

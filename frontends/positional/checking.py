@@ -6,9 +6,9 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
 from ngraph.frontends.positional.builder import PositionalBuilder
-from ngraph.frontends.positional.shapes import shape_of, shown
+from ngraph.frontends.positional.shapes import Invalid, shape_of, shown
 from ngraph.support.dtypes import I64
-from ngraph.support.lengths import Length
+from ngraph.support.lengths import Length, product
 
 
 def shaped(
@@ -18,6 +18,29 @@ def shaped(
     shape = [length for _, length in wanted]
     complaint = f"{what} must have the shape {shown(shape)}, not {shown(shape_of(x))}"
     return build.call(build.fit(x, shape, complaint), [name for name, _ in wanted])
+
+
+def one_number(build: PositionalBuilder, x: SSAValue, what: str) -> SSAValue:
+    """Without the axes that some exporters give it."""
+    shape = shape_of(x)
+    build.known.same(product(shape), 1, f"{what} must be one number, but has the shape {shown(shape)}")
+    return build.reshape(x, [])
+
+
+def one_of(supported: Sequence[str], value: str, what: str) -> str:
+    if value not in supported:
+        raise Invalid(f"{what} '{value}' is not supported, only {', '.join(supported)}")
+    return value
+
+
+def check_vector(x: SSAValue, what: str) -> None:
+    if len(shape_of(x)) != 1:
+        raise Invalid(f"{what} must be a vector, but has the shape {shown(shape_of(x))}")
+
+
+def check_channels(x: SSAValue) -> None:
+    if len(shape_of(x)) < 2:
+        raise Invalid(f"takes a batch and channels, but got the shape {shown(shape_of(x))}")
 
 
 def sequence_lengths(build: PositionalBuilder, x: SSAValue, batch: Axis, longest: Length) -> SSAValue:

@@ -12,6 +12,15 @@ from ngraph.support.dtypes import F64, U64, DType, widened
 from ngraph.support.lengths import Length
 
 
+def key_for(build: PositionalBuilder, seed: int, counts: Sequence[SSAValue]) -> SSAValue:
+    """`counts` are the call's number and each loop's step."""
+    named = build.named
+    key = derive_key(named, named.scalar(seed, U64), 1)
+    for count in counts:
+        key = derive_key(named, key, named.apply("add", named.cast(count, U64), 1))
+    return key
+
+
 def uniform(
     build: PositionalBuilder, key: SSAValue, shape: Sequence[Length], dtype: DType, draw: int = 1
 ) -> SSAValue:

@@ -8,6 +8,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.tensor_axes import TensorType, type_of
 from ngraph.frontends.positional.builder import PositionalBuilder
+from ngraph.frontends.positional.checking import check_vector
 from ngraph.frontends.positional.ranking import sort_keys
 from ngraph.frontends.positional.shapes import Invalid, fixed, names_of, position, shape_of, shown
 from ngraph.support.dtypes import BOOL, I32, I64, extremes
@@ -59,8 +60,7 @@ def unravelled(build: PositionalBuilder, places: SSAValue, shape: Sequence[Lengt
 
 def compress(build: PositionalBuilder, x: SSAValue, mask: SSAValue, axis: int) -> SSAValue:
     """The slices at which a vector of bools is true. It may be shorter than the axis."""
-    if len(shape_of(mask)) != 1:
-        raise Invalid(f"the condition must be a vector, but has the shape {shown(shape_of(mask))}")
+    check_vector(mask, "the condition")
     return build.gather(x, [true_positions(build, mask)], position(axis, len(shape_of(x))))
 
 

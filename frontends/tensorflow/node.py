@@ -18,14 +18,13 @@ from ngraph.frontends.positional import (
     Undecided,
     dtype_of,
     shape_of,
-    shown,
 )
+from ngraph.frontends.positional.checking import one_number, one_of
 from ngraph.frontends.positional.knowledge import MAX_LISTED
 from ngraph.frontends.tensorflow.graphs import Definition
 from ngraph.frontends.tensorflow.messages import read_attribute
 from ngraph.frontends.tensorflow.values import Resource, Value, described
 from ngraph.support.dtypes import Array, DType, kind_of
-from ngraph.support.lengths import product
 
 if TYPE_CHECKING:
     from ngraph.frontends.tensorflow.scope import Scope
@@ -71,11 +70,7 @@ class Node:
         return [self[position] for position in range(max(len(self.inputs), 1))]
 
     def scalar(self, position: int) -> SSAValue:
-        """An input that holds one number, without any axes."""
-        shape = shape_of(self[position])
-        complaint = f"input {position} must be one number, but has the shape {shown(shape)}"
-        self.build.known.same(product(shape), 1, complaint)
-        return self.build.reshape(self[position], [])
+        return one_number(self.build, self[position], f"input {position}")
 
     def indices(self, position: int) -> SSAValue:
         if kind_of(dtype := dtype_of(self[position])) not in "iu":
@@ -158,9 +153,7 @@ class Node:
 
     def choice(self, name: str, *supported: str) -> str:
         """A string attribute, whose default is the first of those supported."""
-        if (value := self.text(name, supported[0])) not in supported:
-            raise Invalid(f"{name} '{value}' is not supported, only {', '.join(supported)}")
-        return value
+        return one_of(supported, self.text(name, supported[0]), name)
 
     def dtype(self, name: str, default: DType | None = None) -> DType:
         if self.has(name) and isinstance(found := self.attribute(name, object), str):

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Protocol
 
 from xdsl.ir import SSAValue
 
-from ngraph.dialects.tensor_axes import derive_key
 from ngraph.frontends.importing import blaming, hinted, located
 from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, shape_of, shown
+from ngraph.frontends.positional.distributions import key_for
 from ngraph.frontends.tensorflow import flow
 from ngraph.frontends.tensorflow.arities import check_inputs
 from ngraph.frontends.tensorflow.graphs import Definition, Graph, Tensor
@@ -20,7 +20,7 @@ from ngraph.frontends.tensorflow.messages import element_type, is_numeric
 from ngraph.frontends.tensorflow.node import Node, translation_of
 from ngraph.frontends.tensorflow.planning import Branch, Loop, Plan, Side, made_by, plan
 from ngraph.frontends.tensorflow.values import Items, Resource, Value
-from ngraph.support.dtypes import BOOL, I32, U64
+from ngraph.support.dtypes import BOOL, I32
 
 if TYPE_CHECKING:
     from ngraph.frontends.tensorflow.files import File
@@ -148,12 +148,9 @@ class Scope:
             self.write(holds, self.build.apply("and", self.read(holds), condition))
 
     def random_key(self, node: Node) -> SSAValue:
-        seeds, named = (node.integer("seed", 0), node.integer("seed2", 0)), self.build.named
+        seeds = node.integer("seed", 0), node.integer("seed2", 0)
         seed = zlib.crc32(repr(seeds if any(seeds) else (*self.path, node.definition.name)).encode())
-        key = derive_key(named, named.scalar(seed, U64), 1)
-        for number in (self.outside.call_number(), *self.steps):
-            key = derive_key(named, key, named.apply("add", named.cast(number, U64), 1))
-        return key
+        return key_for(self.build, seed, (self.outside.call_number(), *self.steps))
 
     # Functions, branches and loops.
 

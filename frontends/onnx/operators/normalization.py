@@ -13,8 +13,8 @@ from ngraph.frontends.positional import (
     normalization,
     position,
     shape_of,
-    shown,
 )
+from ngraph.frontends.positional.checking import check_channels
 from ngraph.frontends.positional.rearranging import divided
 from ngraph.support.dtypes import F64, DType, kind_of, widened
 
@@ -58,11 +58,6 @@ def _normalized(node: Node, x: SSAValue, over: Sequence[str]) -> SSAValue:
     return node.build.named.cast(y, dtype_of(x))
 
 
-def _needs_channels(x: SSAValue) -> None:
-    if len(shape_of(x)) < 2:
-        raise Invalid(f"takes a batch and channels, but got the shape {shown(shape_of(x))}")
-
-
 @translates("LayerNormalization")
 def layer_normalization(node: Node) -> list[SSAValue]:
     build, x = node.build, node[0]
@@ -99,7 +94,7 @@ def instance_normalization(node: Node) -> SSAValue:
 @translates("GroupNormalization")
 def group_normalization(node: Node) -> SSAValue:
     build, x, groups = node.build, node[0], node.integer("num_groups")
-    _needs_channels(x)
+    check_channels(x)
     batch, channels, *rest = shape_of(x)
     in_group = divided(build, channels, groups, f"cannot divide {channels} channels into {groups} groups")
     grouped = build.reshape(x, [batch, groups, in_group, *rest])
@@ -170,7 +165,7 @@ def batch_normalization(node: Node) -> list[SSAValue]:
 @translates("LRN")
 def local_response_normalization(node: Node) -> SSAValue:
     x, size = node[0], node.integer("size")
-    _needs_channels(node[0])
+    check_channels(x)
     if size < 1:
         raise Invalid(f"size must be at least 1, but is {size}")
     bias, alpha, beta = node.number("bias", 1), node.number("alpha", 1e-4), node.number("beta", 0.75)

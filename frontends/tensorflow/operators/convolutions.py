@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.tensor_axes import Window
 from ngraph.frontends.positional import Invalid, dtype_of, names_of, shape_of, shown
-from ngraph.frontends.positional.checking import shaped
+from ngraph.frontends.positional.checking import check_channels, check_vector, shaped
 from ngraph.frontends.positional.convolution import (
     as_groups,
     convolution,
@@ -103,15 +103,13 @@ def conv_by_filter(node: Node) -> SSAValue:
 
 
 def _bias_axis(node: Node) -> int:
-    if len(shape_of(node[0])) < 2:
-        raise Invalid(f"takes a batch and channels, but got the shape {shown(shape_of(node[0]))}")
+    check_channels(node[0])
     return channel_axis(node)
 
 
 @translates("BiasAdd", "BiasAddV1")
 def bias_add(node: Node) -> SSAValue:
-    if len(shape_of(node[1])) != 1:
-        raise Invalid(f"the bias must be a vector, but has the shape {shown(shape_of(node[1]))}")
+    check_vector(node[1], "the bias")
     bias = along_axis(node.build, node[1], node[0], _bias_axis(node), "the bias")
     return node.build.apply("add", node[0], bias)
 

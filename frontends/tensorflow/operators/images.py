@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
 from ngraph.frontends.positional import Invalid, dtype_of, selection, shape_of, shown
-from ngraph.frontends.positional.checking import shaped
+from ngraph.frontends.positional.checking import check_vector, shaped
 from ngraph.frontends.positional.gradients import pulled_back
 from ngraph.frontends.positional.interpolation import Taps, index, weighted, within
 from ngraph.frontends.positional.resizing import Alignment, resized
@@ -77,8 +77,7 @@ def _corners(node: Node, boxes: SSAValue, count: Length) -> list[SSAValue]:
 
 
 def _vector(node: Node, x: SSAValue, what: str) -> SSAValue:
-    if len(shape_of(x)) != 1:
-        raise Invalid(f"{what} must be a vector, but has the shape {shown(shape_of(x))}")
+    check_vector(x, what)
     return node.build.call(x, ["box"])
 
 
