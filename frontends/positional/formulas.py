@@ -10,9 +10,10 @@ from functools import wraps
 from typing import Concatenate, ParamSpec, TypeAlias
 
 import numpy as np
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import SSAValue
 
-from ngraph.dialects.tensor_axes import AxesBuilder
+from ngraph.dialects.tensor_axes import AxesBuilder, GeluOp
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.shapes import dtype_of
 from ngraph.support.dtypes import F64, kind_of, widened
@@ -43,12 +44,17 @@ def _mirrored(named: AxesBuilder, y: SSAValue, x: SSAValue) -> SSAValue:
     return named.apply("where", named.apply("less", x, 0), named.apply("neg", y), y)
 
 
+def polynomial(named: AxesBuilder, x: SSAValue, coefficients: Sequence[float]) -> SSAValue:
+    """The constant term comes first."""
+    total = named.scalar(coefficients[-1], dtype_of(x))
+    for coefficient in reversed(coefficients[:-1]):
+        total = named.apply("add", named.apply("mul", total, x), coefficient)
+    return total
+
+
 def _series(named: AxesBuilder, x: SSAValue, orders: Sequence[int]) -> SSAValue:
     """The sum of x**i / orders[i]!."""
-    total = named.scalar(1 / math.factorial(orders[-1]), dtype_of(x))
-    for order in reversed(orders[:-1]):
-        total = named.apply("add", named.apply("mul", total, x), 1 / math.factorial(order))
-    return total
+    return polynomial(named, x, [1 / math.factorial(order) for order in orders])
 
 
 # Exponentials and logarithms.
@@ -159,7 +165,26 @@ def atanh(named: AxesBuilder, x: SSAValue) -> SSAValue:
     return _mirrored(named, f("mul", log1p(named, f("div", f("add", size, size), f("sub", 1, size))), 0.5), x)
 
 
+ELEMENTARY: dict[str, Formula[[]]] = {
+    formula.__name__.capitalize(): formula
+    for formula in (log1p, expm1, tan, asin, acos, sinh, cosh, asinh, acosh, atanh)
+}
+"""By the names that ONNX and TensorFlow both give them."""
+
+
 # Activations.
+
+
+SELU_ALPHA, SELU_GAIN = 1.6732632423543772, 1.0507009873554805
+
+
+def gelu(named: AxesBuilder, x: SSAValue, approximate: bool) -> SSAValue:
+    return named.make(GeluOp, [x], **({"approximate": UnitAttr()} if approximate else {}))
+
+
+def hard_sigmoid(named: AxesBuilder, x: SSAValue, slope: float, offset: float = 0.5) -> SSAValue:
+    f = named.apply
+    return f("min", f("relu", f("add", f("mul", x, slope), offset)), 1)
 
 
 @_rounded_once

@@ -4,7 +4,6 @@ As in `formulas`, a branch that `where` discards is given a harmless argument.
 """
 
 import math
-from collections.abc import Sequence
 from functools import cache, reduce
 
 import numpy as np
@@ -14,6 +13,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.tensor_axes import AxesBuilder
 from ngraph.frontends.positional.builder import PositionalBuilder
+from ngraph.frontends.positional.formulas import polynomial
 from ngraph.frontends.positional.shapes import dtype_of, mint, names_of
 from ngraph.support.dtypes import F32, F64, I64, DType, widened
 
@@ -23,14 +23,6 @@ _ASYMPTOTIC = 10
 """From here on, series in those numbers are exact in f64."""
 _TAILS = {F32: (10.5, 3.0, 10), F64: (26.5, 4.0, 22)}
 """Where erfc underflows, the x that the fit puts near its middle, and the fit's degree."""
-
-
-def _polynomial(named: AxesBuilder, x: SSAValue, coefficients: Sequence[float]) -> SSAValue:
-    """The constant term comes first."""
-    total = named.scalar(coefficients[-1], dtype_of(x))
-    for coefficient in reversed(coefficients[:-1]):
-        total = named.apply("add", named.apply("mul", total, x), coefficient)
-    return total
 
 
 # The error function.
@@ -53,7 +45,7 @@ def _scaled_erfc(named: AxesBuilder, x: SSAValue) -> SSAValue:
     x = f("min", x, end)
     inverse = f("div", 1, f("add", x, middle))
     t = f("sub", f("mul", f("mul", x, inverse), 2 * (end + middle) / end), 1)
-    return f("mul", _polynomial(named, t, _tail_coefficients(dtype_of(x))), inverse)
+    return f("mul", polynomial(named, t, _tail_coefficients(dtype_of(x))), inverse)
 
 
 def erfc(named: AxesBuilder, x: SSAValue) -> SSAValue:
@@ -118,7 +110,7 @@ def log_gamma(named: AxesBuilder, argument: SSAValue) -> SSAValue:
     f, x = named.apply, named.cast(argument, F64)
     z, is_small, steps = _raised(named, x)
     terms = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)]
-    series = f("div", _polynomial(named, f("div", 1, f("mul", z, z)), terms), z)
+    series = f("div", polynomial(named, f("div", 1, f("mul", z, z)), terms), z)
     y = f("add", f("mul", f("sub", z, 0.5), f("sub", f("log", z), 1)), series)
     y = f("add", y, (math.log(math.tau) - 1) / 2)
     y = f("sub", y, f("where", is_small, f("log", f("abs", reduce(lambda a, b: f("mul", a, b), steps))), 0))
@@ -134,7 +126,7 @@ def digamma(named: AxesBuilder, argument: SSAValue) -> SSAValue:
     f, x = named.apply, named.cast(argument, F64)
     z, is_small, steps = _raised(named, x)
     terms = [0, *(b / (2 * k) for k, b in enumerate(_BERNOULLI, 1))]
-    series = _polynomial(named, f("div", 1, f("mul", z, z)), terms)
+    series = polynomial(named, f("div", 1, f("mul", z, z)), terms)
     y = f("sub", f("sub", f("log", z), f("div", 0.5, z)), series)
     passed = reduce(lambda a, b: f("add", a, b), (f("div", 1, step) for step in steps))
     y, angle = f("sub", y, f("where", is_small, passed, 0)), _angle(named, x)

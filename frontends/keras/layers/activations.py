@@ -3,10 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import SSAValue
 
-from ngraph.dialects import tensor_axes as axes
 from ngraph.frontends.keras.call import Call, Flow, translates, usable
 from ngraph.frontends.keras.structure import CELLS, Arguments, Layer, is_keras_own
 from ngraph.frontends.positional import PositionalBuilder, dtype_of, formulas, normalization, shape_of
@@ -31,18 +29,9 @@ def leaky_relu(build: Build, x: SSAValue, negative_slope: float | SSAValue = 0.2
     return build.apply("where", build.apply("less", x, 0), build.apply("mul", x, negative_slope), x)
 
 
-def _ramp(build: Build, x: SSAValue, slope: float) -> SSAValue:
-    f = build.apply
-    return f("min", f("relu", f("add", f("mul", x, slope), 0.5)), 1)
-
-
 def softmax(build: Build, x: SSAValue, axis: int | list[int] = -1) -> SSAValue:
     over = build.distinct_axes_at(x, axis if isinstance(axis, list) else [axis])
     return normalization.softmax(build.named, x, over)
-
-
-def _gelu(build: Build, x: SSAValue, approximate: bool = False) -> SSAValue:
-    return build.named.make(axes.GeluOp, [x], **({"approximate": UnitAttr()} if approximate else {}))
 
 
 def _glu(build: Build, x: SSAValue, axis: int = -1) -> SSAValue:
@@ -72,17 +61,17 @@ ACTIVATIONS: dict[str, Callable[..., SSAValue]] = {
     "log_softmax": lambda b, x, axis=-1: normalization.log_softmax(b.named, x, b.axes_at(x, [axis])),
     "elu": lambda b, x, alpha=1: formulas.elu(b.named, x, alpha),
     "celu": lambda b, x, alpha=1: formulas.elu(b.named, x, alpha, width=alpha),
-    "selu": lambda b, x: formulas.elu(b.named, x, 1.6732632423543772, gain=1.0507009873554805),
+    "selu": lambda b, x: formulas.elu(b.named, x, formulas.SELU_ALPHA, gain=formulas.SELU_GAIN),
     "softplus": lambda b, x: formulas.softplus(b.named, x),
     "softsign": lambda b, x: formulas.softsign(b.named, x),
     "silu": lambda b, x: b.apply("mul", x, b.apply("sigmoid", x)),
     "mish": lambda b, x: formulas.mish(b.named, x),
-    "gelu": _gelu,
+    "gelu": lambda b, x, approximate=False: formulas.gelu(b.named, x, approximate),
     "glu": _glu,
-    "hard_sigmoid": lambda b, x: _ramp(b, x, 1 / 6),
-    "hard_sigmoid of Keras 2": lambda b, x: _ramp(b, x, 0.2),
-    "sparse_sigmoid": lambda b, x: _ramp(b, x, 0.5),
-    "hard_silu": lambda b, x: b.apply("mul", x, _ramp(b, x, 1 / 6)),
+    "hard_sigmoid": lambda b, x: formulas.hard_sigmoid(b.named, x, 1 / 6),
+    "hard_sigmoid of Keras 2": lambda b, x: formulas.hard_sigmoid(b.named, x, 0.2),
+    "sparse_sigmoid": lambda b, x: formulas.hard_sigmoid(b.named, x, 0.5),
+    "hard_silu": lambda b, x: b.apply("mul", x, formulas.hard_sigmoid(b.named, x, 1 / 6)),
     "hard_tanh": lambda b, x: _clipped(b, x, 1),
     "log_sigmoid": lambda b, x: b.apply("neg", formulas.softplus(b.named, b.apply("neg", x))),
     "tanh_shrink": lambda b, x: b.apply("sub", x, b.apply("tanh", x)),

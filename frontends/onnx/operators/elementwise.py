@@ -5,10 +5,8 @@ from functools import reduce
 
 import ml_dtypes
 import numpy as np
-from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import SSAValue
 
-from ngraph.dialects import tensor_axes as axes
 from ngraph.frontends.onnx.node import Node, translates
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import Invalid, codes, dtype_of, formulas, shape_of
@@ -26,16 +24,7 @@ _DIRECT = {
 }
 _VARIADIC = {"Sum": "add", "Mean": "add", "Max": "max", "Min": "min"}
 _FORMULAS: dict[str, formulas.Formula[[]]] = {
-    "Log1p": formulas.log1p,
-    "Expm1": formulas.expm1,
-    "Tan": formulas.tan,
-    "Asin": formulas.asin,
-    "Acos": formulas.acos,
-    "Sinh": formulas.sinh,
-    "Cosh": formulas.cosh,
-    "Asinh": formulas.asinh,
-    "Acosh": formulas.acosh,
-    "Atanh": formulas.atanh,
+    **formulas.ELEMENTARY,
     "Softplus": formulas.softplus,
     "Softsign": formulas.softsign,
     "Mish": formulas.mish,
@@ -210,22 +199,18 @@ def shrink(node: Node) -> SSAValue:
     return named.cast(apply("where", apply("less", real, -limit), apply("add", x, bias), above), dtype)
 
 
-def _hard_sigmoid(node: Node, slope: float, offset: float) -> SSAValue:
-    apply = node.build.apply
-    return apply("min", apply("relu", apply("add", apply("mul", node[0], slope), offset)), 1)
-
-
 @translates("HardSigmoid")
 def hard_sigmoid(node: Node) -> SSAValue:
-    return _hard_sigmoid(node, node.number("alpha", 0.2), node.number("beta", 0.5))
+    return formulas.hard_sigmoid(
+        node.build.named, node[0], node.number("alpha", 0.2), node.number("beta", 0.5)
+    )
 
 
 @translates("HardSwish")
 def hard_swish(node: Node) -> SSAValue:
-    return node.build.apply("mul", node[0], _hard_sigmoid(node, 1 / 6, 0.5))
+    return node.build.apply("mul", node[0], formulas.hard_sigmoid(node.build.named, node[0], 1 / 6))
 
 
 @translates("Gelu")
 def gelu(node: Node) -> SSAValue:
-    form = {"approximate": UnitAttr()} if node.choice("approximate", "none", "tanh") == "tanh" else {}
-    return node.build.named.make(axes.GeluOp, [node[0]], **form)
+    return formulas.gelu(node.build.named, node[0], node.choice("approximate", "none", "tanh") == "tanh")

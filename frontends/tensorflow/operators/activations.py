@@ -7,10 +7,9 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.tensor_axes import type_of
 from ngraph.frontends.positional import dtype_of, formulas
 from ngraph.frontends.positional.checking import shaped
+from ngraph.frontends.positional.formulas import SELU_ALPHA, SELU_GAIN
 from ngraph.frontends.tensorflow.node import Node, translates
 from ngraph.support.dtypes import widened
-
-_SELU_ALPHA, _SELU_GAIN = 1.6732632423543772, 1.0507009873554805
 
 
 @translates("Relu")
@@ -36,7 +35,7 @@ def elu(node: Node) -> SSAValue:
 
 @translates("Selu")
 def selu(node: Node) -> SSAValue:
-    return formulas.elu(node.build.named, node[0], _SELU_ALPHA, gain=_SELU_GAIN)
+    return formulas.elu(node.build.named, node[0], SELU_ALPHA, gain=SELU_GAIN)
 
 
 @translates("Softplus")
@@ -61,7 +60,7 @@ _COTANGENT_FIRST: dict[str, Callable[..., SSAValue]] = {
     "Relu6Grad": lambda f, g, x: f("where", f("and", f("greater", x, 0), f("less", x, 6)), g, 0),
     "EluGrad": lambda f, g, y: f("where", f("less", y, 0), f("mul", g, f("add", y, 1)), g),
     "SeluGrad": lambda f, g, y: f(
-        "mul", g, f("where", f("less", y, 0), f("add", y, _SELU_ALPHA * _SELU_GAIN), _SELU_GAIN)
+        "mul", g, f("where", f("less", y, 0), f("add", y, SELU_ALPHA * SELU_GAIN), SELU_GAIN)
     ),
     "SoftplusGrad": lambda f, g, x: f("mul", g, f("sigmoid", x)),
     "SoftsignGrad": lambda f, g, x: f("div", g, _square(f, f("add", f("abs", x), 1))),

@@ -42,16 +42,7 @@ _BINARY = {
     "BitwiseXor": "xor",
 }
 _FORMULAS: dict[str, formulas.Formula[[]]] = {
-    "Log1p": formulas.log1p,
-    "Expm1": formulas.expm1,
-    "Tan": formulas.tan,
-    "Asin": formulas.asin,
-    "Acos": formulas.acos,
-    "Sinh": formulas.sinh,
-    "Cosh": formulas.cosh,
-    "Asinh": formulas.asinh,
-    "Acosh": formulas.acosh,
-    "Atanh": formulas.atanh,
+    **formulas.ELEMENTARY,
     "Erfc": special.erfc,
     "Erfinv": special.erfinv,
     "Ndtri": special.normal_quantile,
