@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ngraph.frontends.keras.roles import check_shape
 from ngraph.frontends.keras.structure import Arguments, Layer, leaves
-from ngraph.frontends.keras.weights import check_shape
 from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, shape_of, shown
 from ngraph.support.dtypes import BOOL, F32, DType, kind_of
 

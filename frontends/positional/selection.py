@@ -11,7 +11,7 @@ from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.checking import check_vector
 from ngraph.frontends.positional.ranking import sort_keys
 from ngraph.frontends.positional.shapes import Invalid, fixed, names_of, position, shape_of, shown
-from ngraph.support.dtypes import BOOL, I32, I64, extremes
+from ngraph.support.dtypes import BOOL, I32, I64
 from ngraph.support.lengths import Length, product
 
 
@@ -107,73 +107,3 @@ def _lexical_order(build: PositionalBuilder, keys: SSAValue) -> SSAValue:
         return [named.gather(order[0], {rows.name: turns})]
 
     return named.scan(columns, [named.iota(rows, I64)], [keys], by_column, reverse=True)[0]
-
-
-class Boxes(NamedTuple):
-    """Each bound is no more than its opposite."""
-
-    top: SSAValue
-    left: SSAValue
-    bottom: SSAValue
-    right: SSAValue
-
-
-def suppress_overlaps(
-    build: PositionalBuilder,
-    boxes: Boxes,
-    scores: SSAValue,
-    eligible: SSAValue,
-    most: SSAValue,
-    overlap: SSAValue,
-) -> SSAValue:
-    """Greedy non-maximum suppression. Gives rows of image, class and box, best first in each class.
-
-    The bounds are [image, box]; `scores` and `eligible` are [image, class, box]. A class keeps at most `most`
-    boxes, of which no two have an intersection over union above `overlap`.
-
-    Only eligible boxes enter the loop. In each step, every class takes its best box and drops those that
-    overlap it, so no table of pairs is ever made.
-    """
-    named, known, f, names = build.named, build.known, build.named.apply, ["image", "class", "box"]
-    origins = true_positions(build, build.call(eligible, names))
-    candidates = Axis("box", shape_of(origins)[-1])
-
-    def of_candidates(x: SSAValue) -> SSAValue:
-        x = build.call(x, names if len(names_of(x)) == 3 else ["image", "box"])
-        return named.reorder(named.gather(x, {"box": origins}), names)
-
-    boxes, keys = Boxes(*map(of_candidates, boxes)), sort_keys(named, of_candidates(scores), falling=True)
-    dropped, nowhere = extremes(type_of(keys).dtype)[1], extremes(I32)[1]  # No float has that key.
-    room = known.compute("min", known.compute("max", known.integers(most)[0], 0), candidates.length)
-    turns = Axis("turn", known.length(room))
-
-    def take_best(carried: Sequence[SSAValue]) -> list[SSAValue]:
-        turn, keys, taken = carried
-        best, here = named.reduce("min", keys, ["box"]), named.iota(candidates, I32)
-        place = named.reduce("min", f("where", f("equal", keys, best), here, nowhere), ["box"])
-        origin = f("where", is_real := f("less", best, dropped), named.gather(origins, {"box": place}), -1)
-        taken = f("where", f("equal", named.iota(turns, I64), turn), origin, taken)
-        winner = Boxes(*(named.gather(bound, {"box": place}) for bound in boxes))
-        drops = f("or", f("greater", _overlap(build, boxes, winner), overlap), f("equal", here, place))
-        goes_on = f("greater", named.reduce("max", named.cast(is_real, I32), names[:2]), 0)
-        turn = f("add", turn, 1)
-        goes_on = f("and", goes_on, f("less", turn, named.length(turns.length, I64)))
-        return [goes_on, turn, f("where", drops, dropped, keys), taken]
-
-    nothing = named.full(-1, TensorType.of(dict([*type_of(keys).data.axes[:2], turns]), I64))
-    start = [named.scalar(0, I64), f("where", f("less", origins, 0), dropped, keys), nothing]
-    taken = named.while_loop(f("less", 0, named.length(turns.length, I64)), start, take_best)[-1]
-    places = nonzero(build, f("greater_equal", taken, 0))
-    image, kind, turn = build.unstack(places, 0, 3)
-    return build.stack([image, kind, build.gather(taken, [image, kind, turn], 0)], 1)
-
-
-def _overlap(build: PositionalBuilder, a: Boxes, b: Boxes) -> SSAValue:
-    """Intersection over union. It is NaN, and so above no threshold, if neither box has an area."""
-    f = build.named.apply
-
-    def area(box: Boxes) -> SSAValue:
-        return f("mul", f("relu", f("sub", box.bottom, box.top)), f("relu", f("sub", box.right, box.left)))
-
-    shared = area(Boxes(*map(f, ("max", "max", "min", "min"), a, b)))
-    return f("div", shared, f("sub", f("add", area(a), area(b)), shared))

@@ -6,6 +6,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.frontends.onnx.node import Node, translates
 from ngraph.frontends.positional import Invalid, selection, shape_of, shown
+from ngraph.frontends.positional.boxes import between_corners, suppress_overlaps
 from ngraph.frontends.positional.ranking import top_k
 from ngraph.support.dtypes import BOOL, F32, I64
 
@@ -52,7 +53,7 @@ def non_max_suppression(node: Node) -> SSAValue:
         a, b, c, d = (
             f(side, x, f("mul", size, 0.5)) for side in ("sub", "add") for x, size in ((a, c), (b, d))
         )
-    bounds = selection.Boxes(f("min", a, c), f("min", b, d), f("max", a, c), f("max", b, d))
+    bounds = between_corners(build, a, b, c, d)
     most, overlap = (
         build.full([], 0, dtype) if node.optional(i) is None else node.scalar(i)
         for i, dtype in ((2, I64), (3, F32))
@@ -61,4 +62,4 @@ def non_max_suppression(node: Node) -> SSAValue:
     build.known.check(is_fraction, "iou_threshold must be from 0 to 1")
     everything = build.full(shape_of(scores), True, BOOL)
     eligible = everything if node.optional(4) is None else f("greater", scores, node.scalar(4))
-    return selection.suppress_overlaps(build, bounds, scores, eligible, most, overlap)
+    return suppress_overlaps(build, bounds, scores, eligible, most, overlap)

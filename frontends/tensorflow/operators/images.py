@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
-from ngraph.frontends.positional import Invalid, dtype_of, selection, shape_of, shown
+from ngraph.frontends.positional import Invalid, dtype_of, shape_of, shown
+from ngraph.frontends.positional.boxes import between_corners, suppress_overlaps
 from ngraph.frontends.positional.checking import check_vector, shaped
 from ngraph.frontends.positional.gradients import pulled_back
 from ngraph.frontends.positional.interpolation import Taps, index, weighted, within
@@ -146,8 +147,7 @@ def _kept_boxes(node: Node) -> SSAValue:
     build, f = node.build, node.build.apply
     scores = _vector(node, build.named.cast(node[1], F32), "the scores")
     corners = _corners(node, build.named.cast(node[0], F32), shape_of(scores)[0])
-    a, b, c, d = (build.unsqueeze(each, [0]) for each in corners)
-    bounds = selection.Boxes(f("min", a, c), f("min", b, d), f("max", a, c), f("max", b, d))
+    bounds = between_corners(build, *(build.unsqueeze(each, [0]) for each in corners))
     overlap, least = (
         build.named.cast(node.scalar(position), F32)
         if position < len(node.inputs)
@@ -157,9 +157,7 @@ def _kept_boxes(node: Node) -> SSAValue:
     build.known.check(within(build.named, overlap, 0, 1), "iou_threshold must be from 0 to 1")
     build.known.check(f("greater_equal", node.scalar(2), 0), "max_output_size cannot be negative")
     scores = build.unsqueeze(scores, [0, 1])
-    rows = selection.suppress_overlaps(
-        build, bounds, scores, f("greater", scores, least), node.scalar(2), overlap
-    )
+    rows = suppress_overlaps(build, bounds, scores, f("greater", scores, least), node.scalar(2), overlap)
     return build.named.cast(build.squeeze(build.slice(rows, 1, 2, 3), [1]), I32)
 
 
