@@ -67,8 +67,7 @@ def _in_turn(ends: Sequence[_Call], before: Callable[[_Call], list[_Call]]) -> l
 def input_layers(model: Layer) -> list[tuple[str, Layer]]:
     """With the names by which they are fed."""
     if model.wiring is not None:
-        inputs = model.wiring.inputs
-        return [(key or each.layer, model.parts[each.layer]) for key, each in _keyed(inputs)]
+        return [(key or each.layer, model.parts[each.layer]) for key, each in _keyed(model.wiring.inputs)]
     first = next(iter(model.parts.values()))
     if first.is_model:
         return input_layers(first)
@@ -137,7 +136,7 @@ class Graph:
         for (_, layer), port in zip(input_layers(model), given, strict=True):
             calls[layer.name] = [Arguments([port], {})]
 
-        def before(call: tuple[str, int]) -> list[tuple[str, int]]:
+        def before(call: _Call) -> list[_Call]:
             name, number = call
             if not 0 <= number < len(calls.get(name, ())):
                 raise Invalid(f"it uses call {number} of the layer '{name}', which there is not")
@@ -147,7 +146,7 @@ class Graph:
             found = made[each.layer, each.call]
             return Port(found, each.index) if isinstance(found, Node) else found[each.index]
 
-        made: dict[tuple[str, int], Node | list[Port]] = {}
+        made: dict[_Call, Node | list[Port]] = {}
         for name, number in _in_turn([(each.layer, each.call) for each in leaves(outputs)], before):
             made[name, number] = self._call(
                 model.parts[name], prefix, calls[name][number].map(Reference, port_of)

@@ -71,7 +71,7 @@ def _declared(node: Node) -> TensorSpec:
         if layer.flag("ragged"):
             raise Invalid("ragged tensors are not supported")
         dtype = dtype_named(layer.text("dtype", "float32").removeprefix("mixed_"))
-        if (shape := layer.config.get("batch_shape") or layer.config.get("batch_input_shape")) is None:
+        if (shape := layer.batch_shape) is None:
             return TensorSpec(node.path, dtype, None)
         if not all(n is None or (isinstance(n, int) and n >= 0) for n in shape):
             raise Invalid(f"{shape} is not a shape")

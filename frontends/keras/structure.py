@@ -104,6 +104,11 @@ class Layer(Settings):
         return dtype if kind_of(dtype) == "f" else None
 
     @property
+    def batch_shape(self) -> Any:
+        """Of an input layer, if its config says."""
+        return self.config.get("batch_shape") or self.config.get("batch_input_shape")
+
+    @property
     def differs_in_training(self) -> bool:
         if self.kind == "BatchNormalization":
             return self.flag("trainable", True)

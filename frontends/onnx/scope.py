@@ -104,13 +104,8 @@ class Scope:
         if translation := TRANSLATIONS.get(proto.op_type):
             made = translation(node)
             return made if isinstance(made, Sequence) else [made]
-        return self.expand(node)
-
-    def expand(self, node: Node) -> list[Value]:
-        """Translate one of ONNX's composite operators by the body that the standard gives it."""
-        return self._call(
-            standard_body(schema_of(node.proto.op_type, self.opset), node.proto, node.inputs), node, False
-        )
+        body = standard_body(schema_of(proto.op_type, self.opset), proto, node.inputs)
+        return self._call(body, node, has_own_names=False)
 
     def _call(self, function: onnx.FunctionProto, node: Node, has_own_names: bool) -> list[Value]:
         given = dict.fromkeys(function.input) | dict(zip(function.input, node.inputs, strict=False))

@@ -138,9 +138,8 @@ class PositionalBuilder:
     def broadcast_shapes(self, shapes: Sequence[Sequence[Length]]) -> list[Length]:
         result: list[Length] = []
         for back in range(max(map(len, shapes)), 0, -1):
-            length, *others = dict.fromkeys(s[-back] for s in shapes if len(s) >= back and s[-back] != 1) or [
-                1
-            ]
+            found = dict.fromkeys(s[-back] for s in shapes if len(s) >= back and s[-back] != 1)
+            length, *others = found or [1]
             for other in others:
                 length = self._common(
                     length, other, f"the shapes {' and '.join(map(shown, shapes))} do not broadcast"

@@ -37,9 +37,8 @@ def _system(build: PositionalBuilder, a: SSAValue, b: SSAValue) -> tuple[SSAValu
         build.named.cast(b, widened(dtype_of(b))), [*shape_of(b)[:-2], size, shape_of(b)[-1]], complaint
     )
     names = [*mint(len(batch)), "row", "column"]
-    return build.call(build.expand(a, [*batch, 1, 1]), names), build.call(
-        build.expand(b, [*batch, 1, 1]), names
-    )
+    a, b = (build.call(build.expand(x, [*batch, 1, 1]), names) for x in (a, b))
+    return a, b
 
 
 def _by_rows(named: AxesBuilder, start: Values, body: Callable[[Values, SSAValue], Values]) -> Values:

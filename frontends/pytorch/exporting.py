@@ -100,9 +100,8 @@ def _exported(flat: FlatModule, tensors: Sequence[torch.Tensor], fixed: Shapes) 
         except Exception as error:
             failures.append(error)
             debug(Debug.TIMES, lambda: f"an attempt to export failed: {summary(failures[-1])}")
-    raise NGraphError(f"PyTorch cannot export {flat.label} to ONNX: {summary(failures[-1])}") from failures[
-        -1
-    ]
+    last = failures[-1]
+    raise NGraphError(f"PyTorch cannot export {flat.label} to ONNX: {summary(last)}") from last
 
 
 class Export:

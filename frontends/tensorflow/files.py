@@ -199,3 +199,6 @@ class File:
     def variable(self, node: Definition) -> str:
         """The name of the first node that stands for the same variable."""
         return self._shared.get(self._key(node), node.name)
+
+    def variables_among(self, nodes: Iterable[Definition]) -> list[str]:
+        return list(dict.fromkeys(self.variable(node) for node in nodes if node.op in VARIABLES))

@@ -13,7 +13,7 @@ from ngraph.frontends.positional import Invalid
 
 MAX_NODES = 10**6
 """With calls written out, which could double them at each level."""
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _BEFORE_MESSAGE = {"Assert": 1, "Print": 1, "PrintV2": 0}
 
 
@@ -160,9 +160,9 @@ class Library:
         if len(taken) < len(listed):
             ((name, _),) = Counter(node.name for node in listed).most_common(1)
             raise Invalid(f"several nodes are called '{name}'")
-        self.check_size(node for node in listed if node.op in _CALLS or node.op in self._protos)
+        self.check_size(node for node in listed if node.op in CALLS or node.op in self._protos)
         for node in listed:
-            name = next(iter(node.functions), "") if node.op in _CALLS else node.op
+            name = next(iter(node.functions), "") if node.op in CALLS else node.op
             if name in self._protos:
                 prefix = f"{node.name}/"
                 while any(prefix + inner in taken for inner in self[name].nodes):
@@ -170,7 +170,7 @@ class Library:
                 # A function that is used as an op has that op's outputs. A call has one list of them.
                 outputs = [each.name for each in self._protos[name].signature.output_arg]
                 ends = [f"{prefix}output {i}" for i in range(len(outputs))]
-                calls[node.name] = dict(zip(ends if node.op in _CALLS else outputs, ends, strict=True))
+                calls[node.name] = dict(zip(ends if node.op in CALLS else outputs, ends, strict=True))
                 nodes |= {each.name: each for each in _written_out(node, self[name], prefix, ends)}
             else:
                 nodes[node.name] = node

@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.frontends.importing import MAX_DEPTH, Draft, Importer, blaming, reporting, with_lengths
 from ngraph.frontends.positional import Invalid
-from ngraph.frontends.tensorflow.files import PLACEHOLDERS, VARIABLES, File
+from ngraph.frontends.tensorflow.files import PLACEHOLDERS, File
 from ngraph.frontends.tensorflow.graphs import Tensor
 from ngraph.frontends.tensorflow.node import writes_variable
 from ngraph.frontends.tensorflow.planning import plan
@@ -44,9 +44,8 @@ def load_graph(
     used = {node.name for node in needed}
     fed = {name: node for name, node in own_inputs.items() if outputs is None or node in used}
     specs = [replace(file.declared(nodes[node]), name=name) for name, node in fed.items()]
-    variables = dict.fromkeys(file.variable(node) for node in needed if node.op in VARIABLES)
     writes = any(map(writes_variable, file.library.within(needed)))
-    first = {name: first_value(file, name, may_be_random=writes) for name in variables}
+    first = {name: first_value(file, name, may_be_random=writes) for name in file.variables_among(needed)}
     return _Graph(file, tensors, with_lengths(specs, shapes), list(fed.values()), first, writes).model()
 
 
@@ -91,8 +90,7 @@ def fixed_value(file: File, tensor: Tensor, may_be_random: bool = True, depth: i
     for node in needed:
         if node.op in PLACEHOLDERS:
             raise NoValue(file, f"a variable starts from the placeholder '{node.name}'")
-    variables = dict.fromkeys(file.variable(node) for node in needed if node.op in VARIABLES)
-    first = {name: first_value(file, name, may_be_random, depth) for name in variables}
+    first = {name: first_value(file, name, may_be_random, depth) for name in file.variables_among(needed)}
     model = _Graph(file, {str(tensor): tensor}, [], [], first, False).model()
     if not may_be_random and model._program().counts_calls:
         raise NoValue(file, f"the graph holds no trained weights, only random starts such as '{tensor}'")

@@ -18,7 +18,7 @@ def entry(call: Call) -> Flow:
     build, layer, x = call.build, call.layer, call.input.value
     if layer.has("dtype"):
         x = build.named.cast(x, dtype_named(layer.text("dtype").removeprefix("mixed_")))
-    if shape := layer.config.get("batch_shape") or layer.config.get("batch_input_shape"):
+    if shape := layer.batch_shape:
         if len(shape_of(x)) == len(shape) + 1 and shape_of(x)[-1] == 1:
             x = build.squeeze(x, [-1])
         elif len(shape_of(x)) == len(shape) - 1 and shape[-1] == 1:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ngraph.frontends.positional import Invalid
 from ngraph.frontends.tensorflow import flow
-from ngraph.frontends.tensorflow.graphs import Tensor
+from ngraph.frontends.tensorflow.graphs import CALLS, Tensor
 from ngraph.frontends.tensorflow.node import Node, translates
 from ngraph.frontends.tensorflow.scope import Scope
 from ngraph.frontends.tensorflow.values import Value
@@ -28,7 +28,7 @@ def passing(node: Node) -> Value:
     return node.inputs[0]
 
 
-@translates("PartitionedCall", "StatefulPartitionedCall")
+@translates(*CALLS)
 def call(node: Node) -> Sequence[Value]:
     """Calls are written out as a graph is read, unless their function is missing."""
     raise Invalid("its function is not in the graph's library")
