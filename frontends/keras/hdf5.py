@@ -45,10 +45,8 @@ def _check_heaps(data: bytes) -> None:
     """Strings are kept in heaps, in which libhdf5 never gets past an entry that takes no room."""
     at = 0
     while heap := _HEAP.search(data, at):
-        end, at = (
-            heap.start() + _HEAP_ENTRY.unpack_from(data, heap.start())[1],
-            heap.start() + _HEAP_ENTRY.size,
-        )
+        end = heap.start() + _HEAP_ENTRY.unpack_from(data, heap.start())[1]
+        at = heap.start() + _HEAP_ENTRY.size
         while at + _HEAP_ENTRY.size <= end:
             index, size = _HEAP_ENTRY.unpack_from(data, at)
             room = _HEAP_ENTRY.size + size + -size % 8 if index else size  # Entry 0 is the free space.

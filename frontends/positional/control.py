@@ -239,10 +239,8 @@ class _Loop:
                     *_fitted(self.build, result.stacked, self.stacks, lengths),
                 ]
 
-        state, read = (
-            self._closed(self.first, room),
-            [named.rename(x, {names_of(x)[0]: steps.name}) for x in self.read],
-        )
+        state = self._closed(self.first, room)
+        read = [named.rename(x, {names_of(x)[0]: steps.name}) for x in self.read]
         results = named.scan(steps, state, [named.iota(steps, I64), *read], step)
         return [*self._opened(results[: len(state)]), *results[len(state) :]]
 

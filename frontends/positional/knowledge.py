@@ -59,11 +59,8 @@ class Knowledge(Arithmetic):
     def inside(self, is_conditional: bool = False) -> Iterator[None]:
         """What is measured and required in a body holds only there."""
         outer = self._values, self._in_scope, self.required, self.is_conditional
-        self._values, self._in_scope, self.required = (
-            dict(self._values),
-            set(self._in_scope),
-            set(self.required),
-        )
+        self._values, self._in_scope = dict(self._values), set(self._in_scope)
+        self.required = set(self.required)
         self.is_conditional |= is_conditional
         try:
             yield

@@ -104,10 +104,8 @@ def solve_triangular(build: PositionalBuilder, a: SSAValue, b: SSAValue, is_lowe
 
     def substitute(carried: Values, step: SSAValue) -> Values:
         place = step if is_lower else f("sub", named.length(size - 1, I64), step)
-        column, is_open = (
-            named.gather(matrix, {"column": place}),
-            f("greater" if is_lower else "less", rows, place),
-        )
+        column = named.gather(matrix, {"column": place})
+        is_open = f("greater" if is_lower else "less", rows, place)
         found = f("div", named.gather(carried[0], {"row": place}), named.gather(column, {"row": place}))
         rest = f(
             "where",

@@ -125,10 +125,8 @@ def multi_head_attention(call: Call) -> list[Flow]:
     pairs = batch + "".join(side[i] for side in (queries, keys) for i in axes)
     scores = einsum(build, f"{queries}z,{keys}z->{pairs}", [query, key])
     scores = f("mul", scores, fixed(shape_of(query)[-1]) ** -0.5)
-    mask, wants_scores = (
-        _head_mask(call, flows, len(pairs), len(axes)),
-        call.argument(None, "return_attention_scores"),
-    )
+    mask = _head_mask(call, flows, len(pairs), len(axes))
+    wants_scores = call.argument(None, "return_attention_scores")
     scores = penalized(build, scores, mask, call.since(3) or layer.flag("softmax_robust_masking"))
     weights = softmax(build, scores, [*range(-len(axes), 0)])
     # A query that may see no key attends to all alike, but to none where Keras 3 leaves its fast path.

@@ -109,11 +109,8 @@ def _run(call: Call, given: Values, mask: SSAValue | None, zeroes: bool) -> tupl
     build, named, layer, x = call.build, call.build.named, call.layer, call.floating(call.inputs[0].value)
     if len(shape_of(x)) != 3:
         raise Invalid(f"it takes a batch, steps and features, but got the shape {shown(shape_of(x))}")
-    dtype, order, backwards = (
-        dtype_of(x),
-        "TN" if layer.flag("time_major") else "NT",
-        layer.flag("go_backwards"),
-    )
+    dtype, order = dtype_of(x), "TN" if layer.flag("time_major") else "NT"
+    backwards = layer.flag("go_backwards")
     x = named.reorder(named.cast(build.call(x, [*order, "F"]), widened(dtype)), "TNF")
     lengths, sizes = type_of(x).lengths, state_sizes(layer.parts["cell"])
     if mask is not None:

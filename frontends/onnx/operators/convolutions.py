@@ -86,11 +86,8 @@ def deform_conv(node: Node) -> SSAValue:
     batch, channels, *lengths = shape_of(x)
     windows = windows_of(node, x, _filter_sizes(node, node[1]))
     counts = {w.along: positions(build, w, length) for w, length in zip(windows, lengths, strict=True)}
-    taps, groups, sets = (
-        dict(w.taps for w in windows),
-        node.integer("group", 1),
-        node.integer("offset_group", 1),
-    )
+    taps, groups = dict(w.taps for w in windows), node.integer("group", 1)
+    sets = node.integer("offset_group", 1)
     in_set = divided(
         node.build, channels, sets, f"cannot divide {channels} channels into {sets} offset groups"
     )

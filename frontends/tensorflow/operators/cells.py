@@ -83,11 +83,8 @@ class _Lstm:
         self.node, self.named, self.is_v2 = node, node.build.named, node.op.endswith("V2")
         at = int(node.op.startswith("Block"))
         self.inputs = inputs = _Inputs(node, at, "TNI" if at else "NI", at + 1)
-        self.x, self.cs, self.h = (
-            inputs(at, "TNI" if at else "NI"),
-            inputs(at + 1, "NH"),
-            inputs(at + 2, "NH"),
-        )
+        self.x, self.cs = inputs(at, "TNI" if at else "NI"), inputs(at + 1, "NH")
+        self.h = inputs(at + 2, "NH")
         (self.kernel, self.recurrent), self.bias = inputs.kernels(at + 3, 4), inputs.gated(at + 7, 4)
         self.order = "ifco" if self.is_v2 else "icfo"
         self.peepholes = {

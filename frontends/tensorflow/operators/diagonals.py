@@ -87,10 +87,8 @@ class _Band:
         complaint = (
             f"diagonals of the shape {shown(shape_of(packed))} do not fit matrices of {rows} by {columns}"
         )
-        packed, numbers = (
-            build.fit(packed, [*batch, *wanted], complaint),
-            patterns.diagonal_numbers(build, rows, columns),
-        )
+        packed = build.fit(packed, [*batch, *wanted], complaint)
+        numbers = patterns.diagonal_numbers(build, rows, columns)
         inside = f("and", f("greater_equal", numbers, self.lowest), f("less_equal", numbers, self.highest))
         along = f(
             "add",

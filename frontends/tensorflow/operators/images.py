@@ -126,10 +126,8 @@ def crop_and_resize(node: Node) -> SSAValue:
 
 @translates("CropAndResizeGradImage")
 def crop_by_image(node: Node) -> SSAValue:
-    zeros, size = (
-        node.build.full(shape_input(node, 3), 0, node.dtype("T")),
-        shape_of(_image(node, node[0]))[1:3],
-    )
+    zeros = node.build.full(shape_input(node, 3), 0, node.dtype("T"))
+    size = shape_of(_image(node, node[0]))[1:3]
     return pulled_back(
         node.build, lambda x: _cropped(node, x, node[1], node.indices(2), size), zeros, node[0]
     )

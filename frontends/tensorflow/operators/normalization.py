@@ -83,12 +83,8 @@ _OUTPUTS = "y batch_mean batch_variance reserve_space_1 reserve_space_2"
 @translates("FusedBatchNorm", "FusedBatchNormV2", outputs=_OUTPUTS)
 def batch_norm(node: Node) -> list[SSAValue]:
     """The reserves hand the mean and the variance that were used to the gradient."""
-    named, f, x, epsilon = (
-        node.build.named,
-        node.build.named.apply,
-        _image(node, 0),
-        node.number("epsilon", 1e-4),
-    )
+    named, f, x = node.build.named, node.build.named.apply, _image(node, 0)
+    epsilon = node.number("epsilon", 1e-4)
     scale, offset = _vector(node, 1, x), _vector(node, 2, x)
     if not node.flag("is_training", True):
         stored = [_vector(node, i, x) for i in (3, 4)]
@@ -121,10 +117,8 @@ _GRADIENTS = "x_backprop scale_backprop offset_backprop"
 @translates("FusedBatchNormGradV3", outputs=f"{_GRADIENTS} reserve_space_4 reserve_space_5")
 def batch_norm_gradient(node: Node) -> list[SSAValue]:
     build, named, f, x = node.build, node.build.named, node.build.named.apply, _image(node, 1)
-    gradient, over = (
-        shaped(build, _image(node, 0), "the gradient", type_of(x).data.axes),
-        _all_but_channels(node, x),
-    )
+    gradient = shaped(build, _image(node, 0), "the gradient", type_of(x).data.axes)
+    over = _all_but_channels(node, x)
     scale, mean, variance = (_vector(node, i, x) for i in (2, 3, 4))
     gain = f("div", 1, f("sqrt", f("add", variance, node.number("epsilon", 1e-4))))
     unit = f("mul", f("sub", x, mean), gain)

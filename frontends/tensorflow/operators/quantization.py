@@ -81,9 +81,7 @@ def _outside(node: Node, x: SSAValue, grid: _Grid) -> list[SSAValue]:
 def fake_quantize_gradient(node: Node) -> list[SSAValue]:
     named, f, x = node.build.named, node.build.named.apply, node[1]
     g, ends = shaped(node.build, node[0], "the gradient", type_of(x).data.axes), _ends(node, x, 2)
-    outside, over = (
-        _outside(node, x, _grid(node, *ends)),
-        [n for n in names_of(x) if n not in names_of(ends[0])],
-    )
+    outside = _outside(node, x, _grid(node, *ends))
+    over = [n for n in names_of(x) if n not in names_of(ends[0])]
     by_ends = [named.reduce("sum", f("where", side, g, 0), over) for side in outside]
     return [f("where", f("or", *outside), 0, g), *([] if "Args" in node.op else by_ends)]

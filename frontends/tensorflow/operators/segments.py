@@ -60,12 +60,8 @@ def segments(node: Node) -> SSAValue:
 @translates(*(f"UnsortedSegment{kind}" for kind in ("Sum", "Prod", "Max", "Min")))
 def unsorted_segments(node: Node) -> SSAValue:
     """Rows with negative ids go to a segment ahead of the others, which is then cut off."""
-    build, f, rows, kind = (
-        node.build,
-        node.build.apply,
-        node[0],
-        node.op.removeprefix("UnsortedSegment").lower(),
-    )
+    build, f, rows = node.build, node.build.apply, node[0]
+    kind = node.op.removeprefix("UnsortedSegment").lower()
     start, count = REDUCTIONS[kind].identity(dtype := dtype_of(rows)), length_input(node, 2)
     if kind in ("max", "min") and kind_of(dtype) == "f":
         start = float(ml_dtypes.finfo(dtype).max) * (1 if kind == "min" else -1)
@@ -93,13 +89,8 @@ def sparse_segments_gradient(node: Node) -> SSAValue:
 @translates("Bincount", "DenseBincount")
 def count_bins(node: Node) -> SSAValue:
     """Values beyond the last bin are left out. DenseBincount counts each row of a matrix by itself."""
-    build, f, values, weights, count = (
-        node.build,
-        node.build.apply,
-        _ids(node, 0),
-        node[2],
-        length_input(node, 1),
-    )
+    build, f, values, weights = node.build, node.build.apply, _ids(node, 0), node[2]
+    count = length_input(node, 1)
     is_binary, dtype = node.flag("binary_output"), dtype_of(weights)
     if is_binary or 0 in shape_of(weights):
         weights = build.full(shape_of(values), 1, dtype)

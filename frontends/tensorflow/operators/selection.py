@@ -69,10 +69,8 @@ def nth_element(node: Node) -> SSAValue:
 def search_sorted(node: Node) -> SSAValue:
     """By bisection: the count of elements that go ahead of each value is found bit by bit, from the top."""
     build, named, f = node.build, node.build.named, node.build.named.apply
-    table, values = (
-        build.call(of_rank(node, 0, 2, 2), ["N", "K"]),
-        build.call(of_rank(node, 1, 2, 2), ["N", "V"]),
-    )
+    table = build.call(of_rank(node, 0, 2, 2), ["N", "K"])
+    values = build.call(of_rank(node, 1, 2, 2), ["N", "V"])
     length = named.length(shape_of(table)[1], I64)
     table = named.pad(table, "K", 1, 0, 0)  # So that there is something to read even of an empty row.
 

@@ -126,10 +126,8 @@ def evenly_spaced(node: Node) -> SSAValue:
         raise Invalid(f"works on floats, not on {dtype}")
     build.known.require(count - 1, "it needs at least one point")
     start, stop = (build.named.cast(node.scalar(i), widened(dtype)) for i in (0, 1))
-    steps, last = (
-        build.arange(count, widened(dtype)),
-        f("max", build.known.tensor(count - 1, widened(dtype)), 1),
-    )
+    steps = build.arange(count, widened(dtype))
+    last = f("max", build.known.tensor(count - 1, widened(dtype)), 1)
     y = f("add", start, f("mul", steps, f("div", f("sub", stop, start), last)))
     return build.named.cast(f("where", f("equal", steps, last), stop, y), dtype)
 
