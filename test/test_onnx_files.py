@@ -24,6 +24,7 @@ from onnx_models import (
 )
 
 import ngraph as ng
+from ngraph.frontends.onnx.structure import needed
 
 FEED = {"x": floats(3, 19)}
 WEIGHTS = {"w": floats(19, 7), "b": floats(7)}
@@ -63,6 +64,12 @@ def test_unsorted_nodes():
     proto = dense()
     proto.graph.node.reverse()
     assert_matches_onnx_runtime(proto, FEED)
+
+
+def test_nodes_keep_the_files_order_as_far_as_they_can():
+    nodes = [node("Neg", "b", "c"), node("Neg", "x", "b"), node("Neg", "x", "a"), node("Add", "a c")]
+    ordered, _ = needed(nodes, ["y"], {"x"}.__contains__)
+    assert [each.output[0] for each in ordered] == ["b", "c", "a", "y"]
 
 
 def test_initializers_that_are_listed_as_inputs():

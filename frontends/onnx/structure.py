@@ -1,7 +1,10 @@
 """The shape of an ONNX graph: which nodes some tensors need, and in what order."""
 
+import heapq
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 
 import onnx
 
@@ -66,20 +69,24 @@ def needed(
                 pending += listed[makers[name]][1]
             elif not is_given(name):
                 raise Invalid(f"the tensor '{name}' is used, but nothing makes it")
-    waiting = [listed[i] for i in sorted({makers[name] for name in used if name in makers})]
-    ready, ordered = used - makers.keys(), []
-    while waiting:
-        blocked = []
-        for node, names in waiting:
-            if ready.issuperset(names):
-                ready.update(node.output)
-                ordered.append(node)
-            else:
-                blocked.append((node, names))
-        if len(blocked) == len(waiting):
-            raise Invalid(f"{label(blocked[0][0])}: it is in a cycle, or after one")
-        waiting = blocked
-    return ordered, used
+    chosen = {makers[name] for name in used if name in makers}
+    order = _lowest_first({i: [makers[name] for name in listed[i][1] if name in makers] for i in chosen})
+    if blocked := chosen.difference(order):
+        raise Invalid(f"{label(listed[min(blocked)][0])}: it is in a cycle, or after one")
+    return [listed[i][0] for i in order], used
+
+
+def _lowest_first(needs: Mapping[int, Iterable[int]]) -> list[int]:
+    """Each after those that it needs. One that is in a cycle, or after one, is left out."""
+    sorter, ready, order = TopologicalSorter(needs), list[int](), []
+    with suppress(CycleError):
+        sorter.prepare()
+    while sorter.is_active():
+        for each in sorter.get_ready():
+            heapq.heappush(ready, each)
+        order.append(heapq.heappop(ready))
+        sorter.done(order[-1])
+    return order
 
 
 def as_graph(function: onnx.FunctionProto) -> onnx.GraphProto:
