@@ -263,3 +263,20 @@ def test_a_row_beyond_32_bit_offsets_is_gathered(device, n, rows):
     proto = model([node("Gather", "table ids")], {"table": table, "ids": ids})
     compiled = ng.compile(proto, device=device, shapes={"table": (None, n)} if rows == "free" else None)
     assert_equal(compiled(table, ids)[0], table[ids])
+
+
+def test_a_scan_that_changes_nothing_still_refuses_a_negative_count(device):
+    type = "!axes.tensor<N:?N, f32>"
+    compiled = ng.compile(
+        f"""func.func @f(%x: {type}) -> {type} {{
+          %y = axes.scan [T:?N - 2] carrying (%x) reading () {{
+          ^bb0(%h: {type}):
+            axes.yield %h
+          }} : {type}
+          func.return %y : {type}
+        }}""",
+        device=device,
+    )
+    assert compiled([1, 2, 3])[0].tolist() == [1, 2, 3]
+    with pytest.raises(ng.NGraphError, match="'T'"):
+        compiled([1])

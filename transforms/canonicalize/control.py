@@ -23,7 +23,7 @@ class SkipUnchanged(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ScanOp | axes.WhileOp, rewriter: PatternRewriter) -> None:
         for first, taken, following, last in _carried(op):
-            if following is taken:
+            if following is taken and op.needs_no_check:  # Or its check could go with its last use.
                 rewriter.replace_all_uses_with(taken, first)
                 rewriter.replace_all_uses_with(last, first)
 
