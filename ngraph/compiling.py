@@ -14,7 +14,7 @@ from ngraph.runtime.choices import DEVICES, WITH_TF32
 from ngraph.runtime.devices import Device, Options
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.signature import Shapes
-from ngraph.sources import Source, as_path, checked_outputs, checked_shapes, is_torch_module
+from ngraph.sources import Source, as_path, checked_outputs, checked_shapes, is_torch_module, listed
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.forks import forks_deferred
 from ngraph.support.progress import showing_progress
@@ -70,7 +70,7 @@ def executable_for(
             # A user's converter may have changed though the file has not.
             is_indexed = device == "cpu" and reuses_programs() and not (KERAS_LAYERS or TENSORFLOW_OPS)
             if is_indexed and (path := as_path(source)):
-                return _compile_file(path, checked_outputs(outputs), checked_shapes(shapes or {}), options)
+                return _compile_file(path, checked_outputs(outputs), checked_shapes(shapes), options)
             return Executable(_load(source, outputs, shapes), device, options)
     if not is_torch_module(source):
         raise ArgumentError(
@@ -81,7 +81,7 @@ def executable_for(
         raise NGraphError("PyTorch needs onnxscript to export a module: pip install 'ngraph-compiler[torch]'")
     from ngraph.frontends.pytorch.executable import ModuleExecutable
 
-    names, lengths = checked_outputs(outputs), checked_shapes(shapes or {})
+    names, lengths = checked_outputs(outputs), checked_shapes(shapes)
     return ModuleExecutable(source, example_inputs, names, lengths, device, options)
 
 
@@ -109,6 +109,12 @@ def _compile_file(path: Path, outputs: list[str] | None, shapes: Shapes, options
     return compile_file(request, options, lambda: _load(path, outputs, shapes), reload)
 
 
+def checked_device(device: object) -> str:
+    if not isinstance(device, str) or device not in DEVICES:
+        raise ArgumentError(f"there is no device {device!r}; choose from {', '.join(DEVICES)}")
+    return device
+
+
 def checked_options(
     device: str,
     /,
@@ -122,8 +128,7 @@ def checked_options(
         raise ArgumentError(
             f"there is no option {min(unknown)!r}; choose from threads, strict, precision, disable"
         )
-    if device not in DEVICES:
-        raise ArgumentError(f"there is no device {device!r}; choose from {', '.join(DEVICES)}")
+    checked_device(device)
     if threads is not None and not (isinstance(threads, numbers.Integral) and threads >= 1):
         raise ArgumentError(f"threads must be a whole number of at least 1, but is {threads!r}")
     if precision not in (None, "f32") and not (precision == "tf32" and device in WITH_TF32):
@@ -133,7 +138,10 @@ def checked_options(
 
         threads = threads or job().threads
     options = Options(int(threads or default_threads()), precision=precision or "f32", strict=bool(strict))
-    if not (names := [disable] if isinstance(disable, str) else list(disable)):
+    names = [] if disable is None else listed(disable)
+    if not all(isinstance(name, str) for name in names):
+        raise ArgumentError(f"disable must name passes, such as 'fusion', but is {disable!r}")
+    if not names:
         return options
     from ngraph.transforms.pipeline import optional_passes
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -29,9 +28,6 @@ from ngraph.support.printing import listener
 
 if TYPE_CHECKING:
     from ngraph.transformers import Transformer
-
-_capturing = threading.RLock()
-"""Capturing for a short batch unsets the length of an axis that other threads may share."""
 
 
 class Computation:
@@ -85,13 +81,11 @@ class ShortBatch:
         self._transformer, self._usual = transformer, batch.length or 0
         self._places = [p.axes.index(batch) if batch in p.axes else None for p in source.parameters]
         self._code: Program | Executable | NGraphError
-        batch.length = None
         try:
-            self._code, _ = transformer._capture(source, prints)
+            with transformer._lock, batch._freed():  # In this order, since the first's holders read lengths.
+                self._code, _ = transformer._capture(source, prints)
         except NGraphError as obstacle:
             self._code = obstacle
-        finally:
-            batch.length = self._usual
         self._program = self._code if isinstance(self._code, Program) else None
 
     def program(self) -> Program | None:
@@ -123,10 +117,9 @@ class Compiled:
         self._transformer, self._source = transformer, source
         choosers = [each for each in transformer._passes if isinstance(each, PrintValues)]
         self._prints = prints = Prints(choosers) if choosers else None
-        with _capturing:
-            program, self._is_random = transformer._capture(source, prints)
-            batch = next((a for p in source.parameters for a in p.axes if a._may_fall_short), None)
-            self._short = ShortBatch(transformer, source, prints, batch) if batch and batch.length else None
+        program, self._is_random = transformer._capture(source, prints)
+        batch = next((a for p in source.parameters for a in p.axes if a._may_fall_short), None)
+        self._short = ShortBatch(transformer, source, prints, batch) if batch and batch.length else None
         self._program, self._executable = program, transformer._executable(program, is_viewed=True)
 
     def __call__(self, *values: Any, feed_dict: Mapping[Op, Any] | None = None) -> Any:
@@ -156,6 +149,10 @@ class Compiled:
             listener.reset(outer)
 
     def _fed(self, values: tuple[Any, ...], feed_dict: Mapping[Op, Any]) -> tuple[Any, ...]:
+        if not isinstance(feed_dict, Mapping):
+            raise mistake(
+                f"feed_dict must be a dict from parameters to values, not a {type(feed_dict).__name__}"
+            )
         rest = self._source.parameters[len(values) :]
         for parameter in self._source.parameters:
             if (parameter in feed_dict) != (parameter in rest):

@@ -58,11 +58,11 @@ def load(source: Source, outputs: str | Sequence[str] | None = None, shapes: Sha
     inputs by name, as in `{"ids": (None, 128)}`: a number fixes a length, and None or a name frees it.
     """
     if isinstance(source, Model):
-        if outputs is not None or shapes:
+        if outputs is not None or checked_shapes(shapes):
             raise ArgumentError("outputs= and shapes= apply as a model is loaded; pass them to ng.load")
         return source
     with forks_deferred():
-        return Model(_read(source, checked_outputs(outputs), checked_shapes(shapes or {})))
+        return Model(_read(source, checked_outputs(outputs), checked_shapes(shapes)))
 
 
 def _read(source: Any, names: list[str] | None, lengths: Shapes) -> model.Model:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import numbers
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
 
 from ngraph.runtime.signature import Shapes
 from ngraph.support.errors import ArgumentError
@@ -33,10 +35,15 @@ def is_torch_module(source: object) -> bool:
     return torch is not None and isinstance(source, torch.nn.Module)
 
 
+def listed(names: Any) -> list[Any]:
+    """From one name or several."""
+    return list(names) if np.iterable(names) and not isinstance(names, str) else [names]
+
+
 def checked_outputs(outputs: Any) -> list[str] | None:
     if outputs is None:
         return None
-    names = list(outputs) if isinstance(outputs, Iterable) and not isinstance(outputs, str) else [outputs]
+    names = listed(outputs)
     if not names or not all(isinstance(name, str) for name in names) or len(set(names)) != len(names):
         raise ArgumentError(f"outputs must be one or more different names, but is {outputs!r}")
     return names
@@ -52,8 +59,10 @@ def checked_shapes(shapes: Any) -> Shapes:
             f"shapes: a length is a whole number, or None or a name to leave it free, not {value!r}"
         )
 
+    if shapes is None:
+        return {}
     if not isinstance(shapes, Mapping) or any(
-        isinstance(s, str) or not isinstance(s, Iterable) for s in shapes.values()
+        isinstance(s, str) or not np.iterable(s) for s in shapes.values()
     ):
         raise ArgumentError(
             f"shapes must map input names to lengths, as in {{'x': (1, 128)}}, but is {shapes!r}"

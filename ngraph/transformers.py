@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, Self, TypeVar
@@ -11,7 +12,7 @@ from xdsl.context import Context
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import RewritePattern
 
-from ngraph.compiling import checked_options
+from ngraph.compiling import checked_device, checked_options
 from ngraph.computations import Compiled, Computation
 from ngraph.dialects.diagnostics import verify
 from ngraph.dialects.tensor_axes import Placement
@@ -28,6 +29,7 @@ from ngraph.runtime.executable import Executable
 from ngraph.runtime.model import Model
 from ngraph.runtime.mpi.job import job
 from ngraph.runtime.program import Program
+from ngraph.support.capacity import allocating
 from ngraph.support.dtypes import U64, Array
 from ngraph.support.errors import NGraphError
 from ngraph.support.forks import forks_deferred
@@ -116,6 +118,8 @@ class Transformer:
                 "a graph pass is an instance of xDSL's ModulePass or RewritePattern, or of a class in "
                 f"ng.passes, not {graph_pass!r}"
             )
+        if position is not None and not (isinstance(position, numbers.Integral) and abs(position) < 2**63):
+            raise mistake(f"a pass's position is an index among those registered, or None, not {position!r}")
         self._passes.insert(len(self._passes) if position is None else position, graph_pass)
 
     def _run_pass(self, step: ModulePass | RewritePattern, program: Program) -> None:
@@ -160,11 +164,10 @@ class Transformer:
         with forks_deferred(), self._lock:
             if tensor not in self._memory:
                 first = tensor._first_value()
-                try:
-                    self._memory[tensor] = self._device.allocate(first.shape, tensor.dtype)
-                except MemoryError as error:
-                    raise mistake(f"{tensor._described()} needs more memory than there is: {error}") from None
-                self._device.write(self._memory[tensor], first)
+                with allocating(0, f"for {tensor._described()}", mistake):  # Only the device knows its limit.
+                    memory = self._device.allocate(first.shape, tensor.dtype)
+                    self._device.write(memory, first)
+                self._memory[tensor] = memory  # Last, or Ctrl-C could leave it with no first value.
             memory = self._memory[tensor]
         if memory.shape != tensor.shape:
             raise mistake(
@@ -173,8 +176,9 @@ class Transformer:
         return memory
 
     def _reseed(self) -> None:
-        self._seed = Seed.current
-        self._device.write(self._memory_of(self._counter), np.asarray(self._seed.counter(), U64))
+        seed = Seed.current
+        self._device.write(self._memory_of(self._counter), np.asarray(seed.counter(), U64))
+        self._seed = seed
 
 
 class HetrTransformer(Transformer):
@@ -209,7 +213,7 @@ class Factory:
     """Call it for a new transformer on the device of its `name`."""
 
     def __init__(self, name: str, options: Mapping[str, Any]) -> None:
-        self.name, self._options = name, options
+        self.name, self._options = checked_device(name), options
         if name == "hetr":
             self()
         else:

@@ -6,7 +6,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
 from typing import Any, NoReturn
 
 from ngraph.dialects.text import to_text
@@ -17,6 +16,7 @@ from ngraph.runtime.specializing import Specializer, tensors
 from ngraph.runtime.text_format import save_text
 from ngraph.support.arrays import Array
 from ngraph.support.errors import ArgumentError, NeedsInputs, NGraphError
+from ngraph.support.files import checked_path
 
 
 class Model:
@@ -52,9 +52,7 @@ class Model:
         self._save(path, self._variables, self._calls)
 
     def _save(self, path: str | os.PathLike[str], variables: Sequence[Array], calls: int) -> None:
-        if not isinstance(path, str | os.PathLike):
-            raise ArgumentError(f"a model is saved to a path, not to a {type(path).__name__}")
-        path = Path(path)
+        path = checked_path(path)
         if path.suffix.lower() == ".ngraph":
             write_saved(Saved(replace(self._program(), state=variables), self.outputs, calls), path)
         elif path.suffix.lower() != ".mlir":

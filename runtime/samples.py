@@ -8,7 +8,7 @@ import numpy as np
 
 from ngraph.runtime.signature import TensorSpec, describe
 from ngraph.support.arrays import Array, kind_of
-from ngraph.support.capacity import require_memory, shortage
+from ngraph.support.capacity import allocating
 from ngraph.support.errors import ArgumentError
 
 SEED = 0
@@ -31,12 +31,8 @@ def _random(spec: TensorSpec, generator: np.random.Generator, missing: str) -> A
             f"input '{spec.name}' has no declared shape; give it a shape, or values with {missing}"
         )
     shape = [length if isinstance(length, int) else 1 for length in spec.shape]
-    try:
-        require_memory(8 * math.prod(shape))
-    except MemoryError as error:
-        raise shortage(f"to make up input '{spec.name}'", error) from None
-    # 0 and 1 are valid as ids, as masks and as indices.
-    values = (
-        generator.standard_normal(shape) if kind_of(spec.dtype) == "f" else generator.integers(0, 2, shape)
-    )
-    return np.asarray(values, spec.dtype)
+    with allocating(8 * math.prod(shape), f"to make up input '{spec.name}'"):
+        if kind_of(spec.dtype) == "f":
+            return np.asarray(generator.standard_normal(shape), spec.dtype)
+        # 0 and 1 are valid as ids, as masks and as indices.
+        return np.asarray(generator.integers(0, 2, shape), spec.dtype)

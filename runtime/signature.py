@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ngraph.support.arrays import Array, DType, dtype_named, extremes, kind_of
+from ngraph.support.capacity import SMALL, require_memory, shortage
 from ngraph.support.errors import ArgumentError
 from ngraph.support.lengths import Length, as_variable
 
@@ -77,7 +78,10 @@ def arrange(
     """An array of the right type and shape for each input: dense on the host, or as `adopt` gives it."""
     if named or len(positional) != len(specs):
         positional = by_name(specs, positional, named)
-    return list(map(_convert, specs, positional, repeat(adopt)))
+    try:
+        return list(map(_convert, specs, positional, repeat(adopt)))
+    except MemoryError as error:
+        raise shortage("to copy the inputs", error) from None
 
 
 def by_name(specs: Sequence[TensorSpec], positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
@@ -110,7 +114,16 @@ def _convert(spec: TensorSpec, value: Any, adopt: Adopt) -> Any:
     if type(array) is not np.ndarray:
         return array
     flags = array.flags
-    return array if flags.c_contiguous and flags.aligned else np.array(array, order="C")
+    if flags.c_contiguous and flags.aligned:
+        return array
+    _require_copy(spec, array, array.dtype)
+    return np.array(array, order="C")
+
+
+def _require_copy(spec: TensorSpec, array: Array, dtype: DType) -> None:
+    """A broadcast or mapped array may be far larger than the memory that it holds."""
+    if (size := array.size * dtype.itemsize) > SMALL and isinstance(array, np.ndarray):
+        require_memory(size, f", for input '{spec.name}'")
 
 
 def _convert_other(spec: TensorSpec, value: Any, adopt: Adopt) -> Any:
@@ -159,6 +172,7 @@ def _cast(spec: TensorSpec, array: Array, dtype: DType) -> Array:
         raise mismatch(spec, array, "; convert it with ml_dtypes first")
     if not np.can_cast(array.dtype, np.float64, "same_kind") or array.dtype.kind in "mM":
         raise mismatch(spec, array, "; its elements are not real numbers")
+    _require_copy(spec, array, dtype)
     if kind_of(dtype) != "f" and array.size:
         if array.dtype.kind not in "iub":
             raise mismatch(spec, array, "; floats are never rounded for you, so convert them first")

@@ -2,13 +2,17 @@
 
 import os
 import resource
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 from ngraph.support.cgroups import cgroup_bytes
 from ngraph.support.errors import NGraphError
 from ngraph.support.units import amount
+
+SMALL = 2**20
+"""So many bytes always fit, and are not worth the time to check."""
 
 
 def memory_limit() -> int:
@@ -18,7 +22,7 @@ def memory_limit() -> int:
 
 
 def require_memory(size: int, hint: str = "") -> None:
-    if size > (limit := memory_limit()):
+    if size > SMALL and size > (limit := memory_limit()):
         raise MemoryError(
             f"{amount(size, 'B')} is needed, and this process may use {amount(limit, 'B')}{hint}"
         )
@@ -26,6 +30,18 @@ def require_memory(size: int, hint: str = "") -> None:
 
 def shortage(purpose: str, error: MemoryError) -> NGraphError:
     return NGraphError(f"there is not enough memory {purpose}" + (f": {error}" if str(error) else ""))
+
+
+@contextmanager
+def allocating(
+    size: int, purpose: str, refusal: Callable[[str], NGraphError] = NGraphError
+) -> Iterator[None]:
+    """Around work that needs at least `size` bytes. Should it run short of more, that is reported alike."""
+    try:
+        require_memory(size)
+        yield
+    except MemoryError as error:
+        raise refusal(str(shortage(purpose, error))) from None
 
 
 @cache

@@ -11,6 +11,14 @@ from ngraph.support.errors import ArgumentError, NGraphError
 _WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head)[\s>]", re.IGNORECASE)
 
 
+def checked_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"expected a path, not a {type(path).__name__}")
+    if "\0" in (name := os.fsdecode(path)):
+        raise ArgumentError(f"no file can be called {name!r}")
+    return Path(name)
+
+
 @contextmanager
 def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
     """Give a temporary path to write, which takes the place of `path` if the block succeeds.
@@ -36,9 +44,7 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:
-    if not isinstance(path, str | os.PathLike):
-        raise ArgumentError(f"expected a path to write to, not a {type(path).__name__}")
-    with replacing(Path(path)) as temporary:
+    with replacing(checked_path(path)) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 

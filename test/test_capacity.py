@@ -8,6 +8,7 @@ import pytest
 from graphs import Graph
 
 import ngraph as ng
+from ngraph.frontends import neon
 from ngraph.support import capacity
 from ngraph.support.dtypes import I64
 from ngraph.tools import cli
@@ -57,6 +58,49 @@ def test_a_huge_variable_is_refused_by_name(small_machine, transformer):
     table = ng.variable([ng.make_axis(10**4), ng.make_axis(10**4)], initial_value=1).named("table")
     with pytest.raises(ng.NGraphError, match=r"'table'.* 400 MB is needed"):
         transformer.computation(ng.sum(table))
+
+
+def square():
+    return [ng.make_axis(10**4), ng.make_axis(10**4)]
+
+
+def ones(dtype):
+    return np.broadcast_to(np.ones((), dtype), (10**4, 10**4))
+
+
+def summed(values, dtype):
+    x = ng.placeholder([ng.make_axis(), ng.make_axis()], dtype)
+    return ng.transformers.make_transformer_factory("reference")().computation(ng.sum(x), x)(values)
+
+
+def stacked():
+    steps, width = square()
+    _, stack = ng.scan(lambda x, _: (x, x), ng.constant(1, [width]), None, steps)
+    return ng.transformers.make_transformer_factory("reference")().computation(stack)()
+
+
+HUGE = {
+    "constant": lambda: ng.constant(ones("float32")),
+    "initial array": lambda: ng.variable(square(), "int32", ones("int64")),
+    "initial function": lambda: ng.variable(square(), initial_value=lambda axes: np.ones(axes.lengths)),
+    "initialiser": lambda: neon.GlorotInit()(square()),
+    "layer": lambda: neon.Linear(neon.ConstantInit(1), 10**4)(ng.placeholder(ng.make_axis(10**4))),
+    "batch": lambda: next(neon.ArrayIterator({"x": np.ones(3)}, 10**8, total_iterations=1)),
+    "strided input": lambda: summed(ones("float32"), "float32"),
+    "converted input": lambda: summed(ones("int64"), "int32"),
+    "the reference's stack": stacked,
+}
+
+
+@pytest.mark.parametrize("route", HUGE)
+def test_a_huge_array_is_refused_before_it_is_made(small_machine, route):
+    tracemalloc.start()
+    try:
+        with pytest.raises(ng.NGraphError, match=r"not enough memory .* MB is needed"):
+            HUGE[route]()
+        assert tracemalloc.get_traced_memory()[1] < 5 * 10**7
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_huge_input_is_not_made_up(tmp_path, capsys):

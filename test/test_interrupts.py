@@ -150,3 +150,14 @@ def test_ctrl_c_ends_the_command_without_a_traceback(tmp_path):
             assert (process.wait(60), process.stderr.read()) == (130, b"")
         finally:
             process.kill()
+
+
+def test_a_variable_whose_first_write_is_interrupted_still_gets_its_initial_value(monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    v, transformer = ng.variable(ng.make_axis(3), initial_value=7), ng.transformers.make_transformer()
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(type(transformer._device), "write", interrupted)
+        transformer.computation(v + 1)
+    assert transformer.get_tensor_view_value(v).tolist() == [7, 7, 7]

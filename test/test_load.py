@@ -178,3 +178,22 @@ def test_a_dropped_computation_is_freed_at_once():
         references = list(map(weakref.ref, (step._executable, transformer._memory_of(total), transformer)))
         del transformer, step
         assert [reference() for reference in references] == [None] * 3
+
+
+def test_no_thread_sees_the_batch_length_freed_for_a_short_batch(monkeypatch):
+    batch = ng.make_axis(4, "N")
+    batch._may_fall_short = True
+    x, transformer = ng.placeholder(batch), ng.transformers.make_transformer_factory("reference")()
+    padded, capture, seen, readers = ng.pad(x, [1]), transformer._capture, [], []
+
+    def watched(*arguments):
+        readers.append(threading.Thread(target=lambda: seen.append((batch.length, padded.shape))))
+        readers[-1].start()
+        readers[-1].join(0.1)
+        return capture(*arguments)
+
+    monkeypatch.setattr(transformer, "_capture", watched)
+    assert transformer.computation(padded, x)([1, 2]).tolist() == [0, 1, 2, 0]
+    for reader in readers:
+        reader.join()
+    assert seen == [(4, (6,))] * 2

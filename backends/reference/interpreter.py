@@ -10,14 +10,12 @@ from xdsl.ir import Operation, Region, SSAValue
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import error_at, place
 from ngraph.dialects.tensors import MAX_MEASURED, NOT_A_LENGTH
-from ngraph.support.capacity import require_memory
+from ngraph.support.capacity import SMALL, require_memory
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import CheckFailed
 from ngraph.support.lengths import evaluate
 from ngraph.support.printing import listener
 from ngraph.support.ranks import Route
-
-LARGE = 2**20
 
 Communicate: TypeAlias = Callable[[Route, Sequence[Array], Sequence[Array]], None]
 """It posts some arrays to other ranks, and fills others."""
@@ -87,7 +85,14 @@ class Call:
             else [moved(y, 0, first) for y in results]
         )
 
+    def _require_room(self, op: Operation, type: axes.TensorType) -> None:
+        if (size := evaluate(type.size, self.lengths) * type.dtype.itemsize) > SMALL:
+            require_memory(size, f", for {type.brief()} from {place(op)}{op.name}")
+
     def results(self, op: Operation, operands: Sequence[Array]) -> Sequence[Array]:
+        if isinstance(op, axes.ScanOp):
+            for stack in op.outputs[len(op.carried) :]:
+                self._require_room(op, axes.type_of(stack))
         if isinstance(op, axes.ControlOp):
             return op.run(operands, self.lengths, self.run_region)
         if isinstance(op, axes.CollectiveOp):
@@ -103,8 +108,7 @@ class Call:
             self._check(op)
         if not isinstance(op, axes.AxesOp):
             return []
-        if (size := evaluate(op.type.size, self.lengths) * op.type.dtype.itemsize) > LARGE:
-            require_memory(size, f", for {op.type.brief()} from {place(op)}{op.name}")
+        self._require_room(op, op.type)
         try:
             return [op.evaluate(operands, self.lengths)]
         except IndexError as error:

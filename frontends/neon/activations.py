@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import ngraph as ng
 from ngraph.frontends.neon.arguments import finite, function, positive
+from ngraph.graph.leaves import operand
 from ngraph.graph.nodes import Op
 
 Transform: TypeAlias = Callable[[Op], Op]
@@ -47,6 +48,7 @@ class Explin:
         self.alpha = finite(alpha, "alpha")
 
     def __call__(self, x: Op) -> Op:
+        x = operand(x)
         # Were the side that is not taken to overflow, the gradient would be NaN.
         return ng.where(x > 0, x, self.alpha * (ng.exp(ng.where(x > 0, 0, x)) - 1))
 

@@ -5,22 +5,19 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from ngraph.graph.places import mistake
-
-
-def whole(value: Any, what: str, least: int = 1) -> int:
-    if not isinstance(value, numbers.Integral) or int(value) < least:
-        raise mistake(f"{what} must be a whole number of at least {least}, not {value!r}")
-    return int(value)
+from ngraph.transformers import Transformer
 
 
 def _numbers(described: str, holds: Callable[[float], bool]) -> Callable[[Any, str], float]:
     def checked(value: Any, what: str) -> float:
-        if not isinstance(value, numbers.Real) or not holds(float(value)):
-            raise mistake(f"{what} must be {described}, not {value!r}")
-        return float(value)
+        with suppress(OverflowError):
+            if isinstance(value, numbers.Real) and holds(float(value)):
+                return float(value)
+        raise mistake(f"{what} must be {described}, not {value!r}")
 
     return checked
 
@@ -31,6 +28,11 @@ not_negative = _numbers("a number of at least 0", lambda x: x >= 0)
 fraction = _numbers("a number from 0 to 1", lambda x: 0 <= x <= 1)
 below_one = _numbers("a number of at least 0 and below 1", lambda x: 0 <= x < 1)
 up_to_one = _numbers("a number above 0 and at most 1", lambda x: 0 < x <= 1)
+
+
+def check_transformer(value: Any) -> None:
+    if not isinstance(value, Transformer):
+        raise mistake(f"expected a transformer, but got a {type(value).__name__}")
 
 
 def function(value: Any, what: str) -> Callable[..., Any]:

@@ -7,11 +7,10 @@ from functools import reduce
 from typing import Any
 
 import ngraph as ng
-from ngraph.frontends.neon.arguments import whole
 from ngraph.frontends.neon.layer import Layer
 from ngraph.frontends.neon.matching import inverse, renamed
 from ngraph.graph.axes import RECURRENT, Axes, Axis
-from ngraph.graph.checks import unmatched
+from ngraph.graph.checks import unmatched, whole
 from ngraph.graph.leaves import operand
 from ngraph.graph.nodes import Op
 from ngraph.support.dtypes import BOOL

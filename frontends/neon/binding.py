@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from ngraph.computations import Computation
+from ngraph.frontends.neon.arguments import check_transformer
 from ngraph.frontends.neon.tally import Tally
 from ngraph.graph.leaves import Tensor
 from ngraph.graph.nodes import Op, reachable
@@ -69,6 +70,7 @@ def make_bound_computation(
     transformer: Transformer, named_outputs: Mapping[str, Any], named_inputs: Mapping[str, Op]
 ) -> BoundComputation:
     """Compile a function from a dict of the inputs' values to a dict of the outputs'."""
+    check_transformer(transformer)
     for name, given in (("named_outputs", named_outputs), ("named_inputs", named_inputs)):
         if not isinstance(given, Mapping):
             raise mistake(f"{name} must be a dict from names to ops, not a {type(given).__name__}")

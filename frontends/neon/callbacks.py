@@ -14,16 +14,16 @@ from typing import Any, NoReturn, TypeAlias
 
 from tqdm import tqdm
 
-from ngraph.frontends.neon.arguments import whole
 from ngraph.frontends.neon.binding import BoundComputation
 from ngraph.frontends.neon.iterators import ITERATION, Batch, BatchIterator
 from ngraph.frontends.neon.loops import Callback, Metrics, Step, loop_eval, means
 from ngraph.frontends.neon.saver import Loop, State
 from ngraph.frontends.neon.tally import Tally
+from ngraph.graph.checks import whole
 from ngraph.graph.places import mistake
 from ngraph.runtime.mpi.job import is_first_rank
 from ngraph.support.errors import NGraphError
-from ngraph.support.files import read_bytes, replacing
+from ngraph.support.files import checked_path, read_bytes, replacing
 from ngraph.transformers import Transformer
 
 Filename: TypeAlias = str | PathLike[str]
@@ -71,7 +71,8 @@ class Progress(Periodic):
 
     def __init__(self, frequency: int, total: int | None, has_bar: bool) -> None:
         super().__init__(frequency)
-        self._total, self._has_bar = total, has_bar and is_first_rank()
+        self._total = None if total is None else whole(total, "total_iterations", least=0)
+        self._has_bar = has_bar and is_first_rank()
         self._bar: tqdm[NoReturn] | None = None
         self._costs: list[float] = []
 
@@ -110,7 +111,7 @@ class MetricsLog(Callback):
     """A line of JSON for each step. A resumed run keeps the lines from before its checkpoint."""
 
     def __init__(self, filename: Filename) -> None:
-        self._path = Path(filename)
+        self._path = checked_path(filename)
         self._next: int | None = None
 
     def start(self, dataset: Iterable[Batch]) -> None:
@@ -153,7 +154,7 @@ class LearningCurve(Callback):
             raise NGraphError("a learning curve needs matplotlib: pip install 'ngraph-compiler[plot]'")
         from matplotlib.backend_bases import FigureCanvasBase
 
-        self._path, self._log = Path(filename), log
+        self._path, self._log = checked_path(filename), checked_path(log) if log else None
         self._format, formats = self._path.suffix[1:].lower(), FigureCanvasBase.get_supported_filetypes()
         if self._format not in formats:
             raise mistake(f"cannot draw {self._path}; end its name with one of .{' .'.join(formats)}")
@@ -168,7 +169,7 @@ class LearningCurve(Callback):
         self._rows.append({ITERATION: iteration} | means(metrics))
 
     def _logged_before(self, iteration: float) -> list[dict[str, Any]]:
-        return _rows_before(Path(self._log), iteration) if self._log else []
+        return _rows_before(self._log, iteration) if self._log else []
 
     def finish(self) -> None:
         from matplotlib.figure import Figure
@@ -201,7 +202,7 @@ class Checkpoint(Periodic):
         self, transformer: Transformer, computation: Any, filename: Filename, frequency: int
     ) -> None:
         super().__init__(frequency)
-        self._transformer, self._computation, self._path = transformer, computation, Path(filename)
+        self._transformer, self._computation, self._path = transformer, computation, checked_path(filename)
         self._tally: Tally | None = None
 
     def _join(self, tally: Tally) -> Tally:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 import ngraph as ng
 from ngraph.frontends.neon.arguments import function
 from ngraph.frontends.neon.layer import Layer
@@ -21,7 +23,7 @@ def _path(layer: Any, what: str) -> Callable[[Any], Any]:
 
 
 def _paths(layers: Any, what: str) -> list[Callable[[Any], Any]]:
-    if not isinstance(layers, Iterable):
+    if not np.iterable(layers):
         raise mistake(f"{what} must be a list of layers, not {layers!r}")
     return [_path(layer, f"item {i} of {what}") for i, layer in enumerate(layers)]
 

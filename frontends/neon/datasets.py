@@ -15,6 +15,7 @@ from ngraph.dialects.text import decode
 from ngraph.frontends.neon.sources import File, Source
 from ngraph.support.dtypes import I32, U8, Array
 from ngraph.support.errors import NGraphError
+from ngraph.support.files import checked_path
 
 Examples: TypeAlias = dict[str, dict[str, Any]]
 CLASSES = 10
@@ -25,7 +26,7 @@ class Dataset:
 
     def __init__(self, path: str | PathLike[str]) -> None:
         """`path` is the dataset's folder or that folder's parent. What is absent is downloaded to it."""
-        self.path = Path(path).expanduser()
+        self.path = checked_path(path).expanduser()
 
     def _files(self) -> dict[str, File]:
         return self._source.find(self.path) or self._download()

@@ -7,12 +7,13 @@ from typing import Any
 
 import ngraph as ng
 from ngraph.frontends.neon.activations import Transform, as_transform
-from ngraph.frontends.neon.arguments import function, whole
+from ngraph.frontends.neon.arguments import function
 from ngraph.frontends.neon.initializers import first_values, not_an_activation
 from ngraph.frontends.neon.layer import Layer, channels_or_features
 from ngraph.frontends.neon.matching import fresh_axis, inverse, renamed
 from ngraph.frontends.neon.normalization import BatchNorm
 from ngraph.graph.axes import Axes, AxesLike, Axis, make_axes
+from ngraph.graph.checks import whole
 from ngraph.graph.leaves import operand
 from ngraph.graph.nodes import Op
 from ngraph.graph.places import mistake

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ngraph.graph.axes import Axes, AxesLike, make_axes
 from ngraph.graph.leaves import Constant, constant
 from ngraph.graph.places import mistake
 from ngraph.graph.randomness import generator
+from ngraph.support.capacity import allocating
 from ngraph.support.dtypes import Array
 
 
@@ -22,6 +24,12 @@ def _shape(axes: AxesLike) -> list[int]:
     if len(shape) != len(axes):
         raise mistake(f"to draw first values, each of the axes {axes} needs a length")
     return shape
+
+
+def _drawn(axes: AxesLike, draw: Callable[..., Array], *parameters: float) -> Array:
+    shape = _shape(axes)
+    with allocating(8 * math.prod(shape), f"to draw first values for {make_axes(axes)}", mistake):
+        return draw(*parameters, shape)
 
 
 class ConstantInit:
@@ -41,7 +49,7 @@ class GaussianInit:
         self.mean, self.std = finite(mean, "mean"), not_negative(std, "std")
 
     def __call__(self, axes: AxesLike) -> Array:
-        return generator().normal(self.mean, self.std, _shape(axes))
+        return _drawn(axes, generator().normal, self.mean, self.std)
 
 
 class UniformInit:
@@ -53,7 +61,7 @@ class UniformInit:
             raise mistake(f"low must be at most high, but they are {low} and {high}")
 
     def __call__(self, axes: AxesLike) -> Array:
-        return generator().uniform(self.low, self.high, _shape(axes))
+        return _drawn(axes, generator().uniform, self.low, self.high)
 
 
 class ScaledInit:
@@ -62,31 +70,33 @@ class ScaledInit:
     def __call__(self, axes: AxesLike, fans: tuple[Axes, Axes] | None = None) -> Array:
         """`fans` are the axes that count each of the two. By default the first axis is the output."""
         axes = make_axes(axes)
+        if fans is not None and not (isinstance(fans, tuple | list) and len(fans) == 2):
+            raise mistake(f"fans are a pair, of the inputs' axes and the outputs', not {fans!r}")
         fan_in, fan_out = (max(math.prod(_shape(each)), 1) for each in fans or (axes[1:], axes[:1]))
-        return self._draw(_shape(axes), fan_in, fan_out)
+        return _drawn(axes, self._draw, fan_in, fan_out)
 
-    def _draw(self, shape: list[int], fan_in: int, fan_out: int) -> Array:
+    def _draw(self, fan_in: int, fan_out: int, shape: list[int]) -> Array:
         raise NotImplementedError
 
 
 class GlorotInit(ScaledInit):
     """Uniform, with variance 2 / (fan_in + fan_out)."""
 
-    def _draw(self, shape: list[int], fan_in: int, fan_out: int) -> Array:
+    def _draw(self, fan_in: int, fan_out: int, shape: list[int]) -> Array:
         return generator().uniform(-1, 1, shape) * math.sqrt(6 / (fan_in + fan_out))
 
 
 class XavierInit(ScaledInit):
     """Uniform, with variance 1 / fan_in."""
 
-    def _draw(self, shape: list[int], fan_in: int, fan_out: int) -> Array:
+    def _draw(self, fan_in: int, fan_out: int, shape: list[int]) -> Array:
         return generator().uniform(-1, 1, shape) * math.sqrt(3 / fan_in)
 
 
 class KaimingInit(ScaledInit):
     """Normal, with variance 2 / fan_in."""
 
-    def _draw(self, shape: list[int], fan_in: int, fan_out: int) -> Array:
+    def _draw(self, fan_in: int, fan_out: int, shape: list[int]) -> Array:
         return generator().normal(0, math.sqrt(2 / fan_in), shape)
 
 

@@ -7,14 +7,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ngraph.frontends.neon.arguments import whole
 from ngraph.frontends.neon.axes import ax
 from ngraph.frontends.neon.tally import Tally
 from ngraph.graph.axes import BATCH, RECURRENT, Axis
+from ngraph.graph.checks import whole
 from ngraph.graph.leaves import placeholder
 from ngraph.graph.nodes import Op
 from ngraph.graph.places import mistake
 from ngraph.graph.randomness import generator
+from ngraph.support.capacity import allocating
 from ngraph.support.dtypes import F32, I64, Array, DType, kind_of
 
 Batch: TypeAlias = dict[str, Any]
@@ -35,8 +36,10 @@ def _column(key: str, entry: Any) -> tuple[Array, list[str]]:
     given = entry.get("axes")
     if given is None:
         return array, [f"{key}_{position}" for position in range(1, array.ndim)]
-    listed = [given] if isinstance(given, str | Axis) else given
+    listed = given if np.iterable(given) and not isinstance(given, str) else [given]
     names = [name.name if isinstance(name, Axis) else name for name in listed]
+    if not all(isinstance(name, str) for name in names):
+        raise mistake(f"the axes of '{key}' must be names or axes, not {given!r}")
     own = names[1:] if len(names) == array.ndim else names
     if len(own) != array.ndim - 1 or {BATCH, "batch"} & set(own):
         raise mistake(
@@ -58,6 +61,7 @@ class BatchIterator:
 
     nbatches: int
     """In one pass."""
+    _batch_bytes: int
 
     def __init__(self, data_arrays: Mapping[str, Any], batch_size: int, total_iterations: int | None) -> None:
         if not isinstance(data_arrays, Mapping) or not data_arrays:
@@ -111,8 +115,13 @@ class BatchIterator:
         return self._give(self.position)
 
     def _give(self, iteration: int) -> Batch:
+        with allocating(self._batch_bytes, "for a batch", mistake):
+            batch = self._batch(iteration)
         self.position = iteration + 1
-        return self._batch(iteration) | ({ITERATION: iteration} if self._is_numbered else {})
+        return batch | ({ITERATION: iteration} if self._is_numbered else {})
+
+    def _bytes_of(self, rows: int) -> int:
+        return rows * sum(array[:1].nbytes for array, _ in self._columns.values())
 
     def _leading_axes(self) -> list[Axis]:
         ax.N.length = self.batch_size
@@ -161,6 +170,8 @@ class ArrayIterator(BatchIterator):
         super().__init__(data_arrays, batch_size, total_iterations)
         self.nbatches, self.shuffle = -(-self.ndata // self.batch_size), bool(shuffle)
         self._seed = int(generator().integers(2**63)) if shuffle else 0
+        rows = min(self.batch_size, self.ndata) if total_iterations is None else self.batch_size
+        self._batch_bytes = self._bytes_of(rows)
         self._latest_order: dict[tuple[int, int, int], Array] = {}
 
     def _batch(self, iteration: int) -> Batch:
@@ -201,6 +212,7 @@ class SequentialArrayIterator(BatchIterator):
         super().__init__(data_arrays, batch_size, total_iterations)
         self.time_steps = whole(time_steps, "time_steps")
         self.nbatches = self.ndata // (self.batch_size * self.time_steps)
+        self._batch_bytes = self._bytes_of(self.batch_size * self.time_steps)
         if not self.nbatches:
             raise mistake(
                 f"a sequence of {self.ndata} is too short for {batch_size} rows of {time_steps} steps; "

@@ -91,7 +91,7 @@ class Layer:
         inputs = x.axes.feature_axes()
 
         def stacked(axes: Axes) -> Array:
-            if not callable(init) and np.ndim(init) == len(axes):
+            if not callable(init) and len(ng.as_op(init).axes) == len(axes):
                 return first_values(init, axes)
             each = range(axes[0].length or 0)
             return np.stack([first_values(init, axes[1:], (inputs, outputs)) for _ in each])

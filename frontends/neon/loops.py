@@ -13,6 +13,8 @@ import numpy as np
 from ngraph.frontends.neon.binding import BoundComputation
 from ngraph.frontends.neon.iterators import ITERATION, Batch, BatchIterator
 from ngraph.frontends.neon.tally import Tally
+from ngraph.graph.checks import as_mapping
+from ngraph.graph.nodes import Op
 from ngraph.graph.places import mistake
 
 Metrics: TypeAlias = dict[str, Any]
@@ -43,7 +45,10 @@ def loop_train(
 
     The iteration counts on from the computation's last loop.
     """
-    callbacks = list(callbacks or ())
+    _check_loop(dataset, computation)
+    if callbacks is not None and not np.iterable(callbacks):
+        raise mistake(f"callbacks must be a list or None, not a {type(callbacks).__name__}")
+    callbacks = [] if callbacks is None else list(callbacks)
     for callback in callbacks:
         if isinstance(callback, type) or not callable(callback):
             raise mistake(f"a callback is a Callback or a function of (iteration, metrics), not {callback!r}")
@@ -58,7 +63,7 @@ def loop_train(
                 hook.start(dataset)
                 started.callback(hook.finish)
             for batch in _numbered(dataset, tally):
-                metrics = dict(computation(batch))
+                metrics = _as_dict(computation(batch), "computation")
                 tally.steps += 1
                 for callback in callbacks:
                     callback(tally.steps, metrics)
@@ -67,6 +72,20 @@ def loop_train(
         tally.loops.clear()
         raise
     tally.is_cut_short = False
+
+
+def _check_loop(dataset: Any, computation: Any) -> None:
+    """Without starting an iterator, which would reset it."""
+    if not (isinstance(dataset, Iterable) or hasattr(dataset, "__getitem__")) or isinstance(dataset, Op):
+        raise mistake(
+            f"a dataset gives batches, as an ArrayIterator does; a {type(dataset).__name__} does not"
+        )
+    if not callable(computation):
+        raise mistake(f"expected the result of make_bound_computation, not a {type(computation).__name__}")
+
+
+def _as_dict(value: Any, giver: str) -> dict[str, Any]:
+    return dict(as_mapping(value, f"of arrays from the {giver}"))
 
 
 def _shuffle_alike(dataset: Iterable[Batch], computation: Step) -> None:
@@ -87,13 +106,14 @@ def _numbered(dataset: Iterable[Batch], tally: Tally) -> Iterator[Batch]:
     if isinstance(dataset, BatchIterator):
         tally.steps = tally.steps or dataset.position  # A Saver may have restored it.
         overridden = dataset._is_numbered
-    for batch in batches:
+    for batch in (_as_dict(each, "dataset") for each in batches):
         number = {ITERATION: tally.steps}
         yield {**batch, **number} if overridden else {**number, **batch}
 
 
 def loop_eval(dataset: Iterable[Batch], computation: Step) -> dict[str, float]:
     """Each output's mean, in which all examples weigh the same. A scalar counts as its batch's mean."""
+    _check_loop(dataset, computation)
     if isinstance(dataset, BatchIterator):
         dataset = copy(dataset)  # It may be the one that training is in the middle of.
         dataset.reset()
@@ -101,9 +121,9 @@ def loop_eval(dataset: Iterable[Batch], computation: Step) -> dict[str, float]:
     totals: dict[str, float] = defaultdict(float)
     examples = 0
     with computation._fresh_state() if isinstance(computation, BoundComputation) else nullcontext():
-        for batch in dataset:
+        for batch in (_as_dict(each, "dataset") for each in dataset):
             examples += (size := _size(batch, computation))
-            for key, mean in means(computation(batch)).items():
+            for key, mean in means(_as_dict(computation(batch), "computation")).items():
                 totals[key] += size * mean
     if not examples:
         raise mistake("the dataset gave no batches to evaluate; a generator can be used only once")

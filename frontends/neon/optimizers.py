@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any, TypedDict, Unpack
 
+import numpy as np
+
 import ngraph as ng
 from ngraph.frontends.neon.arguments import below_one, fraction, not_negative, positive
 from ngraph.frontends.neon.policies import Policy, scalar
@@ -35,7 +37,7 @@ def _clipped(x: Op, limit: float | None) -> Op:
 
 def _chosen(cost: Op, variables: Op | Iterable[Op] | None) -> list[Op]:
     given = cost.variables() if variables is None else variables
-    listed = list(given) if isinstance(given, Iterable) else [given]
+    listed = list(given) if np.iterable(given) else [given]
     for each in listed:
         if not isinstance(each, Tensor):
             raise mistake(f"an optimiser updates variables, not {each!r}")

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 import ngraph as ng
-from ngraph.frontends.neon.arguments import finite, not_negative, positive, whole
+from ngraph.frontends.neon.arguments import finite, not_negative, positive
+from ngraph.graph.checks import whole
 from ngraph.graph.nodes import Op
 from ngraph.graph.places import mistake
 from ngraph.support.dtypes import F64
@@ -43,7 +46,7 @@ def scalar(value: Any, what: str) -> Op | float:
 
 
 def _iterations(value: Any, what: str) -> list[int]:
-    if not isinstance(value, Iterable):
+    if not np.iterable(value):
         raise mistake(f"{what} must be a list of iterations, not {value!r}")
     return [whole(each, f"each iteration in {what}", 0) for each in value]
 

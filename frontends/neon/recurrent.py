@@ -6,14 +6,13 @@ from typing import Any, ClassVar
 
 import ngraph as ng
 from ngraph.frontends.neon.activations import Logistic, Tanh, Transform, as_transform
-from ngraph.frontends.neon.arguments import whole
 from ngraph.frontends.neon.containers import added, joined
 from ngraph.frontends.neon.initializers import not_an_activation
 from ngraph.frontends.neon.layer import Layer
 from ngraph.frontends.neon.matching import fresh_axis, renamed
 from ngraph.frontends.neon.normalization import BatchNorm
 from ngraph.graph.axes import Axes, Axis
-from ngraph.graph.checks import unmatched
+from ngraph.graph.checks import unmatched, whole
 from ngraph.graph.leaves import operand
 from ngraph.graph.nodes import Op
 from ngraph.graph.places import mistake

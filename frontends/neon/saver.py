@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors.numpy
 
+from ngraph.frontends.neon.arguments import check_transformer
 from ngraph.frontends.neon.inventory import RANDOM_COUNTER, Inventory, is_for_training
 from ngraph.frontends.neon.iterators import BatchIterator
 from ngraph.graph.leaves import Tensor
@@ -23,7 +24,7 @@ from ngraph.runtime.signature import describe
 from ngraph.runtime.tensor_file import opened, read_tensor
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.files import replacing
+from ngraph.support.files import checked_path, replacing
 from ngraph.support.forks import forks_deferred
 from ngraph.support.interrupts import interrupts_deferred
 from ngraph.transformers import Transformer
@@ -58,8 +59,7 @@ class State:
     """All that decides what a computation's next calls give."""
 
     def __init__(self, transformer: Transformer, computation: Any, dataset: BatchIterator | None) -> None:
-        if not isinstance(transformer, Transformer):
-            raise mistake(f"expected a transformer, but got a {type(transformer).__name__}")
+        check_transformer(transformer)
         if dataset is not None and not isinstance(dataset, BatchIterator):
             raise mistake(
                 "a checkpoint can hold the position of an ArrayIterator or a SequentialArrayIterator, "
@@ -220,7 +220,7 @@ class Saver:
         """An older file of that name stays whole until the new one is."""
         if self._saved is None:
             raise mistake("call setup_save before save")
-        self._saved.save(Path(filename))
+        self._saved.save(checked_path(filename))
 
     def setup_restore(
         self,
@@ -231,7 +231,7 @@ class Saver:
         dataset: BatchIterator | None = None,
     ) -> None:
         """Choose the file that `restore` reads, and the tensors and the iterator that it sets."""
-        self._restored = State(transformer, computation, dataset), Path(filename)
+        self._restored = State(transformer, computation, dataset), checked_path(filename)
 
     def restore(self) -> None:
         """Read the file now. If it does not fit, nothing changes."""

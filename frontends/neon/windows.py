@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ngraph.frontends.neon.arguments import whole
 from ngraph.graph.axes import Axis
-from ngraph.graph.checks import unmatched
+from ngraph.graph.checks import unmatched, whole
 from ngraph.graph.nodes import Op
 from ngraph.graph.places import mistake
 from ngraph.graph.shapes import amounts

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import numbers
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Any, Self, TypeAlias, overload
 from weakref import WeakValueDictionary
 
+import numpy as np
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.graph.places import axes_mistake, mistake
+from ngraph.support.forks import forks_deferred, take_at_fork
 from ngraph.support.lengths import Length, product, substitute, symbol
 
 BATCH, RECURRENT, CHANNEL = "N", "REC", "C"
 _numbers = count()
 _derived_axes: WeakValueDictionary[int, Axis] = WeakValueDictionary()
 """In the order made, so each comes after those that it depends on."""
+_lengths = threading.RLock()
+"""Held to read or set a length, so that no thread sees one that another has freed for a while."""
+take_at_fork(_lengths)
 
 
 class Axis:
@@ -48,8 +54,23 @@ class Axis:
     def length(self, length: int | None) -> None:
         if length is not None and not (isinstance(length, numbers.Integral) and length >= 0):
             raise mistake(f"the length of axis '{self.name}' must be a whole number or None, not {length!r}")
+        with forks_deferred(), _lengths:
+            self._set(None if length is None else int(length))
+
+    @contextmanager
+    def _freed(self) -> Iterator[None]:
+        """Inside, it has no length. Other threads wait to read any."""
+        with _lengths:
+            length = self.length
+            try:
+                self._set(None)
+                yield
+            finally:
+                self._set(length)
+
+    def _set(self, length: int | None) -> None:
         is_change = self._length not in (None, length)
-        self._length = None if length is None else int(length)
+        self._length = length
         self._sources: Mapping[str, Axis] = {}
         self._follows: tuple[Axis, ...] = ()
         self._derivation: tuple[Sequence[Axis], list[Length], Callable[[], Length]] | None = None
@@ -66,8 +87,12 @@ class Axis:
         return axis
 
     def _derive(self, length: Length, axes: Sequence[Axis], again: Callable[[], Length]) -> None:
-        self._length, self._sources = length, {name: a for each in axes for name, a in each._unset().items()}
-        self._derivation = axes, [axis._resolved() for axis in axes], again
+        with _lengths:
+            self._length, self._sources = (
+                length,
+                {name: a for each in axes for name, a in each._unset().items()},
+            )
+            self._derivation = axes, [axis._resolved() for axis in axes], again
 
     def _derive_again(self) -> None:
         if self._derivation:
@@ -89,23 +114,25 @@ class Axis:
         return axis
 
     def _unset(self) -> Mapping[str, Axis]:
-        if self._follows:
-            return self._followed()._unset()
-        if self._length is None:
-            return {f"?{self.name}": self}
-        return {name: axis for source in self._sources.values() for name, axis in source._unset().items()}
+        with _lengths:
+            if self._follows:
+                return self._followed()._unset()
+            if self._length is None:
+                return {f"?{self.name}": self}
+            return {name: axis for source in self._sources.values() for name, axis in source._unset().items()}
 
     def _followed(self) -> Axis:
         return next((axis for axis in self._follows if axis.length is not None), self._follows[-1])
 
     def _resolved(self) -> Length:
-        if self._follows:
-            return self._followed()._resolved()
-        if self._length is None:
-            return symbol(self.name)
-        if not self._sources:
-            return self._length
-        return substitute(self._length, {name: axis._resolved() for name, axis in self._sources.items()})
+        with _lengths:
+            if self._follows:
+                return self._followed()._resolved()
+            if self._length is None:
+                return symbol(self.name)
+            if not self._sources:
+                return self._length
+            return substitute(self._length, {name: axis._resolved() for name, axis in self._sources.items()})
 
     @property
     def is_batch(self) -> bool:
@@ -157,7 +184,7 @@ AxesLike: TypeAlias = "Axis | Iterable[Axis | Iterable[Any]]"
 def _listed(axes: Any) -> Iterable[Any]:
     if isinstance(axes, Axis):
         return (axes,)
-    if isinstance(axes, str) or not isinstance(axes, Iterable):
+    if isinstance(axes, str) or not np.iterable(axes):
         raise mistake(f"expected an axis or several, but got {axes!r}; make one with ng.make_axis")
     return axes
 

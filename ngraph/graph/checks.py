@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -16,7 +17,7 @@ from ngraph.graph.nodes import Computed, Emit, Op
 from ngraph.graph.places import axes_mistake, mistake
 from ngraph.support.dtypes import BY_NAME, F32, NAMES, DType
 from ngraph.support.errors import UnmatchedAxesError
-from ngraph.support.lengths import Length
+from ngraph.support.lengths import MAX_INTEGER, Length
 
 RENAME = "If these are different axes, rename one with ng.cast_axes."
 
@@ -95,6 +96,14 @@ def new_axis(verb: str, x: Op, axis: AxesLike) -> Axis:
         problem = f"cannot {verb} axis '{new.name}', which the tensor already has"
         raise unmatched(problem, {"operand": x, "axis": Axes(new)}, "Give the new axis another name.")
     return new
+
+
+def whole(value: Any, what: str, least: int = 1) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise mistake(f"{what} must be a whole number of at least {least}, not {value!r}")
+    if int(value) > MAX_INTEGER:
+        raise mistake(f"{what} must be at most {MAX_INTEGER:,}, not {value!r}")
+    return int(value)
 
 
 def as_mapping(value: Any, what: str) -> Mapping[Any, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from ngraph.dialects.attributes import Axis as Taps
 from ngraph.dialects.attributes import fresh_name
 from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, Window, type_of
 from ngraph.graph.axes import Axes, AxesLike, Axis, make_axes
-from ngraph.graph.checks import among, as_mapping, inferred, merged, unmatched, with_axes
+from ngraph.graph.checks import among, as_mapping, inferred, merged, unmatched, whole, with_axes
 from ngraph.graph.elementwise import as_float, operands
 from ngraph.graph.leaves import operand
 from ngraph.graph.nodes import Op
@@ -21,12 +20,6 @@ from ngraph.graph.places import mistake
 from ngraph.graph.shapes import amounts, cast_axes
 from ngraph.support.dtypes import widened
 from ngraph.support.lengths import Length, exact_quotient
-
-
-def _count(value: Any, what: str) -> int:
-    if not isinstance(value, numbers.Integral) or int(value) < 1:
-        raise mistake(f"{what} must be a whole number of at least 1, not {value!r}")
-    return int(value)
 
 
 def _for_each(setting: Any, axes: Axes, default: int, what: str) -> list[Any]:
@@ -50,9 +43,7 @@ def _settings(along: Axes, strides: Any, dilation: Any, padding: Any) -> list[tu
         _for_each(padding, along, 0, "padding"),
         strict=True,
     )
-    return [
-        (_count(stride, "a stride"), _count(gap, "a dilation"), *amounts(pad)) for stride, gap, pad in each
-    ]
+    return [(whole(stride, "a stride"), whole(gap, "a dilation"), *amounts(pad)) for stride, gap, pad in each]
 
 
 def _windows(
@@ -90,7 +81,7 @@ def conv(
     window = as_mapping(window, "from the input's axes to the filter's")
     along, taps = among("slide along", x, window.keys()), among("slide", filter, window.values())
     inputs, outputs = (x.axes - along) & (filter.axes - taps), filter.axes - taps - x.axes
-    settings, groups = _settings(along, strides, dilation, padding), _count(groups, "groups")
+    settings, groups = _settings(along, strides, dilation, padding), whole(groups, "groups")
     if groups == 1:
         merged("convolve", {"input": x, "filter": filter}, but=along | taps)
     else:
@@ -128,7 +119,7 @@ def pool(
     x, window = operand(x), as_mapping(window, "from axes to the window's sizes")
     along = among("pool along", x, window.keys())
     sizes, settings = (
-        [_count(size, "a window") for size in window.values()],
+        [whole(size, "a window") for size in window.values()],
         _settings(along, strides, dilation, padding),
     )
 

@@ -6,7 +6,6 @@ import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from xdsl.ir import SSAValue
@@ -30,7 +29,7 @@ from ngraph.runtime.signature import Shapes
 from ngraph.sources import checked_shapes
 from ngraph.support.dtypes import F32, U64, kind_of
 from ngraph.support.errors import NGraphError
-from ngraph.support.files import read_bytes
+from ngraph.support.files import checked_path, read_bytes
 from ngraph.support.lengths import Length, symbol
 from ngraph.support.properties import cached_property
 
@@ -48,7 +47,7 @@ class TFImporter:
 
     def import_protobuf(self, path: str | os.PathLike[str], shapes: Shapes | None = None) -> None:
         """From a file, binary or text."""
-        self._import(read_bytes(Path(path)), str(path), shapes)
+        self._import(read_bytes(checked_path(path)), str(path), shapes)
 
     def import_graph_def(self, graph_def: Any, shapes: Shapes | None = None) -> None:
         """Read a GraphDef that is in memory. `shapes` is as for `ng.load`."""
@@ -59,7 +58,7 @@ class TFImporter:
         self._import(graph_def.SerializeToString(), "<tensorflow model>", shapes)
 
     def _import(self, data: bytes, source: str, shapes: Shapes | None) -> None:
-        self._graph = _Imported(File(parse(data, source), source), checked_shapes(shapes or {}))
+        self._graph = _Imported(File(parse(data, source), source), checked_shapes(shapes))
 
     def get_op_handle_by_name(self, name: str) -> Op:
         """For `node` or `node:1`; the same op each time. One with no output, such as `init`, has no value."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,8 +11,10 @@ from ngraph.graph.axes import Axes, AxesLike, Axis, make_axes
 from ngraph.graph.checks import as_dtype, type_with
 from ngraph.graph.nodes import Op, Steps
 from ngraph.graph.places import axes_mistake, mistake
+from ngraph.support.capacity import allocating
 from ngraph.support.dtypes import Array, DType, extremes, kind_of
 from ngraph.support.errors import ArgumentError
+from ngraph.support.lengths import MAX_ELEMENTS
 
 if TYPE_CHECKING:
     from ngraph.graph.capture import Capture
@@ -27,12 +30,14 @@ def _array(value: Any, dtype: DType) -> Array:
             )
     except (TypeError, ValueError, OverflowError):
         raise mistake(f"expected a number or an array of numbers, but got a {type(value).__name__}") from None
-    if kind_of(dtype) in "iu" and given.size:
-        low, high = extremes(dtype)
-        for extreme in (given.min().item(), given.max().item()):
-            if not low <= extreme <= high:
-                raise mistake(f"{extreme} does not fit in {dtype.name}; pass a wider dtype, or use ng.cast")
-    with np.errstate(over="ignore"):
+    with allocating(given.size * dtype.itemsize, "to copy the array", mistake), np.errstate(over="ignore"):
+        if kind_of(dtype) in "iu" and given.size:
+            low, high = extremes(dtype)
+            for extreme in (given.min().item(), given.max().item()):
+                if not low <= extreme <= high:
+                    raise mistake(
+                        f"{extreme} does not fit in {dtype.name}; pass a wider dtype, or use ng.cast"
+                    )
         return np.array(given, dtype, order="C")
 
 
@@ -71,12 +76,17 @@ class Tensor(Op):
         self._initial = (
             None if initial_value is None or self._initializer else _array(initial_value, self.dtype)
         )
-        if self._initializer and self.axes.size is not None:
-            self._initial = _array(self._initializer(self.axes), self.dtype)
+        self._initialize()
         if self._initial is not None and not _fits(self._initial, self.axes):
             raise axes_mistake(
                 f"an initial value of shape {self._initial.shape} does not fit the axes {self.axes}"
             )
+
+    def _initialize(self) -> None:
+        """If a function gives the initial value, and each axis has its length."""
+        if self._initializer and (size := self.axes.size) is not None:
+            with allocating(size * self.dtype.itemsize, f"for a {self._kind} of {self.axes}", mistake):
+                self._initial = _array(self._initializer(self.axes), self.dtype)
 
     @property
     def _is_kept(self) -> bool:
@@ -93,13 +103,15 @@ class Tensor(Op):
             raise ArgumentError(
                 f"{self._described()} is kept between calls, so each of its axes {self.axes} needs a length"
             )
-        if self._initializer and (self._initial is None or not _fits(self._initial, self.axes)):
-            self._initial = _array(self._initializer(self.axes), self.dtype)
+        if self._initial is None or not _fits(self._initial, self.axes):
+            self._initialize()
         if self._initial is not None and not _fits(self._initial, self.axes):
             raise ArgumentError(
                 f"{self._described()} starts with the shape {self._initial.shape}, "
                 f"but has the axes {self.axes}"
             )
+        if math.prod(filter(None, shape)) > MAX_ELEMENTS:
+            raise ArgumentError(f"{self._described()} has over {MAX_ELEMENTS:,} elements")
         return np.broadcast_to(np.zeros((), self.dtype) if self._initial is None else self._initial, shape)
 
 

@@ -71,6 +71,7 @@ def _like(values: Op, x: Op) -> Op:
 def uniform(x: Any, low: Any = 0, high: Any = 1) -> Op:
     """In [low, high), with x's axes, and fresh on each call. It never needs x's values."""
     x = operand(x)
+    low, high = (end if isinstance(end, numbers.Real) else operand(end) for end in (low, high))
     values = _like(low + (high - low) * Random(x), x)
     return _like(where(equal(values, high), low, values), x)  # Rounding can reach the upper end.
 

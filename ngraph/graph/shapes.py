@@ -18,6 +18,7 @@ from ngraph.graph.leaves import operand
 from ngraph.graph.nodes import Computed, Op
 from ngraph.graph.places import mistake
 from ngraph.support.dtypes import F32, I64, kind_of, widened
+from ngraph.support.lengths import MAX_INTEGER
 
 
 def cast_axes(x: Any, axes: AxesLike) -> Op:
@@ -138,7 +139,7 @@ def unflatten(x: Any, axes: AxesLike | None = None) -> Op:
 
 
 def _alike(verb: str, xs: Iterable[Any], but: AxesLike = ()) -> tuple[list[Op], Any]:
-    values = list(xs) if isinstance(xs, Iterable) else []
+    values = list(xs) if np.iterable(xs) else []
     if not values:
         raise mistake(f"to {verb}, pass a list of one or more tensors")
     ops, dtype = operands(values)
@@ -177,16 +178,18 @@ def stack(xs: Iterable[Any], axis: Axis, pos: int = 0) -> Op:
 
 def amounts(padding: Any) -> tuple[int, int]:
     """What goes before and what after, from a number or a pair."""
-    pair = tuple(padding) if isinstance(padding, Iterable) else (padding, padding)
+    pair = tuple(padding) if np.iterable(padding) else (padding, padding)
     if len(pair) != 2 or not all(isinstance(n, numbers.Integral) and int(n) >= 0 for n in pair):
         raise mistake(f"padding is a whole number of at least 0, or a pair of them, not {padding!r}")
+    if max(pair) > MAX_INTEGER:
+        raise mistake(f"padding is at most {MAX_INTEGER:,}, not {padding!r}")
     return int(pair[0]), int(pair[1])
 
 
 def pad(x: Any, paddings: Sequence[Any], axes: AxesLike | None = None) -> Op:
     """Add zeros: a number or a pair for each axis. The axes keep their names."""
     x = operand(x)
-    if not isinstance(paddings, Sized) or len(paddings) != len(x.axes):
+    if not (isinstance(paddings, Sized) and np.iterable(paddings)) or len(paddings) != len(x.axes):
         raise unmatched(
             f"cannot pad by {paddings!r}", {"operand": x}, "Give a number or a pair for each axis."
         )

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, type_of
@@ -82,7 +83,7 @@ def _item(item: Any) -> Item:
 
 def tensor_slice(x: Any, slices: Sequence[Any], axes: AxesLike | None = None) -> Op:
     """By position. A whole number drops its axis, and a slice keeps the axis's name with a new length."""
-    x, given = operand(x), list(slices) if isinstance(slices, Iterable) else [slices]
+    x, given = operand(x), list(slices) if np.iterable(slices) else [slices]
     dots = next((i for i, item in enumerate(given) if item is Ellipsis), len(given))
     before, after = given[:dots], given[dots + 1 :]
     if (spare := len(x.axes) - len(before) - len(after)) < 0:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import type_of
@@ -118,7 +119,7 @@ def value_of(x: Any) -> Op:
 
 
 def _ops(ops: Iterable[Any]) -> list[Op]:
-    if not isinstance(ops, Iterable):
+    if not np.iterable(ops):
         raise mistake(f"expected a list of ops, but got {ops!r}")
     return [as_op(op) for op in ops if op is not None]
 
