@@ -28,7 +28,7 @@ from ngraph.runtime.viewing.graph import Graph
 from ngraph.runtime.viewing.layout import graphviz
 from ngraph.sources import as_path, is_torch_module
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.files import write_text
+from ngraph.support.files import checked_path, write_text
 
 if TYPE_CHECKING:
     from ngraph.transformers import Transformer
@@ -68,9 +68,7 @@ class Viewer:
     """Its settings are checked when it is made, before anything is compiled."""
 
     def __init__(self, path: str | os.PathLike[str], hardware: Chip | Iterable[Chip], seconds: float) -> None:
-        if not isinstance(path, str | os.PathLike):
-            raise ArgumentError(f"expected a path to write the view to, not a {type(path).__name__}")
-        self.path = Path(path)
+        self.path = checked_path(path)
         if self.path.suffix.lower() not in _FORMATS:
             raise ArgumentError(f"cannot write a view to {self.path}: the name must end in .html or .dot")
         if not os.path.isdir(self.path.parent):

@@ -55,6 +55,13 @@ def test_any_number_of_steps_compiles_once(operator):
     check_free(operator, [["T", "N", FEATURES]], *calls, **options(operator, direction="bidirectional"))
 
 
+@pytest.mark.parametrize(("name", "x", "want"), [("Softplus", -30, np.exp(-30)), ("Elu", -1e-9, -1e-9)])
+def test_activations_keep_small_values(name, x, want):
+    one = np.ones((1, 1, 1), np.float32)
+    y = run_single("RNN", x * one, one, one, hidden_size=1, activations=[name])
+    np.testing.assert_allclose(y.ravel(), [want], rtol=1e-5)
+
+
 def test_the_batch_may_come_first():
     x, *weights = layer("LSTM")
     usual = run_single("LSTM", x, *weights, **options("LSTM"))

@@ -21,9 +21,9 @@ BATCH, RECURRENT, CHANNEL = "N", "REC", "C"
 _numbers = count()
 _derived_axes: WeakValueDictionary[int, Axis] = WeakValueDictionary()
 """In the order made, so each comes after those that it depends on."""
-_lengths = threading.RLock()
+lengths_lock = threading.RLock()
 """Held to read or set a length, so that no thread sees one that another has freed for a while."""
-take_at_fork(_lengths)
+take_at_fork(lengths_lock)
 
 
 class Axis:
@@ -54,13 +54,13 @@ class Axis:
     def length(self, length: int | None) -> None:
         if length is not None and not (isinstance(length, numbers.Integral) and length >= 0):
             raise mistake(f"the length of axis '{self.name}' must be a whole number or None, not {length!r}")
-        with forks_deferred(), _lengths:
+        with forks_deferred(), lengths_lock:
             self._set(None if length is None else int(length))
 
     @contextmanager
     def _freed(self) -> Iterator[None]:
         """Inside, it has no length. Other threads wait to read any."""
-        with _lengths:
+        with lengths_lock:
             length = self.length
             try:
                 self._set(None)
@@ -87,7 +87,7 @@ class Axis:
         return axis
 
     def _derive(self, length: Length, axes: Sequence[Axis], again: Callable[[], Length]) -> None:
-        with _lengths:
+        with lengths_lock:
             self._length, self._sources = (
                 length,
                 {name: a for each in axes for name, a in each._unset().items()},
@@ -114,7 +114,7 @@ class Axis:
         return axis
 
     def _unset(self) -> Mapping[str, Axis]:
-        with _lengths:
+        with lengths_lock:
             if self._follows:
                 return self._followed()._unset()
             if self._length is None:
@@ -125,7 +125,7 @@ class Axis:
         return next((axis for axis in self._follows if axis.length is not None), self._follows[-1])
 
     def _resolved(self) -> Length:
-        with _lengths:
+        with lengths_lock:
             if self._follows:
                 return self._followed()._resolved()
             if self._length is None:

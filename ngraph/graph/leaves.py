@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ngraph.graph.axes import Axes, AxesLike, Axis, make_axes
+from ngraph.graph.axes import Axes, AxesLike, Axis, lengths_lock, make_axes
 from ngraph.graph.checks import as_dtype, type_with
 from ngraph.graph.nodes import Op, Steps
 from ngraph.graph.places import axes_mistake, mistake
@@ -103,8 +103,9 @@ class Tensor(Op):
             raise ArgumentError(
                 f"{self._described()} is kept between calls, so each of its axes {self.axes} needs a length"
             )
-        if self._initial is None or not _fits(self._initial, self.axes):
-            self._initialize()
+        with lengths_lock:  # Or transformers on two threads could each draw their own.
+            if self._initial is None or not _fits(self._initial, self.axes):
+                self._initialize()
         if self._initial is not None and not _fits(self._initial, self.axes):
             raise ArgumentError(
                 f"{self._described()} starts with the shape {self._initial.shape}, "

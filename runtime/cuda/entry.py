@@ -15,7 +15,7 @@ from xdsl.ir import Operation
 from ngraph.backends.cuda.driver import MAX_ARGUMENTS, MAX_BLOCKS, DeviceArray, Driver, Kernel
 from ngraph.backends.cuda.emitter import emit
 from ngraph.dialects import kernels, loops
-from ngraph.dialects.functions import functions
+from ngraph.dialects.functions import functions_by_name
 from ngraph.runtime.cuda.walking import Launch, Pointer, Walk
 from ngraph.support.dtypes import I32, U8, Array
 from ngraph.support.errors import CheckFailed, NGraphError
@@ -53,7 +53,7 @@ class Library:
         emitted = emit(module)
         debug(Debug.ASSEMBLY, lambda: emitted.source)
         loaded = driver.load(emitted.source, emitted.kernels.values()) if emitted.kernels else {}
-        self.driver, self.functions = driver, {f.sym_name.data: f for f in functions(module)}
+        self.driver, self.functions = driver, functions_by_name(module)
         self._kernels: Mapping[str, Kernel] = {
             name: loaded[symbol] for name, symbol in emitted.kernels.items()
         }

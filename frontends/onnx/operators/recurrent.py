@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, type_of
 from ngraph.frontends.onnx.node import Node, translates
-from ngraph.frontends.positional import Invalid, dtype_of, fixed, shape_of
+from ngraph.frontends.positional import Invalid, dtype_of, fixed, formulas, shape_of
 from ngraph.frontends.positional.checking import sequence_lengths, shaped
 from ngraph.support.dtypes import I64, widened
 from ngraph.support.lengths import Length, product
@@ -22,20 +22,17 @@ Values = Sequence[SSAValue]
 Activation = Callable[[SSAValue], SSAValue]
 
 _ACTIVATIONS: dict[str, tuple[tuple[float, ...], Callable[..., SSAValue]]] = {
-    "relu": ((), lambda f, x: f("relu", x)),
-    "tanh": ((), lambda f, x: f("tanh", x)),
-    "sigmoid": ((), lambda f, x: f("sigmoid", x)),
-    "affine": ((1, 0), lambda f, x, a, b: f("add", f("mul", x, a), b)),
-    "leakyrelu": ((0.01,), lambda f, x, a: f("where", f("less", x, 0), f("mul", x, a), x)),
-    "thresholdedrelu": ((1,), lambda f, x, a: f("where", f("less", x, a), 0, x)),
-    "scaledtanh": ((1, 1), lambda f, x, a, b: f("mul", f("tanh", f("mul", x, b)), a)),
-    "hardsigmoid": ((0.2, 0.5), lambda f, x, a, b: f("min", f("relu", f("add", f("mul", x, a), b)), 1)),
-    "elu": ((1,), lambda f, x, a: f("where", f("less", x, 0), f("mul", f("sub", f("exp", x), 1), a), x)),
-    "softsign": ((), lambda f, x: f("div", x, f("add", f("abs", x), 1))),
-    "softplus": (
-        (),
-        lambda f, x: f("add", f("relu", x), f("log", f("add", f("exp", f("neg", f("abs", x))), 1))),
-    ),
+    "relu": ((), lambda n, x: n.apply("relu", x)),
+    "tanh": ((), lambda n, x: n.apply("tanh", x)),
+    "sigmoid": ((), lambda n, x: n.apply("sigmoid", x)),
+    "affine": ((1, 0), lambda n, x, a, b: n.apply("add", n.apply("mul", x, a), b)),
+    "leakyrelu": ((0.01,), lambda n, x, a: n.apply("where", n.apply("less", x, 0), n.apply("mul", x, a), x)),
+    "thresholdedrelu": ((1,), lambda n, x, a: n.apply("where", n.apply("less", x, a), 0, x)),
+    "scaledtanh": ((1, 1), lambda n, x, a, b: n.apply("mul", n.apply("tanh", n.apply("mul", x, b)), a)),
+    "hardsigmoid": ((0.2, 0.5), formulas.hard_sigmoid),
+    "elu": ((1,), formulas.elu),
+    "softsign": ((), formulas.softsign),
+    "softplus": ((), formulas.softplus),
 }
 """The default alpha and beta, for those that take them, and the formula."""
 
@@ -165,7 +162,7 @@ class _Layer:
                 raise Invalid(f"there is no activation '{name}'")
             usual, formula = _ACTIVATIONS[name.lower()]
             numbers = [next(source, default) for source, default in zip(given, usual, strict=False)]
-            return lambda x: formula(self.named.apply, x, *numbers)
+            return lambda x: formula(self.named, x, *numbers)
 
         return [*map(activation, names)]
 
