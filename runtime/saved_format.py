@@ -10,7 +10,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.functions import CALL, argument_names, updates
+from ngraph.dialects.functions import CALL, argument_names, result_names, updates
 from ngraph.dialects.text import to_text
 from ngraph.runtime.program import Program
 from ngraph.runtime.sealed_file import MALFORMED, damaged, read_sealed, write_sealed
@@ -50,12 +50,14 @@ def write_saved(saved: Saved, path: Path) -> None:
 
 
 def _text(program: Program, failure: str) -> Array:
-    try:
-        data = (text := to_text(program.module)).encode()
+    try:  # The text would spell such a name another way.
+        "".join(
+            [*argument_names(program.function), *result_names(program.function), *program.weights]
+        ).encode()
     except UnicodeEncodeError as error:
         raise NGraphError(f"{failure}: one of the model's names is not text: {error}") from None
-    parse_model(text, failure)  # Better refused now than when the model is gone.
-    return np.frombuffer(data, U8)
+    parse_model(text := to_text(program.module), failure)  # Better refused now than when the model is gone.
+    return np.frombuffer(text.encode(), U8)
 
 
 def read_saved(file: BinaryIO, source: str, outputs: Sequence[str] | None, shapes: Shapes) -> Saved:

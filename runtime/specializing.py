@@ -83,15 +83,20 @@ class Specializer:
     ) -> Iterator[tuple[Case, Program | None]]:
         """From the most general to the most exact. One that the caller `has` is not made again."""
         tried = {self._declared(inputs)} if skip_declared and not self._by_value else set()
-        for level in (self._declared, self._unusual, self._exact):
-            while (case := level(inputs)) not in tried and case not in self._refused:
-                tried.add(case)
-                try:
-                    program = None if has(case) else self.translate(case)
-                except NeedsInputs as reason:
-                    self._heed(reason, case, inputs, level != self._declared)
-                else:
-                    yield case, program
+        levels = [self._declared, self._unusual, self._exact]
+        while levels:
+            if (case := levels[0](inputs)) in tried or case in self._refused:
+                del levels[0]
+                continue
+            tried.add(case)
+            try:
+                program = None if has(case) else self.translate(case)
+            except NeedsInputs as reason:
+                self._heed(reason, case, inputs, levels[0] != self._declared)
+                if reason.values:  # With those known, the declared lengths may do after all.
+                    levels = [self._declared, self._unusual, self._exact]
+            else:
+                yield case, program
 
     def _heed(self, reason: NeedsInputs, case: Case, inputs: Sequence[Any], fixing: bool) -> None:
         debug(Debug.TIMES, lambda: f"specialising, because {reason}")

@@ -93,7 +93,7 @@ class Profile:
     @property
     def joules(self) -> float:
         """The kernels' total, estimated on the first hardware profile."""
-        return sum(kernel.joules for kernel in self.kernels)
+        return next(iter(self.estimates.values())).joules
 
     @property
     def estimates(self) -> dict[str, Estimate]:
