@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -57,6 +58,10 @@ def pytest_collection_modifyitems(items):
         return zlib.adler32(item.nodeid.encode()) % mark.kwargs.get("one_in", 1) == 0
 
     items[:] = filter(is_chosen, items)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would walk every test and all that they imported.
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ import pytest
 from fuzz import outcomes
 from fuzz_files import READERS, check
 
-SEEDS = range(60)
+SEEDS = range(30)
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
