@@ -80,7 +80,8 @@ class Context(ctypes.Structure):
                 self._release(self._address_of(arena))
 
 
-_starting = threading.Lock()
+_starting = threading.RLock()
+"""A signal's handler may make a call while this thread holds it."""
 
 
 def written_code(parts: Sequence[str], target: Target, **values: object) -> str:
