@@ -14,11 +14,12 @@ demo: $(VENV)/installed
 test: $(VENV)/installed
 	$(VENV)/bin/python -m compileall -q ngraph $(FOLDERS)
 	$(VENV)/bin/lit --succinct --verbose test/filecheck
-	$(VENV)/bin/pytest -q -n auto
+	$(VENV)/bin/pytest -q -n auto -m 'not long'
 
 # `make test` takes a sample of ONNX's node suite, and of the emulator's tests, each in one order of threads.
 # What needs torch runs in the benchmarks' environment, and what needs TensorFlow in one of its own.
 conformance: $(VENV)/installed $(BENCH_VENV)/installed $(TENSORFLOW_VENV)/installed
+	$(VENV)/bin/pytest -q -n auto -m long
 	$(VENV)/bin/python test/conformance.py
 	$(VENV)/bin/python test/conformance.py --device cuda-emulator
 	$(VENV)/bin/pytest -q -n auto -m on_devices --devices cuda-emulator,cuda-emulator:reverse

@@ -30,6 +30,7 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "on_devices(one_in=1): run with each of --devices standing in for 'cpu'"
     )
+    config.addinivalue_line("markers", "long: for `make conformance`, and not for `make test`")
     config.addinivalue_line("markers", "cpu_only: but not this test, which is about the CPU's own code")
     config.addinivalue_line("markers", "gpu_only: or not this one, which is about a GPU or the emulator")
     if not hasattr(config, "workerinput"):  # One cache for the run's workers, and not the user's own.

@@ -11,7 +11,7 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis
 from ngraph.support.lengths import symbol
 
-pytestmark = pytest.mark.on_devices(one_in=4)
+pytestmark = pytest.mark.on_devices(one_in=8)
 
 targets = st.sampled_from(TARGETS)
 

@@ -10,7 +10,7 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis, NamesAttr
 from ngraph.support.lengths import symbol
 
-pytestmark = pytest.mark.on_devices(one_in=3)
+pytestmark = pytest.mark.on_devices(one_in=6)
 
 targets = st.sampled_from(TARGETS)
 

@@ -8,7 +8,7 @@ import pytest
 import ngraph as ng
 import ngraph.transformers as ngt
 
-pytestmark = pytest.mark.on_devices(one_in=3)
+pytestmark = pytest.mark.on_devices(one_in=6)
 
 N, T, F, H = ng.make_axis(name="N"), ng.make_axis(name="REC"), ng.make_axis(5, "F"), ng.make_axis(19, "H")
 RANDOM = np.random.default_rng(0)

@@ -133,7 +133,7 @@ def test_random_graphs_agree_with_the_reference(device, part):
 # Whole networks.
 
 
-@pytest.mark.parametrize("network", [resnet18, minilm])
+@pytest.mark.parametrize("network", [resnet18, pytest.param(minilm, marks=pytest.mark.long)])
 def test_a_network_matches_the_reference(device, network):
     proto, feed = network()
     model = ng.load(proto, shapes={name: x.shape for name, x in feed.items()})

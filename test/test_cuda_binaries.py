@@ -23,7 +23,9 @@ from ngraph.transforms.time_kernels import TimeKernels
 
 pytest.importorskip("cupy_backends", reason="NVRTC is reached through cupy")
 
-each_architecture = pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+each_architecture = pytest.mark.parametrize(
+    "architecture", [pytest.param("sm_80", marks=pytest.mark.long), "sm_90"]
+)
 
 
 def source_of(program, architecture, precision="f32"):
@@ -108,6 +110,7 @@ def test_kernels_bound_by_memory_move_128_bits_at_a_time(assemble, architecture,
         assert "SHFL" in code or "STG.E.128" in code
 
 
+@pytest.mark.long
 def test_random_graphs_compile():
     for seed in range(2000, 2020):
         source = source_of(RandomGraph(seed).program(), "sm_80").source

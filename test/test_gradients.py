@@ -7,7 +7,7 @@ from xdsl.pattern_rewriter import RewritePattern
 
 import ngraph as ng
 
-pytestmark = pytest.mark.on_devices(one_in=4)
+pytestmark = pytest.mark.on_devices(one_in=8)
 
 F64 = np.float64
 fixed_and_unset = pytest.mark.parametrize(("sizing", "order"), [("fixed", 2), ("unset", 1)])

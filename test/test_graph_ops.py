@@ -13,7 +13,7 @@ from graph_checks import BF16, SIZINGS, Checks
 
 import ngraph as ng
 
-pytestmark = pytest.mark.on_devices(one_in=3)
+pytestmark = pytest.mark.on_devices(one_in=6)
 
 FLOATS = [np.float16, BF16, np.float32, np.float64]
 erf = np.vectorize(math.erf)

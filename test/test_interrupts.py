@@ -20,7 +20,7 @@ class Alarm(Exception):
 
 
 @contextmanager
-def alarm(seconds, handler=None, interval=0):
+def alarm(seconds, handler=None):
     """A signal with a handler in Python, as Ctrl-C is. Unlike Ctrl-C's, it can be set to come."""
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("only the main thread is interrupted")
@@ -29,7 +29,7 @@ def alarm(seconds, handler=None, interval=0):
         raise Alarm
 
     old = signal.signal(signal.SIGALRM, handler or ring)
-    signal.setitimer(signal.ITIMER_REAL, seconds, interval)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
         yield
     finally:
@@ -84,10 +84,11 @@ def test_a_handler_that_returns_lets_the_call_go_on():
         rings.append(counted(len(rings)))
         if len(rings) == 3:
             raise Alarm
+        signal.setitimer(signal.ITIMER_REAL, 0.01)
 
-    with pytest.raises(Alarm), alarm(0.05, ring, interval=0.05):
+    with pytest.raises(Alarm), alarm(0.05, ring):
         counted(np.inf)
-    assert rings[:3] == [0, 1, 2]
+    assert rings == [0, 1, 2]
 
 
 def test_variables_are_all_written_once_the_first_is():

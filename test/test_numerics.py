@@ -14,7 +14,7 @@ from ngraph.dialects.attributes import LiteralAttr, NamesAttr
 from ngraph.support.dtypes import BY_NAME, HALVES, extremes, kind_of
 from ngraph.support.lengths import symbol
 
-pytestmark = pytest.mark.on_devices(one_in=2)
+pytestmark = pytest.mark.on_devices(one_in=4)
 
 N = symbol("N")
 

@@ -6,7 +6,7 @@ from onnx_models import assert_matches_onnx_runtime, assert_same, floats, ints, 
 
 import ngraph as ng
 
-pytestmark = pytest.mark.on_devices(one_in=3)
+pytestmark = pytest.mark.on_devices(one_in=6)
 
 YES, NO = np.array(True), np.array(False)
 

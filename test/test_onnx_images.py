@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx_models import assert_refused, cases, check, check_free, floats, indices, ints, run_single
 
-pytestmark = pytest.mark.on_devices(one_in=5)
+pytestmark = pytest.mark.on_devices(one_in=10)
 
 F32 = np.float32
 IMAGE = floats(2, 5, 23, 37)

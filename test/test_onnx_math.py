@@ -9,7 +9,7 @@ from onnx_models import assert_refused, cases, check, check_free, floats, indice
 from ngraph.frontends.onnx.operators import is_supported
 from ngraph.frontends.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET
 
-pytestmark = pytest.mark.on_devices(one_in=5)
+pytestmark = pytest.mark.on_devices(one_in=10)
 
 F32 = np.float32
 X = floats(5, 19, 131)

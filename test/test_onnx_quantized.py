@@ -7,7 +7,7 @@ from onnx_models import assert_refused, cases, check, check_free, floats, run_si
 
 from ngraph.support.dtypes import STORAGE_TYPES
 
-pytestmark = pytest.mark.on_devices(one_in=4)
+pytestmark = pytest.mark.on_devices(one_in=8)
 
 F32, U8, I8 = np.float32, np.uint8, np.int8
 X = floats(5, 19, 67) * 3

@@ -6,7 +6,7 @@ from onnx_models import assert_refused, cases, model, node, parsed, run_single, 
 
 import ngraph as ng
 
-pytestmark = pytest.mark.on_devices(one_in=3)
+pytestmark = pytest.mark.on_devices(one_in=6)
 
 F32, COUNT = np.float32, 100_003
 ONES = np.ones(COUNT, F32)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx_models import assert_refused, assert_same, cases, check, check_free, floats, run_single
 
-pytestmark = pytest.mark.on_devices(one_in=3)
+pytestmark = pytest.mark.on_devices(one_in=6)
 
 GATES, UNITS, FEATURES = {"RNN": 1, "GRU": 3, "LSTM": 4}, 37, 19
 

@@ -18,7 +18,7 @@ from onnx_models import (
 
 import ngraph as ng
 
-pytestmark = pytest.mark.on_devices(one_in=3)
+pytestmark = pytest.mark.on_devices(one_in=6)
 
 F32 = np.float32
 X = floats(5, 19, 67)

@@ -75,6 +75,7 @@ def compiled_as_onnx_runtime_runs_it(model, feed, disable=()):
     return executable, [Schedule(loaded._general, target, disable) for target in ("x86-64-v3", "x86-64-v4")]
 
 
+@pytest.mark.long
 def test_resnet_50():
     """This one has its batch norms apart from its convolutions. Kernels are counted without Winograd."""
     executable, schedules = compiled_as_onnx_runtime_runs_it(*from_the_onnx_package("resnet50"), ["winograd"])
@@ -178,6 +179,7 @@ for program in [step._program, *(RandomGraph(seed).program() for seed in range(2
 """
 
 
+@pytest.mark.long
 def test_the_code_does_not_depend_on_the_hash_seed():
     def digests(seed):
         environment = os.environ | {"PYTHONHASHSEED": seed, "NGRAPH_VERIFY": "0"}

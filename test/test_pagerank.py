@@ -49,7 +49,7 @@ def test_a_million_edges_in_any_order(large, delta):
         check(computation, [x[order] for x in inputs], want)
 
 
-@pytest.mark.on_devices(one_in=2)
+@pytest.mark.on_devices(one_in=4)
 @each_method
 @pytest.mark.parametrize(
     ("edges", "nodes"),

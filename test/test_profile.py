@@ -44,7 +44,8 @@ def named(operator, inputs, output, **attributes):
     return made
 
 
-def test_resnet_50_counts_as_its_graph_defines_it():
+def test_resnet_50_counts_as_its_graph_defines_it(monkeypatch):
+    monkeypatch.delenv("NGRAPH_VERIFY")
     profile = profiled(*networks.from_the_onnx_package("resnet50"))
     assert profile.flops == pytest.approx(8.2e9, rel=0.01)
     assert sum(kernel.executed_flops for kernel in profile.kernels) < 0.8 * profile.flops  # Winograd

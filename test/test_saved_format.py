@@ -73,7 +73,7 @@ def test_version_1_of_a_training_step_keeps_its_meaning():
         assert step(**batch(0))[0] is None
 
 
-@pytest.mark.on_devices(one_in=4)
+@pytest.mark.on_devices(one_in=8)
 def test_training_goes_on_bit_for_bit(path):
     original = training(ng.transformers.make_transformer())
     original(batch(0))

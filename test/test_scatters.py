@@ -5,7 +5,7 @@ import pytest
 
 import ngraph as ng
 
-pytestmark = pytest.mark.on_devices(one_in=3)
+pytestmark = pytest.mark.on_devices(one_in=6)
 
 
 def compiled(result, *parameters, **options):

@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass
 import ngraph as ng
 import ngraph.transformers as ngt
 
-pytestmark = pytest.mark.on_devices(one_in=2)
+pytestmark = pytest.mark.on_devices(one_in=4)
 
 A, B = ng.make_axis(2, "A"), ng.make_axis(3, "B")
 

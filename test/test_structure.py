@@ -81,7 +81,11 @@ def test_every_op_has_a_type_rule_a_meaning_and_a_derivative(op):
     assert op.pull_back is not axes.AxesOp.pull_back or has_no_float_to_float_path or op is axes.GradOp
 
 
-@pytest.mark.parametrize("path", PROGRAMS, ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path",
+    [pytest.param(path, marks=[pytest.mark.long] * (path != PROGRAMS[0])) for path in PROGRAMS],
+    ids=lambda path: path.name,
+)
 def test_text_loses_nothing_between_any_two_passes(path):
     direct, text = parse(path.read_text(), "<text>"), path.read_text()
     for kind in pipeline.CpuPipeline.passes:

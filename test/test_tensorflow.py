@@ -152,7 +152,7 @@ def while_loop(g, first, condition, body):
     return [*map(g.Exit, switches)]
 
 
-@pytest.mark.on_devices(one_in=2)
+@pytest.mark.on_devices(one_in=4)
 def test_only_the_live_side_runs():
     g = Graph()
     x, place = g.placeholder("x", [None]), g.placeholder("place", [], np.int32)
@@ -215,7 +215,7 @@ def recurrence(g, x, gain):
     return g.TensorArrayGatherV3(array, g.Range(0, count, 1), flow, name="y")
 
 
-@pytest.mark.on_devices(one_in=2)
+@pytest.mark.on_devices(one_in=4)
 def test_a_frame_with_a_tensor_array():
     g = Graph()
     run = ng.compile(g.proto, outputs=recurrence(g, g.placeholder("x", [None]), 2.0))
@@ -273,7 +273,7 @@ def imported(g, **options):
     return importer.get_op_handle_by_name
 
 
-@pytest.mark.on_devices(one_in=2)
+@pytest.mark.on_devices(one_in=4)
 def test_each_executable_keeps_its_own_variables(tmp_path):
     (path := tmp_path / "model.pb").write_bytes(regression().proto.SerializeToString())
     for run in [ng.compile(path, outputs=["train", "loss"]) for _ in range(2)]:

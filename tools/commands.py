@@ -1,10 +1,21 @@
-"""What both commands do about failure: one message on standard error, and no traceback."""
+"""How the commands start and end. A failure is one message on standard error, and no traceback."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable
 
 from ngraph.support.errors import NGraphError
+from ngraph.support.garbage import collection_paused
+
+
+def ngraph_opt() -> int:
+    """Most of a short run is importing xDSL, whose objects the collector need never walk."""
+    with collection_paused():
+        from ngraph.tools.opt import main
+
+        gc.freeze()
+    return main()
 
 
 def exit_status(command: Callable[[], int]) -> int:
