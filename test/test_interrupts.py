@@ -29,7 +29,7 @@ def alarm(seconds, handler=None):
         raise Alarm
 
     old = signal.signal(signal.SIGALRM, handler or ring)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
+    signal.setitimer(signal.ITIMER_REAL, seconds, 5)  # Again, in case a finaliser swallows the first.
     try:
         yield
     finally:
@@ -84,7 +84,7 @@ def test_a_handler_that_returns_lets_the_call_go_on():
         rings.append(counted(len(rings)))
         if len(rings) == 3:
             raise Alarm
-        signal.setitimer(signal.ITIMER_REAL, 0.01)
+        signal.setitimer(signal.ITIMER_REAL, 0.01, 5)
 
     with pytest.raises(Alarm), alarm(0.05, ring):
         counted(np.inf)
