@@ -13,6 +13,7 @@ import pytest
 
 import ngraph as ng
 from ngraph.runtime import cpu_compiler
+from ngraph.support.garbage import collection_paused
 
 
 class Alarm(Exception):
@@ -31,7 +32,8 @@ def alarm(seconds, handler=None):
     old = signal.signal(signal.SIGALRM, handler or ring)
     signal.setitimer(signal.ITIMER_REAL, seconds, 5)  # Again, in case a finaliser swallows the first.
     try:
-        yield
+        with collection_paused():  # Python ignores an exception that lands in a collection's callbacks.
+            yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, old)
