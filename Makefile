@@ -37,9 +37,10 @@ conformance: $(VENV)/installed $(BENCH_VENV)/installed $(TENSORFLOW_VENV)/instal
 	$(TENSORFLOW_VENV)/bin/python -m pytest -q -W ignore test/test_tensorflow_oracle*.py test/test_keras_oracle*.py
 	$(TENSORFLOW_VENV)/bin/python benchmarks/keras_applications.py
 
-# Random programs, then damaged files. With ARGS it is programs alone: '--start 5000 --count 200', or '--seed 7'.
+# Random programs, wrong arguments, then damaged files. With ARGS it is programs alone: '--start 5000 --count 200', or '--seed 7'.
 fuzz: $(VENV)/installed
 	OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python test/fuzz.py $(ARGS)
+	$(if $(ARGS),,$(VENV)/bin/python test/fuzz_arguments.py)
 	$(if $(ARGS),,OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python test/fuzz_files.py)
 
 # It needs no network, so it uses $(PYTHON) as it is, with anything that gpu-wheels has put in build/wheels.

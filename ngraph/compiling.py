@@ -15,6 +15,7 @@ from ngraph.runtime.devices import Device, Options
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.signature import Shapes
 from ngraph.sources import Source, as_path, checked_outputs, checked_shapes, is_torch_module, listed
+from ngraph.support.arguments import flag, is_among
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.forks import forks_deferred
 from ngraph.support.progress import showing_progress
@@ -109,8 +110,8 @@ def _compile_file(path: Path, outputs: list[str] | None, shapes: Shapes, options
     return compile_file(request, options, lambda: _load(path, outputs, shapes), reload)
 
 
-def checked_device(device: object) -> str:
-    if not isinstance(device, str) or device not in DEVICES:
+def checked_device(device: str) -> str:
+    if not is_among(device, DEVICES):
         raise ArgumentError(f"there is no device {device!r}; choose from {', '.join(DEVICES)}")
     return device
 
@@ -131,13 +132,15 @@ def checked_options(
     checked_device(device)
     if threads is not None and not (isinstance(threads, numbers.Integral) and threads >= 1):
         raise ArgumentError(f"threads must be a whole number of at least 1, but is {threads!r}")
-    if precision not in (None, "f32") and not (precision == "tf32" and device in WITH_TF32):
+    if not is_among(precision, (None, "f32", "tf32") if device in WITH_TF32 else (None, "f32")):
         raise ArgumentError(f"precision {precision!r} is not available on the {device} device; leave it out")
     if device == "hetr":
         from ngraph.runtime.mpi.job import job
 
         threads = threads or job().threads
-    options = Options(int(threads or default_threads()), precision=precision or "f32", strict=bool(strict))
+    options = Options(
+        int(threads or default_threads()), precision=precision or "f32", strict=flag(strict, "strict")
+    )
     names = [] if disable is None else listed(disable)
     if not all(isinstance(name, str) for name in names):
         raise ArgumentError(f"disable must name passes, such as 'fusion', but is {disable!r}")

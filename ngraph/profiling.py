@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import numbers
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -21,7 +21,7 @@ from ngraph.runtime.profiling.report import Profile
 from ngraph.runtime.program import Program
 from ngraph.runtime.samples import random_inputs
 from ngraph.runtime.snapshots import without_prints
-from ngraph.sources import is_torch_module
+from ngraph.sources import is_torch_module, listed
 from ngraph.support.errors import ArgumentError
 from ngraph.support.forks import forks_deferred
 
@@ -65,15 +65,14 @@ def as_examples(source: Any, inputs: Any, options: dict[str, Any]) -> tuple[Any,
 
 
 def checked_hardware(hardware: Chip | Iterable[Chip]) -> list[Hardware]:
-    is_one = isinstance(hardware, str) or not isinstance(hardware, Iterable)
-    chips = list(map(load_hardware, [hardware] if is_one else hardware))  # type: ignore[arg-type]
+    chips = list(map(load_hardware, listed(hardware)))
     if not 0 < len({chip.name for chip in chips}) == len(chips):
         raise ArgumentError(f"hardware must be one or more profiles with different names, not {hardware!r}")
     return chips
 
 
 def check_seconds(seconds: float) -> None:
-    if not (isinstance(seconds, numbers.Real) and 0 <= seconds < math.inf):
+    if not (isinstance(seconds, numbers.Real) and 0 <= seconds <= sys.float_info.max):
         raise ArgumentError(f"seconds must be a number of at least 0, not {seconds!r}")
 
 
@@ -101,7 +100,8 @@ class Prepared:
         elif self.computation and isinstance(inputs, Mapping):
             inputs = self.computation._fed((), inputs)
         if isinstance(inputs, Mapping):
-            return self.profiler.profile((), inputs, hardware, seconds, self.options.threads)
+            named = {str(name): value for name, value in inputs.items()}
+            return self.profiler.profile((), named, hardware, seconds, self.options.threads)
         positional = inputs if isinstance(inputs, tuple | list) else [inputs]
         return self.profiler.profile(positional, {}, hardware, seconds, self.options.threads)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from fuzz_arguments import PLACES, WRONG, failures
 
 import ngraph as ng
 from ngraph.frontends import neon
@@ -35,6 +36,10 @@ MISTAKES = {
     "must be names or axes": lambda: neon.ArrayIterator({"x": {"data": np.ones((2, 2)), "axes": 2}}, 1),
     "mean must be a finite": lambda: neon.GaussianInit(10**400),
     "fans are a pair": lambda: neon.GlorotInit()([axis], 2),
+    "strict must be True or False": lambda: ng.compile(TEXT, strict="no"),
+    "usebits must be True or False": lambda: ng.cross_entropy_multi(x, x, [axis]),
+    "backward must be True or False": lambda: neon.BiRNN(2, neon.GlorotInit(), backward="false"),
+    r"body is called with 2 arguments, but takes \(row\)": lambda: ng.scan(lambda row: row, 0, x, axis),
 }
 
 
@@ -42,3 +47,16 @@ MISTAKES = {
 def test_it_is_refused(message):
     with pytest.raises(ng.NGraphError, match=message):
         MISTAKES[message]()
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
+def test_a_wrong_value_in_any_place_works_or_is_refused(tmp_path, monkeypatch):
+    """One value for each place. `make fuzz` tries them all."""
+    monkeypatch.chdir(tmp_path)
+    assert list(failures([(place, n % len(WRONG)) for n, place in enumerate(sorted(PLACES))])) == []
+
+
+@pytest.mark.parametrize("ends", [(10**400, None, 1), (-(10**400), 10**400, 1), (None, None, -(10**400))])
+def test_a_slice_takes_any_whole_number(ends):
+    take = make_transformer().computation(x[slice(*ends)], x)
+    np.testing.assert_array_equal(take([1, 2]), [1, 2][slice(*ends)])

@@ -180,7 +180,7 @@ def test_mistakes_in_bodies(transformer):
         (lambda: ng.scan(lambda c, v: (c, x), 0, x, F), "axis 'F' appears twice"),
         (lambda: ng.cond(x > 0, lambda: 1, lambda: 2), "a condition must be a scalar"),
         (lambda: ng.cond(1, lambda: ng.assign(x, 1), lambda: None), "cannot assign inside the body"),
-        (lambda: ng.cond(1, x, x), "a body must be a function"),
+        (lambda: ng.cond(1, x, x), "a branch must be a function"),
         (lambda: leaked[0] * 2, "was made inside the body"),
         (lambda: bool(x > 0), "a comparison has no value until the graph runs"),
         (lambda: transformer.computation(ng.deriv(ng.sum(grown), x), x), "has no derivative"),

@@ -73,7 +73,7 @@ def _declared(node: Node) -> TensorSpec:
         dtype = dtype_named(layer.text("dtype", "float32").removeprefix("mixed_"))
         if (shape := layer.batch_shape) is None:
             return TensorSpec(node.path, dtype, None)
-        if not all(n is None or (isinstance(n, int) and n >= 0) for n in shape):
+        if not all(n is None or (type(n) is int and n >= 0) for n in shape):
             raise Invalid(f"{shape} is not a shape")
     free = [BATCH, *(f"{node.path}.{i}" for i in range(1, len(shape)))]
     return TensorSpec(

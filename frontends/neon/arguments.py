@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from ngraph.graph.checks import check_function
 from ngraph.graph.places import mistake
 from ngraph.transformers import Transformer
 
@@ -40,5 +41,6 @@ def function(value: Any, what: str) -> Callable[..., Any]:
         raise mistake(f"{what} is the class {value.__name__}; make one, as in {value.__name__}()")
     if not callable(value):
         raise mistake(f"{what} must be a layer, an activation or a function of an op, not {value!r}")
+    check_function(value, what, 1)
     checked: Callable[..., Any] = value
     return checked

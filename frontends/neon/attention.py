@@ -10,7 +10,7 @@ import ngraph as ng
 from ngraph.frontends.neon.layer import Layer
 from ngraph.frontends.neon.matching import inverse, renamed
 from ngraph.graph.axes import RECURRENT, Axes, Axis
-from ngraph.graph.checks import unmatched, whole
+from ngraph.graph.checks import flag, unmatched, whole
 from ngraph.graph.leaves import operand
 from ngraph.graph.nodes import Op
 from ngraph.support.dtypes import BOOL
@@ -39,7 +39,7 @@ class MultiHeadAttention(Layer):
     ) -> None:
         super().__init__(name)
         self.num_heads = whole(num_heads, "num_heads")
-        self.init, self.bias_init, self.causal = init, bias_init, causal
+        self.init, self.bias_init, self.causal = init, bias_init, flag(causal, "causal")
         self._heads, self._depth = Axis(self.num_heads), Axis()
 
     def __call__(self, x: Op, memory: Op | None = None, mask: Op | None = None) -> Op:

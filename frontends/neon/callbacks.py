@@ -19,9 +19,10 @@ from ngraph.frontends.neon.iterators import ITERATION, Batch, BatchIterator
 from ngraph.frontends.neon.loops import Callback, Metrics, Step, loop_eval, means
 from ngraph.frontends.neon.saver import Loop, State
 from ngraph.frontends.neon.tally import Tally
-from ngraph.graph.checks import whole
+from ngraph.graph.checks import flag, whole
 from ngraph.graph.places import mistake
 from ngraph.runtime.mpi.job import is_first_rank
+from ngraph.support.arguments import is_among
 from ngraph.support.errors import NGraphError
 from ngraph.support.files import checked_path, read_bytes, replacing
 from ngraph.transformers import Transformer
@@ -154,7 +155,7 @@ class LearningCurve(Callback):
             raise NGraphError("a learning curve needs matplotlib: pip install 'ngraph-compiler[plot]'")
         from matplotlib.backend_bases import FigureCanvasBase
 
-        self._path, self._log = checked_path(filename), checked_path(log) if log else None
+        self._path, self._log = checked_path(filename), _optional_path(log)
         self._format, formats = self._path.suffix[1:].lower(), FigureCanvasBase.get_supported_filetypes()
         if self._format not in formats:
             raise mistake(f"cannot draw {self._path}; end its name with one of .{' .'.join(formats)}")
@@ -246,6 +247,10 @@ class Checkpoint(Periodic):
             self._state.save(self._path, Loop(self._loop, iteration))
 
 
+def _optional_path(name: Any) -> Path | None:
+    return None if is_among(name, (None, "")) else checked_path(name)
+
+
 def make_default_callbacks(
     transformer: Transformer,
     output_file: Filename | None,
@@ -264,6 +269,6 @@ def make_default_callbacks(
         if loss_computation is None:
             raise mistake("an eval_set needs a loss_computation to run on it")
         callbacks.append(Evaluation(frequency, eval_set, loss_computation))
-    if output_file:
-        callbacks.append(MetricsLog(output_file))
-    return [*callbacks, Progress(frequency, total_iterations, use_progress_bar)]
+    if log := _optional_path(output_file):
+        callbacks.append(MetricsLog(log))
+    return [*callbacks, Progress(frequency, total_iterations, flag(use_progress_bar, "use_progress_bar"))]

@@ -16,6 +16,7 @@ from ngraph.graph.checks import labelled, unmatched
 from ngraph.graph.leaves import operand
 from ngraph.graph.nodes import Op
 from ngraph.graph.places import mistake
+from ngraph.support.arguments import is_among
 
 
 def _path(layer: Any, what: str) -> Callable[[Any], Any]:
@@ -75,7 +76,7 @@ class Parallel(Layer):
         self, branches: Iterable[Any], mode: str | None = "concat", *, name: str | None = None
     ) -> None:
         super().__init__(name)
-        if mode not in ("concat", None):
+        if not is_among(mode, ("concat", None)):
             raise mistake(f"mode is 'concat' or None, not {mode!r}")
         self.branches, self.mode, self._axis = _paths(branches, "branches"), mode, fresh_axis()
         if not self.branches:

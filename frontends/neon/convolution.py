@@ -16,6 +16,7 @@ from ngraph.graph.checks import unmatched
 from ngraph.graph.leaves import operand
 from ngraph.graph.nodes import Op
 from ngraph.graph.places import mistake
+from ngraph.support.arguments import is_among
 
 C, K = Axis(name="C"), Axis(name="K")
 SPACE = Axes(Axis(name=name) for name in "DHW")
@@ -129,7 +130,7 @@ class Pooling(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__(name)
-        if pool_type not in ("max", "avg"):
+        if not is_among(pool_type, ("max", "avg")):
             raise mistake(f"pool_type is 'max' or 'avg', not {pool_type!r}")
         self._windows = windows_of(sizes_of(pool_shape, "CDHW", "pool_shape"), strides, padding)
         self.pool_type = pool_type

@@ -13,6 +13,7 @@ import numpy as np
 
 from ngraph.dialects.text import decode
 from ngraph.frontends.neon.sources import File, Source
+from ngraph.graph.checks import flag
 from ngraph.support.dtypes import I32, U8, Array
 from ngraph.support.errors import NGraphError
 from ngraph.support.files import checked_path
@@ -185,7 +186,7 @@ class PTB(Dataset):
 
     def __init__(self, path: str | PathLike[str], use_words: bool = False) -> None:
         super().__init__(path)
-        self.use_words = use_words
+        self.use_words = flag(use_words, "use_words")
 
     @cached_property
     def vocab(self) -> list[str]:

@@ -13,7 +13,7 @@ from ngraph.frontends.neon.layer import Layer, channels_or_features
 from ngraph.frontends.neon.matching import fresh_axis, inverse, renamed
 from ngraph.frontends.neon.normalization import BatchNorm
 from ngraph.graph.axes import Axes, AxesLike, Axis, make_axes
-from ngraph.graph.checks import whole
+from ngraph.graph.checks import flag, whole
 from ngraph.graph.leaves import operand
 from ngraph.graph.nodes import Op
 from ngraph.graph.places import mistake
@@ -43,7 +43,7 @@ class Bias(Layer):
 
     def __init__(self, init: Any, shared: bool = True, *, name: str | None = None) -> None:
         super().__init__(name)
-        self.init, self.shared = init, shared
+        self.init, self.shared = init, flag(shared, "shared")
 
     def __call__(self, x: Op) -> Op:
         x = operand(x)
@@ -83,7 +83,9 @@ class Activated(Layer):
     def __init__(self, bias: Bias, activation: Transform | None, batch_norm: bool, name: str | None) -> None:
         super().__init__(name)
         not_an_activation(bias.init, "bias_init")
-        self._shift: Transform = self._part(BatchNorm()) if batch_norm else self._part(bias)
+        self._shift: Transform = (
+            self._part(BatchNorm()) if flag(batch_norm, "batch_norm") else self._part(bias)
+        )
         self.activation = as_transform(activation)
 
     def _linear(self, x: Op) -> Op:
@@ -131,7 +133,7 @@ class LookupTable(Layer):
         self._axes = Axes([Axis(whole(vocab_size, "vocab_size")), fresh_axis(whole(embed_dim, "embed_dim"))])
         if pad_idx is not None and whole(pad_idx, "pad_idx", -vocab_size) >= vocab_size:
             raise mistake(f"pad_idx must be below vocab_size, {vocab_size}, not {pad_idx}")
-        self.init, self.update, self.pad_idx = init, update, pad_idx
+        self.init, self.update, self.pad_idx = init, flag(update, "update"), pad_idx
 
     def _first_rows(self, axes: Axes) -> Array:
         rows = first_values(self.init, axes, (axes[:1], axes[1:])).copy()

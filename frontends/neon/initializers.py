@@ -11,6 +11,7 @@ import numpy as np
 from ngraph.frontends.neon.activations import Identity
 from ngraph.frontends.neon.arguments import finite, not_negative
 from ngraph.graph.axes import Axes, AxesLike, make_axes
+from ngraph.graph.checks import check_function
 from ngraph.graph.leaves import Constant, constant
 from ngraph.graph.places import mistake
 from ngraph.graph.randomness import generator
@@ -113,6 +114,8 @@ def first_values(init: Any, axes: Axes, fans: tuple[Axes, Axes] | None = None) -
     """From an initialiser, any other function of the axes, a number or an array."""
     if isinstance(init, type):
         raise mistake(f"the initialiser is the class {init.__name__}; make one, as in {init.__name__}()")
+    if callable(init):
+        check_function(init, "an initialiser", 1)
     values = init(axes, fans) if isinstance(init, ScaledInit) else init(axes) if callable(init) else init
     checked = constant(values, axes)
     assert isinstance(checked, Constant)

@@ -10,7 +10,7 @@ import numpy as np
 from ngraph.frontends.neon.axes import ax
 from ngraph.frontends.neon.tally import Tally
 from ngraph.graph.axes import BATCH, RECURRENT, Axis
-from ngraph.graph.checks import whole
+from ngraph.graph.checks import flag, whole
 from ngraph.graph.leaves import placeholder
 from ngraph.graph.nodes import Op
 from ngraph.graph.places import mistake
@@ -90,7 +90,7 @@ class BatchIterator:
             inputs[key] = placeholder([*leading, *own], _placeholder_type(array)).named(key)
             if RECURRENT in names:
                 ax.REC.length = own[names.index(RECURRENT)].length
-        if include_iteration:
+        if flag(include_iteration, "include_iteration"):
             self._is_numbered = True
             inputs[ITERATION] = placeholder((), I64).named(ITERATION)
         return inputs
@@ -168,7 +168,7 @@ class ArrayIterator(BatchIterator):
         shuffle: bool = False,
     ) -> None:
         super().__init__(data_arrays, batch_size, total_iterations)
-        self.nbatches, self.shuffle = -(-self.ndata // self.batch_size), bool(shuffle)
+        self.nbatches, self.shuffle = -(-self.ndata // self.batch_size), flag(shuffle, "shuffle")
         self._seed = int(generator().integers(2**63)) if shuffle else 0
         rows = min(self.batch_size, self.ndata) if total_iterations is None else self.batch_size
         self._batch_bytes = self._bytes_of(rows)

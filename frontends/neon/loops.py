@@ -13,7 +13,7 @@ import numpy as np
 from ngraph.frontends.neon.binding import BoundComputation
 from ngraph.frontends.neon.iterators import ITERATION, Batch, BatchIterator
 from ngraph.frontends.neon.tally import Tally
-from ngraph.graph.checks import as_mapping
+from ngraph.graph.checks import as_mapping, check_function
 from ngraph.graph.nodes import Op
 from ngraph.graph.places import mistake
 
@@ -52,6 +52,7 @@ def loop_train(
     for callback in callbacks:
         if isinstance(callback, type) or not callable(callback):
             raise mistake(f"a callback is a Callback or a function of (iteration, metrics), not {callback!r}")
+        check_function(callback, "a callback", 2)
     hooks = [callback for callback in callbacks if isinstance(callback, Callback)]
     _shuffle_alike(dataset, computation)
     tally = _tally_of(dataset, computation)
@@ -76,12 +77,14 @@ def loop_train(
 
 def _check_loop(dataset: Any, computation: Any) -> None:
     """Without starting an iterator, which would reset it."""
-    if not (isinstance(dataset, Iterable) or hasattr(dataset, "__getitem__")) or isinstance(dataset, Op):
+    is_tensor = isinstance(dataset, Op) or (isinstance(dataset, np.ndarray) and not dataset.ndim)
+    if is_tensor or not (isinstance(dataset, Iterable) or hasattr(dataset, "__getitem__")):
         raise mistake(
             f"a dataset gives batches, as an ArrayIterator does; a {type(dataset).__name__} does not"
         )
     if not callable(computation):
         raise mistake(f"expected the result of make_bound_computation, not a {type(computation).__name__}")
+    check_function(computation, "the computation", 1)
 
 
 def _as_dict(value: Any, giver: str) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import numpy as np
 import ngraph as ng
 from ngraph.frontends.neon.arguments import below_one, fraction, not_negative, positive
 from ngraph.frontends.neon.policies import Policy, scalar
+from ngraph.graph.checks import flag
 from ngraph.graph.leaves import Tensor, operand
 from ngraph.graph.nodes import Op
 from ngraph.graph.places import mistake
@@ -128,7 +129,7 @@ class GradientDescentMomentum(Optimizer):
     ) -> None:
         super().__init__(learning_rate, **options)
         self.momentum_coef = not_negative(momentum_coef, "momentum_coef")
-        self.wdecay, self.nesterov = not_negative(wdecay, "wdecay"), nesterov
+        self.wdecay, self.nesterov = not_negative(wdecay, "wdecay"), flag(nesterov, "nesterov")
 
     def _direction(self, variable: Op, gradient: Op, writes: Writes) -> Op:
         g = gradient + self.wdecay * variable if self.wdecay else gradient

@@ -13,6 +13,7 @@ from ngraph.frontends.neon.arguments import finite, not_negative, positive
 from ngraph.graph.checks import whole
 from ngraph.graph.nodes import Op
 from ngraph.graph.places import mistake
+from ngraph.support.arguments import is_among
 from ngraph.support.dtypes import F64
 
 POLICIES: dict[str, Callable[..., Any]] = {
@@ -70,7 +71,7 @@ class Policy:
         # A provided rate wins over a base_lr that stands beside it.
         given = {SPELLINGS.get(key, key): rate[key] for key in sorted(rate, key=lambda key: key in SPELLINGS)}
         name = given.pop("name", None)
-        if not isinstance(name, str) or name not in POLICIES:
+        if not is_among(name, POLICIES):
             raise mistake(f"a learning-rate policy's 'name' is one of {', '.join(POLICIES)}, not {name!r}")
         self._formula = POLICIES[name]
         needed = list(inspect.signature(self._formula).parameters)

@@ -12,7 +12,7 @@ from ngraph.frontends.neon.layer import Layer
 from ngraph.frontends.neon.matching import fresh_axis, renamed
 from ngraph.frontends.neon.normalization import BatchNorm
 from ngraph.graph.axes import Axes, Axis
-from ngraph.graph.checks import unmatched, whole
+from ngraph.graph.checks import flag, unmatched, whole
 from ngraph.graph.leaves import operand
 from ngraph.graph.nodes import Op
 from ngraph.graph.places import mistake
@@ -45,8 +45,9 @@ class Recurrent(Layer):
             init if init_inner is None else not_an_activation(init_inner, "init_inner"),
         )
         self.activation = as_transform(activation)
-        self._batch_norm = self._part(BatchNorm()) if batch_norm else None
-        self.reset_cells, self.return_sequence, self.backward = reset_cells, return_sequence, backward
+        self._batch_norm = self._part(BatchNorm()) if flag(batch_norm, "batch_norm") else None
+        self.reset_cells, self.backward = flag(reset_cells, "reset_cells"), flag(backward, "backward")
+        self.return_sequence = flag(return_sequence, "return_sequence")
         self._first_shapes: dict[str, tuple[int | None, ...]] = {}
 
     def __call__(self, x: Op, init_state: Any = None) -> Any:
@@ -142,7 +143,7 @@ class LSTM(Gated):
 
     def __call__(self, x: Op, init_state: Any = None, return_cell_state: bool = False) -> Any:
         """`init_state` is a pair (hidden, cell), and so is the result with `return_cell_state`."""
-        outputs = self._run(operand(x), init_state, 2 if return_cell_state else 1)
+        outputs = self._run(operand(x), init_state, 2 if flag(return_cell_state, "return_cell_state") else 1)
         return tuple(outputs) if return_cell_state else outputs[0]
 
     def _step(self, states: list[Op], from_input: Op, from_hidden: Op) -> list[Op]:
@@ -186,9 +187,10 @@ class BiRNN(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__(name)
+        self.sum_out, self.concat_out = flag(sum_out, "sum_out"), flag(concat_out, "concat_out")
         if sum_out and concat_out:
             raise mistake("choose one of sum_out and concat_out")
-        self.sum_out, self.concat_out, self._axis = sum_out, concat_out, fresh_axis()
+        self._axis, backward = fresh_axis(), flag(backward, "backward")
         settings = nout, init, init_inner, activation, batch_norm, reset_cells, return_sequence
         self._layers = [
             Recurrent(*settings, back, name=name and f"{name}_{'backward' if back else 'forward'}")

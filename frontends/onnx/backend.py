@@ -63,6 +63,8 @@ def run_node(
     **kwargs: Any,
 ) -> tuple[Any, ...]:
     """Run one operator, by default in the newest opset. `inputs` skips those that the node leaves out."""
+    if not isinstance(node, onnx.NodeProto):
+        raise ArgumentError(f"expected an onnx.NodeProto, but got a {type(node).__name__}")
     names = [name for name in node.input if name]
     if isinstance(inputs, Mapping):
         inputs = [inputs[name] for name in names if name in inputs]

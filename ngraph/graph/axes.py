@@ -14,6 +14,7 @@ import numpy as np
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.graph.places import axes_mistake, mistake
+from ngraph.support.arguments import is_among
 from ngraph.support.forks import forks_deferred, take_at_fork
 from ngraph.support.lengths import Length, product, substitute, symbol
 
@@ -274,7 +275,7 @@ class Axes(Sequence[Axis]):
 
     def find_by_name(self, name: str) -> Axes:
         """The axis of that name as `Axes`, which is empty if there is none."""
-        return Axes(axis for axis in self if axis.name == name)
+        return Axes(axis for axis in self if is_among(name, [axis.name]))
 
     def batch_axes(self) -> Axes:
         """N alone, or no axes."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import numbers
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
@@ -15,6 +16,7 @@ from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, type_of
 from ngraph.graph.axes import Axes, AxesLike, Axis, make_axes
 from ngraph.graph.nodes import Computed, Emit, Op
 from ngraph.graph.places import axes_mistake, mistake
+from ngraph.support import arguments
 from ngraph.support.dtypes import BY_NAME, F32, NAMES, DType
 from ngraph.support.errors import UnmatchedAxesError
 from ngraph.support.lengths import MAX_INTEGER, Length
@@ -104,6 +106,25 @@ def whole(value: Any, what: str, least: int = 1) -> int:
     if int(value) > MAX_INTEGER:
         raise mistake(f"{what} must be at most {MAX_INTEGER:,}, not {value!r}")
     return int(value)
+
+
+def flag(value: Any, what: str) -> bool:
+    return arguments.flag(value, what, mistake)
+
+
+def check_function(function: Any, what: str, arity: int) -> None:
+    if not callable(function):
+        raise mistake(f"{what} must be a function, such as a lambda, not {function!r}")
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):  # Some built-in functions have none.
+        return
+    try:
+        signature.bind(*range(arity))
+    except TypeError:
+        raise mistake(
+            f"{what} is called with {arity} argument{'s' * (arity != 1)}, but takes {signature}"
+        ) from None
 
 
 def as_mapping(value: Any, what: str) -> Mapping[Any, Any]:

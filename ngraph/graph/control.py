@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.attributes import Axis as TypedAxis
 from ngraph.dialects.tensor_axes import derive_key, type_of
 from ngraph.graph.axes import Axes, Axis
-from ngraph.graph.checks import among, merged, one_axis, unmatched
+from ngraph.graph.checks import among, check_function, flag, merged, one_axis, unmatched
 from ngraph.graph.elementwise import cast, weak_operand
 from ngraph.graph.leaves import operand
 from ngraph.graph.nodes import Op, Steps, open_bodies, reachable, run_all
@@ -147,12 +147,6 @@ def _matching(what: str, tree: Any, model: Any, models: Sequence[Op]) -> list[Op
     return matched
 
 
-def _check_functions(*functions: Any) -> None:
-    for function in functions:
-        if not callable(function):
-            raise mistake(f"a body must be a function, such as lambda: x, not {function!r}")
-
-
 def _condition(value: Any) -> Op:
     condition = cast(value, BOOL)
     if condition.axes:
@@ -171,7 +165,8 @@ def scan(
 
     Returns the last carry, and the ys stacked along the axis, which comes first. It is differentiable.
     """
-    _check_functions(fn)
+    check_function(fn, "a scan's body", 2)
+    reverse = flag(reverse, "reverse")
     carried, read = [operand(x) for x in _leaves(init)], [operand(x) for x in _leaves(xs)]
     along = merged(
         "scan",
@@ -213,7 +208,8 @@ def scan(
 
 def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], init: Any) -> Any:
     """`while cond_fn(state): state = body_fn(state)`, starting from `init`. It has no gradient."""
-    _check_functions(cond_fn, body_fn)
+    check_function(cond_fn, "a loop's condition", 1)
+    check_function(body_fn, "a loop's body", 1)
     carried = [value_of(x) for x in _leaves(init)]
 
     def step(arguments: list[Op]) -> list[Op]:
@@ -236,7 +232,8 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
 
 def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *operands: Any) -> Any:
     """`true_fn(*operands) if pred else false_fn(*operands)`. Only one runs. It is differentiable."""
-    _check_functions(true_fn, false_fn)
+    for branch in (true_fn, false_fn):
+        check_function(branch, "a branch", len(operands))
     condition, trees = _condition(pred), []
 
     def first(_: list[Op]) -> list[Op]:

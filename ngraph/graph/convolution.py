@@ -18,6 +18,7 @@ from ngraph.graph.leaves import operand
 from ngraph.graph.nodes import Op
 from ngraph.graph.places import mistake
 from ngraph.graph.shapes import amounts, cast_axes
+from ngraph.support.arguments import is_among
 from ngraph.support.dtypes import widened
 from ngraph.support.lengths import Length, exact_quotient
 
@@ -114,7 +115,7 @@ def pool(
     x: Any, window: Mapping[Axis, int], op: str = "max", strides: Any = 1, padding: Any = 0, dilation: Any = 1
 ) -> Op:
     """The `max` or `avg` of each window, leaving out its padding. `window` maps axes to sizes."""
-    if op not in ("max", "avg"):
+    if not is_among(op, ("max", "avg")):
         raise mistake(f"a pool is 'max' or 'avg', not {op!r}")
     x, window = operand(x), as_mapping(window, "from axes to the window's sizes")
     along = among("pool along", x, window.keys())

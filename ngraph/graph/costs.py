@@ -10,7 +10,7 @@ from ngraph.dialects.attributes import NamesAttr
 from ngraph.dialects.tensor_axes import SoftmaxOp
 from ngraph.graph import reductions
 from ngraph.graph.axes import Axes, AxesLike
-from ngraph.graph.checks import among, merged, unmatched
+from ngraph.graph.checks import among, flag, merged, unmatched
 from ngraph.graph.elementwise import (
     as_float,
     cast,
@@ -119,7 +119,7 @@ def _floored(logs: Op, keep_slope: bool) -> Op:
 
 def _total(terms: Op, usebits: bool, out_axes: AxesLike | None) -> Op:
     total = reductions.sum(terms, out_axes=out_axes)
-    return total / math.log(2) if usebits else total
+    return total / math.log(2) if flag(usebits, "usebits") else total
 
 
 def cross_entropy_multi(
@@ -132,11 +132,11 @@ def cross_entropy_multi(
 ) -> Op:
     """`-sum(t * log(y))`, by default over all axes but `N` and `REC`. Each log is floored at -50."""
     y, t = _prediction_and_target(y, t)
-    logs = _log(y)
-    if enable_softmax_opt and isinstance(y, Softmax):
+    logs, keeps_slope = _log(y), flag(enable_diff_opt, "enable_diff_opt")
+    if flag(enable_softmax_opt, "enable_softmax_opt") and isinstance(y, Softmax):
         x, over = _logits(y), y.normalization_axes
         shifted = x - stop_gradient(reductions.max(x, over))
-        stable = _floored(shifted - log(reductions.sum(exp(shifted), over)), enable_diff_opt)
+        stable = _floored(shifted - log(reductions.sum(exp(shifted), over)), keeps_slope)
         logs = FromLogits(y, cast(stable, y.dtype), _log)
     return _total(-(logs * t), usebits, out_axes)
 
@@ -147,14 +147,15 @@ def cross_entropy_binary_inner(
     """`-(t * log(y) + (1 - t) * log(1 - y))`, not summed. Each log is floored at -50."""
     y, t = _prediction_and_target(y, t)
     of_one, of_zero = _log(y), _log_of_rest(y)
-    if enable_sig_opt and y._kind == "sigmoid":
+    keeps_slope = flag(enable_diff_opt, "enable_diff_opt")
+    if flag(enable_sig_opt, "enable_sig_opt") and y._kind == "sigmoid":
         x = _logits(y)
         # One test picks the branch for every term, so that derivatives of all orders are right at 0.
         is_low = x < 0
         below, above = where(is_low, x, 0), where(is_low, 0, x)
         rest = log(1 + exp(below - above))
         of_one, of_zero = (
-            FromLogits(y, cast(_floored(z - rest, enable_diff_opt), y.dtype), plain)
+            FromLogits(y, cast(_floored(z - rest, keeps_slope), y.dtype), plain)
             for z, plain in ((below, _log), (-above, _log_of_rest))
         )
     return negative(of_one * t + of_zero * (1 - t))

@@ -199,7 +199,7 @@ def safelog(x: Any, limit: float = -50, dtype: Any = None) -> Op:
     result = as_dtype(dtype, as_float(x.dtype))
     x = cast(x, widened(as_float(result)))
     # Not a maximum with exp(limit), which may round to 0.
-    floored = less_equal(x, math.exp(limit), BOOL)
+    floored = less_equal(x, math.exp(max(limit, -1000)), BOOL)
     return where(floored, limit, log(where(floored, 1, x)), result)
 
 

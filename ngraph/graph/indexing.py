@@ -10,7 +10,7 @@ from ngraph.dialects.attributes import NameAttr
 from ngraph.dialects.tensor_axes import ArgsortOp, AxesBuilder, type_of
 from ngraph.dialects.tensor_axes.base import union, without
 from ngraph.graph.axes import Axes, AxesLike, Axis, make_axes
-from ngraph.graph.checks import among, merged, one_axis, unmatched, with_axes
+from ngraph.graph.checks import among, flag, merged, one_axis, unmatched, with_axes
 from ngraph.graph.elementwise import cast, equal, mod, operands, stop_gradient, weak_operand, where
 from ngraph.graph.leaves import operand
 from ngraph.graph.nodes import Computed, Op
@@ -83,7 +83,7 @@ def lookuptable(lut: Any, idx: Any, axes: AxesLike, update: bool = True, pad_idx
     along = (lut.axes - wanted or lut.axes)[0]
     merged("look up", given, but=along)
     idx = value_of(idx)
-    rows = gather(lut if update else stop_gradient(lut), idx, along)
+    rows = gather(lut if flag(update, "update") else stop_gradient(lut), idx, along)
     order = rows.axes
     if pad_idx is not None:
         count = Computed("length", [], Axes(), I64, lambda build: build.length(along._resolved(), I64))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ngraph.graph.axes import Axes, AxesLike, Axis, lengths_lock, make_axes
-from ngraph.graph.checks import as_dtype, type_with
+from ngraph.graph.checks import as_dtype, check_function, type_with
 from ngraph.graph.nodes import Op, Steps
 from ngraph.graph.places import axes_mistake, mistake
 from ngraph.support.capacity import allocating
@@ -73,6 +73,8 @@ class Tensor(Op):
     def __init__(self, kind: str, axes: AxesLike | None, dtype: Any, initial_value: Any) -> None:
         super().__init__(kind, (), make_axes(axes), as_dtype(dtype))
         self._initializer = initial_value if callable(initial_value) else None
+        if self._initializer:
+            check_function(initial_value, "an initialiser", 1)
         self._initial = (
             None if initial_value is None or self._initializer else _array(initial_value, self.dtype)
         )

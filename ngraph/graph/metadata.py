@@ -13,6 +13,7 @@ from ngraph.dialects.tensor_axes import Placement
 from ngraph.graph.axes import Axis, FlattenedAxis
 from ngraph.graph.places import mistake
 from ngraph.runtime.choices import DEVICES
+from ngraph.support.arguments import is_among
 
 current: ContextVar[Mapping[str, Any]] = ContextVar("metadata")
 RESERVED = ("carried", "optimizer", "variable")
@@ -62,7 +63,7 @@ def placement_in(notes: Mapping[str, Any], axes: Sequence[Axis] = ()) -> Placeme
     if not isinstance(axis, Axis | None):
         raise mistake(f"parallel is the axis to share out, not {axis!r}")
     choices = [name for name in DEVICES if name != "hetr"]
-    if not all(name in choices for name in _listed(devices)):
+    if not all(is_among(name, choices) for name in _listed(devices)):
         raise mistake(f"a rank cannot use the device {devices!r}; choose from {', '.join(choices)}")
     placement = Placement(ranks, None if axis is None else axis.name, tuple(_listed(devices)))
     for flat in () if axis is None or axis in axes else axes:

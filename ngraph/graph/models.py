@@ -15,7 +15,7 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.functions import NAME
 from ngraph.dialects.tensors import measured_in
 from ngraph.graph.axes import Axes, Axis
-from ngraph.graph.checks import unmatched
+from ngraph.graph.checks import flag, unmatched
 from ngraph.graph.control import Result
 from ngraph.graph.elementwise import cast, weak_operand
 from ngraph.graph.leaves import Constant, constant, variable
@@ -140,7 +140,7 @@ class Model(model.Model):
                 "a model that writes variables cannot join a graph; save a computation that writes none, "
                 "or import a TensorFlow graph with TFImporter"
             )
-        given = by_name(self.inputs, positional, named)
+        given, trainable = by_name(self.inputs, positional, named), flag(trainable, "trainable")
         inputs = [
             weak_operand(x, spec.dtype or F32, exactly=True)
             for x, spec in zip(given, self.inputs, strict=True)

@@ -16,7 +16,7 @@ from ngraph.graph.leaves import operand
 from ngraph.graph.nodes import Computed, Op
 from ngraph.graph.places import mistake
 from ngraph.support.dtypes import BOOL
-from ngraph.support.lengths import Length, ceildiv, maximum, minimum
+from ngraph.support.lengths import MAX_ELEMENTS, Length, ceildiv, maximum, minimum
 
 Item = int | slice
 
@@ -67,13 +67,16 @@ class Slice(Computed):
         return build.broadcast(build.apply("where", inside, part, whole), type_of(whole).lengths)
 
 
+def _whole(index: Any) -> int:
+    """No axis is as long as the bound, so beyond it a slice means the same and an index is as wrong."""
+    return max(-2 * MAX_ELEMENTS, min(operator.index(index), 2 * MAX_ELEMENTS))
+
+
 def _item(item: Any) -> Item:
     try:
         if not isinstance(item, slice):
-            return operator.index(item)
-        start, stop, step = (
-            None if n is None else operator.index(n) for n in (item.start, item.stop, item.step)
-        )
+            return _whole(item)
+        start, stop, step = (None if n is None else _whole(n) for n in (item.start, item.stop, item.step))
     except TypeError:
         raise mistake(f"cannot index by {item!r}; use whole numbers and slices, or ng.gather") from None
     if step == 0:
