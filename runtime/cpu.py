@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ngraph.backends.llvm.context import OUT_OF_MEMORY, Context
-from ngraph.backends.llvm.machine import Library
+from ngraph.backends.llvm.jit import Library
 from ngraph.runtime.devices import Stats
 from ngraph.runtime.footprint import Footprint, Sizes
 from ngraph.support.arrays import Array, DType

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
 
-from ngraph.backends.llvm.machine import release_llvm_pages
+from ngraph.backends.llvm.jit import release_llvm_pages
 from ngraph.runtime.cpu import CpuRunner
 from ngraph.runtime.cpu_cache import key_for, restore
 from ngraph.runtime.devices import Options

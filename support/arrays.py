@@ -29,3 +29,9 @@ def extremes(dtype: DType) -> tuple[float, float]:
     if dtype.kind == "b":
         return False, True
     return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+
+def are_identical(a: Array, b: Array) -> bool:
+    """Bit for bit, so a NaN equals itself and the two zeros differ."""
+    bits = f"u{a.itemsize}"
+    return a is b or (a.dtype == b.dtype and np.array_equal(a.view(bits), b.view(bits)))

@@ -105,3 +105,16 @@ def test_a_limit_is_stated_with_its_place(op, message):
     with refused(message) as caught:
         ng.load(program(op, axes=WIDE))
     assert str(caught.value).startswith("<text>:3:")
+
+
+def test_many_free_axes_whose_typical_size_is_beyond_64_bits():
+    x = ng.placeholder([ng.make_axis(None, f"A{n}") for n in range(12)])
+    total = ng.transformers.make_transformer().computation(ng.dot(x, x), x)
+    assert total(X.reshape(2, 2, *[1] * 10)) == 4
+
+
+def test_a_limit_that_is_met_in_a_pass_has_a_place():
+    x = ng.placeholder([ng.make_axis(None, f"A{n}") for n in range(30)])
+    padded = ng.tanh(ng.pad(x, [(0, 1)] * 12 + [0] * 18))
+    with pytest.raises(ng.NGraphError, match=r"test_ir_limits.py:\d+: .* more than 2048 terms"):
+        ng.transformers.make_transformer().computation(padded, x)

@@ -80,6 +80,28 @@ def endless_heap():
     return bytes(data)
 
 
+def string_reference(data):
+    """As the first string's attribute has it, after its length."""
+    return data.index(b"GCOL").to_bytes(8, "little") + (1).to_bytes(4, "little")
+
+
+def endless_string():
+    data = bytearray(having(lambda _: None))
+    data[data.index(string_reference(data)) - 1] = 0xF0
+    return bytes(data)
+
+
+@pytest.mark.parametrize("chunks", [None, (16,)])
+def test_weights_may_look_like_a_damaged_string(chunks):
+    def add(file):
+        file.create_dataset("w", data=np.frombuffer(lookalike * 2, "u1"), chunks=chunks)
+
+    lookalike = b"\xff" * 4 + string_reference(having(lambda _: None))
+    data = having(add)
+    assert b"\xff" * 4 + string_reference(data) in data
+    np.testing.assert_allclose(predict(load(data)), X @ KERNEL + BIAS, rtol=1e-5)
+
+
 def huge_member():
     data = bytearray(ARCHIVE)
     start = data.rindex(b"PK\x01\x02") + 24  # The last member's unpacked size, in the directory
@@ -128,6 +150,8 @@ REFUSED = {
     "fill value": (lambda: having(lambda file: file.create_dataset("w", (2**40,), "f")), "'w' are missing"),
     "lost chunk": (lambda: having(partly_written), "'w' are missing"),
     "endless heap": (endless_heap, "has a wrong size"),
+    "endless string": (endless_string, "is longer than the file"),
+    "true for a length": (lambda: single("ReLU", shape=[None, True]), "is not a shape"),
     "gzip": (lambda: having(compressed_zeros), "limit, which is 256 MiB or 50 times"),
     "zip": (huge_member, "limit, which is 256 MiB or 50 times"),
     "long config": (lambda: with_config(" " * 2**25 + "{}"), "over 32 MiB"),

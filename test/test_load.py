@@ -18,7 +18,7 @@ from onnx_models import floats, ints, model, node, parsed
 from under_load import ROUNDS, scaling
 
 import ngraph as ng
-from ngraph.backends.llvm import machine
+from ngraph.backends.llvm import jit
 from ngraph.support.garbage import collection_paused
 from ngraph.support.threads import map_in_threads
 
@@ -164,11 +164,11 @@ def test_a_dropped_executable_is_freed_at_once(tmp_path):
 
 
 def test_an_executable_outlives_the_jit_that_linked_it(monkeypatch):
-    monkeypatch.setattr(machine, "LIBRARIES_IN_A_JIT", 1)
-    first, jits = ng.compile(scaling(2)), machine._jit.cache_info().misses
+    monkeypatch.setattr(jit, "LIBRARIES_IN_A_JIT", 1)
+    first, jits = ng.compile(scaling(2)), jit._jit.cache_info().misses
     for _ in range(3):
         under_load.compile_and_call(2)
-    assert machine._jit.cache_info().misses >= jits + 3 and first([1, 2])[0].tolist() == [2, 4]
+    assert jit._jit.cache_info().misses >= jits + 3 and first([1, 2])[0].tolist() == [2, 4]
 
 
 def test_a_dropped_computation_is_freed_at_once():

@@ -92,6 +92,16 @@ def test_a_failure_before_mpi_starts_ends_the_job(mpiexec):
     assert "rank 0 of 2 failed, so the job ends: ZeroDivisionError" in mpiexec(2, script, script="-c").stderr
 
 
+def test_a_rank_says_that_it_waits_for_mpi_to_start(mpiexec):
+    script = (
+        "import os, time; from ngraph.runtime.mpi import job; rank = int(os.environ['PMI_RANK']); "
+        "job.STARTING_PATIENCE = 60 * rank; time.sleep(2 * rank); job.job()"
+    )
+    done = mpiexec(2, script, script="-c")
+    assert (done.returncode, done.stderr.count("waited")) == (0, 1)
+    assert "rank 0 of 2 has waited 0 s for the others to start MPI" in done.stderr
+
+
 def test_a_failure_within_a_call_ends_the_job(mpiexec):
     assert "rank 1 of 2 failed, so the job ends: CheckFailed" in mpiexec(2, "bad_index").stderr
 

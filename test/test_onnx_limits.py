@@ -74,6 +74,27 @@ def test_what_multiplies_as_it_is_written_out(depth, body, monkeypatch):
     assert_refused(functions(depth, body), "the limit is .* nodes, and 16 more for each in the file")
 
 
+def weights_of(proto):
+    return ng.load(proto)._program().weights.values()
+
+
+def test_a_body_that_is_written_out_has_its_weights_once():
+    body = UNROLLED.replace("1000", "5").replace("NEXT(x, n)", "Add(x, w)").replace("float[2]", "float[999]")
+    proto = parsed(f"g (float[999] x, int64 n) => (float[999] y) {{ {body} }}")
+    proto.graph.node[2].attribute[0].g.initializer.append(numpy_helper.from_array(w := floats(999), "w"))
+    assert [each.tolist() for each in weights_of(proto)] == [w.tolist()]
+    np.testing.assert_array_equal(ng.compile(proto)(w, 4)[0], 2 * w)
+
+
+def test_a_function_has_each_of_its_constants_once():
+    proto = parsed(f"""g (float[999] x) => (float[999] y) {{ a = own.F(x) b = own.F(a) y = own.F(b) }}
+        {OWN} F <w> (x) => (y) {{ w = Constant<value: tensor = @w>() y = Add(x, w) }}""")
+    for call, fill in zip(proto.graph.node, (1, 2, 2), strict=True):
+        call.attribute.append(helper.make_attribute("w", numpy_helper.from_array(np.full(999, fill, "f"))))
+    assert sorted(each[0] for each in weights_of(proto)) == [1, 2]
+    assert set(ng.compile(proto)(np.zeros(999, "f"))[0]) == {5}
+
+
 def branches(depth):
     proto = model([], {"x": [2], "c": np.array(True)})
     graph = proto.graph

@@ -29,6 +29,7 @@ from ngraph.dialects.kernels import BufferType, KernelOp
 from ngraph.dialects.tensor_axes import PLACEMENT, GradOp
 from ngraph.dialects.tensors import NamedTensorType
 from ngraph.dialects.walking import nested_ops, ops_of
+from ngraph.support.lengths import TooComplex
 
 
 class Level(NamedTuple):
@@ -165,7 +166,7 @@ class _Walker(PatternRewriteWalker):
                 pattern.match_and_rewrite(op, rewriter)
                 if rewriter.has_done_action:
                     return
-        except VerifyException as error:  # What it lowers to is beyond a limit, such as a tensor's size.
+        except (VerifyException, TooComplex) as error:  # What it lowers to is beyond a limit.
             raise error_at(op, error) from None
 
     def _locate(self, op: Operation) -> None:

@@ -10,7 +10,8 @@ from string import Template
 
 import numpy as np
 
-from ngraph.backends.llvm.machine import Library, to_object
+from ngraph.backends.llvm.jit import Library
+from ngraph.backends.llvm.machine import to_object
 from ngraph.support.cache import fetch, keep
 from ngraph.support.capacity import memory_limit
 from ngraph.support.forks import forks_deferred

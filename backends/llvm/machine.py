@@ -1,53 +1,22 @@
-"""LLVM IR to machine code, and machine code into this process.
+"""LLVM IR to machine code.
 
 No pass runs but the inlining of formulas: the loops level has done the rest, and they would multiply
 compile time.
 """
 
-import atexit
 import ctypes
-import mmap
-import re
-import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import cache, lru_cache
-from itertools import count
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
-from ngraph.support.forks import take_at_fork
+from ngraph.backends.llvm.locking import using_llvm
 from ngraph.support.targets import Target
 from ngraph.support.threads import map_in_threads
 
-LIBRARIES_IN_A_JIT = 64
-"""A JIT keeps 9 KB of each library that is dropped, for as long as it lasts."""
-
 _Code = TypeVar("_Code")
-_library_numbers = count()
-_lock = threading.RLock()
-# A fork must not catch LLVM in mid-call on another thread, which may only be dropping a library.
-take_at_fork(_lock, ffi.lib._lock)
-_exiting = threading.Event()
-
-
-@atexit.register
-def _wait_for_daemons() -> None:
-    """Exiting destroys LLVM's tables, which would crash a thread that is still inside it."""
-    _exiting.set()
-    with _lock:
-        pass
-
-
-@contextmanager
-def _using_llvm() -> Iterator[None]:
-    with _lock:
-        if _exiting.is_set() and threading.current_thread() is not threading.main_thread():
-            raise SystemExit  # Which ends a thread quietly.
-        yield
 
 
 @cache
@@ -108,7 +77,7 @@ def _object_code(machine: Any, module: Any) -> bytes:
 
 
 def to_object(source: str, target: Target) -> bytes:
-    with _using_llvm():
+    with using_llvm():
         return _generate(source, target, _object_code)
 
 
@@ -124,61 +93,17 @@ def to_library_object(sources: Sequence[str], target: Target, exports: Collectio
             if value.linkage.name == "external" and not value.is_declaration and value.name not in exports:
                 value.visibility, value.linkage = "default", "internal"
 
-    with _using_llvm():
+    with using_llvm():
         return _generate(sources[0], target, _object_code, link)
 
 
 def to_objects(sources: Iterable[str], target: Target, threads: int) -> list[bytes]:
     """Other threads compile each source while the next is being written."""
-    with _using_llvm():
+    with using_llvm():
         _family(target.triple)
         return map_in_threads(lambda source: _generate(source, target, _object_code), sources, threads)
 
 
 def to_assembly(source: str, target: Target) -> str:
-    with _using_llvm():
+    with using_llvm():
         return str(_generate(source, target, llvm.TargetMachine.emit_assembly))
-
-
-@lru_cache(1)
-def _jit(generation: int) -> Any:
-    """Its libraries share in owning it, so an old one goes with the last of them."""
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
-
-
-class Library:
-    """Object code, loaded for as long as this is alive."""
-
-    def __init__(self, objects: Iterable[bytes], exports: Iterable[str]) -> None:
-        builder = llvm.JITLibraryBuilder().add_current_process()
-        for code in objects:
-            builder.add_object_img(code)
-        for name in exports:
-            builder.export_symbol(name)
-        with _using_llvm():
-            number = next(_library_numbers)
-            self._tracker = builder.link(_jit(number // LIBRARIES_IN_A_JIT), f"ngraph{number}")
-
-    def address(self, name: str) -> int:
-        return int(self._tracker[name])
-
-    def keep_forever(self) -> None:
-        self._tracker.detach()
-
-
-_UNWRITTEN = r"^(\w+)-(\w+) r-.p .*/libllvmlite\.so\n(?:[A-Z].*\n)*?Anonymous: +0 kB"
-
-
-@cache
-def release_llvm_pages() -> None:
-    """Linking leaves some 35 MB of LLVM's own file resident. Any page that is needed again comes back."""
-    with suppress(OSError):  # Only Linux has this file.
-        for span in re.findall(
-            _UNWRITTEN, Path("/proc/self/smaps").read_text(errors="replace"), re.MULTILINE
-        ):
-            start, end = (int(address, 16) for address in span)
-            ctypes.CDLL(None).madvise(
-                ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED
-            )

@@ -6,7 +6,8 @@ import io
 import math
 import re
 import struct
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,8 @@ _HEAP_ENTRY = struct.Struct("<H6xQ")
 class Store:
     """An HDF5 file, read out. Paths have no leading slash, and the optimizer's state is left out."""
 
-    arrays: dict[str, Array] = field(default_factory=dict)
-    groups: dict[str, dict[str, Any]] = field(default_factory=dict)
+    arrays: dict[str, Array]
+    groups: dict[str, dict[str, Any]]
     """The attributes of each."""
 
     def texts(self, group: str, attribute: str) -> list[str]:
@@ -41,10 +42,11 @@ def _text(value: Any) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
-def _check_heaps(data: bytes) -> None:
-    """Strings are kept in heaps, in which libhdf5 never gets past an entry that takes no room."""
+def _heaps(data: bytes) -> Iterator[int]:
+    """Where strings are kept. libhdf5 would never get past an entry that takes no room."""
     at = 0
     while heap := _HEAP.search(data, at):
+        yield heap.start()
         end = heap.start() + _HEAP_ENTRY.unpack_from(data, heap.start())[1]
         at = heap.start() + _HEAP_ENTRY.size
         while at + _HEAP_ENTRY.size <= end:
@@ -53,6 +55,25 @@ def _check_heaps(data: bytes) -> None:
             if not 0 < room <= end - at:
                 raise ValueError(f"a string at byte {at} has a wrong size")
             at += room
+
+
+def _check_strings(data: bytes, heaps: Collection[int], datasets: Iterable[Any]) -> None:
+    """A string is a length and a heap's address. libhdf5 takes that much memory before it looks there."""
+    skipped: list[tuple[int, int]] = []  # Weights may look like anything.
+    for item in (item for item in datasets if item.dtype.kind != "O"):
+        if offset := item.id.get_offset():
+            skipped.append((offset, item.id.get_storage_size()))
+        elif item.chunks:
+            item.id.chunk_iter(lambda chunk: skipped.append((chunk.byte_offset, chunk.size)))
+    addresses, start = re.compile(b"|".join(re.escape(at.to_bytes(8, "little")) for at in heaps)), 4
+    for end, size in [*sorted(skipped), (len(data), 0)] if heaps else ():
+        for found in addresses.finditer(data, start, end):
+            length, index = (
+                int.from_bytes(data[at : at + 4], "little") for at in (found.start() - 4, found.end())
+            )
+            if length > len(data) and 0 < index < 2**16:
+                raise ValueError(f"a string at byte {found.start() - 4} is longer than the file")
+        start = end + size
 
 
 def read_store(data: bytes, packed: int, source: str) -> Store:
@@ -65,29 +86,33 @@ def read_store(data: bytes, packed: int, source: str) -> Store:
     def refuse(path: str, what: str) -> NGraphError:
         return NGraphError(f"{source}: '{path}' is {what}, which a model file may not have")
 
-    _check_heaps(data)
-    store, links, datasets = Store(), dict[str, Any](), dict[str, Any]()
+    heaps, links = list(_heaps(data)), dict[str, Any]()
     with h5py.File(io.BytesIO(data), "r") as file:
         file.visititems_links(links.__setitem__)  # It follows only hard links.
-        store.groups[""] = dict(file.attrs)
+        groups, datasets = {"": file}, {}
         for path, link in links.items():
             if not isinstance(link, h5py.HardLink):
                 raise refuse(
                     path, "an external link" if isinstance(link, h5py.ExternalLink) else "a soft link"
                 )
-            if path.startswith("optimizer"):
-                continue
             # Keras 2 on Windows joined paths with backslashes.
             item, path = file[path], path.replace("\\", "/")
             if not isinstance(item, h5py.Dataset):
-                store.groups[path] = dict(item.attrs)
+                groups[path] = item
             elif item.external or item.is_virtual:
                 raise refuse(path, "a virtual dataset" if item.is_virtual else "stored in another file")
             else:
                 datasets[path] = item
+        _check_strings(data, heaps, datasets.values())
+        groups, datasets = (
+            {path: item for path, item in items.items() if not path.startswith("optimizer")}
+            for items in (groups, datasets)
+        )
         check_unpacked(sum(_size(item, path) for path, item in datasets.items()), packed, source)
-        store.arrays = {path: _array(item) for path, item in datasets.items()}
-    return store
+        return Store(
+            {path: _array(item) for path, item in datasets.items()},
+            {path: dict(item.attrs) for path, item in groups.items()},
+        )
 
 
 def _size(dataset: Any, path: str) -> int:

@@ -152,7 +152,7 @@ class Node:
 
     def run(self, name: str, inputs: Sequence[Value], step: SSAValue | None = None) -> list[Value]:
         """Translate a subgraph here. `step` is the count of the loop whose body it is."""
-        return self.scope.run_graph(self.graph(name), self, inputs, step)
+        return self.scope.run_graph(name, self, inputs, step)
 
     def random_key(self) -> SSAValue:
         """For `axes.random`. It depends on the seed or else the node, the call, and each loop's step."""

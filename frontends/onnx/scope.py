@@ -20,6 +20,7 @@ from ngraph.frontends.onnx.structure import label, needed, stored_names
 from ngraph.frontends.onnx.tensors import read_stored
 from ngraph.frontends.positional import Invalid, PositionalBuilder
 from ngraph.frontends.positional.values import Value
+from ngraph.support.arrays import are_identical
 from ngraph.support.dtypes import Array
 
 Functions = Mapping[tuple[str, str, str], onnx.FunctionProto]
@@ -46,6 +47,9 @@ class Scope:
     """Whether its names are the model's, and not those inside one of ONNX's operators."""
     draws: list[int] = field(default_factory=list)
     """The numbers of the random nodes so far, in the whole model."""
+    home: tuple[str, ...] = ()
+    """Where its nodes are in the file, which is the same each time that they are written out."""
+    held: dict[tuple[str, ...], list[Array]] = field(default_factory=dict)
 
     def __contains__(self, name: str) -> bool:
         return name in self.values or name in self.stored or (self.outer is not None and name in self.outer)
@@ -61,6 +65,13 @@ class Scope:
             self.values[name] = self.build.constant(scope.stored[name], name, is_parameter=True)
             hinted(self.values[name], name)
         return self.values[name]
+
+    def held_once(self, name: str, values: Array) -> Array:
+        """A tensor of a body or a function is one weight, however often that is written out."""
+        known = self.held.setdefault((*self.home, name), [])  # A function's attribute may differ by call.
+        if (found := next((each for each in known if are_identical(each, values)), None)) is None:
+            known.append(found := values)
+        return found
 
     def run(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[Value]:
         if self.has_own_names:  # One of ONNX's own definitions is a fixed cost of its node.
@@ -110,27 +121,27 @@ class Scope:
     def _call(self, function: onnx.FunctionProto, node: Node, has_own_names: bool) -> list[Value]:
         given = dict.fromkeys(function.input) | dict(zip(function.input, node.inputs, strict=False))
         opset = opset_of(function.opset_import, self.opset)
-        inner = replace(
-            self._within(node), opset=opset, stored={}, values=given, outer=None, has_own_names=has_own_names
-        )
+        within = self._within(node, (function.domain, function.name, function.overload))
+        inner = replace(within, opset=opset, values=given, outer=None, has_own_names=has_own_names)
         wanted = [name if node.wants(i) else "" for i, name in enumerate(function.output)]
         return inner.run(instantiated(function, node.proto), wanted)
 
     def run_graph(
-        self, graph: onnx.GraphProto, node: Node, inputs: Sequence[Value], step: SSAValue | None = None
+        self, attribute: str, node: Node, inputs: Sequence[Value], step: SSAValue | None = None
     ) -> list[Value]:
+        graph, within = node.graph(attribute), self._within(node, (*self.home, *node.proto.output, attribute))
         if len(inputs) != len(graph.input):
             raise Invalid(f"its body takes {len(graph.input)} inputs, but is given {len(inputs)}")
         given = {value.name: x for value, x in zip(graph.input, inputs, strict=True)}
         steps = self.steps if step is None else (*self.steps, step)
-        stored = read_stored(graph, stored_names(graph), self.model_path)
-        inner = replace(self._within(node), stored=stored, values=given, outer=self, steps=steps)
+        read = read_stored(graph, stored_names(graph), self.model_path)
+        stored = {name: within.held_once(name, values) for name, values in read.items()}
+        inner = replace(within, stored=stored, values=given, outer=self, steps=steps)
         return inner.run(graph.node, [value.name for value in graph.output])
 
-    def _within(self, node: Node) -> Scope:
-        return replace(
-            self, place=f"{self.place}: {label(node.proto)}", path=(*self.path, " ".join(node.proto.output))
-        )
+    def _within(self, node: Node, home: tuple[str, ...]) -> Scope:
+        place, path = f"{self.place}: {label(node.proto)}", (*self.path, " ".join(node.proto.output))
+        return replace(self, place=place, path=path, home=home, stored={})
 
     def draw(self, node: Node) -> int:
         """A number for a random node. It differs from node to node, and is the same in every import."""

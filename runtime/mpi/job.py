@@ -7,9 +7,11 @@ import hashlib
 import math
 import os
 import subprocess
+import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, NoReturn, TypeVar
 
@@ -23,6 +25,7 @@ _Result = TypeVar("_Result")
 _FINISHED = "has finished"
 PATIENCE = 1.0
 """Seconds, after which rank 0 wonders whether a rank that keeps it waiting is itself in `after_first`."""
+STARTING_PATIENCE = 20
 
 
 def _mpi() -> Any:
@@ -35,9 +38,30 @@ def _mpi() -> Any:
     return MPI
 
 
+@contextmanager
+def _saying_if_kept_waiting() -> Iterator[None]:
+    """MPI starts once every rank has asked, and nothing tells a rank that has exited from one that is slow.
+
+    Another process speaks, since MPI holds Python's lock as it waits.
+    """
+    rank, size = launched()
+    if size == 1:
+        yield
+        return
+    words = (
+        f"ngraph: rank {rank} of {size} has waited {STARTING_PATIENCE} s for the others to start MPI. "
+        "If one has exited before making its hetr factory, the job will never start"
+    )
+    script = "import select, sys; select.select([0], [], [], float(sys.argv[1]))[0] or sys.exit(sys.argv[2])"
+    command = [sys.executable, "-I", "-S", "-c", script, str(STARTING_PATIENCE), words]
+    with subprocess.Popen(command, stdin=subprocess.PIPE):  # Closing the pipe ends it.
+        yield
+
+
 class Job:
     def __init__(self) -> None:
-        self.mpi = _mpi()
+        with _saying_if_kept_waiting():
+            self.mpi = _mpi()
         self.world = self.mpi.COMM_WORLD.Dup()  # The user's own messages cannot meet ours.
         self.rank, self.size = int(self.world.rank), int(self.world.size)
         if (count := launched()[1]) > 1 and self.size == 1:

@@ -63,7 +63,8 @@ def _measured(spin: Probe, stream: Callable[[int], Probe], sizes: Sequence[int],
 class CpuProbes:
     def __init__(self, threads: int) -> None:
         from ngraph.backends.llvm.context import written_code
-        from ngraph.backends.llvm.machine import Library, to_object
+        from ngraph.backends.llvm.jit import Library
+        from ngraph.backends.llvm.machine import to_object
 
         host = find_target("host")
         quarter = host.lanes(F32) * host.vector_registers // 4

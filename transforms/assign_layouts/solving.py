@@ -54,7 +54,7 @@ def solve(demands: Mapping[kernels.KernelOp, Demand], constants: Constants) -> d
                 tensor = owners.get(access) or _Tensor(fixed, [as_it_lies(access)])
                 if len(demand.vectors) * len(tensor.layouts) > 1:
                     costs = [_costs(demand, access, vector, tensor.layouts) for vector in demand.vectors]
-                    problem.add_edge(nodes[kernel], tensor.node, np.array(costs))
+                    problem.add_edge(nodes[kernel], tensor.node, np.array(costs, float))
 
     chosen = problem.solve()
     for result, tensor in tensors.items():

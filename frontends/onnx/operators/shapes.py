@@ -37,7 +37,8 @@ def constant(node: Node) -> SSAValue:
         raise Invalid("it has more than one value")
     if name is None:
         raise Invalid("only constants of numbers are supported")
-    return node.build.constant(readers[name](name), node.proto.output[0])
+    key = node.proto.output[0]
+    return node.build.constant(node.scope.held_once(key, readers[name](name)), key)
 
 
 @translates("ConstantOfShape")
