@@ -19,7 +19,7 @@ from ngraph.support.arguments import flag, is_among
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.forks import forks_deferred
 from ngraph.support.progress import showing_progress
-from ngraph.support.settings import default_threads, reuses_programs
+from ngraph.support.settings import MAX_THREADS, default_threads, reuses_programs
 
 if TYPE_CHECKING:
     import torch
@@ -138,9 +138,8 @@ def checked_options(
         from ngraph.runtime.mpi.job import job
 
         threads = threads or job().threads
-    options = Options(
-        int(threads or default_threads()), precision=precision or "f32", strict=flag(strict, "strict")
-    )
+    threads = min(int(threads or default_threads()), MAX_THREADS)
+    options = Options(threads, precision=precision or "f32", strict=flag(strict, "strict"))
     names = [] if disable is None else listed(disable)
     if not all(isinstance(name, str) for name in names):
         raise ArgumentError(f"disable must name passes, such as 'fusion', but is {disable!r}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -120,14 +121,14 @@ class Compiled:
         program, self._is_random = transformer._capture(source, prints)
         batch = next((a for p in source.parameters for a in p.axes if a._may_fall_short), None)
         self._short = ShortBatch(transformer, source, prints, batch) if batch and batch.length else None
-        self._program, self._executable = program, transformer._executable(program, is_viewed=True)
+        self._program = program
+        self._code: Executable | Stats = transformer._executable(program, is_viewed=True)
+        """Once its transformer is closed, only the figures are left."""
 
     def __call__(self, *values: Any, feed_dict: Mapping[Op, Any] | None = None) -> Any:
         transformer = self._transformer
         if feed_dict is not None:
             values = self._fed(values, feed_dict)
-        if transformer._is_closed:
-            raise mistake("this computation's transformer is closed")
         if not self._program.state:
             return self._run(values)
         with forks_deferred(), transformer._lock:
@@ -136,9 +137,11 @@ class Compiled:
             return self._run(values)
 
     def _run(self, values: tuple[Any, ...]) -> Any:
-        executable = (
-            self._short.executable() if self._short and self._short.came(values) else self._executable
-        )
+        short, executable = self._short, self._code
+        if isinstance(executable, Stats):
+            raise mistake("this computation's transformer is closed")
+        if short and short.came(values):
+            executable = short.executable()
         if self._prints is None:
             return self._source._packaged(executable._call(values, {}))
         self._prints.warn_of_unmatched()
@@ -190,7 +193,14 @@ class Compiled:
     @property
     def stats(self) -> Stats:
         """What one call costs."""
-        return self._executable.stats
+        return code if isinstance(code := self._code, Stats) else code.stats
+
+    def _release(self) -> None:
+        self._code, self._short, self._program = (
+            self.stats,
+            None,
+            replace(self._program, state=(), weights={}),
+        )
 
     def __str__(self) -> str:
         return to_text(self._program.module)

@@ -24,7 +24,8 @@ Source: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | Model"
 
 def as_path(source: object) -> Path | None:
     """A string is a path unless it is IR."""
-    if isinstance(source, str) and ("\n" in source.strip() or "func.func" in source):
+    is_like_text = isinstance(source, str) and ("\n" in source.strip() or "func.func" in source)
+    if is_like_text and not os.path.lexists(str(source)):
         return None
     return Path(source) if isinstance(source, str | os.PathLike) else None
 

@@ -6,6 +6,7 @@ import numbers
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, Self, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 from xdsl.context import Context
@@ -54,6 +55,7 @@ class Transformer:
             self.device, self._options = device, checked_options(device, **options)
             self._device = DEVICES[device]()
         self._memory: dict[Tensor, Array] = {}
+        self._compiled: WeakSet[Compiled] = WeakSet()
         self._passes: list[_Pass] = []
         self._lock = threading.RLock()
         self._is_closed = False
@@ -71,7 +73,8 @@ class Transformer:
         if not isinstance(computation, Computation):
             raise mistake(f"expected the result of ng.computation, not {computation!r}")
         with forks_deferred():
-            return Compiled(self, computation)
+            self._compiled.add(compiled := Compiled(self, computation))
+        return compiled
 
     def _capture(self, computation: Computation, prints: Prints | None) -> tuple[Program, bool]:
         """Its program, and whether that draws random numbers."""
@@ -145,8 +148,11 @@ class Transformer:
 
     def close(self) -> None:
         """Free the variables. Its computations cannot be called afterwards."""
-        self._is_closed = True
-        self._memory.clear()
+        with forks_deferred(), self._lock:
+            self._is_closed = True
+            self._memory.clear()
+            for compiled in list(self._compiled):
+                compiled._release()
 
     def __reduce__(self) -> NoReturn:
         raise mistake(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
@@ -79,6 +79,7 @@ class Executable:
         self._specialized: OrderedDict[Case, Variant] = OrderedDict()
         self._lock = threading.RLock()
         self._compilations, self._calls = 0, count(model._calls)
+        self._unused_calls: deque[int] = deque()
         if model._variables and not isinstance(model, Restored):
             self._model, self._is_on_ranks = model, device == "hetr"
         self._variables = [self._device.allocate(first.shape, first.dtype) for first in model._variables]
@@ -136,8 +137,8 @@ class Executable:
                 "ng.load(source).save(path)"
             )
         with forks_deferred(), self._lock:
-            values, calls = list(map(self._device.read, self._variables)), next(self._calls)
-            self._calls = count(calls)
+            values = list(map(self._device.read, self._variables))
+            self._unused_calls.append(calls := self._next_call())
         if self._is_on_ranks:
             from ngraph.runtime.mpi.job import job
 
@@ -163,10 +164,12 @@ class Executable:
                 runner = self._compile(variant)
         except ArgumentError as misfit:
             return misfit.with_traceback(None)
-        if variant.counts_calls:
-            arrays = [*arrays, np.array(next(self._calls), np.uint64)]
         try:
-            results = runner.run(arrays, lengths)
+            results = (
+                self._run_counted(runner, arrays, lengths)
+                if variant.counts_calls
+                else runner.run(arrays, lengths)
+            )
         except CheckFailed as error:
             if variant.fitting.is_at_fault(lengths):
                 return variant.fitting.explained(str(error), lengths)
@@ -175,6 +178,20 @@ class Executable:
             raise shortage("to run the model on inputs of this size", error) from None
         self._latest = runner, lengths
         return tuple(results) if variant.nesting is None else _nested(iter(results), variant.nesting)
+
+    def _run_counted(self, runner: Runner, arrays: list[Any], lengths: Mapping[str, int]) -> Sequence[Any]:
+        number = self._next_call()
+        try:
+            return runner.run([*arrays, np.array(number, np.uint64)], lengths)
+        except BaseException:
+            self._unused_calls.append(number)  # A failed call leaves the random series where it was.
+            raise
+
+    def _next_call(self) -> int:
+        try:
+            return self._unused_calls.pop()
+        except IndexError:
+            return next(self._calls)
 
     def _variants(self, inputs: Sequence[Any], misfit: ArgumentError | None) -> Iterator[Variant]:
         if self._specializer is None:

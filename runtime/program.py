@@ -70,7 +70,7 @@ class Program:
                 name = as_variable(length)
                 if name and name not in sources:
                     sources[name] = position, axis
-                elif self.is_narrowed or not isinstance(length, int):
+                elif self.is_narrowed or self.fallback or not isinstance(length, int):
                     checks.append((position, axis, length))
         body = self.function.body
         gates = axes.unproven_requirements(body) if sources else {}

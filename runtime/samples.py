@@ -10,6 +10,7 @@ from ngraph.runtime.signature import TensorSpec, describe
 from ngraph.support.arrays import Array, kind_of
 from ngraph.support.capacity import allocating
 from ngraph.support.errors import ArgumentError
+from ngraph.support.terminal import printable
 
 SEED = 0
 
@@ -19,7 +20,10 @@ def random_inputs(specs: Sequence[TensorSpec], missing: str) -> dict[str, Array]
     generator = np.random.default_rng(SEED)
     inputs = {spec.name: _random(spec, generator, missing) for spec in specs}
     if made := "; ".join(f"{name}: {describe(x.dtype, x.shape)}" for name, x in inputs.items()):
-        print(f"No {missing} was given, so running on random inputs (seed {SEED}): {made}", file=sys.stderr)
+        print(
+            f"No {missing} was given, so running on random inputs (seed {SEED}): {printable(made)}",
+            file=sys.stderr,
+        )
     return inputs
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -20,21 +21,42 @@ from ngraph.runtime.signature import Shapes, check_shapes, describe
 from ngraph.runtime.tensor_file import opened, read_tensor
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.files import replacing
+from ngraph.support.files import absolute, write_together
 from ngraph.support.lengths import Length, as_variable, substitute
 from ngraph.support.stamps import depends_on
 from ngraph.transforms.rewriting import AXES, check_level, remove_dead_ops
+
+_MARK = {"ngraph": "weights"}
 
 
 def save_text(program: Program, path: Path) -> None:
     if "__metadata__" in program.weights:
         raise NGraphError(f"cannot write {path}: safetensors reserves the name of the weight '__metadata__'")
-    with replacing(path) as text_file:
-        text_file.write_text(to_text(program.module), encoding="utf-8")
-        if program.weights:
-            with replacing(path.with_suffix(".safetensors")) as weights_file:
-                dense = {key: np.require(weight, requirements="C") for key, weight in program.weights.items()}
-                weights_file.write_bytes(safetensors.numpy.save(dense))
+    files = {path: to_text(program.module).encode()}
+    if program.weights:
+        dense = {key: np.require(weight, requirements="C") for key, weight in program.weights.items()}
+        # Through a link, the text must find the new weights by either of its names.
+        by_link, by_target = _weights_files(path)
+        places = [by_target, *[by_link] * os.path.exists(by_link)]
+        if os.path.exists(by_target) and not os.path.exists(path) and not _is_ours(by_target):
+            raise NGraphError(
+                f"cannot write {path}: its weights would replace {by_target}, which was not saved with it; "
+                "choose another name"
+            )
+        files |= dict.fromkeys(places, safetensors.numpy.save(dense, _MARK))
+    write_together(files)
+
+
+def _weights_files(path: Path) -> list[Path]:
+    """Beside the text, and beside what that is a link to."""
+    target = Path(os.path.realpath(absolute(path))) if os.path.islink(path) else path
+    return [text.with_suffix(".safetensors") for text in (path, target)]
+
+
+def _is_ours(file: Path) -> bool:
+    with suppress(NGraphError), opened(file, "the weights in") as stored:
+        return bool(stored.metadata() == _MARK)
+    return False
 
 
 def load_text(text: str, path: Path | None, outputs: Sequence[str] | None, shapes: Shapes) -> Program:
@@ -132,7 +154,7 @@ def _load_weights(function: func.FuncOp, path: Path | None) -> dict[str, Array]:
         raise error_at(
             ops[0], "weights come from a .safetensors file beside a .mlir file, so load the IR from a file"
         )
-    beside = [text.with_suffix(".safetensors") for text in (path, path.resolve())]
+    beside = _weights_files(path)
     for candidate in beside:
         depends_on(candidate)
     file = next((candidate for candidate in beside if os.path.exists(candidate)), None)

@@ -142,7 +142,7 @@ def _listed(folder: Path, is_wanted: Callable[[str], object]) -> dict[str, os.st
 def _write(folder: Path, key: Key, suffix: str, parts: Parts) -> Path:
     crcs = [zlib.crc32(page) for page in _in_huge_pages(parts) if page]
     path = folder / (_prefix(key) + _checksum(sum(map(len, parts)), crcs) + suffix)
-    with replacing(path, durable=False) as temporary, temporary.open("wb") as file:
+    with replacing(path, is_cache=True) as temporary, temporary.open("wb") as file:
         os.fchmod(file.fileno(), 0o400)
         file.writelines(_in_huge_pages(parts))
     return path

@@ -9,6 +9,8 @@ from pathlib import Path
 from ngraph.support.cgroups import cgroup_cores
 from ngraph.support.errors import ArgumentError
 
+MAX_THREADS = 256
+
 
 class Debug(IntEnum):
     """Grades of NGRAPH_DEBUG. Each includes those below it."""

@@ -114,14 +114,14 @@ def _within_bounds(reference, inputs):
 
 
 def _check_call(model, reference, compiled, inputs):
-    before, calls = [x.copy() for x in reference._variables], next(reference._calls)
-    reference._calls, compiled._calls = iter([calls, calls + 1]), iter([calls])
+    before, calls = [x.copy() for x in reference._variables], reference._next_call()
+    for executable in (reference, compiled):
+        executable._unused_calls.append(calls)
     for ours, values in zip(compiled._variables, before, strict=True):
         ours[...] = values  # So that rounding does not build up from call to call.
     try:
         wanted = _within_bounds(reference, inputs)
     except ng.NGraphError as error:
-        reference._calls = iter([calls + 1])
         try:
             compiled(*inputs)
         except ng.NGraphError:

@@ -191,7 +191,7 @@ def may_not_end(proto, original):
 def has_wild_numbers(proto):
     """Damaged bytes may spell numbers so large that the order of rounding decides every result."""
     stored = [numpy_helper.to_array(tensor) for tensor in proto.graph.initializer]
-    return any(not (abs(x) < 1e6).all() for x in stored if x.dtype in (np.float32, np.float64))
+    return any(not (abs(x.astype(float)) < 1e6).all() for x in stored if "float" in x.dtype.name)
 
 
 def agree(got, want, only_finite=False):

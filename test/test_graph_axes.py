@@ -1,5 +1,7 @@
 """Axes, and the mistakes that are reported as a graph is built."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -275,3 +277,11 @@ def test_derived_lengths_follow_a_length_that_is_set_again():
     B.length = 2
     with pytest.raises(ng.UnmatchedAxesError, match="the slice reaches position 2 of axis 'B'"):
         ng.transformers.make_transformer().computation(last, x)
+
+
+def test_an_unnamed_axis_from_another_process_differs_from_those_made_later():
+    foreign = ng.make_axis(3)
+    foreign.named(f"axis_{int(foreign.name.removeprefix('axis_')) + 3}")
+    arrived = pickle.loads(pickle.dumps(foreign))
+    assert (arrived, arrived.length) == (foreign, 3)
+    assert arrived not in [ng.make_axis(3) for _ in range(5)]

@@ -175,7 +175,7 @@ def test_a_dropped_computation_is_freed_at_once():
     with collection_paused():
         transformer, total = ng.transformers.make_transformer(), ng.variable([ng.make_axis(9)])
         (step := transformer.computation(ng.assign(total, total + 1)))()
-        references = list(map(weakref.ref, (step._executable, transformer._memory_of(total), transformer)))
+        references = list(map(weakref.ref, (step._code, transformer._memory_of(total), transformer)))
         del transformer, step
         assert [reference() for reference in references] == [None] * 3
 
@@ -197,3 +197,14 @@ def test_no_thread_sees_the_batch_length_freed_for_a_short_batch(monkeypatch):
     for reader in readers:
         reader.join()
     assert seen == [(4, (6,))] * 2
+
+
+def test_closing_a_transformer_frees_its_variables_though_a_computation_is_kept():
+    total = ng.variable(ng.make_axis(4), initial_value=0)
+    with ng.transformers.make_transformer() as transformer:
+        (step := transformer.computation(ng.assign(total, total + 1)))()
+        memory, stats = weakref.ref(transformer._memory_of(total)), step.stats
+    gc.collect()
+    assert (memory(), step.stats) == (None, stats)
+    with pytest.raises(ng.NGraphError, match="closed"):
+        step()

@@ -58,6 +58,14 @@ def test_a_seed_fixes_the_series_of_calls():
     assert first == series(1.0) != series(2.0)
 
 
+def test_a_failed_call_leaves_the_series_where_it_was():
+    nodes = [node("RandomUniform", "", "r", shape=[9], seed=1.0), node("Gather", "r at")]
+    failing, steady = (ng.compile(model(nodes, {"at": np.array([0])})) for _ in range(2))
+    with pytest.raises(ng.NGraphError, match="out of range"):
+        failing([9])
+    assert [failing([0]) for _ in range(2)] == [steady([0]) for _ in range(2)]
+
+
 def test_nodes_draw_apart():
     nodes = [node("RandomUniform", "", name, shape=[9]) for name in "ab"]
     a, b = ng.compile(model(nodes, {}, outputs="ab"))()

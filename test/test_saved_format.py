@@ -294,6 +294,16 @@ def test_parts_that_do_not_fit_are_refused_despite_their_checksum(path, change):
         ng.load(path)
 
 
+def test_a_short_batch_never_reaches_the_program_for_whole_ones(path):
+    """Whatever the notes say, since its code would read past the input's end."""
+    with TRAINING.open("rb") as file:
+        tensors, notes = read_sealed(file, "")
+    del notes["sha256"]
+    write_sealed(path, tensors, notes | {"narrowed": False})
+    short = batch(3, size=2)
+    assert interpreted(path)(**short) == interpreted(TRAINING)(**short)
+
+
 def test_the_commands(path, capsys):
     assert main(["import", str(FIXTURES / "mlp_v1.mlir"), "-o", str(path)]) == 0
     assert str(ng.load(path.rename(unnamed := path.with_suffix("")))) == str(

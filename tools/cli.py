@@ -8,6 +8,7 @@ import sys
 import time
 import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -21,6 +22,7 @@ from ngraph.support.arrays import Array
 from ngraph.support.errors import ArgumentError
 from ngraph.support.files import replacing
 from ngraph.support.settings import default_threads
+from ngraph.support.terminal import printable
 from ngraph.tools.commands import exit_status
 from ngraph.tools.inputs import gather_inputs, name_and_value
 
@@ -154,7 +156,14 @@ def _compile(args: argparse.Namespace, part: "ng.Model | None" = None) -> "ng.Ex
     return ng.compile(args.model, outputs=args.outputs, shapes=_shapes(args), **_options(args))
 
 
+def _spare_the_model(args: argparse.Namespace, output: Path | None) -> None:
+    with suppress(OSError):
+        if output and output.samefile(args.model):
+            raise ArgumentError(f"{output} is the model; write to another file")
+
+
 def _run(args: argparse.Namespace) -> None:
+    _spare_the_model(args, args.output)
     executable = _compile(args)
     inputs = gather_inputs(executable.inputs, args.input)
     outputs: dict[str, Array] = {}
@@ -166,7 +175,7 @@ def _run(args: argparse.Namespace) -> None:
     if args.output:
         _save(outputs, args.output)
     for name, values in outputs.items():
-        print(f"{name}: {describe(values.dtype, values.shape)}")
+        print(f"{printable(name)}: {describe(values.dtype, values.shape)}")
         print(np.array2string(values, threshold=40, edgeitems=3, max_line_width=100))
 
 
@@ -174,8 +183,9 @@ def _save(arrays: dict[str, Array], path: Path) -> None:
     """As `np.savez` does, which would take an output called `file` for its own argument."""
     with replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         for name, values in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, values)
+            is_foreign = values.dtype.type.__module__ != "numpy"  # Such as bf16, which f32 holds exactly.
+            with archive.open(f"{printable(name)}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, values.astype(np.float32) if is_foreign else values)
 
 
 def _import(args: argparse.Namespace) -> None:
@@ -205,7 +215,7 @@ def _bench(args: argparse.Namespace) -> None:
     while (start := time.perf_counter()) < deadline or len(times) < LEAST_CALLS:
         executable(**inputs)
         times.append(time.perf_counter() - start)
-    median, stats, threads = statistics.median(times), executable.stats, args.threads or default_threads()
+    median, stats, threads = statistics.median(times), executable.stats, executable._options.threads
     if args.json:
         figures = {"compile_seconds": first_result, "median_seconds": median, "best_seconds": min(times)}
         json.dump(figures | {"calls": len(times), "threads": threads} | asdict(stats), sys.stdout, indent=2)
@@ -233,6 +243,7 @@ def _profile(args: argparse.Namespace) -> None:
     from ngraph.profiling import checked_hardware, prepare
     from ngraph.runtime.profiling.hardware import DEFAULT
 
+    _spare_the_model(args, args.trace)
     hardware = checked_hardware(args.hardware or DEFAULT)
     prepared = prepare(args.model, _options(args) | {"outputs": args.outputs, "shapes": _shapes(args)})
     profile = prepared.profile(
@@ -240,7 +251,7 @@ def _profile(args: argparse.Namespace) -> None:
     )
     if args.trace:
         profile.save_trace(args.trace)
-    print(profile.to_json() if args.json else profile)
+    print(profile.to_json() if args.json else printable(str(profile)))
 
 
 def _view(args: argparse.Namespace) -> None:

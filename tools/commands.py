@@ -1,12 +1,15 @@
 """How the commands start and end. A failure is one message on standard error, and no traceback."""
 
 import gc
+import io
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 from ngraph.support.errors import NGraphError
 from ngraph.support.garbage import collection_paused
+from ngraph.support.terminal import printable
 
 
 def ngraph_opt() -> int:
@@ -19,6 +22,10 @@ def ngraph_opt() -> int:
 
 
 def exit_status(command: Callable[[], int]) -> int:
+    if sys.stdout is None:
+        return _fail("standard output is closed")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a letter of a model's names.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = command()
         sys.stdout.flush()
@@ -28,9 +35,11 @@ def exit_status(command: Callable[[], int]) -> int:
         return _fail("there is not enough memory")
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # The reader has all it wants. Python must not try to flush again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
+    except OSError as error:
+        with suppress(OSError):  # Python must not try to flush again at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # A reader that breaks the pipe has all that it wants.
+        return 1 if isinstance(error, BrokenPipeError) else _fail(f"cannot read or write: {error}")
     except Exception as error:
         if os.environ.get("NGRAPH_DEBUG"):
             raise
@@ -39,5 +48,5 @@ def exit_status(command: Callable[[], int]) -> int:
 
 
 def _fail(message: str) -> int:
-    print(f"error: {message}", file=sys.stderr)
+    print(f"error: {printable(message)}", file=sys.stderr)
     return 1

@@ -88,7 +88,10 @@ class NGraphOpt(xDSLOptMain):
     def setup_pipeline(self) -> None:
         """Also tries the target's options, so that a mistake in them is reported before any work."""
         spec = parse_spec(self.args.target)
-        self.available_targets[spec.name]().from_spec(spec)  # type: ignore[call-arg, union-attr]
+        try:
+            self.available_targets[spec.name]().from_spec(spec)  # type: ignore[call-arg, union-attr]
+        except ValueError as error:
+            raise NGraphError(f"-t {self.args.target}: {error}") from None
         super().setup_pipeline()  # type: ignore[no-untyped-call]
         report = self.pipeline.callback
 
@@ -119,13 +122,16 @@ class NGraphOpt(xDSLOptMain):
                 outputs.append(f"error: {error}\n")
         result = f"{SEPARATOR}\n".join(outputs)
         if self.args.output_file in (None, "-"):
-            sys.stdout.write(result)
+            sys.stdout.flush()
+            sys.stdout.buffer.write(result.encode())  # IR is UTF-8, whatever the terminal takes.
         else:
             with replacing(Path(self.args.output_file)) as file:
                 file.write_text(result, encoding="utf-8")
 
     def _chunks(self) -> Iterator[tuple[str, int]]:
         piped = self.args.input_file in (None, "-")
+        if piped and sys.stdin is None:
+            raise ArgumentError("standard input is closed; name a file")
         data = sys.stdin.buffer.read() if piped else read_bytes(Path(self.source))
         if data:  # No text is an empty module.
             refuse_stand_in(data, self.source)

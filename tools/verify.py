@@ -19,6 +19,7 @@ from ngraph.runtime.program import Program
 from ngraph.runtime.signature import describe
 from ngraph.runtime.specializing import tensors
 from ngraph.support.dtypes import U64, kind_of
+from ngraph.support.terminal import printable
 from ngraph.transforms.differentiate import Differentiate
 
 
@@ -29,13 +30,17 @@ def verify(model: Model, comparison: Comparison) -> bool:
     if outcome.device_failure and outcome.reference_failure:
         raise outcome.reference_failure
     for spec, gap in zip(program.outputs, outcome.gaps, strict=False):
-        print(f"{spec.name}: {describe(gap.want.dtype, gap.want.shape)} {_verdict(gap)}")
+        print(f"{printable(spec.name)}: {describe(gap.want.dtype, gap.want.shape)} {_verdict(gap)}")
     if outcome.differs:
-        print(*_difference(program, first_difference(program, outcome, comparison, _announce)), sep="\n")
+        print(
+            printable(
+                "\n".join(_difference(program, first_difference(program, outcome, comparison, _announce)))
+            )
+        )
     if holds_nan := any(map(_nans, outcome.gaps)):
         origin = nan_origin(Interpreter(program.function, program.weights), comparison.inputs, lengths)
         assert origin is not None
-        print(*_birth(program, origin), sep="\n")
+        print(printable("\n".join(_birth(program, origin))))
     return not (outcome.differs or holds_nan)
 
 
@@ -54,7 +59,7 @@ def _program(model: Model, comparison: Comparison) -> tuple[Program, Mapping[str
 
 
 def _announce(count: int, total: int, op: Operation) -> None:
-    print(f"Comparing up to op {count} of {total}: {place(op)}{op.name}", file=sys.stderr)
+    print(f"Comparing up to op {count} of {total}: {printable(place(op))}{op.name}", file=sys.stderr)
 
 
 def _nans(gap: Gap) -> int:

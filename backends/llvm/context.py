@@ -15,10 +15,10 @@ from ngraph.backends.llvm.machine import to_object
 from ngraph.support.cache import fetch, keep
 from ngraph.support.capacity import memory_limit
 from ngraph.support.forks import forks_deferred
+from ngraph.support.settings import MAX_THREADS
 from ngraph.support.targets import CACHE_LINE, Target, find_target
 from ngraph.support.versions import compiler_version
 
-MAX_THREADS = 256
 POOL_BYTES = 256 * (1 + MAX_THREADS)
 SCRATCH_BYTES = 3 * 2**18
 """For each thread, in place of large arrays on its stack, which may be small."""

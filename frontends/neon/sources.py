@@ -19,7 +19,7 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from ngraph.support.errors import NGraphError
-from ngraph.support.files import read_bytes, refuse_stand_in, replacing
+from ngraph.support.files import absolute, read_bytes, refuse_stand_in, replacing
 from ngraph.support.unpacking import read_unpacked
 
 TIMEOUT_SECONDS = 30
@@ -75,7 +75,7 @@ class Source:
                 wanted = "".join(f"\n  {each}, from {self.url}{each}" for each in absent[position:])
                 raise NGraphError(
                     f"{self.title} is not in {path}, and downloading {name} failed: "
-                    f"{getattr(error, 'reason', error)}\nPut these files in {folder.absolute()}:{wanted}"
+                    f"{getattr(error, 'reason', error)}\nPut these files in {absolute(folder)}:{wanted}"
                 ) from None
         files = self.find(path)
         assert files is not None

@@ -44,6 +44,7 @@ from ngraph.frontends.positional.values import Value
 from ngraph.runtime.model import Model
 from ngraph.runtime.signature import Shapes, TensorSpec
 from ngraph.support.errors import ArgumentError, NGraphError
+from ngraph.support.files import absolute
 
 _OTHERS_DOMAINS = ("ai.onnx.", "com.microsoft.")
 
@@ -105,7 +106,7 @@ class _Graph(Importer):
         outputs: Sequence[str] | None,
         lengths: Shapes,
     ) -> None:
-        graph, self._path, self.source = proto.graph, path and path.absolute(), source
+        graph, self._path, self.source = proto.graph, path and absolute(path), source
         if not graph.output and not outputs:
             raise NGraphError(f"{source} is not a whole ONNX model: it has no graph with outputs")
         stored = stored_names(graph)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -37,6 +38,13 @@ class Axis:
         self.named(f"axis_{next(_numbers)}" if name is None else name)
         self._length: Length | None = None
         self.length = length
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """An unnamed axis from another process must differ from those that this one goes on to make."""
+        vars(self).update(state)
+        if number := re.fullmatch(r"axis_(\d{1,8})", self.name):
+            while next(_numbers) < int(number[1]):
+                pass
 
     def named(self, name: str) -> Self:
         """Rename it, and return it."""

@@ -6,7 +6,7 @@ import ctypes
 import re
 from pathlib import Path
 
-from ngraph.backends.llvm.context import MAX_THREADS, written_code
+from ngraph.backends.llvm.context import written_code
 from ngraph.backends.llvm.emitter import emit
 from ngraph.backends.llvm.machine import to_library_object
 from ngraph.dialects.tensor_axes import communicates, prints
@@ -15,13 +15,14 @@ from ngraph.runtime.devices import Options
 from ngraph.runtime.export import javascript, weights
 from ngraph.runtime.export.description import Description, Error
 from ngraph.runtime.export.header import header
-from ngraph.runtime.export.linking import link_library, link_wasm
+from ngraph.runtime.export.linking import library_linker, wasm_linker
 from ngraph.runtime.export.wrappers import SHAPES, shapes_function, wrappers
 from ngraph.runtime.model import Model
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.files import replacing
+from ngraph.support.files import write_together
 from ngraph.support.garbage import collection_paused
 from ngraph.support.progress import begin_step, showing_progress
+from ngraph.support.settings import MAX_THREADS
 from ngraph.support.targets import Target, find_cpu, host_family
 
 __all__ = ["export"]
@@ -69,21 +70,26 @@ def export(model: Model, name: str, folder: Path, options: Options) -> str | Non
         exports = [f"{name}_{function}" for function in _FUNCTIONS]
         exports += [f"{name}_kept", *_FOR_JAVASCRIPT] if target.is_wasm else [f"{name}_create"]
         sources = [emitted.source, runtime, wrappers(described, offsets, emitted.complaints, target.is_wasm)]
-        files = {"o": to_library_object(sources, target, exports), "weights": block.tobytes()}
+        machine_code = to_library_object(sources, target, exports)
     if target.is_wasm:
         texts = {"mjs": javascript.module(described, len(block)), "d.mts": javascript.declarations(described)}
     else:
         texts = {"h": header(described, family)}
+    code, linked = folder / f"{name}.o", folder / (f"{name}.wasm" if target.is_wasm else f"lib{name}.so")
+    written = {folder / f"{name}.{suffix}": text.encode() for suffix, text in texts.items()}
+    written |= {code: machine_code, folder / f"{name}.weights": block.tobytes()}
+    linker = wasm_linker(exports) if target.is_wasm else library_linker(linked.name, target)
+    if linker.is_there:
+        written[linked] = linker.link(machine_code, code.name, linked.name)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise NGraphError(f"cannot make the folder {folder}: {error.strerror or error}") from None
-    for suffix, content in (*files.items(), *((suffix, text.encode()) for suffix, text in texts.items())):
-        with replacing(folder / f"{name}.{suffix}") as temporary:
-            temporary.write_bytes(content)
-    if target.is_wasm:
-        return link_wasm(folder / f"{name}.o", folder / f"{name}.wasm", exports)
-    return link_library(folder / f"{name}.o", folder / f"lib{name}.so", target)
+    write_together(written)
+    if linker.is_there:
+        return None
+    linked.unlink(missing_ok=True)  # It would not fit the new weights.
+    return linker.advice(code, linked)
 
 
 def _is_taken(name: str) -> bool:

@@ -7,46 +7,67 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from ngraph.runtime.export.javascript import LIBM
 from ngraph.support.errors import NGraphError
-from ngraph.support.files import replacing
 from ngraph.support.targets import Target
 
 STACK_BYTES = 2**20
 
 
-def link_library(code: Path, library: Path, target: Target) -> str | None:
-    """Gives what to do, if there is no linker."""
+@dataclass(frozen=True)
+class Linker:
+    program: Sequence[str]
+    flags: Sequence[str]
+    imports: Collection[str] = ()
+    """What a WebAssembly module may leave to JavaScript."""
+
+    @property
+    def is_there(self) -> bool:
+        return shutil.which(self.program[0]) is not None
+
+    def link(self, code: bytes, code_name: str, result_name: str) -> bytes:
+        """In a folder of its own, so that a failure leaves an earlier export whole."""
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                source, result, imports = (Path(folder, name) for name in (code_name, result_name, "imports"))
+                source.write_bytes(code)
+                imports.write_text("\n".join(self.imports))
+                words = self._command(source, result, f"--allow-undefined-file={imports}")
+                done = subprocess.run(words, capture_output=True, text=True, errors="replace")
+                if not done.returncode:
+                    return result.read_bytes()
+                cause = done.stderr.strip()
+        except OSError as error:
+            cause = str(error)
+        raise NGraphError(
+            f"linking with {shlex.join(self.program)} failed, so nothing is written\n{cause}".strip()
+        )
+
+    def advice(self, code: Path, result: Path) -> str:
+        command = shlex.join(self._command(code, result, "--allow-undefined"))
+        return f"{code} is written, but there is no {self.program[0]} here. Link it with:\n  {command}"
+
+    def _command(self, code: Path, result: Path, for_imports: str) -> list[str]:
+        return [*self.program, str(code), *self.flags, *[for_imports] * bool(self.imports), "-o", str(result)]
+
+
+def library_linker(library_name: str, target: Target) -> Linker:
     machine = target.triple.partition("-")[0]
-    native = ["cc", "gcc", "clang"] if platform.machine() == machine else []
-    linkers = [os.environ["CC"]] if "CC" in os.environ else [*native, f"{machine}-linux-gnu-gcc"]
-    flags = ["-shared", f"-Wl,-z,defs,-z,noexecstack,-soname,{library.name}", "-lm", "-pthread"]
-    return _link(linkers, code, flags, library)
+    if "CC" in os.environ:
+        try:
+            program = shlex.split(os.environ["CC"])
+        except ValueError as error:
+            raise NGraphError(f"CC must be a command, but is {os.environ['CC']!r}: {error}") from None
+    else:
+        names = [*["cc", "gcc", "clang"] * (platform.machine() == machine), f"{machine}-linux-gnu-gcc"]
+        program = [next(filter(shutil.which, names), names[0])]
+    flags = ["-shared", f"-Wl,-z,defs,-z,noexecstack,-soname,{library_name}", "-lm", "-pthread"]
+    return Linker(program or ["cc"], flags)
 
 
-def link_wasm(code: Path, module: Path, exports: Collection[str]) -> str | None:
+def wasm_linker(exports: Collection[str]) -> Linker:
     flags = ["--no-entry", "--stack-first", "-z", f"stack-size={STACK_BYTES}", "--max-memory=4294967296"]
-    flags += [f"--export={name}" for name in exports]
-    with tempfile.NamedTemporaryFile("w") as imports:
-        print(*LIBM, sep="\n", file=imports, flush=True)
-        is_there = shutil.which("wasm-ld")
-        flags.append(f"--allow-undefined-file={imports.name}" if is_there else "--allow-undefined")
-        return _link(["wasm-ld"], code, flags, module)
-
-
-def _link(linkers: Sequence[str], code: Path, flags: Sequence[str], result: Path) -> str | None:
-    commands = [words for words in map(shlex.split, linkers) if words] or [["cc"]]
-    if (linker := next((words for words in commands if shutil.which(words[0])), None)) is None:
-        result.unlink(missing_ok=True)  # It would not fit the new weights.
-        command = shlex.join([*commands[0], str(code), *flags, "-o", str(result)])
-        return f"{code} is written, but there is no {commands[0][0]} here. Link it with:\n  {command}"
-    with replacing(result) as temporary:
-        command = shlex.join(words := [*linker, str(code.absolute()), *flags, "-o", str(temporary)])
-        done = subprocess.run(words, capture_output=True, text=True, errors="replace")
-        if done.returncode:
-            raise NGraphError(
-                f"{code} is written, but linking it failed:\n  {command}\n{done.stderr.strip()}"
-            )
-    return None
+    return Linker(["wasm-ld"], [*flags, *(f"--export={name}" for name in exports)], LIBM)

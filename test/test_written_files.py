@@ -1,0 +1,160 @@
+"""Writing a file loses nothing: not its permissions, its neighbours, nor what was there if it fails."""
+
+import os
+import stat
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import safetensors.numpy
+from onnx_models import model, node
+
+import ngraph as ng
+from ngraph.support.dtypes import BF16
+from ngraph.support.files import write_text
+from ngraph.tools import cli
+
+X = np.ones(999, np.float32)
+MLP = Path(__file__).with_name("fixtures") / "mlp_v1.mlir"
+
+
+@pytest.fixture(autouse=True)
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def shifting(by, operator="Add"):
+    return model([node(operator, "x w")], {"x": X}, {"w": X * by})
+
+
+def result(path):
+    return ng.compile(path, device="reference")(X)[0][0]
+
+
+def contents(folder="."):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_a_private_file_stays_private():
+    (path := Path("net.ngraph")).touch(0o600)
+    ng.load(shifting(1)).save(path)
+    assert (stat.S_IMODE(path.stat().st_mode), result(path)) == (0o600, 2)
+
+
+def test_a_pipe_is_written_to_and_not_replaced():
+    os.mkfifo(pipe := Path("pipe"))
+    threading.Thread(target=write_text, args=(pipe, "text"), daemon=True).start()
+    assert (pipe.read_text(), pipe.is_fifo()) == ("text", True)
+
+
+def test_an_open_descriptor_keeps_what_it_has():
+    with open("log", "a") as log:
+        print("first", file=log, flush=True)
+        write_text(f"/dev/fd/{log.fileno()}", "second")
+    assert Path("log").read_text() == "first\nsecond"
+
+
+@pytest.mark.parametrize("has_own_weights", [False, True])
+def test_text_saved_through_a_link_finds_its_weights_by_either_name(has_own_weights):
+    os.mkdir("v1")
+    ng.load(shifting(1)).save("v1/net.mlir")
+    os.symlink("v1/net.mlir", "latest.mlir")
+    if has_own_weights:
+        os.link("v1/net.safetensors", "latest.safetensors")
+    ng.load(shifting(5, "Sub")).save("latest.mlir")
+    assert result("latest.mlir") == result("v1/net.mlir") == -4
+
+
+def test_another_programs_weights_are_not_replaced():
+    safetensors.numpy.save_file({"precious": X}, "model.safetensors")
+    before = contents()
+    with pytest.raises(ng.NGraphError, match=r"would replace model\.safetensors"):
+        ng.load(shifting(1)).save("model.mlir")
+    assert contents() == before
+
+
+def test_our_own_weights_are_replaced_though_their_text_is_gone():
+    for by in (1, 2):
+        Path("net.mlir").unlink(missing_ok=True)
+        ng.load(shifting(by)).save("net.mlir")
+    assert result("net.mlir") == 3
+
+
+def test_text_that_cannot_be_written_leaves_the_weights():
+    os.mkdir("net.mlir")
+    Path("net.safetensors").write_text("old")
+    with pytest.raises(ng.NGraphError, match="Is a directory"):
+        ng.load(shifting(1)).save("net.mlir")
+    assert contents() == {Path("net.safetensors"): b"old"}
+
+
+def test_a_loop_of_links_and_a_lost_working_directory():
+    os.symlink("loop.ngraph", "loop.ngraph")
+    onnx.save(shifting(1), "net.onnx")
+    loaded = ng.load("net.onnx")
+    with pytest.raises(ng.NGraphError, match="symbolic links"):
+        loaded.save("loop.ngraph")
+    os.mkdir("gone")
+    os.chdir("gone")
+    os.rmdir("../gone")
+    with pytest.raises(ng.NGraphError, match="cannot write"):
+        loaded.save("net.ngraph")
+    with pytest.raises(ng.NGraphError, match="working directory is gone"):
+        ng.load("../net.onnx")
+
+
+def test_a_path_that_looks_like_ir():
+    ng.load(shifting(1)).save("func.func.mlir")
+    assert result("func.func.mlir") == 2
+
+
+@pytest.mark.parametrize(
+    ("linker", "message"), [("false", "nothing is written"), ('"', "CC must be a command")]
+)
+def test_a_failed_export_leaves_the_last_one(monkeypatch, capsys, linker, message):
+    onnx.save(shifting(1), "net.onnx")
+    for name in ("net.weights", "net.h", "libnet.so"):
+        Path(name).write_text("old")
+    before = contents()
+    monkeypatch.setenv("CC", linker)
+    assert cli.main(["export", "net.onnx", "-o", "."]) == 1
+    assert message in capsys.readouterr().err
+    assert contents() == before
+
+
+def test_results_are_not_written_over_the_model(capsys):
+    onnx.save(shifting(1), "net.onnx")
+    assert cli.main(["run", "net.onnx", "-o", "./net.onnx"]) == 1
+    assert "is the model" in capsys.readouterr().err
+    assert result("net.onnx") == 2
+
+
+def test_results_of_any_name_and_type_can_be_read_back(capsys):
+    proto = model([node("Cast", "x", to=onnx.TensorProto.BFLOAT16)], {"x": X})
+    proto.graph.node[0].output[0] = proto.graph.output[0].name = "y\0\x1b[2J"
+    onnx.save(proto, "net.onnx")
+    np.save("x.npy", X / 3)
+    assert cli.main(["run", "net.onnx", "--input", "x=x.npy", "-o", "out.npz"]) == 0
+    name = r"y\x00\x1b[2J"
+    assert capsys.readouterr().out.startswith(name)
+    with np.load("out.npz") as saved:
+        np.testing.assert_array_equal(saved[name], (X / 3).astype(BF16).astype(np.float32), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [
+        ('"$1" >/dev/full', "No space left"),
+        ('"$1" >&-', "standard output is closed"),
+        ("<&-", "standard input is closed"),
+    ],
+)
+def test_a_stream_that_cannot_be_used_is_no_bug(rest, message):
+    command = ["sh", "-c", f'"$0" {rest}', Path(sys.executable).with_name("ngraph-opt"), MLP]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert message in done.stderr
