@@ -89,7 +89,7 @@ class _Folding:
                 return along - parts.keys() | {op.axis.data}, lambda s: build.merge(
                     build.broadcast(s, type_of(s).lengths | parts), op.parts.data, op.axis.data
                 )
-            case axes.PadOp() if op.fill.data.array(op.type.dtype) != 0:
+            case axes.PadOp() if not op.adds_zeros:
                 return None
         return (along, lambda s: s) if along <= set(op.source.names) - op.moved().keys() else None
 

@@ -34,7 +34,7 @@ def _is_sum(op: object) -> bool:
 def _is_linear(op: axes.AxesOp) -> bool:
     """Whether the sum of its results is its result for the sums of its operands."""
     if isinstance(op, axes.PadOp):
-        return not op.fill.data.array(op.type.dtype)
+        return op.adds_zeros
     return _is_sum(op) or isinstance(op, axes.ViewOp | axes.ConcatOp)
 
 

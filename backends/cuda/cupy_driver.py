@@ -11,7 +11,6 @@ from ngraph.backends.cuda.driver import DeviceArray, Kernel
 from ngraph.backends.cuda.nvrtc import INSTALL, cubin_file
 from ngraph.support.dtypes import Array, DType
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.targets import WIDEST_ACCESS
 
 OLDEST = 80
 """The compute capability that brought bf16, tf32 and a maximum that keeps NaN."""
@@ -95,13 +94,6 @@ class CupyDriver:
         if place[1] != self._id:
             raise ArgumentError(f"it is on GPU {place[1]}, and the model on GPU {self._id}")
         return value if isinstance(value, self._cupy.ndarray) else self._cupy.from_dlpack(value)
-
-    def dense(self, array: DeviceArray) -> DeviceArray:
-        return (
-            array
-            if array.flags.c_contiguous and self.address(array) % WIDEST_ACCESS == 0
-            else array.copy("C")
-        )
 
     def address(self, array: DeviceArray) -> int:
         return int(array.data.ptr)

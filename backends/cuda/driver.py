@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeAlias
 
 from ngraph.support.dtypes import Array, DType
+from ngraph.support.targets import WIDEST_ACCESS
 
 MAX_BLOCKS = 2**31 - 1
 MAX_ARGUMENTS = 32_764 // 8
@@ -33,9 +34,6 @@ class Driver(Protocol):
     def adopt(self, value: object) -> DeviceArray | None:
         """A caller's array without a copy, if it is on a GPU."""
 
-    def dense(self, array: DeviceArray) -> DeviceArray:
-        """The same, or a copy if it is not row-major from a multiple of 16 bytes."""
-
     def address(self, array: DeviceArray) -> int: ...
 
     def write(self, address: int, values: Array) -> None: ...
@@ -46,3 +44,9 @@ class Driver(Protocol):
         """A graph of the launches that a function makes. They run only when the graph is called."""
 
     def finish(self) -> None: ...
+
+
+def dense(array: DeviceArray, driver: Driver) -> DeviceArray:
+    """The same, or a copy if it is not row-major from a multiple of 16 bytes."""
+    is_dense = array.flags.c_contiguous and driver.address(array) % WIDEST_ACCESS == 0
+    return array if is_dense else array.copy("C")

@@ -26,7 +26,7 @@ from ngraph.support.capacity import require_memory
 from ngraph.support.dtypes import Array, DType
 from ngraph.support.errors import NGraphError
 from ngraph.support.settings import emulator_options
-from ngraph.support.targets import MAX_BLOCK_THREADS, WARP, WIDEST_ACCESS
+from ngraph.support.targets import MAX_BLOCK_THREADS, WARP
 
 FLAGS = ("-std=c++17", "-shared", "-fPIC", "-w", "-ffp-contract=off", "-fno-strict-aliasing")
 SANITIZING = (
@@ -92,13 +92,6 @@ class Emulator:
 
     def adopt(self, value: object) -> Array | None:
         return value if isinstance(value, EmulatedArray) else None
-
-    def dense(self, array: Array) -> Array:
-        return (
-            array
-            if array.flags.c_contiguous and self.address(array) % WIDEST_ACCESS == 0
-            else array.copy("C")
-        )
 
     def address(self, array: Array) -> int:
         assert isinstance(array, EmulatedArray), "a GPU cannot reach the host's memory"

@@ -252,6 +252,10 @@ class PadOp(ViewOp):
     assembly_format = tensor_syntax("%x `along` $along `by` ` ` `(` $before `,` $after `)` `with` $fill")
     ONLY_MOVES: ClassVar[bool] = False
 
+    @property
+    def adds_zeros(self) -> bool:
+        return not self.fill.data.array(self.type.dtype)
+
     def infer(self) -> TensorType:
         check_axes([self.along.data], self.source)
         if misfit := self.fill.data.misfit(self.source.dtype, scalar=True):

@@ -20,7 +20,7 @@ except ImportError:
 
 GraphDef, MetaGraphDef = graph_pb2.GraphDef, meta_graph_pb2.MetaGraphDef
 
-MAX_ELEMENTS = 2**48
+MAX_DECLARED_ELEMENTS = 2**48
 _REFERENCE = 100
 """Added to a type, it gives that of a TensorFlow 1 variable."""
 _TYPES = {
@@ -75,7 +75,7 @@ def repeated_bytes(proto: Any) -> int:
 def read_tensor(proto: Any) -> Array:
     dtype, lengths = element_type(proto.dtype), read_shape(proto.tensor_shape)
     shape = [n for n in lengths or () if n is not None]
-    if shape != lengths or math.prod(filter(None, shape)) >= MAX_ELEMENTS:
+    if shape != lengths or math.prod(filter(None, shape)) >= MAX_DECLARED_ELEMENTS:
         raise Invalid(f"a tensor needs known lengths, and under 2**48 elements, but its shape is {lengths}")
     size, field = math.prod(shape), _TYPES[type_name(proto.dtype)][1]
     # Its numbers would otherwise be taken for absent, and so for zeros.

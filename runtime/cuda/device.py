@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from ngraph.backends.cuda.driver import DeviceArray, Driver
+from ngraph.backends.cuda.driver import DeviceArray, Driver, dense
 from ngraph.dialects import kernels
 from ngraph.dialects.functions import entries
 from ngraph.dialects.text import to_text
@@ -129,7 +129,7 @@ class CudaRunner:
         shapes, arena_bytes = self._sizes.at(values)
         stays = not all(type(x) is np.ndarray for x in inputs)
         with self._lock, driver.active(), ExitStack() as rest:
-            inputs = [x if type(x) is np.ndarray else driver.dense(x) for x in inputs]
+            inputs = [x if type(x) is np.ndarray else dense(x, driver) for x in inputs]
             outputs = list(map(driver.empty if stays else np.empty, shapes, self._sizes.dtypes))
             places = [
                 self._room.reserve(position, x.nbytes) if type(x) is np.ndarray else driver.address(x)

@@ -31,7 +31,7 @@ def placement_of(op: Operation) -> Placement | None:
 def _is_linear(op: Operation) -> bool:
     """Whether it can take the terms of a sum, and give terms. They may grow only to save a sum a step."""
     if isinstance(op, axes.PadOp):
-        return isinstance(op.parent_op(), axes.ScanOp) and not op.fill.data.array(op.type.dtype)
+        return isinstance(op.parent_op(), axes.ScanOp) and op.adds_zeros
     if isinstance(op, axes.ElementwiseOp):
         return op.function == "add" and all(set(x.names) == set(op.type.names) for x in op.input_types)
     return isinstance(op, axes.ReorderOp | axes.RenameOp | axes.SplitOp | axes.MergeOp | axes.SliceOp)
