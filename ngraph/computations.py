@@ -22,6 +22,7 @@ from ngraph.runtime.devices import Stats
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.program import Program
 from ngraph.runtime.snapshots import snapshot
+from ngraph.support.capacity import allocating
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import NGraphError
 from ngraph.support.forks import forks_deferred
@@ -176,7 +177,7 @@ class Compiled:
         transformer, program = self._transformer, self._program
         if transformer._is_closed:
             raise mistake("this computation's transformer is closed, and its state is gone")
-        with forks_deferred(), transformer._lock:
+        with forks_deferred(), transformer._lock, allocating(0, f"to write {path}"):
             if self._is_random and transformer._seed is not Seed.current:
                 transformer._reseed()  # As the next call would.
             values = list(map(transformer._device.read, program.state))  # Every rank gives its part.

@@ -76,6 +76,11 @@ def _read(source: Any, names: list[str] | None, lengths: Shapes) -> model.Model:
             from ngraph.frontends.keras.importer import load_keras
 
             return load_keras(path, str(path), names, lengths)
+        if os.path.isdir(path):
+            raise NGraphError(
+                f"{path} is a folder, with neither a SavedModel's saved_model.pb nor a Keras model's "
+                "model.weights.h5; name the model's file"
+            )
         return load_file(path, names, lengths)
     if isinstance(source, str):
         return model.Model(load_text(source.removeprefix("\ufeff"), None, names, lengths))

@@ -141,18 +141,17 @@ class Transformer:
     def get_tensor_view_value(self, op: Op) -> Array:
         """A copy of an op's present value."""
         if isinstance(op, Tensor) and op._is_kept and not self._is_closed:
-            with forks_deferred(), self._lock:
+            with forks_deferred(), self._lock, allocating(0, f"to copy {op._described()}", mistake):
                 return self._device.read(self._memory_of(op))
         value: Array = self.computation(op)()
         return value
 
     def close(self) -> None:
         """Free the variables. Its computations cannot be called afterwards."""
-        with forks_deferred(), self._lock:
-            self._is_closed = True
-            self._memory.clear()
-            for compiled in list(self._compiled):
-                compiled._release()
+        self._is_closed = True  # Without the lock, which another thread's call may hold for long.
+        self._memory.clear()
+        for compiled in list(self._compiled):
+            compiled._release()
 
     def __reduce__(self) -> NoReturn:
         raise mistake(

@@ -37,6 +37,10 @@ def save_text(program: Program, path: Path) -> None:
         dense = {key: np.require(weight, requirements="C") for key, weight in program.weights.items()}
         # Through a link, the text must find the new weights by either of its names.
         by_link, by_target = _weights_files(path)
+        if (
+            not os.path.realpath(absolute(path)).lower().endswith(".mlir")
+        ):  # net.v1 and net.v2 must not share them.
+            by_target = by_link
         places = [by_target, *[by_link] * os.path.exists(by_link)]
         if os.path.exists(by_target) and not os.path.exists(path) and not _is_ours(by_target):
             raise NGraphError(

@@ -11,7 +11,8 @@ from ngraph.support.errors import ArgumentError
 
 def flag(value: Any, what: str, error: Callable[[str], Exception] = ArgumentError) -> bool:
     """Python would take "no", or an argument that has slipped a place, for True."""
-    if value is None or (isinstance(value, numbers.Integral | np.bool_) and value in (0, 1)):
+    plain = value[()] if isinstance(value, np.ndarray) else value
+    if plain is None or (isinstance(plain, numbers.Integral | np.bool_) and plain in (0, 1)):
         return bool(value)
     raise error(f"{what} must be True or False, not {value!r}")
 

@@ -29,7 +29,9 @@ def require_memory(size: int, hint: str = "") -> None:
 
 
 def shortage(purpose: str, error: MemoryError) -> NGraphError:
-    return NGraphError(f"there is not enough memory {purpose}" + (f": {error}" if str(error) else ""))
+    return NGraphError(
+        f"there is not enough memory {purpose.rstrip(',')}" + (f": {error}" if str(error) else "")
+    )
 
 
 @contextmanager

@@ -107,6 +107,15 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
+@contextmanager
+def looking_in(path: Path) -> Iterator[None]:
+    """Even asking whether a file is there fails in a folder that may not be read."""
+    try:
+        yield
+    except OSError as error:
+        raise NGraphError(f"cannot read {error.filename or path}: {error.strerror or error}") from None
+
+
 def read_bytes(path: Path) -> bytes:
     try:
         # Opening a pipe would wait for ever if nothing writes to it.

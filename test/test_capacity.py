@@ -56,7 +56,7 @@ def test_a_size_that_the_call_measures_is_held_to_the_limit(small_machine):
 
 def test_a_huge_variable_is_refused_by_name(small_machine, transformer):
     table = ng.variable([ng.make_axis(10**4), ng.make_axis(10**4)], initial_value=1).named("table")
-    with pytest.raises(ng.NGraphError, match=r"'table'.* 400 MB is needed"):
+    with pytest.raises(ng.NGraphError, match=r"^\S*test_capacity.py:.*'table'.* 400 MB is needed"):
         transformer.computation(ng.sum(table))
 
 

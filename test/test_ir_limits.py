@@ -118,3 +118,23 @@ def test_a_limit_that_is_met_in_a_pass_has_a_place():
     padded = ng.tanh(ng.pad(x, [(0, 1)] * 12 + [0] * 18))
     with pytest.raises(ng.NGraphError, match=r"test_ir_limits.py:\d+: .* more than 2048 terms"):
         ng.transformers.make_transformer().computation(padded, x)
+
+
+def test_a_graph_has_the_limits_that_text_has():
+    def nested(depth):
+        return ng.cond(x > 0, lambda: nested(depth - 1), lambda: x) + 1 if depth else x
+
+    x = ng.placeholder(())
+    assert ng.transformers.make_transformer_factory("reference")().computation(nested(64), x)(1) == 65
+    with refused("nest at most 64 deep"):
+        nested(65)
+    with refused("at most 32 axes, but this placeholder has 33"):
+        ng.placeholder([ng.make_axis(1) for _ in range(33)])
+
+
+def test_argmax_of_a_free_axis_that_turns_out_empty(transformer):
+    x = ng.placeholder(ng.make_axis(None, "K"))
+    position = transformer.computation(ng.argmax(x), x)
+    assert position([1, 3, 2]) == 1
+    with refused("argmax: axis 'K' has no elements"):
+        position([])

@@ -11,6 +11,7 @@ import pytest
 from test_keras import BIAS, DENSE, KERNEL, X, archive, functional, h5, layer, load, predict
 
 import ngraph as ng
+from ngraph.frontends.keras.hdf5 import read_store
 
 LAYERS = [{"class_name": "InputLayer", "config": {"batch_shape": [None, 3]}}, layer("Dense", "d")]
 del LAYERS[1]["inbound_nodes"]
@@ -100,6 +101,15 @@ def test_weights_may_look_like_a_damaged_string(chunks):
     data = having(add)
     assert b"\xff" * 4 + string_reference(data) in data
     np.testing.assert_allclose(predict(load(data)), X @ KERNEL + BIAS, rtol=1e-5)
+
+
+def test_a_heap_may_look_like_a_reference_to_itself(tmp_path):
+    """In a file on disk the first lies at 2048, which a zero and the start of entry 8 spell."""
+    with h5py.File(path := tmp_path / "names.h5", "w") as file:
+        file.attrs.update({str(number): "my/bias" for number in range(20)})
+    data = path.read_bytes()
+    assert data.index(b"GCOL") == 2048
+    assert len(read_store(data, len(data), "").groups[""]) == 20
 
 
 def huge_member():

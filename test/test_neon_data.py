@@ -235,6 +235,17 @@ def test_text_by_characters_and_by_words(tmp_path, files):
     }
 
 
+def test_paths_as_people_give_them(tmp_path):
+    for name in ("PTB.TRAIN.TXT", "ptb.valid.txt"):
+        (tmp_path / name).write_text("a b\n")
+    assert PTB(tmp_path, use_words=True).vocab == ["<eos>", "a", "b"]
+    with pytest.raises(ng.NGraphError, match="give their folder"):
+        PTB(tmp_path / "ptb.valid.txt").load_data()
+    with pytest.raises(ng.NGraphError, match="name too long"):
+        PTB(tmp_path / ("n" * 300)).load_data()
+    assert PTB("~nobody-at-all/data").path == Path("~nobody-at-all/data")
+
+
 def test_no_other_text_stands_in_for_the_test_part(tmp_path):
     write(tmp_path, FILES[PTB])
     (tmp_path / "ptb.test.txt").unlink()

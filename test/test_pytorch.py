@@ -109,8 +109,10 @@ def test_files_from_both_exporters(tmp_path, make, free, shapes, dynamo):
         lambda x: x * 2 if x.shape[1] > 4 else x * 3,
         lambda x: x / len(x),
         lambda x: x.squeeze().sum(0),
+        lambda x: x.squeeze(0).sum(0),
+        lambda x: x.squeeze((0, 1)).sum(0),
     ],
-    ids=["batch of 1", "threshold", "len", "squeeze"],
+    ids=["batch of 1", "threshold", "len", "squeeze", "squeeze one", "squeeze two"],
 )
 def test_a_module_that_looks_at_a_length_is_exported_again(function):
     executable = ng.compile(module := Function(function), example_inputs=torch.zeros(1, 6))

@@ -69,6 +69,13 @@ def test_text_saved_through_a_link_finds_its_weights_by_either_name(has_own_weig
     assert result("latest.mlir") == result("v1/net.mlir") == -4
 
 
+def test_links_to_texts_of_one_stem_keep_their_weights_apart():
+    for by in (1, 2):
+        os.symlink(f"net.v{by}", f"{by}.mlir")
+        ng.load(shifting(by)).save(f"{by}.mlir")
+    assert [result("1.mlir"), result("2.mlir")] == [2, 3]
+
+
 def test_another_programs_weights_are_not_replaced():
     safetensors.numpy.save_file({"precious": X}, "model.safetensors")
     before = contents()

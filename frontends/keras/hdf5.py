@@ -19,6 +19,8 @@ from ngraph.support.unpacking import check_unpacked
 _HEAP = re.compile(rb"GCOL\x01\0\0\0")
 _HEAP_ENTRY = struct.Struct("<H6xQ")
 """An index and a size. The heap's own header has its size in the same place."""
+_REFERENCE = struct.Struct("<IQI")
+"""To a string: its size, its heap's address and its index."""
 
 
 @dataclass
@@ -42,11 +44,10 @@ def _text(value: Any) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
-def _heaps(data: bytes) -> Iterator[int]:
-    """Where strings are kept. libhdf5 would never get past an entry that takes no room."""
+def _strings(data: bytes) -> Iterator[tuple[int, int, int]]:
+    """Each one's size, heap and index. libhdf5 would never get past an entry that takes no room."""
     at = 0
     while heap := _HEAP.search(data, at):
-        yield heap.start()
         end = heap.start() + _HEAP_ENTRY.unpack_from(data, heap.start())[1]
         at = heap.start() + _HEAP_ENTRY.size
         while at + _HEAP_ENTRY.size <= end:
@@ -54,26 +55,30 @@ def _heaps(data: bytes) -> Iterator[int]:
             room = _HEAP_ENTRY.size + size + -size % 8 if index else size  # Entry 0 is the free space.
             if not 0 < room <= end - at:
                 raise ValueError(f"a string at byte {at} has a wrong size")
+            if index:
+                yield size, heap.start(), index
             at += room
 
 
-def _check_strings(data: bytes, heaps: Collection[int], datasets: Iterable[Any]) -> None:
-    """A string is a length and a heap's address. libhdf5 takes that much memory before it looks there."""
-    skipped: list[tuple[int, int]] = []  # Weights may look like anything.
-    for item in (item for item in datasets if item.dtype.kind != "O"):
-        if offset := item.id.get_offset():
-            skipped.append((offset, item.id.get_storage_size()))
-        elif item.chunks:
-            item.id.chunk_iter(lambda chunk: skipped.append((chunk.byte_offset, chunk.size)))
-    addresses, start = re.compile(b"|".join(re.escape(at.to_bytes(8, "little")) for at in heaps)), 4
-    for end, size in [*sorted(skipped), (len(data), 0)] if heaps else ():
-        for found in addresses.finditer(data, start, end):
-            length, index = (
-                int.from_bytes(data[at : at + 4], "little") for at in (found.start() - 4, found.end())
-            )
-            if length > len(data) and 0 < index < 2**16:
-                raise ValueError(f"a string at byte {found.start() - 4} is longer than the file")
+def _check_references(
+    data: bytes, strings: Collection[tuple[int, int, int]], datasets: Iterable[Any]
+) -> None:
+    """libhdf5 takes as much memory as a reference says before it looks at the string.
+
+    References are found by their bytes, which other things may share. So one counts as damaged only if
+    its string has no sound one.
+    """
+    numbers = (item.id for item in datasets if item.dtype.kind != "O" and item.id.get_offset())
+    skipped = sorted((stored.get_offset(), stored.get_storage_size()) for stored in numbers)
+    heaps = b"|".join({re.escape(heap.to_bytes(8, "little")) for _, heap, _ in strings})
+    pattern, start, found = re.compile(b"(?=" + heaps + b")"), 4, set()
+    for end, size in [*skipped, (len(data), 0)] if strings else ():
+        starts = (match.start() - 4 for match in pattern.finditer(data, start, min(end, len(data) - 4)))
+        found |= {_REFERENCE.unpack_from(data, at) for at in starts}
         start = end + size
+    lost = {(heap, index) for _, heap, index in set(strings) - found}
+    if any(size > len(data) and (heap, index) in lost for size, heap, index in found):
+        raise ValueError("it says that a string is longer than the file")
 
 
 def read_store(data: bytes, packed: int, source: str) -> Store:
@@ -86,7 +91,7 @@ def read_store(data: bytes, packed: int, source: str) -> Store:
     def refuse(path: str, what: str) -> NGraphError:
         return NGraphError(f"{source}: '{path}' is {what}, which a model file may not have")
 
-    heaps, links = list(_heaps(data)), dict[str, Any]()
+    strings, links = list(_strings(data)), dict[str, Any]()
     with h5py.File(io.BytesIO(data), "r") as file:
         file.visititems_links(links.__setitem__)  # It follows only hard links.
         groups, datasets = {"": file}, {}
@@ -103,7 +108,7 @@ def read_store(data: bytes, packed: int, source: str) -> Store:
                 raise refuse(path, "a virtual dataset" if item.is_virtual else "stored in another file")
             else:
                 datasets[path] = item
-        _check_strings(data, heaps, datasets.values())
+        _check_references(data, strings, datasets.values())
         groups, datasets = (
             {path: item for path, item in items.items() if not path.startswith("optimizer")}
             for items in (groups, datasets)

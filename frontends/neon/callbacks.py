@@ -24,7 +24,7 @@ from ngraph.graph.places import mistake
 from ngraph.runtime.mpi.job import is_first_rank
 from ngraph.support.arguments import is_among
 from ngraph.support.errors import NGraphError
-from ngraph.support.files import checked_path, read_bytes, replacing
+from ngraph.support.files import checked_path, looking_in, read_bytes, replacing
 from ngraph.transformers import Transformer
 
 Filename: TypeAlias = str | PathLike[str]
@@ -132,9 +132,8 @@ class MetricsLog(Callback):
     @staticmethod
     def _line(row: dict[str, Any]) -> str:
         """JSON has no NaN or infinity."""
-        return (
-            json.dumps({k: v if v is not None and math.isfinite(v) else None for k, v in row.items()}) + "\n"
-        )
+        kept = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()}
+        return json.dumps(kept) + "\n"
 
     def _write(self, text: str, mode: str) -> None:
         try:
@@ -214,9 +213,7 @@ class Checkpoint(Periodic):
     def start(self, dataset: Any) -> None:
         super().start(dataset)
         self._state = State(self._transformer, self._computation, dataset)
-        has_folder, has_file = self._transformer._from_first_rank(
-            "looks for a checkpoint", lambda: (self._path.parent.is_dir(), self._path.exists())
-        )
+        has_folder, has_file = self._transformer._from_first_rank("looks for a checkpoint", self._look)
         if not has_folder:
             raise mistake(f"cannot write {self._path}; make the folder {self._path.parent} first")
         tally = self._join(Tally())
@@ -226,6 +223,10 @@ class Checkpoint(Periodic):
         elif tally.is_cut_short and dataset.position < len(dataset):
             dataset._stay()  # There is nothing to go back to.
         tally.loops[self._path] += 1
+
+    def _look(self) -> tuple[bool, bool]:
+        with looking_in(self._path):
+            return self._path.parent.is_dir(), self._path.exists()
 
     def _resume(self, dataset: BatchIterator, tally: Tally) -> None:
         stored = self._state.read(self._path)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import struct
 from functools import cached_property
 from os import PathLike
@@ -16,7 +17,7 @@ from ngraph.frontends.neon.sources import File, Source
 from ngraph.graph.checks import flag
 from ngraph.support.dtypes import I32, U8, Array
 from ngraph.support.errors import NGraphError
-from ngraph.support.files import checked_path
+from ngraph.support.files import checked_path, looking_in
 
 Examples: TypeAlias = dict[str, dict[str, Any]]
 CLASSES = 10
@@ -27,10 +28,11 @@ class Dataset:
 
     def __init__(self, path: str | PathLike[str]) -> None:
         """`path` is the dataset's folder or that folder's parent. What is absent is downloaded to it."""
-        self.path = checked_path(path).expanduser()
+        self.path = Path(os.path.expanduser(checked_path(path)))
 
     def _files(self) -> dict[str, File]:
-        return self._source.find(self.path) or self._download()
+        with looking_in(self.path):
+            return self._source.find(self.path) or self._download()
 
     def _download(self) -> dict[str, File]:
         return self._source.download(self.path)

@@ -51,7 +51,7 @@ def _column(key: str, entry: Any) -> tuple[Array, list[str]]:
 
 def _placeholder_type(array: Array) -> DType:
     """Float32, so that arithmetic on pixels neither wraps nor widens, unless that would round integers."""
-    if array.dtype.kind in "iu" and max(-int(array.min()), int(array.max())) > EXACT_IN_F32:
+    if array.dtype.kind in "iu" and max(-int(array.min(initial=0)), int(array.max(initial=0))) > EXACT_IN_F32:
         return array.dtype
     return F32
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from copy import copy
 from typing import Any, TypeAlias
 
@@ -135,7 +135,10 @@ def loop_eval(dataset: Iterable[Batch], computation: Step) -> dict[str, float]:
 
 def means(outputs: Mapping[str, Any]) -> dict[str, float]:
     """Of those that have a value, as an assignment has not."""
-    arrays = {key: np.asarray(value) for key, value in outputs.items()}
+    arrays = {}
+    for key, value in outputs.items():
+        with suppress(ValueError):  # Nor has a ragged list, which a callback may have added.
+            arrays[key] = np.asarray(value)
     return {
         key: float(array.astype(float).mean())
         for key, array in arrays.items()

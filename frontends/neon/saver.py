@@ -22,6 +22,7 @@ from ngraph.runtime.mpi.job import job
 from ngraph.runtime.sealed_file import MALFORMED
 from ngraph.runtime.signature import describe
 from ngraph.runtime.tensor_file import opened, read_tensor
+from ngraph.support.capacity import allocating
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import checked_path, replacing
@@ -71,7 +72,8 @@ class State:
         self._training_only = {name for name, tensor in self._tensors.items() if is_for_training(tensor)}
 
     def save(self, path: Path, loop: Loop | None = None) -> None:
-        data = self._to_bytes(loop)  # Every rank gives its part of the variables.
+        with allocating(0, f"to write {path}"):
+            data = self._to_bytes(loop)  # Every rank gives its part of the variables.
 
         def write() -> None:
             with replacing(path) as temporary:

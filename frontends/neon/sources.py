@@ -55,6 +55,8 @@ class Source:
     def find(self, path: Path) -> dict[str, File] | None:
         """The files by name, all from one place, or None if no place has those that are required."""
         if path.is_file():
+            if path.name.lower().removesuffix(".gz") in (*self.required, *self.optional):
+                raise NGraphError(f"{path} is only one of {self.title}'s files; give their folder")
             return self._unpack(path)
         for folder in self.folders(path):
             if (found := self._loose(folder)).keys() >= set(self.required):
@@ -83,11 +85,12 @@ class Source:
 
     def _loose(self, folder: Path) -> dict[str, Path]:
         # Some unpackers take the name stored in MNIST's files, which has a dot before "idx".
+        there = {entry.name.lower(): entry for entry in (sorted(folder.iterdir()) if folder.is_dir() else ())}
         return {
-            name: folder / spelling
+            name: there[spelling]
             for name in (*self.required, *self.optional)
             for spelling in (f"{name}.gz", name.replace("-idx", ".idx"), name)
-            if (folder / spelling).is_file()
+            if spelling in there and there[spelling].is_file()
         }
 
     def _unpack(self, path: Path) -> dict[str, File]:

@@ -65,6 +65,23 @@ def _floor_divide(a: Any, b: Any) -> Any:
     return opset18.Div(opset18.Sub(a, opset18.Mod(a, b)), b)
 
 
+def _squeeze(x: Any, dim: int) -> Any:
+    return _squeeze_several(x, [dim])
+
+
+def _squeeze_several(x: Any, dim: Sequence[int]) -> Any:
+    """The exporter's own drops an axis whatever its length, while PyTorch keeps any that is not 1."""
+    dropped = [axis for axis in dim if len(x.shape) and x.shape[axis] == 1]
+    return opset18.Squeeze(x, dropped) if dropped else opset18.Identity(x)
+
+
+_TRANSLATIONS = {
+    operator.floordiv: _floor_divide,
+    torch.ops.aten.squeeze.dim: _squeeze,
+    torch.ops.aten.squeeze.dims: _squeeze_several,
+}
+
+
 def _choices(flat: FlatModule, tensors: Sequence[torch.Tensor], fixed: Shapes) -> list[list[list[int]]]:
     """Each input's free axes: all that may be; then without the last, often features; the batch; none."""
     every = [
@@ -93,7 +110,7 @@ def _exported(flat: FlatModule, tensors: Sequence[torch.Tensor], fixed: Shapes) 
                     flat,
                     tuple(x.clone() for x in tensors),
                     dynamic_shapes=(tuple(dict.fromkeys(free, torch.export.Dim.AUTO) for free in choice),),
-                    custom_translation_table={operator.floordiv: _floor_divide},
+                    custom_translation_table=_TRANSLATIONS,
                     dynamo=True,
                     verbose=False,
                 )

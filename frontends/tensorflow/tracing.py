@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,9 +17,12 @@ from ngraph.runtime.model import Model
 from ngraph.runtime.signature import Shapes
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
+from ngraph.support.files import refuse_stand_in
 
 _USUAL_SIGNATURE = "serving_default"
 _TRACE = "get_concrete_function"
+
+_INDEX = "variables/variables.index"
 
 
 def load_saved_model(folder: Path, outputs: Sequence[str] | None, shapes: Shapes) -> Model:
@@ -31,8 +35,20 @@ def load_saved_model(folder: Path, outputs: Sequence[str] | None, shapes: Shapes
     try:
         loaded = tf.saved_model.load(str(folder))
     except Exception as error:  # It raises every kind.
-        raise NGraphError(f"TensorFlow cannot read the SavedModel {folder}: {str(error)[:500]}") from None
+        _refuse_stand_ins(folder)
+        cause = "may be cut off or damaged" if os.path.exists(folder / _INDEX) else f"has no {_INDEX}"
+        raise NGraphError(
+            f"TensorFlow cannot read the SavedModel {folder}, which {cause}: {str(error)[:500]}"
+        ) from None
     return load_traced(loaded, str(folder), outputs, shapes)
+
+
+def _refuse_stand_ins(folder: Path) -> None:
+    """TensorFlow's own words for a broken download point elsewhere."""
+    for file in (*folder.glob("*.pb"), *folder.glob("variables/*")):
+        with suppress(OSError), file.open("rb") as opened:
+            if start := opened.read(256):
+                refuse_stand_in(start, str(file))
 
 
 def load_traced(traced: Any, source: str, outputs: Sequence[str] | None, shapes: Shapes) -> Model:

@@ -7,7 +7,6 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from itertools import count
 from typing import Any, Self, TypeAlias, overload
 from weakref import WeakValueDictionary
 
@@ -20,12 +19,19 @@ from ngraph.support.forks import forks_deferred, take_at_fork
 from ngraph.support.lengths import Length, product, substitute, symbol
 
 BATCH, RECURRENT, CHANNEL = "N", "REC", "C"
-_numbers = count()
+_last_number = -1
 _derived_axes: WeakValueDictionary[int, Axis] = WeakValueDictionary()
 """In the order made, so each comes after those that it depends on."""
 lengths_lock = threading.RLock()
 """Held to read or set a length, so that no thread sees one that another has freed for a while."""
 take_at_fork(lengths_lock)
+
+
+def _next_number(at_least: int = 0) -> int:
+    global _last_number
+    with forks_deferred(), lengths_lock:
+        _last_number = max(_last_number + 1, at_least)
+        return _last_number
 
 
 class Axis:
@@ -35,16 +41,15 @@ class Axis:
     """Whether a call may have fewer elements along it than its length, as a last batch does."""
 
     def __init__(self, length: int | None = None, name: str | None = None) -> None:
-        self.named(f"axis_{next(_numbers)}" if name is None else name)
+        self.named(f"axis_{_next_number()}" if name is None else name)
         self._length: Length | None = None
         self.length = length
 
     def __setstate__(self, state: dict[str, object]) -> None:
         """An unnamed axis from another process must differ from those that this one goes on to make."""
         vars(self).update(state)
-        if number := re.fullmatch(r"axis_(\d{1,8})", self.name):
-            while next(_numbers) < int(number[1]):
-                pass
+        if number := re.fullmatch(r"axis_(\d{1,18})", self.name):
+            _next_number(at_least=int(number[1]))
 
     def named(self, name: str) -> Self:
         """Rename it, and return it."""
@@ -91,7 +96,7 @@ class Axis:
     def _derived(name: str, length: Length, axes: Sequence[Axis], again: Callable[[], Length]) -> Axis:
         """An axis whose length comes from others'. Those not set yet are symbols in it, and `again` works it
         out anew if one that was set changes."""
-        axis = _derived_axes[next(_numbers)] = Axis(None, name)
+        axis = _derived_axes[_next_number()] = Axis(None, name)
         axis._derive(length, axes, again)
         return axis
 

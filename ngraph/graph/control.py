@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis as TypedAxis
+from ngraph.dialects.bounded_parser import MAX_NESTING
 from ngraph.dialects.tensor_axes import derive_key, type_of
 from ngraph.graph.axes import Axes, Axis
 from ngraph.graph.checks import among, check_function, flag, merged, one_axis, unmatched
@@ -52,6 +53,8 @@ class Body:
     def __init__(
         self, arguments: Sequence[tuple[Axes, Any]], function: Callable[[list[Op]], Sequence[Op]]
     ) -> None:
+        if len(open_bodies.get()) >= MAX_NESTING:
+            raise mistake(f"loops and branches nest at most {MAX_NESTING} deep")
         self.is_random = False
         outer = open_bodies.set((*open_bodies.get(), self))
         try:

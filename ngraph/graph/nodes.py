@@ -11,6 +11,7 @@ from ordered_set import OrderedSet
 from xdsl.ir import SSAValue
 
 import ngraph as ng
+from ngraph.dialects.tensors import MAX_RANK
 from ngraph.graph import metadata
 from ngraph.graph.axes import Axes
 from ngraph.graph.places import here, mistake
@@ -63,6 +64,8 @@ class Op:
     """What the bodies of a loop or a branch return."""
 
     def __init__(self, kind: str, args: Sequence[Op], axes: Axes, dtype: DType) -> None:
+        if len(axes) > MAX_RANK:
+            raise mistake(f"a tensor has at most {MAX_RANK} axes, but this {kind} has {len(axes)}")
         self._kind, self._number, self._place = kind, next(_numbers), here()
         self.name = f"{kind}_{self._number}"
         self.args, self.axes, self.dtype = tuple(args), axes, dtype

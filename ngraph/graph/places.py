@@ -24,7 +24,7 @@ class Place(NamedTuple):
 def here() -> Place:
     """The innermost call from outside ngraph."""
     frame, layer = sys._getframe(1), ""
-    while frame.f_back and str(frame.f_globals.get("__name__")).startswith("ngraph."):
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(("ngraph.", "contextlib")):
         if not layer and frame.f_code.co_name == "__call__":
             layer = getattr(frame.f_locals.get("self"), "_label", "")
         frame = frame.f_back

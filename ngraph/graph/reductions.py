@@ -11,7 +11,7 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from ngraph.dialects.tensor_axes import AxesBuilder
+from ngraph.dialects.tensor_axes import AxesBuilder, Requirement, type_of
 from ngraph.graph.axes import Axes, AxesLike, make_axes
 from ngraph.graph.checks import among, as_dtype, labelled, merged, unmatched
 from ngraph.graph.elementwise import absolute, as_float, cast, operands, sqrt, square
@@ -72,9 +72,14 @@ def _plain(kind: str, result_of: Callable[[DType], DType]) -> Callable[..., Op]:
 
 def _position_of(kind: str) -> Callable[..., Op]:
     """The first, in row-major order over the reduced axes. NaN counts as both the greatest and the least."""
-    return _reduction(
-        f"arg{kind}", lambda _: I32, lambda b, x, over: b.first_position(x, b.reduce(kind, x, over), over)
-    )
+
+    def emit(build: AxesBuilder, x: SSAValue, over: Sequence[str]) -> SSAValue:
+        for name in over:
+            if not isinstance(length := type_of(x).lengths[name], int):
+                build.require(Requirement.at_most(1, length, f"arg{kind}: axis '{name}' has no elements"))
+        return build.first_position(x, build.reduce(kind, x, over), over)
+
+    return _reduction(f"arg{kind}", lambda _: I32, emit)
 
 
 def _variance(build: AxesBuilder, x: SSAValue, over: Sequence[str]) -> SSAValue:
