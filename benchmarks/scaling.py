@@ -5,6 +5,7 @@ cases. It exits with 1 if a target is missed.
 """
 
 import multiprocessing
+import os
 import random
 import re
 import sys
@@ -214,16 +215,23 @@ def measure(case, size: int) -> tuple[float, float]:
     return time.process_time() - _start[0], megabytes("VmHWM") - _start[1]
 
 
+def both_sizes(case, size: int) -> tuple[tuple[float, float], tuple[float, float]]:
+    """The small one is repeated while the large one runs, on the same core, so a slow spell slows both."""
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as processes:
+        large, small = processes.submit(measure, case, 10 * size), []
+        while not (small and large.done()):
+            small.append(processes.submit(measure, case, size).result())
+        return tuple(np.mean(small, axis=0)), large.result()
+
+
 def main() -> int:
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     print_heading("Case", "Sizes", "CPU time", "Ratio", "Memory", "Ratio", "")
-    all_met, context = True, multiprocessing.get_context("spawn")
+    all_met = True
     for case, size in SIZES.items():
         if sys.argv[1:] and case.__name__ not in sys.argv[1:]:
             continue
-        with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as processes:
-            (seconds, memory), (more_seconds, more_memory) = processes.map(
-                measure, [case] * 2, [size, 10 * size]
-            )
+        (seconds, memory), (more_seconds, more_memory) = both_sizes(case, size)
         ratios = more_seconds / seconds, more_memory / max(memory, NOISE_MB)
         all_met &= (met := max(ratios) <= MAX_RATIO)
         print_row(
