@@ -401,7 +401,7 @@ def test_an_archive_of_the_model(kind, name, tmp_path):
 @pytest.mark.parametrize(
     "make, message",
     [
-        (os.mkdir, "Is a directory"),
+        (os.mkdir, "is a folder, with neither"),
         (lambda path: path.symlink_to("gone.onnx"), "it is a link to gone.onnx, which is missing"),
         (os.mkfifo, "it is a pipe, and nothing is written to it"),
     ],

@@ -232,7 +232,7 @@ def test_sources_that_are_no_model(tmp_path):
             ng.load(tmp_path / "file")
     with refused("No such file"):
         ng.load(str(tmp_path / "absent.onnx"))
-    with refused("Is a directory"):
+    with refused("is a folder, with neither"):
         ng.load(tmp_path)
     with refused("cannot load a float"):
         ng.load(1.5)

@@ -45,7 +45,7 @@ MODULES: dict[str, list[type]] = {
 """The public modules, each with the classes that it does not export but gives instances of."""
 NOT_CONSTRUCTED = (ng.Executable, ng.Model, ng.Op, Prepared)
 """Exported classes that only ngraph makes instances of."""
-PYTHONS_OWN = re.compile(r"__(init|repr|reduce|replace|setattr|delattr|getattr)__")
+PYTHONS_OWN = re.compile(r"__(init|repr|reduce|replace|setstate|setattr|delattr|getattr)__")
 
 
 class Name(NamedTuple):
