@@ -1,6 +1,6 @@
 """Verifying a module, and reporting a fault as one op and its place rather than a dump of the IR."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Container, Iterator
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import FileLineColLoc, IntegerAttr, ModuleOp, NameLoc
@@ -31,8 +31,11 @@ def error_at(op: Operation, message: object) -> NGraphError:
     return NGraphError(f"{place(op)}{op.name}: {message}")
 
 
-def verify(op: Operation, defined: set[SSAValue] | None = None) -> None:
-    """xDSL's checks, and two that it lacks: values are defined before use, and symbols are bound."""
+def verify(op: Operation, defined: set[SSAValue] | None = None, known: Container[Operation] = ()) -> None:
+    """xDSL's checks, and two that it lacks: values are defined before use, and symbols are bound.
+
+    The ops in `known` are taken to keep their own rules.
+    """
     defined = set() if defined is None else defined
     if not defined.issuperset(op.operands):
         raise error_at(op, "uses a value that is not defined before it")
@@ -40,9 +43,10 @@ def verify(op: Operation, defined: set[SSAValue] | None = None) -> None:
         for block in region.blocks:
             defined.update(block.args)
             for inner in block.ops:
-                verify(inner, defined)
+                verify(inner, defined, known)
     try:
-        op.verify(verify_nested_ops=False)
+        if op not in known:
+            op.verify(verify_nested_ops=False)
     except (DiagnosticException, TooComplex) as error:
         raise error_at(op, error) from None
     if isinstance(op, func.FuncOp) and op.body.blocks:

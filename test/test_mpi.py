@@ -31,7 +31,7 @@ def mpiexec(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3])
+@pytest.mark.parametrize("ranks", [1, 2, pytest.param(3, marks=pytest.mark.long)])
 def test_training_gives_the_weights_of_one_process(mpiexec, ranks):
     """In the quick run only two ranks compile, and the others interpret."""
     done = mpiexec(ranks, *TRAINING, DEVICE="cpu" if ranks == 2 or IS_LONG else "reference")

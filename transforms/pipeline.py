@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 
-from ngraph.dialects.diagnostics import verify
+from ngraph.dialects.reverifying import Reverifier
 from ngraph.dialects.text import to_text
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError
@@ -119,27 +119,13 @@ def run(
     watch: Watch | None = None,
 ) -> None:
     given = {"target": target, "precision": precision, "weights": weights}
-    verified = None
+    verifier = Reverifier()
     for kind in (kind for kind in passes if kind not in disabled):
         options = {field.name: given[field.name] for field in fields(kind) if field.name in given}
         with watch(kind, module) if watch else nullcontext():
             _run_one(kind(**options), module)
-        # Verifying costs more than most passes, and many change nothing.
-        if verifies_each_pass() and (state := _state_of(module)) != verified:
-            verify(module)
-            verified = state
-
-
-def _state_of(module: ModuleOp) -> list[object]:
-    """All that a pass can change and a verifier can see."""
-    return [
-        (
-            (op, op.parent, *op.operands),
-            [(block, *block.args, *block.arg_types) for region in op.regions for block in region.blocks],
-            (*op.results, *op.result_types, dict(op.properties), dict(op.attributes)),
-        )
-        for op in module.walk()
-    ]
+        if verifies_each_pass():
+            verifier.verify(module)
 
 
 def _run_one(step: ModulePass, module: ModuleOp) -> None:
