@@ -10,16 +10,16 @@ FOLDERS := backends dialects frontends runtime support tools transforms
 demo: $(VENV)/installed
 	$(VENV)/bin/python examples/demo.py
 
-# lit starts Python hundreds of times, which must not compile the source anew where it may write no bytecode.
+# Tests start Python many times, which must not compile the source anew where it may write no bytecode.
 test: $(VENV)/installed
 	$(VENV)/bin/python -m compileall -q ngraph $(FOLDERS)
 	$(VENV)/bin/lit --succinct --verbose test/filecheck
-	$(VENV)/bin/pytest -q -n auto -m 'not long'
+	$(VENV)/bin/pytest -q -n auto -m 'not long' --verify-one-in 4
 
-# `make test` takes a sample of ONNX's node suite, and of the emulator's tests, each in one order of threads.
+# `make test` takes a sample of ONNX's node suite, of the emulator's tests, and of verifying after each pass.
 # What needs torch runs in the benchmarks' environment, and what needs TensorFlow in one of its own.
 conformance: $(VENV)/installed $(BENCH_VENV)/installed $(TENSORFLOW_VENV)/installed
-	$(VENV)/bin/pytest -q -n auto -m long
+	$(VENV)/bin/pytest -q -n auto
 	$(VENV)/bin/python test/conformance.py
 	$(VENV)/bin/python test/conformance.py --device cuda-emulator
 	$(VENV)/bin/pytest -q -n auto -m on_devices --devices cuda-emulator,cuda-emulator:reverse

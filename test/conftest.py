@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 import ngraph as ng
 from ngraph.runtime.choices import DEVICES
+from ngraph.transforms import pipeline
 
 os.environ["NGRAPH_VERIFY"] = "1"  # Which also keeps the CPU's programs from coming out of the cache.
 
@@ -23,6 +24,9 @@ def pytest_addoption(parser):
     default = "cpu,cuda-emulator:either"
     parser.addoption(
         "--devices", default=default, help=f"for the tests marked on_devices (default: {default})"
+    )
+    parser.addoption(
+        "--verify-one-in", type=int, default=1, help="of so many tests, one verifies the IR after every pass"
     )
 
 
@@ -79,6 +83,13 @@ def device(request, monkeypatch):
     if options:
         monkeypatch.setenv("NGRAPH_EMULATOR", options)
     return name
+
+
+@pytest.fixture(autouse=True)
+def verifying(request, monkeypatch):
+    """It takes a quarter of a test's time. The passes run in any case, and the results are checked."""
+    if zlib.crc32(request.node.name.encode()) % request.config.getoption("verify_one_in"):
+        monkeypatch.setattr(pipeline, "verifies_each_pass", lambda: False)
 
 
 @pytest.fixture

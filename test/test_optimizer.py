@@ -88,6 +88,7 @@ def test_resnet_50():
         schedule.assert_arena_is_near_the_peak()
 
 
+@pytest.mark.long
 def test_minilm():
     executable, schedules = compiled_as_onnx_runtime_runs_it(*minilm())
     assert executable.stats.copies == 0
@@ -106,7 +107,12 @@ def test_squeezenet_writes_straight_into_its_concats():
 
 
 @pytest.mark.parametrize(
-    "network", [(16, 32, [32, 64], False), (8, 32, [16, 32, 64], True), (5, 28, [6, 16], False)]
+    "network",
+    [
+        (16, 32, [32, 64], False),
+        pytest.param((8, 32, [16, 32, 64], True), marks=pytest.mark.long),
+        (5, 28, [6, 16], False),
+    ],
 )
 def test_a_cnn_training_step(network):
     step, feed = cnn_training_step(ng.transformers.make_transformer(), *network)
