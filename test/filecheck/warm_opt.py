@@ -39,6 +39,8 @@ def serve(listener):
 def _answer(line, main):
     for number, stream in enumerate(socket.recv_fds(line, 1, 3)[1]):
         os.dup2(stream, number)
+    # The old objects remember whether the server's own streams could seek.
+    sys.stdin, sys.stdout = os.fdopen(0, closefd=False), os.fdopen(1, "w", closefd=False)
     arguments, environment, folder = marshal.loads(line.makefile("rb").read())
     os.environ.clear()
     os.environ.update(environment)
