@@ -78,6 +78,35 @@ def test_one_long_kernel_is_stopped(threads):
     np.testing.assert_allclose(sums(np.ones(1000)), np.full(1000, 1000 * np.tanh(1)), rtol=1e-5)
 
 
+PAIRS = {
+    "sum": lambda x, y: ng.sum(ng.tanh(x * y), out_axes=()),
+    "max": lambda x, y: ng.max(ng.tanh(x * y), out_axes=()),
+    "nested": lambda x, y: ng.sum(ng.tanh(ng.sum(ng.tanh(x * y), y.axes)), out_axes=()),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "a", "b", "is_fixed", "threads"),
+    [
+        ("sum", 2**22, 2**22, False, 1),
+        ("sum", 2**26, 2**14, False, 1),
+        ("max", 2**14, 2**26, False, 1),
+        ("max", 2**22, 2**22, True, 2),
+        ("nested", 2**26, 2**14, False, 1),
+    ],
+)
+def test_one_long_task_is_stopped(kind, a, b, is_fixed, threads):
+    """Each would take from many minutes to days."""
+    x, y = (ng.placeholder(ng.make_axis(n if is_fixed else None)) for n in (a, b))
+    transformer = ng.transformers.make_transformer_factory("cpu", threads=threads)()
+    total = transformer.computation(PAIRS[kind](x, y), x, y)
+    with pytest.raises(Alarm), alarm(0.2):
+        total(np.zeros(a, np.float32), np.zeros(b, np.float32))
+    if not is_fixed:
+        expected = {"max": 1, "nested": 300}.get(kind, 300 * 2000)
+        np.testing.assert_allclose(total(np.full(300, 5), np.full(2000, 5)), expected, rtol=1e-5)
+
+
 def test_a_handler_that_returns_lets_the_call_go_on():
     end, rings = ng.placeholder((), "float64"), []
     counted = ng.transformers.make_transformer().computation(count_to(end), end)

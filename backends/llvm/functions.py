@@ -91,9 +91,12 @@ class FunctionEmitter:
 
     def _step(self, body: Block, arguments: Sequence[Value]) -> list[Value]:
         if self.is_entry:
-            self._call_runtime("poll", VOID, [])
-            self._leave_if_failed()
+            self._poll()
         return self._block(body, arguments)
+
+    def _poll(self) -> None:
+        self._call_runtime("poll", VOID, [])
+        self._leave_if_failed()
 
     def _results(self, op: Operation, operands: list[Value]) -> Sequence[Value]:
         build = self.build
@@ -127,6 +130,9 @@ class FunctionEmitter:
                 self._call_host("print", op.printout.text(), *operands)
             case loops.CommitOp():
                 build.store(I64(-1), self._field("due"))
+            case loops.PollOp():
+                with build.if_then(operands[0], likely=False):
+                    self._poll()
             case loops.CheckOp():
                 if op.complaint.data not in self.complaints:
                     self.complaints.append(op.complaint.data)

@@ -277,13 +277,19 @@ work:
   call void @help(ptr %pool, ptr %scratch, i64 0, i64 %own)
   br label %wait
 wait:
-  %turn = phi i64 [0, %work], [%next.turn, %spin]
+  %turn = phi i64 [0, %work], [%next.turn, %spin], [%next.turn, %poll]
   %pending = load atomic i64, ptr %pending.at acquire, align 8
   %finished = icmp eq i64 %pending, 0
   br i1 %finished, label %release, label %spin
 spin:
   call void @relax(i64 %turn)
   %next.turn = add i64 %turn, 1
+  %low = and i64 %next.turn, 1023
+  %due = icmp eq i64 %low, 0
+  br i1 %due, label %poll, label %wait
+poll:
+  ; A worker cannot see a signal, and may have the last of some long tasks.
+  call void @ngraph_poll(ptr %context)
   br label %wait
 release:
   store atomic i64 0, ptr %pool release, align 8

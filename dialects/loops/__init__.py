@@ -2,7 +2,16 @@
 
 from xdsl.ir import Dialect
 
-from ngraph.dialects.loops.control import ArenaOp, CheckOp, ClockOp, CommitOp, ParallelOp, PrintOp, TransferOp
+from ngraph.dialects.loops.control import (
+    ArenaOp,
+    CheckOp,
+    ClockOp,
+    CommitOp,
+    ParallelOp,
+    PollOp,
+    PrintOp,
+    TransferOp,
+)
 from ngraph.dialects.loops.gpu import (
     UNROLL,
     BarrierOp,
@@ -35,6 +44,7 @@ LOOPS = Dialect(
         TransferOp,
         PrintOp,
         CommitOp,
+        PollOp,
         ViewOp,
         DataOp,
         PrefetchOp,
@@ -67,6 +77,7 @@ __all__ = [
     "LoadMatricesOp",
     "MmaOp",
     "ParallelOp",
+    "PollOp",
     "PrefetchOp",
     "PrintOp",
     "RemainderOp",

@@ -71,10 +71,19 @@ class CheckOp(Op):
 
 @irdl_op_definition
 class CommitOp(Op):
-    """`loops.commit`: up to here, Ctrl-C stops a call between two tasks or two steps of a loop."""
+    """`loops.commit`: up to here, Ctrl-C stops a call between tasks, between a loop's steps, or at a poll."""
 
     name = "loops.commit"
     assembly_format = "attr-dict"
+
+
+@irdl_op_definition
+class PollOp(Op):
+    """`loops.poll if %due`: a long kernel returns from here if the call is interrupted or has failed."""
+
+    name = "loops.poll"
+    due = operand_def(i1)
+    assembly_format = "`if` $due attr-dict"
 
 
 @irdl_op_definition

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from xdsl.dialects import math
 from xdsl.ir import SSAValue
 
-from ngraph.dialects import kernels, scalars
+from ngraph.dialects import kernels, loops, scalars
 from ngraph.support.lengths import (
     Length,
     ceildiv,
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 MAX_UNROLLED = 9
 MANY_ELEMENTS = 2**19
+STEPS_BETWEEN_POLLS = 2**15
+"""Tens of microseconds, beside tens of nanoseconds to look for Ctrl-C."""
 
 
 class Stage:
@@ -50,7 +52,25 @@ class Stage:
             self.steps[-1] = ceildiv(self.steps[-1], op.width)
 
     def lower(self) -> Carried:
+        self._poll(self._work(0), 1, 0)
         return self.across_lanes(self._nest(self.point, 0, self.fresh))
+
+    def _work(self, depth: int) -> Length:
+        """The steps of the loops from this depth inwards, with those of any stages inside them."""
+        nested = [op.volume for op in kernels.ops_within(self.op) if isinstance(op, kernels.StageOp)]
+        return product(self.steps[depth:]) * (sum(nested) if nested else 1)
+
+    def _poll(self, work: Length, count: Length, position: Length) -> None:
+        """Look for Ctrl-C before one of `count` pieces of work, if it passes a multiple of the interval.
+
+        Tasks are sized for typical lengths, and no sum is shared out, so one task may run for minutes.
+        """
+        build, total = self.build, work * count
+        if not build.is_for_cpu or work == 1 or (isinstance(total, int) and total < STEPS_BETWEEN_POLLS):
+            return
+        work = build.named(work)
+        end = build.index(position * work % STEPS_BETWEEN_POLLS + work)
+        build.insert(loops.PollOp.create(operands=[build.compare("sge", end, STEPS_BETWEEN_POLLS)]))
 
     @cached_property
     def _is_unrolled(self) -> bool:
@@ -89,6 +109,8 @@ class Stage:
         width = self.op.width if depth == len(self.steps) - 1 else 1
 
         def inner(position: Length, mask: SSAValue | None, totals: Carried) -> Carried:
+            if width == 1:
+                self._poll(self._work(depth + 1), length, position)
             return self._nest(point.along(name, position, width, mask), depth + 1, totals)
 
         if self._is_unrolled:

@@ -18,6 +18,8 @@ func.func @control(%count: index, %ok: i1) {
   }
   // CHECK: loops.commit
   loops.commit
+  // CHECK: loops.poll if %ok
+  loops.poll if %ok
   // CHECK: loops.data dense<[1, 2]> : tensor<2xi32> as memref<?xi32>
   %data = loops.data dense<[1, 2]> : tensor<2xi32> as memref<?xi32>
   func.return
