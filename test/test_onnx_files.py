@@ -4,6 +4,7 @@ import bz2
 import gzip
 import lzma
 import os
+import re
 import shutil
 import threading
 
@@ -326,6 +327,25 @@ def test_weights_cut_short(tmp_path):
     proto, data = external("w.bin")
     written(tmp_path / "w.bin", data[:-1])
     assert_refused(written(tmp_path / "m.onnx", proto), r"w\.bin is cut short")
+
+
+@pytest.mark.parametrize("one_file", [True, False])
+@pytest.mark.parametrize("line_end", [rb"\n", rb"\r?\n"])
+def test_weights_that_were_copied_as_text(one_file, line_end, tmp_path):
+    proto, path = dense(), tmp_path / "m.onnx"
+    first = proto.graph.initializer[0]
+    first.raw_data = b"\n\r\n" + first.raw_data[3:]
+    onnx.save(proto, path, save_as_external_data=True, all_tensors_to_one_file=one_file, size_threshold=0)
+    for file in set(tmp_path.iterdir()) - {path}:
+        file.write_bytes(re.sub(line_end, b"\r\n", file.read_bytes()))
+    assert_refused(path, "was copied as text")
+
+
+@pytest.mark.parametrize("rest", [b"\0" * 64, b"\n", b"\r\n"])
+def test_a_weights_file_may_hold_more_than_the_model_names(rest, tmp_path):
+    proto, data = external("w.bin")
+    written(tmp_path / "w.bin", data + rest)
+    assert_is_dense(written(tmp_path / "m.onnx", proto))
 
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 12345\n"

@@ -1,19 +1,19 @@
 """Reading ONNX's tensors, from the model or from files beside it."""
 
 import math
-import os
 from collections.abc import Container, Sequence
-from pathlib import Path, PurePosixPath
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import onnx
 
 from ngraph.frontends.onnx.structure import all_nodes
+from ngraph.frontends.onnx.weight_files import check_line_ends, locate
 from ngraph.frontends.positional import Invalid
 from ngraph.frontends.positional.codes import bit_width
 from ngraph.support.dtypes import BOOL, CODED, NAMES, U8, Array, DType
 from ngraph.support.files import refuse_stand_in
-from ngraph.support.stamps import depends_on
 
 MAX_SPARSE_BYTES = 2**31
 """Of a model's sparse tensors together, with their zeros. It is what an ONNX file holds of dense ones."""
@@ -79,16 +79,34 @@ def check_sparse_size(graphs: Sequence[onnx.GraphProto]) -> None:
 
 def read_stored(graph: onnx.GraphProto, names: Container[str], model_path: Path | None) -> dict[str, Array]:
     dense = {t.name: read_tensor(t, model_path) for t in graph.initializer if t.name in names}
+    for location, end in _ends(graph.initializer, dense).items():
+        check_line_ends(locate(location, graph.name, model_path), end)
     return dense | {
         t.values.name: read_sparse(t, model_path) for t in graph.sparse_initializer if t.values.name in names
     }
 
 
+def _details(tensor: onnx.TensorProto) -> dict[str, str]:
+    is_external = tensor.data_location == onnx.TensorProto.EXTERNAL
+    return {entry.key: entry.value for entry in tensor.external_data if is_external}
+
+
+def _ends(tensors: Sequence[onnx.TensorProto], read: Container[str]) -> dict[str, int]:
+    """Where the last tensor ends, in each file that has been read from."""
+    ends = {details["location"]: 0 for t in tensors if t.name in read and (details := _details(t))}
+    for tensor in tensors:
+        if (location := (details := _details(tensor)).get("location")) in ends:
+            with suppress(ValueError, Invalid):  # One that is not needed may be damaged.
+                end = int(details.get("offset", 0)) + _size(tensor, element_type(tensor.data_type))
+                ends[location] = max(ends[location], end)
+    return ends
+
+
 def _read_external(tensor: onnx.TensorProto, dtype: DType, model_path: Path | None) -> Array:
-    details = {entry.key: entry.value for entry in tensor.external_data}
+    details = _details(tensor)
     if not isinstance(location := details.get("location"), str) or not location:
         raise ValueError("it does not say which file holds its values")
-    file = _locate(location, tensor.name, model_path)
+    file = locate(location, tensor.name, model_path)
     offset, count = int(details.get("offset", 0)), math.prod(tensor.dims)
     needed = _size(tensor, dtype)
     if offset < 0 or int(details.get("length", needed)) != needed:
@@ -116,25 +134,3 @@ def _read_external(tensor: onnx.TensorProto, dtype: DType, model_path: Path | No
 def _size(tensor: onnx.TensorProto, dtype: DType) -> int:
     """Its bytes in a file, where elements of less than a byte are packed."""
     return -(-math.prod(tensor.dims) * bit_width(dtype) // 8)
-
-
-def _locate(location: str, name: str, model_path: Path | None) -> Path:
-    """A model is data, so it may name only files in its own folder.
-
-    A download cache links both the model and its weights into a store, so that folder is its own too.
-    """
-    if model_path is None:
-        raise Invalid(f"the values of '{name}' are in the file '{location}', so load the model by its path")
-    relative = PurePosixPath(location.replace("\\", "/"))
-    folders = [model_path.parent.resolve(), model_path.resolve().parent]
-    leaves = Invalid(f"the values of '{name}' are in '{location}', which is outside the model's folder")
-    if relative.is_absolute() or ".." in relative.parts:
-        raise leaves
-    depends_on(model_path.parent / relative)
-    for folder in folders:
-        depends_on(folder / relative)
-        if os.path.isfile(file := Path(os.path.realpath(folder / relative))):
-            if not any(file.is_relative_to(allowed) for allowed in folders):
-                raise leaves
-            return file
-    raise Invalid(f"the weights file {model_path.parent / relative} is missing; keep it beside the model")

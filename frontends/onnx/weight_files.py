@@ -1,0 +1,45 @@
+"""The files beside an ONNX model that hold its weights."""
+
+import mmap
+import os
+import re
+from pathlib import Path, PurePosixPath
+
+from ngraph.frontends.positional import Invalid
+from ngraph.support.files import looking_in
+from ngraph.support.stamps import depends_on
+
+
+def locate(location: str, name: str, model_path: Path | None) -> Path:
+    """A model is data, so it may name only files in its own folder.
+
+    A download cache links both the model and its weights into a store, so that folder is its own too.
+    """
+    if model_path is None:
+        raise Invalid(f"the values of '{name}' are in the file '{location}', so load the model by its path")
+    relative = PurePosixPath(location.replace("\\", "/"))
+    folders = [model_path.parent.resolve(), model_path.resolve().parent]
+    leaves = Invalid(f"the values of '{name}' are in '{location}', which is outside the model's folder")
+    if relative.is_absolute() or ".." in relative.parts:
+        raise leaves
+    depends_on(model_path.parent / relative)
+    for folder in folders:
+        depends_on(folder / relative)
+        if os.path.isfile(file := Path(os.path.realpath(folder / relative))):
+            if not any(file.is_relative_to(allowed) for allowed in folders):
+                raise leaves
+            return file
+    raise Invalid(f"the weights file {model_path.parent / relative} is missing; keep it beside the model")
+
+
+def check_line_ends(file: Path, end: int) -> None:
+    """A copy made as text gains a CR before each LF. It is longer than its tensors, and would still load."""
+    with looking_in(file), file.open("rb") as opened:
+        if (excess := os.fstat(opened.fileno()).st_size - end) <= 0:
+            return
+        with mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            if re.search(rb"\n(?<!\r\n)", data) or len(re.findall(rb"\n", data)) < excess:
+                return
+    raise Invalid(
+        f"{file} was copied as text, which changed each LF byte to CRLF; copy it again as a binary file"
+    )
