@@ -217,6 +217,14 @@ def test_a_saved_model_keeps_its_variables(tmp_path):
             assert_match(model(features=x), [wanted["calls"], wanted["scores"]])
 
 
+@pytest.mark.parametrize("name", ["model [1]", "why?", "a\\b", "modèle"])
+def test_a_saved_model_in_a_folder_of_any_name(name, tmp_path):
+    tf.saved_model.save(module := Counter(), tmp_path / "model")
+    model = ng.compile((tmp_path / "model").rename(tmp_path / name))
+    wanted = module(x := floats(2, 3))
+    assert_match(model(features=x), [wanted["calls"], wanted["scores"]])
+
+
 @pytest.mark.parametrize("use_resource", [False, True])
 def test_a_first_generation_saved_model(use_resource, tmp_path):
     with tf.Graph().as_default(), v1.Session() as session:

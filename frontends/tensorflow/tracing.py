@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from ngraph.runtime.model import Model
 from ngraph.runtime.signature import Shapes
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.files import refuse_stand_in
+from ngraph.support.files import absolute, looking_in, refuse_stand_in
 
 _USUAL_SIGNATURE = "serving_default"
 _TRACE = "get_concrete_function"
@@ -32,15 +33,28 @@ def load_saved_model(folder: Path, outputs: Sequence[str] | None, shapes: Shapes
         raise NGraphError(
             f"{folder} is a SavedModel, which takes TensorFlow to read: pip install tensorflow, or freeze it"
         ) from None
-    try:
-        loaded = tf.saved_model.load(str(folder))
-    except Exception as error:  # It raises every kind.
-        _refuse_stand_ins(folder)
-        cause = "may be cut off or damaged" if os.path.exists(folder / _INDEX) else f"has no {_INDEX}"
-        raise NGraphError(
-            f"TensorFlow cannot read the SavedModel {folder}, which {cause}: {str(error)[:500]}"
-        ) from None
+    with _plain_name(folder) as name:
+        try:
+            loaded = tf.saved_model.load(name)
+        except Exception as error:  # It raises every kind.
+            _refuse_stand_ins(folder)
+            cause = "may be cut off or damaged" if os.path.exists(folder / _INDEX) else f"has no {_INDEX}"
+            words = str(error).replace(name, str(folder))[:500]
+            raise NGraphError(
+                f"TensorFlow cannot read the SavedModel {folder}, which {cause}: {words}"
+            ) from None
     return load_traced(loaded, str(folder), outputs, shapes)
+
+
+@contextmanager
+def _plain_name(folder: Path) -> Iterator[str]:
+    """TensorFlow takes a path for a pattern, so it finds no variables in `model [1]`."""
+    if set(str(folder)).isdisjoint("[*?\\"):
+        yield str(folder)
+        return
+    with looking_in(folder), tempfile.TemporaryDirectory() as parent:
+        (link := Path(parent, "model")).symlink_to(absolute(folder))
+        yield str(link)
 
 
 def _refuse_stand_ins(folder: Path) -> None:
