@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
 from ngraph.backends.llvm.context import OUT_OF_MEMORY
@@ -64,6 +65,10 @@ class Description:
     @property
     def tensors(self) -> list[Tensor]:
         return [*self.outputs, *self.inputs]
+
+    @cached_property
+    def highest_rank(self) -> int:
+        return max((len(y.type.shape) for y in self.tensors), default=0)
 
     @staticmethod
     def of(name: str, model: Model, main: kernels.Interface) -> Description:

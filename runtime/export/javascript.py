@@ -28,7 +28,7 @@ def module(model: Description, weight_bytes: int) -> str:
         "inputs": [*map(described, model.inputs)],
         "outputs": [*map(described, model.outputs)],
         "lengths": model.lengths,
-        "rank": max((len(y.type.shape) for y in model.tensors), default=0) + 1,
+        "rank": model.highest_rank + 1,
         "weightBytes": weight_bytes,
         "errors": {code.name: code.value for code in Error},
     }

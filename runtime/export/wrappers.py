@@ -23,7 +23,7 @@ _ELEMENTS, _OFFSET, _RANK, _SHAPE = range(4)
 
 
 def _row_length(model: Description) -> int:
-    return _SHAPE + max((len(y.type.shape) for y in model.tensors), default=0)
+    return _SHAPE + model.highest_rank
 
 
 def shapes_function(model: Description) -> func.FuncOp:
@@ -75,11 +75,27 @@ class _Wrapper(Builder):
         """Of the context, as library.ll finds it."""
         return self.external(f"ngraph_{name}", POINTER, [self.context, *arguments])
 
-    def enter(self, name: str, values: Sequence[Value]) -> Value:
+    def slots(self, values: Sequence[Value]) -> Value:
+        """On the stack, 8 bytes each."""
         slots = self.stack_slot(ir.ArrayType(I64, len(values)))
         for position, value in enumerate(values):
             self.store(value, self.address(slots, I64(position), I64))
-        return self.external(symbol_name(name), I32, [self.context, slots])
+        return slots
+
+    def refuse_missing(self, pointers: Sequence[Value], table: Value) -> None:
+        """An empty tensor's pointer may be null. It is a loop, as LLVM is slow over thousands of branches."""
+        slots = self.slots(pointers)
+
+        def check(number: Value, carried: Sequence[Value]) -> Sequence[Value]:
+            row = self.address(table, self.mul(number, I64(_row_length(self.model))), I64)
+            with self.if_then(self.icmp_signed(">", self.word(row, I64(_ELEMENTS)), I64(0))):
+                self.refuse_null(self.read(self.address(slots, number, I64), POINTER))
+            return carried
+
+        self.loop(I64(0), I64(len(pointers)), I64(1), [], check)
+
+    def enter(self, name: str, values: Sequence[Value]) -> Value:
+        return self.external(symbol_name(name), I32, [self.context, self.slots(values)])
 
     def word(self, table: Value, position: Value) -> Value:
         return self.read(self.address(table, position, I64), I64)
@@ -124,12 +140,11 @@ def _run(module: Value, model: Description, offsets: Sequence[int]) -> None:
     held = [build.address(block, I64(offset), I8) for offset in offsets]
     build.clear_notes()
     table = build.shapes()
-    for number, (pointer, *room) in enumerate(
-        [*outputs, *([x] for x in inputs)]
-    ):  # An empty one may be null.
-        elements = room[0] if room else build.elements(table, number)
-        with build.if_then(build.icmp_signed(">", elements, I64(0))):
-            build.refuse_null(pointer)
+    for number in kept:  # Until the call has told its size, such an output is as large as its capacity.
+        build.write(
+            outputs[number][1], build.address(table, I64(number * _row_length(model) + _ELEMENTS), I64)
+        )
+    build.refuse_missing([*(given[0] for given in outputs), *inputs], table)
     code = build.enter(
         main.name,
         [
