@@ -3,6 +3,7 @@ import os
 import shutil
 import tempfile
 import zlib
+from dataclasses import replace
 
 import graphs
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 import ngraph as ng
 from ngraph.runtime.choices import DEVICES
+from ngraph.support import targets
 from ngraph.transforms import pipeline
 
 os.environ["NGRAPH_VERIFY"] = "1"  # Which also keeps the CPU's programs from coming out of the cache.
@@ -28,6 +30,9 @@ def pytest_addoption(parser):
     parser.addoption(
         "--verify-one-in", type=int, default=1, help="of so many tests, one verifies the IR after every pass"
     )
+    parser.addoption(
+        "--schedules-of", help="a target, to find the tests that count on this machine's vectors"
+    )
 
 
 def pytest_configure(config):
@@ -37,6 +42,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "long: for `make conformance`, and not for `make test`")
     config.addinivalue_line("markers", "cpu_only: but not this test, which is about the CPU's own code")
     config.addinivalue_line("markers", "gpu_only: or not this one, which is about a GPU or the emulator")
+    config.addinivalue_line("markers", "schedules_of(target): it checks figures that hold for this target")
     if not hasattr(config, "workerinput"):  # One cache for the run's workers, and not the user's own.
         folder = tempfile.TemporaryDirectory(prefix="ngraph-test-")
         config.add_cleanup(folder.cleanup)
@@ -90,6 +96,16 @@ def verifying(request, monkeypatch):
     """It takes a quarter of a test's time. The passes run in any case, and the results are checked."""
     if zlib.crc32(request.node.name.encode()) % request.config.getoption("verify_one_in"):
         monkeypatch.setattr(pipeline, "verifies_each_pass", lambda: False)
+
+
+@pytest.fixture(autouse=True)
+def schedules(request, monkeypatch):
+    """The host keeps its instructions, and takes another target's vectors and cache."""
+    mark = request.node.get_closest_marker("schedules_of")
+    if name := mark.args[0] if mark else request.config.getoption("schedules_of"):
+        host = targets.find_target("host")
+        like = replace(targets.find_cpu(name), triple=host.triple, cpu=host.cpu, features=host.features)
+        monkeypatch.setattr(targets, "_host", lambda: like)
 
 
 @pytest.fixture

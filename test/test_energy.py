@@ -39,6 +39,7 @@ def matmul(**options):
     return ng.profile(model([node("MatMul", "a b")], inputs), inputs, **{"seconds": 0} | options)
 
 
+@pytest.mark.schedules_of("x86-64-v3")
 @pytest.mark.parametrize("name", ["cpu", "reference"])
 def test_a_small_matmul_by_hand(name):
     """512 multiply-adds, in one register tile. Its 32 + 128 + 64 floats are 112 accesses at every level."""
@@ -116,6 +117,7 @@ def test_a_loop_finds_its_weights_where_the_last_step_left_them():
     assert weights < traffic["DRAM"] < 2.5 * weights  # Twice, if they are packed first.
 
 
+@pytest.mark.schedules_of("x86-64-v3")
 @pytest.mark.parametrize("encode", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")])
 def test_a_profile_of_ones_own(tmp_path, encode):
     (path := tmp_path / "größe.TOML").write_bytes(encode(MINE))

@@ -156,7 +156,8 @@ def test_turning_fusion_off_raises_the_traffic():
 
 def test_the_share_of_the_roofline_is_the_least_time_over_the_measured():
     inputs = {"a": floats(256, 256), "b": floats(256, 256)}
-    (product,) = profiled(model([node("MatMul", "a b")], inputs), inputs).kernels
+    kernels = profiled(model([node("MatMul", "a b")], inputs), inputs).kernels
+    (product,) = (kernel for kernel in kernels if kernel.flops)  # Some targets pack an operand first.
     assert (product.bound, product.roofline * product.seconds) == (
         "compute",
         pytest.approx(2 * 256**3 / 1e11),
