@@ -276,6 +276,7 @@ def test_version_1_still_opens(file):
     assert (saved["GradientDescentMomentum_0/step"], len(list(network.batches))) == (2, 4)
 
 
+@pytest.mark.schedules_of("host")  # As the processes that it starts have.
 def test_a_killed_run_ends_with_the_same_bits(tmp_path):
     """The whole run has no seed either, so the one that is killed takes over from its first checkpoint."""
     whole, killed = tmp_path / "whole", tmp_path / "killed"

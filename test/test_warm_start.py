@@ -131,6 +131,7 @@ def test_code_in_several_objects_links_again(work, monkeypatch):
     assert min(counts) > 3
 
 
+@pytest.mark.schedules_of("host")  # As the process that it starts has.
 def test_a_hit_imports_no_compiler():
     script = """
 import sys, ngraph as ng
