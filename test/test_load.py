@@ -118,7 +118,7 @@ def test_work_in_threads_keeps_its_order_and_its_errors(most):
 
 
 @on_linux
-@pytest.mark.parametrize("scene", ["forks", "pools", "exits", "no_threads"])
+@pytest.mark.parametrize("scene", ["forks", "pools", "exits", "no_threads", "far_holes"])
 def test_in_a_process_of_its_own(scene):
     command = [sys.executable, "-W", "ignore::DeprecationWarning", under_load.__file__, scene]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120 * ROUNDS)

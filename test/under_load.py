@@ -1,8 +1,10 @@
 """Scenes for test_load.py that need a process of their own. The argument names one."""
 
 import atexit
+import ctypes
 import faulthandler
 import gc
+import mmap
 import multiprocessing
 import os
 import sys
@@ -137,8 +139,6 @@ def exits():
 
 def no_threads():
     """None can start, since each would get a stack larger than any memory."""
-    import ctypes
-
     libc, attributes = ctypes.CDLL(None), ctypes.create_string_buffer(128)
     libc.pthread_attr_init(attributes)
     libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(2**62))
@@ -154,6 +154,31 @@ def no_threads():
         assert (transformer.computation(x + ng.constant(values, [axis]), x)(values) == 2 * values).all()
     assert os.listdir("/proc/self/task") == before
     assert ".weights" in {path.suffix for path in Path(os.environ["NGRAPH_CACHE_DIR"]).glob("*/*")}
+
+
+def far_holes():
+    """The next free pages lie 4 GB apart, as they may after large arrays have come and gone."""
+    from ngraph.runtime import cpu_compiler
+
+    libc, page, step = ctypes.CDLL(None), mmap.PAGESIZE, 2**32
+    libc.mmap.restype, libc.munmap.argtypes = ctypes.c_ssize_t, [ctypes.c_ssize_t] * 2
+
+    def reserve(size):
+        return libc.mmap(
+            None, ctypes.c_size_t(size), 0, mmap.MAP_PRIVATE | mmap.MAP_ANON, -1, ctypes.c_long()
+        )
+
+    compile_and_call(2)
+    cpu_compiler.PART_OPS = 1  # So that one object calls another.
+    for pages in (1, 2, 3, 4):
+        start = reserve(16 * step)
+        assert start > 0
+        for size in (2**24, 2**18, page):
+            while reserve(size) > start:
+                pass
+        for hole in range(start + step, start + 16 * step, step):
+            libc.munmap(hole, pages * page)
+        compile_and_call(2 + pages)
 
 
 if __name__ == "__main__":

@@ -22,10 +22,14 @@ _library_numbers = count()
 
 @lru_cache(1)
 def _jit(generation: int) -> Any:
-    """Its libraries share in owning it, so an old one goes with the last of them."""
+    """Its libraries share in owning it, so an old one goes with the last of them.
+
+    JITLink keeps an object in one piece. The default linker maps code and constants apart, and aborts the
+    process if they land over 2 GB from each other.
+    """
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
+    return llvm.create_lljit_compiler(use_jit_link=True)
 
 
 class Library:
