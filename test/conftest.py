@@ -15,6 +15,7 @@ from ngraph.support import targets
 from ngraph.transforms import pipeline
 
 os.environ["NGRAPH_VERIFY"] = "1"  # Which also keeps the CPU's programs from coming out of the cache.
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # So that TensorFlow gives the same answers on every CPU.
 
 settings.register_profile(
     "ngraph", deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)

@@ -53,7 +53,7 @@ def max_pool_gradient(node: Node) -> SSAValue:
 
 @translates("MaxPool3DGrad")
 def max_pool_3d_gradient(node: Node) -> SSAValue:
-    """On TensorFlow's CPU, all that are near the max take its gradient. In 2D only the first does."""
+    """In TensorFlow's own kernel, all that are near the max take its gradient. In 2D only the first does."""
     named, f, layout = node.build.named, node.build.named.apply, Layout.of(node)
 
     def sum_of_ties(x: SSAValue) -> SSAValue:
