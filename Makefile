@@ -44,8 +44,8 @@ fuzz: $(VENV)/installed
 	$(if $(ARGS),,OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python test/fuzz_files.py)
 
 # It needs no network, so it uses $(PYTHON) as it is, with anything that gpu-wheels has put in build/wheels.
-GPU_PYTHON = PYTHONPATH=build/view:build/wheels $(PYTHON)
-gpu-check: view
+GPU_PYTHON = PYTHONPATH=$(CURDIR):$(CURDIR)/build/wheels $(PYTHON)
+gpu-check:
 	$(GPU_PYTHON) -c 'import ngraph as ng; ng.transformers.make_transformer_factory("cuda")()'
 	HF_HUB_OFFLINE=1 timeout 200 env $(GPU_PYTHON) -m pytest -q -n 8 -m on_devices --devices cuda \
 		$$(grep -l mark.on_devices test/test_*.py); tests=$$?; \

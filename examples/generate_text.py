@@ -1,6 +1,6 @@
 """Generate text with distilgpt2 and a key-value cache. Every length is free, so it is compiled once.
 
-It needs PyTorch and transformers: pip install 'ngraph-compiler[torch]' transformers
+It needs PyTorch and transformers: pip install torch onnxscript transformers
 """
 
 import sys

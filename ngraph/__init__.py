@@ -6,8 +6,13 @@ model = ng.compile("resnet50.onnx")
 (logits,) = model(pixels)
 """
 
+import os as _os
 from importlib import import_module
 from typing import TYPE_CHECKING
+
+# In a clone the subpackages lie beside this folder, and Python finds it first when started there.
+if not _os.path.isdir(_os.path.join(__path__[0], "support")):
+    __path__.append(_os.path.dirname(__path__[0]))
 
 from ngraph.support import launcher as _launcher
 from ngraph.support.forks import forks_deferred as _forks_deferred

@@ -79,7 +79,7 @@ def executable_for(
             "leave it out, and fix any lengths with shapes="
         )
     if find_spec("onnxscript") is None:
-        raise NGraphError("PyTorch needs onnxscript to export a module: pip install 'ngraph-compiler[torch]'")
+        raise NGraphError("PyTorch needs onnxscript to export a module: pip install onnxscript")
     from ngraph.frontends.pytorch.executable import ModuleExecutable
 
     names, lengths = checked_outputs(outputs), checked_shapes(shapes)

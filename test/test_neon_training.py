@@ -266,7 +266,7 @@ def test_mistakes_with_callbacks_are_found_before_training(tmp_path, monkeypatch
             attempt()
     assert fit.transformer.get_tensor_view_value(fit.w) == 0
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(ng.NGraphError, match=r"pip install 'ngraph-compiler\[plot\]'"):
+    with pytest.raises(ng.NGraphError, match=r"pip install matplotlib"):
         neon.LearningCurve("curve.png")
 
 

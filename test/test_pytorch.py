@@ -254,7 +254,7 @@ def test_mistakes(capfd, source, examples, message):
 
 def test_onnxscript_is_asked_for(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    with pytest.raises(ng.NGraphError, match=r"pip install 'ngraph-compiler\[torch\]'"):
+    with pytest.raises(ng.NGraphError, match=r"pip install onnxscript"):
         ng.compile(nn.ReLU(), example_inputs=torch.ones(2))
 
 

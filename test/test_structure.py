@@ -106,3 +106,13 @@ def test_generated_code_calls_no_library(target):
     called = re.findall(r"^\s+(?:callq|bl)\s+([A-Za-z_][\w.]*)", assembly, re.MULTILINE)
     assert called
     assert all(name.startswith("ngraph.") for name in called)
+
+
+def test_no_page_or_message_installs_the_project_by_name():
+    """The project is not on PyPI, so such a command finds nothing, or a stranger's package."""
+    folders = [*LAYERS, "docs", "examples", "benchmarks"]
+    paths = [
+        path for folder in folders for path in (ROOT / folder).rglob("*") if path.suffix in (".py", ".md")
+    ]
+    for path in [*paths, *ROOT.glob("*.md")]:
+        assert not re.search(r"pip install\W+ngraph", path.read_text()), path

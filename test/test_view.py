@@ -282,7 +282,7 @@ def test_each_rank_writes_its_own_share(tmp_path):
 
 def test_only_a_page_needs_the_extra(monkeypatch, tmp_path, page):
     monkeypatch.setitem(sys.modules, "pygraphviz", None)
-    with pytest.raises(ng.NGraphError, match=r"pip install 'ngraph-compiler\[view\]'"):
+    with pytest.raises(ng.NGraphError, match=r"pip install pygraphviz"):
         ng.passes.WriteView(page)
     ng.view(MLP, path := tmp_path / "graph.dot", device="reference")
     assert path.read_text().startswith("digraph")

@@ -86,7 +86,7 @@ def read_store(data: bytes, packed: int, source: str) -> Store:
     try:
         import h5py
     except ImportError:
-        raise NGraphError(f"reading {source} needs h5py: pip install 'ngraph-compiler[keras]'") from None
+        raise NGraphError(f"reading {source} needs h5py: pip install h5py") from None
 
     def refuse(path: str, what: str) -> NGraphError:
         return NGraphError(f"{source}: '{path}' is {what}, which a model file may not have")

@@ -151,7 +151,7 @@ class LearningCurve(Callback):
 
     def __init__(self, filename: Filename, log: Filename | None = None) -> None:
         if find_spec("matplotlib") is None:
-            raise NGraphError("a learning curve needs matplotlib: pip install 'ngraph-compiler[plot]'")
+            raise NGraphError("a learning curve needs matplotlib: pip install matplotlib")
         from matplotlib.backend_bases import FigureCanvasBase
 
         self._path, self._log = checked_path(filename), _optional_path(log)

@@ -14,9 +14,7 @@ try:
     from google.protobuf.unknown_fields import UnknownFieldSet
     from tensorboard.compat.proto import graph_pb2, meta_graph_pb2, types_pb2
 except ImportError:
-    raise NGraphError(
-        "reading TensorFlow graphs needs tensorboard: pip install 'ngraph-compiler[tensorflow]'"
-    ) from None
+    raise NGraphError("reading TensorFlow graphs needs tensorboard: pip install tensorboard") from None
 
 GraphDef, MetaGraphDef = graph_pb2.GraphDef, meta_graph_pb2.MetaGraphDef
 

@@ -32,9 +32,7 @@ def _mpi() -> Any:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError):  # The second is for no MPI library to load.
-        raise NGraphError(
-            "running on ranks needs mpi4py and MPI: pip install 'ngraph-compiler[mpi]'"
-        ) from None
+        raise NGraphError("running on ranks needs mpi4py and MPI: pip install mpi4py mpich") from None
     return MPI
 
 

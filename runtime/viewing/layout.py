@@ -31,8 +31,7 @@ def graphviz() -> Any:
         import pygraphviz
     except ImportError:
         raise NGraphError(
-            "a page needs pygraphviz to lay out its graph: pip install 'ngraph-compiler[view]'. "
-            "A .dot file needs nothing"
+            "a page needs pygraphviz to lay out its graph: pip install pygraphviz. A .dot file needs nothing"
         ) from None
     return pygraphviz
 
