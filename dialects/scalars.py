@@ -32,6 +32,13 @@ Derivative: TypeAlias = Callable[..., Any]
 and `y` the result. It gives one operand's cotangent."""
 
 
+DIVIDED_BY_ZERO = "an integer is divided by zero"
+
+
+class ValueFailure(Exception):
+    """An op met a value that fails the call, such as an index out of range or an integer divisor of zero."""
+
+
 @dataclass(frozen=True)
 class Function:
     kinds: str
@@ -206,7 +213,13 @@ def common_dtype(operands: Sequence[DType], kinds: str) -> DType:
     return first
 
 
+def divides_integers(name: str, dtype: DType) -> bool:
+    return name in ("div", "floor_div", "mod") and kind_of(dtype) != "f"
+
+
 def apply(name: str, operands: Sequence[Array], dtype: DType) -> Array:
+    if divides_integers(name, dtype) and not np.broadcast_arrays(*operands)[1].all():
+        raise ValueFailure(DIVIDED_BY_ZERO)
     values = np.asarray(FUNCTIONS[name].meaning(*(x.astype(widened(x.dtype), copy=False) for x in operands)))
     if kind_of(values.dtype) != "f" or kind_of(dtype) not in "iu":
         return values.astype(widened(dtype)).astype(dtype)
@@ -222,6 +235,9 @@ class Reduction:
     ufunc: np.ufunc
     identity: Callable[[DType], float]
 
+
+LONGEST_SUM = 1024
+"""No more f32 terms than this are added one after another, so that rounding errors do not pile up."""
 
 REDUCTIONS = {
     "sum": Reduction("add", np.add, lambda dtype: 0),

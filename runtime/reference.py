@@ -11,13 +11,12 @@ from ngraph.runtime.program import Program
 from ngraph.support.dtypes import Array
 from ngraph.support.interrupts import interrupts_deferred
 from ngraph.transforms import pipeline
-from ngraph.transforms.differentiate import Differentiate
 
 
 class ReferenceRunner:
     def __init__(self, program: Program, options: Options) -> None:
         module = program.module.clone()
-        pipeline.run([Differentiate], module, "host", watch=options.watch)
+        pipeline.run(pipeline.DEFINE, module, "host", options.skipped, watch=options.watch)
         (function,) = functions(module)
         self.interpreter = Interpreter(function, program.weights, communicate, prints=True)
         self._state, self._updates = program.state, updates(function)

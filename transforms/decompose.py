@@ -10,12 +10,12 @@ from ngraph.dialects import scalars
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import NameAttr
 from ngraph.dialects.functions import functions
+from ngraph.dialects.tensor_axes import halves
 from ngraph.dialects.walking import ops_of
-from ngraph.support.dtypes import CODED, HALVES, NAMES, U8, widened
+from ngraph.support.dtypes import CODED, F32, F64, NAMES, U8
+from ngraph.support.lengths import Length, product
 from ngraph.support.targets import find_target
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
-
-_COPYING = (axes.ConstantOp, axes.WeightOp, axes.PadOp)
 
 
 class DecomposeComposite(RewritePattern):
@@ -34,20 +34,36 @@ class WidenHalves(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.AxesOp, rewriter: PatternRewriter) -> None:
-        if op.ONLY_MOVES or isinstance(op, _COPYING):
-            return
-        if isinstance(op, axes.ElementwiseOp) and op.function in scalars.MOVING:
+        if not halves.is_arithmetic(op) or not halves.has_halves(op):
             return
         if self.has_tensor_cores and isinstance(op, axes.DotOp | axes.ConvOp):
             return
-        if not any(type.dtype in HALVES for type in (op.type, *op.input_types)):
+        build = axes.AxesBuilder(rewriter.insert)
+        rewriter.replace(op, [], [build.narrow(halves.compute_in_f32(build, op), op.type.dtype)])
+
+
+class WidenLongSums(RewritePattern):
+    """Accumulates a long f32 running sum or scatter-add in f64.
+
+    Their terms are added one after another, so they cannot be summed in runs as a reduction's are.
+    """
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: axes.CumsumOp | axes.ScatterAddOp, rewriter: PatternRewriter) -> None:
+        terms = _most_terms(op)
+        if op.type.dtype != F32 or (isinstance(terms, int) and terms <= scalars.LONGEST_SUM):
             return
         build = axes.AxesBuilder(rewriter.insert)
-        operands = [build.cast(x, widened(axes.type_of(x).dtype)) for x in op.operands]
-        wide = build.make(
-            type(op), operands, axes.TensorType.of(op.type.lengths, widened(op.type.dtype)), **op.properties
-        )
-        rewriter.replace(op, [], [build.cast(wide, op.type.dtype)])
+        operands = [build.cast(x, F64) if axes.type_of(x).dtype == F32 else x for x in op.operands]
+        rewriter.replace(op, [], [build.cast(halves.rebuild(build, op, operands, F64), F32)])
+
+
+def _most_terms(op: axes.CumsumOp | axes.ScatterAddOp) -> Length:
+    """Return how many terms can meet in one element of the result."""
+    if isinstance(op, axes.CumsumOp):
+        return op.type.lengths[op.along.data]
+    shared = set(op.type.names) - set(op.along.data)
+    return product(length for name, length in axes.type_of(op.updates).data.axes if name not in shared)
 
 
 class RemoveBitcast(RewritePattern):
@@ -79,4 +95,4 @@ class Decompose(Pass):
     def run(self, module: ModuleOp) -> None:
         _store_as_bytes(module)
         widening = WidenHalves(bool(find_target(self.target).multiprocessors))
-        rewrite(module, [widening, DecomposeComposite(), RemoveBitcast()])
+        rewrite(module, [widening, WidenLongSums(), DecomposeComposite(), RemoveBitcast()])

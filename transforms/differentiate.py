@@ -23,7 +23,7 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import fresh_name
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.functions import functions
-from ngraph.dialects.tensor_axes import AxesBuilder, type_of
+from ngraph.dialects.tensor_axes import AxesBuilder, halves, type_of
 from ngraph.dialects.tensor_axes.base import substitute_lengths
 from ngraph.dialects.tensor_axes.control import stack_of
 from ngraph.dialects.tensors import measured_in
@@ -99,12 +99,7 @@ def _pull_back(
     for requirement in op.requirements() if isinstance(op, axes.SlidingOp) else ():
         build.require(requirement)
     if isinstance(op, axes.AxesOp):
-        parts = [
-            (x, op.pull_back(build, cotangents[op.result], i))
-            for i, x in enumerate(op.operands)
-            if x in active
-        ]
-        return [(x, part) for x, part in parts if part is not None]
+        return _pull_back_primitive(build, op, cotangents[op.result], active)
     if active.isdisjoint(_inputs(op)):
         return []
     if isinstance(op, axes.CollectiveOp):
@@ -119,6 +114,19 @@ def _pull_back(
     raise error_at(
         op, "has no derivative, since its number of steps is not known; use a scan, or stop_gradient"
     )
+
+
+def _pull_back_primitive(
+    build: AxesBuilder, op: axes.AxesOp, cotangent: SSAValue, active: set[SSAValue]
+) -> list[tuple[SSAValue, SSAValue]]:
+    wanted = [(position, x) for position, x in enumerate(op.operands) if x in active]
+    # A derivative's counts and squares need f32. That of a contraction is one op, which sums in f32 anyway.
+    if halves.is_arithmetic(op) and halves.has_halves(op) and not isinstance(op, axes.DotOp | axes.ConvOp):
+        wide = halves.compute_in_f32(build, op).owner
+        assert isinstance(wide, axes.AxesOp)
+        op, cotangent = wide, build.widen(cotangent)
+    parts = [(x, op.pull_back(build, cotangent, position)) for position, x in wanted]
+    return [(x, part) for x, part in parts if part is not None]
 
 
 def _or_zeros(build: AxesBuilder, cotangents: Cotangents, values: Iterable[SSAValue]) -> list[SSAValue]:
@@ -176,10 +184,11 @@ def _pull_back_scan(
         parts = _replay(build, op.body, values, seeds, by)
         # What the body captures gets a part from every step.
         for position in range(len(floats), len(carried)):
-            parts[position] = build.apply("add", carried[position], parts[position])
+            parts[position] = build.apply("add", carried[position], build.widen(parts[position]))
         return parts
 
-    start = [*_or_zeros(build, cotangents, (op.results[i] for i in floats)), *_or_zeros(build, {}, outside)]
+    totals = [build.widen(zeros) for zeros in _or_zeros(build, {}, outside)]
+    start = [*_or_zeros(build, cotangents, (op.results[i] for i in floats)), *totals]
     read = [*stacks, *(cotangents[op.results[i]] for i in seeded)]
     results = build.scan(op.steps.data, start, read, step, reverse=not op.reverse)
     pairs = zip(

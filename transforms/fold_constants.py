@@ -29,7 +29,7 @@ class FoldSplats(RewritePattern):
         constants = _constant_operands(op)
         if isinstance(op, axes.PadOp) or not constants or not all(c.is_splat for c in constants):
             return
-        if not op.needs_no_check:
+        if op.can_fail or not op.needs_no_check:
             return
         function = op.function if isinstance(op, axes.ElementwiseOp) else "cast"
         with np.errstate(all="ignore"):
@@ -52,7 +52,7 @@ class FoldSmall(RewritePattern):
             return
         try:
             values = op.evaluate([constant.evaluate([], {}) for constant in constants], {})
-        except IndexError:  # The call reports it.
+        except scalars.ValueFailure:  # The call reports it.
             return
         rewriter.replace(op, axes.ConstantOp.of(values, op.type))
 

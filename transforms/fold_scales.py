@@ -16,7 +16,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
-from ngraph.support.dtypes import F32, F64, Array
+from ngraph.support.dtypes import F32, F64, HALVES, Array
 from ngraph.support.lengths import symbols
 from ngraph.transforms.axes_tools.constants import (
     Constants,
@@ -25,12 +25,20 @@ from ngraph.transforms.axes_tools.constants import (
     is_moderate,
 )
 from ngraph.transforms.axes_tools.editing import copy, long_axes, rename_those_of, replace, squeezed
+from ngraph.transforms.axes_tools.exactness import ahead_of_discontinuities
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
 
 Scaled = Callable[[SSAValue], SSAValue]
 """Builds a value again with a scale taken in."""
 DEPTH = 16
 """How many ops may lie between a scale and its contraction."""
+
+
+def _is_widened(w: SSAValue) -> bool:
+    """Return whether weights are stored in 16 bits. Scaled, they could no longer be read as such."""
+    while isinstance(w.owner, axes.ViewOp):
+        w = w.owner.x
+    return isinstance(w.owner, axes.CastOp) and w.owner.input_types[0].dtype in HALVES
 
 
 @dataclass
@@ -50,7 +58,7 @@ class _Folding:
             case axes.DotOp() | axes.ConvOp():
                 for position in (1, 0)[: 1 + isinstance(op, axes.DotOp)]:
                     w = op.operands[position]
-                    if w in self.constants and along <= set(type_of(w).names):
+                    if w in self.constants and along <= set(type_of(w).names) and not _is_widened(w):
                         return lambda s: copy(op, {w: build.apply(self.function, w, s)}, build)
             case axes.ElementwiseOp(function="add" | "sub") if parts := self.constants.beside(op):
                 x, bias = parts
@@ -97,12 +105,13 @@ class _Folding:
 @dataclass
 class FoldScale(RewritePattern):
     constants: Constants
+    exact: set[SSAValue]
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ElementwiseOp, rewriter: PatternRewriter) -> None:
         if op.function not in ("mul", "div") or op.type.dtype not in (F32, F64):
             return
-        if (parts := self.constants.beside(op)) is None:
+        if op.result in self.exact or (parts := self.constants.beside(op)) is None:
             return
         y, scale = parts
         build = AxesBuilder(rewriter.insert)
@@ -117,9 +126,12 @@ class GatherBiases(RewritePattern):
     """After a contraction, whose own rounding hides theirs. A scalar stays apart: it may be an epsilon."""
 
     constants: Constants
+    exact: set[SSAValue]
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ElementwiseOp, rewriter: PatternRewriter) -> None:
+        if op.result in self.exact:
+            return
         outer = self._biased(op.result)
         inner = self._biased(outer[0]) if outer and outer[0].has_one_use() else None
         if not outer or not inner or not long_axes(outer[2]) or not combine_in_place(inner[2], outer[2]):
@@ -155,4 +167,5 @@ class FoldScales(Pass):
 
     def run(self, module: ModuleOp) -> None:
         constants = Constants(module, self.weights)
-        rewrite(module, [FoldScale(constants), GatherBiases(constants)], repeat=False)
+        exact = ahead_of_discontinuities(module)
+        rewrite(module, [FoldScale(constants, exact), GatherBiases(constants, exact)], repeat=False)

@@ -29,7 +29,7 @@ class HoistInvariant(RewritePattern):
     def match_and_rewrite(self, op: axes.ScanOp | axes.WhileOp, rewriter: PatternRewriter) -> None:
         measured = measured_in(op)
         for inner in list(op.body.ops):
-            if not isinstance(inner, axes.AxesOp) or isinstance(inner, axes.IndexedOp):
+            if not isinstance(inner, axes.AxesOp) or inner.can_fail:
                 continue
             if measured and not measured.isdisjoint(symbols(inner.lengths_used())):
                 continue

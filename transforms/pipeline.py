@@ -44,6 +44,7 @@ from ngraph.transforms.outline_kernels import OutlineKernels
 from ngraph.transforms.parallelize import Parallelize
 from ngraph.transforms.partition import Partition
 from ngraph.transforms.plan_arena import PlanArena
+from ngraph.transforms.promote_halves import PromoteHalves
 from ngraph.transforms.recognize_composites import RecognizeComposites
 from ngraph.transforms.reuse_buffers import ReuseBuffers
 from ngraph.transforms.simplify_windows import SimplifyWindows
@@ -62,7 +63,9 @@ Watch = Callable[[type[ModulePass], ModuleOp], AbstractContextManager[None]]
 CLEAN: Passes = [FoldConstants, Canonicalize, CommonSubexpressionElimination]
 REWRITE: Passes = [RecognizeComposites, GatherConstants, FoldScales, SimplifyWindows]
 REGROUP: Passes = [MergeSiblings, HoistFromLoops, SinkFromLoops, OrientLoops]
-SIMPLIFY: Passes = [Differentiate, *CLEAN, *REWRITE, Decompose, *CLEAN, *REGROUP, *CLEAN]
+DEFINE: Passes = [Differentiate, PromoteHalves]
+"""These settle what a program computes, so the reference device runs them too."""
+SIMPLIFY: Passes = [*DEFINE, *CLEAN, *REWRITE, Decompose, *CLEAN, *REGROUP, *CLEAN]
 FUSE: Passes = [FuseKernels, FuseRows, FuseResults, ElideCopies]
 LAY_OUT: Passes = [AssignLayouts, HoistConstants, HoistInvariants]
 OUTLINE: Passes = [OutlineKernels, ReuseBuffers, OrderLoops, MergeKernels]
@@ -96,7 +99,7 @@ OPTIONAL: dict[str, Passes] = {
     "parallelization": [Parallelize, SplitReductions],
 }
 """The passes that can be skipped, in groups."""
-REROUNDING = frozenset([RecognizeComposites, GatherConstants, FoldScales, Winograd])
+REROUNDING = frozenset([PromoteHalves, RecognizeComposites, GatherConstants, FoldScales, Winograd])
 """Those that `strict` skips."""
 
 

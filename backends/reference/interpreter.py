@@ -9,6 +9,7 @@ from xdsl.ir import Operation, Region, SSAValue
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import error_at, place
+from ngraph.dialects.scalars import ValueFailure
 from ngraph.dialects.tensors import MAX_MEASURED, NOT_A_LENGTH
 from ngraph.support.capacity import SMALL, require_memory
 from ngraph.support.dtypes import Array
@@ -111,5 +112,5 @@ class Call:
         self._require_room(op, op.type)
         try:
             return [op.evaluate(operands, self.lengths)]
-        except IndexError as error:
+        except ValueFailure as error:
             raise CheckFailed(f"{place(op)}{error}") from None

@@ -334,15 +334,17 @@ def yielded(op: Operation) -> Sequence[SSAValue]:
 class StageOp(Loop, BodyOp):
     """An inner loop. Each result is a reduction of the values yielded; with none, it only writes.
 
-    It is `serial` if one step may read, or write over, what another wrote.
+    It is `serial` if one step may read, or write over, what another wrote. A `direct` sum of products
+    must be computed term by term, and not by Winograd's method.
     """
 
     name = "kernels.stage"
     kinds = prop_def(NamesAttr, default_value=NamesAttr(()))
     serial = opt_prop_def(UnitAttr)
+    direct = opt_prop_def(UnitAttr)
     totals = var_result_def()
     assembly_format = (
-        "$axes (`reduce` $kinds^)? (`serial` $serial^)? "
+        "$axes (`reduce` $kinds^)? (`serial` $serial^)? (`direct` $direct^)? "
         "(`vector` $vector^)? $body attr-dict (`:` type($totals)^)?"
     )
 

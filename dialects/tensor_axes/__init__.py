@@ -41,7 +41,7 @@ from ngraph.dialects.tensor_axes.control import (
     yielded,
 )
 from ngraph.dialects.tensor_axes.effects import PrintOp, has_effect, prints, remove_prints
-from ngraph.dialects.tensor_axes.elementwise import ELEMENTWISE, ElementwiseOp
+from ngraph.dialects.tensor_axes.elementwise import ELEMENTWISE, CastOp, ElementwiseOp
 from ngraph.dialects.tensor_axes.gradient import GradOp
 from ngraph.dialects.tensor_axes.indexing import (
     ConcatOp,
@@ -97,6 +97,7 @@ __all__ = [
     "AxesOp",
     "BitcastOp",
     "BroadcastOp",
+    "CastOp",
     "CollectiveOp",
     "CompositeOp",
     "ConcatOp",

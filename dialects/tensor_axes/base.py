@@ -208,6 +208,11 @@ class AxesOp(TensorOp):
         return known.needs_no_check
 
     @property
+    def can_fail(self) -> bool:
+        """Whether some values of its operands fail the call. Its meaning then raises a `ValueFailure`."""
+        return False
+
+    @property
     def type(self) -> TensorType:
         return type_of(self.results[0])
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from xdsl.dialects.builtin import LocationAttr, StringAttr, UnknownLoc
+from xdsl.dialects.builtin import LocationAttr, StringAttr, UnitAttr, UnknownLoc
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
@@ -12,7 +12,7 @@ from ngraph.dialects.tensor_axes.base import AxesOp, Requirement, TensorType, ty
 from ngraph.dialects.tensor_axes.bits import BitcastOp
 from ngraph.dialects.tensor_axes.collectives import Group, GroupAttr
 from ngraph.dialects.tensor_axes.control import IfOp, ScanOp, WhileOp, YieldOp, yielded
-from ngraph.dialects.tensor_axes.elementwise import ELEMENTWISE
+from ngraph.dialects.tensor_axes.elementwise import ELEMENTWISE, CastOp
 from ngraph.dialects.tensor_axes.indexing import MAX_PIECES, ConcatOp, GatherOp, ScatterAddOp, ScatterOp
 from ngraph.dialects.tensor_axes.leaves import ConstantOp, IotaOp, LengthOp
 from ngraph.dialects.tensor_axes.measuring import MeasureOp, RequireOp
@@ -106,7 +106,18 @@ class AxesBuilder:
     def cast(self, x: SSAValue, dtype: DType) -> SSAValue:
         if type_of(x).dtype == dtype:
             return x
-        return self.make(ELEMENTWISE["cast"], [x], TensorType.of(type_of(x).lengths, dtype))
+        return self.make(CastOp, [x], TensorType.of(type_of(x).lengths, dtype))
+
+    def widen(self, x: SSAValue) -> SSAValue:
+        """Convert a 16-bit float to f32, for an operator to compute in. Any other type is left as it is."""
+        return self.narrow(x, widened(type_of(x).dtype))
+
+    def narrow(self, x: SSAValue, dtype: DType) -> SSAValue:
+        """Convert an operator's result to its own type. Between 16 bits and f32 the cast is implicit."""
+        source = type_of(x).dtype
+        if source == dtype or widened(source) != widened(dtype):
+            return self.cast(x, dtype)
+        return self.make(CastOp, [x], TensorType.of(type_of(x).lengths, dtype), implicit=UnitAttr())
 
     def bitcast(self, x: SSAValue, dtype: DType) -> SSAValue:
         if isinstance(x.owner, BitcastOp):
@@ -122,9 +133,10 @@ class AxesBuilder:
         return self.make(ReduceOp, [x], kind=NameAttr(kind), over=NamesAttr(tuple(over))) if over else x
 
     def mean(self, x: SSAValue, over: Sequence[str]) -> SSAValue:
-        total = self.reduce("sum", x, over)
+        total = self.reduce("sum", self.widen(x), over)
         count = product(type_of(x).lengths[name] for name in over)
-        return self.apply("div", total, self.length(count, type_of(x).dtype))
+        mean = self.apply("div", total, self.length(count, type_of(total).dtype))
+        return self.narrow(mean, type_of(x).dtype)
 
     def dot(self, x: SSAValue, y: SSAValue, over: Sequence[str]) -> SSAValue:
         return self.make(DotOp, [x, y], over=NamesAttr(tuple(over)))
@@ -256,7 +268,7 @@ class AxesBuilder:
     def conform(self, x: SSAValue, type: TensorType) -> SSAValue:
         """Summed over the axes that the type lacks, then broadcast and converted to it."""
         summed = self.reduce("sum", x, [name for name in type_of(x).names if name not in type.names])
-        return self.broadcast(self.cast(summed, type.dtype), type.lengths)
+        return self.broadcast(self.narrow(summed, type.dtype), type.lengths)
 
     # Collectives.
 

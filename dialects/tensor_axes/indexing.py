@@ -11,7 +11,7 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import NameAttr, NamesAttr
-from ngraph.dialects.scalars import FUNCTIONS, REDUCTIONS, Reduction, common_dtype
+from ngraph.dialects.scalars import FUNCTIONS, REDUCTIONS, Reduction, ValueFailure, common_dtype
 from ngraph.dialects.tensor_axes.base import (
     AxesOp,
     Named,
@@ -80,6 +80,10 @@ class IndexedOp(AxesOp):
     along = prop_def(NamesAttr)
 
     @property
+    def can_fail(self) -> bool:
+        return True
+
+    @property
     def chosen(self) -> dict[str, SSAValue]:
         return dict(
             zip(self.along.data, self.operands[len(self.operands) - len(self.along.data) :], strict=True)
@@ -114,7 +118,7 @@ class IndexedOp(AxesOp):
             self.input_types[0].data.axes, table.values.shape, positions, strict=True
         ):
             if np.any((position < -length) | (position >= length)):
-                raise IndexError(out_of_range(*axis))
+                raise ValueFailure(out_of_range(*axis))
         return tuple(positions)
 
 

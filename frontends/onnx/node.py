@@ -174,3 +174,12 @@ def translates(*operators: str) -> Callable[[Translation], Translation]:
         return translation
 
     return register
+
+
+ARITHMETIC: set[str] = set()
+
+
+def computes(*operators: str) -> Callable[[Translation], Translation]:
+    """Register a translation that gets its 16-bit floats as f32, and whose results are then rounded once."""
+    ARITHMETIC.update(operators)
+    return translates(*operators)

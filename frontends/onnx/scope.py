@@ -14,7 +14,8 @@ from xdsl.ir import SSAValue
 from ngraph.frontends.importing import blaming, hinted, located
 from ngraph.frontends.onnx.allowance import Allowance
 from ngraph.frontends.onnx.functions import instantiated, opset_of, standard_body
-from ngraph.frontends.onnx.node import TRANSLATIONS, Node
+from ngraph.frontends.onnx.halves import translate_in_f32
+from ngraph.frontends.onnx.node import ARITHMETIC, TRANSLATIONS, Node
 from ngraph.frontends.onnx.schemas import check_call, check_node, schema_of
 from ngraph.frontends.onnx.structure import label, needed, stored_names
 from ngraph.frontends.onnx.tensors import read_stored
@@ -112,6 +113,13 @@ class Scope:
             check_call(proto, function)
             return self._call(function, node, self.has_own_names)
         check_node(proto, self.opset, node.inputs)
+        if proto.op_type in TRANSLATIONS and proto.op_type not in ARITHMETIC:
+            return self._translate_operator(node)
+        schema = schema_of(proto.op_type, self.opset)
+        return translate_in_f32(node, schema, self._translate_operator)
+
+    def _translate_operator(self, node: Node) -> Sequence[Value]:
+        proto = node.proto
         if translation := TRANSLATIONS.get(proto.op_type):
             made = translation(node)
             return made if isinstance(made, Sequence) else [made]

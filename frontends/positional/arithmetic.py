@@ -143,7 +143,7 @@ class Arithmetic:
             if isinstance(x[1], int) and x[1] < 0:
                 flipped = self.apply(function, -x[0], -x[1])
                 return -flipped if function == "mod" and flipped is not None else flipped
-            if not (x[1] == 0 or self.usually(x[1] - 1)):
+            if not self.usually(x[1] - 1):
                 return None
         rules: dict[str, Callable[..., Length]] = {
             "add": lambda a, b: a + b,

@@ -34,7 +34,7 @@ def _rounded_once(formula: Formula[_Options]) -> Formula[_Options]:
     def widely(
         named: AxesBuilder, x: SSAValue, /, *args: _Options.args, **kwargs: _Options.kwargs
     ) -> SSAValue:
-        return named.cast(formula(named, named.cast(x, widened(dtype_of(x))), *args, **kwargs), dtype_of(x))
+        return named.narrow(formula(named, named.widen(x), *args, **kwargs), dtype_of(x))
 
     return widely
 

@@ -176,7 +176,7 @@ class Knowledge(Arithmetic):
             else:
                 try:
                     self._values[value] = self._evaluate(op)
-                except IndexError as error:
+                except scalars.ValueFailure as error:
                     raise Invalid(str(error)) from None
         return self._values[x]
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
 from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -19,9 +19,13 @@ from ngraph.dialects.attributes import LengthAttr, fresh_name
 from ngraph.dialects.diagnostics import check_tensor_function, place
 from ngraph.dialects.functions import functions
 from ngraph.dialects.tensors import measured_in
+from ngraph.dialects.walking import ops_of
 from ngraph.support.lengths import variable
+from ngraph.support.targets import find_target
 from ngraph.transforms.axes_to_kernels.exchanging import KeepAtHome, LowerCollective, SharesFirst
 from ngraph.transforms.axes_to_kernels.primitives import laid_out, lowered, read_named
+from ngraph.transforms.axes_tools.exactness import ahead_of_discontinuities
+from ngraph.transforms.axes_tools.tensor_cores import narrow_contraction_operands
 from ngraph.transforms.kernel_tools.building import copy_of, kernel_of
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
 
@@ -40,12 +44,20 @@ class SeparatePadding(RewritePattern):
         rewriter.replace(op, axes.ConvOp.make([x, op.filter], op.type, over=op.over, windows=windows))
 
 
+@dataclass
 class LowerOp(RewritePattern):
     """Walks from the last op to the first, so that an op's operands still have their axes-level types."""
 
+    exact: set[SSAValue]
+    """A convolution among these must be computed directly, and not by Winograd's method."""
+
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.AxesOp, rewriter: PatternRewriter) -> None:
-        rewriter.replace(op, lowered(op))
+        kernel = lowered(op)
+        if isinstance(op, axes.ConvOp) and op.result in self.exact:
+            (stage,) = ops_of(kernels.StageOp, kernel)
+            stage.direct = UnitAttr()
+        rewriter.replace(op, kernel)
 
 
 class LowerHostOp(RewritePattern):
@@ -132,13 +144,17 @@ class OwnResults(RewritePattern):
 class AxesToKernels(Pass):
     name = "axes-to-kernels"
     level = AXES
+    target: str = "host"
 
     def run(self, module: ModuleOp) -> None:
         for function in functions(module):
             check_tensor_function(function)
             _insert_requirements(function)
         rewrite(module, [SeparatePadding(), SharesFirst(), KeepAtHome()], repeat=False)
-        rewrite(module, [LowerOp(), LowerHostOp(), LowerCollective()], repeat=False, reverse=True)
+        if find_target(self.target).multiprocessors:
+            narrow_contraction_operands(module)
+        lower_op = LowerOp(ahead_of_discontinuities(module) if ops_of(axes.ConvOp, module) else set())
+        rewrite(module, [lower_op, LowerHostOp(), LowerCollective()], repeat=False, reverse=True)
         for function in functions(module):
             _retype_arguments(function.body.block)
         rewrite(module, [LowerControl({*kernels.symbols_in(module), *measured_in(module)})], repeat=False)

@@ -12,7 +12,7 @@ from ngraph.dialects.diagnostics import error_at, place
 from ngraph.dialects.tensor_axes.base import union, without
 from ngraph.dialects.tensor_axes.indexing import out_of_range
 from ngraph.dialects.tensors import named_type
-from ngraph.support.dtypes import widened
+from ngraph.support.dtypes import BOOL, U8, widened
 from ngraph.support.lengths import Length, variable
 from ngraph.transforms.kernel_tools.building import Body, empty_kernel, kernel_of
 
@@ -49,7 +49,18 @@ def _length(op: axes.LengthOp, body: Body) -> SSAValue:
 
 @element.register
 def _elementwise(op: axes.ElementwiseOp, body: Body) -> SSAValue:
-    return body.apply(op.function, [read_named(body, x) for x in op.inputs], op.type.dtype)
+    operands = [read_named(body, x) for x in op.inputs]
+
+    def apply(inner: Body) -> SSAValue:
+        return inner.apply(op.function, operands, op.type.dtype)
+
+    if not op.can_fail:
+        return apply(body)
+    # The divisor is checked as an index is: `divisor == 0` must be 0, the only position on an axis of one.
+    zero = body.scalar(LiteralAttr.of(0, op.type.dtype), op.type.dtype)
+    is_zero = body.cast(body.apply("equal", [operands[1], zero], BOOL), U8)
+    axis = fresh_name("nonzero", op.type.names)
+    return body.lookup([is_zero], {axis: 1}, [place(op) + scalars.DIVIDED_BY_ZERO], apply)
 
 
 @element.register

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.scalars import ValueFailure
 from ngraph.dialects.tensor_axes.base import Named
 from ngraph.support.dtypes import Array
 from ngraph.support.lengths import symbols, typical
@@ -63,7 +64,7 @@ class Constants:
             return None
         try:
             return op.evaluate(operands, {})
-        except IndexError:  # The call reports it.
+        except ValueFailure:  # The call reports it.
             return None
 
     def beside(self, op: axes.ElementwiseOp) -> tuple[SSAValue, SSAValue] | None:

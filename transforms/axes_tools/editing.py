@@ -4,9 +4,17 @@ from collections.abc import Mapping, Sequence
 
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
+
+
+def builder_at(point: InsertPoint, origin: Operation) -> AxesBuilder:
+    """Return a builder that inserts at a point, and gives its ops the location and placement of `origin`."""
+    build = AxesBuilder(lambda op: Rewriter.insert_op(op, point))
+    build.follow(origin)
+    return build
 
 
 def applied(value: SSAValue, function: str) -> Sequence[SSAValue]:

@@ -6,12 +6,10 @@ from xdsl.dialects import vector
 from xdsl.dialects.builtin import VectorType, i1
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.scalars import LONGEST_SUM
 from ngraph.support.lengths import Length, ceildiv, minimum, product, typical
 from ngraph.support.ranges import delinearize
 from ngraph.transforms.loop_tools.builder import Carried, LoopBuilder
-
-LONGEST_SUM = 1024
-"""More terms than this are summed in runs, so that rounding errors do not pile up."""
 
 Span = tuple[Length, Length]
 """The first step and the number of steps."""

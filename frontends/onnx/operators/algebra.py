@@ -3,7 +3,7 @@
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import type_of
-from ngraph.frontends.onnx.node import Node, translates
+from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.positional import Invalid, dtype_of, shape_of
 from ngraph.frontends.positional.checking import shaped
 from ngraph.frontends.positional.einsum import einsum
@@ -16,7 +16,7 @@ def matmul(node: Node) -> SSAValue:
     return node.build.matmul(node[0], node[1])
 
 
-@translates("Gemm")
+@computes("Gemm")
 def gemm(node: Node) -> SSAValue:
     build, a, b = node.build, node[0], node[1]
     ranks = len(shape_of(a)), len(shape_of(b))
@@ -40,17 +40,17 @@ def _scaled(node: Node, x: SSAValue, attribute: str) -> SSAValue:
     return x if scale == 1 else node.build.apply("mul", x, scale)
 
 
-@translates("Einsum")
+@computes("Einsum")
 def einstein_sum(node: Node) -> SSAValue:
     return einsum(node.build, node.text("equation"), node.all_inputs)
 
 
-@translates("Det")
+@computes("Det")
 def det(node: Node) -> SSAValue:
     return determinant(node.build, node[0])
 
 
-@translates("GroupedMatMul")
+@computes("GroupedMatMul")
 def grouped_matmul(node: Node) -> SSAValue:
     build, named = node.build, node.build.named
     if (ranks := [len(shape_of(node[i])) for i in range(3)]) != [2, 3, 2]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import TensorType
-from ngraph.frontends.onnx.node import Node, translates
+from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.onnx.windows import (
     declared_windows,
 )
@@ -16,7 +16,7 @@ from ngraph.support.dtypes import BOOL
 from ngraph.support.lengths import product
 
 
-@translates("Col2Im")
+@computes("Col2Im")
 def col2im(node: Node) -> SSAValue:
     build, named, dtype = node.build, node.build.named, dtype_of(node[0])
     lengths, sizes = ([*map(build.known.length, node.integer_inputs(i))] for i in (1, 2))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import Window
-from ngraph.frontends.onnx.node import Node, translates
+from ngraph.frontends.onnx.node import Node, computes
 from ngraph.frontends.onnx.operators.normalization import per_channel
 from ngraph.frontends.onnx.windows import (
     auto_pad,
@@ -47,7 +47,7 @@ def convolved(node: Node, x: SSAValue, filter: SSAValue) -> SSAValue:
     return node.build.conv(x, filter, windows, node.integer("group", 1))
 
 
-@translates("Conv")
+@computes("Conv")
 def conv(node: Node) -> SSAValue:
     return _biased(node, 2, convolved(node, node[0], node[1]))
 
@@ -71,14 +71,14 @@ def _transposed_windows(node: Node, counts: Sequence[Length]) -> tuple[list[Wind
     return windows, lengths
 
 
-@translates("ConvTranspose")
+@computes("ConvTranspose")
 def conv_transpose(node: Node) -> SSAValue:
     x = node.build.channels_first(node[0])
     windows, lengths = _transposed_windows(node, shape_of(x)[2:])
     return _biased(node, 2, transposed(node.build, x, node[1], windows, lengths, node.integer("group", 1)))
 
 
-@translates("DeformConv")
+@computes("DeformConv")
 def deform_conv(node: Node) -> SSAValue:
     """A dot of the filter with the windows, each tap of which is interpolated at its own offset."""
     build, named, dtype = node.build, node.build.named, widened(dtype_of(node[0]))

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.onnx.node import Node, translates
+from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import Invalid, codes, dtype_of, formulas, shape_of
 from ngraph.frontends.positional.values import Value
@@ -36,13 +36,13 @@ def direct(node: Node) -> SSAValue:
     return node.build.apply(_DIRECT[node.proto.op_type], *node.all_inputs)
 
 
-@translates(*_VARIADIC)
+@computes(*_VARIADIC)
 def variadic(node: Node) -> SSAValue:
     result = reduce(lambda a, b: node.build.apply(_VARIADIC[node.proto.op_type], a, b), node.all_inputs)
     return node.build.apply("div", result, len(node.inputs)) if node.proto.op_type == "Mean" else result
 
 
-@translates(*_FORMULAS)
+@computes(*_FORMULAS)
 def formula(node: Node) -> SSAValue:
     return _FORMULAS[node.proto.op_type](node.build.named, node[0])
 
@@ -92,7 +92,7 @@ def bit_shift(node: Node) -> SSAValue:
     )
 
 
-@translates("Mod")
+@computes("Mod")
 def mod(node: Node) -> SSAValue:
     if node.flag("fmod"):
         return formulas.fmod(node.build, node[0], node[1])
@@ -101,7 +101,7 @@ def mod(node: Node) -> SSAValue:
     return node.build.apply("mod", node[0], node[1])
 
 
-@translates("Pow")
+@computes("Pow")
 def power(node: Node) -> SSAValue:
     named, dtype = node.build.named, dtype_of(node[0])
     working = dtype if kind_of(dtype) == "f" else F64
@@ -119,7 +119,7 @@ def _whole_power(node: Node, rounded: SSAValue) -> SSAValue:
     return apply("where", apply("equal", apply("and", exponent, ~63), 0), y, rounded)
 
 
-@translates("Reciprocal")
+@computes("Reciprocal")
 def reciprocal(node: Node) -> SSAValue:
     return node.build.apply("div", 1, node[0])
 
@@ -152,43 +152,43 @@ def clip(node: Node) -> SSAValue:
     return x
 
 
-@translates("LeakyRelu", "PRelu")
+@computes("LeakyRelu", "PRelu")
 def leaky_relu(node: Node) -> SSAValue:
     apply, x = node.build.apply, node[0]
     slope = node[1] if node.proto.op_type == "PRelu" else node.number("alpha", 0.01)
     return apply("where", apply("less", x, 0), apply("mul", x, slope), x)
 
 
-@translates("Elu")
+@computes("Elu")
 def elu(node: Node) -> SSAValue:
     return formulas.elu(node.build.named, node[0], node.number("alpha", 1))
 
 
-@translates("Selu")
+@computes("Selu")
 def selu(node: Node) -> SSAValue:
     alpha, gamma = node.number("alpha", 1.6732631921768188), node.number("gamma", 1.0507010221481323)
     return formulas.elu(node.build.named, node[0], alpha, gain=gamma)
 
 
-@translates("Celu")
+@computes("Celu")
 def celu(node: Node) -> SSAValue:
     if (alpha := node.number("alpha", 1)) == 0:
         raise Invalid("alpha is a divisor, so it cannot be 0")
     return formulas.elu(node.build.named, node[0], alpha, width=alpha)
 
 
-@translates("Swish")
+@computes("Swish")
 def swish(node: Node) -> SSAValue:
     return formulas.swish(node.build.named, node[0], node.number("alpha", 1))
 
 
-@translates("ThresholdedRelu")
+@computes("ThresholdedRelu")
 def thresholded_relu(node: Node) -> SSAValue:
     apply, x = node.build.apply, node.build.named.cast(node[0], widened(dtype_of(node[0])))
     return apply("where", apply("greater", x, node.number("alpha", 1)), node[0], 0)
 
 
-@translates("Shrink")
+@computes("Shrink")
 def shrink(node: Node) -> SSAValue:
     named, apply, dtype = node.build.named, node.build.apply, dtype_of(node[0])
     limit, bias = node.number("lambd", 0.5), node.number("bias", 0)
@@ -199,18 +199,18 @@ def shrink(node: Node) -> SSAValue:
     return named.cast(apply("where", apply("less", real, -limit), apply("add", x, bias), above), dtype)
 
 
-@translates("HardSigmoid")
+@computes("HardSigmoid")
 def hard_sigmoid(node: Node) -> SSAValue:
     return formulas.hard_sigmoid(
         node.build.named, node[0], node.number("alpha", 0.2), node.number("beta", 0.5)
     )
 
 
-@translates("HardSwish")
+@computes("HardSwish")
 def hard_swish(node: Node) -> SSAValue:
     return node.build.apply("mul", node[0], formulas.hard_sigmoid(node.build.named, node[0], 1 / 6))
 
 
-@translates("Gelu")
+@computes("Gelu")
 def gelu(node: Node) -> SSAValue:
     return formulas.gelu(node.build.named, node[0], node.choice("approximate", "none", "tanh") == "tanh")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.onnx.node import Node, translates
+from ngraph.frontends.onnx.node import Node, computes
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import (
     Invalid,
@@ -29,7 +29,7 @@ def _from_axis(x: SSAValue, axis: int) -> tuple[str, ...]:
     return names_of(x)[position(axis, len(names_of(x))) :]
 
 
-@translates("Softmax", "LogSoftmax")
+@computes("Softmax", "LogSoftmax")
 def softmax(node: Node) -> SSAValue:
     named, x = node.build.named, node[0]
     # Before opset 13, all the axes from `axis` onwards count as one.
@@ -58,7 +58,7 @@ def _normalized(node: Node, x: SSAValue, over: Sequence[str]) -> SSAValue:
     return node.build.named.cast(y, dtype_of(x))
 
 
-@translates("LayerNormalization")
+@computes("LayerNormalization")
 def layer_normalization(node: Node) -> list[SSAValue]:
     build, x = node.build, node[0]
     over = _from_axis(x, node.integer("axis", -1))
@@ -75,7 +75,7 @@ def layer_normalization(node: Node) -> list[SSAValue]:
     return [y, *(build.unsqueeze(each, range(-len(over), 0)) for each in statistics)]
 
 
-@translates("RMSNormalization")
+@computes("RMSNormalization")
 def rms_normalization(node: Node) -> SSAValue:
     build, named, f = node.build, node.build.named, node.build.named.apply
     x = _stashed(node, named.cast(node[0], widened(dtype_of(node[0]))))
@@ -84,14 +84,14 @@ def rms_normalization(node: Node) -> SSAValue:
     return build.apply("mul", named.cast(y, dtype_of(node[1])), build.onto(node[1], x))
 
 
-@translates("InstanceNormalization")
+@computes("InstanceNormalization")
 def instance_normalization(node: Node) -> SSAValue:
     x = node[0]
     y = node.build.apply("mul", _normalized(node, x, _from_axis(x, 2)), per_channel(node, 1, x))
     return node.build.apply("add", y, per_channel(node, 2, y))
 
 
-@translates("GroupNormalization")
+@computes("GroupNormalization")
 def group_normalization(node: Node) -> SSAValue:
     build, x, groups = node.build, node[0], node.integer("num_groups")
     check_channels(x)
@@ -105,7 +105,7 @@ def group_normalization(node: Node) -> SSAValue:
     return build.reshape(y, shape_of(x))
 
 
-@translates("MeanVarianceNormalization")
+@computes("MeanVarianceNormalization")
 def mean_variance_normalization(node: Node) -> SSAValue:
     """The older bodies subtract the squared mean from the mean square, which cancels."""
     named, f, x = node.build.named, node.build.named.apply, node[0]
@@ -115,7 +115,7 @@ def mean_variance_normalization(node: Node) -> SSAValue:
     return named.cast(f("div", f("sub", named.cast(x, dtype_of(mean)), mean), deviation), dtype_of(x))
 
 
-@translates("LpNormalization")
+@computes("LpNormalization")
 def lp_normalization(node: Node) -> SSAValue:
     named, f, p = node.build.named, node.build.named.apply, node.integer("p", 2)
     if p not in (1, 2):
@@ -127,7 +127,7 @@ def lp_normalization(node: Node) -> SSAValue:
     return named.cast(f("div", x, total if p == 1 else f("sqrt", total)), dtype_of(node[0]))
 
 
-@translates("BatchNormalization")
+@computes("BatchNormalization")
 def batch_normalization(node: Node) -> list[SSAValue]:
     build, apply, x = node.build, node.build.apply, node[0]
     has_more_outputs, is_spatial = any(node.proto.output[1:]), node.flag("spatial", True)
@@ -162,7 +162,7 @@ def batch_normalization(node: Node) -> list[SSAValue]:
     return [y, *running]
 
 
-@translates("LRN")
+@computes("LRN")
 def local_response_normalization(node: Node) -> SSAValue:
     x, size = node[0], node.integer("size")
     check_channels(x)

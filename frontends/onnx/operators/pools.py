@@ -7,7 +7,7 @@ from functools import partial, reduce
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import Window, type_of
-from ngraph.frontends.onnx.node import Node, translates
+from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.onnx.windows import declared_windows, windows_of
 from ngraph.frontends.positional import Invalid, convolution, dtype_of, names_of, shape_of, shown
 from ngraph.frontends.positional.checking import shaped
@@ -65,7 +65,7 @@ def max_unpool(node: Node) -> SSAValue:
     return build.reshape(build.named.scatter("last", zeros, x, {"flat": indices}), shape)
 
 
-@translates("AveragePool")
+@computes("AveragePool")
 def average_pool(node: Node) -> SSAValue:
     build, x = node.build, node.build.channels_first(node[0])
     windows, declared = _pooling_windows(node, x), windows_of(node, x, node.integers("kernel_shape"))
@@ -80,13 +80,13 @@ def average_pool(node: Node) -> SSAValue:
     return build.apply("div", build.pool("sum", x, windows), build.pool("sum", counted, over_ones))
 
 
-@translates("GlobalAveragePool", "GlobalMaxPool")
+@computes("GlobalAveragePool", "GlobalMaxPool")
 def global_pool(node: Node) -> SSAValue:
     kind = "max" if node.proto.op_type == "GlobalMaxPool" else "mean"
     return node.build.reduce(kind, node[0], range(2, len(shape_of(node[0]))), keep=True)
 
 
-@translates("LpPool", "GlobalLpPool")
+@computes("LpPool", "GlobalLpPool")
 def lp_pool(node: Node) -> SSAValue:
     build, f, p = node.build, node.build.apply, node.integer("p", 2)
     if p < 1:

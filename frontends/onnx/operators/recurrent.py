@@ -12,7 +12,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, type_of
-from ngraph.frontends.onnx.node import Node, translates
+from ngraph.frontends.onnx.node import Node, computes
 from ngraph.frontends.positional import Invalid, dtype_of, fixed, formulas, shape_of
 from ngraph.frontends.positional.checking import sequence_lengths, shaped
 from ngraph.support.dtypes import I64, widened
@@ -117,7 +117,7 @@ _KINDS = {
 }
 
 
-@translates(*_KINDS)
+@computes(*_KINDS)
 def recurrent(node: Node) -> Values:
     layer, build = _Layer(node), node.build
     columns = zip(*(layer.run(index) for index in range(len(layer.backwards))), strict=True)

@@ -3,7 +3,7 @@
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import type_of
-from ngraph.frontends.onnx.node import Node, translates
+from ngraph.frontends.onnx.node import Node, computes
 from ngraph.frontends.positional import cumulative, dtype_of, position, shape_of
 from ngraph.frontends.positional.ranking import arg_extreme
 from ngraph.support.dtypes import F64, I64, kind_of, widened
@@ -15,7 +15,7 @@ def _reduced_axes(node: Node) -> list[int]:
     return node.listed(1, "axes", []) or list(every)
 
 
-@translates("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "ReduceMean")
+@computes("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "ReduceMean")
 def reduce(node: Node) -> SSAValue:
     build, x, kind = node.build, node[0], node.proto.op_type.removeprefix("Reduce").lower()
     dtype = dtype_of(x)
@@ -25,7 +25,7 @@ def reduce(node: Node) -> SSAValue:
     return build.named.cast(build.reduce(kind, x, _reduced_axes(node), node.flag("keepdims", True)), dtype)
 
 
-@translates("ReduceL1", "ReduceSumSquare", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
+@computes("ReduceL1", "ReduceSumSquare", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
 def reduce_terms(node: Node) -> SSAValue:
     build, kind, dtype = node.build, node.proto.op_type.removeprefix("Reduce"), dtype_of(node[0])
     positions, keep = _reduced_axes(node), node.flag("keepdims", True)
@@ -39,14 +39,14 @@ def reduce_terms(node: Node) -> SSAValue:
     return build.named.cast(build.apply(outer, total) if outer else total, dtype)
 
 
-@translates("ArgMax", "ArgMin")
+@computes("ArgMax", "ArgMin")
 def arg_max_or_min(node: Node) -> SSAValue:
     kind, axis = node.proto.op_type.removeprefix("Arg").lower(), node.integer("axis", 0)
     places = arg_extreme(node.build, kind, node[0], axis, node.flag("select_last_index"))
     return node.build.unsqueeze(places, [axis]) if node.flag("keepdims", True) else places
 
 
-@translates("Hardmax")
+@computes("Hardmax")
 def hardmax(node: Node) -> SSAValue:
     build, x, shape = node.build, node[0], shape_of(node[0])
     axis = position(node.integer("axis", -1 if node.opset >= 13 else 1), len(shape))
@@ -58,7 +58,7 @@ def hardmax(node: Node) -> SSAValue:
     return build.reshape(named.cast(named.broadcast(is_first, type_of(x).lengths), dtype_of(x)), shape)
 
 
-@translates("CumSum", "CumProd")
+@computes("CumSum", "CumProd")
 def accumulate(node: Node) -> SSAValue:
     kind, axis = node.proto.op_type.removeprefix("Cum").lower(), node.known_scalar(1)
     return cumulative.accumulate(
@@ -66,6 +66,6 @@ def accumulate(node: Node) -> SSAValue:
     )
 
 
-@translates("LogCumSumExp")
+@computes("LogCumSumExp")
 def log_cum_sum_exp(node: Node) -> SSAValue:
     return cumulative.running_log_sum_exp(node.build, node[0], node.integer("axis", 0))

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.tensor_axes import type_of
-from ngraph.frontends.onnx.node import Node, translates
+from ngraph.frontends.onnx.node import Node, computes
 from ngraph.frontends.positional import Invalid, dtype_of, names_of, shown
 from ngraph.frontends.positional.checking import shaped
 from ngraph.frontends.positional.interpolation import (
@@ -47,7 +47,7 @@ class _Change:
     """Whether the scale was given as an f32."""
 
 
-@translates("Resize", "Upsample")
+@computes("Resize", "Upsample")
 def resize(node: Node) -> SSAValue:
     x, named, dtype = node[0], node.build.named, dtype_of(node[0])
     mode = node.choice("mode", "nearest", "linear", *["cubic"] * _is_modern(node))

@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.tensor_axes import type_of
-from ngraph.frontends.onnx.node import Node, translates
+from ngraph.frontends.onnx.node import Node, computes
 from ngraph.frontends.positional import Invalid, dtype_of, mint, shape_of, shown
 from ngraph.frontends.positional.interpolation import (
     Filter,
@@ -38,7 +38,7 @@ def _image(node: Node, spatial: Sequence[str]) -> SSAValue:
 # Grids.
 
 
-@translates("GridSample")
+@computes("GridSample")
 def grid_sample(node: Node) -> SSAValue:
     build, named, f = node.build, node.build.named, node.build.named.apply
     prefix = "bi" * (node.opset < 20)
@@ -98,7 +98,7 @@ def _folded(node: Node, at: SSAValue, length: Length) -> SSAValue:
     return clamped(named, at, length) if padding in ("border", "reflection") else at
 
 
-@translates("AffineGrid")
+@computes("AffineGrid")
 def affine_grid(node: Node) -> SSAValue:
     """The body divides by zero at a length of 1, and takes its lengths from a Range of floats."""
     build, named, f, dtype = node.build, node.build.named, node.build.named.apply, widened(dtype_of(node[0]))
@@ -155,7 +155,7 @@ def _measured(node: Node, count: SSAValue, most: Length) -> Length:
     return node.build.known.length(named.cast(index(named, named.apply("sub", count, 1), most), I64)) + 1
 
 
-@translates("RoiAlign")
+@computes("RoiAlign")
 def roi_align(node: Node) -> SSAValue:
     build, named, f = node.build, node.build.named, node.build.named.apply
     boxes = f("mul", _boxes(node, 4), node.number("spatial_scale", 1))
@@ -206,7 +206,7 @@ def _aligned(node: Node, x: SSAValue, ratio: int, box: SSAValue, image: SSAValue
     return f("div", named.reduce("sum", terms, over), area)
 
 
-@translates("MaxRoiPool")
+@computes("MaxRoiPool")
 def max_roi_pool(node: Node) -> SSAValue:
     named, f = node.build.named, node.build.named.apply
     x, boxes, bins = _image(node, "HW"), _boxes(node, 5), _bins(node.integers("pooled_shape"))

@@ -3,7 +3,7 @@
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
-from ngraph.frontends.onnx.node import Node, translates
+from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import Invalid, dtype_of, fixed, mint, names_of, position, shape_of, shown
 from ngraph.frontends.positional.fourier import PART, cosine, transformed
@@ -42,7 +42,7 @@ def _forward(node: Node, x: SSAValue, along: str, size: Length, is_onesided: boo
     return node.build.named.cast(y, dtype_of(node[0]))
 
 
-@translates("DFT")
+@computes("DFT")
 def dft(node: Node) -> SSAValue:
     named, f, x = node.build.named, node.build.named.apply, _signal(node, node[0])
     axis = (
@@ -73,7 +73,7 @@ def dft(node: Node) -> SSAValue:
     return named.cast(f("div", y, named.length(size, dtype_of(y))), dtype_of(node[0]))
 
 
-@translates("STFT")
+@computes("STFT")
 def stft(node: Node) -> SSAValue:
     build, named, f = node.build, node.build.named, node.build.named.apply
     # PyTorch leaves out a real signal's last axis.
