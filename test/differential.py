@@ -21,7 +21,8 @@ from ngraph.runtime.model import Model
 from ngraph.support.dtypes import BOOL, F64, kind_of
 from ngraph.support.errors import CheckFailed
 from ngraph.support.lengths import symbols
-from ngraph.transforms.pipeline import OPTIONAL
+from ngraph.transforms import pipeline
+from ngraph.transforms.winograd import choosing
 
 
 class Difference(AssertionError):
@@ -32,6 +33,9 @@ class Setting(NamedTuple):
     target: str
     threads: int
     disable: list[str]
+    strict: bool
+    favours_winograd: bool
+    """Whether to take it even where it does not pay, since these convolutions are small."""
     at_end: bool
     """Which side of each buffer touches its guard page."""
     verifies: bool
@@ -41,16 +45,22 @@ class Setting(NamedTuple):
     def of(seed):
         choose = random.Random(f"setting {seed}")
         target, threads, at_end = choose.choice(TARGETS), choose.choice([1, 2, 3]), choose.random() < 0.6
-        verifies, disable = choose.random() < 0.2, [name for name in OPTIONAL if choose.random() < 0.04]
-        # The bounds are for each element. Winograd's error is a patch's, and has tests of its own.
-        return Setting(target, threads, sorted({*disable, "winograd"}), at_end, verifies)
+        verifies, disable = (
+            choose.random() < 0.2,
+            [name for name in pipeline.OPTIONAL if choose.random() < 0.04],
+        )
+        strict, favours_winograd = choose.random() < 0.1, choose.random() < 0.5
+        return Setting(target, threads, disable, strict, favours_winograd, at_end, verifies)
 
 
 def check(seed, device="cpu", change=lambda program: None):
     """Raises at a difference. Otherwise it says of each tensor compared whether that was conclusive."""
-    graph, (*options, at_end, verifies) = RandomGraph(seed), Setting.of(seed)
+    graph = RandomGraph(seed)
+    target, threads, disable, strict, favours_winograd, at_end, verifies = Setting.of(seed)
     program = graph.program()
-    reference, bounds = ng.compile(ng.Model(Model(program)), device="reference"), Bounds(program)
+    defined = _as_defined(program, device, strict)
+    reference = ng.compile(ng.Model(Model(defined)), device="reference", strict=True)
+    bounds = Bounds(defined, passes=[])
     change(program)
     is_free = bool(graph.counts) or any(symbols(type.shape) for type in program.input_types)
     verdicts, memory = [], DEVICES[device]()
@@ -61,7 +71,9 @@ def check(seed, device="cpu", change=lambda program: None):
         state = [_variable(memory, device, x, at_end) for x in program.state]
         for ours, values in zip(state, program.state, strict=True):
             memory.write(ours, values)
-        compiled = compile_for(ng.Model(Model(replace(program, state=state))), *options, device=device)
+        model = ng.Model(Model(replace(program, state=state)))
+        with patch.object(choosing, "MUST_GAIN", 1e6 if favours_winograd else choosing.MUST_GAIN):
+            compiled = compile_for(model, target, threads, disable, device, strict)
         for call, lengths in enumerate(CALLS if is_free else CALLS[: 3 if state else 2]):
             inputs, before = graph.inputs(lengths), list(map(memory.read, state))
             for theirs, ours in zip(program.state, before, strict=True):
@@ -87,6 +99,14 @@ def check(seed, device="cpu", change=lambda program: None):
                 elif got.tobytes() != old.tobytes():
                     raise Difference(f"{where}: argument {variable.index} should not have changed")
     return verdicts
+
+
+def _as_defined(program, device, strict):
+    """The program with its 16-bit floats rounded just where this device is to round them."""
+    module = program.module.clone()
+    target = "sm_90" if device.startswith("cuda") else "host"
+    pipeline.run(pipeline.DEFINE, module, target, pipeline.REROUNDING if strict else ())
+    return replace(program, module=module)
 
 
 def _guarding(device, at_end):

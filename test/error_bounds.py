@@ -17,13 +17,15 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.functions import functions
 from ngraph.dialects.tensor_axes.base import Named
 from ngraph.dialects.tensor_axes.indexing import ScatteringOp
-from ngraph.support.dtypes import BOOL, CODED, F64, U8, extremes, kind_of, widened
+from ngraph.support.dtypes import BOOL, CODED, F32, F64, U8, extremes, kind_of, widened
 from ngraph.support.lengths import evaluate
-from ngraph.transforms.differentiate import Differentiate
+from ngraph.transforms import pipeline
 
 ROUNDING = {"erf": 8} | dict.fromkeys(("exp", "log", "tanh", "sigmoid", "sin", "cos", "atan", "pow"), 4)
 ROUNDING |= dict.fromkeys(("add", "sub", "mul", "div", "sqrt"), 2)
 """In epsilons. Arithmetic gets more than IEEE's half, since constants may be regrouped."""
+WINOGRAD = 32
+"""In epsilons of what an output's own window could give. Nothing outside that window may add to it."""
 
 
 class Interval(NamedTuple):
@@ -58,9 +60,9 @@ class Undecided(AssertionError):
 
 
 class Bounds:
-    def __init__(self, program):
+    def __init__(self, program, passes=pipeline.DEFINE):
         module = program.module.clone()
-        Differentiate().run(module)
+        pipeline.run(passes, module, "host")
         for op in list(module.walk()):
             if isinstance(op, axes.SoftmaxOp | axes.NormalizeOp | axes.GeluOp):
                 _decompose(op)
@@ -317,6 +319,23 @@ def _extreme(op, operands, lengths, _):
     return low, high, rivals.is_anything.any(over)
 
 
+def _may_be_winograd(op):
+    return (
+        isinstance(op, axes.ConvOp)
+        and widened(op.type.dtype) == F32
+        and any(w.stride == w.dilation == 1 and w.taps.length in range(2, 6) for w in op.windows.data)
+    )
+
+
+def _window_scale(op, image, filter, lengths):
+    """The largest input in each output's own window, times the sum of its filter's sizes."""
+    image = op.windowed(Named(image, op.input_types[0].names), 0, lengths)
+    filter, summed = Named(filter, op.input_types[1].names), op.over.data + op.taps
+    largest = Named(image.values.max(image.axes(summed), initial=0), image.others(summed))
+    total = Named(filter.values.sum(filter.axes(summed)), filter.others(summed))
+    return largest.aligned(op.type.names) * total.aligned(op.type.names)
+
+
 def _accumulated(op, operands, lengths, _):
     """Sums, products and sums of products: each is linear in every element, in any order of summing."""
     count = 2 if isinstance(op, ScatteringOp) else len(operands)
@@ -343,5 +362,7 @@ def _accumulated(op, operands, lengths, _):
         # Errors of n terms add up like a random walk, unless the terms are alike and so do not cancel.
         peak, n = size, total([np.ones_like(x) for x in sizes])
         rounded = (2 + np.sqrt(n)) * size + n / 2 * abs(middle)
+        if _may_be_winograd(op):
+            rounded = rounded + WINOGRAD * _window_scale(op, *sizes, lengths)
     slack = abs(size - total(map(abs, middles))) + _rounding(rounded, op.type.dtype)
     return middle - slack, middle + slack, ~(peak < float(limits.max) / 2)

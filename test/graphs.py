@@ -63,12 +63,12 @@ class Graph(axes.AxesBuilder):
         return [self.values([evaluate(n, lengths) for n in type.shape], type.dtype) for type in types]
 
 
-def compile_for(model, target="host", threads=2, disable=(), device=None):
+def compile_for(model, target="host", threads=2, disable=(), device=None, strict=False):
     """Code for this machine, with the schedules of any target. A GPU takes one of its own in turn."""
     device = device or DEVICE
     if device not in ("cpu", "hetr"):
         target = ("sm_90", "sm_80")[TARGETS.index(target) % 2]
-    return Executable(model, device, Options(threads, optional_passes(disable), target))
+    return Executable(model, device, Options(threads, optional_passes(disable), target, strict=strict))
 
 
 def assert_matches_reference(model, *feeds, tolerance=1e-5, **options):

@@ -6,7 +6,9 @@ from functools import partial
 import numpy as np
 from graphs import Graph
 from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import SSAValue
 
+from ngraph.dialects import scalars
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis
 from ngraph.support.dtypes import BY_NAME, F32, F64, I32, kind_of
@@ -181,7 +183,11 @@ class RandomBuilder(Graph):
         return x
 
     def either_way(self, function, a, b):
-        return self.leak(self.apply(function, *self.shuffled([a, b])))
+        a, b = self.shuffled([a, b])
+        dtype = (a if isinstance(a, SSAValue) else b).type.dtype
+        if scalars.divides_integers(function, dtype):  # A zero would fail the call.
+            b = self.apply("where", self.apply("equal", b, 0), 7, b) if isinstance(b, SSAValue) else b or 7
+        return self.leak(self.apply(function, a, b))
 
     def floating(self, x):
         return x if is_float(x) else self.cast(x, self.pick(d for d in DTYPES if kind_of(d) == "f"))

@@ -7,12 +7,13 @@ import math
 from dataclasses import replace
 from itertools import pairwise
 
+import numpy as np
 import random_steps as steps
 from random_builder import is_float, largest, only, others, require
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis, NamesAttr
-from ngraph.support.dtypes import I32, extremes, kind_of
+from ngraph.support.dtypes import F32, I32, extremes, kind_of
 
 # Constants.
 
@@ -96,6 +97,20 @@ def scaled_conv(g, x):
         twin = _conv(g, g.pick([x, g.flip(x, "W")]), windows, filter=filter)
         g.leaked.append(_affine(g, twin, "C") if g.chance(0.5) else twin)
     return g.activation(y)
+
+
+def uneven_conv(g, x):
+    """An image with what Winograd's patches must not spread: zeros, outliers, infinities and NaN."""
+    x = _image(g, g.cast(x, F32), channels=(1, 4, 16, 17), sides=(7, 9, 14, 19))
+
+    def gains(shape):
+        rare = g.random.choice([1e-8, 1e6, np.inf, np.nan], shape, p=[0.3, 0.5, 0.1, 0.1])
+        values = np.where(g.random.random(shape) < 0.015, rare, 1).astype(F32)
+        values[tuple(slice(n // 3, n // 3 + 4) for n in shape)] = 0
+        return values
+
+    x = g.apply("mul", x, g.argument(only(x, "HW"), F32, gains))
+    return _conv(g, x, _windows(g, g.pick([3, 3, 5])))
 
 
 def grouped_conv(g, x):
@@ -425,6 +440,7 @@ def turned_square(g, x):
 MOTIFS = [
     *(scalar_chain, regrouped_constants),
     *(scaled_conv, grouped_conv, transposed_conv, padded_window, degenerate_conv, conv_chain, dense_block),
+    uneven_conv,
     *(scaled_dot, computed_dot, sibling_dots, attention, residual, recurrence),
     *(view_chain, undone_view, nested_concat, concat_of_slices),
     *(written_softmax, written_layer_norm, written_gelu, siblings, turned_square),

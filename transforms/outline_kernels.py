@@ -27,8 +27,10 @@ def _describe(kernel: kernels.KernelOp) -> str:
     """A name that says what a kernel does, for IR dumps and profilers."""
     if any(isinstance(op, kernels.SoftmaxOp) for op in kernel.body.ops):
         return "attend"
-    outside = [op for op in kernel.body_ops() if not (kernel.tile and op.parent_op() is not kernel)]
-    kinds = ["contract"] if kernel.tile else [kind for stage in kernel.stages() for kind in stage.kinds.data]
+    usual = [op for op in kernel.body_ops() if not op.is_rare]
+    outside = [op for op in usual if not (kernel.tile and op.parent_op() is not kernel)]
+    stages = [op for op in usual if isinstance(op, kernels.StageOp)]
+    kinds = ["contract"] if kernel.tile else [kind for stage in stages for kind in stage.kinds.data]
     kinds += ["mix" for op in outside if isinstance(op, kernels.MixOp)]
     words = kinds + [op.function.data for op in outside if isinstance(op, kernels.ApplyOp)]
     return "_".join(list(dict.fromkeys(words))[:4]) or "copy"

@@ -18,7 +18,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Self, cast
 
-from xdsl.dialects.builtin import UnitAttr
+from xdsl.dialects.builtin import UnitAttr, i1
 from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue, SSAValues
 from xdsl.irdl import (
     irdl_op_definition,
@@ -92,6 +92,12 @@ class BodyOp(Op):
 
     def ranges(self) -> dict[str, Length]:
         return {name: length for scope in self.scopes() for name, length in scope.axes.data}
+
+    @property
+    def is_rare(self) -> bool:
+        """Whether this op is in the body of a fallback."""
+        parent = self.parent_op()
+        return isinstance(parent, FallbackOp) or (isinstance(parent, BodyOp) and parent.is_rare)
 
     def trips(self) -> Length:
         """How many times the kernel runs this op."""
@@ -383,6 +389,26 @@ class GuardOp(BodyOp):
         yielded(self)
         if misfit := self.otherwise.data.misfit(scalar_dtype(self.result), scalar=True):
             raise VerifyException(misfit)
+
+
+@irdl_op_definition
+class FallbackOp(BodyOp):
+    """`kernels.fallback %condition { ... } else %usual`: its body's value where the condition holds.
+
+    The condition is expected to be false, so schedules and profiles take the body as hardly ever run.
+    """
+
+    name = "kernels.fallback"
+    condition = operand_def(i1)
+    usual = operand_def()
+    body = region_def("single_block")
+    result = result_def()
+    assembly_format = syntax("%condition $body `else` %usual attr-dict `:` type($result)")
+
+    def check(self) -> None:
+        yielded(self)
+        if self.usual.type != self.result.type:
+            raise VerifyException("its usual value must have the type of its result")
 
 
 @irdl_op_definition

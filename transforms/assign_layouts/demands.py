@@ -26,6 +26,8 @@ PACK_ABOVE_TILES = 3
 STRIDED_ROWS = 0.25
 """For each element of a left operand that is walked across its rows."""
 LAUNCH = 500
+RARELY = 1e-3
+"""The share of a kernel's points that are expected to take a fallback."""
 
 
 def streams_in_place(contraction: Contraction, offset: Length) -> bool:
@@ -90,7 +92,7 @@ class Demand:
     def __init__(self, kernel: kernels.KernelOp, target: Target) -> None:
         self.kernel, self._model = kernel, CostModel(kernel, target)
         self.lanes = self.width = self._model.register_lanes
-        depth = max((len(_long_axes(stage)) for stage in kernel.stages()), default=0)
+        depth = max((len(_long_axes(stage)) for stage in kernel.stages() if not stage.is_rare), default=0)
         self.vectors = [*map(Vector, _long_axes(kernel)), *(Vector(None, i) for i in range(depth))] or [
             Vector(None)
         ]
@@ -104,7 +106,7 @@ class Demand:
     def cost(self, access: kernels.AccessOp, vector: Vector, layout: Layout) -> float:
         axis = vector.axis_at(access)
         each = self._per_element(access, axis, layout.offset(access)) if axis else 1
-        return typical(access.trips()) * each
+        return typical(access.trips()) * each * (RARELY if access.is_rare else 1)
 
     def converted_cost(self, access: kernels.AccessOp, vector: Vector) -> tuple[int, float] | None:
         """The axis that a copy would put innermost for a read, and the cost of reading that."""

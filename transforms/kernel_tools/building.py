@@ -62,6 +62,9 @@ class Body:
             return fill(self)
         return self._nested(kernels.GuardOp, [], fill, bounds=BoundsAttr(tuple(bounds)), otherwise=otherwise)
 
+    def fallback(self, condition: SSAValue, usual: SSAValue, fill: Fill) -> SSAValue:
+        return self._nested(kernels.FallbackOp, [condition, usual], fill)
+
     def lookup(
         self, positions: Sequence[SSAValue], lengths: Ranges, complaints: Sequence[str], fill: Fill
     ) -> SSAValue:

@@ -98,6 +98,6 @@ class CostModel:
                 total += typical(op.volume) * (
                     self._body(op, lanes) + MIXING * (lanes.registers if lanes else 1)
                 )
-            elif op.regions:
+            elif op.regions and not isinstance(op, kernels.FallbackOp):
                 total += self._body(op, lanes)
         return total

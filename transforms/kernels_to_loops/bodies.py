@@ -31,7 +31,7 @@ from ngraph.transforms.kernels_to_loops.mixing import mixed
 from ngraph.transforms.kernels_to_loops.stages import Stage
 from ngraph.transforms.loop_tools import scalar_functions
 from ngraph.transforms.loop_tools.builder import Carried, LoopBuilder
-from ngraph.transforms.loop_tools.values import INDEX, number_of, value_type, with_lanes
+from ngraph.transforms.loop_tools.values import INDEX, Operand, number_of, value_type, with_lanes
 
 
 @dataclass(frozen=True)
@@ -101,11 +101,10 @@ class Point:
             case kernels.ClockOp():
                 return [build.make(loops.ClockOp, [], op.result.type)]
             case kernels.GuardOp():
-                return self._guarded(
-                    op,
-                    self.within(op.bounds.data),
-                    number_of(op.otherwise.data, kernels.dtype_of(op.result)),
-                )
+                otherwise = number_of(op.otherwise.data, kernels.dtype_of(op.result))
+                return self._guarded(op, self.within(op.bounds.data), otherwise)
+            case kernels.FallbackOp():
+                return self._guarded(op, operands[0], build.broadcast(operands[1], self.width))
             case kernels.LookupOp():
                 return self._lookup(op, operands)
             case kernels.StageOp():
@@ -135,7 +134,7 @@ class Point:
             return self.load(waiting, position * self.width + self.build.lane(self.width))
         return self.build.load(waiting, position * self.width, with_lanes(op.result.type, self.width))
 
-    def _guarded(self, op: Operation, condition: SSAValue, otherwise: float) -> Carried:
+    def _guarded(self, op: Operation, condition: SSAValue, otherwise: Operand) -> Carried:
         """An op's body where the condition holds. It is skipped if that is so in no lane."""
         build, point, by_lane = self.build, self, isinstance(condition.type, VectorType)
         if by_lane:
@@ -144,14 +143,16 @@ class Point:
 
         def inside() -> Carried:
             (value,) = point.lower(op.regions[0].ops)
-            return [build.select(condition, value, otherwise) if by_lane else value]
+            return [
+                build.select(condition, value, otherwise) if by_lane else build.alike([value, otherwise])[0]
+            ]
 
         match list(op.regions[0].ops):
             case [kernels.ReadOp() as read, _] if by_lane and build.is_for_cpu:
                 if self.split_offset(self.resolve(read.offset))[1] != 0:
                     return inside()  # A load under a mask of no lanes touches nothing.
         anywhere = build.across_lanes(vector.CombiningKindFlag.OR, condition)
-        return build.branch(anywhere, inside, lambda values: [build.constant(otherwise, values[0].type)])
+        return build.branch(anywhere, inside, lambda values: build.alike([values[0], otherwise])[1:])
 
     def _lookup(self, op: kernels.LookupOp, positions: list[SSAValue]) -> Carried:
         """One bad lane fails the call, so the others need not go on under a mask, which slows each access."""

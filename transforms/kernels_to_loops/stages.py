@@ -57,7 +57,8 @@ class Stage:
 
     def _work(self, depth: int) -> Length:
         """The steps of the loops from this depth inwards, with those of any stages inside them."""
-        nested = [op.volume for op in kernels.ops_within(self.op) if isinstance(op, kernels.StageOp)]
+        stages = [op for op in kernels.ops_within(self.op) if isinstance(op, kernels.StageOp)]
+        nested = [op.volume for op in stages if not op.is_rare]
         return product(self.steps[depth:]) * (sum(nested) if nested else 1)
 
     def _poll(self, work: Length, count: Length, position: Length) -> None:

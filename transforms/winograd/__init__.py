@@ -5,7 +5,8 @@
     products[point, ..., K] = sum over C of patches * weights       an ordinary contraction
     each patch of outputs   = mix of its products, then the epilogue
 
-A 4 x 4 patch of a 3 x 3 filter takes 36 products in place of 144. It comes after fusion and before `tile`.
+A 4 x 4 patch of a 3 x 3 filter takes 36 products in place of 144. A patch whose inputs are far apart in
+size, or not finite, falls back to the plain sum. It comes after fusion and before `tile`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -37,6 +38,7 @@ from ngraph.transforms.kernel_tools.editing import bound_names, drop_proven_guar
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 from ngraph.transforms.winograd.choosing import Slide, best_patch
 from ngraph.transforms.winograd.forms import form
+from ngraph.transforms.winograd.outliers import unsafe_patches
 
 ZERO = LiteralAttr.of(0, F32)
 
@@ -83,6 +85,7 @@ class _Patches:
         return {s.position: variable(s.position) * s.outputs + variable(name) for s, name in pairs}
 
     def rewrite(self) -> None:
+        unsafe = unsafe_patches(self.contraction, self.slides, self._add)
         lengths, places = self.kernel.lengths, self.places(list(self.taps))
         limits = [Bound(places[s.position], lengths[s.position] + self.taps[s.tap] - 1) for s in self.slides]
         image = _reader(self.contraction.left, places | dict.fromkeys(self.taps, 0), limits)
@@ -96,7 +99,8 @@ class _Patches:
             )
 
         type = kernels.TensorType.of(self.point | self.axes, F32)
-        self._finish(self._add(kernel_of(type, lambda body: body.reduce("sum", self.channels, term))))
+        products = self._add(kernel_of(type, lambda body: body.reduce("sum", self.channels, term)))
+        self._finish(products, unsafe)
 
     def _add(self, kernel: kernels.KernelOp) -> SSAValue:
         for op in (kernel, *kernel.body_ops()):
@@ -115,11 +119,13 @@ class _Patches:
         each.end()
         return self._add(kernel)
 
-    def _finish(self, products: SSAValue) -> None:
+    def _finish(self, products: SSAValue, unsafe: SSAValue) -> None:
         """Make the kernel itself mix the products, and run its epilogue for each output of a patch."""
         kernel, block, stage = self.kernel, self.kernel.body.block, self.contraction.stage
         taken = bound_names(kernel)
         epilogue = [block.detach_op(op) for op in list(block.ops) if op is not stage]
+        uses = list(stage.results[0].uses)
+        block.detach_op(stage)
         within: dict[str, Length] = {}
         for slide in self.slides:
             within[fresh_name("within", {*taken, *within})] = slide.outputs
@@ -129,18 +135,21 @@ class _Patches:
         values = Body(block).mix(self.inputs, [f.after for f in self.forms], lambda b: b.read(products, at))
         block.ops.last.location = stage.location  # type: ignore[union-attr]
 
+        is_unsafe = Body(block).read(unsafe, _at(kernels.type_of(unsafe).lengths))
+
         def output(body: Body) -> SSAValue:
-            value = body.pick(values, linearize(_at(within), list(within.values())))
-            stage.results[0].replace_all_uses_with(value)
+            mixed = body.pick(values, linearize(_at(within), list(within.values())))
+            value = body.fallback(is_unsafe, mixed, lambda inner: inner.add(stage))
+            for use in uses:
+                use.operation.operands[use.index] = value
             body.block.add_ops(epilogue)
             return value
 
         each = Body(block).stage(within, serial=True)
         each.guard(inside, ZERO, output)
         each.end()
-        self.rewriter.erase(stage)
         kernel.set_axes(self.axes)
-        for op in epilogue:
+        for op in (stage, *epilogue):
             reindex(op, places)
         reindex(kernel, {})
         drop_proven_guards(kernel, self.rewriter)
@@ -155,6 +164,8 @@ class TakePatches(RewritePattern):
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         found = Contraction.match(op)
         if found is None or found.widens or found.dtype != F32 or op.block or not op.results:
+            return
+        if found.stage.direct:
             return
         summed = {name for name, length in found.stage.axes.data if length != 1}
         if op in self.constants or not summed <= found.left.axes & found.right.axes:

@@ -84,10 +84,10 @@ func.func @primitive(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
 
 // Arithmetic on 16-bit floats is done in f32.
 // CHECK-LABEL: func.func @half_arithmetic(
-// CHECK-NEXT: [[X:%\w+]] = axes.cast %x : !axes.tensor<N:4, f32>
-// CHECK-NEXT: [[Y:%\w+]] = axes.cast %y : !axes.tensor<N:4, f32>
+// CHECK-NEXT: [[X:%\w+]] = axes.cast implicit %x : !axes.tensor<N:4, f32>
+// CHECK-NEXT: [[Y:%\w+]] = axes.cast implicit %y : !axes.tensor<N:4, f32>
 // CHECK-NEXT: [[SUM:%\w+]] = axes.add [[X]], [[Y]] : !axes.tensor<N:4, f32>
-// CHECK-NEXT: axes.cast [[SUM]] : !axes.tensor<N:4, f16>
+// CHECK-NEXT: axes.cast implicit [[SUM]] : !axes.tensor<N:4, f16>
 func.func @half_arithmetic(%x: !axes.tensor<N:4, f16>, %y: !axes.tensor<N:4, f16>) -> !axes.tensor<N:4, f16> {
   %0 = axes.add %x, %y : !axes.tensor<N:4, f16>
   func.return %0 : !axes.tensor<N:4, f16>
@@ -97,10 +97,10 @@ func.func @half_arithmetic(%x: !axes.tensor<N:4, f16>, %y: !axes.tensor<N:4, f16
 
 // A composite is widened whole, so it rounds once.
 // CHECK-LABEL: func.func @half_composite(
-// CHECK-NEXT: axes.cast %x : !axes.tensor<N:4, f32>
+// CHECK-NEXT: axes.cast implicit %x : !axes.tensor<N:4, f32>
 // CHECK-NOT: bf16
 // CHECK: [[WIDE:%\w+]] = axes.mul
-// CHECK-NEXT: axes.cast [[WIDE]] : !axes.tensor<N:4, bf16>
+// CHECK-NEXT: axes.cast implicit [[WIDE]] : !axes.tensor<N:4, bf16>
 func.func @half_composite(%x: !axes.tensor<N:4, bf16>) -> !axes.tensor<N:4, bf16> {
   %0 = axes.softmax %x over [N] : !axes.tensor<N:4, bf16>
   func.return %0 : !axes.tensor<N:4, bf16>
@@ -142,10 +142,26 @@ func.func @storage(%x: !axes.tensor<V:4, f8e5m2>)
 // A running total is kept in f32, but the bits are those of the f16.
 // CHECK-LABEL: @bits_of_halves
 // CHECK: axes.cumsum %{{.*}} along T : !axes.tensor<T:4, f32>
-// CHECK-NEXT: %sums = axes.cast %{{.*}} : !axes.tensor<T:4, f16>
+// CHECK-NEXT: %sums = axes.cast implicit %{{.*}} : !axes.tensor<T:4, f16>
 // CHECK-NEXT: axes.bitcast %sums
 func.func @bits_of_halves(%x: !axes.tensor<T:4, f16>) -> !axes.tensor<T:4, u16> {
   %sums = axes.cumsum %x along T : !axes.tensor<T:4, f16>
   %bits = axes.bitcast %sums : !axes.tensor<T:4, u16>
   func.return %bits : !axes.tensor<T:4, u16>
+}
+
+// -----
+
+// Terms that are added one after another are summed in f64, if there may be many.
+// CHECK-LABEL: func.func @long_sums(
+// CHECK: axes.cumsum %short along T : !axes.tensor<T:1024, f32>
+// CHECK: axes.cumsum %{{.*}} along T : !axes.tensor<T:?, f64>
+// CHECK: axes.scatter_add {{.*}} : !axes.tensor<V:2, f64>
+func.func @long_sums(%short: !axes.tensor<T:1024, f32>, %long: !axes.tensor<T:?, f32>, %ids: !axes.tensor<T:?, i32>)
+    -> (!axes.tensor<T:1024, f32>, !axes.tensor<T:?, f32>, !axes.tensor<V:2, f32>) {
+  %0 = axes.cumsum %short along T : !axes.tensor<T:1024, f32>
+  %1 = axes.cumsum %long along T : !axes.tensor<T:?, f32>
+  %zeros = axes.constant 0.0 : !axes.tensor<V:2, f32>
+  %2 = axes.scatter_add %long onto %zeros at %ids along [V] : !axes.tensor<V:2, f32>
+  func.return %0, %1, %2 : !axes.tensor<T:1024, f32>, !axes.tensor<T:?, f32>, !axes.tensor<V:2, f32>
 }

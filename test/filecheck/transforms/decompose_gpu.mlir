@@ -7,7 +7,7 @@
 // CHECK-NEXT: axes.dot %x, %w over [F] : !axes.tensor<N:8, H:8, bf16>
 // CHECK-NEXT: func.return
 // CPU-LABEL: @dot(
-// CPU-NEXT: axes.cast %x : !axes.tensor<N:8, F:16, f32>
+// CPU-NEXT: axes.cast implicit %x : !axes.tensor<N:8, F:16, f32>
 func.func @dot(%x: !axes.tensor<N:8, F:16, bf16>, %w: !axes.tensor<F:16, H:8, bf16>)
     -> !axes.tensor<N:8, H:8, bf16> {
   %0 = axes.dot %x, %w over [F] : !axes.tensor<N:8, H:8, bf16>
@@ -30,7 +30,7 @@ func.func @conv(%x: !axes.tensor<H:14, W:14, C:8, f16>, %w: !axes.tensor<R:3, S:
 
 // Any other sum is still made in f32.
 // CHECK-LABEL: func.func @sum(
-// CHECK-NEXT: [[WIDE:%\w+]] = axes.cast %x : !axes.tensor<N:8, f32>
+// CHECK-NEXT: [[WIDE:%\w+]] = axes.cast implicit %x : !axes.tensor<N:8, f32>
 // CHECK-NEXT: axes.reduce sum [[WIDE]]
 func.func @sum(%x: !axes.tensor<N:8, f16>) -> !axes.tensor<f16> {
   %0 = axes.reduce sum %x over [N] : !axes.tensor<f16>

@@ -25,8 +25,9 @@ func.func @small() -> !axes.tensor<N:2, i32> {
 
 // -----
 
+// It is left for the call to report.
 // CHECK-LABEL: func.func @division_by_zero(
-// CHECK-NEXT: axes.constant [3, -3, 0]
+// CHECK: axes.div %a, %b
 // CHECK-NEXT: func.return
 func.func @division_by_zero() -> !axes.tensor<N:3, i32> {
   %a = axes.constant [7, -7, 7] : !axes.tensor<N:3, i32>

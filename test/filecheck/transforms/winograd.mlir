@@ -3,6 +3,12 @@
 
 // Patches of 4 x 4 cover 30 x 30 with some to spare, so the epilogue is guarded.
 // CHECK-LABEL: func.func @square(
+// CHECK: [[PIXELS:%\w+]] = kernels.kernel [H:32, W:32]
+// CHECK: kernels.stage [C:64] reduce [max]
+// CHECK: [[WINDOWS:%\w+]] = kernels.kernel [H:30, W:30]
+// CHECK-NEXT: kernels.stage [R:3, S:3] reduce [max]
+// CHECK-NEXT: kernels.read [[PIXELS]][H + R, S + W]
+// CHECK: [[UNSAFE:%\w+]] = kernels.kernel [H:8, W:8] {{.*}}bool>
 // CHECK: [[PATCHES:%\w+]] = kernels.kernel [H:8, W:8, C:64] {{.*}}<point:36, H:8, W:8, C:64, f32>
 // CHECK-NEXT: kernels.mix [R:6, S:6]
 // CHECK-NEXT: kernels.guard
@@ -17,9 +23,12 @@
 // CHECK: kernels.kernel [H:8, W:8, K:64]
 // CHECK-NEXT: kernels.mix [R:6, S:6]
 // CHECK-NEXT: kernels.read [[PRODUCTS]][6*R + S, H, W, K]
+// CHECK: [[IS_UNSAFE:%\w+]] = kernels.read [[UNSAFE]][H, W]
 // CHECK: kernels.guard [4*H + within in 30, 4*W + within1 in 30]
 // CHECK-NEXT: kernels.pick %{{\w+}}[4*within + within1]
-// CHECK-NEXT: kernels.apply relu
+// CHECK-NEXT: kernels.fallback [[IS_UNSAFE]]
+// CHECK-NEXT: kernels.stage [C:64, R:3, S:3] reduce [sum]
+// CHECK: kernels.apply relu
 // CHECK-NOT: kernels.kernel
 func.func @square(%x: !axes.tensor<H:30, W:30, C:64, f32>) -> !axes.tensor<H:30, W:30, K:64, f32> {
   %w = axes.weight "w" : !axes.tensor<K:64, C:64, R:3, S:3, f32>
@@ -61,4 +70,19 @@ func.func @strided(%x: !axes.tensor<H:2001, C:256, f32>) -> !axes.tensor<H:1000,
   %w = axes.weight "w" : !axes.tensor<K:256, C:256, R:3, f32>
   %0 = axes.conv %x, %w over [C] sliding [R:3 along H stride 2] : !axes.tensor<H:1000, K:256, f32>
   func.return %0 : !axes.tensor<H:1000, K:256, f32>
+}
+
+// -----
+
+// A count that is compared must be exact, so its sum stays direct.
+// CHECK-LABEL: func.func @compared(
+// CHECK-NOT: kernels.mix
+// CHECK: reduce [sum] direct
+// CHECK-NOT: kernels.mix
+func.func @compared(%x: !axes.tensor<H:1002, C:256, f32>) -> !axes.tensor<H:1000, K:256, bool> {
+  %w = axes.weight "w" : !axes.tensor<K:256, C:256, R:3, f32>
+  %nine = axes.constant 9.0 : !axes.tensor<f32>
+  %0 = axes.conv %x, %w over [C] sliding [R:3 along H] : !axes.tensor<H:1000, K:256, f32>
+  %1 = axes.equal %0, %nine : !axes.tensor<H:1000, K:256, bool>
+  func.return %1 : !axes.tensor<H:1000, K:256, bool>
 }

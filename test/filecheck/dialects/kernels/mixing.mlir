@@ -27,3 +27,19 @@ func.func @softmax(%x: !kernels.tensor<N:?, f32>) {
   }
   func.return
 }
+
+// -----
+
+func.func @fallback(%x: !kernels.tensor<N:?, f32>, %odd: !kernels.tensor<N:?, bool>) {
+  kernels.kernel [N:?] {
+    %rare = kernels.read %odd[N] : i1
+    %usual = kernels.scalar 0.0 : f32
+    // CHECK: kernels.fallback %rare {
+    // CHECK: } else %usual : f32
+    %0 = kernels.fallback %rare {
+      %1 = kernels.read %x[N] : f32
+      kernels.yield %1
+    } else %usual : f32
+  }
+  func.return
+}

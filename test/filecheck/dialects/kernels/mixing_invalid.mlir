@@ -60,3 +60,14 @@ kernels.kernel [N:4] {
   // CHECK: :[[# @LINE + 1]]:3: kernels.pick: must pick one of the values of a mix or a softmax
   %0 = kernels.pick %values[N] : f32
 }
+
+// -----
+
+kernels.kernel [N:4] {
+  %rare = kernels.scalar false : i1
+  %one = kernels.scalar 1.0 : f32
+  // CHECK: :[[# @LINE + 1]]:3: kernels.fallback: its usual value must have the type of its result
+  %0 = kernels.fallback %rare {
+    kernels.yield %one
+  } else %rare : f32
+}
