@@ -102,9 +102,9 @@ def _compile_file(path: Path, outputs: list[str] | None, shapes: Shapes, options
 
     def reload() -> Model:
         """The working directory may have changed."""
-        from ngraph.loading import load_file
+        from ngraph.loading import load_path
 
-        return load_file(whole, outputs, shapes, str(path))
+        return load_path(whole, outputs, shapes, str(path))
 
     request = repr((str(path), str(whole), outputs, shapes))  # Messages give the path as it was given.
     return compile_file(request, options, lambda: _load(path, outputs, shapes), reload)

@@ -18,10 +18,10 @@ from ngraph.runtime.sealed_file import START
 from ngraph.runtime.signature import Shapes
 from ngraph.runtime.text_format import load_text
 from ngraph.sources import Source, as_path, checked_outputs, checked_shapes, is_torch_module
+from ngraph.support.dependencies import open_recorded, record_file, record_path
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import read_bytes, refuse_stand_in
 from ngraph.support.forks import forks_deferred
-from ngraph.support.stamps import depends_on
 
 _FORMATS = {
     ".mlir": "ir",
@@ -67,21 +67,7 @@ def load(source: Source, outputs: str | Sequence[str] | None = None, shapes: Sha
 
 def _read(source: Any, names: list[str] | None, lengths: Shapes) -> model.Model:
     if path := as_path(source):
-        if path.name in _SAVED_MODELS or any(os.path.isfile(path / name) for name in _SAVED_MODELS):
-            from ngraph.frontends.tensorflow.tracing import load_saved_model
-
-            depends_on(folder := path.parent if path.name in _SAVED_MODELS else path)
-            return load_saved_model(folder, names, lengths)
-        if os.path.isfile(path / "model.weights.h5"):
-            from ngraph.frontends.keras.importer import load_keras
-
-            return load_keras(path, str(path), names, lengths)
-        if os.path.isdir(path):
-            raise NGraphError(
-                f"{path} is a folder, with neither a SavedModel's saved_model.pb nor a Keras model's "
-                "model.weights.h5; name the model's file"
-            )
-        return load_file(path, names, lengths)
+        return load_path(path, names, lengths, str(path))
     if isinstance(source, str):
         return model.Model(load_text(source.removeprefix("\ufeff"), None, names, lengths))
     if isinstance(source, bytes):
@@ -107,15 +93,40 @@ def _read(source: Any, names: list[str] | None, lengths: Shapes) -> model.Model:
     )
 
 
-def load_file(path: Path, outputs: list[str] | None, shapes: Shapes, source: str = "") -> model.Model:
-    """`source` is what messages call it, if not its path."""
-    depends_on(path)
+def load_path(path: Path, outputs: list[str] | None, shapes: Shapes, source: str) -> model.Model:
+    """Read a model's file or folder. `source` is what messages call it."""
+    if path.name in _SAVED_MODELS or any(_holds(path, name) for name in _SAVED_MODELS):
+        from ngraph.frontends.tensorflow.tracing import load_saved_model
+
+        # TensorFlow reads its files out of our sight, so the cache knows it by its program alone.
+        folder = path.parent if path.name in _SAVED_MODELS else path
+        record_path(folder)
+        return load_saved_model(folder, outputs, shapes)
+    if _holds(path, "model.weights.h5"):
+        from ngraph.frontends.keras.importer import load_keras
+
+        return load_keras(path, source, outputs, shapes)
+    if os.path.isdir(path):
+        raise NGraphError(
+            f"{source} is a folder, with neither a SavedModel's saved_model.pb nor a Keras model's "
+            "model.weights.h5; name the model's file"
+        )
+    record_path(path)
     kind = _FORMATS.get(path.suffix.lower(), "")
     if kind == "saved" and os.path.isfile(path):  # Its weights go straight to their arrays.
-        with suppress(OSError), path.open("rb") as file:  # Reading it whole, below, reports any failure.
+        with suppress(OSError), open_recorded(path) as file:  # Reading it whole, below, reports any failure.
             if START.match(file.peek()):
-                return _load_saved(file, source or str(path), outputs, shapes)
-    return _load_bytes(read_bytes(path), source or str(path), path, outputs, shapes, kind)
+                return _load_saved(file, source, outputs, shapes)
+    data = read_bytes(path)
+    record_file(path, data)
+    return _load_bytes(data, source, path, outputs, shapes, kind)
+
+
+def _holds(folder: Path, name: str) -> bool:
+    if not os.path.isdir(folder):
+        return False
+    record_path(folder / name)
+    return os.path.isfile(folder / name)
 
 
 def _load_saved(file: BinaryIO, source: str, outputs: list[str] | None, shapes: Shapes) -> model.Model:

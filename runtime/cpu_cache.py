@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
@@ -16,6 +15,7 @@ from ngraph.runtime.memory import aligned_empty, bytes_of, carve, padding
 from ngraph.support.arrays import Array
 from ngraph.support.cache import Entry, Key, fetch, keep
 from ngraph.support.errors import NGraphError
+from ngraph.support.hashing import digest_of
 from ngraph.support.records import from_record, to_record
 from ngraph.support.settings import Debug, debug, reuses_programs
 from ngraph.support.targets import find_target
@@ -94,4 +94,4 @@ def _store(digest: str, options: Options, compiled: Compiled) -> bool:
 
 def _weights_key(digest: str, record: bytes, code: bytes) -> Key:
     """They are laid out for this very code."""
-    return digest, hashlib.sha256(record + code).hexdigest()
+    return digest, digest_of([record, code])

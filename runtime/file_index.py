@@ -1,6 +1,6 @@
-"""From a model's file to its executable, without reading the file or importing the compiler.
+"""From a model's file to its executable, without parsing the file or importing the compiler.
 
-An entry holds the stamps of the files that loading read, and the digest of the program that came of them.
+An entry holds the digests of the bytes that loading read, and the digest of the program that came of them.
 """
 
 from __future__ import annotations
@@ -19,9 +19,9 @@ from ngraph.runtime.fitting import Fitting
 from ngraph.runtime.signature import TensorSpec
 from ngraph.runtime.specializing import Case, Specializer
 from ngraph.support.cache import fetch, keep
+from ngraph.support.dependencies import Dependencies, Dependency, recording
 from ngraph.support.errors import NGraphError
 from ngraph.support.records import from_record, to_record
-from ngraph.support.stamps import Stamps, stamping
 from ngraph.support.versions import is_as_imported
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class _Entry:
-    stamps: Stamps
+    dependencies: Dependencies
     digest: str
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
@@ -47,41 +47,53 @@ def compile_file(
     """For the CPU. `request` says all that `load` is asked, and `reload` does the same at some later call."""
     key = key_for(request, options)
     if record := fetch(key, ".index"):
-        entry: _Entry = from_record(record[:], [_Entry, Stamps, TensorSpec, Fitting])
-        if entry.stamps.still_hold() and (runner := restore(entry.digest, options)):
+        entry: _Entry = from_record(record[:], [_Entry, Dependencies, Dependency, TensorSpec, Fitting])
+        if entry.dependencies.are_unchanged() and (runner := restore(entry.digest, options)):
             release_llvm_pages()
             variant = Variant(entry.fitting, entry.nesting, entry.counts_calls, runner)
             specializer = _specializer(entry, reload) if entry.specializes else None
             return Executable(Restored(entry.inputs, entry.outputs, variant, specializer), "cpu", options)
 
-    with stamping() as stamps:
+    with recording() as dependencies:
         model = load()
     executable = Executable(model, "cpu", options)
     general = executable._general
-    is_repeatable = stamps.are_settled and not (model._variables or model._calls) and is_as_imported()
+    is_repeatable = (
+        dependencies.can_be_checked() and not (model._variables or model._calls) and is_as_imported()
+    )
     if is_repeatable and general and isinstance(general.code, CpuRunner) and general.code.digest:
         signature = model.inputs, model.outputs, model._specializer is not None
         calling = general.fitting, general.nesting, general.counts_calls
-        keep(key, ".index", [to_record(_Entry(stamps, general.code.digest, *signature, *calling))])
+        keep(key, ".index", [to_record(_Entry(dependencies, general.code.digest, *signature, *calling))])
     return executable
 
 
 def _specializer(entry: _Entry, reload: Callable[[], Model]) -> Specializer:
-    """One that reads the model when a call first needs another program."""
-
-    def check() -> None:
-        if not entry.stamps.still_hold():
-            raise NGraphError(
-                f"{next(iter(entry.stamps.files))} must be read again for inputs of these lengths, but it "
-                "or its weights have changed since ng.compile; compile it again"
-            )
+    """Make a specializer that reads the model when a call first needs another program."""
 
     @cache
     def translator() -> Callable[[Case], Program]:
-        check()
-        specializer = reload()._specializer
-        check()
+        specializer = _reloaded(entry.dependencies, reload)._specializer
         assert specializer is not None
         return specializer.translate
 
     return Specializer(entry.inputs, lambda case: translator()(case))
+
+
+def _reloaded(original: Dependencies, reload: Callable[[], Model]) -> Model:
+    """Load the model again, and refuse it unless it came from the same bytes."""
+    cause = None
+    try:
+        with recording() as dependencies:
+            model = reload()
+        if dependencies.content() == original.content():
+            return model
+    except NGraphError as error:
+        if original.are_unchanged():
+            raise
+        cause = error
+    path = next(file.path for file in original.files.values() if file.spans)
+    raise NGraphError(
+        f"{path} must be read again for inputs of these lengths, but it or its weights have changed "
+        "since ng.compile; compile it again"
+    ) from cause

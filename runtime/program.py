@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -17,6 +16,7 @@ from ngraph.runtime.fitting import Fitting
 from ngraph.runtime.memory import bytes_of
 from ngraph.runtime.signature import TensorSpec
 from ngraph.support.dtypes import Array
+from ngraph.support.hashing import digest_of, digest_of_value
 from ngraph.support.lengths import Length, as_variable, names
 
 
@@ -86,7 +86,5 @@ class Program:
         """Of all that its code and its prepared weights come from. Places end up in complaints."""
         places = [place(op) for op in self.module.walk()]
         weights = [(key, values.dtype.name, values.shape) for key, values in self.weights.items()]
-        digest = hashlib.sha256(ascii((to_text(self.module), places, weights, len(self.state))).encode())
-        for values in self.weights.values():
-            digest.update(bytes_of(values))
-        return digest.hexdigest()
+        values = digest_of(map(bytes_of, self.weights.values()))
+        return digest_of_value((to_text(self.module), places, weights, len(self.state), values))

@@ -1,12 +1,16 @@
 """Tensors in safetensors files, which may have come from anywhere."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import safetensors
 
+from ngraph.runtime.memory import bytes_of
+from ngraph.runtime.sealed_file import MALFORMED, MAX_HEADER
+from ngraph.support.dependencies import record_bytes
 from ngraph.support.dtypes import BOOL, U8, Array
 from ngraph.support.errors import NGraphError
 from ngraph.support.files import refuse_stand_in
@@ -46,6 +50,20 @@ def read_tensor(stored: Any, name: str, path: Path) -> Array:
     except ValueError as error:  # NumPy has limits of its own on a shape.
         raise NGraphError(f"{path} gives '{name}' a shape that no array can have: {error}") from None
     return checked(values, name, str(path))
+
+
+def record_tensors(file: BinaryIO, path: Path, tensors: Mapping[str, Array]) -> None:
+    """Record for the cache the header of an open file, and the tensors that the library read from it."""
+    prefix = file.read(8)
+    header = file.read(min(int.from_bytes(prefix, "little"), MAX_HEADER))
+    record_bytes(path, 0, prefix + header)
+    try:
+        entries = json.loads(header)
+        offsets = {name: int(entries[name]["data_offsets"][0]) for name in tensors}
+    except MALFORMED:
+        raise NGraphError(f"{path} changed while it was read; load the model again") from None
+    for name, values in tensors.items():
+        record_bytes(path, len(prefix) + len(header) + offsets[name], bytes_of(values))
 
 
 def checked(values: Array, name: str, source: str) -> Array:

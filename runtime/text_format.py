@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import safetensors.numpy
@@ -15,15 +16,15 @@ from xdsl.utils.exceptions import VerifyException
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import check_tensor_function, error_at, verify
 from ngraph.dialects.functions import PREPARE, UPDATES, argument_names, entries, naming, result_names, updates
-from ngraph.dialects.text import parse_with_names, to_text
+from ngraph.dialects.text import decode, parse_with_names, to_text
 from ngraph.runtime.program import Program
 from ngraph.runtime.signature import Shapes, check_shapes, describe
-from ngraph.runtime.tensor_file import opened, read_tensor
+from ngraph.runtime.tensor_file import opened, read_tensor, record_tensors
+from ngraph.support.dependencies import record_path
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.files import absolute, write_together
+from ngraph.support.files import absolute, looking_in, read_bytes, write_together
 from ngraph.support.lengths import Length, as_variable, substitute
-from ngraph.support.stamps import depends_on
 from ngraph.transforms.rewriting import AXES, check_level, remove_dead_ops
 
 _MARK = {"ngraph": "weights"}
@@ -32,7 +33,7 @@ _MARK = {"ngraph": "weights"}
 def save_text(program: Program, path: Path) -> None:
     if "__metadata__" in program.weights:
         raise NGraphError(f"cannot write {path}: safetensors reserves the name of the weight '__metadata__'")
-    files = {path: to_text(program.module).encode()}
+    companions: dict[Path, bytes] = {}
     if program.weights:
         dense = {key: np.require(weight, requirements="C") for key, weight in program.weights.items()}
         # Through a link, the text must find the new weights by either of its names.
@@ -47,8 +48,8 @@ def save_text(program: Program, path: Path) -> None:
                 f"cannot write {path}: its weights would replace {by_target}, which was not saved with it; "
                 "choose another name"
             )
-        files |= dict.fromkeys(places, safetensors.numpy.save(dense, _MARK))
-    write_together(files)
+        companions = dict.fromkeys(places, safetensors.numpy.save(dense, _MARK))
+    write_together(path, to_text(program.module).encode(), companions)
 
 
 def _weights_files(path: Path) -> list[Path]:
@@ -69,7 +70,7 @@ def load_text(text: str, path: Path | None, outputs: Sequence[str] | None, shape
     if any(position is not None for position in updates(function)):
         raise error_at(function, f"has a result marked {UPDATES}, but a model's inputs are never written")
     adapt(program, spelled, outputs, shapes)
-    return Program(module, _load_weights(function, path))
+    return Program(module, _load_weights(function, text, path))
 
 
 def parse_model(text: str, source: str) -> tuple[ModuleOp, dict[SSAValue, str]]:
@@ -150,7 +151,7 @@ def _fix_lengths(program: Program, shapes: Shapes) -> None:
     function.update_function_type()
 
 
-def _load_weights(function: func.FuncOp, path: Path | None) -> dict[str, Array]:
+def _load_weights(function: func.FuncOp, text: str, path: Path | None) -> dict[str, Array]:
     ops = [op for op in function.walk() if isinstance(op, axes.WeightOp)]
     if not ops:
         return {}
@@ -160,12 +161,14 @@ def _load_weights(function: func.FuncOp, path: Path | None) -> dict[str, Array]:
         )
     beside = _weights_files(path)
     for candidate in beside:
-        depends_on(candidate)
+        record_path(candidate)
     file = next((candidate for candidate in beside if os.path.exists(candidate)), None)
     if file is None:
         raise error_at(ops[0], f"its values should be in {beside[0]}, which does not exist")
     weights: dict[str, Array] = {}
-    with opened(file, "the weights in") as stored:
+    with looking_in(file), file.open("rb") as held, opened(file, "the weights in") as stored:
+        if not _is_still_the_pair(path, text, file, held):
+            raise NGraphError(f"{path} was saved anew while it was read; load it again")
         keys = set(stored.keys())
         for op in ops:
             if (key := op.key.data) not in keys:
@@ -174,4 +177,15 @@ def _load_weights(function: func.FuncOp, path: Path | None) -> dict[str, Array]:
             if (weight.dtype, weight.shape) != (op.type.dtype, op.type.shape):
                 found = describe(weight.dtype, weight.shape)
                 raise error_at(op, f"'{key}' is declared {op.type.brief()}, but {file} holds {found}")
+        record_tensors(held, file, weights)
     return weights
+
+
+def _is_still_the_pair(path: Path, text: str, file: Path, held: BinaryIO) -> bool:
+    """Tell whether the text that was read and the weights that are open were in place at the same moment.
+
+    A save takes the old text away before it replaces the weights, and puts the new text there last.
+    """
+    if os.path.isfile(path) and decode(read_bytes(path), str(path)) != text:
+        return False
+    return os.path.samestat(os.fstat(held.fileno()), file.stat())

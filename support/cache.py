@@ -1,19 +1,17 @@
 """Compiled code and prepared weights on disk: private to the user, bounded and checksummed.
 
-An entry is one read-only file, named by its key, its size and its CRC. It is written under another name and
-never changed, so nothing is locked, and a process that has mapped one keeps it through an eviction.
+An entry is one read-only file, named by its key, its size and its checksum. It is written under another name
+and never changed, so readers take no lock, and a process that has mapped one keeps it through an eviction.
 Its modification time says when it was written, and its access time when it was last used.
 """
 
 import atexit
-import hashlib
 import mmap
 import os
 import re
 import shutil
 import tempfile
 import time
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
@@ -21,16 +19,12 @@ from pathlib import Path
 
 from ngraph.support.errors import NGraphError
 from ngraph.support.files import replacing
-from ngraph.support.settings import cache_bytes, cache_folder, default_threads
-from ngraph.support.threads import map_in_threads
+from ngraph.support.hashing import BLOCK_BYTES, blocks, digest_of, digest_of_value, digests_in_file
+from ngraph.support.settings import cache_bytes, cache_folder
 
 MAX_ENTRIES = 1024
 """Each write looks at them all."""
-ABANDONED_SECONDS = 60
-"""After which an unfinished entry's writer is taken for dead. If it is not, it only keeps nothing."""
-_CHUNK_BYTES, _HUGE_PAGE_BYTES = 2**18, 2**21
-_MAX_READERS = 4
-_OURS = re.compile(r"[0-9a-f]{32}-\d+-[0-9a-f]{8}\.\w+|\.[0-9a-f]{32}\.partial")
+_OURS = re.compile(r"[0-9a-f]{32}-\d+-[0-9a-f]{8,32}\.\w+")
 """No other file is ever removed: NGRAPH_CACHE_DIR may name a home that has a folder of the user's code."""
 
 Key = Sequence[str]
@@ -91,27 +85,17 @@ def cached(key: Key, suffix: str, make: Callable[[], bytes]) -> Path:
 
 
 def _prefix(key: Key) -> str:
-    return hashlib.sha256(ascii(tuple(key)).encode()).hexdigest()[:32]
+    return digest_of_value(tuple(key))
 
 
-def _checksum(size: int, crcs: Sequence[int]) -> str:
-    """Each huge page has a CRC of its own, so that threads can share the check."""
-    return f"-{size}-{zlib.crc32(repr(list(crcs)).encode()):08x}"
+def _checksum(size: int, digests: list[str]) -> str:
+    """Join the digests of an entry's blocks into the part of its name that checks it."""
+    return f"-{size}-{digest_of_value(digests)}"
 
 
 def _checksum_of(descriptor: int) -> str:
-    """It is read, since through a mapping every page would count as this process's memory."""
     size = os.fstat(descriptor).st_size
-
-    def crc_from(start: int) -> int:
-        crc, end = 0, min(start + _HUGE_PAGE_BYTES, size)
-        for offset in range(start, end, _CHUNK_BYTES):
-            crc = zlib.crc32(os.pread(descriptor, min(_CHUNK_BYTES, end - offset), offset), crc)
-        return crc
-
-    starts = range(0, size, _HUGE_PAGE_BYTES)
-    readers = min(default_threads(), _MAX_READERS) if len(starts) > 1 else 0
-    return _checksum(size, map_in_threads(crc_from, starts, readers))
+    return _checksum(size, digests_in_file(descriptor, blocks(size)))
 
 
 def _whole(folder: Path, key: Key, suffix: str) -> Entry | None:
@@ -140,8 +124,8 @@ def _listed(folder: Path, is_wanted: Callable[[str], object]) -> dict[str, os.st
 
 
 def _write(folder: Path, key: Key, suffix: str, parts: Parts) -> Path:
-    crcs = [zlib.crc32(page) for page in _in_huge_pages(parts) if page]
-    path = folder / (_prefix(key) + _checksum(sum(map(len, parts)), crcs) + suffix)
+    digests = [digest_of([page]) for page in _in_huge_pages(parts) if page]
+    path = folder / (_prefix(key) + _checksum(sum(map(len, parts)), digests) + suffix)
     with replacing(path, is_cache=True) as temporary, temporary.open("wb") as file:
         os.fchmod(file.fileno(), 0o400)
         file.writelines(_in_huge_pages(parts))
@@ -150,7 +134,7 @@ def _write(folder: Path, key: Key, suffix: str, parts: Parts) -> Path:
 
 def _in_huge_pages(parts: Parts) -> Iterator[memoryview]:
     """Linux can map as one huge page what came in one aligned write."""
-    page, filled = memoryview(bytearray(min(_HUGE_PAGE_BYTES, sum(map(len, parts))))), 0
+    page, filled = memoryview(bytearray(min(BLOCK_BYTES, sum(map(len, parts))))), 0
     for part in (memoryview(part) for part in parts):
         while count := min(len(part), len(page) - filled):
             page[filled : filled + count], part = part[:count], part[count:]
@@ -187,13 +171,12 @@ def _temporary_folder() -> Path:
 
 
 def _evict(folder: Path, spared: str) -> None:
-    """Whatever a killed writer left, and those that were used longest ago."""
-    found, long_ago = _listed(folder, _OURS.fullmatch), time.time() - ABANDONED_SECONDS
-    left = {name for name in found if name.endswith(".partial") and found[name].st_mtime < long_ago}
+    """Remove the entries that were used longest ago, until the rest fit."""
+    found = _listed(folder, _OURS.fullmatch)
     excess = sum(status.st_size for status in found.values()) - cache_bytes()
     surplus = len(found) - MAX_ENTRIES
-    for name in sorted(found, key=lambda name: (name not in left, found[name].st_atime_ns)):
-        if (excess > 0 or surplus > 0 or name in left) and name != spared:
+    for name in sorted(found, key=lambda name: found[name].st_atime_ns):
+        if (excess > 0 or surplus > 0) and name != spared:
             with suppress(OSError):
                 (folder / name).unlink(missing_ok=True)
                 excess, surplus = excess - found[name].st_size, surplus - 1

@@ -4,12 +4,19 @@ import errno
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from ngraph.support.errors import ArgumentError, NGraphError
+from ngraph.support.forks import forks_deferred
+from ngraph.support.interrupts import interrupts_deferred
+from ngraph.support.partial_files import exclusively, partial_file
 
+UNFINISHED = b"ngraph has not finished saving this file and those that belong with it\n"
+"""Stands in a file's place while its companions are replaced. It is neither IR, nor C, nor JavaScript."""
 _WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head)[\s>]", re.IGNORECASE)
 _DESCRIPTOR = re.compile(r"/dev/(stdout$|stderr$|fd/)|/proc/self/fd/")
 """It may lead to a regular file, which a shell has opened and still holds."""
@@ -37,13 +44,88 @@ def replacing(path: Path, is_cache: bool = False) -> Iterator[Path]:
     A file keeps its permissions, and a pipe or a device is written to instead. The cache's own files get
     none of that care, and a power cut may leave their names on bytes that never arrived.
     """
+    with _writing(path), _staged(path, is_cache) as staged:
+        yield staged.temporary
+        if not is_cache:
+            _sync(staged.temporary)
+        staged.commit()
+
+
+def write_together(main: Path, content: bytes, companions: Mapping[Path, bytes | None]) -> None:
+    """Write a file and the companions that are used through it. One whose content is None is removed.
+
+    No file is replaced until all are on disk. Several renames are not atomic, so while they last the main
+    file holds `UNFINISHED`: a kill leaves the old files, the new ones, or a main file that nothing accepts.
+    """
+    with ExitStack() as stack:
+
+        def stage(path: Path, data: bytes | None) -> Callable[[], None]:
+            """Write the bytes to disk, and give the function that puts them in place."""
+            if data is None:
+                return _writing(path)(partial(path.unlink, missing_ok=True))
+            stack.enter_context(_writing(path))
+            staged = stack.enter_context(_staged(path))
+            staged.temporary.write_bytes(data)
+            _sync(staged.temporary)
+            return _writing(path)(staged.commit)
+
+        commit_main = stage(main, content)
+        commits = [stage(path, data) for path, data in companions.items()]
+        stack.enter_context(_writing(main))
+        if not _is_stream(main):
+            # Two saves that took turns at the renames would leave a mixture too.
+            stack.enter_context(forks_deferred())
+            stack.enter_context(exclusively(Path(os.path.realpath(main))))
+            stack.enter_context(interrupts_deferred())
+            old = main.read_bytes() if commits and main.exists() else content
+            if old != content:
+                restore_main = stage(main, old)
+                stage(main, UNFINISHED)()
+                commit_first = commits.pop(0)
+                try:
+                    commit_first()
+                except NGraphError:
+                    restore_main()
+                    raise
+        for commit in (*commits, commit_main):
+            commit()
+
+
+class _Staged(NamedTuple):
+    """A temporary file, and the function that makes its bytes those of the final path."""
+
+    temporary: Path
+    commit: Callable[[], None]
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
     try:
-        mode = None if is_cache else _mode(path)
-        is_stream = mode is not None and (not stat.S_ISREG(mode) or _DESCRIPTOR.match(os.path.abspath(path)))
-        with _appending(path) if is_stream else _renaming(path, mode, not is_cache) as temporary:
-            yield temporary
+        yield
     except OSError as error:
         raise NGraphError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+@contextmanager
+def _staged(path: Path, is_cache: bool = False) -> Iterator[_Staged]:
+    if not is_cache and _is_stream(path):
+        import tempfile  # A start from the cache does not need it.
+
+        with tempfile.TemporaryDirectory() as folder:
+            temporary = Path(folder, "whole")
+            yield _Staged(temporary, partial(_append, temporary, path))
+        return
+    mode = None if is_cache else _mode(path)
+    final = Path(os.path.realpath(path))
+    with partial_file(final.parent, 0o666 if mode is None else 0o600) as temporary:
+        yield _Staged(temporary, partial(_rename, temporary, final, mode, is_durable=not is_cache))
+
+
+def _is_stream(path: Path) -> bool:
+    mode = _mode(path)
+    if mode is None:
+        return False
+    return not stat.S_ISREG(mode) or bool(_DESCRIPTOR.match(os.path.abspath(path)))
 
 
 def _mode(path: Path) -> int | None:
@@ -56,42 +138,21 @@ def _mode(path: Path) -> int | None:
     return mode
 
 
-@contextmanager
-def _renaming(path: Path, mode: int | None, is_durable: bool) -> Iterator[Path]:
-    final = Path(os.path.realpath(path))
-    temporary = final.with_name(f".{os.urandom(16).hex()}.partial")
-    temporary.touch(0o666 if mode is None else 0o600)
-    try:
-        yield temporary
-        if is_durable:
-            _sync(temporary)
-        if mode is not None:
-            with suppress(OSError):  # Not every file system has permissions.
-                temporary.chmod(mode & 0o777)
-        os.replace(temporary, final)
-        if is_durable:
-            with suppress(OSError):  # Nor can every one do this for a folder.
-                _sync(final.parent)
-    finally:
-        temporary.unlink(missing_ok=True)
+def _rename(temporary: Path, final: Path, mode: int | None, is_durable: bool) -> None:
+    if mode is not None:
+        with suppress(OSError):  # Not every file system has permissions.
+            temporary.chmod(mode & 0o777)
+    os.replace(temporary, final)
+    if is_durable:
+        with suppress(OSError):  # Nor can every one do this for a folder.
+            _sync(final.parent)
 
 
-@contextmanager
-def _appending(path: Path) -> Iterator[Path]:
-    import shutil  # A start from the cache needs neither.
-    import tempfile
+def _append(temporary: Path, path: Path) -> None:
+    import shutil  # A start from the cache does not need it.
 
-    with tempfile.TemporaryDirectory() as folder:
-        yield (temporary := Path(folder, "whole"))
-        with temporary.open("rb") as written, path.open("ab") as stream:
-            shutil.copyfileobj(written, stream)
-
-
-def write_together(files: Mapping[Path, bytes]) -> None:
-    """None is replaced until all are written."""
-    with ExitStack() as stack:
-        for path, content in files.items():
-            stack.enter_context(replacing(path)).write_bytes(content)
+    with temporary.open("rb") as written, path.open("ab") as stream:
+        shutil.copyfileobj(written, stream)
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:
@@ -134,9 +195,14 @@ def read_bytes(path: Path) -> bytes:
 
 
 def refuse_stand_in(data: bytes, source: str) -> None:
-    """Refuse what a failed download leaves in place of a file, given the file's first bytes."""
+    """Refuse what a failed download or save leaves in place of a file, given the file's first bytes."""
     if not data:
         raise NGraphError(f"{source} is empty")
+    if data.startswith(UNFINISHED):
+        raise NGraphError(
+            f"{source} is from a save that was interrupted or is still running; "
+            "wait for it to end, or save the model again"
+        )
     if data.startswith(b"version https://git-lfs"):
         raise NGraphError(
             f"{source} is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`"

@@ -1,6 +1,5 @@
 """What identifies this compiler, for the cache's keys. Nothing that it describes is imported."""
 
-import hashlib
 import os
 import time
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ngraph.support import IMPORTED_AT
+from ngraph.support.hashing import digest_of
 
 _LIBRARIES = (
     *("llvmlite", "ml_dtypes", "numpy", "ordered_set", "xdsl"),
@@ -22,12 +22,12 @@ _ROOT = Path(__file__).parents[1]
 @cache
 def compiler_version() -> str:
     """A digest of our own source, and of how each library was installed."""
-    digest = hashlib.sha256(repr(list(map(_installation, _LIBRARIES))).encode())
+    parts = [ascii(list(map(_installation, _LIBRARIES))).encode()]
     for path in _sources():
         with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
-            digest.update(os.fsencode(os.path.basename(path)) + b"\0" + file.read())
+            parts.append(os.fsencode(os.path.basename(path)) + b"\0" + file.read())
     # What was read may not be what this process runs, and then no other is like it.
-    return digest.hexdigest() if is_as_imported() else os.urandom(32).hex()
+    return digest_of(parts) if is_as_imported() else os.urandom(16).hex()
 
 
 def is_as_imported() -> bool:

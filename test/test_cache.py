@@ -13,13 +13,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ngraph.support import cache, versions
+from ngraph.support import cache, hashing, versions
 
 
 @pytest.fixture(autouse=True)
 def folder(monkeypatch, tmp_path):
     monkeypatch.setenv("NGRAPH_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache" / "code"
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    for module in (cache, hashing):
+        monkeypatch.setattr(module, "BLOCK_BYTES", 4)
 
 
 def keep(key, content):
@@ -58,7 +64,7 @@ def test_the_entries_that_were_used_longest_ago_go_first(monkeypatch):
 def test_an_entry_that_vanishes_does_not_stop_the_eviction(monkeypatch, folder):
     monkeypatch.setattr(cache, "cache_bytes", lambda: 15)
     old = keep("a", bytes(10))
-    (folder / f".{0:032}.partial").symlink_to("nowhere")
+    (folder / f"{0:032}-1-{0:032}.bin").symlink_to("nowhere")
     keep("b", bytes(10))
     assert not old.exists()
 
@@ -75,16 +81,14 @@ def test_it_works_where_no_folder_can_be_made(folder):
     assert keep("elsewhere", b"first").read_bytes() == b"first"
 
 
-def test_parts_are_joined_across_pages(monkeypatch):
-    monkeypatch.setattr(cache, "_HUGE_PAGE_BYTES", 4)
+def test_parts_are_joined_across_pages(small_blocks):
     for parts in ([b"abc", b"", b"defghijkl", b"m"], [b"abcd", b"efgh"], [b"a"]):
         cache.keep([repr(parts)], ".bin", parts)
         assert cache.fetch([repr(parts)], ".bin")[:] == b"".join(parts)
 
 
 @pytest.mark.parametrize("damaged", [b"Abcdefghi", b"abcdeFghi", b"abcdefghI", b"efghabcdi"])
-def test_every_page_is_checked(damaged, monkeypatch):
-    monkeypatch.setattr(cache, "_HUGE_PAGE_BYTES", 4)
+def test_every_page_is_checked(damaged, small_blocks):
     overwrite(keep("a", b"abcdefghi"), damaged)
     assert cache.fetch(["a"], ".bin") is None
 
@@ -111,13 +115,9 @@ cache._in_huge_pages = pages
 cache.keep(["a"], ".bin", [bytes(2**22)])
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
-    (left,) = folder.iterdir()
+    (left,) = folder.glob(".*.partial")
     assert left.stat().st_size == 2**21 and cache.fetch(["a"], ".bin") is None
-    keep("b", b"second")
-    assert left.exists()  # Its writer might still be at work.
-    os.utime(left, (time.time() - cache.ABANDONED_SECONDS - 1,) * 2)
-    keep("c", b"third")
-    assert len(list(folder.iterdir())) == 2 and not left.exists()
+    assert [keep("b", b"second")] == list(folder.iterdir())
 
 
 def test_a_full_disk_leaves_nothing_behind(folder):

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -167,6 +168,34 @@ def test_state_measured_outputs_and_errors(counter, tmp_path):
         b"success",
         *[b"there is no such error code"] * 2,
     ]
+    call("destroy", context)
+
+
+@needs("cc")
+def test_a_call_on_a_busy_context_is_refused_and_disturbs_nothing(tmp_path):
+    g = Graph()
+    hidden = g.apply("tanh", g.dot(g.input(N=512, K=64), g.input(K=64, M=512), "K"))
+    call = Library(exported(g.model(g.dot(hidden, g.input(M=512, D=64), "M")), tmp_path), "net")
+    context, refusals = ctypes.c_void_p(), []
+    assert call("create", ctypes.byref(context), tmp_path / "net.weights", 2) == 0
+
+    def work(sign):
+        x, w, v = g.feed()
+        x, wanted = x * np.float32(sign), sign * np.tanh(np.float64(x) @ w) @ v
+        for _ in range(5000):
+            y = np.zeros((512, 64), np.float32)
+            if code := call("run", context, x, w, v, y):
+                refusals.append((code, y.any()))
+            else:
+                assert relative_error(y, np.float32(wanted)) < 1e-4
+            if len(refusals) >= 20:
+                return
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, (1, -1)))
+    assert set(refusals) == {(Error.BUSY, False)}
+    assert b"another call is using this context" in call("error", Error.BUSY)
+    assert call("run", context, *g.feed(), np.zeros((512, 64), np.float32)) == 0
     call("destroy", context)
 
 

@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +18,6 @@ import ngraph as ng
 from ngraph import loading
 from ngraph.frontends import neon
 from ngraph.runtime.sealed_file import KEY, read_sealed, write_sealed
-from ngraph.support import stamps
 from ngraph.support.dtypes import BY_NAME, NAMES, STORAGE_TYPES
 from ngraph.tools.cli import main
 
@@ -317,7 +315,6 @@ def test_the_commands(path, capsys):
 def test_the_cache_knows_the_file_until_it_changes(path, monkeypatch):
     monkeypatch.delenv("NGRAPH_VERIFY")
     shutil.copy(PREDICTOR, path)
-    time.sleep(1.2 * stamps.FINE_TICK / stamps.SECOND)
     ng.compile(path)
     with monkeypatch.context() as patch:
         patch.delattr(loading, "read_saved")

@@ -2,9 +2,11 @@
 
 import io
 import os
+import shutil
 import subprocess
 import sys
 import time
+import zipfile
 from pathlib import Path
 from unittest import mock
 
@@ -17,9 +19,10 @@ from onnx_models import floats, ints, model, node, parsed
 import ngraph as ng
 from ngraph import loading
 from ngraph.frontends.converters import TENSORFLOW_OPS
+from ngraph.frontends.onnx import weight_files
 from ngraph.frontends.tensorflow import register_converter
-from ngraph.runtime import cpu, cpu_cache, cpu_compiler
-from ngraph.support import progress, stamps
+from ngraph.runtime import cpu, cpu_cache, cpu_compiler, text_format
+from ngraph.support import progress
 from ngraph.support.targets import CACHE_LINE
 
 X = floats(3, 64)
@@ -47,13 +50,8 @@ def work(monkeypatch):
     return lambda: [done.pop(0) for _ in done[:]]
 
 
-def settle():
-    time.sleep(1.2 * stamps.FINE_TICK / stamps.SECOND)
-
-
 def save(proto, **options):
     onnx.save(proto, "net.onnx", **options)
-    settle()
     return "net.onnx"
 
 
@@ -161,7 +159,7 @@ def test_mapped_weights_that_are_cut_or_overwritten_are_not_read(folder):
     whole = entry.read_bytes()
     entry.chmod(0o600)
     for damaged in (b"", bytes(len(whole))):
-        settle()
+        time.sleep(0.02)  # Files' times lag.
         entry.write_bytes(damaged)
         with pytest.raises(ng.NGraphError, match="holds this executable's weights; compile the model again"):
             restored(X)
@@ -182,7 +180,6 @@ def test_a_converter_that_is_registered_or_changed_is_used():
         'node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } '
         'attr { key: "shape" value { shape { dim { size: 2 } } } } } node { name: "y" op: "Relu" input: "x" }'
     )
-    settle()
     assert ng.compile("net.pbtxt")([1, -2])[0].tolist() == [1, 0]
     with mock.patch.dict(TENSORFLOW_OPS):
         for gain in (2, 3):
@@ -219,7 +216,6 @@ def test_new_weights_of_the_same_size_and_time_are_noticed(weights, work):
         if weights == "net.safetensors":
             ng.load(path).save(path := "net.mlir")
         contents.append(Path(weights).read_bytes())
-    settle()
     ng.compile(path)
     work()
     assert_is_layer(ng.compile(path))
@@ -230,20 +226,173 @@ def test_new_weights_of_the_same_size_and_time_are_noticed(weights, work):
     assert_is_layer(ng.compile(path), seed=1)
 
 
-def test_a_file_that_was_just_written_is_read_again(monkeypatch, work):
-    path = save(layer())
-    monkeypatch.setattr(stamps, "FINE_TICK", 100 * stamps.SECOND)
-    ng.compile(path), ng.compile(path)
-    assert work() == ["load", "compile", "load"]
+def stored(weights):
+    """Save a layer whose weights are in the named file, and give the model's path."""
+    path = save(layer(), save_as_external_data=weights == "net.data", location="net.data")
+    if weights == "net.safetensors":
+        ng.load(path).save(path := "net.mlir")
+    return path
 
 
-def test_a_file_that_changes_is_not_mixed_with_its_old_self():
-    ng.compile(path := save(parsed(CASES["specialised"][0])))
+def mapped_matrix(weights):
+    """Map the layer's matrix where it lies. Later writes through it leave the file's times alone."""
+    offset = Path(weights).read_bytes().index(floats(64, 24).tobytes())
+    return np.memmap(weights, np.float32, "r+", offset, (64, 24))
+
+
+@pytest.mark.parametrize("weights", ["net.onnx", "net.data", "net.safetensors"])
+def test_weights_that_are_edited_through_one_mapping_are_noticed(weights, work):
+    path = stored(weights)
+    matrix = mapped_matrix(weights)
+    for seed in (1, 2):
+        matrix[:] = floats(64, 24, seed=seed)
+        assert_is_layer(ng.compile(path), seed)
+        work()
+        assert_is_layer(ng.compile(path), seed)
+        assert work() == []
+
+
+@pytest.mark.parametrize(
+    ("weights", "module", "reader"),
+    [
+        ("net.onnx", loading, "read_bytes"),
+        ("net.data", weight_files.np, "fromfile"),
+        ("net.safetensors", text_format, "read_tensor"),
+    ],
+)
+def test_weights_that_differ_only_while_they_are_read_do_not_poison_the_cache(weights, module, reader):
+    path = stored(weights)
+    matrix, real = mapped_matrix(weights), getattr(module, reader)
+
+    def read(*arguments, **keywords):
+        matrix[:] = floats(64, 24, seed=1)
+        result = real(*arguments, **keywords)
+        matrix[:] = floats(64, 24)
+        return result
+
+    with mock.patch.object(module, reader, read):
+        assert_is_layer(ng.compile(path), seed=1)
+    assert_is_layer(ng.compile(path), seed=0)
+
+
+@pytest.mark.parametrize("position", [0, 2**15 + 7, -1])
+def test_every_block_of_a_large_file_counts(position, monkeypatch):
+    monkeypatch.setattr("ngraph.support.hashing.BLOCK_BYTES", 2**16)
+    monkeypatch.setattr("ngraph.support.cache.BLOCK_BYTES", 2**16)
+    zeros = np.zeros(2**16, np.float32)
+    proto = model([node("Add", "x w")], {"x": zeros}, {"w": zeros})
+    ng.compile(path := save(proto, save_as_external_data=True, location="net.data"))
+    np.memmap("net.data", np.float32, "r+")[position] = 5
+    assert ng.compile(path)(zeros)[0][position] == 5
+
+
+def test_a_link_to_an_equal_model_with_other_weights_is_noticed():
+    for seed in (0, 1):
+        os.mkdir(f"v{seed}")
+        onnx.save(layer(seed), f"v{seed}/net.onnx", save_as_external_data=True, location="net.data")
+        Path("latest.onnx").unlink(missing_ok=True)
+        os.symlink(f"v{seed}/net.onnx", "latest.onnx")
+        assert_is_layer(ng.compile("latest.onnx"), seed)
+
+
+def test_a_pipe_is_read_each_time():
+    for seed in (0, 1):
+        reader, writer = os.pipe()
+        os.write(writer, layer(seed).SerializeToString())
+        os.close(writer)
+        Path("net.onnx").unlink(missing_ok=True)
+        os.symlink(f"/dev/fd/{reader}", "net.onnx")
+        assert_is_layer(ng.compile("net.onnx"), seed)
+        os.close(reader)
+
+
+def touch(path):
+    os.utime(path, (1, 1))
+
+
+def replace_by_a_copy(path):
+    os.replace(shutil.copy(path, "copy"), path)
+
+
+def replace_by_a_link(path):
+    os.rename(path, f"{path}.moved")
+    os.symlink(f"{path}.moved", path)
+
+
+def shifted_sum(place):
+    """Save a + b + w. It needs another program where b broadcasts, and w = 10 lies in net.data."""
+    w = np.full(1, 10, np.float32)
+    nodes = [node("Add", "a b", "c"), node("Add", "c w")]
+    if place == "attribute":
+        nodes.insert(0, node("Constant", "", "w", value=onnx.numpy_helper.from_array(w)))
+    if place == "subgraph":
+        branch = model([node("Identity", "v", "u")], {}, {"v": w}, ["u"]).graph
+        nodes.insert(0, node("If", "yes", "w", then_branch=branch, else_branch=branch))
+        nodes.insert(0, node("Constant", "", "yes", value=onnx.helper.make_tensor("", 9, [], [True])))
+    proto = model(nodes, {"a": ["N"], "b": ["M"]}, {"w": w} if place == "graph" else {})
+    options = {"size_threshold": 0, "convert_attribute": True}
+    return save(proto, save_as_external_data=True, location="net.data", **options)
+
+
+@pytest.mark.parametrize("change", [touch, replace_by_a_copy, replace_by_a_link])
+def test_files_of_equal_content_are_the_same_model(change, work):
+    ng.compile(path := shifted_sum("graph"))
     restored = ng.compile(path)
-    save(parsed(CASES["specialised"][0].replace("Add", "Sub")))
-    assert restored([1, 2], [3, 4])[0].tolist() == [4, 6]
-    with pytest.raises(ng.NGraphError, match=r"changed since ng\.compile; compile it again"):
+    change(path)
+    change("net.data")
+    assert restored([1, 2], [3])[0].tolist() == [14, 15]
+    work()
+    ng.compile(path)
+    assert work() == (["load"] if change is replace_by_a_link else [])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda: Path("net.onnx").write_bytes(Path("net.onnx").read_bytes().replace(b"Add", b"Sub")),
+        lambda: Path("net.onnx").write_bytes(b"damaged"),
+        lambda: np.float32([20]).tofile("net.data"),
+        lambda: os.unlink("net.data"),
+    ],
+    ids=["model", "damage", "weights", "gone"],
+)
+def test_a_file_that_changes_is_not_mixed_with_its_old_self(change):
+    ng.compile(path := shifted_sum("graph"))
+    restored, before = ng.compile(path), {name: Path(name).read_bytes() for name in (path, "net.data")}
+    change()
+    assert restored([1, 2], [3, 4])[0].tolist() == [14, 16]
+    with pytest.raises(
+        ng.NGraphError, match=r"net\.onnx must .* changed since ng\.compile; compile it again"
+    ):
         restored([1, 2], [3])
+    for name, content in before.items():
+        Path(name).write_bytes(content)
+    assert restored([1, 2], [3])[0].tolist() == [14, 15]
+
+
+@pytest.mark.parametrize("place", ["graph", "attribute", "subgraph"])
+def test_a_loaded_model_never_reads_its_files_again(place):
+    loaded = ng.load(shifted_sum(place))
+    np.memmap("net.data", np.float32, "r+")[:] = 20
+    assert ng.compile(loaded, device="reference")([1, 2], [3])[0].tolist() == [14, 15]
+
+
+def test_a_keras_folder_is_known_by_its_content(work):
+    keras = pytest.importorskip("test_keras", reason="needs the keras extra")
+    layers = [keras.layer("InputLayer", "x", batch_shape=[None, 3]), keras.layer("Dense", "d")]
+    for entry in layers:
+        del entry["inbound_nodes"]
+    config = {"class_name": "Sequential", "config": {"layers": layers}}
+    for gain in (1, 2):
+        kernel, bias = gain * np.eye(3, dtype=np.float32), np.zeros(3, np.float32)
+        saved = keras.archive(config, {"layers/dense/vars/0": kernel, "layers/dense/vars/1": bias})
+        zipfile.ZipFile(io.BytesIO(saved)).extractall("net")
+        ng.compile("net")
+        work()
+        restored = ng.compile("net")
+        assert restored([[1, 2, 3]])[0].tolist() == [[gain, 2 * gain, 3 * gain]]
+        assert work() == []
+        assert restored(np.zeros((0, 3)))[0].shape == (0, 3)
 
 
 def test_all_that_decides_the_code_is_in_the_key(monkeypatch, work):

@@ -1,8 +1,8 @@
 ; An exported model's context, which holds all that it has: there is no global state.
 ; The model's own arenas come first, and then those of the weights, the scratch memory and the pool.
 
-;                         calls                       what a call has measured
-%Library = type { %Context, i64, [$ARENAS x %Arena], [$NOTES x i64] }
+; After the context come the count of calls, the arenas, what a call has measured, and whether one is running.
+%Library = type { %Context, i64, [$ARENAS x %Arena], [$NOTES x i64], i32 }
 
 define internal ptr @own_arena(ptr %library, i64 %from_end, i64 %bytes) nounwind {
   %number = sub i64 $ARENAS, %from_end
@@ -29,6 +29,11 @@ define ptr @ngraph_calls(ptr %library) nounwind {
 
 define ptr @ngraph_notes(ptr %library) nounwind {
   %at = getelementptr %Library, ptr %library, i64 0, i32 3
+  ret ptr %at
+}
+
+define ptr @ngraph_busy(ptr %library) nounwind {
+  %at = getelementptr %Library, ptr %library, i64 0, i32 4
   ret ptr %at
 }
 

@@ -14,9 +14,9 @@ from typing import Any
 
 from ngraph.frontends.importing import MAX_DEPTH
 from ngraph.frontends.keras.hdf5 import Store, read_store
+from ngraph.support.dependencies import record_file
 from ngraph.support.errors import NGraphError
 from ngraph.support.files import read_bytes, refuse_stand_in
-from ngraph.support.stamps import depends_on
 from ngraph.support.unpacking import check_unpacked
 
 MAX_CONFIG = 2**25
@@ -45,8 +45,10 @@ def read_folder(folder: Path) -> Saved:
     """A .keras file that was unzipped, or saved with `zipped=False`."""
 
     def member(name: str) -> bytes:
-        depends_on(path := folder / name)
-        refuse_stand_in(data := read_bytes(path), str(path))
+        path = folder / name
+        data = read_bytes(path)
+        record_file(path, data)
+        refuse_stand_in(data, str(path))
         return data
 
     with _whole(str(folder), ".keras"):

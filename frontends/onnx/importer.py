@@ -38,7 +38,7 @@ from ngraph.frontends.onnx.structure import (
     stored_names,
     subgraphs,
 )
-from ngraph.frontends.onnx.tensors import check_sparse_size, element_type, read_stored
+from ngraph.frontends.onnx.tensors import check_sparse_size, element_type, embed_external, read_stored
 from ngraph.frontends.positional import Invalid
 from ngraph.frontends.positional.values import Value
 from ngraph.runtime.model import Model
@@ -133,6 +133,7 @@ class _Graph(Importer):
         for value in fed:
             _check_input(value)
         self._stored = read_stored(graph, used, path)
+        embed_external(self._nodes, self._functions.values(), path)
 
     def _operators(self) -> Iterator[tuple[str, onnx.NodeProto, int]]:
         """Each node that is no call, with its operator's full name and its opset."""

@@ -1,15 +1,15 @@
 """Reading ONNX's tensors, from the model or from files beside it."""
 
 import math
-from collections.abc import Container, Sequence
-from contextlib import suppress
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 import onnx
 
 from ngraph.frontends.onnx.structure import all_nodes
-from ngraph.frontends.onnx.weight_files import check_line_ends, locate
+from ngraph.frontends.onnx.weight_files import check_line_ends, locate, read_span
 from ngraph.frontends.positional import Invalid
 from ngraph.frontends.positional.codes import bit_width
 from ngraph.support.dtypes import BOOL, CODED, NAMES, U8, Array, DType
@@ -32,19 +32,26 @@ def element_type(code: int) -> DType:
 
 def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
     dtype = element_type(tensor.data_type)
-    try:
-        if min(tensor.dims, default=0) < 0:
-            raise ValueError(f"its shape is {list(tensor.dims)}")
+    with _checking(tensor):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             values = _read_external(tensor, dtype, model_path)
         elif tensor.HasField("raw_data") and dtype in CODED and len(tensor.raw_data) != _size(tensor, dtype):
             raise ValueError(f"{len(tensor.raw_data)} bytes do not fit its shape, {list(tensor.dims)}")
         else:
             values = onnx.numpy_helper.to_array(tensor)
-    except ValueError as error:
-        raise Invalid(f"the tensor '{tensor.name}' is damaged: {error}") from None
     # Any byte but 0 is true in a file, while generated code expects 1.
     return np.asarray(values.view(U8) != 0) if dtype == BOOL else values
+
+
+@contextmanager
+def _checking(tensor: onnx.TensorProto) -> Iterator[None]:
+    """Report a negative length, or a ValueError in the block, as damage to the tensor."""
+    try:
+        if min(tensor.dims, default=0) < 0:
+            raise ValueError(f"its shape is {list(tensor.dims)}")
+        yield
+    except ValueError as error:
+        raise Invalid(f"the tensor '{tensor.name}' is damaged: {error}") from None
 
 
 def read_sparse(sparse: onnx.SparseTensorProto, model_path: Path | None) -> Array:
@@ -86,6 +93,32 @@ def read_stored(graph: onnx.GraphProto, names: Container[str], model_path: Path 
     }
 
 
+def embed_external(
+    nodes: Iterable[onnx.NodeProto], functions: Iterable[onnx.FunctionProto], model_path: Path | None
+) -> None:
+    """Move the values of the tensors in attributes and subgraphs from their files into the model.
+
+    Nodes are translated again for other lengths, and by then the files may hold another model's weights.
+    """
+    attributes = [each for node in all_nodes(nodes) for each in node.attribute]
+    for function in functions:
+        attributes += function.attribute_proto
+        attributes += (each for node in all_nodes(function.node) for each in node.attribute)
+    for attribute in attributes:
+        tensors = [attribute.t, *attribute.g.initializer]
+        for sparse in (attribute.sparse_tensor, *attribute.g.sparse_initializer):
+            tensors += (sparse.values, sparse.indices)
+        external = [tensor for tensor in tensors if tensor.data_location == onnx.TensorProto.EXTERNAL]
+        for tensor in external:
+            with _checking(tensor):
+                data = _external_bytes(tensor, element_type(tensor.data_type), model_path)
+            tensor.raw_data = data.tobytes()
+        for location, end in _ends(attribute.g.initializer, {t.name for t in external}).items():
+            check_line_ends(locate(location, attribute.g.name, model_path), end)
+        for tensor in external:
+            tensor.data_location = onnx.TensorProto.DEFAULT
+
+
 def _details(tensor: onnx.TensorProto) -> dict[str, str]:
     is_external = tensor.data_location == onnx.TensorProto.EXTERNAL
     return {entry.key: entry.value for entry in tensor.external_data if is_external}
@@ -103,11 +136,19 @@ def _ends(tensors: Sequence[onnx.TensorProto], read: Container[str]) -> dict[str
 
 
 def _read_external(tensor: onnx.TensorProto, dtype: DType, model_path: Path | None) -> Array:
+    data = _external_bytes(tensor, dtype, model_path)
+    if dtype not in CODED:
+        return data.view(dtype).reshape(tensor.dims)
+    packed = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data.tobytes())
+    return onnx.numpy_helper.to_array(packed)
+
+
+def _external_bytes(tensor: onnx.TensorProto, dtype: DType, model_path: Path | None) -> Array:
     details = _details(tensor)
     if not isinstance(location := details.get("location"), str) or not location:
         raise ValueError("it does not say which file holds its values")
     file = locate(location, tensor.name, model_path)
-    offset, count = int(details.get("offset", 0)), math.prod(tensor.dims)
+    offset = int(details.get("offset", 0))
     needed = _size(tensor, dtype)
     if offset < 0 or int(details.get("length", needed)) != needed:
         raise ValueError(f"its offset and length in {file.name} do not fit its shape, {list(tensor.dims)}")
@@ -119,12 +160,7 @@ def _read_external(tensor: onnx.TensorProto, dtype: DType, model_path: Path | No
             raise Invalid(
                 f"{file} is cut short: it has {size} bytes, and '{tensor.name}' ends at {offset + needed}"
             )
-        if dtype not in CODED:
-            return np.fromfile(file, dtype, count, offset=offset).reshape(tensor.dims)
-        packed = np.fromfile(file, U8, needed, offset=offset).tobytes()
-        return onnx.numpy_helper.to_array(
-            onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=packed)
-        )
+        return read_span(file, offset, needed)
     except OSError as error:
         raise Invalid(f"cannot read {file}: {error.strerror}") from None
     except MemoryError:

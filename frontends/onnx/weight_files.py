@@ -5,9 +5,12 @@ import os
 import re
 from pathlib import Path, PurePosixPath
 
+import numpy as np
+
 from ngraph.frontends.positional import Invalid
+from ngraph.support.dependencies import record_bytes, record_path
+from ngraph.support.dtypes import U8, Array
 from ngraph.support.files import looking_in
-from ngraph.support.stamps import depends_on
 
 
 def locate(location: str, name: str, model_path: Path | None) -> Path:
@@ -22,14 +25,23 @@ def locate(location: str, name: str, model_path: Path | None) -> Path:
     leaves = Invalid(f"the values of '{name}' are in '{location}', which is outside the model's folder")
     if relative.is_absolute() or ".." in relative.parts:
         raise leaves
-    depends_on(model_path.parent / relative)
+    record_path(model_path.parent / relative)
     for folder in folders:
-        depends_on(folder / relative)
+        record_path(folder / relative)
         if os.path.isfile(file := Path(os.path.realpath(folder / relative))):
             if not any(file.is_relative_to(allowed) for allowed in folders):
                 raise leaves
             return file
     raise Invalid(f"the weights file {model_path.parent / relative} is missing; keep it beside the model")
+
+
+def read_span(file: Path, offset: int, size: int) -> Array:
+    """Read some bytes of a weights file, and record them for the cache."""
+    data = np.fromfile(file, U8, size, offset=offset)
+    if data.size < size:
+        raise Invalid(f"{file} was cut short while it was read; load the model again")
+    record_bytes(file, offset, data.data)
+    return data
 
 
 def check_line_ends(file: Path, end: int) -> None:

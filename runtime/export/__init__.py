@@ -71,25 +71,25 @@ def export(model: Model, name: str, folder: Path, options: Options) -> str | Non
         exports += [f"{name}_kept", *_FOR_JAVASCRIPT] if target.is_wasm else [f"{name}_create"]
         sources = [emitted.source, runtime, wrappers(described, offsets, emitted.complaints, target.is_wasm)]
         machine_code = to_library_object(sources, target, exports)
+    code = folder / f"{name}.o"
+    companions: dict[Path, bytes | None] = {folder / f"{name}.weights": block.tobytes(), code: machine_code}
     if target.is_wasm:
-        texts = {"mjs": javascript.module(described, len(block)), "d.mts": javascript.declarations(described)}
+        main, text = folder / f"{name}.mjs", javascript.module(described, len(block))
+        companions[folder / f"{name}.d.mts"] = javascript.declarations(described).encode()
+        linked = folder / f"{name}.wasm"
+        linker = wasm_linker(exports)
     else:
-        texts = {"h": header(described, family)}
-    code, linked = folder / f"{name}.o", folder / (f"{name}.wasm" if target.is_wasm else f"lib{name}.so")
-    written = {folder / f"{name}.{suffix}": text.encode() for suffix, text in texts.items()}
-    written |= {code: machine_code, folder / f"{name}.weights": block.tobytes()}
-    linker = wasm_linker(exports) if target.is_wasm else library_linker(linked.name, target)
-    if linker.is_there:
-        written[linked] = linker.link(machine_code, code.name, linked.name)
+        main, text = folder / f"{name}.h", header(described, family)
+        linked = folder / f"lib{name}.so"
+        linker = library_linker(linked.name, target)
+    # Without a linker an earlier export's library is removed, since it would not fit the new files.
+    companions[linked] = linker.link(machine_code, code.name, linked.name) if linker.is_there else None
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise NGraphError(f"cannot make the folder {folder}: {error.strerror or error}") from None
-    write_together(written)
-    if linker.is_there:
-        return None
-    linked.unlink(missing_ok=True)  # It would not fit the new weights.
-    return linker.advice(code, linked)
+    write_together(main, text.encode(), companions)
+    return None if linker.is_there else linker.advice(code, linked)
 
 
 def _is_taken(name: str) -> bool:

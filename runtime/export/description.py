@@ -29,6 +29,7 @@ class Error(IntEnum):
     WRONG_WEIGHTS = -5
     BAD_LENGTH = -6
     TOO_SMALL = -7
+    BUSY = -8
 
 
 MESSAGES = {
@@ -39,6 +40,7 @@ MESSAGES = {
     Error.WRONG_WEIGHTS: "the weights file is cut off, altered, or not from the same export as this code",
     Error.BAD_LENGTH: "a length is negative or too large",
     Error.TOO_SMALL: "an output has more elements than its capacity",
+    Error.BUSY: "another call is using this context; wait for it, or give each thread a context of its own",
 }
 
 

@@ -1,7 +1,8 @@
 /* A model exported by ngraph for $target. Link with -l$name, or with $name.o -lm -pthread.
  *
  * A function that gives an int gives 0 on success, and otherwise a code that ${name}_error puts in words.
- * There is no global state. Contexts may run at once on different threads, each one call at a time. */
+ * There is no global state. Contexts may run at once on different threads, each one call at a time:
+ * a call on a context that is in use gives ${NAME}_BUSY and changes nothing. */
 #ifndef ${NAME}_NGRAPH_H
 #define ${NAME}_NGRAPH_H
 
@@ -40,7 +41,7 @@ int ${name}_run(
 /* The lengths of the output of that number, counting from 0. One that depends on the data is the latest call's. */
 int ${name}_output_shape($leading, int output, int64_t *shape);
 
-/* Ends the context's threads and frees it. It may be NULL. */
+/* Ends the context's threads and frees it. It may be NULL. No call may be using it. */
 void ${name}_destroy(${name}_context *context);
 
 /* The text lasts as long as the library is loaded. */

@@ -54,6 +54,7 @@ class _Wrapper(Builder):
         function = ir.Function(module, ir.FunctionType(I32, parameters), f"{model.name}_{suffix}")
         function.attributes.add("nounwind")
         super().__init__(function.append_basic_block("entry"))
+        self._held: Value | None = None
         self.model, self.context, self.rest = (
             model,
             function.args[0],
@@ -63,6 +64,19 @@ class _Wrapper(Builder):
         self.refuse_null(self.context)
         for length in self.lengths.values():
             self.fail_if(self.icmp_unsigned(">", length, I64(model.longest)), I32(Error.BAD_LENGTH.value))
+
+    def take_context(self) -> None:
+        """Fail if another call has the context, and otherwise hold it until this function returns."""
+        busy = self.part("busy")
+        was_busy = self.atomic_rmw("xchg", busy, I32(1), "acquire")
+        self.fail_if(self.icmp_unsigned("!=", was_busy, I32(0)), I32(Error.BUSY.value))
+        self._held = busy
+
+    def ret(self, value: Value) -> Value:
+        """Return a code, after letting go of the context if it was taken."""
+        if self._held is not None:
+            self.atomic_rmw("xchg", self._held, I32(0), "release")
+        return super().ret(value)
 
     def fail_if(self, condition: Value, code: Value) -> None:
         with self.if_then(condition, likely=False):
@@ -123,7 +137,7 @@ class _Wrapper(Builder):
             self.write(I64(0), self.address(self.part("notes"), I64(i), I64))
 
 
-def _run(module: Value, model: Description, offsets: Sequence[int]) -> None:
+def _run(module: Value, model: Description, offsets: Sequence[int], is_exclusive: bool) -> None:
     """`offsets` are those of the variables, and then of the weights."""
 
     def types() -> Iterator[Value]:
@@ -131,6 +145,8 @@ def _run(module: Value, model: Description, offsets: Sequence[int]) -> None:
             yield from [POINTER, I64, POINTER] if tensor.kept else [POINTER]
 
     build, main = _Wrapper(module, model, "run", list(types())), model.main
+    if is_exclusive:
+        build.take_context()
     inputs = [next(build.rest) for _ in model.inputs]
     outputs = [[next(build.rest) for _ in range(3 if y.kept else 1)] for y in model.outputs]
     kept = {number: y.kept for number, y in enumerate(model.outputs) if y.kept}
@@ -171,8 +187,10 @@ def _run(module: Value, model: Description, offsets: Sequence[int]) -> None:
     build.ret(code)
 
 
-def _output_shape(module: Value, model: Description, count: int) -> None:
+def _output_shape(module: Value, model: Description, count: int, is_exclusive: bool) -> None:
     build = _Wrapper(module, model, "output_shape", [I32, POINTER])
+    if is_exclusive and model.main.measured:  # It reads lengths that a running call writes.
+        build.take_context()
     number, shape = build.rest
     build.fail_if(build.icmp_unsigned(">=", number, I32(count)), I32(Error.BAD_ARGUMENT.value))
     build.refuse_null(shape)
@@ -200,9 +218,10 @@ def _constant(module: Value, name: str, value: Value) -> Value:
 
 def wrappers(model: Description, offsets: Sequence[int], complaints: Sequence[str], is_wasm: bool) -> str:
     module = ir.Module()
-    _run(module, model, offsets)
+    is_exclusive = not is_wasm  # WebAssembly has one thread.
+    _run(module, model, offsets, is_exclusive)
     shaped = model.tensors if is_wasm else model.outputs  # JavaScript checks its inputs' shapes too.
-    _output_shape(module, model, len(shaped))
+    _output_shape(module, model, len(shaped), is_exclusive)
     if is_wasm:
         _kept(module, model)
     texts = [

@@ -1,0 +1,55 @@
+"""The one hash by which the cache names and checks things: XXH3, of 128 bits.
+
+It is faster than reading a file. It tells contents apart, but does not withstand a forger.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
+
+import xxhash
+
+from ngraph.support.settings import default_threads
+from ngraph.support.threads import map_in_threads
+
+BLOCK_BYTES = 2**21
+"""A large file is hashed in blocks of this size, so that threads can share the work. It is a huge page."""
+_CHUNK_BYTES = 2**18
+"""Each read is small enough to be hashed while it is in the processor's cache."""
+_MAX_READERS = 4
+
+Span = tuple[int, int]
+"""The offsets at which some bytes of a file start and end."""
+
+
+def digest_of(parts: Iterable[bytes | memoryview]) -> str:
+    """Hash some bytes in a row, to 32 hexadecimal digits."""
+    hasher = xxhash.xxh3_128()
+    for part in parts:
+        hasher.update(part)
+    return hasher.hexdigest()
+
+
+def digest_of_value(value: object) -> str:
+    """Hash strings, numbers and lists or tuples of them."""
+    return digest_of([ascii(value).encode()])
+
+
+def blocks(size: int) -> list[Span]:
+    """Cut a number of bytes into blocks, of which the last may be short."""
+    return [(start, min(start + BLOCK_BYTES, size)) for start in range(0, size, BLOCK_BYTES)]
+
+
+def digests_in_file(descriptor: int, spans: Sequence[Span]) -> list[str]:
+    """Hash each span of an open file.
+
+    The file is read, since through a mapping every page would count as this process's memory.
+    """
+
+    def digest_span(span: Span) -> str:
+        start, end = span
+        offsets = range(start, end, _CHUNK_BYTES)
+        return digest_of(os.pread(descriptor, min(_CHUNK_BYTES, end - offset), offset) for offset in offsets)
+
+    is_large = sum(end - start for start, end in spans) > BLOCK_BYTES
+    readers = min(default_threads(), _MAX_READERS) if is_large else 0
+    return map_in_threads(digest_span, spans, readers)
