@@ -17,8 +17,9 @@ if not _os.path.isdir(_os.path.join(__path__[0], "support")):
 from ngraph.support import launcher as _launcher
 from ngraph.support.forks import forks_deferred as _forks_deferred
 
-if _launcher.launched()[1] > 1:  # A rank may fail long before it makes its transformer.
+if _launcher.launched()[1] > 1:  # A rank may fail or exit long before it makes its transformer.
     _launcher.end_job_at_error()
+    _launcher.announce_exit()
 
 if TYPE_CHECKING:
     from ngraph._public import *  # noqa: F403

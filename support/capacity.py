@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from ngraph.support.cgroups import cgroup_bytes
+from ngraph.support.cgroups import cgroup_bytes_with_swap
 from ngraph.support.errors import NGraphError
 from ngraph.support.units import amount
 
@@ -47,8 +47,11 @@ def allocating(
 
 
 @cache
-def _installed() -> int:
-    memory, swap = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), 0
+def _installed(proc: Path = Path("/proc")) -> int:
+    """The host's memory and swap, as far as this process's cgroups let it use them."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    swap = 0
     with suppress(OSError):
-        swap = 1024 * sum(int(line.split()[2]) for line in Path("/proc/swaps").read_text().splitlines()[1:])
-    return min(memory, cgroup_bytes() or memory) + swap
+        areas = (proc / "swaps").read_text().splitlines()[1:]
+        swap = 1024 * sum(int(area.split()[2]) for area in areas)
+    return cgroup_bytes_with_swap(memory, swap, proc / "self")

@@ -24,11 +24,37 @@ def cgroup_cores(process: Path = Path("/proc/self")) -> int | None:
 
 
 def cgroup_bytes(process: Path = Path("/proc/self")) -> int | None:
-    """The tightest limit on memory."""
+    """The tightest limit on memory, without swap."""
+    return _tightest(process, "memory.max", "memory.limit_in_bytes")
+
+
+def cgroup_bytes_with_swap(memory: int, swap: int, process: Path = Path("/proc/self")) -> int:
+    """How much of a host's memory and swap, together, the process's groups let it use."""
+    memory_limit = cgroup_bytes(process)
+    if memory_limit is not None and memory_limit < memory:
+        memory = memory_limit
+        if _is_swapping_off(process):
+            return memory
+    swap_limit = _tightest(process, "memory.swap.max")  # Version 2 limits swap alone.
+    total = memory + (swap if swap_limit is None else min(swap, swap_limit))
+    total_limit = _tightest(process, "memory.memsw.limit_in_bytes")  # Version 1 limits the sum.
+    return total if total_limit is None else min(total, total_limit)
+
+
+def _is_swapping_off(process: Path) -> bool:
+    """A version 1 group whose swappiness is 0 is killed at its limit, though there is swap to spare."""
+    for folder in _folders("memory", process):
+        with suppress(OSError, ValueError):
+            return int((folder / "memory.swappiness").read_text()) == 0
+    return False
+
+
+def _tightest(process: Path, *files: str) -> int | None:
+    """The least number in these files of the memory controller, over the groups that bind the process."""
     limits = []
     for folder in _folders("memory", process):
-        for file in ("memory.max", "memory.limit_in_bytes"):
-            with suppress(OSError, ValueError):
+        for file in files:
+            with suppress(OSError, ValueError):  # The other version's, or "max".
                 limits.append(int((folder / file).read_text()))
     return min(limits, default=None)
 

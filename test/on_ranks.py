@@ -337,6 +337,23 @@ def refusals():
     refused("were given different inputs", lambda: double([RANK] * 4))
     long = transformer.computation(sparse := ng.placeholder(ng.make_axis(1000)), sparse)
     refused("were given different inputs", lambda: long(np.eye(1000)[1] * RANK))
+    labels = ng.placeholder([ng.make_axis(128, "B"), ng.make_axis(10_000)])
+    with ng.metadata(parallel=labels.axes[0]):
+        count = transformer.computation(ng.sum(labels, out_axes=()), labels)
+    batch = np.eye(128, 10_000, 1, np.float32)
+    refused("were given different inputs", lambda: count(np.roll(batch, RANK, 1)))
+    refused("were given different inputs", lambda: count(batch[::-1] if RANK else batch))
+    assert count(np.asfortranarray(batch) if RANK else batch) == 128
+    twins = [ng.variable(x.axes, initial_value=value) for value in (1, 2)]
+    with ng.metadata(parallel=x.axes[0]):
+        updates = [ng.assign(twin, twin + 1) for twin in twins]
+    steps = [transformer.computation(update) for update in updates]
+    refused("gone different ways", steps[bool(RANK)])
+    for step in steps:
+        step()
+    refused("read different ones", lambda: transformer.get_tensor_view_value(twins[bool(RANK)]))
+    refused("have built different graphs", lambda: transformer.computation(twins[bool(RANK)] * 2))
+    assert transformer.get_tensor_view_value(twins[1]).tolist() == [3] * 4
     refused("gone different ways", lambda: (triple if RANK else double)([1] * 4))
     assert double([1] * 4) == 8
     refused("one for each of the", lambda: hetr(device=["cpu"] * 4))

@@ -110,3 +110,53 @@ def test_a_huge_input_is_not_made_up(tmp_path, capsys):
     )
     assert cli.main(["run", str(path)]) == 1
     assert "not enough memory to make up input 'x'" in capsys.readouterr().err
+
+
+MB = 2**20
+CGROUPS = {
+    1: ("4:memory:/pod/box\n0::/\n", "30 20 0:26 / {} rw - cgroup cgroup rw,memory\n"),
+    2: ("0::/pod/box\n", "30 20 0:26 / {} rw - cgroup2 cgroup2 rw\n"),
+}
+V1_UNLIMITED = 2**63 - 4096
+
+
+@pytest.mark.parametrize(
+    ("version", "files", "megabytes"),
+    [
+        (2, {"box/memory.max": 100 * MB, "box/memory.swap.max": 0}, 100),
+        (2, {"box/memory.max": 100 * MB, "box/memory.swap.max": "max", "memory.swap.max": 0}, 100),
+        (2, {"memory.max": 100 * MB, "box/memory.max": "max", "box/memory.swap.max": 30 * MB}, 130),
+        (2, {"box/memory.max": 100 * MB, "box/memory.swap.max": 900 * MB}, 600),
+        (2, {"box/memory.max": 100 * MB, "box/memory.swap.max": "max"}, 600),
+        (2, {"box/memory.max": "max", "box/memory.swap.max": 0}, 1000),
+        (2, {}, 1500),
+        (1, {"box/memory.limit_in_bytes": 100 * MB, "box/memory.memsw.limit_in_bytes": 100 * MB}, 100),
+        (1, {"box/memory.limit_in_bytes": 100 * MB, "memory.memsw.limit_in_bytes": 130 * MB}, 130),
+        (1, {"box/memory.limit_in_bytes": 100 * MB, "box/memory.memsw.limit_in_bytes": V1_UNLIMITED}, 600),
+        (1, {"box/memory.limit_in_bytes": 100 * MB, "box/memory.swappiness": 0}, 100),
+        (1, {"memory.limit_in_bytes": 100 * MB, "memory.swappiness": 0, "box/memory.swappiness": 60}, 600),
+        (1, {"box/memory.limit_in_bytes": V1_UNLIMITED, "box/memory.swappiness": 0}, 1500),
+    ],
+)
+def test_a_container_counts_only_the_swap_that_it_may_use(tmp_path, monkeypatch, version, files, megabytes):
+    """The host has 1,000 MB of memory, and 500 MB of swap in two areas."""
+    groups, mount = CGROUPS[version]
+    (tmp_path / "self").mkdir()
+    (tmp_path / "self" / "cgroup").write_text(groups)
+    (tmp_path / "self" / "mountinfo").write_text(mount.format(tmp_path))
+    (tmp_path / "swaps").write_text(
+        "Filename Type Size Used Priority\n/a file 204800 0 -2\n/b file 307200 0 -3\n"
+    )
+    (tmp_path / "pod" / "box").mkdir(parents=True)
+    for name, value in files.items():
+        (tmp_path / "pod" / name).write_text(f"{value}\n")
+    with monkeypatch.context() as patch:
+        patch.setattr(capacity.os, "sysconf", {"SC_PHYS_PAGES": 1000, "SC_PAGE_SIZE": MB}.get)
+        installed = capacity._installed(tmp_path)
+    monkeypatch.setattr(capacity, "_installed", lambda: installed)
+    capacity.require_memory(megabytes * MB)
+    with (
+        pytest.raises(ng.NGraphError, match="not enough memory"),
+        capacity.allocating(megabytes * MB + 1, ""),
+    ):
+        pass

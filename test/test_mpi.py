@@ -92,14 +92,47 @@ def test_a_failure_before_mpi_starts_ends_the_job(mpiexec):
     assert "rank 0 of 2 failed, so the job ends: ZeroDivisionError" in mpiexec(2, script, script="-c").stderr
 
 
-def test_a_rank_says_that_it_waits_for_mpi_to_start(mpiexec):
+IS_SECOND = "os.environ['PMI_RANK'] == '1'"
+FACTORY = "ng.transformers.make_transformer_factory('hetr')"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="an exit is seen in /proc")
+@pytest.mark.parametrize(
+    ("before", "leave"),
+    [
+        ("import ngraph", "sys.exit()"),
+        ("import ngraph, mpi4py.MPI", "sys.exit()"),
+        pytest.param("pass", "os._exit(0)", marks=pytest.mark.long),
+        pytest.param("import ngraph", "sys.exit(3)", marks=pytest.mark.long),
+        pytest.param("import ngraph", "time.sleep(5) or os._exit(3)", marks=pytest.mark.long),
+        pytest.param("import mpi4py.MPI, ngraph", "time.sleep(5) or sys.exit(3)", marks=pytest.mark.long),
+    ],
+)
+def test_an_exit_before_the_first_factory_ends_the_job(mpiexec, before, leave):
+    script = f"import os, sys, time; {before}\nif {IS_SECOND}: {leave}\nimport ngraph as ng; {FACTORY}"
+    done = mpiexec(2, script, script="-c", MPIEXEC_TIMEOUT="60")
+    assert done.returncode != 0
+    assert "rank 1 of 2 exited before making its hetr factory" in done.stderr
+    assert "TIMED OUT" not in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("imports", ["ngraph", "ngraph, mpi4py.MPI"])
+def test_a_script_that_never_uses_hetr_may_exit_on_any_rank(mpiexec, imports):
+    script = f"import os, sys, time, {imports}\nif {IS_SECOND}: sys.exit()\ntime.sleep(0.5); print('done')"
+    done = mpiexec(2, script, script="-c")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "done\n", "")
+
+
+@pytest.mark.parametrize("before", ["pass", pytest.param("import mpi4py.MPI", marks=pytest.mark.long)])
+def test_a_slow_rank_is_waited_for(mpiexec, before):
+    """The first says that it waits, and must not take the second for one that has exited."""
     script = (
-        "import os, time; from ngraph.runtime.mpi import job; rank = int(os.environ['PMI_RANK']); "
-        "job.STARTING_PATIENCE = 60 * rank; time.sleep(2 * rank); job.job()"
+        f"import os, time; from ngraph.runtime.mpi import job; {before}; rank = int(os.environ['PMI_RANK']); "
+        "job.STARTING_PATIENCE = 60 * rank; time.sleep(3.5 * rank); job.job()"
     )
     done = mpiexec(2, script, script="-c")
     assert (done.returncode, done.stderr.count("waited")) == (0, 1)
-    assert "rank 0 of 2 has waited 0 s for the others to start MPI" in done.stderr
+    assert "rank 0 of 2 has waited 0 s for the others" in done.stderr
 
 
 def test_a_failure_within_a_call_ends_the_job(mpiexec):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import count
 from typing import Any
 
-import numpy as np
+import xxhash
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import error_at
@@ -31,10 +31,8 @@ from ngraph.transforms.partition import partition, placements
 Around = Callable[[Device, str], Device]
 """From a rank's device and its name to what compiles the rank's program, which may be a profiler."""
 
-SAMPLED = 256
-"""Elements of each input that the ranks compare in each call."""
-SUMMED_BYTES = 2**18
-"""An input up to this size is compared by a checksum too. For larger ones that would slow each step."""
+_computation_numbers = count(1)
+"""Ranks compile in step, so a number means the same computation on each."""
 
 
 class MpiDevice:
@@ -68,17 +66,17 @@ def _digest(program: Program) -> bytes:
     text = re.sub(
         r"(axis_|nout_|model_|handle)\d+", lambda found: seen.setdefault(found[0], f"#{len(seen)}"), text
     )
-    digest = hashlib.sha256(text.encode())
-    for values in program.weights.values():
-        digest.update(bytes_of(values))
+    variables = [variable.identity for variable in list[Any](program.state)]
+    return _hash_arrays(program.weights.values(), f"{text} {variables}")
+
+
+def _hash_arrays(arrays: Iterable[Array], prefix: str = "") -> bytes:
+    """Hash each array's type, its shape and every one of its bytes."""
+    digest = xxhash.xxh3_128(prefix.encode())
+    for array in arrays:
+        digest.update(f"{array.dtype} {array.shape}".encode())
+        digest.update(bytes_of(array))
     return digest.digest()
-
-
-def _fingerprint(x: Array) -> bytes:
-    """Far quicker than a hash. The sum sees any element, and the sample their order."""
-    flat = np.ascontiguousarray(x).reshape(-1)
-    total = flat.view(f"u{x.itemsize}").sum() if x.nbytes <= SUMMED_BYTES else 0
-    return f"{x.shape} {total}".encode() + flat[:: x.size // SAMPLED + 1].tobytes()
 
 
 def _devices(program: Program, default: str) -> tuple[str, ...]:
@@ -117,12 +115,16 @@ def _between_gpus() -> exchange.Exchange | None:
 
 class MpiRunner:
     def __init__(self, program: Program, options: Options, default: str, around: Around) -> None:
-        self._job, self._digest, self._fitting = job(), _digest(program), program.fitting()
+        self._job, self._fitting = job(), program.fitting()
         self._job.agree(
             "compiles a computation",
-            self._digest,
-            "have built different graphs. Give them the same ops, lengths, constants and placements",
+            _digest(program),
+            "have built different graphs. "
+            "Give them the same ops, lengths, constants, variables and placements",
         )
+        self._number = next(_computation_numbers)
+        for position, variable in enumerate[Any](program.state):
+            variable.identity = variable.identity or (self._number, position)
         devices, module = _devices(program, default), program.module.clone()
         Differentiate().run(module)
         (spreads,) = partition(module, self._job.rank, self._job.size)
@@ -144,7 +146,7 @@ class MpiRunner:
     def _agree(self, action: str, detail: bytes) -> None:
         pending = [i for i, (variable, _, _) in enumerate(self._variables) if not variable.is_agreed]
         self._job.agree(
-            f"{action} ({self._digest.hex()[:6]})" + f", having set {len(pending)} variables" * bool(pending),
+            f"{action} (number {self._number})" + f", having set {len(pending)} variables" * bool(pending),
             repr(pending).encode() + detail,
             "were given different inputs. Pass the same whole arrays on every rank, and call ng.seed before "
             "anything is shuffled",
@@ -152,9 +154,7 @@ class MpiRunner:
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
         with self._job.lock:
-            self._agree(
-                "calls a computation", b"".join(map(_fingerprint, inputs if self._job.size > 1 else ()))
-            )
+            self._agree("calls a computation", _hash_arrays(inputs) if self._job.size > 1 else b"")
             if complaint := self._fitting.first_complaint(lengths):  # On every rank, so the job can go on.
                 raise CheckFailed(complaint)
             token = exchange.chosen.set(None)

@@ -11,20 +11,21 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from ngraph.support.errors import NGraphError
-from ngraph.support.launcher import end_job_at_error, launched, say_failed
+from ngraph.support.launcher import die, end_job_at_error, exited_rank, launched, say_failed
 from ngraph.support.settings import default_threads
 
 _Result = TypeVar("_Result")
 _FINISHED = "has finished"
 PATIENCE = 1.0
-"""Seconds, after which rank 0 wonders whether a rank that keeps it waiting is itself in `after_first`."""
+"""Seconds that a rank waits for another before it checks that the other can still come."""
 STARTING_PATIENCE = 20
 
 
@@ -37,30 +38,27 @@ def _mpi() -> Any:
 
 
 @contextmanager
-def _saying_if_kept_waiting() -> Iterator[None]:
-    """MPI starts once every rank has asked, and nothing tells a rank that has exited from one that is slow.
-
-    Another process speaks, since MPI holds Python's lock as it waits.
-    """
+def _watching_the_start() -> Iterator[None]:
+    """Run `start_watcher` beside this rank while it waits for the others."""
     rank, size = launched()
     if size == 1:
         yield
         return
-    words = (
-        f"ngraph: rank {rank} of {size} has waited {STARTING_PATIENCE} s for the others to start MPI. "
-        "If one has exited before making its hetr factory, the job will never start"
-    )
-    script = "import select, sys; select.select([0], [], [], float(sys.argv[1]))[0] or sys.exit(sys.argv[2])"
-    command = [sys.executable, "-I", "-S", "-c", script, str(STARTING_PATIENCE), words]
+    with suppress(
+        AttributeError, OSError, ValueError
+    ):  # The watcher may kill us, and there may be no stdout.
+        sys.stdout.flush()
+    arguments = map(str, (os.getpid(), rank, size, STARTING_PATIENCE))
+    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("start_watcher.py")), *arguments]
     with subprocess.Popen(command, stdin=subprocess.PIPE):  # Closing the pipe ends it.
         yield
 
 
 class Job:
     def __init__(self) -> None:
-        with _saying_if_kept_waiting():
+        with _watching_the_start():
             self.mpi = _mpi()
-        self.world = self.mpi.COMM_WORLD.Dup()  # The user's own messages cannot meet ours.
+            self.world = self._join()
         self.rank, self.size = int(self.world.rank), int(self.world.size)
         if (count := launched()[1]) > 1 and self.size == 1:
             raise NGraphError(
@@ -78,6 +76,14 @@ class Job:
         self.place_on_machine = int(machine.rank)
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
         self._sharers = sum(not cores.isdisjoint(theirs) for theirs in machine.allgather(cores))
+
+    def _join(self) -> Any:
+        """Wait for every rank, and return a communicator on which the user's messages cannot meet ours."""
+        world, request = self.mpi.COMM_WORLD.Idup()
+        while not self.wait(request, PATIENCE):
+            if (rank := exited_rank(self.mpi)) is not None:
+                die(NGraphError(f"rank {rank} of {launched()[1]} exited before making its hetr factory"))
+        return world
 
     @property
     def threads(self) -> int:

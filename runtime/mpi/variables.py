@@ -31,6 +31,8 @@ class Variable:
 
     def __init__(self, shape: Sequence[int], dtype: DType) -> None:
         self.shape, self.dtype = tuple(shape), dtype
+        self.identity: tuple[int, int] | None = None
+        """The first computation that used it, and its position there. It is the same on every rank."""
         self._memories: dict[Form, tuple[Device, Array]] = {}
         self._current: list[Form] = []
         self._whole: Array | None = None
@@ -59,7 +61,7 @@ class Variable:
         with job().lock:
             job().agree(
                 "reads a variable that is spread over the ranks",
-                repr(self.shape).encode(),
+                f"{self.identity} {self.shape} {self.dtype}".encode(),
                 "read different ones",
             )
             return self._assembled().copy()
