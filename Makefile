@@ -3,9 +3,13 @@ PYTHON ?= python3
 VENV := .venv
 BENCH_VENV := .venv-bench
 TENSORFLOW_VENV := .venv-tensorflow
+LOWEST_VENV := .venv-lowest
+WHEELS := build/wheels
 FOLDERS := backends dialects frontends runtime support tools transforms
+LOWEST_TESTS := cache commands cuda_binaries cupy_driver keras keras_files mpi neon_saver neon_training numerics \
+	onnx_math pytorch saved_format tensorflow_files view
 
-.PHONY: demo test conformance fuzz gpu-check gpu-wheels doc style fixstyle view bench install uninstall clean
+.PHONY: demo test conformance lowest fuzz gpu-check gpu-wheels doc style fixstyle view bench install uninstall clean
 
 demo: $(VENV)/installed
 	$(VENV)/bin/python examples/demo.py
@@ -36,6 +40,7 @@ conformance: $(VENV)/installed $(BENCH_VENV)/installed $(TENSORFLOW_VENV)/instal
 	$(VENV)/bin/python test/tensorflow_cases.py
 	$(TENSORFLOW_VENV)/bin/python -m pytest -q -W ignore test/test_tensorflow_oracle*.py test/test_keras_oracle*.py
 	$(TENSORFLOW_VENV)/bin/python benchmarks/keras_applications.py
+	$(MAKE) lowest
 
 # Random programs, wrong arguments, then damaged files. With ARGS it is programs alone: '--start 5000 --count 200', or '--seed 7'.
 fuzz: $(VENV)/installed
@@ -43,16 +48,32 @@ fuzz: $(VENV)/installed
 	$(if $(ARGS),,$(VENV)/bin/python test/fuzz_arguments.py)
 	$(if $(ARGS),,OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python test/fuzz_files.py)
 
-# It needs no network, so it uses $(PYTHON) as it is, with anything that gpu-wheels has put in build/wheels.
-GPU_PYTHON = PYTHONPATH=$(CURDIR):$(CURDIR)/build/wheels $(PYTHON)
+# The oldest versions that pyproject.toml allows, with a sample of the tests of each package and extra.
+lowest: $(LOWEST_VENV)/installed
+	$(LOWEST_VENV)/bin/python -m pytest -q -m 'not long' --devices cpu --verify-one-in 8 $(LOWEST_TESTS:%=test/test_%.py)
+	$(LOWEST_VENV)/bin/python test/conformance.py 'attention|rotary'
+	$(LOWEST_VENV)/bin/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs/generator . build/doc-lowest
+
+# It needs no network, and ngraph need not be installed. Any wheels from gpu-wheels go ahead of $(PYTHON)'s own packages.
+GPU_PYTHON = PYTHONPATH=$(CURDIR):$(abspath $(WHEELS)-installed) $(PYTHON)
 gpu-check:
+	rm -rf $(WHEELS)-installed
+	$(if $(wildcard $(WHEELS)/*.whl),$(PYTHON) -m pip install --quiet --no-index --no-deps --target $(WHEELS)-installed $(WHEELS)/*.whl)
 	$(GPU_PYTHON) -c 'import ngraph as ng; ng.transformers.make_transformer_factory("cuda")()'
 	HF_HUB_OFFLINE=1 timeout 200 env $(GPU_PYTHON) -m pytest -q -n 8 -m on_devices --devices cuda \
 		$$(grep -l mark.on_devices test/test_*.py); tests=$$?; \
 	timeout 260 env $(GPU_PYTHON) benchmarks/gpu.py --seconds 240 && exit $$tests
 
+# The dependencies, and what the tests run on and compare with. llvmlite is as large as all of them, and serves only the CPU.
+GPU_PYTHON_VERSION ?= 3.12
+GPU_ARCHITECTURE ?= x86_64
 gpu-wheels:
-	$(PYTHON) -m pip install --quiet --upgrade --target build/wheels --constraint constraints.txt xdsl
+	rm -rf $(WHEELS) && mkdir -p $(WHEELS)
+	$(PYTHON) test/requirements.py core --without llvmlite > $(WHEELS)/requirements.txt
+	$(PYTHON) -m pip download --quiet --dest $(WHEELS) --only-binary :all: --python-version $(GPU_PYTHON_VERSION) \
+		--platform manylinux_2_28_$(GPU_ARCHITECTURE) --platform manylinux2014_$(GPU_ARCHITECTURE) \
+		--constraint constraints.txt --requirement $(WHEELS)/requirements.txt hypothesis onnxruntime pytest pytest-xdist
+	du -sh $(WHEELS)
 
 # Always from scratch, since Sphinx cannot tell when a generated page has changed.
 doc: $(VENV)/doc-installed
@@ -97,7 +118,7 @@ uninstall:
 	$(PYTHON) -m pip uninstall --yes ngraph-compiler
 
 clean:
-	rm -rf $(VENV) $(BENCH_VENV) $(TENSORFLOW_VENV) build dist *.egg-info
+	rm -rf $(VENV) $(BENCH_VENV) $(TENSORFLOW_VENV) $(LOWEST_VENV) build dist *.egg-info
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -117,4 +138,13 @@ $(BENCH_VENV)/installed: pyproject.toml constraints.txt
 $(TENSORFLOW_VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(TENSORFLOW_VENV)
 	$(TENSORFLOW_VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[bench-tensorflow]'
+	touch $@
+
+# The build is not isolated, so that it uses the lowest setuptools.
+$(LOWEST_VENV)/installed: pyproject.toml test/requirements.py
+	$(PYTHON) -m venv --clear $(LOWEST_VENV)
+	$(PYTHON) test/requirements.py lowest > $(LOWEST_VENV)/lowest.txt
+	$(LOWEST_VENV)/bin/python -m pip install --quiet --upgrade --constraint $(LOWEST_VENV)/lowest.txt setuptools
+	$(LOWEST_VENV)/bin/python -m pip install --quiet --no-build-isolation --constraint $(LOWEST_VENV)/lowest.txt \
+		--editable '.[dev,doc,torch]'
 	touch $@

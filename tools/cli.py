@@ -10,7 +10,6 @@ import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +24,7 @@ from ngraph.support.settings import default_threads
 from ngraph.support.terminal import printable
 from ngraph.tools.commands import exit_status
 from ngraph.tools.inputs import gather_inputs, name_and_value
+from ngraph.tools.version import project_version
 
 BENCH_SECONDS = 2
 LEAST_CALLS = 5
@@ -60,7 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     model.add_argument("--strict", action="store_true", help="forbid rewrites that round differently")
 
     parser = argparse.ArgumentParser("ngraph", description="Compile a model to native code and run it.")
-    parser.add_argument("--version", action="version", version=f"ngraph {version('ngraph-compiler')}")
+    parser.add_argument("--version", action="version", version=f"ngraph {project_version()}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     run = commands.add_parser("run", parents=[model], help="run a model once")
     run.add_argument("-o", "--output", type=Path, metavar="OUT.npz", help="save the outputs, by name")

@@ -4,7 +4,6 @@ import argparse
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import IO
 
@@ -26,6 +25,7 @@ from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import read_bytes, refuse_stand_in, replacing
 from ngraph.support.targets import find_cpu
 from ngraph.tools.commands import exit_status
+from ngraph.tools.version import project_version
 from ngraph.transforms import pipeline
 
 SEPARATOR = "// -----"
@@ -62,7 +62,7 @@ class CudaTarget(Target):
 class NGraphOpt(xDSLOptMain):
     """xDSL's driver and flags, with our passes, and with errors that name one op and its place."""
 
-    version_format = f"ngraph-opt {version('ngraph-compiler')}, on xDSL {{xdsl_version}}"
+    version_format = f"ngraph-opt {project_version()}, on xDSL {{xdsl_version}}"
 
     def register_all_dialects(self) -> None:
         """The parser brings its own."""

@@ -10,6 +10,7 @@ from onnx.defs import OpSchema
 from ngraph.frontends.positional import Invalid, dtype_of
 from ngraph.frontends.positional.values import Tensors, Value
 from ngraph.support.dtypes import DType
+from ngraph.support.errors import NGraphError
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29
@@ -27,9 +28,19 @@ _FIELDS = {
 }
 
 
+def _check_onnx_version() -> None:
+    """Refuse an old onnx, which gives a new opset an old meaning, and has wrong bodies for Attention."""
+    if (known := onnx.defs.onnx_opset_version()) < NEWEST_OPSET:
+        raise NGraphError(
+            f"onnx {onnx.__version__} is too old: it defines operators up to opset {known}, and ngraph needs "
+            f"those of opset {NEWEST_OPSET}. Run: pip install --upgrade onnx"
+        )
+
+
 @cache
 def find_schema(operator: str, opset: int) -> OpSchema | None:
     """Optimisers emit some operators, such as LayerNormalization, in opsets older than their first."""
+    _check_onnx_version()
     versions = (n for n in range(max(opset, 1), NEWEST_OPSET + 1) if onnx.defs.has(operator, n))
     return next((onnx.defs.get_schema(operator, version) for version in versions), None)
 
