@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -47,6 +47,8 @@ class Call:
     scope: Scope
     layer: Layer
     arguments: Arguments
+    half_type: DType | None = None
+    """The 16-bit type that its inputs were widened from, if it computes in f32 on their behalf."""
 
     @property
     def build(self) -> PositionalBuilder:
@@ -85,9 +87,8 @@ class Call:
         return self.floating(self.input.value)
 
     def floating(self, x: SSAValue) -> SSAValue:
-        return self.build.named.cast(
-            x, self.layer.dtype or (dtype_of(x) if kind_of(dtype_of(x)) == "f" else F32)
-        )
+        dtype = self.layer.dtype or (dtype_of(x) if kind_of(dtype_of(x)) == "f" else F32)
+        return self.build.named.cast(x, dtype if self.half_type is None else F32)
 
     @property
     def masks(self) -> list[Mask]:
@@ -112,10 +113,13 @@ class Call:
         if rank not in (None, len(shape_of(x))):
             raise Invalid(f"its {role} must have {rank} axes, but has the shape {shown(shape_of(x))}")
         check_shape(self.layer, role)
-        return self.build.named.cast(x, dtype or dtype_of(x))
+        named = self.build.named
+        if self.half_type is not None and role.endswith("kernel"):
+            x = named.narrow(x, self.half_type)  # So that a GPU's tensor cores can read it.
+        return x if dtype is None else named.narrow(x, dtype)
 
     def part(self, role: str) -> Call:
-        return Call(self.scope, self.layer.parts[role], self.arguments)
+        return replace(self, layer=self.layer.parts[role])
 
     def spatial_rank(self, x: SSAValue) -> int:
         """As in the class's name. x must have that many axes between its batch and its channels."""
@@ -138,7 +142,20 @@ def translates(*kinds: str) -> Callable[[Translation], Translation]:
     """`#` stands for 1D, 2D and 3D."""
 
     def register(translation: Translation) -> Translation:
-        TRANSLATIONS.update({kind.replace("#", f"{n}D"): translation for kind in kinds for n in (1, 2, 3)})
+        TRANSLATIONS.update(dict.fromkeys(_spelled_out(kinds), translation))
         return translation
 
     return register
+
+
+ARITHMETIC: set[str] = set()
+
+
+def computes(*kinds: str) -> Callable[[Translation], Translation]:
+    """Register a translation that gets its 16-bit floats as f32, and whose results are then rounded once."""
+    ARITHMETIC.update(_spelled_out(kinds))
+    return translates(*kinds)
+
+
+def _spelled_out(kinds: Sequence[str]) -> list[str]:
+    return [kind.replace("#", f"{n}D") for kind in kinds for n in (1, 2, 3)]

@@ -10,8 +10,9 @@ from xdsl.ir import SSAValue
 
 from ngraph.frontends.converters import KERAS_LAYERS, Converter
 from ngraph.frontends.importing import blaming, hinted, located
-from ngraph.frontends.keras.call import TRANSLATIONS, Call, Flow, LostMask
+from ngraph.frontends.keras.call import ARITHMETIC, TRANSLATIONS, Call, Flow, LostMask
 from ngraph.frontends.keras.graph import Node, Port, needed
+from ngraph.frontends.keras.halves import translate_in_f32
 from ngraph.frontends.keras.structure import Arguments, Layer, Weight
 from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of
 from ngraph.support.dtypes import BY_NAME, kind_of
@@ -37,6 +38,12 @@ def _attended(node: Node) -> list[Port]:
     """Keras 3's attention takes the masks off its inputs, and later calls find none on them."""
     named = {role: node.arguments.named.get(role) for role in ("query", "value", "key")}
     return Arguments(node.arguments.positional[:3], named).all(Port)
+
+
+def _translate(call: Call) -> list[Flow]:
+    results = TRANSLATIONS[call.layer.operator](call)
+    listed = results if isinstance(results, Sequence) else [results]
+    return [each if isinstance(each, Flow) else Flow(each) for each in listed]
 
 
 @dataclass(frozen=True)
@@ -88,9 +95,8 @@ class Scope:
         with distrusting():
             if arguments.named.get("training") and layer.differs_in_training:
                 raise Invalid("it is called with training=True, which is not supported")
-            results = TRANSLATIONS[layer.operator](Call(self, layer, arguments))
-        listed = results if isinstance(results, Sequence) else [results]
-        return [each if isinstance(each, Flow) else Flow(each) for each in listed]
+            call = Call(self, layer, arguments)
+            return translate_in_f32(call, _translate) if layer.operator in ARITHMETIC else _translate(call)
 
     def _in_precision(self, layer: Layer, arguments: Arguments) -> Arguments:
         """Keras casts a layer's floats to the type in which it computes."""

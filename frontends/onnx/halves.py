@@ -24,6 +24,10 @@ def translate_in_f32(
         if isinstance(x, SSAValue) and dtype_of(x) in HALVES:
             half_types[_type_parameter(schema.inputs, position)] = dtype_of(x)
             inputs[position] = named.widen(x)
+    if schema.name == "LinearAttention" and node.optional(3) is None and "T" in half_types:
+        half_types["S"] = half_types[
+            "T"
+        ]  # With no past state to give it one, the state has the query's type.
     results = list(translate(replace(node, inputs=inputs)))
     for position, y in enumerate(results):
         dtype = half_types.get(_type_parameter(schema.outputs, position))

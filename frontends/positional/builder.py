@@ -26,8 +26,8 @@ from ngraph.frontends.positional.shapes import (
     shape_of,
     shown,
 )
-from ngraph.support.dtypes import CODED, I64, NAMES, U8, Array, DType, kind_of
-from ngraph.support.lengths import Length, maximum, minimum
+from ngraph.support.dtypes import CODED, I64, NAMES, U8, U64, Array, DType, kind_of
+from ngraph.support.lengths import Length, maximum, minimum, product
 from ngraph.support.lengths import names as names_in
 
 FAR = 2**60
@@ -312,8 +312,18 @@ class PositionalBuilder:
     def reduce(self, kind: str, x: SSAValue, positions: Sequence[int], keep: bool) -> SSAValue:
         """`kind` may also be mean. With `keep`, the axes stay, with length 1."""
         over = list(dict.fromkeys(self.axes_at(x, positions)))
-        result = self.named.mean(x, over) if kind == "mean" else self.named.reduce(kind, x, over)
+        result = self._mean(x, over) if kind == "mean" else self.named.reduce(kind, x, over)
         return self.named.broadcast(result, type_of(x).lengths | dict.fromkeys(over, 1)) if keep else result
+
+    def _mean(self, x: SSAValue, over: Sequence[str]) -> SSAValue:
+        """Take a mean. Integers are summed in 64 bits, and the mean of none is 0."""
+        named, dtype = self.named, type_of(x).dtype
+        if kind_of(dtype) not in "iu":
+            return named.mean(x, over)
+        wide = I64 if kind_of(dtype) == "i" else U64
+        total = named.reduce("sum", named.cast(x, wide), over)
+        count = maximum(product(type_of(x).lengths[name] for name in over), 1)
+        return named.cast(named.apply("div", total, named.length(count, wide)), dtype)
 
     def matmul(self, a: SSAValue, b: SSAValue) -> SSAValue:
         if not (names_of(a) and names_of(b)):

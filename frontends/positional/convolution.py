@@ -10,7 +10,7 @@ from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.interpolation import within
 from ngraph.frontends.positional.shapes import Invalid, dtype_of, fixed, names_of, shape_of, shown
 from ngraph.frontends.positional.windows import Padding, tap_places, windows_over
-from ngraph.support.dtypes import I64, widened
+from ngraph.support.dtypes import I64
 from ngraph.support.lengths import Length, product
 
 
@@ -133,10 +133,8 @@ def pool(
 
 def average_pool(build: PositionalBuilder, x: SSAValue, windows: Sequence[Window]) -> SSAValue:
     """The divisor is the same pool over ones."""
-    named, wide = build.named, build.named.cast(x, widened(dtype_of(x)))
-    ones = build.call(build.full(shape_of(x)[2:], 1, dtype_of(wide)), names_of(x)[2:])
-    mean = build.apply("div", build.pool("sum", wide, windows), build.pool("sum", ones, windows))
-    return named.cast(mean, dtype_of(x))
+    ones = build.call(build.full(shape_of(x)[2:], 1, dtype_of(x)), names_of(x)[2:])
+    return build.apply("div", build.pool("sum", x, windows), build.pool("sum", ones, windows))
 
 
 def max_origins(build: PositionalBuilder, x: SSAValue, y: SSAValue, windows: Sequence[Window]) -> SSAValue:

@@ -1,4 +1,4 @@
-"""Running sums and products, and sums of exponentials. 16-bit floats accumulate in f32."""
+"""Running sums and products, and sums of exponentials."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,12 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.scalars import LONGEST_SUM
 from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, type_of
 from ngraph.dialects.tensor_axes.base import without
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.shapes import dtype_of, names_of
-from ngraph.support.dtypes import widened
+from ngraph.support.dtypes import F64
 
 
 def accumulate(
@@ -29,15 +30,14 @@ def accumulate(
             lambda total, item: [named.apply("mul", total[0], item[0])] * 2,
         )
     y = named.flip(y, along) if reverse else y
-    return named.cast(named.reorder(y, names_of(x)), dtype_of(x))
+    return named.reorder(y, names_of(x))
 
 
 def _in_turn(
     named: AxesBuilder, x: SSAValue, along: str, exclusive: bool, reverse: bool, identity: float
 ) -> SSAValue:
-    """The terms, widened, in the order in which they are taken."""
-    y = named.cast(x, widened(dtype_of(x)))
-    y = named.flip(y, along) if reverse else y
+    """The terms, in the order in which they are taken."""
+    y = named.flip(x, along) if reverse else x
     return named.slice(named.pad(y, along, int(exclusive), 0, identity), along, 0, type_of(x).lengths[along])
 
 
@@ -61,9 +61,12 @@ def log_sum_exp(build: PositionalBuilder, x: SSAValue, positions: Sequence[int],
 def running_log_sum_exp(
     build: PositionalBuilder, x: SSAValue, axis: int, exclusive: bool = False, reverse: bool = False
 ) -> SSAValue:
-    """It carries the largest element so far, and the sum relative to that."""
+    """A scan that carries the largest element so far, and the sum relative to that."""
     named, f, (along,) = build.named, build.named.apply, build.axes_at(x, [axis])
-    wide = _in_turn(named, x, along, exclusive, reverse, -np.inf)
+    length = type_of(x).lengths[along]
+    # The terms are added one after another, so the rounding errors of a long f32 sum would pile up.
+    is_short = isinstance(length, int) and length <= LONGEST_SUM
+    wide = _in_turn(named, x if is_short else named.cast(x, F64), along, exclusive, reverse, -np.inf)
 
     def step(carried: Sequence[SSAValue], read: Sequence[SSAValue]) -> list[SSAValue]:
         (before, total), (item,) = carried, read
@@ -72,6 +75,6 @@ def running_log_sum_exp(
         return [largest, total, largest, total]
 
     start = [_slice_of(named, value, wide, along) for value in (-np.inf, 0)]
-    *_, largest, total = named.scan(Axis(along, type_of(x).lengths[along]), start, [wide], step)
+    *_, largest, total = named.scan(Axis(along, length), start, [wide], step)
     y = f("add", f("log", total), _shift(named, largest), order=names_of(x))
     return named.cast(named.flip(y, along) if reverse else y, dtype_of(x))

@@ -8,8 +8,8 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.tensor_axes import RandomOp, TensorType, derive_key
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.shapes import Invalid, dtype_of, minted, shape_of, shown
-from ngraph.support.dtypes import F64, U64, DType, widened
-from ngraph.support.lengths import Length
+from ngraph.support.dtypes import F64, U64, DType
+from ngraph.support.lengths import Length, product
 
 
 def key_for(build: PositionalBuilder, seed: int, counts: Sequence[SSAValue]) -> SSAValue:
@@ -38,8 +38,10 @@ def random_bits(build: PositionalBuilder, key: SSAValue, shape: Sequence[Length]
 def integers_between(build: PositionalBuilder, bits: SSAValue, low: SSAValue, high: SSAValue) -> SSAValue:
     """From random u64s. The upper end is left out."""
     f, cast = build.apply, build.named.cast
-    build.known.check(f("less", low, high), "the range to draw from is empty")
-    return f("add", cast(f("mod", bits, f("sub", cast(high, U64), cast(low, U64))), dtype_of(low)), low)
+    draws_nothing = f("equal", build.known.tensor(product(shape_of(bits))), 0)
+    build.known.check(f("or", f("less", low, high), draws_nothing), "the range to draw from is empty")
+    width = f("max", f("sub", cast(high, U64), cast(low, U64)), 1)
+    return f("add", cast(f("mod", bits, width), dtype_of(low)), low)
 
 
 def normal(build: PositionalBuilder, key: SSAValue, shape: Sequence[Length], dtype: DType) -> SSAValue:
@@ -70,7 +72,7 @@ def categorical(
     if len(shape := shape_of(logits)) != 2:
         raise Invalid(f"takes a batch of log-probabilities, but got the shape {shown(shape)}")
     build.known.require(shape[1] - 1, "there are no classes to choose from")
-    x = build.call(named.cast(logits, widened(dtype_of(logits))), ["N", "C"])
+    x = build.call(logits, ["N", "C"])
     weights = f("exp", f("sub", x, named.reduce("max", x, ["C"])))
     # In f64, so that a rare class keeps its share beside a large total.
     totals = named.cumsum(named.cast(weights, F64), "C")

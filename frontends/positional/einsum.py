@@ -9,8 +9,8 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.frontends.positional.builder import PositionalBuilder
-from ngraph.frontends.positional.shapes import Invalid, dtype_of, mint, names_of, shape_of, shown
-from ngraph.support.dtypes import I64, widened
+from ngraph.frontends.positional.shapes import Invalid, mint, names_of, shape_of, shown
+from ngraph.support.dtypes import I64
 from ngraph.support.lengths import Length, product, typical
 
 _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
@@ -18,23 +18,18 @@ _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 
 def einsum(build: PositionalBuilder, equation: str, operands: Sequence[SSAValue]) -> SSAValue:
     """As in NumPy, an axis of length 1 broadcasts, and an ellipsis may stand for fewer axes than another."""
-    named, dtype = build.named, dtype_of(operands[0])
+    named = build.named
     terms, output = _parse(equation, operands)
     factors = [_diagonal(build, x, labels) for x, labels in zip(operands, terms, strict=True)]
     lengths = {
         label: _common_length(build, label, factors) for label in dict.fromkeys(n for t in terms for n in t)
     }
     factors = [_stretched(build, x, lengths) for x in factors]
-    # One dot accumulates in f32 by itself. Between several, nothing may be rounded to 16 bits.
-    if len(factors) > 2 or any(
-        _unneeded(x, factors[:i] + factors[i + 1 :], output) for i, x in enumerate(factors)
-    ):
-        factors = [named.cast(x, widened(dtype)) for x in factors]
     for i, x in enumerate(factors):
         factors[i] = named.reduce("sum", x, _unneeded(x, factors[:i] + factors[i + 1 :], output))
     while len(factors) > 1:
         factors = _contract_a_pair(named, factors, output)
-    return named.cast(named.reorder(factors[0], output), dtype)
+    return named.reorder(factors[0], output)
 
 
 def _parse(equation: str, operands: Sequence[SSAValue]) -> tuple[list[list[str]], list[str]]:

@@ -1,12 +1,12 @@
 """Elementwise functions that are not primitives, written so that they neither overflow nor cancel.
 
 Each is differentiated as it stands. So a branch that `where` discards is given a harmless argument, since
-its zero cotangent times an infinite slope would be NaN.
+its zero cotangent times an infinite slope would be NaN. Floats have at least 32 bits here, since
+importers widen an operator's 16-bit inputs.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from functools import wraps
 from typing import Concatenate, ParamSpec, TypeAlias
 
 import numpy as np
@@ -16,7 +16,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.tensor_axes import AxesBuilder, GeluOp
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.shapes import dtype_of
-from ngraph.support.dtypes import F64, kind_of, widened
+from ngraph.support.dtypes import F64, kind_of
 
 _Options = ParamSpec("_Options")
 Formula: TypeAlias = Callable[Concatenate[AxesBuilder, SSAValue, _Options], SSAValue]
@@ -25,18 +25,6 @@ _ENORMOUS = 2.0**60
 """Adding 1 changes nothing from here on, even in f64, while an f32 still holds its square."""
 _DOMINANT = 20
 """From here on exp(-x) is lost beside exp(x), even in f64."""
-
-
-def _rounded_once(formula: Formula[_Options]) -> Formula[_Options]:
-    """16-bit floats are computed in f32."""
-
-    @wraps(formula)
-    def widely(
-        named: AxesBuilder, x: SSAValue, /, *args: _Options.args, **kwargs: _Options.kwargs
-    ) -> SSAValue:
-        return named.narrow(formula(named, named.widen(x), *args, **kwargs), dtype_of(x))
-
-    return widely
 
 
 def _mirrored(named: AxesBuilder, y: SSAValue, x: SSAValue) -> SSAValue:
@@ -60,7 +48,6 @@ def _series(named: AxesBuilder, x: SSAValue, orders: Sequence[int]) -> SSAValue:
 # Exponentials and logarithms.
 
 
-@_rounded_once
 def log1p(named: AxesBuilder, x: SSAValue) -> SSAValue:
     """log(1 + x), corrected to first order for the rounding of that sum."""
     f = named.apply
@@ -70,7 +57,6 @@ def log1p(named: AxesBuilder, x: SSAValue) -> SSAValue:
     return f("where", f("equal", x, 0), x, f("sub", f("log", total), excess))
 
 
-@_rounded_once
 def expm1(named: AxesBuilder, x: SSAValue) -> SSAValue:
     f = named.apply
     is_small = f("less", f("abs", x), 0.5)
@@ -82,18 +68,15 @@ def expm1(named: AxesBuilder, x: SSAValue) -> SSAValue:
 # Circular functions.
 
 
-@_rounded_once
 def tan(named: AxesBuilder, x: SSAValue) -> SSAValue:
     return named.apply("div", named.apply("sin", x), named.apply("cos", x))
 
 
-@_rounded_once
 def asin(named: AxesBuilder, x: SSAValue) -> SSAValue:
     f = named.apply
     return f("atan", f("div", x, f("sqrt", f("mul", f("sub", 1, x), f("add", x, 1)))))
 
 
-@_rounded_once
 def acos(named: AxesBuilder, x: SSAValue) -> SSAValue:
     f = named.apply
     return f("mul", f("atan", f("sqrt", f("div", f("sub", 1, x), f("add", x, 1)))), 2)
@@ -119,12 +102,10 @@ def _hyperbolic(named: AxesBuilder, x: SSAValue, is_odd: bool) -> SSAValue:
     return f("where", is_small, near, far)
 
 
-@_rounded_once
 def sinh(named: AxesBuilder, x: SSAValue) -> SSAValue:
     return _hyperbolic(named, x, is_odd=True)
 
 
-@_rounded_once
 def cosh(named: AxesBuilder, x: SSAValue) -> SSAValue:
     return _hyperbolic(named, x, is_odd=False)
 
@@ -137,7 +118,6 @@ def _area(named: AxesBuilder, x: SSAValue, excess: Callable[[SSAValue], SSAValue
     return f("where", is_large, f("add", y, math.log(2)), y)
 
 
-@_rounded_once
 def asinh(named: AxesBuilder, x: SSAValue) -> SSAValue:
     f = named.apply
 
@@ -147,7 +127,6 @@ def asinh(named: AxesBuilder, x: SSAValue) -> SSAValue:
     return _mirrored(named, _area(named, _mirrored(named, x, x), excess), x)
 
 
-@_rounded_once
 def acosh(named: AxesBuilder, x: SSAValue) -> SSAValue:
     f = named.apply
 
@@ -159,7 +138,6 @@ def acosh(named: AxesBuilder, x: SSAValue) -> SSAValue:
     return _area(named, x, excess)
 
 
-@_rounded_once
 def atanh(named: AxesBuilder, x: SSAValue) -> SSAValue:
     f, size = named.apply, _mirrored(named, x, x)
     return _mirrored(named, f("mul", log1p(named, f("div", f("add", size, size), f("sub", 1, size))), 0.5), x)
@@ -187,7 +165,6 @@ def hard_sigmoid(named: AxesBuilder, x: SSAValue, slope: float, offset: float = 
     return f("min", f("relu", f("add", f("mul", x, slope), offset)), 1)
 
 
-@_rounded_once
 def elu(named: AxesBuilder, x: SSAValue, alpha: float, width: float = 1, gain: float = 1) -> SSAValue:
     """`gain` times x, or below zero times `alpha * (exp(x / width) - 1)`."""
     f = named.apply
@@ -196,19 +173,16 @@ def elu(named: AxesBuilder, x: SSAValue, alpha: float, width: float = 1, gain: f
     return f("mul", f("where", is_negative, curve, x), gain)
 
 
-@_rounded_once
 def softplus(named: AxesBuilder, x: SSAValue) -> SSAValue:
     f = named.apply
     rest = log1p(named, f("exp", f("neg", _mirrored(named, x, x))))
     return f("add", f("where", f("less", x, 0), 0, x), rest)
 
 
-@_rounded_once
 def softsign(named: AxesBuilder, x: SSAValue) -> SSAValue:
     return named.apply("div", x, named.apply("add", named.apply("abs", x), 1))
 
 
-@_rounded_once
 def mish(named: AxesBuilder, x: SSAValue) -> SSAValue:
     """x * tanh(softplus(x)), which is a ratio of polynomials in exp(x)."""
     f = named.apply
@@ -217,7 +191,6 @@ def mish(named: AxesBuilder, x: SSAValue) -> SSAValue:
     return f("mul", x, f("div", above, f("add", above, 2)))
 
 
-@_rounded_once
 def swish(named: AxesBuilder, x: SSAValue, alpha: float) -> SSAValue:
     return named.apply("mul", x, named.apply("sigmoid", named.apply("mul", x, alpha)))
 
@@ -227,8 +200,7 @@ def swish(named: AxesBuilder, x: SSAValue, alpha: float) -> SSAValue:
 
 def atan2(build: PositionalBuilder, y: SSAValue, x: SSAValue) -> SSAValue:
     """The angle of the point (x, y). The signs of zeros count, as in C."""
-    f, dtype = build.apply, dtype_of(y)
-    y, x = (build.named.cast(each, widened(dtype_of(each))) for each in (y, x))
+    f = build.apply
     is_below, is_left = (
         f("less", build.named.bitcast(each, np.dtype(f"i{dtype_of(each).itemsize}")), 0) for each in (y, x)
     )
@@ -239,7 +211,7 @@ def atan2(build: PositionalBuilder, y: SSAValue, x: SSAValue) -> SSAValue:
     angle = f("atan", f("where", f("equal", f("min", up, across), np.inf), 1, ratio))
     angle = f("where", is_steep, f("sub", math.pi / 2, angle), angle)
     angle = f("where", is_left, f("sub", math.pi, angle), angle)
-    return build.named.cast(f("where", is_below, f("neg", angle), angle), dtype)
+    return f("where", is_below, f("neg", angle), angle)
 
 
 def fmod(build: PositionalBuilder, a: SSAValue, b: SSAValue) -> SSAValue:

@@ -42,7 +42,7 @@ def cosine(named: AxesBuilder, steps: SSAValue, period: Length, quarters: SSAVal
     """Of `steps / period` of a turn, plus some quarters. Integers reduce the angle, so zeros are exact."""
     f, quarter = named.apply, named.length(period, I64)
     angle = f("add", f("mul", steps, 4), f("mul", quarter, quarters))
-    angle = f("mod", angle, f("mul", quarter, 4))
+    angle = f("mod", angle, f("max", f("mul", quarter, 4), 1))  # A period of 0 gives NaN, and no error.
     from_zero = f("sub", f("abs", f("sub", angle, f("mul", quarter, 2))), quarter)
     return f("sin", f("mul", f("div", named.cast(from_zero, F64), named.cast(quarter, F64)), pi / 2))
 

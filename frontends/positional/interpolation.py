@@ -12,13 +12,13 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.frontends.positional.shapes import dtype_of, names_of
-from ngraph.support.dtypes import F32, F64, I32, I64, DType, kind_of, widened
+from ngraph.support.dtypes import F32, F64, I32, I64, DType, kind_of
 from ngraph.support.lengths import Length
 
 
 def working_type(dtype: DType) -> DType:
     """The float in which to interpolate."""
-    return widened(dtype) if kind_of(dtype) == "f" else F32 if dtype.itemsize <= 2 else F64
+    return dtype if kind_of(dtype) == "f" else F32 if dtype.itemsize <= 2 else F64
 
 
 def saturated(named: AxesBuilder, x: SSAValue, dtype: DType) -> SSAValue:

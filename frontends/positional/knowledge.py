@@ -48,6 +48,8 @@ class Knowledge(Arithmetic):
         self._allowance = Allowance(MAX_EVALUATED, MAX_EVALUATED_IN_ALL)
         self.has_met_limit = False
         """Whether a constant is unknown only because it is too much work."""
+        self._is_in_loop = False
+        """Whether the innermost body is a loop's, which may take no steps."""
         self._in_scope: set[str] = set()
         self._behind: dict[str, set[int | str]] = {}
         self._used: dict[Operation, tuple[set[str], list[SSAValue]]] = {}
@@ -62,10 +64,13 @@ class Knowledge(Arithmetic):
         self._values, self._in_scope = dict(self._values), set(self._in_scope)
         self.required = set(self.required)
         self.is_conditional |= is_conditional
+        was_in_loop = self._is_in_loop
+        self._is_in_loop = not is_conditional
         try:
             yield
         finally:
             self._values, self._in_scope, self.required, self.is_conditional = outer
+            self._is_in_loop = was_in_loop
 
     def is_in_scope(self, length: Length) -> bool:
         return all(name in self._in_scope for name in names(length) & self.measured)
@@ -177,7 +182,9 @@ class Knowledge(Arithmetic):
                 try:
                     self._values[value] = self._evaluate(op)
                 except scalars.ValueFailure as error:
-                    raise Invalid(str(error)) from None
+                    if not self._is_in_loop:  # A branch turns this into a check of its condition.
+                        raise Invalid(str(error)) from None
+                    self._values[value] = None  # The call fails if it takes a step.
         return self._values[x]
 
     def _is_hopeless(self, op: axes.AxesOp) -> bool:

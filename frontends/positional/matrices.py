@@ -12,19 +12,19 @@ from ngraph.dialects.tensor_axes.builder import Values
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.selection import true_positions
 from ngraph.frontends.positional.shapes import Invalid, dtype_of, mint, names_of, shape_of, shown
-from ngraph.support.dtypes import F64, FLOATS, I64, widened
+from ngraph.support.dtypes import F64, FLOATS, I64
+from ngraph.support.lengths import maximum
 
 
 def _square(build: PositionalBuilder, x: SSAValue) -> SSAValue:
-    """Widened, with its last axes called row and column."""
+    """Return x with its last axes called row and column."""
     shape = shape_of(x)
     complaint = f"takes square matrices, but got the shape {shown(shape)}"
     if len(shape) < 2:
         raise Invalid(complaint)
     common_dtype([dtype_of(x)], FLOATS)
     size = build.known.same(shape[-2], shape[-1], complaint)
-    x = build.call(build.fit(x, [*shape[:-2], size, size]), [*mint(len(shape) - 2), "row", "column"])
-    return build.named.cast(x, widened(dtype_of(x)))
+    return build.call(build.fit(x, [*shape[:-2], size, size]), [*mint(len(shape) - 2), "row", "column"])
 
 
 def _system(build: PositionalBuilder, a: SSAValue, b: SSAValue) -> tuple[SSAValue, SSAValue]:
@@ -33,9 +33,7 @@ def _system(build: PositionalBuilder, a: SSAValue, b: SSAValue) -> tuple[SSAValu
     if len(shape_of(b)) < 2:
         raise Invalid(complaint)
     batch, size = build.broadcast_shapes([shape_of(a)[:-2], shape_of(b)[:-2]]), shape_of(a)[-1]
-    b = build.fit(
-        build.named.cast(b, widened(dtype_of(b))), [*shape_of(b)[:-2], size, shape_of(b)[-1]], complaint
-    )
+    b = build.fit(b, [*shape_of(b)[:-2], size, shape_of(b)[-1]], complaint)
     names = [*mint(len(batch)), "row", "column"]
     a, b = (build.call(build.expand(x, [*batch, 1, 1]), names) for x in (a, b))
     return a, b
@@ -93,7 +91,7 @@ def solve(build: PositionalBuilder, a: SSAValue, b: SSAValue) -> SSAValue:
     named, (matrix, right) = build.named, _system(build, a, b)
     both, pivots = _eliminated(named, named.concat([matrix, right], "column"))
     build.known.check(build.apply("not_equal", pivots, 0), "the matrix is not invertible")
-    return named.cast(named.slice(both, "column", shape_of(matrix)[-1], shape_of(right)[-1]), dtype_of(b))
+    return named.slice(both, "column", shape_of(matrix)[-1], shape_of(right)[-1])
 
 
 def solve_triangular(build: PositionalBuilder, a: SSAValue, b: SSAValue, is_lower: bool) -> SSAValue:
@@ -115,7 +113,7 @@ def solve_triangular(build: PositionalBuilder, a: SSAValue, b: SSAValue, is_lowe
         )
         return [f("where", f("equal", rows, place), found, rest)]
 
-    return named.cast(_by_rows(named, [right], substitute)[0], dtype_of(b))
+    return _by_rows(named, [right], substitute)[0]
 
 
 def cholesky(build: PositionalBuilder, x: SSAValue) -> SSAValue:
@@ -135,7 +133,7 @@ def cholesky(build: PositionalBuilder, x: SSAValue) -> SSAValue:
     _, lower, pivots = _by_rows(named, [matrix], factor)
     is_definite = named.reduce("min", f("greater", pivots, 0), ["step"])
     lower = f("where", is_definite, named.rename(lower, {"step": "column"}), np.nan)
-    return named.cast(f("where", f("less", rows, columns), 0, lower, order=names_of(matrix)), dtype_of(x))
+    return f("where", f("less", rows, columns), 0, lower, order=names_of(matrix))
 
 
 def grouped_dot(build: PositionalBuilder, x: SSAValue, weights: SSAValue, groups: SSAValue) -> SSAValue:
@@ -152,7 +150,7 @@ def grouped_dot(build: PositionalBuilder, x: SSAValue, weights: SSAValue, groups
     def one_group(carried: Sequence[SSAValue], read: Sequence[SSAValue]) -> Sequence[SSAValue]:
         with build.known.inside():
             places = true_positions(build, f("equal", flat, read[0]))
-            rows = named.gather(x, {"M": f("div", places, named.length(choices["S"], I64))})
+            rows = named.gather(x, {"M": f("div", places, named.length(maximum(choices["S"], 1), I64))})
             products = named.dot(rows, named.gather(weights, {"G": read[0]}), ["K"])
             return [named.scatter("last", carried[0], products, {"row": places})]
 

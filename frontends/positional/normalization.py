@@ -10,7 +10,7 @@ from ngraph.dialects.tensor_axes import AxesBuilder, Window
 from ngraph.frontends.positional import formulas
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.shapes import dtype_of, position, shape_of
-from ngraph.support.dtypes import F32, widened
+from ngraph.support.dtypes import F32
 from ngraph.support.lengths import product
 
 
@@ -35,8 +35,7 @@ def normalized(named: AxesBuilder, x: SSAValue, over: Sequence[str], epsilon: fl
 
 
 def moments(named: AxesBuilder, x: SSAValue, over: Sequence[str]) -> tuple[SSAValue, SSAValue]:
-    """The mean and the variance, in at least f32, without those axes."""
-    x = named.cast(x, widened(dtype_of(x)))
+    """The mean and the variance, without those axes."""
     centred = named.apply("sub", x, mean := named.mean(x, over))
     return mean, named.mean(named.apply("mul", centred, centred), over)
 
@@ -69,12 +68,12 @@ def local_response(
     named: AxesBuilder, x: SSAValue, along: str, size: int, bias: float, alpha: float, beta: float
 ) -> SSAValue:
     """`x / (bias + alpha * total) ** beta`, with the total of the squares of `size` neighbours."""
-    f, wide = named.apply, named.cast(x, widened(dtype_of(x)))
+    f = named.apply
     window = Window(Axis("neighbour", size), along, before=(size - 1) // 2, after=size // 2)
-    base = f("add", f("mul", named.pool("sum", f("mul", wide, wide), [window]), alpha), bias)
+    base = f("add", f("mul", named.pool("sum", f("mul", x, x), [window]), alpha), bias)
     if beta in (0.5, 0.75):  # Roots are vector instructions, and `pow` is a call for each element.
         root = f("sqrt", base)
         divisor = root if beta == 0.5 else f("mul", root, f("sqrt", root))
     else:
         divisor = base if beta == 1 else f("pow", base, beta)
-    return named.cast(f("div", wide, divisor), dtype_of(x))
+    return f("div", x, divisor)

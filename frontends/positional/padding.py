@@ -41,9 +41,10 @@ def extended(
     if mode == "edge":
         places = f("min", f("max", places, 0), last)
     elif mode == "wrap":
-        places = f("mod", places, left)
+        places = f("mod", places, f("max", left, 1))
     else:
-        places = f("sub", last, f("abs", f("sub", f("mod", places, f("add", last, last)), last)))
+        period = f("max", f("add", last, last), 1)  # A single element is its own mirror image.
+        places = f("sub", last, f("abs", f("sub", f("mod", places, period), last)))
     return named.reorder(named.gather(x, {along: f("add", places, known.tensor(first))}), names_of(x))
 
 

@@ -5,7 +5,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.shapes import dtype_of
-from ngraph.support.dtypes import F64, I64, DType, kind_of, widened
+from ngraph.support.dtypes import F64, I64, DType, kind_of
 from ngraph.support.lengths import Length
 
 
@@ -14,7 +14,6 @@ def progression(
 ) -> SSAValue:
     """As NumPy's `arange`, of scalars. Formats differ in the type in which floats' steps are counted."""
     known, f, cast, dtype = build.known, build.apply, build.named.cast, dtype_of(start)
-    start, limit, step = (cast(x, widened(dtype)) for x in (start, limit, step))
     known.check(f("not_equal", step, 0), "a step cannot be 0")
     if kind_of(dtype) == "f":
         ratio = f("div", cast(f("sub", limit, start), counted_in), cast(step, counted_in))
@@ -23,8 +22,8 @@ def progression(
     else:
         first, end, stride = (known.integers(x)[0] for x in (start, limit, step))
         count = known.compute("neg", known.compute("floor_div", known.compute("sub", first, end), stride))
-    steps = build.arange(known.length(known.compute("max", count, 0)), widened(dtype))
-    return cast(f("add", f("mul", steps, step), start), dtype)
+    steps = build.arange(known.length(known.compute("max", count, 0)), dtype)
+    return f("add", f("mul", steps, step), start)
 
 
 def diagonal_numbers(build: PositionalBuilder, rows: Length, columns: Length) -> SSAValue:

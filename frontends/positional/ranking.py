@@ -34,7 +34,7 @@ def sort_keys(named: AxesBuilder, x: SSAValue, falling: bool = False) -> SSAValu
     """Integers in the order of x, or the opposite. Both zeros have one key, and so have all NaNs."""
     f, dtype = named.apply, widened(dtype_of(x))
     if kind_of(dtype) == "f":
-        x, whole = named.cast(x, dtype), np.dtype(f"int{8 * dtype.itemsize}")
+        x, whole = named.widen(x), np.dtype(f"int{8 * dtype.itemsize}")
         infinity = np.array(np.inf, dtype).view(whole).item()
         bits = named.bitcast(x, whole)
         size = f("and", bits, extremes(whole)[1])

@@ -19,7 +19,8 @@ def completed(known: Knowledge, old: Sequence[Length], shape: Sequence[Integer])
         f = known.compute
         is_open = [f("equal", n, -1) if isinstance(n, SSAValue) else 0 for n in shape]
         factors = (f("where", unset, 1, n) for unset, n in zip(is_open, shape, strict=True))
-        rest = f("div", product(old), reduce(partial(f, "mul"), factors))
+        # With a 0 among the lengths the result is empty, which the check on the sizes accepts or refuses.
+        rest = f("div", product(old), f("max", reduce(partial(f, "mul"), factors), 1))
         shape = [f("where", unset, rest, n) for unset, n in zip(is_open, shape, strict=True)]
     new = [known.length(n) for n in shape]
     new = [next((o for o in old if n not in old and known.likely_equal(o, n)), n) for n in new]

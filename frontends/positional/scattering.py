@@ -17,7 +17,7 @@ from ngraph.frontends.positional.shapes import (
     shape_of,
     shown,
 )
-from ngraph.support.dtypes import BOOL, CODED, I64, U8, U64, kind_of, widened
+from ngraph.support.dtypes import BOOL, CODED, I64, U8, U64, kind_of
 
 
 def scatter(
@@ -35,7 +35,7 @@ def scatter(
     elif kind == "mean" and kind_of(dtype) != "f":
         wide = U64 if dtype == U64 else I64
     else:
-        wide = widened(dtype) if kind in ("sum", "prod", "mean") else dtype
+        wide = dtype
     table, updates = named.cast(table, wide), named.cast(updates, wide)
     y = (
         _mean(named, table, updates, indices)

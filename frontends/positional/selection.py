@@ -12,7 +12,7 @@ from ngraph.frontends.positional.checking import check_vector
 from ngraph.frontends.positional.ranking import sort_keys
 from ngraph.frontends.positional.shapes import Invalid, fixed, names_of, position, shape_of, shown
 from ngraph.support.dtypes import BOOL, I32, I64
-from ngraph.support.lengths import Length, product
+from ngraph.support.lengths import Length, maximum, product
 
 
 def gather_nd(build: PositionalBuilder, table: SSAValue, indices: SSAValue, batch: int = 0) -> SSAValue:
@@ -52,9 +52,10 @@ def nonzero(build: PositionalBuilder, x: SSAValue) -> SSAValue:
 def unravelled(build: PositionalBuilder, places: SSAValue, shape: Sequence[Length]) -> SSAValue:
     """Row-major i64 positions, as a position on each axis. These go along a new first axis."""
     rows: list[SSAValue] = []
-    for length in map(build.known.tensor, shape[:0:-1]):
-        rows.insert(0, build.apply("mod", places, length))
-        places = build.apply("div", places, length)
+    for length in shape[:0:-1]:
+        divisor = build.known.tensor(maximum(length, 1))  # An empty tensor has no positions to divide.
+        rows.insert(0, build.apply("mod", places, divisor))
+        places = build.apply("div", places, divisor)
     return build.stack([places, *rows], 0)
 
 

@@ -15,7 +15,7 @@ from ngraph.dialects.tensor_axes import AxesBuilder
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.formulas import polynomial
 from ngraph.frontends.positional.shapes import dtype_of, mint, names_of
-from ngraph.support.dtypes import F32, F64, I64, DType, widened
+from ngraph.support.dtypes import F32, F64, I64, DType
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
 """B2, B4 and so on."""
@@ -50,10 +50,10 @@ def _scaled_erfc(named: AxesBuilder, x: SSAValue) -> SSAValue:
 
 def erfc(named: AxesBuilder, x: SSAValue) -> SSAValue:
     """1 - erf(x) would cancel in the tail."""
-    f, wide = named.apply, named.cast(x, widened(dtype_of(x)))
-    size = f("where", is_negative := f("less", wide, 0), f("neg", wide), wide)
+    f = named.apply
+    size = f("where", is_negative := f("less", x, 0), f("neg", x), x)
     tail = f("mul", _scaled_erfc(named, size), f("exp", f("neg", f("mul", size, size))))
-    return named.cast(f("where", is_negative, f("sub", 2, tail), tail), dtype_of(x))
+    return f("where", is_negative, f("sub", 2, tail), tail)
 
 
 def _inverse_erf(named: AxesBuilder, y: SSAValue, rest: SSAValue) -> SSAValue:

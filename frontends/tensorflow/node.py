@@ -5,11 +5,12 @@ from __future__ import annotations
 import reprlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.tensor_axes.halves import round_result
 from ngraph.frontends.converters import TENSORFLOW_OPS
 from ngraph.frontends.positional import (
     Integer,
@@ -39,6 +40,8 @@ class Node:
     definition: Definition
     inputs: Sequence[Value]
     scope: Scope
+    widens: bool = False
+    """Whether its 16-bit floats are read as f32, and rounded when they are written to a variable."""
 
     @property
     def op(self) -> str:
@@ -54,7 +57,11 @@ class Node:
         """An input of any kind. A TensorFlow 1 variable is read."""
         if not -len(self.inputs) <= position < len(self.inputs):
             raise Invalid(f"input {position} is missing")
-        return self.scope.read_through(self.inputs[position])
+        value = self.scope.read_through(self.inputs[position])
+        return self._widened(value) if isinstance(value, SSAValue) else value
+
+    def _widened(self, x: SSAValue) -> SSAValue:
+        return self.build.named.widen(x) if self.widens else x
 
     def input(self, position: int, kind: type[_Kind], what: str) -> _Kind:
         if not isinstance(value := self.value(position), kind):
@@ -108,10 +115,18 @@ class Node:
     # Variables.
 
     def resource(self, position: int) -> Resource:
-        """A variable of either generation, or a TensorArray. `scope.read` and `scope.write` take it."""
+        """A variable of either generation, or a TensorArray. `read` and `write` take it."""
         if position >= len(self.inputs) or not isinstance(found := self.inputs[position], Resource):
             raise Invalid(f"input {position} must be a variable or a handle")
         return found
+
+    def read(self, variable: Resource) -> SSAValue:
+        return self._widened(self.scope.read(variable))
+
+    def write(self, variable: Resource, value: SSAValue) -> None:
+        if self.widens:
+            value = round_result(self.build.named, value, dtype_of(self.scope.read(variable)))
+        self.scope.write(variable, value)
 
     # Attributes.
 
@@ -176,6 +191,14 @@ class Translation:
     """TensorFlow's names for its outputs, if it has several. Functions refer to them so."""
     writes: bool
     """Whether it writes to a variable, which is then its first input."""
+    computes: bool = False
+    """Whether it gets its 16-bit floats as f32, and its results are then rounded once."""
+    is_mixed: bool = False
+    """Whether it takes f32 beside its type T. Only its first result then has that type."""
+
+    def results(self, node: Node) -> Sequence[Value]:
+        made = self.translate(node)
+        return made if isinstance(made, Sequence) else [made]
 
 
 TRANSLATIONS: dict[str, Translation] = {}
@@ -183,9 +206,19 @@ TRANSLATIONS: dict[str, Translation] = {}
 
 def translates(*ops: str, outputs: str = "", writes: bool = False) -> Callable[[_Translate], _Translate]:
     """`outputs` is as in "values indices". One list of outputs, as Split has, needs no name."""
+    return _registering(ops, outputs=outputs.split(), writes=writes)
 
+
+def computes(
+    *ops: str, outputs: str = "", writes: bool = False, is_mixed: bool = False
+) -> Callable[[_Translate], _Translate]:
+    """Register a translation that gets its 16-bit floats as f32, and whose results are then rounded once."""
+    return _registering(ops, outputs=outputs.split(), writes=writes, computes=True, is_mixed=is_mixed)
+
+
+def _registering(ops: Sequence[str], **fields: Any) -> Callable[[_Translate], _Translate]:
     def register(translate: _Translate) -> _Translate:
-        TRANSLATIONS.update(dict.fromkeys(ops, Translation(translate, outputs.split(), writes)))
+        TRANSLATIONS.update(dict.fromkeys(ops, Translation(translate, **fields)))
         return translate
 
     return register

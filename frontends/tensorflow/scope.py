@@ -16,6 +16,7 @@ from ngraph.frontends.positional.distributions import key_for
 from ngraph.frontends.tensorflow import flow
 from ngraph.frontends.tensorflow.arities import check_inputs
 from ngraph.frontends.tensorflow.graphs import Definition, Graph, Tensor
+from ngraph.frontends.tensorflow.halves import translate_in_f32
 from ngraph.frontends.tensorflow.messages import element_type, is_numeric
 from ngraph.frontends.tensorflow.node import Node, translation_of
 from ngraph.frontends.tensorflow.planning import Branch, Loop, Plan, Side, made_by, plan
@@ -95,8 +96,9 @@ class Scope:
     def _translate(self, node: Definition) -> None:
         inputs = [self[x] for x in node.operands]
         check_inputs(node)
-        made = translation_of(node).translate(Node(node, inputs, self))
-        self.values[node.name] = results = made if isinstance(made, Sequence) else [made]
+        translation, seen = translation_of(node), Node(node, inputs, self)
+        results = translate_in_f32(seen, translation) if translation.computes else translation.results(seen)
+        self.values[node.name] = results
         _check_type(node, [*inputs, *results])
         for result in results:
             hinted(result, node.name)

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.keras.call import Call, Flow, translates, usable
+from ngraph.frontends.keras.call import Call, Flow, computes, translates, usable
 from ngraph.frontends.keras.structure import CELLS, Arguments, Layer, is_keras_own
 from ngraph.frontends.positional import PositionalBuilder, dtype_of, formulas, normalization, shape_of
-from ngraph.support.dtypes import F16
 
 Build = PositionalBuilder
 
@@ -114,31 +114,32 @@ def activated(call: Call, x: SSAValue, role: str = "activation") -> SSAValue:
     return ACTIVATIONS[_name(call.layer.config.get(role) or "linear", call.scope.version)](call.build, x)
 
 
-@translates("Activation")
+@computes("Activation")
 def activation(call: Call) -> Flow:
     return call.masked(activated(call, call.x))
 
 
-@translates("ReLU")
+@computes("ReLU")
 def relu_layer(call: Call) -> Flow:
     number = call.layer.number
     most = number("max_value") if call.layer.has("max_value") else None
-    return call.masked(relu(call.build, call.x, number("negative_slope", 0), most, number("threshold", 0)))
+    threshold = float(np.array(number("threshold", 0), call.half_type))  # Keras compares in the layer's type.
+    return call.masked(relu(call.build, call.x, number("negative_slope", 0), most, threshold))
 
 
-@translates("LeakyReLU")
+@computes("LeakyReLU")
 def leaky_relu_layer(call: Call) -> Flow:
     slope = call.layer.number("negative_slope", call.layer.number("alpha", 0.3))
     return call.masked(leaky_relu(call.build, call.x, slope))
 
 
-@translates("PReLU")
+@computes("PReLU")
 def prelu(call: Call) -> Flow:
     x = call.x
     return call.masked(leaky_relu(call.build, x, call.build.onto(call.weight("alpha", dtype_of(x)), x)))
 
 
-@translates("ELU")
+@computes("ELU")
 def elu(call: Call) -> Flow:
     return call.masked(formulas.elu(call.build.named, call.x, call.layer.number("alpha", 1)))
 
@@ -152,11 +153,11 @@ def penalized(build: Build, scores: SSAValue, mask: SSAValue | None, replaces: b
     """Keras uses a finite penalty, so a row that is all masked has no NaN."""
     if mask is None:
         return scores
-    f, low = build.apply, -3e4 if dtype_of(scores) == F16 else -1e9
+    f, low = build.apply, -1e9
     return f("where", mask, scores, low if replaces else f("add", scores, low))
 
 
-@translates("Softmax")
+@computes("Softmax")
 def softmax_layer(call: Call) -> Flow:
     build, given = call.build, call.argument(1, "mask")
     mask = None

@@ -4,7 +4,7 @@ from functools import partial, reduce
 
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.keras.call import Call, Flow, translates, usable
+from ngraph.frontends.keras.call import Call, Flow, computes, usable
 from ngraph.frontends.keras.layers.activations import penalized, softmax
 from ngraph.frontends.keras.structure import ATTENTIONS
 from ngraph.frontends.positional import (
@@ -31,7 +31,7 @@ def _all_of(build: PositionalBuilder, masks: list[SSAValue]) -> SSAValue | None:
     return reduce(partial(build.apply, "and"), masks) if masks else None
 
 
-@translates("Attention", "AdditiveAttention")
+@computes("Attention", "AdditiveAttention")
 def attention(call: Call) -> list[Flow]:
     build, f, values = call.build, call.build.apply, [call.floating(flow.value) for flow in call.inputs]
     query, value, key = values[0], values[1], values[-1]
@@ -96,7 +96,7 @@ def _head_mask(call: Call, flows: list[Flow], rank: int, attended: int) -> SSAVa
     return mask
 
 
-@translates(*ATTENTIONS)
+@computes(*ATTENTIONS)
 def multi_head_attention(call: Call) -> list[Flow]:
     build, f, layer = call.build, call.build.apply, call.layer
     if len(call.arguments.positional) > (3 if call.since(3) else 4):

@@ -2,13 +2,12 @@
 
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.keras.call import Call, translates, usable
+from ngraph.frontends.keras.call import Call, computes, usable
 from ngraph.frontends.keras.layers.activations import activated
 from ngraph.frontends.positional import convolution as shared
 from ngraph.frontends.positional import dtype_of, shape_of
 from ngraph.frontends.positional.normalization import along_axis
 from ngraph.frontends.positional.windows import Padding
-from ngraph.support.dtypes import widened
 from ngraph.support.lengths import Length, maximum
 
 
@@ -32,14 +31,14 @@ def _geometry(call: Call, filter: SSAValue, rank: int) -> tuple[list[int], list[
     return strides, dilations, [((n - 1) * d, 0) for n, d in zip(shape_of(filter), dilations, strict=False)]
 
 
-@translates("Conv#")
+@computes("Conv#")
 def convolution(call: Call) -> SSAValue:
     x, rank = _image(call)
     filter, groups = call.weight("kernel", dtype_of(x), rank + 2), call.layer.integer("groups", 1)
     return _finished(call, shared.convolution(call.build, x, filter, *_geometry(call, filter, rank), groups))
 
 
-@translates("DepthwiseConv1D", "DepthwiseConv2D", "SeparableConv1D", "SeparableConv2D")
+@computes("DepthwiseConv1D", "DepthwiseConv2D", "SeparableConv1D", "SeparableConv2D")
 def depthwise(call: Call) -> SSAValue:
     x, rank = _image(call)
     filter = call.weight("kernel" if call.has("kernel") else "depthwise_kernel", dtype_of(x), rank + 2)
@@ -50,7 +49,7 @@ def depthwise(call: Call) -> SSAValue:
     return _finished(call, y)
 
 
-@translates("Conv#Transpose")
+@computes("Conv#Transpose")
 def transposed(call: Call) -> SSAValue:
     x, rank = _image(call)
     layer, filter = call.layer, call.weight("kernel", dtype_of(x), rank + 2)
@@ -70,7 +69,7 @@ def transposed(call: Call) -> SSAValue:
     return _finished(call, y)
 
 
-@translates("MaxPooling#", "AveragePooling#")
+@computes("MaxPooling#", "AveragePooling#")
 def pool(call: Call) -> SSAValue:
     (x, rank), layer = _image(call), call.layer
     sizes, padding = layer.per_axis("pool_size", rank, 2), layer.choice("padding", "valid", "same").upper()
@@ -79,15 +78,14 @@ def pool(call: Call) -> SSAValue:
     return shared.to_channels_last(call.build, y) if call.has_channels_last else y
 
 
-@translates("GlobalMaxPooling#", "GlobalAveragePooling#")
+@computes("GlobalMaxPooling#", "GlobalAveragePooling#")
 def global_pool(call: Call) -> SSAValue:
-    build, dtype, keep = call.build, dtype_of(x := call.x), call.layer.flag("keepdims")
+    build, x, keep = call.build, call.x, call.layer.flag("keepdims")
     over = [axis + (1 if call.has_channels_last else 2) for axis in range(call.spatial_rank(x))]
     if "Max" in call.layer.kind:
         return build.reduce("max", x, over, keep)
-    x = build.named.cast(x, widened(dtype))
     if len(over) > 1 or (mask := usable(call.masks[0])) is None:
-        return build.named.cast(build.reduce("mean", x, over, keep), dtype)
+        return build.reduce("mean", x, over, keep)
     mask = build.unsqueeze(mask, [2 if call.has_channels_last else 1])
     terms = build.apply("where", mask, x, 0), build.named.cast(mask, dtype_of(x))
-    return build.named.cast(build.apply("div", *(build.reduce("sum", t, over, keep) for t in terms)), dtype)
+    return build.apply("div", *(build.reduce("sum", t, over, keep) for t in terms))

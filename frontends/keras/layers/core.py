@@ -2,7 +2,7 @@
 
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.keras.call import Call, Flow, LostMask, Mask, translates
+from ngraph.frontends.keras.call import Call, Flow, LostMask, Mask, computes, translates
 from ngraph.frontends.keras.graph import Graph
 from ngraph.frontends.keras.layers.activations import activated
 from ngraph.frontends.keras.settings import dtype_named
@@ -44,7 +44,7 @@ def augmentation(call: Call) -> SSAValue:
     return call.x
 
 
-@translates("Dense")
+@computes("Dense")
 def dense(call: Call) -> Flow:
     y = call.build.matmul(x := call.x, call.weight("kernel", dtype_of(x), 2))
     if call.has("bias"):
@@ -52,7 +52,7 @@ def dense(call: Call) -> Flow:
     return call.masked(activated(call, y))
 
 
-@translates("EinsumDense")
+@computes("EinsumDense")
 def einsum_dense(call: Call) -> SSAValue:
     build, x = call.build, call.x
     y = einsum(build, call.layer.text("equation"), [x, call.weight("kernel", dtype_of(x))])
@@ -120,7 +120,7 @@ def time_distributed(call: Call) -> list[Flow]:
 # The layers that keras.applications defines. Their settings tell them from users' classes of these names.
 
 
-@translates("LayerScale")
+@computes("LayerScale")
 def layer_scale(call: Call) -> SSAValue:
     call.layer.integer("projection_dim")
     return call.build.apply("mul", x := call.x, call.weight("gamma", dtype_of(x)))
@@ -132,7 +132,7 @@ def stochastic_depth(call: Call) -> SSAValue:
     return call.x
 
 
-@translates("CustomScaleLayer")
+@computes("CustomScaleLayer")
 def scaled_sum(call: Call) -> SSAValue:
     kept, added = (flow.value for flow in call.inputs)
     return call.build.apply("add", kept, call.build.apply("mul", added, call.layer.number("scale")))

@@ -4,7 +4,7 @@ from functools import partial, reduce
 
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.keras.call import Call, Flow, LostMask, Mask, translates, usable
+from ngraph.frontends.keras.call import Call, Flow, LostMask, Mask, computes, translates, usable
 from ngraph.frontends.keras.layers.core import truths
 from ngraph.frontends.keras.layers.normalization import unit_length
 from ngraph.frontends.positional import Invalid, dtype_of, position, shape_of
@@ -32,7 +32,7 @@ def _lost(call: Call) -> Mask:
     return next((mask for mask in call.masks if isinstance(mask, LostMask)), None)
 
 
-@translates(*_FUNCTIONS)
+@computes(*_FUNCTIONS)
 def elementwise(call: Call) -> Flow:
     build, f, values, function = call.build, call.build.apply, _operands(call), _FUNCTIONS[call.layer.kind]
     if function == "sub" and len(values) != 2:
@@ -80,7 +80,7 @@ def concatenate(call: Call) -> Flow:
     return Flow(y, truths(build, "max" if call.since(*_UNITES_MASKS) else "min", joined, [-1]))
 
 
-@translates("Dot")
+@computes("Dot")
 def dot(call: Call) -> SSAValue:
     build, (a, b), given = call.build, _operands(call), call.layer.integers("axes")
     operands, terms = [], []

@@ -1,19 +1,18 @@
-"""Normalisations and rescaling. 16-bit floats are computed in f32."""
+"""Normalisations and rescaling."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.keras.call import Call, Flow, translates
+from ngraph.frontends.keras.call import Call, Flow, computes
 from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, names_of, position, shape_of
 from ngraph.frontends.positional.normalization import batch_normalized, moments, normalized
-from ngraph.support.dtypes import widened
 
 
-def _wide(call: Call) -> tuple[SSAValue, list[int]]:
+def _input_and_axes(call: Call) -> tuple[SSAValue, list[int]]:
     """The input, and the layer's axes in order."""
-    x = call.build.named.cast(call.x, widened(dtype_of(call.x)))
+    x = call.x
     axes = [] if call.layer.config.get("axis", -1) is None else call.layer.integers("axis", -1)
     return x, sorted(position(axis, len(shape_of(x))) for axis in axes)
 
@@ -28,21 +27,21 @@ def _finished(call: Call, y: SSAValue, axes: Sequence[int]) -> SSAValue:
     for role, function in (("gamma", "mul"), ("scale", "mul"), ("beta", "add")):
         if call.has(role):
             y = call.build.apply(function, y, _along(call, role, y, axes))
-    return call.build.named.cast(y, dtype_of(call.x))
+    return y
 
 
-@translates("BatchNormalization")
+@computes("BatchNormalization")
 def batch_normalization(call: Call) -> Flow:
-    x, axes = _wide(call)
+    x, axes = _input_and_axes(call)
     mean, variance = (_along(call, f"moving_{role}", x, axes) for role in ("mean", "variance"))
     scale, bias = (_along(call, role, x, axes) if call.has(role) else None for role in ("gamma", "beta"))
     y = batch_normalized(call.build, x, mean, variance, scale, bias, call.layer.number("epsilon", 1e-3))
-    return call.masked(call.build.named.cast(y, dtype_of(call.x)))
+    return call.masked(y)
 
 
-@translates("LayerNormalization")
+@computes("LayerNormalization")
 def layer_normalization(call: Call) -> Flow:
-    (x, axes), named, epsilon = _wide(call), call.build.named, call.layer.number("epsilon", 1e-3)
+    (x, axes), named, epsilon = _input_and_axes(call), call.build.named, call.layer.number("epsilon", 1e-3)
     over = call.build.distinct_axes_at(x, axes)
     if call.layer.flag("rms_scaling"):  # Despite its name, it divides by the deviation.
         y = named.apply(
@@ -53,17 +52,17 @@ def layer_normalization(call: Call) -> Flow:
     return call.masked(_finished(call, y, axes))
 
 
-@translates("RMSNormalization")
+@computes("RMSNormalization")
 def rms_normalization(call: Call) -> SSAValue:
-    (x, axes), f = _wide(call), call.build.apply
+    (x, axes), f = _input_and_axes(call), call.build.apply
     power = call.build.reduce("mean", f("mul", x, x), axes, keep=True)
     gain = f("div", 1, f("sqrt", f("add", power, call.layer.number("epsilon", 1e-6))))
     return _finished(call, f("mul", x, gain), axes)
 
 
-@translates("GroupNormalization")
+@computes("GroupNormalization")
 def group_normalization(call: Call) -> Flow:
-    (x, (axis,)), build, groups = _wide(call), call.build, call.layer.integer("groups", 32)
+    (x, (axis,)), build, groups = _input_and_axes(call), call.build, call.layer.integer("groups", 32)
     if call.masks[0] is not None and not call.since(3):
         raise Invalid("a mask is not supported")
     shape = shape_of(x)
@@ -76,14 +75,16 @@ def group_normalization(call: Call) -> Flow:
 
 def unit_length(build: PositionalBuilder, x: SSAValue, axes: Sequence[int], least: float) -> SSAValue:
     """`least` bounds the sum of squares."""
-    f, wide = build.apply, build.named.cast(x, widened(dtype_of(x)))
-    length = f("sqrt", f("max", build.reduce("sum", f("mul", wide, wide), axes, keep=True), least))
-    return build.named.cast(f("div", wide, length), dtype_of(x))
+    f = build.apply
+    length = f("sqrt", f("max", build.reduce("sum", f("mul", x, x), axes, keep=True), least))
+    return f("div", x, length)
 
 
-@translates("UnitNormalization")
+@computes("UnitNormalization")
 def unit_normalization(call: Call) -> Flow:
-    return call.masked(unit_length(call.build, call.x, _wide(call)[1], 1e-24 if call.since(3) else 1e-12))
+    return call.masked(
+        unit_length(call.build, call.x, _input_and_axes(call)[1], 1e-24 if call.since(3) else 1e-12)
+    )
 
 
 def _setting(call: Call, name: str, x: SSAValue) -> SSAValue:
@@ -92,9 +93,9 @@ def _setting(call: Call, name: str, x: SSAValue) -> SSAValue:
     return call.build.apply("stop_gradient", x)
 
 
-@translates("Normalization")
+@computes("Normalization")
 def normalization(call: Call) -> Flow:
-    (x, axes), build, f = _wide(call), call.build, call.build.apply
+    (x, axes), build, f = _input_and_axes(call), call.build, call.build.apply
 
     def moment(role: str) -> SSAValue:
         if call.has(role):
@@ -106,10 +107,10 @@ def normalization(call: Call) -> Flow:
     mean, deviation = moment("mean"), f("max", f("sqrt", moment("variance")), 1e-7)
     is_inverse = call.layer.flag("invert")
     y = f("add", f("mul", x, deviation), mean) if is_inverse else f("div", f("sub", x, mean), deviation)
-    return Flow(build.named.cast(y, dtype_of(call.x)), call.masks[0] if call.since(3) else None)
+    return Flow(y, call.masks[0] if call.since(3) else None)
 
 
-@translates("Rescaling")
+@computes("Rescaling")
 def rescaling(call: Call) -> Flow:
     build, x = call.build, call.x
     scale = _setting(call, "scale", x)

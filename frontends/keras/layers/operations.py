@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.keras.call import Call, Flow, translates
+from ngraph.frontends.keras.call import Call, Flow, computes, translates
 from ngraph.frontends.keras.layers.activations import ACTIVATIONS
 from ngraph.frontends.keras.layers.core import truths
 from ngraph.frontends.keras.settings import dtype_named
@@ -53,13 +53,15 @@ def _translate(function: Operation, call: Call) -> Any:
     return function(call.build, *positional, **named)
 
 
-def operation(keras: str, tensorflow: str = "") -> Callable[[_Function], _Function]:
-    """Each is a list of names."""
+def operation(
+    keras: str, tensorflow: str = "", is_arithmetic: bool = False
+) -> Callable[[_Function], _Function]:
+    """Register a function under two lists of names. An arithmetic one gets its 16-bit floats as f32."""
 
     def register(function: _Function) -> _Function:
         names = [*(f"ops.{n}" for n in keras.split()), *(f"tf.{n}" for n in tensorflow.split())]
         OPERATIONS.update(dict.fromkeys(names, function))
-        translates(*names)(partial(_translate, function))
+        (computes if is_arithmetic else translates)(*names)(partial(_translate, function))
         return function
 
     return register
@@ -133,7 +135,10 @@ for _function, _keras, _tensorflow in (
     ("or", "LogicalOr", "math.logical_or"),
     ("xor", "LogicalXor", "math.logical_xor"),
 ):
-    operation(_keras, _tensorflow)(partial(_binary, _function))
+    # A comparison, and whatever else has a step, rounds a Python number to its tensor's type.
+    operation(_keras, _tensorflow, _function in ("add", "sub", "mul", "div", "pow"))(
+        partial(_binary, _function)
+    )
 for _function in (
     "exp",
     "log",
@@ -150,18 +155,22 @@ for _function in (
 ):
     operation(_function.title(), f"math.{_function}")(partial(_unary, _function))
 for _function in ("relu", "relu6", "selu", "softplus", "softsign", "silu", "gelu", "softmax", "log_softmax"):
-    operation(_function.title().replace("_", ""), f"nn.{_function} math.{_function}")(ACTIVATIONS[_function])
+    operation(_function.title().replace("_", ""), f"nn.{_function} math.{_function}", is_arithmetic=True)(
+        ACTIVATIONS[_function]
+    )
 for _function in ("elu", "leaky_relu", "hard_sigmoid", "hard_silu", "log_sigmoid"):
-    operation(_function.title().replace("_", ""))(ACTIVATIONS[_function])
+    operation(_function.title().replace("_", ""), is_arithmetic=True)(ACTIVATIONS[_function])
 
 operation("Absolute")(partial(_unary, "abs"))
 operation("Negative", "math.negative")(partial(_unary, "neg"))
-operation("", "nn.elu")(lambda b, x: ACTIVATIONS["elu"](b, x))
-operation("", "nn.leaky_relu")(lambda b, x, alpha=0.2: ACTIVATIONS["leaky_relu"](b, x, alpha))
+operation("", "nn.elu", is_arithmetic=True)(lambda b, x: ACTIVATIONS["elu"](b, x))
+operation("", "nn.leaky_relu", is_arithmetic=True)(
+    lambda b, x, alpha=0.2: ACTIVATIONS["leaky_relu"](b, x, alpha)
+)
 operation("", "__operators__.eq")(lambda b, x, other: _binary("equal", b, x, other))
 operation("", "__operators__.ne")(lambda b, x, other: _binary("not_equal", b, x, other))
 operation("Square", "math.square")(lambda b, x: b.apply("mul", x, x))
-operation("Rsqrt", "math.rsqrt")(lambda b, x: b.apply("div", 1, _unary("sqrt", b, x)))
+operation("Rsqrt", "math.rsqrt", is_arithmetic=True)(lambda b, x: b.apply("div", 1, _unary("sqrt", b, x)))
 operation("LogicalNot", "math.logical_not")(lambda b, x: b.apply("not", b.named.cast(x, BOOL)))
 operation("StopGradient", "stop_gradient")(lambda b, x: b.apply("stop_gradient", x))
 operation("Clip", "clip_by_value")(
@@ -203,7 +212,9 @@ def matmul(build: Build, x: Any, y: Any, transpose_a: bool = False, transpose_b:
     return build.matmul(*(build.move_axis(each, -1, -2) if turns else each for each, turns in pairs))
 
 
-operation("Einsum")(lambda b, *operands, subscripts: einsum(b, subscripts, _tensors(b, *operands)))
+operation("Einsum", is_arithmetic=True)(
+    lambda b, *operands, subscripts: einsum(b, subscripts, _tensors(b, *operands))
+)
 
 
 # Shapes.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from ngraph.frontends.keras.call import Call, translates
+from ngraph.frontends.keras.call import ARITHMETIC, Call, computes, translates
 from ngraph.frontends.keras.layers.operations import OPERATIONS
 
 _Attributes = Mapping[str, Mapping[str, Any]]
@@ -49,7 +49,9 @@ def _translate(function: Callable[..., Any], adapter: _Adapter, call: Call) -> A
 def _register(ops: str, namesake: str = "", adapter: _Adapter = lambda inputs, _: inputs) -> None:
     """Without a namesake, each has the name of one of Keras 3's."""
     for op in ops.split():
-        translates(f"tf.raw_ops.{op}")(partial(_translate, OPERATIONS[namesake or f"ops.{op}"], adapter))
+        name = namesake or f"ops.{op}"
+        register = computes if name in ARITHMETIC else translates
+        register(f"tf.raw_ops.{op}")(partial(_translate, OPERATIONS[name], adapter))
 
 
 _register("Add Maximum Minimum Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr")

@@ -5,17 +5,17 @@ side, and K for the units of the state that a step multiplies.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.tensor_axes import type_of
-from ngraph.frontends.keras.call import Call, Flow, Mask, translates, usable
+from ngraph.frontends.keras.call import Call, Flow, Mask, computes, usable
 from ngraph.frontends.keras.layers.activations import activated
 from ngraph.frontends.keras.structure import CELLS, Layer, leaves
 from ngraph.frontends.positional import Invalid, dtype_of, shape_of, shown
 from ngraph.frontends.positional.checking import shaped
-from ngraph.support.dtypes import widened
 
 Values = Sequence[SSAValue]
 _GATES = {"SimpleRNNCell": 1, "GRUCell": 3, "LSTMCell": 4}
@@ -62,7 +62,7 @@ class _Cell:
 
     def _activated(self, x: SSAValue, role: str = "activation") -> SSAValue:
         y = activated(self.call, self.named.reorder(x, "NH"), role)
-        return self.named.cast(self.call.build.call(y, "NH"), dtype_of(x))
+        return self.named.narrow(self.call.build.call(y, "NH"), dtype_of(x))
 
     def _opened(self, x: SSAValue) -> SSAValue:
         return self._activated(x, "recurrent_activation")
@@ -111,7 +111,7 @@ def _run(call: Call, given: Values, mask: SSAValue | None, zeroes: bool) -> tupl
         raise Invalid(f"it takes a batch, steps and features, but got the shape {shown(shape_of(x))}")
     dtype, order = dtype_of(x), "TN" if layer.flag("time_major") else "NT"
     backwards = layer.flag("go_backwards")
-    x = named.reorder(named.cast(build.call(x, [*order, "F"]), widened(dtype)), "TNF")
+    x = named.reorder(build.call(x, [*order, "F"]), "TNF")
     lengths, sizes = type_of(x).lengths, state_sizes(layer.parts["cell"])
     if mask is not None:
         mask = shaped(build, mask, "its mask", [(name, lengths[name]) for name in order])
@@ -123,21 +123,21 @@ def _run(call: Call, given: Values, mask: SSAValue | None, zeroes: bool) -> tupl
     if len(given) != len(sizes):
         raise Invalid(f"it has {len(sizes)} states, but is given {len(given)}")
     first = (
-        shaped(build, named.cast(state, dtype_of(x)), "a state", [("N", lengths["N"]), ("H", size)])
+        shaped(build, named.narrow(state, dtype), "a state", [("N", lengths["N"]), ("H", size)])
         for state, size in zip(given, sizes, strict=True)
     )
     states: list[SSAValue] = []
     for cell in _cells(layer.parts["cell"]):
         own = [next(first) for _ in state_sizes(cell)]
-        *last, y = _Cell(Call(call.scope, cell, call.arguments), x).run(own, mask, zeroes, backwards)
+        *last, y = _Cell(replace(call, layer=cell), x).run(own, mask, zeroes, backwards)
         x, states = named.rename(y, {"H": "F"}), states + last
     if layer.flag("return_sequences"):
         y = named.reorder(y, [*order, "H"])
     else:
         y = last[0] if mask is None else named.item(y, "T", 0 if backwards else lengths["T"] - 1)
-    states = [named.cast(state, dtype) for state in states]
-    call.scope.variables.update(zip(kept, states, strict=False))
-    return named.cast(y, dtype), states
+    for name, state in zip(kept, states, strict=False):
+        call.scope.variables[name] = named.narrow(state, dtype_of(call.scope.variables[name]))
+    return y, states
 
 
 def _start(call: Call) -> tuple[Values, SSAValue | None]:
@@ -154,7 +154,7 @@ def _results(layer: Layer, outputs: Values, states: Values, mask: Mask) -> list[
     return flows + [*map(Flow, states)] * layer.flag("return_state")
 
 
-@translates("RNN", *CELLS)
+@computes("RNN", *CELLS)
 def recurrent(call: Call) -> list[Flow]:
     y, states = _run(call, *_start(call), call.layer.flag("zero_output_for_mask"))
     if call.layer.flag("go_backwards") and call.layer.flag("return_sequences"):
@@ -162,7 +162,7 @@ def recurrent(call: Call) -> list[Flow]:
     return _results(call.layer, [y], states, call.masks[0])
 
 
-@translates("Bidirectional")
+@computes("Bidirectional")
 def bidirectional(call: Call) -> list[Flow]:
     build, (given, mask), outputs, states = call.build, _start(call), [], list[SSAValue]()
     forward, half = call.layer.parts["forward_layer"], len(given) // 2

@@ -3,11 +3,10 @@
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.keras.call import Call, translates
-from ngraph.frontends.positional import Invalid, dtype_of, names_of, shape_of
+from ngraph.frontends.keras.call import Call, computes, translates
+from ngraph.frontends.positional import Invalid, names_of, shape_of
 from ngraph.frontends.positional.interpolation import repeated
 from ngraph.frontends.positional.resizing import resized
-from ngraph.support.dtypes import widened
 from ngraph.support.lengths import Length, product
 
 
@@ -66,14 +65,11 @@ def cropping(call: Call) -> SSAValue:
 
 
 def _resized(call: Call, lengths: dict[int, Length], method: str) -> SSAValue:
-    named, x = call.build.named, call.x
     # Until TensorFlow 2, images were resized from their corners.
-    wide, is_centred = named.cast(x, widened(dtype_of(x))), call.since(2, 3)
-    y = resized(call.build, wide, lengths, method, "half_pixel" if is_centred else "asymmetric")
-    return named.cast(y, dtype_of(x))
+    return resized(call.build, call.x, lengths, method, "half_pixel" if call.since(2, 3) else "asymmetric")
 
 
-@translates("UpSampling#")
+@computes("UpSampling#")
 def up_sampling(call: Call) -> SSAValue:
     x, axes = call.input.value, _spatial(call)
     factors = dict(zip(axes, call.layer.per_axis("size", len(axes), 2), strict=True))
@@ -84,7 +80,7 @@ def up_sampling(call: Call) -> SSAValue:
     return x
 
 
-@translates("Resizing")
+@computes("Resizing")
 def resizing(call: Call) -> SSAValue:
     for name in ("crop_to_aspect_ratio", "pad_to_aspect_ratio", "antialias"):
         if call.layer.flag(name):

@@ -19,7 +19,6 @@ from ngraph.frontends.positional.convolution import transposed
 from ngraph.frontends.positional.interpolation import Filter, interpolated
 from ngraph.frontends.positional.rearranging import divided
 from ngraph.frontends.positional.windows import positions, reach, tap_places
-from ngraph.support.dtypes import widened
 from ngraph.support.lengths import Length, maximum, product
 
 
@@ -81,8 +80,8 @@ def conv_transpose(node: Node) -> SSAValue:
 @computes("DeformConv")
 def deform_conv(node: Node) -> SSAValue:
     """A dot of the filter with the windows, each tap of which is interpolated at its own offset."""
-    build, named, dtype = node.build, node.build.named, widened(dtype_of(node[0]))
-    x = named.cast(node.build.channels_first(node[0]), dtype)
+    build, named, dtype = node.build, node.build.named, dtype_of(node[0])
+    x = node.build.channels_first(node[0])
     batch, channels, *lengths = shape_of(x)
     windows = windows_of(node, x, _filter_sizes(node, node[1]))
     counts = {w.along: positions(build, w, length) for w, length in zip(windows, lengths, strict=True)}
@@ -100,7 +99,7 @@ def deform_conv(node: Node) -> SSAValue:
         given = shaped(
             build, node[position], what, [("N", batch), ("C", product(parts.values())), *counts.items()]
         )
-        return named.split(named.cast(given, dtype), "C", parts)
+        return named.split(given, "C", parts)
 
     offsets, around = for_each_tap(2, "the offsets", A=len(windows)), {}
     for i, (w, length) in enumerate(zip(windows, lengths, strict=True)):
@@ -112,5 +111,5 @@ def deform_conv(node: Node) -> SSAValue:
         columns = named.apply("mul", columns, for_each_tap(4, "the mask"))
     columns = named.split(named.merge(columns, ["O", "C"], "C"), "C", {"G": groups, "C": inputs})
     filter = named.split(build.call(node[1], ["K", "C", *taps]), "K", {"G": groups, "K": outputs})
-    y = named.merge(named.dot(columns, named.cast(filter, dtype), ["C", *taps]), ["G", "K"], "C")
-    return _biased(node, 3, named.cast(named.reorder(y, names_of(x)), dtype_of(node[0])))
+    y = named.merge(named.dot(columns, filter, ["C", *taps]), ["G", "K"], "C")
+    return _biased(node, 3, named.reorder(y, names_of(x)))

@@ -11,7 +11,7 @@ from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import Invalid, codes, dtype_of, formulas, shape_of
 from ngraph.frontends.positional.values import Value
-from ngraph.support.dtypes import BOOL, F32, F64, I64, NAMES, U8, DType, kind_of, widened
+from ngraph.support.dtypes import BOOL, F16, F32, F64, I64, NAMES, U8, DType, kind_of
 
 _DIRECT = {
     **{name: name.lower() for name in ("Abs", "Neg", "Relu", "Floor", "Ceil", "Round", "Sqrt", "Exp", "Log")},
@@ -141,15 +141,20 @@ def is_inf(node: Node) -> SSAValue:
 
 @translates("Clip")
 def clip(node: Node) -> SSAValue:
-    x = node[0]
+    """Clip to the limits. One that is left out is the largest finite number, so infinities never pass."""
+    named, apply, dtype = node.build.named, node.build.apply, dtype_of(node[0])
+    x = named.widen(node[0])
     for position, attribute, function, sign in ((1, "min", "max", -1), (2, "max", "min", 1)):
         if node.optional(position) is not None:
-            x = node.build.apply(function, x, node.scalar(position))
-        elif kind_of(dtype_of(x)) == "f":
-            # A limit that is left out is the largest finite number, so infinities never pass.
-            largest = float(ml_dtypes.finfo(dtype_of(x) if node.opset >= 11 else F32).max)
-            x = node.build.apply(function, x, node.number(attribute, sign * largest))
-    return x
+            x = apply(function, x, named.widen(node.scalar(position)))
+        elif kind_of(dtype) == "f":
+            limit_type = dtype if node.opset >= 11 else F32
+            limit = node.number(attribute, sign * float(ml_dtypes.finfo(limit_type).max))
+            if limit_type == F16:  # An activation may have f32's range, and must keep it.
+                x = apply("where", apply("equal", x, sign * np.inf), limit, x)
+            else:
+                x = apply(function, x, limit)
+    return named.narrow(x, dtype)
 
 
 @computes("LeakyRelu", "PRelu")
@@ -184,15 +189,15 @@ def swish(node: Node) -> SSAValue:
 
 @computes("ThresholdedRelu")
 def thresholded_relu(node: Node) -> SSAValue:
-    apply, x = node.build.apply, node.build.named.cast(node[0], widened(dtype_of(node[0])))
-    return apply("where", apply("greater", x, node.number("alpha", 1)), node[0], 0)
+    apply, x = node.build.apply, node[0]
+    return apply("where", apply("greater", x, node.number("alpha", 1)), x, 0)
 
 
 @computes("Shrink")
 def shrink(node: Node) -> SSAValue:
     named, apply, dtype = node.build.named, node.build.apply, dtype_of(node[0])
     limit, bias = node.number("lambd", 0.5), node.number("bias", 0)
-    x = real = named.cast(node[0], widened(dtype) if kind_of(dtype) == "f" else F64)
+    x = real = named.cast(node[0], dtype if kind_of(dtype) == "f" else F64)
     if kind_of(dtype) != "f" and bias.is_integer() and abs(bias) < 2**63:
         x = named.cast(node[0], I64)  # An f64 cannot hold every one.
     above = apply("where", apply("greater", real, limit), apply("sub", x, bias), 0)

@@ -6,7 +6,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis, NamesAttr
-from ngraph.frontends.onnx.node import Node, translates
+from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import (
     Invalid,
@@ -101,7 +101,7 @@ def _updates(node: Node, place: int, lengths: Mapping[str, Length]) -> SSAValue:
     return shaped(node.build, node[place], "the updates", list(lengths.items()))
 
 
-@translates("Scatter", "ScatterElements")
+@computes("Scatter", "ScatterElements")
 def scatter_elements(node: Node) -> SSAValue:
     build, table, lengths = node.build, node[0], axes.type_of(node[0]).lengths
     complaint = (
@@ -119,7 +119,7 @@ def scatter_elements(node: Node) -> SSAValue:
     return scattering.scatter(build.named, _reduction(node), table, updates, indices)
 
 
-@translates("ScatterND")
+@computes("ScatterND")
 def scatter_nd(node: Node) -> SSAValue:
     return scattering.scatter_nd(node.build, _reduction(node), node[0], node[1], node[2])
 
@@ -138,7 +138,9 @@ def tensor_scatter(node: Node) -> SSAValue:
     is_circular = node.choice("mode", "linear", "circular") == "circular"
     if node.optional(2) is not None:
         places = f("add", shaped(node.build, node[2], "write_indices", [batch]), places)
-        # A negative place is made one that is out of range, or it would count from the end.
-        places = f("mod", places, end) if is_circular else f("where", f("less", places, 0), end, places)
+        if is_circular:
+            places = f("mod", places, f("max", end, 1))
+        else:  # A negative place is made one that is out of range, or it would count from the end.
+            places = f("where", f("less", places, 0), end, places)
     updates = _updates(node, 1, axes.type_of(cache).lengths | {along: count})
     return scattering.scatter(named, "last", cache, updates, {along: places})

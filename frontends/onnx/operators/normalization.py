@@ -16,7 +16,7 @@ from ngraph.frontends.positional import (
 )
 from ngraph.frontends.positional.checking import check_channels
 from ngraph.frontends.positional.rearranging import divided
-from ngraph.support.dtypes import F64, DType, kind_of, widened
+from ngraph.support.dtypes import F64, DType, kind_of
 
 
 def per_channel(node: Node, position: int, x: SSAValue) -> SSAValue:
@@ -70,7 +70,7 @@ def layer_normalization(node: Node) -> list[SSAValue]:
     mean, variance = normalization.moments(build.named, _stashed(node, x), over)
     deviation = build.apply("sqrt", build.apply("add", variance, node.number("epsilon", 1e-5)))
     statistics = (
-        build.named.cast(each, _stash_type(node)) for each in (mean, build.apply("div", 1, deviation))
+        build.named.narrow(each, _stash_type(node)) for each in (mean, build.apply("div", 1, deviation))
     )
     return [y, *(build.unsqueeze(each, range(-len(over), 0)) for each in statistics)]
 
@@ -78,7 +78,7 @@ def layer_normalization(node: Node) -> list[SSAValue]:
 @computes("RMSNormalization")
 def rms_normalization(node: Node) -> SSAValue:
     build, named, f = node.build, node.build.named, node.build.named.apply
-    x = _stashed(node, named.cast(node[0], widened(dtype_of(node[0]))))
+    x = _stashed(node, node[0])
     power = named.mean(f("mul", x, x), _from_axis(x, node.integer("axis", -1)))
     y = f("mul", x, f("div", 1, f("sqrt", f("add", power, node.number("epsilon", 1e-5)))))
     return build.apply("mul", named.cast(y, dtype_of(node[1])), build.onto(node[1], x))
@@ -112,7 +112,7 @@ def mean_variance_normalization(node: Node) -> SSAValue:
     over = node.build.distinct_axes_at(x, node.integers("axes", [0, 2, 3])) or names_of(x)
     mean, variance = normalization.moments(named, x, over)
     deviation = f("add", f("sqrt", variance), node.number("epsilon", 1e-9))
-    return named.cast(f("div", f("sub", named.cast(x, dtype_of(mean)), mean), deviation), dtype_of(x))
+    return f("div", f("sub", x, mean), deviation)
 
 
 @computes("LpNormalization")
@@ -120,11 +120,11 @@ def lp_normalization(node: Node) -> SSAValue:
     named, f, p = node.build.named, node.build.named.apply, node.integer("p", 2)
     if p not in (1, 2):
         raise Invalid(f"p must be 1 or 2, but is {p}")
-    x = named.cast(node[0], widened(dtype_of(node[0])))
+    x = node[0]
     over = node.build.axes_at(x, [node.integer("axis", -1)])
     total = named.reduce("sum", f("abs", x) if p == 1 else f("mul", x, x), over)
     total = f("where", f("equal", total, 0), float("inf"), total)  # So that the result is 0.
-    return named.cast(f("div", x, total if p == 1 else f("sqrt", total)), dtype_of(node[0]))
+    return f("div", x, total if p == 1 else f("sqrt", total))
 
 
 @computes("BatchNormalization")

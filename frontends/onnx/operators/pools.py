@@ -12,7 +12,7 @@ from ngraph.frontends.onnx.windows import declared_windows, windows_of
 from ngraph.frontends.positional import Invalid, convolution, dtype_of, names_of, shape_of, shown
 from ngraph.frontends.positional.checking import shaped
 from ngraph.frontends.positional.windows import reach
-from ngraph.support.dtypes import I64, widened
+from ngraph.support.dtypes import I64
 from ngraph.support.lengths import Length, ceildiv, maximum, minimum, product
 
 
@@ -91,11 +91,10 @@ def lp_pool(node: Node) -> SSAValue:
     build, f, p = node.build, node.build.apply, node.integer("p", 2)
     if p < 1:
         raise Invalid(f"p must be at least 1, but is {p}")
-    x = build.named.cast(node.build.channels_first(node[0]), widened(dtype_of(node[0])))
+    x = build.channels_first(node[0])
     powers = reduce(partial(f, "mul"), [f("abs", x)] * p) if p <= 4 else f("pow", f("abs", x), p)
     if node.proto.op_type == "LpPool":
         total = build.pool("sum", powers, _pooling_windows(node, x))
     else:
         total = build.reduce("sum", powers, range(2, len(shape_of(x))), keep=True)
-    root = total if p == 1 else f("sqrt", total) if p == 2 else f("pow", total, 1 / p)
-    return build.named.cast(root, dtype_of(node[0]))
+    return total if p == 1 else f("sqrt", total) if p == 2 else f("pow", total, 1 / p)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.onnx.node import Node, translates
+from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.onnx.operators.convolutions import convolved
 from ngraph.frontends.onnx.operators.elementwise import converted
 from ngraph.frontends.onnx.tensors import element_type
@@ -93,7 +93,7 @@ def _quantized(node: Node, steps: SSAValue, zero: SSAValue | None, dtype: DType)
     return converted(node, y, dtype)
 
 
-@translates("QuantizeLinear")
+@computes("QuantizeLinear")
 def quantize_linear(node: Node) -> SSAValue:
     scale, zero = node[1], node.optional(2)
     dtype = U8 if zero is None else dtype_of(zero)
@@ -106,7 +106,9 @@ def quantize_linear(node: Node) -> SSAValue:
     precision = _float_type(
         node, "precision", {I32: F64, codes.E8M0: F32}.get(dtype_of(scale), dtype_of(scale))
     )
-    steps = node.build.apply("div", _as(node, node[0], precision), _spread(node, _as(node, scale, precision)))
+    # The division is rounded to 16 bits only where the attribute asks for that.
+    x, scale = (node.build.named.widen(_as(node, each, precision)) for each in (node[0], scale))
+    steps = _as(node, node.build.apply("div", x, _spread(node, scale)), precision)
     return _quantized(node, steps, None if zero is None else _spread(node, zero), dtype)
 
 
@@ -120,10 +122,11 @@ def dequantize_linear(node: Node) -> SSAValue:
         exact = I32 if codes.is_integer(dtype_of(x)) else F32
         x = f("sub", _as(node, x, exact), _spread(node, _as(node, node[2], exact)))
     # In f32, since a u16 would overflow an f16 before it is scaled.
-    return _as(node, f("mul", _as(node, x), _spread(node, _as(node, node[1]))), dtype)
+    scale = _spread(node, _as(node, node.build.named.widen(node[1])))
+    return node.build.named.narrow(f("mul", _as(node, x), scale), dtype)
 
 
-@translates("DynamicQuantizeLinear")
+@computes("DynamicQuantizeLinear")
 def dynamic_quantize_linear(node: Node) -> list[SSAValue]:
     named, f, x = node.build.named, node.build.apply, node[0]
     low, high = (f(kind, named.reduce(kind, x, names_of(x)), 0) for kind in ("min", "max"))
@@ -224,7 +227,7 @@ def matmul_integer(node: Node) -> SSAValue:
     return _matmul(node, node[0], node.optional(2), node[1], node.optional(3))
 
 
-@translates("QLinearMatMul")
+@computes("QLinearMatMul")
 def qlinear_matmul(node: Node) -> SSAValue:
     build, f, a, b = node.build, node.build.apply, node[0], node[3]
     total = _as(node, _matmul(node, a, node[2], b, node[5]))
@@ -272,7 +275,7 @@ def conv_integer(node: Node) -> SSAValue:
     return _conv(node, 0, 2, 1, 3)
 
 
-@translates("QLinearConv")
+@computes("QLinearConv")
 def qlinear_conv(node: Node) -> SSAValue:
     build, f, total = node.build, node.build.apply, _conv(node, 0, 2, 3, 5)
     if node.optional(8) is not None:

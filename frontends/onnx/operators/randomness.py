@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.onnx.node import Node, translates
+from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import Invalid, codes, distributions, dtype_of, shape_of
 from ngraph.support.dtypes import BOOL, CODED, F32, F64, I32, I64, NAMES, DType, kind_of, widened
@@ -39,7 +39,7 @@ def random_uniform(node: Node) -> SSAValue:
     # The width of the range may overflow where its ends do not.
     half = f("mul", _uniform(node, shape, widened(dtype)), (high - low) / 2)
     y = node.build.named.cast(f("add", f("add", half, low), half), dtype)
-    # Rounding may reach the upper end, which is left out.
+    # Rounding may reach the upper end, which is left out. So this cast must not be an implicit one.
     return f("where", f("less", y, high), y, low)
 
 
@@ -48,19 +48,19 @@ def random_normal(node: Node) -> SSAValue:
     f, (shape, dtype) = node.build.apply, _shape_and_type(node)
     normal = distributions.normal(node.build, node.random_key(), shape, widened(dtype))
     y = f("add", f("mul", normal, node.number("scale", 1)), node.number("mean", 0))
-    return node.build.named.cast(y, dtype)
+    return node.build.named.narrow(y, dtype)
 
 
 @translates("Bernoulli")
 def bernoulli(node: Node) -> SSAValue:
     """The standard's body gives 1 with probability 1 - p, against its own text."""
-    named, p = node.build.named, node.build.named.cast(node[0], widened(dtype_of(node[0])))
+    named, p = node.build.named, node.build.named.widen(node[0])
     if (dtype := _result_type(node, dtype_of(node[0]))) in CODED:
         raise Invalid(f"dtype cannot be {NAMES[dtype]}")
     return named.cast(node.build.apply("less", _uniform(node, shape_of(p), dtype_of(p)), p), dtype)
 
 
-@translates("Multinomial")
+@computes("Multinomial")
 def multinomial(node: Node) -> SSAValue:
     if (count := node.integer("sample_size", 1)) < 0:
         raise Invalid(f"sample_size cannot be {count}")
@@ -69,7 +69,7 @@ def multinomial(node: Node) -> SSAValue:
     return distributions.categorical(node.build, node.random_key(), node[0], count, dtype)
 
 
-@translates("Dropout")
+@computes("Dropout")
 def dropout(node: Node) -> list[SSAValue]:
     build, named, f, x = node.build, node.build.named, node.build.apply, node[0]
     is_training = named.scalar(False, BOOL) if node.optional(2) is None else node.scalar(2)

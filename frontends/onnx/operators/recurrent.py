@@ -15,7 +15,7 @@ from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, type_of
 from ngraph.frontends.onnx.node import Node, computes
 from ngraph.frontends.positional import Invalid, dtype_of, fixed, formulas, shape_of
 from ngraph.frontends.positional.checking import sequence_lengths, shaped
-from ngraph.support.dtypes import I64, widened
+from ngraph.support.dtypes import I64
 from ngraph.support.lengths import Length, product
 
 Values = Sequence[SSAValue]
@@ -122,15 +122,14 @@ def recurrent(node: Node) -> Values:
     layer, build = _Layer(node), node.build
     columns = zip(*(layer.run(index) for index in range(len(layer.backwards))), strict=True)
     orders = ["NTDH", "NDH", "NDH"] if node.flag("layout") else ["TDNH", "DNH", "DNH"]
-    results = (
+    return [
         build.stack([build.named.reorder(x, order.replace("D", "")) for x in column], order.index("D"))
         for column, order in zip(columns, orders, strict=False)
-    )
-    return [build.named.cast(y, dtype_of(node[0])) for y in results]
+    ]
 
 
 class _Layer:
-    """A node's operands, checked and named. 16-bit floats are widened, so the state is not rounded."""
+    """A node's operands, checked and named."""
 
     def __init__(self, node: Node) -> None:
         self.node, self.named, self.kind = node, node.build.named, _KINDS[node.proto.op_type]
@@ -140,10 +139,8 @@ class _Layer:
             raise Invalid(f"X, W and R must have 3 axes each, but have {ranks}")
         if not node.number("clip", 0) >= 0:
             raise Invalid(f"clip cannot be negative, but is {node.number('clip')}")
-        self.dtype = widened(dtype_of(node[0]))
-        self.x = self.named.cast(
-            node.build.call(node[0], "NTF" if node.flag("layout") else "TNF"), self.dtype
-        )
+        self.dtype = dtype_of(node[0])
+        self.x = node.build.call(node[0], "NTF" if node.flag("layout") else "TNF")
         units = node.integer("hidden_size") if node.has("hidden_size") else shape_of(node[2])[2]
         self.lengths = type_of(self.x).lengths | {"D": len(self.backwards), "H": units, "K": units}
         self.activations, self.counts = self._activations(), self._counts()
@@ -180,7 +177,7 @@ class _Layer:
         parts: dict[str, Length] = {"G": gates, "H": self.lengths["H"]}
         lengths = self.lengths | {"GH": product(parts.values())}
         x = shaped(self.node.build, self.node[position], what, [(name, lengths[name]) for name in layout])
-        x = self.named.item(self.named.cast(x, self.dtype), "D", direction)
+        x = self.named.item(x, "D", direction)
         return self.named.split(x, "GH", parts) if "GH" in layout else x
 
     def _projected(self, direction: int) -> tuple[SSAValue, SSAValue | None]:

@@ -6,7 +6,7 @@ from ngraph.dialects.tensor_axes import type_of
 from ngraph.frontends.onnx.node import Node, computes
 from ngraph.frontends.positional import cumulative, dtype_of, position, shape_of
 from ngraph.frontends.positional.ranking import arg_extreme
-from ngraph.support.dtypes import F64, I64, kind_of, widened
+from ngraph.support.dtypes import F64, kind_of
 from ngraph.support.lengths import product
 
 
@@ -18,11 +18,7 @@ def _reduced_axes(node: Node) -> list[int]:
 @computes("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "ReduceMean")
 def reduce(node: Node) -> SSAValue:
     build, x, kind = node.build, node[0], node.proto.op_type.removeprefix("Reduce").lower()
-    dtype = dtype_of(x)
-    # The sum inside a mean of integers may overflow where the result does not.
-    if kind == "mean" and kind_of(dtype) != "f" and dtype.itemsize < 8:
-        x = build.named.cast(x, I64)
-    return build.named.cast(build.reduce(kind, x, _reduced_axes(node), node.flag("keepdims", True)), dtype)
+    return build.reduce(kind, x, _reduced_axes(node), node.flag("keepdims", True))
 
 
 @computes("ReduceL1", "ReduceSumSquare", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
@@ -30,7 +26,7 @@ def reduce_terms(node: Node) -> SSAValue:
     build, kind, dtype = node.build, node.proto.op_type.removeprefix("Reduce"), dtype_of(node[0])
     positions, keep = _reduced_axes(node), node.flag("keepdims", True)
     outer = {"L2": "sqrt", "LogSum": "log", "LogSumExp": "log"}.get(kind)
-    x = build.named.cast(node[0], F64 if outer and kind_of(dtype) != "f" else widened(dtype))
+    x = build.named.cast(node[0], F64 if outer and kind_of(dtype) != "f" else dtype)
     if kind == "LogSumExp":
         return build.named.cast(cumulative.log_sum_exp(build, x, positions, keep), dtype)
     if kind != "LogSum":

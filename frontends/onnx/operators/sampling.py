@@ -20,7 +20,7 @@ from ngraph.frontends.positional.interpolation import (
     within,
     working_type,
 )
-from ngraph.support.dtypes import F64, I64, kind_of, widened
+from ngraph.support.dtypes import F64, I64, kind_of
 from ngraph.support.lengths import Length
 
 
@@ -50,9 +50,7 @@ def grid_sample(node: Node) -> SSAValue:
     if len(shape) != len(shape_of(x)):
         raise Invalid(complaint)
     grid = build.fit(node[1], [shape_of(x)[0], *shape[1:-1], len(spatial)], complaint)
-    grid = named.cast(
-        build.call(grid, ["N", *spatial, "A"]), F64 if dtype == F64 else widened(dtype_of(grid))
-    )
+    grid = named.cast(build.call(grid, ["N", *spatial, "A"]), F64 if dtype == F64 else dtype_of(grid))
     lengths = {along: type_of(x).lengths[along] for along in spatial}
     points = {
         along: _in_pixels(node, named.item(grid, "A", i), lengths[along])
@@ -101,13 +99,13 @@ def _folded(node: Node, at: SSAValue, length: Length) -> SSAValue:
 @computes("AffineGrid")
 def affine_grid(node: Node) -> SSAValue:
     """The body divides by zero at a length of 1, and takes its lengths from a Range of floats."""
-    build, named, f, dtype = node.build, node.build.named, node.build.named.apply, widened(dtype_of(node[0]))
+    build, named, f, dtype = node.build, node.build.named, node.build.named.apply, dtype_of(node[0])
     size = node.integer_inputs(1)
     complaint = f"matrices of {shown(shape_of(node[0]))} do not fit the size {shown(size)}"
     if len(size) not in (4, 5):
         raise Invalid(complaint)
     batch, *lengths = (build.known.length(n) for n in (size[0], *size[2:]))
-    theta = build.fit(named.cast(node[0], dtype), [batch, len(lengths), len(lengths) + 1], complaint)
+    theta = build.fit(node[0], [batch, len(lengths), len(lengths) + 1], complaint)
     theta, spatial = build.call(theta, ["N", "A", "B"]), mint(len(lengths))
     y = named.item(theta, "B", len(lengths))
     for i, (along, length) in enumerate(zip(spatial, lengths, strict=True)):
@@ -118,7 +116,7 @@ def affine_grid(node: Node) -> SSAValue:
         else:
             at = f("div", f("add", at, 1), count)
         y = f("add", y, f("mul", named.item(theta, "B", len(lengths) - 1 - i), f("sub", at, 1)))
-    return named.cast(named.reorder(y, ["N", *spatial, "A"]), dtype_of(node[0]))
+    return named.reorder(y, ["N", *spatial, "A"])
 
 
 # Regions of interest.
@@ -129,8 +127,7 @@ def _boxes(node: Node, width: int) -> SSAValue:
     complaint = f"the regions must have the shape [count, {width}], not {shown(shape)}"
     if len(shape) != 2:
         raise Invalid(complaint)
-    boxes = node.build.call(node.build.fit(node[1], [shape[0], width], complaint), ["R", "A"])
-    return node.build.named.cast(boxes, widened(dtype_of(boxes)))
+    return node.build.call(node.build.fit(node[1], [shape[0], width], complaint), ["R", "A"])
 
 
 def _bins(counts: Sequence[int]) -> list[Axis]:
@@ -159,14 +156,14 @@ def _measured(node: Node, count: SSAValue, most: Length) -> Length:
 def roi_align(node: Node) -> SSAValue:
     build, named, f = node.build, node.build.named, node.build.named.apply
     boxes = f("mul", _boxes(node, 4), node.number("spatial_scale", 1))
-    x = named.cast(_image(node, "HW"), dtype_of(boxes))
+    x = _image(node, "HW")
     complaint = f"it has {shape_of(boxes)[0]} regions, but batch indices of {shown(shape_of(node[2]))}"
     images = build.call(build.fit(node[2], shape_of(boxes)[:1], complaint), ["R"])
     if (ratio := node.integer("sampling_ratio", 0)) < 0:
         raise Invalid(f"sampling_ratio cannot be negative, but is {ratio}")
     pooled = partial(_aligned, node, x, ratio)
     y = pooled(boxes, images) if ratio else _one_by_one(node, pooled, boxes, images)
-    return named.cast(named.reorder(y, "RCHW"), dtype_of(node[0]))
+    return named.reorder(y, "RCHW")
 
 
 def _aligned(node: Node, x: SSAValue, ratio: int, box: SSAValue, image: SSAValue) -> SSAValue:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.onnx.node import Node, translates
+from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.positional import Invalid, selection, shape_of, shown
 from ngraph.frontends.positional.boxes import between_corners, suppress_overlaps
 from ngraph.frontends.positional.ranking import top_k
@@ -37,7 +37,7 @@ def unique(node: Node) -> Sequence[SSAValue]:
     return selection.unique(node.build, x, node.integer("axis", 0), node.flag("sorted", True))
 
 
-@translates("NonMaxSuppression")
+@computes("NonMaxSuppression")
 def non_max_suppression(node: Node) -> SSAValue:
     build, f, boxes, scores = node.build, node.build.apply, node[0], node[1]
     complaint = (

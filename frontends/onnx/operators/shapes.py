@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.onnx.node import Node, translates
+from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.positional import (
     Integer,
     Invalid,
@@ -49,7 +49,7 @@ def constant_of_shape(node: Node) -> SSAValue:
     return node.build.full([*map(node.build.known.length, node.integer_inputs(0))], value.item(), value.dtype)
 
 
-@translates("Range")
+@computes("Range")
 def range_(node: Node) -> SSAValue:
     return patterns.progression(node.build, node.scalar(0), node.scalar(1), node.scalar(2))
 

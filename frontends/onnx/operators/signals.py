@@ -7,7 +7,7 @@ from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import Invalid, dtype_of, fixed, mint, names_of, position, shape_of, shown
 from ngraph.frontends.positional.fourier import PART, cosine, transformed
-from ngraph.support.dtypes import F64, I64, DType, kind_of, widened
+from ngraph.support.dtypes import F64, I64, DType, kind_of
 from ngraph.support.lengths import Length
 
 _COSINE_TERMS = {
@@ -23,7 +23,6 @@ def _signal(node: Node, x: SSAValue) -> SSAValue:
         raise Invalid(
             f"a signal ends with an axis of 1 for real or 2 for complex, but this is {shown(shape)}"
         )
-    x = node.build.named.cast(x, widened(dtype_of(x)))
     return node.build.call(x, [*mint(len(shape) - 1), PART])
 
 
@@ -38,8 +37,7 @@ def _count(node: Node, position: int, what: str, default: Length | None = None, 
 def _forward(node: Node, x: SSAValue, along: str, size: Length, is_onesided: bool) -> SSAValue:
     if is_onesided and shape_of(x)[-1] == 2:
         raise Invalid("the spectrum of a complex signal cannot be one-sided; set onesided=0")
-    y = transformed(node.build, x, along, size, size // 2 + 1 if is_onesided else size, 2, -1)
-    return node.build.named.cast(y, dtype_of(node[0]))
+    return transformed(node.build, x, along, size, size // 2 + 1 if is_onesided else size, 2, -1)
 
 
 @computes("DFT")
@@ -70,7 +68,7 @@ def dft(node: Node) -> SSAValue:
             order=names_of(x),
         )
     y = transformed(node.build, x, along, size, size, 1 if is_onesided else 2, 1)
-    return named.cast(f("div", y, named.length(size, dtype_of(y))), dtype_of(node[0]))
+    return f("div", y, named.length(size, dtype_of(y)))
 
 
 @computes("STFT")
@@ -88,7 +86,7 @@ def stft(node: Node) -> SSAValue:
     if window is not None:
         complaint = f"frame_length is {size}, but the window has {shape_of(window)[0]} elements"
         size = build.known.same(size, shape_of(window)[0], complaint)
-        window = build.call(named.cast(build.fit(window, [size]), dtype_of(x)), ["T"])
+        window = build.call(build.fit(window, [size]), ["T"])
     build.known.require(length - size, f"a frame of {size} does not fit in a signal of {length}")
     starts = f("mul", named.iota(Axis("F", (length - size) // step + 1), I64), named.length(step, I64))
     x = named.gather(

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import type_of
-from ngraph.frontends.positional import dtype_of, formulas
+from ngraph.frontends.positional import formulas
 from ngraph.frontends.positional.checking import shaped
 from ngraph.frontends.positional.formulas import SELU_ALPHA, SELU_GAIN
-from ngraph.frontends.tensorflow.node import Node, translates
-from ngraph.support.dtypes import widened
+from ngraph.frontends.tensorflow.node import Node, computes, translates
 
 
 @translates("Relu")
@@ -22,28 +21,28 @@ def relu6(node: Node) -> SSAValue:
     return node.build.apply("min", relu(node), 6)
 
 
-@translates("LeakyRelu")
+@computes("LeakyRelu")
 def leaky_relu(node: Node) -> SSAValue:
     f, x = node.build.apply, node[0]
     return f("where", f("greater", x, 0), x, f("mul", x, node.number("alpha", 0.2)))
 
 
-@translates("Elu")
+@computes("Elu")
 def elu(node: Node) -> SSAValue:
     return formulas.elu(node.build.named, node[0], 1)
 
 
-@translates("Selu")
+@computes("Selu")
 def selu(node: Node) -> SSAValue:
     return formulas.elu(node.build.named, node[0], SELU_ALPHA, gain=SELU_GAIN)
 
 
-@translates("Softplus")
+@computes("Softplus")
 def softplus(node: Node) -> SSAValue:
     return formulas.softplus(node.build.named, node[0])
 
 
-@translates("Softsign")
+@computes("Softsign")
 def softsign(node: Node) -> SSAValue:
     return formulas.softsign(node.build.named, node[0])
 
@@ -79,14 +78,12 @@ def _pair(node: Node) -> list[SSAValue]:
     return [node[0], shaped(node.build, node[1], "input 1", type_of(node[0]).data.axes)]
 
 
-@translates(*_GRADIENTS)
+@computes(*_GRADIENTS)
 def gradient(node: Node) -> SSAValue:
-    named, dtype = node.build.named, dtype_of(node[0])
-    operands = (named.cast(each, widened(dtype)) for each in _pair(node))
-    return named.cast(_GRADIENTS[node.op](named.apply, *operands), dtype)
+    return _GRADIENTS[node.op](node.build.named.apply, *_pair(node))
 
 
-@translates("LeakyReluGrad")
+@computes("LeakyReluGrad")
 def leaky_relu_gradient(node: Node) -> SSAValue:
     f, (g, x) = node.build.named.apply, _pair(node)
     return f("where", f("greater", x, 0), g, f("mul", g, node.number("alpha", 0.2)))

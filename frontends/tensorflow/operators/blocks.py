@@ -4,7 +4,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import type_of
 from ngraph.frontends.positional import Invalid, dtype_of, names_of, padding, rearranging, shape_of, shown
-from ngraph.frontends.tensorflow.node import Node, translates
+from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.frontends.tensorflow.operands import length_inputs, of_rank
 from ngraph.support.lengths import Length
 
@@ -46,7 +46,7 @@ def mirror_pad(node: Node) -> SSAValue:
     return x
 
 
-@translates("MirrorPadGrad")
+@computes("MirrorPadGrad")
 def mirror_pad_gradient(node: Node) -> SSAValue:
     build, named, x = node.build, node.build.named, node[0]
     for name, before, after in _margins(node, 1, names_of(x)):

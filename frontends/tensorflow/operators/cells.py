@@ -12,7 +12,7 @@ from ngraph.dialects.attributes import Axis
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.frontends.positional import Invalid, shape_of, shown
 from ngraph.frontends.positional.checking import shaped
-from ngraph.frontends.tensorflow.node import Node, translates
+from ngraph.frontends.tensorflow.node import Node, computes
 
 
 class _Inputs:
@@ -148,13 +148,13 @@ class _Lstm:
         return self.named.reorder(self.named.place(x, "T", 0, self.inputs.lengths["T"]), names)
 
 
-@translates("LSTMBlockCell", outputs=" ".join(_Step._fields))
+@computes("LSTMBlockCell", outputs=" ".join(_Step._fields))
 def lstm_cell(node: Node) -> Sequence[SSAValue]:
     lstm = _Lstm(node)
     return list(lstm.step(lstm.projected(lstm.x), lstm.cs, lstm.h))
 
 
-@translates("BlockLSTM", "BlockLSTMV2", outputs=" ".join(_Step._fields))
+@computes("BlockLSTM", "BlockLSTMV2", outputs=" ".join(_Step._fields))
 def block_lstm(node: Node) -> list[SSAValue]:
     named, lstm = node.build.named, _Lstm(node)
 
@@ -167,7 +167,7 @@ def block_lstm(node: Node) -> list[SSAValue]:
     return [lstm.filled(each, "TNH") for each in named.scan(steps, [lstm.cs, lstm.h], [projected], body)[2:]]
 
 
-@translates("LSTMBlockCellGrad", outputs="cs_prev_grad dicfo wci_grad wcf_grad wco_grad")
+@computes("LSTMBlockCellGrad", outputs="cs_prev_grad dicfo wci_grad wcf_grad wco_grad")
 def lstm_cell_gradient(node: Node) -> list[SSAValue]:
     lstm = _Lstm(node)
     *saved, by_cs, by_h = (lstm.inputs(position, "NH") for position in range(8, 16))
@@ -180,7 +180,7 @@ def lstm_cell_gradient(node: Node) -> list[SSAValue]:
     ]
 
 
-@translates(
+@computes(
     "BlockLSTMGrad",
     "BlockLSTMGradV2",
     outputs="x_grad cs_prev_grad h_prev_grad w_grad wci_grad wcf_grad wco_grad b_grad",
@@ -221,7 +221,7 @@ def block_lstm_gradient(node: Node) -> list[SSAValue]:
     ]
 
 
-@translates("GRUBlockCell", outputs="r u c h")
+@computes("GRUBlockCell", outputs="r u c h")
 def gru_cell(node: Node) -> list[SSAValue]:
     named, f, inputs = node.build.named, node.build.named.apply, _Inputs(node, 0, "NI", 1)
     x, h = inputs(0, "NI"), inputs(1, "NH")
@@ -237,7 +237,7 @@ def gru_cell(node: Node) -> list[SSAValue]:
     return [reset, update, candidate, f("add", f("mul", update, f("sub", h, candidate)), candidate)]
 
 
-@translates("GRUBlockCellGrad", outputs="d_x d_h_prev d_c_bar d_r_bar_u_bar")
+@computes("GRUBlockCellGrad", outputs="d_x d_h_prev d_c_bar d_r_bar_u_bar")
 def gru_cell_gradient(node: Node) -> list[SSAValue]:
     named, f, inputs = node.build.named, node.build.named.apply, _Inputs(node, 0, "NI", 1)
     h, reset, update, candidate, g = (inputs(position, "NH") for position in (1, 6, 7, 8, 9))

@@ -20,7 +20,7 @@ from ngraph.frontends.positional.gradients import pulled_back
 from ngraph.frontends.positional.normalization import along_axis
 from ngraph.frontends.positional.windows import patches, positions, windows_over
 from ngraph.frontends.tensorflow.layouts import Layout, channel_axis, shape_input
-from ngraph.frontends.tensorflow.node import Node, translates
+from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.support.dtypes import BOOL, kind_of
 from ngraph.support.lengths import Length, product
 
@@ -65,8 +65,8 @@ def _wanted_shape(node: Node, position: int) -> Sequence[Length]:
     return shape_of(node[position]) if node.op in _GIVEN_THE_TENSOR else shape_input(node, position)
 
 
-@translates("Conv2DBackpropInput", "Conv2DBackpropInputV2", "Conv3DBackpropInput", "Conv3DBackpropInputV2")
-@translates("DepthwiseConv2dNativeBackpropInput")
+@computes("Conv2DBackpropInput", "Conv2DBackpropInputV2", "Conv3DBackpropInput", "Conv3DBackpropInputV2")
+@computes("DepthwiseConv2dNativeBackpropInput")
 def conv_by_input(node: Node) -> SSAValue:
     build, layout, shape = node.build, Layout.of(node), _wanted_shape(node, 0)
     y = layout.taken(node[2])
@@ -88,10 +88,8 @@ def conv_by_input(node: Node) -> SSAValue:
     return layout.given(transposed(build, y, filter, windows, lengths, groups))
 
 
-@translates(
-    "Conv2DBackpropFilter", "Conv2DBackpropFilterV2", "Conv3DBackpropFilter", "Conv3DBackpropFilterV2"
-)
-@translates("DepthwiseConv2dNativeBackpropFilter")
+@computes("Conv2DBackpropFilter", "Conv2DBackpropFilterV2", "Conv3DBackpropFilter", "Conv3DBackpropFilterV2")
+@computes("DepthwiseConv2dNativeBackpropFilter")
 def conv_by_filter(node: Node) -> SSAValue:
     zeros = node.build.full(_wanted_shape(node, 1), 0, dtype_of(node[0]))
     return pulled_back(
@@ -161,11 +159,11 @@ def dilation(node: Node) -> SSAValue:
     return _dilated(node, node[0], node[1])
 
 
-@translates("Dilation2DBackpropInput")
+@computes("Dilation2DBackpropInput")
 def dilation_by_input(node: Node) -> SSAValue:
     return pulled_back(node.build, lambda x: _dilated(node, x, node[1]), node[0], node[2])
 
 
-@translates("Dilation2DBackpropFilter")
+@computes("Dilation2DBackpropFilter")
 def dilation_by_filter(node: Node) -> SSAValue:
     return pulled_back(node.build, lambda filter: _dilated(node, node[0], filter), node[1], node[2])

@@ -6,6 +6,7 @@ from functools import partial, reduce
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.scalars import common_dtype
 from ngraph.frontends.positional import (
     Invalid,
     PositionalBuilder,
@@ -17,10 +18,10 @@ from ngraph.frontends.positional import (
     special,
 )
 from ngraph.frontends.tensorflow.items import as_tensor
-from ngraph.frontends.tensorflow.node import Node, translates
+from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.frontends.tensorflow.operands import alike
 from ngraph.frontends.tensorflow.values import Items
-from ngraph.support.dtypes import BOOL, kind_of, widened
+from ngraph.support.dtypes import BOOL, FLOATS, kind_of
 
 _UNARY = {
     **{name: name.lower() for name in ("Abs", "Neg", "Sign", "Floor", "Ceil", "Sqrt", "Exp", "Log")},
@@ -76,17 +77,17 @@ def binary(node: Node) -> SSAValue:
     return node.build.apply(_BINARY[node.op], node[0], node[1])
 
 
-@translates(*_FORMULAS)
+@computes(*_FORMULAS)
 def formula(node: Node) -> SSAValue:
     return _FORMULAS[node.op](node.build.named, _floats(node, 0))
 
 
-@translates(*_BINARY_FORMULAS)
+@computes(*_BINARY_FORMULAS)
 def binary_formula(node: Node) -> SSAValue:
     return _BINARY_FORMULAS[node.op](node.build, _floats(node, 0), _floats(node, 1))
 
 
-@translates("Betainc")
+@computes("Betainc")
 def incomplete_beta(node: Node) -> SSAValue:
     return incomplete.beta(node.build, _floats(node, 0), _floats(node, 1), _floats(node, 2))
 
@@ -94,12 +95,15 @@ def incomplete_beta(node: Node) -> SSAValue:
 # Arithmetic.
 
 
-@translates("AddN", "AccumulateNV2")
+@computes("AddN", "AccumulateNV2")
 def add_all(node: Node) -> SSAValue | Items:
     if isinstance(first := node.value(0), Items):  # The gradients of a list.
         lists = [node.input(i, Items, "a list") for i in range(len(node.inputs))]
         tables = [as_tensor(node.build, each, None) for each in lists if each.stacked or each.apart]
-        return first.holding(_total(node, tables)) if tables else first
+        if not tables:
+            return first
+        named = node.build.named  # A list is not widened as a tensor is.
+        return first.holding(named.narrow(_total(node, [*map(named.widen, tables)]), first.dtype))
     return _total(node, node.tensors)
 
 
@@ -112,7 +116,7 @@ def square(node: Node) -> SSAValue:
     return node.build.apply("mul", node[0], node[0])
 
 
-@translates("SquaredDifference")
+@computes("SquaredDifference")
 def squared_difference(node: Node) -> SSAValue:
     difference = node.build.apply("sub", node[0], node[1])
     return node.build.apply("mul", difference, difference)
@@ -123,10 +127,9 @@ def reciprocal(node: Node) -> SSAValue:
     return node.build.apply("div", 1, node[0])
 
 
-@translates("Rsqrt")
+@computes("Rsqrt")
 def reciprocal_root(node: Node) -> SSAValue:
-    named, dtype = node.build.named, dtype_of(node[0])
-    return named.cast(named.apply("div", 1, named.apply("sqrt", named.cast(node[0], widened(dtype)))), dtype)
+    return node.build.apply("div", 1, node.build.apply("sqrt", node[0]))
 
 
 @translates("Round", "Rint")
@@ -134,28 +137,36 @@ def round_(node: Node) -> SSAValue:
     return node.build.apply("round", node[0]) if kind_of(dtype_of(node[0])) == "f" else node[0]
 
 
+def _rounded_quotient(node: Node) -> SSAValue:
+    """Divide floats. A step follows, so the rounding to 16 bits is part of the op, and no implicit cast."""
+    named, dtype = node.build.named, common_dtype([dtype_of(node[0]), dtype_of(node[1])], FLOATS)
+    return named.cast(node.build.apply("div", named.widen(node[0]), named.widen(node[1])), dtype)
+
+
 @translates("FloorDiv")
 def floor_divide(node: Node) -> SSAValue:
     """Floats round the quotient first, unlike NumPy's: 1 over 0.1 gives 10."""
     f = node.build.apply
     if kind_of(dtype_of(node[0])) == "f":
-        return f("floor", f("div", node[0], node[1]))
+        return f("floor", _rounded_quotient(node))
     return f("floor_div", node[0], node[1])
 
 
 @translates("TruncateDiv")
 def truncate_divide(node: Node) -> SSAValue:
     f = node.build.apply
-    y = f("div", node[0], node[1])
-    return f("where", f("less", y, 0), f("ceil", y), f("floor", y)) if kind_of(dtype_of(y)) == "f" else y
+    if kind_of(dtype_of(node[0])) != "f":
+        return f("div", node[0], node[1])
+    y = _rounded_quotient(node)
+    return f("where", f("less", y, 0), f("ceil", y), f("floor", y))
 
 
-@translates("Mod", "TruncateMod")
+@computes("Mod", "TruncateMod")
 def truncate_remainder(node: Node) -> SSAValue:
     return formulas.fmod(node.build, node[0], node[1])
 
 
-@translates("Pow")
+@computes("Pow")
 def power(node: Node) -> SSAValue:
     build, f, x, exponent = node.build, node.build.apply, node[0], node[1]
     if kind_of(dtype := dtype_of(x)) != "f":
@@ -163,9 +174,8 @@ def power(node: Node) -> SSAValue:
     count = None if shape_of(exponent) else build.known.value_of(exponent)
     if count is None or float(count) not in _MULTIPLIED_OUT or dtype_of(exponent) != dtype:
         return f("pow", x, exponent)
-    x = build.named.cast(x, widened(dtype))
     factors = [f("div", 1, x) if count < 0 else x] * abs(int(count))
-    return build.named.cast(reduce(lambda a, b: f("mul", a, b), factors), dtype)
+    return reduce(lambda a, b: f("mul", a, b), factors)
 
 
 @translates("DivNoNan", "MulNoNan")
@@ -177,7 +187,7 @@ def zero_by_second(node: Node) -> SSAValue:
     return f("where", is_zero, 0, result)
 
 
-@translates("Xdivy", "Xlogy", "Xlog1py")
+@computes("Xdivy", "Xlogy", "Xlog1py")
 def zero_by_first(node: Node) -> SSAValue:
     f, x = node.build.apply, _floats(node, 0)
     y = f("where", is_zero := f("equal", x, 0), 1, node[1])

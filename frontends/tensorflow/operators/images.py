@@ -13,7 +13,7 @@ from ngraph.frontends.positional.gradients import pulled_back
 from ngraph.frontends.positional.interpolation import Taps, index, weighted, within
 from ngraph.frontends.positional.resizing import Alignment, resized
 from ngraph.frontends.tensorflow.layouts import shape_input
-from ngraph.frontends.tensorflow.node import Node, translates
+from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.support.dtypes import F32, F64, I32
 from ngraph.support.lengths import Length, maximum
 
@@ -24,6 +24,11 @@ def _image(node: Node, x: SSAValue) -> SSAValue:
             f"takes a batch, a height, a width and channels, but got the shape {shown(shape_of(x))}"
         )
     return node.build.call(x, "NHWC")
+
+
+def _as_f32(node: Node, x: SSAValue) -> SSAValue:
+    """Convert to the type in which these ops compute, whatever they are given."""
+    return node.build.named.cast(node.build.named.widen(x), F32)
 
 
 def _size(node: Node, position: int) -> list[Length]:
@@ -47,7 +52,7 @@ def _alignment(node: Node) -> Alignment:
 
 def _resized(node: Node, x: SSAValue, size: Sequence[Length]) -> SSAValue:
     method = _METHODS[node.op.removesuffix("Grad")]
-    x = _image(node, x if method == "nearest" else node.build.named.cast(x, F32))
+    x = _image(node, x if method == "nearest" else _as_f32(node, x))
     return resized(node.build, x, dict(enumerate(size, 1)), method, _alignment(node))
 
 
@@ -56,13 +61,13 @@ def resize(node: Node) -> SSAValue:
     return _resized(node, node[0], _size(node, 1))
 
 
-@translates("ResizeBilinearGrad", "ResizeBicubicGrad")
+@computes("ResizeBilinearGrad", "ResizeBicubicGrad", is_mixed=True)
 def resize_gradient(node: Node) -> SSAValue:
     size = shape_of(_image(node, node[0]))[1:3]
     return pulled_back(node.build, lambda x: _resized(node, x, size), node[1], node[0])
 
 
-@translates("ResizeNearestNeighborGrad")
+@computes("ResizeNearestNeighborGrad")
 def nearest_gradient(node: Node) -> SSAValue:
     batch, *size, channels = shape_of(_image(node, node[0]))
     zeros = node.build.full([batch, *_size(node, 1), channels], 0, dtype_of(node[0]))
@@ -98,7 +103,7 @@ def _crop_coordinates(node: Node, start: SSAValue, end: SSAValue, old: Length, n
 
 def _cropped(node: Node, x: SSAValue, boxes: SSAValue, images: SSAValue, size: Sequence[Length]) -> SSAValue:
     named, f = node.build.named, node.build.named.apply
-    x, images = _image(node, named.cast(x, F32)), _vector(node, images, "box_ind")
+    x, images = _image(node, _as_f32(node, x)), _vector(node, images, "box_ind")
     (batch, *lengths, _), corners = shape_of(x), _corners(node, boxes, shape_of(images)[0])
     node.build.known.check(within(named, images, 0, batch - 1), "box_ind must choose images of the batch")
     taps, places, inside = {}, {"N": images}, []
@@ -143,13 +148,11 @@ def crop_by_boxes(node: Node) -> SSAValue:
 
 def _kept_boxes(node: Node) -> SSAValue:
     build, f = node.build, node.build.apply
-    scores = _vector(node, build.named.cast(node[1], F32), "the scores")
-    corners = _corners(node, build.named.cast(node[0], F32), shape_of(scores)[0])
+    scores = _vector(node, _as_f32(node, node[1]), "the scores")
+    corners = _corners(node, _as_f32(node, node[0]), shape_of(scores)[0])
     bounds = between_corners(build, *(build.unsqueeze(each, [0]) for each in corners))
     overlap, least = (
-        build.named.cast(node.scalar(position), F32)
-        if position < len(node.inputs)
-        else build.full([], default, F32)
+        _as_f32(node, node.scalar(position)) if position < len(node.inputs) else build.full([], default, F32)
         for position, default in ((3, node.number("iou_threshold", 0.5)), (4, -math.inf))
     )
     build.known.check(within(build.named, overlap, 0, 1), "iou_threshold must be from 0 to 1")

@@ -2,14 +2,16 @@
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.scalars import common_dtype
 from ngraph.frontends.positional import Invalid, dtype_of, fixed, position, shape_of, shown
 from ngraph.frontends.positional.scattering import scatter_leading, scatter_nd
 from ngraph.frontends.positional.selection import gather_nd, unravelled
-from ngraph.frontends.tensorflow.node import Node, translates
+from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.frontends.tensorflow.operands import from_start, length_inputs, of_rank
 from ngraph.frontends.tensorflow.values import Resource
-from ngraph.support.dtypes import I64
-from ngraph.support.lengths import product
+from ngraph.support.arrays import extremes
+from ngraph.support.dtypes import F64, I64, NUMBERS, U64, DType, kind_of
+from ngraph.support.lengths import maximum, product
 
 _KINDS = {
     "Update": "last",
@@ -88,45 +90,63 @@ def _scattered_nd(node: Node, how: str, table: SSAValue, place: int) -> SSAValue
     return build.split(scatter_nd(build, kind, longer, indices, updates), 0, [length, 1])[0]
 
 
-@translates("ScatterNd")
+@computes("ScatterNd")
 def scatter_onto_zeros(node: Node) -> SSAValue:
     return _scattered_nd(node, "Add", node.build.full(length_inputs(node, 2), 0, dtype_of(node[1])), 0)
 
 
-@translates(*(f"TensorScatter{how}" for how in _ND), "ScatterNdNonAliasingAdd")
+@computes(*(f"TensorScatter{how}" for how in _ND), "ScatterNdNonAliasingAdd")
 def scatter_onto_tensor(node: Node) -> SSAValue:
     return _scattered_nd(node, next(filter(node.op.endswith, _ND)), node[0], 1)
 
 
-@translates(*(f"{prefix}ScatterNd{how}" for prefix in ("", "Resource") for how in _ND), writes=True)
+@computes(*(f"{prefix}ScatterNd{how}" for prefix in ("", "Resource") for how in _ND), writes=True)
 def scatter_into_variable(node: Node) -> Resource:
     variable, how = node.resource(0), node.op.partition("ScatterNd")[2]
-    node.scope.write(variable, _scattered_nd(node, how, node.scope.read(variable), 1))
+    node.write(variable, _scattered_nd(node, how, node.read(variable), 1))
     return variable
 
 
-@translates(*(f"{prefix}Scatter{how}" for prefix in ("", "Resource") for how in _KINDS), writes=True)
+@computes(*(f"{prefix}Scatter{how}" for prefix in ("", "Resource") for how in _KINDS), writes=True)
 def scatter_rows_into_variable(node: Node) -> Resource:
     """One number may serve for all the updates."""
     build, variable, how = node.build, node.resource(0), node.op.partition("Scatter")[2]
-    table, indices, updates = node.scope.read(variable), _indices(node, 1), node[2]
+    table, indices, updates = node.read(variable), _indices(node, 1), node[2]
     if not shape_of(table):
         raise Invalid("a scalar has no rows")
     if not shape_of(updates):
         updates = build.expand(updates, [*shape_of(indices), *shape_of(table)[1:]])
-    onto = build.full(shape_of(table), 1, dtype_of(table)) if how == "Div" else table
-    y = scatter_leading(
-        build, _KINDS[how], onto, [indices], build.apply("neg", updates) if how == "Sub" else updates
-    )
-    node.scope.write(variable, build.apply("div", table, y) if how == "Div" else y)
+    if how == "Div":
+        y = _divided_rows(node, table, indices, updates)
+    else:
+        updates = build.apply("neg", updates) if how == "Sub" else updates
+        y = scatter_leading(build, _KINDS[how], table, [indices], updates)
+    node.write(variable, y)
     return variable
 
 
-@translates("InplaceUpdate", "InplaceAdd", "InplaceSub")
+def _divided_rows(node: Node, table: SSAValue, indices: SSAValue, divisors: SSAValue) -> SSAValue:
+    """Divide each row by the product of its divisors, which may overflow their own type."""
+    build, f, cast, dtype = node.build, node.build.apply, node.build.named.cast, dtype_of(table)
+
+    def products(wide: DType) -> SSAValue:
+        ones = build.full(shape_of(table), 1, wide)
+        return scatter_leading(build, "prod", ones, [indices], cast(divisors, wide))
+
+    if kind_of(common_dtype([dtype, dtype_of(divisors)], NUMBERS)) == "f":
+        return cast(f("div", cast(table, F64), products(F64)), dtype)
+    wide = I64 if kind_of(dtype) == "i" else U64
+    overflows = f("greater_equal", f("abs", products(F64)), float(extremes(wide)[1]))
+    quotient = f("div", cast(table, wide), f("where", overflows, 1, products(wide)))
+    return cast(f("where", overflows, 0, quotient), dtype)
+
+
+@computes("InplaceUpdate", "InplaceAdd", "InplaceSub")
 def scatter_rows_onto_tensor(node: Node) -> SSAValue:
     """Here the indices wrap around."""
     build, table, how = node.build, of_rank(node, 0, 1), node.op.removeprefix("Inplace")
-    rows = build.apply("mod", build.named.cast(node.indices(1), I64), build.known.tensor(shape_of(table)[0]))
+    period = build.known.tensor(maximum(shape_of(table)[0], 1))
+    rows = build.apply("mod", build.named.cast(node.indices(1), I64), period)
     updates = build.apply("neg", node[2]) if how == "Sub" else node[2]
     return scatter_leading(build, _KINDS[how], table, [rows], updates)
 
@@ -160,7 +180,7 @@ def add_sparse(node: Node) -> SSAValue:
     return scatter_nd(node.build, "sum", dense, _indices(node, 0), node[1])
 
 
-@translates("SparseTensorDenseMatMul")
+@computes("SparseTensorDenseMatMul")
 def multiply_sparse(node: Node) -> SSAValue:
     build, lengths, dense = node.build, length_inputs(node, 2), of_rank(node, 3, 2, 2)
     complaint = f"cannot multiply the shapes {shown(lengths)} and {shown(shape_of(dense))}"

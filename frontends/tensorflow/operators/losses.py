@@ -9,12 +9,8 @@ from ngraph.frontends.positional import Invalid, dtype_of, names_of, shape_of, s
 from ngraph.frontends.positional.checking import shaped
 from ngraph.frontends.positional.interpolation import within
 from ngraph.frontends.positional.normalization import log_softmax, softmax
-from ngraph.frontends.tensorflow.node import Node, translates
-from ngraph.support.dtypes import I64, widened
-
-
-def _wide(node: Node, position: int) -> SSAValue:
-    return node.build.named.cast(node[position], widened(dtype_of(node[position])))
+from ngraph.frontends.tensorflow.node import Node, computes, translates
+from ngraph.support.dtypes import I64
 
 
 def _matrix(node: Node, x: SSAValue) -> SSAValue:
@@ -29,32 +25,32 @@ def _labels(node: Node, x: SSAValue) -> SSAValue:
     )
 
 
-@translates("L2Loss")
+@computes("L2Loss")
 def l2_loss(node: Node) -> SSAValue:
-    named, x = node.build.named, _wide(node, 0)
+    named, x = node.build.named, node[0]
     total = named.reduce("sum", named.apply("mul", x, x), names_of(x))
-    return named.cast(named.apply("mul", total, 0.5), dtype_of(node[0]))
+    return named.apply("mul", total, 0.5)
 
 
 def _loss_and_gradient(node: Node, logits: SSAValue, labels: SSAValue, terms: SSAValue) -> list[SSAValue]:
     named = node.build.named
     loss = named.apply("neg", named.reduce("sum", terms, ["K"]))
     gradient = named.apply("sub", softmax(named, logits, ["K"]), labels)
-    return [named.cast(each, dtype_of(node[0])) for each in (loss, gradient)]
+    return [loss, gradient]
 
 
-@translates("SoftmaxCrossEntropyWithLogits", outputs="loss backprop")
+@computes("SoftmaxCrossEntropyWithLogits", outputs="loss backprop")
 def cross_entropy(node: Node) -> list[SSAValue]:
     build = node.build
     shape = build.broadcast_shapes([shape_of(node[0]), shape_of(node[1])])
-    logits, labels = (_matrix(node, build.fit(build.expand(_wide(node, i), shape), shape)) for i in (0, 1))
+    logits, labels = (_matrix(node, build.fit(build.expand(node[i], shape), shape)) for i in (0, 1))
     terms = build.named.apply("mul", labels, log_softmax(build.named, logits, ["K"]))
     return _loss_and_gradient(node, logits, labels, terms)
 
 
-@translates("SparseSoftmaxCrossEntropyWithLogits", outputs="loss backprop")
+@computes("SparseSoftmaxCrossEntropyWithLogits", outputs="loss backprop")
 def sparse_cross_entropy(node: Node) -> list[SSAValue]:
-    named, f, logits = node.build.named, node.build.named.apply, _matrix(node, _wide(node, 0))
+    named, f, logits = node.build.named, node.build.named.apply, _matrix(node, node[0])
     classes, labels = type_of(logits).data.axes[1], _labels(node, logits)
     node.build.known.check(
         within(named, labels, 0, classes.length - 1), f"a label is not one of {classes.length} classes"

@@ -6,7 +6,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.frontends.positional import dtype_of, matrices, patterns, shape_of, shown
 from ngraph.frontends.positional.einsum import einsum
-from ngraph.frontends.tensorflow.node import Node, translates
+from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.frontends.tensorflow.operands import alike, of_rank
 
 
@@ -26,12 +26,12 @@ def batch_matmul(node: Node) -> SSAValue:
     return node.build.matmul(*(node.build.named.cast(x, node.dtype("Tout", dtype_of(x))) for x in (a, b)))
 
 
-@translates("Einsum")
+@computes("Einsum")
 def einstein_sum(node: Node) -> SSAValue:
     return einsum(node.build, node.text("equation"), node.tensors)
 
 
-@translates("Cross")
+@computes("Cross")
 def cross(node: Node) -> SSAValue:
     build, f, (a, b) = node.build, node.build.apply, alike(node.build, [of_rank(node, 0, 1), node[1]])
     build.known.same(shape_of(a)[-1], 3, f"the last length must be 3, but the shape is {shown(shape_of(a))}")
@@ -40,34 +40,34 @@ def cross(node: Node) -> SSAValue:
     return build.concat([f("sub", f("mul", p, q), f("mul", r, s)) for p, q, r, s in pairs], -1)
 
 
-@translates("MatrixDeterminant", "BatchMatrixDeterminant")
+@computes("MatrixDeterminant", "BatchMatrixDeterminant")
 def determinant(node: Node) -> SSAValue:
     return matrices.determinant(node.build, node[0])
 
 
-@translates("LogMatrixDeterminant", outputs="sign log_abs_determinant")
+@computes("LogMatrixDeterminant", outputs="sign log_abs_determinant")
 def log_determinant(node: Node) -> Sequence[SSAValue]:
     return matrices.log_determinant(node.build, node[0])
 
 
-@translates("MatrixInverse", "BatchMatrixInverse")
+@computes("MatrixInverse", "BatchMatrixInverse")
 def inverse(node: Node) -> SSAValue:
     build, x = node.build, _matrices(node, 0, "adjoint")
     identity = build.apply("equal", patterns.diagonal_numbers(build, *shape_of(x)[-2:]), 0)
     return matrices.solve(build, x, build.named.cast(identity, dtype_of(x)))
 
 
-@translates("MatrixSolve", "BatchMatrixSolve")
+@computes("MatrixSolve", "BatchMatrixSolve")
 def solve(node: Node) -> SSAValue:
     return matrices.solve(node.build, _matrices(node, 0, "adjoint"), node[1])
 
 
-@translates("MatrixTriangularSolve", "BatchMatrixTriangularSolve")
+@computes("MatrixTriangularSolve", "BatchMatrixTriangularSolve")
 def solve_triangular(node: Node) -> SSAValue:
     is_lower = node.flag("lower", True) != node.flag("adjoint")
     return matrices.solve_triangular(node.build, _matrices(node, 0, "adjoint"), node[1], is_lower)
 
 
-@translates("Cholesky", "BatchCholesky")
+@computes("Cholesky", "BatchCholesky")
 def cholesky(node: Node) -> SSAValue:
     return matrices.cholesky(node.build, node[0])

@@ -7,12 +7,11 @@ from ngraph.frontends.positional import Invalid, dtype_of, names_of, normalizati
 from ngraph.frontends.positional.checking import shaped
 from ngraph.frontends.positional.gradients import pulled_back
 from ngraph.frontends.tensorflow.layouts import channel_axis
-from ngraph.frontends.tensorflow.node import Node, translates
-from ngraph.support.dtypes import widened
+from ngraph.frontends.tensorflow.node import Node, computes
 from ngraph.support.lengths import maximum, product
 
 
-@translates("Softmax", "LogSoftmax")
+@computes("Softmax", "LogSoftmax")
 def softmax(node: Node) -> SSAValue:
     function = normalization.softmax if node.op == "Softmax" else normalization.log_softmax
     return function(node.build.named, node[0], node.build.axes_at(node[0], [-1]))
@@ -26,23 +25,23 @@ def _local_response(node: Node, x: SSAValue) -> SSAValue:
     return normalization.local_response(node.build.named, x, along, 2 * radius + 1, bias, alpha, beta)
 
 
-@translates("LRN")
+@computes("LRN")
 def local_response(node: Node) -> SSAValue:
     return _local_response(node, node[0])
 
 
-@translates("LRNGrad")
+@computes("LRNGrad")
 def local_response_gradient(node: Node) -> SSAValue:
     return pulled_back(node.build, lambda x: _local_response(node, x), node[1], node[0])
 
 
-# Batch normalisation. A 16-bit image is computed in f32, which its parameters already are.
+# Batch normalisation. The parameters and statistics of a 16-bit image are f32.
 
 
 def _image(node: Node, position: int) -> SSAValue:
     if len(shape := shape_of(node[position])) not in (4, 5):
         raise Invalid(f"takes an image of 4 or 5 axes, but got the shape {shown(shape)}")
-    return node.build.named.cast(node[position], widened(dtype_of(node[position])))
+    return node[position]
 
 
 def _vector(node: Node, position: int, x: SSAValue) -> SSAValue:
@@ -65,11 +64,10 @@ def _by_stored(
     mean, variance, scale, offset = (
         normalization.along_axis(build, each, x, axis, "a parameter") for each in (*measured, scale, offset)
     )
-    y = normalization.batch_normalized(build, x, mean, variance, scale, offset, epsilon)
-    return build.named.cast(y, dtype_of(node[0]))
+    return normalization.batch_normalized(build, x, mean, variance, scale, offset, epsilon)
 
 
-@translates("BatchNormWithGlobalNormalization")
+@computes("BatchNormWithGlobalNormalization")
 def global_batch_norm(node: Node) -> SSAValue:
     x = _image(node, 0)
     mean, variance, offset, scale = (_vector(node, i, x) for i in (1, 2, 3, 4))
@@ -80,7 +78,7 @@ def global_batch_norm(node: Node) -> SSAValue:
 _OUTPUTS = "y batch_mean batch_variance reserve_space_1 reserve_space_2"
 
 
-@translates("FusedBatchNorm", "FusedBatchNormV2", outputs=_OUTPUTS)
+@computes("FusedBatchNorm", "FusedBatchNormV2", outputs=_OUTPUTS, is_mixed=True)
 def batch_norm(node: Node) -> list[SSAValue]:
     """The reserves hand the mean and the variance that were used to the gradient."""
     named, f, x = node.build.named, node.build.named.apply, _image(node, 0)
@@ -100,10 +98,10 @@ def batch_norm(node: Node) -> list[SSAValue]:
             f("add", f("mul", _vector(node, i, x), 1 - factor), f("mul", new, factor))
             for i, new in enumerate(running, 3)
         ]
-    return [named.cast(y, dtype_of(node[0])), *running, mean, variance]
+    return [y, *running, mean, variance]
 
 
-@translates("FusedBatchNormV3", outputs=f"{_OUTPUTS} reserve_space_3")
+@computes("FusedBatchNormV3", outputs=f"{_OUTPUTS} reserve_space_3", is_mixed=True)
 def batch_norm_v3(node: Node) -> list[SSAValue]:
     return [*batch_norm(node), node.build.full([], 0, dtype_of(node[1]))]
 
@@ -111,10 +109,13 @@ def batch_norm_v3(node: Node) -> list[SSAValue]:
 _GRADIENTS = "x_backprop scale_backprop offset_backprop"
 
 
-@translates(
-    "FusedBatchNormGrad", "FusedBatchNormGradV2", outputs=f"{_GRADIENTS} reserve_space_3 reserve_space_4"
+@computes(
+    "FusedBatchNormGrad",
+    "FusedBatchNormGradV2",
+    outputs=f"{_GRADIENTS} reserve_space_3 reserve_space_4",
+    is_mixed=True,
 )
-@translates("FusedBatchNormGradV3", outputs=f"{_GRADIENTS} reserve_space_4 reserve_space_5")
+@computes("FusedBatchNormGradV3", outputs=f"{_GRADIENTS} reserve_space_4 reserve_space_5", is_mixed=True)
 def batch_norm_gradient(node: Node) -> list[SSAValue]:
     build, named, f, x = node.build, node.build.named, node.build.named.apply, _image(node, 1)
     gradient = shaped(build, _image(node, 0), "the gradient", type_of(x).data.axes)
@@ -127,5 +128,5 @@ def batch_norm_gradient(node: Node) -> list[SSAValue]:
         count = named.length(product(type_of(x).lengths[name] for name in over), dtype_of(x))
         along = f("mul", unit, f("div", by_scale, count))
         gradient = f("sub", f("sub", gradient, f("div", by_offset, count)), along)
-    by_x = named.cast(f("mul", gradient, f("mul", scale, gain)), dtype_of(node[1]))
+    by_x = f("mul", gradient, f("mul", scale, gain))
     return [by_x, by_scale, by_offset, *[build.full([0], 0, dtype_of(x))] * 2]

@@ -15,7 +15,7 @@ from ngraph.dialects.tensor_axes import TensorType, type_of
 from ngraph.frontends.positional import Invalid, dtype_of, minted, names_of, shape_of
 from ngraph.frontends.positional.checking import shaped
 from ngraph.frontends.positional.interpolation import within
-from ngraph.frontends.tensorflow.node import Node, translates
+from ngraph.frontends.tensorflow.node import Node, computes
 from ngraph.frontends.tensorflow.values import Resource
 from ngraph.support.dtypes import BOOL, I64
 
@@ -30,7 +30,7 @@ def _rule(name: str, variables: int, gradient: int, has_sparse: bool = True) -> 
     def register(rule: Rule) -> Rule:
         kinds = ["Apply", "SparseApply"][: 1 + has_sparse]
         ops = [f"{generation}{kind}{name}" for generation in ("", "Resource") for kind in kinds]
-        translates(*ops, writes=True)(partial(_update, rule, variables, gradient))
+        computes(*ops, writes=True)(partial(_update, rule, variables, gradient))
         return rule
 
     return register
@@ -41,7 +41,7 @@ def _update(rule: Rule, variables: int, gradient: int, node: Node) -> Resource:
     if len(node.inputs) != (count := len(inspect.signature(rule).parameters) - 1 + is_sparse):
         raise Invalid(f"takes {count} inputs, but has {len(node.inputs)}")
     resources = [node.resource(position) for position in range(variables)]
-    held = [*map(node.scope.read, resources)]
+    held = [*map(node.read, resources)]
     if not all(isinstance(each, SSAValue) for each in held):
         raise Invalid("its variables must hold tensors of numbers")
     axes = list(minted(shape_of(held[0])).items())
@@ -57,7 +57,7 @@ def _update(rule: Rule, variables: int, gradient: int, node: Node) -> Resource:
     else:
         new = apply(old, shaped(build, node[gradient], "the gradient", axes))
     for resource, value in zip(resources, new, strict=True):
-        node.scope.write(resource, build.named.reorder(value, names_of(old[0])))
+        node.write(resource, build.named.reorder(value, names_of(old[0])))
     return resources[0]
 
 

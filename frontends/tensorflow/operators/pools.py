@@ -10,7 +10,7 @@ from ngraph.frontends.positional.convolution import average_pool, max_origins
 from ngraph.frontends.positional.gradients import pulled_back
 from ngraph.frontends.positional.windows import patches, windows_over
 from ngraph.frontends.tensorflow.layouts import Layout, shape_input
-from ngraph.frontends.tensorflow.node import Node, translates
+from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.support.dtypes import I64
 from ngraph.support.lengths import product
 
@@ -41,17 +41,17 @@ def _pooled(node: Node, x: SSAValue) -> SSAValue:
     return layout.given(build.pool("max", x, windows) if is_max else average_pool(build, x, windows))
 
 
-@translates("MaxPool", "MaxPoolV2", "MaxPool3D", "AvgPool", "AvgPool3D")
+@computes("MaxPool", "MaxPoolV2", "MaxPool3D", "AvgPool", "AvgPool3D")
 def pool(node: Node) -> SSAValue:
     return _pooled(node, node[0])
 
 
-@translates("MaxPoolGrad", "MaxPoolGradV2")
+@computes("MaxPoolGrad", "MaxPoolGradV2")
 def max_pool_gradient(node: Node) -> SSAValue:
     return pulled_back(node.build, lambda x: _pooled(node, x), node[0], node[2])
 
 
-@translates("MaxPool3DGrad")
+@computes("MaxPool3DGrad")
 def max_pool_3d_gradient(node: Node) -> SSAValue:
     """In TensorFlow's own kernel, all that are near the max take its gradient. In 2D only the first does."""
     named, f, layout = node.build.named, node.build.named.apply, Layout.of(node)
@@ -67,7 +67,7 @@ def max_pool_3d_gradient(node: Node) -> SSAValue:
     return pulled_back(node.build, sum_of_ties, node[0], node[2])
 
 
-@translates("AvgPoolGrad", "AvgPool3DGrad")
+@computes("AvgPoolGrad", "AvgPool3DGrad")
 def average_pool_gradient(node: Node) -> SSAValue:
     zeros = node.build.full(shape_input(node, 0), 0, dtype_of(node[1]))
     return pulled_back(node.build, lambda x: _pooled(node, x), zeros, node[1])

@@ -4,7 +4,7 @@ import ml_dtypes
 from xdsl.ir import SSAValue
 
 from ngraph.frontends.positional import distributions, names_of, shape_of
-from ngraph.frontends.tensorflow.node import Node, translates
+from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.frontends.tensorflow.operands import float_type, integer_type, length_input, length_inputs
 from ngraph.support.dtypes import HALVES, I64, widened
 
@@ -16,7 +16,7 @@ def uniform(node: Node) -> SSAValue:
     if dtype in HALVES:  # Rounding to the nearest would reach 1.
         spacing = float(ml_dtypes.finfo(dtype).eps)
         y = f("mul", f("floor", f("div", y, spacing)), spacing)
-    return build.named.cast(y, dtype)
+    return build.named.narrow(y, dtype)
 
 
 @translates("RandomUniformInt")
@@ -29,10 +29,10 @@ def uniform_integers(node: Node) -> SSAValue:
 def normal(node: Node) -> SSAValue:
     draw = distributions.truncated_normal if node.op == "TruncatedNormal" else distributions.normal
     y = draw(node.build, node.random_key(), length_inputs(node, 0), widened(dtype := float_type(node)))
-    return node.build.named.cast(y, dtype)
+    return node.build.named.narrow(y, dtype)
 
 
-@translates("Multinomial")
+@computes("Multinomial")
 def multinomial(node: Node) -> SSAValue:
     dtype = integer_type(node, "output_dtype", I64)
     return distributions.categorical(node.build, node.random_key(), node[0], length_input(node, 1), dtype)

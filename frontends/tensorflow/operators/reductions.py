@@ -5,9 +5,9 @@ from xdsl.ir import SSAValue
 
 from ngraph.frontends.positional import Invalid, cumulative, dtype_of
 from ngraph.frontends.positional.ranking import arg_extreme
-from ngraph.frontends.tensorflow.node import Node, translates
+from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.frontends.tensorflow.operands import integer_type
-from ngraph.support.dtypes import F64, I64, U64, kind_of, widened
+from ngraph.support.dtypes import F64, I64, kind_of
 
 _KINDS = {"Sum": "sum", "Prod": "prod", "Max": "max", "Min": "min", "Any": "max", "All": "min"}
 
@@ -21,18 +21,15 @@ def reduce(node: Node) -> SSAValue:
     return _reduced(node, _KINDS[node.op], node[0])
 
 
-@translates("Mean")
+@computes("Mean")
 def mean(node: Node) -> SSAValue:
-    """The sum and the count may overflow a narrow type where the result does not."""
-    cast, dtype = node.build.named.cast, dtype_of(node[0])
-    wide = {"i": I64, "u": U64}.get(kind_of(dtype), widened(dtype))
-    return cast(_reduced(node, "mean", cast(node[0], wide)), dtype) if node.listed(1) else node[0]
+    return _reduced(node, "mean", node[0]) if node.listed(1) else node[0]
 
 
-@translates("EuclideanNorm")
+@computes("EuclideanNorm")
 def euclidean_norm(node: Node) -> SSAValue:
     f, cast, dtype = node.build.apply, node.build.named.cast, dtype_of(node[0])
-    x = cast(node[0], widened(dtype) if kind_of(dtype) == "f" else F64)
+    x = cast(node[0], dtype if kind_of(dtype) == "f" else F64)
     return cast(f("sqrt", _reduced(node, "sum", f("mul", x, x))), dtype)
 
 
@@ -45,13 +42,13 @@ def arg_max_or_min(node: Node) -> SSAValue:
     return build.named.cast(arg_extreme(build, kind, x, node.axis(1)), integer_type(node, "output_type", I64))
 
 
-@translates("Cumsum", "Cumprod")
+@computes("Cumsum", "Cumprod")
 def accumulate(node: Node) -> SSAValue:
     kind, options = node.op.removeprefix("Cum"), (node.flag("exclusive"), node.flag("reverse"))
     return cumulative.accumulate(node.build, kind, node[0], node.axis(1), *options)
 
 
-@translates("CumulativeLogsumexp")
+@computes("CumulativeLogsumexp")
 def accumulate_exponentials(node: Node) -> SSAValue:
     if kind_of(dtype_of(node[0])) != "f":
         raise Invalid(f"works on floats, not on {dtype_of(node[0])}")

@@ -7,9 +7,9 @@ from ngraph.dialects.scalars import REDUCTIONS
 from ngraph.frontends.positional import Invalid, dtype_of, shape_of, shown
 from ngraph.frontends.positional.scattering import scatter_leading
 from ngraph.frontends.positional.selection import compress, flattened
-from ngraph.frontends.tensorflow.node import Node, translates
+from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.frontends.tensorflow.operands import alike, from_start, integer_type, length_input, of_rank
-from ngraph.support.dtypes import F64, I32, I64, kind_of, widened
+from ngraph.support.dtypes import F64, I32, I64, U64, kind_of
 from ngraph.support.lengths import Length, product
 
 _SPARSE = ("Sum", "Mean", "SqrtN")
@@ -39,14 +39,15 @@ def _sizes(node: Node, ids: SSAValue, count: Length, like: SSAValue) -> SSAValue
 
 def _averaged(node: Node, x: SSAValue, sizes: SSAValue) -> SSAValue:
     """Divided by the sizes or by their roots, if the op's name says so."""
-    f, cast, wide = node.build.apply, node.build.named.cast, widened(dtype_of(x))
+    f, cast = node.build.apply, node.build.named.cast
     if "Sum" in node.op:
         return x
+    wide = {"i": I64, "u": U64}.get(kind_of(dtype_of(x)), dtype_of(x))  # A size may overflow a narrow type.
     divisor = cast(f("max", sizes, 1), wide)
     return cast(f("div", cast(x, wide), f("sqrt", divisor) if "SqrtN" in node.op else divisor), dtype_of(x))
 
 
-@translates(*(f"Segment{kind}" for kind in ("Sum", "Mean", "Prod", "Max", "Min")))
+@computes(*(f"Segment{kind}" for kind in ("Sum", "Mean", "Prod", "Max", "Min")))
 def segments(node: Node) -> SSAValue:
     """An empty one has the product 1, and is otherwise 0."""
     build, rows, ids, name = node.build, node[0], _ids(node, 1, 1), node.op.removeprefix("Segment")
@@ -69,7 +70,7 @@ def unsorted_segments(node: Node) -> SSAValue:
     return build.split(_combined(node, kind, rows, ids, count + 1, start), 0, [1, count])[1]
 
 
-@translates(*(f"SparseSegment{kind}{suffix}" for kind in _SPARSE for suffix in ("", "WithNumSegments")))
+@computes(*(f"SparseSegment{kind}{suffix}" for kind in _SPARSE for suffix in ("", "WithNumSegments")))
 def sparse_segments(node: Node) -> SSAValue:
     build, ids = node.build, _ids(node, 2, 1)
     count = length_input(node, 3) if node.op.endswith("WithNumSegments") else _count(node, ids)
@@ -78,7 +79,7 @@ def sparse_segments(node: Node) -> SSAValue:
     return _averaged(node, y, _sizes(node, ids, count, y))
 
 
-@translates(*(f"SparseSegment{kind}Grad" for kind in _SPARSE))
+@computes(*(f"SparseSegment{kind}Grad" for kind in _SPARSE))
 def sparse_segments_gradient(node: Node) -> SSAValue:
     build, gradient = node.build, of_rank(node, 0, 1)
     indices, ids = (from_start(build, _ids(node, i, 1)) for i in (1, 2))

@@ -92,6 +92,6 @@ def bucketize(node: Node) -> SSAValue:
     if not all(isinstance(each, float) for each in boundaries) or boundaries != sorted(boundaries):
         raise Invalid(f"the boundaries must be floats in rising order, but are {boundaries}")
     dtype = F64 if dtype_of(node[0]) == F64 else F32
-    x = build.unsqueeze(build.named.cast(node[0], dtype), [-1])
+    x = build.unsqueeze(build.named.cast(build.named.widen(node[0]), dtype), [-1])
     is_below = build.apply("less", x, build.constant(np.array(boundaries, dtype), "boundaries"))
     return build.reduce("sum", build.named.cast(build.apply("not", is_below), I32), [-1], keep=False)

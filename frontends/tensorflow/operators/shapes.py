@@ -15,7 +15,7 @@ from ngraph.frontends.positional import (
     shape_of,
     shown,
 )
-from ngraph.frontends.tensorflow.node import Node, translates
+from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.frontends.tensorflow.operands import (
     alike,
     from_start,
@@ -26,7 +26,7 @@ from ngraph.frontends.tensorflow.operands import (
     shape_tensor,
 )
 from ngraph.frontends.tensorflow.values import Items
-from ngraph.support.dtypes import I32, kind_of, widened
+from ngraph.support.dtypes import I32, kind_of
 from ngraph.support.lengths import product
 
 # Shapes as tensors.
@@ -111,25 +111,25 @@ def constant_like(node: Node) -> SSAValue | Items:
     return node.build.full(shape_of(node[0]), int(node.op == "OnesLike"), dtype_of(node[0]))
 
 
-@translates("Range")
+@computes("Range")
 def range_(node: Node) -> SSAValue:
     build, f, (start, limit, step) = node.build, node.build.apply, map(node.scalar, range(3))
     is_backwards = f("where", f("less", step, 0), f("less", start, limit), f("greater", start, limit))
     build.known.check(f("not", is_backwards), "its step leads away from its limit")
-    return patterns.progression(build, start, limit, step, widened(dtype_of(start)))
+    return patterns.progression(build, start, limit, step, dtype_of(start))
 
 
-@translates("LinSpace")
+@computes("LinSpace")
 def evenly_spaced(node: Node) -> SSAValue:
     build, f, count, dtype = node.build, node.build.apply, length_input(node, 2), dtype_of(node[0])
     if kind_of(dtype) != "f":
         raise Invalid(f"works on floats, not on {dtype}")
     build.known.require(count - 1, "it needs at least one point")
-    start, stop = (build.named.cast(node.scalar(i), widened(dtype)) for i in (0, 1))
-    steps = build.arange(count, widened(dtype))
-    last = f("max", build.known.tensor(count - 1, widened(dtype)), 1)
+    start, stop = node.scalar(0), node.scalar(1)
+    steps = build.arange(count, dtype)
+    last = f("max", build.known.tensor(count - 1, dtype), 1)
     y = f("add", start, f("mul", steps, f("div", f("sub", stop, start), last)))
-    return build.named.cast(f("where", f("equal", steps, last), stop, y), dtype)
+    return f("where", f("equal", steps, last), stop, y)
 
 
 @translates("OneHot")

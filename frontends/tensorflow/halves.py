@@ -1,0 +1,34 @@
+"""Translating an op on 16-bit floats, so that no sum, count, square or scale is held in 16 bits."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from xdsl.ir import SSAValue
+
+from ngraph.dialects.scalars import common_dtype
+from ngraph.dialects.tensor_axes.halves import round_result
+from ngraph.frontends.positional import dtype_of
+from ngraph.frontends.tensorflow.node import Node, Translation
+from ngraph.frontends.tensorflow.values import Resource, Value
+from ngraph.support.dtypes import F32, FLOATS, HALVES, DType, kind_of
+
+
+def translate_in_f32(node: Node, translation: Translation) -> Sequence[Value]:
+    """Translate a node with its inputs and variables widened, and round its results to their type, T."""
+    float_types = _float_types(node)
+    dtype = next((each for each in float_types if each in HALVES), None)
+    if dtype is None:
+        return translation.results(node)
+    if not translation.is_mixed:
+        common_dtype(float_types, FLOATS)  # Widening would hide that they differ.
+    results = list(translation.results(replace(node, widens=True)))
+    for position, y in enumerate(results[:1] if translation.is_mixed else results):
+        if isinstance(y, SSAValue) and dtype_of(y) == F32:
+            results[position] = round_result(node.build.named, y, dtype)
+    return results
+
+
+def _float_types(node: Node) -> list[DType]:
+    """Return the type of each input, or variable among the inputs, that holds floats."""
+    values = (node.scope.content(x) if isinstance(x, Resource) else x for x in node.inputs)
+    return [dtype_of(x) for x in values if isinstance(x, SSAValue) and kind_of(dtype_of(x)) == "f"]
