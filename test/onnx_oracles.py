@@ -12,6 +12,7 @@ import ml_dtypes
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from precision import (
+    BF16,
     F16,
     LONG,
     Sized,
@@ -89,12 +90,12 @@ def gelu(x):
 
 
 def functions(inputs):
-    exact = {
-        **{name: getattr(np, name.lower()) for name in ["Abs", "Ceil", "Floor", "Sign", "Sqrt", "Exp", "Log", "Reciprocal"]},
-        **{name: getattr(np, name.lower()) for name in ["Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh"]},
-        **{f"A{name}": getattr(np, f"arc{name}") for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]},
-        "Neg": np.negative, "Round": np.rint, "Erf": erf, "IsNaN": np.isnan, "IsInf": np.isinf,
-    }
+    exact = {"Neg": np.negative, "Round": np.rint, "Erf": erf, "IsNaN": np.isnan, "IsInf": np.isinf}
+    for name in ("abs", "ceil", "floor", "sign", "sqrt", "exp", "log", "reciprocal"):
+        exact[name.title()] = getattr(np, name)
+    for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
+        exact[name.title()] = getattr(np, name)
+        exact[f"A{name}"] = getattr(np, f"arc{name}")
     for name, function in exact.items():
         yield Case(name, [inputs.scalars()], function)
 
@@ -115,7 +116,10 @@ def activations(inputs):
     yield Case("ThresholdedRelu", [x], lambda x: np.where(x > f32(0.9999), x, 0), {"alpha": 0.9999})
     yield Case("HardSigmoid", [x], lambda x: Sized(np.clip(f32(0.2) * x + 0.5, 0, 1), np.abs(x) < 3))
     yield Case("HardSwish", [finite], lambda x: Sized(x * np.clip(x / 6 + 0.5, 0, 1), np.abs(x) <= 3))
-    yield Case("Shrink", [finite], lambda x: (np.abs(x) > 0.5) * (x - np.sign(x) * f32(0.1)), {"bias": 0.1})
+    if inputs.dtype != BF16:  # The operator does not take it.
+        yield Case(
+            "Shrink", [finite], lambda x: (np.abs(x) > 0.5) * (x - np.sign(x) * f32(0.1)), {"bias": 0.1}
+        )
     yield Case("Gelu", [finite], gelu)
     yield Case(
         "Gelu",
@@ -168,12 +172,15 @@ def reductions(inputs):
     yield Case("ReduceProd", [factors, last], lambda x: x.prod(-1, keepdims=True))
     yield Case("CumProd", [factors, np.int64(1)], lambda x: x.cumprod(1))
     yield Case("CumSum", [x, np.int64(1)], partial(linear, lambda x: x.cumsum(1)))
-    rising = np.vstack([inputs.logits(), np.linspace(0, 9, LONG)])
-    yield Case("LogCumSumExp", [rising], lambda x: Sized(np.logaddexp.accumulate(x, 1), 1), {"axis": 1})
     late = np.arange(LONG) == LONG - 2
     yield Case("ArgMax", [x + 400 * late], lambda x: x.argmax(1), {"axis": 1, "keepdims": 0})
     yield Case("Hardmax", [x + 400 * late], lambda x: 1.0 * (np.arange(LONG) == x.argmax(1)[:, None]))
     yield Case("TopK", [x[3:], ints(3)], lambda x: [-np.sort(-x)[:, :3], np.argsort(-x, stable=True)[:, :3]])
+
+
+def scans(inputs):
+    rising = np.vstack([inputs.logits(), np.linspace(0, 9, LONG)])
+    yield Case("LogCumSumExp", [rising], lambda x: Sized(np.logaddexp.accumulate(x, 1), 1), {"axis": 1})
 
 
 def normalizations(inputs):
@@ -434,6 +441,6 @@ def recurrences(inputs):
 
 
 FAMILIES = [
-    *(functions, activations, arithmetic, reductions, normalizations, products, pools),
+    *(functions, activations, arithmetic, reductions, scans, normalizations, products, pools),
     *(sampling, signals, scatters, quantization, losses, attention, recurrences),
 ]
