@@ -182,6 +182,7 @@ def _pull_back_scan(
         seeds = dict(zip(floats + seeded, [*carried[: len(floats)], *read[len(known) :]], strict=True))
         by = [*(arguments[i] for i in floats), *outside, *(arguments[i] for i in wanted)]
         parts = _replay(build, op.body, values, seeds, by)
+        build.location = op.location
         # What the body captures gets a part from every step.
         for position in range(len(floats), len(carried)):
             parts[position] = build.apply("add", carried[position], build.widen(parts[position]))
@@ -258,7 +259,7 @@ class ExpandGradients(RewritePattern):
         build = AxesBuilder(rewriter.insert)
         independents = [request.independent for request in requests]
         cotangents = sweep(build, _ancestors(op.dependent), [(op.dependent, op.seed)], independents)
-        build.placement = None
+        build.location, build.placement = op.location, None
         # Each gets a value of its own, since a later gradient may be taken by it.
         answers = [
             build.make(axes.ReorderOp, [x], r.type)

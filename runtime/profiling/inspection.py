@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
@@ -16,8 +16,9 @@ from ngraph.dialects import kernels
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.functions import entries, functions
 from ngraph.dialects.text import to_text
+from ngraph.dialects.walking import ops_of
 from ngraph.runtime.profiling.operations import Arithmetic, defined, executed
-from ngraph.runtime.profiling.origins import Origins, numbers_in, source_of
+from ngraph.runtime.profiling.origins import Origins, constant_ops, numbers_in, source_of, working_ops
 from ngraph.support.lengths import Length, typical
 from ngraph.transforms.axes_to_kernels import AxesToKernels
 from ngraph.transforms.decompose import Decompose
@@ -70,17 +71,18 @@ class Inspection:
             self._forward = set(module.walk())
         if kind is AxesToKernels:
             self._count_primitives(module)
+        if not self._is_above_kernels:
+            _locate_at_reductions(module)
         is_followed = self._is_above_kernels and kind is not Differentiate
-        with self._origins.following(module) if is_followed else nullcontext():
+        with self._origins.following(kind, module) if is_followed else nullcontext():
             yield
         self._note(kind.name, module)
         if kind is Differentiate:
-            self._origins.number(module)
+            self._origins.number(axes.tensor_ops(module))
             self.graph, self._written = functions(module.clone())[0], module
             self._ops: list[Operation] = list(axes.tensor_ops(self.graph))
             pairs = zip(self._ops, axes.tensor_ops(module), strict=True)
             self.gradients = {copy for copy, op in pairs if op not in self._forward}
-            self._computing = {source_of(op) for op in self._ops if not isinstance(op, _LEAVES | axes.ViewOp)}
         if kind is OutlineKernels:  # Before identical kernels are merged, and lose their own origins.
             self._outlined = self._describe_launches(module)
         if kind is PlanArena:
@@ -105,33 +107,52 @@ class Inspection:
 
     def _count_primitives(self, module: ModuleOp) -> None:
         self._is_above_kernels = False
-        self._arithmetic = {number: list(defined(op)) for number, op in self._origins.number(module).items()}
+        numbered = self._origins.number(axes.tensor_ops(module))
+        self._arithmetic = {number: list(defined(op)) for number, op in numbered.items()}
+        working = working_ops(module)
+        stored = {op for op in constant_ops(module) if isinstance(op, _LEAVES | axes.ViewOp)}
+        self._working = {number for number, op in numbered.items() if op in working}
+        self._stored = {number for number, op in numbered.items() if op in stored}
 
-    def _from(self, ops: list[Operation]) -> list[Operation]:
-        numbers = self._origins.behind([number for op in ops for number in numbers_in(op.location)])
-        found = (self._ops[number] for number in sorted(numbers) if number < len(self._ops))
+    def _from(self, numbers: Iterable[int]) -> list[Operation]:
+        """The graph's ops that some numbers stand for, in order."""
+        firsts = sorted(self._origins.behind(numbers))
+        found = (self._ops[number] for number in firsts if number < len(self._ops))
         return [op for op in found if not isinstance(op, _LEAVES)]
 
-    def _behind_body(self, body: list[kernels.BodyOp]) -> list[Operation]:
-        """Reading another node's result through its last view does not make that node a source."""
-        computed = self._from([op for op in body if not isinstance(op, kernels.AccessOp | kernels.YieldOp)])
-        own = set(map(source_of, computed))
-        elsewhere = self._computing - own if computed else set()
-        return [op for op in self._from([*body]) if source_of(op) not in elsewhere]
+    def _main_origins(self, body: list[kernels.BodyOp]) -> list[Operation]:
+        """What a kernel computes from the inputs. One that only copies or fills is known by what it writes."""
+        computed = _numbers(op for op in body if not isinstance(op, kernels.AccessOp | kernels.YieldOp))
+        written = _numbers(op for op in body if isinstance(op, kernels.WriteOp))
+        return self._from(computed & self._working) or self._from(written) or self._from(_numbers(body))
+
+    def _find_origins(self, bodies: Mapping[Step, list[kernels.BodyOp]]) -> None:
+        """A view or a constant adds its node only to a kernel that has that node to itself.
+
+        Otherwise a kernel would name the node whose result it reads, or the first to use its epsilon.
+        """
+        touched = {step: self._from(_numbers(body) - self._stored) for step, body in bodies.items()}
+        kernel_counts = Counter(source for ops in touched.values() for source in set(map(source_of, ops)))
+        order = {op: position for position, op in enumerate(self._ops)}
+        for step, body in bodies.items():
+            unshared = [op for op in touched[step] if kernel_counts[source_of(op)] == 1]
+            step.origins = sorted({*self._main_origins(body), *unshared}, key=order.__getitem__)
 
     def _describe_launches(self, module: ModuleOp) -> dict[Operation, Step]:
-        bodies, steps = _kernels_in(module), dict[Operation, Step]()
+        outlined = _kernels_in(module)
+        launches = [op for op in steps_of(entries(module)[0]) if isinstance(op, kernels.LaunchOp)]
+        steps = [Step(launch.callee.string_value(), launch) for launch in launches]
+        bodies = {step: outlined[step.name].body_ops() for step in steps}
+        self._find_origins(bodies)
         shares: defaultdict[int, defaultdict[Step, int]] = defaultdict(lambda: defaultdict(int))
-        for launch in (op for op in steps_of(entries(module)[0]) if isinstance(op, kernels.LaunchOp)):
-            body = bodies[name := launch.callee.string_value()].body_ops()
-            steps[launch] = step = Step(name, launch, self._behind_body(body))
+        for step, body in bodies.items():
             for op in body:
                 count: Length = sum(each.times for each in executed(op))
                 for number in numbers_in(op.location) if count != 0 else ():
                     shares[number][step] += 0 if isinstance(op, kernels.MixOp) else typical(count)
         for number, share in shares.items():
             max(share, key=share.__getitem__).arithmetic += self._arithmetic.get(number, [])
-        return steps
+        return {step.op: step for step in steps}
 
     def _describe_steps(self, module: ModuleOp) -> None:
         """In a copy, since the passes go on."""
@@ -144,8 +165,22 @@ class Inspection:
             else:
                 words = [own.name.removeprefix("kernels.")]
                 words += [own.route.data.kind] if isinstance(own, kernels.PostOp | kernels.CollectOp) else []
-                step = Step(f"{'_'.join(words)}_{len(self.steps)}", own, self._from([own]))
+                step = Step(f"{'_'.join(words)}_{len(self.steps)}", own, self._from(_numbers([own])))
             self.steps.append(step)
+
+
+def _numbers(ops: Iterable[Operation]) -> set[int]:
+    return {number for op in ops for number in numbers_in(op.location)}
+
+
+def _locate_at_reductions(module: ModuleOp) -> None:
+    """Give each kernel the location of its first stage, in place of its epilogue's.
+
+    What a pass adds to a kernel takes that location, and packing or partial sums serve the stage.
+    """
+    for kernel in ops_of(kernels.KernelOp, module):
+        located = (stage.location for stage in kernel.stages() if numbers_in(stage.location))
+        kernel.location = next(located, kernel.location)
 
 
 def _kernels_in(module: ModuleOp) -> Mapping[str, kernels.KernelOp]:

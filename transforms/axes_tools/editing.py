@@ -35,8 +35,11 @@ def replace(op: axes.AxesOp, value: SSAValue, rewriter: PatternRewriter) -> None
 
 
 def copy(op: Operation, changed: Mapping[SSAValue, SSAValue], build: AxesBuilder) -> SSAValue:
-    """An op again, on other operands. They have the same axes, in any order."""
-    return build.insert_any(op.clone(dict(changed)))[0]
+    """An op again, on other operands, and with its own location. They have the same axes, in any order."""
+    clone = op.clone(dict(changed))
+    build.insert_any(clone)
+    clone.location = op.location
+    return clone.results[0]
 
 
 def rename_those_of(x: SSAValue, mapping: Mapping[str, str], build: AxesBuilder) -> SSAValue:
