@@ -100,6 +100,16 @@ def test_a_node_that_shares_one_step_of_another_is_named_there_alone():
     assert groups.count(["shares"]) >= 3 and groups.count(["shares", "largest"]) == 1
 
 
+@pytest.mark.on_devices
+@pytest.mark.parametrize("name", ["cpu", "reference"])
+def test_widening_and_rounding_add_no_names(name):
+    nodes = [named("MatMul", "x w", "first"), named("MatMul", "first w", "second")]
+    x, w = floats(16, 32).astype(np.float16), floats(32, 32).astype(np.float16)
+    kernels = profiled(model(nodes, {"x": x}, {"w": w}, ["second"]), x, device=name).kernels
+    products = [(nodes_of(kernel), kernel.flops) for kernel in kernels if kernel.flops]
+    assert products == [(["first"], 2 * 16 * 32 * 32), (["second"], 2 * 16 * 32 * 32)]
+
+
 def test_dead_nodes_are_in_no_kernel():
     nodes = [
         named("Exp", "x", "unchosen"),

@@ -18,7 +18,14 @@ from ngraph.dialects.functions import entries, functions
 from ngraph.dialects.text import to_text
 from ngraph.dialects.walking import ops_of
 from ngraph.runtime.profiling.operations import Arithmetic, defined, executed
-from ngraph.runtime.profiling.origins import Origins, constant_ops, numbers_in, source_of, working_ops
+from ngraph.runtime.profiling.origins import (
+    Origins,
+    constant_ops,
+    numbers_in,
+    only_moves,
+    source_of,
+    working_ops,
+)
 from ngraph.support.lengths import Length, typical
 from ngraph.transforms.axes_to_kernels import AxesToKernels
 from ngraph.transforms.decompose import Decompose
@@ -89,16 +96,17 @@ class Inspection:
             self._describe_steps(module)
 
     def describe_interpreted(self) -> dict[Operation, int]:
-        """For the reference device, whose steps are the graph's ops. Returns the number of each."""
+        """For the reference device, whose steps are the ops that it runs. Returns the number of each."""
         primitives, arithmetic = self._written.clone(), defaultdict[int, list[Arithmetic]](list)
         Decompose().run(primitives)
         for op in axes.tensor_ops(primitives):
             arithmetic[numbers_in(op.location)[0]] += defined(op)
         run = list(axes.tensor_ops(self._written))
-        self.steps = [
-            Step(f"{op.name.removeprefix('axes.')}_{number}", op, [op], arithmetic[number])
-            for number, op in enumerate(self._ops)
-        ]
+        self.steps = []
+        for position, op in enumerate(run):
+            name = f"{op.name.removeprefix('axes.')}_{position}"
+            (number,) = numbers_in(op.location)
+            self.steps.append(Step(name, op, self._from([number]), arithmetic[number]))
         return {op: number for number, op in enumerate(run) if not isinstance(op, _LEAVES | axes.ControlOp)}
 
     def _note(self, name: str, module: ModuleOp) -> None:
@@ -110,7 +118,7 @@ class Inspection:
         numbered = self._origins.number(axes.tensor_ops(module))
         self._arithmetic = {number: list(defined(op)) for number, op in numbered.items()}
         working = working_ops(module)
-        stored = {op for op in constant_ops(module) if isinstance(op, _LEAVES | axes.ViewOp)}
+        stored = {op for op in constant_ops(module) if isinstance(op, _LEAVES) or only_moves(op)}
         self._working = {number for number, op in numbered.items() if op in working}
         self._stored = {number for number, op in numbered.items() if op in stored}
 
@@ -121,7 +129,7 @@ class Inspection:
         return [op for op in found if not isinstance(op, _LEAVES)]
 
     def _main_origins(self, body: list[kernels.BodyOp]) -> list[Operation]:
-        """What a kernel computes from the inputs. One that only copies or fills is known by what it writes."""
+        """What a kernel computes from the inputs, or else what it writes, as for a copy or a fill."""
         computed = _numbers(op for op in body if not isinstance(op, kernels.AccessOp | kernels.YieldOp))
         written = _numbers(op for op in body if isinstance(op, kernels.WriteOp))
         return self._from(computed & self._working) or self._from(written) or self._from(_numbers(body))

@@ -1,13 +1,14 @@
 """Following a graph's ops through the passes, to the kernels that they end up in.
 
-Each op gets a numbered location, which a rewrite hands on to the ops that it makes. Those get numbers of their
-own after each pass, so that what one of them later takes over is not credited to the others. What a pass merges
+Each op gets a numbered location, which a rewrite hands on to the ops that it makes. Those are renumbered
+after each pass, so that what one of them later takes over is not credited to the others. What a pass merges
 or absorbs is worked out by comparing the function before and after, so an ordinary compile pays nothing.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import TypeGuard
 
 from xdsl.dialects.builtin import FileLineColLoc, FusedLoc, IntAttr, NameLoc, StringAttr
 from xdsl.ir import Attribute, Operation, Use
@@ -15,12 +16,12 @@ from xdsl.passes import ModulePass
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 
 from ngraph.dialects.diagnostics import place
-from ngraph.dialects.tensor_axes import AxesOp, ViewOp, tensor_ops
+from ngraph.dialects.tensor_axes import AxesOp, CastOp, ViewOp, tensor_ops
 from ngraph.transforms.merge_siblings import MergeSiblings
 from ngraph.transforms.pipeline import REWRITE
 
 _ABSORBING = (*REWRITE, MergeSiblings)
-"""The passes that do the work of several ops in fewer. An op that any other removes was dead, or did nothing."""
+"""The passes that do several ops' work in fewer. CSE apart, any other removes only dead or idle ops."""
 
 _Uses = Mapping[Operation, list[Use]]
 """The ops that a pass was given, in order, each with the uses that its results had."""
@@ -51,9 +52,14 @@ def constant_ops(root: Operation) -> set[Operation]:
     return found
 
 
+def only_moves(op: object) -> TypeGuard[ViewOp | CastOp]:
+    """Whether an op is a view, or a change of width that the model did not ask for."""
+    return isinstance(op, ViewOp) or (isinstance(op, CastOp) and bool(op.implicit))
+
+
 def working_ops(root: Operation) -> set[Operation]:
-    """The ops that are neither constants nor views, both of which many kernels may share at no cost."""
-    return {op for op in tensor_ops(root) if not isinstance(op, ViewOp)} - constant_ops(root)
+    """The ops that compute from the inputs. Fusion may copy any other into kernels of other nodes."""
+    return {op for op in tensor_ops(root) if not only_moves(op)} - constant_ops(root)
 
 
 class Origins:
@@ -111,7 +117,7 @@ def _twins(before: _Uses, after: set[Operation]) -> dict[Operation, Operation]:
 
 
 def _absorbers(before: _Uses, worked: set[Operation], root: Operation) -> _Heirs:
-    """For each op whose work a rewrite took in, as a layer norm does its mean, the ops that the rewrite made."""
+    """For each op that a rewrite absorbed, as a layer norm does its mean, the ops that the rewrite made."""
     made: defaultdict[Attribute, set[Operation]] = defaultdict(set)
     working = working_ops(root)
     for op in working - before.keys():
@@ -126,8 +132,8 @@ def _absorbers(before: _Uses, worked: set[Operation], root: Operation) -> _Heirs
         heirs[op] = set()
         for use in before[op]:
             replacement = use.operation.operands[use.index].owner
-            while isinstance(replacement, ViewOp) and replacement not in before:
-                replacement = replacement.x.owner
+            while only_moves(replacement) and replacement not in before:
+                replacement = replacement.operands[0].owner
             if isinstance(replacement, Operation) and replacement in made.get(replacement.location, ()):
                 heirs[op] |= made[replacement.location]
             else:
