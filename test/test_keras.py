@@ -111,6 +111,23 @@ def test_all_that_is_unsupported_is_listed_unless_it_is_not_needed():
     np.testing.assert_array_equal(predict(load(data, ["r"])), np.maximum(X, 0))
 
 
+@pytest.mark.parametrize(
+    ("kind", "config", "weights"),
+    [
+        ("Dense", {"units": 3, "gain": 0.5}, [KERNEL, BIAS]),
+        ("LayerNormalization", {"eps": 1e-6}, [BIAS, BIAS]),
+        ("LayerNormalization", {"trainable": True, "dtype": "float32"}, [BIAS, BIAS]),
+    ],
+)
+def test_a_namesake_in_an_h5_file_is_known_by_its_settings(kind, config, weights, monkeypatch):
+    data = h5(functional(layer(kind, "own", ("x", 0), **config)), own=weights)
+    with pytest.raises(ng.NGraphError, match=rf"(?s){kind} \(not Keras's own\): 'own'.*register_converter"):
+        load(data)
+    monkeypatch.setitem(KERAS_LAYERS, kind, None)
+    register_converter(kind)(lambda xs, config, ws: -xs[0])
+    np.testing.assert_array_equal(predict(load(data)), -X)
+
+
 def test_a_converter_gets_weights_and_cannot_lose_a_mask(monkeypatch):
     monkeypatch.setitem(KERAS_LAYERS, "Gain", None)  # So that it is forgotten afterwards.
     register_converter("Gain")(lambda xs, config, ws: xs[0] * ng.cast_axes(ws[0], xs[0].axes[-1:]))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ngraph.frontends.importing import MAX_DEPTH
+from ngraph.frontends.keras.namesakes import is_namesake
 from ngraph.frontends.keras.settings import Reference, Settings, decoded, dtype_named
 from ngraph.frontends.positional import Invalid
 from ngraph.support.dtypes import Array, DType, kind_of
@@ -201,7 +202,9 @@ class _Parser:
         # Ops share names with layers, such as Add. Where no module tells, only layers can be trained.
         is_bare = self._version[0] == 3 and "inbound_nodes" in entry and "trainable" not in config
         is_op = ".ops" in entry["module"] if "module" in entry else is_bare and bool(entry["inbound_nodes"])
-        return f"ops.{kind}" if is_op else kind
+        if is_op:
+            return f"ops.{kind}"
+        return "" if "module" not in entry and is_namesake(kind, config) else kind
 
     def _parts(self, layer: Layer) -> Iterator[tuple[str, Mapping[str, Any]]]:
         """Those that Keras makes by itself get a config here."""
@@ -209,7 +212,7 @@ class _Parser:
         if layer.is_model:
             yield from (("", entry) for entry in config["layers"])
         elif layer.kind in CELLS:
-            yield "cell", {"class_name": CELLS[layer.kind], "config": config}
+            yield "cell", {"module": "keras", "class_name": CELLS[layer.kind], "config": config}
         elif layer.kind == "RNN":
             yield "cell", config["cell"]
         elif layer.kind == "StackedRNNCells":
@@ -224,7 +227,7 @@ class _Parser:
         elif layer.kind in ATTENTIONS:
             own = {"name": layer.name, "use_bias": config.get("use_bias"), "dtype": config.get("dtype")}
             for role in ("query", "key", *["gate"] * layer.flag("use_gate"), "value", "output"):
-                yield f"{role}_dense", {"class_name": "Dense", "config": own}
+                yield f"{role}_dense", {"module": "keras", "class_name": "Dense", "config": own}
         if layer.kind and layer.kind not in CELLS:
             for role in ("activation", "recurrent_activation"):
                 if isinstance(entry := config.get(role), dict) and isinstance(entry.get("config"), dict):
