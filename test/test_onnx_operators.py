@@ -405,3 +405,15 @@ def test_clip_without_limits_stops_at_the_largest_16_bit_float(dtype):
     x, largest = np.array([-np.inf, 1, np.inf], dtype), float(ml_dtypes.finfo(dtype).max)
     (y,) = ng.compile(model([node("Clip", "x")], {"x": x}))(x)
     assert y.astype(float).tolist() == [-largest, 1, largest]
+
+
+@pytest.mark.parametrize("operator", ["MaxPool", "AveragePool", "LpPool"])
+def test_a_pool_whose_same_padding_would_crop_its_input_is_refused(operator):
+    x = np.arange(1, 9, dtype=np.float32).reshape(1, 1, 8)
+    proto, _ = single(operator, x, kernel_shape=[1], strides=[4], auto_pad="SAME_UPPER")
+    with pytest.raises(ng.NGraphError, match=r"SAME padding negative.*explicit pads"):
+        ng.compile(proto, device="reference")
+    free = ng.compile(proto, shapes={"x0": (1, 1, None)}, device="reference")
+    np.testing.assert_array_equal(free(x[..., :6])[0].ravel(), [1, 5])
+    with pytest.raises(ng.NGraphError, match="SAME padding negative"):
+        free(x)

@@ -8,12 +8,12 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import Window, type_of
 from ngraph.frontends.onnx.node import Node, computes, translates
-from ngraph.frontends.onnx.windows import declared_windows, windows_of
+from ngraph.frontends.onnx.windows import auto_pad, declared_windows, windows_of
 from ngraph.frontends.positional import Invalid, convolution, dtype_of, names_of, shape_of, shown
 from ngraph.frontends.positional.checking import shaped
 from ngraph.frontends.positional.windows import reach
 from ngraph.support.dtypes import I64
-from ngraph.support.lengths import Length, ceildiv, maximum, minimum, product
+from ngraph.support.lengths import Length, ceildiv, is_nonnegative, maximum, minimum, product
 
 
 def _rounded_up(window: Window, length: Length) -> Window:
@@ -23,8 +23,21 @@ def _rounded_up(window: Window, length: Length) -> Window:
     return replace(window, after=maximum(last * window.stride + window.span - length - window.before, 0))
 
 
+def _refuse_negative_padding(node: Node, window: Window, length: Length) -> None:
+    """ONNX's formula for SAME can fall to -2 or below, and engines then start at different elements."""
+    if not is_nonnegative(window.span + 1 - window.stride):
+        node.build.known.require(
+            window.span - (length - 1) % window.stride,
+            f"its stride of {window.stride} makes the SAME padding negative, which ONNX leaves undefined; "
+            "give it explicit pads",
+        )
+
+
 def _pooling_windows(node: Node, x: SSAValue) -> list[Window]:
     windows = windows_of(node, x, node.integers("kernel_shape"))
+    if auto_pad(node).startswith("SAME"):
+        for window, length in zip(windows, shape_of(x)[2:], strict=True):
+            _refuse_negative_padding(node, window, length)
     return list(map(_rounded_up, windows, shape_of(x)[2:])) if node.flag("ceil_mode") else windows
 
 
