@@ -135,7 +135,10 @@ class Compiled:
         with forks_deferred(), transformer._lock:
             if self._is_random and transformer._seed is not Seed.current:
                 transformer._reseed()
-            return self._run(values)
+            transformer._unassigned.check_reads_of(self._program)
+            results = self._run(values)
+            transformer._unassigned.mark_writes_of(self._program)
+            return results
 
     def _run(self, values: tuple[Any, ...]) -> Any:
         short, executable = self._short, self._code
@@ -180,6 +183,7 @@ class Compiled:
         with forks_deferred(), transformer._lock, allocating(0, f"to write {path}"):
             if self._is_random and transformer._seed is not Seed.current:
                 transformer._reseed()  # As the next call would.
+            transformer._unassigned.check_reads_of(program)
             values = list(map(transformer._device.read, program.state))  # Every rank gives its part.
             trainable = {id(memory) for op, memory in transformer._memory.items() if op._kind == "variable"}
         written = [program.state[i - len(inputs)] for i in updates(program.function) if i is not None]

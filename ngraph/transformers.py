@@ -36,6 +36,7 @@ from ngraph.support.errors import NGraphError
 from ngraph.support.forks import forks_deferred
 from ngraph.transforms.differentiate import Differentiate
 from ngraph.transforms.rewriting import rewrite
+from ngraph.unassigned import Unassigned
 from ngraph.viewing import WriteView
 
 __all__ = ["make_transformer", "make_transformer_factory", "set_transformer_factory", "transformer_choices"]
@@ -55,6 +56,7 @@ class Transformer:
             self.device, self._options = device, checked_options(device, **options)
             self._device = DEVICES[device]()
         self._memory: dict[Tensor, Array] = {}
+        self._unassigned = Unassigned()
         self._compiled: WeakSet[Compiled] = WeakSet()
         self._passes: list[_Pass] = []
         self._lock = threading.RLock()
@@ -142,7 +144,9 @@ class Transformer:
         """A copy of an op's present value."""
         if isinstance(op, Tensor) and op._is_kept and not self._is_closed:
             with forks_deferred(), self._lock, allocating(0, f"to copy {op._described()}", mistake):
-                return self._device.read(self._memory_of(op))
+                memory = self._memory_of(op)
+                self._unassigned.check([memory])
+                return self._device.read(memory)
         value: Array = self.computation(op)()
         return value
 
@@ -172,6 +176,7 @@ class Transformer:
                 with allocating(0, f"for {tensor._described()}", mistake):  # Only the device knows its limit.
                     memory = self._device.allocate(first.shape, tensor.dtype)
                     self._device.write(memory, first)
+                self._unassigned.track(tensor, memory)
                 self._memory[tensor] = memory  # Last, or Ctrl-C could leave it with no first value.
             memory = self._memory[tensor]
         if memory.shape != tensor.shape:

@@ -11,6 +11,7 @@ from tensorboard.compat.proto import meta_graph_pb2
 from tensorflow_graphs import Function, Graph, Shape
 
 import ngraph as ng
+from ngraph.frontends import neon
 from ngraph.frontends.converters import TENSORFLOW_OPS
 from ngraph.frontends.tensorflow import TFImporter, register_converter
 from ngraph.tools.cli import main
@@ -381,11 +382,65 @@ def test_handles_share_a_draw_and_a_write(transformer):
     assert not np.array_equal(a, c)
 
 
+@pytest.mark.parametrize("how", ["node", "ng.assign", "checkpoint"])
+def test_a_variable_without_a_first_value_must_be_assigned_before_it_is_read(how, tmp_path):
+    g = Graph()
+    g.Neg(variable_from(g, "v", g.placeholder("start", [2, 3])), name="y")
+    handle = imported(g)
+    make = ng.transformers.make_transformer_factory("reference")
+    transformer, other = make(), make()
+    read = transformer.computation(handle("y"))
+    for attempt in (
+        read,
+        lambda: read.save(tmp_path / "read.ngraph"),
+        lambda: transformer.get_tensor_view_value(handle("v")),
+    ):
+        with pytest.raises(ng.NGraphError, match="'v' is read before it has a value"):
+            attempt()
+    if how == "node":
+        transformer.computation(handle("v/Assign"), handle("start"))(X)
+    elif how == "ng.assign":
+        transformer.computation(ng.assign(handle("v"), ng.constant(X, handle("v").axes)))()
+    else:
+        other.computation(handle("v/Assign"), handle("start"))(X)
+        saver = neon.Saver()
+        saver.setup_save(other, handle("y"))
+        saver.save(tmp_path / "v.safetensors")
+        saver.setup_restore(transformer, handle("y"), tmp_path / "v.safetensors")
+        saver.restore()
+    np.testing.assert_array_equal(read(), -X)
+
+
+def variable_from(g, name, start):
+    g.Assign(g.VariableV2(name=name, dtype=F32, shape=Shape(X.shape)), start, name=f"{name}/Assign")
+    return name
+
+
+def test_initial_values_do_not_stand_in_for_a_checkpoint():
+    g = Graph()
+    g.Neg(variable(g, "w", np.zeros(2, F32)), name="y")
+    g.Assign("w", g.RestoreV2(name="save/RestoreV2"), name="save/Assign")
+    with pytest.raises(ng.NGraphError, match=r"trained value of 'w' is in a checkpoint.*freeze the graph"):
+        reference(g, "y")
+
+
+def test_variables_of_one_name_in_two_containers_are_apart():
+    g = Graph()
+    for name, first in (("a", X), ("b", 10 * X)):
+        made = g.VariableV2(name=name, dtype=F32, shape=Shape(X.shape), shared_name="v", container=name)
+        g.Assign(made, first, name=f"{name}/Assign")
+    g.Add("a", "b", name="y")
+    np.testing.assert_array_equal(reference(g, "y")()[0], 11 * X)
+
+
 def test_a_placeholder_without_a_shape():
     g = Graph()
     g.Neg(g.Placeholder(name="x", dtype=F32), name="y")
     assert reference(g)(X)[0].shape == (2, 3)
     assert imported(g)("y").shape == ()
+    handle = imported(g)
+    with pytest.raises(ng.NGraphError, match="'x'"):
+        ng.transformers.make_transformer_factory("reference")().computation(handle("y"), handle("x"))(X)
     assert imported(g, shapes={"x": (None, 3)})("y").shape == (None, 3)
     with pytest.raises(ng.NGraphError, match="'x' counted as scalars; give others in shapes="):
         g.MatMul("y", X, name="product")

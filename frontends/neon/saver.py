@@ -121,6 +121,7 @@ class State:
         with forks_deferred(), transformer._lock, interrupts_deferred():
             for name, memory in memories.items():
                 transformer._device.write(memory, arrays[name])
+            transformer._unassigned.mark_written(memories.values())
             transformer._seed = Seed.current  # Or the next call would start the counter again.
             if self._dataset is not None:
                 self._dataset._resume(**stored.place)

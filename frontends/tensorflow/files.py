@@ -31,11 +31,13 @@ from ngraph.runtime.signature import TensorSpec
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import refuse_stand_in
+from ngraph.support.properties import cached_property
 from ngraph.support.unpacking import ALWAYS_ALLOWED
 
 REFERENCES = ("Variable", "VariableV2")
 VARIABLES = (*REFERENCES, "VarHandleOp")
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+_RESTORING = ("Restore", "RestoreSlice", "RestoreV2")
 _SCALAR_PLACEHOLDERS = 22
 """The first version of GraphDef in which a placeholder's empty shape is a scalar's, and not unknown."""
 _TEXT, _TEXT_START = re.compile(rb"(node|library|versions|graph_def)\s*:?\s*[{<\[]"), 2**16
@@ -97,7 +99,7 @@ class File:
         """Variables that freezing made constants, though nodes still write them. Each call starts afresh."""
         self.initializers = {name: node.inputs[1] for node in nodes if (name := node.initializes)}
         """The value that each variable starts from."""
-        self._shared: dict[bytes | str, str] = {}
+        self._shared: dict[tuple[bytes, bytes], str] = {}
         for node in nodes:
             if node.op in VARIABLES:
                 self._shared.setdefault(self._key(node), node.name)
@@ -192,13 +194,26 @@ class File:
         return self._arrays[node]
 
     @staticmethod
-    def _key(node: Definition) -> bytes | str:
-        shared = node.attributes.get("shared_name")
-        return (shared and shared.s) or node.name
+    def _key(node: Definition) -> tuple[bytes, bytes]:
+        """Variables are one if they have the same name in the same container."""
+        container, shared = node.attributes.get("container"), node.attributes.get("shared_name")
+        return (container and container.s) or b"", (shared and shared.s) or node.name.encode()
 
     def variable(self, node: Definition) -> str:
         """The name of the first node that stands for the same variable."""
         return self._shared.get(self._key(node), node.name)
+
+    @cached_property
+    def restored(self) -> set[str]:
+        """The variables that the graph's saver reads from a checkpoint."""
+        nodes, found = self.graph.nodes, set()
+        for node in nodes.values():
+            if node.op in ("Assign", "AssignVariableOp") and len(node.inputs) == 2:
+                target = nodes.get(node.inputs[0].node)
+                source = nodes.get(self.graph.source_of(node.inputs[1]).node)
+                if target and source and source.op in _RESTORING:
+                    found.add(self.variable(target))
+        return found
 
     def variables_among(self, nodes: Iterable[Definition]) -> list[str]:
         return list(dict.fromkeys(self.variable(node) for node in nodes if node.op in VARIABLES))

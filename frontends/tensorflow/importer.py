@@ -77,6 +77,8 @@ def first_value(file: File, variable: str, may_be_random: bool = True, depth: in
         return file.given[variable]
     if (tensor := file.initializers.get(variable)) is None:
         raise NoValue(file, f"the graph holds no value for the variable '{variable}'")
+    if not may_be_random and variable in file.restored:
+        raise NoValue(file, f"the trained value of '{variable}' is in a checkpoint, and not in the graph")
     if depth == MAX_DEPTH:
         raise NoValue(file, f"'{variable}' starts from itself, or from a chain of over {MAX_DEPTH} variables")
     if (key := (variable, may_be_random)) not in file.first_values:

@@ -115,6 +115,7 @@ class _Imported:
             shape = self._shape(node) if first is None else first.shape
             axes = [self.axis(place, n) for place, n in enumerate(shape, -len(shape))]
             self._leaves[name] = Tensor(kind, axes, dtype, first).named(name)
+            self._leaves[name]._needs_assignment = first is None and node.op in VARIABLES
         return self._leaves[name]
 
     def _shape(self, node: Definition) -> Sequence[int | str]:

@@ -69,6 +69,8 @@ class Tensor(Op):
     """A leaf that can be written. Each use reads it afresh."""
 
     _is_leaf = True
+    _needs_assignment = False
+    """Whether it has no first value, so that a read is an error until something is written to it."""
 
     def __init__(self, kind: str, axes: AxesLike | None, dtype: Any, initial_value: Any) -> None:
         super().__init__(kind, (), make_axes(axes), as_dtype(dtype))
