@@ -12,6 +12,7 @@ import numpy as np
 
 from ngraph.dialects.functions import updates
 from ngraph.dialects.text import to_text
+from ngraph.graph.assertions import reworded
 from ngraph.graph.axes import Axis
 from ngraph.graph.leaves import Tensor, as_op
 from ngraph.graph.nodes import Op
@@ -24,7 +25,7 @@ from ngraph.runtime.program import Program
 from ngraph.runtime.snapshots import snapshot
 from ngraph.support.capacity import allocating
 from ngraph.support.dtypes import Array
-from ngraph.support.errors import NGraphError
+from ngraph.support.errors import CheckFailed, NGraphError
 from ngraph.support.forks import forks_deferred
 from ngraph.support.printing import listener
 
@@ -147,13 +148,20 @@ class Compiled:
         if short and short.came(values):
             executable = short.executable()
         if self._prints is None:
-            return self._source._packaged(executable._call(values, {}))
+            return self._results(executable, values)
         self._prints.warn_of_unmatched()
         outer = listener.set(self._prints.write)
         try:
-            return self._source._packaged(executable._call(values, {}))
+            return self._results(executable, values)
         finally:
             listener.reset(outer)
+
+    def _results(self, executable: Executable, values: tuple[Any, ...]) -> Any:
+        try:
+            return self._source._packaged(executable._call(values, {}))
+        except CheckFailed as failure:
+            failure.args = (reworded(str(failure)),)
+            raise
 
     def _fed(self, values: tuple[Any, ...], feed_dict: Mapping[Op, Any]) -> tuple[Any, ...]:
         if not isinstance(feed_dict, Mapping):
@@ -161,12 +169,11 @@ class Compiled:
                 f"feed_dict must be a dict from parameters to values, not a {type(feed_dict).__name__}"
             )
         rest = self._source.parameters[len(values) :]
-        for parameter in self._source.parameters:
-            if (parameter in feed_dict) != (parameter in rest):
+        for position, parameter in enumerate(self._source.parameters):
+            is_due = position >= len(values)
+            if (parameter in feed_dict) != is_due:
                 problem = (
-                    "has no value in feed_dict"
-                    if parameter in rest
-                    else "is given both by position and in feed_dict"
+                    "has no value in feed_dict" if is_due else "is given both by position and in feed_dict"
                 )
                 raise mistake(f"the parameter {parameter._described()} {problem}")
         return (*values, *(feed_dict[parameter] for parameter in rest))

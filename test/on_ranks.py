@@ -205,7 +205,7 @@ def unlike_ranks():
     if not RANK:
         saver.save("alone")
         transformer.get_tensor_view_value(*cost.variables())
-    neon.loop_eval(data, run)
+    neon.loop_train(data, run, [])
     if not RANK:
         time.sleep(0.1)
     saver.save("together")
@@ -213,7 +213,7 @@ def unlike_ranks():
     if RANK == 1:
         saver.save("never")
     with patch("ngraph.runtime.mpi.job.PATIENCE", 0.01):
-        neon.loop_eval(data, run)
+        neon.loop_train(data, run, [])
     assert not os.path.exists("never")
 
 

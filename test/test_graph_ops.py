@@ -74,7 +74,7 @@ def test_what_an_op_knows():
     assert y.name == "total"
     assert y.one is y.one
     assert not y.one.axes
-    assert (x == w, x != w, x == x) == (False, True, True)
+    assert [bool(each) for each in (x == w, x != w, x == x)] == [False, True, True]
 
 
 # Elementwise ops.
@@ -169,8 +169,7 @@ def test_operators():
             c.expect(op(1.5, x), "AB", op(1.5, a))
         c.expect(abs(-x) + (+x), "AB", 2 * a)
         c.expect(np.float64(2) * x, "AB", 2 * a)
-        outer = np.arange(4) * y
-        c.expect(outer, [outer.axes[0].name, "B"], np.outer(np.arange(4), b))
+        c.expect(np.arange(3) * y, "B", np.arange(3) * b)
 
 
 @each_sizing
@@ -342,7 +341,7 @@ def softmax(x, axes):
 
 
 def floored_log(x):
-    return np.log(np.maximum(x, math.exp(-50)))
+    return np.log(np.maximum(x, np.finfo(np.float32).smallest_normal))
 
 
 @each_float
@@ -359,23 +358,28 @@ def test_cross_entropy_multi(sizing):
     with Checks(sizing=sizing) as c:
         (x, a), (t, b) = c.input("C N REC", low=-60, high=60), c.input("C N REC", low=0, high=1)
         y, p = ng.softmax(x), softmax(a.astype(float), 0)
-        terms = -b * floored_log(p)
-        assert p.min() < math.exp(-50)
+        terms = -b * np.log(p)
+        assert p.min() < math.exp(-100)
         for from_logits, keeps_slope in itertools.product([False, True], repeat=2):
             cost = ng.cross_entropy_multi(y, t, enable_softmax_opt=from_logits, enable_diff_opt=keeps_slope)
-            c.expect(cost, "N REC", terms.sum(0))
-        c.expect(ng.cross_entropy_multi(y + 0, t, usebits=True), "N REC", terms.sum(0) / math.log(2))
+            logs = np.log(p) if from_logits else floored_log(p)
+            c.expect(cost, "N REC", -(b * (logs if keeps_slope else np.maximum(logs, -50))).sum(0))
+        c.expect(
+            ng.cross_entropy_multi(y + 0, t, usebits=True),
+            "N REC",
+            -(b * floored_log(p)).sum(0) / math.log(2),
+        )
         c.expect(ng.cross_entropy_multi(y, ng.Transpose(t), out_axes=()), "", terms.sum())
         c.expect(ng.cross_entropy_multi(y, t, out_axes=c.axes("REC N")), "REC N", terms.sum(0).T)
-        c.expect(ng.cross_entropy_multi(y, t[:, 0, 0]), "N REC", -np.tensordot(b[:, 0, 0], floored_log(p), 1))
+        c.expect(ng.cross_entropy_multi(y, t[:, 0, 0]), "N REC", -np.tensordot(b[:, 0, 0], np.log(p), 1))
 
 
 def test_cross_entropy_binary():
     with Checks() as c:
         (x, a), (t, b) = c.input("NC", low=-90, high=90), c.input("CN", low=0, high=1)
         a, y = a.astype(float).T, ng.sigmoid(x)
-        terms = b * np.minimum(np.logaddexp(0, -a), 50) + (1 - b) * np.minimum(np.logaddexp(0, a), 50)
-        for keeps_slope in (False, True):
+        for keeps_slope, most in ((False, 50), (True, np.inf)):
+            terms = b * np.minimum(np.logaddexp(0, -a), most) + (1 - b) * np.minimum(np.logaddexp(0, a), most)
             c.expect(ng.cross_entropy_binary_inner(y, t, enable_diff_opt=keeps_slope), "CN", terms)
         c.expect(ng.cross_entropy_binary(y, t), "N", terms.sum(0))
         c.expect(ng.cross_entropy_binary(y, t, usebits=True, out_axes=()), "", terms.sum() / math.log(2))
@@ -383,8 +387,12 @@ def test_cross_entropy_binary():
         plain = -(b * floored_log(p) + (1 - b) * floored_log(1 - p))
         c.expect(ng.cross_entropy_binary_inner(y, t), "CN", plain)
         x, _ = c.input("B", [30, np.inf, -np.inf])
-        c.expect(ng.cross_entropy_binary_inner(ng.sigmoid(x), 0), "B", [30, 50, 0])
-        c.expect(ng.cross_entropy_binary_inner(ng.sigmoid(x), 0, enable_sig_opt=False), "B", [50, 50, 0])
+        c.expect(ng.cross_entropy_binary_inner(ng.sigmoid(x), 0), "B", [30, np.inf, 0])
+        c.expect(
+            ng.cross_entropy_binary_inner(ng.sigmoid(x), 0, enable_sig_opt=False),
+            "B",
+            -floored_log([0, 0, 1]),
+        )
 
 
 # Shapes.

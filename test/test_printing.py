@@ -78,7 +78,7 @@ def test_training_prints_every_named_op_and_updates_as_before(transformer):
 def test_a_prediction_prints_though_its_cost_reads_the_logits(is_result):
     transformer, x = ng.transformers.make_transformer_factory("reference")(), ng.placeholder(F)
     lines, shares, chances = printing(transformer), ng.softmax(x).named("p"), ng.sigmoid(x).named("q")
-    cost = ng.cross_entropy_multi(shares, x) + ng.cross_entropy_binary(chances, x)
+    cost = ng.cross_entropy_multi(shares, x) + ng.cross_entropy_binary(chances, 1)
     transformer.computation([cost, *[shares] * is_result], x)([0, 0, -1000])
     assert lines() == ["p (F: 3) float32 = [0.5 0.5 0. ]", "q (F: 3) float32 = [0.5 0.5 0. ]"]
 

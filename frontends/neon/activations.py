@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 
 import ngraph as ng
 from ngraph.frontends.neon.arguments import finite, function, positive
+from ngraph.frontends.neon.settings import Configured
+from ngraph.graph.elementwise import as_float, widen
 from ngraph.graph.leaves import operand
 from ngraph.graph.nodes import Op
 
@@ -20,7 +22,7 @@ class Identity:
         return x
 
 
-class Rectlin:
+class Rectlin(Configured):
     """x above 0, and `slope * x` below."""
 
     def __init__(self, slope: float = 0) -> None:
@@ -41,7 +43,7 @@ class Rectlinclip(Rectlin):
         return ng.minimum(super().__call__(x), self.cutoff)
 
 
-class Explin:
+class Explin(Configured):
     """x above 0, and `alpha * (exp(x) - 1)` below."""
 
     def __init__(self, alpha: float = 1) -> None:
@@ -50,14 +52,17 @@ class Explin:
     def __call__(self, x: Op) -> Op:
         x = operand(x)
         # Were the side that is not taken to overflow, the gradient would be NaN.
-        return ng.where(x > 0, x, self.alpha * (ng.exp(ng.where(x > 0, 0, x)) - 1))
+        below = widen(ng.where(x > 0, 0, x))
+        return ng.where(x > 0, x, self.alpha * (ng.exp(below) - 1), as_float(x.dtype))
 
 
 class Softmax:
-    """Over all axes but N and REC."""
+    """Over each pixel's channels, if there is C with D, H or W. Otherwise over all axes but N and REC."""
 
     def __call__(self, x: Op) -> Op:
-        return ng.softmax(x)
+        x = operand(x)
+        is_image = any(name in ("D", "H", "W") for name in x.axes.names)
+        return ng.softmax(x, x.axes.channel_axis() if is_image else None)
 
 
 class Tanh:
@@ -75,4 +80,6 @@ class Logistic:
 
 
 def as_transform(activation: Any, default: Callable[[], Transform] = Identity) -> Transform:
+    if activation is ng.softmax:
+        return Softmax()  # The function alone would normalise over a whole image.
     return default() if activation is None else function(activation, "the activation")

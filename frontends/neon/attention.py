@@ -8,10 +8,10 @@ from typing import Any
 
 import ngraph as ng
 from ngraph.frontends.neon.layer import Layer
-from ngraph.frontends.neon.matching import inverse, renamed
 from ngraph.graph.axes import RECURRENT, Axes, Axis
 from ngraph.graph.checks import flag, unmatched, whole
 from ngraph.graph.leaves import operand
+from ngraph.graph.matching import inverse, renamed
 from ngraph.graph.nodes import Op
 from ngraph.support.dtypes import BOOL
 

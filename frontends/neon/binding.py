@@ -3,17 +3,43 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from ngraph.computations import Computation
 from ngraph.frontends.neon.arguments import check_transformer
+from ngraph.frontends.neon.normalization import Dropout
 from ngraph.frontends.neon.tally import Tally
 from ngraph.graph.leaves import Tensor
 from ngraph.graph.nodes import Op, reachable
 from ngraph.graph.places import mistake
+from ngraph.graph.state import Assign
 from ngraph.transformers import Transformer
+
+_evaluation: ContextVar[tuple[ExitStack, set[BoundComputation]] | None] = ContextVar(
+    "evaluation", default=None
+)
+"""What the running evaluation is to undo at its end, and the computations that it has called."""
+
+
+@contextmanager
+def evaluating() -> Iterator[None]:
+    """Inside, a bound computation must not train. Its carried state starts again, and is then put back."""
+    with ExitStack() as undo:
+        undo.callback(_evaluation.reset, _evaluation.set((undo, set())))
+        yield
+
+
+def _signs_of_training(ops: Iterable[Op]) -> Iterator[str]:
+    for op in sorted(ops, key=lambda op: op._number):
+        if isinstance(layer := op.metadata.get("layer"), Dropout):
+            yield f"its {layer._called} drops values"
+        for tensor in op._written if isinstance(op, Assign) else ():
+            is_learned = tensor._kind == "variable" or "layer" in tensor.metadata
+            if is_learned and "carried" not in tensor.metadata:
+                yield f"it writes to {tensor._described()} which training learns"
 
 
 class BoundComputation:
@@ -36,6 +62,7 @@ class BoundComputation:
         self.outputs = dict(outputs)
         self._compiled = transformer.computation(whole._listed, *self.inputs.values())
         self._device, self._tally = transformer._device, Tally()
+        self._sign_of_training = next(_signs_of_training(reached), None)
         self._carried = [
             (transformer._memory_of(op), op._first_value())
             for op in reached
@@ -43,6 +70,7 @@ class BoundComputation:
         ]
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        self._join_evaluation()
         return dict(zip(self.outputs, self._compiled(*self._fed((), batch)), strict=True))
 
     def _fed(self, values: tuple[Any, ...], batch: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -56,14 +84,25 @@ class BoundComputation:
         """Write a `.ngraph` file, whose inputs and outputs are named by the keys."""
         self._compiled._save(path, list(map(str, self.inputs)), list(map(str, self.outputs)))
 
-    @contextmanager
-    def _fresh_state(self) -> Iterator[None]:
-        """Inside, carried state starts again. Afterwards it is as it was."""
-        with ExitStack() as stack:
+    def _check_for_evaluation(self) -> None:
+        if self._sign_of_training:
+            raise mistake(
+                f"cannot evaluate a graph that was built for training: {self._sign_of_training}; "
+                "call the model again inside `with neon.Layer.inference_mode_on():`, "
+                "and leave out the optimiser"
+            )
+
+    def _join_evaluation(self) -> None:
+        """An evaluation may be of any function, so only a call shows which computations it uses."""
+        if (running := _evaluation.get()) is None:
+            return
+        undo, called = running
+        if self not in called:
+            self._check_for_evaluation()
+            called.add(self)
             for memory, first in self._carried:
-                stack.callback(self._device.write, memory, self._device.read(memory))
+                undo.callback(self._device.write, memory, self._device.read(memory))
                 self._device.write(memory, first)
-            yield
 
 
 def make_bound_computation(

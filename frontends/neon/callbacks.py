@@ -269,6 +269,8 @@ def make_default_callbacks(
     if eval_set is not None:
         if loss_computation is None:
             raise mistake("an eval_set needs a loss_computation to run on it")
+        if isinstance(loss_computation, BoundComputation):
+            loss_computation._check_for_evaluation()  # Now, and not after the first steps of training.
         callbacks.append(Evaluation(frequency, eval_set, loss_computation))
     if log := _optional_path(output_file):
         callbacks.append(MetricsLog(log))

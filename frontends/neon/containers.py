@@ -9,11 +9,11 @@ import numpy as np
 
 import ngraph as ng
 from ngraph.frontends.neon.arguments import function
-from ngraph.frontends.neon.layer import Layer
-from ngraph.frontends.neon.matching import fresh_axis, inverse, is_fresh, pairing, renamed
+from ngraph.frontends.neon.layer import Layer, feature_axis, one_to_one
 from ngraph.graph.axes import Axis
 from ngraph.graph.checks import labelled, unmatched
 from ngraph.graph.leaves import operand
+from ngraph.graph.matching import renamed
 from ngraph.graph.nodes import Op
 from ngraph.graph.places import mistake
 from ngraph.support.arguments import is_among
@@ -31,13 +31,11 @@ def _paths(layers: Any, what: str) -> list[Callable[[Any], Any]]:
 
 def added(a: Op, b: Op) -> Op:
     """The sum of two branches, neither of which is broadcast. An axis that the user named keeps its name."""
-    renames = pairing(b.axes.feature_axes(), a.axes.feature_axes())
-    if renames is None or not renamed(b, renames).axes.is_equal_set(a.axes):
+    renames = one_to_one(b.axes, a.axes)
+    if renames is None:
         remedy = "Give them the same lengths, and rename axes that should match with ng.cast_axes."
         raise unmatched("cannot add branches that have different axes", labelled([a, b]), remedy)
-    from_b = {old: new for old, new in renames.items() if is_fresh(old)}
-    from_a = inverse({old: new for old, new in renames.items() if not is_fresh(old)})
-    return renamed(b, from_b) + renamed(a, from_a)
+    return renamed(b, {old: new for old, new in renames.items() if old._fresh}) + a
 
 
 def joined(branches: Sequence[Op], fresh: Axis) -> Op:
@@ -78,7 +76,7 @@ class Parallel(Layer):
         super().__init__(name)
         if not is_among(mode, ("concat", None)):
             raise mistake(f"mode is 'concat' or None, not {mode!r}")
-        self.branches, self.mode, self._axis = _paths(branches, "branches"), mode, fresh_axis()
+        self.branches, self.mode, self._axis = _paths(branches, "branches"), mode, feature_axis()
         if not self.branches:
             raise mistake("Parallel needs at least one branch")
 

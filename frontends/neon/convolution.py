@@ -9,11 +9,11 @@ from ngraph.dialects.attributes import fresh_name
 from ngraph.frontends.neon.activations import Transform
 from ngraph.frontends.neon.dense import Activated, Bias
 from ngraph.frontends.neon.layer import Layer
-from ngraph.frontends.neon.matching import is_fresh, renamed
 from ngraph.frontends.neon.windows import Window, check_fit, sizes_of, windows_of, windows_over
 from ngraph.graph.axes import Axes, Axis
 from ngraph.graph.checks import unmatched
 from ngraph.graph.leaves import operand
+from ngraph.graph.matching import renamed
 from ngraph.graph.nodes import Op
 from ngraph.graph.places import mistake
 from ngraph.support.arguments import is_among
@@ -23,13 +23,13 @@ SPACE = Axes(Axis(name=name) for name in "DHW")
 
 
 def _with_channels(x: Op) -> Op:
-    """An input without C has one channel, or those that another layer's `nout` made."""
+    """An input without C has one channel, or those of its one fresh axis."""
     others = x.axes.feature_axes() - SPACE
     if C in others:
         return x
     if not others:
         return ng.expand_dims(x, Axis(1, "C"), 0)
-    if len(others) == 1 and is_fresh(others[0]):
+    if len(others) == 1 and others[0]._fresh:
         return renamed(x, {others[0]: C})
     raise unmatched("the input has no axis 'C'", {"input": x}, "Name its channels so with ng.map_roles.")
 

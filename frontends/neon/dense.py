@@ -9,12 +9,12 @@ import ngraph as ng
 from ngraph.frontends.neon.activations import Transform, as_transform
 from ngraph.frontends.neon.arguments import function
 from ngraph.frontends.neon.initializers import first_values, not_an_activation
-from ngraph.frontends.neon.layer import Layer, channels_or_features
-from ngraph.frontends.neon.matching import fresh_axis, inverse, renamed
+from ngraph.frontends.neon.layer import Layer, channels_or_features, feature_axis
 from ngraph.frontends.neon.normalization import BatchNorm
 from ngraph.graph.axes import Axes, AxesLike, Axis, make_axes
 from ngraph.graph.checks import flag, whole
 from ngraph.graph.leaves import operand
+from ngraph.graph.matching import inverse, renamed
 from ngraph.graph.nodes import Op
 from ngraph.graph.places import mistake
 from ngraph.support.dtypes import Array
@@ -30,7 +30,7 @@ class Linear(Layer):
         if nout is None and axes is None:
             raise mistake("give nout, the number of outputs, or axes, which names them")
         self.init = init
-        self.axes = make_axes(fresh_axis(whole(nout, "nout")) if axes is None else axes).feature_axes()
+        self.axes = make_axes(feature_axis(whole(nout, "nout")) if axes is None else axes).feature_axes()
         if nout is not None and self.axes.size not in (None, nout):
             raise mistake(f"nout is {nout}, but the axes are {self.axes}; give only one of them")
 
@@ -130,7 +130,9 @@ class LookupTable(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__(name)
-        self._axes = Axes([Axis(whole(vocab_size, "vocab_size")), fresh_axis(whole(embed_dim, "embed_dim"))])
+        self._axes = Axes(
+            [Axis(whole(vocab_size, "vocab_size")), feature_axis(whole(embed_dim, "embed_dim"))]
+        )
         if pad_idx is not None and whole(pad_idx, "pad_idx", -vocab_size) >= vocab_size:
             raise mistake(f"pad_idx must be below vocab_size, {vocab_size}, not {pad_idx}")
         self.init, self.update, self.pad_idx = init, flag(update, "update"), pad_idx

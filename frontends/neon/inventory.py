@@ -13,7 +13,6 @@ from ngraph.frontends.neon.binding import BoundComputation
 from ngraph.graph.leaves import Tensor
 from ngraph.graph.nodes import Op, reachable
 from ngraph.graph.places import mistake
-from ngraph.graph.slices import Slice
 from ngraph.graph.state import Assign
 
 RANDOM_COUNTER = "random/counter"
@@ -37,13 +36,6 @@ def _roots(computation: Any) -> list[Op]:
     raise mistake(f"expected a computation, an op, or a list or dict of ops, not {computation!r}")
 
 
-def _target(assignment: Assign) -> Op:
-    target = assignment.args[0]
-    while isinstance(target, Slice):
-        (target,) = target.args
-    return target
-
-
 def is_for_training(tensor: Op) -> bool:
     return "optimizer" in tensor.metadata or "carried" in tensor.metadata
 
@@ -51,7 +43,7 @@ def is_for_training(tensor: Op) -> bool:
 class Inventory:
     def __init__(self, computation: Any) -> None:
         ops = list(reachable(_roots(computation), into_bodies=True))
-        written = {_target(op) for op in ops if isinstance(op, Assign)}
+        written = {tensor for op in ops if isinstance(op, Assign) for tensor in op._written}
         self.trains = any(op._kind == "variable" for op in written)
         # A placeholder's default is state only if something changes it.
         kept = [

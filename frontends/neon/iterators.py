@@ -9,7 +9,7 @@ import numpy as np
 
 from ngraph.frontends.neon.axes import ax
 from ngraph.frontends.neon.tally import Tally
-from ngraph.graph.axes import BATCH, RECURRENT, Axis
+from ngraph.graph.axes import BATCH, RECURRENT, Axis, fresh_axis
 from ngraph.graph.checks import flag, whole
 from ngraph.graph.leaves import placeholder
 from ngraph.graph.nodes import Op
@@ -23,8 +23,8 @@ ITERATION = "iteration"
 EXACT_IN_F32 = 2**24
 
 
-def _column(key: str, entry: Any) -> tuple[Array, list[str]]:
-    """The array, and names for its axes after the first."""
+def _column(key: str, entry: Any) -> tuple[Array, list[str] | None]:
+    """The array, and the names of its axes after the first, if it has any."""
     if not isinstance(entry, Mapping):
         entry = {"data": entry}
     try:
@@ -35,7 +35,7 @@ def _column(key: str, entry: Any) -> tuple[Array, list[str]]:
         raise mistake(f"'{key}' must be an array of numbers, but is {array.dtype.name}{list(array.shape)}")
     given = entry.get("axes")
     if given is None:
-        return array, [f"{key}_{position}" for position in range(1, array.ndim)]
+        return array, None
     listed = given if np.iterable(given) and not isinstance(given, str) else [given]
     names = [name.name if isinstance(name, Axis) else name for name in listed]
     if not all(isinstance(name, str) for name in names):
@@ -86,9 +86,12 @@ class BatchIterator:
         leading = self._leading_axes()
         inputs = {}
         for key, (array, names) in self._columns.items():
-            own = list(map(Axis, array.shape[1:], names))
+            if names is None:
+                own = [fresh_axis(array.shape[i], name=f"{key}_{i}") for i in range(1, array.ndim)]
+            else:
+                own = list(map(Axis, array.shape[1:], names))
             inputs[key] = placeholder([*leading, *own], _placeholder_type(array)).named(key)
-            if RECURRENT in names:
+            if names and RECURRENT in names:
                 ax.REC.length = own[names.index(RECURRENT)].length
         if flag(include_iteration, "include_iteration"):
             self._is_numbered = True

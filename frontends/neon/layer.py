@@ -11,9 +11,10 @@ import numpy as np
 
 import ngraph as ng
 from ngraph.frontends.neon.initializers import first_values
-from ngraph.frontends.neon.matching import pairing, primed, renamed
-from ngraph.graph.axes import Axes, Axis
+from ngraph.frontends.neon.settings import Configured
+from ngraph.graph.axes import Axes, Axis, Fresh, fresh_axis
 from ngraph.graph.checks import unmatched
+from ngraph.graph.matching import Pairs, pairing, renamed
 from ngraph.graph.nodes import Op
 from ngraph.graph.places import here, mistake
 from ngraph.support.dtypes import Array
@@ -21,7 +22,7 @@ from ngraph.support.dtypes import Array
 Part = TypeVar("Part", bound="Layer")
 
 
-class Layer:
+class Layer(Configured):
     """A function of an op. A layer of your own defines `__call__`, and may read `Layer.inference_mode`."""
 
     inference_mode: ClassVar[bool] = False
@@ -77,7 +78,7 @@ class Layer:
     def _as_at_first(self, x: Op, features: Axes, role: str = "input") -> tuple[Op, dict[Axis, Axis]]:
         """x with the names that those axes had at the first call, and the renames that it took."""
         first = self._first_axes.setdefault(role, features)
-        if (renames := pairing(features, first)) is None:
+        if (renames := one_to_one(features, first)) is None:
             raise unmatched(
                 f"this {self._called} made its weights for other axes than its input now has",
                 {"input": x, "first call": first},
@@ -87,7 +88,7 @@ class Layer:
 
     def _project(self, name: str, x: Op, outputs: Axes, init: Any, gates: Axis | None = None) -> Op:
         """x's features times a weight of ([gates,] outputs, features)."""
-        x = primed(self._as_at_first(x, x.axes.feature_axes(), name)[0], outputs)
+        x = _primed(self._as_at_first(x, x.axes.feature_axes(), name)[0], outputs)
         inputs = x.axes.feature_axes()
 
         def stacked(axes: Axes) -> Array:
@@ -97,8 +98,27 @@ class Layer:
             return np.stack([first_values(init, axes[1:], (inputs, outputs)) for _ in each])
 
         if gates is None:
-            return ng.dot(self._tensor(name, outputs + inputs, init, (inputs, outputs)), x)
-        return ng.dot(self._tensor(name, gates + outputs + inputs, stacked), x)
+            return ng.dot(self._tensor(name, outputs + inputs, init, (inputs, outputs)), x, inputs)
+        return ng.dot(self._tensor(name, gates + outputs + inputs, stacked), x, inputs)
+
+
+def feature_axis(length: int | None = None) -> Axis:
+    """Make the fresh axis of a layer's outputs."""
+    return fresh_axis(length, Fresh.FEATURE)
+
+
+def one_to_one(given: Axes, wanted: Axes) -> Pairs | None:
+    """Find what to rename to turn the given axes into the wanted ones. Give None if they do not match."""
+    renames = pairing(given, wanted)
+    if renames is None or not wanted.is_equal_set(renames.get(axis, axis) for axis in given):
+        return None
+    lengths = [{axis.length, wanted[wanted.index(axis)].length} - {None} for axis in given & wanted]
+    return renames if all(len(each) < 2 for each in lengths) else None
+
+
+def _primed(x: Op, axes: Axes) -> Op:
+    """Put a prime on each of the axes that x has, so that a weight can map an axis to itself."""
+    return renamed(x, {axis: Axis(name=f"{axis.name}'")._marked(axis._fresh) for axis in x.axes & axes})
 
 
 def channels_or_features(x: Op) -> Axes:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, suppress
 from copy import copy
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ngraph.frontends.neon.binding import BoundComputation
+from ngraph.frontends.neon.binding import BoundComputation, evaluating
 from ngraph.frontends.neon.iterators import ITERATION, Batch, BatchIterator
 from ngraph.frontends.neon.tally import Tally
 from ngraph.graph.checks import as_mapping, check_function
@@ -115,7 +115,10 @@ def _numbered(dataset: Iterable[Batch], tally: Tally) -> Iterator[Batch]:
 
 
 def loop_eval(dataset: Iterable[Batch], computation: Step) -> dict[str, float]:
-    """Each output's mean, in which all examples weigh the same. A scalar counts as its batch's mean."""
+    """Each output's mean, in which all examples weigh the same. A scalar counts as its batch's mean.
+
+    A graph that was built for training is refused.
+    """
     _check_loop(dataset, computation)
     if isinstance(dataset, BatchIterator):
         dataset = copy(dataset)  # It may be the one that training is in the middle of.
@@ -123,7 +126,7 @@ def loop_eval(dataset: Iterable[Batch], computation: Step) -> dict[str, float]:
     _shuffle_alike(dataset, computation)
     totals: dict[str, float] = defaultdict(float)
     examples = 0
-    with computation._fresh_state() if isinstance(computation, BoundComputation) else nullcontext():
+    with evaluating():
         for batch in (_as_dict(each, "dataset") for each in dataset):
             examples += (size := _size(batch, computation))
             for key, mean in means(_as_dict(computation(batch), "computation")).items():

@@ -7,10 +7,11 @@ from typing import Any
 import ngraph as ng
 from ngraph.frontends.neon.arguments import fraction, not_negative, up_to_one
 from ngraph.frontends.neon.layer import Layer, channels_or_features
-from ngraph.frontends.neon.matching import inverse, renamed
 from ngraph.graph.axes import Axes
 from ngraph.graph.checks import unmatched
+from ngraph.graph.elementwise import widen
 from ngraph.graph.leaves import operand
+from ngraph.graph.matching import inverse, renamed
 from ngraph.graph.nodes import Op
 from ngraph.support.dtypes import F32
 
@@ -47,7 +48,7 @@ class BatchNorm(Normalization):
         self.rho = fraction(rho, "rho")
 
     def __call__(self, x: Op) -> Op:
-        x = operand(x)
+        x = widen(operand(x))
         x, renames = self._as_at_first(x, channels_or_features(x))
         features = self._first_axes["input"]
         running_mean = self._tensor("mean", features, 0, make=ng.persistent_tensor)
@@ -74,7 +75,7 @@ class LayerNorm(Normalization):
         super().__init__(eps, init_gamma, init_beta, name)
 
     def __call__(self, x: Op) -> Op:
-        x = operand(x)
+        x = widen(operand(x))
         x, renames = self._as_at_first(x, x.axes.feature_axes())
         features = x.axes.feature_axes()
         return renamed(self._normalized(x, *_moments(x, features), features), inverse(renames))
@@ -92,4 +93,6 @@ class Dropout(Layer):
         if Layer.inference_mode or self.keep == 1:
             return x
         # Draws in a narrower type would round the probability.
-        return ng.where(ng.uniform(ng.cast(x, F32)) < self.keep, x * (1 / self.keep), 0)
+        is_kept = ng.uniform(ng.cast(x, F32)) < self.keep
+        is_kept.metadata["layer"] = self  # By this, loop_eval knows a graph that was built for training.
+        return ng.where(is_kept, x * (1 / self.keep), 0)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
+from types import MappingProxyType
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -11,7 +12,9 @@ import numpy as np
 import ngraph as ng
 from ngraph.frontends.neon.arguments import below_one, fraction, not_negative, positive
 from ngraph.frontends.neon.policies import Policy, scalar
+from ngraph.frontends.neon.settings import Configured
 from ngraph.graph.checks import flag
+from ngraph.graph.elementwise import widen
 from ngraph.graph.leaves import Tensor, operand
 from ngraph.graph.nodes import Op
 from ngraph.graph.places import mistake
@@ -47,7 +50,7 @@ def _chosen(cost: Op, variables: Op | Iterable[Op] | None) -> list[Op]:
     return sorted(set(listed), key=lambda op: op._number)  # A set must not make the program vary.
 
 
-class Optimizer:
+class Optimizer(Configured):
     """It keeps one state for each variable, whichever of its updates runs."""
 
     def __init__(
@@ -59,7 +62,9 @@ class Optimizer:
         weight_clip_value: float | None = None,
         iteration: Op | int | None = None,
     ) -> None:
-        self._policy = Policy(learning_rate)
+        Policy(learning_rate)  # A bad one is refused at the line that gives it.
+        is_policy = isinstance(learning_rate, Mapping)
+        self.learning_rate = MappingProxyType(dict(learning_rate)) if is_policy else learning_rate
         self.gradient_clip_norm = _limit(gradient_clip_norm, "gradient_clip_norm")
         self.gradient_clip_value = _limit(gradient_clip_value, "gradient_clip_value")
         self.weight_clip_value = _limit(weight_clip_value, "weight_clip_value")
@@ -71,10 +76,11 @@ class Optimizer:
         cost = operand(cost)
         chosen = _chosen(cost, variables)
         writes: Writes = {}
+        policy = Policy(self.learning_rate)
         iteration = self.iteration
-        if iteration is None and self._policy.reads_iteration:
+        if iteration is None and policy.reads_iteration:
             iteration = self._count(None, writes)
-        rate = self._policy(iteration)
+        rate = policy(iteration)
         for variable, gradient in zip(chosen, self._gradients(cost, chosen), strict=True):
             scale = ng.cast(rate, gradient.dtype) if isinstance(rate, Op) else rate
             moved = variable - scale * self._direction(variable, gradient, writes)
@@ -82,9 +88,8 @@ class Optimizer:
         return ng.doall(ng.assign(tensor, value) for tensor, value in writes.items())
 
     def _gradients(self, cost: Op, variables: list[Op]) -> list[Op]:
-        total = ng.sum(cost, out_axes=()) / ng.batch_size(cost)
-        gradients = [ng.deriv(total, variable) for variable in variables]
-        gradients = [ng.cast(gradient, widened(gradient.dtype)) for gradient in gradients]
+        total = ng.sum(widen(cost), out_axes=()) / ng.batch_size(cost)
+        gradients = [widen(ng.deriv(total, variable)) for variable in variables]
         if self.gradient_clip_norm is not None:
             norm = ng.sqrt(reduce(ng.add, (ng.squared_L2(each, out_axes=()) for each in gradients)))
             scale = ng.minimum(self.gradient_clip_norm / (norm + 1e-6), 1)
@@ -132,7 +137,7 @@ class GradientDescentMomentum(Optimizer):
         self.wdecay, self.nesterov = not_negative(wdecay, "wdecay"), flag(nesterov, "nesterov")
 
     def _direction(self, variable: Op, gradient: Op, writes: Writes) -> Op:
-        g = gradient + self.wdecay * variable if self.wdecay else gradient
+        g = gradient + self.wdecay * widen(variable) if self.wdecay else gradient
         if not self.momentum_coef:
             return g
         velocity = self._advanced("velocity", variable, writes, lambda v: self.momentum_coef * v + g)

@@ -8,12 +8,12 @@ import ngraph as ng
 from ngraph.frontends.neon.activations import Logistic, Tanh, Transform, as_transform
 from ngraph.frontends.neon.containers import added, joined
 from ngraph.frontends.neon.initializers import not_an_activation
-from ngraph.frontends.neon.layer import Layer
-from ngraph.frontends.neon.matching import fresh_axis, renamed
+from ngraph.frontends.neon.layer import Layer, feature_axis
 from ngraph.frontends.neon.normalization import BatchNorm
 from ngraph.graph.axes import Axes, Axis
 from ngraph.graph.checks import flag, unmatched, whole
 from ngraph.graph.leaves import operand
+from ngraph.graph.matching import renamed
 from ngraph.graph.nodes import Op
 from ngraph.graph.places import mistake
 
@@ -38,7 +38,7 @@ class Recurrent(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__(name)
-        self._units = Axes(fresh_axis(whole(nout, "nout")))
+        self._units = Axes(feature_axis(whole(nout, "nout")))
         self._gates = None if self._gate_count is None else Axis(self._gate_count)
         self.init, self.init_inner = (
             init,
@@ -190,7 +190,7 @@ class BiRNN(Layer):
         self.sum_out, self.concat_out = flag(sum_out, "sum_out"), flag(concat_out, "concat_out")
         if sum_out and concat_out:
             raise mistake("choose one of sum_out and concat_out")
-        self._axis, backward = fresh_axis(), flag(backward, "backward")
+        self._axis, backward = feature_axis(), flag(backward, "backward")
         settings = nout, init, init_inner, activation, batch_norm, reset_cells, return_sequence
         self._layers = [
             Recurrent(*settings, back, name=name and f"{name}_{'backward' if back else 'forward'}")

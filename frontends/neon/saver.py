@@ -35,7 +35,7 @@ KEY = "ngraph.checkpoint"
 """The only one in the metadata: safetensors writes several in any order, and equal files would differ."""
 
 
-_NUMBERED = re.compile(r"(axis|nout)_\d")
+_NUMBERED = re.compile(r"axis_\d")
 """In the name of an axis that nobody named, which may have another number in another run."""
 
 

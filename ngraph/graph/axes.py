@@ -7,6 +7,7 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from enum import Enum, auto
 from typing import Any, Self, TypeAlias, overload
 from weakref import WeakValueDictionary
 
@@ -34,11 +35,21 @@ def _next_number(at_least: int = 0) -> int:
         return _last_number
 
 
+class Fresh(Enum):
+    """What an axis that ngraph made, and nobody named, may stand for."""
+
+    ANY = auto()
+    FEATURE = auto()
+    """Any axis but N and REC, as a layer's outputs may."""
+
+
 class Axis:
     """Axes are equal, and hash, by name alone. One with no length is sized by each call."""
 
     _may_fall_short = False
     """Whether a call may have fewer elements along it than its length, as a last batch does."""
+    _fresh: Fresh | None = None
+    """None for an axis that the user made, which matches by name alone."""
 
     def __init__(self, length: int | None = None, name: str | None = None) -> None:
         self.named(f"axis_{_next_number()}" if name is None else name)
@@ -56,7 +67,16 @@ class Axis:
         if not isinstance(name, str) or not name or name.startswith("?"):
             raise mistake(f"an axis's name is a string that does not start with ?, not {name!r}")
         self.name = name
+        self._fresh = None
         return self
+
+    def _marked(self, fresh: Fresh | None) -> Self:
+        self._fresh = fresh
+        return self
+
+    def _namesake(self) -> Axis:
+        """Make an axis that matches as this one does, but has no length."""
+        return Axis(None, self.name)._marked(self._fresh)
 
     @property
     def length(self) -> int | None:
@@ -98,7 +118,7 @@ class Axis:
         out anew if one that was set changes."""
         axis = _derived_axes[_next_number()] = Axis(None, name)
         axis._derive(length, axes, again)
-        return axis
+        return axis._marked(next((each._fresh for each in axes if each == axis), None))
 
     def _derive(self, length: Length, axes: Sequence[Axis], again: Callable[[], Length]) -> None:
         with lengths_lock:
@@ -122,7 +142,7 @@ class Axis:
         source = self._unset().get(f"?{new.name}")
         if new is self or (source is new and self._resolved() == new._resolved()):
             return new
-        axis = Axis(None, new.name)
+        axis = new._namesake()
         # The first rename and its source stand for all those since, so that chains stay short.
         axis._follows = (new, *(self._follows[-2:] or [self]))
         return axis
@@ -184,6 +204,7 @@ class FlattenedAxis(Axis):
     def __init__(self, axes: Axes) -> None:
         super().__init__(None, f"({'*'.join(axes.names)})")
         self.axes = axes
+        self._fresh = next((part._fresh for part in axes if part._fresh), None)
 
     def _unset(self) -> Mapping[str, Axis]:
         return {name: axis for part in self.axes for name, axis in part._unset().items()}
@@ -330,6 +351,11 @@ class Axes(Sequence[Axis]):
 def make_axis(length: int | None = None, name: str | None = None) -> Axis:
     """An unnamed axis gets a name of its own. `N` is the batch axis, `REC` time and `C` channels."""
     return Axis(length, name)
+
+
+def fresh_axis(length: int | None = None, fresh: Fresh = Fresh.ANY, name: str | None = None) -> Axis:
+    """Make an axis on the user's behalf. It is matched with another axis, and forms no outer product."""
+    return Axis(length, name)._marked(fresh)
 
 
 def make_axes(axes: AxesLike | None = ()) -> Axes:

@@ -17,6 +17,7 @@ from ngraph.graph.axes import Axes, Axis
 from ngraph.graph.checks import among, check_function, flag, merged, one_axis, unmatched
 from ngraph.graph.elementwise import cast, weak_operand
 from ngraph.graph.leaves import operand
+from ngraph.graph.matching import conformed
 from ngraph.graph.nodes import Op, Steps, open_bodies, reachable, run_all
 from ngraph.graph.places import mistake
 from ngraph.graph.shapes import broadcast
@@ -134,7 +135,7 @@ def _matching(what: str, tree: Any, model: Any, models: Sequence[Op]) -> list[Op
         raise mistake(f"{what} must be like {model!r}, but is {tree!r}")
     matched = []
     for value, wanted in zip(values, models, strict=True):
-        value = weak_operand(value, wanted.dtype)
+        value = conformed(weak_operand(value, wanted.dtype), wanted.axes)
         given = {"expected": wanted, "found": value}
         if extra := merged("pass on", given) - wanted.axes:
             raise unmatched(

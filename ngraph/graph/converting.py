@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.tensors import measured_in
 from ngraph.frontends.converters import KERAS_LAYERS, TENSORFLOW_OPS, Converter
 from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, shape_of
-from ngraph.graph.axes import Axis
+from ngraph.graph.axes import Axis, fresh_axis
 from ngraph.graph.capture import Capture
 from ngraph.graph.leaves import Tensor
 from ngraph.graph.models import inlined
@@ -56,7 +56,7 @@ def _check_name(name: object) -> None:
 
 
 def _axis(length: Length) -> Axis:
-    return Axis(length if isinstance(length, int) else None)
+    return fresh_axis(length if isinstance(length, int) else None)
 
 
 def _stand_ins(inputs: Sequence[SSAValue]) -> list[Tensor]:

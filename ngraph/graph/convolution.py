@@ -15,6 +15,7 @@ from ngraph.graph.axes import Axes, AxesLike, Axis, make_axes
 from ngraph.graph.checks import among, as_mapping, inferred, merged, unmatched, whole, with_axes
 from ngraph.graph.elementwise import as_float, operands
 from ngraph.graph.leaves import operand
+from ngraph.graph.matching import matched_for_product
 from ngraph.graph.nodes import Op
 from ngraph.graph.places import mistake
 from ngraph.graph.shapes import amounts, cast_axes
@@ -81,6 +82,7 @@ def conv(
     (x, filter), dtype = operands([x, filter])
     window = as_mapping(window, "from the input's axes to the filter's")
     along, taps = among("slide along", x, window.keys()), among("slide", filter, window.values())
+    x, filter = matched_for_product("convolve", x, filter, but=along | taps | x.axes.batch_axes())
     inputs, outputs = (x.axes - along) & (filter.axes - taps), filter.axes - taps - x.axes
     settings, groups = _settings(along, strides, dilation, padding), whole(groups, "groups")
     if groups == 1:

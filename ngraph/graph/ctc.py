@@ -10,10 +10,10 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
+from ngraph.graph.assertions import OUT_OF_RANGE, whole_numbers
 from ngraph.graph.axes import AxesLike
 from ngraph.graph.checks import inferred, unmatched
 from ngraph.graph.elementwise import as_float
-from ngraph.graph.indexing import OUT_OF_RANGE, whole_numbers
 from ngraph.graph.leaves import operand
 from ngraph.graph.nodes import Op
 from ngraph.support.dtypes import F64, I64, widened

@@ -14,7 +14,8 @@ from ngraph.dialects.tensor_axes import AxesBuilder, GeluOp
 from ngraph.graph.axes import Axes
 from ngraph.graph.checks import as_dtype, labelled, merged
 from ngraph.graph.leaves import Tensor, constant, operand
-from ngraph.graph.nodes import Computed, Op
+from ngraph.graph.matching import matched
+from ngraph.graph.nodes import Computed, Emit, Op
 from ngraph.graph.places import mistake
 from ngraph.support.dtypes import BOOL, F32, F64, I64, DType, extremes, kind_of, widened
 
@@ -33,6 +34,10 @@ def as_float(dtype: DType) -> DType:
 
 def _is_number(x: Any) -> bool:
     return isinstance(x, int | float | np.generic) or (isinstance(x, np.ndarray) and not x.ndim)
+
+
+def _is_integer_op(x: Any) -> bool:
+    return isinstance(x, Op) and kind_of(x.dtype) in "iu"
 
 
 def _beside(dtype: DType, number: Any) -> DType:
@@ -76,6 +81,11 @@ def broadcast_axes(verb: str, ops: Sequence[Op]) -> Axes:
     )
 
 
+def _broadcasting(kind: str, verb: str, ops: Sequence[Op], dtype: DType, emit: Emit) -> Op:
+    ops = matched(verb, ops)
+    return Computed(kind, ops, broadcast_axes(verb, ops), dtype, emit)
+
+
 def _applying(function: str, working: DType, result: DType) -> Callable[..., SSAValue]:
     def emit(build: AxesBuilder, *values: SSAValue) -> SSAValue:
         return build.cast(build.apply(function, *(build.cast(x, working) for x in values)), result)
@@ -100,13 +110,15 @@ def _arithmetic(name: str, function: str, values: Sequence[Any], dtype: Any, nee
     working = (
         result if kind_of(result) == "f" else as_float(common) if needs_floats else promote(common, result)
     )
+    if working == common and any(_is_number(x) or _is_integer_op(x) for x in values):
+        working = widened(working)  # A scale or a count may not fit in 16 bits, though the result does.
     ops = [weak_operand(x, working) for x in values]
     if working == BOOL:
         if function not in _ON_BOOLS:
             raise mistake(f"{name} does not work on bools; convert them with ng.cast")
         function = _ON_BOOLS[function]
     verb = name if name in ("add", "subtract", "multiply", "divide") else f"take the {name} of"
-    return Computed(name, ops, broadcast_axes(verb, ops), result, _applying(function, working, result))
+    return _broadcasting(name, verb, ops, result, _applying(function, working, result))
 
 
 _MEANINGS = {
@@ -153,8 +165,10 @@ def _comparison(name: str) -> Callable[..., Op]:
         low, high = extremes(common)
         if any(isinstance(n, int) and not low <= n <= high for n in (x, y)):
             common = F64  # As in NumPy, an integer compares with one that its type cannot hold.
+        if _is_integer_op(x) or _is_integer_op(y):
+            common = widened(common)  # Sixteen bits would round neighbouring integers to one float.
         ops = [weak_operand(x, common), weak_operand(y, common)]
-        return Computed(name, ops, broadcast_axes("compare", ops), result, _applying(name, common, result))
+        return _broadcasting(name, "compare", ops, result, _applying(name, common, result))
 
     return _named(op, name, "1 where it holds and 0 elsewhere, as float32 unless `dtype` says otherwise.")
 
@@ -207,7 +221,7 @@ def gelu(x: Any, dtype: Any = None) -> Op:
     """`x * (1 + erf(x / sqrt(2))) / 2`"""
     x = operand(x)
     result = as_dtype(dtype, as_float(x.dtype))
-    working = as_float(result)
+    working = widened(as_float(result))
     return Computed(
         "gelu", [x], x.axes, result, lambda b, v: b.cast(b.make(GeluOp, [b.cast(v, working)]), result)
     )
@@ -220,6 +234,11 @@ def cast(x: Any, dtype: Any) -> Op:
     return Computed("cast", [x], x.axes, result, lambda build, value: build.cast(value, result))
 
 
+def widen(x: Op) -> Op:
+    """Convert a 16-bit float to float32, for a formula whose sums, squares or scales would not fit."""
+    return x if x.dtype == widened(x.dtype) else cast(x, widened(x.dtype))
+
+
 def where(condition: Any, x: Any, y: Any, dtype: Any = None) -> Op:
     """x where the condition is not zero, and y elsewhere."""
     result = as_dtype(dtype, _common_type([x, y]))
@@ -230,4 +249,4 @@ def where(condition: Any, x: Any, y: Any, dtype: Any = None) -> Op:
             "where", build.cast(condition, BOOL), *(build.cast(value, result) for value in values)
         )
 
-    return Computed("where", ops, broadcast_axes("choose between", ops), result, emit)
+    return _broadcasting("where", "choose between", ops, result, emit)

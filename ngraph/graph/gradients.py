@@ -9,6 +9,7 @@ from ngraph.dialects.tensor_axes import GradOp
 from ngraph.graph.checks import merged, type_with, unmatched
 from ngraph.graph.elementwise import weak_operand
 from ngraph.graph.leaves import operand
+from ngraph.graph.matching import conformed
 from ngraph.graph.nodes import Op, Steps
 from ngraph.graph.places import mistake
 from ngraph.support.dtypes import kind_of
@@ -49,7 +50,7 @@ def deriv(dependent: Any, independent: Op, error: Any = None) -> Op:
     if error is None and y.axes:
         remedy = "Reduce it, as with ng.sum(y, out_axes=()), or pass error= with its axes."
         raise unmatched("cannot take the gradient of a tensor that is not a scalar", {"dependent": y}, remedy)
-    seed = y.one if error is None else weak_operand(error, y.dtype, exactly=True)
+    seed = y.one if error is None else conformed(weak_operand(error, y.dtype, exactly=True), y.axes)
     given = {"dependent": y, "error": seed}
     if extra := merged("take a gradient with", given) - y.axes:
         raise unmatched(

@@ -19,7 +19,7 @@ from ngraph.frontends.tensorflow.graphs import Tensor as Edge
 from ngraph.frontends.tensorflow.importer import NoValue, fetched, first_value, fixed_value
 from ngraph.frontends.tensorflow.planning import Plan, made_by, part_for, plan
 from ngraph.frontends.tensorflow.scope import Scope
-from ngraph.graph.axes import Axes, Axis
+from ngraph.graph.axes import Axes, Axis, Fresh, fresh_axis
 from ngraph.graph.capture import Capture
 from ngraph.graph.leaves import Tensor
 from ngraph.graph.nodes import Op, Steps
@@ -130,8 +130,8 @@ class _Imported:
     def axis(self, place: int, length: int | str) -> Axis:
         """Tensors share one where they agree on a fixed length and its place from the end."""
         if isinstance(length, int):
-            return self._fixed.setdefault((place, length), Axis(length))
-        return self.free.setdefault(length, Axis())
+            return self._fixed.setdefault((place, length), fresh_axis(length))
+        return self.free.setdefault(length, fresh_axis())
 
 
 class _Unset(Capture):
@@ -237,12 +237,17 @@ class _Handle(Assign):
         with run.translating():
             run.run(run.plan)
             value = fetched(run.scope, self.edge)
+        self._variables = [resource.name for resource in run.scope.written if resource.is_variable]
         if value is None:
             return None
         # A length that the call measures gets a symbol of this handle's own.
         is_free, found = run.scope.build.known.is_free, enumerate(type_of(value).data.axes)
         lengths = {name: n if is_free(n) else symbol(self._measured(i)) for i, (name, n) in found}
         return TensorType.of(lengths, dtype_of(value))
+
+    @property
+    def _written(self) -> Sequence[Op]:
+        return [leaf for leaf in map(self._graph.leaf, self._variables) if leaf is not None]
 
     def _measured(self, position: int) -> str:
         return f"handle{self._number}.{position}"
@@ -264,7 +269,8 @@ class _Handle(Assign):
             elif length in free:
                 yield free.pop(length)
             else:
-                yield Axis._derived(Axis().name, type.shape[place], given, partial(again, place))
+                derived = Axis._derived(Axis().name, type.shape[place], given, partial(again, place))
+                yield derived._marked(Fresh.ANY)
 
     def conformed(self, build: PositionalBuilder, x: SSAValue) -> SSAValue:
         """With this op's axes."""

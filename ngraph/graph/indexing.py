@@ -9,26 +9,17 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.attributes import NameAttr
 from ngraph.dialects.tensor_axes import ArgsortOp, AxesBuilder, type_of
 from ngraph.dialects.tensor_axes.base import union, without
+from ngraph.graph.assertions import whole_numbers
 from ngraph.graph.axes import Axes, AxesLike, Axis, make_axes
 from ngraph.graph.checks import among, flag, merged, one_axis, unmatched, with_axes
 from ngraph.graph.elementwise import cast, equal, mod, operands, stop_gradient, weak_operand, where
 from ngraph.graph.leaves import operand
+from ngraph.graph.matching import conformed
 from ngraph.graph.nodes import Computed, Op
 from ngraph.graph.places import mistake
 from ngraph.graph.shapes import broadcast
 from ngraph.graph.state import value_of
-from ngraph.support.dtypes import BOOL, I32, I64, kind_of
-
-OUT_OF_RANGE = 2**62
-
-
-def whole_numbers(build: AxesBuilder, value: SSAValue) -> SSAValue:
-    """Leaves are floats unless told otherwise, so indices often are. A fraction is out of range."""
-    if kind_of(type_of(value).dtype) in "iu":
-        return value
-    whole = build.cast(value, I64)
-    is_exact = build.apply("equal", build.cast(whole, type_of(value).dtype), value)
-    return build.apply("where", is_exact, whole, OUT_OF_RANGE)
+from ngraph.support.dtypes import BOOL, I32, I64
 
 
 def _gathered_axes(verb: str, x: Op, indices: Op, along: Axis) -> Axes:
@@ -58,10 +49,9 @@ def scatter_add(x: Any, indices: Any, updates: Any, axis: Axis) -> Op:
     indices, along = weak_operand(indices, I64, exactly=True), one_axis(among("scatter along", x, axis))
     if dtype == BOOL:
         raise mistake("scatter_add does not work on bools; convert them with ng.cast")
-    given: dict[str, Op | Axes] = {
-        "updates": updates,
-        "needed": (needed := _gathered_axes("scatter onto", x, indices, along)),
-    }
+    needed = _gathered_axes("scatter onto", x, indices, along)
+    updates = conformed(updates, needed)
+    given: dict[str, Op | Axes] = {"updates": updates, "needed": needed}
     if extra := merged("scatter", given) - needed:
         remedy = "Give them the indices' axes and the table's others."
         raise unmatched(f"the updates have the extra axis '{extra[0].name}'", given, remedy)

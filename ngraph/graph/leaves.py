@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ngraph.graph.axes import Axes, AxesLike, Axis, lengths_lock, make_axes
+from ngraph.graph.axes import Axes, AxesLike, fresh_axis, lengths_lock, make_axes
 from ngraph.graph.checks import as_dtype, check_function, type_with
 from ngraph.graph.nodes import Op, Steps
 from ngraph.graph.places import axes_mistake, mistake
@@ -123,7 +123,7 @@ class Tensor(Op):
 def constant(const: Any, axes: AxesLike | None = None, dtype: Any = None) -> Op:
     """A number fills the axes. An array without axes gets fresh ones."""
     values = _array(const, as_dtype(dtype))
-    chosen = Axes(map(Axis, values.shape)) if axes is None else make_axes(axes)
+    chosen = Axes(map(fresh_axis, values.shape)) if axes is None else make_axes(axes)
     if not _fits(values, chosen):
         raise axes_mistake(
             f"an array of shape {values.shape} does not fit the axes {chosen}; give one for each length"

@@ -14,7 +14,7 @@ from xdsl.ir import Operation, SSAValue
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.functions import NAME
 from ngraph.dialects.tensors import measured_in
-from ngraph.graph.axes import Axes, Axis
+from ngraph.graph.axes import Axes, Axis, Fresh
 from ngraph.graph.checks import flag, unmatched
 from ngraph.graph.control import Result
 from ngraph.graph.elementwise import cast, weak_operand
@@ -242,5 +242,5 @@ def _output_axes(
             and (typed.name == name or not isinstance(length, int) or (axis.is_batch and not position))
         )
         new = Axis._derived(Axis().name, actual(length), [axis for _, axis in given], partial(actual, length))
-        found.append(next((axis for axis in kept if axis not in found), new))
+        found.append(next((axis for axis in kept if axis not in found), new._marked(Fresh.ANY)))
     return Axes(found)

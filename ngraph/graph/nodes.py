@@ -31,12 +31,22 @@ open_bodies: ContextVar[tuple[Any, ...]] = ContextVar("open_bodies", default=())
 """The bodies of loops and branches that are being built, outermost first."""
 
 _numbers = count()
+_COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 
 
 def _operator(name: str, swapped: bool = False) -> Callable[..., Op]:
     def method(self: Op, *others: Any) -> Op:
         function: Callable[..., Op] = getattr(ng, name)
         return function(*others, self) if swapped else function(self, *others)
+
+    return method
+
+
+def _equality(for_equality: bool) -> Callable[[Op, object], Any]:
+    def method(self: Op, other: object) -> Any:
+        from ngraph.graph.equality import compared  # That module builds on this one.
+
+        return compared(self, other, for_equality)
 
     return method
 
@@ -56,10 +66,15 @@ class Shape(tuple[int | None, ...]):
 
 
 class Op:
-    """A value in a graph, or a step that has none, such as an assignment. It equals only itself."""
+    """A value in a graph, or a step that has none, such as an assignment.
+
+    `==` and `!=` compare elements. To `in`, to a dict and to `if`, an op equals no other op but itself.
+    """
 
     _has_value = True
     _is_leaf = False
+    _truth: bool | None = None
+    """What Python takes it for, if it is `==` or `!=` of two ops."""
     _inner: Sequence[Op] = ()
     """What the bodies of a loop or a branch return."""
 
@@ -126,9 +141,18 @@ class Op:
         return f"<{self.name} {self.axes} {self.dtype}>" if self._has_value else f"<{self.name}>"
 
     def __bool__(self) -> bool:
-        if self._kind in ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"):
+        if self._truth is not None:
+            return self._truth
+        if self._is_condition:
             raise mistake("a comparison has no value until the graph runs; use ng.where or ng.cond")
         return True
+
+    @property
+    def _is_condition(self) -> bool:
+        """Whether it is made of comparisons and constants alone, as `ng.max(x > 0)` is."""
+        behind = reachable([self], lambda op: op._kind not in _COMPARISONS)
+        sources = {op._kind for op in behind if op._kind in _COMPARISONS or not op.args} - {"constant"}
+        return bool(sources) and sources <= set(_COMPARISONS)
 
     def __getitem__(self, item: Any) -> Op:
         return ng.tensor_slice(self, item if isinstance(item, tuple) else [item])
@@ -148,6 +172,8 @@ class Op:
     __pow__, __rpow__ = _operator("power"), _operator("power", True)
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__, __ne__ = _equality(True), _equality(False)
+    __hash__ = object.__hash__
 
 
 def reachable(

@@ -12,6 +12,7 @@ from ngraph.dialects.tensor_axes import RandomOp
 from ngraph.graph.checks import type_with
 from ngraph.graph.elementwise import cast, cos, equal, log, sqrt, where
 from ngraph.graph.leaves import operand
+from ngraph.graph.matching import conformed
 from ngraph.graph.nodes import Op, Steps, open_bodies
 from ngraph.graph.places import mistake
 from ngraph.graph.shapes import broadcast
@@ -65,6 +66,7 @@ class Random(Op):
 
 
 def _like(values: Op, x: Op) -> Op:
+    values = conformed(values, x.axes)
     return broadcast(cast(values, x.dtype if kind_of(x.dtype) == "f" else F32), x.axes)
 
 

@@ -16,6 +16,7 @@ from ngraph.graph.axes import Axes, AxesLike, make_axes
 from ngraph.graph.checks import among, as_dtype, labelled, merged, unmatched
 from ngraph.graph.elementwise import absolute, as_float, cast, operands, sqrt, square
 from ngraph.graph.leaves import operand
+from ngraph.graph.matching import matched_for_dot
 from ngraph.graph.nodes import Computed, Op
 from ngraph.graph.places import axes_mistake
 from ngraph.support.dtypes import BOOL, F32, I32, I64, U64, DType, kind_of, widened
@@ -146,9 +147,12 @@ def batch_size(x: Any) -> Op:
 def dot(x: Any, y: Any, reduction_axes: AxesLike | None = None) -> Op:
     """Multiply by name and sum over every shared axis, or those given. x's other axes precede y's."""
     ops, dtype = operands([x, y])
-    known = merged("take the dot product of", labelled(ops))
+    verb = "take the dot product of"
+    over = None if reduction_axes is None else make_axes(reduction_axes)
+    ops = matched_for_dot(verb, ops[0], ops[1], over)
+    known = merged(verb, labelled(ops))
     shared = ops[0].axes & ops[1].axes
-    over = shared if reduction_axes is None else make_axes(reduction_axes)
+    over = shared if over is None else over
     if lacking := over - shared:
         problem = f"cannot contract axis '{lacking[0].name}', which is not in both operands"
         raise unmatched(problem, labelled(ops), "Choose from the axes that they share.")

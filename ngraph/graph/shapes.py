@@ -11,13 +11,25 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis as TypedAxis
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
+from ngraph.graph.assertions import asserted, whole_numbers
 from ngraph.graph.axes import Axes, AxesLike, Axis, FlattenedAxis, make_axes
-from ngraph.graph.checks import among, as_mapping, inferred, labelled, merged, new_axis, one_axis, unmatched
+from ngraph.graph.checks import (
+    among,
+    as_mapping,
+    inferred,
+    labelled,
+    merged,
+    new_axis,
+    one_axis,
+    unmatched,
+    whole,
+)
 from ngraph.graph.elementwise import operands
 from ngraph.graph.leaves import operand
+from ngraph.graph.matching import conformed
 from ngraph.graph.nodes import Computed, Op
 from ngraph.graph.places import mistake
-from ngraph.support.dtypes import F32, I64, kind_of, widened
+from ngraph.support.dtypes import F32, I32, I64
 from ngraph.support.lengths import MAX_INTEGER
 
 
@@ -34,8 +46,13 @@ def cast_role(x: Any, axes: AxesLike) -> Op:
 def map_roles(x: Any, mapping: Mapping[Any, Any]) -> Op:
     """Rename the axes that are in a mapping of names. Other names in it are passed over."""
     x, pairs = operand(x), as_mapping(mapping, "from old names to new").items()
-    names = {getattr(old, "name", old): getattr(new, "name", new) for old, new in pairs}
-    axes = [axis._renamed(Axis(None, names[axis.name])) if axis.name in names else axis for axis in x.axes]
+    renames = {getattr(old, "name", old): new for old, new in pairs}
+
+    def mapped(axis: Axis) -> Axis:
+        new = renames[axis.name]
+        return axis._renamed(new._namesake() if isinstance(new, Axis) else Axis(None, new))
+
+    axes = [mapped(axis) if axis.name in renames else axis for axis in x.axes]
     if twice := [axis for axis in axes if axes.count(axis) > 1]:
         problem = f"the mapping would name more than one axis '{twice[0].name}'"
         raise unmatched(problem, {"operand": x}, "Give each a name of its own.")
@@ -143,6 +160,8 @@ def _alike(verb: str, xs: Iterable[Any], but: AxesLike = ()) -> tuple[list[Op], 
     if not values:
         raise mistake(f"to {verb}, pass a list of one or more tensors")
     ops, dtype = operands(values)
+    model = next((x for x in ops if x.axes.is_super_set(but)), ops[0])
+    ops = [conformed(x, model.axes) for x in ops]
     merged(verb, labelled(ops), but)
     for other in ops:
         if not other.axes.is_equal_set(ops[0].axes):
@@ -155,6 +174,7 @@ def _alike(verb: str, xs: Iterable[Any], but: AxesLike = ()) -> tuple[list[Op], 
 
 def concat_along_axis(xs: Iterable[Any], axis: Axis) -> Op:
     """The joined axis keeps its name."""
+    axis = one_axis(axis)
     ops, dtype = _alike("concatenate", xs, but=axis)
     along = one_axis(among("concatenate along", ops[0], axis))
     return inferred(
@@ -203,14 +223,31 @@ def pad(x: Any, paddings: Sequence[Any], axes: AxesLike | None = None) -> Op:
     return inferred("pad", [x], emit, axes)
 
 
-def one_hot(x: Any, axis: Axis) -> Op:
-    """1 at position x of a new first axis, as float32. x may hold whole floats."""
+def one_hot(x: Any, axis: Axis, ignore_index: int | None = None) -> Op:
+    """1 at position x of a new first axis, as float32. x may hold whole floats.
+
+    The label `ignore_index` gives all zeros. Any other that is no position on the axis fails the call.
+    """
     x = operand(x)
     new = new_axis("encode along", x, axis)
-    working = widened(x.dtype) if kind_of(x.dtype) == "f" else I64
+    if ignore_index is not None:
+        whole(ignore_index, "ignore_index", least=-MAX_INTEGER)
+    message = (
+        f"a label of one_hot is out of range: each must be a whole number from 0 up to, but not including, "
+        f"the length of axis {new.name}; name a label that is to give zeros with ignore_index="
+    )
 
     def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:
-        positions = build.iota(TypedAxis(new.name, new._resolved()), working)
-        return build.cast(build.apply("equal", positions, build.cast(value, working)), F32)
+        labels = build.cast(whole_numbers(build, value), I64)
+        is_past_end = build.apply("greater_equal", labels, build.length(new._resolved(), I64))
+        is_wrong = build.apply("or", build.apply("less", labels, 0), is_past_end)
+        if ignore_index is not None:
+            is_kept = build.apply("not_equal", labels, int(ignore_index))
+            is_wrong = build.apply("and", is_wrong, is_kept)
+            labels = build.apply("where", is_kept, labels, -1)
+        # Positions of 32 bits fill as many vector lanes as the result's floats do.
+        labels = asserted(build, build.cast(labels, I32), is_wrong, message)
+        positions = build.iota(TypedAxis(new.name, new._resolved()), I32)
+        return build.cast(build.apply("equal", positions, labels), F32)
 
     return Computed("one_hot", [x], new + x.axes, F32, emit)

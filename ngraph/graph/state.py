@@ -13,6 +13,7 @@ from ngraph.graph.axes import Axes
 from ngraph.graph.checks import merged, unmatched
 from ngraph.graph.elementwise import weak_operand
 from ngraph.graph.leaves import Tensor, as_op, operand
+from ngraph.graph.matching import conformed
 from ngraph.graph.nodes import Computed, Op, Steps, open_bodies, run_all
 from ngraph.graph.places import mistake
 from ngraph.graph.slices import Slice
@@ -22,11 +23,22 @@ if TYPE_CHECKING:
     from ngraph.graph.capture import Capture
 
 
+def _sliced_from(target: Op) -> Op:
+    while isinstance(target, Slice):
+        (target,) = target.args
+    return target
+
+
 class Assign(Op):
     _has_value = False
 
     def __init__(self, target: Op, value: Op) -> None:
         super().__init__("assign", (target, value), Axes(), F32)
+
+    @property
+    def _written(self) -> Sequence[Op]:
+        """The tensors that it writes to, in whole or in part."""
+        return [_sliced_from(self.args[0])]
 
     def _steps(self, capture: Capture) -> Steps:
         capture.assigned[self] = yield self.args[1]
@@ -77,10 +89,7 @@ class DoAll(Op):
 
 def assign(lvalue: Op, rvalue: Any) -> Op:
     """Write to a tensor, or to a slice of one. The value is broadcast and converted. The op has no value."""
-    target = lvalue
-    while isinstance(target, Slice):
-        (target,) = target.args
-    if not isinstance(target, Tensor):
+    if not isinstance(_sliced_from(lvalue), Tensor):
         raise mistake(
             f"cannot assign to {lvalue!r}; only to a variable, persistent tensor, placeholder or "
             "temporary, or a slice of one"
@@ -89,7 +98,7 @@ def assign(lvalue: Op, rvalue: Any) -> Op:
         raise mistake(
             "cannot assign inside the body of a loop or a branch; return the value, and assign it outside"
         )
-    value = weak_operand(rvalue, lvalue.dtype, exactly=True)
+    value = conformed(weak_operand(rvalue, lvalue.dtype, exactly=True), lvalue.axes)
     operands = {"target": lvalue, "value": value}
     if extra := merged("assign", operands) - lvalue.axes:
         raise unmatched(
