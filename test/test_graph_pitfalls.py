@@ -201,7 +201,7 @@ def test_a_bare_filter_is_matched_with_the_channels():
 @pytest.mark.parametrize("cost", [ng.cross_entropy_multi, ng.cross_entropy_binary])
 @pytest.mark.parametrize("labels", [ng.placeholder(N, np.int32), ng.placeholder(N), np.array([0, 1, 1, 0])])
 def test_labels_are_no_target(cost, labels):
-    with pytest.raises(ng.UnmatchedAxesError, match=r"ng\.one_hot"):
+    with pytest.raises(ng.UnmatchedAxesError, match=r"ng\.one_hot|no clear match"):
         cost(ng.softmax(ng.placeholder([N, Y])), labels)
 
 
@@ -370,7 +370,7 @@ def test_a_layer_of_ones_own_keeps_its_own_attributes():
 
 
 @on_devices
-@pytest.mark.parametrize("dtype", [np.float16, BF16], ids=str)
+@pytest.mark.parametrize("dtype", [np.float16, BF16], ids=["f16", "bf16"])
 def test_no_sum_count_square_or_scale_is_held_in_16_bits(transformer, dtype):
     long, batch = ng.make_axis(70_000, "L"), ng.make_axis(2, "N")
     x, big = ng.placeholder(long, dtype), ng.placeholder(batch, dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABCMeta
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -14,33 +15,6 @@ _CHANGEABLE = ("name",)
 
 def _is_neons(kind: type) -> bool:
     return kind.__module__.startswith(f"{__package__}.")
-
-
-class Configured:
-    """An object whose public attributes are read when it is called to build a graph, and so then freeze.
-
-    The attributes that a user's subclass adds are its own affair.
-    """
-
-    _settings: frozenset[str] = frozenset()
-    _is_made = _is_called = False
-
-    def __init_subclass__(cls) -> None:
-        for method, wrapped in (("__init__", _noting_settings), ("__call__", _freezing)):
-            if _is_neons(cls) and method in vars(cls):
-                setattr(cls, method, wrapped(vars(cls)[method]))
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        kind = type(self).__name__
-        is_guarded = not name.startswith("_") and name not in _CHANGEABLE
-        if is_guarded and name in self._settings and self._is_called:
-            remedy = f"make a new {kind}, and build the graph again"
-            if name == "learning_rate":
-                remedy = "to change it between steps, give a policy or a scalar placeholder as the rate"
-            raise mistake(f"cannot set {name}: this {kind} has already built it into a graph; {remedy}")
-        if is_guarded and name not in self._settings and self._is_made:
-            raise mistake(f"a {kind} does not read an attribute '{name}'; give its settings when you make it")
-        super().__setattr__(name, value)
 
 
 def _noting_settings(init: Callable[..., None]) -> Callable[..., None]:
@@ -63,3 +37,35 @@ def _freezing(call: Callable[..., Any]) -> Callable[..., Any]:
         return result
 
     return wrapper
+
+
+class _Watching(ABCMeta):
+    """It makes each of neon's own classes note when an object is made, and when it is called."""
+
+    def __init__(cls, *definition: Any, **options: Any) -> None:
+        super().__init__(*definition, **options)
+        for method, wrapped in (("__init__", _noting_settings), ("__call__", _freezing)):
+            if _is_neons(cls) and method in vars(cls):
+                setattr(cls, method, wrapped(vars(cls)[method]))
+
+
+class Configured(metaclass=_Watching):
+    """An object whose public attributes are read when it is called to build a graph, and so then freeze.
+
+    The attributes that a user's subclass adds are its own affair.
+    """
+
+    _settings: frozenset[str] = frozenset()
+    _is_made = _is_called = False
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        kind = type(self).__name__
+        is_guarded = not name.startswith("_") and name not in _CHANGEABLE
+        if is_guarded and name in self._settings and self._is_called:
+            remedy = f"make a new {kind}, and build the graph again"
+            if name == "learning_rate":
+                remedy = "to change it between steps, give a policy or a scalar placeholder as the rate"
+            raise mistake(f"cannot set {name}: this {kind} has already built it into a graph; {remedy}")
+        if is_guarded and name not in self._settings and self._is_made:
+            raise mistake(f"a {kind} does not read an attribute '{name}'; give its settings when you make it")
+        super().__setattr__(name, value)
