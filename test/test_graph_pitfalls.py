@@ -166,6 +166,7 @@ IN_DOUBT = {
     "an unnamed image's": lambda: ng.constant(np.ones((3, 2, 7))) - np.ones(3),
     "two axes that fit": lambda: ng.placeholder([C, Y]) * np.ones((3, 3)),
     "the batch or a feature": lambda: ng.placeholder([N, ng.make_axis(4, "F")]) * np.ones(4),
+    "a row and a column": lambda: ng.constant(np.ones((3, 1))) * np.ones((1, 3)),
     "other lengths": lambda: layer_output(2) - ng.placeholder([N, Y]),
     "two layers": lambda: layer_output(2) * layer_output(3),
     "a layer and time": lambda: layer_output(6) * ng.placeholder([N, REC]),

@@ -63,6 +63,9 @@ def pairing(left: Axes, right: Axes) -> Pairs | None:
     if not left or not right:
         return {}
     pairs = _unique_pairs(left, right)
+    places = [right.index(b) for a, b in pairs.items() if a._fresh is b._fresh is Fresh.ANY]
+    if places != sorted(places):
+        return None  # Arrays have only the order of their axes, so neither is transposed to fit the other.
     rest_of_left = _longer_than_one(left - pairs.keys())
     rest_of_right = _longer_than_one(right - pairs.values())
     # That an array is as long as one of an image's axes may be chance, so a length does not pick among those.
