@@ -1,14 +1,16 @@
 """Fine-tune the last block of the imported ResNet-18, and hold its gradients to PyTorch's.
 
-The export folds each batch norm into the convolution before it, so PyTorch's network is folded likewise.
-It exits with 1 if the gradients differ or the loss does not fall.
+The network is exported with optimize=False, which keeps its batch norms apart from its convolutions.
+It exits with 1 if the gradients differ, the loss does not fall, or the tuned model gives other logits.
 """
 
 import sys
+import tempfile
+from pathlib import Path
 
 import torch
 from harness import print_heading, print_row, relative_error
-from models import MODELS, image, resnet18
+from models import image, resnet18
 
 import ngraph as ng
 
@@ -18,39 +20,44 @@ RATE = 1e-4
 STEPS = 10
 
 
-def pytorch_gradients(pixels):
-    network = resnet18().eval()
-    layers = network.get_submodule(BLOCK).layer
-    for layer in layers:
-        layer.convolution = torch.nn.utils.fuse_conv_bn_eval(layer.convolution, layer.normalization)
-        layer.normalization = torch.nn.Identity()
-        layer.requires_grad_()
-    torch.nn.functional.cross_entropy(
-        network(torch.from_numpy(pixels)).logits, torch.tensor([LABEL])
-    ).backward()
-    return [p.grad.numpy() for layer in layers for p in (layer.convolution.weight, layer.convolution.bias)]
+def exported(network, pixels) -> ng.Model:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "resnet18.onnx")
+        torch.onnx.export(network, (torch.from_numpy(pixels),), path, optimize=False, verbose=False)
+        return ng.load(path)
+
+
+def pytorch_gradients(network, pixels):
+    logits = network(torch.from_numpy(pixels)).logits
+    torch.nn.functional.cross_entropy(logits, torch.tensor([LABEL])).backward()
+    return {name: p.grad.numpy() for name, p in network.named_parameters() if name.startswith(BLOCK)}
 
 
 def main() -> int:
-    pixels = image(1)["pixel_values"]
+    network, pixels = resnet18().eval(), image(1)["pixel_values"]
+    model = exported(network, pixels)
     x = ng.placeholder(
         [ng.make_axis(length, name) for name, length in zip("NCHW", pixels.shape, strict=True)]
     )
-    (logits,) = ng.load(MODELS["resnet18"].path())(x, trainable=True)
+    (logits,) = model(x, trainable=f"{BLOCK}.*")
     loss = ng.sum(ng.cross_entropy_multi(ng.softmax(logits), ng.one_hot(LABEL, logits.axes[1])), out_axes=())
-    block = [v for v in loss.variables() if BLOCK in v.name]
+    block = list(loss.variables())
     gradients = [ng.deriv(loss, v) for v in block]
     update = ng.doall(ng.assign(v, v - RATE * g) for v, g in zip(block, gradients, strict=True))
-    step = ng.transformers.make_transformer().computation([loss, update, *gradients], x)
+    transformer = ng.transformers.make_transformer()
+    step = transformer.computation([loss, update, *gradients], x)
 
     first, _, *ours = step(pixels)
-    errors = [relative_error(got, want) for got, want in zip(ours, pytorch_gradients(pixels), strict=True)]
+    theirs = pytorch_gradients(network, pixels)
+    errors = [relative_error(got, theirs[v.name]) for v, got in zip(block, ours, strict=True)]
     last = [step(pixels)[0] for _ in range(STEPS)][-1]
     print_heading("Variable", "Gradient's error")
     for v, error in zip(block, errors, strict=True):
         print_row(v.name, f"{error:.0e}")
     print(f"\nThe loss went from {first:.3f} to {last:.3f} in {STEPS} steps.")
-    return 0 if max(errors) <= 1e-4 and last < first else 1
+    (tuned,) = ng.compile(model.with_weights(transformer))(pixels)
+    errors.append(relative_error(tuned, transformer.computation(logits, x)(pixels)))
+    return 0 if len(block) == len(theirs) and max(errors) <= 1e-4 and last < first else 1
 
 
 if __name__ == "__main__":

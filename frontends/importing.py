@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -33,6 +33,7 @@ from ngraph.runtime.model import Model
 from ngraph.runtime.program import Program
 from ngraph.runtime.signature import Shapes, TensorSpec, check_shapes
 from ngraph.runtime.specializing import Case, Given, Specializer
+from ngraph.runtime.weights import Roles, float_keys
 from ngraph.support.dtypes import U64, Array, DType
 from ngraph.support.errors import NeedsInputs, NGraphError
 from ngraph.support.garbage import collection_paused
@@ -139,6 +140,10 @@ class Importer(ABC):
     def results(self, draft: Draft) -> Sequence[Value]:
         """Build the outputs from the draft's inputs. It may be asked many times."""
 
+    @abstractmethod
+    def roles(self, keys: Set[str]) -> Roles:
+        """Tell the parameters from the rest, given the keys of a program's float weights."""
+
     def model(self) -> Model:
         specializer = Specializer(self.inputs, self._translate)
         general = specializer.general()
@@ -226,6 +231,7 @@ class Draft:
         ]
         function.arg_attrs, function.res_attrs = (ArrayAttr(m) if m else None for m in (self._marks, marks))
         remove_dead_ops(module := ModuleOp([function]))
+        importer.roles(float_keys(function)).mark(function)
         keys = (op.key.data for op in function.walk() if isinstance(op, WeightOp))
         return Program(
             module,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn, Self, TypeVar
 from weakref import WeakSet
 
@@ -17,6 +17,7 @@ from ngraph.compiling import checked_device, checked_options
 from ngraph.computations import Compiled, Computation
 from ngraph.dialects.diagnostics import verify
 from ngraph.dialects.tensor_axes import Placement
+from ngraph.fine_tuning import compile_watched, mark_frozen
 from ngraph.graph.axes import Axis
 from ngraph.graph.capture import Capture
 from ngraph.graph.leaves import Tensor
@@ -25,6 +26,7 @@ from ngraph.graph.nodes import Op, reachable
 from ngraph.graph.places import mistake
 from ngraph.graph.printing import Prints, PrintValues
 from ngraph.graph.randomness import Seed
+from ngraph.graph.weights import Parameter
 from ngraph.runtime.choices import DEVICES
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.model import Model
@@ -75,7 +77,7 @@ class Transformer:
         if not isinstance(computation, Computation):
             raise mistake(f"expected the result of ng.computation, not {computation!r}")
         with forks_deferred():
-            self._compiled.add(compiled := Compiled(self, computation))
+            self._compiled.add(compiled := compile_watched(self, computation))
         return compiled
 
     def _capture(self, computation: Computation, prints: Prints | None) -> tuple[Program, bool]:
@@ -88,7 +90,9 @@ class Transformer:
             self._placing(computation),
             prints.labels if prints else lambda _: (),
         )
-        return capture.program([op for op in computation._listed if op is not None]), capture.is_random
+        program = capture.program([op for op in computation._listed if op is not None])
+        mark_frozen(program, list(capture._kept))
+        return program, capture.is_random
 
     def _placing(self, computation: Computation) -> Callable[[Op], Placement | None]:
         return lambda _: None
@@ -149,6 +153,21 @@ class Transformer:
                 return self._device.read(memory)
         value: Array = self.computation(op)()
         return value
+
+    def _values_of(self, parameters: Iterable[Parameter]) -> dict[Parameter, Array]:
+        """Copies of a model's parameters, all as of one moment. One that is not kept here is left out."""
+        if self._is_closed:
+            raise mistake("this transformer is closed, and its variables are gone; call with_weights first")
+        values = {}
+        with forks_deferred(), self._lock:
+            for parameter in parameters:
+                if parameter in self._memory:
+                    values[parameter] = self.get_tensor_view_value(parameter)
+                elif parameter._is_trained:
+                    raise mistake(
+                        f"'{parameter.name}' was trained by another transformer; give that to with_weights"
+                    )
+        return values
 
     def close(self) -> None:
         """Free the variables. Its computations cannot be called afterwards."""

@@ -42,10 +42,15 @@ class Model:
         self._variables, self._calls = variables, calls
         if isinstance(general, Program) and (fallback := general.fallback):
             inputs, specializer = fallback.inputs, Specializer(fallback.inputs, lambda _: fallback)
-        self._general, self._specializer = general, specializer
+        self._loaded, self._specializer = general, specializer
         self.inputs = self._program().inputs if inputs is None else tuple(inputs)
         is_plain = isinstance(general, Program) and general.nesting is None and not general.fallback
         self.outputs = self._program().outputs if is_plain else tuple(outputs)
+
+    @property
+    def _general(self) -> Program | NeedsInputs:
+        """The general program, as everything that compiles, saves or shows the model takes it."""
+        return self._loaded
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.ngraph` file; or a `.mlir` file of IR, with any weights in a `.safetensors` beside it."""

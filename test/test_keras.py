@@ -78,6 +78,16 @@ def test_a_layer_called_twice_has_one_set_of_weights():
     assert len(y.variables()) == 2
 
 
+def test_frozen_layers_and_moving_statistics_are_no_variables(tmp_path):
+    frozen = layer("Dense", "d", ("x", 0), trainable=False)
+    config = functional(frozen, layer("BatchNormalization", "n", ("d", 0), axis=-1))
+    model = load(h5(config, d=[KERNEL, BIAS], n=[BIAS, BIAS, BIAS, BIAS**2]))
+    model.save(tmp_path / "net.ngraph")
+    for each in (model, ng.load(tmp_path / "net.ngraph")):
+        (y,) = each(ng.constant(X, [ng.make_axis(2), ng.make_axis(3)]), trainable=True)
+        assert sorted(v.name for v in y.variables()) == ["n/beta", "n/gamma"]
+
+
 def test_an_archive_files_weights_by_class():
     layers = [layer("InputLayer", "x", batch_shape=[None, 3]), layer("Dense", "a"), layer("Dense", "b")]
     for entry in layers:

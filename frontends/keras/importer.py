@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,7 @@ from ngraph.frontends.positional import Invalid
 from ngraph.frontends.positional.values import Value
 from ngraph.runtime.model import Model
 from ngraph.runtime.signature import Shapes, TensorSpec
+from ngraph.runtime.weights import Roles
 from ngraph.support.dtypes import F32, Array
 from ngraph.support.errors import ArgumentError, NGraphError
 
@@ -118,6 +119,7 @@ class _Keras(Importer):
         unknown = [layer for layer in model.within() if layer.operator in unsupported(layer, saved.version)]
         unknown += (layer for layer in model.within() if not layer.kind)
         Loader(saved, unknown).load(model, {part for _, layer in used for part in layer.within()})
+        self._keys = {weight.key for layer in model.within() for weight in layer.weights.values()}
         states = {layer: self._states(path, layer) for path, layer in own if "cell" in layer.parts}
         self._state_names = {layer: list(each) for layer, each in states.items()}
         self.variables = {name: zeros for each in states.values() for name, zeros in each.items()}
@@ -138,6 +140,10 @@ class _Keras(Importer):
         stem = f"{path}/{'backward_' * layer.flag('go_backwards')}state"
         sizes = enumerate(state_sizes(layer.parts["cell"]))
         return {f"{stem}{i}": np.zeros((batch, size), layer.dtype or F32) for i, size in sizes}
+
+    def roles(self, keys: Set[str]) -> Roles:
+        """A frozen layer's weights and a moving statistic need no mark, since no gradient reaches them."""
+        return Roles(frozen=frozenset(keys - self._keys))
 
     def results(self, draft: Draft) -> list[Value]:
         scope = Scope(

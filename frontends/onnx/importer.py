@@ -6,7 +6,7 @@ intermediate types are never relied on, since exporters often leave them out or 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
@@ -26,6 +26,7 @@ from ngraph.frontends.importing import (
 from ngraph.frontends.onnx.allowance import Allowance
 from ngraph.frontends.onnx.functions import opset_of
 from ngraph.frontends.onnx.operators import is_supported
+from ngraph.frontends.onnx.parameters import Parameters
 from ngraph.frontends.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET, has_meaning
 from ngraph.frontends.onnx.scope import Scope
 from ngraph.frontends.onnx.structure import (
@@ -43,6 +44,7 @@ from ngraph.frontends.positional import Invalid
 from ngraph.frontends.positional.values import Value
 from ngraph.runtime.model import Model
 from ngraph.runtime.signature import Shapes, TensorSpec
+from ngraph.runtime.weights import Roles
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import absolute
 
@@ -134,6 +136,11 @@ class _Graph(Importer):
             _check_input(value)
         self._stored = read_stored(graph, used, path)
         embed_external(self._nodes, self._functions.values(), path)
+        self._parameters = Parameters(proto, self._stored)
+        # Each of the equal parameters that the exporter merged gets its own weight back.
+        self._stored |= {alias: self._stored[name] for alias, name in self._parameters.aliases.items()}
+        self._nodes = self._parameters.without_aliases(self._nodes)
+        self._homes = dict.fromkeys(self._stored, tuple[str, ...]())
 
     def _operators(self) -> Iterator[tuple[str, onnx.NodeProto, int]]:
         """Each node that is no call, with its operator's full name and its opset."""
@@ -168,6 +175,13 @@ class _Graph(Importer):
                     "supported; convert it with onnx.version_converter"
                 )
 
+    def roles(self, keys: Set[str]) -> Roles:
+        """Only an initializer can be a parameter. A Constant node's tensor is not."""
+        roles = self._parameters.roles
+        frozen = {key for key in keys if key not in self._homes or key.rstrip("'") in roles.frozen}
+        transposed = {key: name for key, name in roles.transposed.items() if key in keys}
+        return Roles(frozenset(frozen), roles.folded, roles.unclear.intersection(keys), transposed)
+
     def results(self, draft: Draft) -> list[Value]:
         return Scope(
             draft.build,
@@ -178,5 +192,7 @@ class _Graph(Importer):
             lambda: draft.call_number,
             Allowance(self.source, self._size),
             self._stored,
+            self._parameters.scalars,
+            self._homes,
             dict(draft.inputs),
         ).run(self._nodes, self._returned)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -39,6 +39,9 @@ class Scope:
     call_number: Callable[[], SSAValue]
     allowance: Allowance
     stored: Mapping[str, Array]
+    scalar_parameters: Container[str]
+    homes: dict[str, tuple[str, ...]]
+    """The graph that has each key's initializer. It outlives the import, so that every one gives one key."""
     values: dict[str, Value] = field(default_factory=dict)
     outer: Scope | None = None
     steps: tuple[SSAValue, ...] = ()
@@ -63,7 +66,11 @@ class Scope:
                 scope = scope.outer
             if name in scope.values:
                 return scope.values[name]
-            self.values[name] = self.build.constant(scope.stored[name], name, is_parameter=True)
+            key, values = name, scope.stored[name]
+            while self.homes.setdefault(key, scope.home) != scope.home:
+                key += "'"
+            may_train = values.ndim > 0 or key in self.scalar_parameters
+            self.values[name] = self.build.constant(values, key, is_parameter=may_train)
             hinted(self.values[name], name)
         return self.values[name]
 

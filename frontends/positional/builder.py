@@ -65,8 +65,7 @@ class PositionalBuilder:
         type = TensorType.of(minted(values.shape), values.dtype)
         if values.size <= axes.INLINE_ELEMENTS:
             value = self.named.insert(op := axes.ConstantOp.of(values, type))
-            # Exporters store the scalars of formulas as parameters too.
-            if is_parameter and values.ndim and kind_of(values.dtype) == "f":
+            if is_parameter and kind_of(values.dtype) == "f":
                 content = type, values.tobytes()
                 while key in self.weights or self._inline.setdefault(key, content) != content:
                     key += "'"

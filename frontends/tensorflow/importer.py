@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
 from xdsl.ir import SSAValue
@@ -19,8 +19,14 @@ from ngraph.runtime.devices import Options
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.model import Model
 from ngraph.runtime.signature import Shapes, TensorSpec
+from ngraph.runtime.weights import Roles
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
+
+_LAYERS = ("BiasAdd", "Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul")
+_READS = ("Identity", "ReadVariableOp", "Switch", "RefSwitch")
+_WITH_SETTINGS = ("BatchNormWithGlobalNormalization", "FakeQuantWithMinMaxVars", "QuantizeAndDequantize")
+"""How the names of the ops start whose second and third inputs are statistics or a range."""
 
 
 def load_graph(
@@ -100,6 +106,36 @@ def fixed_value(file: File, tensor: Tensor, may_be_random: bool = True, depth: i
     return values
 
 
+def settings_in(file: File) -> set[str]:
+    """The nodes that ops take as running statistics or as the ranges of quantisation."""
+    nodes = file.graph.nodes
+    pending: list[Tensor] = []
+    for node in nodes.values():
+        if node.op.startswith("FusedBatchNorm") and "Grad" not in node.op:
+            pending += node.inputs[3:5]
+        elif node.op.startswith(_WITH_SETTINGS) and "Grad" not in node.op:
+            pending += node.inputs[1:3]
+    found: set[str] = set()
+    while pending:
+        name = pending.pop().node
+        if name not in found and name in nodes and nodes[name].op in _READS:
+            pending += nodes[name].inputs[:1]
+        found.add(name)
+    return found
+
+
+def _former_variables(file: File) -> set[str]:
+    """The constants that were variables before the graph was frozen. The nodes that read them show which."""
+    nodes = file.graph.nodes
+    return {
+        name
+        for name, node in nodes.items()
+        if node.op == "Const"
+        and name not in file.given
+        and (f"{name}/read" in nodes or f"{name}/Read/ReadVariableOp" in nodes or name.endswith("/resource"))
+    }
+
+
 class _Graph(Importer):
     def __init__(
         self,
@@ -116,6 +152,19 @@ class _Graph(Importer):
         self._file, self._tensors, self._placeholders, self._first = file, tensors, placeholders, first
         with reporting(file.source):
             self._plan = plan(file.graph, [tensor.node for tensor in tensors.values()])
+
+    def roles(self, keys: Set[str]) -> Roles:
+        """Only variables are parameters, or in a frozen graph the constants that were variables."""
+        if not keys:
+            return Roles()
+        file = self._file
+        parameters = {*self._first, *_former_variables(file)}
+        if not parameters:  # Nothing shows which they were.
+            parameters = set(keys) - file.given.keys()
+        elif not self._first:  # Tools that simplify a frozen graph remove some of the reads.
+            layers = (node for node in file.graph.nodes.values() if node.op in _LAYERS)
+            parameters.update(weight.node for node in layers for weight in node.inputs[1:])
+        return Roles(frozen=frozenset(keys - (parameters - settings_in(file))))
 
     def results(self, draft: Draft) -> list[SSAValue | None]:
         fed = dict(zip(self._placeholders, draft.inputs.values(), strict=True))

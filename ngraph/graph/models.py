@@ -2,35 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
+import ngraph as ng
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.functions import NAME
+from ngraph.dialects.functions import argument_names
 from ngraph.dialects.tensors import measured_in
 from ngraph.graph.axes import Axes, Axis, Fresh
-from ngraph.graph.checks import flag, unmatched
+from ngraph.graph.checks import unmatched
 from ngraph.graph.control import Result
 from ngraph.graph.elementwise import cast, weak_operand
-from ngraph.graph.leaves import Constant, constant, variable
+from ngraph.graph.leaves import constant
 from ngraph.graph.nodes import Op, Steps, run_all
+from ngraph.graph.parameters import checked_choice, chosen_parameters
 from ngraph.graph.places import mistake
 from ngraph.graph.randomness import uniform
+from ngraph.graph.weights import Leaves, refuse_trained
 from ngraph.runtime import model
 from ngraph.runtime.program import Program
-from ngraph.runtime.signature import by_name
+from ngraph.runtime.signature import TensorSpec, by_name
+from ngraph.runtime.specializing import Specializer
+from ngraph.runtime.weights import Roles, key_of, weights_of, with_values
 from ngraph.support.dtypes import F32, F64, U64, Array, kind_of
 from ngraph.support.errors import ArgumentError, NeedsInputs
 from ngraph.support.lengths import Length, as_variable, substitute, symbol
 
 if TYPE_CHECKING:
     from ngraph.graph.capture import Capture
+    from ngraph.transformers import Transformer
 
 
 def _symbols(program: Program, shapes: Sequence[Sequence[Length]]) -> dict[str, Length]:
@@ -40,24 +46,6 @@ def _symbols(program: Program, shapes: Sequence[Sequence[Length]]) -> dict[str, 
             if name:
                 found.setdefault(name, length)
     return found
-
-
-def _key(op: Operation) -> str | None:
-    """The name of a parameter: a weight, or a named inline constant."""
-    name = op.key if isinstance(op, axes.WeightOp) else op.attributes.get(NAME)
-    return (
-        name.data
-        if isinstance(op, axes.WeightOp | axes.ConstantOp) and isinstance(name, StringAttr)
-        else None
-    )
-
-
-def _parameters(program: Program) -> dict[str, Array]:
-    return {
-        key: program.weights[key] if isinstance(op, axes.WeightOp) else np.array(op.evaluate([], {}))
-        for op in program.function.walk()
-        if isinstance(op, axes.AxesOp) and (key := _key(op)) is not None
-    }
 
 
 class Call(Op):
@@ -96,7 +84,7 @@ def inlined(
     for argument, value in zip(function.args, inputs, strict=True):
         stand_in(argument, value)
     for op in list(function.walk()):
-        if (key := _key(op)) is not None and key in weights:
+        if (key := key_of(op)) is not None and key in weights:
             stand_in(op.results[0], weights[key])
     *ops, last = function.body.ops
     for op in ops:
@@ -120,6 +108,9 @@ class Model(model.Model):
     """An axes-level program and its weights. `ng.load` makes one, and `str(model)` is its IR."""
 
     def __init__(self, loaded: model.Model) -> None:
+        self._leaves = Leaves()
+        self._joined: Program | None = None
+        """The first program that joined a graph. It stands for a model that has no general one."""
         super().__init__(
             loaded._general,
             loaded._specializer,
@@ -128,19 +119,21 @@ class Model(model.Model):
             loaded._variables,
             loaded._calls,
         )
-        self._leaves: dict[tuple[str, bool], Op] = {}
 
-    def __call__(self, /, *positional: Any, trainable: bool = False, **named: Any) -> tuple[Op, ...]:
+    def __call__(
+        self, /, *positional: Any, trainable: bool | str | Iterable[str] = False, **named: Any
+    ) -> tuple[Op, ...]:
         """Join a graph. The inputs' axes match by position, and the result is always a tuple.
 
-        With `trainable`, each float weight is a variable named by its key, the same one in every call.
+        `trainable` makes variables of the parameters: of all if it is True, or else of those that match its
+        names or shell patterns, such as `"classifier.*"`. Every call shares the same variables.
         """
         if self._variables:
             raise mistake(
                 "a model that writes variables cannot join a graph; save a computation that writes none, "
                 "or import a TensorFlow graph with TFImporter"
             )
-        given, trainable = by_name(self.inputs, positional, named), flag(trainable, "trainable")
+        given, choice = by_name(self.inputs, positional, named), checked_choice(trainable)
         inputs = [
             weak_operand(x, spec.dtype or F32, exactly=True)
             for x, spec in zip(given, self.inputs, strict=True)
@@ -160,21 +153,85 @@ class Model(model.Model):
         program = self._program_in_graph(inputs)
         _check_shared_lengths(program, dict(zip((spec.name for spec in self.inputs), inputs, strict=True)))
         draws = [cast(uniform(constant(0, dtype=F64), 0, 2.0**53), U64)] if program.counts_calls else []
-        call = Call(
-            program,
-            [*inputs, *draws],
-            {key: self._leaf(key, values, trainable) for key, values in _parameters(program).items()},
-        )
+        call = Call(program, [*inputs, *draws], self._weight_ops(program, choice))
         types = program.output_types
         return tuple(
             Output(call, i, _output_axes(program, inputs, type, call.measured), type.dtype)
             for i, type in enumerate(types)
         )
 
+    def with_weights(self, transformer: Transformer) -> Model:
+        """A new model whose parameters have their present values in a transformer. This one is unchanged."""
+        values = self._present_values(transformer)
+        general, specializer = self._loaded, self._specializer
+        if isinstance(general, Program):
+            general = with_values(general, values)
+        if specializer is not None:
+            translate = specializer.translate
+            specializer = Specializer(self.inputs, lambda case: with_values(translate(case), values))
+        trained = Model(model.Model(general, specializer, self.inputs, self.outputs, calls=self._calls))
+        if self._joined is not None:
+            trained._joined = with_values(self._joined, values)
+        return trained
+
+    def state_dict(self) -> dict[str, Array]:
+        """Copies of the model's weights and of its own variables, by name."""
+        program = self._program()
+        transposed = Roles.of(program.function).transposed
+        arrays = {
+            transposed.get(key, key): values.T if key in transposed else values
+            for key, values in weights_of(program).items()
+        }
+        names = argument_names(program.function)
+        arrays.update(zip(names[len(names) - len(self._variables) :], self._variables, strict=True))
+        return {name: np.array(values, order="C") for name, values in arrays.items()}
+
+    @property
+    def _general(self) -> Program | NeedsInputs:
+        refuse_trained(self._leaves.parameters.values())
+        return self._loaded
+
+    def _program(self) -> Program:
+        if isinstance(self._general, NeedsInputs) and self._joined is not None:
+            return self._joined
+        return super()._program()
+
+    def _present_values(self, transformer: Transformer) -> dict[str, Array]:
+        """The values in a transformer of the weights that have variables, by key."""
+        if not isinstance(transformer, ng.transformers.Transformer):
+            raise mistake(f"with_weights takes the transformer that trained the model, not {transformer!r}")
+        if not self._leaves.parameters:
+            raise mistake(
+                "this model has no variables in any transformer; call with_weights on the model that "
+                "was called with trainable="
+            )
+        found = {}
+        for parameter, values in transformer._values_of(self._leaves.parameters.values()).items():
+            for key, is_transposed in parameter._keys.items():
+                found[key] = np.ascontiguousarray(values.T) if is_transposed else values
+        return found
+
+    def _weight_ops(self, program: Program, choice: bool | Sequence[str]) -> dict[str, Op]:
+        weights = weights_of(program)
+        chosen = chosen_parameters(program.function, weights, choice)
+        transposed = Roles.of(program.function).transposed
+        ops = {}
+        for key, values in weights.items():
+            name = transposed.get(key, key)
+            leaf = self._leaves.variable if name in chosen else self._leaves.constant
+            ops[key] = leaf(key, name, values)
+        if chosen and self._joined is None and isinstance(self._loaded, NeedsInputs):
+            self._joined = replace(program, is_narrowed=True)
+        return ops
+
     def _program_in_graph(self, inputs: Sequence[Op]) -> Program:
-        if self._specializer is None or (self._general_fits(inputs) and self._program().nesting is None):
-            program = self._program()
+        general = self._loaded
+        if isinstance(general, Program) and (
+            self._specializer is None or (_fits(general, self.inputs, inputs) and general.nesting is None)
+        ):
+            program = general
         else:
+            assert self._specializer is not None
             try:
                 program = self._specializer.for_shapes([x.shape for x in inputs])
             except NeedsInputs as reason:
@@ -185,26 +242,16 @@ class Model(model.Model):
             raise mistake("a graph has no sequences or optionals; choose tensors with outputs=")
         return program
 
-    def _general_fits(self, inputs: Sequence[Op]) -> bool:
-        if not isinstance(self._general, Program) or any(x.axes.size is None for x in inputs):
-            return isinstance(self._general, Program)
-        _check_shared_lengths(
-            self._general, dict(zip((spec.name for spec in self.inputs), inputs, strict=True))
-        )
-        fitting = self._general.fitting()
-        with suppress(ArgumentError):
-            fitting.check(fitting.bind([np.broadcast_to(0, [n or 0 for n in x.shape]) for x in inputs]))
-            return True
-        return False
 
-    def _leaf(self, key: str, values: Array, trainable: bool) -> Op:
-        trains = trainable and kind_of(values.dtype) == "f"
-        if (key, trains) not in self._leaves:
-            own = Axes(map(Axis, values.shape))
-            self._leaves[key, trains] = (
-                variable(own, values.dtype, values) if trains else Constant(values, own)
-            ).named(key)
-        return self._leaves[key, trains]
+def _fits(program: Program, specs: Sequence[TensorSpec], inputs: Sequence[Op]) -> bool:
+    if any(x.axes.size is None for x in inputs):
+        return True
+    _check_shared_lengths(program, dict(zip((spec.name for spec in specs), inputs, strict=True)))
+    fitting = program.fitting()
+    with suppress(ArgumentError):
+        fitting.check(fitting.bind([np.broadcast_to(0, [n or 0 for n in x.shape]) for x in inputs]))
+        return True
+    return False
 
 
 def _check_shared_lengths(program: Program, inputs: Mapping[str, Op]) -> None:

@@ -23,7 +23,7 @@ def const(node: Node) -> Value:
     values = scope.file.constant(definition)
     if any(values.strides) or values.size <= MAX_REPEATED:
         dense = values if values.flags.c_contiguous else np.ascontiguousarray(values)
-        x = node.build.constant(dense, definition.name, is_parameter=True)
+        x = node.build.constant(dense, definition.name, is_parameter=dense.ndim > 0)
     else:
         x = node.build.full(values.shape, values.flat[0], values.dtype)
     if scope.path or definition.name not in scope.file.frozen:
