@@ -28,8 +28,7 @@ conformance: $(VENV)/installed $(BENCH_VENV)/installed $(TENSORFLOW_VENV)/instal
 	$(VENV)/bin/python test/conformance.py --device cuda-emulator
 	$(VENV)/bin/pytest -q -n auto -m on_devices --devices cuda-emulator,cuda-emulator:reverse
 	$(MAKE) fuzz ARGS='--device cuda-emulator --count 500'
-	$(BENCH_VENV)/bin/python -m pytest -q test/test_pytorch.py
-	$(BENCH_VENV)/bin/python -m pytest -q test/test_neon_pytorch.py
+	$(BENCH_VENV)/bin/python -m pytest -q test/test_*pytorch.py
 	$(BENCH_VENV)/bin/python benchmarks/real_models.py
 	NGRAPH_TRAIN_EXAMPLES=1 $(VENV)/bin/pytest -q test/test_neon_examples.py
 	LOAD_ROUNDS=10 $(VENV)/bin/pytest -q test/test_load.py

@@ -74,11 +74,17 @@ class Comparison:
     """For the device under test."""
     inputs: Sequence[Array]
     tolerance: float | None = None
+    strict: bool = False
+    """Whether the device rounds after each op, which the reference must then do too."""
+
+    @property
+    def reference_options(self) -> Options:
+        return Options(threads=1, strict=self.strict)
 
     def run(self, program: Program) -> Outcome:
         model = Model(program)
         got, device_failure = self._call(self.compile(model))
-        want, reference_failure = self._call(Executable(model, "reference", Options(threads=1)))
+        want, reference_failure = self._call(Executable(model, "reference", self.reference_options))
         if device_failure or reference_failure:
             return Outcome((), device_failure, reference_failure)
         tolerances = (t if self.tolerance is None else self.tolerance for t in _tolerances(program.function))

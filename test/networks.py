@@ -64,15 +64,11 @@ def resnet18():
     return onnx_models.model(nodes, feed, weights, [logits]), feed
 
 
-def fetched(repository, filename):
-    try:
-        return hf_hub_download(repository, filename)
-    except OSError as error:
-        pytest.skip(f"cannot fetch {repository} from Hugging Face: {error}")
-
-
 def minilm(tokens=128):
-    model = onnx.load(fetched("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    try:
+        model = onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    except OSError as error:
+        pytest.skip(f"cannot fetch MiniLM from Hugging Face: {error}")
     mask = (np.arange(tokens) < tokens * 7 // 8).astype(np.int64)[None]
     ids = np.random.default_rng(0).integers(1000, 30000, (1, tokens))
     return model, {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}

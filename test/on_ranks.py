@@ -151,6 +151,17 @@ def ops():
             assert_close(got, wanted, (batch, position))
 
 
+def halves():
+    """What the ranks exchange keeps f32's range: each square here is past f16's."""
+    n = ng.make_axis(6, "N")
+    x = ng.placeholder([n], np.float16)
+    with ng.metadata(parallel=n):
+        squares = x * x
+    with ng.metadata(device_id=SIZE - 1):
+        root = ng.sqrt(ng.max(squares, n) + ng.mean(squares, n) * 3)
+    assert hetr().computation(root, x)(np.full(6, 300)) == 600
+
+
 def traffic():
     """Each of these is shared out, and its gradients need one all-reduce and nothing else."""
 

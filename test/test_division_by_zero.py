@@ -31,7 +31,8 @@ def test_a_failed_call_changes_no_variable(transformer):
 def test_a_division_that_never_runs_does_not_fail():
     proto = parsed(
         """g(int64 steps, int64[2] a, int64[2] b) => (int64[2] y) {
-            y = Loop(steps, , a) <body = step(int64 i, bool go, int64[2] before) => (bool on, int64[2] after) {
+            y = Loop(steps, , a)
+            <body = step(int64 i, bool go, int64[2] before) => (bool on, int64[2] after) {
                 on = Identity(go)
                 share = Div(a, b)
                 after = Add(before, share)

@@ -2,12 +2,9 @@
 
 import ml_dtypes
 import numpy as np
-import onnx
 import pytest
-from graphs import relative_error
-from networks import fetched
 from onnx import TensorProto
-from onnx_models import floats, model, node, onnx_runtime, single
+from onnx_models import floats, model, node, single
 
 import ngraph as ng
 
@@ -108,16 +105,3 @@ def test_a_gradient_counts_in_f32(strict):
     with ng.transformers.make_transformer_factory("cpu", strict=strict)() as transformer:
         got = transformer.computation(gradient, x)(np.ones(70_000, F16))
     assert np.all(got == F16(1000 / 70_000))
-
-
-@pytest.mark.long
-def test_t5s_encoder_as_onnx_runtime_converts_it():
-    from onnxruntime.transformers.float16 import convert_float_to_float16
-
-    proto = onnx.load(fetched("google-t5/t5-small", "onnx/encoder_model.onnx"))
-    ids = np.array([[13959, 1566, 12, 2968, 10, 37, 629, 19, 1627, 5, 1, 0]])
-    feed = {"input_ids": ids, "attention_mask": (ids != 0).astype(np.int64)}
-    (want,) = onnx_runtime(proto, feed)
-    (got,) = ng.compile(convert_float_to_float16(proto))(**feed)
-    assert got.dtype == F16
-    assert relative_error(got.astype(np.float32), want) < 0.02

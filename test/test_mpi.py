@@ -41,7 +41,7 @@ def test_training_gives_the_weights_of_one_process(mpiexec, ranks):
 
 @pytest.mark.parametrize(("ranks", "device"), [(2, "cpu"), (3, "cpu" if IS_LONG else "reference")])
 def test_ops_state_and_refusals(mpiexec, ranks, device):
-    scenarios = ["ops", "derivatives", "through_nccl", "state", "prints", "refusals", "profiles"]
+    scenarios = ["ops", "halves", "derivatives", "through_nccl", "state", "prints", "refusals", "profiles"]
     done = mpiexec(ranks, *scenarios, *["traffic", "unlike_ranks"] * (ranks == 3), DEVICE=device)
     assert done.returncode == 0, done.stderr
 

@@ -235,7 +235,7 @@ def _verify(args: argparse.Namespace) -> int:
         raise ArgumentError(f"--tolerance takes a finite number of at least 0, but got {args.tolerance}")
     model = _load(args)
     inputs = arrange(model.inputs, (), gather_inputs(model.inputs, args.input))
-    comparison = Comparison(lambda part: _compile(args, ng.Model(part)), inputs, args.tolerance)
+    comparison = Comparison(lambda part: _compile(args, ng.Model(part)), inputs, args.tolerance, args.strict)
     return 0 if verify(model, comparison) else 1
 
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
-from ngraph.backends.reference.interpreter import Interpreter
 from ngraph.backends.reference.origins import Origin, nan_origin
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import place
@@ -16,6 +15,7 @@ from ngraph.runtime.bisection import Cut, first_difference
 from ngraph.runtime.comparison import Comparison, Gap, Outcome
 from ngraph.runtime.model import Model
 from ngraph.runtime.program import Program
+from ngraph.runtime.reference import ReferenceRunner
 from ngraph.runtime.signature import describe
 from ngraph.runtime.specializing import tensors
 from ngraph.support.dtypes import U64, kind_of
@@ -38,7 +38,8 @@ def verify(model: Model, comparison: Comparison) -> bool:
             )
         )
     if holds_nan := any(map(_nans, outcome.gaps)):
-        origin = nan_origin(Interpreter(program.function, program.weights), comparison.inputs, lengths)
+        reference = ReferenceRunner(program, comparison.reference_options)
+        origin = nan_origin(reference.interpreter, comparison.inputs, lengths)
         assert origin is not None
         print(printable("\n".join(_birth(program, origin))))
     return not (outcome.differs or holds_nan)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def project_version() -> str:
-    """Read it from pyproject.toml in a clone, which need not be installed, and otherwise from pip's record."""
+    """Return the version in a clone's pyproject.toml, or else the one that pip installed."""
     project_file = Path(__file__).parents[1] / "pyproject.toml"
     if project_file.is_file():
         return str(tomllib.loads(project_file.read_text(encoding="utf-8"))["project"]["version"])

@@ -46,7 +46,6 @@ from ngraph.runtime.model import Model
 from ngraph.runtime.signature import Shapes, TensorSpec
 from ngraph.runtime.weights import Roles
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.files import absolute
 
 _OTHERS_DOMAINS = ("ai.onnx.", "com.microsoft.")
 
@@ -108,7 +107,8 @@ class _Graph(Importer):
         outputs: Sequence[str] | None,
         lengths: Shapes,
     ) -> None:
-        graph, self._path, self.source = proto.graph, path and absolute(path), source
+        graph = proto.graph
+        self.source = source
         if not graph.output and not outputs:
             raise NGraphError(f"{source} is not a whole ONNX model: it has no graph with outputs")
         stored = stored_names(graph)
@@ -187,7 +187,6 @@ class _Graph(Importer):
             draft.build,
             self._opset,
             self.source,
-            self._path,
             self._functions,
             lambda: draft.call_number,
             Allowance(self.source, self._size),

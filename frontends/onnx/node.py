@@ -141,10 +141,10 @@ class Node:
         return one_of(supported, self.text(name, "") or supported[0], name)
 
     def tensor(self, name: str) -> Array:
-        return read_tensor(self._attribute(name, _KINDS.TENSOR, None), self.scope.model_path)
+        return read_tensor(self._attribute(name, _KINDS.TENSOR, None))
 
     def sparse_tensor(self, name: str) -> Array:
-        return read_sparse(self._attribute(name, _KINDS.SPARSE_TENSOR, None), self.scope.model_path)
+        return read_sparse(self._attribute(name, _KINDS.SPARSE_TENSOR, None))
 
     def graph(self, name: str) -> onnx.GraphProto:
         graph: onnx.GraphProto = self._attribute(name, _KINDS.GRAPH, None)

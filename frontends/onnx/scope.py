@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import onnx
 from xdsl.ir import SSAValue
@@ -34,7 +33,6 @@ class Scope:
     opset: int
     place: str
     """The model, and the nodes that this is within."""
-    model_path: Path | None
     functions: Functions
     call_number: Callable[[], SSAValue]
     allowance: Allowance
@@ -149,7 +147,7 @@ class Scope:
             raise Invalid(f"its body takes {len(graph.input)} inputs, but is given {len(inputs)}")
         given = {value.name: x for value, x in zip(graph.input, inputs, strict=True)}
         steps = self.steps if step is None else (*self.steps, step)
-        read = read_stored(graph, stored_names(graph), self.model_path)
+        read = read_stored(graph, stored_names(graph))
         stored = {name: within.held_once(name, values) for name, values in read.items()}
         inner = replace(within, stored=stored, values=given, outer=self, steps=steps)
         return inner.run(graph.node, [value.name for value in graph.output])

@@ -30,7 +30,7 @@ def element_type(code: int) -> DType:
     return dtype
 
 
-def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
+def read_tensor(tensor: onnx.TensorProto, model_path: Path | None = None) -> Array:
     dtype = element_type(tensor.data_type)
     with _checking(tensor):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
@@ -54,7 +54,7 @@ def _checking(tensor: onnx.TensorProto) -> Iterator[None]:
         raise Invalid(f"the tensor '{tensor.name}' is damaged: {error}") from None
 
 
-def read_sparse(sparse: onnx.SparseTensorProto, model_path: Path | None) -> Array:
+def read_sparse(sparse: onnx.SparseTensorProto, model_path: Path | None = None) -> Array:
     values, places = (read_tensor(part, model_path) for part in (sparse.values, sparse.indices))
     try:
         dense = np.zeros(sparse.dims, values.dtype)
@@ -84,7 +84,9 @@ def check_sparse_size(graphs: Sequence[onnx.GraphProto]) -> None:
         raise Invalid(f"its sparse tensors unpack to more than the limit, {MAX_SPARSE_BYTES // 2**30} GiB")
 
 
-def read_stored(graph: onnx.GraphProto, names: Container[str], model_path: Path | None) -> dict[str, Array]:
+def read_stored(
+    graph: onnx.GraphProto, names: Container[str], model_path: Path | None = None
+) -> dict[str, Array]:
     dense = {t.name: read_tensor(t, model_path) for t in graph.initializer if t.name in names}
     for location, end in _ends(graph.initializer, dense).items():
         check_line_ends(locate(location, graph.name, model_path), end)

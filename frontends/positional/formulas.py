@@ -60,7 +60,7 @@ def log1p(named: AxesBuilder, x: SSAValue) -> SSAValue:
 def expm1(named: AxesBuilder, x: SSAValue) -> SSAValue:
     f = named.apply
     is_small = f("less", f("abs", x), 0.5)
-    small = f("where", is_small, x, 0)
+    small = f("min", f("max", x, -0.5), 0.5)
     near = f("mul", small, _series(named, small, range(1, 15 if dtype_of(x) == F64 else 9)))
     return f("where", is_small, near, f("sub", f("exp", x), 1))
 

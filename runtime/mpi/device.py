@@ -25,7 +25,7 @@ from ngraph.runtime.program import Program
 from ngraph.support.dtypes import Array, DType
 from ngraph.support.errors import CheckFailed
 from ngraph.support.lengths import evaluate
-from ngraph.transforms.differentiate import Differentiate
+from ngraph.transforms import pipeline
 from ngraph.transforms.partition import partition, placements
 
 Around = Callable[[Device, str], Device]
@@ -126,7 +126,9 @@ class MpiRunner:
         for position, variable in enumerate[Any](program.state):
             variable.identity = variable.identity or (self._number, position)
         devices, module = _devices(program, default), program.module.clone()
-        Differentiate().run(module)
+        # Promoting first keeps f32's range in what the ranks exchange. All must do it for the same target.
+        has_gpu = any(name.startswith("cuda") for name in devices)
+        pipeline.run(pipeline.DEFINE, module, "sm_90" if has_gpu else "host", options.skipped)
         (spreads,) = partition(module, self._job.rank, self._job.size)
         own, device = replace(program, module=module), _device(devices[self._job.rank])
         self._exchange = _between_gpus() if set(devices) == {"cuda"} else None

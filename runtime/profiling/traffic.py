@@ -91,7 +91,8 @@ class Nest:
     ) -> None:
         """`sizes` has the elements of the tensor behind each buffer."""
         self._kernel, self._sizes, self._lengths = kernel, sizes, lengths
-        accesses = {op: self._access(op) for op in kernel.body_ops() if isinstance(op, kernels.AccessOp)}
+        usual = [op for op in kernel.body_ops() if not op.is_rare]
+        accesses = {op: self._access(op) for op in usual if isinstance(op, kernels.AccessOp)}
         self._accesses: dict[Operation, _Access] = {
             op: access for op, access in accesses.items() if all(access.ranges.values())
         }

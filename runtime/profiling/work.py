@@ -43,7 +43,8 @@ class Work:
             is_filled = isinstance(step.op, kernels.CollectOp)
             self.touches = [self._touch(x, self._bytes(x), is_filled or x.owner is step.op) for x in tensors]
         else:
-            self.arithmetic = self._counted(each for op in step.kernel.body_ops() for each in executed(op))
+            usual = [op for op in step.kernel.body_ops() if not op.is_rare]
+            self.arithmetic = self._counted(each for op in usual for each in executed(op))
             assert step.kernel.parent is not None
             given = dict[SSAValue, SSAValue](zip(step.kernel.parent.args, step.op.operands, strict=True))
             sizes = {x: max(evaluate(named_type(tensor).size, lengths), 0) for x, tensor in given.items()}

@@ -78,6 +78,9 @@ def _is_smooth_choice(comparison: axes.ElementwiseOp, user: Operation) -> bool:
     _, if_true, if_false = user.operands
     if comparison.function == "greater" and applied(x, "relu"):
         return splat(limit) == 0 and splat(if_false) == 0
+    for piece, other in ((if_true, if_false), (if_false, if_true)):
+        if piece is x and splat(limit) is not None and splat(other) == splat(limit):
+            return True  # It clips x.
     compared = _formula(comparison.inputs)
     return all(not compared.isdisjoint(_formula([piece])) for piece in (if_true, if_false))
 
