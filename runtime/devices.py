@@ -31,7 +31,7 @@ class Options:
     def skipped(self) -> frozenset[type[ModulePass]]:
         from ngraph.transforms.pipeline import REROUNDING
 
-        return self.disabled | REROUNDING if self.strict else self.disabled
+        return self.disabled.union(REROUNDING) if self.strict else self.disabled
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,15 @@ def test_scores_and_values_that_are_not_finite(is_lenient):
     check(model, feed, [*feed[:2], spoiled, mask])
 
 
+@pytest.mark.parametrize("keys", [300, N], ids=["fixed", "dynamic"])
+def test_the_mean_of_values_near_the_largest_float_does_not_overflow(keys):
+    g = Graph()
+    model = g.model(attend(g, g.input(M=8, K=8), g.input(N=keys, K=8), g.input(N=keys, D=8)))
+    assert count_ops(model, kernels.SoftmaxOp) == 1
+    (got,) = compile_for(model)(np.ones((8, 8), F32), np.ones((300, 8), F32), np.full((300, 8), 3e38, F32))
+    np.testing.assert_allclose(got, 3e38, rtol=1e-5)
+
+
 def test_shared_heads_with_transposed_keys_and_a_looked_up_bias():
     g = Graph()
     bias = g.gather(g.weight(H=3, V=5), {"V": g.input(np.int32, M=19, N=23)})

@@ -88,6 +88,15 @@ def test_the_scales_that_are_looked_into_are_bounded_in_all(evaluated):
     assert sum(amount for amount in evaluated if amount > SLIGHT) <= constants.MAX_EVALUATED_IN_ALL
 
 
+def test_an_extreme_scale_that_is_too_large_to_look_into_is_not_folded():
+    g, count = Graph(), constants.MAX_EVALUATED + 1
+    weights = g.apply("add", g.apply("mul", g.weight(F=2, G=count), 0), 1e20)
+    scale = g.apply("add", g.apply("mul", g.weight(G=count), 0), 1e20)
+    model = g.model(g.apply("mul", g.dot(g.input(F=2), weights, "F"), scale))
+    (got,) = ng.compile(model)(np.full(2, 1e-20, np.float32))
+    np.testing.assert_allclose(got, 2e20, rtol=1e-6)
+
+
 def test_loops_on_constants_never_run_at_compile_time():
     one, T = ng.constant(1.0), ng.make_axis(HUGE * HUGE, "T")
     endless = ng.while_loop(lambda x: x > 0, lambda x: ng.absolute(x) + 1, one)

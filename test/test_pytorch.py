@@ -144,7 +144,7 @@ def test_a_module_is_profiled_and_drawn_on_its_inputs(tmp_path):
 
 def test_a_mistranslation_is_reported():
     module = nn.AvgPool2d(2, divisor_override=1)
-    with pytest.warns(RuntimeWarning, match="the output 'output' differs from AvgPool2d's own"):
+    with pytest.raises(ng.NGraphError, match="the output 'output' differs from AvgPool2d's own"):
         ng.compile(module, example_inputs=torch.ones(2, 3, 4, 4))
 
 

@@ -1,9 +1,11 @@
 """Rules that hold across the source tree."""
 
 import ast
+import os
 import re
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -106,6 +108,18 @@ def test_generated_code_calls_no_library(target):
     called = re.findall(r"^\s+(?:callq|bl)\s+([A-Za-z_][\w.]*)", assembly, re.MULTILINE)
     assert called
     assert all(name.startswith("ngraph.") for name in called)
+
+
+def test_the_gpu_check_starts_where_ngraph_is_not_installed(tmp_path):
+    """`-S` leaves out the hook of the editable install. The check then gets as far as looking for a GPU."""
+    python = tmp_path / "python"
+    packages = sysconfig.get_path("purelib")
+    python.write_text(f'#!/bin/sh\nPYTHONPATH="$PYTHONPATH:{packages}" exec {sys.executable} -S "$@"\n')
+    python.chmod(0o755)
+    command = ["make", "gpu-check", f"PYTHON={python}", f"WHEELS={tmp_path}/wheels"]
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert re.search("NGraphError: .*(GPU|cupy|driver)", done.stderr), done.stderr
 
 
 def test_no_page_or_message_installs_the_project_by_name():

@@ -21,8 +21,8 @@ from ngraph.support.lengths import symbols
 from ngraph.transforms.axes_tools.constants import (
     Constants,
     combine_in_place,
-    is_large_bias,
     is_moderate,
+    is_small_bias,
 )
 from ngraph.transforms.axes_tools.editing import copy, long_axes, rename_those_of, replace, squeezed
 from ngraph.transforms.axes_tools.exactness import ahead_of_discontinuities
@@ -32,6 +32,10 @@ Scaled = Callable[[SSAValue], SSAValue]
 """Builds a value again with a scale taken in."""
 DEPTH = 16
 """How many ops may lie between a scale and its contraction."""
+
+
+def _is_moderate_or_zero(factors: Array) -> bool:
+    return is_moderate(factors[factors != 0])
 
 
 def _is_widened(w: SSAValue) -> bool:
@@ -116,8 +120,8 @@ class FoldScale(RewritePattern):
         y, scale = parts
         build = AxesBuilder(rewriter.insert)
         scaled = _Folding(op.function, self.constants, build, op.parent).into(y, long_axes(scale))
-        known = self.constants.values(scale) if scaled else None
-        if scaled and (known is None or is_moderate(known[(known != 0) | (op.function == "div")])):
+        is_safe = is_moderate if op.function == "div" else _is_moderate_or_zero
+        if scaled and self.constants.satisfies(scale, is_safe):
             replace(op, scaled(squeezed(scale, build)), rewriter)
 
 
@@ -139,8 +143,8 @@ class GatherBiases(RewritePattern):
         source = (y := inner[0]).owner
         while isinstance(source, axes.ViewOp | axes.ConcatOp):
             source = source.operands[0].owner
-        if isinstance(source, axes.DotOp | axes.ConvOp) and not any(
-            is_large_bias(self.constants.values(bias)) for bias in (inner[2], outer[2])
+        if isinstance(source, axes.DotOp | axes.ConvOp) and all(
+            self.constants.satisfies(bias, is_small_bias) for bias in (inner[2], outer[2])
         ):
             build = AxesBuilder(rewriter.insert)
             first = inner[2] if inner[1] == "add" else build.apply("neg", inner[2])

@@ -28,8 +28,8 @@ from ngraph.transforms.axes_tools.constants import (
     Constants,
     combine_in_place,
     elements,
-    is_large_bias,
     is_moderate,
+    is_small_bias,
     splat,
 )
 from ngraph.transforms.axes_tools.editing import applied, replace
@@ -197,7 +197,7 @@ class GatherAcross(RewritePattern):
         x, y = (values.aligned(op.type.names).astype(F64) for values in known)
         if op.function == "mul":
             return is_moderate(x) and is_moderate(y) and is_moderate(x * y)
-        return not is_large_bias(x) and not is_large_bias(y) and _add_well(x, y)
+        return is_small_bias(x) and is_small_bias(y) and _add_well(x, y)
 
 
 def _beside(function: str, rest: Rebuild | None, other: SSAValue) -> Rebuild:

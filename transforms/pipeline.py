@@ -99,7 +99,7 @@ OPTIONAL: dict[str, Passes] = {
     "parallelization": [Parallelize, SplitReductions],
 }
 """The passes that can be skipped, in groups."""
-REROUNDING = frozenset([PromoteHalves, RecognizeComposites, GatherConstants, FoldScales, Winograd])
+REROUNDING: Passes = [PromoteHalves, RecognizeComposites, GatherConstants, FoldScales, Winograd]
 """Those that `strict` skips."""
 
 

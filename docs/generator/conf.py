@@ -14,7 +14,7 @@ import reference
 
 project = html_title = "ngraph"
 root_doc = "README"
-include_patterns = ["README.md", "docs/*.md"]
+include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md"]
 exclude_patterns = [".*", "build"]
 extensions = ["myst_parser"]
 myst_heading_anchors = 4
@@ -31,7 +31,7 @@ def _navigation(readme: str) -> str:
     """A section of the side bar for each of the README's tables of pages."""
     trees = []
     for caption, rows in re.findall(r"^\| ([^|]+) \| Covers \|\n((?:\|.*\n)+)", readme, re.MULTILINE):
-        pages = re.findall(r"^\| \[(.+?)\]\((docs/[\w-]+)\.md\)", rows, re.MULTILINE)
+        pages = re.findall(r"^\| \[(.+?)\]\(([\w/-]+)\.md\)", rows, re.MULTILINE)
         entries = "".join(f"{title} <{page}>\n" for title, page in pages)
         trees.append(f"```{{toctree}}\n:hidden:\n:caption: {caption}\n\n{entries}```")
     return "\n\n".join(trees)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -74,7 +73,7 @@ class ModuleExecutable(Executable):
         self.inputs, self.outputs = first.inputs, first.outputs
         # Now, since the module may be trained further before the first call.
         if self._executable_for(self._feed(self._examples)) is first:
-            self._warn_if_wrong(first, self._examples, results)
+            self._check_export(first, self._examples, results)
 
     def _call(self, positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
         values = map(from_tensor, by_name(self.inputs, positional, named))
@@ -167,21 +166,23 @@ class ModuleExecutable(Executable):
             Debug.TIMES, lambda: f"exporting again, as the module takes another path for {self._shown(key)}"
         )
         executable = self._add(Export(self._flat, tensors, outputs, self._fixed))
-        self._warn_if_wrong(executable, tensors, results)
+        self._check_export(executable, tensors, results)
         return executable
 
-    def _warn_if_wrong(
+    def _check_export(
         self, executable: Executable, tensors: Sequence[torch.Tensor], wanted: Mapping[str, torch.Tensor]
     ) -> None:
-        """The exporter mistranslates some options. This is no error, since rounding or chance may be why."""
+        """Refuse an export that differs from its module, since the exporter mistranslates some options."""
         for spec, y in zip(executable.outputs, executable(**self._feed(tensors)), strict=True):
-            if spec.name in wanted and not _close(to_tensor(y), wanted[spec.name].cpu(), is_strict=False):
-                warnings.warn(
+            if spec.name not in wanted or _close(to_tensor(y), wanted[spec.name].cpu(), is_strict=False):
+                continue
+            is_random = not _close(self._run_module(tensors)[spec.name], wanted[spec.name], is_strict=False)
+            if not is_random:
+                self._exports = [each for each in self._exports if each.executable is not executable]
+                raise ArgumentError(
                     f"the output '{spec.name}' differs from {self._flat.label}'s own for "
-                    f"{self._shown(_key(tensors))}. Unless the module is random or sensitive to rounding, "
-                    "PyTorch's ONNX exporter has probably mistranslated one of its operations",
-                    RuntimeWarning,
-                    stacklevel=2,
+                    f"{self._shown(_key(tensors))}: PyTorch's ONNX exporter has probably mistranslated one "
+                    "of its operations"
                 )
 
     def _tensors(self, feed: Mapping[str, Any]) -> list[torch.Tensor]:

@@ -59,7 +59,8 @@ def only_moves(op: object) -> TypeGuard[ViewOp | CastOp]:
 
 def working_ops(root: Operation) -> set[Operation]:
     """The ops that compute from the inputs. Fusion may copy any other into kernels of other nodes."""
-    return {op for op in tensor_ops(root) if not only_moves(op)} - constant_ops(root)
+    constants = constant_ops(root)
+    return {op for op in tensor_ops(root) if not only_moves(op) and op not in constants}
 
 
 class Origins:
@@ -84,7 +85,7 @@ class Origins:
     @contextmanager
     def following(self, kind: type[ModulePass], root: Operation) -> Iterator[None]:
         """Watch an axes-level pass, and credit each op that it merges or absorbs to those that take over."""
-        before = {op: [use for x in op.results for use in x.uses] for op in tensor_ops(root)}
+        before: _Uses = {op: [use for x in op.results for use in x.uses] for op in tensor_ops(root)}
         worked = working_ops(root)
         yield
         after = list(tensor_ops(root))

@@ -1,6 +1,6 @@
 """Which values are the same in every call, and what is known of their elements."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -27,6 +27,7 @@ class Constants:
 
     def __init__(self, module: ModuleOp, weights: Mapping[str, Array] | None = None) -> None:
         self._weights = weights or {}
+        self._has_weights = weights is not None
         self._values: dict[SSAValue, Array | None] = {}
         self._answers: dict[SSAValue, bool] = {}
         self._allowance = Allowance(MAX_EVALUATED, MAX_EVALUATED_IN_ALL)
@@ -55,6 +56,14 @@ class Constants:
             elif pending.pop() not in self._values:
                 self._values[op.result] = self._evaluate(op)
         return self._values[constant]
+
+    def satisfies(self, constant: SSAValue, test: Callable[[Array], bool]) -> bool:
+        """Return whether a constant's elements pass a test. Those too costly to evaluate do not.
+
+        `ngraph-opt` has no weights to look at, so it shows what would be done with ordinary ones.
+        """
+        values = self.values(constant)
+        return not self._has_weights if values is None else test(values)
 
     def _evaluate(self, op: axes.AxesOp) -> Array | None:
         operands = [values for x in op.operands if (values := self._values[x]) is not None]
@@ -91,9 +100,9 @@ def is_moderate(factors: Array | float) -> bool:
     return bool(np.all((sizes >= 1 / MODERATE) & (sizes <= MODERATE)))
 
 
-def is_large_bias(values: Array | None) -> bool:
-    """It may be there to centre its operand, which would swamp any other term without it."""
-    return values is not None and not np.all(np.abs(values) <= SPREAD)
+def is_small_bias(values: Array) -> bool:
+    """Return whether a bias may move. A large one may centre an operand that would swamp other terms."""
+    return bool(np.all(np.abs(values) <= SPREAD))
 
 
 def combine_in_place(a: SSAValue, b: SSAValue) -> bool:

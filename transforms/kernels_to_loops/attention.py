@@ -4,7 +4,7 @@
         pack them; totals = 0
         for each run of keys:
             scores = keys x queries, in register tiles; then their epilogue, and their maximum so far
-            weights = exp(scores - maximum)
+            weights = exp(scores - maximum) / the number of keys, rounded up to a power of two
             totals = totals, scaled down to the new maximum, + values x weights
         totals / the sum of the weights, transposed; then the epilogue
 
@@ -17,7 +17,7 @@ from dataclasses import replace
 
 from xdsl.dialects import arith, vector
 from xdsl.dialects import math as math_ops
-from xdsl.dialects.builtin import VectorType, f32, i1
+from xdsl.dialects.builtin import VectorType, f32, i1, i32
 from xdsl.ir import SSAValue
 
 from ngraph.dialects import kernels, loops
@@ -35,6 +35,7 @@ from ngraph.transforms.loop_tools.values import with_lanes
 TILES_IN_A_RUN = 22
 SIDE = 8
 """Of the squares that the totals are transposed in."""
+EXPONENT_BITS = 0x7F800000
 
 
 def lower_attention(kernel: kernels.KernelOp, build: LoopBuilder, memory: dict[SSAValue, SSAValue]) -> None:
@@ -68,6 +69,15 @@ class _Task:
         self.scores = self.build.scratch(f32, self.run * self.width)
         self.padded = ceildiv(self.features, SIDE) * SIDE + self.height
         self.totals = self.build.scratch(f32, self.padded * self.width)
+        self.weight_scale = self._weight_scale()
+
+    def _weight_scale(self) -> SSAValue:
+        """Return a power of two that keeps the weights' sum at most 1, so that the totals cannot overflow."""
+        build = self.build
+        bound = build.convert(build.index(2 * self.key.length - 1), f32)
+        exponent = build.apply(arith.AndIOp, build.bitcast(bound, i32), EXPONENT_BITS)
+        scale = build.apply(arith.DivfOp, 1, build.bitcast(exponent, f32))
+        return build.broadcast(scale, self.width)
 
     def lower(self) -> None:
         build = self.build
@@ -96,7 +106,7 @@ class _Task:
             return build.apply(math_ops.ExpOp, build.apply(arith.SubfOp, score, shift))
 
         def weigh(n: Length, total: Carried) -> Carried:
-            value = weight(self._load(self.scores, n))
+            value = build.apply(arith.MulfOp, weight(self._load(self.scores, n)), self.weight_scale)
             self._store(self._if_lenient(value, 0), self.scores, n)
             return [build.apply(arith.AddfOp, *total, value)]
 
