@@ -105,3 +105,29 @@ def test_a_gradient_counts_in_f32(strict):
     with ng.transformers.make_transformer_factory("cpu", strict=strict)() as transformer:
         got = transformer.computation(gradient, x)(np.ones(70_000, F16))
     assert np.all(got == F16(1000 / 70_000))
+
+
+# Each is given six values of 90,000, which f16 cannot hold, and gives a multiple of that.
+OPERATORS = {
+    "mean": (lambda x, axis: ng.mean(x, axis), 1),
+    "sum": (lambda x, axis: ng.sum(x, axis), 6),
+    "max": (lambda x, axis: ng.max(x, axis), 1),
+    "L1_norm": (lambda x, axis: ng.L1_norm(x, axis), 6),
+    "L2_norm": (lambda x, axis: ng.L2_norm(x, reduction_axes=axis), 6**0.5),
+    "dot": (lambda x, axis: ng.dot(ng.constant(1, [axis], F16), x), 6),
+    "gelu": (lambda x, axis: ng.gelu(x), 1),
+    "scaled": (lambda x, axis: x * 3, 3),
+    "chosen": (lambda x, axis: ng.where(x > 0, x, 0), 1),
+}
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_a_graph_operator_hands_f32s_range_to_the_next(transformer, device, name):
+    if name == "dot" and "cuda" in device:
+        pytest.skip("a GPU rounds a contraction's operands for its tensor cores")
+    operator, multiple = OPERATORS[name]
+    axis = ng.make_axis(6, "F")
+    x = ng.placeholder([axis], F16)
+    root = ng.sqrt(operator(x * x, axis) * 4)
+    got = transformer.computation(root, x)(np.full(6, 300, F16))
+    np.testing.assert_allclose(got, 600 * multiple**0.5, rtol=1e-3)

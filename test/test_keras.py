@@ -79,7 +79,7 @@ def test_a_layer_called_twice_has_one_set_of_weights():
 
 
 def test_frozen_layers_and_moving_statistics_are_no_variables(tmp_path):
-    frozen = layer("Dense", "d", ("x", 0), trainable=False)
+    frozen = layer("Dense", "d", ("x", 0), units=3, trainable=False)
     config = functional(frozen, layer("BatchNormalization", "n", ("d", 0), axis=-1))
     model = load(h5(config, d=[KERNEL, BIAS], n=[BIAS, BIAS, BIAS, BIAS**2]))
     model.save(tmp_path / "net.ngraph")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnx import helper
 from onnx_models import model, parsed
-from onnx_oracles import FAMILIES, Inputs
+from onnx_oracles import FAMILIES, Inputs, scans
 from precision import BF16, F16, F32, mismatch, rounded
 
 import ngraph as ng
@@ -49,7 +49,7 @@ def variants(is_quick):
             pytest.param(
                 *(family, dtype, strict),
                 id=f"{family.__name__}-{dtype}-{'strict' if strict else 'default'}",
-                marks=[] if is_quick(dtype, strict) else [pytest.mark.long],
+                marks=[] if is_quick(family, dtype, strict) else [pytest.mark.long],
             )
             for family in FAMILIES
             for dtype in (F16, BF16, F32)
@@ -59,12 +59,12 @@ def variants(is_quick):
 
 
 @pytest.mark.on_devices(one_in=6)
-@variants(is_quick=lambda dtype, strict: dtype == F16 and not strict)
+@variants(is_quick=lambda family, dtype, strict: dtype == F16 and not strict)
 def test_compiled_operators_round_once(family, dtype, strict):
     check(family, dtype, strict, "cpu")
 
 
-@variants(is_quick=lambda dtype, strict: strict)
+@variants(is_quick=lambda family, dtype, strict: strict and family is not scans)
 def test_the_reference_rounds_once(family, dtype, strict):
     check(family, dtype, strict, "reference")
 

@@ -22,9 +22,10 @@ def product(nodes=None, edges=None, index="int32", dtype="float32", row=(), **op
 
 
 def in_order(table, sources, targets, weights):
-    totals = table.copy()
+    """A sum of f32 terms that may be long is held in f64, and rounded once."""
+    totals = table.astype(np.float64 if table.dtype == np.float32 else table.dtype)
     np.add.at(totals, targets, (weights * table[sources].T).T)
-    return totals
+    return totals.astype(table.dtype)
 
 
 @pytest.mark.parametrize("index", ["int8", "uint8", "int32", "uint32", "int64"])

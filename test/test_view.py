@@ -100,7 +100,8 @@ def failing_on_random_inputs():
 def training_step(transformer):
     x = ng.placeholder([ng.make_axis(8, "N"), ng.make_axis(32, "F")]).named("x")
     hidden = neon.Affine(neon.ConstantInit(0.1), nout=16, activation=neon.Tanh(), name="hidden")
-    loss = ng.sum(hidden(x) * ng.uniform(x, 0.5, 1), out_axes=())
+    h = hidden(x)
+    loss = ng.sum(h * ng.uniform(h, 0.5, 1), out_axes=())
     return transformer.computation([loss, neon.GradientDescentMomentum(0.1)(loss)], x)
 
 

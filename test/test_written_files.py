@@ -270,8 +270,8 @@ def test_a_loop_of_links_and_a_lost_working_directory():
     os.rmdir("../gone")
     with pytest.raises(ng.NGraphError, match="cannot write"):
         loaded.save("net.ngraph")
-    with pytest.raises(ng.NGraphError, match="working directory is gone"):
-        ng.load("../net.onnx")
+    assert result(ng.load("../net.onnx")) == 2
+    assert result("../net.onnx") == 2
 
 
 def test_a_path_that_looks_like_ir():

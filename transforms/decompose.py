@@ -39,7 +39,7 @@ class WidenHalves(RewritePattern):
         if self.has_tensor_cores and isinstance(op, axes.DotOp | axes.ConvOp):
             return
         build = axes.AxesBuilder(rewriter.insert)
-        rewriter.replace(op, [], [build.narrow(halves.compute_in_f32(build, op), op.type.dtype)])
+        rewriter.replace(op, [], [build.convert(halves.compute_in_f32(build, op), op.type.dtype)])
 
 
 class WidenLongSums(RewritePattern):

@@ -60,7 +60,7 @@ class _Promoter:
 
     def _replace(self, op: axes.AxesOp, wide: SSAValue, build: AxesBuilder) -> None:
         """Replace an op's result with a rounding of its twin, which is dead unless something stores it."""
-        narrow = build.narrow(wide, op.type.dtype)
+        narrow = build.convert(wide, op.type.dtype)
         if wide.name_hint is None:
             wide.name_hint = op.result.name_hint
         self._twins[narrow] = wide
@@ -111,7 +111,7 @@ class _Promoter:
             old = type_of(value)
             wide = Rewriter.replace_value_with_new_type(value, axes.TensorType.of(old.lengths, F32))
             uses = list(wide.uses)
-            narrow = build.narrow(wide, old.dtype)
+            narrow = build.convert(wide, old.dtype)
             self._twins[narrow] = wide
             for use in uses:
                 use.operation.operands[use.index] = narrow

@@ -110,10 +110,10 @@ class AxesBuilder:
 
     def widen(self, x: SSAValue) -> SSAValue:
         """Convert a 16-bit float to f32, for an operator to compute in. Any other type is left as it is."""
-        return self.narrow(x, widened(type_of(x).dtype))
+        return self.convert(x, widened(type_of(x).dtype))
 
-    def narrow(self, x: SSAValue, dtype: DType) -> SSAValue:
-        """Convert an operator's result to its own type. Between 16 bits and f32 the cast is implicit."""
+    def convert(self, x: SSAValue, dtype: DType) -> SSAValue:
+        """Change type inside an operator. Between 16 bits and f32 the cast is implicit."""
         source = type_of(x).dtype
         if source == dtype or widened(source) != widened(dtype):
             return self.cast(x, dtype)
@@ -136,7 +136,7 @@ class AxesBuilder:
         total = self.reduce("sum", self.widen(x), over)
         count = product(type_of(x).lengths[name] for name in over)
         mean = self.apply("div", total, self.length(count, type_of(total).dtype))
-        return self.narrow(mean, type_of(x).dtype)
+        return self.convert(mean, type_of(x).dtype)
 
     def dot(self, x: SSAValue, y: SSAValue, over: Sequence[str]) -> SSAValue:
         return self.make(DotOp, [x, y], over=NamesAttr(tuple(over)))
@@ -268,7 +268,7 @@ class AxesBuilder:
     def conform(self, x: SSAValue, type: TensorType) -> SSAValue:
         """Summed over the axes that the type lacks, then broadcast and converted to it."""
         summed = self.reduce("sum", x, [name for name in type_of(x).names if name not in type.names])
-        return self.broadcast(self.narrow(summed, type.dtype), type.lengths)
+        return self.broadcast(self.convert(summed, type.dtype), type.lengths)
 
     # Collectives.
 
@@ -290,10 +290,10 @@ class AxesBuilder:
     def summable(self, x: SSAValue) -> SSAValue:
         """In a type that `all_reduce` takes."""
         dtype = widened(type_of(x).dtype)
-        return self.cast(x, dtype if dtype in ranks.SUMMABLE else I64)
+        return self.convert(x, dtype if dtype in ranks.SUMMABLE else I64)
 
     def summed(self, x: SSAValue, group: Group) -> SSAValue:
-        return self.cast(self.all_reduce([self.summable(x)], group)[0], type_of(x).dtype)
+        return self.convert(self.all_reduce([self.summable(x)], group)[0], type_of(x).dtype)
 
     def send(self, x: SSAValue, rank: int) -> SSAValue:
         return self._collective(ranks.SendOp, [x], [ranks.TOKEN], peer=ranks.peer(rank))[0]

@@ -57,7 +57,7 @@ def round_result(build: AxesBuilder, y: SSAValue, dtype: DType) -> SSAValue:
 
     An operator that is a single op stays in that type, since an op rounds only once anyway.
     """
-    return Narrower(build, dtype).narrow(y, may_round=True) or build.narrow(y, dtype)
+    return Narrower(build, dtype).narrow(y, may_round=True) or build.convert(y, dtype)
 
 
 class Narrower:

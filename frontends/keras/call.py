@@ -115,8 +115,8 @@ class Call:
         check_shape(self.layer, role)
         named = self.build.named
         if self.half_type is not None and role.endswith("kernel"):
-            x = named.narrow(x, self.half_type)  # So that a GPU's tensor cores can read it.
-        return x if dtype is None else named.narrow(x, dtype)
+            x = named.convert(x, self.half_type)  # So that a GPU's tensor cores can read it.
+        return x if dtype is None else named.convert(x, dtype)
 
     def part(self, role: str) -> Call:
         return replace(self, layer=self.layer.parts[role])

@@ -19,7 +19,7 @@ def translate_in_f32(call: Call, translate: Callable[[Call], list[Flow]]) -> lis
     # An activation that is a layer has its own policy, as a last softmax in f32 does.
     if "activation" in call.layer.parts and call.layer.kind not in CELLS:
         dtype = call.layer.parts["activation"].dtype or dtype
-    return [Flow(named.narrow(y.value, dtype), y.mask) if dtype_of(y.value) == F32 else y for y in results]
+    return [Flow(named.convert(y.value, dtype), y.mask) if dtype_of(y.value) == F32 else y for y in results]
 
 
 def _half_type(call: Call) -> DType | None:

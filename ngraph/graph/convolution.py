@@ -96,7 +96,7 @@ def conv(
         # A filter's axis may be named like the one that it slides along.
         names = [*type_of(image).names, *type_of(weights).names]
         renames = {name: fresh_name(f"{name}'", names) for name in taps.names if name in type_of(image).names}
-        image, weights = build.cast(image, dtype), build.rename(build.cast(weights, dtype), renames)
+        image, weights = build.convert(image, dtype), build.rename(build.convert(weights, dtype), renames)
         lengths, group = type_of(weights).lengths, fresh_name("group", names)
         windows = _windows(
             along, [Taps(n, lengths[n]) for n in (renames.get(t, t) for t in taps.names)], settings
@@ -137,8 +137,8 @@ def pool(
             return build.pool("max", value, windows)
         wide = widened(as_float(x.dtype))
         ones = build.full(1, TensorType.of({name: lengths[name] for name in along.names}, wide))
-        totals = (build.pool("sum", each, windows) for each in (build.cast(value, wide), ones))
-        return build.cast(build.apply("div", *totals), as_float(x.dtype))
+        totals = (build.pool("sum", each, windows) for each in (build.convert(value, wide), ones))
+        return build.convert(build.apply("div", *totals), as_float(x.dtype))
 
     return inferred("pool", [x], emit)
 
@@ -200,7 +200,9 @@ def deconvolution(params: Mapping[str, Any], inputs: Any, filters: Any, axes: Ax
             lengths[w.along] = (
                 chosen if chosen is not None and w.positions(chosen) == given[w.along] else least
             )
-        spread = build.transposed_conv(build.cast(y, dtype), build.cast(weights, dtype), windows, lengths)
+        spread = build.transposed_conv(
+            build.convert(y, dtype), build.convert(weights, dtype), windows, lengths
+        )
         return build.reorder(spread, list("KDHWN"))
 
     y = inferred("deconvolution", [x, filter], emit)

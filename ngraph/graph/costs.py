@@ -18,7 +18,7 @@ from ngraph.graph.axes import Axes, AxesLike
 from ngraph.graph.checks import among, flag, merged, unmatched
 from ngraph.graph.elementwise import (
     as_float,
-    cast,
+    convert,
     exp,
     log,
     maximum,
@@ -54,8 +54,8 @@ Log = Callable[[Op], Op]
 class Softmax(Computed):
     def __init__(self, x: Op, over: Axes) -> None:
         def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:
-            wide = build.cast(value, widened(x.dtype))
-            return build.cast(build.make(SoftmaxOp, [wide], over=NamesAttr(over.names)), x.dtype)
+            wide = build.convert(value, widened(x.dtype))
+            return build.convert(build.make(SoftmaxOp, [wide], over=NamesAttr(over.names)), x.dtype)
 
         super().__init__("softmax", [x], x.axes, x.dtype, emit)
         self.normalization_axes = over
@@ -69,7 +69,7 @@ def softmax(x: Any, normalization_axes: AxesLike | None = None) -> Op:
         if normalization_axes is None
         else among("normalise over", x, normalization_axes)
     )
-    return Softmax(cast(x, as_float(x.dtype)), over)
+    return Softmax(convert(x, as_float(x.dtype)), over)
 
 
 # Checking the operands.
@@ -108,7 +108,7 @@ def _within_0_and_1(x: Op, message: str) -> Op:
     dtype = widened(as_float(x.dtype))
 
     def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:
-        value = build.cast(value, dtype)
+        value = build.convert(value, dtype)
         is_low = build.apply("less", value, -ROUNDING)
         is_high = build.apply("greater", value, 1 + ROUNDING)
         return asserted(build, value, build.apply("or", is_low, is_high), message)
@@ -145,7 +145,7 @@ def _log_softmax(y: Op) -> Op:
 
 
 def _log_sigmoid(y: Op, of_rest: bool = False) -> Op:
-    x = cast(y.args[0], widened(y.dtype))
+    x = convert(y.args[0], widened(y.dtype))
     # One test picks the branch for every term, so that derivatives of all orders are right at 0.
     is_low = x < 0
     below = where(is_low, x, 0)
@@ -193,7 +193,7 @@ def _from_logits(y: Op, exact: dict[str, Log], plain: Log) -> Op | None:
         stable: Op | None = exact[y._kind](y)
     else:
         stable = _through_view(y, lambda x: _from_logits(x, exact, plain))
-    return None if stable is None else FromLogits(y, cast(stable, widened(y.dtype)), plain)
+    return None if stable is None else FromLogits(y, convert(stable, widened(y.dtype)), plain)
 
 
 def _through_view(y: Op, log_of: Callable[[Op], Op | None]) -> Op | None:
@@ -225,7 +225,7 @@ def _weighted(logs: Op, weights: Op, is_floored: bool) -> Op:
 
 def _total(terms: Op, dtype: DType, usebits: bool, out_axes: AxesLike | None) -> Op:
     total = reductions.sum(terms, out_axes=out_axes)
-    return cast(total / math.log(2) if flag(usebits, "usebits") else total, dtype)
+    return convert(total / math.log(2) if flag(usebits, "usebits") else total, dtype)
 
 
 def cross_entropy_multi(
@@ -244,7 +244,7 @@ def cross_entropy_multi(
         _check_has_classes(y, t)
     if kind_of(given.dtype if isinstance(given, Op) else np.asarray(given).dtype) in "iu":
         message = "an integer target must be 0 or 1; use ng.one_hot for labels, and floats for weights"
-        t = cast(_within_0_and_1(t, message), widened(dtype))
+        t = convert(_within_0_and_1(t, message), widened(dtype))
     logs = None
     if flag(enable_softmax_opt, "enable_softmax_opt"):
         logs = _from_logits(y, {"softmax": _log_softmax, "sigmoid": _log_sigmoid}, _log)
@@ -260,7 +260,7 @@ def _binary_terms(y: Any, t: Any, enable_sig_opt: bool, enable_diff_opt: bool) -
     if t.axes:
         _check_has_classes(y, t)
     message = "the target of a binary cross-entropy must be from 0 to 1; map the two labels to 0 and 1"
-    t = cast(_within_0_and_1(t, message), widened(dtype))
+    t = convert(_within_0_and_1(t, message), widened(dtype))
     of_one = of_zero = None
     if flag(enable_sig_opt, "enable_sig_opt"):
         of_one = _from_logits(y, {"sigmoid": _log_sigmoid}, _log)
@@ -277,7 +277,7 @@ def cross_entropy_binary_inner(
     y: Any, t: Any, enable_sig_opt: bool = True, enable_diff_opt: bool = True
 ) -> Op:
     """`-(t * log(y) + (1 - t) * log(1 - y))`, not summed. Both y and t must be from 0 to 1."""
-    return cast(*_binary_terms(y, t, enable_sig_opt, enable_diff_opt))
+    return convert(*_binary_terms(y, t, enable_sig_opt, enable_diff_opt))
 
 
 def cross_entropy_binary(

@@ -55,7 +55,7 @@ def _costs(
 
     f, dtype = build.apply, as_float(type_of(logits).dtype)
     logits, labels = (
-        build.cast(called(logits, "TNV"), widened(dtype)),
+        build.convert(called(logits, "TNV"), widened(dtype)),
         build.cast(whole_numbers(build, called(labels, "L")), I64),
     )
     counts = build.cast(called(counts, "N"), I64)
@@ -105,7 +105,7 @@ def _costs(
     )
     is_last = f("equal", f("div", f("add", state, 1), 2), counts)
     likelihood = _log_sum_exp(build, f("where", is_last, paths, IMPOSSIBLE), "S")
-    return build.cast(
+    return build.convert(
         f("where", f("less", likelihood, IMPOSSIBLE / 2), float("inf"), f("neg", likelihood)), dtype
     )
 

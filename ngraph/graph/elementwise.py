@@ -88,7 +88,7 @@ def _broadcasting(kind: str, verb: str, ops: Sequence[Op], dtype: DType, emit: E
 
 def _applying(function: str, working: DType, result: DType) -> Callable[..., SSAValue]:
     def emit(build: AxesBuilder, *values: SSAValue) -> SSAValue:
-        return build.cast(build.apply(function, *(build.cast(x, working) for x in values)), result)
+        return build.convert(build.apply(function, *(build.convert(x, working) for x in values)), result)
 
     return emit
 
@@ -211,7 +211,7 @@ def safelog(x: Any, limit: float = -50, dtype: Any = None) -> Op:
         raise mistake(f"safelog's limit is a logarithm, such as -50, not {limit!r}")
     x = operand(x)
     result = as_dtype(dtype, as_float(x.dtype))
-    x = cast(x, widened(as_float(result)))
+    x = convert(x, widened(as_float(result)))
     # Not a maximum with exp(limit), which may round to 0.
     floored = less_equal(x, math.exp(max(limit, -1000)), BOOL)
     return where(floored, limit, log(where(floored, 1, x)), result)
@@ -223,7 +223,7 @@ def gelu(x: Any, dtype: Any = None) -> Op:
     result = as_dtype(dtype, as_float(x.dtype))
     working = widened(as_float(result))
     return Computed(
-        "gelu", [x], x.axes, result, lambda b, v: b.cast(b.make(GeluOp, [b.cast(v, working)]), result)
+        "gelu", [x], x.axes, result, lambda b, v: b.convert(b.make(GeluOp, [b.convert(v, working)]), result)
     )
 
 
@@ -234,9 +234,14 @@ def cast(x: Any, dtype: Any) -> Op:
     return Computed("cast", [x], x.axes, result, lambda build, value: build.cast(value, result))
 
 
+def convert(x: Op, dtype: DType) -> Op:
+    """Change type inside an operator. Unlike the user's `cast`, it asks for no rounding to 16 bits."""
+    return Computed("cast", [x], x.axes, dtype, lambda build, value: build.convert(value, dtype))
+
+
 def widen(x: Op) -> Op:
     """Convert a 16-bit float to float32, for a formula whose sums, squares or scales would not fit."""
-    return x if x.dtype == widened(x.dtype) else cast(x, widened(x.dtype))
+    return x if x.dtype == widened(x.dtype) else convert(x, widened(x.dtype))
 
 
 def where(condition: Any, x: Any, y: Any, dtype: Any = None) -> Op:
@@ -246,7 +251,7 @@ def where(condition: Any, x: Any, y: Any, dtype: Any = None) -> Op:
 
     def emit(build: AxesBuilder, condition: SSAValue, *values: SSAValue) -> SSAValue:
         return build.apply(
-            "where", build.cast(condition, BOOL), *(build.cast(value, result) for value in values)
+            "where", build.cast(condition, BOOL), *(build.convert(value, result) for value in values)
         )
 
     return _broadcasting("where", "choose between", ops, result, emit)

@@ -27,7 +27,7 @@ class Deriv(Op):
         if capture.has_run(independent):
             values.append((yield independent))
         build = capture.builder_for(self)
-        seed = build.cast(seed, dependent.dtype)
+        seed = build.convert(seed, dependent.dtype)
         gradients = [build.make(GradOp, [y, seed, x]) for x in values]
         if not gradients:
             return build.full(0, type_with(self.axes, self.dtype))

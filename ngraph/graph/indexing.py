@@ -58,8 +58,8 @@ def scatter_add(x: Any, indices: Any, updates: Any, axis: Axis) -> Op:
 
     def emit(build: AxesBuilder, table: SSAValue, at: SSAValue, added: SSAValue) -> SSAValue:
         lengths = without(type_of(table).lengths, [along.name]) | union([type_of(at), type_of(added)])
-        added = build.broadcast(build.cast(added, dtype), lengths)
-        return build.scatter_add(build.cast(table, dtype), added, {along.name: whole_numbers(build, at)})
+        added = build.broadcast(build.convert(added, dtype), lengths)
+        return build.scatter_add(build.convert(table, dtype), added, {along.name: whole_numbers(build, at)})
 
     return Computed("scatter_add", [x, indices, updates], x.axes, dtype, emit)
 

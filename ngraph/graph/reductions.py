@@ -14,7 +14,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.tensor_axes import AxesBuilder, Requirement, type_of
 from ngraph.graph.axes import Axes, AxesLike, make_axes
 from ngraph.graph.checks import among, as_dtype, labelled, merged, unmatched
-from ngraph.graph.elementwise import absolute, as_float, cast, operands, sqrt, square
+from ngraph.graph.elementwise import absolute, as_float, convert, operands, sqrt, square
 from ngraph.graph.leaves import operand
 from ngraph.graph.matching import matched_for_dot
 from ngraph.graph.nodes import Computed, Op
@@ -58,7 +58,7 @@ def _reduction(
         working = x.dtype if is_position else widened(result_of(result))
 
         def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:
-            return build.cast(reduce(build, build.cast(value, working), reduced.names), result)
+            return build.convert(reduce(build, build.convert(value, working), reduced.names), result)
 
         return Computed(name, [x], kept, result, emit)
 
@@ -103,21 +103,21 @@ def _norm(
 ) -> Op:
     """Left wide, since the squares of narrow types overflow."""
     reduced, kept = divided(x, reduction_axes, out_axes, x.axes.sample_axes())
-    return sum(function(cast(x, widened(dtype))), reduced, kept)
+    return sum(function(convert(x, widened(dtype))), reduced, kept)
 
 
 def squared_L2(x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None) -> Op:
     """`sum(x**2)`, by default over all axes but N."""
     x = operand(x)
     dtype = _summed(x.dtype)
-    return cast(_norm(x, square, dtype, reduction_axes, out_axes), dtype)
+    return convert(_norm(x, square, dtype, reduction_axes, out_axes), dtype)
 
 
 def L1_norm(x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None) -> Op:
     """`sum(abs(x))`, by default over all axes but N."""
     x = operand(x)
     dtype = _summed(x.dtype)
-    return cast(_norm(x, absolute, dtype, reduction_axes, out_axes), dtype)
+    return convert(_norm(x, absolute, dtype, reduction_axes, out_axes), dtype)
 
 
 def L2_norm(
@@ -126,7 +126,7 @@ def L2_norm(
     """`sqrt(sum(x**2) + eps)`"""
     x = operand(x)
     dtype = as_float(x.dtype)
-    return cast(sqrt(_norm(x, square, dtype, reduction_axes, out_axes) + eps), dtype)
+    return convert(sqrt(_norm(x, square, dtype, reduction_axes, out_axes) + eps), dtype)
 
 
 def tensor_size(x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None) -> Op:
@@ -159,7 +159,7 @@ def dot(x: Any, y: Any, reduction_axes: AxesLike | None = None) -> Op:
     working = I64 if dtype == BOOL else dtype
 
     def emit(build: AxesBuilder, *values: SSAValue) -> SSAValue:
-        left, right = (build.cast(value, working) for value in values)
-        return build.cast(build.dot(left, right, over.names), dtype)
+        left, right = (build.convert(value, working) for value in values)
+        return build.convert(build.dot(left, right, over.names), dtype)
 
     return Computed("dot", ops, known - over, dtype, emit)

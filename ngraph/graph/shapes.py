@@ -178,7 +178,7 @@ def concat_along_axis(xs: Iterable[Any], axis: Axis) -> Op:
     ops, dtype = _alike("concatenate", xs, but=axis)
     along = one_axis(among("concatenate along", ops[0], axis))
     return inferred(
-        "concat", ops, lambda b, *values: b.concat([b.cast(v, dtype) for v in values], along.name)
+        "concat", ops, lambda b, *values: b.concat([b.convert(v, dtype) for v in values], along.name)
     )
 
 
@@ -190,7 +190,7 @@ def stack(xs: Iterable[Any], axis: Axis, pos: int = 0) -> Op:
     order = others[:pos] + new + others[pos:]
 
     def emit(build: AxesBuilder, *values: SSAValue) -> SSAValue:
-        layers = [build.merge(build.cast(value, dtype), [], new.name) for value in values]
+        layers = [build.merge(build.convert(value, dtype), [], new.name) for value in values]
         return build.reorder(build.concat(layers, new.name), order.names)
 
     return inferred("stack", ops, emit, order)

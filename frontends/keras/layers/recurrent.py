@@ -62,7 +62,7 @@ class _Cell:
 
     def _activated(self, x: SSAValue, role: str = "activation") -> SSAValue:
         y = activated(self.call, self.named.reorder(x, "NH"), role)
-        return self.named.narrow(self.call.build.call(y, "NH"), dtype_of(x))
+        return self.named.convert(self.call.build.call(y, "NH"), dtype_of(x))
 
     def _opened(self, x: SSAValue) -> SSAValue:
         return self._activated(x, "recurrent_activation")
@@ -123,7 +123,7 @@ def _run(call: Call, given: Values, mask: SSAValue | None, zeroes: bool) -> tupl
     if len(given) != len(sizes):
         raise Invalid(f"it has {len(sizes)} states, but is given {len(given)}")
     first = (
-        shaped(build, named.narrow(state, dtype), "a state", [("N", lengths["N"]), ("H", size)])
+        shaped(build, named.convert(state, dtype), "a state", [("N", lengths["N"]), ("H", size)])
         for state, size in zip(given, sizes, strict=True)
     )
     states: list[SSAValue] = []
@@ -136,7 +136,7 @@ def _run(call: Call, given: Values, mask: SSAValue | None, zeroes: bool) -> tupl
     else:
         y = last[0] if mask is None else named.item(y, "T", 0 if backwards else lengths["T"] - 1)
     for name, state in zip(kept, states, strict=False):
-        call.scope.variables[name] = named.narrow(state, dtype_of(call.scope.variables[name]))
+        call.scope.variables[name] = named.convert(state, dtype_of(call.scope.variables[name]))
     return y, states
 
 

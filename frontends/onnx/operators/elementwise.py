@@ -154,7 +154,7 @@ def clip(node: Node) -> SSAValue:
                 x = apply("where", apply("equal", x, sign * np.inf), limit, x)
             else:
                 x = apply(function, x, limit)
-    return named.narrow(x, dtype)
+    return named.convert(x, dtype)
 
 
 @computes("LeakyRelu", "PRelu")

@@ -70,7 +70,7 @@ def layer_normalization(node: Node) -> list[SSAValue]:
     mean, variance = normalization.moments(build.named, _stashed(node, x), over)
     deviation = build.apply("sqrt", build.apply("add", variance, node.number("epsilon", 1e-5)))
     statistics = (
-        build.named.narrow(each, _stash_type(node)) for each in (mean, build.apply("div", 1, deviation))
+        build.named.convert(each, _stash_type(node)) for each in (mean, build.apply("div", 1, deviation))
     )
     return [y, *(build.unsqueeze(each, range(-len(over), 0)) for each in statistics)]
 

@@ -215,6 +215,6 @@ def dequantize_packed(node: Node) -> SSAValue:
     payload = build.fit(node[0], [count * size], complaint)
     if not count:
         return build.full(shape, 0, dtype)
-    return build.named.narrow(
+    return build.named.convert(
         build.reshape(read(_Blocks(build, build.reshape(payload, [count, size]))), shape), dtype
     )

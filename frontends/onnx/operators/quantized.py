@@ -123,7 +123,7 @@ def dequantize_linear(node: Node) -> SSAValue:
         x = f("sub", _as(node, x, exact), _spread(node, _as(node, node[2], exact)))
     # In f32, since a u16 would overflow an f16 before it is scaled.
     scale = _spread(node, _as(node, node.build.named.widen(node[1])))
-    return node.build.named.narrow(f("mul", _as(node, x), scale), dtype)
+    return node.build.named.convert(f("mul", _as(node, x), scale), dtype)
 
 
 @computes("DynamicQuantizeLinear")

@@ -48,7 +48,7 @@ def random_normal(node: Node) -> SSAValue:
     f, (shape, dtype) = node.build.apply, _shape_and_type(node)
     normal = distributions.normal(node.build, node.random_key(), shape, widened(dtype))
     y = f("add", f("mul", normal, node.number("scale", 1)), node.number("mean", 0))
-    return node.build.named.narrow(y, dtype)
+    return node.build.named.convert(y, dtype)
 
 
 @translates("Bernoulli")

@@ -103,7 +103,7 @@ def add_all(node: Node) -> SSAValue | Items:
         if not tables:
             return first
         named = node.build.named  # A list is not widened as a tensor is.
-        return first.holding(named.narrow(_total(node, [*map(named.widen, tables)]), first.dtype))
+        return first.holding(named.convert(_total(node, [*map(named.widen, tables)]), first.dtype))
     return _total(node, node.tensors)
 
 

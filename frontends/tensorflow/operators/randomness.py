@@ -16,7 +16,7 @@ def uniform(node: Node) -> SSAValue:
     if dtype in HALVES:  # Rounding to the nearest would reach 1.
         spacing = float(ml_dtypes.finfo(dtype).eps)
         y = f("mul", f("floor", f("div", y, spacing)), spacing)
-    return build.named.narrow(y, dtype)
+    return build.named.convert(y, dtype)
 
 
 @translates("RandomUniformInt")
@@ -29,7 +29,7 @@ def uniform_integers(node: Node) -> SSAValue:
 def normal(node: Node) -> SSAValue:
     draw = distributions.truncated_normal if node.op == "TruncatedNormal" else distributions.normal
     y = draw(node.build, node.random_key(), length_inputs(node, 0), widened(dtype := float_type(node)))
-    return node.build.named.narrow(y, dtype)
+    return node.build.named.convert(y, dtype)
 
 
 @computes("Multinomial")

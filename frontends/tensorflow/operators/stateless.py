@@ -132,7 +132,7 @@ def _normals(node: Node, numbers: SSAValue, dtype: DType) -> SSAValue:
 def uniform(node: Node) -> SSAValue:
     build, dtype = node.build, float_type(node)
     fractions = _fractions(build, _blocks(build, _stream(node), _numbers(node, dtype)), dtype)
-    return build.named.narrow(_result(node, build.stack(fractions, 1)), dtype)
+    return build.named.convert(_result(node, build.stack(fractions, 1)), dtype)
 
 
 @translates("StatelessRandomUniformInt", "StatelessRandomUniformIntV2")
@@ -146,7 +146,7 @@ def uniform_integers(node: Node) -> SSAValue:
 @translates("StatelessRandomNormal", "StatelessRandomNormalV2")
 def normal(node: Node) -> SSAValue:
     dtype = float_type(node)
-    return node.build.named.narrow(
+    return node.build.named.convert(
         _result(node, _normals(node, _numbers(node, dtype), widened(dtype))), dtype
     )
 
@@ -162,4 +162,4 @@ def truncated_normal(node: Node) -> SSAValue:
     places = f("sub", build.named.cumsum(build.named.cast(is_kept, I32), "turn"), 1)
     is_taken = f("and", is_kept, f("equal", places, build.unsqueeze(build.arange(width, I32), [1])))
     taken = build.reduce("sum", f("where", is_taken, drawn, 0), [2], keep=False)
-    return build.named.narrow(_result(node, taken), dtype)
+    return build.named.convert(_result(node, taken), dtype)
