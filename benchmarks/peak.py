@@ -5,7 +5,7 @@ ROUNDS = 2_000_000
 
 def peak(threads, *_):
     """An engine whose threads do nothing but multiply-adds in registers. It gives its count of operations."""
-    from ngraph.runtime.profiling.roofline import CpuProbes
+    from ngraph.runtime.inspection.profile.roofline import CpuProbes
 
     probes = CpuProbes(threads)
     return lambda: probes.spin(ROUNDS)
@@ -15,7 +15,7 @@ def operations(path, feed) -> int:
     """Of a model's dots and convolutions as it defines them, at these inputs. A multiply-add is two."""
     import ngraph as ng
     from ngraph.dialects import tensor_axes as axes
-    from ngraph.runtime.profiling.operations import defined
+    from ngraph.runtime.inspection.profile.operations import defined
 
     module = ng.load(path, shapes={name: x.shape for name, x in feed.items()})._general.module
     return sum(

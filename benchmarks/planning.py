@@ -14,9 +14,9 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 
 from ngraph.dialects import kernels
-from ngraph.runtime.describing import footprint_of
+from ngraph.runtime.entry_info import footprint_of
 from ngraph.support.dtypes import F32
-from ngraph.transforms.plan_arena import PlanArena
+from ngraph.transforms.kernels.memory.plan_arena import PlanArena
 
 BUFFERS = 10_000
 MAX_SECONDS = 1

@@ -15,17 +15,17 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from ngraph.dialects.grammar import parse_length, parse_list, parse_name, parse_ranks, spell_list
 from ngraph.dialects.literals import Literal
-from ngraph.dialects.syntax import Nominal
-from ngraph.support.dtypes import Array, DType
-from ngraph.support.lengths import (
+from ngraph.dialects.ranks import KINDS, Route
+from ngraph.dialects.symbolic.lengths import (
     FUNCTIONS,
     Length,
     spell,
     symbol,
 )
-from ngraph.support.ranks import KINDS, Route
+from ngraph.dialects.text.grammar import parse_length, parse_list, parse_name, parse_ranks, spell_list
+from ngraph.dialects.text.syntax import Nominal
+from ngraph.support.dtypes import Array, DType
 
 T = TypeVar("T")
 _BARE_SYMBOL = re.compile(r"\?\s*([,>\]]|along\b)")

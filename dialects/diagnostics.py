@@ -10,11 +10,11 @@ from xdsl.utils.exceptions import DiagnosticException
 from ngraph.dialects import kernels
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.functions import CALL, UPDATES, argument_names, is_entry, result_names
+from ngraph.dialects.symbolic.lengths import Length, TooComplex, as_variable, symbols
 from ngraph.dialects.tensors import Measuring, measured_in
 from ngraph.dialects.walking import nested_ops
 from ngraph.support.dtypes import U64
 from ngraph.support.errors import NGraphError
-from ngraph.support.lengths import Length, TooComplex, as_variable, symbols
 
 
 def place(op: Operation) -> str:

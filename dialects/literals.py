@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from xdsl.parser import AttrParser
 
-from ngraph.dialects.grammar import spell_list
+from ngraph.dialects.text.grammar import spell_list
 from ngraph.support.dtypes import NAMES, Array, DType, extremes, kind_of
 
 
@@ -30,7 +30,7 @@ class Literal:
         with np.errstate(over="ignore"):
             return np.array(numbers, dtype).reshape(self.shape)
 
-    def misfit(self, dtype: DType, scalar: bool = False) -> str | None:
+    def mismatch(self, dtype: DType, scalar: bool = False) -> str | None:
         """Why these numbers cannot have a type, if they cannot."""
         if scalar and self.shape:
             return "expected one number, not a list"

@@ -16,20 +16,20 @@ from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import Axis, LengthAttr, NameAttr, as_axes
 from ngraph.dialects.literals import Literal
-from ngraph.dialects.syntax import Nominal, Op
-from ngraph.support.dtypes import BY_NAME, NAMES, STORAGE_TYPES, U8, DType
-from ngraph.support.lengths import (
+from ngraph.dialects.symbolic.lengths import (
     MAX_ELEMENTS,
     MAX_SYMBOL,
     Length,
     as_variable,
+    cached,
     has_small_integers,
     is_symbol,
     names,
     product,
-    remembered,
     terms,
 )
+from ngraph.dialects.text.syntax import Nominal, Op
+from ngraph.support.dtypes import BY_NAME, NAMES, STORAGE_TYPES, U8, DType
 from ngraph.support.properties import cached_property
 
 MAX_RANK = 32
@@ -127,7 +127,7 @@ def _scale(length: Length) -> int:
     return max((abs(c) for atoms, c in terms(length) if atoms or isinstance(length, int)), default=1)
 
 
-@remembered
+@cached
 def _shared_type(
     kind: type[NamedTensorType], axes: tuple[tuple[str, Length], ...], dtype: DType
 ) -> NamedTensorType:
@@ -142,8 +142,8 @@ def named_type(value: SSAValue) -> NamedTensorType:
 
 def check_literal(literal: Literal, type: NamedTensorType, splat: bool) -> None:
     """A literal has the type's shape or, where `splat` allows it, is one number."""
-    if misfit := literal.misfit(type.dtype):
-        raise VerifyException(misfit)
+    if mismatch := literal.mismatch(type.dtype):
+        raise VerifyException(mismatch)
     if literal.shape != type.shape and (literal.shape or not splat):
         raise VerifyException(f"a list of shape {list(literal.shape)} does not fill {type.brief()}")
 

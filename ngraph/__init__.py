@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 if not _os.path.isdir(_os.path.join(__path__[0], "support")):
     __path__.append(_os.path.dirname(__path__[0]))
 
-from ngraph.support import launcher as _launcher
-from ngraph.support.forks import forks_deferred as _forks_deferred
+from ngraph.support.platform import launcher as _launcher
+from ngraph.support.platform.forks import forks_deferred as _forks_deferred
 
 if _launcher.launched()[1] > 1:  # A rank may fail or exit long before it makes its transformer.
     _launcher.end_job_at_error()

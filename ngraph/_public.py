@@ -4,12 +4,17 @@ import ngraph.passes as passes
 import ngraph.transformers as transformers
 from ngraph.compiling import compile
 from ngraph.computations import computation
-from ngraph.graph.axes import Axes, Axis, make_axes, make_axis
-from ngraph.graph.control import cond, scan, while_loop
-from ngraph.graph.convolution import conv, convolution, deconvolution, pool, pooling
-from ngraph.graph.costs import cross_entropy_binary, cross_entropy_binary_inner, cross_entropy_multi, softmax
-from ngraph.graph.ctc import ctc
-from ngraph.graph.elementwise import (
+from ngraph.frontends.graph.axes import Axes, Axis, make_axes, make_axis
+from ngraph.frontends.graph.control import cond, scan, while_loop
+from ngraph.frontends.graph.convolution import conv, convolution, deconvolution, pool, pooling
+from ngraph.frontends.graph.costs import (
+    cross_entropy_binary,
+    cross_entropy_binary_inner,
+    cross_entropy_multi,
+    softmax,
+)
+from ngraph.frontends.graph.ctc import ctc
+from ngraph.frontends.graph.elementwise import (
     absolute,
     add,
     cast,
@@ -45,14 +50,14 @@ from ngraph.graph.elementwise import (
     tanh,
     where,
 )
-from ngraph.graph.gradients import deriv
-from ngraph.graph.indexing import argsort, gather, lookuptable, scatter_add, sort
-from ngraph.graph.leaves import as_op, constant, persistent_tensor, placeholder, temporary, variable
-from ngraph.graph.metadata import metadata
-from ngraph.graph.models import Model
-from ngraph.graph.nodes import Op
-from ngraph.graph.randomness import normal, seed, uniform
-from ngraph.graph.reductions import (
+from ngraph.frontends.graph.gradients import deriv
+from ngraph.frontends.graph.indexing import argsort, gather, lookuptable, scatter_add, sort
+from ngraph.frontends.graph.leaves import as_op, constant, persistent_tensor, placeholder, temporary, variable
+from ngraph.frontends.graph.metadata import metadata
+from ngraph.frontends.graph.models import Model
+from ngraph.frontends.graph.nodes import Op
+from ngraph.frontends.graph.randomness import normal, seed, uniform
+from ngraph.frontends.graph.reductions import (
     L1_norm,
     L2_norm,
     argmax,
@@ -68,7 +73,7 @@ from ngraph.graph.reductions import (
     tensor_size,
     variance,
 )
-from ngraph.graph.shapes import (
+from ngraph.frontends.graph.shapes import (
     Transpose,
     axes_with_order,
     broadcast,
@@ -84,8 +89,8 @@ from ngraph.graph.shapes import (
     stack,
     unflatten,
 )
-from ngraph.graph.slices import slice_along_axis, tensor_slice
-from ngraph.graph.state import assign, doall, fill, sequential, set_item, value_of
+from ngraph.frontends.graph.slices import slice_along_axis, tensor_slice
+from ngraph.frontends.graph.state import assign, doall, fill, sequential, set_item, value_of
 from ngraph.loading import load
 from ngraph.profiling import profile
 from ngraph.runtime.executable import Executable

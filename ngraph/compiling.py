@@ -9,15 +9,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ngraph.frontends.converters import KERAS_LAYERS, TENSORFLOW_OPS
-from ngraph.runtime.choices import DEVICES, WITH_TF32
+from ngraph.frontends.common.registry import KERAS_LAYERS, TENSORFLOW_OPS
+from ngraph.runtime.device_registry import DEVICES, WITH_TF32
 from ngraph.runtime.devices import Device, Options
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.signature import Shapes
 from ngraph.sources import Source, as_path, checked_outputs, checked_shapes, is_torch_module, listed
 from ngraph.support.arguments import flag, is_among
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.forks import forks_deferred
+from ngraph.support.platform.forks import forks_deferred
 from ngraph.support.progress import showing_progress
 from ngraph.support.settings import MAX_THREADS, default_threads, reuses_programs
 
@@ -93,7 +93,7 @@ def _load(source: Source, outputs: str | Sequence[str] | None, shapes: Shapes | 
 
 
 def _compile_file(path: Path, outputs: list[str] | None, shapes: Shapes, options: Options) -> Executable:
-    from ngraph.runtime.file_index import compile_file
+    from ngraph.runtime.cpu.file_index import compile_file
 
     try:
         whole = path.absolute()

@@ -11,22 +11,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ngraph.dialects.functions import updates
-from ngraph.dialects.text import to_text
-from ngraph.graph.assertions import reworded
-from ngraph.graph.axes import Axis
-from ngraph.graph.leaves import Tensor, as_op
-from ngraph.graph.nodes import Op
-from ngraph.graph.places import mistake
-from ngraph.graph.printing import Prints, PrintValues
-from ngraph.graph.randomness import Seed
+from ngraph.dialects.text.io import to_text
+from ngraph.frontends.graph.assertions import reworded
+from ngraph.frontends.graph.axes import Axis
+from ngraph.frontends.graph.leaves import Tensor, as_op
+from ngraph.frontends.graph.locations import user_error
+from ngraph.frontends.graph.nodes import Op
+from ngraph.frontends.graph.printing import Prints, PrintValues
+from ngraph.frontends.graph.randomness import Seed
 from ngraph.runtime.devices import Stats
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.program import Program
 from ngraph.runtime.snapshots import snapshot
-from ngraph.support.capacity import allocating
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import CheckFailed, NGraphError
-from ngraph.support.forks import forks_deferred
+from ngraph.support.platform.forks import forks_deferred
+from ngraph.support.platform.memory_limit import allocating
 from ngraph.support.printing import listener
 
 if TYPE_CHECKING:
@@ -41,12 +41,14 @@ class Computation:
         seen: set[Op] = set()
         for p in self.parameters:
             if not isinstance(p, Tensor) or p._kind == "temporary":
-                raise mistake(f"a parameter is a placeholder, a variable or a persistent tensor, not {p!r}")
+                raise user_error(
+                    f"a parameter is a placeholder, a variable or a persistent tensor, not {p!r}"
+                )
             if p in seen:
-                raise mistake(f"{p._described()} is a parameter twice")
+                raise user_error(f"{p._described()} is a parameter twice")
             seen.add(p)
         if isinstance(results, Mapping):
-            raise mistake("results are an op, or a sequence or a set of ops; a set gives a dict")
+            raise user_error("results are an op, or a sequence or a set of ops; a set gives a dict")
         if isinstance(results, Set):
             listed = sorted(map(as_op, results), key=lambda op: op._number)
         else:
@@ -107,7 +109,7 @@ class ShortBatch:
     def executable(self) -> Executable:
         with forks_deferred(), self._transformer._lock:
             if isinstance(self._code, NGraphError):
-                raise mistake(f"this computation needs whole batches of {self._usual}: {self._code}")
+                raise user_error(f"this computation needs whole batches of {self._usual}: {self._code}")
             if isinstance(self._code, Program):
                 self._code = self._transformer._executable(self._code)
             return self._code
@@ -144,7 +146,7 @@ class Compiled:
     def _run(self, values: tuple[Any, ...]) -> Any:
         short, executable = self._short, self._code
         if isinstance(executable, Stats):
-            raise mistake("this computation's transformer is closed")
+            raise user_error("this computation's transformer is closed")
         if short and short.came(values):
             executable = short.executable()
         if self._prints is None:
@@ -165,7 +167,7 @@ class Compiled:
 
     def _fed(self, values: tuple[Any, ...], feed_dict: Mapping[Op, Any]) -> tuple[Any, ...]:
         if not isinstance(feed_dict, Mapping):
-            raise mistake(
+            raise user_error(
                 f"feed_dict must be a dict from parameters to values, not a {type(feed_dict).__name__}"
             )
         rest = self._source.parameters[len(values) :]
@@ -175,7 +177,7 @@ class Compiled:
                 problem = (
                     "has no value in feed_dict" if is_due else "is given both by position and in feed_dict"
                 )
-                raise mistake(f"the parameter {parameter._described()} {problem}")
+                raise user_error(f"the parameter {parameter._described()} {problem}")
         return (*values, *(feed_dict[parameter] for parameter in rest))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -186,7 +188,7 @@ class Compiled:
     def _save(self, path: str | os.PathLike[str], inputs: Sequence[str], outputs: Sequence[str]) -> None:
         transformer, program = self._transformer, self._program
         if transformer._is_closed:
-            raise mistake("this computation's transformer is closed, and its state is gone")
+            raise user_error("this computation's transformer is closed, and its state is gone")
         with forks_deferred(), transformer._lock, allocating(0, f"to write {path}"):
             if self._is_random and transformer._seed is not Seed.current:
                 transformer._reseed()  # As the next call would.

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from ngraph.computations import Compiled, Computation
 from ngraph.dialects.functions import argument_names, updates
-from ngraph.graph.leaves import Tensor
-from ngraph.graph.nodes import Op, reachable
-from ngraph.graph.weights import LoadedWeight, Parameter, refuse_trained
+from ngraph.frontends.graph.leaves import Tensor
+from ngraph.frontends.graph.nodes import Op, reachable
+from ngraph.frontends.graph.weights import LoadedWeight, Parameter, refuse_trained
 from ngraph.runtime.program import Program
 from ngraph.runtime.weights import Roles, float_keys
 

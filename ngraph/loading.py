@@ -10,18 +10,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ngraph.dialects.text import decode
-from ngraph.graph.models import Model
+from ngraph.dialects.text.io import decode
+from ngraph.frontends.graph.models import Model
 from ngraph.runtime import model
-from ngraph.runtime.saved_format import read_saved
-from ngraph.runtime.sealed_file import START
+from ngraph.runtime.formats.mlir_file import load_text
+from ngraph.runtime.formats.ngraph_file import read_saved
+from ngraph.runtime.formats.sealed_file import START
 from ngraph.runtime.signature import Shapes
-from ngraph.runtime.text_format import load_text
 from ngraph.sources import Source, as_path, checked_outputs, checked_shapes, is_torch_module
-from ngraph.support.dependencies import open_recorded, record_file, record_path
+from ngraph.support.cache.dependencies import open_recorded, record_file, record_path
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import read_bytes, refuse_stand_in
-from ngraph.support.forks import forks_deferred
+from ngraph.support.platform.forks import forks_deferred
 
 _FORMATS = {
     ".mlir": "ir",

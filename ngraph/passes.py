@@ -1,6 +1,6 @@
 """Ready passes for `Transformer.register_graph_pass`."""
 
-from ngraph.graph.printing import PrintValues
+from ngraph.frontends.graph.printing import PrintValues
 from ngraph.viewing import WriteView
 
 __all__ = ["PrintValues", "WriteView"]

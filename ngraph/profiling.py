@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Any
 
 from ngraph.compiling import checked_options, executable_for
 from ngraph.computations import Compiled
-from ngraph.runtime.choices import DEVICES
+from ngraph.runtime.device_registry import DEVICES
 from ngraph.runtime.devices import Options
 from ngraph.runtime.executable import Executable
+from ngraph.runtime.inspection.profile.hardware import DEFAULT, Hardware, load_hardware
+from ngraph.runtime.inspection.profile.profiler import Profiler
+from ngraph.runtime.inspection.profile.report import Profile
+from ngraph.runtime.inspection.random_inputs import random_inputs
 from ngraph.runtime.model import Model
-from ngraph.runtime.profiling.hardware import DEFAULT, Hardware, load_hardware
-from ngraph.runtime.profiling.profiler import Profiler
-from ngraph.runtime.profiling.report import Profile
 from ngraph.runtime.program import Program
-from ngraph.runtime.samples import random_inputs
 from ngraph.runtime.snapshots import without_prints
 from ngraph.sources import is_torch_module, listed
 from ngraph.support.errors import ArgumentError
-from ngraph.support.forks import forks_deferred
+from ngraph.support.platform.forks import forks_deferred
 
 if TYPE_CHECKING:
     from ngraph.transformers import Transformer

@@ -17,7 +17,7 @@ from ngraph.support.errors import ArgumentError
 if TYPE_CHECKING:
     import onnx
 
-    from ngraph.graph.models import Model
+    from ngraph.frontends.graph.models import Model
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | Model"
 

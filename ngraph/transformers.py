@@ -18,25 +18,25 @@ from ngraph.computations import Compiled, Computation
 from ngraph.dialects.diagnostics import verify
 from ngraph.dialects.tensor_axes import Placement
 from ngraph.fine_tuning import compile_watched, mark_frozen
-from ngraph.graph.axes import Axis
-from ngraph.graph.capture import Capture
-from ngraph.graph.leaves import Tensor
-from ngraph.graph.metadata import placement_in
-from ngraph.graph.nodes import Op, reachable
-from ngraph.graph.places import mistake
-from ngraph.graph.printing import Prints, PrintValues
-from ngraph.graph.randomness import Seed
-from ngraph.graph.weights import Parameter
-from ngraph.runtime.choices import DEVICES
+from ngraph.frontends.graph.axes import Axis
+from ngraph.frontends.graph.capture import Capture
+from ngraph.frontends.graph.leaves import Tensor
+from ngraph.frontends.graph.locations import user_error
+from ngraph.frontends.graph.metadata import placement_in
+from ngraph.frontends.graph.nodes import Op, reachable
+from ngraph.frontends.graph.printing import Prints, PrintValues
+from ngraph.frontends.graph.randomness import Seed
+from ngraph.frontends.graph.weights import Parameter
+from ngraph.runtime.device_registry import DEVICES
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.model import Model
 from ngraph.runtime.mpi.job import job
 from ngraph.runtime.program import Program
-from ngraph.support.capacity import allocating
 from ngraph.support.dtypes import U64, Array
 from ngraph.support.errors import NGraphError
-from ngraph.support.forks import forks_deferred
-from ngraph.transforms.differentiate import Differentiate
+from ngraph.support.platform.forks import forks_deferred
+from ngraph.support.platform.memory_limit import allocating
+from ngraph.transforms.axes.differentiate import Differentiate
 from ngraph.transforms.rewriting import rewrite
 from ngraph.unassigned import Unassigned
 from ngraph.viewing import WriteView
@@ -73,9 +73,9 @@ class Transformer:
     def add_computation(self, computation: Computation) -> Compiled:
         """Compile what `ng.computation` gave."""
         if self._is_closed:
-            raise mistake("this transformer is closed")
+            raise user_error("this transformer is closed")
         if not isinstance(computation, Computation):
-            raise mistake(f"expected the result of ng.computation, not {computation!r}")
+            raise user_error(f"expected the result of ng.computation, not {computation!r}")
         with forks_deferred():
             self._compiled.add(compiled := compile_watched(self, computation))
         return compiled
@@ -123,12 +123,14 @@ class Transformer:
         among those registered. `ng.passes` has ready ones.
         """
         if not isinstance(graph_pass, _Pass):
-            raise mistake(
+            raise user_error(
                 "a graph pass is an instance of xDSL's ModulePass or RewritePattern, or of a class in "
                 f"ng.passes, not {graph_pass!r}"
             )
         if position is not None and not (isinstance(position, numbers.Integral) and abs(position) < 2**63):
-            raise mistake(f"a pass's position is an index among those registered, or None, not {position!r}")
+            raise user_error(
+                f"a pass's position is an index among those registered, or None, not {position!r}"
+            )
         self._passes.insert(len(self._passes) if position is None else position, graph_pass)
 
     def _run_pass(self, step: ModulePass | RewritePattern, program: Program) -> None:
@@ -147,7 +149,7 @@ class Transformer:
     def get_tensor_view_value(self, op: Op) -> Array:
         """A copy of an op's present value."""
         if isinstance(op, Tensor) and op._is_kept and not self._is_closed:
-            with forks_deferred(), self._lock, allocating(0, f"to copy {op._described()}", mistake):
+            with forks_deferred(), self._lock, allocating(0, f"to copy {op._described()}", user_error):
                 memory = self._memory_of(op)
                 self._unassigned.check([memory])
                 return self._device.read(memory)
@@ -157,14 +159,16 @@ class Transformer:
     def _values_of(self, parameters: Iterable[Parameter]) -> dict[Parameter, Array]:
         """Copies of a model's parameters, all as of one moment. One that is not kept here is left out."""
         if self._is_closed:
-            raise mistake("this transformer is closed, and its variables are gone; call with_weights first")
+            raise user_error(
+                "this transformer is closed, and its variables are gone; call with_weights first"
+            )
         values = {}
         with forks_deferred(), self._lock:
             for parameter in parameters:
                 if parameter in self._memory:
                     values[parameter] = self.get_tensor_view_value(parameter)
                 elif parameter._is_trained:
-                    raise mistake(
+                    raise user_error(
                         f"'{parameter.name}' was trained by another transformer; give that to with_weights"
                     )
         return values
@@ -177,7 +181,7 @@ class Transformer:
             compiled._release()
 
     def __reduce__(self) -> NoReturn:
-        raise mistake(
+        raise user_error(
             "a transformer or its computation cannot be pickled or copied. Build it in each process, or "
             "write computation.save('step.ngraph') and give that path to ng.compile there"
         )
@@ -192,14 +196,16 @@ class Transformer:
         with forks_deferred(), self._lock:
             if tensor not in self._memory:
                 first = tensor._first_value()
-                with allocating(0, f"for {tensor._described()}", mistake):  # Only the device knows its limit.
+                with allocating(
+                    0, f"for {tensor._described()}", user_error
+                ):  # Only the device knows its limit.
                     memory = self._device.allocate(first.shape, tensor.dtype)
                     self._device.write(memory, first)
                 self._unassigned.track(tensor, memory)
                 self._memory[tensor] = memory  # Last, or Ctrl-C could leave it with no first value.
             memory = self._memory[tensor]
         if memory.shape != tensor.shape:
-            raise mistake(
+            raise user_error(
                 f"{tensor._described()} is kept with the shape {memory.shape}, but now has {tensor.axes}"
             )
         return memory
@@ -221,7 +227,7 @@ class HetrTransformer(Transformer):
         super().__init__("hetr", **options)
         self.rank, self.ranks, self._parallel = job().rank, job().size, parallel
         if not default or len(default.devices) not in (1, self.ranks):
-            raise mistake(f"give one device, or one for each of the {self.ranks} ranks, not {device!r}")
+            raise user_error(f"give one device, or one for each of the {self.ranks} ranks, not {device!r}")
         self._device = MpiDevice(default.devices[self.rank % len(default.devices)])
 
     def _placing(self, computation: Computation) -> Callable[[Op], Placement | None]:
@@ -276,7 +282,7 @@ def set_transformer_factory(factory: Callable[[], Transformer]) -> None:
     """Choose what `make_transformer` calls from now on."""
     global _factory
     if not callable(factory):
-        raise mistake(f"expected the result of make_transformer_factory, not {factory!r}")
+        raise user_error(f"expected the result of make_transformer_factory, not {factory!r}")
     _factory = factory
 
 

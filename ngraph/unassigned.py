@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from ngraph.dialects.functions import updates
-from ngraph.graph.leaves import Tensor
-from ngraph.graph.places import mistake
+from ngraph.frontends.graph.leaves import Tensor
+from ngraph.frontends.graph.locations import user_error
 from ngraph.runtime.program import Program
 from ngraph.support.dtypes import Array
 
@@ -23,7 +23,7 @@ class Unassigned:
         """Raise an error if any of them has no value yet."""
         for memory in memories:
             if name := self._names.get(id(memory)):
-                raise mistake(
+                raise user_error(
                     f"the variable '{name}' is read before it has a value, since its graph gives it no "
                     "initializer that can run alone; first run the node that assigns it, or an ng.assign"
                 )

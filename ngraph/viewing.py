@@ -19,13 +19,13 @@ from ngraph.profiling import (
     prepare,
     prepare_program,
 )
-from ngraph.runtime.profiling.hardware import DEFAULT
-from ngraph.runtime.profiling.report import Profile
+from ngraph.runtime.inspection.profile.hardware import DEFAULT
+from ngraph.runtime.inspection.profile.report import Profile
+from ngraph.runtime.inspection.view.document import to_html
+from ngraph.runtime.inspection.view.dot import to_dot
+from ngraph.runtime.inspection.view.graph import Graph
+from ngraph.runtime.inspection.view.layout import graphviz
 from ngraph.runtime.program import Program
-from ngraph.runtime.viewing.document import to_html
-from ngraph.runtime.viewing.dot import to_dot
-from ngraph.runtime.viewing.graph import Graph
-from ngraph.runtime.viewing.layout import graphviz
 from ngraph.sources import as_path, is_torch_module
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import checked_path, write_text

@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from ngraph.runtime.choices import DEVICES
+from ngraph.runtime.device_registry import DEVICES
 from ngraph.runtime.devices import Device, Options, Runner, Stats
-from ngraph.runtime.fitting import Fitting
+from ngraph.runtime.shape_guards import ShapeGuards
 from ngraph.runtime.signature import TensorSpec, arrange
-from ngraph.runtime.specializing import Case, Specializer, tensors
+from ngraph.runtime.specialization import SpecializationKey, Specializer, tensors
 from ngraph.support.arrays import Array
-from ngraph.support.capacity import shortage
 from ngraph.support.errors import ArgumentError, CheckFailed, NeedsInputs, NGraphError
-from ngraph.support.forks import forks_deferred
-from ngraph.support.garbage import collection_paused
+from ngraph.support.gc_pause import collection_paused
+from ngraph.support.platform.forks import forks_deferred
+from ngraph.support.platform.memory_limit import shortage
 from ngraph.support.progress import showing_progress
 from ngraph.support.settings import Debug, debug
 
@@ -37,7 +37,7 @@ MAX_SPECIALIZATIONS = 8
 class Variant:
     """A program. It is compiled once inputs come that fit it, and then its IR and weights are let go."""
 
-    fitting: Fitting
+    guards: ShapeGuards
     nesting: Sequence[int | bool] | None
     counts_calls: bool
     code: Runner | None = None
@@ -45,7 +45,7 @@ class Variant:
 
     @staticmethod
     def of(program: Program) -> Variant:
-        return Variant(program.fitting(), program.nesting, program.counts_calls, program=program)
+        return Variant(program.shape_guards(), program.nesting, program.counts_calls, program=program)
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Executable:
         self.inputs, self.outputs = model.inputs, model.outputs
         self._device = DEVICES[device]() if isinstance(device, str) else device
         self._options, self._specializer = options, model._specializer
-        self._specialized: OrderedDict[Case, Variant] = OrderedDict()
+        self._specialized: OrderedDict[SpecializationKey, Variant] = OrderedDict()
         self._lock = threading.RLock()
         self._compilations, self._calls = 0, count(model._calls)
         self._unused_calls: deque[int] = deque()
@@ -94,7 +94,7 @@ class Executable:
             self._general, self._compilations = general, 1
         else:
             self._general = Variant.of(general)
-        self._latest = self._compile(self._general), dict.fromkeys(self._general.fitting.sources, 1)
+        self._latest = self._compile(self._general), dict.fromkeys(self._general.guards.sources, 1)
 
     def __call__(self, /, *positional: Any, **named: Any) -> tuple[Any, ...]:
         if not self._variables:
@@ -158,12 +158,12 @@ class Executable:
     def _run(self, variant: Variant, arrays: list[Any]) -> tuple[Any, ...] | ArgumentError:
         """The results, or else why the program is not for inputs of these lengths."""
         try:
-            lengths = variant.fitting.bind(arrays)
+            lengths = variant.guards.bind(arrays)
             if (runner := variant.code) is None:
-                variant.fitting.check(lengths)
+                variant.guards.check(lengths)
                 runner = self._compile(variant)
-        except ArgumentError as misfit:
-            return misfit.with_traceback(None)
+        except ArgumentError as mismatch:
+            return mismatch.with_traceback(None)
         try:
             results = (
                 self._run_counted(runner, arrays, lengths)
@@ -171,9 +171,9 @@ class Executable:
                 else runner.run(arrays, lengths)
             )
         except CheckFailed as error:
-            if variant.fitting.is_at_fault(lengths):
-                return variant.fitting.explained(str(error), lengths)
-            raise variant.fitting.explained(str(error), lengths) from None
+            if variant.guards.is_at_fault(lengths):
+                return variant.guards.explained(str(error), lengths)
+            raise variant.guards.explained(str(error), lengths) from None
         except MemoryError as error:
             raise shortage("to run the model on inputs of this size", error) from None
         self._latest = runner, lengths
@@ -193,19 +193,19 @@ class Executable:
         except IndexError:
             return next(self._calls)
 
-    def _variants(self, inputs: Sequence[Any], misfit: ArgumentError | None) -> Iterator[Variant]:
+    def _variants(self, inputs: Sequence[Any], mismatch: ArgumentError | None) -> Iterator[Variant]:
         if self._specializer is None:
             return
         cache = self._specialized
-        programs = self._specializer.programs(inputs, cache.__contains__, skip_declared=misfit is not None)
+        programs = self._specializer.programs(inputs, cache.__contains__, skip_declared=mismatch is not None)
         while True:
             with forks_deferred(), self._lock, self._specializer.lock:
                 if (found := next(programs, None)) is None:
                     return
                 case, program = found
                 if program is not None:
-                    if misfit:
-                        debug(Debug.TIMES, lambda: f"specialising, because {misfit}")
+                    if mismatch:
+                        debug(Debug.TIMES, lambda: f"specialising, because {mismatch}")
                     cache[case] = Variant.of(program)
                     if len(cache) > MAX_SPECIALIZATIONS:
                         cache.popitem(last=False)

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import accumulate
 
+from ngraph.dialects.symbolic.lengths import MAX_ELEMENTS, MAX_SYMBOL, Length, evaluate
 from ngraph.runtime.devices import Stats
 from ngraph.support.arrays import Array, DType
-from ngraph.support.capacity import memory_limit, require_memory
 from ngraph.support.errors import CheckFailed
-from ngraph.support.lengths import MAX_ELEMENTS, MAX_SYMBOL, Length, evaluate
+from ngraph.support.platform.memory_limit import memory_limit, require_memory
 from ngraph.support.properties import cached_property
 
-REMEMBERED_SHAPES = 256
+CACHED_SHAPES = 256
 
 Fetch = Callable[[int, int, list[int], DType], Array]
 """Copies a tensor of some shape and type from a numbered arena, at an offset."""
@@ -57,7 +57,7 @@ class Sizes:
 
     @cached_property
     def at(self) -> Callable[[tuple[int, ...]], tuple[list[list[int]], int]]:
-        return lru_cache(REMEMBERED_SHAPES)(replace(self)._at)  # A copy's, so that there is no cycle.
+        return lru_cache(CACHED_SHAPES)(replace(self)._at)  # A copy's, so that there is no cycle.
 
     def add_kept(self, outputs: list[Array], lengths: Mapping[str, int], fetch: Fetch) -> None:
         for position, shape, dtype, arena, offset in self.kept:

@@ -7,7 +7,7 @@ from itertools import accumulate
 import numpy as np
 
 from ngraph.support.arrays import Array, DType
-from ngraph.support.capacity import require_memory
+from ngraph.support.platform.memory_limit import require_memory
 from ngraph.support.targets import CACHE_LINE
 
 

@@ -8,12 +8,12 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any, NoReturn
 
-from ngraph.dialects.text import to_text
+from ngraph.dialects.text.io import to_text
+from ngraph.runtime.formats.mlir_file import save_text
+from ngraph.runtime.formats.ngraph_file import Saved, write_saved
 from ngraph.runtime.program import Program
-from ngraph.runtime.saved_format import Saved, write_saved
 from ngraph.runtime.signature import TensorSpec
-from ngraph.runtime.specializing import Specializer, tensors
-from ngraph.runtime.text_format import save_text
+from ngraph.runtime.specialization import Specializer, tensors
 from ngraph.support.arrays import Array
 from ngraph.support.errors import ArgumentError, NeedsInputs, NGraphError
 from ngraph.support.files import checked_path
@@ -101,9 +101,9 @@ class Model:
         others = self._specializer.programs(inputs, skip_declared=bool(general)) if self._specializer else ()
         for program in chain(general, (program for _, program in others if program)):
             try:
-                fitting = program.fitting()
-                fitting.check(lengths := fitting.bind(tensors(inputs)))
+                guards = program.shape_guards()
+                guards.check(lengths := guards.bind(tensors(inputs)))
                 return program, lengths
             except ArgumentError as error:
-                misfit = error
-        raise misfit
+                mismatch = error
+        raise mismatch

@@ -11,13 +11,13 @@ from xdsl.dialects.builtin import ModuleOp
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import place
 from ngraph.dialects.functions import CALL, argument_names, functions, result_names, updates
-from ngraph.dialects.text import to_text
-from ngraph.runtime.fitting import Fitting
+from ngraph.dialects.symbolic.lengths import Length, as_variable, names
+from ngraph.dialects.text.io import to_text
 from ngraph.runtime.memory import bytes_of
+from ngraph.runtime.shape_guards import ShapeGuards
 from ngraph.runtime.signature import TensorSpec
 from ngraph.support.dtypes import Array
 from ngraph.support.hashing import digest_of, digest_of_value
-from ngraph.support.lengths import Length, as_variable, names
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Program:
     def outputs(self) -> tuple[TensorSpec, ...]:
         return tuple(map(TensorSpec._of, result_names(self.function), self.output_types))
 
-    def fitting(self) -> Fitting:
+    def shape_guards(self) -> ShapeGuards:
         sources: dict[str, tuple[int, int]] = {}
         checks: list[tuple[int, int, Length]] = []
         for position, type in enumerate(self.input_types):
@@ -75,15 +75,15 @@ class Program:
         body = self.function.body
         gates = axes.unproven_requirements(body) if sources else {}
         requirements = [
-            (gate is body, slack, place(op) + complaint)
+            (gate is body, slack, place(op) + message)
             for gate, unproven in gates.items()
-            for slack, (op, complaint) in unproven.items()
+            for slack, (op, message) in unproven.items()
             if names(slack).issubset(sources)
         ]
-        return Fitting(self.inputs, sources, checks, requirements)
+        return ShapeGuards(self.inputs, sources, checks, requirements)
 
     def digest(self) -> str:
-        """Of all that its code and its prepared weights come from. Places end up in complaints."""
+        """Of all that its code and its prepared weights come from. Places end up in messages."""
         places = [place(op) for op in self.module.walk()]
         weights = [(key, values.dtype.name, values.shape) for key, values in self.weights.items()]
         values = digest_of(map(bytes_of, self.weights.values()))

@@ -9,7 +9,7 @@ from ngraph.runtime.devices import Options, Stats
 from ngraph.runtime.mpi.exchange import communicate
 from ngraph.runtime.program import Program
 from ngraph.support.dtypes import Array
-from ngraph.support.interrupts import interrupts_deferred
+from ngraph.support.platform.interrupts import interrupts_deferred
 from ngraph.transforms import pipeline
 
 

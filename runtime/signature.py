@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ngraph.dialects.symbolic.lengths import Length, as_variable
 from ngraph.support.arrays import Array, DType, dtype_named, extremes, kind_of
-from ngraph.support.capacity import SMALL, require_memory, shortage
 from ngraph.support.errors import ArgumentError
-from ngraph.support.lengths import Length, as_variable
+from ngraph.support.platform.memory_limit import SMALL, require_memory, shortage
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensors import NamedTensorType

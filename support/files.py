@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.forks import forks_deferred
-from ngraph.support.interrupts import interrupts_deferred
 from ngraph.support.partial_files import exclusively, partial_file
+from ngraph.support.platform.forks import forks_deferred
+from ngraph.support.platform.interrupts import interrupts_deferred
 
 UNFINISHED = b"ngraph has not finished saving this file and those that belong with it\n"
 """Stands in a file's place while its companions are replaced. It is neither IR, nor C, nor JavaScript."""

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from enum import IntEnum
 from pathlib import Path
 
-from ngraph.support.cgroups import cgroup_cores
 from ngraph.support.errors import ArgumentError
+from ngraph.support.platform.cgroups import cgroup_cores
 
 MAX_THREADS = 256
 

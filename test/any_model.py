@@ -15,15 +15,15 @@ import ngraph as ng
 from ngraph.backends.reference.interpreter import Call
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.functions import updates
+from ngraph.dialects.symbolic.lengths import evaluate, product, symbols
 from ngraph.dialects.tensor_axes.collectives import communicates
 from ngraph.dialects.tensor_axes.effects import remove_prints
 from ngraph.runtime.devices import HostDevice
 from ngraph.runtime.mpi import exchange
 from ngraph.runtime.program import Program
-from ngraph.runtime.specializing import tensors
+from ngraph.runtime.specialization import tensors
 from ngraph.support.dtypes import CODED, U8, kind_of
 from ngraph.support.errors import CheckFailed
-from ngraph.support.lengths import evaluate, product, symbols
 
 MAX_ELEMENTS, MAX_STEPS = 2**20, 2000
 """Of one tensor, and ops run in one call. A model that needs more is compiled, but not run."""

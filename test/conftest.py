@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import ngraph as ng
-from ngraph.runtime.choices import DEVICES
+from ngraph.runtime.device_registry import DEVICES
 from ngraph.support import targets
 from ngraph.transforms import pipeline
 

@@ -16,13 +16,13 @@ from random_builder import CALLS
 from random_graphs import RandomGraph
 
 import ngraph as ng
-from ngraph.runtime.choices import DEVICES
+from ngraph.dialects.symbolic.lengths import symbols
+from ngraph.runtime.device_registry import DEVICES
 from ngraph.runtime.model import Model
 from ngraph.support.dtypes import BOOL, F64, kind_of
 from ngraph.support.errors import CheckFailed
-from ngraph.support.lengths import symbols
 from ngraph.transforms import pipeline
-from ngraph.transforms.winograd import choosing
+from ngraph.transforms.kernels.cpu.winograd import selection
 
 
 class Difference(AssertionError):
@@ -72,7 +72,7 @@ def check(seed, device="cpu", change=lambda program: None):
         for ours, values in zip(state, program.state, strict=True):
             memory.write(ours, values)
         model = ng.Model(Model(replace(program, state=state)))
-        with patch.object(choosing, "MUST_GAIN", 1e6 if favours_winograd else choosing.MUST_GAIN):
+        with patch.object(selection, "MUST_GAIN", 1e6 if favours_winograd else selection.MUST_GAIN):
             compiled = compile_for(model, target, threads, disable, device, strict)
         for call, lengths in enumerate(CALLS if is_free else CALLS[: 3 if state else 2]):
             inputs, before = graph.inputs(lengths), list(map(memory.read, state))

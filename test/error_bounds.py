@@ -15,10 +15,10 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ngraph.dialects import scalars
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.functions import functions
+from ngraph.dialects.symbolic.lengths import evaluate
 from ngraph.dialects.tensor_axes.base import Named
 from ngraph.dialects.tensor_axes.indexing import ScatteringOp
 from ngraph.support.dtypes import BOOL, CODED, F32, F64, U8, extremes, kind_of, widened
-from ngraph.support.lengths import evaluate
 from ngraph.transforms import pipeline
 
 ROUNDING = {"erf": 8} | dict.fromkeys(("exp", "log", "tanh", "sigmoid", "sin", "cos", "atan", "pow"), 4)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from differential import Difference, Setting, check
 from random_graphs import RandomGraph
 
-from ngraph.dialects.text import to_text
+from ngraph.dialects.text.io import to_text
 from ngraph.support.settings import default_threads
 
 PATIENCE = 120

@@ -7,11 +7,11 @@ from xdsl.ir import Block, Region
 
 import ngraph as ng
 from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.symbolic.lengths import evaluate
 from ngraph.runtime.devices import Options
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.model import Model
 from ngraph.runtime.program import Program
-from ngraph.support.lengths import evaluate
 from ngraph.transforms.pipeline import CPU_LAYOUT, SplitReductions, optional_passes, run
 from ngraph.transforms.rewriting import remove_dead_ops
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ngraph.backends.cuda.emulator import EmulatedArray, Emulator
 from ngraph.backends.llvm.context import Arena, Context
-from ngraph.runtime import cpu
+from ngraph.runtime.cpu import runner
 
 POISON = np.array([0xFF, 0x7F], np.uint8)
 """Repeated, it is NaN in every float type, an unlikely integer, and no bool."""
@@ -65,7 +65,7 @@ def guarding(at_end):
             self._reserve = _RESERVE(reserve)
             self.reserve = ctypes.cast(self._reserve, ctypes.c_void_p)
 
-    class GuardedEntry(cpu._Entry):
+    class GuardedEntry(runner._Entry):
         def __init__(self, *arguments):
             super().__init__(*arguments)
             self._weights = read_only(self._weights)
@@ -85,7 +85,7 @@ def guarding(at_end):
         )
 
     with (
-        patch.multiple(cpu, Context=GuardedContext, _Entry=GuardedEntry),
+        patch.multiple(runner, Context=GuardedContext, _Entry=GuardedEntry),
         patch.object(Emulator, "empty", empty),
     ):
         yield

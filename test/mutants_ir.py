@@ -21,8 +21,8 @@ from xdsl.rewriter import Rewriter
 import ngraph as ng
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.functions import functions
-from ngraph.dialects.text import make_context, parse, to_text
-from ngraph.runtime.profiling.hardware import SHIPPED, load_hardware
+from ngraph.dialects.text.io import make_context, parse, to_text
+from ngraph.runtime.inspection.profile.hardware import SHIPPED, load_hardware
 from ngraph.support.dtypes import BY_NAME
 
 HERE = Path(__file__).parent

@@ -13,8 +13,8 @@ from test_neon_saver import VERSION_1, Network, reference, restore
 
 import ngraph as ng
 from ngraph.frontends.neon.saver import KEY
+from ngraph.runtime.formats.sealed_file import read_sealed, write_sealed
 from ngraph.runtime.model import Model
-from ngraph.runtime.sealed_file import read_sealed, write_sealed
 
 FIXTURES = Path(__file__).with_name("fixtures")
 PREDICTOR, TRAINING = FIXTURES / "predictor_v1.ngraph", FIXTURES / "training_v1.ngraph"

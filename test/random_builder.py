@@ -11,8 +11,8 @@ from xdsl.ir import SSAValue
 from ngraph.dialects import scalars
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.symbolic.lengths import evaluate, names, product, symbol
 from ngraph.support.dtypes import BY_NAME, F32, F64, I32, kind_of
-from ngraph.support.lengths import evaluate, names, product, symbol
 
 LENGTHS = [1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 17, 24, 32, 33, 48, 70]
 NAMES = list("ABCDEFGH")

@@ -11,8 +11,8 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.functions import UPDATES
+from ngraph.dialects.symbolic.lengths import evaluate, product, symbol
 from ngraph.runtime.program import Program
-from ngraph.support.lengths import evaluate, product, symbol
 
 MAX_SIZE = 40_000
 ENOUGH_OPS = 22
@@ -24,7 +24,7 @@ FEATURED = [*steps.STEPS, *MOTIFS, *(partial(steps.elementwise, function=name) f
 
 def _is_usable(op):
     """Small, and right at every call's lengths, except that a window may not fit: that tests refusals."""
-    slacks = [c.slack for c in op.all_requirements() if "does not fit" not in c.complaint]
+    slacks = [c.slack for c in op.all_requirements() if "does not fit" not in c.message]
     limit = MAX_SIZE if op.operands else MAX_OPERAND
     return all(largest(-slack) <= 0 for slack in slacks) and all(
         largest(type.size) <= limit and len(type.names) <= 6 for type in op.result_types

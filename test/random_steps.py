@@ -8,9 +8,9 @@ from random_builder import DTYPES, LENGTHS, MEASURED, NAMES, is_float, largest, 
 from ngraph.dialects import scalars
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis, LiteralAttr, NameAttr, NamesAttr
+from ngraph.dialects.symbolic.lengths import maximum, minimum
 from ngraph.dialects.tensor_axes.base import Requirement
 from ngraph.support.dtypes import BOOL, BY_NAME, F32, F64, I32, I64, INTEGERS, STORAGE_TYPES, U8, U64, kind_of
-from ngraph.support.lengths import maximum, minimum
 
 FUNCTIONS = [name for name in scalars.FUNCTIONS if name not in ("where", "cast")]
 

@@ -8,8 +8,8 @@ from guarded_memory import guarding
 from ngraph.dialects import kernels
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis, NamesAttr
+from ngraph.dialects.symbolic.lengths import symbol
 from ngraph.support.dtypes import F32, I32
-from ngraph.support.lengths import symbol
 
 M, N = symbol("M"), symbol("N")
 

@@ -13,7 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ngraph.support import cache, hashing, versions
+from ngraph.support import hashing
+from ngraph.support.cache import store, versions
 
 
 @pytest.fixture(autouse=True)
@@ -24,12 +25,12 @@ def folder(monkeypatch, tmp_path):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    for module in (cache, hashing):
+    for module in (store, hashing):
         monkeypatch.setattr(module, "BLOCK_BYTES", 4)
 
 
 def keep(key, content):
-    return cache.cached([key], ".bin", lambda: content)
+    return store.cached([key], ".bin", lambda: content)
 
 
 def overwrite(path, content):
@@ -51,7 +52,7 @@ def test_a_damaged_entry_is_made_again(damage):
 
 
 def test_the_entries_that_were_used_longest_ago_go_first(monkeypatch):
-    monkeypatch.setattr(cache, "cache_bytes", lambda: 25)
+    monkeypatch.setattr(store, "cache_bytes", lambda: 25)
     old, older = keep("a", bytes(10)), keep("b", bytes(10))
     os.utime(old, (2, 2))
     os.utime(older, (1, 1))
@@ -62,7 +63,7 @@ def test_the_entries_that_were_used_longest_ago_go_first(monkeypatch):
 
 
 def test_an_entry_that_vanishes_does_not_stop_the_eviction(monkeypatch, folder):
-    monkeypatch.setattr(cache, "cache_bytes", lambda: 15)
+    monkeypatch.setattr(store, "cache_bytes", lambda: 15)
     old = keep("a", bytes(10))
     (folder / f"{0:032}-1-{0:032}.bin").symlink_to("nowhere")
     keep("b", bytes(10))
@@ -83,19 +84,19 @@ def test_it_works_where_no_folder_can_be_made(folder):
 
 def test_parts_are_joined_across_pages(small_blocks):
     for parts in ([b"abc", b"", b"defghijkl", b"m"], [b"abcd", b"efgh"], [b"a"]):
-        cache.keep([repr(parts)], ".bin", parts)
-        assert cache.fetch([repr(parts)], ".bin")[:] == b"".join(parts)
+        store.keep([repr(parts)], ".bin", parts)
+        assert store.fetch([repr(parts)], ".bin")[:] == b"".join(parts)
 
 
 @pytest.mark.parametrize("damaged", [b"Abcdefghi", b"abcdeFghi", b"abcdefghI", b"efghabcdi"])
 def test_every_page_is_checked(damaged, small_blocks):
     overwrite(keep("a", b"abcdefghi"), damaged)
-    assert cache.fetch(["a"], ".bin") is None
+    assert store.fetch(["a"], ".bin") is None
 
 
 def test_a_mapped_entry_outlives_its_eviction(monkeypatch):
-    monkeypatch.setattr(cache, "MAX_ENTRIES", 1)
-    path, mapped = keep("a", b"first"), cache.fetch(["a"], ".bin")
+    monkeypatch.setattr(store, "MAX_ENTRIES", 1)
+    path, mapped = keep("a", b"first"), store.fetch(["a"], ".bin")
     keep("b", b"second")
     assert not path.exists() and mapped[:] == b"first"
 
@@ -116,7 +117,7 @@ cache.keep(["a"], ".bin", [bytes(2**22)])
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
     (left,) = folder.glob(".*.partial")
-    assert left.stat().st_size == 2**21 and cache.fetch(["a"], ".bin") is None
+    assert left.stat().st_size == 2**21 and store.fetch(["a"], ".bin") is None
     assert [keep("b", b"second")] == list(folder.iterdir())
 
 
@@ -124,14 +125,14 @@ def test_a_full_disk_leaves_nothing_behind(folder):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (8, limits[1]))
     try:
-        kept = cache.keep(["a"], ".bin", [b"first", b"second"])
+        kept = store.keep(["a"], ".bin", [b"first", b"second"])
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert kept is None and not list(folder.iterdir())
 
 
 def test_the_users_own_files_are_never_evicted(monkeypatch, folder):
-    monkeypatch.setattr(cache, "MAX_ENTRIES", 1)
+    monkeypatch.setattr(store, "MAX_ENTRIES", 1)
     folder.mkdir(0o700, parents=True)
     (folder / "thesis.py").write_text("print()")
     keep("a", b"first")
@@ -140,20 +141,20 @@ def test_the_users_own_files_are_never_evicted(monkeypatch, folder):
 
 def test_the_entry_that_was_kept_last_is_found():
     for number in range(8):
-        os.utime(cache.keep(["a"], ".bin", [bytes([number])]), (number, number))
-        assert cache.fetch(["a"], ".bin")[:] == bytes([number])
+        os.utime(store.keep(["a"], ".bin", [bytes([number])]), (number, number))
+        assert store.fetch(["a"], ".bin")[:] == bytes([number])
 
 
 def test_swapped_entries_are_not_used():
     first, second = keep("a", b"first"), keep("b", b"other")
     overwrite(first, b"other")
     overwrite(second, b"first")
-    assert cache.fetch(["a"], ".bin") is cache.fetch(["b"], ".bin") is None
+    assert store.fetch(["a"], ".bin") is store.fetch(["b"], ".bin") is None
 
 
 def test_an_entry_that_others_can_write_is_not_used():
     keep("a", b"first").chmod(0o666)
-    assert cache.fetch(["a"], ".bin") is None
+    assert store.fetch(["a"], ".bin") is None
 
 
 def test_nothing_is_kept_without_a_home(monkeypatch, tmp_path):
@@ -162,7 +163,7 @@ def test_nothing_is_kept_without_a_home(monkeypatch, tmp_path):
     monkeypatch.delenv("HOME", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", "relative")
     monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
-    assert cache.keep(["a"], ".bin", [b"first"]) is None
+    assert store.keep(["a"], ".bin", [b"first"]) is None
     assert keep("homeless", b"first").read_bytes() == b"first"
     assert not list(tmp_path.iterdir())
 
@@ -173,16 +174,16 @@ def test_a_read_only_cache_is_still_read(monkeypatch):
 
     keep("a", b"first")
     monkeypatch.setattr(os, "utime", refuse)
-    assert cache.fetch(["a"], ".bin")[:] == b"first"
+    assert store.fetch(["a"], ".bin")[:] == b"first"
 
 
 def test_writers_and_evictions_at_once_give_whole_entries_or_none(monkeypatch):
-    monkeypatch.setattr(cache, "MAX_ENTRIES", 3)
+    monkeypatch.setattr(store, "MAX_ENTRIES", 3)
 
     def work(number):
         key, content = [str(number % 4)], bytes([number % 4]) * 300_000
-        cache.keep(key, ".bin", [content])
-        return (found := cache.fetch(key, ".bin")) and found[:] == content
+        store.keep(key, ".bin", [content])
+        return (found := store.fetch(key, ".bin")) and found[:] == content
 
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(work, range(100))) - {None} == {True}

@@ -9,15 +9,15 @@ from graphs import Graph
 
 import ngraph as ng
 from ngraph.frontends import neon
-from ngraph.support import capacity
 from ngraph.support.dtypes import I64
+from ngraph.support.platform import memory_limit
 from ngraph.tools import cli
 
 
 @pytest.fixture
 def small_machine(monkeypatch):
     """With 100 MB. The real one would grant each of these requests."""
-    monkeypatch.setattr(capacity, "_installed", lambda: 10**8)
+    monkeypatch.setattr(memory_limit, "_installed", lambda: 10**8)
 
 
 def outer(x):
@@ -151,12 +151,12 @@ def test_a_container_counts_only_the_swap_that_it_may_use(tmp_path, monkeypatch,
     for name, value in files.items():
         (tmp_path / "pod" / name).write_text(f"{value}\n")
     with monkeypatch.context() as patch:
-        patch.setattr(capacity.os, "sysconf", {"SC_PHYS_PAGES": 1000, "SC_PAGE_SIZE": MB}.get)
-        installed = capacity._installed(tmp_path)
-    monkeypatch.setattr(capacity, "_installed", lambda: installed)
-    capacity.require_memory(megabytes * MB)
+        patch.setattr(memory_limit.os, "sysconf", {"SC_PHYS_PAGES": 1000, "SC_PAGE_SIZE": MB}.get)
+        installed = memory_limit._installed(tmp_path)
+    monkeypatch.setattr(memory_limit, "_installed", lambda: installed)
+    memory_limit.require_memory(megabytes * MB)
     with (
         pytest.raises(ng.NGraphError, match="not enough memory"),
-        capacity.allocating(megabytes * MB + 1, ""),
+        memory_limit.allocating(megabytes * MB + 1, ""),
     ):
         pass

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis, NamesAttr
-from ngraph.support.lengths import symbol
+from ngraph.dialects.symbolic.lengths import symbol
 
 pytestmark = pytest.mark.on_devices(one_in=6)
 

@@ -14,9 +14,9 @@ from networks import cnn_training_step, minilm, resnet18
 import ngraph as ng
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis, LiteralAttr, NamesAttr
-from ngraph.runtime.choices import DEVICES
+from ngraph.dialects.symbolic.lengths import symbol
 from ngraph.runtime.cuda.entry import Library
-from ngraph.support.lengths import symbol
+from ngraph.runtime.device_registry import DEVICES
 
 pytestmark = [pytest.mark.on_devices, pytest.mark.gpu_only]
 

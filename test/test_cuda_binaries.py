@@ -17,9 +17,9 @@ from ngraph.backends.cuda import nvrtc
 from ngraph.backends.cuda.emitter import emit
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import NamesAttr
-from ngraph.support.lengths import symbol
+from ngraph.dialects.symbolic.lengths import symbol
 from ngraph.transforms import pipeline
-from ngraph.transforms.time_kernels import TimeKernels
+from ngraph.transforms.kernels.time_kernels import TimeKernels
 
 pytest.importorskip("cupy_backends", reason="NVRTC is reached through cupy")
 

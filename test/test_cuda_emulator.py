@@ -62,7 +62,7 @@ def test_a_tile_needs_the_barrier_in_its_loop(monkeypatch, order):
 
 
 @pytest.mark.parametrize(
-    ("body", "grid", "arguments", "complaint"),
+    ("body", "grid", "arguments", "message"),
     [
         ("if (threadIdx.x < 7) __syncwarp();", (1, 32), [0], "lanes of a warp do not all reach"),
         ("if (threadIdx.x < 32) __syncthreads();", (1, 64), [0], "some warps finished while others wait"),
@@ -71,14 +71,14 @@ def test_a_tile_needs_the_barrier_in_its_loop(monkeypatch, order):
         ("", (1, 2048), [0], "a GPU would refuse"),
     ],
 )
-def test_a_bad_launch_is_stopped_and_the_next_one_runs(body, grid, arguments, complaint):
+def test_a_bad_launch_is_stopped_and_the_next_one_runs(body, grid, arguments, message):
     driver = Emulator()
     source = f"""
         extern "C" __global__ void bad(int *) {{ {body} }}
         extern "C" __global__ void good(float *x) {{ __syncthreads(); x[threadIdx.x] = threadIdx.x; }}
     """
     kernels, x = driver.load(source, ["bad", "good"]), driver.empty([64], F32)
-    with pytest.raises(ng.NGraphError, match=complaint):
+    with pytest.raises(ng.NGraphError, match=message):
         kernels["bad"](*grid, arguments)
     assert np.isnan(x).all()
     kernels["good"](1, 64, [driver.address(x)])

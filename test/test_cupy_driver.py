@@ -51,15 +51,15 @@ def test_without_a_driver(monkeypatch, version, found):
 
 
 @pytest.mark.parametrize(
-    ("status", "complaint"), [(100, "needs a GPU, and the driver finds none"), (999, "cannot start")]
+    ("status", "message"), [(100, "needs a GPU, and the driver finds none"), (999, "cannot start")]
 )
-def test_without_a_gpu(monkeypatch, status, complaint):
+def test_without_a_gpu(monkeypatch, status, message):
     def count():
         raise runtime.CUDARuntimeError(status)
 
     monkeypatch.setattr(runtime, "driverGetVersion", lambda: 13000)
     monkeypatch.setattr(runtime, "getDeviceCount", count)
-    assert complaint in refusal()
+    assert message in refusal()
 
 
 def signature(real):

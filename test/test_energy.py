@@ -10,11 +10,11 @@ from onnx_models import floats, model, node
 
 import ngraph as ng
 from ngraph.dialects import kernels
-from ngraph.dialects.text import parse
+from ngraph.dialects.text.io import parse
 from ngraph.dialects.walking import ops_of
-from ngraph.runtime.profiling import meters, profiler, roofline
-from ngraph.runtime.profiling.hardware import load_hardware
-from ngraph.runtime.profiling.traffic import Nest
+from ngraph.runtime.inspection.profile import meters, profiler, roofline
+from ngraph.runtime.inspection.profile.hardware import load_hardware
+from ngraph.runtime.inspection.profile.traffic import Nest
 
 MINE = """name = "mine"
 [operations]

@@ -14,7 +14,7 @@ from graphs import relative_error
 
 import ngraph as ng
 from ngraph.support import settings
-from ngraph.support.cgroups import cgroup_bytes, cgroup_cores
+from ngraph.support.platform.cgroups import cgroup_bytes, cgroup_cores
 from ngraph.transforms.pipeline import OPTIONAL
 
 MLP = Path(__file__).with_name("fixtures") / "mlp_v1.mlir"

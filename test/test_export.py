@@ -20,9 +20,9 @@ import ngraph as ng
 from ngraph.dialects import kernels
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis, NamesAttr
+from ngraph.dialects.symbolic.lengths import symbol
 from ngraph.frontends import neon
 from ngraph.runtime.export.description import Error
-from ngraph.support.lengths import symbol
 from ngraph.tools import cli
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -243,8 +243,8 @@ def test_webassembly(network, tmp_path):
         for spec, x in zip(model.inputs, feed, strict=True)
     )
     swapped = inputs.replace("[150, 21]", "[21, 150]")
-    misfit = f"try {{ net.run({{ {swapped} }}); }} catch (error) {{ return error.message; }}"
-    assert "has the shape [21,150], not [150,21]" in in_node(exported(model, tmp_path, "wasm32"), misfit)
+    mismatch = f"try {{ net.run({{ {swapped} }}); }} catch (error) {{ return error.message; }}"
+    assert "has the shape [21,150], not [150,21]" in in_node(exported(model, tmp_path, "wasm32"), mismatch)
     (y,) = in_node(tmp_path, f"return net.run({{ {inputs} }});").values()
     assert relative_error(np.float32(y["data"]).reshape(y["shape"]), wanted) < 1e-4
 

@@ -42,9 +42,9 @@ def message_expressions(tree: ast.AST) -> Iterator[ast.expr]:
         match node:
             case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)) if name in MESSAGE_POSITIONS:
                 yield from node.args[MESSAGE_POSITIONS[name] :][:1]
-            case ast.Assign(targets=[ast.Name(id="complaint")]):
+            case ast.Assign(targets=[ast.Name(id="message")]):
                 yield node.value
-            case ast.FunctionDef(name="misfit"):
+            case ast.FunctionDef(name="mismatch"):
                 yield from (n.value for n in ast.walk(node) if isinstance(n, ast.Return) and n.value)
 
 

@@ -13,11 +13,12 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.functions import PREPARE, functions
 from ngraph.dialects.walking import ops_of
-from ngraph.frontends.positional import knowledge
+from ngraph.frontends.positional import partial_evaluator
 from ngraph.support.dtypes import F32
-from ngraph.transforms import hoist_constants, pipeline
-from ngraph.transforms.axes_tools import constants
-from ngraph.transforms.axes_tools.evaluating import SLIGHT, work
+from ngraph.transforms import pipeline
+from ngraph.transforms.axes.analysis import constants
+from ngraph.transforms.axes.analysis.folding_budget import SLIGHT, work
+from ngraph.transforms.kernels import hoist_constants
 
 HUGE = 2**20
 
@@ -173,7 +174,7 @@ def test_importing_leaves_a_huge_product_to_the_call(evaluated):
 
 
 def test_importing_is_bounded_in_all(evaluated, monkeypatch):
-    monkeypatch.setattr(knowledge, "MAX_EVALUATED_IN_ALL", 2**18)
+    monkeypatch.setattr(partial_evaluator, "MAX_EVALUATED_IN_ALL", 2**18)
     nodes = [node("Neg", f"c{i - 1}" if i else "ones", f"c{i}") for i in range(12)]
     model = ng.load(conditions(nodes, 12)(128))
     assert sum(amount for amount in evaluated if amount > SLIGHT) <= 2**18

@@ -8,7 +8,7 @@ from fuzz import outcomes
 from graphs import Graph, compile_for
 from guarded_memory import guarded, guarding, poison
 
-from ngraph.runtime import cpu
+from ngraph.runtime.cpu import runner as cpu
 from ngraph.support.dtypes import BY_NAME, kind_of
 
 FAULTS = ("crashed with SIGSEGV", "crashed with SIGBUS")

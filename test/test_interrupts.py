@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import ngraph as ng
-from ngraph.runtime import cpu_compiler
-from ngraph.support.garbage import collection_paused
+from ngraph.runtime.cpu import compiler
+from ngraph.support.gc_pause import collection_paused
 
 
 class Alarm(Exception):
@@ -151,7 +151,7 @@ def test_a_signal_that_comes_just_before_a_print_is_not_lost():
 
 
 def test_an_interrupted_compile_can_be_made_again(monkeypatch):
-    emit_parts = cpu_compiler.emit_parts
+    emit_parts = compiler.emit_parts
 
     def interrupted(*arguments):
         yield next(emit_parts(*arguments))
@@ -160,7 +160,7 @@ def test_an_interrupted_compile_can_be_made_again(monkeypatch):
     text = "func.func @f(%x: T) -> T {\n %y = axes.neg %x : T\n func.return %y : T\n}"
     text = text.replace("T", "!axes.tensor<N:2, f32>")
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(cpu_compiler, "emit_parts", interrupted)
+        patched.setattr(compiler, "emit_parts", interrupted)
         ng.compile(text)
     assert ng.compile(text)([1, 2])[0].tolist() == [-1, -2]
 

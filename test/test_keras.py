@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import ngraph as ng
-from ngraph.frontends.converters import KERAS_LAYERS
+from ngraph.frontends.common.registry import KERAS_LAYERS
 from ngraph.frontends.keras import register_converter
 
 SHARED = Path(__file__).parents[2] / "shared" / "data" / "keras"

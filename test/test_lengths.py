@@ -8,19 +8,19 @@ from hypothesis import strategies as st
 from xdsl.context import Context
 from xdsl.parser import Parser
 
-from ngraph.dialects.grammar import parse_length
-from ngraph.support.lengths import (
+from ngraph.dialects.symbolic.lengths import (
     FUNCTIONS,
     ceildiv,
     evaluate,
     is_nonnegative,
+    size_hint,
     stride,
     substitute,
     symbol,
-    typical,
     variable,
 )
-from ngraph.support.ranges import bounds, delinearize, linearize, simplify
+from ngraph.dialects.symbolic.ranges import bounds, delinearize, linearize, simplify
+from ngraph.dialects.text.grammar import parse_length
 
 i, j, N, M = variable("i"), variable("j"), symbol("N"), symbol("M")
 
@@ -84,5 +84,5 @@ def test_stride():
 
 def test_a_divided_length_is_guessed_to_be_long_enough_to_tile():
     samples = symbol("samples")
-    assert typical(((samples // 80 - 3) // 2 - 1) // 2 + 1) >= 8
-    assert typical(ceildiv(samples, 512) * 512) == 512
+    assert size_hint(((samples // 80 - 3) // 2 - 1) // 2 + 1) >= 8
+    assert size_hint(ceildiv(samples, 512) * 512) == 512

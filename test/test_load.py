@@ -19,7 +19,7 @@ from under_load import ROUNDS, scaling
 
 import ngraph as ng
 from ngraph.backends.llvm import jit
-from ngraph.support.garbage import collection_paused
+from ngraph.support.gc_pause import collection_paused
 from ngraph.support.threads import map_in_threads
 
 THREADS, CALLS = 8, 10_000

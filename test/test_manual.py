@@ -16,15 +16,15 @@ from test_mpi import MPIEXEC
 
 import ngraph as ng
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.text import parse, to_text
-from ngraph.frontends.converters import KERAS_LAYERS, TENSORFLOW_OPS
+from ngraph.dialects.text.io import parse, to_text
+from ngraph.frontends.common.registry import KERAS_LAYERS, TENSORFLOW_OPS
+from ngraph.frontends.graph.nodes import Computed
 from ngraph.frontends.neon import ax
 from ngraph.frontends.onnx.node import TRANSLATIONS
-from ngraph.graph.nodes import Computed
-from ngraph.runtime.choices import DEVICES
+from ngraph.runtime.device_registry import DEVICES
 from ngraph.runtime.devices import HostDevice
-from ngraph.runtime.profiling import profiler
-from ngraph.runtime.profiling.roofline import Roofline
+from ngraph.runtime.inspection.profile import profiler
+from ngraph.runtime.inspection.profile.roofline import Roofline
 from ngraph.tools import cli, opt
 
 ROOT = Path(__file__).parents[1]

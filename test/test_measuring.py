@@ -7,9 +7,9 @@ from graphs import Graph, compile_for
 import ngraph as ng
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.symbolic.lengths import symbol
 from ngraph.dialects.tensor_axes.base import Requirement
 from ngraph.support.dtypes import BOOL, BY_NAME, F32, F64, HALVES, I64, STORAGE_TYPES, U8
-from ngraph.support.lengths import symbol
 
 pytestmark = pytest.mark.on_devices
 

@@ -5,8 +5,8 @@ import pytest
 
 from ngraph.backends.llvm.emitter import emit, symbol_name
 from ngraph.backends.llvm.machine import to_object
-from ngraph.dialects.text import parse
-from ngraph.runtime.cpu import Function
+from ngraph.dialects.text.io import parse
+from ngraph.runtime.cpu.runner import Function
 from ngraph.support.targets import find_target
 from ngraph.transforms import pipeline
 

@@ -7,7 +7,7 @@ import pytest
 
 import ngraph as ng
 from ngraph.frontends import neon
-from ngraph.graph.nodes import reachable
+from ngraph.frontends.graph.nodes import reachable
 
 SGD = neon.GradientDescentMomentum
 F, N = ng.make_axis(3, "F"), ng.make_axis(2, "N")

@@ -181,7 +181,7 @@ def test_axes_are_restored_by_name(file, saved, wanted, order):
     np.testing.assert_array_equal(transformer.get_tensor_view_value(w), values.transpose(order))
 
 
-def test_a_misfit_is_named_in_full_and_changes_nothing(file, tmp_path):
+def test_a_mismatch_is_named_in_full_and_changes_nothing(file, tmp_path):
     def tensors(value, **kinds):
         return [ng.variable(ng.make_axis(n), dtype, value).named(name) for name, (n, dtype) in kinds.items()]
 

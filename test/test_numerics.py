@@ -11,8 +11,8 @@ import ngraph as ng
 from ngraph.dialects import scalars
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import LiteralAttr, NamesAttr
+from ngraph.dialects.symbolic.lengths import symbol
 from ngraph.support.dtypes import BY_NAME, HALVES, extremes, kind_of
-from ngraph.support.lengths import symbol
 
 pytestmark = pytest.mark.on_devices(one_in=4)
 

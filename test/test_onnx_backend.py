@@ -11,7 +11,7 @@ from onnx.backend.test import BackendTest
 
 import ngraph as ng
 from ngraph.frontends.onnx import backend
-from ngraph.runtime.choices import DEVICES
+from ngraph.runtime.device_registry import DEVICES
 
 X, Y = np.arange(6, dtype=np.float32).reshape(2, 3), np.float32([1, 0, -1])
 

@@ -10,7 +10,7 @@ from onnx_models import floats, ints, model, node, parsed, single
 
 import ngraph as ng
 from ngraph.frontends.onnx import allowance
-from ngraph.frontends.positional import knowledge
+from ngraph.frontends.positional import partial_evaluator
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
 OWN = '<domain: "own", opset_import: ["": 21, "own": 1]>'
@@ -187,7 +187,7 @@ def test_constants_that_are_too_much_to_work_out(text):
 
 
 def test_lengths_are_still_worked_out_when_nothing_larger_is(monkeypatch):
-    monkeypatch.setattr(knowledge, "MAX_EVALUATED_IN_ALL", 0)
+    monkeypatch.setattr(partial_evaluator, "MAX_EVALUATED_IN_ALL", 0)
     assert ng.load(deciding(ones("big", 8, 8))).outputs[0].shape == (2, 1)
 
 

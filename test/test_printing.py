@@ -11,7 +11,7 @@ import pytest
 import ngraph as ng
 from ngraph import profiling
 from ngraph.passes import PrintValues
-from ngraph.runtime import cpu_compiler
+from ngraph.runtime.cpu import compiler
 from ngraph.support.dtypes import BY_NAME, STORAGE_TYPES
 from ngraph.tools import cli
 
@@ -194,7 +194,7 @@ def test_code_from_the_cache_prints_to_the_new_stream(monkeypatch):
         lines = printing(transformer := ng.transformers.make_transformer())
         transformer.computation(y, x)(value)
         assert scalars(lines()) == [("y", value + 1)]
-        monkeypatch.setattr(cpu_compiler, "compile_program", None)
+        monkeypatch.setattr(compiler, "compile_program", None)
 
 
 def test_a_saved_computation_does_not_print(tmp_path):

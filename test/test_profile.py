@@ -12,8 +12,8 @@ from onnx_models import floats, model, node
 
 import ngraph as ng
 from ngraph.frontends import neon
-from ngraph.runtime.profiling import profiler
-from ngraph.runtime.profiling.roofline import Roofline
+from ngraph.runtime.inspection.profile import profiler
+from ngraph.runtime.inspection.profile.roofline import Roofline
 from ngraph.tools import cli
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -11,9 +11,9 @@ from random_motifs import MOTIFS
 from ngraph.dialects import kernels, scalars
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.functions import updates
+from ngraph.dialects.symbolic.lengths import minimum
 from ngraph.support.dtypes import F64, NAMES
-from ngraph.support.lengths import minimum
-from ngraph.transforms.kernel_tools.inlining import Producer
+from ngraph.transforms.kernels.fusion.inlining import Producer
 
 QUICK = range(240)
 

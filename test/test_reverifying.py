@@ -7,7 +7,7 @@ import pytest
 import ngraph as ng
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import IndicesAttr
-from ngraph.dialects.reverifying import Reverifier
+from ngraph.dialects.incremental_verifier import Reverifier
 from ngraph.dialects.walking import ops_of
 from ngraph.transforms import pipeline
 

@@ -17,7 +17,7 @@ from saved_models import W, batch, predictor, training
 import ngraph as ng
 from ngraph import loading
 from ngraph.frontends import neon
-from ngraph.runtime.sealed_file import KEY, read_sealed, write_sealed
+from ngraph.runtime.formats.sealed_file import KEY, read_sealed, write_sealed
 from ngraph.support.dtypes import BY_NAME, NAMES, STORAGE_TYPES
 from ngraph.tools.cli import main
 

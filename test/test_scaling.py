@@ -17,7 +17,7 @@ from ngraph.dialects.functions import argument_names
 from ngraph.dialects.kernels import joining
 from ngraph.dialects.tensor_axes.indexing import MAX_PIECES
 from ngraph.dialects.walking import ops_of
-from ngraph.runtime import cpu_compiler
+from ngraph.runtime.cpu import compiler
 from ngraph.runtime.devices import Options
 from ngraph.support.targets import find_target
 from ngraph.transforms import pipeline
@@ -115,10 +115,10 @@ def test_siblings_merge_behind_a_chain_of_constants_deeper_than_the_stack():
 
 
 def test_a_long_entry_function_is_compiled_alone_and_plainly(monkeypatch):
-    monkeypatch.setattr(cpu_compiler, "PART_OPS", 20)
+    monkeypatch.setattr(compiler, "PART_OPS", 20)
     g = Graph()
     model = g.model(*(g.apply("neg", g.input(F=3)) for _ in range(10)))
-    module = cpu_compiler.lower(model._general, Options(1)).module
+    module = compiler.lower(model._general, Options(1)).module
     entry, kernel = emit_parts(module, find_target("host"), [], 20)
     assert entry.count("define ") == 1 and "optnone" in entry and "optnone" not in kernel
     assert_matches_reference(model, g.feed(), tolerance=0)

@@ -10,12 +10,12 @@ from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 
 from ngraph.dialects import kernels
 from ngraph.dialects.functions import ARENA
-from ngraph.support.choosing import Choices
+from ngraph.dialects.symbolic.lengths import evaluate, maximum, symbol
 from ngraph.support.dtypes import F32
-from ngraph.support.lengths import evaluate, maximum, symbol
-from ngraph.support.packing import stacking_order
 from ngraph.support.targets import CACHE_LINE
-from ngraph.transforms.plan_arena import PlanArena
+from ngraph.transforms.kernels.layout.pbqp import Choices
+from ngraph.transforms.kernels.memory.interval_packing import stacking_order
+from ngraph.transforms.kernels.memory.plan_arena import PlanArena
 
 NODES = 7
 N, M = symbol("N"), symbol("M")

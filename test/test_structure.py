@@ -15,7 +15,7 @@ import ngraph as ng
 from ngraph.backends.llvm.emitter import emit
 from ngraph.backends.llvm.machine import to_assembly
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.text import parse, to_text
+from ngraph.dialects.text.io import parse, to_text
 from ngraph.support.targets import find_target
 from ngraph.transforms import pipeline
 

@@ -12,7 +12,7 @@ from tensorflow_graphs import Function, Graph, Shape
 
 import ngraph as ng
 from ngraph.frontends import neon
-from ngraph.frontends.converters import TENSORFLOW_OPS
+from ngraph.frontends.common.registry import TENSORFLOW_OPS
 from ngraph.frontends.tensorflow import TFImporter, register_converter
 from ngraph.tools.cli import main
 

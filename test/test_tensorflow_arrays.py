@@ -215,9 +215,9 @@ BAD = [
 ]
 
 
-@pytest.mark.parametrize(("op", "inputs", "attributes", "complaint"), BAD, ids=[case[0] for case in BAD])
-def test_bad_operands_are_refused(op, inputs, attributes, complaint):
-    with pytest.raises(NGraphError, match=complaint):
+@pytest.mark.parametrize(("op", "inputs", "attributes", "message"), BAD, ids=[case[0] for case in BAD])
+def test_bad_operands_are_refused(op, inputs, attributes, message):
+    with pytest.raises(NGraphError, match=message):
         reference(op, *inputs, **attributes)
 
 

@@ -187,7 +187,7 @@ SAME = {"strides": ONES, "padding": "SAME"}
 
 
 @each(
-    "op, inputs, attributes, complaint",
+    "op, inputs, attributes, message",
     [
         ("Conv2D", (X[0], W), SAME, "must have 4 axes"),
         ("Conv2D", (X, W[0]), SAME, "must have 4 axes"),
@@ -216,6 +216,6 @@ SAME = {"strides": ONES, "padding": "SAME"}
         ("ApplyGradientDescent", (X, 0.1, X), {}, "must be a variable"),
     ],
 )
-def test_refusals(op, inputs, attributes, complaint):
-    with pytest.raises(ng.NGraphError, match=complaint):
+def test_refusals(op, inputs, attributes, message):
+    with pytest.raises(ng.NGraphError, match=message):
         evaluated(op, *inputs, **attributes)

@@ -287,7 +287,7 @@ def test_only_the_needed_part_of_a_call_is_imported():
 
 def test_a_converter_names_the_outputs_that_a_function_uses(monkeypatch):
     monkeypatch.setattr("ngraph.frontends.tensorflow.node.TENSORFLOW_OPS", table := {})
-    monkeypatch.setattr("ngraph.graph.converting.TENSORFLOW_OPS", table)
+    monkeypatch.setattr("ngraph.frontends.graph.converters.TENSORFLOW_OPS", table)
     register_converter("Qr", outputs=["q", "r"])(lambda inputs, _: [inputs[0] + 1, inputs[0] + 2])
     second = tf.function(lambda x: tf.linalg.qr(x)[1])
     traced = tf.function(lambda x: second(x)).get_concrete_function(tf.TensorSpec([1, 1]))

@@ -13,7 +13,7 @@ from safetensors.numpy import load_file, save_file
 import ngraph as ng
 from ngraph.dialects.literals import Literal
 from ngraph.frontends.neon.saver import read_checkpoint
-from ngraph.runtime.profiling.hardware import load_hardware
+from ngraph.runtime.inspection.profile.hardware import load_hardware
 from ngraph.tools import opt
 
 FIXTURES = Path(__file__).with_name("fixtures")

@@ -12,12 +12,12 @@ from xdsl.rewriter import Rewriter
 
 import ngraph as ng
 from ngraph.dialects import tensor_axes as axes
-from ngraph.runtime.choices import DEVICES
-from ngraph.runtime.comparison import Gap
-from ngraph.runtime.cpu_cache import runner_for
+from ngraph.runtime.cpu.program_cache import runner_for
+from ngraph.runtime.device_registry import DEVICES
 from ngraph.runtime.devices import HostDevice
+from ngraph.runtime.inspection.verify.comparison import Gap
 from ngraph.tools import cli
-from ngraph.transforms.loop_tools import scalar_functions
+from ngraph.transforms.loops import scalar_functions
 
 FIXTURES = Path(__file__).parent / "fixtures"
 NAN, INF = np.nan, np.inf

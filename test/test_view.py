@@ -21,8 +21,8 @@ from xdsl.pattern_rewriter import RewritePattern
 import ngraph as ng
 from ngraph.dialects import tensor_axes as axes
 from ngraph.frontends import neon
-from ngraph.runtime.profiling import profiler, timing
-from ngraph.runtime.profiling.roofline import Roofline
+from ngraph.runtime.inspection.profile import profiler, timing
+from ngraph.runtime.inspection.profile.roofline import Roofline
 from ngraph.tools import cli
 
 pygraphviz = pytest.importorskip("pygraphviz", reason="a page needs the view extra")

@@ -18,10 +18,11 @@ from onnx_models import floats, ints, model, node, parsed
 
 import ngraph as ng
 from ngraph import loading
-from ngraph.frontends.converters import TENSORFLOW_OPS
+from ngraph.frontends.common.registry import TENSORFLOW_OPS
 from ngraph.frontends.onnx import weight_files
 from ngraph.frontends.tensorflow import register_converter
-from ngraph.runtime import cpu, cpu_cache, cpu_compiler, text_format
+from ngraph.runtime.cpu import compiler, program_cache, runner
+from ngraph.runtime.formats import mlir_file
 from ngraph.support import progress
 from ngraph.support.targets import CACHE_LINE
 
@@ -46,7 +47,7 @@ def work(monkeypatch):
         monkeypatch.setattr(module, name, lambda *arguments: (done.append(word), real(*arguments))[1])
 
     spy(loading, "load", "load")
-    spy(cpu_compiler, "compile_program", "compile")
+    spy(compiler, "compile_program", "compile")
     return lambda: [done.pop(0) for _ in done[:]]
 
 
@@ -115,9 +116,11 @@ def test_a_hit_behaves_as_a_new_executable(case, work, monkeypatch):
 
 def test_code_in_several_objects_links_again(work, monkeypatch):
     """Each needs its own copy of the polynomial for exp."""
-    counts, real = [], cpu.Library
-    monkeypatch.setattr(cpu_compiler, "PART_OPS", 1)
-    monkeypatch.setattr(cpu, "Library", lambda code, names: (counts.append(len(code)), real(code, names))[1])
+    counts, real = [], runner.Library
+    monkeypatch.setattr(compiler, "PART_OPS", 1)
+    monkeypatch.setattr(
+        runner, "Library", lambda code, names: (counts.append(len(code)), real(code, names))[1]
+    )
     nodes = [node("MatMul", "x w", "h"), node("Sigmoid", "h", "s"), node("MatMul", "s v", "t")]
     weights = {"w": floats(64, 24), "v": floats(24, 40)}
     path = save(model([*nodes, node("Sigmoid", "t")], {"x": ["N", 64]}, weights))
@@ -189,7 +192,7 @@ def test_a_converter_that_is_registered_or_changed_is_used():
 
 
 def test_nothing_is_kept_once_the_compiler_has_changed(monkeypatch, folder):
-    monkeypatch.setattr(cpu_cache, "is_as_imported", lambda: False)
+    monkeypatch.setattr(program_cache, "is_as_imported", lambda: False)
     assert_is_layer(ng.compile(save(layer())))
     assert {entry.suffix for entry in folder.iterdir()} <= {".o"}
 
@@ -257,7 +260,7 @@ def test_weights_that_are_edited_through_one_mapping_are_noticed(weights, work):
     [
         ("net.onnx", loading, "read_bytes"),
         ("net.data", weight_files.np, "fromfile"),
-        ("net.safetensors", text_format, "read_tensor"),
+        ("net.safetensors", mlir_file, "read_tensor"),
     ],
 )
 def test_weights_that_differ_only_while_they_are_read_do_not_poison_the_cache(weights, module, reader):
@@ -278,7 +281,7 @@ def test_weights_that_differ_only_while_they_are_read_do_not_poison_the_cache(we
 @pytest.mark.parametrize("position", [0, 2**15 + 7, -1])
 def test_every_block_of_a_large_file_counts(position, monkeypatch):
     monkeypatch.setattr("ngraph.support.hashing.BLOCK_BYTES", 2**16)
-    monkeypatch.setattr("ngraph.support.cache.BLOCK_BYTES", 2**16)
+    monkeypatch.setattr("ngraph.support.cache.store.BLOCK_BYTES", 2**16)
     zeros = np.zeros(2**16, np.float32)
     proto = model([node("Add", "x w")], {"x": zeros}, {"w": zeros})
     ng.compile(path := save(proto, save_as_external_data=True, location="net.data"))
@@ -403,7 +406,7 @@ def test_all_that_decides_the_code_is_in_the_key(monkeypatch, work):
         ng.compile(path, **options)
         assert work() == ["load", "compile"]
     for name in ("compiler_version", "find_target"):
-        monkeypatch.setattr(cpu_cache, name, lambda *_: "another")
+        monkeypatch.setattr(program_cache, name, lambda *_: "another")
         ng.compile(path)
         assert work() == ["load", "compile"]
 
@@ -449,7 +452,7 @@ def test_a_model_runs_where_it_cannot_be_kept(monkeypatch, folder):
     "is_terminal, patience, shown", [(True, 0, True), (True, 60, False), (False, 0, False)]
 )
 def test_a_long_compile_shows_progress_on_a_terminal(is_terminal, patience, shown, monkeypatch):
-    stream, real = io.StringIO(), cpu_compiler.to_objects
+    stream, real = io.StringIO(), compiler.to_objects
     stream.isatty = lambda: is_terminal
 
     def slowly(*arguments):
@@ -458,7 +461,7 @@ def test_a_long_compile_shows_progress_on_a_terminal(is_terminal, patience, show
             time.sleep(0.01)
         return real(*arguments)
 
-    monkeypatch.setattr(cpu_compiler, "to_objects", slowly)
+    monkeypatch.setattr(compiler, "to_objects", slowly)
     monkeypatch.setattr(progress, "PATIENCE_SECONDS", patience)
     monkeypatch.setattr(sys, "stderr", stream)
     ng.compile(layer())

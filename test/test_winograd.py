@@ -9,9 +9,9 @@ import ngraph as ng
 from ngraph.dialects import kernels
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis
-from ngraph.support.lengths import symbol
-from ngraph.transforms.winograd import choosing
-from ngraph.transforms.winograd.forms import POINTS, form
+from ngraph.dialects.symbolic.lengths import symbol
+from ngraph.transforms.kernels.cpu.winograd import selection
+from ngraph.transforms.kernels.cpu.winograd.matrices import POINTS, form
 
 FORMS = [(size - taps + 1, taps) for size in POINTS for taps in range(2, size)]
 MIXES = 3
@@ -21,7 +21,7 @@ MIXES = 3
 @pytest.fixture
 def eager(monkeypatch):
     """Take it even where it does not pay, so that the cases can be small."""
-    monkeypatch.setattr(choosing, "MUST_GAIN", 1e6)
+    monkeypatch.setattr(selection, "MUST_GAIN", 1e6)
 
 
 def window(tap, count, along, before=0, after=0, **steps):
@@ -46,7 +46,7 @@ def test_each_form_is_a_convolution(outputs, taps):
 
 @pytest.mark.parametrize("size", POINTS)
 def test_each_form_in_one_dimension(size, eager, monkeypatch):
-    monkeypatch.setattr(choosing, "POINTS", {size: POINTS[size]})
+    monkeypatch.setattr(selection, "POINTS", {size: POINTS[size]})
     g = Graph()
     results = [
         g.conv(g.input(H=13, C=8), g.weight(R=taps, C=8, K=8), "C", [window("R", taps, "H", 1, 2)])

@@ -19,7 +19,7 @@ import safetensors.numpy
 from onnx_models import model, node
 
 import ngraph as ng
-from ngraph.runtime import text_format
+from ngraph.runtime.formats import mlir_file
 from ngraph.support.dtypes import BF16
 from ngraph.support.files import UNFINISHED, replacing, write_text, write_together
 from ngraph.tools import cli
@@ -195,13 +195,13 @@ def test_ctrl_c_waits_for_the_renames():
 
 
 def test_a_save_between_reading_the_text_and_the_weights_is_noticed():
-    def adapt(*arguments, real=text_format.adapt):
+    def adapt(*arguments, real=mlir_file.adapt):
         new.save("net.mlir")
         real(*arguments)
 
     new = ng.load(shifting(5, "Sub"))
     ng.load(shifting(1)).save("net.mlir")
-    with mock.patch.object(text_format, "adapt", adapt), pytest.raises(ng.NGraphError, match="saved anew"):
+    with mock.patch.object(mlir_file, "adapt", adapt), pytest.raises(ng.NGraphError, match="saved anew"):
         ng.load("net.mlir")
 
 

@@ -158,7 +158,7 @@ def no_threads():
 
 def far_holes():
     """The next free pages lie 4 GB apart, as they may after large arrays have come and gone."""
-    from ngraph.runtime import cpu_compiler
+    from ngraph.runtime.cpu import compiler
 
     libc, page, step = ctypes.CDLL(None), mmap.PAGESIZE, 2**32
     libc.mmap.restype, libc.munmap.argtypes = ctypes.c_ssize_t, [ctypes.c_ssize_t] * 2
@@ -169,7 +169,7 @@ def far_holes():
         )
 
     compile_and_call(2)
-    cpu_compiler.PART_OPS = 1  # So that one object calls another.
+    compiler.PART_OPS = 1  # So that one object calls another.
     for pages in (1, 2, 3, 4):
         start = reserve(16 * step)
         assert start > 0

@@ -228,7 +228,7 @@ def _bench(args: argparse.Namespace) -> None:
 
 
 def _verify(args: argparse.Namespace) -> int:
-    from ngraph.runtime.comparison import Comparison
+    from ngraph.runtime.inspection.verify.comparison import Comparison
     from ngraph.tools.verify import verify
 
     if args.tolerance is not None and not 0 <= args.tolerance < math.inf:
@@ -241,7 +241,7 @@ def _verify(args: argparse.Namespace) -> int:
 
 def _profile(args: argparse.Namespace) -> None:
     from ngraph.profiling import checked_hardware, prepare
-    from ngraph.runtime.profiling.hardware import DEFAULT
+    from ngraph.runtime.inspection.profile.hardware import DEFAULT
 
     _spare_the_model(args, args.trace)
     hardware = checked_hardware(args.hardware or DEFAULT)
@@ -256,7 +256,7 @@ def _profile(args: argparse.Namespace) -> None:
 
 def _view(args: argparse.Namespace) -> None:
     from ngraph.profiling import prepare
-    from ngraph.runtime.profiling.hardware import DEFAULT
+    from ngraph.runtime.inspection.profile.hardware import DEFAULT
     from ngraph.viewing import Viewer
 
     viewer = Viewer(args.output, args.hardware or DEFAULT, args.seconds)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ngraph.support.errors import NGraphError
-from ngraph.support.garbage import collection_paused
+from ngraph.support.gc_pause import collection_paused
 from ngraph.support.terminal import printable
 
 

@@ -9,7 +9,7 @@ from tokenize import TokenError
 import numpy as np
 from numpy.lib import format as npy
 
-from ngraph.runtime.samples import random_inputs
+from ngraph.runtime.inspection.random_inputs import random_inputs
 from ngraph.runtime.signature import TensorSpec, describe
 from ngraph.support.arrays import Array
 from ngraph.support.errors import ArgumentError, NGraphError

@@ -20,7 +20,7 @@ from ngraph.backends.cuda import emitter as cuda
 from ngraph.backends.llvm.emitter import emit
 from ngraph.backends.llvm.machine import to_assembly
 from ngraph.dialects.diagnostics import verify
-from ngraph.dialects.text import decode, parse
+from ngraph.dialects.text.io import decode, parse
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import read_bytes, refuse_stand_in, replacing
 from ngraph.support.targets import find_cpu
@@ -86,7 +86,7 @@ class NGraphOpt(xDSLOptMain):
         arg_parser.epilog = "Passes and targets take options in braces: -p 'cpu-pipeline{target=aarch64}'."
 
     def setup_pipeline(self) -> None:
-        """Also tries the target's options, so that a mistake in them is reported before any work."""
+        """Also tries the target's options, so that a user error in them is reported before any work."""
         spec = parse_spec(self.args.target)
         try:
             self.available_targets[spec.name]().from_spec(spec)  # type: ignore[call-arg, union-attr]

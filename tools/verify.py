@@ -7,20 +7,20 @@ from dataclasses import replace
 import numpy as np
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
-from ngraph.backends.reference.origins import Origin, nan_origin
+from ngraph.backends.reference.nan_origins import Origin, nan_origin
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import place
 from ngraph.dialects.functions import argument_names, functions, naming, updates
-from ngraph.runtime.bisection import Cut, first_difference
-from ngraph.runtime.comparison import Comparison, Gap, Outcome
+from ngraph.runtime.inspection.verify.bisection import Cut, first_difference
+from ngraph.runtime.inspection.verify.comparison import Comparison, Gap, Outcome
 from ngraph.runtime.model import Model
 from ngraph.runtime.program import Program
 from ngraph.runtime.reference import ReferenceRunner
 from ngraph.runtime.signature import describe
-from ngraph.runtime.specializing import tensors
+from ngraph.runtime.specialization import tensors
 from ngraph.support.dtypes import U64, kind_of
 from ngraph.support.terminal import printable
-from ngraph.transforms.differentiate import Differentiate
+from ngraph.transforms.axes.differentiate import Differentiate
 
 
 def verify(model: Model, comparison: Comparison) -> bool:

@@ -1,3 +1,1 @@
-"""The passes, one to a file. pipeline.py puts them in order."""
-
-__all__: list[str] = []
+"""The compiler's passes, in folders by level and then by device. `pipeline` puts them in order."""

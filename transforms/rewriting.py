@@ -26,10 +26,10 @@ from xdsl.utils.exceptions import VerifyException
 from ngraph.dialects.diagnostics import check_dialects, error_at
 from ngraph.dialects.functions import functions
 from ngraph.dialects.kernels import BufferType, KernelOp
+from ngraph.dialects.symbolic.lengths import TooComplex
 from ngraph.dialects.tensor_axes import PLACEMENT, GradOp
 from ngraph.dialects.tensors import NamedTensorType
 from ngraph.dialects.walking import nested_ops, ops_of
-from ngraph.support.lengths import TooComplex
 
 
 class Level(NamedTuple):

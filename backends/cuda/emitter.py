@@ -36,7 +36,7 @@ class Emitted:
     source: str
     kernels: dict[str, str]
     """The name in C++ of each function's kernel."""
-    complaints: list[str]
+    messages: list[str]
     """What each status means, from 1 upwards. With none, the kernels take no status word."""
 
 
@@ -44,7 +44,7 @@ def emit(module: ModuleOp) -> Emitted:
     check_level(module, LOOPS, "the CUDA back end")
     kernels = [function for function in functions(module) if not is_entry(function)]
     checks = (op for function in kernels for op in ops_of(loops.CheckOp, function))
-    complaints = list(dict.fromkeys(check.complaint.data for check in checks))
+    messages = list(dict.fromkeys(check.message.data for check in checks))
     aliased = {
         (op.callee.string_value(), position)
         for op in ops_of(func.CallOp, module)
@@ -60,13 +60,13 @@ def emit(module: ModuleOp) -> Emitted:
     for function in kernels:
         name = function.sym_name.data
         shared = [x for x in function.args if (name, x.index) in aliased]
-        parts.append(_KernelEmitter(complaints).kernel(function, names[name], shared))
-    return Emitted("\n".join(parts), names, complaints)
+        parts.append(_KernelEmitter(messages).kernel(function, names[name], shared))
+    return Emitted("\n".join(parts), names, messages)
 
 
 class _KernelEmitter:
-    def __init__(self, complaints: list[str]) -> None:
-        self._complaints = complaints
+    def __init__(self, messages: list[str]) -> None:
+        self._messages = messages
         self._lines: list[str] = []
         self._depth, self._numbers = 0, count()
         self._values: dict[SSAValue, Lanes] = {}
@@ -75,7 +75,7 @@ class _KernelEmitter:
         grids = ops_of(loops.GridOp, function)
         if len(grids) != 1 or grids[0].parent_op() is not function or function.function_type.outputs:
             raise error_at(function, "a CUDA kernel is one loops.grid; run cuda-pipeline")
-        (grid,), parameters = grids, ["i32 *status"] if self._complaints else []
+        (grid,), parameters = grids, ["i32 *status"] if self._messages else []
         aliased = [*aliased, *_exchanged(grid)]
         for x in function.args:
             self._values[x] = [self._fresh("p" if isinstance(x.type, MemRefType) else "n")]
@@ -90,7 +90,7 @@ class _KernelEmitter:
             bits = 32 if grid.narrow else 64
             self._line(f"typedef i{bits} idx; typedef u{bits} uidx;")
             # After a failure no variable may be written. A kernel that can fail itself writes none.
-            if self._complaints and not ops_of(loops.CheckOp, grid):
+            if self._messages and not ops_of(loops.CheckOp, grid):
                 self._line("if (*status) return;")
             self._block(function.body.block)
         return "\n".join(self._lines) + "\n"
@@ -171,7 +171,7 @@ class _KernelEmitter:
             case loops.BarrierOp():
                 self._line("__syncwarp();" if op.warp else "__syncthreads();")
             case loops.CheckOp():  # The first failure stands.
-                status = self._complaints.index(op.complaint.data) + 1
+                status = self._messages.index(op.message.data) + 1
                 self._line(f"if (!{operands[0][0]}) atomicCAS(status, 0, {status});")
             case loops.GridOp():
                 ids = self._define("const idx", ["blockIdx.x", "threadIdx.x"])

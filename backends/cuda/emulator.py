@@ -21,10 +21,10 @@ from typing import Any
 import numpy as np
 
 from ngraph.backends.cuda.driver import MAX_ARGUMENTS, MAX_BLOCKS, Kernel
-from ngraph.support.cache import cached
-from ngraph.support.capacity import require_memory
+from ngraph.support.cache.store import cached
 from ngraph.support.dtypes import Array, DType
 from ngraph.support.errors import NGraphError
+from ngraph.support.platform.memory_limit import require_memory
 from ngraph.support.settings import emulator_options
 from ngraph.support.targets import MAX_BLOCK_THREADS, WARP
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ngraph.support.cache import cached
+from ngraph.support.cache.store import cached
 from ngraph.support.errors import NGraphError
 
 INSTALL = "install ngraph with its cuda extra: pip install '.[cuda]' in its folder"

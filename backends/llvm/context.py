@@ -12,12 +12,12 @@ import numpy as np
 
 from ngraph.backends.llvm.jit import Library
 from ngraph.backends.llvm.machine import to_object
-from ngraph.support.cache import fetch, keep
-from ngraph.support.capacity import memory_limit
-from ngraph.support.forks import forks_deferred
+from ngraph.support.cache.store import fetch, keep
+from ngraph.support.cache.versions import compiler_version
+from ngraph.support.platform.forks import forks_deferred
+from ngraph.support.platform.memory_limit import memory_limit
 from ngraph.support.settings import MAX_THREADS
 from ngraph.support.targets import CACHE_LINE, Target, find_target
-from ngraph.support.versions import compiler_version
 
 POOL_BYTES = 256 * (1 + MAX_THREADS)
 SCRATCH_BYTES = 3 * 2**18

@@ -34,7 +34,7 @@ from ngraph.transforms.rewriting import LOOPS, check_level
 @dataclass(frozen=True)
 class Emitted:
     source: str
-    complaints: list[str]
+    messages: list[str]
     """What each positive status means, from 1 upwards."""
 
 
@@ -46,13 +46,13 @@ def symbol_name(function: str) -> str:
 
 
 def emit(module: ModuleOp, target: Target, only: Collection[str] = ()) -> Emitted:
-    complaints: list[str] = []
-    (source,) = emit_parts(module, target, complaints, math.inf, only)
-    return Emitted(source, complaints)
+    messages: list[str] = []
+    (source,) = emit_parts(module, target, messages, math.inf, only)
+    return Emitted(source, messages)
 
 
 def emit_parts(
-    module: ModuleOp, target: Target, complaints: list[str], size: float, only: Collection[str] = ()
+    module: ModuleOp, target: Target, messages: list[str], size: float, only: Collection[str] = ()
 ) -> Iterator[str]:
     """Sources of about `size` ops each, which can be compiled apart and linked.
 
@@ -89,9 +89,7 @@ def emit_parts(
             definition = declared[function.sym_name.data]
             for attribute in ("noinline", "optnone") if function in long else ():
                 definition.attributes.add(attribute)
-            emitter = FunctionEmitter(
-                definition, definition.args[0], declared, complaints, is_entry(function)
-            )
+            emitter = FunctionEmitter(definition, definition.args[0], declared, messages, is_entry(function))
             emitter.emit_function(function)
         yield str(output)
 

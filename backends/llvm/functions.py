@@ -20,12 +20,12 @@ from ngraph.backends.llvm.builder import (
     llvm_type,
 )
 from ngraph.backends.llvm.context import OUT_OF_MEMORY, SCRATCH_BYTES, Context
-from ngraph.backends.llvm.contract import emit_contract
 from ngraph.backends.llvm.instructions import INSTRUCTIONS
+from ngraph.backends.llvm.microkernel import emit_contract
 from ngraph.backends.unsupported import Unsupported
 from ngraph.dialects import loops
+from ngraph.dialects.symbolic.lengths import ceildiv
 from ngraph.dialects.walking import nested_ops
-from ngraph.support.lengths import ceildiv
 from ngraph.support.targets import CACHE_LINE
 
 MAX_STACKED_BYTES = 2**13
@@ -45,11 +45,11 @@ class FunctionEmitter:
         function: Value,
         context: Value,
         callees: Mapping[str, Value],
-        complaints: list[str],
+        messages: list[str],
         is_entry: bool,
     ) -> None:
         self.build = Builder(function.append_basic_block("entry"))
-        self.context, self.callees, self.complaints, self.is_entry = context, callees, complaints, is_entry
+        self.context, self.callees, self.messages, self.is_entry = context, callees, messages, is_entry
         self.values: dict[SSAValue, Value] = {}
         self.scratch: Value = None
         """A task's, if this is one. Otherwise the context has the calling thread's."""
@@ -134,14 +134,14 @@ class FunctionEmitter:
                 with build.if_then(operands[0], likely=False):
                     self._poll()
             case loops.CheckOp():
-                if op.complaint.data not in self.complaints:
-                    self.complaints.append(op.complaint.data)
-                self._fail_if(build.not_(operands[0]), self.complaints.index(op.complaint.data) + 1)
+                if op.message.data not in self.messages:
+                    self.messages.append(op.message.data)
+                self._fail_if(build.not_(operands[0]), self.messages.index(op.message.data) + 1)
             case func.CallOp():
                 callee = self.callees[op.callee.string_value()]
                 if not callee.linkage:
                     raise Unsupported("a call to a function that is not private")
-                result = build.call(callee, [self.context, *operands])
+                result = build.rename(callee, [self.context, *operands])
                 if op.results:
                     return [result]
                 self._leave_if_failed()
@@ -207,7 +207,7 @@ class FunctionEmitter:
 
         name = build.module.get_unique_name(f"{build.function.name}.task")
         task = define(build.module, name, VOID, [POINTER, POINTER, I64], "internal")
-        inner = FunctionEmitter(task, None, self.callees, self.complaints, is_entry=False)
+        inner = FunctionEmitter(task, None, self.callees, self.messages, is_entry=False)
         inner.context, *loaded = (
             inner.build.load(
                 inner.build.gep(task.args[0], [I32(0), I32(position)], source_etype=layout), typ=type
@@ -230,7 +230,7 @@ class FunctionEmitter:
     def _call_runtime(self, name: str, result: Value, arguments: Sequence[Value]) -> Value:
         arguments = [self.context, *arguments]
         signature = ir.FunctionType(result, [x.type for x in arguments])
-        return self.build.call(self.build.load(self._field(name), typ=signature.as_pointer()), arguments)
+        return self.build.rename(self.build.load(self._field(name), typ=signature.as_pointer()), arguments)
 
     def _status(self) -> Value:
         return self.build.load_atomic(self._field("status"), "monotonic", 4, typ=I32)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from llvmlite.binding import ffi
 
-from ngraph.support.forks import take_at_fork
+from ngraph.support.platform.forks import take_at_fork
 
 _lock = threading.RLock()
 # A fork must not catch LLVM in mid-call on another thread, which may only be dropping a library.

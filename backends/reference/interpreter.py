@@ -9,14 +9,14 @@ from xdsl.ir import Operation, Region, SSAValue
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import error_at, place
+from ngraph.dialects.ranks import Route
 from ngraph.dialects.scalars import ValueFailure
+from ngraph.dialects.symbolic.lengths import evaluate
 from ngraph.dialects.tensors import MAX_MEASURED, NOT_A_LENGTH
-from ngraph.support.capacity import SMALL, require_memory
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import CheckFailed
-from ngraph.support.lengths import evaluate
+from ngraph.support.platform.memory_limit import SMALL, require_memory
 from ngraph.support.printing import listener
-from ngraph.support.ranks import Route
 
 Communicate: TypeAlias = Callable[[Route, Sequence[Array], Sequence[Array]], None]
 """It posts some arrays to other ranks, and fills others."""
@@ -52,9 +52,9 @@ class Call:
         self.values: dict[SSAValue, Array] = {}
 
     def _check(self, gate: axes.Gate) -> None:
-        for slack, (op, complaint) in self._interpreter.checks.get(gate, {}).items():
+        for slack, (op, message) in self._interpreter.checks.get(gate, {}).items():
             if evaluate(slack, self.lengths) < 0:
-                raise CheckFailed(f"{place(op)}{complaint}")
+                raise CheckFailed(f"{place(op)}{message}")
 
     def run_region(self, region: Region, arguments: Sequence[Array]) -> Sequence[Array]:
         self._check(region)

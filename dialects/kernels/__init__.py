@@ -21,6 +21,7 @@ from ngraph.dialects.kernels.body import (
     yielded,
 )
 from ngraph.dialects.kernels.control import ControlOp, IfOp, NextOp, RepeatOp, SlotOp, WhileOp
+from ngraph.dialects.kernels.entry import Interface, arena_numbers, arena_owners, lifetimes
 from ngraph.dialects.kernels.exchange import CollectOp, PostOp
 from ngraph.dialects.kernels.host import (
     AllocOp,
@@ -36,7 +37,6 @@ from ngraph.dialects.kernels.host import (
 )
 from ngraph.dialects.kernels.joining import JoinOp, is_only_read, is_pinned, sharing
 from ngraph.dialects.kernels.mixing import MixOp, PickOp, SoftmaxOp, matrices_attr
-from ngraph.dialects.kernels.programs import Interface, arena_numbers, arena_owners, lifetimes
 from ngraph.dialects.kernels.types import SCALAR_TYPES, BufferType, TensorType, dtype_of, type_of
 
 KERNELS = Dialect(

@@ -28,9 +28,9 @@ from ngraph.dialects.kernels.types import (
     computed_dtype,
     scalar_dtype,
 )
-from ngraph.dialects.syntax import syntax
+from ngraph.dialects.symbolic.lengths import Length
+from ngraph.dialects.text.syntax import syntax
 from ngraph.support.dtypes import NAMES, NUMBERS, DType
-from ngraph.support.lengths import Length
 
 
 @irdl_op_definition
@@ -44,8 +44,8 @@ class ScalarOp(BodyOp):
     assembly_format = "$value attr-dict `:` type($result)"
 
     def check(self) -> None:
-        if misfit := self.value.data.misfit(scalar_dtype(self.result), scalar=True):
-            raise VerifyException(misfit)
+        if mismatch := self.value.data.mismatch(scalar_dtype(self.result), scalar=True):
+            raise VerifyException(mismatch)
 
 
 @irdl_op_definition

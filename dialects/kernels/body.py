@@ -56,11 +56,11 @@ from ngraph.dialects.kernels.types import (
     dtype_of,
     scalar_dtype,
 )
-from ngraph.dialects.syntax import Op, syntax
+from ngraph.dialects.symbolic.lengths import Length, is_symbol, names, product, size_hint, stride
+from ngraph.dialects.symbolic.ranges import Ranges, linearize
+from ngraph.dialects.text.syntax import Op, syntax
 from ngraph.dialects.walking import nested_ops
 from ngraph.support.dtypes import INTEGERS, NAMES
-from ngraph.support.lengths import Length, is_symbol, names, product, stride, typical
-from ngraph.support.ranges import Ranges, linearize
 
 UNEVEN = 2**62
 """The distance along an axis that moves an access by no fixed step."""
@@ -387,8 +387,8 @@ class GuardOp(BodyOp):
 
     def check(self) -> None:
         yielded(self)
-        if misfit := self.otherwise.data.misfit(scalar_dtype(self.result), scalar=True):
-            raise VerifyException(misfit)
+        if mismatch := self.otherwise.data.mismatch(scalar_dtype(self.result), scalar=True):
+            raise VerifyException(mismatch)
 
 
 @irdl_op_definition
@@ -417,15 +417,15 @@ class LookupOp(Scope, BodyOp):
 
     name = "kernels.lookup"
     positions = var_operand_def()
-    complaints = prop_def(NamesAttr)
+    messages = prop_def(NamesAttr)
     result = result_def()
-    assembly_format = syntax("%positions `as` $axes $body `else` $complaints attr-dict `:` type($result)")
+    assembly_format = syntax("%positions `as` $axes $body `else` $messages attr-dict `:` type($result)")
 
     def check(self) -> None:
         self.check_axes(self.ranges())
         yielded(self)
-        if not len(self.positions) == len(self.axes.data) == len(self.complaints.data):
-            raise VerifyException("needs one position and one complaint for each axis")
+        if not len(self.positions) == len(self.axes.data) == len(self.messages.data):
+            raise VerifyException("needs one position and one message for each axis")
         for position in self.positions:
             scalars.common_dtype([scalar_dtype(position)], INTEGERS)
 
@@ -452,7 +452,7 @@ class AccessOp(BodyOp):
     def distance(self, axis: str) -> int:
         """Typically how many elements apart it is along an axis, for ranking axes."""
         step = stride(self.offset, axis)
-        return UNEVEN if step is None else abs(typical(step))
+        return UNEVEN if step is None else abs(size_hint(step))
 
     def check_access(self, element: SSAValue) -> None:
         type = self.tensor.type

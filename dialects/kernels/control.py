@@ -24,10 +24,10 @@ from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import LengthAttr
 from ngraph.dialects.kernels.types import TensorType, type_of
-from ngraph.dialects.syntax import Op, syntax
+from ngraph.dialects.symbolic.lengths import as_variable, is_symbol
 from ngraph.dialects.tensors import check_length
+from ngraph.dialects.text.syntax import Op, syntax
 from ngraph.support.dtypes import BOOL
-from ngraph.support.lengths import as_variable, is_symbol
 
 
 @irdl_op_definition

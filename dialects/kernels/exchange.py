@@ -4,8 +4,8 @@ from xdsl.irdl import irdl_op_definition, prop_def, var_operand_def, var_result_
 
 from ngraph.dialects.attributes import RouteAttr
 from ngraph.dialects.kernels.types import TensorType
-from ngraph.dialects.syntax import syntax
 from ngraph.dialects.tensors import Communicating
+from ngraph.dialects.text.syntax import syntax
 
 
 @irdl_op_definition

@@ -19,11 +19,11 @@ from ngraph.dialects.attributes import LengthAttr, LiteralAttr
 from ngraph.dialects.kernels.body import BodyOp, Scope
 from ngraph.dialects.kernels.control import RepeatOp
 from ngraph.dialects.kernels.types import BufferType, TensorType, dtype_of, type_of
-from ngraph.dialects.syntax import Op, syntax
+from ngraph.dialects.symbolic.lengths import Length, symbols
 from ngraph.dialects.tensors import Measuring, NamedTensorType, Printing, check_length, check_literal
+from ngraph.dialects.text.syntax import Op, syntax
 from ngraph.dialects.walking import nested_ops
 from ngraph.support.dtypes import I64
-from ngraph.support.lengths import Length, symbols
 
 
 @irdl_op_definition
@@ -57,8 +57,8 @@ class RequireOp(Op):
 
     name = "kernels.require"
     slack = prop_def(LengthAttr)
-    complaint = prop_def(StringAttr)
-    assembly_format = "$slack `at_least_zero` `else` $complaint attr-dict"
+    message = prop_def(StringAttr)
+    assembly_format = "$slack `at_least_zero` `else` $message attr-dict"
 
     def verify_(self) -> None:
         check_length(self.slack.data)

@@ -10,7 +10,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.kernels.body import AccessOp, KernelOp
 from ngraph.dialects.kernels.types import TensorType
-from ngraph.dialects.syntax import Op, syntax
+from ngraph.dialects.text.syntax import Op, syntax
 
 
 @irdl_op_definition

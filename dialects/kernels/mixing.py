@@ -24,10 +24,10 @@ from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import LengthAttr
 from ngraph.dialects.kernels.body import BodyOp, Loop, yielded
-from ngraph.dialects.syntax import syntax
+from ngraph.dialects.symbolic.lengths import Length, size_hint
+from ngraph.dialects.symbolic.ranges import stays_below
+from ngraph.dialects.text.syntax import syntax
 from ngraph.support.dtypes import Array
-from ngraph.support.lengths import Length, typical
-from ngraph.support.ranges import stays_below
 
 MAX_MIXED = 256
 
@@ -95,7 +95,7 @@ class SoftmaxOp(Loop, BodyOp):
 
     @property
     def height(self) -> int:
-        return typical(self.rows.data)
+        return size_hint(self.rows.data)
 
     def check(self) -> None:
         self.check_axes(self.ranges())

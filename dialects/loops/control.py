@@ -19,10 +19,10 @@ from xdsl.traits import NoTerminator
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import NameAttr, NamesAttr, RouteAttr
-from ngraph.dialects.syntax import Op, syntax
+from ngraph.dialects.ranks import Transfer
+from ngraph.dialects.text.syntax import Op, syntax
 from ngraph.support.dtypes import BY_NAME, STORAGE_TYPES
 from ngraph.support.printing import Printout
-from ngraph.support.ranks import Transfer
 
 _DTYPES = BY_NAME | STORAGE_TYPES
 
@@ -65,8 +65,8 @@ class CheckOp(Op):
 
     name = "loops.check"
     condition = operand_def(i1)
-    complaint = prop_def(StringAttr)
-    assembly_format = "$condition `else` $complaint attr-dict"
+    message = prop_def(StringAttr)
+    assembly_format = "$condition `else` $message attr-dict"
 
 
 @irdl_op_definition

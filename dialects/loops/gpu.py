@@ -16,7 +16,7 @@ from xdsl.traits import NoTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import LengthAttr, NameAttr
-from ngraph.dialects.syntax import Op, syntax
+from ngraph.dialects.text.syntax import Op, syntax
 from ngraph.support.targets import MAX_BLOCK_THREADS, WARP
 
 UNROLL = "loops.unroll"

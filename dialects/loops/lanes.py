@@ -16,7 +16,7 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import NameAttr
-from ngraph.dialects.syntax import Op, syntax
+from ngraph.dialects.text.syntax import Op, syntax
 
 FLOAT_PREDICATES = ("oeq", "une", "olt", "ole", "ogt", "oge")
 INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")

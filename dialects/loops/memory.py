@@ -15,7 +15,7 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.loops.lanes import element_of
-from ngraph.dialects.syntax import Op, syntax
+from ngraph.dialects.text.syntax import Op, syntax
 
 
 @irdl_op_definition

@@ -42,6 +42,7 @@ from ngraph.dialects.tensor_axes.control import (
 )
 from ngraph.dialects.tensor_axes.effects import PrintOp, has_effect, prints, remove_prints
 from ngraph.dialects.tensor_axes.elementwise import ELEMENTWISE, CastOp, ElementwiseOp
+from ngraph.dialects.tensor_axes.expr import Expr
 from ngraph.dialects.tensor_axes.gradient import GradOp
 from ngraph.dialects.tensor_axes.indexing import (
     ConcatOp,
@@ -107,6 +108,7 @@ __all__ = [
     "CumsumOp",
     "DotOp",
     "ElementwiseOp",
+    "Expr",
     "Gate",
     "GatherOp",
     "GeluOp",

@@ -14,11 +14,11 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import Spelled
-from ngraph.dialects.syntax import Op, syntax
+from ngraph.dialects.symbolic.lengths import Length, cached, evaluate, is_nonnegative, minimum, substitute
 from ngraph.dialects.tensors import NamedTensorType, check_integers, check_length
+from ngraph.dialects.text.syntax import Op, syntax
 from ngraph.dialects.walking import ops_of
 from ngraph.support.dtypes import CODED, NAMES, Array
-from ngraph.support.lengths import Length, evaluate, is_nonnegative, minimum, remembered, substitute
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
@@ -46,15 +46,15 @@ class Requirement(NamedTuple):
 
     slack: Length
     """It holds when this is at least zero."""
-    complaint: str
+    message: str
 
     @staticmethod
-    def equal(a: Length, b: Length, complaint: str) -> Requirement:
-        return Requirement(minimum(a - b, b - a), complaint)
+    def equal(a: Length, b: Length, message: str) -> Requirement:
+        return Requirement(minimum(a - b, b - a), message)
 
     @staticmethod
-    def at_most(a: Length, b: Length, complaint: str) -> Requirement:
-        return Requirement(b - a, complaint)
+    def at_most(a: Length, b: Length, message: str) -> Requirement:
+        return Requirement(b - a, message)
 
     @staticmethod
     def not_negative(axis: str, length: Length) -> Requirement:
@@ -127,7 +127,7 @@ class TensorOp(Op):
         self.check_types()
         for requirement in self.all_requirements():
             if requirement.is_refuted:
-                raise VerifyException(requirement.complaint)
+                raise VerifyException(requirement.message)
             if not requirement.is_proven:
                 check_integers(requirement.slack)
 
@@ -155,7 +155,7 @@ class _Findings:
     needs_no_check: bool | None = None
 
 
-@remembered
+@cached
 def _findings(*signature: Hashable) -> _Findings:
     return _Findings()
 
@@ -223,7 +223,7 @@ class AxesOp(TensorOp):
     def infer(self) -> TensorType:
         """The type rule: the result's type, up to the order of its axes.
 
-        It and the requirements may read only types and properties, since their outcome is remembered.
+        It and the requirements may read only types and properties, since their outcome is cached.
         """
         raise NotImplementedError
 
@@ -255,8 +255,8 @@ class AxesOp(TensorOp):
             if not is_nonnegative(length):
                 yield Requirement.not_negative(name, length)
             if length != inferred[name]:
-                complaint = f"axis '{name}' of the result has length {inferred[name]}, not {length}"
-                yield Requirement.equal(length, inferred[name], complaint)
+                message = f"axis '{name}' of the result has length {inferred[name]}, not {length}"
+                yield Requirement.equal(length, inferred[name], message)
 
     def check_types(self) -> None:
         for dtype in () if self.ONLY_MOVES else (type.dtype for type in (self.type, *self.input_types)):

@@ -7,19 +7,21 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import Axis, LengthAttr, LiteralAttr, NameAttr, NamesAttr, as_axes, fresh_name
+from ngraph.dialects.symbolic.lengths import Length, maximum, product, symbol
 from ngraph.dialects.tensor_axes import collectives as ranks
 from ngraph.dialects.tensor_axes.base import AxesOp, Requirement, TensorType, type_of, without
 from ngraph.dialects.tensor_axes.bits import BitcastOp
 from ngraph.dialects.tensor_axes.collectives import Group, GroupAttr
 from ngraph.dialects.tensor_axes.control import IfOp, ScanOp, WhileOp, YieldOp, yielded
+from ngraph.dialects.tensor_axes.conv_transpose import transposed
 from ngraph.dialects.tensor_axes.elementwise import ELEMENTWISE, CastOp
+from ngraph.dialects.tensor_axes.expr import Expr
 from ngraph.dialects.tensor_axes.indexing import MAX_PIECES, ConcatOp, GatherOp, ScatterAddOp, ScatterOp
 from ngraph.dialects.tensor_axes.leaves import ConstantOp, IotaOp, LengthOp
 from ngraph.dialects.tensor_axes.measuring import MeasureOp, RequireOp
 from ngraph.dialects.tensor_axes.placement import PLACEMENT
 from ngraph.dialects.tensor_axes.reductions import CumsumOp, DotOp, ReduceOp
 from ngraph.dialects.tensor_axes.sorting import ArgsortOp
-from ngraph.dialects.tensor_axes.transposition import transposed
 from ngraph.dialects.tensor_axes.views import (
     BroadcastOp,
     MergeOp,
@@ -31,7 +33,6 @@ from ngraph.dialects.tensor_axes.views import (
 )
 from ngraph.dialects.tensor_axes.windows import ConvOp, PoolOp, Window, WindowsAttr
 from ngraph.support.dtypes import I32, I64, Array, DType, extremes, widened
-from ngraph.support.lengths import Length, maximum, product, symbol
 
 Values = Sequence[SSAValue]
 
@@ -102,6 +103,10 @@ class AxesBuilder:
         dtype = [type_of(x).dtype for x in operands if isinstance(x, SSAValue)][-1]
         values = [x if isinstance(x, SSAValue) else self.scalar(x, dtype) for x in operands]
         return self.make(ELEMENTWISE[function], values, order)
+
+    def expr(self, x: SSAValue) -> Expr:
+        """Wrap a value so that Python's operators build ops on it, which broadcast by name."""
+        return Expr(x, self, self.apply)
 
     def cast(self, x: SSAValue, dtype: DType) -> SSAValue:
         if type_of(x).dtype == dtype:
@@ -240,9 +245,9 @@ class AxesBuilder:
         return symbol(name)
 
     def require(self, requirement: Requirement) -> None:
-        slack, complaint = LengthAttr(requirement.slack), StringAttr(requirement.complaint)
+        slack, message = LengthAttr(requirement.slack), StringAttr(requirement.message)
         if not requirement.is_proven:
-            self._verified(RequireOp.create(properties={"slack": slack, "complaint": complaint}))
+            self._verified(RequireOp.create(properties={"slack": slack, "message": message}))
 
     def first_position(self, x: SSAValue, extreme: SSAValue, over: Sequence[str]) -> SSAValue:
         """The row-major position along some axes at which x first equals its max or min, or is NaN."""

@@ -18,8 +18,8 @@ from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import NameAttr, Spelled
-from ngraph.dialects.grammar import parse_ranks, spell_list
-from ngraph.dialects.syntax import syntax
+from ngraph.dialects.ranks import Route, share, share_start
+from ngraph.dialects.symbolic.lengths import Length, evaluate
 from ngraph.dialects.tensor_axes.base import (
     Named,
     Requirement,
@@ -31,10 +31,10 @@ from ngraph.dialects.tensor_axes.base import (
 )
 from ngraph.dialects.tensor_axes.composites import CompositeOp
 from ngraph.dialects.tensors import Communicating
+from ngraph.dialects.text.grammar import parse_ranks, spell_list
+from ngraph.dialects.text.syntax import syntax
 from ngraph.dialects.walking import nested_ops
 from ngraph.support.dtypes import F32, F64, I32, I64, NAMES
-from ngraph.support.lengths import Length, evaluate
-from ngraph.support.ranks import Route, share, share_start
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder

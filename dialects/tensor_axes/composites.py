@@ -70,8 +70,8 @@ class NormalizeOp(CompositeOp):
 
     def infer(self) -> TensorType:
         check_axes(self.over.data, type_of(self.x))
-        if misfit := self.epsilon.data.misfit(F64, scalar=True):
-            raise VerifyException(misfit)
+        if mismatch := self.epsilon.data.mismatch(F64, scalar=True):
+            raise VerifyException(mismatch)
         return super().infer()
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:

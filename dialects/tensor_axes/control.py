@@ -26,7 +26,7 @@ from xdsl.traits import IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import Axis, NamesAttr, Spelled, fresh_name
-from ngraph.dialects.syntax import Op, syntax
+from ngraph.dialects.symbolic.lengths import Length, evaluate
 from ngraph.dialects.tensor_axes.base import (
     Requirement,
     TensorOp,
@@ -37,8 +37,8 @@ from ngraph.dialects.tensor_axes.base import (
 )
 from ngraph.dialects.tensor_axes.effects import PureUnlessEffect
 from ngraph.dialects.tensor_axes.views import RenameOp
+from ngraph.dialects.text.syntax import Op, syntax
 from ngraph.support.dtypes import BOOL, Array
-from ngraph.support.lengths import Length, evaluate
 
 RunRegion: TypeAlias = Callable[[Region, Sequence[Array]], Sequence[Array]]
 
@@ -161,8 +161,8 @@ class ScanOp(ControlOp):
         along, count = self.steps.data
         yield Requirement.not_negative(along, count)
         for type in map(type_of, self.read):
-            complaint = f"the scan takes {count} steps, but reads {type.brief()}"
-            yield Requirement.equal(type.lengths[along], count, complaint)
+            message = f"the scan takes {count} steps, but reads {type.brief()}"
+            yield Requirement.equal(type.lengths[along], count, message)
 
     def run(
         self, inputs: Sequence[Array], lengths: Mapping[str, int], run_region: RunRegion

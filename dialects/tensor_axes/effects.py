@@ -5,9 +5,9 @@ from xdsl.irdl import irdl_op_definition, operand_def
 from xdsl.rewriter import Rewriter
 from xdsl.traits import EffectInstance, MemoryEffect
 
-from ngraph.dialects.syntax import syntax
 from ngraph.dialects.tensor_axes.base import TensorOp, TensorType
 from ngraph.dialects.tensors import Effect, Printing
+from ngraph.dialects.text.syntax import syntax
 from ngraph.dialects.walking import ops_of
 
 

@@ -12,6 +12,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import NameAttr, NamesAttr
 from ngraph.dialects.scalars import FUNCTIONS, REDUCTIONS, Reduction, ValueFailure, common_dtype
+from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes.base import (
     AxesOp,
     Named,
@@ -25,7 +26,6 @@ from ngraph.dialects.tensor_axes.base import (
     without,
 )
 from ngraph.support.dtypes import ANY, I64, INTEGERS, Array, kind_of
-from ngraph.support.lengths import Length
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder

@@ -12,10 +12,10 @@ from xdsl.utils.exceptions import VerifyException
 from ngraph.dialects.attributes import LengthAttr, LiteralAttr, NameAttr
 from ngraph.dialects.literals import Literal
 from ngraph.dialects.scalars import common_dtype
+from ngraph.dialects.symbolic.lengths import evaluate, names
 from ngraph.dialects.tensor_axes.base import AxesOp, Named, TensorType, check_axes, tensor_syntax
 from ngraph.dialects.tensors import check_literal
 from ngraph.support.dtypes import NUMBERS, Array
-from ngraph.support.lengths import evaluate, names
 
 INLINE_ELEMENTS = 64
 """Larger constants are weights, whose values stay outside the IR."""

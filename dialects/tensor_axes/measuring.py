@@ -12,22 +12,22 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import LengthAttr
-from ngraph.dialects.syntax import syntax
-from ngraph.dialects.tensor_axes.base import Requirement, TensorOp, TensorType, type_of
-from ngraph.dialects.tensor_axes.control import IfOp
-from ngraph.dialects.tensors import MAX_MEASURED, Measuring, measured_in
-from ngraph.support.dtypes import I64
-from ngraph.support.lengths import (
+from ngraph.dialects.symbolic.lengths import (
     MAX_INTEGER,
     MAX_SYMBOL,
     Length,
+    cached,
     from_atom,
     from_term,
     maximum,
     names,
-    remembered,
     terms,
 )
+from ngraph.dialects.tensor_axes.base import Requirement, TensorOp, TensorType, type_of
+from ngraph.dialects.tensor_axes.control import IfOp
+from ngraph.dialects.tensors import MAX_MEASURED, Measuring, measured_in
+from ngraph.dialects.text.syntax import syntax
+from ngraph.support.dtypes import I64
 
 
 @irdl_op_definition
@@ -53,11 +53,11 @@ class RequireOp(TensorOp):
 
     name = "axes.require"
     slack = prop_def(LengthAttr)
-    complaint = prop_def(StringAttr)
-    assembly_format = "$slack `at_least_zero` `else` $complaint attr-dict"
+    message = prop_def(StringAttr)
+    assembly_format = "$slack `at_least_zero` `else` $message attr-dict"
 
     def all_requirements(self) -> Iterator[Requirement]:
-        yield Requirement(self.slack.data, self.complaint.data)
+        yield Requirement(self.slack.data, self.message.data)
 
 
 Gate: TypeAlias = Region | MeasureOp
@@ -77,7 +77,7 @@ def unproven_requirements(body: Region) -> dict[Gate, dict[Length, tuple[Operati
                 if not check.is_proven:
                     used = names(check.slack)
                     gate = next(g for g in reversed(gates) if isinstance(g, Region) or g.symbol in used)
-                    found.setdefault(gate, {}).setdefault(check.slack, (op, check.complaint))
+                    found.setdefault(gate, {}).setdefault(check.slack, (op, check.message))
             for inner in op.regions:
                 visit(inner, [*gates, inner] if isinstance(op, IfOp) else gates)
 
@@ -97,14 +97,14 @@ def _requirements(op: TensorOp, measured: set[str]) -> Iterator[Requirement]:
     yield from own
 
 
-@remembered
+@cached
 def _may_overflow(length: Length) -> bool:
     return _magnitude(length) >= 2**63 or any(
         _may_overflow(argument) for atoms, _ in terms(length) for atom in atoms for argument in atom.args
     )
 
 
-@remembered
+@cached
 def _magnitude(length: Length) -> int:
     """The most that it can be, either side of zero."""
     return sum(
@@ -113,7 +113,7 @@ def _magnitude(length: Length) -> int:
     )
 
 
-def _bounded(length: Length, limit: int, complaint: str) -> Iterator[Requirement]:
+def _bounded(length: Length, limit: int, message: str) -> Iterator[Requirement]:
     """Each term is held to a limit factor by factor, so that no check overflows once those before it hold."""
     # Their sum must fit too, so those that may be large share what the others leave.
     parts = list(map(from_term, terms(length)))
@@ -123,8 +123,8 @@ def _bounded(length: Length, limit: int, complaint: str) -> Iterator[Requirement
         room: Length = min(limit, share) // abs(coefficient)
         for atom in atoms:
             for argument in atom.args:
-                yield from _bounded(argument, limit, complaint)
+                yield from _bounded(argument, limit, message)
             factor = maximum(from_atom(atom), -from_atom(atom))
             if len(atoms) > 1 or abs(coefficient) > 1 or _magnitude(factor) > min(share, MAX_INTEGER):
-                yield Requirement.at_most(factor, room, complaint)
+                yield Requirement.at_most(factor, room, message)
                 room //= maximum(factor, 1)

@@ -8,8 +8,8 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 
 from ngraph.dialects.attributes import Spelled
-from ngraph.dialects.grammar import parse_list, parse_name, parse_ranks, spell_list
-from ngraph.support.lengths import spell
+from ngraph.dialects.symbolic.lengths import spell
+from ngraph.dialects.text.grammar import parse_list, parse_name, parse_ranks, spell_list
 
 PLACEMENT = "ng.placement"
 """On an op, or on a function's argument."""

@@ -10,10 +10,10 @@ from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition
 from xdsl.utils.exceptions import VerifyException
 
+from ngraph.dialects.symbolic.lengths import evaluate
 from ngraph.dialects.tensor_axes.base import Named, TensorType, tensor_syntax
 from ngraph.dialects.tensor_axes.composites import CompositeOp
 from ngraph.support.dtypes import F32, F64, I32, I64, U64
-from ngraph.support.lengths import evaluate
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder

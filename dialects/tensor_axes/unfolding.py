@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis, fresh_name
+from ngraph.dialects.symbolic.lengths import Length, ceildiv, size_hint
 from ngraph.dialects.tensor_axes.base import type_of
-from ngraph.support.lengths import Length, ceildiv, typical
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
@@ -31,7 +31,7 @@ def _sheared(build: AxesBuilder, x: SSAValue, rows: Axis, along: str, count: Len
 def _shorter_first(w: Window, positions: Length) -> list[Axis]:
     """Positions and runs of taps count alike. Shearing by the fewer keeps the padding small."""
     both = Axis(w.taps.name, ceildiv(w.span, w.stride)), Axis(w.along, positions)
-    return sorted(both, key=lambda axis: (not isinstance(axis.length, int), typical(axis.length)))
+    return sorted(both, key=lambda axis: (not isinstance(axis.length, int), size_hint(axis.length)))
 
 
 def unfolded(build: AxesBuilder, x: SSAValue, w: Window, fill: float) -> SSAValue:

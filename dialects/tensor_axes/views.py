@@ -15,6 +15,8 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import Axis, LengthAttr, LiteralAttr, NameAttr, NamesAttr
+from ngraph.dialects.symbolic.lengths import Length, evaluate, is_nonnegative, maximum, product, variable
+from ngraph.dialects.symbolic.ranges import delinearize, linearize
 from ngraph.dialects.tensor_axes.base import (
     AxesOp,
     Named,
@@ -25,8 +27,6 @@ from ngraph.dialects.tensor_axes.base import (
     type_of,
 )
 from ngraph.support.dtypes import I64
-from ngraph.support.lengths import Length, evaluate, is_nonnegative, maximum, product, variable
-from ngraph.support.ranges import delinearize, linearize
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
@@ -145,8 +145,8 @@ class SplitOp(ViewOp):
 
     def requirements(self) -> Iterator[Requirement]:
         whole, parts = self.source.lengths[self.axis.data], product(self.part_lengths)
-        complaint = f"axis '{self.axis.data}' has length {whole}, but its parts multiply to {parts}"
-        yield Requirement.equal(whole, parts, complaint)
+        message = f"axis '{self.axis.data}' has length {whole}, but its parts multiply to {parts}"
+        yield Requirement.equal(whole, parts, message)
 
     def moved(self) -> dict[str, Length]:
         return {self.axis.data: linearize([variable(name) for name in self.parts.data], self.part_lengths)}
@@ -220,8 +220,8 @@ class SliceOp(ViewOp):
         ends = [(first, last), (last, first)]  # The lowest and the highest, going forwards and backwards.
         for low, high in ends[:1] if is_nonnegative(step) else ends[1:] if is_nonnegative(-step) else ends:
             for index, slack in ((low, low), (high, length - 1 - high)):
-                complaint = f"the slice reaches position {index} of axis '{along}', whose length is {length}"
-                yield Requirement(maximum(slack, -self.count), complaint)  # An empty slice may be anywhere.
+                message = f"the slice reaches position {index} of axis '{along}', whose length is {length}"
+                yield Requirement(maximum(slack, -self.count), message)  # An empty slice may be anywhere.
 
     def moved(self) -> dict[str, Length]:
         return {self.along.data: self.start.data + variable(self.along.data) * self.step.data}
@@ -258,8 +258,8 @@ class PadOp(ViewOp):
 
     def infer(self) -> TensorType:
         check_axes([self.along.data], self.source)
-        if misfit := self.fill.data.misfit(self.source.dtype, scalar=True):
-            raise VerifyException(misfit)
+        if mismatch := self.fill.data.mismatch(self.source.dtype, scalar=True):
+            raise VerifyException(mismatch)
         length = self.before.data + self.source.lengths[self.along.data] + self.after.data
         return self.with_axes([self.along.data], [(self.along.data, length)])
 

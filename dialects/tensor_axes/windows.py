@@ -14,7 +14,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects import scalars
 from ngraph.dialects.attributes import Axis, NameAttr, NamesAttr, SpelledList
-from ngraph.dialects.grammar import parse_length, parse_list, parse_name
+from ngraph.dialects.symbolic.lengths import Length, evaluate, maximum, spell
 from ngraph.dialects.tensor_axes.base import (
     AxesOp,
     Named,
@@ -30,8 +30,8 @@ from ngraph.dialects.tensor_axes.base import (
 from ngraph.dialects.tensor_axes.reductions import contract, product_of_others
 from ngraph.dialects.tensor_axes.unfolding import folded, unfolded
 from ngraph.dialects.tensors import check_integers
+from ngraph.dialects.text.grammar import parse_length, parse_list, parse_name
 from ngraph.support.dtypes import I32, NUMBERS
-from ngraph.support.lengths import Length, evaluate, maximum, spell
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
@@ -131,8 +131,8 @@ class SlidingOp(AxesOp):
         for window in self.windows.data:
             yield Requirement.at_most(1, window.taps.length, f"the window '{window}' is empty")
             length = self.input_types[0].lengths[window.along]
-            complaint = f"the window '{window}' does not fit in a length of {length}"
-            yield Requirement.at_most(window.span, window.before + length + window.after, complaint)
+            message = f"the window '{window}' does not fit in a length of {length}"
+            yield Requirement.at_most(window.span, window.before + length + window.after, message)
             for amount in (window.before, window.after):
                 yield Requirement.at_most(0, amount, f"the padding of '{window}' is negative")
 

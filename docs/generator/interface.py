@@ -23,9 +23,9 @@ from ngraph.frontends.neon.axes import SharedAxes
 from ngraph.frontends.neon.binding import BoundComputation
 from ngraph.frontends.onnx.backend import Prepared
 from ngraph.runtime.devices import Stats
-from ngraph.runtime.profiling.hardware import Estimate
-from ngraph.runtime.profiling.report import KernelProfile, Profile
-from ngraph.runtime.profiling.roofline import Roofline
+from ngraph.runtime.inspection.profile.hardware import Estimate
+from ngraph.runtime.inspection.profile.report import KernelProfile, Profile
+from ngraph.runtime.inspection.profile.roofline import Roofline
 from ngraph.runtime.signature import TensorSpec
 from ngraph.support.settings import cache_folder
 from ngraph.tools import cli

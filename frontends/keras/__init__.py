@@ -1,5 +1,5 @@
 """Keras models. `ng.load` and `ng.compile` read them without this module."""
 
-from ngraph.graph.converting import register_layer as register_converter
+from ngraph.frontends.graph.converters import register_layer as register_converter
 
 __all__ = ["register_converter"]

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ngraph.frontends.importing import MAX_DEPTH
+from ngraph.frontends.common.importing import MAX_DEPTH
 from ngraph.frontends.keras.hdf5 import Store, read_store
-from ngraph.support.dependencies import record_file
+from ngraph.support.cache.dependencies import record_file
 from ngraph.support.errors import NGraphError
 from ngraph.support.files import read_bytes, refuse_stand_in
 from ngraph.support.unpacking import check_unpacked

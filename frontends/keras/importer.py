@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.importing import (
+from ngraph.frontends.common.importing import (
     Draft,
     Importer,
     blaming,

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.converters import KERAS_LAYERS, Converter
-from ngraph.frontends.importing import blaming, hinted, located
+from ngraph.frontends.common.importing import blaming, hinted, located
+from ngraph.frontends.common.registry import KERAS_LAYERS, Converter
 from ngraph.frontends.keras.call import ARITHMETIC, TRANSLATIONS, Call, Flow, LostMask
 from ngraph.frontends.keras.graph import Node, Port, needed
 from ngraph.frontends.keras.halves import translate_in_f32

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ngraph.frontends.importing import MAX_DEPTH
+from ngraph.frontends.common.importing import MAX_DEPTH
 from ngraph.frontends.keras.namesakes import is_namesake
 from ngraph.frontends.keras.settings import Reference, Settings, decoded, dtype_named
 from ngraph.frontends.positional import Invalid

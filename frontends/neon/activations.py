@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import ngraph as ng
+from ngraph.frontends.graph.elementwise import as_float, widen
+from ngraph.frontends.graph.leaves import operand
+from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.neon.arguments import finite, function, positive
 from ngraph.frontends.neon.settings import Configured
-from ngraph.graph.elementwise import as_float, widen
-from ngraph.graph.leaves import operand
-from ngraph.graph.nodes import Op
 
 Transform: TypeAlias = Callable[[Op], Op]
 

@@ -1,4 +1,4 @@
-"""Checking what a layer or an optimiser is made with, so that a mistake is reported at the user's line."""
+"""Checking what a layer or an optimiser is made with, so that a user error is reported at the user's line."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from ngraph.graph.checks import check_function
-from ngraph.graph.places import mistake
+from ngraph.frontends.graph.checks import check_function
+from ngraph.frontends.graph.locations import user_error
 from ngraph.transformers import Transformer
 
 
@@ -18,7 +18,7 @@ def _numbers(described: str, holds: Callable[[float], bool]) -> Callable[[Any, s
         with suppress(OverflowError):
             if isinstance(value, numbers.Real) and holds(float(value)):
                 return float(value)
-        raise mistake(f"{what} must be {described}, not {value!r}")
+        raise user_error(f"{what} must be {described}, not {value!r}")
 
     return checked
 
@@ -33,14 +33,14 @@ up_to_one = _numbers("a number above 0 and at most 1", lambda x: 0 < x <= 1)
 
 def check_transformer(value: Any) -> None:
     if not isinstance(value, Transformer):
-        raise mistake(f"expected a transformer, but got a {type(value).__name__}")
+        raise user_error(f"expected a transformer, but got a {type(value).__name__}")
 
 
 def function(value: Any, what: str) -> Callable[..., Any]:
     if isinstance(value, type):
-        raise mistake(f"{what} is the class {value.__name__}; make one, as in {value.__name__}()")
+        raise user_error(f"{what} is the class {value.__name__}; make one, as in {value.__name__}()")
     if not callable(value):
-        raise mistake(f"{what} must be a layer, an activation or a function of an op, not {value!r}")
+        raise user_error(f"{what} must be a layer, an activation or a function of an op, not {value!r}")
     check_function(value, what, 1)
     checked: Callable[..., Any] = value
     return checked

@@ -7,12 +7,12 @@ from functools import reduce
 from typing import Any
 
 import ngraph as ng
+from ngraph.frontends.graph.axes import RECURRENT, Axes, Axis
+from ngraph.frontends.graph.checks import flag, unmatched, whole
+from ngraph.frontends.graph.leaves import operand
+from ngraph.frontends.graph.matching import inverse, renamed
+from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.neon.layer import Layer
-from ngraph.graph.axes import RECURRENT, Axes, Axis
-from ngraph.graph.checks import flag, unmatched, whole
-from ngraph.graph.leaves import operand
-from ngraph.graph.matching import inverse, renamed
-from ngraph.graph.nodes import Op
 from ngraph.support.dtypes import BOOL
 
 QUERY, KEY = Axis(name=RECURRENT), Axis(name="KEY")

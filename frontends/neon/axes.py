@@ -1,6 +1,6 @@
 """The axes that a model and its data share."""
 
-from ngraph.graph.axes import BATCH, RECURRENT, Axis
+from ngraph.frontends.graph.axes import BATCH, RECURRENT, Axis
 
 
 class SharedAxes:

@@ -9,13 +9,13 @@ from contextvars import ContextVar
 from typing import Any
 
 from ngraph.computations import Computation
+from ngraph.frontends.graph.leaves import Tensor
+from ngraph.frontends.graph.locations import user_error
+from ngraph.frontends.graph.nodes import Op, reachable
+from ngraph.frontends.graph.state import Assign
 from ngraph.frontends.neon.arguments import check_transformer
 from ngraph.frontends.neon.normalization import Dropout
 from ngraph.frontends.neon.tally import Tally
-from ngraph.graph.leaves import Tensor
-from ngraph.graph.nodes import Op, reachable
-from ngraph.graph.places import mistake
-from ngraph.graph.state import Assign
 from ngraph.transformers import Transformer
 
 _evaluation: ContextVar[tuple[ExitStack, set[BoundComputation]] | None] = ContextVar(
@@ -75,9 +75,13 @@ class BoundComputation:
 
     def _fed(self, values: tuple[Any, ...], batch: Mapping[str, Any]) -> tuple[Any, ...]:
         if not isinstance(batch, Mapping):
-            raise mistake(f"expected a dict with the keys {list(self.inputs)}, not a {type(batch).__name__}")
+            raise user_error(
+                f"expected a dict with the keys {list(self.inputs)}, not a {type(batch).__name__}"
+            )
         if absent := [key for key in self.inputs if key not in batch]:
-            raise mistake(f"the computation needs the inputs {absent}, but the batch has only {list(batch)}")
+            raise user_error(
+                f"the computation needs the inputs {absent}, but the batch has only {list(batch)}"
+            )
         return (*values, *(batch[key] for key in self.inputs))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -86,7 +90,7 @@ class BoundComputation:
 
     def _check_for_evaluation(self) -> None:
         if self._sign_of_training:
-            raise mistake(
+            raise user_error(
                 f"cannot evaluate a graph that was built for training: {self._sign_of_training}; "
                 "call the model again inside `with neon.Layer.inference_mode_on():`, "
                 "and leave out the optimiser"
@@ -112,5 +116,5 @@ def make_bound_computation(
     check_transformer(transformer)
     for name, given in (("named_outputs", named_outputs), ("named_inputs", named_inputs)):
         if not isinstance(given, Mapping):
-            raise mistake(f"{name} must be a dict from names to ops, not a {type(given).__name__}")
+            raise user_error(f"{name} must be a dict from names to ops, not a {type(given).__name__}")
     return BoundComputation(transformer, named_outputs, named_inputs)

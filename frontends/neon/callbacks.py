@@ -14,13 +14,13 @@ from typing import Any, NoReturn, TypeAlias
 
 from tqdm import tqdm
 
+from ngraph.frontends.graph.checks import flag, whole
+from ngraph.frontends.graph.locations import user_error
 from ngraph.frontends.neon.binding import BoundComputation
 from ngraph.frontends.neon.iterators import ITERATION, Batch, BatchIterator
 from ngraph.frontends.neon.loops import Callback, Metrics, Step, loop_eval, means
 from ngraph.frontends.neon.saver import Loop, State
 from ngraph.frontends.neon.tally import Tally
-from ngraph.graph.checks import flag, whole
-from ngraph.graph.places import mistake
 from ngraph.runtime.mpi.job import is_first_rank
 from ngraph.support.arguments import is_among
 from ngraph.support.errors import NGraphError
@@ -157,9 +157,9 @@ class LearningCurve(Callback):
         self._path, self._log = checked_path(filename), _optional_path(log)
         self._format, formats = self._path.suffix[1:].lower(), FigureCanvasBase.get_supported_filetypes()
         if self._format not in formats:
-            raise mistake(f"cannot draw {self._path}; end its name with one of .{' .'.join(formats)}")
+            raise user_error(f"cannot draw {self._path}; end its name with one of .{' .'.join(formats)}")
         if is_first_rank() and not self._path.parent.is_dir():
-            raise mistake(f"cannot draw {self._path}; make the folder {self._path.parent} first")
+            raise user_error(f"cannot draw {self._path}; make the folder {self._path.parent} first")
         self._rows: list[dict[str, Any]] = []
 
     def __call__(self, iteration: int, metrics: Metrics) -> None:
@@ -215,7 +215,7 @@ class Checkpoint(Periodic):
         self._state = State(self._transformer, self._computation, dataset)
         has_folder, has_file = self._transformer._from_first_rank("looks for a checkpoint", self._look)
         if not has_folder:
-            raise mistake(f"cannot write {self._path}; make the folder {self._path.parent} first")
+            raise user_error(f"cannot write {self._path}; make the folder {self._path.parent} first")
         tally = self._join(Tally())
         self._loop = tally.loops[self._path]
         if has_file:
@@ -264,11 +264,13 @@ def make_default_callbacks(
 ) -> list[Callback]:
     """Evaluate and report every `frequency` steps, and log each step to `output_file` if there is one."""
     if isinstance(train_computation, BoundComputation) and COST not in train_computation.outputs:
-        raise mistake(f"name the training cost '{COST}'; the outputs are {list(train_computation.outputs)}")
+        raise user_error(
+            f"name the training cost '{COST}'; the outputs are {list(train_computation.outputs)}"
+        )
     callbacks: list[Callback] = []
     if eval_set is not None:
         if loss_computation is None:
-            raise mistake("an eval_set needs a loss_computation to run on it")
+            raise user_error("an eval_set needs a loss_computation to run on it")
         if isinstance(loss_computation, BoundComputation):
             loss_computation._check_for_evaluation()  # Now, and not after the first steps of training.
         callbacks.append(Evaluation(frequency, eval_set, loss_computation))

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 import ngraph as ng
+from ngraph.frontends.graph.axes import Axis
+from ngraph.frontends.graph.checks import labelled, unmatched
+from ngraph.frontends.graph.leaves import operand
+from ngraph.frontends.graph.locations import user_error
+from ngraph.frontends.graph.matching import renamed
+from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.neon.arguments import function
 from ngraph.frontends.neon.layer import Layer, feature_axis, one_to_one
-from ngraph.graph.axes import Axis
-from ngraph.graph.checks import labelled, unmatched
-from ngraph.graph.leaves import operand
-from ngraph.graph.matching import renamed
-from ngraph.graph.nodes import Op
-from ngraph.graph.places import mistake
 from ngraph.support.arguments import is_among
 
 
@@ -25,7 +25,7 @@ def _path(layer: Any, what: str) -> Callable[[Any], Any]:
 
 def _paths(layers: Any, what: str) -> list[Callable[[Any], Any]]:
     if not np.iterable(layers):
-        raise mistake(f"{what} must be a list of layers, not {layers!r}")
+        raise user_error(f"{what} must be a list of layers, not {layers!r}")
     return [_path(layer, f"item {i} of {what}") for i, layer in enumerate(layers)]
 
 
@@ -75,10 +75,10 @@ class Parallel(Layer):
     ) -> None:
         super().__init__(name)
         if not is_among(mode, ("concat", None)):
-            raise mistake(f"mode is 'concat' or None, not {mode!r}")
+            raise user_error(f"mode is 'concat' or None, not {mode!r}")
         self.branches, self.mode, self._axis = _paths(branches, "branches"), mode, feature_axis()
         if not self.branches:
-            raise mistake("Parallel needs at least one branch")
+            raise user_error("Parallel needs at least one branch")
 
     def __call__(self, x: Any) -> Any:
         outputs = [branch(x) for branch in self.branches]

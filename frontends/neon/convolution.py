@@ -6,16 +6,16 @@ from typing import Any
 
 import ngraph as ng
 from ngraph.dialects.attributes import fresh_name
+from ngraph.frontends.graph.axes import Axes, Axis
+from ngraph.frontends.graph.checks import unmatched
+from ngraph.frontends.graph.leaves import operand
+from ngraph.frontends.graph.locations import user_error
+from ngraph.frontends.graph.matching import renamed
+from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.neon.activations import Transform
 from ngraph.frontends.neon.dense import Activated, Bias
 from ngraph.frontends.neon.layer import Layer
 from ngraph.frontends.neon.windows import Window, check_fit, sizes_of, windows_of, windows_over
-from ngraph.graph.axes import Axes, Axis
-from ngraph.graph.checks import unmatched
-from ngraph.graph.leaves import operand
-from ngraph.graph.matching import renamed
-from ngraph.graph.nodes import Op
-from ngraph.graph.places import mistake
 from ngraph.support.arguments import is_among
 
 C, K = Axis(name="C"), Axis(name="K")
@@ -53,7 +53,9 @@ class Convolution(Activated):
         super().__init__(Bias(bias_init), activation, batch_norm, name)
         sizes = sizes_of(filter_shape, "DHWK", "filter_shape")
         if "K" not in sizes or len(sizes) < 2:
-            raise mistake(f"filter_shape is ([[D,] H,] W, K), with K output channels, not {filter_shape!r}")
+            raise user_error(
+                f"filter_shape is ([[D,] H,] W, K), with K output channels, not {filter_shape!r}"
+            )
         self._axes = Axes(Axis(size, name) for name, size in sizes.items())
         del sizes["K"]
         self._windows, self.filter_init = windows_of(sizes, strides, padding, dilation), filter_init
@@ -131,7 +133,7 @@ class Pooling(Layer):
     ) -> None:
         super().__init__(name)
         if not is_among(pool_type, ("max", "avg")):
-            raise mistake(f"pool_type is 'max' or 'avg', not {pool_type!r}")
+            raise user_error(f"pool_type is 'max' or 'avg', not {pool_type!r}")
         self._windows = windows_of(sizes_of(pool_shape, "CDHW", "pool_shape"), strides, padding)
         self.pool_type = pool_type
 

@@ -12,9 +12,9 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from ngraph.dialects.text import decode
+from ngraph.dialects.text.io import decode
+from ngraph.frontends.graph.checks import flag
 from ngraph.frontends.neon.sources import File, Source
-from ngraph.graph.checks import flag
 from ngraph.support.dtypes import I32, U8, Array
 from ngraph.support.errors import NGraphError
 from ngraph.support.files import checked_path, looking_in

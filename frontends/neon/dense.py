@@ -6,17 +6,17 @@ from collections.abc import Callable
 from typing import Any
 
 import ngraph as ng
+from ngraph.frontends.graph.axes import Axes, AxesLike, Axis, make_axes
+from ngraph.frontends.graph.checks import flag, whole
+from ngraph.frontends.graph.leaves import operand
+from ngraph.frontends.graph.locations import user_error
+from ngraph.frontends.graph.matching import inverse, renamed
+from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.neon.activations import Transform, as_transform
 from ngraph.frontends.neon.arguments import function
 from ngraph.frontends.neon.initializers import first_values, not_an_activation
 from ngraph.frontends.neon.layer import Layer, channels_or_features, feature_axis
 from ngraph.frontends.neon.normalization import BatchNorm
-from ngraph.graph.axes import Axes, AxesLike, Axis, make_axes
-from ngraph.graph.checks import flag, whole
-from ngraph.graph.leaves import operand
-from ngraph.graph.matching import inverse, renamed
-from ngraph.graph.nodes import Op
-from ngraph.graph.places import mistake
 from ngraph.support.dtypes import Array
 
 
@@ -28,11 +28,11 @@ class Linear(Layer):
     ) -> None:
         super().__init__(name)
         if nout is None and axes is None:
-            raise mistake("give nout, the number of outputs, or axes, which names them")
+            raise user_error("give nout, the number of outputs, or axes, which names them")
         self.init = init
         self.axes = make_axes(feature_axis(whole(nout, "nout")) if axes is None else axes).feature_axes()
         if nout is not None and self.axes.size not in (None, nout):
-            raise mistake(f"nout is {nout}, but the axes are {self.axes}; give only one of them")
+            raise user_error(f"nout is {nout}, but the axes are {self.axes}; give only one of them")
 
     def __call__(self, x: Op) -> Op:
         return self._project("weight", operand(x), self.axes, self.init)
@@ -134,7 +134,7 @@ class LookupTable(Layer):
             [Axis(whole(vocab_size, "vocab_size")), feature_axis(whole(embed_dim, "embed_dim"))]
         )
         if pad_idx is not None and whole(pad_idx, "pad_idx", -vocab_size) >= vocab_size:
-            raise mistake(f"pad_idx must be below vocab_size, {vocab_size}, not {pad_idx}")
+            raise user_error(f"pad_idx must be below vocab_size, {vocab_size}, not {pad_idx}")
         self.init, self.update, self.pad_idx = init, flag(update, "update"), pad_idx
 
     def _first_rows(self, axes: Axes) -> Array:

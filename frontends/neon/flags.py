@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ngraph.frontends.graph.randomness import seed
 from ngraph.frontends.neon.axes import ax
-from ngraph.graph.randomness import seed
 from ngraph.runtime.mpi.job import job
 from ngraph.support.settings import cache_folder
 from ngraph.transformers import make_transformer_factory, set_transformer_factory, transformer_choices

@@ -8,28 +8,28 @@ from typing import Any
 
 import numpy as np
 
+from ngraph.frontends.graph.axes import Axes, AxesLike, make_axes
+from ngraph.frontends.graph.checks import check_function
+from ngraph.frontends.graph.leaves import Constant, constant
+from ngraph.frontends.graph.locations import user_error
+from ngraph.frontends.graph.randomness import generator
 from ngraph.frontends.neon.activations import Identity
 from ngraph.frontends.neon.arguments import finite, not_negative
-from ngraph.graph.axes import Axes, AxesLike, make_axes
-from ngraph.graph.checks import check_function
-from ngraph.graph.leaves import Constant, constant
-from ngraph.graph.places import mistake
-from ngraph.graph.randomness import generator
-from ngraph.support.capacity import allocating
 from ngraph.support.dtypes import Array
+from ngraph.support.platform.memory_limit import allocating
 
 
 def _shape(axes: AxesLike) -> list[int]:
     axes = make_axes(axes)
     shape = [length for length in axes.lengths if length is not None]
     if len(shape) != len(axes):
-        raise mistake(f"to draw first values, each of the axes {axes} needs a length")
+        raise user_error(f"to draw first values, each of the axes {axes} needs a length")
     return shape
 
 
 def _drawn(axes: AxesLike, draw: Callable[..., Array], *parameters: float) -> Array:
     shape = _shape(axes)
-    with allocating(8 * math.prod(shape), f"to draw first values for {make_axes(axes)}", mistake):
+    with allocating(8 * math.prod(shape), f"to draw first values for {make_axes(axes)}", user_error):
         return draw(*parameters, shape)
 
 
@@ -59,7 +59,7 @@ class UniformInit:
     def __init__(self, low: float = -0.01, high: float = 0.01) -> None:
         self.low, self.high = finite(low, "low"), finite(high, "high")
         if low > high:
-            raise mistake(f"low must be at most high, but they are {low} and {high}")
+            raise user_error(f"low must be at most high, but they are {low} and {high}")
 
     def __call__(self, axes: AxesLike) -> Array:
         return _drawn(axes, generator().uniform, self.low, self.high)
@@ -72,7 +72,7 @@ class ScaledInit:
         """`fans` are the axes that count each of the two. By default the first axis is the output."""
         axes = make_axes(axes)
         if fans is not None and not (isinstance(fans, tuple | list) and len(fans) == 2):
-            raise mistake(f"fans are a pair, of the inputs' axes and the outputs', not {fans!r}")
+            raise user_error(f"fans are a pair, of the inputs' axes and the outputs', not {fans!r}")
         fan_in, fan_out = (max(math.prod(_shape(each)), 1) for each in fans or (axes[1:], axes[:1]))
         return _drawn(axes, self._draw, fan_in, fan_out)
 
@@ -104,16 +104,18 @@ class KaimingInit(ScaledInit):
 def not_an_activation(init: Any, what: str) -> Any:
     """For an initialiser that comes just before `activation`, and so gets one that is given by position."""
     home = getattr(init, "__module__", None) or ""
-    if callable(init) and home.startswith((Identity.__module__, "ngraph.graph.")):
+    if callable(init) and home.startswith((Identity.__module__, "ngraph.frontends.graph.")):
         name = getattr(init, "__name__", type(init).__name__)
-        raise mistake(f"{what} must be an initialiser, but is {name}; pass an activation as activation=...")
+        raise user_error(
+            f"{what} must be an initialiser, but is {name}; pass an activation as activation=..."
+        )
     return init
 
 
 def first_values(init: Any, axes: Axes, fans: tuple[Axes, Axes] | None = None) -> Array:
     """From an initialiser, any other function of the axes, a number or an array."""
     if isinstance(init, type):
-        raise mistake(f"the initialiser is the class {init.__name__}; make one, as in {init.__name__}()")
+        raise user_error(f"the initialiser is the class {init.__name__}; make one, as in {init.__name__}()")
     if callable(init):
         check_function(init, "an initialiser", 1)
     values = init(axes, fans) if isinstance(init, ScaledInit) else init(axes) if callable(init) else init

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from ngraph.computations import Compiled, Computation
+from ngraph.frontends.graph.leaves import Tensor
+from ngraph.frontends.graph.locations import user_error
+from ngraph.frontends.graph.nodes import Op, reachable
+from ngraph.frontends.graph.state import Assign
 from ngraph.frontends.neon.binding import BoundComputation
-from ngraph.graph.leaves import Tensor
-from ngraph.graph.nodes import Op, reachable
-from ngraph.graph.places import mistake
-from ngraph.graph.state import Assign
 
 RANDOM_COUNTER = "random/counter"
 RESERVED = (RANDOM_COUNTER, "__metadata__")
@@ -33,7 +33,7 @@ def _roots(computation: Any) -> list[Op]:
             return _roots(list(computation.values()))
         case Iterable() if not isinstance(computation, str | np.ndarray):
             return [op for part in computation if part is not None for op in _roots(part)]
-    raise mistake(f"expected a computation, an op, or a list or dict of ops, not {computation!r}")
+    raise user_error(f"expected a computation, an op, or a list or dict of ops, not {computation!r}")
 
 
 def is_for_training(tensor: Op) -> bool:

@@ -7,16 +7,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ngraph.frontends.graph.axes import BATCH, RECURRENT, Axis, fresh_axis
+from ngraph.frontends.graph.checks import flag, whole
+from ngraph.frontends.graph.leaves import placeholder
+from ngraph.frontends.graph.locations import user_error
+from ngraph.frontends.graph.nodes import Op
+from ngraph.frontends.graph.randomness import generator
 from ngraph.frontends.neon.axes import ax
 from ngraph.frontends.neon.tally import Tally
-from ngraph.graph.axes import BATCH, RECURRENT, Axis, fresh_axis
-from ngraph.graph.checks import flag, whole
-from ngraph.graph.leaves import placeholder
-from ngraph.graph.nodes import Op
-from ngraph.graph.places import mistake
-from ngraph.graph.randomness import generator
-from ngraph.support.capacity import allocating
 from ngraph.support.dtypes import F32, I64, Array, DType, kind_of
+from ngraph.support.platform.memory_limit import allocating
 
 Batch: TypeAlias = dict[str, Any]
 ITERATION = "iteration"
@@ -30,19 +30,19 @@ def _column(key: str, entry: Any) -> tuple[Array, list[str] | None]:
     try:
         array = np.asarray(entry["data"])
     except (KeyError, ValueError):
-        raise mistake(f"'{key}' must be an array, or {{'data': array, 'axes': names}}") from None
+        raise user_error(f"'{key}' must be an array, or {{'data': array, 'axes': names}}") from None
     if not array.ndim or kind_of(array.dtype) not in "fiub":
-        raise mistake(f"'{key}' must be an array of numbers, but is {array.dtype.name}{list(array.shape)}")
+        raise user_error(f"'{key}' must be an array of numbers, but is {array.dtype.name}{list(array.shape)}")
     given = entry.get("axes")
     if given is None:
         return array, None
     listed = given if np.iterable(given) and not isinstance(given, str) else [given]
     names = [name.name if isinstance(name, Axis) else name for name in listed]
     if not all(isinstance(name, str) for name in names):
-        raise mistake(f"the axes of '{key}' must be names or axes, not {given!r}")
+        raise user_error(f"the axes of '{key}' must be names or axes, not {given!r}")
     own = names[1:] if len(names) == array.ndim else names
     if len(own) != array.ndim - 1 or {BATCH, "batch"} & set(own):
-        raise mistake(
+        raise user_error(
             f"the axes {tuple(names)} do not fit '{key}', whose shape is {array.shape}; "
             "put the examples along the first axis, and name each axis"
         )
@@ -65,11 +65,13 @@ class BatchIterator:
 
     def __init__(self, data_arrays: Mapping[str, Any], batch_size: int, total_iterations: int | None) -> None:
         if not isinstance(data_arrays, Mapping) or not data_arrays:
-            raise mistake("data_arrays must be a dict such as {'image': {'data': array, 'axes': names}}")
+            raise user_error("data_arrays must be a dict such as {'image': {'data': array, 'axes': names}}")
         self._columns = {key: _column(key, entry) for key, entry in data_arrays.items()}
         lengths = {key: len(array) for key, (array, _) in self._columns.items()}
         if len(set(lengths.values())) > 1 or 0 in lengths.values():
-            raise mistake(f"the arrays must be equally long, and not empty, but their lengths are {lengths}")
+            raise user_error(
+                f"the arrays must be equally long, and not empty, but their lengths are {lengths}"
+            )
         self.ndata = max(lengths.values())
         self.batch_size = whole(batch_size, "batch_size")
         self.total_iterations = (
@@ -118,7 +120,7 @@ class BatchIterator:
         return self._give(self.position)
 
     def _give(self, iteration: int) -> Batch:
-        with allocating(self._batch_bytes, "for a batch", mistake):
+        with allocating(self._batch_bytes, "for a batch", user_error):
             batch = self._batch(iteration)
         self.position = iteration + 1
         return batch | ({ITERATION: iteration} if self._is_numbered else {})
@@ -217,7 +219,7 @@ class SequentialArrayIterator(BatchIterator):
         self.nbatches = self.ndata // (self.batch_size * self.time_steps)
         self._batch_bytes = self._bytes_of(self.batch_size * self.time_steps)
         if not self.nbatches:
-            raise mistake(
+            raise user_error(
                 f"a sequence of {self.ndata} is too short for {batch_size} rows of {time_steps} steps; "
                 "lower batch_size or time_steps"
             )

@@ -10,13 +10,13 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 import ngraph as ng
+from ngraph.frontends.graph.axes import Axes, Axis, Fresh, fresh_axis
+from ngraph.frontends.graph.checks import unmatched
+from ngraph.frontends.graph.locations import here, user_error
+from ngraph.frontends.graph.matching import Pairs, pairing, renamed
+from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.neon.initializers import first_values
 from ngraph.frontends.neon.settings import Configured
-from ngraph.graph.axes import Axes, Axis, Fresh, fresh_axis
-from ngraph.graph.checks import unmatched
-from ngraph.graph.matching import Pairs, pairing, renamed
-from ngraph.graph.nodes import Op
-from ngraph.graph.places import here, mistake
 from ngraph.support.dtypes import Array
 
 Part = TypeVar("Part", bound="Layer")
@@ -30,7 +30,7 @@ class Layer(Configured):
 
     def __init__(self, name: str | None = None) -> None:
         if name is not None and not (isinstance(name, str) and name):
-            raise mistake(f"a layer's name is a string or None, not {name!r}")
+            raise user_error(f"a layer's name is a string or None, not {name!r}")
         self.name = name
         self.tensors: dict[str, Op] = {}
         """Its weights and other kept tensors by name, once it has been called."""

@@ -10,12 +10,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ngraph.frontends.graph.checks import as_mapping, check_function
+from ngraph.frontends.graph.locations import user_error
+from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.neon.binding import BoundComputation, evaluating
 from ngraph.frontends.neon.iterators import ITERATION, Batch, BatchIterator
 from ngraph.frontends.neon.tally import Tally
-from ngraph.graph.checks import as_mapping, check_function
-from ngraph.graph.nodes import Op
-from ngraph.graph.places import mistake
 
 Metrics: TypeAlias = dict[str, Any]
 Step: TypeAlias = Callable[[Batch], Mapping[str, Any]]
@@ -47,11 +47,13 @@ def loop_train(
     """
     _check_loop(dataset, computation)
     if callbacks is not None and not np.iterable(callbacks):
-        raise mistake(f"callbacks must be a list or None, not a {type(callbacks).__name__}")
+        raise user_error(f"callbacks must be a list or None, not a {type(callbacks).__name__}")
     callbacks = [] if callbacks is None else list(callbacks)
     for callback in callbacks:
         if isinstance(callback, type) or not callable(callback):
-            raise mistake(f"a callback is a Callback or a function of (iteration, metrics), not {callback!r}")
+            raise user_error(
+                f"a callback is a Callback or a function of (iteration, metrics), not {callback!r}"
+            )
         check_function(callback, "a callback", 2)
     hooks = [callback for callback in callbacks if isinstance(callback, Callback)]
     _shuffle_alike(dataset, computation)
@@ -79,11 +81,11 @@ def _check_loop(dataset: Any, computation: Any) -> None:
     """Without starting an iterator, which would reset it."""
     is_tensor = isinstance(dataset, Op) or (isinstance(dataset, np.ndarray) and not dataset.ndim)
     if is_tensor or not (isinstance(dataset, Iterable) or hasattr(dataset, "__getitem__")):
-        raise mistake(
+        raise user_error(
             f"a dataset gives batches, as an ArrayIterator does; a {type(dataset).__name__} does not"
         )
     if not callable(computation):
-        raise mistake(f"expected the result of make_bound_computation, not a {type(computation).__name__}")
+        raise user_error(f"expected the result of make_bound_computation, not a {type(computation).__name__}")
     check_function(computation, "the computation", 1)
 
 
@@ -132,7 +134,7 @@ def loop_eval(dataset: Iterable[Batch], computation: Step) -> dict[str, float]:
             for key, mean in means(_as_dict(computation(batch), "computation")).items():
                 totals[key] += size * mean
     if not examples:
-        raise mistake("the dataset gave no batches to evaluate; a generator can be used only once")
+        raise user_error("the dataset gave no batches to evaluate; a generator can be used only once")
     return {key: total / examples for key, total in totals.items()}
 
 

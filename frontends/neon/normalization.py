@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 import ngraph as ng
+from ngraph.frontends.graph.axes import Axes
+from ngraph.frontends.graph.checks import unmatched
+from ngraph.frontends.graph.elementwise import widen
+from ngraph.frontends.graph.leaves import operand
+from ngraph.frontends.graph.matching import inverse, renamed
+from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.neon.arguments import fraction, not_negative, up_to_one
 from ngraph.frontends.neon.layer import Layer, channels_or_features
-from ngraph.graph.axes import Axes
-from ngraph.graph.checks import unmatched
-from ngraph.graph.elementwise import widen
-from ngraph.graph.leaves import operand
-from ngraph.graph.matching import inverse, renamed
-from ngraph.graph.nodes import Op
 from ngraph.support.dtypes import F32
 
 

@@ -10,14 +10,14 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 import ngraph as ng
+from ngraph.frontends.graph.checks import flag
+from ngraph.frontends.graph.elementwise import widen
+from ngraph.frontends.graph.leaves import Tensor, operand
+from ngraph.frontends.graph.locations import user_error
+from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.neon.arguments import below_one, fraction, not_negative, positive
 from ngraph.frontends.neon.policies import Policy, scalar
 from ngraph.frontends.neon.settings import Configured
-from ngraph.graph.checks import flag
-from ngraph.graph.elementwise import widen
-from ngraph.graph.leaves import Tensor, operand
-from ngraph.graph.nodes import Op
-from ngraph.graph.places import mistake
 from ngraph.support.dtypes import F64, I64, widened
 
 Writes = dict[Op, Op]
@@ -44,9 +44,9 @@ def _chosen(cost: Op, variables: Op | Iterable[Op] | None) -> list[Op]:
     listed = list(given) if np.iterable(given) else [given]
     for each in listed:
         if not isinstance(each, Tensor):
-            raise mistake(f"an optimiser updates variables, not {each!r}")
+            raise user_error(f"an optimiser updates variables, not {each!r}")
     if not listed:
-        raise mistake("there are no variables to update")
+        raise user_error("there are no variables to update")
     return sorted(set(listed), key=lambda op: op._number)  # A set must not make the program vary.
 
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 import ngraph as ng
+from ngraph.frontends.graph.checks import whole
+from ngraph.frontends.graph.locations import user_error
+from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.neon.arguments import finite, not_negative, positive
-from ngraph.graph.checks import whole
-from ngraph.graph.nodes import Op
-from ngraph.graph.places import mistake
 from ngraph.support.arguments import is_among
 from ngraph.support.dtypes import F64
 
@@ -42,13 +42,13 @@ def scalar(value: Any, what: str) -> Op | float:
     if not isinstance(value, Op):
         return not_negative(value, what)
     if value.axes:
-        raise mistake(f"{what} must be a scalar, but has the axes {value.axes}")
+        raise user_error(f"{what} must be a scalar, but has the axes {value.axes}")
     return value
 
 
 def _iterations(value: Any, what: str) -> list[int]:
     if not np.iterable(value):
-        raise mistake(f"{what} must be a list of iterations, not {value!r}")
+        raise user_error(f"{what} must be a list of iterations, not {value!r}")
     return [whole(each, f"each iteration in {what}", 0) for each in value]
 
 
@@ -72,7 +72,7 @@ class Policy:
         given = {SPELLINGS.get(key, key): rate[key] for key in sorted(rate, key=lambda key: key in SPELLINGS)}
         name = given.pop("name", None)
         if not is_among(name, POLICIES):
-            raise mistake(f"a learning-rate policy's 'name' is one of {', '.join(POLICIES)}, not {name!r}")
+            raise user_error(f"a learning-rate policy's 'name' is one of {', '.join(POLICIES)}, not {name!r}")
         self._formula = POLICIES[name]
         needed = list(inspect.signature(self._formula).parameters)
         self.reads_iteration, needed = "i" in needed, [key for key in needed if key != "i"]
@@ -81,7 +81,7 @@ class Policy:
             ("needs", [key for key in needed if key not in given]),
         ):
             if keys:
-                raise mistake(f"the policy '{name}' {problem} {keys[0]!r}; it takes {', '.join(needed)}")
+                raise user_error(f"the policy '{name}' {problem} {keys[0]!r}; it takes {', '.join(needed)}")
         self._parameters = {key: PARAMETERS[key](given[key], key) for key in needed}
 
     def __call__(self, iteration: Any) -> Op | float:

@@ -5,17 +5,17 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 import ngraph as ng
+from ngraph.frontends.graph.axes import Axes, Axis
+from ngraph.frontends.graph.checks import flag, unmatched, whole
+from ngraph.frontends.graph.leaves import operand
+from ngraph.frontends.graph.locations import user_error
+from ngraph.frontends.graph.matching import renamed
+from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.neon.activations import Logistic, Tanh, Transform, as_transform
 from ngraph.frontends.neon.containers import added, joined
 from ngraph.frontends.neon.initializers import not_an_activation
 from ngraph.frontends.neon.layer import Layer, feature_axis
 from ngraph.frontends.neon.normalization import BatchNorm
-from ngraph.graph.axes import Axes, Axis
-from ngraph.graph.checks import flag, unmatched, whole
-from ngraph.graph.leaves import operand
-from ngraph.graph.matching import renamed
-from ngraph.graph.nodes import Op
-from ngraph.graph.places import mistake
 
 
 class Recurrent(Layer):
@@ -97,7 +97,7 @@ class Recurrent(Layer):
     def _given(self, init_state: Any, axes: Axes) -> list[Op]:
         given = list(init_state) if isinstance(init_state, list | tuple) else [init_state]
         if len(given) != len(self._states):
-            raise mistake(f"init_state must be ({', '.join(self._states)}), not {init_state!r}")
+            raise user_error(f"init_state must be ({', '.join(self._states)}), not {init_state!r}")
         states = []
         for state in map(operand, given):
             features = state.axes.feature_axes()
@@ -189,7 +189,7 @@ class BiRNN(Layer):
         super().__init__(name)
         self.sum_out, self.concat_out = flag(sum_out, "sum_out"), flag(concat_out, "concat_out")
         if sum_out and concat_out:
-            raise mistake("choose one of sum_out and concat_out")
+            raise user_error("choose one of sum_out and concat_out")
         self._axis, backward = feature_axis(), flag(backward, "backward")
         settings = nout, init, init_inner, activation, batch_norm, reset_cells, return_sequence
         self._layers = [
@@ -209,5 +209,5 @@ class BiRNN(Layer):
 def _pair(value: Any, what: str) -> list[Any]:
     values = list(value) if isinstance(value, list | tuple) else [value, value]
     if len(values) != 2:
-        raise mistake(f"{what} must be one op, or one for each direction, not {value!r}")
+        raise user_error(f"{what} must be one op, or one for each direction, not {value!r}")
     return values

@@ -12,22 +12,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors.numpy
 
+from ngraph.frontends.graph.leaves import Tensor
+from ngraph.frontends.graph.locations import user_error
+from ngraph.frontends.graph.randomness import Seed
 from ngraph.frontends.neon.arguments import check_transformer
 from ngraph.frontends.neon.inventory import RANDOM_COUNTER, Inventory, is_for_training
 from ngraph.frontends.neon.iterators import BatchIterator
-from ngraph.graph.leaves import Tensor
-from ngraph.graph.places import mistake
-from ngraph.graph.randomness import Seed
+from ngraph.runtime.formats.sealed_file import MALFORMED
+from ngraph.runtime.formats.tensor_file import opened, read_tensor
 from ngraph.runtime.mpi.job import job
-from ngraph.runtime.sealed_file import MALFORMED
 from ngraph.runtime.signature import describe
-from ngraph.runtime.tensor_file import opened, read_tensor
-from ngraph.support.capacity import allocating
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import checked_path, replacing
-from ngraph.support.forks import forks_deferred
-from ngraph.support.interrupts import interrupts_deferred
+from ngraph.support.platform.forks import forks_deferred
+from ngraph.support.platform.interrupts import interrupts_deferred
+from ngraph.support.platform.memory_limit import allocating
 from ngraph.transformers import Transformer
 
 VERSION = 1
@@ -62,7 +62,7 @@ class State:
     def __init__(self, transformer: Transformer, computation: Any, dataset: BatchIterator | None) -> None:
         check_transformer(transformer)
         if dataset is not None and not isinstance(dataset, BatchIterator):
-            raise mistake(
+            raise user_error(
                 "a checkpoint can hold the position of an ArrayIterator or a SequentialArrayIterator, "
                 f"but not of a {type(dataset).__name__}"
             )
@@ -111,8 +111,8 @@ class State:
         for name in arrays.keys() & tensors.keys() & stored.axes.keys():
             arrays[name] = _reordered(arrays[name], stored.axes[name], _axis_names(tensors[name]))
         memories = self._memories(tensors)
-        if misfits := [*_misfits(arrays, memories), *self._dataset_misfits(stored)]:
-            listed = "".join(f"\n  {misfit}" for misfit in misfits)
+        if mismatches := [*_mismatches(arrays, memories), *self._dataset_mismatches(stored)]:
+            listed = "".join(f"\n  {mismatch}" for mismatch in mismatches)
             raise ArgumentError(
                 f"{path} does not fit this computation, so nothing was restored:{listed}\n"
                 "Build the model as it was when it was saved, or choose another checkpoint."
@@ -129,12 +129,12 @@ class State:
     def _memories(self, tensors: Mapping[str, Tensor]) -> dict[str, Array]:
         transformer = self._transformer
         if transformer._is_closed:
-            raise mistake("this Saver's transformer is closed, and its state is gone")
+            raise user_error("this Saver's transformer is closed, and its state is gone")
         # Carried state keeps its shape when `ax.N` is given another length for some other computation.
         kept = transformer._memory
         return {name: kept[op] if op in kept else transformer._memory_of(op) for name, op in tensors.items()}
 
-    def _dataset_misfits(self, stored: Stored) -> Iterator[str]:
+    def _dataset_mismatches(self, stored: Stored) -> Iterator[str]:
         if self._dataset is not None and stored.layout != (layout := self._dataset._layout()):
             saved = "no position" if stored.layout is None else f"a position for {stored.layout}"
             yield f"the dataset: {layout}, but the file has {saved}"
@@ -155,7 +155,7 @@ def _reordered(array: Array, saved: list[str | None], wanted: list[str | None]) 
     return np.require(array.transpose(order), requirements="C")
 
 
-def _misfits(arrays: Mapping[str, Array], memories: Mapping[str, Array]) -> Iterator[str]:
+def _mismatches(arrays: Mapping[str, Array], memories: Mapping[str, Array]) -> Iterator[str]:
     for name, memory in memories.items():
         wanted = describe(memory.dtype, memory.shape)
         if name not in arrays:
@@ -222,7 +222,7 @@ class Saver:
     def save(self, filename: str | PathLike[str]) -> None:
         """An older file of that name stays whole until the new one is."""
         if self._saved is None:
-            raise mistake("call setup_save before save")
+            raise user_error("call setup_save before save")
         self._saved.save(checked_path(filename))
 
     def setup_restore(
@@ -239,6 +239,6 @@ class Saver:
     def restore(self) -> None:
         """Read the file now. If it does not fit, nothing changes."""
         if self._restored is None:
-            raise mistake("call setup_restore before restore")
+            raise user_error("call setup_restore before restore")
         state, path = self._restored
         state.restore(state.read(path), path)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from ngraph.graph.places import mistake
+from ngraph.frontends.graph.locations import user_error
 
 _CHANGEABLE = ("name",)
 """A checkpoint reads a layer's name when it is set up, so that may still change after a call."""
@@ -65,7 +65,9 @@ class Configured(metaclass=_Watching):
             remedy = f"make a new {kind}, and build the graph again"
             if name == "learning_rate":
                 remedy = "to change it between steps, give a policy or a scalar placeholder as the rate"
-            raise mistake(f"cannot set {name}: this {kind} has already built it into a graph; {remedy}")
+            raise user_error(f"cannot set {name}: this {kind} has already built it into a graph; {remedy}")
         if is_guarded and name not in self._settings and self._is_made:
-            raise mistake(f"a {kind} does not read an attribute '{name}'; give its settings when you make it")
+            raise user_error(
+                f"a {kind} does not read an attribute '{name}'; give its settings when you make it"
+            )
         super().__setattr__(name, value)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ngraph.graph.axes import Axis
-from ngraph.graph.checks import unmatched, whole
-from ngraph.graph.nodes import Op
-from ngraph.graph.places import mistake
-from ngraph.graph.shapes import amounts
+from ngraph.frontends.graph.axes import Axis
+from ngraph.frontends.graph.checks import unmatched, whole
+from ngraph.frontends.graph.locations import user_error
+from ngraph.frontends.graph.nodes import Op
+from ngraph.frontends.graph.shapes import amounts
 
 
 class Window(NamedTuple):
@@ -31,7 +31,7 @@ class Window(NamedTuple):
             "full": (reach, reach),
         }
         if self.padding not in named:
-            raise mistake(f"unknown padding '{self.padding}'; give numbers, or one of {', '.join(named)}")
+            raise user_error(f"unknown padding '{self.padding}'; give numbers, or one of {', '.join(named)}")
         return named[self.padding]
 
 
@@ -46,7 +46,9 @@ def sizes_of(shape: Any, names: str, what: str) -> dict[str, int]:
     given = _by_name(shape) if isinstance(shape, Mapping) else {}
     if not given or not given.keys() <= set(names):
         listed = ", ".join(names)
-        raise mistake(f"{what} must be a tuple for the last of {listed}, or a dict by those, not {shape!r}")
+        raise user_error(
+            f"{what} must be a tuple for the last of {listed}, or a dict by those, not {shape!r}"
+        )
     return {name: whole(given[name], f"each length in {what}") for name in names if name in given}
 
 
@@ -59,7 +61,7 @@ def _for_each(setting: Any, names: Sequence[str], default: int, what: str) -> li
         return [setting] * len(names)
     elif len(setting) == len(names):
         return list(setting)
-    raise mistake(f"{what} must be one value, or one for each of {', '.join(names)}, not {setting!r}")
+    raise user_error(f"{what} must be one value, or one for each of {', '.join(names)}, not {setting!r}")
 
 
 def windows_of(sizes: Mapping[str, int], strides: Any, padding: Any, dilation: Any = 1) -> dict[str, Window]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ngraph.frontends.importing import MAX_DEPTH
+from ngraph.frontends.common.importing import MAX_DEPTH
 from ngraph.support.errors import NGraphError
 
 MAX_NODES = 2**16

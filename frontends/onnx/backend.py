@@ -14,7 +14,7 @@ from onnx.backend.base import BackendRep, namedtupledict
 
 from ngraph.frontends.onnx.importer import load_onnx
 from ngraph.frontends.onnx.schemas import NEWEST_OPSET
-from ngraph.runtime.choices import DEVICES
+from ngraph.runtime.device_registry import DEVICES
 from ngraph.runtime.devices import Device, Options
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.model import Model

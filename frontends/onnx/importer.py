@@ -14,7 +14,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from ngraph.frontends.importing import (
+from ngraph.frontends.common.importing import (
     Draft,
     Importer,
     blaming,

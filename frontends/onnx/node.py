@@ -65,7 +65,7 @@ class Node:
     # Inputs that give lengths and positions. They may change from call to call.
 
     def integer_input(self, position: int) -> Integer:
-        return self.build.known.integers(self.scalar(position))[0]
+        return self.build.evaluator.integers(self.scalar(position))[0]
 
     def integer_inputs(
         self, position: int, attribute: str = "", default: Sequence[Integer] | None = None
@@ -75,12 +75,12 @@ class Node:
             return list(self.integers(attribute))
         if self.optional(position) is None and default is not None:
             return list(default)
-        return self.build.known.integers(self[position])
+        return self.build.evaluator.integers(self[position])
 
     # Inputs that decide a rank or a choice of axes. The model is compiled for each of their values.
 
     def known(self, position: int) -> Array:
-        if (values := self.build.known.value_of(self[position])) is None:
+        if (values := self.build.evaluator.value_of(self[position])) is None:
             raise Undecided(f"it needs to know the values of '{self.proto.input[position]}'", self[position])
         return values
 
@@ -92,7 +92,7 @@ class Node:
         if self.has(attribute) or self.optional(position) is None or shape_of(self[position]) == (0,):
             return [*map(fixed, self.integer_inputs(position, attribute, default))]
         numbers = self.integer_inputs(position)
-        self.known(position)  # Its complaint names the input.
+        self.known(position)  # Its message names the input.
         return [*map(fixed, numbers)]
 
     # Attributes.

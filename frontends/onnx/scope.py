@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import onnx
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.importing import blaming, hinted, located
+from ngraph.frontends.common.importing import blaming, hinted, located
 from ngraph.frontends.onnx.allowance import Allowance
 from ngraph.frontends.onnx.functions import instantiated, opset_of, standard_body
 from ngraph.frontends.onnx.halves import translate_in_f32

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from ngraph.frontends.positional import Invalid
-from ngraph.support.dependencies import record_bytes, record_path
+from ngraph.support.cache.dependencies import record_bytes, record_path
 from ngraph.support.dtypes import U8, Array
 from ngraph.support.files import looking_in
 

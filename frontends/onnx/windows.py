@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import Window
 from ngraph.frontends.onnx.node import Node
 from ngraph.frontends.positional import Invalid, shape_of
 from ngraph.frontends.positional.windows import padded_by, padded_windows, same_padding
-from ngraph.support.lengths import Length
 
 
 def auto_pad(node: Node) -> str:

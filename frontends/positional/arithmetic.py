@@ -10,10 +10,18 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable
 
+from ngraph.dialects.symbolic import lengths
+from ngraph.dialects.symbolic.lengths import (
+    Length,
+    as_variable,
+    evaluate,
+    is_nonnegative,
+    names,
+    substitute,
+    terms,
+)
 from ngraph.dialects.tensor_axes import AxesBuilder, Requirement
 from ngraph.frontends.positional.shapes import Invalid
-from ngraph.support import lengths
-from ngraph.support.lengths import Length, as_variable, evaluate, is_nonnegative, names, substitute, terms
 
 ENORMOUS = 2**28
 _UNUSUAL = "at these lengths the model must be imported anew, with shapes="
@@ -47,13 +55,13 @@ class Arithmetic:
         """Whether they are known when a call starts."""
         return all(self.measured.isdisjoint(names(value)) for value in values)
 
-    def require(self, slack: Length, complaint: str) -> None:
+    def require(self, slack: Length, message: str) -> None:
         """That `slack` is at least zero, now if that can be told and otherwise in each call."""
-        if Requirement(slack, complaint).is_refuted:
-            raise Invalid(complaint)
+        if Requirement(slack, message).is_refuted:
+            raise Invalid(message)
         if slack not in self.required:
             self.required.add(slack)
-            self._named.require(Requirement(slack, complaint))
+            self._named.require(Requirement(slack, message))
 
     def rely_on(self, slack: Length) -> None:
         """An op requires this, so no shorter length is usual."""
@@ -94,11 +102,11 @@ class Arithmetic:
             )
         )
 
-    def same(self, a: Length, b: Length, complaint: str) -> Length:
+    def same(self, a: Length, b: Length, message: str) -> Length:
         """Two lengths must be equal. Returns the simpler."""
         if a == b:
             return a
-        self.require(Requirement.equal(a, b, complaint).slack, complaint)
+        self.require(Requirement.equal(a, b, message).slack, message)
         if self.is_free(a, b) and not self.is_conditional:
             self._learn(substitute(a, self.equalities), substitute(b, self.equalities))
         return min(

@@ -47,12 +47,12 @@ def suppress_overlaps(
     Only eligible boxes enter the loop. In each step, every class takes its best box and drops those that
     overlap it, so no table of pairs is ever made.
     """
-    named, known, f, names = build.named, build.known, build.named.apply, ["image", "class", "box"]
-    origins = true_positions(build, build.call(eligible, names))
+    named, known, f, names = build.named, build.evaluator, build.named.apply, ["image", "class", "box"]
+    origins = true_positions(build, build.rename(eligible, names))
     candidates = Axis("box", shape_of(origins)[-1])
 
     def of_candidates(x: SSAValue) -> SSAValue:
-        x = build.call(x, names if len(names_of(x)) == 3 else ["image", "box"])
+        x = build.rename(x, names if len(names_of(x)) == 3 else ["image", "box"])
         return named.reorder(named.gather(x, {"box": origins}), names)
 
     boxes, keys = Boxes(*map(of_candidates, boxes)), sort_keys(named, of_candidates(scores), falling=True)

@@ -12,23 +12,23 @@ from xdsl.ir import Block, SSAValue
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis, NamesAttr
 from ngraph.dialects.functions import NAME
-from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, Window, type_of
-from ngraph.frontends.positional.knowledge import Knowledge
+from ngraph.dialects.symbolic.lengths import Length, maximum, minimum, product
+from ngraph.dialects.symbolic.lengths import names as names_in
+from ngraph.dialects.tensor_axes import AxesBuilder, Expr, TensorType, Window, type_of
+from ngraph.frontends.positional.partial_evaluator import PartialEvaluator
 from ngraph.frontends.positional.reshaping import completed, shortest_match
 from ngraph.frontends.positional.shapes import (
     Integer,
     Invalid,
     fixed,
-    mint,
-    minted,
+    fresh_axes,
+    fresh_names,
     names_of,
     position,
     shape_of,
     shown,
 )
 from ngraph.support.dtypes import CODED, I64, NAMES, U8, U64, Array, DType, kind_of
-from ngraph.support.lengths import Length, maximum, minimum, product
-from ngraph.support.lengths import names as names_in
 
 FAR = 2**60
 """Beyond any length, and small enough to add to one."""
@@ -49,7 +49,7 @@ class PositionalBuilder:
         The names of the lengths that it measures start with `prefix`.
         """
         self.named = AxesBuilder(entry.add_op)
-        self.known = Knowledge(self.named, entry, least, prefix)
+        self.evaluator = PartialEvaluator(self.named, entry, least, prefix)
         self.weights: dict[str, Array] = {}
         self._inline: dict[str, tuple[TensorType, bytes]] = {}
         """Named constants. Two bodies may each have their own of one name."""
@@ -62,7 +62,7 @@ class PositionalBuilder:
             raise Invalid(f"the element type {values.dtype} is not supported")
         if values.dtype in CODED:
             return self.named.bitcast(self.constant(values.view(U8), key), values.dtype)
-        type = TensorType.of(minted(values.shape), values.dtype)
+        type = TensorType.of(fresh_axes(values.shape), values.dtype)
         if values.size <= axes.INLINE_ELEMENTS:
             value = self.named.insert(op := axes.ConstantOp.of(values, type))
             if is_parameter and kind_of(values.dtype) == "f":
@@ -75,13 +75,13 @@ class PositionalBuilder:
                 key += "'"
             self.weights[key] = values
             value = self.named.make(axes.WeightOp, [], type, key=StringAttr(key))
-        self.known.tell(value, values)
+        self.evaluator.tell(value, values)
         return value
 
     def full(self, shape: Sequence[Length], value: float, dtype: DType) -> SSAValue:
         if dtype in CODED:
             return self.named.bitcast(self.full(shape, np.array(value, dtype).view(U8).item(), U8), dtype)
-        return self.named.insert(axes.ConstantOp.of(value, TensorType.of(minted(shape), dtype)))
+        return self.named.insert(axes.ConstantOp.of(value, TensorType.of(fresh_axes(shape), dtype)))
 
     def arange(self, count: Length, dtype: DType) -> SSAValue:
         return self.named.iota(Axis("d0", count), dtype)
@@ -90,11 +90,11 @@ class PositionalBuilder:
         """Of i64."""
         if len(whole := [n for n in numbers if isinstance(n, int)]) == len(numbers):
             return self.constant(np.array(whole, I64), "shape")
-        return self.stack([*map(self.known.tensor, numbers)], 0)
+        return self.stack([*map(self.evaluator.tensor, numbers)], 0)
 
     # Names.
 
-    def call(self, x: SSAValue, names: Sequence[str]) -> SSAValue:
+    def rename(self, x: SSAValue, names: Sequence[str]) -> SSAValue:
         return self.named.rename(x, dict(zip(names_of(x), names, strict=True)))
 
     def axes_at(self, x: SSAValue, positions: Sequence[int]) -> list[str]:
@@ -106,27 +106,27 @@ class PositionalBuilder:
             raise Invalid(f"the axes {list(positions)} repeat one")
         return names
 
-    def fit(self, x: SSAValue, shape: Sequence[Length], complaint: str = "") -> SSAValue:
+    def fit(self, x: SSAValue, shape: Sequence[Length], message: str = "") -> SSAValue:
         """x, which must have this shape, with its lengths spelled so."""
         if tuple(shape) == shape_of(x):
             return x
-        complaint = complaint or f"expected the shape {shown(shape)}, not {shown(shape_of(x))}"
+        message = message or f"expected the shape {shown(shape)}, not {shown(shape_of(x))}"
         if len(shape) != len(shape_of(x)):
-            raise Invalid(complaint)
+            raise Invalid(message)
         for (name, length), wanted in zip(type_of(x).data.axes, shape, strict=True):
             if length != wanted:
-                self.known.same(length, wanted, complaint)
+                self.evaluator.same(length, wanted, message)
                 x = self.named.split(x, name, {name: wanted})
         return x
 
     def _stretch(self, x: SSAValue, lengths: Mapping[str, Length], keep: Sequence[str] = ()) -> SSAValue:
         """Name x's axes after the last of `lengths` and `keep`, and drop those that must stretch."""
         names = [*lengths, *keep]
-        x = self.call(x, names[len(names) - len(names_of(x)) :])
+        x = self.rename(x, names[len(names) - len(names_of(x)) :])
         for name, length in type_of(x).data.axes:
             if (wanted := lengths.get(name, length)) == length:
                 continue
-            if isinstance(length, int) or self.known.is_free(length, wanted):
+            if isinstance(length, int) or self.evaluator.is_free(length, wanted):
                 x = self.named.split(x, name, {} if length == 1 else {name: wanted})
             else:  # Only the call can tell whether it stretches.
                 x = self.named.slice(x, name, 0, wanted, minimum(maximum(length - 1, 0), 1))
@@ -146,15 +146,15 @@ class PositionalBuilder:
             result.append(length)
         return result
 
-    def _common(self, a: Length, b: Length, complaint: str) -> Length:
+    def _common(self, a: Length, b: Length, message: str) -> Length:
         """A free length is taken not to stretch. A call in which one does gets a program of its own."""
-        known = self.known
+        known = self.evaluator
         if known.is_free(a, b):
-            if axes.Requirement.equal(a, b, complaint).is_refuted:  # One of them must be 1.
+            if axes.Requirement.equal(a, b, message).is_refuted:  # One of them must be 1.
                 fixed(a), fixed(b)
-            return known.same(a, b, complaint)
+            return known.same(a, b, message)
         known.require(
-            maximum(minimum(a - b, b - a), maximum(minimum(a - 1, 1 - a), minimum(b - 1, 1 - b))), complaint
+            maximum(minimum(a - b, b - a), maximum(minimum(a - 1, 1 - a), minimum(b - 1, 1 - b))), message
         )
         if isinstance(a, int) or isinstance(b, int):
             return a if isinstance(a, int) else b
@@ -169,21 +169,25 @@ class PositionalBuilder:
         stretched = [self._stretch(x, lengths) if isinstance(x, SSAValue) else x for x in operands]
         return self.named.apply(function, *stretched, order=list(lengths))
 
+    def expr(self, x: SSAValue) -> Expr:
+        """Wrap a value so that Python's operators build ops on it, which broadcast as in NumPy."""
+        return Expr(x, self.named, self.apply)
+
     def expand(self, x: SSAValue, wanted: Sequence[Integer]) -> SSAValue:
-        shape = self.broadcast_shapes([shape_of(x), [*map(self.known.length, wanted)]])
-        names = [*mint(len(shape) - len(names_of(x)), names_of(x)), *names_of(x)]
+        shape = self.broadcast_shapes([shape_of(x), [*map(self.evaluator.length, wanted)]])
+        names = [*fresh_names(len(shape) - len(names_of(x)), names_of(x)), *names_of(x)]
         lengths = dict(zip(names, shape, strict=True))
         return self.named.broadcast(self._stretch(x, lengths), lengths)
 
     def onto(self, x: SSAValue, target: SSAValue) -> SSAValue:
         """x with the target's lengths, or 1, since it must broadcast to that shape and leave it as it is."""
         shape, own = shape_of(target), shape_of(x)
-        complaint = f"the shape {shown(own)} does not broadcast to {shown(shape)}"
+        message = f"the shape {shown(own)} does not broadcast to {shown(shape)}"
         if len(own) > len(shape):
-            raise Invalid(complaint)
+            raise Invalid(message)
         last = shape[len(shape) - len(own) :]
         for length, wanted in zip(self.broadcast_shapes([own, last]), last, strict=True):
-            self.known.same(length, wanted, complaint)
+            self.evaluator.same(length, wanted, message)
         return self.fit(
             self.expand(x, ends := [1 if n == 1 else m for n, m in zip(own, last, strict=True)]), ends
         )
@@ -202,14 +206,14 @@ class PositionalBuilder:
         new = {position(axis, rank) for axis in positions}
         if len(new) != len(positions):
             raise Invalid(f"the axes {list(positions)} repeat one")
-        kept, fresh = iter(type_of(x).data.axes), iter(mint(len(new), names_of(x)))
+        kept, fresh = iter(type_of(x).data.axes), iter(fresh_names(len(new), names_of(x)))
         return self.named.broadcast(
             x, dict(Axis(next(fresh), 1) if i in new else next(kept) for i in range(rank))
         )
 
     def squeeze(self, x: SSAValue, positions: Sequence[int]) -> SSAValue:
         for name in dict.fromkeys(self.axes_at(x, positions)):
-            self.known.same(
+            self.evaluator.same(
                 length := type_of(x).lengths[name], 1, f"cannot drop an axis whose length is {length}"
             )
             x = self.named.split(x, name, {})
@@ -221,13 +225,13 @@ class PositionalBuilder:
         return self.transpose(x, order)
 
     def split(self, x: SSAValue, axis: int, sizes: Sequence[Integer]) -> list[SSAValue]:
-        (name,), parts = self.axes_at(x, [axis]), [*map(self.known.length, sizes)]
-        complaint = (
+        (name,), parts = self.axes_at(x, [axis]), [*map(self.evaluator.length, sizes)]
+        message = (
             f"cannot split a length of {type_of(x).lengths[name]} into {len(parts)} parts of {shown(sizes)}"
         )
         for length in parts:
-            self.known.require(length, complaint)
-        self.known.same(type_of(x).lengths[name], sum(parts), complaint)
+            self.evaluator.require(length, message)
+        self.evaluator.same(type_of(x).lengths[name], sum(parts), message)
         starts = accumulate(parts, initial=0)
         return [self.named.slice(x, name, start, n) for start, n in zip(starts, parts, strict=False)]
 
@@ -240,9 +244,9 @@ class PositionalBuilder:
 
     def reshape(self, x: SSAValue, shape: Sequence[Integer]) -> SSAValue:
         """One length may be -1. Each run of axes that changes is merged and split again."""
-        old, new = list(type_of(x).data.axes), completed(self.known, shape_of(x), shape)
+        old, new = list(type_of(x).data.axes), completed(self.evaluator, shape_of(x), shape)
         names: list[str] = []
-        fresh = iter(mint(2 * len(new) + len(old) + 1, names_of(x)))
+        fresh = iter(fresh_names(2 * len(new) + len(old) + 1, names_of(x)))
         while old or new:
             take, give = shortest_match([axis.length for axis in old], new)
             run, parts, old, new = [axis.name for axis in old[:take]], new[:give], old[take:], new[give:]
@@ -255,7 +259,7 @@ class PositionalBuilder:
 
     def slice(self, x: SSAValue, axis: int, start: Integer, end: Integer, step: Integer = 1) -> SSAValue:
         """As in Python, except that a start before the first element is the first, even going backwards."""
-        known, f, (name,) = self.known, self.known.compute, self.axes_at(x, [axis])
+        known, f, (name,) = self.evaluator, self.evaluator.compute, self.axes_at(x, [axis])
         length = type_of(x).lengths[name]
         start, end, step = (
             n if not isinstance(n, int | SSAValue) else f("max", f("min", n, FAR), -FAR)
@@ -281,28 +285,29 @@ class PositionalBuilder:
 
     def concat(self, operands: Sequence[SSAValue], axis: int) -> SSAValue:
         names, shape = names_of(operands[0]), list(shape_of(operands[0]))
-        complaint = (
+        message = (
             f"cannot join the shapes {' and '.join(dict.fromkeys(shown(shape_of(x)) for x in operands))}"
         )
         if any(len(names_of(x)) != len(names) for x in operands):
-            raise Invalid(complaint)
+            raise Invalid(message)
         axis = position(axis, len(names))
         for x in operands:
             shape = [
-                n if i == axis else self.known.same(n, shape_of(x)[i], complaint) for i, n in enumerate(shape)
+                n if i == axis else self.evaluator.same(n, shape_of(x)[i], message)
+                for i, n in enumerate(shape)
             ]
         fitted = (self.fit(x, [*shape[:axis], shape_of(x)[axis], *shape[axis + 1 :]]) for x in operands)
-        y = self.named.concat([self.call(x, names) for x in fitted], names[axis])
-        if len(names_in(total := shape_of(y)[axis]) & self.known.measured) > MAX_MEASURED_PARTS:
-            return self.fit(y, [*shape[:axis], self.known.length(total, anew=True), *shape[axis + 1 :]])
+        y = self.named.concat([self.rename(x, names) for x in fitted], names[axis])
+        if len(names_in(total := shape_of(y)[axis]) & self.evaluator.measured) > MAX_MEASURED_PARTS:
+            return self.fit(y, [*shape[:axis], self.evaluator.length(total, anew=True), *shape[axis + 1 :]])
         return y
 
     def gather(self, table: SSAValue, indices: Sequence[SSAValue], first: int, batch: int = 0) -> SSAValue:
         """Index consecutive axes from `first`. The indices' leading `batch` axes are the table's."""
         names = names_of(table)
-        own = mint(len(names_of(indices[0])) - batch, names)
+        own = fresh_names(len(names_of(indices[0])) - batch, names)
         along = names[first : first + len(indices)]
-        operands = [table, *(self.call(index, [*names[:batch], *own]) for index in indices)]
+        operands = [table, *(self.rename(index, [*names[:batch], *own]) for index in indices)]
         order = [*names[:first], *own, *names[first + len(indices) :]]
         return self.named.make(axes.GatherOp, operands, order, along=NamesAttr(along))
 
@@ -328,11 +333,11 @@ class PositionalBuilder:
         if not (names_of(a) and names_of(b)):
             raise Invalid("cannot multiply by a scalar")
         rows, columns = (["M"] if len(names_of(a)) > 1 else []), (["N"] if len(names_of(b)) > 1 else [])
-        complaint = f"cannot multiply the shapes {shown(shape_of(a))} and {shown(shape_of(b))}"
-        depth = self.known.same(shape_of(a)[-1], shape_of(b)[-1 - len(columns)], complaint)
+        message = f"cannot multiply the shapes {shown(shape_of(a))} and {shown(shape_of(b))}"
+        depth = self.evaluator.same(shape_of(a)[-1], shape_of(b)[-1 - len(columns)], message)
         a = self.fit(a, [*shape_of(a)[:-1], depth])
         b = self.fit(b, [*shape_of(b)[:-2], depth, *shape_of(b)[len(names_of(b)) - len(columns) :]])
-        batch = minted(self.broadcast_shapes([shape_of(a)[:-2], shape_of(b)[:-2]]))
+        batch = fresh_axes(self.broadcast_shapes([shape_of(a)[:-2], shape_of(b)[:-2]]))
         operands = [self._stretch(a, batch, [*rows, "K"]), self._stretch(b, batch, ["K", *columns])]
         return self.named.make(axes.DotOp, operands, [*batch, *rows, *columns], over=NamesAttr(("K",)))
 
@@ -340,16 +345,16 @@ class PositionalBuilder:
         """With the axes called N, C and then by `spatial_names`."""
         if (rank := len(names_of(x)) - 2) < 1:
             raise Invalid(f"takes a batch, channels and spatial axes, but got the shape {shown(shape_of(x))}")
-        return self.call(x, ["N", "C", *(along for along, _ in spatial_names(rank))])
+        return self.rename(x, ["N", "C", *(along for along, _ in spatial_names(rank))])
 
     def conv(self, x: SSAValue, filter: SSAValue, windows: Sequence[Window], groups: int) -> SSAValue:
         """x is `channels_first`; the filter is outputs, inputs in a group, then the windows' axes."""
-        filter = self.call(filter, ["K", "C", *(window.taps.name for window in windows)])
+        filter = self.rename(filter, ["K", "C", *(window.taps.name for window in windows)])
         (outputs, inputs, *_), order = shape_of(filter), ["N", "K", *names_of(x)[2:]]
-        complaint = f"filter {shown(shape_of(filter))} in {groups} groups does not fit {shown(shape_of(x))}"
+        message = f"filter {shown(shape_of(filter))} in {groups} groups does not fit {shown(shape_of(x))}"
         if groups < 1 or fixed(outputs % groups):
-            raise Invalid(complaint)
-        x = self.fit(x, [shape_of(x)[0], inputs * groups, *shape_of(x)[2:]], complaint)
+            raise Invalid(message)
+        x = self.fit(x, [shape_of(x)[0], inputs * groups, *shape_of(x)[2:]], message)
         if groups > 1:
             x = self.named.split(x, "C", {"G": groups, "C": inputs})
             filter = self.named.split(filter, "K", {"G": groups, "K": outputs // groups})
@@ -367,5 +372,5 @@ class PositionalBuilder:
         """A window fits at least once."""
         assert isinstance(y.owner, axes.SlidingOp)
         for requirement in y.owner.requirements():
-            self.known.rely_on(requirement.slack)
+            self.evaluator.rely_on(requirement.slack)
         return y

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.symbolic.lengths import Length, product
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.shapes import Invalid, shape_of, shown
 from ngraph.support.dtypes import I64
-from ngraph.support.lengths import Length, product
 
 
 def shaped(
@@ -16,14 +16,14 @@ def shaped(
 ) -> SSAValue:
     """x with these names and lengths. `what` is how a message calls it."""
     shape = [length for _, length in wanted]
-    complaint = f"{what} must have the shape {shown(shape)}, not {shown(shape_of(x))}"
-    return build.call(build.fit(x, shape, complaint), [name for name, _ in wanted])
+    message = f"{what} must have the shape {shown(shape)}, not {shown(shape_of(x))}"
+    return build.rename(build.fit(x, shape, message), [name for name, _ in wanted])
 
 
 def one_number(build: PositionalBuilder, x: SSAValue, what: str) -> SSAValue:
     """Without the axes that some exporters give it."""
     shape = shape_of(x)
-    build.known.same(product(shape), 1, f"{what} must be one number, but has the shape {shown(shape)}")
+    build.evaluator.same(product(shape), 1, f"{what} must be one number, but has the shape {shown(shape)}")
     return build.reshape(x, [])
 
 
@@ -46,6 +46,6 @@ def check_channels(x: SSAValue) -> None:
 def sequence_lengths(build: PositionalBuilder, x: SSAValue, batch: Axis, longest: Length) -> SSAValue:
     """One i64 for each item of a batch."""
     f, counts = build.apply, build.named.cast(shaped(build, x, "the sequences' lengths", [batch]), I64)
-    fits = f("and", f("greater_equal", counts, 0), f("less_equal", counts, build.known.tensor(longest)))
-    build.known.check(fits, f"the sequences' lengths must be from 0 to {longest}")
+    fits = f("and", f("greater_equal", counts, 0), f("less_equal", counts, build.evaluator.tensor(longest)))
+    build.evaluator.check(fits, f"the sequences' lengths must be from 0 to {longest}")
     return counts

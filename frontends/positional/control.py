@@ -15,12 +15,12 @@ from typing import NamedTuple, TypeAlias
 from xdsl.ir import Region, SSAValue
 
 from ngraph.dialects.attributes import Axis, fresh_name
+from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import TensorType, type_of
 from ngraph.dialects.tensor_axes.control import yielded
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.shapes import Integer, Invalid, Undecided, names_of, shape_of
 from ngraph.support.dtypes import BOOL, I64
-from ngraph.support.lengths import Length
 
 Values: TypeAlias = Sequence[SSAValue]
 Place: TypeAlias = tuple[int, int]
@@ -34,7 +34,7 @@ def rehearse(
     build: PositionalBuilder, types: Sequence[TensorType], body: Callable[[Values], Values]
 ) -> list[TensorType]:
     """The types that a body would give. Nothing is kept of it."""
-    with build.known.inside():
+    with build.evaluator.inside():
         region = build.named.region(types, body)
     assert region.block.last_op is not None
     found = [type_of(x) for x in region.block.last_op.operands]
@@ -53,7 +53,7 @@ def _check_kinds(a: Sequence[TensorType], b: Sequence[TensorType], what: str, un
 
 
 def _lengths_at(build: PositionalBuilder, values: Values, places: Sequence[Place]) -> list[SSAValue]:
-    return [build.known.tensor(shape_of(values[k])[axis]) for k, axis in places]
+    return [build.evaluator.tensor(shape_of(values[k])[axis]) for k, axis in places]
 
 
 def _fitted(
@@ -61,7 +61,9 @@ def _fitted(
 ) -> list[SSAValue]:
     """With the names of some types, and their lengths but for those given."""
     return [
-        build.fit(build.call(x, type.names), [lengths.get((k, axis), n) for axis, n in enumerate(type.shape)])
+        build.fit(
+            build.rename(x, type.names), [lengths.get((k, axis), n) for axis, n in enumerate(type.shape)]
+        )
         for k, (x, type) in enumerate(zip(values, types, strict=True))
     ]
 
@@ -82,7 +84,7 @@ def branch(
     """Each side is built once, unless lengths must be surveyed. Nesting would multiply any repeats."""
 
     def conditional(side: Callable[[], Values], finish: Callable[[Values], Values] = list) -> Values:
-        with build.known.inside(is_conditional=True):
+        with build.evaluator.inside(is_conditional=True):
             return finish(side())
 
     def run(sides: Sequence[Callable[[], Values]], finish: Callable[[Values], Values]) -> Values:
@@ -94,7 +96,7 @@ def branch(
             try:
                 regions.append(build.named.region([], lambda _, side=side: conditional(side)))  # type: ignore[misc]
             except Invalid as error:  # These shapes may be meant for the other side alone.
-                build.known.check(build.apply("not_equal", condition, taken), str(error))
+                build.evaluator.check(build.apply("not_equal", condition, taken), str(error))
                 return other()
             drafts.callback(regions[-1].drop_all_references)
         first, second = ([*map(type_of, yielded(region))] for region in regions)
@@ -103,10 +105,10 @@ def branch(
             (k, axis)
             for k, (a, b) in enumerate(zip(first, second, strict=True))
             for axis, length in enumerate(a.shape)
-            if length != b.shape[axis] or not build.known.is_in_scope(length)
+            if length != b.shape[axis] or not build.evaluator.is_in_scope(length)
         ]
         surveyed = run((then, otherwise), lambda xs: _lengths_at(build, xs, unsettled)) if unsettled else []
-        lengths = dict(zip(unsettled, map(build.known.length, surveyed), strict=True))
+        lengths = dict(zip(unsettled, map(build.evaluator.length, surveyed), strict=True))
         sides = [partial(_moved, build, region) for region in regions]
         return run(sides, lambda values: _fitted(build, values, first, lengths))
 
@@ -151,7 +153,7 @@ class _Loop:
         read: Values,
         body: Callable[[SSAValue, Values, Values], Step],
     ) -> None:
-        self.build, self.known, self.most, self.starts = build, build.known, most, starts
+        self.build, self.evaluator, self.most, self.starts = build, build.evaluator, most, starts
         self.first, self.body, self.types = first, body, [type_of(x) for x in first]
         self.read = read
         self.changing: list[Place] = []
@@ -161,7 +163,7 @@ class _Loop:
             (k, axis)
             for k, type in enumerate(self.stacks)
             for axis, length in enumerate(type.shape)
-            if not self.known.is_in_scope(length)
+            if not self.evaluator.is_in_scope(length)
         ]
 
     def _rehearse(self) -> list[Place]:
@@ -169,7 +171,7 @@ class _Loop:
 
         def step(arguments: Values) -> Values:
             result = self._step(arguments[0], arguments[1:])
-            goes_on = self.known.value_of(result.goes_on)
+            goes_on = self.evaluator.value_of(result.goes_on)
             self.is_counted = self.most is not None and goes_on is not None and bool(goes_on)
             return [*result.carried, *result.stacked]
 
@@ -191,18 +193,18 @@ class _Loop:
         carried = list(state[: len(self.first)])
         for (k, axis), length in zip(self.changing, state[len(self.first) :], strict=True):
             carried[k] = self.build.named.slice(
-                carried[k], self.types[k].names[axis], 0, self.known.length(length)
+                carried[k], self.types[k].names[axis], 0, self.evaluator.length(length)
             )
         return carried
 
     def _closed(self, values: Values, room: Sequence[Length]) -> list[SSAValue]:
-        carried = [self.build.call(x, type.names) for x, type in zip(values, self.types, strict=True)]
+        carried = [self.build.rename(x, type.names) for x, type in zip(values, self.types, strict=True)]
         for (k, axis), length in zip(self.changing, room, strict=True):
             carried[k] = self.build.named.place(carried[k], self.types[k].names[axis], 0, length)
         return [*carried, *_lengths_at(self.build, values, self.changing)]
 
     def run(self) -> Values:
-        known, room, lengths = self.known, [], []
+        known, room, lengths = self.evaluator, [], []
         if not (self.is_counted or self.stacks or self.changing):
             return self._while([])[1:]
         if self.is_counted and self.most is not None:
@@ -232,7 +234,7 @@ class _Loop:
         )
 
         def step(state: Values, read: Values) -> Values:
-            with self.known.inside():
+            with self.evaluator.inside():
                 result = self.body(read[0], self._opened(state), read[1:])
                 return [
                     *self._closed(result.carried, room),
@@ -250,13 +252,13 @@ class _Loop:
 
         def allowed(goes_on: SSAValue, step: SSAValue, state: Values) -> SSAValue:
             if self.most is not None:
-                goes_on = f("and", goes_on, f("less", step, self.known.tensor(self.most)))
+                goes_on = f("and", goes_on, f("less", step, self.evaluator.tensor(self.most)))
             for length, limit in zip(state[len(self.first) :], room, strict=True):
-                goes_on = f("and", goes_on, f("less_equal", length, self.known.tensor(limit)))
+                goes_on = f("and", goes_on, f("less_equal", length, self.evaluator.tensor(limit)))
             return goes_on
 
         def step(arguments: Values) -> Values:
-            with self.known.inside():
+            with self.evaluator.inside():
                 result = self._step(arguments[0], arguments[1 : 1 + count])
                 following, state = f("add", arguments[0], 1), self._closed(result.carried, room)
                 lengths = _lengths_at(self.build, result.stacked, self.unsettled)
@@ -272,9 +274,9 @@ class _Loop:
         named, f, changing = self.build.named, self.build.apply, len(self.changing)
 
         def attempt(found: Values) -> Values:
-            with self.known.inside():
+            with self.evaluator.inside():
                 room = found[1 : 1 + changing]
-                steps, *rest = self._while([*map(self.known.length, room)])
+                steps, *rest = self._while([*map(self.evaluator.length, room)])
                 needed, lengths = rest[len(self.first) :][:changing], rest[len(self.first) + changing :]
                 is_short, more = named.scalar(False, BOOL), []
                 for need, have in zip(needed, room, strict=True):

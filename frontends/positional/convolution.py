@@ -5,13 +5,13 @@ from functools import partial, reduce
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import Length, product
 from ngraph.dialects.tensor_axes import Window, type_of
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.interpolation import within
 from ngraph.frontends.positional.shapes import Invalid, dtype_of, fixed, names_of, shape_of, shown
 from ngraph.frontends.positional.windows import Padding, tap_places, windows_over
 from ngraph.support.dtypes import I64
-from ngraph.support.lengths import Length, product
 
 
 def from_channels_last(build: PositionalBuilder, x: SSAValue) -> SSAValue:
@@ -99,12 +99,12 @@ def transposed(
     """The transpose of `build.conv` on an image of these spatial lengths."""
     named, y = build.named, build.named.rename(build.channels_first(y), {"C": "K"})
     (batch, _, *counts), outputs = shape_of(y), shape_of(filter)[0]
-    complaint = f"filter {shown(shape_of(filter))} in {groups} groups does not fit {shown(shape_of(y))}"
+    message = f"filter {shown(shape_of(filter))} in {groups} groups does not fit {shown(shape_of(y))}"
     if groups < 1 or len(counts) != len(windows):
-        raise Invalid(complaint)
-    build.known.same(outputs % groups, 0, complaint)
-    y = build.fit(y, [batch, outputs, *counts], complaint)
-    filter = build.call(filter, ["K", "C", *(window.taps.name for window in windows)])
+        raise Invalid(message)
+    build.evaluator.same(outputs % groups, 0, message)
+    y = build.fit(y, [batch, outputs, *counts], message)
+    filter = build.rename(filter, ["K", "C", *(window.taps.name for window in windows)])
     channels: dict[str, Length] = {"G": groups} if groups > 1 else {}
     if groups > 1:
         y, filter = (named.split(each, "K", {"G": groups, "K": outputs // groups}) for each in (y, filter))
@@ -133,7 +133,7 @@ def pool(
 
 def average_pool(build: PositionalBuilder, x: SSAValue, windows: Sequence[Window]) -> SSAValue:
     """The divisor is the same pool over ones."""
-    ones = build.call(build.full(shape_of(x)[2:], 1, dtype_of(x)), names_of(x)[2:])
+    ones = build.rename(build.full(shape_of(x)[2:], 1, dtype_of(x)), names_of(x)[2:])
     return build.apply("div", build.pool("sum", x, windows), build.pool("sum", ones, windows))
 
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import Length, product
 from ngraph.dialects.tensor_axes import RandomOp, TensorType, derive_key
 from ngraph.frontends.positional.builder import PositionalBuilder
-from ngraph.frontends.positional.shapes import Invalid, dtype_of, minted, shape_of, shown
+from ngraph.frontends.positional.shapes import Invalid, dtype_of, fresh_axes, shape_of, shown
 from ngraph.support.dtypes import F64, U64, DType
-from ngraph.support.lengths import Length, product
 
 
 def key_for(build: PositionalBuilder, seed: int, counts: Sequence[SSAValue]) -> SSAValue:
@@ -25,21 +25,21 @@ def uniform(
     build: PositionalBuilder, key: SSAValue, shape: Sequence[Length], dtype: DType, draw: int = 1
 ) -> SSAValue:
     """In [0, 1). A key's draws are independent."""
-    named, lengths = build.named, minted(shape)
+    named, lengths = build.named, fresh_axes(shape)
     return named.make(RandomOp, [derive_key(named, key, draw)], TensorType.of(lengths, dtype))
 
 
 def random_bits(build: PositionalBuilder, key: SSAValue, shape: Sequence[Length]) -> SSAValue:
     """Of u64."""
-    named, lengths = build.named, minted(shape)
+    named, lengths = build.named, fresh_axes(shape)
     return derive_key(named, derive_key(named, key, 1), named.apply("add", named.position(lengths, U64), 1))
 
 
 def integers_between(build: PositionalBuilder, bits: SSAValue, low: SSAValue, high: SSAValue) -> SSAValue:
     """From random u64s. The upper end is left out."""
     f, cast = build.apply, build.named.cast
-    draws_nothing = f("equal", build.known.tensor(product(shape_of(bits))), 0)
-    build.known.check(f("or", f("less", low, high), draws_nothing), "the range to draw from is empty")
+    draws_nothing = f("equal", build.evaluator.tensor(product(shape_of(bits))), 0)
+    build.evaluator.check(f("or", f("less", low, high), draws_nothing), "the range to draw from is empty")
     width = f("max", f("sub", cast(high, U64), cast(low, U64)), 1)
     return f("add", cast(f("mod", bits, width), dtype_of(low)), low)
 
@@ -71,11 +71,11 @@ def categorical(
     named, f = build.named, build.named.apply
     if len(shape := shape_of(logits)) != 2:
         raise Invalid(f"takes a batch of log-probabilities, but got the shape {shown(shape)}")
-    build.known.require(shape[1] - 1, "there are no classes to choose from")
-    x = build.call(logits, ["N", "C"])
+    build.evaluator.require(shape[1] - 1, "there are no classes to choose from")
+    x = build.rename(logits, ["N", "C"])
     weights = f("exp", f("sub", x, named.reduce("max", x, ["C"])))
     # In f64, so that a rare class keeps its share beside a large total.
     totals = named.cumsum(named.cast(weights, F64), "C")
-    shares = build.call(uniform(build, key, [shape[0], count], F64), ["N", "S"])
+    shares = build.rename(uniform(build, key, [shape[0], count], F64), ["N", "S"])
     passed = named.cast(f("less_equal", totals, f("mul", shares, named.reduce("max", totals, ["C"]))), dtype)
     return named.reorder(named.reduce("sum", passed, ["C"]), ["N", "S"])

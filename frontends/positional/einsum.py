@@ -7,11 +7,11 @@ from itertools import combinations
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.symbolic.lengths import Length, product, size_hint
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.frontends.positional.builder import PositionalBuilder
-from ngraph.frontends.positional.shapes import Invalid, mint, names_of, shape_of, shown
+from ngraph.frontends.positional.shapes import Invalid, fresh_names, names_of, shape_of, shown
 from ngraph.support.dtypes import I64
-from ngraph.support.lengths import Length, product, typical
 
 _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 
@@ -49,14 +49,14 @@ def _parse(equation: str, operands: Sequence[SSAValue]) -> tuple[list[list[str]]
         before, ellipsis, after = parts(text)
         if (hidden := len(shape_of(x)) - len(before + after)) < 0 or (hidden and not ellipsis):
             raise Invalid(f"the term '{text}' does not fit the shape {shown(shape_of(x))}")
-        terms.append([*before, *mint(hidden)[::-1], *after])
+        terms.append([*before, *fresh_names(hidden)[::-1], *after])
         widest = max(widest, hidden)
     once = sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1)
     before, ellipsis, after = parts(right if arrow else "..." + "".join(once))
     for letter in before + after:
         if letter not in left or (before + after).count(letter) > 1:
             raise Invalid(f"the result's '{letter}' must be in an operand, and only once in the result")
-    return terms, [*before, *mint(widest if ellipsis else 0)[::-1], *after]
+    return terms, [*before, *fresh_names(widest if ellipsis else 0)[::-1], *after]
 
 
 def _diagonal(build: PositionalBuilder, x: SSAValue, labels: Sequence[str]) -> SSAValue:
@@ -71,7 +71,7 @@ def _diagonal(build: PositionalBuilder, x: SSAValue, labels: Sequence[str]) -> S
         for name, label, length in zip(names, labels, shape, strict=True)
         if name != label
     }
-    return build.named.gather(build.call(x, names), repeats) if repeats else build.call(x, names)
+    return build.named.gather(build.rename(x, names), repeats) if repeats else build.rename(x, names)
 
 
 def _common_length(build: PositionalBuilder, label: str, factors: Sequence[SSAValue]) -> Length:
@@ -86,7 +86,7 @@ def _common_length(build: PositionalBuilder, label: str, factors: Sequence[SSAVa
 def _stretched(build: PositionalBuilder, x: SSAValue, lengths: dict[str, Length]) -> SSAValue:
     """An axis of length 1 that broadcasts is dropped, since matching by name needs no copies."""
     x = build.squeeze(x, [i for i, (name, n) in enumerate(type_of(x).data.axes) if n == 1 != lengths[name]])
-    return build.call(build.expand(x, [lengths[name] for name in names_of(x)]), names_of(x))
+    return build.rename(build.expand(x, [lengths[name] for name in names_of(x)]), names_of(x))
 
 
 def _unneeded(x: SSAValue, others: Sequence[SSAValue], output: Collection[str]) -> list[str]:
@@ -104,9 +104,9 @@ def _contract_a_pair(
         a, b = (factors[i] for i in pair)
         rest = [x for i, x in enumerate(factors) if i not in pair]
         over, lengths = _unneeded(a, rest, output), type_of(a).lengths | type_of(b).lengths
-        kept = typical(product(length for name, length in lengths.items() if name not in over))
-        growth = kept - typical(type_of(a).size) - typical(type_of(b).size)
-        return (growth, typical(product(lengths.values()))), a, b, over, rest
+        kept = size_hint(product(length for name, length in lengths.items() if name not in over))
+        growth = kept - size_hint(type_of(a).size) - size_hint(type_of(b).size)
+        return (growth, size_hint(product(lengths.values()))), a, b, over, rest
 
     _, a, b, over, rest = min(map(plan, combinations(range(len(factors)), 2)), key=lambda found: found[0])
     return [named.dot(a, b, over) if over else named.apply("mul", a, b), *rest]

@@ -5,11 +5,11 @@ from math import isqrt, pi
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.symbolic.lengths import Length, ceildiv, minimum
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.shapes import dtype_of, names_of
 from ngraph.support.dtypes import F64, I64, DType
-from ngraph.support.lengths import Length, ceildiv, minimum
 
 PART = "part"
 DENSE = 1024
@@ -97,8 +97,10 @@ def _by_chirp(build: PositionalBuilder, x: SSAValue, along: str, size: Length, s
     """
     named, f = build.named, build.named.apply
     root = named.cast(f("ceil", f("sqrt", named.length(2 * size, F64))), I64)
-    rows = build.known.length(root)
-    columns = build.known.length(named.length(ceildiv(2 * size, rows), I64), anew=not isinstance(rows, int))
+    rows = build.evaluator.length(root)
+    columns = build.evaluator.length(
+        named.length(ceildiv(2 * size, rows), I64), anew=not isinstance(rows, int)
+    )
     whole = rows * columns
 
     def squares(count: Length) -> SSAValue:

@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.tensor_axes import AxesBuilder
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.formulas import log1p
-from ngraph.frontends.positional.shapes import dtype_of, mint, names_of, shape_of
+from ngraph.frontends.positional.shapes import dtype_of, fresh_names, names_of, shape_of
 from ngraph.frontends.positional.special import log_gamma
 from ngraph.support.dtypes import BOOL, F64
 
@@ -42,7 +42,9 @@ def _continued_fraction(
 def _widened(build: PositionalBuilder, *operands: SSAValue) -> list[SSAValue]:
     """In f64, and all with the same axes."""
     shape = build.broadcast_shapes([*map(shape_of, operands)])
-    return [build.call(build.expand(build.named.cast(x, F64), shape), mint(len(shape))) for x in operands]
+    return [
+        build.rename(build.expand(build.named.cast(x, F64), shape), fresh_names(len(shape))) for x in operands
+    ]
 
 
 def gamma(build: PositionalBuilder, order: SSAValue, limit: SSAValue, is_upper: bool) -> SSAValue:

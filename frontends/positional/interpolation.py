@@ -10,10 +10,10 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.frontends.positional.shapes import dtype_of, names_of
 from ngraph.support.dtypes import F32, F64, I32, I64, DType, kind_of
-from ngraph.support.lengths import Length
 
 
 def working_type(dtype: DType) -> DType:

@@ -7,35 +7,37 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.scalars import common_dtype
+from ngraph.dialects.symbolic.lengths import maximum
 from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, type_of
 from ngraph.dialects.tensor_axes.builder import Values
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.selection import true_positions
-from ngraph.frontends.positional.shapes import Invalid, dtype_of, mint, names_of, shape_of, shown
+from ngraph.frontends.positional.shapes import Invalid, dtype_of, fresh_names, names_of, shape_of, shown
 from ngraph.support.dtypes import F64, FLOATS, I64
-from ngraph.support.lengths import maximum
 
 
 def _square(build: PositionalBuilder, x: SSAValue) -> SSAValue:
     """Return x with its last axes called row and column."""
     shape = shape_of(x)
-    complaint = f"takes square matrices, but got the shape {shown(shape)}"
+    message = f"takes square matrices, but got the shape {shown(shape)}"
     if len(shape) < 2:
-        raise Invalid(complaint)
+        raise Invalid(message)
     common_dtype([dtype_of(x)], FLOATS)
-    size = build.known.same(shape[-2], shape[-1], complaint)
-    return build.call(build.fit(x, [*shape[:-2], size, size]), [*mint(len(shape) - 2), "row", "column"])
+    size = build.evaluator.same(shape[-2], shape[-1], message)
+    return build.rename(
+        build.fit(x, [*shape[:-2], size, size]), [*fresh_names(len(shape) - 2), "row", "column"]
+    )
 
 
 def _system(build: PositionalBuilder, a: SSAValue, b: SSAValue) -> tuple[SSAValue, SSAValue]:
     """Square matrices and right-hand sides, over one batch."""
-    a, complaint = _square(build, a), f"{shown(shape_of(a))} and {shown(shape_of(b))} are no linear system"
+    a, message = _square(build, a), f"{shown(shape_of(a))} and {shown(shape_of(b))} are no linear system"
     if len(shape_of(b)) < 2:
-        raise Invalid(complaint)
+        raise Invalid(message)
     batch, size = build.broadcast_shapes([shape_of(a)[:-2], shape_of(b)[:-2]]), shape_of(a)[-1]
-    b = build.fit(b, [*shape_of(b)[:-2], size, shape_of(b)[-1]], complaint)
-    names = [*mint(len(batch)), "row", "column"]
-    a, b = (build.call(build.expand(x, [*batch, 1, 1]), names) for x in (a, b))
+    b = build.fit(b, [*shape_of(b)[:-2], size, shape_of(b)[-1]], message)
+    names = [*fresh_names(len(batch)), "row", "column"]
+    a, b = (build.rename(build.expand(x, [*batch, 1, 1]), names) for x in (a, b))
     return a, b
 
 
@@ -83,14 +85,14 @@ def log_determinant(build: PositionalBuilder, x: SSAValue) -> tuple[SSAValue, SS
 
 
 def _batched(named: AxesBuilder, y: SSAValue, like: SSAValue) -> SSAValue:
-    return named.cast(named.reorder(y, mint(len(shape_of(y)))), dtype_of(like))
+    return named.cast(named.reorder(y, fresh_names(len(shape_of(y)))), dtype_of(like))
 
 
 def solve(build: PositionalBuilder, a: SSAValue, b: SSAValue) -> SSAValue:
     """The x for which a x = b. A singular matrix fails the call."""
     named, (matrix, right) = build.named, _system(build, a, b)
     both, pivots = _eliminated(named, named.concat([matrix, right], "column"))
-    build.known.check(build.apply("not_equal", pivots, 0), "the matrix is not invertible")
+    build.evaluator.check(build.apply("not_equal", pivots, 0), "the matrix is not invertible")
     return named.slice(both, "column", shape_of(matrix)[-1], shape_of(right)[-1])
 
 
@@ -145,10 +147,10 @@ def grouped_dot(build: PositionalBuilder, x: SSAValue, weights: SSAValue, groups
     flat, lengths = named.merge(named.cast(groups, I64), ["M", "S"], "row"), type_of(weights).lengths
     steps = Axis("G", lengths["G"])
     exists = f("and", f("greater_equal", flat, 0), f("less", flat, named.length(steps.length, I64)))
-    build.known.check(exists, f"a group's index must be at least 0 and less than {steps.length}")
+    build.evaluator.check(exists, f"a group's index must be at least 0 and less than {steps.length}")
 
     def one_group(carried: Sequence[SSAValue], read: Sequence[SSAValue]) -> Sequence[SSAValue]:
-        with build.known.inside():
+        with build.evaluator.inside():
             places = true_positions(build, f("equal", flat, read[0]))
             rows = named.gather(x, {"M": f("div", places, named.length(maximum(choices["S"], 1), I64))})
             products = named.dot(rows, named.gather(weights, {"G": read[0]}), ["K"])

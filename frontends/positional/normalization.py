@@ -6,12 +6,12 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis, LiteralAttr, NamesAttr
+from ngraph.dialects.symbolic.lengths import product
 from ngraph.dialects.tensor_axes import AxesBuilder, Window
 from ngraph.frontends.positional import formulas
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.shapes import dtype_of, position, shape_of
 from ngraph.support.dtypes import F32
-from ngraph.support.lengths import product
 
 
 def softmax(named: AxesBuilder, x: SSAValue, over: Sequence[str]) -> SSAValue:
@@ -44,7 +44,7 @@ def along_axis(build: PositionalBuilder, values: SSAValue, x: SSAValue, axis: in
     """One value for each of x's channels, which are that axis, shaped to broadcast against x."""
     shape, count = shape_of(x), product(shape_of(values))
     channels = shape[axis := position(axis, len(shape))]
-    build.known.same(count, channels, f"{what} has {count} values for {channels} channels")
+    build.evaluator.same(count, channels, f"{what} has {count} values for {channels} channels")
     return build.reshape(values, [channels, *[1] * (len(shape) - axis - 1)])
 
 

@@ -13,7 +13,7 @@ def filled(
     build: PositionalBuilder, x: SSAValue, along: str, before: Integer, after: Integer, fill: SSAValue
 ) -> SSAValue:
     """A negative amount cuts elements off."""
-    named, known, length = build.named, build.known, type_of(x).lengths[along]
+    named, known, length = build.named, build.evaluator, type_of(x).lengths[along]
     value = known.value_of(fill)
     if value is not None and not isinstance(before, SSAValue) and not isinstance(after, SSAValue):
         padded = named.pad(x, along, known.maximum(before, 0), known.maximum(after, 0), value)
@@ -31,7 +31,7 @@ def extended(
     """With what is left of its own elements, by NumPy's mode "edge", "wrap" or "reflect"."""
     if before == after == 0:
         return x
-    named, known, f = build.named, build.known, build.named.apply
+    named, known, f = build.named, build.evaluator, build.named.apply
     first, cut = (known.compute("max", known.compute("neg", amount), 0) for amount in (before, after))
     left = known.tensor(known.compute("sub", type_of(x).lengths[along], known.compute("add", first, cut)))
     places = f("sub", _places(build, x, along, before, after), known.tensor(first))
@@ -50,6 +50,6 @@ def extended(
 
 def _places(build: PositionalBuilder, x: SSAValue, along: str, before: Integer, after: Integer) -> SSAValue:
     """For each element of the result, its position on the axis as it was."""
-    known = build.known
+    known = build.evaluator
     total = known.length(known.compute("add", known.compute("add", before, after), type_of(x).lengths[along]))
     return build.named.apply("sub", build.named.iota(Axis(along, total), I64), known.tensor(before))

@@ -3,17 +3,17 @@
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import Length
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.shapes import dtype_of
 from ngraph.support.dtypes import F64, I64, DType, kind_of
-from ngraph.support.lengths import Length
 
 
 def progression(
     build: PositionalBuilder, start: SSAValue, limit: SSAValue, step: SSAValue, counted_in: DType = F64
 ) -> SSAValue:
     """As NumPy's `arange`, of scalars. Formats differ in the type in which floats' steps are counted."""
-    known, f, cast, dtype = build.known, build.apply, build.named.cast, dtype_of(start)
+    known, f, cast, dtype = build.evaluator, build.apply, build.named.cast, dtype_of(start)
     known.check(f("not_equal", step, 0), "a step cannot be 0")
     if kind_of(dtype) == "f":
         ratio = f("div", cast(f("sub", limit, start), counted_in), cast(step, counted_in))
@@ -35,7 +35,7 @@ def one_hot(
     build: PositionalBuilder, indices: SSAValue, depth: Length, on: SSAValue, off: SSAValue, axis: int
 ) -> SSAValue:
     """An index that is negative or too large turns nothing on."""
-    build.known.require(depth, f"the depth cannot be negative, but is {depth}")
+    build.evaluator.require(depth, f"the depth cannot be negative, but is {depth}")
     places = build.unsqueeze(build.named.cast(indices, I64), [-1])
     is_on = build.apply("equal", places, build.arange(depth, I64))
     return build.move_axis(build.apply("where", is_on, on, off), -1, axis)

@@ -6,12 +6,12 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.symbolic.lengths import Length, ceildiv, maximum, minimum, product
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.dialects.tensor_axes.base import without
 from ngraph.frontends.positional.builder import PositionalBuilder
-from ngraph.frontends.positional.shapes import dtype_of, mint, names_of
+from ngraph.frontends.positional.shapes import dtype_of, fresh_names, names_of
 from ngraph.support.dtypes import I32, I64, extremes, kind_of, widened
-from ngraph.support.lengths import Length, ceildiv, maximum, minimum, product
 
 SHORT = 256
 """An axis that is sorted whole, whatever is wanted of it."""
@@ -23,8 +23,10 @@ def arg_extreme(build: PositionalBuilder, kind: str, x: SSAValue, axis: int, las
     """The i64 position of the first or last "max" or "min" along an axis. As in NumPy, NaN is both."""
     named, f, (along,) = build.named, build.named.apply, build.axes_at(x, [axis])
     length, others = type_of(x).lengths[along], without(type_of(x).lengths, [along])
-    build.known.require(maximum(length - 1, -product(others.values())), f"an empty axis has no {kind}imum")
-    dtype = I32 if build.known.usually(int(extremes(I32)[1]) - length) else I64
+    build.evaluator.require(
+        maximum(length - 1, -product(others.values())), f"an empty axis has no {kind}imum"
+    )
+    dtype = I32 if build.evaluator.usually(int(extremes(I32)[1]) - length) else I64
     found = f("or", f("equal", x, named.reduce(kind, x, [along])), f("not_equal", x, x))
     places = f("where", found, named.iota(Axis(along, length), dtype), extremes(dtype)[not last])
     return named.cast(named.reorder(named.reduce("max" if last else "min", places, [along]), [*others]), I64)
@@ -51,10 +53,10 @@ def top_k(
     """The k largest or smallest elements along an axis, in order, and their i64 positions."""
     named, (along,) = build.named, build.axes_at(x, [axis])
     length = type_of(x).lengths[along]
-    build.known.require(minimum(k, length - k), f"k must be from 0 to the length of the axis, {length}")
+    build.evaluator.require(minimum(k, length - k), f"k must be from 0 to the length of the axis, {length}")
     keys = sort_keys(named, x, falling=largest)
     if k == 1:
-        places = build.call(build.unsqueeze(arg_extreme(build, "min", keys, axis), [axis]), names_of(x))
+        places = build.rename(build.unsqueeze(arg_extreme(build, "min", keys, axis), [axis]), names_of(x))
     elif (size := _block_size(length, k)) < 4:
         places = _lowest(named, keys, along, k)
     else:
@@ -78,7 +80,7 @@ def _lowest(named: AxesBuilder, keys: SSAValue, along: str, k: Length) -> SSAVal
 
 def _lowest_by_blocks(named: AxesBuilder, keys: SSAValue, along: str, k: Length, size: int) -> SSAValue:
     """The k lowest keys lie in the k blocks whose own lowest are lowest, so only those are sorted."""
-    f, length, (within,) = named.apply, type_of(keys).lengths[along], mint(1, names_of(keys))
+    f, length, (within,) = named.apply, type_of(keys).lengths[along], fresh_names(1, names_of(keys))
     count = ceildiv(length, size)
     # The padding loses every tie, since it comes last.
     padded = named.slice(named.pad(keys, along, 0, size, extremes(dtype_of(keys))[1]), along, 0, count * size)

@@ -5,39 +5,39 @@ from functools import reduce
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import Length, product
 from ngraph.dialects.tensor_axes import type_of
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.checking import sequence_lengths
-from ngraph.frontends.positional.shapes import Integer, Invalid, fixed, mint, names_of, shape_of, shown
+from ngraph.frontends.positional.shapes import Integer, Invalid, fixed, fresh_names, names_of, shape_of, shown
 from ngraph.support.dtypes import I64
-from ngraph.support.lengths import Length, product
 
 
 def unit_axes(build: PositionalBuilder, x: SSAValue) -> list[int]:
     """The positions of those whose length is 1. A free length usually is not."""
-    return [i for i, n in enumerate(shape_of(x)) if not build.known.usually(n - 2) and fixed(n) == 1]
+    return [i for i, n in enumerate(shape_of(x)) if not build.evaluator.usually(n - 2) and fixed(n) == 1]
 
 
-def divided(build: PositionalBuilder, length: Length, parts: Length, complaint: str) -> Length:
+def divided(build: PositionalBuilder, length: Length, parts: Length, message: str) -> Length:
     """A quotient that must be whole."""
-    build.known.require(parts - 1, complaint)
-    build.known.same(length % parts, 0, complaint)
+    build.evaluator.require(parts - 1, message)
+    build.evaluator.same(length % parts, 0, message)
     return length // parts
 
 
 def tile(build: PositionalBuilder, x: SSAValue, repeats: Sequence[Integer]) -> SSAValue:
-    named, (copies,) = build.named, mint(1, names_of(x))
+    named, (copies,) = build.named, fresh_names(1, names_of(x))
     if len(repeats) != len(names_of(x)):
         raise Invalid(f"expected {len(names_of(x))} repeats, but got {shown(repeats)}")
     for name, count in zip(names_of(x), repeats, strict=True):
         if count != 1:
-            repeated = named.broadcast(x, type_of(x).lengths | {copies: build.known.length(count)})
+            repeated = named.broadcast(x, type_of(x).lengths | {copies: build.evaluator.length(count)})
             x = named.reorder(named.merge(repeated, [copies, name], name), names_of(x))
     return x
 
 
 def roll(build: PositionalBuilder, x: SSAValue, axis: int, shift: Integer) -> SSAValue:
-    named, known, (along,) = build.named, build.known, build.axes_at(x, [axis])
+    named, known, (along,) = build.named, build.evaluator, build.axes_at(x, [axis])
     length = type_of(x).lengths[along]
     moved = known.length(known.compute("mod", shift, known.maximum(length, 1)))
     parts = [named.slice(x, along, length - moved, moved), named.slice(x, along, 0, length - moved)]
@@ -66,22 +66,22 @@ def reverse_sequences(
 def _image(build: PositionalBuilder, x: SSAValue, size: int, layout: str) -> tuple[SSAValue, str]:
     if len(shape := shape_of(x)) != 4:
         raise Invalid(f"takes a batch, channels, a height and a width, but got the shape {shown(shape)}")
-    complaint = f"the shape {shown(shape)} does not divide into blocks of {size} by {size}"
-    build.known.require(size - 1, complaint)
-    return build.call(x, layout), complaint
+    message = f"the shape {shown(shape)} does not divide into blocks of {size} by {size}"
+    build.evaluator.require(size - 1, message)
+    return build.rename(x, layout), message
 
 
 def depth_to_space(build: PositionalBuilder, x: SSAValue, size: int, layout: str, depth: str) -> SSAValue:
-    named, (x, complaint) = build.named, _image(build, x, size, layout)
-    channels = divided(build, type_of(x).lengths["C"], size * size, complaint)
+    named, (x, message) = build.named, _image(build, x, size, layout)
+    channels = divided(build, type_of(x).lengths["C"], size * size, message)
     x = named.split(x, "C", {name: channels if name == "C" else size for name in depth})
     return named.reorder(named.merge(named.merge(x, "HR", "H"), "WS", "W"), layout)
 
 
 def space_to_depth(build: PositionalBuilder, x: SSAValue, size: int, layout: str, depth: str) -> SSAValue:
-    named, (x, complaint) = build.named, _image(build, x, size, layout)
+    named, (x, message) = build.named, _image(build, x, size, layout)
     for along, inner in zip("HW", "RS", strict=True):
-        count = divided(build, type_of(x).lengths[along], size, complaint)
+        count = divided(build, type_of(x).lengths[along], size, message)
         x = named.split(x, along, {along: count, inner: size})
     return named.reorder(named.merge(x, depth, "C"), layout)
 
@@ -90,18 +90,18 @@ def space_to_depth(build: PositionalBuilder, x: SSAValue, size: int, layout: str
 
 
 def space_to_batch(build: PositionalBuilder, x: SSAValue, sizes: Sequence[Length]) -> SSAValue:
-    named, names, inner = build.named, names_of(x), mint(len(sizes), names_of(x))
-    complaint = f"the shape {shown(shape_of(x))} does not divide into blocks of {shown(sizes)}"
+    named, names, inner = build.named, names_of(x), fresh_names(len(sizes), names_of(x))
+    message = f"the shape {shown(shape_of(x))} does not divide into blocks of {shown(sizes)}"
     for along, within, size in zip(names[1:], inner, sizes, strict=False):
-        count = divided(build, type_of(x).lengths[along], size, complaint)
+        count = divided(build, type_of(x).lengths[along], size, message)
         x = named.split(x, along, {along: count, within: size})
     return named.reorder(named.merge(x, [*inner, names[0]], names[0]), names)
 
 
 def batch_to_space(build: PositionalBuilder, x: SSAValue, sizes: Sequence[Length]) -> SSAValue:
-    named, names, inner = build.named, names_of(x), mint(len(sizes), names_of(x))
-    complaint = f"a batch of {shape_of(x)[0]} does not divide into blocks of {shown(sizes)}"
-    batch = divided(build, shape_of(x)[0], product(sizes), complaint)
+    named, names, inner = build.named, names_of(x), fresh_names(len(sizes), names_of(x))
+    message = f"a batch of {shape_of(x)[0]} does not divide into blocks of {shown(sizes)}"
+    batch = divided(build, shape_of(x)[0], product(sizes), message)
     x = named.split(x, names[0], dict(zip(inner, sizes, strict=True)) | {names[0]: batch})
     for along, within in zip(names[1:], inner, strict=False):
         x = named.merge(x, [along, within], along)

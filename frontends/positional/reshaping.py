@@ -5,16 +5,16 @@ from functools import partial, reduce
 
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.positional.knowledge import Knowledge
+from ngraph.dialects.symbolic.lengths import Length, exact_quotient, from_terms, product, terms
+from ngraph.frontends.positional.partial_evaluator import PartialEvaluator
 from ngraph.frontends.positional.shapes import Integer, Invalid, shown
-from ngraph.support.lengths import Length, exact_quotient, from_terms, product, terms
 
 
-def completed(known: Knowledge, old: Sequence[Length], shape: Sequence[Integer]) -> list[Length]:
+def completed(known: PartialEvaluator, old: Sequence[Length], shape: Sequence[Integer]) -> list[Length]:
     """The new lengths, with any -1 worked out. Each is spelled as an old one where it seems to be that."""
-    complaint = f"cannot reshape {shown(old)} to {shown(shape)}"
+    message = f"cannot reshape {shown(old)} to {shown(shape)}"
     if any(isinstance(length, int) and length < -1 for length in shape) or list(shape).count(-1) > 1:
-        raise Invalid(complaint)
+        raise Invalid(message)
     if -1 not in shape and any(isinstance(length, SSAValue) for length in shape):
         f = known.compute
         is_open = [f("equal", n, -1) if isinstance(n, SSAValue) else 0 for n in shape]
@@ -26,14 +26,14 @@ def completed(known: Knowledge, old: Sequence[Length], shape: Sequence[Integer])
     new = [next((o for o in old if n not in old and known.likely_equal(o, n)), n) for n in new]
     for asked, found in zip(shape, new, strict=True):
         if not isinstance(asked, SSAValue) and asked != found:
-            known.same(asked, found, complaint)
+            known.same(asked, found, message)
     if -1 in new:
-        new[new.index(-1)] = _rest(known, old, new, complaint)
-    known.same(product(old), product(new), complaint)
+        new[new.index(-1)] = _rest(known, old, new, message)
+    known.same(product(old), product(new), message)
     return new
 
 
-def _rest(known: Knowledge, old: Sequence[Length], new: Sequence[Length], complaint: str) -> Length:
+def _rest(known: PartialEvaluator, old: Sequence[Length], new: Sequence[Length], message: str) -> Length:
     whole, parts = list(old), []
     for i, length in enumerate(new):
         # An empty axis that stays in its place cancels, just as it does while its length is free.
@@ -43,7 +43,7 @@ def _rest(known: Knowledge, old: Sequence[Length], new: Sequence[Length], compla
             parts.append(length)
     size, divisor = product(whole), product(parts)
     if divisor == 0:
-        raise Invalid(complaint)
+        raise Invalid(message)
     quotients = (exact_quotient(from_terms([term]), from_terms(terms(divisor)[:1])) for term in terms(size))
     exact = (q for q in (exact_quotient(size, divisor), *quotients) if q is not None and q * divisor == size)
     return next(exact, size // divisor)

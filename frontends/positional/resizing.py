@@ -6,12 +6,12 @@ from typing import Literal, TypeAlias
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.symbolic.lengths import Length, exact_quotient, maximum, size_hint
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.interpolation import Filter, Taps, index, interpolated, repeated
 from ngraph.frontends.positional.shapes import Invalid, names_of
 from ngraph.support.dtypes import F32, F64
-from ngraph.support.lengths import Length, exact_quotient, maximum, typical
 
 Alignment: TypeAlias = Literal["half_pixel", "align_corners", "asymmetric"]
 
@@ -32,11 +32,11 @@ def resized(
     named, order, olds = build.named, names_of(x), type_of(x).lengths
     news = [*map(Axis, build.distinct_axes_at(x, list(lengths)), lengths.values())]
     # The last axis costs most, since it is read one element at a time. So do it while the tensor is small.
-    grows = sum(typical(new.length) - typical(olds[new.name]) for new in news) > 0
+    grows = sum(size_hint(new.length) - size_hint(olds[new.name]) for new in news) > 0
     for new in sorted(news, key=lambda new: order.index(new.name), reverse=grows):
         old = olds[new.name]
         for length in (old, new.length):
-            build.known.require(length - 1, f"cannot resize a length of {old} to {new.length}")
+            build.evaluator.require(length - 1, f"cannot resize a length of {old} to {new.length}")
         if old == new.length:
             continue
         if method == "nearest":

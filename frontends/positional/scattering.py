@@ -12,7 +12,7 @@ from ngraph.frontends.positional.shapes import (
     Invalid,
     dtype_of,
     fixed,
-    minted,
+    fresh_axes,
     names_of,
     shape_of,
     shown,
@@ -64,9 +64,9 @@ def scatter_leading(
     build: PositionalBuilder, kind: str, table: SSAValue, indices: Sequence[SSAValue], updates: SSAValue
 ) -> SSAValue:
     """With an index tensor for each of the first axes. The updates have their shape, then the other axes."""
-    own = minted(shape_of(indices[0]), names_of(table))
+    own = fresh_axes(shape_of(indices[0]), names_of(table))
     places = {
-        name: build.call(index, list(own)) for name, index in zip(names_of(table), indices, strict=False)
+        name: build.rename(index, list(own)) for name, index in zip(names_of(table), indices, strict=False)
     }
     updates = shaped(build, updates, "the updates", [*own.items(), *type_of(table).data.axes[len(indices) :]])
     return scatter(build.named, kind, table, updates, places)

@@ -6,13 +6,13 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.symbolic.lengths import Length, maximum, product
 from ngraph.dialects.tensor_axes import TensorType, type_of
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.checking import check_vector
 from ngraph.frontends.positional.ranking import sort_keys
 from ngraph.frontends.positional.shapes import Invalid, fixed, names_of, position, shape_of, shown
 from ngraph.support.dtypes import BOOL, I32, I64
-from ngraph.support.lengths import Length, maximum, product
 
 
 def gather_nd(build: PositionalBuilder, table: SSAValue, indices: SSAValue, batch: int = 0) -> SSAValue:
@@ -29,7 +29,7 @@ def true_positions(build: PositionalBuilder, mask: SSAValue) -> SSAValue:
     named, f, (*rows, (along, length)) = build.named, build.named.apply, type_of(mask).data.axes
     ones = named.cast(mask, I64)
     most = named.reduce("max", named.reduce("sum", ones, [along]), [row.name for row in rows])
-    count = build.known.length(f("max", most, 0) if rows else most)
+    count = build.evaluator.length(f("max", most, 0) if rows else most)
     # All that are false go to one more place, which is then cut off.
     slots = f("where", mask, f("sub", named.cumsum(ones, along), 1), named.length(count, I64))
     table = named.full(-1, TensorType.of(dict(rows) | {along: count + 1}, I64))
@@ -53,7 +53,7 @@ def unravelled(build: PositionalBuilder, places: SSAValue, shape: Sequence[Lengt
     """Row-major i64 positions, as a position on each axis. These go along a new first axis."""
     rows: list[SSAValue] = []
     for length in shape[:0:-1]:
-        divisor = build.known.tensor(maximum(length, 1))  # An empty tensor has no positions to divide.
+        divisor = build.evaluator.tensor(maximum(length, 1))  # An empty tensor has no positions to divide.
         rows.insert(0, build.apply("mod", places, divisor))
         places = build.apply("div", places, divisor)
     return build.stack([places, *rows], 0)
@@ -78,14 +78,14 @@ def unique(build: PositionalBuilder, x: SSAValue, axis: int, is_sorted: bool) ->
     """The distinct slices along an axis, sorted or as they first occur. All NaNs count as one value."""
     named, f, axis = build.named, build.named.apply, position(axis, len(shape_of(x)))
     length, *others = shape_of(rows := build.move_axis(x, axis, 0))
-    keys = build.call(build.reshape(sort_keys(named, rows), [length, product(others)]), ["row", "column"])
+    keys = build.rename(build.reshape(sort_keys(named, rows), [length, product(others)]), ["row", "column"])
     order, here = _lexical_order(build, keys), named.iota(Axis("row", length), I64)
     keys = named.gather(keys, {"row": order})
     previous = named.slice(named.pad(keys, "row", 1, 0, 0), "row", 0, length)
     differs = named.reduce("max", named.cast(f("not_equal", keys, previous), I32), ["column"])
     is_first = f("or", f("greater", differs, 0), f("equal", here, 0))
     starts = true_positions(build, is_first)
-    ends = named.concat([starts, build.call(build.vector([length]), ["row"])], "row")
+    ends = named.concat([starts, build.rename(build.vector([length]), ["row"])], "row")
     counts = f("sub", named.slice(ends, "row", 1, shape_of(starts)[0]), starts)
     first = named.gather(order, {"row": starts})
     groups = f("sub", named.cumsum(named.cast(is_first, I64), "row"), 1)

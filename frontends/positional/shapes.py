@@ -6,10 +6,10 @@ from typing import TypeAlias
 from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
 
+from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import type_of
 from ngraph.dialects.tensors import MAX_RANK
 from ngraph.support.dtypes import DType
-from ngraph.support.lengths import Length
 
 Integer: TypeAlias = Length | SSAValue
 """A number of any sign: an expression in lengths where that can be told, and otherwise an i64 scalar."""
@@ -53,13 +53,13 @@ def position(axis: int, rank: int) -> int:
     return axis % rank
 
 
-def mint(count: int, taken: Collection[str] = ()) -> list[str]:
+def fresh_names(count: int, taken: Collection[str] = ()) -> list[str]:
     return [name for name in (f"d{i}" for i in range(count + len(taken))) if name not in taken][:count]
 
 
-def minted(shape: Sequence[Length], taken: Collection[str] = ()) -> dict[str, Length]:
+def fresh_axes(shape: Sequence[Length], taken: Collection[str] = ()) -> dict[str, Length]:
     """The lengths by new names."""
-    return dict(zip(mint(len(shape), taken), shape, strict=True))
+    return dict(zip(fresh_names(len(shape), taken), shape, strict=True))
 
 
 def shown(shape: Sequence[Integer]) -> str:

@@ -14,7 +14,7 @@ from ngraph.dialects.attributes import Axis
 from ngraph.dialects.tensor_axes import AxesBuilder
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.formulas import polynomial
-from ngraph.frontends.positional.shapes import dtype_of, mint, names_of
+from ngraph.frontends.positional.shapes import dtype_of, fresh_names, names_of
 from ngraph.support.dtypes import F32, F64, I64, DType
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
@@ -149,8 +149,8 @@ def zeta(build: PositionalBuilder, power: SSAValue, offset: SSAValue) -> SSAValu
     is_pole = _is_pole(named, given)
     q = f("where", f("or", is_pole, f("not_equal", given, given)), 1, given)
     lowest = f("min", named.reduce("min", q, names_of(q)), 0)
-    count = build.known.length(named.cast(f("ceil", f("sub", _ASYMPTOTIC, lowest)), I64))
-    places = f("add", build.unsqueeze(given, [-1]), named.iota(Axis(mint(1)[0], count), F64))
+    count = build.evaluator.length(named.cast(f("ceil", f("sub", _ASYMPTOTIC, lowest)), I64))
+    places = f("add", build.unsqueeze(given, [-1]), named.iota(Axis(fresh_names(1)[0], count), F64))
     y = build.reduce("sum", f("pow", places, build.unsqueeze(f("neg", s), [-1])), [-1], keep=False)
     z = f("add", given, named.length(count, F64))
     rest, factor = named.scalar(0.5, F64), f("div", s, z)

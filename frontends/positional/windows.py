@@ -7,12 +7,12 @@ from typing import TypeAlias
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.symbolic.lengths import Length, maximum
 from ngraph.dialects.tensor_axes import AxesBuilder, Window
 from ngraph.dialects.tensor_axes.unfolding import unfolded
 from ngraph.frontends.positional.builder import PositionalBuilder, spatial_names
 from ngraph.frontends.positional.shapes import Invalid, shown
 from ngraph.support.dtypes import I64
-from ngraph.support.lengths import Length, maximum
 
 Pads: TypeAlias = Sequence[tuple[Length, Length]]
 """Before and after each spatial axis."""
@@ -29,13 +29,13 @@ def padded_windows(
     pads: Pads,
 ) -> list[Window]:
     """Along the axes that `build.channels_first` names."""
-    complaint = f"its window, strides, dilations and pads do not fit {rank} spatial axes"
+    message = f"its window, strides, dilations and pads do not fit {rank} spatial axes"
     if not len(sizes) == len(strides) == len(dilations) == len(pads) == rank > 0:
-        raise Invalid(complaint)
+        raise Invalid(message)
     for slack in (min(*strides, *dilations) - 1, *(amount for pair in pads for amount in pair)):
-        build.known.require(slack, complaint)
+        build.evaluator.require(slack, message)
     for size in sizes:
-        build.known.require(size - 1, f"the window {shown(sizes)} is empty")
+        build.evaluator.require(size - 1, f"the window {shown(sizes)} is empty")
     return [
         Window(Axis(taps, sizes[i]), along, strides[i], dilations[i], *pads[i])
         for i, (along, taps) in enumerate(spatial_names(rank))
@@ -72,7 +72,7 @@ def padded_by(window: Window, total: Length, odd_first: bool = False) -> Window:
 
 def positions(build: PositionalBuilder, window: Window, length: Length) -> Length:
     room = length + window.before + window.after - window.span
-    build.known.require(room, f"the window '{window}' does not fit in a length of {length}")
+    build.evaluator.require(room, f"the window '{window}' does not fit in a length of {length}")
     return window.positions(length)
 
 

@@ -18,12 +18,12 @@ from ngraph.runtime.devices import Device, Options, Stats
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.signature import Shapes, TensorSpec, arrange, by_name, check_shapes, from_tensor
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.forks import forks_deferred
+from ngraph.support.platform.forks import forks_deferred
 from ngraph.support.settings import Debug, debug
 
 MAX_EXPORTS = 8
 """Beside the first. Each holds its own weights."""
-MAX_REMEMBERED_SHAPES = 4096
+MAX_CACHED_SHAPES = 4096
 
 Key = tuple[tuple[int, ...], ...]
 """The shape of each of the module's inputs."""
@@ -137,7 +137,7 @@ class ModuleExecutable(Executable):
                 return first  # Likewise.
         with forks_deferred(), self._choosing:
             chosen = self._find(key, feed)
-            if len(self._chosen) >= MAX_REMEMBERED_SHAPES:
+            if len(self._chosen) >= MAX_CACHED_SHAPES:
                 self._chosen.clear()
             self._chosen[key] = chosen
         return chosen

@@ -12,8 +12,8 @@ from typing import Any
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
-from ngraph.dialects.text import decode
-from ngraph.frontends.importing import MAX_DEPTH, blaming, refuse_unsupported, reporting
+from ngraph.dialects.text.io import decode
+from ngraph.frontends.common.importing import MAX_DEPTH, blaming, refuse_unsupported, reporting
 from ngraph.frontends.positional import Invalid
 from ngraph.frontends.tensorflow.graphs import Definition, Library, Tensor, definitions
 from ngraph.frontends.tensorflow.messages import (

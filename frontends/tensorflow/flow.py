@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from xdsl.ir import Block, SSAValue
 
+from ngraph.dialects.symbolic.lengths import Length, names, product
 from ngraph.dialects.tensor_axes import ElementwiseOp
 from ngraph.frontends.positional import Integer, Invalid, PositionalBuilder, control, dtype_of, shape_of
 from ngraph.frontends.tensorflow.values import UNKNOWN, Items, Opaque, Resource, Value, Vectors, described
 from ngraph.support.dtypes import BOOL, kind_of
-from ngraph.support.lengths import Length, names, product
 
 if TYPE_CHECKING:
     from ngraph.frontends.tensorflow.scope import Scope
@@ -36,7 +36,7 @@ class _Crossing:
 
     def __init__(self, outer: Scope) -> None:
         self._outer, self._build = outer, outer.build
-        self._measured = set(outer.build.known.measured)
+        self._measured = set(outer.build.evaluator.measured)
         self._resources: dict[Resource, None] = {}
         self._shapes: dict[int, Sequence[Length]] = {}
         self._vectors: dict[int, Vectors] = {}
@@ -69,7 +69,7 @@ class _Crossing:
         self._vectors[slot] = vectors if is_known else UNKNOWN
 
     def is_outside(self, length: Length) -> bool:
-        return names(length) & self._build.known.measured <= self._measured
+        return names(length) & self._build.evaluator.measured <= self._measured
 
     @staticmethod
     def _check(model: Value, value: Value) -> None:
@@ -100,7 +100,9 @@ def truth(scope: Scope, value: Value) -> SSAValue:
     if not isinstance(value := scope.read_through(value), SSAValue):
         raise Invalid(f"a condition cannot be {described(value)}")
     build = scope.build
-    return build.named.cast(build.known.tensor(product(shape_of(value))) if shape_of(value) else value, BOOL)
+    return build.named.cast(
+        build.evaluator.tensor(product(shape_of(value))) if shape_of(value) else value, BOOL
+    )
 
 
 def branch(
@@ -114,7 +116,7 @@ def branch(
             raise Invalid(f"one branch gives {min(counts)} values, and another {max(counts)}")
         return crossing.pack(inner, values)
 
-    if (known := scope.build.known.value_of(condition)) is not None:
+    if (known := scope.build.evaluator.value_of(condition)) is not None:
         return [*map(scope.read_through, (then if known else otherwise)(scope))]
     while True:
         with suppress(_Learned):
@@ -158,7 +160,7 @@ def loop(
             raise _Learned
         return control.Step(build.named.scalar(True, BOOL) if limits else again, packed, [])
 
-    starts, f = goes_on(scope, first), build.known.compute
+    starts, f = goes_on(scope, first), build.evaluator.compute
     while True:
         with suppress(_Learned):
             counts = [f("sub", limit, _number(build, first[i])) for i, limit in limits]
@@ -169,7 +171,7 @@ def loop(
 
 def _number(build: PositionalBuilder, x: Value) -> Integer:
     assert isinstance(x, SSAValue)
-    return build.known.integers(x)[0]
+    return build.evaluator.integers(x)[0]
 
 
 def _operands(x: Value, function: str) -> Sequence[SSAValue]:
@@ -195,7 +197,7 @@ def _limits(
     if (
         start is not before[position := after.index(counter)]
         or not stride
-        or build.known.value_of(stride) != 1
+        or build.evaluator.value_of(stride) != 1
     ):
         return []
     if not isinstance(known := _number(build, limit), SSAValue) and crossing.is_outside(known):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from ngraph.frontends.importing import MAX_DEPTH
+from ngraph.frontends.common.importing import MAX_DEPTH
 from ngraph.frontends.positional import Invalid
 
 MAX_NODES = 10**6

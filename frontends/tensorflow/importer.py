@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.importing import MAX_DEPTH, Draft, Importer, blaming, reporting, with_lengths
+from ngraph.frontends.common.importing import MAX_DEPTH, Draft, Importer, blaming, reporting, with_lengths
 from ngraph.frontends.positional import Invalid
 from ngraph.frontends.tensorflow.files import PLACEHOLDERS, File
 from ngraph.frontends.tensorflow.graphs import Tensor

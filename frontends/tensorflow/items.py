@@ -5,22 +5,22 @@ from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import Length
 from ngraph.frontends.positional import (
     Integer,
     Invalid,
     PositionalBuilder,
     dtype_of,
     fixed,
-    mint,
+    fresh_names,
     names_of,
     shape_of,
     shown,
 )
-from ngraph.frontends.positional.knowledge import MAX_SYMBOLIC
+from ngraph.frontends.positional.partial_evaluator import MAX_SYMBOLIC
 from ngraph.frontends.positional.scattering import scatter
 from ngraph.frontends.tensorflow.values import UNKNOWN, Items
 from ngraph.support.dtypes import I32, I64
-from ngraph.support.lengths import Length
 
 
 def rows_of(x: SSAValue) -> Length:
@@ -32,7 +32,7 @@ def rows_of(x: SSAValue) -> Length:
 def _places(build: PositionalBuilder, indices: SSAValue, count: Length) -> SSAValue:
     """A negative one is made one that is out of range, or it would count from the end."""
     places = build.named.cast(indices, I64)
-    return build.apply("where", build.apply("less", places, 0), build.known.tensor(count), places)
+    return build.apply("where", build.apply("less", places, 0), build.evaluator.tensor(count), places)
 
 
 def as_tensor(build: PositionalBuilder, items: Items, shape: Sequence[Length] | None) -> SSAValue:
@@ -42,7 +42,7 @@ def as_tensor(build: PositionalBuilder, items: Items, shape: Sequence[Length] | 
 
 
 def _fixed_place(build: PositionalBuilder, items: Items, index: SSAValue) -> int | None:
-    place = None if shape_of(index) else build.known.value_of(index)
+    place = None if shape_of(index) else build.evaluator.value_of(index)
     return (
         int(place)
         if place is not None and isinstance(items.count, int) and 0 <= place < items.count
@@ -65,17 +65,17 @@ def _matching(
     own = shape_of(x)[len(leading) :]
     table = items.tensor(build, own)
     shape = [*leading, *shape_of(table)[1:]]
-    complaint = f"the items of a list must have one shape, not {shown(shape_of(table)[1:])} and {shown(own)}"
+    message = f"the items of a list must have one shape, not {shown(shape_of(table)[1:])} and {shown(own)}"
     if len(shape) != len(shape_of(x)):
-        raise Invalid(complaint)
+        raise Invalid(message)
     if dtype_of(x) != items.dtype:
         raise Invalid(f"a list of {items.dtype} cannot hold {dtype_of(x)}")
-    return table, build.fit(x, shape, complaint)
+    return table, build.fit(x, shape, message)
 
 
 def resized(build: PositionalBuilder, items: Items, count: Integer) -> Items:
-    length = build.known.length(count)
-    build.known.require(length, "a list cannot have a negative length")
+    length = build.evaluator.length(count)
+    build.evaluator.require(length, "a list cannot have a negative length")
     if items.apart and length != items.count:
         zeros = build.full(shape_of(items.apart[-1]), 0, items.dtype)
         return listed(build, items, [*items.apart, *[zeros] * fixed(length)][: fixed(length)])
@@ -88,7 +88,7 @@ def listed(build: PositionalBuilder, like: Items, tensors: Sequence[SSAValue]) -
     """Stacked, unless their shapes are seen to differ."""
     shapes = [*map(shape_of, tensors)]
     alike = len(set(map(len, shapes))) == 1 and all(
-        build.known.likely_equal(lengths[0], n) for lengths in zip(*shapes, strict=True) for n in lengths
+        build.evaluator.likely_equal(lengths[0], n) for lengths in zip(*shapes, strict=True) for n in lengths
     )
     stacked = build.stack(tensors, 0) if alike else None
     return replace(like, count=len(tensors), stacked=stacked, apart=() if alike else tuple(tensors))
@@ -97,9 +97,9 @@ def listed(build: PositionalBuilder, like: Items, tensors: Sequence[SSAValue]) -
 def with_items(
     build: PositionalBuilder, items: Items, indices: SSAValue, x: SSAValue, kind: str = "last"
 ) -> Items:
-    f = build.known.compute
+    f = build.evaluator.compute
     if items.grows:
-        (last,) = build.known.integers(
+        (last,) = build.evaluator.integers(
             build.reduce("max", indices, range(len(shape_of(indices))), keep=False)
         )
         items = resized(build, items, f("max", f("add", last, 1), items.count))
@@ -117,13 +117,13 @@ def with_items(
     along, *rest = names_of(table)
     if is_every_place(build, indices, items.count):
         return items.holding(x if kind == "last" else build.apply("add", table, x))
-    own = mint(len(shape_of(indices)), names_of(table))
-    places = build.call(_places(build, indices, items.count), own)
-    return items.holding(scatter(build.named, kind, table, build.call(x, [*own, *rest]), {along: places}))
+    own = fresh_names(len(shape_of(indices)), names_of(table))
+    places = build.rename(_places(build, indices, items.count), own)
+    return items.holding(scatter(build.named, kind, table, build.rename(x, [*own, *rest]), {along: places}))
 
 
 def is_every_place(build: PositionalBuilder, indices: SSAValue, count: Length) -> bool:
-    known = build.known.value_of(indices) if shape_of(indices) == (count,) else None
+    known = build.evaluator.value_of(indices) if shape_of(indices) == (count,) else None
     return known is not None and known.tolist() == list(range(len(known)))
 
 
@@ -135,12 +135,12 @@ def pushed(build: PositionalBuilder, items: Items, x: SSAValue) -> Items:
 def _vector(build: PositionalBuilder, x: SSAValue) -> tuple[Length, ...] | None:
     if dtype_of(x) not in (I32, I64) or shape_of(x) not in [(rank,) for rank in range(MAX_SYMBOLIC)]:
         return None
-    lengths = tuple(n for n in build.known.integers(x) if not isinstance(n, SSAValue))
+    lengths = tuple(n for n in build.evaluator.integers(x) if not isinstance(n, SSAValue))
     return lengths if (len(lengths),) == shape_of(x) else None
 
 
 def popped(build: PositionalBuilder, items: Items, shape: Sequence[Length] | None) -> tuple[Items, SSAValue]:
-    build.known.require(items.count - 1, "cannot take an item from an empty list")
+    build.evaluator.require(items.count - 1, "cannot take an item from an empty list")
     rest, last = build.split(as_tensor(build, items, shape), 0, [items.count - 1, 1])
     vector = next(iter(items.vectors)) if len(items.vectors) == 1 else None
     item = build.squeeze(last, [0]) if vector is None else build.named.cast(build.vector(vector), items.dtype)
@@ -156,5 +156,5 @@ def joined(build: PositionalBuilder, items: Items, shape: Sequence[Length] | Non
         raise Invalid("scalars cannot be joined")
     return [
         build.reshape(table, [count * item[0], *item[1:]]),
-        build.expand(build.known.tensor(item[0]), [count]),
+        build.expand(build.evaluator.tensor(item[0]), [count]),
     ]

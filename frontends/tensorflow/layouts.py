@@ -8,11 +8,11 @@ from typing import TypeVar
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import Length
 from ngraph.frontends.positional import Invalid, shape_of, shown
 from ngraph.frontends.positional.convolution import from_channels_last, to_channels_last
 from ngraph.frontends.positional.windows import Padding
 from ngraph.frontends.tensorflow.node import Node
-from ngraph.support.lengths import Length
 
 _Item = TypeVar("_Item")
 
@@ -23,9 +23,9 @@ def channel_axis(node: Node) -> int:
 
 
 def shape_input(node: Node, position: int) -> list[Length]:
-    shape = [*map(node.build.known.length, node.integer_inputs(position))]
+    shape = [*map(node.build.evaluator.length, node.integer_inputs(position))]
     for length in shape:
-        node.build.known.require(length, f"the lengths {shown(shape)} cannot be negative")
+        node.build.evaluator.require(length, f"the lengths {shown(shape)} cannot be negative")
     return shape
 
 

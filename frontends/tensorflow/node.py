@@ -11,7 +11,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes.halves import round_result
-from ngraph.frontends.converters import TENSORFLOW_OPS
+from ngraph.frontends.common.registry import TENSORFLOW_OPS
 from ngraph.frontends.positional import (
     Integer,
     Invalid,
@@ -21,7 +21,7 @@ from ngraph.frontends.positional import (
     shape_of,
 )
 from ngraph.frontends.positional.checking import one_number, one_of
-from ngraph.frontends.positional.knowledge import MAX_LISTED
+from ngraph.frontends.positional.partial_evaluator import MAX_LISTED
 from ngraph.frontends.tensorflow.graphs import Definition
 from ngraph.frontends.tensorflow.messages import read_attribute
 from ngraph.frontends.tensorflow.values import Resource, Value, described
@@ -87,7 +87,7 @@ class Node:
     # Inputs that give lengths and positions. They may change from call to call.
 
     def integer_inputs(self, position: int) -> list[Integer]:
-        return self.build.known.integers(self.indices(position))
+        return self.build.evaluator.integers(self.indices(position))
 
     def integer_input(self, position: int) -> Integer:
         self.scalar(position)
@@ -96,7 +96,7 @@ class Node:
     # Inputs that decide a rank or a choice of axes. The model is compiled for each of their values.
 
     def known(self, position: int) -> Array:
-        if (values := self.build.known.value_of(self[position])) is None:
+        if (values := self.build.evaluator.value_of(self[position])) is None:
             name = self.definition.inputs[position].node
             raise Undecided(f"it needs to know the values of '{name}'", self[position])
         return values

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import Length
 from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, shape_of, shown
 from ngraph.frontends.tensorflow.node import Node
 from ngraph.support.dtypes import F32, I64, DType, extremes, kind_of
-from ngraph.support.lengths import Length
 
 
 def length_inputs(node: Node, position: int) -> list[Length]:
     """An input's numbers, none of which may be negative."""
-    known = node.build.known
+    known = node.build.evaluator
     lengths = [*map(known.length, numbers := node.integer_inputs(position))]
     for length in lengths:
         known.require(length, f"input {position} cannot hold negative numbers, but is {shown(numbers)}")
@@ -40,25 +40,25 @@ def float_type(node: Node) -> DType:
 def shape_tensor(build: PositionalBuilder, lengths: Sequence[Length], dtype: DType) -> SSAValue:
     """A vector whose elements stay known, even those that are measured in mid-call."""
     for length in lengths if dtype != I64 else ():
-        build.known.require(
+        build.evaluator.require(
             int(extremes(dtype)[1]) - length, f"a length, {length}, is more than {dtype} holds"
         )
     vector = build.named.cast(build.vector(lengths), dtype)
-    if not build.known.is_free(*lengths):
-        build.known.tell(vector, np.array(lengths, object))
+    if not build.evaluator.is_free(*lengths):
+        build.evaluator.tell(vector, np.array(lengths, object))
     return vector
 
 
 def alike(build: PositionalBuilder, tensors: Sequence[SSAValue]) -> list[SSAValue]:
     """They must have one shape, without broadcasting."""
     shapes = [*dict.fromkeys(map(shape_of, tensors))]
-    complaint = f"the shapes {' and '.join(map(shown, shapes))} must be the same"
+    message = f"the shapes {' and '.join(map(shown, shapes))} must be the same"
     common = list(shapes[0])
     for shape in shapes[1:]:
         if len(shape) != len(common):
-            raise Invalid(complaint)
-        common = [build.known.same(a, b, complaint) for a, b in zip(common, shape, strict=True)]
-    return [build.fit(x, common, complaint) for x in tensors]
+            raise Invalid(message)
+        common = [build.evaluator.same(a, b, message) for a, b in zip(common, shape, strict=True)]
+    return [build.fit(x, common, message) for x in tensors]
 
 
 def of_rank(node: Node, position: int, least: int, most: int | None = None) -> SSAValue:
@@ -71,7 +71,7 @@ def of_rank(node: Node, position: int, least: int, most: int | None = None) -> S
 
 def from_start(build: PositionalBuilder, indices: SSAValue) -> SSAValue:
     """A negative index is made one that is out of range, or it would count from the end."""
-    values = build.known.value_of(indices)
+    values = build.evaluator.value_of(indices)
     if kind_of(dtype_of(indices)) == "u" or (values is not None and (values >= 0).all()):
         return indices
     wide = build.named.cast(indices, I64)

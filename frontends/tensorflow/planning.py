@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeAlias
 
-from ngraph.frontends.importing import MAX_DEPTH
+from ngraph.frontends.common.importing import MAX_DEPTH
 from ngraph.frontends.positional import Invalid
 from ngraph.frontends.tensorflow.flow import MAX_LOOPS
 from ngraph.frontends.tensorflow.graphs import Definition, Graph, Tensor

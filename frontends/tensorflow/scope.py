@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.importing import blaming, hinted, located
+from ngraph.frontends.common.importing import blaming, hinted, located
 from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, shape_of, shown
 from ngraph.frontends.positional.distributions import key_for
 from ngraph.frontends.tensorflow import flow
@@ -134,19 +134,17 @@ class Scope:
             old = self.read(resource)
             if not isinstance(value, SSAValue) or dtype_of(value) != dtype_of(old):
                 raise Invalid(f"the variable '{resource.name}' holds only {dtype_of(old)}")
-            complaint = (
-                f"'{resource.name}' has the shape {shown(shape_of(old))}, not {shown(shape_of(value))}"
-            )
-            value = self.build.fit(value, shape_of(old), complaint)
+            message = f"'{resource.name}' has the shape {shown(shape_of(old))}, not {shown(shape_of(value))}"
+            value = self.build.fit(value, shape_of(old), message)
         self.state[resource], self.written[resource] = value, None
         if resource.is_assertion and not self.is_inside:
-            self.build.known.check(self.read(resource), resource.name)
+            self.build.evaluator.check(self.read(resource), resource.name)
 
-    def require(self, condition: SSAValue, complaint: str) -> None:
+    def require(self, condition: SSAValue, message: str) -> None:
         """The truth leaves each body around it too, or one that only checks would be dropped as unused."""
-        self.build.known.check(condition, complaint)
+        self.build.evaluator.check(condition, message)
         if self.is_inside:
-            holds = Resource(complaint, is_assertion=True)
+            holds = Resource(message, is_assertion=True)
             self.write(holds, self.build.apply("and", self.read(holds), condition))
 
     def random_key(self, node: Node) -> SSAValue:

@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import Length
 from ngraph.frontends.positional import Invalid, PositionalBuilder, shape_of
 from ngraph.support.dtypes import DType
-from ngraph.support.lengths import Length
 
 Vectors: TypeAlias = frozenset[tuple[Length, ...] | None]
 """Vectors of lengths. None stands for any other tensor."""
@@ -28,7 +28,7 @@ class Resource:
     primal: Resource | None = None
     """The TensorArray whose gradient it sums."""
     is_assertion: bool = False
-    """Then it holds whether that has been true so far, and its name is the complaint."""
+    """Then it holds whether that has been true so far, and its name is the message."""
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,14 @@ import numpy as np
 from ngraph.backends.cuda.driver import DeviceArray, Driver, dense
 from ngraph.dialects import kernels
 from ngraph.dialects.functions import entries
-from ngraph.dialects.text import to_text
+from ngraph.dialects.symbolic.lengths import evaluate
+from ngraph.dialects.text.io import to_text
 from ngraph.runtime.cuda.entry import Entry, Library, upload
-from ngraph.runtime.describing import footprint_of, sizes_of
 from ngraph.runtime.devices import Options, Stats
+from ngraph.runtime.entry_info import footprint_of, sizes_of
 from ngraph.runtime.program import Program
 from ngraph.support.dtypes import U8, Array, DType
-from ngraph.support.interrupts import interrupts_deferred
-from ngraph.support.lengths import evaluate
+from ngraph.support.platform.interrupts import interrupts_deferred
 from ngraph.support.settings import Debug, debug
 from ngraph.transforms import pipeline
 
@@ -53,7 +53,7 @@ class CudaDevice:
         return values
 
 
-class _Room:
+class _BufferPool:
     """Memory that stays where it is until it must grow, since a graph holds its addresses."""
 
     def __init__(self, driver: Driver) -> None:
@@ -87,7 +87,7 @@ class CudaRunner:
         self._sizes = replace(sizes_of(program, main), is_on_host=False)
         pipeline.run(pipeline.GPU_LOOPS, module, target, watch=options.watch)
         self._driver, self._main, self._lock = driver, main, threading.Lock()
-        self._room, self._measured = _Room(driver), dict.fromkeys(main.measured, 0)
+        self._room, self._measured = _BufferPool(driver), dict.fromkeys(main.measured, 0)
         with driver.active():
             self._library = Library(module, driver)
             prepared: dict[str, DeviceArray] = {}

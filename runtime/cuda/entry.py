@@ -16,17 +16,17 @@ from ngraph.backends.cuda.driver import MAX_ARGUMENTS, MAX_BLOCKS, DeviceArray, 
 from ngraph.backends.cuda.emitter import emit
 from ngraph.dialects import kernels, loops
 from ngraph.dialects.functions import functions_by_name
-from ngraph.runtime.cuda.walking import Launch, Pointer, Walk
+from ngraph.dialects.ranks import Transfer
+from ngraph.runtime.cuda.host_interpreter import HostInterpreter, Launch, Pointer
 from ngraph.support.dtypes import I32, U8, Array
 from ngraph.support.errors import CheckFailed, NGraphError
 from ngraph.support.printing import Printout
-from ngraph.support.ranks import Transfer
 from ngraph.support.settings import Debug, debug
 
 LONGEST_STRETCH = 4096
-REMEMBERED_PLANS = 64
-REMEMBERED_STRETCHES = 256
-REMEMBERED_GRAPHS = 8
+CACHED_PLANS = 64
+CACHED_STRETCHES = 256
+CACHED_GRAPHS = 8
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -57,9 +57,9 @@ class Library:
         self._kernels: Mapping[str, Kernel] = {
             name: loaded[symbol] for name, symbol in emitted.kernels.items()
         }
-        self._complaints = emitted.complaints
+        self._messages = emitted.messages
         self._status = upload(driver, np.zeros((), I32))
-        self._leading = [driver.address(self._status)] if self._complaints else []
+        self._leading = [driver.address(self._status)] if self._messages else []
 
     def launch_all(self, launches: Sequence[Launch], addresses: Sequence[int]) -> None:
         for name, blocks, threads, arguments in launches:
@@ -74,7 +74,7 @@ class Library:
             if status:
                 self.driver.write(address, np.zeros((), I32))
                 self.driver.finish()
-                raise CheckFailed(self._complaints[int(status) - 1])
+                raise CheckFailed(self._messages[int(status) - 1])
 
 
 @dataclass
@@ -89,7 +89,7 @@ class _Stretch:
         graph = self.graphs.get(addresses)
         if graph is None and addresses in self.graphs and len(self.launches) > 1:
             graph = library.driver.record(launch_all)
-        (_remember(self.graphs, addresses, graph, REMEMBERED_GRAPHS) or launch_all)()
+        (_remember(self.graphs, addresses, graph, CACHED_GRAPHS) or launch_all)()
 
 
 class Entry:
@@ -138,17 +138,17 @@ class Entry:
         self.measured = dict.fromkeys(self._symbols, 0)
         if (plan := self._plans.get(lengths)) is not None:
             commit()
-            for stretch in _remember(self._plans, lengths, plan, REMEMBERED_PLANS):
+            for stretch in _remember(self._plans, lengths, plan, CACHED_PLANS):
                 stretch.run(self._library, self._addresses)
             return
         self._pending: list[Launch] = []
         self._plan: list[_Stretch] | None = []
-        Walk(self._library.functions, self._memories, self).block(
+        HostInterpreter(self._library.functions, self._memories, self).block(
             self._function.body.block, [*lengths, *self._parameters]
         )
         self._flush()
         if self._plan is not None:  # Nothing was read back, so these lengths will always give these launches.
-            _remember(self._plans, lengths, self._plan, REMEMBERED_PLANS)
+            _remember(self._plans, lengths, self._plan, CACHED_PLANS)
 
     def launch(self, launch: Launch) -> None:
         if launch.blocks > MAX_BLOCKS or len(launch.arguments) >= MAX_ARGUMENTS:
@@ -196,7 +196,7 @@ class Entry:
         if launches := tuple(self._pending):
             self._pending.clear()
             stretch = self._stretches.get(launches) or _Stretch(launches)
-            _remember(self._stretches, launches, stretch, REMEMBERED_STRETCHES).run(
+            _remember(self._stretches, launches, stretch, CACHED_STRETCHES).run(
                 self._library, self._addresses
             )
             if self._plan is not None:

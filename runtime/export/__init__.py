@@ -10,7 +10,7 @@ from ngraph.backends.llvm.context import written_code
 from ngraph.backends.llvm.emitter import emit
 from ngraph.backends.llvm.machine import to_library_object
 from ngraph.dialects.tensor_axes import communicates, prints
-from ngraph.runtime.cpu_compiler import generate, lower, prepared_weights
+from ngraph.runtime.cpu.compiler import generate, lower, prepared_weights
 from ngraph.runtime.devices import Options
 from ngraph.runtime.export import javascript, weights
 from ngraph.runtime.export.description import Description, Error
@@ -20,7 +20,7 @@ from ngraph.runtime.export.wrappers import SHAPES, shapes_function, wrappers
 from ngraph.runtime.model import Model
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import write_together
-from ngraph.support.garbage import collection_paused
+from ngraph.support.gc_pause import collection_paused
 from ngraph.support.progress import begin_step, showing_progress
 from ngraph.support.settings import MAX_THREADS
 from ngraph.support.targets import Target, find_cpu, host_family
@@ -65,11 +65,11 @@ def export(model: Model, name: str, folder: Path, options: Options) -> str | Non
         module.body.block.add_op(shapes_function(described))
         emitted = emit(module, target, [lowered.main.name, SHAPES])
         runtime = _runtime(
-            described, family, target, len(block), weights.checksum(block), len(emitted.complaints)
+            described, family, target, len(block), weights.checksum(block), len(emitted.messages)
         )
         exports = [f"{name}_{function}" for function in _FUNCTIONS]
         exports += [f"{name}_kept", *_FOR_JAVASCRIPT] if target.is_wasm else [f"{name}_create"]
-        sources = [emitted.source, runtime, wrappers(described, offsets, emitted.complaints, target.is_wasm)]
+        sources = [emitted.source, runtime, wrappers(described, offsets, emitted.messages, target.is_wasm)]
         machine_code = to_library_object(sources, target, exports)
     code = folder / f"{name}.o"
     companions: dict[Path, bytes | None] = {folder / f"{name}.weights": block.tobytes(), code: machine_code}
@@ -99,9 +99,7 @@ def _is_taken(name: str) -> bool:
     return name in ("ngraph", "c", "m") or any(clashes)
 
 
-def _runtime(
-    model: Description, family: str, target: Target, size: int, checksum: int, complaints: int
-) -> str:
+def _runtime(model: Description, family: str, target: Target, size: int, checksum: int, messages: int) -> str:
     values: dict[str, object] = {
         "NAME": model.name,
         "NOTES": len(model.main.measured),
@@ -112,7 +110,7 @@ def _runtime(
         "MIXER": weights.MIXER,
         "MAX_THREADS": MAX_THREADS,
         "LOWEST_CODE": min(Error).value,
-        "CODES": len(Error) + 1 + complaints,
+        "CODES": len(Error) + 1 + messages,
         "BASELINE": '"target-cpu"="x86-64" "target-features"=""' * (family in _X86_LEVELS),
         **{code.name: code.value for code in Error},
     }

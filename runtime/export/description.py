@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from ngraph.backends.llvm.context import OUT_OF_MEMORY
 from ngraph.dialects import kernels
-from ngraph.dialects.kernels.programs import Kept
+from ngraph.dialects.kernels.entry import Kept
+from ngraph.dialects.symbolic.lengths import MAX_ELEMENTS, MAX_SYMBOL, evaluate
 from ngraph.dialects.tensor_axes import TensorType
-from ngraph.runtime.describing import sizes_of
+from ngraph.runtime.entry_info import sizes_of
 from ngraph.runtime.model import Model
 from ngraph.runtime.signature import TensorSpec
-from ngraph.support.lengths import MAX_ELEMENTS, MAX_SYMBOL, evaluate
 
 
 class Error(IntEnum):
@@ -75,7 +75,7 @@ class Description:
     @staticmethod
     def of(name: str, model: Model, main: kernels.Interface) -> Description:
         program = model._program()
-        lengths, sizes = list(program.fitting().sources), sizes_of(program, main)
+        lengths, sizes = list(program.shape_guards().sources), sizes_of(program, main)
 
         def largest(length: int) -> int:
             values = dict.fromkeys(main.symbols, length)

@@ -2,10 +2,10 @@
 
 import json
 
+from ngraph.dialects.symbolic.lengths import as_variable
 from ngraph.runtime.export.description import Description, Error, Tensor
 from ngraph.runtime.export.header import commented, filled
 from ngraph.support.dtypes import F32, F64, DType
-from ngraph.support.lengths import as_variable
 
 _FUNCTIONS = ("sin", "cos", "atan", "exp", "log", "tanh", "pow", "erf", "fmod")
 LIBM = [name + suffix for name in _FUNCTIONS for suffix in ("", "f")]

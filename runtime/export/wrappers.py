@@ -10,12 +10,12 @@ from xdsl.dialects.builtin import i64
 
 from ngraph.backends.llvm.builder import I8, I32, I64, POINTER, VOID, Builder, Value
 from ngraph.backends.llvm.emitter import symbol_name
-from ngraph.dialects.kernels.programs import Kept
+from ngraph.dialects.kernels.entry import Kept
+from ngraph.dialects.symbolic.lengths import maximum
 from ngraph.runtime.export.description import MESSAGES, Description, Error
 from ngraph.support import dtypes
-from ngraph.support.lengths import maximum
-from ngraph.transforms.loop_tools.builder import LoopBuilder
-from ngraph.transforms.loop_tools.values import INDEX, flat_memory
+from ngraph.transforms.loops.builder import LoopBuilder
+from ngraph.transforms.loops.values import INDEX, flat_memory
 
 SHAPES = "ng.shapes"
 _ELEMENTS, _OFFSET, _RANK, _SHAPE = range(4)
@@ -216,7 +216,7 @@ def _constant(module: Value, name: str, value: Value) -> Value:
     return ir.FormattedConstant(POINTER, data.get_reference())
 
 
-def wrappers(model: Description, offsets: Sequence[int], complaints: Sequence[str], is_wasm: bool) -> str:
+def wrappers(model: Description, offsets: Sequence[int], messages: Sequence[str], is_wasm: bool) -> str:
     module = ir.Module()
     is_exclusive = not is_wasm  # WebAssembly has one thread.
     _run(module, model, offsets, is_exclusive)
@@ -227,7 +227,7 @@ def wrappers(model: Description, offsets: Sequence[int], complaints: Sequence[st
     texts = [
         *(MESSAGES[code] for code in sorted(Error)),
         "success",
-        *complaints,
+        *messages,
         "there is no such error code",
     ]
     encoded = (bytearray(text.encode(errors="replace") + b"\0") for text in texts)

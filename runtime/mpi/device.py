@@ -14,8 +14,9 @@ import xxhash
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.functions import updates
-from ngraph.dialects.text import to_text
-from ngraph.runtime.choices import DEVICES
+from ngraph.dialects.symbolic.lengths import evaluate
+from ngraph.dialects.text.io import to_text
+from ngraph.runtime.device_registry import DEVICES
 from ngraph.runtime.devices import Device, Options, Stats
 from ngraph.runtime.memory import bytes_of
 from ngraph.runtime.mpi import exchange
@@ -24,9 +25,8 @@ from ngraph.runtime.mpi.variables import Form, Variable
 from ngraph.runtime.program import Program
 from ngraph.support.dtypes import Array, DType
 from ngraph.support.errors import CheckFailed
-from ngraph.support.lengths import evaluate
 from ngraph.transforms import pipeline
-from ngraph.transforms.partition import partition, placements
+from ngraph.transforms.axes.partition import partition, placements
 
 Around = Callable[[Device, str], Device]
 """From a rank's device and its name to what compiles the rank's program, which may be a profiler."""
@@ -115,7 +115,7 @@ def _between_gpus() -> exchange.Exchange | None:
 
 class MpiRunner:
     def __init__(self, program: Program, options: Options, default: str, around: Around) -> None:
-        self._job, self._fitting = job(), program.fitting()
+        self._job, self._guards = job(), program.shape_guards()
         self._job.agree(
             "compiles a computation",
             _digest(program),
@@ -129,15 +129,15 @@ class MpiRunner:
         # Promoting first keeps f32's range in what the ranks exchange. All must do it for the same target.
         has_gpu = any(name.startswith("cuda") for name in devices)
         pipeline.run(pipeline.DEFINE, module, "sm_90" if has_gpu else "host", options.skipped)
-        (spreads,) = partition(module, self._job.rank, self._job.size)
+        (shardings,) = partition(module, self._job.rank, self._job.size)
         own, device = replace(program, module=module), _device(devices[self._job.rank])
         self._exchange = _between_gpus() if set(devices) == {"cuda"} else None
         self._variables: list[tuple[Any, Form, bool]] = []
         memories, written = [], updates(own.function)
-        for position, variable in enumerate[Any](program.state, len(spreads) - len(program.state)):
-            type, spread = axes.type_of(own.function.args[position]), spreads[position]
+        for position, variable in enumerate[Any](program.state, len(shardings) - len(program.state)):
+            type, sharding = axes.type_of(own.function.args[position]), shardings[position]
             names = axes.type_of(program.function.args[position]).names
-            form = Form(spread, None if spread.axis is None else names.index(spread.axis), devices)
+            form = Form(sharding, None if sharding.axis is None else names.index(sharding.axis), devices)
             memories.append(variable.memory(form, device, [evaluate(length, {}) for length in type.shape]))
             self._variables.append((variable, form, position in written))
         self._runner = around(device, devices[self._job.rank]).compile(replace(own, state=memories), options)
@@ -157,8 +157,8 @@ class MpiRunner:
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
         with self._job.lock:
             self._agree("calls a computation", _hash_arrays(inputs) if self._job.size > 1 else b"")
-            if complaint := self._fitting.first_complaint(lengths):  # On every rank, so the job can go on.
-                raise CheckFailed(complaint)
+            if message := self._guards.first_message(lengths):  # On every rank, so the job can go on.
+                raise CheckFailed(message)
             token = exchange.chosen.set(None)
             try:
                 for variable, form, _ in self._variables:

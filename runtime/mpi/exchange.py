@@ -11,10 +11,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ngraph.dialects.ranks import Route, Transfer, share
+from ngraph.dialects.symbolic.lengths import evaluate
 from ngraph.runtime.mpi.job import job
 from ngraph.support.arrays import Array
-from ngraph.support.lengths import evaluate
-from ngraph.support.ranks import Route, Transfer, share
 
 
 class Memory(Protocol):

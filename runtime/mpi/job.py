@@ -19,7 +19,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from ngraph.support.errors import NGraphError
-from ngraph.support.launcher import die, end_job_at_error, exited_rank, launched, say_failed
+from ngraph.support.platform.launcher import die, end_job_at_error, exited_rank, launched, say_failed
 from ngraph.support.settings import default_threads
 
 _Result = TypeVar("_Result")

@@ -1,4 +1,4 @@
-"""A variable over all the ranks. Each computation keeps it in the spread that suits it."""
+"""A variable over all the ranks. Each computation keeps it in the sharding that suits it."""
 
 from __future__ import annotations
 
@@ -7,20 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ngraph.dialects.ranks import Route
+from ngraph.dialects.symbolic.lengths import evaluate
 from ngraph.dialects.tensor_axes import Group
 from ngraph.runtime.devices import Device
 from ngraph.runtime.mpi.exchange import communicate
 from ngraph.runtime.mpi.job import job
 from ngraph.support.dtypes import Array, DType
-from ngraph.support.lengths import evaluate
-from ngraph.support.ranks import Route
-from ngraph.transforms.partition.spreads import Spread
+from ngraph.transforms.axes.partition.sharding import Sharding
 
 
 class Form(NamedTuple):
     """The same on every rank."""
 
-    spread: Spread
+    sharding: Sharding
     axis: int | None
     """The position of the one that is shared out."""
     devices: tuple[str, ...]
@@ -53,14 +53,14 @@ class Variable:
 
     def read(self) -> Array:
         """Every rank must ask, unless each has the whole. First values may have been drawn unseeded."""
-        everyone = Spread(tuple(range(job().size)))
+        everyone = Sharding(tuple(range(job().size)))
         if self._whole is not None and (self.is_agreed or not self._is_first_value):
             return self._whole.copy()
-        if whole := next((form for form in self._current if form.spread == everyone), None):
+        if whole := next((form for form in self._current if form.sharding == everyone), None):
             return self._own(whole)
         with job().lock:
             job().agree(
-                "reads a variable that is spread over the ranks",
+                "reads a variable that is sharding over the ranks",
                 f"{self.identity} {self.shape} {self.dtype}".encode(),
                 "read different ones",
             )
@@ -70,7 +70,7 @@ class Variable:
         """Every rank must, in the same order."""
         if form not in self._current:
             whole, (device, memory) = self._assembled(), self._memories[form]
-            if job().rank in form.spread.ranks:
+            if job().rank in form.sharding.ranks:
                 device.write(
                     memory, whole if form.axis is None else self._share(whole, form).reshape(memory.shape)
                 )
@@ -86,7 +86,7 @@ class Variable:
 
     def _unflattened(self, values: Array, form: Form, length: int) -> Array:
         assert form.axis is not None
-        outer, _, inner = (evaluate(factor, {}) for factor in form.spread.factors)
+        outer, _, inner = (evaluate(factor, {}) for factor in form.sharding.factors)
         before, after = (
             np.prod(self.shape[: form.axis], dtype=int),
             np.prod(self.shape[form.axis + 1 :], dtype=int),
@@ -94,7 +94,7 @@ class Variable:
         return values.reshape(before * outer, length, inner * after)
 
     def _share(self, whole: Array, form: Form) -> Array:
-        group, length = Group(form.spread.ranks, job().rank), evaluate(form.spread.factors[1], {})
+        group, length = Group(form.sharding.ranks, job().rank), evaluate(form.sharding.factors[1], {})
         start, count = evaluate(group.start(length), {}), evaluate(group.share(length), {})
         return self._unflattened(whole, form, length)[:, start : start + count]
 
@@ -103,8 +103,8 @@ class Variable:
         if self._whole is not None:
             whole, holders = self._whole, everyone if self.is_agreed else everyone[:1]
         else:
-            form = max(self._current, key=lambda form: (form.axis is None, len(form.spread.ranks)))
-            holders = form.spread.ranks
+            form = max(self._current, key=lambda form: (form.axis is None, len(form.sharding.ranks)))
+            holders = form.sharding.ranks
             whole = self._joined(form) if rank in holders else np.empty(self.shape, self.dtype)
         if len(holders) < len(everyone):
             route = Route("broadcast", (holders[0], *(other for other in everyone if other != holders[0])))
@@ -115,10 +115,10 @@ class Variable:
     def _joined(self, form: Form) -> Array:
         if form.axis is None:
             return self._own(form)
-        length = evaluate(form.spread.factors[1], {})
+        length = evaluate(form.sharding.factors[1], {})
         own = self._unflattened(
-            self._own(form), form, evaluate(Group(form.spread.ranks, job().rank).share(length), {})
+            self._own(form), form, evaluate(Group(form.sharding.ranks, job().rank).share(length), {})
         )
         whole = np.empty((length, *own.shape[::2]), self.dtype)
-        communicate(Route("gather", form.spread.ranks), [np.ascontiguousarray(own.swapaxes(0, 1))], [whole])
+        communicate(Route("gather", form.sharding.ranks), [np.ascontiguousarray(own.swapaxes(0, 1))], [whole])
         return np.ascontiguousarray(whole.swapaxes(0, 1)).reshape(self.shape)

@@ -4,6 +4,7 @@ from functools import partial, reduce
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import Length, product
 from ngraph.frontends.keras.call import Call, Flow, computes, usable
 from ngraph.frontends.keras.layers.activations import penalized, softmax
 from ngraph.frontends.keras.structure import ATTENTIONS
@@ -19,7 +20,6 @@ from ngraph.frontends.positional import (
 from ngraph.frontends.positional.einsum import einsum
 from ngraph.frontends.positional.interpolation import repeated
 from ngraph.support.dtypes import I32
-from ngraph.support.lengths import Length, product
 
 
 def _distances(build: PositionalBuilder, queries: Length, keys: Length) -> SSAValue:

@@ -2,13 +2,13 @@
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import Length, maximum
 from ngraph.frontends.keras.call import Call, computes, usable
 from ngraph.frontends.keras.layers.activations import activated
 from ngraph.frontends.positional import convolution as shared
 from ngraph.frontends.positional import dtype_of, shape_of
 from ngraph.frontends.positional.normalization import along_axis
 from ngraph.frontends.positional.windows import Padding
-from ngraph.support.lengths import Length, maximum
 
 
 def _image(call: Call) -> tuple[SSAValue, int]:

@@ -91,7 +91,7 @@ def _floating(build: Build, x: Any) -> SSAValue:
 
 def _integers(build: Build, items: Any) -> list[Integer]:
     if isinstance(items, SSAValue):
-        return build.known.integers(items)
+        return build.evaluator.integers(items)
     if isinstance(items, list | np.ndarray):
         return [number for item in items for number in _integers(build, item)]
     return [int(items)]
@@ -279,7 +279,9 @@ def get_item(build: Build, x: SSAValue, key: Any, var: None = None) -> SSAValue:
             x, axis = build.slice(x, axis, start, stop, step), axis + 1
         elif isinstance(item, int):
             length = shape_of(x)[axis]
-            build.known.require(length + (item if item < 0 else -item - 1), f"index {item} is out of range")
+            build.evaluator.require(
+                length + (item if item < 0 else -item - 1), f"index {item} is out of range"
+            )
             x = build.named.item(x, names_of(x)[axis], item + length if item < 0 else item)
         else:
             raise Invalid("indexing by a tensor or a list is not supported")

@@ -62,7 +62,7 @@ class _Cell:
 
     def _activated(self, x: SSAValue, role: str = "activation") -> SSAValue:
         y = activated(self.call, self.named.reorder(x, "NH"), role)
-        return self.named.convert(self.call.build.call(y, "NH"), dtype_of(x))
+        return self.named.convert(self.call.build.rename(y, "NH"), dtype_of(x))
 
     def _opened(self, x: SSAValue) -> SSAValue:
         return self._activated(x, "recurrent_activation")
@@ -111,7 +111,7 @@ def _run(call: Call, given: Values, mask: SSAValue | None, zeroes: bool) -> tupl
         raise Invalid(f"it takes a batch, steps and features, but got the shape {shown(shape_of(x))}")
     dtype, order = dtype_of(x), "TN" if layer.flag("time_major") else "NT"
     backwards = layer.flag("go_backwards")
-    x = named.reorder(build.call(x, [*order, "F"]), "TNF")
+    x = named.reorder(build.rename(x, [*order, "F"]), "TNF")
     lengths, sizes = type_of(x).lengths, state_sizes(layer.parts["cell"])
     if mask is not None:
         mask = shaped(build, mask, "its mask", [(name, lengths[name]) for name in order])

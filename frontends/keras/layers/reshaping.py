@@ -3,11 +3,11 @@
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import Length, product
 from ngraph.frontends.keras.call import Call, computes, translates
 from ngraph.frontends.positional import Invalid, names_of, shape_of
 from ngraph.frontends.positional.interpolation import repeated
 from ngraph.frontends.positional.resizing import resized
-from ngraph.support.lengths import Length, product
 
 
 def _spatial(call: Call) -> range:

@@ -55,7 +55,7 @@ def grouped_matmul(node: Node) -> SSAValue:
     build, named = node.build, node.build.named
     if (ranks := [len(shape_of(node[i])) for i in range(3)]) != [2, 3, 2]:
         raise Invalid(f"its inputs must have 2, 3 and 2 axes, but have {ranks}")
-    x, names = build.call(node[0], "MK"), "GNK" if node.integer("transB", 0) else "GKN"
+    x, names = build.rename(node[0], "MK"), "GNK" if node.integer("transB", 0) else "GKN"
     lengths = (
         dict(zip(names, shape_of(node[1]), strict=True)) | type_of(x).lengths | {"S": shape_of(node[2])[1]}
     )

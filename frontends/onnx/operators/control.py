@@ -56,7 +56,7 @@ def if_(node: Node) -> list[Value]:
     condition = _truth(node, node[0])
     if len(node.graph("then_branch").output) != len(node.graph("else_branch").output):
         raise Invalid("its branches must give the same number of results")
-    if (known := node.build.known.value_of(condition)) is not None:
+    if (known := node.build.evaluator.value_of(condition)) is not None:
         return node.run("then_branch" if known else "else_branch", [])
     results = _OneNesting("the branch", condition)
     tensors = control.branch(
@@ -91,7 +91,7 @@ def loop(node: Node) -> list[Value]:
     try:
         results = iter(control.loop(build, most, starts, state.flat(first), flat_step))
     except Undecided as reason:
-        if reason.unknown is not starts and build.known.behind(reason.unknown):
+        if reason.unknown is not starts and build.evaluator.behind(reason.unknown):
             raise  # Knowing more of the inputs may be enough.
         return _unrolled(node, most, starts, step, reason)
     return [*nested(results, state.nesting), *results]
@@ -112,7 +112,7 @@ def _unrolled(
             raise Undecided(f"{reason}, so it needs to know its number of steps", number)
         return number
 
-    while (most is None or len(rows) < decided(most)) and decided(build.known.integers(goes_on)[0]):
+    while (most is None or len(rows) < decided(most)) and decided(build.evaluator.integers(goes_on)[0]):
         if len(rows) == MAX_UNROLLED:
             raise Invalid(
                 f"{reason}, and it takes over {MAX_UNROLLED} steps, which are too many to write out"
@@ -198,7 +198,7 @@ def _batched_scan(node: Node, state: Sequence[SSAValue], read: Sequence[SSAValue
     if min(len(shape_of(x)) for x in read) < 2:
         raise Invalid("its inputs must have a batch axis and an axis to scan along")
     batch, longest = shape_of(read[0])[:2]
-    counts = build.expand(build.known.tensor(longest), [batch]) if node.optional(0) is None else node[0]
+    counts = build.expand(build.evaluator.tensor(longest), [batch]) if node.optional(0) is None else node[0]
 
     def item(_: SSAValue, __: Sequence[SSAValue], given: Sequence[SSAValue]) -> Sequence[SSAValue]:
         count, steps = given[0], build.arange(longest, I64)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import Length, maximum, product
 from ngraph.dialects.tensor_axes import Window
 from ngraph.frontends.onnx.node import Node, computes
 from ngraph.frontends.onnx.operators.normalization import per_channel
@@ -19,17 +20,16 @@ from ngraph.frontends.positional.convolution import transposed
 from ngraph.frontends.positional.interpolation import Filter, interpolated
 from ngraph.frontends.positional.rearranging import divided
 from ngraph.frontends.positional.windows import positions, reach, tap_places
-from ngraph.support.lengths import Length, maximum, product
 
 
 def _filter_sizes(node: Node, filter: SSAValue) -> Sequence[Length]:
     sizes = shape_of(filter)[2:]
     if declared := node.integers("kernel_shape", []):
-        complaint = f"kernel_shape is {declared}, but the filter's is {list(sizes)}"
+        message = f"kernel_shape is {declared}, but the filter's is {list(sizes)}"
         if len(declared) != len(sizes):
-            raise Invalid(complaint)
+            raise Invalid(message)
         for size, wanted in zip(sizes, declared, strict=True):
-            node.build.known.same(size, wanted, complaint)
+            node.build.evaluator.same(size, wanted, message)
     return sizes
 
 
@@ -65,7 +65,7 @@ def _transposed_windows(node: Node, counts: Sequence[Length]) -> tuple[list[Wind
         if asked or auto_pad(node).startswith("SAME"):
             length = asked[i] if asked else count * window.stride
             windows[i] = auto_padded(node, window, maximum(full - length, 0))
-        node.build.known.require(length - 1, f"its result would have a length of {length}")
+        node.build.evaluator.require(length - 1, f"its result would have a length of {length}")
         lengths.append(length)
     return windows, lengths
 
@@ -90,9 +90,9 @@ def deform_conv(node: Node) -> SSAValue:
     in_set = divided(
         node.build, channels, sets, f"cannot divide {channels} channels into {sets} offset groups"
     )
-    complaint = f"filter {shown(shape_of(node[1]))} in {groups} groups does not fit {shown(shape_of(x))}"
-    outputs, inputs = divided(node.build, shape_of(node[1])[0], groups, complaint), shape_of(node[1])[1]
-    build.known.same(inputs * groups, channels, complaint)
+    message = f"filter {shown(shape_of(node[1]))} in {groups} groups does not fit {shown(shape_of(x))}"
+    outputs, inputs = divided(node.build, shape_of(node[1])[0], groups, message), shape_of(node[1])[1]
+    build.evaluator.same(inputs * groups, channels, message)
 
     def for_each_tap(position: int, what: str, **inner: int) -> SSAValue:
         parts = {"O": sets, **taps, **inner}
@@ -110,6 +110,6 @@ def deform_conv(node: Node) -> SSAValue:
     if node.optional(4) is not None:
         columns = named.apply("mul", columns, for_each_tap(4, "the mask"))
     columns = named.split(named.merge(columns, ["O", "C"], "C"), "C", {"G": groups, "C": inputs})
-    filter = named.split(build.call(node[1], ["K", "C", *taps]), "K", {"G": groups, "K": outputs})
+    filter = named.split(build.rename(node[1], ["K", "C", *taps]), "K", {"G": groups, "K": outputs})
     y = named.merge(named.dot(columns, filter, ["C", *taps]), ["G", "K"], "C")
     return _biased(node, 3, named.reorder(y, names_of(x)))

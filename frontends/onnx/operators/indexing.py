@@ -6,6 +6,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis, NamesAttr
+from ngraph.dialects.symbolic.lengths import Length, product
 from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import (
@@ -22,7 +23,6 @@ from ngraph.frontends.positional import (
 )
 from ngraph.frontends.positional.checking import shaped
 from ngraph.support.dtypes import I64, kind_of
-from ngraph.support.lengths import Length, product
 
 
 @translates("Gather")
@@ -36,7 +36,10 @@ def gather_elements(node: Node) -> SSAValue:
     names = names_of(table)
     if len(names_of(node[1])) != len(names):
         raise Invalid("the data and the indices must have the same number of axes")
-    indices, (along,) = node.build.call(node[1], names), node.build.axes_at(table, [node.integer("axis", 0)])
+    indices, (along,) = (
+        node.build.rename(node[1], names),
+        node.build.axes_at(table, [node.integer("axis", 0)]),
+    )
     for name, length in axes.type_of(indices).data.axes:
         table = table if name == along else named.slice(table, name, 0, length)
     return named.make(axes.GatherOp, [table, indices], names, along=NamesAttr((along,)))
@@ -75,10 +78,13 @@ def eye_like(node: Node) -> SSAValue:
 @translates("OneHot")
 def one_hot(node: Node) -> SSAValue:
     build, f = node.build, node.build.apply
-    depth, indices = build.known.length(build.named.cast(node.scalar(1), I64)), build.named.cast(node[0], I64)
+    depth, indices = (
+        build.evaluator.length(build.named.cast(node.scalar(1), I64)),
+        build.named.cast(node[0], I64),
+    )
     if node.opset >= 11 and kind_of(dtype_of(node[0])) != "u":
-        indices = f("where", f("less", indices, 0), f("add", indices, build.known.tensor(depth)), indices)
-    build.known.same(product(shape_of(node[2])), 2, "the values must be two: one for off, and one for on")
+        indices = f("where", f("less", indices, 0), f("add", indices, build.evaluator.tensor(depth)), indices)
+    build.evaluator.same(product(shape_of(node[2])), 2, "the values must be two: one for off, and one for on")
     off, on = build.unstack(build.reshape(node[2], [2]), 0, 2)
     return patterns.one_hot(build, indices, depth, on, off, node.integer("axis", -1))
 
@@ -104,16 +110,14 @@ def _updates(node: Node, place: int, lengths: Mapping[str, Length]) -> SSAValue:
 @computes("Scatter", "ScatterElements")
 def scatter_elements(node: Node) -> SSAValue:
     build, table, lengths = node.build, node[0], axes.type_of(node[0]).lengths
-    complaint = (
-        f"indices of shape {shown(shape_of(node[1]))} do not fit data of shape {shown(shape_of(table))}"
-    )
+    message = f"indices of shape {shown(shape_of(node[1]))} do not fit data of shape {shown(shape_of(table))}"
     if len(shape_of(node[1])) != len(lengths):
-        raise Invalid(complaint)
+        raise Invalid(message)
     (along,) = build.axes_at(table, [node.integer("axis", 0)])
-    indices = {along: build.call(node[1], list(lengths))}
+    indices = {along: build.rename(node[1], list(lengths))}
     for name, length in axes.type_of(indices[along]).data.axes:
         if name != along and length != lengths[name]:  # The updates may cover only the start of this axis.
-            build.known.require(lengths[name] - length, complaint)
+            build.evaluator.require(lengths[name] - length, message)
             indices[name] = build.named.iota(Axis(name, length), I64)
     updates = _updates(node, 2, axes.type_of(indices[along]).lengths)
     return scattering.scatter(build.named, _reduction(node), table, updates, indices)
@@ -133,7 +137,7 @@ def tensor_scatter(node: Node) -> SSAValue:
         raise Invalid("the cache and the update must have the same number of axes")
     batch, (along, room) = (axes.type_of(cache).data.axes[i] for i in (0, axis))
     count = shape_of(node[1])[axis]
-    node.build.known.require(room - count, f"an update of {count} steps does not fit a cache of {room}")
+    node.build.evaluator.require(room - count, f"an update of {count} steps does not fit a cache of {room}")
     places, end = named.iota(Axis(along, count), I64), named.length(room, I64)
     is_circular = node.choice("mode", "linear", "circular") == "circular"
     if node.optional(2) is not None:

@@ -211,8 +211,8 @@ def dequantize_packed(node: Node) -> SSAValue:
     if kind_of(dtype) != "f":
         raise Invalid(f"output_dtype must be a float type, not {NAMES[dtype]}")
     count = math.prod(shape) // elements
-    complaint = f"the shape {shape} takes a vector of {count * size} bytes, not {shown(shape_of(node[0]))}"
-    payload = build.fit(node[0], [count * size], complaint)
+    message = f"the shape {shape} takes a vector of {count * size} bytes, not {shown(shape_of(node[0]))}"
+    payload = build.fit(node[0], [count * size], message)
     if not count:
         return build.full(shape, 0, dtype)
     return build.named.convert(

@@ -6,6 +6,7 @@ from functools import partial, reduce
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import Length, ceildiv, is_nonnegative, maximum, minimum, product
 from ngraph.dialects.tensor_axes import Window, type_of
 from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.onnx.windows import auto_pad, declared_windows, windows_of
@@ -13,7 +14,6 @@ from ngraph.frontends.positional import Invalid, convolution, dtype_of, names_of
 from ngraph.frontends.positional.checking import shaped
 from ngraph.frontends.positional.windows import reach
 from ngraph.support.dtypes import I64
-from ngraph.support.lengths import Length, ceildiv, is_nonnegative, maximum, minimum, product
 
 
 def _rounded_up(window: Window, length: Length) -> Window:
@@ -26,7 +26,7 @@ def _rounded_up(window: Window, length: Length) -> Window:
 def _refuse_negative_padding(node: Node, window: Window, length: Length) -> None:
     """ONNX's formula for SAME can fall to -2 or below, and engines then start at different elements."""
     if not is_nonnegative(window.span + 1 - window.stride):
-        node.build.known.require(
+        node.build.evaluator.require(
             window.span - (length - 1) % window.stride,
             f"its stride of {window.stride} makes the SAME padding negative, which ONNX leaves undefined; "
             "give it explicit pads",
@@ -68,13 +68,13 @@ def max_unpool(node: Node) -> SSAValue:
     batch, channels, *counts = shape_of(x)
     windows = declared_windows(node, len(counts), node.integers("kernel_shape"))
     usual = [reach(w, count) - w.before - w.after for w, count in zip(windows, counts, strict=True)]
-    shape = [*map(build.known.length, node.integer_inputs(2, default=[batch, channels, *usual]))]
+    shape = [*map(build.evaluator.length, node.integer_inputs(2, default=[batch, channels, *usual]))]
     if len(shape) != len(shape_of(x)):
         raise Invalid(f"output_shape must have {len(shape_of(x))} lengths, but is {shown(shape)}")
     for length in shape:
-        build.known.require(length, f"its result cannot have the shape {shown(shape)}")
+        build.evaluator.require(length, f"its result cannot have the shape {shown(shape)}")
     indices = shaped(build, node[1], "the indices", type_of(x).data.axes)
-    zeros = build.call(build.full([product(shape)], 0, dtype_of(x)), ["flat"])
+    zeros = build.rename(build.full([product(shape)], 0, dtype_of(x)), ["flat"])
     return build.reshape(build.named.scatter("last", zeros, x, {"flat": indices}), shape)
 
 
@@ -85,7 +85,7 @@ def average_pool(node: Node) -> SSAValue:
     if not node.flag("count_include_pad"):
         return convolution.average_pool(build, x, windows)
     # The divisor is the same pool over ones. Padding that rounding up added never counts.
-    counted = build.call(build.full(shape_of(x)[2:], 1, dtype_of(x)), names_of(x)[2:])
+    counted = build.rename(build.full(shape_of(x)[2:], 1, dtype_of(x)), names_of(x)[2:])
     over_ones = []
     for w, given in zip(windows, declared, strict=True):
         counted = build.named.pad(counted, w.along, w.before, minimum(w.after, given.after), 1)

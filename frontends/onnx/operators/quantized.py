@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import Length, ceildiv, product
 from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.onnx.operators.convolutions import convolved
 from ngraph.frontends.onnx.operators.elementwise import converted
@@ -25,7 +26,6 @@ from ngraph.frontends.positional import (
     shown,
 )
 from ngraph.support.dtypes import BF16, CODED, F16, F32, F64, I32, NAMES, U8, DType, kind_of
-from ngraph.support.lengths import Length, ceildiv, product
 
 _EXACT_SUM = 2**24
 _MAX_PARTS = 16
@@ -65,7 +65,7 @@ def _spread(node: Node, values: SSAValue) -> SSAValue:
     if block < 0:
         raise Invalid(f"block_size cannot be {block}")
     if node.opset < 13:
-        build.known.same(product(shape_of(values)), 1, "there is only one scale before opset 13")
+        build.evaluator.same(product(shape_of(values)), 1, "there is only one scale before opset 13")
         return build.reshape(values, [])
     if not block or _is_single(values):
         return _along(build, values, x, axis)
@@ -73,8 +73,8 @@ def _spread(node: Node, values: SSAValue) -> SSAValue:
     axis = position(axis, len(shape))
     before, count, after = shape[:axis], ceildiv(shape[axis], block), shape[axis + 1 :]
     wanted = [*before, count, *after]
-    complaint = f"blocks of {block} need scales of the shape {shown(wanted)}, not {shown(shape_of(values))}"
-    values = build.unsqueeze(build.fit(values, wanted, complaint), [axis + 1])
+    message = f"blocks of {block} need scales of the shape {shown(wanted)}, not {shown(shape_of(values))}"
+    values = build.unsqueeze(build.fit(values, wanted, message), [axis + 1])
     values = build.reshape(
         build.expand(values, [*before, count, block, *after]), [*before, count * block, *after]
     )
@@ -155,7 +155,7 @@ def _centred(
     least, most = low, high = codes.integer_range(dtype_of(x))
     if zero is None:
         least = most = 0
-    elif (known := node.build.known.value_of(zero)) is not None and known.size:
+    elif (known := node.build.evaluator.value_of(zero)) is not None and known.size:
         least, most = int(known.min()), int(known.max())
     return _Centred(values, max(high - least, most - low))
 
@@ -180,7 +180,7 @@ def _by_column(node: Node, b: SSAValue, values: SSAValue) -> SSAValue:
 def _across_depth(node: Node, x: SSAValue, values: SSAValue, depth: int) -> SSAValue:
     shape, depth = shape_of(values), max(depth, -len(shape_of(x)))
     if shape and len(shape) >= -depth:
-        node.build.known.same(shape[depth], 1, "a scale or zero point cannot vary along the summed axis")
+        node.build.evaluator.same(shape[depth], 1, "a scale or zero point cannot vary along the summed axis")
     return node.build.onto(values, x)
 
 
@@ -196,8 +196,8 @@ def _matmul(
     if not (a_bound and b_bound):
         return build.matmul(a, b)
     most, axis = _EXACT_SUM // (a_bound * b_bound), max(len(shape_of(b)) - 2, 0)
-    complaint = f"cannot multiply the shapes {shown(shape_of(a))} and {shown(shape_of(b))}"
-    depth = build.known.same(shape_of(a)[-1], shape_of(b)[axis], complaint)
+    message = f"cannot multiply the shapes {shown(shape_of(a))} and {shown(shape_of(b))}"
+    depth = build.evaluator.same(shape_of(a)[-1], shape_of(b)[axis], message)
     if not isinstance(depth, int) or depth > most * _MAX_PARTS:
         return _batched_parts(node, a, b, depth, most)
 
@@ -252,15 +252,15 @@ def _conv(node: Node, x_at: int, x_zero_at: int, w_at: int, w_zero_at: int) -> S
     w, w_bound = _centred(
         node, node[w_at], node.optional(w_zero_at), lambda zero: _along(build, zero, node[w_at], 0)
     )
-    complaint = f"filter {shown(shape_of(w))} in {groups} groups does not fit {shown(shape_of(x))}"
+    message = f"filter {shown(shape_of(w))} in {groups} groups does not fit {shown(shape_of(x))}"
     if groups < 1 or len(shape_of(w)) != len(shape_of(x)):
-        raise Invalid(complaint)
+        raise Invalid(message)
     most, depth, taps = _EXACT_SUM // (x_bound * w_bound), shape_of(w)[1], product(shape_of(w)[2:])
     if not (isinstance(depth, int) and isinstance(taps, int) and 0 < taps <= most) or (
         depth > most // taps * _MAX_CONVOLUTIONS
     ):
         return convolved(node, _as(node, x, I32), _as(node, w, I32))
-    x = build.fit(x, [shape_of(x)[0], groups * depth, *shape_of(x)[2:]], complaint)
+    x = build.fit(x, [shape_of(x)[0], groups * depth, *shape_of(x)[2:]], message)
     grouped = named.split(x, "C", {"G": groups, "C": depth})
 
     def part(start: int, length: int) -> SSAValue:

@@ -11,12 +11,12 @@ from functools import partial
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.symbolic.lengths import Length, product
 from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, type_of
 from ngraph.frontends.onnx.node import Node, computes
 from ngraph.frontends.positional import Invalid, dtype_of, fixed, formulas, shape_of
 from ngraph.frontends.positional.checking import sequence_lengths, shaped
 from ngraph.support.dtypes import I64
-from ngraph.support.lengths import Length, product
 
 Values = Sequence[SSAValue]
 Activation = Callable[[SSAValue], SSAValue]
@@ -140,7 +140,7 @@ class _Layer:
         if not node.number("clip", 0) >= 0:
             raise Invalid(f"clip cannot be negative, but is {node.number('clip')}")
         self.dtype = dtype_of(node[0])
-        self.x = node.build.call(node[0], "NTF" if node.flag("layout") else "TNF")
+        self.x = node.build.rename(node[0], "NTF" if node.flag("layout") else "TNF")
         units = node.integer("hidden_size") if node.has("hidden_size") else shape_of(node[2])[2]
         self.lengths = type_of(self.x).lengths | {"D": len(self.backwards), "H": units, "K": units}
         self.activations, self.counts = self._activations(), self._counts()

@@ -2,12 +2,12 @@
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import product
 from ngraph.dialects.tensor_axes import type_of
 from ngraph.frontends.onnx.node import Node, computes
 from ngraph.frontends.positional import cumulative, dtype_of, position, shape_of
 from ngraph.frontends.positional.ranking import arg_extreme
 from ngraph.support.dtypes import F64, kind_of
-from ngraph.support.lengths import product
 
 
 def _reduced_axes(node: Node) -> list[int]:

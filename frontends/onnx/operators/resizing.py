@@ -9,6 +9,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.symbolic.lengths import Length, exact_quotient, maximum, minimum, size_hint
 from ngraph.dialects.tensor_axes import type_of
 from ngraph.frontends.onnx.node import Node, computes
 from ngraph.frontends.positional import Invalid, dtype_of, names_of, shown
@@ -23,7 +24,6 @@ from ngraph.frontends.positional.interpolation import (
     working_type,
 )
 from ngraph.support.dtypes import F32, F64, kind_of
-from ngraph.support.lengths import Length, exact_quotient, maximum, minimum, typical
 
 _CENTRED = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
 _CROP = "tf_crop_and_resize"
@@ -58,9 +58,9 @@ def resize(node: Node) -> SSAValue:
     changes = [change for change in _changes(node) if moves or change.factor != 1]
     outside = []
     # The last axis costs most, since it is read one element at a time. So do it while the tensor is small.
-    grows = sum(typical(change.new) - typical(change.old) for change in changes) > 0
+    grows = sum(size_hint(change.new) - size_hint(change.old) for change in changes) > 0
     for change in sorted(changes, key=lambda change: names_of(x).index(change.name), reverse=grows):
-        node.build.known.require(maximum(change.old - 1, -change.new), "cannot resize an empty axis")
+        node.build.evaluator.require(maximum(change.old - 1, -change.new), "cannot resize an empty axis")
         if mode == "nearest" and change.factor and _only_repeats(node):
             x = repeated(named, x, change.name, change.factor)
             continue
@@ -142,7 +142,7 @@ def _changes(node: Node) -> list[_Change]:
 
 
 def _by_scale(node: Node, name: str, scale: SSAValue, region: Sequence[SSAValue]) -> _Change:
-    named, known, f = node.build.named, node.build.known, node.build.named.apply
+    named, known, f = node.build.named, node.build.evaluator, node.build.named.apply
     old, is_upsample = type_of(node[0]).lengths[name], node.proto.op_type == "Upsample"
     known.check(
         f(
@@ -174,7 +174,7 @@ def _as_f32(node: Node, x: SSAValue) -> SSAValue:
 
 
 def _by_sizes(node: Node, names: Sequence[str], regions: Sequence[Sequence[SSAValue]]) -> list[_Change]:
-    named, known, f = node.build.named, node.build.known, node.build.named.apply
+    named, known, f = node.build.named, node.build.evaluator, node.build.named.apply
     olds = [type_of(node[0]).lengths[name] for name in names]
     news = [known.length(known.integers(size)[0]) for size in _scalars(node, node[3], len(names), "sizes")]
     for new in news:
@@ -239,7 +239,7 @@ def _nearest(node: Node, change: _Change, at: SSAValue) -> SSAValue:
 
 
 def _filtered(node: Node, x: SSAValue, change: _Change, at: SSAValue) -> SSAValue:
-    named, known, f = node.build.named, node.build.known, node.build.named.apply
+    named, known, f = node.build.named, node.build.evaluator, node.build.named.apply
     filter = Filter(node.number("cubic_coeff_a", -0.75) if node.text("mode") == "cubic" else None)
     name, antialias = f"{change.name}_tap", node.flag("antialias") and not change.factor
     if antialias:

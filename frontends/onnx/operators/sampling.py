@@ -6,9 +6,10 @@ from functools import partial, reduce
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import type_of
 from ngraph.frontends.onnx.node import Node, computes
-from ngraph.frontends.positional import Invalid, dtype_of, mint, shape_of, shown
+from ngraph.frontends.positional import Invalid, dtype_of, fresh_names, shape_of, shown
 from ngraph.frontends.positional.interpolation import (
     Filter,
     Taps,
@@ -21,7 +22,6 @@ from ngraph.frontends.positional.interpolation import (
     working_type,
 )
 from ngraph.support.dtypes import F64, I64, kind_of
-from ngraph.support.lengths import Length
 
 
 def _image(node: Node, spatial: Sequence[str]) -> SSAValue:
@@ -31,8 +31,8 @@ def _image(node: Node, spatial: Sequence[str]) -> SSAValue:
             f"takes a batch, channels and {len(spatial) or 'some'} spatial axes, not {shown(shape)}"
         )
     for length in shape[2:]:
-        node.build.known.require(length - 1, f"cannot sample the empty image {shown(shape)}")
-    return node.build.call(node[0], ["N", "C", *spatial])
+        node.build.evaluator.require(length - 1, f"cannot sample the empty image {shown(shape)}")
+    return node.build.rename(node[0], ["N", "C", *spatial])
 
 
 # Grids.
@@ -44,13 +44,13 @@ def grid_sample(node: Node) -> SSAValue:
     prefix = "bi" * (node.opset < 20)
     mode = node.choice("mode", f"{prefix}linear", "nearest", f"{prefix}cubic").removeprefix(prefix)
     has_zeros = node.choice("padding_mode", "zeros", "border", "reflection") == "zeros"
-    spatial = mint(max(len(shape_of(node[0])) - 2, 0))
+    spatial = fresh_names(max(len(shape_of(node[0])) - 2, 0))
     x, dtype, shape = _image(node, spatial), dtype_of(node[0]), shape_of(node[1])
-    complaint = f"a grid of {shown(shape)} does not fit an image of {shown(shape_of(x))}"
+    message = f"a grid of {shown(shape)} does not fit an image of {shown(shape_of(x))}"
     if len(shape) != len(shape_of(x)):
-        raise Invalid(complaint)
-    grid = build.fit(node[1], [shape_of(x)[0], *shape[1:-1], len(spatial)], complaint)
-    grid = named.cast(build.call(grid, ["N", *spatial, "A"]), F64 if dtype == F64 else dtype_of(grid))
+        raise Invalid(message)
+    grid = build.fit(node[1], [shape_of(x)[0], *shape[1:-1], len(spatial)], message)
+    grid = named.cast(build.rename(grid, ["N", *spatial, "A"]), F64 if dtype == F64 else dtype_of(grid))
     lengths = {along: type_of(x).lengths[along] for along in spatial}
     points = {
         along: _in_pixels(node, named.item(grid, "A", i), lengths[along])
@@ -101,15 +101,15 @@ def affine_grid(node: Node) -> SSAValue:
     """The body divides by zero at a length of 1, and takes its lengths from a Range of floats."""
     build, named, f, dtype = node.build, node.build.named, node.build.named.apply, dtype_of(node[0])
     size = node.integer_inputs(1)
-    complaint = f"matrices of {shown(shape_of(node[0]))} do not fit the size {shown(size)}"
+    message = f"matrices of {shown(shape_of(node[0]))} do not fit the size {shown(size)}"
     if len(size) not in (4, 5):
-        raise Invalid(complaint)
-    batch, *lengths = (build.known.length(n) for n in (size[0], *size[2:]))
-    theta = build.fit(node[0], [batch, len(lengths), len(lengths) + 1], complaint)
-    theta, spatial = build.call(theta, ["N", "A", "B"]), mint(len(lengths))
+        raise Invalid(message)
+    batch, *lengths = (build.evaluator.length(n) for n in (size[0], *size[2:]))
+    theta = build.fit(node[0], [batch, len(lengths), len(lengths) + 1], message)
+    theta, spatial = build.rename(theta, ["N", "A", "B"]), fresh_names(len(lengths))
     y = named.item(theta, "B", len(lengths))
     for i, (along, length) in enumerate(zip(spatial, lengths, strict=True)):
-        build.known.require(length, f"the size {shown(size)} cannot be negative")
+        build.evaluator.require(length, f"the size {shown(size)} cannot be negative")
         at, count = f("mul", named.iota(Axis(along, length), dtype), 2), named.length(length, dtype)
         if node.flag("align_corners"):
             at = f("div", at, f("max", f("sub", count, 1), 1))
@@ -124,10 +124,10 @@ def affine_grid(node: Node) -> SSAValue:
 
 def _boxes(node: Node, width: int) -> SSAValue:
     shape = shape_of(node[1])
-    complaint = f"the regions must have the shape [count, {width}], not {shown(shape)}"
+    message = f"the regions must have the shape [count, {width}], not {shown(shape)}"
     if len(shape) != 2:
-        raise Invalid(complaint)
-    return node.build.call(node.build.fit(node[1], [shape[0], width], complaint), ["R", "A"])
+        raise Invalid(message)
+    return node.build.rename(node.build.fit(node[1], [shape[0], width], message), ["R", "A"])
 
 
 def _bins(counts: Sequence[int]) -> list[Axis]:
@@ -140,7 +140,7 @@ def _one_by_one(node: Node, pooled: Callable[..., SSAValue], *regions: SSAValue)
     """In a loop, so that each region measures its own number of samples and not that of the largest."""
 
     def step(_: Sequence[SSAValue], read: Sequence[SSAValue]) -> list[SSAValue]:
-        with node.build.known.inside():
+        with node.build.evaluator.inside():
             return [pooled(*read)]
 
     return node.build.named.scan(type_of(regions[0]).data.axes[0], [], regions, step)[0]
@@ -149,7 +149,7 @@ def _one_by_one(node: Node, pooled: Callable[..., SSAValue], *regions: SSAValue)
 def _measured(node: Node, count: SSAValue, most: Length) -> Length:
     """A float as a length from 1 to `most`, even if it is not finite."""
     named = node.build.named
-    return node.build.known.length(named.cast(index(named, named.apply("sub", count, 1), most), I64)) + 1
+    return node.build.evaluator.length(named.cast(index(named, named.apply("sub", count, 1), most), I64)) + 1
 
 
 @computes("RoiAlign")
@@ -157,8 +157,8 @@ def roi_align(node: Node) -> SSAValue:
     build, named, f = node.build, node.build.named, node.build.named.apply
     boxes = f("mul", _boxes(node, 4), node.number("spatial_scale", 1))
     x = _image(node, "HW")
-    complaint = f"it has {shape_of(boxes)[0]} regions, but batch indices of {shown(shape_of(node[2]))}"
-    images = build.call(build.fit(node[2], shape_of(boxes)[:1], complaint), ["R"])
+    message = f"it has {shape_of(boxes)[0]} regions, but batch indices of {shown(shape_of(node[2]))}"
+    images = build.rename(build.fit(node[2], shape_of(boxes)[:1], message), ["R"])
     if (ratio := node.integer("sampling_ratio", 0)) < 0:
         raise Invalid(f"sampling_ratio cannot be negative, but is {ratio}")
     pooled = partial(_aligned, node, x, ratio)

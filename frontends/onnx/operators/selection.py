@@ -13,7 +13,7 @@ from ngraph.support.dtypes import BOOL, F32, I64
 
 @translates("TopK")
 def top(node: Node) -> Sequence[SSAValue]:
-    k = node.build.known.length(node.integer("k") if node.opset < 10 else node.integer_input(1))
+    k = node.build.evaluator.length(node.integer("k") if node.opset < 10 else node.integer_input(1))
     return top_k(node.build, node[0], node.integer("axis", -1), k, node.flag("largest", True))
 
 
@@ -40,14 +40,14 @@ def unique(node: Node) -> Sequence[SSAValue]:
 @computes("NonMaxSuppression")
 def non_max_suppression(node: Node) -> SSAValue:
     build, f, boxes, scores = node.build, node.build.apply, node[0], node[1]
-    complaint = (
+    message = (
         "takes boxes of the shape [images, boxes, 4] and scores of the shape [images, classes, boxes], "
         f"but got {shown(shape_of(boxes))} and {shown(shape_of(scores))}"
     )
     if len(shape_of(scores)) != 3:
-        raise Invalid(complaint)
+        raise Invalid(message)
     images, _, count = shape_of(scores)
-    boxes = build.fit(boxes, [images, count, 4], complaint)
+    boxes = build.fit(boxes, [images, count, 4], message)
     a, b, c, d = build.unstack(boxes, 2, 4)
     if node.flag("center_point_box"):
         a, b, c, d = (
@@ -59,7 +59,7 @@ def non_max_suppression(node: Node) -> SSAValue:
         for i, dtype in ((2, I64), (3, F32))
     )
     is_fraction = f("and", f("greater_equal", overlap, 0), f("less_equal", overlap, 1))
-    build.known.check(is_fraction, "iou_threshold must be from 0 to 1")
+    build.evaluator.check(is_fraction, "iou_threshold must be from 0 to 1")
     everything = build.full(shape_of(scores), True, BOOL)
     eligible = everything if node.optional(4) is None else f("greater", scores, node.scalar(4))
     return suppress_overlaps(build, bounds, scores, eligible, most, overlap)

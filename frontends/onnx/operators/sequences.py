@@ -2,11 +2,11 @@
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import ceildiv
 from ngraph.frontends.onnx.node import Node, translates
 from ngraph.frontends.positional import Integer, Invalid, dtype_of, fixed, position, shape_of
 from ngraph.frontends.positional.values import Tensors, Value
 from ngraph.support.dtypes import BOOL, I64
-from ngraph.support.lengths import ceildiv
 
 MAX_ITEMS = 4096
 
@@ -49,7 +49,7 @@ def length(node: Node) -> SSAValue:
 def at(node: Node) -> SSAValue:
     items, place = _items(node), node.integer_input(1)
     if not isinstance(place, int) and len(set(map(shape_of, items))) == 1:
-        return node.build.gather(node.build.stack(items, 0), [node.build.known.tensor(place)], 0)
+        return node.build.gather(node.build.stack(items, 0), [node.build.evaluator.tensor(place)], 0)
     return items[_place(place, len(items), len(items) - 1)]
 
 
@@ -98,8 +98,8 @@ def split(node: Node) -> Tensors:
     axis = position(node.integer("axis", 0), len(shape_of(x)))
     if given is not None and shape_of(given):
         return _sequence(build.split(x, axis, node.integer_inputs(1)))
-    whole, size = shape_of(x)[axis], 1 if given is None else build.known.length(node.integer_input(1))
-    build.known.require(size - 1, "a part cannot be empty")
+    whole, size = shape_of(x)[axis], 1 if given is None else build.evaluator.length(node.integer_input(1))
+    build.evaluator.require(size - 1, "a part cannot be empty")
     _check_count(count := fixed(ceildiv(whole, size)))
     parts = build.split(x, axis, [size] * (count - 1) + [whole - size * (count - 1)] if count else [])
     # The specification ignores keepdims once a size is given, but PyTorch's `unbind` relies on it.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import ceildiv, maximum, product
 from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.positional import (
     Integer,
@@ -19,7 +20,6 @@ from ngraph.frontends.positional import (
     shown,
 )
 from ngraph.support.dtypes import CODED, F32, I64, U8, Array
-from ngraph.support.lengths import ceildiv, maximum, product
 
 
 @translates("Constant")
@@ -46,7 +46,9 @@ def constant_of_shape(node: Node) -> SSAValue:
     value = node.tensor("value") if node.has("value") else np.zeros(1, F32)
     if value.size != 1:
         raise Invalid("its value must be one number")
-    return node.build.full([*map(node.build.known.length, node.integer_inputs(0))], value.item(), value.dtype)
+    return node.build.full(
+        [*map(node.build.evaluator.length, node.integer_inputs(0))], value.item(), value.dtype
+    )
 
 
 @computes("Range")
@@ -67,7 +69,7 @@ def size(node: Node) -> SSAValue:
 
 @translates("Reshape")
 def reshape(node: Node) -> SSAValue:
-    old, new, known = shape_of(node[0]), node.integer_inputs(1), node.build.known
+    old, new, known = shape_of(node[0]), node.integer_inputs(1), node.build.evaluator
     if node.flag("allowzero"):
         return node.build.reshape(node[0], new)
     if 0 in new[len(old) :]:

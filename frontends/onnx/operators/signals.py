@@ -3,12 +3,21 @@
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.symbolic.lengths import Length
 from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.onnx.tensors import element_type
-from ngraph.frontends.positional import Invalid, dtype_of, fixed, mint, names_of, position, shape_of, shown
+from ngraph.frontends.positional import (
+    Invalid,
+    dtype_of,
+    fixed,
+    fresh_names,
+    names_of,
+    position,
+    shape_of,
+    shown,
+)
 from ngraph.frontends.positional.fourier import PART, cosine, transformed
 from ngraph.support.dtypes import F64, I64, DType, kind_of
-from ngraph.support.lengths import Length
 
 _COSINE_TERMS = {
     "HannWindow": (0.5, -0.5),
@@ -23,11 +32,11 @@ def _signal(node: Node, x: SSAValue) -> SSAValue:
         raise Invalid(
             f"a signal ends with an axis of 1 for real or 2 for complex, but this is {shown(shape)}"
         )
-    return node.build.call(x, [*mint(len(shape) - 1), PART])
+    return node.build.rename(x, [*fresh_names(len(shape) - 1), PART])
 
 
 def _count(node: Node, position: int, what: str, default: Length | None = None, least: int = 1) -> Length:
-    known = node.build.known
+    known = node.build.evaluator
     is_given = default is None or node.optional(position) is not None
     count = known.length(node.integer_input(position)) if is_given else default or 0
     known.require(count - least, f"{what} must be at least {least}")
@@ -58,7 +67,7 @@ def dft(node: Node) -> SSAValue:
         if shape_of(x)[-1] != 2:
             raise Invalid("a one-sided spectrum must be complex")
         # Each bin stands for its mirror image too, unless it is its own.
-        x = named.slice(x, along, 0, length := node.build.known.minimum(length, size // 2 + 1))
+        x = named.slice(x, along, 0, length := node.build.evaluator.minimum(length, size // 2 + 1))
         twice = f("mul", named.iota(Axis(along, length), I64), 2)
         x = f(
             "where",
@@ -84,13 +93,13 @@ def stft(node: Node) -> SSAValue:
     length, step = shape_of(x)[1], _count(node, 1, "frame_step")
     size = _count(node, 3, "frame_length", length if window is None else shape_of(window)[0])
     if window is not None:
-        complaint = f"frame_length is {size}, but the window has {shape_of(window)[0]} elements"
-        size = build.known.same(size, shape_of(window)[0], complaint)
-        window = build.call(build.fit(window, [size]), ["T"])
-    build.known.require(length - size, f"a frame of {size} does not fit in a signal of {length}")
+        message = f"frame_length is {size}, but the window has {shape_of(window)[0]} elements"
+        size = build.evaluator.same(size, shape_of(window)[0], message)
+        window = build.rename(build.fit(window, [size]), ["T"])
+    build.evaluator.require(length - size, f"a frame of {size} does not fit in a signal of {length}")
     starts = f("mul", named.iota(Axis("F", (length - size) // step + 1), I64), named.length(step, I64))
     x = named.gather(
-        build.call(x, ["N", "L", PART]), {"L": f("add", starts, named.iota(Axis("T", size), I64))}
+        build.rename(x, ["N", "L", PART]), {"L": f("add", starts, named.iota(Axis("T", size), I64))}
     )
     x = named.reorder(x if window is None else f("mul", x, window), ["N", "F", "T", PART])
     return _forward(node, x, "T", size, node.flag("onesided", True))
@@ -129,7 +138,7 @@ def mel_weight_matrix(node: Node) -> SSAValue:
     is_ordered = f(
         "and", f("greater", rate, 0), f("and", f("greater_equal", low, 0), f("less_equal", low, high))
     )
-    node.build.known.check(
+    node.build.evaluator.check(
         f("and", is_ordered, f("less_equal", bin_of(high), named.length(size // 2 + 1, F64))),
         "the edges must rise from 0 or more to at most half the sample rate",
     )

@@ -70,11 +70,11 @@ def ensure_shape(node: Node) -> SSAValue:
     shape, wanted = shape_of(node[0]), node.attribute("shape", object)
     if not isinstance(wanted, list):
         return node[0]
-    complaint = f"expected the shape {wanted}, not {shown(shape)}"
+    message = f"expected the shape {wanted}, not {shown(shape)}"
     if len(wanted) != len(shape):
-        raise Invalid(complaint)
+        raise Invalid(message)
     return node.build.fit(
-        node[0], [n if w is None else w for n, w in zip(shape, wanted, strict=True)], complaint
+        node[0], [n if w is None else w for n, w in zip(shape, wanted, strict=True)], message
     )
 
 

@@ -35,8 +35,8 @@ def bitcast(node: Node) -> SSAValue:
     if source.itemsize > target.itemsize:
         x = build.apply("shift_right", build.unsqueeze(x, [-1]), build.constant(shifts, "shifts"))
     elif source.itemsize < target.itemsize:
-        complaint = f"{len(shifts)} of {source} make one {target}, but the shape is {shown(shape_of(x))}"
-        build.known.same((1, *shape_of(x))[-1], len(shifts), complaint)
+        message = f"{len(shifts)} of {source} make one {target}, but the shape is {shown(shape_of(x))}"
+        build.evaluator.same((1, *shape_of(x))[-1], len(shifts), message)
         parts = build.apply("mul", named.cast(x, wide), build.constant(wide.type(1) << shifts, "shifts"))
         x = build.reduce("sum", parts, [-1], keep=False)
     return named.cast(x, BOOL) if target == BOOL else named.bitcast(named.cast(x, _unsigned(target)), target)

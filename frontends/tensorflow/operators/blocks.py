@@ -2,11 +2,11 @@
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import type_of
 from ngraph.frontends.positional import Invalid, dtype_of, names_of, padding, rearranging, shape_of, shown
 from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.frontends.tensorflow.operands import length_inputs, of_rank
-from ngraph.support.lengths import Length
 
 
 def _margins(node: Node, position: int, names: tuple[str, ...]) -> list[tuple[str, Length, Length]]:
@@ -32,7 +32,9 @@ def _edge(node: Node, length: Length, before: Length, after: Length) -> int:
     """How many elements at each end of an axis are not mirrored."""
     skipped = int(node.choice("mode", "REFLECT", "SYMMETRIC") == "REFLECT")
     for amount in {before, after} - {0}:
-        node.build.known.require(length - skipped - amount, f"cannot mirror {amount} of {length} elements")
+        node.build.evaluator.require(
+            length - skipped - amount, f"cannot mirror {amount} of {length} elements"
+        )
     return skipped
 
 
@@ -87,7 +89,7 @@ def batch_to_space(node: Node) -> SSAValue:
     x = rearranging.batch_to_space(node.build, node[0], sizes)
     for name, before, after in margins:
         length = type_of(x).lengths[name]
-        node.build.known.require(
+        node.build.evaluator.require(
             length - before - after, f"cannot crop {before + after} of {length} elements"
         )
         x = node.build.named.slice(x, name, before, length - before - after)

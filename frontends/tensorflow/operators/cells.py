@@ -137,7 +137,7 @@ class _Lstm:
         ]
 
     def steps(self) -> Axis:
-        known, longest = self.node.build.known, self.inputs.lengths["T"]
+        known, longest = self.node.build.evaluator, self.inputs.lengths["T"]
         count = known.length(self.node.integer_input(0))
         for slack in (count, longest - count):
             known.require(slack, f"seq_len_max must be from 0 to {longest}")

@@ -6,6 +6,7 @@ import ml_dtypes
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.symbolic.lengths import Length, product
 from ngraph.dialects.tensor_axes import Window
 from ngraph.frontends.positional import Invalid, dtype_of, names_of, shape_of, shown
 from ngraph.frontends.positional.checking import check_channels, check_vector, shaped
@@ -22,7 +23,6 @@ from ngraph.frontends.positional.windows import patches, positions, windows_over
 from ngraph.frontends.tensorflow.layouts import Layout, channel_axis, shape_input
 from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.support.dtypes import BOOL, kind_of
-from ngraph.support.lengths import Length, product
 
 
 def _grouped(layout: Layout, filter: SSAValue, channels: Length) -> tuple[SSAValue, int]:
@@ -76,15 +76,15 @@ def conv_by_input(node: Node) -> SSAValue:
         batch, channels, *lengths = layout.ordered(shape, "the input's shape")
     filter, groups = _grouped(layout, node[1], channels)
     outputs, inputs, *sizes = shape_of(filter := outputs_first(build, filter))
-    build.known.same(
+    build.evaluator.same(
         inputs * groups, channels, f"filter {shown(shape_of(node[1]))} does not fit {shown(shape)}"
     )
     steps = layout.spatial("strides"), layout.dilations()
     windows = windows_over(build, lengths, sizes, *steps, layout.padding())
     counts = [positions(build, w, length) for w, length in zip(windows, lengths, strict=True)]
-    complaint = f"convolving the shape {shown(shape)} does not give {shown(shape_of(node[2]))}"
+    message = f"convolving the shape {shown(shape)} does not give {shown(shape_of(node[2]))}"
     for length, wanted in zip(shape_of(y), [batch, outputs, *counts], strict=True):
-        build.known.same(length, wanted, complaint)
+        build.evaluator.same(length, wanted, message)
     return layout.given(transposed(build, y, filter, windows, lengths, groups))
 
 
@@ -143,7 +143,7 @@ def _dilated(node: Node, x: SSAValue, filter: SSAValue) -> SSAValue:
     x = layout.taken(x)
     windows = _windows(layout, x, shape_of(filter)[:-1])
     filter = shaped(build, filter, "the filter", [*(w.taps for w in windows), ("C", shape_of(x)[1])])
-    inside = patches(named, build.call(build.full(shape_of(x)[2:], True, BOOL), names_of(x)[2:]), windows)
+    inside = patches(named, build.rename(build.full(shape_of(x)[2:], True, BOOL), names_of(x)[2:]), windows)
     lowest = float(ml_dtypes.finfo(dtype).min) if kind_of(dtype) == "f" else int(ml_dtypes.iinfo(dtype).min)
     sums = named.apply("add", patches(named, x, windows), filter)
     sums = named.apply("where", inside, sums, named.scalar(lowest, dtype))

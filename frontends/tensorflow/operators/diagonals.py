@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import Length, product
 from ngraph.frontends.positional import Invalid, dtype_of, patterns, shape_of, shown
 from ngraph.frontends.tensorflow.node import Node, translates
 from ngraph.frontends.tensorflow.operands import of_rank
 from ngraph.support.dtypes import I64
-from ngraph.support.lengths import Length, product
 
 
 @translates("Diag")
@@ -24,8 +24,8 @@ def diagonal(node: Node) -> SSAValue:
 @translates("DiagPart")
 def diagonal_part(node: Node) -> SSAValue:
     build, shape = node.build, shape_of(of_rank(node, 0, 2))
-    half, complaint = shape[: len(shape) // 2], f"the shape {shown(shape)} does not have two equal halves"
-    square = build.reshape(build.fit(node[0], [*half, *half], complaint), [size := product(half), size])
+    half, message = shape[: len(shape) // 2], f"the shape {shown(shape)} does not have two equal halves"
+    square = build.reshape(build.fit(node[0], [*half, *half], message), [size := product(half), size])
     return build.reshape(build.gather(square, [build.arange(size, I64)] * 2, 0), half)
 
 
@@ -34,7 +34,7 @@ def band_part(node: Node) -> SSAValue:
     """A negative count keeps the whole triangle."""
     build, f, x = node.build, node.build.apply, of_rank(node, 0, 2)
     above = patterns.diagonal_numbers(build, *shape_of(x)[-2:])
-    lower, upper = (build.known.tensor(node.integer_input(i)) for i in (1, 2))
+    lower, upper = (build.evaluator.tensor(node.integer_input(i)) for i in (1, 2))
     kept = (
         f("or", f("less", n, 0), f("less_equal", d, n)) for n, d in ((lower, f("neg", above)), (upper, above))
     )
@@ -59,14 +59,14 @@ class _Band:
         return self.highest - self.lowest + 1
 
     def longest(self, rows: Length, columns: Length) -> Length:
-        known = self.node.build.known
+        known = self.node.build.evaluator
         longest = known.minimum(rows + min(self.highest, 0), columns - max(self.lowest, 0))
         known.require(longest, f"a matrix of {rows} by {columns} has no diagonal {self.lowest}")
         return longest
 
     def margin(self, numbers: SSAValue, rows: Length, columns: Length) -> SSAValue:
         """The padding ahead of these diagonals, once packed. `align` is for those above, then those below."""
-        node, f, tensor = self.node, self.node.build.apply, self.node.build.known.tensor
+        node, f, tensor = self.node, self.node.build.apply, self.node.build.evaluator.tensor
         align = "LEFT_LEFT"
         if node.op.endswith("V3"):
             align = node.choice("align", "RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT")
@@ -84,10 +84,10 @@ class _Band:
         build, f = self.node.build, self.node.build.apply
         packed = packed if self.count > 1 else build.unsqueeze(packed, [-2])
         batch, wanted = shape_of(packed)[:-2], [self.count, self.longest(rows, columns)]
-        complaint = (
+        message = (
             f"diagonals of the shape {shown(shape_of(packed))} do not fit matrices of {rows} by {columns}"
         )
-        packed = build.fit(packed, [*batch, *wanted], complaint)
+        packed = build.fit(packed, [*batch, *wanted], message)
         numbers = patterns.diagonal_numbers(build, rows, columns)
         inside = f("and", f("greater_equal", numbers, self.lowest), f("less_equal", numbers, self.highest))
         along = f(
@@ -108,7 +108,7 @@ def _padding(node: Node, position: int) -> SSAValue:
 @translates("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
 def from_diagonals(node: Node) -> SSAValue:
     """A length of -1 is the least that will do. If both are, the matrices are square."""
-    known, band = node.build.known, _Band.of(node, 1)
+    known, band = node.build.evaluator, _Band.of(node, 1)
     longest = shape_of(of_rank(node, 0, min(band.count, 2)))[-1]
     least = [longest - min(band.highest, 0), longest + max(band.lowest, 0)]
     given = [-1, -1] if node.op == "MatrixDiag" else [node.integer_input(2), node.integer_input(3)]
@@ -134,7 +134,9 @@ def to_diagonals(node: Node) -> SSAValue:
     along = f("sub", build.arange(band.longest(rows, columns), I64), band.margin(numbers, rows, columns))
     row, column = f("sub", along, f("min", numbers, 0)), f("add", along, f("relu", numbers))
     inside = f(
-        "and", f("less", row, build.known.tensor(rows)), f("less", column, build.known.tensor(columns))
+        "and",
+        f("less", row, build.evaluator.tensor(rows)),
+        f("less", column, build.evaluator.tensor(columns)),
     )
     inside = f("and", inside, f("greater_equal", along, 0))
     found = build.gather(node[0], [f("where", inside, place, 0) for place in (row, column)], len(batch))

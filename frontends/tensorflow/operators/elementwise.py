@@ -170,8 +170,10 @@ def truncate_remainder(node: Node) -> SSAValue:
 def power(node: Node) -> SSAValue:
     build, f, x, exponent = node.build, node.build.apply, node[0], node[1]
     if kind_of(dtype := dtype_of(x)) != "f":
-        build.known.check(f("greater_equal", exponent, 0), "an integer cannot be raised to a negative power")
-    count = None if shape_of(exponent) else build.known.value_of(exponent)
+        build.evaluator.check(
+            f("greater_equal", exponent, 0), "an integer cannot be raised to a negative power"
+        )
+    count = None if shape_of(exponent) else build.evaluator.value_of(exponent)
     if count is None or float(count) not in _MULTIPLIED_OUT or dtype_of(exponent) != dtype:
         return f("pow", x, exponent)
     factors = [f("div", 1, x) if count < 0 else x] * abs(int(count))
@@ -240,7 +242,7 @@ def is_finite(node: Node) -> SSAValue:
 
 @translates("CheckNumerics", "CheckNumericsV2")
 def check_numerics(node: Node) -> SSAValue:
-    node.build.known.check(is_finite(node), f"{node.text('message', '')}: it holds a NaN or an infinity")
+    node.build.evaluator.check(is_finite(node), f"{node.text('message', '')}: it holds a NaN or an infinity")
     return node[0]
 
 
@@ -255,10 +257,10 @@ def select(node: Node) -> SSAValue:
     """The condition is one bool, one for each element, or one for each row."""
     build, condition, (x, y) = node.build, node[0], alike(node.build, [node[1], node[2]])
     shape, rank = shape_of(x), len(shape_of(condition))
-    complaint = f"a condition of the shape {shown(shape_of(condition))} does not fit {shown(shape)}"
+    message = f"a condition of the shape {shown(shape_of(condition))} does not fit {shown(shape)}"
     if rank > len(shape) or rank not in (0, 1, len(shape)):
-        raise Invalid(complaint)
-    rows = build.unsqueeze(build.fit(condition, shape[:rank], complaint), range(rank, len(shape)))
+        raise Invalid(message)
+    rows = build.unsqueeze(build.fit(condition, shape[:rank], message), range(rank, len(shape)))
     return build.apply("where", rows if rank else condition, x, y)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.symbolic.lengths import Length, maximum
 from ngraph.frontends.positional import Invalid, dtype_of, shape_of, shown
 from ngraph.frontends.positional.boxes import between_corners, suppress_overlaps
 from ngraph.frontends.positional.checking import check_vector, shaped
@@ -15,7 +16,6 @@ from ngraph.frontends.positional.resizing import Alignment, resized
 from ngraph.frontends.tensorflow.layouts import shape_input
 from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.support.dtypes import F32, F64, I32
-from ngraph.support.lengths import Length, maximum
 
 
 def _image(node: Node, x: SSAValue) -> SSAValue:
@@ -23,7 +23,7 @@ def _image(node: Node, x: SSAValue) -> SSAValue:
         raise Invalid(
             f"takes a batch, a height, a width and channels, but got the shape {shown(shape_of(x))}"
         )
-    return node.build.call(x, "NHWC")
+    return node.build.rename(x, "NHWC")
 
 
 def _as_f32(node: Node, x: SSAValue) -> SSAValue:
@@ -84,14 +84,14 @@ def _corners(node: Node, boxes: SSAValue, count: Length) -> list[SSAValue]:
 
 def _vector(node: Node, x: SSAValue, what: str) -> SSAValue:
     check_vector(x, what)
-    return node.build.call(x, ["box"])
+    return node.build.rename(x, ["box"])
 
 
 def _crop_coordinates(node: Node, start: SSAValue, end: SSAValue, old: Length, new: Axis) -> SSAValue:
     """Rounded step by step as in TensorFlow, since that decides whether a box's edge is inside the image."""
     named, f = node.build.named, node.build.named.apply
     for length in (old, new.length):
-        node.build.known.require(length - 1, "neither the image nor the crop can be empty")
+        node.build.evaluator.require(length - 1, "neither the image nor the crop can be empty")
     last, gaps = named.length(old - 1, F32), named.length(maximum(new.length - 1, 1), F32)
     step = f("div", f("mul", f("sub", end, start), last), gaps)
     if node.op == "CropAndResizeGradBoxes":
@@ -105,7 +105,7 @@ def _cropped(node: Node, x: SSAValue, boxes: SSAValue, images: SSAValue, size: S
     named, f = node.build.named, node.build.named.apply
     x, images = _image(node, _as_f32(node, x)), _vector(node, images, "box_ind")
     (batch, *lengths, _), corners = shape_of(x), _corners(node, boxes, shape_of(images)[0])
-    node.build.known.check(within(named, images, 0, batch - 1), "box_ind must choose images of the batch")
+    node.build.evaluator.check(within(named, images, 0, batch - 1), "box_ind must choose images of the batch")
     taps, places, inside = {}, {"N": images}, []
     for i, (along, old, new) in enumerate(zip("HW", lengths, size, strict=True)):
         at = _crop_coordinates(node, corners[i], corners[i + 2], old, Axis(along, new))
@@ -155,8 +155,8 @@ def _kept_boxes(node: Node) -> SSAValue:
         _as_f32(node, node.scalar(position)) if position < len(node.inputs) else build.full([], default, F32)
         for position, default in ((3, node.number("iou_threshold", 0.5)), (4, -math.inf))
     )
-    build.known.check(within(build.named, overlap, 0, 1), "iou_threshold must be from 0 to 1")
-    build.known.check(f("greater_equal", node.scalar(2), 0), "max_output_size cannot be negative")
+    build.evaluator.check(within(build.named, overlap, 0, 1), "iou_threshold must be from 0 to 1")
+    build.evaluator.check(f("greater_equal", node.scalar(2), 0), "max_output_size cannot be negative")
     scores = build.unsqueeze(scores, [0, 1])
     rows = suppress_overlaps(build, bounds, scores, f("greater", scores, least), node.scalar(2), overlap)
     return build.named.cast(build.squeeze(build.slice(rows, 1, 2, 3), [1]), I32)
@@ -165,9 +165,9 @@ def _kept_boxes(node: Node) -> SSAValue:
 def _padded_and_counted(node: Node, *vectors: SSAValue) -> list[SSAValue]:
     build, (count,) = node.build, shape_of(vectors[0])
     if node.flag("pad_to_max_output_size"):
-        most = build.known.length(node.integer_input(2))
-        vectors = tuple(build.named.place(build.call(each, ["box"]), "box", 0, most) for each in vectors)
-    return [*vectors, build.known.tensor(count, I32)]
+        most = build.evaluator.length(node.integer_input(2))
+        vectors = tuple(build.named.place(build.rename(each, ["box"]), "box", 0, most) for each in vectors)
+    return [*vectors, build.evaluator.tensor(count, I32)]
 
 
 @translates("NonMaxSuppression", "NonMaxSuppressionV2", "NonMaxSuppressionV3")
@@ -182,7 +182,7 @@ def non_max_suppression_with_count(node: Node) -> list[SSAValue]:
 
 @translates("NonMaxSuppressionV5", outputs="selected_indices selected_scores valid_outputs")
 def non_max_suppression_with_scores(node: Node) -> list[SSAValue]:
-    node.build.known.check(
+    node.build.evaluator.check(
         node.build.apply("equal", node.scalar(5), 0), "only a soft_nms_sigma of 0 is supported"
     )
     kept = _kept_boxes(node)

@@ -3,6 +3,7 @@
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.scalars import common_dtype
+from ngraph.dialects.symbolic.lengths import maximum, product
 from ngraph.frontends.positional import Invalid, dtype_of, fixed, position, shape_of, shown
 from ngraph.frontends.positional.scattering import scatter_leading, scatter_nd
 from ngraph.frontends.positional.selection import gather_nd, unravelled
@@ -11,7 +12,6 @@ from ngraph.frontends.tensorflow.operands import from_start, length_inputs, of_r
 from ngraph.frontends.tensorflow.values import Resource
 from ngraph.support.arrays import extremes
 from ngraph.support.dtypes import F64, I64, NUMBERS, U64, DType, kind_of
-from ngraph.support.lengths import maximum, product
 
 _KINDS = {
     "Update": "last",
@@ -56,10 +56,10 @@ def gather(node: Node) -> SSAValue:
     shape, own, batch = shape_of(table), shape_of(indices), node.integer("batch_dims", 0)
     batch += len(own) * (batch < 0)
     axis = position(node.axis(2) if node.op == "GatherV2" else batch, len(shape))
-    complaint = f"{shown(shape)} and indices of {shown(own)} do not share {batch} axes ahead of axis {axis}"
+    message = f"{shown(shape)} and indices of {shown(own)} do not share {batch} axes ahead of axis {axis}"
     if not 0 <= batch <= min(axis, len(own)):
-        raise Invalid(complaint)
-    return build.gather(table, [build.fit(indices, [*shape[:batch], *own[batch:]], complaint)], axis, batch)
+        raise Invalid(message)
+    return build.gather(table, [build.fit(indices, [*shape[:batch], *own[batch:]], message)], axis, batch)
 
 
 @translates("GatherNd", "ResourceGatherNd")
@@ -84,7 +84,7 @@ def _scattered_nd(node: Node, how: str, table: SSAValue, place: int) -> SSAValue
     # Those that are out of range go to one more row, which is then cut off.
     inside, indices = _within(node, table, indices)
     is_first, length = build.apply("equal", build.arange(shape_of(indices)[-1], I64), 0), shape_of(table)[0]
-    spare = build.apply("where", is_first, build.known.tensor(length), 0)
+    spare = build.apply("where", is_first, build.evaluator.tensor(length), 0)
     indices = build.apply("where", build.unsqueeze(inside, [-1]), indices, spare)
     longer = build.concat([table, build.full([1, *shape_of(table)[1:]], 0, dtype_of(table))], 0)
     return build.split(scatter_nd(build, kind, longer, indices, updates), 0, [length, 1])[0]
@@ -145,7 +145,7 @@ def _divided_rows(node: Node, table: SSAValue, indices: SSAValue, divisors: SSAV
 def scatter_rows_onto_tensor(node: Node) -> SSAValue:
     """Here the indices wrap around."""
     build, table, how = node.build, of_rank(node, 0, 1), node.op.removeprefix("Inplace")
-    period = build.known.tensor(maximum(shape_of(table)[0], 1))
+    period = build.evaluator.tensor(maximum(shape_of(table)[0], 1))
     rows = build.apply("mod", build.named.cast(node.indices(1), I64), period)
     updates = build.apply("neg", node[2]) if how == "Sub" else node[2]
     return scatter_leading(build, _KINDS[how], table, [rows], updates)
@@ -157,8 +157,10 @@ def unravel(node: Node) -> SSAValue:
     if not lengths:
         raise Invalid("the shape is empty")
     wide = build.named.cast(places, I64)
-    is_inside = f("and", f("greater_equal", wide, 0), f("less", wide, build.known.tensor(product(lengths))))
-    build.known.check(is_inside, f"an index is out of range for the shape {shown(lengths)}")
+    is_inside = f(
+        "and", f("greater_equal", wide, 0), f("less", wide, build.evaluator.tensor(product(lengths)))
+    )
+    build.evaluator.check(is_inside, f"an index is out of range for the shape {shown(lengths)}")
     return build.named.cast(unravelled(build, wide, lengths), dtype_of(places))
 
 
@@ -183,13 +185,13 @@ def add_sparse(node: Node) -> SSAValue:
 @computes("SparseTensorDenseMatMul")
 def multiply_sparse(node: Node) -> SSAValue:
     build, lengths, dense = node.build, length_inputs(node, 2), of_rank(node, 3, 2, 2)
-    complaint = f"cannot multiply the shapes {shown(lengths)} and {shown(shape_of(dense))}"
+    message = f"cannot multiply the shapes {shown(lengths)} and {shown(shape_of(dense))}"
     if len(lengths) != 2 or len(shape_of(node[0])) != 2:
-        raise Invalid(complaint)
+        raise Invalid(message)
     turn = -1 if node.flag("adjoint_a") else 1
     dense = build.transpose(dense, [1, 0]) if node.flag("adjoint_b") else dense
     height, depth = lengths[::turn]
-    build.known.same(depth, shape_of(dense)[0], complaint)
+    build.evaluator.same(depth, shape_of(dense)[0], message)
     rows, columns = build.unstack(_indices(node, 0), 1, 2)[::turn]
     terms = build.apply(
         "mul", build.unsqueeze(of_rank(node, 1, 1, 1), [1]), build.gather(dense, [columns], 0)

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import Length, product
 from ngraph.frontends.positional import (
     Integer,
     Invalid,
     dtype_of,
     shape_of,
 )
-from ngraph.frontends.positional.knowledge import MAX_SYMBOLIC
+from ngraph.frontends.positional.partial_evaluator import MAX_SYMBOLIC
 from ngraph.frontends.tensorflow.items import (
     as_tensor,
     is_every_place,
@@ -27,7 +28,6 @@ from ngraph.frontends.tensorflow.items import (
 from ngraph.frontends.tensorflow.node import Node, translates
 from ngraph.frontends.tensorflow.values import Items, Resource, Value
 from ngraph.support.dtypes import F32, I32, I64
-from ngraph.support.lengths import Length, product
 
 
 def _divided(node: Node, x: SSAValue) -> Items:
@@ -39,9 +39,9 @@ def _divided(node: Node, x: SSAValue) -> Items:
         and count <= MAX_SYMBOLIC
     ):
         return listed(build, empty, build.split(x, 0, node.integer_inputs(2)))
-    each = rows_of(x) // build.known.maximum(count, 1)
-    is_even = build.apply("equal", build.named.cast(node[2], I64), build.known.tensor(each))
-    build.known.check(is_even, "here the items of a list must have one shape")
+    each = rows_of(x) // build.evaluator.maximum(count, 1)
+    is_even = build.apply("equal", build.named.cast(node[2], I64), build.evaluator.tensor(each))
+    build.evaluator.check(is_even, "here the items of a list must have one shape")
     return empty.holding(build.reshape(x, [count, each, *shape_of(x)[1:]]))
 
 
@@ -80,7 +80,7 @@ def from_tensor(node: Node) -> Items:
 @translates("TensorListStack")
 def stack(node: Node) -> SSAValue:
     if (count := node.integer("num_elements", -1)) >= 0:
-        node.build.known.same(_list(node).count, count, f"the list must have {count} items")
+        node.build.evaluator.same(_list(node).count, count, f"the list must have {count} items")
     return as_tensor(node.build, _list(node), _item_shape(node, 1))
 
 
@@ -102,7 +102,7 @@ def scatter_into(node: Node) -> Items:
 
 @translates("TensorListScatter", "TensorListScatterV2")
 def scatter_anew(node: Node) -> Items:
-    count = node.build.known.compute("max", node.integer_input(3), 0) if node.op.endswith("2") else 0
+    count = node.build.evaluator.compute("max", node.integer_input(3), 0) if node.op.endswith("2") else 0
     return with_items(node.build, replace(_empty(node, count, None), grows=True), node.indices(1), node[0])
 
 
@@ -118,7 +118,7 @@ def pop_back(node: Node) -> Sequence[Value]:
 
 @translates("TensorListLength")
 def length(node: Node) -> SSAValue:
-    return node.build.known.tensor(_list(node).count, I32)
+    return node.build.evaluator.tensor(_list(node).count, I32)
 
 
 @translates("TensorListResize")
@@ -129,7 +129,7 @@ def resize(node: Node) -> Items:
 @translates("TensorListElementShape")
 def element_shape(node: Node) -> SSAValue:
     build, table = node.build, _list(node).stacked
-    shape = build.vector(shape_of(table)[1:]) if table else build.known.tensor(-1)
+    shape = build.vector(shape_of(table)[1:]) if table else build.evaluator.tensor(-1)
     return build.named.cast(shape, node.dtype("shape_type"))
 
 
@@ -217,7 +217,7 @@ def array_concat(node: Node) -> Sequence[Value]:
 
 @translates(*_versions("Size"))
 def array_size(node: Node) -> SSAValue:
-    return node.build.known.tensor(_held(node).count, I32)
+    return node.build.evaluator.tensor(_held(node).count, I32)
 
 
 @translates(*_versions("Close"), "StackClose", "StackCloseV2")

@@ -16,7 +16,7 @@ from ngraph.support.dtypes import I64
 def _matrix(node: Node, x: SSAValue) -> SSAValue:
     if len(shape_of(x)) != 2:
         raise Invalid(f"takes a batch and classes, but got the shape {shown(shape_of(x))}")
-    return node.build.call(x, ["N", "K"])
+    return node.build.rename(x, ["N", "K"])
 
 
 def _labels(node: Node, x: SSAValue) -> SSAValue:
@@ -52,7 +52,7 @@ def cross_entropy(node: Node) -> list[SSAValue]:
 def sparse_cross_entropy(node: Node) -> list[SSAValue]:
     named, f, logits = node.build.named, node.build.named.apply, _matrix(node, node[0])
     classes, labels = type_of(logits).data.axes[1], _labels(node, logits)
-    node.build.known.check(
+    node.build.evaluator.check(
         within(named, labels, 0, classes.length - 1), f"a label is not one of {classes.length} classes"
     )
     is_label = f("equal", labels, named.iota(classes, I64))
@@ -65,7 +65,7 @@ def in_top_k(node: Node) -> SSAValue:
     """A tie counts as in. A label that is no class, or a row that is not all finite, is out."""
     named, f, x = node.build.named, node.build.named.apply, _matrix(node, node[0])
     classes, labels = type_of(x).data.axes[1], _labels(node, x)
-    k = node.build.known.tensor(node.integer("k") if node.op == "InTopK" else node.integer_input(2))
+    k = node.build.evaluator.tensor(node.integer("k") if node.op == "InTopK" else node.integer_input(2))
 
     def count(condition: SSAValue) -> SSAValue:
         return named.reduce("sum", named.cast(condition, I64), ["K"])

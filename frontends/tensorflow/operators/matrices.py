@@ -34,7 +34,9 @@ def einstein_sum(node: Node) -> SSAValue:
 @computes("Cross")
 def cross(node: Node) -> SSAValue:
     build, f, (a, b) = node.build, node.build.apply, alike(node.build, [of_rank(node, 0, 1), node[1]])
-    build.known.same(shape_of(a)[-1], 3, f"the last length must be 3, but the shape is {shown(shape_of(a))}")
+    build.evaluator.same(
+        shape_of(a)[-1], 3, f"the last length must be 3, but the shape is {shown(shape_of(a))}"
+    )
     (a0, a1, a2), (b0, b1, b2) = (build.split(x, -1, [1, 1, 1]) for x in (a, b))
     pairs = (a1, b2, a2, b1), (a2, b0, a0, b2), (a0, b1, a1, b0)
     return build.concat([f("sub", f("mul", p, q), f("mul", r, s)) for p, q, r, s in pairs], -1)

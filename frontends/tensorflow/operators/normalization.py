@@ -2,13 +2,13 @@
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import maximum, product
 from ngraph.dialects.tensor_axes import type_of
 from ngraph.frontends.positional import Invalid, dtype_of, names_of, normalization, shape_of, shown
 from ngraph.frontends.positional.checking import shaped
 from ngraph.frontends.positional.gradients import pulled_back
 from ngraph.frontends.tensorflow.layouts import channel_axis
 from ngraph.frontends.tensorflow.node import Node, computes
-from ngraph.support.lengths import maximum, product
 
 
 @computes("Softmax", "LogSoftmax")

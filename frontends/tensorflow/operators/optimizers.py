@@ -12,7 +12,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.tensor_axes import TensorType, type_of
-from ngraph.frontends.positional import Invalid, dtype_of, minted, names_of, shape_of
+from ngraph.frontends.positional import Invalid, dtype_of, fresh_axes, names_of, shape_of
 from ngraph.frontends.positional.checking import shaped
 from ngraph.frontends.positional.interpolation import within
 from ngraph.frontends.tensorflow.node import Node, computes
@@ -44,7 +44,7 @@ def _update(rule: Rule, variables: int, gradient: int, node: Node) -> Resource:
     held = [*map(node.read, resources)]
     if not all(isinstance(each, SSAValue) for each in held):
         raise Invalid("its variables must hold tensors of numbers")
-    axes = list(minted(shape_of(held[0])).items())
+    axes = list(fresh_axes(shape_of(held[0])).items())
     old = [shaped(build, each, "a slot", axes) for each in held]
     before = [*map(node.scalar, range(variables, gradient))]
     after = [*map(node.scalar, range(gradient + 1 + is_sparse, count))]
@@ -69,8 +69,10 @@ def _at_rows(
     if not shape_of(tables[0]) or len(shape_of(indices)) != 1:
         raise Invalid("takes a variable with rows, and a vector of indices")
     (rows, *inner), entries = type_of(tables[0]).data.axes, Axis("entry", shape_of(indices)[0])
-    g, at = shaped(build, g, "the gradient", [entries, *inner]), {rows.name: build.call(indices, ["entry"])}
-    build.known.check(within(named, named.cast(indices, I64), 0, rows.length - 1), "an index is out of range")
+    g, at = shaped(build, g, "the gradient", [entries, *inner]), {rows.name: build.rename(indices, ["entry"])}
+    build.evaluator.check(
+        within(named, named.cast(indices, I64), 0, rows.length - 1), "an index is out of range"
+    )
     here, nowhere = named.iota(entries, I64), named.length(entries.length, I64)
 
     def any_of(flags: T) -> T:

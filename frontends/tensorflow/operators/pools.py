@@ -3,6 +3,7 @@
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.symbolic.lengths import product
 from ngraph.dialects.tensor_axes import Window, type_of
 from ngraph.frontends.positional import Invalid, dtype_of, names_of, shape_of, shown
 from ngraph.frontends.positional.checking import shaped
@@ -12,7 +13,6 @@ from ngraph.frontends.positional.windows import patches, windows_over
 from ngraph.frontends.tensorflow.layouts import Layout, shape_input
 from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.support.dtypes import I64
-from ngraph.support.lengths import product
 
 _TIE = 1e-5
 
@@ -30,7 +30,7 @@ def _windows(node: Node, x: SSAValue) -> list[Window]:
     if node.op not in ("MaxPool", "MaxPoolV2") or run < 1 or not sizes == strides == [1, run, *ones]:
         raise Invalid(f"ksize {ksize} with strides {steps} is not supported on the batch or the channels")
     channels = shape_of(x)[1]
-    node.build.known.same(channels % run, 0, f"cannot divide {channels} channels into runs of {run}")
+    node.build.evaluator.same(channels % run, 0, f"cannot divide {channels} channels into runs of {run}")
     return [Window(Axis("run", run), "C", run), *windows]
 
 
@@ -104,10 +104,10 @@ def max_pool_gradient_by_argmax(node: Node) -> SSAValue:
     build, named, shape = node.build, node.build.named, shape_of(node[0])
     gradient = Layout.of(node).taken(node[1])
     places = shaped(build, Layout.of(node).taken(node.indices(2)), "argmax", type_of(gradient).data.axes)
-    build.known.check(named.apply("greater_equal", places, 0), "argmax cannot be negative")
+    build.evaluator.check(named.apply("greater_equal", places, 0), "argmax cannot be negative")
     if len(shape) != 4:
         raise Invalid(f"the input must have 4 axes, but has the shape {shown(shape)}")
-    build.known.same(shape[0], shape_of(gradient)[0], "the input and the gradient have different batches")
+    build.evaluator.same(shape[0], shape_of(gradient)[0], "the input and the gradient have different batches")
     table = {"flat": product(shape)}
     if not node.flag("include_batch_in_index"):
         table = {"N": shape_of(gradient)[0], "flat": product(shape[1:])}

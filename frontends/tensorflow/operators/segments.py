@@ -4,13 +4,13 @@ import ml_dtypes
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.scalars import REDUCTIONS
+from ngraph.dialects.symbolic.lengths import Length, product
 from ngraph.frontends.positional import Invalid, dtype_of, shape_of, shown
 from ngraph.frontends.positional.scattering import scatter_leading
 from ngraph.frontends.positional.selection import compress, flattened
 from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.frontends.tensorflow.operands import alike, from_start, integer_type, length_input, of_rank
 from ngraph.support.dtypes import F64, I32, I64, U64, kind_of
-from ngraph.support.lengths import Length, product
 
 _SPARSE = ("Sum", "Mean", "SqrtN")
 
@@ -23,7 +23,7 @@ def _ids(node: Node, position: int, rank: int | None = None) -> SSAValue:
 def _count(node: Node, ids: SSAValue) -> Length:
     """One more than the largest of a vector."""
     build, f = node.build, node.build.apply
-    return build.known.length(f("add", f("max", build.reduce("max", ids, [0], keep=False), -1), 1))
+    return build.evaluator.length(f("add", f("max", build.reduce("max", ids, [0], keep=False), -1), 1))
 
 
 def _combined(node: Node, kind: str, rows: SSAValue, ids: SSAValue, count: Length, start: float) -> SSAValue:
@@ -66,7 +66,7 @@ def unsorted_segments(node: Node) -> SSAValue:
     start, count = REDUCTIONS[kind].identity(dtype := dtype_of(rows)), length_input(node, 2)
     if kind in ("max", "min") and kind_of(dtype) == "f":
         start = float(ml_dtypes.finfo(dtype).max) * (1 if kind == "min" else -1)
-    ids = f("add", f("max", f("min", _ids(node, 1), build.known.tensor(count)), -1), 1)
+    ids = f("add", f("max", f("min", _ids(node, 1), build.evaluator.tensor(count)), -1), 1)
     return build.split(_combined(node, kind, rows, ids, count + 1, start), 0, [1, count])[1]
 
 
@@ -96,7 +96,7 @@ def count_bins(node: Node) -> SSAValue:
     if is_binary or 0 in shape_of(weights):
         weights = build.full(shape_of(values), 1, dtype)
     values, weights = alike(build, [values, weights])
-    bins = [from_start(build, f("min", values, build.known.tensor(count)))]
+    bins = [from_start(build, f("min", values, build.evaluator.tensor(count)))]
     batch = shape_of(of_rank(node, 0, 0, 2))[:-1] if node.op == "DenseBincount" else ()
     if batch:
         bins.insert(0, build.expand(build.unsqueeze(build.arange(batch[0], I64), [1]), shape_of(values)))
@@ -111,11 +111,11 @@ def histogram(node: Node) -> SSAValue:
     """Values beyond the range go to the bins at its ends."""
     build, f, cast, count = node.build, node.build.apply, node.build.named.cast, length_input(node, 2)
     low, high = build.split(cast(flattened(build, node[1]), F64), 0, [1, 1])
-    build.known.require(count - 1, "it needs at least one bin")
-    build.known.check(f("less", low, high), "its range is empty")
-    width = f("div", f("sub", high, low), build.known.tensor(count, F64))
+    build.evaluator.require(count - 1, "it needs at least one bin")
+    build.evaluator.check(f("less", low, high), "its range is empty")
+    width = f("div", f("sub", high, low), build.evaluator.tensor(count, F64))
     bins = cast(f("div", f("sub", cast(flattened(build, node[0]), F64), low), width), I64)
-    bins = f("min", f("relu", bins), build.known.tensor(count - 1))
+    bins = f("min", f("relu", bins), build.evaluator.tensor(count - 1))
     return _combined(
         node, "sum", build.full(shape_of(bins), 1, integer_type(node, "dtype", I32)), bins, count, 0
     )
@@ -124,8 +124,8 @@ def histogram(node: Node) -> SSAValue:
 def _rows(node: Node, x: SSAValue, ids: SSAValue) -> SSAValue:
     """With one axis for all those of the ids."""
     own, rest = shape_of(ids), shape_of(x)[len(shape_of(ids)) :]
-    complaint = f"the shape {shown(shape_of(x))} does not start with that of its ids, {shown(own)}"
-    return node.build.reshape(node.build.fit(x, [*own, *rest], complaint), [product(own), *rest])
+    message = f"the shape {shown(shape_of(x))} does not start with that of its ids, {shown(own)}"
+    return node.build.reshape(node.build.fit(x, [*own, *rest], message), [product(own), *rest])
 
 
 @translates("DynamicPartition")
@@ -133,7 +133,7 @@ def partition(node: Node) -> list[SSAValue]:
     build, f, count = node.build, node.build.apply, node.count("num_partitions")
     rows, ids = _rows(node, node[0], node[1]), flattened(build, _ids(node, 1))
     exists = f("and", f("greater_equal", ids, 0), f("less", ids, count))
-    build.known.check(exists, f"a partition's number must be from 0 to {count - 1}")
+    build.evaluator.check(exists, f"a partition's number must be from 0 to {count - 1}")
     return [compress(build, rows, f("equal", ids, number), 0) for number in range(count)]
 
 

@@ -69,8 +69,8 @@ def nth_element(node: Node) -> SSAValue:
 def search_sorted(node: Node) -> SSAValue:
     """By bisection: the count of elements that go ahead of each value is found bit by bit, from the top."""
     build, named, f = node.build, node.build.named, node.build.named.apply
-    table = build.call(of_rank(node, 0, 2, 2), ["N", "K"])
-    values = build.call(of_rank(node, 1, 2, 2), ["N", "V"])
+    table = build.rename(of_rank(node, 0, 2, 2), ["N", "K"])
+    values = build.rename(of_rank(node, 1, 2, 2), ["N", "V"])
     length = named.length(shape_of(table)[1], I64)
     table = named.pad(table, "K", 1, 0, 0)  # So that there is something to read even of an empty row.
 
@@ -81,7 +81,7 @@ def search_sorted(node: Node) -> SSAValue:
         is_ahead = f("less", found, values) if node.op == "LowerBound" else f("not", f("less", values, found))
         return [f("greater", span, 1), f("where", is_ahead, tried, count), span]
 
-    zeros = build.call(build.full(shape_of(values), 0, I64), ["N", "V"])
+    zeros = build.rename(build.full(shape_of(values), 0, I64), ["N", "V"])
     counts, _ = named.while_loop(f("greater", length, 0), [zeros, f("add", length, 1)], halve)
     return named.cast(counts, integer_type(node, "out_type", I32))
 

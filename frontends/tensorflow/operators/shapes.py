@@ -4,11 +4,12 @@ from itertools import accumulate
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import product
 from ngraph.frontends.positional import (
     Invalid,
     dtype_of,
     fixed,
-    minted,
+    fresh_axes,
     patterns,
     position,
     rearranging,
@@ -27,7 +28,6 @@ from ngraph.frontends.tensorflow.operands import (
 )
 from ngraph.frontends.tensorflow.values import Items
 from ngraph.support.dtypes import I32, kind_of
-from ngraph.support.lengths import product
 
 # Shapes as tensors.
 
@@ -63,7 +63,7 @@ def stretched_axes(node: Node) -> list[SSAValue]:
     padded = [[*[1] * (rank - len(shape)), *shape] for shape in shapes]
     for a, b in zip(*padded, strict=True):
         if 1 not in (a, b):
-            build.known.same(a, b, "a length that depends on the data cannot stretch in a gradient")
+            build.evaluator.same(a, b, "a length that depends on the data cannot stretch in a gradient")
     chosen = ([i for i, n in enumerate(shape) if n == 1 and shapes[0] != shapes[1]] for shape in padded)
     return [shape_tensor(build, axes, dtype_of(node[0])) for axes in chosen]
 
@@ -83,10 +83,10 @@ def concat_offsets(node: Node) -> list[SSAValue]:
 def invert_permutation(node: Node) -> SSAValue:
     build, named = node.build, node.build.named
     shape = shape_of(of_rank(node, 0, 1, 1))
-    order = build.call(node.indices(0), ["d0"])
+    order = build.rename(node.indices(0), ["d0"])
     nowhere, places = build.full(shape, -1, dtype_of(order)), build.arange(shape[0], dtype_of(order))
     inverse = named.scatter("last", nowhere, places, {"d0": from_start(build, order)})
-    build.known.check(build.apply("greater_equal", inverse, 0), "the permutation repeats a number")
+    build.evaluator.check(build.apply("greater_equal", inverse, 0), "the permutation repeats a number")
     return inverse
 
 
@@ -95,7 +95,7 @@ def invert_permutation(node: Node) -> SSAValue:
 
 @translates("Fill")
 def fill(node: Node) -> SSAValue:
-    lengths = minted(length_inputs(node, 0))
+    lengths = fresh_axes(length_inputs(node, 0))
     return node.build.named.broadcast(node.scalar(1), lengths)
 
 
@@ -115,7 +115,7 @@ def constant_like(node: Node) -> SSAValue | Items:
 def range_(node: Node) -> SSAValue:
     build, f, (start, limit, step) = node.build, node.build.apply, map(node.scalar, range(3))
     is_backwards = f("where", f("less", step, 0), f("less", start, limit), f("greater", start, limit))
-    build.known.check(f("not", is_backwards), "its step leads away from its limit")
+    build.evaluator.check(f("not", is_backwards), "its step leads away from its limit")
     return patterns.progression(build, start, limit, step, dtype_of(start))
 
 
@@ -124,10 +124,10 @@ def evenly_spaced(node: Node) -> SSAValue:
     build, f, count, dtype = node.build, node.build.apply, length_input(node, 2), dtype_of(node[0])
     if kind_of(dtype) != "f":
         raise Invalid(f"works on floats, not on {dtype}")
-    build.known.require(count - 1, "it needs at least one point")
+    build.evaluator.require(count - 1, "it needs at least one point")
     start, stop = node.scalar(0), node.scalar(1)
     steps = build.arange(count, dtype)
-    last = f("max", build.known.tensor(count - 1, dtype), 1)
+    last = f("max", build.evaluator.tensor(count - 1, dtype), 1)
     y = f("add", start, f("mul", steps, f("div", f("sub", stop, start), last)))
     return f("where", f("equal", steps, last), stop, y)
 
@@ -145,7 +145,7 @@ def one_hot(node: Node) -> SSAValue:
 def reshape(node: Node) -> SSAValue:
     new, old = node.integer_inputs(1), shape_of(node[0])
     if 0 in new and 0 in old and new.count(-1) == 1:  # The lengths that are 0 are left out of the quotient.
-        given = product(n for n in map(node.build.known.length, new) if n not in (0, -1))
+        given = product(n for n in map(node.build.evaluator.length, new) if n not in (0, -1))
         new[new.index(-1)] = product(n for n in old if n != 0) // given
     return node.build.reshape(node[0], new)
 
@@ -214,7 +214,7 @@ def pack(node: Node) -> SSAValue:
 def unpack(node: Node) -> list[SSAValue]:
     build, axis, count = node.build, node.integer("axis", 0), node.count("num")
     (along,), length = build.axes_at(node[0], [axis]), shape_of(node[0])[axis]
-    build.known.same(length, count, f"cannot unpack a length of {length} into {count} tensors")
+    build.evaluator.same(length, count, f"cannot unpack a length of {length} into {count} tensors")
     return [build.named.item(node[0], along, i) for i in range(count)]
 
 
@@ -238,7 +238,7 @@ def split_evenly(node: Node) -> list[SSAValue]:
 @translates("SplitV")
 def split(node: Node) -> list[SSAValue]:
     """One size may be -1, and takes the rest."""
-    f, x, sizes, axis = node.build.known.compute, node[0], node.integer_inputs(1), node.axis(2)
+    f, x, sizes, axis = node.build.evaluator.compute, node[0], node.integer_inputs(1), node.axis(2)
     if len(sizes) != node.integer("num_split") or sizes.count(-1) > 1:
         raise Invalid(f"cannot split into {node.integer('num_split')} parts of {shown(sizes)}")
     rest = f("sub", shape_of(x)[position(axis, len(shape_of(x)))], 1)

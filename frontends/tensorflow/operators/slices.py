@@ -25,15 +25,15 @@ from ngraph.support.dtypes import I64
 @translates("Slice")
 def slice_(node: Node) -> SSAValue:
     """A size of -1 takes the rest."""
-    known, f, x = node.build.known, node.build.known.compute, node[0]
+    known, f, x = node.build.evaluator, node.build.evaluator.compute, node[0]
     starts, sizes = length_inputs(node, 1), node.integer_inputs(2)
-    complaint = f"cannot take {shown(sizes)} from {shown(starts)} of the shape {shown(shape_of(x))}"
+    message = f"cannot take {shown(sizes)} from {shown(starts)} of the shape {shown(shape_of(x))}"
     if not len(starts) == len(sizes) == len(shape_of(x)):
-        raise Invalid(complaint)
+        raise Invalid(message)
     for (name, length), start, size in zip(type_of(x).data.axes, starts, sizes, strict=True):
         count = known.length(f("where", f("equal", size, -1), length - start, size))
-        known.require(count, complaint)
-        known.require(length - start - count, complaint)
+        known.require(count, message)
+        known.require(length - start - count, message)
         x = node.build.named.slice(x, name, start, count)
     return x
 
@@ -86,7 +86,7 @@ def _subscript(node: Node, x: SSAValue) -> _Subscript:
 
 def _cut(build: PositionalBuilder, x: SSAValue, along: str, part: _Range | Integer) -> SSAValue:
     """A single index leaves an axis of length 1."""
-    known, f, length = build.known, build.known.compute, type_of(x).lengths[along]
+    known, f, length = build.evaluator, build.evaluator.compute, type_of(x).lengths[along]
     if not isinstance(part, _Range):
         place = known.length(f("where", f("less", part, 0), f("add", part, length), part))
         for slack in (place, length - 1 - place):
@@ -122,7 +122,7 @@ def _as_result(build: PositionalBuilder, region: SSAValue, subscript: _Subscript
 
 
 def _as_region(build: PositionalBuilder, y: SSAValue, region: SSAValue) -> SSAValue:
-    return build.call(build.reshape(y, shape_of(region)), names_of(region))
+    return build.rename(build.reshape(y, shape_of(region)), names_of(region))
 
 
 @translates("StridedSliceGrad")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import ml_dtypes
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.symbolic.lengths import ceildiv, product
 from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, shape_of
 from ngraph.frontends.positional.checking import shaped
 from ngraph.frontends.positional.distributions import integers_between
@@ -17,7 +18,6 @@ from ngraph.frontends.positional.selection import flattened
 from ngraph.frontends.tensorflow.node import Node, translates
 from ngraph.frontends.tensorflow.operands import float_type, length_inputs
 from ngraph.support.dtypes import F64, I32, I64, U64, DType, widened
-from ngraph.support.lengths import ceildiv, product
 
 _WORD = 2**32
 _MULTIPLIERS, _KEY_STEPS, _ROUNDS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85), 10
@@ -157,7 +157,9 @@ def truncated_normal(node: Node) -> SSAValue:
     build, f, width = node.build, node.build.apply, _width(dtype := float_type(node))
     starts = build.unsqueeze(f("mul", _numbers(node, dtype), _RESERVED * width), [1])
     drawn = _normals(node, f("add", starts, build.arange(_CANDIDATES // width, U64)), widened(dtype))
-    drawn = build.call(build.reshape(drawn, [shape_of(drawn)[0], 1, _CANDIDATES]), ["block", "place", "turn"])
+    drawn = build.rename(
+        build.reshape(drawn, [shape_of(drawn)[0], 1, _CANDIDATES]), ["block", "place", "turn"]
+    )
     is_kept = f("less", f("abs", drawn), 2)
     places = f("sub", build.named.cumsum(build.named.cast(is_kept, I32), "turn"), 1)
     is_taken = f("and", is_kept, f("equal", places, build.unsqueeze(build.arange(width, I32), [1])))

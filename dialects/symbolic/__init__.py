@@ -1,0 +1,1 @@
+"""Symbolic integers, for dynamic dimensions and index maps. Nothing here imports xDSL."""

@@ -1,0 +1,1 @@
+"""What every importer shares, apart from the ops that `frontends.positional` builds."""

@@ -1,0 +1,1 @@
+"""The CPU device: compiling a program, caching its code, and calling it."""

@@ -1,0 +1,1 @@
+"""The stored formats: `.ngraph` files, and `.mlir` text with its weights."""

@@ -1,0 +1,1 @@
+"""Comparing a compiled program with the reference, and finding the op where they part."""

@@ -1,0 +1,1 @@
+"""The passes of the axes level. They serve every device."""

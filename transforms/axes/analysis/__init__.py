@@ -1,0 +1,1 @@
+"""Analyses that the passes of the axes level share."""

@@ -1,0 +1,1 @@
+"""The loop nests of each kind of CPU kernel."""

@@ -1,0 +1,1 @@
+"""The grid of threads of each kind of GPU kernel."""

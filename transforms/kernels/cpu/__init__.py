@@ -1,0 +1,1 @@
+"""The passes that choose a CPU kernel's algorithm and schedule."""

@@ -1,0 +1,1 @@
+"""The passes that choose a GPU kernel's schedule."""

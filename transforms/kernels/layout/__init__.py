@@ -1,0 +1,1 @@
+"""Layout assignment: choosing how each tensor lies in memory."""

@@ -1,0 +1,1 @@
+"""Bufferization and memory planning: from tensor values to offsets in one arena."""

@@ -1,0 +1,1 @@
+"""The builders and passes of the loops level."""

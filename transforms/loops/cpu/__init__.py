@@ -1,0 +1,1 @@
+"""The passes of the loops level that serve only the CPU."""

@@ -1,0 +1,1 @@
+"""Building loops-level IR for a GPU."""
