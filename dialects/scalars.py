@@ -217,8 +217,15 @@ def divides_integers(name: str, dtype: DType) -> bool:
     return name in ("div", "floor_div", "mod") and kind_of(dtype) != "f"
 
 
+def may_invert_integers(name: str, dtype: DType) -> bool:
+    """Tell whether this is a power whose exponent can be negative, so that its base is a divisor."""
+    return name == "pow" and kind_of(dtype) == "i"
+
+
 def apply(name: str, operands: Sequence[Array], dtype: DType) -> Array:
     if divides_integers(name, dtype) and not np.broadcast_arrays(*operands)[1].all():
+        raise ValueFailure(DIVIDED_BY_ZERO)
+    if may_invert_integers(name, dtype) and np.any((operands[0] == 0) & (operands[1] < 0)):
         raise ValueFailure(DIVIDED_BY_ZERO)
     values = np.asarray(FUNCTIONS[name].meaning(*(x.astype(widened(x.dtype), copy=False) for x in operands)))
     if kind_of(values.dtype) != "f" or kind_of(dtype) not in "iu":

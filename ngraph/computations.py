@@ -214,6 +214,9 @@ class Compiled:
             replace(self._program, state=(), weights={}),
         )
 
+    def __repr__(self) -> str:
+        return "<a compiled computation>"
+
     def __str__(self) -> str:
         return to_text(self._program.module)
 

@@ -47,8 +47,7 @@ class _Watched(Compiled):
     def _run(self, values: tuple[Any, ...]) -> Any:
         self._refuse_stale()
         results = super()._run(values)
-        for parameter in self._trains:
-            parameter._is_trained = True
+        self._transformer._mark_trained(self._trains)
         self._trains = []
         return results
 

@@ -63,6 +63,8 @@ class Transformer:
         self._passes: list[_Pass] = []
         self._lock = threading.RLock()
         self._is_closed = False
+        self._token = object()
+        """Identifies this transformer without keeping its memory alive."""
         self._counter = Tensor("persistent_tensor", (), U64, None).named("random counter")
         self._seed: Seed | None = None
 
@@ -161,13 +163,19 @@ class Transformer:
         values = {}
         with forks_deferred(), self._lock:
             for parameter in parameters:
-                if parameter in self._memory:
-                    values[parameter] = self.get_tensor_view_value(parameter)
-                elif parameter._is_trained:
+                if parameter._writers and self._token not in parameter._writers:
                     raise mistake(
                         f"'{parameter.name}' was trained by another transformer; give that to with_weights"
                     )
+                if parameter in self._memory:
+                    values[parameter] = self.get_tensor_view_value(parameter)
         return values
+
+    def _mark_trained(self, tensors: Iterable[Tensor]) -> None:
+        """Record that the loaded models' parameters among these no longer have their loaded values."""
+        for tensor in tensors:
+            if isinstance(tensor, Parameter):
+                tensor._writers.add(self._token)
 
     def close(self) -> None:
         """Free the variables. Its computations cannot be called afterwards."""

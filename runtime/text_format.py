@@ -43,11 +43,12 @@ def save_text(program: Program, path: Path) -> None:
         ):  # net.v1 and net.v2 must not share them.
             by_target = by_link
         places = [by_target, *[by_link] * os.path.exists(by_link)]
-        if os.path.exists(by_target) and not os.path.exists(path) and not _is_ours(by_target):
-            raise NGraphError(
-                f"cannot write {path}: its weights would replace {by_target}, which was not saved with it; "
-                "choose another name"
-            )
+        for place in filter(os.path.exists, places):
+            if not _is_ours(place) and not _may_own_weights(path):
+                raise NGraphError(
+                    f"cannot write {path}: its weights would replace {place}, which was not saved with it; "
+                    "choose another name"
+                )
         companions = dict.fromkeys(places, safetensors.numpy.save(dense, _MARK))
     write_together(path, to_text(program.module).encode(), companions)
 
@@ -56,6 +57,14 @@ def _weights_files(path: Path) -> list[Path]:
     """Beside the text, and beside what that is a link to."""
     target = Path(os.path.realpath(absolute(path))) if os.path.islink(path) else path
     return [text.with_suffix(".safetensors") for text in (path, target)]
+
+
+def _may_own_weights(path: Path) -> bool:
+    """Tell whether the weights beside a path may be those of a text, or of an unfinished save, at it."""
+    if not os.path.isfile(path):
+        return os.path.exists(path)
+    text = read_bytes(path)
+    return b"axes.weight" in text or b"func.func" not in text
 
 
 def _is_ours(file: Path) -> bool:

@@ -187,6 +187,8 @@ class RandomBuilder(Graph):
         dtype = (a if isinstance(a, SSAValue) else b).type.dtype
         if scalars.divides_integers(function, dtype):  # A zero would fail the call.
             b = self.apply("where", self.apply("equal", b, 0), 7, b) if isinstance(b, SSAValue) else b or 7
+        if scalars.may_invert_integers(function, dtype):
+            a = self.apply("where", self.apply("equal", a, 0), 7, a) if isinstance(a, SSAValue) else a or 7
         return self.leak(self.apply(function, a, b))
 
     def floating(self, x):

@@ -44,3 +44,16 @@ def test_a_division_that_never_runs_does_not_fail():
     assert compiled(2, [6, 8], [2, 4])[0].tolist() == [12, 12]
     with pytest.raises(ng.NGraphError, match="divided by zero"):
         compiled(1, [6, 8], [2, 0])
+
+
+def test_a_negative_power_of_zero_is_a_division_by_zero(transformer):
+    base, exponent = (ng.placeholder([ng.make_axis(3, "F")], np.int32) for _ in range(2))
+    power = transformer.computation(base**exponent, base, exponent)
+    assert power([0, 2, -1], [0, -1, -3]).tolist() == [1, 0, -1]
+    with pytest.raises(ng.NGraphError, match="divided by zero"):
+        power([3, 0, 1], [1, -1, 1])
+
+
+def test_onnxs_negative_power_of_zero_is_refused():
+    with pytest.raises(ng.NGraphError, match="divided by zero"):
+        run_single("Pow", np.int32([0, 2]), np.int32([-1, 2]), fed=2)

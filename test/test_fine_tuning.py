@@ -8,6 +8,7 @@ from onnx import helper, numpy_helper
 from onnx_models import floats, ints, model, node, onnx_runtime, parsed
 
 import ngraph as ng
+from ngraph.frontends import neon
 
 X = floats(5, 3)
 RATE, DECAY = 0.1, 0.5
@@ -446,3 +447,25 @@ def test_a_state_dict_is_a_copy():
     loaded = affine()
     loaded.state_dict()["fc.w"][:] = 0
     np.testing.assert_allclose(predict(loaded), X @ W + B, atol=1e-5)
+
+
+def test_a_transformer_that_only_evaluated_has_no_trained_weights(reference):
+    loaded = ng.load(affine())
+    training_step(reference, loaded)(X)
+    other, x = ng.transformers.make_transformer_factory("reference")(), placeholder()
+    other.computation(loaded(x, trainable=True)[0], x)(X)
+    with pytest.raises(ng.NGraphError, match="trained by another transformer"):
+        loaded.with_weights(other)
+
+
+def test_restoring_a_checkpoint_counts_as_training(reference, tmp_path):
+    saver, step = neon.Saver(), training_step(reference, ng.load(affine()))
+    step(X)
+    saver.setup_save(reference, step)
+    saver.save(tmp_path / "run.safetensors")
+    loaded, other = ng.load(affine()), ng.transformers.make_transformer_factory("reference")()
+    saver.setup_restore(other, training_step(other, loaded), tmp_path / "run.safetensors")
+    saver.restore()
+    with pytest.raises(ng.NGraphError, match="with_weights"):
+        loaded.save(tmp_path / "net.ngraph")
+    np.testing.assert_allclose(predict(loaded.with_weights(other)), X @ NEW_W + NEW_B, rtol=1e-4, atol=1e-4)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from graph_checks import BF16
-from onnx_models import floats, model, node
+from onnx_models import floats, model, node, parsed
 from tensorflow_graphs import Graph, Shape
 
 import ngraph as ng
@@ -394,3 +394,21 @@ def test_no_sum_count_square_or_scale_is_held_in_16_bits(transformer, dtype):
     got = run(transformer, [op for op, _ in results], {x: values, big: 512 * spread})
     for found, (_, want) in zip(got, results, strict=True):
         close(found, want, 1e-2)
+
+
+def test_an_axis_that_a_model_passes_through_forms_no_outer_product():
+    loaded = ng.load(parsed("g (float[4, 3] x) => (float[4, 3] y) { y = Relu(x) }"))
+    batch = ng.make_axis(4, "N")
+    x, target = (ng.placeholder([batch, ng.make_axis(3, name)]) for name in "FY")
+    (y,) = loaded(x)
+    assert (y - target).axes == target.axes
+    assert (y - x).axes == x.axes
+
+
+def test_flattened_axes_match_only_if_their_parts_are_in_the_same_order():
+    batch = ng.make_axis(4, "N")
+    x, target = (ng.placeholder([batch, ng.make_axis(3, name)]) for name in "FY")
+    y = neon.Linear(np.eye(3), nout=3)(x)
+    with pytest.raises(ng.NGraphError, match="no clear match"):
+        ng.flatten(y) - ng.flatten(target)
+    assert (ng.flatten(ng.Transpose(y)) - ng.flatten(target)).shape == (12,)

@@ -67,9 +67,11 @@ def test_every_function_at_every_pair_of_edge_values(name):
         n: f for n, f in scalars.FUNCTIONS.items() if kind_of(dtype) in f.kinds and n not in ("cast", "where")
     }
     divisor = y if kind_of(dtype) in "fb" else graph.apply("where", graph.apply("equal", y, 0), 1, y)
+    base = graph.apply("where", graph.apply("equal", x, 0), 1, x) if kind_of(dtype) == "i" else x
+    operands = {name: [x, divisor] for name in ("div", "floor_div", "mod")}
+    operands["pow"] = [graph.apply("where", graph.apply("less", y, 0), base, x), y]
     results = [
-        graph.apply(name, *[x, divisor if scalars.divides_integers(name, dtype) else y][: function.arity])
-        for name, function in chosen.items()
+        graph.apply(name, *operands.get(name, [x, y])[: function.arity]) for name, function in chosen.items()
     ]
     results += [
         graph.apply("where", graph.apply("less", x, y), x, y),

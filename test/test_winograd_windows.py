@@ -96,3 +96,14 @@ def test_counts_ahead_of_a_step_are_exact(name):
 @pytest.mark.parametrize("activation", ["LeakyRelu", "Elu", "Softplus", "Mish", "HardSwish"])
 def test_an_activation_that_is_written_with_a_comparison_is_no_step(activation):
     assert uses_winograd(convolution(floats(1, 32, 32, 32), floats(32, 32, 3, 3), node(activation, "sums")))
+
+
+@pytest.mark.parametrize("weight", [0, 1e-6])
+def test_a_large_channel_with_small_weights_hides_no_outlier(weight):
+    x, w = floats(1, 32, 30, 30), floats(32, 32, 3, 3)
+    x[0, 0], w[:, 0] = 1e6, weight
+    x[0, 5, 5, 7] = 1e7
+    loaded = convolution(x, w)
+    assert uses_winograd(loaded)
+    (got,), want = ng.compile(loaded)(x), convolved(x, w)
+    np.testing.assert_allclose(got, want, rtol=1e-4, atol=5e-4)

@@ -325,3 +325,11 @@ def test_a_stream_that_cannot_be_used_is_no_bug(rest, message):
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert message in done.stderr
+
+
+def test_a_text_without_weights_does_not_own_the_file_beside_it():
+    ng.load(model([node("Relu", "x")], {"x": X})).save("net.mlir")
+    Path("net.safetensors").write_bytes(b"a checkpoint")
+    with pytest.raises(ng.NGraphError, match="was not saved with it"):
+        ng.load(shifting(1)).save("net.mlir")
+    assert Path("net.safetensors").read_bytes() == b"a checkpoint"

@@ -35,6 +35,9 @@ class ElementwiseOp(AxesOp):
 
     @property
     def can_fail(self) -> bool:
+        if scalars.may_invert_integers(self.function, self.type.dtype):
+            exponent = self.inputs[1].owner
+            return not (isinstance(exponent, ConstantOp) and (exponent.array >= 0).all())
         if not scalars.divides_integers(self.function, self.type.dtype):
             return False
         divisor = self.inputs[1].owner

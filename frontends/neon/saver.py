@@ -122,6 +122,7 @@ class State:
             for name, memory in memories.items():
                 transformer._device.write(memory, arrays[name])
             transformer._unassigned.mark_written(memories.values())
+            transformer._mark_trained(tensors.values())
             transformer._seed = Seed.current  # Or the next call would start the counter again.
             if self._dataset is not None:
                 self._dataset._resume(**stored.place)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from ngraph.graph.axes import Axes, AxesLike, Axis, Fresh
+from ngraph.graph.axes import Axes, AxesLike, Axis, FlattenedAxis, Fresh
 from ngraph.graph.checks import labelled, unmatched, with_axes
 from ngraph.graph.nodes import Op
 from ngraph.support.errors import UnmatchedAxesError
@@ -29,10 +29,19 @@ def _may_stand_for(axis: Axis, other: Axis) -> bool:
     """Tell whether a fresh axis may be the other one, as far as their roles and lengths show."""
     if axis._fresh is None or (axis._fresh is Fresh.FEATURE and _is_batch_or_time(other)):
         return False
+    if isinstance(axis, FlattenedAxis) and isinstance(other, FlattenedAxis):
+        return _parts_correspond(axis.axes, other.axes)
     if axis.length == other.length or axis.length is None:
         return True
     # A fixed length is no sign of a free batch, and a length of 1 broadcasts without harm.
     return other.length is None and not _is_batch_or_time(other) and axis.length != 1
+
+
+def _parts_correspond(left: Axes, right: Axes) -> bool:
+    """Tell whether two flattened axes hold their elements in the same order."""
+    return len(left) == len(right) and all(
+        a == b or _may_stand_for(a, b) or _may_stand_for(b, a) for a, b in zip(left, right, strict=True)
+    )
 
 
 def _candidates(axis: Axis, others: Axes) -> list[Axis]:
@@ -43,7 +52,8 @@ def _candidates(axis: Axis, others: Axes) -> list[Axis]:
 
 def _unique_pairs(left: Axes, right: Axes) -> Pairs:
     """Pair the axes that are each other's only candidate. Two runs of like fresh axes pair in order."""
-    if left.lengths == right.lengths and all(axis._fresh for axis in (*left, *right)):
+    is_all_fresh = all(axis._fresh for axis in (*left, *right))
+    if is_all_fresh and left.lengths == right.lengths and _parts_correspond(left, right):
         return dict(zip(left, right, strict=True))
     pairs = {}
     for axis in left:

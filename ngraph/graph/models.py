@@ -289,5 +289,11 @@ def _output_axes(
             and (typed.name == name or not isinstance(length, int) or (axis.is_batch and not position))
         )
         new = Axis._derived(Axis().name, actual(length), [axis for _, axis in given], partial(actual, length))
-        found.append(next((axis for axis in kept if axis not in found), new._marked(Fresh.ANY)))
+        axis = next((axis for axis in kept if axis not in found), None)
+        if axis is None:
+            axis = new._marked(Fresh.ANY)
+        elif isinstance(length, int) and not (axis.is_batch or axis.is_recurrent or axis.is_flattened):
+            # The user did not choose this name for the output, so it must form no outer product either.
+            axis = new.named(axis.name)._marked(Fresh.ANY)
+        found.append(axis)
     return Axes(found)

@@ -57,7 +57,7 @@ def chosen_parameters(
     else:
         chosen = {name for pattern in choice for name in _matches(pattern, known, names.values())}
     if folded := chosen & roles.folded:
-        intact = parameters - roles.folded
+        intact = parameters - roles.folded - roles.unclear
         others = f", or name others in trainable=, such as {_listed(intact)}" if intact else ""
         raise mistake(
             f"cannot train {_listed(folded)}: the model has these parameters merged with other tensors, "

@@ -19,8 +19,8 @@ class Parameter(Tensor):
 
     def __init__(self, values: Array) -> None:
         super().__init__("variable", Axes(map(Axis, values.shape)), values.dtype, values)
-        self._is_trained = False
-        """Whether any transformer has written it."""
+        self._writers: set[object] = set()
+        """A token for each transformer in which it was trained, or restored from a checkpoint."""
         self._keys: dict[str, bool] = {}
         """The weights that it stands for, each with whether that holds its transpose."""
 
@@ -63,7 +63,7 @@ class Leaves:
 def refuse_trained(parameters: Iterable[Parameter | None]) -> None:
     """Raise if any has been trained, for a caller that is about to use the values that were loaded."""
     for parameter in parameters:
-        if parameter is not None and parameter._is_trained:
+        if parameter is not None and parameter._writers:
             raise mistake(
                 f"'{parameter.name}' has been trained, but this would use the values that the model was "
                 "loaded with. Take the trained model from model.with_weights(transformer), or call the model "

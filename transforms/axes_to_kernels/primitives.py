@@ -58,7 +58,13 @@ def _elementwise(op: axes.ElementwiseOp, body: Body) -> SSAValue:
         return apply(body)
     # The divisor is checked as an index is: `divisor == 0` must be 0, the only position on an axis of one.
     zero = body.scalar(LiteralAttr.of(0, op.type.dtype), op.type.dtype)
-    is_zero = body.cast(body.apply("equal", [operands[1], zero], BOOL), U8)
+    if op.function == "pow":
+        base, exponent = operands
+        tests = [body.apply("equal", [base, zero], BOOL), body.apply("less", [exponent, zero], BOOL)]
+        divides_by_zero = body.apply("and", tests, BOOL)
+    else:
+        divides_by_zero = body.apply("equal", [operands[1], zero], BOOL)
+    is_zero = body.cast(divides_by_zero, U8)
     axis = fresh_name("nonzero", op.type.names)
     return body.lookup([is_zero], {axis: 1}, [place(op) + scalars.DIVIDED_BY_ZERO], apply)
 

@@ -3,10 +3,12 @@
 A transform mixes all the inputs of a patch, so each output's error follows the largest of them, and one NaN
 spoils them all. A patch is safe if every window in it holds an input nearly as large as that:
 
-    pixels[position]  = max over the channels of |image|
+    scales[channel]   = max over the taps and the outputs of |filter|
+    pixels[position]  = max over the channels of |image| * scales
     windows[position] = max over the taps of pixels
     unsafe[patch]     = not (max of its windows <= SPREAD * min of its windows)
 
+The scales keep a large channel that has small weights from hiding an outlier in another.
 A window of zeros is therefore safe only in a patch of zeros, where the transforms are exact.
 """
 
@@ -27,24 +29,32 @@ SPREAD = 16
 """How many times larger a patch's largest input may be than that of one of its windows."""
 LARGEST = 2.0**64
 """Above this, a transform could overflow where the plain sum does not."""
+LEAST_SCALE = 2.0**-40
+"""A channel whose weights are zero is still transformed, so its inputs must stay well inside f32's range."""
 
 
 def unsafe_patches(
     contraction: Contraction, slides: Sequence[Slide], insert: Callable[[kernels.KernelOp], SSAValue]
 ) -> SSAValue:
-    """Insert the three kernels, and return a tensor with a bool for each patch.
+    """Insert the four kernels, and return a tensor with a bool for each patch.
 
     Magnitudes are held as their bits. Those order as the numbers do, with NaN above infinity, and an integer
     maximum is a single instruction.
     """
     kernel, summed = contraction.stage.kernel, contraction.stage.lengths
-    batch, rows, _ = contraction.axis_groups()
+    batch, rows, columns = contraction.axis_groups()
     positions = {name: kernel.lengths[name] for name in (*batch, *rows)}
     taps = {slide.tap: summed[slide.tap] for slide in slides}
     channels = {name: length for name, length in summed.items() if name not in taps}
 
+    scaled = {name: kernel.lengths[name] for name in batch if name in contraction.right.axes} | channels
+    outputs = {name: kernel.lengths[name] for name in columns}
+    scales = insert(kernel_of(kernels.TensorType.of(scaled, F32), _scale(contraction, taps | outputs)))
+
     padded = positions | {s.position: positions[s.position] + taps[s.tap] - 1 for s in slides}
-    pixels = insert(kernel_of(kernels.TensorType.of(padded, I32), _pixel(contraction, taps, channels)))
+    pixels = insert(
+        kernel_of(kernels.TensorType.of(padded, I32), _pixel(contraction, taps, channels, scales))
+    )
 
     tapped = {s.position: variable(s.position) + variable(s.tap) for s in slides}
     windows = insert(kernel_of(kernels.TensorType.of(positions, I32), _extreme("max", pixels, taps, tapped)))
@@ -53,8 +63,23 @@ def unsafe_patches(
     return insert(kernel_of(kernels.TensorType.of(patches, BOOL), _verdict(windows, slides)))
 
 
-def _pixel(contraction: Contraction, taps: Ranges, channels: Ranges) -> Fill:
-    """Build the largest magnitude among a pixel's channels, which is zero in the padding."""
+def _scale(contraction: Contraction, over: Ranges) -> Fill:
+    """Build the largest magnitude among the weights of one input channel."""
+    filter = contraction.right
+
+    def magnitude(body: Body) -> SSAValue:
+        return body.apply("abs", [body.read(filter.read.tensor, filter.read.at.data)], F32)
+
+    def fill(body: Body) -> SSAValue:
+        zero = LiteralAttr.of(0, F32)
+        largest = body.reduce("max", over, lambda inner: inner.guard(filter.bounds, zero, magnitude))
+        return body.apply("max", [largest, body.scalar(LiteralAttr.of(LEAST_SCALE, F32), F32)], F32)
+
+    return fill
+
+
+def _pixel(contraction: Contraction, taps: Ranges, channels: Ranges, scales: SSAValue) -> Fill:
+    """Build the largest scaled magnitude among a pixel's channels, which is zero in the padding."""
     image = contraction.left
     first_tap = dict.fromkeys(taps, 0)
     at = [substitute(index, first_tap) for index in image.read.at.data]
@@ -64,7 +89,9 @@ def _pixel(contraction: Contraction, taps: Ranges, channels: Ranges) -> Fill:
     zero = LiteralAttr.of(0, I32)
 
     def magnitude(body: Body) -> SSAValue:
-        size = body.apply("abs", [body.read(image.read.tensor, at)], F32)
+        scale = body.read(scales, [variable(name) for name in kernels.type_of(scales).names])
+        scaled = body.apply("mul", [body.read(image.read.tensor, at), scale], F32)
+        size = body.apply("abs", [scaled], F32)
         return body.apply("bitcast", [size], I32)
 
     def largest(body: Body) -> SSAValue:

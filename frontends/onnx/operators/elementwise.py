@@ -116,7 +116,13 @@ def _whole_power(node: Node, rounded: SSAValue) -> SSAValue:
     for bit in range(6):
         y = apply("where", apply("equal", apply("and", exponent, 1 << bit), 0), y, apply("mul", y, square))
         square = apply("mul", square, square)
-    return apply("where", apply("equal", apply("and", exponent, ~63), 0), y, rounded)
+    y = apply("where", apply("equal", apply("and", exponent, ~63), 0), y, rounded)
+    exponents = node.build.known.value_of(node[1])
+    if exponents is not None and (exponents >= 0).all():
+        return y
+    # A negative power of zero divides by zero, which must fail the call.
+    is_defined = apply("or", apply("not_equal", node[0], 0), apply("greater_equal", exponent, 0))
+    return apply("div", y, node.build.named.cast(is_defined, dtype_of(y)))
 
 
 @computes("Reciprocal")
