@@ -49,7 +49,8 @@ fuzz: $(VENV)/installed
 
 # The oldest versions that pyproject.toml allows, with a sample of the tests of each package and extra.
 lowest: $(LOWEST_VENV)/installed
-	$(LOWEST_VENV)/bin/python -m pytest -q -m 'not long' --devices cpu --verify-one-in 8 $(LOWEST_TESTS:%=test/test_%.py)
+	$(LOWEST_VENV)/bin/python -m pytest -q -m 'not long' --devices cpu --verify-one-in 8 -W ignore::DeprecationWarning \
+		$(LOWEST_TESTS:%=test/test_%.py)
 	$(LOWEST_VENV)/bin/python test/conformance.py 'attention|rotary'
 	$(LOWEST_VENV)/bin/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs/generator . build/doc-lowest
 
