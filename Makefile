@@ -6,6 +6,7 @@ TENSORFLOW_VENV := .venv-tensorflow
 LOWEST_VENV := .venv-lowest
 WHEELS := build/wheels
 FOLDERS := backends dialects frontends runtime support tools transforms
+FUZZ := OPENBLAS_NUM_THREADS=1 PYTHONPATH=test/helpers
 LOWEST_TESTS := cache commands cuda_binaries cupy_driver keras keras_files mpi neon_saver neon_training numerics \
 	onnx_math pytorch saved_format tensorflow_files view
 
@@ -24,34 +25,34 @@ test: $(VENV)/installed
 # What needs torch runs in the benchmarks' environment, and what needs TensorFlow in one of its own.
 conformance: $(VENV)/installed $(BENCH_VENV)/installed $(TENSORFLOW_VENV)/installed
 	$(VENV)/bin/pytest -q -n auto
-	$(VENV)/bin/python test/conformance.py
-	$(VENV)/bin/python test/conformance.py --device cuda-emulator
+	$(VENV)/bin/python test/helpers/conformance.py
+	$(VENV)/bin/python test/helpers/conformance.py --device cuda-emulator
 	$(VENV)/bin/pytest -q -n auto -m on_devices --devices cuda-emulator,cuda-emulator:reverse
 	$(MAKE) fuzz ARGS='--device cuda-emulator --count 500'
-	$(BENCH_VENV)/bin/python -m pytest -q test/test_*pytorch.py
+	$(BENCH_VENV)/bin/python -m pytest -q test/frontends/pytorch
 	$(BENCH_VENV)/bin/python benchmarks/real_models.py
-	NGRAPH_TRAIN_EXAMPLES=1 $(VENV)/bin/pytest -q test/test_neon_examples.py
-	LOAD_ROUNDS=10 $(VENV)/bin/pytest -q test/test_load.py
-	STEPS=50 $(VENV)/bin/pytest -q test/test_mpi.py
-	$(VENV)/bin/mpiexec -n 3 $(VENV)/bin/python test/fuzz_ranks.py
-	$(VENV)/bin/python test/fuzz_profile.py
-	if command -v node && command -v wasm-ld; then $(VENV)/bin/python test/fuzz_export.py; fi
-	$(VENV)/bin/python test/tensorflow_cases.py
-	$(TENSORFLOW_VENV)/bin/python -m pytest -q -W ignore test/test_tensorflow_oracle*.py test/test_keras_oracle*.py
+	NGRAPH_TRAIN_EXAMPLES=1 $(VENV)/bin/pytest -q test/frontends/neon/test_neon_examples.py
+	LOAD_ROUNDS=10 $(VENV)/bin/pytest -q test/runtime/test_load.py
+	STEPS=50 $(VENV)/bin/pytest -q test/runtime/test_mpi.py
+	$(FUZZ) $(VENV)/bin/mpiexec -n 3 $(VENV)/bin/python test/fuzz/fuzz_ranks.py
+	$(FUZZ) $(VENV)/bin/python test/fuzz/fuzz_profile.py
+	if command -v node && command -v wasm-ld; then $(FUZZ) $(VENV)/bin/python test/fuzz/fuzz_export.py; fi
+	$(VENV)/bin/python test/helpers/tensorflow_cases.py
+	$(TENSORFLOW_VENV)/bin/python -m pytest -q -W ignore test/frontends/*/test_*_oracle*.py
 	$(TENSORFLOW_VENV)/bin/python benchmarks/keras_applications.py
 	$(MAKE) lowest
 
 # Random programs, wrong arguments, then damaged files. With ARGS it is programs alone: '--start 5000 --count 200', or '--seed 7'.
 fuzz: $(VENV)/installed
-	OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python test/fuzz.py $(ARGS)
-	$(if $(ARGS),,$(VENV)/bin/python test/fuzz_arguments.py)
-	$(if $(ARGS),,OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python test/fuzz_files.py)
+	$(FUZZ) $(VENV)/bin/python test/fuzz/fuzz.py $(ARGS)
+	$(if $(ARGS),,$(FUZZ) $(VENV)/bin/python test/fuzz/fuzz_arguments.py)
+	$(if $(ARGS),,$(FUZZ) $(VENV)/bin/python test/fuzz/fuzz_files.py)
 
 # The oldest versions that pyproject.toml allows, with a sample of the tests of each package and extra.
 lowest: $(LOWEST_VENV)/installed
 	$(LOWEST_VENV)/bin/python -m pytest -q -m 'not long' --devices cpu --verify-one-in 8 -W ignore::DeprecationWarning \
-		$(LOWEST_TESTS:%=test/test_%.py)
-	$(LOWEST_VENV)/bin/python test/conformance.py 'attention|rotary'
+		$(wildcard $(LOWEST_TESTS:%=test/*/test_%.py) $(LOWEST_TESTS:%=test/*/*/test_%.py))
+	$(LOWEST_VENV)/bin/python test/helpers/conformance.py 'attention|rotary'
 	$(LOWEST_VENV)/bin/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs/generator . build/doc-lowest
 
 # It needs no network, and ngraph need not be installed. Any wheels from gpu-wheels go ahead of $(PYTHON)'s own packages.
@@ -61,7 +62,7 @@ gpu-check:
 	$(if $(wildcard $(WHEELS)/*.whl),$(PYTHON) -m pip install --quiet --no-index --no-deps --target $(WHEELS)-installed $(WHEELS)/*.whl)
 	$(GPU_PYTHON) -c 'import ngraph as ng; ng.transformers.make_transformer_factory("cuda")()'
 	HF_HUB_OFFLINE=1 timeout 200 env $(GPU_PYTHON) -m pytest -q -n 8 -m on_devices --devices cuda \
-		$$(grep -l mark.on_devices test/test_*.py); tests=$$?; \
+		$$(grep -rl --include='test_*.py' mark.on_devices test); tests=$$?; \
 	timeout 260 env $(GPU_PYTHON) benchmarks/gpu.py --seconds 240 && exit $$tests
 
 # The dependencies, and what the tests run on and compare with. llvmlite is as large as all of them, and serves only the CPU.
@@ -69,7 +70,7 @@ GPU_PYTHON_VERSION ?= 3.12
 GPU_ARCHITECTURE ?= x86_64
 gpu-wheels:
 	rm -rf $(WHEELS) && mkdir -p $(WHEELS)
-	$(PYTHON) test/requirements.py core --without llvmlite > $(WHEELS)/requirements.txt
+	$(PYTHON) test/helpers/requirements.py core --without llvmlite > $(WHEELS)/requirements.txt
 	$(PYTHON) -m pip download --quiet --dest $(WHEELS) --only-binary :all: --python-version $(GPU_PYTHON_VERSION) \
 		--platform manylinux_2_28_$(GPU_ARCHITECTURE) --platform manylinux2014_$(GPU_ARCHITECTURE) \
 		--constraint constraints.txt --requirement $(WHEELS)/requirements.txt hypothesis onnxruntime pytest pytest-xdist
@@ -141,9 +142,9 @@ $(TENSORFLOW_VENV)/installed: pyproject.toml constraints.txt
 	touch $@
 
 # The build is not isolated, so that it uses the lowest setuptools.
-$(LOWEST_VENV)/installed: pyproject.toml test/requirements.py
+$(LOWEST_VENV)/installed: pyproject.toml test/helpers/requirements.py
 	$(PYTHON) -m venv --clear $(LOWEST_VENV)
-	$(PYTHON) test/requirements.py lowest > $(LOWEST_VENV)/lowest.txt
+	$(PYTHON) test/helpers/requirements.py lowest > $(LOWEST_VENV)/lowest.txt
 	$(LOWEST_VENV)/bin/python -m pip install --quiet --upgrade --constraint $(LOWEST_VENV)/lowest.txt setuptools
 	$(LOWEST_VENV)/bin/python -m pip install --quiet --no-build-isolation --constraint $(LOWEST_VENV)/lowest.txt \
 		--editable '.[dev,doc,torch]'

@@ -17,7 +17,7 @@ from networks import ngraph
 import ngraph as ng
 
 ROOT = Path(__file__).parents[1]
-sys.path.append(str(ROOT / "test"))
+sys.path.append(str(ROOT / "test" / "helpers"))
 from exported import c_arguments, c_program, c_results, exported  # noqa: E402
 
 FOLDER = ROOT / "build" / "export"

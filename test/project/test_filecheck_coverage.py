@@ -1,0 +1,94 @@
+"""Every pass, op and message has a test in test/filecheck, and every check there is run."""
+
+import ast
+import re
+from collections.abc import Iterator
+
+from paths import ROOT
+
+from ngraph.dialects.kernels import KERNELS
+from ngraph.dialects.loops import LOOPS
+from ngraph.dialects.tensor_axes import AXES
+from ngraph.transforms import pipeline
+
+TESTS = {path: path.read_text(encoding="utf-8") for path in sorted(ROOT.glob("test/filecheck/**/*.mlir"))}
+
+SUFFIX = r"(-(NEXT|SAME|NOT|DAG|LABEL|EMPTY|COUNT-\d+))?(\{LITERAL\})?"
+LIT_KEYWORDS = ("RUN", "DEFINE", "REDEFINE", "REQUIRES", "UNSUPPORTED", "XFAIL")
+MESSAGE_POSITIONS = {"VerifyException": 0, "raise_error": 0, "error_at": 1, "equal": 2, "at_most": 2}
+"""For each function that reports a fault, which of its arguments is the message."""
+
+
+def run_lines(text: str) -> str:
+    return "\n".join(re.findall(r"// RUN:(.*)", text))
+
+
+def prefixes(text: str) -> set[str]:
+    """The check prefixes that a file's RUN lines ask for."""
+    commands = run_lines(text)
+    named = re.findall(r"--check-prefix(?:es)?[= ]([\w,]+)", commands)
+    default = re.search(r"ROUNDTRIP|filecheck %s(?! --check-prefix)", commands)
+    return {prefix for names in named for prefix in names.split(",")} | ({"CHECK"} if default else set())
+
+
+def expected_lines(text: str) -> list[str]:
+    """What a file's checks expect to see."""
+    directive = rf"// (?:{'|'.join(prefixes(text))})(?:-NEXT|-SAME|-DAG)?:(.*)"
+    return re.findall(directive, text)
+
+
+def message_expressions(tree: ast.AST) -> Iterator[ast.expr]:
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)) if name in MESSAGE_POSITIONS:
+                yield from node.args[MESSAGE_POSITIONS[name] :][:1]
+            case ast.Assign(targets=[ast.Name(id="message")]):
+                yield node.value
+            case ast.FunctionDef(name="mismatch"):
+                yield from (n.value for n in ast.walk(node) if isinstance(n, ast.Return) and n.value)
+
+
+def longest_fragment(message: ast.expr) -> str:
+    """The longest run of literal text in a message, which is empty for one that is made elsewhere."""
+    parts = message.values if isinstance(message, ast.JoinedStr) else [message]
+    literals = [p.value.strip() for p in parts if isinstance(p, ast.Constant) and isinstance(p.value, str)]
+    return max(literals, key=len, default="")
+
+
+def test_every_pass_is_run():
+    commands = "\n".join(map(run_lines, TESTS.values()))
+    pipelines = re.findall(r"-p '?([^\s']+)", re.sub(r"\{.*?\}", "", commands))
+    run = {name for names in pipelines for name in names.split(",")}
+    assert [kind.name for kind in pipeline.ALL if kind.name not in run] == []
+
+
+def test_every_op_round_trips():
+    sources = [re.sub(r"//.*", "", text) for text in TESTS.values() if "ROUNDTRIP" in run_lines(text)]
+    used = set(re.findall(r"\w+\.\w+", "\n".join(sources)))
+    ops = [op.name for dialect in (AXES, KERNELS, LOOPS) for op in dialect.operations]
+    assert [name for name in ops if name not in used] == []
+
+
+def test_every_message_is_checked():
+    expected = "\n".join(line for text in TESTS.values() for line in expected_lines(text))
+    messages = [
+        (f"{path.relative_to(ROOT)}:{message.lineno}", longest_fragment(message))
+        for folder in ("dialects", "transforms", "backends")
+        for path in sorted((ROOT / folder).rglob("*.py"))
+        if path.parent.name != "reference"
+        for message in message_expressions(ast.parse(path.read_text(encoding="utf-8")))
+    ]
+    assert messages
+    assert [f"{place}: {fragment}" for place, fragment in messages if fragment not in expected] == []
+
+
+def test_no_check_is_mistyped():
+    """FileCheck passes over a directive that it does not know, or whose prefix it was not given."""
+    strays = []
+    for path, text in TESTS.items():
+        known = "|".join([*LIT_KEYWORDS, *(prefix + SUFFIX for prefix in prefixes(text))])
+        for number, line in enumerate(text.splitlines(), 1):
+            looks_like_one = re.search(r"//\s*([A-Z][A-Z0-9_-]+\s*:|(?i:check[\w-]*\s*:)|CHECK)", line)
+            if looks_like_one and not re.search(rf"//\s*({known}):", line):
+                strays.append(f"{path.relative_to(ROOT)}:{number}: {line.strip()}")
+    assert strays == []

@@ -1,0 +1,297 @@
+"""`ngraph export`: C libraries for this machine and others, and WebAssembly."""
+
+import ctypes
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from exported import c_arguments, c_program, c_results, exported, in_node
+from graphs import Graph, count_ops, relative_error
+from paths import ROOT
+from tensorflow_graphs import Graph as TensorFlowGraph
+
+import ngraph as ng
+from ngraph.dialects import kernels
+from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.attributes import Axis, NamesAttr
+from ngraph.dialects.symbolic.lengths import symbol
+from ngraph.frontends import neon
+from ngraph.runtime.export.description import Error
+from ngraph.tools import cli
+
+EXAMPLES = ROOT / "examples"
+MNIST = EXAMPLES.parents[1] / "shared" / "data" / "mnist"
+ODD_NAME = "int */ </script> ??/\n"
+
+
+def needs(*tools):
+    missing = [tool for tool in tools if not shutil.which(tool)]
+    return pytest.mark.skipif(bool(missing), reason=f"needs {', '.join(missing)}")
+
+
+@pytest.fixture(scope="module")
+def network():
+    """A Winograd convolution, a depthwise one, a matmul, and attention to a free number of keys."""
+    g = Graph()
+    windows = [axes.Window(Axis(tap, 3), along, before=1, after=1) for tap, along in ("RH", "SW")]
+    x = g.conv(g.input(H=23, W=22, I=32), g.weight(R=3, S=3, I=32, C=33), "I", windows)
+    x = g.conv(g.apply("tanh", g.apply("mul", x, 0.05)), g.weight(R=3, S=3, C=33), [], windows)
+    q = g.dot(g.merge(x, "HW", "M"), g.weight(C=33, K=18), "C")
+    scores = g.apply("mul", g.dot(q, g.input(N=symbol("N"), K=18), "K"), 0.05)
+    model = g.model(
+        g.dot(g.make(axes.SoftmaxOp, [scores], over=NamesAttr(("N",))), g.input(N=symbol("N"), D=21), "N")
+    )
+    feed = g.feed(N=150)
+    return model, feed, ng.compile(model, device="reference")(*feed)
+
+
+@pytest.fixture(scope="module")
+def counter(tmp_path_factory):
+    """It has a variable, random numbers, a check, a call of libm and an output that is measured."""
+    g = TensorFlowGraph()
+    g.Assign(g.VariableV2(name="total", dtype=np.float32), 0.0, name="total/Assign")
+    x, place = g.placeholder(ODD_NAME, [None]), g.placeholder("place", [], np.int64)
+    g.AssignAdd("total", g.Sin(g.GatherV2(x, place, 0)), name="sum")
+    g.Where(g.Greater(x, 0.0), name="positive")
+    g.RandomUniform([2], dtype=np.float32, name="noise")
+    used = ng.compile(g.proto, outputs=["sum", "positive", "noise"], device="reference")
+    used([1], 0)
+    used.save(path := tmp_path_factory.mktemp("saved") / "counter.ngraph")
+    return ng.load(path)
+
+
+@needs("cc")
+def test_two_contexts_give_the_jits_bits_and_free_everything(network, tmp_path):
+    model, feed, _ = network
+    wanted = ng.compile(model)(*feed)
+    driver = c_program(model, exported(model, tmp_path), "-fsanitize=address")
+    subprocess.run([driver, *c_arguments(model, tmp_path, feed, wanted, 3, 2)], cwd=tmp_path, check=True)
+    for context in range(2):
+        np.testing.assert_array_equal(c_results(tmp_path, wanted, context), wanted)
+    listing = subprocess.check_output(["nm", "net.o"], cwd=tmp_path, text=True)
+    defined = sorted(re.findall(r" [A-TV-Z] (\S+)", listing))
+    assert defined == ["net_create", "net_destroy", "net_error", "net_output_shape", "net_run"]
+    assert not re.findall(r" b ", listing)
+
+
+@needs("aarch64-linux-gnu-gcc", "qemu-aarch64")
+def test_aarch64(network, tmp_path):
+    model, feed, wanted = network
+    assert [count_ops(model, kind, "aarch64") for kind in (kernels.MixOp, kernels.SoftmaxOp)] == [3, 1]
+    driver = c_program(
+        model, exported(model, tmp_path, "aarch64"), "-static", compiler="aarch64-linux-gnu-gcc"
+    )
+    subprocess.run(
+        ["qemu-aarch64", driver, *c_arguments(model, tmp_path, feed, wanted)], cwd=tmp_path, check=True
+    )
+    assert relative_error(c_results(tmp_path, wanted)[0], wanted[0]) < 1e-4
+
+
+@needs("cc", "qemu-x86_64")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 machine")
+@pytest.mark.parametrize(
+    ("target", "fits", "lacks"),
+    [
+        ("x86-64-v2", "Nehalem", "Penryn"),
+        ("x86-64-v3", "Haswell", "IvyBridge"),
+        ("x86-64-v4", None, "Haswell"),
+    ],
+)
+def test_a_cpu_that_lacks_the_instructions_is_refused(tmp_path, target, fits, lacks):
+    g = Graph()
+    model, feed = g.model(g.apply("exp", g.input(N=100))), g.feed()
+    command = [c_program(model, exported(model, tmp_path, target)), *c_arguments(model, tmp_path, feed, feed)]
+    for cpu, code in {fits: 0, lacks: -Error.WRONG_CPU}.items():
+        if cpu:
+            done = subprocess.run(["qemu-x86_64", "-cpu", cpu, *command], cwd=tmp_path, capture_output=True)
+            assert done.returncode == code
+
+
+class Library:
+    def __init__(self, folder, name):
+        self._library, self._name = ctypes.CDLL(str(folder / f"lib{name}.so")), name
+        getattr(self._library, f"{name}_error").restype = ctypes.c_char_p
+
+    def __call__(self, function, *arguments):
+        def passed(x):
+            if isinstance(x, np.ndarray):
+                return ctypes.c_void_p(x.ctypes.data)
+            return ctypes.c_int64(x) if isinstance(x, int) else bytes(x) if isinstance(x, Path) else x
+
+        return getattr(self._library, f"{self._name}_{function}")(*map(passed, arguments))
+
+
+@needs("cc")
+def test_state_measured_outputs_and_errors(counter, tmp_path):
+    call, jit = Library(exported(counter, tmp_path, name="tally"), "tally"), ng.compile(counter)
+    subprocess.run(["cc", "-fsyntax-only", "-Wall", "-Werror", "-std=c99", tmp_path / "tally.h"], check=True)
+    context, weights = ctypes.c_void_p(), (tmp_path / "tally.weights").read_bytes()
+    altered = weights[:-64] + b"\x01" + weights[-63:]
+    for wrong in (weights[:-1], weights + b"\0", altered, b""):
+        (tmp_path / "wrong").write_bytes(wrong)
+        assert call("create", ctypes.byref(context), tmp_path / "wrong", 1) == Error.WRONG_WEIGHTS
+    for unreadable in (tmp_path / "absent", tmp_path):
+        assert (call("create", ctypes.byref(context), unreadable, 1), context.value) == (
+            Error.CANNOT_READ,
+            None,
+        )
+    assert call("create", ctypes.byref(context), tmp_path / "tally.weights", 0) == 0
+
+    x, total, noise = np.float32([1, -2, 3]), np.zeros((), np.float32), np.zeros(2, np.float32)
+    places, count, shape = np.zeros(3, np.int64), np.zeros((), np.int64), np.zeros(2, np.int64)
+
+    def run(length=3, place=2, capacity=3, context=context, x=x, places=places, noise=noise):
+        return call("run", context, length, x, np.array(place), total, places, capacity, count, noise)
+
+    for _ in range(2):
+        assert b"out of range" in call("error", run(place=3))
+        assert (run(), call("output_shape", context, 3, 1, shape)) == (0, 0)
+        for got, wanted in zip((total, places[:count].reshape(shape), noise), jit(x, 2), strict=True):
+            np.testing.assert_array_equal(got, wanted)
+    assert (run(capacity=1), count) == (Error.TOO_SMALL, 2)
+    assert [run(-1), run(2**62), run(context=None)] == [
+        Error.BAD_LENGTH,
+        Error.BAD_LENGTH,
+        Error.BAD_ARGUMENT,
+    ]
+    assert [run(x=None), run(places=None), run(noise=None)] == [Error.BAD_ARGUMENT] * 3
+    assert run(places=None, capacity=0) == Error.TOO_SMALL
+    assert b"out of range" in call("error", run(length=0, x=None))
+    assert call("output_shape", context, 3, 3, shape) == Error.BAD_ARGUMENT
+    assert [call("error", code) for code in (0, 999, -999)] == [
+        b"success",
+        *[b"there is no such error code"] * 2,
+    ]
+    call("destroy", context)
+
+
+@needs("cc")
+def test_a_call_on_a_busy_context_is_refused_and_disturbs_nothing(tmp_path):
+    g = Graph()
+    hidden = g.apply("tanh", g.dot(g.input(N=512, K=64), g.input(K=64, M=512), "K"))
+    call = Library(exported(g.model(g.dot(hidden, g.input(M=512, D=64), "M")), tmp_path), "net")
+    context, refusals = ctypes.c_void_p(), []
+    assert call("create", ctypes.byref(context), tmp_path / "net.weights", 2) == 0
+
+    def work(sign):
+        x, w, v = g.feed()
+        x, wanted = x * np.float32(sign), sign * np.tanh(np.float64(x) @ w) @ v
+        for _ in range(5000):
+            y = np.zeros((512, 64), np.float32)
+            if code := call("run", context, x, w, v, y):
+                refusals.append((code, y.any()))
+            else:
+                assert relative_error(y, np.float32(wanted)) < 1e-4
+            if len(refusals) >= 20:
+                return
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, (1, -1)))
+    assert set(refusals) == {(Error.BUSY, False)}
+    assert b"another call is using this context" in call("error", Error.BUSY)
+    assert call("run", context, *g.feed(), np.zeros((512, 64), np.float32)) == 0
+    call("destroy", context)
+
+
+@needs("cc")
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_by_default_there_is_a_thread_for_each_allowed_core(tmp_path):
+    g = Graph()
+    call, (x,) = Library(exported(g.model(g.apply("exp", g.input(N=2**20))), tmp_path), "net"), g.feed()
+    allowed, context, y = os.sched_getaffinity(0), ctypes.c_void_p(), np.empty_like(x)
+    for cores in (1, 2):
+        os.sched_setaffinity(0, sorted(allowed)[:cores])
+        try:
+            assert call("create", ctypes.byref(context), tmp_path / "net.weights", 0) == 0
+        finally:
+            os.sched_setaffinity(0, allowed)
+        before = set(os.listdir("/proc/self/task"))
+        assert call("run", context, x, y) == 0
+        assert len(set(os.listdir("/proc/self/task")) - before) == cores - 1
+        call("destroy", context)
+
+
+@pytest.mark.parametrize("name", ["m", "timer", "pthread", "ngraph"])
+def test_a_name_that_the_system_uses_is_refused(counter, tmp_path, name):
+    with pytest.raises(ng.NGraphError, match="that no library has"):
+        exported(counter, tmp_path, name=name)
+
+
+def test_without_a_linker_the_object_is_written(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("CC", "absent-cc")
+    text = "func.func @f(%x: !axes.tensor<f32>) -> !axes.tensor<f32> { func.return %x : !axes.tensor<f32> }"
+    (tmp_path / "f.mlir").write_text(text)
+    arguments = ["export", str(tmp_path / "f.mlir"), "-o", str(tmp_path / "out"), "--name"]
+    assert (cli.main([*arguments, "my-net"]), cli.main([*arguments, "net"])) == (1, 0)
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["net.h", "net.o", "net.weights"]
+    assert re.search(
+        r"C identifier.*Link it with:\n  absent-cc .*net.o -shared", capsys.readouterr().err, re.DOTALL
+    )
+
+
+@needs("node", "wasm-ld")
+def test_webassembly(network, tmp_path):
+    model, feed, (wanted,) = network
+    inputs = ", ".join(
+        f"{spec.name}: {{ data: new Float32Array({x.ravel().tolist()}), shape: {list(x.shape)} }}"
+        for spec, x in zip(model.inputs, feed, strict=True)
+    )
+    swapped = inputs.replace("[150, 21]", "[21, 150]")
+    mismatch = f"try {{ net.run({{ {swapped} }}); }} catch (error) {{ return error.message; }}"
+    assert "has the shape [21,150], not [150,21]" in in_node(exported(model, tmp_path, "wasm32"), mismatch)
+    (y,) = in_node(tmp_path, f"return net.run({{ {inputs} }});").values()
+    assert relative_error(np.float32(y["data"]).reshape(y["shape"]), wanted) < 1e-4
+
+
+@needs("node", "wasm-ld")
+def test_webassembly_state_measured_outputs_and_errors(counter, tmp_path):
+    script = f"""
+        const x = {{ data: Float32Array.of(1, -2, 3), shape: [3] }};
+        const run = (x, place) => net.run({{ {ODD_NAME!r}: x, place: BigInt64Array.of(place) }});
+        const refusal = async (act) => {{ try {{ await act(); }} catch (error) {{ return error.message; }} }};
+        const weights = (await import("node:fs")).readFileSync("net.weights");
+        weights[70] ^= 1;
+        const acts = [() => run(x, 3n), () => run(x.data, 0n), () => run([1], 0n), () => load({{ weights }})];
+        return [await Promise.all(acts.map(refusal)), run(x, 2n), run(x, 2n)];"""
+    refusals, *calls = in_node(exported(counter, tmp_path, "wasm32"), script)
+    for message, words in zip(
+        refusals, ["out of range", "needs a shape", "a Float32Array", "altered"], strict=True
+    ):
+        assert words in message
+    jit = ng.compile(counter)
+    for results in calls:
+        for got, wanted in zip(results.values(), jit([1, -2, 3], 2), strict=True):
+            np.testing.assert_allclose(np.reshape(got["data"], got["shape"]), wanted, 1e-6)
+
+
+@needs("cc")
+@pytest.mark.skipif(not MNIST.exists(), reason="needs MNIST in ../shared/data/mnist")
+def test_the_c_example_classifies_with_a_trained_network(tmp_path):
+    training = [sys.executable, EXAMPLES / "mnist" / "mnist_mlp.py", "-w", MNIST, "-r", "0", "-t", "400"]
+    subprocess.run([*training, "--save", "digits.ngraph"], cwd=tmp_path, check=True, capture_output=True)
+    exported(ng.load(tmp_path / "digits.ngraph"), tmp_path)
+    building = [
+        "cc",
+        "-Wall",
+        "-Werror",
+        EXAMPLES / "deploy" / "classify.c",
+        "-I.",
+        "-L.",
+        "-lnet",
+        "-Wl,-rpath,.",
+    ]
+    subprocess.run(building, cwd=tmp_path, check=True)
+    test = neon.MNIST(MNIST).load_data()[1]
+    for i, image in enumerate(test["image"]["data"][:4]):
+        (tmp_path / f"{i}.pgm").write_bytes(b"P5\n28 28\n255\n" + image.astype(np.uint8).tobytes())
+    printed = subprocess.check_output(
+        ["./a.out", "net.weights", *(f"{i}.pgm" for i in range(4))], cwd=tmp_path
+    )
+    assert [*map(int, re.findall(rb": (\d)", printed))] == test["label"]["data"][:4].tolist()
