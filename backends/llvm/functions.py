@@ -141,7 +141,7 @@ class FunctionEmitter:
                 callee = self.callees[op.callee.string_value()]
                 if not callee.linkage:
                     raise Unsupported("a call to a function that is not private")
-                result = build.rename(callee, [self.context, *operands])
+                result = build.call(callee, [self.context, *operands])
                 if op.results:
                     return [result]
                 self._leave_if_failed()
@@ -230,7 +230,7 @@ class FunctionEmitter:
     def _call_runtime(self, name: str, result: Value, arguments: Sequence[Value]) -> Value:
         arguments = [self.context, *arguments]
         signature = ir.FunctionType(result, [x.type for x in arguments])
-        return self.build.rename(self.build.load(self._field(name), typ=signature.as_pointer()), arguments)
+        return self.build.call(self.build.load(self._field(name), typ=signature.as_pointer()), arguments)
 
     def _status(self) -> Value:
         return self.build.load_atomic(self._field("status"), "monotonic", 4, typ=I32)

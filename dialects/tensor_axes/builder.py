@@ -247,7 +247,7 @@ class AxesBuilder:
     def require(self, requirement: Requirement) -> None:
         slack, message = LengthAttr(requirement.slack), StringAttr(requirement.message)
         if not requirement.is_proven:
-            self._verified(RequireOp.create(properties={"slack": slack, "message": message}))
+            self._verified(RequireOp.create(properties={"slack": slack, "complaint": message}))
 
     def first_position(self, x: SSAValue, extreme: SSAValue, over: Sequence[str]) -> SSAValue:
         """The row-major position along some axes at which x first equals its max or min, or is NaN."""

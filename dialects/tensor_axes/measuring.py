@@ -53,8 +53,9 @@ class RequireOp(TensorOp):
 
     name = "axes.require"
     slack = prop_def(LengthAttr)
-    message = prop_def(StringAttr)
-    assembly_format = "$slack `at_least_zero` `else` $message attr-dict"
+    # Stored files that are in the generic form spell out the name of this property.
+    message = prop_def(StringAttr, prop_name="complaint")
+    assembly_format = "$slack `at_least_zero` `else` $complaint attr-dict"
 
     def all_requirements(self) -> Iterator[Requirement]:
         yield Requirement(self.slack.data, self.message.data)

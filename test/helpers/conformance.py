@@ -188,7 +188,8 @@ def table(outcomes):
         "Each runs as it is, with every input fed and at its own tolerance. A refusal is no pass.",
         "A case that spells out an operator's function body counts under that operator.",
         "",
-        "`make conformance` writes this page. `test/helpers/onnx_known_failures.txt` gives each failure's reason.",
+        "`make conformance` writes this page. "
+        "`test/helpers/onnx_known_failures.txt` gives each failure's reason.",
         "",
         "| Operator | Opsets | Cases passed |",
         "|---|---|---|",

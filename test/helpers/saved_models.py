@@ -1,4 +1,4 @@
-"""Small computations to save. `python test/helpers/saved_models.py FOLDER` writes them as the fixtures were."""
+"""Small computations to save. Run with a folder, it writes them as the fixtures were."""
 
 import sys
 from pathlib import Path

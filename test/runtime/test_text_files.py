@@ -262,3 +262,12 @@ def test_shapes_fix_a_free_length():
     ]:
         with refused(message):
             ng.load(MLP, shapes=shapes)
+
+
+def test_a_stored_check_opens_in_the_generic_form():
+    text = """func.func @main(%x: !axes.tensor<N:?N, f32>) -> !axes.tensor<N:?N, f32> {
+      "axes.require"() <{slack = #ng<length ?N - 2>, complaint = "needs two rows"}> : () -> ()
+      func.return %x : !axes.tensor<N:?N, f32>
+    }"""
+    with pytest.raises(ng.NGraphError, match="needs two rows"):
+        ng.compile(text, device="reference")(np.ones(1, np.float32))

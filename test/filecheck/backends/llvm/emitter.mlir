@@ -24,7 +24,7 @@ func.func private @exp(%i: index, %out: memref<?xf32>) {
 
 // -----
 
-// Each distinct complaint has its own status, and an entry function returns at once.
+// Each distinct message has its own status, and an entry function returns at once.
 // CHECK-LABEL: define i32 @"ngraph.checks"(
 // CHECK: atomicrmw xchg {{.*}} i32 1
 // CHECK: ret i32

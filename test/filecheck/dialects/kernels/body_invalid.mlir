@@ -138,7 +138,7 @@ kernels.kernel [N:4] {
 
 kernels.kernel [N:4] {
   %i = kernels.index N : i32
-  // CHECK: :[[# @LINE + 1]]:3: kernels.lookup: needs one position and one complaint for each axis
+  // CHECK: :[[# @LINE + 1]]:3: kernels.lookup: needs one position and one message for each axis
   %l = kernels.lookup %i as [V:4] {
     %a = kernels.scalar 1.0 : f32
     kernels.yield %a
