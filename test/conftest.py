@@ -8,6 +8,7 @@ from dataclasses import replace
 import graphs
 import pytest
 from hypothesis import HealthCheck, settings
+from paths import HELPERS
 
 import ngraph as ng
 from ngraph.runtime.device_registry import DEVICES
@@ -16,6 +17,8 @@ from ngraph.transforms import pipeline
 
 os.environ["NGRAPH_VERIFY"] = "1"  # Which also keeps the CPU's programs from coming out of the cache.
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # So that TensorFlow gives the same answers on every CPU.
+# The scripts that tests start import the helpers too.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(HELPERS)]))
 
 settings.register_profile(
     "ngraph", deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)

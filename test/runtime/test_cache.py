@@ -104,7 +104,7 @@ def test_a_mapped_entry_outlives_its_eviction(monkeypatch):
 def test_what_a_killed_writer_left_is_never_read_and_is_removed(folder):
     script = """
 import os, signal
-from ngraph.support import cache
+from ngraph.support.cache import store as cache
 
 def pages(parts, real=cache._in_huge_pages):
     for page in real(parts):

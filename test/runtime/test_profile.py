@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from onnx_models import floats, model, node
 from paths import FIXTURES
-from profiles import here, named, nodes_of, profiled
+from profiles import here, named, nodes_of, profiled, with_a_known_roofline  # noqa: F401
 
 import ngraph as ng
 from ngraph.frontends import neon
