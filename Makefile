@@ -1,24 +1,34 @@
 # Every target but install, uninstall and those for a GPU makes and uses a virtual environment of its own.
 PYTHON ?= python3
 VENV := .venv
+DEMO_VENV := .venv-demo
 BENCH_VENV := .venv-bench
 TENSORFLOW_VENV := .venv-tensorflow
 LOWEST_VENV := .venv-lowest
 WHEELS := build/wheels
-FOLDERS := backends dialects frontends runtime support tools transforms
+# The folders that pyproject.toml installs under `ngraph`.
+FOLDERS := $(shell sed -n 's/^"ngraph\.[a-z]*" = "\(.*\)"/\1/p' pyproject.toml)
 FUZZ := OPENBLAS_NUM_THREADS=1 PYTHONPATH=test/helpers
+QUICK_TESTS := test/api test/compiler test/project test/runtime --ignore test/runtime/test_mpi.py \
+	test/frontends/neon test/frontends/onnx/test_onnx_files.py
 LOWEST_TESTS := cache commands cuda_binaries cupy_driver keras keras_files mpi neon_saver neon_training numerics \
 	onnx_math pytorch saved_format tensorflow_files view
 
-.PHONY: demo test conformance lowest fuzz gpu-check gpu-wheels doc style fixstyle view bench install uninstall clean
+.PHONY: demo lit check test conformance lowest fuzz gpu-check gpu-wheels doc reference style fixstyle view bench install uninstall clean
 
-demo: $(VENV)/installed
-	$(VENV)/bin/python examples/demo.py
+demo: $(DEMO_VENV)/installed
+	$(DEMO_VENV)/bin/python examples/demo.py
 
 # Tests start Python many times, which must not compile the source anew where it may write no bytecode.
-test: $(VENV)/installed
+lit: $(VENV)/installed
 	$(VENV)/bin/python -m compileall -q ngraph $(FOLDERS)
 	$(VENV)/bin/lit --succinct --verbose test/filecheck
+
+# The quick run leaves out the emulator, MPI, the fuzzers and the importers' operators.
+check: lit
+	$(VENV)/bin/pytest -q -n auto -m 'not long' --verify-one-in 8 --devices cpu $(QUICK_TESTS)
+
+test: lit
 	$(VENV)/bin/pytest -q -n auto -m 'not long' --verify-one-in 4
 
 # `make test` takes a sample of ONNX's node suite, of the emulator's tests, and of verifying after each pass.
@@ -76,7 +86,11 @@ gpu-wheels:
 		--constraint constraints.txt --requirement $(WHEELS)/requirements.txt hypothesis onnxruntime pytest pytest-xdist
 	du -sh $(WHEELS)
 
-# Always from scratch, since Sphinx cannot tell when a generated page has changed.
+reference: $(VENV)/installed
+	$(VENV)/bin/python docs/generator/reference.py
+	$(VENV)/bin/python docs/generator/interface.py > test/public_interface.txt
+
+# It builds from scratch, since Sphinx warns only of the pages that it reads anew.
 doc: $(VENV)/doc-installed
 	rm -rf build/doc
 	$(VENV)/bin/sphinx-build --quiet --fail-on-warning --nitpicky --conf-dir docs/generator . build/doc
@@ -119,11 +133,16 @@ uninstall:
 	$(PYTHON) -m pip uninstall --yes ngraph-compiler
 
 clean:
-	rm -rf $(VENV) $(BENCH_VENV) $(TENSORFLOW_VENV) $(LOWEST_VENV) build dist *.egg-info
+	rm -rf $(VENV) $(DEMO_VENV) $(BENCH_VENV) $(TENSORFLOW_VENV) $(LOWEST_VENV) build dist *.egg-info
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+$(DEMO_VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(DEMO_VENV)
+	$(DEMO_VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable .
 	touch $@
 
 $(VENV)/doc-installed: $(VENV)/installed

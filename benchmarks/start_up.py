@@ -19,7 +19,7 @@ from harness import print_heading, print_row
 from models import MODELS
 
 ROOT = Path(__file__).resolve().parents[1]
-SOURCE = ["ngraph", "backends", "dialects", "frontends", "runtime", "support", "transforms"]
+SOURCE = [path.parent for path in ROOT.glob("*/__init__.py")]
 WITH_TARGETS = ["resnet50", "minilm", "minilm-xenova"]
 MAX_COLD_SECONDS = 5
 MAX_TIME_RATIO = 1.0

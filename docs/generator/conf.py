@@ -2,25 +2,18 @@
 
 import re
 import shutil
-import sys
 from pathlib import Path
 
 from pygments.lexers import TextLexer
 from sphinx.application import Sphinx
 
-sys.path.insert(0, str(Path(__file__).parent))
-
-import reference
-
 project = html_title = "ngraph"
 root_doc = "README"
-include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md"]
+include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md", "benchmarks/README.md"]
 exclude_patterns = [".*", "build"]
 extensions = ["myst_parser"]
 myst_heading_anchors = 4
 myst_disable_syntax = ["html_inline", "html_block"]
-add_module_names = False
-maximum_signature_line_length = 100
 highlight_language = "text"
 smartquotes = False
 html_theme = "furo"
@@ -53,8 +46,6 @@ def _complete(app: Sphinx, page: str, source: list[str]) -> None:
     text = _without_links_to_folders(source[0], app.srcdir / page)
     if page == root_doc:
         text += "\n" + _navigation(text)
-    if page in reference.PAGES:
-        text = "\n\n".join([text, *reference.PAGES[page]()])
     source[0] = text
 
 
@@ -64,7 +55,6 @@ def _write_index(app: Sphinx, error: Exception | None) -> None:
 
 
 def setup(app: Sphinx) -> None:
-
     app.add_lexer("mlir", TextLexer)  # Pygments has none.
     app.connect("source-read", _complete)
     app.connect("build-finished", _write_index)

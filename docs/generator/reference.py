@@ -1,8 +1,10 @@
-"""The generated parts of the manual, as Markdown."""
+"""Write the reference pages from the docstrings, as plain Markdown. `make reference` runs this."""
 
 import inspect
 import re
+import textwrap
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
 import interface
 from interface import Name, own_doc
@@ -15,6 +17,9 @@ from ngraph.dialects.tensor_axes import AXES
 from ngraph.transforms import pipeline
 
 DIALECTS = (AXES, KERNELS, LOOPS)
+DOCS = Path(__file__).parents[1]
+MARKER = "*The rest of this page is made from docstrings, by `make reference`.*"
+LINE_LENGTH = 100
 
 
 def _markdown(doc: str | None) -> str:
@@ -27,24 +32,37 @@ def _markdown(doc: str | None) -> str:
     return "\n\n".join(paragraphs)
 
 
-def _described(name: Name, fence: str = "~~~~") -> str:
-    special = [m.name for m in name.members if m.name.startswith("__") and not m.signature]
-    parts = [
-        _markdown(name.doc),
-        *(f"A subclass of `{base}`." for base in name.bases),
-        *(_described(member, "~~~") for member in name.members if member.name not in special),
-        "It also has " + ", ".join(f"`{each}`" for each in special) + "." if special else "",
-    ]
-    return "\n\n".join([f"{fence}{{py:{name.kind}}} {name.name}{name.signature}", *parts, fence])
+def _member(member: Name) -> str:
+    """Describe a class's member as an item of a list."""
+    head = f"- `{member.name}{member.signature}`"
+    if not member.doc:
+        return head
+    return f"{head}: {textwrap.indent(_markdown(member.doc), '  ').lstrip()}"
+
+
+def _described(name: Name) -> Iterator[str]:
+    yield f"### `{name.name}`"
+    if name.signature:
+        call = textwrap.fill(name.name + name.signature, LINE_LENGTH, subsequent_indent="    ")
+        yield f"```text\n{call}\n```"
+    yield _markdown(name.doc)
+    for base in name.bases:
+        yield f"A subclass of `{base}`."
+    operators = [member for member in name.members if member.name.startswith("__") and not member.signature]
+    yield "\n".join(_member(member) for member in name.members if member not in operators)
+    if operators:
+        yield "It also has " + ", ".join(f"`{member.name}`" for member in operators) + "."
 
 
 def api() -> Iterator[str]:
     for module in interface.MODULES:
-        yield f"## `{module}`\n\n```{{py:module}} {module}\n```"
-        yield from map(_described, sorted(interface.names(module), key=lambda each: each.name.lower()))
-        if given := list(interface.given_classes(module)):
-            yield f"### What `{module}` gives\n\n```{{py:currentmodule}} None\n```"
-            yield from map(_described, given)
+        yield f"## `{module}`"
+        for name in sorted(interface.names(module), key=lambda name: name.name.lower()):
+            yield from _described(name)
+        if classes := list(interface.given_classes(module)):
+            yield f"## Objects that `{module}` returns"
+            for name in classes:
+                yield from _described(name)
 
 
 def _fields(title: str, definitions: Iterable[tuple[str, object]]) -> Iterator[str]:
@@ -109,5 +127,17 @@ def passes() -> Iterator[str]:
         yield from _pass(kind)
 
 
-PAGES: dict[str, Callable[[], Iterable[str]]] = {"docs/api": api, "docs/ops": ops, "docs/passes": passes}
-"""The paragraphs that follow each of these pages' own."""
+PAGES: dict[str, Callable[[], Iterable[str]]] = {"api.md": api, "ops.md": ops, "passes.md": passes}
+"""For each page, the function that gives the paragraphs below its marker."""
+
+
+def page_text(page: str) -> str:
+    """Return a page as it should be: its own introduction, and then the generated part."""
+    introduction = (DOCS / page).read_text(encoding="utf-8").partition(MARKER)[0]
+    paragraphs = [introduction.rstrip(), MARKER, *PAGES[page]()]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        (DOCS / page).write_text(page_text(page), encoding="utf-8")

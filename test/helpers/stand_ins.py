@@ -75,7 +75,7 @@ def write_stand_ins(folder):
 
     ng.load(folder / "model.onnx").save(folder / "digits.ngraph")
     ng.load(folder / "model.onnx").save(folder / "net.mlir")
-    (folder / "examples").mkdir()
+    shutil.copytree(ROOT / "examples" / "ir", folder / "examples" / "ir")
     shutil.copy(ROOT / "examples" / "digits.mlir", folder / "examples")
     profiling = (ROOT / "docs" / "profiling.md").read_text(encoding="utf-8")
     (folder / "mine.toml").write_text(re.search(r"```toml\n(.*?)```", profiling, re.DOTALL)[1])

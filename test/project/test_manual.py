@@ -1,5 +1,6 @@
 """The manual's Python, IR and commands, run on stand-in models. `make doc` checks its links."""
 
+import doctest
 import re
 import shlex
 import shutil
@@ -34,6 +35,7 @@ NOT_RUN = {
     r"example_inputs=": "needs PyTorch; `make conformance` tests what it shows",
     r"saved_model_folder": "needs TensorFlow; `make conformance` tests what it shows",
     r'"cuda"|--device cuda\b(?!-)': "needs a GPU",
+    r"hf_hub_download": "downloads a model; `make conformance` runs it",
     r"^pip install": "downloads packages",
     r"^(make|\.venv/bin/\w+) ": "works on the repository",
     r"> hosts$|-f hosts": "needs several hosts",
@@ -169,7 +171,12 @@ def the_additions_work(names):
     assert not any(isinstance(op, axes.ElementwiseOp) for op in module.walk())
 
 
+def the_weights_are_learnt(names):
+    np.testing.assert_allclose(names["transformer"].get_tensor_view_value(names["w"]), [1, 2, 3], atol=5e-4)
+
+
 OUTCOMES = {
+    "README.md": the_weights_are_learnt,
     "graphs.md": the_step_learns,
     "training.md": the_weights_are_restored,
     "extending.md": the_additions_work,
@@ -194,6 +201,13 @@ def test_python_that_cannot_run_here(block):
     pytest.skip(block.obstacle)
 
 
+@pytest.mark.long
+def test_the_readme_runs_a_real_model(capsys):
+    (block,) = (block for block in written_in("python") if "hf_hub_download" in block.code)
+    exec(block.code, {})
+    assert capsys.readouterr().out == "(1, 4, 384)\n"
+
+
 @pytest.mark.parametrize("block", written_in("mlir"), ids=str)
 def test_ir(block):
     text = to_text(parse(block.code, str(block)))
@@ -213,7 +227,10 @@ def test_a_command(line, request):
 def test_a_command_prints_what_is_shown(block, reader, capsys):
     command, shown = block.code.removeprefix("$ ").split("\n", 1)
     run_command(command)
-    assert capsys.readouterr().out == shown
+    printed = capsys.readouterr().out.rstrip("\n") + "\n"
+    # As in a doctest, `...` stands for any text.
+    checker = doctest.OutputChecker()
+    assert checker.check_output(shown, printed, doctest.ELLIPSIS), printed
 
 
 def test_every_rule_is_needed():

@@ -1,6 +1,7 @@
 """What is public stays as it is, and is described. docs/stability.md says what that promises."""
 
 import interface
+import pytest
 import reference
 from paths import TESTS
 
@@ -10,10 +11,14 @@ PINNED = TESTS / "public_interface.txt"
 
 
 def test_the_interface_is_the_pinned_one():
-    assert interface.text() == PINNED.read_text(), (
-        "Users rely on every pinned line. If this only adds to them, run\n"
-        "  .venv/bin/python docs/generator/interface.py > test/public_interface.txt"
-    )
+    advice = "Users rely on every pinned line. If this only adds to them, run `make reference`."
+    assert interface.text() == PINNED.read_text(), advice
+
+
+@pytest.mark.parametrize("page", reference.PAGES)
+def test_a_reference_page_matches_the_docstrings(page):
+    is_current = (reference.DOCS / page).read_text(encoding="utf-8") == reference.page_text(page)
+    assert is_current, "Run `make reference`."
 
 
 def test_every_public_name_has_a_docstring():
