@@ -1,27 +1,26 @@
-"""What all passes share: a check of the level that they get, and a pattern walk that keeps locations."""
+"""The base class of every pass, which checks the level of its input, and the driver of pattern rewrites."""
 
-import inspect
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, UnknownLoc
-from xdsl.ir import Block, Operation, Region
+from xdsl.ir import Operation, Region
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import (
     GreedyRewritePatternApplier,
     PatternRewriter,
     PatternRewriterListener,
-    PatternRewriteWalker,
     RewritePattern,
 )
 from xdsl.rewriter import InsertPoint
 from xdsl.traits import IsTerminator, MemoryEffect
 from xdsl.transforms.dead_code_elimination import would_be_trivially_dead
 from xdsl.utils.exceptions import VerifyException
+from xdsl.utils.worklist import Worklist
 
 from ngraph.dialects.diagnostics import check_dialects, error_at
 from ngraph.dialects.functions import functions
@@ -30,9 +29,12 @@ from ngraph.dialects.symbolic.lengths import TooComplex
 from ngraph.dialects.tensor_axes import PLACEMENT, GradOp
 from ngraph.dialects.tensors import NamedTensorType
 from ngraph.dialects.walking import nested_ops, ops_of
+from ngraph.support.third_party.xdsl import HookedWalker, matched_op_type
 
 
 class Level(NamedTuple):
+    """A level of the IR, with the dialects whose ops may appear in its functions."""
+
     name: str
     dialects: tuple[str, ...]
 
@@ -43,10 +45,13 @@ LOOPS = Level("loops", ("loops", "func", "scf", "arith", "math", "memref", "vect
 
 
 def check_level(module: ModuleOp, level: Level, user: str) -> None:
+    """Raise an error unless a module is wholly at one level. `user` names the pass or emitter that asks."""
     for function in functions(module):
         if function.is_declaration:
             raise error_at(function, "has no body")
-        for type in function.function_type.inputs if level is LAYOUT else ():
+        if level is not LAYOUT:
+            continue
+        for type in function.function_type.inputs:
             if not isinstance(type, NamedTensorType | BufferType):
                 raise error_at(function, f"takes only tensors and buffers at the layout level, not {type}")
     check_dialects(module, level.dialects, f"{user} works on the {level.name} level, which has no such op")
@@ -54,14 +59,19 @@ def check_level(module: ModuleOp, level: Level, user: str) -> None:
 
 @dataclass(frozen=True)
 class Pass(ModulePass):
+    """A pass that first checks that its input is at its `level`. A subclass implements `run`."""
+
     level: ClassVar[Level]
     takes_gradients: ClassVar[bool] = False
+    """Whether the pass may run before `differentiate`, while the module still has `axes.grad` ops."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_level(op, self.level, self.name)
         if self.level is AXES and not self.takes_gradients:
-            for request in ops_of(GradOp, op):
-                raise error_at(request, f"{self.name} could change this gradient; run differentiate first")
+            gradients = ops_of(GradOp, op)
+            if gradients:
+                message = f"{self.name} could change this gradient; run differentiate first"
+                raise error_at(gradients[0], message)
         self.run(op)
 
     @abstractmethod
@@ -77,9 +87,14 @@ def rewrite(
     inner_first: bool = False,
     into_kernels: bool = False,
 ) -> None:
-    """Apply patterns, until none fires or in one walk. New ops take the matched op's location and placement.
+    """Apply patterns greedily, and erase dead ops on the way.
 
-    The ops of kernels' bodies, which are most of the layout level, are visited only with `into_kernels`.
+    New ops inherit the location and the placement of the op that was matched.
+
+    repeat: go on until no pattern fires, rather than stop after one walk.
+    reverse: visit each block's ops from last to first.
+    inner_first: visit the ops in a region before the op that holds it.
+    into_kernels: also visit the bodies of kernels, which hold most of the layout level's ops.
     """
     _Walker(patterns, repeat, reverse, inner_first, into_kernels).rewrite_module(module)
 
@@ -89,24 +104,20 @@ def remove_dead_ops(module: ModuleOp) -> None:
 
 
 @cache
-def _matched_by(method: Callable[..., None]) -> Any:
-    """The class of op that `op_type_rewrite_pattern` has limited a method to, or else any."""
-    return inspect.getclosurevars(method).nonlocals.get("expected_type", Operation)
-
-
-@cache
 def _may_be_pure(kind: type[Operation]) -> bool:
+    """Tell whether an op of this class could be erased once it is unused."""
     return kind.has_trait(MemoryEffect) and not kind.has_trait(IsTerminator)
 
 
 def _is_dead(op: Operation) -> bool:
+    """Tell whether an op is unused and has no effect. The cheap tests come first, since every op is asked."""
     for result in op.results:
         if result.first_use is not None:
             return False
     return _may_be_pure(type(op)) and would_be_trivially_dead(op)
 
 
-class _Walker(PatternRewriteWalker):
+class _Walker(HookedWalker):
     """xDSL's greedy walk, in its order, but a pattern is offered only the ops of the class that it takes."""
 
     def __init__(
@@ -122,56 +133,69 @@ class _Walker(PatternRewriteWalker):
             apply_recursively=repeat,
             walk_reverse=reverse,
             walk_regions_first=inner_first,
-            listener=PatternRewriterListener(operation_insertion_handler=[self._locate]),
+            listener=PatternRewriterListener(operation_insertion_handler=[self._inherit_origin]),
         )
+
+        @cache
+        def patterns_for(kind: type[Operation]) -> list[RewritePattern]:
+            return [pattern for pattern in patterns if issubclass(kind, matched_op_type(type(pattern)))]
+
+        self._patterns_for = patterns_for
         self._into_kernels = into_kernels
-        self._patterns_for = cache(
-            lambda kind: [p for p in patterns if issubclass(kind, _matched_by(type(p).match_and_rewrite))]
-        )
 
-    def _populate_worklist(self, op: Operation | Region | Block) -> None:
-        # The list is a stack, so the last to be visited goes on first.
-        for block in op.blocks if isinstance(op, Region) else ():
-            for inner in block.ops if self.walk_reverse else reversed(block.ops):
+    def fill_worklist(self, worklist: Worklist[Operation], region: Region) -> None:
+        # The worklist is a stack, so the op that is to be visited last is pushed first.
+        for block in region.blocks:
+            ops = block.ops if self.walk_reverse else reversed(block.ops)
+            for op in ops:
                 if self.walk_regions_first:
-                    self._worklist.push(inner)
-                if inner.regions and (self._into_kernels or not isinstance(inner, KernelOp)):
-                    for region in inner.regions if self.walk_reverse else reversed(inner.regions):
-                        self._populate_worklist(region)
+                    worklist.push(op)
+                if op.regions and (self._into_kernels or not isinstance(op, KernelOp)):
+                    bodies = op.regions if self.walk_reverse else reversed(op.regions)
+                    for body in bodies:
+                        self.fill_worklist(worklist, body)
                 if not self.walk_regions_first:
-                    self._worklist.push(inner)
+                    worklist.push(op)
 
-    def _process_worklist(self, listener: PatternRewriterListener) -> bool:
-        has_changed, rewriter = False, None
-        while self._worklist:
-            op = self._worklist.pop()
-            if (is_dead := _is_dead(op)) or self._patterns_for(type(op)):
-                if rewriter is None:
-                    rewriter = PatternRewriter(op)
-                    rewriter.extend_from_listener(listener)
-                rewriter.has_done_action = False
-                if is_dead:
-                    rewriter.erase(op)
-                else:
-                    self._match(op, rewriter)
-                has_changed |= rewriter.has_done_action
+    def drain_worklist(self, worklist: Worklist[Operation], listener: PatternRewriterListener) -> bool:
+        has_changed = False
+        rewriter = None  # One serves every op, but it cannot be made without an op.
+        while worklist:
+            op = worklist.pop()
+            is_dead = _is_dead(op)
+            if not is_dead and not self._patterns_for(type(op)):
+                continue
+            if rewriter is None:
+                rewriter = PatternRewriter(op)
+                rewriter.extend_from_listener(listener)
+            rewriter.has_done_action = False
+            if is_dead:
+                rewriter.erase(op)
+            else:
+                self._try_patterns(op, rewriter)
+            has_changed |= rewriter.has_done_action
         return has_changed
 
-    def _match(self, op: Operation, rewriter: PatternRewriter) -> None:
-        self._location, self._placement = op.location, op.attributes.get(PLACEMENT)
-        rewriter.current_operation, rewriter.insertion_point = op, InsertPoint.before(op)
+    def _try_patterns(self, op: Operation, rewriter: PatternRewriter) -> None:
+        """Offer an op to each pattern that takes its class, until one of them changes the IR."""
+        self._matched_location = op.location
+        self._matched_placement = op.attributes.get(PLACEMENT)
+        rewriter.current_operation = op
+        rewriter.insertion_point = InsertPoint.before(op)
         rewriter.name_hint = None
         try:
             for pattern in self._patterns_for(type(op)):
                 pattern.match_and_rewrite(op, rewriter)
                 if rewriter.has_done_action:
                     return
-        except (VerifyException, TooComplex) as error:  # What it lowers to is beyond a limit.
+        except (VerifyException, TooComplex) as error:
+            # A valid op can lower to ops that exceed one of the IR's limits.
             raise error_at(op, error) from None
 
-    def _locate(self, op: Operation) -> None:
-        for inner in (op, *nested_ops(op)):
-            if type(inner.location) is UnknownLoc:
-                inner.location = self._location
-                if self._placement:
-                    inner.attributes[PLACEMENT] = self._placement
+    def _inherit_origin(self, new_op: Operation) -> None:
+        """Give the matched op's location and placement to each newly inserted op that has no location."""
+        for op in (new_op, *nested_ops(new_op)):
+            if type(op.location) is UnknownLoc:
+                op.location = self._matched_location
+                if self._matched_placement:
+                    op.attributes[PLACEMENT] = self._matched_placement

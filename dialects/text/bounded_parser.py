@@ -3,48 +3,52 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import IntegerType
 from xdsl.ir import Attribute, Operation, TypeAttribute
-from xdsl.parser import Parser, ParserState
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.lexer import Input, Position
-from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken
+from xdsl.utils.mlir_lexer import MLIRToken
 
 from ngraph.dialects.symbolic.lengths import MAX_DEPTH, TooComplex
+from ngraph.support.third_party.xdsl import HookedLexer, HookedParser
 
 MAX_NESTING = 64
+"""The deepest that ops, attributes and types may nest."""
 MAX_DIGITS = 400
-"""Enough for any f64 in full."""
+"""The most characters in a number, which is enough to write any f64 in full."""
 MAX_EXPANDED = 2**20
-"""The elements of a `dense` attribute, and the characters that an alias stands for."""
+"""The most elements in a `dense` attribute, and the most characters that an alias may expand to."""
+
+_ALIAS_NAME = re.compile(r"[#!][\w$.-]+")
 
 
-class _Lexer(MLIRLexer):
-    # xDSL's own backtracks, and takes exponential time over a string that is not closed.
-    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
+class _BoundedLexer(HookedLexer):
+    """A lexer that refuses numbers which Python would convert slowly, or not at all."""
 
-    def _lex_number(self, start_pos: Position) -> MLIRToken:
-        token = super()._lex_number(start_pos)
+    def on_number(self, token: MLIRToken) -> None:
         if len(token.text) > MAX_DIGITS or not token.text.isascii():
             raise ParseError(token.span, f"a number is written with at most {MAX_DIGITS} ASCII digits")
-        return token
 
 
-class BoundedParser(Parser):
+class BoundedParser(HookedParser):
+    """A parser that enforces the limits above, and reports every failure as a `ParseError`."""
+
     def __init__(self, context: Context, text: str, source: str) -> None:
-        super().__init__(context, "", source)
-        self._parser_state = ParserState(_Lexer(Input(text, source)))
+        super().__init__(context, _BoundedLexer(Input(text, source)))
         self._depth = 0
         self._alias_sizes: dict[str, int] = {}
 
     @contextmanager
     def _nested(self) -> Iterator[None]:
-        """Also gives a place to the errors that xDSL raises without one, as it builds what it has read."""
-        start, self._depth = self.pos, self._depth + 1
+        """Count one level of nesting while an op, an attribute or a type is parsed.
+
+        The errors that xDSL raises without a position, as it builds what it has read, get one here.
+        """
+        start = self.pos
+        self._depth += 1
         try:
             if self._depth > MAX_NESTING:
                 self.raise_error(f"ops, attributes and types nest at most {MAX_NESTING} deep")
@@ -52,7 +56,7 @@ class BoundedParser(Parser):
         except (DiagnosticException, ValueError, ArithmeticError, TooComplex) as error:
             self.raise_error(str(error), start)
         except RecursionError:
-            if self._depth > 1:  # Reporting it needs some stack too.
+            if self._depth > 1:  # Reporting needs some stack too, so the outermost level does it.
                 raise
             self.raise_error(f"brackets nest too deeply here; keep within {MAX_DEPTH} levels")
         finally:
@@ -61,7 +65,8 @@ class BoundedParser(Parser):
     def parse_operation(self) -> Operation:
         with self._nested():
             op = super().parse_operation()
-            if isinstance(op, func.FuncOp):  # The ops inside are verified first, and trust its properties.
+            if isinstance(op, func.FuncOp):
+                # The ops in a function are verified before it is, and they trust its properties.
                 op.get_irdl_definition().verify(op)
             return op
 
@@ -73,23 +78,19 @@ class BoundedParser(Parser):
         with self._nested():
             return super().parse_optional_type()
 
-    def _parse_optional_integer_or_float_type(self) -> TypeAttribute | None:
-        start, type = self.pos, super()._parse_optional_integer_or_float_type()
+    def on_scalar_type(self, type: TypeAttribute, start: Position) -> None:
         if isinstance(type, IntegerType) and not 0 < type.bitwidth <= 64:
             self.raise_error("an integer type has from 1 to 64 bits", start)
-        return type
 
-    def _parse_dense_literal_type(self) -> Any:
-        start, type = self.pos, super()._parse_dense_literal_type()
-        if type.element_count() > MAX_EXPANDED:
+    def on_dense_type(self, element_count: int, start: Position) -> None:
+        if element_count > MAX_EXPANDED:
             self.raise_error(f"a dense attribute has at most {MAX_EXPANDED} elements", start)
-        return type
 
-    def _parse_alias_def(self) -> None:
-        start, name = self.pos, self._current_token.text
-        super()._parse_alias_def()  # type: ignore[no-untyped-call]
-        text = self.lexer.input.content[start : self.pos]
-        used = re.findall(r"[#!][\w$.-]+", text)
-        self._alias_sizes[name] = size = len(text) + sum(self._alias_sizes.get(each, 0) for each in used)
+    def on_alias(self, name: str, start: Position) -> None:
+        """Limit an alias's expanded size, which can double with each alias that repeats the one before."""
+        definition = self.lexer.input.content[start : self.pos]
+        used_aliases = _ALIAS_NAME.findall(definition)
+        size = len(definition) + sum(self._alias_sizes.get(alias, 0) for alias in used_aliases)
+        self._alias_sizes[name] = size
         if size > MAX_EXPANDED:
             self.raise_error(f"an alias stands for at most {MAX_EXPANDED} characters", start)

@@ -1,4 +1,4 @@
-"""IR from text and to text."""
+"""Parsing a module from text, with errors that point at their line, and printing one as text."""
 
 import bisect
 import re
@@ -34,22 +34,29 @@ _DIALECTS = {
     "axes": "ngraph.dialects.tensor_axes:AXES",
     "kernels": "ngraph.dialects.kernels:KERNELS",
     "loops": "ngraph.dialects.loops:LOOPS",
-    **{
-        n.lower(): f"xdsl.dialects.{n.lower()}:{n}"
-        for n in ("Func", "Scf", "Arith", "Math", "MemRef", "Vector")
-    },
+    "func": "xdsl.dialects.func:Func",
+    "scf": "xdsl.dialects.scf:Scf",
+    "arith": "xdsl.dialects.arith:Arith",
+    "math": "xdsl.dialects.math:Math",
+    "memref": "xdsl.dialects.memref:MemRef",
+    "vector": "xdsl.dialects.vector:Vector",
 }
-_CLEARER = {
+"""Where each dialect is defined, as `module:name`."""
+_CLEARER_MESSAGES = {
     "in block definition": "expected another op, or the closing }",
     "Could not parse entire input!": "expected a func.func",
     "End of file reached before closing string literal.": (
         r'this string has no closing " on its line, or an escape other than \", \\, \n, \t and two hex digits'
     ),
 }
-"""For those of xDSL's messages that name no cause."""
+"""Replacements for the messages of xDSL's parser that name no cause."""
+_EXCERPT_RADIUS = 80
+"""How many characters of its line a parse error shows, on each side of the fault."""
 
 
 def make_context() -> Context:
+    """Return an xDSL context that knows every dialect, and imports each when the text first uses it."""
+
     def loader(path: str) -> Callable[[], Dialect]:
         module, name = path.split(":")
         return lambda: getattr(import_module(module), name)
@@ -73,25 +80,30 @@ def decode(data: bytes, source: str) -> str:
 
 
 def parse(text: str, source: str, first_line: int = 1) -> ModuleOp:
-    """A verified module whose ops know their places in `source`."""
+    """Parse and verify a module, and give each op its line and column as its location.
+
+    `source` names the file in messages, and `first_line` is the line of that file at which `text` starts.
+    """
     return parse_with_names(text, source, first_line)[0]
 
 
 def parse_with_names(text: str, source: str, first_line: int = 1) -> tuple[ModuleOp, dict[SSAValue, str]]:
-    """The module, and the name that the text gave each value."""
+    """Parse a module as `parse` does, and also return the name that the text gave each value."""
     try:
         parser = _LocatingParser(text, source, first_line)
         module = parser.parse_module()
     except ParseError as error:
-        message = _CLEARER.get(error.msg.strip(), error.msg)
-        raise NGraphError(_report(error.span, message, first_line)) from None
+        message = _CLEARER_MESSAGES.get(error.msg.strip(), error.msg)
+        raise NGraphError(_format_error(error.span, message, first_line)) from None
     verify(module)
-    return module, parser.spelled
+    return module, parser.value_names
 
 
 class TextPrinter(Printer):
+    """xDSL's printer, made safe for strings that are not valid Unicode."""
+
     def print_string_literal(self, string: str) -> None:
-        """A name may hold a lone surrogate, as from a file name that is not UTF-8."""
+        """Print a string, escaping any lone surrogate, such as one from a file name that is not UTF-8."""
         self.print_bytes_literal(string.encode(errors="backslashreplace"))
 
 
@@ -101,62 +113,77 @@ def to_text(module: ModuleOp) -> str:
     return stream.getvalue() + "\n"
 
 
-def _report(span: Span[str] | Span[bytes], message: str, first_line: int) -> str:
+def _format_error(span: Span[str] | Span[bytes], message: str, first_line: int) -> str:
+    """Return `file:line:column: message`, followed by the faulty line and a caret under the column."""
     source, line, column = span.get_location()
-    content = span.input.content[span.start - column + 1 : span.input.get_end_of_line(span.start)]
-    start = max(column - 80, 0)
-    shown = str(content[start : column + 80]).replace("\t", " ")
-    return f"{source}:{line + first_line - 1}:{column}: {message}\n  {shown}\n  {' ' * (column - 1 - start)}^"
+    line_start = span.start - (column - 1)
+    line_text = span.input.content[line_start : span.input.get_end_of_line(span.start)]
+    excerpt_start = max(column - _EXCERPT_RADIUS, 0)
+    excerpt = str(line_text[excerpt_start : column + _EXCERPT_RADIUS]).replace("\t", " ")
+    caret = " " * (column - 1 - excerpt_start) + "^"
+    return f"{source}:{line + first_line - 1}:{column}: {message}\n  {excerpt}\n  {caret}"
 
 
 class _LocatingParser(BoundedParser):
+    """A parser that records where each op stands in the text, and what the text calls each value."""
+
     def __init__(self, text: str, source: str, first_line: int) -> None:
         super().__init__(make_context(), text, source)
         self._source = StringAttr(source)
         self._first_line = first_line
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
-        self.spelled: dict[SSAValue, str] = {}
+        self.value_names: dict[SSAValue, str] = {}
 
     def parse_operation(self) -> Operation:
-        start, op = self.pos, super().parse_operation()
+        start = self.pos
+        op = super().parse_operation()
         if isinstance(op.location, UnknownLoc):
-            row = bisect.bisect(self._line_starts, start) - 1
-            line, column = row + self._first_line, start - self._line_starts[row] + 1
-            op.location = FileLineColLoc(self._source, IntAttr(line), IntAttr(column))
+            op.location = self._location_at(start)
         if isinstance(op, func.FuncOp) and len(op.body.blocks) == 1 and is_entry(op):
             self._keep_argument_names(op)
         return op
 
+    def _location_at(self, position: int) -> FileLineColLoc:
+        row = bisect.bisect(self._line_starts, position) - 1
+        line = row + self._first_line
+        column = position - self._line_starts[row] + 1
+        return FileLineColLoc(self._source, IntAttr(line), IntAttr(column))
+
     def parse_optional_str_literal(self) -> str | None:
-        """xDSL prints text beyond ASCII as escaped bytes, and would read that back as bytes."""
+        """Parse a string, including one whose non-ASCII characters are written as escaped UTF-8.
+
+        xDSL prints such characters as escapes, but would read them back as a bytes literal.
+        """
         start = self.pos
-        if (text := super().parse_optional_str_literal()) is not None:
+        text = super().parse_optional_str_literal()
+        if text is not None:
             return text
         try:
-            return None if (data := self.parse_optional_bytes_literal()) is None else data.decode()
+            data = self.parse_optional_bytes_literal()
+            return None if data is None else data.decode()
         except UnicodeDecodeError:
             self.raise_error("this string is not UTF-8", start)
 
-    def _get_op_by_name(self, name: str) -> type[Operation]:
-        try:
-            return super()._get_op_by_name(name)
-        except ParseError:
-            known = [op.name for dialect in self.ctx.loaded_dialects for op in dialect.operations]
-            hint = "".join(f"; did you mean '{match}'?" for match in get_close_matches(name, known, 1, 0.8))
-            self.raise_error(
-                f"there is no op '{name}'{hint}", self.lexer.input.content.rfind(name, 0, self.pos)
-            )
+    def on_unknown_op(self, name: str) -> None:
+        known = [op.name for dialect in self.ctx.loaded_dialects for op in dialect.operations]
+        similar = get_close_matches(name, known, n=1, cutoff=0.8)
+        hint = f"; did you mean '{similar[0]}'?" if similar else ""
+        start = self.lexer.input.content.rfind(name, 0, self.pos)
+        self.raise_error(f"there is no op '{name}'{hint}", start)
 
-    def _register_ssa_definition(self, name: str, values: Sequence[SSAValue], span: Span[str]) -> None:
-        super()._register_ssa_definition(name, values, span)
-        self.spelled |= dict.fromkeys(values, name)
+    def on_values(self, name: str, values: Sequence[SSAValue]) -> None:
+        self.value_names |= dict.fromkeys(values, name)
 
     def _keep_argument_names(self, function: func.FuncOp) -> None:
-        """xDSL remembers `%x_1` as `x`, but callers pass it by the name that they wrote."""
+        """Record in `ng.name` each argument's name that xDSL would shorten.
+
+        xDSL remembers `%x_1` as `x`, but callers pass the argument by the name that they wrote.
+        """
         attributes = [dict(given.data) for given in function.arg_attrs or ()]
         attributes += [{} for _ in function.args[len(attributes) :]]
         for arg in function.args:
-            if arg.name_hint not in (None, self.spelled[arg]):
-                attributes[arg.index].setdefault(NAME, StringAttr(self.spelled[arg]))
+            written = self.value_names[arg]
+            if arg.name_hint not in (None, written):
+                attributes[arg.index].setdefault(NAME, StringAttr(written))
         if any(attributes):
             function.arg_attrs = ArrayAttr(map(DictionaryAttr, attributes))
