@@ -69,13 +69,15 @@ def make_context() -> Context:
 
 
 def decode(data: bytes, source: str) -> str:
-    """Text as editors save it: UTF-8, or UTF-16 with a byte-order mark, and any line ends."""
+    """Return a UTF-8 file's text, without its byte-order mark and with Unix line ends."""
     try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        column = error.start - data.rfind(b"\n", 0, error.start)
-        raise NGraphError(f"{source}:{line}:{column}: this is not UTF-8 text") from None
+        before = error.object[: error.start]
+        line = before.count(b"\n") + 1
+        column = len(before) - before.rfind(b"\n")
+        place = f"{source}:{line}:{column}"
+        raise NGraphError(f"{place}: this is not UTF-8 text; the file must be saved as UTF-8") from None
     return re.sub(r"\r\n?", "\n", text)
 
 

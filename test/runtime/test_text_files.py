@@ -123,14 +123,28 @@ def test_a_failed_save_leaves_the_old_files(copy):
         lambda text: text.replace("\n", "\r").encode(),
         lambda text: text.replace(" ", "\t").encode(),
         lambda text: text.encode("utf-8-sig"),
-        lambda text: text.encode("utf-16"),
         lambda text: ("// Größe\n" + text.rstrip()).encode(),
     ],
-    ids=["crlf", "cr", "tabs", "bom", "utf-16", "non-ascii"],
+    ids=["crlf", "cr", "tabs", "bom", "non-ascii"],
 )
 def test_text_as_editors_save_it(copy, encode):
     copy.write_bytes(encode(MLP.read_text()))
     assert_is_the_mlp(copy)
+
+
+@pytest.mark.parametrize(
+    ("data", "place"),
+    [
+        ("// func".encode("utf-16"), "1:1"),
+        ("\n// Größe".encode("latin-1"), "2:6"),
+        (b"\xef\xbb\xbf//\n\xff", "2:1"),
+    ],
+    ids=["utf-16", "latin-1", "after-a-bom"],
+)
+def test_text_must_be_utf_8(copy, data, place):
+    copy.write_bytes(data)
+    with refused(f"{copy}:{place}: this is not UTF-8 text; the file must be saved as UTF-8"):
+        ng.load(copy)
 
 
 @pytest.mark.parametrize("name", ["net.MLIR", "net", "net.txt"])
