@@ -1,4 +1,4 @@
-"""Simplifying indices by what is known of their variables: each runs from 0 up to a length.
+"""Range analysis: simplifying an index expression, given that each variable runs from 0 up to a length.
 
 This is what makes composed views cheap: `(32*h + d) floordiv 32` is `h` when `d` stays below 32.
 """
@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from ngraph.dialects.symbolic.lengths import (
+    DIVISIONS,
     FUNCTIONS,
     Atom,
     Length,
@@ -20,6 +21,7 @@ from ngraph.dialects.symbolic.lengths import (
     is_nonnegative,
     map_atoms,
     mod,
+    outer_atoms,
     product,
     stride,
     substitute,
@@ -32,15 +34,34 @@ Ranges: TypeAlias = Mapping[str, Length]
 
 
 def bounds(value: Length, ranges: Ranges) -> tuple[Length, Length] | None:
-    """The least and the greatest that `value` can be, in terms of symbols, if they can be told."""
+    """Return inclusive lower and upper bounds on a value, in terms of symbols, or None if none are known."""
     low: Length = 0
     high: Length = 0
     for atoms, coefficient in terms(value):
-        factors = [limits for atom in atoms if (limits := _atom_bounds(atom, ranges))]
-        if len(factors) < len(atoms) or (len(atoms) > 1 and not all(is_nonnegative(f[0]) for f in factors)):
+        limits = _product_bounds(atoms, ranges)
+        if limits is None:
             return None
-        ends = [product(f[end] for f in factors) * coefficient for end in (0, 1)]
-        low, high = low + ends[coefficient < 0], high + ends[coefficient > 0]
+        least, greatest = limits
+        if coefficient < 0:
+            least, greatest = greatest, least
+        low += least * coefficient
+        high += greatest * coefficient
+    return low, high
+
+
+def _product_bounds(atoms: Sequence[Atom], ranges: Ranges) -> tuple[Length, Length] | None:
+    """Return bounds on a product of atoms, or None if one is unbounded, or a negative one could flip it."""
+    low: Length = 1
+    high: Length = 1
+    for atom in atoms:
+        limits = _atom_bounds(atom, ranges)
+        if limits is None:
+            return None
+        least, greatest = limits
+        if len(atoms) > 1 and not is_nonnegative(least):
+            return None
+        low *= least
+        high *= greatest
     return low, high
 
 
@@ -50,26 +71,37 @@ def _atom_bounds(atom: Atom, ranges: Ranges) -> tuple[Length, Length] | None:
     if atom.function is None:
         return 0, ranges[atom.name] - 1
     left, right = (bounds(arg, ranges) for arg in atom.args)
-    if right is None or (atom.function in ("floordiv", "mod") and right[0] != right[1]):
+    if right is None:
+        return None
+    right_low, right_high = right
+    if atom.function in DIVISIONS and right_low != right_high:
         return None
     if atom.function == "mod":
-        return 0, right[0] - 1
+        return 0, right_low - 1
     if left is None:
         return None
+    # Min, max and division by a fixed divisor are monotonic, so they map bounds to bounds.
+    left_low, left_high = left
     function = FUNCTIONS[atom.function]
-    return function(left[0], right[0]), function(left[1], right[1])
+    return function(left_low, right_low), function(left_high, right_high)
 
 
 def stays_below(value: Length, length: Length, ranges: Ranges) -> bool:
-    """Whether `0 <= value < length` provably holds throughout the ranges."""
+    """Tell whether `0 <= value < length` provably holds throughout the ranges."""
     limits = bounds(value, ranges)
-    return limits is not None and is_nonnegative(limits[0]) and is_nonnegative(length - 1 - limits[1])
+    if limits is None:
+        return False
+    low, high = limits
+    return is_nonnegative(low) and is_nonnegative(length - 1 - high)
 
 
 def simplify(value: Length, ranges: Ranges) -> Length:
+    """Return an index without the divisions that the ranges make needless, and without axes of length 1."""
     if isinstance(value, int):
         return value
-    return _simplify(value, tuple([(name, ranges[name]) for name in value.names if name in ranges]))
+    # Only the axes that occur go into the cache's key, so that more calls hit it.
+    pairs = [(name, ranges[name]) for name in value.names if name in ranges]
+    return _simplify(value, tuple(pairs))
 
 
 @cached
@@ -80,22 +112,25 @@ def _simplify(value: Length, pairs: tuple[tuple[str, Length], ...]) -> Length:
         if atom.function is None:
             return 0 if ranges.get(atom.name) == 1 else from_atom(atom)
         left, right = (simplify(arg, ranges) for arg in atom.args)
-        if atom.function in ("floordiv", "mod"):
-            return _divmod(left, right, ranges)[atom.function == "mod"]
+        if atom.function in DIVISIONS:
+            quotient, remainder = _divmod(left, right, ranges)
+            return remainder if atom.function == "mod" else quotient
         return FUNCTIONS[atom.function](left, right)
 
-    if all(a.function is None and ranges.get(a.name) != 1 for atoms, _ in terms(value) for a in atoms):
-        return value
+    if all(atom.function is None and ranges.get(atom.name) != 1 for atom in outer_atoms(value)):
+        return value  # There is nothing to simplify.
     return _recombine(map_atoms(value, simplify_atom), ranges)
 
 
 def _divmod(value: Length, divisor: Length, ranges: Ranges) -> tuple[Length, Length]:
+    """Return `value floordiv divisor` and `value mod divisor`, each simplified by the ranges."""
     quotient, rest = divide_terms(value, divisor)
     if stays_below(rest, divisor, ranges):
         return quotient, rest
     if isinstance(divisor, int) and divisor:
         # In (16*p + lane) floordiv 32, a lane below 16 never carries, so it is p floordiv 2.
-        for unit in sorted({math.gcd(c, divisor) for _, c in terms(rest)} - {1}, reverse=True):
+        common_factors = {math.gcd(coefficient, divisor) for _, coefficient in terms(rest)} - {1}
+        for unit in sorted(common_factors, reverse=True):
             coarse, fine = divide_terms(rest, unit)
             if stays_below(fine, unit, ranges):
                 high, low = _divmod(coarse, divisor // unit, ranges)
@@ -109,9 +144,12 @@ def _recombine(value: Length, ranges: Ranges) -> Length:
         for position, atom in enumerate(atoms):
             if atom.function != "mod":
                 continue
+            # Write `x mod c` as `x - c*(x floordiv c)`, and keep that if it cancels another division.
             x, c = atom.args
-            scale = from_terms([(atoms[:position] + atoms[position + 1 :], coefficient)])
-            candidate = value + scale * (x - c * _divmod(x, c, ranges)[0] - from_atom(atom))
+            other_atoms = atoms[:position] + atoms[position + 1 :]
+            scale = from_terms([(other_atoms, coefficient)])
+            quotient, _ = _divmod(x, c, ranges)
+            candidate = value + scale * (x - c * quotient - from_atom(atom))
             if divisions(candidate) < divisions(value) - 1:
                 return _recombine(candidate, ranges)
     return value
@@ -119,20 +157,25 @@ def _recombine(value: Length, ranges: Ranges) -> Length:
 
 @cached
 def divisions(value: Length) -> int:
+    """Return how many calls of floordiv, mod, min and max an index has, as a measure of its cost."""
     return sum(atom.function is not None for atom in atoms_within(value))
 
 
 @cached
 def lane_step(offset: Length, axis: str, width: int) -> Length | None:
-    """How far apart the lanes of a vector are, if it starts at a multiple of its width."""
-    if (step := stride(offset, axis)) is not None:
+    """Return the distance in memory between adjacent lanes of a vector along `axis`, or None if it varies.
+
+    The vector is taken to start at a multiple of its width, which can make a blocked layout contiguous.
+    """
+    step = stride(offset, axis)
+    if step is not None:
         return step
-    across = substitute(offset, {axis: variable("#vector") * width + variable("#lane")})
-    return stride(simplify(across, {"#lane": width}), "#lane")
+    by_lane = substitute(offset, {axis: variable("#vector") * width + variable("#lane")})
+    return stride(simplify(by_lane, {"#lane": width}), "#lane")
 
 
 def linearize(indices: Sequence[Length], lengths: Sequence[Length]) -> Length:
-    """The row-major position of an element."""
+    """Return the row-major position of the element at some indices."""
     return _linearize(tuple(indices), tuple(lengths))
 
 
@@ -145,11 +188,15 @@ def _linearize(indices: tuple[Length, ...], lengths: tuple[Length, ...]) -> Leng
 
 
 def delinearize(position: Length, lengths: Sequence[Length]) -> list[Length]:
-    """The indices of the element at a row-major position."""
+    """Return the indices of the element at a row-major position."""
     return list(_delinearize(position, tuple(lengths)))
 
 
 @cached
 def _delinearize(position: Length, lengths: tuple[Length, ...]) -> list[Length]:
-    indices = [floordiv(position, product(lengths[axis + 1 :])) for axis in range(len(lengths))]
-    return indices[:1] + [mod(index, length) for index, length in zip(indices[1:], lengths[1:], strict=True)]
+    indices = []
+    for axis, length in enumerate(lengths):
+        index = floordiv(position, product(lengths[axis + 1 :]))
+        # The outermost index cannot wrap around, so it needs no mod.
+        indices.append(index if axis == 0 else mod(index, length))
+    return indices
