@@ -29,14 +29,18 @@ from ngraph.support.dtypes import Array, DType
 
 T = TypeVar("T")
 _BARE_SYMBOL = re.compile(r"\?\s*([,>\]]|along\b)")
+"""A `?` with no name after it, as in `N:?`."""
 
 
 class Axis(NamedTuple):
+    """A named axis and its length: `F:784`, or `N:?` for a dynamic dimension."""
+
     name: str
     length: Length
 
     def __str__(self) -> str:
-        return f"{spell(self.name)}:{'?' if self.length == symbol(self.name) else self.length}"
+        length = "?" if self.length == symbol(self.name) else self.length
+        return f"{spell(self.name)}:{length}"
 
     @staticmethod
     def parse(parser: AttrParser) -> Axis:
@@ -50,7 +54,9 @@ class Axis(NamedTuple):
 
 
 def fresh_name(wanted: str, taken: Collection[str]) -> str:
-    name, count = wanted, 0
+    """Return the first of `wanted`, `wanted1`, `wanted2` and so on that is not taken."""
+    name = wanted
+    count = 0
     while name in taken:
         count += 1
         name = f"{wanted}{count}"
@@ -58,7 +64,7 @@ def fresh_name(wanted: str, taken: Collection[str]) -> str:
 
 
 def as_axes(lengths: Mapping[str, Length]) -> tuple[Axis, ...]:
-    return tuple(Axis(*item) for item in lengths.items())
+    return tuple(Axis(name, length) for name, length in lengths.items())
 
 
 class Bound(NamedTuple):
@@ -78,26 +84,34 @@ class Bound(NamedTuple):
 
 
 class Spelled(SpacedOpaqueSyntaxAttribute, Data[T], Generic[T], metaclass=Nominal):
-    """An attribute that prints as one string."""
+    """The base of an attribute that holds one Python value, and has a text form of its own."""
 
     def spelling(self) -> str:
+        """Return the attribute's value as the IR writes it."""
         return str(self.data)
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(self.spelling())
 
     def map_lengths(self, change: Callable[[Length], Length]) -> Self:
-        """With each length inside changed, for an attribute that axes-level ops hold."""
+        """Return this attribute with `change` applied to each length inside it.
+
+        Only the attributes that hold lengths for axes-level ops override this.
+        """
         return self
 
 
 class SpelledList(Spelled[tuple[T, ...]], Generic[T]):
+    """The base of an attribute that holds a tuple, written `[a, b, ...]`."""
+
     def spelling(self) -> str:
         return spell_list(self.data)
 
 
 @irdl_attr_definition
 class NameAttr(Spelled[str]):
+    """One name: of an axis, a function such as `add`, or an element type."""
+
     name = "ng.name"
 
     @classmethod
@@ -105,11 +119,14 @@ class NameAttr(Spelled[str]):
         return parse_name(parser)
 
     def spelling(self) -> str:
+        # `max` needs quotes only inside a length, where it would be read as a function.
         return self.data if self.data in FUNCTIONS else spell(self.data)
 
 
 @irdl_attr_definition
 class NamesAttr(SpelledList[str]):
+    """A list of names, such as `[H, W]`."""
+
     name = "ng.names"
 
     @classmethod
@@ -122,6 +139,8 @@ class NamesAttr(SpelledList[str]):
 
 @irdl_attr_definition
 class LengthAttr(Spelled[Length]):
+    """One length or index expression, such as `2*?N + 1`."""
+
     name = "ng.length"
 
     @classmethod
@@ -134,14 +153,15 @@ class LengthAttr(Spelled[Length]):
 
 @irdl_attr_definition
 class RouteAttr(Spelled[Route]):
-    """`all_reduce [0, 1] channel 3`"""
+    """The route of a collective, such as `all_reduce [0, 1] channel 3`."""
 
     name = "ng.route"
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Route:
         kind = parser.parse_optional_keyword_in(KINDS)
-        if kind is None or not (ranks := parse_ranks(parser)):
+        ranks = parse_ranks(parser) if kind else ()
+        if kind is None or not ranks:
             parser.raise_error(f"expected some ranks after one of {', '.join(KINDS)}")
         parser.parse_keyword("channel")
         return Route(kind, ranks, parser.parse_integer())
@@ -152,6 +172,8 @@ class RouteAttr(Spelled[Route]):
 
 @irdl_attr_definition
 class IndicesAttr(SpelledList[Length]):
+    """A list of index expressions or sizes, such as `[N, 2*H + R]`."""
+
     name = "ng.indices"
 
     @classmethod
@@ -161,6 +183,8 @@ class IndicesAttr(SpelledList[Length]):
 
 @irdl_attr_definition
 class AxesAttr(SpelledList[Axis]):
+    """A list of axes with their lengths, such as `[N:?, F:784]`."""
+
     name = "ng.axes"
 
     @classmethod
@@ -170,6 +194,8 @@ class AxesAttr(SpelledList[Axis]):
 
 @irdl_attr_definition
 class BoundsAttr(SpelledList[Bound]):
+    """A list of bounds checks, such as `[H + R - 1 in 56]`."""
+
     name = "ng.bounds"
 
     @classmethod
@@ -179,6 +205,8 @@ class BoundsAttr(SpelledList[Bound]):
 
 @irdl_attr_definition
 class LiteralAttr(Spelled[Literal]):
+    """A number or nested lists of numbers, such as `[1.0, 2.0]`."""
+
     name = "ng.literal"
 
     @classmethod

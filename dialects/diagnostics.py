@@ -18,7 +18,7 @@ from ngraph.support.errors import NGraphError
 
 
 def place(op: Operation) -> str:
-    """Where an op came from, ready to start a message: `net.mlir:3:5: `, or nothing if unknown."""
+    """Return an op's source location as a prefix for a message: `net.mlir:3:5: `, or "" if it is unknown."""
     match op.location:
         case FileLineColLoc() as at:
             return f"{at.filename.data}:{at.line.data}:{at.column.data}: "
@@ -28,13 +28,16 @@ def place(op: Operation) -> str:
 
 
 def error_at(op: Operation, message: object) -> NGraphError:
+    """Return an error, for the caller to raise, whose message starts with an op's location and name."""
     return NGraphError(f"{place(op)}{op.name}: {message}")
 
 
 def verify(op: Operation, defined: set[SSAValue] | None = None, known: Container[Operation] = ()) -> None:
-    """xDSL's checks, and two that it lacks: values are defined before use, and symbols are bound.
+    """Verify an op and all that is inside it, and raise an `NGraphError` at the first fault.
 
-    The ops in `known` are taken to keep their own rules.
+    This runs xDSL's checks, and two that it lacks: values are defined before use, and symbols are bound.
+    `defined` collects the values seen so far. The ops in `known` are known to be valid, so their own
+    verifiers are skipped.
     """
     defined = set() if defined is None else defined
     if not defined.issuperset(op.operands):
@@ -57,34 +60,70 @@ def verify(op: Operation, defined: set[SSAValue] | None = None, known: Container
 def _verify_function(function: func.FuncOp) -> None:
     if len(function.body.blocks) != 1 or function.get_return_op() is None:
         raise error_at(function, "its body must be one block that ends with func.return")
-    for attributes, types in (
-        (function.arg_attrs, function.function_type.inputs),
-        (function.res_attrs, function.function_type.outputs),
-    ):
-        if len(attributes or ()) > len(types):
-            raise error_at(function, "has attributes for an argument or a result that it lacks")
-    for kind, names in (("arguments", argument_names(function)), ("results", result_names(function))):
-        if is_entry(function) and len(set(names)) != len(names):
-            raise error_at(function, f"two {kind} are called '{max(names, key=names.count)}'")
-    free = dict(enumerate(function.function_type.inputs))
+    _verify_attribute_counts(function)
+    if is_entry(function):
+        _verify_distinct(function, "arguments", argument_names(function))
+        _verify_distinct(function, "results", result_names(function))
+    variables = _verify_updates(function)
+    _verify_call_number(function, variables)
+    _verify_symbols(function)
+
+
+def _verify_attribute_counts(function: func.FuncOp) -> None:
+    signature = function.function_type
+    has_extra_argument = len(function.arg_attrs or ()) > len(signature.inputs)
+    has_extra_result = len(function.res_attrs or ()) > len(signature.outputs)
+    if has_extra_argument or has_extra_result:
+        raise error_at(function, "has attributes for an argument or a result that it lacks")
+
+
+def _verify_distinct(function: func.FuncOp, kind: str, names: list[str]) -> None:
+    if len(set(names)) != len(names):
+        repeated = max(names, key=names.count)
+        raise error_at(function, f"two {kind} are called '{repeated}'")
+
+
+def _verify_updates(function: func.FuncOp) -> set[int]:
+    """Check each `ng.updates` mark, and return the positions of the arguments that are updated."""
+    argument_types = dict(enumerate(function.function_type.inputs))
+    updated: set[int] = set()
     for marks, type in zip(function.res_attrs or (), function.function_type.outputs, strict=False):
-        if (mark := marks.data.get(UPDATES)) is not None:
-            position = mark.value.data if isinstance(mark, IntegerAttr) else mark
-            if not isinstance(position, int) or free.pop(position, None) != type:
-                raise error_at(function, f"argument {position} can be updated by one result, of its own type")
+        mark = marks.data.get(UPDATES)
+        if mark is None:
+            continue
+        position = mark.value.data if isinstance(mark, IntegerAttr) else mark
+        if not isinstance(position, int) or position in updated or argument_types.get(position) != type:
+            raise error_at(function, f"argument {position} can be updated by one result, of its own type")
+        updated.add(position)
+    return updated
+
+
+def _verify_call_number(function: func.FuncOp, variables: set[int]) -> None:
+    """Check that an argument marked `ng.call` is a u64 scalar, and that only variables follow it."""
     for marks, arg in zip(function.arg_attrs or (), function.args, strict=False):
-        is_marked = CALL in marks.data and isinstance(arg.type, axes.TensorType)
-        is_last = not any(position > arg.index for position in free)  # Variables may follow it.
-        if is_marked and (not is_last or arg.type != axes.TensorType.of({}, U64)):
+        if CALL not in marks.data or not isinstance(arg.type, axes.TensorType):
+            continue
+        later = range(arg.index + 1, len(function.args))
+        if not variables.issuperset(later) or arg.type != axes.TensorType.of({}, U64):
             raise error_at(function, f"{CALL} can mark only the last input, which must be one u64")
+
+
+def _verify_symbols(function: func.FuncOp) -> None:
+    """Check that an argument or a measure op sets every symbol that a function uses."""
     for op, name in unbound_symbols(function):
         raise error_at(op, f"no argument has an axis of length {name}, so nothing sets it")
-    if measured := measured_in(function):
-        _verify_scopes(function.body, measured, set(symbols(_given_lengths(function))))
+    measured = measured_in(function)
+    if measured:
+        bound = set(symbols(_argument_lengths(function)))
+        _verify_scopes(function.body, measured, bound)
 
 
 def _verify_scopes(region: Region, measured: set[str], bound: set[str]) -> None:
-    """A measured symbol is set once, and is used only after that, in that block."""
+    """Check that each data-dependent symbol is set once, and is used only after that, within that block.
+
+    `measured` has every such symbol of the function, and `bound` the symbols that are set on entering
+    `region`.
+    """
     bound = set(bound)
     for op in region.ops:
         if isinstance(op, Measuring):
@@ -92,27 +131,34 @@ def _verify_scopes(region: Region, measured: set[str], bound: set[str]) -> None:
                 raise error_at(op, f"{op.symbol} is already set")
             bound.add(op.symbol)
         used = symbols(op.lengths_used()) if isinstance(op, axes.TensorOp) else kernels.symbols_in(op)
-        for name in sorted(measured.intersection(used) - bound):
-            raise error_at(op, f"{name} is used before it is measured, or after the end of that block")
-        for inner in op.regions if not isinstance(op, kernels.KernelOp) else ():
+        unset = measured.intersection(used) - bound
+        if unset:
+            raise error_at(op, f"{min(unset)} is used before it is measured, or after the end of that block")
+        if isinstance(op, kernels.KernelOp):
+            continue  # Its body measures nothing, and `used` has covered it.
+        for inner in op.regions:
             _verify_scopes(inner, measured, bound)
 
 
-def _given_lengths(function: func.FuncOp) -> list[Length]:
-    return [n for arg in function.args if isinstance(arg.type, axes.TensorType) for n in arg.type.shape]
+def _argument_lengths(function: func.FuncOp) -> list[Length]:
+    """Return the length of every axis of every axes-level argument."""
+    tensors = [arg.type for arg in function.args if isinstance(arg.type, axes.TensorType)]
+    return [length for tensor in tensors for length in tensor.shape]
 
 
 def unbound_symbols(function: func.FuncOp) -> Iterator[tuple[Operation, str]]:
-    """Each use of a symbol that is neither measured nor the whole length of an argument's axis."""
-    given = _given_lengths(function)
-    bound = {*map(as_variable, given), *measured_in(function)}
+    """Yield each op and symbol where the symbol is neither measured nor the length of an argument's axis."""
+    given = _argument_lengths(function)
+    bound = {as_variable(length) for length in given} | measured_in(function)
     uses = [(op, op.lengths_used()) for op in axes.tensor_ops(function)]
     for op, lengths in [(function, given), *uses]:
-        yield from ((op, name) for name in symbols(lengths) if name not in bound)
+        for name in symbols(lengths):
+            if name not in bound:
+                yield op, name
 
 
 def check_tensor_function(function: func.FuncOp) -> None:
-    """A function that can be compiled has a body, and takes and returns nothing but tensors."""
+    """Check that a function can be compiled: it has a body, and takes and returns only tensors."""
     if function.is_declaration:
         raise error_at(function, "has no body")
     for type in (*function.function_type.inputs, *function.function_type.outputs):
@@ -120,12 +166,14 @@ def check_tensor_function(function: func.FuncOp) -> None:
             raise error_at(function, f"takes and returns only !axes.tensor values, not {type}")
 
 
-def check_dialects(module: ModuleOp, allowed: Collection[str], expectation: str) -> None:
-    """Hold a pass to the level that it works on."""
+def check_dialects(module: ModuleOp, allowed: Collection[str], message: str) -> None:
+    """Check that a module holds only functions of ops from the allowed dialects. `message` is the error."""
     for function in module.ops:
         if not isinstance(function, func.FuncOp):
             raise error_at(function, "must be inside a func.func")
         ops = nested_ops(function)
         kinds = {type(op) for op in ops} - {func.ReturnOp}
-        if strays := {kind for kind in kinds if kind.dialect_name() not in allowed}:
-            raise error_at(next(op for op in ops if type(op) in strays), expectation)
+        forbidden = {kind for kind in kinds if kind.dialect_name() not in allowed}
+        if forbidden:
+            first = next(op for op in ops if type(op) in forbidden)
+            raise error_at(first, message)

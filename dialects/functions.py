@@ -1,24 +1,28 @@
-"""Entry functions: how a module names what goes in and what comes out."""
+"""The attributes that describe a function's arguments and results, and helpers that read them.
+
+An entry function is one that callers can run, as opposed to a private one such as an outlined kernel.
+"""
 
 from collections.abc import Sequence
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, StringAttr
+from xdsl.ir import Attribute
 
 NAME = "ng.name"
-"""On an argument, a result or an inline parameter: what callers know it as."""
+"""The attribute that holds the name by which callers know an argument, a result or an inline parameter."""
 RESULT = "ng.result"
-"""On an argument that the function writes: the name of the result that it has replaced."""
+"""The attribute that marks an argument as the memory for a result, and holds that result's name."""
 UPDATES = "ng.updates"
-"""On a result: the position of the argument, a variable, whose memory takes this new value."""
+"""The attribute that marks a result as a variable's new value, and holds that argument's position."""
 CALL = "ng.call"
-"""On a u64 argument that follows the inputs: the executable passes the number of the call."""
+"""The attribute that marks a u64 argument, after the inputs, which receives the number of the call."""
 ARENA = "ng.arena"
-"""On an entry function whose memory is planned: the arena's size in bytes."""
+"""The attribute that holds the size in bytes of an entry function's arena, once its memory is planned."""
 UNALIGNED = "ng.unaligned"
-"""On a GPU kernel's buffer: it may not start at a multiple of 16 bytes."""
+"""The attribute that marks a GPU kernel's buffer as possibly not starting at a multiple of 16 bytes."""
 PREPARE = "ng.prepare"
-"""The entry function that runs once, to make the weights that kernels want from those that a model has."""
+"""The name of the entry function that runs once, to turn a model's weights into those that kernels read."""
 
 
 def functions(module: ModuleOp) -> list[func.FuncOp]:
@@ -30,41 +34,59 @@ def functions_by_name(module: ModuleOp) -> dict[str, func.FuncOp]:
 
 
 def is_entry(function: func.FuncOp) -> bool:
+    """Tell whether a function is public, so that callers can run it."""
     return function.sym_visibility != StringAttr("private")
 
 
 def entries(module: ModuleOp) -> list[func.FuncOp]:
-    return list(filter(is_entry, functions(module)))
+    """Return a module's entry functions."""
+    return [function for function in functions(module) if is_entry(function)]
 
 
 def naming(names: Sequence[str | None]) -> ArrayAttr[DictionaryAttr] | None:
-    """The `arg_attrs` or `res_attrs` that give these names."""
+    """Return the `arg_attrs` or `res_attrs` that give these names, or None if there is no name to give."""
     if all(name is None for name in names):
         return None
     return ArrayAttr(DictionaryAttr({} if name is None else {NAME: StringAttr(name)}) for name in names)
 
 
+def _attribute_of_each(
+    attributes: ArrayAttr[DictionaryAttr] | None, key: str, count: int
+) -> list[Attribute | None]:
+    """Return one attribute of each of `count` arguments or results, with None for those that lack it."""
+    found = [entry.data.get(key) for entry in attributes or ()]
+    padding = [None] * (count - len(found))
+    return [*found[:count], *padding]
+
+
 def given_names(attributes: ArrayAttr[DictionaryAttr] | None, count: int) -> list[str | None]:
-    found = [entry.data.get(NAME) for entry in attributes or ()] + [None] * count
-    return [name.data if isinstance(name, StringAttr) else None for name in found[:count]]
+    """Return the `ng.name` of each of `count` arguments or results, with None for those that have none."""
+    names = _attribute_of_each(attributes, NAME, count)
+    return [name.data if isinstance(name, StringAttr) else None for name in names]
 
 
 def updates(function: func.FuncOp) -> list[int | None]:
-    """For each result, the position of the argument that it updates, if it does."""
-    found = [entry.data.get(UPDATES) for entry in function.res_attrs or ()]
-    found += [None] * (count := len(function.function_type.outputs))
-    return [position.value.data if isinstance(position, IntegerAttr) else None for position in found[:count]]
+    """Return the position of the argument that each result updates, with None for an ordinary result."""
+    marks = _attribute_of_each(function.res_attrs, UPDATES, len(function.function_type.outputs))
+    return [mark.value.data if isinstance(mark, IntegerAttr) else None for mark in marks]
 
 
 def argument_names(function: func.FuncOp) -> list[str]:
+    """Return each argument's name for callers: its `ng.name`, else its SSA name, else `input0` and so on."""
     given = given_names(function.arg_attrs, len(function.args))
     hints = [arg.name_hint for arg in function.args]
-    return [
-        name or (hint if hint and hint not in hints[:position] else f"input{position}")
-        for position, (name, hint) in enumerate(zip(given, hints, strict=True))
-    ]
+    names = []
+    for position, (name, hint) in enumerate(zip(given, hints, strict=True)):
+        if name:
+            names.append(name)
+        elif hint and hint not in hints[:position]:
+            names.append(hint)
+        else:
+            names.append(f"input{position}")
+    return names
 
 
 def result_names(function: func.FuncOp) -> list[str]:
+    """Return each result's name for callers: its `ng.name`, else `output0` and so on."""
     given = given_names(function.res_attrs, len(function.function_type.outputs))
     return [name or f"output{position}" for position, name in enumerate(given)]

@@ -1,21 +1,21 @@
-"""Level 2, the `kernels` dialect: structured kernels over tensors that have a layout."""
+"""Level 2, the layout level: the `kernels` dialect, of structured kernels over tensors that have a layout.
+
+Start with `kernel.py`. `body`, `accesses`, `arithmetic` and `mixing` have the ops inside a kernel. `host`,
+`control`, `exchange` and `joining` have the ops around kernels, in an entry function.
+"""
 
 from xdsl.ir import Dialect
 
+from ngraph.dialects.kernels.accesses import UNEVEN, AccessOp, ReadOp, WriteOp
 from ngraph.dialects.kernels.arithmetic import ApplyOp, ClockOp, IndexOp, ScalarOp
 from ngraph.dialects.kernels.body import (
-    UNEVEN,
-    AccessOp,
     BodyOp,
     FallbackOp,
     GuardOp,
-    KernelOp,
     LookupOp,
     Loop,
-    ReadOp,
     Scope,
     StageOp,
-    WriteOp,
     YieldOp,
     ops_within,
     yielded,
@@ -36,6 +36,7 @@ from ngraph.dialects.kernels.host import (
     symbols_in,
 )
 from ngraph.dialects.kernels.joining import JoinOp, is_only_read, is_pinned, sharing
+from ngraph.dialects.kernels.kernel import KernelOp
 from ngraph.dialects.kernels.mixing import MixOp, PickOp, SoftmaxOp, matrices_attr
 from ngraph.dialects.kernels.types import SCALAR_TYPES, BufferType, TensorType, dtype_of, type_of
 

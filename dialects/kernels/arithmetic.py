@@ -25,7 +25,7 @@ from ngraph.dialects.attributes import (
 from ngraph.dialects.kernels.body import BodyOp
 from ngraph.dialects.kernels.types import (
     SCALAR_TYPES,
-    computed_dtype,
+    arithmetic_dtype,
     scalar_dtype,
 )
 from ngraph.dialects.symbolic.lengths import Length
@@ -35,7 +35,10 @@ from ngraph.support.dtypes import NAMES, NUMBERS, DType
 
 @irdl_op_definition
 class ScalarOp(BodyOp):
-    """`kernels.scalar 0.5 : f32`: a constant."""
+    """A scalar constant.
+
+    Example: `kernels.scalar 0.5 : f32`
+    """
 
     name = "kernels.scalar"
     value = prop_def(LiteralAttr)
@@ -50,7 +53,10 @@ class ScalarOp(BodyOp):
 
 @irdl_op_definition
 class IndexOp(BodyOp):
-    """`kernels.index T : i32`: an index expression as a number."""
+    """The value of an index expression, as a number.
+
+    Example: `kernels.index T : i32`
+    """
 
     name = "kernels.index"
     value = prop_def(LengthAttr)
@@ -65,12 +71,12 @@ class IndexOp(BodyOp):
         self.value = LengthAttr(change(self.value.data))
 
     def check(self) -> None:
-        scalars.common_dtype([computed_dtype(self.result)], NUMBERS)
+        scalars.common_dtype([arithmetic_dtype(self.result)], NUMBERS)
 
 
 @irdl_op_definition
 class ClockOp(BodyOp):
-    """`kernels.clock`: the device's time in nanoseconds, as an i64."""
+    """The device's time in nanoseconds, as an i64."""
 
     name = "kernels.clock"
     result = result_def(i64)
@@ -79,7 +85,12 @@ class ClockOp(BodyOp):
 
 @irdl_op_definition
 class ApplyOp(BodyOp):
-    """`kernels.apply add %a, %b : f32`, for `bitcast` or any function in `scalars.FUNCTIONS`."""
+    """An elementwise function of scalars: `bitcast`, or any that the `axes` dialect has an op for.
+
+    Example: `kernels.apply add %a, %b : f32`
+
+    16-bit floats can only be selected and converted. Arithmetic on them needs a cast to f32 first.
+    """
 
     name = "kernels.apply"
     function = prop_def(NameAttr)
@@ -101,7 +112,7 @@ class ApplyOp(BodyOp):
             raise VerifyException(f"there is no function '{self.function.data}'")
         if self.function.data not in scalars.MOVING:
             for x in self.inputs:
-                computed_dtype(x)
+                arithmetic_dtype(x)  # This refuses 16-bit floats.
         declared = scalar_dtype(self.result)
         dtype = scalars.result_dtype(self.function.data, [scalar_dtype(x) for x in self.inputs], declared)
         if dtype != declared:

@@ -1,7 +1,7 @@
 """Loops and branches around kernels, in an entry function.
 
-Until kernels are outlined they pass tensors as values. After that they pass nothing: each tensor is
-memory that was allocated outside, and the kernels inside write it.
+Before bufferization, in `outline-kernels`, these ops carry tensors as values. After it they carry nothing:
+each tensor is memory that was allocated outside, and the kernels inside write it.
 """
 
 from collections.abc import Sequence
@@ -32,7 +32,10 @@ from ngraph.support.dtypes import BOOL
 
 @irdl_op_definition
 class NextOp(Op):
-    """Ends the body of a loop or a branch."""
+    """The terminator of the body of a loop or a branch, with the tensors that the body gives.
+
+    Example: `kernels.next %h, %y`
+    """
 
     name = "kernels.next"
     values = var_operand_def(TensorType)
@@ -40,20 +43,22 @@ class NextOp(Op):
     assembly_format = syntax("%values attr-dict")
 
 
-def _one_step(stack: TensorType) -> TensorType:
+def _step_type(stack: TensorType) -> TensorType:
+    """Return the type of one step's entry in a stack, whose first axis counts the steps."""
     return TensorType.of(dict(stack.data.axes[1:]), stack.dtype)
 
 
 class ControlOp(Op):
+    """The base of a loop or a branch around kernels."""
+
     outputs = var_result_def(TensorType)
 
-    def check_body(self, body: Region, arguments: Sequence[Attribute], gives: Sequence[Attribute]) -> None:
+    def check_body(self, body: Region, arguments: Sequence[Attribute], results: Sequence[Attribute]) -> None:
+        """Verify the types of a body's arguments, and of the operands of its terminator."""
         last = body.block.last_op
-        if (
-            body.block.arg_types != tuple(arguments)
-            or not isinstance(last, NextOp)
-            or last.operand_types != tuple(gives)
-        ):
+        has_arguments = body.block.arg_types == tuple(arguments)
+        has_results = isinstance(last, NextOp) and last.operand_types == tuple(results)
+        if not (has_arguments and has_results):
             raise VerifyException(
                 "its body must take what it carries, and end with kernels.next of its results"
             )
@@ -65,7 +70,14 @@ class ControlOp(Op):
 
 @irdl_op_definition
 class RepeatOp(ControlOp):
-    """`kernels.repeat ?t in 10 carrying (%h) { ... }`. Further results are stacked, step by step."""
+    """A counted loop around kernels, whose counter is a symbol that the body can index with.
+
+    Example: `kernels.repeat ?t in 10 carrying (%h) { ... }`
+
+    The body takes the carried tensors. It ends with their next values, and then with one entry for each
+    stack. The results are the last carried values, and then the stacks. With `reverse`, the counter runs
+    downwards.
+    """
 
     name = "kernels.repeat"
     counter = prop_def(LengthAttr)
@@ -80,28 +92,36 @@ class RepeatOp(ControlOp):
 
     @property
     def symbol(self) -> str:
+        """The name of the counter, such as `?t`. Reading it verifies `counter`."""
         name = as_variable(self.counter.data)
         if name is None or not is_symbol(name):
             raise VerifyException(f"its counter must be a symbol, such as ?t, not {self.counter.data}")
         return name
 
     def verify_(self) -> None:
-        _ = self.symbol
-        count, types = len(self.carried), [type_of(result) for result in self.outputs]
+        _ = self.symbol  # Reading this property verifies it.
         check_length(self.count.data)
-        stacks = types[count:]
-        if self.result_types[:count] != self.carried.types or any(
-            s.shape[:1] != (self.count.data,) for s in stacks
-        ):
+        carried = self.carried.types
+        stacks = [type_of(result) for result in self.outputs[len(carried) :]]
+        starts_with_carried = self.result_types[: len(carried)] == carried
+        stacks_every_step = all(stack.shape[:1] == (self.count.data,) for stack in stacks)
+        if not (starts_with_carried and stacks_every_step):
             raise VerifyException(
                 "its results must be what it carries, then stacks with an entry for each step"
             )
-        self.check_body(self.body, self.carried.types, [*self.carried.types, *map(_one_step, stacks)])
+        entries = [_step_type(stack) for stack in stacks]
+        self.check_body(self.body, carried, [*carried, *entries])
 
 
 @irdl_op_definition
 class WhileOp(ControlOp):
-    """`kernels.while %go carrying (%x) { ... }`. While it passes values, the first is the next condition."""
+    """A loop around kernels that runs for as long as a bool tensor is true.
+
+    Example: `kernels.while %go carrying (%x) { ... }`
+
+    Before bufferization, the body ends with the next condition and then the next carried values. After it,
+    the body writes both in place.
+    """
 
     name = "kernels.while"
     condition = operand_def(TensorType)
@@ -113,13 +133,16 @@ class WhileOp(ControlOp):
 
     def verify_(self) -> None:
         self.check_condition()
-        gives = [self.condition.type, *self.result_types] if self.outputs else []
-        self.check_body(self.body, self.carried.types, gives)
+        next_types = [self.condition.type, *self.result_types] if self.outputs else []
+        self.check_body(self.body, self.carried.types, next_types)
 
 
 @irdl_op_definition
 class IfOp(ControlOp):
-    """`kernels.if %condition { ... } else { ... }` runs one of its bodies."""
+    """A branch around kernels, which runs one of its two bodies.
+
+    Example: `kernels.if %condition { ... } else { ... }`
+    """
 
     name = "kernels.if"
     condition = operand_def(TensorType)
@@ -135,7 +158,10 @@ class IfOp(ControlOp):
 
 @irdl_op_definition
 class SlotOp(Op):
-    """`kernels.slot %stack at ?t : ...`: the memory of one step of a stack."""
+    """A view of one step's entry in a stack, through which a loop's body writes that entry in place.
+
+    Example: `kernels.slot %stack at ?t : !kernels.tensor<H:100, f32>`
+    """
 
     name = "kernels.slot"
     stack = operand_def(TensorType)
@@ -146,5 +172,5 @@ class SlotOp(Op):
 
     def verify_(self) -> None:
         check_length(self.step.data)
-        if self.result.type != _one_step(type_of(self.stack)):
+        if self.result.type != _step_type(type_of(self.stack)):
             raise VerifyException("its type must be the stack's without the first axis")

@@ -1,16 +1,24 @@
-"""Handing tensors to other ranks, and taking theirs. Both are row-major, and kernels may run in between."""
+"""The two halves of a collective at the layout level: posting tensors to other ranks, and collecting theirs.
+
+Kernels may run between the two, which overlaps computation with communication. The tensors are row-major.
+"""
 
 from xdsl.irdl import irdl_op_definition, prop_def, var_operand_def, var_result_def
 
 from ngraph.dialects.attributes import RouteAttr
 from ngraph.dialects.kernels.types import TensorType
-from ngraph.dialects.tensors import Communicating
+from ngraph.dialects.tensors import CommunicationOp
 from ngraph.dialects.text.syntax import syntax
 
 
 @irdl_op_definition
-class PostOp(Communicating):
-    """`kernels.post all_reduce [0, 1] channel 3 (%a, %b)`. Their memory is free again afterwards."""
+class PostOp(CommunicationOp):
+    """The start of a collective, which hands tensors to other ranks.
+
+    Example: `kernels.post all_reduce [0, 1] channel 3 (%a, %b)`
+
+    The tensors' memory may be reused as soon as this op has run.
+    """
 
     name = "kernels.post"
     route = prop_def(RouteAttr)
@@ -19,10 +27,12 @@ class PostOp(Communicating):
 
 
 @irdl_op_definition
-class CollectOp(Communicating):
-    """`kernels.collect all_reduce [0, 1] channel 3 () : ...` waits for its results.
+class CollectOp(CommunicationOp):
+    """The end of a collective, which waits for the tensors that come from other ranks.
 
-    Once kernels are outlined it has none, and writes to its operands instead.
+    Example: `kernels.collect all_reduce [0, 1] channel 3 () : !kernels.tensor<N:8, f32>`
+
+    After bufferization it has no results, and writes to its operands instead.
     """
 
     name = "kernels.collect"

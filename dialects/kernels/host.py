@@ -1,4 +1,4 @@
-"""The ops of an entry function at the layout level: what surrounds the kernels."""
+"""The ops that surround the kernels in an entry function: weights, checks, memory and launches."""
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
@@ -20,7 +20,7 @@ from ngraph.dialects.kernels.body import BodyOp, Scope
 from ngraph.dialects.kernels.control import RepeatOp
 from ngraph.dialects.kernels.types import BufferType, TensorType, dtype_of, type_of
 from ngraph.dialects.symbolic.lengths import Length, symbols
-from ngraph.dialects.tensors import Measuring, NamedTensorType, Printing, check_length, check_literal
+from ngraph.dialects.tensors import Measuring, NamedTensorType, PrintOpBase, check_length, check_literal
 from ngraph.dialects.text.syntax import Op, syntax
 from ngraph.dialects.walking import nested_ops
 from ngraph.support.dtypes import I64
@@ -28,7 +28,10 @@ from ngraph.support.dtypes import I64
 
 @irdl_op_definition
 class WeightOp(Op):
-    """`kernels.weight "fc.weight" : ...`: a model's weight, or a result of `@prepare`."""
+    """A tensor that is looked up by its key: a weight of the model, or a result of `@ng.prepare`.
+
+    Example: `kernels.weight "fc.weight" : !kernels.tensor<F:784, H:100, f32>`
+    """
 
     name = "kernels.weight"
     key = prop_def(StringAttr)
@@ -39,7 +42,10 @@ class WeightOp(Op):
 
 @irdl_op_definition
 class ConstantOp(Op):
-    """`kernels.constant [1.0, 2.0] : ...`: a small tensor that is compiled into the code."""
+    """A small constant tensor, which is compiled into the code.
+
+    Example: `kernels.constant [1.0, 2.0] : !kernels.tensor<F:2, f32>`
+    """
 
     name = "kernels.constant"
     value = prop_def(LiteralAttr)
@@ -53,7 +59,10 @@ class ConstantOp(Op):
 
 @irdl_op_definition
 class RequireOp(Op):
-    """`kernels.require ?N - 2 at_least_zero else "..."` fails the call unless its lengths satisfy that."""
+    """A shape guard, which fails the call with a message if an expression of lengths is negative.
+
+    Example: `kernels.require ?N - 2 at_least_zero else "N must be at least 2"`
+    """
 
     name = "kernels.require"
     slack = prop_def(LengthAttr)
@@ -66,9 +75,12 @@ class RequireOp(Op):
 
 @irdl_op_definition
 class MeasureOp(Measuring):
-    """`kernels.measure ?K = %count arena 64*?K` sets a symbol, for the rest of its block.
+    """The definition of a data-dependent dimension, which sets a symbol to an i64 for the rest of its block.
 
-    Once planned, it also reserves an arena, for the tensors whose sizes were waiting for it.
+    Example: `kernels.measure ?K = %count arena 64*?K`
+
+    Once memory is planned, it also reserves an arena of that many bytes, for the tensors whose sizes depend
+    on the symbol.
     """
 
     name = "kernels.measure"
@@ -77,14 +89,19 @@ class MeasureOp(Measuring):
     assembly_format = syntax("$length `=` %x (`arena` $arena^)? attr-dict")
 
     def verify_(self) -> None:
-        _ = self.symbol
+        _ = self.symbol  # Reading this property verifies it.
         if self.x.type != TensorType.of({}, I64):
             raise VerifyException(f"takes one i64, not {type_of(self.x).brief()}")
 
 
 @irdl_op_definition
 class KeepOp(Op):
-    """`kernels.keep %y as "name"`: a result that the caller could not size, and finds in its arena."""
+    """A named result of data-dependent size, which stays in its arena for the caller to read.
+
+    Example: `kernels.keep %y as "name"`
+
+    The caller cannot allocate such a result, since its size is not known when the call starts.
+    """
 
     name = "kernels.keep"
     x = operand_def(TensorType)
@@ -97,20 +114,28 @@ class KeepOp(Op):
 
 
 @irdl_op_definition
-class PrintOp(Printing):
-    """`kernels.print %x as "label"` hands a tensor to the host, which pins it in row-major order."""
+class PrintOp(PrintOpBase):
+    """A request that the host print a tensor, whose layout must therefore be row-major.
+
+    Example: `kernels.print %x as "label"`
+
+    With `of i4` and the like, each byte of a u8 tensor is printed as an element of that storage type.
+    """
 
     name = "kernels.print"
     x = operand_def(TensorType)
     assembly_format = syntax("%x `as` $label (`of` $stored^)? attr-dict")
 
     def verify_(self) -> None:
-        _ = self.dtype
+        _ = self.dtype  # Reading this property verifies it.
 
 
 @irdl_op_definition
 class CommitOp(Op):
-    """`kernels.commit` precedes the first write to a variable. From here nothing fails or is interrupted."""
+    """The point of no return in a call, which comes just before the first write to a variable.
+
+    Nothing after it can fail or be interrupted, so a call updates either all of its variables or none.
+    """
 
     name = "kernels.commit"
     assembly_format = "attr-dict"
@@ -118,7 +143,12 @@ class CommitOp(Op):
 
 @irdl_op_definition
 class AllocOp(Op):
-    """`kernels.alloc at 4096 : ...`: memory for a tensor. Once planned, it is a byte offset in an arena."""
+    """The memory for one tensor.
+
+    Example: `kernels.alloc at 4096 : !kernels.tensor<N:8, f32>`
+
+    `at` is its byte offset in an arena, which `plan-arena` fills in.
+    """
 
     name = "kernels.alloc"
     offset = opt_prop_def(LengthAttr)
@@ -134,7 +164,10 @@ class AllocOp(Op):
 
 @irdl_op_definition
 class LaunchOp(Op):
-    """`kernels.launch @dot_add(%x, %w, %out)` runs an outlined kernel on its inputs and outputs."""
+    """A call of an outlined kernel, with the tensors that it reads and writes.
+
+    Example: `kernels.launch @dot_add(%x, %w, %out)`
+    """
 
     name = "kernels.launch"
     callee = prop_def(SymbolRefAttr)
@@ -150,21 +183,27 @@ class LaunchOp(Op):
 
 
 def symbols_in(root: Operation) -> list[str]:
-    """The symbols that a function or a kernel depends on and does not set itself, sorted."""
-    lengths: list[Length] = []
-    counters = set()
+    """Return the symbols that a function or a kernel depends on and does not set itself, sorted."""
+    lengths: set[Length] = set()
+    set_inside = set()
     for op in (root, *nested_ops(root)):
-        values: list[SSAValue] = [*op.results]
-        for region in op.regions:
-            values += [arg for block in region.blocks for arg in block.args]
-        for value in values:
-            if isinstance(value.type, NamedTensorType):
-                lengths += value.type.shape
-        if isinstance(op, BodyOp):
-            lengths += op.indices()
-        if isinstance(op, Scope):
-            lengths += op.lengths.values()
-        lengths += [value.data for value in op.properties.values() if isinstance(value, LengthAttr)]
+        lengths.update(_lengths_of(op))
         if isinstance(op, RepeatOp | MeasureOp):
-            counters.add(op.symbol)
-    return [name for name in symbols(set(lengths)) if name not in counters]
+            set_inside.add(op.symbol)
+    return [name for name in symbols(lengths) if name not in set_inside]
+
+
+def _lengths_of(op: Operation) -> list[Length]:
+    """Return every length and index in an op's properties, and in the types of the values that it defines."""
+    values: list[SSAValue] = list(op.results)
+    for region in op.regions:
+        values += [arg for block in region.blocks for arg in block.args]
+    lengths = [value.data for value in op.properties.values() if isinstance(value, LengthAttr)]
+    for value in values:
+        if isinstance(value.type, NamedTensorType):
+            lengths += value.type.shape
+    if isinstance(op, BodyOp):
+        lengths += op.indices()
+    if isinstance(op, Scope):
+        lengths += op.lengths.values()
+    return lengths

@@ -8,16 +8,19 @@ from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, result_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException
 
-from ngraph.dialects.kernels.body import AccessOp, KernelOp
+from ngraph.dialects.kernels.accesses import AccessOp
+from ngraph.dialects.kernels.kernel import KernelOp
 from ngraph.dialects.kernels.types import TensorType
 from ngraph.dialects.text.syntax import Op, syntax
 
 
 @irdl_op_definition
 class JoinOp(Op):
-    """`kernels.join %a, %b : ...`: the whole of a tensor, of which each operand's kernel wrote a part.
+    """A tensor that several kernels have each written a part of, such as a concat.
 
-    It moves nothing. The operands have the type of the whole, and are in its memory from the start.
+    Example: `kernels.join %a, %b : !kernels.tensor<C:64, f32>`
+
+    It copies nothing. Each operand has the type of the whole tensor, and aliases its memory from the start.
     """
 
     name = "kernels.join"
@@ -30,33 +33,42 @@ class JoinOp(Op):
         return JoinOp.create(operands=pieces, result_types=[pieces[0].type])
 
     def verify_(self) -> None:
-        if not self.pieces or not all(
-            x.type == self.result.type
-            and isinstance(x.owner, KernelOp | JoinOp)
-            and x.owner.parent is self.parent
-            for x in self.pieces
-        ):
+        if not self.pieces or not all(self._is_valid_piece(piece) for piece in self.pieces):
             raise VerifyException("its pieces must have its type, and come from kernels or joins beside it")
+
+    def _is_valid_piece(self, piece: SSAValue) -> bool:
+        producer = piece.owner
+        is_sibling = isinstance(producer, KernelOp | JoinOp) and producer.parent is self.parent
+        return is_sibling and piece.type == self.result.type
 
 
 def sharing(tensor: SSAValue) -> list[SSAValue]:
-    """The values in the same memory as a tensor, itself first."""
-    found, pending, joins = {tensor: None}, [tensor], set()
-    while pending:
-        value = pending.pop()
-        for op in (value.owner, *(use.operation for use in value.uses)):
-            if isinstance(op, JoinOp) and op not in joins:
-                joins.add(op)
-                pending += (new := [x for x in (*op.pieces, op.result) if x not in found])
-                found |= dict.fromkeys(new)
-    return list(found)
+    """Return a tensor, followed by every other value that joins make an alias of it."""
+    aliases = {tensor: None}  # The dict serves as an ordered set.
+    worklist = [tensor]
+    visited_joins = set()
+    while worklist:
+        value = worklist.pop()
+        users = [use.operation for use in value.uses]
+        for op in (value.owner, *users):
+            if not isinstance(op, JoinOp) or op in visited_joins:
+                continue
+            visited_joins.add(op)
+            new_aliases = [alias for alias in (*op.pieces, op.result) if alias not in aliases]
+            aliases |= dict.fromkeys(new_aliases)
+            worklist += new_aliases
+    return list(aliases)
 
 
 def is_pinned(tensor: SSAValue) -> bool:
-    """Whether a tensor is passed on whole, by a function or a loop, which fixes its layout and its place."""
-    return not all(isinstance(use.operation, AccessOp | JoinOp) for x in sharing(tensor) for use in x.uses)
+    """Tell whether a tensor's layout and memory are fixed, because it or an alias is passed on whole.
+
+    A return, a loop and a print all do that, whereas a kernel can adapt to any layout.
+    """
+    users = (use.operation for alias in sharing(tensor) for use in alias.uses)
+    return not all(isinstance(user, AccessOp | JoinOp) for user in users)
 
 
 def is_only_read(tensor: SSAValue) -> bool:
-    """Whether it is neither pinned nor joined, so that it can be made anywhere ahead of its readers."""
+    """Tell whether only kernels' accesses use a tensor, so that it can be made anywhere ahead of them."""
     return all(isinstance(use.operation, AccessOp) for use in tensor.uses)

@@ -8,7 +8,7 @@
       %1 = kernels.pick %sums[i] : f32
       ...
 
-Written out it would be hundreds of ops for every pass to walk. It is unrolled only when loops are made.
+Written out, a mix would be hundreds of ops for every pass to walk. It is unrolled only when loops are made.
 """
 
 from __future__ import annotations
@@ -30,17 +30,26 @@ from ngraph.dialects.text.syntax import syntax
 from ngraph.support.dtypes import Array
 
 MAX_MIXED = 256
+"""The most values that a mix may take or give, since all of them are unrolled."""
+MAX_SOFTMAX_ROWS = 16
 
 
 def matrices_attr(matrices: Sequence[Array]) -> ArrayAttr[DenseIntOrFPElementsAttr]:
+    """Return some matrices as the `by` property of a mix."""
     return ArrayAttr(
-        DenseIntOrFPElementsAttr.from_list(TensorType(f32, m.shape), m.ravel().tolist()) for m in matrices
+        DenseIntOrFPElementsAttr.from_list(TensorType(f32, matrix.shape), matrix.ravel().tolist())
+        for matrix in matrices
     )
 
 
 @irdl_op_definition
 class MixOp(Loop, BodyOp):
-    """The values that its body yields, times one matrix along each axis. A factor of zero adds nothing."""
+    """A small linear map with constant coefficients, such as one of Winograd's transforms.
+
+    The values that its body yields, one for each point of its axes, are multiplied by one matrix along each
+    axis. A coefficient of zero adds nothing, even where the value is not finite. The result stands for all of
+    the outputs at once, and `kernels.pick` selects one.
+    """
 
     name = "kernels.mix"
     by = prop_def(ArrayAttr[DenseIntOrFPElementsAttr])
@@ -53,32 +62,37 @@ class MixOp(Loop, BodyOp):
 
     @property
     def count(self) -> int:
-        """Of the values that it gives."""
+        """The number of values that the mix gives."""
         return math.prod(matrix.get_shape()[0] for matrix in self.by)
 
     def check(self) -> None:
         self.check_axes(self.ranges())
         yielded(self)
         shapes = [tuple(matrix.get_shape()) for matrix in self.by]
-        if self.vector or [shape[1:] for shape in shapes] != [(n,) for n in self.lengths.values()]:
+        columns = [shape[1:] for shape in shapes]
+        if self.vector or columns != [(length,) for length in self.lengths.values()]:
             raise VerifyException(
                 "needs one matrix for each axis, with a column for each position, and no vector"
             )
-        if not 0 < math.prod(map(max, shapes)) <= MAX_MIXED or not all(map(min, shapes)):
+        most_values = math.prod(max(shape) for shape in shapes)
+        has_empty_matrix = any(0 in shape for shape in shapes)
+        if has_empty_matrix or not 0 < most_values <= MAX_MIXED:
             raise VerifyException(f"takes and gives from 1 to {MAX_MIXED} values")
-        if any(m.get_element_type() != f32 for m in self.by) or not all(
-            np.isfinite(matrix).all() for matrix in self.matrices
-        ):
+        are_f32 = all(matrix.get_element_type() == f32 for matrix in self.by)
+        if not are_f32 or not all(np.isfinite(matrix).all() for matrix in self.matrices):
             raise VerifyException("its matrices must hold finite f32 numbers")
-        _check_picked(self.result)
+        _check_only_picked(self.result)
 
 
 @irdl_op_definition
 class SoftmaxOp(Loop, BodyOp):
-    """`kernels.softmax [N:128] rows 6 { ... }`: that of the scores that its body yields along one axis.
+    """The softmax of the scores that its body yields along one axis, as used in flash attention.
 
-    If `lenient`, it gives zeros in place of NaN, as where every score is -inf. `rows` is its schedule: how
-    many keys make a register tile.
+    Example: `kernels.softmax [K:128] rows 6 { ... } : f32`
+
+    The result stands for all of the weights at once, and `kernels.pick` selects one. With `lenient`, it gives
+    zeros in place of NaN, as where every score is -inf. `rows` is its schedule: the number of keys in a
+    register tile.
     """
 
     name = "kernels.softmax"
@@ -91,28 +105,33 @@ class SoftmaxOp(Loop, BodyOp):
 
     @property
     def count(self) -> Length:
+        """The number of values that the softmax gives."""
         return self.volume
 
     @property
     def height(self) -> int:
+        """The number of keys in a register tile."""
         return size_hint(self.rows.data)
 
     def check(self) -> None:
         self.check_axes(self.ranges())
         yielded(self)
-        if self.vector or len(self.lengths) != 1 or self.rows.data not in range(1, 17):
-            raise VerifyException("needs one axis, from 1 to 16 rows, and no vector")
-        _check_picked(self.result)
+        if self.vector or len(self.lengths) != 1 or self.rows.data not in range(1, MAX_SOFTMAX_ROWS + 1):
+            raise VerifyException(f"needs one axis, from 1 to {MAX_SOFTMAX_ROWS} rows, and no vector")
+        _check_only_picked(self.result)
 
 
-def _check_picked(values: SSAValue) -> None:
+def _check_only_picked(values: SSAValue) -> None:
     if not all(isinstance(use.operation, PickOp) for use in values.uses):
         raise VerifyException("only kernels.pick can use its values")
 
 
 @irdl_op_definition
 class PickOp(BodyOp):
-    """`kernels.pick %sums[4*i + j] : f32`: one of the values of a mix or a softmax, in row-major order."""
+    """One of the values of a `kernels.mix` or a `kernels.softmax`, chosen by its row-major position.
+
+    Example: `kernels.pick %sums[4*i + j] : f32`
+    """
 
     name = "kernels.pick"
     mixed = operand_def(f32)
@@ -133,8 +152,7 @@ class PickOp(BodyOp):
         self.position = LengthAttr(change(self.position.data))
 
     def check(self) -> None:
-        mix = self.mixed.owner
-        if not isinstance(mix, MixOp | SoftmaxOp) or not stays_below(
-            self.position.data, mix.count, self.ranges()
-        ):
+        source = self.mixed.owner
+        position = self.position.data
+        if not (isinstance(source, MixOp | SoftmaxOp) and stays_below(position, source.count, self.ranges())):
             raise VerifyException("must pick one of the values of a mix or a softmax")

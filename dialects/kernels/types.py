@@ -24,7 +24,7 @@ class TensorType(NamedTensorType):
 
 @irdl_attr_definition
 class BufferType(Data[DType], TypeAttribute):
-    """`!kernels.buffer<f32>`: a tensor as an outlined kernel sees it, addressed by one offset."""
+    """A tensor as an outlined kernel sees it: flat memory, such as `!kernels.buffer<f32>`, with one index."""
 
     name = "kernels.buffer"
 
@@ -46,28 +46,41 @@ def type_of(value: SSAValue) -> TensorType:
     return value.type
 
 
-SCALAR_TYPES: dict[DType, Attribute] = {F16: f16, BF16: bf16, F32: f32, F64: f64, BOOL: i1} | {
-    dtype: IntegerType(8 * dtype.itemsize, Signedness.SIGNLESS if dtype.kind == "i" else Signedness.UNSIGNED)
-    for dtype in BY_NAME.values()
-    if dtype.kind in "iu"
+def _integer_type(dtype: DType) -> IntegerType:
+    """Return MLIR's type for an integer dtype. Signed integers use the signless types, such as `i32`."""
+    signedness = Signedness.SIGNLESS if dtype.kind == "i" else Signedness.UNSIGNED
+    return IntegerType(8 * dtype.itemsize, signedness)
+
+
+SCALAR_TYPES: dict[DType, Attribute] = {
+    F16: f16,
+    BF16: bf16,
+    F32: f32,
+    F64: f64,
+    BOOL: i1,
+    **{dtype: _integer_type(dtype) for dtype in BY_NAME.values() if dtype.kind in "iu"},
 }
+"""The builtin type that a scalar of each dtype has inside a kernel."""
 _DTYPES = {type: dtype for dtype, type in SCALAR_TYPES.items()}
 
 
 def dtype_of(value: SSAValue) -> DType:
-    """The element type of a scalar, a tensor or a buffer."""
+    """Return the element type of a scalar, a tensor or a buffer."""
     if isinstance(value.type, NamedTensorType | BufferType):
         return value.type.dtype
     return scalar_dtype(value)
 
 
 def scalar_dtype(value: SSAValue) -> DType:
+    """Return the dtype of a value, after checking that it is a scalar."""
     if value.type not in _DTYPES:
         raise VerifyException(f"{value.type} is not a scalar type")
     return _DTYPES[value.type]
 
 
-def computed_dtype(value: SSAValue) -> DType:
-    if (dtype := scalar_dtype(value)) in HALVES:
+def arithmetic_dtype(value: SSAValue) -> DType:
+    """Return the dtype of a scalar, after checking that kernels can do arithmetic in it."""
+    dtype = scalar_dtype(value)
+    if dtype in HALVES:
         raise VerifyException(f"cannot compute in {NAMES[dtype]}; cast to f32 first")
     return dtype

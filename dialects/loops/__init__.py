@@ -1,4 +1,7 @@
-"""Level 3: xDSL's func, scf, arith, math, memref and vector, and this small dialect for what they lack."""
+"""Level 3, the loops level: the `loops` dialect.
+
+This level is mostly xDSL's func, scf, arith, math, memref and vector. The dialect adds what they lack.
+"""
 
 from xdsl.ir import Dialect
 
@@ -55,7 +58,13 @@ LOOPS = Dialect(
         GatherOp,
         RemainderOp,
         ScatterOp,
-        *(GridOp, SharedOp, BarrierOp, ShuffleOp, RoundTf32Op, LoadMatricesOp, MmaOp),
+        GridOp,
+        SharedOp,
+        BarrierOp,
+        ShuffleOp,
+        RoundTf32Op,
+        LoadMatricesOp,
+        MmaOp,
     ],
     [],
 )

@@ -1,4 +1,4 @@
-"""Ops that reach the runtime through the call's context."""
+"""The ops by which generated code uses the runtime: its threads, memory, errors, interrupts and I/O."""
 
 from typing import Self
 
@@ -29,7 +29,10 @@ _DTYPES = BY_NAME | STORAGE_TYPES
 
 @irdl_op_definition
 class ParallelOp(Op):
-    """`loops.parallel %task in %count { ... }` runs its body once for each task, on any thread."""
+    """A parallel loop, which runs its body once for each task, on any thread of the pool.
+
+    Example: `loops.parallel %task in %count { ... }`
+    """
 
     name = "loops.parallel"
     count = operand_def(IndexType)
@@ -58,9 +61,11 @@ class ParallelOp(Op):
 
 @irdl_op_definition
 class CheckOp(Op):
-    """`loops.check %ok else "..."` sets the call's status unless the condition holds.
+    """A run-time assertion, which fails the call with a message unless a condition holds.
 
-    An entry function returns at once. A kernel runs on, and its caller returns after it.
+    Example: `loops.check %ok else "an index is out of range"`
+
+    On a failure, an entry function returns at once. A kernel runs on, and its caller returns after it.
     """
 
     name = "loops.check"
@@ -71,7 +76,10 @@ class CheckOp(Op):
 
 @irdl_op_definition
 class CommitOp(Op):
-    """`loops.commit`: up to here, Ctrl-C stops a call between tasks, between a loop's steps, or at a poll."""
+    """The point after which a call can no longer be interrupted.
+
+    Before it, Ctrl-C stops a call between tasks, between a loop's steps, or at a `loops.poll`.
+    """
 
     name = "loops.commit"
     assembly_format = "attr-dict"
@@ -79,7 +87,12 @@ class CommitOp(Op):
 
 @irdl_op_definition
 class PollOp(Op):
-    """`loops.poll if %due`: a long kernel returns from here if the call is interrupted or has failed."""
+    """A point at which a long kernel returns early if the call has been interrupted or has failed.
+
+    Example: `loops.poll if %due`
+
+    The runtime is asked only when the operand is true.
+    """
 
     name = "loops.poll"
     due = operand_def(i1)
@@ -88,9 +101,12 @@ class PollOp(Op):
 
 @irdl_op_definition
 class TransferOp(Op):
-    """`loops.transfer post last gather [0, 1] channel 3 %x, %bytes, %rows` passes one tensor to other ranks.
+    """A request that the runtime post one tensor to other ranks, or collect one from them.
 
-    Without `post` it is collected. `last` ends those that go together.
+    Example: `loops.transfer post last gather [0, 1] channel 3 %x, %bytes, %rows`
+
+    Without `post`, the tensor is collected. `last` marks the last of the tensors that travel together.
+    `%rows` is the length of the tensor's first axis.
     """
 
     name = "loops.transfer"
@@ -104,14 +120,16 @@ class TransferOp(Op):
 
     @property
     def transfer(self) -> Transfer:
+        """The request that the runtime receives."""
         assert isinstance(self.memory.type, MemRefType)
+        # Turn MLIR's name into NumPy's: `f32` into `float32`, and `i8` into `int8`.
         dtype = str(self.memory.type.element_type).replace("f", "float").replace("i", "int")
         return Transfer(self.route.data, bool(self.post), bool(self.last), dtype)
 
 
 @irdl_op_definition
 class ClockOp(Op):
-    """`loops.clock`: the device's time in nanoseconds, as an i64."""
+    """The device's time in nanoseconds, as an i64."""
 
     name = "loops.clock"
     result = result_def(i64)
@@ -120,7 +138,10 @@ class ClockOp(Op):
 
 @irdl_op_definition
 class PrintOp(Op):
-    """`loops.print %x as "label" of u8 [N, F] (%n, %f)` has the host print a row-major tensor."""
+    """A request that the host print a row-major tensor, given its element type, axes and lengths.
+
+    Example: `loops.print %x as "label" of u8 [N, F] (%n, %f)`
+    """
 
     name = "loops.print"
     memory = operand_def(MemRefType)
@@ -132,11 +153,13 @@ class PrintOp(Op):
 
     @property
     def printout(self) -> Printout:
+        """The request that the runtime receives."""
         return Printout(self.label.data, self.axes.data, _DTYPES[self.dtype.data].name)
 
     def verify_(self) -> None:
         assert isinstance(self.memory.type, MemRefType)
-        dtype, element = _DTYPES.get(self.dtype.data), self.memory.type.element_type
+        dtype = _DTYPES.get(self.dtype.data)
+        element = self.memory.type.element_type
         if dtype is None or dtype.itemsize != getattr(element, "size", None):
             raise VerifyException(f"memory of {element} does not hold elements of type {self.dtype.data}")
         if len(self.lengths) != len(self.axes.data):
@@ -145,9 +168,11 @@ class PrintOp(Op):
 
 @irdl_op_definition
 class ArenaOp(Op):
-    """`loops.arena %bytes : memref<?xi8>`: the call's working memory, aligned to a cache line.
+    """The call's working memory, of a given size and aligned to a cache line.
 
-    With `number 1` and so on it is one of several, each of which lasts until it is next asked for.
+    Example: `loops.arena %bytes : memref<?xi8>`
+
+    `number 1` and so on ask for further arenas. Each stays valid until its number is next asked for.
     """
 
     name = "loops.arena"

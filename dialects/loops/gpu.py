@@ -20,13 +20,15 @@ from ngraph.dialects.text.syntax import Op, syntax
 from ngraph.support.targets import MAX_BLOCK_THREADS, WARP
 
 UNROLL = "loops.unroll"
-"""On an `scf.for` of a fixed count: it must be unrolled, so that what it indexes can be registers."""
+"""The attribute that forces an `scf.for` of a fixed count to unroll, so that arrays can be in registers."""
 TENSOR_CORE_TYPES = ("f16", "bf16", "tf32")
 
 
 @irdl_op_definition
 class GridOp(Op):
-    """`loops.grid %blocks of 256 { ^bb0(%block: index, %thread: index): ... }` runs its body on each thread.
+    """A GPU launch grid, which runs its body once on each thread of each block.
+
+    Example: `loops.grid %blocks of 256 { ^bb0(%block: index, %thread: index): ... }`
 
     With `narrow`, every index in its function fits in 32 bits. A `vector.load` or a `vector.store` inside
     must be aligned to its own size, or to 16 bytes if that is less.
@@ -42,20 +44,24 @@ class GridOp(Op):
 
     @property
     def block_size(self) -> int:
+        """The number of threads in each block. Reading it verifies `threads`."""
         threads = self.threads.data
         if not isinstance(threads, int) or threads not in range(WARP, MAX_BLOCK_THREADS + 1, WARP):
             raise VerifyException(f"a block has whole warps, and at most {MAX_BLOCK_THREADS} threads")
         return threads
 
     def verify_(self) -> None:
-        _ = self.block_size
+        _ = self.block_size  # Reading this property verifies it.
         if self.body.block.arg_types != (IndexType(), IndexType()):
             raise VerifyException("its body must take the block's number and the thread's, both indices")
 
 
 @irdl_op_definition
 class SharedOp(Op):
-    """`loops.shared : memref<1024xf32>`: memory for each block, which all its threads see."""
+    """An array in a GPU's shared memory. Each block has its own, which all of its threads see.
+
+    Example: `loops.shared : memref<1024xf32>`
+    """
 
     name = "loops.shared"
     result = result_def(MemRefType)
@@ -64,7 +70,10 @@ class SharedOp(Op):
 
 @irdl_op_definition
 class BarrierOp(Op):
-    """`loops.barrier` waits for the block, or with `warp` for the warp, and makes their writes visible."""
+    """A barrier for the threads of a block, which also makes their writes visible to one another.
+
+    With `warp`, only the threads of one warp wait for each other.
+    """
 
     name = "loops.barrier"
     warp = opt_prop_def(UnitAttr)
@@ -73,7 +82,12 @@ class BarrierOp(Op):
 
 @irdl_op_definition
 class ShuffleOp(Op):
-    """`loops.shuffle %x xor 16 : f32`: the scalar of the lane whose number differs in these bits."""
+    """A butterfly shuffle, which gives each lane of a warp the scalar of another lane.
+
+    Example: `loops.shuffle %x xor 16 : f32`
+
+    The other lane's number is this lane's, xor the given bits.
+    """
 
     name = "loops.shuffle"
     value = operand_def()
@@ -88,7 +102,10 @@ class ShuffleOp(Op):
 
 @irdl_op_definition
 class RoundTf32Op(Op):
-    """`loops.round_tf32 %x : f32` keeps the ten bits of fraction that a tensor core reads."""
+    """An f32 rounded to tf32, which has the ten bits of fraction that a tensor core reads.
+
+    Example: `loops.round_tf32 %x : f32`
+    """
 
     name = "loops.round_tf32"
     value = operand_def()
@@ -99,10 +116,12 @@ class RoundTf32Op(Op):
 
 @irdl_op_definition
 class LoadMatricesOp(Op):
-    """`loops.load_matrices %shared[%row] : i32, i32, i32, i32` is PTX's `ldmatrix`, of four 8 x 8 matrices.
+    """A warp's load of four 8 x 8 matrices from shared memory, as by PTX's `ldmatrix`.
 
-    Lane `8*m + r` gives the place of row r of matrix m. Each lane gets two 16-bit elements of each matrix:
-    columns `2 * (lane mod 4)` and the next of row `lane floordiv 4`, or with `transposed` the reverse.
+    Example: `loops.load_matrices %shared[%row] : i32, i32, i32, i32`
+
+    Lane `8*m + r` gives the offset of row r of matrix m. Each lane gets two 16-bit elements of each matrix:
+    columns `2 * (lane mod 4)` and the next, of row `lane floordiv 4`. `transposed` swaps rows and columns.
     """
 
     name = "loops.load_matrices"
@@ -121,7 +140,9 @@ class LoadMatricesOp(Op):
 
 @irdl_op_definition
 class MmaOp(Op):
-    """`loops.mma bf16 (%a0, %a1, %a2, %a3, %b0, %b1) onto %c` is PTX's `mma.sync`, for a 16 x 8 tile.
+    """A warp's matrix multiply-accumulate of a 16 x 8 tile on tensor cores, as by PTX's `mma.sync`.
+
+    Example: `loops.mma bf16 (%a0, %a1, %a2, %a3, %b0, %b1) onto %c`
 
     It sums over 16 elements of 16 bits, or over 8 of tf32. Each lane holds its fragments in 32-bit words.
     """

@@ -1,4 +1,7 @@
-"""Ops on scalars and vectors alike. xDSL's comparisons, select and conversions verify only on scalars."""
+"""Ops that work lane by lane, on scalars and vectors alike, and masked gathers and scatters.
+
+xDSL's own comparisons, select and conversions verify only on scalars.
+"""
 
 from xdsl.dialects.arith import floatingPointLike
 from xdsl.dialects.builtin import AnyFloat, IndexType, MemRefType, UnitAttr, VectorType, i1
@@ -25,21 +28,27 @@ _FLOATS = VarConstraint("T", floatingPointLike)
 
 
 def element_of(type: Attribute) -> Attribute:
+    """Return the element type of a vector or a memref. A scalar type is returned as it is."""
     return type.element_type if isinstance(type, VectorType | MemRefType) else type
 
 
 def width_of(type: Attribute) -> int:
+    """Return the number of lanes of a vector type, or 1 for any other type."""
     return type.element_count() if isinstance(type, VectorType) else 1
 
 
 def _check_lanes(type: Attribute, element: Attribute, like: Attribute, what: str) -> None:
+    """Check that `type` has this element type, and as many lanes as `like`. `what` names it in the error."""
     if element_of(type) != element or width_of(type) != width_of(like):
         raise VerifyException(f"{what} must have one {element} for each lane of {like}")
 
 
 @irdl_op_definition
 class CompareOp(Op):
-    """`loops.compare olt %a, %b : vector<8xi1>`, with the predicates of `arith`."""
+    """A lane-by-lane comparison, with the predicates of `arith.cmpf` and `arith.cmpi`.
+
+    Example: `loops.compare olt %a, %b : vector<8xi1>`
+    """
 
     name = "loops.compare"
     predicate = prop_def(NameAttr)
@@ -51,7 +60,7 @@ class CompareOp(Op):
 
     @property
     def relation(self) -> str:
-        """As C writes it, whatever the predicate says of signs and of NaN."""
+        """The predicate's operator in C, such as `<`, without what it says of signs and of NaN."""
         return _RELATIONS[self.predicate.data[-2:]]
 
     def verify_(self) -> None:
@@ -65,7 +74,10 @@ class CompareOp(Op):
 
 @irdl_op_definition
 class SelectOp(Op):
-    """`loops.select %condition, %a, %b : vector<8xf32>`: `%a` where the condition holds, else `%b`."""
+    """A lane-by-lane choice: the first value where a condition holds, and the second elsewhere.
+
+    Example: `loops.select %condition, %a, %b : vector<8xf32>`
+    """
 
     name = "loops.select"
     condition = operand_def()
@@ -83,9 +95,12 @@ class SelectOp(Op):
 
 @irdl_op_definition
 class ConvertOp(Op):
-    """`loops.convert %x : vector<8xi32>`. Floats saturate on the way to integers, and NaN gives 0.
+    """A lane-by-lane conversion to another element type.
 
-    With `unsigned`, the integer operand, or else the integer result, has no sign.
+    Example: `loops.convert %x : vector<8xi32>`
+
+    Floats saturate on the way to integers, and NaN gives 0. `unsigned` applies to the operand if that is an
+    integer, and otherwise to the result.
     """
 
     name = "loops.convert"
@@ -101,7 +116,10 @@ class ConvertOp(Op):
 
 @irdl_op_definition
 class RemainderOp(Op):
-    """`loops.remainder %a, %b : f32`: C's fmod, which xDSL's `arith` lacks."""
+    """The remainder of a division of floats, as by C's `fmod`, which xDSL's `arith` lacks.
+
+    Example: `loops.remainder %a, %b : f32`
+    """
 
     name = "loops.remainder"
     lhs = operand_def(_FLOATS)
@@ -111,7 +129,8 @@ class RemainderOp(Op):
     assembly_format = syntax("%lhs `,` %rhs attr-dict `:` type($result)")
 
 
-def _check_scattered(memory: Attribute, offsets: Attribute, mask: Attribute, values: Attribute) -> None:
+def _check_masked_access(memory: Attribute, offsets: Attribute, mask: Attribute, values: Attribute) -> None:
+    """Check that a gather or a scatter has one offset, one mask bit and one value for each lane."""
     _check_lanes(mask, i1, values, "the mask")
     _check_lanes(offsets, IndexType(), values, "the offsets")
     _check_lanes(values, element_of(memory), offsets, "the values")
@@ -119,7 +138,10 @@ def _check_scattered(memory: Attribute, offsets: Attribute, mask: Attribute, val
 
 @irdl_op_definition
 class GatherOp(Op):
-    """`loops.gather %x[%offsets] where %mask : vector<8xf32>`. Lanes that are off give zero."""
+    """A masked load of a vector, with an offset for each lane. Lanes that are masked off give zero.
+
+    Example: `loops.gather %x[%offsets] where %mask : vector<8xf32>`
+    """
 
     name = "loops.gather"
     memory = operand_def(MemRefType)
@@ -129,12 +151,15 @@ class GatherOp(Op):
     assembly_format = syntax("%memory `[` %offsets `]` `where` %mask attr-dict `:` type($result)")
 
     def verify_(self) -> None:
-        _check_scattered(self.memory.type, self.offsets.type, self.mask.type, self.result.type)
+        _check_masked_access(self.memory.type, self.offsets.type, self.mask.type, self.result.type)
 
 
 @irdl_op_definition
 class ScatterOp(Op):
-    """`loops.scatter %values to %x[%offsets] where %mask`"""
+    """A masked store of a vector, with an offset for each lane. Lanes that are masked off write nothing.
+
+    Example: `loops.scatter %values to %x[%offsets] where %mask`
+    """
 
     name = "loops.scatter"
     memory = operand_def(MemRefType)
@@ -144,4 +169,4 @@ class ScatterOp(Op):
     assembly_format = syntax("%values `to` %memory `[` %offsets `]` `where` %mask attr-dict")
 
     def verify_(self) -> None:
-        _check_scattered(*self.operand_types)
+        _check_masked_access(self.memory.type, self.offsets.type, self.mask.type, self.values.type)

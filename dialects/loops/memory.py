@@ -1,4 +1,4 @@
-"""Ops on flat memrefs, and the register tile that streams through them."""
+"""Ops on flat memrefs, and the microkernel of a CPU's matmuls and convolutions."""
 
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, IndexType, MemRefType, VectorType
 from xdsl.irdl import (
@@ -20,7 +20,10 @@ from ngraph.dialects.text.syntax import Op, syntax
 
 @irdl_op_definition
 class ViewOp(Op):
-    """`loops.view %arena[%offset] : memref<?xf32>`: memory from an element onwards, as any type."""
+    """A view of memory from one element onwards, with any element type.
+
+    Example: `loops.view %arena[%offset] : memref<?xf32>`
+    """
 
     name = "loops.view"
     source = operand_def(MemRefType)
@@ -32,7 +35,10 @@ class ViewOp(Op):
 
 @irdl_op_definition
 class DataOp(Op):
-    """`loops.data dense<0.0> : tensor<64xf32> as memref<?xf32>`: read-only memory in the code."""
+    """A read-only array that is compiled into the code.
+
+    Example: `loops.data dense<0.0> : tensor<64xf32> as memref<?xf32>`
+    """
 
     name = "loops.data"
     value = prop_def(DenseIntOrFPElementsAttr)
@@ -47,7 +53,10 @@ class DataOp(Op):
 
 @irdl_op_definition
 class PrefetchOp(Op):
-    """`loops.prefetch %x[%offset]`: a hint that an element will be needed. It may be out of bounds."""
+    """A hint that an element will soon be needed. The offset may be out of bounds.
+
+    Example: `loops.prefetch %x[%offset]`
+    """
 
     name = "loops.prefetch"
     memory = operand_def(MemRefType)
@@ -57,12 +66,14 @@ class PrefetchOp(Op):
 
 @irdl_op_definition
 class ContractOp(Op):
-    """A register tile: for each `k` below `count`, and each row `r`,
+    """The microkernel of a matmul or a convolution, which accumulates one register tile.
+
+    For each `k` below `count`, and each row `r`, it computes
 
         sums[r] += rows[r][k * row_step] * panel[k * panel_step ...]
 
-    with one vector of the panel shared by all the rows. For every four that it reads, it prefetches one,
-    at `ahead[k / 4 * ahead_step ...]`. The emitter unrolls it.
+    where one vector of the panel is shared by all the rows. For every four vectors that it reads, it
+    prefetches one, at `ahead[k / 4 * ahead_step ...]`. The emitter unrolls the loop.
     """
 
     name = "loops.contract"

@@ -1,6 +1,9 @@
-"""Level 1, the `axes` dialect: pure tensor values whose axes have names.
+"""Level 1, the axes level: the `axes` dialect, of pure tensor values whose axes have names.
 
 A name matches axes within one op. It implies no length and no layout.
+
+Start with `base.py`, which has what each op provides: a type rule, a NumPy meaning and a VJP. `builder.py` is
+how passes and importers make ops.
 """
 
 from xdsl.ir import Dialect

@@ -1,4 +1,8 @@
-"""The tensor type of the axes level, and what each of its ops provides."""
+"""The tensor type of the axes level, and the base classes of its ops.
+
+An op with one result defines its type rule (`infer`), its conditions on lengths (`requirements`), its
+reference implementation in NumPy (`meaning`) and its VJP (`pull_back`).
+"""
 
 from __future__ import annotations
 
@@ -26,7 +30,7 @@ if TYPE_CHECKING:
 
 @irdl_attr_definition
 class TensorType(NamedTensorType):
-    """A pure value. The order of its axes is the order that a caller sees, and says nothing of memory."""
+    """A pure tensor value. The order of its axes is what a caller sees, and says nothing of memory."""
 
     name = "axes.tensor"
     has_storage_types = True
@@ -38,22 +42,25 @@ def type_of(value: SSAValue) -> TensorType:
 
 
 def tensor_syntax(pattern: str) -> str:
+    """Return the assembly format of an op that is written as `pattern`, a colon and its result's type."""
     return syntax(f"{pattern} attr-dict `:` type($result)")
 
 
 class Requirement(NamedTuple):
-    """A condition on lengths. The verifier decides it if it can; otherwise each call checks it."""
+    """A condition on lengths. The verifier decides it if it can; otherwise it becomes a shape guard."""
 
     slack: Length
-    """It holds when this is at least zero."""
+    """An expression that is at least zero exactly when the condition holds."""
     message: str
 
     @staticmethod
     def equal(a: Length, b: Length, message: str) -> Requirement:
+        """Return the requirement that `a == b`."""
         return Requirement(minimum(a - b, b - a), message)
 
     @staticmethod
     def at_most(a: Length, b: Length, message: str) -> Requirement:
+        """Return the requirement that `a <= b`."""
         return Requirement(b - a, message)
 
     @staticmethod
@@ -62,63 +69,69 @@ class Requirement(NamedTuple):
 
     @property
     def is_proven(self) -> bool:
+        """Whether the condition holds for all values of the symbols."""
         return is_nonnegative(self.slack)
 
     @property
     def is_refuted(self) -> bool:
+        """Whether the condition fails for all values of the symbols."""
         return is_nonnegative(-1 - self.slack)
 
 
 @dataclass(frozen=True)
 class Named:
-    """An array with named axes: what the NumPy meanings work on."""
+    """A NumPy array with named axes, which is what the ops' NumPy meanings take and return."""
 
     values: Array
     names: tuple[str, ...]
 
     def aligned(self, names: Sequence[str]) -> Array:
-        """The values with their axes in the given order, and a length of 1 where they lack one."""
+        """Return the values with their axes in the given order, and a length of 1 for each that they lack."""
         order = [self.names.index(name) for name in names if name in self.names]
         missing = tuple(i for i, name in enumerate(names) if name not in self.names)
         return np.expand_dims(self.values.transpose(order), missing)
 
     def axes(self, names: Iterable[str]) -> tuple[int, ...]:
+        """Return NumPy's axis number for each name."""
         return tuple(map(self.names.index, names))
 
     def others(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Return the names of this array's axes, without the given ones."""
         return tuple(name for name in self.names if name not in names)
 
 
 class TensorOp(Op):
-    """Any op of this dialect but the one that ends a body."""
+    """The base of every op of the dialect except `axes.yield`."""
 
     def all_requirements(self) -> Iterator[Requirement]:
+        """Yield every condition that this op puts on lengths."""
         return iter(())
 
     @property
     def needs_no_check(self) -> bool:
-        """Whether its lengths are right in every call, so that rewriting it away loses no error."""
+        """Whether every requirement is proven, so that rewriting the op away loses no shape guard."""
         return all(requirement.is_proven for requirement in self.all_requirements())
 
     def lengths_used(self) -> list[Length]:
-        """Every length in the results' types and in the properties."""
+        """Return every length in the results' types and in the properties."""
         found = [length for result in self.results for length in type_of(result).shape]
 
-        def note(length: Length) -> Length:
+        def record(length: Length) -> Length:
             found.append(length)
             return length
 
-        self.mapped_properties(note)
+        self.mapped_properties(record)
         return found
 
     def mapped_properties(self, change: Callable[[Length], Length]) -> dict[str, Attribute]:
+        """Return a copy of the properties, with `change` applied to each length in them."""
         return {
             name: value.map_lengths(change) if isinstance(value, Spelled) else value
             for name, value in self.properties.items()
         }
 
     def check_types(self) -> None:
-        pass
+        """Verify the axis names and element types of the operands and results. Requirements cover lengths."""
 
     def verify_(self) -> None:
         for length in self.lengths_used():
@@ -133,40 +146,43 @@ class TensorOp(Op):
 
 
 def tensor_ops(root: Operation) -> Iterator[TensorOp]:
+    """Iterate over a snapshot of the axes-level ops at any depth in `root`, in the order of their text."""
     return iter(ops_of(TensorOp, root))
 
 
 def substitute_lengths(root: Operation, symbols: Mapping[str, Length]) -> None:
-    """Replace symbols throughout an op and its regions."""
+    """Replace symbols throughout an op and its regions, in place."""
     for op in root.walk():
         if isinstance(op, TensorOp):
             op.properties = op.mapped_properties(lambda length: substitute(length, symbols))
-        for value in (*op.results, *(arg for region in op.regions for arg in region.block.args)):
+        arguments = [arg for region in op.regions for arg in region.block.args]
+        for value in (*op.results, *arguments):
             old = type_of(value)
             lengths = {name: substitute(length, symbols) for name, length in old.data.axes}
             Rewriter.replace_value_with_new_type(value, TensorType.of(lengths, old.dtype))
 
 
 @dataclass
-class _Findings:
-    """What has been worked out about every op of one class, with the same types and properties."""
+class _SignatureFacts:
+    """Cached facts about all the ops of one class that have the same types and properties."""
 
     verified_type: TensorType | None = None
     needs_no_check: bool | None = None
 
 
 @cached
-def _findings(*signature: Hashable) -> _Findings:
-    return _Findings()
+def _facts_for(*signature: Hashable) -> _SignatureFacts:
+    """Return the record that all ops with this signature share. It starts empty, and callers fill it in."""
+    return _SignatureFacts()
 
 
 class AxesOp(TensorOp):
-    """An op with one tensor result, whose type may list its axes in any order."""
+    """The base of a pure op with one tensor result, whose type may list its axes in any order."""
 
     result = result_def(TensorType)
     traits = traits_def(Pure())
     ONLY_MOVES: ClassVar[bool] = False
-    """Whether its elements are its operands', bit for bit, so that they may be of a storage type."""
+    """Whether the op only copies its operands' elements, bit for bit, and so accepts storage types."""
 
     @classmethod
     def make(
@@ -176,44 +192,51 @@ class AxesOp(TensorOp):
         /,
         **properties: Attribute,
     ) -> Self:
-        """Build and verify an op. A result type that the operands imply can be just an order, or None."""
+        """Create and verify an op, without inserting it anywhere.
+
+        `result` is the result's type. Where the operands imply that type, it may instead be just the order of
+        the axes, or None for the type rule's own order.
+        """
         wanted = result if result is None or isinstance(result, TensorType) else tuple(result)
-        known = _findings(cls, wanted, *[x.type for x in operands], *properties.items())
-        if known.verified_type is not None:
-            return cls.create(operands=operands, result_types=[known.verified_type], properties=properties)
+        facts = _facts_for(cls, wanted, *[x.type for x in operands], *properties.items())
+        if facts.verified_type is not None:
+            return cls.create(operands=operands, result_types=[facts.verified_type], properties=properties)
+        # The type rule is a method, so the op first needs some result type, even if only a placeholder.
         declared = result if isinstance(result, TensorType) else operands[-1].type
         op = cls.create(operands=operands, result_types=[declared], properties=properties)
         try:
             if not isinstance(result, TensorType):
-                inferred = op.infer()
-                lengths = inferred.lengths
-                ordered = (
-                    inferred
-                    if result is None
-                    else TensorType.of({n: lengths[n] for n in result}, inferred.dtype)
-                )
-                Rewriter.replace_value_with_new_type(op.results[0], ordered)
+                op._infer_result_type(order=result)
             op.verify_()
         except VerifyException:
             op.drop_all_references()
             raise
-        known.verified_type = op.type
+        facts.verified_type = op.type
         return op
+
+    def _infer_result_type(self, order: Sequence[str] | None) -> None:
+        """Set the result's type by the type rule, with its axes in the given order if there is one."""
+        inferred = self.infer()
+        if order is not None:
+            lengths = inferred.lengths
+            inferred = TensorType.of({name: lengths[name] for name in order}, inferred.dtype)
+        Rewriter.replace_value_with_new_type(self.results[0], inferred)
 
     @property
     def needs_no_check(self) -> bool:
-        known = _findings(type(self), self.type, *self.input_types, *self.properties.items())
-        if known.needs_no_check is None:
-            known.needs_no_check = super().needs_no_check
-        return known.needs_no_check
+        facts = _facts_for(type(self), self.type, *self.input_types, *self.properties.items())
+        if facts.needs_no_check is None:
+            facts.needs_no_check = super().needs_no_check
+        return facts.needs_no_check
 
     @property
     def can_fail(self) -> bool:
-        """Whether some values of its operands fail the call. Its meaning then raises a `ValueFailure`."""
+        """Whether some values of the operands fail the call. `meaning` then raises a `ValueFailure`."""
         return False
 
     @property
     def type(self) -> TensorType:
+        """The result's type."""
         return type_of(self.results[0])
 
     @property
@@ -221,31 +244,37 @@ class AxesOp(TensorOp):
         return [type_of(operand) for operand in self.operands]
 
     def infer(self) -> TensorType:
-        """The type rule: the result's type, up to the order of its axes.
+        """Return the result's type, up to the order of its axes, or raise if the operands do not suit the op.
 
-        It and the requirements may read only types and properties, since their outcome is cached.
+        This and `requirements` may read only types and properties, since their outcome is cached.
         """
         raise NotImplementedError
 
     def requirements(self) -> Iterator[Requirement]:
-        """What the lengths must satisfy. By default, axes of one name have one length."""
-        return agreement(self.input_types)
+        """Yield the conditions on the operands' lengths. By default, axes of one name have one length."""
+        return matching_lengths(self.input_types)
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
-        """The result by NumPy, given the symbols' values. It is broadcast to the result's type."""
+        """Compute the result with NumPy. `lengths` has the value of each symbol.
+
+        The caller reorders, converts and broadcasts what is returned to the result's type.
+        """
         raise NotImplementedError
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
-        """The derivative: what the result's cotangent adds to that of one float operand, or None for zero.
+        """Build the VJP for the float operand at `position`, given the result's cotangent.
 
-        The caller sums it over the axes that the operand lacks, and broadcasts it along those that it lacks.
+        Return the contribution to that operand's cotangent, or None if it is zero. The caller sums it over
+        any axes that the operand lacks, and broadcasts it along any that only the operand has.
         """
         raise NotImplementedError
 
     def evaluate(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Array:
+        """Run the op on plain arrays, whose axes are in the order of the operands' and the result's types."""
         named = [Named(values, type.names) for values, type in zip(inputs, self.input_types, strict=True)]
         with np.errstate(all="ignore"):
-            values = self.meaning(named, lengths).aligned(self.type.names).astype(self.type.dtype, copy=False)
+            result = self.meaning(named, lengths)
+            values = result.aligned(self.type.names).astype(self.type.dtype, copy=False)
         return np.broadcast_to(values, [evaluate(length, lengths) for length in self.type.shape])
 
     def all_requirements(self) -> Iterator[Requirement]:
@@ -259,16 +288,17 @@ class AxesOp(TensorOp):
                 yield Requirement.equal(length, inferred[name], message)
 
     def check_types(self) -> None:
-        for dtype in () if self.ONLY_MOVES else (type.dtype for type in (self.type, *self.input_types)):
-            if dtype in CODED:
-                raise VerifyException(f"{NAMES[dtype]} is for storage alone; read its bits with axes.bitcast")
+        for type in (self.type, *self.input_types):
+            if type.dtype in CODED and not self.ONLY_MOVES:
+                name = NAMES[type.dtype]
+                raise VerifyException(f"{name} is for storage alone; read its bits with axes.bitcast")
         inferred = self.infer()
         if inferred.dtype != self.type.dtype or set(inferred.names) != set(self.type.names):
             raise VerifyException(f"the result is {inferred.brief()}, but is declared {self.type.brief()}")
 
 
 def union(types: Iterable[TensorType]) -> dict[str, Length]:
-    """The axes of all the types, in order of first appearance. A fixed length wins over a free one."""
+    """Return the axes of all the types, in order of first appearance. A static length beats a dynamic one."""
     lengths: dict[str, Length] = {}
     for type in types:
         for name, length in type.data.axes:
@@ -278,15 +308,17 @@ def union(types: Iterable[TensorType]) -> dict[str, Length]:
 
 
 def without(lengths: Mapping[str, Length], names: Sequence[str]) -> dict[str, Length]:
+    """Return some axes and their lengths, leaving out the named ones."""
     return {name: length for name, length in lengths.items() if name not in names}
 
 
-def agreement(types: Sequence[TensorType], but: Sequence[str] = ()) -> Iterator[Requirement]:
-    first: dict[str, TensorType] = {}
+def matching_lengths(types: Sequence[TensorType], ignoring: Sequence[str] = ()) -> Iterator[Requirement]:
+    """Yield the requirements that axes of one name have the same length in all the types."""
+    first_with_axis: dict[str, TensorType] = {}
     for type in types:
         for name, length in type.data.axes:
-            other = first.setdefault(name, type)
-            if name not in but and other is not type and other.lengths[name] != length:
+            other = first_with_axis.setdefault(name, type)
+            if name not in ignoring and other is not type and other.lengths[name] != length:
                 yield Requirement.equal(
                     length,
                     other.lengths[name],
@@ -296,7 +328,7 @@ def agreement(types: Sequence[TensorType], but: Sequence[str] = ()) -> Iterator[
 
 
 def check_axes(names: Sequence[str], type: TensorType) -> None:
-    """Each name is an axis of `type`, and is listed once."""
+    """Check that each name is an axis of `type`, and is listed only once."""
     for position, name in enumerate(names):
         if name not in type.names:
             raise VerifyException(f"{type.brief()} has no axis '{name}'")

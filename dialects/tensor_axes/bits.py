@@ -1,4 +1,4 @@
-"""Reading an element's bits as another type's. That is the only way into and out of a storage type."""
+"""The bitcast op, which is the only way into and out of a storage type such as i4."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 @irdl_op_definition
 class BitcastOp(AxesOp):
-    """`axes.bitcast %x : !axes.tensor<N:8, u32>`: the same bits, as another type of that size."""
+    """The bits of each element, reinterpreted as another type of the same size.
+
+    Example: `axes.bitcast %x : !axes.tensor<N:8, u32>`
+    """
 
     name = "axes.bitcast"
     x = operand_def(TensorType)

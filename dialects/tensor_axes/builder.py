@@ -1,4 +1,4 @@
-"""Building axes-level IR from Python, with the result types worked out."""
+"""The builder of axes-level IR, which infers result types and verifies each op as it is made."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -7,13 +7,14 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import Axis, LengthAttr, LiteralAttr, NameAttr, NamesAttr, as_axes, fresh_name
+from ngraph.dialects.operators import where
 from ngraph.dialects.symbolic.lengths import Length, maximum, product, symbol
-from ngraph.dialects.tensor_axes import collectives as ranks
-from ngraph.dialects.tensor_axes.base import AxesOp, Requirement, TensorType, type_of, without
+from ngraph.dialects.tensor_axes import collectives
+from ngraph.dialects.tensor_axes.base import AxesOp, Requirement, TensorType, type_of
 from ngraph.dialects.tensor_axes.bits import BitcastOp
 from ngraph.dialects.tensor_axes.collectives import Group, GroupAttr
-from ngraph.dialects.tensor_axes.control import IfOp, ScanOp, WhileOp, YieldOp, yielded
-from ngraph.dialects.tensor_axes.conv_transpose import transposed
+from ngraph.dialects.tensor_axes.control import IfOp, ScanOp, WhileOp, YieldOp, unstacked, yielded
+from ngraph.dialects.tensor_axes.conv_transpose import transpose_windows
 from ngraph.dialects.tensor_axes.elementwise import ELEMENTWISE, CastOp
 from ngraph.dialects.tensor_axes.expr import Expr
 from ngraph.dialects.tensor_axes.indexing import MAX_PIECES, ConcatOp, GatherOp, ScatterAddOp, ScatterOp
@@ -38,22 +39,30 @@ Values = Sequence[SSAValue]
 
 
 class AxesBuilder:
-    """Each op is verified as it is made, then handed to `insert`. Ops with no effect are left out."""
+    """A builder with a method for each op of the axes dialect, and for some common combinations of ops.
+
+    Each op is verified, and then handed to the `insert` callback. A method that would change nothing, such as
+    a cast to the same type, returns its operand and makes no op.
+    """
 
     def __init__(self, insert: Callable[[Operation], object]) -> None:
         self._insert = insert
         self.location: LocationAttr = UnknownLoc()
+        """The source location that each new op gets."""
         self.placement: Attribute | None = None
-        """Both are given to each new op."""
+        """The sharding annotation that each new op gets, if any."""
 
     def follow(self, op: Operation) -> None:
-        """The next ops stem from this one."""
-        self.location, self.placement = op.location, op.attributes.get(PLACEMENT)
+        """Give the ops that are built from now on the location and the placement of `op`."""
+        self.location = op.location
+        self.placement = op.attributes.get(PLACEMENT)
 
     def insert(self, op: AxesOp) -> SSAValue:
+        """Insert an op that has one result, and return that result."""
         return self.insert_any(op)[0]
 
     def insert_any(self, op: Operation) -> Sequence[SSAValue]:
+        """Insert an op of any kind, and return its results."""
         op.location = self.location
         if self.placement:
             op.attributes[PLACEMENT] = self.placement
@@ -68,39 +77,47 @@ class AxesBuilder:
         /,
         **properties: Attribute,
     ) -> SSAValue:
+        """Create, verify and insert an op. The arguments after `kind` are those of `AxesOp.make`."""
         return self.insert(kind.make(operands, result, **properties))
+
+    # Constants and positions.
 
     def scalar(self, value: float | Array, dtype: DType) -> SSAValue:
         return self.full(value, TensorType.of({}, dtype))
 
     def full(self, value: float | Array, type: TensorType) -> SSAValue:
+        """Build a constant of a given type, from one number or from an array of its shape."""
         return self.insert(ConstantOp.of(value, type))
 
     def iota(self, axis: Axis, dtype: DType) -> SSAValue:
+        """Build 0, 1, 2 and so on along one axis."""
         return self.make(IotaOp, [], TensorType.of(dict([axis]), dtype), along=NameAttr(axis.name))
 
     def position(self, lengths: Mapping[str, Length], dtype: DType) -> SSAValue:
-        """Each element's row-major position."""
-        position = self.scalar(0, dtype)
-        for count, axis in enumerate(as_axes(lengths)):
-            along = self.iota(axis, dtype)
-            position = (
-                self.apply("add", self.apply("mul", position, self.length(axis.length, dtype)), along)
-                if count
-                else along
-            )
-        return position
+        """Build a tensor with these axes, in which each element is its own row-major position."""
+        position = self.expr(self.scalar(0, dtype))
+        for number, axis in enumerate(as_axes(lengths)):
+            index = self.expr(self.iota(axis, dtype))
+            position = index if number == 0 else position * self.length(axis.length, dtype) + index
+        return position.value
 
     def length(self, value: Length, dtype: DType) -> SSAValue:
+        """Build a scalar that holds the value of a length."""
         if isinstance(value, int):
             return self.scalar(value, dtype)
         return self.make(LengthOp, [], TensorType.of({}, dtype), value=LengthAttr(value))
 
+    # Elementwise ops and conversions.
+
     def apply(
         self, function: str, *operands: SSAValue | float, order: Sequence[str] | None = None
     ) -> SSAValue:
-        """An elementwise op. A Python number takes the type of the last operand that has one."""
-        dtype = [type_of(x).dtype for x in operands if isinstance(x, SSAValue)][-1]
+        """Build the elementwise op of this name. `order` is the order of the result's axes.
+
+        A Python number takes the element type of the last operand that is a tensor.
+        """
+        tensors = [x for x in operands if isinstance(x, SSAValue)]
+        dtype = type_of(tensors[-1]).dtype
         values = [x if isinstance(x, SSAValue) else self.scalar(x, dtype) for x in operands]
         return self.make(ELEMENTWISE[function], values, order)
 
@@ -118,26 +135,36 @@ class AxesBuilder:
         return self.convert(x, widened(type_of(x).dtype))
 
     def convert(self, x: SSAValue, dtype: DType) -> SSAValue:
-        """Change type inside an operator. Between 16 bits and f32 the cast is implicit."""
+        """Cast for an operator's own purposes, rather than because the program asks.
+
+        Between a 16-bit float and f32 the cast is `implicit`, which lets `promote-halves` skip the rounding.
+        """
         source = type_of(x).dtype
         if source == dtype or widened(source) != widened(dtype):
             return self.cast(x, dtype)
         return self.make(CastOp, [x], TensorType.of(type_of(x).lengths, dtype), implicit=UnitAttr())
 
     def bitcast(self, x: SSAValue, dtype: DType) -> SSAValue:
-        if isinstance(x.owner, BitcastOp):
-            x = self.reorder(x.owner.x, type_of(x).names) if type_of(x.owner.x).dtype == dtype else x
+        """Reinterpret the bits of each element. A bitcast that undoes another cancels it."""
+        producer = x.owner
+        if isinstance(producer, BitcastOp) and type_of(producer.x).dtype == dtype:
+            return self.reorder(producer.x, type_of(x).names)
         if type_of(x).dtype == dtype:
             return x
         return self.make(BitcastOp, [x], TensorType.of(type_of(x).lengths, dtype))
+
+    # Reductions.
 
     def cumsum(self, x: SSAValue, along: str) -> SSAValue:
         return self.make(CumsumOp, [x], along=NameAttr(along))
 
     def reduce(self, kind: str, x: SSAValue, over: Sequence[str]) -> SSAValue:
-        return self.make(ReduceOp, [x], kind=NameAttr(kind), over=NamesAttr(tuple(over))) if over else x
+        if not over:
+            return x
+        return self.make(ReduceOp, [x], kind=NameAttr(kind), over=NamesAttr(tuple(over)))
 
     def mean(self, x: SSAValue, over: Sequence[str]) -> SSAValue:
+        """Build the mean over some axes. 16-bit floats are summed and divided in f32."""
         total = self.reduce("sum", self.widen(x), over)
         count = product(type_of(x).lengths[name] for name in over)
         mean = self.apply("div", total, self.length(count, type_of(total).dtype))
@@ -146,15 +173,19 @@ class AxesBuilder:
     def dot(self, x: SSAValue, y: SSAValue, over: Sequence[str]) -> SSAValue:
         return self.make(DotOp, [x, y], over=NamesAttr(tuple(over)))
 
+    # Views.
+
     def reorder(self, x: SSAValue, names: Sequence[str]) -> SSAValue:
         lengths = type_of(x).lengths
         return self.broadcast(x, {name: lengths[name] for name in names})
 
     def broadcast(self, x: SSAValue, lengths: Mapping[str, Length]) -> SSAValue:
+        """Give x exactly these axes, in this order, repeating it along those that it lacks."""
         result = TensorType.of(lengths, type_of(x).dtype)
         if result == x.type:
             return x
-        return self.make(ReorderOp if len(lengths) == len(type_of(x).names) else BroadcastOp, [x], result)
+        adds_axes = len(lengths) != len(type_of(x).names)
+        return self.make(BroadcastOp if adds_axes else ReorderOp, [x], result)
 
     def rename(self, x: SSAValue, mapping: Mapping[str, str]) -> SSAValue:
         changed = {old: new for old, new in mapping.items() if old != new}
@@ -163,6 +194,7 @@ class AxesBuilder:
         return self.make(RenameOp, [x], old=NamesAttr(tuple(changed)), new=NamesAttr(tuple(changed.values())))
 
     def split(self, x: SSAValue, axis: str, parts: Mapping[str, Length]) -> SSAValue:
+        """Reshape one axis into `parts`, of which the last varies fastest. No parts drops an axis of 1."""
         lengths: dict[str, Length] = {}
         for name, length in type_of(x).data.axes:
             lengths |= parts if name == axis else {name: length}
@@ -170,6 +202,7 @@ class AxesBuilder:
         return self.make(SplitOp, [x], result, axis=NameAttr(axis), parts=NamesAttr(tuple(parts)))
 
     def merge(self, x: SSAValue, parts: Sequence[str], axis: str) -> SSAValue:
+        """Reshape the axes `parts` into one, the last varying fastest. No parts adds an axis of 1."""
         if len(parts) == 1:
             return self.rename(x, {parts[0]: axis})
         return self.make(MergeOp, [x], parts=NamesAttr(tuple(parts)), axis=NameAttr(axis))
@@ -183,7 +216,7 @@ class AxesBuilder:
         )
 
     def item(self, x: SSAValue, along: str, position: Length) -> SSAValue:
-        """One slice, without its axis."""
+        """Select one position along an axis, and drop that axis."""
         return self.split(self.slice(x, along, position, 1), along, {})
 
     def pad(self, x: SSAValue, along: str, before: Length, after: Length, fill: float | Array) -> SSAValue:
@@ -195,34 +228,47 @@ class AxesBuilder:
         )
 
     def flip(self, x: SSAValue, along: str) -> SSAValue:
+        """Reverse x along one axis."""
         length = type_of(x).lengths[along]
         return self.slice(x, along, length - 1, length, -1)
 
     def dilate(self, x: SSAValue, along: str, step: int) -> SSAValue:
-        """With `step - 1` zeros after each element."""
+        """Insert `step - 1` zeros after each element along an axis."""
         if step == 1:
             return x
         gap = fresh_name("gap", type_of(x).names)
-        return self.merge(self.pad(self.merge(x, [], gap), gap, 0, step - 1, 0), [along, gap], along)
+        with_gap_axis = self.merge(x, [], gap)
+        padded = self.pad(with_gap_axis, gap, 0, step - 1, 0)
+        return self.merge(padded, [along, gap], along)
 
     def place(self, x: SSAValue, along: str, start: Length, length: Length) -> SSAValue:
-        """Zeros of the given length, with x from `start` onwards. What falls outside is cut off."""
+        """Embed x at `start` in an axis of `length` zeros, cutting off whatever falls outside.
+
+        `start` may be negative.
+        """
+        before = maximum(start, 0)
         after = maximum(length - start - type_of(x).lengths[along], 0)
-        return self.slice(self.pad(x, along, maximum(start, 0), after, 0), along, maximum(-start, 0), length)
+        padded = self.pad(x, along, before, after, 0)
+        return self.slice(padded, along, maximum(-start, 0), length)
 
     def unslice(self, x: SSAValue, along: str, start: Length, step: int, length: Length) -> SSAValue:
-        """Zeros of the given length, with x where a slice from `start` in steps of `step` would find it."""
+        """Build the transpose of a slice: `length` zeros, with x at `start`, `start + step` and so on."""
         if step < 0:
-            x, start = self.flip(x, along), start + (type_of(x).lengths[along] - 1) * step
+            start += (type_of(x).lengths[along] - 1) * step
+            x = self.flip(x, along)
         return self.place(self.dilate(x, along, abs(step)), along, start, length)
 
+    # Concatenating, indexing and sorting.
+
     def concat(self, operands: Sequence[SSAValue], along: str) -> SSAValue:
+        """Join tensors along an axis. More than `MAX_PIECES` of them are joined as a tree of concats."""
         while len(operands) > MAX_PIECES:
             starts = range(0, len(operands), MAX_PIECES)
             operands = [self.concat(operands[start : start + MAX_PIECES], along) for start in starts]
         return self.make(ConcatOp, operands, along=NameAttr(along))
 
     def gather(self, table: SSAValue, indices: Mapping[str, SSAValue]) -> SSAValue:
+        """Read a table at some positions. `indices` has an integer tensor for each indexed axis."""
         return self.make(GatherOp, [table, *indices.values()], along=NamesAttr(tuple(indices)))
 
     def scatter_add(self, table: SSAValue, updates: SSAValue, indices: Mapping[str, SSAValue]) -> SSAValue:
@@ -231,7 +277,7 @@ class AxesBuilder:
     def scatter(
         self, kind: str, table: SSAValue, updates: SSAValue, indices: Mapping[str, SSAValue]
     ) -> SSAValue:
-        """`kind` is last, or any reduction."""
+        """Combine updates into a table. `kind` is `last`, `sum`, `prod`, `max` or `min`."""
         if kind == "sum":
             return self.scatter_add(table, updates, indices)
         operands = [table, updates, *indices.values()]
@@ -240,20 +286,34 @@ class AxesBuilder:
     def argsort(self, x: SSAValue, along: str) -> SSAValue:
         return self.make(ArgsortOp, [x], along=NameAttr(along))
 
+    def first_position(self, x: SSAValue, extreme: SSAValue, over: Sequence[str]) -> SSAValue:
+        """Build an argmax or an argmin, given `extreme`, which is the max or the min of x over some axes.
+
+        The result is the first row-major position along those axes at which x equals `extreme`, or is NaN.
+        """
+        values = self.expr(x)
+        is_found = (values == extreme) | (values != values)
+        positions = self.position({name: type_of(x).lengths[name] for name in over}, I32)
+        _, beyond_any_position = extremes(I32)
+        return self.reduce("min", where(is_found, positions, beyond_any_position).value, over)
+
+    # Data-dependent dimensions and shape guards.
+
     def measure(self, x: SSAValue, name: str) -> Length:
-        self._verified(MeasureOp.create(operands=[x], properties={"length": LengthAttr(symbol(name))}))
+        """Define the symbol `?name` as the value of an i64 scalar, and return that symbol."""
+        self._verify_and_insert(
+            MeasureOp.create(operands=[x], properties={"length": LengthAttr(symbol(name))})
+        )
         return symbol(name)
 
     def require(self, requirement: Requirement) -> None:
-        slack, message = LengthAttr(requirement.slack), StringAttr(requirement.message)
-        if not requirement.is_proven:
-            self._verified(RequireOp.create(properties={"slack": slack, "complaint": message}))
+        """Add a shape guard, unless the requirement is proven."""
+        if requirement.is_proven:
+            return
+        properties = {"slack": LengthAttr(requirement.slack), "complaint": StringAttr(requirement.message)}
+        self._verify_and_insert(RequireOp.create(properties=properties))
 
-    def first_position(self, x: SSAValue, extreme: SSAValue, over: Sequence[str]) -> SSAValue:
-        """The row-major position along some axes at which x first equals its max or min, or is NaN."""
-        found = self.apply("or", self.apply("equal", x, extreme), self.apply("not_equal", x, x))
-        positions = self.position({name: type_of(x).lengths[name] for name in over}, I32)
-        return self.reduce("min", self.apply("where", found, positions, extremes(I32)[1]), over)
+    # Sliding windows, and helpers for autodiff.
 
     def conv(self, x: SSAValue, filter: SSAValue, over: Sequence[str], windows: Sequence[Window]) -> SSAValue:
         return self.make(
@@ -266,55 +326,68 @@ class AxesBuilder:
     def transposed_conv(
         self, y: SSAValue, filter: SSAValue, windows: Sequence[Window], lengths: Mapping[str, Length]
     ) -> SSAValue:
-        """The transpose of a convolution whose input has the given axes, applied to y."""
+        """Apply to y the transpose of a convolution whose input has the axes `lengths`."""
         over = [name for name in type_of(filter).names if name in type_of(y).names and name not in lengths]
-        return transposed(self, y, filter, over, windows, lengths)
+        return transpose_windows(self, y, filter, over, windows, lengths)
 
     def conform(self, x: SSAValue, type: TensorType) -> SSAValue:
-        """Summed over the axes that the type lacks, then broadcast and converted to it."""
-        summed = self.reduce("sum", x, [name for name in type_of(x).names if name not in type.names])
-        return self.broadcast(self.convert(summed, type.dtype), type.lengths)
+        """Give x a type: sum over the axes that the type lacks, convert, and broadcast along the rest."""
+        extra_axes = [name for name in type_of(x).names if name not in type.names]
+        total = self.reduce("sum", x, extra_axes)
+        return self.broadcast(self.convert(total, type.dtype), type.lengths)
 
     # Collectives.
 
     def rank_scatter(self, x: SSAValue, along: str, group: Group) -> SSAValue:
-        return self.make(ranks.RankScatterOp, [x], along=NameAttr(along), group=GroupAttr(group))
+        """Select this rank's shard of a tensor that every rank has whole."""
+        return self.make(collectives.RankScatterOp, [x], along=NameAttr(along), group=GroupAttr(group))
 
     def rank_gather(self, x: SSAValue, along: str, length: Length, group: Group) -> SSAValue:
+        """Build an all-gather of the shards x. `length` is that of the whole axis."""
         whole = TensorType.of(type_of(x).lengths | {along: length}, type_of(x).dtype)
-        return self._collective(
-            ranks.RankGatherOp, [x], [whole], along=NameAttr(along), group=GroupAttr(group)
-        )[0]
+        properties: dict[str, Attribute] = {"along": NameAttr(along), "group": GroupAttr(group)}
+        return self._collective(collectives.RankGatherOp, [x], [whole], **properties)[0]
 
     def rank_broadcast(self, x: SSAValue, group: Group) -> SSAValue:
-        return self._collective(ranks.RankBroadcastOp, [x], [x.type], group=GroupAttr(group))[0]
+        return self._collective(collectives.RankBroadcastOp, [x], [x.type], group=GroupAttr(group))[0]
 
     def all_reduce(self, values: Values, group: Group) -> Values:
-        return self._collective(ranks.AllReduceOp, values, [x.type for x in values], group=GroupAttr(group))
+        return self._collective(
+            collectives.AllReduceOp, values, [x.type for x in values], group=GroupAttr(group)
+        )
 
     def summable(self, x: SSAValue) -> SSAValue:
-        """In a type that `all_reduce` takes."""
+        """Convert x to an element type that `all_reduce` takes."""
         dtype = widened(type_of(x).dtype)
-        return self.convert(x, dtype if dtype in ranks.SUMMABLE else I64)
+        return self.convert(x, dtype if dtype in collectives.SUMMABLE else I64)
 
     def summed(self, x: SSAValue, group: Group) -> SSAValue:
-        return self.convert(self.all_reduce([self.summable(x)], group)[0], type_of(x).dtype)
+        """Build the sum of one tensor, of any element type, over the ranks of a group."""
+        (total,) = self.all_reduce([self.summable(x)], group)
+        return self.convert(total, type_of(x).dtype)
 
     def send(self, x: SSAValue, rank: int) -> SSAValue:
-        return self._collective(ranks.SendOp, [x], [ranks.TOKEN], peer=ranks.peer(rank))[0]
+        """Send x to another rank, and return the token."""
+        return self._collective(
+            collectives.SendOp, [x], [collectives.TOKEN], peer=collectives.peer_attr(rank)
+        )[0]
 
     def receive(self, token: SSAValue, rank: int, type: TensorType) -> SSAValue:
-        return self._collective(ranks.ReceiveOp, [token], [type], peer=ranks.peer(rank))[0]
+        return self._collective(collectives.ReceiveOp, [token], [type], peer=collectives.peer_attr(rank))[0]
 
     def _collective(
         self, kind: type[Operation], operands: Values, types: Sequence[Attribute], **properties: Attribute
     ) -> Values:
-        return self._verified(kind.create(operands=operands, result_types=types, properties=properties))
+        return self._verify_and_insert(
+            kind.create(operands=operands, result_types=types, properties=properties)
+        )
 
-    # Regions. While a body is being built, this builder writes into it.
+    # Loops and branches. While a body is being built, this builder writes into it.
 
     def region(self, types: Sequence[Attribute], body: Callable[[Values], Values]) -> Region:
-        block, outer = Block(arg_types=types), self._insert
+        """Build a region with arguments of these types, which yields what `body` returns for them."""
+        block = Block(arg_types=types)
+        outer_insert = self._insert
         self._insert = block.add_op
         try:
             block.add_op(YieldOp.create(operands=body(block.args)))
@@ -322,7 +395,7 @@ class AxesBuilder:
             block.drop_all_references()
             raise
         finally:
-            self._insert = outer
+            self._insert = outer_insert
         return Region(block)
 
     def scan(
@@ -333,40 +406,50 @@ class AxesBuilder:
         body: Callable[[Values, Values], Values],
         reverse: bool = False,
     ) -> Values:
-        """`body(carried, read)` gives the next carried values, and then any to be stacked along the axis."""
-        slices = [TensorType.of(without(type_of(x).lengths, [steps.name]), type_of(x).dtype) for x in read]
+        """Build a scan, and return the last carried values followed by the stacked outputs.
+
+        `body(carried, slices)` returns the next carried values, and then any outputs to be stacked.
+        """
         count = len(carried)
 
         def step(arguments: Values) -> Values:
             results = body(arguments[:count], arguments[count:])
-            return [*self._like(results[:count], carried), *results[count:]]
+            return [*self._broadcast_like(results[:count], carried), *results[count:]]
 
-        return self._verified(
-            ScanOp.of(steps, carried, read, self.region([*(x.type for x in carried), *slices], step), reverse)
-        )
+        carried_types = [x.type for x in carried]
+        slice_types = [unstacked(steps.name, type_of(x)) for x in read]
+        region = self.region([*carried_types, *slice_types], step)
+        return self._verify_and_insert(ScanOp.of(steps, carried, read, region, reverse))
 
     def while_loop(self, condition: SSAValue, carried: Values, body: Callable[[Values], Values]) -> Values:
-        """`body(carried)` gives the next condition, and then the next carried values."""
+        """Build a while loop, and return the last carried values.
+
+        `body(carried)` returns the next condition, and then the next carried values.
+        """
+        operands = [condition, *carried]
         types = [x.type for x in carried]
-        region = self.region(types, lambda arguments: self._like(body(arguments), [condition, *carried]))
-        return self._verified(
-            WhileOp.create(operands=[condition, *carried], result_types=types, regions=[region])
+        region = self.region(types, lambda arguments: self._broadcast_like(body(arguments), operands))
+        return self._verify_and_insert(
+            WhileOp.create(operands=operands, result_types=types, regions=[region])
         )
 
     def branch(
         self, condition: SSAValue, then: Callable[[], Values], otherwise: Callable[[], Values]
     ) -> Values:
-        first = self.region([], lambda _: then())
-        values = yielded(first)
-        second = self.region([], lambda _: self._like(otherwise(), values))
-        return self._verified(
-            IfOp.create(operands=[condition], result_types=[x.type for x in values], regions=[first, second])
-        )
+        """Build an `axes.if`, whose results have the types of the values that `then` returns."""
+        then_region = self.region([], lambda _: then())
+        then_values = yielded(then_region)
+        else_region = self.region([], lambda _: self._broadcast_like(otherwise(), then_values))
+        types = [x.type for x in then_values]
+        op = IfOp.create(operands=[condition], result_types=types, regions=[then_region, else_region])
+        return self._verify_and_insert(op)
 
-    def _like(self, values: Values, models: Values) -> Values:
+    def _broadcast_like(self, values: Values, models: Values) -> Values:
+        """Broadcast each value to the axes of the corresponding one in `models`."""
         return [self.broadcast(x, type_of(model).lengths) for x, model in zip(values, models, strict=True)]
 
-    def _verified(self, op: Operation) -> Values:
+    def _verify_and_insert(self, op: Operation) -> Values:
+        """Verify and insert an op that `make` cannot build, and return its results."""
         try:
             op.verify_()
         except VerifyException:

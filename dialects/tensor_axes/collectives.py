@@ -1,7 +1,8 @@
-"""Ops that pass tensors between ranks, each of which runs a program of its own.
+"""Collectives: the ops that pass tensors between MPI ranks, each of which runs a program of its own.
 
-All that take part must reach them in the same order, so they are never moved, merged or dropped as unused.
-A derivative is that of the sum of all the ranks' results, and each rank's must pass through the same ones.
+All the ranks that take part must reach these ops in the same order, so they are never moved, merged or
+dropped as unused. Autodiff differentiates the sum of all the ranks' results, so every rank's gradient must
+pass through the same collectives.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ from ngraph.dialects.tensor_axes.base import (
     type_of,
 )
 from ngraph.dialects.tensor_axes.composites import CompositeOp
-from ngraph.dialects.tensors import Communicating
+from ngraph.dialects.tensors import CommunicationOp
 from ngraph.dialects.text.grammar import parse_ranks, spell_list
 from ngraph.dialects.text.syntax import syntax
 from ngraph.dialects.walking import nested_ops
@@ -40,31 +41,38 @@ if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
 
 SUMMABLE = (F32, F64, I32, I64)
+"""The element types that an all-reduce takes."""
 TOKEN = TensorType.of({}, F32)
+"""The type of a token, which is always 0. It gives autodiff a path through a send and a receive."""
 
 
 class Group(NamedTuple):
-    """`[0, 1, 2] as 1`: some ranks, and which of them runs this program."""
+    """The ranks that take part in a collective, and the one that runs this program: `[0, 1, 2] as 1`."""
 
     ranks: tuple[int, ...]
     own: int
 
     def share(self, length: Length) -> Length:
+        """Return the length of this rank's shard of an axis."""
         return share(length, len(self.ranks), self.ranks.index(self.own))
 
     def start(self, length: Length) -> Length:
+        """Return the index at which this rank's shard of an axis starts."""
         return share_start(length, len(self.ranks), self.ranks.index(self.own))
 
 
 @irdl_attr_definition
 class GroupAttr(Spelled[Group]):
+    """A `Group` as an attribute."""
+
     name = "axes.group"
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Group:
         ranks = parse_ranks(parser)
         parser.parse_keyword("as")
-        if (own := parser.parse_integer()) not in ranks:
+        own = parser.parse_integer()
+        if own not in ranks:
             parser.raise_error(f"rank {own} is not in the group")
         return Group(ranks, own)
 
@@ -74,7 +82,10 @@ class GroupAttr(Spelled[Group]):
 
 @irdl_op_definition
 class RankScatterOp(CompositeOp):
-    """`axes.rank_scatter %x along N among [0, 1] as 1`: this rank's share of what every rank has whole."""
+    """This rank's shard of a tensor that every rank has whole. It is a slice, and communicates nothing.
+
+    Example: `axes.rank_scatter %x along N among [0, 1] as 1`
+    """
 
     name = "axes.rank_scatter"
     along = prop_def(NameAttr)
@@ -83,27 +94,34 @@ class RankScatterOp(CompositeOp):
     ONLY_MOVES: ClassVar[bool] = True
 
     @property
-    def _whole(self) -> Length:
+    def _whole_length(self) -> Length:
         return type_of(self.x).lengths[self.along.data]
 
     def infer(self) -> TensorType:
-        check_axes([self.along.data], x := type_of(self.x))
-        return TensorType.of(x.lengths | {self.along.data: self.group.data.share(self._whole)}, x.dtype)
+        x = type_of(self.x)
+        check_axes([self.along.data], x)
+        length = self.group.data.share(self._whole_length)
+        return TensorType.of(x.lengths | {self.along.data: length}, x.dtype)
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
-        (x,), group, whole = inputs, self.group.data, evaluate(self._whole, lengths)
-        places = evaluate(group.start(whole), {}) + np.arange(evaluate(group.share(whole), {}))
-        return Named(x.values.take(places, x.names.index(self.along.data)), x.names)
+        (x,) = inputs
+        start = evaluate(self.group.data.start(self._whole_length), lengths)
+        count = evaluate(self.group.data.share(self._whole_length), lengths)
+        return Named(x.values.take(start + np.arange(count), x.names.index(self.along.data)), x.names)
 
     def decompose(self, build: AxesBuilder) -> SSAValue:
-        group = self.group.data
-        return build.slice(self.x, self.along.data, group.start(self._whole), group.share(self._whole))
+        start = self.group.data.start(self._whole_length)
+        count = self.group.data.share(self._whole_length)
+        return build.slice(self.x, self.along.data, start, count)
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
-        return build.place(cotangent, self.along.data, self.group.data.start(self._whole), self._whole)
+        start = self.group.data.start(self._whole_length)
+        return build.place(cotangent, self.along.data, start, self._whole_length)
 
 
-class CollectiveOp(TensorOp, Communicating):
+class CollectiveOp(TensorOp, CommunicationOp):
+    """The base of an op that communicates: it posts its operands, collects its results, or does both."""
+
     inputs = var_operand_def(TensorType)
     outputs = var_result_def(TensorType)
 
@@ -113,19 +131,20 @@ class CollectiveOp(TensorOp, Communicating):
 
     @property
     def posts(self) -> bool:
-        """Whether the other ranks get its operands."""
+        """Whether this rank sends its operands to the others."""
         return True
 
     @property
     def collects(self) -> bool:
-        """Whether its results come from the other ranks. If not, see `at_home`."""
+        """Whether the results come from other ranks, rather than being computed locally."""
         return True
 
     def at_home(self, build: AxesBuilder) -> SSAValue:
+        """Build the result of an op that collects nothing, from what this rank already has."""
         return self.inputs[0]
 
     def pull_back(self, build: AxesBuilder, cotangents: Sequence[SSAValue]) -> Sequence[SSAValue]:
-        """For each operand."""
+        """Build the VJP: return a cotangent for each operand, given one for each result."""
         raise NotImplementedError
 
     def check_types(self) -> None:
@@ -133,18 +152,23 @@ class CollectiveOp(TensorOp, Communicating):
             raise VerifyException("takes one tensor, and gives one")
 
     def all_requirements(self) -> Iterator[Requirement]:
-        given = {length for x in self.inputs for length in type_of(x).shape}
+        operand_lengths = {length for x in self.inputs for length in type_of(x).shape}
         for y in self.outputs:
-            yield from (Requirement.not_negative(*a) for a in type_of(y).data.axes if a.length not in given)
+            for name, length in type_of(y).data.axes:
+                if length not in operand_lengths:
+                    yield Requirement.not_negative(name, length)
 
-    def _check_unchanged(self) -> None:
+    def _check_results_match_operands(self) -> None:
         if not self.inputs or self.operand_types != self.result_types:
             raise VerifyException("its results must have the types of its operands")
 
 
 @irdl_op_definition
 class AllReduceOp(CollectiveOp):
-    """`axes.all_reduce %a, %b among [0, 1] as 1`: the sum of each over the ranks. They travel together."""
+    """The sum of each operand over the ranks, which every rank receives. The operands travel together.
+
+    Example: `axes.all_reduce %a, %b among [0, 1] as 1`
+    """
 
     name = "axes.all_reduce"
     group = prop_def(GroupAttr)
@@ -155,7 +179,7 @@ class AllReduceOp(CollectiveOp):
         return Route("all_reduce", self.group.data.ranks)
 
     def check_types(self) -> None:
-        self._check_unchanged()
+        self._check_results_match_operands()
         dtypes = {type_of(x).dtype for x in self.inputs}
         if len(dtypes) > 1 or not dtypes.issubset(SUMMABLE):
             raise VerifyException(f"its operands must all be one of {', '.join(NAMES[t] for t in SUMMABLE)}")
@@ -166,7 +190,10 @@ class AllReduceOp(CollectiveOp):
 
 @irdl_op_definition
 class RankGatherOp(CollectiveOp):
-    """`axes.rank_gather %x along N among [0, 1] as 1`: every rank gets all the shares, joined."""
+    """An all-gather: every rank receives all the ranks' shards, concatenated along an axis.
+
+    Example: `axes.rank_gather %x along N among [0, 1] as 1`
+    """
 
     name = "axes.rank_gather"
     along = prop_def(NameAttr)
@@ -179,29 +206,32 @@ class RankGatherOp(CollectiveOp):
 
     def check_types(self) -> None:
         super().check_types()
-        x, whole, along = type_of(self.inputs[0]), type_of(self.outputs[0]), self.along.data
-        check_axes([along], x)
-        if (
-            TensorType.of(whole.lengths | {along: x.lengths[along]}, whole.dtype) != x
-            or along not in whole.names
-        ):
+        along = self.along.data
+        shard = type_of(self.inputs[0])
+        whole = type_of(self.outputs[0])
+        check_axes([along], shard)
+        expected_shard = TensorType.of(whole.lengths | {along: shard.lengths[along]}, whole.dtype)
+        if shard != expected_shard or along not in whole.names:
             raise VerifyException("its result may differ from its operand only in the length of that axis")
 
     def all_requirements(self) -> Iterator[Requirement]:
-        own, whole = (type_of(x).lengths[self.along.data] for x in (*self.inputs, *self.outputs))
+        own = type_of(self.inputs[0]).lengths[self.along.data]
+        whole = type_of(self.outputs[0]).lengths[self.along.data]
         wanted = self.group.data.share(whole)
         yield from super().all_requirements()
         yield Requirement.equal(own, wanted, f"this rank's share of {whole} is {wanted}, not {own}")
 
     def pull_back(self, build: AxesBuilder, cotangents: Sequence[SSAValue]) -> Sequence[SSAValue]:
-        return [
-            build.rank_scatter(build.summed(cotangents[0], self.group.data), self.along.data, self.group.data)
-        ]
+        total = build.summed(cotangents[0], self.group.data)
+        return [build.rank_scatter(total, self.along.data, self.group.data)]
 
 
 @irdl_op_definition
 class RankBroadcastOp(CollectiveOp):
-    """`axes.rank_broadcast %x among [2, 0, 1] as 1`: every rank gets the first one's operand."""
+    """A broadcast between ranks: every rank receives the operand of the first one listed.
+
+    Example: `axes.rank_broadcast %x among [2, 0, 1] as 1`
+    """
 
     name = "axes.rank_broadcast"
     group = prop_def(GroupAttr)
@@ -221,15 +251,15 @@ class RankBroadcastOp(CollectiveOp):
 
     def check_types(self) -> None:
         super().check_types()
-        self._check_unchanged()
+        self._check_results_match_operands()
 
     def pull_back(self, build: AxesBuilder, cotangents: Sequence[SSAValue]) -> Sequence[SSAValue]:
         total = build.summed(cotangents[0], self.group.data)
         return [total if self.posts else build.full(0, type_of(total))]
 
 
-class _PairOp(CollectiveOp):
-    """A token is an f32 scalar, always 0. A gradient follows it from one rank to the other."""
+class _PointToPointOp(CollectiveOp):
+    """The base of a send or a receive, which has a token in place of the tensor on the other rank."""
 
     peer = prop_def(IntegerAttr[I64Type])
 
@@ -243,13 +273,20 @@ class _PairOp(CollectiveOp):
 
     def check_types(self) -> None:
         super().check_types()
-        if (self.outputs if self.posts else self.inputs)[0].type != TOKEN or self.peer.value.data < 0:
+        token = self.outputs[0] if self.posts else self.inputs[0]
+        if token.type != TOKEN or self.peer.value.data < 0:
             raise VerifyException("needs a rank of at least 0, and a token of type <f32>")
 
 
 @irdl_op_definition
-class SendOp(_PairOp):
-    """`axes.send %x to 1` gives a token."""
+class SendOp(_PointToPointOp):
+    """A send of a tensor to one other rank.
+
+    Example: `axes.send %x to 1 : !axes.tensor<f32>`
+
+    The result is a token: an f32 scalar that is always 0, which a gradient follows from one rank to the
+    other.
+    """
 
     name = "axes.send"
     assembly_format = syntax("%inputs `to` $peer attr-dict `:` type($outputs)")
@@ -262,8 +299,13 @@ class SendOp(_PairOp):
 
 
 @irdl_op_definition
-class ReceiveOp(_PairOp):
-    """`axes.receive %token from 0 : !axes.tensor<N:8, f32>`: what that rank sends."""
+class ReceiveOp(_PointToPointOp):
+    """The tensor that another rank sends.
+
+    Example: `axes.receive %token from 0 : !axes.tensor<N:8, f32>`
+
+    The operand is a token, like the result of `axes.send`.
+    """
 
     name = "axes.receive"
     assembly_format = syntax("%inputs `from` $peer attr-dict `:` type($outputs)")
@@ -276,9 +318,11 @@ class ReceiveOp(_PairOp):
         return [build.send(cotangents[0], self.peer.value.data)]
 
 
-def peer(rank: int) -> IntegerAttr[I64Type]:
+def peer_attr(rank: int) -> IntegerAttr[I64Type]:
+    """Return a rank as the `peer` property of a send or a receive."""
     return IntegerAttr(rank, i64)
 
 
 def communicates(op: Operation) -> bool:
-    return any(isinstance(each, Communicating) for each in (op, *nested_ops(op)))
+    """Tell whether an op, or any op inside it, exchanges data with other ranks."""
+    return any(isinstance(each, CommunicationOp) for each in (op, *nested_ops(op)))

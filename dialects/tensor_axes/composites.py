@@ -1,4 +1,4 @@
-"""Ops that are worth recognising whole. Each carries its decomposition into primitives."""
+"""Composite ops: formulas that passes want to see whole, each with its decomposition into primitives."""
 
 from __future__ import annotations
 
@@ -14,7 +14,9 @@ from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects import scalars
 from ngraph.dialects.attributes import LiteralAttr, NamesAttr
+from ngraph.dialects.operators import erf, exp, sigmoid, sqrt
 from ngraph.dialects.tensor_axes.base import AxesOp, Named, TensorType, check_axes, tensor_syntax, type_of
+from ngraph.dialects.tensor_axes.expr import Expr
 from ngraph.support.dtypes import F64, FLOATS
 
 if TYPE_CHECKING:
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 
 
 class CompositeOp(AxesOp):
+    """The base of an op on one tensor `x` that the `decompose` pass rewrites into primitives."""
+
     x = operand_def(TensorType)
 
     def infer(self) -> TensorType:
@@ -29,12 +33,16 @@ class CompositeOp(AxesOp):
         return type_of(self.x)
 
     def decompose(self, build: AxesBuilder) -> SSAValue:
+        """Build this op's result from primitive ops."""
         raise NotImplementedError
 
 
 @irdl_op_definition
 class SoftmaxOp(CompositeOp):
-    """`axes.softmax %x over [K]`: `exp(x)` over its sum."""
+    """The softmax over some axes: `exp(x)` divided by its sum.
+
+    Example: `axes.softmax %x over [K]`
+    """
 
     name = "axes.softmax"
     over = prop_def(NamesAttr)
@@ -45,23 +53,31 @@ class SoftmaxOp(CompositeOp):
         return super().infer()
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
-        x, axes = inputs[0].values.astype(F64), inputs[0].axes(self.over.data)
+        x = inputs[0].values.astype(F64)
+        axes = inputs[0].axes(self.over.data)
         powers = np.exp(x - x.max(axes, keepdims=True, initial=-np.inf))
         return Named(np.asarray(powers / powers.sum(axes, keepdims=True)), inputs[0].names)
 
     def decompose(self, build: AxesBuilder) -> SSAValue:
-        powers = build.apply("exp", build.apply("sub", self.x, build.reduce("max", self.x, self.over.data)))
+        largest = build.reduce("max", self.x, self.over.data)
+        powers = exp(build.expr(self.x) - largest)
+        total = build.expr(build.reduce("sum", powers.value, self.over.data))
         # The sum is at least 1, so its reciprocal is safe, and a product is several times as fast.
-        return build.apply("mul", powers, build.apply("div", 1, build.reduce("sum", powers, self.over.data)))
+        return (powers * (1 / total)).value
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
-        mean = build.reduce("sum", build.apply("mul", cotangent, self.result), self.over.data)
-        return build.apply("mul", self.result, build.apply("sub", cotangent, mean))
+        g = build.expr(cotangent)
+        y = build.expr(self.result)
+        weighted_mean = build.reduce("sum", (g * y).value, self.over.data)
+        return (y * (g - weighted_mean)).value
 
 
 @irdl_op_definition
 class NormalizeOp(CompositeOp):
-    """`axes.normalize %x over [F] epsilon 1.0e-5`: `(x - mean) / sqrt(variance + epsilon)`."""
+    """A layer norm over some axes, without scale or bias: `(x - mean) / sqrt(variance + epsilon)`.
+
+    Example: `axes.normalize %x over [F] epsilon 1.0e-5`
+    """
 
     name = "axes.normalize"
     over = prop_def(NamesAttr)
@@ -75,71 +91,83 @@ class NormalizeOp(CompositeOp):
         return super().infer()
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
-        x, axes = inputs[0].values.astype(F64), inputs[0].axes(self.over.data)
+        x = inputs[0].values.astype(F64)
+        axes = inputs[0].axes(self.over.data)
         count = np.float64(math.prod(x.shape[axis] for axis in axes))
         centred = x - x.sum(axes, keepdims=True) / count
         variance = np.square(centred).sum(axes, keepdims=True) / count
         return Named(np.asarray(centred / np.sqrt(variance + self.epsilon.data.array(F64))), inputs[0].names)
 
     def decompose(self, build: AxesBuilder) -> SSAValue:
-        return build.apply("mul", *self._centred_and_gain(build))
-
-    def _centred_and_gain(self, build: AxesBuilder) -> tuple[SSAValue, SSAValue]:
-        centred = build.apply("sub", self.x, build.mean(self.x, self.over.data))
-        variance = build.mean(build.apply("mul", centred, centred), self.over.data)
-        deviation = build.apply("sqrt", build.apply("add", variance, float(self.epsilon.data.array(F64))))
-        return centred, build.apply("div", 1, deviation)
+        centred = self._centred(build)
+        return (centred * self._inverse_deviation(centred)).value
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
-        along = build.apply(
-            "mul", self.result, build.mean(build.apply("mul", cotangent, self.result), self.over.data)
-        )
-        across = build.apply(
-            "sub", build.apply("sub", cotangent, build.mean(cotangent, self.over.data)), along
-        )
-        return build.apply("mul", across, self._centred_and_gain(build)[1])
+        # Normalizing ignores shifts and scalings, so the cotangent loses its mean and its projection on y.
+        g = build.expr(cotangent)
+        y = build.expr(self.result)
+        projection = y * self._mean(g * y)
+        remainder = g - self._mean(g) - projection
+        return (remainder * self._inverse_deviation(self._centred(build))).value
+
+    def _mean(self, x: Expr) -> Expr:
+        return x.wrap(x.build.mean(x.value, self.over.data))
+
+    def _centred(self, build: AxesBuilder) -> Expr:
+        x = build.expr(self.x)
+        return x - self._mean(x)
+
+    def _inverse_deviation(self, centred: Expr) -> Expr:
+        variance = self._mean(centred * centred)
+        epsilon = float(self.epsilon.data.array(F64))
+        return 1 / sqrt(variance + epsilon)
 
 
 @irdl_op_definition
 class GeluOp(CompositeOp):
-    """`axes.gelu %x`: `x * (1 + erf(x / sqrt(2))) / 2`.
+    """The GELU activation: `x * (1 + erf(x / sqrt(2))) / 2`.
 
-    With `approximate`, `tanh(SLOPE * (x + CUBIC * x**3))` stands in for the erf.
+    Example: `axes.gelu %x`
+
+    With `approximate`, `tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))` stands in for the erf.
     """
 
     name = "axes.gelu"
     approximate = opt_prop_def(UnitAttr)
     assembly_format = tensor_syntax("%x (`approximate` $approximate^)?")
 
+    # The approximation is `tanh(SLOPE * (x + CUBIC * x**3))`.
     SLOPE: ClassVar[float] = math.sqrt(2 / math.pi)
     CUBIC: ClassVar[float] = 0.044715
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
         x = inputs[0].values.astype(F64)
         if self.approximate:
-            share = 1 / (1 + np.exp(-2 * self.SLOPE * (x + self.CUBIC * x**3)))
+            cdf = 1 / (1 + np.exp(-2 * self.SLOPE * (x + self.CUBIC * x**3)))
         else:
-            share = (1 + scalars.erf(x / math.sqrt(2))) / 2
-        return Named(np.asarray(x * share), inputs[0].names)
+            cdf = (1 + scalars.erf(x / math.sqrt(2))) / 2
+        return Named(np.asarray(x * cdf), inputs[0].names)
 
     def decompose(self, build: AxesBuilder) -> SSAValue:
-        return build.apply("mul", self.x, self._share(build))
-
-    def _share(self, build: AxesBuilder) -> SSAValue:
-        """How much of x passes. `(1 + tanh(u)) / 2` is `sigmoid(2 * u)`, which costs less."""
-        f, x = build.apply, self.x
-        if self.approximate:
-            return f("sigmoid", f("mul", x, self._rate(build, self.CUBIC)))
-        return f("mul", f("add", f("erf", f("mul", x, math.sqrt(0.5))), 1), 0.5)
-
-    def _rate(self, build: AxesBuilder, square: float) -> SSAValue:
-        f = build.apply
-        return f("add", f("mul", f("mul", self.x, self.x), 2 * self.SLOPE * square), 2 * self.SLOPE)
+        x = build.expr(self.x)
+        return (x * self._cdf(x)).value
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
-        f, x, share = build.apply, self.x, self._share(build)
+        x = build.expr(self.x)
+        cdf = self._cdf(x)
         if self.approximate:
-            density = f("mul", f("mul", share, f("sub", 1, share)), self._rate(build, 3 * self.CUBIC))
+            density = cdf * (1 - cdf) * self._quadratic(x, 3 * self.CUBIC)
         else:
-            density = f("mul", f("exp", f("mul", f("mul", x, x), -0.5)), 1 / math.sqrt(2 * math.pi))
-        return f("mul", cotangent, f("add", share, f("mul", x, density)))
+            density = exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
+        return (build.expr(cotangent) * (cdf + x * density)).value
+
+    def _cdf(self, x: Expr) -> Expr:
+        """Build the normal distribution's CDF, or its approximation, which GELU multiplies x by."""
+        if self.approximate:
+            # `(1 + tanh(u)) / 2` is `sigmoid(2 * u)`, which costs less.
+            return sigmoid(x * self._quadratic(x, self.CUBIC))
+        return (erf(x * math.sqrt(0.5)) + 1) * 0.5
+
+    def _quadratic(self, x: Expr, coefficient: float) -> Expr:
+        """Build `2 * SLOPE * (1 + coefficient * x**2)`."""
+        return x * x * (2 * self.SLOPE * coefficient) + 2 * self.SLOPE

@@ -1,4 +1,4 @@
-"""Loops and branches. A body may use any value defined before its op."""
+"""The loops and branches of the axes level. A body may use any value that is defined before its op."""
 
 from __future__ import annotations
 
@@ -41,11 +41,15 @@ from ngraph.dialects.text.syntax import Op, syntax
 from ngraph.support.dtypes import BOOL, Array
 
 RunRegion: TypeAlias = Callable[[Region, Sequence[Array]], Sequence[Array]]
+"""The interpreter's callback that runs a body on some arguments, and returns what the body yields."""
 
 
 @irdl_op_definition
 class YieldOp(Op):
-    """`axes.yield %a, %b` ends the body of a loop or a branch with its values."""
+    """The terminator of the body of a loop or a branch, with the values that the body gives.
+
+    Example: `axes.yield %a, %b`
+    """
 
     name = "axes.yield"
     values = var_operand_def(TensorType)
@@ -54,6 +58,7 @@ class YieldOp(Op):
 
 
 def yielded(region: Region) -> Sequence[SSAValue]:
+    """Return the operands of the `axes.yield` that ends a body."""
     last = region.block.last_op
     if not isinstance(last, YieldOp):
         raise VerifyException("its body must end with axes.yield")
@@ -61,6 +66,8 @@ def yielded(region: Region) -> Sequence[SSAValue]:
 
 
 def _check_types(what: str, found: Sequence[Attribute], expected: Sequence[Attribute]) -> None:
+    """Check that two lists of types are equal. `what` names the values in the error."""
+
     def listed(types: Sequence[Attribute]) -> str:
         return ", ".join(type.brief() if isinstance(type, TensorType) else str(type) for type in types)
 
@@ -77,29 +84,35 @@ def _types(values: Sequence[SSAValue]) -> list[Attribute]:
 
 
 class ControlOp(TensorOp):
+    """The base of a loop or a branch."""
+
     outputs = var_result_def(TensorType)
     traits = traits_def(PureUnlessEffect())
 
     def run(
         self, inputs: Sequence[Array], lengths: Mapping[str, int], run_region: RunRegion
     ) -> Sequence[Array]:
-        """The NumPy meaning."""
+        """Compute the results with NumPy. `lengths` has the value of each symbol."""
         raise NotImplementedError
 
 
 def captured(op: Operation) -> list[SSAValue]:
-    """The values from outside that an op's bodies use."""
-    inside: set[SSAValue] = set()
-    used: dict[SSAValue, None] = {}
+    """Return the values from outside an op that its bodies use, in order of first use."""
+    defined_inside: set[SSAValue] = set()
+    used: dict[SSAValue, None] = {}  # The dict serves as an ordered set.
     for inner in op.walk():
-        inside.update(inner.results, *(block.args for region in inner.regions for block in region.blocks))
+        defined_inside.update(inner.results)
+        for region in inner.regions:
+            defined_inside.update(arg for block in region.blocks for arg in block.args)
         if inner is not op:
-            used |= {x: None for x in inner.operands if x not in inside}
+            used |= {x: None for x in inner.operands if x not in defined_inside}
     return list(used)
 
 
 @irdl_attr_definition
 class AxisAttr(Spelled[Axis]):
+    """One axis with its length, such as `[T:10]`."""
+
     name = "axes.axis"
 
     @classmethod
@@ -116,10 +129,13 @@ class AxisAttr(Spelled[Axis]):
 
 @irdl_op_definition
 class ScanOp(ControlOp):
-    """`axes.scan [T:10] carrying (%h) reading (%xs) { ^bb0(%h: ..., %x: ...): ... axes.yield %h2, %y }`
+    """A loop over one axis, which carries values from step to step and stacks each step's outputs.
 
-    The body takes the carried values and one slice of each that is read. It yields the next carried
-    values and any others. The results are the last carried values, then the others stacked along the axis.
+    Example: `axes.scan [T:10] carrying (%h) reading (%xs) { ^bb0(%h: ..., %x: ...): ... axes.yield %h2, %y }`
+
+    The body takes the carried values, and one slice of each tensor that is read. It yields the next carried
+    values, and then any outputs. The results are the last carried values, and then the outputs stacked along
+    the axis. With `reverse`, the steps run from the last position to the first.
     """
 
     name = "axes.scan"
@@ -147,14 +163,16 @@ class ScanOp(ControlOp):
         )
 
     def check_types(self) -> None:
-        along, count, values = self.steps.data.name, len(self.carried), yielded(self.body)
+        along = self.steps.data.name
+        carried_count = len(self.carried)
+        values = yielded(self.body)
         slices = []
         for type in map(type_of, self.read):
             check_axes([along], type)
-            slices.append(TensorType.of(without(type.lengths, [along]), type.dtype))
+            slices.append(unstacked(along, type))
         _check_types("the body's arguments", self.body.block.arg_types, [*self.carried.types, *slices])
-        _check_types("the next carried values", _types(values[:count]), self.carried.types)
-        stacks = [stacked(self.steps.data, type_of(y)) for y in values[count:]]
+        _check_types("the next carried values", _types(values[:carried_count]), self.carried.types)
+        stacks = [stacked(self.steps.data, type_of(y)) for y in values[carried_count:]]
         _check_types("the results", self.result_types, [*self.carried.types, *stacks])
 
     def all_requirements(self) -> Iterator[Requirement]:
@@ -167,48 +185,63 @@ class ScanOp(ControlOp):
     def run(
         self, inputs: Sequence[Array], lengths: Mapping[str, int], run_region: RunRegion
     ) -> Sequence[Array]:
-        (along, steps), count = self.steps.data, len(self.carried)
-        carried = inputs[:count]
-        read = [
-            np.moveaxis(x, type_of(v).names.index(along), 0)
-            for x, v in zip(inputs[count:], self.read, strict=True)
+        along, step_count = self.steps.data
+        carried_count = len(self.carried)
+        carried = inputs[:carried_count]
+        sequences = [
+            np.moveaxis(array, type_of(operand).names.index(along), 0)
+            for array, operand in zip(inputs[carried_count:], self.read, strict=True)
         ]
-        types = map(type_of, self.outputs[count:])
-        stacks = [np.empty([evaluate(n, lengths) for n in type.shape], type.dtype) for type in types]
-        for step in range(evaluate(steps, lengths))[:: -1 if self.reverse else 1]:
-            results = run_region(self.body, [*carried, *(x[step, ...] for x in read)])
-            carried = results[:count]
-            for stack, y in zip(stacks, results[count:], strict=True):
+        stacks = []
+        for type in map(type_of, self.outputs[carried_count:]):
+            shape = [evaluate(length, lengths) for length in type.shape]
+            stacks.append(np.empty(shape, type.dtype))
+
+        steps = range(evaluate(step_count, lengths))
+        for step in reversed(steps) if self.reverse else steps:
+            slices = [sequence[step, ...] for sequence in sequences]
+            results = run_region(self.body, [*carried, *slices])
+            carried = results[:carried_count]
+            for stack, y in zip(stacks, results[carried_count:], strict=True):
                 stack[step] = y
         return [*carried, *stacks]
 
 
 def stacked(steps: Axis, type: TensorType) -> TensorType:
+    """Return the type that a scan's output has once it is stacked, with the axis of steps first."""
     if steps.name in type.names:
         raise VerifyException(f"cannot stack {type.brief()} along '{steps.name}', which it already has")
     return TensorType.of(dict([steps]) | type.lengths, type.dtype)
 
 
-def stack_of(scan: ScanOp, value: SSAValue) -> tuple[SSAValue, dict[str, str]]:
-    """Every step's value of something in a scan's body, and the name that each of its axes has there.
+def unstacked(along: str, type: TensorType) -> TensorType:
+    """Return the type of one step's slice of a tensor that a scan reads."""
+    return TensorType.of(without(type.lengths, [along]), type.dtype)
 
-    If the scan neither reads nor stacks it yet, it is made to, in place, so that its other results stay.
+
+def stack_of(scan: ScanOp, value: SSAValue) -> tuple[SSAValue, dict[str, str]]:
+    """Return a tensor outside a scan that holds what a value in its body is at every step.
+
+    Also return the name that each of the value's axes has in that tensor. Unless the scan already reads or
+    stacks the value, it gains a result for it, in place, so that its other results stay valid.
     """
-    along, count, last = scan.steps.data.name, len(scan.carried), scan.body.block.last_op
+    along = scan.steps.data.name
+    carried_count = len(scan.carried)
     names = {name: name for name in type_of(value).names}
-    wholes = (*scan.read, *scan.results[count:])
-    for piece, whole in zip(
-        (*scan.body.block.args[count:], *yielded(scan.body)[count:]), wholes, strict=True
-    ):
+    slices = (*scan.body.block.args[carried_count:], *yielded(scan.body)[carried_count:])
+    wholes = (*scan.read, *scan.results[carried_count:])
+    for piece, whole in zip(slices, wholes, strict=True):
         if piece is value:
             return whole, names
-    assert last is not None
-    if along in names:
+
+    terminator = scan.body.block.last_op
+    assert terminator is not None
+    if along in names:  # The value has an axis that is named like the axis of steps.
         names[along] = fresh_name(along, names)
         rename = RenameOp.make([value], old=NamesAttr((along,)), new=NamesAttr((names[along],)))
-        Rewriter.insert_op(rename, InsertPoint.before(last))
+        Rewriter.insert_op(rename, InsertPoint.before(terminator))
         value = rename.result
-    last.operands = [*last.operands, value]
+    terminator.operands = [*terminator.operands, value]
     stack = OpResult(stacked(scan.steps.data, type_of(value)), scan, len(scan.results))
     scan.results = SSAValues([*scan.results, stack])
     return stack, names
@@ -216,9 +249,12 @@ def stack_of(scan: ScanOp, value: SSAValue) -> tuple[SSAValue, dict[str, str]]:
 
 @irdl_op_definition
 class WhileOp(ControlOp):
-    """`axes.while %go carrying (%x) { ^bb0(%x: ...): ... axes.yield %go2, %x2 }`
+    """A loop that runs for as long as a bool scalar is true.
 
-    The body yields the next condition, and then the next carried values.
+    Example: `axes.while %go carrying (%x) { ^bb0(%x: ...): ... axes.yield %go2, %x2 }`
+
+    The body takes the carried values. It yields the next condition, and then the next carried values. The
+    results are the last carried values.
     """
 
     name = "axes.while"
@@ -236,14 +272,18 @@ class WhileOp(ControlOp):
     def run(
         self, inputs: Sequence[Array], lengths: Mapping[str, int], run_region: RunRegion
     ) -> Sequence[Array]:
-        while inputs[0]:
-            inputs = run_region(self.body, inputs[1:])
-        return inputs[1:]
+        condition, *carried = inputs
+        while condition:
+            condition, *carried = run_region(self.body, carried)
+        return carried
 
 
 @irdl_op_definition
 class IfOp(ControlOp):
-    """`axes.if %condition { ... axes.yield %a } else { ... axes.yield %b }` runs one of its bodies."""
+    """A branch on a bool scalar, whose results are the values that the chosen body yields.
+
+    Example: `axes.if %condition { ... axes.yield %a } else { ... axes.yield %b }`
+    """
 
     name = "axes.if"
     condition = operand_def(TensorType)

@@ -1,8 +1,8 @@
-"""The transpose of a convolution, as plain convolutions that multiply no zeros.
+"""The transpose of a convolution, built from plain convolutions that multiply no zeros.
 
 Under a stride of s, position `s*q + p` of the padded image meets only the taps `s*j + p`, at position
-`q - j` of the result. So each phase p is a convolution with every s-th tap, flipped, and the phases
-interleave. Those with the same number of taps are one convolution, in which p is an axis of the filter.
+`q - j` of the result. So each *phase* p is a convolution with every s-th tap, flipped, and the phases
+interleave. Phases with the same number of taps are one convolution, in which p is an axis of the filter.
 """
 
 from __future__ import annotations
@@ -21,47 +21,62 @@ if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
 
 
-def transposed(
+def transpose_windows(
     build: AxesBuilder,
     y: SSAValue,
     filter: SSAValue,
     over: Sequence[str],
     windows: Sequence[Window],
     lengths: Mapping[str, Length],
-    turned: Sequence[Window] = (),
+    plain_windows: Sequence[Window] = (),
 ) -> SSAValue:
-    """Takes the windows one by one. `turned` has those of the plain convolution so far."""
+    """Apply to y the transpose of a convolution with these windows, whose input has the axes `lengths`.
+
+    Each level of the recursion turns one of `windows` into a window with no stride and no padding, and adds
+    that to `plain_windows`. The last level builds the convolution, which also sums over the axes `over`.
+    """
     if not windows:
-        return build.conv(y, filter, over, turned)
-    w, *rest = windows
-    (taps, count), length = w.taps, lengths[w.along]
+        return build.conv(y, filter, over, plain_windows)
+    window, *later_windows = windows
+    taps, tap_count = window.taps
+    along = window.along
+    stride = window.stride
+    length = lengths[along]
 
-    def slide(y: SSAValue, filter: SSAValue, start: Length, positions: Length) -> SSAValue:
-        """`positions` of the full convolution along this window, from `start`."""
-        plain = Window(Axis(taps, type_of(filter).lengths[taps]), w.along, dilation=w.dilation)
-        # Padding can make a result of an empty image, and a window must still fit on the way back.
-        some = positions if is_nonnegative(w.span - 1 - w.before - w.after) else maximum(positions, 1)
-        y = build.place(y, w.along, plain.span - 1 - start, some + plain.span - 1)
-        x = transposed(build, y, build.flip(filter, taps), over, rest, lengths, [*turned, plain])
-        return build.slice(x, w.along, 0, positions)
+    def convolve(y: SSAValue, filter: SSAValue, start: Length, count: Length) -> SSAValue:
+        """Build `count` positions, from `start`, of the full convolution along this window."""
+        plain = Window(Axis(taps, type_of(filter).lengths[taps]), along, dilation=window.dilation)
+        # With enough padding even an empty image has a result, and then the window here must still fit.
+        needs_an_element = is_nonnegative(window.span - 1 - window.before - window.after)
+        computed = count if needs_an_element else maximum(count, 1)
+        padded = build.place(y, along, plain.span - 1 - start, computed + plain.span - 1)
+        flipped = build.flip(filter, taps)
+        x = transpose_windows(build, padded, flipped, over, later_windows, lengths, [*plain_windows, plain])
+        return build.slice(x, along, 0, count)
 
-    if w.stride == 1 or w.dilation > 1 or not isinstance(count, int) or not isinstance(w.before, int):
-        return slide(build.dilate(y, w.along, w.stride), filter, w.before, length)
+    before = window.before
+    if stride == 1 or window.dilation > 1 or not isinstance(tap_count, int) or not isinstance(before, int):
+        # Phases need a stride, static sizes and adjacent taps. Otherwise, zeros go between y's elements.
+        return convolve(build.dilate(y, along, stride), filter, before, length)
 
+    # Give the filter an axis of phases, padding its taps to a multiple of the stride.
     phase = fresh_name("phase", [*type_of(y).names, *type_of(filter).names])
-    (start, skip), (fewer, longer) = divmod(w.before, w.stride), divmod(count, w.stride)
-    grid = build.pad(filter, taps, 0, -count % w.stride, 0)
-    grid = build.split(grid, taps, {taps: ceildiv(count, w.stride), phase: w.stride})
-    parts = [
-        slide(
-            y,
-            build.slice(build.slice(grid, phase, first, phases), taps, 0, each),
-            start,
-            ceildiv(length + skip, w.stride),
-        )
-        for first, phases, each in ((0, longer, fewer + 1), (longer, w.stride - longer, fewer))
-        if phases and each
-    ]
+    by_phase = build.pad(filter, taps, 0, -tap_count % stride, 0)
+    by_phase = build.split(by_phase, taps, {taps: ceildiv(tap_count, stride), phase: stride})
+
+    # The first `long_phases` phases have one tap more than the others. Each group is one convolution.
+    short_taps, long_phases = divmod(tap_count, stride)
+    groups = [(0, long_phases, short_taps + 1), (long_phases, stride - long_phases, short_taps)]
+    start, skipped = divmod(before, stride)
+    parts = []
+    for first_phase, phase_count, taps_per_phase in groups:
+        if phase_count and taps_per_phase:
+            group_filter = build.slice(by_phase, phase, first_phase, phase_count)
+            group_filter = build.slice(group_filter, taps, 0, taps_per_phase)
+            parts.append(convolve(y, group_filter, start, ceildiv(length + skipped, stride)))
+
+    # Interleave the phases. Those that have no taps, under a stride longer than the window, are zeros.
     x = build.concat(parts, phase) if len(parts) > 1 else parts[0]
-    x = build.pad(x, phase, 0, max(w.stride - count, 0), 0)  # A stride longer than the window skips some.
-    return build.slice(build.merge(x, [w.along, phase], w.along), w.along, skip, length)
+    x = build.pad(x, phase, 0, max(stride - tap_count, 0), 0)
+    x = build.merge(x, [along, phase], along)
+    return build.slice(x, along, skipped, length)

@@ -23,7 +23,7 @@ class Expr(Operators):
     value: SSAValue
     build: AxesBuilder
     elementwise: Callable[..., SSAValue]
-    """The `apply` of the builder that made it, which decides whether axes match by name or by position."""
+    """The `apply` of the builder that made this value, which decides if axes match by name or by position."""
 
     @property
     def dtype(self) -> DType:

@@ -1,4 +1,4 @@
-"""The request for a gradient, which the `differentiate` pass answers."""
+"""The op that asks for a gradient, which the `differentiate` pass expands by reverse-mode autodiff."""
 
 from collections.abc import Iterator
 
@@ -6,15 +6,17 @@ from xdsl.irdl import irdl_op_definition, operand_def
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.scalars import common_dtype
-from ngraph.dialects.tensor_axes.base import AxesOp, Requirement, TensorType, agreement, tensor_syntax
+from ngraph.dialects.tensor_axes.base import AxesOp, Requirement, TensorType, matching_lengths, tensor_syntax
 from ngraph.support.dtypes import FLOATS
 
 
 @irdl_op_definition
 class GradOp(AxesOp):
-    """`axes.grad %y times %seed by %x`: the gradient of `sum(y * seed)` by x, with the seed held constant.
+    """A VJP: the gradient of `sum(y * seed)` with respect to x, with the seed held constant.
 
-    x may be any value that is defined before it. Where y does not depend on x, the result is zero.
+    Example: `axes.grad %y times %seed by %x`
+
+    x may be any value that is defined before this op. Where y does not depend on x, the result is zero.
     """
 
     name = "axes.grad"
@@ -32,4 +34,5 @@ class GradOp(AxesOp):
         return independent
 
     def requirements(self) -> Iterator[Requirement]:
-        return agreement(self.input_types[:2])
+        dependent, seed, _ = self.input_types
+        return matching_lengths([dependent, seed])

@@ -1,4 +1,7 @@
-"""Rewriting ops between 16-bit floats and f32."""
+"""Helpers that move an op between the 16-bit float types, f16 and bf16, and f32.
+
+To *widen* is to convert to f32. To *narrow* is to rebuild an f32 value in the 16-bit type that it came from.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ MAX_MOVES = 32
 
 
 def moves_data(op: Operation) -> bool:
-    """Return whether an op only selects or rearranges its operands' elements."""
+    """Tell whether an op only selects or rearranges its operands' elements."""
     if isinstance(op, ElementwiseOp):
         return op.function in scalars.MOVING and not isinstance(op, CastOp)
     if isinstance(op, BitcastOp):
@@ -30,19 +33,19 @@ def moves_data(op: Operation) -> bool:
 
 
 def is_arithmetic(op: Operation) -> bool:
-    """Return whether an op computes new numbers, rather than holding, moving or converting them."""
+    """Tell whether an op computes new numbers, rather than holding, moving or converting them."""
     if isinstance(op, ConstantOp | WeightOp | CastOp | BitcastOp):
         return False
     return isinstance(op, AxesOp) and not moves_data(op)
 
 
 def has_halves(op: Operation) -> bool:
-    """Return whether any operand or result of an op is a 16-bit float."""
+    """Tell whether any operand or result of an op is a 16-bit float."""
     return any(type_of(x).dtype in HALVES for x in (*op.operands, *op.results))
 
 
 def rebuild(build: AxesBuilder, op: AxesOp, operands: Sequence[SSAValue], dtype: DType) -> SSAValue:
-    """Build an op again, on operands and with a result of another float type."""
+    """Build a copy of an op on other operands, with `dtype` as its result's element type."""
     type = TensorType.of(op.type.lengths, dtype)
     return build.make(op.__class__, operands, type, **op.properties)
 
@@ -61,22 +64,28 @@ def round_result(build: AxesBuilder, y: SSAValue, dtype: DType) -> SSAValue:
 
 
 class Narrower:
-    """Rebuilds in a 16-bit type the f32 values that were widened from it and then only moved."""
+    """A rewriter that rebuilds in a 16-bit type the f32 values that were widened and then only moved."""
 
     def __init__(self, build: AxesBuilder, dtype: DType) -> None:
         self._build = build
         self._dtype = dtype
-        self._known: dict[tuple[SSAValue, bool], SSAValue | None] = {}
+        self._narrowed: dict[tuple[SSAValue, bool], SSAValue | None] = {}
 
     def narrow(self, x: SSAValue, may_round: bool = False, depth: int = MAX_MOVES) -> SSAValue | None:
-        """Return x in the 16-bit type, or None. With `may_round`, one arithmetic op may lie on the way."""
+        """Return x in the 16-bit type, or None if that would change its value.
+
+        With `may_round`, one arithmetic op may lie on the way, and its result is rounded. `depth` is how many
+        more ops may be looked through.
+        """
         if type_of(x).dtype != F32:  # An index or a condition is used as it is.
             return x
-        if (x, may_round) not in self._known:
-            self._known[x, may_round] = self._rebuild(x, may_round, depth) if depth else None
-        return self._known[x, may_round]
+        key = (x, may_round)
+        if key not in self._narrowed:
+            self._narrowed[key] = self._rebuild(x, may_round, depth) if depth else None
+        return self._narrowed[key]
 
     def _rebuild(self, x: SSAValue, may_round: bool, depth: int) -> SSAValue | None:
+        """Build the producer of x again on narrowed operands, or return None if one cannot be narrowed."""
         op = x.owner
         if isinstance(op, CastOp):
             (source,) = op.inputs
@@ -84,12 +93,13 @@ class Narrower:
             return self._build.reorder(source, op.type.names) if is_widening else None
         if isinstance(op, ConstantOp):
             type = TensorType.of(op.type.lengths, self._dtype)
-            return self._build.full(op.array, type) if self._holds(op.array) else None
-        if isinstance(op, PadOp) and not self._holds(op.fill.data.array(F32)):
+            return self._build.full(op.array, type) if self._is_representable(op.array) else None
+        if isinstance(op, PadOp) and not self._is_representable(op.fill.data.array(F32)):
             return None
         if not isinstance(op, AxesOp) or not op.operands:
             return None
-        if not (moves_data(op) or (may_round and is_arithmetic(op) and F32 in _dtypes(op.operands))):
+        rounds_here = may_round and is_arithmetic(op) and any(type.dtype == F32 for type in op.input_types)
+        if not (moves_data(op) or rounds_here):
             return None
         operands = []
         for operand in op.operands:
@@ -99,10 +109,7 @@ class Narrower:
             operands.append(narrow)
         return rebuild(self._build, op, operands, self._dtype)
 
-    def _holds(self, values: Array) -> bool:
+    def _is_representable(self, values: Array) -> bool:
+        """Tell whether the 16-bit type holds some f32 values exactly."""
         with np.errstate(over="ignore"):
             return np.array_equal(values.astype(self._dtype).astype(F32), values, equal_nan=True)
-
-
-def _dtypes(values: Sequence[SSAValue]) -> set[DType]:
-    return {type_of(x).dtype for x in values}

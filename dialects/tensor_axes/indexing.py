@@ -1,8 +1,9 @@
-"""Ops that pick each element from one of several places, or add it to one."""
+"""Concat, gather and scatter: the ops that pick each element from one of several places, or put it in one."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -11,32 +12,47 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import NameAttr, NamesAttr
-from ngraph.dialects.scalars import FUNCTIONS, REDUCTIONS, Reduction, ValueFailure, common_dtype
+from ngraph.dialects.operators import maximum, where
+from ngraph.dialects.scalars import (
+    FUNCTIONS,
+    REDUCTIONS,
+    Reduction,
+    ValueFailure,
+    accumulator_dtype,
+    common_dtype,
+)
 from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes.base import (
     AxesOp,
     Named,
     Requirement,
     TensorType,
-    agreement,
     check_axes,
+    matching_lengths,
     tensor_syntax,
     type_of,
     union,
     without,
 )
-from ngraph.support.dtypes import ANY, I64, INTEGERS, Array, kind_of
+from ngraph.dialects.tensor_axes.expr import Expr
+from ngraph.support.dtypes import ANY, I64, INTEGERS, Array
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
 
 MAX_PIECES = 64
-"""A wider concat is built as a tree. Whoever looks at one of its pieces then walks only so many others."""
+"""The most operands that the builder gives one concat. A wider one is built as a tree.
+
+That bounds the work of a pass that looks at all the siblings of one piece.
+"""
 
 
 @irdl_op_definition
 class ConcatOp(AxesOp):
-    """`axes.concat %a, %b along C`. The operands have the same axes, in any order."""
+    """Tensors joined end to end along one axis. The operands have the same axes, in any order.
+
+    Example: `axes.concat %a, %b along C`
+    """
 
     name = "axes.concat"
     inputs = var_operand_def(TensorType)
@@ -45,7 +61,8 @@ class ConcatOp(AxesOp):
     ONLY_MOVES: ClassVar[bool] = True
 
     def infer(self) -> TensorType:
-        types, along = self.input_types, self.along.data
+        types = self.input_types
+        along = self.along.data
         if not types:
             raise VerifyException("needs at least one operand")
         check_axes([along], types[0])
@@ -56,7 +73,7 @@ class ConcatOp(AxesOp):
         return TensorType.of(lengths, common_dtype([type.dtype for type in types], ANY))
 
     def requirements(self) -> Iterator[Requirement]:
-        return agreement(self.input_types, but=[self.along.data])
+        return matching_lengths(self.input_types, ignoring=[self.along.data])
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
         names = self.type.names
@@ -68,13 +85,15 @@ class ConcatOp(AxesOp):
 
 
 def out_of_range(axis: str, length: Length) -> str:
+    """Return the message of a call that fails because of a bad index."""
     return f"an index is out of range for axis '{axis}', whose length is {length}"
 
 
 class IndexedOp(AxesOp):
-    """Its first operand is a table, and its last ones are index tensors, one for each listed axis.
+    """The base of a gather or a scatter.
 
-    A negative index counts from the end, and one that is out of range fails the call.
+    Its first operand is a table, and its last ones are index tensors, one for each axis in `along`. A
+    negative index counts from the end, and one that is out of range fails the call.
     """
 
     along = prop_def(NamesAttr)
@@ -85,18 +104,17 @@ class IndexedOp(AxesOp):
 
     @property
     def chosen(self) -> dict[str, SSAValue]:
-        return dict(
-            zip(self.along.data, self.operands[len(self.operands) - len(self.along.data) :], strict=True)
-        )
+        """The index tensor for each indexed axis of the table."""
+        first_index = len(self.operands) - len(self.along.data)
+        return dict(zip(self.along.data, self.operands[first_index:], strict=True))
 
     @property
     def matched_types(self) -> list[TensorType]:
-        """The indices, and the table's other axes. These match by name."""
+        """The types whose axes match by name: the indices', and the table's without its indexed axes."""
         table = self.input_types[0]
-        return [
-            *map(type_of, self.chosen.values()),
-            TensorType.of(without(table.lengths, self.along.data), table.dtype),
-        ]
+        table_rest = TensorType.of(without(table.lengths, self.along.data), table.dtype)
+        index_types = [type_of(index) for index in self.chosen.values()]
+        return [*index_types, table_rest]
 
     def check_indices(self, indices: Sequence[SSAValue]) -> None:
         check_axes(self.along.data, self.input_types[0])
@@ -106,25 +124,32 @@ class IndexedOp(AxesOp):
             common_dtype([type_of(index).dtype], INTEGERS)
 
     def positions(self, table: Named, indices: Sequence[Named], names: Sequence[str]) -> tuple[Array, ...]:
-        """NumPy's index into the table for each point of the axes `names`."""
-        chosen = dict(zip(self.along.data, indices, strict=True))
-        positions = np.broadcast_arrays(
-            *(
-                (chosen[name] if name in chosen else Named(np.arange(length), (name,))).aligned(names)
-                for name, length in zip(table.names, table.values.shape, strict=True)
-            )
-        )
-        for axis, length, position in zip(
-            self.input_types[0].data.axes, table.values.shape, positions, strict=True
-        ):
+        """Return a NumPy advanced index that selects one element of the table for each point of `names`.
+
+        An index that is out of range raises a `ValueFailure`.
+        """
+        given = dict(zip(self.along.data, indices, strict=True))
+        per_axis = []
+        for name, length in zip(table.names, table.values.shape, strict=True):
+            index = given[name] if name in given else Named(np.arange(length), (name,))
+            per_axis.append(index.aligned(names))
+        positions = np.broadcast_arrays(*per_axis)
+        table_axes = self.input_types[0].data.axes
+        for axis, length, position in zip(table_axes, table.values.shape, positions, strict=True):
             if np.any((position < -length) | (position >= length)):
-                raise ValueFailure(out_of_range(*axis))
+                raise ValueFailure(out_of_range(axis.name, axis.length))
         return tuple(positions)
 
 
 @irdl_op_definition
 class GatherOp(IndexedOp):
-    """`axes.gather %table at %ids along [V]`. The result has the table's other axes and the indices'."""
+    """The elements of a table at the positions that some integer tensors give, one for each listed axis.
+
+    Example: `axes.gather %table at %ids along [V]`
+
+    The result has the indices' axes and the table's other axes, matched by name. A negative index counts from
+    the end, and one that is out of range fails the call.
+    """
 
     name = "axes.gather"
     table = operand_def(TensorType)
@@ -137,20 +162,19 @@ class GatherOp(IndexedOp):
         return TensorType.of(union(self.matched_types), type_of(self.table).dtype)
 
     def requirements(self) -> Iterator[Requirement]:
-        return agreement(self.matched_types)
+        return matching_lengths(self.matched_types)
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
         table, *indices = inputs
-        return Named(
-            np.asarray(table.values[self.positions(table, indices, self.type.names)]), self.type.names
-        )
+        positions = self.positions(table, indices, self.type.names)
+        return Named(np.asarray(table.values[positions]), self.type.names)
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
         return build.scatter_add(build.full(0, type_of(self.table)), cotangent, self.chosen)
 
 
 class ScatteringOp(IndexedOp):
-    """The table, with each update combined into the place that a gather would read it from, in order."""
+    """The base of a scatter, which combines each update, in order, into the element that a gather reads."""
 
     table = operand_def(TensorType)
     updates = operand_def(TensorType)
@@ -158,12 +182,13 @@ class ScatteringOp(IndexedOp):
 
     @property
     def reduction(self) -> Reduction | None:
-        """None if an update replaces what is there."""
+        """The reduction that combines an update with its element, or None if the update replaces it."""
         raise NotImplementedError
 
     def infer(self) -> TensorType:
         self.check_indices(self.indices)
-        table, updates = type_of(self.table), type_of(self.updates)
+        table = type_of(self.table)
+        updates = type_of(self.updates)
         kinds = FUNCTIONS[self.reduction.function].kinds if self.reduction else ANY
         expected = TensorType.of(union(self.matched_types), common_dtype([table.dtype, updates.dtype], kinds))
         if set(updates.names) != set(expected.names):
@@ -173,22 +198,28 @@ class ScatteringOp(IndexedOp):
         return table
 
     def requirements(self) -> Iterator[Requirement]:
-        return agreement([type_of(self.updates), *self.matched_types])
+        return matching_lengths([type_of(self.updates), *self.matched_types])
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
         table, updates, *indices = inputs
-        totals = table.values.astype(np.float64 if kind_of(self.type.dtype) == "f" else self.type.dtype)
-        places, values = self.positions(table, indices, updates.names), updates.values.astype(totals.dtype)
+        totals = table.values.astype(accumulator_dtype(self.type.dtype))
+        positions = self.positions(table, indices, updates.names)
+        values = updates.values.astype(totals.dtype)
         if self.reduction:
-            self.reduction.ufunc.at(totals, places, values)
-        else:  # Flat, since only then does NumPy keep the last of several in row-major order.
-            totals[tuple(np.broadcast_to(place, values.shape).ravel() for place in places)] = values.ravel()
+            self.reduction.ufunc.at(totals, positions, values)
+        else:
+            # Only with flat indices does NumPy keep the last of several updates in row-major order.
+            flat_positions = tuple(np.broadcast_to(position, values.shape).ravel() for position in positions)
+            totals[flat_positions] = values.ravel()
         return Named(totals, table.names)
 
 
 @irdl_op_definition
 class ScatterAddOp(ScatteringOp):
-    """`axes.scatter_add %updates onto %table at %ids along [V]`: a gather's transpose."""
+    """A table with each update added to the element that a gather would read: the transpose of a gather.
+
+    Example: `axes.scatter_add %updates onto %table at %ids along [V]`
+    """
 
     name = "axes.scatter_add"
     assembly_format = tensor_syntax("%updates `onto` %table `at` %indices `along` $along")
@@ -203,9 +234,12 @@ class ScatterAddOp(ScatteringOp):
 
 @irdl_op_definition
 class ScatterOp(ScatteringOp):
-    """`axes.scatter max %updates onto %table at %ids along [V]`, and likewise min, prod and last.
+    """A table with each update combined into the element that a gather would read, by max, min, prod or last.
 
-    The last of several updates is the last in the row-major order of their type.
+    Example: `axes.scatter max %updates onto %table at %ids along [V]`
+
+    With `last`, an update replaces the element. Of several updates to one element, the last in the row-major
+    order of their type wins. The other kinds include the table's own element.
     """
 
     name = "axes.scatter"
@@ -219,31 +253,64 @@ class ScatterOp(ScatteringOp):
         return REDUCTIONS.get(self.kind.data)
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
-        f, kind, own = build.apply, self.kind.data, self.operands[position]
+        vjp = _ScatterVjp(self, build, cotangent, position)
+        if self.kind.data == "last":
+            return vjp.of_last().value
+        if self.kind.data == "prod":
+            return vjp.of_product().value
+        return vjp.of_extremum().value
 
-        def seen(x: SSAValue) -> SSAValue:
-            """What this operand's elements find at their places in a tensor like the table."""
-            return build.gather(x, self.chosen) if position else x
 
-        def count(table: SSAValue, updates: SSAValue) -> SSAValue:
-            return seen(build.scatter_add(build.cast(table, I64), build.cast(updates, I64), self.chosen))
+@dataclass
+class _ScatterVjp:
+    """The VJP of a scatter for one operand: the table at position 0, or the updates at position 1.
 
-        if kind == "last":
-            nobody = build.full(-1, TensorType.of(self.type.lengths, I64))
-            turns = build.position(type_of(self.updates).lengths, I64)
-            winners = seen(build.scatter("max", nobody, turns, self.chosen))
-            return f("where", f("equal", winners, turns if position else nobody), seen(cotangent), 0)
-        if kind == "prod":  # Zeros are counted apart, since they cannot be divided out.
-            zeros = [f("equal", x, 0) for x in (self.table, self.updates)]
-            table, updates = nonzero = [
-                f("where", z, 1, x) for z, x in zip(zeros, self.operands, strict=False)
-            ]
-            others = f("div", seen(build.scatter(kind, table, updates, self.chosen)), nonzero[position])
-            is_clear = f("equal", count(*zeros), build.cast(zeros[position], I64))
-            return f("mul", seen(cotangent), f("where", is_clear, others, 0))
-        ties = count(
-            f("equal", self.table, self.result),
-            f("equal", self.updates, build.gather(self.result, self.chosen)),
-        )
-        share = f("div", seen(cotangent), build.cast(f("max", ties, 1), self.type.dtype))
-        return f("where", f("equal", own, seen(self.result)), share, 0)
+    Each element of the result is made from *contributors*: the table's element, and the updates sent there.
+    """
+
+    op: ScatterOp
+    build: AxesBuilder
+    cotangent: SSAValue
+    position: int
+
+    def of_last(self) -> Expr:
+        """Give the whole cotangent to the contributor that was written last."""
+        # Number the contributors in the order in which they are written, starting with the table's at -1.
+        table_turns = self.build.full(-1, TensorType.of(self.op.type.lengths, I64))
+        update_turns = self.build.position(type_of(self.op.updates).lengths, I64)
+        own_turns = table_turns if self.position == 0 else update_turns
+        last_turns = self.build.scatter("max", table_turns, update_turns, self.op.chosen)
+        is_last = self._at_destinations(last_turns) == own_turns
+        return where(is_last, self._at_destinations(self.cotangent), 0)
+
+    def of_product(self) -> Expr:
+        """Give each contributor the cotangent times the product of the others."""
+        # Zeros cannot be divided out of the product, so they are replaced by ones and counted apart.
+        operands = [self.build.expr(self.op.table), self.build.expr(self.op.updates)]
+        is_zero = [x == 0 for x in operands]
+        nonzero = [where(zero, 1, x) for zero, x in zip(is_zero, operands, strict=True)]
+        product = self.build.scatter("prod", nonzero[0].value, nonzero[1].value, self.op.chosen)
+        others = self._at_destinations(product) / nonzero[self.position]
+        others_are_nonzero = self._count(*is_zero) == is_zero[self.position].cast(I64)
+        return self._at_destinations(self.cotangent) * where(others_are_nonzero, others, 0)
+
+    def of_extremum(self) -> Expr:
+        """Divide the cotangent equally among the contributors that equal the max or the min."""
+        result = self.op.result
+        table_wins = self.build.expr(self.op.table) == result
+        update_wins = self.build.expr(self.op.updates) == self.build.gather(result, self.op.chosen)
+        winners = self._count(table_wins, update_wins)
+        share = self._at_destinations(self.cotangent) / maximum(winners, 1).cast(self.op.type.dtype)
+        own = self.build.expr(self.op.operands[self.position])
+        return where(own == self._at_destinations(result), share, 0)
+
+    def _at_destinations(self, x: SSAValue) -> Expr:
+        """Read x, which has the result's shape, at the place where each element of the operand goes."""
+        if self.position == 0:
+            return self.build.expr(x)
+        return self.build.expr(self.build.gather(x, self.op.chosen))
+
+    def _count(self, in_table: Expr, in_updates: Expr) -> Expr:
+        """Count, at each destination of the operand, the contributors for which a condition holds."""
+        counts = self.build.scatter_add(in_table.cast(I64).value, in_updates.cast(I64).value, self.op.chosen)
+        return self._at_destinations(counts)

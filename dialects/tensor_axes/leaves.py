@@ -1,4 +1,4 @@
-"""Ops without operands."""
+"""The ops without operands: constants, weights, positions and lengths."""
 
 from __future__ import annotations
 
@@ -12,18 +12,21 @@ from xdsl.utils.exceptions import VerifyException
 from ngraph.dialects.attributes import LengthAttr, LiteralAttr, NameAttr
 from ngraph.dialects.literals import Literal
 from ngraph.dialects.scalars import common_dtype
-from ngraph.dialects.symbolic.lengths import evaluate, names
+from ngraph.dialects.symbolic.lengths import evaluate
 from ngraph.dialects.tensor_axes.base import AxesOp, Named, TensorType, check_axes, tensor_syntax
 from ngraph.dialects.tensors import check_literal
 from ngraph.support.dtypes import NUMBERS, Array
 
 INLINE_ELEMENTS = 64
-"""Larger constants are weights, whose values stay outside the IR."""
+"""The most elements in a constant that is written in the IR. A larger one becomes a weight."""
 
 
 @irdl_op_definition
 class ConstantOp(AxesOp):
-    """`axes.constant [1.0, 2.0] : !axes.tensor<F:2, f32>`. One number fills a tensor of any size."""
+    """A constant tensor whose values are written in the IR. One number fills a tensor of any size.
+
+    Example: `axes.constant [1.0, 2.0] : !axes.tensor<F:2, f32>`
+    """
 
     name = "axes.constant"
     value = prop_def(LiteralAttr)
@@ -31,17 +34,21 @@ class ConstantOp(AxesOp):
 
     @staticmethod
     def of(values: float | Array, type: TensorType) -> ConstantOp:
+        """Return a constant of some values, which is written as one number if they are all the same."""
         literal = Literal.of(np.asarray(values, type.dtype))
         if len(set(literal.words)) <= 1:
-            literal = Literal((), literal.words[:1] or ("0",))
+            word = literal.words[0] if literal.words else "0"
+            literal = Literal((), (word,))
         return ConstantOp.make([], type, value=LiteralAttr(literal))
 
     @property
     def is_splat(self) -> bool:
+        """Whether one number stands for every element."""
         return not self.value.data.shape
 
     @property
     def array(self) -> Array:
+        """The values as written, so that a splat gives an array with no axes."""
         return self.value.data.array(self.type.dtype)
 
     def infer(self) -> TensorType:
@@ -54,9 +61,11 @@ class ConstantOp(AxesOp):
 
 @irdl_op_definition
 class WeightOp(AxesOp):
-    """`axes.weight "fc.weight" : !axes.tensor<F:784, H:100, f32>`: a constant kept under a key.
+    """A constant tensor whose values stay outside the IR, under a key.
 
-    It has no meaning of its own: whoever runs the program looks the key up.
+    Example: `axes.weight "fc.weight" : !axes.tensor<F:784, H:100, f32>`
+
+    Whoever runs the program looks the key up. The lengths must be static.
     """
 
     name = "axes.weight"
@@ -64,14 +73,17 @@ class WeightOp(AxesOp):
     assembly_format = tensor_syntax("$key")
 
     def infer(self) -> TensorType:
-        if any(map(names, self.type.shape)):
+        if not all(isinstance(length, int) for length in self.type.shape):
             raise VerifyException("a weight's lengths must be fixed")
         return self.type
 
 
 @irdl_op_definition
 class IotaOp(AxesOp):
-    """`axes.iota along T : !axes.tensor<T:5, i32>`: each element's position on an axis."""
+    """Each element's position along one axis: 0, 1, 2 and so on.
+
+    Example: `axes.iota along T : !axes.tensor<T:5, i32>`
+    """
 
     name = "axes.iota"
     along = prop_def(NameAttr)
@@ -83,12 +95,17 @@ class IotaOp(AxesOp):
         return self.type
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
-        return Named(np.arange(evaluate(self.type.lengths[self.along.data], lengths)), (self.along.data,))
+        along = self.along.data
+        count = evaluate(self.type.lengths[along], lengths)
+        return Named(np.arange(count), (along,))
 
 
 @irdl_op_definition
 class LengthOp(AxesOp):
-    """`axes.length ?N : !axes.tensor<f32>`: a length as a number."""
+    """The run-time value of a length, as a number.
+
+    Example: `axes.length ?N : !axes.tensor<f32>`
+    """
 
     name = "axes.length"
     value = prop_def(LengthAttr)

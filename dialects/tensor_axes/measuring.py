@@ -1,4 +1,8 @@
-"""Lengths that depend on values, and the conditions on lengths that each call checks."""
+"""Data-dependent dimensions, and the shape guards that each call must check.
+
+A requirement that the verifier cannot prove becomes a guard. So does the absence of overflow, wherever a
+length could exceed the 64 bits in which generated code computes it.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +25,7 @@ from ngraph.dialects.symbolic.lengths import (
     from_term,
     maximum,
     names,
+    outer_atoms,
     terms,
 )
 from ngraph.dialects.tensor_axes.base import Requirement, TensorOp, TensorType, type_of
@@ -29,10 +34,14 @@ from ngraph.dialects.tensors import MAX_MEASURED, Measuring, measured_in
 from ngraph.dialects.text.syntax import syntax
 from ngraph.support.dtypes import I64
 
+_INT64_MAX = 2**63 - 1
+
 
 @irdl_op_definition
 class MeasureOp(TensorOp, Measuring):
-    """`axes.measure ?K = %count` sets a symbol to an i64 scalar, for the rest of its block.
+    """The definition of a data-dependent dimension, which sets a symbol to an i64 for the rest of its block.
+
+    Example: `axes.measure ?K = %count`
 
     A value that is negative fails the call.
     """
@@ -42,18 +51,21 @@ class MeasureOp(TensorOp, Measuring):
     assembly_format = syntax("$length `=` %x attr-dict")
 
     def check_types(self) -> None:
-        _ = self.symbol
+        _ = self.symbol  # Reading this property verifies it.
         if self.x.type != TensorType.of({}, I64):
             raise VerifyException(f"takes one i64, not {type_of(self.x).brief()}")
 
 
 @irdl_op_definition
 class RequireOp(TensorOp):
-    """`axes.require ?N - 1 at_least_zero else "..."` fails the call unless its lengths satisfy that."""
+    """A shape guard, which fails the call with a message if an expression of lengths is negative.
+
+    Example: `axes.require ?N - 1 at_least_zero else "N must not be empty"`
+    """
 
     name = "axes.require"
     slack = prop_def(LengthAttr)
-    # Stored files that are in the generic form spell out the name of this property.
+    # The property's name is part of the stored format, since files in MLIR's generic form spell it out.
     message = prop_def(StringAttr, prop_name="complaint")
     assembly_format = "$slack `at_least_zero` `else` $complaint attr-dict"
 
@@ -62,70 +74,103 @@ class RequireOp(TensorOp):
 
 
 Gate: TypeAlias = Region | MeasureOp
-"""Where checks are made: on entering a function's body or a branch, or once a symbol is set."""
+"""A point at which shape guards run: on entering a function's body or a branch, or just after a measure."""
 
 
 def unproven_requirements(body: Region) -> dict[Gate, dict[Length, tuple[Operation, str]]]:
-    """What to check at each gate, in order, with the first op that needs it."""
-    found: dict[Gate, dict[Length, tuple[Operation, str]]] = {}
+    """Return the shape guards of a function's body, grouped by the point at which they run.
+
+    Each group maps an expression that must not be negative to the first op that needs that, and a message.
+    A guard runs as early as it can: once its symbols are set, and its branch is taken.
+    """
+    guards: dict[Gate, dict[Length, tuple[Operation, str]]] = {}
     measured = measured_in(body)
 
-    def visit(region: Region, gates: Sequence[Gate]) -> None:
+    def add_guards(op: TensorOp, points: Sequence[Gate]) -> None:
+        for requirement in _requirements(op, measured):
+            if not requirement.is_proven:
+                group = guards.setdefault(_earliest_point(requirement, points), {})
+                group.setdefault(requirement.slack, (op, requirement.message))
+
+    def visit(region: Region, points: Sequence[Gate]) -> None:
         for op in region.ops:
             if isinstance(op, MeasureOp):
-                gates = [*gates, op]
-            for check in _requirements(op, measured) if isinstance(op, TensorOp) else ():
-                if not check.is_proven:
-                    used = names(check.slack)
-                    gate = next(g for g in reversed(gates) if isinstance(g, Region) or g.symbol in used)
-                    found.setdefault(gate, {}).setdefault(check.slack, (op, check.message))
+                points = [*points, op]
+            if isinstance(op, TensorOp):
+                add_guards(op, points)
             for inner in op.regions:
-                visit(inner, [*gates, inner] if isinstance(op, IfOp) else gates)
+                visit(inner, [*points, inner] if isinstance(op, IfOp) else points)
 
     visit(body, [body])
-    return found
+    return guards
+
+
+def _earliest_point(requirement: Requirement, points: Sequence[Gate]) -> Gate:
+    """Return the earliest of the guard points passed so far at which a requirement can be checked."""
+    used = names(requirement.slack)
+    return next(point for point in reversed(points) if isinstance(point, Region) or point.symbol in used)
 
 
 def _requirements(op: TensorOp, measured: set[str]) -> Iterator[Requirement]:
-    """Generated code works in 64 bits, so an op's own come after those that keep that exact."""
-    own = [] if op.needs_no_check else [check for check in op.all_requirements() if not check.is_proven]
-    for y in op.results if measured else ():
-        if names(size := type_of(y).size) & measured:
-            yield from _bounded(size, MAX_MEASURED, "the result has too many elements")
-    for length in (*op.lengths_used(), *(check.slack for check in own)):
+    """Yield an op's unproven requirements, after those that keep their arithmetic within 64 bits."""
+    own = []
+    if not op.needs_no_check:
+        own = [requirement for requirement in op.all_requirements() if not requirement.is_proven]
+    if measured:
+        for result in op.results:
+            size = type_of(result).size
+            if names(size) & measured:
+                yield from _overflow_guards(size, MAX_MEASURED, "the result has too many elements")
+    slacks = [requirement.slack for requirement in own]
+    for length in (*op.lengths_used(), *slacks):
         if not isinstance(length, int) and _may_overflow(length):
-            yield from _bounded(length, MAX_INTEGER, "one of its lengths is too large to work out in 64 bits")
+            yield from _overflow_guards(
+                length, MAX_INTEGER, "one of its lengths is too large to work out in 64 bits"
+            )
     yield from own
 
 
 @cached
 def _may_overflow(length: Length) -> bool:
-    return _magnitude(length) >= 2**63 or any(
-        _may_overflow(argument) for atoms, _ in terms(length) for atom in atoms for argument in atom.args
-    )
+    """Tell whether a length, or any expression inside it, could fall outside 64 bits."""
+    if _magnitude(length) > _INT64_MAX:
+        return True
+    return any(_may_overflow(argument) for atom in outer_atoms(length) for argument in atom.args)
 
 
 @cached
 def _magnitude(length: Length) -> int:
-    """The most that it can be, either side of zero."""
-    return sum(
-        abs(coefficient) * math.prod(max(map(_magnitude, atom.args), default=MAX_SYMBOL) for atom in atoms)
-        for atoms, coefficient in terms(length)
-    )
-
-
-def _bounded(length: Length, limit: int, message: str) -> Iterator[Requirement]:
-    """Each term is held to a limit factor by factor, so that no check overflows once those before it hold."""
-    # Their sum must fit too, so those that may be large share what the others leave.
-    parts = list(map(from_term, terms(length)))
-    small = [_magnitude(part) for part in parts if isinstance(part, int) or _magnitude(part) <= MAX_MEASURED]
-    share = max(2**63 - 1 - sum(small), 0) // max(len(parts) - len(small), 1)
+    """Return an upper bound on a length's absolute value, given that no symbol exceeds `MAX_SYMBOL`."""
+    total = 0
     for atoms, coefficient in terms(length):
-        room: Length = min(limit, share) // abs(coefficient)
+        # None of the four functions gives more than its larger argument.
+        factors = [max(map(_magnitude, atom.args), default=MAX_SYMBOL) for atom in atoms]
+        total += abs(coefficient) * math.prod(factors)
+    return total
+
+
+def _overflow_guards(length: Length, limit: int, message: str) -> Iterator[Requirement]:
+    """Yield requirements that hold each term of a length to a limit, and their sum to 64 bits.
+
+    A term is checked factor by factor, so that no check overflows once those before it hold. For `3*a*b`
+    they are `a <= limit // 3`, and then `b <= limit // 3 // a`.
+    """
+    term_budget = _budget_per_large_term(length)
+    for atoms, coefficient in terms(length):
+        room: Length = min(limit, term_budget) // abs(coefficient)
+        is_product = len(atoms) > 1 or abs(coefficient) > 1
         for atom in atoms:
             for argument in atom.args:
-                yield from _bounded(argument, limit, message)
-            factor = maximum(from_atom(atom), -from_atom(atom))
-            if len(atoms) > 1 or abs(coefficient) > 1 or _magnitude(factor) > min(share, MAX_INTEGER):
-                yield Requirement.at_most(factor, room, message)
-                room //= maximum(factor, 1)
+                yield from _overflow_guards(argument, limit, message)
+            absolute = maximum(from_atom(atom), -from_atom(atom))
+            if is_product or _magnitude(absolute) > min(term_budget, MAX_INTEGER):
+                yield Requirement.at_most(absolute, room, message)
+                room //= maximum(absolute, 1)
+
+
+def _budget_per_large_term(length: Length) -> int:
+    """Return how large each term that may be large can be, if they share what the others leave of 64 bits."""
+    parts = [from_term(term) for term in terms(length)]
+    small = [_magnitude(part) for part in parts if isinstance(part, int) or _magnitude(part) <= MAX_MEASURED]
+    large_count = len(parts) - len(small)
+    return max(_INT64_MAX - sum(small), 0) // max(large_count, 1)

@@ -1,4 +1,4 @@
-"""Where an op is to run, as the `partition` pass is told."""
+"""Sharding annotations, which tell the `partition` pass on which ranks and devices an op is to run."""
 
 from __future__ import annotations
 
@@ -12,44 +12,54 @@ from ngraph.dialects.symbolic.lengths import spell
 from ngraph.dialects.text.grammar import parse_list, parse_name, parse_ranks, spell_list
 
 PLACEMENT = "ng.placement"
-"""On an op, or on a function's argument."""
+"""The attribute that holds the placement of an op, or of a function's argument."""
 
 
 class Placement(NamedTuple):
-    """`[0, 1] along N on [cpu, cuda]`, or `[0, 1] along TNF between [5, 3]`"""
+    """The ranks that compute a value, how it is sharded among them, and their devices.
+
+    It is written `[0, 1] along N on [cpu, cuda]`, or `[0, 1] along TNF between [5, 3]`.
+    """
 
     ranks: tuple[int, ...] = ()
-    """If there are none, it is all of them."""
+    """The ranks that take part. An empty tuple means all of them."""
     axis: str | None = None
-    """They share this one out. Without it, each computes the whole."""
+    """The axis that is sharded, or None if each rank computes the whole."""
     devices: tuple[str, ...] = ()
-    """One for each rank, or for them all, if that is chosen here."""
+    """One device for each rank, or one for them all. An empty tuple leaves the choice open."""
     around: tuple[int, int] = (1, 1)
-    """If the axis is a flattened one, the lengths outside and inside the part that is shared out."""
+    """The lengths of the factors outside and inside the sharded one, if `axis` is several axes flattened."""
 
     @property
     def places(self) -> bool:
-        """If it only chooses devices, the op still follows its operands."""
+        """Whether this constrains the ranks. If it only chooses devices, the op follows its operands."""
         return bool(self.ranks) or self.axis is not None or not self.devices
 
 
 @irdl_attr_definition
 class PlacementAttr(Spelled[Placement]):
+    """A `Placement` as an attribute."""
+
     name = "axes.placement"
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Placement:
         ranks = parse_ranks(parser)
         axis = parse_name(parser) if parser.parse_optional_keyword("along") else None
-        is_part = parser.parse_optional_keyword("between")
-        around = parse_list(parser, AttrParser.parse_integer) if is_part else (1, 1)
-        if len(around) != 2 or min(around) < 1:
+        is_flattened = parser.parse_optional_keyword("between")
+        factors = parse_list(parser, AttrParser.parse_integer) if is_flattened else (1, 1)
+        if len(factors) != 2 or min(factors) < 1:
             parser.raise_error("expected two lengths of at least 1")
         devices = parse_list(parser, parse_name) if parser.parse_optional_keyword("on") else ()
-        return Placement(ranks, axis, devices, (around[0], around[1]))
+        return Placement(ranks, axis, devices, (factors[0], factors[1]))
 
     def spelling(self) -> str:
-        ranks, axis, devices, around = self.data
-        text = spell_list(ranks) + ("" if axis is None else f" along {spell(axis)}")
-        text += "" if around == (1, 1) else f" between {spell_list(around)}"
-        return text + (f" on {spell_list(map(spell, devices))}" if devices else "")
+        ranks, axis, devices, factors = self.data
+        text = spell_list(ranks)
+        if axis is not None:
+            text += f" along {spell(axis)}"
+        if factors != (1, 1):
+            text += f" between {spell_list(factors)}"
+        if devices:
+            text += f" on {spell_list(map(spell, devices))}"
+        return text

@@ -21,21 +21,28 @@ if TYPE_CHECKING:
 # The constants of SplitMix64 (Steele, Lea and Flood, 2014), with Stafford's mixer.
 _GAMMA = 0x9E3779B97F4A7C15
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
-_BITS = {F32: 24, F64: 53}
+"""The shift and the multiplier of each round of the mixer."""
+_MANTISSA_BITS = {F32: 24, F64: 53}
+"""How many random bits each float type holds exactly."""
 
 
 def derive_key(build: AxesBuilder, key: SSAValue, number: SSAValue | int) -> SSAValue:
-    """A key's `number`th output, counting from 1. It serves as random bits, or as a key of its own."""
-    number = number if isinstance(number, SSAValue) else build.scalar(number, U64)
-    bits = build.apply("add", key, build.apply("mul", number, _GAMMA))
+    """Build output `number`, counting from 1, of the SplitMix64 generator that `key` seeds.
+
+    The u64 result serves as random bits, or as a key of its own.
+    """
+    counter = build.expr(number if isinstance(number, SSAValue) else build.scalar(number, U64))
+    bits = build.expr(key) + counter * _GAMMA
     for shift, factor in _ROUNDS:
-        bits = build.apply("mul", build.apply("xor", bits, build.apply("shift_right", bits, shift)), factor)
-    return bits
+        bits = (bits ^ (bits >> shift)) * factor
+    return bits.value
 
 
 @irdl_op_definition
 class RandomOp(CompositeOp):
-    """`axes.random %key : !axes.tensor<N:?, F:8, f32>`: uniform in [0, 1), from a u64 scalar.
+    """Uniform random numbers in [0, 1), computed from a key that is a u64 scalar.
+
+    Example: `axes.random %key : !axes.tensor<N:?, F:8, f32>`
 
     Each element depends on the key and on its row-major position in the result's type, and on nothing else.
     """
@@ -44,23 +51,23 @@ class RandomOp(CompositeOp):
     assembly_format = tensor_syntax("%x")
 
     def infer(self) -> TensorType:
-        if self.x.type != TensorType.of({}, U64) or self.type.dtype not in _BITS:
+        if self.x.type != TensorType.of({}, U64) or self.type.dtype not in _MANTISSA_BITS:
             raise VerifyException("takes a key of type <u64>, and gives f32 or f64")
         return self.type
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
-        bits = inputs[0].values + np.arange(1, evaluate(self.type.size, lengths) + 1, dtype=U64) * np.uint64(
-            _GAMMA
-        )
+        counters = np.arange(1, evaluate(self.type.size, lengths) + 1, dtype=U64)
+        bits = inputs[0].values + counters * np.uint64(_GAMMA)
         for shift, factor in _ROUNDS:
             bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-        kept = _BITS[self.type.dtype]
+        kept = _MANTISSA_BITS[self.type.dtype]
         values = (bits >> np.uint64(64 - kept)) * 2.0**-kept
         return Named(values.reshape([evaluate(n, lengths) for n in self.type.shape]), self.type.names)
 
     def decompose(self, build: AxesBuilder) -> SSAValue:
-        bits = derive_key(build, self.x, build.apply("add", build.position(self.type.lengths, U64), 1))
-        kept = _BITS[self.type.dtype]
-        # By way of the narrowest signed type, which vector units convert directly.
-        whole = build.cast(build.apply("shift_right", bits, 64 - kept), I32 if kept < 32 else I64)
-        return build.apply("mul", build.cast(whole, self.type.dtype), 2.0**-kept)
+        counters = build.expr(build.position(self.type.lengths, U64)) + 1
+        bits = build.expr(derive_key(build, self.x, counters.value))
+        kept = _MANTISSA_BITS[self.type.dtype]
+        # The top bits go through the narrowest signed type, which vector units convert to floats directly.
+        integers = (bits >> (64 - kept)).cast(I32 if kept < 32 else I64)
+        return (integers.cast(self.type.dtype) * 2.0**-kept).value

@@ -1,4 +1,4 @@
-"""Ops that combine elements along axes."""
+"""The ops that combine elements along axes: reductions, cumulative sums and dots."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from ngraph.dialects.tensor_axes.base import (
     union,
     without,
 )
-from ngraph.support.dtypes import NUMBERS, kind_of
+from ngraph.support.dtypes import NUMBERS
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
@@ -29,7 +29,9 @@ if TYPE_CHECKING:
 
 @irdl_op_definition
 class ReduceOp(AxesOp):
-    """`axes.reduce sum %x over [H, W]`, and likewise prod, max and min.
+    """A reduction over some axes, by sum, prod, max or min.
+
+    Example: `axes.reduce sum %x over [H, W]`
 
     Over no elements the result is the identity: 0, 1, the lowest or the highest value.
     """
@@ -48,23 +50,28 @@ class ReduceOp(AxesOp):
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
         (x,) = inputs
-        return Named(
-            scalars.reduce(self.kind.data, x.values, x.axes(self.over.data)), x.others(self.over.data)
-        )
+        values = scalars.reduce(self.kind.data, x.values, x.axes(self.over.data))
+        return Named(values, x.others(self.over.data))
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
         over = self.over.data
         if self.kind.data == "sum" or not over:
             return cotangent
+        g = build.expr(cotangent)
         if self.kind.data == "prod":
-            return build.apply("mul", cotangent, product_of_others(build, self.x, over))
-        chosen = build.cast(build.apply("equal", self.x, self.result), self.type.dtype)  # Ties share equally.
-        return build.apply("mul", chosen, build.apply("div", cotangent, build.reduce("sum", chosen, over)))
+            return (g * product_of_others(build, self.x, over)).value
+        # The elements that equal the max or the min share the cotangent equally.
+        winners = (build.expr(self.x) == self.result).cast(self.type.dtype)
+        winner_count = build.reduce("sum", winners.value, over)
+        return (winners * (g / winner_count)).value
 
 
 @irdl_op_definition
 class CumsumOp(AxesOp):
-    """`axes.cumsum %x along T`: the sum of each element and those before it."""
+    """A cumulative sum along one axis: the sum of each element and those before it.
+
+    Example: `axes.cumsum %x along T`
+    """
 
     name = "axes.cumsum"
     x = operand_def(TensorType)
@@ -78,7 +85,7 @@ class CumsumOp(AxesOp):
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
         (x,) = inputs
-        wide = np.float64 if kind_of(x.values.dtype) == "f" else x.values.dtype
+        wide = scalars.accumulator_dtype(x.values.dtype)
         return Named(np.cumsum(x.values.astype(wide), x.names.index(self.along.data), wide), x.names)
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
@@ -88,7 +95,12 @@ class CumsumOp(AxesOp):
 
 @irdl_op_definition
 class DotOp(AxesOp):
-    """`axes.dot %x, %w over [F]`. Shared axes that are not contracted are batch axes."""
+    """A tensor contraction: the product of two tensors, matched by axis name, summed over the listed axes.
+
+    Example: `axes.dot %x, %w over [F]`
+
+    Shared axes that are not listed are batch axes.
+    """
 
     name = "axes.dot"
     x = operand_def(TensorType)
@@ -106,30 +118,43 @@ class DotOp(AxesOp):
         return contract(inputs[0], inputs[1], self.type.names)
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
-        own, other = self.input_types[position], self.operands[1 - position]
-        return build.dot(cotangent, other, [name for name in type_of(other).names if name not in own.names])
+        own_axes = self.input_types[position].names
+        other = self.y if position == 0 else self.x
+        over = [name for name in type_of(other).names if name not in own_axes]
+        return build.dot(cotangent, other, over)
 
 
 def contract(x: Named, y: Named, kept: tuple[str, ...]) -> Named:
-    """Multiply by name and sum over every axis that is not kept. Floats work in f64."""
+    """Multiply two arrays by axis name, and sum over every axis that is not kept. Floats work in f64."""
     labels = {name: label for label, name in enumerate(dict.fromkeys(x.names + y.names))}
-    wide = np.float64 if kind_of(x.values.dtype) == "f" else x.values.dtype
-    x_labels, y_labels, kept_labels = ([labels[name] for name in names] for names in (x.names, y.names, kept))
-    values = np.einsum(
-        x.values.astype(wide), x_labels, y.values.astype(wide), y_labels, kept_labels, optimize=True
-    )
+
+    def subscripts(names: Sequence[str]) -> list[int]:
+        return [labels[name] for name in names]
+
+    wide = scalars.accumulator_dtype(x.values.dtype)
+    left = x.values.astype(wide)
+    right = y.values.astype(wide)
+    values = np.einsum(left, subscripts(x.names), right, subscripts(y.names), subscripts(kept), optimize=True)
     return Named(np.asarray(values), kept)
 
 
 def product_of_others(build: AxesBuilder, x: SSAValue, over: Sequence[str]) -> SSAValue:
-    """For each element, the product of those before it and those after it. Dividing would fail at zeros."""
-    lengths, along = type_of(x).lengths, over[0]
+    """Build, for each element, the product of all the other elements along some axes.
+
+    It multiplies the products before and after the element, since dividing the total would fail at zeros.
+    """
+    lengths = type_of(x).lengths
+    along = over[0]
     flat = build.merge(x, over, along)
     ones = build.full(1, TensorType.of(without(lengths, over), type_of(x).dtype))
 
     def step(carried: Sequence[SSAValue], read: Sequence[SSAValue]) -> list[SSAValue]:
-        return [build.apply("mul", carried[0], read[0]), carried[0]]
+        (product_so_far,) = carried
+        (element,) = read
+        return [build.apply("mul", product_so_far, element), product_so_far]
 
     steps = Axis(along, type_of(flat).lengths[along])
-    before, after = (build.scan(steps, [ones], [flat], step, reverse)[1] for reverse in (False, True))
-    return build.split(build.apply("mul", before, after), along, {name: lengths[name] for name in over})
+    _, before = build.scan(steps, [ones], [flat], step)
+    _, after = build.scan(steps, [ones], [flat], step, reverse=True)
+    others = build.apply("mul", before, after)
+    return build.split(others, along, {name: lengths[name] for name in over})

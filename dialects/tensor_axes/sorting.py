@@ -1,4 +1,4 @@
-"""Sorting. A sorted tensor is a gather at the positions that this op gives, which also differentiates it."""
+"""The argsort op. A sorted tensor is a gather at the positions that it gives, so sorting needs no VJP."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, prop_def
 
 from ngraph.dialects.attributes import Axis, NameAttr
+from ngraph.dialects.operators import where
 from ngraph.dialects.tensor_axes.base import Named, TensorType, check_axes, tensor_syntax, type_of
 from ngraph.dialects.tensor_axes.composites import CompositeOp
+from ngraph.dialects.tensor_axes.expr import Expr
 from ngraph.support.dtypes import I32, I64, widened
 
 if TYPE_CHECKING:
@@ -20,7 +22,10 @@ if TYPE_CHECKING:
 
 @irdl_op_definition
 class ArgsortOp(CompositeOp):
-    """`axes.argsort %x along K`: the i32 positions of a stable, rising order, in which NaN goes last."""
+    """The i32 positions that sort a tensor along one axis, in stable ascending order, with NaN last.
+
+    Example: `axes.argsort %x along K`
+    """
 
     name = "axes.argsort"
     along = prop_def(NameAttr)
@@ -36,36 +41,46 @@ class ArgsortOp(CompositeOp):
         return Named(np.argsort(keys, x.names.index(self.along.data), kind="stable"), x.names)
 
     def decompose(self, build: AxesBuilder) -> SSAValue:
-        """A bitonic network: about log2(n)**2 / 2 rounds, in each of which all elements move at once.
+        """Build a bitonic sorting network: a loop of about log2(n)**2 / 2 rounds of compare-and-swap.
 
-        Merging runs of `size`, each element first meets its mirror image and then those `gap` away. Every
-        exchange is upwards, so a partner beyond the end can be skipped, and any length will do.
+        To merge sorted runs into one of `size`, each element first meets its mirror image in that run, and
+        then the elements `gap` away, as `gap` halves. Every swap moves the smaller element to the lower
+        position, so a partner beyond the end can be skipped, and the length need not be a power of two.
         """
-        f, along = build.apply, self.along.data
+        along = self.along.data
         axis = Axis(along, type_of(self.x).lengths[along])
-        here, count = build.iota(axis, I64), build.length(axis.length, I64)
+        here = build.expr(build.iota(axis, I64))
+        count = build.expr(build.length(axis.length, I64))
 
-        def exchange(carried: Sequence[SSAValue]) -> list[SSAValue]:
-            size, gap, keys, origins = carried
-            partner = f("xor", here, f("where", f("equal", f("add", gap, gap), size), f("sub", size, 1), gap))
-            partner = f("where", f("less", partner, count), partner, here)
-            their_keys, their_origins = (build.gather(x, {along: partner}) for x in (keys, origins))
-            they_lead = f("or", _below(build, their_keys, keys), f("less", their_origins, origins))
-            they_lead = f("and", they_lead, f("not", _below(build, keys, their_keys)))
-            swaps = f("xor", they_lead, f("less", partner, here))
-            merged = f("equal", gap, 1)
-            size, gap = (
-                f("where", merged, f("add", size, size), size),
-                f("where", merged, size, f("div", gap, 2)),
-            )
-            moved = [f("where", swaps, their_keys, keys), f("where", swaps, their_origins, origins)]
-            return [f("less", f("div", size, 2), count), size, gap, *moved]
+        def compare_and_swap(carried: Sequence[SSAValue]) -> list[SSAValue]:
+            # `origins` holds the position that each key started at.
+            size, gap, keys, origins = map(build.expr, carried)
+            is_mirror_round = gap + gap == size
+            partner = here ^ where(is_mirror_round, size - 1, gap)
+            partner = where(partner < count, partner, here)
+            their_keys = build.expr(build.gather(keys.value, {along: partner.value}))
+            their_origins = build.expr(build.gather(origins.value, {along: partner.value}))
 
-        origins = build.broadcast(build.iota(axis, I32), type_of(self.x).lengths)
-        start = [build.scalar(2, I64), build.scalar(1, I64), self.x, origins]
-        return build.while_loop(f("less", 1, count), start, exchange)[-1]
+            # Equal keys keep their original order, which makes the sort stable.
+            theirs_goes_first = _sorts_before(their_keys, keys) | (their_origins < origins)
+            theirs_goes_first &= ~_sorts_before(keys, their_keys)
+            swaps = theirs_goes_first ^ (partner < here)
+
+            is_merged = gap == 1
+            next_size = where(is_merged, size + size, size)
+            next_gap = where(is_merged, size, gap / 2)
+            next_keys = where(swaps, their_keys, keys)
+            next_origins = where(swaps, their_origins, origins)
+            is_unfinished = next_size / 2 < count
+            return [x.value for x in (is_unfinished, next_size, next_gap, next_keys, next_origins)]
+
+        first_origins = build.broadcast(build.iota(axis, I32), type_of(self.x).lengths)
+        start = [build.scalar(2, I64), build.scalar(1, I64), self.x, first_origins]
+        has_several = build.apply("less", 1, count.value)
+        *_, sorted_origins = build.while_loop(has_several, start, compare_and_swap)
+        return sorted_origins
 
 
-def _below(build: AxesBuilder, a: SSAValue, b: SSAValue) -> SSAValue:
-    f = build.apply
-    return f("or", f("less", a, b), f("and", f("equal", a, a), f("not_equal", b, b)))
+def _sorts_before(a: Expr, b: Expr) -> Expr:
+    """Build `a < b`, with NaN greater than every number. Only NaN differs from itself."""
+    return (a < b) | ((a == a) & (b != b))

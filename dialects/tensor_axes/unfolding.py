@@ -1,7 +1,8 @@
-"""A window's taps as an axis of their own, and the transpose of that, both written with views.
+"""Unfolding a sliding window (im2col) and its transpose, folding (col2im), both built from views.
 
-Under a stride of s, tap `s*j + p` at position q meets element p of run `q + j`, where a run is s elements.
-So windows that do not overlap are a split, and those that do are sheared along the runs.
+Cut the axis into *runs* of `stride` elements, and call an element's position in its run its *phase*. Under a
+stride of s, tap `s*j + p` at window position q then meets phase p of run `q + j`. So windows that do not
+overlap are just a split, and those that do are a shear along the runs.
 """
 
 from __future__ import annotations
@@ -19,42 +20,76 @@ if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.windows import Window
 
 
-def _sheared(build: AxesBuilder, x: SSAValue, rows: Axis, along: str, count: Length) -> SSAValue:
-    """`x[r, i + r]` for `count` values of i: x read as if its rows were one element longer."""
+def _shear(build: AxesBuilder, x: SSAValue, rows: Axis, along: str, count: Length) -> SSAValue:
+    """Build `y[r, i] = x[r, i + r]` for `count` values of i, by reading x as if its rows were one longer."""
     if rows.length == 1:
         return x
-    longer = dict([rows]) | {along: type_of(x).lengths[along] + 1}
-    flat = build.pad(build.merge(x, [rows.name, along], along), along, 0, rows.length, 0)
-    return build.slice(build.split(flat, along, longer), along, 0, count)
+    longer_rows = {rows.name: rows.length, along: type_of(x).lengths[along] + 1}
+    flat = build.merge(x, [rows.name, along], along)
+    flat = build.pad(flat, along, 0, rows.length, 0)
+    sheared = build.split(flat, along, longer_rows)
+    return build.slice(sheared, along, 0, count)
 
 
-def _shorter_first(w: Window, positions: Length) -> list[Axis]:
-    """Positions and runs of taps count alike. Shearing by the fewer keeps the padding small."""
-    both = Axis(w.taps.name, ceildiv(w.span, w.stride)), Axis(w.along, positions)
+def _shorter_first(window: Window, positions: Length) -> list[Axis]:
+    """Return the axis of j, the runs that the window spans, and that of q, its positions, shorter first.
+
+    Only `q + j` matters, so either can be the rows of the shear. The shorter one needs less padding.
+    """
+    spanned_runs = Axis(window.taps.name, ceildiv(window.span, window.stride))
+    both = [spanned_runs, Axis(window.along, positions)]
+    # A static length counts as shorter than any dynamic one.
     return sorted(both, key=lambda axis: (not isinstance(axis.length, int), size_hint(axis.length)))
 
 
-def unfolded(build: AxesBuilder, x: SSAValue, w: Window, fill: float) -> SSAValue:
-    """x as the window sees it: `along` counts its positions, and a new axis its taps."""
-    short, long = _shorter_first(w, w.positions(type_of(x).lengths[w.along]))
-    runs, phase = short.length + long.length - 1, fresh_name("phase", [*type_of(x).names, w.taps.name])
-    x = build.place(build.pad(x, w.along, w.before, w.after, fill), w.along, 0, runs * w.stride)
-    x = build.split(x, w.along, {long.name: runs, phase: w.stride})
-    x = _sheared(build, build.broadcast(x, dict([short]) | type_of(x).lengths), short, long.name, long.length)
-    x = build.merge(x, [w.taps.name, phase], w.taps.name)
-    return build.slice(x, w.taps.name, 0, w.taps.length, w.dilation)
+def unfolded(build: AxesBuilder, x: SSAValue, window: Window, fill: float) -> SSAValue:
+    """Build x as a window sees it: the window's axis counts its positions, and a new axis its taps.
+
+    Padding has the value `fill`.
+    """
+    along = window.along
+    taps = window.taps.name
+    short, long = _shorter_first(window, window.positions(type_of(x).lengths[along]))
+    run_count = short.length + long.length - 1
+    phase = fresh_name("phase", [*type_of(x).names, taps])
+
+    # Pad x, and cut it into whole runs.
+    x = build.pad(x, along, window.before, window.after, fill)
+    x = build.place(x, along, 0, run_count * window.stride)
+    x = build.split(x, along, {long.name: run_count, phase: window.stride})
+
+    # Repeat the runs in every row, and shear the rows, so that [q, j] holds run `q + j`.
+    x = build.broadcast(x, {short.name: short.length} | type_of(x).lengths)
+    x = _shear(build, x, short, long.name, long.length)
+
+    # Join j and the phase into an offset in the window, and keep the offsets that are taps.
+    x = build.merge(x, [taps, phase], taps)
+    return build.slice(x, taps, 0, window.taps.length, window.dilation)
 
 
-def folded(build: AxesBuilder, x: SSAValue, w: Window, length: Length) -> SSAValue:
-    """For each of `length` elements along the window's axis, the sum of the taps that meet it."""
-    taps, phase = w.taps.name, fresh_name("phase", type_of(x).names)
-    short, long = _shorter_first(w, type_of(x).lengths[w.along])
-    count, spare = ceildiv(w.span, w.stride), short.length - 1
-    x = build.place(build.dilate(x, taps, w.dilation), taps, 0, count * w.stride)
-    x = build.split(x, taps, {taps: count, phase: w.stride})
-    if spare == 0:
+def fold(build: AxesBuilder, x: SSAValue, window: Window, length: Length) -> SSAValue:
+    """Build the transpose of unfolding: for each of `length` elements, the sum of the taps that meet it."""
+    along = window.along
+    taps = window.taps.name
+    phase = fresh_name("phase", type_of(x).names)
+    short, long = _shorter_first(window, type_of(x).lengths[along])
+
+    # Spread the taps to their offsets in the window, and cut those into whole runs.
+    spanned_runs = ceildiv(window.span, window.stride)
+    x = build.dilate(x, taps, window.dilation)
+    x = build.place(x, taps, 0, spanned_runs * window.stride)
+    x = build.split(x, taps, {taps: spanned_runs, phase: window.stride})
+
+    # Sum all the [q, j] that have the same `q + j`. A flip and a shear line them up in columns.
+    overlap = short.length - 1
+    if overlap == 0:
         x = build.split(x, short.name, {})
     else:
-        x = build.pad(build.flip(x, short.name), long.name, spare, spare, 0)
-        x = build.reduce("sum", _sheared(build, x, short, long.name, long.length + spare), [short.name])
-    return build.place(build.merge(x, [long.name, phase], w.along), w.along, -w.before, length)
+        x = build.flip(x, short.name)
+        x = build.pad(x, long.name, overlap, overlap, 0)
+        x = _shear(build, x, short, long.name, long.length + overlap)
+        x = build.reduce("sum", x, [short.name])
+
+    # Join the runs, and cut off the padding.
+    x = build.merge(x, [long.name, phase], along)
+    return build.place(x, along, -window.before, length)

@@ -33,34 +33,45 @@ if TYPE_CHECKING:
 
 
 class ViewOp(AxesOp):
+    """The base of an op that rearranges the elements of one tensor `x`."""
+
     x = operand_def(TensorType)
     ONLY_MOVES: ClassVar[bool] = True
 
     @property
     def source(self) -> TensorType:
+        """The operand's type."""
         return type_of(self.x)
 
     def moved(self) -> dict[str, Length]:
-        """The index on each axis of the operand that is not simply the result's axis of that name."""
+        """Return the view's index map: an index into each axis of the operand, in terms of the result's axes.
+
+        An axis that is indexed by the result's axis of the same name is left out.
+        """
         return {}
 
     def with_axes(self, old: Sequence[str], new: Sequence[tuple[str, Length]]) -> TensorType:
-        """The operand's type with `new` axes in place of the first `old` one, and the others gone."""
+        """Return the operand's type without its `old` axes, and with `new` ones where the first of those was.
+
+        If there are no `old` axes, the `new` ones go last.
+        """
         check_axes(old, self.source)
-        position = self.source.names.index(old[0]) if old else len(self.source.names)
         axes = self.source.data.axes
-        kept = [
-            [axis for axis in part if axis.name not in old] for part in (axes[:position], axes[position:])
-        ]
-        lengths = dict([*kept[0], *new, *kept[1]])
-        if len(lengths) != len(axes) - len(old) + len(new):
+        position = self.source.names.index(old[0]) if old else len(axes)
+        before = [axis for axis in axes[:position] if axis.name not in old]
+        after = [axis for axis in axes[position:] if axis.name not in old]
+        lengths = dict([*before, *new, *after])
+        if len(lengths) != len(before) + len(new) + len(after):
             raise VerifyException("the result would have two axes of one name")
         return TensorType.of(lengths, self.source.dtype)
 
 
 @irdl_op_definition
 class BroadcastOp(ViewOp):
-    """`axes.broadcast %b : !axes.tensor<N:8, H:100, f32>` repeats along the axes that the result adds."""
+    """A tensor repeated along the axes that the result's type adds.
+
+    Example: `axes.broadcast %b : !axes.tensor<N:8, H:100, f32>`
+    """
 
     name = "axes.broadcast"
     assembly_format = tensor_syntax("%x")
@@ -77,7 +88,10 @@ class BroadcastOp(ViewOp):
 
 @irdl_op_definition
 class ReorderOp(ViewOp):
-    """`axes.reorder %x : !axes.tensor<W:4, H:3, f32>` changes only the order that a caller sees."""
+    """The same tensor with its axes listed in another order. Only the order that a caller sees changes.
+
+    Example: `axes.reorder %x : !axes.tensor<W:4, H:3, f32>`
+    """
 
     name = "axes.reorder"
     assembly_format = tensor_syntax("%x")
@@ -94,7 +108,10 @@ class ReorderOp(ViewOp):
 
 @irdl_op_definition
 class RenameOp(ViewOp):
-    """`axes.rename %x [H, W] to [W, H]` renames axes, all at once."""
+    """The same tensor with some axes renamed. They are renamed all at once, so names can be swapped.
+
+    Example: `axes.rename %x [H, W] to [W, H]`
+    """
 
     name = "axes.rename"
     old = prop_def(NamesAttr)
@@ -104,17 +121,16 @@ class RenameOp(ViewOp):
     @property
     def mapping(self) -> dict[str, str]:
         """The new name of each axis of the operand, in order."""
-        return {name: name for name in self.source.names} | dict(
-            zip(self.old.data, self.new.data, strict=True)
-        )
+        renamed = dict(zip(self.old.data, self.new.data, strict=True))
+        return {name: name for name in self.source.names} | renamed
 
     def infer(self) -> TensorType:
         if len(self.old.data) != len(self.new.data):
             raise VerifyException(f"needs one new name for each of {self.old.spelling()}")
+        # This only checks that the old axes exist, and that the new names do not clash.
         self.with_axes(self.old.data, [(name, 1) for name in self.new.data])
-        return TensorType.of(
-            dict(zip(self.mapping.values(), self.source.shape, strict=True)), self.source.dtype
-        )
+        lengths = dict(zip(self.mapping.values(), self.source.shape, strict=True))
+        return TensorType.of(lengths, self.source.dtype)
 
     def moved(self) -> dict[str, Length]:
         return {old: variable(new) for old, new in zip(self.old.data, self.new.data, strict=True)}
@@ -128,7 +144,12 @@ class RenameOp(ViewOp):
 
 @irdl_op_definition
 class SplitOp(ViewOp):
-    """`axes.split %x F into [H, D]`, the last varying fastest. `into []` drops an axis of length 1."""
+    """A reshape of one axis into several, of which the last varies fastest.
+
+    Example: `axes.split %x F into [H, D]`
+
+    The result's type gives the new lengths. `into []` drops an axis of length 1.
+    """
 
     name = "axes.split"
     axis = prop_def(NameAttr)
@@ -144,7 +165,8 @@ class SplitOp(ViewOp):
         return self.with_axes([self.axis.data], list(zip(self.parts.data, self.part_lengths, strict=True)))
 
     def requirements(self) -> Iterator[Requirement]:
-        whole, parts = self.source.lengths[self.axis.data], product(self.part_lengths)
+        whole = self.source.lengths[self.axis.data]
+        parts = product(self.part_lengths)
         message = f"axis '{self.axis.data}' has length {whole}, but its parts multiply to {parts}"
         yield Requirement.equal(whole, parts, message)
 
@@ -163,7 +185,12 @@ class SplitOp(ViewOp):
 
 @irdl_op_definition
 class MergeOp(ViewOp):
-    """`axes.merge %x [H, D] into F`, the inverse of a split. `[] into F` adds an axis of length 1."""
+    """A reshape of several axes into one, which is the inverse of a split.
+
+    Example: `axes.merge %x [H, D] into F`
+
+    The last axis listed varies fastest. `[] into F` adds an axis of length 1.
+    """
 
     name = "axes.merge"
     parts = prop_def(NamesAttr)
@@ -189,14 +216,18 @@ class MergeOp(ViewOp):
         return Named(values.reshape(shape), (*others, self.axis.data))
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
-        return build.split(
-            cotangent, self.axis.data, dict(zip(self.parts.data, self.part_lengths, strict=True))
-        )
+        parts = dict(zip(self.parts.data, self.part_lengths, strict=True))
+        return build.split(cotangent, self.axis.data, parts)
 
 
 @irdl_op_definition
 class SliceOp(ViewOp):
-    """`axes.slice %x along T from 2 step 1`. The result's type gives the count; a negative step flips."""
+    """A strided slice along one axis.
+
+    Example: `axes.slice %x along T from 2 step 1`
+
+    The result's type gives the number of elements. A negative step runs backwards.
+    """
 
     name = "axes.slice"
     along = prop_def(NameAttr)
@@ -215,13 +246,25 @@ class SliceOp(ViewOp):
     def requirements(self) -> Iterator[Requirement]:
         along = self.along.data
         length = self.source.lengths[along]
-        first, step = self.start.data, self.step.data
+
+        def in_range(index: Length, slack: Length) -> Requirement:
+            message = f"the slice reaches position {index} of axis '{along}', whose length is {length}"
+            return Requirement(maximum(slack, -self.count), message)  # An empty slice may be anywhere.
+
+        for lowest, highest in self._extreme_positions():
+            yield in_range(lowest, slack=lowest)
+            yield in_range(highest, slack=length - 1 - highest)
+
+    def _extreme_positions(self) -> list[tuple[Length, Length]]:
+        """Return the lowest and highest positions read, for each direction that the step could have."""
+        step = self.step.data
+        first = self.start.data
         last = first + (self.count - 1) * step
-        ends = [(first, last), (last, first)]  # The lowest and the highest, going forwards and backwards.
-        for low, high in ends[:1] if is_nonnegative(step) else ends[1:] if is_nonnegative(-step) else ends:
-            for index, slack in ((low, low), (high, length - 1 - high)):
-                message = f"the slice reaches position {index} of axis '{along}', whose length is {length}"
-                yield Requirement(maximum(slack, -self.count), message)  # An empty slice may be anywhere.
+        if is_nonnegative(step):
+            return [(first, last)]
+        if is_nonnegative(-step):
+            return [(last, first)]
+        return [(first, last), (last, first)]
 
     def moved(self) -> dict[str, Length]:
         return {self.along.data: self.start.data + variable(self.along.data) * self.step.data}
@@ -232,17 +275,23 @@ class SliceOp(ViewOp):
         return Named(x.values.take(start + step * np.arange(count), x.names.index(self.along.data)), x.names)
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
-        along, start, step = self.along.data, self.start.data, self.step.data
-        if not isinstance(step, int) or step == 0:
-            places = build.apply("mul", build.iota(Axis(along, self.count), I64), build.length(step, I64))
-            places = build.apply("add", places, build.length(start, I64))
-            return build.scatter_add(build.full(0, self.source), cotangent, {along: places})
-        return build.unslice(cotangent, along, start, step, self.source.lengths[along])
+        along = self.along.data
+        start = self.start.data
+        step = self.step.data
+        if isinstance(step, int) and step != 0:
+            return build.unslice(cotangent, along, start, step, self.source.lengths[along])
+        # Views cannot undo a step that is dynamic or zero, so this takes a scatter.
+        counter = build.expr(build.iota(Axis(along, self.count), I64))
+        positions = counter * build.length(step, I64) + build.length(start, I64)
+        return build.scatter_add(build.full(0, self.source), cotangent, {along: positions.value})
 
 
 @irdl_op_definition
 class PadOp(ViewOp):
-    """`axes.pad %x along T by (1, 2) with 0.0` adds elements before and after."""
+    """A tensor with copies of a constant added before and after it, along one axis.
+
+    Example: `axes.pad %x along T by (1, 2) with 0.0`
+    """
 
     name = "axes.pad"
     along = prop_def(NameAttr)

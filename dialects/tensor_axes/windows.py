@@ -14,21 +14,22 @@ from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects import scalars
 from ngraph.dialects.attributes import Axis, NameAttr, NamesAttr, SpelledList
+from ngraph.dialects.operators import where
 from ngraph.dialects.symbolic.lengths import Length, evaluate, maximum, spell
 from ngraph.dialects.tensor_axes.base import (
     AxesOp,
     Named,
     Requirement,
     TensorType,
-    agreement,
     check_axes,
+    matching_lengths,
     tensor_syntax,
     type_of,
     union,
     without,
 )
 from ngraph.dialects.tensor_axes.reductions import contract, product_of_others
-from ngraph.dialects.tensor_axes.unfolding import folded, unfolded
+from ngraph.dialects.tensor_axes.unfolding import fold, unfolded
 from ngraph.dialects.tensors import check_integers
 from ngraph.dialects.text.grammar import parse_length, parse_list, parse_name
 from ngraph.support.dtypes import I32, NUMBERS
@@ -39,21 +40,28 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Window:
-    """`R:3 along H stride 2 dilation 1 pad (1, 1)`: `[p, r]` is `p*stride + r*dilation - before`."""
+    """A window that slides along one axis, written `R:3 along H stride 2 dilation 1 pad (1, 1)`.
+
+    At position `p` of the window, its tap `r` reads element `p*stride + r*dilation - before` of that axis.
+    """
 
     taps: Axis
+    """The window's own axis, whose length is the kernel size."""
     along: str
+    """The axis of the input that the window slides along."""
     stride: int = 1
     dilation: int = 1
     before: Length = 0
+    """The padding ahead of the input, as `after` is the padding behind it."""
     after: Length = 0
 
     @property
     def span(self) -> Length:
+        """The number of elements from the first tap to the last, inclusive."""
         return (self.taps.length - 1) * self.dilation + 1
 
     def positions(self, length: Length) -> Length:
-        """How many times the window fits along an axis."""
+        """Return the output's length: how many positions the window has along an axis of this length."""
         return maximum((length + self.before + self.after - self.span) // self.stride + 1, 0)
 
     def __str__(self) -> str:
@@ -78,11 +86,19 @@ class Window:
         with parser.in_parens():
             before = parse_length(parser)
             parser.parse_punctuation(",")
-            return Window(taps, along, stride, dilation, before, parse_length(parser))
+            after = parse_length(parser)
+            return Window(taps, along, stride, dilation, before, after)
+
+    def map_lengths(self, change: Callable[[Length], Length]) -> Window:
+        """Return this window with `change` applied to its number of taps and to its padding."""
+        taps = Axis(self.taps.name, change(self.taps.length))
+        return replace(self, taps=taps, before=change(self.before), after=change(self.after))
 
 
 @irdl_attr_definition
 class WindowsAttr(SpelledList[Window]):
+    """A list of windows, one for each axis that an op slides along."""
+
     name = "axes.windows"
 
     @classmethod
@@ -90,30 +106,21 @@ class WindowsAttr(SpelledList[Window]):
         return parse_list(parser, Window.parse)
 
     def map_lengths(self, change: Callable[[Length], Length]) -> Self:
-        return self.new(
-            tuple(
-                replace(
-                    w,
-                    taps=Axis(w.taps.name, change(w.taps.length)),
-                    before=change(w.before),
-                    after=change(w.after),
-                )
-                for w in self.data
-            )
-        )
+        return self.new(tuple(window.map_lengths(change) for window in self.data))
 
 
 class SlidingOp(AxesOp):
-    """The result keeps the name of each axis that a window slides along, with a new length."""
+    """The base of a convolution or a pool. Each axis that a window slides along keeps its name."""
 
     windows = prop_def(WindowsAttr)
 
     @property
     def taps(self) -> tuple[str, ...]:
+        """The names of the windows' own axes."""
         return tuple(window.taps.name for window in self.windows.data)
 
     def windowed_type(self) -> TensorType:
-        """The input as the windows see it: their positions, and an axis for each one's taps."""
+        """Return the input's type as the windows see it: their positions, and an axis for each one's taps."""
         x = self.input_types[0]
         check_axes([window.along for window in self.windows.data], x)
         lengths = x.lengths
@@ -137,6 +144,7 @@ class SlidingOp(AxesOp):
                 yield Requirement.at_most(0, amount, f"the padding of '{window}' is negative")
 
     def windowed(self, x: Named, fill: float, lengths: Mapping[str, int]) -> Named:
+        """Unfold an array with NumPy, into the axes of `windowed_type`. Padding has the value `fill`."""
         for window in self.windows.data:
             (axis,) = x.axes([window.along])
             length = x.values.shape[axis]
@@ -153,10 +161,11 @@ class SlidingOp(AxesOp):
 
 @irdl_op_definition
 class ConvOp(SlidingOp):
-    """`axes.conv %x, %w over [C] sliding [R:3 along H pad (1, 1), S:3 along W pad (1, 1)]`
+    """A convolution: a dot of a filter with the windowed input, over the listed axes and the windows' own.
 
-    A dot of the filter with the windowed input, over the listed axes and the windows' own. As in a
-    dot, any other shared axis is a batch axis: that is how groups are written. Padding is zeros.
+    Example: `axes.conv %x, %w over [C] sliding [R:3 along H pad (1, 1), S:3 along W pad (1, 1)]`
+
+    As in a dot, any other shared axis is a batch axis, which is how groups are written. Padding is zeros.
     """
 
     name = "axes.conv"
@@ -166,7 +175,8 @@ class ConvOp(SlidingOp):
     assembly_format = tensor_syntax("%x `,` %filter `over` $over `sliding` $windows")
 
     def infer(self) -> TensorType:
-        x, filter = self.windowed_type(), type_of(self.filter)
+        x = self.windowed_type()
+        filter = type_of(self.filter)
         check_axes(self.over.data, type_of(self.x))
         check_axes(self.over.data + self.taps, filter)
         for window in self.windows.data:
@@ -179,27 +189,31 @@ class ConvOp(SlidingOp):
 
     def requirements(self) -> Iterator[Requirement]:
         yield from super().requirements()
-        yield from agreement([self.windowed_type(), type_of(self.filter)])
+        yield from matching_lengths([self.windowed_type(), type_of(self.filter)])
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
         return contract(self.windowed(inputs[0], 0, lengths), inputs[1], self.type.names)
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
-        x, filter, windows = type_of(self.x), type_of(self.filter), self.windows.data
         if position == 0:
-            return build.transposed_conv(cotangent, self.filter, windows, x.lengths)
-        # The cotangent slides over the input in turn. Its taps are the result's positions.
+            return build.transposed_conv(cotangent, self.filter, self.windows.data, type_of(self.x).lengths)
+        return self._filter_vjp(build, cotangent)
+
+    def _filter_vjp(self, build: AxesBuilder, cotangent: SSAValue) -> SSAValue:
+        """Build the filter's cotangent, as a convolution of the input in which `cotangent` is the filter.
+
+        Positions and taps swap roles, and so do strides and dilations.
+        """
+        windows = self.windows.data
+        swapped = []
         for window in windows:
             cotangent = build.rename(cotangent, {window.along: window.taps.name})
-        positions = self.type.lengths
-        swapped = [
-            replace(w, taps=Axis(w.taps.name, positions[w.along]), stride=w.dilation, dilation=w.stride)
-            for w in windows
-        ]
-        along = [window.along for window in windows]
-        gradient = build.conv(
-            self.x, cotangent, [n for n in x.names if n not in (*filter.names, *along)], swapped
-        )
+            taps = Axis(window.taps.name, self.type.lengths[window.along])
+            swapped.append(replace(window, taps=taps, stride=window.dilation, dilation=window.stride))
+        kept = {*type_of(self.filter).names, *(window.along for window in windows)}
+        batch_axes = [name for name in type_of(self.x).names if name not in kept]
+        gradient = build.conv(self.x, cotangent, batch_axes, swapped)
+        # If a stride left the end of the input unread, there are more positions than the filter has taps.
         for window in windows:
             gradient = build.slice(gradient, window.along, 0, window.taps.length)
         return build.rename(gradient, {window.along: window.taps.name for window in windows})
@@ -207,7 +221,10 @@ class ConvOp(SlidingOp):
 
 @irdl_op_definition
 class PoolOp(SlidingOp):
-    """`axes.pool max %x sliding [R:2 along H stride 2]`: a reduction of each window, less its padding."""
+    """A pool: the sum, prod, max or min of each window. Padding is left out.
+
+    Example: `axes.pool max %x sliding [R:2 along H stride 2]`
+    """
 
     name = "axes.pool"
     x = operand_def(TensorType)
@@ -219,22 +236,35 @@ class PoolOp(SlidingOp):
         scalars.check_reduction(self.kind.data, x.dtype)
         return TensorType.of(without(x.lengths, self.taps), x.dtype)
 
+    @property
+    def _identity(self) -> float:
+        """The padding value that leaves the reduction unchanged."""
+        return scalars.REDUCTIONS[self.kind.data].identity(self.type.dtype)
+
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
-        x = self.windowed(inputs[0], scalars.REDUCTIONS[self.kind.data].identity(self.type.dtype), lengths)
+        x = self.windowed(inputs[0], self._identity, lengths)
         return Named(scalars.reduce(self.kind.data, x.values, x.axes(self.taps)), x.others(self.taps))
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
-        """As for a reduction of the unfolded windows, except that the first of a tie takes all."""
-        kind, windows, seen = self.kind.data, self.windows.data, self.x
-        for w in windows:
-            seen = unfolded(build, seen, w, scalars.REDUCTIONS[kind].identity(self.type.dtype))
-        if kind == "prod":
-            cotangent = build.apply("mul", cotangent, product_of_others(build, seen, self.taps))
-        elif kind != "sum":
-            first = build.first_position(seen, self.result, self.taps)
-            taps = build.position({w.taps.name: w.taps.length for w in windows}, I32)
-            cotangent = build.apply("where", build.apply("equal", taps, first), cotangent, 0)
-        gradient = build.broadcast(cotangent, type_of(seen).lengths)
-        for w in windows:
-            gradient = folded(build, gradient, w, type_of(self.x).lengths[w.along])
+        """Build the VJP of a reduction of the unfolded windows, and fold it back.
+
+        Unlike in `axes.reduce`, the first of the elements that tie for a max or a min takes the whole
+        cotangent.
+        """
+        windows = self.windows.data
+        patches = self.x
+        for window in windows:
+            patches = unfolded(build, patches, window, self._identity)
+
+        g = build.expr(cotangent)
+        if self.kind.data == "prod":
+            g = g * product_of_others(build, patches, self.taps)
+        elif self.kind.data in ("max", "min"):
+            winner = build.first_position(patches, self.result, self.taps)
+            tap_numbers = build.position(dict(window.taps for window in windows), I32)
+            g = where(build.expr(tap_numbers) == winner, g, 0)
+
+        gradient = build.broadcast(g.value, type_of(patches).lengths)
+        for window in windows:
+            gradient = fold(build, gradient, window, type_of(self.x).lengths[window.along])
         return gradient

@@ -20,14 +20,17 @@ T = TypeVar("T")
 
 
 def parse_list(parser: AttrParser, parse_item: Callable[[AttrParser], T]) -> tuple[T, ...]:
+    """Parse `[a, b, ...]`, reading each item with `parse_item`."""
     return tuple(parser.parse_comma_separated_list(parser.Delimiter.SQUARE, lambda: parse_item(parser)))
 
 
 def spell_list(items: Iterable[object]) -> str:
+    """Return the text `[a, b, ...]` for some items."""
     return f"[{', '.join(map(str, items))}]"
 
 
 def parse_name(parser: AttrParser) -> str:
+    """Parse a name, which is an identifier or a quoted string."""
     name = parser.parse_optional_identifier_or_str_literal()
     if name is None:
         parser.raise_error("expected a name")
@@ -35,17 +38,32 @@ def parse_name(parser: AttrParser) -> str:
 
 
 def parse_ranks(parser: AttrParser) -> tuple[int, ...]:
-    ranks = parse_list(parser, lambda parser: parser.parse_integer(allow_boolean=False, allow_negative=False))
+    """Parse a list of distinct MPI ranks, such as `[0, 2]`."""
+    ranks = parse_list(parser, _parse_rank)
     if len(set(ranks)) < len(ranks):
         parser.raise_error("a rank is listed twice")
     return ranks
 
 
+def _parse_rank(parser: AttrParser) -> int:
+    return parser.parse_integer(allow_boolean=False, allow_negative=False)
+
+
 def parse_length(parser: AttrParser) -> Length:
-    """Sums of products of integers, variables, `?symbols`, `min(a, b)` and `max(a, b)`."""
-    parts = [*terms(_parse_product(parser))]
+    """Parse a length or an index expression, by recursive descent.
+
+    The grammar is:
+
+        length  ::= product (("+" | "-") product)*
+        product ::= factor (("*" | "floordiv" | "mod") factor)*
+        factor  ::= integer | name | "?" name | "-" factor | "(" length ")"
+                  | ("min" | "max") "(" length "," length ")"
+    """
+    # The terms are normalized once, at the end, so that a long sum does not take quadratic time.
+    parts = list(terms(_parse_product(parser)))
     while sign := parser.parse_optional_punctuation("+") or parser.parse_optional_punctuation("-"):
-        parts += terms(_parse_product(parser) * (1 if sign == "+" else -1))
+        operand = _parse_product(parser)
+        parts += terms(operand if sign == "+" else -operand)
         check_term_count(len(parts))
     return from_terms(parts)
 
@@ -80,8 +98,10 @@ def _parse_factor(parser: AttrParser) -> Length:
         with parser.in_parens():
             left = parse_length(parser)
             parser.parse_punctuation(",")
-            return FUNCTIONS[function](left, parse_length(parser))
-    if (number := parser.parse_optional_integer(allow_boolean=False)) is not None:
+            right = parse_length(parser)
+            return FUNCTIONS[function](left, right)
+    number = parser.parse_optional_integer(allow_boolean=False)
+    if number is not None:
         return number
     name = parser.parse_optional_identifier_or_str_literal()
     if name is None:

@@ -1,4 +1,4 @@
-"""What our ops add to xDSL's assembly formats: operands that are written without their types."""
+"""The base class of our ops, and an addition to xDSL's assembly formats: operands written without types."""
 
 import re
 from abc import ABCMeta
@@ -19,16 +19,19 @@ from xdsl.printer import Printer
 
 
 def syntax(pattern: str) -> str:
-    """An assembly format in which `%x` is an operand whose type is taken from its definition."""
+    """Return an xDSL assembly format, in which each `%x` of the pattern becomes an operand with no type."""
     return re.sub(r"%(\w+)", r"custom<Defined>($\1, type($\1))", pattern)
 
 
 @irdl_custom_directive
 class Defined(CustomDirective):
+    """The format directive for operands whose types are not written, but taken from their definitions."""
+
     values: OperandDirective
     types: TypeDirective
 
     def parse(self, parser: Parser, state: ParsingState) -> None:
+        # The directive does not return what it parsed, so find the one entry of the state that it filled in.
         before = list(state.operands)
         self.values.parse(parser, state)
         (parsed,) = (new for old, new in zip(before, state.operands, strict=True) if new is not old)
@@ -39,14 +42,21 @@ class Defined(CustomDirective):
 
 
 def _types_of(parser: Parser, operands: Sequence[UnresolvedOperand]) -> list[Attribute]:
+    """Return the type that each operand was defined with. A use before the definition is an error."""
+    types = []
     for operand in operands:
-        if operand.index >= len(parser.ssa_values.get(operand.operand_name, ())):
+        defined = parser.ssa_values.get(operand.operand_name, ())
+        if operand.index >= len(defined):
             parser.raise_error(f"{operand.span.text} is not defined before this use", operand.span)
-    return [parser.ssa_values[operand.operand_name][operand.index].type for operand in operands]
+        types.append(defined[operand.index].type)
+    return types
 
 
 class Nominal(ABCMeta):
-    """For classes with no virtual subclasses, whose `isinstance` can then skip the slow registry of ABCs."""
+    """A metaclass that makes `isinstance` fast, by skipping the registry of abstract base classes.
+
+    It suits only classes that have no virtual subclasses.
+    """
 
     __instancecheck__ = type.__instancecheck__
 

@@ -1,0 +1,205 @@
+"""The kernel op: a loop nest over named iteration axes, with a scalar body and a schedule.
+
+This one multiplies two matrices:
+
+    %y = kernels.kernel [N:?, H:100] -> (%out: !kernels.tensor<N:?, H:100, f32>) {
+      %sum = kernels.stage [F:784] reduce [sum] {
+        %a = kernels.read %x[N, F] : f32
+        %b = kernels.read %w[F, H] : f32
+        %p = kernels.apply mul %a, %b : f32
+        kernels.yield %p
+      } : f32
+      kernels.write %sum to %out[N, H]
+    }
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Self, cast
+
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Attribute, Block, OpResult, Region, SSAValue, SSAValues
+from xdsl.irdl import (
+    irdl_op_definition,
+    opt_prop_def,
+    traits_def,
+    var_result_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import NoTerminator
+from xdsl.utils.exceptions import VerifyException
+
+from ngraph.dialects.attributes import (
+    AxesAttr,
+    IndicesAttr,
+    LengthAttr,
+    NameAttr,
+    as_axes,
+)
+from ngraph.dialects.kernels.accesses import ReadOp, WriteOp
+from ngraph.dialects.kernels.body import BodyOp, LookupOp, Loop, StageOp, ops_within
+from ngraph.dialects.kernels.types import (
+    TensorType,
+)
+from ngraph.dialects.symbolic.ranges import Ranges
+
+_THREAD_GROUP_SIZES = (1, 32, 64, 128, 256, 512, 1024)
+_SCHEDULE: dict[str, type[IndicesAttr | LengthAttr | NameAttr] | None] = {
+    "tile": IndicesAttr,
+    "block": IndicesAttr,
+    "vector": LengthAttr,
+    "pack": None,
+    "pack_rows": None,
+    "parallel": None,
+    "team": LengthAttr,
+    "mma": NameAttr,
+    "narrow": None,
+}
+"""The keywords of a schedule, in printing order, each with its value's attribute, or None for a flag."""
+
+
+@irdl_op_definition
+class KernelOp(Loop):
+    """A loop nest that runs its body at every point of its axes, in any order.
+
+    Its results are the tensors that the body writes, through the body's arguments.
+
+    Example: `%y = kernels.kernel [N:8] -> (%out: !kernels.tensor<N:8, f32>) { ... }`
+
+    The other properties are its schedule, which passes fill in. On a CPU:
+
+    - `vector 8`: the last axis runs in this many vector lanes;
+    - `tile [6, 16]`: a contraction, whose last two axes go in register tiles of this many rows and columns;
+    - `block [1, 64]`: the axes go in blocks of these sizes, which for a contraction count tiles;
+    - `pack`: each block copies its panels of the right operand to scratch memory, where its tiles read them;
+    - `pack_rows`: each block also copies its rows of the left operand;
+    - `parallel`: each block is a task for the thread pool.
+
+    On a GPU a tile is what one block of threads computes, and:
+
+    - `team 32`: a thread group of this size works together at each point, or on each tile;
+    - `mma bf16`: tensor cores multiply the operands, as this type;
+    - `narrow`: every index fits in 32 bits.
+    """
+
+    name = "kernels.kernel"
+    tensors = var_result_def(TensorType)
+    tile = opt_prop_def(IndicesAttr)
+    block = opt_prop_def(IndicesAttr)
+    pack = opt_prop_def(UnitAttr)
+    pack_rows = opt_prop_def(UnitAttr)
+    parallel = opt_prop_def(UnitAttr)
+    team = opt_prop_def(LengthAttr)
+    mma = opt_prop_def(NameAttr)
+    narrow = opt_prop_def(UnitAttr)
+    traits = traits_def(NoTerminator())
+
+    @staticmethod
+    def of(lengths: Ranges, results: Sequence[Attribute]) -> KernelOp:
+        """Return a kernel with these iteration axes and result types, and an empty body."""
+        return KernelOp.create(
+            result_types=results,
+            properties={"axes": AxesAttr(as_axes(lengths))},
+            regions=[Region(Block(arg_types=results))],
+        )
+
+    @property
+    def tile_sizes(self) -> tuple[int, ...]:
+        """The rows and columns of the tile, or () if the kernel is not tiled."""
+        return cast(tuple[int, ...], self.tile.data if self.tile else ())
+
+    @property
+    def block_sizes(self) -> tuple[int, ...]:
+        """The block size for each axis, or () if the kernel is not blocked."""
+        return cast(tuple[int, ...], self.block.data if self.block else ())
+
+    @property
+    def team_size(self) -> int:
+        """The number of GPU threads in each thread group. Reading it verifies `team`."""
+        size = self.team.data if self.team else 1
+        if not isinstance(size, int) or size not in _THREAD_GROUP_SIZES or (size > 1 and self.vector):
+            raise VerifyException(
+                "a team is one thread, or a power of two from 32 to 1024 that shares one point"
+            )
+        return size
+
+    def add_result(self, type: Attribute) -> tuple[SSAValue, SSAValue]:
+        """Add a result in place, and return it with the argument through which the body is to write it."""
+        self.results = SSAValues([*self.results, OpResult(type, self, len(self.results))])
+        out = self.body.block.insert_arg(type, len(self.body.block.args))
+        out.name_hint = "out"
+        return self.results[-1], out
+
+    def body_ops(self) -> list[BodyOp]:
+        return ops_within(self)
+
+    def reads(self) -> list[ReadOp]:
+        return [op for op in self.body_ops() if type(op) is ReadOp]
+
+    def writes(self) -> list[WriteOp]:
+        return [op for op in self.body_ops() if type(op) is WriteOp]
+
+    def stages(self) -> list[StageOp]:
+        return [op for op in self.body_ops() if type(op) is StageOp]
+
+    @property
+    def can_fail(self) -> bool:
+        """Whether the kernel can fail the call, as a lookup does with an index that is out of range."""
+        return any(isinstance(op, LookupOp) for op in self.body_ops())
+
+    def inputs(self) -> list[SSAValue]:
+        """Return the tensors from outside that the body reads, in order of first use."""
+        tensors = [read.tensor for read in self.reads() if read.tensor.owner is not self.body.block]
+        return list(dict.fromkeys(tensors))
+
+    def verify_(self) -> None:
+        self.check_axes({})
+        _ = self.team_size  # Reading this property verifies it.
+        if self.body.block.arg_types != self.result_types:
+            raise VerifyException("its body must have one argument for each result, of the same type")
+        for op in self.body.walk():
+            if not isinstance(op, BodyOp):
+                raise VerifyException(f"{op.name} cannot be part of a kernel's body")
+        self._check_schedule()
+
+    def _check_schedule(self) -> None:
+        for sizes in (self.tile, self.block):
+            if sizes and not all(isinstance(size, int) and size > 0 for size in sizes.data):
+                raise VerifyException("tile and block sizes must be positive integers")
+        if (self.block or self.tile or self.parallel) and len(self.block_sizes) != len(self.axes.data):
+            raise VerifyException("its schedule needs one block size for each axis")
+        if self.tile and (len(self.tile.data) != 2 or len(self.axes.data) < 2):
+            raise VerifyException("a tile has two sizes, for the last two axes")
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.axes.spelling()}")
+        for keyword in _SCHEDULE:
+            value = self.properties.get(keyword)
+            if isinstance(value, IndicesAttr | LengthAttr | NameAttr):
+                printer.print_string(f" {keyword} {value.spelling()}")
+            elif value is not None:
+                printer.print_string(f" {keyword}")
+        if self.results:
+            printer.print_string(" -> ")
+            with printer.in_parens():
+                printer.print_list(self.body.block.args, printer.print_block_argument)
+        printer.print_string(" ")
+        printer.print_region(self.body, print_entry_block_args=False, print_empty_block=False)
+        printer.print_op_attributes(self.attributes, print_keyword=True)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        properties: dict[str, Attribute] = {"axes": AxesAttr(AxesAttr.parse_parameter(parser))}
+        while keyword := parser.parse_optional_keyword_in(_SCHEDULE):
+            kind = _SCHEDULE[keyword]
+            properties[keyword] = UnitAttr() if kind is None else kind.new(kind.parse_parameter(parser))
+        outputs = []
+        if parser.parse_optional_punctuation("->"):
+            outputs = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_argument)
+        body = parser.parse_region(outputs)
+        extra = parser.parse_optional_attr_dict_with_keyword()
+        attributes = extra.data if extra else {}
+        types = [out.type for out in outputs]
+        return cls.create(result_types=types, properties=properties, attributes=attributes, regions=[body])
