@@ -58,18 +58,27 @@ from ngraph.transforms.loops.cpu.expand_math import ExpandMath
 
 Passes = Sequence[type[ModulePass]]
 Watch = Callable[[type[ModulePass], ModuleOp], AbstractContextManager[None]]
-"""Each pass runs inside one, which so sees the module before it and after."""
+"""A function that returns a context manager to wrap one pass, so as to see the module before and after."""
 
+# Axes level: fold constants, and remove dead and repeated ops.
 CLEAN: Passes = [FoldConstants, Canonicalize, CommonSubexpressionElimination]
+# Axes level: algebraic rewrites, made while composite ops are still whole.
 REWRITE: Passes = [RecognizeComposites, GatherConstants, FoldScales, SimplifyWindows]
+# Axes level: make fewer and larger dots, and move work out of loops.
 REGROUP: Passes = [MergeSiblings, HoistFromLoops, SinkFromLoops, OrientLoops]
+# Axes level: settle what a program computes. The reference device runs these too.
 DEFINE: Passes = [Differentiate, PromoteHalves]
-"""These settle what a program computes, so the reference device runs them too."""
+# The whole axes level, for every device.
 SIMPLIFY: Passes = [*DEFINE, *CLEAN, *REWRITE, Decompose, *CLEAN, *REGROUP, *CLEAN]
+
+# Layout level: inline producers into their consumers.
 FUSE: Passes = [FuseKernels, FuseRows, FuseResults, ElideCopies]
+# Layout level: choose layouts, then move weight packing out of the call, and invariant kernels out of loops.
 LAY_OUT: Passes = [AssignLayouts, HoistConstants, HoistInvariants]
+# Layout level: bufferize, and leave one function for each distinct kernel.
 OUTLINE: Passes = [OutlineKernels, ReuseBuffers, OrderLoops, MergeKernels]
 
+# A CPU, in three stages: kernels with layouts, then their schedules and a memory plan, then loops.
 CPU_LAYOUT: Passes = [
     *SIMPLIFY,
     AxesToKernels,
@@ -83,6 +92,7 @@ CPU_LAYOUT: Passes = [
 CPU_SCHEDULE: Passes = [*CPU_LAYOUT, *OUTLINE, Vectorize, Parallelize, PlanArena]
 CPU_LOOPS: Passes = [KernelsToLoops, ExpandMath]
 
+# A GPU, in the same three stages.
 GPU_LAYOUT: Passes = [*SIMPLIFY, AxesToKernels, *FUSE, SplitReductions, TileBlocks, *LAY_OUT]
 GPU_SCHEDULE: Passes = [*GPU_LAYOUT, *OUTLINE, MapThreads, PlanArena]
 GPU_LOOPS: Passes = [KernelsToLoops]
@@ -98,18 +108,21 @@ OPTIONAL: dict[str, Passes] = {
     "vectorization": [Vectorize],
     "parallelization": [Parallelize, SplitReductions],
 }
-"""The passes that can be skipped, in groups."""
+"""The passes that a user can disable, by the name of their group."""
 REROUNDING: Passes = [PromoteHalves, RecognizeComposites, GatherConstants, FoldScales, Winograd]
-"""Those that `strict` skips."""
+"""The passes that change rounding, which `strict` skips."""
 
 
 def optional_passes(names: Iterable[str]) -> frozenset[type[ModulePass]]:
-    """The passes meant by some names of groups, or of single passes."""
-    known = OPTIONAL | {kind.name: [kind] for group in OPTIONAL.values() for kind in group}
-    for name in (names := list(names)):
+    """Return the passes that some names stand for. Each names a group in `OPTIONAL`, or one of its passes."""
+    single_passes = {kind.name: [kind] for group in OPTIONAL.values() for kind in group}
+    known = OPTIONAL | single_passes
+    chosen: set[type[ModulePass]] = set()
+    for name in names:
         if name not in known:
             raise ArgumentError(f"cannot disable {name!r}; the optional passes are {', '.join(OPTIONAL)}")
-    return frozenset(kind for name in names for kind in known[name])
+        chosen.update(known[name])
+    return frozenset(chosen)
 
 
 def run(
@@ -121,9 +134,12 @@ def run(
     weights: Mapping[str, Array] | None = None,
     watch: Watch | None = None,
 ) -> None:
+    """Run passes on a module, in place. Each gets whichever of target, precision and weights it declares."""
     given = {"target": target, "precision": precision, "weights": weights}
     verifier = Reverifier()
-    for kind in (kind for kind in passes if kind not in disabled):
+    for kind in passes:
+        if kind in disabled:
+            continue
         options = {field.name: given[field.name] for field in fields(kind) if field.name in given}
         with watch(kind, module) if watch else nullcontext():
             _run_one(kind(**options), module)
@@ -132,6 +148,7 @@ def run(
 
 
 def _run_one(step: ModulePass, module: ModuleOp) -> None:
+    """Run one pass, with the progress report and the debug output that the settings ask for."""
     start = time.perf_counter()
     begin_step(step.name)
     step.apply(Context(), module)
@@ -151,28 +168,28 @@ class Pipeline(ModulePass):
 
 
 class AxesPipeline(Pipeline):
-    """Leaves simplified primitives, at the axes level."""
+    """The passes that leave simplified primitives, at the axes level."""
 
     name = "axes-pipeline"
     passes = SIMPLIFY
 
 
 class LayoutPipeline(Pipeline):
-    """Leaves fused kernels over laid-out tensors, and a function that prepares the weights."""
+    """The passes that leave fused kernels over laid-out tensors, and a function that prepares the weights."""
 
     name = "layout-pipeline"
     passes = CPU_LAYOUT
 
 
 class SchedulePipeline(Pipeline):
-    """Leaves one function for each distinct kernel, with its schedule, and offsets in one arena."""
+    """The passes that leave one scheduled function for each distinct kernel, and offsets in one arena."""
 
     name = "schedule-pipeline"
     passes = CPU_SCHEDULE
 
 
 class CpuPipeline(Pipeline):
-    """Leaves loops for a CPU, which `-t llvm` and `-t asm` translate."""
+    """All the passes for a CPU. They leave loops, which `-t llvm` and `-t asm` translate."""
 
     name = "cpu-pipeline"
     passes = (*CPU_SCHEDULE, *CPU_LOOPS)
@@ -180,7 +197,7 @@ class CpuPipeline(Pipeline):
 
 @dataclass(frozen=True)
 class CudaSchedulePipeline(Pipeline):
-    """As `schedule-pipeline`, for a GPU."""
+    """The passes that leave one function for each distinct kernel, scheduled for a GPU, and one arena."""
 
     name = "cuda-schedule-pipeline"
     passes = GPU_SCHEDULE
@@ -192,7 +209,7 @@ class CudaSchedulePipeline(Pipeline):
 
 
 class CudaPipeline(CudaSchedulePipeline):
-    """Leaves loops for a GPU, which `-t cuda` translates."""
+    """All the passes for a GPU. They leave loops, which `-t cuda` translates."""
 
     name = "cuda-pipeline"
     passes = (*GPU_SCHEDULE, *GPU_LOOPS)
@@ -212,3 +229,4 @@ ALL: Passes = [
     TimeKernels,
     *PIPELINES,
 ]
+"""Every pass and pipeline that `ngraph-opt` offers, each listed once."""
