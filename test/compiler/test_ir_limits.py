@@ -1,4 +1,4 @@
-"""IR that verifies, yet could overflow generated code's arithmetic; and IR beyond the stated limits."""
+"""Tests of IR that verifies yet could overflow generated code's arithmetic, and of IR beyond the limits."""
 
 import re
 
@@ -9,11 +9,12 @@ from onnx_models import floats, model, node
 import ngraph as ng
 
 X = np.ones(4, np.float32)
-WIDE = ", ".join(f"A{n}:?" for n in range(30))
-SUM = " + ".join(f"?A{n}" for n in range(30))
+MANY_AXES = ", ".join(f"A{n}:?" for n in range(30))
+SUM_OF_SYMBOLS = " + ".join(f"?A{n}" for n in range(30))
 
 
 def program(op, result="f32", axes="N:?", before=""):
+    """Return the text of a function of `%x` that runs the ops in `before`, and returns `op`'s result."""
     result = f"!axes.tensor<{result}>"
     return f"""func.func @f(%x: !axes.tensor<{axes}, f32>) -> {result} {{
       {before}
@@ -53,7 +54,7 @@ def test_large_lengths_that_fit_are_exact():
     assert ng.compile(program(f"length (?N floordiv {2**62}) floordiv 16", "i64"))(X) == (0,)
 
 
-def test_an_importers_farthest_step_fits():
+def test_an_onnx_slice_with_the_largest_step_fits():
     x = floats(5)
     ends = {"starts": np.array([1]), "ends": np.array([2**63 - 1]), "axes": np.array([0])}
     sliced = model([node("Slice", "x starts ends axes ends")], {"x": x}, ends)
@@ -67,7 +68,7 @@ def test_an_empty_input_cannot_give_a_length_beyond_the_limit():
         compiled(np.empty((2**60, 0), np.float32))
 
 
-def test_a_negative_length_is_not_received():
+def test_receiving_a_tensor_of_negative_length_fails_the_call():
     with refused("axis 'A' would have a negative length"):
         ng.compile(program("receive %token from 0", "A:?N - 5, f32", before=TOKEN), device="reference")(X)
 
@@ -78,7 +79,7 @@ def test_a_gather_along_no_axis_copies():
     assert ng.compile(program("neg %z", "N:?, f32", before=op))(X)[0].tolist() == [-1] * 4
 
 
-def test_a_huge_splat_is_not_made():
+def test_a_huge_splat_is_never_materialized():
     splat = f"%c = axes.constant 7.0 : !axes.tensor<A:{10**12}, f32>"
     assert ng.compile(program("slice %c along A from 5", "A:2, f32", before=splat))(X)[0].tolist() == [7, 7]
 
@@ -91,7 +92,7 @@ def test_a_length_of_many_terms_compiles():
 @pytest.mark.parametrize(
     ("op", "message"),
     [
-        ("length " + "*".join([f"({SUM})"] * 8), "multiplies out to more than 2048 terms"),
+        ("length " + "*".join([f"({SUM_OF_SYMBOLS})"] * 8), "multiplies out to more than 2048 terms"),
         ("length " + "+".join(f"?A0 floordiv {n}" for n in range(2, 3000)), "more than 2048 terms"),
         ("length " + "*".join(["(?A0 + 1)"] * 300), "more than 64 factors"),
         ("length ?A0" + " floordiv 2*3" * 3000, "more than 100 deep"),
@@ -101,19 +102,19 @@ def test_a_length_of_many_terms_compiles():
     ],
     ids=["product", "sum", "power", "depth", "spelling", "digits", "stride"],
 )
-def test_a_limit_is_stated_with_its_place(op, message):
+def test_exceeding_a_limit_reports_the_limit_and_the_line(op, message):
     with refused(message) as caught:
-        ng.load(program(op, axes=WIDE))
+        ng.load(program(op, axes=MANY_AXES))
     assert str(caught.value).startswith("<text>:3:")
 
 
-def test_many_free_axes_whose_typical_size_is_beyond_64_bits():
+def test_many_dynamic_dimensions_whose_size_hint_is_beyond_64_bits():
     x = ng.placeholder([ng.make_axis(None, f"A{n}") for n in range(12)])
     total = ng.transformers.make_transformer().computation(ng.dot(x, x), x)
     assert total(X.reshape(2, 2, *[1] * 10)) == 4
 
 
-def test_a_limit_that_is_met_in_a_pass_has_a_place():
+def test_a_limit_that_is_exceeded_in_a_pass_reports_the_users_line():
     x = ng.placeholder([ng.make_axis(None, f"A{n}") for n in range(30)])
     padded = ng.tanh(ng.pad(x, [(0, 1)] * 12 + [0] * 18))
     with pytest.raises(ng.NGraphError, match=r"test_ir_limits.py:\d+: .* more than 2048 terms"):
@@ -122,17 +123,20 @@ def test_a_limit_that_is_met_in_a_pass_has_a_place():
 
 def test_a_graph_has_the_limits_that_text_has():
     def nested(depth):
-        return ng.cond(x > 0, lambda: nested(depth - 1), lambda: x) + 1 if depth else x
+        if depth == 0:
+            return x
+        return ng.cond(x > 0, lambda: nested(depth - 1), lambda: x) + 1
 
     x = ng.placeholder(())
-    assert ng.transformers.make_transformer_factory("reference")().computation(nested(64), x)(1) == 65
+    transformer = ng.transformers.make_transformer_factory("reference")()
+    assert transformer.computation(nested(64), x)(1) == 65
     with refused("nest at most 64 deep"):
         nested(65)
     with refused("at most 32 axes, but this placeholder has 33"):
         ng.placeholder([ng.make_axis(1) for _ in range(33)])
 
 
-def test_argmax_of_a_free_axis_that_turns_out_empty(transformer):
+def test_argmax_of_a_dynamic_dimension_that_turns_out_empty(transformer):
     x = ng.placeholder(ng.make_axis(None, "K"))
     position = transformer.computation(ng.argmax(x), x)
     assert position([1, 3, 2]) == 1

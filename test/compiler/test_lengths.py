@@ -22,8 +22,10 @@ from ngraph.dialects.symbolic.lengths import (
 from ngraph.dialects.symbolic.ranges import bounds, delinearize, linearize, simplify
 from ngraph.dialects.text.grammar import parse_length
 
-i, j, N, M = variable("i"), variable("j"), symbol("N"), symbol("M")
+i, j = variable("i"), variable("j")
+N, M = symbol("N"), symbol("M")
 
+# Each operator of a random expression tree, on symbolic lengths and on plain integers.
 SYMBOLIC = FUNCTIONS | {"+": lambda a, b: a + b, "-": lambda a, b: a - b, "*": lambda a, b: a * b}
 CONCRETE = SYMBOLIC | {"floordiv": lambda a, b: a // b, "mod": lambda a, b: a % b, "min": min, "max": max}
 
@@ -39,24 +41,31 @@ trees = st.recursive(
 
 
 def fold(tree, functions, leaf):
+    """Evaluate an expression tree, taking operators from `functions` and variables from `leaf(name)`."""
     if isinstance(tree, tuple):
-        return functions[tree[0]](fold(tree[1], functions, leaf), fold(tree[2], functions, leaf))
+        operator, left, right = tree
+        return functions[operator](fold(left, functions, leaf), fold(right, functions, leaf))
     return leaf(tree) if isinstance(tree, str) else tree
 
 
 @settings(max_examples=600)
 @given(trees, st.sampled_from([1, 2, 4, 6, N]), st.sampled_from([1, 3, 4]))
 def test_every_form_has_the_value_of_the_original(tree, i_length, j_length):
-    expression, ranges = fold(tree, SYMBOLIC, variable), {"i": i_length, "j": j_length}
-    simple, limits = simplify(expression, ranges), bounds(expression, ranges)
+    expression = fold(tree, SYMBOLIC, variable)
+    ranges = {"i": i_length, "j": j_length}
+    simple = simplify(expression, ranges)
+    limits = bounds(expression, ranges)
     assert parse_length(Parser(Context(), str(expression))) == expression
     for n in (1, 2, 5):
-        for at in itertools.product(range(evaluate(i_length, {"?N": n})), range(j_length)):
-            values = {"i": at[0], "j": at[1], "?N": n}
+        i_count = evaluate(i_length, {"?N": n})
+        for i_value, j_value in itertools.product(range(i_count), range(j_length)):
+            values = {"i": i_value, "j": j_value, "?N": n}
             want = fold(tree, CONCRETE, values.get)
             assert evaluate(expression, values) == evaluate(simple, values) == want
             assert want >= 0 or not is_nonnegative(expression)
-            assert limits is None or evaluate(limits[0], values) <= want <= evaluate(limits[1], values)
+            if limits is not None:
+                low, high = limits
+                assert evaluate(low, values) <= want <= evaluate(high, values)
 
 
 @pytest.mark.parametrize("lengths", [(12, 32), (3, 5, 7), (N, 56, 56), (N, M, 4), (4, N, M)])
@@ -82,7 +91,7 @@ def test_stride():
     assert stride(i * i, "i") is None
 
 
-def test_a_divided_length_is_guessed_to_be_long_enough_to_tile():
+def test_the_size_hint_of_a_divided_length_is_long_enough_to_tile():
     samples = symbol("samples")
     assert size_hint(((samples // 80 - 3) // 2 - 1) // 2 + 1) >= 8
     assert size_hint(ceildiv(samples, 512) * 512) == 512

@@ -1,4 +1,4 @@
-"""Verifying after each pass skips what is unchanged, and must still see every kind of change."""
+"""The incremental verifier skips what a pass left unchanged, and must still see every kind of change."""
 
 import pytest
 from paths import FIXTURES
@@ -14,29 +14,39 @@ MLP = FIXTURES / "mlp_v1.mlir"
 
 
 def first(kind, module):
-    return next(iter(ops_of(kind, module)))
+    return ops_of(kind, module)[0]
 
 
-def own_property(module):
+def give_a_read_too_many_indices(module):
     first(kernels.ReadOp, module).at = IndicesAttr((0, 0, 0))
 
 
-def order(module):
-    block = (alloc := first(kernels.AllocOp, module)).parent
+def move_an_alloc_after_its_uses(module):
+    alloc = first(kernels.AllocOp, module)
+    block = alloc.parent
     block.insert_op_before(block.detach_op(alloc), block.last_op)
 
 
-def axes_around(module):
+def unbind_the_axes_of_a_stage(module):
     first(kernels.StageOp, module).set_axes({"other": 2})
 
 
-def lost_callee(module):
+def remove_a_launched_function(module):
     module.body.block.detach_op(first(kernels.KernelOp, module).parent_op())
 
 
-@pytest.mark.parametrize("change", [own_property, order, axes_around, lost_callee])
+@pytest.mark.parametrize(
+    "change",
+    [
+        give_a_read_too_many_indices,
+        move_an_alloc_after_its_uses,
+        unbind_the_axes_of_a_stage,
+        remove_a_launched_function,
+    ],
+)
 def test_a_fault_that_a_later_pass_makes_is_seen(change):
-    module, verifier = ng.load(MLP)._program().module, Reverifier()
+    module = ng.load(MLP)._program().module
+    verifier = Reverifier()
     pipeline.run(pipeline.CPU_SCHEDULE, module, "host")
     verifier.verify(module)
     change(module)

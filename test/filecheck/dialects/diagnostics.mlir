@@ -1,3 +1,5 @@
+// How an error is reported: with its location, and without a dump of the IR.
+
 // RUN: DIAGNOSTICS | filecheck %s
 
 // An error names the location that the op was given, and shows no other IR.

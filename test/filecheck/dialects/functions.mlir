@@ -1,3 +1,5 @@
+// A round trip through the printer and the parser, for the marks on a function's arguments and results.
+
 // RUN: ROUNDTRIP
 
 // CHECK: func.func @step(

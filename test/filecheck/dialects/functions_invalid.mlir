@@ -1,3 +1,5 @@
+// The errors for invalid uses of the marks on a function's arguments and results.
+
 // RUN: DIAGNOSTICS | filecheck %s
 
 // CHECK: :[[# @LINE + 1]]:1: func.func: argument 0 can be updated by one result, of its own type

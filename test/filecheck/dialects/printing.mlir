@@ -1,3 +1,5 @@
+// A round trip through the printer and the parser, for the print op of each level.
+
 // RUN: ROUNDTRIP
 
 // CHECK: axes.print %x as "a \22name\22"

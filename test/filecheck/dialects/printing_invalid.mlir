@@ -1,3 +1,5 @@
+// The errors for invalid uses of the print op of each level.
+
 // RUN: DIAGNOSTICS | filecheck %s
 
 func.func @f(%x: !axes.tensor<N:4, f32>) {

@@ -1,3 +1,5 @@
+// The errors for invalid uses of tensor types.
+
 // RUN: DIAGNOSTICS | filecheck %s
 
 // CHECK: :[[# @LINE + 2]]:40:

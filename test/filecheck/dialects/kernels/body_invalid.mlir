@@ -1,3 +1,5 @@
+// The errors for invalid uses of a kernel and the ops inside it.
+
 // RUN: DIAGNOSTICS | filecheck %s
 
 // CHECK: :[[# @LINE + 1]]:1: kernels.scalar: must be inside a kernel

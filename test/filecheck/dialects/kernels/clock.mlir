@@ -1,3 +1,5 @@
+// A round trip through the printer and the parser, for the clock ops.
+
 // RUN: ROUNDTRIP
 
 // CHECK: %now = kernels.clock

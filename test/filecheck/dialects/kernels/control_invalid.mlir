@@ -1,3 +1,5 @@
+// The errors for invalid uses of loops and branches around kernels.
+
 // RUN: DIAGNOSTICS | filecheck %s
 
 func.func @f() {

@@ -1,3 +1,5 @@
+// The errors for invalid uses of the ops around kernels in an entry function.
+
 // RUN: DIAGNOSTICS | filecheck %s
 
 // CHECK: :[[# @LINE + 1]]:1: kernels.constant: a list of shape [] does not fill <N:2, f32>

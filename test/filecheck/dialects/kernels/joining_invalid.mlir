@@ -1,3 +1,5 @@
+// The errors for invalid uses of kernels.join.
+
 // RUN: DIAGNOSTICS | filecheck %s
 
 func.func @argument(%x: !kernels.tensor<N:8, f32>) {

@@ -1,3 +1,5 @@
+// A round trip through the printer and the parser, for kernels.mix, kernels.softmax and kernels.pick.
+
 // RUN: ROUNDTRIP
 
 func.func @mix(%x: !kernels.tensor<N:?, F:2, f32>) {

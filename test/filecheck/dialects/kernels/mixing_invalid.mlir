@@ -1,3 +1,5 @@
+// The errors for invalid uses of kernels.mix, kernels.softmax and kernels.pick.
+
 // RUN: DIAGNOSTICS | filecheck %s
 
 kernels.kernel [N:4] {

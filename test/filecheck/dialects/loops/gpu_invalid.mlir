@@ -1,3 +1,5 @@
+// The errors for invalid uses of the GPU ops of the loops dialect.
+
 // RUN: DIAGNOSTICS | filecheck %s
 
 func.func @f(%n: index) {

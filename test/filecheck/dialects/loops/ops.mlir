@@ -1,3 +1,5 @@
+// A round trip through the printer and the parser, for the ops of the loops dialect.
+
 // RUN: ROUNDTRIP
 // RUN: ngraph-opt %s --split-input-file --print-op-generic --print-debuginfo -o %t.generic
 // RUN: ngraph-opt %t.generic --split-input-file | diff %t -

@@ -1,3 +1,5 @@
+// The errors for invalid uses of bitcasts and storage types.
+
 // RUN: DIAGNOSTICS | filecheck %s
 
 func.func @f(%x: !axes.tensor<f32>) {

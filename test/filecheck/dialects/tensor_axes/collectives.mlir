@@ -1,3 +1,5 @@
+// A round trip through the printer and the parser, for collectives and placements.
+
 // RUN: ROUNDTRIP
 // RUN: ngraph-opt %s -p differentiate | filecheck %s --check-prefix GRADIENT
 // RUN: ngraph-opt %s -p axes-pipeline | filecheck %s --check-prefix KEPT

@@ -1,3 +1,5 @@
+// The errors for invalid uses of collectives and placements.
+
 // RUN: DIAGNOSTICS | filecheck %s
 
 // CHECK: rank 2 is not in the group

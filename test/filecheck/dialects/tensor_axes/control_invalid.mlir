@@ -1,3 +1,5 @@
+// The errors for invalid uses of loops and branches at the axes level.
+
 // RUN: DIAGNOSTICS | filecheck %s
 
 func.func @f(%x: !axes.tensor<f32>) {

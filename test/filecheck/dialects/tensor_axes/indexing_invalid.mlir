@@ -1,3 +1,5 @@
+// The errors for invalid uses of concat, gather and scatter.
+
 // RUN: DIAGNOSTICS | filecheck %s
 
 // CHECK: :[[# @LINE + 1]]:1: axes.concat: needs at least one operand

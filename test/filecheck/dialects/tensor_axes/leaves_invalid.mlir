@@ -1,3 +1,5 @@
+// The errors for invalid uses of the ops without operands.
+
 // RUN: DIAGNOSTICS | filecheck %s
 
 // CHECK: :[[# @LINE + 1]]:1: axes.constant: a list of shape [3] does not fill <N:2, i32>

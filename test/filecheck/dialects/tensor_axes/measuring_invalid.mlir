@@ -1,3 +1,5 @@
+// The errors for invalid uses of data-dependent dimensions and shape guards.
+
 // RUN: DIAGNOSTICS | filecheck %s
 
 func.func @f(%n: !axes.tensor<i32>) {

@@ -1,3 +1,5 @@
+// The errors for invalid uses of axes.random.
+
 // RUN: DIAGNOSTICS | filecheck %s
 
 func.func @f(%key: !axes.tensor<i64>) {

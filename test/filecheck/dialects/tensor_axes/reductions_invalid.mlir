@@ -1,3 +1,5 @@
+// The errors for invalid uses of reductions and dots.
+
 // RUN: DIAGNOSTICS | filecheck %s
 
 func.func @f(%x: !axes.tensor<N:4, F:8, f32>) {

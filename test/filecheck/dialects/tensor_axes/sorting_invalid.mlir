@@ -1,3 +1,5 @@
+// The errors for invalid uses of axes.argsort.
+
 // RUN: DIAGNOSTICS | filecheck %s
 
 func.func @f(%x: !axes.tensor<N:4, f32>) {

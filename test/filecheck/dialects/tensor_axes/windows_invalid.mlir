@@ -1,3 +1,5 @@
+// The errors for invalid uses of convolutions and pools.
+
 // RUN: DIAGNOSTICS | filecheck %s
 
 func.func @f(%x: !axes.tensor<H:8, f32>) {

@@ -1,3 +1,5 @@
+// The errors for text that exceeds one of the parser's limits.
+
 // RUN: DIAGNOSTICS | filecheck %s
 // RUN: python -c "print('#a0 = 1', *(f'#a{n + 1} = [#a{n}, #a{n}]' for n in range(40)), sep='\n')" > %t
 // RUN: python -c "print('// ' + '-' * 5, '#a = ' + '[' * 65, sep='\n')" >> %t

@@ -1,3 +1,5 @@
+// What parsing keeps of the text, such as the names of arguments and the locations of ops.
+
 // RUN: ngraph-opt %s --print-debuginfo -o %t && filecheck %s < %t
 // RUN: ngraph-opt %t --print-debuginfo | filecheck %s
 // RUN: ngraph-opt %s -p axes-to-kernels --print-debuginfo | filecheck %s --check-prefix=LOWERED
