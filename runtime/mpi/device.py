@@ -1,4 +1,9 @@
-"""The `hetr` device: all the ranks of an MPI job, each of which runs its part on a device of its own."""
+"""The `hetr` device: all the ranks of an MPI job, each of which runs its part on a local device of its own.
+
+Every rank runs the same script. To compile, each partitions the same global program, and hands its own part
+to its local device. Before each compilation and each call the ranks check that they are in step, so that a
+script that diverges gets an error instead of a deadlock.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +12,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import xxhash
+from xdsl.ir import Operation
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import error_at
@@ -21,35 +27,45 @@ from ngraph.runtime.devices import Device, Options, Stats
 from ngraph.runtime.memory import bytes_of
 from ngraph.runtime.mpi import exchange
 from ngraph.runtime.mpi.job import job
-from ngraph.runtime.mpi.variables import Form, Variable
+from ngraph.runtime.mpi.variables import DistributedVariable, Distribution
 from ngraph.runtime.program import Program
 from ngraph.support.dtypes import Array, DType
 from ngraph.support.errors import CheckFailed
 from ngraph.transforms import pipeline
 from ngraph.transforms.axes.partition import partition, placements
+from ngraph.transforms.axes.partition.sharding import Sharding
 
-Around = Callable[[Device, str], Device]
-"""From a rank's device and its name to what compiles the rank's program, which may be a profiler."""
+DeviceWrapper = Callable[[Device, str], Device]
+"""A function from a rank's local device and its name to the device to compile with, such as a profiler."""
+
+_NAME_ATTRIBUTE = re.compile(r'ng\.name = "(\\.|[^"\\])*"')
+_GENERATED_NAME = re.compile(r"(axis_|nout_|model_|handle)\d+")
 
 _computation_numbers = count(1)
-"""Ranks compile in step, so a number means the same computation on each."""
+"""The source of computations' numbers. Ranks compile in step, so a number means the same one on each."""
 
 
 class MpiDevice:
-    def __init__(self, default: str = "cpu", around: Around = lambda device, name: device) -> None:
-        """`default` is this rank's device, where a program gives it none."""
-        self.default, self._around = default, around
-        job()
+    """A `Device` that partitions each program over the job's ranks. Its memory is `DistributedVariable`s.
+
+    `default` names this rank's local device, for programs whose placements give it none.
+    """
+
+    def __init__(self, default: str = "cpu", wrap: DeviceWrapper = lambda device, name: device) -> None:
+        self.default = default
+        self._wrap = wrap
+        job()  # This starts MPI, and waits for every rank.
 
     def compile(self, program: Program, options: Options) -> MpiRunner:
         with job().lock:
-            return MpiRunner(program, options, self.default, self._around)
+            return MpiRunner(program, options, self.default, self._wrap)
 
     def adopt(self, value: object) -> None:
-        return None
+        """Return None, since this device takes its inputs only from the host's memory."""
+        return
 
     def allocate(self, shape: Sequence[int], dtype: DType) -> Any:
-        return Variable(shape, dtype)
+        return DistributedVariable(shape, dtype)
 
     def write(self, memory: Any, values: Array) -> None:
         memory.write(values)
@@ -59,15 +75,26 @@ class MpiDevice:
         return values
 
 
-def _digest(program: Program) -> bytes:
-    """Without what may differ between ranks that built one graph: paths, and the numbers in made-up names."""
-    seen: dict[str, str] = {}
-    text = re.sub(r'ng\.name = "(\\.|[^"\\])*"', "", to_text(program.module))
-    text = re.sub(
-        r"(axis_|nout_|model_|handle)\d+", lambda found: seen.setdefault(found[0], f"#{len(seen)}"), text
-    )
-    variables = [variable.identity for variable in list[Any](program.state)]
-    return _hash_arrays(program.weights.values(), f"{text} {variables}")
+def _variables_of(program: Program) -> Sequence[DistributedVariable]:
+    """Return a program's state, which `MpiDevice.allocate` made."""
+    return cast(Sequence[DistributedVariable], program.state)
+
+
+def _program_digest(program: Program) -> bytes:
+    """Hash a program, its weights and the identities of its variables, for the ranks to compare.
+
+    Ranks that built the same graph may still differ in ops' names, which can hold paths, and in the numbers
+    in generated names. So the first are left out, and the second are numbered in order of appearance.
+    """
+    canonical_names: dict[str, str] = {}
+
+    def canonical_name(match: re.Match[str]) -> str:
+        return canonical_names.setdefault(match[0], f"#{len(canonical_names)}")
+
+    text = _NAME_ATTRIBUTE.sub("", to_text(program.module))
+    text = _GENERATED_NAME.sub(canonical_name, text)
+    identities = [variable.identity for variable in _variables_of(program)]
+    return _hash_arrays(program.weights.values(), f"{text} {identities}")
 
 
 def _hash_arrays(arrays: Iterable[Array], prefix: str = "") -> bytes:
@@ -79,24 +106,41 @@ def _hash_arrays(arrays: Iterable[Array], prefix: str = "") -> bytes:
     return digest.digest()
 
 
-def _devices(program: Program, default: str) -> tuple[str, ...]:
-    """Each rank's."""
-    defaults, chosen = job().world.allgather("cuda" if default == "gpu" else default), dict[int, str]()
+def _canonical_device_name(name: str) -> str:
+    return "cuda" if name == "gpu" else name
+
+
+def _placed_devices(placement: axes.Placement, op: Operation) -> list[tuple[int, str]]:
+    """Return the pairs of a rank and a device name that a placement gives. Errors are reported at `op`."""
+    ranks = placement.ranks or range(job().size)
+    names = placement.devices
+    if not names:
+        return []
+    if len(names) == 1:
+        return [(rank, names[0]) for rank in ranks]
+    if len(names) != len(ranks):
+        raise error_at(op, f"it lists {len(names)} devices for {len(ranks)} ranks")
+    return list(zip(ranks, names, strict=True))
+
+
+def _device_names(program: Program, default: str) -> tuple[str, ...]:
+    """Return the name of every rank's local device: the one that a placement gives it, or its default."""
+    defaults = job().world.allgather(_canonical_device_name(default))
+    placed: dict[int, str] = {}
     for placement, op in placements(program.function).items():
-        ranks, names = placement.ranks or range(job().size), placement.devices
-        names = names * len(ranks) if len(names) == 1 else names
-        if len(names) not in (0, len(ranks)):
-            raise error_at(op, f"it lists {len(names)} devices for {len(ranks)} ranks")
-        for rank, name in zip(ranks, names, strict=False):
-            if name not in DEVICES or name == "hetr":
-                raise error_at(op, f"a rank cannot use the device '{name}'")
-            if chosen.setdefault(rank, name := "cuda" if name == "gpu" else name) != name:
-                raise error_at(op, f"rank {rank} is given both {chosen[rank]} and {name}; give each a rank")
-    return tuple(chosen.get(rank, name) for rank, name in enumerate(defaults))
+        for rank, given_name in _placed_devices(placement, op):
+            if given_name not in DEVICES or given_name == "hetr":
+                raise error_at(op, f"a rank cannot use the device '{given_name}'")
+            name = _canonical_device_name(given_name)
+            earlier = placed.setdefault(rank, name)
+            if earlier != name:
+                raise error_at(op, f"rank {rank} is given both {earlier} and {name}; give each a rank")
+    return tuple(placed.get(rank, name) for rank, name in enumerate(defaults))
 
 
 @cache
-def _device(name: str) -> Device:
+def _local_device(name: str) -> Device:
+    """Open this rank's device of the given name. The ranks on one machine take its GPUs in turn."""
     if name == "cuda":
         from ngraph.backends.cuda.cupy_driver import choose_gpu
 
@@ -105,64 +149,114 @@ def _device(name: str) -> Device:
 
 
 @cache
-def _between_gpus() -> exchange.Exchange | None:
-    """NCCL, if each rank has a GPU to itself."""
+def _nccl_exchange() -> exchange.Exchange | None:
+    """Return an exchange over NCCL if there are several ranks and each has a GPU to itself, or else None."""
     from ngraph.runtime.mpi import nccl
 
-    gpus = set(job().world.allgather(nccl.own_gpu())) - {None}
-    return exchange.Exchange(nccl.NcclLink()) if len(gpus) == job().size > 1 else None
+    gpus = set(job().world.allgather(nccl.gpu_identity())) - {None}
+    if job().size == 1 or len(gpus) != job().size:
+        return None
+    return exchange.Exchange(nccl.NcclLink())
+
+
+class _VariableUse(NamedTuple):
+    """How one computation uses a variable."""
+
+    variable: DistributedVariable
+    distribution: Distribution
+    is_updated: bool
 
 
 class MpiRunner:
-    def __init__(self, program: Program, options: Options, default: str, around: Around) -> None:
-        self._job, self._guards = job(), program.shape_guards()
+    """This rank's part of a compiled computation. All ranks must create and call runners in one order."""
+
+    def __init__(self, program: Program, options: Options, default: str, wrap: DeviceWrapper) -> None:
+        self._job = job()
+        self._guards = program.shape_guards()
         self._job.agree(
             "compiles a computation",
-            _digest(program),
+            _program_digest(program),
             "have built different graphs. "
             "Give them the same ops, lengths, constants, variables and placements",
         )
         self._number = next(_computation_numbers)
-        for position, variable in enumerate[Any](program.state):
-            variable.identity = variable.identity or (self._number, position)
-        devices, module = _devices(program, default), program.module.clone()
-        # Promoting first keeps f32's range in what the ranks exchange. All must do it for the same target.
-        has_gpu = any(name.startswith("cuda") for name in devices)
+        for position, variable in enumerate(_variables_of(program)):
+            if variable.identity is None:
+                variable.identity = (self._number, position)
+
+        device_names = _device_names(program, default)
+        local_program, shardings = self._partition(program, options, device_names)
+        device_name = device_names[self._job.rank]
+        device = _local_device(device_name)
+        self._exchange = _nccl_exchange() if set(device_names) == {"cuda"} else None
+        """The exchange for the program's collectives, or None for the default, through the host's memory."""
+
+        # The variables are the function's last arguments.
+        self._uses: list[_VariableUse] = []
+        buffers = []
+        updated_arguments = updates(local_program.function)
+        first_variable = len(shardings) - len(program.state)
+        for position, variable in enumerate(_variables_of(program), first_variable):
+            global_type = axes.type_of(program.function.args[position])
+            local_type = axes.type_of(local_program.function.args[position])
+            sharding = shardings[position]
+            dimension = None if sharding.axis is None else global_type.names.index(sharding.axis)
+            distribution = Distribution(sharding, dimension, device_names)
+            local_shape = [evaluate(length, {}) for length in local_type.shape]
+            buffers.append(variable.local_buffer(distribution, device, local_shape))
+            self._uses.append(_VariableUse(variable, distribution, position in updated_arguments))
+
+        self._runner = wrap(device, device_name).compile(replace(local_program, state=buffers), options)
+        self._check_in_step("has compiled a computation", b"")
+        self._reshard_variables()
+
+    def _partition(
+        self, program: Program, options: Options, device_names: Sequence[str]
+    ) -> tuple[Program, list[Sharding]]:
+        """Return this rank's part of a program, and the shardings of its arguments."""
+        module = program.module.clone()
+        # Promoting 16-bit floats first keeps f32's range in the values that the ranks exchange. They must all
+        # promote for the same target, or they would partition different programs.
+        has_gpu = any(name.startswith("cuda") for name in device_names)
         pipeline.run(pipeline.DEFINE, module, "sm_90" if has_gpu else "host", options.skipped)
         (shardings,) = partition(module, self._job.rank, self._job.size)
-        own, device = replace(program, module=module), _device(devices[self._job.rank])
-        self._exchange = _between_gpus() if set(devices) == {"cuda"} else None
-        self._variables: list[tuple[Any, Form, bool]] = []
-        memories, written = [], updates(own.function)
-        for position, variable in enumerate[Any](program.state, len(shardings) - len(program.state)):
-            type, sharding = axes.type_of(own.function.args[position]), shardings[position]
-            names = axes.type_of(program.function.args[position]).names
-            form = Form(sharding, None if sharding.axis is None else names.index(sharding.axis), devices)
-            memories.append(variable.memory(form, device, [evaluate(length, {}) for length in type.shape]))
-            self._variables.append((variable, form, position in written))
-        self._runner = around(device, devices[self._job.rank]).compile(replace(own, state=memories), options)
-        self._agree("has compiled a computation", b"")
-        for variable, form, _ in self._variables:
-            variable.bring(form)
+        return replace(program, module=module), shardings
 
-    def _agree(self, action: str, detail: bytes) -> None:
-        pending = [i for i, (variable, _, _) in enumerate(self._variables) if not variable.is_agreed]
+    def _check_in_step(self, action: str, input_digest: bytes) -> None:
+        """Raise on every rank unless all are taking the same action, on the same inputs.
+
+        They must also have written the same variables, since each such variable is about to be broadcast.
+        """
+        written = [position for position, use in enumerate(self._uses) if not use.variable.is_synchronized]
+        description = f"{action} (number {self._number})"
+        if written:
+            description += f", having set {len(written)} variables"
         self._job.agree(
-            f"{action} (number {self._number})" + f", having set {len(pending)} variables" * bool(pending),
-            repr(pending).encode() + detail,
+            description,
+            repr(written).encode() + input_digest,
             "were given different inputs. Pass the same whole arrays on every rank, and call ng.seed before "
             "anything is shuffled",
         )
 
+    def _reshard_variables(self) -> None:
+        """Bring each variable up to date in the distribution in which this computation needs it."""
+        for use in self._uses:
+            use.variable.reshard(use.distribution)
+
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
+        """Call the computation. A failure in it ends the job, since other ranks may be in a collective."""
         with self._job.lock:
-            self._agree("calls a computation", _hash_arrays(inputs) if self._job.size > 1 else b"")
-            if message := self._guards.first_message(lengths):  # On every rank, so the job can go on.
+            input_digest = _hash_arrays(inputs) if self._job.size > 1 else b""
+            self._check_in_step("calls a computation", input_digest)
+            # The global program's shape guards fail on every rank alike, so the job can survive them.
+            message = self._guards.first_message(lengths)
+            if message:
                 raise CheckFailed(message)
+
+            # Variables are resharded through the host's memory, even if the program uses NCCL.
             token = exchange.chosen.set(None)
             try:
-                for variable, form, _ in self._variables:
-                    variable.bring(form)
+                self._reshard_variables()
                 exchange.chosen.set(self._exchange)
                 results = self._runner.run(inputs, lengths)
             except BaseException as error:
@@ -171,11 +265,12 @@ class MpiRunner:
                 self._job.abort(error)
             finally:
                 exchange.chosen.reset(token)
-            for variable, form, is_written in self._variables:
-                if is_written:
-                    variable.written(form)
+
+            for use in self._uses:
+                if use.is_updated:
+                    use.variable.mark_updated(use.distribution)
         return results
 
     def stats(self, lengths: Mapping[str, int]) -> Stats:
-        """This rank's."""
+        """Return the statistics of this rank's part."""
         return self._runner.stats(lengths)

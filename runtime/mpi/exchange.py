@@ -1,4 +1,9 @@
-"""Carrying out the transfers that a running program asks for."""
+"""Runs the collectives of a running program, over MPI or NCCL.
+
+A program does each collective in two steps. It posts its operands, which copies them to a staging buffer, and
+later it collects the results. Each step calls `transfer` once for each tensor. Under MPI an all-reduce runs
+in the background between the two steps, and the other collectives block.
+"""
 
 from __future__ import annotations
 
@@ -18,14 +23,18 @@ from ngraph.support.arrays import Array
 
 
 class Memory(Protocol):
-    """Where a program's tensors are. A GPU's driver is one."""
+    """The address space that holds a program's tensors: the host's, or a GPU's by way of its driver."""
 
-    def read(self, address: int, values: Array) -> None: ...
+    def read(self, address: int, values: Array) -> None:
+        """Fill the host array `values` with the bytes at an address."""
 
-    def write(self, address: int, values: Array) -> None: ...
+    def write(self, address: int, values: Array) -> None:
+        """Copy the host array `values` to an address."""
 
 
 class HostMemory:
+    """The `Memory` of a program that runs on the CPU."""
+
     def read(self, address: int, values: Array) -> None:
         ctypes.memmove(values.ctypes.data, address, values.nbytes)
 
@@ -34,22 +43,28 @@ class HostMemory:
 
 
 class Link(Protocol):
-    """A way between ranks. Its buffers are vectors of bytes."""
+    """A transport between ranks. It works on staging buffers, which are byte vectors that it allocates."""
 
-    def buffer(self, size: int) -> Any: ...
+    def buffer(self, size: int) -> Any:
+        """Allocate a staging buffer of `size` bytes."""
 
-    def load(self, buffer: Any, memory: Memory, address: int) -> None: ...
+    def load(self, buffer: Any, memory: Memory, address: int) -> None:
+        """Fill a staging buffer from the tensor at an address."""
 
-    def store(self, buffer: Any, memory: Memory, address: int) -> None: ...
+    def store(self, buffer: Any, memory: Memory, address: int) -> None:
+        """Copy a staging buffer to the tensor at an address."""
 
     def start_sum(self, buffer: Any, dtype: str, ranks: tuple[int, ...]) -> Any:
-        """In place. `finish` takes what it gives."""
+        """Start an all-reduce that sums a buffer in place, and return a request to pass to `finish`."""
 
-    def finish(self, started: Any) -> None: ...
+    def finish(self, request: Any) -> None:
+        """Make sure that a request completes before its buffer is next read."""
 
-    def gather(self, own: Any, whole: Any, sizes: Sequence[int], ranks: tuple[int, ...]) -> None: ...
+    def gather(self, shard: Any, whole: Any, sizes: Sequence[int], ranks: tuple[int, ...]) -> None:
+        """Fill `whole` with every rank's shard, in the order of `ranks`. `sizes` has their sizes in bytes."""
 
-    def broadcast(self, buffer: Any, ranks: tuple[int, ...]) -> None: ...
+    def broadcast(self, buffer: Any, ranks: tuple[int, ...]) -> None:
+        """Copy the buffer of `ranks[0]` into those of the other ranks."""
 
     def send(self, buffer: Any, rank: int) -> None: ...
 
@@ -57,10 +72,11 @@ class Link(Protocol):
 
 
 class MpiLink:
-    """Through the host's memory, whatever the device."""
+    """The `Link` that uses MPI. It stages tensors in the host's memory, whatever device they are on."""
 
     def __init__(self) -> None:
-        self._job, self._started = job(), list[Any]()
+        self._job = job()
+        self._unfinished_sums: list[Any] = []
 
     def buffer(self, size: int) -> Array:
         return np.empty(size, np.uint8)
@@ -73,15 +89,16 @@ class MpiLink:
 
     def start_sum(self, buffer: Array, dtype: str, ranks: tuple[int, ...]) -> Any:
         request = self._job.group(ranks).Iallreduce(self._job.mpi.IN_PLACE, buffer.view(dtype))
-        # Many an MPI moves only while it is being asked.
-        self._started = [each for each in (*self._started, request) if not each.Test()]
+        # Many MPI libraries make progress only inside MPI calls, so poll every sum that is under way.
+        requests = [*self._unfinished_sums, request]
+        self._unfinished_sums = [each for each in requests if not each.Test()]
         return request
 
-    def finish(self, started: Any) -> None:
-        self._job.wait(started)
+    def finish(self, request: Any) -> None:
+        self._job.wait(request)
 
-    def gather(self, own: Array, whole: Array, sizes: Sequence[int], ranks: tuple[int, ...]) -> None:
-        self.finish(self._job.group(ranks).Iallgatherv(own, [whole, sizes]))
+    def gather(self, shard: Array, whole: Array, sizes: Sequence[int], ranks: tuple[int, ...]) -> None:
+        self.finish(self._job.group(ranks).Iallgatherv(shard, [whole, sizes]))
 
     def broadcast(self, buffer: Array, ranks: tuple[int, ...]) -> None:
         self.finish(self._job.group(ranks).Ibcast(buffer))
@@ -97,71 +114,117 @@ class MpiLink:
 
 @dataclass
 class _Channel:
-    """A buffer that is kept from call to call, and filled and then emptied in order."""
+    """The staging buffer of one collective in the program, which is kept from call to call.
+
+    The tensors that are posted together lie in it one after another, and are collected in the same order.
+    """
 
     buffer: Any
-    used: int = 0
-    started: list[Any] = field(default_factory=list)
+    offset: int = 0
+    """The position in the buffer of the next tensor to be posted or collected."""
+    requests: list[Any] = field(default_factory=list)
+    """The all-reduces that have been started on the buffer, and not yet waited for."""
 
 
 class Exchange:
+    """Carries out a program's posts and collects over a `Link`."""
+
     def __init__(self, link: Link) -> None:
-        self._link, self._channels = link, dict[Route, _Channel]()
+        self._link = link
+        self._channels: dict[Route, _Channel] = {}
 
     def transfer(self, transfer: Transfer, memory: Memory, address: int, size: int, rows: int) -> None:
-        """Of a tensor of `size` bytes, whose first axis has `rows` positions."""
-        link, (kind, ranks, _) = self._link, transfer.route
-        if (channel := self._channels.get(transfer.route)) is None:
-            channel = self._channels[transfer.route] = _Channel(link.buffer(0))
+        """Post or collect the tensor of `size` bytes at an address. Its first axis has length `rows`."""
+        if transfer.route not in self._channels:
+            self._channels[transfer.route] = _Channel(self._link.buffer(0))
+        channel = self._channels[transfer.route]
         if transfer.is_post:
-            link.load(piece := self._next(channel, size), memory, address)
-            if kind == "broadcast":
-                link.broadcast(piece, ranks)
-            elif kind == "send":
-                link.send(piece, ranks[0])
-            elif kind == "gather":  # It goes when the whole's size is known, and the whole lies behind it.
-                return
-            elif transfer.is_last:
-                channel.started.append(link.start_sum(channel.buffer[: channel.used], transfer.dtype, ranks))
+            self._post(transfer, channel, memory, address, size)
         else:
-            while channel.started:
-                link.finish(channel.started.pop())
-            before, piece = channel.used, self._next(channel, size)
-            if kind == "broadcast":
-                link.broadcast(piece, ranks)
-            elif kind == "send":
-                link.receive(piece, ranks[0])
-            elif kind == "gather":
-                shares = (evaluate(share(rows, len(ranks), i), {}) for i in range(len(ranks)))
-                link.gather(channel.buffer[:before], piece, [n * size // max(rows, 1) for n in shares], ranks)
-            link.store(piece, memory, address)
-        if transfer.is_last:
-            channel.used = 0
+            self._collect(transfer, channel, memory, address, size, rows)
 
-    def _next(self, channel: _Channel, size: int) -> Any:
-        start, channel.used = channel.used, channel.used + size
-        if channel.used > len(channel.buffer):
-            old, channel.buffer = channel.buffer, self._link.buffer(channel.used)
-            channel.buffer[:start] = old[:start]
-        return channel.buffer[start : channel.used]
+    def _post(self, transfer: Transfer, channel: _Channel, memory: Memory, address: int, size: int) -> None:
+        link = self._link
+        kind, ranks, _ = transfer.route
+        staged = self._reserve(channel, size)
+        link.load(staged, memory, address)
+        if kind == "gather":
+            # Only the collect knows the result's size, so it does the gather. The shard stays reserved.
+            return
+        if kind == "broadcast":
+            link.broadcast(staged, ranks)
+        elif kind == "send":
+            link.send(staged, ranks[0])
+        elif transfer.is_last:  # One all-reduce sums all the tensors that were posted together.
+            bucket = channel.buffer[: channel.offset]
+            channel.requests.append(link.start_sum(bucket, transfer.dtype, ranks))
+        if transfer.is_last:
+            channel.offset = 0
+
+    def _collect(
+        self, transfer: Transfer, channel: _Channel, memory: Memory, address: int, size: int, rows: int
+    ) -> None:
+        link = self._link
+        kind, ranks, _ = transfer.route
+        while channel.requests:
+            link.finish(channel.requests.pop())
+        start = channel.offset
+        staged = self._reserve(channel, size)
+        # After an all-reduce, `staged` already holds the result.
+        if kind == "broadcast":
+            link.broadcast(staged, ranks)
+        elif kind == "send":
+            link.receive(staged, ranks[0])
+        elif kind == "gather":
+            posted_shard = channel.buffer[:start]
+            link.gather(posted_shard, staged, _shard_sizes(size, rows, len(ranks)), ranks)
+        link.store(staged, memory, address)
+        if transfer.is_last:
+            channel.offset = 0
+
+    def _reserve(self, channel: _Channel, size: int) -> Any:
+        """Return the next `size` bytes of a channel's buffer, which grows if it is too small."""
+        start = channel.offset
+        channel.offset = start + size
+        if channel.offset > len(channel.buffer):
+            grown = self._link.buffer(channel.offset)
+            grown[:start] = channel.buffer[:start]
+            channel.buffer = grown
+        return channel.buffer[start : channel.offset]
+
+
+def _shard_sizes(size: int, rows: int, rank_count: int) -> list[int]:
+    """Return the bytes in each rank's shard of a tensor of `size` bytes that is sharded by rows."""
+    shard_rows = [evaluate(share(rows, rank_count, position), {}) for position in range(rank_count)]
+    return [count * size // max(rows, 1) for count in shard_rows]
 
 
 @cache
-def through_host() -> Exchange:
+def _host_exchange() -> Exchange:
     return Exchange(MpiLink())
 
 
 chosen: ContextVar[Exchange | None] = ContextVar("exchange", default=None)
-"""For the call under way, if it is not `through_host`."""
+"""The exchange that the call under way uses, or None for MPI through the host's memory."""
 
 
-def transfer(asked: Transfer, address: int, size: int, rows: int, memory: Memory | None = None) -> None:
-    (chosen.get() or through_host()).transfer(asked, memory or HostMemory(), address, size, rows)
+def transfer(step: Transfer, address: int, size: int, rows: int, memory: Memory | None = None) -> None:
+    """Post or collect one tensor for a running program. It is in the host's memory unless `memory` is given.
+
+    `size` is its size in bytes, and `rows` the length of its first axis.
+    """
+    current = chosen.get() or _host_exchange()
+    current.transfer(step, memory or HostMemory(), address, size, rows)
 
 
 def communicate(route: Route, posted: Sequence[Array], collected: Sequence[Array]) -> None:
-    """One whole collective, on dense arrays of the host."""
-    for is_post, arrays in ((True, posted), (False, collected)):
-        for count, x in enumerate(arrays, 1):
-            asked = Transfer(route, is_post, count == len(arrays), x.dtype.name)
-            transfer(asked, x.ctypes.data, x.nbytes, x.shape[0] if x.ndim else 1)
+    """Run one whole collective on contiguous host arrays: post some, and then fill the others."""
+    _transfer_arrays(route, posted, is_post=True)
+    _transfer_arrays(route, collected, is_post=False)
+
+
+def _transfer_arrays(route: Route, arrays: Sequence[Array], is_post: bool) -> None:
+    for position, array in enumerate(arrays):
+        is_last = position == len(arrays) - 1
+        rows = array.shape[0] if array.ndim else 1
+        transfer(Transfer(route, is_post, is_last, array.dtype.name), array.ctypes.data, array.nbytes, rows)

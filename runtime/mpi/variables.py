@@ -1,7 +1,6 @@
-"""A variable over all the ranks. Each computation keeps it in the sharding that suits it."""
+"""A variable that is distributed over the ranks, in whichever sharding suits each computation."""
 
-from __future__ import annotations
-
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,108 +16,146 @@ from ngraph.support.dtypes import Array, DType
 from ngraph.transforms.axes.partition.sharding import Sharding
 
 
-class Form(NamedTuple):
-    """The same on every rank."""
+class Distribution(NamedTuple):
+    """A way to store a variable over the ranks: its sharding and their devices. All ranks have the same."""
 
     sharding: Sharding
-    axis: int | None
-    """The position of the one that is shared out."""
-    devices: tuple[str, ...]
+    dimension: int | None
+    """The position of the sharded axis in the variable's shape, or None if the variable is replicated."""
+    device_names: tuple[str, ...]
 
 
-class Variable:
-    """A form is brought up to date only when it is next used, so a run of training steps moves nothing."""
+class DistributedVariable:
+    """A variable with one local buffer for each distribution in which some computation uses it.
+
+    The buffers work like a cache. An update to one makes the others stale, and a stale one is resharded only
+    when it is next used. So a run of training steps moves nothing.
+    """
 
     def __init__(self, shape: Sequence[int], dtype: DType) -> None:
-        self.shape, self.dtype = tuple(shape), dtype
+        self.shape = tuple(shape)
+        self.dtype = dtype
         self.identity: tuple[int, int] | None = None
-        """The first computation that used it, and its position there. It is the same on every rank."""
-        self._memories: dict[Form, tuple[Device, Array]] = {}
-        self._current: list[Form] = []
-        self._whole: Array | None = None
-        """On the host, while no form is current."""
-        self.is_agreed = False
-        """Whether the ranks are known to have the same value. If not, rank 0's counts."""
-        self._is_first_value = True
+        """A name that all ranks agree on: the number of the first computation to use it, and its position."""
+        self.is_synchronized = False
+        """Whether the ranks are known to hold the same value. Until they are, rank 0's is the true one."""
+        self._buffers: dict[Distribution, tuple[Device, Array]] = {}
+        self._up_to_date: list[Distribution] = []
+        self._host_value: Array | None = None
+        """The whole value that was last written, until some distribution has been brought up to date."""
+        self._is_initial_value = True
+        """Whether the last write was the first."""
 
-    def memory(self, form: Form, device: Device, shape: Sequence[int]) -> Array:
-        if form not in self._memories:
-            self._memories[form] = device, device.allocate(shape, self.dtype)
-        return self._memories[form][1]
+    def local_buffer(self, distribution: Distribution, device: Device, local_shape: Sequence[int]) -> Array:
+        """Return the device memory for this rank's shard in a distribution. It is allocated on first use."""
+        if distribution not in self._buffers:
+            self._buffers[distribution] = device, device.allocate(local_shape, self.dtype)
+        _, buffer = self._buffers[distribution]
+        return buffer
 
     def write(self, values: Array) -> None:
-        self._is_first_value = self._whole is None and not self._current
-        self._whole = np.array(np.broadcast_to(values, self.shape), self.dtype, order="C")
-        self._current, self.is_agreed = [], False
+        """Set the whole value. It stays on the host, and nothing is communicated until it is needed."""
+        self._is_initial_value = self._host_value is None and not self._up_to_date
+        self._host_value = np.array(np.broadcast_to(values, self.shape), self.dtype, order="C")
+        self._up_to_date = []
+        self.is_synchronized = False
 
     def read(self) -> Array:
-        """Every rank must ask, unless each has the whole. First values may have been drawn unseeded."""
-        everyone = Sharding(tuple(range(job().size)))
-        if self._whole is not None and (self.is_agreed or not self._is_first_value):
-            return self._whole.copy()
-        if whole := next((form for form in self._current if form.sharding == everyone), None):
-            return self._own(whole)
+        """Return the whole value. Unless every rank already holds it, all must call this together."""
+        # An initial value may have been drawn without a seed, so rank 0's has to be broadcast first.
+        may_differ = self._is_initial_value and not self.is_synchronized
+        if self._host_value is not None and not may_differ:
+            return self._host_value.copy()
+
+        fully_replicated = Sharding.replicated(range(job().size))
+        for distribution in self._up_to_date:
+            if distribution.sharding == fully_replicated:
+                return self._read_local(distribution)
+
         with job().lock:
             job().agree(
                 "reads a variable that is sharding over the ranks",
                 f"{self.identity} {self.shape} {self.dtype}".encode(),
                 "read different ones",
             )
-            return self._assembled().copy()
+            return self._replicate().copy()
 
-    def bring(self, form: Form) -> None:
-        """Every rank must, in the same order."""
-        if form not in self._current:
-            whole, (device, memory) = self._assembled(), self._memories[form]
-            if job().rank in form.sharding.ranks:
-                device.write(
-                    memory, whole if form.axis is None else self._share(whole, form).reshape(memory.shape)
-                )
-            self._current.append(form)
-            self._whole = None
+    def reshard(self, distribution: Distribution) -> None:
+        """Bring a distribution's buffer up to date. Every rank must call this, in the same order."""
+        if distribution in self._up_to_date:
+            return
+        whole = self._replicate()
+        device, buffer = self._buffers[distribution]
+        if job().rank in distribution.sharding.ranks:
+            if distribution.dimension is None:
+                device.write(buffer, whole)
+            else:
+                device.write(buffer, self._take_shard(whole, distribution).reshape(buffer.shape))
+        self._up_to_date.append(distribution)
+        self._host_value = None
 
-    def written(self, form: Form) -> None:
-        self._current = [form]
+    def mark_updated(self, distribution: Distribution) -> None:
+        """Record that a computation has written one distribution's buffer, which makes the others stale."""
+        self._up_to_date = [distribution]
 
-    def _own(self, form: Form) -> Array:
-        device, memory = self._memories[form]
-        return device.read(memory)
+    def _read_local(self, distribution: Distribution) -> Array:
+        device, buffer = self._buffers[distribution]
+        return device.read(buffer)
 
-    def _unflattened(self, values: Array, form: Form, length: int) -> Array:
-        assert form.axis is not None
-        outer, _, inner = (evaluate(factor, {}) for factor in form.sharding.factors)
-        before, after = (
-            np.prod(self.shape[: form.axis], dtype=int),
-            np.prod(self.shape[form.axis + 1 :], dtype=int),
-        )
-        return values.reshape(before * outer, length, inner * after)
-
-    def _share(self, whole: Array, form: Form) -> Array:
-        group, length = Group(form.sharding.ranks, job().rank), evaluate(form.sharding.factors[1], {})
-        start, count = evaluate(group.start(length), {}), evaluate(group.share(length), {})
-        return self._unflattened(whole, form, length)[:, start : start + count]
-
-    def _assembled(self) -> Array:
-        rank, everyone = job().rank, tuple(range(job().size))
-        if self._whole is not None:
-            whole, holders = self._whole, everyone if self.is_agreed else everyone[:1]
+    def _replicate(self) -> Array:
+        """Return the whole value on the host. This is a collective: every rank must call it."""
+        rank = job().rank
+        all_ranks = tuple(range(job().size))
+        if self._host_value is not None:
+            whole = self._host_value
+            holders = all_ranks if self.is_synchronized else (0,)
         else:
-            form = max(self._current, key=lambda form: (form.axis is None, len(form.sharding.ranks)))
-            holders = form.sharding.ranks
-            whole = self._joined(form) if rank in holders else np.empty(self.shape, self.dtype)
-        if len(holders) < len(everyone):
-            route = Route("broadcast", (holders[0], *(other for other in everyone if other != holders[0])))
-            communicate(route, *(([whole], []) if rank == holders[0] else ([], [whole])))
-        self.is_agreed = True
+            # The cheapest source needs no all-gather, and leaves the fewest ranks to broadcast to.
+            replicated = [each for each in self._up_to_date if each.dimension is None]
+            source = max(replicated or self._up_to_date, key=lambda each: len(each.sharding.ranks))
+            holders = source.sharding.ranks
+            whole = self._all_gather(source) if rank in holders else np.empty(self.shape, self.dtype)
+
+        if len(holders) < len(all_ranks):
+            root = holders[0]
+            receivers = [other for other in all_ranks if other != root]
+            route = Route("broadcast", (root, *receivers))
+            if rank == root:
+                communicate(route, posted=[whole], collected=[])
+            else:
+                communicate(route, posted=[], collected=[whole])
+        self.is_synchronized = True
         return whole
 
-    def _joined(self, form: Form) -> Array:
-        if form.axis is None:
-            return self._own(form)
-        length = evaluate(form.sharding.factors[1], {})
-        own = self._unflattened(
-            self._own(form), form, evaluate(Group(form.sharding.ranks, job().rank).share(length), {})
-        )
-        whole = np.empty((length, *own.shape[::2]), self.dtype)
-        communicate(Route("gather", form.sharding.ranks), [np.ascontiguousarray(own.swapaxes(0, 1))], [whole])
-        return np.ascontiguousarray(whole.swapaxes(0, 1)).reshape(self.shape)
+    def _as_three_axes(self, values: Array, distribution: Distribution, length: int) -> Array:
+        """Reshape the whole value or a shard to [outer, length, inner]. The middle axis is sharded."""
+        assert distribution.dimension is not None
+        factors = distribution.sharding.factors
+        outer = math.prod(self.shape[: distribution.dimension]) * evaluate(factors.outer, {})
+        inner = evaluate(factors.inner, {}) * math.prod(self.shape[distribution.dimension + 1 :])
+        return values.reshape(outer, length, inner)
+
+    def _take_shard(self, whole: Array, distribution: Distribution) -> Array:
+        """Return this rank's shard of the whole value, with three axes."""
+        group = Group(distribution.sharding.ranks, job().rank)
+        length = evaluate(distribution.sharding.factors.sharded, {})
+        start = evaluate(group.start(length), {})
+        stop = start + evaluate(group.share(length), {})
+        return self._as_three_axes(whole, distribution, length)[:, start:stop]
+
+    def _all_gather(self, distribution: Distribution) -> Array:
+        """Return the whole value from an up-to-date distribution. All of its ranks must call this."""
+        local = self._read_local(distribution)
+        if distribution.dimension is None:
+            return local
+        ranks = distribution.sharding.ranks
+        length = evaluate(distribution.sharding.factors.sharded, {})
+        shard_length = evaluate(Group(ranks, job().rank).share(length), {})
+        shard = self._as_three_axes(local, distribution, shard_length)
+
+        # A gather joins the shards along their first axis, so the sharded one goes first for the trip.
+        outer, _, inner = shard.shape
+        posted = np.ascontiguousarray(shard.swapaxes(0, 1))
+        gathered = np.empty((length, outer, inner), self.dtype)
+        communicate(Route("gather", ranks), [posted], [gathered])
+        return np.ascontiguousarray(gathered.swapaxes(0, 1)).reshape(self.shape)

@@ -1,8 +1,18 @@
-"""Leaves only what kernels can do: primitives, which compute in at least 32 bits. Axes level in and out."""
+"""Expands composite ops into the primitives that have a lowering to kernels. Axes level in and out.
+
+                                              %max = axes.reduce max %x over [K]
+    %y = axes.softmax %x over [K]   becomes   %e = axes.exp (%x - %max)
+                                              %sum = axes.reduce sum %e over [K]
+                                              %y = %e * (1 / %sum)
+
+It also legalizes element types. Arithmetic on 16-bit floats is done in f32, except in a GPU's dots and
+convolutions. Long sequential sums are accumulated in f64, and storage types such as 8-bit floats become u8.
+"""
 
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import Rewriter
 
@@ -15,71 +25,58 @@ from ngraph.dialects.tensor_axes import halves
 from ngraph.dialects.walking import ops_of
 from ngraph.support.dtypes import CODED, F32, F64, NAMES, U8
 from ngraph.support.targets import find_target
+from ngraph.transforms.axes.patterns.decomposition import DecomposeComposite, WidenHalves
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
-
-
-class DecomposeComposite(RewritePattern):
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: axes.CompositeOp, rewriter: PatternRewriter) -> None:
-        build = axes.AxesBuilder(rewriter.insert)
-        rewriter.replace(op, [], [build.broadcast(op.decompose(build), op.type.lengths)])
-
-
-@dataclass
-class WidenHalves(RewritePattern):
-    """An op on 16-bit floats computes in f32, sums included, and rounds its result once."""
-
-    has_tensor_cores: bool
-    """They read a contraction's operands as they are."""
-
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: axes.AxesOp, rewriter: PatternRewriter) -> None:
-        if not halves.is_arithmetic(op) or not halves.has_halves(op):
-            return
-        if self.has_tensor_cores and isinstance(op, axes.DotOp | axes.ConvOp):
-            return
-        build = axes.AxesBuilder(rewriter.insert)
-        rewriter.replace(op, [], [build.convert(halves.compute_in_f32(build, op), op.type.dtype)])
 
 
 class WidenLongSums(RewritePattern):
     """Accumulates a long f32 running sum or scatter-add in f64.
 
-    Their terms are added one after another, so they cannot be summed in runs as a reduction's are.
+    A reduction limits its rounding error by summing in blocks. These ops cannot, since they add their terms
+    one after another.
     """
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.CumsumOp | axes.ScatterAddOp, rewriter: PatternRewriter) -> None:
-        terms = _most_terms(op)
-        if op.type.dtype != F32 or (isinstance(terms, int) and terms <= scalars.LONGEST_SUM):
+        terms = _max_terms(op)
+        is_short = isinstance(terms, int) and terms <= scalars.LONGEST_SUM
+        if op.type.dtype != F32 or is_short:
             return
         build = axes.AxesBuilder(rewriter.insert)
         operands = [build.cast(x, F64) if axes.type_of(x).dtype == F32 else x for x in op.operands]
-        rewriter.replace(op, [], [build.cast(halves.rebuild(build, op, operands, F64), F32)])
+        wide = halves.rebuild(build, op, operands, F64)
+        rewriter.replace(op, [], [build.cast(wide, F32)])
 
 
-def _most_terms(op: axes.CumsumOp | axes.ScatterAddOp) -> Length:
-    """Return how many terms can meet in one element of the result."""
+def _max_terms(op: axes.CumsumOp | axes.ScatterAddOp) -> Length:
+    """Return how many terms can be added into one element of the result."""
     if isinstance(op, axes.CumsumOp):
         return op.type.lengths[op.along.data]
-    shared = set(op.type.names) - set(op.along.data)
-    return product(length for name, length in axes.type_of(op.updates).data.axes if name not in shared)
+    # Updates that differ along an axis of the table that is not indexed never meet.
+    unindexed = set(op.type.names) - set(op.along.data)
+    return product(length for name, length in axes.type_of(op.updates).data.axes if name not in unindexed)
 
 
 class RemoveBitcast(RewritePattern):
+    """Removes a bitcast between equal types, which is what one from a storage type to u8 has become."""
+
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.BitcastOp, rewriter: PatternRewriter) -> None:
         if axes.type_of(op.x).dtype == op.type.dtype:
             rewriter.replace(op, axes.ReorderOp.make([op.x], op.type))
 
 
-def _store_as_bytes(module: ModuleOp) -> None:
-    """A storage type is a u8 in memory, and only its bits are ever read."""
-    for printing in ops_of(axes.PrintOp, module):
-        if printing.dtype in CODED:
-            printing.stored = NameAttr(NAMES[printing.dtype])
+def _retype_storage_as_bytes(module: ModuleOp) -> None:
+    """Change every tensor of a storage type to u8. Programs only move such tensors or read their bits."""
+    # A print must still know how to decode the bytes.
+    for print_op in ops_of(axes.PrintOp, module):
+        if print_op.dtype in CODED:
+            print_op.stored = NameAttr(NAMES[print_op.dtype])
     for op in module.walk():
-        for value in (*op.results, *(arg for region in op.regions for arg in region.block.args)):
+        values: list[SSAValue] = list(op.results)
+        for region in op.regions:
+            values += region.block.args
+        for value in values:
             if isinstance(value.type, axes.TensorType) and value.type.dtype in CODED:
                 Rewriter.replace_value_with_new_type(value, axes.TensorType.of(value.type.lengths, U8))
     for function in functions(module):
@@ -88,11 +85,14 @@ def _store_as_bytes(module: ModuleOp) -> None:
 
 @dataclass(frozen=True)
 class Decompose(Pass):
+    """The `decompose` pass."""
+
     name = "decompose"
     level = AXES
     target: str = "host"
 
     def run(self, module: ModuleOp) -> None:
-        _store_as_bytes(module)
-        widening = WidenHalves(bool(find_target(self.target).multiprocessors))
-        rewrite(module, [widening, WidenLongSums(), DecomposeComposite(), RemoveBitcast()])
+        _retype_storage_as_bytes(module)
+        is_gpu = bool(find_target(self.target).multiprocessors)
+        widen_halves = WidenHalves(keeps_contractions=is_gpu)
+        rewrite(module, [widen_halves, WidenLongSums(), DecomposeComposite(), RemoveBitcast()])

@@ -1,4 +1,4 @@
-"""Looking at the op behind a value, and putting other ops in its place."""
+"""Small helpers with which the passes of the axes level match and replace ops."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,6 +8,36 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
+from ngraph.support.dtypes import kind_of
+
+
+def operands_of(value: SSAValue, function: str) -> Sequence[SSAValue]:
+    """Match a value against one elementwise function, such as "mul", and return the op's operands.
+
+    The result is empty if another op defines the value, or if the op implies a run-time shape check, which
+    a rewrite that looked through it would lose.
+    """
+    op = value.owner
+    return op.operands if type(op) is axes.ELEMENTWISE[function] and op.needs_no_check else ()
+
+
+def operands_and_captures(op: Operation) -> Sequence[SSAValue]:
+    """Return an op's operands, followed by the values from outside that its regions use."""
+    return [*op.operands, *axes.captured(op)] if op.regions else op.operands
+
+
+def is_defined_inside(value: SSAValue, op: Operation) -> bool:
+    """Tell whether a value is defined in one of an op's regions. For a loop, any other value is invariant."""
+    return op.is_ancestor(value.owner)
+
+
+def is_float(value: SSAValue) -> bool:
+    return kind_of(type_of(value).dtype) == "f"
+
+
+def non_unit_axes(x: SSAValue) -> set[str]:
+    """Return the names of x's axes, apart from those of length 1."""
+    return {name for name, length in type_of(x).data.axes if length != 1}
 
 
 def builder_at(point: InsertPoint, origin: Operation) -> AxesBuilder:
@@ -17,42 +47,43 @@ def builder_at(point: InsertPoint, origin: Operation) -> AxesBuilder:
     return build
 
 
-def applied(value: SSAValue, function: str) -> Sequence[SSAValue]:
-    """The operands of the elementwise op behind a value, if it is this function and checks no lengths."""
-    op = value.owner
-    return op.operands if type(op) is axes.ELEMENTWISE[function] and op.needs_no_check else ()
+def replace_op(op: axes.AxesOp, value: SSAValue, rewriter: PatternRewriter) -> None:
+    """Replace an op with a value, broadcast to the op's type, and erase the producers that this leaves dead.
+
+    Erasing them at once keeps use counts accurate for the patterns that ask `has_one_use`.
+    """
+    worklist = [x.owner for x in op.operands]
+    replacement = AxesBuilder(rewriter.insert).broadcast(value, op.type.lengths)
+    rewriter.replace(op, [], [replacement])
+    while worklist:
+        producer = worklist.pop()
+        if not isinstance(producer, axes.AxesOp):
+            continue
+        is_erased = producer.parent is None
+        if not is_erased and producer.result.first_use is None:
+            worklist += [x.owner for x in producer.operands]
+            rewriter.erase(producer)
 
 
-def replace(op: axes.AxesOp, value: SSAValue, rewriter: PatternRewriter) -> None:
-    """With a value broadcast to the op's type. What only the op used goes too, so that uses stay true."""
-    pending = [x.owner for x in op.operands]
-    rewriter.replace(op, [], [AxesBuilder(rewriter.insert).broadcast(value, op.type.lengths)])
-    while pending:
-        unused = pending.pop()
-        if isinstance(unused, axes.AxesOp) and unused.parent and not unused.result.first_use:
-            pending += [x.owner for x in unused.operands]
-            rewriter.erase(unused)
+def clone_with(op: Operation, replacements: Mapping[SSAValue, SSAValue], build: AxesBuilder) -> SSAValue:
+    """Insert a copy of an op with some operands replaced, and return its result. It keeps the op's location.
 
-
-def copy(op: Operation, changed: Mapping[SSAValue, SSAValue], build: AxesBuilder) -> SSAValue:
-    """An op again, on other operands, and with its own location. They have the same axes, in any order."""
-    clone = op.clone(dict(changed))
+    Each new operand must have the axes of the old one, in any order.
+    """
+    clone = op.clone(dict(replacements))
     build.insert_any(clone)
     clone.location = op.location
     return clone.results[0]
 
 
-def rename_those_of(x: SSAValue, mapping: Mapping[str, str], build: AxesBuilder) -> SSAValue:
-    """Rename whichever of these axes x has."""
+def rename_present_axes(x: SSAValue, mapping: Mapping[str, str], build: AxesBuilder) -> SSAValue:
+    """Rename x's axes by a mapping, which may also name axes that x does not have."""
     return build.rename(x, {name: mapping.get(name, name) for name in type_of(x).names})
 
 
-def long_axes(x: SSAValue) -> set[str]:
-    return {name for name, length in type_of(x).data.axes if length != 1}
-
-
-def squeezed(x: SSAValue, build: AxesBuilder) -> SSAValue:
-    """Without its axes of length 1."""
+def squeeze(x: SSAValue, build: AxesBuilder) -> SSAValue:
+    """Return x without its axes of length 1."""
     for name, length in type_of(x).data.axes:
-        x = build.split(x, name, {}) if length == 1 else x
+        if length == 1:
+            x = build.split(x, name, {})
     return x

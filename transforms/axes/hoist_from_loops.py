@@ -1,7 +1,14 @@
-"""Moves out of a loop the work that does not depend on what it carries. Axes level in and out.
+"""Hoists out of a loop the work that does not depend on its carried values. Axes level in and out.
 
-An op on values from outside runs once, ahead of the loop. A dot of a scan's slice with such a value, as a
-recurrent cell makes of its input, becomes one dot of the whole sequence, which reads the weights once.
+    scan [T] reading (%xs) { (%h, %x):                 %v = axes.exp %u
+      %v = axes.exp %u                      becomes    %ds = axes.dot %xs, %w
+      %d = axes.dot %x, %w                             scan [T] reading (%xs, %ds) { (%h, %x, %d):
+      ...                                                ...
+    }                                                  }
+
+A loop-invariant op, such as `%v`, runs once ahead of the loop. A dot of a scan's slice with a loop-invariant
+value, such as a recurrent cell's input projection `%d`, is batched into one dot of the whole sequence, which
+reads the weights once.
 """
 
 from dataclasses import dataclass
@@ -15,15 +22,20 @@ from ngraph.dialects.attributes import fresh_name
 from ngraph.dialects.symbolic.lengths import size_hint, symbols
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.dialects.tensors import measured_in
+from ngraph.transforms.axes.editing import is_defined_inside
 from ngraph.transforms.rewriting import AXES, Pass, remove_dead_ops, rewrite
 
 MAX_STEP_ELEMENTS = 2**16
-"""A larger dot runs well enough by itself, and the scan may be there to save memory."""
-MAX_STACK_ELEMENTS = 2**24
+"""The largest result of one step's dot that is batched.
+
+A larger dot runs well enough by itself, and the scan may be there to save memory.
+"""
+MAX_BATCHED_ELEMENTS = 2**24
+"""The largest result of a batched op, over all the steps."""
 
 
-class HoistInvariant(RewritePattern):
-    """A loop may take no steps, so an op that can fail stays inside."""
+class HoistLoopInvariants(RewritePattern):
+    """Moves a loop's invariant ops ahead of it. One that can fail stays, since the loop may take no steps."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ScanOp | axes.WhileOp, rewriter: PatternRewriter) -> None:
@@ -31,67 +43,97 @@ class HoistInvariant(RewritePattern):
         for inner in list(op.body.ops):
             if not isinstance(inner, axes.AxesOp) or inner.can_fail:
                 continue
+            # A data-dependent dimension that the body measures may differ in each step.
             if measured and not measured.isdisjoint(symbols(inner.lengths_used())):
                 continue
-            if not any(op.is_ancestor(x.owner) for x in inner.operands):
+            if not any(is_defined_inside(x, op) for x in inner.operands):
                 rewriter.insert(op.body.block.detach_op(inner))
 
 
-class HoistStepDots(RewritePattern):
+def _find_batchable_ops(scan: axes.ScanOp) -> tuple[list[axes.AxesOp], list[axes.DotOp]]:
+    """Return the ops of a scan's body that can be computed for all steps at once, in two lists.
+
+    The first has the elementwise ops and views that depend only on slices and on loop-invariant values. The
+    second has the dots between one of those values, or a slice, and a loop-invariant value.
+    """
+    block = scan.body.block
+    scan_axis, step_count = scan.steps.data
+    measured = measured_in(scan)
+    batchable_values: set[SSAValue] = set(block.args[len(scan.carried) :])
+    producers: list[axes.AxesOp] = []
+    dots: list[axes.DotOp] = []
+    for op in block.ops:
+        if not isinstance(op, axes.ElementwiseOp | axes.ViewOp | axes.DotOp) or not op.needs_no_check:
+            continue
+        if not measured.isdisjoint(symbols(op.lengths_used())):
+            continue
+        varying = [x for x in op.operands if is_defined_inside(x, scan)]
+        if not varying or not batchable_values.issuperset(varying):
+            continue
+        size = size_hint(op.type.size)
+        if size * size_hint(step_count) > MAX_BATCHED_ELEMENTS:
+            continue
+        if not isinstance(op, axes.DotOp):
+            producers.append(op)
+            batchable_values.add(op.result)
+        elif len(varying) == 1 and size <= MAX_STEP_ELEMENTS and scan_axis not in op.type.names:
+            dots.append(op)
+    return producers, dots
+
+
+def _unused_axis_name(scan: axes.ScanOp) -> str:
+    """Return a name for the axis of steps that no value in the scan's body has. It may be the scan's own."""
+    block = scan.body.block
+    values: list[SSAValue] = list(block.args[len(scan.carried) :])
+    for op in block.walk():
+        values += [*op.operands, *op.results]
+    taken = {name for x in values for name in type_of(x).names}
+    return fresh_name(scan.steps.data.name, taken)
+
+
+class BatchSliceDots(RewritePattern):
+    """Computes a scan's dots of a slice with a loop-invariant value up front, for the scan to read."""
+
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ScanOp, rewriter: PatternRewriter) -> None:
-        block, (along, count) = op.body.block, op.steps.data
-        slices = dict(zip(block.args[len(op.carried) :], op.read, strict=True))
-        # What is known before the loop starts.
-        ahead: dict[SSAValue, axes.AxesOp | None] = dict.fromkeys(slices)
-        dots, measured = [], measured_in(op)
-        for inner in block.ops:
-            if (
-                not isinstance(inner, axes.ElementwiseOp | axes.ViewOp | axes.DotOp)
-                or not inner.needs_no_check
-                or not measured.isdisjoint(symbols(inner.lengths_used()))
-            ):
-                continue
-            stepping = [x for x in inner.operands if op.is_ancestor(x.owner)]
-            size = size_hint(inner.type.size)
-            if (
-                not stepping
-                or not all(x in ahead for x in stepping)
-                or size * size_hint(count) > MAX_STACK_ELEMENTS
-            ):
-                continue
-            if not isinstance(inner, axes.DotOp):
-                ahead[inner.result] = inner
-            elif len(stepping) == 1 and size <= MAX_STEP_ELEMENTS and along not in inner.type.names:
-                dots.append(inner)
+        producers, dots = _find_batchable_ops(op)
         if not dots or not op.needs_no_check:
             return
         build = AxesBuilder(rewriter.insert)
-        values = [x for inner in block.walk() for x in (*inner.operands, *inner.results)]
-        step = fresh_name(along, {name for x in (*values, *slices) for name in type_of(x).names})
-        wholes: dict[SSAValue, SSAValue] = {
-            x: build.rename(whole, {along: step}) for x, whole in slices.items()
-        }
-        for inner in [*filter(None, ahead.values()), *dots]:  # Those that no dot needs are dead.
+        block = op.body.block
+        scan_axis, step_count = op.steps.data
+        step_axis = _unused_axis_name(op)
+
+        # This maps a value of the body to a tensor that holds it for every step.
+        batched: dict[SSAValue, SSAValue] = {}
+        for argument, sequence in zip(block.args[len(op.carried) :], op.read, strict=True):
+            batched[argument] = build.rename(sequence, {scan_axis: step_axis})
+        # A batched producer that no dot needs is dead, and is removed at the end of the pass.
+        for inner in [*producers, *dots]:
             build.location = inner.location
-            type = axes.TensorType.of({step: count} | inner.type.lengths, inner.type.dtype)
-            operands = [wholes.get(x, x) for x in inner.operands]
-            wholes[inner.result] = build.make(inner.__class__, operands, type, **inner.properties)
-        read = [*op.read, *(build.rename(wholes[dot.result], {step: along}) for dot in dots)]
+            result_type = axes.TensorType.of({step_axis: step_count} | inner.type.lengths, inner.type.dtype)
+            operands = [batched.get(x, x) for x in inner.operands]
+            batched[inner.result] = build.make(type(inner), operands, result_type, **inner.properties)
+
+        dot_sequences = [build.rename(batched[dot.result], {step_axis: scan_axis}) for dot in dots]
         for dot in dots:
-            rewriter.replace(dot, [], [block.insert_arg(dot.type, len(block.args))])
-        rewriter.replace(
-            op, axes.ScanOp.of(op.steps.data, op.carried, read, op.detach_region(0), bool(op.reverse))
-        )
+            new_argument = block.insert_arg(dot.type, len(block.args))
+            rewriter.replace(dot, [], [new_argument])
+        sequences = [*op.read, *dot_sequences]
+        body = op.detach_region(0)
+        rewriter.replace(op, axes.ScanOp.of(op.steps.data, op.carried, sequences, body, bool(op.reverse)))
 
 
 @dataclass(frozen=True)
 class HoistFromLoops(Pass):
+    """The `hoist-from-loops` pass."""
+
     name = "hoist-from-loops"
     level = AXES
 
     def run(self, module: ModuleOp) -> None:
-        if any(isinstance(op, axes.ScanOp | axes.WhileOp) for op in module.walk()):
-            rewrite(module, [HoistInvariant()], repeat=False, inner_first=True)
-            rewrite(module, [HoistStepDots()], repeat=False, inner_first=True)
-            remove_dead_ops(module)
+        if not any(isinstance(op, axes.ScanOp | axes.WhileOp) for op in module.walk()):
+            return
+        rewrite(module, [HoistLoopInvariants()], repeat=False, inner_first=True)
+        rewrite(module, [BatchSliceDots()], repeat=False, inner_first=True)
+        remove_dead_ops(module)

@@ -1,16 +1,18 @@
-"""Makes one wide dot of those that share an input: Q, K and V, or a recurrent cell's gates.
+"""Merges dots that share an input into one wide dot: attention's Q, K and V, or a recurrent cell's gates.
 
     q = dot(x, wq) + bq                    y = dot(x, concat(wq, wk)) + concat(bq, bk)
     k = dot(x, wk) + bk        becomes     q, k = slices of y
 
-Axes level in and out. The weights must be constant, or the same in every step of the loop around the dots,
-so that they are joined once. Any steps that all the dots take next, with constants, are merged too.
+This is horizontal fusion. Axes level in and out. The weights must be constant, or invariant in the loop
+around the dots, so that they are concatenated only once. Elementwise ops that follow all of the dots, with
+constants as their other operands, are merged too.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
@@ -24,185 +26,291 @@ from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.dialects.tensor_axes.base import without
 from ngraph.dialects.walking import nested_ops
 from ngraph.transforms.axes.analysis.constants import Constants
-from ngraph.transforms.axes.editing import copy, long_axes, rename_those_of, replace, squeezed
+from ngraph.transforms.axes.editing import (
+    clone_with,
+    is_defined_inside,
+    non_unit_axes,
+    rename_present_axes,
+    replace_op,
+    squeeze,
+)
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
 
+MIN_SIBLINGS = 2
+"""The fewest dots that are worth merging."""
+MIN_SIBLINGS_LOSING_EPILOGUES = 3
+"""The fewest that are worth merging if an elementwise op is left behind, which then costs its own kernel."""
 
-def _users(value: SSAValue) -> Iterator[Operation]:
-    """Looking through views."""
-    pending = [value]
-    while pending:
-        for use in pending.pop().uses:
+
+def _users_through_views(value: SSAValue) -> Iterator[Operation]:
+    """Yield the ops, other than views, that use a value or a view of it."""
+    worklist = [value]
+    while worklist:
+        for use in worklist.pop().uses:
             if isinstance(use.operation, axes.ViewOp):
-                pending.append(use.operation.result)
+                worklist.append(use.operation.result)
             else:
                 yield use.operation
 
 
+class _ColumnConstant(NamedTuple):
+    """The constant operand of an op in one dot's epilogue, such as its bias."""
+
+    value: SSAValue
+    dot_axis_names: dict[str, str]
+    """The name that each of the constant's axes has in the dot's result."""
+
+
+class _EpilogueOp(NamedTuple):
+    """An elementwise op that follows a dot, with its constant operand, or None if the op is unary."""
+
+    op: axes.ElementwiseOp
+    constant: _ColumnConstant | None
+
+
+class _SharedStep(NamedTuple):
+    """An elementwise function that is applied once, to the result of the wide dot."""
+
+    function: str
+    constants: list[_ColumnConstant | None]
+    """Each sibling's constant operand. It is None for a unary function, or for a sibling without a bias."""
+
+
 @dataclass
 class _Sibling:
-    """A dot, and how far the ops after it have been followed."""
+    """One of the dots to merge, with a cursor that advances through its epilogue."""
 
     weights: SSAValue
     columns: dict[str, Length]
+    """The axes that the dot's result takes from the weights."""
     last: axes.AxesOp
-    names: dict[str, str]
-    """What the dot calls each axis of `last`."""
+    """The cursor: the last op that the merged computation replaces. It starts at the dot."""
+    dot_axis_names: dict[str, str]
+    """The name that each axis of `last` has in the dot's result."""
 
-    def next_step(self, constants: Constants) -> tuple[axes.ElementwiseOp, SSAValue | None] | None:
-        """The one op that follows, if it is elementwise, and its other operand: a constant by column."""
-        while (
-            isinstance(op := self.last.result.get_user_of_unique_use(), axes.RenameOp) and op.needs_no_check
-        ):
-            self.last, self.names = op, {new: self.names[old] for old, new in op.mapping.items()}
+    @staticmethod
+    def at_dot(dot: axes.DotOp, weights: SSAValue, columns: dict[str, Length]) -> _Sibling:
+        return _Sibling(weights, columns, dot, {name: name for name in dot.type.names})
+
+    def next_epilogue_op(self, constants: Constants) -> _EpilogueOp | None:
+        """Advance past any renames, and return the one op that follows if it can be merged, or else None.
+
+        It must be elementwise, and any second operand must be a constant that varies only by column.
+        """
+        op = self.last.result.get_user_of_unique_use()
+        while isinstance(op, axes.RenameOp) and op.needs_no_check:
+            self.last = op
+            self.dot_axis_names = {new: self.dot_axis_names[old] for old, new in op.mapping.items()}
+            op = op.result.get_user_of_unique_use()
+
         if not isinstance(op, axes.ElementwiseOp) or op.type.dtype != self.last.type.dtype:
             return None
-        if op.parent is not self.last.parent:  # Its constant may exist only in that body.
+        if op.parent is not self.last.parent:  # The op's constant may exist only in that nested body.
             return None
         if len(op.inputs) == 1:
-            return (op, None) if op.needs_no_check else None
-        parts = constants.beside(op)
-        return (
-            (op, parts[1])
-            if parts and all(self.names[n] in self.columns for n in long_axes(parts[1]))
-            else None
-        )
+            return _EpilogueOp(op, None) if op.needs_no_check else None
+        operands = constants.match_constant_operand(op)
+        if operands is None:
+            return None
+        _, constant = operands
+        if not all(self.dot_axis_names[name] in self.columns for name in non_unit_axes(constant)):
+            return None
+        return _EpilogueOp(op, _ColumnConstant(constant, self.dot_axis_names))
 
 
-_Step = tuple[str, list[tuple[SSAValue, dict[str, str]] | None]]
-"""A function, with each sibling's constant for it and what the dot calls that constant's axes."""
+def _shared_function(next_ops: Sequence[_EpilogueOp | None]) -> str | None:
+    """Return the function that all siblings can apply next, or None if they disagree.
+
+    A bias on any of them is enough, since the others can add zero.
+    """
+    functions = {None if each is None else each.op.function for each in next_ops}
+    if "add" in functions:
+        return "add"
+    return functions.pop() if len(functions) == 1 else None
+
+
+def _concat_columns(
+    values: Sequence[SSAValue], siblings: Sequence[_Sibling], column_axis: str, build: AxesBuilder
+) -> SSAValue:
+    """Flatten each sibling's value over that sibling's columns, and concatenate them along `column_axis`."""
+    pieces = []
+    for value, sibling in zip(values, siblings, strict=True):
+        expanded = build.broadcast(value, type_of(value).lengths | sibling.columns)
+        pieces.append(build.merge(expanded, list(sibling.columns), column_axis))
+    return build.concat(pieces, column_axis)
+
+
+def _split_columns(
+    wide: SSAValue, siblings: Sequence[_Sibling], column_axis: str, build: AxesBuilder
+) -> list[SSAValue]:
+    """Return each sibling's slice of the wide result, with the axes of the op that it is to replace."""
+    pieces = []
+    start: Length = 0
+    for sibling in siblings:
+        count = product(sibling.columns.values())
+        flat = build.slice(wide, column_axis, start, count)
+        piece = build.split(flat, column_axis, sibling.columns)
+        final_names = {in_dot: final for final, in_dot in sibling.dot_axis_names.items()}
+        pieces.append(build.rename(piece, final_names))
+        start = start + count
+    return pieces
 
 
 class MergeDots(RewritePattern):
-    def __init__(self, module: ModuleOp) -> None:
-        self.constants = Constants(module)
-        self._times = {op: time for time, op in enumerate(nested_ops(module))}
+    """Merges a dot with the later dots in its block that share an operand. The wide dot takes its place."""
 
-    def _from(self, first: Operation, ops: Iterable[object]) -> list[Operation]:
-        """Those of some ops that the pass found at or after `first` in its block, in order."""
-        found = {op for op in ops if isinstance(op, Operation) and op.parent is first.parent}
-        later = (op for op in found if self._times.get(op, -1) >= self._times[first])
-        return sorted(later, key=self._times.__getitem__)
+    def __init__(self, module: ModuleOp) -> None:
+        self._constants = Constants(module)
+        self._positions = {op: position for position, op in enumerate(nested_ops(module))}
+        """Each op's place in program order. The ops that this pattern creates have none."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.DotOp, rewriter: PatternRewriter) -> None:
         for x in op.operands:
-            if x.has_one_use() or not self._as_sibling(op, x, op):
+            if x.has_one_use() or self._as_sibling(op, x, op) is None:
                 continue
-            users = (use.operation for use in x.uses if isinstance(use.operation, axes.DotOp))
-            siblings = [found for dot in self._from(op, users) if (found := self._as_sibling(dot, x, op))]
-            steps = list(self._shared_steps(siblings))
-            # An op that is left behind can no longer be an epilogue, and costs a kernel.
-            is_clean = not any(
-                isinstance(user, axes.ElementwiseOp) for s in siblings for user in _users(s.last.result)
-            )
-            if len(siblings) >= (2 if is_clean else 3):
+            siblings = self._find_siblings(op, x)
+            steps = self._advance_through_shared_steps(siblings)
+            if self._is_worth_merging(siblings):
                 self._merge(x, op, siblings, steps, rewriter)
                 return
 
-    def _as_sibling(self, dot: Operation, x: SSAValue, first: axes.DotOp) -> _Sibling | None:
-        if (
-            not isinstance(dot, axes.DotOp)
-            or set(dot.over.data) != set(first.over.data)
-            or x in self.constants
-        ):
+    def _is_at_or_after(self, op: Operation, first: Operation) -> bool:
+        """Tell whether an op of the original program is `first`, or follows it in the same block."""
+        if op.parent is not first.parent or op not in self._positions:
+            return False
+        return self._positions[op] >= self._positions[first]
+
+    def _find_siblings(self, first: axes.DotOp, x: SSAValue) -> list[_Sibling]:
+        """Return the dots of x that can be merged, from `first` onwards, in program order."""
+        users = {use.operation for use in x.uses}
+        dots = [op for op in users if isinstance(op, axes.DotOp) and self._is_at_or_after(op, first)]
+        dots.sort(key=lambda dot: self._positions[dot])
+        candidates = [self._as_sibling(dot, x, first) for dot in dots]
+        return [sibling for sibling in candidates if sibling is not None]
+
+    def _as_sibling(self, dot: axes.DotOp, x: SSAValue, first: axes.DotOp) -> _Sibling | None:
+        """Describe a dot of x as a sibling of `first`, or return None if it is not to be merged."""
+        if set(dot.over.data) != set(first.over.data) or x in self._constants:
             return None
         weights = dot.y if dot.x is x else dot.x
         columns = without(type_of(weights).lengths, dot.over.data)
         if not columns or symbols(type_of(weights).shape) or not columns.keys().isdisjoint(type_of(x).names):
             return None
-        if not self._is_fixed(weights, dot.parent) or not dot.needs_no_check:
+        if not self._is_constant_or_invariant(weights, dot.parent) or not dot.needs_no_check:
             return None
-        # One that is bound for a concat or a result writes straight there, which a slice could not.
-        probe = _Sibling(weights, columns, dot, {name: name for name in dot.type.names})
-        while step := probe.next_step(self.constants):
-            probe.last = step[0]
-        if any(isinstance(user, axes.ConcatOp) or not user.results for user in _users(probe.last.result)):
+        if self._writes_to_destination(_Sibling.at_dot(dot, weights, columns)):
             return None
-        return _Sibling(weights, columns, dot, {name: name for name in dot.type.names})
+        return _Sibling.at_dot(dot, weights, columns)
 
-    def _is_fixed(self, value: SSAValue, block: Block | None) -> bool:
-        if value in self.constants:
+    def _is_constant_or_invariant(self, value: SSAValue, block: Block | None) -> bool:
+        """Tell whether a value is constant, or is invariant in the loop whose body is `block`."""
+        if value in self._constants:
             return True
-        if block is None or not isinstance(loop := block.parent_op(), axes.ScanOp | axes.WhileOp):
+        loop = block.parent_op() if block is not None else None
+        if not isinstance(loop, axes.ScanOp | axes.WhileOp):
             return False
-        while isinstance(view := value.owner, axes.ViewOp) and view.parent is block:
-            value = view.x
-        return not loop.is_ancestor(value.owner)
+        while isinstance(value.owner, axes.ViewOp) and value.owner.parent is block:
+            value = value.owner.x
+        return not is_defined_inside(value, loop)
 
-    def _shared_steps(self, siblings: Sequence[_Sibling]) -> Iterator[_Step]:
-        """Follows the siblings for as long as they agree. One without a bias can go along with the others."""
+    def _writes_to_destination(self, sibling: _Sibling) -> bool:
+        """Advance a sibling to the end of its epilogue, and tell whether a concat or a terminator uses that.
+
+        Such a dot writes straight into its final place, while a slice of a wide dot would need a copy.
+        """
+        while (epilogue_op := sibling.next_epilogue_op(self._constants)) is not None:
+            sibling.last = epilogue_op.op
+        users = _users_through_views(sibling.last.result)
+        return any(isinstance(user, axes.ConcatOp) or not user.results for user in users)
+
+    def _advance_through_shared_steps(self, siblings: Sequence[_Sibling]) -> list[_SharedStep]:
+        """Advance the siblings through their epilogues for as long as they agree, and return those steps."""
+        steps: list[_SharedStep] = []
         while True:
-            steps = [sibling.next_step(self.constants) for sibling in siblings]
-            functions = {step and step[0].function for step in steps}
-            function = "add" if "add" in functions else functions.pop() if len(functions) == 1 else None
+            next_ops = [sibling.next_epilogue_op(self._constants) for sibling in siblings]
+            function = _shared_function(next_ops)
             if function is None:
-                return
-            operands: list[tuple[SSAValue, dict[str, str]] | None] = []
-            for sibling, step in zip(siblings, steps, strict=True):
-                taken = step if step and step[0].function == function else None
-                operands.append((taken[1], sibling.names) if taken and taken[1] else None)
-                sibling.last = taken[0] if taken else sibling.last
-            yield function, operands
+                return steps
+            constants: list[_ColumnConstant | None] = []
+            for sibling, next_op in zip(siblings, next_ops, strict=True):
+                if next_op is not None and next_op.op.function == function:
+                    sibling.last = next_op.op
+                    constants.append(next_op.constant)
+                else:
+                    constants.append(None)
+            steps.append(_SharedStep(function, constants))
+
+    def _is_worth_merging(self, siblings: Sequence[_Sibling]) -> bool:
+        for sibling in siblings:
+            users = _users_through_views(sibling.last.result)
+            if any(isinstance(user, axes.ElementwiseOp) for user in users):
+                return len(siblings) >= MIN_SIBLINGS_LOSING_EPILOGUES
+        return len(siblings) >= MIN_SIBLINGS
 
     def _merge(
         self,
         x: SSAValue,
         first: axes.DotOp,
         siblings: Sequence[_Sibling],
-        steps: Sequence[_Step],
+        steps: Sequence[_SharedStep],
         rewriter: PatternRewriter,
     ) -> None:
-        build, dtype = AxesBuilder(rewriter.insert), first.type.dtype
-        column = fresh_name("column", {*type_of(x).names, *(name for s in siblings for name in s.columns)})
+        """Build the wide dot and its shared steps ahead of `first`, and replace each sibling with a slice."""
+        build = AxesBuilder(rewriter.insert)
+        taken = set(type_of(x).names).union(*(sibling.columns for sibling in siblings))
+        column_axis = fresh_name("column", taken)
         copies: dict[SSAValue, SSAValue] = {}
 
-        def here(value: SSAValue) -> SSAValue:
-            """A fixed value, which may have been defined after the first dot."""
-            pending = [value]
-            while pending:
-                op = (top := pending[-1]).owner
-                if top in copies or not isinstance(op, axes.AxesOp) or not self._from(first, [op]):
-                    copies.setdefault(pending.pop(), top)
-                elif missing := [operand for operand in op.operands if operand not in copies]:
-                    pending += reversed(missing)
-                else:
-                    copies[top] = copy(op, {operand: copies[operand] for operand in op.operands}, build)
-            return copies[value]
+        def constant_or_zero(constant: _ColumnConstant | None) -> SSAValue:
+            if constant is None:  # Adding -0.0 changes no float, while adding 0.0 would change -0.0.
+                return build.scalar(-0.0, first.type.dtype)
+            value = self._make_available(constant.value, first, copies, build)
+            return rename_present_axes(squeeze(value, build), constant.dot_axis_names, build)
 
-        def joined(values: Sequence[SSAValue]) -> SSAValue:
-            pairs = zip(values, siblings, strict=True)
-            wide = [
-                build.merge(build.broadcast(v, type_of(v).lengths | s.columns), list(s.columns), column)
-                for v, s in pairs
-            ]
-            return build.concat(wide, column)
+        weights = [self._make_available(sibling.weights, first, copies, build) for sibling in siblings]
+        wide_weights = _concat_columns(weights, siblings, column_axis, build)
+        wide = build.dot(x, wide_weights, first.over.data)
+        for step in steps:
+            if all(constant is None for constant in step.constants):
+                wide = build.apply(step.function, wide)
+            else:
+                constants = [constant_or_zero(constant) for constant in step.constants]
+                wide_constant = _concat_columns(constants, siblings, column_axis, build)
+                wide = build.apply(step.function, wide, wide_constant)
 
-        y = build.dot(x, joined([here(s.weights) for s in siblings]), first.over.data)
-        for function, operands in steps:
-            constants = [
-                rename_those_of(squeezed(here(each[0]), build), each[1], build)
-                if each
-                else build.scalar(-0.0, dtype)
-                for each in operands
-                if any(operands)
-            ]
-            y = build.apply(function, y, *([joined(constants)] if constants else []))
-        start: Length = 0
-        pieces = []
-        for s in siblings:
-            piece = build.split(
-                build.slice(y, column, start, count := product(s.columns.values())), column, s.columns
-            )
-            pieces.append(build.rename(piece, {theirs: ours for ours, theirs in s.names.items()}))
-            start = start + count
-        for s, piece in zip(siblings, pieces, strict=True):
-            rewriter.insertion_point = InsertPoint.before(s.last)
-            replace(s.last, piece, rewriter)
+        pieces = _split_columns(wide, siblings, column_axis, build)
+        for sibling, piece in zip(siblings, pieces, strict=True):
+            rewriter.insertion_point = InsertPoint.before(sibling.last)
+            replace_op(sibling.last, piece, rewriter)
+
+    def _make_available(
+        self, value: SSAValue, first: axes.DotOp, copies: dict[SSAValue, SSAValue], build: AxesBuilder
+    ) -> SSAValue:
+        """Return a constant or loop-invariant value in a form that can be used ahead of `first`.
+
+        Any of its producers that come after `first` are cloned. `copies` caches the results across calls.
+        """
+        worklist = [value]
+        while worklist:
+            current = worklist[-1]
+            op = current.owner
+            if current in copies or not isinstance(op, axes.AxesOp) or not self._is_at_or_after(op, first):
+                copies.setdefault(current, current)
+                worklist.pop()
+                continue
+            uncopied = [operand for operand in op.operands if operand not in copies]
+            if uncopied:
+                worklist += reversed(uncopied)
+            else:
+                copies[current] = clone_with(op, {operand: copies[operand] for operand in op.operands}, build)
+        return copies[value]
 
 
 @dataclass(frozen=True)
 class MergeSiblings(Pass):
+    """The `merge-siblings` pass."""
+
     name = "merge-siblings"
     level = AXES
 

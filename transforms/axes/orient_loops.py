@@ -1,7 +1,11 @@
-"""Puts the batch first in what a recurrent loop carries and stacks. Axes level in and out.
+"""Puts the batch axis first in the tensors that a recurrent scan carries and stacks. Axes level in and out.
 
-Those tensors lie in memory as their types list the axes. A step's dot with a weight gives each sample's
-features in vector lanes, so with the batch last every step would transpose.
+                                                   %h0 = axes.reorder %h : <N, H>
+    %y = scan carrying (%h : <H, N>)    becomes    %y0 = scan carrying (%h0 : <N, H>)
+                                                   %y = axes.reorder %y0 : <H, N>
+
+Those tensors lie in memory in the order in which their types list the axes. A step's dot with a weight
+computes each sample's features in vector lanes, so with the batch last every step would transpose.
 """
 
 from dataclasses import dataclass
@@ -13,50 +17,76 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.dialects.tensor_axes.builder import Values
+from ngraph.transforms.axes.editing import is_defined_inside
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
 
 
-def _batch_names(scan: axes.ScanOp) -> set[str]:
-    """The axes that a step's dots keep from a changing operand, where the other never changes."""
-    batch, features = set[str](), set[str]()
-    for dot in (op for op in scan.body.ops if isinstance(op, axes.DotOp)):
-        fixed, changing = sorted(dot.operands, key=lambda x: scan.is_ancestor(x.owner))
-        if scan.is_ancestor(changing.owner) and not scan.is_ancestor(fixed.owner):
-            batch |= set(type_of(changing).names) & set(dot.type.names)
-            features |= set(dot.type.names) - set(type_of(changing).names)
-    return batch - features
+def _batch_axes(scan: axes.ScanOp) -> set[str]:
+    """Infer the batch axes from the body's dots of an activation with a loop-invariant weight.
+
+    A batch axis is one that such a dot's result takes from the activation, and that none takes from a weight.
+    """
+    from_activations: set[str] = set()
+    from_weights: set[str] = set()
+    for op in scan.body.ops:
+        if not isinstance(op, axes.DotOp):
+            continue
+        varying = [x for x in op.operands if is_defined_inside(x, scan)]
+        if len(varying) != 1:
+            continue
+        activation_axes = set(type_of(varying[0]).names)
+        from_activations |= set(op.type.names) & activation_axes
+        from_weights |= set(op.type.names) - activation_axes
+    return from_activations - from_weights
+
+
+def _batch_first_order(x: SSAValue, batch_axes: set[str]) -> tuple[str, ...]:
+    """Return the names of x's axes, with the batch axes moved to the front."""
+    names = type_of(x).names
+    batch = [name for name in names if name in batch_axes]
+    others = [name for name in names if name not in batch_axes]
+    return (*batch, *others)
 
 
 class PutBatchFirst(RewritePattern):
+    """Rebuilds a scan with batch-first carried values and results, and with reorders at its boundaries.
+
+    `canonicalize` later removes the reorders inside the body.
+    """
+
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ScanOp, rewriter: PatternRewriter) -> None:
-        batch, count = _batch_names(op), len(op.carried)
-
-        def order(x: SSAValue) -> tuple[str, ...]:
-            return tuple(sorted(type_of(x).names, key=lambda name: name not in batch))
-
-        if all(order(y) == type_of(y).names for y in axes.yielded(op.body)):
+        batch_axes = _batch_axes(op)
+        if all(_batch_first_order(y, batch_axes) == type_of(y).names for y in axes.yielded(op.body)):
             return
-        build, old = AxesBuilder(rewriter.insert), op.body.block
+        build = AxesBuilder(rewriter.insert)
+        old_block = op.body.block
 
-        def step(carried: Values, read: Values) -> Values:
-            for taken, x in zip(old.args, (*carried, *read), strict=True):
-                taken.replace_all_uses_with(build.reorder(x, type_of(taken).names))
-            *ops, last = old.ops
+        def put_batch_first(values: Values) -> Values:
+            return [build.reorder(x, _batch_first_order(x, batch_axes)) for x in values]
+
+        def move_body(carried: Values, slices: Values) -> Values:
+            for old_argument, argument in zip(old_block.args, (*carried, *slices), strict=True):
+                old_argument.replace_all_uses_with(build.reorder(argument, type_of(old_argument).names))
+            *ops, terminator = old_block.ops
             for inner in ops:
                 build.location = inner.location
-                build.insert_any(old.detach_op(inner))
+                build.insert_any(old_block.detach_op(inner))
             build.location = op.location
-            return [build.reorder(y, order(y)) for y in last.operands]
+            return put_batch_first(terminator.operands)
 
-        start = [build.reorder(x, order(x)) for x in op.operands[:count]]
-        results = build.scan(op.steps.data, start, op.read, step, bool(op.reverse))
-        pairs = zip(results, op.results, strict=True)
-        rewriter.replace(op, [], [build.reorder(new, type_of(result).names) for new, result in pairs])
+        initial = put_batch_first(op.carried)
+        new_results = build.scan(op.steps.data, initial, op.read, move_body, bool(op.reverse))
+        restored = [
+            build.reorder(new, type_of(old).names) for new, old in zip(new_results, op.results, strict=True)
+        ]
+        rewriter.replace(op, [], restored)
 
 
 @dataclass(frozen=True)
 class OrientLoops(Pass):
+    """The `orient-loops` pass."""
+
     name = "orient-loops"
     level = AXES
 

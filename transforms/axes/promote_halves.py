@@ -30,12 +30,14 @@ from ngraph.transforms.rewriting import AXES, Pass, remove_dead_ops
 
 
 class _Promoter:
+    """Walks a function in program order, and builds the f32 twin of each 16-bit value that is computed."""
+
     def __init__(self, has_tensor_cores: bool) -> None:
         self._has_tensor_cores = has_tensor_cores
         self._twins: dict[SSAValue, SSAValue] = {}
         """The f32 value that stands in for each 16-bit value that has one."""
-        self._converted: set[SSAValue] = set()
-        """The results of the program's own casts to 16 bits, and their views."""
+        self._explicitly_rounded: set[SSAValue] = set()
+        """The results of the program's own casts to f16, and the values that only move those."""
 
     def promote_block(self, block: Block) -> None:
         for op in list(block.ops):
@@ -44,8 +46,9 @@ class _Promoter:
             elif isinstance(op, axes.AxesOp) and halves.has_halves(op):
                 self._promote(op, builder_at(InsertPoint.after(op), op))
 
-    def _wide(self, x: SSAValue, build: AxesBuilder) -> SSAValue:
-        return self._twins.get(x) or build.widen(x)
+    def _twin_or_widened(self, x: SSAValue, build: AxesBuilder) -> SSAValue:
+        """Return x's twin if it has one. Otherwise widen a 16-bit x to f32, and leave any other as it is."""
+        return self._twins[x] if x in self._twins else build.widen(x)
 
     def _promote(self, op: axes.AxesOp, build: AxesBuilder) -> None:
         if isinstance(op, axes.CastOp):
@@ -53,97 +56,112 @@ class _Promoter:
         elif halves.moves_data(op):
             self._promote_move(op, build)
         elif halves.is_arithmetic(op):
-            is_contraction = isinstance(op, axes.DotOp | axes.ConvOp)
-            takes_halves = (is_contraction and self._has_tensor_cores) or _tests_for_overflow(op)
-            operands = [build.widen(x) if takes_halves else self._wide(x, build) for x in op.operands]
-            self._replace(op, halves.rebuild(build, op, operands, widened(op.type.dtype)), build)
+            self._promote_arithmetic(op, build)
 
-    def _replace(self, op: axes.AxesOp, wide: SSAValue, build: AxesBuilder) -> None:
-        """Replace an op's result with a rounding of its twin, which is dead unless something stores it."""
-        narrow = build.convert(wide, op.type.dtype)
-        if wide.name_hint is None:
-            wide.name_hint = op.result.name_hint
-        self._twins[narrow] = wide
-        op.result.replace_all_uses_with(narrow)
+    def _promote_arithmetic(self, op: axes.AxesOp, build: AxesBuilder) -> None:
+        """Compute an op in f32, from its operands' twins unless it has to see their rounded values."""
+        uses_tensor_cores = self._has_tensor_cores and isinstance(op, axes.DotOp | axes.ConvOp)
+        if uses_tensor_cores or _tests_for_overflow(op):
+            operands = [build.widen(x) for x in op.operands]
+        else:
+            operands = [self._twin_or_widened(x, build) for x in op.operands]
+        twin = halves.rebuild(build, op, operands, widened(op.type.dtype))
+        self._replace_with_rounded_twin(op, twin, build)
+
+    def _replace_with_rounded_twin(self, op: axes.AxesOp, twin: SSAValue, build: AxesBuilder) -> None:
+        """Replace an op's result with a rounding of its twin. That is dead unless a user needs 16 bits."""
+        rounded = build.convert(twin, op.type.dtype)
+        if twin.name_hint is None:
+            twin.name_hint = op.result.name_hint
+        self._twins[rounded] = twin
+        op.result.replace_all_uses_with(rounded)
 
     def _promote_move(self, op: axes.AxesOp, build: AxesBuilder) -> None:
-        """Move the twins too, if any operand has one."""
-        sources = [x for x in op.operands if type_of(x).dtype in HALVES and x in self._twins]
-        if not sources:
+        """Repeat an op that only moves data on its operands' twins, if any operand has one."""
+        twinned = [x for x in op.operands if type_of(x).dtype in HALVES and x in self._twins]
+        if not twinned:
             return
-        twin = halves.rebuild(build, op, [self._wide(x, build) for x in op.operands], F32)
+        operands = [self._twin_or_widened(x, build) for x in op.operands]
+        twin = halves.rebuild(build, op, operands, F32)
+        # The twin pads with the same number as the op, which is the fill rounded to 16 bits.
         if isinstance(op, axes.PadOp) and isinstance(twin.owner, axes.PadOp):
             twin.owner.fill = LiteralAttr.of(op.fill.data.array(op.type.dtype), F32)
         self._twins[op.result] = twin
-        if self._converted.issuperset(sources):
-            self._converted.add(op.result)
+        if self._explicitly_rounded.issuperset(twinned):
+            self._explicitly_rounded.add(op.result)
 
     def _promote_cast(self, op: axes.CastOp, build: AxesBuilder) -> None:
-        (x,) = op.inputs
-        # Two casts of the program's own in a row are there to round, so the second reads 16 bits.
-        if op.implicit or x not in self._converted:
-            x = self._twins.get(x, x)
-        if op.implicit or type_of(op.inputs[0]).dtype == op.type.dtype:
-            wide = build.reorder(build.cast(x, widened(op.type.dtype)), op.type.names)
-            self._replace(op, wide, build)
+        """Bypass an implicit cast, which an operator added for its own sake, and keep the program's own."""
+        (operand,) = op.inputs
+        # Two explicit casts in a row are there to round, so the second must read the 16-bit value.
+        must_read_rounded = not op.implicit and operand in self._explicitly_rounded
+        source = operand if must_read_rounded else self._twins.get(operand, operand)
+
+        if op.implicit or type_of(operand).dtype == op.type.dtype:
+            wide = build.cast(source, widened(op.type.dtype))
+            self._replace_with_rounded_twin(op, build.reorder(wide, op.type.names), build)
             return
-        op.operands = [x]
-        if op.type.dtype == F16 and type_of(x).dtype.itemsize > 1:
-            self._twins[op.result] = _keep_range(build, x, op.result)
-            self._converted.add(op.result)
+
+        op.operands = [source]
+        # Every value of a one-byte type is exact in f16, so a cast from one needs no twin.
+        if op.type.dtype == F16 and type_of(source).dtype.itemsize > 1:
+            self._twins[op.result] = _round_within_f16_range(build, source, op.result)
+            self._explicitly_rounded.add(op.result)
 
     def _promote_control(self, op: axes.ControlOp) -> None:
-        """Carry f32 through a loop or a branch, and round on the far side of each boundary."""
+        """Pass f32 into and out of a loop or a branch, and round on the far side of each boundary."""
         self._widen_operands(op)
         for region in op.regions:
-            self._retype(region.block.args, builder_at(InsertPoint.at_start(region.block), op))
+            self._retype_as_twins(region.block.args, builder_at(InsertPoint.at_start(region.block), op))
             self.promote_block(region.block)
             assert region.block.last_op is not None
             self._widen_operands(region.block.last_op)
-        self._retype(op.results, builder_at(InsertPoint.after(op), op))
+        self._retype_as_twins(op.results, builder_at(InsertPoint.after(op), op))
 
     def _widen_operands(self, op: Operation) -> None:
         build = builder_at(InsertPoint.before(op), op)
-        op.operands = [self._wide(x, build) for x in op.operands]
+        op.operands = [self._twin_or_widened(x, build) for x in op.operands]
 
-    def _retype(self, values: Sequence[SSAValue], build: AxesBuilder) -> None:
-        for value in [x for x in values if type_of(x).dtype in HALVES]:
-            old = type_of(value)
-            wide = Rewriter.replace_value_with_new_type(value, axes.TensorType.of(old.lengths, F32))
-            uses = list(wide.uses)
-            narrow = build.convert(wide, old.dtype)
-            self._twins[narrow] = wide
+    def _retype_as_twins(self, values: Sequence[SSAValue], build: AxesBuilder) -> None:
+        """Change 16-bit block arguments or results to f32, and give their users a rounding in their place."""
+        narrow_values = [x for x in values if type_of(x).dtype in HALVES]
+        for value in narrow_values:
+            old_type = type_of(value)
+            twin = Rewriter.replace_value_with_new_type(value, axes.TensorType.of(old_type.lengths, F32))
+            uses = list(twin.uses)
+            rounded = build.convert(twin, old_type.dtype)
+            self._twins[rounded] = twin
             for use in uses:
-                use.operation.operands[use.index] = narrow
+                use.operation.operands[use.index] = rounded
 
 
 def _tests_for_overflow(op: axes.AxesOp) -> bool:
-    """Return whether an op compares with an infinity, which asks if a value is finite in 16 bits."""
+    """Tell whether an op compares with an infinity, which asks if a value is finite in 16 bits."""
     if not isinstance(op, axes.ElementwiseOp) or not scalars.FUNCTIONS[op.function].compares:
         return False
     limits = [splat(x) for x in op.inputs]
     return any(limit is not None and np.isinf(limit) for limit in limits)
 
 
-def _keep_range(build: AxesBuilder, x: SSAValue, rounded: SSAValue) -> SSAValue:
-    """Return x as it was rounded to f16, except where that overflows or underflows."""
+def _round_within_f16_range(build: AxesBuilder, x: SSAValue, rounded: SSAValue) -> SSAValue:
+    """Return `rounded`, which is x in f16, as f32. Where f16 overflows or underflows, keep x itself."""
     limits = np.finfo(F16)
     x = build.cast(x, F32)
-    size = build.apply("abs", x)
-    is_large = build.apply("greater", size, float(limits.max))
-    is_small = build.apply("less", size, float(limits.smallest_normal))
-    is_outside = build.apply("or", is_large, is_small)
-    return build.apply("where", is_outside, x, build.widen(rounded), order=type_of(rounded).names)
+    magnitude = abs(build.expr(x))
+    is_outside = (magnitude > float(limits.max)) | (magnitude < float(limits.smallest_normal))
+    return build.apply("where", is_outside.value, x, build.widen(rounded), order=type_of(rounded).names)
 
 
 @dataclass(frozen=True)
 class PromoteHalves(Pass):
+    """The `promote-halves` pass."""
+
     name = "promote-halves"
     level = AXES
     target: str = "host"
 
     def run(self, module: ModuleOp) -> None:
-        if not any(map(halves.has_halves, axes.tensor_ops(module))):
+        if not any(halves.has_halves(op) for op in axes.tensor_ops(module)):
             return
         has_tensor_cores = bool(find_target(self.target).multiprocessors)
         if has_tensor_cores:

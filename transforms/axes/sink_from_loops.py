@@ -1,17 +1,17 @@
-"""Moves after a scan the dots that it only adds up, as one dot over every step. Axes level in and out.
+"""Sinks out of a scan the dots that it only accumulates, as one dot over all steps. Axes level in and out.
 
     total = 0                                            as, bs = scan { ... yield a, b }
     scan { ... total += dot(a, b) over [N] }   becomes   total = dot(as, bs) over [T, N]
 
-That is the gradient of a recurrent weight. In the loop, each step would read and write the whole total
-for the sake of a short sum.
+The gradient of a recurrent weight has this form. In the loop, each step would read and write the whole
+accumulator for the sake of a short sum. The old accumulator is left unused, for `canonicalize` to remove.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint
 
@@ -21,95 +21,144 @@ from ngraph.dialects.symbolic.lengths import size_hint
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.dialects.tensor_axes.control import stack_of
 from ngraph.dialects.tensors import measured_in
+from ngraph.transforms.axes.editing import is_defined_inside
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
 
-MAX_GROWTH = 2
-"""Operands that are together larger than this, beside their dot, make a sum that is long enough as it is."""
+MAX_OPERAND_RATIO = 2
+"""The largest total size of a dot's operands, as a multiple of its result's, at which the dot is sunk.
+
+With larger operands, the sum in each step is already long enough to be efficient.
+"""
 
 
-def _is_sum(op: object) -> bool:
+class _Accumulator(NamedTuple):
+    """A carried value to which each step only adds a term."""
+
+    position: int
+    """The accumulator's index among the carried values."""
+    add: axes.AxesOp
+    term_ops: list[axes.AxesOp]
+    """The ops that compute the term, in topological order."""
+
+
+def _is_add(op: object) -> bool:
     return isinstance(op, axes.ElementwiseOp) and op.function == "add"
 
 
 def _is_linear(op: axes.AxesOp) -> bool:
-    """Whether the sum of its results is its result for the sums of its operands."""
+    """Tell whether an op commutes with a sum over the steps, so that it can be applied once, to that sum."""
     if isinstance(op, axes.PadOp):
         return op.adds_zeros
-    return _is_sum(op) or isinstance(op, axes.ViewOp | axes.ConcatOp)
+    return _is_add(op) or isinstance(op, axes.ViewOp | axes.ConcatOp)
 
 
-def _behind(term: SSAValue, scan: axes.ScanOp) -> list[axes.AxesOp] | None:
-    """The ops that make a value, in order, if they are dots worth moving and linear ops on those alone."""
-    found, pending = [], [term]
-    while pending:
-        op = (value := pending.pop()).owner
+def _is_worth_sinking(dot: axes.DotOp, scan: axes.ScanOp) -> bool:
+    """Tell whether a dot's operands are both defined in the scan, and are small beside its result."""
+    if not all(is_defined_inside(x, scan) for x in dot.operands):
+        return False
+    operand_size = sum(size_hint(type.size) for type in dot.input_types)
+    return operand_size <= MAX_OPERAND_RATIO * size_hint(dot.type.size)
+
+
+def _sinkable_ops(term: SSAValue, scan: axes.ScanOp) -> list[axes.AxesOp] | None:
+    """Return the ops that compute a term, in topological order, or None if they cannot all be sunk.
+
+    They must form a tree of linear ops, whose leaves are dots that are worth sinking.
+    """
+    found = []
+    worklist = [term]
+    while worklist:
+        value = worklist.pop()
+        op = value.owner
         if not isinstance(op, axes.AxesOp) or op.parent_op() is not scan or not value.has_one_use():
             return None
         if _is_linear(op):
-            pending += op.operands
-        elif not isinstance(op, axes.DotOp) or not _is_worth_moving(op, scan):
+            worklist += op.operands
+        elif not isinstance(op, axes.DotOp) or not _is_worth_sinking(op, scan):
             return None
         found.append(op)
     return found[::-1]
 
 
-def _is_worth_moving(dot: axes.DotOp, scan: axes.ScanOp) -> bool:
-    read = sum(size_hint(type.size) for type in dot.input_types)
-    return all(scan.is_ancestor(x.owner) for x in dot.operands) and read <= MAX_GROWTH * size_hint(
-        dot.type.size
-    )
+def _find_accumulators(scan: axes.ScanOp) -> list[_Accumulator]:
+    """Return the carried values that the body uses only to add a term that can be sunk."""
+    accumulators = []
+    for position in range(len(scan.carried)):
+        argument = scan.body.block.args[position]
+        yielded = axes.yielded(scan.body)[position]
+        add = yielded.owner
+        if not isinstance(add, axes.AxesOp) or not _is_add(add) or argument not in add.operands:
+            continue
+        if not argument.has_one_use() or not yielded.has_one_use():
+            continue
+        left, right = add.operands
+        term = right if left is argument else left
+        term_ops = _sinkable_ops(term, scan)
+        if term_ops is not None:
+            accumulators.append(_Accumulator(position, add, term_ops))
+    return accumulators
 
 
-def _totals(scan: axes.ScanOp) -> Iterator[tuple[int, axes.AxesOp, list[axes.AxesOp]]]:
-    """Each carried value that is only added to: its position, the addition, and the ops behind its term."""
-    for position, following in enumerate(axes.yielded(scan.body)[: len(scan.carried)]):
-        taken, add = scan.body.block.args[position], following.owner
-        if isinstance(add, axes.AxesOp) and _is_sum(add) and taken in add.operands:
-            is_alone = taken.has_one_use() and following.has_one_use()
-            if is_alone and (ops := _behind(add.operands[add.operands[0] is taken], scan)):
-                yield position, add, ops
+def _stack_over_steps(build: AxesBuilder, scan: axes.ScanOp, value: SSAValue, step_axis: str) -> SSAValue:
+    """Return a tensor outside the scan that holds a body's value for every step, along `step_axis`."""
+    # For a rename, stack its operand, which the scan may already read or stack, and rename that afterwards.
+    final_names = {name: name for name in type_of(value).names}
+    producer = value.owner
+    if (
+        isinstance(producer, axes.RenameOp)
+        and is_defined_inside(producer.x, scan)
+        and producer.needs_no_check
+    ):
+        value = producer.x
+        final_names = producer.mapping
+    stack, names_in_stack = stack_of(scan, value)
+    mapping = {names_in_stack[old]: new for old, new in final_names.items()}
+    mapping[scan.steps.data.name] = step_axis
+    return build.rename(stack, mapping)
 
 
-def _over_all_steps(build: AxesBuilder, scan: axes.ScanOp, value: SSAValue, step: str) -> SSAValue:
-    """Every step's value, along an axis named `step`. A rename is made afterwards, and not stacked."""
-    rename, names = value.owner, {name: name for name in type_of(value).names}
-    if isinstance(rename, axes.RenameOp) and scan.is_ancestor(rename.x.owner) and rename.needs_no_check:
-        value, names = rename.x, rename.mapping
-    whole, own = stack_of(scan, value)
-    return build.rename(whole, {own[old]: new for old, new in names.items()} | {scan.steps.data.name: step})
+def _dot_over_steps(build: AxesBuilder, scan: axes.ScanOp, dot: axes.DotOp) -> SSAValue:
+    """Build the sum of a dot's results over all steps, as one dot of its stacked operands."""
+    taken = [*type_of(dot.x).names, *type_of(dot.y).names]
+    step_axis = fresh_name(scan.steps.data.name, taken)
+    x = _stack_over_steps(build, scan, dot.x, step_axis)
+    y = _stack_over_steps(build, scan, dot.y, step_axis)
+    return build.dot(x, y, [step_axis, *dot.over.data])
 
 
-class SinkDots(RewritePattern):
+class SinkAccumulatedDots(RewritePattern):
+    """Computes each accumulator of a scan after the scan instead, from the stacked operands of its dots."""
+
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ScanOp, rewriter: PatternRewriter) -> None:
         if measured_in(op) or not op.needs_no_check:
             return
-        for position, add, ops in list(_totals(op)):
-            if not all(inner.needs_no_check for inner in (add, *ops)):
+        for position, add, term_ops in _find_accumulators(op):
+            sunk_ops = [*term_ops, add]
+            if not all(inner.needs_no_check for inner in sunk_ops):
                 continue
-            made: list[axes.AxesOp] = []
-            build, sums = AxesBuilder(made.append), dict[SSAValue, SSAValue]()  # type: ignore[arg-type]
-            sums[op.body.block.args[position]] = op.carried[position]
-            for inner in (*ops, add):
+            new_ops: list[Operation] = []
+            build = AxesBuilder(new_ops.append)
+            # This maps a term to its sum over the steps, and the accumulator to its initial value.
+            totals: dict[SSAValue, SSAValue] = {op.body.block.args[position]: op.carried[position]}
+            for inner in sunk_ops:
                 build.location = inner.location
                 if isinstance(inner, axes.DotOp):
-                    step = fresh_name(op.steps.data.name, [n for t in inner.input_types for n in t.names])
-                    x, y = (_over_all_steps(build, op, each, step) for each in inner.operands)
-                    sums[inner.result] = build.dot(x, y, [step, *inner.over.data])
+                    totals[inner.result] = _dot_over_steps(build, op, inner)
                 else:
-                    operands = [sums[x] for x in inner.operands]
-                    sums[inner.result] = build.make(type(inner), operands, inner.type, **inner.properties)
-            rewriter.insert(made, InsertPoint.after(op))
-            rewriter.replace_all_uses_with(op.results[position], sums[add.result])
+                    operands = [totals[x] for x in inner.operands]
+                    totals[inner.result] = build.make(type(inner), operands, inner.type, **inner.properties)
+            rewriter.insert(new_ops, InsertPoint.after(op))
+            rewriter.replace_all_uses_with(op.results[position], totals[add.result])
 
 
 @dataclass(frozen=True)
 class SinkFromLoops(Pass):
-    """It leaves the carried total unused, for `canonicalize` to remove."""
+    """The `sink-from-loops` pass."""
 
     name = "sink-from-loops"
     level = AXES
 
     def run(self, module: ModuleOp) -> None:
         if any(isinstance(op, axes.ScanOp) for op in module.walk()):
-            rewrite(module, [SinkDots()], repeat=False, inner_first=True)
+            rewrite(module, [SinkAccumulatedDots()], repeat=False, inner_first=True)

@@ -1,8 +1,7 @@
-"""Which values are the same in every call, and what is known of their elements."""
+"""Constant analysis: which values are the same in every call, and what their elements are."""
 
 from collections.abc import Callable, Mapping
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
@@ -12,99 +11,118 @@ from ngraph.dialects.symbolic.lengths import size_hint, symbols
 from ngraph.dialects.tensor_axes.base import Named
 from ngraph.support.dtypes import Array
 from ngraph.transforms.axes.analysis.folding_budget import Allowance
-from ngraph.transforms.axes.editing import long_axes
+from ngraph.transforms.axes.editing import non_unit_axes
 
 MAX_EVALUATED = 2**18
+"""The most work, in elements visited, that evaluating one op may take."""
 MAX_EVALUATED_IN_ALL = 2**24
-MODERATE = 2.0**20
-"""A few factors between this and its reciprocal can be applied in any order without leaving f32's range."""
-SPREAD = 2**8
-"""How many times larger than the other, or than their sum, one of two terms may be."""
+"""The most work that one analysis may spend on evaluating ops."""
 
 
 class Constants:
-    """Weights, inline constants, and the results of ops of fixed size on nothing else."""
+    """The set of a module's values that are the same in every call. Test one with `value in constants`.
+
+    They are weights, inline constants, and the results of statically shaped ops on other constants.
+    `weights` holds the weights' elements by key. It is None under `ngraph-opt`, which has only the IR.
+    """
 
     def __init__(self, module: ModuleOp, weights: Mapping[str, Array] | None = None) -> None:
         self._weights = weights or {}
         self._has_weights = weights is not None
-        self._values: dict[SSAValue, Array | None] = {}
-        self._answers: dict[SSAValue, bool] = {}
-        self._allowance = Allowance(MAX_EVALUATED, MAX_EVALUATED_IN_ALL)
-        for op in axes.tensor_ops(module):  # In order, so that only the ops made later need recursion.
+        self._evaluated: dict[SSAValue, Array | None] = {}
+        self._is_constant: dict[SSAValue, bool] = {}
+        self._budget = Allowance(MAX_EVALUATED, MAX_EVALUATED_IN_ALL)
+        # Filling the cache in program order keeps the recursion shallow: only ops made later need any.
+        for op in axes.tensor_ops(module):
             for result in op.results:
                 self.__contains__(result)
 
     def __contains__(self, value: SSAValue) -> bool:
-        if value not in self._answers:
+        if value not in self._is_constant:
             op = value.owner
-            self._answers[value] = (
+            self._is_constant[value] = (
                 isinstance(op, axes.AxesOp)
                 and all(x in self for x in op.operands)
                 and not symbols(op.lengths_used())
             )
-        return self._answers[value]
+        return self._is_constant[value]
 
     def values(self, constant: SSAValue) -> Array | None:
-        """Its elements, if it is made from small tensors, and from no weight but those that were given."""
-        pending = [constant]
-        while pending:
-            op = pending[-1].owner
+        """Evaluate a constant, or return None if that is too costly, fails, or needs an unknown weight."""
+        worklist = [constant]
+        while worklist:
+            op = worklist[-1].owner
             assert isinstance(op, axes.AxesOp)
-            if missing := [x for x in op.operands if x not in self._values]:
-                pending += missing
-            elif pending.pop() not in self._values:
-                self._values[op.result] = self._evaluate(op)
-        return self._values[constant]
+            unevaluated = [x for x in op.operands if x not in self._evaluated]
+            if unevaluated:
+                worklist += unevaluated
+                continue
+            value = worklist.pop()
+            if value not in self._evaluated:
+                self._evaluated[value] = self._evaluate(op)
+        return self._evaluated[constant]
 
     def satisfies(self, constant: SSAValue, test: Callable[[Array], bool]) -> bool:
-        """Return whether a constant's elements pass a test. Those too costly to evaluate do not.
+        """Tell whether a constant's elements pass a test. A constant that cannot be evaluated fails it.
 
-        `ngraph-opt` has no weights to look at, so it shows what would be done with ordinary ones.
+        Under `ngraph-opt`, which has no weights, such a constant passes instead. The tool then shows what
+        would be done with ordinary weights.
         """
         values = self.values(constant)
-        return not self._has_weights if values is None else test(values)
+        if values is None:
+            return not self._has_weights
+        return test(values)
 
     def _evaluate(self, op: axes.AxesOp) -> Array | None:
-        operands = [values for x in op.operands if (values := self._values[x]) is not None]
+        """Evaluate one op whose operands have been visited, or return None if it cannot be."""
         if isinstance(op, axes.WeightOp):
-            return self._weights.get(op.key.data) if size_hint(op.type.size) <= MAX_EVALUATED else None
-        if len(operands) < len(op.operands) or not self._allowance.try_reserve(op):
+            is_small = size_hint(op.type.size) <= MAX_EVALUATED
+            return self._weights.get(op.key.data) if is_small else None
+        operands = []
+        for x in op.operands:
+            values = self._evaluated[x]
+            if values is None:
+                return None
+            operands.append(values)
+        if not self._budget.try_reserve(op):
             return None
         try:
             return op.evaluate(operands, {})
-        except ValueFailure:  # The call reports it.
+        except ValueFailure:  # A bad index or a division by zero is reported at run time.
             return None
 
-    def beside(self, op: axes.ElementwiseOp) -> tuple[SSAValue, SSAValue] | None:
-        """x and c, if the op applies a constant to a value that is not one, as `x - c` or `c * x` do."""
+    def match_constant_operand(self, op: axes.ElementwiseOp) -> tuple[SSAValue, SSAValue] | None:
+        """Return `(x, c)` if the op is `f(x, c)` with only `c` constant, or else None.
+
+        A commutative op also matches as `f(c, x)`. The constant must not add an axis to x, and the op must
+        imply no run-time shape check.
+        """
         if len(op.inputs) != 2:
             return None
-        x, c = op.inputs[::-1] if op.commutes and op.inputs[0] in self else op.inputs
-        fits = c in self and x not in self and set(op.type.names) == set(axes.type_of(x).names)
-        return (x, c) if fits and op.needs_no_check else None
+        x, constant = op.inputs
+        if op.commutes and x in self:
+            x, constant = constant, x
+        if constant not in self or x in self:
+            return None
+        if set(op.type.names) != set(axes.type_of(x).names) or not op.needs_no_check:
+            return None
+        return x, constant
 
 
-def elements(value: SSAValue) -> Named | None:
-    """Those of an inline constant."""
+def inline_elements(value: SSAValue) -> Named | None:
+    """Return the elements of an `axes.constant`, or None for any other value."""
     return value.owner.meaning([], {}) if isinstance(value.owner, axes.ConstantOp) else None
 
 
 def splat(value: SSAValue) -> Array | None:
-    """The one number that fills a constant."""
-    return value.owner.array if isinstance(value.owner, axes.ConstantOp) and value.owner.is_splat else None
+    """Return the one number that fills an `axes.constant`, or None if the value is not such a constant."""
+    op = value.owner
+    return op.array if isinstance(op, axes.ConstantOp) and op.is_splat else None
 
 
-def is_moderate(factors: Array | float) -> bool:
-    sizes = np.abs(factors)
-    return bool(np.all((sizes >= 1 / MODERATE) & (sizes <= MODERATE)))
+def combine_without_growing(a: SSAValue, b: SSAValue) -> bool:
+    """Tell whether an elementwise op on two values gives a result no larger than the larger of them.
 
-
-def is_small_bias(values: Array) -> bool:
-    """Return whether a bias may move. A large one may centre an operand that would swamp other terms."""
-    return bool(np.all(np.abs(values) <= SPREAD))
-
-
-def combine_in_place(a: SSAValue, b: SSAValue) -> bool:
-    """Whether an elementwise op on two constants gives one that is no larger than they are."""
-    return long_axes(a) <= long_axes(b) or long_axes(b) <= long_axes(a)
+    A row and a column, for example, would give a whole matrix.
+    """
+    return non_unit_axes(a) <= non_unit_axes(b) or non_unit_axes(b) <= non_unit_axes(a)

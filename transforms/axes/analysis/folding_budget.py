@@ -1,4 +1,4 @@
-"""How much of a program the compiler will work out for itself, by the ops' NumPy meanings."""
+"""Limits on how much of a program the compiler evaluates with NumPy at compile time."""
 
 import math
 from dataclasses import dataclass
@@ -7,31 +7,40 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.symbolic.lengths import size_hint
 
 SLIGHT = 2**12
-"""Work that costs no more than compiling the op would, and so is never counted."""
+"""An amount of work that costs no more than compiling the op would, and so is never charged to a budget."""
 
 
 def work(op: axes.AxesOp) -> int:
-    """The most elements that its meaning makes or visits at once. A small result may take many."""
-    types = [op.type, *op.input_types, *([op.windowed_type()] if isinstance(op, axes.SlidingOp) else [])]
+    """Estimate the most elements that NumPy creates or visits at once to evaluate an op.
+
+    That can be far more than the result has, as in a dot over a long axis or a pool with a huge window.
+    """
+    types = [op.type, *op.input_types]
+    if isinstance(op, axes.SlidingOp):
+        types.append(op.windowed_type())
     if not isinstance(op, axes.DotOp | axes.SlidingOp):
         return max(size_hint(type.size) for type in types)
+    # A dot or a sliding window visits every combination of all the axes involved.
     longest: dict[str, int] = {}
-    for name, length in (axis for type in types for axis in type.data.axes):
-        longest[name] = max(size_hint(length), longest.get(name, 1))
+    for type in types:
+        for name, length in type.data.axes:
+            longest[name] = max(size_hint(length), longest.get(name, 1))
     return math.prod(longest.values())
 
 
 @dataclass
 class Allowance:
-    """Of work, which also bounds the elements that are kept."""
+    """A budget for compile-time evaluation, in elements visited. It also bounds the size of the results."""
 
-    for_each: int
-    left: int
+    max_per_op: int
+    remaining: int
 
     def try_reserve(self, op: axes.AxesOp) -> bool:
-        """Whether an op may be evaluated. If so, it has been paid for."""
-        if (amount := work(op)) <= SLIGHT:
+        """Deduct the cost of evaluating an op from the budget if it fits, and tell whether it did."""
+        cost = work(op)
+        if cost <= SLIGHT:
             return True
-        if is_granted := amount <= min(self.for_each, self.left):
-            self.left -= amount
-        return is_granted
+        if cost > min(self.max_per_op, self.remaining):
+            return False
+        self.remaining -= cost
+        return True

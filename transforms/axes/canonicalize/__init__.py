@@ -1,6 +1,11 @@
 """Removes dead ops and ops with no effect, and gives common forms one spelling. Axes level in and out.
 
-No rewrite here drops a check on lengths or, small powers apart, changes a bit of any result.
+    %b = axes.broadcast %x : <N, F>                 %e = axes.exp %x : <F>
+    %m = axes.mul %b, 1.0 : <N, F>       becomes    %y = axes.broadcast %e : <N, F>
+    %y = axes.exp %m : <N, F>
+
+No rewrite here drops a run-time shape check. None changes a bit of any result, except that squares and cubes
+are multiplied out.
 """
 
 from dataclasses import dataclass
@@ -13,10 +18,19 @@ from ngraph.transforms.rewriting import AXES, Pass, rewrite
 
 @dataclass(frozen=True)
 class Canonicalize(Pass):
+    """The `canonicalize` pass."""
+
     name = "canonicalize"
     level = AXES
 
     def run(self, module: ModuleOp) -> None:
-        groups = views, broadcasts, pieces, elementwise, control
-        rewrite(module, [pattern for group in groups for pattern in group.PATTERNS])
-        rewrite(module, [elementwise.AlignOperands()], repeat=False)
+        patterns = [
+            *views.PATTERNS,
+            *broadcasts.PATTERNS,
+            *pieces.PATTERNS,
+            *elementwise.PATTERNS,
+            *control.PATTERNS,
+        ]
+        rewrite(module, patterns)
+        # This pattern remembers the ops that it has seen, so it gets one walk of its own.
+        rewrite(module, [elementwise.AlignCommutativeOperands()], repeat=False)

@@ -1,6 +1,6 @@
-"""Moving broadcasts towards the results, so that no op does one thing many times over.
+"""Canonicalization patterns that sink broadcasts towards the results, so that no op repeats its work.
 
-That is also where an exporter's axes of length 1 meet the ops that drop them.
+This also brings the axes of length 1 that exporters add next to the ops that drop them, and the two cancel.
 """
 
 from collections.abc import Collection
@@ -11,11 +11,11 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.dialects.tensor_axes.base import without
-from ngraph.transforms.axes.editing import rename_those_of, replace
+from ngraph.transforms.axes.editing import rename_present_axes, replace_op
 
 
-def _repeated(x: SSAValue) -> set[str]:
-    """The axes along which a broadcast, or a constant of one number, only repeats."""
+def _broadcast_axes(x: SSAValue) -> set[str]:
+    """Return the axes along which x only repeats: those that a broadcast added, or all of a splat's."""
     match x.owner:
         case axes.BroadcastOp() as op if op.needs_no_check:
             return set(op.type.names) - set(op.source.names)
@@ -24,65 +24,73 @@ def _repeated(x: SSAValue) -> set[str]:
     return set()
 
 
-def _not_repeated(x: SSAValue, names: Collection[str], build: AxesBuilder) -> SSAValue:
+def _drop_broadcast_axes(x: SSAValue, names: Collection[str], build: AxesBuilder) -> SSAValue:
+    """Rebuild a broadcast or a splat without the named axes, along which it only repeats."""
     kept = without(type_of(x).lengths, list(names))
     if len(kept) == len(type_of(x).names):
         return x
-    if isinstance(op := x.owner, axes.ConstantOp):
+    op = x.owner
+    if isinstance(op, axes.ConstantOp):
         return build.full(op.array, axes.TensorType.of(kept, op.type.dtype))
     assert isinstance(op, axes.BroadcastOp)
     return build.broadcast(op.x, kept)
 
 
 class SinkBroadcast(RewritePattern):
-    """f(broadcast(x), y)  becomes  broadcast(f(x, y)), along the axes that nothing else needs."""
+    """Rewrites `f(broadcast(x), y)` to `broadcast(f(x, y))`, for the axes along which f's result repeats."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(
         self, op: axes.ElementwiseOp | axes.ReduceOp | axes.DotOp | axes.SlidingOp, rewriter: PatternRewriter
     ) -> None:
-        repeated = [_repeated(x) for x in op.operands]
-        if not any(repeated):
+        droppable = [_broadcast_axes(x) for x in op.operands]
+        if not any(droppable):
             return
-        varying = {
-            name
-            for type, same in zip(op.input_types, repeated, strict=True)
-            for name in set(type.names) - same
-        }
-        sliding = [w.along for w in op.windows.data] if isinstance(op, axes.SlidingOp) else []
-        free = [name for name in op.type.names if name not in varying and name not in sliding]
-        if not isinstance(op, axes.ElementwiseOp):  # Which alone broadcasts its operands itself.
-            repeated = [same.intersection(free) for same in repeated]
-        if any(repeated) and op.needs_no_check:
-            build = AxesBuilder(rewriter.insert)
-            operands = [_not_repeated(x, same, build) for x, same in zip(op.operands, repeated, strict=True)]
-            result = axes.TensorType.of(without(op.type.lengths, free), op.type.dtype)
-            replace(op, build.make(type(op), operands, result, **op.properties), rewriter)
+        varying: set[str] = set()
+        for operand_type, names in zip(op.input_types, droppable, strict=True):
+            varying |= set(operand_type.names) - names
+        if isinstance(op, axes.SlidingOp):  # The windows at the ends may cover padding.
+            varying |= {window.along for window in op.windows.data}
+        repeating = [name for name in op.type.names if name not in varying]
+
+        # Only an elementwise op broadcasts implicitly. Any other must keep the axes that it works along.
+        if not isinstance(op, axes.ElementwiseOp):
+            droppable = [names.intersection(repeating) for names in droppable]
+        if not any(droppable) or not op.needs_no_check:
+            return
+
+        build = AxesBuilder(rewriter.insert)
+        operands = [
+            _drop_broadcast_axes(x, names, build) for x, names in zip(op.operands, droppable, strict=True)
+        ]
+        result_type = axes.TensorType.of(without(op.type.lengths, repeating), op.type.dtype)
+        replace_op(op, build.make(type(op), operands, result_type, **op.properties), rewriter)
 
 
 class AddAxisByBroadcast(RewritePattern):
-    """merge(x, [] into A)  becomes  broadcast(x)"""
+    """Rewrites `merge(x, [] into A)`, which adds an axis of length 1, to `broadcast(x)`."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.MergeOp, rewriter: PatternRewriter) -> None:
         if not op.parts.data and op.needs_no_check:
-            replace(op, op.x, rewriter)
+            replace_op(op, op.x, rewriter)
 
 
-class AbsorbBroadcast(RewritePattern):
-    """A view of a broadcast is a broadcast, if it only renames, or moves the axes that were added."""
+class AbsorbViewIntoBroadcast(RewritePattern):
+    """Rewrites a view of a broadcast to a broadcast, if it is a rename or re-indexes only the added axes."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ViewOp, rewriter: PatternRewriter) -> None:
-        inner = op.x.owner
-        if not isinstance(inner, axes.BroadcastOp) or isinstance(op, axes.PadOp):
+        broadcast = op.x.owner
+        if not isinstance(broadcast, axes.BroadcastOp) or isinstance(op, axes.PadOp):
             return
-        if not (inner.needs_no_check and op.needs_no_check):
+        if not (broadcast.needs_no_check and op.needs_no_check):
             return
         if isinstance(op, axes.RenameOp):
-            replace(op, rename_those_of(inner.x, op.mapping, AxesBuilder(rewriter.insert)), rewriter)
-        elif op.moved().keys().isdisjoint(inner.source.names):
-            replace(op, inner.x, rewriter)
+            renamed = rename_present_axes(broadcast.x, op.mapping, AxesBuilder(rewriter.insert))
+            replace_op(op, renamed, rewriter)
+        elif op.moved().keys().isdisjoint(broadcast.source.names):
+            replace_op(op, broadcast.x, rewriter)
 
 
-PATTERNS = [AddAxisByBroadcast(), AbsorbBroadcast(), SinkBroadcast()]
+PATTERNS = [AddAxisByBroadcast(), AbsorbViewIntoBroadcast(), SinkBroadcast()]

@@ -1,4 +1,4 @@
-"""Elementwise ops that do nothing, or that have a plainer spelling."""
+"""Canonicalization patterns for elementwise ops that do nothing, or that have a simpler spelling."""
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -8,89 +8,104 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.support.dtypes import BOOL, HALVES, DType, extremes
 from ngraph.transforms.axes.analysis.constants import splat
-from ngraph.transforms.axes.editing import applied, replace
+from ngraph.transforms.axes.editing import operands_of, replace_op
 
 
-def _is_neutral(value: SSAValue, function: str) -> bool:
-    """Whether a second operand leaves the first as it is. Adding 0.0 does not: it turns -0.0 into 0.0."""
-    if (number := splat(value)) is None:
+def _is_right_identity(value: SSAValue, function: str) -> bool:
+    """Tell whether `function(x, value)` is x, bit for bit. Adding 0.0 is not: it turns -0.0 into 0.0."""
+    number = splat(value)
+    if number is None:
         return False
-    low, high = extremes(number.dtype)
-    neutral = {
+    lowest, highest = extremes(number.dtype)
+    identities = {
         "add": -0.0,
         "sub": 0,
         "mul": 1,
         "div": 1,
         "pow": 1,
-        "max": low,
-        "min": high,
+        "max": lowest,
+        "min": highest,
         "or": 0,
         "xor": 0,
     }
     if number.dtype == BOOL:
-        neutral["and"] = True
-    return function in neutral and number.tobytes() == np.array(neutral[function], number.dtype).tobytes()
+        identities["and"] = True
+    if function not in identities:
+        return False
+    return number.tobytes() == np.array(identities[function], number.dtype).tobytes()
 
 
-def _holds_all(wide: DType, narrow: DType) -> bool:
-    return narrow == BOOL or (wide.itemsize > narrow.itemsize and np.can_cast(narrow, wide))
+def _is_lossless_cast(source: DType, target: DType) -> bool:
+    return source == BOOL or (target.itemsize > source.itemsize and np.can_cast(source, target))
 
 
-def _unchanged_operand(op: axes.ElementwiseOp) -> SSAValue | None:
-    """The value whose elements are the op's."""
+def _equivalent_value(op: axes.ElementwiseOp) -> SSAValue | None:
+    """Return an existing value that has the same elements as the op's result, or None."""
     function = op.function
     match function, op.inputs:
         case "cast" | "stop_gradient", [x] if type_of(x).dtype == op.type.dtype:
             return x
-        case "cast", [x] if inner := applied(x, "cast"):
-            is_back = type_of(inner[0]).dtype == op.type.dtype
-            return inner[0] if is_back and _holds_all(type_of(x).dtype, op.type.dtype) else None
-        case "neg" | "not", [x] if inner := applied(x, function):
-            return inner[0]
-        case "abs" | "relu" | "sign" | "floor" | "ceil" | "round", [x] if applied(x, function):
+        # A round trip through a type that holds every value changes nothing.
+        case "cast", [x] if operands_of(x, "cast"):
+            (original,) = operands_of(x, "cast")
+            is_round_trip = type_of(original).dtype == op.type.dtype
+            if is_round_trip and _is_lossless_cast(op.type.dtype, type_of(x).dtype):
+                return original
+        # These functions are their own inverses.
+        case "neg" | "not", [x] if operands_of(x, function):
+            return operands_of(x, function)[0]
+        # These functions are idempotent.
+        case "abs" | "relu" | "sign" | "floor" | "ceil" | "round", [x] if operands_of(x, function):
             return x
         case "max" | "min" | "and" | "or" | "where", [*_, x, y] if x is y:
             return x
-        case "where", [condition, x, y] if (chosen := splat(condition)) is not None:
-            return x if chosen else y
-        case _, [x, y] if _is_neutral(y, function):
+        case "where", [condition, x, y] if splat(condition) is not None:
+            return x if splat(condition) else y
+        case _, [x, y] if _is_right_identity(y, function):
             return x
-        case _, [x, y] if op.commutes and _is_neutral(x, function):
+        case _, [x, y] if op.commutes and _is_right_identity(x, function):
             return y
     return None
 
 
 class RemoveIdentity(RewritePattern):
+    """Removes an elementwise op whose result already exists, as in `x * 1` or `-(-x)`."""
+
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ElementwiseOp, rewriter: PatternRewriter) -> None:
-        if (x := _unchanged_operand(op)) is not None and op.needs_no_check:
-            replace(op, x, rewriter)
+        equivalent = _equivalent_value(op)
+        if equivalent is not None and op.needs_no_check:
+            replace_op(op, equivalent, rewriter)
 
 
 class ExpandSmallPower(RewritePattern):
-    """pow(x, 2)  becomes  x * x, and likewise for 3: exporters write layer norm and GELU with them."""
+    """Multiplies out `pow(x, 2)` and `pow(x, 3)`, with which exporters write layer norm and GELU."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ElementwiseOp, rewriter: PatternRewriter) -> None:
-        if op.function != "pow" or (count := splat(op.inputs[1])) is None or count not in (2, 3):
+        if op.function != "pow":
             return
-        if op.needs_no_check and op.type.dtype not in HALVES:  # Each product would be rounded to 16 bits.
-            build, power = AxesBuilder(rewriter.insert), op.inputs[0]
-            for _ in range(int(count) - 1):
-                power = build.apply("mul", power, op.inputs[0])
-            replace(op, power, rewriter)
+        exponent = splat(op.inputs[1])
+        if exponent is None or exponent not in (2, 3) or not op.needs_no_check:
+            return
+        if op.type.dtype in HALVES:  # Each product would be rounded to 16 bits.
+            return
+        x = AxesBuilder(rewriter.insert).expr(op.inputs[0])
+        power = x * x if exponent == 2 else x * x * x
+        replace_op(op, power.value, rewriter)
 
 
-class AlignOperands(RewritePattern):
-    """`b + a` after `a + b` becomes `a + b`, for `cse` to find."""
+class AlignCommutativeOperands(RewritePattern):
+    """Rewrites `b + a` to `a + b` if that came earlier, so that `cse` can merge the two."""
 
     def __init__(self) -> None:
         self._seen: set[tuple[object, ...]] = set()
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ElementwiseOp, rewriter: PatternRewriter) -> None:
-        if op.commutes and (op.name, *op.operands[::-1]) in self._seen:
-            op.operands = op.operands[::-1]
+        swapped = op.operands[::-1]
+        if op.commutes and (op.name, *swapped) in self._seen:
+            op.operands = swapped
             rewriter.notify_op_modified(op)
         self._seen.add((op.name, *op.operands))
 

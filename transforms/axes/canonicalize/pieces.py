@@ -1,6 +1,4 @@
-"""Slices, pads and concats of each other along one axis."""
-
-from itertools import accumulate
+"""Canonicalization patterns for slices, pads and concats that follow each other along one axis."""
 
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
@@ -9,102 +7,127 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.symbolic.lengths import Length, is_nonnegative
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.dialects.tensor_axes.indexing import MAX_PIECES
-from ngraph.transforms.axes.editing import replace
+from ngraph.transforms.axes.editing import replace_op
 
-Piecewise = axes.SliceOp | axes.PadOp | axes.ConcatOp
+SlicePadOrConcat = axes.SliceOp | axes.PadOp | axes.ConcatOp
 
 
-def _along_the_same(value: SSAValue, op: Piecewise) -> Piecewise | None:
-    inner = value.owner
-    if not isinstance(inner, Piecewise) or inner.along != op.along:
+def _producer_on_same_axis(value: SSAValue, op: SlicePadOrConcat) -> SlicePadOrConcat | None:
+    """Return the slice, pad or concat that defines a value, if it works along the same axis as `op`.
+
+    Return None otherwise, or if either op implies a run-time shape check, which combining them would lose.
+    """
+    producer = value.owner
+    if not isinstance(producer, SlicePadOrConcat) or producer.along != op.along:
         return None
-    return inner if inner.needs_no_check and op.needs_no_check else None
+    return producer if producer.needs_no_check and op.needs_no_check else None
 
 
 class ComposeSlices(RewritePattern):
+    """Rewrites a slice of a slice to one slice."""
+
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.SliceOp, rewriter: PatternRewriter) -> None:
-        if isinstance(inner := _along_the_same(op.x, op), axes.SliceOp):
-            start, step = inner.start.data + op.start.data * inner.step.data, op.step.data * inner.step.data
-            replace(
-                op,
-                AxesBuilder(rewriter.insert).slice(inner.x, op.along.data, start, op.count, step),
-                rewriter,
-            )
+        inner = _producer_on_same_axis(op.x, op)
+        if not isinstance(inner, axes.SliceOp):
+            return
+        start = inner.start.data + op.start.data * inner.step.data
+        step = op.step.data * inner.step.data
+        build = AxesBuilder(rewriter.insert)
+        replace_op(op, build.slice(inner.x, op.along.data, start, op.count, step), rewriter)
 
 
 class ComposePads(RewritePattern):
+    """Rewrites a pad of a pad with the same fill to one pad."""
+
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.PadOp, rewriter: PatternRewriter) -> None:
-        if isinstance(inner := _along_the_same(op.x, op), axes.PadOp) and inner.fill == op.fill:
-            before, after = inner.before.data + op.before.data, inner.after.data + op.after.data
-            fill = op.fill.data.array(op.type.dtype)
-            replace(
-                op, AxesBuilder(rewriter.insert).pad(inner.x, op.along.data, before, after, fill), rewriter
-            )
+        inner = _producer_on_same_axis(op.x, op)
+        if not isinstance(inner, axes.PadOp) or inner.fill != op.fill:
+            return
+        before = inner.before.data + op.before.data
+        after = inner.after.data + op.after.data
+        fill = op.fill.data.array(op.type.dtype)
+        build = AxesBuilder(rewriter.insert)
+        replace_op(op, build.pad(inner.x, op.along.data, before, after, fill), rewriter)
+
+
+def _is_provably_in_bounds(index: Length, length: Length) -> bool:
+    return is_nonnegative(index) and is_nonnegative(length - 1 - index)
 
 
 class SliceOnePiece(RewritePattern):
-    """A slice within one operand of a concat, or that misses the padding, is a slice of that operand."""
+    """Rewrites a slice that lies within one operand of a concat or a pad to a slice of that operand."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.SliceOp, rewriter: PatternRewriter) -> None:
-        inner, along = _along_the_same(op.x, op), op.along.data
+        inner = _producer_on_same_axis(op.x, op)
         if not isinstance(inner, axes.PadOp | axes.ConcatOp):
             return
-        lengths = [type.lengths[along] for type in inner.input_types]
-        offset: Length = inner.before.data if isinstance(inner, axes.PadOp) else 0
-        for x, length, begin in zip(
-            inner.operands, lengths, accumulate(lengths, initial=offset), strict=False
-        ):
-            first = op.start.data - begin
-            ends = first, first + (op.count - 1) * op.step.data
-            if all(is_nonnegative(end) and is_nonnegative(length - 1 - end) for end in ends):
-                replace(
-                    op, AxesBuilder(rewriter.insert).slice(x, along, first, op.count, op.step.data), rewriter
-                )
+        along = op.along.data
+        piece_start: Length = inner.before.data if isinstance(inner, axes.PadOp) else 0
+        for piece in inner.operands:
+            length = type_of(piece).lengths[along]
+            first = op.start.data - piece_start
+            last = first + (op.count - 1) * op.step.data
+            if _is_provably_in_bounds(first, length) and _is_provably_in_bounds(last, length):
+                build = AxesBuilder(rewriter.insert)
+                replace_op(op, build.slice(piece, along, first, op.count, op.step.data), rewriter)
                 return
+            piece_start = piece_start + length
 
 
 class FlattenConcat(RewritePattern):
-    """Empty operands go, and a concat that nothing else reads gives way to its own operands, if they fit.
+    """Drops a concat's empty operands, and inlines the operands of nested concats that have no other use.
 
-    One that is too wide becomes a tree.
+    A concat should have at most `MAX_PIECES` operands. One that has more is rebuilt as a tree.
     """
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ConcatOp, rewriter: PatternRewriter) -> None:
-        flat: list[SSAValue] = []
+        pieces: list[SSAValue] = []
         for x in op.inputs:
-            if isinstance(x.owner, axes.ConcatOp) and x.has_one_use() and _along_the_same(x, op):
-                flat += x.owner.inputs
+            if isinstance(x.owner, axes.ConcatOp) and x.has_one_use() and _producer_on_same_axis(x, op):
+                pieces += x.owner.inputs
             elif type_of(x).lengths[op.along.data] != 0:
-                flat.append(x)
-        is_flatter = 0 < len(flat) <= MAX_PIECES and flat != list(op.inputs)
-        if (is_flatter or (flat and len(op.inputs) > MAX_PIECES)) and op.needs_no_check:
-            replace(op, AxesBuilder(rewriter.insert).concat(flat, op.along.data), rewriter)
+                pieces.append(x)
+        if not pieces:
+            return
+        is_simpler = len(pieces) <= MAX_PIECES and pieces != list(op.inputs)
+        is_too_wide = len(op.inputs) > MAX_PIECES
+        if (is_simpler or is_too_wide) and op.needs_no_check:
+            replace_op(op, AxesBuilder(rewriter.insert).concat(pieces, op.along.data), rewriter)
 
 
-class JoinSlices(RewritePattern):
-    """Operands of a concat that lay side by side before they were sliced apart are one slice."""
+def _are_adjacent(left: axes.SliceOp, right: axes.SliceOp) -> bool:
+    """Tell whether `right` goes on where `left` stops, in the same tensor and with the same step."""
+    if left.x is not right.x or left.step != right.step:
+        return False
+    return left.start.data + left.count * left.step.data == right.start.data
+
+
+class JoinAdjacentSlices(RewritePattern):
+    """Replaces neighbouring operands of a concat with one slice, if they are adjacent slices of a tensor."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ConcatOp, rewriter: PatternRewriter) -> None:
-        build, along = AxesBuilder(rewriter.insert), op.along.data
-        joined: list[SSAValue] = list(op.inputs[:1])
+        build = AxesBuilder(rewriter.insert)
+        along = op.along.data
+        pieces: list[SSAValue] = list(op.inputs[:1])
         for x in op.inputs[1:]:
-            a, b = joined[-1].owner, x.owner
+            left = _producer_on_same_axis(pieces[-1], op)
+            right = _producer_on_same_axis(x, op)
             if (
-                isinstance(a, axes.SliceOp)
-                and isinstance(b, axes.SliceOp)
-                and (a.x, a.step, a.start.data + a.count * a.step.data) == (b.x, b.step, b.start.data)
-                and all(_along_the_same(piece.result, op) for piece in (a, b))
+                isinstance(left, axes.SliceOp)
+                and isinstance(right, axes.SliceOp)
+                and _are_adjacent(left, right)
             ):
-                joined[-1] = build.slice(a.x, along, a.start.data, a.count + b.count, a.step.data)
+                count = left.count + right.count
+                pieces[-1] = build.slice(left.x, along, left.start.data, count, left.step.data)
             else:
-                joined.append(x)
-        if len(joined) < len(op.inputs):
-            replace(op, build.concat(joined, along), rewriter)
+                pieces.append(x)
+        if len(pieces) < len(op.inputs):
+            replace_op(op, build.concat(pieces, along), rewriter)
 
 
-PATTERNS = [ComposeSlices(), ComposePads(), SliceOnePiece(), FlattenConcat(), JoinSlices()]
+PATTERNS = [ComposeSlices(), ComposePads(), SliceOnePiece(), FlattenConcat(), JoinAdjacentSlices()]

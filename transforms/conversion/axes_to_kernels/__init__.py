@@ -1,6 +1,14 @@
-"""Lowers each primitive to a kernel of its own, in the plainest layout. Axes level in, layout level out.
+"""Lowers each primitive to a kernel of its own, in row-major layout. Axes level in, layout level out.
 
-Expects composites to be decomposed. Views become copies here, and `fuse-kernels` takes them out again.
+                                                   %y = kernels.kernel [N:4, F:8] {
+                                                     %0 = kernels.read %x[N, F]
+    %y = axes.add %x, %b : <N:4, F:8>    becomes     %1 = kernels.read %b[F]
+                                                     %2 = kernels.apply add %0, %1
+                                                     kernels.write %2 to %out[N, F]
+                                                   }
+
+It expects `decompose` to have run. Views become copies here, and `fuse-kernels` removes them again. The
+run-time shape checks that the ops imply become explicit `kernels.require` ops.
 """
 
 from collections.abc import Collection
@@ -9,7 +17,7 @@ from functools import partial
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -22,38 +30,50 @@ from ngraph.dialects.symbolic.lengths import variable
 from ngraph.dialects.tensors import measured_in
 from ngraph.dialects.walking import ops_of
 from ngraph.support.targets import find_target
-from ngraph.transforms.axes.analysis.exactness import ahead_of_discontinuities
+from ngraph.transforms.axes.analysis.exactness import values_feeding_discontinuities
 from ngraph.transforms.axes.analysis.tensor_cores import narrow_contraction_operands
-from ngraph.transforms.conversion.axes_to_kernels.collectives import KeepAtHome, LowerCollective, SharesFirst
-from ngraph.transforms.conversion.axes_to_kernels.primitives import laid_out, lowered, read_named
+from ngraph.transforms.conversion.axes_to_kernels.collectives import (
+    ComputeSenderResultLocally,
+    GatherAlongOutermostAxis,
+    LowerCollective,
+)
+from ngraph.transforms.conversion.axes_to_kernels.primitives import (
+    lower_primitive,
+    read_by_name,
+    row_major_type,
+)
 from ngraph.transforms.kernels.builder import copy_of, kernel_of
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
 
 
 class SeparatePadding(RewritePattern):
-    """A convolution's padding becomes a view, so that fusion can choose between testing bounds and a copy."""
+    """Moves a convolution's padding into pad ops, so that fusion can choose bounds tests or a copy."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ConvOp, rewriter: PatternRewriter) -> None:
         if not any(window.before or window.after for window in op.windows.data):
             return
-        build, x = axes.AxesBuilder(rewriter.insert), op.x
+        build = axes.AxesBuilder(rewriter.insert)
+        padded = op.x
         for window in op.windows.data:
-            x = build.pad(x, window.along, window.before, window.after, 0)
+            padded = build.pad(padded, window.along, window.before, window.after, 0)
         windows = axes.WindowsAttr(tuple(replace(window, before=0, after=0) for window in op.windows.data))
-        rewriter.replace(op, axes.ConvOp.make([x, op.filter], op.type, over=op.over, windows=windows))
+        rewriter.replace(op, axes.ConvOp.make([padded, op.filter], op.type, over=op.over, windows=windows))
 
 
 @dataclass
-class LowerOp(RewritePattern):
-    """Walks from the last op to the first, so that an op's operands still have their axes-level types."""
+class LowerPrimitive(RewritePattern):
+    """Replaces a primitive with its kernel.
+
+    The walk must go from the last op to the first, so that an op's operands still have axes-level types.
+    """
 
     exact: set[SSAValue]
-    """A convolution among these must be computed directly, and not by Winograd's method."""
+    """The values that feed a discontinuity. A convolution among them must not use Winograd's method."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.AxesOp, rewriter: PatternRewriter) -> None:
-        kernel = lowered(op)
+        kernel = lower_primitive(op)
         if isinstance(op, axes.ConvOp) and op.result in self.exact:
             (stage,) = ops_of(kernels.StageOp, kernel)
             stage.direct = UnitAttr()
@@ -61,103 +81,150 @@ class LowerOp(RewritePattern):
 
 
 class LowerHostOp(RewritePattern):
+    """Lowers the ops that the host program runs between kernels: measures, shape checks and prints."""
+
     @op_type_rewrite_pattern
     def match_and_rewrite(
         self, op: axes.MeasureOp | axes.RequireOp | axes.PrintOp, rewriter: PatternRewriter
     ) -> None:
-        if isinstance(op, axes.RequireOp):  # It is among the checks at its gate.
+        if isinstance(op, axes.RequireOp):  # `_insert_shape_checks` has already emitted its check.
             rewriter.erase(op)
-        else:
-            kind = kernels.PrintOp if isinstance(op, axes.PrintOp) else kernels.MeasureOp
-            rewriter.replace(op, kind.create(operands=op.operands, properties=op.properties))
+            return
+        op_class = kernels.PrintOp if isinstance(op, axes.PrintOp) else kernels.MeasureOp
+        rewriter.replace(op, op_class.create(operands=op.operands, properties=op.properties))
 
 
 class LowerControl(RewritePattern):
-    """By now the ops in its bodies are kernels. A scan reads its slices at a counter, which is a symbol."""
+    """Lowers a scan, a while or an if, once the ops in its bodies have become kernels.
 
-    def __init__(self, taken: Collection[str]) -> None:
-        self._taken = set(taken)
+    A scan becomes a counted loop. Its counter is a symbol, which must differ from all in `taken_symbols`.
+    """
+
+    def __init__(self, taken_symbols: Collection[str]) -> None:
+        self._taken_symbols = set(taken_symbols)
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ControlOp, rewriter: PatternRewriter) -> None:
-        for block in (region.block for region in op.regions):
-            _retype_arguments(block)
-            assert block.last_op is not None
-            rewriter.replace(block.last_op, kernels.NextOp.create(operands=block.last_op.operands))
-        operands, properties = list(op.operands), {}
-        kind: type[kernels.ControlOp] = kernels.IfOp if isinstance(op, axes.IfOp) else kernels.WhileOp
+        for region in op.regions:
+            _retype_arguments(region.block)
+            terminator = region.block.last_op
+            assert terminator is not None
+            rewriter.replace(terminator, kernels.NextOp.create(operands=terminator.operands))
+
+        # A loop overwrites its carried values in place, so it starts from copies.
+        op_class: type[kernels.ControlOp]
+        properties: dict[str, Attribute] = {}
         if isinstance(op, axes.ScanOp):
-            kind, operands, properties = kernels.RepeatOp, list(op.carried), self._count_steps(op, rewriter)
-        if kind is not kernels.IfOp:  # A loop writes over its first values, so they must be its own.
-            operands = [rewriter.insert(copy_of(x)).results[0] for x in operands]
-        types = [laid_out(axes.type_of(result)) for result in op.results]
+            op_class = kernels.RepeatOp
+            properties = self._read_slices_at_counter(op, rewriter)
+            operands = [_insert_copy(x, rewriter) for x in op.carried]
+        elif isinstance(op, axes.WhileOp):
+            op_class = kernels.WhileOp
+            operands = [_insert_copy(x, rewriter) for x in op.operands]
+        else:
+            op_class = kernels.IfOp
+            operands = list(op.operands)
+
+        types = [row_major_type(axes.type_of(result)) for result in op.results]
         regions = [op.detach_region(region) for region in op.regions]
-        rewriter.replace(
-            op, kind.create(operands=operands, result_types=types, properties=properties, regions=regions)
+        lowered = op_class.create(
+            operands=operands, result_types=types, properties=properties, regions=regions
         )
+        rewriter.replace(op, lowered)
 
-    def _count_steps(self, op: axes.ScanOp, rewriter: PatternRewriter) -> dict[str, Attribute]:
-        (along, count), block = op.steps.data, op.body.block
-        self._taken.add(name := fresh_name("?step", self._taken))
-        for whole, piece in zip(op.read, block.args[len(op.carried) :], strict=True):
-            kernel = kernel_of(
-                kernels.type_of(piece), partial(read_named, tensor=whole, moved={along: variable(name)})
-            )
-            piece.replace_all_uses_with(rewriter.insert(kernel, InsertPoint.at_start(block)).results[0])
-            block.erase_arg(piece)
-        order = {"reverse": op.reverse} if op.reverse else {}
-        return {"counter": LengthAttr(variable(name)), "count": LengthAttr(count), **order}
+    def _read_slices_at_counter(self, op: axes.ScanOp, rewriter: PatternRewriter) -> dict[str, Attribute]:
+        """Replace each slice argument of a scan's body with a kernel that copies it from its sequence.
 
+        Return the properties of the `kernels.repeat` that defines the counter which those kernels read.
+        """
+        block = op.body.block
+        scan_axis, step_count = op.steps.data
+        counter_name = fresh_name("?step", self._taken_symbols)
+        self._taken_symbols.add(counter_name)
+        counter = variable(counter_name)
 
-def _retype_arguments(block: Block) -> None:
-    for arg in block.args:
-        Rewriter.replace_value_with_new_type(arg, laid_out(axes.type_of(arg)))
+        for sequence, argument in zip(op.read, block.args[len(op.carried) :], strict=True):
+            read_slice = partial(read_by_name, tensor=sequence, indices={scan_axis: counter})
+            kernel = kernel_of(kernels.type_of(argument), read_slice)
+            rewriter.insert(kernel, InsertPoint.at_start(block))
+            argument.replace_all_uses_with(kernel.results[0])
+            block.erase_arg(argument)
 
-
-def _insert_requirements(function: func.FuncOp) -> None:
-    for gate, checks in axes.unproven_requirements(function.body).items():
-        ops = [
-            kernels.RequireOp.create(
-                properties={"slack": LengthAttr(slack), "message": StringAttr(place(op) + message)}
-            )
-            for slack, (op, message) in checks.items()
-        ]
-        Rewriter.insert_op(
-            ops, InsertPoint.at_start(gate.block) if isinstance(gate, Region) else InsertPoint.after(gate)
-        )
+        properties: dict[str, Attribute] = {"counter": LengthAttr(counter), "count": LengthAttr(step_count)}
+        if op.reverse:
+            properties["reverse"] = op.reverse
+        return properties
 
 
-class OwnResults(RewritePattern):
-    """Each value that ends a body is written by a kernel in that body, and once. Any other is copied."""
+class CopyAliasedResults(RewritePattern):
+    """Gives each value that a body returns or yields a buffer of its own, written by a kernel in that body.
+
+    So an argument, a weight, a value from an outer block or a repeat of an earlier result is copied.
+    """
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: func.ReturnOp | kernels.NextOp, rewriter: PatternRewriter) -> None:
-        passed: set[SSAValue] = set()
+        seen: set[SSAValue] = set()
         for position, value in enumerate(op.operands):
-            is_own = isinstance(value.owner, kernels.KernelOp) and value.owner.parent is op.parent
-            if not is_own or value in passed:
-                op.operands[position] = rewriter.insert(copy_of(value)).results[0]
-            passed.add(value)
+            is_written_here = isinstance(value.owner, kernels.KernelOp) and value.owner.parent is op.parent
+            if not is_written_here or value in seen:
+                op.operands[position] = _insert_copy(value, rewriter)
+            seen.add(value)
+
+
+def _insert_copy(value: SSAValue, rewriter: PatternRewriter) -> SSAValue:
+    return rewriter.insert(copy_of(value)).results[0]
+
+
+def _retype_arguments(block: Block) -> None:
+    """Change a block's arguments from axes-level tensors to layout-level ones."""
+    for argument in block.args:
+        Rewriter.replace_value_with_new_type(argument, row_major_type(axes.type_of(argument)))
+
+
+def _insert_shape_checks(function: func.FuncOp) -> None:
+    """Emit a `kernels.require` for each condition on lengths that cannot be proved at compile time.
+
+    Each goes as early as it can: at the start of the function or the branch that needs it, or just after the
+    measure that defines its last data-dependent dimension.
+    """
+    for gate, checks in axes.unproven_requirements(function.body).items():
+        require_ops: list[Operation] = []
+        for slack, (op, message) in checks.items():
+            properties = {"slack": LengthAttr(slack), "message": StringAttr(place(op) + message)}
+            require_ops.append(kernels.RequireOp.create(properties=properties))
+        point = InsertPoint.at_start(gate.block) if isinstance(gate, Region) else InsertPoint.after(gate)
+        Rewriter.insert_op(require_ops, point)
 
 
 @dataclass(frozen=True)
 class AxesToKernels(Pass):
+    """The `axes-to-kernels` pass."""
+
     name = "axes-to-kernels"
     level = AXES
     target: str = "host"
 
     def run(self, module: ModuleOp) -> None:
+        # First come the preparations that are easier at the axes level.
         for function in functions(module):
             check_tensor_function(function)
-            _insert_requirements(function)
-        rewrite(module, [SeparatePadding(), SharesFirst(), KeepAtHome()], repeat=False)
-        if find_target(self.target).multiprocessors:
+            _insert_shape_checks(function)
+        preparations = [SeparatePadding(), GatherAlongOutermostAxis(), ComputeSenderResultLocally()]
+        rewrite(module, preparations, repeat=False)
+        is_gpu = bool(find_target(self.target).multiprocessors)
+        if is_gpu:
             narrow_contraction_operands(module)
-        lower_op = LowerOp(ahead_of_discontinuities(module) if ops_of(axes.ConvOp, module) else set())
-        rewrite(module, [lower_op, LowerHostOp(), LowerCollective()], repeat=False, reverse=True)
+
+        # The ops without regions are lowered next. Only convolutions need the exactness analysis.
+        exact = values_feeding_discontinuities(module) if ops_of(axes.ConvOp, module) else set()
+        rewrite(module, [LowerPrimitive(exact), LowerHostOp(), LowerCollective()], repeat=False, reverse=True)
+
+        # That leaves the loops and branches, and the functions' own arguments and results.
         for function in functions(module):
             _retype_arguments(function.body.block)
-        rewrite(module, [LowerControl({*kernels.symbols_in(module), *measured_in(module)})], repeat=False)
-        rewrite(module, [OwnResults()], repeat=False)
+        taken_symbols = {*kernels.symbols_in(module), *measured_in(module)}
+        rewrite(module, [LowerControl(taken_symbols)], repeat=False)
+        rewrite(module, [CopyAliasedResults()], repeat=False)
         for function in functions(module):
             function.update_function_type()

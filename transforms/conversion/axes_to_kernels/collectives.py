@@ -1,4 +1,11 @@
-"""Lowering collectives to what is posted and what is collected."""
+"""Lowers each collective to a `kernels.post`, which hands over its operands, and a `kernels.collect`.
+
+                                                       kernels.post all_reduce [0, 1] channel 0 (%x)
+    %y = axes.all_reduce %x among [0, 1]    becomes    ...other kernels...
+                                                       %y = kernels.collect all_reduce [0, 1] channel 0
+
+A rank that only sends has no collect, and one that only receives has no post.
+"""
 
 from itertools import count
 
@@ -9,49 +16,71 @@ from xdsl.rewriter import InsertPoint
 from ngraph.dialects import kernels
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import RouteAttr
+from ngraph.transforms.conversion.axes_to_kernels.primitives import row_major_type
 
 
-class SharesFirst(RewritePattern):
-    """A gather's axis goes outermost, so that each rank's share is one stretch of memory."""
+class GatherAlongOutermostAxis(RewritePattern):
+    """Transposes around an all-gather to put its axis first, so that each shard is contiguous in memory."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.RankGatherOp, rewriter: PatternRewriter) -> None:
-        build, along, whole = axes.AxesBuilder(rewriter.insert), op.along.data, axes.type_of(op.outputs[0])
-        if whole.names[0] != along:
-            x = build.reorder(op.inputs[0], sorted(whole.names, key=lambda name: name != along))
-            y = build.rank_gather(x, along, whole.lengths[along], op.group.data)
-            rewriter.replace(op, [], [build.reorder(y, whole.names)])
+        along = op.along.data
+        result_type = axes.type_of(op.outputs[0])
+        if result_type.names[0] == along:
+            return
+        build = axes.AxesBuilder(rewriter.insert)
+        other_axes = [name for name in result_type.names if name != along]
+        shard = build.reorder(op.inputs[0], [along, *other_axes])
+        gathered = build.rank_gather(shard, along, result_type.lengths[along], op.group.data)
+        rewriter.replace(op, [], [build.reorder(gathered, result_type.names)])
 
 
-class KeepAtHome(RewritePattern):
-    """A rank that only posts makes its own result."""
+class ComputeSenderResultLocally(RewritePattern):
+    """Replaces the result of a collective from which this rank receives nothing with a local value.
+
+    The root of a broadcast uses its own operand, and a send's token is a constant.
+    """
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.CollectiveOp, rewriter: PatternRewriter) -> None:
         if not op.collects:
-            rewriter.replace_all_uses_with(op.outputs[0], op.at_home(axes.AxesBuilder(rewriter.insert)))
+            local_result = op.at_home(axes.AxesBuilder(rewriter.insert))
+            rewriter.replace_all_uses_with(op.outputs[0], local_result)
+
+
+def _first_user(op: Operation) -> Operation:
+    """Return the first op of the block that uses an op's results, even in a region, or else the last op."""
+    block = op.parent
+    assert block is not None
+    users: set[Operation | None] = set()
+    for result in op.results:
+        users.update(block.find_ancestor_op_in_block(use.operation) for use in result.uses)
+    current = op
+    while current not in users and current.next_op is not None:
+        current = current.next_op
+    return current
 
 
 class LowerCollective(RewritePattern):
-    """A sum is collected only ahead of its first use, so that it goes on while other kernels run."""
+    """Replaces a collective with a post and a collect, which a channel number of their own pairs up.
+
+    An all-reduce is collected just before its first use, so that it overlaps with the kernels in between.
+    """
 
     def __init__(self) -> None:
         self._channels = count()
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.CollectiveOp, rewriter: PatternRewriter) -> None:
-        route = {"route": RouteAttr(op.route._replace(channel=next(self._channels)))}
+        route = op.route._replace(channel=next(self._channels))
+        properties = {"route": RouteAttr(route)}
         if op.posts:
-            rewriter.insert(kernels.PostOp.create(operands=op.operands, properties=route))
+            rewriter.insert(kernels.PostOp.create(operands=op.operands, properties=properties))
         if not op.collects:
             rewriter.erase(op)
             return
-        assert op.parent is not None
-        users = {op.parent.find_ancestor_op_in_block(use.operation) for y in op.results for use in y.uses}
-        place: Operation = op
-        while isinstance(op, axes.AllReduceOp) and place not in users and place.next_op:
-            place = place.next_op
-        collect = kernels.CollectOp.create(
-            result_types=[kernels.TensorType(axes.type_of(y).data) for y in op.results], properties=route
-        )
-        rewriter.replace(op, [], rewriter.insert(collect, InsertPoint.before(place)).results)
+        result_types = [row_major_type(axes.type_of(y)) for y in op.results]
+        collect = kernels.CollectOp.create(result_types=result_types, properties=properties)
+        anchor = _first_user(op) if isinstance(op, axes.AllReduceOp) else op
+        rewriter.insert(collect, InsertPoint.before(anchor))
+        rewriter.replace(op, [], collect.results)

@@ -1,4 +1,8 @@
-"""The kernel that computes each primitive."""
+"""The lowering rule of each primitive: the kernel that computes it.
+
+Most kernels iterate over the axes of the result, and compute one element at each point. Their rules are
+registered with `element`. A concat, a scatter and a running sum build their whole kernels themselves.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import singledispatch
@@ -16,14 +20,47 @@ from ngraph.dialects.tensors import named_type
 from ngraph.support.dtypes import BOOL, U8, widened
 from ngraph.transforms.kernels.builder import Body, empty_kernel, kernel_of
 
+Indices = Mapping[str, Length]
+"""Index expressions for some of a tensor's axes. Any other is indexed by the iteration axis of its name."""
 
-def laid_out(type: axes.TensorType) -> kernels.TensorType:
+
+def lower_primitive(op: axes.AxesOp) -> Operation:
+    """Return the layout-level op that replaces a primitive: a kernel, unless it is a weight or a constant."""
+    result_type = row_major_type(op.type)
+    if isinstance(op, axes.WeightOp):
+        return kernels.WeightOp.create(result_types=[result_type], properties={"key": op.key})
+    if isinstance(op, axes.ConstantOp) and not op.is_splat:
+        return kernels.ConstantOp.create(result_types=[result_type], properties={"value": op.value})
+    if isinstance(op, axes.ConcatOp):
+        return _concat_kernel(op)
+    if isinstance(op, axes.ScatteringOp):
+        return _scatter_kernel(op)
+    if isinstance(op, axes.CumsumOp):
+        return _cumsum_kernel(op)
+    return kernel_of(result_type, lambda body: element(op, body))
+
+
+def row_major_type(type: axes.TensorType) -> kernels.TensorType:
+    """Return the layout-level type that stores a tensor's axes in the order in which `type` lists them."""
     return kernels.TensorType(type.data)
 
 
-def read_named(body: Body, tensor: SSAValue, moved: Mapping[str, Length] = {}) -> SSAValue:
-    """Each axis is at the iteration axis of its name, unless `moved` says otherwise."""
-    return body.read(tensor, [moved.get(name, variable(name)) for name in named_type(tensor).names])
+def read_by_name(body: Body, tensor: SSAValue, indices: Indices | None = None) -> SSAValue:
+    """Read one element. Each axis that is not in `indices` is indexed by the iteration axis of its name."""
+    return body.read(tensor, _full_index(tensor, indices))
+
+
+def _write_by_name(body: Body, value: SSAValue, tensor: SSAValue, indices: Indices | None = None) -> None:
+    """Write one element. Each axis that is not in `indices` is indexed by the iteration axis of its name."""
+    body.write(value, tensor, _full_index(tensor, indices))
+
+
+def _full_index(tensor: SSAValue, indices: Indices | None) -> list[Length]:
+    indices = indices or {}
+    return [indices.get(name, variable(name)) for name in named_type(tensor).names]
+
+
+# Rules that compute one element of the result.
 
 
 @singledispatch
@@ -33,7 +70,7 @@ def element(op: axes.AxesOp, body: Body) -> SSAValue:
 
 
 @element.register
-def _constant(op: axes.ConstantOp, body: Body) -> SSAValue:
+def _splat(op: axes.ConstantOp, body: Body) -> SSAValue:
     return body.scalar(op.value, op.type.dtype)
 
 
@@ -49,46 +86,54 @@ def _length(op: axes.LengthOp, body: Body) -> SSAValue:
 
 @element.register
 def _elementwise(op: axes.ElementwiseOp, body: Body) -> SSAValue:
-    operands = [read_named(body, x) for x in op.inputs]
+    operands = [read_by_name(body, x) for x in op.inputs]
 
     def apply(inner: Body) -> SSAValue:
         return inner.apply(op.function, operands, op.type.dtype)
 
     if not op.can_fail:
         return apply(body)
-    # The divisor is checked as an index is: `divisor == 0` must be 0, the only position on an axis of one.
-    zero = body.scalar(LiteralAttr.of(0, op.type.dtype), op.type.dtype)
-    if op.function == "pow":
-        base, exponent = operands
-        tests = [body.apply("equal", [base, zero], BOOL), body.apply("less", [exponent, zero], BOOL)]
-        divides_by_zero = body.apply("and", tests, BOOL)
-    else:
-        divides_by_zero = body.apply("equal", [operands[1], zero], BOOL)
-    is_zero = body.cast(divides_by_zero, U8)
+    # An integer division by zero must fail the call. The check reuses the bounds check of a lookup: as an
+    # index into an axis of length 1, the flag is in range only when it is false.
+    flag = body.cast(_divides_by_zero(op, operands, body), U8)
     axis = fresh_name("nonzero", op.type.names)
-    return body.lookup([is_zero], {axis: 1}, [place(op) + scalars.DIVIDED_BY_ZERO], apply)
+    return body.lookup([flag], {axis: 1}, [place(op) + scalars.DIVIDED_BY_ZERO], apply)
+
+
+def _divides_by_zero(op: axes.ElementwiseOp, operands: Sequence[SSAValue], body: Body) -> SSAValue:
+    """Build the test for a zero divisor or, in a power, for zero raised to a negative exponent."""
+    zero = body.scalar(LiteralAttr.of(0, op.type.dtype), op.type.dtype)
+    if op.function != "pow":
+        _, divisor = operands
+        return body.apply("equal", [divisor, zero], BOOL)
+    base, exponent = operands
+    is_zero_base = body.apply("equal", [base, zero], BOOL)
+    is_negative_exponent = body.apply("less", [exponent, zero], BOOL)
+    return body.apply("and", [is_zero_base, is_negative_exponent], BOOL)
 
 
 @element.register
 def _bitcast(op: axes.BitcastOp, body: Body) -> SSAValue:
-    return body.apply("bitcast", [read_named(body, op.x)], op.type.dtype)
+    return body.apply("bitcast", [read_by_name(body, op.x)], op.type.dtype)
 
 
 @element.register
 def _view(op: axes.ViewOp, body: Body) -> SSAValue:
-    return read_named(body, op.x, op.moved())
+    return read_by_name(body, op.x, op.moved())
 
 
 @element.register
 def _pad(op: axes.PadOp, body: Body) -> SSAValue:
-    inside = Bound(op.moved()[op.along.data], op.source.lengths[op.along.data])
-    return body.guard([inside], op.fill, lambda inner: read_named(inner, op.x, op.moved()))
+    along = op.along.data
+    indices = op.moved()
+    in_bounds = Bound(indices[along], op.source.lengths[along])
+    return body.guard([in_bounds], op.fill, lambda inner: read_by_name(inner, op.x, indices))
 
 
 @element.register
 def _reduce(op: axes.ReduceOp, body: Body) -> SSAValue:
     over = {name: length for name, length in axes.type_of(op.x).data.axes if name in op.over.data}
-    return body.reduce(op.kind.data, over, lambda inner: read_named(inner, op.x))
+    return body.reduce(op.kind.data, over, lambda inner: read_by_name(inner, op.x))
 
 
 @element.register
@@ -97,140 +142,149 @@ def _dot(op: axes.DotOp, body: Body) -> SSAValue:
     return _sum_of_products(op, body, over, {})
 
 
-def _sum_of_products(
-    op: axes.AxesOp, body: Body, over: Mapping[str, Length], moved: Mapping[str, Length]
-) -> SSAValue:
-    """`moved` is for the first operand. 16-bit floats are multiplied and summed in f32."""
-    (x, y), wide = op.operands, widened(op.type.dtype)
-
-    def term(inner: Body) -> SSAValue:
-        return inner.apply(
-            "mul",
-            [inner.cast(read_named(inner, x, moved), wide), inner.cast(read_named(inner, y), wide)],
-            wide,
-        )
-
-    return body.cast(body.reduce("sum", over, term), op.type.dtype)
-
-
-def _under_windows(op: axes.SlidingOp) -> dict[str, Length]:
-    return {
-        w.along: variable(w.along) * w.stride + variable(w.taps.name) * w.dilation - w.before
-        for w in op.windows.data
-    }
-
-
 @element.register
 def _conv(op: axes.ConvOp, body: Body) -> SSAValue:
-    over = {name: n for name, n in axes.type_of(op.filter).data.axes if name in op.over.data + op.taps}
-    return _sum_of_products(op, body, over, _under_windows(op))
+    contracted = op.over.data + op.taps
+    over = {name: length for name, length in axes.type_of(op.filter).data.axes if name in contracted}
+    return _sum_of_products(op, body, over, _window_indices(op))
+
+
+def _sum_of_products(op: axes.AxesOp, body: Body, over: Mapping[str, Length], x_indices: Indices) -> SSAValue:
+    """Contract an op's operands x and y over some axes. 16-bit floats are multiplied and summed in f32."""
+    x, y = op.operands
+    sum_dtype = widened(op.type.dtype)
+
+    def term(inner: Body) -> SSAValue:
+        x_element = inner.cast(read_by_name(inner, x, x_indices), sum_dtype)
+        y_element = inner.cast(read_by_name(inner, y), sum_dtype)
+        return inner.apply("mul", [x_element, y_element], sum_dtype)
+
+    total = body.reduce("sum", over, term)
+    return body.cast(total, op.type.dtype)
+
+
+def _window_indices(op: axes.SlidingOp) -> Indices:
+    """Return the input's index along each window's axis, in terms of the output position and the tap."""
+    indices = {}
+    for window in op.windows.data:
+        position = variable(window.along)
+        tap = variable(window.taps.name)
+        indices[window.along] = position * window.stride + tap * window.dilation - window.before
+    return indices
 
 
 @element.register
 def _pool(op: axes.PoolOp, body: Body) -> SSAValue:
-    moved, lengths, dtype = _under_windows(op), axes.type_of(op.x).lengths, op.type.dtype
-    inside = [Bound(moved[w.along], lengths[w.along]) for w in op.windows.data if w.before or w.after]
+    """Reduce over the taps of the windows. A tap in the padding gives the reduction's identity."""
+    dtype = op.type.dtype
+    indices = _window_indices(op)
+    lengths = axes.type_of(op.x).lengths
+    padded_axes = [window.along for window in op.windows.data if window.before or window.after]
+    in_bounds = [Bound(indices[name], lengths[name]) for name in padded_axes]
     identity = LiteralAttr.of(scalars.REDUCTIONS[op.kind.data].identity(dtype), dtype)
+
+    def read_tap(inner: Body) -> SSAValue:
+        return inner.guard(in_bounds, identity, lambda guarded: read_by_name(guarded, op.x, indices))
+
     taps = dict(window.taps for window in op.windows.data)
-    return body.reduce(
-        op.kind.data, taps, lambda b: b.guard(inside, identity, lambda g: read_named(g, op.x, moved))
-    )
-
-
-def _looked_up(
-    op: axes.IndexedOp,
-    body: Body,
-    taken: Sequence[str],
-    use: Callable[[Body, Mapping[str, Length]], SSAValue],
-) -> SSAValue:
-    """Read the indices, and call `use` with where they move the table's axes."""
-    table = op.input_types[0].lengths
-    found: dict[str, str] = {}
-    for name in op.chosen:
-        found[name] = fresh_name(name, [*taken, *found.values()])
-    return body.lookup(
-        [read_named(body, index) for index in op.chosen.values()],
-        {found[name]: table[name] for name in found},
-        [f"{place(op)}{out_of_range(name, table[name])}" for name in found],
-        lambda inner: use(inner, {name: variable(found[name]) for name in found}),
-    )
+    return body.reduce(op.kind.data, taps, read_tap)
 
 
 @element.register
 def _gather(op: axes.GatherOp, body: Body) -> SSAValue:
-    return _looked_up(op, body, op.type.names, lambda inner, moved: read_named(inner, op.table, moved))
+    def read_table(inner: Body, indices: Indices) -> SSAValue:
+        return read_by_name(inner, op.table, indices)
+
+    return _with_checked_indices(op, body, op.type.names, read_table)
 
 
-def _scatter(op: axes.ScatteringOp) -> kernels.KernelOp:
-    """Along the table's other axes no two points meet. At each, copy the table and update it in order."""
-    shared, updates = without(op.type.lengths, op.along.data), axes.type_of(op.updates).lengths
-    kernel, out = empty_kernel(shared, laid_out(op.type))
+def _with_checked_indices(
+    op: axes.IndexedOp,
+    body: Body,
+    taken_names: Sequence[str],
+    access: Callable[[Body, Indices], SSAValue],
+) -> SSAValue:
+    """Read the index operands of a gather or a scatter, and build `access` inside a bounds-checked lookup.
 
-    def at(moved: Mapping[str, Length]) -> list[Length]:
-        return [moved.get(name, variable(name)) for name in op.type.names]
+    The lookup binds each index to a new variable, whose name avoids `taken_names`. `access` is given the
+    lookup's body, and the variable for each indexed axis of the table.
+    """
+    table_lengths = op.input_types[0].lengths
+    positions = []
+    messages = []
+    ranges: dict[str, Length] = {}
+    indices: dict[str, Length] = {}
+    for axis, index_tensor in op.chosen.items():
+        variable_name = fresh_name(axis, [*taken_names, *ranges])
+        positions.append(read_by_name(body, index_tensor))
+        messages.append(place(op) + out_of_range(axis, table_lengths[axis]))
+        ranges[variable_name] = table_lengths[axis]
+        indices[axis] = variable(variable_name)
+    return body.lookup(positions, ranges, messages, lambda inner: access(inner, indices))
 
-    def update(inner: Body, moved: Mapping[str, Length]) -> SSAValue:
-        old = [inner.read(out, at(moved))] if op.reduction else []
-        total = read_named(inner, op.updates)
+
+# Rules that build a whole kernel.
+
+
+def _scatter_kernel(op: axes.ScatteringOp) -> kernels.KernelOp:
+    """Build a kernel that copies the table, and then applies the updates one by one, since they may collide.
+
+    It is parallel over the table's axes that are not indexed, along which no two updates can collide.
+    """
+    parallel_axes = without(op.type.lengths, op.along.data)
+    update_axes = axes.type_of(op.updates).lengths
+    kernel, out = empty_kernel(parallel_axes, row_major_type(op.type))
+
+    copy_stage = Body(kernel.body.block).stage(without(op.type.lengths, list(parallel_axes)))
+    _write_by_name(copy_stage, read_by_name(copy_stage, op.table), out)
+    copy_stage.end()
+
+    def apply_update(inner: Body, indices: Indices) -> SSAValue:
         if op.reduction:
-            total = inner.apply(op.reduction.function, [*old, total], op.type.dtype)
-        inner.write(total, out, at(moved))
-        return total
+            old = read_by_name(inner, out, indices)
+            update = read_by_name(inner, op.updates)
+            new = inner.apply(op.reduction.function, [old, update], op.type.dtype)
+        else:
+            new = read_by_name(inner, op.updates)
+        _write_by_name(inner, new, out, indices)
+        return new
 
-    copying = Body(kernel.body.block).stage(without(op.type.lengths, list(shared)))
-    copying.write(read_named(copying, op.table), out, at({}))
-    copying.end()
-    adding = Body(kernel.body.block).stage(without(updates, list(shared)), serial=True)
-    _looked_up(op, adding, list(updates), update)
-    adding.end()
+    update_stage = Body(kernel.body.block).stage(without(update_axes, list(parallel_axes)), serial=True)
+    _with_checked_indices(op, update_stage, list(update_axes), apply_update)
+    update_stage.end()
     return kernel
 
 
-def _cumsum(op: axes.CumsumOp) -> kernels.KernelOp:
-    along, dtype = op.along.data, op.type.dtype
-    kernel, out = empty_kernel(without(op.type.lengths, [along]), laid_out(op.type))
-    stage = Body(kernel.body.block).stage({along: op.type.lengths[along]}, serial=True)
-    previous = Bound(variable(along) - 1, op.type.lengths[along])
-    before = stage.guard(
-        [previous],
+def _cumsum_kernel(op: axes.CumsumOp) -> kernels.KernelOp:
+    """Build a kernel whose serial stage computes `out[i] = out[i - 1] + x[i]` along the summed axis."""
+    along = op.along.data
+    length = op.type.lengths[along]
+    dtype = op.type.dtype
+    kernel, out = empty_kernel(without(op.type.lengths, [along]), row_major_type(op.type))
+    stage = Body(kernel.body.block).stage({along: length}, serial=True)
+
+    previous_index = variable(along) - 1
+    # The first element is added to -0.0, which changes no float, while 0.0 would change -0.0.
+    previous_total = stage.guard(
+        [Bound(previous_index, length)],
         LiteralAttr.of(-0.0, dtype),
-        lambda inner: read_named(inner, out, {along: previous.position}),
+        lambda inner: read_by_name(inner, out, {along: previous_index}),
     )
-    stage.write(
-        stage.apply("add", [before, read_named(stage, op.x)], dtype), out, [*map(variable, op.type.names)]
-    )
+    total = stage.apply("add", [previous_total, read_by_name(stage, op.x)], dtype)
+    _write_by_name(stage, total, out)
     stage.end()
     return kernel
 
 
-def _concat(op: axes.ConcatOp) -> kernels.KernelOp:
-    """One stage for each operand, which copies it to its place."""
+def _concat_kernel(op: axes.ConcatOp) -> kernels.KernelOp:
+    """Build a kernel with one stage for each operand, which copies that operand to its offset."""
     along = op.along.data
-    kernel, out = empty_kernel(without(op.type.lengths, [along]), laid_out(op.type))
-    start: Length = 0
+    kernel, out = empty_kernel(without(op.type.lengths, [along]), row_major_type(op.type))
+    offset: Length = 0
     for x in op.inputs:
         length = axes.type_of(x).lengths[along]
         stage = Body(kernel.body.block).stage({along: length})
-        stage.write(
-            read_named(stage, x),
-            out,
-            [variable(name) + (start if name == along else 0) for name in op.type.names],
-        )
+        _write_by_name(stage, read_by_name(stage, x), out, {along: variable(along) + offset})
         stage.end()
-        start = start + length
+        offset = offset + length
     return kernel
-
-
-def lowered(op: axes.AxesOp) -> Operation:
-    result = laid_out(op.type)
-    if isinstance(op, axes.WeightOp):
-        return kernels.WeightOp.create(result_types=[result], properties={"key": op.key})
-    if isinstance(op, axes.ConstantOp) and not op.is_splat:
-        return kernels.ConstantOp.create(result_types=[result], properties={"value": op.value})
-    if isinstance(op, axes.ConcatOp):
-        return _concat(op)
-    if isinstance(op, axes.ScatteringOp):
-        return _scatter(op)
-    if isinstance(op, axes.CumsumOp):
-        return _cumsum(op)
-    return kernel_of(result, lambda body: element(op, body))

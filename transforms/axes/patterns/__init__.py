@@ -1,0 +1,1 @@
+"""Rewrite patterns that more than one pass applies."""
