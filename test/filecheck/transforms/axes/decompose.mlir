@@ -124,7 +124,7 @@ func.func @half_moves(%c: !axes.tensor<bool>, %i: !axes.tensor<i32>) -> !axes.te
 
 // -----
 
-// A storage type becomes u8, so reading its bits as u8 changes nothing.
+// A storage type becomes u8, so a bitcast from it to u8 is removed.
 // CHECK-LABEL: @storage(%x: !axes.tensor<V:4, u8>) -> (!axes.tensor<V:8, u8>,
 // CHECK-NEXT: axes.concat %x, %x along V : !axes.tensor<V:8, u8>
 // CHECK-NEXT: %same = axes.reorder %x
@@ -139,7 +139,7 @@ func.func @storage(%x: !axes.tensor<V:4, f8e5m2>)
 
 // -----
 
-// A running total is kept in f32, but the bits are those of the f16.
+// A running sum is computed in f32, but the bitcast reads the bits of the f16 result.
 // CHECK-LABEL: @bits_of_halves
 // CHECK: axes.cumsum %{{.*}} along T : !axes.tensor<T:4, f32>
 // CHECK-NEXT: %sums = axes.cast implicit %{{.*}} : !axes.tensor<T:4, f16>

@@ -2,7 +2,7 @@
 // RUN: ngraph-opt %s --split-input-file -p decompose \
 // RUN:   | filecheck %s --check-prefix=CPU
 
-// Tensor cores read a product's halves as they are. A CPU widens them first.
+// A GPU's tensor cores read a dot's 16-bit operands as they are. A CPU widens them first.
 // CHECK-LABEL: func.func @dot(
 // CHECK-NEXT: axes.dot %x, %w over [F] : !axes.tensor<N:8, H:8, bf16>
 // CHECK-NEXT: func.return
@@ -16,7 +16,7 @@ func.func @dot(%x: !axes.tensor<N:8, F:16, bf16>, %w: !axes.tensor<F:16, H:8, bf
 
 // -----
 
-// So too for a convolution.
+// Tensor cores read a convolution's 16-bit operands too.
 // CHECK-LABEL: func.func @conv(
 // CHECK-NEXT: axes.conv %x, %w {{.*}}f16>
 // CHECK-NEXT: func.return
@@ -28,7 +28,7 @@ func.func @conv(%x: !axes.tensor<H:14, W:14, C:8, f16>, %w: !axes.tensor<R:3, S:
 
 // -----
 
-// Any other sum is still made in f32.
+// Any other sum is still computed in f32.
 // CHECK-LABEL: func.func @sum(
 // CHECK-NEXT: [[WIDE:%\w+]] = axes.cast implicit %x : !axes.tensor<N:8, f32>
 // CHECK-NEXT: axes.reduce sum [[WIDE]]

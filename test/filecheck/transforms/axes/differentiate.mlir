@@ -1,6 +1,6 @@
 // RUN: ngraph-opt %s --split-input-file -p differentiate | filecheck %s
 
-// The derivative reuses the result. The answer is a value of its own, which a later gradient can be taken by.
+// The VJP of exp reuses its result. The gradient is a distinct value, which a later gradient can be taken by.
 // CHECK-LABEL: func.func @elementwise(
 // CHECK: [[PART:%\w+]] = axes.mul %g, %y
 // CHECK-NEXT: %dx = axes.reorder [[PART]]
@@ -30,7 +30,7 @@ func.func @approximate_gelu(%x: !axes.tensor<N:4, f32>, %g: !axes.tensor<N:4, f3
 
 // -----
 
-// What was broadcast gets a sum.
+// The cotangent of a broadcast operand is summed over the added axis.
 // CHECK-LABEL: func.func @broadcast(
 // CHECK-NEXT: axes.reduce sum %g over [N]
 func.func @broadcast(%x: !axes.tensor<N:?, F:8, f32>, %b: !axes.tensor<F:8, f32>, %g: !axes.tensor<N:?, F:8, f32>)
@@ -42,7 +42,7 @@ func.func @broadcast(%x: !axes.tensor<N:?, F:8, f32>, %b: !axes.tensor<F:8, f32>
 
 // -----
 
-// Only the operand that was asked for gets a product.
+// Only the operand that the gradient is taken by gets a dot.
 // CHECK-LABEL: func.func @dot(
 // CHECK-NEXT: axes.dot %g, %x over [N]
 // CHECK-NOT: axes.dot
@@ -55,7 +55,7 @@ func.func @dot(%x: !axes.tensor<N:4, F:8, f32>, %w: !axes.tensor<F:8, H:2, f32>,
 
 // -----
 
-// The flipped filter slides over the padded seed.
+// The gradient by the input is a convolution of the padded seed with the flipped filter.
 // CHECK-LABEL: func.func @conv_by_input(
 // CHECK-DAG: [[FLIPPED:%\w+]] = axes.slice %w along R from 2 step -1
 // CHECK-DAG: [[PADDED:%\w+]] = axes.pad %g along H by (2, 2) with 0.0
@@ -118,7 +118,7 @@ func.func @dilated_conv_by_input(%x: !axes.tensor<H:9, f32>, %w: !axes.tensor<R:
 
 // -----
 
-// The seed slides over the input.
+// The gradient by the filter is a convolution of the input with the seed.
 // CHECK-LABEL: func.func @conv_by_filter(
 // CHECK: [[TAPS:%\w+]] = axes.rename %g [H] to [R]
 // CHECK-NEXT: [[SUMS:%\w+]] = axes.conv %x, [[TAPS]] over [] sliding [R:6 along H]
@@ -144,7 +144,7 @@ func.func @gather(%table: !axes.tensor<V:9, f32>, %ids: !axes.tensor<N:4, i32>, 
 
 // -----
 
-// The scan saves its carried values. A second goes back through them, and sums the parts of what is captured.
+// The scan saves its carried values as residuals. The backward scan sums the cotangents of captured values.
 // CHECK-LABEL: func.func @scan(
 // CHECK-NEXT: %last, [[SAVED:%\w+]] = axes.scan [T:5] carrying (%start)
 // CHECK: axes.yield %next, %h
@@ -168,7 +168,7 @@ func.func @scan(%start: !axes.tensor<f32>, %w: !axes.tensor<f32>, %g: !axes.tens
 
 // -----
 
-// A reverse scan's gradient runs forwards. With nothing carried, the first scan is not needed.
+// A reverse scan's gradient runs forwards. With nothing carried, the original scan is not needed.
 // CHECK-LABEL: func.func @reverse_scan(
 // CHECK-NEXT: axes.scan [T:5] carrying () reading (%xs, %g)
 // CHECK-NEXT: , [[SEED:%\w+]]:
@@ -208,7 +208,7 @@ func.func @branch(%c: !axes.tensor<bool>, %x: !axes.tensor<f32>, %other: !axes.t
 
 // -----
 
-// Two gradients of one dependent, with one seed, share a sweep.
+// Two gradients of one value, with one seed, share a backward pass.
 // CHECK-LABEL: func.func @shared(
 // CHECK: [[COS:%\w+]] = axes.cos %product
 // CHECK-NEXT: [[SHARED:%\w+]] = axes.mul %g, [[COS]]
@@ -227,7 +227,7 @@ func.func @shared(%a: !axes.tensor<f32>, %b: !axes.tensor<f32>, %g: !axes.tensor
 
 // -----
 
-// With different seeds they do not.
+// Gradients with different seeds each get a backward pass.
 // CHECK-LABEL: func.func @two_seeds(
 // CHECK: axes.div %g, %x
 // CHECK: axes.div %h, %x
@@ -299,7 +299,7 @@ func.func @cumsum(%x: !axes.tensor<T:8, f32>, %seed: !axes.tensor<T:8, f32>) -> 
 
 // -----
 
-// No gradient passes through bits.
+// No gradient passes through a bitcast.
 // CHECK-LABEL: @bits
 // CHECK-NEXT: axes.constant 0.0
 func.func @bits(%x: !axes.tensor<f32>, %seed: !axes.tensor<f32>) -> !axes.tensor<f32> {
@@ -311,7 +311,7 @@ func.func @bits(%x: !axes.tensor<f32>, %seed: !axes.tensor<f32>) -> !axes.tensor
 
 // -----
 
-// The body is replayed where ?K is already set, so its own symbol is renamed.
+// The body is rematerialized where ?K is already set, so its own symbol is renamed.
 // CHECK-LABEL: @symbol_set_again
 // CHECK: axes.measure ?K1 = %count
 // CHECK: axes.measure ?K = %count
@@ -333,7 +333,7 @@ func.func @symbol_set_again(%x: !axes.tensor<f32>, %count: !axes.tensor<i64>) ->
 
 // -----
 
-// A step's costly values are read back, here from the stack that the scan makes anyway.
+// A step's costly values are saved as residuals, here in the stack that the scan makes anyway.
 // CHECK-LABEL: func.func @costly_step(
 // CHECK-NEXT: %last, %all{{.*}} = axes.scan
 // CHECK: axes.scan [T:5] reverse {{.*}} reading ({{%\w+}}, %all)

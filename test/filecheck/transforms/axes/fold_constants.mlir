@@ -25,7 +25,7 @@ func.func @small() -> !axes.tensor<N:2, i32> {
 
 // -----
 
-// It is left for the call to report.
+// An integer division by zero is not folded, so that it is reported at run time.
 // CHECK-LABEL: func.func @division_by_zero(
 // CHECK: axes.div %a, %b
 // CHECK-NEXT: func.return
@@ -38,7 +38,7 @@ func.func @division_by_zero() -> !axes.tensor<N:3, i32> {
 
 // -----
 
-// A padded splat is no splat.
+// A pad of a splat is not a splat, so it does not fold as one.
 // CHECK-LABEL: func.func @padded_splat(
 // CHECK: axes.constant [0.0, 1.0, 1.0]
 // CHECK-NEXT: axes.pad %a along N by (100, 0)
@@ -61,7 +61,7 @@ func.func @size_limit() -> !axes.tensor<N:65, i32> {
 
 // -----
 
-// Arguments, weights and run-time lengths are unknown.
+// Nothing is folded, since arguments, weights and dynamic dimensions are unknown.
 // CHECK-LABEL: func.func @not_constant(
 // CHECK: axes.length ?N
 // CHECK-NEXT: axes.neg %w
@@ -78,7 +78,7 @@ func.func @not_constant(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<N:?, f32> {
 
 // -----
 
-// Folding would lose the check that ?N equals ?M.
+// Nothing is folded, since that would lose the run-time check that ?N equals ?M.
 // CHECK-LABEL: func.func @unproven(
 // CHECK: axes.add %a, %b
 func.func @unproven(%x: !axes.tensor<N:?, M:?, f32>) -> !axes.tensor<N:?, f32> {
@@ -90,7 +90,7 @@ func.func @unproven(%x: !axes.tensor<N:?, M:?, f32>) -> !axes.tensor<N:?, f32> {
 
 // -----
 
-// A bad index is left for the call to report.
+// An index that is out of range is not folded, so that it is reported at run time.
 // CHECK-LABEL: func.func @out_of_range(
 // CHECK: axes.gather
 func.func @out_of_range() -> !axes.tensor<f32> {

@@ -15,7 +15,7 @@ func.func @dot(%x: !axes.tensor<N:?, F:8, f32>) -> !axes.tensor<N:?, H:4, f32> {
 
 // -----
 
-// A division stays one, and the weights may come first.
+// A division is folded as a division, and the weights may be the dot's first operand.
 // CHECK-LABEL: func.func @divisor(
 // CHECK: [[W:%\w+]] = axes.div %w, %s
 // CHECK-NEXT: axes.dot [[W]], %x over [F]
@@ -48,7 +48,7 @@ func.func @convolution(%x: !axes.tensor<C:3, H:8, f32>) -> !axes.tensor<K:4, H:8
 
 // -----
 
-// The scale is split as the channels were merged.
+// The scale is split into the same parts that the channels were merged from.
 // CHECK-LABEL: func.func @grouped(
 // CHECK: [[S:%\w+]] = axes.split %s C into [G, K] : !axes.tensor<G:2, K:4, f32>
 // CHECK-NEXT: [[W:%\w+]] = axes.mul %w, [[S]]
@@ -98,7 +98,7 @@ func.func @deconvolution(%x: !axes.tensor<C:3, H:6, f32>) -> !axes.tensor<H:13, 
 
 // -----
 
-// One convolution and one bias are left.
+// A batch norm folds away, and leaves one convolution and one bias.
 // CHECK-LABEL: func.func @batch_norm(
 // CHECK: [[DEVIATION:%\w+]] = axes.sqrt %variance
 // CHECK: [[CENTRED:%\w+]] = axes.sub %b, %mean
@@ -128,7 +128,7 @@ func.func @batch_norm(%x: !axes.tensor<C:3, H:8, f32>) -> !axes.tensor<K:4, H:6,
 
 // -----
 
-// The other dot keeps the weights as they were.
+// Another dot that shares the weights keeps reading them unscaled.
 // CHECK-LABEL: func.func @shared_weights(
 // CHECK: axes.dot %z, %w over [F]
 // CHECK-NEXT: [[W:%\w+]] = axes.mul %w, %s
@@ -183,7 +183,7 @@ func.func @heads(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, A:2, D:2,
 
 // -----
 
-// Scaled zeros are zeros.
+// A scale passes through a pad with zeros, since scaled zeros are zeros.
 // CHECK-LABEL: func.func @zero_padding(
 // CHECK: [[W:%\w+]] = axes.mul %w, %s
 // CHECK-NEXT: axes.dot %x, [[W]]
@@ -200,7 +200,7 @@ func.func @zero_padding(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:3, H:
 
 // -----
 
-// Any other fill must be scaled too.
+// The scale is not folded, since the pad's fill is not zero, and would have to be scaled too.
 // CHECK-LABEL: func.func @other_padding(
 // CHECK: axes.mul %padded, %s
 func.func @other_padding(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:3, H:4, f32> {
@@ -214,7 +214,7 @@ func.func @other_padding(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:3, H
 
 // -----
 
-// The view moves the scale's own axis.
+// The scale is not folded, since the view re-indexes the scale's own axis.
 // CHECK-LABEL: func.func @flipped(
 // CHECK: axes.mul %flipped, %s
 func.func @flipped(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, H:4, f32> {
@@ -228,7 +228,7 @@ func.func @flipped(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, H:4, f3
 
 // -----
 
-// Each piece would need its own part of the scale.
+// The scale is not folded, since each piece of the concat would need its own part of it.
 // CHECK-LABEL: func.func @joined_on_scaled_axis(
 // CHECK: axes.mul %both, %s
 func.func @joined_on_scaled_axis(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, H:8, f32> {
@@ -243,7 +243,7 @@ func.func @joined_on_scaled_axis(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tenso
 
 // -----
 
-// Every operand of a concat must take the scale.
+// The scale is not folded, since one operand of the concat has no weights to take it.
 // CHECK-LABEL: func.func @piece_without_weights(
 // CHECK: axes.mul %both, %s
 func.func @piece_without_weights(%x: !axes.tensor<N:2, F:8, f32>, %z: !axes.tensor<N:2, H:4, f32>)
@@ -258,7 +258,7 @@ func.func @piece_without_weights(%x: !axes.tensor<N:2, F:8, f32>, %z: !axes.tens
 
 // -----
 
-// The product would be made twice.
+// The scale is not folded, since the dot has another use, and would be computed twice.
 // CHECK-LABEL: func.func @other_use(
 // CHECK: axes.mul %y, %s
 func.func @other_use(%x: !axes.tensor<N:2, F:8, f32>) -> (!axes.tensor<N:2, H:4, f32>, !axes.tensor<N:2, H:4, f32>) {
@@ -271,7 +271,7 @@ func.func @other_use(%x: !axes.tensor<N:2, F:8, f32>) -> (!axes.tensor<N:2, H:4,
 
 // -----
 
-// The weights would be scaled in every call.
+// The scale is not folded, since it is not constant, so the weights would be scaled in every call.
 // CHECK-LABEL: func.func @run_time_scale(
 // CHECK: axes.mul %y, %s
 func.func @run_time_scale(%x: !axes.tensor<N:2, F:8, f32>, %s: !axes.tensor<H:4, f32>) -> !axes.tensor<N:2, H:4, f32> {
@@ -283,7 +283,7 @@ func.func @run_time_scale(%x: !axes.tensor<N:2, F:8, f32>, %s: !axes.tensor<H:4,
 
 // -----
 
-// Likewise.
+// The scale is not folded, since the weights are not constant, so they would be scaled in every call.
 // CHECK-LABEL: func.func @run_time_weights(
 // CHECK: axes.mul %y, %s
 func.func @run_time_weights(%x: !axes.tensor<N:2, F:8, f32>, %w: !axes.tensor<F:8, H:4, f32>)
@@ -296,7 +296,7 @@ func.func @run_time_weights(%x: !axes.tensor<N:2, F:8, f32>, %w: !axes.tensor<F:
 
 // -----
 
-// The weights have no such axis.
+// The scale is not folded, since the weights do not have its axis.
 // CHECK-LABEL: func.func @by_row(
 // CHECK: axes.mul %y, %s
 func.func @by_row(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, H:4, f32> {
@@ -309,7 +309,7 @@ func.func @by_row(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, H:4, f32
 
 // -----
 
-// The scale's F is not the one that was summed over.
+// The scale is not folded, since its axis F is not the F that the dot summed over.
 // CHECK-LABEL: func.func @new_axis(
 // CHECK: axes.mul %y, %s
 func.func @new_axis(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, H:4, F:8, f32> {
@@ -322,7 +322,7 @@ func.func @new_axis(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, H:4, F
 
 // -----
 
-// Only a convolution's filter takes a scale.
+// The scale is not folded, since only a convolution's filter can take a scale, and not its image.
 // CHECK-LABEL: func.func @constant_image(
 // CHECK: axes.mul %y, %s
 func.func @constant_image(%filter: !axes.tensor<R:3, f32>) -> !axes.tensor<H:6, f32> {
@@ -335,7 +335,7 @@ func.func @constant_image(%filter: !axes.tensor<R:3, f32>) -> !axes.tensor<H:6, 
 
 // -----
 
-// A constant over the product is not a scale of it.
+// Nothing is folded, since a constant divided by the dot is not a scale of it.
 // CHECK-LABEL: func.func @reciprocal(
 // CHECK: axes.div %s, %y
 func.func @reciprocal(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, H:4, f32> {
@@ -348,7 +348,7 @@ func.func @reciprocal(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, H:4,
 
 // -----
 
-// A negative scale does not pass through a relu.
+// The scale is not folded, since a relu lies between, which a negative scale would not pass through.
 // CHECK-LABEL: func.func @activation_between(
 // CHECK: axes.mul %active, %s
 func.func @activation_between(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, H:4, f32> {
@@ -362,7 +362,7 @@ func.func @activation_between(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N
 
 // -----
 
-// The scaled bias would be a whole matrix.
+// The scale is not folded, since the scaled bias would be a whole matrix.
 // CHECK-LABEL: func.func @bias_by_row(
 // CHECK: axes.mul %biased, %s
 func.func @bias_by_row(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, H:4, f32> {
@@ -377,7 +377,7 @@ func.func @bias_by_row(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, H:4
 
 // -----
 
-// Small weights would underflow.
+// The scale is not folded, since it is so extreme that small weights would underflow.
 // CHECK-LABEL: func.func @extreme(
 // CHECK: axes.mul %y, %s
 func.func @extreme(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, H:4, f32> {
@@ -390,7 +390,7 @@ func.func @extreme(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, H:4, f3
 
 // -----
 
-// A column that is switched off is safe in the weights.
+// A factor of zero, which switches a column off, is safe to fold.
 // CHECK-LABEL: func.func @zero_factor(
 // CHECK: [[W:%\w+]] = axes.mul %w, %s
 // CHECK-NEXT: axes.dot %x, [[W]]
@@ -405,7 +405,7 @@ func.func @zero_factor(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, H:4
 
 // -----
 
-// Infinite weights of both signs would sum to NaN.
+// The scale is not folded, since it divides by zero, and infinite weights of both signs would sum to NaN.
 // CHECK-LABEL: func.func @zero_divisor(
 // CHECK: axes.div %y, %s
 func.func @zero_divisor(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, H:4, f32> {
@@ -418,7 +418,7 @@ func.func @zero_divisor(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, H:
 
 // -----
 
-// Each scaled weight would be rounded to 16 bits.
+// The scale is not folded, since each scaled weight would be rounded to 16 bits.
 // CHECK-LABEL: func.func @halves(
 // CHECK: axes.mul %y, %s
 func.func @halves(%x: !axes.tensor<F:8, f16>) -> !axes.tensor<f16> {
@@ -431,7 +431,7 @@ func.func @halves(%x: !axes.tensor<F:8, f16>) -> !axes.tensor<f16> {
 
 // -----
 
-// Each weight would lose its remainder.
+// The scale is not folded, since each integer weight would lose its remainder.
 // CHECK-LABEL: func.func @integers(
 // CHECK: axes.div %y, %s
 func.func @integers(%x: !axes.tensor<F:8, i32>) -> !axes.tensor<i32> {
@@ -444,7 +444,7 @@ func.func @integers(%x: !axes.tensor<F:8, i32>) -> !axes.tensor<i32> {
 
 // -----
 
-// The product checks that ?N is 2.
+// The scale is not folded, since the product checks at run time that ?N is 2.
 // CHECK-LABEL: func.func @checked(
 // CHECK: axes.mul %y, %s
 func.func @checked(%x: !axes.tensor<N:?, F:8, f32>) -> !axes.tensor<N:2, H:4, f32> {
@@ -457,7 +457,7 @@ func.func @checked(%x: !axes.tensor<N:?, F:8, f32>) -> !axes.tensor<N:2, H:4, f3
 
 // -----
 
-// Each keeps its sign.
+// Two biases are combined, and each keeps its sign.
 // CHECK-LABEL: func.func @biases(
 // CHECK: [[FIRST:%\w+]] = axes.neg %a
 // CHECK-NEXT: [[BOTH:%\w+]] = axes.sub [[FIRST]], %b
@@ -475,7 +475,7 @@ func.func @biases(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, H:4, f32
 
 // -----
 
-// A scalar could be lost in the other bias.
+// The biases are not combined, since a scalar could be an epsilon that the other would absorb.
 // CHECK-LABEL: func.func @epsilon(
 // CHECK: axes.add %biased, %epsilon
 func.func @epsilon(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, H:4, f32> {
@@ -490,7 +490,7 @@ func.func @epsilon(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, H:4, f3
 
 // -----
 
-// No contraction has rounded x.
+// The biases are not combined, since x does not come from a contraction.
 // CHECK-LABEL: func.func @biases_of_input(
 // CHECK: axes.add %biased, %b
 func.func @biases_of_input(%x: !axes.tensor<H:4, f32>) -> !axes.tensor<H:4, f32> {
@@ -503,7 +503,7 @@ func.func @biases_of_input(%x: !axes.tensor<H:4, f32>) -> !axes.tensor<H:4, f32>
 
 // -----
 
-// Their sum would be a whole matrix.
+// The biases are not combined, since their sum would be a whole matrix.
 // CHECK-LABEL: func.func @biases_of_two_axes(
 // CHECK: axes.add %biased, %b
 func.func @biases_of_two_axes(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, H:4, f32> {
@@ -518,7 +518,7 @@ func.func @biases_of_two_axes(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N
 
 // -----
 
-// The first sum is made anyway.
+// The biases are not combined, since another use needs the first sum anyway.
 // CHECK-LABEL: func.func @bias_with_other_use(
 // CHECK: axes.add %biased, %b
 func.func @bias_with_other_use(%x: !axes.tensor<N:2, F:8, f32>)
@@ -534,7 +534,7 @@ func.func @bias_with_other_use(%x: !axes.tensor<N:2, F:8, f32>)
 
 // -----
 
-// The dot would follow the scale into the loop.
+// The scale is not folded, since the dot would have to follow it into the loop.
 // CHECK-LABEL: func.func @scale_in_loop(
 // CHECK: %y = axes.dot %x, %w
 // CHECK-NEXT: axes.scan

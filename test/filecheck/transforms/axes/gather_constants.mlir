@@ -1,6 +1,6 @@
 // RUN: ngraph-opt %s --split-input-file -p gather-constants | filecheck %s
 
-// Five steps are one scale and one bias.
+// Five steps become one scale and one bias.
 // CHECK-LABEL: func.func @chain(
 // CHECK-NEXT: [[SCALE:%\w+]] = axes.constant 3.0
 // CHECK-NEXT: [[SCALED:%\w+]] = axes.mul %x, [[SCALE]]
@@ -34,7 +34,7 @@ func.func @undone(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
-// They stay a division, since 49 * (1 / 49) is not 1.
+// Two divisions become one division and not a product, since 49 * (1 / 49) is not 1.
 // CHECK-LABEL: func.func @divisions(
 // CHECK-NEXT: [[DIVISOR:%\w+]] = axes.constant -49.0
 // CHECK-NEXT: axes.div %x, [[DIVISOR]]
@@ -64,7 +64,7 @@ func.func @from_constant(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
-// A bias and then a scale would still be two steps.
+// A bias and then a scale stay, since their composition would still be two steps.
 // CHECK-LABEL: func.func @no_shorter(
 // CHECK: %centred = axes.sub %x, %mean
 // CHECK-NEXT: axes.mul %centred, %gain
@@ -78,7 +78,7 @@ func.func @no_shorter(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
-// A constant over x is not a scale of x.
+// The constants are not combined, since a constant divided by x is not a scale of x.
 // CHECK-LABEL: func.func @reciprocal(
 // CHECK: %inverse = axes.div %two, %x
 // CHECK-NEXT: axes.div %inverse, %two
@@ -91,7 +91,7 @@ func.func @reciprocal(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
-// The first product is made anyway.
+// The constants are not combined, since another use needs the first product anyway.
 // CHECK-LABEL: func.func @other_use(
 // CHECK: %first = axes.mul %x, %two
 // CHECK-NEXT: axes.mul %first, %two
@@ -104,7 +104,7 @@ func.func @other_use(%x: !axes.tensor<N:4, f32>) -> (!axes.tensor<N:4, f32>, !ax
 
 // -----
 
-// The product of the factors is beyond f32, though a small x times each is not.
+// The constants are not combined, since their product overflows f32, though a small x times each does not.
 // CHECK-LABEL: func.func @overflow(
 // CHECK: %first = axes.mul %x, %huge
 // CHECK-NEXT: axes.mul %first, %huge
@@ -117,7 +117,7 @@ func.func @overflow(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
-// Likewise towards zero.
+// The constants are not combined, since their product underflows f32.
 // CHECK-LABEL: func.func @underflow(
 // CHECK: %first = axes.mul %x, %tiny
 // CHECK-NEXT: axes.mul %first, %tiny
@@ -130,7 +130,7 @@ func.func @underflow(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
-// Adding a large number and taking it away is a way to round.
+// The constants are not combined, since adding a large number and taking it away is a way to round.
 // CHECK-LABEL: func.func @cancelling(
 // CHECK: %first = axes.add %x, %large
 // CHECK-NEXT: axes.sub %first, %large
@@ -143,7 +143,7 @@ func.func @cancelling(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
-// 1 + 1e-9 is 1, and the result must stay above zero.
+// The constants are not combined, since 1 + 1e-9 is 1, and the result must stay above zero.
 // CHECK-LABEL: func.func @swallowed(
 // CHECK: %rest = axes.sub %one, %p
 // CHECK-NEXT: axes.add %rest, %epsilon
@@ -157,7 +157,7 @@ func.func @swallowed(%p: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
-// No finite bias stands in for an infinite one.
+// The constants are not combined, since no finite bias stands in for an infinite one.
 // CHECK-LABEL: func.func @infinite(
 // CHECK: %first = axes.add %x, %low
 // CHECK-NEXT: axes.add %first, %one
@@ -171,7 +171,7 @@ func.func @infinite(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
-// 16-bit floats are rounded at each step.
+// The constants are not combined, since 16-bit floats are rounded at each step.
 // CHECK-LABEL: func.func @halves(
 // CHECK: %first = axes.mul %x, %three
 // CHECK-NEXT: axes.mul %first, %three
@@ -184,7 +184,7 @@ func.func @halves(%x: !axes.tensor<N:4, f16>) -> !axes.tensor<N:4, f16> {
 
 // -----
 
-// The division drops a remainder.
+// The constants are not combined, since an integer division drops a remainder.
 // CHECK-LABEL: func.func @integer_division(
 // CHECK: %half = axes.div %x, %two
 // CHECK-NEXT: axes.mul %half, %two
@@ -197,7 +197,8 @@ func.func @integer_division(%x: !axes.tensor<N:4, i32>) -> !axes.tensor<N:4, i32
 
 // -----
 
-// One bit can move a floor, a comparison, a remainder or a cast by a whole step.
+// The constants are not combined, since one bit can move a floor, a comparison, a remainder or a cast by a whole
+// step.
 // CHECK-LABEL: func.func @ahead_of_steps(
 // CHECK: %a = axes.mul %x, %c
 // CHECK-NEXT: axes.mul %a, %c
@@ -228,7 +229,8 @@ func.func @ahead_of_steps(%x: !axes.tensor<N:4, f32>)
 
 // -----
 
-// Views and other elementwise ops pass that bit on.
+// The constants are not combined, since views and other elementwise ops pass a changed last bit on to the
+// discontinuity.
 // CHECK-LABEL: func.func @far_ahead_of_step(
 // CHECK: %first = axes.mul %x, %c
 // CHECK-NEXT: axes.mul %first, %c
@@ -244,7 +246,7 @@ func.func @far_ahead_of_step(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<M:4, f3
 
 // -----
 
-// The constants of two operands meet.
+// The constants in the two operands of a sum are combined.
 // CHECK-LABEL: func.func @across(
 // CHECK-DAG: [[SUM:%\w+]] = axes.add %x, %y
 // CHECK-DAG: [[THREE:%\w+]] = axes.constant 3.0
@@ -278,7 +280,7 @@ func.func @listed(%x: !axes.tensor<N:2, f32>, %y: !axes.tensor<N:2, f32>) -> !ax
 
 // -----
 
-// Integers wrap to the same sum in any order.
+// Integer constants are combined, since integers wrap to the same sum in any order.
 // CHECK-LABEL: func.func @wrapping(
 // CHECK-NEXT: [[BOTH:%\w+]] = axes.constant -56
 // CHECK-NEXT: axes.add %x, [[BOTH]]
@@ -306,7 +308,7 @@ func.func @exact_with_weights(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f
 
 // -----
 
-// These might cancel.
+// The constants are not combined, since they are weights, whose unknown values might cancel.
 // CHECK-LABEL: func.func @unknown_weights(
 // CHECK: %first = axes.add %x, %a
 // CHECK-NEXT: axes.add %first, %b
@@ -320,7 +322,7 @@ func.func @unknown_weights(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32>
 
 // -----
 
-// Each constant takes a large offset off its own operand.
+// The constants are not combined, since each constant takes a large offset off its own operand.
 // CHECK-LABEL: func.func @centring(
 // CHECK: %a = axes.add %x, %offset
 // CHECK-NEXT: %b = axes.add %y, %offset
@@ -335,7 +337,7 @@ func.func @centring(%x: !axes.tensor<N:4, f32>, %y: !axes.tensor<N:4, f32>) -> !
 
 // -----
 
-// Every pair of elements must add well.
+// The constants are not combined, since one pair of their elements cancels.
 // CHECK-LABEL: func.func @one_element_cancels(
 // CHECK: %first = axes.add %x, %a
 // CHECK-NEXT: axes.add %first, %b
@@ -349,7 +351,7 @@ func.func @one_element_cancels(%x: !axes.tensor<N:2, f32>) -> !axes.tensor<N:2, 
 
 // -----
 
-// Their sum would be a whole matrix.
+// The constants are not combined, since their sum would be a whole matrix.
 // CHECK-LABEL: func.func @row_and_column(
 // CHECK: %first = axes.add %x, %row
 // CHECK-NEXT: axes.add %first, %column
@@ -363,7 +365,7 @@ func.func @row_and_column(%x: !axes.tensor<N:2, F:2, i32>) -> !axes.tensor<N:2, 
 
 // -----
 
-// A max and a min do not regroup.
+// The constants are not combined, since a max and a min do not reassociate with each other.
 // CHECK-LABEL: func.func @two_functions(
 // CHECK: %first = axes.max %x, %low
 // CHECK-NEXT: axes.min %first, %high
@@ -377,7 +379,7 @@ func.func @two_functions(%x: !axes.tensor<N:4, i32>) -> !axes.tensor<N:4, i32> {
 
 // -----
 
-// The first product checks that ?N is 4.
+// The constants are not combined, since the first product checks at run time that ?N is 4.
 // CHECK-LABEL: func.func @checked(
 // CHECK: %first = axes.mul %x, %two
 // CHECK-NEXT: axes.mul %first, %two
@@ -405,7 +407,7 @@ func.func @empty(%x: !axes.tensor<N:0, f32>) -> !axes.tensor<N:0, f32> {
 
 // -----
 
-// A concat passes a changed bit on to a floor, as a view does.
+// The constants are not combined, since a concat passes a changed bit on to a floor, as a view does.
 // CHECK-LABEL: func.func @concat_ahead_of_step(
 // CHECK: %first = axes.div %x, %a
 // CHECK-NEXT: axes.mul %first, %b
@@ -421,7 +423,7 @@ func.func @concat_ahead_of_step(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:8,
 
 // -----
 
-// At x = 21 this is the root of 0, but x * (-3 / 21) + 3 is below 0.
+// The constants are not combined ahead of a root. At x = 21 this is sqrt(0), but x * (-3 / 21) + 3 is below 0.
 // CHECK-LABEL: func.func @ahead_of_root(
 // CHECK: %share = axes.div %x, %whole
 // CHECK-NEXT: %rest = axes.sub %one, %share

@@ -1,6 +1,6 @@
 // RUN: ngraph-opt %s --split-input-file -p hoist-from-loops | filecheck %s
 
-// A chain on outside values goes, and what uses the carried value stays.
+// A chain of loop-invariant ops is hoisted, and the op that uses the carried value stays.
 // CHECK-LABEL: func.func @invariant(
 // CHECK-NEXT: %first = axes.exp %a
 // CHECK-NEXT: %second = axes.sin %first
@@ -19,7 +19,7 @@ func.func @invariant(%start: !axes.tensor<f32>, %a: !axes.tensor<f32>) -> !axes.
 
 // -----
 
-// Each op leaves as many loops as it can.
+// Each op is hoisted out of as many loops as it is invariant in.
 // CHECK-LABEL: func.func @nested(
 // CHECK-NEXT: %outermost = axes.exp %a
 // CHECK-NEXT: axes.scan
@@ -44,7 +44,7 @@ func.func @nested(%go: !axes.tensor<bool>, %start: !axes.tensor<f32>, %a: !axes.
 
 // -----
 
-// The index may be out of range when the loop takes no steps.
+// The gather is not hoisted, since its index may be out of range when the loop takes no steps.
 // CHECK-LABEL: func.func @may_fail(
 // CHECK-NEXT: axes.while
 // CHECK: axes.gather %table
@@ -61,7 +61,7 @@ func.func @may_fail(%go: !axes.tensor<bool>, %start: !axes.tensor<f32>, %table: 
 
 // -----
 
-// The branch may never be taken.
+// Nothing is hoisted out of a branch, since it may never be taken.
 // CHECK-LABEL: func.func @in_branch(
 // CHECK-NEXT: axes.scan
 // CHECK: axes.if %c
@@ -82,7 +82,7 @@ func.func @in_branch(%c: !axes.tensor<bool>, %start: !axes.tensor<f32>, %a: !axe
 
 // -----
 
-// The input's dot is taken for all steps at once. The state's must wait for each.
+// The input's dot is batched over all steps. The state's dot must stay in the loop.
 // CHECK-LABEL: func.func @cell(
 // CHECK-NEXT: [[ALL:%\w+]] = axes.dot %xs, %w over [F] : !axes.tensor<T:?, H:4, f32>
 // CHECK-NEXT: axes.scan [T:?] reverse carrying (%start) reading (%xs, [[ALL]])
@@ -104,7 +104,7 @@ func.func @cell(%start: !axes.tensor<H:4, f32>, %xs: !axes.tensor<T:?, F:8, f32>
 
 // -----
 
-// The elementwise ops and views that lead to the dot go with it.
+// The elementwise ops and views that lead to the dot are batched with it.
 // CHECK-LABEL: func.func @prepared_slice(
 // CHECK-NEXT: [[ACTIVE:%\w+]] = axes.relu %xs : !axes.tensor<T:5, F:8, f32>
 // CHECK-NEXT: [[RENAMED:%\w+]] = axes.rename [[ACTIVE]] [F] to [G]
@@ -127,7 +127,7 @@ func.func @prepared_slice(%start: !axes.tensor<H:4, f32>, %xs: !axes.tensor<T:5,
 
 // -----
 
-// The body has an axis T of its own, so the steps take another name.
+// The body has an axis T of its own, so the batched axis of steps takes another name.
 // CHECK-LABEL: func.func @name_in_use(
 // CHECK-NEXT: axes.rename %xs [T] to [T1]
 // CHECK: [[ALL:%\w+]] = axes.dot %{{\w+}}, %w over [T] : !axes.tensor<T1:5, H:4, f32>
@@ -147,7 +147,7 @@ func.func @name_in_use(%start: !axes.tensor<H:4, f32>, %xs: !axes.tensor<T:5, F:
 
 // -----
 
-// The scan could not read a stack with two axes T.
+// The dot is not batched, since its result has an axis T, and the scan could not read a stack with two.
 // CHECK-LABEL: func.func @name_in_result(
 // CHECK-NEXT: axes.scan
 // CHECK: axes.dot
@@ -165,7 +165,7 @@ func.func @name_in_result(%start: !axes.tensor<H:4, f32>, %xs: !axes.tensor<T:5,
 
 // -----
 
-// Elementwise work alone is not worth a stack.
+// Elementwise ops alone are not worth batching.
 // CHECK-LABEL: func.func @no_dot(
 // CHECK-NEXT: axes.scan [T:5] carrying (%start) reading (%xs)
 // CHECK: axes.exp %x
@@ -181,7 +181,7 @@ func.func @no_dot(%start: !axes.tensor<H:4, f32>, %xs: !axes.tensor<T:5, H:4, f3
 
 // -----
 
-// The dot's operand depends on the step before.
+// The dot is not batched, since its operand depends on the step before.
 // CHECK-LABEL: func.func @mixed_with_carried(
 // CHECK-NEXT: axes.scan
 // CHECK: axes.dot
@@ -199,7 +199,7 @@ func.func @mixed_with_carried(%start: !axes.tensor<H:4, f32>, %xs: !axes.tensor<
 
 // -----
 
-// No weights are read twice.
+// The dot is not batched, since both its operands are slices, so no weights are read twice.
 // CHECK-LABEL: func.func @two_slices(
 // CHECK-NEXT: axes.scan
 // CHECK: axes.dot
@@ -216,7 +216,7 @@ func.func @two_slices(%start: !axes.tensor<H:4, f32>, %xs: !axes.tensor<T:5, F:8
 
 // -----
 
-// One step's dot runs well enough by itself.
+// The dot is not batched, since it is large enough to run well one step at a time.
 // CHECK-LABEL: func.func @large_step(
 // CHECK-NEXT: axes.scan
 // CHECK: axes.dot
@@ -233,7 +233,7 @@ func.func @large_step(%start: !axes.tensor<H:65537, f32>, %xs: !axes.tensor<T:5,
 
 // -----
 
-// All the steps' products would take too much memory.
+// The dot is not batched, since the results of all the steps would take too much memory.
 // CHECK-LABEL: func.func @large_stack(
 // CHECK-NEXT: axes.scan
 // CHECK: axes.dot
@@ -250,7 +250,7 @@ func.func @large_stack(%start: !axes.tensor<H:65536, f32>, %xs: !axes.tensor<T:2
 
 // -----
 
-// The scan checks that ?T is 5.
+// The dot is not batched, since the scan checks at run time that ?T is 5.
 // CHECK-LABEL: func.func @checked_steps(
 // CHECK-NEXT: axes.scan
 // CHECK: axes.dot
@@ -267,7 +267,7 @@ func.func @checked_steps(%start: !axes.tensor<H:4, f32>, %xs: !axes.tensor<T:?, 
 
 // -----
 
-// The dot checks that ?F is 8.
+// The dot is not batched, since it checks at run time that ?F is 8.
 // CHECK-LABEL: func.func @checked_dot(
 // CHECK-NEXT: axes.scan
 // CHECK: axes.dot
@@ -284,7 +284,7 @@ func.func @checked_dot(%start: !axes.tensor<H:4, f32>, %xs: !axes.tensor<T:5, F:
 
 // -----
 
-// The steps' name avoids those of every slice.
+// The name of the batched axis avoids the axes of every slice, even an unused one.
 // CHECK-LABEL: func.func @name_in_unused_slice(
 // CHECK-NEXT: axes.rename %xs [T] to [T2]
 // CHECK: axes.dot
@@ -303,7 +303,7 @@ func.func @name_in_unused_slice(%start: !axes.tensor<H:4, f32>, %xs: !axes.tenso
 
 // -----
 
-// The slice's operand is the same in every step, but its length is not.
+// The slice op is not hoisted: its operand is loop-invariant, but its data-dependent length is not.
 // CHECK-LABEL: @measured
 // CHECK-NEXT: axes.exp
 // CHECK-NEXT: axes.scan

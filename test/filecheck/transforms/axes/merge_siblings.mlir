@@ -1,6 +1,6 @@
 // RUN: ngraph-opt %s --split-input-file -p merge-siblings | filecheck %s
 
-// The weights and the biases are joined. K has no bias, and gets -0.0, which adds nothing.
+// The weights and the biases are concatenated. K has no bias, and gets -0.0, which adds nothing.
 // CHECK-LABEL: func.func @attention(
 // CHECK: [[W:%\w+]] = axes.concat {{.*}} along column : !axes.tensor<F:8, column:10, f32>
 // CHECK-NEXT: [[Y:%\w+]] = axes.dot %x, [[W]] over [F]
@@ -48,7 +48,7 @@ func.func @heads(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, A:2, f32>
 
 // -----
 
-// A step that both take is taken once.
+// An activation that both dots share is applied once, to the wide result.
 // CHECK-LABEL: func.func @shared_activation(
 // CHECK: [[Y:%\w+]] = axes.dot %x
 // CHECK-NEXT: [[ACTIVE:%\w+]] = axes.relu [[Y]] : !axes.tensor<N:2, column:8, f32>
@@ -66,7 +66,7 @@ func.func @shared_activation(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:
 
 // -----
 
-// The joined axis gets a name of its own.
+// The concatenated axis gets a name that is not in use.
 // CHECK-LABEL: func.func @name_in_use(
 // CHECK: axes.dot %x, %{{\w+}} over [F] : !axes.tensor<column:2, column1:8, f32>
 func.func @name_in_use(%x: !axes.tensor<column:2, F:8, f32>) -> !axes.tensor<column:2, f32> {
@@ -80,7 +80,7 @@ func.func @name_in_use(%x: !axes.tensor<column:2, F:8, f32>) -> !axes.tensor<col
 
 // -----
 
-// A loop's weights need only be the same in every step. Each gate keeps its own activation.
+// In a loop, the weights need only be loop-invariant. Each gate keeps its own activation.
 // CHECK-LABEL: func.func @gates(
 // CHECK: axes.scan
 // CHECK: [[W:%\w+]] = axes.concat
@@ -109,7 +109,7 @@ func.func @gates(%start: !axes.tensor<F:4, f32>, %wi: !axes.tensor<F:4, H:4, f32
 
 // -----
 
-// These would be joined in every step.
+// The dots are not merged, since their weights would be concatenated in every step.
 // CHECK-LABEL: func.func @weights_by_step(
 // CHECK-NOT: axes.concat
 // CHECK: %q = axes.dot %x, %wq
@@ -128,7 +128,7 @@ func.func @weights_by_step(%start: !axes.tensor<N:2, f32>, %x: !axes.tensor<N:2,
 
 // -----
 
-// And these in every call.
+// The dots are not merged, since their weights would be concatenated in every call.
 // CHECK-LABEL: func.func @run_time_weights(
 // CHECK-NOT: axes.concat
 // CHECK: %q = axes.dot %x, %wq
@@ -143,7 +143,7 @@ func.func @run_time_weights(%x: !axes.tensor<N:2, F:8, f32>, %wq: !axes.tensor<F
 
 // -----
 
-// Both products are computed ahead of time.
+// The dots are not merged, since their input is constant, so both are computed ahead of time.
 // CHECK-LABEL: func.func @constant_input(
 // CHECK-NOT: axes.concat
 // CHECK: %q = axes.dot %x, %wq
@@ -160,7 +160,7 @@ func.func @constant_input() -> !axes.tensor<N:2, f32> {
 
 // -----
 
-// Two activations that differ would each cost a kernel, to save one.
+// The dots are not merged, since their two different activations would each cost a kernel, to save one.
 // CHECK-LABEL: func.func @two_epilogues(
 // CHECK-NOT: axes.concat
 // CHECK: %q = axes.dot %x, %wq
@@ -178,7 +178,7 @@ func.func @two_epilogues(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, f
 
 // -----
 
-// A bias that is not by column cannot be joined, and so is such an epilogue.
+// The dots are not merged, since a bias that is not by column cannot be concatenated, and would cost a kernel.
 // CHECK-LABEL: func.func @bias_by_row(
 // CHECK-NOT: axes.concat
 // CHECK: %q = axes.dot %x, %wq
@@ -197,7 +197,7 @@ func.func @bias_by_row(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, f32
 
 // -----
 
-// Each writes straight to its result.
+// The dots are not merged, since each writes straight to its result.
 // CHECK-LABEL: func.func @results(
 // CHECK-NOT: axes.concat
 // CHECK: %q = axes.dot %x, %wq
@@ -214,7 +214,7 @@ func.func @results(%x: !axes.tensor<N:2, F:8, f32>) -> (!axes.tensor<N:2, H:4, f
 
 // -----
 
-// Each writes straight into the concat.
+// The dots are not merged, since each writes straight into the concat.
 // CHECK-LABEL: func.func @concatenated(
 // CHECK-NOT: axes.concat
 // CHECK: %q = axes.dot %x, %wq
@@ -230,7 +230,7 @@ func.func @concatenated(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, H:
 
 // -----
 
-// They sum over different axes.
+// The dots are not merged, since they sum over different axes.
 // CHECK-LABEL: func.func @other_contraction(
 // CHECK-NOT: axes.concat
 // CHECK: %q = axes.dot %x, %wq
@@ -246,7 +246,7 @@ func.func @other_contraction(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:
 
 // -----
 
-// N is an axis of x too, and so not a column.
+// The dots are not merged, since N is an axis of x too, and so not a column.
 // CHECK-LABEL: func.func @batch_axis(
 // CHECK-NOT: axes.concat
 // CHECK: %q = axes.dot %x, %wq
@@ -262,7 +262,7 @@ func.func @batch_axis(%x: !axes.tensor<N:2, F:8, f32>) -> !axes.tensor<N:2, f32>
 
 // -----
 
-// Each dot checks that ?F is 8.
+// The dots are not merged, since each dot checks at run time that ?F is 8.
 // CHECK-LABEL: func.func @checked(
 // CHECK-NOT: axes.concat
 // CHECK: %q = axes.dot %x, %wq
@@ -278,7 +278,7 @@ func.func @checked(%x: !axes.tensor<N:2, F:?, f32>) -> !axes.tensor<N:2, f32> {
 
 // -----
 
-// The second dot may never be needed.
+// The dots are not merged, since the second is in a branch, and may never be needed.
 // CHECK-LABEL: func.func @sibling_in_branch(
 // CHECK-NOT: axes.concat
 // CHECK: %q = axes.dot %x, %wq
@@ -301,7 +301,7 @@ func.func @sibling_in_branch(%c: !axes.tensor<bool>, %x: !axes.tensor<N:2, F:8, 
 
 // -----
 
-// A step inside a body is not followed: its constant may exist only there.
+// An op inside a nested body is not merged, since its constant may exist only there.
 // CHECK-LABEL: func.func @bias_in_branch(
 // CHECK-NOT: axes.concat
 // CHECK: %q = axes.dot %x, %wq

@@ -1,6 +1,6 @@
 // RUN: ngraph-opt %s -p orient-loops,canonicalize | filecheck %s
 
-// The step makes its value in the new order, and the caller still sees the old one.
+// The step computes its value with the batch first, and the caller still sees the old order.
 // CHECK-LABEL: func.func @batch_last(
 // CHECK-NEXT: [[START:%\w+]] = axes.reorder %start : !axes.tensor<N:4, H:8, f32>
 // CHECK-NEXT: [[STACK:%\w+]] = axes.scan [T:5] carrying ([[START]])
@@ -19,7 +19,7 @@ func.func @batch_last(%start: !axes.tensor<H:8, N:4, f32>, %w: !axes.tensor<H:8,
   func.return %all : !axes.tensor<T:5, H:8, N:4, f32>
 }
 
-// Without a weight, nothing says which axis is the batch.
+// The scan stays as it is: without a weight, nothing says which axis is the batch.
 // CHECK-LABEL: func.func @no_weight(
 // CHECK-NEXT: axes.scan [T:5] carrying (%start)
 func.func @no_weight(%start: !axes.tensor<H:8, N:4, f32>) -> !axes.tensor<H:8, N:4, f32> {

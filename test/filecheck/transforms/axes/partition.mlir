@@ -3,7 +3,7 @@
 
 #batch = #axes<placement [0, 1] along N>
 
-// The shares are uneven. A mean divides by the whole length.
+// The shards are uneven. A mean all-reduces its partial sums, and divides by the whole length.
 // CHECK-LABEL: @mean
 // CHECK-NEXT: axes.rank_scatter %x along N among [0, 1] as 1 : !axes.tensor<N:2, F:3, f32>
 // CHECK-NEXT: axes.reduce sum {{.*}} over [N]
@@ -17,7 +17,7 @@ func.func @mean(%x: !axes.tensor<N:5, F:3, f32>) -> !axes.tensor<F:3, f32> {
   func.return %y : !axes.tensor<F:3, f32>
 }
 
-// The split goes through a flattened axis, and a gather has it outermost in memory.
+// The sharding propagates through a merge, and the all-gather has the sharded axis outermost in memory.
 // CHECK-LABEL: @flattened
 // CHECK: axes.merge {{.*}} [F, N] into G : !axes.tensor<G:3*(?N floordiv 2), f32>
 // CHECK-NEXT: axes.tanh
@@ -32,7 +32,7 @@ func.func @flattened(%x: !axes.tensor<F:3, N:?, f32>) -> !axes.tensor<G:3*?N, f3
   func.return %y : !axes.tensor<G:3*?N, f32>
 }
 
-// A rank keeps only its share of a variable.
+// A rank keeps only its shard of a variable.
 // CHECK-LABEL: @variable(%w: !axes.tensor<H:3, f32>)
 // CHECK-NEXT: axes.neg %w
 // CHECK-NEXT: func.return
@@ -41,7 +41,7 @@ func.func @variable(%w: !axes.tensor<H:7, f32>) -> (!axes.tensor<H:7, f32> {ng.u
   func.return %new : !axes.tensor<H:7, f32>
 }
 
-// A gradient is worked out where its op is.
+// An op's gradient is computed on the ranks where the op is placed.
 // CHECK-LABEL: @stages
 // CHECK-NOT: axes.exp
 // CHECK: %[[A:.*]] = axes.receive {{.*}} from 0
@@ -55,7 +55,7 @@ func.func @stages(%x: !axes.tensor<f32>) -> !axes.tensor<f32> {
   func.return %g : !axes.tensor<f32>
 }
 
-// A loop adds up its own terms, and the ranks' totals are summed once.
+// A loop carries a partial sum, which is all-reduced once, after the loop.
 // CHECK-LABEL: @totals
 // CHECK: axes.scan
 // CHECK-NOT: axes.all_reduce
@@ -71,7 +71,7 @@ func.func @totals(%x: !axes.tensor<T:3, N:4, f32> {ng.placement = #batch}, %h: !
   func.return %y : !axes.tensor<f32>
 }
 
-// The last layer's gradient fills a bucket, and is on its way while the others are worked out. Those share one.
+// The last layer's gradient fills a bucket, whose all-reduce overlaps the other gradients. They share a second.
 // HOST-LABEL: @buckets
 // HOST: kernels.post all_reduce [0, 1] channel [[FIRST:[0-9]+]] (%{{\w+}})
 // HOST: kernels.launch @contract
@@ -90,7 +90,7 @@ func.func @buckets(
   func.return %dw, %db, %dv : !axes.tensor<F:32, H:512, f32>, !axes.tensor<H:512, f32>, !axes.tensor<H:512, K:512, f32>
 }
 
-// Of a flattened axis, only the part between those lengths is shared out.
+// In a flattened axis, only the factor between the two given lengths is sharded.
 // CHECK-LABEL: @part
 // CHECK: axes.rank_scatter {{.*}} along TN among [0, 1] as 1 : !axes.tensor<outer:3, TN:2, f32>
 // CHECK: axes.reduce sum

@@ -1,7 +1,7 @@
 // RUN: ngraph-opt %s --split-input-file -p promote-halves | filecheck %s
 // RUN: ngraph-opt %s --split-input-file -p 'promote-halves{target=sm_90}' | filecheck %s --check-prefix=GPU
 
-// Only the result is rounded.
+// Of a chain of 16-bit ops, only the final result is rounded.
 // CHECK-LABEL: func.func @chain(
 // CHECK: %square = axes.mul {{.*}} f32>
 // CHECK-NEXT: %root = axes.sqrt %square : !axes.tensor<N:4, f32>
@@ -26,7 +26,7 @@ func.func @lookup(%table: !axes.tensor<V:1000, f16>, %ids: !axes.tensor<N:4, i32
 
 // -----
 
-// A cast to 16 bits and back is there to round.
+// An explicit cast to 16 bits and back is kept, since it is there to round.
 // CHECK-LABEL: func.func @round_trip(
 // CHECK-NEXT: %half = axes.cast %x
 // CHECK-NEXT: %back = axes.cast %half
@@ -39,7 +39,7 @@ func.func @round_trip(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
-// A GPU rounds a product's operands for its tensor cores, and not the product.
+// A GPU rounds a dot's operands for its tensor cores, but not its result.
 // CHECK-LABEL: func.func @product(
 // CHECK: axes.dot %powers, %{{.*}} f32>
 // GPU-LABEL: func.func @product(

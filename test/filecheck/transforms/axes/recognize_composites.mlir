@@ -1,6 +1,6 @@
 // RUN: ngraph-opt %s --split-input-file -p fold-constants,canonicalize,cse,recognize-composites | filecheck %s
 
-// As an exporter writes it, with each reduced axis kept at length 1.
+// A softmax is recognized as an exporter writes it, with each reduced axis kept at length 1.
 // CHECK-LABEL: func.func @softmax(
 // CHECK-NEXT: [[Y:%\w+]] = axes.softmax %x over [K]
 // CHECK-NEXT: func.return [[Y]]
@@ -22,7 +22,7 @@ func.func @softmax(%x: !axes.tensor<N:?, K:8, f32>) -> !axes.tensor<N:?, K:8, f3
 
 // -----
 
-// The axes may be listed in any order.
+// A softmax may multiply by a reciprocal, and its reductions may list their axes in any order.
 // CHECK-LABEL: func.func @softmax_by_reciprocal(
 // CHECK-NEXT: axes.softmax %x over [N, K]
 // CHECK-NEXT: func.return
@@ -39,7 +39,7 @@ func.func @softmax_by_reciprocal(%x: !axes.tensor<N:2, K:8, f32>) -> !axes.tenso
 
 // -----
 
-// This overflows where a softmax does not.
+// This is not a softmax: without the max, it overflows where a softmax does not.
 // CHECK-LABEL: func.func @softmax_without_max(
 // CHECK-NOT: axes.softmax
 // CHECK: axes.div %e, %sum
@@ -52,7 +52,7 @@ func.func @softmax_without_max(%x: !axes.tensor<N:2, K:8, f32>) -> !axes.tensor<
 
 // -----
 
-// The max and the sum are over different axes.
+// This is not a softmax: the max and the sum are over different axes.
 // CHECK-LABEL: func.func @softmax_of_two_axes(
 // CHECK-NOT: axes.softmax
 // CHECK: axes.div %e, %sum
@@ -67,7 +67,7 @@ func.func @softmax_of_two_axes(%x: !axes.tensor<N:2, K:8, f32>) -> !axes.tensor<
 
 // -----
 
-// The max is of another tensor.
+// This is not a softmax: the max is of another tensor.
 // CHECK-LABEL: func.func @softmax_with_other_max(
 // CHECK-NOT: axes.softmax
 // CHECK: axes.div %e, %sum
@@ -83,7 +83,7 @@ func.func @softmax_with_other_max(%x: !axes.tensor<N:2, K:8, f32>, %z: !axes.ten
 
 // -----
 
-// The sum leaves out what is masked.
+// This is not a softmax: the sum leaves out what is masked.
 // CHECK-LABEL: func.func @softmax_with_other_sum(
 // CHECK-NOT: axes.softmax
 // CHECK: axes.div %e, %sum
@@ -100,7 +100,7 @@ func.func @softmax_with_other_sum(%x: !axes.tensor<N:2, K:8, f32>, %mask: !axes.
 
 // -----
 
-// Only 1 over the sum is its reciprocal.
+// This is not a softmax: the factor is not 1 over the sum.
 // CHECK-LABEL: func.func @doubled_softmax(
 // CHECK-NOT: axes.softmax
 // CHECK: axes.mul %e, %share
@@ -117,7 +117,7 @@ func.func @doubled_softmax(%x: !axes.tensor<N:2, K:8, f32>) -> !axes.tensor<N:2,
 
 // -----
 
-// The exponential checks that ?K is 8.
+// The softmax stays spelled out, since the exponential checks at run time that ?K is 8.
 // CHECK-LABEL: func.func @checked_softmax(
 // CHECK-NOT: axes.softmax
 // CHECK: axes.div %e, %sum
@@ -132,7 +132,7 @@ func.func @checked_softmax(%x: !axes.tensor<K:?, f32>) -> !axes.tensor<K:8, f32>
 
 // -----
 
-// 16-bit floats are rounded at each step.
+// The softmax stays spelled out, since 16-bit floats are rounded at each step.
 // CHECK-LABEL: func.func @half_softmax(
 // CHECK-NOT: axes.softmax
 // CHECK: axes.div %e, %sum
@@ -147,7 +147,7 @@ func.func @half_softmax(%x: !axes.tensor<K:8, f16>) -> !axes.tensor<K:8, f16> {
 
 // -----
 
-// As an exporter writes it, with axes of length 1, a power, and x centred twice.
+// A layer norm is recognized as an exporter writes it, with axes of length 1, a power, and x centred twice.
 // CHECK-LABEL: func.func @layer_norm(
 // CHECK-NEXT: [[Y:%\w+]] = axes.normalize %x over [K] epsilon 1.0e-05
 // CHECK-NEXT: axes.mul [[Y]], %gain
@@ -176,7 +176,7 @@ func.func @layer_norm(%x: !axes.tensor<N:?, K:8, f32>, %gain: !axes.tensor<K:8, 
 
 // -----
 
-// The means are products with a rounded third, and the root is a power.
+// A layer norm's means may be products with a rounded third, and its root may be a power.
 // CHECK-LABEL: func.func @layer_norm_by_factors(
 // CHECK-NEXT: axes.normalize %x over [K] epsilon 0.25
 // CHECK-NEXT: func.return
@@ -198,7 +198,7 @@ func.func @layer_norm_by_factors(%x: !axes.tensor<K:3, f32>) -> !axes.tensor<K:3
 
 // -----
 
-// The count is the axis's own length.
+// A layer norm's count may be the length of a dynamic dimension.
 // CHECK-LABEL: func.func @layer_norm_of_any_length(
 // CHECK-NEXT: axes.normalize %x over [K] epsilon 0.25
 // CHECK-NEXT: func.return
@@ -221,7 +221,7 @@ func.func @layer_norm_of_any_length(%x: !axes.tensor<K:?, f32>) -> !axes.tensor<
 
 // -----
 
-// The count is another axis's.
+// This is not a layer norm: the count is another axis's length.
 // CHECK-LABEL: func.func @other_length(
 // CHECK-NOT: axes.normalize
 // CHECK: axes.div %c, %root
@@ -242,7 +242,7 @@ func.func @other_length(%x: !axes.tensor<N:2, K:?, f32>, %like: !axes.tensor<M:?
 
 // -----
 
-// The squares are divided by one less than their count.
+// This is not a layer norm: the squares are divided by one less than their count.
 // CHECK-LABEL: func.func @unbiased_variance(
 // CHECK-NOT: axes.normalize
 // CHECK: axes.div %c, %root
@@ -264,7 +264,7 @@ func.func @unbiased_variance(%x: !axes.tensor<N:2, K:8, f32>) -> !axes.tensor<N:
 
 // -----
 
-// The mean and the variance are over different axes.
+// This is not a layer norm: the mean and the variance are over different axes.
 // CHECK-LABEL: func.func @variance_of_other_axis(
 // CHECK-NOT: axes.normalize
 // CHECK: axes.div %c, %root
@@ -285,7 +285,7 @@ func.func @variance_of_other_axis(%x: !axes.tensor<N:8, K:8, f32>) -> !axes.tens
 
 // -----
 
-// The squares are those of x itself.
+// This is not a layer norm: the squares are those of x itself.
 // CHECK-LABEL: func.func @uncentred_squares(
 // CHECK-NOT: axes.normalize
 // CHECK: axes.div %c, %root
@@ -306,7 +306,7 @@ func.func @uncentred_squares(%x: !axes.tensor<N:2, K:8, f32>) -> !axes.tensor<N:
 
 // -----
 
-// The mean is of another tensor.
+// This is not a layer norm: the mean is of another tensor.
 // CHECK-LABEL: func.func @mean_of_other(
 // CHECK-NOT: axes.normalize
 // CHECK: axes.div %c, %root
@@ -328,7 +328,7 @@ func.func @mean_of_other(%x: !axes.tensor<N:2, K:8, f32>, %z: !axes.tensor<N:2, 
 
 // -----
 
-// The op holds its epsilon as a number.
+// The layer norm stays spelled out, since `axes.normalize` needs a constant epsilon.
 // CHECK-LABEL: func.func @run_time_epsilon(
 // CHECK-NOT: axes.normalize
 // CHECK: axes.div %c, %root
@@ -349,7 +349,7 @@ func.func @run_time_epsilon(%x: !axes.tensor<N:2, K:8, f32>, %epsilon: !axes.ten
 
 // -----
 
-// It is added to the deviation, not the variance.
+// This is not a layer norm: epsilon is added to the standard deviation, and not to the variance.
 // CHECK-LABEL: func.func @epsilon_outside_root(
 // CHECK-NOT: axes.normalize
 // CHECK: axes.div %c, %spread
@@ -370,7 +370,7 @@ func.func @epsilon_outside_root(%x: !axes.tensor<N:2, K:8, f32>) -> !axes.tensor
 
 // -----
 
-// As an exporter writes it, with constants that have axes of length 1.
+// GELU is recognized as an exporter writes it, with constants that have axes of length 1.
 // CHECK-LABEL: func.func @gelu(
 // CHECK-NEXT: [[Y:%\w+]] = axes.gelu %x :
 // CHECK-NEXT: func.return [[Y]]
@@ -389,7 +389,7 @@ func.func @gelu(%x: !axes.tensor<N:2, K:8, f32>) -> !axes.tensor<N:2, K:8, f32> 
 
 // -----
 
-// The half may be taken inside.
+// GELU's factor of a half may be inside the parentheses.
 // CHECK-LABEL: func.func @gelu_regrouped(
 // CHECK-NEXT: axes.gelu %x :
 // CHECK-NEXT: func.return
@@ -406,7 +406,7 @@ func.func @gelu_regrouped(%x: !axes.tensor<N:2, K:8, f32>) -> !axes.tensor<N:2, 
 
 // -----
 
-// The cube is a power, and x has an axis of length 1 throughout.
+// In the tanh form, the cube may be a power, and x may have an axis of length 1 throughout.
 // CHECK-LABEL: func.func @tanh_gelu(
 // CHECK-NEXT: [[Y:%\w+]] = axes.gelu %x approximate
 // CHECK-NEXT: axes.broadcast [[Y]]
@@ -431,7 +431,7 @@ func.func @tanh_gelu(%x: !axes.tensor<N:2, K:8, f32>) -> !axes.tensor<N:2, K:8, 
 
 // -----
 
-// The same polynomial, with x taken out.
+// The tanh form's polynomial may have x factored out.
 // CHECK-LABEL: func.func @tanh_gelu_factored(
 // CHECK-NEXT: axes.gelu %x approximate
 // CHECK-NEXT: func.return
@@ -454,7 +454,7 @@ func.func @tanh_gelu_factored(%x: !axes.tensor<N:2, K:8, f32>) -> !axes.tensor<N
 
 // -----
 
-// 1.41 is not the root of 2.
+// This is not GELU: 1.41 is not near enough to the root of 2.
 // CHECK-LABEL: func.func @rough_constant(
 // CHECK-NOT: axes.gelu
 // CHECK: axes.erf
@@ -473,7 +473,7 @@ func.func @rough_constant(%x: !axes.tensor<N:2, K:8, f32>) -> !axes.tensor<N:2, 
 
 // -----
 
-// Each function has its own polynomial.
+// This is not GELU: tanh is applied to the polynomial that goes with erf.
 // CHECK-LABEL: func.func @tanh_for_erf(
 // CHECK-NOT: axes.gelu
 // CHECK: axes.tanh
@@ -492,7 +492,7 @@ func.func @tanh_for_erf(%x: !axes.tensor<N:2, K:8, f32>) -> !axes.tensor<N:2, K:
 
 // -----
 
-// What is gated is not what the erf sees.
+// This is not GELU: the value that is gated is not the one that the erf sees.
 // CHECK-LABEL: func.func @gate_of_other(
 // CHECK-NOT: axes.gelu
 // CHECK: axes.erf
@@ -512,7 +512,7 @@ func.func @gate_of_other(%x: !axes.tensor<N:2, K:8, f32>, %z: !axes.tensor<N:2, 
 
 // -----
 
-// The erf would be computed twice.
+// GELU stays spelled out, since the erf has another use and would be computed twice.
 // CHECK-LABEL: func.func @erf_with_other_use(
 // CHECK-NOT: axes.gelu
 // CHECK: axes.erf

@@ -1,6 +1,6 @@
 // RUN: ngraph-opt %s --split-input-file -p simplify-windows | filecheck %s
 
-// Each pad is added to its own window's.
+// Each pad is added to the padding of the window that slides along its axis.
 // CHECK-LABEL: func.func @padded_convolution(
 // CHECK-NEXT: axes.conv %x, %w over [] sliding [R:3 along H pad (2, 3), S:3 along W pad (1, 1)]
 // CHECK-NEXT: func.return
@@ -14,7 +14,7 @@ func.func @padded_convolution(%x: !axes.tensor<H:8, W:?, f32>, %w: !axes.tensor<
 
 // -----
 
-// Each fill is its reduction's identity.
+// A pad folds into a pool if its fill is the identity of the pool's reduction.
 // CHECK-LABEL: func.func @padded_pools(
 // CHECK-NEXT: axes.pool max %x sliding [R:3 along H pad (1, 1)]
 // CHECK-NEXT: axes.pool sum %x sliding [R:3 along H pad (1, 1)]
@@ -29,7 +29,7 @@ func.func @padded_pools(%x: !axes.tensor<H:8, f32>) -> (!axes.tensor<H:8, f32>, 
 
 // -----
 
-// A zero beats a window of negative numbers.
+// The pad is not folded, since a zero would be the max of a window of negative numbers.
 // CHECK-LABEL: func.func @zeros_under_max(
 // CHECK: axes.pool max %padded sliding [R:3 along H]
 func.func @zeros_under_max(%x: !axes.tensor<H:8, f32>) -> !axes.tensor<H:8, f32> {
@@ -40,7 +40,7 @@ func.func @zeros_under_max(%x: !axes.tensor<H:8, f32>) -> !axes.tensor<H:8, f32>
 
 // -----
 
-// A convolution pads only with zeros.
+// The pad is not folded, since a convolution pads only with zeros.
 // CHECK-LABEL: func.func @ones_under_convolution(
 // CHECK: axes.conv %padded, %w over [] sliding [R:3 along H]
 func.func @ones_under_convolution(%x: !axes.tensor<H:8, f32>, %w: !axes.tensor<R:3, f32>) -> !axes.tensor<H:8, f32> {
@@ -51,7 +51,7 @@ func.func @ones_under_convolution(%x: !axes.tensor<H:8, f32>, %w: !axes.tensor<R
 
 // -----
 
-// No window slides along the padded axis.
+// The pad is not folded, since no window slides along the padded axis.
 // CHECK-LABEL: func.func @padded_channels(
 // CHECK: axes.conv %padded, %w over [C] sliding [R:3 along H]
 func.func @padded_channels(%x: !axes.tensor<C:3, H:8, f32>, %w: !axes.tensor<C:4, R:3, f32>) -> !axes.tensor<H:6, f32> {
@@ -62,7 +62,7 @@ func.func @padded_channels(%x: !axes.tensor<C:3, H:8, f32>, %w: !axes.tensor<C:4
 
 // -----
 
-// The pad checks that ?H is 8.
+// The pad is not folded, since it checks at run time that ?H is 8.
 // CHECK-LABEL: func.func @checked_padding(
 // CHECK: axes.conv %padded, %w over [] sliding [R:3 along H]
 func.func @checked_padding(%x: !axes.tensor<H:?, f32>, %w: !axes.tensor<R:3, f32>) -> !axes.tensor<H:8, f32> {
@@ -73,7 +73,7 @@ func.func @checked_padding(%x: !axes.tensor<H:?, f32>, %w: !axes.tensor<R:3, f32
 
 // -----
 
-// Only the channels are summed over.
+// A convolution with one tap becomes a dot over the channels.
 // CHECK-LABEL: func.func @one_tap(
 // CHECK-NEXT: [[W:%\w+]] = axes.split %w R into []
 // CHECK-NEXT: axes.dot %x, [[W]] over [C] : !axes.tensor<K:4, H:8, f32>
@@ -86,7 +86,7 @@ func.func @one_tap(%x: !axes.tensor<C:3, H:8, f32>, %w: !axes.tensor<K:4, C:3, R
 
 // -----
 
-// The stride becomes a slice's step.
+// With one tap, the stride becomes a slice's step.
 // CHECK-LABEL: func.func @strided_tap(
 // CHECK-NEXT: [[X:%\w+]] = axes.slice %x along H from 0 step 2 : !axes.tensor<C:3, H:4, f32>
 // CHECK: axes.dot [[X]], %{{\w+}} over [C]
@@ -111,7 +111,7 @@ func.func @whole_image(%x: !axes.tensor<C:3, H:7, f32>, %w: !axes.tensor<K:4, C:
 
 // -----
 
-// Every window must be of one of those kinds.
+// The convolution stays, since one of its windows neither has one tap nor covers its axis.
 // CHECK-LABEL: func.func @one_window_slides(
 // CHECK-NEXT: axes.conv %x, %w
 func.func @one_window_slides(%x: !axes.tensor<H:8, W:8, f32>, %w: !axes.tensor<R:1, S:3, f32>)
@@ -122,7 +122,7 @@ func.func @one_window_slides(%x: !axes.tensor<H:8, W:8, f32>, %w: !axes.tensor<R
 
 // -----
 
-// The result is longer than the image.
+// The convolution stays, since padding makes its result longer than the image.
 // CHECK-LABEL: func.func @padded_tap(
 // CHECK-NEXT: axes.conv %x, %w
 func.func @padded_tap(%x: !axes.tensor<H:8, f32>, %w: !axes.tensor<R:1, f32>) -> !axes.tensor<H:9, f32> {
@@ -132,7 +132,7 @@ func.func @padded_tap(%x: !axes.tensor<H:8, f32>, %w: !axes.tensor<R:1, f32>) ->
 
 // -----
 
-// The window spans the image, but skips some of it.
+// The convolution stays, since its dilated window spans the image but skips some of it.
 // CHECK-LABEL: func.func @dilated(
 // CHECK-NEXT: axes.conv %x, %w
 func.func @dilated(%x: !axes.tensor<H:5, f32>, %w: !axes.tensor<R:3, f32>) -> !axes.tensor<H:1, f32> {
@@ -142,7 +142,7 @@ func.func @dilated(%x: !axes.tensor<H:5, f32>, %w: !axes.tensor<R:3, f32>) -> !a
 
 // -----
 
-// The convolution checks that the image is not empty.
+// The convolution stays, since it checks at run time that the image is not empty.
 // CHECK-LABEL: func.func @checked_window(
 // CHECK-NEXT: axes.conv %x, %w
 func.func @checked_window(%x: !axes.tensor<H:?, f32>, %w: !axes.tensor<R:1, f32>) -> !axes.tensor<H:?, f32> {
@@ -152,7 +152,7 @@ func.func @checked_window(%x: !axes.tensor<H:?, f32>, %w: !axes.tensor<R:1, f32>
 
 // -----
 
-// An importer renames the axes between a pad and a window.
+// A pad is folded through the rename that an importer puts between it and the window.
 // CHECK-LABEL: func.func @renamed_padding(
 // CHECK-NOT: axes.pad
 // CHECK: axes.pool sum {{.*}} sliding [R:3 along H pad (1, 2)]

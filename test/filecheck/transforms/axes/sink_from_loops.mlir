@@ -1,6 +1,7 @@
 // RUN: ngraph-opt %s --split-input-file -p sink-from-loops,canonicalize | filecheck %s
 
-// What the scan reads is whole already. The other operand is stacked, and the total is no longer carried.
+// The dot is sunk. One operand is a sequence that the scan reads, the other is stacked, and the total is
+// dropped.
 // CHECK-LABEL: func.func @weight_gradient(
 // CHECK-NEXT: [[STACK:%\w+]] = axes.scan [T:5] carrying (%start) reading () {
 // CHECK-NEXT: ^bb0
@@ -23,7 +24,7 @@ func.func @weight_gradient(%start: !axes.tensor<N:2, H:8, f32>, %xs: !axes.tenso
 
 // -----
 
-// Each of these stays: a total that the steps look at, a padding that is not zero, and a long sum.
+// No dot is sunk: the first total has another use, the second pads with ones, and the third is a long sum.
 // CHECK-LABEL: func.func @stays(
 // CHECK-NEXT: axes.scan [T:5] carrying (%a, %a, %b)
 // CHECK-COUNT-3: axes.dot

@@ -127,7 +127,7 @@ func.func @gather(%t: !axes.tensor<V:100, f32>, %i: !axes.tensor<N:4, i64>) -> !
 
 // -----
 
-// An equality that cannot be proved is checked by the call, once.
+// An equality of lengths that cannot be proved is checked at run time, once.
 // CHECK-LABEL: func.func @requirement(
 // CHECK-NEXT: kernels.require min(-?M + ?N, ?M - ?N) at_least_zero else
 // CHECK-SAME: axes_to_kernels.mlir:[[# @LINE + 3]]:3: axis 'N' has different lengths
@@ -140,7 +140,7 @@ func.func @requirement(%x: !axes.tensor<N:?, f32>, %y: !axes.tensor<N:?M, f32>) 
 
 // -----
 
-// So is a length that might be negative.
+// A length that might be negative is checked at run time.
 // CHECK-LABEL: func.func @shortened(
 // CHECK-NEXT: kernels.require ?N - 5 at_least_zero else
 // CHECK-SAME: axis 'T' would have a negative length, ?N - 5
@@ -167,7 +167,7 @@ func.func @own_results(%x: !axes.tensor<N:4, f32>)
 
 // -----
 
-// The call checks that a window fits a free length.
+// The call checks that a window fits a dynamic dimension.
 // CHECK-LABEL: func.func @window_fits(
 // CHECK: kernels.require ?H - 3 at_least_zero else
 // CHECK-SAME: the window 'R:3 along H' does not fit in a length of ?H
@@ -210,7 +210,7 @@ func.func @cumsum(%x: !axes.tensor<N:3, T:8, f32>) -> !axes.tensor<N:3, T:8, f32
 
 // -----
 
-// Only a scatter that combines reads what was there.
+// Only a scatter with a reduction reads the element that it overwrites.
 // CHECK-LABEL: @scatters
 // CHECK: kernels.stage [N:2] serial
 // CHECK: kernels.lookup

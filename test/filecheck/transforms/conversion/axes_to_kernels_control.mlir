@@ -1,6 +1,6 @@
 // RUN: ngraph-opt %s --split-input-file -p axes-to-kernels | filecheck %s
 
-// A loop carries a copy of its first value, and reads slices at its counter. What it yields twice is copied.
+// A loop carries a copy of its initial value, and reads slices at its counter. A value yielded twice is copied.
 // CHECK-LABEL: func.func @scan(
 // CHECK-NEXT: [[FIRST:%\w+]] = kernels.kernel
 // CHECK-NEXT: kernels.read %start[F]
@@ -24,7 +24,7 @@ func.func @scan(%start: !axes.tensor<F:8, f32>, %xs: !axes.tensor<F:8, T:?, f32>
 
 // -----
 
-// Counters avoid the symbols that are taken. The call checks the length of what is read.
+// Counters avoid the symbols that are taken. The call checks the length of each sequence that is read.
 // CHECK-LABEL: func.func @counters(
 // CHECK-NEXT: kernels.require min(-?T + 5, ?T - 5) at_least_zero else
 // CHECK-SAME: the scan takes 5 steps, but reads <T:?, f32>
@@ -46,7 +46,7 @@ func.func @counters(%start: !axes.tensor<F:?step, f32>, %xs: !axes.tensor<T:?, f
 
 // -----
 
-// The condition is written over too, so it is copied as well.
+// A while overwrites its condition too, so that is copied as well.
 // CHECK-LABEL: func.func @while(
 // CHECK-NEXT: [[GO:%\w+]] = kernels.kernel
 // CHECK-NEXT: kernels.read %go[]

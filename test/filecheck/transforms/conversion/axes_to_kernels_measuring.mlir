@@ -18,7 +18,7 @@ func.func @gates(%x: !axes.tensor<N:?, f32>, %count: !axes.tensor<i64>) -> !axes
 
 // -----
 
-// A product of measures is bounded factor by factor, so that no check overflows.
+// A product of data-dependent dimensions is bounded factor by factor, so that no check overflows.
 // CHECK-LABEL: @square
 // CHECK: kernels.require -?K + 281474976710656 at_least_zero
 // CHECK-NEXT: kernels.require 281474976710656 floordiv max(1, ?K) - ?K at_least_zero else "{{.*}}: the result has too many elements"

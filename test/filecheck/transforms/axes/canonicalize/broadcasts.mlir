@@ -1,6 +1,6 @@
 // RUN: ngraph-opt %s --split-input-file -p canonicalize | filecheck %s
 
-// The exponential is taken once for all rows.
+// The broadcast sinks below the exponential, which is then taken once for all rows.
 // CHECK-LABEL: func.func @elementwise(
 // CHECK-NEXT: [[ONCE:%\w+]] = axes.exp %x : !axes.tensor<F:8, f32>
 // CHECK-NEXT: axes.broadcast [[ONCE]] : !axes.tensor<N:?, F:8, f32>
@@ -13,7 +13,7 @@ func.func @elementwise(%x: !axes.tensor<F:8, f32>, %like: !axes.tensor<N:?, f32>
 
 // -----
 
-// The other operand brings the axis, so no broadcast is left.
+// The other operand brings the added axis, so no broadcast is left.
 // CHECK-LABEL: func.func @implicit(
 // CHECK-NEXT: axes.add %x, %b : !axes.tensor<N:4, F:8, f32>
 // CHECK-NEXT: func.return
@@ -25,7 +25,7 @@ func.func @implicit(%x: !axes.tensor<N:4, F:8, f32>, %b: !axes.tensor<F:8, f32>)
 
 // -----
 
-// A constant of one number is a broadcast too.
+// A splat, which is a constant of one number, counts as a broadcast.
 // CHECK-LABEL: func.func @splat(
 // CHECK-NEXT: [[TWO:%\w+]] = axes.constant 2.0 : !axes.tensor<f32>
 // CHECK-NEXT: axes.mul %x, [[TWO]]
@@ -38,7 +38,7 @@ func.func @splat(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
-// A factor of one that adds an axis is a broadcast.
+// Multiplying by a splat of ones that adds an axis becomes a broadcast.
 // CHECK-LABEL: func.func @broadcasting_one(
 // CHECK-NEXT: axes.broadcast %x : !axes.tensor<N:4, F:8, f32>
 // CHECK-NEXT: func.return
@@ -50,7 +50,7 @@ func.func @broadcasting_one(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, F:8
 
 // -----
 
-// One of several numbers is not.
+// A constant of several different numbers does not count as a broadcast.
 // CHECK-LABEL: func.func @listed_constant(
 // CHECK-NEXT: %c = axes.constant [2.0, 3.0] : !axes.tensor<N:2, f32>
 // CHECK-NEXT: axes.mul %x, %c
@@ -74,7 +74,7 @@ func.func @other_use(%x: !axes.tensor<F:8, f32>) -> (!axes.tensor<N:4, F:8, f32>
 
 // -----
 
-// The sum checks that ?N is 4.
+// The broadcast is not sunk, since the sum checks at run time that ?N is 4.
 // CHECK-LABEL: func.func @checked_user(
 // CHECK-NEXT: %wide = axes.broadcast %b : !axes.tensor<N:4, f32>
 // CHECK-NEXT: axes.add %x, %wide
@@ -86,7 +86,7 @@ func.func @checked_user(%x: !axes.tensor<N:?, f32>, %b: !axes.tensor<f32>) -> !a
 
 // -----
 
-// Here the broadcast checks that ?F is 8.
+// The broadcast is not sunk, since the broadcast checks at run time that ?F is 8.
 // CHECK-LABEL: func.func @checked_broadcast(
 // CHECK-NEXT: %wide = axes.broadcast %x
 // CHECK-NEXT: axes.exp %wide
@@ -98,7 +98,7 @@ func.func @checked_broadcast(%x: !axes.tensor<F:?, f32>) -> !axes.tensor<N:4, F:
 
 // -----
 
-// And here the constant checks that its length is not negative.
+// The splat is not shrunk, since it checks at run time that its length is not negative.
 // CHECK-LABEL: func.func @checked_splat(
 // CHECK-NEXT: %two = axes.constant 2.0 : !axes.tensor<M:?N - 3, f32>
 // CHECK-NEXT: axes.exp %two
@@ -110,7 +110,7 @@ func.func @checked_splat(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<M:?N - 3, f
 
 // -----
 
-// Each row has the same sum.
+// The broadcast sinks below a reduction of another axis, since each row has the same sum.
 // CHECK-LABEL: func.func @reduction(
 // CHECK-NEXT: [[ONCE:%\w+]] = axes.reduce sum %x over [F] : !axes.tensor<f32>
 // CHECK-NEXT: axes.broadcast [[ONCE]] : !axes.tensor<N:4, f32>
@@ -122,7 +122,7 @@ func.func @reduction(%x: !axes.tensor<F:8, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
-// The repeats are what is summed.
+// The broadcast is not sunk, since the added axis is the one that is summed over.
 // CHECK-LABEL: func.func @reduced_axis(
 // CHECK-NEXT: %wide = axes.broadcast %x
 // CHECK-NEXT: axes.reduce sum %wide over [N]
@@ -134,7 +134,7 @@ func.func @reduced_axis(%x: !axes.tensor<F:8, f32>) -> !axes.tensor<F:8, f32> {
 
 // -----
 
-// Each row has the same product.
+// The broadcast sinks below a dot, since each row has the same product.
 // CHECK-LABEL: func.func @dot(
 // CHECK-NEXT: [[ONCE:%\w+]] = axes.dot %x, %w over [F] : !axes.tensor<H:2, f32>
 // CHECK-NEXT: axes.broadcast [[ONCE]] : !axes.tensor<N:4, H:2, f32>
@@ -146,7 +146,7 @@ func.func @dot(%x: !axes.tensor<F:8, f32>, %w: !axes.tensor<F:8, H:2, f32>) -> !
 
 // -----
 
-// A dot needs the axis that it sums over in both operands.
+// The broadcast is not sunk, since a dot needs the axis that it sums over in both operands.
 // CHECK-LABEL: func.func @contracted_axis(
 // CHECK-NEXT: %wide = axes.broadcast %x
 // CHECK-NEXT: axes.dot %wide, %w
@@ -158,7 +158,7 @@ func.func @contracted_axis(%x: !axes.tensor<N:4, f32>, %w: !axes.tensor<F:8, f32
 
 // -----
 
-// The other operand varies along the added axis.
+// The broadcast is not sunk, since the other operand varies along the added axis.
 // CHECK-LABEL: func.func @batch_axis(
 // CHECK-NEXT: %wide = axes.broadcast %x
 // CHECK-NEXT: axes.dot %wide, %w
@@ -170,7 +170,7 @@ func.func @batch_axis(%x: !axes.tensor<F:8, f32>, %w: !axes.tensor<N:4, F:8, f32
 
 // -----
 
-// Each image of the batch is the same.
+// The broadcast sinks below a convolution, since each image of the batch is the same.
 // CHECK-LABEL: func.func @convolution(
 // CHECK-NEXT: [[ONCE:%\w+]] = axes.conv %x, %w {{.*}} : !axes.tensor<H:6, f32>
 // CHECK-NEXT: axes.broadcast [[ONCE]] : !axes.tensor<N:4, H:6, f32>
@@ -182,7 +182,7 @@ func.func @convolution(%x: !axes.tensor<H:8, f32>, %w: !axes.tensor<R:3, f32>) -
 
 // -----
 
-// The windows at the ends see fewer repeats.
+// The broadcast is not sunk, since a window slides along the added axis, and covers fewer elements at the ends.
 // CHECK-LABEL: func.func @sliding_axis(
 // CHECK-NEXT: %wide = axes.broadcast %x
 // CHECK-NEXT: axes.pool sum %wide
@@ -194,7 +194,7 @@ func.func @sliding_axis(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, H:8, f3
 
 // -----
 
-// Adding an axis of length 1 has one spelling.
+// A merge that adds an axis of length 1 becomes a broadcast.
 // CHECK-LABEL: func.func @added_axis(
 // CHECK-NEXT: axes.broadcast %x : !axes.tensor<N:4, U:1, f32>
 // CHECK-NEXT: func.return
@@ -205,7 +205,7 @@ func.func @added_axis(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, U:1, f32>
 
 // -----
 
-// This one checks that ?N is 1.
+// The merge stays, since it checks at run time that ?N is 1.
 // CHECK-LABEL: func.func @checked_added_axis(
 // CHECK-NEXT: axes.merge %x [] into U
 func.func @checked_added_axis(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<N:?, U:?N, f32> {
@@ -215,7 +215,7 @@ func.func @checked_added_axis(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<N:?, U
 
 // -----
 
-// An exporter's axis of length 1 meets the op that drops it.
+// An exporter's axis of length 1 cancels with the op that drops it.
 // CHECK-LABEL: func.func @kept_dimension(
 // CHECK-NEXT: axes.sqrt %x : !axes.tensor<N:4, f32>
 // CHECK-NEXT: func.return
@@ -239,7 +239,7 @@ func.func @broadcasts(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<F:8, N:4, f32>
 
 // -----
 
-// Only the operand's own axis is renamed, here to the name that the added one had.
+// A rename of a broadcast renames only the operand's own axis, here to the name that the added one had.
 // CHECK-LABEL: func.func @renamed(
 // CHECK-NEXT: [[RENAMED:%\w+]] = axes.rename %x [F] to [N] : !axes.tensor<N:8, f32>
 // CHECK-NEXT: axes.broadcast [[RENAMED]] : !axes.tensor<F:4, N:8, f32>
@@ -252,7 +252,7 @@ func.func @renamed(%x: !axes.tensor<F:8, f32>) -> !axes.tensor<F:4, N:8, f32> {
 
 // -----
 
-// A slice or a split of repeats is repeats.
+// A slice or a split of the added axis is absorbed into the broadcast.
 // CHECK-LABEL: func.func @views_of_added_axis(
 // CHECK-NEXT: axes.broadcast %x : !axes.tensor<A:2, B:2, F:8, f32>
 // CHECK-NEXT: func.return
@@ -265,7 +265,7 @@ func.func @views_of_added_axis(%x: !axes.tensor<F:8, f32>) -> !axes.tensor<A:2, 
 
 // -----
 
-// This merge moves the operand's own axis too.
+// The merge is not absorbed, since it also re-indexes the operand's own axis.
 // CHECK-LABEL: func.func @tiling(
 // CHECK-NEXT: %wide = axes.broadcast %x
 // CHECK-NEXT: axes.merge %wide
@@ -277,7 +277,7 @@ func.func @tiling(%x: !axes.tensor<F:8, f32>) -> !axes.tensor<G:32, f32> {
 
 // -----
 
-// Padding is not a repeat.
+// A pad is not absorbed, since its fill is not a copy of the operand.
 // CHECK-LABEL: func.func @padded(
 // CHECK-NEXT: %wide = axes.broadcast %x
 // CHECK-NEXT: axes.pad %wide
@@ -289,7 +289,7 @@ func.func @padded(%x: !axes.tensor<F:8, f32>) -> !axes.tensor<N:5, F:8, f32> {
 
 // -----
 
-// The slice checks that ?N is at least 2.
+// The slice is not absorbed, since it checks at run time that ?N is at least 2.
 // CHECK-LABEL: func.func @checked_view(
 // CHECK-NEXT: %wide = axes.broadcast %x
 // CHECK-NEXT: axes.slice %wide

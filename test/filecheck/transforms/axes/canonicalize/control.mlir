@@ -1,6 +1,6 @@
 // RUN: ngraph-opt %s --split-input-file -p canonicalize | filecheck %s
 
-// The body and the caller both get the first value.
+// A carried value that never changes is replaced by its initial value, in the body and in the result.
 // CHECK-LABEL: func.func @unchanged_in_scan(
 // CHECK-NEXT: [[LAST:%\w+]] = axes.scan [T:5] carrying (%start) reading ()
 // CHECK: axes.mul %h, %w
@@ -18,7 +18,7 @@ func.func @unchanged_in_scan(%start: !axes.tensor<f32>, %w: !axes.tensor<f32>)
 
 // -----
 
-// What a while yields starts with its condition.
+// The same goes for a while, whose body yields its condition ahead of the carried values.
 // CHECK-LABEL: func.func @unchanged_in_while(
 // CHECK-NEXT: [[LAST:%\w+]] = axes.while %go carrying (%start)
 // CHECK: axes.less %next, %limit
@@ -37,7 +37,7 @@ func.func @unchanged_in_while(%go: !axes.tensor<bool>, %limit: !axes.tensor<f32>
 
 // -----
 
-// Each is passed on as it is, but in the other's place.
+// Two carried values that swap places in each step are not loop-invariant.
 // CHECK-LABEL: func.func @swapped(
 // CHECK-NEXT: axes.scan [T:5] carrying (%a, %b)
 // CHECK: axes.yield %q, %p
@@ -51,7 +51,7 @@ func.func @swapped(%a: !axes.tensor<f32>, %b: !axes.tensor<f32>) -> !axes.tensor
 
 // -----
 
-// With no steps, the result is still the first value.
+// A carried value that each step overwrites stays, since with no steps the result is the initial value.
 // CHECK-LABEL: func.func @overwritten(
 // CHECK-NEXT: %last = axes.scan [T:?] carrying (%start)
 // CHECK: func.return %last
@@ -66,7 +66,7 @@ func.func @overwritten(%start: !axes.tensor<f32>, %other: !axes.tensor<f32>, %li
 
 // -----
 
-// A stack that nothing uses goes, with the ops behind it.
+// A stacked result that nothing uses is removed, with the ops that compute it.
 // CHECK-LABEL: func.func @unused_stack(
 // CHECK-NEXT: {{%\w+}}, [[KEPT:%\w+]] = axes.scan [T:5] reverse carrying (%start)
 // CHECK-NOT: axes.exp
@@ -99,7 +99,7 @@ func.func @unused_carried(%start: !axes.tensor<f32>) -> !axes.tensor<T:5, f32> {
 
 // -----
 
-// A carried value that only it needs goes, with the slice that it reads.
+// A carried value that feeds only itself is removed, with the slice that it reads.
 // CHECK-LABEL: func.func @feeds_only_itself(
 // CHECK-NEXT: axes.scan [T:5] carrying (%b) reading (%ys)
 // CHECK-NOT: axes.add
@@ -118,7 +118,7 @@ func.func @feeds_only_itself(%a: !axes.tensor<f32>, %b: !axes.tensor<f32>, %xs: 
 
 // -----
 
-// The slice is not used, but the scan checks that ?T is 5.
+// The unused slice stays, since the scan checks at run time that ?T is 5.
 // CHECK-LABEL: func.func @checked_slice(
 // CHECK-NEXT: axes.scan [T:5] carrying (%start) reading (%xs)
 func.func @checked_slice(%start: !axes.tensor<f32>, %xs: !axes.tensor<T:?, f32>) -> !axes.tensor<f32> {
@@ -132,7 +132,7 @@ func.func @checked_slice(%start: !axes.tensor<f32>, %xs: !axes.tensor<T:?, f32>)
 
 // -----
 
-// The counter stays for the condition; the value between goes.
+// The counter stays because the condition needs it, and the unused carried value is removed.
 // CHECK-LABEL: func.func @needed_by_condition(
 // CHECK-NEXT: axes.while %go carrying (%a, %c)
 // CHECK-NOT: axes.sin
@@ -152,7 +152,7 @@ func.func @needed_by_condition(%go: !axes.tensor<bool>, %a: !axes.tensor<f32>, %
 
 // -----
 
-// Only a branch inside uses the slice.
+// The slice stays, since a nested branch uses it.
 // CHECK-LABEL: func.func @needed_by_inner_body(
 // CHECK-NEXT: axes.scan [T:5] carrying (%start) reading (%xs)
 func.func @needed_by_inner_body(%c: !axes.tensor<bool>, %start: !axes.tensor<f32>, %xs: !axes.tensor<T:5, f32>)
@@ -171,7 +171,7 @@ func.func @needed_by_inner_body(%c: !axes.tensor<bool>, %start: !axes.tensor<f32
 
 // -----
 
-// The result goes from both bodies.
+// An unused result is removed from both bodies of a branch.
 // CHECK-LABEL: func.func @unused_in_branch(
 // CHECK-NEXT: [[USED:%\w+]] = axes.if %c {
 // CHECK-NEXT: axes.yield %x{{$}}
@@ -191,7 +191,7 @@ func.func @unused_in_branch(%c: !axes.tensor<bool>, %x: !axes.tensor<f32>, %y: !
 
 // -----
 
-// Only the first body is left.
+// A branch on a constant true is replaced by its first body.
 // CHECK-LABEL: func.func @always(
 // CHECK-NEXT: [[TAKEN:%\w+]] = axes.exp %x
 // CHECK-NEXT: func.return [[TAKEN]]
@@ -209,7 +209,7 @@ func.func @always(%x: !axes.tensor<f32>) -> !axes.tensor<f32> {
 
 // -----
 
-// The check in the body that is not taken goes with it.
+// The shape check in the body that is never taken is removed with that body.
 // CHECK-LABEL: func.func @never(
 // CHECK-NEXT: func.return %x
 func.func @never(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<N:?, f32> {
@@ -226,7 +226,7 @@ func.func @never(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<N:?, f32> {
 
 // -----
 
-// Both bodies stay.
+// Both bodies stay when the condition is known only at run time.
 // CHECK-LABEL: func.func @run_time_condition(
 // CHECK-NEXT: axes.if %c {
 // CHECK-NEXT: axes.exp %x
@@ -265,7 +265,7 @@ func.func @measured_in_a_body(%x: !axes.tensor<i64>, %count: !axes.tensor<i64>) 
 
 // -----
 
-// A loop with no results goes, and does not hold on to the carried value that it read.
+// An inner loop with no results is removed, and does not keep alive the carried value that it read.
 // CHECK-LABEL: @inner_loop_without_results
 // CHECK-NEXT: axes.scan [T:3] carrying (%x) reading
 // CHECK-NEXT: ^bb0(%a: !axes.tensor<f32>):
@@ -285,7 +285,7 @@ func.func @inner_loop_without_results(%x: !axes.tensor<f32>, %go: !axes.tensor<b
 
 // -----
 
-// Inlined, this branch would set ?K twice.
+// The branch is not inlined, since ?K would then be set twice in one block.
 // CHECK-LABEL: @branch_that_measures
 // CHECK: axes.if %true
 // CHECK-NEXT: axes.measure ?K = %count

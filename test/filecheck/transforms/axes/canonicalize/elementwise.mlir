@@ -1,6 +1,6 @@
 // RUN: ngraph-opt %s --split-input-file -p canonicalize | filecheck %s
 
-// Each of these leaves every float as it is, -0.0 and NaN included.
+// These ops are removed, since each leaves every float as it is, -0.0 and NaN included.
 // CHECK-LABEL: func.func @neutral_floats(
 // CHECK-NEXT: func.return %x
 func.func @neutral_floats(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
@@ -18,7 +18,7 @@ func.func @neutral_floats(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> 
 
 // -----
 
-// The first two turn -0.0 into 0.0, the third negates, and the last keeps NaN.
+// These ops stay: the first two turn -0.0 into 0.0, the third negates, and the last keeps NaN.
 // CHECK-LABEL: func.func @signed_zeros(
 // CHECK: axes.add %x, %zero
 // CHECK-NEXT: axes.sub %x, %minus_zero
@@ -38,7 +38,7 @@ func.func @signed_zeros(%x: !axes.tensor<N:4, f32>)
 
 // -----
 
-// The largest finite float still clips infinity.
+// A min with the largest finite float stays, since it still clips infinity.
 // CHECK-LABEL: func.func @finite_bound(
 // CHECK: axes.min %x, %largest
 func.func @finite_bound(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
@@ -49,7 +49,7 @@ func.func @finite_bound(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
-// Integers have one zero, and finite extremes.
+// Integers have one zero and finite extremes, so more ops on them are identities.
 // CHECK-LABEL: func.func @neutral_integers(
 // CHECK-NEXT: func.return %x
 func.func @neutral_integers(%x: !axes.tensor<N:4, i8>) -> !axes.tensor<N:4, i8> {
@@ -66,7 +66,7 @@ func.func @neutral_integers(%x: !axes.tensor<N:4, i8>) -> !axes.tensor<N:4, i8> 
 
 // -----
 
-// True is neutral to a bool.
+// An `and` with true is the identity on bools.
 // CHECK-LABEL: func.func @and_true(
 // CHECK-NEXT: func.return %x
 func.func @and_true(%x: !axes.tensor<N:4, bool>) -> !axes.tensor<N:4, bool> {
@@ -77,7 +77,7 @@ func.func @and_true(%x: !axes.tensor<N:4, bool>) -> !axes.tensor<N:4, bool> {
 
 // -----
 
-// One is not neutral to an integer.
+// An `and` with 1 is not the identity on integers.
 // CHECK-LABEL: func.func @and_one(
 // CHECK: axes.and %x, %one
 func.func @and_one(%x: !axes.tensor<N:4, i32>) -> !axes.tensor<N:4, i32> {
@@ -88,7 +88,7 @@ func.func @and_one(%x: !axes.tensor<N:4, i32>) -> !axes.tensor<N:4, i32> {
 
 // -----
 
-// The product checks that ?N is 4.
+// The product with ones stays, since it checks at run time that ?N is 4.
 // CHECK-LABEL: func.func @unproven(
 // CHECK: axes.mul %x, %one
 func.func @unproven(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<N:?, f32> {
@@ -99,7 +99,7 @@ func.func @unproven(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<N:?, f32> {
 
 // -----
 
-// Each middle type holds every value.
+// These round trips are removed, since each middle type holds every value.
 // CHECK-LABEL: func.func @casts_through_wider(
 // CHECK-NEXT: func.return %x, %i, %b
 func.func @casts_through_wider(%x: !axes.tensor<N:4, f16>, %i: !axes.tensor<N:4, i32>, %b: !axes.tensor<N:4, bool>)
@@ -115,7 +115,7 @@ func.func @casts_through_wider(%x: !axes.tensor<N:4, f16>, %i: !axes.tensor<N:4,
 
 // -----
 
-// These round, drop the fraction, and lose low bits.
+// These round trips stay, since they round, drop the fraction, and lose low bits.
 // CHECK-LABEL: func.func @casts_that_lose(
 // CHECK-NEXT: axes.cast %x : !axes.tensor<N:4, f16>
 // CHECK-NEXT: axes.cast
@@ -136,7 +136,7 @@ func.func @casts_that_lose(%x: !axes.tensor<N:4, f32>, %i: !axes.tensor<N:4, i64
 
 // -----
 
-// The second cast is to a third type, and saturates where one cast would wrap.
+// Two casts are not merged: the second is to a third type, and saturates where one cast would wrap.
 // CHECK-LABEL: func.func @cast_onwards(
 // CHECK-NEXT: %float = axes.cast %x
 // CHECK-NEXT: axes.cast %float : !axes.tensor<N:4, i8>
@@ -148,7 +148,7 @@ func.func @cast_onwards(%x: !axes.tensor<N:4, i16>) -> !axes.tensor<N:4, i8> {
 
 // -----
 
-// Each undoes itself, even where negation wraps.
+// A function that is its own inverse cancels when applied twice, even where negation wraps.
 // CHECK-LABEL: func.func @involutions(
 // CHECK-NEXT: func.return %x
 func.func @involutions(%x: !axes.tensor<N:4, i32>) -> !axes.tensor<N:4, i32> {
@@ -161,7 +161,7 @@ func.func @involutions(%x: !axes.tensor<N:4, i32>) -> !axes.tensor<N:4, i32> {
 
 // -----
 
-// The first negation checks that ?N is 4.
+// The negations stay, since the first checks at run time that ?N is 4.
 // CHECK-LABEL: func.func @checked_involution(
 // CHECK-NEXT: %checked = axes.neg %x
 // CHECK-NEXT: axes.neg %checked
@@ -173,7 +173,7 @@ func.func @checked_involution(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<N:4, f
 
 // -----
 
-// Doing one of these twice adds nothing, but doing another does.
+// Repeating an idempotent function adds nothing, but following it with another does.
 // CHECK-LABEL: func.func @idempotent(
 // CHECK-NEXT: [[RELU:%\w+]] = axes.relu %x
 // CHECK-NEXT: [[FLOOR:%\w+]] = axes.floor [[RELU]]
@@ -188,7 +188,7 @@ func.func @idempotent(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
-// A second tanh moves the value again.
+// A second tanh stays, since tanh is not idempotent.
 // CHECK-LABEL: func.func @not_idempotent(
 // CHECK-NEXT: %once = axes.tanh %x
 // CHECK-NEXT: axes.tanh %once
@@ -200,7 +200,7 @@ func.func @not_idempotent(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> 
 
 // -----
 
-// There is nothing to choose between.
+// A max, a min or a where between a value and itself is that value.
 // CHECK-LABEL: func.func @same_operands(
 // CHECK-NEXT: func.return %x
 func.func @same_operands(%c: !axes.tensor<N:4, bool>, %x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
@@ -212,7 +212,7 @@ func.func @same_operands(%c: !axes.tensor<N:4, bool>, %x: !axes.tensor<N:4, f32>
 
 // -----
 
-// These are not 0, 1 and true for NaN.
+// x - x, x / x and x == x stay, since for NaN they are not 0, 1 and true.
 // CHECK-LABEL: func.func @not_a_number(
 // CHECK-NEXT: axes.sub %x, %x
 // CHECK-NEXT: axes.div %x, %x
@@ -227,7 +227,7 @@ func.func @not_a_number(%x: !axes.tensor<N:4, f32>)
 
 // -----
 
-// The operand that is chosen takes the axes of the one that is not.
+// A where on a constant becomes the chosen operand, broadcast to the axes of the other.
 // CHECK-LABEL: func.func @constant_condition(
 // CHECK-NEXT: [[WIDE:%\w+]] = axes.broadcast %y : !axes.tensor<N:4, f32>
 // CHECK-NEXT: func.return %x, [[WIDE]]
@@ -242,7 +242,7 @@ func.func @constant_condition(%x: !axes.tensor<N:4, f32>, %y: !axes.tensor<f32>)
 
 // -----
 
-// A constant may choose from both.
+// A where stays if its constant condition chooses from both operands.
 // CHECK-LABEL: func.func @mixed_condition(
 // CHECK: axes.where %mask, %x, %y
 func.func @mixed_condition(%x: !axes.tensor<N:2, f32>, %y: !axes.tensor<N:2, f32>) -> !axes.tensor<N:2, f32> {
@@ -271,7 +271,7 @@ func.func @powers(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
-// Neither a root nor a list of exponents is multiplied out, nor a power of two.
+// A root, a list of exponents and a constant base are not multiplied out.
 // CHECK-LABEL: func.func @other_powers(
 // CHECK: axes.pow %x, %half
 // CHECK-NEXT: axes.pow %x, %list
@@ -289,7 +289,7 @@ func.func @other_powers(%x: !axes.tensor<N:2, f32>)
 
 // -----
 
-// The power checks that ?N is 4.
+// The power stays, since it checks at run time that ?N is 4.
 // CHECK-LABEL: func.func @checked_power(
 // CHECK: axes.pow %x, %two
 func.func @checked_power(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<N:4, f32> {
@@ -300,7 +300,7 @@ func.func @checked_power(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
-// The second sum takes the order of the first.
+// The second sum takes the operand order of the first, so that `cse` can merge them.
 // CHECK-LABEL: func.func @aligned(
 // CHECK-NEXT: axes.add %a, %b
 // CHECK-NEXT: axes.add %a, %b
@@ -312,7 +312,7 @@ func.func @aligned(%a: !axes.tensor<f32>, %b: !axes.tensor<f32>) -> (!axes.tenso
 
 // -----
 
-// A difference does not commute, and a product has no earlier one to follow.
+// No operands are swapped: a difference does not commute, and the product has no earlier one to match.
 // CHECK-LABEL: func.func @not_aligned(
 // CHECK-NEXT: axes.sub %a, %b
 // CHECK-NEXT: axes.sub %b, %a

@@ -1,6 +1,6 @@
 // RUN: ngraph-opt %s --split-input-file -p canonicalize | filecheck %s
 
-// The outer start counts in the inner steps.
+// Two slices become one. The outer start is counted in the inner slice's steps.
 // CHECK-LABEL: func.func @slices(
 // CHECK-NEXT: axes.slice %x along T from 5 step 6 : !axes.tensor<T:3, f32>
 // CHECK-NEXT: func.return
@@ -23,7 +23,7 @@ func.func @flips(%x: !axes.tensor<T:?, f32>) -> !axes.tensor<T:?, f32> {
 
 // -----
 
-// Each keeps its own start.
+// Slices along different axes stay apart.
 // CHECK-LABEL: func.func @slices_of_two_axes(
 // CHECK-NEXT: axes.slice %x along N from 1
 // CHECK-NEXT: axes.slice %{{\w+}} along T from 2
@@ -35,7 +35,7 @@ func.func @slices_of_two_axes(%x: !axes.tensor<N:4, T:4, f32>) -> !axes.tensor<N
 
 // -----
 
-// The first slice checks that ?T is at least 5.
+// The slices stay apart, since the first checks at run time that ?T is at least 5.
 // CHECK-LABEL: func.func @checked_slice(
 // CHECK-NEXT: %five = axes.slice %x
 // CHECK-NEXT: axes.slice %five
@@ -47,7 +47,7 @@ func.func @checked_slice(%x: !axes.tensor<T:?, f32>) -> !axes.tensor<T:2, f32> {
 
 // -----
 
-// The amounts add up.
+// Two pads become one, whose amounts are the sums of theirs.
 // CHECK-LABEL: func.func @pads(
 // CHECK-NEXT: axes.pad %x along T by (4, 6) with 7.0
 // CHECK-NEXT: func.return
@@ -59,7 +59,7 @@ func.func @pads(%x: !axes.tensor<T:4, f32>) -> !axes.tensor<T:14, f32> {
 
 // -----
 
-// The fills must have the same bits.
+// Two pads stay apart unless their fills have the same bits.
 // CHECK-LABEL: func.func @two_fills(
 // CHECK-NEXT: axes.pad %x along T by (1, 0) with 0.0
 // CHECK-NEXT: axes.pad %{{\w+}} along T by (1, 0) with -0.0
@@ -71,7 +71,7 @@ func.func @two_fills(%x: !axes.tensor<T:4, f32>) -> !axes.tensor<T:6, f32> {
 
 // -----
 
-// The first pad checks that ?T is at most 8.
+// The pads stay apart, since the first checks at run time that ?T is at most 8.
 // CHECK-LABEL: func.func @checked_pad(
 // CHECK-NEXT: %full = axes.pad %x
 // CHECK-NEXT: axes.pad %full
@@ -83,7 +83,7 @@ func.func @checked_pad(%x: !axes.tensor<T:?, f32>) -> !axes.tensor<T:10, f32> {
 
 // -----
 
-// The slice lies in the second operand, wherever that starts.
+// A slice that lies in a concat's second operand reads that operand, wherever it starts.
 // CHECK-LABEL: func.func @slice_of_concat(
 // CHECK-NEXT: axes.slice %b along T from 1 step 2 : !axes.tensor<T:2, f32>
 // CHECK-NEXT: func.return
@@ -95,7 +95,7 @@ func.func @slice_of_concat(%a: !axes.tensor<T:?, f32>, %b: !axes.tensor<T:5, f32
 
 // -----
 
-// Going backwards, it ends on that operand's first element.
+// A backward slice that ends on an operand's first element still lies within that operand.
 // CHECK-LABEL: func.func @flip_of_one_piece(
 // CHECK-NEXT: axes.slice %b along T from 4 step -1 : !axes.tensor<T:5, f32>
 // CHECK-NEXT: func.return
@@ -107,7 +107,7 @@ func.func @flip_of_one_piece(%a: !axes.tensor<T:3, f32>, %b: !axes.tensor<T:5, f
 
 // -----
 
-// Each of these reaches one element into another operand.
+// These slices stay, since each reaches one element into another operand.
 // CHECK-LABEL: func.func @across_pieces(
 // CHECK-NEXT: %both = axes.concat %a, %b
 // CHECK-NEXT: axes.slice %both along T from 1
@@ -122,7 +122,7 @@ func.func @across_pieces(%a: !axes.tensor<T:3, f32>, %b: !axes.tensor<T:5, f32>)
 
 // -----
 
-// Which operand this lies in depends on ?T.
+// The slice stays, since the operand that it lies in depends on ?T.
 // CHECK-LABEL: func.func @unknown_piece(
 // CHECK-NEXT: %both = axes.concat %a, %b
 // CHECK-NEXT: axes.slice %both
@@ -134,7 +134,7 @@ func.func @unknown_piece(%a: !axes.tensor<T:?, f32>, %b: !axes.tensor<T:5, f32>)
 
 // -----
 
-// The concat checks that ?N is 4.
+// The concat stays, since it checks at run time that ?N is 4.
 // CHECK-LABEL: func.func @checked_concat(
 // CHECK-NEXT: %both = axes.concat %a, %b
 // CHECK-NEXT: axes.slice %both
@@ -147,7 +147,7 @@ func.func @checked_concat(%a: !axes.tensor<N:?, T:3, f32>, %b: !axes.tensor<N:4,
 
 // -----
 
-// The slice takes exactly what was padded.
+// A slice that takes exactly the padded tensor cancels the pad.
 // CHECK-LABEL: func.func @unpadded(
 // CHECK-NEXT: func.return %x
 func.func @unpadded(%x: !axes.tensor<T:4, f32>) -> !axes.tensor<T:4, f32> {
@@ -158,7 +158,7 @@ func.func @unpadded(%x: !axes.tensor<T:4, f32>) -> !axes.tensor<T:4, f32> {
 
 // -----
 
-// This one takes some padding.
+// A slice that takes some of the padding stays.
 // CHECK-LABEL: func.func @shifted(
 // CHECK-NEXT: %padded = axes.pad %x
 // CHECK-NEXT: axes.slice %padded
@@ -170,7 +170,7 @@ func.func @shifted(%x: !axes.tensor<T:4, f32>) -> !axes.tensor<T:4, f32> {
 
 // -----
 
-// The operands keep their order.
+// Nested concats are flattened, and the operands keep their order.
 // CHECK-LABEL: func.func @nested(
 // CHECK-NEXT: axes.concat %c, %a, %b along T
 // CHECK-NEXT: func.return
@@ -183,7 +183,7 @@ func.func @nested(%a: !axes.tensor<T:1, f32>, %b: !axes.tensor<T:2, f32>, %c: !a
 
 // -----
 
-// The inner one is made anyway.
+// The inner concat is not flattened, since another use needs it anyway.
 // CHECK-LABEL: func.func @shared_concat(
 // CHECK-NEXT: %inner = axes.concat %a, %b
 // CHECK-NEXT: axes.concat %c, %inner along T
@@ -196,7 +196,7 @@ func.func @shared_concat(%a: !axes.tensor<T:1, f32>, %b: !axes.tensor<T:2, f32>,
 
 // -----
 
-// A block matrix is not one concat.
+// Concats along different axes, as in a block matrix, are not flattened.
 // CHECK-LABEL: func.func @concats_of_two_axes(
 // CHECK-NEXT: %inner = axes.concat %a, %a along N
 // CHECK-NEXT: axes.concat %inner, %c along T
@@ -209,7 +209,7 @@ func.func @concats_of_two_axes(%a: !axes.tensor<N:1, T:2, f32>, %c: !axes.tensor
 
 // -----
 
-// One that is always empty goes; one that may be stays.
+// An operand that is always empty is dropped, and one that only may be empty stays.
 // CHECK-LABEL: func.func @empty_operand(
 // CHECK-NEXT: axes.concat %a, %b along T
 func.func @empty_operand(%none: !axes.tensor<T:0, f32>, %a: !axes.tensor<T:?, f32>, %b: !axes.tensor<T:2, f32>)
@@ -220,7 +220,7 @@ func.func @empty_operand(%none: !axes.tensor<T:0, f32>, %a: !axes.tensor<T:?, f3
 
 // -----
 
-// A concat needs an operand.
+// A concat of nothing but empty operands stays, since it needs at least one.
 // CHECK-LABEL: func.func @all_empty(
 // CHECK-NEXT: axes.concat %a, %b along T
 func.func @all_empty(%a: !axes.tensor<T:0, f32>, %b: !axes.tensor<T:0, f32>) -> !axes.tensor<T:0, f32> {
@@ -230,7 +230,7 @@ func.func @all_empty(%a: !axes.tensor<T:0, f32>, %b: !axes.tensor<T:0, f32>) -> 
 
 // -----
 
-// The concat checks that ?N is 4.
+// The empty operand stays, since the concat checks at run time that ?N is 4.
 // CHECK-LABEL: func.func @checked_empty_operand(
 // CHECK-NEXT: axes.concat %none, %a along T
 func.func @checked_empty_operand(%none: !axes.tensor<N:?, T:0, f32>, %a: !axes.tensor<N:4, T:2, f32>)
@@ -241,7 +241,7 @@ func.func @checked_empty_operand(%none: !axes.tensor<N:?, T:0, f32>, %a: !axes.t
 
 // -----
 
-// Pieces that are put back in order are the whole.
+// A concat that puts slices back in order is the original tensor.
 // CHECK-LABEL: func.func @rejoined(
 // CHECK-NEXT: func.return %x
 func.func @rejoined(%x: !axes.tensor<T:6, f32>) -> !axes.tensor<T:6, f32> {
@@ -254,7 +254,7 @@ func.func @rejoined(%x: !axes.tensor<T:6, f32>) -> !axes.tensor<T:6, f32> {
 
 // -----
 
-// The second slice goes on where the first stopped.
+// Two strided slices are joined, since the second goes on where the first stopped.
 // CHECK-LABEL: func.func @strided_neighbours(
 // CHECK-NEXT: [[JOINED:%\w+]] = axes.slice %x along T from 1 step 2 : !axes.tensor<T:4, f32>
 // CHECK-NEXT: axes.concat %y, [[JOINED]] along T
@@ -267,7 +267,7 @@ func.func @strided_neighbours(%x: !axes.tensor<T:9, f32>, %y: !axes.tensor<T:1, 
 
 // -----
 
-// From each to the next there is a gap, another source, and another step.
+// These slices are not joined: from each to the next there is a gap, another source, and another step.
 // CHECK-LABEL: func.func @not_neighbours(
 // CHECK: axes.concat %a, %b, %c, %d along T
 func.func @not_neighbours(%x: !axes.tensor<T:9, f32>, %y: !axes.tensor<T:9, f32>) -> !axes.tensor<T:7, f32> {
@@ -281,7 +281,7 @@ func.func @not_neighbours(%x: !axes.tensor<T:9, f32>, %y: !axes.tensor<T:9, f32>
 
 // -----
 
-// The halves lay side by side along T, and are stacked along N.
+// The halves are not joined, since they were sliced along T and are concatenated along N.
 // CHECK-LABEL: func.func @joined_on_another_axis(
 // CHECK: axes.concat %a, %b along N
 func.func @joined_on_another_axis(%x: !axes.tensor<N:2, T:4, f32>) -> !axes.tensor<N:4, T:2, f32> {

@@ -21,7 +21,7 @@ func.func @identities(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
-// The type is unchanged, but not the elements: -0.0 + 0.0 is 0.0.
+// These ops stay, since they keep the type but change the elements. For example, -0.0 + 0.0 is 0.0.
 // CHECK-LABEL: func.func @not_identities(
 // CHECK: axes.add %x, %zero
 // CHECK-NEXT: axes.slice
@@ -49,7 +49,7 @@ func.func @dead(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
-// A window of one tap that visits every element pools nothing.
+// A pool whose window has one tap and visits every element is removed.
 // CHECK-LABEL: func.func @one_tap_pool(
 // CHECK-NEXT: func.return %x
 func.func @one_tap_pool(%x: !axes.tensor<H:8, f32>) -> !axes.tensor<H:8, f32> {
@@ -59,7 +59,7 @@ func.func @one_tap_pool(%x: !axes.tensor<H:8, f32>) -> !axes.tensor<H:8, f32> {
 
 // -----
 
-// These keep the length, but mix neighbours or skip elements.
+// These pools stay: they keep the length, but mix neighbours or skip elements.
 // CHECK-LABEL: func.func @same_length_pools(
 // CHECK-NEXT: axes.pool max %x
 // CHECK-NEXT: axes.pool max %y
@@ -82,7 +82,7 @@ func.func @prefix(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:3, f32> {
 
 // -----
 
-// The reorder moves nothing, but checks that ?N is ?M.
+// The reorder moves nothing, but stays, since it checks at run time that ?N is ?M.
 // CHECK-LABEL: func.func @checked_identity(
 // CHECK-NEXT: [[CHECKED:%\w+]] = axes.reorder %x : !axes.tensor<N:?M, f32>
 // CHECK-NEXT: axes.exp [[CHECKED]]
@@ -94,7 +94,7 @@ func.func @checked_identity(%x: !axes.tensor<N:?, f32>, %y: !axes.tensor<M:?, f3
 
 // -----
 
-// An op finds its operand's axes by name.
+// The reorder of an operand is skipped, since an op finds its operand's axes by name.
 // CHECK-LABEL: func.func @reorder_of_operand(
 // CHECK-NEXT: axes.exp %x : !axes.tensor<F:8, N:4, f32>
 // CHECK-NEXT: func.return
@@ -106,7 +106,7 @@ func.func @reorder_of_operand(%x: !axes.tensor<N:4, F:8, f32>) -> !axes.tensor<F
 
 // -----
 
-// A caller sees the order.
+// The reorder of a result stays, since the caller sees the order.
 // CHECK-LABEL: func.func @reorder_of_result(
 // CHECK-NEXT: [[SEEN:%\w+]] = axes.reorder %x : !axes.tensor<F:8, N:4, f32>
 // CHECK-NEXT: func.return [[SEEN]]
@@ -138,7 +138,7 @@ func.func @inverse_renames(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32>
 
 // -----
 
-// The second rename takes a name that the first gave up.
+// Two renames become one, even where the second takes a name that the first gave up.
 // CHECK-LABEL: func.func @renames_through_one_name(
 // CHECK-NEXT: axes.rename %x [A, B] to [C, A] : !axes.tensor<C:2, A:3, f32>
 // CHECK-NEXT: func.return
@@ -150,7 +150,7 @@ func.func @renames_through_one_name(%x: !axes.tensor<A:2, B:3, f32>) -> !axes.te
 
 // -----
 
-// The first rename checks that ?N is 4.
+// The renames stay apart, since the first checks at run time that ?N is 4.
 // CHECK-LABEL: func.func @checked_rename(
 // CHECK-NEXT: [[CHECKED:%\w+]] = axes.rename %x [N] to [A] : !axes.tensor<A:4, f32>
 // CHECK-NEXT: axes.rename [[CHECKED]] [A] to [B]
@@ -162,7 +162,7 @@ func.func @checked_rename(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<B:4, f32> 
 
 // -----
 
-// Only the name has changed.
+// A merge that undoes a split becomes a rename.
 // CHECK-LABEL: func.func @merge_of_split(
 // CHECK-NEXT: axes.rename %x [F] to [G]
 // CHECK-NEXT: func.return
@@ -174,7 +174,7 @@ func.func @merge_of_split(%x: !axes.tensor<F:6, f32>) -> !axes.tensor<G:6, f32> 
 
 // -----
 
-// The parts are matched by position, at run-time lengths too.
+// A split that undoes a merge becomes a rename. The parts are matched by position, even with dynamic lengths.
 // CHECK-LABEL: func.func @split_of_merge(
 // CHECK-NEXT: axes.rename %x [N, T] to [T, N] : !axes.tensor<T:?N, N:3, f32>
 // CHECK-NEXT: func.return
@@ -186,7 +186,7 @@ func.func @split_of_merge(%x: !axes.tensor<N:?, T:3, f32>) -> !axes.tensor<T:?N,
 
 // -----
 
-// Merging the parts in another order moves elements.
+// A merge of the parts in another order stays, since it moves elements.
 // CHECK-LABEL: func.func @shuffle(
 // CHECK-NEXT: axes.split %x
 // CHECK-NEXT: axes.merge %{{\w+}} [D, H] into F
@@ -198,7 +198,7 @@ func.func @shuffle(%x: !axes.tensor<F:4, f32>) -> !axes.tensor<F:4, f32> {
 
 // -----
 
-// So does splitting into other lengths.
+// A split into other lengths stays, since it moves elements.
 // CHECK-LABEL: func.func @reshape(
 // CHECK-NEXT: axes.merge %x
 // CHECK-NEXT: axes.split
@@ -210,7 +210,7 @@ func.func @reshape(%x: !axes.tensor<H:2, D:3, f32>) -> !axes.tensor<H:3, D:2, f3
 
 // -----
 
-// The lengths agree, but the axis is not the merged one.
+// The split stays: its lengths agree with the merge's, but it splits another axis.
 // CHECK-LABEL: func.func @split_of_another_axis(
 // CHECK-NEXT: axes.merge %x
 // CHECK-NEXT: axes.split %{{\w+}} G into [A, B]
@@ -222,7 +222,7 @@ func.func @split_of_another_axis(%x: !axes.tensor<H:2, D:3, G:6, f32>) -> !axes.
 
 // -----
 
-// The split checks that ?F is 6.
+// The split stays, since it checks at run time that ?F is 6.
 // CHECK-LABEL: func.func @checked_split(
 // CHECK-NEXT: axes.split %x
 // CHECK-NEXT: axes.merge
