@@ -74,7 +74,7 @@ class DistributedVariable:
 
         with job().lock:
             job().agree(
-                "reads a variable that is sharding over the ranks",
+                "reads a variable that is spread over the ranks",
                 f"{self.identity} {self.shape} {self.dtype}".encode(),
                 "read different ones",
             )

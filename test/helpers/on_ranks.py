@@ -363,6 +363,8 @@ def refusals():
     for step in steps:
         step()
     refused("read different ones", lambda: transformer.get_tensor_view_value(twins[bool(RANK)]))
+    read_or_call = steps[0] if RANK else lambda: transformer.get_tensor_view_value(twins[0])
+    refused("rank 0 reads a variable that is spread over the ranks", read_or_call)
     refused("have built different graphs", lambda: transformer.computation(twins[bool(RANK)] * 2))
     assert transformer.get_tensor_view_value(twins[1]).tolist() == [3] * 4
     refused("gone different ways", lambda: (triple if RANK else double)([1] * 4))
