@@ -1,48 +1,69 @@
-"""Converting 16-bit floats, which the loops level holds as their bits.
+"""Conversions between f32 and the 16-bit floats, which the loops level holds as their bits.
 
-It is integer code, since LLVM's own conversions call helpers that not every machine has.
+They are written as integer code, because LLVM's own conversions call helpers that not every machine has.
 """
 
-from xdsl.dialects import arith, math
-from xdsl.dialects.builtin import f32, i16, i32
+from xdsl.dialects.builtin import i32
 from xdsl.ir import SSAValue
 
-from ngraph.support.dtypes import BF16, DType
-from ngraph.transforms.loops.values import Values
+from ngraph.dialects.operators import minimum, where
+from ngraph.support.dtypes import BF16, BY_NAME, F32, I32, DType
+from ngraph.transforms.loops.expr import Expr, copysign
+from ngraph.transforms.loops.values import ValueBuilder
+
+I16 = BY_NAME["i16"]
+U16 = BY_NAME["u16"]
+U32 = BY_NAME["u32"]
 
 _REBIAS = (127 - 15) << 23
-"""The difference between the exponent biases of f32 and f16, in place."""
+"""The difference between the exponent biases of f32 and f16, shifted to an f32's exponent field."""
+_EXTRA_FRACTION_BITS = 13
+"""The number of fraction bits that f32 has and f16 lacks."""
+
+# Bit patterns.
+_F16_SIGN = 0x8000
+_F16_MAGNITUDE = 0x7FFF
+_F16_SMALLEST_NORMAL = 0x400
+_F16_INFINITY = 0x7C00
+_F16_NAN = 0x7E00
+_BF16_NAN = 0x7FC0
+_F32_ONE_HALF = 0x3F000000
 
 
-def widen(build: Values, half: SSAValue, dtype: DType) -> SSAValue:
-    f, bits = build.apply, build.convert(half, i32, unsigned=True)
+def widen(build: ValueBuilder, half: SSAValue, dtype: DType) -> SSAValue:
+    """Convert the bits of an f16 or a bf16 to an f32, which is exact."""
+    bits = Expr(build, half, U16).convert(U32)
     if dtype == BF16:
-        return build.bitcast(f(arith.ShLIOp, bits, 16), f32)
-    size = f(arith.AndIOp, bits, 0x7FFF)
-    rebias = build.select(build.compare("uge", size, 0x7C00), build.constant(2 * _REBIAS, i32), _REBIAS)
-    normal = build.bitcast(f(arith.AddiOp, f(arith.ShLIOp, size, 13), rebias), f32)
-    subnormal = f(arith.MulfOp, build.convert(size, f32), 2.0**-24)
-    value = build.select(build.compare("ult", size, 0x400), subnormal, normal)
-    return f(math.CopySignOp, value, build.bitcast(f(arith.ShLIOp, bits, 16), f32))
+        return (bits << 16).bitcast(F32).value
+    magnitude = bits & _F16_MAGNITUDE
+    # Adding the bias twice takes the exponent of an infinity or a NaN to all ones.
+    is_special = magnitude >= _F16_INFINITY
+    rebias = where(is_special, bits.wrap(build.constant(2 * _REBIAS, i32)), _REBIAS)
+    normal = ((magnitude << _EXTRA_FRACTION_BITS) + rebias).bitcast(F32)
+    subnormal = magnitude.bitcast(I32).convert(F32) * 2.0**-24
+    unsigned = where(magnitude < _F16_SMALLEST_NORMAL, subnormal, normal)
+    return copysign(unsigned, (bits << 16).bitcast(F32)).value
 
 
-def narrow(build: Values, value: SSAValue, dtype: DType) -> SSAValue:
-    """To the nearest, and halves to even."""
-    f, bits = build.apply, build.bitcast(value, i32)
-    is_nan = build.compare("une", value, value)
+def narrow(build: ValueBuilder, value: SSAValue, dtype: DType) -> SSAValue:
+    """Convert an f32 to the bits of an f16 or a bf16, rounding to the nearest with ties to even."""
+    x = Expr(build, value, F32)
+    bits = x.bitcast(U32)
+    is_nan = x != x
     if dtype == BF16:
-        return build.convert(build.select(is_nan, 0x7FC0, _round_off(build, bits, 16)), i16)
-    size = f(math.AbsFOp, value)
-    normal = f(
-        arith.MinSIOp, _round_off(build, f(arith.SubiOp, build.bitcast(size, i32), _REBIAS), 13), 0x7C00
-    )
-    # Beside 0.5, the last place of an f32 is the unit of f16's subnormals, so this sum rounds to one.
-    subnormal = f(arith.SubiOp, build.bitcast(f(arith.AddfOp, size, 0.5), i32), 0x3F000000)
-    half = build.select(is_nan, 0x7E00, build.select(build.compare("olt", size, 2.0**-14), subnormal, normal))
-    return build.convert(f(arith.OrIOp, half, f(arith.AndIOp, f(arith.ShRUIOp, bits, 16), 0x8000)), i16)
+        return where(is_nan, _BF16_NAN, _round_off(bits, 16)).convert(I16).value
+    magnitude = abs(x)
+    rounded = _round_off(magnitude.bitcast(U32) - _REBIAS, _EXTRA_FRACTION_BITS)
+    normal = minimum(rounded, _F16_INFINITY)
+    # The last place of an f32 near 0.5 is the unit of f16's subnormals, so this sum does the rounding.
+    subnormal = (magnitude + 0.5).bitcast(I32) - _F32_ONE_HALF
+    unsigned = where(is_nan, _F16_NAN, where(magnitude < 2.0**-14, subnormal, normal))
+    sign = (bits >> 16) & _F16_SIGN
+    return (unsigned | sign).convert(I16).value
 
 
-def _round_off(build: Values, bits: SSAValue, count: int) -> SSAValue:
-    f = build.apply
-    odd = f(arith.AndIOp, f(arith.ShRUIOp, bits, count), 1)
-    return f(arith.ShRUIOp, f(arith.AddiOp, f(arith.AddiOp, bits, (1 << count - 1) - 1), odd), count)
+def _round_off(bits: Expr, count: int) -> Expr:
+    """Drop the low `count` bits of a u32, rounding to the nearest with ties to even. Return an i32."""
+    last_kept_bit = (bits >> count) & 1
+    just_under_half = (1 << (count - 1)) - 1
+    return ((bits + just_under_half + last_kept_bit) >> count).bitcast(I32)

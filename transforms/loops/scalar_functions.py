@@ -1,158 +1,132 @@
-"""Each function of `scalars.FUNCTIONS` as loops-level ops."""
+"""The lowering of each function of `scalars.FUNCTIONS` to loops-level ops.
+
+A function that is a single op has a row in the tables of expr.py. The others are written out here.
+"""
 
 from collections.abc import Sequence
 
-from xdsl.dialects import arith, math
+from xdsl.dialects import arith
 from xdsl.dialects.vector import CombiningKindFlag as Kind
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from ngraph.dialects import loops
+from ngraph.dialects.operators import exp, maximum, rint, where
 from ngraph.dialects.symbolic.lengths import Length
 from ngraph.support.dtypes import BOOL, F32, HALVES, DType
 from ngraph.transforms.loops.builder import Carried, LoopBuilder
-from ngraph.transforms.loops.values import Operand, Values, value_type
+from ngraph.transforms.loops.expr import ByKind, Expr, is_single_op
+from ngraph.transforms.loops.values import ValueBuilder
 
-# By kind: float, signed, and unsigned or bool.
-_OPS: dict[str, tuple[type[Operation], ...]] = {
-    "add": (arith.AddfOp, arith.AddiOp, arith.AddiOp),
-    "sub": (arith.SubfOp, arith.SubiOp, arith.SubiOp),
-    "mul": (arith.MulfOp, arith.MuliOp, arith.MuliOp),
-    "max": (arith.MaximumfOp, arith.MaxSIOp, arith.MaxUIOp),
-    "min": (arith.MinimumfOp, arith.MinSIOp, arith.MinUIOp),
-    "and": (arith.AndIOp,) * 3,
-    "or": (arith.OrIOp,) * 3,
-    "xor": (arith.XOrIOp,) * 3,
-    "div": (arith.DivfOp,),
-    "neg": (arith.NegfOp,),
-    "abs": (math.AbsFOp,),
-    "pow": (math.PowFOp,),
-    "floor": (math.FloorOp,),
-    "ceil": (math.CeilOp,),
-    "round": (math.RoundEvenOp,),
-    "sqrt": (math.SqrtOp,),
-    "exp": (math.ExpOp,),
-    "log": (math.LogOp,),
-    "tanh": (math.TanhOp,),
-    "erf": (math.ErfOp,),
-    "sin": (math.SinOp,),
-    "cos": (math.CosOp,),
-    "atan": (math.AtanOp,),
-}
-_PREDICATES = {
-    "equal": ("oeq", "eq", "eq"),
-    "not_equal": ("une", "ne", "ne"),
-    "less": ("olt", "slt", "ult"),
-    "less_equal": ("ole", "sle", "ule"),
-    "greater": ("ogt", "sgt", "ugt"),
-    "greater_equal": ("oge", "sge", "uge"),
-}
-_ACROSS_LANES = {
-    "sum": (Kind.ADD,) * 3,
-    "prod": (Kind.MUL,) * 3,
-    "max": (Kind.MAXIMUMF, Kind.MAXSI, Kind.MAXUI),
-    "min": (Kind.MINIMUMF, Kind.MINSI, Kind.MINUI),
+_LANE_REDUCTIONS = {
+    "sum": ByKind(Kind.ADD, Kind.ADD, Kind.ADD),
+    "prod": ByKind(Kind.MUL, Kind.MUL, Kind.MUL),
+    "max": ByKind(Kind.MAXIMUMF, Kind.MAXSI, Kind.MAXUI),
+    "min": ByKind(Kind.MINIMUMF, Kind.MINSI, Kind.MINUI),
 }
 
 
-def _column(dtype: DType) -> int:
-    return {"f": 0, "i": 1}.get(dtype.kind, 2)
-
-
-def reduce_lanes(build: Values, kind: str, value: SSAValue, dtype: DType) -> SSAValue:
-    return build.across_lanes(_ACROSS_LANES[kind][_column(dtype)], value)
+def reduce_lanes(build: ValueBuilder, kind: str, value: SSAValue, dtype: DType) -> SSAValue:
+    """Combine a vector's lanes into a scalar, by one of `scalars.REDUCTIONS`."""
+    return build.reduce_lanes(_LANE_REDUCTIONS[kind].choose(dtype), value)
 
 
 def apply(build: LoopBuilder, function: str, operands: Sequence[SSAValue], dtype: DType) -> SSAValue:
-    """`dtype` is the operands'. For a cast, see `cast`."""
-    column, x = _column(dtype), operands[0]
-    if column < len(_OPS.get(function, ())):
-        return build.apply(_OPS[function][column], *operands)
-    if function in _PREDICATES:
-        return build.compare(_PREDICATES[function][column], *operands)
-    match function:
-        case "where":
-            return build.select(*operands)
-        case "relu":
-            return build.apply(_OPS["max"][column], x, 0)
-        case "sigmoid":  # From exp(-|x|), which neither overflows nor cancels.
-            small = build.apply(math.ExpOp, build.apply(arith.NegfOp, build.apply(math.AbsFOp, x)))
-            above = build.select(build.compare("olt", x, 0), small, 1)
-            return build.apply(arith.DivfOp, above, build.apply(arith.AddfOp, small, 1))
-        case "not":
-            return build.apply(arith.XOrIOp, x, -1)
-        case "neg":
-            return build.apply(arith.SubiOp, 0, x)
-        case "abs":
-            return x if dtype.kind == "u" else build.apply(arith.MaxSIOp, x, build.apply(arith.SubiOp, 0, x))
-        case "div":
-            return _divide_integers(build, x, operands[1], signed=dtype.kind == "i")
-        case "floor_div" | "mod":
-            return _floor_divmod(build, x, operands[1], dtype)[function == "mod"]
-        case "pow":
-            return _integer_power(build, x, operands[1], dtype)
-        case "sign":  # A zero or a NaN is its own.
-            above, below = (build.compare(_PREDICATES[name][column], x, 0) for name in ("greater", "less"))
-            return build.select(above, 1, build.select(below, -1, x))
-        case "shift_right":
-            fits = build.compare("ult", operands[1], 8 * dtype.itemsize)
-            return build.select(fits, build.apply(arith.ShRUIOp, *operands), 0)
-        case "stop_gradient":
+    """Insert the ops of any function but `cast`, on operands of `dtype`, and return the result."""
+    expressions = [Expr(build, operand, dtype) for operand in operands]
+    if is_single_op(function, dtype):
+        return expressions[0].apply(function, *expressions).value
+    return _expand(build, function, expressions).value
+
+
+def _expand(build: LoopBuilder, function: str, operands: Sequence[Expr]) -> Expr:
+    """Write out a function that has no op of its own. `neg`, `abs`, `div` and `pow` are on integers here."""
+    match function, operands:
+        case "relu", [x]:
+            return maximum(x, 0)
+        case "sigmoid", [x]:
+            small = exp(-abs(x))  # This form neither overflows nor cancels.
+            return where(x < 0, small, 1) / (small + 1)
+        case "not", [x]:
+            return x ^ -1
+        case "neg", [x]:
+            return 0 - x
+        case "abs", [x]:
+            return x if x.dtype.kind == "u" else maximum(x, 0 - x)
+        case "div", [a, b]:
+            return _divide_integers(a, b)
+        case "floor_div", [a, b]:
+            return _floor_divmod(a, b)[0]
+        case "mod", [a, b]:
+            return _floor_divmod(a, b)[1]
+        case "pow", [base, exponent]:
+            return _integer_power(build, base, exponent)
+        case "sign", [x]:  # The sign of a zero or of a NaN is that value itself.
+            return where(x > 0, 1, where(x < 0, -1, x))
+        case "shift_right", [x, count]:
+            return where(count < 8 * x.dtype.itemsize, x >> count, 0)
+        case "stop_gradient", [x]:
             return x
     raise AssertionError(f"{function} has no lowering")
 
 
-def _divide_integers(build: Values, a: SSAValue, b: SSAValue, signed: bool) -> SSAValue:
-    """The CPU traps on a divisor of 0, and on the lowest value over -1. Both of those are `a * b` here."""
-    special = build.compare("eq", b, 0)
-    if signed:
-        special = build.apply(arith.OrIOp, special, build.compare("eq", b, -1))
-    quotient = build.apply(arith.DivSIOp if signed else arith.DivUIOp, a, build.select(special, 1, b))
-    return build.select(special, build.apply(arith.MuliOp, a, b), quotient)
+def _divide_integers(a: Expr, b: Expr) -> Expr:
+    """Divide, rounding toward zero.
+
+    A CPU traps on a divisor of 0, and on the lowest value over -1, so those two divisors give `a * b`.
+    """
+    is_signed = a.dtype.kind == "i"
+    may_trap = b == 0
+    if is_signed:
+        may_trap = may_trap | (b == -1)
+    quotient = a.apply_op(arith.DivSIOp if is_signed else arith.DivUIOp, a, where(may_trap, 1, b))
+    return where(may_trap, a * b, quotient)
 
 
-def _floor_divmod(build: LoopBuilder, a: SSAValue, b: SSAValue, dtype: DType) -> tuple[SSAValue, SSAValue]:
-    """As in Python, the remainder has the divisor's sign."""
-
-    def f(function: str, *operands: Operand) -> SSAValue:
-        return apply(build, function, build.alike(operands), dtype)
-
-    by_zero = f("equal", b, 0)
-    if dtype.kind == "f":
-        rest = build.apply(loops.RemainderOp, a, b)
-        # Whole but for rounding, which a plain floor(a / b) would get wrong.
-        quotient = build.select(by_zero, f("div", a, b), f("round", f("div", f("sub", a, rest), b)))
+def _floor_divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """Return the quotient and the remainder as Python's `divmod` does: the remainder has the sign of `b`."""
+    is_by_zero = b == 0
+    # First come the quotient that is rounded toward zero, and its remainder.
+    if a.dtype.kind == "f":
+        rest = a.apply_op(loops.RemainderOp, a, b)
+        # (a - rest) / b is a whole number but for rounding. A plain floor(a / b) can be off by one.
+        quotient = where(is_by_zero, a / b, rint((a - rest) / b))
     else:
-        quotient = f("div", a, b)
-        rest = build.select(by_zero, 0, f("sub", a, f("mul", quotient, b)))
-    signs_differ = build.apply(arith.XOrIOp, f("less", rest, 0), f("less", b, 0))
-    overshot = build.all_of([f("not_equal", rest, 0), signs_differ])
-    return build.select(overshot, f("sub", quotient, 1), quotient), build.select(
-        overshot, f("add", rest, b), rest
-    )
+        dividend, divisor = a.build.unify([a.value, b.value])
+        quotient = _divide_integers(a.wrap(dividend), b.wrap(divisor))
+        rest = where(is_by_zero, 0, a - quotient * b)
+    signs_differ = (rest < 0) ^ (b < 0)
+    was_rounded_up = (rest != 0) & signs_differ
+    return where(was_rounded_up, quotient - 1, quotient), where(was_rounded_up, rest + b, rest)
 
 
-def _integer_power(build: LoopBuilder, base: SSAValue, exponent: SSAValue, dtype: DType) -> SSAValue:
-    """By squaring, once for each bit of the exponent."""
+def _integer_power(build: LoopBuilder, base: Expr, exponent: Expr) -> Expr:
+    """Raise to a power by repeated squaring, in a loop with a step for each bit of the exponent."""
 
     def step(_: Length, carried: Carried) -> Carried:
-        power, square, bits = carried
-        odd = build.compare("ne", build.apply(arith.AndIOp, bits, 1), 0)
-        power = build.select(odd, build.apply(arith.MuliOp, power, square), power)
-        return [power, build.apply(arith.MuliOp, square, square), build.apply(arith.ShRUIOp, bits, 1)]
+        power, square, bits = (base.wrap(value) for value in carried)
+        power = where((bits & 1) != 0, power * square, power)
+        square = square * square
+        bits = bits.apply_op(arith.ShRUIOp, bits, 1)
+        return [power.value, square.value, bits.value]
 
-    power = build.loop(0, 8 * dtype.itemsize, step, build.alike([1, base, exponent]))[0]
-    if dtype.kind == "u":
+    initial = build.unify([1, base.value, exponent.value])
+    power = base.wrap(build.loop(0, 8 * base.dtype.itemsize, step, initial)[0])
+    if base.dtype.kind == "u":
         return power
-    vanishes = [build.compare("slt", exponent, 0), *(build.compare("ne", base, unit) for unit in (1, -1))]
-    return build.select(build.all_of(vanishes), 0, power)
+    # A negative power is a fraction, which rounds to zero, unless the base is 1 or -1.
+    is_negative = exponent < 0
+    is_not_one = base != 1
+    is_not_minus_one = base != -1
+    return where(is_negative & is_not_one & is_not_minus_one, 0, power)
 
 
 def cast(build: LoopBuilder, x: SSAValue, source: DType, target: DType) -> SSAValue:
+    """Convert a value from one dtype to another. 16-bit floats go by way of f32."""
     if source in HALVES:
         return cast(build, build.widen(x, source), F32, target)
     if target in HALVES:
         return build.narrow(cast(build, x, source, F32), target)
+    number = Expr(build, x, source)
     if target == BOOL:
-        return build.compare(_PREDICATES["not_equal"][_column(source)], x, 0)
-    integer = target if source.kind == "f" else source
-    return build.convert(x, value_type(target), unsigned=integer.kind in "ub")
+        return (number != 0).value
+    return number.convert(target).value

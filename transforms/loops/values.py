@@ -1,4 +1,4 @@
-"""Arithmetic at the loops level, on scalars and vectors alike. A scalar beside a vector is broadcast."""
+"""The types of the loops level, and a builder of arithmetic on its scalars and vectors."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -42,52 +42,67 @@ Operand = SSAValue | float
 
 @cache
 def value_type(dtype: DType) -> Attribute:
-    """Integers have no sign at this level: the ops on them do. A 16-bit float is its bits."""
+    """Return the loops-level type of one element.
+
+    Integer types are signless, and each op says how it reads them. A 16-bit float is held as an i16.
+    """
     return {F32: f32, F64: f64, BOOL: i1}.get(dtype) or IntegerType(8 * dtype.itemsize)
 
 
-def number_of(literal: Literal, dtype: DType) -> float:
-    """A scalar as a constant of its `value_type` holds it."""
-    value = literal.array(dtype)
-    number: float = (value.view(np.uint16) if dtype in HALVES else value).item()
-    return number
-
-
 def stored_type(dtype: DType) -> Attribute:
+    """Return the type of one element in memory, where a bool takes a byte."""
     return i8 if dtype == BOOL else value_type(dtype)
 
 
 @cache
 def flat_memory(dtype: DType) -> Attribute:
+    """Return the type of a buffer: a one-dimensional memref of unknown size."""
     return MemRefType(stored_type(dtype), [DYNAMIC_INDEX])
 
 
 @cache
 def with_lanes(element: Attribute, width: int) -> Attribute:
+    """Return the vector type of `width` elements, or the scalar type if the width is 1."""
     return element if width == 1 else VectorType(element, [width])
 
 
-def dense(values: Array) -> Attribute:
+def constant_value(literal: Literal, dtype: DType) -> float:
+    """Return the Python number for a scalar literal's constant. A 16-bit float gives its bits."""
+    value = literal.array(dtype)
+    if dtype in HALVES:
+        value = value.view(np.uint16)
+    number: float = value.item()
+    return number
+
+
+def dense_attr(values: Array) -> Attribute:
+    """Return an attribute that holds an array's elements, flattened in row-major order."""
     type = TensorType(stored_type(values.dtype), [values.size])
-    return DenseIntOrFPElementsAttr(type, BytesAttr(np.ascontiguousarray(values).tobytes()))  # type: ignore[type-var]
+    data = BytesAttr(np.ascontiguousarray(values).tobytes())
+    return DenseIntOrFPElementsAttr(type, data)  # type: ignore[type-var]
 
 
 @cached
-def _number(value: float, spelling: str, type: Attribute) -> Attribute:
-    """The spelling tells apart the two zeros, which are equal as keys."""
+def _number_attr(value: float, spelling: str, type: Attribute) -> Attribute:
+    """Return a scalar's attribute. `spelling` only keeps 0.0 and -0.0 apart in the cache."""
     if isinstance(type, AnyFloat):
         return FloatAttr(float(value), type)
     assert isinstance(type, IntegerType | IndexType)
     return IntegerAttr(int(value), type, truncate_bits=True)
 
 
-class Values(ABC):
+class ValueBuilder(ABC):
+    """A builder of arithmetic on scalars and vectors. Subclasses decide where the ops go.
+
+    A scalar operand beside a vector is broadcast, and a Python number becomes a constant.
+    """
+
     def __init__(self) -> None:
         self._constants: dict[object, SSAValue] = {}
 
     @abstractmethod
     def insert(self, op: Operation, *, constant: bool = False) -> None:
-        """Place an op. A constant one must go where everything later can use it."""
+        """Place an op. A `constant` op is reused, so it must dominate all that is built later."""
 
     def make(
         self,
@@ -97,6 +112,7 @@ class Values(ABC):
         /,
         **properties: Attribute,
     ) -> SSAValue:
+        """Insert an op that has one result, of type `result`, and return that result."""
         op = kind.create(
             operands=operands, result_types=[result], properties=properties, location=UNKNOWN_LOC
         )
@@ -104,31 +120,37 @@ class Values(ABC):
         return op.results[0]
 
     def constant(self, value: float, type: Attribute) -> SSAValue:
-        key = (repr(value), type)
-        if key not in self._constants:
-            op: Operation
-            if isinstance(type, VectorType):
-                op = vector.BroadcastOp.create(
-                    operands=[self.constant(value, element_of(type))], result_types=[type]
-                )
-            else:
-                op = arith.ConstantOp.create(result_types=[type], properties={"value": _number(value, *key)})
-            self.insert(op, constant=True)
-            self._constants[key] = op.results[0]
-        return self._constants[key]
+        """Return a scalar constant, or a vector with it in every lane. Each is built only once."""
+        spelling = repr(value)
+        key = (spelling, type)
+        if key in self._constants:
+            return self._constants[key]
+        op: Operation
+        if isinstance(type, VectorType):
+            scalar = self.constant(value, element_of(type))
+            op = vector.BroadcastOp.create(operands=[scalar], result_types=[type])
+        else:
+            number = _number_attr(value, spelling, type)
+            op = arith.ConstantOp.create(result_types=[type], properties={"value": number})
+        self.insert(op, constant=True)
+        self._constants[key] = op.results[0]
+        return op.results[0]
 
     def broadcast(self, value: SSAValue, width: int) -> SSAValue:
+        """Return a scalar repeated in `width` lanes. A value that has that width is returned as it is."""
         if width_of(value.type) == width:
             return value
         type = with_lanes(value.type, width)
-        if isinstance(value.owner, arith.ConstantOp) and isinstance(
-            number := value.owner.value, FloatAttr | IntegerAttr
-        ):
-            return self.constant(number.value.data, type)
+        producer = value.owner
+        if isinstance(producer, arith.ConstantOp) and isinstance(producer.value, FloatAttr | IntegerAttr):
+            return self.constant(producer.value.value.data, type)
         return self.make(vector.BroadcastOp, [value], type)
 
-    def alike(self, operands: Sequence[Operand], width: int = 1) -> list[SSAValue]:
-        """The operands at one width. Python numbers take the type of the first value."""
+    def unify(self, operands: Sequence[Operand], width: int = 1) -> list[SSAValue]:
+        """Return the operands as values of one width: the widest operand's, and at least `width`.
+
+        Python numbers become constants with the element type of the first operand that is a value.
+        """
         values = [x for x in operands if isinstance(x, SSAValue)]
         if width == 1 and len(values) == len(operands) and all(x.type is values[0].type for x in values):
             return values
@@ -139,23 +161,23 @@ class Values(ABC):
         ]
 
     def apply(self, kind: type[Operation], *operands: Operand) -> SSAValue:
-        """An op whose operands and result have one type."""
-        values = self.alike(operands)
+        """Insert an op whose operands and result all have one type, and return its result."""
+        values = self.unify(operands)
         return self.make(kind, values, values[0].type)
 
     def compare(self, predicate: str, left: Operand, right: Operand) -> SSAValue:
-        values = self.alike([left, right])
-        return self.make(
-            loops.CompareOp, values, with_lanes(i1, width_of(values[0].type)), predicate=NameAttr(predicate)
-        )
+        """Compare lane by lane, with one of `arith`'s predicates, such as "ult" or "oeq"."""
+        values = self.unify([left, right])
+        type = with_lanes(i1, width_of(values[0].type))
+        return self.make(loops.CompareOp, values, type, predicate=NameAttr(predicate))
 
     def select(self, condition: SSAValue, if_true: Operand, if_false: Operand) -> SSAValue:
-        values = self.alike([if_true, if_false], width_of(condition.type))
-        if not isinstance(condition.type, VectorType):
-            return self.make(arith.SelectOp, [condition, *values], values[0].type)
-        return self.make(loops.SelectOp, [condition, *values], values[0].type)
+        choices = self.unify([if_true, if_false], width_of(condition.type))
+        kind = loops.SelectOp if isinstance(condition.type, VectorType) else arith.SelectOp
+        return self.make(kind, [condition, *choices], choices[0].type)
 
     def convert(self, value: SSAValue, element: Attribute, unsigned: bool = False) -> SSAValue:
+        """Convert each lane to another element type, as `loops.convert` does."""
         if element_of(value.type) == element:
             return value
         flags = {"unsigned": UnitAttr()} if unsigned else {}
@@ -167,19 +189,27 @@ class Values(ABC):
         return self.make(arith.BitcastOp, [value], with_lanes(element, width_of(value.type)))
 
     def shuffle(self, a: SSAValue, b: SSAValue, lanes: Sequence[int]) -> SSAValue:
-        """Lanes count through a, and then b."""
-        type, mask = with_lanes(element_of(a.type), len(lanes)), DenseArrayBase.from_list(i64, list(lanes))
+        """Return a vector of the given lanes, which are numbered through `a` and then through `b`."""
+        type = with_lanes(element_of(a.type), len(lanes))
+        mask = DenseArrayBase.from_list(i64, list(lanes))
         return self.make(vector.ShuffleOp, [a, b], type, mask=mask)
 
-    def all_of(self, conditions: Sequence[SSAValue]) -> SSAValue:
-        first, *others = conditions or [self.constant(1, i1)]
-        for other in others:
-            first = self.apply(arith.AndIOp, first, other)
-        return first
+    def lane_mask(self, count: SSAValue, width: int) -> SSAValue:
+        """Return a mask of `width` lanes, of which the first `count` are on."""
+        return self.make(vector.CreateMaskOp, [count], VectorType(i1, [width]))
 
-    def across_lanes(self, kind: vector.CombiningKindFlag, value: SSAValue) -> SSAValue:
+    def all_of(self, conditions: Sequence[SSAValue]) -> SSAValue:
+        """Return the `and` of the conditions, which is true if there are none."""
+        if not conditions:
+            return self.constant(1, i1)
+        result = conditions[0]
+        for condition in conditions[1:]:
+            result = self.apply(arith.AndIOp, result, condition)
+        return result
+
+    def reduce_lanes(self, kind: vector.CombiningKindFlag, value: SSAValue) -> SSAValue:
+        """Combine a vector's lanes into a scalar. A scalar is returned as it is."""
         if width_of(value.type) == 1:
             return value
-        return self.make(
-            vector.ReductionOp, [value], element_of(value.type), kind=vector.CombiningKindAttr(kind)
-        )
+        combiner = vector.CombiningKindAttr(kind)
+        return self.make(vector.ReductionOp, [value], element_of(value.type), kind=combiner)

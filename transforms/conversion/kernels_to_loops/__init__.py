@@ -1,8 +1,20 @@
-"""Makes the loops that each kernel's schedule describes, and the host program that calls them.
+"""Lowers each kernel to the loops that its schedule describes, and each entry function to a host program.
 
-Expects the layout level, outlined and with its arena planned. Leaves only the loops level. An entry
-function then takes its symbols, inputs, results and weights, in that order; a kernel's function takes
-its symbols and then its buffers.
+    kernels.kernel [N:16] vector 8 {
+      %0 = kernels.read %x[N] : f32
+      kernels.write %0 to %y[N]
+    }
+
+becomes, in outline,
+
+    scf.for %i = 0 to 2 {
+      %0 = vector.load %x[8 * %i] : vector<8xf32>
+      vector.store %0, %y[8 * %i]
+    }
+
+The pass expects the layout level, with its kernels outlined and its arena planned, and leaves only the loops
+level. An entry function then takes its symbols, inputs, results and weights, in that order. A kernel's
+function takes its symbols and then its buffers.
 """
 
 from dataclasses import dataclass
@@ -16,7 +28,7 @@ from ngraph.dialects import kernels
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.functions import functions
 from ngraph.support.dtypes import I64
-from ngraph.transforms.conversion.kernels_to_loops.host import NOT_READY, Host
+from ngraph.transforms.conversion.kernels_to_loops.host import NOT_READY, FunctionLowering
 from ngraph.transforms.kernels.gpu.staging import unaligned_buffers
 from ngraph.transforms.loops.builder import LoopBuilder
 from ngraph.transforms.loops.gpu.grid_builder import GridBuilder
@@ -26,39 +38,50 @@ from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
 @dataclass
 class LowerFunction(RewritePattern):
+    """The pattern that replaces a layout-level function with a loops-level one."""
+
     symbols: dict[str, list[str]]
+    """The symbols that each function takes, by the function's name."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: func.FuncOp, rewriter: PatternRewriter) -> None:
         if op.function_type.outputs:
             raise error_at(op, NOT_READY)
-        name, symbols = op.sym_name.data, self.symbols[op.sym_name.data]
+        symbols = self.symbols[op.sym_name.data]
         interface = kernels.Interface.of(op)
-        weights = interface.weights
-        dtypes = [*map(kernels.dtype_of, op.args), *(type.dtype for type in weights.values())]
-        dtypes += [I64] if interface.measured else []
-        lowered = func.FuncOp(
-            name, ([*[INDEX] * len(symbols), *map(flat_memory, dtypes)], []), visibility=op.sym_visibility
-        )
+        lowered = _empty_function(op, symbols, interface)
         is_for_gpu = any(isinstance(kernel, kernels.KernelOp) and kernel.team for kernel in op.body.ops)
-        build = (GridBuilder if is_for_gpu else LoopBuilder)(lowered.body.block)
+        build = GridBuilder(lowered.body.block) if is_for_gpu else LoopBuilder(lowered.body.block)
+
         parameters = iter(lowered.args)
         for symbol in symbols:
             build.bind(next(parameters), symbol)
         memory: dict[SSAValue, SSAValue] = {arg: next(parameters) for arg in op.args}
+        weights = {key: next(parameters) for key in interface.weights}
+        measurements = next(parameters, None)
+
         for old, new in memory.items():
             new.name_hint = old.name_hint
         if isinstance(build, GridBuilder):
             build.unaligned = [memory[arg] for arg in unaligned_buffers(op)]
-        named = dict(zip(weights, parameters, strict=False))
-        Host(build, memory, named, self.symbols, next(parameters, None)).lower_function(
-            op, interface.arena_bytes
-        )
+        FunctionLowering(op, build, memory, weights, self.symbols, measurements).lower(interface.arena_bytes)
         rewriter.replace(op, lowered)
+
+
+def _empty_function(op: func.FuncOp, symbols: list[str], interface: kernels.Interface) -> func.FuncOp:
+    """Return a function with the loops-level signature of `op`, and no ops yet."""
+    dtypes = [kernels.dtype_of(arg) for arg in op.args]
+    dtypes += [type.dtype for type in interface.weights.values()]
+    if interface.measured:
+        dtypes.append(I64)
+    inputs = [INDEX] * len(symbols) + [flat_memory(dtype) for dtype in dtypes]
+    return func.FuncOp(op.sym_name.data, (inputs, []), visibility=op.sym_visibility)
 
 
 @dataclass(frozen=True)
 class KernelsToLoops(Pass):
+    """The `kernels-to-loops` pass."""
+
     name = "kernels-to-loops"
     level = LAYOUT
 

@@ -1,17 +1,23 @@
-"""A kernel's scalar body as loops-level ops, for one point of its axes or one vector of points.
+"""The lowering of a kernel's scalar body, for one point of its axes or for one vector of points.
 
-A value stays a scalar for as long as it is the same in every lane.
+Each op becomes the same arithmetic on vectors, but a value stays a scalar while it is the same in every lane.
+An access is lowered by how its offset varies from lane to lane:
+
+    not at all        a scalar load
+    by 1              a vector load or store, masked if some lanes are off
+    by 2, on a CPU    a load of twice the width, and a shuffle
+    otherwise         a gather or a scatter
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from xdsl.dialects import arith, vector
 from xdsl.dialects.builtin import MemRefType, StringAttr, VectorType, i1, i8
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Operation, Region, SSAValue
 
 from ngraph.dialects import kernels, loops
 from ngraph.dialects.attributes import Bound
@@ -19,6 +25,7 @@ from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.loops import element_of
 from ngraph.dialects.symbolic.lengths import (
     Length,
+    from_term,
     from_terms,
     names,
     size_hint,
@@ -27,212 +34,267 @@ from ngraph.dialects.symbolic.lengths import (
 )
 from ngraph.dialects.symbolic.ranges import simplify
 from ngraph.support.dtypes import BOOL, I64
-from ngraph.transforms.conversion.kernels_to_loops.mixing import mixed
-from ngraph.transforms.conversion.kernels_to_loops.stages import Stage
+from ngraph.transforms.conversion.kernels_to_loops.mixing import apply_matrices
+from ngraph.transforms.conversion.kernels_to_loops.stages import StageLowering
 from ngraph.transforms.loops import scalar_functions
 from ngraph.transforms.loops.builder import Carried, LoopBuilder
-from ngraph.transforms.loops.values import INDEX, Operand, number_of, value_type, with_lanes
+from ngraph.transforms.loops.values import INDEX, Operand, constant_value, value_type, with_lanes
 
 
 @dataclass(frozen=True)
 class Point:
-    """Where in a kernel ops are being made."""
+    """A point of a kernel's iteration space, or a vector of points, at which ops of its body are lowered."""
 
     build: LoopBuilder
     values: dict[SSAValue, SSAValue]
-    """What each value of the kernel has become."""
+    """The lowered value of each of the kernel's values. Points that derive from this one share the dict."""
     axes: Mapping[str, Length]
+    """The position along each axis that is bound so far, in terms of the builder's variables."""
     width: int = 1
     mask: SSAValue | None = None
-    """The lanes that count, if not all do. At least one does."""
+    """The lanes that are on, or None if all are. At least one is on."""
     checked: Mapping[kernels.LookupOp, Mapping[str, Length]] = field(default_factory=dict)
-    """The axes of those lookups that are already known to be in range here."""
+    """The lookups whose positions are already known to be in range here, with those positions."""
 
     def at(self, axes: Mapping[str, Length]) -> Point:
+        """Return this point with the positions of some axes set."""
         return replace(self, axes={**self.axes, **axes})
 
     def along(self, axis: str, position: Length, width: int, mask: SSAValue | None) -> Point:
+        """Return the point at one step of a loop along `axis`. A scalar loop keeps the outer loop's lanes."""
         point = self.at({axis: position})
         return point if width == 1 else replace(point, width=width, mask=mask)
 
     def resolve(self, index: Length) -> Length:
-        """A kernel's index in terms of the builder's variables."""
-        lanes = dict.fromkeys(names(self.build.lane(self.width)), self.width) if self.width > 1 else {}
-        return simplify(substitute(index, self.axes), lanes | self.build.ranges)
+        """Rewrite an expression over the kernel's axes in terms of the builder's variables."""
+        ranges: dict[str, Length] = {}
+        if self.width > 1:
+            (lane_name,) = names(self.build.lane(self.width))
+            ranges[lane_name] = self.width
+        return simplify(substitute(index, self.axes), ranges | self.build.ranges)
 
-    def within(self, bounds: Iterable[Bound]) -> SSAValue:
-        return self.build.within([Bound(self.resolve(position), length) for position, length in bounds])
+    def in_bounds(self, bounds: Iterable[Bound]) -> SSAValue:
+        """Return the condition that some bounds over the kernel's axes all hold here."""
+        return self.build.in_bounds([Bound(self.resolve(position), length) for position, length in bounds])
+
+    def pointer_to(self, read: kernels.ReadOp) -> SSAValue:
+        """Return a view of memory that starts at the element which `read` takes here."""
+        return self.build.view(self.values[read.tensor], self.resolve(read.offset))
 
     def lower(self, ops: Iterable[Operation]) -> list[SSAValue]:
-        """Make the ops. Returns what they yield."""
+        """Lower some ops of the body in order. Return the values of their `kernels.yield`, if any."""
         for op in ops:
             if isinstance(op, kernels.YieldOp):
                 return [self.values[x] for x in op.operands]
-            self.values.update(zip(op.results, self._results(op), strict=True))
+            self.values.update(zip(op.results, self._lower_op(op), strict=True))
         return []
 
-    def _results(self, op: Operation) -> Sequence[SSAValue]:
-        build, operands = self.build, [self.values[x] for x in op.operands]
+    def _lower_op(self, op: Operation) -> Sequence[SSAValue]:
+        """Lower one op, and return a value for each of its results."""
+        build = self.build
+        operands = [self.values[x] for x in op.operands]
         match op:
             case kernels.ReadOp():
                 value = self.load(operands[0], self.resolve(op.offset))
-                return [build.compare("ne", value, 0) if kernels.dtype_of(op.result) == BOOL else value]
+                if kernels.dtype_of(op.result) == BOOL:
+                    value = build.compare("ne", value, 0)
+                return [value]
             case kernels.WriteOp():
-                is_bool = kernels.dtype_of(op.value) == BOOL
-                self.store(
-                    build.convert(operands[0], i8, True) if is_bool else operands[0],
-                    operands[1],
-                    self.resolve(op.offset),
-                )
+                value, memory = operands
+                if kernels.dtype_of(op.value) == BOOL:
+                    value = build.convert(value, i8, unsigned=True)
+                self.store(value, memory, self.resolve(op.offset))
                 return []
             case kernels.ScalarOp():
                 dtype = kernels.dtype_of(op.result)
-                return [build.constant(number_of(op.value.data, dtype), value_type(dtype))]
+                return [build.constant(constant_value(op.value.data, dtype), value_type(dtype))]
             case kernels.IndexOp():
                 position = build.convert(build.index(self.resolve(op.value.data)), value_type(I64))
                 return [scalar_functions.cast(build, position, I64, kernels.dtype_of(op.result))]
-            case kernels.ApplyOp(function=function):
-                dtype = kernels.dtype_of(op.inputs[-1])
-                if function.data == "cast":
-                    return [scalar_functions.cast(build, operands[0], dtype, kernels.dtype_of(op.result))]
-                if function.data == "bitcast":
-                    return [build.bitcast(operands[0], value_type(kernels.dtype_of(op.result)))]
-                return [scalar_functions.apply(build, function.data, operands, dtype)]
+            case kernels.ApplyOp():
+                return [self._lower_apply(op, operands)]
             case kernels.ClockOp():
                 return [build.make(loops.ClockOp, [], op.result.type)]
             case kernels.GuardOp():
-                otherwise = number_of(op.otherwise.data, kernels.dtype_of(op.result))
-                return self._guarded(op, self.within(op.bounds.data), otherwise)
+                otherwise = constant_value(op.otherwise.data, kernels.dtype_of(op.result))
+                return self._lower_guarded(op, self.in_bounds(op.bounds.data), otherwise)
             case kernels.FallbackOp():
-                return self._guarded(op, operands[0], build.broadcast(operands[1], self.width))
+                condition, usual = operands
+                return self._lower_guarded(op, condition, build.broadcast(usual, self.width))
             case kernels.LookupOp():
-                return self._lookup(op, operands)
+                return self._lower_lookup(op, operands)
             case kernels.StageOp():
-                return Stage(op, self).lower()
+                return StageLowering(op, self).lower()
             case kernels.MixOp():
-                return [self._mix(op)]
+                return [self._lower_mix(op)]
             case kernels.PickOp():
-                return [self._pick(operands[0], op)]
+                return [self._lower_pick(op, operands[0])]
         raise error_at(op, "has no lowering for this kind of processor")
 
-    def _mix(self, op: kernels.MixOp) -> SSAValue:
-        """Its values wait in scratch memory."""
-        points = itertools.product(*(range(size_hint(length)) for length in op.lengths.values()))
-        given = (self.at(dict(zip(op.lengths, at, strict=True))).lower(op.body.ops)[0] for at in points)
-        waiting = self.build.scratch(op.result.type, op.count * self.width)
-        for position, value in mixed(self.build, op.matrices, given):
-            self.build.store(self.build.broadcast(value, self.width), waiting, position * self.width)
-        return waiting
+    def _lower_apply(self, op: kernels.ApplyOp, operands: list[SSAValue]) -> SSAValue:
+        function = op.function.data
+        dtype = kernels.dtype_of(op.inputs[-1])  # The first input of a `where` is its condition.
+        if function == "cast":
+            return scalar_functions.cast(self.build, operands[0], dtype, kernels.dtype_of(op.result))
+        if function == "bitcast":
+            return self.build.bitcast(operands[0], value_type(kernels.dtype_of(op.result)))
+        return scalar_functions.apply(self.build, function, operands, dtype)
 
-    def _pick(self, waiting: SSAValue, op: kernels.PickOp) -> SSAValue:
-        """A mix that is outside the vector loop left scalars, and one inside it left vectors."""
-        mix, position = op.mixed.owner, self.resolve(op.position.data)
-        assert isinstance(mix, kernels.MixOp) and isinstance(waiting.type, MemRefType)
-        if waiting.type.element_count() == mix.count:
-            return self.load(waiting, position)
-        if any(map(self.build.is_vector, names(position))):
-            return self.load(waiting, position * self.width + self.build.lane(self.width))
-        return self.build.load(waiting, position * self.width, with_lanes(op.result.type, self.width))
+    def _lower_mix(self, op: kernels.MixOp) -> SSAValue:
+        """Compute all the results of a mix into scratch memory, and return that memory."""
 
-    def _guarded(self, op: Operation, condition: SSAValue, otherwise: Operand) -> Carried:
-        """An op's body where the condition holds. It is skipped if that is so in no lane."""
-        build, point, by_lane = self.build, self, isinstance(condition.type, VectorType)
-        if by_lane:
-            condition = build.all_of([condition, self.mask] if self.mask else [condition])
-            point = replace(self, mask=condition)
+        def inputs() -> Iterator[SSAValue]:
+            ranges = [range(size_hint(length)) for length in op.lengths.values()]
+            for positions in itertools.product(*ranges):
+                point = self.at(dict(zip(op.lengths, positions, strict=True)))
+                yield point.lower(op.body.ops)[0]
+
+        results = self.build.scratch(op.result.type, op.count * self.width)
+        for position, value in apply_matrices(self.build, op.matrices, inputs()):
+            self.build.store(self.build.broadcast(value, self.width), results, position * self.width)
+        return results
+
+    def _lower_pick(self, op: kernels.PickOp, results: SSAValue) -> SSAValue:
+        """Load one result of a mix. They are scalars if the mix is outside the vector loop, else vectors."""
+        mix = op.mixed.owner
+        assert isinstance(mix, kernels.MixOp) and isinstance(results.type, MemRefType)
+        position = self.resolve(op.position.data)
+        holds_scalars = results.type.element_count() == mix.count
+        if holds_scalars:
+            return self.load(results, position)
+        if self.build.varies_by_lane(position):
+            return self.load(results, position * self.width + self.build.lane(self.width))
+        return self.build.load(results, position * self.width, with_lanes(op.result.type, self.width))
+
+    def _lower_guarded(self, op: Operation, condition: SSAValue, otherwise: Operand) -> Carried:
+        """Return the value of an op's body where the condition holds, and `otherwise` elsewhere.
+
+        A vector condition masks the body, and a branch skips the body if no lane is on.
+        """
+        build = self.build
+        body = op.regions[0]
+        is_per_lane = isinstance(condition.type, VectorType)
+        if is_per_lane and self.mask:
+            condition = build.all_of([condition, self.mask])
+        point = replace(self, mask=condition) if is_per_lane else self
 
         def inside() -> Carried:
-            (value,) = point.lower(op.regions[0].ops)
-            return [
-                build.select(condition, value, otherwise) if by_lane else build.alike([value, otherwise])[0]
-            ]
+            (value,) = point.lower(body.ops)
+            if is_per_lane:
+                return [build.select(condition, value, otherwise)]
+            return [build.unify([value, otherwise])[0]]
 
-        match list(op.regions[0].ops):
-            case [kernels.ReadOp() as read, _] if by_lane and build.is_for_cpu:
-                if self.split_offset(self.resolve(read.offset))[1] != 0:
-                    return inside()  # A load under a mask of no lanes touches nothing.
-        anywhere = build.across_lanes(vector.CombiningKindFlag.OR, condition)
-        return build.branch(anywhere, inside, lambda values: build.alike([values[0], otherwise])[1:])
+        def outside(inside_values: Carried) -> Carried:
+            return [build.unify([inside_values[0], otherwise])[1]]
 
-    def _lookup(self, op: kernels.LookupOp, positions: list[SSAValue]) -> Carried:
-        """One bad lane fails the call, so the others need not go on under a mask, which slows each access."""
+        if is_per_lane and build.is_for_cpu and self._is_one_vector_read(body):
+            return inside()  # A load with every lane off touches no memory, so it needs no branch.
+        is_any_on = build.reduce_lanes(vector.CombiningKindFlag.OR, condition)
+        return build.branch(is_any_on, inside, outside)
+
+    def _is_one_vector_read(self, body: Region) -> bool:
+        """Tell whether a guarded body is only a read whose offset varies by lane."""
+        match list(body.ops):
+            case [kernels.ReadOp() as read, _]:
+                return self.build.varies_by_lane(self.resolve(read.offset))
+        return False
+
+    def _lower_lookup(self, op: kernels.LookupOp, indices: list[SSAValue]) -> Carried:
+        """Check a lookup's indices, bind its axes to them, and lower its body.
+
+        One bad lane fails the whole call, so the body is skipped then. A mask would slow every access in it.
+        """
         if op in self.checked:
             return self.at(self.checked[op]).lower(op.body.ops)
-        build, found, valid = self.build, {}, []
-        for (name, length), given, position, message in zip(
-            op.axes.data, op.positions, positions, op.messages.data, strict=True
-        ):
-            unsigned = kernels.dtype_of(given).kind == "u"
-            position, limit = build.convert(position, INDEX, unsigned), build.index(length)
-            if not unsigned:
-                position = build.select(
-                    build.compare("slt", position, 0), build.apply(arith.AddiOp, position, limit), position
-                )
-            fine = build.compare("ult", position, limit)
-            if self.mask:
-                fine = build.select(self.mask, fine, 1)
-            valid.append(fine := build.across_lanes(vector.CombiningKindFlag.AND, fine))
-            build.insert(loops.CheckOp.create(operands=[fine], properties={"message": StringAttr(message)}))
-            found[name] = build.bind(position)
-        return self.at(found)._guarded(op, build.all_of(valid), 0)
+        positions = {}
+        checks = []
+        per_axis = zip(op.axes.data, op.positions, indices, op.messages.data, strict=True)
+        for axis, original, index, message in per_axis:
+            is_unsigned = kernels.dtype_of(original).kind == "u"
+            position, is_valid = self._check_index(index, is_unsigned, axis.length, message)
+            positions[axis.name] = self.build.bind(position)
+            checks.append(is_valid)
+        return self.at(positions)._lower_guarded(op, self.build.all_of(checks), 0)
+
+    def _check_index(
+        self, index: SSAValue, is_unsigned: bool, length: Length, message: str
+    ) -> tuple[SSAValue, SSAValue]:
+        """Fail the call if an index is out of range in any lane that is on.
+
+        Return the position, where a negative index counts from the end, and the condition that it is valid.
+        """
+        build = self.build
+        position = build.convert(index, INDEX, is_unsigned)
+        limit = build.index(length)
+        if not is_unsigned:
+            is_negative = build.compare("slt", position, 0)
+            position = build.select(is_negative, build.apply(arith.AddiOp, position, limit), position)
+        in_range = build.compare("ult", position, limit)
+        if self.mask:
+            in_range = build.select(self.mask, in_range, 1)
+        is_valid = build.reduce_lanes(vector.CombiningKindFlag.AND, in_range)
+        build.insert(loops.CheckOp.create(operands=[is_valid], properties={"message": StringAttr(message)}))
+        return position, is_valid
+
+    # Memory accesses. Their offsets are in terms of the builder's variables.
 
     def split_offset(self, offset: Length) -> tuple[Length, Length]:
-        """An offset as the part that all lanes share, and the rest."""
-        is_vector = self.build.is_vector
-        own = from_terms(
-            term for term in terms(offset) if any(is_vector(n) for atom in term[0] for n in atom.names)
-        )
-        return offset - own, own
+        """Return an offset's uniform part, which all lanes share, and the part that varies by lane."""
+        varying = from_terms(term for term in terms(offset) if self.build.varies_by_lane(from_term(term)))
+        return offset - varying, varying
 
-    def _is_one_access(self, memory: SSAValue, shared: Length, own: Length) -> bool:
-        return own == self.build.lane(self.width) and self.build.can_vectorize(
-            memory, shared, self.width, bool(self.mask)
-        )
+    def _is_one_access(self, memory: SSAValue, uniform: Length, varying: Length) -> bool:
+        """Tell whether the lanes' elements are contiguous, and the device can move them as one vector."""
+        if varying != self.build.lane(self.width):
+            return False
+        return self.build.can_vectorize(memory, uniform, self.width, is_masked=bool(self.mask))
 
-    def _lanes_on(self) -> SSAValue:
+    def _active_lanes(self) -> SSAValue:
         return self.mask or self.build.constant(1, with_lanes(i1, self.width))
 
     def load(self, memory: SSAValue, offset: Length) -> SSAValue:
-        build, (shared, own) = self.build, self.split_offset(offset)
-        if own == 0:
-            return build.load(memory, shared, element_of(memory.type))
+        """Load the element of each lane that is on, or one scalar if all lanes have the same offset."""
+        build = self.build
+        uniform, varying = self.split_offset(offset)
+        if varying == 0:
+            return build.load(memory, uniform, element_of(memory.type))
         type = with_lanes(element_of(memory.type), self.width)
-        if own == 2 * build.lane(self.width) and build.is_for_cpu:
-            return self._load_even(memory, shared)
-        if not self._is_one_access(memory, shared, own):
-            return build.make(
-                loops.GatherOp, [build.view(memory, shared), build.index(own), self._lanes_on()], type
-            )
+        if varying == 2 * build.lane(self.width) and build.is_for_cpu:
+            return self._load_every_second(memory, uniform)
+        if not self._is_one_access(memory, uniform, varying):
+            operands = [build.view(memory, uniform), build.index(varying), self._active_lanes()]
+            return build.make(loops.GatherOp, operands, type)
         if self.mask:
-            return build.make(
-                vector.MaskedLoadOp, [memory, build.index(shared), self.mask, build.constant(0, type)], type
-            )
-        return build.load(memory, shared, type)
+            return self._masked_load(memory, uniform, self.mask, type)
+        return build.load(memory, uniform, type)
 
-    def _load_even(self, memory: SSAValue, offset: Length) -> SSAValue:
-        """Every second element, by one load of twice the width."""
-        build, width, on = self.build, self.width, self._lanes_on()
-        spread = [lane // 2 + lane % 2 * width for lane in range(2 * width)]
-        mask = build.shuffle(on, build.constant(0, on.type), spread)
-        type = with_lanes(element_of(memory.type), 2 * width)
-        wide = build.make(
-            vector.MaskedLoadOp, [memory, build.index(offset), mask, build.constant(0, type)], type
-        )
+    def _masked_load(self, memory: SSAValue, offset: Length, mask: SSAValue, type: Attribute) -> SSAValue:
+        operands = [memory, self.build.index(offset), mask, self.build.constant(0, type)]
+        return self.build.make(vector.MaskedLoadOp, operands, type)
+
+    def _load_every_second(self, memory: SSAValue, offset: Length) -> SSAValue:
+        """Load with a stride of 2, by one load of twice the width whose odd lanes are off."""
+        build = self.build
+        width = self.width
+        active = self._active_lanes()
+        interleaved = []
+        for lane in range(width):
+            interleaved += [lane, width + lane]
+        mask = build.shuffle(active, build.constant(0, active.type), interleaved)
+        wide = self._masked_load(memory, offset, mask, with_lanes(element_of(memory.type), 2 * width))
         return build.shuffle(wide, wide, range(0, 2 * width, 2))
 
     def store(self, value: SSAValue, memory: SSAValue, offset: Length) -> None:
-        build, (shared, own) = self.build, self.split_offset(offset)
+        """Store the element of each lane that is on."""
+        build = self.build
+        uniform, varying = self.split_offset(offset)
         value = build.broadcast(value, self.width)
-        if self.width > 1 and not self._is_one_access(memory, shared, own):
-            offsets = build.broadcast(build.index(own), self.width)
-            build.insert(
-                loops.ScatterOp.create(
-                    operands=[build.view(memory, shared), offsets, self._lanes_on(), value]
-                )
-            )
+        if self.width > 1 and not self._is_one_access(memory, uniform, varying):
+            offsets = build.broadcast(build.index(varying), self.width)
+            operands = [build.view(memory, uniform), offsets, self._active_lanes(), value]
+            build.insert(loops.ScatterOp.create(operands=operands))
         elif self.mask:
-            build.insert(
-                vector.MaskedStoreOp.create(operands=[memory, build.index(shared), self.mask, value])
-            )
+            operands = [memory, build.index(uniform), self.mask, value]
+            build.insert(vector.MaskedStoreOp.create(operands=operands))
         else:
-            build.store(value, memory, shared)
+            build.store(value, memory, uniform)

@@ -1,11 +1,21 @@
-"""A function's own ops: checks, memory, launches and the loops around them, or else its one kernel."""
+"""The lowering of the ops that stand directly in a function.
+
+An outlined kernel's function holds just that kernel. An entry function becomes the host program:
+
+    check the requirements on its dimensions
+    reserve the arena
+    for each op in order:
+        an allocation, weight or constant    a view of memory
+        a launch                             a call of the kernel's function
+        a loop or a branch                   the same in `scf`
+        a measure                            load the data-dependent dimension, check it, reserve its arena
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
-from xdsl.dialects import func, memref
+from xdsl.dialects import func
 from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr, i8, i64
-from xdsl.ir import Operation, Region, SSAValue
+from xdsl.ir import Attribute, Operation, Region, SSAValue
 
 from ngraph.dialects import kernels, loops
 from ngraph.dialects.attributes import NameAttr, NamesAttr
@@ -17,149 +27,190 @@ from ngraph.transforms.conversion.kernels_to_loops.cpu.flash_attention import lo
 from ngraph.transforms.conversion.kernels_to_loops.cpu.nests import lower_nest
 from ngraph.transforms.conversion.kernels_to_loops.cpu.tiles import lower_tiles
 from ngraph.transforms.conversion.kernels_to_loops.gpu.blocks import lower_blocks
-from ngraph.transforms.conversion.kernels_to_loops.gpu.thread_groups import lower_teams
+from ngraph.transforms.conversion.kernels_to_loops.gpu.thread_groups import lower_thread_groups
 from ngraph.transforms.loops.builder import Carried, LoopBuilder
 from ngraph.transforms.loops.gpu.grid_builder import GridBuilder
-from ngraph.transforms.loops.values import INDEX, dense, flat_memory
+from ngraph.transforms.loops.values import INDEX, dense_attr, flat_memory
 
 NOT_READY = "is not ready for loops; run outline-kernels and plan-arena first"
 
 
-@dataclass
-class Host:
-    build: LoopBuilder
-    memory: dict[SSAValue, SSAValue]
-    weights: Mapping[str, SSAValue]
-    symbols: Mapping[str, list[str]]
-    """Those that each function takes."""
-    notes: SSAValue | None
-    """Where the caller finds the value of each measure."""
+class FunctionLowering:
+    """The state of lowering one function's body.
 
-    def lower_function(self, function: func.FuncOp, arena_bytes: Length | None) -> None:
-        """Its own checks and its arena come first, so that they fail before anything is written."""
-        build = self.build
-        self._owners, self._numbers = kernels.arena_owners(function), kernels.arena_numbers(function)
+    `memory` maps each tensor to its memref, and `weights` each weight's key. `symbols` lists the symbols that
+    each function takes. `measurements` is where the caller reads each data-dependent dimension, if any.
+    """
+
+    def __init__(
+        self,
+        function: func.FuncOp,
+        build: LoopBuilder,
+        memory: dict[SSAValue, SSAValue],
+        weights: Mapping[str, SSAValue],
+        symbols: Mapping[str, list[str]],
+        measurements: SSAValue | None,
+    ) -> None:
+        self.function = function
+        self.build = build
+        self.memory = memory
+        self.weights = weights
+        self.symbols = symbols
+        self.measurements = measurements
+        # An arena's owner is the measure that its size waits for, or None for the call's own arena.
+        self._arena_owners = kernels.arena_owners(function)
+        self._arena_numbers = kernels.arena_numbers(function)
         self._arenas: dict[kernels.MeasureOp | None, SSAValue] = {}
-        self._check(function.body.block.first_op)
-        if arena_bytes is not None and None in self._owners.values():
-            self._reserve(None, arena_bytes)
-        self._lower_ops(function.body)
-        build.insert(func.ReturnOp())
 
-    def _check(self, op: Operation | None) -> None:
-        """Make the checks from an op up to the next measure."""
+    def lower(self, arena_bytes: Length | None) -> None:
+        """Build the body. Its checks and its arena come first, so they fail before anything is written."""
+        self._check_requirements(self.function.body.block.first_op)
+        if arena_bytes is not None and None in self._arena_owners.values():
+            self._reserve_arena(None, arena_bytes)
+        self._lower_ops(self.function.body)
+        self.build.insert(func.ReturnOp())
+
+    def _check_requirements(self, op: Operation | None) -> None:
+        """Check every `kernels.require` from `op` up to the next measure, ahead of the ops among them."""
         while op is not None and not isinstance(op, kernels.MeasureOp):
             if isinstance(op, kernels.RequireOp):
-                self._require(self.build.index(op.slack.data), op.message)
+                self._check_nonnegative(self.build.index(op.slack.data), op.message)
             op = op.next_op
 
-    def _require(self, slack: SSAValue, message: StringAttr) -> None:
-        holds = self.build.compare("sge", slack, 0)
+    def _check_nonnegative(self, value: SSAValue, message: StringAttr) -> None:
+        holds = self.build.compare("sge", value, 0)
         self.build.insert(loops.CheckOp.create(operands=[holds], properties={"message": message}))
 
-    def _reserve(self, owner: kernels.MeasureOp | None, size: Length) -> None:
-        number = IntegerAttr(self._numbers[owner], i64)
-        self._arenas[owner] = self.build.make(
-            loops.ArenaOp, [self.build.index(size)], flat_memory(U8), number=number
-        )
-
-    def _measure(self, op: kernels.MeasureOp) -> None:
-        build, message = self.build, StringAttr(place(op) + NOT_A_LENGTH)
-        assert self.notes is not None
-        build.store(value := build.load(self.memory[op.x], 0, i64), self.notes, self._numbers[op] - 1)
-        self._require(value := build.convert(value, INDEX), message)
-        self._require(build.index(MAX_MEASURED - build.bind(value, op.symbol)), message)
-        self._check(op.next_op)
-        if op.arena:
-            self._reserve(op, op.arena.data)
+    def _reserve_arena(self, owner: kernels.MeasureOp | None, size: Length) -> None:
+        number = IntegerAttr(self._arena_numbers[owner], i64)
+        operands = [self.build.index(size)]
+        self._arenas[owner] = self.build.make(loops.ArenaOp, operands, flat_memory(U8), number=number)
 
     def _lower_region(self, region: Region) -> Carried:
-        self._check(region.block.first_op)
-        return self._lower_ops(region)
+        """Lower the body of a loop or a branch, which yields nothing."""
+        self._check_requirements(region.block.first_op)
+        self._lower_ops(region)
+        return ()
 
-    def _lower_ops(self, region: Region) -> Carried:
-        for op in list(region.ops)[:-1]:
+    def _lower_ops(self, region: Region) -> None:
+        *ops, _terminator = region.ops
+        for op in ops:
             if op.results:
                 self.memory[op.results[0]] = self._memory_of(op)
             else:
-                self._run(op)
-        return ()
+                self._lower_statement(op)
 
     def _memory_of(self, op: Operation) -> SSAValue:
-        build, dtype = self.build, kernels.dtype_of(op.results[0])
+        """Return the memref for the tensor that an op defines."""
+        build = self.build
+        dtype = kernels.dtype_of(op.results[0])
         match op:
             case kernels.WeightOp():
                 return self.weights[op.key.data]
             case kernels.ConstantOp():
-                return build.make(
-                    loops.DataOp, [], flat_memory(dtype), value=dense(op.value.data.array(dtype))
-                )
-            case kernels.AllocOp() if op.offset and self._owners[op] in self._arenas:
-                return build.view(self._arenas[self._owners[op]], op.offset.data, flat_memory(dtype))
+                data = dense_attr(op.value.data.array(dtype))
+                return build.make(loops.DataOp, [], flat_memory(dtype), value=data)
+            case kernels.AllocOp() if op.offset and self._arena_owners[op] in self._arenas:
+                arena = self._arenas[self._arena_owners[op]]
+                return build.view(arena, op.offset.data, flat_memory(dtype))
             case kernels.SlotOp():
                 return build.view(self.memory[op.stack], op.step.data * kernels.type_of(op.result).size)
         raise error_at(op, NOT_READY)
 
-    def _run(self, op: Operation) -> None:
+    def _lower_statement(self, op: Operation) -> None:
+        """Lower an op that has no results."""
         build = self.build
         match op:
             case kernels.KernelOp() if all(isinstance(x.type, kernels.BufferType) for x in op.inputs()):
-                if isinstance(build, GridBuilder):
-                    (lower_blocks if op.tile else lower_teams)(op, build, self.memory)
-                elif any(isinstance(inner, kernels.SoftmaxOp) for inner in op.body_ops()):
-                    lower_attention(op, build, self.memory)
-                else:
-                    (lower_tiles if op.tile else lower_nest)(op, build, self.memory)
+                self._lower_kernel(op)
             case kernels.LaunchOp():
-                lengths = [build.index(variable(symbol)) for symbol in self.symbols[op.callee.string_value()]]
-                build.insert(
-                    call := func.CallOp(op.callee, [*lengths, *(self.memory[x] for x in op.tensors)], [])
-                )
-                call.location = op.location
+                self._lower_launch(op)
             case kernels.RepeatOp():
-                build.each(0, op.count.data, lambda step: self._step(op, step))
+                build.for_each(0, op.count.data, lambda step: self._lower_repeat_step(op, step))
             case kernels.WhileOp():
-                build.repeat_while(lambda: self._holds(op.condition), lambda: self._lower_region(op.body))
+                build.repeat_while(lambda: self._load_bool(op.condition), lambda: self._lower_region(op.body))
             case kernels.IfOp():
                 then, otherwise = op.regions
                 build.branch(
-                    self._holds(op.condition),
+                    self._load_bool(op.condition),
                     lambda: self._lower_region(then),
                     lambda _: self._lower_region(otherwise),
                 )
             case kernels.MeasureOp():
-                self._measure(op)
+                self._lower_measure(op)
             case kernels.PostOp() | kernels.CollectOp():
-                self._transfer(op)
+                self._lower_transfer(op)
             case kernels.PrintOp():
-                self._print(op)
+                self._lower_print(op)
             case kernels.CommitOp():
                 build.insert(loops.CommitOp())
             case kernels.RequireOp() | kernels.KeepOp():
-                pass
+                pass  # A requirement has been checked already, and `keep` only guides the memory plan.
             case _:
                 raise error_at(op, NOT_READY)
 
-    def _transfer(self, op: kernels.PostOp | kernels.CollectOp) -> None:
-        for count, x in enumerate(op.tensors, 1):
-            type = kernels.type_of(x)
-            flags = {"post": isinstance(op, kernels.PostOp), "last": count == len(op.tensors)}
-            sizes = map(self.build.index, (type.nbytes, (*type.shape, 1)[0]))
-            properties = {"route": op.route, **{name: UnitAttr() for name in flags if flags[name]}}
-            self.build.insert(
-                loops.TransferOp.create(operands=[self.memory[x], *sizes], properties=properties)
-            )
+    def _lower_kernel(self, kernel: kernels.KernelOp) -> None:
+        """Choose a kernel's lowering by its device and its schedule."""
+        build = self.build
+        if isinstance(build, GridBuilder):
+            if kernel.tile:
+                lower_blocks(kernel, build, self.memory)
+            else:
+                lower_thread_groups(kernel, build, self.memory)
+        elif any(isinstance(op, kernels.SoftmaxOp) for op in kernel.body_ops()):
+            lower_attention(kernel, build, self.memory)
+        elif kernel.tile:
+            lower_tiles(kernel, build, self.memory)
+        else:
+            lower_nest(kernel, build, self.memory)
 
-    def _print(self, op: kernels.PrintOp) -> None:
-        type = kernels.type_of(op.x)
-        properties = {"label": op.label, "dtype": NameAttr(NAMES[op.dtype]), "axes": NamesAttr(type.names)}
-        operands = [self.memory[op.x], *map(self.build.index, type.shape)]
-        self.build.insert(loops.PrintOp.create(operands=operands, properties=properties))
+    def _lower_launch(self, op: kernels.LaunchOp) -> None:
+        symbols = self.symbols[op.callee.string_value()]
+        lengths = [self.build.index(variable(symbol)) for symbol in symbols]
+        buffers = [self.memory[tensor] for tensor in op.tensors]
+        call = func.CallOp(op.callee, [*lengths, *buffers], [])
+        call.location = op.location
+        self.build.insert(call)
 
-    def _step(self, op: kernels.RepeatOp, step: Length) -> None:
-        self.build.bind(self.build.index(op.count.data - 1 - step if op.reverse else step), op.symbol)
+    def _lower_repeat_step(self, op: kernels.RepeatOp, step: Length) -> None:
+        counter = op.count.data - 1 - step if op.reverse else step
+        self.build.bind(self.build.index(counter), op.symbol)
         self._lower_region(op.body)
 
-    def _holds(self, condition: SSAValue) -> SSAValue:
+    def _load_bool(self, tensor: SSAValue) -> SSAValue:
+        byte = self.build.load(self.memory[tensor], 0, i8)
+        return self.build.compare("ne", byte, 0)
+
+    def _lower_measure(self, op: kernels.MeasureOp) -> None:
+        """Bind a data-dependent dimension to its symbol, then check and allocate what waited for it."""
         build = self.build
-        return build.compare("ne", build.make(memref.LoadOp, [self.memory[condition], build.index(0)], i8), 0)
+        assert self.measurements is not None
+        measured = build.load(self.memory[op.x], 0, i64)
+        build.store(measured, self.measurements, self._arena_numbers[op] - 1)  # Arena 0 is the call's own.
+        length = build.convert(measured, INDEX)
+        message = StringAttr(place(op) + NOT_A_LENGTH)
+        self._check_nonnegative(length, message)
+        symbol = build.bind(length, op.symbol)
+        self._check_nonnegative(build.index(MAX_MEASURED - symbol), message)
+        self._check_requirements(op.next_op)
+        if op.arena:
+            self._reserve_arena(op, op.arena.data)
+
+    def _lower_transfer(self, op: kernels.PostOp | kernels.CollectOp) -> None:
+        """Build a `loops.transfer` for each tensor that is sent to other ranks, or received from them."""
+        for position, tensor in enumerate(op.tensors):
+            properties: dict[str, Attribute] = {"route": op.route}
+            if isinstance(op, kernels.PostOp):
+                properties["post"] = UnitAttr()
+            if position == len(op.tensors) - 1:
+                properties["last"] = UnitAttr()
+            type = kernels.type_of(tensor)
+            rows = type.shape[0] if type.shape else 1
+            operands = [self.memory[tensor], self.build.index(type.nbytes), self.build.index(rows)]
+            self.build.insert(loops.TransferOp.create(operands=operands, properties=properties))
+
+    def _lower_print(self, op: kernels.PrintOp) -> None:
+        type = kernels.type_of(op.x)
+        properties = {"label": op.label, "dtype": NameAttr(NAMES[op.dtype]), "axes": NamesAttr(type.names)}
+        lengths = [self.build.index(length) for length in type.shape]
+        self.build.insert(loops.PrintOp.create(operands=[self.memory[op.x], *lengths], properties=properties))

@@ -1,6 +1,14 @@
-"""The arithmetic of `kernels.mix`, in which mirrored rows, or mirrored columns, share their work."""
+"""The arithmetic of `kernels.mix`: small constant matrices, such as Winograd's transforms, written out.
 
-from collections.abc import Iterator
+Two rows of a matrix are mirrored if they differ only in some signs. They then share their work:
+
+    y0 = a + 2b + 4c + 8d           even = a + 4c,  odd = b/4 + d
+    y1 = a - 2b + 4c - 8d     ->    y0 = even + 8 odd,  y1 = even - 8 odd
+
+Mirrored columns likewise share the sum and the difference of their two inputs.
+"""
+
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 import numpy as np
@@ -8,64 +16,91 @@ from xdsl.dialects import arith, math
 from xdsl.ir import SSAValue
 
 from ngraph.support.dtypes import Array
-from ngraph.transforms.loops.values import Values
-
-Terms = list[tuple[float, SSAValue]]
+from ngraph.transforms.loops.values import ValueBuilder
 
 
-def mixed(build: Values, matrices: list[Array], values: Iterator[SSAValue]) -> Iterator[tuple[int, SSAValue]]:
-    """Each result with its row-major position. It takes and gives a line at a time, to spare registers."""
+def apply_matrices(
+    build: ValueBuilder, matrices: list[Array], values: Iterator[SSAValue]
+) -> Iterator[tuple[int, SSAValue]]:
+    """Multiply a row-major array of values by a matrix along each axis. Yield each position and its result.
+
+    Inputs are drawn, and results yielded, a line at a time, so that few values are live at once.
+    """
     if not matrices:
         yield 0, next(values)
         return
-    matrix, *inner = matrices
-    parts = [dict(mixed(build, inner, values)) for _ in range(matrix.shape[1])]
-    for position in parts[0]:
-        line = _product(build, matrix, [part[position] for part in parts])
-        yield from ((row * len(parts[0]) + position, value) for row, value in enumerate(line))
+    matrix, *inner_matrices = matrices
+    slices = [dict(apply_matrices(build, inner_matrices, values)) for _ in range(matrix.shape[1])]
+    slice_size = len(slices[0])
+    for position in slices[0]:
+        line = _matrix_times_vector(build, matrix, [each[position] for each in slices])
+        for row, value in enumerate(line):
+            yield row * slice_size + position, value
 
 
-def _mirrored(vectors: Array, least: int) -> list[tuple[int, int]]:
-    """Pairs that differ only in some signs, and have at least so many elements that are not zero."""
-    pairs: list[tuple[int, int]] = []
+def _mirrored_pairs(vectors: Array, min_nonzero: int) -> list[tuple[int, int]]:
+    """Return disjoint pairs of vectors that differ in some of their signs, not all, and in nothing else."""
+    pairs = []
+    paired: set[int] = set()
     for a, b in combinations(range(len(vectors)), 2):
-        is_free = not any({a, b} & set(pair) for pair in pairs)
-        signs = set(np.sign(vectors[a] * vectors[b])) - {0}
-        is_alike = np.array_equal(abs(vectors[a]), abs(vectors[b])) and np.count_nonzero(vectors[a]) >= least
-        pairs += [(a, b)] if is_free and is_alike and len(signs) == 2 else []
+        if a in paired or b in paired or np.count_nonzero(vectors[a]) < min_nonzero:
+            continue
+        products = vectors[a] * vectors[b]
+        has_mixed_signs = (products > 0).any() and (products < 0).any()
+        if has_mixed_signs and np.array_equal(abs(vectors[a]), abs(vectors[b])):
+            pairs.append((a, b))
+            paired |= {a, b}
     return pairs
 
 
-def _product(build: Values, matrix: Array, values: list[SSAValue]) -> list[SSAValue]:
-    if not (rows := _mirrored(matrix, 3)):
-        matrix = matrix.copy()
-        for a, b in _mirrored(matrix.T, 2):
-            values[a], values[b] = (
-                build.apply(op, values[a], values[b]) for op in (arith.AddfOp, arith.SubfOp)
-            )
-            first, second = matrix[:, a].copy(), matrix[:, b].copy()
-            matrix[:, a], matrix[:, b] = (first + second) / 2, (first - second) / 2
+def _matrix_times_vector(build: ValueBuilder, matrix: Array, values: list[SSAValue]) -> list[SSAValue]:
+    """Multiply by one matrix, sharing work between its mirrored rows, or else its mirrored columns."""
+    mirrored_rows = _mirrored_pairs(matrix, min_nonzero=3)
+    if not mirrored_rows:
+        matrix, values = _share_columns(build, matrix, values)
     results: dict[int, SSAValue] = {}
-    for a, b in rows:
-        even, odd = (matrix[a] + matrix[b]) / 2, (matrix[a] - matrix[b]) / 2
-        scale = odd[np.flatnonzero(odd)[-1]]
-        shared, opposed = (_sum(build, list(zip(part, values, strict=True))) for part in (even, odd / scale))
-        results[a], results[b] = (_sum(build, [(1, shared), (sign * scale, opposed)]) for sign in (1, -1))
-    return [
-        results.get(r) or _sum(build, list(zip(row, values, strict=True))) for r, row in enumerate(matrix)
-    ]
+    for a, b in mirrored_rows:
+        even_factors = (matrix[a] + matrix[b]) / 2
+        odd_factors = (matrix[a] - matrix[b]) / 2
+        scale = odd_factors[np.flatnonzero(odd_factors)[-1]]  # Taking it out leaves one factor of 1.
+        even = _weighted_sum(build, list(even_factors), values)
+        odd = _weighted_sum(build, list(odd_factors / scale), values)
+        results[a] = _weighted_sum(build, [1, scale], [even, odd])
+        results[b] = _weighted_sum(build, [1, -scale], [even, odd])
+    for row, factors in enumerate(matrix):
+        if row not in results:
+            results[row] = _weighted_sum(build, list(factors), values)
+    return [results[row] for row in range(len(matrix))]
 
 
-def _sum(build: Values, terms: Terms) -> SSAValue:
-    zero = [(0.0, terms[0][1])]
-    (factor, total), *rest = (
-        sorted((term for term in terms if term[0]), key=lambda term: term[0] != 1) or zero
-    )
+def _share_columns(
+    build: ValueBuilder, matrix: Array, values: list[SSAValue]
+) -> tuple[Array, list[SSAValue]]:
+    """Return a sparser matrix and its inputs, in which mirrored columns take a sum and a difference."""
+    new_matrix = matrix.copy()
+    new_values = list(values)
+    for a, b in _mirrored_pairs(matrix.T, min_nonzero=2):
+        new_values[a] = build.apply(arith.AddfOp, values[a], values[b])
+        new_values[b] = build.apply(arith.SubfOp, values[a], values[b])
+        new_matrix[:, a] = (matrix[:, a] + matrix[:, b]) / 2
+        new_matrix[:, b] = (matrix[:, a] - matrix[:, b]) / 2
+    return new_matrix, new_values
+
+
+def _weighted_sum(build: ValueBuilder, factors: Sequence[float], values: Sequence[SSAValue]) -> SSAValue:
+    """Return the sum of each value times its factor, with no multiplication where 0, 1 or -1 allows it."""
+    terms = [(factor, value) for factor, value in zip(factors, values, strict=True) if factor != 0]
+    if not terms:
+        return build.constant(0, values[0].type)
+    terms.sort(key=lambda term: term[0] != 1)  # A factor of 1 goes first, where it costs no op.
+    factor, total = terms[0]
     if factor != 1:
-        total = build.apply(arith.MulfOp, total, float(factor)) if factor else build.constant(0, total.type)
-    for factor, value in rest:
-        if abs(factor) == 1:
-            total = build.apply(arith.AddfOp if factor > 0 else arith.SubfOp, total, value)
+        total = build.apply(arith.MulfOp, total, float(factor))
+    for factor, value in terms[1:]:
+        if factor == 1:
+            total = build.apply(arith.AddfOp, total, value)
+        elif factor == -1:
+            total = build.apply(arith.SubfOp, total, value)
         else:
             total = build.apply(math.FmaOp, value, float(factor), total)
     return total

@@ -1,1 +1,1 @@
-"""Building loops-level IR for a GPU."""
+"""The builder of loops-level IR for a GPU."""

@@ -1,9 +1,9 @@
-"""The loops of attention, with an online softmax.
+"""The loops of flash attention on a CPU: an online softmax, which never holds all the scores.
 
     for each vector of queries (a task):
         pack them; totals = 0
-        for each run of keys:
-            scores = keys x queries, in register tiles; then their epilogue, and their maximum so far
+        for each chunk of keys:
+            scores = keys x queries, in register tiles; then their scale and mask, and the maximum so far
             weights = exp(scores - maximum) / the number of keys, rounded up to a power of two
             totals = totals, scaled down to the new maximum, + values x weights
         totals / the sum of the weights, transposed; then the epilogue
@@ -12,205 +12,272 @@ Each lane is a query, so no step works across lanes, and the keys and the values
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from xdsl.dialects import arith, vector
+from xdsl.dialects import arith
 from xdsl.dialects import math as math_ops
-from xdsl.dialects.builtin import VectorType, f32, i1, i32
+from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import SSAValue
 
 from ngraph.dialects import kernels, loops
+from ngraph.dialects.attributes import Axis
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.symbolic.lengths import Length, ceildiv, minimum, size_hint
+from ngraph.support.dtypes import F32
 from ngraph.support.targets import CACHE_LINE
 from ngraph.transforms.conversion.kernels_to_loops.bodies import Point
-from ngraph.transforms.conversion.kernels_to_loops.cpu.packing import pack_panel, transposed
-from ngraph.transforms.conversion.kernels_to_loops.ranges import Span, each_block, each_vector, piece
+from ngraph.transforms.conversion.kernels_to_loops.cpu.packing import pack_panel, transpose
+from ngraph.transforms.conversion.kernels_to_loops.strip_mining import (
+    Span,
+    chunk,
+    for_each_block,
+    for_each_vector,
+)
 from ngraph.transforms.kernels.analysis.attention import Attention
 from ngraph.transforms.kernels.analysis.contractions import Operand
 from ngraph.transforms.loops.builder import Carried, LoopBuilder
 from ngraph.transforms.loops.values import with_lanes
 
-TILES_IN_A_RUN = 22
-SIDE = 8
-"""Of the squares that the totals are transposed in."""
-EXPONENT_BITS = 0x7F800000
+TILES_PER_CHUNK = 22
+"""The number of register tiles of keys whose scores are held at once."""
+SQUARE_SIDE = 8
+"""The side of the squares in which the totals are transposed."""
+F32_EXPONENT_MASK = 0x7F800000
 
 
 def lower_attention(kernel: kernels.KernelOp, build: LoopBuilder, memory: dict[SSAValue, SSAValue]) -> None:
+    """Build an attention kernel's loops. `memory` maps each of its buffers to a memref."""
     attention = Attention.match(kernel)
-    if (
-        attention is None
-        or kernel.width < SIDE
-        or kernel.block_sizes != (*[1] * (len(kernel.lengths) - 1), kernel.width)
-    ):
+    one_vector_of_queries = (*[1] * (len(kernel.lengths) - 1), kernel.width)
+    if attention is None or kernel.width < SQUARE_SIDE or kernel.block_sizes != one_vector_of_queries:
         raise error_at(kernel, "has a softmax, but is not attention as fuse-attention leaves it")
-    *batch, queries = kernel.lengths.values()
+    *batch_lengths, query_count = kernel.lengths.values()
 
     def task(spans: list[Span]) -> None:
-        *at, panel = (build.named(first) for first, _ in spans)
-        _Task(attention, Point(build, memory, dict(zip(kernel.lengths, at, strict=False))), panel).lower()
+        *batch_positions, query_vector = (build.let(span.first) for span in spans)
+        point = Point(build, memory, dict(zip(kernel.lengths, batch_positions, strict=False)))
+        _AttentionTask(attention, point, query_vector).lower()
 
-    steps = [*batch, ceildiv(queries, kernel.width)]
-    each_block(build, steps, [1] * len(steps), bool(kernel.parallel), task)
+    steps = [*batch_lengths, ceildiv(query_count, kernel.width)]
+    for_each_block(build, steps, [1] * len(steps), bool(kernel.parallel), task)
 
 
-class _Task:
-    def __init__(self, attention: Attention, point: Point, panel: Length) -> None:
-        self.attention, self.point, self.build = attention, point, point.build
+class _AttentionTask:
+    """The state of lowering attention for one vector of queries.
+
+    Its scratch arrays are made of rows that are one vector wide, with a lane for each query.
+    """
+
+    def __init__(self, attention: Attention, point: Point, query_vector: Length) -> None:
+        self.attention = attention
+        self.point = point
+        self.build = build = point.build
         kernel = attention.softmax.kernel
-        self.query, self.width, self.height = kernel.axes.data[-1], kernel.width, attention.softmax.height
-        self.key, self.feature = attention.softmax.axes.data[0], attention.features.axes.data[0]
-        self.queries = piece(self.build, panel, self.width, self.query.length)
-        self.type, self.run = with_lanes(f32, self.width), TILES_IN_A_RUN * self.height
-        self.zero, self.features = self.build.constant(0, self.type), size_hint(self.feature.length)
-        self.packed = pack_panel(attention.scoring, point, self.queries[0], (panel, 1))
-        self.scores = self.build.scratch(f32, self.run * self.width)
-        self.padded = ceildiv(self.features, SIDE) * SIDE + self.height
-        self.totals = self.build.scratch(f32, self.padded * self.width)
+        self.query = kernel.axes.data[-1]
+        self.key = attention.softmax.axes.data[0]
+        self.value_key = attention.mixing.axes.data[0]
+        """The axis that counts the keys in the product with the values."""
+        self.feature = attention.features.axes.data[0]
+        self.feature_count = size_hint(self.feature.length)
+        self.width = kernel.width
+        self.height = attention.softmax.height
+        self.chunk_size = TILES_PER_CHUNK * self.height
+        self.row_type = with_lanes(f32, self.width)
+
+        self.queries = chunk(build, query_vector, self.width, self.query.length)
+        self.zero = build.constant(0, self.row_type)
+        self.packed_queries = pack_panel(attention.scoring, point, self.queries.first, Span(query_vector, 1))
+        self.scores = build.scratch(f32, self.chunk_size * self.width)
+        """A row for each key of the current chunk: first its scores, and later its weights."""
+        self.total_rows = ceildiv(self.feature_count, SQUARE_SIDE) * SQUARE_SIDE + self.height
+        self.totals = build.scratch(f32, self.total_rows * self.width)
+        """The weighted sum of the values, a row for each feature. The last square or tile may overhang."""
         self.weight_scale = self._weight_scale()
 
     def _weight_scale(self) -> SSAValue:
         """Return a power of two that keeps the weights' sum at most 1, so that the totals cannot overflow."""
         build = self.build
         bound = build.convert(build.index(2 * self.key.length - 1), f32)
-        exponent = build.apply(arith.AndIOp, build.bitcast(bound, i32), EXPONENT_BITS)
+        exponent = build.apply(arith.AndIOp, build.bitcast(bound, i32), F32_EXPONENT_MASK)
         scale = build.apply(arith.DivfOp, 1, build.bitcast(exponent, f32))
         return build.broadcast(scale, self.width)
 
     def lower(self) -> None:
         build = self.build
-        build.each(0, self.padded, lambda row: self._store(self.zero, self.totals, row))
-        start = [build.constant(-math.inf, self.type), self.zero]
-        _, total = build.loop(0, ceildiv(self.key.length, self.run), self._meet, start)
-        if not isinstance(self.key.length, int):  # A sum of no values is zero.
-            total = build.select(build.compare("eq", build.index(self.key.length), 0), 1, total)
-        self._finish(self._if_lenient(total, 1))
+        build.for_each(0, self.total_rows, lambda row: self._store_row(self.zero, self.totals, row))
+        initial = [build.constant(-math.inf, self.row_type), self.zero]
+        chunks = ceildiv(self.key.length, self.chunk_size)
+        _, weight_sum = build.loop(0, chunks, self._add_chunk, initial)
+        if not isinstance(self.key.length, int):  # With no keys the result is zero, and not 0 / 0.
+            weight_sum = build.select(build.compare("eq", build.index(self.key.length), 0), 1, weight_sum)
+        self._lower_epilogue(self._positive_if_lenient(weight_sum, otherwise=1))
 
-    def _load(self, memory: SSAValue, row: Length) -> SSAValue:
-        return self.build.load(memory, row * self.width, self.type)
+    def _load_row(self, memory: SSAValue, row: Length) -> SSAValue:
+        return self.build.load(memory, row * self.width, self.row_type)
 
-    def _store(self, value: SSAValue, memory: SSAValue, row: Length) -> None:
+    def _store_row(self, value: SSAValue, memory: SSAValue, row: Length) -> None:
         self.build.store(self.build.broadcast(value, self.width), memory, row * self.width)
 
-    def _meet(self, number: Length, carried: Carried) -> Carried:
-        """Take in one run of keys. What is carried is each query's highest score, and its weights' sum."""
-        build, (first, count) = self.build, piece(self.build, number, self.run, self.key.length)
-        build.each(0, ceildiv(count, self.height), lambda tile: self._score(first, tile * self.height))
-        (highest,) = build.loop(0, count, lambda n, so_far: self._adjust(first, n, *so_far), carried[:1])
-        # While every score is -inf, there is nothing to subtract.
-        shift = build.select(build.compare("oeq", highest, -math.inf), 0, highest)
+    def _add_chunk(self, number: Length, carried: Carried) -> Carried:
+        """Add one chunk of keys to the totals. The loop carries each query's maximum and sum of weights."""
+        build = self.build
+        old_maximum, old_weight_sum = carried
+        keys = chunk(build, number, self.chunk_size, self.key.length)
 
-        def weight(score: SSAValue) -> SSAValue:
+        def score_tile(tile: Length) -> None:
+            self._score_tile(keys.first, tile * self.height)
+
+        def finish_scores(row: Length, maximum: Carried) -> Carried:
+            return [build.apply(arith.MaximumfOp, maximum[0], self._finish_scores(keys.first, row))]
+
+        build.for_each(0, ceildiv(keys.steps, self.height), score_tile)
+        (maximum,) = build.loop(0, keys.steps, finish_scores, [old_maximum])
+        # While every score is -inf, subtracting the maximum would give NaN.
+        shift = build.select(build.compare("oeq", maximum, -math.inf), 0, maximum)
+
+        def shifted_exp(score: SSAValue) -> SSAValue:
             return build.apply(math_ops.ExpOp, build.apply(arith.SubfOp, score, shift))
 
-        def weigh(n: Length, total: Carried) -> Carried:
-            value = build.apply(arith.MulfOp, weight(self._load(self.scores, n)), self.weight_scale)
-            self._store(self._if_lenient(value, 0), self.scores, n)
-            return [build.apply(arith.AddfOp, *total, value)]
+        def weigh(row: Length, weight_sum: Carried) -> Carried:
+            unscaled = shifted_exp(self._load_row(self.scores, row))
+            weight = build.apply(arith.MulfOp, unscaled, self.weight_scale)
+            self._store_row(self._positive_if_lenient(weight, otherwise=0), self.scores, row)
+            return [build.apply(arith.AddfOp, weight_sum[0], weight)]
 
-        fading = weight(carried[0])
-        (total,) = build.loop(0, count, weigh, [self.zero])
-        heights = range(self.height, max(self.height - 3, 0), -1)
-        height = min(heights, key=lambda h: ceildiv(self.features, h) * (h + 2))
-        tiles, kept = ceildiv(self.features, height), self._if_lenient(fading, 0)
-        build.each(0, tiles, lambda t: self._mix((first, count), t * height, height, kept))
-        return [highest, build.apply(math_ops.FmaOp, carried[1], fading, total)]
+        rescale = shifted_exp(old_maximum)  # This brings the earlier chunks' sums down to the new maximum.
+        (chunk_weight_sum,) = build.loop(0, keys.steps, weigh, [self.zero])
+        self._add_values(keys, self._positive_if_lenient(rescale, otherwise=0))
+        return [maximum, build.apply(math_ops.FmaOp, old_weight_sum, rescale, chunk_weight_sum)]
 
-    def _if_lenient(self, weight: SSAValue, otherwise: float) -> SSAValue:
-        """A lenient row with a weight of NaN, or with none, comes to the sum of its values times zero."""
+    def _positive_if_lenient(self, weight: SSAValue, otherwise: float) -> SSAValue:
+        """Replace a weight of NaN or zero with `otherwise`, if the softmax is lenient.
+
+        A lenient query with a NaN weight, or with no weight at all, so gets the sum of its values times zero.
+        """
         if not self.attention.softmax.lenient:
             return weight
         return self.build.select(self.build.compare("ogt", weight, 0), weight, otherwise)
 
-    def _contract(
-        self,
-        operand: Operand,
-        rows: Sequence[Point],
-        along: tuple[str, Length],
-        panel: SSAValue,
-        sums: Carried,
+    def _microkernel(
+        self, operand: Operand, rows: Sequence[Point], summed: Axis, panel: SSAValue, sums: Carried
     ) -> Carried:
-        build, read = self.build, operand.read
-        pointers = [build.view(row.values[read.tensor], row.resolve(read.offset)) for row in rows]
-        count, step, width, none = map(build.index, (along[1], operand.step(along[0]) or 0, self.width, 0))
-        operands = [count, step, panel, width, panel, none, *pointers, *sums]
-        build.insert(op := loops.ContractOp.create(operands=operands, result_types=[self.type] * len(rows)))
+        """Add the product of an operand's rows and a scratch array onto `sums`, summing along one axis."""
+        build = self.build
+        row_pointers = [row.pointer_to(operand.read) for row in rows]
+        count = build.index(summed.length)
+        row_step = build.index(operand.step(summed.name) or 0)
+        panel_step = build.index(self.width)
+        no_prefetch = [panel, build.index(0)]  # The panel is in the cache already.
+        operands = [count, row_step, panel, panel_step, *no_prefetch, *row_pointers, *sums]
+        op = loops.ContractOp.create(operands=operands, result_types=[self.row_type] * len(rows))
+        build.insert(op)
         return op.results
 
-    def _score(self, first: Length, start: Length) -> None:
-        """One tile of keys. Those past the end repeat the last."""
-        scoring, (summed,), build = self.attention.scoring, self.attention.mixing.lengths, self.build
+    def _score_tile(self, chunk_start: Length, first_row: Length) -> None:
+        """Multiply one register tile of keys by the queries. Keys past the end repeat the last one."""
+        build = self.build
+        scoring = self.attention.scoring
         depth = scoring.stage.axes.data[0]
-        keys = [build.named(minimum(first + start + r, self.key.length - 1)) for r in range(self.height)]
+        first_key = chunk_start + first_row
+        keys = [build.let(minimum(first_key + r, self.key.length - 1)) for r in range(self.height)]
         rows = [self.point.at({self.key.name: key, depth.name: 0}) for key in keys]
 
-        def fetch(key: Length) -> None:
-            """The next tile's keys and this one's values, which lie too far apart to be foreseen."""
-            self._prefetch(scoring.left, depth, {self.key.name: key + self.height})
-            self._prefetch(self.attention.values, self.feature, {summed: key})
+        # The next tile's keys and this tile's values lie too far apart for the hardware to prefetch.
+        def prefetch(key: Length) -> None:
+            self._prefetch_row(scoring.left, depth, {self.key.name: key + self.height})
+            self._prefetch_row(self.attention.values, self.feature, {self.value_key.name: key})
 
-        build.each(first + start, self.height, fetch)
-        sums = self._contract(scoring.left, rows, depth, self.packed, [self.zero] * len(rows))
-        for r, score in enumerate(sums):
-            self._store(score, self.scores, start + r)
+        build.for_each(first_key, self.height, prefetch)
+        scores = self._microkernel(scoring.left, rows, depth, self.packed_queries, [self.zero] * len(rows))
+        for r, score in enumerate(scores):
+            self._store_row(score, self.scores, first_row + r)
 
-    def _prefetch(self, operand: Operand, along: tuple[str, Length], at: dict[str, Length]) -> None:
-        for position in range(0, size_hint(along[1]), CACHE_LINE // 4) if operand.step(along[0]) == 1 else ():
-            point = self.point.at(at | {along[0]: position})
+    def _prefetch_row(self, operand: Operand, along: Axis, row: dict[str, Length]) -> None:
+        """Prefetch each cache line of one key's or one value's features, if they are contiguous."""
+        if operand.step(along.name) != 1:
+            return
+        for position in range(0, size_hint(along.length), CACHE_LINE // F32.itemsize):
+            point = self.point.at(row | {along.name: position})
             self.build.prefetch(point.values[operand.read.tensor], point.resolve(operand.read.offset))
 
-    def _adjust(self, first: Length, n: Length, highest: SSAValue) -> Carried:
-        """One key's scores, through their scale and mask."""
-        build, stage, (query, count) = self.build, self.attention.scoring.stage, self.queries
+    def _finish_scores(self, chunk_start: Length, row: Length) -> SSAValue:
+        """Pass one key's scores through the rest of the softmax's body, in place, and return them."""
+        build = self.build
+        stage = self.attention.scoring.stage
         mask = None
-        if count != self.width:
-            mask = build.make(vector.CreateMaskOp, [build.index(count)], VectorType(i1, [self.width]))
-        at = self.point.at({self.key.name: first + n})
-        at = at.along(self.query.name, query + build.lane(self.width), self.width, mask)
-        at.values[stage.results[0]] = self._load(self.scores, n)
-        (score,) = at.lower(op for op in self.attention.softmax.body.ops if op is not stage)
-        self._store(score, self.scores, n)
-        return [build.apply(arith.MaximumfOp, highest, score)]
+        if self.queries.steps != self.width:
+            mask = build.lane_mask(build.index(self.queries.steps), self.width)
+        at = self.point.at({self.key.name: chunk_start + row})
+        at = at.along(self.query.name, self.queries.first + build.lane(self.width), self.width, mask)
+        at.values[stage.results[0]] = self._load_row(self.scores, row)
+        (scores,) = at.lower(op for op in self.attention.softmax.body.ops if op is not stage)
+        self._store_row(scores, self.scores, row)
+        return scores
 
-    def _mix(self, keys: Span, start: Length, height: int, fading: SSAValue) -> None:
-        """One tile of the values' features."""
-        build, (summed,) = self.build, self.attention.mixing.lengths
-        features = [build.named(minimum(start + r, self.features - 1)) for r in range(height)]
-        rows = [self.point.at({self.feature.name: feature, summed: keys[0]}) for feature in features]
-        faded = [build.apply(arith.MulfOp, self._load(self.totals, start + r), fading) for r in range(height)]
-        for r, total in enumerate(
-            self._contract(self.attention.values, rows, (summed, keys[1]), self.scores, faded)
-        ):
-            self._store(total, self.totals, start + r)
+    def _value_tile_height(self) -> int:
+        """Return the cheapest of the three tallest tiles of features. A tile costs its rows and two more."""
+        heights = range(self.height, max(self.height - 3, 0), -1)
+        return min(heights, key=lambda height: ceildiv(self.feature_count, height) * (height + 2))
 
-    def _finish(self, weight: SSAValue) -> None:
-        build, mixing, width = self.build, self.attention.mixing, self.width
-        length, side = ceildiv(self.features, width) * width, with_lanes(f32, SIDE)
-        turned = build.scratch(f32, length * width)
+    def _add_values(self, keys: Span, rescale: SSAValue) -> None:
+        """Set `totals = totals * rescale + values x weights`, a register tile of features at a time."""
+        build = self.build
+        height = self._value_tile_height()
+        summed = Axis(self.value_key.name, keys.steps)
 
-        def divide(row: Length) -> None:
-            self._store(build.apply(arith.DivfOp, self._load(self.totals, row), weight), self.totals, row)
+        def add_tile(tile: Length) -> None:
+            first = tile * height
+            features = [build.let(minimum(first + r, self.feature_count - 1)) for r in range(height)]
+            rows = [self.point.at({self.feature.name: f, summed.name: keys.first}) for f in features]
+            rescaled = [
+                build.apply(arith.MulfOp, self._load_row(self.totals, first + r), rescale)
+                for r in range(height)
+            ]
+            totals = self._microkernel(self.attention.values, rows, summed, self.scores, rescaled)
+            for r, total in enumerate(totals):
+                self._store_row(total, self.totals, first + r)
 
-        def square(row: Length, lane: Length) -> None:
-            rows = [build.load(self.totals, (row + r) * width + lane, side) for r in range(SIDE)]
-            for r, column in enumerate(transposed(build, rows)):
-                build.store(column, turned, (lane + r) * length + row)
+        build.for_each(0, ceildiv(self.feature_count, height), add_tile)
 
-        def epilogue(query: Length) -> Callable[[Length, SSAValue | None, Carried], Carried]:
-            def finish(feature: Length, mask: SSAValue | None, _: Carried) -> Carried:
-                at = self.point.at({self.query.name: self.queries[0] + query})
-                at = at.along(self.feature.name, feature, width, mask)
-                at.values[mixing.results[0]] = replace(at, mask=None).load(turned, query * length + feature)
-                return at.lower(op for op in self.attention.features.body.ops if op is not mixing)
+    def _lower_epilogue(self, weight_sum: SSAValue) -> None:
+        """Normalise the totals, and lower the rest of the kernel with the features in the lanes."""
+        build = self.build
+        stage = self.attention.mixing
+        vectors = ceildiv(self.feature_count, self.width)
+        row_length = vectors * self.width
+        by_query = build.scratch(f32, row_length * self.width)
 
-            return finish
+        def normalize(row: Length) -> None:
+            normalized = build.apply(arith.DivfOp, self._load_row(self.totals, row), weight_sum)
+            self._store_row(normalized, self.totals, row)
 
-        build.each(0, self.features, divide)
-        squares = ceildiv(self.features, SIDE)
-        build.each(0, squares, lambda r: build.each(0, width // SIDE, lambda n: square(r * SIDE, n * SIDE)))
-        every = 0, length // width
-        build.each(
-            0, self.queries[1], lambda m: each_vector(build, every, self.features, width, epilogue(m), ())
-        )
+        def finish_query(query: Length) -> None:
+            def step(feature: Length, mask: SSAValue | None, _: Carried) -> Carried:
+                at = self.point.at({self.query.name: self.queries.first + query})
+                at = at.along(self.feature.name, feature, self.width, mask)
+                result = replace(at, mask=None).load(by_query, query * row_length + feature)
+                at.values[stage.results[0]] = result
+                return at.lower(op for op in self.attention.features.body.ops if op is not stage)
+
+            for_each_vector(build, Span(0, vectors), self.feature_count, self.width, step)
+
+        build.for_each(0, self.feature_count, normalize)
+        self._transpose_totals(by_query, row_length)
+        build.for_each(0, self.queries.steps, finish_query)
+
+    def _transpose_totals(self, destination: SSAValue, row_length: int) -> None:
+        """Copy the totals to an array that has a row of `row_length` features for each query."""
+        build = self.build
+        side = SQUARE_SIDE
+        type = with_lanes(f32, side)
+
+        def copy_square(feature: Length, query: Length) -> None:
+            rows = [build.load(self.totals, (feature + r) * self.width + query, type) for r in range(side)]
+            for r, column in enumerate(transpose(build, rows)):
+                build.store(column, destination, (query + r) * row_length + feature)
+
+        def copy_strip(strip: Length) -> None:
+            build.for_each(0, self.width // side, lambda square: copy_square(strip * side, square * side))
+
+        build.for_each(0, ceildiv(self.feature_count, side), copy_strip)

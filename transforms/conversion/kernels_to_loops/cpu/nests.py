@@ -1,32 +1,39 @@
-"""The loops of a kernel that has no register tile: blocks, then each axis, with the last in vectors."""
+"""The loops of a CPU kernel that has no register tile.
+
+for each block (a task, if the kernel is parallel):
+    for each step of each axis within the block, with the last axis in vectors:
+        the kernel's body
+"""
 
 from xdsl.ir import SSAValue
 
 from ngraph.dialects import kernels
 from ngraph.dialects.symbolic.lengths import Length, ceildiv
 from ngraph.transforms.conversion.kernels_to_loops.bodies import Point
-from ngraph.transforms.conversion.kernels_to_loops.ranges import Span, each_block, each_vector
+from ngraph.transforms.conversion.kernels_to_loops.strip_mining import Span, for_each_block, for_each_vector
 from ngraph.transforms.loops.builder import Carried, LoopBuilder
 
 
 def lower_nest(kernel: kernels.KernelOp, build: LoopBuilder, memory: dict[SSAValue, SSAValue]) -> None:
+    """Build an untiled kernel's loops. `memory` maps each of its buffers to a memref."""
     axes = kernel.axes.data
     widths = [kernel.width if depth == len(axes) - 1 else 1 for depth in range(len(axes))]
     steps = [ceildiv(axis.length, width) for axis, width in zip(axes, widths, strict=True)]
 
-    def nest(spans: list[Span], point: Point, depth: int = 0) -> Carried:
+    def lower_loops(spans: list[Span], point: Point, depth: int = 0) -> Carried:
         if depth == len(axes):
             return point.lower(kernel.body.ops)
-        (name, length), width = axes[depth], widths[depth]
+        name, length = axes[depth]
+        width = widths[depth]
 
-        def inner(position: Length, mask: SSAValue | None, _: Carried) -> Carried:
-            return nest(spans, point.along(name, position, width, mask), depth + 1)
+        def step(position: Length, mask: SSAValue | None, _: Carried) -> Carried:
+            return lower_loops(spans, point.along(name, position, width, mask), depth + 1)
 
-        return each_vector(build, spans[depth], length, width, inner, ())
+        return for_each_vector(build, spans[depth], length, width, step)
 
-    start = Point(build, memory, {})
+    origin = Point(build, memory, {})
     if not kernel.block:
-        nest([(0, count) for count in steps], start)
+        lower_loops([Span(0, count) for count in steps], origin)
         return
     sizes = [ceildiv(size, width) for size, width in zip(kernel.block_sizes, widths, strict=True)]
-    each_block(build, steps, sizes, bool(kernel.parallel), lambda spans: nest(spans, start))
+    for_each_block(build, steps, sizes, bool(kernel.parallel), lambda spans: lower_loops(spans, origin))

@@ -1,13 +1,13 @@
-"""The copies that a task makes of a contraction's operands, for itself, in the order that tiles read them.
+"""Packing: a task copies a contraction's operands to scratch memory, in the order that tiles read them.
 
-a panel   [sum..., column]        the columns of one register tile
-rows      [tile, sum..., row]     the rows of every tile in the task's block
+The copies have these layouts:
+
+    a panel   [sum..., column]        the columns of one register tile
+    rows      [tile, sum..., row]     the rows of every tile in the task's block
 """
 
 from collections.abc import Callable, Sequence
 
-from xdsl.dialects import vector
-from xdsl.dialects.builtin import VectorType, i1
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
@@ -15,137 +15,178 @@ from ngraph.dialects.kernels import KernelOp
 from ngraph.dialects.symbolic.lengths import Length, ceildiv, evaluate, minimum, variable
 from ngraph.dialects.symbolic.ranges import linearize
 from ngraph.transforms.conversion.kernels_to_loops.bodies import Point
-from ngraph.transforms.conversion.kernels_to_loops.ranges import Span, each_vector
+from ngraph.transforms.conversion.kernels_to_loops.strip_mining import Span, for_each_vector
 from ngraph.transforms.kernels.analysis.contractions import ROW_LANES, Contraction, Operand
 from ngraph.transforms.loops.builder import Carried, LoopBuilder
 from ngraph.transforms.loops.values import value_type, with_lanes
 
 SQUARE_BYTES = 32
-"""The side of a square that is transposed in registers."""
-TERMS_AHEAD = 8
+"""The size of one row of a square that is transposed in registers."""
+PREFETCH_DISTANCE = 8
+"""The number of terms of the sum by which the packing of rows prefetches ahead."""
 
 
 def term_number(contraction: Contraction, point: Point) -> Length:
-    """How many terms of the sum come before a point's."""
+    """Return a point's position among all the terms of the sum, in row-major order."""
     lengths = contraction.stage.lengths
-    return point.resolve(linearize([*map(variable, lengths)], [*lengths.values()]))
+    axes = [variable(name) for name in lengths]
+    return point.resolve(linearize(axes, list(lengths.values())))
 
 
-def _each_point(point: Point, axes: Sequence[Axis], body: Callable[[Point], object]) -> None:
-    if axes:
-        name, length = axes[0]
-        point.build.each(0, length, lambda i: _each_point(point.at({name: i}), axes[1:], body))
-    else:
+def _for_each_point(point: Point, axes: Sequence[Axis], body: Callable[[Point], object]) -> None:
+    """Build a nest of scalar loops over some axes."""
+    if not axes:
         body(point)
+        return
+    name, length = axes[0]
+    point.build.for_each(0, length, lambda i: _for_each_point(point.at({name: i}), axes[1:], body))
 
 
 def _panel_width(kernel: KernelOp) -> int:
+    """Return the number of columns in a panel. Attention has no tile, and packs one vector of queries."""
     return kernel.tile_sizes[1] if kernel.tile else kernel.width
 
 
-def _value(operand: Operand, point: Point) -> SSAValue:
+def _read_operand(operand: Operand, point: Point) -> SSAValue:
+    """Return an operand's value at a point, which is zero outside its bounds."""
     point.lower([operand.root])
     return point.values[operand.root.results[0]]
 
 
-def pack_panel(contraction: Contraction, point: Point, first: Length, vectors: Span) -> SSAValue:
-    """The panel that starts at column `first`, and covers a span of the kernel's vectors."""
-    build, stage, kernel = point.build, contraction.stage, contraction.stage.kernel
-    (column, columns), width, element = (
-        kernel.axes.data[-1],
-        _panel_width(kernel),
-        value_type(contraction.dtype),
-    )
+def pack_panel(contraction: Contraction, point: Point, first_column: Length, vectors: Span) -> SSAValue:
+    """Copy one panel of the right operand to scratch memory, and return that memory.
+
+    `vectors` are the machine vectors of the column axis that the panel covers.
+    """
+    build = point.build
+    stage = contraction.stage
+    kernel = stage.kernel
+    column = kernel.axes.data[-1]
+    width = _panel_width(kernel)
+    element = value_type(contraction.dtype)
     packed = build.scratch(element, evaluate(stage.volume, {}) * width)
 
     def copy_term(point: Point) -> None:
         start = term_number(contraction, point) * width
-        if columns % width != 0:
+        if column.length % width != 0:  # The last panel's spare lanes are zeros.
             build.store(build.constant(0, with_lanes(element, width)), packed, start)
 
-        def copy(position: Length, mask: SSAValue | None, _: Carried) -> Carried:
-            at = point.along(column, position, kernel.width, mask)
-            at.store(_value(contraction.right, at), packed, start + position - first)
+        def copy_vector(position: Length, mask: SSAValue | None, _: Carried) -> Carried:
+            at = point.along(column.name, position, kernel.width, mask)
+            at.store(_read_operand(contraction.right, at), packed, start + position - first_column)
             return ()
 
-        each_vector(build, vectors, columns, kernel.width, copy, ())
+        for_each_vector(build, vectors, column.length, kernel.width, copy_vector)
 
-    inner, length = stage.axes.data[-1]
+    *outer_axes, inner = stage.axes.data
     side = min(SQUARE_BYTES // contraction.dtype.itemsize, width)
-    if contraction.right.step(inner) == 1 and not contraction.right.bounds and evaluate(length, {}) >= side:
-        _each_point(point, stage.axes.data[:-1], lambda at: _turn_run(contraction, at, first, side, packed))
+    is_contiguous_along_sum = contraction.right.step(inner.name) == 1 and not contraction.right.bounds
+    if is_contiguous_along_sum and evaluate(inner.length, {}) >= side:
+        _for_each_point(
+            point, outer_axes, lambda at: _pack_squares(contraction, at, first_column, side, packed)
+        )
     else:
-        _each_point(point, stage.axes.data, copy_term)
+        _for_each_point(point, stage.axes.data, copy_term)
     return packed
 
 
-def _turn_run(contraction: Contraction, point: Point, first: Length, side: int, packed: SSAValue) -> None:
-    """Transpose a run of the sum, in squares. The last overlaps, and spare lanes repeat the last column."""
-    build, kernel, read = point.build, contraction.stage.kernel, contraction.right.read
-    (column, columns), width = kernel.axes.data[-1], _panel_width(kernel)
-    (inner, length), type = contraction.stage.axes.data[-1], with_lanes(value_type(contraction.dtype), side)
+def _pack_squares(
+    contraction: Contraction, point: Point, first_column: Length, side: int, packed: SSAValue
+) -> None:
+    """Pack a panel along the sum's innermost axis, which is contiguous, by transposing squares in registers.
 
-    def strip(number: Length) -> None:
-        lanes = [first + number * side + lane for lane in range(side)]
-        lanes = lanes if columns % width == 0 else [build.named(minimum(n, columns - 1)) for n in lanes]
+    The last square overlaps the one before it, and columns past the end repeat the last column.
+    """
+    build = point.build
+    kernel = contraction.stage.kernel
+    read = contraction.right.read
+    column = kernel.axes.data[-1]
+    inner = contraction.stage.axes.data[-1]
+    width = _panel_width(kernel)
+    row_type = with_lanes(value_type(contraction.dtype), side)
 
-        def square(step: Length) -> None:
-            at = point.at({inner: build.named(minimum(step * side, length - side))})
-            offsets = [at.at({column: lane}).resolve(read.offset) for lane in lanes]
-            start = term_number(contraction, at) * width + number * side
-            loaded = [build.load(at.values[read.tensor], offset, type) for offset in offsets]
-            for k, term in enumerate(transposed(build, loaded)):
+    def pack_strip(strip: Length) -> None:
+        columns = [first_column + strip * side + lane for lane in range(side)]
+        if column.length % width != 0:
+            columns = [build.let(minimum(position, column.length - 1)) for position in columns]
+
+        def pack_square(square: Length) -> None:
+            at = point.at({inner.name: build.let(minimum(square * side, inner.length - side))})
+            offsets = [at.at({column.name: position}).resolve(read.offset) for position in columns]
+            start = term_number(contraction, at) * width + strip * side
+            loaded = [build.load(at.values[read.tensor], offset, row_type) for offset in offsets]
+            for k, term in enumerate(transpose(build, loaded)):
                 build.store(term, packed, start + k * width)
 
-        build.each(0, ceildiv(length, side), square)
+        build.for_each(0, ceildiv(inner.length, side), pack_square)
 
-    build.each(0, width // side, strip)
+    build.for_each(0, width // side, pack_strip)
 
 
-def transposed(build: LoopBuilder, rows: list[SSAValue]) -> list[SSAValue]:
-    """Swaps the two quarters off the diagonal, and then those within each quarter, down to elements."""
+def transpose(build: LoopBuilder, rows: list[SSAValue]) -> list[SSAValue]:
+    """Transpose a square of vectors, whose side is a power of two, with shuffles.
+
+    It swaps the two quarters off the diagonal, then does the same within each quarter, down to elements.
+    """
     side = len(rows)
-
-    for half in (side >> level for level in range(1, side.bit_length())):
-        upper = [side + lane - half if lane & half else lane for lane in range(side)]
-        rows = [
-            build.shuffle(rows[r & ~half], rows[r | half], [lane + (r & half) for lane in upper])
-            for r in range(side)
-        ]
+    half = side // 2
+    while half > 0:
+        # Rows `r` and `r + half` trade runs of `half` lanes. In a shuffle, the lower row's start at `side`.
+        for_upper = [side + lane - half if lane & half else lane for lane in range(side)]
+        for_lower = [lane + half for lane in for_upper]
+        swapped = []
+        for r in range(side):
+            if r & half:
+                swapped.append(build.shuffle(rows[r - half], rows[r], for_lower))
+            else:
+                swapped.append(build.shuffle(rows[r], rows[r + half], for_upper))
+        rows = swapped
+        half //= 2
     return rows
 
 
-def rows_size(contraction: Contraction) -> int:
-    """Of one tile's packed rows, with room for the lanes that the last store has to spare."""
-    return evaluate(contraction.stage.volume, {}) * contraction.stage.kernel.tile_sizes[0] + ROW_LANES
+def packed_tile_size(contraction: Contraction) -> int:
+    """Return the number of elements in one tile's packed rows, with room for the last store's spare lanes."""
+    height, _ = contraction.stage.kernel.tile_sizes
+    return evaluate(contraction.stage.volume, {}) * height + ROW_LANES
 
 
 def pack_rows(
-    contraction: Contraction, point: Point, tiles: Span, first_row: Callable[[Length], Length]
+    contraction: Contraction, point: Point, tiles: Span, first_row_of: Callable[[Length], Length]
 ) -> SSAValue:
-    """The rows of a span of tiles. One vector takes a tile's, and the next term's covers its spare lanes."""
-    build, kernel, size = point.build, contraction.stage.kernel, rows_size(contraction)
-    (row, rows), height = kernel.axes.data[-2], kernel.tile_sizes[0]
-    packed = build.scratch(value_type(contraction.dtype), kernel.block_sizes[-2] * size)
-    read, step = contraction.left.read, contraction.left.step(contraction.stage.axes.data[-1].name) or 0
+    """Copy the left operand's rows for a span of tiles to scratch memory, and return that memory.
 
-    def copy(point: Point, tile: Length) -> None:
-        first, place = first_row(tile), (tile - tiles[0]) * size + term_number(contraction, point) * height
+    One vector holds a term of all the rows of a tile. The next term's store overwrites its spare lanes.
+    """
+    build = point.build
+    kernel = contraction.stage.kernel
+    row = kernel.axes.data[-2]
+    height, _ = kernel.tile_sizes
+    tile_size = packed_tile_size(contraction)
+    packed = build.scratch(value_type(contraction.dtype), kernel.block_sizes[-2] * tile_size)
+    read = contraction.left.read
+    term_stride = contraction.left.step(contraction.stage.axes.data[-1].name) or 0
 
-        def under(mask: SSAValue | None) -> Carried:
-            at = point.along(row, first + build.lane(ROW_LANES), ROW_LANES, mask)
-            build.store(_value(contraction.left, at), packed, place)
+    def copy_term(point: Point, tile: Length) -> None:
+        first_row = first_row_of(tile)
+        destination = (tile - tiles.first) * tile_size + term_number(contraction, point) * height
+
+        def copy_lanes(mask: SSAValue | None) -> Carried:
+            at = point.along(row.name, first_row + build.lane(ROW_LANES), ROW_LANES, mask)
+            build.store(_read_operand(contraction.left, at), packed, destination)
             return ()
 
-        build.prefetch(
-            point.values[read.tensor], point.at({row: first}).resolve(read.offset + TERMS_AHEAD * step)
-        )
-        left = build.index(rows - first)
+        ahead = point.at({row.name: first_row}).resolve(read.offset + PREFETCH_DISTANCE * term_stride)
+        build.prefetch(point.values[read.tensor], ahead)
+        remaining_rows = build.index(row.length - first_row)
         build.branch(
-            build.compare("sge", left, ROW_LANES),
-            lambda: under(None),
-            lambda _: under(build.make(vector.CreateMaskOp, [left], VectorType(i1, [ROW_LANES]))),
+            build.compare("sge", remaining_rows, ROW_LANES),
+            lambda: copy_lanes(None),
+            lambda _: copy_lanes(build.lane_mask(remaining_rows, ROW_LANES)),
         )
 
-    _each_point(point, contraction.stage.axes.data, lambda at: build.each(*tiles, lambda t: copy(at, t)))
+    def copy_term_of_each_tile(point: Point) -> None:
+        build.for_each(*tiles, lambda tile: copy_term(point, tile))
+
+    _for_each_point(point, contraction.stage.axes.data, copy_term_of_each_tile)
     return packed

@@ -4,12 +4,13 @@
         stage the first terms of the sum in shared memory
         for each step:
             load the next terms into registers
-            multiply the staged ones                 see products.py
+            multiply the staged ones                 see microkernels.py
             store the loaded ones in the other half of shared memory
             barrier
         each thread runs the epilogue on its own sums
 
-An operand is read through its index map, and is zero outside its bounds, so a convolution is the same code.
+The two halves of shared memory are a double buffer. An operand is read through its index map, and is zero
+outside its bounds, so the same code serves a convolution.
 """
 
 from __future__ import annotations
@@ -26,9 +27,10 @@ from ngraph.dialects.symbolic.ranges import delinearize
 from ngraph.support.dtypes import HALVES, I32, NAMES
 from ngraph.transforms.conversion.kernels_to_loops.bodies import Point
 from ngraph.transforms.conversion.kernels_to_loops.gpu.microkernels import (
-    Products,
-    TensorCores,
-    ThreadProducts,
+    SUM_LANES,
+    FmaMicrokernel,
+    Microkernel,
+    TensorCoreMicrokernel,
 )
 from ngraph.transforms.kernels.analysis.contractions import Contraction, Operand
 from ngraph.transforms.kernels.gpu.staging import Staging, block_threads, sum_axes
@@ -36,153 +38,194 @@ from ngraph.transforms.loops.builder import Carried
 from ngraph.transforms.loops.gpu.grid_builder import GridBuilder
 from ngraph.transforms.loops.values import flat_memory, value_type, with_lanes
 
-SIDES = (32, 64, 128)
+TILE_SIDES = (32, 64, 128)
 
 
 def lower_blocks(kernel: kernels.KernelOp, build: GridBuilder, memory: dict[SSAValue, SSAValue]) -> None:
+    """Build a tiled kernel's grid. `memory` maps each of its buffers to a memref."""
     contraction = Contraction.match(kernel)
     if contraction is None or not _is_stageable(kernel, contraction):
         raise error_at(kernel, "has a tile that a block cannot compute; run tile-blocks and map-threads")
-    *batch, rows, columns = kernel.axes.data
-    counts = [
-        *(axis.length for axis in batch),
-        *map(ceildiv, (rows.length, columns.length), kernel.tile_sizes),
-    ]
+    *batch, row, column = kernel.axes.data
+    height, width = kernel.tile_sizes
+    counts = [*(axis.length for axis in batch), ceildiv(row.length, height), ceildiv(column.length, width)]
 
-    def thread(block: Length, thread: Length) -> None:
-        *outer, row, column = (
-            build.below(i, n) for i, n in zip(delinearize(block, counts), counts, strict=True)
-        )
-        point = Point(build, memory, dict(zip(kernel.lengths, outer, strict=False)))
-        corner = row * kernel.tile_sizes[0], column * kernel.tile_sizes[1]
-        products = (TensorCores if kernel.mma else ThreadProducts)(kernel, contraction.dtype, build, thread)
-        operands = zip(
-            (contraction.left, contraction.right), (rows, columns), corner, kernel.tile_sizes, strict=True
-        )
-        loaders = [_Loader(*operand, products, point) for operand in operands]
-        _finish(contraction, point, corner, products, _sum(contraction, loaders, products))
+    def thread_body(block: Length, thread: Length) -> None:
+        numbers = zip(delinearize(block, counts), counts, strict=True)
+        *batch_positions, row_tile, column_tile = (build.let_below(n, count) for n, count in numbers)
+        point = Point(build, memory, dict(zip(kernel.lengths, batch_positions, strict=False)))
+        first_row = row_tile * height
+        first_column = column_tile * width
+        kind = TensorCoreMicrokernel if kernel.mma else FmaMicrokernel
+        microkernel = kind(kernel, contraction.dtype, build, thread)
+        left = _Loader(contraction.left, row, first_row, height, microkernel, point)
+        right = _Loader(contraction.right, column, first_column, width, microkernel, point)
+        sums = _lower_sum(contraction, left, right, microkernel)
+        _lower_epilogue(contraction, point, first_row, first_column, microkernel, sums)
 
-    build.grid(product(counts), kernel.team_size, bool(kernel.narrow), thread)
+    build.grid(product(counts), kernel.team_size, bool(kernel.narrow), thread_body)
 
 
 def _is_stageable(kernel: kernels.KernelOp, contraction: Contraction) -> bool:
-    (row, _), (column, _) = kernel.axes.data[-2:]
+    """Tell whether one of the microkernels can compute a contraction with the kernel's schedule."""
+    row, column = kernel.axes.data[-2:]
+    if not set(kernel.tile_sizes) <= set(TILE_SIDES) or kernel.team_size != block_threads(kernel):
+        return False
+    if column.name in contraction.left.axes or row.name in contraction.right.axes:
+        return False
     stored = kernels.dtype_of(contraction.left.read.tensor)
-    return (
-        set(kernel.tile_sizes) <= set(SIDES)
-        and kernel.team_size == block_threads(kernel)
-        and column not in contraction.left.axes
-        and row not in contraction.right.axes
-        and (kernel.mma.data.replace("tf", "f") == NAMES[stored] if kernel.mma else stored not in HALVES)
-    )
+    if not kernel.mma:
+        return stored not in HALVES
+    expected = "f32" if kernel.mma.data == "tf32" else kernel.mma.data
+    return NAMES[stored] == expected
 
 
-def _sum(contraction: Contraction, loaders: list[_Loader], products: Products) -> Carried:
-    build = products.build
+def _lower_sum(contraction: Contraction, left: _Loader, right: _Loader, microkernel: Microkernel) -> Carried:
+    """Build the double-buffered loop over the terms of the sum, and return this thread's sums."""
+    build = microkernel.build
 
     def step(number: Length, sums: Carried) -> Carried:
         # Past the last step these are all zeros, and nothing reads them.
-        loaded = [loader.load(number + 1) for loader in loaders]
-        left, right = (loader.tile.half(number % 2) for loader in loaders)
-        sums = products.multiply(left, right, sums)
-        for loader, values in zip(loaders, loaded, strict=True):
-            loader.store(values, (number + 1) % 2)
+        next_left = left.load(number + 1)
+        next_right = right.load(number + 1)
+        sums = microkernel.multiply(left.tile.half(number % 2), right.tile.half(number % 2), sums)
+        left.store(next_left, (number + 1) % 2)
+        right.store(next_right, (number + 1) % 2)
         build.barrier()
         return sums
 
-    for loader in loaders:
-        loader.store(loader.load(0), 0)
+    left.store(left.load(0), 0)
+    right.store(right.load(0), 0)
     build.barrier()
-    return build.loop(0, ceildiv(contraction.stage.volume, products.depth), step, products.zeros())
+    steps = ceildiv(contraction.stage.volume, microkernel.depth)
+    return build.loop(0, steps, step, microkernel.zeros())
 
 
 class _Loader:
-    """One thread's share in staging an operand. Pairs of 16-bit elements travel as words."""
+    """One thread's share in copying an operand from global memory to shared memory.
+
+    `axis` counts the rows of a left operand, or the columns of a right one. The block's tile covers `side`
+    positions of it, from `first`.
+    """
 
     def __init__(
-        self, operand: Operand, own: Axis, first: Length, side: int, products: Products, point: Point
+        self, operand: Operand, axis: Axis, first: Length, side: int, microkernel: Microkernel, point: Point
     ) -> None:
-        self.operand, self.own, self.first, self.side = operand, own, first, side
-        self.products, self.point, self.build = products, point, products.build
-        self.stage = products.kernel.stages()[0]
-        self.dtype = kernels.dtype_of(operand.read.tensor)
+        self.operand = operand
+        self.axis = axis
+        self.first = first
+        self.side = side
+        self.microkernel = microkernel
+        self.point = point
+        self.build = microkernel.build
+        self.stage = microkernel.kernel.stages()[0]
+        self.threads = microkernel.kernel.team_size
         self.memory = point.values[operand.read.tensor]
-        unaligned = [operand.read.tensor] if self.memory in self.build.unaligned else []
-        self.along_sum, width = Staging.of(operand, own, self.stage, unaligned)
-        self.width = min(width, side * products.depth // products.kernel.team_size)
-        self.tile = products.shared_tile(self.dtype, side, self.along_sum)
-        self.in_words = self.dtype in HALVES and self.width > 1
-        self.type = (
-            with_lanes(value_type(I32), self.width // 2)
-            if self.in_words
-            else with_lanes(value_type(self.dtype), self.width)
-        )
 
-    def _places(self) -> Iterator[tuple[Length, Length]]:
-        """Where in the tile each of this thread's loads starts: the row or column, and the term."""
-        depth, threads, thread = self.products.depth, self.products.kernel.team_size, self.products.thread
-        in_line = (depth if self.along_sum else self.side) // self.width
-        line = self.build.below(thread // in_line, threads // in_line)
-        along = self.build.below(thread % in_line, in_line)
-        for first in range(0, self.side * depth // self.width // in_line, threads // in_line):
-            yield (first + line, along * self.width) if self.along_sum else (along * self.width, first + line)
+        unaligned = [operand.read.tensor] if self.memory in self.build.unaligned else []
+        self.loads_along_sum, widest = Staging.of(operand, axis, self.stage, unaligned)
+        self.width = min(widest, side * microkernel.depth // self.threads)
+        """The number of elements in each load."""
+        dtype = kernels.dtype_of(operand.read.tensor)
+        self.tile = microkernel.shared_tile(dtype, side, self.loads_along_sum)
+        self.moves_words = dtype in HALVES and self.width > 1
+        """Whether pairs of 16-bit elements travel as 32-bit words."""
+        if self.moves_words:
+            self.type = with_lanes(value_type(I32), self.width // 2)
+        else:
+            self.type = with_lanes(value_type(dtype), self.width)
+
+    def _load_starts(self) -> Iterator[tuple[Length, Length]]:
+        """Yield where in the tile each of this thread's loads starts: its position on `axis`, and its term.
+
+        Neighbouring threads load neighbouring vectors of one line, so that their loads coalesce.
+        """
+        depth = self.microkernel.depth
+        thread = self.microkernel.thread
+        line_length = depth if self.loads_along_sum else self.side
+        line_count = self.side if self.loads_along_sum else depth
+        loads_per_line = line_length // self.width
+        lines_at_once = self.threads // loads_per_line
+        first_line = self.build.let_below(thread // loads_per_line, lines_at_once)
+        within_line = self.build.let_below(thread % loads_per_line, loads_per_line) * self.width
+        for skipped_lines in range(0, line_count, lines_at_once):
+            line = skipped_lines + first_line
+            yield (line, within_line) if self.loads_along_sum else (within_line, line)
 
     def load(self, step: Length) -> list[SSAValue]:
-        return [
-            self._load(self.first + own, step * self.products.depth + term) for own, term in self._places()
-        ]
+        """Load this thread's share of one step's terms into registers."""
+        first_term = step * self.microkernel.depth
+        starts = self._load_starts()
+        return [self._load_vector(self.first + position, first_term + term) for position, term in starts]
 
-    def _load(self, own: Length, term: Length) -> SSAValue:
-        point = self.point.at({self.own.name: own} | sum_axes(self.stage, term))
-        bounds = [Bound(point.resolve(position), length) for position, length in self.operand.bounds]
-        bounds += [Bound(own, self.own.length), Bound(term, self.stage.volume)]
+    def _load_vector(self, position: Length, term: Length) -> SSAValue:
+        """Load one vector of the operand, or give zeros if it is out of bounds."""
+        point = self.point.at({self.axis.name: position} | sum_axes(self.stage, term))
+        bounds = [Bound(point.resolve(index), length) for index, length in self.operand.bounds]
+        bounds += [Bound(position, self.axis.length), Bound(term, self.stage.volume)]
 
         def inside() -> Carried:
-            return [
-                self.build.load(
-                    *self._addressed(self.memory, point.resolve(self.operand.read.offset)), self.type
-                )
-            ]
+            memory, offset = self._address(self.memory, point.resolve(self.operand.read.offset))
+            return [self.build.load(memory, offset, self.type)]
 
-        return self.build.where(bounds, inside, [self.build.constant(0, self.type)])[0]
+        return self.build.if_in_bounds(bounds, inside, [self.build.constant(0, self.type)])[0]
 
     def store(self, values: list[SSAValue], half: Length) -> None:
-        build, tile = self.build, self.tile.half(half)
-        for value, (own, term) in zip(values, self._places(), strict=True):
-            value = self.products.staged(value)
-            if tile.along_sum == self.along_sum:
-                build.store(value, *self._addressed(tile.memory, tile.offset(own, term)))
-            else:
-                for lane, element in enumerate(build.lanes_of(value)):
-                    build.store(element, tile.memory, tile.offset(own, term + lane))
+        """Store what `load` returned in one half of the shared tile."""
+        build = self.build
+        tile = self.tile.half(half)
+        for value, (position, term) in zip(values, self._load_starts(), strict=True):
+            value = self.microkernel.to_staged(value)
+            if tile.along_sum == self.loads_along_sum:
+                memory, offset = self._address(tile.memory, tile.offset(position, term))
+                build.store(value, memory, offset)
+            else:  # The vector holds consecutive terms, which this tile keeps apart.
+                for lane, element in enumerate(build.extract_lanes(value)):
+                    build.store(element, tile.memory, tile.offset(position, term + lane))
 
-    def _addressed(self, memory: SSAValue, offset: Length) -> tuple[SSAValue, Length]:
-        return (self.build.view(memory, offset, flat_memory(I32)), 0) if self.in_words else (memory, offset)
+    def _address(self, memory: SSAValue, offset: Length) -> tuple[SSAValue, Length]:
+        """Return the memref and the offset through which a value of `self.type` is loaded or stored."""
+        if self.moves_words:
+            return self.build.view(memory, offset, flat_memory(I32)), 0
+        return memory, offset
 
 
-def _finish(
-    contraction: Contraction, point: Point, corner: tuple[Length, Length], products: Products, sums: Carried
+def _lower_epilogue(
+    contraction: Contraction,
+    point: Point,
+    first_row: Length,
+    first_column: Length,
+    microkernel: Microkernel,
+    sums: Carried,
 ) -> None:
-    """The sums pass through an array, so that one copy of the epilogue, unrolled, serves them all."""
-    build, stage, width = products.build, contraction.stage, products.run
-    row, column = stage.kernel.axes.data[-2:]
-    array = build.scratch(value_type(contraction.dtype), 4 * len(sums))
-    for position, total in enumerate(sums):
-        build.store(total, array, 4 * position)
+    """Lower the rest of the kernel's body for each of this thread's sums.
 
-    def finish(number: Length, _: Carried) -> Carried:
-        down, across = (start + offset for start, offset in zip(corner, products.place(number), strict=True))
+    The sums pass through an array, so that one copy of the epilogue, in an unrolled loop, serves them all.
+    """
+    build = microkernel.build
+    stage = contraction.stage
+    row, column = stage.kernel.axes.data[-2:]
+    width = microkernel.run_length
+    element = value_type(contraction.dtype)
+    sum_count = SUM_LANES * len(sums)
+    array = build.scratch(element, sum_count)
+    for position, total in enumerate(sums):
+        build.store(total, array, SUM_LANES * position)
+
+    def finish_run(run: Length, _: Carried) -> Carried:
+        row_in_tile, column_in_tile = microkernel.run_start(run)
+        run_row = first_row + row_in_tile
+        run_column = first_column + column_in_tile
 
         def inside() -> Carried:
+            columns = run_column + build.lane(width)
             mask = None
             if column.length % width != 0:
-                mask = build.within([Bound(across + build.lane(width), column.length)])
-            at = point.at({row.name: down}).along(column.name, across + build.lane(width), width, mask)
-            at.values[stage.results[0]] = build.load(
-                array, number * width, with_lanes(value_type(contraction.dtype), width)
-            )
+                mask = build.in_bounds([Bound(columns, column.length)])
+            at = point.at({row.name: run_row}).along(column.name, columns, width, mask)
+            at.values[stage.results[0]] = build.load(array, run * width, with_lanes(element, width))
             return at.lower(op for op in stage.kernel.body.ops if op is not stage)
 
-        return build.where([Bound(down, row.length), Bound(across, column.length)], inside)
+        return build.if_in_bounds([Bound(run_row, row.length), Bound(run_column, column.length)], inside)
 
-    build.unrolled(4 * len(sums) // width, finish)
+    build.unrolled_loop(sum_count // width, finish_run)

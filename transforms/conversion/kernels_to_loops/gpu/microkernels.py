@@ -1,7 +1,16 @@
-"""The two ways in which a block multiplies what it has staged. Each thread keeps its sums in fours."""
+"""The two GPU microkernels, which multiply the operands that a block has staged in shared memory.
+
+    by multiply-adds                              on tensor cores
+    for each term:                                for each 16 terms, or 8 of tf32:
+        load this thread's rows and columns           load the warp's fragments of A and B
+        sums += their outer product                   an mma for each 16 x 8 piece of the warp's sums
+
+In both, a "position" is a row of the left operand or a column of the right one.
+"""
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
@@ -18,156 +27,209 @@ from ngraph.transforms.loops.builder import Carried
 from ngraph.transforms.loops.gpu.grid_builder import GridBuilder
 from ngraph.transforms.loops.values import value_type, with_lanes
 
+SUM_LANES = 4
+"""The width of the vectors in which a thread keeps its sums."""
+
 
 class SharedTile(NamedTuple):
-    """An operand's rows or columns for two steps of the sum. Its lines are padded against bank conflicts."""
+    """An operand's double buffer in shared memory. Each half holds the terms of one step of the sum."""
 
     memory: SSAValue
     along_sum: bool
-    """Whether the terms of one row or column adjoin."""
-    line: int
-    size: int
+    """Whether a line of memory holds the terms of one position, rather than one term of each position."""
+    line_stride: int
+    """The length of a line, with its padding against bank conflicts."""
+    half_size: int
     start: Length = 0
 
     def half(self, number: Length) -> SharedTile:
-        return self._replace(start=number * self.size)
+        return self._replace(start=number * self.half_size)
 
-    def offset(self, own: Length, term: Length) -> Length:
-        return self.start + (own * self.line + term if self.along_sum else term * self.line + own)
+    def offset(self, position: Length, term: Length) -> Length:
+        if self.along_sum:
+            return self.start + position * self.line_stride + term
+        return self.start + term * self.line_stride + position
 
 
-class Products(ABC):
-    run: int
-    """How many of a thread's sums adjoin in a row."""
+class Microkernel(ABC):
+    """A way to divide a tile's sums among a block's threads, and to compute one thread's share."""
+
+    run_length: int
+    """The length of a run: the sums of one thread that lie side by side in a row of the tile."""
 
     def __init__(self, kernel: kernels.KernelOp, dtype: DType, build: GridBuilder, thread: Length) -> None:
-        self.kernel, self.build, self.thread, self.depth = kernel, build, thread, step_depth(kernel)
-        self.four = with_lanes(value_type(dtype), 4)
+        self.kernel = kernel
+        self.build = build
+        self.thread = thread
+        self.depth = step_depth(kernel)
+        self.sum_type = with_lanes(value_type(dtype), SUM_LANES)
 
     def zeros(self) -> Carried:
-        rows, columns = self.kernel.tile_sizes
-        return [self.build.constant(0, self.four)] * (rows * columns // self.kernel.team_size // 4)
+        """Return the starting values of this thread's sums."""
+        height, width = self.kernel.tile_sizes
+        sums_per_thread = height * width // self.kernel.team_size
+        return [self.build.constant(0, self.sum_type)] * (sums_per_thread // SUM_LANES)
 
-    def _shared(self, dtype: DType, side: int, along_sum: bool, padding: int) -> SharedTile:
-        lines, line = (side, self.depth + padding) if along_sum else (self.depth, side + padding)
-        return SharedTile(
-            self.build.shared(value_type(dtype), 2 * lines * line), along_sum, line, lines * line
-        )
+    def _allocate_tile(self, dtype: DType, side: int, along_sum: bool, padding: int) -> SharedTile:
+        line_count = side if along_sum else self.depth
+        line_stride = (self.depth if along_sum else side) + padding
+        half_size = line_count * line_stride
+        memory = self.build.shared(value_type(dtype), 2 * half_size)
+        return SharedTile(memory, along_sum, line_stride, half_size)
 
-    def staged(self, value: SSAValue) -> SSAValue:
+    def to_staged(self, value: SSAValue) -> SSAValue:
+        """Return loaded elements in the form in which shared memory holds them."""
         return value
 
     @abstractmethod
     def shared_tile(self, dtype: DType, side: int, along_sum: bool) -> SharedTile:
-        """For an operand that is loaded along its sum, or else across it."""
+        """Allocate an operand's buffer of `side` positions. `along_sum` says which way its loads run."""
 
     @abstractmethod
-    def multiply(self, left: SharedTile, right: SharedTile, sums: Carried) -> Carried: ...
+    def multiply(self, left: SharedTile, right: SharedTile, sums: Carried) -> Carried:
+        """Return this thread's sums, with the products of one step's terms added."""
 
     @abstractmethod
-    def place(self, number: Length) -> tuple[Length, Length]:
-        """The row and the column in the tile at which one run of this thread's sums starts."""
+    def run_start(self, run: Length) -> tuple[Length, Length]:
+        """Return the row and the column of the tile at which one run of this thread's sums starts."""
 
 
-class ThreadProducts(Products):
-    """A thread has 4 x 4 sums in each 64 x 64 of the tile, and takes an outer product for each term."""
+class FmaMicrokernel(Microkernel):
+    """The microkernel of multiply-adds. A thread has a 4 x 4 patch of sums in each 64 x 64 of the tile."""
 
-    run = 4
+    run_length = 4
+    PATCH_SIDE = 4
+    PATCH_STRIDE = 64
 
     def __init__(self, kernel: kernels.KernelOp, dtype: DType, build: GridBuilder, thread: Length) -> None:
         super().__init__(kernel, dtype, build, thread)
-        self.groups = [side // 4 for side in thread_tile(kernel)]
-        down, across = (side // own for side, own in zip(kernel.tile_sizes, thread_tile(kernel), strict=True))
-        self.first = 4 * build.below(thread // across, down), 4 * build.below(thread % across, across)
+        height, width = kernel.tile_sizes
+        own_rows, own_columns = thread_tile(kernel)
+        self.patches_down = own_rows // self.PATCH_SIDE
+        self.patches_across = own_columns // self.PATCH_SIDE
+        threads_down = height // own_rows
+        threads_across = width // own_columns
+        self.first_row = self.PATCH_SIDE * build.let_below(thread // threads_across, threads_down)
+        self.first_column = self.PATCH_SIDE * build.let_below(thread % threads_across, threads_across)
 
     def shared_tile(self, dtype: DType, side: int, along_sum: bool) -> SharedTile:
-        return self._shared(dtype, side, False, 4)
+        # A patch's positions are read as one vector, so they lie side by side however they were loaded.
+        return self._allocate_tile(dtype, side, along_sum=False, padding=4)
+
+    def _load_term(self, tile: SharedTile, first: Length, patches: int, term: Length) -> list[SSAValue]:
+        """Load one term of this thread's rows or columns, as a vector for each patch."""
+        offsets = [tile.offset(first + self.PATCH_STRIDE * patch, term) for patch in range(patches)]
+        return [self.build.load(tile.memory, offset, self.sum_type) for offset in offsets]
 
     def multiply(self, left: SharedTile, right: SharedTile, sums: Carried) -> Carried:
         build = self.build
 
-        def term(k: Length, sums: Carried) -> Carried:
-            rows, columns = (
-                [
-                    build.load(tile.memory, tile.offset(first + 64 * group, k), self.four)
-                    for group in range(groups)
-                ]
-                for tile, first, groups in zip((left, right), self.first, self.groups, strict=True)
-            )
-            pairs = [(a, b) for four in rows for a in build.lanes_of(four) for b in columns]
+        def add_term(term: Length, sums: Carried) -> Carried:
+            row_vectors = self._load_term(left, self.first_row, self.patches_down, term)
+            column_vectors = self._load_term(right, self.first_column, self.patches_across, term)
+            rows = []
+            for row_vector in row_vectors:
+                rows += build.extract_lanes(row_vector)
+            pairs = itertools.product(rows, column_vectors)
             return [build.apply(math.FmaOp, a, b, total) for (a, b), total in zip(pairs, sums, strict=True)]
 
-        return build.unrolled(self.depth, term, sums)
+        return build.unrolled_loop(self.depth, add_term, sums)
 
-    def place(self, number: Length) -> tuple[Length, Length]:
-        row, group = number // self.groups[1], number % self.groups[1]
-        return self.first[0] + 64 * (row // 4) + row % 4, self.first[1] + 64 * group
+    def run_start(self, run: Length) -> tuple[Length, Length]:
+        own_row = run // self.patches_across
+        patch_down = own_row // self.PATCH_SIDE
+        patch_across = run % self.patches_across
+        row = self.first_row + self.PATCH_STRIDE * patch_down + own_row % self.PATCH_SIDE
+        return row, self.first_column + self.PATCH_STRIDE * patch_across
 
 
-class TensorCores(Products):
-    """A warp has a quarter of the tile, as 16 x 8 pieces. Their fragments are the PTX manual's."""
+class TensorCoreMicrokernel(Microkernel):
+    """The microkernel for tensor cores. Each of four warps has a quarter of the tile, as 16 x 8 pieces.
 
-    run = 2
+    The PTX manual's section on `mma` says which elements of A, of B and of a piece each lane holds. In short,
+    a matrix is made of 8-row quarters, and lanes 4r to 4r + 3 share row r of each.
+    """
+
+    run_length = 2
 
     def __init__(self, kernel: kernels.KernelOp, dtype: DType, build: GridBuilder, thread: Length) -> None:
         super().__init__(kernel, dtype, build, thread)
         assert kernel.mma is not None
-        self.element, self.is_tf32 = kernel.mma, kernel.mma.data == "tf32"
-        self.sides = [side // 2 for side in kernel.tile_sizes]
-        self.lane = build.below(thread % WARP, WARP)
-        self.corner = (
-            self.sides[0] * build.below(thread // (2 * WARP), 2),
-            self.sides[1] * build.below(thread // WARP % 2, 2),
-        )
+        self.element = kernel.mma
+        self.is_tf32 = kernel.mma.data == "tf32"
+        self.terms_per_mma = 8 if self.is_tf32 else 16
+        height, width = kernel.tile_sizes
+        self.warp_height = height // 2
+        self.warp_width = width // 2
+        self.lane = build.let_below(thread % WARP, WARP)
+        self.first_row = self.warp_height * build.let_below(thread // (2 * WARP), 2)
+        self.first_column = self.warp_width * build.let_below(thread // WARP % 2, 2)
 
     def shared_tile(self, dtype: DType, side: int, along_sum: bool) -> SharedTile:
-        return self._shared(dtype, side, along_sum, WIDEST_ACCESS // dtype.itemsize if along_sum else 8)
+        padding = WIDEST_ACCESS // dtype.itemsize if along_sum else 8
+        return self._allocate_tile(dtype, side, along_sum, padding)
 
-    def staged(self, value: SSAValue) -> SSAValue:
+    def to_staged(self, value: SSAValue) -> SSAValue:
         return self.build.make(loops.RoundTf32Op, [value], value.type) if self.is_tf32 else value
 
     def multiply(self, left: SharedTile, right: SharedTile, sums: Carried) -> Carried:
-        terms = 8 if self.is_tf32 else 16
+        build = self.build
 
-        def multiply(number: Length, sums: Carried) -> Carried:
-            rows, columns = (
-                [
-                    self._words(tile, corner + first, number * terms, tile is left)
-                    for first in range(0, side, 16)
-                ]
-                for tile, corner, side in zip((left, right), self.corner, self.sides, strict=True)
-            )
-            words = [[*a, *b[half : half + 2]] for a in rows for b in columns for half in (0, 2)]
+        def add_terms(number: Length, sums: Carried) -> Carried:
+            term = number * self.terms_per_mma
+            a_fragments = [
+                self._load_words(left, self.first_row + row, term, is_left=True)
+                for row in range(0, self.warp_height, 16)
+            ]
+            b_fragments = []
+            for column in range(0, self.warp_width, 16):
+                words = self._load_words(right, self.first_column + column, term, is_left=False)
+                b_fragments += [words[:2], words[2:]]
+            pairs = itertools.product(a_fragments, b_fragments)
             return [
-                self.build.make(loops.MmaOp, [*operands, total], self.four, element=self.element)
-                for operands, total in zip(words, sums, strict=True)
+                build.make(loops.MmaOp, [*a, *b, total], self.sum_type, element=self.element)
+                for (a, b), total in zip(pairs, sums, strict=True)
             ]
 
-        return self.build.unrolled(self.depth // terms, multiply, sums)
+        return build.unrolled_loop(self.depth // self.terms_per_mma, add_terms, sums)
 
-    def _words(self, tile: SharedTile, own: Length, term: Length, is_left: bool) -> Carried:
-        """Of 16 rows or columns, in four quarters. Rows change first in one A, and terms in two Bs."""
-        build, lane = self.build, self.lane
+    def _load_words(self, tile: SharedTile, position: Length, term: Length, is_left: bool) -> Carried:
+        """Load this lane's word of each quarter of 16 positions by one mma's terms.
 
-        def quarter(number: Length, terms: int) -> tuple[Length, Length]:
-            far, deep = (number % 2, number // 2) if is_left else (number // 2, number % 2)
-            return own + 8 * far, term + terms * deep
+        The four words are one fragment of A, or two fragments of B.
+        """
+        build = self.build
+        lane = self.lane
 
-        if self.is_tf32:
-            places = [
-                tile.offset(at + lane // 4, k + lane % 4) for at, k in (quarter(n, 4) for n in range(4))
-            ]
-            return [build.bitcast(build.load(tile.memory, place, f32), i32) for place in places]
-        at, k = quarter(lane // 8, 8)
-        line = tile.offset(at + lane % 8, k) if tile.along_sum else tile.offset(at, k + lane % 8)
+        def quarter_start(quarter: Length) -> tuple[Length, Length]:
+            # From one quarter to the next, A first changes its rows, and B its terms.
+            position_half = quarter % 2 if is_left else quarter // 2
+            term_half = quarter // 2 if is_left else quarter % 2
+            return position + 8 * position_half, term + self.terms_per_mma // 2 * term_half
+
+        if self.is_tf32:  # A word is one element, so plain loads serve.
+            words = []
+            for quarter in range(4):
+                first_position, first_term = quarter_start(quarter)
+                offset = tile.offset(first_position + lane // 4, first_term + lane % 4)
+                words.append(build.bitcast(build.load(tile.memory, offset, f32), i32))
+            return words
+
+        # For `ldmatrix`, lane 8q + r gives the address of line r of quarter q.
+        first_position, first_term = quarter_start(lane // 8)
+        if tile.along_sum:
+            line = tile.offset(first_position + lane % 8, first_term)
+        else:
+            line = tile.offset(first_position, first_term + lane % 8)
         flags = {} if tile.along_sum else {"transposed": UnitAttr()}
-        op = loops.LoadMatricesOp.create(
-            operands=[tile.memory, build.index(line)], result_types=[i32] * 4, properties=flags
-        )
+        operands = [tile.memory, build.index(line)]
+        op = loops.LoadMatricesOp.create(operands=operands, result_types=[i32] * 4, properties=flags)
         build.insert(op)
         return op.results
 
-    def place(self, number: Length) -> tuple[Length, Length]:
-        piece, across = number // 2, self.sides[1] // 8
-        row = self.corner[0] + 16 * (piece // across) + 8 * (number % 2) + self.lane // 4
-        return row, self.corner[1] + 8 * (piece % across) + 2 * (self.lane % 4)
+    def run_start(self, run: Length) -> tuple[Length, Length]:
+        piece = run // 2  # A lane has two runs in each piece, 8 rows apart.
+        pieces_across = self.warp_width // 8
+        row = self.first_row + 16 * (piece // pieces_across) + 8 * (run % 2) + self.lane // 4
+        column = self.first_column + 8 * (piece % pieces_across) + 2 * (self.lane % 4)
+        return row, column
