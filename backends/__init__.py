@@ -1,3 +1,3 @@
-"""What runs a program: generated code, or the NumPy reference."""
+"""The back ends, which run a program: as LLVM code, as CUDA, or in the NumPy reference interpreter."""
 
 __all__: list[str] = []

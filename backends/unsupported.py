@@ -1,4 +1,4 @@
-"""Refusing loops-level IR that a back end has no code for."""
+"""The error for loops-level IR that a back end cannot translate."""
 
 from xdsl.ir import Operation
 
@@ -7,7 +7,8 @@ from ngraph.support.errors import NGraphError
 
 
 class Unsupported(Exception):
-    """Raised with what the back end lacks. Its emitter adds the op and its place."""
+    """The error that names what a back end lacks. The emitter catches it, and adds the op's location."""
 
     def at(self, op: Operation, backend: str) -> NGraphError:
+        """Return the error that the user sees, located at `op`."""
         return error_at(op, f"the {backend} back end does not support {self}")

@@ -1,4 +1,4 @@
-"""All that the runtime asks of a GPU. cupy provides it, and so does the emulator."""
+"""The interface through which the runtime uses a GPU. cupy_driver.py and emulator.py implement it."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -9,44 +9,48 @@ from ngraph.support.targets import WIDEST_ACCESS
 
 MAX_BLOCKS = 2**31 - 1
 MAX_ARGUMENTS = 32_764 // 8
-"""Each is 64 bits. CUDA 12.1 raised the limit to this."""
+"""The most arguments that a kernel can take, at 8 bytes each. CUDA 12.1 raised the limit to 32,764 bytes."""
 
 DeviceArray: TypeAlias = Any
-"""It has NumPy's attributes, and keeps its memory alive."""
+"""An array on the GPU, which has NumPy's attributes and keeps its memory alive."""
 Kernel: TypeAlias = Callable[[int, int, Sequence[int]], None]
-"""Launched with a number of blocks, the threads in each, and its arguments: lengths and addresses."""
+"""A function that launches a kernel, given its blocks, the threads in each, and its lengths and addresses."""
 
 
 class Driver(Protocol):
-    """Work is done in the order in which it is asked for, and may not be done until `read` or `finish`."""
+    """A GPU. It does work in the order of the calls, but may not have done it until `read` or `finish`."""
 
     target: str
-    """What schedules are made for."""
+    """The name of the target that schedules are made for, such as "sm_90"."""
 
     def active(self) -> AbstractContextManager[None]:
-        """Every other call is made inside this, which turns the driver's errors into ours."""
+        """Return the context that every other call is made in, which turns GPU errors into `NGraphError`."""
 
-    def load(self, source: str, names: Collection[str]) -> Mapping[str, Kernel]: ...
+    def load(self, source: str, names: Collection[str]) -> Mapping[str, Kernel]:
+        """Compile CUDA C++, and return the kernels with the given names."""
 
     def empty(self, shape: Sequence[int], dtype: DType) -> DeviceArray:
-        """At a multiple of 16 bytes."""
+        """Allocate an uninitialised array that is aligned to 16 bytes."""
 
     def adopt(self, value: object) -> DeviceArray | None:
-        """A caller's array without a copy, if it is on a GPU."""
+        """Return a caller's array without copying it, or None if it is not on a GPU."""
 
     def address(self, array: DeviceArray) -> int: ...
 
-    def write(self, address: int, values: Array) -> None: ...
+    def write(self, address: int, values: Array) -> None:
+        """Copy a contiguous host array to the GPU."""
 
-    def read(self, address: int, values: Array) -> None: ...
+    def read(self, address: int, values: Array) -> None:
+        """Fill a contiguous host array from the GPU, once the earlier work is done."""
 
     def record(self, launch_all: Callable[[], None]) -> Callable[[], None]:
-        """A graph of the launches that a function makes. They run only when the graph is called."""
+        """Capture the launches that `launch_all` makes, without running them. Return their replay."""
 
-    def finish(self) -> None: ...
+    def finish(self) -> None:
+        """Wait for all the work that has been asked for."""
 
 
 def dense(array: DeviceArray, driver: Driver) -> DeviceArray:
-    """The same, or a copy if it is not row-major from a multiple of 16 bytes."""
+    """Return the array if it is row-major and aligned to 16 bytes, or else a copy that is."""
     is_dense = array.flags.c_contiguous and driver.address(array) % WIDEST_ACCESS == 0
     return array if is_dense else array.copy("C")

@@ -1,5 +1,5 @@
-// CUDA's built-ins and the prelude's PTX, in C++ for the CPU. It comes ahead of a kernel's unchanged source.
-// What a warp does together follows the PTX manual's description of each lane's fragment.
+// C++ versions of CUDA's built-ins and of the prelude's PTX, which the emulator puts before a kernel's source.
+// The warp-wide instructions follow the PTX manual's description of each lane's fragment.
 
 #include <time.h>
 
@@ -56,7 +56,7 @@ static inline float ng_from_f16(unsigned short x) {
   return x >> 15 ? -size : size;
 }
 
-// Drops low bits, to the nearest and halves to even.
+// Drop the low `count` bits, rounding to the nearest with ties to even.
 static inline unsigned rounded_off(unsigned bits, int count) {
   return (bits + (1u << (count - 1)) - 1 + (bits >> count & 1)) >> count;
 }
@@ -72,12 +72,13 @@ static inline unsigned short ng_to_f16(float x) {
 
 static inline unsigned short ng_to_bf16(float x) { return x != x ? 0x7FFF : rounded_off(reinterpreted<unsigned>(x), 16); }
 
-// Halves go away from zero.
+// Round to tf32's 10 bits of fraction, with ties away from zero.
 static inline float ng_round_tf32(float x) {
   return x != x ? x : reinterpreted<float>((reinterpreted<unsigned>(x) + 0x1000) & ~0x1FFFu);
 }
 
-// Each lane puts a value down, and all wait. It gives the warp's places, which stay as they are until its next wait.
+// Store this lane's value, wait for the warp, and return the places of its 32 lanes. They are valid until the warp's
+// next wait.
 template <class T> static inline Place *share(T value) {
   static_assert(sizeof(T) <= sizeof(Place), "a place must hold it");
   unsigned thread = threadIdx.x;
@@ -92,11 +93,13 @@ template <class T> static inline T __shfl_xor_sync(unsigned, T value, int bits) 
 }
 
 template <class T, int N> struct Pack;
+// Four lanes that convert to the prelude's Pack, which is not yet defined here.
 template <class T> struct Four {
   T lane[4];
   template <class U> operator Pack<U, 4>() const { return {{lane[0], lane[1], lane[2], lane[3]}}; }
 };
 
+// This is `ldmatrix`. Lane 8m + r gives the address of row r of matrix m, and each lane gets a pair from each matrix.
 static __attribute__((noinline, unused)) Four<unsigned> load_matrices(const unsigned short *row, bool transposed) {
   if ((unsigned long)row % 16) ng_machine->fault = "a row that ldmatrix reads is not aligned to 16 bytes";
   Place *rows = share(row);
@@ -118,6 +121,7 @@ static __attribute__((noinline, unused)) Four<unsigned> load_matrices(const unsi
 //   sum i: row g + 8 (i / 2), column 2 t + i % 2
 struct Fragments { float a[4][2], b[2][2]; };
 
+// This is `mma.sync`, on fragments that are already converted to float.
 static __attribute__((noinline, unused)) Four<float> multiply(Fragments own, Four<float> sums) {
   Place *warp = share(own);
   int group = (threadIdx.x & 31) / 4, pair = 2 * (threadIdx.x % 4);
@@ -131,6 +135,7 @@ static __attribute__((noinline, unused)) Four<float> multiply(Fragments own, Fou
   return sums;
 }
 
+// LOW and HIGH decode the two elements of a word. A word of tf32 has only one.
 #define NG_MMA(name, LOW, HIGH)                                                                              \
   template <class Sums>                                                                                      \
   static __attribute__((noinline)) Four<float> name(                                                         \
@@ -145,7 +150,7 @@ NG_MMA(ng_mma_f16, ng_from_f16(word), ng_from_f16(word >> 16))
 NG_MMA(ng_mma_bf16, reinterpreted<float>(word << 16), reinterpreted<float>(word & 0xFFFF0000))
 NG_MMA(ng_mma_tf32, reinterpreted<float>(word & ~0x1FFFu), 0.0f)
 
-// Every argument is 64 bits: a length or an address.
+// Call a kernel with the launch's arguments. Each is 64 bits: a length or an address.
 struct Call {
   template <class... A> Call(void (*kernel)(A...), A... arguments) { kernel(arguments...); }
 };
@@ -154,6 +159,6 @@ template <class... A> static inline void call(void (*kernel)(A...), Machine *mac
   if (sizeof...(A) != machine->argument_count)
     machine->fault = "it was given the wrong number of arguments";
   else
-    Call{kernel, (A)*next++...};  // Braces keep the order.
+    Call{kernel, (A)*next++...};  // Braces evaluate the arguments from left to right.
 }
 #define NG_EXPORT(kernel) extern "C" void emulate_##kernel(Machine *machine) { call(kernel, machine); }

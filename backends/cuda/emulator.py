@@ -1,6 +1,7 @@
 """A driver that compiles the same CUDA source with g++, and runs its threads as fibers on the CPU.
 
-It is for checking: it is slow, and cannot show speed, a tensor core's rounding, or a race between blocks.
+It is for testing. It is slow, and cannot show a kernel's speed, a tensor core's rounding, or a race between
+blocks.
 """
 
 import ctypes
@@ -24,22 +25,23 @@ from ngraph.backends.cuda.driver import MAX_ARGUMENTS, MAX_BLOCKS, Kernel
 from ngraph.support.cache.store import cached
 from ngraph.support.dtypes import Array, DType
 from ngraph.support.errors import NGraphError
+from ngraph.support.platform import libc
 from ngraph.support.platform.memory_limit import require_memory
 from ngraph.support.settings import emulator_options
 from ngraph.support.targets import MAX_BLOCK_THREADS, WARP
 
 FLAGS = ("-std=c++17", "-shared", "-fPIC", "-w", "-ffp-contract=off", "-fno-strict-aliasing")
-SANITIZING = (
+SANITIZER_FLAGS = (
     "-g",
     "-fsanitize=address,alignment,signed-integer-overflow",
     "-fno-sanitize-recover=all",
     "--param=asan-stack=0",
 )
 POISON = 0xFF
-"""Fresh memory is NaN in every float type."""
+"""The byte that fills new memory, which so reads as NaN in every float type."""
 
-_running = threading.RLock()
-"""There is one set of fibers, and a kernel's shared memory is static."""
+_fibers_lock = threading.RLock()
+"""The lock that lets one kernel run at a time. There is one set of fibers, and shared memory is static."""
 
 
 class EmulatedArray(np.ndarray[Any, Any]):
@@ -47,40 +49,42 @@ class EmulatedArray(np.ndarray[Any, Any]):
 
 
 class Emulator:
+    """A `Driver` that runs each launch to its end on the CPU, and keeps its arrays in host memory."""
+
     target = "sm_90"
 
     def __init__(self) -> None:
-        _compiler()
+        _find_compiler()  # Without g++, fail now and not at the first kernel.
         self._recorded: list[Callable[[], None]] | None = None
+        """The launches that `record` has captured so far, or None outside `record`."""
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        with _running:
+        with _fibers_lock:
             yield
 
     def load(self, source: str, names: Collection[str]) -> Mapping[str, Kernel]:
         exports = "".join(f"NG_EXPORT({name})\n" for name in names)
-        flags = SANITIZING if "sanitize" in emulator_options() else ()
-        if flags and not hasattr(ctypes.CDLL(None), "__asan_init"):
+        sanitizes = "sanitize" in emulator_options()
+        if sanitizes and not libc.has_symbol("__asan_init"):
             raise NGraphError(
                 "NGRAPH_EMULATOR=sanitize needs Python started with "
                 'LD_PRELOAD="$(g++ -print-file-name=libasan.so) libstdc++.so.6" ASAN_OPTIONS=detect_leaks=0'
             )
-        library = _library(f"{_text('emulated.h')}{source}{exports}", "-O1", *flags)
+        flags = SANITIZER_FLAGS if sanitizes else ()
+        library = _compile_library(_read_source("emulated.h") + source + exports, "-O1", *flags)
         return {name: partial(self._launch, name, library[f"emulate_{name}"]) for name in names}
 
     def _launch(self, name: str, entry: Any, blocks: int, threads: int, arguments: Sequence[int]) -> None:
         if self._recorded is not None:
             self._recorded.append(partial(self._launch, name, entry, blocks, threads, tuple(arguments)))
             return
-        fault = b"a GPU would refuse its grid or its arguments"
-        if (
-            0 < blocks <= MAX_BLOCKS
-            and threads in range(WARP, MAX_BLOCK_THREADS + 1, WARP)
-            and len(arguments) <= MAX_ARGUMENTS
-        ):
-            values = (ctypes.c_int64 * len(arguments))(*arguments)
-            fault = _scheduler()(entry, blocks, threads, values, len(values), "reverse" in emulator_options())
+        is_valid_grid = 0 < blocks <= MAX_BLOCKS and threads in range(WARP, MAX_BLOCK_THREADS + 1, WARP)
+        if not is_valid_grid or len(arguments) > MAX_ARGUMENTS:
+            raise NGraphError(f"the emulator stopped {name}: a GPU would refuse its grid or its arguments")
+        values = (ctypes.c_int64 * len(arguments))(*arguments)
+        run_grid = _load_scheduler()
+        fault = run_grid(entry, blocks, threads, values, len(values), "reverse" in emulator_options())
         if fault:
             raise NGraphError(f"the emulator stopped {name}: {fault.decode()}")
 
@@ -125,28 +129,31 @@ class Emulator:
         pass
 
 
-def _compiler() -> str:
-    if (found := shutil.which("g++")) is None:
+def _find_compiler() -> str:
+    path = shutil.which("g++")
+    if path is None:
         raise NGraphError(
             "device 'cuda-emulator' needs g++, which is not on the PATH; install your system's package"
         )
-    return found
+    return path
 
 
-def _text(name: str) -> str:
-    """One of the files beside this, with the header that they share written out."""
-    text = files(__package__).joinpath(name).read_text(encoding="utf-8")
-    return text if name == "fibers.h" else text.replace('#include "fibers.h"\n', _text("fibers.h"))
+def _read_source(name: str) -> str:
+    """Return a C++ file of this folder, with fibers.h written out in place of its `#include`."""
+    folder = files(__package__)
+    header = folder.joinpath("fibers.h").read_text(encoding="utf-8")
+    return folder.joinpath(name).read_text(encoding="utf-8").replace('#include "fibers.h"\n', header)
 
 
-def _library(source: str, *flags: str) -> ctypes.CDLL:
-    compiler = _compiler()
+def _compile_library(source: str, *flags: str) -> ctypes.CDLL:
+    """Compile C++ to a shared library, unless it is in the cache, and load it."""
+    compiler = _find_compiler()
 
     def build() -> bytes:
         with tempfile.TemporaryDirectory() as folder:
             output = Path(folder, "kernels.so")
             # A sanitiser that this process has preloaded would find leaks in the compiler.
-            environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+            environment = libc.environment_without_preloads()
             command = [compiler, *FLAGS, *flags, "-x", "c++", "-", "-o", str(output)]
             run = subprocess.run(
                 command, input=source, env=environment, capture_output=True, text=True, check=False
@@ -160,15 +167,16 @@ def _library(source: str, *flags: str) -> ctypes.CDLL:
 
 
 @cache
-def _scheduler() -> Any:
-    run_grid = _library(_text("fibers.cpp"), "-O2").run_grid
+def _load_scheduler() -> Any:
+    """Return `run_grid` of fibers.cpp."""
+    run_grid = _compile_library(_read_source("fibers.cpp"), "-O2").run_grid
     run_grid.argtypes = [
-        ctypes.c_void_p,
-        ctypes.c_uint,
-        ctypes.c_uint,
-        ctypes.c_void_p,
-        ctypes.c_ulong,
-        ctypes.c_bool,
+        ctypes.c_void_p,  # entry
+        ctypes.c_uint,  # blocks
+        ctypes.c_uint,  # threads
+        ctypes.c_void_p,  # arguments
+        ctypes.c_ulong,  # count
+        ctypes.c_bool,  # reverse
     ]
     run_grid.restype = ctypes.c_char_p
     return run_grid

@@ -1,4 +1,4 @@
-// Runs a grid on the CPU: one block at a time, with a fiber for each thread.
+// The emulator's scheduler, which runs a grid on the CPU: one block at a time, with a fiber for each thread.
 //
 // A warp runs as far as it can before the next one starts, and so does each lane within it. So a missing barrier
 // gives a wrong answer in one of the two orders, however rarely it would on a GPU.
@@ -12,7 +12,7 @@ namespace {
 
 constexpr unsigned long STACK_BYTES = 256 << 10;
 
-typedef void *Saved[5];
+typedef void *Saved[5];  // The buffer of __builtin_setjmp.
 
 struct Fiber {
   Saved resume;
@@ -25,15 +25,17 @@ Fiber fibers[MAX_THREADS];
 Saved scheduler;
 void (*kernel)(Machine *);
 
-// The compiler's own jumps, since a sanitiser replaces the C library's and takes a change of stack for an error.
+// This uses the compiler's longjmp. A sanitiser replaces the C library's, and takes a change of stack for an error.
 __attribute__((noinline)) void jump(Saved to) { __builtin_longjmp(to, 1); }
 
+// Suspend the running fiber, and return to the scheduler.
 void wait(Waiting why) {
   Fiber &self = fibers[machine.thread.x];
   self.state = why;
   if (!__builtin_setjmp(self.resume)) jump(scheduler);
 }
 
+// The main function of a fiber, which is reused for every block and every launch.
 void live() {
   for (;;) {
     kernel(&machine);
@@ -41,7 +43,7 @@ void live() {
   }
 }
 
-// A fiber starts by ucontext and then moves by jumps, which make no system call.
+// Run a thread until it next waits. Its fiber is started by ucontext, and resumed by jumps, which need no system call.
 __attribute__((noinline)) void resume(unsigned thread) {
   machine.thread.x = thread;
   if (__builtin_setjmp(scheduler)) return;
@@ -60,7 +62,7 @@ __attribute__((noinline)) void resume(unsigned thread) {
   setcontext(&start);
 }
 
-// Until all its lanes have finished or wait for the block. Returns which.
+// Run a warp until all its lanes have finished or wait at the block's barrier, and return which.
 Waiting run_warp(unsigned first, bool reverse) {
   for (;;) {
     for (unsigned lane = 0; lane < 32; ++lane) resume(first + (reverse ? 31 - lane : lane));
@@ -71,6 +73,7 @@ Waiting run_warp(unsigned first, bool reverse) {
   }
 }
 
+// Run each warp to the block's next barrier, again and again, until they have finished.
 void run_block(unsigned warps, bool reverse) {
   for (unsigned finished = 0; finished == 0 && !machine.fault;) {
     for (unsigned warp = 0; warp < warps && !machine.fault; ++warp)
@@ -81,7 +84,7 @@ void run_block(unsigned warps, bool reverse) {
 
 }  // namespace
 
-// Returns what went wrong, or null.
+// Run every block of a launch. Return what went wrong, or null.
 extern "C" const char *run_grid(void (*entry)(Machine *), unsigned blocks, unsigned threads,
                                 const unsigned long long *arguments, unsigned long count, bool reverse) {
   kernel = entry;
@@ -93,7 +96,7 @@ extern "C" const char *run_grid(void (*entry)(Machine *), unsigned blocks, unsig
     machine.block.x = reverse ? blocks - 1 - block : block;
     run_block(threads / 32, reverse);
   }
-  if (machine.fault)  // Those that wait in mid-kernel are abandoned.
+  if (machine.fault)  // Fibers that wait in the middle of the kernel are abandoned.
     for (Fiber &fiber : fibers) fiber.exists &= fiber.state == FINISHED;
   for (unsigned char &turn : machine.turn) turn = 0;
   return machine.fault;

@@ -1,5 +1,5 @@
-// What generated kernels call. It includes nothing, since NVRTC has no standard headers.
-// Integers are unsigned, so that they wrap, and a 16-bit float is its bits.
+// The types and functions that generated kernels use. NVRTC has no standard headers, so none is included.
+// Integers are unsigned, so that they wrap, and a 16-bit float is held as its bits.
 
 typedef unsigned char u8;
 typedef unsigned short u16;
@@ -23,12 +23,12 @@ template <class To, class From> NG_INLINE To ng_bits(From x) {
 
 template <class T> NG_INLINE T ng_floor_divide(T a, T positive) { return a / positive - (a % positive < 0); }
 
-// `limit` is the power of two above the type's highest value. NaN gives 0.
+// Convert a float to an integer, clamping it. `limit` is the power of two above the type's highest value. NaN gives 0.
 template <class T, class F> NG_INLINE T ng_saturate(F x, T lowest, T highest, F limit) {
   return x >= limit ? highest : x <= (F)lowest ? lowest : x == x ? (T)x : (T)0;
 }
 
-// NaN wins.
+// The maximum and the minimum are NaN if either operand is.
 NG_INLINE double ng_max(double a, double b) { return a > b || a != a ? a : b; }
 NG_INLINE double ng_min(double a, double b) { return a < b || a != a ? a : b; }
 

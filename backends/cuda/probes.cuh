@@ -1,6 +1,6 @@
-// What a roofline is measured with.
+// The two probes that measure a GPU's roofline.
 
-// 16 independent multiply-adds in each round.
+// Measure peak arithmetic, by 16 independent multiply-adds in each round.
 extern "C" __global__ void spin(float *memory, long long rounds) {
   float sums[16], total = 0;
 #pragma unroll
@@ -12,12 +12,12 @@ extern "C" __global__ void spin(float *memory, long long rounds) {
   }
 #pragma unroll
   for (int i = 0; i < 16; i++) total += sums[i];
-  if (total < 0) *memory = total;  // Never, but the compiler must do the work.
+  if (total < 0) *memory = total;  // This never holds, but it keeps the compiler from dropping the work.
 }
 
 struct __align__(16) Floats { float lane[4]; };
 
-// Each thread negates 16 bytes in place.
+// Measure memory bandwidth. Each thread negates 16 bytes in place.
 extern "C" __global__ void stream(Floats *memory, long long) {
   Floats *own = memory + blockIdx.x * 256ll + threadIdx.x, values = *own;
   for (int i = 0; i < 4; i++) values.lane[i] = -values.lane[i];

@@ -1,5 +1,5 @@
-; The context through which generated code calls the runtime, and its arenas. context.py mirrors the types.
-; Each field takes 8 bytes, whatever the size of a pointer.
+; The context through which generated code calls the runtime, and its arenas. context.py has the same
+; types, and says what each field is for. Each field takes 8 bytes, whatever the size of a pointer.
 
 ;                parallel reserve pool threads arenas scratch status poll limit due ask transfer print raised
 %Context = type { i64, i64, i64, i64, i64, i64, i64, i64, i64, i64, i64, i64, i64, [3 x i64] }
@@ -7,6 +7,7 @@
 ;              start bytes
 %Arena = type { i64, i64 }
 
+; Free an arena's memory, and leave the arena empty.
 define void @ngraph_release(ptr %arena.at) nounwind {
   %arena = load ptr, ptr %arena.at
   call void @free(ptr %arena)
@@ -16,8 +17,8 @@ define void @ngraph_release(ptr %arena.at) nounwind {
   ret void
 }
 
-; One of the context's arenas, grown to more than %bytes if need be. Null if there is no memory, or if it and
-; those before it would pass the context's limit.
+; Return the start of arena %number, after reallocating it if it is not larger than %bytes. Return null if there
+; is no memory, or if this arena and those before it would together pass the context's limit.
 define ptr @ngraph_reserve(ptr %context, i64 %number, i64 %bytes) nounwind {
 entry:
   %arenas.at = getelementptr %Context, ptr %context, i64 0, i32 4
@@ -43,6 +44,7 @@ weigh:
   %allowed = icmp ule i64 %sum, %limit
   br i1 %allowed, label %grow, label %done
 grow:
+  ; An arena of 1 MB or more takes whole huge pages of 2 MB, and a smaller one whole cache lines.
   %large = icmp uge i64 %bytes, 1048576
   %unit = select i1 %large, i64 2097152, i64 64
   %spare = sub i64 %unit, 1
@@ -55,7 +57,7 @@ keep:
   store i64 %rounded, ptr %size.at
   br i1 %large, label %advise, label %done
 advise:
-  ; MADV_HUGEPAGE, which spares the TLB. Where it is unknown the call fails and does nothing.
+  ; Advice 14 is MADV_HUGEPAGE, which saves TLB misses. A system that lacks it fails the call harmlessly.
   %fresh = load ptr, ptr %arena.at
   call i32 @madvise(ptr %fresh, i64 %rounded, i32 14)
   br label %done

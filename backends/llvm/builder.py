@@ -1,4 +1,4 @@
-"""LLVM's types, and an IR builder that also knows loops, vectors and intrinsics."""
+"""The LLVM types of loops-level values, and an LLVM IR builder with loops, vectors and intrinsics."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
@@ -9,18 +9,24 @@ from xdsl.dialects.builtin import IndexType, IntegerType, MemRefType, VectorType
 from xdsl.ir import Attribute
 
 from ngraph.backends.unsupported import Unsupported
+from ngraph.support.third_party.llvmlite import insert_text
 
 Value: TypeAlias = Any
 """An `llvmlite.ir` value or type."""
 
 Body: TypeAlias = Callable[[Value, Sequence[Value]], Sequence[Value]]
+"""A callback that builds a loop's body from its counter and carried values, and returns the next values."""
 
-I8, I32, I64 = map(ir.IntType, (8, 32, 64))
-POINTER, VOID = ir.PointerType(), ir.VoidType()
+I8 = ir.IntType(8)
+I32 = ir.IntType(32)
+I64 = ir.IntType(64)
+POINTER = ir.PointerType()
+VOID = ir.VoidType()
 
 
 @cache
 def llvm_type(type: Attribute) -> Value:
+    """Return the LLVM type of a loops-level type, or raise `Unsupported`. A memref is a bare pointer."""
     match type:
         case VectorType() if type.get_num_dims() == 1:
             return ir.VectorType(llvm_type(type.element_type), type.element_count())
@@ -44,35 +50,22 @@ def is_float(type: Value) -> bool:
 
 
 def element_bytes(type: Value) -> int:
+    """Return the size of a scalar, or of one element of a vector."""
     element = element_type(type)
-    return (
-        max(element.width // 8, 1)
-        if isinstance(element, ir.IntType)
-        else 4 << isinstance(element, ir.DoubleType)
-    )
+    if isinstance(element, ir.IntType):
+        return max(element.width // 8, 1)
+    return 8 if isinstance(element, ir.DoubleType) else 4
 
 
-def _suffix(type: Value) -> str:
+def _intrinsic_suffix(type: Value) -> str:
+    """Return a type as the name of an overloaded intrinsic spells it, such as `v8f32`."""
     if isinstance(type, ir.VectorType):
-        return f"v{type.count}{_suffix(type.element)}"
+        return f"v{type.count}{_intrinsic_suffix(type.element)}"
     return "p0" if type == POINTER else str(type.intrinsic_name)
 
 
-class _Line(ir.Value):  # type: ignore[misc]
-    """An instruction that is text from the start, which costs a fraction of what llvmlite's own do."""
-
-    def __init__(self, type: Value, name: str, text: str) -> None:
-        self.type, self._reference = type, f'%"{name}"'
-        self._text = text if type is VOID else f"{self._reference} = {text}"
-
-    def get_reference(self) -> str:
-        return self._reference
-
-    def __str__(self) -> str:
-        return self._text
-
-
 def _typed(value: Value) -> str:
+    """Return the text of an operand with its type, such as `i64 %x`."""
     return f"{value.type} {value.get_reference()}"
 
 
@@ -82,143 +75,168 @@ def _undefined(type: Value) -> Value:
 
 
 @cache
-def _lane_numbers(lanes: tuple[int, ...]) -> Value:
+def _shuffle_mask(lanes: tuple[int, ...]) -> Value:
     return ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
 
 
+class _Splat(ir.FormattedConstant):  # type: ignore[misc]
+    """A constant vector with the same scalar in every lane."""
+
+    def __init__(self, type: Value, scalar: Value) -> None:
+        self.type = type
+        self.constant = f"splat ({scalar})"
+        self.scalar = scalar
+
+
+def _is_nan(constant: Value) -> bool:
+    scalar = constant.scalar if isinstance(constant, _Splat) else constant
+    return bool(scalar.constant != scalar.constant)
+
+
 class Builder(ir.IRBuilder):  # type: ignore[misc]
-    def _line(self, type: Value, text: str) -> Value:
-        self._insert(line := _Line(type, self.block.scope.register("", deduplicate=True), text))
-        return line
+    """An extension of llvmlite's builder. The most frequent instructions are written as text, for speed."""
 
     def binary(self, name: str, a: Value, b: Value) -> Value:
-        return self._line(a.type, f"{name} {_typed(a)}, {b.get_reference()}")
+        """Insert a binary instruction, such as `fadd`."""
+        return insert_text(self, a.type, f"{name} {_typed(a)}, {b.get_reference()}")
 
     def shuffle(self, a: Value, b: Value, lanes: Iterable[int]) -> Value:
-        numbers = _lane_numbers(tuple(lanes))
-        type = (
-            a.type
-            if numbers.type.count == a.type.count
-            else ir.VectorType(a.type.element, numbers.type.count)
-        )
-        return self._line(type, f"shufflevector {_typed(a)}, {_typed(b)}, {numbers}")
+        """Return a vector of the given lanes, which are numbered through `a` and then through `b`."""
+        mask = _shuffle_mask(tuple(lanes))
+        width = mask.type.count
+        type = a.type if width == a.type.count else ir.VectorType(a.type.element, width)
+        return insert_text(self, type, f"shufflevector {_typed(a)}, {_typed(b)}, {mask}")
+
+    def splat(self, value: Value, type: Value) -> Value:
+        """Return a scalar repeated in every lane of `type`, or the scalar itself if that is no vector."""
+        if not isinstance(type, ir.VectorType):
+            return value
+        if isinstance(value, ir.Constant):
+            return _Splat(type, value)
+        first = insert_text(self, type, f"insertelement {_undefined(type)}, {_typed(value)}, i32 0")
+        return self.shuffle(first, first, [0] * type.count)
+
+    def extremum(self, predicate: str, a: Value, b: Value) -> Value:
+        """Return the maximum for the predicate ">", or the minimum for "<". As in NumPy, NaN propagates.
+
+        LLVM's intrinsics also order the two zeros, at several times the cost on x86.
+        """
+        if isinstance(b, ir.Constant):
+            a, b = b, a
+        chosen = self.select(self.fcmp_ordered(predicate, a, b), a, b)  # This is `b` if either is NaN.
+        if isinstance(a, ir.Constant) and not _is_nan(a):
+            return chosen
+        return self.select(self.fcmp_unordered("uno", a, a), a, chosen)
+
+    def floor_divide(self, a: Value, b: Value) -> Value:
+        """Divide signed integers, rounding down."""
+        zero = ir.Constant(a.type, None)
+        rest = self.srem(a, b)
+        is_inexact = self.icmp_signed("!=", rest, zero)
+        signs_differ = self.icmp_signed("<", self.xor(rest, b), zero)
+        was_rounded_up = self.and_(is_inexact, signs_differ)
+        return self.sub(self.sdiv(a, b), self.zext(was_rounded_up, a.type))
+
+    # Calls.
 
     def external(self, name: str, result: Value, arguments: Sequence[Value]) -> Value:
+        """Call a function by name, with `result` as its type. The first call declares it."""
         function = self.module.globals.get(name)
         if function is None:
             function = ir.Function(self.module, ir.FunctionType(result, [x.type for x in arguments]), name)
-        return self._line(
-            result, f"call {result} {function.get_reference()}({', '.join(map(_typed, arguments))})"
-        )
+        listed = ", ".join(_typed(argument) for argument in arguments)
+        return insert_text(self, result, f"call {result} {function.get_reference()}({listed})")
 
     def intrinsic(
         self, name: str, arguments: Sequence[Value], result: Value = None, overloads: Sequence[Value] = ()
     ) -> Value:
+        """Call `llvm.<name>`. By default the result has the first argument's type.
+
+        `overloads` are the types that the intrinsic's full name ends with, by default just the result's.
+        """
         result = result or arguments[0].type
-        return self.external(
-            ".".join(["llvm", name, *map(_suffix, overloads or [result])]), result, arguments
-        )
+        suffixes = [_intrinsic_suffix(type) for type in overloads or [result]]
+        return self.external(".".join(["llvm", name, *suffixes]), result, arguments)
+
+    def call_libm(self, function: str, x: Value) -> Value:
+        """Call a function of libm for which LLVM has no intrinsic, once for each lane."""
+        name = f"{function}f" if element_bytes(x.type) == 4 else function
+        if not isinstance(x.type, ir.VectorType):
+            return self.external(name, x.type, [x])
+        for lane in range(x.type.count):
+            result = self.external(name, x.type.element, [self.extract_element(x, I32(lane))])
+            x = self.insert_element(x, result, I32(lane))
+        return x
+
+    # Control flow.
+
+    def loop(
+        self, start: Value, stop: Value, step: Value, carried: Sequence[Value], body: Body
+    ) -> Sequence[Value]:
+        """Build a counted loop that is tested at the bottom, and return the final carried values."""
+        has_constant_bounds = isinstance(start, ir.Constant) and isinstance(stop, ir.Constant)
+        always_runs = has_constant_bounds and start.constant < stop.constant
+        before = self.block
+        top = self.append_basic_block("loop")
+        after = self.append_basic_block("after")
+        if always_runs:
+            self.branch(top)
+        else:
+            self.cbranch(self.icmp_signed("<", start, stop), top, after)
+
+        self.position_at_end(top)
+        phis = [self.phi(x.type) for x in (start, *carried)]
+        counter, *current = phis
+        results = body(counter, current)
+        next_counter = self.add(counter, step, flags=["nsw"])
+        bottom = self.block
+        for phi, first, later in zip(phis, (start, *carried), (next_counter, *results), strict=True):
+            phi.add_incoming(first, before)
+            phi.add_incoming(later, bottom)
+        self.cbranch(self.icmp_signed("<", next_counter, stop), top, after)
+
+        self.position_at_end(after)
+        return results if always_runs else self.merge([(carried, before), (results, bottom)])
+
+    def merge(self, incoming: Sequence[tuple[Sequence[Value], Value]]) -> list[Value]:
+        """Return phis that merge some values, given as a pair of values and block for each predecessor."""
+        first_values, _ = incoming[0]
+        phis = [self.phi(x.type) for x in first_values]
+        for values, block in incoming:
+            for phi, value in zip(phis, values, strict=True):
+                phi.add_incoming(value, block)
+        return phis
+
+    # Memory.
 
     def stack_slot(self, type: Value) -> Value:
-        """In the entry block, so that a loop reuses it."""
+        """Allocate stack memory. The `alloca` goes in the entry block, so that a loop reuses the memory."""
         with self.goto_block(self.function.entry_basic_block):
             self.position_at_start(self.block)
             slot = self.alloca(type)
         slot.type = POINTER
         return slot
 
-    def loop(
-        self, start: Value, stop: Value, step: Value, carried: Sequence[Value], body: Body
-    ) -> Sequence[Value]:
-        """A counted loop, tested at the bottom. `body(i, carried)` returns what the next step carries."""
-        runs = all(isinstance(x, ir.Constant) for x in (start, stop)) and start.constant < stop.constant
-        before, top, after = self.block, self.append_basic_block("loop"), self.append_basic_block("after")
-        if runs:
-            self.branch(top)
-        else:
-            self.cbranch(self.icmp_signed("<", start, stop), top, after)
-        self.position_at_end(top)
-        counter, *inside = phis = [self.phi(x.type) for x in (start, *carried)]
-        results = body(counter, inside)
-        following = self.add(counter, step, flags=["nsw"])
-        bottom = self.block
-        for phi, first, later in zip(phis, (start, *carried), (following, *results), strict=True):
-            phi.add_incoming(first, before)
-            phi.add_incoming(later, bottom)
-        self.cbranch(self.icmp_signed("<", following, stop), top, after)
-        self.position_at_end(after)
-        return results if runs else self.merge([(carried, before), (results, bottom)])
-
-    def merge(self, arrivals: Sequence[tuple[Sequence[Value], Value]]) -> list[Value]:
-        """Values that come by way of different blocks."""
-        phis = [self.phi(x.type) for x in arrivals[0][0]]
-        for values, block in arrivals:
-            for phi, value in zip(phis, values, strict=True):
-                phi.add_incoming(value, block)
-        return phis
-
-    def splat(self, value: Value, type: Value) -> Value:
-        if not isinstance(type, ir.VectorType):
-            return value
-        if isinstance(value, ir.Constant):
-            return _Splat(type, value)
-        first = self._line(type, f"insertelement {_undefined(type)}, {_typed(value)}, i32 0")
-        return self.shuffle(first, first, [0] * type.count)
-
     def address(self, memory: Value, offset: Value, element: Value) -> Value:
-        return self._line(
-            memory.type, f"getelementptr {element_type(element)}, {_typed(memory)}, {_typed(offset)}"
-        )
-
-    def read(self, pointer: Value, type: Value) -> Value:
-        return self._line(type, f"load {type}, {_typed(pointer)}, align {element_bytes(type)}")
-
-    def write(self, value: Value, pointer: Value) -> None:
-        self._line(VOID, f"store {_typed(value)}, {_typed(pointer)}, align {element_bytes(value.type)}")
-
-    def prefetch(self, pointer: Value) -> None:
-        read_into_l2 = [I32(0), I32(2), I32(1)]
-        self.intrinsic("prefetch", [pointer, *read_into_l2], VOID, [POINTER])
+        """Return the address `offset` scalars past `memory`. `element` is their type, or a vector of it."""
+        text = f"getelementptr {element_type(element)}, {_typed(memory)}, {_typed(offset)}"
+        return insert_text(self, memory.type, text)
 
     def lane_addresses(self, memory: Value, offsets: Value, type: Value) -> Value:
+        """Return a vector of addresses, from a vector of offsets, for gathering or scattering a `type`."""
         addresses = self.address(memory, offsets, type)
         addresses.type = ir.VectorType(POINTER, type.count)
         return addresses
 
-    def extremum(self, predicate: str, a: Value, b: Value) -> Value:
-        """NumPy's maximum or minimum. LLVM's also orders the zeros, at several times the cost on x86."""
-        if isinstance(b, ir.Constant):
-            a, b = b, a
-        chosen = self.select(self.fcmp_ordered(predicate, a, b), a, b)  # b, if either is NaN.
-        if isinstance(a, ir.Constant) and not _is_nan(a):
-            return chosen
-        return self.select(self.fcmp_unordered("uno", a, a), a, chosen)
+    def read(self, pointer: Value, type: Value) -> Value:
+        """Load a scalar or a vector, which need only be aligned to one element."""
+        return insert_text(self, type, f"load {type}, {_typed(pointer)}, align {element_bytes(type)}")
 
-    def floor_divide(self, a: Value, b: Value) -> Value:
-        zero = ir.Constant(a.type, None)
-        rest = self.srem(a, b)
-        rounded_up = self.and_(
-            self.icmp_signed("!=", rest, zero), self.icmp_signed("<", self.xor(rest, b), zero)
-        )
-        return self.sub(self.sdiv(a, b), self.zext(rounded_up, a.type))
+    def write(self, value: Value, pointer: Value) -> None:
+        """Store a scalar or a vector, which need only be aligned to one element."""
+        alignment = element_bytes(value.type)
+        insert_text(self, VOID, f"store {_typed(value)}, {_typed(pointer)}, align {alignment}")
 
-    def by_lane(self, function: str, x: Value) -> Value:
-        """Call a function of libm for which LLVM has no intrinsic."""
-        name = function + ("f" if element_bytes(x.type) == 4 else "")
-        if not isinstance(x.type, ir.VectorType):
-            return self.external(name, x.type, [x])
-        for lane in map(I32, range(x.type.count)):
-            x = self.insert_element(
-                x, self.external(name, x.type.element, [self.extract_element(x, lane)]), lane
-            )
-        return x
-
-
-class _Splat(ir.FormattedConstant):  # type: ignore[misc]
-    def __init__(self, type: Value, scalar: Value) -> None:
-        self.type, self.constant, self.scalar = type, f"splat ({scalar})", scalar
-
-
-def _is_nan(constant: Value) -> bool:
-    value = (constant.scalar if isinstance(constant, _Splat) else constant).constant
-    return bool(value != value)
+    def prefetch(self, pointer: Value) -> None:
+        read_into_l2 = [I32(0), I32(2), I32(1)]
+        self.intrinsic("prefetch", [pointer, *read_into_l2], VOID, [POINTER])

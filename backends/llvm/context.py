@@ -1,7 +1,6 @@
-"""The context that every generated function takes first, and this process's one thread pool."""
+"""The context that every generated function takes as its first argument, and this process's thread pool."""
 
 import ctypes
-import os
 import threading
 from collections.abc import Sequence
 from functools import cache
@@ -14,52 +13,67 @@ from ngraph.backends.llvm.jit import Library
 from ngraph.backends.llvm.machine import to_object
 from ngraph.support.cache.store import fetch, keep
 from ngraph.support.cache.versions import compiler_version
+from ngraph.support.platform import libc
 from ngraph.support.platform.forks import forks_deferred
 from ngraph.support.platform.memory_limit import memory_limit
 from ngraph.support.settings import MAX_THREADS
 from ngraph.support.targets import CACHE_LINE, Target, find_target
 
-POOL_BYTES = 256 * (1 + MAX_THREADS)
+_SEAT_BYTES = 256
+"""The size of one thread's record in pool.ll, and also of the header before those records."""
+POOL_BYTES = _SEAT_BYTES * (1 + MAX_THREADS)
 SCRATCH_BYTES = 3 * 2**18
-"""For each thread, in place of large arrays on its stack, which may be small."""
-OUT_OF_MEMORY, RAISED = -1, -2
-"""Statuses. 0 is success, and a positive one numbers a failed check."""
-_FUNCTIONS = ("parallel", "reserve", "poll", "ask")
+"""The size of each thread's scratch memory, which holds the arrays that are too large for a small stack."""
+
+# A call's status is 0 for success, the number of a failed check, or one of these.
+OUT_OF_MEMORY = -1
+RAISED = -2
+
+_RUNTIME_FUNCTIONS = ("parallel", "reserve", "poll", "ask")
+"""The fields of a context that point to a function of the runtime. Field `x` points to `ngraph_x`."""
 _restore_exception = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(("PyErr_Restore", ctypes.pythonapi))
+_runtime_lock = threading.RLock()
+"""The lock around starting the runtime. It is reentrant because a signal's handler may make a call."""
 
 
 class Arena(ctypes.Structure):
+    """A block of working memory, which `ngraph_reserve` in arenas.ll grows as calls need."""
+
     _fields_ = [("start", ctypes.c_void_p), ("bytes", ctypes.c_int64)]
 
 
 class Context(ctypes.Structure):
-    """What one call at a time needs: the runtime's functions, the pool, and its own memory and status."""
+    """The state of one call at a time: its memory, its status, and its way to the runtime and the pool.
+
+    The fields match `%Context` in arenas.ll.
+    """
 
     _fields_ = [
-        ("parallel", ctypes.c_void_p),
-        ("reserve", ctypes.c_void_p),
+        ("parallel", ctypes.c_void_p),  # The function that runs tasks on the pool.
+        ("reserve", ctypes.c_void_p),  # The function that grows an arena.
         ("pool", ctypes.c_void_p),
         ("threads", ctypes.c_int64),
         ("arenas", ctypes.POINTER(Arena)),
-        ("scratch", ctypes.c_void_p),
+        ("scratch", ctypes.c_void_p),  # The calling thread's scratch memory.
         ("status", ctypes.c_int32),
-        ("poll", ctypes.c_void_p),
-        ("limit", ctypes.c_int64),
-        ("due", ctypes.c_int64),
-        ("ask", ctypes.c_void_p),
+        ("poll", ctypes.c_void_p),  # The function that runs Python's signal handlers.
+        ("limit", ctypes.c_int64),  # The most bytes that the arenas may take together.
+        ("due", ctypes.c_int64),  # The time of the next poll: 0 before the first, and -1 for never.
+        ("ask", ctypes.c_void_p),  # The function that calls either of the next two Python callbacks.
         ("transfer", ctypes.py_object),
         ("print", ctypes.py_object),
-        ("raised", ctypes.c_void_p * 3),
+        ("raised", ctypes.c_void_p * 3),  # The type, value and traceback of an exception from Python.
     ]
 
     def __init__(self, threads: int, arenas: int) -> None:
         self._arenas = (Arena * arenas)()
-        with forks_deferred(), _starting:
+        with forks_deferred(), _runtime_lock:
             library, pool = _runtime()
         self._scratch = np.empty(SCRATCH_BYTES + CACHE_LINE, np.uint8)
-        scratch = -(-self._scratch.ctypes.data // CACHE_LINE) * CACHE_LINE
+        scratch = self._scratch.ctypes.data
+        scratch += -scratch % CACHE_LINE
         super().__init__(
-            **{name: library.address(f"ngraph_{name}") for name in _FUNCTIONS},
+            **{name: library.address(f"ngraph_{name}") for name in _RUNTIME_FUNCTIONS},
             pool=pool,
             threads=min(threads, MAX_THREADS),
             arenas=self._arenas,
@@ -71,7 +85,7 @@ class Context(ctypes.Structure):
         self.address = ctypes.addressof(self)
 
     def reraise(self) -> None:
-        """The exception that ended the call, if one did. The context is then of no more use."""
+        """Raise the Python exception that ended the call, if any. The context must not be used after that."""
         if self.raised[0]:
             _restore_exception(*self.raised)
 
@@ -81,47 +95,42 @@ class Context(ctypes.Structure):
                 self._release(self._address_of(arena))
 
 
-_starting = threading.RLock()
-"""A signal's handler may make a call while this thread holds it."""
-
-
 def written_code(parts: Sequence[str], target: Target, **values: object) -> str:
-    """Some of the .ll files beside this one, as one source with its `$` names filled in."""
-    hint = "@llvm.x86.sse2.pause()" if target.triple.startswith("x86") else "@llvm.aarch64.hint(i32 1)"
+    """Return some of the .ll files in this folder as one source, with each `$NAME` in them filled in."""
+    is_x86 = target.triple.startswith("x86")
+    spin_hint = "@llvm.x86.sse2.pause()" if is_x86 else "@llvm.aarch64.hint(i32 1)"
     text = "".join(Path(__file__).with_name(f"{part}.ll").read_text(encoding="utf-8") for part in parts)
     return Template(text).substitute(
-        values, SPIN_HINT=hint, SCRATCH_BYTES=SCRATCH_BYTES, POOL_BYTES=POOL_BYTES, RAISED=RAISED
+        values, SPIN_HINT=spin_hint, SCRATCH_BYTES=SCRATCH_BYTES, POOL_BYTES=POOL_BYTES, RAISED=RAISED
     )
 
 
-def _runtime_code() -> bytes:
+def _runtime_object() -> bytes:
+    """Return the runtime's object code for this machine, from the cache if it is there."""
     target = find_target("host")
     key = "runtime", compiler_version(), repr(target)
-    if kept := fetch(key, ".o"):
-        return kept[:]
-    keep(key, ".o", [code := to_object(written_code(["libc", "arenas", "pool", "python"], target), target)])
+    if stored := fetch(key, ".o"):
+        return stored[:]
+    source = written_code(["libc", "arenas", "pool", "python"], target)
+    code = to_object(source, target)
+    keep(key, ".o", [code])
     return code
 
 
 @cache
 def _runtime() -> tuple[Library, int]:
-    """The runtime's code and the pool's address. Neither is ever freed, since workers outlive Python."""
-    library = Library(
-        [_runtime_code()], [f"ngraph_{name}" for name in (*_FUNCTIONS, "release", "main_thread")]
-    )
+    """Return the runtime's code and the pool's address. Neither is ever freed, as workers outlive Python."""
+    exports = [f"ngraph_{name}" for name in (*_RUNTIME_FUNCTIONS, "release", "main_thread")]
+    library = Library([_runtime_object()], exports)
     library.keep_forever()
-    pool = ctypes.c_void_p()
-    if ctypes.CDLL(None).posix_memalign(
-        ctypes.byref(pool), ctypes.c_size_t(256), ctypes.c_size_t(POOL_BYTES)
-    ):
-        raise MemoryError
+    pool = libc.allocate_aligned(POOL_BYTES, alignment=_SEAT_BYTES)
+    main_thread = ctypes.c_uint64.from_address(library.address("ngraph_main_thread"))
 
     def reset() -> None:
+        """Make the pool idle and without workers, and record which thread runs signal handlers."""
         ctypes.memset(pool, 0, POOL_BYTES)
-        ctypes.c_uint64.from_address(library.address("ngraph_main_thread")).value = (
-            threading.main_thread().ident or 0
-        )
+        main_thread.value = threading.main_thread().ident or 0
 
     reset()
-    os.register_at_fork(after_in_child=reset)
-    return library, pool.value or 0
+    libc.call_in_forked_child(reset)
+    return library, pool

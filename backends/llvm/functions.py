@@ -1,4 +1,8 @@
-"""The LLVM IR of one function: a walk over its regions, with a table for the ops that have none."""
+"""Translating one loops-level function to LLVM IR.
+
+This file handles control flow, and the ops that use the call's context. The other ops are in the table of
+instructions.py. A failure sets the context's status, which each caller tests after a call.
+"""
 
 from __future__ import annotations
 
@@ -8,17 +12,7 @@ from llvmlite import ir
 from xdsl.dialects import func, memref, scf
 from xdsl.ir import Block, Operation, SSAValue
 
-from ngraph.backends.llvm.builder import (
-    I8,
-    I32,
-    I64,
-    POINTER,
-    VOID,
-    Builder,
-    Value,
-    element_bytes,
-    llvm_type,
-)
+from ngraph.backends.llvm.builder import I8, I32, I64, POINTER, VOID, Builder, Value, element_bytes, llvm_type
 from ngraph.backends.llvm.context import OUT_OF_MEMORY, SCRATCH_BYTES, Context
 from ngraph.backends.llvm.instructions import INSTRUCTIONS
 from ngraph.backends.llvm.microkernel import emit_contract
@@ -28,11 +22,16 @@ from ngraph.dialects.symbolic.lengths import ceildiv
 from ngraph.dialects.walking import nested_ops
 from ngraph.support.targets import CACHE_LINE
 
-MAX_STACKED_BYTES = 2**13
+MAX_STACK_ARRAY_BYTES = 2**13
+"""The largest array that goes on the stack. A larger one goes in the thread's scratch memory."""
 _TERMINATORS = frozenset([scf.YieldOp, scf.ConditionOp, func.ReturnOp])
+# Two special values of the context's `due`, which is the time of the next poll for signals.
+_NOT_YET_POLLED = 0
+_NEVER_POLL = -1
 
 
 def define(output: Value, name: str, result: Value, parameters: Sequence[Value], linkage: str) -> Value:
+    """Add an empty function to an LLVM module. An empty `linkage` makes it public."""
     function = ir.Function(output, ir.FunctionType(result, parameters), name)
     function.linkage = linkage
     function.attributes.add("nounwind")
@@ -40,6 +39,12 @@ def define(output: Value, name: str, result: Value, parameters: Sequence[Value],
 
 
 class FunctionEmitter:
+    """The state of filling in one LLVM function.
+
+    `callees` has the LLVM function for each name that it may call. `messages` is shared by the whole module,
+    and a failed check's status is its message's position there, from 1.
+    """
+
     def __init__(
         self,
         function: Value,
@@ -49,73 +54,69 @@ class FunctionEmitter:
         is_entry: bool,
     ) -> None:
         self.build = Builder(function.append_basic_block("entry"))
-        self.context, self.callees, self.messages, self.is_entry = context, callees, messages, is_entry
+        self.context = context
+        self.callees = callees
+        self.messages = messages
+        self.is_entry = is_entry
         self.values: dict[SSAValue, Value] = {}
-        self.scratch: Value = None
-        """A task's, if this is one. Otherwise the context has the calling thread's."""
+        self.task_scratch: Value = None
+        """The scratch memory that a parallel task is given, or None in any other function."""
         self.scratch_used = 0
 
     def emit_function(self, function: func.FuncOp) -> None:
-        _, *parameters = self.build.function.args
+        _context, *parameters = self.build.function.args
         if self.is_entry:
             self._set_status(0)
-            self.build.store(I64(0), self._field("due"))
-            try:
-                parameters = self._unpack(parameters[0], [llvm_type(arg.type) for arg in function.args])
-            except Unsupported as missing:
-                raise missing.at(function, "LLVM") from None
-        if results := self._block(function.body.block, parameters):
+            self.build.store(I64(_NOT_YET_POLLED), self._context_field("due"))
+            parameters = self._load_parameters(function, slots=parameters[0])
+        if results := self._emit_block(function.body.block, parameters):
             self.build.ret(*results)
         else:
-            self._leave()
+            self._return()
 
-    def _unpack(self, slots: Value, types: Sequence[Value]) -> list[Value]:
-        return [
-            self.build.load(self.build.address(slots, I64(i), I64), typ=type) for i, type in enumerate(types)
-        ]
+    def _load_parameters(self, function: func.FuncOp, slots: Value) -> list[Value]:
+        """Load an entry function's parameters from their 8-byte slots."""
+        build = self.build
+        try:
+            types = [llvm_type(arg.type) for arg in function.args]
+        except Unsupported as missing:
+            raise missing.at(function, "LLVM") from None
+        return [build.load(build.address(slots, I64(i), I64), typ=type) for i, type in enumerate(types)]
 
-    def _block(self, block: Block, arguments: Sequence[Value]) -> list[Value]:
-        """Emit a block's ops. Returns what it yields."""
+    def _emit_block(self, block: Block, arguments: Sequence[Value]) -> list[Value]:
+        """Emit a block's ops, and return the operands of its terminator."""
         self.values.update(zip(block.args, arguments, strict=True))
         for op in block.ops:
             operands = [self.values[x] for x in op.operands]
             if type(op) in _TERMINATORS:
                 return operands
             try:
-                for result in op.results:  # So each op can rely on flat memory and one-dimensional vectors.
+                # This refuses any unsupported type, so each op can rely on flat memory and flat vectors.
+                for result in op.results:
                     llvm_type(result.type)
-                self.values.update(zip(op.results, self._results(op, operands), strict=False))
+                self.values.update(zip(op.results, self._emit_op(op, operands), strict=False))
             except Unsupported as missing:
                 raise missing.at(op, "LLVM") from None
         return []
 
-    def _step(self, body: Block, arguments: Sequence[Value]) -> list[Value]:
-        if self.is_entry:
-            self._poll()
-        return self._block(body, arguments)
-
-    def _poll(self) -> None:
-        self._call_runtime("poll", VOID, [])
-        self._leave_if_failed()
-
-    def _results(self, op: Operation, operands: list[Value]) -> Sequence[Value]:
+    def _emit_op(self, op: Operation, operands: list[Value]) -> Sequence[Value]:
+        """Emit one op, and return a value for each of its results."""
         build = self.build
         if type(op) is memref.AllocaOp and not operands:
             size = op.memref.type.element_count() * element_bytes(llvm_type(op.memref.type.element_type))
-            if size > MAX_STACKED_BYTES:
-                return [self._take_scratch(size)]
+            if size > MAX_STACK_ARRAY_BYTES:
+                return [self._allocate_scratch(size)]
         if instruction := INSTRUCTIONS.get(type(op)):
             return [instruction(build, op, *operands)]
         match op:
             case scf.ForOp():
-                start, stop, step, *carried = operands
-                return build.loop(
-                    start, stop, step, carried, lambda i, inner: self._step(op.body.block, [i, *inner])
-                )
+                return self._emit_for(op, operands)
             case scf.IfOp():
-                return self._branch(op, operands[0])
+                return self._emit_if(op, operands[0])
             case scf.WhileOp() if not operands and not op.results:
-                self._while(op)
+                self._emit_while(op)
+            case func.CallOp():
+                return self._emit_call(op, operands)
             case loops.ContractOp():
                 return emit_contract(build, operands)
             case loops.ArenaOp():
@@ -123,135 +124,191 @@ class FunctionEmitter:
                 self._fail_if(build.icmp_unsigned("==", arena, POINTER(None)), OUT_OF_MEMORY)
                 return [arena]
             case loops.ParallelOp():
-                self._parallel(op, operands[0])
+                self._emit_parallel(op, operands[0])
             case loops.TransferOp():
-                self._call_host("transfer", op.transfer.text(), *operands)
+                self._call_python("transfer", op.transfer.text(), *operands)
             case loops.PrintOp():
-                self._call_host("print", op.printout.text(), *operands)
+                self._call_python("print", op.printout.text(), *operands)
             case loops.CommitOp():
-                build.store(I64(-1), self._field("due"))
+                build.store(I64(_NEVER_POLL), self._context_field("due"))
             case loops.PollOp():
                 with build.if_then(operands[0], likely=False):
                     self._poll()
             case loops.CheckOp():
                 if op.message.data not in self.messages:
                     self.messages.append(op.message.data)
-                self._fail_if(build.not_(operands[0]), self.messages.index(op.message.data) + 1)
-            case func.CallOp():
-                callee = self.callees[op.callee.string_value()]
-                if not callee.linkage:
-                    raise Unsupported("a call to a function that is not private")
-                result = build.call(callee, [self.context, *operands])
-                if op.results:
-                    return [result]
-                self._leave_if_failed()
+                status = self.messages.index(op.message.data) + 1
+                self._fail_if(build.not_(operands[0]), status)
             case _:
                 raise Unsupported("this op")
         return []
 
-    def _call_host(self, name: str, request: bytes, memory: Value, *sizes: Value) -> None:
-        build = self.build
-        array = build.stack_slot(ir.ArrayType(I64, len(sizes)))
-        for position, size in enumerate(sizes):
-            build.store(size, build.address(array, I64(position), I64))
-        function = build.load(self._field(name), typ=POINTER)
-        self._call_runtime("ask", VOID, [function, self._text(request), memory, array])
-        self._leave_if_failed()
-
-    def _text(self, text: bytes) -> Value:
-        module = self.build.module
-        value = ir.Constant(ir.ArrayType(I8, len(text) + 1), bytearray(text + b"\0"))
-        data = ir.GlobalVariable(module, value.type, module.get_unique_name("text"))
-        data.initializer, data.global_constant, data.linkage = value, True, "private"
-        return ir.FormattedConstant(POINTER, data.get_reference())
-
-    def _take_scratch(self, size: int) -> Value:
+    def _allocate_scratch(self, size: int) -> Value:
+        """Return the next `size` bytes of the running thread's scratch memory."""
         start = self.scratch_used
         self.scratch_used += ceildiv(size, CACHE_LINE) * CACHE_LINE
         if self.scratch_used > SCRATCH_BYTES:
             raise Unsupported(f"over {SCRATCH_BYTES} bytes of scratch memory in one function")
-        return self.build.address(
-            self.scratch or self.build.load(self._field("scratch"), typ=POINTER), I64(start), I8
-        )
+        scratch = self.task_scratch or self.build.load(self._context_field("scratch"), typ=POINTER)
+        return self.build.address(scratch, I64(start), I8)
 
-    def _branch(self, op: scf.IfOp, condition: Value) -> Sequence[Value]:
-        arrivals = []
+    # Control flow.
+
+    def _emit_loop_body(self, body: Block, arguments: Sequence[Value]) -> list[Value]:
+        """Emit a loop's body. A loop of the host program polls for Ctrl-C before each step."""
+        if self.is_entry:
+            self._poll()
+        return self._emit_block(body, arguments)
+
+    def _emit_for(self, op: scf.ForOp, operands: list[Value]) -> Sequence[Value]:
+        start, stop, step, *initial = operands
+
+        def body(counter: Value, carried: Sequence[Value]) -> Sequence[Value]:
+            return self._emit_loop_body(op.body.block, [counter, *carried])
+
+        return self.build.loop(start, stop, step, initial, body)
+
+    def _emit_if(self, op: scf.IfOp, condition: Value) -> Sequence[Value]:
+        incoming = []
         with self.build.if_else(condition) as arms:
             for arm, region in zip(arms, op.regions, strict=True):
                 with arm:
-                    arrivals.append(
-                        (self._block(region.block, []) if region.blocks else [], self.build.block)
-                    )
-        return self.build.merge(arrivals)
+                    values = self._emit_block(region.block, []) if region.blocks else []
+                    incoming.append((values, self.build.block))
+        return self.build.merge(incoming)
 
-    def _while(self, op: scf.WhileOp) -> None:
+    def _emit_while(self, op: scf.WhileOp) -> None:
         build = self.build
-        test, body, after = map(build.append_basic_block, ("test", "body", "after"))
+        test = build.append_basic_block("test")
+        body = build.append_basic_block("body")
+        after = build.append_basic_block("after")
         build.branch(test)
         build.position_at_end(test)
-        build.cbranch(self._block(op.before_region.block, [])[0], body, after)
+        condition = self._emit_block(op.before_region.block, [])[0]
+        build.cbranch(condition, body, after)
         build.position_at_end(body)
-        self._step(op.after_region.block, [])
+        self._emit_loop_body(op.after_region.block, [])
         build.branch(test)
         build.position_at_end(after)
 
-    def _parallel(self, op: loops.ParallelOp, count: Value) -> None:
-        """The body becomes a function of the task's number and of the values that it captures."""
+    def _emit_call(self, op: func.CallOp, operands: list[Value]) -> Sequence[Value]:
+        callee = self.callees[op.callee.string_value()]
+        if not callee.linkage:
+            raise Unsupported("a call to a function that is not private")
+        result = self.build.call(callee, [self.context, *operands])
+        if op.results:
+            return [result]
+        self._return_if_failed()
+        return []
+
+    def _emit_parallel(self, op: loops.ParallelOp, count: Value) -> None:
+        """Outline the body as `void task(ptr captures, ptr scratch, i64 number)`, and give it to the pool.
+
+        The captures are a struct on the stack: the context, and then the outer values that the body uses.
+        """
         build = self.build
-        outside = {x: self.values[x] for inner in nested_ops(op) for x in inner.operands if x in self.values}
-        captured = [x for x, value in outside.items() if not isinstance(value, ir.Constant)]
-        layout = ir.LiteralStructType([POINTER, *(outside[x].type for x in captured)])
+        outer_values = {}
+        for inner in nested_ops(op):
+            outer_values.update({x: self.values[x] for x in inner.operands if x in self.values})
+        captured = [x for x, value in outer_values.items() if not isinstance(value, ir.Constant)]
+        fields = [self.context, *(outer_values[x] for x in captured)]
+        layout = ir.LiteralStructType([POINTER, *(field.type for field in fields[1:])])
         captures = build.stack_slot(layout)
-        for position, value in enumerate([self.context, *(outside[x] for x in captured)]):
-            build.store(value, build.gep(captures, [I32(0), I32(position)], source_etype=layout))
+        for position, field in enumerate(fields):
+            build.store(field, _struct_field(build, captures, layout, position))
 
         name = build.module.get_unique_name(f"{build.function.name}.task")
         task = define(build.module, name, VOID, [POINTER, POINTER, I64], "internal")
-        inner = FunctionEmitter(task, None, self.callees, self.messages, is_entry=False)
-        inner.context, *loaded = (
-            inner.build.load(
-                inner.build.gep(task.args[0], [I32(0), I32(position)], source_etype=layout), typ=type
-            )
-            for position, type in enumerate(layout.elements)
-        )
-        inner.values = outside | dict(zip(captured, loaded, strict=True))
-        inner.scratch = task.args[1]
-        inner._block(op.body.block, [task.args[2]])
-        inner._leave()
-        self._call_runtime(
-            "parallel", VOID, [ir.FormattedConstant(POINTER, task.get_reference()), captures, count]
-        )
-        if type(op.next_op) is not func.ReturnOp:  # The pool drops the tasks of a call that has failed.
-            self._leave_if_failed()
+        task_captures, task_scratch, task_number = task.args
+        emitter = FunctionEmitter(task, None, self.callees, self.messages, is_entry=False)
+        emitter.context, *loaded = _load_struct(emitter.build, task_captures, layout)
+        emitter.values = outer_values | dict(zip(captured, loaded, strict=True))
+        emitter.task_scratch = task_scratch
+        emitter._emit_block(op.body.block, [task_number])
+        emitter._return()
 
-    def _field(self, name: str) -> Value:
+        task_pointer = ir.FormattedConstant(POINTER, task.get_reference())
+        self._call_runtime("parallel", VOID, [task_pointer, captures, count])
+        # The pool drops the tasks of a call that has failed, so later ops must not read their results.
+        if type(op.next_op) is not func.ReturnOp:
+            self._return_if_failed()
+
+    # The context, through which generated code reaches the runtime.
+
+    def _context_field(self, name: str) -> Value:
+        """Return the address of a field of `Context`."""
         return self.build.address(self.context, I64(getattr(Context, name).offset), I8)
 
     def _call_runtime(self, name: str, result: Value, arguments: Sequence[Value]) -> Value:
+        """Call the function that a field of the context points to, passing the context first."""
         arguments = [self.context, *arguments]
         signature = ir.FunctionType(result, [x.type for x in arguments])
-        return self.build.call(self.build.load(self._field(name), typ=signature.as_pointer()), arguments)
+        function = self.build.load(self._context_field(name), typ=signature.as_pointer())
+        return self.build.call(function, arguments)
 
-    def _status(self) -> Value:
-        return self.build.load_atomic(self._field("status"), "monotonic", 4, typ=I32)
+    def _call_python(self, name: str, request: bytes, memory: Value, *sizes: Value) -> None:
+        """Call the Python callback in a field of the context, with a request, a buffer and some sizes."""
+        build = self.build
+        array = build.stack_slot(ir.ArrayType(I64, len(sizes)))
+        for position, size in enumerate(sizes):
+            build.store(size, build.address(array, I64(position), I64))
+        callback = build.load(self._context_field(name), typ=POINTER)
+        self._call_runtime("ask", VOID, [callback, _c_string(build.module, request), memory, array])
+        self._return_if_failed()
+
+    def _poll(self) -> None:
+        """Let Python run its signal handlers, and return if one has raised."""
+        self._call_runtime("poll", VOID, [])
+        self._return_if_failed()
+
+    # The call's status.
+
+    def _load_status(self) -> Value:
+        return self.build.load_atomic(self._context_field("status"), "monotonic", 4, typ=I32)
 
     def _set_status(self, status: int) -> None:
-        self.build.atomic_rmw("xchg", self._field("status"), I32(status), "monotonic")
+        self.build.atomic_rmw("xchg", self._context_field("status"), I32(status), "monotonic")
 
     def _fail_if(self, condition: Value, status: int) -> None:
+        """Set the status if the condition holds. An entry function then returns, and a kernel runs on."""
         with self.build.if_then(condition, likely=False):
             self._set_status(status)
             if self.is_entry:
-                self._leave()
+                self._return()
 
-    def _leave_if_failed(self) -> None:
-        with self.build.if_then(self.build.icmp_signed("!=", self._status(), I32(0)), likely=False):
-            self._leave()
+    def _return_if_failed(self) -> None:
+        has_failed = self.build.icmp_signed("!=", self._load_status(), I32(0))
+        with self.build.if_then(has_failed, likely=False):
+            self._return()
 
-    def _leave(self) -> None:
+    def _return(self) -> None:
+        """Return the status from an entry function, and nothing or a zero from any other."""
+        type = self.build.function.return_value.type
         if self.is_entry:
-            self.build.ret(self._status())
-        elif (type := self.build.function.return_value.type) == VOID:
+            self.build.ret(self._load_status())
+        elif type == VOID:
             self.build.ret_void()
         else:
             self.build.ret(ir.Constant(type, None))
+
+
+def _struct_field(build: Builder, struct: Value, layout: Value, position: int) -> Value:
+    return build.gep(struct, [I32(0), I32(position)], source_etype=layout)
+
+
+def _load_struct(build: Builder, struct: Value, layout: Value) -> list[Value]:
+    """Load every field of a struct."""
+    return [
+        build.load(_struct_field(build, struct, layout, position), typ=type)
+        for position, type in enumerate(layout.elements)
+    ]
+
+
+def _c_string(module: Value, text: bytes) -> Value:
+    """Return a pointer to a new constant that holds some text and a closing zero."""
+    value = ir.Constant(ir.ArrayType(I8, len(text) + 1), bytearray(text + b"\0"))
+    data = ir.GlobalVariable(module, value.type, module.get_unique_name("text"))
+    data.initializer = value
+    data.global_constant = True
+    data.linkage = "private"
+    return ir.FormattedConstant(POINTER, data.get_reference())

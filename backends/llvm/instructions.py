@@ -1,6 +1,5 @@
-"""The LLVM instructions for each op that has no region and needs no context."""
+"""The table of LLVM instructions for each loops-level op that has no region and does not use the context."""
 
-import time
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -25,27 +24,31 @@ from ngraph.backends.llvm.builder import (
 from ngraph.backends.unsupported import Unsupported
 from ngraph.dialects import loops
 from ngraph.dialects.loops import element_of
+from ngraph.support.platform.libc import MONOTONIC_CLOCK
+from ngraph.support.targets import CACHE_LINE
 
 Emit: TypeAlias = Callable[..., Value]
-"""Called with the builder, the op, and the op's operands."""
+"""A function that takes the builder, an op and its operands, and emits the op. It returns any result."""
 
 
 def _method(name: str, *leading: str) -> Emit:
+    """Return an emitter that calls a method of the builder, with `leading` and then the operands."""
     return lambda build, op, *operands: getattr(build, name)(*leading, *operands)
 
 
 def _intrinsic(name: str) -> Emit:
+    """Return an emitter that calls `llvm.<name>` on the operands."""
     return lambda build, op, *operands: build.intrinsic(name, operands)
 
 
-def _result(op: Operation) -> Value:
+def _result_type(op: Operation) -> Value:
     return llvm_type(op.results[0].type)
 
 
 def _constant(build: Builder, op: arith.ConstantOp) -> Value:
     if isinstance(op.value, DenseIntOrFPElementsAttr):
-        return ir.Constant(_result(op), list(op.value.get_values()))
-    return ir.Constant(_result(op), op.value.value.data)  # type: ignore[union-attr]
+        return ir.Constant(_result_type(op), list(op.value.get_values()))
+    return ir.Constant(_result_type(op), op.value.value.data)  # type: ignore[union-attr]
 
 
 def _compare(build: Builder, op: loops.CompareOp, a: Value, b: Value) -> Value:
@@ -58,21 +61,18 @@ def _compare(build: Builder, op: loops.CompareOp, a: Value, b: Value) -> Value:
 
 
 def _convert(build: Builder, op: loops.ConvertOp, x: Value) -> Value:
-    result = _result(op)
-    match is_float(x.type), is_float(result):
-        case True, True:
-            return (build.fpext if element_bytes(result) > element_bytes(x.type) else build.fptrunc)(
-                x, result
-            )
-        case True, False:
-            return build.intrinsic(
-                "fptoui.sat" if op.unsigned else "fptosi.sat", [x], result, [result, x.type]
-            )
-        case False, True:
-            return (build.uitofp if op.unsigned else build.sitofp)(x, result)
-    if element_type(result).width < element_type(x.type).width:
-        return build.trunc(x, result)
-    return (build.zext if op.unsigned else build.sext)(x, result)
+    target = _result_type(op)
+    if is_float(x.type) and is_float(target):
+        widens = element_bytes(target) > element_bytes(x.type)
+        return build.fpext(x, target) if widens else build.fptrunc(x, target)
+    if is_float(x.type):
+        saturating = "fptoui.sat" if op.unsigned else "fptosi.sat"
+        return build.intrinsic(saturating, [x], target, [target, x.type])
+    if is_float(target):
+        return build.uitofp(x, target) if op.unsigned else build.sitofp(x, target)
+    if element_type(target).width < element_type(x.type).width:
+        return build.trunc(x, target)
+    return build.zext(x, target) if op.unsigned else build.sext(x, target)
 
 
 _FLOAT_REDUCTIONS: dict[str, type[Operation]] = {
@@ -82,34 +82,37 @@ _FLOAT_REDUCTIONS: dict[str, type[Operation]] = {
     "minimumf": arith.MinimumfOp,
 }
 _INTEGER_REDUCTIONS = {"maxsi": "smax", "minsi": "smin", "maxui": "umax", "minui": "umin"}
+"""LLVM's names for the kinds of integer reduction that it spells differently."""
 
 
-def _reduce(build: Builder, op: vector.ReductionOp, x: Value, *start: Value) -> Value:
-    if start:
+def _reduce(build: Builder, op: vector.ReductionOp, x: Value, *accumulator: Value) -> Value:
+    if accumulator:
         raise Unsupported("a reduction that has an accumulator")
     kind = op.kind.data.value
     if not is_float(x.type):
-        return build.intrinsic(
-            f"vector.reduce.{_INTEGER_REDUCTIONS.get(kind, kind)}", [x], _result(op), [x.type]
-        )
+        name = _INTEGER_REDUCTIONS.get(kind, kind)
+        return build.intrinsic(f"vector.reduce.{name}", [x], _result_type(op), [x.type])
     if kind not in _FLOAT_REDUCTIONS or x.type.count.bit_count() != 1:
         raise Unsupported(f"reducing {x.type.count} floats by {kind}")
-    while (half := x.type.count // 2) > 0:  # A fixed tree, so that the rounding is too.
-        low, high = (build.shuffle(x, x, range(start, start + half)) for start in (0, half))
-        x = INSTRUCTIONS[_FLOAT_REDUCTIONS[kind]](build, op, low, high)
+    combine = INSTRUCTIONS[_FLOAT_REDUCTIONS[kind]]
+    while x.type.count > 1:  # The tree is fixed, so that the rounding is the same on every target.
+        half = x.type.count // 2
+        low = build.shuffle(x, x, range(half))
+        high = build.shuffle(x, x, range(half, 2 * half))
+        x = combine(build, op, low, high)
     return build.extract_element(x, I32(0))
 
 
 def _create_mask(build: Builder, op: vector.CreateMaskOp, count: Value) -> Value:
-    width = _result(op).count
+    width = _result_type(op).count
     if isinstance(count, ir.Constant):
-        return ir.Constant(_result(op), [lane < count.constant for lane in range(width)])
-    steps = ir.Constant(ir.VectorType(I32, width), list(range(width)))
-    return build.icmp_signed("<", steps, build.splat(build.trunc(count, I32), steps.type))
+        return ir.Constant(_result_type(op), [lane < count.constant for lane in range(width)])
+    lanes = ir.Constant(ir.VectorType(I32, width), list(range(width)))
+    return build.icmp_signed("<", lanes, build.splat(build.trunc(count, I32), lanes.type))
 
 
 def _load(build: Builder, op: Operation, memory: Value, offset: Value) -> Value:
-    return build.read(build.address(memory, offset, _result(op)), _result(op))
+    return build.read(build.address(memory, offset, _result_type(op)), _result_type(op))
 
 
 def _store(build: Builder, op: Operation, value: Value, memory: Value, offset: Value) -> None:
@@ -123,20 +126,31 @@ def _masked_load(
     return build.intrinsic("masked.load", arguments, fill.type, [fill.type, POINTER])
 
 
+def _constant_prefix(mask: Value) -> int:
+    """Return n for a constant mask whose first n lanes alone are on, and 0 for any other mask."""
+    if not isinstance(mask, ir.Constant):
+        return 0
+    lanes = [bool(lane.constant) for lane in mask.constant]
+    count = lanes.count(True)
+    return count if all(lanes[:count]) else 0
+
+
 def _masked_store(
     build: Builder, op: Operation, memory: Value, offset: Value, mask: Value, value: Value
 ) -> None:
-    address, size = build.address(memory, offset, value.type), element_bytes(value.type)
-    lanes = [bool(lane.constant) for lane in mask.constant] if isinstance(mask, ir.Constant) else []
-    if size < 4 and any(lanes) and lanes == sorted(lanes, reverse=True):
-        # For AVX-512, LLVM turns a truncating store under a mask of one lane into a store of the wider type.
-        build.write(build.shuffle(value, value, range(sum(lanes))), address)
+    address = build.address(memory, offset, value.type)
+    size = element_bytes(value.type)
+    prefix = _constant_prefix(mask)
+    if size < 4 and prefix > 0:
+        # A plain store of those lanes avoids a bug: for AVX-512, LLVM turns a truncating store under a mask
+        # of one lane into a store of the wider type.
+        build.write(build.shuffle(value, value, range(prefix)), address)
     else:
         build.intrinsic("masked.store", [value, address, I32(size), mask], VOID, [value.type, POINTER])
 
 
 def _gather(build: Builder, op: Operation, memory: Value, offsets: Value, mask: Value) -> Value:
-    type = _result(op)
+    type = _result_type(op)
     addresses = build.lane_addresses(memory, offsets, type)
     arguments = [addresses, I32(element_bytes(type)), mask, ir.Constant(type, None)]
     return build.intrinsic("masked.gather", arguments, type, [type, addresses.type])
@@ -153,10 +167,11 @@ def _view(build: Builder, op: loops.ViewOp, memory: Value, offset: Value) -> Val
 
 
 def _clock(build: Builder, op: Operation) -> Value:
-    parts = build.stack_slot(ir.ArrayType(I64, 2))
-    build.external("clock_gettime", I32, [I32(time.CLOCK_MONOTONIC), parts])
-    seconds, rest = (build.read(build.address(parts, I64(i), I64), I64) for i in range(2))
-    return build.binary("add", build.binary("mul", seconds, I64(10**9)), rest)
+    timespec = build.stack_slot(ir.ArrayType(I64, 2))
+    build.external("clock_gettime", I32, [I32(MONOTONIC_CLOCK), timespec])
+    seconds = build.read(build.address(timespec, I64(0), I64), I64)
+    nanoseconds = build.read(build.address(timespec, I64(1), I64), I64)
+    return build.binary("add", build.binary("mul", seconds, I64(10**9)), nanoseconds)
 
 
 def _prefetch(build: Builder, op: loops.PrefetchOp, memory: Value, offset: Value) -> None:
@@ -173,17 +188,19 @@ def _data(build: Builder, op: loops.DataOp) -> Value:
     content = bytearray(op.value.data.data)
     type = ir.ArrayType(I8, len(content))
     data = ir.GlobalVariable(build.module, type, build.module.get_unique_name("data"))
-    data.linkage, data.global_constant, data.unnamed_addr, data.align = "private", True, True, 64
-    data.initializer = ir.Constant(type, content if any(content) else None)
+    data.linkage = "private"
+    data.global_constant = True
+    data.unnamed_addr = True
+    data.align = CACHE_LINE
+    data.initializer = ir.Constant(type, content if any(content) else None)  # None is `zeroinitializer`.
     return ir.FormattedConstant(POINTER, data.get_reference())
 
 
 def _alloca(build: Builder, op: memref.AllocaOp, *sizes: Value) -> Value:
     if sizes:
         raise Unsupported("stack memory of a run-time size")
-    slot = build.stack_slot(
-        ir.ArrayType(llvm_type(op.memref.type.element_type), op.memref.type.element_count())
-    )
+    type = op.memref.type
+    slot = build.stack_slot(ir.ArrayType(llvm_type(type.element_type), type.element_count()))
     slot.align = op.alignment.value.data if op.alignment else None
     return slot
 
@@ -215,8 +232,8 @@ INSTRUCTIONS: dict[type[Operation], Emit] = {
     arith.MaximumfOp: _method("extremum", ">"),
     arith.MinimumfOp: _method("extremum", "<"),
     arith.SelectOp: _method("select"),
-    arith.BitcastOp: lambda build, op, x: build.bitcast(x, _result(op)),
-    math.FmaOp: _intrinsic("fmuladd"),  # Fused wherever the target can.
+    arith.BitcastOp: lambda build, op, x: build.bitcast(x, _result_type(op)),
+    math.FmaOp: _intrinsic("fmuladd"),  # LLVM fuses it if the target has the instruction.
     math.AbsFOp: _intrinsic("fabs"),
     math.CopySignOp: _intrinsic("copysign"),
     math.FloorOp: _intrinsic("floor"),
@@ -229,8 +246,8 @@ INSTRUCTIONS: dict[type[Operation], Emit] = {
     math.SinOp: _intrinsic("sin"),
     math.CosOp: _intrinsic("cos"),
     math.TanhOp: _intrinsic("tanh"),
-    math.AtanOp: _method("by_lane", "atan"),
-    math.ErfOp: _method("by_lane", "erf"),
+    math.AtanOp: _method("call_libm", "atan"),
+    math.ErfOp: _method("call_libm", "erf"),
     memref.AllocaOp: _alloca,
     memref.LoadOp: _load,
     memref.StoreOp: _store,
@@ -239,7 +256,7 @@ INSTRUCTIONS: dict[type[Operation], Emit] = {
     vector.MaskedLoadOp: _masked_load,
     vector.MaskedStoreOp: _masked_store,
     vector.CreateMaskOp: _create_mask,
-    vector.BroadcastOp: lambda build, op, x: build.splat(x, _result(op)),
+    vector.BroadcastOp: lambda build, op, x: build.splat(x, _result_type(op)),
     vector.ReductionOp: _reduce,
     vector.ShuffleOp: _shuffle,
     loops.CompareOp: _compare,

@@ -1,21 +1,24 @@
-; An exported model's context, which holds all that it has: there is no global state.
-; The model's own arenas come first, and then those of the weights, the scratch memory and the pool.
+; The context of an exported model, which holds all its state. There are no global variables.
+; The model's own arenas come first, and the last three hold the weights, the scratch memory and the pool.
 
-; After the context come the count of calls, the arenas, what a call has measured, and whether one is running.
+; The fields after the context are the count of calls, the arenas, the "notes", which are the data-dependent
+; dimensions of the latest call, and a flag that is set while a call runs.
 %Library = type { %Context, i64, [$ARENAS x %Arena], [$NOTES x i64], i32 }
 
+; Reserve one of the last three arenas, counting from the end.
 define internal ptr @own_arena(ptr %library, i64 %from_end, i64 %bytes) nounwind {
   %number = sub i64 $ARENAS, %from_end
   %arena = call ptr @ngraph_reserve(ptr %library, i64 %number, i64 %bytes)
   ret ptr %arena
 }
 
-; The weights, with the variables among them. Null if there is no memory.
+; Return the memory of the weights and the variables, or null if it cannot be allocated.
 define ptr @ngraph_weights(ptr %library) nounwind {
   %weights = call ptr @own_arena(ptr %library, i64 3, i64 $WEIGHT_BYTES)
   ret ptr %weights
 }
 
+; The next four functions find parts of the context for the wrappers that runtime/export generates.
 define ptr @ngraph_arena(ptr %library, i64 %number) nounwind {
   %at = getelementptr %Library, ptr %library, i64 0, i32 2, i64 %number
   %arena = load ptr, ptr %at
@@ -37,12 +40,12 @@ define ptr @ngraph_busy(ptr %library) nounwind {
   ret ptr %at
 }
 
-; Signals are the program's own affair.
+; An exported model leaves signals to the program that links it, so a poll does nothing.
 define void @ngraph_poll(ptr %context) nounwind {
   ret void
 }
 
-; With room for the weights. Null if there is no memory.
+; Return a new context with room for the weights, or null if there is no memory.
 define ptr @ngraph_make(i64 %threads) nounwind {
 entry:
   %at = alloca ptr
@@ -91,7 +94,8 @@ none:
   ret ptr null
 }
 
-; Whether the weights are those that the code was made with. weights.py computes the same sum.
+; Tell whether the weights are those that the code was exported with. runtime/export/weights.py computes the
+; same checksum.
 define i1 @ngraph_has_weights(ptr %library) nounwind {
 entry:
   %weights = call ptr @ngraph_weights(ptr %library)
@@ -117,6 +121,7 @@ done:
   ret i1 %same
 }
 
+; Stop the pool's workers, and free the arenas and the context. A null context is allowed.
 define void @${NAME}_destroy(ptr %library) nounwind $BASELINE {
 entry:
   %absent = icmp eq ptr %library, null
@@ -143,7 +148,7 @@ done:
   ret void
 }
 
-; The table has a text for each code, from the lowest, and then one for any other.
+; Return the message for an error code. The table has one for each code from the lowest, and a last for any other.
 define ptr @${NAME}_error(i32 %code) nounwind $BASELINE {
   %shifted = sub i32 %code, $LOWEST_CODE
   %position = call i32 @llvm.umin.i32(i32 %shifted, i32 $CODES)

@@ -1,4 +1,12 @@
-"""The inner loop of a register tile, unrolled."""
+"""The CPU microkernel: `loops.contract`, the inner loop of a register tile, as LLVM IR.
+
+for k in 0, 4, 8, ...:
+    prefetch one vector of the next panel
+    for each of 4 terms, unrolled:
+        columns = one vector of the panel
+        for each row, unrolled:  sums[row] += splat(that row's element) * columns
+the same for the terms that are left over
+"""
 
 from collections.abc import Sequence
 
@@ -8,53 +16,51 @@ from ngraph.backends.llvm.builder import I64, Builder, Value, element_bytes
 from ngraph.support.targets import CACHE_LINE
 
 UNROLL = 4
-STRAIGHT_UP_TO = 8
+MAX_STRAIGHT_LINE_TERMS = 8
+"""The longest sum that is unrolled completely, with no loop and no prefetch."""
 
 
 def emit_contract(build: Builder, operands: Sequence[Value]) -> Sequence[Value]:
-    """`loops.contract`, from its operands."""
-    count, row_step, panel, panel_step, ahead, ahead_step, *rest = operands
-    rows = rest[: len(rest) // 2]
-    sums: Sequence[Value] = rest[len(rows) :]
+    """Emit a `loops.contract` from its operands, and return the new sum of each row."""
+    count, row_step, panel, panel_step, ahead, ahead_step, *rows_and_sums = operands
+    height = len(rows_and_sums) // 2
+    rows = rows_and_sums[:height]
+    sums: Sequence[Value] = rows_and_sums[height:]
     vector = sums[0].type
 
-    def steps(start: Value, number: int, sums: Sequence[Value]) -> Sequence[Value]:
-        # Each step is a constant distance from these, where the strides are constant.
-        columns = build.address(panel, build.mul(start, panel_step), vector)
-        along = build.mul(start, row_step)
-        elements = [build.address(row, along, vector) for row in rows]
-        for k in range(number):
-            shared = build.read(build.address(columns, _times(build, panel_step, k), vector), vector)
+    def add_terms(first: Value, terms: int, sums: Sequence[Value]) -> Sequence[Value]:
+        # With constant strides, each term is then at a constant offset from these addresses.
+        panel_start = build.address(panel, build.mul(first, panel_step), vector)
+        first_offset = build.mul(first, row_step)
+        row_starts = [build.address(row, first_offset, vector) for row in rows]
+        for k in range(terms):
+            columns = build.read(build.address(panel_start, _times(build, panel_step, k), vector), vector)
             offset = _times(build, row_step, k)
-            sums = [
-                build.intrinsic(
-                    "fmuladd",
-                    [
-                        build.splat(build.read(build.address(row, offset, vector), vector.element), vector),
-                        shared,
-                        total,
-                    ],
-                )
-                for row, total in zip(elements, sums, strict=True)
-            ]
+            new_sums = []
+            for row_start, total in zip(row_starts, sums, strict=True):
+                element = build.read(build.address(row_start, offset, vector), vector.element)
+                new_sums.append(build.intrinsic("fmuladd", [build.splat(element, vector), columns, total]))
+            sums = new_sums
         return sums
 
-    def unrolled(start: Value, sums: Sequence[Value]) -> Sequence[Value]:
-        # UNROLL steps read that many vectors of the panel, and prefetch one.
-        line = build.address(ahead, build.mul(build.udiv(start, I64(UNROLL)), ahead_step), vector)
+    def unrolled_step(first: Value, sums: Sequence[Value]) -> Sequence[Value]:
+        iteration = build.udiv(first, I64(UNROLL))
+        next_vector = build.address(ahead, build.mul(iteration, ahead_step), vector)
         for offset in range(0, vector.count, CACHE_LINE // element_bytes(vector)):
-            build.prefetch(build.address(line, I64(offset), vector))
-        return steps(start, UNROLL, sums)
+            build.prefetch(build.address(next_vector, I64(offset), vector))
+        return add_terms(first, UNROLL, sums)
 
     if isinstance(count, ir.Constant):
-        looped = 0 if count.constant <= STRAIGHT_UP_TO else count.constant // UNROLL * UNROLL
-        if looped:
-            sums = build.loop(I64(0), I64(looped), I64(UNROLL), sums, unrolled)
-        return steps(I64(looped), count.constant - looped, sums)
-    whole = build.and_(count, I64(-UNROLL))
-    sums = build.loop(I64(0), whole, I64(UNROLL), sums, unrolled)
-    return build.loop(whole, count, I64(1), sums, lambda k, sums: steps(k, 1, sums))
+        terms_in_loop = 0
+        if count.constant > MAX_STRAIGHT_LINE_TERMS:
+            terms_in_loop = count.constant // UNROLL * UNROLL
+            sums = build.loop(I64(0), I64(terms_in_loop), I64(UNROLL), sums, unrolled_step)
+        return add_terms(I64(terms_in_loop), count.constant - terms_in_loop, sums)
+    rounded_down = build.and_(count, I64(-UNROLL))
+    sums = build.loop(I64(0), rounded_down, I64(UNROLL), sums, unrolled_step)
+    return build.loop(rounded_down, count, I64(1), sums, lambda k, sums: add_terms(k, 1, sums))
 
 
 def _times(build: Builder, step: Value, k: int) -> Value:
+    """Return `step * k`, folded if the step is a constant."""
     return I64(step.constant * k) if isinstance(step, ir.Constant) else build.mul(step, I64(k))

@@ -1,7 +1,11 @@
-; The thread pool, which needs only libc and pthreads. context.py knows its size.
+; A work-stealing thread pool, which needs only libc and pthreads. POOL_BYTES in context.py is its size.
+;
+; The caller of @ngraph_parallel gives each thread a contiguous range of the tasks, and then works as thread 0.
+; A thread runs its own range, steals from the others, and subtracts what it ran from the count of pending tasks.
+; An idle worker spins briefly and then sleeps.
 
-; Each thread has a seat, with a range of tasks: the next in the low half, the end in the high half.
-; Its owner takes from the front, and threads that have run dry steal from the back.
+; A seat is one thread's record. Its range of tasks is one word: the next task in the low half, the end in the
+; high half. The owner takes tasks from the front, and threads that have run out steal from the back.
 ;             range sleeping pool index thread mutex   condition
 %Seat = type { i64, i64, ptr, i64, i64, [11 x i64], [16 x i64] }
 
@@ -19,7 +23,7 @@ declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_signal(ptr)
 declare i32 @sched_yield()
 
-; One turn of a spinning wait. Every 64th gives the core away, in case others need it.
+; Pause for one turn of a spin loop. Every 64th turn yields the core, in case another thread needs it.
 define internal void @relax(i64 %turn) nounwind {
   call void $SPIN_HINT
   %low = and i64 %turn, 63
@@ -32,6 +36,7 @@ done:
   ret void
 }
 
+; Tell whether a range is not empty.
 define internal i1 @has_tasks(i64 %range) nounwind {
   %next = and i64 %range, 4294967295
   %end = lshr i64 %range, 32
@@ -39,7 +44,8 @@ define internal i1 @has_tasks(i64 %range) nounwind {
   ret i1 %any
 }
 
-; Run a task, unless the call has failed or been interrupted. A body's captures open with the context.
+; Run a task and return true. Every 16th task first polls for signals, and returns false without running if the
+; call has failed or been interrupted. The context is the first field of the captures.
 define internal i1 @run(ptr %body, ptr %captures, ptr %scratch, i64 %task) nounwind alwaysinline {
 entry:
   %context = load ptr, ptr %captures
@@ -59,7 +65,8 @@ stop:
   ret i1 false
 }
 
-; Run tasks from one seat until it has none, and count them.
+; Run tasks from one seat until it has none, and return how many were taken. %steal takes them from the back.
+; If the call has failed, the rest of the range is dropped, and counts as taken.
 define internal i64 @drain(ptr %pool, ptr %scratch, i64 %index, i1 %steal) nounwind {
 entry:
   %seat = getelementptr %Pool, ptr %pool, i64 0, i32 8, i64 %index
@@ -76,7 +83,7 @@ claim:
   %won = extractvalue {i64, i1} %swap, 1
   br i1 %won, label %run, label %look
 run:
-  ; The job is read only now: it cannot change while a claimed task is unreported.
+  ; The body and its captures are read only now: they cannot change while a claimed task is still pending.
   %front = and i64 %range, 4294967295
   %back = lshr i64 %left, 32
   %task = select i1 %steal, i64 %back, i64 %front
@@ -98,7 +105,7 @@ done:
   ret i64 %count
 }
 
-; Steal from every other seat, then report all that this thread has run.
+; Steal from every other seat. Then subtract those tasks, and the %own already run, from the pending count.
 define internal void @help(ptr %pool, ptr %scratch, i64 %index, i64 %own) nounwind {
 entry:
   %threads.at = getelementptr %Pool, ptr %pool, i64 0, i32 4
@@ -120,6 +127,7 @@ report:
   ret void
 }
 
+; The main function of a worker thread.
 define internal ptr @worker(ptr %seat) nounwind {
 entry:
   %sleeping = getelementptr %Seat, ptr %seat, i64 0, i32 1
@@ -135,7 +143,7 @@ entry:
   %got = icmp eq i32 %error, 0
   br i1 %got, label %poll, label %resign
 resign:
-  ; The others steal this seat's tasks.
+  ; Without scratch memory this thread cannot work, so the others will steal its tasks.
   ret ptr null
 poll:
   %turn = phi i64 [0, %entry], [0, %work], [%next, %idle], [0, %awake]
@@ -146,13 +154,14 @@ work:
   call void @help(ptr %pool, ptr %scratch, i64 %index, i64 %own)
   br label %poll
 idle:
-  ; About half a millisecond: longer than the gap between kernels, or between calls in a loop.
+  ; Spin for about half a millisecond, which is longer than the gap between kernels, or between calls in a loop.
   call void @relax(i64 %turn)
   %next = add i64 %turn, 1
   %patient = icmp ult i64 %next, 16384
   br i1 %patient, label %poll, label %doze
 doze:
-  ; @deal writes the range and then reads the flag, so one of us sees what the other wrote.
+  ; This writes the sleeping flag and then reads the range, and @deal does the reverse. So at least one of the
+  ; two sees the other's write, and no wake-up is lost.
   call i32 @pthread_mutex_lock(ptr %mutex)
   store atomic i64 1, ptr %sleeping seq_cst, align 8
   %range = load atomic i64, ptr %seat seq_cst, align 8
@@ -176,6 +185,7 @@ awake:
   br label %poll
 }
 
+; Wake a seat's worker if it is asleep.
 define internal void @wake(ptr %seat) nounwind {
   %sleeping = getelementptr %Seat, ptr %seat, i64 0, i32 1
   %mutex = getelementptr %Seat, ptr %seat, i64 0, i32 5
@@ -288,7 +298,7 @@ spin:
   %due = icmp eq i64 %low, 0
   br i1 %due, label %poll, label %wait
 poll:
-  ; A worker cannot see a signal, and may have the last of some long tasks.
+  ; Only this thread can handle signals, and a worker may still be in a long task.
   call void @ngraph_poll(ptr %context)
   br label %wait
 release:
@@ -298,7 +308,7 @@ done:
   ret void
 }
 
-; End the workers of a pool that is idle.
+; Stop and join the workers of a pool that is idle.
 define void @ngraph_stop(ptr %pool) nounwind {
 entry:
   %stopping = getelementptr %Pool, ptr %pool, i64 0, i32 5, i64 0

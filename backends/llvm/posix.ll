@@ -1,4 +1,4 @@
-; Making an exported model's context where there is a C library.
+; The `create` function of an exported model, for systems that have a C library.
 
 declare ptr @fopen(ptr, ptr)
 declare i64 @fread(ptr, i64, i64, ptr)
@@ -7,9 +7,11 @@ declare i32 @fclose(ptr)
 declare i32 @sched_getaffinity(i32, i64, ptr)
 declare i64 @sysconf(i32)
 
+; The mode for fopen: read, binary, and close on exec.
 @binary = private constant [4 x i8] c"rbe\00"
 
-; Those that this thread may run on. A machine may have more than the set holds, and then it is all that are online.
+; Return the number of cores that this thread may run on. If the machine has more than the 1024 that the set
+; holds, return the number that are online.
 define internal i64 @allowed_cores() nounwind {
 entry:
   %set = alloca <16 x i64>
@@ -22,12 +24,13 @@ count:
   %allowed = call i64 @llvm.vector.reduce.add.v16i64(<16 x i64> %counts)
   ret i64 %allowed
 all:
-  ; _SC_NPROCESSORS_ONLN
+  ; 84 is _SC_NPROCESSORS_ONLN.
   %online = call i64 @sysconf(i32 84)
   ret i64 %online
 }
 
-; It must run on any CPU, so that it can refuse one.
+; Make a context, read the weights from %path into it, and return an error code. %asked is the number of threads,
+; or 0 for all cores. This is compiled for the baseline CPU, so that it can refuse one that is too old.
 define i32 @${NAME}_create(ptr %result, ptr %path, i32 %asked) nounwind $BASELINE {
 entry:
   %no.result = icmp eq ptr %result, null
@@ -60,7 +63,7 @@ make:
   br i1 %no.memory, label %close, label %read
 read:
   %weights = call ptr @ngraph_weights(ptr %library)
-  ; An arena has a byte to spare, which shows a file that is too long.
+  ; An arena has at least a byte to spare, so asking for one more byte detects a file that is too long.
   %most = add i64 $WEIGHT_BYTES, 1
   %count = call i64 @fread(ptr %weights, i64 1, i64 %most, ptr %file)
   %error = call i32 @ferror(ptr %file)

@@ -1,6 +1,7 @@
-; What a roofline is measured with. Both take memory, its floats, and a number of rounds.
+; The two probes that measure a CPU's roofline. Each takes a buffer, its number of floats, and a number of rounds.
 
-; Independent multiply-adds, in two vectors that fill half of the registers and a quarter.
+; Measure peak arithmetic, by independent multiply-adds on two vectors. One fills half of the registers, and the
+; other a quarter.
 define void @spin(ptr %memory, i64 %floats, i64 %rounds) {
 entry:
   %a.first = load $HALF, ptr %memory, align 4
@@ -21,7 +22,7 @@ done:
   ret void
 }
 
-; Negates the memory in place, 64 floats at a time.
+; Measure memory bandwidth, by negating the buffer in place, 64 floats at a time.
 define void @stream(ptr %memory, i64 %floats, i64 %rounds) {
 entry:
   br label %outer

@@ -1,5 +1,5 @@
-; How a running call reaches the Python that made it. An exception cannot pass through native code, so it
-; waits in the context, and the status stops the call.
+; Calls from generated code back into Python: callbacks, and signal handlers. An exception cannot pass through
+; native code, so it is saved in the context, and the status stops the call.
 
 declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
@@ -10,9 +10,11 @@ declare void @Py_DecRef(ptr)
 declare i64 @pthread_self()
 declare i32 @clock_gettime(i32, ptr)
 
+; The pthread ID of Python's main thread, which context.py sets.
 @ngraph_main_thread = global i64 0
 @bytes_and_two_addresses = private constant [4 x i8] c"yKK\00"
 
+; Move Python's current exception into the context, and set the status.
 define internal void @keep_exception(ptr %context) nounwind {
   %type = getelementptr %Context, ptr %context, i64 0, i32 13, i64 0
   %value = getelementptr %Context, ptr %context, i64 0, i32 13, i64 1
@@ -23,7 +25,8 @@ define internal void @keep_exception(ptr %context) nounwind {
   ret void
 }
 
-; Not a ctypes callback, which would swallow a Ctrl-C that came just before it.
+; Call the Python function(request, memory, sizes). A ctypes callback would swallow a Ctrl-C that came just
+; before it.
 define void @ngraph_ask(ptr %context, ptr %function, ptr %request, ptr %memory, ptr %sizes) nounwind {
 entry:
   %gil = call i32 @PyGILState_Ensure()
@@ -40,8 +43,9 @@ done:
   ret void
 }
 
-; Run Python's signal handlers, which only its main thread does, ten times a second. A shorter call never
-; waits for the GIL. The context has the time when this is next due, or 0 at first.
+; Run Python's signal handlers, at most ten times a second, and only on its main thread. The context's `due`
+; is the time of the next run. It starts at 0, and the first poll only sets it, so a short call never waits for
+; the GIL. A `due` of -1 means never.
 define void @ngraph_poll(ptr %context) nounwind {
 entry:
   %time = alloca {i64, i64}
@@ -50,7 +54,7 @@ entry:
   %is.main = icmp eq i64 %self, %main
   br i1 %is.main, label %look, label %done
 look:
-  ; CLOCK_MONOTONIC_COARSE, which is the cheapest.
+  ; Clock 6 is CLOCK_MONOTONIC_COARSE, which is the cheapest to read.
   call i32 @clock_gettime(i32 6, ptr %time)
   %seconds = load i64, ptr %time
   %part.at = getelementptr {i64, i64}, ptr %time, i64 0, i32 1

@@ -1,5 +1,6 @@
-; What stands in for the pool and for the C library's memory functions in WebAssembly.
+; WebAssembly's replacements for the thread pool and for the C library's memory functions.
 
+; Run every task in order, on the one thread.
 define void @ngraph_parallel(ptr %context, ptr %body, ptr %captures, i64 %count) nounwind {
 entry:
   %scratch.at = getelementptr %Context, ptr %context, i64 0, i32 5
@@ -21,11 +22,11 @@ define void @ngraph_stop(ptr %pool) nounwind {
   ret void
 }
 
-; Memory never shrinks, so a block is 2**order pages, and waits in a list for its order once it is freed.
-; Its first 64 bytes hold its order and the next in that list.
+; WebAssembly's memory never shrinks, so freed blocks are kept for reuse. A block is 2**order pages of 64 KB, and
+; each order has a free list. A block's first 64 bytes hold its order and its link in that list.
 @unused = internal global [16 x ptr] zeroinitializer
 
-; Null if there is no memory.
+; Return %bytes of memory that is aligned to 64 bytes, or null if there is none.
 define ptr @ngraph_allocate(i64 %bytes) nounwind {
 entry:
   %fits = icmp ult i64 %bytes, 2147483584

@@ -1,4 +1,4 @@
-; Whether this CPU, and the system, have all of a level of x86-64.
+; An exported model's test that the CPU and the operating system support its level of x86-64, such as v3.
 
 define internal { i32, i32, i32, i32 } @cpuid(i32 %leaf) nounwind $BASELINE {
   %words = call { i32, i32, i32, i32 } asm "cpuid", "={ax},={bx},={cx},={dx},{ax},{cx}"(i32 %leaf, i32 0)
@@ -11,12 +11,13 @@ define internal i1 @has_all(i32 %word, i32 %bits) nounwind $BASELINE {
   ret i1 %all
 }
 
+; Tell whether the level's bits are set in CPUID leaves 1, 7 and 0x80000001, and in XCR0.
 define internal i1 @suits_cpu() nounwind $BASELINE {
 entry:
   %basic = call { i32, i32, i32, i32 } @cpuid(i32 1)
   %basic.c = extractvalue { i32, i32, i32, i32 } %basic, 2
   %has.basic = call i1 @has_all(i32 %basic.c, i32 $BASIC_BITS)
-  ; Only a CPU that saves its vector state can be asked the rest.
+  ; A level without AVX needs nothing more. `xgetbv` would fault on a CPU that failed the first test.
   %asks = icmp ne i32 $STATE_BITS, 0
   %goes.on = and i1 %has.basic, %asks
   br i1 %goes.on, label %more, label %done

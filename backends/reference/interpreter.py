@@ -1,4 +1,7 @@
-"""Runs an axes-level function op by op, by each op's NumPy meaning. It is the oracle, never a fallback."""
+"""The reference interpreter, which runs an axes-level function by each op's NumPy meaning.
+
+Compiled code is tested against it. It is never used as a fallback for an op that a back end lacks.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
@@ -19,10 +22,12 @@ from ngraph.support.platform.memory_limit import SMALL, require_memory
 from ngraph.support.printing import listener
 
 Communicate: TypeAlias = Callable[[Route, Sequence[Array], Sequence[Array]], None]
-"""It posts some arrays to other ranks, and fills others."""
+"""A function that sends its first arrays to other ranks along a route, and fills its second from them."""
 
 
 class Interpreter:
+    """A function that is ready to be interpreted. Its print ops do nothing unless `prints` is set."""
+
     def __init__(
         self,
         function: func.FuncOp,
@@ -30,87 +35,114 @@ class Interpreter:
         communicate: Communicate | None = None,
         prints: bool = False,
     ) -> None:
+        self.function = function
+        self.weights = weights
+        self.communicate = communicate
         self.prints = prints
-        self.function, self.weights, self.communicate = function, weights, communicate
         self.after_op: Callable[[Operation, Mapping[str, int]], None] = lambda op, lengths: None
+        """A hook that is called with each op that has run and the symbols' values, as for a profile."""
         self.checks = axes.unproven_requirements(function.body)
-        last_uses = {x: op for op in function.body.ops for x in (*op.operands, *axes.captured(op))}
-        self.dying: dict[Operation, list[SSAValue]] = {}
-        for x, op in last_uses.items():
-            self.dying.setdefault(op, []).append(x)
+        self.dead_after = _dead_after(function.body)
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> list[Array]:
+        """Return the function's results, as new row-major arrays. `lengths` has the value of each symbol."""
         results = Call(self, lengths).run_region(self.function.body, inputs)
         return [np.array(result, order="C") for result in results]
 
 
+def _dead_after(body: Region) -> dict[Operation, list[SSAValue]]:
+    """Return, for each op of a function's body, the values that it is the last to use."""
+    last_user = {}
+    for op in body.ops:
+        for value in (*op.operands, *axes.captured(op)):
+            last_user[value] = op
+    dead: dict[Operation, list[SSAValue]] = {}
+    for value, op in last_user.items():
+        dead.setdefault(op, []).append(value)
+    return dead
+
+
 class Call:
-    """The state of one run. Many may share an interpreter."""
+    """The state of one run. Many calls may share an interpreter."""
 
     def __init__(self, interpreter: Interpreter, lengths: Mapping[str, int]) -> None:
-        self._interpreter, self.lengths = interpreter, dict(lengths)
+        self._interpreter = interpreter
+        self.lengths = dict(lengths)
         self.values: dict[SSAValue, Array] = {}
 
-    def _check(self, gate: axes.Gate) -> None:
-        for slack, (op, message) in self._interpreter.checks.get(gate, {}).items():
-            if evaluate(slack, self.lengths) < 0:
-                raise CheckFailed(f"{place(op)}{message}")
-
     def run_region(self, region: Region, arguments: Sequence[Array]) -> Sequence[Array]:
-        self._check(region)
+        """Run a region's ops, and return the operands of its terminator."""
+        self._check_requirements(region)
         self.values.update(zip(region.block.args, arguments, strict=True))
-        *ops, last = region.ops
+        *ops, terminator = region.ops
         for op in ops:
             results = self.results(op, [self.values[x] for x in op.operands])
             self.values.update(zip(op.results, results, strict=True))
-            for x in self._interpreter.dying.get(op, ()):
-                del self.values[x]
+            for value in self._interpreter.dead_after.get(op, ()):
+                del self.values[value]
             self._interpreter.after_op(op, self.lengths)
-        return [self.values[x] for x in last.operands]
-
-    def _collective(self, op: axes.CollectiveOp, operands: Sequence[Array]) -> Sequence[Array]:
-        if self._interpreter.communicate is None:
-            raise error_at(op, "needs the other ranks")
-        types = [*map(axes.type_of, op.results)]
-        first = types[0].names.index(op.along.data) if isinstance(op, axes.RankGatherOp) else 0
-
-        def moved(x: Array, source: int, destination: int) -> Array:
-            return np.array(np.moveaxis(x, source, destination) if first else x, order="C")
-
-        empty = [np.zeros([evaluate(n, self.lengths) for n in type.shape], type.dtype) for type in types]
-        posted, results = ([moved(x, first, 0) for x in each] for each in (operands, empty))
-        self._interpreter.communicate(op.route, posted * op.posts, results * op.collects)
-        return (
-            operands
-            if isinstance(op, axes.RankBroadcastOp) and op.posts
-            else [moved(y, 0, first) for y in results]
-        )
-
-    def _require_room(self, op: Operation, type: axes.TensorType) -> None:
-        if (size := evaluate(type.size, self.lengths) * type.dtype.itemsize) > SMALL:
-            require_memory(size, f", for {type.brief()} from {place(op)}{op.name}")
+        return [self.values[x] for x in terminator.operands]
 
     def results(self, op: Operation, operands: Sequence[Array]) -> Sequence[Array]:
+        """Run one op on the given operands, and return its results."""
         if isinstance(op, axes.ScanOp):
             for stack in op.outputs[len(op.carried) :]:
-                self._require_room(op, axes.type_of(stack))
+                self._require_memory(op, axes.type_of(stack))
         if isinstance(op, axes.ControlOp):
             return op.run(operands, self.lengths, self.run_region)
         if isinstance(op, axes.CollectiveOp):
-            return self._collective(op, operands)
+            return self._run_collective(op, operands)
         if isinstance(op, axes.WeightOp):
             return [self._interpreter.weights[op.key.data]]
         if isinstance(op, axes.PrintOp) and self._interpreter.prints:
-            listener.get()(op.label.data, axes.type_of(op.x).names, np.asarray(operands[0]).view(op.dtype))
+            show = listener.get()
+            show(op.label.data, axes.type_of(op.x).names, np.asarray(operands[0]).view(op.dtype))
         if isinstance(op, axes.MeasureOp):
-            if not 0 <= operands[0] <= MAX_MEASURED:
-                raise CheckFailed(place(op) + NOT_A_LENGTH)
-            self.lengths[op.symbol] = int(operands[0])
-            self._check(op)
+            self._bind_dimension(op, operands[0])
         if not isinstance(op, axes.AxesOp):
             return []
-        self._require_room(op, op.type)
+        self._require_memory(op, op.type)
         try:
             return [op.evaluate(operands, self.lengths)]
         except ValueFailure as error:
             raise CheckFailed(f"{place(op)}{error}") from None
+
+    def _check_requirements(self, gate: axes.Gate) -> None:
+        """Check the requirements on dimensions that are due on entering a region, or after a measure."""
+        for slack, (op, message) in self._interpreter.checks.get(gate, {}).items():
+            if evaluate(slack, self.lengths) < 0:
+                raise CheckFailed(f"{place(op)}{message}")
+
+    def _bind_dimension(self, op: axes.MeasureOp, length: Array) -> None:
+        """Give the symbol of a data-dependent dimension its value."""
+        if not 0 <= length <= MAX_MEASURED:
+            raise CheckFailed(place(op) + NOT_A_LENGTH)
+        self.lengths[op.symbol] = int(length)
+        self._check_requirements(op)
+
+    def _require_memory(self, op: Operation, type: axes.TensorType) -> None:
+        """Raise an error that names the op if one of its results would not fit in memory."""
+        size = evaluate(type.size, self.lengths) * type.dtype.itemsize
+        if size > SMALL:
+            require_memory(size, f", for {type.brief()} from {place(op)}{op.name}")
+
+    def _run_collective(self, op: axes.CollectiveOp, operands: Sequence[Array]) -> Sequence[Array]:
+        """Exchange an op's tensors with the other ranks. A gather's axis travels as the outermost one."""
+        if self._interpreter.communicate is None:
+            raise error_at(op, "needs the other ranks")
+        types = [axes.type_of(result) for result in op.results]
+        gathered_axis = types[0].names.index(op.along.data) if isinstance(op, axes.RankGatherOp) else 0
+
+        def move_axis(x: Array, source: int, destination: int) -> Array:
+            moved = x if source == destination else np.moveaxis(x, source, destination)
+            return np.array(moved, order="C")
+
+        sent = [move_axis(x, gathered_axis, 0) for x in operands]
+        received = []
+        for type in types:
+            shape = [evaluate(length, self.lengths) for length in type.shape]
+            received.append(move_axis(np.zeros(shape, type.dtype), gathered_axis, 0))
+        self._interpreter.communicate(op.route, sent if op.posts else [], received if op.collects else [])
+        if isinstance(op, axes.RankBroadcastOp) and op.posts:
+            return operands
+        return [move_axis(y, 0, gathered_axis) for y in received]

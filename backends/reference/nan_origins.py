@@ -1,7 +1,8 @@
-"""Finds where a NaN in a function's results was born.
+"""Tracing a NaN in a function's results back to the op that made it.
 
-The function runs with a shadow beside each float value, in which every NaN and infinity is marked with its
-origin. The marks are for each element, so a NaN that is discarded on the way is never blamed.
+The function runs with a shadow array beside each float value. For every NaN and infinity in the value, the
+shadow holds a mark, which is the number of its origin. Each element has its own mark, so a NaN that is
+discarded on the way is never blamed.
 """
 
 from __future__ import annotations
@@ -17,25 +18,29 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.support.dtypes import Array, kind_of
 
 _Test = Callable[[Array], Array]
+"""Either `np.isnan` or `np.isinf`."""
 
 
 class Origin(NamedTuple):
+    """The place where a NaN or an infinity first appeared."""
+
     value: SSAValue
     """An input, or the result of an op that did not just pass the NaN or the infinity on."""
     infinity: Origin | None = None
-    """For a NaN that was made from an infinity, where that was born."""
+    """The origin of the infinity that a NaN was made from, if it was."""
 
 
 def nan_origin(
     interpreter: Interpreter, inputs: Sequence[Array], lengths: Mapping[str, int]
 ) -> Origin | None:
-    """Of the NaNs that reach a result, the one that was born first."""
-    tracer, body = _Tracer(interpreter, lengths), interpreter.function.body
+    """Return the earliest origin of any NaN that reaches a result, or None if no result has a NaN."""
+    tracer = _Tracer(interpreter, lengths)
+    body = interpreter.function.body
     with np.errstate(all="ignore"):
-        shadows = [tracer.shadow(arg, x) for arg, x in zip(body.block.args, inputs, strict=True)]
+        shadows = [tracer.shadow_of(arg, x) for arg, x in zip(body.block.args, inputs, strict=True)]
         tracer.run_region(body, inputs, shadows)
-        *_, last = body.ops
-        marks = tracer.marks_in(last.operands, np.isnan)
+        *_, terminator = body.ops
+        marks = tracer.marks_in(terminator.operands, np.isnan)
     return tracer.origins[marks[0]] if marks else None
 
 
@@ -44,95 +49,121 @@ def _is_float(values: Array) -> bool:
 
 
 def _marks(shadow: Array) -> Array:
-    """A shadow has its value's type, so that a loop can carry, slice and stack it. Its bits are the marks."""
+    """Return a shadow's bits as integers. It has its value's dtype, so that a loop can carry and stack it."""
     return shadow.view(f"u{shadow.itemsize}")
 
 
 class _Tracer:
+    """One run of a function, with a shadow for each value."""
+
     def __init__(self, interpreter: Interpreter, lengths: Mapping[str, int]) -> None:
-        self._call, self._dying = Call(interpreter, lengths), interpreter.dying
-        self._lengths = self._call.lengths
-        self._values, self._shadows = self._call.values, dict[SSAValue, Array]()
-        self._numbers: dict[tuple[Origin, _Test], int] = {}
+        self._call = Call(interpreter, lengths)
+        self._dead_after = interpreter.dead_after
+        self._values = self._call.values
+        self._shadows: dict[SSAValue, Array] = {}
+        self._known_marks: dict[tuple[Origin, _Test], int] = {}
         self.origins: list[Origin] = []
-        """By mark, which is the order of birth."""
+        """The origin that each mark stands for, in order of appearance."""
 
     def run_region(
         self, region: Region, arguments: Sequence[Array], shadows: Sequence[Array]
     ) -> Sequence[Array]:
-        """Gives the shadows of the region's results."""
+        """Run a region, and return the shadows of its results."""
         self._define(region.block.args, arguments, shadows)
-        *ops, last = region.ops
+        *ops, terminator = region.ops
         for op in ops:
             operands = [self._values[x] for x in op.operands]
             if isinstance(op, axes.ControlOp):
                 self._run_control(op, operands)
             else:
                 results = self._call.results(op, operands)
-                self._define(op.results, results, [*map(self.shadow, op.results, results)])
-            for x in self._dying.get(op, ()):
-                del self._values[x], self._shadows[x]
-        return [self._shadows[x] for x in last.operands]
+                result_shadows = [self.shadow_of(x, y) for x, y in zip(op.results, results, strict=True)]
+                self._define(op.results, results, result_shadows)
+            for value in self._dead_after.get(op, ()):
+                del self._values[value]
+                del self._shadows[value]
+        return [self._shadows[x] for x in terminator.operands]
 
     def _define(self, defined: Sequence[SSAValue], values: Sequence[Array], shadows: Sequence[Array]) -> None:
         self._values.update(zip(defined, values, strict=True))
         self._shadows.update(zip(defined, shadows, strict=True))
 
     def _run_control(self, op: axes.ControlOp, operands: Sequence[Array]) -> None:
-        """Once on the values, noting what each step is given, and then the same steps on the shadows."""
-        steps = []
+        """Run a loop or a branch twice: on the values, recording each step, and then on the shadows."""
+        recorded = []
 
-        def record(region: Region, arguments: Sequence[Array]) -> Sequence[Array]:
-            steps.append(arguments)
+        def record_step(region: Region, arguments: Sequence[Array]) -> Sequence[Array]:
+            recorded.append(arguments)
             return self._call.run_region(region, arguments)
 
-        results, replay = op.run(operands, self._lengths, record), iter(steps)
-        shadows = op.run(
-            [self._shadows[x] for x in op.operands],
-            self._lengths,
-            lambda region, given: self.run_region(region, next(replay), given),
-        )
-        self._define(op.results, results, shadows)
+        results = op.run(operands, self._call.lengths, record_step)
+        step_arguments = iter(recorded)
 
-    def shadow(self, value: SSAValue, result: Array) -> Array:
-        """What is not a float is its own shadow, so conditions steer the shadows as they did the values."""
+        def replay_step(region: Region, shadows: Sequence[Array]) -> Sequence[Array]:
+            return self.run_region(region, next(step_arguments), shadows)
+
+        operand_shadows = [self._shadows[x] for x in op.operands]
+        self._define(op.results, results, op.run(operand_shadows, self._call.lengths, replay_step))
+
+    def shadow_of(self, value: SSAValue, result: Array) -> Array:
+        """Return the shadow of a value that has just been computed as `result`.
+
+        Integers and bools are their own shadows, so conditions steer the shadows as they did the values.
+        """
         if not _is_float(result):
             return result
         shadow = np.zeros(result.shape, result.dtype)
         for test in (np.isinf, np.isnan):
-            self._explain(value, result, test, _marks(shadow))
+            self._assign_marks(value, result, test, _marks(shadow))
         return shadow
 
-    def _explain(self, value: SSAValue, result: Array, test: _Test, marks: Array) -> None:
-        """Heal the operands of one origin after another, and blame each for the elements that recover."""
-        left = test(result)
-        if left.any() and isinstance(op := value.owner, Operation):
-            operands = [self._values[x] for x in op.operands]
-            for cause in (np.isnan, np.isinf) if test is np.isnan else (np.isinf,):
-                for mark in reversed(self.marks_in(op.operands, cause)):
-                    operands = [self._heal(*pair, mark) for pair in zip(op.operands, operands, strict=True)]
-                    recovered = left & ~test(self._call.results(op, operands)[0])
-                    if recovered.any():
-                        made_here = Origin(value, self.origins[mark])
-                        marks[recovered] = mark if cause is test else self._mark(made_here, test)
-                        left = left & ~recovered
-        if left.any():
-            marks[left] = self._mark(Origin(value), test)
+    def _assign_marks(self, value: SSAValue, result: Array, test: _Test, marks: Array) -> None:
+        """Mark each element of `result` that `test` finds with its origin.
 
-    def _heal(self, operand: SSAValue, values: Array, mark: int) -> Array:
+        The op is run again and again, each time with one more origin's elements of its operands made finite.
+        The elements that then recover are blamed on that origin. Any that never do originate here.
+        """
+        unexplained = test(result)
+        op = value.owner
+        if unexplained.any() and isinstance(op, Operation):
+            operands = [self._values[x] for x in op.operands]
+            causes = (np.isnan, np.isinf) if test is np.isnan else (np.isinf,)
+            for cause in causes:
+                for mark in reversed(self.marks_in(op.operands, cause)):
+                    pairs = zip(op.operands, operands, strict=True)
+                    operands = [self._make_finite(x, values, mark) for x, values in pairs]
+                    recovered = unexplained & ~test(self._call.results(op, operands)[0])
+                    if not recovered.any():
+                        continue
+                    if cause is test:  # The op only passed these on.
+                        marks[recovered] = mark
+                    else:  # The op made a NaN from an infinity.
+                        marks[recovered] = self._mark_for(Origin(value, self.origins[mark]), test)
+                    unexplained = unexplained & ~recovered
+        if unexplained.any():
+            marks[unexplained] = self._mark_for(Origin(value), test)
+
+    def _make_finite(self, operand: SSAValue, values: Array, mark: int) -> Array:
+        """Return an operand's values, with harmless numbers in place of the elements that have one mark."""
         if not _is_float(values):
             return values
-        # Positive and unequal, so that they make no NaN of their own.
+        # They are positive and unequal, so that they make no NaN of their own.
         harmless = np.linspace(1, 2, values.size).reshape(values.shape).astype(values.dtype)
-        return np.where(~np.isfinite(values) & (_marks(self._shadows[operand]) == mark), harmless, values)
+        is_marked = ~np.isfinite(values) & (_marks(self._shadows[operand]) == mark)
+        return np.where(is_marked, harmless, values)
 
-    def _mark(self, origin: Origin, test: _Test) -> int:
-        mark = self._numbers.setdefault((origin, test), len(self.origins))
-        if mark == len(self.origins):
+    def _mark_for(self, origin: Origin, test: _Test) -> int:
+        """Return the mark of an origin's NaNs or of its infinities, which is the next number if it is new."""
+        if (origin, test) not in self._known_marks:
+            self._known_marks[origin, test] = len(self.origins)
             self.origins.append(origin)
-        return mark
+        return self._known_marks[origin, test]
 
     def marks_in(self, values: Sequence[SSAValue], test: _Test) -> list[int]:
-        floats = (x for x in values if _is_float(self._values[x]))
-        found = (np.unique(_marks(self._shadows[x])[test(self._values[x])]) for x in floats)
-        return sorted({int(mark) for marks in found for mark in marks})
+        """Return the distinct marks of the elements that `test` finds in some values, earliest first."""
+        found: set[int] = set()
+        for value in values:
+            array = self._values[value]
+            if _is_float(array):
+                found.update(np.unique(_marks(self._shadows[value])[test(array)]).tolist())
+        return sorted(found)

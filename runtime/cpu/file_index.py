@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
 
-from ngraph.backends.llvm.jit import release_llvm_pages
 from ngraph.runtime.cpu.program_cache import key_for, restore
 from ngraph.runtime.cpu.records import from_record, to_record
 from ngraph.runtime.cpu.runner import CpuRunner
@@ -49,7 +48,6 @@ def compile_file(
     if record := fetch(key, ".index"):
         entry: _Entry = from_record(record[:], [_Entry, Dependencies, Dependency, TensorSpec, ShapeGuards])
         if entry.dependencies.are_unchanged() and (runner := restore(entry.digest, options)):
-            release_llvm_pages()
             variant = Variant(entry.guards, entry.nesting, entry.counts_calls, runner)
             specializer = _specializer(entry, reload) if entry.specializes else None
             return Executable(Restored(entry.inputs, entry.outputs, variant, specializer), "cpu", options)

@@ -115,7 +115,7 @@ def exits():
     atexit.register(lambda: inside and print("a daemon is left inside LLVM", file=sys.stderr))
     from ngraph.backends.llvm import machine
 
-    def slowly(*arguments, real=machine._object_code):
+    def slowly(*arguments, real=machine.emit_object_unlocked):
         inside.append(True)
         time.sleep(0.1)
         return real(*arguments), inside.pop()
@@ -123,7 +123,7 @@ def exits():
     double, inside = ng.compile(scaling(2), threads=2), []
     for _ in range(ROUNDS):
         if not (child := os.fork()):
-            machine._object_code = lambda *arguments: slowly(*arguments)[0]
+            machine.emit_object_unlocked = lambda *arguments: slowly(*arguments)[0]
             for_ever(lambda _: double(X), lambda _: double(X), lambda _: compile_and_call(os.getpid()))
             while not inside:
                 time.sleep(0.01)
