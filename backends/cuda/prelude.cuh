@@ -23,7 +23,8 @@ template <class To, class From> NG_INLINE To ng_bits(From x) {
 
 template <class T> NG_INLINE T ng_floor_divide(T a, T positive) { return a / positive - (a % positive < 0); }
 
-// Convert a float to an integer, clamping it. `limit` is the power of two above the type's highest value. NaN gives 0.
+// Convert a float to an integer, clamping it. NaN gives 0.
+// `limit` is the power of two above the type's highest value.
 template <class T, class F> NG_INLINE T ng_saturate(F x, T lowest, T highest, F limit) {
   return x >= limit ? highest : x <= (F)lowest ? lowest : x == x ? (T)x : (T)0;
 }

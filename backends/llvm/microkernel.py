@@ -1,11 +1,13 @@
 """The CPU microkernel: `loops.contract`, the inner loop of a register tile, as LLVM IR.
 
-for k in 0, 4, 8, ...:
-    prefetch one vector of the next panel
-    for each of 4 terms, unrolled:
-        columns = one vector of the panel
-        for each row, unrolled:  sums[row] += splat(that row's element) * columns
-the same for the terms that are left over
+    for k in 0, 4, 8, ...:
+        prefetch one vector of the next panel
+        for each of 4 terms, unrolled:
+            columns = one vector of the panel
+            for each row, unrolled:  sums[row] += splat(that row's element) * columns
+    the same for the terms that are left over
+
+The sums are loop-carried values, which LLVM keeps in registers.
 """
 
 from collections.abc import Sequence

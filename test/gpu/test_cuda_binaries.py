@@ -1,4 +1,4 @@
-"""What NVRTC makes of the kernels, which needs no GPU."""
+"""Checks on the machine code that NVRTC makes of the kernels. They need no GPU."""
 
 import re
 import subprocess
@@ -29,7 +29,7 @@ each_architecture = pytest.mark.parametrize(
 )
 
 
-def source_of(program, architecture, precision="f32"):
+def emit_cuda(program, architecture, precision="f32"):
     module = program.module.clone()
     pipeline.run(pipeline.CudaPipeline.passes, module, architecture, precision=precision)
     return emit(module)
@@ -37,21 +37,21 @@ def source_of(program, architecture, precision="f32"):
 
 @pytest.fixture
 def assemble(tmp_path, monkeypatch):
-    """Gives each kernel's instructions, once it has seen that none uses local memory."""
+    """Return a function that gives each kernel's disassembly, after checking that no contraction spills."""
     monkeypatch.setenv("NGRAPH_VERIFY", "0")
     nvdisasm = next(path for path in files("nvidia-cuda-nvdisasm") if path.name == "nvdisasm").locate()
 
     def assemble(program, architecture, precision="f32"):
-        emitted = source_of(program, architecture, precision)
+        emitted = emit_cuda(program, architecture, precision)
         cubin, log = nvrtc.compile_cubin(emitted.source, architecture, ["--ptxas-options=-v", "--no-cache"])
-        local = dict(re.findall(r"properties for (k_\w+)\n\D*(\d+ bytes stack frame, .* spill loads)", log))
-        assert local.keys() == set(emitted.kernels.values())
-        assert [
-            name for name in local if "contract" in name and set(re.findall(r"\d+", local[name])) != {"0"}
-        ] == []
+        usage = dict(re.findall(r"properties for (k_\w+)\n\D*(\d+ bytes stack frame, .* spill loads)", log))
+        assert usage.keys() == set(emitted.kernels.values())
+        for name, local_memory in usage.items():
+            if "contract" in name:
+                assert set(re.findall(r"\d+", local_memory)) == {"0"}, name
         (tmp_path / "kernels.cubin").write_bytes(cubin)
         listing = subprocess.check_output([nvdisasm, "-c", tmp_path / "kernels.cubin"], text=True)
-        return {name: listing.split(f".text.{name}:")[1].split(".section")[0] for name in local}
+        return {name: listing.split(f".text.{name}:")[1].split(".section")[0] for name in usage}
 
     return assemble
 
@@ -79,7 +79,7 @@ def test_training_steps_compile_without_spills(assemble, architecture, precision
 
 
 @each_architecture
-@pytest.mark.parametrize("rows", [4096, symbol("M")], ids=["fixed", "free"])
+@pytest.mark.parametrize("rows", [4096, symbol("M")], ids=["fixed", "dynamic"])
 @pytest.mark.parametrize(
     ("dtype", "precision", "instructions"),
     [
@@ -114,14 +114,15 @@ def test_kernels_bound_by_memory_move_128_bits_at_a_time(assemble, architecture,
 @pytest.mark.long
 def test_random_graphs_compile():
     for seed in range(2000, 2020):
-        source = source_of(RandomGraph(seed).program(), "sm_80").source
+        source = emit_cuda(RandomGraph(seed).program(), "sm_80").source
         assert nvrtc.compile_cubin(source, "sm_80").cubin.startswith(b"\x7fELF")
 
 
 def test_a_cubin_is_compiled_once(monkeypatch, tmp_path):
     monkeypatch.setenv("NGRAPH_CACHE_DIR", str(tmp_path))
     source = 'extern "C" __global__ void one(float *x) { *x = 1; }'
-    first, other = nvrtc.cubin_file(source, "sm_90"), nvrtc.cubin_file(source, "sm_80")
+    first = nvrtc.cubin_file(source, "sm_90")
+    other = nvrtc.cubin_file(source, "sm_80")
     monkeypatch.setattr(nvrtc, "compile_cubin", None)
     assert nvrtc.cubin_file(source, "sm_90") == first != other
 
@@ -132,4 +133,4 @@ def test_what_a_profile_runs_compiles(architecture):
     pipeline.run([*pipeline.GPU_SCHEDULE, TimeKernels, *pipeline.GPU_LOOPS], module, architecture)
     probes = Path(nvrtc.__file__).with_name("probes.cuh").read_text()
     for source, name in ((emit(module).source, b"k_ngX2emark"), (probes, b"stream")):
-        assert name in nvrtc.compile_cubin(source, architecture)[0]
+        assert name in nvrtc.compile_cubin(source, architecture).cubin

@@ -1,4 +1,4 @@
-"""The emulator notices the faults that it is there to notice."""
+"""The emulator catches missing barriers, bad launches and, with its sanitiser, stray memory accesses."""
 
 import os
 import shutil
@@ -21,6 +21,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="the emulator ne
 
 
 def edit_source(monkeypatch, change):
+    """Make the emulator compile `change(source)` in place of each generated source."""
     load = Emulator.load
 
     def load_changed(self, source, names):
@@ -30,25 +31,27 @@ def edit_source(monkeypatch, change):
     monkeypatch.setattr(Emulator, "load", load_changed)
 
 
-def is_right(model, feed):
-    (got,), (want,) = (ng.compile(model, device=name)(*feed) for name in ("cuda-emulator", "reference"))
+def matches_reference(model, feed):
+    (got,) = ng.compile(model, device="cuda-emulator")(*feed)
+    (want,) = ng.compile(model, device="reference")(*feed)
     return not np.isnan(got).any() and relative_error(got, want) < 1e-5
 
 
 def test_the_reversed_order_catches_a_missing_barrier(monkeypatch):
     """Without its barrier, the last warp still finds the others' totals, but only if it runs last."""
     g = Graph()
-    model, feed = g.model(g.reduce("sum", g.input(R=3, C=4096), "C")), g.feed()
-    # The last warp writes the result here, where the first does in generated code.
+    model = g.model(g.reduce("sum", g.input(R=3, C=4096), "C"))
+    feed = g.feed()
+    # With the threads renumbered, the last warp writes the result, and not the first.
     edit_source(monkeypatch, lambda source: source.replace("threadIdx.x;", "255 - threadIdx.x;"))
     for order in ("", "reverse"):
         monkeypatch.setenv("NGRAPH_EMULATOR", order)
-        assert is_right(model, feed)
+        assert matches_reference(model, feed)
     edit_source(monkeypatch, lambda source: source.replace("__syncthreads();", ""))
     verdicts = {}
     for order in ("", "reverse"):
         monkeypatch.setenv("NGRAPH_EMULATOR", order)
-        verdicts[order] = is_right(model, feed)
+        verdicts[order] = matches_reference(model, feed)
     assert verdicts == {"": True, "reverse": False}
 
 
@@ -58,7 +61,7 @@ def test_a_tile_needs_the_barrier_in_its_loop(monkeypatch, order):
     model = g.model(g.dot(g.input(M=64, K=96), g.input(K=96, N=64), "K"))
     monkeypatch.setenv("NGRAPH_EMULATOR", order)
     edit_source(monkeypatch, lambda source: "".join(source.rsplit("__syncthreads();", 1)))
-    assert not is_right(model, g.feed())
+    assert not matches_reference(model, g.feed())
 
 
 @pytest.mark.parametrize(
@@ -77,7 +80,8 @@ def test_a_bad_launch_is_stopped_and_the_next_one_runs(body, grid, arguments, me
         extern "C" __global__ void bad(int *) {{ {body} }}
         extern "C" __global__ void good(float *x) {{ __syncthreads(); x[threadIdx.x] = threadIdx.x; }}
     """
-    kernels, x = driver.load(source, ["bad", "good"]), driver.empty([64], F32)
+    kernels = driver.load(source, ["bad", "good"])
+    x = driver.empty([64], F32)
     with pytest.raises(ng.NGraphError, match=message):
         kernels["bad"](*grid, arguments)
     assert np.isnan(x).all()
@@ -86,7 +90,7 @@ def test_a_bad_launch_is_stopped_and_the_next_one_runs(body, grid, arguments, me
 
 
 def programs():
-    """Each schedule, at lengths that leave something over."""
+    """Yield a model, its feed and a precision for each schedule, at lengths that leave partial tiles."""
     for dtype, precision in ((np.float32, None), (np.float32, "tf32"), (ml_dtypes.bfloat16, None)):
         g = Graph()
         y = g.dot(g.input(dtype, M=77, K=72), g.weight(dtype, K=72, N=50), "K")
@@ -94,11 +98,9 @@ def programs():
     g = Graph()
     rows = g.make(axes.SoftmaxOp, [g.input(R=5, C=1500)], over=NamesAttr(("C",)))
     found = g.gather(g.weight(V=3, F=300), {"V": g.input(np.int32, T=7)})
-    yield (
-        g.model(rows, found, g.reduce("sum", g.input(N=100_003), "N"), g.apply("exp", g.input(P=1003))),
-        g.feed(),
-        None,
-    )
+    long_sum = g.reduce("sum", g.input(N=100_003), "N")
+    elementwise = g.apply("exp", g.input(P=1003))
+    yield g.model(rows, found, long_sum, elementwise), g.feed(), None
 
 
 PLANTED = {
@@ -106,9 +108,11 @@ PLANTED = {
     "shared overrun": ("[1152];", "[1100];", "global-buffer-overflow"),
     "misalignment": ("*)(p0 + ", "*)(p0 + (threadIdx.x == 0 && blockIdx.x == 0) + ", "misaligned address"),
 }
+"""The text that each fault replaces in the source, its replacement, and what the sanitiser then reports."""
 
 
-def sanitized(planted):
+def run_sanitized(planted):
+    """Run this file as a script under the sanitiser, with the named fault of `PLANTED`, if any."""
     library = subprocess.check_output(["g++", "-print-file-name=libasan.so"], text=True).strip()
     if not Path(library).is_absolute():
         pytest.skip("g++ has no AddressSanitizer here")
@@ -123,14 +127,15 @@ def sanitized(planted):
 
 
 def test_a_sanitized_run_is_clean():
-    run = sanitized("")
+    run = run_sanitized("")
     assert (run.returncode, run.stdout, run.stderr) == (0, "ran\n" * 4, "")
 
 
 @pytest.mark.parametrize("planted", PLANTED)
 def test_a_sanitized_run_catches_a_fault(planted):
-    run = sanitized(planted)
-    assert run.returncode and PLANTED[planted][2] in run.stderr
+    run = run_sanitized(planted)
+    _, _, report = PLANTED[planted]
+    assert run.returncode and report in run.stderr
 
 
 def test_sanitizing_says_what_it_needs(monkeypatch):
@@ -146,8 +151,9 @@ def test_without_a_compiler_it_says_so(monkeypatch):
 
 
 if __name__ == "__main__":
-    if fault := PLANTED.get(sys.argv[1]):
-        edit_source(pytest.MonkeyPatch(), lambda source: source.replace(*fault[:2]))
+    if sys.argv[1]:
+        old, new, _ = PLANTED[sys.argv[1]]
+        edit_source(pytest.MonkeyPatch(), lambda source: source.replace(old, new))
     for model, feed, precision in programs():
         ng.compile(model, device="cuda-emulator", precision=precision)(*feed)
         print("ran")

@@ -1,13 +1,14 @@
-"""The thin layer over cupy, which no test here can run on a GPU: its messages, and its calls.
+"""The cupy driver's error messages and its calls into cupy, tested without a GPU.
 
-For the calls, the emulator stands behind a cupy that has only the names of the installed one, and that holds
-each call to the signature that the installed one documents.
+The calls go to a fake cupy that runs them on the emulator. The fake may have only names that the installed
+cupy has, and it checks each call against the signature that the installed one documents.
 """
 
 import ctypes
 import inspect
 import re
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -29,6 +30,7 @@ def small_model():
 
 
 def refusal(device="cuda"):
+    """Return the message of the error that compiling for a device raises."""
     with pytest.raises(ng.NGraphError) as caught:
         ng.compile(small_model()[0], device=device)
     return str(caught.value)
@@ -63,7 +65,7 @@ def test_without_a_gpu(monkeypatch, status, message):
 
 
 def signature(real):
-    """Compiled functions give theirs in the first line of their documentation, with C types."""
+    """Return a function's signature. A Cython function has it in its docstring's first line, with C types."""
     try:
         return inspect.signature(real)
     except ValueError:
@@ -72,7 +74,9 @@ def signature(real):
         return inspect.signature(eval(f"lambda {names}: None"))
 
 
-def held_to(real, stand_in):
+def checked_against(real, stand_in):
+    """Return `stand_in`, wrapped so that it refuses arguments that `real` would not take."""
+
     def call(*positional, **named):
         signature(real).bind(*positional, **named)
         return stand_in(*positional, **named)
@@ -80,22 +84,36 @@ def held_to(real, stand_in):
     return call
 
 
-def like(real, **members):
-    """An object with some of the real one's members, whose methods take what the real ones take."""
-    made = type("StandIn", (), {"__enter__": members.pop("enter", None), "__exit__": lambda *_: None})()
-    for name, member in members.items():
-        theirs = getattr(real, name)
-        if inspect.isfunction(member) and not inspect.isclass(theirs):
-            checked = held_to(
-                theirs, lambda *args, member=member, **named: member(*args[inspect.isclass(real) :], **named)
-            )
-            member = checked.__get__(made) if inspect.isclass(real) else checked
-        setattr(made, name, member)
-    return made
+def checked_method(real, stand_in):
+    """Return `stand_in`, which takes no `self`, checked against the unbound method `real`."""
+    checked = checked_against(real, lambda _self, *positional, **named: stand_in(*positional, **named))
+    return partial(checked, None)
+
+
+class Fake:
+    """An object with some of the members of a real module, class or object. It is also a context manager."""
+
+    def __init__(self, real, **members):
+        for name, member in members.items():
+            real_member = getattr(real, name)
+            if inspect.isfunction(member) and not inspect.isclass(real_member):
+                check = checked_method if inspect.isclass(real) else checked_against
+                member = check(real_member, member)
+            setattr(self, name, member)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        pass
 
 
 class Array(EmulatedArray):
-    data = property(lambda self: like(cupy.cuda.MemoryPointer, ptr=self.ctypes.data))
+    """The fake's `cupy.ndarray`."""
+
+    @property
+    def data(self):
+        return Fake(cupy.cuda.MemoryPointer, ptr=self.ctypes.data)
 
     def __dlpack_device__(self):
         return 2, 0
@@ -103,70 +121,92 @@ class Array(EmulatedArray):
 
 @pytest.fixture
 def events(monkeypatch):
-    """Puts the stand-in in cupy's place, and gives the list of what it is asked to do."""
-    emulator, events, sources, captured = Emulator(), [], {}, []
+    """Put the fake in cupy's place, and return the list in which it logs launches, graphs and waits."""
+    emulator = Emulator()
+    events = []
+    sources = {}  # The CUDA source of each cubin, by its path.
+    captures = []  # A list of launches for each stream capture that is open.
 
     def cubin_file(source, architecture, real=cupy_driver.cubin_file):
-        sources[str(path := real(source, architecture))] = source
+        path = real(source, architecture)
+        sources[str(path)] = source
         return path
 
-    def module(*, path):
+    def raw_module(*, path):
         signature(cupy.RawModule).bind(path=path)
         kernels = emulator.load(sources[path], re.findall(r"__global__ .*?\) (k_\w+)", sources[path]))
 
         def launch(name, grid, block, args):
-            assert all(type(x) is np.int64 for x in args) and type(args) is type(grid) is type(block) is tuple
+            assert all(type(x) is np.int64 for x in args)
+            assert type(args) is type(grid) is type(block) is tuple
             events.append("launch")
-            run = lambda: kernels[name](*grid, *block, [int(x) for x in args])  # noqa: E731
-            return captured[-1].append(run) if captured else run()
+            run = partial(kernels[name], *grid, *block, [int(x) for x in args])
+            if captures:
+                captures[-1].append(run)
+            else:
+                run()
 
         def get_function(name):
-            checked = held_to(cupy.RawKernel.__call__, lambda _, *args: launch(name, *args))
-            return lambda *args: checked(None, *args)
+            return checked_method(cupy.RawKernel.__call__, partial(launch, name))
 
-        return like(cupy.RawModule, get_function=get_function)
+        return Fake(cupy.RawModule, get_function=get_function)
 
     def end_capture():
-        launches = captured.pop()
-        return like(cupy.cuda.Graph, launch=lambda: events.append("graph") or [run() for run in launches])
+        launches = captures.pop()
+
+        def launch_graph():
+            events.append("graph")
+            for run in launches:
+                run()
+
+        return Fake(cupy.cuda.Graph, launch=launch_graph)
 
     def stream(*, non_blocking):
         assert non_blocking and "non_blocking (bool)" in cupy.cuda.Stream.__doc__
-        methods = {"begin_capture": lambda: captured.append([]), "end_capture": end_capture}
-        return like(cupy.cuda.Stream, enter=lambda self: self, **methods)
+        return Fake(cupy.cuda.Stream, begin_capture=lambda: captures.append([]), end_capture=end_capture)
 
     def copy(destination, source, size, kind, stream):
-        assert not captured and kind in (runtime.memcpyHostToDevice, runtime.memcpyDeviceToHost)
+        assert not captures and kind in (runtime.memcpyHostToDevice, runtime.memcpyDeviceToHost)
         ctypes.memmove(destination, source, size)
 
-    kept = ("CUDARuntimeError", "memcpyHostToDevice", "memcpyDeviceToHost")
-    versions = {"driverGetVersion": lambda: 13000, "runtimeGetVersion": lambda: 13000}
-    calls = versions | {"getDeviceCount": lambda: 1, "getDevice": lambda: 0, "memcpyAsync": copy}
-    current = like(cupy.cuda.Stream.null, ptr=0)
-    current.synchronize = like(cupy.cuda.Stream, synchronize=lambda: events.append("wait")).synchronize
-    cuda = like(
+    fake_runtime = Fake(
+        runtime,
+        driverGetVersion=lambda: 13000,
+        runtimeGetVersion=lambda: 13000,
+        getDeviceCount=lambda: 1,
+        getDevice=lambda: 0,
+        memcpyAsync=copy,
+        memcpyHostToDevice=runtime.memcpyHostToDevice,
+        memcpyDeviceToHost=runtime.memcpyDeviceToHost,
+        CUDARuntimeError=runtime.CUDARuntimeError,
+    )
+    current_stream = Fake(cupy.cuda.Stream.null, ptr=0)
+    current_stream.synchronize = checked_method(cupy.cuda.Stream.synchronize, lambda: events.append("wait"))
+    fake_cuda = Fake(
         cupy.cuda,
-        runtime=like(runtime, **calls, **{name: getattr(runtime, name) for name in kept}),
+        runtime=fake_runtime,
         driver=cupy.cuda.driver,
-        Device=lambda _: like(cupy.cuda.Device, enter=lambda self: self, compute_capability="90"),
+        Device=lambda _: Fake(cupy.cuda.Device, compute_capability="90"),
         Stream=stream,
-        get_current_stream=lambda: current,
+        get_current_stream=lambda: current_stream,
     )
-    empty = lambda shape, dtype: emulator.empty(shape, dtype).view(Array)  # noqa: E731
-    foreign = lambda value: value.array  # noqa: E731
-    monkeypatch.setitem(
-        sys.modules,
-        "cupy",
-        like(cupy, cuda=cuda, RawModule=module, empty=empty, ndarray=Array, from_dlpack=foreign),
+    fake_cupy = Fake(
+        cupy,
+        cuda=fake_cuda,
+        RawModule=raw_module,
+        empty=lambda shape, dtype: emulator.empty(shape, dtype).view(Array),
+        ndarray=Array,
+        from_dlpack=lambda value: value.array,
     )
+    monkeypatch.setitem(sys.modules, "cupy", fake_cupy)
     monkeypatch.setattr(cupy_driver, "cubin_file", cubin_file)
-
     return events
 
 
 def test_a_model_runs_through_the_layer(events):
     model, feed = small_model()
-    compiled, (want,) = ng.compile(model, device="cuda"), ng.compile(model, device="reference")(*feed)
+    compiled = ng.compile(model, device="cuda")
+    (want,) = ng.compile(model, device="reference")(*feed)
     for launched in (["launch", "launch"], ["launch", "launch", "graph"], ["graph"]):
         events.clear()
         assert relative_error(compiled(*feed)[0], want) < 1e-5

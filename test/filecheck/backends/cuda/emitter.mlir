@@ -17,7 +17,7 @@ func.func private @wide(%n: index, %x: memref<?xf32>) {
 
 // -----
 
-// Unless the grid is narrow.
+// In a narrow grid, indices are 32 bits.
 // CHECK-LABEL: k_narrow(
 // CHECK-NEXT: typedef i32 idx;
 func.func private @narrow(%n: index) {
@@ -29,7 +29,7 @@ func.func private @narrow(%n: index) {
 
 // -----
 
-// A name stays a name in C++.
+// A function's name is escaped, so that it is a C++ identifier.
 // CHECK-LABEL: k_aX28X29X3bb(
 func.func private @"a();b"(%n: index) {
   loops.grid %n of 32 {
@@ -40,7 +40,7 @@ func.func private @"a();b"(%n: index) {
 
 // -----
 
-// Memory that some launch passes twice is not restricted.
+// A buffer that some launch passes twice is not `__restrict__`.
 // CHECK-LABEL: k_in_place(
 // CHECK-SAME: float *p1, float *__restrict__ p2, float *p3)
 func.func private @in_place(%n: index, %a: memref<?xf32>, %b: memref<?xf32>, %c: memref<?xf32>) {
@@ -107,7 +107,7 @@ func.func private @together(%n: index) {
 
 // -----
 
-// A kernel that can fail records the first failure, and any other does nothing after one.
+// A kernel that can fail records the first failure. Any other kernel returns at once after a failure.
 // CHECK-LABEL: k_fails(
 // CHECK-SAME: i32 *status, i64 n0)
 // CHECK-NOT: return;
@@ -149,7 +149,7 @@ func.func private @numbers(%n: index) {
 
 // -----
 
-// NVRTC moves restricted accesses across a barrier, so beside one only what is never written is restricted.
+// NVRTC moves restricted accesses across a barrier, so a kernel with one restricts only read-only buffers.
 // CHECK-LABEL: k_exchanges(
 // CHECK-SAME: float *__restrict__ p1, float *p2, float *p3)
 func.func private @exchanges(%n: index, %in: memref<?xf32>, %out: memref<?xf32>, %viewed: memref<?xf32>) {

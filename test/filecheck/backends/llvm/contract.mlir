@@ -7,7 +7,7 @@
 // RUN: ngraph-opt %s -p 'cpu-pipeline{target=aarch64}' -t 'asm{target=aarch64}' \
 // RUN:   | filecheck %s --check-prefix=NEON
 
-// A register tile is a run of multiply-adds on the target's widest registers.
+// The microkernel is a run of multiply-adds on the target's widest registers.
 // SSE-NOT: vfmadd
 // SSE: mulps {{.*}}%xmm
 // SSE-NOT: vfmadd

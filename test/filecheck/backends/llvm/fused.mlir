@@ -5,8 +5,8 @@
 // RUN: ngraph-opt %s -p 'cpu-pipeline{target=aarch64}' -t 'asm{target=aarch64}' \
 // RUN:   | filecheck %s --check-prefix=NEON
 
-// Winograd's transforms, its product and attention's two are multiply-adds on the widest registers.
-// A product's loop takes four steps of a register tile.
+// Winograd's transforms and product, and attention's two products, are multiply-adds on the widest registers.
+// Each product's microkernel is unrolled four times.
 // AVX2-LABEL: ngraph.mix_3.task:
 // AVX2-COUNT-8: vf{{n?}}madd{{[0-9]+}}ps {{.*}}%ymm
 // AVX2-LABEL: ngraph.contract_4.task:

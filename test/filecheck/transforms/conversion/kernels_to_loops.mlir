@@ -83,7 +83,7 @@ func.func @lookup(%i: !axes.tensor<i64>) -> !axes.tensor<f32> {
 
 // -----
 
-// Lanes that do not adjoin are gathered.
+// Elements that are not contiguous are gathered.
 // CHECK-LABEL: func.func @strided(
 // CHECK: loops.gather
 // CHECK-NEXT: math.exp
@@ -95,7 +95,7 @@ func.func @strided(%x: !axes.tensor<N:192, f32>) -> !axes.tensor<N:64, f32> {
 
 // -----
 
-// Every second lane comes from one wide load.
+// A stride of 2 is one load of twice the width.
 // CHECK-LABEL: func.func @alternate(
 // CHECK: vector.maskedload
 // CHECK-NEXT: vector.shuffle {{.*}} [0, 2, 4, 6
@@ -108,7 +108,7 @@ func.func @alternate(%x: !axes.tensor<N:127, f32>) -> !axes.tensor<N:64, f32> {
 
 // -----
 
-// With `pack`, a panel is copied to the stack ahead of its tiles, which read it there. This one is transposed.
+// With `pack`, a panel is copied to the stack before its tiles, which read it there. This one is transposed.
 // CHECK-LABEL: func.func @packed_in_task(
 // CHECK: [[PANEL:%\w+]] = memref.alloca() {{.*}} memref<1024xf32>
 // CHECK-COUNT-8: vector.load %in_1
@@ -138,7 +138,7 @@ func.func @packed_tail(%x: !axes.tensor<N:48, F:64, f32>, %w: !axes.tensor<F:64,
 
 // -----
 
-// A long scatter tests eight indices at once. If all are alike, it reads and writes the table once.
+// A long scatter tests eight indices at once. If all are equal, it reads and writes the table once.
 // CHECK-LABEL: func.func @segments(
 // CHECK: func.func private
 // CHECK: loops.compare ult {{.*}} : vector<8xi1>

@@ -1,7 +1,7 @@
 // RUN: ngraph-opt %s --split-input-file -p axes-to-kernels,outline-kernels,plan-arena,kernels-to-loops \
 // RUN:   | filecheck %s
 
-// A reverse loop counts up, and works out its step. Kernels take that as a length, and a slot is a view.
+// A reverse loop counts up, and computes its step from that. Kernels take the step, and a slot is a view.
 // CHECK-LABEL: func.func @scan(
 // CHECK-DAG: [[FIVE:%\w+]] = arith.constant 5 : index
 // CHECK-DAG: [[BACK:%\w+]] = arith.constant -1 : index
@@ -65,7 +65,7 @@ func.func @branch(%c: !axes.tensor<bool>, %x: !axes.tensor<f32>) -> !axes.tensor
 
 // -----
 
-// A measure is noted for the caller and checked at both ends. Its requirements come before its arena.
+// A data-dependent dimension is stored for the caller and range-checked. Its requirements precede its arena.
 // CHECK-LABEL: @measured
 // CHECK-SAME: (%count: memref<?xi64>, %[[NOTES:.*]]: memref<?xi64>)
 // CHECK: %[[K:.*]] = memref.load %count

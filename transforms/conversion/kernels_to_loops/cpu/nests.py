@@ -1,8 +1,10 @@
 """The loops of a CPU kernel that has no register tile.
 
-for each block (a task, if the kernel is parallel):
-    for each step of each axis within the block, with the last axis in vectors:
-        the kernel's body
+    for each block (a task, if the kernel is parallel):
+        for each step of each axis within the block, with the last axis in vectors:
+            the kernel's body
+
+The kernel's `block`, `vector` and `parallel` attributes decide the shape of the nest.
 """
 
 from xdsl.ir import SSAValue

@@ -43,7 +43,7 @@ func.func @unaligned(%start: !axes.tensor<F:130, f32>) -> !axes.tensor<T:3, F:13
 
 // -----
 
-// Warps share a block. Each sums by a butterfly, and its first lane writes.
+// Groups of one warp share a block. Each sums by a butterfly, and its first lane writes.
 // CHECK-LABEL: func.func @warps(
 // CHECK: loops.grid {{%\w+}} of 160 narrow {
 // CHECK-NOT: loops.shared
@@ -62,7 +62,7 @@ func.func @warps(%x: !axes.tensor<N:5, K:64, f32>) -> !axes.tensor<N:5, f32> {
 
 // -----
 
-// A larger team passes each warp's total through shared memory.
+// A larger thread group passes each warp's total through shared memory.
 // CHECK-LABEL: func.func @block(
 // CHECK: loops.grid {{%\w+}} of 256 narrow {
 // CHECK: loops.shuffle {{%\w+}} xor 1 : f32
@@ -93,7 +93,7 @@ func.func @serial(%x: !axes.tensor<K:64, f32>, %i: !axes.tensor<T:5, i32>, %u: !
 
 // -----
 
-// A team of several warps has its block to itself, since the barrier and the totals are the block's.
+// A thread group of several warps has its block to itself, since the barrier and the totals are the block's.
 // CHECK-LABEL: func.func @two_warps(
 // CHECK: [[BLOCKS:%\w+]] = arith.constant 5 : index
 // CHECK: loops.grid [[BLOCKS]] of 64 narrow {
