@@ -1,12 +1,10 @@
-"""The container of a `.ngraph` file: safetensors, with a version and a checksum of every byte.
+"""The container of a `.ngraph` file: safetensors, "sealed" with a version and a checksum of every byte.
 
-The library writes it. It is read here, so that each byte is read once, into the array that keeps it, and so
-that the bytes that were checked are those that are used.
+Both are in the notes, a JSON object in the safetensors metadata. ngraph_file.py adds its own fields to it.
 """
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,75 +13,67 @@ from typing import Any, BinaryIO
 import numpy as np
 import safetensors.numpy
 
-from ngraph.runtime.memory import aligned_empty
+from ngraph.runtime.formats.tensor_file import DamagedFile, TensorFile
 from ngraph.support.dtypes import CODED, U8, Array
 from ngraph.support.errors import NGraphError
 from ngraph.support.files import replacing
 
 VERSION = 1
 KEY = "ngraph.model"
-"""The only one in the metadata: safetensors writes several in any order, and equal files would differ."""
+"""The metadata's only key. safetensors writes several in any order, so equal models would differ on disk."""
 CHECKPOINT_KEY = "ngraph.checkpoint"
 START = re.compile(rb".{4}\0{4}\{", re.DOTALL)
-"""Of any safetensors file: the header's size in eight bytes, and then the header."""
+"""The first 9 bytes of a safetensors file: the header's size, which is below 2**32, and an opening brace."""
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
-"""What JSON of the wrong form leads to."""
-MAX_HEADER = 100_000_000
-"""In bytes: the most that safetensors writes."""
+"""The exceptions that come from parsing and using JSON that has the wrong structure."""
 
-_BLANK = "0" * 64
-"""Stands in the checksum's place while that is computed."""
+_BLANK_CHECKSUM = "0" * 64
+"""The text that takes the checksum's place in the file while the checksum is computed."""
 
 
 def write_sealed(path: Path, tensors: Mapping[str, Array], notes: Mapping[str, Any]) -> None:
-    dense = {
-        name: np.require(values, requirements="C").view(U8 if values.dtype in CODED else values.dtype)
-        for name, values in tensors.items()
-    }
-    data = safetensors.numpy.save(dense, {KEY: json.dumps({"version": VERSION, "sha256": _BLANK, **notes})})
+    """Write tensors and notes, with the version and the checksum added to the notes."""
+    dense = {}
+    for name, values in tensors.items():
+        stored_dtype = U8 if values.dtype in CODED else values.dtype  # safetensors lacks types such as i4.
+        dense[name] = np.require(values, requirements="C").view(stored_dtype)
+    metadata = {KEY: json.dumps({"version": VERSION, "sha256": _BLANK_CHECKSUM, **notes})}
+    data = safetensors.numpy.save(dense, metadata)
     with replacing(path) as temporary, temporary.open("wb") as file:
         file.write(data)
-        file.seek(data.index(_BLANK.encode()))
+        file.seek(data.index(_BLANK_CHECKSUM.encode()))
         file.write(hashlib.sha256(data).hexdigest().encode())
 
 
-def damaged(source: str, sign: str) -> NGraphError:
-    return NGraphError(f"{source} is damaged: {sign}; copy it or save it again")
-
-
 def read_sealed(file: BinaryIO, source: str) -> tuple[dict[str, Array], dict[str, Any]]:
-    """The bytes of each tensor, and the notes."""
-    size = file.seek(0, os.SEEK_END)
-
-    def reach(end: int) -> None:
-        if size < end:
-            raise damaged(source, f"it is cut off after {size:,} bytes of at least {end:,}")
-
+    """Return each tensor's raw bytes and the notes, once the version and the checksum have been checked."""
     file.seek(0)
-    if not START.match(head := file.read(9)):
+    if not START.match(file.read(9)):
         raise NGraphError(f"{source} is not a .ngraph file, or its start is damaged")
-    reach(end := 8 + int.from_bytes(head[:8], "little"))
-    if end - 8 > MAX_HEADER:
-        raise damaged(source, f"its header is above the limit of {MAX_HEADER:,} bytes")
-    head += file.read(max(end - len(head), 0))
     try:
-        header = json.loads(head[8:end])
-        notes = _notes(header.pop("__metadata__", None) or {}, source)
-        digest = hashlib.sha256(head.replace(notes["sha256"].encode(), _BLANK.encode(), 1))
-        spans = sorted((*entry["data_offsets"], name) for name, entry in header.items())
-        reach(end := end + sum(abs(stop - start) for start, stop, _ in spans))
-        tensors = {name: aligned_empty([stop - start], U8) for start, stop, name in spans}
+        stored = TensorFile(file)
+        notes = _read_notes(stored.metadata(), source)
+        blanked_header = stored.header.replace(notes["sha256"].encode(), _BLANK_CHECKSUM.encode(), 1)
+        tensors = {name: stored.read_raw(name) for name in stored.entries}
+    except DamagedFile as error:
+        raise damage_error(source, str(error)) from None
     except MALFORMED:
-        raise damaged(source, "its header cannot be read") from None
-    for block in tensors.values():
-        file.readinto(block.data)  # type: ignore[attr-defined]
-        digest.update(block.data)
-    if size != end or digest.hexdigest() != notes["sha256"]:
-        raise damaged(source, "it has been altered, and no longer matches its checksum")
+        raise damage_error(source, "its header cannot be read") from None
+
+    digest = hashlib.sha256(blanked_header)
+    for raw in tensors.values():
+        digest.update(raw.data)
+    if stored.has_trailing_bytes or digest.hexdigest() != notes["sha256"]:
+        raise damage_error(source, "it has been altered, and no longer matches its checksum")
     return tensors, notes
 
 
-def _notes(metadata: Mapping[str, str], source: str) -> dict[str, Any]:
+def damage_error(source: str, symptom: str) -> NGraphError:
+    return NGraphError(f"{source} is damaged: {symptom}; copy it or save it again")
+
+
+def _read_notes(metadata: Mapping[str, str], source: str) -> dict[str, Any]:
+    """Parse the notes. Refuse other kinds of safetensors file, and newer versions of this one."""
     if CHECKPOINT_KEY in metadata:
         raise NGraphError(
             f"{source} is a checkpoint, which holds variables but no program; restore it with a Saver, "
