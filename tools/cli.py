@@ -1,14 +1,14 @@
-"""`ngraph`: runs, imports, exports, times, verifies, profiles and draws models."""
+"""The `ngraph` command, which runs, imports, exports, times, verifies, profiles and draws models."""
 
 import argparse
 import json
 import math
+import os
 import statistics
 import sys
 import time
 import zipfile
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -22,51 +22,90 @@ from ngraph.support.errors import ArgumentError
 from ngraph.support.files import replacing
 from ngraph.support.settings import default_threads
 from ngraph.support.terminal import printable
-from ngraph.tools.commands import exit_status
-from ngraph.tools.inputs import gather_inputs, name_and_value
+from ngraph.tools.commands import run_command
+from ngraph.tools.inputs import gather_inputs, split_assignment
 from ngraph.tools.version import project_version
 
 BENCH_SECONDS = 2
+"""How long `ngraph bench` repeats the call for."""
 LEAST_CALLS = 5
+"""The fewest calls that `ngraph bench` times, however slow the model is."""
 
 
-def _parser() -> argparse.ArgumentParser:
-    source = argparse.ArgumentParser(add_help=False)
-    source.add_argument(
+def main(arguments: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(arguments)
+    return run_command(lambda: args.command(args) or 0)  # Only `verify` has a status of its own.
+
+
+def _loading_flags() -> argparse.ArgumentParser:
+    """Return a parent parser with the arguments of every subcommand: which model to load, and how."""
+    flags = argparse.ArgumentParser(add_help=False)
+    flags.add_argument(
         "model", metavar="MODEL", type=Path, help="a .onnx, .pb, .h5, .keras, .mlir or .ngraph file"
     )
-    source.add_argument(
+    flags.add_argument(
         "--shape",
         action="append",
         default=[],
         metavar="NAME=1x128",
-        help="fix an input's lengths; ? leaves one free, as in ?x128",
+        help="fix an input's lengths; ? leaves one dynamic, as in ?x128",
     )
-    source.add_argument(
+    flags.add_argument(
         "--outputs", action="append", metavar="NAME", help="return this tensor, which may be any; repeatable"
     )
-    model = argparse.ArgumentParser(add_help=False, parents=[source])
-    model.add_argument(
+    return flags
+
+
+def _running_flags() -> argparse.ArgumentParser:
+    """Return a parent parser for the subcommands that compile and run the model."""
+    flags = argparse.ArgumentParser(add_help=False, parents=[_loading_flags()])
+    flags.add_argument(
         "--input", action="append", default=[], metavar="NAME=FILE.npy", help="default: random inputs"
     )
-    model.add_argument(
+    flags.add_argument(
         "--device", default="cpu", help="cpu (the default), cuda, cuda-emulator, hetr or reference"
     )
-    model.add_argument("--precision", help="tf32, for a GPU's tensor cores")
-    model.add_argument("--threads", type=int, help="default: NGRAPH_NUM_THREADS, or every core")
-    model.add_argument(
+    flags.add_argument("--precision", help="tf32, for a GPU's tensor cores")
+    flags.add_argument("--threads", type=int, help="default: NGRAPH_NUM_THREADS, or every core")
+    flags.add_argument(
         "--disable", action="append", default=[], metavar="PASS", help="skip passes, such as fusion"
     )
-    model.add_argument("--strict", action="store_true", help="forbid rewrites that round differently")
+    flags.add_argument("--strict", action="store_true", help="forbid rewrites that round differently")
+    return flags
 
+
+def _profiling_flags() -> argparse.ArgumentParser:
+    """Return a parent parser for the subcommands that profile the model."""
+    flags = argparse.ArgumentParser(add_help=False, parents=[_running_flags()])
+    flags.add_argument(
+        "--hardware",
+        action="append",
+        metavar="NAME",
+        help="for energy: 7nm (the default), 7nm-hbm2, 45nm, hammerblade or a TOML file; repeatable",
+    )
+    flags.add_argument(
+        "--seconds", type=float, default=1.0, help="how long to repeat the call for; default: 1"
+    )
+    return flags
+
+
+def _parser() -> argparse.ArgumentParser:
+    """Return the command's parser. It sets `args.command` to the function of the chosen subcommand."""
+    loading = _loading_flags()
+    running = _running_flags()
+    profiling = _profiling_flags()
     parser = argparse.ArgumentParser("ngraph", description="Compile a model to native code and run it.")
     parser.add_argument("--version", action="version", version=f"ngraph {project_version()}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    run = commands.add_parser("run", parents=[model], help="run a model once")
+
+    run = commands.add_parser("run", parents=[running], help="run a model once")
     run.add_argument("-o", "--output", type=Path, metavar="OUT.npz", help="save the outputs, by name")
     run.set_defaults(command=_run)
-    write = commands.add_parser("import", parents=[source], help="write a model as IR or as a .ngraph file")
-    write.add_argument(
+
+    import_ = commands.add_parser(
+        "import", parents=[loading], help="write a model as IR or as a .ngraph file"
+    )
+    import_.add_argument(
         "-o",
         "--output",
         type=Path,
@@ -74,8 +113,9 @@ def _parser() -> argparse.ArgumentParser:
         metavar="OUT",
         help="OUT.ngraph; or OUT.mlir, whose weights go to OUT.safetensors",
     )
-    write.set_defaults(command=_import)
-    export = commands.add_parser("export", parents=[source], help="make a C library, or WebAssembly")
+    import_.set_defaults(command=_import)
+
+    export = commands.add_parser("export", parents=[loading], help="make a C library, or WebAssembly")
     export.add_argument("--name", default="net", help="of the files and the functions; default: net")
     export.add_argument(
         "-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write to"
@@ -87,34 +127,28 @@ def _parser() -> argparse.ArgumentParser:
     )
     export.add_argument("--strict", action="store_true", help="forbid rewrites that round differently")
     export.set_defaults(command=_export)
-    bench = commands.add_parser("bench", parents=[model], help="measure compile time, latency and memory")
+
+    bench = commands.add_parser("bench", parents=[running], help="measure compile time, latency and memory")
     bench.add_argument("--json", action="store_true", help="print JSON")
     bench.set_defaults(command=_bench)
-    check = commands.add_parser(
-        "verify", parents=[model], help="compare with the reference, and find the first difference or NaN"
+
+    verify = commands.add_parser(
+        "verify", parents=[running], help="compare with the reference, and find the first difference or NaN"
     )
-    check.add_argument(
+    verify.add_argument(
         "--tolerance", type=float, help="of an output's largest value; default: 1e-4, more for 16-bit floats"
     )
-    check.set_defaults(command=_verify)
-    profiled = argparse.ArgumentParser(add_help=False, parents=[model])
-    profiled.add_argument(
-        "--hardware",
-        action="append",
-        metavar="NAME",
-        help="for energy: 7nm (the default), 7nm-hbm2, 45nm, hammerblade or a TOML file; repeatable",
-    )
-    profiled.add_argument(
-        "--seconds", type=float, default=1.0, help="how long to repeat the call for; default: 1"
-    )
+    verify.set_defaults(command=_verify)
+
     profile = commands.add_parser(
-        "profile", parents=[profiled], help="show each kernel's time, work and energy"
+        "profile", parents=[profiling], help="show each kernel's time, work and energy"
     )
     profile.add_argument("--json", action="store_true", help="print JSON")
     profile.add_argument("--trace", type=Path, metavar="OUT.json", help="also write a Chrome trace")
     profile.set_defaults(command=_profile)
+
     view = commands.add_parser(
-        "view", parents=[profiled], help="draw the graph, kernels, memory plan, IR and profile as one page"
+        "view", parents=[profiling], help="draw the graph, kernels, memory plan, IR and profile as one page"
     )
     view.add_argument(
         "-o",
@@ -129,8 +163,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _shapes(args: argparse.Namespace) -> Shapes:
+    """Parse the `--shape` options: `ids=?x128` becomes `{"ids": [None, 128]}`."""
     shapes = {}
-    for name, text in (name_and_value("--shape", option) for option in args.shape):
+    for option in args.shape:
+        name, text = split_assignment("--shape", option)
         lengths = [length.strip() for length in text.replace(",", "x").split("x")]
         if not all(length.isdecimal() or length == "?" for length in lengths):
             raise ArgumentError(f"--shape takes lengths such as {name}=1x128, but got '{text}'")
@@ -142,50 +178,62 @@ def _load(args: argparse.Namespace) -> "ng.Model":
     return ng.load(args.model, args.outputs, _shapes(args))
 
 
-def _options(args: argparse.Namespace) -> dict[str, Any]:
-    disable = [name for names in args.disable for name in names.split(",")]
-    return {key: getattr(args, key) for key in ("device", "threads", "strict", "precision")} | {
-        "disable": disable
+def _device_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the keyword arguments of `ng.compile` that say how to compile."""
+    disabled = [name for names in args.disable for name in names.split(",")]
+    return {
+        "device": args.device,
+        "threads": args.threads,
+        "strict": args.strict,
+        "precision": args.precision,
+        "disable": disabled,
     }
 
 
-def _compile(args: argparse.Namespace, part: "ng.Model | None" = None) -> "ng.Executable":
-    """The file goes by its path, which the cache knows."""
-    if part:
-        return ng.compile(part, **_options(args))
-    return ng.compile(args.model, outputs=args.outputs, shapes=_shapes(args), **_options(args))
+def _all_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the keyword arguments of `ng.compile` that say how to load a file and how to compile it."""
+    return _device_options(args) | {"outputs": args.outputs, "shapes": _shapes(args)}
 
 
-def _spare_the_model(args: argparse.Namespace, output: Path | None) -> None:
-    with suppress(OSError):
-        if output and output.samefile(args.model):
-            raise ArgumentError(f"{output} is the model; write to another file")
+def _compile(args: argparse.Namespace) -> "ng.Executable":
+    # Given a path instead of a loaded model, `ng.compile` can find it in the cache without importing it.
+    return ng.compile(args.model, **_all_options(args))
+
+
+def _refuse_overwriting(model: Path, output: Path | None) -> None:
+    if output and os.path.exists(output) and os.path.exists(model) and output.samefile(model):
+        raise ArgumentError(f"{output} is the model; write to another file")
 
 
 def _run(args: argparse.Namespace) -> None:
-    _spare_the_model(args, args.output)
+    _refuse_overwriting(args.model, args.output)
     executable = _compile(args)
     inputs = gather_inputs(executable.inputs, args.input)
+    results = executable(**inputs)
+
     outputs: dict[str, Array] = {}
-    for spec, y in zip(executable.outputs, executable(**inputs), strict=True):
-        if isinstance(y, list):
-            outputs |= {f"{spec.name}[{k}]": item for k, item in enumerate(y)}
-        elif y is not None:
-            outputs[spec.name] = y
+    for spec, result in zip(executable.outputs, results, strict=True):
+        if isinstance(result, list):  # The output is an ONNX sequence.
+            outputs |= {f"{spec.name}[{k}]": item for k, item in enumerate(result)}
+        elif result is not None:
+            outputs[spec.name] = result
     if args.output:
-        _save(outputs, args.output)
+        _save_npz(outputs, args.output)
     for name, values in outputs.items():
         print(f"{printable(name)}: {describe(values.dtype, values.shape)}")
         print(np.array2string(values, threshold=40, edgeitems=3, max_line_width=100))
 
 
-def _save(arrays: dict[str, Array], path: Path) -> None:
-    """As `np.savez` does, which would take an output called `file` for its own argument."""
+def _save_npz(arrays: dict[str, Array], path: Path) -> None:
+    """Write a `.npz` file. `np.savez` would mistake an output called `file` for its own argument."""
     with replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         for name, values in arrays.items():
-            is_foreign = values.dtype.type.__module__ != "numpy"  # Such as bf16, which f32 holds exactly.
+            if values.dtype.type.__module__ != "numpy":
+                values = values.astype(
+                    np.float32
+                )  # `.npy` lacks types such as bf16, which f32 holds exactly.
             with archive.open(f"{printable(name)}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, values.astype(np.float32) if is_foreign else values)
+                np.lib.format.write_array(member, values)
 
 
 def _import(args: argparse.Namespace) -> None:
@@ -197,31 +245,43 @@ def _export(args: argparse.Namespace) -> None:
     from ngraph.runtime.export import export
 
     options = Options(default_threads(), target=args.target, strict=args.strict)
-    if advice := export(_load(args), args.name, args.output, options):
-        print(advice, file=sys.stderr)
+    linking_advice = export(_load(args), args.name, args.output, options)
+    if linking_advice:
+        print(linking_advice, file=sys.stderr)
 
 
 def _bench(args: argparse.Namespace) -> None:
     start = time.perf_counter()
     executable = _compile(args)
-    compiling = time.perf_counter() - start
+    compile_seconds = time.perf_counter() - start
     inputs = gather_inputs(executable.inputs, args.input)
-    start = time.perf_counter()
-    executable(**inputs)  # A model that is compiled for each shape is compiled here.
-    first_result = compiling + time.perf_counter() - start
 
+    def time_call() -> float:
+        start = time.perf_counter()
+        executable(**inputs)
+        return time.perf_counter() - start
+
+    compile_seconds += time_call()  # A model that is specialized for each shape compiles in its first call.
     times: list[float] = []
     deadline = time.perf_counter() + BENCH_SECONDS
-    while (start := time.perf_counter()) < deadline or len(times) < LEAST_CALLS:
-        executable(**inputs)
-        times.append(time.perf_counter() - start)
-    median, stats, threads = statistics.median(times), executable.stats, executable._options.threads
+    while time.perf_counter() < deadline or len(times) < LEAST_CALLS:
+        times.append(time_call())
+
+    median = statistics.median(times)
+    stats = executable.stats
+    threads = executable._options.threads
     if args.json:
-        figures = {"compile_seconds": first_result, "median_seconds": median, "best_seconds": min(times)}
-        json.dump(figures | {"calls": len(times), "threads": threads} | asdict(stats), sys.stdout, indent=2)
-        print()
+        figures = {
+            "compile_seconds": compile_seconds,
+            "median_seconds": median,
+            "best_seconds": min(times),
+            "calls": len(times),
+            "threads": threads,
+            **asdict(stats),
+        }
+        print(json.dumps(figures, indent=2))
         return
-    print(f"compile  {first_result:.2f} s to the first result")
+    print(f"compile  {compile_seconds:.2f} s to the first result")
     print(f"latency  {median * 1e3:.3f} ms, the median of {len(times)} calls on {threads} threads")
     print(f"kernels  {stats.kernels}, of which {stats.copies} only copy")
     print(f"memory   {stats.arena_bytes:,} bytes of arena, for a peak of {stats.peak_live_bytes:,} live")
@@ -234,8 +294,13 @@ def _verify(args: argparse.Namespace) -> int:
     if args.tolerance is not None and not 0 <= args.tolerance < math.inf:
         raise ArgumentError(f"--tolerance takes a finite number of at least 0, but got {args.tolerance}")
     model = _load(args)
-    inputs = arrange(model.inputs, (), gather_inputs(model.inputs, args.input))
-    comparison = Comparison(lambda part: _compile(args, ng.Model(part)), inputs, args.tolerance, args.strict)
+    named_inputs = gather_inputs(model.inputs, args.input)
+    comparison = Comparison(
+        compile=lambda part: ng.compile(ng.Model(part), **_device_options(args)),
+        inputs=arrange(model.inputs, (), named_inputs),
+        tolerance=args.tolerance,
+        strict=args.strict,
+    )
     return 0 if verify(model, comparison) else 1
 
 
@@ -243,12 +308,11 @@ def _profile(args: argparse.Namespace) -> None:
     from ngraph.profiling import checked_hardware, prepare
     from ngraph.runtime.inspection.profile.hardware import DEFAULT
 
-    _spare_the_model(args, args.trace)
+    _refuse_overwriting(args.model, args.trace)
     hardware = checked_hardware(args.hardware or DEFAULT)
-    prepared = prepare(args.model, _options(args) | {"outputs": args.outputs, "shapes": _shapes(args)})
-    profile = prepared.profile(
-        gather_inputs(prepared.profiler.executable.inputs, args.input), hardware, args.seconds
-    )
+    prepared = prepare(args.model, _all_options(args))
+    inputs = gather_inputs(prepared.profiler.executable.inputs, args.input)
+    profile = prepared.profile(inputs, hardware, args.seconds)
     if args.trace:
         profile.save_trace(args.trace)
     print(profile.to_json() if args.json else printable(str(profile)))
@@ -260,12 +324,7 @@ def _view(args: argparse.Namespace) -> None:
     from ngraph.viewing import Viewer
 
     viewer = Viewer(args.output, args.hardware or DEFAULT, args.seconds)
-    options = _options(args) | {"outputs": args.outputs, "shapes": _shapes(args)}
+    options = _all_options(args)
     prepared = replace(prepare(args.model, options, viewer.is_page), inputs_option="--input")
     inputs = gather_inputs(prepared.profiler.executable.inputs, args.input) if args.input else None
     viewer.write(prepared, args.model.name, inputs)
-
-
-def main(arguments: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(arguments)
-    return exit_status(lambda: args.command(args) or 0)

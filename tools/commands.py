@@ -1,19 +1,24 @@
-"""How the commands start and end. A failure is one message on standard error, and no traceback."""
+"""The start-up and the error reporting of the commands. A failure prints one message, and no traceback."""
 
 import gc
 import io
 import os
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 
 from ngraph.support.errors import NGraphError
 from ngraph.support.gc_pause import collection_paused
+from ngraph.support.platform.streams import discard_stdout
 from ngraph.support.terminal import printable
+
+_FAILED = 1
+_INTERRUPTED = 130
+"""The status by which shells report Ctrl-C: 128 plus the number of SIGINT."""
 
 
 def ngraph_opt() -> int:
-    """Most of a short run is importing xDSL, whose objects the collector need never walk."""
+    """Run `ngraph-opt`. This is the installed command's entry point."""
+    # Most of a short run goes into importing xDSL, whose objects the garbage collector need never scan.
     with collection_paused():
         from ngraph.tools.opt import main
 
@@ -21,10 +26,12 @@ def ngraph_opt() -> int:
     return main()
 
 
-def exit_status(command: Callable[[], int]) -> int:
+def run_command(command: Callable[[], int]) -> int:
+    """Call a command and return its exit status. An exception becomes a message on standard error."""
     if sys.stdout is None:
         return _fail("standard output is closed")
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a letter of a model's names.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # The terminal's encoding may lack characters that a model's names use.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = command()
@@ -34,12 +41,12 @@ def exit_status(command: Callable[[], int]) -> int:
     except MemoryError:
         return _fail("there is not enough memory")
     except KeyboardInterrupt:
-        return 130
+        return _INTERRUPTED
     except OSError as error:
-        with suppress(OSError):  # Python must not try to flush again at exit.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        # A reader that breaks the pipe has all that it wants.
-        return 1 if isinstance(error, BrokenPipeError) else _fail(f"cannot read or write: {error}")
+        discard_stdout()  # If writing to it failed, Python's flush at exit would fail again.
+        if isinstance(error, BrokenPipeError):
+            return _FAILED  # A reader such as `head` has all that it wants, so there is nothing to report.
+        return _fail(f"cannot read or write: {error}")
     except Exception as error:
         if os.environ.get("NGRAPH_DEBUG"):
             raise
@@ -49,4 +56,4 @@ def exit_status(command: Callable[[], int]) -> int:
 
 def _fail(message: str) -> int:
     print(f"error: {printable(message)}", file=sys.stderr)
-    return 1
+    return _FAILED

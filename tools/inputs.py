@@ -1,4 +1,4 @@
-"""A model's inputs for the commands: from .npy files, or made up."""
+"""The inputs that the `ngraph` command feeds to a model: `.npy` files, or else random values."""
 
 import io
 import math
@@ -18,57 +18,63 @@ from ngraph.support.files import read_bytes, refuse_stand_in
 _HEADER_READERS = {
     (1, 0): npy.read_array_header_1_0,
     (2, 0): npy.read_array_header_2_0,
-    (3, 0): npy.read_array_header_2_0,  # It differs only in how it spells the fields of records.
+    (3, 0): npy.read_array_header_2_0,  # Version 3 differs only in how it encodes field names.
 }
+"""NumPy's parser for each version of the `.npy` header."""
 
 
-def name_and_value(option: str, text: str, names: Sequence[str] = ()) -> tuple[str, str]:
-    """Split NAME=VALUE. Either side may hold an equals sign, so a known name goes first."""
-    name = next((name for name in names if text.startswith(f"{name}=")), text.partition("=")[0])
-    if not name or len(text) <= len(name) + 1:
+def split_assignment(option: str, text: str, known_names: Sequence[str] = ()) -> tuple[str, str]:
+    """Split an option's NAME=VALUE. A name may hold an equals sign too, so known names are tried first."""
+    known = [name for name in known_names if text.startswith(f"{name}=")]
+    name = known[0] if known else text.partition("=")[0]
+    value = text[len(name) + 1 :]
+    if not name or not value:
         raise ArgumentError(f"{option} takes NAME=VALUE, but got '{text}'")
-    return name, text[len(name) + 1 :]
+    return name, value
 
 
 def gather_inputs(specs: Sequence[TensorSpec], assignments: Sequence[str]) -> dict[str, Array]:
-    """Read each NAME=FILE.npy. With none, make seeded random inputs and say so."""
+    """Read the array of each `--input NAME=FILE.npy`. If there are none, return random inputs."""
     if not assignments:
         return random_inputs(specs, "--input")
     inputs = {}
     for assignment in assignments:
-        name, file = name_and_value("--input", assignment, [spec.name for spec in specs])
+        name, file = split_assignment("--input", assignment, [spec.name for spec in specs])
         if name in inputs:
             raise ArgumentError(f"input '{name}' is given twice")
-        inputs[name] = _read(name, Path(file))
+        try:
+            inputs[name] = _read_npy(Path(file))
+        except NGraphError as error:
+            raise NGraphError(f"input '{name}': {error}") from None
     return inputs
 
 
-def _read(name: str, path: Path) -> Array:
-    try:
-        refuse_stand_in(data := read_bytes(path), str(path))
-        return _array(data, path)
-    except NGraphError as error:
-        raise NGraphError(f"input '{name}': {error}") from None
-
-
-def _array(data: bytes, path: Path) -> Array:
-    """NumPy's own reader would allocate whatever the header claims before it finds that the rest is short."""
+def _read_npy(path: Path) -> Array:
+    data = read_bytes(path)
+    refuse_stand_in(data, str(path))
     if data.startswith(b"PK"):
         raise NGraphError(f"{path} is an archive such as .npz; save each array alone, with numpy.save")
-    file = io.BytesIO(data)
     try:
-        if (version := npy.read_magic(file)) not in _HEADER_READERS:
-            raise ValueError(f"its format's version, {version}, is unknown")
-        shape, is_fortran, dtype = _HEADER_READERS[version](file)
-        if dtype.hasobject:
-            raise ValueError("it holds pickled Python objects")
-        if (
-            min(shape, default=0) < 0
-            or (size := math.prod(shape) * dtype.itemsize) != len(data) - file.tell()
-        ):
-            raise ValueError(
-                f"{len(data) - file.tell():,} bytes do not fit its header, {describe(dtype, shape)}"
-            )
-        return np.ndarray(shape, dtype, data, len(data) - size, order="F" if is_fortran else "C")
-    except (ValueError, TypeError, SyntaxError, TokenError) as error:
+        return _parse_npy(data)
+    except (ValueError, TypeError, SyntaxError, TokenError) as error:  # The header is a Python literal.
         raise NGraphError(f"{path} is not a whole .npy file of numbers: {error}") from None
+
+
+def _parse_npy(data: bytes) -> Array:
+    """Return the array in the bytes of a `.npy` file, without copying it.
+
+    `numpy.load` would allocate whatever the header claims before it finds that the file is too short.
+    """
+    file = io.BytesIO(data)
+    version = npy.read_magic(file)
+    if version not in _HEADER_READERS:
+        raise ValueError(f"its format's version, {version}, is unknown")
+    shape, is_fortran, dtype = _HEADER_READERS[version](file)
+    if dtype.hasobject:
+        raise ValueError("it holds pickled Python objects")
+
+    offset = file.tell()
+    size = len(data) - offset
+    if any(length < 0 for length in shape) or math.prod(shape) * dtype.itemsize != size:
+        raise ValueError(f"{size:,} bytes do not fit its header, {describe(dtype, shape)}")
+    return np.ndarray(shape, dtype, data, offset, order="F" if is_fortran else "C")

@@ -24,15 +24,20 @@ from ngraph.dialects.text.io import decode, parse
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import read_bytes, refuse_stand_in, replacing
 from ngraph.support.targets import find_cpu
-from ngraph.tools.commands import exit_status
+from ngraph.tools.commands import run_command
 from ngraph.tools.version import project_version
 from ngraph.transforms import pipeline
 
 SEPARATOR = "// -----"
+"""The line at which `--split-input-file` cuts the input into separate modules."""
+_STANDARD_STREAM = (None, "-")
+"""The file arguments that stand for standard input or output."""
 
 
 @dataclass(frozen=True)
 class LlvmTarget(Target):
+    """The output format `-t llvm`: LLVM IR for the CPU that `target` names."""
+
     name = "llvm"
     target: str = "host"
 
@@ -45,6 +50,8 @@ class LlvmTarget(Target):
 
 @dataclass(frozen=True)
 class AsmTarget(LlvmTarget):
+    """The output format `-t asm`: assembly for the CPU that `target` names."""
+
     name = "asm"
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
@@ -53,6 +60,8 @@ class AsmTarget(LlvmTarget):
 
 @dataclass(frozen=True)
 class CudaTarget(Target):
+    """The output format `-t cuda`: CUDA C++ source."""
+
     name = "cuda"
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
@@ -60,15 +69,15 @@ class CudaTarget(Target):
 
 
 class NGraphOpt(xDSLOptMain):
-    """xDSL's driver and flags, with our passes, and with errors that name one op and its place."""
+    """xDSL's `xdsl-opt` driver, with ngraph's passes and with errors that name one op and its location."""
 
     version_format = f"ngraph-opt {project_version()}, on xDSL {{xdsl_version}}"
 
     def register_all_dialects(self) -> None:
-        """The parser brings its own."""
+        """Register nothing, since ngraph's parser loads its own dialects."""
 
     def register_all_frontends(self) -> None:
-        """There is only MLIR's syntax."""
+        """Register nothing, since the input is always in MLIR's syntax."""
 
     def register_all_passes(self) -> None:
         self.available_passes = {kind.name: lambda kind=kind: kind for kind in pipeline.ALL}  # type: ignore[misc]
@@ -86,32 +95,34 @@ class NGraphOpt(xDSLOptMain):
         arg_parser.epilog = "Passes and targets take options in braces: -p 'cpu-pipeline{target=aarch64}'."
 
     def setup_pipeline(self) -> None:
-        """Also tries the target's options, so that a user error in them is reported before any work."""
+        """Build the pipeline that `-p` names, and make it verify the module after each pass."""
+        # Try the output format's options now, so that a mistake in them is reported before any work.
         spec = parse_spec(self.args.target)
         try:
             self.available_targets[spec.name]().from_spec(spec)  # type: ignore[call-arg, union-attr]
         except ValueError as error:
             raise NGraphError(f"-t {self.args.target}: {error}") from None
         super().setup_pipeline()  # type: ignore[no-untyped-call]
-        report = self.pipeline.callback
+        print_between_passes = self.pipeline.callback
 
-        def check_and_report(
+        def between_passes(
             previous: ModulePass | None, module: ModuleOp, following: ModulePass | None
         ) -> None:
             if previous:
                 verify(module)
-            if report:
-                report(previous, module, following)
+            if print_between_passes:
+                print_between_passes(previous, module, following)
 
-        self.pipeline = PassPipeline(self.pipeline.passes, check_and_report)
+        self.pipeline = PassPipeline(self.pipeline.passes, between_passes)
 
     @property
     def source(self) -> str:
-        return "stdin" if self.args.input_file in (None, "-") else str(self.args.input_file)
+        """The input's name in error messages."""
+        return "stdin" if self.args.input_file in _STANDARD_STREAM else str(self.args.input_file)
 
     def run(self) -> None:
         outputs = []
-        for text, first_line in self._chunks():
+        for text, first_line in self._input_chunks():
             try:
                 module = parse(text, self.source, first_line)
                 self.apply_passes(module)
@@ -121,24 +132,32 @@ class NGraphOpt(xDSLOptMain):
                     raise
                 outputs.append(f"error: {error}\n")
         result = f"{SEPARATOR}\n".join(outputs)
-        if self.args.output_file in (None, "-"):
+        if self.args.output_file in _STANDARD_STREAM:
             sys.stdout.flush()
-            sys.stdout.buffer.write(result.encode())  # IR is UTF-8, whatever the terminal takes.
+            sys.stdout.buffer.write(result.encode())  # IR is UTF-8, whatever the terminal's encoding.
         else:
             with replacing(Path(self.args.output_file)) as file:
                 file.write_text(result, encoding="utf-8")
 
-    def _chunks(self) -> Iterator[tuple[str, int]]:
-        piped = self.args.input_file in (None, "-")
-        if piped and sys.stdin is None:
+    def _input_chunks(self) -> Iterator[tuple[str, int]]:
+        """Yield the text of each module in the input, with the number of its first line."""
+        text = self._read_input()
+        chunks = text.split(SEPARATOR) if self.args.split_input_file else [text]
+        first_line = 1
+        for chunk in chunks:
+            yield chunk, first_line
+            first_line += chunk.count("\n")
+
+    def _read_input(self) -> str:
+        if self.args.input_file not in _STANDARD_STREAM:
+            data = read_bytes(Path(self.source))
+        elif sys.stdin is None:
             raise ArgumentError("standard input is closed; name a file")
-        data = sys.stdin.buffer.read() if piped else read_bytes(Path(self.source))
-        if data:  # No text is an empty module.
+        else:
+            data = sys.stdin.buffer.read()
+        if data:  # An empty input is valid here: it is an empty module.
             refuse_stand_in(data, self.source)
-        text, line = decode(data, self.source), 1
-        for chunk in text.split(SEPARATOR) if self.args.split_input_file else [text]:
-            yield chunk, line
-            line += chunk.count("\n")
+        return decode(data, self.source)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -151,4 +170,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
         driver.run()
         return 0
 
-    return exit_status(command)
+    return run_command(command)

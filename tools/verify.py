@@ -1,4 +1,4 @@
-"""`ngraph verify`: says whether a compiled model agrees with the reference, and if not, where it fails."""
+"""`ngraph verify`, which reports whether a compiled model agrees with the reference, and if not, where."""
 
 import sys
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import place
 from ngraph.dialects.functions import argument_names, functions, naming, updates
 from ngraph.runtime.inspection.verify.bisection import Cut, first_difference
-from ngraph.runtime.inspection.verify.comparison import Comparison, Gap, Outcome
+from ngraph.runtime.inspection.verify.comparison import Comparison, Outcome, ResultComparison
 from ngraph.runtime.model import Model
 from ngraph.runtime.program import Program
 from ngraph.runtime.reference import ReferenceRunner
@@ -24,98 +24,127 @@ from ngraph.transforms.axes.differentiate import Differentiate
 
 
 def verify(model: Model, comparison: Comparison) -> bool:
-    """Print the findings. True if every output agrees and none holds NaN."""
-    program, lengths, comparison = _program(model, comparison)
+    """Print the findings, and tell whether every output agrees with the reference and none holds a NaN."""
+    program, lengths, comparison = _pure_program(model, comparison)
     outcome = comparison.run(program)
     if outcome.device_failure and outcome.reference_failure:
-        raise outcome.reference_failure
-    for spec, gap in zip(program.outputs, outcome.gaps, strict=False):
-        print(f"{printable(spec.name)}: {describe(gap.want.dtype, gap.want.shape)} {_verdict(gap)}")
+        raise outcome.reference_failure  # The inputs are at fault, not the compiler.
+    for spec, result in zip(program.outputs, outcome.results, strict=False):
+        tensor = describe(result.want.dtype, result.want.shape)
+        print(f"{printable(spec.name)}: {tensor} {_verdict(result)}")
+
     if outcome.differs:
-        print(
-            printable(
-                "\n".join(_difference(program, first_difference(program, outcome, comparison, _announce)))
-            )
-        )
-    if holds_nan := any(map(_nans, outcome.gaps)):
+        cut = first_difference(program, outcome, comparison, _print_progress)
+        _print_lines(_report_difference(program, cut))
+
+    holds_nan = any(_count_nans(result) for result in outcome.results)
+    if holds_nan:
         reference = ReferenceRunner(program, comparison.reference_options)
         origin = nan_origin(reference.interpreter, comparison.inputs, lengths)
         assert origin is not None
-        print(printable("\n".join(_birth(program, origin))))
+        _print_lines(_report_nan(program, origin))
     return not (outcome.differs or holds_nan)
 
 
-def _program(model: Model, comparison: Comparison) -> tuple[Program, Mapping[str, int], Comparison]:
-    """What an executable would run on these inputs, with its gradients written out as ops."""
+def _pure_program(model: Model, comparison: Comparison) -> tuple[Program, Mapping[str, int], Comparison]:
+    """Return the program that the model would run on the comparison's inputs, in a form that can be cut.
+
+    Its gradients are expanded into ops. Its variables and the call's number become plain inputs, and the
+    variables' new values plain outputs. Also return the values of its dynamic dimensions, and a comparison
+    that feeds those further inputs.
+    """
     program, lengths = model._program_for(comparison.inputs)
     module = program.module.clone()
-    if program.counts_calls or program.state:  # They become inputs, and the variables outputs too.
-        function, names = functions(module)[0], argument_names(program.function)
-        written = [f"{names[i]} afterwards" for i in updates(function) if i is not None]
-        function.arg_attrs = naming(names)
-        function.res_attrs = naming([*(spec.name for spec in program.outputs), *written])
-    inputs = [*tensors(comparison.inputs), *[np.zeros((), U64)] * program.counts_calls, *program.state]
+    if program.counts_calls or program.state:
+        function = functions(module)[0]
+        input_names = argument_names(program.function)
+        output_names = [spec.name for spec in program.outputs]
+        output_names += [f"{input_names[i]} afterwards" for i in updates(function) if i is not None]
+        # Replacing the attributes with bare names drops the `ng.call` and `ng.updates` marks.
+        function.arg_attrs = naming(input_names)
+        function.res_attrs = naming(output_names)
     Differentiate().run(module)
+
+    inputs = list(tensors(comparison.inputs))
+    if program.counts_calls:
+        inputs.append(np.zeros((), U64))
+    inputs += program.state
     return Program(module, program.weights), lengths, replace(comparison, inputs=inputs)
 
 
-def _announce(count: int, total: int, op: Operation) -> None:
+def _print_lines(lines: Iterator[str]) -> None:
+    for line in lines:
+        print(printable(line))
+
+
+def _print_progress(count: int, total: int, op: Operation) -> None:
     print(f"Comparing up to op {count} of {total}: {printable(place(op))}{op.name}", file=sys.stderr)
 
 
-def _nans(gap: Gap) -> int:
-    return int(np.count_nonzero(gap.want != gap.want))
+def _count_nans(result: ResultComparison) -> int:
+    """Count the NaNs in the reference's array. Only a NaN is unequal to itself."""
+    return int(np.count_nonzero(result.want != result.want))
 
 
-def _verdict(gap: Gap) -> str:
-    nans = f", and is NaN in {_nans(gap)} of {gap.want.size} elements" if _nans(gap) else ""
-    return f"{'differs' if gap.differs else 'agrees'} ({_error(gap)}){nans}"
+def _verdict(result: ResultComparison) -> str:
+    """Return a phrase such as "agrees (error 0, tolerance 0.0001)"."""
+    verdict = f"{'differs' if result.differs else 'agrees'} ({_describe_error(result)})"
+    nans = _count_nans(result)
+    if nans:
+        verdict += f", and is NaN in {nans} of {result.want.size} elements"
+    return verdict
 
 
-def _error(gap: Gap) -> str:
-    if gap.got.shape != gap.want.shape:
-        return f"the compiled model gives the shape {list(gap.got.shape)}"
-    if kind_of(gap.want.dtype) != "f":
-        return f"{np.count_nonzero(gap.got != gap.want)} of {gap.want.size} elements are unequal"
-    if np.isinf(gap.error):
+def _describe_error(result: ResultComparison) -> str:
+    if result.got.shape != result.want.shape:
+        return f"the compiled model gives the shape {list(result.got.shape)}"
+    if kind_of(result.want.dtype) != "f":
+        return f"{np.count_nonzero(result.got != result.want)} of {result.want.size} elements are unequal"
+    if np.isinf(result.error):
         return "a NaN or an infinity is out of place"
-    return f"error {gap.error:.2g}, tolerance {gap.tolerance:g}"
+    return f"error {result.error:.2g}, tolerance {result.tolerance:g}"
 
 
-def _difference(program: Program, cut: Cut) -> Iterator[str]:
+def _report_difference(program: Program, cut: Cut) -> Iterator[str]:
+    """Yield the lines that describe the shortest prefix of the program that goes wrong."""
     yield "The first difference:"
-    if not cut.outcome.gaps:
+    if not cut.outcome.results:  # A run-time check failed on one device only.
         yield f"  {place(cut.op)}{cut.op.name}"
-        yield from _failures(cut.outcome)
+        yield from _report_failed_checks(cut.outcome)
         return
-    value, gap = next(pair for pair in zip(cut.results, cut.outcome.gaps, strict=True) if pair[1].differs)
-    yield f"  {_source(program, value)}"
+
+    compared = zip(cut.live_values, cut.outcome.results, strict=True)
+    value, result = next((value, result) for value, result in compared if result.differs)
+    yield f"  {_describe_value(program, value)}"
     if value.owner is not cut.op:
         yield f"  but only in a program that goes on to {place(cut.op)}{cut.op.name}"
-    yield f"  {_error(gap)}"
-    if gap.got.shape == gap.want.shape:
-        yield f"  at {list(gap.worst)}: compiled {gap.got[gap.worst]!s}, reference {gap.want[gap.worst]!s}"
+    yield f"  {_describe_error(result)}"
+    if result.got.shape == result.want.shape:
+        index = result.worst
+        yield f"  at {list(index)}: compiled {result.got[index]!s}, reference {result.want[index]!s}"
 
 
-def _failures(outcome: Outcome) -> Iterator[str]:
+def _report_failed_checks(outcome: Outcome) -> Iterator[str]:
     for name, failure in (("compiled", outcome.device_failure), ("reference", outcome.reference_failure)):
-        yield f"  {name}: {f'fails with {failure}' if failure else 'passes every check'}"
+        yield f"  {name}: fails with {failure}" if failure else f"  {name}: passes every check"
 
 
-def _birth(program: Program, origin: Origin) -> Iterator[str]:
+def _report_nan(program: Program, origin: Origin) -> Iterator[str]:
     yield "The first NaN that reaches an output comes from:"
-    yield f"  {_source(program, origin.value)}"
+    yield f"  {_describe_value(program, origin.value)}"
     if origin.infinity:
         yield "It is made from an infinity, which comes from:"
-        yield f"  {_source(program, origin.infinity.value)}"
+        yield f"  {_describe_value(program, origin.infinity.value)}"
 
 
-def _source(program: Program, value: SSAValue) -> str:
+def _describe_value(program: Program, value: SSAValue) -> str:
+    """Return a value's definition, as in `m.mlir:4:1: %c = axes.tanh : <A:?, f32>`."""
     type = axes.type_of(value).brief()
     if isinstance(value, BlockArgument):
         return f"input '{program.inputs[value.index].name}' : {type}"
     op = value.owner
     assert isinstance(op, Operation)
-    key = f" '{op.key.data}'" if isinstance(op, axes.WeightOp) else ""
-    name = f"%{value.name_hint} = " if value.name_hint and not key else ""
-    return f"{place(op)}{name}{op.name}{key} : {type}"
+    if isinstance(op, axes.WeightOp):
+        return f"{place(op)}{op.name} '{op.key.data}' : {type}"
+    assignment = f"%{value.name_hint} = " if value.name_hint else ""
+    return f"{place(op)}{assignment}{op.name} : {type}"

@@ -1,4 +1,4 @@
-"""Made-up inputs, for running a model whose own are not at hand."""
+"""Random inputs, for running a model when the user gives none."""
 
 import math
 import sys
@@ -13,29 +13,35 @@ from ngraph.support.platform.memory_limit import allocating
 from ngraph.support.terminal import printable
 
 SEED = 0
+_GENERATED_ITEM_BYTES = 8
+"""NumPy generates 64-bit values, whatever the input's type."""
 
 
-def random_inputs(specs: Sequence[TensorSpec], missing: str) -> dict[str, Array]:
-    """Seeded, with 1 for each free length. It says so, and names the option that is `missing`."""
+def random_inputs(specs: Sequence[TensorSpec], option: str) -> dict[str, Array]:
+    """Return seeded random inputs, with 1 for each dynamic dimension, and say so on standard error.
+
+    `option` is the argument or the flag by which the user could give real inputs. Messages name it.
+    """
     generator = np.random.default_rng(SEED)
-    inputs = {spec.name: _random(spec, generator, missing) for spec in specs}
-    if made := "; ".join(f"{name}: {describe(x.dtype, x.shape)}" for name, x in inputs.items()):
+    inputs = {spec.name: _random_array(spec, generator, option) for spec in specs}
+    if inputs:
+        summary = "; ".join(f"{name}: {describe(x.dtype, x.shape)}" for name, x in inputs.items())
         print(
-            f"No {missing} was given, so running on random inputs (seed {SEED}): {printable(made)}",
+            f"No {option} was given, so running on random inputs (seed {SEED}): {printable(summary)}",
             file=sys.stderr,
         )
     return inputs
 
 
-def _random(spec: TensorSpec, generator: np.random.Generator, missing: str) -> Array:
+def _random_array(spec: TensorSpec, generator: np.random.Generator, option: str) -> Array:
     if spec.kind.endswith("sequence"):
         raise ArgumentError(f"input '{spec.name}' is a sequence, which only Python can pass")
     if spec.shape is None or spec.dtype is None:
         raise ArgumentError(
-            f"input '{spec.name}' has no declared shape; give it a shape, or values with {missing}"
+            f"input '{spec.name}' has no declared shape; give it a shape, or values with {option}"
         )
     shape = [length if isinstance(length, int) else 1 for length in spec.shape]
-    with allocating(8 * math.prod(shape), f"to make up input '{spec.name}'"):
+    with allocating(_GENERATED_ITEM_BYTES * math.prod(shape), f"to make up input '{spec.name}'"):
         if kind_of(spec.dtype) == "f":
             return np.asarray(generator.standard_normal(shape), spec.dtype)
         # 0 and 1 are valid as ids, as masks and as indices.

@@ -16,12 +16,13 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.runtime.cpu.program_cache import runner_for
 from ngraph.runtime.device_registry import DEVICES
 from ngraph.runtime.devices import HostDevice
-from ngraph.runtime.inspection.verify.comparison import Gap
+from ngraph.runtime.inspection.verify.comparison import ResultComparison
 from ngraph.tools import cli
 from ngraph.transforms.loops import scalar_functions
 
 NAN, INF = np.nan, np.inf
 TYPES = {"$V": "A:?, f32", "$S": "f32", "$B": "A:?, bool", "$C": "bool", "$I": "A:?, i32", "$H": "A:?, f16"}
+"""The abbreviations of tensor types that the IR in these tests uses."""
 
 
 @pytest.fixture(autouse=True)
@@ -31,16 +32,20 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def verify(capsys):
-    """Runs the command on a model and on inputs by name. Gives its status and the lines of its report."""
+    """Return a function that runs `ngraph verify`, and returns its status and the lines of its report.
+
+    The function takes a model, flags, and inputs by name. It leaves standard error in its `notices`.
+    """
 
     def run(source, *options, **inputs):
         if isinstance(source, onnx.ModelProto):
-            onnx.save(source, source := "m.onnx")
+            onnx.save(source, "m.onnx")
+            source = "m.onnx"
         elif isinstance(source, str):
             for short, type in TYPES.items():
                 source = source.replace(short, f"!axes.tensor<{type}>")
-            (path := Path("m.mlir")).write_text(source)
-            source = path
+            Path("m.mlir").write_text(source)
+            source = "m.mlir"
         for name, values in inputs.items():
             np.save(name, values)
             options += ("--input", f"{name}={name}.npy")
@@ -52,7 +57,7 @@ def verify(capsys):
 
 
 def text(*lines, takes="%x: $V", gives="$V"):
-    """The first line of the body is line 2."""
+    """Return the IR of a function with the given body, whose first line is line 2."""
     return "\n".join([f"func.func @main({takes}) -> ({gives}) {{", *lines, "}"])
 
 
@@ -104,14 +109,14 @@ def test_a_sound_model_agrees(verify, path):
 )
 @pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
 def test_the_error_is_relative_to_the_largest_finite_value(got, want, error, worst, dtype):
-    gap = Gap.of(np.array(got, dtype), np.array(want, dtype), 1e-4)
-    assert (gap.error, gap.worst, gap.differs) == (error, worst, error > 0)
+    result = ResultComparison.of(np.array(got, dtype), np.array(want, dtype), 1e-4)
+    assert (result.error, result.worst, result.differs) == (error, worst, error > 0)
 
 
 @pytest.mark.parametrize(("got", "want"), [(2**62 + 1, 2**62), (True, False)])
 def test_integers_and_bools_must_be_equal(got, want):
-    assert Gap.of(np.array([got]), np.array([want]), 10).differs
-    assert not Gap.of(np.array([got]), np.array([got]), 10).differs
+    assert ResultComparison.of(np.array([got]), np.array([want]), 10).differs
+    assert not ResultComparison.of(np.array([got]), np.array([got]), 10).differs
 
 
 def test_what_passed_through_16_bits_has_a_wider_tolerance(verify):
@@ -132,9 +137,15 @@ def test_the_tolerance_can_be_set(verify, monkeypatch):
 
 @pytest.mark.parametrize("command", ["run", "bench", "verify"])
 def test_strict_reaches_the_compiler(monkeypatch, command):
-    seen, compile = [], ng.compile
+    seen = []
+    real_compile = ng.compile
+
+    def recording_compile(source, **options):
+        seen.append(options["strict"])
+        return real_compile(source, **options)
+
     monkeypatch.setattr(cli, "BENCH_SECONDS", 0)
-    monkeypatch.setattr(ng, "compile", lambda m, **given: seen.append(given["strict"]) or compile(m, **given))
+    monkeypatch.setattr(ng, "compile", recording_compile)
     for options in ([], ["--strict"]):
         assert cli.main([command, str(FIXTURES / "mlp_v1.mlir"), "--device", "reference", *options]) == 0
     assert seen == [False, True]
@@ -186,8 +197,9 @@ def test_only_the_ops_behind_the_wrong_output_are_suspects(verify, monkeypatch):
     assert verify(source, x=[1e-3])[1][3].startswith("m.mlir:4:1: %c")
 
 
-@pytest.mark.parametrize("lengths", ["fixed", "free", "needed", "misnamed"])
+@pytest.mark.parametrize("lengths", ["fixed", "dynamic", "needed", "misnamed"])
 def test_a_difference_names_its_onnx_node(verify, monkeypatch, lengths):
+    """The batch is fixed, dynamic, read by a Shape node, or given one name though two inputs differ in it."""
     miscompile(monkeypatch, "tanh", "sin")
     nodes = [node("MatMul", "x w", "a"), node("Tanh", "a", "b", name="act"), node("Add", "b z", "c")]
     nodes += [node("Shape", "a", "s"), node("Reshape", "c s")] if lengths == "needed" else [node("Neg", "c")]
@@ -205,7 +217,7 @@ def test_a_loop_is_one_op(verify, monkeypatch):
     assert "axes.scan" in report[5]
 
 
-def test_a_wrong_gradient_names_the_op_that_it_is_of(verify, monkeypatch):
+def test_a_wrong_gradient_names_the_op_that_it_differentiates(verify, monkeypatch):
     miscompile(monkeypatch, "cos", "abs")
     source = text("%y = axes.sin %x : $V", "%g = axes.grad %y times %x by %x : $V", "func.return %g : $V")
     assert verify(source, x=floats(19))[1][2] == "m.mlir:2:1: axes.cos : <A:?, f32>"
@@ -254,7 +266,7 @@ def test_a_check_that_fails_on_both_devices_is_an_error(verify):
 
 
 def origins(result):
-    """The places in a report on outputs that agree and hold NaN."""
+    """Return the origins that a report names for a NaN, after checking that all outputs agree."""
     status, report = result
     assert status == 1
     assert not any("differ" in line for line in report)

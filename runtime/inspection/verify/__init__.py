@@ -1,1 +1,1 @@
-"""Comparing a compiled program with the reference, and finding the op where they part."""
+"""Comparing a compiled program with the reference, and finding the first op at which they differ."""

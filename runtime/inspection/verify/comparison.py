@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from xdsl.dialects import func
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.runtime.devices import Options
@@ -19,35 +19,40 @@ from ngraph.support.errors import CheckFailed
 
 TOLERANCE = 1e-4
 HALF_TOLERANCES = {F16: 1e-2, BF16: 5e-2}
-"""Several units in the last place, since one result that rounds the other way is off by a whole unit."""
+"""The tolerances for 16-bit floats: several ulps, since one value that rounds the other way is off by one."""
 
 
 @dataclass(frozen=True)
-class Gap:
-    """Between a device's array and the reference's."""
+class ResultComparison:
+    """One result as the device computed it (`got`) and as the reference did (`want`), with the error."""
 
     got: Array
     want: Array
     tolerance: float
     error: float
-    """max|got - want| / max|want|. Infinite where a NaN or an infinity is in one array alone."""
+    """The relative error, max|got - want| / max|want|. A NaN or an infinity on one side makes it inf."""
     worst: tuple[int, ...]
-    """The index of the element with that error."""
+    """The index of the element with the largest error."""
 
     @staticmethod
-    def of(got: Array, want: Array, tolerance: float) -> Gap:
-        if got.shape != want.shape:  # They have measured different lengths.
-            return Gap(got, want, tolerance, np.inf, ())
+    def of(got: Array, want: Array, tolerance: float) -> ResultComparison:
+        """Compare two arrays. Integers and bools must be equal, whatever the tolerance."""
+        if got.shape != want.shape:  # The two runs disagree on a data-dependent dimension.
+            return ResultComparison(got, want, tolerance, np.inf, ())
         with np.errstate(all="ignore"):
-            a, b = got.astype(np.float64), want.astype(np.float64)
-            distance = np.abs(a - b)
-            if kind_of(want.dtype) != "f":  # Unequal 64-bit integers may round to one float.
-                distance, tolerance = np.maximum(distance, 1), 0
-            same = (got == want) | (np.isnan(a) & np.isnan(b))
-            distance = np.where(same, 0, np.where(np.isnan(distance), np.inf, distance))
-            error = distance.max(initial=0) / (np.abs(b[np.isfinite(b)]).max(initial=0) or 1)
+            got_f64 = got.astype(np.float64)
+            want_f64 = want.astype(np.float64)
+            distance = np.abs(got_f64 - want_f64)
+            if kind_of(want.dtype) != "f":
+                distance = np.maximum(distance, 1)  # Unequal 64-bit integers may round to the same float.
+                tolerance = 0
+            is_equal = (got == want) | (np.isnan(got_f64) & np.isnan(want_f64))
+            distance = np.where(np.isnan(distance), np.inf, distance)
+            distance = np.where(is_equal, 0, distance)
+            largest_finite = np.abs(want_f64[np.isfinite(want_f64)]).max(initial=0)
+            error = distance.max(initial=0) / (largest_finite or 1)
         worst = np.unravel_index(distance.argmax(), distance.shape) if distance.size else ()
-        return Gap(got, want, tolerance, float(error), tuple(map(int, worst)))
+        return ResultComparison(got, want, tolerance, float(error), tuple(map(int, worst)))
 
     @property
     def differs(self) -> bool:
@@ -56,24 +61,28 @@ class Gap:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A gap for each result, unless a run-time check failed."""
+    """What came of running one program on both devices."""
 
-    gaps: Sequence[Gap] = ()
+    results: Sequence[ResultComparison] = ()
+    """A comparison for each of the program's results, or none if a run-time check failed."""
     device_failure: CheckFailed | None = None
     reference_failure: CheckFailed | None = None
 
     @property
     def differs(self) -> bool:
-        one_failed = (self.device_failure is None) != (self.reference_failure is None)
-        return one_failed or any(gap.differs for gap in self.gaps)
+        only_one_failed = (self.device_failure is None) != (self.reference_failure is None)
+        return only_one_failed or any(result.differs for result in self.results)
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The settings and the inputs with which programs are compared against the reference."""
+
     compile: Callable[[Model], Executable]
-    """For the device under test."""
+    """The function that compiles a model for the device under test."""
     inputs: Sequence[Array]
     tolerance: float | None = None
+    """The largest relative error that counts as agreement. With None, it depends on each result's types."""
     strict: bool = False
     """Whether the device rounds after each op, which the reference must then do too."""
 
@@ -82,28 +91,43 @@ class Comparison:
         return Options(threads=1, strict=self.strict)
 
     def run(self, program: Program) -> Outcome:
+        """Run a program on the device under test and on the reference, and compare the results."""
         model = Model(program)
         got, device_failure = self._call(self.compile(model))
         want, reference_failure = self._call(Executable(model, "reference", self.reference_options))
         if device_failure or reference_failure:
             return Outcome((), device_failure, reference_failure)
-        tolerances = (t if self.tolerance is None else self.tolerance for t in _tolerances(program.function))
-        return Outcome(list(map(Gap.of, got, want, tolerances)))
+        if self.tolerance is None:
+            tolerances = _default_tolerances(program.function)
+        else:
+            tolerances = [self.tolerance] * len(want)
+        return Outcome(list(map(ResultComparison.of, got, want, tolerances)))
 
     def _call(self, executable: Executable) -> tuple[Sequence[Array], CheckFailed | None]:
+        """Return the results and None, or no results and the run-time check that failed."""
         try:
             return executable(*self.inputs), None
         except CheckFailed as failure:
             return (), failure
 
 
-def _tolerances(function: func.FuncOp) -> list[float]:
-    """A result is only as exact as the coarsest type that it was computed in, whatever its own type."""
-    found: dict[SSAValue, float] = {}
-    *ops, last = function.body.ops
+def _default_tolerances(function: func.FuncOp) -> list[float]:
+    """Return each result's tolerance: that of the coarsest type in which any step towards it was rounded."""
+    tolerances: dict[SSAValue, float] = {}
+    *ops, return_op = function.body.ops
     for op in ops:
-        rounding = (each for each in op.walk() if each.operands and not isinstance(each, axes.ViewOp))
-        own = (HALF_TOLERANCES.get(axes.type_of(y).dtype, 0) for each in rounding for y in each.results)
-        inherited = (found.get(x, 0) for x in (*op.operands, *axes.captured(op)))
-        found |= dict.fromkeys(op.results, max([TOLERANCE, *own, *inherited]))
-    return [found.get(x, TOLERANCE) for x in last.operands]
+        inherited = [tolerances.get(value, 0) for value in (*op.operands, *axes.captured(op))]
+        tolerance = max([_rounding_tolerance(op), *inherited])
+        tolerances |= dict.fromkeys(op.results, tolerance)
+    return [tolerances.get(value, TOLERANCE) for value in return_op.operands]
+
+
+def _rounding_tolerance(op: Operation) -> float:
+    """Return the tolerance for the rounding that an op does itself, or that the ops in its regions do."""
+    tolerance = TOLERANCE
+    for inner in op.walk():
+        if not inner.operands or isinstance(inner, axes.ViewOp):
+            continue  # Constants and views round nothing.
+        for result in inner.results:
+            tolerance = max(tolerance, HALF_TOLERANCES.get(axes.type_of(result).dtype, 0))
+    return tolerance
