@@ -1,4 +1,4 @@
-"""What an exported model takes and gives. Its header, its wrappers and its JavaScript all follow this."""
+"""The interface of an exported model, from which its C header, its wrappers and its JavaScript are made."""
 
 from __future__ import annotations
 
@@ -16,11 +16,12 @@ from ngraph.dialects.symbolic.lengths import MAX_ELEMENTS, MAX_SYMBOL, evaluate
 from ngraph.dialects.tensor_axes import TensorType
 from ngraph.runtime.entry_info import sizes_of
 from ngraph.runtime.model import Model
+from ngraph.runtime.program import Program
 from ngraph.runtime.signature import TensorSpec
 
 
-class Error(IntEnum):
-    """A positive code is a check of the model's own that has failed."""
+class ErrorCode(IntEnum):
+    """The errors of an export's runtime. 0 is success, and a positive code is a failed check in the model."""
 
     NO_MEMORY = OUT_OF_MEMORY
     BAD_ARGUMENT = -2
@@ -33,64 +34,84 @@ class Error(IntEnum):
 
 
 MESSAGES = {
-    Error.NO_MEMORY: "there is not enough memory",
-    Error.BAD_ARGUMENT: "a pointer that is needed is null, or there is no output of that number",
-    Error.WRONG_CPU: "this CPU lacks instructions that the model needs; export it for a lower target",
-    Error.CANNOT_READ: "the weights file cannot be read",
-    Error.WRONG_WEIGHTS: "the weights file is cut off, altered, or not from the same export as this code",
-    Error.BAD_LENGTH: "a length is negative or too large",
-    Error.TOO_SMALL: "an output has more elements than its capacity",
-    Error.BUSY: "another call is using this context; wait for it, or give each thread a context of its own",
+    ErrorCode.NO_MEMORY: "there is not enough memory",
+    ErrorCode.BAD_ARGUMENT: "a pointer that is needed is null, or there is no output of that number",
+    ErrorCode.WRONG_CPU: "this CPU lacks instructions that the model needs; export it for a lower target",
+    ErrorCode.CANNOT_READ: "the weights file cannot be read",
+    ErrorCode.WRONG_WEIGHTS: "the weights file is cut off, altered, or not from the same export as this code",
+    ErrorCode.BAD_LENGTH: "a length is negative or too large",
+    ErrorCode.TOO_SMALL: "an output has more elements than its capacity",
+    ErrorCode.BUSY: (
+        "another call is using this context; wait for it, or give each thread a context of its own"
+    ),
 }
 
 
-class Tensor(NamedTuple):
+class ExportedTensor(NamedTuple):
+    """An input or an output of an exported model."""
+
     spec: TensorSpec
     type: TensorType
     kept: Kept | None = None
-    """Where an output lies whose size only the call can tell."""
+    """The place in an arena where a call leaves an output with a data-dependent shape. Otherwise None."""
 
 
 @dataclass(frozen=True)
-class Description:
+class ExportedModel:
+    """What an exported model takes and returns."""
+
     name: str
-    lengths: Sequence[str]
-    """The symbols that a caller gives, as they first appear in the inputs."""
-    longest: int
-    """Up to this, no index can overflow."""
-    inputs: Sequence[Tensor]
-    outputs: Sequence[Tensor]
+    """The prefix of the files' and the functions' names."""
+    dimensions: Sequence[str]
+    """The symbols of the dynamic dimensions that a caller passes, as they first appear in the inputs."""
+    max_length: int
+    """The largest length of a dynamic dimension for which no index can overflow."""
+    inputs: Sequence[ExportedTensor]
+    outputs: Sequence[ExportedTensor]
     main: kernels.Interface
+    """The parameters of the compiled main function, which the wrappers call."""
     counts_calls: bool
+    """Whether the main function takes the call's number, as the seed of its random numbers."""
     first_call: int
+    """The number that a new context gives to its first call."""
 
     @property
-    def tensors(self) -> list[Tensor]:
+    def tensors(self) -> list[ExportedTensor]:
+        """The outputs and then the inputs, which is how `NAME_output_shape` numbers them."""
         return [*self.outputs, *self.inputs]
 
     @cached_property
-    def highest_rank(self) -> int:
-        return max((len(y.type.shape) for y in self.tensors), default=0)
+    def max_rank(self) -> int:
+        return max((len(tensor.type.shape) for tensor in self.tensors), default=0)
 
     @staticmethod
-    def of(name: str, model: Model, main: kernels.Interface) -> Description:
+    def of(name: str, model: Model, main: kernels.Interface) -> ExportedModel:
+        """Describe a model, given the interface of its lowered main function."""
         program = model._program()
-        lengths, sizes = list(program.shape_guards().sources), sizes_of(program, main)
-
-        def largest(length: int) -> int:
-            values = dict.fromkeys(main.symbols, length)
-            return max(evaluate(size, values) for size in (*sizes.tensors, sizes.arena_bytes, length))
-
-        return Description(
+        inputs = map(ExportedTensor, program.inputs, program.input_types)
+        outputs = [
+            ExportedTensor(spec, type, main.kept.get(spec.name))
+            for spec, type in zip(program.outputs, program.output_types, strict=False)
+        ]
+        return ExportedModel(
             name,
-            lengths,
-            bisect_right(range(MAX_SYMBOL + 1), MAX_ELEMENTS, key=largest) - 1,
-            [*map(Tensor, program.inputs, program.input_types)],
-            [
-                Tensor(spec, type, main.kept.get(spec.name))
-                for spec, type in zip(program.outputs, program.output_types, strict=False)
-            ],
+            list(program.shape_guards().sources),
+            _max_length(program, main),
+            list(inputs),
+            outputs,
             main,
             program.counts_calls,
             model._calls,
         )
+
+
+def _max_length(program: Program, main: kernels.Interface) -> int:
+    """Return the largest length that all dynamic dimensions can have at once, with no size too large."""
+    sizes = sizes_of(program, main)
+
+    def largest_size(length: int) -> int:
+        values = dict.fromkeys(main.symbols, length)
+        return max(evaluate(size, values) for size in (*sizes.tensors, sizes.arena_bytes, length))
+
+    first_too_large = bisect_right(range(MAX_SYMBOL + 1), MAX_ELEMENTS, key=largest_size)
+    return first_too_large - 1

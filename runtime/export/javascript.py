@@ -1,45 +1,60 @@
-"""The ES module that loads and runs an exported WebAssembly model, and its type declarations."""
+"""The ES module that loads and runs an exported WebAssembly model, and its TypeScript declarations."""
 
 import json
 
 from ngraph.dialects.symbolic.lengths import as_variable
-from ngraph.runtime.export.description import Description, Error, Tensor
-from ngraph.runtime.export.header import commented, filled
+from ngraph.runtime.export.description import ErrorCode, ExportedModel, ExportedTensor
+from ngraph.runtime.export.templates import escape_for_comment, fill_template
 from ngraph.support.dtypes import F32, F64, DType
 
-_FUNCTIONS = ("sin", "cos", "atan", "exp", "log", "tanh", "pow", "erf", "fmod")
-LIBM = [name + suffix for name in _FUNCTIONS for suffix in ("", "f")]
-"""What the module gives the code."""
+_MATH_FUNCTIONS = ("sin", "cos", "atan", "exp", "log", "tanh", "pow", "erf", "fmod")
+LIBM = [name + suffix for name in _MATH_FUNCTIONS for suffix in ("", "f")]
+"""The C math functions that the WebAssembly code may import. module.mjs supplies them."""
 
 
 def array_name(dtype: DType) -> str:
+    """Return JavaScript's typed array for a dtype. A type such as f16 is passed as its bits."""
     bits = 8 * dtype.itemsize
-    kind = "Float" if dtype in (F32, F64) else "Big" * (bits == 64) + ("Int" if dtype.kind == "i" else "Uint")
-    return f"{kind}{bits}Array"
+    if dtype in (F32, F64):
+        return f"Float{bits}Array"
+    kind = "Int" if dtype.kind == "i" else "Uint"
+    return f"Big{kind}64Array" if bits == 64 else f"{kind}{bits}Array"
 
 
-def module(model: Description, weight_bytes: int) -> str:
-    def described(x: Tensor) -> dict[str, object]:
-        shape = [n if isinstance(n, int) else as_variable(n) for n in x.type.shape]
-        facts = {"name": x.spec.name, "text": str(x.spec), "array": array_name(x.type.dtype), "shape": shape}
-        return {**facts, "isMeasured": bool(x.kept)}
-
-    facts = {
-        "inputs": [*map(described, model.inputs)],
-        "outputs": [*map(described, model.outputs)],
-        "lengths": model.lengths,
-        "rank": model.highest_rank + 1,
+def es_module(model: ExportedModel, weight_bytes: int) -> str:
+    """Return the template module.mjs, with the model's description as its constant `MODEL`."""
+    description = {
+        "inputs": [_describe_tensor(tensor) for tensor in model.inputs],
+        "outputs": [_describe_tensor(tensor) for tensor in model.outputs],
+        "lengths": model.dimensions,
+        "rank": model.max_rank + 1,  # The length of a buffer for shapes, which must not be empty.
         "weightBytes": weight_bytes,
-        "errors": {code.name: code.value for code in Error},
+        "errors": {code.name: code.value for code in ErrorCode},
     }
-    return filled("module.mjs", name=model.name, model=json.dumps(facts).replace("<", "\\u003c"))
+    # With `<` escaped, a name such as "</script>" cannot end a script that is inlined in a page.
+    literal = json.dumps(description).replace("<", "\\u003c")
+    return fill_template("module.mjs", name=model.name, model=literal)
 
 
-def declarations(model: Description) -> str:
-    def member(x: Tensor, may_be_bare: bool) -> str:
-        array = array_name(x.type.dtype)
-        bare = f" | {array}" * (may_be_bare and isinstance(x.type.size, int))
-        return f"  /** {commented(x.spec)} */\n  {json.dumps(x.spec.name)}: Tensor<{array}>{bare};\n"
+def _describe_tensor(tensor: ExportedTensor) -> dict[str, object]:
+    """Describe a tensor. Each length in its shape is a number, a symbol, or None if it is an expression."""
+    return {
+        "name": tensor.spec.name,
+        "text": str(tensor.spec),
+        "array": array_name(tensor.type.dtype),
+        "shape": [length if isinstance(length, int) else as_variable(length) for length in tensor.type.shape],
+        "isMeasured": bool(tensor.kept),
+    }
 
-    inputs, outputs = (member(x, True) for x in model.inputs), (member(y, False) for y in model.outputs)
-    return filled("module.d.mts", inputs="".join(inputs), outputs="".join(outputs))
+
+def type_declarations(model: ExportedModel) -> str:
+    """Return the template module.d.mts, with a member for each input and output."""
+    inputs = [_member(tensor, may_omit_shape=isinstance(tensor.type.size, int)) for tensor in model.inputs]
+    outputs = [_member(tensor, may_omit_shape=False) for tensor in model.outputs]
+    return fill_template("module.d.mts", inputs="".join(inputs), outputs="".join(outputs))
+
+
+def _member(tensor: ExportedTensor, may_omit_shape: bool) -> str:
+    array = array_name(tensor.type.dtype)
+    type = f"Tensor<{array}> | {array}" if may_omit_shape else f"Tensor<{array}>"
+    return f"  /** {escape_for_comment(tensor.spec)} */\n  {json.dumps(tensor.spec.name)}: {type};\n"

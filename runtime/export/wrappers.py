@@ -1,8 +1,23 @@
-"""The functions of an exported library that depend on the model: `run`, `output_shape`, and its messages."""
+"""The entry points of an exported library that depend on the model, built as LLVM IR, and its error messages.
+
+    int NAME_run(context, dimensions..., inputs..., outputs...):
+        check the context and the dimensions, and lock the context
+        table = ng.shapes(dimensions)
+        check that no tensor with elements is null
+        call the model's main function
+        copy out each output with a data-dependent shape, if it fits its capacity
+
+    int NAME_output_shape(context, dimensions..., number, shape):
+        copy the shape from row `number` of ng.shapes(dimensions)
+
+Shapes are symbolic expressions, which only the loops level can evaluate. So `ng.shapes` is built at that
+level and compiled with the kernels. It fills in the shape table, with a row for each output and input.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from llvmlite import ir
 from xdsl.dialects import func
@@ -12,228 +27,302 @@ from ngraph.backends.llvm.builder import I8, I32, I64, POINTER, VOID, Builder, V
 from ngraph.backends.llvm.emitter import symbol_name
 from ngraph.dialects.kernels.entry import Kept
 from ngraph.dialects.symbolic.lengths import maximum
-from ngraph.runtime.export.description import MESSAGES, Description, Error
+from ngraph.runtime.export.description import MESSAGES, ErrorCode, ExportedModel
 from ngraph.support import dtypes
 from ngraph.transforms.loops.builder import LoopBuilder
 from ngraph.transforms.loops.values import INDEX, flat_memory
 
-SHAPES = "ng.shapes"
-_ELEMENTS, _OFFSET, _RANK, _SHAPE = range(4)
-"""The columns of the table that it fills, which has a row for each output, and then for each input."""
+SHAPES_FUNCTION = "ng.shapes"
+
+# The columns of the shape table, whose cells are i64.
+_ELEMENTS = 0
+_ARENA_OFFSET = 1  # Only an output with a data-dependent shape has one.
+_RANK = 2
+_SHAPE = 3  # The lengths start here.
+
+_SUCCESS = 0
 
 
-def _row_length(model: Description) -> int:
-    return _SHAPE + model.highest_rank
+def _row_length(model: ExportedModel) -> int:
+    return _SHAPE + model.max_rank
 
 
-def shapes_function(model: Description) -> func.FuncOp:
-    """At the loops level. It takes the given lengths, the measured ones and the table."""
-    symbols = [*model.lengths, *model.main.measured]
-    function = func.FuncOp(SHAPES, ([*[INDEX] * len(symbols), flat_memory(dtypes.I64)], []))
+def shapes_function(model: ExportedModel) -> func.FuncOp:
+    """Build `ng.shapes(dynamic dimensions..., data-dependent dimensions..., table)` at the loops level."""
+    symbols = [*model.dimensions, *model.main.measured]
+    function = func.FuncOp(SHAPES_FUNCTION, ([INDEX] * len(symbols) + [flat_memory(dtypes.I64)], []))
+    *symbol_values, table = function.args
     build = LoopBuilder(function.body.block)
-    for symbol, value in zip(symbols, function.args, strict=False):
+    for symbol, value in zip(symbols, symbol_values, strict=True):
         build.bind(value, symbol)
-    for number, y in enumerate(model.tensors):
-        row = [
-            y.type.size,
-            y.kept.offset if y.kept else 0,
-            len(y.type.shape),
-            *(maximum(n, 0) for n in y.type.shape),
-        ]
-        for column, length in enumerate(row, number * _row_length(model)):
-            build.store(build.convert(build.index(length), i64), function.args[-1], column)
+    for row, tensor in enumerate(model.tensors):
+        arena_offset = tensor.kept.offset if tensor.kept else 0
+        shape = [maximum(length, 0) for length in tensor.type.shape]
+        cells = [tensor.type.size, arena_offset, len(shape), *shape]
+        for position, cell in enumerate(cells, row * _row_length(model)):
+            build.store(build.convert(build.index(cell), i64), table, position)
     build.insert(func.ReturnOp())
     return function
 
 
-class _Wrapper(Builder):
-    """A function that takes the context and the lengths, and gives an error code."""
+class _WrapperBuilder(Builder):
+    """A builder of the function `int NAME_suffix(context, dimensions..., other parameters...)`.
 
-    def __init__(self, module: Value, model: Description, suffix: str, rest: Sequence[Value]) -> None:
-        parameters = [POINTER, *[I64] * len(model.lengths), *rest]
-        function = ir.Function(module, ir.FunctionType(I32, parameters), f"{model.name}_{suffix}")
+    The function returns an error code. It starts by checking the context and the dimensions.
+    """
+
+    def __init__(
+        self, module: Value, model: ExportedModel, suffix: str, other_types: Sequence[Value]
+    ) -> None:
+        dimension_count = len(model.dimensions)
+        parameter_types = [POINTER, *[I64] * dimension_count, *other_types]
+        function = ir.Function(module, ir.FunctionType(I32, parameter_types), f"{model.name}_{suffix}")
         function.attributes.add("nounwind")
         super().__init__(function.append_basic_block("entry"))
-        self._held: Value | None = None
-        self.model, self.context, self.rest = (
-            model,
-            function.args[0],
-            iter(function.args[1 + len(model.lengths) :]),
-        )
-        self.lengths = dict(zip(model.lengths, function.args[1:], strict=False))
-        self.refuse_null(self.context)
-        for length in self.lengths.values():
-            self.fail_if(self.icmp_unsigned(">", length, I64(model.longest)), I32(Error.BAD_LENGTH.value))
 
-    def take_context(self) -> None:
+        self.model = model
+        self.context, *arguments = function.args
+        self.dimensions = dict(zip(model.dimensions, arguments[:dimension_count], strict=True))
+        self.other_arguments = arguments[dimension_count:]
+        self._held_lock: Value | None = None
+
+        self.fail_if_null(self.context)
+        for length in self.dimensions.values():
+            # The comparison is unsigned, so a negative length counts as too large.
+            self.fail_if(self.icmp_unsigned(">", length, I64(model.max_length)), ErrorCode.BAD_LENGTH)
+
+    def lock_context(self) -> None:
         """Fail if another call has the context, and otherwise hold it until this function returns."""
-        busy = self.part("busy")
+        busy = self.context_field("busy")
         was_busy = self.atomic_rmw("xchg", busy, I32(1), "acquire")
-        self.fail_if(self.icmp_unsigned("!=", was_busy, I32(0)), I32(Error.BUSY.value))
-        self._held = busy
+        self.fail_if(self.icmp_unsigned("!=", was_busy, I32(0)), ErrorCode.BUSY)
+        self._held_lock = busy
 
     def ret(self, value: Value) -> Value:
-        """Return a code, after letting go of the context if it was taken."""
-        if self._held is not None:
-            self.atomic_rmw("xchg", self._held, I32(0), "release")
+        """Return from the function, after unlocking the context if it was locked."""
+        if self._held_lock is not None:
+            self.atomic_rmw("xchg", self._held_lock, I32(0), "release")
         return super().ret(value)
 
-    def fail_if(self, condition: Value, code: Value) -> None:
+    def fail_if(self, condition: Value, code: ErrorCode) -> None:
         with self.if_then(condition, likely=False):
-            self.ret(code)
+            self.ret(I32(code.value))
 
-    def refuse_null(self, pointer: Value) -> None:
-        self.fail_if(self.icmp_unsigned("==", pointer, POINTER(None)), I32(Error.BAD_ARGUMENT.value))
+    def fail_if_null(self, pointer: Value) -> None:
+        self.fail_if(self.icmp_unsigned("==", pointer, POINTER(None)), ErrorCode.BAD_ARGUMENT)
 
-    def part(self, name: str, *arguments: Value) -> Value:
-        """Of the context, as library.ll finds it."""
+    def check_tensor_pointers(self, pointers: Sequence[Value], table: Value) -> None:
+        """Fail if a tensor has elements but a null pointer. `pointers` has one for each row of the table."""
+        slots = self.stack_array(pointers)
+
+        def check(number: Value, carried: Sequence[Value]) -> Sequence[Value]:
+            row = self.address(table, self.mul(number, I64(_row_length(self.model))), I64)
+            with self.if_then(self.icmp_signed(">", self.read_word(row, _ELEMENTS), I64(0))):
+                self.fail_if_null(self.read(self.address(slots, number, I64), POINTER))
+            return carried
+
+        # The checks are a loop, since LLVM is slow to compile thousands of separate branches.
+        self.loop(I64(0), I64(len(pointers)), I64(1), [], check)
+
+    def context_field(self, name: str, *arguments: Value) -> Value:
+        """Return a pointer to a part of the context, from library.ll's function `ngraph_<name>`."""
         return self.external(f"ngraph_{name}", POINTER, [self.context, *arguments])
 
-    def slots(self, values: Sequence[Value]) -> Value:
-        """On the stack, 8 bytes each."""
+    def stack_array(self, values: Sequence[Value]) -> Value:
+        """Store integers and pointers on the stack, 8 bytes each, and return their address."""
         slots = self.stack_slot(ir.ArrayType(I64, len(values)))
         for position, value in enumerate(values):
             self.store(value, self.address(slots, I64(position), I64))
         return slots
 
-    def refuse_missing(self, pointers: Sequence[Value], table: Value) -> None:
-        """An empty tensor's pointer may be null. It is a loop, as LLVM is slow over thousands of branches."""
-        slots = self.slots(pointers)
+    def call_generated(self, name: str, arguments: Sequence[Value]) -> Value:
+        """Call a function of the loops level, which takes its arguments in an array. Return its status."""
+        return self.external(symbol_name(name), I32, [self.context, self.stack_array(arguments)])
 
-        def check(number: Value, carried: Sequence[Value]) -> Sequence[Value]:
-            row = self.address(table, self.mul(number, I64(_row_length(self.model))), I64)
-            with self.if_then(self.icmp_signed(">", self.word(row, I64(_ELEMENTS)), I64(0))):
-                self.refuse_null(self.read(self.address(slots, number, I64), POINTER))
-            return carried
+    def read_word(self, words: Value, position: int) -> Value:
+        return self.read(self.address(words, I64(position), I64), I64)
 
-        self.loop(I64(0), I64(len(pointers)), I64(1), [], check)
-
-    def enter(self, name: str, values: Sequence[Value]) -> Value:
-        return self.external(symbol_name(name), I32, [self.context, self.slots(values)])
-
-    def word(self, table: Value, position: Value) -> Value:
-        return self.read(self.address(table, position, I64), I64)
-
-    def shapes(self) -> Value:
-        model, notes = self.model, self.part("notes")
+    def shape_table(self) -> Value:
+        """Fill a new shape table, with the data-dependent dimensions that the context now holds."""
+        model = self.model
+        notes = self.context_field("notes")
         table = self.stack_slot(ir.ArrayType(I64, len(model.tensors) * _row_length(model)))
-        measured = [self.word(notes, I64(i)) for i in range(len(model.main.measured))]
-        self.enter(SHAPES, [*self.lengths.values(), *measured, table])
+        data_dependent = [self.read_word(notes, i) for i in range(len(model.main.measured))]
+        self.call_generated(SHAPES_FUNCTION, [*self.dimensions.values(), *data_dependent, table])
         return table
 
-    def elements(self, table: Value, number: int) -> Value:
-        return self.word(table, I64(number * _row_length(self.model) + _ELEMENTS))
+    def cell_address(self, table: Value, row: int, column: int) -> Value:
+        return self.address(table, I64(row * _row_length(self.model) + column), I64)
 
-    def place(self, table: Value, number: int, kept: Kept) -> Value:
-        """Where the latest call left an output."""
-        offset = self.word(table, I64(number * _row_length(self.model) + _OFFSET))
-        return self.address(self.part("arena", I64(kept.arena)), offset, I8)
+    def arena_address(self, table: Value, row: int, kept: Kept) -> Value:
+        """Return the address at which the latest call left an output with a data-dependent shape."""
+        offset = self.read(self.cell_address(table, row, _ARENA_OFFSET), I64)
+        return self.address(self.context_field("arena", I64(kept.arena)), offset, I8)
 
-    def copy(self, destination: Value, source: Value, size: Value) -> None:
-        self.intrinsic("memcpy", [destination, source, size, ir.IntType(1)(0)], VOID, [POINTER, POINTER, I64])
+    def memcpy(self, destination: Value, source: Value, size: Value) -> None:
+        is_volatile = ir.IntType(1)(0)
+        self.intrinsic("memcpy", [destination, source, size, is_volatile], VOID, [POINTER, POINTER, I64])
 
-    def clear_notes(self) -> None:
+    def clear_data_dependent_dimensions(self) -> None:
+        """Zero the context's notes, in which the main function records each data-dependent dimension."""
         for i in range(len(self.model.main.measured)):
-            self.write(I64(0), self.address(self.part("notes"), I64(i), I64))
+            self.write(I64(0), self.address(self.context_field("notes"), I64(i), I64))
 
 
-def _run(module: Value, model: Description, offsets: Sequence[int], is_exclusive: bool) -> None:
-    """`offsets` are those of the variables, and then of the weights."""
+class _DataDependentOutput(NamedTuple):
+    """An output whose shape depends on the data, with the three arguments that `run` takes for it."""
 
-    def types() -> Iterator[Value]:
-        for tensor in (*model.inputs, *model.outputs):
-            yield from [POINTER, I64, POINTER] if tensor.kept else [POINTER]
+    row: int
+    kept: Kept
+    destination: Value
+    capacity: Value
+    count_pointer: Value
 
-    build, main = _Wrapper(module, model, "run", list(types())), model.main
-    if is_exclusive:
-        build.take_context()
-    inputs = [next(build.rest) for _ in model.inputs]
-    outputs = [[next(build.rest) for _ in range(3 if y.kept else 1)] for y in model.outputs]
-    kept = {number: y.kept for number, y in enumerate(model.outputs) if y.kept}
-    for number in kept:
-        build.refuse_null(outputs[number][-1])
-    block, calls, variables = build.part("weights"), build.part("calls"), len(offsets) - len(main.weights)
-    held = [build.address(block, I64(offset), I8) for offset in offsets]
-    build.clear_notes()
-    table = build.shapes()
-    for number in kept:  # Until the call has told its size, such an output is as large as its capacity.
-        build.write(
-            outputs[number][1], build.address(table, I64(number * _row_length(model) + _ELEMENTS), I64)
-        )
-    build.refuse_missing([*(given[0] for given in outputs), *inputs], table)
-    code = build.enter(
-        main.name,
-        [
-            *(build.lengths[symbol] for symbol in main.symbols),
-            *(*inputs, *[calls] * model.counts_calls, *held[:variables]),
-            *(given[0] for given in outputs if len(given) == 1),
-            *(*held[variables:], build.part("notes")),
-        ],
-    )
-    with build.if_then(build.icmp_signed("!=", code, I32(0)), likely=False):
-        build.clear_notes()
-        build.ret(code)
-    build.write(build.add(build.read(calls, I64), I64(1)), calls)
-    table, code = build.shapes() if kept else None, I32(0)
-    for number, place in kept.items():
-        y, (destination, capacity, count_at) = model.outputs[number], outputs[number]
-        count = build.elements(table, number)
-        build.write(count, count_at)
-        with build.if_then(fits := build.icmp_signed("<=", count, capacity)):
-            build.copy(
-                destination, build.place(table, number, place), build.mul(count, I64(y.type.dtype.itemsize))
+
+def _build_run(module: Value, model: ExportedModel, offsets: Sequence[int], needs_lock: bool) -> None:
+    """Build `NAME_run`. `offsets` are those of the variables and then the weights, in the weights file."""
+    types = [POINTER] * len(model.inputs)
+    for tensor in model.outputs:
+        types += [POINTER, I64, POINTER] if tensor.kept else [POINTER]
+    build = _WrapperBuilder(module, model, "run", types)
+    if needs_lock:
+        build.lock_context()
+
+    arguments = iter(build.other_arguments)
+    inputs = [next(arguments) for _ in model.inputs]
+    all_outputs = []
+    direct_outputs = []  # The main function writes these straight to the caller's memory.
+    data_dependent = []
+    for row, tensor in enumerate(model.outputs):
+        destination = next(arguments)
+        all_outputs.append(destination)
+        if tensor.kept:
+            capacity = next(arguments)
+            count_pointer = next(arguments)
+            build.fail_if_null(count_pointer)
+            data_dependent.append(
+                _DataDependentOutput(row, tensor.kept, destination, capacity, count_pointer)
             )
-        code = build.select(fits, code, I32(Error.TOO_SMALL.value))
-    build.ret(code)
+        else:
+            direct_outputs.append(destination)
+
+    weights_file = build.context_field("weights")
+    call_counter = build.context_field("calls")
+    stored = [build.address(weights_file, I64(offset), I8) for offset in offsets]
+    variable_count = len(offsets) - len(model.main.weights)
+
+    build.clear_data_dependent_dimensions()
+    table = build.shape_table()
+    for output in data_dependent:
+        # Its size is not known yet, so its pointer may be null only if its capacity is 0.
+        build.write(output.capacity, build.cell_address(table, output.row, _ELEMENTS))
+    build.check_tensor_pointers([*all_outputs, *inputs], table)
+
+    main_arguments = [build.dimensions[symbol] for symbol in model.main.symbols]
+    main_arguments += inputs
+    if model.counts_calls:
+        main_arguments.append(call_counter)
+    main_arguments += stored[:variable_count]
+    main_arguments += direct_outputs
+    main_arguments += stored[variable_count:]
+    main_arguments.append(build.context_field("notes"))
+    status = build.call_generated(model.main.name, main_arguments)
+    with build.if_then(build.icmp_signed("!=", status, I32(_SUCCESS)), likely=False):
+        build.clear_data_dependent_dimensions()
+        build.ret(status)
+
+    build.write(build.add(build.read(call_counter, I64), I64(1)), call_counter)
+    build.ret(_copy_from_arenas(build, data_dependent))
 
 
-def _output_shape(module: Value, model: Description, count: int, is_exclusive: bool) -> None:
-    build = _Wrapper(module, model, "output_shape", [I32, POINTER])
-    if is_exclusive and model.main.measured:  # It reads lengths that a running call writes.
-        build.take_context()
-    number, shape = build.rest
-    build.fail_if(build.icmp_unsigned(">=", number, I32(count)), I32(Error.BAD_ARGUMENT.value))
-    build.refuse_null(shape)
-    row = build.address(build.shapes(), build.mul(build.zext(number, I64), I64(_row_length(model))), I64)
-    build.copy(shape, build.address(row, I64(_SHAPE), I64), build.mul(build.word(row, I64(_RANK)), I64(8)))
+def _copy_from_arenas(build: _WrapperBuilder, outputs: Sequence[_DataDependentOutput]) -> Value:
+    """Store each output's count, and copy out those that fit. Return the code: success, or TOO_SMALL."""
+    code = I32(_SUCCESS)
+    if not outputs:
+        return code
+    table = build.shape_table()
+    for output in outputs:
+        count = build.read(build.cell_address(table, output.row, _ELEMENTS), I64)
+        build.write(count, output.count_pointer)
+        fits = build.icmp_signed("<=", count, output.capacity)
+        with build.if_then(fits):
+            source = build.arena_address(table, output.row, output.kept)
+            item_bytes = build.model.outputs[output.row].type.dtype.itemsize
+            build.memcpy(output.destination, source, build.mul(count, I64(item_bytes)))
+        code = build.select(fits, code, I32(ErrorCode.TOO_SMALL.value))
+    return code
+
+
+def _build_output_shape(module: Value, model: ExportedModel, row_count: int, needs_lock: bool) -> None:
+    """Build `NAME_output_shape`, which answers for the first `row_count` rows of the shape table."""
+    build = _WrapperBuilder(module, model, "output_shape", [I32, POINTER])
+    if needs_lock and model.main.measured:  # A running call writes the data-dependent dimensions.
+        build.lock_context()
+    number, destination = build.other_arguments
+    build.fail_if(build.icmp_unsigned(">=", number, I32(row_count)), ErrorCode.BAD_ARGUMENT)
+    build.fail_if_null(destination)
+
+    table = build.shape_table()
+    row_start = build.mul(build.zext(number, I64), I64(_row_length(model)))
+    row = build.address(table, row_start, I64)
+    shape = build.address(row, I64(_SHAPE), I64)
+    shape_bytes = build.mul(build.read_word(row, _RANK), I64(dtypes.I64.itemsize))
+    build.memcpy(destination, shape, shape_bytes)
+    build.ret(I32(_SUCCESS))
+
+
+def _build_kept(module: Value, model: ExportedModel) -> None:
+    """Build `NAME_kept`, which returns the address of an output in its arena, in place of an error code.
+
+    Only WebAssembly has this function: JavaScript can read an output with a data-dependent shape in place.
+    """
+    build = _WrapperBuilder(module, model, "kept", [I32])
+    (number,) = build.other_arguments
+    table = build.shape_table()
+    for row, tensor in enumerate(model.outputs):
+        if tensor.kept:
+            with build.if_then(build.icmp_signed("==", number, I32(row))):
+                address = build.arena_address(table, row, tensor.kept)
+                build.ret(build.ptrtoint(address, I32))
     build.ret(I32(0))
 
 
-def _kept(module: Value, model: Description) -> None:
-    """For JavaScript, which can read an output where it lies. Its address is given in place of a code."""
-    build = _Wrapper(module, model, "kept", [I32])
-    (wanted,), table = build.rest, build.shapes()
-    for number, y in enumerate(model.outputs):
-        if y.kept:
-            with build.if_then(build.icmp_signed("==", wanted, I32(number))):
-                build.ret(build.ptrtoint(build.place(table, number, y.kept), I32))
-    build.ret(I32(0))
+def _build_message_table(module: Value, check_messages: Sequence[str]) -> None:
+    """Define `ngraph_messages`: a C string for each code from the lowest up, and one for any other code."""
+    texts = [MESSAGES[code] for code in sorted(ErrorCode)]
+    texts += ["success", *check_messages, "there is no such error code"]
+    pointers = []
+    for i, text in enumerate(texts):
+        encoded = bytearray(text.encode(errors="replace") + b"\0")
+        string = ir.Constant(ir.ArrayType(I8, len(encoded)), encoded)
+        pointers.append(_define_constant(module, f"ngraph_message{i}", string))
+    _define_constant(module, "ngraph_messages", ir.Constant(ir.ArrayType(POINTER, len(pointers)), pointers))
 
 
-def _constant(module: Value, name: str, value: Value) -> Value:
-    data = ir.GlobalVariable(module, value.type, name)
-    data.initializer, data.global_constant = value, True
-    return ir.FormattedConstant(POINTER, data.get_reference())
+def _define_constant(module: Value, name: str, value: Value) -> Value:
+    """Define a global constant, and return a pointer to it."""
+    variable = ir.GlobalVariable(module, value.type, name)
+    variable.initializer = value
+    variable.global_constant = True
+    return ir.FormattedConstant(POINTER, variable.get_reference())
 
 
-def wrappers(model: Description, offsets: Sequence[int], messages: Sequence[str], is_wasm: bool) -> str:
+def wrappers_source(
+    model: ExportedModel, offsets: Sequence[int], check_messages: Sequence[str], is_wasm: bool
+) -> str:
+    """Return the LLVM IR of the entry points and of the table of error messages.
+
+    `offsets` are those of the arrays in the weights file. `check_messages` has the message of each of the
+    model's run-time checks, whose error codes count from 1.
+    """
     module = ir.Module()
-    is_exclusive = not is_wasm  # WebAssembly has one thread.
-    _run(module, model, offsets, is_exclusive)
-    shaped = model.tensors if is_wasm else model.outputs  # JavaScript checks its inputs' shapes too.
-    _output_shape(module, model, len(shaped), is_exclusive)
+    needs_lock = not is_wasm  # WebAssembly has one thread.
+    _build_run(module, model, offsets, needs_lock)
     if is_wasm:
-        _kept(module, model)
-    texts = [
-        *(MESSAGES[code] for code in sorted(Error)),
-        "success",
-        *messages,
-        "there is no such error code",
-    ]
-    encoded = (bytearray(text.encode(errors="replace") + b"\0") for text in texts)
-    pointers = [
-        _constant(module, f"ngraph_message{i}", ir.Constant(ir.ArrayType(I8, len(text)), text))
-        for i, text in enumerate(encoded)
-    ]
-    _constant(module, "ngraph_messages", ir.Constant(ir.ArrayType(POINTER, len(pointers)), pointers))
+        # JavaScript asks for the shapes of the inputs too, to check what it is given.
+        _build_output_shape(module, model, len(model.tensors), needs_lock)
+        _build_kept(module, model)
+    else:
+        _build_output_shape(module, model, len(model.outputs), needs_lock)
+    _build_message_table(module, check_messages)
     return str(module)

@@ -23,7 +23,7 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis, NamesAttr
 from ngraph.dialects.symbolic.lengths import symbol
 from ngraph.frontends import neon
-from ngraph.runtime.export.description import Error
+from ngraph.runtime.export.description import ErrorCode
 from ngraph.tools import cli
 
 EXAMPLES = ROOT / "examples"
@@ -38,7 +38,10 @@ def needs(*tools):
 
 @pytest.fixture(scope="module")
 def network():
-    """A Winograd convolution, a depthwise one, a matmul, and attention to a free number of keys."""
+    """Return a model, its inputs and its reference results.
+
+    The model has a Winograd convolution, a depthwise one, a matmul, and attention to any number of keys.
+    """
     g = Graph()
     windows = [axes.Window(Axis(tap, 3), along, before=1, after=1) for tap, along in ("RH", "SW")]
     x = g.conv(g.input(H=23, W=22, I=32), g.weight(R=3, S=3, I=32, C=33), "I", windows)
@@ -54,7 +57,7 @@ def network():
 
 @pytest.fixture(scope="module")
 def counter(tmp_path_factory):
-    """It has a variable, random numbers, a check, a call of libm and an output that is measured."""
+    """Return a model with a variable, random numbers, a check, a libm call and a data-dependent output."""
     g = TensorFlowGraph()
     g.Assign(g.VariableV2(name="total", dtype=np.float32), 0.0, name="total/Assign")
     x, place = g.placeholder(ODD_NAME, [None]), g.placeholder("place", [], np.int64)
@@ -63,7 +66,8 @@ def counter(tmp_path_factory):
     g.RandomUniform([2], dtype=np.float32, name="noise")
     used = ng.compile(g.proto, outputs=["sum", "positive", "noise"], device="reference")
     used([1], 0)
-    used.save(path := tmp_path_factory.mktemp("saved") / "counter.ngraph")
+    path = tmp_path_factory.mktemp("saved") / "counter.ngraph"
+    used.save(path)
     return ng.load(path)
 
 
@@ -78,7 +82,7 @@ def test_two_contexts_give_the_jits_bits_and_free_everything(network, tmp_path):
     listing = subprocess.check_output(["nm", "net.o"], cwd=tmp_path, text=True)
     defined = sorted(re.findall(r" [A-TV-Z] (\S+)", listing))
     assert defined == ["net_create", "net_destroy", "net_error", "net_output_shape", "net_run"]
-    assert not re.findall(r" b ", listing)
+    assert not re.findall(r" b ", listing)  # No symbol is in .bss, so there is no global state.
 
 
 @needs("aarch64-linux-gnu-gcc", "qemu-aarch64")
@@ -106,46 +110,59 @@ def test_aarch64(network, tmp_path):
 )
 def test_a_cpu_that_lacks_the_instructions_is_refused(tmp_path, target, fits, lacks):
     g = Graph()
-    model, feed = g.model(g.apply("exp", g.input(N=100))), g.feed()
+    model = g.model(g.apply("exp", g.input(N=100)))
+    feed = g.feed()
     command = [c_program(model, exported(model, tmp_path, target)), *c_arguments(model, tmp_path, feed, feed)]
-    for cpu, code in {fits: 0, lacks: -Error.WRONG_CPU}.items():
+    for cpu, code in {fits: 0, lacks: -ErrorCode.WRONG_CPU}.items():
         if cpu:
             done = subprocess.run(["qemu-x86_64", "-cpu", cpu, *command], cwd=tmp_path, capture_output=True)
             assert done.returncode == code
 
 
 class Library:
+    """An exported library. `library("run", ...)` calls its `NAME_run`."""
+
     def __init__(self, folder, name):
-        self._library, self._name = ctypes.CDLL(str(folder / f"lib{name}.so")), name
+        self._library = ctypes.CDLL(str(folder / f"lib{name}.so"))
+        self._name = name
         getattr(self._library, f"{name}_error").restype = ctypes.c_char_p
 
     def __call__(self, function, *arguments):
-        def passed(x):
-            if isinstance(x, np.ndarray):
-                return ctypes.c_void_p(x.ctypes.data)
-            return ctypes.c_int64(x) if isinstance(x, int) else bytes(x) if isinstance(x, Path) else x
+        def to_c(argument):
+            if isinstance(argument, np.ndarray):
+                return ctypes.c_void_p(argument.ctypes.data)
+            if isinstance(argument, int):
+                return ctypes.c_int64(argument)
+            return bytes(argument) if isinstance(argument, Path) else argument
 
-        return getattr(self._library, f"{self._name}_{function}")(*map(passed, arguments))
+        return getattr(self._library, f"{self._name}_{function}")(*map(to_c, arguments))
 
 
 @needs("cc")
-def test_state_measured_outputs_and_errors(counter, tmp_path):
-    call, jit = Library(exported(counter, tmp_path, name="tally"), "tally"), ng.compile(counter)
+def test_state_data_dependent_outputs_and_errors(counter, tmp_path):
+    call = Library(exported(counter, tmp_path, name="tally"), "tally")
+    jit = ng.compile(counter)
     subprocess.run(["cc", "-fsyntax-only", "-Wall", "-Werror", "-std=c99", tmp_path / "tally.h"], check=True)
-    context, weights = ctypes.c_void_p(), (tmp_path / "tally.weights").read_bytes()
+    context = ctypes.c_void_p()
+    weights = (tmp_path / "tally.weights").read_bytes()
     altered = weights[:-64] + b"\x01" + weights[-63:]
     for wrong in (weights[:-1], weights + b"\0", altered, b""):
         (tmp_path / "wrong").write_bytes(wrong)
-        assert call("create", ctypes.byref(context), tmp_path / "wrong", 1) == Error.WRONG_WEIGHTS
+        assert call("create", ctypes.byref(context), tmp_path / "wrong", 1) == ErrorCode.WRONG_WEIGHTS
     for unreadable in (tmp_path / "absent", tmp_path):
         assert (call("create", ctypes.byref(context), unreadable, 1), context.value) == (
-            Error.CANNOT_READ,
+            ErrorCode.CANNOT_READ,
             None,
         )
     assert call("create", ctypes.byref(context), tmp_path / "tally.weights", 0) == 0
 
-    x, total, noise = np.float32([1, -2, 3]), np.zeros((), np.float32), np.zeros(2, np.float32)
-    places, count, shape = np.zeros(3, np.int64), np.zeros((), np.int64), np.zeros(2, np.int64)
+    x = np.float32([1, -2, 3])
+    # The library writes its results into these.
+    total = np.zeros((), np.float32)
+    noise = np.zeros(2, np.float32)
+    places = np.zeros(3, np.int64)
+    count = np.zeros((), np.int64)
+    shape = np.zeros(2, np.int64)
 
     def run(length=3, place=2, capacity=3, context=context, x=x, places=places, noise=noise):
         return call("run", context, length, x, np.array(place), total, places, capacity, count, noise)
@@ -155,16 +172,16 @@ def test_state_measured_outputs_and_errors(counter, tmp_path):
         assert (run(), call("output_shape", context, 3, 1, shape)) == (0, 0)
         for got, wanted in zip((total, places[:count].reshape(shape), noise), jit(x, 2), strict=True):
             np.testing.assert_array_equal(got, wanted)
-    assert (run(capacity=1), count) == (Error.TOO_SMALL, 2)
+    assert (run(capacity=1), count) == (ErrorCode.TOO_SMALL, 2)
     assert [run(-1), run(2**62), run(context=None)] == [
-        Error.BAD_LENGTH,
-        Error.BAD_LENGTH,
-        Error.BAD_ARGUMENT,
+        ErrorCode.BAD_LENGTH,
+        ErrorCode.BAD_LENGTH,
+        ErrorCode.BAD_ARGUMENT,
     ]
-    assert [run(x=None), run(places=None), run(noise=None)] == [Error.BAD_ARGUMENT] * 3
-    assert run(places=None, capacity=0) == Error.TOO_SMALL
+    assert [run(x=None), run(places=None), run(noise=None)] == [ErrorCode.BAD_ARGUMENT] * 3
+    assert run(places=None, capacity=0) == ErrorCode.TOO_SMALL
     assert b"out of range" in call("error", run(length=0, x=None))
-    assert call("output_shape", context, 3, 3, shape) == Error.BAD_ARGUMENT
+    assert call("output_shape", context, 3, 3, shape) == ErrorCode.BAD_ARGUMENT
     assert [call("error", code) for code in (0, 999, -999)] == [
         b"success",
         *[b"there is no such error code"] * 2,
@@ -177,12 +194,14 @@ def test_a_call_on_a_busy_context_is_refused_and_disturbs_nothing(tmp_path):
     g = Graph()
     hidden = g.apply("tanh", g.dot(g.input(N=512, K=64), g.input(K=64, M=512), "K"))
     call = Library(exported(g.model(g.dot(hidden, g.input(M=512, D=64), "M")), tmp_path), "net")
-    context, refusals = ctypes.c_void_p(), []
+    context = ctypes.c_void_p()
+    refusals = []
     assert call("create", ctypes.byref(context), tmp_path / "net.weights", 2) == 0
 
     def work(sign):
         x, w, v = g.feed()
-        x, wanted = x * np.float32(sign), sign * np.tanh(np.float64(x) @ w) @ v
+        wanted = sign * np.tanh(np.float64(x) @ w) @ v
+        x = x * np.float32(sign)
         for _ in range(5000):
             y = np.zeros((512, 64), np.float32)
             if code := call("run", context, x, w, v, y):
@@ -194,8 +213,8 @@ def test_a_call_on_a_busy_context_is_refused_and_disturbs_nothing(tmp_path):
 
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(work, (1, -1)))
-    assert set(refusals) == {(Error.BUSY, False)}
-    assert b"another call is using this context" in call("error", Error.BUSY)
+    assert set(refusals) == {(ErrorCode.BUSY, False)}
+    assert b"another call is using this context" in call("error", ErrorCode.BUSY)
     assert call("run", context, *g.feed(), np.zeros((512, 64), np.float32)) == 0
     call("destroy", context)
 
@@ -204,8 +223,12 @@ def test_a_call_on_a_busy_context_is_refused_and_disturbs_nothing(tmp_path):
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
 def test_by_default_there_is_a_thread_for_each_allowed_core(tmp_path):
     g = Graph()
-    call, (x,) = Library(exported(g.model(g.apply("exp", g.input(N=2**20))), tmp_path), "net"), g.feed()
-    allowed, context, y = os.sched_getaffinity(0), ctypes.c_void_p(), np.empty_like(x)
+    model = g.model(g.apply("exp", g.input(N=2**20)))
+    call = Library(exported(model, tmp_path), "net")
+    (x,) = g.feed()
+    y = np.empty_like(x)
+    allowed = os.sched_getaffinity(0)
+    context = ctypes.c_void_p()
     for cores in (1, 2):
         os.sched_setaffinity(0, sorted(allowed)[:cores])
         try:
@@ -222,6 +245,12 @@ def test_by_default_there_is_a_thread_for_each_allowed_core(tmp_path):
 def test_a_name_that_the_system_uses_is_refused(counter, tmp_path, name):
     with pytest.raises(ng.NGraphError, match="that no library has"):
         exported(counter, tmp_path, name=name)
+
+
+def test_a_file_in_place_of_the_folder_is_refused(counter, tmp_path):
+    (tmp_path / "out").touch()
+    with pytest.raises(ng.NGraphError, match="a file has that name"):
+        exported(counter, tmp_path / "out")
 
 
 def test_without_a_linker_the_object_is_written(tmp_path, monkeypatch, capsys):
@@ -251,7 +280,7 @@ def test_webassembly(network, tmp_path):
 
 
 @needs("node", "wasm-ld")
-def test_webassembly_state_measured_outputs_and_errors(counter, tmp_path):
+def test_webassembly_state_data_dependent_outputs_and_errors(counter, tmp_path):
     script = f"""
         const x = {{ data: Float32Array.of(1, -2, 3), shape: [3] }};
         const run = (x, place) => net.run({{ {ODD_NAME!r}: x, place: BigInt64Array.of(place) }});
@@ -294,4 +323,5 @@ def test_the_c_example_classifies_with_a_trained_network(tmp_path):
     printed = subprocess.check_output(
         ["./a.out", "net.weights", *(f"{i}.pgm" for i in range(4))], cwd=tmp_path
     )
-    assert [*map(int, re.findall(rb": (\d)", printed))] == test["label"]["data"][:4].tolist()
+    digits = [int(digit) for digit in re.findall(rb": (\d)", printed)]
+    assert digits == test["label"]["data"][:4].tolist()

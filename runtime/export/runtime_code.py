@@ -1,0 +1,80 @@
+"""The runtime of an exported model, as LLVM IR: its memory, its thread pool and its start-up checks.
+
+The code is in the `.ll` templates of backends/llvm. This module chooses among them and fills in their values.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ngraph.backends.llvm.context import written_code
+from ngraph.runtime.export import weights
+from ngraph.runtime.export.description import ErrorCode, ExportedModel
+from ngraph.support.dtypes import Array
+from ngraph.support.settings import MAX_THREADS
+from ngraph.support.targets import find_cpu
+
+_FIXED_ARENAS = 4
+"""The arenas of every model: the call's own, the weights, the scratch memory and the thread pool."""
+
+
+class X86Features(NamedTuple):
+    """The positions of the bits that must be set on a CPU that runs some level of x86-64."""
+
+    cpuid_1_ecx: tuple[int, ...]
+    cpuid_7_ebx: tuple[int, ...] = ()
+    xcr0: tuple[int, ...] = ()
+    """The bits that say which vector registers the operating system saves."""
+
+
+_SSE4 = (0, 9, 13, 19, 20, 23)  # SSE3, SSSE3, CMPXCHG16B, SSE4.1, SSE4.2, POPCNT
+_AVX = (12, 22, 26, 27, 28, 29)  # FMA, MOVBE, XSAVE, OSXSAVE, AVX, F16C
+_AVX2 = (3, 5, 8)  # BMI1, AVX2, BMI2
+_AVX512 = (16, 17, 28, 30, 31)  # AVX-512 F, DQ, CD, BW, VL
+_YMM_STATE = (1, 2)
+_ZMM_STATE = (5, 6, 7)
+X86_LEVELS = {
+    "x86-64-v2": X86Features(_SSE4),
+    "x86-64-v3": X86Features(_SSE4 + _AVX, _AVX2, _YMM_STATE),
+    "x86-64-v4": X86Features(_SSE4 + _AVX, _AVX2 + _AVX512, _YMM_STATE + _ZMM_STATE),
+}
+_ANY_X86 = '"target-cpu"="x86-64" "target-features"=""'
+"""The LLVM attributes of the functions that must run even on a CPU that fails the check."""
+
+
+def runtime_source(model: ExportedModel, target_name: str, weights_file: Array, check_count: int) -> str:
+    """Return the runtime's LLVM IR, which accepts only a weights file with the given bytes.
+
+    `check_count` is the number of run-time checks in the model, each of which has an error code.
+    """
+    target = find_cpu(target_name)
+    data_dependent_count = len(model.main.measured)  # Each has an arena, and a slot for its value.
+    values: dict[str, object] = {
+        "NAME": model.name,
+        "NOTES": data_dependent_count,
+        "ARENAS": data_dependent_count + _FIXED_ARENAS,
+        "FIRST_CALL": model.first_call,
+        "WEIGHT_BYTES": len(weights_file),
+        "CHECKSUM": weights.checksum(weights_file),
+        "MIXER": weights.MIXER,
+        "MAX_THREADS": MAX_THREADS,
+        "LOWEST_CODE": min(ErrorCode).value,
+        "CODES": len(ErrorCode) + 1 + check_count,  # The 1 is for success.
+        "BASELINE": _ANY_X86 if target_name in X86_LEVELS else "",
+        **{code.name: code.value for code in ErrorCode},
+    }
+    if target.is_wasm:
+        return written_code(["arenas", "wasm", "library"], target, **values)
+
+    parts = ["libc", "arenas", "pool", "library", "posix"]
+    if target_name not in X86_LEVELS:  # NEON is part of every aarch64, so there is nothing to check.
+        return written_code(parts, target, **values) + "define internal i1 @suits_cpu() { ret i1 true }"
+
+    features = X86_LEVELS[target_name]
+    values["BASIC_BITS"] = _mask(features.cpuid_1_ecx)
+    values["LATER_BITS"] = _mask(features.cpuid_7_ebx)
+    values["STATE_BITS"] = _mask(features.xcr0)
+    return written_code([*parts, "x86"], target, **values)
+
+
+def _mask(bits: Iterable[int]) -> int:
+    return sum(1 << bit for bit in bits)
