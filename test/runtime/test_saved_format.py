@@ -25,13 +25,14 @@ from ngraph.tools.cli import main
 PREDICTOR, TRAINING = FIXTURES / "predictor_v1.ngraph", FIXTURES / "training_v1.ngraph"
 X = batch(0, 3)["x"]
 Y = np.exp(W.T @ X) / np.exp(W.T @ X).sum(0)
-LATER = [batch(1), batch(2), batch(3, size=2), batch(4)]
+LATER_BATCHES = [batch(1), batch(2), batch(3, size=2), batch(4)]
 COSTS = [1.5064772, 1.5026032, 1.0760961, 2.3577003]
 MPIEXEC = shutil.which("mpiexec", path=str(Path(sys.executable).parent))
 
 
 @pytest.fixture
 def path(tmp_path):
+    """Yield a path for a model, and afterwards reset the global state that building one sets."""
     yield tmp_path / "net.ngraph"
     neon.ax.N.length = None
     ng.seed(None)
@@ -51,7 +52,8 @@ def refused(message):
     return pytest.raises(ng.NGraphError, match=re.escape(message))
 
 
-def costs(step, batches=LATER):
+def costs(step, batches=LATER_BATCHES):
+    """Run a training step on each batch, and return the costs."""
     return [step(**each)[1] for each in batches]
 
 
@@ -75,20 +77,22 @@ def test_training_goes_on_bit_for_bit(path):
     original = training(ng.transformers.make_transformer())
     original(batch(0))
     original.save(path)
-    assert costs(ng.compile(path), LATER[:2]) == [original(each)["cost"] for each in LATER[:2]]
+    assert costs(ng.compile(path), LATER_BATCHES[:2]) == [
+        original(each)["cost"] for each in LATER_BATCHES[:2]
+    ]
 
 
 def test_a_step_that_has_not_run_starts_from_its_seed(reference, path):
     original = training(reference)
     original.save(path)
-    assert costs(interpreted(path)) == [original(each)["cost"] for each in LATER]
+    assert costs(interpreted(path)) == [original(each)["cost"] for each in LATER_BATCHES]
 
 
 def test_an_executable_is_saved_as_its_calls_left_it(path):
     step = interpreted(TRAINING)
-    costs(step, LATER[:2])
+    costs(step, LATER_BATCHES[:2])
     step.save(path)
-    assert costs(interpreted(path), LATER[2:]) == costs(step, LATER[2:])
+    assert costs(interpreted(path), LATER_BATCHES[2:]) == costs(step, LATER_BATCHES[2:])
     with refused("has no variables"):
         interpreted(PREDICTOR).save(path)
 
@@ -104,7 +108,8 @@ def test_the_number_of_calls_is_kept(path):
     tensors = {"program": np.frombuffer(text.encode(), np.uint8), "variable/sum": np.float32(0)}
     outputs = [{"name": "output0", "kind": "tensor", "holds": True}]
     write_sealed(path, tensors, {"outputs": outputs, "narrowed": False, "calls": 0})
-    (drawing := interpreted(path))()
+    drawing = interpreted(path)
+    drawing()
     drawing.save(path)
     ng.load(path).save(path)
     assert interpreted(path)() == drawing()
@@ -116,7 +121,10 @@ def test_equal_models_give_equal_bytes(reference, path):
         first = path.read_bytes()
         ng.load(first).save(path)
         assert path.read_bytes() == first
-    saved = [(training(reference).save(path), path.read_bytes()) for _ in range(2)]
+    saved = []
+    for _ in range(2):
+        training(reference).save(path)
+        saved.append(path.read_bytes())
     assert saved[0] == saved[1]
     assert str(TESTS).encode() not in path.read_bytes()
 
@@ -137,7 +145,8 @@ def test_a_predictor_has_weights_and_joins_a_graph(reference, path):
     (y,) = ng.load(path)(x, trainable=True)
     assert [variable.name for variable in y.variables()] == ["w"]
     np.testing.assert_allclose(reference.computation(y, x)(X), Y, rtol=1e-5)
-    predictor(reference).save(text := path.with_suffix(".mlir"))
+    text = path.with_suffix(".mlir")
+    predictor(reference).save(text)
     assert str(ng.load(text)) == str(ng.load(path))
 
 
@@ -169,11 +178,13 @@ def test_results_and_state_of_every_kind(reference, path):
 def test_every_element_type_and_odd_names(reference, path):
     names = ["__metadata__", "program", 'a "b"\n\\', "größe/0", "0" * 64]
     arrays = [(np.arange(3) % 2).astype(dtype) for dtype in BY_NAME.values()] + [np.zeros(0), np.array(2.5)]
+    # The names repeat, with one more prime each time.
     weights = {names[k % len(names)] + "'" * (k // len(names)): x for k, x in enumerate(arrays)}
     types = [f"!axes.tensor<{''.join(f'A:{n}, ' for n in x.shape)}{NAMES[x.dtype]}>" for x in arrays]
     keys = ["".join(f"\\{byte:02X}" for byte in key.encode()) for key in weights]
     body = "".join(f'%{k} = axes.weight "{keys[k]}" : {types[k]}\n' for k in range(len(keys)))
-    results, listed = ", ".join(f"%{k}" for k in range(len(keys))), ", ".join(types)
+    results = ", ".join(f"%{k}" for k in range(len(keys)))
+    listed = ", ".join(types)
     text = f"func.func @main() -> ({listed}) {{\n{body}func.return {results} : {listed}\n}}"
     tensors = {"program": np.frombuffer(text.encode(), np.uint8)}
     outputs = [{"name": f"output{k}", "kind": "tensor", "holds": True} for k in range(len(keys))]
@@ -214,7 +225,7 @@ def test_outputs_and_shapes():
     np.testing.assert_allclose(interpreted(PREDICTOR, outputs="%2")(X)[0], W.T @ X, atol=1e-5)
     step = interpreted(TRAINING, shapes={"label": [6]})
     assert step.inputs[0].shape == (20, 6)
-    np.testing.assert_allclose(costs(step, LATER[:2]), COSTS[:2], rtol=1e-5)
+    np.testing.assert_allclose(costs(step, LATER_BATCHES[:2]), COSTS[:2], rtol=1e-5)
     with refused("there is no input 'w'"):
         ng.load(TRAINING, shapes={"w": [20, 4]})
     with refused("writes its variables in every call"):
@@ -239,8 +250,10 @@ def test_any_cut_or_altered_byte_is_noticed():
     data = PREDICTOR.read_bytes()
     message = "damaged|holds no ngraph model|upgrade ngraph|is neither|:1:"
     for position in range(len(data)):
-        altered = (bytes([data[position] ^ bit]) for bit in (1, 0x80))
-        for broken in (data[:position], *(data[:position] + x + data[position + 1 :] for x in altered)):
+        before, after = data[:position], data[position + 1 :]
+        altered = [before + bytes([data[position] ^ bit]) + after for bit in (1, 0x80)]
+        for broken in (before, *altered):
+            # Damage to the first 9 bytes may make the file look like any other kind.
             with pytest.raises(ng.NGraphError, match=message if position > 8 else None):
                 ng.load(broken)
 
@@ -292,7 +305,7 @@ def test_parts_that_do_not_fit_are_refused_despite_their_checksum(path, change):
 
 
 def test_a_short_batch_never_reaches_the_program_for_whole_ones(path):
-    """Whatever the notes say, since its code would read past the input's end."""
+    """The program for whole batches would read past a short input's end, so the notes are not trusted."""
     with TRAINING.open("rb") as file:
         tensors, notes = read_sealed(file, "")
     del notes["sha256"]
@@ -303,9 +316,8 @@ def test_a_short_batch_never_reaches_the_program_for_whole_ones(path):
 
 def test_the_commands(path, capsys):
     assert main(["import", str(FIXTURES / "mlp_v1.mlir"), "-o", str(path)]) == 0
-    assert str(ng.load(path.rename(unnamed := path.with_suffix("")))) == str(
-        ng.load(FIXTURES / "mlp_v1.mlir")
-    )
+    unnamed = path.rename(path.with_suffix(""))
+    assert str(ng.load(unnamed)) == str(ng.load(FIXTURES / "mlp_v1.mlir"))
     assert main(["run", str(unnamed), "--device", "reference"]) == 0
     assert main(["verify", str(TRAINING), "--device", "reference"]) == 0
     assert "w afterwards: float32[20, 4] agrees" in capsys.readouterr().out

@@ -1,6 +1,8 @@
 """Loading and saving axes-level text."""
 
+import json
 import math
+import os
 import re
 import shutil
 from pathlib import Path
@@ -14,7 +16,10 @@ from safetensors.numpy import load_file, save_file
 import ngraph as ng
 from ngraph.dialects.literals import Literal
 from ngraph.frontends.neon.saver import read_checkpoint
+from ngraph.runtime.formats.mlir_file import load_text
+from ngraph.runtime.formats.tensor_file import opened, read_tensor
 from ngraph.runtime.inspection.profile.hardware import load_hardware
+from ngraph.support.targets import CACHE_LINE
 from ngraph.tools import opt
 
 MLP = FIXTURES / "mlp_v1.mlir"
@@ -35,6 +40,7 @@ def refused(message):
 
 @pytest.fixture
 def copy(tmp_path):
+    """Copy the MLP's text and weights to a scratch folder, and return the text's path."""
     shutil.copy(MLP.with_suffix(".safetensors"), tmp_path / "net.safetensors")
     return Path(shutil.copy(MLP, tmp_path / "net.mlir"))
 
@@ -65,7 +71,7 @@ def test_version_1_of_regions_keeps_its_meaning(device, shapes):
 
 @pytest.mark.parametrize("device", ["cpu", "reference"])
 @pytest.mark.parametrize("shapes", [None, {"x": [5]}])
-def test_version_1_of_measures_keeps_its_meaning(device, shapes):
+def test_version_1_of_data_dependent_dimensions_keeps_its_meaning(device, shapes):
     compiled = ng.compile(FIXTURES / "measured_v1.mlir", device=device, shapes=shapes)
     assert [spec.name for spec in compiled.inputs] == ["x", "codes"]
     x, codes = np.array([3, -4, 0.5, -2, 1], np.float32), np.array([1, 2, -3, 4, 0.5], ml_dtypes.float8_e5m2)
@@ -83,7 +89,8 @@ def test_version_1_of_measures_keeps_its_meaning(device, shapes):
 
 
 def test_saving_and_loading_changes_nothing(tmp_path):
-    model, path = ng.load(MLP), tmp_path / "naïve net.mlir"
+    model = ng.load(MLP)
+    path = tmp_path / "naïve net.mlir"
     model.save(path)
     assert sorted(file.name for file in tmp_path.iterdir()) == ["naïve net.mlir", "naïve net.safetensors"]
     assert str(ng.load(path)) == str(model) == path.read_text()
@@ -105,7 +112,8 @@ def test_inline_constants_keep_every_bit():
 
 
 def test_a_failed_save_leaves_the_old_files(copy):
-    model, before = ng.load(copy, outputs="logits"), copy.read_bytes()
+    model = ng.load(copy, outputs="logits")
+    before = copy.read_bytes()
     copy.with_suffix(".safetensors").unlink()
     copy.with_suffix(".safetensors").mkdir()
     with refused("cannot write"):
@@ -212,6 +220,7 @@ def test_a_folder_in_place_of_the_weights(copy):
 
 
 def one_weight(path, type, values):
+    """Write a model that returns one weight, declared as two elements of `type`, and return its path."""
     tensor = f"!axes.tensor<A:2, {type}>"
     path.write_text(f'func.func @f() -> {tensor} {{ %w = axes.weight "w" : {tensor} return %w : {tensor} }}')
     save_file({"w": values}, path.with_suffix(".safetensors"))
@@ -223,6 +232,46 @@ def test_weights_that_cannot_be_used(copy):
         ng.load(one_weight(copy, "u8", np.ones(2, ml_dtypes.float8_e5m2)))
     with refused("'w' holds bools that are neither 0 nor 1"):
         ng.load(one_weight(copy, "bool", np.array([1, 2], np.uint8).view(bool)))
+
+
+def test_weights_are_read_into_aligned_arrays(copy):
+    weights = load_text(copy.read_text(), copy, None, {}).weights
+    np.testing.assert_equal(weights, WEIGHTS)
+    assert all(weight.ctypes.data % CACHE_LINE == 0 for weight in weights.values())
+
+
+ENTRY = {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}
+
+
+@pytest.mark.parametrize(
+    ("header", "data_bytes", "message"),
+    [
+        ({"w": ENTRY}, 7, "it is cut off after"),
+        ({"w": ENTRY}, 9, "it goes on after its last tensor"),
+        ({"w": ENTRY, "v": ENTRY}, 16, "its tensors overlap or leave gaps"),
+        ({"w": ENTRY | {"data_offsets": [4, 12]}}, 12, "its tensors overlap or leave gaps"),
+        ({"w": ENTRY | {"data_offsets": [0, 2**62]}}, 8, "it is cut off after"),
+        ({"w": ENTRY | {"data_offsets": [8, 0]}}, 8, "its header cannot be read"),
+        ({"w": ENTRY | {"shape": [-1]}}, 8, "its header cannot be read"),
+        ({"w": ENTRY | {"shape": [3]}}, 8, "a shape that its bytes cannot have"),
+        ({"w": ENTRY | {"shape": [2**62, 2**62]}}, 8, "a shape that its bytes cannot have"),
+        ({"w": ENTRY, "__metadata__": {"key": 1}}, 8, "its header cannot be read"),
+        ([ENTRY], 8, "its header cannot be read"),
+    ],
+)
+def test_a_weights_header_that_does_not_fit_its_data_is_refused(copy, header, data_bytes, message):
+    one_weight(copy, "f32", np.ones(2, np.float32))
+    text = json.dumps(header).encode()
+    copy.with_suffix(".safetensors").write_bytes(len(text).to_bytes(8, "little") + text + bytes(data_bytes))
+    with refused(message):
+        ng.load(copy)
+
+
+def test_a_file_that_shrinks_while_it_is_open_gives_no_uninitialised_weights(copy):
+    weights = copy.with_suffix(".safetensors")
+    with refused("cut off while it was read"), opened(weights, "the weights in") as stored:
+        os.truncate(weights, len(stored.header) + 1)
+        read_tensor(stored, "w1", weights)
 
 
 def test_sources_that_are_no_model(tmp_path):
@@ -247,7 +296,7 @@ def test_any_value_can_be_an_output():
         ng.load(MLP, outputs=["z"])
 
 
-def test_shapes_fix_a_free_length():
+def test_shapes_fix_a_dynamic_dimension():
     model = ng.load(MLP, shapes={"x": (3, 20)})
     assert "?" not in str(model)
     assert_is_the_mlp(model, "cpu")
