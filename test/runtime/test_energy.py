@@ -1,4 +1,4 @@
-"""The energy estimate, its traffic and its hardware profiles; and the meters and the roofline beside it."""
+"""The energy estimate with its cache model and hardware profiles, the energy meters, and the roofline."""
 
 import shutil
 import sys
@@ -14,9 +14,9 @@ from ngraph.dialects.text.io import parse
 from ngraph.dialects.walking import ops_of
 from ngraph.runtime.inspection.profile import meters, profiler, roofline
 from ngraph.runtime.inspection.profile.hardware import load_hardware
-from ngraph.runtime.inspection.profile.traffic import Nest
+from ngraph.runtime.inspection.profile.traffic import LoopNest
 
-MINE = """name = "mine"
+OWN_PROFILE = """name = "mine"
 [operations]
 f32 = { add = 1, multiply = 2.5 }
 [[memory]]
@@ -35,6 +35,7 @@ def without_measuring_the_machine(monkeypatch):
 
 
 def matmul(**options):
+    """Profile a 4x8 by 8x16 matrix product."""
     inputs = {"a": floats(4, 8), "b": floats(8, 16)}
     return ng.profile(model([node("MatMul", "a b")], inputs), inputs, **{"seconds": 0} | options)
 
@@ -42,7 +43,7 @@ def matmul(**options):
 @pytest.mark.schedules_of("x86-64-v3")
 @pytest.mark.parametrize("name", ["cpu", "reference"])
 def test_a_small_matmul_by_hand(name):
-    """512 multiply-adds, in one register tile. Its 32 + 128 + 64 floats are 112 accesses at every level."""
+    """One register tile does 512 multiply-adds. Its 32 + 128 + 64 floats are 112 accesses at every level."""
     picojoules = {
         "7nm": 512 * (1.31 + 0.38) + 112 * (7.5 + 8.5 + 14 + 1300),
         "7nm-hbm2": 512 * (1.31 + 0.38) + 112 * (7.5 + 8.5 + 14 + 350),
@@ -55,12 +56,16 @@ def test_a_small_matmul_by_hand(name):
     assert matmul(device=name).joules == pytest.approx(149_825.28e-12, abs=0, rel=1e-9)
 
 
-def moved(kernel, sizes, *capacities):
+def elements_fetched(kernel, sizes, *capacities):
+    """Return, for each cache capacity, how many elements of each buffer miss.
+
+    `sizes` has each buffer's number of elements. The buffer `at` holds i32, and the others f32.
+    """
     buffers = ", ".join(f"%{name}: !kernels.buffer<{'i32' if name == 'at' else 'f32'}>" for name in sizes)
     text = f"func.func private @k({buffers}) {{\n kernels.kernel {kernel}\n func.return\n}}"
     (op,) = ops_of(kernels.KernelOp, parse(text, "<text>"))
-    nest = Nest(op, dict(zip(op.parent.args, sizes.values(), strict=True)), {})
-    return [[size / 4 for size in nest.moved(capacity).values()] for capacity in capacities]
+    nest = LoopNest(op, dict(zip(op.parent.args, sizes.values(), strict=True)), {})
+    return [[size / 4 for size in nest.traffic(capacity).values()] for capacity in capacities]
 
 
 def test_a_tiled_product_rereads_what_its_blocks_cannot_keep():
@@ -74,7 +79,7 @@ def test_a_tiled_product_rereads_what_its_blocks_cannot_keep():
       kernels.write %sum to %y[64*M + N]
     }"""
     a, b, y = 9600, 6400, 6144
-    assert moved(kernel, {"a": a, "b": b, "y": y}, 0, 10_000, 20_000, 50_000) == [
+    assert elements_fetched(kernel, {"a": a, "b": b, "y": y}, 0, 10_000, 20_000, 50_000) == [
         [4 * a, 16 * b, y],  # Each of 4 panels meets each of 16 tiles.
         [4 * a, 4 * b, y],  # A tile's 9,184 bytes fit, so a panel stays for its block.
         [a, 4 * b, y],  # A block's 17,536 fit, so its rows stay for the next panel.
@@ -90,7 +95,7 @@ def test_windows_share_what_they_overlap():
       } : f32
       kernels.write %sum to %y[30*H + W]
     }"""
-    reads = [x for x, _ in moved(kernel, {"x": 1024, "y": 900}, 0, 100, 1000)]
+    reads = [x for x, _ in elements_fetched(kernel, {"x": 1024, "y": 900}, 0, 100, 1000)]
     assert reads == [9 * 900, 30 * 3 * 32, 32 * 32]
 
 
@@ -103,7 +108,7 @@ def test_a_gather_misses_as_often_as_its_table_does_not_fit():
       } else ["outside"] : f32
       kernels.write %1 to %y[E]
     }"""
-    reads = [x for _, x, _ in moved(kernel, {"at": 10000, "x": 1000, "y": 10000}, 0, 1000, 4000)]
+    reads = [x for _, x, _ in elements_fetched(kernel, {"at": 10000, "x": 1000, "y": 10000}, 0, 1000, 4000)]
     assert reads == [10000, 7500, 1000]
 
 
@@ -120,7 +125,8 @@ def test_a_loop_finds_its_weights_where_the_last_step_left_them():
 @pytest.mark.schedules_of("x86-64-v3")
 @pytest.mark.parametrize("encode", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")])
 def test_a_profile_of_ones_own(tmp_path, encode):
-    (path := tmp_path / "größe.TOML").write_bytes(encode(MINE))
+    path = tmp_path / "größe.TOML"
+    path.write_bytes(encode(OWN_PROFILE))
     assert matmul(hardware=path).estimates["mine"].joules * 1e12 == pytest.approx(512 * 3.5 + 112 * 103)
 
 
@@ -152,7 +158,8 @@ def test_an_unlisted_type_is_scaled_from_the_nearest():
     ],
 )
 def test_a_bad_profile_is_refused(tmp_path, old, new, message):
-    (path := tmp_path / "bad.toml").write_text(MINE.replace(old, new))
+    path = tmp_path / "bad.toml"
+    path.write_text(OWN_PROFILE.replace(old, new))
     with pytest.raises(ng.NGraphError, match=f"bad.toml: .*{message}"):
         load_hardware(path)
 
@@ -162,15 +169,17 @@ def test_rapl_adds_packages_and_their_dram_across_a_wrap(tmp_path, monkeypatch):
     assert meters.rapl() is None
     zones = {"0": "package-0", "0:0": "core", "0:1": "dram", "1": "psys"}
 
-    def show(microjoules):
+    def write_counters(microjoules):
         for number, name in zones.items():
-            (zone := tmp_path / f"intel-rapl:{number}").mkdir(exist_ok=True)
+            zone = tmp_path / f"intel-rapl:{number}"
+            zone.mkdir(exist_ok=True)
             for file, text in {"name": name, "energy_uj": microjoules, "max_energy_range_uj": 10**7}.items():
                 (zone / file).write_text(f"{text}\n")
 
-    show(9_000_000)
-    before = (meter := meters.rapl()).read()
-    show(2_000_000)
+    write_counters(9_000_000)
+    meter = meters.rapl()
+    before = meter.read()
+    write_counters(2_000_000)
     assert meter.since(before) == pytest.approx(2 * 3)
     (tmp_path / "intel-rapl:0" / "energy_uj").unlink()
     assert meters.rapl() is None
@@ -194,7 +203,7 @@ def test_measured_energy_stands_beside_the_estimate(monkeypatch):
 
 
 def test_the_probes_do_the_work_that_they_count():
-    """Each round halves the distance to 1, or turns the signs."""
+    """A round of `spin` halves each value's distance to 1, and a round of `stream` flips each sign."""
     probes = roofline.CpuProbes(2)
     with probes.pool:
         for name, floats_used, after in (("spin", probes.lanes // 3, 0.875), ("stream", 128, -0.0)):

@@ -61,10 +61,11 @@ def test_kernels_in_loops_and_branches_count_as_often_as_they_run(transformer):
 
 @pytest.mark.on_devices
 @pytest.mark.parametrize("name", ["cpu", "reference"])
-def test_free_and_measured_lengths_are_those_of_the_call(name):
+def test_dynamic_and_data_dependent_dimensions_are_those_of_the_call(name):
     nodes = [named("NonZero", "x", "at"), named("Cast", "at", "f", to=1), named("Exp", "f", "y")]
     x = np.zeros(1000, np.float32)
-    proto, exps = model(nodes, {"x": x}), []
+    proto = model(nodes, {"x": x})
+    exps = []
     for count in (0, 30):
         x[:count] = 1
         profile = profiled(proto, x, shapes={"x": [None]}, device=name)
@@ -87,8 +88,9 @@ def test_merged_and_recognised_nodes_keep_their_names():
     assert kernels[1].flops == pytest.approx(2 * 2 * 16 * 16 * 32 + 5 * 16 * 16, abs=16)
 
 
-def test_a_split_sum_counts_once():
-    nodes, inputs = [named("MatMul", "a b", "y")], {"a": floats(8, 5000), "b": floats(5000, 16)}
+def test_a_split_k_product_counts_once():
+    nodes = [named("MatMul", "a b", "y")]
+    inputs = {"a": floats(8, 5000), "b": floats(5000, 16)}
     profile = profiled(model(nodes, inputs), inputs)
     assert [kernel.flops for kernel in profile.kernels if "contract" in kernel.name or kernel.flops] == [
         2 * 8 * 5000 * 16
@@ -106,7 +108,8 @@ def test_a_split_sum_counts_once():
     ],
 )
 def test_a_transposed_convolution_counts_each_input_for_each_tap(device, side, taps, attributes):
-    x, weights = floats(1, 6, side, side), {"w": floats(6, 5, taps, taps)}
+    x = floats(1, 6, side, side)
+    weights = {"w": floats(6, 5, taps, taps)}
     proto = model([node("ConvTranspose", "x w", group=2, **attributes)], {"x": x}, weights)
     assert profiled(proto, x, device=device).flops == 2 * x.size * 5 * taps**2
 
@@ -115,7 +118,8 @@ def test_a_transposed_convolution_counts_each_input_for_each_tap(device, side, t
 def test_each_gradient_of_a_convolution_counts_as_much_as_it(taps, stride, padding):
     x = ng.placeholder([ng.make_axis(8, name) for name in "NCHW"])
     y = neon.Convolution((taps, taps, 8), neon.GaussianInit(), strides=stride, padding=padding)(x)
-    error, (w,) = ng.placeholder(y.axes), y.variables()
+    error = ng.placeholder(y.axes)
+    (w,) = y.variables()
     for result in (y, ng.deriv(y, x, error), ng.deriv(y, w, error)):
         run = ng.transformers.make_transformer().computation(result, x, error)
         assert profiled(run).flops == 2 * y.axes.size * 8 * taps**2
@@ -142,15 +146,16 @@ def test_the_share_of_the_roofline_is_the_least_time_over_the_measured():
     assert (negation.bound, negation.roofline * negation.seconds) == ("memory", pytest.approx(8192 / 1e11))
 
 
-def test_times_come_from_the_middle_calls_less_what_a_mark_costs():
+def test_times_come_from_the_middle_calls_less_the_cost_of_logging():
     def call(start, first, second):
+        """Return the log of a call that runs step 0 once and step 1 twice. Each row costs 10 ns."""
         times = np.cumsum([start, 10, first + 10, second + 10, second + 10])
         return np.column_stack([[-2, -1, 0, 1, 1], np.zeros(5, int), times])
 
     log = np.concatenate([call(0, 9000, 50), call(10**5, 100, 40), call(10**6, 1, 1), call(10**7, 300, 60)])
-    seconds, events = profiler._typical_calls(log, 3)
+    seconds, events = profiler._typical_times(log, 3)
     np.testing.assert_allclose(seconds, [200e-9, 100e-9, 0])
-    assert events.tolist() == [[0, 0, 0, 300], [1, 0, 310, 60], [1, 0, 380, 60]]
+    assert events == [(0, 0, 0, 300), (1, 0, 310, 60), (1, 0, 380, 60)]
 
 
 def test_a_bound_computation_takes_its_batch_and_names_its_layers():
@@ -216,7 +221,7 @@ def test_the_table_compares_hardware_and_shows_names_as_text():
         ),
     ],
 )
-def test_mistakes(call, message):
+def test_wrong_arguments_are_refused(call, message):
     with pytest.raises(ng.NGraphError, match=message):
         call()
 

@@ -13,12 +13,13 @@ LAYERS, WIDTH = 3, 32
 
 
 def groups_of(nodes, inputs, weights=None, outputs=None, **options):
-    """The nodes of each kernel."""
+    """Profile a model, and return the names of each kernel's nodes."""
     proto = model(nodes, inputs, weights, outputs or nodes[-1].output)
     return [nodes_of(kernel) for kernel in profiled(proto, inputs, **options).kernels]
 
 
 def layer_norm(x, y, is_spelled_out):
+    """Return the nodes of a layer norm from `x` to `y`: one node, or else its seven steps."""
     if not is_spelled_out:
         return [named("LayerNormalization", f"{x} gain bias", y)]
     return [
@@ -33,10 +34,14 @@ def layer_norm(x, y, is_spelled_out):
 
 
 def encoder(is_spelled_out):
-    """Alike layers, whose nodes start with their layer's number. Each reshapes the one mask for itself."""
+    """Return the nodes and weights of equal attention layers, which share one mask.
+
+    Each node's name starts with its layer's number.
+    """
     weights = {"gain": floats(WIDTH), "bias": floats(WIDTH, seed=1), "last": ints(-1), "first": ints(0)}
     weights |= {"two": np.float32(2), "epsilon": np.float32(1e-5), "scale": np.float32(0.3)}
-    nodes, x = [], "x"
+    nodes = []
+    x = "x"
     for n in range(LAYERS):
         weights |= {f"{n}w{name}": floats(WIDTH, WIDTH, seed=4 * n + i) for i, name in enumerate("qkvo")}
         nodes += [
@@ -50,8 +55,9 @@ def encoder(is_spelled_out):
             named("MatMul", f"{n}shares {n}v", f"{n}mixed"),
             named("MatMul", f"{n}mixed {n}wo", f"{n}dense"),
             named("Gelu", f"{n}dense", f"{n}gelu"),
-            *layer_norm(f"{n}gelu", x := f"{n}norm", is_spelled_out),
+            *layer_norm(f"{n}gelu", f"{n}norm", is_spelled_out),
         ]
+        x = f"{n}norm"
     return nodes, weights
 
 
@@ -71,7 +77,7 @@ def test_repeated_layers_name_their_own_nodes(is_spelled_out):
 
 @pytest.mark.on_devices
 @pytest.mark.parametrize("disable", [(), "fusion"])
-def test_a_shared_length_carries_no_blame(disable):
+def test_nodes_that_share_a_dynamic_dimension_are_named_apart(disable):
     nodes = [named("ReduceMean", f"x{n} last", f"mean{n}") for n in range(3)]
     inputs = {f"x{n}": floats(4, 50, seed=n) for n in range(3)}
     proto = model(nodes, dict.fromkeys(inputs, (4, "F")), {"last": ints(-1)}, [n.name for n in nodes])

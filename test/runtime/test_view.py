@@ -30,13 +30,13 @@ pygraphviz = pytest.importorskip("pygraphviz", reason="a page needs the view ext
 
 MLP = str(FIXTURES / "mlp_v1.mlir")
 TABS = ["Graph", "Fusion", "Memory", "Passes", "Profile"]
-NAMES = {
+ODD_NAMES = {
     "</script><b>": "</script><b>",
     '<!--<script>"&amp;\\N\\': '<!--<script>"&amp;\\N\\',
     "$content\n層é": "$content\\n層é",
     "\ud800": "\\ud800",
 }
-"""And how each shows."""
+"""Names that could break a page or a dot file, each with the text that should show for it."""
 
 
 @pytest.fixture(autouse=True)
@@ -50,10 +50,12 @@ def page(tmp_path):
 
 
 def content_of(path):
+    """Return the JSON data that is embedded in a page."""
     return json.loads(re.search(r'application/json">(.*?)</script>', path.read_text(encoding="utf-8"))[1])
 
 
 def viewed(source, path, inputs=None, **options):
+    """Write a page, and return its data."""
     ng.view(source, path, inputs, seconds=0, **options)
     return content_of(path)
 
@@ -63,13 +65,13 @@ def titles(diagram):
 
 
 def edges(diagram, kind):
-    """By the first words of their ends, without a kernel's number."""
+    """Return the edges of one kind, each as the first words of its ends' titles, without kernel numbers."""
     words = [re.split(r"_\d| ", title)[0] for title in titles(diagram)]
     return {(words[edge["tail"]], words[edge["head"]]) for edge in diagram["edges"] if edge["kind"] == kind}
 
 
 def drawn_text(path):
-    """As Graphviz reads a dot file."""
+    """Return the lines of text that Graphviz draws for a dot file."""
     picture = ElementTree.fromstring(pygraphviz.AGraph(str(path)).draw(format="svg:svg:core", prog="dot"))
     return [each.text for each in picture.findall(".//{*}text")]
 
@@ -117,16 +119,17 @@ def loop_with_a_branch(transformer):
 
 
 def with_odd_names(device):
-    x = ng.placeholder([ng.make_axis(2, name) for name in NAMES])
-    inputs = [ng.placeholder(x.axes).named(name) for name in NAMES]
-    layers = [neon.Activation(neon.Tanh(), name=name) for name in NAMES]
+    x = ng.placeholder([ng.make_axis(2, name) for name in ODD_NAMES])
+    inputs = [ng.placeholder(x.axes).named(name) for name in ODD_NAMES]
+    layers = [neon.Activation(neon.Tanh(), name=name) for name in ODD_NAMES]
     y = ng.sum(sum(layer(x) for layer, x in zip(layers, inputs, strict=True)), out_axes=())
     return ng.transformers.make_transformer_factory(device)().computation(y, *inputs)
 
 
 def test_a_page_holds_every_view_of_a_model(page):
     x = floats(5, 32)
-    content, compiled = viewed(two_layers(), page, x), ng.compile(two_layers())
+    content = viewed(two_layers(), page, x)
+    compiled = ng.compile(two_layers())
     graph, fusion = content["graph"], content["fusion"]
     assert titles(graph) == ["input x", "MatMul first", "Relu bend", "MatMul last", "output y"]
     assert re.fullmatch(r"\w+:\?\w* \w+:64 f32", graph["boxes"][1]["lines"][1][1])
@@ -155,7 +158,8 @@ def test_a_training_step_shows_its_gradients_and_is_not_trained(transformer, pag
     assert content["profile"]["flops"] > 2 * (2 * 8 * 32 * 16) and content["isRandom"]
     np.testing.assert_equal([transformer.get_tensor_view_value(x) for x in transformer._memory], before)
     assert (content["fusion"] is None) == (content["memory"] is None) == (transformer.device == "reference")
-    for arena in content["memory"]["arenas"] if content["memory"] else ():
+    arenas = content["memory"]["arenas"] if content["memory"] else []
+    for arena in arenas:
         for a, b in combinations(arena["buffers"], 2):
             is_apart = a["offset"] + a["bytes"] <= b["offset"] or b["offset"] + b["bytes"] <= a["offset"]
             assert is_apart or a["end"] <= b["start"] or b["end"] <= a["start"]
@@ -176,7 +180,7 @@ def test_loops_and_branches_are_framed(page):
     assert edges(fusion, "condition") >= {("less", "exp")} and ("exp", "tanh") not in edges(fusion, "plain")
 
 
-def test_a_length_that_is_measured_has_an_arena_of_its_own(page):
+def test_a_data_dependent_dimension_has_an_arena_of_its_own(page):
     nodes = [node("NonZero", "x", "at"), node("Cast", "at", "f", to=1), node("Exp", "f")]
     memory = viewed(model(nodes, {"x": [8]}), page, np.arange(8, dtype=np.float32))["memory"]
     assert list(memory["lengths"].values()) == [7]
@@ -202,7 +206,8 @@ def test_a_loop_that_never_ends_is_stopped(monkeypatch, page):
 
 
 def test_a_model_that_has_no_program_until_a_call_needs_inputs(tmp_path):
-    shapeless, path = model([node("Exp", "x")], {"x": None}), tmp_path / "graph.dot"
+    shapeless = model([node("Exp", "x")], {"x": None})
+    path = tmp_path / "graph.dot"
     with pytest.raises(ng.NGraphError, match="'x' has no declared shape"):
         ng.view(shapeless, path)
     ng.view(shapeless, path, floats(2, 3), device="reference")
@@ -210,20 +215,23 @@ def test_a_model_that_has_no_program_until_a_call_needs_inputs(tmp_path):
 
 
 def test_names_stay_text_in_dot(tmp_path):
-    ng.view(with_odd_names("reference"), path := tmp_path / "graph.dot")
+    path = tmp_path / "graph.dot"
+    ng.view(with_odd_names("reference"), path)
     text = drawn_text(path)
-    for shown in NAMES.values():
+    for shown in ODD_NAMES.values():
         assert f"input {shown}" in text and f"Activation {shown}" in text
 
 
 def test_the_command_takes_the_flags_of_a_run(tmp_path, page, capsys):
-    np.save(given := tmp_path / "x.npy", floats(3, 20))
+    given = tmp_path / "x.npy"
+    np.save(given, floats(3, 20))
     flags = ["--seconds", "0", "--hardware", "45nm", "--device", "reference", "--input", f"x={given}"]
     assert cli.main(["view", MLP, "-o", str(page), *flags]) == 0
     content = content_of(page)
     assert (content["title"], content["device"], content["isRandom"]) == ("mlp_v1.mlir", "reference", False)
     assert (list(content["profile"]["hardware"]), list(content["lengths"].values())) == (["45nm"], [3])
-    assert cli.main(["view", MLP, "-o", str(path := tmp_path / "graph.dot"), "--shape", "x=4x20"]) == 0
+    path = tmp_path / "graph.dot"
+    assert cli.main(["view", MLP, "-o", str(path), "--shape", "x=4x20"]) == 0
     assert any(re.fullmatch(r"\w+:4 \w+:20 f32", line) for line in drawn_text(path))
     assert capsys.readouterr() == ("", "")  # Nothing ran on random inputs.
 
@@ -237,12 +245,15 @@ def test_the_pass_writes_each_computation_and_changes_no_result(tmp_path):
         step = training_step(transformer)
         return [step(np.ones((8, 32)) / 32)[0] for _ in range(2)]
 
-    plain, paths = losses(), [tmp_path / "step.html", tmp_path / "step.dot"]
+    plain = losses()
+    paths = [tmp_path / "step.html", tmp_path / "step.dot"]
     assert losses(*(ng.passes.WriteView(path, seconds=0) for path in paths)) == plain
     assert content_of(paths[0])["profile"]["flops"] > 0
-    (transformer := interpreter()).register_graph_pass(ng.passes.WriteView(paths[1]))
+    transformer = interpreter()
+    transformer.register_graph_pass(ng.passes.WriteView(paths[1]))
     for name in "ab":
-        transformer.computation(x := ng.placeholder(()).named(name), x)
+        x = ng.placeholder(()).named(name)
+        transformer.computation(x, x)
     firsts = [drawn_text(tmp_path / name)[0] for name in ("step.dot", "step.2.dot", "step.3.dot")]
     assert firsts == ["input x", "input a", "input b"] and len(list(tmp_path.iterdir())) == 4
 
@@ -286,7 +297,8 @@ def test_only_a_page_needs_the_extra(monkeypatch, tmp_path, page):
     monkeypatch.setitem(sys.modules, "pygraphviz", None)
     with pytest.raises(ng.NGraphError, match=r"pip install pygraphviz"):
         ng.passes.WriteView(page)
-    ng.view(MLP, path := tmp_path / "graph.dot", device="reference")
+    path = tmp_path / "graph.dot"
+    ng.view(MLP, path, device="reference")
     assert path.read_text().startswith("digraph")
 
 
@@ -312,15 +324,21 @@ class Browser:
         "--headless --remote-debugging-pipe --disable-gpu --disable-quic --no-first-run --disable-sync "
         "--disable-background-networking --disable-component-update"
     )
-    PATIENCE = 200
+    TIMEOUT_SECONDS = 200
 
     def __init__(self, program, folder):
-        flags = [*self.FLAGS.split(), f"--user-data-dir={folder}", *["--no-sandbox"] * (os.geteuid() == 0)]
+        flags = [*self.FLAGS.split(), f"--user-data-dir={folder}"]
+        if os.geteuid() == 0:
+            flags.append("--no-sandbox")
+        # Chromium reads commands from descriptor 3, and writes replies to descriptor 4.
         command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 >/dev/null 2>&1', "sh", program, *flags]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        self._watchdog = threading.Timer(self.PATIENCE, self._process.kill)
+        self._watchdog = threading.Timer(self.TIMEOUT_SECONDS, self._process.kill)
         self._watchdog.start()
-        self._numbers, self._session, self._unread, self.events = count(1), {}, b"", []
+        self._numbers = count(1)
+        self._session = {}
+        self._unread = b""
+        self.events = []
         target = self.send("Target.createTarget", url="about:blank")
         self._session = self.send("Target.attachToTarget", flatten=True, **target)
         for domain in ("Page", "Runtime", "Log", "Network"):
@@ -344,13 +362,15 @@ class Browser:
 
     def _receive(self):
         while b"\0" not in self._unread:
-            self._unread += (chunk := self._process.stdout.read1())
+            chunk = self._process.stdout.read1()
             assert chunk, "Chromium has ended"
+            self._unread += chunk
         text, _, self._unread = self._unread.partition(b"\0")
         self.events.append(json.loads(text))
         return self.events[-1]
 
     def send(self, method, **params):
+        """Send a command, and wait for its result."""
         number = next(self._numbers)
         request = {"id": number, "method": method, "params": params, **self._session}
         self._process.stdin.write(json.dumps(request).encode() + b"\0")
@@ -361,6 +381,7 @@ class Browser:
         return reply["result"]
 
     def seen(self, *methods):
+        """Return the parameters of the events of some kinds, since the page was opened."""
         return [event["params"] for event in self.events if event.get("method") in methods]
 
     def errors(self):
@@ -378,7 +399,7 @@ class Browser:
         return reply["result"].get("value")
 
     def each(self, selector, expression="x.textContent"):
-        """For the elements that show, once the page has come to rest."""
+        """Once the page is idle, evaluate an expression of `x` for each visible element that matches."""
         self.run("""(async () => {
             do await new Promise(requestAnimationFrame); while (document.querySelector("[aria-busy=true]"));
         })()""")
@@ -389,6 +410,7 @@ class Browser:
         self.send("Input.dispatchMouseEvent", type=f"mouse{kind}", x=x, y=y, **rest)
 
     def click(self, selector, text=""):
+        """Click the first visible element that matches a selector and contains `text`."""
         position = next(i for i, each in enumerate(self.each(selector)) if text in each)
         box = self.each(selector, "x.getBoundingClientRect().toJSON()")[position]
         for kind in ("Pressed", "Released"):
@@ -411,7 +433,7 @@ def browser(tmp_path_factory):
 
 
 def texts_of_tabs(browser, page):
-    """Opens each, and sees that the page neither complains nor asks for another file."""
+    """Open each tab and return its text, checking that the page logs no error and fetches no other file."""
     browser.open(page)
     texts = {}
     for tab in TABS:
@@ -425,7 +447,8 @@ def texts_of_tabs(browser, page):
 
 
 def test_a_browser_shows_a_node_s_name_as_text_and_follows_it_across_the_tabs(browser, page):
-    ng.view(two_layers(name := "</script><b>"), page, seconds=0)
+    name = "</script><b>"
+    ng.view(two_layers(name), page, seconds=0)
     texts = texts_of_tabs(browser, page)
     assert all(name in texts[tab] for tab in ("Graph", "Fusion", "Profile"))
     assert "arena: " in texts["Memory"] and "axes.dot" in texts["Passes"]
@@ -441,7 +464,7 @@ def test_a_browser_shows_a_node_s_name_as_text_and_follows_it_across_the_tabs(br
 def test_a_browser_shows_any_name_as_text(browser, page):
     ng.view(with_odd_names("cpu"), page, seconds=0)
     texts = texts_of_tabs(browser, page)
-    assert all(shown in texts[tab] for shown in NAMES.values() for tab in ("Graph", "Fusion", "Profile"))
+    assert all(shown in texts[tab] for shown in ODD_NAMES.values() for tab in ("Graph", "Fusion", "Profile"))
 
 
 def test_a_browser_says_what_a_page_lacks(browser, page):

@@ -1,31 +1,35 @@
-"""Watching a program being compiled: its graph, what each step of a call comes from, and its memory plan."""
+"""Recording a compilation for the profiler and the viewer.
+
+The record has the graph as the user wrote it, the main function after memory planning, and for each timed
+step the ops of the graph that it computes. provenance.py explains the ids by which ops are followed.
+"""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ngraph.dialects import kernels
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.functions import entries, functions
-from ngraph.dialects.symbolic.lengths import Length, size_hint
+from ngraph.dialects.symbolic.lengths import size_hint
 from ngraph.dialects.text.io import to_text
 from ngraph.dialects.walking import ops_of
-from ngraph.runtime.inspection.profile.operations import Arithmetic, defined, executed
+from ngraph.runtime.inspection.profile.operations import Arithmetic, defined, kernel_arithmetic
 from ngraph.runtime.inspection.profile.provenance import (
-    Origins,
+    Provenance,
+    computing_ops,
     constant_ops,
-    numbers_in,
-    only_moves,
+    ids_in,
+    only_moves_data,
     source_of,
-    working_ops,
 )
 from ngraph.transforms.axes.decompose import Decompose
 from ngraph.transforms.axes.differentiate import Differentiate
@@ -39,162 +43,219 @@ _LEAVES = axes.ConstantOp | axes.WeightOp
 
 @dataclass(eq=False)
 class Step:
-    """What is timed in a call: a launch, a measure, an exchange, or on the reference device an op."""
+    """A timed part of a call.
+
+    A step is a kernel launch, the read of a data-dependent dimension, or an exchange with other ranks.
+    On the reference device, it is an op.
+    """
 
     name: str
     op: Operation
     origins: list[Operation] = field(default_factory=list)
-    """The ops of the graph that it computes, in order. An op may be spread over several steps."""
+    """The ops of the graph that the step computes, in order. One op may be spread over several steps."""
     arithmetic: list[Arithmetic] = field(default_factory=list)
-    """As the graph defines it, for one launch. Each op's is given to the step that does most of it."""
+    """The arithmetic of one launch, as the graph defines it. Each op counts only in its busiest step."""
     kernel: kernels.KernelOp | None = None
+    """The kernel that the step launches, if it is a launch."""
 
     @property
     def sources(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(filter(None, map(source_of, self.origins))))
+        """The distinct model nodes or source lines of the step's origins."""
+        sources = (source_of(op) for op in self.origins)
+        return tuple(dict.fromkeys(source for source in sources if source))
+
+    def kernel_operands(self) -> dict[SSAValue, SSAValue]:
+        """Map each buffer argument of the step's kernel to the tensor that the launch passes for it."""
+        assert self.kernel is not None and self.kernel.parent is not None
+        return dict(zip(self.kernel.parent.args, self.op.operands, strict=True))
 
 
-class Inspection:
-    """Its `watch` goes in the options of one compile."""
+class CompileTrace:
+    """The record of one compilation. Its `watch` method must be the `watch` option of that compilation."""
 
     graph: func.FuncOp
-    """As it was written, with its gradients expanded."""
+    """A copy of the axes-level function as the user wrote it, with its gradients expanded by autodiff."""
     gradients: set[Operation]
-    """The ops in it that those became."""
+    """The ops in `graph` that autodiff added."""
     planned: func.FuncOp | None = None
-    """The main function, with its allocations placed. The reference device has none."""
+    """A copy of the main function after memory planning. It is None on the reference device."""
     steps: list[Step]
 
     def __init__(self, keeps_text: bool) -> None:
         self.texts: list[tuple[str, str]] = []
-        """With `keeps_text`, the name of each pass and the IR after it, behind the program as it came."""
-        self._keeps_text, self._origins = keeps_text, Origins()
-        self._is_above_kernels = True
+        """The input IR, and then each pass's name with the IR after it. It is filled only if `keeps_text`."""
+        self._keeps_text = keeps_text
+        self._provenance = Provenance()
+        self._is_at_axes_level = True
 
     @contextmanager
-    def watch(self, kind: type[ModulePass], module: ModuleOp) -> Iterator[None]:
-        if kind is Differentiate:
-            self._note("input", module)
-            self._forward = set(module.walk())
-        if kind is AxesToKernels:
-            self._count_primitives(module)
-        if not self._is_above_kernels:
-            _locate_at_reductions(module)
-        is_followed = self._is_above_kernels and kind is not Differentiate
-        with self._origins.following(kind, module) if is_followed else nullcontext():
+    def watch(self, pass_type: type[ModulePass], module: ModuleOp) -> Iterator[None]:
+        """Observe one pass, which runs inside this context."""
+        if pass_type is Differentiate:  # This is the pipeline's first pass.
+            self._keep_text("input", module)
+            forward_ops = set(module.walk())
             yield
-        self._note(kind.name, module)
-        if kind is Differentiate:
-            self._origins.number(axes.tensor_ops(module))
-            self.graph, self._written = functions(module.clone())[0], module
-            self._ops: list[Operation] = list(axes.tensor_ops(self.graph))
-            pairs = zip(self._ops, axes.tensor_ops(module), strict=True)
-            self.gradients = {copy for copy, op in pairs if op not in self._forward}
-        if kind is OutlineKernels:  # Before identical kernels are merged, and lose their own origins.
-            self._outlined = self._describe_launches(module)
-        if kind is PlanArena:
-            self._describe_steps(module)
+            self._keep_text(pass_type.name, module)
+            self._record_graph(module, forward_ops)
+            return
 
-    def describe_interpreted(self) -> dict[Operation, int]:
-        """For the reference device, whose steps are the ops that it runs. Returns the number of each."""
-        primitives, arithmetic = self._written.clone(), defaultdict[int, list[Arithmetic]](list)
+        if pass_type is AxesToKernels:
+            self._record_primitives(module)
+            self._is_at_axes_level = False
+        if self._is_at_axes_level:
+            with self._provenance.tracking(pass_type, module):
+                yield
+        else:
+            _locate_kernels_at_stages(module)
+            yield
+        self._keep_text(pass_type.name, module)
+
+        if pass_type is OutlineKernels:  # Later, identical kernels are merged and lose their own origins.
+            self._steps_by_launch = self._describe_launches(module)
+        if pass_type is PlanArena:
+            self._record_steps(module)
+
+    def record_interpreted_steps(self) -> dict[Operation, int]:
+        """Make a step of each op, for the reference device. Return the step number of each op to be timed."""
+        # Arithmetic is defined only for primitives, which inherit the id of the op that they come from.
+        primitives = self._module.clone()
         Decompose().run(primitives)
+        arithmetic: defaultdict[int, list[Arithmetic]] = defaultdict(list)
         for op in axes.tensor_ops(primitives):
-            arithmetic[numbers_in(op.location)[0]] += defined(op)
-        run = list(axes.tensor_ops(self._written))
-        self.steps = []
-        for position, op in enumerate(run):
-            name = f"{op.name.removeprefix('axes.')}_{position}"
-            (number,) = numbers_in(op.location)
-            self.steps.append(Step(name, op, self._from([number]), arithmetic[number]))
-        return {op: number for number, op in enumerate(run) if not isinstance(op, _LEAVES | axes.ControlOp)}
+            arithmetic[ids_in(op.location)[0]] += defined(op)
 
-    def _note(self, name: str, module: ModuleOp) -> None:
+        self.steps = []
+        timed: dict[Operation, int] = {}
+        for number, op in enumerate(axes.tensor_ops(self._module)):
+            name = f"{op.name.removeprefix('axes.')}_{number}"
+            (op_id,) = ids_in(op.location)
+            self.steps.append(Step(name, op, self._origins_of([op_id]), arithmetic[op_id]))
+            if not isinstance(op, _LEAVES | axes.ControlOp):
+                timed[op] = number
+        return timed
+
+    def _keep_text(self, name: str, module: ModuleOp) -> None:
         if self._keeps_text:
             self.texts.append((name, to_text(module)))
 
-    def _count_primitives(self, module: ModuleOp) -> None:
-        self._is_above_kernels = False
-        numbered = self._origins.number(axes.tensor_ops(module))
-        self._arithmetic = {number: list(defined(op)) for number, op in numbered.items()}
-        working = working_ops(module)
-        stored = {op for op in constant_ops(module) if isinstance(op, _LEAVES) or only_moves(op)}
-        self._working = {number for number, op in numbered.items() if op in working}
-        self._stored = {number for number, op in numbered.items() if op in stored}
+    def _record_graph(self, module: ModuleOp, forward_ops: set[Operation]) -> None:
+        """Give the ops their first ids, and copy the graph. An op's id is its position in `_graph_ops`."""
+        self._provenance.assign_ids(axes.tensor_ops(module))
+        self._module = module
+        self.graph = functions(module.clone())[0]
+        self._graph_ops: list[Operation] = list(axes.tensor_ops(self.graph))
+        copies = zip(self._graph_ops, axes.tensor_ops(module), strict=True)
+        self.gradients = {copy for copy, op in copies if op not in forward_ops}
 
-    def _from(self, numbers: Iterable[int]) -> list[Operation]:
-        """The graph's ops that some numbers stand for, in order."""
-        firsts = sorted(self._origins.behind(numbers))
-        found = (self._ops[number] for number in firsts if number < len(self._ops))
-        return [op for op in found if not isinstance(op, _LEAVES)]
+    def _record_primitives(self, module: ModuleOp) -> None:
+        """Give new ids to the ops that are about to become kernels, and classify them."""
+        ops_by_id = self._provenance.assign_ids(axes.tensor_ops(module))
+        self._arithmetic_by_id = {op_id: list(defined(op)) for op_id, op in ops_by_id.items()}
+        computing = computing_ops(module)
+        self._computing_ids = {op_id for op_id, op in ops_by_id.items() if op in computing}
+        # Weights, constants and views of them are stored data, which any number of kernels may read.
+        stored = {op for op in constant_ops(module) if isinstance(op, _LEAVES) or only_moves_data(op)}
+        self._stored_ids = {op_id for op_id, op in ops_by_id.items() if op in stored}
+
+    def _origins_of(self, ids: Iterable[int]) -> list[Operation]:
+        """Return the ops of the graph that some ids stand for, in order, without weights and constants."""
+        original_ids = sorted(self._provenance.original_ids(ids))
+        ops = [self._graph_ops[op_id] for op_id in original_ids if op_id < len(self._graph_ops)]
+        return [op for op in ops if not isinstance(op, _LEAVES)]
 
     def _main_origins(self, body: list[kernels.BodyOp]) -> list[Operation]:
-        """What a kernel computes from the inputs, or else what it writes, as for a copy or a fill."""
-        computed = _numbers(op for op in body if not isinstance(op, kernels.AccessOp | kernels.YieldOp))
-        written = _numbers(op for op in body if isinstance(op, kernels.WriteOp))
-        return self._from(computed & self._working) or self._from(written) or self._from(_numbers(body))
+        """Return the ops that a kernel computes from the inputs, or for a copy or a fill, that it writes."""
+        computed = _ids_of(op for op in body if not isinstance(op, kernels.AccessOp | kernels.YieldOp))
+        written = _ids_of(op for op in body if isinstance(op, kernels.WriteOp))
+        return (
+            self._origins_of(computed & self._computing_ids)
+            or self._origins_of(written)
+            or self._origins_of(_ids_of(body))
+        )
 
-    def _find_origins(self, bodies: Mapping[Step, list[kernels.BodyOp]]) -> None:
-        """A view or a constant adds its node only to a kernel that has that node to itself.
+    def _assign_origins(self, bodies: Mapping[Step, list[kernels.BodyOp]]) -> None:
+        """Set each step's origins: its main ones, and any op whose source appears in no other kernel.
 
-        Otherwise a kernel would name the node whose result it reads, or the first to use its epsilon.
+        Crediting every op that a kernel touches would make it name the node whose result it only reads, or
+        the first node to use an epsilon that several share.
         """
-        touched = {step: self._from(_numbers(body) - self._stored) for step, body in bodies.items()}
-        kernel_counts = Counter(source for ops in touched.values() for source in set(map(source_of, ops)))
-        order = {op: position for position, op in enumerate(self._ops)}
-        for step, body in bodies.items():
-            unshared = [op for op in touched[step] if kernel_counts[source_of(op)] == 1]
-            step.origins = sorted({*self._main_origins(body), *unshared}, key=order.__getitem__)
+        touched = {step: self._origins_of(_ids_of(body) - self._stored_ids) for step, body in bodies.items()}
+        kernels_per_source: Counter[str] = Counter()
+        for ops in touched.values():
+            kernels_per_source.update({source_of(op) for op in ops})
 
-    def _describe_launches(self, module: ModuleOp) -> dict[Operation, Step]:
-        outlined = _kernels_in(module)
-        launches = [op for op in steps_of(entries(module)[0]) if isinstance(op, kernels.LaunchOp)]
-        steps = [Step(launch.callee.string_value(), launch) for launch in launches]
-        bodies = {step: outlined[step.name].body_ops() for step in steps}
-        self._find_origins(bodies)
-        shares: defaultdict[int, defaultdict[Step, int]] = defaultdict(lambda: defaultdict(int))
+        positions = {op: position for position, op in enumerate(self._graph_ops)}
+        for step, body in bodies.items():
+            unshared = [op for op in touched[step] if kernels_per_source[source_of(op)] == 1]
+            step.origins = sorted({*self._main_origins(body), *unshared}, key=lambda op: positions[op])
+
+    def _assign_arithmetic(self, bodies: Mapping[Step, list[kernels.BodyOp]]) -> None:
+        """Credit each primitive's arithmetic to the one step that executes most operations for it."""
+        counts_by_id: defaultdict[int, Counter[Step]] = defaultdict(Counter)
         for step, body in bodies.items():
             for op in body:
-                count: Length = sum(each.times for each in executed(op))
-                for number in numbers_in(op.location) if count != 0 else ():
-                    shares[number][step] += 0 if isinstance(op, kernels.MixOp) else size_hint(count)
-        for number, share in shares.items():
-            max(share, key=share.__getitem__).arithmetic += self._arithmetic.get(number, [])
+                count = sum(arithmetic.times for arithmetic in kernel_arithmetic(op))
+                if count == 0:
+                    continue
+                # A Winograd transform has no weight, so that the convolution counts in its products.
+                weight = 0 if isinstance(op, kernels.MixOp) else size_hint(count)
+                for op_id in ids_in(op.location):
+                    counts_by_id[op_id][step] += weight
+        for op_id, counts in counts_by_id.items():
+            busiest = max(counts, key=lambda step: counts[step])
+            busiest.arithmetic += self._arithmetic_by_id.get(op_id, [])
+
+    def _describe_launches(self, module: ModuleOp) -> dict[Operation, Step]:
+        """Return a step, with its origins and its arithmetic, for each launch in the main function."""
+        kernels_by_name = _outlined_kernels(module)
+        launches = [op for op in steps_of(entries(module)[0]) if isinstance(op, kernels.LaunchOp)]
+        steps = [Step(launch.callee.string_value(), launch) for launch in launches]
+        bodies = {step: kernels_by_name[step.name].body_ops() for step in steps}
+        self._assign_origins(bodies)
+        self._assign_arithmetic(bodies)
         return {step.op: step for step in steps}
 
-    def _describe_steps(self, module: ModuleOp) -> None:
-        """In a copy, since the passes go on."""
-        copy = module.clone()
-        self.planned, bodies, self.steps = entries(copy)[0], _kernels_in(copy), []
-        for op, own in zip(steps_of(entries(module)[0]), steps_of(self.planned), strict=True):
-            if isinstance(own, kernels.LaunchOp):
-                step = self._outlined[op]
-                step.op, step.kernel = own, bodies[own.callee.string_value()]
+    def _record_steps(self, module: ModuleOp) -> None:
+        """List all the steps. They refer to a copy of the module, since later passes change the original."""
+        module_copy = module.clone()
+        kernels_by_name = _outlined_kernels(module_copy)
+        self.planned = entries(module_copy)[0]
+        self.steps = []
+        for op, copy in zip(steps_of(entries(module)[0]), steps_of(self.planned), strict=True):
+            if isinstance(copy, kernels.LaunchOp):
+                step = self._steps_by_launch[op]
+                step.op = copy
+                step.kernel = kernels_by_name[copy.callee.string_value()]
             else:
-                words = [own.name.removeprefix("kernels.")]
-                words += [own.route.data.kind] if isinstance(own, kernels.PostOp | kernels.CollectOp) else []
-                step = Step(f"{'_'.join(words)}_{len(self.steps)}", own, self._from(_numbers([own])))
+                name = copy.name.removeprefix("kernels.")
+                if isinstance(copy, kernels.PostOp | kernels.CollectOp):
+                    name += f"_{copy.route.data.kind}"
+                step = Step(f"{name}_{len(self.steps)}", copy, self._origins_of(ids_in(copy.location)))
             self.steps.append(step)
 
 
-def _numbers(ops: Iterable[Operation]) -> set[int]:
-    return {number for op in ops for number in numbers_in(op.location)}
+def _ids_of(ops: Iterable[Operation]) -> set[int]:
+    return {op_id for op in ops for op_id in ids_in(op.location)}
 
 
-def _locate_at_reductions(module: ModuleOp) -> None:
-    """Give each kernel the location of its first stage, in place of its epilogue's.
+def _locate_kernels_at_stages(module: ModuleOp) -> None:
+    """Give each kernel the location of its first reduction stage, in place of its epilogue's.
 
-    What a pass adds to a kernel takes that location, and packing or partial sums serve the stage.
+    Ops that a pass adds for a kernel inherit its location. Packing and partial sums serve the reduction, so
+    they should be credited to it.
     """
     for kernel in ops_of(kernels.KernelOp, module):
-        located = (stage.location for stage in kernel.stages() if numbers_in(stage.location))
-        kernel.location = next(located, kernel.location)
+        for stage in kernel.stages():
+            if ids_in(stage.location):
+                kernel.location = stage.location
+                break
 
 
-def _kernels_in(module: ModuleOp) -> Mapping[str, kernels.KernelOp]:
-    return {
-        f.sym_name.data: op
-        for f in functions(module)
-        for op in f.body.ops
-        if isinstance(op, kernels.KernelOp)
-    }
+def _outlined_kernels(module: ModuleOp) -> Mapping[str, kernels.KernelOp]:
+    """Return the kernel in each outlined function, by the function's name."""
+    found = {}
+    for function in functions(module):
+        for op in function.body.ops:
+            if isinstance(op, kernels.KernelOp):
+                found[function.sym_name.data] = op
+    return found

@@ -1,4 +1,4 @@
-"""Counting arithmetic: as the graph defines an op, and as a kernel carries it out."""
+"""Counting arithmetic operations, both as the graph defines an op and as a kernel executes it."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,80 +13,111 @@ from ngraph.dialects.symbolic.lengths import Length, minimum, product
 from ngraph.dialects.tensor_axes.base import type_of, union, without
 from ngraph.support.dtypes import NAMES, Array
 
-_FREE = ("cast", "bitcast", "stop_gradient")
+_FREE_FUNCTIONS = ("cast", "bitcast", "stop_gradient")
+"""The elementwise functions that do not count as operations."""
 
 
 class Arithmetic(NamedTuple):
+    """A count of the applications of one scalar function, in one element type."""
+
     function: str
-    """One of `scalars.FUNCTIONS`."""
+    """A key of `scalars.FUNCTIONS`."""
     type: str
     times: Length
 
 
 def defined(op: Operation) -> Iterator[Arithmetic]:
-    """Of a primitive. Each function of one element is one operation, and so a multiply-add is two."""
+    """Yield the arithmetic of a primitive axes-level op, by its definition. A multiply-add counts as two."""
     if not isinstance(op, axes.AxesOp) or not op.operands:
         return
-    type, size = NAMES[op.input_types[0].dtype], op.type.size
+    type = NAMES[op.input_types[0].dtype]
     match op:
-        case axes.ElementwiseOp() if op.function not in _FREE:
-            yield Arithmetic(op.function, NAMES[op.input_types[-1].dtype], size)
+        case axes.ElementwiseOp() if op.function not in _FREE_FUNCTIONS:
+            # The last operand gives the type, since the first of a `where` is its condition.
+            yield Arithmetic(op.function, NAMES[op.input_types[-1].dtype], op.type.size)
         case axes.DotOp():
-            yield from (Arithmetic(f, type, product(union(op.input_types).values())) for f in ("mul", "add"))
+            yield from _multiply_adds(type, product(union(op.input_types).values()))
         case axes.ConvOp():
-            yield from (Arithmetic(f, type, _products(op)) for f in ("mul", "add"))
+            yield from _multiply_adds(type, _convolution_products(op))
         case axes.ReduceOp():
             yield Arithmetic(scalars.REDUCTIONS[op.kind.data].function, type, op.input_types[0].size)
         case axes.PoolOp():
             yield Arithmetic(scalars.REDUCTIONS[op.kind.data].function, type, op.windowed_type().size)
         case axes.CumsumOp():
-            yield Arithmetic("add", type, size)
+            yield Arithmetic("add", type, op.type.size)
         case axes.ScatteringOp() if op.reduction:
             yield Arithmetic(op.reduction.function, type, op.input_types[1].size)
 
 
-def _products(op: axes.ConvOp) -> Length:
-    """Transposes and gradients are written as plain convolutions, padded before and cropped after.
+def _multiply_adds(type: str, times: Length) -> list[Arithmetic]:
+    return [Arithmetic("mul", type, times), Arithmetic("add", type, times)]
 
-    So only the positions that are kept count, and no more than the input has elements before its padding.
+
+def _convolution_products(op: axes.ConvOp) -> Length:
+    """Return the number of a convolution's products, leaving out those that only its encoding adds.
+
+    Transposed convolutions and gradients are encoded as plain convolutions, with padding before them and
+    cropping after. So only the positions that survive the cropping count, and no more of them than the input
+    has elements before its padding.
     """
-    seen, y = without(op.windowed_type().lengths, op.taps), op.result
-    sliding = {window.along for window in op.windows.data}
-    while isinstance(crop := y.get_user_of_unique_use(), axes.SliceOp) and crop.along.data in sliding:
-        seen[crop.along.data], y = crop.count, crop.result
-    positions, x = minimum(product(seen.values()), type_of(op.x).size), op.x
-    while isinstance(view := x.owner, axes.ViewOp) and not _repeats(view):
-        positions, x = minimum(positions, view.source.size), view.operands[0]
-    return positions * product(without(type_of(op.filter).lengths, type_of(op.x).names).values())
+    position_lengths = without(op.windowed_type().lengths, op.taps)
+    sliding_axes = {window.along for window in op.windows.data}
+    user = op.result.get_user_of_unique_use()
+    while isinstance(user, axes.SliceOp) and user.along.data in sliding_axes:
+        position_lengths[user.along.data] = user.count
+        user = user.result.get_user_of_unique_use()
+
+    positions = minimum(product(position_lengths.values()), type_of(op.x).size)
+    producer = op.x.owner
+    while isinstance(producer, axes.ViewOp) and not _repeats_elements(producer):
+        positions = minimum(positions, producer.source.size)
+        producer = producer.operands[0].owner
+
+    # Each position meets every tap and every output channel, which are the axes that only the filter has.
+    filter_only = without(type_of(op.filter).lengths, type_of(op.x).names)
+    return positions * product(filter_only.values())
 
 
-def _repeats(view: axes.ViewOp) -> bool:
+def _repeats_elements(view: axes.ViewOp) -> bool:
     return isinstance(view, axes.BroadcastOp) and view.type.size != view.source.size
 
 
-def executed(op: kernels.BodyOp) -> Iterator[Arithmetic]:
-    """In one launch of its kernel. A guard counts as if it always held."""
+def kernel_arithmetic(op: kernels.BodyOp) -> Iterator[Arithmetic]:
+    """Yield the arithmetic that an op in a kernel executes in one launch, as if every guard held."""
     match op:
-        case kernels.ApplyOp() if op.function.data not in _FREE:
-            stored = op.kernel.mma if op.parent_op() is not op.kernel else None
-            type = stored.data if stored and stored.data != "tf32" else NAMES[kernels.dtype_of(op.inputs[-1])]
-            yield Arithmetic(op.function.data, type, op.trips())
+        case kernels.ApplyOp() if op.function.data not in _FREE_FUNCTIONS:
+            yield Arithmetic(op.function.data, _executed_type(op), op.trips())
         case kernels.StageOp():
             for kind, total in zip(op.kinds.data, op.totals, strict=True):
                 function = scalars.REDUCTIONS[kind].function
                 yield Arithmetic(function, NAMES[kernels.dtype_of(total)], op.trips() * op.volume)
         case kernels.SoftmaxOp():
-            yield from (Arithmetic(f, "f32", op.trips() * op.volume) for f in ("max", "sub", "exp", "add"))
+            for function in ("max", "sub", "exp", "add"):
+                yield Arithmetic(function, "f32", op.trips() * op.volume)
         case kernels.MixOp():
-            yield from (Arithmetic(f, "f32", op.trips() * n) for f, n in _mixing(op.matrices).items())
+            for function, count in _winograd_operations(op.matrices).items():
+                yield Arithmetic(function, "f32", op.trips() * count)
 
 
-def _mixing(matrices: list[Array]) -> Counter[str]:
-    """One axis after another. A factor of 0 costs nothing, and one of 1 or -1 only its addition."""
-    counts, shape = Counter[str](), [matrix.shape[1] for matrix in matrices]
+def _executed_type(op: kernels.ApplyOp) -> str:
+    """Return the type in which a scalar op is executed. Tensor cores may narrow those inside a reduction."""
+    tensor_core_type = op.kernel.mma
+    is_in_reduction = op.parent_op() is not op.kernel
+    if tensor_core_type and is_in_reduction and tensor_core_type.data != "tf32":  # tf32 is priced as f32.
+        return tensor_core_type.data
+    return NAMES[kernels.dtype_of(op.inputs[-1])]
+
+
+def _winograd_operations(matrices: list[Array]) -> Counter[str]:
+    """Count the operations of a Winograd transform, which multiplies a tile by one matrix along each axis.
+
+    A factor of 0 costs nothing, and a factor of 1 or -1 costs only its addition.
+    """
+    counts: Counter[str] = Counter()
+    shape = [matrix.shape[1] for matrix in matrices]
     for axis, matrix in enumerate(matrices):
-        lines = int(np.prod(shape)) // shape[axis]
-        counts["add"] += lines * int(np.count_nonzero(matrix) - len(matrix))
-        counts["mul"] += lines * int(np.count_nonzero(~np.isin(matrix, (-1, 0, 1))))
+        vectors = int(np.prod(shape)) // shape[axis]
+        counts["add"] += vectors * int(np.count_nonzero(matrix) - len(matrix))
+        counts["mul"] += vectors * int(np.count_nonzero(~np.isin(matrix, (-1, 0, 1))))
         shape[axis] = len(matrix)
     return counts

@@ -1,11 +1,11 @@
-"""Running a program many times, and making a profile of its log."""
+"""Running a program many times with timers in it, and turning its log into a `Profile`."""
 
 from __future__ import annotations
 
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,35 +19,49 @@ from ngraph.runtime.inspection.profile.hardware import Hardware
 from ngraph.runtime.inspection.profile.report import Event, KernelProfile, Profile
 from ngraph.runtime.inspection.profile.roofline import Roofline, cpu_roofline, gpu_roofline
 from ngraph.runtime.inspection.profile.timing import TimedDevice, TimedRunner
-from ngraph.runtime.inspection.profile.work import Launch, launches
+from ngraph.runtime.inspection.profile.work import Launch, count_launches
 from ngraph.runtime.mpi.job import job
 from ngraph.support.dtypes import Array
 from ngraph.transforms.kernels.time_kernels import LOG_ENTRIES, START
 
 MOST_CALLS = 10_000
+"""The most calls that are timed, however fast the model is."""
+_NANOSECONDS_PER_SECOND = 1e9
+_STEP, _VALUE, _CLOCK = range(3)
+"""The columns of the log that the `time-kernels` pass writes. Each row is written as a step ends."""
 
 
 class Profiler:
+    """A model that is compiled with timers, and that can be run to give a profile."""
+
     runner: TimedRunner | None = None
-    """Of the program that was last compiled or run."""
-    rank, ranks = 0, 1
+    """The runner of the program that was last compiled or run. It is None until there has been one."""
+    rank = 0
+    ranks = 1
 
     def __init__(
         self, build: Callable[[Device], Executable], device: Device, name: str, keeps_text: bool = False
     ) -> None:
-        """`build` compiles the model for a device that stands in for the one given."""
+        """Compile the model, by calling `build` with a timed version of `device`, whose name is `name`.
 
-        def timed(device: Device, name: str) -> Device:
-            return TimedDevice(device, name, keeps_text, lambda runner: setattr(self, "runner", runner))
+        With `keeps_text`, the IR after each pass is kept too.
+        """
+
+        def with_timers(device: Device, name: str) -> Device:
+            return TimedDevice(device, name, keeps_text, self._set_runner)
 
         if name == "hetr":
             from ngraph.runtime.mpi.device import MpiDevice
 
             assert isinstance(device, MpiDevice)
-            self.rank, self.ranks = job().rank, job().size
-            self.executable = build(MpiDevice(device.default, timed))
+            self.rank = job().rank
+            self.ranks = job().size
+            self.executable = build(MpiDevice(device.default, with_timers))
         else:
-            self.executable = build(timed(device, name))
+            self.executable = build(with_timers(device, name))
+
+    def _set_runner(self, runner: TimedRunner) -> None:
+        self.runner = runner
 
     def profile(
         self,
@@ -57,116 +71,176 @@ class Profiler:
         seconds: float,
         threads: int,
     ) -> Profile:
-        def call() -> float:
+        """Call the model on the given inputs for about `seconds`, and return its profile."""
+
+        def time_call() -> float:
             self.executable._rewind()
             start = time.perf_counter()
             self.executable(*positional, **named)
             return time.perf_counter() - start
 
-        call()  # It may compile, and it faults the arena in.
+        time_call()  # The first call is a warm-up: it may compile, and it faults the arena in.
         runner = self.runner
         assert runner is not None
         runner.take_log()
-        gpu = driver if isinstance(driver := runner.device.driver, CupyDriver) else None
-        roofline = gpu_roofline(gpu) if gpu else cpu_roofline(threads)
-        times, log = [call()], runner.take_log()
-        count = min(int(seconds / times[0]), LOG_ENTRIES // len(log), MOST_CALLS)
-        count = min(job().world.allgather(count)) if self.ranks > 1 else count
-        meter, measured = meters.nvml() if gpu else meters.rapl(), {}
-        if count > 1:
-            before = meter.read() if meter else []
-            times = [call() for _ in range(count)]
-            measured = {meter.name: used / count} if meter and (used := meter.since(before)) else {}
+
+        driver = runner.device.driver
+        if isinstance(driver, CupyDriver):
+            roofline = gpu_roofline(driver)
+            meter = meters.nvml()
+        else:
+            roofline = cpu_roofline(threads)
+            meter = meters.rapl()
+
+        # One trial call tells how many calls fit in the time and in the log.
+        call_times = [time_call()]
+        log = runner.take_log()
+        call_count = min(int(seconds / call_times[0]), LOG_ENTRIES // len(log), MOST_CALLS)
+        if self.ranks > 1:  # All ranks must make the same number of calls.
+            call_count = min(job().world.allgather(call_count))
+        measured_joules = {}
+        if call_count > 1:
+            reading = meter.read() if meter else []
+            call_times = [time_call() for _ in range(call_count)]
+            if meter and (joules := meter.since(reading)):
+                measured_joules[meter.name] = joules / call_count
             log = runner.take_log()
+
         steps = runner.inspection.steps
-        typical, events = _typical_calls(log, len(steps))
-        done = launches(steps, events[:, :2].tolist(), runner.lengths)
-        everything = _working_set(done)
-        rows = {
-            number: _kernel(step, done[step], typical[number], hardware, roofline, everything)
-            for number, step in enumerate(steps)
-            if step in done and not isinstance(step.op, Measuring)
-        }
-        trace = [
-            Event(rows[n], start / 1e9, length / 1e9) for n, _, start, length in events.tolist() if n in rows
-        ]
-        ops = ((steps[number].op, value) for number, value in events[:, :2].tolist())
-        measures = {op.symbol: value for op, value in ops if isinstance(op, Measuring)}
-        sources = {each.name: each.source for each in hardware}
+        step_seconds, median_call = _typical_times(log, len(steps))
+        kernels = _kernel_profiles(runner, step_seconds, median_call, hardware, roofline)
+        events = []
+        lengths = dict(runner.lengths)
+        for run in median_call:
+            op = steps[run.step].op
+            if isinstance(op, Measuring):
+                lengths[op.symbol] = run.value
+            else:
+                start = run.start_ns / _NANOSECONDS_PER_SECOND
+                events.append(Event(kernels[run.step], start, run.duration_ns / _NANOSECONDS_PER_SECOND))
         return Profile(
-            list(rows.values()),
-            float(np.median(times)),
-            len(times),
-            runner.device.name,
-            threads,
-            roofline,
-            sources,
-            measured,
-            trace,
-            {**runner.lengths, **measures},
+            kernels=list(kernels.values()),
+            call_seconds=float(np.median(call_times)),
+            calls=len(call_times),
+            device=runner.device.name,
+            threads=threads,
+            roofline=roofline,
+            hardware={chip.name: chip.source for chip in hardware},
+            measured_joules=measured_joules,
+            _events=events,
+            _lengths=lengths,
         )
 
 
-def _typical_calls(log: Array, steps: int) -> tuple[Array, Array]:
-    """Each step's seconds, as a mean over the middle half of the calls by time, and the median call's events.
+class _StepRun(NamedTuple):
+    """One execution of a step, within a call."""
 
-    An event is a step's number, its value, its start and its nanoseconds.
+    step: int
+    value: int
+    """The length that was read, if the step reads a data-dependent dimension."""
+    start_ns: int
+    duration_ns: int
+
+
+def _typical_times(log: Array, step_count: int) -> tuple[Array, list[_StepRun]]:
+    """Return each step's typical seconds in one call, and the steps that the median call ran.
+
+    The typical time is the mean over the middle half of the calls, when they are sorted by duration.
     """
-    calls = sorted(
-        np.split(log, np.flatnonzero(log[:, 0] == START)[1:]), key=lambda call: call[-1, 2] - call[0, 2]
+    call_starts = np.flatnonzero(log[:, _STEP] == START)
+    calls = np.split(log, call_starts[1:])
+    calls.sort(key=lambda call: call[-1, _CLOCK] - call[0, _CLOCK])
+    # A call's first two rows have no work between them, so their distance is the cost of writing a row.
+    overhead_ns = int(np.median([call[1, _CLOCK] - call[0, _CLOCK] for call in calls]))
+
+    def durations(call: Array) -> Array:
+        intervals: Array = np.diff(call[1:, _CLOCK]) - overhead_ns
+        return intervals.clip(min=1)
+
+    quarter = len(calls) // 4
+    middle_calls = calls[quarter : len(calls) - quarter]
+    totals = [np.bincount(call[2:, _STEP], durations(call), step_count) for call in middle_calls]
+    step_seconds = np.mean(totals, axis=0) / _NANOSECONDS_PER_SECOND
+
+    median = middle_calls[len(middle_calls) // 2]
+    starts = median[1:-1, _CLOCK] - median[1, _CLOCK]
+    rows = np.column_stack([median[2:, _STEP], median[2:, _VALUE], starts, durations(median)])
+    return step_seconds, [_StepRun(*row) for row in rows.tolist()]
+
+
+def _kernel_profiles(
+    runner: TimedRunner,
+    step_seconds: Array,
+    call: Sequence[_StepRun],
+    hardware: Sequence[Hardware],
+    roofline: Roofline,
+) -> dict[int, KernelProfile]:
+    """Return the profile of each kernel or exchange that ran in a call, by step number."""
+    steps = runner.inspection.steps
+    launches = count_launches(steps, [(run.step, run.value) for run in call], runner.lengths)
+    working_set = _working_set_bytes(launches)
+    profiles = {}
+    for number, step in enumerate(steps):
+        if step in launches and not isinstance(step.op, Measuring):
+            seconds = float(step_seconds[number])
+            profiles[number] = _kernel_profile(step, launches[step], seconds, hardware, roofline, working_set)
+    return profiles
+
+
+def _working_set_bytes(launches: Mapping[Step, Counter[Launch]]) -> int:
+    """Return the size of all the buffers that a call touches."""
+    sizes = {}
+    for step_launches in launches.values():
+        for launch in step_launches:
+            for use in launch.work.buffer_uses:
+                sizes[use.buffer] = use.buffer_bytes
+    return sum(sizes.values())
+
+
+def _compute_seconds(launch: Launch, roofline: Roofline) -> float:
+    """Return the least time that a launch's arithmetic could take."""
+    f32_operations = 0
+    for (_, type), count in launch.work.arithmetic.items():
+        f32_operations += 2 * count if type.endswith("64") else count  # A vector holds half as many of these.
+    return f32_operations / roofline.flops_per_second
+
+
+def _memory_seconds(launch: Launch, roofline: Roofline, working_set: int) -> float:
+    """Return the least time that a launch's loads and stores could take."""
+    # The call is repeated, so no reuse distance is longer than its whole working set.
+    return sum(
+        use.bytes / roofline._bandwidth(min(distance, working_set))
+        for use, distance in zip(launch.work.buffer_uses, launch.reuse_distances, strict=True)
     )
-    cost = np.median([call[1, 2] - call[0, 2] for call in calls])
-
-    def events(call: Array) -> Array:
-        lengths = np.maximum(np.diff(call[1:, 2]) - int(cost), 1)
-        return np.column_stack([call[2:, :2], call[1:-1, 2] - call[1, 2], lengths])
-
-    middle = [events(call) for call in calls[len(calls) // 4 : len(calls) - len(calls) // 4]]
-    totals = np.mean([np.bincount(each[:, 0], each[:, 3], steps) for each in middle], axis=0)
-    return totals / 1e9, middle[len(middle) // 2]
 
 
-def _working_set(done: Mapping[Step, Counter[Launch]]) -> int:
-    """Calls repeat, so nothing comes from further than a cache of this size."""
-    touches = (touch for each in done.values() for launch in each for touch in launch.work.touches)
-    return sum({touch.memory: touch.whole_bytes for touch in touches}.values())
-
-
-def _kernel(
+def _kernel_profile(
     step: Step,
-    done: Counter[Launch],
+    launches: Counter[Launch],
     seconds: float,
     hardware: Sequence[Hardware],
     roofline: Roofline,
     working_set: int,
 ) -> KernelProfile:
     def total(figure: Callable[[Launch], float]) -> float:
-        return sum(count * figure(launch) for launch, count in done.items())
+        return sum(count * figure(launch) for launch, count in launches.items())
 
-    def moving(launch: Launch) -> float:
-        pairs = zip(launch.work.touches, launch.distances, strict=True)
-        return sum(touch.bytes / roofline._bandwidth(min(distance, working_set)) for touch, distance in pairs)
-
-    def computing(launch: Launch) -> float:
-        """A vector holds half as many of a 64-bit type."""
-        counts = launch.work.arithmetic.items()
-        return (
-            sum(n * (2 if type.endswith("64") else 1) for (_, type), n in counts) / roofline.flops_per_second
-        )
-
-    least = {"compute": total(computing), "memory": total(moving)}
-    has_roofline = seconds > 0 and not (step.kernel and step.kernel.mma)
-    written = [touch.memory for touch in next(iter(done)).work.touches if touch.is_write]
+    compute_seconds = total(lambda launch: _compute_seconds(launch, roofline))
+    memory_seconds = total(lambda launch: _memory_seconds(launch, roofline, working_set))
+    uses_tensor_cores = step.kernel is not None and step.kernel.mma is not None
+    has_roofline = seconds > 0 and not uses_tensor_cores  # The probes do not measure tensor cores.
+    first_launch = next(iter(launches))
+    written = [use.buffer for use in first_launch.work.buffer_uses if use.is_write]
     return KernelProfile(
         name=step.name,
         sources=step.sources,
-        results=tuple(named_type(x).brief() for x in written),
-        launches=done.total(),
-        seconds=float(seconds),
+        results=tuple(named_type(buffer).brief() for buffer in written),
+        launches=launches.total(),
+        seconds=seconds,
         flops=int(total(lambda launch: launch.work.flops)),
         executed_flops=int(total(lambda launch: launch.work.arithmetic.total())),
-        bytes=int(total(lambda launch: sum(touch.bytes for touch in launch.work.touches))),
-        roofline=max(least.values()) / float(seconds) if has_roofline else None,
-        bound=max(least, key=least.__getitem__),
-        estimates={each.name: each.estimate(done) for each in hardware},
+        bytes=int(total(lambda launch: sum(use.bytes for use in launch.work.buffer_uses))),
+        roofline=max(compute_seconds, memory_seconds) / seconds if has_roofline else None,
+        bound="compute" if compute_seconds >= memory_seconds else "memory",
+        estimates={chip.name: chip.estimate(launches) for chip in hardware},
     )

@@ -1,10 +1,9 @@
-"""A profile, as data: for Python, as JSON and as a Chrome trace."""
+"""The result of profiling, as Python objects, as JSON and as a Chrome trace."""
 
 from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from ngraph.runtime.inspection.profile.hardware import Estimate
 from ngraph.runtime.inspection.profile.roofline import Roofline
 from ngraph.support.files import write_text
 
-LEFT_OUT = (
+ENERGY_CAVEAT = (
     "Energy is an estimate, from counts of arithmetic and of traffic. It leaves out leakage and idle "
     "power, clocks, control and registers, index arithmetic, partly used cache lines, and moves between "
     "cores or devices."
@@ -21,35 +20,37 @@ LEFT_OUT = (
 
 @dataclass(frozen=True)
 class KernelProfile:
-    """All the launches of one kernel in one call."""
+    """The totals over all the launches of one kernel in one call."""
 
     name: str
     sources: tuple[str, ...]
-    """The model's nodes, or the Python lines, that it comes from."""
+    """The model's nodes, or the Python lines, that the kernel comes from."""
     results: tuple[str, ...]
-    """The tensors that it writes, as they are laid out."""
+    """The types of the tensors that the kernel writes, as they are laid out."""
     launches: int
     seconds: float
     flops: int
-    """As the graph defines its ops, with a multiply-add as two."""
+    """The number of operations, as the graph defines its ops. A multiply-add counts as two."""
     executed_flops: int
-    """As it carries them out, which under Winograd is fewer."""
+    """The number of operations that the kernel executes, which under Winograd is fewer than `flops`."""
     bytes: int
-    """The distinct ones that each launch reads and writes."""
+    """The number of distinct bytes that each launch reads and writes, summed over the launches."""
     roofline: float | None
     """The least time that the machine could take, as a share of `seconds`. None for tensor cores."""
     bound: str
-    """What sets that least time: "compute" or "memory"."""
+    """The limit that sets the roofline's time: "compute" or "memory"."""
     estimates: dict[str, Estimate]
-    """By hardware profile."""
+    """The estimated energy, by hardware profile."""
 
     @property
     def joules(self) -> float:
-        """Estimated, on the first hardware profile."""
+        """The estimated energy on the first hardware profile."""
         return next(iter(self.estimates.values())).joules
 
 
 class Event(NamedTuple):
+    """One launch in the median call, with its start and its duration in seconds."""
+
     kernel: KernelProfile
     start: float
     seconds: float
@@ -57,102 +58,120 @@ class Event(NamedTuple):
 
 @dataclass(frozen=True)
 class Profile:
-    """What `ng.profile` gives. `print` it for a table."""
+    """The result of `ng.profile`. Print it for a table."""
 
     kernels: list[KernelProfile] = field(repr=False)
-    """In the program's order."""
+    """The profile of each kernel that ran, in the program's order."""
     call_seconds: float
-    """Of a whole call, which also checks its inputs and makes its results."""
+    """The median time of a whole call, which also checks its inputs and allocates its results."""
     calls: int
+    """The number of calls that were timed."""
     device: str
     threads: int
     roofline: Roofline = field(repr=False)
     hardware: dict[str, str] = field(repr=False)
-    """Each profile's name, and where its figures come from."""
+    """The source of each hardware profile's figures, by the profile's name."""
     measured_joules: dict[str, float]
-    """For one call, by "RAPL" or "NVML", where that can be read. It includes whatever else the device did."""
+    """The device's whole energy use during one call, by meter ("RAPL" or "NVML"), if one can be read."""
     _events: list[Event] = field(repr=False)
     _lengths: dict[str, int] = field(repr=False)
-    """The last value of each symbol."""
+    """The last value of each dynamic or data-dependent dimension, by its symbol."""
 
     @property
     def seconds(self) -> float:
-        """The kernels' total."""
+        """The kernels' total time."""
         return sum(kernel.seconds for kernel in self.kernels)
 
     @property
     def flops(self) -> int:
-        """The kernels' total."""
+        """The kernels' total number of operations."""
         return sum(kernel.flops for kernel in self.kernels)
 
     @property
     def bytes(self) -> int:
-        """The kernels' total."""
+        """The kernels' total number of bytes read and written."""
         return sum(kernel.bytes for kernel in self.kernels)
 
     @property
     def joules(self) -> float:
-        """The kernels' total, estimated on the first hardware profile."""
+        """The kernels' total energy, estimated on the first hardware profile."""
         return next(iter(self.estimates.values())).joules
 
     @property
     def estimates(self) -> dict[str, Estimate]:
-        """The kernels' total, by hardware profile."""
-        return {name: _sum([kernel.estimates[name] for kernel in self.kernels]) for name in self.hardware}
+        """The kernels' total energy, by hardware profile."""
+        return {
+            name: _sum_estimates([kernel.estimates[name] for kernel in self.kernels])
+            for name in self.hardware
+        }
 
     def __str__(self) -> str:
-        from ngraph.runtime.inspection.profile.table import table
+        from ngraph.runtime.inspection.profile.table import format_profile
 
-        return table(self)
+        return format_profile(self)
 
     def to_json(self) -> str:
-        """What `ngraph profile --json` prints."""
-        machine = {"device": self.device, "threads": self.threads, "roofline": asdict(self.roofline)}
-        call = {
+        """Return the JSON that `ngraph profile --json` prints."""
+        report = {
+            "device": self.device,
+            "threads": self.threads,
+            "roofline": asdict(self.roofline),
             "calls": self.calls,
             "call_seconds": self.call_seconds,
             "measured_joules": self.measured_joules,
+            **_json_totals(self),
+            "hardware": self.hardware,
+            "note": ENERGY_CAVEAT,
+            "kernels": [asdict(kernel) | _json_totals(kernel) for kernel in self.kernels],
         }
-        notes = {"hardware": self.hardware, "note": LEFT_OUT}
-        kernels = [asdict(kernel) | _figures(kernel) for kernel in self.kernels]
-        return json.dumps(machine | call | _figures(self) | notes | {"kernels": kernels}, indent=2)
+        return json.dumps(report, indent=2)
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write the median call as JSON for Perfetto or chrome://tracing, with an event for each launch."""
-        events = [
-            {"name": kernel.name, "ph": "X", "ts": start * 1e6, "dur": seconds * 1e6, "pid": 0, "tid": 0}
-            | {"args": {"sources": kernel.sources, "results": kernel.results}}
+        # In this format, the phase "M" is metadata and "X" is a span. Times are in microseconds.
+        title = {"name": "process_name", "ph": "M", "pid": 0, "args": {"name": f"ngraph on {self.device}"}}
+        spans = [
+            {
+                "name": kernel.name,
+                "ph": "X",
+                "ts": start * 1e6,
+                "dur": seconds * 1e6,
+                "pid": 0,
+                "tid": 0,
+                "args": {"sources": kernel.sources, "results": kernel.results},
+            }
             for kernel, start, seconds in self._events
         ]
-        title = {"name": "process_name", "ph": "M", "pid": 0, "args": {"name": f"ngraph on {self.device}"}}
-        write_text(path, json.dumps({"traceEvents": [title, *events]}))
+        write_text(path, json.dumps({"traceEvents": [title, *spans]}))
 
 
-def per_joule(flops: int, joules: float) -> float:
+def flops_per_joule(flops: int, joules: float) -> float:
     return flops / joules if joules else 0.0
 
 
-def _figures(of: Profile | KernelProfile) -> dict[str, Any]:
-    def energy(joules: float) -> dict[str, float]:
-        return {"joules": joules, "flops_per_joule": per_joule(of.flops, joules)}
+def _json_totals(profile: Profile | KernelProfile) -> dict[str, Any]:
+    """Return the JSON fields that a kernel and the whole program have in common."""
 
-    estimates = {name: energy(each.joules) | asdict(each) for name, each in of.estimates.items()}
+    def energy(joules: float) -> dict[str, float]:
+        return {"joules": joules, "flops_per_joule": flops_per_joule(profile.flops, joules)}
+
+    estimates = {
+        name: energy(estimate.joules) | asdict(estimate) for name, estimate in profile.estimates.items()
+    }
     return {
-        "seconds": of.seconds,
-        "flops": of.flops,
-        "bytes": of.bytes,
-        **energy(of.joules),
+        "seconds": profile.seconds,
+        "flops": profile.flops,
+        "bytes": profile.bytes,
+        **energy(profile.joules),
         "estimates": estimates,
     }
 
 
-def _sum(estimates: list[Estimate]) -> Estimate:
-    def by_level(parts: Iterable[dict[str, float]]) -> dict[str, float]:
-        parts = list(parts)
-        return {level: sum(part[level] for part in parts) for level in (parts[0] if parts else ())}
-
+def _sum_estimates(estimates: list[Estimate]) -> Estimate:
+    """Add up estimates that are all for the same hardware profile."""
+    levels = estimates[0].traffic.keys() if estimates else ()
     return Estimate(
-        sum(each.arithmetic_joules for each in estimates),
-        by_level(each.memory_joules for each in estimates),
-        by_level(each.traffic for each in estimates),
+        arithmetic_joules=sum(each.arithmetic_joules for each in estimates),
+        memory_joules={level: sum(each.memory_joules[level] for each in estimates) for level in levels},
+        traffic={level: sum(each.traffic[level] for each in estimates) for level in levels},
     )

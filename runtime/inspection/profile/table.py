@@ -1,113 +1,112 @@
-"""A profile as text."""
+"""Formatting a profile as text: a table of kernels, a table of energy, and some notes."""
 
 import os
 import re
 import textwrap
 from collections.abc import Sequence
 
-from ngraph.runtime.inspection.profile.report import LEFT_OUT, KernelProfile, Profile, per_joule
+from ngraph.runtime.inspection.profile.report import ENERGY_CAVEAT, KernelProfile, Profile, flops_per_joule
 from ngraph.support.units import amount
 
-SOURCES_WIDTH = 90
+_SOURCES_WIDTH = 90
+"""The number of characters after which a kernel's further sources are only counted."""
+_NOTES_WIDTH = 110
 
 
-def brief(source: str) -> str:
-    """A node without its file, or a line without its folder. Nothing in it can steer a terminal."""
+def format_profile(profile: Profile) -> str:
+    notes = [textwrap.fill(note, _NOTES_WIDTH) for note in _notes(profile)]
+    return "\n".join([*_kernel_table(profile), "", *_energy_table(profile), "", *notes])
+
+
+def escape_unprintable(text: str) -> str:
+    """Return text with its control characters and lone surrogates written as Python's escapes."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def short_source(source: str) -> str:
+    """Shorten an op's source for display: a node or a layer loses its file, and a line its folder."""
     node = re.fullmatch(r"(?s).*?: (?:node|layer) (.*)", source)
-    return "".join(
-        c if c.isprintable() else repr(c)[1:-1] for c in (node[1] if node else os.path.basename(source))
-    )
+    return escape_unprintable(node[1] if node else os.path.basename(source))
 
 
-def _sources(kernel: KernelProfile) -> str:
-    shown, rest = list[str](), list(map(brief, kernel.sources))
-    while rest and (not shown or sum(map(len, [*shown, rest[0]])) <= SOURCES_WIDTH):
-        shown.append(rest.pop(0))
-    return ", ".join(shown) + (f" and {len(rest)} more" if rest else "")
+def _sources_cell(kernel: KernelProfile) -> str:
+    sources = [short_source(source) for source in kernel.sources]
+    shown: list[str] = []
+    width = 0
+    for source in sources:
+        width += len(source)
+        if shown and width > _SOURCES_WIDTH:
+            return f"{', '.join(shown)} and {len(sources) - len(shown)} more"
+        shown.append(source)
+    return ", ".join(shown)
 
 
-def _columns(rows: Sequence[Sequence[str]], text_from: int) -> list[str]:
-    """The first column and the last few are text, and those between are figures."""
+def _align(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Return rows of cells as lines. The first and the last column are text, and the others are figures."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            cell.rjust(width) if 0 < position < text_from else cell.ljust(width)
-            for position, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    ]
+    lines = []
+    for first, *figures, last in rows:
+        padded = [figure.rjust(width) for figure, width in zip(figures, widths[1:-1], strict=True)]
+        lines.append("  ".join([first.ljust(widths[0]), *padded, last]).rstrip())
+    return lines
 
 
-def _kernels(profile: Profile) -> list[str]:
-    def figures(of: Profile | KernelProfile) -> list[str]:
-        energies = [amount(estimate.joules, "J") for estimate in of.estimates.values()]
-        share = f"{of.seconds / (profile.seconds or 1):.1%}"
+def _kernel_table(profile: Profile) -> list[str]:
+    """Return the lines of the table with a row for each kernel, slowest first, and a row of totals."""
+    total_seconds = profile.seconds or 1
+
+    def figures(row: Profile | KernelProfile) -> list[str]:
         return [
-            amount(of.seconds, "s"),
-            share,
-            amount(of.flops),
-            amount(of.bytes, "B"),
-            *energies,
-            amount(per_joule(of.flops, of.joules)),
+            amount(row.seconds, "s"),
+            f"{row.seconds / total_seconds:.1%}",
+            amount(row.flops),
+            amount(row.bytes, "B"),
+            *(amount(estimate.joules, "J") for estimate in row.estimates.values()),
+            amount(flops_per_joule(row.flops, row.joules)),
         ]
 
-    head = [
-        "Kernel",
-        "Runs",
-        "Time",
-        "Share",
-        "Ops",
-        "Bytes",
-        *(f"Est. {name}" for name in profile.hardware),
-        "Ops/J",
-        "Roofline",
+    energy_headings = [f"Est. {name}" for name in profile.hardware]
+    rows = [
+        ["Kernel", "Runs", "Time", "Share", "Ops", "Bytes", *energy_headings, "Ops/J", "Roofline", "From"]
     ]
-    rows = [[*head, "From"]]
     for kernel in sorted(profile.kernels, key=lambda kernel: -kernel.seconds):
         roofline = "" if kernel.roofline is None else f"{kernel.roofline:.0%} {kernel.bound:7}"
-        rows.append([kernel.name, str(kernel.launches), *figures(kernel), roofline, _sources(kernel)])
-    rows.append(["Total", str(sum(kernel.launches for kernel in profile.kernels)), *figures(profile), "", ""])
-    return _columns(rows, len(head))
+        rows.append([kernel.name, str(kernel.launches), *figures(kernel), roofline, _sources_cell(kernel)])
+    total_launches = sum(kernel.launches for kernel in profile.kernels)
+    rows.append(["Total", str(total_launches), *figures(profile), "", ""])
+    return _align(rows)
 
 
-def _energy(profile: Profile) -> list[str]:
+def _energy_table(profile: Profile) -> list[str]:
+    """Return the lines of the table with a row for each hardware profile, and for any measured energy."""
+
+    def figures(joules: float) -> list[str]:
+        return [amount(joules, "J"), amount(flops_per_joule(profile.flops, joules))]
+
     rows = [["Estimate for", "Energy", "Ops/J", "Arithmetic", "Memory, and the bytes that it serves"]]
     for name, estimate in profile.estimates.items():
-        levels = (
+        levels = "; ".join(
             f"{level}: {amount(joules, 'J')}, {amount(estimate.traffic[level], 'B')}"
             for level, joules in estimate.memory_joules.items()
         )
-        rate = amount(per_joule(profile.flops, estimate.joules))
-        rows.append(
-            [
-                name,
-                amount(estimate.joules, "J"),
-                rate,
-                amount(estimate.arithmetic_joules, "J"),
-                "; ".join(levels),
-            ]
-        )
+        rows.append([name, *figures(estimate.joules), amount(estimate.arithmetic_joules, "J"), levels])
     for meter, joules in profile.measured_joules.items():
-        rate = amount(per_joule(profile.flops, joules))
-        rows.append(
-            [f"({meter}, measured)", amount(joules, "J"), rate, "", "All that the device used during a call"]
-        )
-    return _columns(rows, 4)
+        rows.append([f"({meter}, measured)", *figures(joules), "", "All that the device used during a call"])
+    return _align(rows)
 
 
-def table(profile: Profile) -> str:
+def _notes(profile: Profile) -> list[str]:
+    machine = profile.device
+    if profile.device == "cpu":
+        machine += f" with {profile.threads} threads" if profile.threads > 1 else " with 1 thread"
     roofline = profile.roofline
-    *_, slowest = rates = list(roofline.bytes_per_second.values())
-    threads = (
-        f" with {profile.threads} thread{'s' * (profile.threads > 1)}" if profile.device == "cpu" else ""
-    )
-    notes = [
-        f"A whole call takes {amount(profile.call_seconds, 's')} on {profile.device}{threads}, as the median "
+    bandwidths = list(roofline.bytes_per_second.values())
+    return [
+        f"A whole call takes {amount(profile.call_seconds, 's')} on {machine}, as the median "
         f"of {profile.calls}. The measured roofline is {amount(roofline.flops_per_second, 'op/s')}, and from "
-        f"{amount(rates[0], 'B/s')} in cache to {amount(slowest, 'B/s')}.",
-        LEFT_OUT,
+        f"{amount(bandwidths[0], 'B/s')} in cache to {amount(bandwidths[-1], 'B/s')}.",
+        ENERGY_CAVEAT,
         *(f"{name}: {source}." for name, source in profile.hardware.items() if source),
     ]
-    return "\n".join(
-        [*_kernels(profile), "", *_energy(profile), "", *(textwrap.fill(note, 110) for note in notes)]
-    )

@@ -1,4 +1,4 @@
-"""A device whose programs log the time of each step."""
+"""A wrapper around a device, whose programs log the time at which each step ends."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ngraph.backends.cuda.driver import Driver
 from ngraph.dialects.tensors import Measuring
 from ngraph.runtime.cuda.device import CudaDevice
 from ngraph.runtime.devices import Device, Options, Runner, Stats
-from ngraph.runtime.inspection.profile.compile_trace import Inspection
+from ngraph.runtime.inspection.profile.compile_trace import CompileTrace
 from ngraph.runtime.program import Program
 from ngraph.runtime.reference import ReferenceRunner
 from ngraph.support.dtypes import I64, Array, DType
@@ -34,18 +34,23 @@ from ngraph.transforms.kernels.time_kernels import (
 
 @dataclass
 class TimedDevice:
+    """A device that compiles programs with timers, and leaves all else to the device that it wraps."""
+
     inner: Device
     name: str
     keeps_text: bool
+    """Whether to keep the IR after each pass."""
     on_use: Callable[[TimedRunner], None]
-    """Told of each compile and call, since a model may have several programs."""
+    """A callback that gets the runner at each compilation and each call. A model may have several."""
 
     @property
     def driver(self) -> Driver | None:
+        """The CUDA driver, or None if the device is no GPU."""
         return self.inner.driver if isinstance(self.inner, CudaDevice) else None
 
     def compile(self, program: Program, options: Options) -> Runner:
-        runner = (_Interpreted if self.name == "reference" else _Compiled)(self, program, options)
+        runner_type = _InterpretedRunner if self.name == "reference" else _CompiledRunner
+        runner = runner_type(self, program, options)
         self.on_use(runner)
         return runner
 
@@ -63,13 +68,18 @@ class TimedDevice:
 
 
 class TimedRunner:
+    """A runner that keeps a log of its steps' times, and a record of its compilation."""
+
     _runner: Runner
     lengths: Mapping[str, int]
-    """Of the latest call."""
+    """The values of the dynamic dimensions in the latest call."""
 
     def __init__(self, device: TimedDevice, program: Program) -> None:
-        self.device, self.inspection = device, Inspection(device.keeps_text)
-        self.inputs, self.lengths = len(program.input_types), {}
+        self.device = device
+        self.inspection = CompileTrace(device.keeps_text)
+        self.inputs = len(program.input_types)
+        """The number of the program's inputs."""
+        self.lengths = {}
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
         self.lengths = lengths
@@ -80,57 +90,64 @@ class TimedRunner:
         return self._runner.stats(lengths)
 
     def take_log(self) -> Array:
-        """Since it was last taken, as `time-kernels` writes it."""
+        """Return the log and clear it. Its rows are (step number, value, clock), as in `time-kernels`."""
         raise NotImplementedError
 
 
-class _Compiled(TimedRunner):
+class _CompiledRunner(TimedRunner):
+    """A runner for a CPU or a GPU, on which the generated code writes the log."""
+
     def __init__(self, device: TimedDevice, program: Program, options: Options) -> None:
         super().__init__(device, program)
-        self._count, self._log = device.allocate((), I64), device.allocate((LOG_ENTRIES, ENTRY_FIELDS), I64)
-        for memory in (self._count, self._log):  # The log too, or its first use of each page would be timed.
-            device.write(memory, np.zeros((), I64))
-        state = [*program.state, self._count, self._log]  # For the arguments that `time-kernels` adds.
-        self._runner = device.inner.compile(
-            replace(program, state=state), replace(options, watch=self._watch)
-        )
+        self._row_count = device.allocate((), I64)
+        self._log = device.allocate((LOG_ENTRIES, ENTRY_FIELDS), I64)
+        device.write(self._row_count, np.zeros((), I64))
+        device.write(self._log, np.zeros((), I64))  # Otherwise its page faults would count as kernel time.
+
+        # `time-kernels` gives the function two more arguments, after its variables.
+        timed_program = replace(program, state=[*program.state, self._row_count, self._log])
+        self._runner = device.inner.compile(timed_program, replace(options, watch=self._watch))
 
     @contextmanager
-    def _watch(self, kind: type[ModulePass], module: ModuleOp) -> Iterator[None]:
-        with self.inspection.watch(kind, module):
+    def _watch(self, pass_type: type[ModulePass], module: ModuleOp) -> Iterator[None]:
+        """Record each pass, and add the timers once memory is planned."""
+        with self.inspection.watch(pass_type, module):
             yield
-        if kind is PlanArena:
-            TimeKernels(self.device.driver.target if self.device.driver else "host").run(module)
+        if pass_type is PlanArena:
+            driver = self.device.driver
+            TimeKernels(driver.target if driver else "host").run(module)
 
     def take_log(self) -> Array:
-        count = int(self.device.read(self._count))
-        self.device.write(self._count, np.zeros((), I64))
-        return self.device.read(self._log[:count])
+        row_count = int(self.device.read(self._row_count))
+        self.device.write(self._row_count, np.zeros((), I64))
+        return self.device.read(self._log[:row_count])
 
 
-class _Interpreted(TimedRunner):
+class _InterpretedRunner(TimedRunner):
+    """A runner for the reference device, whose interpreter calls back after each op."""
+
     def __init__(self, device: TimedDevice, program: Program, options: Options) -> None:
         super().__init__(device, program)
-        self._runner = runner = ReferenceRunner(program, replace(options, watch=self.inspection.watch))
-        self._numbers, self._log = self.inspection.describe_interpreted(), list[tuple[int, int, int]]()
-        runner.interpreter.after_op = self._mark
+        runner = ReferenceRunner(program, replace(options, watch=self.inspection.watch))
+        runner.interpreter.after_op = self._log_op
+        self._runner = runner
+        self._step_numbers = self.inspection.record_interpreted_steps()
+        self._log: list[tuple[int, int, int]] = []
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
-        self._log += [(number, 0, time.monotonic_ns()) for number in (START, READY)]
+        self._log.append((START, 0, time.monotonic_ns()))
+        self._log.append((READY, 0, time.monotonic_ns()))
         return super().run(inputs, lengths)
 
-    def _mark(self, op: Operation, lengths: Mapping[str, int]) -> None:
-        if op in self._numbers:
-            if len(self._log) >= LOG_ENTRIES:  # A loop may never end on random inputs.
-                raise NGraphError(LOG_IS_FULL)
-            self._log.append(
-                (
-                    self._numbers[op],
-                    lengths[op.symbol] if isinstance(op, Measuring) else 0,
-                    time.monotonic_ns(),
-                )
-            )
+    def _log_op(self, op: Operation, lengths: Mapping[str, int]) -> None:
+        if op not in self._step_numbers:
+            return
+        if len(self._log) >= LOG_ENTRIES:  # A loop may never end on random inputs.
+            raise NGraphError(LOG_IS_FULL)
+        value = lengths[op.symbol] if isinstance(op, Measuring) else 0
+        self._log.append((self._step_numbers[op], value, time.monotonic_ns()))
 
     def take_log(self) -> Array:
-        log, self._log = np.array(self._log, I64), []
+        log = np.array(self._log, I64)
+        self._log = []
         return log

@@ -1,4 +1,4 @@
-"""Boxes, the edges between them and the frames around them: what is drawn, with no positions yet."""
+"""A diagram before layout: boxes of text, the edges between them, and the frames around them."""
 
 from __future__ import annotations
 
@@ -11,24 +11,30 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensors import named_type
+from ngraph.runtime.inspection.profile.table import escape_unprintable
 from ngraph.support.dtypes import NAMES
 
-COLUMNS = 52
-"""Of text in a box."""
-MOST_LINES = 8
-"""Of one style in a box."""
+_MAX_COLUMNS = 52
+"""The most characters in one line of a box."""
+_MIN_ASIDE_COLUMNS = 12
+"""The room that a line's aside gets, however long its text is."""
+_MAX_LINES = 8
+"""The most lines in one section of a box, such as its list of types."""
 
 
 class Line(NamedTuple):
+    """A line of text in a box."""
+
     style: str
+    """The line's class in the style sheet: "title", "row", "type" or "note"."""
     text: str
     aside: str = ""
-    """Follows the text, more faintly."""
+    """More text, which follows in a fainter colour."""
 
 
 @dataclass(eq=False)
 class Frame:
-    """The body of a loop or a branch."""
+    """A titled border around the boxes of a loop or a branch."""
 
     title: str
     parent: Frame | None
@@ -36,75 +42,100 @@ class Frame:
 
 @dataclass(eq=False)
 class Box:
+    """A node of a diagram."""
+
     kind: str
+    """The box's class in the style sheet.
+
+    A "port" is an input, an output, or an end of a loop or a branch. An "op" is a group of ops, which is
+    "heavy" if it has a matrix product or a convolution. A "kernel" is a step.
+    """
     frame: Frame | None
     lines: list[Line] = field(default_factory=list)
     kernels: list[int] = field(default_factory=list)
-    """The numbers of the steps that compute it."""
+    """The numbers of the steps that compute the box's ops."""
     is_gradient: bool = False
     details: dict[str, list[str]] = field(default_factory=dict)
-    """By heading, and unabridged."""
+    """The unabridged text that the side panel shows for the box, by heading."""
 
 
 @dataclass
 class Diagram:
+    """A directed graph of boxes, some of which lie in nested frames."""
+
     boxes: list[Box] = field(default_factory=list)
-    """Each comes after those that it reads."""
+    """The boxes, with producers before their consumers."""
     frames: list[Frame] = field(default_factory=list)
     edges: dict[tuple[Box, Box], str] = field(default_factory=dict)
-    """The kind of each: "plain", "fused" within a kernel, "condition", or "back" to a loop's next step."""
+    """The kind of each (tail, head): "plain", "fused" in a kernel, "condition", or a loop's "back" edge."""
 
-    def add(self, kind: str, frame: Frame | None, *lines: Line) -> Box:
-        self.boxes.append(Box(kind, frame, list(lines)))
-        return self.boxes[-1]
+    def add_box(self, kind: str, frame: Frame | None, *lines: Line) -> Box:
+        box = Box(kind, frame, list(lines))
+        self.boxes.append(box)
+        return box
 
-    def enclose(self, title: str, parent: Frame | None) -> Frame:
-        self.frames.append(Frame(title, parent))
-        return self.frames[-1]
+    def add_frame(self, title: str, parent: Frame | None) -> Frame:
+        frame = Frame(title, parent)
+        self.frames.append(frame)
+        return frame
 
     def connect(self, tail: Box, head: Box, kind: str = "plain") -> None:
+        """Add an edge between two different boxes. A plain edge is never replaced by another kind."""
         if tail is not head and self.edges.get((tail, head)) != "plain":
             self.edges[tail, head] = kind
 
 
-def printable(text: str) -> str:
-    """With control characters and lone surrogates spelled out."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+def display_width(text: str) -> int:
+    """Return the columns that text takes in a monospaced font, where an East Asian character takes two."""
+    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in text)
 
 
-def columns(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+def abridge(text: str, room: int = _MAX_COLUMNS) -> str:
+    """Return printable text of at most `room` characters, with an ellipsis where its middle is cut."""
+    text = escape_unprintable(text)
+    if len(text) <= room:
+        return text
+    head = room // 4  # The names in a model differ most at their ends, so more of the end is kept.
+    tail = room - head - 1
+    return f"{text[:head]}…{text[-tail:]}"
 
 
-def abridged(text: str, room: int = COLUMNS) -> str:
-    """Names in a model differ most at their ends, so more of that is kept."""
-    text = printable(text)
-    return text if len(text) <= room else f"{text[: room // 4]}…{text[len(text) - (room - room // 4 - 1) :]}"
+def abridged_line(style: str, text: str, aside: str = "") -> Line:
+    text = abridge(text)
+    aside_room = max(_MAX_COLUMNS - len(text) - 1, _MIN_ASIDE_COLUMNS)
+    return Line(style, text, abridge(aside, aside_room))
 
 
-def line(style: str, text: str, aside: str = "") -> Line:
-    text = abridged(text)
-    return Line(style, text, abridged(aside, max(COLUMNS - len(text) - 1, 12)))
-
-
-def few(lines: Iterable[Line]) -> list[Line]:
-    lines = list(lines)
-    if len(lines) <= MOST_LINES:
+def limit_lines(lines: list[Line]) -> list[Line]:
+    """Return the lines, or if there are too many, the first few and a count of the rest."""
+    if len(lines) <= _MAX_LINES:
         return lines
-    return [*lines[: MOST_LINES - 1], Line("note", f"and {len(lines) - MOST_LINES + 1} more lines")]
+    shown = lines[: _MAX_LINES - 1]
+    return [*shown, Line("note", f"and {len(lines) - len(shown)} more lines")]
 
 
-def wrapped(style: str, words: Iterable[str], gap: str = " ") -> list[Line]:
+def wrap_words(style: str, words: Iterable[str], separator: str = " ") -> list[Line]:
+    """Join words into as many lines as they need to fit in a box."""
     rows: list[str] = []
-    for word in map(abridged, words):
-        if rows and len(rows[-1] + gap + word) <= COLUMNS:
-            rows[-1] += gap + word
+    for word in map(abridge, words):
+        if rows and len(rows[-1] + separator + word) <= _MAX_COLUMNS:
+            rows[-1] += separator + word
         else:
             rows.append(word)
     return [Line(style, row) for row in rows]
 
 
 def type_lines(values: Iterable[SSAValue]) -> list[Line]:
-    types = Counter((*map(str, type.data.axes), NAMES[type.dtype]) for type in map(named_type, values))
-    words = ([*each, *[f"({count} of them)"] * (count > 1)] for each, count in types.items())
-    return few(row for each in words for row in wrapped("type", each))
+    """Return lines that list the distinct types of some tensors, as in `N:8 F:32 f32 (2 of them)`."""
+    counts: Counter[tuple[str, ...]] = Counter()
+    for value in values:
+        type = named_type(value)
+        axes = [str(axis) for axis in type.data.axes]
+        counts[(*axes, NAMES[type.dtype])] += 1
+
+    lines = []
+    for words, count in counts.items():
+        if count > 1:
+            words = (*words, f"({count} of them)")
+        lines += wrap_words("type", words)
+    return limit_lines(lines)

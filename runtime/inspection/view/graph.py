@@ -1,204 +1,264 @@
-"""The graph as a diagram: a box for each node or layer, or else for each op or run of elementwise ops.
+"""The diagram of the graph: a box for each node or layer, or else for each op or chain of elementwise ops.
 
-Views, variables and whatever is constant get no box. They are listed in the boxes that use them.
+Views, variables and whatever is constant get no box. They are "folded": listed in the boxes that use them.
 """
 
 from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from io import StringIO
 
+from xdsl.dialects import func
 from xdsl.ir import Block, Operation, SSAValue
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.functions import argument_names, result_names, updates
 from ngraph.dialects.tensors import named_type
 from ngraph.dialects.text.io import TextPrinter
-from ngraph.runtime.inspection.profile.compile_trace import Inspection
+from ngraph.runtime.inspection.profile.compile_trace import CompileTrace
 from ngraph.runtime.inspection.profile.provenance import source_of
 from ngraph.runtime.inspection.view.diagram import (
     Box,
     Diagram,
     Frame,
     Line,
-    few,
-    line,
+    abridged_line,
+    limit_lines,
     type_lines,
-    wrapped,
+    wrap_words,
 )
-from ngraph.runtime.inspection.view.titles import body_title, node_of, node_title, title_of
+from ngraph.runtime.inspection.view.titles import body_title, mark_gradient, node_of, op_title
 
-TITLED_OPS = 4
-"""On the first line of a box."""
+_MAX_OPS_IN_TITLE = 4
+"""The most ops that the first line of a box names."""
 
 
 class Graph(Diagram):
-    def __init__(self, inspection: Inspection, inputs: int) -> None:
-        """The function's first arguments are so many `inputs`, and the rest are variables."""
-        super().__init__()
-        self._makers: dict[SSAValue, Box] = {}
-        self._viewed: dict[SSAValue, SSAValue] = {}
-        self._given: set[SSAValue] = set()
-        """The values that leave their boxes."""
-        self._gradients = inspection.gradients
-        self._stored: dict[SSAValue, dict[str, None]] = {}
-        """The names of the variables and weights behind each value that has no box."""
-        self._constants: set[SSAValue] = set()
-        self._unclaimed: set[Operation] = set()
-        self._own: defaultdict[Box, list[Operation]] = defaultdict(list)
-        self._folded: defaultdict[Box, list[Operation]] = defaultdict(list)
-        self._notes: defaultdict[Box, dict[str, None]] = defaultdict(dict)
-        self._stream, self._texts = StringIO(), dict[Operation, str]()
-        self._printer = TextPrinter(self._stream)
+    """The diagram of the viewer's Graph tab, and of a `.dot` file."""
 
-        function = inspection.graph
-        names, self.kernel_names = argument_names(function), [step.name for step in inspection.steps]
-        for name, arg in zip(names, function.args, strict=True):
-            if arg.index < inputs:
-                self._makers[arg] = self._port("input", name, arg)
+    def __init__(self, trace: CompileTrace, input_count: int) -> None:
+        """Build the diagram. The first `input_count` arguments are inputs, and the rest are variables."""
+        super().__init__()
+        self.kernel_names = [step.name for step in trace.steps]
+        self._gradients = trace.gradients
+
+        self._producers: dict[SSAValue, Box] = {}
+        """The box that each value comes from, whether directly or through views."""
+        self._view_sources: dict[SSAValue, SSAValue] = {}
+        """The value in a box that each folded view is a view of."""
+        self._box_outputs: set[SSAValue] = set()
+        """The values that another box reads."""
+        self._stored_names: dict[SSAValue, dict[str, None]] = {}
+        """The names of the variables and weights behind each value that has no box, as an ordered set."""
+        self._constants: set[SSAValue] = set()
+        self._unlisted_ops: set[Operation] = set()
+        """The folded ops that no box lists yet."""
+
+        self._own_ops: defaultdict[Box, list[Operation]] = defaultdict(list)
+        self._folded_ops: defaultdict[Box, list[Operation]] = defaultdict(list)
+        self._names_read: defaultdict[Box, dict[str, None]] = defaultdict(dict)
+        """The names of the variables and weights that each box reads, as an ordered set."""
+
+        self._op_texts: dict[Operation, str] = {}
+        """The IR text of each op without regions, in program order."""
+        self._stream = StringIO()
+        self._printer = TextPrinter(self._stream)  # One printer gives each value one name throughout.
+
+        self._add_function(trace.graph, input_count)
+        self._assign_kernels(trace)
+        self._fill_boxes()
+
+    def _add_function(self, function: func.FuncOp, input_count: int) -> None:
+        names = argument_names(function)
+        for name, argument in zip(names, function.args, strict=True):
+            if argument.index < input_count:
+                self._producers[argument] = self._add_port("input", name, argument)
             else:
-                self._stored[arg] = {name: None}
+                self._stored_names[argument] = {name: None}
+
         results = self._add_block(function.body.block, None)
         for name, value, updated in zip(result_names(function), results, updates(function), strict=True):
-            box = self._port(*(("output", name) if updated is None else ("update", names[updated])), value)
-            self._read(box, [value])
-        self._find_kernels(inspection)
-        self._describe()
+            if updated is None:
+                box = self._add_port("output", name, value)
+            else:
+                box = self._add_port("update", names[updated], value)
+            self._add_reads(box, [value])
 
-    def _port(self, kind: str, name: str, value: SSAValue) -> Box:
-        box = self.add("port", None, line("title", kind, name), *type_lines([value]))
+    def _add_port(self, role: str, name: str, value: SSAValue) -> Box:
+        box = self.add_box("port", None, abridged_line("title", role, name), *type_lines([value]))
         box.details["Name"] = [name]
         return box
 
     def _add_block(self, block: Block, frame: Frame | None) -> Sequence[SSAValue]:
-        """Returns what it gives. Only neighbours share a box, so that a node's gradient makes no cycle."""
-        *ops, last = block.ops
+        """Add boxes for a block's ops, and return the values that the block returns or yields.
+
+        Only consecutive ops share a box. If a node's gradient joined the node's box, that would make a cycle.
+        """
+        *ops, terminator = block.ops
         box = None
         for op in ops:
             if op.regions:
-                self._add_control(op, frame)
+                self._add_control_flow(op, frame)
                 box = None
                 continue
-            self._texts[op] = self._text(op)
-            if self._folds(op):
-                self._unclaimed.add(op)
+            self._op_texts[op] = self._print(op)
+            if self._try_fold(op):
                 continue
-            if box is None or not self._joins(op, box):
-                box = self.add("op", frame)
+            if box is None or not self._belongs_in(op, box):
+                box = self.add_box("op", frame)
                 box.is_gradient = op in self._gradients
-            self._own[box].append(op)
-            self._read(box, op.operands)
-            self._makers |= dict.fromkeys(op.results, box)
-        return last.operands
+            self._own_ops[box].append(op)
+            self._add_reads(box, op.operands)
+            self._producers |= dict.fromkeys(op.results, box)
+        return terminator.operands
 
-    def _joins(self, op: Operation, box: Box) -> bool:
-        last = self._own[box][-1]
-        if source_of(op) != source_of(last) or (op in self._gradients) != box.is_gradient:
+    def _belongs_in(self, op: Operation, box: Box) -> bool:
+        """Tell whether an op continues a box: it is of the same node, or extends an elementwise chain."""
+        previous = self._own_ops[box][-1]
+        if source_of(op) != source_of(previous) or (op in self._gradients) != box.is_gradient:
             return False
-        is_run = isinstance(op, axes.ElementwiseOp) and isinstance(last, axes.ElementwiseOp)
-        return bool(node_of(op)) or (is_run and box in map(self._makers.get, op.operands))
+        if node_of(op):
+            return True
+        are_elementwise = isinstance(op, axes.ElementwiseOp) and isinstance(previous, axes.ElementwiseOp)
+        return are_elementwise and any(self._producers.get(operand) is box for operand in op.operands)
 
-    def _add_control(self, op: Operation, frame: Frame | None) -> None:
-        """A box at the start gives the body its arguments, and one at the end gives the results."""
+    def _add_control_flow(self, op: Operation, frame: Frame | None) -> None:
+        """Add a loop or a branch as a frame, which starts with its arguments and ends with its results."""
         is_loop = not isinstance(op, axes.IfOp)
-        around = self.enclose(body_title(op.regions[0]) if is_loop else "if", frame)
-        start = self.add("port", around, line("title", title_of(op), self._name(op)))
+        op_frame = self.add_frame(body_title(op.regions[0]) if is_loop else "if", frame)
+        start = self.add_box("port", op_frame, abridged_line("title", op_title(op), _display_name(op)))
         start.lines += type_lines(op.regions[0].block.args)
-        self._own[start].append(op)
-        self._read(start, op.operands)
-        given: list[SSAValue] = []
-        for body in op.regions:
-            self._makers |= dict.fromkeys(body.block.args, start)
-            first = len(self.boxes)
-            given += self._add_block(
-                body.block, around if is_loop else self.enclose(body_title(body), around)
-            )
-            if not is_loop and first < len(self.boxes):
-                self.connect(start, self.boxes[first], "condition")
-        end = self.add("port", around, Line("title", f"end of {title_of(op)}"), *type_lines(op.results))
-        self._read(end, given)
-        self._makers |= dict.fromkeys(op.results, end)
-        self.connect(*((end, start, "back") if is_loop else (start, end, "condition")))
+        self._own_ops[start].append(op)
+        self._add_reads(start, op.operands)
 
-    def _folds(self, op: Operation) -> bool:
+        yielded: list[SSAValue] = []
+        for region in op.regions:
+            self._producers |= dict.fromkeys(region.block.args, start)
+            region_frame = op_frame if is_loop else self.add_frame(body_title(region), op_frame)
+            first_box = len(self.boxes)
+            yielded += self._add_block(region.block, region_frame)
+            if not is_loop and first_box < len(self.boxes):
+                self.connect(start, self.boxes[first_box], "condition")
+
+        end = self.add_box("port", op_frame, Line("title", f"end of {op_title(op)}"), *type_lines(op.results))
+        self._add_reads(end, yielded)
+        self._producers |= dict.fromkeys(op.results, end)
+        if is_loop:
+            self.connect(end, start, "back")
+        else:
+            self.connect(start, end, "condition")
+
+    def _try_fold(self, op: Operation) -> bool:
+        """Fold an op if it is a view or is constant, and tell whether it was folded."""
         if not isinstance(op, axes.AxesOp):
             return False
-        if isinstance(op, axes.WeightOp):
-            self._stored[op.result] = {op.key.data: None}
-        if self._constants.issuperset(op.operands):
-            self._constants.add(op.result)
-        elif not isinstance(op, axes.ViewOp) and title_of(op) != "stop_gradient":  # Which has done its work.
+        is_constant = self._constants.issuperset(op.operands)
+        # After autodiff, `stop_gradient` is the identity.
+        is_view = isinstance(op, axes.ViewOp) or op_title(op) == "stop_gradient"
+        if not (is_constant or is_view):
             return False
-        for x in op.operands:
-            if x in self._makers:
-                self._makers[op.result], self._viewed[op.result] = self._makers[x], self._viewed.get(x, x)
-            elif x in self._stored:
-                self._stored.setdefault(op.result, {}).update(self._stored[x])
+
+        self._unlisted_ops.add(op)
+        if is_constant:
+            self._constants.add(op.result)
+        if isinstance(op, axes.WeightOp):
+            self._stored_names[op.result] = {op.key.data: None}
+        for operand in op.operands:
+            if operand in self._producers:
+                self._producers[op.result] = self._producers[operand]
+                self._view_sources[op.result] = self._view_sources.get(operand, operand)
+            elif operand in self._stored_names:
+                self._stored_names.setdefault(op.result, {}).update(self._stored_names[operand])
         return True
 
-    def _read(self, box: Box, values: Iterable[SSAValue]) -> None:
-        pending = []
-        for x in values:
-            if x in self._makers:
-                self.connect(self._makers[x], box)
-                if self._makers[x] is not box:
-                    self._given.add(self._viewed.get(x, x))
-            elif x in self._stored:
-                self._notes[box] |= self._stored[x]
-            pending.append(x.owner)
-        while pending:  # A folded op is listed once, by its first user.
-            if isinstance(op := pending.pop(), Operation) and op in self._unclaimed:
-                self._unclaimed.remove(op)
-                self._folded[box].append(op)
-                pending += [x.owner for x in op.operands]
+    def _add_reads(self, box: Box, values: Sequence[SSAValue]) -> None:
+        """Record that a box reads some values: add its edges, and list the folded ops behind them in it."""
+        for value in values:
+            if value in self._producers:
+                producer = self._producers[value]
+                if producer is not box:
+                    self.connect(producer, box)
+                    self._box_outputs.add(self._view_sources.get(value, value))
+            elif value in self._stored_names:
+                self._names_read[box] |= self._stored_names[value]
 
-    def _find_kernels(self, inspection: Inspection) -> None:
-        own, folded = ({op: box for box in each for op in each[box]} for each in (self._own, self._folded))
-        for number, step in enumerate(inspection.steps):
-            boxes = [own[op] for op in step.origins if op in own]
-            for box in dict.fromkeys(boxes or [folded[op] for op in step.origins if op in folded]):
+        worklist = [value.owner for value in values]
+        while worklist:  # A folded op is listed only by its first user.
+            op = worklist.pop()
+            if isinstance(op, Operation) and op in self._unlisted_ops:
+                self._unlisted_ops.remove(op)
+                self._folded_ops[box].append(op)
+                worklist += [operand.owner for operand in op.operands]
+
+    def _assign_kernels(self, trace: CompileTrace) -> None:
+        """Record the steps that compute each box, and mark an edge as fused if its ends share a step."""
+        owning_box = {op: box for box, ops in self._own_ops.items() for op in ops}
+        listing_box = {op: box for box, ops in self._folded_ops.items() for op in ops}
+        for number, step in enumerate(trace.steps):
+            boxes = [owning_box[op] for op in step.origins if op in owning_box]
+            if not boxes:  # The step computes only folded ops, as a copy of a view does.
+                boxes = [listing_box[op] for op in step.origins if op in listing_box]
+            for box in dict.fromkeys(boxes):
                 box.kernels.append(number)
+
         for (tail, head), kind in self.edges.items():
             if kind == "plain" and tail.kind == head.kind == "op" and set(tail.kernels) & set(head.kernels):
                 self.edges[tail, head] = "fused"
 
-    def _describe(self) -> None:
-        order = {op: position for position, op in enumerate(self._texts)}
+    def _fill_boxes(self) -> None:
+        """Write each box's text and details, now that its ops and its readers are known."""
+        positions = {op: position for position, op in enumerate(self._op_texts)}
         for box in self.boxes:
-            own = self._own[box]
+            own_ops = self._own_ops[box]
+            outputs = [result for op in own_ops for result in op.results if result in self._box_outputs]
             if box.kind == "op":
-                box.lines += self._heading(own, box.is_gradient)
-                box.lines += type_lines(
-                    [x for op in own for x in op.results if x in self._given] or own[-1].results
-                )
-                box.kind = "heavy" if any(isinstance(op, axes.DotOp | axes.ConvOp) for op in own) else "op"
-            box.lines += few(wrapped("note", self._notes[box], ", "))
-            ops = sorted((op for op in (*own, *self._folded[box]) if op in order), key=order.__getitem__)
+                box.lines += _heading_lines(own_ops, box.is_gradient)
+                box.lines += type_lines(outputs or own_ops[-1].results)
+                if any(isinstance(op, axes.DotOp | axes.ConvOp) for op in own_ops):
+                    box.kind = "heavy"
+            box.lines += limit_lines(wrap_words("note", self._names_read[box], ", "))
+
+            listed_ops = [op for op in (*own_ops, *self._folded_ops[box]) if op in positions]
+            listed_ops.sort(key=lambda op: positions[op])
+            sources = dict.fromkeys(source_of(op) for op in (*own_ops, *listed_ops))
             box.details |= {
-                "Axes": [named_type(x).brief() for op in own for x in op.results if x in self._given],
-                "From": list(dict.fromkeys(filter(None, map(source_of, [*own, *ops])))),
-                "Weights and variables": list(self._notes[box]),
-                "Ops": [self._texts[op] for op in ops],
+                "Axes": [named_type(value).brief() for value in outputs],
+                "From": [source for source in sources if source],
+                "Weights and variables": list(self._names_read[box]),
+                "Ops": [self._op_texts[op] for op in listed_ops],
             }
 
-    def _heading(self, ops: Sequence[Operation], is_gradient: bool) -> list[Line]:
-        """A model's node needs no list of its ops, unlike a layer or a gradient."""
-        node, titles = node_of(ops[0]), list(dict.fromkeys(map(title_of, ops)))
-        if node is None:
-            first = line("title", "∇ " * is_gradient + ", ".join(titles[:TITLED_OPS]), self._name(ops[-1]))
-            return [first, *few(wrapped("title", titles[TITLED_OPS:], ", "))]
-        listed = few(wrapped("row", titles, ", ")) if is_gradient or not node.is_imported else []
-        return [line("title", *node_title(node, is_gradient)), *listed]
-
-    def _name(self, op: Operation) -> str:
-        if node := node_of(op):
-            return node.name
-        return next((x.name_hint for x in op.results if x.name_hint), os.path.basename(source_of(op)))
-
-    def _text(self, op: Operation) -> str:
+    def _print(self, op: Operation) -> str:
+        """Return an op's IR text, without the dialect's name."""
         self._stream.seek(0)
         self._stream.truncate()
         self._printer.print_op(op)
         return self._stream.getvalue().replace("!axes.tensor", "").replace("axes.", "", 1)
+
+
+def _heading_lines(ops: Sequence[Operation], is_gradient: bool) -> list[Line]:
+    """Return the first lines of a box, which name its node, or its ops, or both."""
+    node = node_of(ops[0])
+    op_titles = list(dict.fromkeys(map(op_title, ops)))
+    if node is None:
+        title = mark_gradient(", ".join(op_titles[:_MAX_OPS_IN_TITLE]), is_gradient)
+        further_lines = limit_lines(wrap_words("title", op_titles[_MAX_OPS_IN_TITLE:], ", "))
+        return [abridged_line("title", title, _display_name(ops[-1])), *further_lines]
+
+    heading = abridged_line("title", mark_gradient(node.type, is_gradient), node.name)
+    if node.is_imported and not is_gradient:
+        return [heading]  # The node's type already says what it computes.
+    return [heading, *limit_lines(wrap_words("row", op_titles, ", "))]
+
+
+def _display_name(op: Operation) -> str:
+    """Return the name of an op's node, or else of its result, or else its source line."""
+    node = node_of(op)
+    if node:
+        return node.name
+    for result in op.results:
+        if result.name_hint:
+            return result.name_hint
+    return os.path.basename(source_of(op))

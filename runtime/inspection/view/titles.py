@@ -1,4 +1,4 @@
-"""What a picture calls an op, a model's node, and the body of a loop or a branch."""
+"""The titles that diagrams give to an op, to a model's node, and to the body of a loop or a branch."""
 
 import re
 from typing import NamedTuple
@@ -9,14 +9,15 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Spelled
 from ngraph.runtime.inspection.profile.provenance import source_of
 
-_SOURCE = re.compile(
-    r"(?s).*?: (?:(?:node|layer) '(?P<name>.*)' \((?P<type>.*?)\)"
-    r"|layer (?P<layer>\w+)(?: '(?P<given>.*)')? \((?P<line>.*?)\))"
-)
+_IMPORTED_NODE = r"(?:node|layer) '(?P<name>.*)' \((?P<type>.*?)\)"
+"""A node or a Keras layer in an op's source, as in `node 'act' (Tanh)`."""
+_NEON_LAYER = r"layer (?P<layer_type>\w+)(?: '(?P<layer_name>.*)')? \((?P<line>.*?)\)"
+"""A neon layer in an op's source, as in `layer Linear 'last' (net.py:12)`. It need not have a name."""
+_NODE_SOURCE = re.compile(rf"(?s).*?: (?:{_IMPORTED_NODE}|{_NEON_LAYER})")
 
 
 class Node(NamedTuple):
-    """One of an imported model, or else a layer of neon's."""
+    """A node of an imported model, or a neon layer."""
 
     type: str
     name: str
@@ -24,27 +25,31 @@ class Node(NamedTuple):
 
 
 def node_of(op: Operation) -> Node | None:
-    if not (found := _SOURCE.fullmatch(source_of(op))):
+    """Return the node or the layer that an op comes from, or None if its source is only a line."""
+    match = _NODE_SOURCE.fullmatch(source_of(op))
+    if not match:
         return None
-    if found["layer"]:
-        return Node(found["layer"], found["given"] or found["line"], False)
-    return Node(found["type"], found["name"], True)
+    if match["layer_type"]:
+        return Node(match["layer_type"], match["layer_name"] or match["line"], is_imported=False)
+    return Node(match["type"], match["name"], is_imported=True)
 
 
-def node_title(node: Node, is_gradient: bool) -> tuple[str, str]:
-    return "∇ " * is_gradient + node.type, node.name
+def mark_gradient(title: str, is_gradient: bool) -> str:
+    return f"∇ {title}" if is_gradient else title
 
 
-def title_of(op: Operation) -> str:
-    kind = op.name.partition(".")[2]
-    return f"{kind} {op.kind.data}" if isinstance(op, axes.ReduceOp | axes.PoolOp) else kind
+def op_title(op: Operation) -> str:
+    """Return an op's name without its dialect, and with its kind if it is a reduction or a pool."""
+    name = op.name.partition(".")[2]
+    return f"{name} {op.kind.data}" if isinstance(op, axes.ReduceOp | axes.PoolOp) else name
 
 
 def body_title(body: Region) -> str:
-    """As in `scan [T:10] reverse`, at either level."""
+    """Return a title such as `scan [T:10] reverse` or `else`, for an axes-level or layout-level region."""
     op = body.parent
     assert op is not None
     if len(op.regions) > 1:
         return "then" if body is op.regions[0] else "else"
-    spelled = [value.spelling() for value in op.properties.values() if isinstance(value, Spelled)]
-    return " ".join([title_of(op), " in ".join(spelled), "reverse" * ("reverse" in op.properties)]).strip()
+    ranges = [value.spelling() for value in op.properties.values() if isinstance(value, Spelled)]
+    direction = "reverse" if "reverse" in op.properties else ""
+    return f"{op_title(op)} {' in '.join(ranges)} {direction}".strip()

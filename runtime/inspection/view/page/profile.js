@@ -1,72 +1,97 @@
-// The profile as a table, and what the side panel says of a kernel and of the whole.
+// The Profile tab, and the side panel's descriptions of a kernel and of the whole program.
+// A `cost` is a kernel's entry in the profile, or else the profile itself, which has the totals.
 
-const share = (cost) => `${((100 * cost.seconds) / (profile.seconds || 1)).toFixed(1)}%`;
-const roofline = (cost) => (!cost.bound || cost.roofline === null ? "" : `${Math.round(100 * cost.roofline)}% ${cost.bound}`);
+const SLOWEST_KERNELS_LISTED = 10;
 
-function profileView() {
+const shareOfTime = (cost) => `${((100 * cost.seconds) / (profile.seconds || 1)).toFixed(1)}%`;
+
+// Returns text such as "85% compute". The totals and a kernel on tensor cores have no roofline.
+function rooflineText(cost) {
+  if (!cost.bound || cost.roofline === null) return "";
+  return `${Math.round(100 * cost.roofline)}% ${cost.bound}`;
+}
+
+// Returns the table's columns. Each has a `value` to sort by and a `text` to show, which are functions of
+// (cost, kernel). The row of totals has no kernel.
+function profileColumns() {
   const figure = (title, value, unit) => ({ title, value, text: (cost) => amount(value(cost), unit) });
-  const columns = [
+  const energyColumn = (name) => figure(`Est. energy, ${name}`, (cost) => cost.estimates[name].joules, "J");
+  const totalLaunches = sum(profile.kernels.map((cost) => cost.launches));
+  return [
     { title: "Kernel", value: (_, kernel) => -kernel.number, text: (_, kernel) => kernel?.name ?? "Total" },
-    { title: "Runs", value: (cost) => cost.launches, text: (cost) => String(cost.launches ?? sum(profile.kernels.map((each) => each.launches))) },
+    { title: "Runs", value: (cost) => cost.launches, text: (cost) => String(cost.launches ?? totalLaunches) },
     figure("Time", (cost) => cost.seconds, "s"),
-    { title: "Share", value: (cost) => cost.seconds, text: share },
+    { title: "Share", value: (cost) => cost.seconds, text: shareOfTime },
     figure("Ops", (cost) => cost.flops),
     figure("Bytes", (cost) => cost.bytes, "B"),
-    ...Object.keys(profile.hardware).map((name) => figure(`Est. energy, ${name}`, (cost) => cost.estimates[name].joules, "J")),
+    ...Object.keys(profile.hardware).map(energyColumn),
     figure("Est. ops/J", (cost) => cost.flops_per_joule),
-    { title: "Roofline", value: (cost) => cost.roofline ?? -1, text: roofline },
+    { title: "Roofline", value: (cost) => cost.roofline ?? -1, text: rooflineText },
     { title: "From", value: (_, kernel) => kernel.from, text: (_, kernel) => kernel?.from },
   ];
-  const row = (cost, kernel) => make("tr", columns.map((column) => make("td", column.text(cost, kernel))));
-  const items = slowest.map((kernel) => {
-    const element = row(kernel.cost, kernel);
-    bar(element.firstChild, kernel);
-    return { element, kernel, kernels: [kernel.number], text: kernelText(kernel) };
+}
+
+// Orders two numbers, or two strings.
+function compare(a, b) {
+  if (a === b) return 0;
+  return a < b ? -1 : 1;
+}
+
+function profileView() {
+  const columns = profileColumns();
+  const makeRow = (cost, kernel) => make("tr", columns.map((column) => make("td", column.text(cost, kernel))));
+  const items = slowestFirst.map((kernel) => {
+    const element = makeRow(kernel.cost, kernel);
+    addTimeBar(element.firstChild, kernel);
+    return { element, kernel, kernels: [kernel.number], text: kernelSearchText(kernel) };
   });
   const body = make("tbody");
-  const heads = columns.map((column, index) => make("th", button("", () => sort(index), column.title)));
+  const headings = columns.map((column, index) => make("th", button("", () => sortBy(index), column.title)));
 
-  function sort(index) {
-    const sign = heads[index].ariaSort === "descending" ? 1 : -1;
+  // Sorts the rows by a column: in descending order, unless they already are.
+  function sortBy(index) {
+    const isAscending = headings[index].ariaSort === "descending";
+    for (const heading of headings) heading.ariaSort = null;
+    headings[index].ariaSort = isAscending ? "ascending" : "descending";
     const key = ({ kernel }) => columns[index].value(kernel.cost, kernel);
-    heads.forEach((head) => (head.ariaSort = null));
-    heads[index].ariaSort = sign > 0 ? "ascending" : "descending";
-    items.sort((a, b) => sign * ((key(a) > key(b)) - (key(a) < key(b))));
+    items.sort((a, b) => (isAscending ? compare(key(a), key(b)) : compare(key(b), key(a))));
     for (const item of items) body.append(item.element);
   }
 
-  sort(2);
-  const table = make("table", make("thead", make("tr", heads)), body, make("tfoot", row(profile)));
+  sortBy(columns.findIndex((column) => column.title === "Time"));
+  const table = make("table", make("thead", make("tr", headings)), body, make("tfoot", makeRow(profile)));
   return { element: make("section", make(".tables", table), make("footer", profile.note)), items };
 }
 
-function energy(cost, isWhole) {
+// Returns the side panel's section on energy. With `showsSources`, it says where the figures come from.
+function describeEnergy(cost, showsSources) {
   const rows = Object.entries(cost.estimates).map(([name, estimate]) => [
     make(".pair", make("b", name), make("span", `${amount(estimate.joules, "J")}, ${amount(estimate.flops_per_joule, "op/J")}`)),
     pair("Arithmetic", amount(estimate.arithmetic_joules, "J")),
     Object.entries(estimate.memory_joules).map(([level, joules]) => pair(`Memory, ${level}`, amount(joules, "J"))),
-    isWhole && make("p.faint", profile.hardware[name]),
+    showsSources && make("p.faint", profile.hardware[name]),
   ]);
-  return part("Energy, as an estimate", rows);
+  return panelSection("Energy, as an estimate", rows);
 }
 
 function describeKernel(kernel) {
   const { cost } = kernel;
+  const sharesCode = kernel.code && kernel.code !== kernel.name;
   return [
     make("h2", kernel.name),
     cost && [
-      pair("Time", `${amount(cost.seconds, "s")}, ${share(cost)}`),
+      pair("Time", `${amount(cost.seconds, "s")}, ${shareOfTime(cost)}`),
       cost.launches !== 1 && pair("Runs", String(cost.launches)),
       pair("Operations", amount(cost.flops)),
       cost.executed_flops !== cost.flops && pair("As carried out", amount(cost.executed_flops)),
       pair("Bytes", amount(cost.bytes, "B")),
-      cost.roofline != null && pair("Roofline", roofline(cost)),
+      cost.roofline != null && pair("Roofline", rooflineText(cost)),
     ],
     paragraphs("From", kernel.sources),
     paragraphs("Fused ops", kernel.ops.length ? [kernel.ops.join(", ")] : []),
-    part("Writes", kernel.results.map((type) => make("p.type", type))),
-    paragraphs("Shares the code of", kernel.code && kernel.code !== kernel.name ? [kernel.code] : []),
-    cost && energy(cost),
+    panelSection("Writes", kernel.results.map((type) => make("p.type", type))),
+    paragraphs("Shares the code of", sharesCode ? [kernel.code] : []),
+    cost && describeEnergy(cost, false),
   ];
 }
 
@@ -74,7 +99,7 @@ function describeProgram() {
   const { device, isRandom, memory, failure, lengths } = content;
   return [
     make("h2", content.title),
-    pair("Device", profile && device === "cpu" ? `cpu, ${counted(profile.threads, "thread")}` : device),
+    pair("Device", profile && device === "cpu" ? `cpu, ${pluralize(profile.threads, "thread")}` : device),
     profile && [
       isRandom && pair("Inputs", "random"),
       pair(`A call, as the median of ${profile.calls}`, amount(profile.call_seconds, "s")),
@@ -86,11 +111,14 @@ function describeProgram() {
       pair("Most that is live", amount(peakBytes(memory), "B")),
     ],
     paragraphs("Why there is no profile", failure ?? []),
-    part("Free lengths", Object.entries(lengths).map(([name, length]) => pair(name, String(length)))),
-    part("Slowest kernels", slowest.slice(0, 10).map(kernelLink)),
+    panelSection("Free lengths", Object.entries(lengths).map(([name, length]) => pair(name, String(length)))),
+    panelSection("Slowest kernels", slowestFirst.slice(0, SLOWEST_KERNELS_LISTED).map(kernelLink)),
     profile && [
-      energy(profile, true),
-      part("Energy, as measured", Object.entries(profile.measured_joules).map(([meter, joules]) => pair(meter, amount(joules, "J")))),
+      describeEnergy(profile, true),
+      panelSection(
+        "Energy, as measured",
+        Object.entries(profile.measured_joules).map(([meter, joules]) => pair(meter, amount(joules, "J"))),
+      ),
     ],
   ];
 }
