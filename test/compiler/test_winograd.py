@@ -1,4 +1,4 @@
-"""Convolution by Winograd's patches, in guarded memory, and where it must be avoided."""
+"""Tests of convolution by Winograd's method, run in guarded memory, and of the cases that it must leave."""
 
 import numpy as np
 import pytest
@@ -11,16 +11,17 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.symbolic.lengths import symbol
 from ngraph.transforms.kernels.cpu.winograd import selection
-from ngraph.transforms.kernels.cpu.winograd.matrices import POINTS, form
+from ngraph.transforms.kernels.cpu.winograd.matrices import POINTS, transform_matrices
 
 FORMS = [(size - taps + 1, taps) for size in POINTS for taps in range(2, size)]
+"""Every F(outputs, taps) for which there are transforms."""
 MIXES = 3
-"""Of the image, the filter and the products."""
+"""The `kernels.mix` ops in one convolution, which transform the image, the filter and the products."""
 
 
 @pytest.fixture
-def eager(monkeypatch):
-    """Take it even where it does not pay, so that the cases can be small."""
+def forced_winograd(monkeypatch):
+    """Use Winograd even where it does not pay, so that the cases can be small."""
     monkeypatch.setattr(selection, "MUST_GAIN", 1e6)
 
 
@@ -29,23 +30,29 @@ def window(tap, count, along, before=0, after=0, **steps):
 
 
 SAME = [window("R", 3, "H", 1, 1), window("S", 3, "W", 1, 1)]
+"""A 3 x 3 window, padded so that the image keeps its size."""
 
 
 def check(model, *feeds, target="host", convolutions=1):
+    """Check that each convolution uses Winograd, and that the results match the reference device's."""
     assert count_ops(model, kernels.MixOp, target) == MIXES * convolutions
+    # The targets take turns to have the inaccessible page after each buffer, or before it.
     with guarding(at_end=TARGETS.index(target) % 2 == 0):
         assert_matches_reference(model, *feeds, target=target)
 
 
 @pytest.mark.parametrize("outputs, taps", FORMS)
 def test_each_form_is_a_convolution(outputs, taps):
-    random, f = np.random.default_rng(0), form(outputs, taps)
-    x, w = random.standard_normal(outputs + taps - 1), random.standard_normal(taps)
-    np.testing.assert_allclose(f.after @ ((f.of_filter @ w) * (f.of_input @ x)), np.correlate(x, w))
+    random = np.random.default_rng(0)
+    x = random.standard_normal(outputs + taps - 1)
+    w = random.standard_normal(taps)
+    matrices = transform_matrices(outputs, taps)
+    products = (matrices.filter @ w) * (matrices.input @ x)
+    np.testing.assert_allclose(matrices.output @ products, np.correlate(x, w))
 
 
 @pytest.mark.parametrize("size", POINTS)
-def test_each_form_in_one_dimension(size, eager, monkeypatch):
+def test_each_form_in_one_dimension(size, forced_winograd, monkeypatch):
     monkeypatch.setattr(selection, "POINTS", {size: POINTS[size]})
     g = Graph()
     results = [
@@ -64,14 +71,16 @@ def test_each_form_in_one_dimension(size, eager, monkeypatch):
         ("aarch64", {"D": 7, "H": 5, "W": 3}, [*SAME, window("T", 3, "D", stride=2)]),
     ],
 )
-def test_filters_and_padding(target, image, windows, eager):
+def test_filters_and_padding(target, image, windows, forced_winograd):
     g = Graph()
-    taps = dict(w.taps for w in windows) | ({"G": 2} if "G" in image else {})
-    y = g.conv(g.input(C=9, **image), g.weight(K=19, C=9, **taps), "C", windows)
+    filter_axes = dict(w.taps for w in windows)
+    if "G" in image:  # This is a grouped convolution.
+        filter_axes["G"] = image["G"]
+    y = g.conv(g.input(C=9, **image), g.weight(K=19, C=9, **filter_axes), "C", windows)
     check(g.model(y), g.feed(), target=target)
 
 
-def test_free_lengths_and_a_filter_that_is_an_input(eager):
+def test_dynamic_dimensions_and_a_filter_that_is_an_input(forced_winograd):
     g = Graph()
     x = g.input(N=symbol("N"), H=symbol("H"), W=symbol("W"), C=8)
     y = g.conv(x, g.input(R=3, S=3, C=8, K=8), "C", [window("R", 3, "H", 2, 1), window("S", 3, "W", 1, 1)])
@@ -79,7 +88,7 @@ def test_free_lengths_and_a_filter_that_is_an_input(eager):
     check(g.model(y), *(g.feed(N=n, H=h, W=w) for n, h, w in sizes))
 
 
-def test_views_on_both_sides_and_an_epilogue_with_two_results(eager):
+def test_views_on_both_sides_and_an_epilogue_with_two_results(forced_winograd):
     g = Graph()
     x = g.flip(g.concat([g.input(H=2, W=6, C=8), g.input(H=5, W=6, C=8)], "H"), "W")
     y = g.apply("add", g.conv(x, g.weight(R=3, S=3, C=8, K=8), "C", SAME), g.input(K=8, H=7, W=6))
@@ -87,7 +96,7 @@ def test_views_on_both_sides_and_an_epilogue_with_two_results(eager):
     check(g.model(joined, y), g.feed())
 
 
-def test_a_patch_reads_nothing_beyond_a_slice(eager):
+def test_a_patch_reads_nothing_beyond_a_slice(forced_winograd):
     g = Graph()
     y = g.conv(g.slice(g.input(H=16, C=8), "H", 1, 9), g.weight(R=3, C=8, K=8), "C", [window("R", 3, "H")])
     (x,) = g.feed()
@@ -95,14 +104,14 @@ def test_a_patch_reads_nothing_beyond_a_slice(eager):
     check(g.model(y), [x])
 
 
-def test_a_gradient(eager):
+def test_a_gradient(forced_winograd):
     g = Graph()
     x = g.input(H=9, C=8)
     y = g.conv(x, g.input(R=3, C=8, K=9), "C", SAME[:1])
     check(g.model(g.make(axes.GradOp, [y, y, x])), g.feed(), convolutions=2)
 
 
-def test_a_loop_that_carries_the_image_and_the_filter(eager):
+def test_a_loop_that_carries_the_image_and_the_filter(forced_winograd):
     g = Graph()
 
     def step(carried, _):
@@ -124,19 +133,20 @@ def test_a_loop_that_carries_the_image_and_the_filter(eager):
         (np.int32, SAME),
     ],
 )
-def test_what_it_does_not_take(dtype, windows, eager):
+def test_unsupported_convolutions_stay_plain_sums(dtype, windows, forced_winograd):
     g = Graph()
     filter = g.weight(dtype, K=8, C=8, **dict(w.taps for w in windows))
     y = g.conv(g.input(dtype, D=8, H=8, W=8, C=8), filter, "C", windows)
     assert count_ops(g.model(y), kernels.MixOp) == 0
 
 
-def test_it_is_the_default_and_can_be_turned_off():
-    """Sums of small whole numbers are exact, unless they go through its fractions."""
+def test_winograd_is_the_default_and_can_be_turned_off():
+    """Sums of small whole numbers are exact, unless they go through the fractions in the transforms."""
     g = Graph()
     y = g.conv(g.input(H=28, W=28, C=64), g.weight(R=3, S=3, C=64, K=64), "C", SAME)
     g.weights["w0"] = g.weights["w0"].round()
-    model, x = g.model(y), g.feed()[0].round()
+    model = g.model(y)
+    x = g.feed()[0].round()
     (want,) = ng.compile(model, device="reference")(x)
     assert all(count_ops(model, kernels.MixOp, target) == MIXES for target in ("x86-64-v3", "x86-64-v4"))
     executable = ng.compile(model)

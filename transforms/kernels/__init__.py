@@ -1,1 +1,8 @@
-"""The passes of the layout level, which work on kernels. Those outside `cpu` and `gpu` serve both."""
+"""The passes of the layout level, which work on the `kernels` dialect.
+
+The passes under `cpu` and `gpu` serve one kind of device, and the others serve both.
+
+A *kernel* is a loop nest over named iteration axes, with a scalar body that reads and writes tensors through
+index maps. A *stage* is an inner loop of a kernel, usually a reduction. A *contraction* is a kernel that
+sums products, such as a matmul or a convolution, and its *epilogue* is the rest of its body.
+"""

@@ -1,105 +1,173 @@
-"""Changing a kernel's iteration axes in place, without changing what it computes."""
+"""Edits of a kernel: replacing, reordering and splitting its axes, and adding and removing guards."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeGuard
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeGuard
 
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ngraph.dialects import kernels
-from ngraph.dialects.attributes import BoundsAttr, fresh_name
+from ngraph.dialects.attributes import Bound, BoundsAttr, LiteralAttr, fresh_name
 from ngraph.dialects.symbolic.lengths import (
     Length,
     atoms_within,
     exact_quotient,
     is_nonnegative,
     names,
-    product,
     stride,
     substitute,
     variable,
 )
-from ngraph.dialects.symbolic.ranges import Ranges, delinearize, simplify, stays_below
-from ngraph.dialects.walking import ops_of
+from ngraph.dialects.symbolic.ranges import Ranges, simplify, stays_below
+from ngraph.transforms.kernels.analysis.axes import bound_names
+from ngraph.transforms.kernels.builder import Body
 
 
 def body_ops(root: Operation) -> list[kernels.BodyOp]:
-    """Those within a kernel, or an op of its body with those within that."""
-    return ([root] if isinstance(root, kernels.BodyOp) else []) + kernels.ops_within(root)
+    """Return the body ops nested in `root`, after `root` itself if that is one too."""
+    nested = kernels.ops_within(root)
+    return [root, *nested] if isinstance(root, kernels.BodyOp) else nested
 
 
-def bound_names(op: kernels.KernelOp | kernels.BodyOp) -> set[str]:
-    """Every axis name in the kernel that holds `op`."""
-    kernel = op if isinstance(op, kernels.KernelOp) else op.kernel
-    return {name for scope in ops_of(kernels.Scope, kernel) for name, _ in scope.axes.data}
+def detach_ops(block: Block) -> list[Operation]:
+    """Empty a block, and return its ops in order."""
+    return [block.detach_op(op) for op in list(block.ops)]
 
 
 def reindex(root: Operation, values: Mapping[str, Length]) -> None:
-    """Substitute for axes in every index under `root`, and simplify."""
+    """Substitute values for axes in every index under `root`, and simplify the indices."""
     for op in body_ops(root):
         if op.indices():
-            op.map_indices(_reindexing(values, op.ranges()))
+            op.map_indices(_substitution(values, op.ranges()))
 
 
-def _reindexing(values: Mapping[str, Length], ranges: Ranges) -> Callable[[Length], Length]:
+def _substitution(values: Mapping[str, Length], ranges: Ranges) -> Callable[[Length], Length]:
     return lambda index: simplify(substitute(index, values), ranges)
 
 
+def simplify_indices(root: Operation) -> None:
+    """Simplify every index under `root`, using the ranges of the axes around it."""
+    reindex(root, {})
+
+
 def replace_axes(loop: kernels.Scope, lengths: Ranges, values: Mapping[str, Length]) -> None:
-    """Give a loop new axes. `values` has the old ones in terms of the new."""
+    """Give a loop new axes. `values` expresses the old axes in terms of the new ones."""
     loop.set_axes(lengths)
     reindex(loop, values)
 
 
-def flattened(axes: Sequence[str], lengths: Ranges, name: str) -> tuple[Length, dict[str, Length]]:
-    """The length of one axis that runs through several, and each of those in terms of it."""
-    parts = [lengths[axis] for axis in axes]
-    return product(parts), dict(zip(axes, delinearize(variable(name), parts), strict=True))
+def reorder_axes(loop: kernels.Scope, order: Iterable[str]) -> None:
+    """Put a loop's axes in an order, outermost first. An axis that is left out must be unused."""
+    lengths = loop.lengths
+    loop.set_axes({name: lengths[name] for name in order})
+
+
+def sort_axes_by_stride(loop: kernels.Scope, access: kernels.AccessOp) -> None:
+    """Reorder a loop's axes so that it steps through an access in memory order."""
+    reorder_axes(loop, sorted(loop.lengths, key=access.distance, reverse=True))
+
+
+class _AxisSplit(NamedTuple):
+    """A way to split one axis of a loop in two."""
+
+    loop: kernels.Loop
+    axis: str
+    outer_length: Length
+    inner_length: Length
 
 
 def split_divided_axes(kernel: kernels.KernelOp) -> None:
-    """Where an index divides an axis by a factor of its length, make it two axes and drop the division.
+    """Split each axis that an index divides by a factor of its length, which removes the division.
 
     [F:384] x[F floordiv 32, F mod 32]  becomes  [F:12, F1:32] x[F, F1]
     """
-    while found := next(_divided_axes(kernel), None):
-        loop, name, outer, inner = found
-        fine = fresh_name(name, bound_names(kernel))
+    while split := next(_axis_splits(kernel), None):
+        inner_axis = fresh_name(split.axis, bound_names(kernel))
         lengths: dict[str, Length] = {}
-        for axis, length in loop.axes.data:
-            lengths |= {name: outer, fine: inner} if axis == name else {axis: length}
-        replace_axes(loop, lengths, {name: variable(name) * inner + variable(fine)})
+        for name, length in split.loop.axes.data:
+            if name == split.axis:
+                lengths[name] = split.outer_length
+                lengths[inner_axis] = split.inner_length
+            else:
+                lengths[name] = length
+        old_position = variable(split.axis) * split.inner_length + variable(inner_axis)
+        replace_axes(split.loop, lengths, {split.axis: old_position})
+
+
+def _axis_splits(kernel: kernels.KernelOp) -> Iterator[_AxisSplit]:
+    """Yield the splits that would remove a floordiv or a mod from one of a kernel's indices."""
+    for op in body_ops(kernel):
+        for index in op.indices():
+            for atom in atoms_within(index):
+                if atom.function in ("floordiv", "mod"):
+                    dividend, divisor = atom.args
+                    yield from _splits_for_division(op, dividend, divisor)
+
+
+def _splits_for_division(op: kernels.BodyOp, dividend: Length, divisor: Length) -> Iterator[_AxisSplit]:
+    """Yield the splits, of axes around `op`, in which the inner axis spans exactly one divisor."""
+    for loop in op.scopes():
+        if not _can_split(loop):
+            continue
+        for name in sorted(names(dividend) & loop.lengths.keys()):
+            step = stride(dividend, name)
+            inner_length = exact_quotient(divisor, step) if step else None
+            if not inner_length:
+                continue
+            outer_length = exact_quotient(loop.lengths[name], inner_length)
+            if not outer_length:
+                continue
+            if all(length != 1 and is_nonnegative(length) for length in (inner_length, outer_length)):
+                yield _AxisSplit(loop, name, outer_length, inner_length)
 
 
 def _can_split(scope: kernels.Scope) -> TypeGuard[kernels.Loop]:
+    """Tell whether a scope is a stage, or a kernel whose axes have no block sizes yet."""
     return isinstance(scope, kernels.StageOp) or (isinstance(scope, kernels.KernelOp) and not scope.block)
 
 
-def _divided_axes(kernel: kernels.KernelOp) -> Iterator[tuple[kernels.Loop, str, Length, Length]]:
-    for op in body_ops(kernel):
-        for atom in (atom for index in op.indices() for atom in atoms_within(index)):
-            if atom.function not in ("floordiv", "mod"):
-                continue
-            value, divisor = atom.args
-            for loop in (scope for scope in op.scopes() if _can_split(scope)):
-                for name in sorted(names(value) & loop.lengths.keys()):
-                    step = stride(value, name)
-                    inner = step and exact_quotient(divisor, step)
-                    outer = inner and exact_quotient(loop.lengths[name], inner)
-                    if inner and outer and all(n != 1 and is_nonnegative(n) for n in (inner, outer)):
-                        yield loop, name, outer, inner
-
-
 def drop_proven_guards(kernel: kernels.KernelOp, rewriter: PatternRewriter) -> None:
-    for guard in [op for op in body_ops(kernel) if type(op) is kernels.GuardOp]:
+    """Remove the bounds that provably hold, and inline each guard that has none left."""
+    guards = [op for op in body_ops(kernel) if type(op) is kernels.GuardOp]
+    for guard in guards:
         ranges = guard.ranges()
-        guard.bounds = BoundsAttr(
-            tuple(bound for bound in guard.bounds.data if not stays_below(*bound, ranges))
+        unproven = tuple(
+            bound for bound in guard.bounds.data if not stays_below(bound.position, bound.length, ranges)
         )
-        if not guard.bounds.data:
-            block = guard.body.block
-            guard.result.replace_all_uses_with(kernels.yielded(guard)[0])
-            for op in list(block.ops)[:-1]:
-                Rewriter.insert_op(block.detach_op(op), InsertPoint.before(guard))
-            rewriter.erase(guard)
+        guard.bounds = BoundsAttr(unproven)
+        if unproven:
+            continue
+        guard.result.replace_all_uses_with(kernels.yielded(guard)[0])
+        *ops, _yield = guard.body.ops
+        for op in ops:
+            op.detach()
+            Rewriter.insert_op(op, InsertPoint.before(guard))
+        rewriter.erase(guard)
+
+
+def wrap_in_guard(
+    ops: Sequence[Operation], value: SSAValue, bounds: Sequence[Bound], otherwise: float
+) -> None:
+    """Move consecutive ops into a new guard, whose result replaces the `value` that they compute."""
+    following = ops[-1].next_op
+    assert following is not None
+    outside_uses = [use for use in value.uses if not any(op.is_ancestor(use.operation) for op in ops)]
+
+    def move_ops(body: Body) -> SSAValue:
+        for op in ops:
+            op.detach()
+            body.block.add_op(op)
+        return value
+
+    scratch = Body(Block())
+    guarded = scratch.guard(bounds, LiteralAttr.of(otherwise, kernels.dtype_of(value)), move_ops)
+    Rewriter.inline_block(scratch.block, InsertPoint.before(following))
+    for use in outside_uses:
+        use.operation.operands[use.index] = guarded
+
+
+def simplify_kernel(kernel: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+    """Remove the divisions and the guards that a change of a kernel's indices has made needless."""
+    split_divided_axes(kernel)
+    drop_proven_guards(kernel, rewriter)

@@ -1,13 +1,17 @@
-"""Moves the kernels that read only constants into a function that runs once. Layout level in and out.
+"""Moves the kernels that read only constants into `@ng.prepare`, a function that runs once.
 
-That is how weights are folded and packed: by generated code, ahead of the first call. The new
-function's results are named, and the entry function reads each as a weight of that name.
+    @main:  %w = weight "w"                    @ng.prepare:  %w = weight "w"
+            %p = kernel pack(%w)     becomes                 return kernel pack(%w) as "ng.prepare.0"
+            %y = kernel dot(%x, %p)            @main:        %p = weight "ng.prepare.0"
+                                                             %y = kernel dot(%x, %p)
 
-That function's time and memory are bounded by the size of the weights. What does not fit stays in the call.
+So weights are folded and packed by generated code, ahead of the first call. The time and the memory that
+`@ng.prepare` may take are bounded by the size of the weights, and a kernel that does not fit stays in the
+call. The input and the output are at the layout level.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -22,81 +26,105 @@ from ngraph.transforms.kernels.analysis.constants import Constants
 from ngraph.transforms.kernels.analysis.costs import op_cost
 from ngraph.transforms.rewriting import LAYOUT, Pass, remove_dead_ops, rewrite
 
-SPARE_BYTES, BYTES_PER_BYTE = 2**27, 16
-"""Weights of 8 bits grow this much as f32 under Winograd."""
-SPARE_WORK, WORK_PER_ELEMENT = 2**32, 2**10
-"""In scalar instructions, of which a few seconds run the first."""
+SPARE_BYTES = 2**27
+"""The memory that `@ng.prepare` may use, however small the weights are."""
+BYTES_PER_BYTE = 16
+"""The further memory for each byte of weights. 8-bit weights grow this much as f32 under Winograd."""
+SPARE_WORK = 2**32
+"""The scalar instructions that `@ng.prepare` may run, even with no weights: a few seconds' worth."""
+WORK_PER_ELEMENT = 2**10
+"""The further instructions for each element of the weights."""
+
+_LEAF_OPS = (kernels.WeightOp, kernels.ConstantOp)
 
 
-def _bytes(tensors: Iterable[SSAValue]) -> int:
-    return sum(size_hint(kernels.type_of(x).nbytes) for x in tensors)
+def _total_bytes(tensors: Iterable[SSAValue]) -> int:
+    return sum(size_hint(kernels.type_of(tensor).nbytes) for tensor in tensors)
 
 
 class _Budget:
-    """What preparing may yet take. A tensor is held until the last kernel that reads it is hoisted."""
+    """The memory and the work that `@ng.prepare` may still take."""
 
     def __init__(self, module: ModuleOp) -> None:
-        given = {op.key: op.result for op in ops_of(kernels.WeightOp, module)}.values()
-        self._bytes = SPARE_BYTES + BYTES_PER_BYTE * _bytes(given)
-        self._work = SPARE_WORK + WORK_PER_ELEMENT * sum(size_hint(kernels.type_of(x).size) for x in given)
+        weights_by_key = {op.key: op.result for op in ops_of(kernels.WeightOp, module)}
+        weights = weights_by_key.values()
+        elements = sum(size_hint(kernels.type_of(weight).size) for weight in weights)
+        self._bytes = SPARE_BYTES + BYTES_PER_BYTE * _total_bytes(weights)
+        self._work = SPARE_WORK + WORK_PER_ELEMENT * elements
 
     def try_reserve(self, kernel: kernels.KernelOp) -> bool:
-        """If so, it has been paid for."""
-        size = _bytes(kernel.results)
+        """Deduct a kernel's bytes and work from the budget if both fit, and tell whether they did."""
+        size = _total_bytes(kernel.results)
         work = sum(max(op_cost(op), 1) * size_hint(op.trips()) for op in kernel.body_ops())
-        if is_granted := size <= self._bytes and work <= self._work:
-            self._bytes, self._work = self._bytes - size, self._work - work
-        return is_granted
+        if size > self._bytes or work > self._work:
+            return False
+        self._bytes -= size
+        self._work -= work
+        return True
 
     def release(self, tensors: Iterable[SSAValue]) -> None:
-        self._bytes += _bytes(tensors)
+        """Give back the bytes of intermediate tensors that are no longer live."""
+        self._bytes += _total_bytes(tensors)
 
 
 @dataclass
 class HoistKernel(RewritePattern):
+    """Move a constant kernel into `@ng.prepare`, and leave a weight in place of each of its results."""
+
     constants: Constants
     budget: _Budget
     prepare: func.FuncOp
-    originals: dict[SSAValue, SSAValue]
-    """For each weight that stands in for a hoisted result, that result."""
-    keys: dict[SSAValue, str]
+    in_prepare: dict[SSAValue, SSAValue] = field(default_factory=dict)
+    """The value in `@ng.prepare` that equals each weight or constant of the entry function."""
+    new_weights: dict[SSAValue, str] = field(default_factory=dict)
+    """The weights that stand for hoisted results, with their keys."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
-        if op not in self.constants:
+        if not self._can_hoist(op) or not self.budget.try_reserve(op):
             return
         inputs = op.inputs()
-        if not all(isinstance(x.owner, _SOURCES) for x in inputs):
-            return
-        if not all(map(kernels.is_only_read, op.results)) or (
-            op.can_fail and not isinstance(op.parent_op(), func.FuncOp)
-        ):
-            return
-        if not self.budget.try_reserve(op):
-            return
-        block = self.prepare.body.block
-        for x in inputs:
-            if x not in self.originals and isinstance(x.owner, _SOURCES):
-                block.add_op(source := x.owner.clone())
-                self.originals[x] = source.results[0]
-        block.add_op(hoisted := op.clone({x: self.originals[x] for x in inputs}))
-        stand_ins = []
-        for result in hoisted.results:
-            key = StringAttr(f"{PREPARE}.{len(self.keys)}")
-            weight = rewriter.insert(
-                kernels.WeightOp.create(result_types=[result.type], properties={"key": key})
-            )
-            self.originals[weight.result], self.keys[weight.result] = result, key.data
-            stand_ins.append(weight.result)
-        rewriter.replace(op, [], stand_ins)
-        self.budget.release(x for x in inputs if x in self.keys and not x.uses)
+        hoisted = op.clone({tensor: self._import(tensor) for tensor in inputs})
+        self.prepare.body.block.add_op(hoisted)
+        weights = [self._new_weight(result, rewriter) for result in hoisted.results]
+        rewriter.replace(op, [], weights)
+        self.budget.release(tensor for tensor in inputs if tensor in self.new_weights and not tensor.uses)
 
+    def _can_hoist(self, kernel: kernels.KernelOp) -> bool:
+        if kernel not in self.constants:
+            return False
+        # A hoisted producer has become a weight by now, so any other producer has stayed in the call.
+        if not all(isinstance(tensor.owner, _LEAF_OPS) for tensor in kernel.inputs()):
+            return False
+        if not all(kernels.is_only_read(result) for result in kernel.results):
+            return False
+        # A kernel in a loop or a branch might never run, so it must not get the chance to fail.
+        always_runs = isinstance(kernel.parent_op(), func.FuncOp)
+        return always_runs or not kernel.can_fail
 
-_SOURCES = (kernels.WeightOp, kernels.ConstantOp)
+    def _import(self, tensor: SSAValue) -> SSAValue:
+        """Return the value in `@ng.prepare` of a weight or a constant, cloning its op there if need be."""
+        if tensor not in self.in_prepare:
+            assert isinstance(tensor.owner, _LEAF_OPS)
+            clone = tensor.owner.clone()
+            self.prepare.body.block.add_op(clone)
+            self.in_prepare[tensor] = clone.result
+        return self.in_prepare[tensor]
+
+    def _new_weight(self, hoisted: SSAValue, rewriter: PatternRewriter) -> SSAValue:
+        """Insert and return the weight through which the entry function reads a hoisted result."""
+        key = f"{PREPARE}.{len(self.new_weights)}"
+        weight = kernels.WeightOp.create(result_types=[hoisted.type], properties={"key": StringAttr(key)})
+        rewriter.insert(weight)
+        self.in_prepare[weight.result] = hoisted
+        self.new_weights[weight.result] = key
+        return weight.result
 
 
 @dataclass(frozen=True)
 class HoistConstants(Pass):
+    """The `hoist-constants` pass."""
+
     name = "hoist-constants"
     level = LAYOUT
 
@@ -104,11 +132,15 @@ class HoistConstants(Pass):
         if any(function.sym_name.data == PREPARE for function in functions(module)):
             return
         prepare = func.FuncOp(PREPARE, ((), ()))
-        hoisting = HoistKernel(Constants(module), _Budget(module), prepare, {}, {})
-        rewrite(module, [hoisting], repeat=False)
-        remove_dead_ops(module)  # The weights that only hoisted kernels read.
-        if needed := [weight for weight in hoisting.keys if weight.uses]:
-            prepare.body.block.add_op(func.ReturnOp(*(hoisting.originals[weight] for weight in needed)))
-            prepare.update_function_type()
-            prepare.res_attrs = naming([hoisting.keys[weight] for weight in needed])
-            module.body.block.add_op(prepare)
+        pattern = HoistKernel(Constants(module), _Budget(module), prepare)
+        rewrite(module, [pattern], repeat=False)
+        remove_dead_ops(module)  # This drops the weights that only hoisted kernels read.
+
+        needed = [weight for weight in pattern.new_weights if weight.uses]
+        if not needed:
+            return
+        results = [pattern.in_prepare[weight] for weight in needed]
+        prepare.body.block.add_op(func.ReturnOp(*results))
+        prepare.update_function_type()
+        prepare.res_attrs = naming([pattern.new_weights[weight] for weight in needed])
+        module.body.block.add_op(prepare)

@@ -1,15 +1,19 @@
-"""Notes the time after each step of the main function, for a profile. Layout level in and out, once planned.
+"""Instruments the main function for a profile, so that it logs a timestamp after each step.
 
     kernels.launch @relu(%x, %y)      becomes      kernels.launch @relu(%x, %y)
                                                    %step = kernels.constant 7
                                                    kernels.launch @ng.mark(%step, %step, %count, %log)
 
-The mark is a kernel like any other, so every device runs it, and a GPU does so inside its graphs. It appends
-the step's number, a value and the clock to a log. That and its count are two more arguments, after the
-variables. A measure is marked just before it, with the length that it is about to read as the value.
+`@ng.mark` is a kernel like any other, so every device can run it, and a GPU does so inside its CUDA graphs.
+It appends the step's number, a value and the clock to a log. The log and its count of entries are two new
+arguments, after the variables. Only a `kernels.measure` has a value to log, which is the length that it is
+about to read, and its mark comes just before it.
+
+The input and the output are at the layout level, after `plan-arena`.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, SymbolRefAttr
@@ -27,80 +31,109 @@ from ngraph.support.targets import find_target
 from ngraph.transforms.kernels.builder import Body
 from ngraph.transforms.rewriting import LAYOUT, Pass
 
-MARK = "ng.mark"
-START, READY = -2, -1
-"""A call opens with these two marks. The time between them is what a mark costs."""
-LOG_ENTRIES, ENTRY_FIELDS = 2**21, 3
+MARK_FUNCTION = "ng.mark"
+START = -2
+"""The step number of a call's first mark."""
+READY = -1
+"""The step number of a call's second mark. The time between the two is the overhead of a mark."""
+LOG_ENTRIES = 2**21
+ENTRY_FIELDS = 3
+"""The integers in an entry of the log: the step's number, a value and the clock."""
 LOG_IS_FULL = f"a call that launches over {LOG_ENTRIES:,} kernels cannot be profiled; give it fewer steps"
 
 
+class _Log(NamedTuple):
+    """The two arguments that the main function gains."""
+
+    entry_count: SSAValue
+    table: SSAValue
+
+
 def steps_of(function: func.FuncOp) -> list[Operation]:
-    """The ops that are marked, by their numbers."""
-    marked = kernels.LaunchOp | kernels.MeasureOp | kernels.PostOp | kernels.CollectOp
-    return [op for op in nested_ops(function) if isinstance(op, marked)]
+    """Return the ops that are timed. An op's position in the list is its step number."""
+    timed = kernels.LaunchOp | kernels.MeasureOp | kernels.PostOp | kernels.CollectOp
+    return [op for op in nested_ops(function) if isinstance(op, timed)]
 
 
-def _marking_function(is_for_gpu: bool) -> func.FuncOp:
-    function = func.FuncOp(MARK, ([kernels.BufferType(I64)] * 4, []), visibility="private")
+def _build_mark_function(is_for_gpu: bool) -> func.FuncOp:
+    """Return the function `@ng.mark(step, value, count, log)`, which appends one entry to the log."""
+    function = func.FuncOp(MARK_FUNCTION, ([kernels.BufferType(I64)] * 4, []), visibility="private")
     step, value, count, log = function.args
     kernel = kernels.KernelOp.of({}, [])
     kernel.team = LengthAttr(1) if is_for_gpu else None
     body = Body(kernel.body.block)
-    now, entries = (
-        body.add(kernels.ClockOp.create(result_types=[kernels.SCALAR_TYPES[I64]])),
-        body.read(count, [0]),
-    )
+    now = body.add(kernels.ClockOp.create(result_types=[kernels.SCALAR_TYPES[I64]]))
+    old_count = body.read(count, [0])
 
-    def append(inner: Body) -> SSAValue:
-        for position, field in enumerate((inner.read(step, [0]), inner.read(value, [0]), now)):
+    def append_entry(inner: Body) -> SSAValue:
+        fields = [inner.read(step, [0]), inner.read(value, [0]), now]
+        for position, field in enumerate(fields):
             inner.write(field, log, [ENTRY_FIELDS * variable("entry") + position])
-        return inner.apply("add", [entries, inner.index(1, I64)], I64)
+        return inner.apply("add", [old_count, inner.index(1, I64)], I64)
 
-    body.write(body.lookup([entries], {"entry": LOG_ENTRIES}, [LOG_IS_FULL], append), count, [0])
+    # The lookup binds `entry` to the count, and fails the call if that is beyond the end of the log.
+    new_count = body.lookup([old_count], {"entry": LOG_ENTRIES}, [LOG_IS_FULL], append_entry)
+    body.write(new_count, count, [0])
     function.body.block.add_ops([kernel, func.ReturnOp()])
     return function
 
 
-def _add_log(function: func.FuncOp) -> list[SSAValue]:
-    block, marks = function.body.block, list(function.arg_attrs or [DictionaryAttr({})] * len(function.args))
-    first = len(block.args) - len(kernels.Interface.of(function).results)
-    types = [
-        kernels.TensorType.of(lengths, I64) for lengths in ({}, {"entry": LOG_ENTRIES, "field": ENTRY_FIELDS})
-    ]
-    added: list[SSAValue] = [block.insert_arg(type, first + i) for i, type in enumerate(types)]
-    added[0].name_hint, added[1].name_hint = "count", "log"
-    function.arg_attrs = ArrayAttr([*marks[:first], *[DictionaryAttr({})] * len(added), *marks[first:]])
+def _add_log_arguments(function: func.FuncOp) -> _Log:
+    """Insert the log's two arguments just before those for the function's results."""
+    block = function.body.block
+    attributes = list(function.arg_attrs or [DictionaryAttr({})] * len(block.args))
+    position = len(block.args) - len(kernels.Interface.of(function).results)
+
+    count = block.insert_arg(kernels.TensorType.of({}, I64), position)
+    count.name_hint = "count"
+    table_type = kernels.TensorType.of({"entry": LOG_ENTRIES, "field": ENTRY_FIELDS}, I64)
+    table = block.insert_arg(table_type, position + 1)
+    table.name_hint = "log"
+
+    attributes[position:position] = [DictionaryAttr({}), DictionaryAttr({})]
+    function.arg_attrs = ArrayAttr(attributes)
     function.update_function_type()
-    return added
+    return _Log(count, table)
+
+
+def _insert_mark(number: int, log: _Log, where: InsertPoint, value: SSAValue | None = None) -> None:
+    """Insert a launch of `@ng.mark`. Without a value to log, the step's number fills that field too."""
+    step = kernels.ConstantOp.create(
+        result_types=[kernels.TensorType.of({}, I64)], properties={"value": LiteralAttr.of(number, I64)}
+    )
+    launch = kernels.LaunchOp.create(
+        operands=[step.result, value or step.result, log.entry_count, log.table],
+        properties={"callee": SymbolRefAttr(MARK_FUNCTION)},
+    )
+    Rewriter.insert_op([step, launch], where)
 
 
 @dataclass(frozen=True)
 class TimeKernels(Pass):
+    """The `time-kernels` pass."""
+
     name = "time-kernels"
     level = LAYOUT
     target: str = "host"
 
     def run(self, module: ModuleOp) -> None:
-        for function in entries(module)[:1]:
-            if ARENA not in function.attributes:
-                raise error_at(function, "is not ready to be timed; run plan-arena first")
-            steps, log, top = steps_of(function), _add_log(function), function.body.block.first_op
-            assert top is not None
-            for number in (START, READY):
-                _mark(number, [], log, InsertPoint.before(top))
-            for number, op in enumerate(steps):
-                if isinstance(op, kernels.MeasureOp):
-                    _mark(number, [op.x], log, InsertPoint.before(op))
-                else:
-                    _mark(number, [], log, InsertPoint.after(op))
-            module.body.block.add_op(_marking_function(bool(find_target(self.target).multiprocessors)))
+        if not entries(module):
+            return
+        main = entries(module)[0]
+        if ARENA not in main.attributes:
+            raise error_at(main, "is not ready to be timed; run plan-arena first")
+        steps = steps_of(main)
+        log = _add_log_arguments(main)
 
+        first_op = main.body.block.first_op
+        assert first_op is not None
+        _insert_mark(START, log, InsertPoint.before(first_op))
+        _insert_mark(READY, log, InsertPoint.before(first_op))
+        for number, op in enumerate(steps):
+            if isinstance(op, kernels.MeasureOp):
+                _insert_mark(number, log, InsertPoint.before(op), value=op.x)
+            else:
+                _insert_mark(number, log, InsertPoint.after(op))
 
-def _mark(number: int, value: list[SSAValue], log: list[SSAValue], where: InsertPoint) -> None:
-    step = kernels.ConstantOp.create(
-        result_types=[kernels.TensorType.of({}, I64)], properties={"value": LiteralAttr.of(number, I64)}
-    )
-    operands = [step.result, *(value or step.results), *log]
-    Rewriter.insert_op(
-        [step, kernels.LaunchOp.create(operands=operands, properties={"callee": SymbolRefAttr(MARK)})], where
-    )
+        is_for_gpu = find_target(self.target).multiprocessors > 0
+        module.body.block.add_op(_build_mark_function(is_for_gpu))

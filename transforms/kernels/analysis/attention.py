@@ -1,4 +1,10 @@
-"""Recognising the kernel that `fuse-attention` makes."""
+"""Matches the flash attention kernel that `fuse-attention` makes, for the passes that come after it.
+
+kernel [..., query] {
+  weights = softmax [key] { f(sum [d] keys[key, d] * queries[query, d]) }
+  stage [feature] { out[query, feature] = g(sum [n] weights[n] * values[n, feature]) }
+}
+"""
 
 from __future__ import annotations
 
@@ -10,70 +16,101 @@ from ngraph.support.dtypes import F32
 from ngraph.transforms.kernels.analysis.contractions import Contraction, Operand
 
 MAX_FEATURES = 512
-"""A task keeps a vector for each."""
-
-
-def _streams(operand: Operand, along: str) -> bool:
-    """Whether a pointer can walk it, in whatever layout its tensor is given."""
-    return not operand.bounds and all(stride(index, along) is not None for index in operand.read.at.data)
+"""The limit on the features of a key or a value, since a task keeps a vector in memory for each feature."""
 
 
 @dataclass(frozen=True)
 class Attention:
-    """The kernel's last axis counts the queries."""
+    """The parts of a flash attention kernel. The kernel's last axis runs over the queries."""
 
     softmax: kernels.SoftmaxOp
+    """The softmax over the keys, whose body computes one score."""
     scoring: Contraction
-    """Its left operand is the keys, and its right the queries."""
+    """The dot product inside the softmax. Its left operand is the keys, and its right the queries."""
     features: kernels.StageOp
+    """The loop over the features of the values, which writes the result."""
     mixing: kernels.StageOp
+    """The sum, inside that loop, of the values weighted by the softmax."""
     values: Operand
 
     @staticmethod
     def match(kernel: kernels.KernelOp) -> Attention | None:
+        """Return the kernel's parts, or None if it is not attention in a form that can be lowered."""
+        if kernel.tile or not kernel.lengths:
+            return None
         match list(kernel.body.ops), kernel.stages():
-            case [kernels.SoftmaxOp() as softmax, features], [scores, outer, mixing] if outer is features:
-                scoring = Contraction.of(scores)
+            case [kernels.SoftmaxOp() as softmax, second_op], [score_sum, feature_loop, weighted_sum]:
+                if second_op is not feature_loop or feature_loop.results:
+                    return None
             case _:
                 return None
-        if not scoring or scoring.dtype != F32 or scoring.widens or kernel.tile or not kernel.lengths:
+        if score_sum.parent_op() is not softmax or weighted_sum.parent_op() is not feature_loop:
             return None
-        if scores.parent_op() is not softmax or mixing.parent_op() is not outer:
+        if any(len(loop.lengths) != 1 for loop in (score_sum, feature_loop, weighted_sum)):
             return None
-        if outer.results or any(len(loop.lengths) != 1 for loop in (scores, outer, mixing)):
+        if not _has_few_features(score_sum) or not _has_few_features(feature_loop):
             return None
-        query, (key,), (summed,) = list(kernel.lengths)[-1], softmax.lengths, mixing.lengths
-        scoring = scoring.swapped() if query in scoring.left.axes else scoring
-        match sorted(mixing.body.ops, key=lambda op: op.name):
-            case [kernels.ApplyOp() as product, kernels.PickOp() as pick, kernels.ReadOp() as read, end]:
-                values = Operand(read, (), read)
-            case _:
-                return None
-        is_mix = (
-            (product.function.data, mixing.kinds.data, mixing.volume) == ("mul", ("sum",), softmax.volume)
-            and set(product.inputs) == {pick.result, read.result}
-            and end.operands[0] is product.result
-            and (pick.mixed, pick.position.data) == (softmax.result, variable(summed))
-            and softmax.result.has_one_use()
-        )
-        keys = scoring.left
-        streams = _streams(keys, *scores.lengths) and _streams(values, summed)
-        is_apart = query not in keys.axes | values.axes and key not in scoring.right.axes
-        fits = all(loop.volume in range(1, MAX_FEATURES + 1) for loop in (scores, outer))
-        return (
-            Attention(softmax, scoring, outer, mixing, values)
-            if is_mix and streams and is_apart and fits
-            else None
-        )
+
+        scoring = Contraction.of(score_sum)
+        if scoring is None or scoring.dtype != F32 or scoring.widens:
+            return None
+        values = _match_values(weighted_sum, softmax)
+        if values is None:
+            return None
+
+        query_axis = kernel.axes.data[-1].name
+        (key_axis,) = softmax.lengths
+        if query_axis in scoring.left.axes:
+            scoring = scoring.swapped()
+        keys, queries = scoring.left, scoring.right
+        if query_axis in keys.axes or query_axis in values.axes or key_axis in queries.axes:
+            return None
+        if not _has_fixed_stride(keys, score_sum) or not _has_fixed_stride(values, weighted_sum):
+            return None
+        return Attention(softmax, scoring, feature_loop, weighted_sum, values)
 
     @property
     def lengths(self) -> list[Length]:
-        """The numbers of queries, of keys, and of the features of each and of the values."""
+        """The numbers of queries, of keys, of features in a key, and of features in a value."""
         queries = self.softmax.kernel.axes.data[-1].length
-        return [queries, *(loop.volume for loop in (self.softmax, self.scoring.stage, self.features))]
+        return [queries, self.softmax.volume, self.scoring.stage.volume, self.features.volume]
 
-    def lanes_at(self, access: kernels.AccessOp) -> str:
-        """The axis along which an access is best read or written."""
-        if self.scoring.stage.is_ancestor(access):
-            return next(iter(self.scoring.stage.lengths))
-        return list((self.features if self.features.is_ancestor(access) else access.kernel).lengths)[-1]
+    def preferred_axis(self, access: kernels.AccessOp) -> str:
+        """Return the iteration axis along which an access would best be contiguous in memory."""
+        for loop in (self.scoring.stage, self.features):
+            if loop.is_ancestor(access):
+                return loop.axes.data[-1].name
+        return access.kernel.axes.data[-1].name
+
+
+def _match_values(stage: kernels.StageOp, softmax: kernels.SoftmaxOp) -> Operand | None:
+    """Return the read of the values if a stage is `sum [n] weights[n] * values[...]`, and otherwise None."""
+    # The body's ops are sorted by name, so that the pick and the read may come in either order.
+    match sorted(stage.body.ops, key=lambda op: op.name):
+        case [kernels.ApplyOp() as multiply, kernels.PickOp() as weight, kernels.ReadOp() as read, end]:
+            (axis,) = stage.lengths
+        case _:
+            return None
+    is_sum_of_products = (
+        stage.kinds.data == ("sum",)
+        and multiply.function.data == "mul"
+        and set(multiply.inputs) == {weight.result, read.result}
+        and end.operands[0] is multiply.result
+    )
+    takes_each_weight_once = (
+        weight.mixed is softmax.result
+        and softmax.result.has_one_use()
+        and weight.position.data == variable(axis)
+        and stage.volume == softmax.volume
+    )
+    return Operand(read, (), read) if is_sum_of_products and takes_each_weight_once else None
+
+
+def _has_few_features(loop: kernels.StageOp) -> bool:
+    return isinstance(loop.volume, int) and 1 <= loop.volume <= MAX_FEATURES
+
+
+def _has_fixed_stride(operand: Operand, loop: kernels.StageOp) -> bool:
+    """Tell whether a pointer can step through an operand along a loop's one axis, in any layout."""
+    (axis,) = loop.lengths
+    return not operand.bounds and all(stride(index, axis) is not None for index in operand.read.at.data)

@@ -1,4 +1,6 @@
-"""Which tensors are the same in every call, or in every step of a loop."""
+"""Finds the tensors that are the same in every call, and the reads that are loop-invariant."""
+
+from collections.abc import Iterable
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
@@ -7,63 +9,73 @@ from ngraph.dialects import kernels
 from ngraph.dialects.symbolic.lengths import names, size_hint
 from ngraph.dialects.walking import nested_ops
 
-SMALL = 2**14
-"""Elements in a constant that is worth keeping, however little it was made from."""
-PADDING = 16
-"""How much a tensor may grow by padding and by windows that overlap."""
-
-
-def _inflates(kernel: kernels.KernelOp) -> bool:
-    """Whether it makes much from little, as a broadcast does. That is cheaper to compute than to keep."""
-    made, given = (
-        sum(size_hint(kernels.type_of(x).size) for x in values)
-        for values in (kernel.results, kernel.inputs())
-    )
-    if made <= max(given, SMALL):
-        return False
-    axes = {name for name, length in kernel.axes.data if length != 1}
-    repeats = not any(
-        axes <= {name for index in read.at.data for name in names(index)} for read in kernel.reads()
-    )
-    return repeats or made > PADDING * given
-
-
-def counter_around(read: kernels.ReadOp) -> str | None:
-    """The symbol that counts the steps of the loop that holds its kernel."""
-    loop = read.kernel.parent_op()
-    return loop.symbol if isinstance(loop, kernels.RepeatOp) else None
-
-
-def is_invariant(read: kernels.ReadOp) -> bool:
-    """Whether its kernel is in a loop, outside which the tensor could be converted once."""
-    loop = read.kernel.parent_op()
-    is_outside = isinstance(loop, kernels.RepeatOp | kernels.WhileOp) and not loop.is_ancestor(
-        read.tensor.owner
-    )
-    return is_outside and counter_around(read) not in names(read.offset)
+SMALL_CONSTANT_ELEMENTS = 2**14
+"""The size up to which a constant is worth storing, however little it was computed from."""
+MAX_GROWTH = 16
+"""How many times larger than its inputs a stored constant may be, through padding or overlapping windows."""
 
 
 class Constants:
-    """Weights, inline constants, and the results of kernels of fixed size that read nothing else.
+    """The set of ops whose results are the same in every call. `in` takes an op or one of its results.
 
-    A kernel that would inflate a broadcast is left out, so it stays in the call and fuses like any other.
+    They are weights, inline constants, and kernels of static shape that read nothing else. A kernel that
+    expands its inputs greatly, as a broadcast does, is left out, so it stays in the call and can be fused.
     """
 
     def __init__(self, module: ModuleOp) -> None:
         self._ops: set[Operation] = set()
         for op in nested_ops(module):
             if not isinstance(op, kernels.BodyOp):
-                self.consider(op)
+                self.add_if_constant(op)
 
-    def consider(self, op: Operation) -> None:
-        """Take note of an op, after those that it reads from."""
-        if isinstance(op, kernels.WeightOp | kernels.ConstantOp) or (
-            isinstance(op, kernels.KernelOp)
-            and all(x in self for x in op.inputs())
-            and not kernels.symbols_in(op)
-            and not _inflates(op)
-        ):
+    def add_if_constant(self, op: Operation) -> None:
+        """Add an op to the set if it belongs there. Its producers must have been offered first."""
+        if self._is_constant(op):
             self._ops.add(op)
 
+    def _is_constant(self, op: Operation) -> bool:
+        if not isinstance(op, kernels.KernelOp):
+            return isinstance(op, kernels.WeightOp | kernels.ConstantOp)
+        reads_only_constants = all(tensor in self for tensor in op.inputs())
+        return reads_only_constants and not kernels.symbols_in(op) and not _is_cheaper_to_recompute(op)
+
     def __contains__(self, item: Operation | SSAValue) -> bool:
-        return (item.owner if isinstance(item, SSAValue) else item) in self._ops
+        op = item.owner if isinstance(item, SSAValue) else item
+        return op in self._ops
+
+
+def _is_cheaper_to_recompute(kernel: kernels.KernelOp) -> bool:
+    """Tell whether a kernel makes a large result from small inputs, which is not worth storing."""
+    output_elements = _count_elements(kernel.results)
+    input_elements = _count_elements(kernel.inputs())
+    if output_elements <= max(input_elements, SMALL_CONSTANT_ELEMENTS):
+        return False
+    axes = {name for name, length in kernel.axes.data if length != 1}
+    is_broadcast = not any(axes <= _variables_in(read) for read in kernel.reads())
+    return is_broadcast or output_elements > MAX_GROWTH * input_elements
+
+
+def _count_elements(tensors: Iterable[SSAValue]) -> int:
+    return sum(size_hint(kernels.type_of(tensor).size) for tensor in tensors)
+
+
+def _variables_in(read: kernels.ReadOp) -> set[str]:
+    return {name for index in read.at.data for name in names(index)}
+
+
+def loop_counter(read: kernels.ReadOp) -> str | None:
+    """Return the counter of the `kernels.repeat` directly around a read's kernel, or else None."""
+    loop = read.kernel.parent_op()
+    return loop.symbol if isinstance(loop, kernels.RepeatOp) else None
+
+
+def is_loop_invariant(read: kernels.ReadOp) -> bool:
+    """Tell whether a read's kernel is in a loop, and reads the same data in every iteration.
+
+    A layout conversion of that data can then be hoisted out of the loop.
+    """
+    loop = read.kernel.parent_op()
+    if not isinstance(loop, kernels.RepeatOp | kernels.WhileOp):
+        return False
+    is_defined_outside = not loop.is_ancestor(read.tensor.owner)
+    return is_defined_outside and loop_counter(read) not in names(read.offset)

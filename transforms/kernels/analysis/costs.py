@@ -1,4 +1,7 @@
-"""A rough count of the instructions that a kernel runs under a schedule. Only comparisons rest on it."""
+"""A cost model that estimates how many instructions a kernel runs under a vector schedule.
+
+The estimates are rough. They serve only to compare schedules, and to choose the size of a task.
+"""
 
 from __future__ import annotations
 
@@ -7,97 +10,152 @@ from dataclasses import dataclass, field
 from xdsl.ir import SSAValue
 
 from ngraph.dialects import kernels, scalars
-from ngraph.dialects.symbolic.lengths import names, product, size_hint, stride
+from ngraph.dialects.symbolic.lengths import names, size_hint, stride
 from ngraph.support.dtypes import F32, F64
 from ngraph.support.targets import Target
+from ngraph.transforms.kernels.analysis.axes import volume_hint
 
 LATENCY = 10
-"""Instructions that could have run while one addition waits for the one before."""
-POLYNOMIALS = range(16, 64)
-"""The costs of functions in which each step waits for the last, unless a second register fills the gaps."""
+"""The instructions that could have run while one operation waits for the result of the one before."""
+POLYNOMIAL_COSTS = range(16, 64)
+"""The costs that mark a function as a polynomial, such as `exp`, in which each step waits for the last."""
 LOOP_OVERHEAD = 2
-MIXING = 5
+"""The increment and the branch of one iteration."""
+BOUNDS_CHECK = 4
+"""The comparisons and the branch of a guard or a lookup."""
+PER_MIXED_VALUE = 5
+"""The arithmetic that a `kernels.mix` or a `kernels.softmax` does on each value that its body yields."""
 PER_GATHERED_LANE = 2
+"""The cost for each lane of a vector read that is not contiguous."""
 PER_SCATTERED_LANE = 3
-MASKED_PENALTY = 1.5
+"""The cost for each lane of a vector write that is not contiguous."""
+MASKED_ITERATION = 1.5
+"""The cost of a loop's last, partial vector, in whole iterations."""
 
 
 def op_cost(op: kernels.BodyOp) -> int:
-    """For one register's worth of elements."""
+    """Return the instructions that an op takes for one register of elements, not counting its body."""
     if isinstance(op, kernels.ApplyOp):
         return 0 if op.function.data == "bitcast" else scalars.FUNCTIONS[op.function.data].cost
     if isinstance(op, kernels.GuardOp | kernels.LookupOp):
-        return 4
-    return int(isinstance(op, kernels.AccessOp | kernels.IndexOp | kernels.PickOp))
+        return BOUNDS_CHECK
+    if isinstance(op, kernels.AccessOp | kernels.IndexOp | kernels.PickOp):
+        return 1
+    return 0
+
+
+def non_contiguous_lane_cost(access: kernels.AccessOp) -> int:
+    """Return the cost for each lane of an access that is a gather or a scatter."""
+    return PER_GATHERED_LANE if isinstance(access, kernels.ReadOp) else PER_SCATTERED_LANE
+
+
+def epilogue_width(kernel: kernels.KernelOp, register_lanes: int) -> int:
+    """Return the vector width of a tiled kernel's epilogue: a row of the tile, but at most two registers."""
+    _, tile_columns = kernel.tile_sizes
+    return min(tile_columns, 2 * register_lanes)
 
 
 @dataclass
 class Lanes:
-    """A vector loop's axis and width, and what has been found to differ between its lanes."""
+    """A vectorization of one axis, with a divergence analysis of the ops that it has visited so far."""
 
     axis: str
     width: int
+    """The elements in one vector."""
     registers: int
-    looked_up: set[str] = field(default_factory=set)
-    values: set[SSAValue] = field(default_factory=set)
+    """The machine registers that one vector takes."""
+    varying_values: set[SSAValue] = field(default_factory=set)
+    """The values that differ from lane to lane."""
+    varying_lookups: set[str] = field(default_factory=set)
+    """The axes that a `kernels.lookup` binds to a different position in each lane."""
 
-    def cost(self, op: kernels.BodyOp) -> int:
-        used = {name for index in op.indices() for name in names(index)}
-        scattered = not used.isdisjoint(self.looked_up)
-        if not (scattered or self.axis in used or op.regions or not self.values.isdisjoint(op.operands)):
-            return op_cost(op)
-        self.values.update(op.results)
-        if isinstance(op, kernels.LookupOp) and not self.values.isdisjoint(op.operands):
-            self.looked_up.update(op.lengths)
-        if isinstance(op, kernels.AccessOp) and (scattered or stride(op.offset, self.axis) != 1):
-            return self.width * (PER_GATHERED_LANE if op.results else PER_SCATTERED_LANE)
-        if isinstance(op, kernels.GuardOp | kernels.LookupOp) and self.axis not in used:
-            return op_cost(op)
-        if self.registers == 1 and op_cost(op) in POLYNOMIALS:
-            return op_cost(op) + LATENCY
-        return op_cost(op) * self.registers
+    def visit(self, op: kernels.BodyOp) -> int:
+        """Record whether an op varies between lanes, and return its cost. Visit ops in program order."""
+        used_axes = {name for index in op.indices() for name in names(index)}
+        uses_varying_lookup = not used_axes.isdisjoint(self.varying_lookups)
+        has_varying_operand = not self.varying_values.isdisjoint(op.operands)
+        # An op with a body is assumed to vary, since its body has not been visited yet.
+        varies = uses_varying_lookup or has_varying_operand or self.axis in used_axes or bool(op.regions)
+        cost = op_cost(op)
+        if not varies:
+            return cost
+
+        self.varying_values.update(op.results)
+        if isinstance(op, kernels.LookupOp) and has_varying_operand:
+            self.varying_lookups.update(op.lengths)
+
+        if isinstance(op, kernels.AccessOp) and (uses_varying_lookup or stride(op.offset, self.axis) != 1):
+            return self.width * non_contiguous_lane_cost(op)
+        if isinstance(op, kernels.GuardOp | kernels.LookupOp) and self.axis not in used_axes:
+            return cost  # One test serves the whole vector.
+        if self.registers == 1 and cost in POLYNOMIAL_COSTS:
+            return cost + LATENCY  # There is no second register whose work could hide the waits.
+        return cost * self.registers
 
 
 class CostModel:
+    """The cost of one kernel's loops on one target."""
+
     def __init__(self, kernel: kernels.KernelOp, target: Target) -> None:
         dtypes = {kernels.dtype_of(result) for op in kernel.body_ops() for result in op.results}
-        # Narrow types go as wide as f32 does, and f32 is not held back by the indices beside it.
-        self.register_lanes = target.lanes(
-            F32 if F32 in dtypes or all(d.itemsize < 8 for d in dtypes) else F64
-        )
+        # Narrow types get as many lanes as f32, and 64-bit indices beside f32 values do not halve the lanes.
+        is_64_bit = F32 not in dtypes and any(dtype.itemsize >= F64.itemsize for dtype in dtypes)
+        self.register_lanes = target.lanes(F64 if is_64_bit else F32)
 
     def lanes(self, axis: str, width: int) -> Lanes:
-        return Lanes(axis, width, max(width // self.register_lanes, 1))
+        """Return a fresh vectorization of an axis at a width."""
+        return Lanes(axis, width, registers=max(width // self.register_lanes, 1))
 
-    def as_scheduled(self, loop: kernels.Loop) -> float:
-        return self.loop(loop, self.lanes(loop.axes.data[-1].name, loop.width) if loop.vector else None)
+    def scheduled_cost(self, loop: kernels.Loop) -> float:
+        """Return the cost of a loop with the vector schedule that it has now."""
+        if not loop.vector:
+            return self.serial_cost(loop)
+        return self.vector_cost(loop, self.lanes(loop.axes.data[-1].name, loop.width))
 
-    def loop(self, loop: kernels.Loop, own: Lanes | None, outer: Lanes | None = None) -> float:
-        """One run of a loop whose vector is `own`, or that is inside the vector loop `outer`."""
-        lanes = own or outer
-        body = self._body(loop, lanes) + LOOP_OVERHEAD
-        reduces = isinstance(loop, kernels.StageOp) and bool(loop.results)
-        if reduces:
-            body = max(body + (lanes.registers if lanes else 1), LATENCY)
-        if own is None:
-            return size_hint(loop.volume) * body
-        length = loop.lengths[own.axis]
-        others = size_hint(product(n for name, n in loop.axes.data if name != own.axis))
-        whole, rest = divmod(size_hint(length), own.width)
-        masked = MASKED_PENALTY if rest or not isinstance(length, int) else 0
-        return others * (whole + masked) * body + (LATENCY + own.width // 2 if reduces else 0)
+    def serial_cost(self, loop: kernels.Loop, outer_lanes: Lanes | None = None) -> float:
+        """Return the cost of a loop that takes one point at a time, perhaps inside a vectorized loop."""
+        return size_hint(loop.volume) * self._iteration_cost(loop, outer_lanes)
 
-    def _body(self, owner: kernels.Loop | kernels.BodyOp, lanes: Lanes | None) -> float:
+    def vector_cost(self, loop: kernels.Loop, lanes: Lanes) -> float:
+        """Return the cost of a loop that is vectorized along one of its own axes."""
+        length = loop.lengths[lanes.axis]
+        whole_vectors, remainder = divmod(size_hint(length), lanes.width)
+        iterations: float = whole_vectors
+        if remainder or not isinstance(length, int):
+            iterations += MASKED_ITERATION
+        repeats = volume_hint(loop, [name for name in loop.lengths if name != lanes.axis])
+        cost = repeats * iterations * self._iteration_cost(loop, lanes)
+        if _is_reduction(loop):
+            cost += LATENCY + lanes.width // 2  # The lanes are combined into one total at the end.
+        return cost
+
+    def _iteration_cost(self, loop: kernels.Loop, lanes: Lanes | None) -> float:
+        cost = self._body_cost(loop, lanes) + LOOP_OVERHEAD
+        if _is_reduction(loop):
+            # Each register has an accumulator to update, which waits for the previous iteration's update.
+            return max(cost + _registers(lanes), LATENCY)
+        return cost
+
+    def _body_cost(self, owner: kernels.Loop | kernels.BodyOp, lanes: Lanes | None) -> float:
+        """Return the cost of running an op's body once. A fallback's body is so rare that it is free."""
         total = 0.0
         for op in owner.regions[0].ops:
             assert isinstance(op, kernels.BodyOp)
-            total += lanes.cost(op) if lanes else op_cost(op)
+            total += lanes.visit(op) if lanes else op_cost(op)
             if isinstance(op, kernels.StageOp):
-                total += self.loop(op, None, lanes) if lanes else self.as_scheduled(op)
+                # Vector loops do not nest, so a stage keeps its own schedule only outside one.
+                total += self.serial_cost(op, lanes) if lanes else self.scheduled_cost(op)
             elif isinstance(op, kernels.MixOp | kernels.SoftmaxOp):
-                total += size_hint(op.volume) * (
-                    self._body(op, lanes) + MIXING * (lanes.registers if lanes else 1)
-                )
+                per_value = self._body_cost(op, lanes) + PER_MIXED_VALUE * _registers(lanes)
+                total += size_hint(op.volume) * per_value
             elif op.regions and not isinstance(op, kernels.FallbackOp):
-                total += self._body(op, lanes)
+                total += self._body_cost(op, lanes)
         return total
+
+
+def _is_reduction(loop: kernels.Loop) -> bool:
+    return isinstance(loop, kernels.StageOp) and bool(loop.results)
+
+
+def _registers(lanes: Lanes | None) -> int:
+    return lanes.registers if lanes else 1

@@ -1,105 +1,47 @@
-"""Makes attention one kernel, whose scores never reach memory. Layout level in and out, after fusion.
+"""Fuses attention into one flash attention kernel, whose matrix of scores is never written to memory.
 
     s[M, N] = f(sum q[M, K] * k[N, K])              kernel [M] {
     p[M, N] = softmax of s along N       becomes      w = softmax [N] { f(sum q[M, K] * k[N, K]) }
     y[M, D] = g(sum p[M, N] * v[N, D])                stage [D] { y[M, D] = g(sum w[N] * v[N, D]) }
                                                     }
 
-Scales and masks are whatever f is. The queries M will run in vector lanes, so it also sets the schedule.
+The epilogue f holds any scale and mask. The queries M will run in vector lanes, so the pass also sets the
+kernel's schedule. The input and the output are at the layout level, after fusion.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from xdsl.dialects.builtin import ArrayAttr, FusedLoc, ModuleOp, NoneAttr
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import IndicesAttr, LengthAttr, fresh_name
-from ngraph.dialects.symbolic.lengths import Length, as_variable, names, size_hint, substitute, variable
+from ngraph.dialects.symbolic.lengths import size_hint, substitute, variable
 from ngraph.support.dtypes import F32
 from ngraph.support.targets import Target, find_cpu
 from ngraph.transforms.kernels.analysis.attention import Attention
+from ngraph.transforms.kernels.analysis.axes import bound_names, non_unit_axes, unit_axes_at_zero
 from ngraph.transforms.kernels.analysis.constants import Constants
 from ngraph.transforms.kernels.analysis.contractions import ROW_LANES, Contraction
-from ngraph.transforms.kernels.analysis.covering import Cover
 from ngraph.transforms.kernels.builder import Body
-from ngraph.transforms.kernels.editing import bound_names, drop_proven_guards, replace_axes
-from ngraph.transforms.kernels.fusion.inlining import Producer, copy_body, has_room
+from ngraph.transforms.kernels.cpu.register_tiles import max_tile_rows
+from ngraph.transforms.kernels.cpu.softmax_matching import SoftmaxMatch, match_softmax
+from ngraph.transforms.kernels.editing import detach_ops, drop_proven_guards, replace_axes
+from ngraph.transforms.kernels.fusion.inlining import clone_ops, fits_in_one_kernel
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
-FEWEST = 8
-"""Of queries, keys and features. Fewer leave lanes or tiles mostly idle."""
-
-_SOFTMAX = "max read yield:1 1 sum read sub:5,0 exp:6 write:7 yield:7 div:3,4 stage read mul:12,10"
-_ENDINGS = {" write:13 yield": False, " not_equal:13,13 0 where:14,15,13 write:16 yield": True}
-"""As `fuse-rows` leaves it: each op, with the positions of those that it uses. The second zeroes NaN."""
-
-
-class _Softmax(NamedTuple):
-    scores: Producer
-    at: list[Length]
-    """Where the scores are that give the weights that were asked for."""
-    is_lenient: bool
-
-
-def _spelling(kernel: kernels.KernelOp) -> str:
-    words = []
-    numbers: dict[object, int] = {op: number for number, op in enumerate(kernel.body_ops())}
-    for op in kernel.body_ops():
-        word = op.name.removeprefix("kernels.")
-        if isinstance(op, kernels.ApplyOp | kernels.StageOp):
-            word = op.function.data if isinstance(op, kernels.ApplyOp) else "".join(op.kinds.data) or word
-        elif isinstance(op, kernels.ScalarOp):
-            word = f"{float(op.value.data.array(kernels.dtype_of(op.result))):.17g}"
-        used = [str(numbers[x.owner]) for x in op.operands if x.owner in numbers]
-        words.append(f"{word}:{','.join(used)}" if used else word)
-    return " ".join(words)
-
-
-def _along_stage(access: kernels.AccessOp) -> tuple[object, ...]:
-    """Equal for accesses that stages of one length make alike."""
-    lengths = next(access.scopes()).lengths
-    own: dict[str, Length] = {name: 0 if n == 1 else variable("#") for name, n in lengths.items()}
-    return [n for n in lengths.values() if n != 1], [substitute(index, own) for index in access.at.data]
-
-
-def _softmax_behind(weights: kernels.ReadOp, key: str) -> _Softmax | None:
-    """If only this read sees a softmax, and takes the whole of each row along `key`."""
-    kernel = weights.tensor.owner
-    if (
-        not isinstance(kernel, kernels.KernelOp)
-        or len(kernel.results) != 1
-        or not weights.tensor.has_one_use()
-    ):
-        return None
-    spelling = _spelling(kernel)
-    if not spelling.startswith(_SOFTMAX) or (is_lenient := _ENDINGS.get(spelling[len(_SOFTMAX) :])) is None:
-        return None
-    (first, second, parked), (parking, write) = kernel.reads(), kernel.writes()
-    if _along_stage(first) != _along_stage(second) or not (
-        _along_stage(parking) == _along_stage(parked) == _along_stage(write)
-    ):
-        return None
-    source, cover = first.tensor.owner, Cover.match(parking, parking.ranges())
-    scores = Producer.match(source) if isinstance(source, kernels.KernelOp) else None
-    if not scores or not cover or second.tensor is not first.tensor or parked.tensor is not write.tensor:
-        return None
-    point, row = cover.point(weights.at.data), next(parking.scopes()).lengths
-    moving = {name: index for name, index in point.items() if key in names(index)}
-    if list(map(as_variable, moving.values())) != [key] or {n: row.get(n) for n in moving} != {
-        name: weights.ranges()[key] for name, length in row.items() if length != 1
-    }:
-        return None
-    if scores.consumer() is not kernel or kernel.parent is not weights.kernel.parent:
-        return None
-    return _Softmax(scores, [substitute(index, point) for index in second.at.data], is_lenient)
+MIN_LENGTH = 8
+"""The fewest queries, keys and features that are worth fusing. Fewer leave lanes or tiles mostly idle."""
+FEW_REGISTERS = 16
+"""The number of vector registers up to which a register tile is always two vectors wide."""
 
 
 @dataclass
-class Attend(RewritePattern):
+class MakeFlashAttention(RewritePattern):
+    """Fuse a product of softmax weights and values with the kernels for the softmax and the scores."""
+
     target: Target
     constants: Constants
 
@@ -108,69 +50,105 @@ class Attend(RewritePattern):
         found = Contraction.match(op)
         if found is None or found.dtype != F32 or found.widens or op.block or op in self.constants:
             return
-        for mixing in (found, found.swapped()) if len(found.stage.lengths) == 1 else ():
-            (key,) = mixing.stage.lengths
-            if mixing.left.bounds or mixing.left.read.tensor in self.constants:
+        if len(found.stage.lengths) != 1:
+            return
+        (key_axis,) = found.stage.lengths
+        for weighted_sum in (found, found.swapped()):
+            weights = weighted_sum.left
+            if weights.bounds or weights.read.tensor in self.constants:
                 continue
-            softmax = _softmax_behind(mixing.left.read, key)
-            if softmax and has_room(op, softmax.scores.kernel) and self._fuse(mixing, softmax, rewriter):
+            softmax = match_softmax(weights.read, key_axis)
+            if softmax is None or not fits_in_one_kernel(op, softmax.scores.kernel):
+                continue
+            if self._try_fuse(weighted_sum, softmax, rewriter):
                 return
 
-    def _fuse(self, mixing: Contraction, softmax: _Softmax, rewriter: PatternRewriter) -> bool:
-        """It tries on a copy, since only in one kernel's terms is it clear which axis moves what."""
-        old, scores, (height, width) = mixing.stage.kernel, softmax.scores, self._tile()
-        _, rows, columns = mixing.axis_groups()
-        rows, columns = ([name for name in group if old.lengths[name] != 1] for group in (rows, columns))
+    def _try_fuse(self, weighted_sum: Contraction, softmax: SoftmaxMatch, rewriter: PatternRewriter) -> bool:
+        """Replace the three kernels with one if that one can be lowered, and tell whether it could.
+
+        The rewrite is tried on a clone, since only the fused kernel shows which axes index which operands.
+        """
+        original = weighted_sum.stage.kernel
+        lengths = non_unit_axes(original)
+        groups = weighted_sum.axis_groups()
+        rows = [name for name in groups.rows if name in lengths]
+        columns = [name for name in groups.columns if name in lengths]
         if not rows or len(columns) != 1:
             return False
-        rewriter.insert(kernel := old.clone())
-        block, query = kernel.body.block, max(reversed(rows), key=lambda name: size_hint(old.lengths[name]))
-        copy = Contraction.match(kernel)
-        assert copy is not None
-        read = copy.left.read if copy.left.read.tensor is mixing.left.read.tensor else copy.right.read
-        ((key, keys),), own = mixing.stage.axes.data, fresh_name("key", bound_names(kernel))
+        (feature_axis,) = columns
+        query_axis = max(reversed(rows), key=lambda name: size_hint(lengths[name]))
+        batch_axes = [name for name in lengths if name not in (query_axis, feature_axis)]
+        keys_per_tile, queries_per_tile = self._register_tile()
 
-        ops = [block.detach_op(inner) for inner in list(block.ops)]
-        weights = Body(block).softmax({own: keys}, height, softmax.is_lenient)
-        each = Body(block).stage({columns[0]: old.lengths[columns[0]]}, serial=True)
-        each.block.add_ops(ops)
-        each.end()
-        kept = [name for name, length in old.axes.data if length != 1 and name not in (query, *columns)]
-        units: dict[str, Length] = {name: 0 for name, length in old.axes.data if length == 1}
-        rewriter.replace(read, kernels.PickOp.of(weights.result, variable(key)))
-        at = [substitute(index, {key: variable(own)}) for index in softmax.at]
-        weights.body.block.add_op(end := kernels.YieldOp.create())
-        copies = copy_body(scores.kernel, list(scores.kernel.body.ops)[:-1], scores.point(at), end)
-        end.operands = [copies[scores.write.value]]
-        replace_axes(kernel, {name: old.lengths[name] for name in (*kept, query)}, units)
-        drop_proven_guards(kernel, rewriter)
+        fused = rewriter.insert(original.clone())
+        softmax_op = _inline_softmax(fused, softmax, feature_axis, keys_per_tile, rewriter)
+        fused_axes = {name: lengths[name] for name in (*batch_axes, query_axis)}
+        replace_axes(fused, fused_axes, unit_axes_at_zero(original))
+        drop_proven_guards(fused, rewriter)
 
-        attention = Attention.match(kernel)
-        if attention is None or not all(size_hint(n) >= FEWEST for n in attention.lengths):
-            rewriter.erase(kernel)
+        attention = Attention.match(fused)
+        if attention is None or any(size_hint(length) < MIN_LENGTH for length in attention.lengths):
+            rewriter.erase(fused)
             return False
-        kernel.vector, kernel.block = LengthAttr(width), IndicesAttr((*[1] * len(kept), width))
-        normalising = mixing.left.read.tensor.owner
-        assert isinstance(normalising, kernels.KernelOp)
-        merged = dict.fromkeys(op.location for op in normalising.body_ops())
-        weights.location = FusedLoc(ArrayAttr(merged), NoneAttr())
-        rewriter.replace(old, [], kernel.results)
-        rewriter.erase(normalising)
-        rewriter.erase(scores.kernel)
+
+        fused.vector = LengthAttr(queries_per_tile)
+        fused.block = IndicesAttr((1,) * len(batch_axes) + (queries_per_tile,))
+        locations = dict.fromkeys(op.location for op in softmax.kernel.body_ops())
+        softmax_op.location = FusedLoc(ArrayAttr(locations), NoneAttr())
+        rewriter.replace(original, [], fused.results)
+        rewriter.erase(softmax.kernel)
+        rewriter.erase(softmax.scores.kernel)
         return True
 
-    def _tile(self) -> tuple[int, int]:
-        """The keys and the queries in a register tile, whose sums fill most of the registers."""
-        lanes, registers = self.target.lanes(F32), self.target.vector_registers
-        vectors = 4 if lanes < ROW_LANES and registers > 16 else 2
-        return min((registers - vectors - 1) // vectors, ROW_LANES), vectors * lanes
+    def _register_tile(self) -> tuple[int, int]:
+        """Return the numbers of keys and of queries in a register tile that fills most of the registers."""
+        lanes = self.target.lanes(F32)
+        has_many_narrow_registers = lanes < ROW_LANES and self.target.vector_registers > FEW_REGISTERS
+        vectors = 4 if has_many_narrow_registers else 2
+        return max_tile_rows(vectors, self.target), vectors * lanes
+
+
+def _inline_softmax(
+    kernel: kernels.KernelOp,
+    softmax: SoftmaxMatch,
+    feature_axis: str,
+    keys_per_tile: int,
+    rewriter: PatternRewriter,
+) -> kernels.SoftmaxOp:
+    """Make the kernel for `weights * values` compute the weights itself, and return its new softmax op.
+
+    The old body moves into a stage over `feature_axis`, which the caller must remove from the kernel's axes.
+    """
+    (weighted_sum,) = kernel.stages()
+    ((summed_axis, key_count),) = weighted_sum.axes.data
+    weights_read = next(read for read in kernel.reads() if read.tensor.owner is softmax.kernel)
+    key_axis = fresh_name("key", bound_names(kernel))
+
+    old_body = detach_ops(kernel.body.block)
+    body = Body(kernel.body.block)
+    softmax_op = body.softmax({key_axis: key_count}, keys_per_tile, softmax.is_lenient)
+    feature_loop = body.stage({feature_axis: kernel.lengths[feature_axis]}, serial=True)
+    feature_loop.block.add_ops(old_body)
+    feature_loop.end()
+    rewriter.replace(weights_read, kernels.PickOp.of(softmax_op.result, variable(summed_axis)))
+
+    # The softmax's body computes one score. Its yield comes first, to give the clones a place to go.
+    scores = softmax.scores
+    score_indices = [substitute(index, {summed_axis: variable(key_axis)}) for index in softmax.score_indices]
+    end = kernels.YieldOp.create()
+    softmax_op.body.block.add_op(end)
+    clones = clone_ops(scores.kernel, scores.computing_ops(), scores.point(score_indices), before=end)
+    end.operands = [clones[scores.write.value]]
+    return softmax_op
 
 
 @dataclass(frozen=True)
 class FuseAttention(Pass):
+    """The `fuse-attention` pass."""
+
     name = "fuse-attention"
     level = LAYOUT
     target: str = "host"
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, [Attend(find_cpu(self.target), Constants(module))], repeat=False)
+        rewrite(module, [MakeFlashAttention(find_cpu(self.target), Constants(module))], repeat=False)

@@ -1,7 +1,10 @@
-"""Divides each kernel that is worth it into tasks for the thread pool. Layout level in and out.
+"""Divides each kernel that has enough work into tasks for the thread pool.
 
-Tasks are blocks of the kernel's own axes, so no sum is shared between threads, and their size never
-depends on the thread count. So results are the same bits on any number of threads.
+    kernel [N:4096, F:64] vector 16   becomes   kernel [N:4096, F:64] block [250, 64] vector 16 parallel
+
+A task is a block of the kernel's own axes, so no sum is shared between threads, and its size never depends on
+the number of threads. Results are therefore the same bits on any number of threads. The input and the output
+are at the layout level.
 """
 
 import math
@@ -17,51 +20,64 @@ from ngraph.support.targets import Target, find_cpu
 from ngraph.transforms.kernels.analysis.costs import CostModel
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
-TASK = 8_000
-"""Instructions in a task: about a microsecond, beside tens of nanoseconds to claim it."""
-WORTH_WAKING = 4 * TASK
+TASK_INSTRUCTIONS = 8_000
+"""The work in one task: about a microsecond, against the tens of nanoseconds that it takes to claim it."""
+MIN_PARALLEL_INSTRUCTIONS = 4 * TASK_INSTRUCTIONS
+"""The least work for which it pays to wake other threads."""
 
 
 @dataclass
-class DivideKernel(RewritePattern):
+class ParallelizeKernel(RewritePattern):
+    """Mark a kernel as parallel if it is large or of dynamic size, and give it blocks if it has none."""
+
     target: Target
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
-        model = CostModel(op, self.target)
-        if op.tile:
-            work = (
-                size_hint(op.volume * product(stage.volume for stage in op.stages())) / model.register_lanes
-            )
-        else:
-            work = model.as_scheduled(op)
-        may_grow = symbols(loop.volume for loop in (op, *op.stages()))
-        if not op.axes.data or (work < WORTH_WAKING and not may_grow):
+        if not op.axes.data:
+            return
+        work = _estimate_instructions(op, self.target)
+        is_dynamic = bool(symbols(loop.volume for loop in (op, *op.stages())))
+        if work < MIN_PARALLEL_INSTRUCTIONS and not is_dynamic:
             return
         if not op.block:
-            op.block = IndicesAttr(_blocks(op, max(work, 1) / max(size_hint(op.volume), 1)))
+            work_per_point = max(work, 1) / max(size_hint(op.volume), 1)
+            op.block = IndicesAttr(_block_sizes(op, work_per_point))
         op.parallel = UnitAttr()
         rewriter.notify_op_modified(op)
 
 
-def _blocks(kernel: kernels.KernelOp, work: float) -> tuple[int, ...]:
-    """From the innermost axis outwards, take points until a block holds a task's worth of work."""
+def _estimate_instructions(kernel: kernels.KernelOp, target: Target) -> float:
+    model = CostModel(kernel, target)
+    if not kernel.tile:
+        return model.scheduled_cost(kernel)
+    # A microkernel runs one multiply-add for each register of products.
+    products = kernel.volume * product(stage.volume for stage in kernel.stages())
+    return size_hint(products) / model.register_lanes
+
+
+def _block_sizes(kernel: kernels.KernelOp, work_per_point: float) -> tuple[int, ...]:
+    """Return a block size for each axis, growing the block from the innermost axis until it fills a task."""
     sizes: list[int] = []
+    work = work_per_point  # This is the work in a block of the axes that have been sized so far.
+    granule = kernel.width  # The innermost axis must be cut into whole vectors.
     for _, length in reversed(kernel.axes.data):
-        unit = 1 if sizes else kernel.width
-        size = math.ceil(TASK / work / unit) * unit
+        size = math.ceil(TASK_INSTRUCTIONS / work / granule) * granule
         if isinstance(length, int) and length < 2 * size:
-            size = max(length, 1)
+            size = max(length, 1)  # An axis too short for two whole blocks is not cut.
         sizes.append(size)
         work *= max(min(size, size_hint(length)), 1)
+        granule = 1
     return tuple(reversed(sizes))
 
 
 @dataclass(frozen=True)
 class Parallelize(Pass):
+    """The `parallelize` pass."""
+
     name = "parallelize"
     level = LAYOUT
     target: str = "host"
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, [DivideKernel(find_cpu(self.target))], repeat=False)
+        rewrite(module, [ParallelizeKernel(find_cpu(self.target))], repeat=False)

@@ -1,12 +1,18 @@
-"""Chooses each contraction's register tile and cache blocks. Layout level in and out.
+"""Chooses the register tile and the cache blocks with which the CPU's microkernel runs each contraction.
 
-    kernel [N:1, K:64, H:56, W:56]   becomes   kernel [row:3136, column:64] tile [6, 16] block [4, 4]
+    kernel [N:1, K:64, H:56, W:56]   becomes   kernel [row:3136, column:64] tile [6, 16] block [2, 4]
 
-The axes become batch axes, then all the rows as one axis, then all the columns. `assign-layouts` then
-puts the operands where the tile can stream them. A contraction that would fill too few lanes, such as
-a depthwise convolution, is left to `vectorize`.
+The kernel's axes become its batch axes, then all its rows as one axis, then all its columns. `tile` is the
+rows and the columns whose sums stay in registers. `block` counts the tiles, down and across, in a cache
+block. A *panel* is the part of the right operand that is one tile wide.
+
+`assign-layouts` later packs the operands for the microkernel. A contraction that would fill too few lanes,
+such as a depthwise convolution, is left to `vectorize`. The input and the output are at the layout level.
 """
 
+from __future__ import annotations
+
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,210 +23,248 @@ from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ngraph.dialects import kernels
-from ngraph.dialects.attributes import IndicesAttr, fresh_name
-from ngraph.dialects.symbolic.lengths import Length, ceildiv, names, product, size_hint, stride, substitute
+from ngraph.dialects.attributes import Bound
+from ngraph.dialects.symbolic.lengths import ceildiv, names, product, size_hint, stride, substitute
+from ngraph.dialects.symbolic.ranges import Ranges
 from ngraph.support.targets import Target, find_cpu
-from ngraph.transforms.kernels.analysis.constants import Constants, counter_around, is_invariant
-from ngraph.transforms.kernels.analysis.contractions import ROW_LANES, Contraction, Operand, even_tiles
-from ngraph.transforms.kernels.editing import bound_names, flattened, replace_axes
+from ngraph.transforms.kernels.analysis.axes import volume_hint, volume_of
+from ngraph.transforms.kernels.analysis.constants import Constants, is_loop_invariant, loop_counter
+from ngraph.transforms.kernels.analysis.contractions import ROW_LANES, Contraction, Operand
+from ngraph.transforms.kernels.cpu.register_tiles import RegisterTile, best_register_tile
+from ngraph.transforms.kernels.tiling import is_contiguous_along, set_tile, tiles_per_block
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
-FMA_LATENCY = 4
 UNTILED_CYCLES = 2
-"""For each vector of products, when both operands are loaded for it."""
-NARROW = 256
-MIN_IMAGES = 16
-SKIPPING_PAYS = 0.85
-"""Rows that lie an image apart are slower to read, so they must leave out at least the rest of the work."""
-MAX_COUNTED = 2**16
+"""The cycles for each vector of products without a tile, when both operands are loaded for every FMA."""
+COPY_CYCLES = 0.25
+"""The cycles to pack one element of the right operand, if whole vectors of columns can be copied."""
+TRANSPOSE_CYCLES = 0.5
+"""The cycles to pack one element, if the operand is contiguous on another axis and can be transposed."""
+GATHER_CYCLES = 2
+"""The cycles to pack one element, if each must be loaded alone."""
+LONG_AXIS = 256
+"""The number of rows and of columns above which a walk down a column of the result misses the cache."""
+
+TILES_PER_SHORT_BLOCK = 2
+"""The height of a cache block, in tiles, when the whole right operand stays in cache."""
+MIN_TILES_PER_TALL_BLOCK = 4
+"""The least height of a cache block, in tiles, when the right operand is streamed from memory."""
+
+MIN_IMAGES_TO_SKIP_PADDING = 16
+MAX_COST_WHEN_SKIPPING_PADDING = 0.85
+"""The share of the cycles that may remain. Rows an image apart load more slowly, so less gain is no gain."""
+MAX_ENUMERATED_POSITIONS = 2**16
+"""The limit on the positions that are listed to find how many of an operand's reads are in its padding."""
 
 
-class Plan(NamedTuple):
-    cycles: float
-    """For one point of the batch axes."""
+class _Schedule(NamedTuple):
+    """The arguments for `set_tile`."""
+
+    tile: RegisterTile
+    block: tuple[int, ...]
+    rows_as_batch: Sequence[str] = ()
+
+
+class _Shape(NamedTuple):
+    """The size hints of a contraction as a matrix product, for one point of its batch axes."""
+
     rows: int
     columns: int
+    depth: int
+    """The number of terms in each sum."""
+
+    @staticmethod
+    def of(contraction: Contraction) -> _Shape:
+        kernel = contraction.stage.kernel
+        groups = contraction.axis_groups()
+        depth = max(size_hint(contraction.stage.volume), 1)
+        return _Shape(_positive_volume(kernel, groups.rows), _positive_volume(kernel, groups.columns), depth)
 
 
-def register_tile(rows: int, columns: int, lanes: int, target: Target) -> Plan:
-    """The fastest tile for one step of the sum, given two multiply-adds and two loads in each cycle."""
-    plans = []
-    for vectors in (1, 2, 4, 8):
-        # One register for each sum, one for each vector of the panel, and one for a row's element.
-        tallest = min((target.vector_registers - vectors - 1) // vectors, ROW_LANES)
-        if tallest:
-            tiles = ceildiv(rows, tallest)
-            height = rows / tiles
-            step = max(height * vectors / 2, (height + vectors) / 2, FMA_LATENCY) + (height + vectors) / 20
-            plans.append(
-                Plan(tiles * ceildiv(columns, vectors * lanes) * step, ceildiv(rows, tiles), vectors * lanes)
-            )
-    return min(plans)
+def _positive_volume(kernel: kernels.KernelOp, axes: Sequence[str]) -> int:
+    return max(volume_hint(kernel, axes), 1)
 
 
 @dataclass
 class TileContraction(RewritePattern):
+    """Tile a contraction, with whichever operand is better as the rows, if that beats a plain vector loop."""
+
     target: Target
     constants: Constants
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
-        found = Contraction.match(op)
-        if found is None or found.widens or not op.results or op.block or op.volume * found.stage.volume == 0:
+        contraction = Contraction.match(op)
+        if contraction is None or contraction.widens or not op.results or op.block:
             return
-        plan, contraction = min(
-            ((self._plan(c), c) for c in (found, found.swapped())), key=lambda p: p[0].cycles
-        )
-        _, rows, columns = contraction.axis_groups()
-        products = _volume(op, rows + columns) * _depth(contraction)
-        if plan.cycles >= products / self.target.lanes(contraction.dtype) * UNTILED_CYCLES:
+        if op.volume * contraction.stage.volume == 0:
             return
-        skipping = self._skip_padding(contraction, plan)
-        set_tile(
-            contraction, *(skipping or ((plan.rows, plan.columns), self._cache_block(contraction, plan)))
-        )
+
+        tile = self._choose_tile(contraction)
+        swapped_tile = self._choose_tile(contraction.swapped())
+        if swapped_tile.cycles < tile.cycles:
+            contraction = contraction.swapped()
+            tile = swapped_tile
+        if tile.cycles >= self._untiled_cycles(contraction):
+            return
+
+        schedule = self._skip_padding(contraction, tile.cycles)
+        if schedule is None:
+            schedule = _Schedule(tile, self._cache_block(contraction, tile))
+        tile_shape = (schedule.tile.rows, schedule.tile.columns)
+        set_tile(contraction, tile_shape, schedule.block, schedule.rows_as_batch)
         rewriter.notify_op_modified(op)
 
-    def _skip_padding(
-        self, contraction: Contraction, plan: Plan
-    ) -> tuple[tuple[int, int], tuple[int, ...], list[str]] | None:
-        """If a tile's rows are one position in several images, it can skip each tap that falls outside."""
-        kernel, left = contraction.stage.kernel, contraction.left
-        _, row_axes, column_axes = contraction.axis_groups()
-        positions = [name for name in row_axes if name in left.guarded_axes]
-        images = product(kernel.lengths[name] for name in row_axes if name not in positions)
-        if not positions or not isinstance(images, int) or images < MIN_IMAGES:
-            return None
-        columns, lanes = _volume(kernel, column_axes), self.target.lanes(contraction.dtype)
-        tile = register_tile(images, columns, lanes, self.target)
-        cycles = tile.cycles * _volume(kernel, positions) * _depth(contraction) * _share_inside(left)
-        if cycles > SKIPPING_PAYS * plan.cycles:
-            return None
-        if columns * _depth(contraction) * contraction.dtype.itemsize > self.target.l2_bytes // 2:
-            return (tile.rows, tile.columns), (ceildiv(images, tile.rows), 1), positions
-        # The filter stays in cache, so finish a row of a few images at a time.
-        width = size_hint(kernel.lengths[positions[-1]])
-        return (tile.rows, tile.columns), (width, 1, ceildiv(columns, tile.columns)), positions
+    @property
+    def _cache_bytes(self) -> int:
+        """The part of the L2 cache that a cache block may fill."""
+        return self.target.l2_bytes // 2
 
-    def _plan(self, contraction: Contraction) -> Plan:
-        kernel, right = contraction.stage.kernel, contraction.right
-        _, row_axes, column_axes = contraction.axis_groups()
-        rows, columns, depth = _volume(kernel, row_axes), _volume(kernel, column_axes), _depth(contraction)
-        tile = register_tile(rows, columns, self.target.lanes(contraction.dtype), self.target)
+    def _untiled_cycles(self, contraction: Contraction) -> float:
+        groups = contraction.axis_groups()
+        results = _positive_volume(contraction.stage.kernel, groups.rows + groups.columns)
+        products = results * _Shape.of(contraction).depth
+        return products / self.target.lanes(contraction.dtype) * UNTILED_CYCLES
+
+    def _choose_tile(self, contraction: Contraction) -> RegisterTile:
+        """Return the best register tile, with the total cycles for one point of the batch axes.
+
+        The total is the microkernel's time, plus packing the right operand, plus storing the results badly.
+        """
+        kernel = contraction.stage.kernel
+        rows, columns, depth = _Shape.of(contraction)
+        tile = best_register_tile(rows, columns, self.target.lanes(contraction.dtype), self.target)
         cycles = tile.cycles * depth
-        if right.read.tensor not in self.constants and not is_invariant(right.read):
-            cycles += columns * depth * _packing_cycles(contraction, column_axes)
+
+        right = contraction.right.read
+        is_packed_ahead = right.tensor in self.constants or is_loop_invariant(right)
+        if not is_packed_ahead:
+            cycles += columns * depth * _packing_cycles(contraction)
+
+        column_axes = contraction.axis_groups().columns
         for result, out in zip(kernel.results, kernel.body.block.args, strict=True):
             writes = [write for write in kernel.writes() if write.tensor is out]
-            if kernels.is_pinned(result) and not any(
-                stride(w.offset, name) == 1 for w in writes for name in column_axes
-            ):
-                cycles += rows * columns  # The layout is fixed, so lanes are stored one by one.
-            elif any(_is_read_across(result, write, column_axes) for write in writes):
-                cycles += rows * columns  # Its readers would meet a line for every few elements.
+            if _suffers_with_columns_innermost(result, writes, column_axes):
+                cycles += rows * columns  # The penalty is one cycle for each element.
         return tile._replace(cycles=cycles)
 
-    def _cache_block(self, contraction: Contraction, tile: Plan) -> tuple[int, int]:
-        """Tiles and panels in a block, in which each panel meets every tile. Blocks go along rows."""
-        kernel, itemsize = contraction.stage.kernel, contraction.dtype.itemsize
-        _, row_axes, column_axes = contraction.axis_groups()
-        rows, columns, depth = _volume(kernel, row_axes), _volume(kernel, column_axes), _depth(contraction)
-        room = self.target.l2_bytes // 2
-        if columns * depth * itemsize <= room // 2:
-            # The whole of `right` stays in cache, so finish a few rows at a time and write them in order.
-            return 2, ceildiv(columns, tile.columns)
-        # Otherwise keep as many rows in cache as fit, and stream `right` past them. Windows overlap.
-        row_bytes = min(
-            depth * itemsize, 2 * size_hint(kernels.type_of(contraction.left.read.tensor).nbytes) // rows
-        )
-        tiles = max(room // (max(row_bytes, 1) * tile.rows), 4)
-        return even_tiles(product(kernel.lengths[name] for name in row_axes), tile.rows, tiles), 1
+    def _cache_block(self, contraction: Contraction, tile: RegisterTile) -> tuple[int, int]:
+        """Return the size of a cache block, as the number of tiles down and the number of panels across."""
+        rows, columns, depth = _Shape.of(contraction)
+        itemsize = contraction.dtype.itemsize
+        if columns * depth * itemsize <= self._cache_bytes // 2:
+            # The whole right operand stays in cache, so finish a few rows at a time and write them in order.
+            return TILES_PER_SHORT_BLOCK, ceildiv(columns, tile.columns)
+
+        # Keep as many rows in cache as fit, and stream the right operand past them a panel at a time.
+        # A convolution's windows overlap, so a row is charged at most twice its share of the whole image.
+        left_bytes = size_hint(kernels.type_of(contraction.left.read.tensor).nbytes)
+        row_bytes = max(min(depth * itemsize, 2 * left_bytes // rows), 1)
+        max_tiles = max(self._cache_bytes // (row_bytes * tile.rows), MIN_TILES_PER_TALL_BLOCK)
+        exact_rows = volume_of(contraction.stage.kernel, contraction.axis_groups().rows)
+        return tiles_per_block(exact_rows, tile.rows, max_tiles), 1
+
+    def _skip_padding(self, contraction: Contraction, usual_cycles: float) -> _Schedule | None:
+        """Return a schedule for a convolution that skips its padding, or None if that gains too little.
+
+        The rows of a tile are then one position in several images. A tap that falls in the padding does so
+        for the whole tile, so the microkernel need not run for it.
+        """
+        kernel = contraction.stage.kernel
+        row_axes = contraction.axis_groups().rows
+        position_axes = [name for name in row_axes if name in contraction.left.guarded_axes]
+        images = volume_of(kernel, [name for name in row_axes if name not in position_axes])
+        if not position_axes or not isinstance(images, int) or images < MIN_IMAGES_TO_SKIP_PADDING:
+            return None
+
+        _, columns, depth = _Shape.of(contraction)
+        tile = best_register_tile(images, columns, self.target.lanes(contraction.dtype), self.target)
+        positions = _positive_volume(kernel, position_axes)
+        cycles = tile.cycles * positions * depth * _share_in_bounds(contraction.left)
+        if cycles > MAX_COST_WHEN_SKIPPING_PADDING * usual_cycles:
+            return None
+
+        filter_bytes = columns * depth * contraction.dtype.itemsize
+        if filter_bytes > self._cache_bytes:
+            # Each panel of the filter is used for all the images before the next is loaded.
+            return _Schedule(tile, (ceildiv(images, tile.rows), 1), position_axes)
+        # The filter stays in cache, so finish one line of pixels of a few images at a time.
+        image_width = size_hint(kernel.lengths[position_axes[-1]])
+        return _Schedule(tile, (image_width, 1, ceildiv(columns, tile.columns)), position_axes)
 
 
-def _packing_cycles(contraction: Contraction, columns: list[str]) -> float:
-    """For each element of the right operand: it is copied in vectors, transposed in squares, or gathered."""
-    right, lengths = contraction.right, contraction.stage.ranges() | contraction.stage.lengths
-    runs = [name for name in lengths if right.step(name) == 1 and size_hint(lengths[name]) >= ROW_LANES]
-    return 0.25 if not set(runs).isdisjoint(columns) else 0.5 if runs and not right.bounds else 2
+def _packing_cycles(contraction: Contraction) -> float:
+    """Return the cycles to copy one element of the right operand into a panel."""
+    right = contraction.right
+    lengths = contraction.stage.ranges() | contraction.stage.lengths
+    contiguous_axes = {
+        name for name, length in lengths.items() if right.step(name) == 1 and size_hint(length) >= ROW_LANES
+    }
+    if not contiguous_axes.isdisjoint(contraction.axis_groups().columns):
+        return COPY_CYCLES
+    if contiguous_axes and not right.bounds:
+        return TRANSPOSE_CYCLES
+    return GATHER_CYCLES
 
 
-def _is_read_across(result: SSAValue, write: kernels.WriteOp, columns: list[str]) -> bool:
-    """Whether a loop takes one column at each step, or a long reduction goes down one of many."""
-    is_wide = _volume(write.kernel, columns) > NARROW
-    for read in (use.operation for use in result.uses if isinstance(use.operation, kernels.ReadOp)):
-        pairs = zip(write.at.data, read.at.data, strict=True)
-        along = {name for ours, theirs in pairs if names(ours) & set(columns) for name in names(theirs)}
-        if counter_around(read) in along:
+def _suffers_with_columns_innermost(
+    result: SSAValue, writes: Sequence[kernels.WriteOp], column_axes: Sequence[str]
+) -> bool:
+    """Tell whether storing a result in vectors of columns is impossible, or would be bad for its readers."""
+    is_contiguous = any(is_contiguous_along(write, column_axes) for write in writes)
+    if kernels.is_pinned(result) and not is_contiguous:
+        return True  # The layout is fixed, so the lanes must be stored one by one.
+    return any(_is_read_by_column(result, write, column_axes) for write in writes)
+
+
+def _is_read_by_column(result: SSAValue, write: kernels.WriteOp, column_axes: Sequence[str]) -> bool:
+    """Tell whether some reader walks down the result's columns, using little of each cache line.
+
+    A loop that takes one column in each iteration does so, and so does a long reduction over the rows.
+    """
+    is_wide = volume_hint(write.kernel, column_axes) > LONG_AXIS
+    for use in result.uses:
+        read = use.operation
+        if not isinstance(read, kernels.ReadOp):
+            continue
+        column_selectors: set[str] = set()  # These are the reader's variables that choose the column.
+        for write_index, read_index in zip(write.at.data, read.at.data, strict=True):
+            if not names(write_index).isdisjoint(column_axes):
+                column_selectors |= names(read_index)
+        if loop_counter(read) in column_selectors:
             return True
         stage = read.parent_op()
         if not isinstance(stage, kernels.StageOp) or Contraction.match(read.kernel):
             continue
-        if is_wide and size_hint(stage.volume) > NARROW and along.isdisjoint(stage.lengths):
+        if is_wide and size_hint(stage.volume) > LONG_AXIS and column_selectors.isdisjoint(stage.lengths):
             return True
     return False
 
 
-def _taps(contraction: Contraction) -> set[str]:
-    """In a filter's gradient, the kernel's axes that shift the left operand a little along a long sum."""
-    own, summed = contraction.stage.kernel.lengths, contraction.stage.lengths
-    return {
-        name
-        for moving in map(names, contraction.left.read.at.data)
-        for name in moving & own.keys()
-        if any(size_hint(summed[other]) > size_hint(own[name]) for other in moving & summed.keys())
-    }
+def _share_in_bounds(operand: Operand) -> float:
+    """Return the fraction of an operand's reads that are not in its padding."""
+    ranges = operand.read.ranges()
+    return math.prod(_share_satisfying(bound, ranges) for bound in operand.bounds)
 
 
-def _share_inside(operand: Operand) -> float:
-    """Of an operand's reads, those that are within its bounds."""
-    ranges, share = operand.read.ranges(), 1.0
-    for position, length in operand.bounds:
-        steps = {name: stride(position, name) for name in names(position) & ranges.keys()}
-        if None in steps.values() or size_hint(product(ranges[name] for name in steps)) > MAX_COUNTED:
-            continue
-        start = size_hint(substitute(position, dict.fromkeys(steps, 0)))
-        places = sum(
-            np.ix_(*(np.arange(size_hint(ranges[n])) * size_hint(steps[n] or 0) for n in steps)), start
-        )
-        share *= float(np.mean((places >= 0) & (places < size_hint(length))))
-    return share
-
-
-def set_tile(
-    contraction: Contraction, tile: tuple[int, int], block: tuple[int, ...], apart: Sequence[str] = ()
-) -> None:
-    """Give its kernel batch axes, then all the rows as one axis, then all the columns.
-
-    The row axes in `apart` join the batch axes. `block` is for the last few axes.
-    """
-    kernel, multiply = contraction.stage.kernel, contraction.multiply
-    batch, rows, columns = contraction.axis_groups()
-    batch, rows = [*batch, *apart], [name for name in rows if name not in apart]
-    taps = _taps(contraction)
-    rows.sort(key=lambda name: name not in taps)  # So that a tile's rows are channels, which adjoin.
-    if Contraction.match(kernel) != contraction:
-        multiply.operands = multiply.operands[::-1]
-    lengths = {name: kernel.lengths[name] for name in batch if kernel.lengths[name] != 1}
-    values: dict[str, Length] = {name: 0 for name in batch if name not in lengths}
-    for group, wanted in ((rows, "row"), (columns, "column")):
-        name = fresh_name(wanted, bound_names(kernel))
-        lengths[name], parts = flattened(group, kernel.lengths, name)
-        values |= parts
-    replace_axes(kernel, lengths, values)
-    kernel.tile = IndicesAttr(tile)
-    kernel.block = IndicesAttr((*[1] * len(lengths), *block)[-len(lengths) :])
-
-
-def _volume(kernel: kernels.KernelOp, axes: list[str]) -> int:
-    return max(size_hint(product(kernel.lengths[name] for name in axes)), 1)
-
-
-def _depth(contraction: Contraction) -> int:
-    return max(size_hint(contraction.stage.volume), 1)
+def _share_satisfying(bound: Bound, ranges: Ranges) -> float:
+    """Return the fraction of the points at which a bound holds, or 1 if they cannot be enumerated."""
+    axes = names(bound.position) & ranges.keys()
+    if size_hint(product(ranges[name] for name in axes)) > MAX_ENUMERATED_POSITIONS:
+        return 1.0
+    positions = np.array(size_hint(substitute(bound.position, dict.fromkeys(axes, 0))))
+    for name in axes:
+        step = stride(bound.position, name)
+        if step is None:
+            return 1.0
+        positions = np.add.outer(positions, np.arange(size_hint(ranges[name])) * size_hint(step))
+    return float(np.mean((positions >= 0) & (positions < size_hint(bound.length))))
 
 
 @dataclass(frozen=True)
 class Tile(Pass):
+    """The `tile` pass."""
+
     name = "tile"
     level = LAYOUT
     target: str = "host"

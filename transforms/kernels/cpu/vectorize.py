@@ -1,9 +1,13 @@
-"""Chooses which axis of each kernel runs in vector lanes, and how wide. Layout level in and out.
+"""Chooses which axis of each kernel runs in vector lanes, and how wide the vectors are.
 
-Either one of the kernel's own axes, so that its stages run on whole vectors (pooling, depthwise
-convolution), or one axis of each stage (sums along a row). A width of several registers keeps
-independent sums in flight. The chosen axis is moved last. A tiled contraction's epilogue runs along
-its columns.
+    kernel [K:64] { stage [N:512] sum x[N, K] }    becomes    kernel [K:64] vector 32 { stage [N:512] ... }
+    kernel [N:512] { stage [K:64] sum x[N, K] }    becomes    kernel [N:512] { stage [K:64] vector 32 ... }
+
+The axis is either one of the kernel's own, so that its stages work on whole vectors (pooling, depthwise
+convolution), or one of each stage (sums along a row). The chosen axis is moved last. A vector of several
+registers keeps independent sums in flight. A tiled contraction's epilogue runs along its columns.
+
+The input and the output are at the layout level.
 """
 
 from dataclasses import dataclass
@@ -15,56 +19,84 @@ from ngraph.dialects import kernels
 from ngraph.dialects.attributes import LengthAttr
 from ngraph.dialects.walking import ops_of
 from ngraph.support.targets import Target, find_cpu
-from ngraph.transforms.kernels.analysis.costs import CostModel, Lanes
+from ngraph.transforms.kernels.analysis.costs import CostModel, Lanes, epilogue_width
+from ngraph.transforms.kernels.editing import reorder_axes
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
+REGISTERS_PER_VECTOR = (1, 2, 4)
+"""The vector widths to try, in machine registers."""
+REGISTERS_PER_MIX_VECTOR = (1, 2)
+"""The widths to try around a `kernels.mix`, which is unrolled into much code."""
 CODE_SIZE_BIAS = 0.03
-"""Each further register of width must gain this share, since it costs compile time."""
+"""The share of a loop's cost that each register of width must save, since wider code compiles more slowly."""
 
 
-def _parts_scatters(loop: kernels.Loop, axis: str) -> bool:
-    """Whether each lane would scatter by a row of indices of its own. Rows go quicker one at a time."""
-    lookups = (op for stage in ops_of(kernels.StageOp, loop) if stage.serial for op in stage.body.ops)
-    reads = (x.owner for op in lookups if isinstance(op, kernels.LookupOp) for x in op.positions)
-    return any(isinstance(read, kernels.ReadOp) and read.distance(axis) > 1 for read in reads)
+def _gives_each_lane_its_own_indices(loop: kernels.Loop, axis: str) -> bool:
+    """Tell whether vectorizing an axis would make each lane scatter by a different row of indices.
+
+    Such rows are faster one at a time.
+    """
+    for stage in ops_of(kernels.StageOp, loop):
+        if not stage.serial:
+            continue
+        lookups = [op for op in stage.body.ops if isinstance(op, kernels.LookupOp)]
+        sources = [position.owner for lookup in lookups for position in lookup.positions]
+        if any(isinstance(source, kernels.ReadOp) and source.distance(axis) > 1 for source in sources):
+            return True
+    return False
 
 
 def _best_lanes(loop: kernels.Loop, model: CostModel) -> Lanes | None:
-    """The cheapest vector for a loop, if one beats the schedule that its body has now."""
-    best, lowest = None, model.loop(loop, None)
-    is_unrolled = any(isinstance(op, kernels.MixOp) for op in loop.body.ops)
-    for axis in (axis for axis in reversed(loop.lengths) if not _parts_scatters(loop, axis)):
-        for registers in (1, 2, 4)[: 2 if is_unrolled else 3]:
+    """Return the cheapest way to vectorize a loop, or None if none beats its stages' present schedules."""
+    has_mix = any(isinstance(op, kernels.MixOp) for op in loop.body.ops)
+    widths = REGISTERS_PER_MIX_VECTOR if has_mix else REGISTERS_PER_VECTOR
+    best = None
+    best_cost = model.serial_cost(loop)
+    for axis in reversed(loop.lengths):
+        if _gives_each_lane_its_own_indices(loop, axis):
+            continue
+        for registers in widths:
             lanes = model.lanes(axis, registers * model.register_lanes)
-            if (cost := model.loop(loop, lanes) * (1 + CODE_SIZE_BIAS * registers)) < lowest:
-                best, lowest = lanes, cost
+            cost = model.vector_cost(loop, lanes) * (1 + CODE_SIZE_BIAS * registers)
+            if cost < best_cost:
+                best = lanes
+                best_cost = cost
     return best
+
+
+def _set_vector(loop: kernels.Loop, lanes: Lanes) -> None:
+    """Vectorize a loop, and undo the vectorization of those inside it, since vector loops do not nest."""
+    for inner in loop.walk():
+        inner.properties.pop("vector", None)
+    other_axes = [name for name in loop.lengths if name != lanes.axis]
+    reorder_axes(loop, [*other_axes, lanes.axis])
+    loop.vector = LengthAttr(lanes.width)
 
 
 @dataclass
 class VectorizeKernel(RewritePattern):
+    """Give a kernel, or its stages, the vector schedule that the cost model prefers."""
+
     target: Target
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         model = CostModel(op, self.target)
         if op.tile:
-            op.vector = LengthAttr(min(op.tile_sizes[1], 2 * model.register_lanes))
+            op.vector = LengthAttr(epilogue_width(op, model.register_lanes))
         elif not op.block:
-            loops: list[kernels.Loop] = [*(stage for stage in reversed(op.stages()) if not stage.serial), op]
-            for loop in loops:  # Inner ones first, so that each is judged against the best inside it.
+            # Inner loops go first, so that each loop is compared with the best schedule of those inside it.
+            stages = [stage for stage in reversed(op.stages()) if not stage.serial]
+            for loop in (*stages, op):
                 if lanes := _best_lanes(loop, model):
-                    for inner in loop.walk():
-                        inner.properties.pop("vector", None)
-                    lengths = loop.lengths
-                    lengths[lanes.axis] = lengths.pop(lanes.axis)
-                    loop.set_axes(lengths)
-                    loop.vector = LengthAttr(lanes.width)
+                    _set_vector(loop, lanes)
         rewriter.notify_op_modified(op)
 
 
 @dataclass(frozen=True)
 class Vectorize(Pass):
+    """The `vectorize` pass."""
+
     name = "vectorize"
     level = LAYOUT
     target: str = "host"

@@ -1,1 +1,1 @@
-"""Kernel fusion. Every pass here works by inlining a producer into its consumer."""
+"""Kernel fusion, which mostly works by inlining a producer into its consumer."""

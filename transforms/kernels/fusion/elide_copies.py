@@ -1,15 +1,17 @@
-"""Has a tensor written straight to where it would be copied: into a concat, or into a function's result.
+"""Removes the copy of a tensor into a concat or a function's result, by having its producer write it there.
 
     %a = kernel ... write %out[N, C]                  %a = kernel ... write %out[N, C]
     %b = kernel ... write %out[N, C]      becomes     %b = kernel ... write %out[N, C + 64]
     %c = kernel ... copies %a, then %b                %c = kernels.join %a, %b
 
-Layout level in and out, ahead of `tile`. The tensor's other readers follow it to its new place.
+The tensor's other readers follow it to its new place. The input and the output are at the layout level,
+ahead of `tile`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
+from typing import NamedTuple
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
@@ -20,111 +22,155 @@ from xdsl.rewriter import InsertPoint
 from ngraph.dialects import kernels
 from ngraph.dialects.symbolic.lengths import Length, substitute
 from ngraph.dialects.walking import nested_ops
+from ngraph.transforms.kernels.analysis.bijections import Bijection
 from ngraph.transforms.kernels.analysis.constants import Constants
-from ngraph.transforms.kernels.analysis.covering import Cover
-from ngraph.transforms.kernels.fusion.inlining import is_unconditional, tidy
-from ngraph.transforms.kernels.memory.destinations import overwritten
-from ngraph.transforms.kernels.storage import accesses, relocate
+from ngraph.transforms.kernels.editing import simplify_kernel
+from ngraph.transforms.kernels.fusion.inlining import is_unconditional
+from ngraph.transforms.kernels.memory.destinations import overwritten_values
+from ngraph.transforms.kernels.storage import accesses_to, relocate
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
 
-def _copies(kernel: kernels.KernelOp) -> Iterator[tuple[kernels.Loop, kernels.ReadOp, kernels.WriteOp]]:
-    """The kernel, or else those of its own stages, whose body is just a read and a write of it."""
-    for loop in (
-        kernel,
-        *(op for op in kernel.body.ops if isinstance(op, kernels.StageOp) and not op.results),
-    ):
-        match [op for op in loop.body.ops if not isinstance(op, kernels.YieldOp)]:
+class _Copy(NamedTuple):
+    """A kernel or a stage whose body only writes what it reads."""
+
+    loop: kernels.Loop
+    read: kernels.ReadOp
+    write: kernels.WriteOp
+
+
+def _find_copies(kernel: kernels.KernelOp) -> list[_Copy]:
+    """Return the kernel itself if it is a copy, or else those of its top-level stages that are."""
+    stages = [op for op in kernel.body.ops if isinstance(op, kernels.StageOp) and not op.results]
+    copies = []
+    for loop in (kernel, *stages):
+        ops = [op for op in loop.body.ops if not isinstance(op, kernels.YieldOp)]
+        match ops:
             case [kernels.ReadOp() as read, kernels.WriteOp() as write] if write.value is read.result:
-                yield loop, read, write
+                copies.append(_Copy(loop, read, write))
+    return copies
 
 
-def _copied_to(source: Cover, destination: Sequence[Length], element: Sequence[Length]) -> list[Length]:
-    point = source.point(element)
-    return [substitute(index, point) for index in destination]
-
-
-def _last_measures(module: ModuleOp) -> dict[Operation, Operation | None]:
-    """For each kernel, the measure before it in its block."""
+def _preceding_measures(module: ModuleOp) -> dict[Operation, Operation | None]:
+    """Return, for each kernel, the last `kernels.measure` before it in its block, or None."""
     latest: dict[Block | None, Operation] = {}
-    found: dict[Operation, Operation | None] = {}
+    preceding: dict[Operation, Operation | None] = {}
     for op in nested_ops(module):
         if isinstance(op, kernels.MeasureOp):
             latest[op.parent] = op
         elif isinstance(op, kernels.KernelOp):
-            found[op] = latest.get(op.parent)
-    return found
+            preceding[op] = latest.get(op.parent)
+    return preceding
 
 
-class WriteThrough(RewritePattern):
-    """From the last kernel to the first, so that a piece of nested concats moves once, to its final place."""
+class ElideCopy(RewritePattern):
+    """Move the sources of a kernel's copies into its result's buffer, and remove those copies.
+
+    Apply it from the last kernel to the first, so that a piece of nested concats moves only once.
+    """
 
     def __init__(self, module: ModuleOp) -> None:
-        self._constants, self._measures = Constants(module), _last_measures(module)
-        self._overwritten = cache(overwritten)
-        self._moved: set[Operation | Block] = set()
-        """The kernels that have come to write a piece, of a memory that was found to be written once."""
+        self._constants = Constants(module)
+        self._preceding_measures = _preceding_measures(module)
+        self._overwritten_values = cache(overwritten_values)
+        self._redirected: set[Operation | Block] = set()
+        """The kernels that now write a piece of a buffer, which has passed `_is_written_once` already."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        if len(op.results) != 1 or op.block:
+            return
+        copies = _find_copies(op)
+        (result,) = op.results
+        if not copies or not self._is_written_once(result) or _modifies_its_copy(op):
+            return
+
+        pieces: list[SSAValue] = []
+        for copy in copies:
+            source = copy.read.tensor
+            bijection = Bijection.match(copy.read, copy.read.ranges())
+            if bijection and source not in pieces and self._can_relocate(source, op):
+                pieces.append(_elide(copy, bijection, kernels.type_of(result), rewriter))
+        if not pieces:
+            return
+
+        self._redirected.update(piece.owner for piece in pieces)
+        changed = dict.fromkeys(access.kernel for piece in pieces for access in accesses_to(piece))
+        for kernel in changed:
+            simplify_kernel(kernel, rewriter)
+        _join_pieces(op, pieces, rewriter)
 
     def _is_written_once(self, tensor: SSAValue) -> bool:
-        """Whether its memory holds nothing else: it is no loop's own, and replaces no variable."""
-        if tensor.owner in self._moved:
+        """Tell whether a tensor's buffer holds no other value, as a variable's or a carried value's does."""
+        if tensor.owner in self._redirected:
             return True
-        for use in (use for x in kernels.sharing(tensor) for use in x.uses):
+        uses = (use for alias in kernels.sharing(tensor) for use in alias.uses)
+        for use in uses:
             if isinstance(use.operation, func.ReturnOp):
-                if self._overwritten(use.operation)[use.index] is not None:
+                updated_variable = self._overwritten_values(use.operation)[use.index]
+                if updated_variable is not None:
                     return False
             elif not isinstance(use.operation, kernels.AccessOp | kernels.JoinOp):
                 return False
         return True
 
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
-        if len(op.results) != 1 or op.block or not (copies := list(_copies(op))):
-            return
-        (result,), (out,) = op.results, op.body.block.args
-        if not self._is_written_once(result) or any(read.tensor is out for read in op.reads()):
-            return
-        if not all(map(is_unconditional, op.writes())):
-            return  # A scatter writes over its copy of the table, even one that never reads it back.
-        pieces: list[SSAValue] = []
-        for loop, read, write in copies:
-            cover = Cover.match(read, read.ranges())
-            if cover and read.tensor not in pieces and self._can_move(read.tensor, op):
-                source, move = read.tensor, partial(_copied_to, cover, write.at.data)
-                for gone in (write, read) if loop is op else (loop,):
-                    rewriter.erase(gone)
-                pieces.append(relocate(source, kernels.type_of(result), move))
-        if not pieces:
-            return
-        self._moved.update(piece.owner for piece in pieces)
-        for kernel in dict.fromkeys(access.kernel for piece in pieces for access in accesses(piece)):
-            tidy(kernel, rewriter)
-        if op.writes():
-            join = rewriter.insert(kernels.JoinOp.of([*pieces, result]), InsertPoint.after(op))
-            rewriter.replace_uses_with_if(result, join.result, lambda use: use.operation is not join)
-        elif len(pieces) > 1:
-            rewriter.replace(op, kernels.JoinOp.of(pieces))
-        else:
-            rewriter.replace(op, [], pieces)
-
-    def _can_move(self, source: SSAValue, copy: kernels.KernelOp) -> bool:
-        maker = source.owner
-        if (
-            not isinstance(maker, kernels.KernelOp)
-            or maker.parent is not copy.parent
-            or maker in self._constants
-        ):
+    def _can_relocate(self, source: SSAValue, copier: kernels.KernelOp) -> bool:
+        """Tell whether a tensor's producer can write it into the result of the kernel that copies it."""
+        producer = source.owner
+        if not isinstance(producer, kernels.KernelOp) or producer.parent is not copier.parent:
             return False
-        if self._measures[maker] is not self._measures[copy]:
-            return False  # The destination's size may not be known yet, or not checked.
-        is_alone = len(kernels.sharing(source)) == 1 and not kernels.is_pinned(source)
-        return is_alone and not any(access.kernel.block for access in accesses(source))
+        if producer in self._constants:
+            return False
+        if self._preceding_measures[producer] is not self._preceding_measures[copier]:
+            return False  # The destination's size may not be known yet, or not be checked.
+        if len(kernels.sharing(source)) > 1 or kernels.is_pinned(source):
+            return False
+        is_used_by_scheduled_kernel = any(access.kernel.block for access in accesses_to(source))
+        return not is_used_by_scheduled_kernel
+
+
+def _modifies_its_copy(kernel: kernels.KernelOp) -> bool:
+    """Tell whether a kernel may read back or overwrite what it has copied, as a scatter does to its table."""
+    (out,) = kernel.body.block.args
+    reads_back = any(read.tensor is out for read in kernel.reads())
+    return reads_back or not all(is_unconditional(write) for write in kernel.writes())
+
+
+def _elide(copy: _Copy, read_map: Bijection, type: kernels.TensorType, rewriter: PatternRewriter) -> SSAValue:
+    """Erase a copy, move each element of its source to where it was copied, and return the moved source."""
+    source = copy.read.tensor
+    destination_indices = copy.write.at.data
+
+    def new_indices(indices: Sequence[Length]) -> list[Length]:
+        point = read_map.invert(indices)
+        return [substitute(index, point) for index in destination_indices]
+
+    if isinstance(copy.loop, kernels.KernelOp):
+        rewriter.erase(copy.write)
+        rewriter.erase(copy.read)
+    else:
+        rewriter.erase(copy.loop)
+    return relocate(source, type, new_indices)
+
+
+def _join_pieces(copier: kernels.KernelOp, pieces: list[SSAValue], rewriter: PatternRewriter) -> None:
+    """Replace a kernel's result with the join of the moved pieces and of whatever it still writes itself."""
+    (result,) = copier.results
+    if copier.writes():
+        join = rewriter.insert(kernels.JoinOp.of([*pieces, result]), InsertPoint.after(copier))
+        rewriter.replace_uses_with_if(result, join.result, lambda use: use.operation is not join)
+    elif len(pieces) > 1:
+        rewriter.replace(copier, kernels.JoinOp.of(pieces))
+    else:
+        rewriter.replace(copier, [], pieces)
 
 
 @dataclass(frozen=True)
 class ElideCopies(Pass):
+    """The `elide-copies` pass."""
+
     name = "elide-copies"
     level = LAYOUT
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, [WriteThrough(module)], repeat=False, reverse=True)
+        rewrite(module, [ElideCopy(module)], repeat=False, reverse=True)

@@ -1,4 +1,4 @@
-"""Makes a row's reduce-then-normalise one kernel, so that the row stays in cache. Layout level in and out.
+"""Fuses the reductions of a row with the steps that normalise it, so that the row stays in cache.
 
     m[N] = max x[N, K]                        kernel [N] {
     e[N, K] = exp(x[N, K] - m[N])               m = stage [K] max x[N, K]
@@ -6,164 +6,123 @@
     y[N, K] = e[N, K] / s[N]                    stage [K] y[N, K] = y[N, K] / s
                                               }
 
-It finds most after `fuse-kernels`, which leaves only these steps apart.
+That makes one kernel of a softmax or a layer norm. The input and the output are at the layout level. The pass
+works best after `fuse-kernels`, which leaves only these steps apart.
 """
 
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
-from xdsl.rewriter import InsertPoint
 
 from ngraph.dialects import kernels
-from ngraph.dialects.symbolic.lengths import (
-    Length,
-    is_symbol,
-    names,
-    product,
-    size_hint,
-    substitute,
-    variable,
-)
+from ngraph.dialects.symbolic.lengths import Length, substitute, variable
 from ngraph.support.dtypes import HALVES
+from ngraph.transforms.kernels.analysis.axes import non_unit_axes, unit_axes_at_zero
 from ngraph.transforms.kernels.analysis.constants import Constants
-from ngraph.transforms.kernels.analysis.contractions import Contraction
-from ngraph.transforms.kernels.builder import Body
-from ngraph.transforms.kernels.fusion.fuse_kernels import Fusing
-from ngraph.transforms.kernels.fusion.inlining import Producer, is_unconditional, tidy
+from ngraph.transforms.kernels.editing import simplify_kernel
+from ngraph.transforms.kernels.fusion.inlining import Producer, ReadGroup, end_of
+from ngraph.transforms.kernels.fusion.row_patterns import ComputePerRow, RowFusionPattern
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
-MAX_ROW = 2**16
-"""A longer row leaves the cache anyway, and is better shared between threads."""
-MAX_STRIDED_ROW = 256
-"""For one along an outer axis, such as a softmax over channels. Batch norm's are better left apart."""
-CHEAP = 6
-"""A producer of at most this cost is computed again in each stage that needs it."""
-CHEAPER_THAN_MEMORY = 32
+MAX_RECOMPUTED_COST = 6
+"""The cost up to which a producer is computed again in each stage that needs it."""
+MAX_RECOMPUTED_COST_FOR_HALVES = 32
+"""The same limit if the result is of 16 bits. That cannot hold an f32, so the alternative is not to fuse."""
 
 
-class _FusingRows(Fusing):
-    def pair(self, op: kernels.KernelOp) -> tuple[Producer, kernels.KernelOp] | None:
-        pair = super().pair(op)
-        if pair is None or op in self.constants or Contraction.match(op) or Contraction.match(pair[1]):
-            return None
-        return (
-            pair if all(is_unconditional(read) for site in pair[0].sites(pair[1]) for read in site) else None
-        )
+class InlineIntoStages(RowFusionPattern):
+    """Inline an elementwise producer that several stages of its consumer read.
 
-
-class ComputePerRow(_FusingRows):
-    """A value that is the same along a row is computed once, at the start of the row."""
+    A cheap one is recomputed in each stage. A costly one is computed in the first stage, which stashes it in
+    the consumer's result for the later stages to read back.
+    """
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
-        if (pair := self.pair(op)) is None:
+        if op.stages():
+            return
+        pair = self.find_pair(op)
+        if pair is None:
             return
         producer, consumer = pair
-        reads = [read for site in producer.sites(consumer) for read in site]
-        if len({read.at for read in reads}) != 1 or any(size_hint(s.volume) > MAX_ROW for s in op.stages()):
+        groups = producer.read_groups(consumer)
+        first_reads = [group[0] for group in groups]
+        if not all(isinstance(read.parent_op(), kernels.StageOp) for read in first_reads):
             return
-        used = {name for index in reads[0].at.data for name in names(index) if not is_symbol(name)}
-        axes = list(consumer.axes.data)
-        if not used <= consumer.lengths.keys():
+        if not all(producer.adds_no_work(read.trips()) for read in first_reads):
             return
-        # An elementwise consumer is divided into rows where the reduction's axes end.
-        depth = len(axes)
-        if op.stages() and not consumer.stages():
-            if size_hint(product(axis.length for axis in axes if axis.name not in used)) <= MAX_STRIDED_ROW:
-                axes.sort(key=lambda axis: axis.name not in used)
-            depth = max((i + 1 for i, axis in enumerate(axes) if axis.name in used), default=0)
-        if not producer.is_no_more_work(product(axis.length for axis in axes[:depth])):
-            return
-        if not producer.can_move(reads, dict(axes[:depth])):
-            return
-        if depth < len(axes):
-            consumer.set_axes(dict(axes))
-            _nest(consumer, depth)
-        producer.move(reads, rewriter, before=consumer.body.block.first_op)
 
-
-def _nest(kernel: kernels.KernelOp, depth: int) -> None:
-    """Move the axes after the first `depth`, with the whole body, into a stage."""
-    block, axes = kernel.body.block, kernel.axes.data
-    ops = [block.detach_op(op) for op in list(block.ops)]
-    kernel.set_axes(dict(axes[:depth]))
-    stage = Body(block).stage(dict(axes[depth:]))
-    stage.block.add_ops(ops)
-    stage.end()
-
-
-class ShareBetweenStages(_FusingRows):
-    """An elementwise value that several stages read is recomputed if cheap, else parked in the result."""
-
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
-        if op.stages() or (pair := self.pair(op)) is None:
-            return
-        producer, consumer = pair
-        sites = producer.sites(consumer)
-        if not all(isinstance(reads[0].parent_op(), kernels.StageOp) for reads in sites):
-            return
-        if not all(producer.is_no_more_work(reads[0].trips()) for reads in sites):
-            return
-        # A result of 16 bits has no room to park a value in, so more is worth computing twice.
         is_half = all(kernels.dtype_of(result) in HALVES for result in consumer.results)
-        if len(sites) == 1 or producer.cost <= (CHEAPER_THAN_MEMORY if is_half else CHEAP):
-            for reads in sites:
-                producer.inline(reads, rewriter)
-        elif places := _places_in_result(consumer, [reads[0] for reads in sites]):
-            out, first = consumer.body.block.args[0], sites[0][0]
-            end = InsertPoint.before(_stage_of(first).body.block.ops.last or first)
-            rewriter.insert(kernels.WriteOp.of(producer.inline(sites[0], rewriter), out, places[0]), end)
-            for reads, indices in zip(sites[1:], places[1:], strict=True):
-                for read in reads:
-                    rewriter.replace(read, kernels.ReadOp.of(out, indices))
+        max_cost = MAX_RECOMPUTED_COST_FOR_HALVES if is_half else MAX_RECOMPUTED_COST
+        if len(groups) == 1 or producer.cost <= max_cost:
+            for group in groups:
+                producer.inline(group, rewriter)
         else:
-            return
-        tidy(consumer, rewriter)
+            stash_indices = _stash_indices(consumer, first_reads)
+            if stash_indices is None:
+                return
+            _inline_and_stash(producer, groups, stash_indices, rewriter)
+        simplify_kernel(consumer, rewriter)
         rewriter.erase(op)
 
 
-def _stage_of(op: Operation) -> kernels.StageOp:
-    stage = op.parent_op()
+def _stage_of(read: kernels.ReadOp) -> kernels.StageOp:
+    stage = read.parent_op()
     assert isinstance(stage, kernels.StageOp)
     return stage
 
 
-def _long_axes(stage: kernels.StageOp) -> dict[str, Length]:
-    return {name: length for name, length in stage.axes.data if length != 1}
+def _stash_indices(kernel: kernels.KernelOp, reads: list[kernels.ReadOp]) -> list[list[Length]] | None:
+    """Return, for each read, the element of the kernel's result in which its value can be stashed.
 
-
-def _places_in_result(kernel: kernels.KernelOp, reads: list[kernels.ReadOp]) -> list[list[Length]] | None:
-    """Where each read's element can wait: at the element of the result that the last read helps to make.
-
-    That needs one read in each of several like stages, the last of which holds the kernel's only write.
+    That is the element which the last stage overwrites just after it reads the value. None means that there
+    is no such element: the reads must be in different stages that walk the same row, and the last of those
+    stages must hold the kernel's only write.
     """
     write, *other_writes = kernel.writes()
     stages = [_stage_of(read) for read in reads]
-    last = stages[-1]
-    if other_writes or write.parent_op() is not last or len(set(stages)) != len(stages):
+    last_stage = stages[-1]
+    if other_writes or write.parent_op() is not last_stage or len(set(stages)) != len(stages):
         return None
     if kernels.dtype_of(write.tensor) != kernels.dtype_of(reads[0].tensor):
         return None
-    places, final = [], _long_axes(last)
+
+    last_axes = non_unit_axes(last_stage)
+    indices = []
     for read, stage in zip(reads, stages, strict=True):
-        own = _long_axes(stage)
-        if stage.parent_op() is not kernel or list(own.values()) != list(final.values()):
+        axes = non_unit_axes(stage)
+        if stage.parent_op() is not kernel or list(axes.values()) != list(last_axes.values()):
             return None
-        here = dict.fromkeys(last.lengths, 0) | dict(zip(final, map(variable, own), strict=True))
-        if tuple(substitute(index, here) for index in reads[-1].at.data) != read.at.data:
+        renaming = unit_axes_at_zero(last_stage)
+        for last_axis, axis in zip(last_axes, axes, strict=True):
+            renaming[last_axis] = variable(axis)
+        if tuple(substitute(index, renaming) for index in reads[-1].at.data) != read.at.data:
             return None
-        places.append([substitute(index, here) for index in write.at.data])
-    return places
+        indices.append([substitute(index, renaming) for index in write.at.data])
+    return indices
+
+
+def _inline_and_stash(
+    producer: Producer, groups: list[ReadGroup], stash_indices: list[list[Length]], rewriter: PatternRewriter
+) -> None:
+    """Compute a producer for the first group of reads, and have the others read it from the result."""
+    first_stage = _stage_of(groups[0][0])
+    out = first_stage.kernel.body.block.args[0]
+    value = producer.inline(groups[0], rewriter)
+    rewriter.insert(kernels.WriteOp.of(value, out, stash_indices[0]), end_of(first_stage.body.block))
+    for group, indices in zip(groups[1:], stash_indices[1:], strict=True):
+        for read in group:
+            rewriter.replace(read, kernels.ReadOp.of(out, indices))
 
 
 @dataclass(frozen=True)
 class FuseRows(Pass):
+    """The `fuse-rows` pass."""
+
     name = "fuse-rows"
     level = LAYOUT
 
     def run(self, module: ModuleOp) -> None:
         constants = Constants(module)
-        rewrite(module, [ComputePerRow(constants), ShareBetweenStages(constants)], repeat=False, reverse=True)
+        rewrite(module, [ComputePerRow(constants), InlineIntoStages(constants)], repeat=False, reverse=True)

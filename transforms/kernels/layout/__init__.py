@@ -1,1 +1,1 @@
-"""Layout assignment: choosing how each tensor lies in memory."""
+"""Layout assignment: choosing the order and the blocking of each tensor's axes in memory."""

@@ -1,94 +1,118 @@
-"""Choosing every tensor's layout and every kernel's vector axis together, for the least cost in all."""
+"""Poses layout assignment as a PBQP, and applies its solution.
+
+Each tensor is a node that chooses among some candidate layouts. Each kernel is a node that chooses the axis
+it expects to vectorize. Each access is an edge between the two, with a cost for every pair of their choices.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import OpResult
 
 from ngraph.dialects import kernels
 from ngraph.dialects.symbolic.lengths import as_variable, size_hint
+from ngraph.support.dtypes import Array
 from ngraph.transforms.kernels.analysis.constants import Constants
 from ngraph.transforms.kernels.editing import split_divided_axes
-from ngraph.transforms.kernels.layout.costs import AttentionDemand, Demand, Vector
+from ngraph.transforms.kernels.layout.costs import AttentionLayoutCost, LayoutCost, VectorChoice
 from ngraph.transforms.kernels.layout.layouts import Layout
-from ngraph.transforms.kernels.layout.pbqp import Choices
-from ngraph.transforms.kernels.storage import accesses, movable
+from ngraph.transforms.kernels.layout.pbqp import PBQP
+from ngraph.transforms.kernels.storage import accesses_to, relocatable_buffers
 
-RELUCTANCE = 0.02
-"""For each element, to leave the proposed layout, whose outer axes were put in order too."""
-
-
-def as_it_lies(access: kernels.AccessOp) -> Layout:
-    return Layout(tuple(range(len(access.at.data))))
+CHANGE_PENALTY = 0.02
+"""The cost per element of leaving the proposed layout, whose outer axes are in a good order as well."""
 
 
-@dataclass
-class _Tensor:
+class _TensorNode(NamedTuple):
+    """A tensor's node in the PBQP, with the layout that each of its choices stands for."""
+
     node: int
     layouts: list[Layout]
 
 
-def solve(demands: Mapping[kernels.KernelOp, Demand], constants: Constants) -> dict[kernels.KernelOp, Vector]:
-    """Lays the tensors out, and returns what each kernel is expected to choose."""
-    problem = Choices()
-    tensors: dict[OpResult, _Tensor] = {}
-    owners: dict[kernels.AccessOp, _Tensor] = {}
-    for result, *_ in movable(demands):
-        if users := accesses(result):
-            layouts = _candidates(users, demands)
-            reluctance = RELUCTANCE * size_hint(kernels.type_of(result).size)
-            tensors[result] = _Tensor(
-                problem.add_node(np.sign(np.arange(len(layouts))) * reluctance), layouts
-            )
-            owners |= dict.fromkeys(users, tensors[result])
+def choose_layouts(
+    costs: Mapping[kernels.KernelOp, LayoutCost], constants: Constants
+) -> dict[kernels.KernelOp, VectorChoice]:
+    """Give the kernels' results their cheapest layouts, and return each kernel's assumed vector axis."""
+    problem = PBQP()
+    tensor_nodes: dict[OpResult, _TensorNode] = {}
+    nodes_by_access: dict[kernels.AccessOp, _TensorNode] = {}
+    for tensor, *_other_pieces in relocatable_buffers(costs):
+        accesses = accesses_to(tensor)
+        if not accesses:
+            continue
+        layouts = _candidate_layouts(accesses, costs)
+        penalties = np.full(len(layouts), CHANGE_PENALTY * size_hint(kernels.type_of(tensor).size))
+        penalties[0] = 0
+        tensor_nodes[tensor] = _TensorNode(problem.add_node(penalties), layouts)
+        nodes_by_access |= dict.fromkeys(accesses, tensor_nodes[tensor])
 
-    fixed = problem.add_node(np.zeros(1))
-    nodes = {kernel: problem.add_node(np.zeros(len(demand.vectors))) for kernel, demand in demands.items()}
-    for kernel, demand in demands.items():
+    # One node with a single choice stands for all the tensors whose layout cannot change.
+    pinned_node = problem.add_node(np.zeros(1))
+    kernel_nodes = {
+        kernel: problem.add_node(np.zeros(len(cost.vector_choices))) for kernel, cost in costs.items()
+    }
+    for kernel, cost in costs.items():
         for access in kernel.body_ops():
-            # A constant can be converted ahead of time, at no cost.
-            if isinstance(access, kernels.AccessOp) and access.tensor not in constants:
-                tensor = owners.get(access) or _Tensor(fixed, [as_it_lies(access)])
-                if len(demand.vectors) * len(tensor.layouts) > 1:
-                    costs = [_costs(demand, access, vector, tensor.layouts) for vector in demand.vectors]
-                    problem.add_edge(nodes[kernel], tensor.node, np.array(costs, float))
+            # A constant can be converted ahead of the call, so its layout costs nothing.
+            if not isinstance(access, kernels.AccessOp) or access.tensor in constants:
+                continue
+            node, layouts = nodes_by_access.get(access) or _TensorNode(pinned_node, [Layout.current(access)])
+            if len(cost.vector_choices) > 1 or len(layouts) > 1:
+                problem.add_edge(kernel_nodes[kernel], node, _cost_matrix(cost, access, layouts))
 
-    chosen = problem.solve()
-    for result, tensor in tensors.items():
-        layout, users = tensor.layouts[chosen[tensor.node]], accesses(result)
-        layout.apply(result)
-        for user in dict.fromkeys(access.kernel for access in users) if layout.blocked is not None else ():
-            split_divided_axes(user)
-    return {kernel: demand.vectors[chosen[nodes[kernel]]] for kernel, demand in demands.items()}
+    solution = problem.solve()
+    for tensor, (node, layouts) in tensor_nodes.items():
+        _apply_layout(tensor, layouts[solution[node]])
+    return {kernel: costs[kernel].vector_choices[solution[node]] for kernel, node in kernel_nodes.items()}
 
 
-def _candidates(
-    users: Sequence[kernels.AccessOp], demands: Mapping[kernels.KernelOp, Demand]
+def _candidate_layouts(
+    accesses: Sequence[kernels.AccessOp], costs: Mapping[kernels.KernelOp, LayoutCost]
 ) -> list[Layout]:
-    """The layout that a tensor has, and then those that its kernels wish for."""
-    layouts = [as_it_lies(users[0])]
-    if all(access.kernel in demands for access in users):
-        layouts += [layout for access in users for layout in demands[access.kernel].wishes(access)]
+    """Return a tensor's present layout, followed by those that its accesses would prefer."""
+    layouts = [Layout.current(accesses[0])]
+    if any(access.kernel not in costs for access in accesses):
+        return layouts
+    for access in accesses:
+        layouts += costs[access.kernel].preferred_layouts(access)
 
-    def suits_all(axis: int) -> bool:
-        """Blocks cost nothing only where a loop runs through whole ones."""
-        length = kernels.type_of(users[0].tensor).shape[axis]
-        if any(isinstance(demands[access.kernel], AttentionDemand) for access in users):
-            return False
-        return all(access.ranges().get(as_variable(access.at.data[axis]) or "") == length for access in users)
+    # Attention steps through its operands with fixed strides, which a blocked axis does not have.
+    has_attention = any(isinstance(costs[access.kernel], AttentionLayoutCost) for access in accesses)
 
-    return [
-        layout for layout in dict.fromkeys(layouts) if layout.blocked is None or suits_all(layout.blocked)
-    ]
+    def is_allowed(layout: Layout) -> bool:
+        if layout.blocked is None:
+            return True
+        return not has_attention and all(_walks_whole_axis(access, layout.blocked) for access in accesses)
+
+    return [layout for layout in dict.fromkeys(layouts) if is_allowed(layout)]
 
 
-def _costs(
-    demand: Demand, access: kernels.AccessOp, vector: Vector, layouts: Sequence[Layout]
-) -> list[float]:
-    """For each layout, the cheaper of reading it as it is and converting it first."""
-    converted = demand.converted_cost(access, vector)
-    limit = converted[1] + demand.conversion_cost(access) if converted else np.inf
-    return [min(demand.cost(access, vector, layout), limit) for layout in layouts]
+def _walks_whole_axis(access: kernels.AccessOp, dimension: int) -> bool:
+    """Tell whether one loop runs through a whole dimension, so that blocking it adds no division."""
+    axis = as_variable(access.at.data[dimension])
+    return axis is not None and access.ranges().get(axis) == kernels.type_of(access.tensor).shape[dimension]
+
+
+def _cost_matrix(cost: LayoutCost, access: kernels.AccessOp, layouts: Sequence[Layout]) -> Array:
+    """Return an access's costs, with a row for each of its kernel's vector choices and a column per layout.
+
+    No entry exceeds the cost of converting the tensor and then reading the copy.
+    """
+    rows = []
+    for choice in cost.vector_choices:
+        converted = cost.after_conversion(access, choice)
+        ceiling = converted.cost + cost.conversion_cost(access) if converted else np.inf
+        rows.append([min(cost.access_cost(access, choice, layout), ceiling) for layout in layouts])
+    return np.array(rows, float)
+
+
+def _apply_layout(tensor: OpResult, layout: Layout) -> None:
+    users = dict.fromkeys(access.kernel for access in accesses_to(tensor))
+    layout.apply(tensor)
+    if layout.blocked is not None:  # The indices now divide by the block's size.
+        for kernel in users:
+            split_divided_axes(kernel)

@@ -1,10 +1,11 @@
-"""Copies in another layout, for the kernels that are better off with one. They are ordinary kernels."""
+"""Inserts and simplifies layout conversions, which are ordinary kernels that copy into another layout."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
@@ -14,160 +15,199 @@ from ngraph.dialects import kernels
 from ngraph.dialects.attributes import IndicesAttr
 from ngraph.dialects.symbolic.lengths import size_hint, stride, variable
 from ngraph.transforms.kernels.analysis.attention import Attention
+from ngraph.transforms.kernels.analysis.axes import non_unit_axes
 from ngraph.transforms.kernels.analysis.constants import Constants
-from ngraph.transforms.kernels.analysis.equivalence import structure
+from ngraph.transforms.kernels.analysis.equivalence import structural_key
 from ngraph.transforms.kernels.builder import kernel_of
-from ngraph.transforms.kernels.editing import reindex
-from ngraph.transforms.kernels.fusion.inlining import Producer, tidy
-from ngraph.transforms.kernels.layout.assignment import as_it_lies
-from ngraph.transforms.kernels.layout.costs import Demand, Vector, moved_by, reach
-from ngraph.transforms.kernels.layout.layouts import Layout
+from ngraph.transforms.kernels.editing import simplify_indices, simplify_kernel
+from ngraph.transforms.kernels.fusion.inlining import Producer
+from ngraph.transforms.kernels.layout.costs import LayoutCost, VectorChoice
+from ngraph.transforms.kernels.layout.layouts import Layout, accessed_spans, dimension_walked_by, is_in_lookup
+
+MAX_RECOMPUTATION = 2
+"""How many times over a conversion may compute its producer's elements, as it does if it pads them."""
 
 
-@dataclass
 class Conversions:
-    constants: Constants
-    made: dict[Hashable, kernels.KernelOp] = field(default_factory=dict)
-    passed: set[kernels.KernelOp] = field(default_factory=set)
-    """Those that the present walk is known to have left behind."""
+    """The conversions that have been inserted, kept so that kernels which need the same one can share it."""
+
+    def __init__(self, constants: Constants) -> None:
+        self.constants = constants
+        self._by_key: dict[Hashable, kernels.KernelOp] = {}
+        self._behind_walk: set[kernels.KernelOp] = set()
+        """The conversions known to precede the walk's position, which spares a search of the block."""
+
+    def begin_walk(self) -> None:
+        """Prepare for a new walk over the module, from its first op to its last."""
+        self._behind_walk.clear()
+
+    def inserted(self) -> set[kernels.KernelOp]:
+        return set(self._by_key.values())
 
     def insert(self, conversion: kernels.KernelOp, rewriter: PatternRewriter) -> SSAValue:
-        """Its result, or that of the same conversion for another kernel in the block."""
+        """Insert a conversion, unless its block has an equal one, and return the converted tensor."""
         rewriter.insert(conversion)
-        reindex(conversion, {})
-        tidy(conversion, rewriter)
-        key = (
-            conversion.parent,
-            *conversion.inputs(),
-            kernels.type_of(conversion.results[0]).shape,
-            structure(conversion),
-        )
-        if (earlier := self.made.setdefault(key, conversion)) is not conversion:
-            # An earlier walk may have made it, for a later kernel.
-            if earlier not in self.passed and conversion.is_before_in_block(earlier):
-                here = InsertPoint.before(conversion)
-                Rewriter.insert_op(here.block.detach_op(earlier), here)
-            rewriter.erase(conversion)
-        self.constants.consider(earlier)
-        self.passed.add(earlier)
-        return earlier.results[0]
+        simplify_indices(conversion)
+        simplify_kernel(conversion, rewriter)
 
-    def make_innermost(self, read: kernels.ReadOp, axis: str, rewriter: PatternRewriter) -> bool:
-        """Read from a copy in which `axis` moves one element at a time, if a reordering gives that."""
-        if (moved := moved_by(read, axis)) is None:
+        shape = kernels.type_of(conversion.results[0]).shape
+        key = (conversion.parent, *conversion.inputs(), shape, structural_key(conversion))
+        shared = self._by_key.setdefault(key, conversion)
+        if shared is not conversion:
+            # An earlier walk may have inserted it for a later kernel, and then it must move up.
+            if shared not in self._behind_walk and conversion.is_before_in_block(shared):
+                here = InsertPoint.before(conversion)
+                here.block.detach_op(shared)
+                Rewriter.insert_op(shared, here)
+            rewriter.erase(conversion)
+        self.constants.add_if_constant(shared)
+        self._behind_walk.add(shared)
+        return shared.results[0]
+
+    def try_make_contiguous(self, read: kernels.ReadOp, axis: str, rewriter: PatternRewriter) -> bool:
+        """Redirect a read to a transposed copy in which `axis` has stride 1, and tell whether there is one.
+
+        Only the part of the tensor that the read touches is copied.
+        """
+        dimension = dimension_walked_by(read, axis)
+        if dimension is None:
             return False
-        layout, source = Layout.with_last(len(read.at.data), [moved]), kernels.type_of(read.tensor)
-        starts, counts = zip(*reach(read), strict=True)
-        part = kernels.TensorType.of(
-            {source.names[axis]: counts[axis] for axis in layout.order}, source.dtype
+        source = kernels.type_of(read.tensor)
+        layout = Layout.with_last(len(source.shape), [dimension])
+        spans = accessed_spans(read)
+
+        copy_type = kernels.TensorType.of(
+            {source.names[i]: spans[i].length for i in layout.order}, source.dtype
         )
-        at = [variable(name) + start for name, start in zip(source.names, starts, strict=True)]
-        read.operands[0] = self.insert(kernel_of(part, lambda body: body.read(read.tensor, at)), rewriter)
-        read.at = IndicesAttr(
-            tuple(layout.indices([i - start for i, start in zip(read.at.data, starts, strict=True)]))
-        )
+        source_indices = [variable(name) + span.start for name, span in zip(source.names, spans, strict=True)]
+        conversion = kernel_of(copy_type, lambda body: body.read(read.tensor, source_indices))
+        read.operands[0] = self.insert(conversion, rewriter)
+
+        shifted = [index - span.start for index, span in zip(read.at.data, spans, strict=True)]
+        read.at = IndicesAttr(tuple(layout.indices(shifted)))
         return True
 
 
+class _Request(NamedTuple):
+    """A read's wish for a transposed copy of its tensor."""
+
+    copy_key: Hashable
+    """A key that is equal for the reads that could share one copy."""
+    axis: str
+    """The iteration axis that should be contiguous."""
+    gain: int
+    conversion_cost: float
+
+
 class ConvertInputs(RewritePattern):
-    """Where the reads that would share a copy gain more than it costs."""
+    """Convert a non-constant tensor, if the reads that would share the copy gain more than it costs."""
 
     def __init__(
         self,
         conversions: Conversions,
-        demands: Mapping[kernels.KernelOp, Demand],
-        vectors: Mapping[kernels.KernelOp, Vector],
+        costs: Mapping[kernels.KernelOp, LayoutCost],
+        vector_choices: Mapping[kernels.KernelOp, VectorChoice],
     ) -> None:
         self._conversions = conversions
-        gains: Counter[Hashable] = Counter()
-        wanted = {}
-        for kernel, demand in demands.items():
-            vector, inputs = vectors[kernel], kernel.inputs()
+        self._requests: dict[kernels.ReadOp, _Request] = {}
+        self._total_gains: Counter[Hashable] = Counter()
+        for kernel, cost in costs.items():
+            inputs = [tensor for tensor in kernel.inputs() if tensor not in conversions.constants]
             for read in kernel.reads():
-                is_input = (
-                    read.tensor in inputs
-                    and read.tensor not in conversions.constants
-                    and len(read.at.data) > 1
-                )
-                if is_input and (converted := demand.converted_cost(read, vector)):
-                    key = kernel.parent, read.tensor, converted[0]
-                    if (gain := demand.cost(read, vector, as_it_lies(read)) - converted[1]) > 0:
-                        gains[key] += round(gain)
-                        wanted[read] = key, vector.axis_at(read), demand.conversion_cost(read)
-        self._axes = {read: axis for read, (key, axis, cost) in wanted.items() if axis and gains[key] > cost}
+                if read.tensor not in inputs or len(read.at.data) < 2:
+                    continue
+                if request := _request_conversion(read, cost, vector_choices[kernel]):
+                    self._requests[read] = request
+                    self._total_gains[request.copy_key] += request.gain
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         for read in op.reads():
-            if read in self._axes:
-                self._conversions.make_innermost(read, self._axes[read], rewriter)
+            request = self._requests.get(read)
+            if request and self._total_gains[request.copy_key] > request.conversion_cost:
+                self._conversions.try_make_contiguous(read, request.axis, rewriter)
+
+
+def _request_conversion(read: kernels.ReadOp, cost: LayoutCost, choice: VectorChoice) -> _Request | None:
+    """Return the copy that a read would gain from, or None if it would gain from none."""
+    converted = cost.after_conversion(read, choice)
+    if converted is None:
+        return None
+    gain = cost.access_cost(read, choice, Layout.current(read)) - converted.cost
+    if gain <= 0:
+        return None
+    copy_key = (read.kernel.parent, read.tensor, converted.innermost)
+    return _Request(copy_key, converted.axis, round(gain), cost.conversion_cost(read))
 
 
 @dataclass
 class ConvertConstants(RewritePattern):
-    """They are free to convert, so they follow the result: a depthwise filter goes channels-last."""
+    """Transpose an untiled kernel's constants to suit its result, which is free since it is hoisted.
+
+    For example, a depthwise convolution's filter becomes channels-last.
+    """
 
     conversions: Conversions
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
-        constants, writes = self.conversions.constants, op.writes()
+        constants = self.conversions.constants
+        writes = op.writes()
         if op.tile or op in constants or not op.results or not writes:
             return
-        fastest = next(
-            (name for name, n in op.axes.data if n != 1 and stride(writes[-1].offset, name) == 1), None
-        )
+        write_offset = writes[-1].offset
+        contiguous_axis = next((name for name in non_unit_axes(op) if stride(write_offset, name) == 1), None)
         attention = Attention.match(op)
         for read in op.reads():
-            fastest = attention.lanes_at(read) if attention else fastest
-            looked_up = any(isinstance(scope, kernels.LookupOp) for scope in read.scopes())
-            if fastest and read.tensor in constants and read.distance(fastest) > 1 and not looked_up:
-                self.conversions.make_innermost(read, fastest, rewriter)
+            axis = attention.preferred_axis(read) if attention else contiguous_axis
+            if axis and read.tensor in constants and read.distance(axis) > 1 and not is_in_lookup(read):
+                self.conversions.try_make_contiguous(read, axis, rewriter)
 
 
-class ComposeConversion(RewritePattern):
-    """A conversion reads through a copy before it, and takes in an elementwise kernel that only it needs."""
+class FuseIntoConversion(RewritePattern):
+    """Inline a conversion's producer, if that is a copy or an elementwise kernel with no other consumer."""
 
     def __init__(self, conversions: Conversions) -> None:
-        self._made, self._constants = set(conversions.made.values()), conversions.constants
+        self._conversions = conversions.inserted()
+        self._constants = conversions.constants
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
-        for read in op.reads() if op in self._made else ():
-            source = read.tensor.owner
-            producer = Producer.match(source) if isinstance(source, kernels.KernelOp) else None
-            if producer is None or producer.kernel.stages():
-                continue
-            is_own = producer.consumer() is op and (producer.kernel in self._constants) == (
-                op in self._constants
-            )
-            if _copied(producer.kernel) or (
-                is_own and size_hint(op.volume) <= 2 * size_hint(producer.kernel.volume)
-            ):
+        if op not in self._conversions:
+            return
+        for read in op.reads():
+            producer = Producer.of_tensor(read.tensor)
+            if producer and self._should_inline(producer, op):
                 producer.inline([read], rewriter)
-                tidy(op, rewriter)
+                simplify_kernel(op, rewriter)
                 producer.erase_if_unused(rewriter)
+
+    def _should_inline(self, producer: Producer, conversion: kernels.KernelOp) -> bool:
+        if _read_of_copy(producer.kernel):
+            return True
+        if producer.kernel.stages() or producer.sole_consumer() is not conversion:
+            return False
+        if (producer.kernel in self._constants) != (conversion in self._constants):
+            return False
+        return size_hint(conversion.volume) <= MAX_RECOMPUTATION * size_hint(producer.kernel.volume)
 
 
 class CancelConversion(RewritePattern):
-    """A copy that leaves every element where it was is its source."""
+    """Replace a copy that leaves every element where it was with the copy's source."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
-        read, producer = _copied(op), Producer.match(op)
-        if (
-            not read
-            or not producer
-            or read.at != producer.write.at
-            or not kernels.is_only_read(producer.result)
-        ):
+        read = _read_of_copy(op)
+        copy = Producer.match(op)
+        if read is None or copy is None or not kernels.is_only_read(copy.result):
             return
-        if kernels.type_of(read.tensor).shape == kernels.type_of(producer.result).shape:
+        has_same_shape = kernels.type_of(read.tensor).shape == kernels.type_of(copy.result).shape
+        if has_same_shape and read.at == copy.write.at:
             rewriter.replace(op, [], [read.tensor])
 
 
-def _copied(kernel: kernels.KernelOp) -> kernels.ReadOp | None:
-    """The read of a kernel that only writes what it reads."""
+def _read_of_copy(kernel: kernels.KernelOp) -> kernels.ReadOp | None:
+    """Return the read of a kernel whose body is one read and one write, or None for any other kernel."""
     match list(kernel.body.ops):
         case [kernels.ReadOp() as read, kernels.WriteOp()]:
             return read

@@ -1,7 +1,7 @@
-"""What each kernel pays for the layouts of its tensors, in rough instructions.
+"""The cost model of layout assignment: what each kernel pays, in instructions, for its tensors' layouts.
 
-A kernel has its own choice to make, of the axis that will run in vector lanes. An access that moves one
-element at a time along that axis is one instruction for a vector, and any other several for each lane.
+The cost depends on which axis the kernel will run in vector lanes. An access with a stride of 1 along that
+axis is one instruction for a whole vector. Any other is a gather or a scatter, with several for each lane.
 """
 
 from __future__ import annotations
@@ -10,205 +10,276 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ngraph.dialects import kernels
-from ngraph.dialects.symbolic.lengths import Length, as_variable, names, product, size_hint, stride
-from ngraph.dialects.symbolic.ranges import bounds, lane_step
+from ngraph.dialects.diagnostics import error_at
+from ngraph.dialects.symbolic.lengths import Length, as_variable, product, size_hint, stride
+from ngraph.dialects.symbolic.ranges import lane_step
 from ngraph.support.targets import Target
 from ngraph.transforms.kernels.analysis.attention import Attention
-from ngraph.transforms.kernels.analysis.constants import is_invariant
+from ngraph.transforms.kernels.analysis.axes import non_unit_axes, volume_of
+from ngraph.transforms.kernels.analysis.constants import is_loop_invariant
 from ngraph.transforms.kernels.analysis.contractions import Contraction
-from ngraph.transforms.kernels.analysis.costs import PER_GATHERED_LANE, PER_SCATTERED_LANE, CostModel
-from ngraph.transforms.kernels.layout.layouts import Layout
+from ngraph.transforms.kernels.analysis.costs import (
+    PER_GATHERED_LANE,
+    CostModel,
+    epilogue_width,
+    non_contiguous_lane_cost,
+)
+from ngraph.transforms.kernels.layout.layouts import (
+    Layout,
+    accessed_spans,
+    dimension_walked_by,
+    dimensions_using,
+    is_in_lookup,
+)
 
-PACK_ABOVE_BYTES = 2**16
-"""A smaller right operand stays in cache however it lies, so it is read in place if its columns adjoin."""
-PACK_ABOVE_TILES = 3
-"""So is one that no more tiles than this read, since packing it would read it as often."""
-STRIDED_ROWS = 0.25
-"""For each element of a left operand that is walked across its rows."""
-LAUNCH = 500
-RARELY = 1e-3
-"""The share of a kernel's points that are expected to take a fallback."""
+MAX_UNPACKED_BYTES = 2**16
+"""The size up to which a right operand stays in cache however it lies, and so need not be packed."""
+MAX_UNPACKED_TILES = 3
+"""The number of tiles down the result up to which packing the right operand costs as much as it saves."""
+STRIDED_ROW_COST = 0.25
+"""The cost for each element of a left operand that is not contiguous along the sum."""
+LAUNCH_COST = 500
+"""The overhead of one more kernel."""
+CONVERSION_VECTOR_OPS = 2
+"""The instructions for each vector that a conversion writes, beside the gather that reads it."""
+FALLBACK_SHARE = 1e-3
+"""The share of a kernel's points that are expected to run the body of a `kernels.fallback`."""
+GPU_LOAD_WIDTH = 4
+"""The number of contiguous elements that make an efficient load for a GPU's thread."""
 
 
-def streams_in_place(contraction: Contraction, offset: Length) -> bool:
-    """Whether a right operand that lies at this offset needs no packing."""
-    kernel, stage = contraction.stage.kernel, contraction.stage
-    (column, columns), width = kernel.axes.data[-1], kernel.tile_sizes[1]
-    steps = [stride(offset, name) for name in stage.lengths]
-    if (
-        contraction.right.bounds
-        or columns % width != 0
-        or None in steps
-        or lane_step(offset, column, width) != 1
-    ):
+def layout_cost_for(kernel: kernels.KernelOp, target: Target) -> LayoutCost:
+    """Return the cost model that suits a kernel's schedule."""
+    if not kernel.tile:
+        return AttentionLayoutCost(kernel, target) if Attention.match(kernel) else LayoutCost(kernel, target)
+    contraction = Contraction.match(kernel)
+    if contraction is None:
+        raise error_at(kernel, "has a tile, but is not a sum of products of two reads")
+    if target.multiprocessors:
+        return GpuTileLayoutCost(contraction, target)
+    return CpuTileLayoutCost(contraction, target)
+
+
+def can_skip_packing(contraction: Contraction, offset: Length) -> bool:
+    """Tell whether the CPU's microkernel should read the right operand in place, if it is at this offset."""
+    stage = contraction.stage
+    (_, rows), (column_axis, columns) = stage.kernel.axes.data[-2:]
+    tile_rows, tile_columns = stage.kernel.tile_sizes
+
+    # The microkernel loads whole, contiguous vectors with no bounds check, at fixed strides along the sum.
+    if contraction.right.bounds or columns % tile_columns != 0:
         return False
-    rows = kernel.axes.data[-2].length
-    is_seldom_read = size_hint(rows) <= PACK_ABOVE_TILES * kernel.tile_sizes[0] and not is_invariant(
-        contraction.right.read
-    )
-    is_small = size_hint(stage.volume * columns) * contraction.dtype.itemsize <= PACK_ABOVE_BYTES
-    return width in steps or is_small or is_seldom_read
+    sum_strides = [stride(offset, name) for name in stage.lengths]
+    if None in sum_strides or lane_step(offset, column_axis, tile_columns) != 1:
+        return False
+
+    is_already_in_panels = tile_columns in sum_strides
+    is_small = size_hint(stage.volume * columns) * contraction.dtype.itemsize <= MAX_UNPACKED_BYTES
+    has_few_tiles = size_hint(rows) <= MAX_UNPACKED_TILES * tile_rows
+    is_seldom_read = has_few_tiles and not is_loop_invariant(contraction.right.read)
+    return is_already_in_panels or is_small or is_seldom_read
 
 
-def moved_by(access: kernels.AccessOp, axis: str) -> int | None:
-    """The one axis of its tensor that an iteration axis moves an element at a time, if there is one."""
-    moved = [i for i, index in enumerate(access.at.data) if axis in names(index)]
-    return moved[0] if len(moved) == 1 and stride(access.at.data[moved[0]], axis) == 1 else None
+def _innermost_first(loop: kernels.Loop) -> list[str]:
+    """Return the axes that a loop could vectorize, innermost first."""
+    return list(reversed(non_unit_axes(loop)))
 
 
-def reach(access: kernels.AccessOp) -> list[tuple[int, Length]]:
-    """On each axis of its tensor, the first position that it meets and how many: not all of a concat."""
-    spans: list[tuple[int, Length]] = []
-    for index, length in zip(access.at.data, kernels.type_of(access.tensor).shape, strict=True):
-        match bounds(index, access.ranges()), length:
-            case (int(low), int(high)), int(whole) if max(low, 0) <= min(high, whole - 1):
-                spans.append((max(low, 0), min(high + 1, whole) - max(low, 0)))
-            case _:
-                spans.append((0, length))
-    return spans
+class VectorChoice(NamedTuple):
+    """One way to vectorize a kernel: along one of its own axes, or else along an axis of each stage."""
 
-
-class Vector(NamedTuple):
-    """A kernel's choice: one of its own axes, or else the axis at one position in each stage."""
-
-    axis: str | None
-    position: int = 0
+    kernel_axis: str | None = None
+    stage_position: int = 0
+    """Which axis of each stage is vectorized if `kernel_axis` is None, counting from the innermost."""
 
     def axis_at(self, access: kernels.AccessOp) -> str | None:
-        if self.axis:
-            return self.axis
+        """Return the axis that is in the lanes at an access, or None if the access is scalar."""
+        if self.kernel_axis:
+            return self.kernel_axis
         stage = next((scope for scope in access.scopes() if isinstance(scope, kernels.StageOp)), None)
-        long = _long_axes(stage) if stage and not stage.serial else []
-        return long[min(self.position, len(long) - 1)] if long else None
+        if stage is None or stage.serial:
+            return None
+        axes = _innermost_first(stage)
+        return axes[min(self.stage_position, len(axes) - 1)] if axes else None
 
 
-def _long_axes(loop: kernels.Loop) -> list[str]:
-    return [name for name, length in reversed(loop.axes.data) if length != 1]
+class ConvertedRead(NamedTuple):
+    """The outcome of reading from a copy that is transposed to suit the read."""
+
+    axis: str
+    """The iteration axis that becomes contiguous."""
+    innermost: int
+    """The dimension of the tensor that the copy puts last."""
+    cost: float
+    """The cost of reading the copy, without that of making it."""
 
 
-class Demand:
-    """That of a kernel without a tile."""
+class LayoutCost:
+    """The cost of each candidate layout for an untiled kernel. Subclasses price the other schedules."""
 
     def __init__(self, kernel: kernels.KernelOp, target: Target) -> None:
-        self.kernel, self._model = kernel, CostModel(kernel, target)
-        self.lanes = self.width = self._model.register_lanes
-        depth = max((len(_long_axes(stage)) for stage in kernel.stages() if not stage.is_rare), default=0)
-        self.vectors = [*map(Vector, _long_axes(kernel)), *(Vector(None, i) for i in range(depth))] or [
-            Vector(None)
-        ]
+        self.kernel = kernel
+        self._model = CostModel(kernel, target)
+        self.register_lanes = self._model.register_lanes
+        self.vector_width = self.register_lanes
 
-    def wishes(self, access: kernels.AccessOp) -> Iterator[Layout]:
-        """The layouts that would suit an access."""
-        for axis in dict.fromkeys(vector.axis_at(access) for vector in self.vectors):
-            if axis and (moved := moved_by(access, axis)) is not None:
-                yield Layout.with_last(len(access.at.data), [moved])
+        usual_stages = [stage for stage in kernel.stages() if not stage.is_rare]
+        stage_rank = max((len(non_unit_axes(stage)) for stage in usual_stages), default=0)
+        choices = [VectorChoice(kernel_axis=name) for name in _innermost_first(kernel)]
+        choices += [VectorChoice(stage_position=position) for position in range(stage_rank)]
+        self.vector_choices = choices or [VectorChoice()]
 
-    def cost(self, access: kernels.AccessOp, vector: Vector, layout: Layout) -> float:
-        axis = vector.axis_at(access)
-        each = self._per_element(access, axis, layout.offset(access)) if axis else 1
-        return size_hint(access.trips()) * each * (RARELY if access.is_rare else 1)
+    def preferred_layouts(self, access: kernels.AccessOp) -> Iterator[Layout]:
+        """Yield the layouts that would make an access contiguous under some vector choice."""
+        for axis in dict.fromkeys(choice.axis_at(access) for choice in self.vector_choices):
+            dimension = dimension_walked_by(access, axis) if axis else None
+            if dimension is not None:
+                yield Layout.with_last(len(access.at.data), [dimension])
 
-    def converted_cost(self, access: kernels.AccessOp, vector: Vector) -> tuple[int, float] | None:
-        """The axis that a copy would put innermost for a read, and the cost of reading that."""
-        axis = vector.axis_at(access)
-        if not axis or not access.results or (moved := moved_by(access, axis)) is None:
+    def access_cost(self, access: kernels.AccessOp, choice: VectorChoice, layout: Layout) -> float:
+        """Return the cost of all the runs of an access, if its tensor has a given layout."""
+        axis = choice.axis_at(access)
+        per_element = self._element_cost(access, axis, layout.offset(access)) if axis else 1
+        cost = size_hint(access.trips()) * per_element
+        return cost * FALLBACK_SHARE if access.is_rare else cost
+
+    def after_conversion(self, access: kernels.AccessOp, choice: VectorChoice) -> ConvertedRead | None:
+        """Return the outcome of reading from a transposed copy, or None if no such copy could help."""
+        axis = choice.axis_at(access)
+        if not axis or not isinstance(access, kernels.ReadOp):
             return None
-        return moved, self.cost(access, vector, Layout.with_last(len(access.at.data), [moved]))
+        dimension = dimension_walked_by(access, axis)
+        if dimension is None:
+            return None
+        layout = Layout.with_last(len(access.at.data), [dimension])
+        return ConvertedRead(axis, dimension, self.access_cost(access, choice, layout))
 
     def conversion_cost(self, access: kernels.AccessOp) -> float:
-        return LAUNCH + size_hint(product(count for _, count in reach(access))) * (
-            PER_GATHERED_LANE + 2 / self.lanes
-        )
+        """Return the cost of a kernel that copies, by gathering, the part of a tensor that a read touches."""
+        elements = size_hint(product(span.length for span in accessed_spans(access)))
+        return LAUNCH_COST + elements * (PER_GATHERED_LANE + CONVERSION_VECTOR_OPS / self.register_lanes)
 
-    def _per_element(self, access: kernels.AccessOp, axis: str, offset: Length) -> float:
-        if lane_step(offset, axis, self.width) in (0, 1) and not self._is_looked_up(access, axis):
-            return 1 / min(self.lanes, max(size_hint(access.ranges()[axis]), 1))
-        return PER_GATHERED_LANE if access.results else PER_SCATTERED_LANE
+    def _element_cost(self, access: kernels.AccessOp, axis: str, offset: Length) -> float:
+        """Return an access's cost for each element, if it is at `offset` and has `axis` in the lanes."""
+        is_broadcast_or_contiguous = lane_step(offset, axis, self.vector_width) in (0, 1)
+        if not is_broadcast_or_contiguous or self._has_varying_lookup(access, axis):
+            return non_contiguous_lane_cost(access)
+        axis_length = max(size_hint(access.ranges()[axis]), 1)
+        return 1 / min(self.register_lanes, axis_length)
 
-    def _is_looked_up(self, access: kernels.AccessOp, axis: str) -> bool:
-        """Whether its lanes each have an index of their own."""
-        if not any(isinstance(scope, kernels.LookupOp) for scope in access.scopes()):
+    def _has_varying_lookup(self, access: kernels.AccessOp, axis: str) -> bool:
+        """Tell whether an access uses a looked-up position that differs between the lanes along an axis."""
+        if not is_in_lookup(access):
             return False
-        lanes = self._model.lanes(axis, self.lanes)
+        lanes = self._model.lanes(axis, self.register_lanes)
         for op in self.kernel.body_ops():
-            lanes.cost(op)
-        return not lanes.looked_up.isdisjoint(name for index in access.at.data for name in names(index))
+            lanes.visit(op)
+        return bool(dimensions_using(access, lanes.varying_lookups))
 
 
-class _AttentionVector(Vector):
+class _AttentionChoice(VectorChoice):
+    """The fixed schedule of flash attention, which vectorizes a different axis in each part of the kernel."""
+
     def axis_at(self, access: kernels.AccessOp) -> str | None:
         attention = Attention.match(access.kernel)
-        return attention.lanes_at(access) if attention else None
+        return attention.preferred_axis(access) if attention else None
 
 
-class AttentionDemand(Demand):
+class AttentionLayoutCost(LayoutCost):
+    """The cost of each candidate layout for a flash attention kernel."""
+
     def __init__(self, kernel: kernels.KernelOp, target: Target) -> None:
         super().__init__(kernel, target)
-        self.vectors = [_AttentionVector(None)]
+        self.vector_choices = [_AttentionChoice()]
 
 
-class TiledDemand(Demand):
-    """Its lanes are its columns. The left operand is walked along the sum, and the right one is packed."""
+class _TileLayoutCost(LayoutCost):
+    """The part of a tiled contraction's cost that all devices share. Its columns are always in the lanes."""
 
     def __init__(self, contraction: Contraction, target: Target) -> None:
         super().__init__(contraction.stage.kernel, target)
-        self.contraction, self.column = contraction, self.kernel.axes.data[-1]
-        self.width = min(self.kernel.tile_sizes[1], 2 * self.lanes)
-        self.vectors = [Vector(self.column.name)]
+        self.contraction = contraction
+        self.column_axis = self.kernel.axes.data[-1].name
+        self.vector_width = epilogue_width(self.kernel, self.register_lanes)
+        self.vector_choices = [VectorChoice(kernel_axis=self.column_axis)]
 
-    def wishes(self, access: kernels.AccessOp) -> Iterator[Layout]:
-        at, summed = access.at.data, self.contraction.stage.lengths
-        if access is self.contraction.left.read:
-            yield from (
-                Layout.with_last(len(at), [i]) for axis in summed if (i := moved_by(access, axis)) is not None
-            )
+    def preferred_layouts(self, access: kernels.AccessOp) -> Iterator[Layout]:
+        """Yield layouts with a summed axis last for the left operand, and the columns last for the rest."""
+        rank = len(access.at.data)
+        if access is not self.contraction.left.read:
+            yield Layout.with_last(rank, dimensions_using(access, [self.column_axis]))
             return
-        columns = [i for i, index in enumerate(at) if self.column.name in names(index)]
-        yield Layout.with_last(len(at), columns)
-        width = self.kernel.tile_sizes[1]
-        if access is self.contraction.right.read and len(columns) == 1 and self.column.length != width:
-            # Its writer can lay down the panels itself: channels in blocks, as wide as the target's tile.
-            (axis,) = columns
-            if as_variable(at[axis]) and kernels.type_of(access.tensor).shape[axis] % width == 0:
-                depth = [i for i, index in enumerate(at) if not names(index).isdisjoint(summed)]
-                yield Layout.with_last(len(at), [axis, *depth])._replace(blocked=axis, block=width)
+        for axis in self.contraction.stage.lengths:
+            dimension = dimension_walked_by(access, axis)
+            if dimension is not None:
+                yield Layout.with_last(rank, [dimension])
 
-    def cost(self, access: kernels.AccessOp, vector: Vector, layout: Layout) -> float:
-        left, stage, offset = self.contraction.left, self.contraction.stage, layout.offset(access)
-        size = size_hint(kernels.type_of(access.tensor).size)
-        if access is left.read:
-            walks = any(
-                lane_step(offset, name, self.lanes) == 1
-                for name in _long_axes(stage)
-                if name not in left.guarded_axes
-            )
-            return 0 if walks else self.conversion_cost(access) if left.bounds else size * STRIDED_ROWS
-        if access is not self.contraction.right.read:
-            return super().cost(access, vector, layout)
-        if streams_in_place(self.contraction, offset):
+    def after_conversion(self, access: kernels.AccessOp, choice: VectorChoice) -> ConvertedRead | None:
+        if self.contraction.stage.is_ancestor(access):
+            return None  # The two operands are packed separately, in operands.py.
+        return super().after_conversion(access, choice)
+
+
+class CpuTileLayoutCost(_TileLayoutCost):
+    """The cost of each candidate layout for a CPU's microkernel, which is mostly the cost of packing."""
+
+    def preferred_layouts(self, access: kernels.AccessOp) -> Iterator[Layout]:
+        yield from super().preferred_layouts(access)
+        if access is self.contraction.right.read and (panels := self._panel_layout(access)):
+            yield panels
+
+    def _panel_layout(self, right: kernels.AccessOp) -> Layout | None:
+        """Return the blocked layout in which the right operand's producer writes it as panels, or None."""
+        _, tile_columns = self.kernel.tile_sizes
+        column_dimensions = dimensions_using(right, [self.column_axis])
+        is_one_panel = self.kernel.lengths[self.column_axis] == tile_columns
+        if len(column_dimensions) != 1 or is_one_panel:
+            return None
+        (dimension,) = column_dimensions
+        length = kernels.type_of(right.tensor).shape[dimension]
+        if not as_variable(right.at.data[dimension]) or length % tile_columns != 0:
+            return None
+        summed_dimensions = dimensions_using(right, self.contraction.stage.lengths)
+        layout = Layout.with_last(len(right.at.data), [dimension, *summed_dimensions])
+        return layout._replace(blocked=dimension, block=tile_columns)
+
+    def access_cost(self, access: kernels.AccessOp, choice: VectorChoice, layout: Layout) -> float:
+        if access is self.contraction.left.read:
+            return self._left_cost(layout.offset(access))
+        if access is self.contraction.right.read:
+            return self._right_cost(layout.offset(access))
+        return super().access_cost(access, choice, layout)
+
+    def _left_cost(self, offset: Length) -> float:
+        """Return the extra cost of a left operand at this offset: 0 if a summed axis is contiguous."""
+        left = self.contraction.left
+        unguarded = [name for name in non_unit_axes(self.contraction.stage) if name not in left.guarded_axes]
+        if any(lane_step(offset, name, self.register_lanes) == 1 for name in unguarded):
             return 0
-        packed = size_hint(
-            stage.volume
-            * product(n for name, n in self.kernel.axes.data if name in self.contraction.right.axes)
-        )
-        return packed * (self._per_element(access, self.column.name, offset) + 1 / self.lanes)
+        if left.bounds:  # A padded operand must be contiguous, so it will be copied.
+            return self.conversion_cost(left.read)
+        return size_hint(kernels.type_of(left.read.tensor).size) * STRIDED_ROW_COST
 
-    def converted_cost(self, access: kernels.AccessOp, vector: Vector) -> tuple[int, float] | None:
-        return None if self.contraction.stage.is_ancestor(access) else super().converted_cost(access, vector)
+    def _right_cost(self, offset: Length) -> float:
+        """Return the cost of packing a right operand at this offset: a read, and then a vector store."""
+        if can_skip_packing(self.contraction, offset):
+            return 0
+        right = self.contraction.right
+        kernel_axes = [name for name in self.kernel.lengths if name in right.axes]
+        elements = size_hint(self.contraction.stage.volume * volume_of(self.kernel, kernel_axes))
+        return elements * (self._element_cost(right.read, self.column_axis, offset) + 1 / self.register_lanes)
 
 
-class StagedDemand(TiledDemand):
-    """That of a GPU's tile, whose threads can load either operand along the sum or across it."""
+class GpuTileLayoutCost(_TileLayoutCost):
+    """The cost of each candidate layout for a GPU's tile, which can load an operand in either direction."""
 
-    def _ways(self, access: kernels.AccessOp) -> list[str]:
-        row, column = list(self.kernel.lengths)[-2:]
-        return [*_long_axes(self.contraction.stage), row if access is self.contraction.left.read else column]
-
-    def wishes(self, access: kernels.AccessOp) -> Iterator[Layout]:
-        yield from (layout for layout in super().wishes(access) if layout.blocked is None)
-
-    def cost(self, access: kernels.AccessOp, vector: Vector, layout: Layout) -> float:
-        if not self.contraction.stage.is_ancestor(access):
-            return Demand.cost(self, access, vector, layout)
-        adjoins = any(lane_step(layout.offset(access), name, 4) == 1 for name in self._ways(access))
-        return 0 if adjoins else size_hint(kernels.type_of(access.tensor).size) * PER_GATHERED_LANE
+    def access_cost(self, access: kernels.AccessOp, choice: VectorChoice, layout: Layout) -> float:
+        stage = self.contraction.stage
+        if not stage.is_ancestor(access):
+            return super().access_cost(access, choice, layout)
+        row_axis = self.kernel.axes.data[-2].name
+        own_axis = row_axis if access is self.contraction.left.read else self.column_axis
+        offset = layout.offset(access)
+        if any(lane_step(offset, name, GPU_LOAD_WIDTH) == 1 for name in (*non_unit_axes(stage), own_axis)):
+            return 0
+        return size_hint(kernels.type_of(access.tensor).size) * PER_GATHERED_LANE

@@ -1,8 +1,11 @@
-"""Puts a tiled contraction's operands where its tile can stream them.
+"""Packs the operands of tiled contractions into the layouts that their microkernels stream.
 
-The left one is packed by each task if its terms lie far apart, and copied if no pointer can walk it.
-The right one is read where it lies if it can be.
-Otherwise it is packed into panels: by each task for itself if they are small, else by a kernel before.
+On a CPU, the microkernel walks each row of the left operand with a pointer. That operand is packed by each
+task if its terms lie far apart, and is copied by a kernel beforehand if no pointer can walk it.
+
+The right operand is read in panels, each as wide as the register tile: `[batch..., panel, sum..., lane]`.
+It is read in place if that is good enough. Otherwise each task packs its own panels if they are small, or
+else a kernel packs them all beforehand.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,173 +17,254 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import Bound, IndicesAttr, LiteralAttr, fresh_name
-from ngraph.dialects.symbolic.lengths import Length, ceildiv, product, size_hint, substitute, variable
-from ngraph.transforms.kernels.analysis.constants import is_invariant
-from ngraph.transforms.kernels.analysis.contractions import MAX_PACKED_BYTES, Contraction, Operand, even_tiles
+from ngraph.dialects.symbolic.lengths import Length, ceildiv, product, size_hint, variable
+from ngraph.transforms.kernels.analysis.axes import bound_names, non_unit_axes
+from ngraph.transforms.kernels.analysis.constants import is_loop_invariant
+from ngraph.transforms.kernels.analysis.contractions import MAX_PACKED_BYTES, Contraction, Operand
 from ngraph.transforms.kernels.builder import Body, kernel_of
-from ngraph.transforms.kernels.editing import bound_names, reindex
+from ngraph.transforms.kernels.editing import reorder_axes, replace_axes, sort_axes_by_stride
 from ngraph.transforms.kernels.layout.conversions import Conversions
-from ngraph.transforms.kernels.layout.costs import streams_in_place
+from ngraph.transforms.kernels.layout.costs import can_skip_packing
+from ngraph.transforms.kernels.tiling import tiles_per_block
 
-PACKED_ROWS = 512
-"""In a task that packs its own panel. More rows than this pack it again."""
+ROWS_PER_PACKED_PANEL = 512
+"""The most rows in a task that packs its own panel. The next task down packs the same panel again."""
 ENOUGH_TASKS = 6
-PANELS_FOR_ROWS = 4
-"""Fewer do not repay the packing of rows."""
-FEW_TERMS = 64
-"""A tile's lines for so many stay in the nearest cache."""
+"""The number of tasks that is enough to share a contraction between threads."""
 SMALL_PRODUCT = 2**19
-"""Multiplications that gain little from being shared between threads."""
+"""The number of multiplications up to which a contraction gains little from threads."""
+MIN_PANELS_TO_PACK_ROWS = 4
+"""The fewest panels that must reuse some packed rows, to repay their packing."""
+MIN_PACKED_TILES = 8
+"""The fewest tiles of rows that a task must have room to pack."""
+FEW_TERMS = 64
+"""The length of sum up to which a tile's cache lines stay in L1, however far apart they lie."""
+STRIDED_L2_SHARE = 1 / 4
+"""The share of the L2 cache up to which a left operand is read well enough with a stride."""
+PACKED_ROWS_L2_SHARE = 5 / 8
+"""The share of the L2 cache that a task's packed rows may fill."""
+LONG_ENOUGH_RUN = 16
+"""The length of the microkernel's inner loop beyond which a longer one gains nothing."""
 
 
 @dataclass
-class StreamOperands(RewritePattern):
+class PackCpuOperands(RewritePattern):
+    """Order a tiled contraction's sum, and decide how each of its operands is packed."""
+
     conversions: Conversions
     l2_bytes: int
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
-        if not op.tile or not op.results or op.pack or (contraction := Contraction.match(op)) is None:
+        if not op.tile or not op.results or op.pack:
+            return
+        contraction = Contraction.match(op)
+        if contraction is None:
             return
         _order_sum(contraction)
-        if _packs_rows(contraction, self.l2_bytes):
+        if _should_pack_rows(contraction, self.l2_bytes):
             op.pack_rows = UnitAttr()
-            op.block = IndicesAttr((*op.block_sizes[:-2], *_packed_block(contraction, self.l2_bytes)))
+            _set_cache_block(op, *_block_for_packed_rows(contraction, self.l2_bytes))
         else:
-            self._stream_left(contraction, rewriter)
-        right = contraction.right.read
-        if right.tensor in self.conversions.constants:
-            self._pack_right(contraction, rewriter)
-        elif streams_in_place(contraction, right.offset):
-            pass
-        elif is_invariant(right) or not (op.pack_rows or _packs_in_task(contraction)):
-            self._pack_right(contraction, rewriter)
-        else:
-            op.pack = UnitAttr()
-            if not op.pack_rows:
-                rows, height = op.axes.data[-2].length, op.tile_sizes[0]
-                op.block = IndicesAttr(
-                    (*op.block_sizes[:-2], even_tiles(rows, height, max(PACKED_ROWS // height, 1)), 1)
-                )
+            self._make_left_walkable(contraction, rewriter)
+        self._pack_right(contraction, rewriter)
 
-    def _stream_left(self, contraction: Contraction, rewriter: PatternRewriter) -> None:
-        """Order the sum so that its last axis is one along which a pointer can walk each row."""
-        stage, left = contraction.stage, contraction.left
-        lengths, order = stage.lengths, list(stage.lengths)
-        walkable = [name for name in order if left.step(name) is not None]
-        if left.bounds:  # A row outside them walks a run of zeros instead, which has a fixed size.
-            walkable = [name for name in walkable if isinstance(lengths[name], int)]
-        inner = max(
-            walkable, key=lambda name: (min(size_hint(lengths[name]), 16), order.index(name)), default=None
-        )
-        if inner and len(order) > 1 and left.step(order[-1]) == 1 and not left.bounds:
-            inner = order[-1]  # Short or not, `order-loops` can often join it to the axis outside it.
-        if inner and (
-            not left.bounds
-            or left.step(inner) == 1
-            or self.conversions.make_innermost(left.read, inner, rewriter)
-        ):
-            order.sort(key=lambda name: name == inner)
-        else:
-            kept = [axis for axis in stage.kernel.axes.data if axis.name in left.axes]
-            axes = dict(kept) | {name: lengths[name] for name in order if name in left.axes}
-            self._replace_with_copy(left, axes, {}, [], [variable(name) for name in axes], rewriter)
-        stage.set_axes({name: lengths[name] for name in order})
+    def _make_left_walkable(self, contraction: Contraction, rewriter: PatternRewriter) -> None:
+        """Give the sum an innermost axis along which a pointer can walk each row, by copying if need be."""
+        stage = contraction.stage
+        left = contraction.left
+        inner_axis = _best_inner_axis(contraction)
+        is_walkable = inner_axis is not None
+        if inner_axis and left.bounds and left.step(inner_axis) != 1:
+            # A padded row is pointed at a run of zeros, which is contiguous, so the others must be as well.
+            is_walkable = self.conversions.try_make_contiguous(left.read, inner_axis, rewriter)
+        if is_walkable:
+            reorder_axes(stage, sorted(stage.lengths, key=lambda name: name == inner_axis))
+            return
+
+        # The copy has one element for each row and term, so for a convolution it is im2col.
+        all_axes = stage.kernel.lengths | stage.lengths
+        copy_axes = {name: length for name, length in all_axes.items() if name in left.axes}
+        copy = self.conversions.insert(_copy_kernel(left, copy_axes, {}, []), rewriter)
+        rewriter.replace(left.root, kernels.ReadOp.of(copy, [variable(name) for name in copy_axes]))
 
     def _pack_right(self, contraction: Contraction, rewriter: PatternRewriter) -> None:
-        """`[batch..., panel, sum..., lane]`: a tile reads straight through. Spare lanes are zero."""
-        kernel, right = contraction.stage.kernel, contraction.right
-        *outer, _, (column, columns) = kernel.axes.data
-        width = kernel.tile_sizes[1]
-        panel, lane = (fresh_name(name, bound_names(kernel)) for name in ("panel", "lane"))
-        batch = {name: length for name, length in outer if name in right.axes}
-        summed = {name: length for name, length in contraction.stage.axes.data if name in right.axes}
-        axes = batch | {panel: ceildiv(columns, width)} | summed | {lane: width}
-        position = variable(panel) * width + variable(lane)
-        where = {panel: variable(column) // width, lane: variable(column) % width}
-        indices = [where.get(name, variable(name)) for name in axes]
-        self._replace_with_copy(
-            right, axes, {column: position}, [Bound(position, columns)], indices, rewriter
-        )
-
-    def _replace_with_copy(
-        self,
-        operand: Operand,
-        axes: Mapping[str, Length],
-        values: Mapping[str, Length],
-        bounds: Sequence[Bound],
-        indices: Sequence[Length],
-        rewriter: PatternRewriter,
-    ) -> None:
-        """Copy an operand into a tensor over `axes`, and read that at `indices` instead."""
-        read, dtype = operand.read, kernels.dtype_of(operand.read.tensor)
-        inside = [
-            *bounds,
-            *(Bound(substitute(position, values), length) for position, length in operand.bounds),
-        ]
-
-        def element(body: Body) -> SSAValue:
-            source = [substitute(index, values) for index in read.at.data]
-            return body.guard(inside, LiteralAttr.of(0, dtype), lambda inner: inner.read(read.tensor, source))
-
-        copy = self.conversions.insert(kernel_of(kernels.TensorType.of(axes, dtype), element), rewriter)
-        rewriter.replace(operand.root, kernels.ReadOp.of(copy, indices))
+        """Have the right operand packed by a kernel or by each task, unless it can be read in place."""
+        kernel = contraction.stage.kernel
+        right = contraction.right.read
+        is_constant = right.tensor in self.conversions.constants
+        if not is_constant and can_skip_packing(contraction, right.offset):
+            return
+        if is_constant or is_loop_invariant(right):  # The packing kernel will be hoisted.
+            _insert_panel_packing(contraction, self.conversions, rewriter)
+        elif kernel.pack_rows:
+            kernel.pack = UnitAttr()
+        elif _should_pack_in_task(contraction):
+            kernel.pack = UnitAttr()
+            rows = kernel.axes.data[-2].length
+            tile_rows, _ = kernel.tile_sizes
+            max_tiles = max(ROWS_PER_PACKED_PANEL // tile_rows, 1)
+            _set_cache_block(kernel, tiles_per_block(rows, tile_rows, max_tiles), panels=1)
+        else:
+            _insert_panel_packing(contraction, self.conversions, rewriter)
 
 
-def _order_sum(contraction: Contraction) -> None:
-    """As the left operand lies in memory, with at least one axis and none that it can do without."""
-    stage = contraction.stage
-    lengths = {name: length for name, length in stage.axes.data if length != 1} or stage.lengths
-    if not lengths:  # An outer product.
-        lengths = {fresh_name("once", bound_names(stage)): 1}
-    reindex(stage, dict.fromkeys(stage.lengths.keys() - lengths.keys(), 0))
-    order = sorted(lengths, key=lambda name: -contraction.left.read.distance(name))
-    stage.set_axes({name: lengths[name] for name in order})
+@dataclass
+class PackGpuOperands(RewritePattern):
+    """Put a tiled contraction's sum in memory order, and pack its right operand if that is a constant.
 
+    A GPU's tile can read any layout, since it stages its operands in shared memory.
+    """
 
-def _packs_in_task(contraction: Contraction) -> bool:
-    """That spares a kernel and a trip through memory, but a panel is then one task's alone."""
-    kernel, depth = contraction.stage.kernel, contraction.stage.volume
-    *batch, rows, columns = kernel.lengths.values()
-    is_shared = not contraction.right.axes.issuperset(list(kernel.lengths)[:-2])
-    if is_shared or not contraction.fits_scratch(kernel.tile_sizes[1]):
-        return False
-    tasks = product(batch) * ceildiv(columns, kernel.tile_sizes[1]) * ceildiv(rows, PACKED_ROWS)
-    return size_hint(tasks) >= ENOUGH_TASKS or size_hint(kernel.volume * depth) <= SMALL_PRODUCT
-
-
-def _packs_rows(contraction: Contraction, l2_bytes: int) -> bool:
-    """If the left operand is walked across its rows, each term is in another line, and far off."""
-    kernel, left = contraction.stage.kernel, contraction.left
-    (row, rows), (_, columns), (height, width) = *kernel.axes.data[-2:], kernel.tile_sizes
-    if left.step(row) != 1 or size_hint(columns) < PANELS_FOR_ROWS * width or size_hint(rows) <= height:
-        return False
-    depth = size_hint(contraction.stage.volume)
-    is_far = depth > FEW_TERMS and depth * size_hint(rows) * contraction.dtype.itemsize > l2_bytes // 4
-    return is_far and contraction.fits_scratch(width + 8 * height)
-
-
-def _packed_block(contraction: Contraction, l2_bytes: int) -> tuple[int, int]:
-    """As many rows as stay in cache. They meet as many panels as leave enough tasks."""
-    kernel, line = contraction.stage.kernel, size_hint(contraction.stage.volume) * contraction.dtype.itemsize
-    (*batch, rows, columns), (height, width) = kernel.lengths.values(), kernel.tile_sizes
-    most = min(max(l2_bytes * 5 // 8 // line, 8 * height), MAX_PACKED_BYTES // line - width)
-    tiles, panels = even_tiles(rows, height, max(most // height, 1)), size_hint(ceildiv(columns, width))
-    tasks = max(size_hint(product(batch) * ceildiv(rows, tiles * height)), 1)
-    cuts = max(min(ceildiv(2 * ENOUGH_TASKS, tasks), panels // (2 * PANELS_FOR_ROWS)), 1)
-    return tiles, ceildiv(panels, cuts)
-
-
-class StageOperands(StreamOperands):
-    """A GPU's tile reads any layout, best where its sum follows memory. Constants are packed so."""
+    conversions: Conversions
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
-        if not op.tile or not op.results or (contraction := Contraction.match(op)) is None:
+        if not op.tile or not op.results:
             return
-        stage, constants = contraction.stage, self.conversions.constants
-        lead = min((contraction.left.read, contraction.right.read), key=lambda read: read.tensor in constants)
-        order = sorted(stage.lengths, key=lambda name: -(lead.distance(name) or kernels.UNEVEN))
-        stage.set_axes({name: stage.lengths[name] for name in order})
-        if contraction.right.read.tensor in constants:
-            self._pack_right(contraction, rewriter)
+        contraction = Contraction.match(op)
+        if contraction is None:
+            return
+        constants = self.conversions.constants
+        left = contraction.left.read
+        right = contraction.right.read
+        # The sum follows the left operand, unless only the right one is computed in the call.
+        lead = right if left.tensor in constants and right.tensor not in constants else left
+        # An axis that does not move that operand goes outermost.
+        stage = contraction.stage
+        order = sorted(stage.lengths, key=lambda name: lead.distance(name) or kernels.UNEVEN, reverse=True)
+        reorder_axes(stage, order)
+        if right.tensor in constants:
+            _insert_panel_packing(contraction, self.conversions, rewriter)
+
+
+def _insert_panel_packing(
+    contraction: Contraction, conversions: Conversions, rewriter: PatternRewriter
+) -> None:
+    """Make a contraction read its right operand from a copy in panels, padded with zeros."""
+    kernel = contraction.stage.kernel
+    right = contraction.right
+    *batch_axes, _rows, (column_axis, columns) = kernel.axes.data
+    _, width = kernel.tile_sizes
+    panel = fresh_name("panel", bound_names(kernel))
+    lane = fresh_name("lane", bound_names(kernel))
+
+    batch = {name: length for name, length in batch_axes if name in right.axes}
+    summed = {name: length for name, length in contraction.stage.axes.data if name in right.axes}
+    packed_axes = batch | {panel: ceildiv(columns, width)} | summed | {lane: width}
+    column = variable(panel) * width + variable(lane)
+    packing = _copy_kernel(right, packed_axes, {column_axis: column}, [Bound(column, columns)])
+    packed = conversions.insert(packing, rewriter)
+
+    from_column = {panel: variable(column_axis) // width, lane: variable(column_axis) % width}
+    indices = [from_column.get(name, variable(name)) for name in packed_axes]
+    rewriter.replace(right.root, kernels.ReadOp.of(packed, indices))
+
+
+def _copy_kernel(
+    operand: Operand, axes: Mapping[str, Length], values: Mapping[str, Length], bounds: Sequence[Bound]
+) -> kernels.KernelOp:
+    """Return a kernel over `axes` that copies an operand, and writes zero outside `bounds` or its own bounds.
+
+    `values` expresses the operand's other axes in terms of `axes`.
+    """
+    dtype = kernels.dtype_of(operand.read.tensor)
+    all_bounds = [*bounds, *operand.bounds_at(values)]
+
+    def read(body: Body) -> SSAValue:
+        return body.read(operand.read.tensor, operand.indices_at(values))
+
+    zero = LiteralAttr.of(0, dtype)
+    return kernel_of(kernels.TensorType.of(axes, dtype), lambda body: body.guard(all_bounds, zero, read))
+
+
+def _set_cache_block(kernel: kernels.KernelOp, tiles: int, panels: int) -> None:
+    kernel.block = IndicesAttr((*kernel.block_sizes[:-2], tiles, panels))
+
+
+def _order_sum(contraction: Contraction) -> None:
+    """Put the sum's axes in the left operand's memory order, dropping those of length 1 if others remain."""
+    stage = contraction.stage
+    lengths = non_unit_axes(stage) or stage.lengths
+    if not lengths:  # An outer product sums over no axis, but the microkernel needs a loop.
+        lengths = {fresh_name("once", bound_names(stage)): 1}
+    dropped = stage.lengths.keys() - lengths.keys()
+    replace_axes(stage, lengths, dict.fromkeys(dropped, 0))
+    sort_axes_by_stride(stage, contraction.left.read)
+
+
+def _best_inner_axis(contraction: Contraction) -> str | None:
+    """Return the summed axis for the microkernel's inner loop, or None if none has a fixed stride."""
+    left = contraction.left
+    lengths = contraction.stage.lengths
+    order = list(lengths)
+    if not left.bounds and left.step(order[-1]) == 1:
+        return order[-1]  # Even if it is short, `order-loops` can often collapse it with the axis outside it.
+    candidates = [name for name in order if left.step(name) is not None]
+    if left.bounds:  # A row that is out of bounds walks a run of zeros, whose size must be static.
+        candidates = [name for name in candidates if isinstance(lengths[name], int)]
+
+    def rank(name: str) -> tuple[int, int]:
+        return min(size_hint(lengths[name]), LONG_ENOUGH_RUN), order.index(name)
+
+    return max(candidates, key=rank, default=None)
+
+
+def _should_pack_in_task(contraction: Contraction) -> bool:
+    """Tell whether each task should pack its own panel of the right operand.
+
+    That spares a kernel and a trip through memory, but a panel is then not shared between tasks.
+    """
+    kernel = contraction.stage.kernel
+    *batch, (_, rows), (_, columns) = kernel.axes.data
+    _, tile_columns = kernel.tile_sizes
+    is_shared_across_batch = any(axis.name not in contraction.right.axes for axis in batch)
+    if is_shared_across_batch or not contraction.fits_scratch(tile_columns):
+        return False
+    batch_size = product(axis.length for axis in batch)
+    tasks = batch_size * ceildiv(columns, tile_columns) * ceildiv(rows, ROWS_PER_PACKED_PANEL)
+    multiplications = kernel.volume * contraction.stage.volume
+    return size_hint(tasks) >= ENOUGH_TASKS or size_hint(multiplications) <= SMALL_PRODUCT
+
+
+def _should_pack_rows(contraction: Contraction, l2_bytes: int) -> bool:
+    """Tell whether each task should pack its rows of the left operand.
+
+    That pays for a large, transposed operand, in which each term of a row is in another cache line.
+    """
+    kernel = contraction.stage.kernel
+    row_axis, column_axis = kernel.axes.data[-2:]
+    rows = size_hint(row_axis.length)
+    columns = size_hint(column_axis.length)
+    depth = size_hint(contraction.stage.volume)
+    tile_rows, tile_columns = kernel.tile_sizes
+
+    is_transposed = contraction.left.step(row_axis.name) == 1
+    if not is_transposed or rows <= tile_rows or columns < MIN_PANELS_TO_PACK_ROWS * tile_columns:
+        return False
+    left_bytes = rows * depth * contraction.dtype.itemsize
+    misses_cache = depth > FEW_TERMS and left_bytes > l2_bytes * STRIDED_L2_SHARE
+    return misses_cache and contraction.fits_scratch(tile_columns + MIN_PACKED_TILES * tile_rows)
+
+
+def _block_for_packed_rows(contraction: Contraction, l2_bytes: int) -> tuple[int, int]:
+    """Return the tiles down and the panels across in a cache block whose task packs its rows."""
+    kernel = contraction.stage.kernel
+    *batch, rows, columns = kernel.lengths.values()
+    tile_rows, tile_columns = kernel.tile_sizes
+
+    # Take as many rows as stay in cache, if they fit in the task's scratch memory beside one panel.
+    row_bytes = size_hint(contraction.stage.volume) * contraction.dtype.itemsize
+    rows_in_cache = max(int(l2_bytes * PACKED_ROWS_L2_SHARE) // row_bytes, MIN_PACKED_TILES * tile_rows)
+    rows_in_scratch = MAX_PACKED_BYTES // row_bytes - tile_columns
+    max_tiles = max(min(rows_in_cache, rows_in_scratch) // tile_rows, 1)
+    tiles = tiles_per_block(rows, tile_rows, max_tiles)
+
+    # Each cut across the columns makes more tasks but packs the rows again. So cut only until there are twice
+    # the tasks that are needed, and only while each has twice the panels that repay the packing.
+    panels = size_hint(ceildiv(columns, tile_columns))
+    uncut_tasks = max(size_hint(product(batch) * ceildiv(rows, tiles * tile_rows)), 1)
+    wanted_pieces = ceildiv(2 * ENOUGH_TASKS, uncut_tasks)
+    affordable_pieces = panels // (2 * MIN_PANELS_TO_PACK_ROWS)
+    pieces = max(min(wanted_pieces, affordable_pieces), 1)
+    return tiles, ceildiv(panels, pieces)

@@ -1,14 +1,15 @@
-"""Where the values that end a body go: into the caller's results, a variable, or a loop's own memory.
+"""Bufferizes the values that end a body: a function's results, updated variables and loop-carried values.
 
-A kernel writes such a value straight to its destination, which updates variables and carried values in
-place. Where that would destroy something still needed, a copy at the end of the body comes between.
+Each has a destination, which is the caller's memory, the variable's, or the loop's own. The kernel that
+computes the value writes it straight there, so variables and carried values are updated in place. Where that
+would destroy a value that is still live, a copy at the end of the body comes between.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, StringAttr
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint
 
@@ -17,53 +18,78 @@ from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.functions import RESULT, result_names, updates
 from ngraph.dialects.symbolic.lengths import symbols
 from ngraph.dialects.tensors import measured_in
-from ngraph.transforms.kernels.analysis.in_place import can_overwrite
+from ngraph.transforms.kernels.analysis.in_place import can_write_in_place
 from ngraph.transforms.kernels.builder import copy_of
 
-_MAY_END_A_CALL = (
-    *(kernels.LookupOp, kernels.RequireOp, kernels.MeasureOp, kernels.PrintOp),
-    *(kernels.WhileOp, kernels.RepeatOp),  # Ctrl-C must be able to stop them.
+_OPS_THAT_MAY_ABORT = (
+    kernels.LookupOp,
+    kernels.RequireOp,
+    kernels.MeasureOp,
+    kernels.PrintOp,
+    kernels.WhileOp,
+    kernels.RepeatOp,
 )
+"""The ops at which a call may end early. Loops are among them because Ctrl-C must be able to stop one."""
 
 
-def overwritten(last: Operation) -> Sequence[SSAValue | None]:
-    """For each value that ends a body, the value whose memory it takes, if any."""
-    owner = last.parent_op()
+def overwritten_values(terminator: Operation) -> Sequence[SSAValue | None]:
+    """Return, for a terminator's operands, the variable or the carried value that each replaces, or None.
+
+    The list stops short of the operands for a loop's stacked results, and is empty for a branch.
+    """
+    owner = terminator.parent_op()
     if isinstance(owner, func.FuncOp):
         return [None if position is None else owner.args[position] for position in updates(owner)]
-    assert owner is not None and last.parent is not None
-    return [None, *last.parent.args] if isinstance(owner, kernels.WhileOp) else last.parent.args
+    assert terminator.parent is not None
+    carried = terminator.parent.args
+    if isinstance(owner, kernels.WhileOp):
+        return [None, *carried]  # The first operand is the next condition.
+    return carried
 
 
-class ProtectOldValues(RewritePattern):
-    """Also keeps a call's commit point: no variable is written while an op that can fail is yet to run."""
+def allocate(type: Attribute, rewriter: PatternRewriter) -> SSAValue:
+    """Insert a `kernels.alloc` before the matched op, and return its buffer."""
+    return rewriter.insert(kernels.AllocOp.create(result_types=[type])).result
+
+
+class CopyUnsafeUpdates(RewritePattern):
+    """Insert a copy before a terminator for each update that its kernel cannot safely make in place.
+
+    This also upholds a call's commit point: no variable is written while an op that may abort is yet to run.
+    """
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: func.ReturnOp | kernels.NextOp, rewriter: PatternRewriter) -> None:
-        block = op.parent
-        assert block is not None
-        times = {inner: time for time, outer in enumerate(block.ops) for inner in outer.walk()}
-        failing = (time for inner, time in times.items() if isinstance(inner, _MAY_END_A_CALL))
-        commit = max(failing, default=-1) if isinstance(op, func.ReturnOp) else -1
-        for position, (new, old) in enumerate(zip(op.operands, overwritten(op), strict=False)):
-            kernel = new.owner
-            if (
-                old is None
-                or not isinstance(kernel, kernels.KernelOp | kernels.JoinOp)
-                or kernel not in times
-            ):
-                continue
-            needed_until = max((times[use.operation] for use in old.uses), default=-1)
-            if (
-                isinstance(kernel, kernels.JoinOp)
-                or times[kernel] <= commit
-                or times[kernel] < needed_until
-                or not can_overwrite(kernel, old, kernel.body.block.args[kernel.results.index(new)])
-            ):
-                op.operands[position] = rewriter.insert(copy_of(new)).results[0]
+        assert op.parent is not None
+        # A nested op has the time of the op in this block that contains it.
+        times = {inner: time for time, outer in enumerate(op.parent.ops) for inner in outer.walk()}
+        last_abort = -1
+        if isinstance(op, func.ReturnOp):
+            abort_times = [time for inner, time in times.items() if isinstance(inner, _OPS_THAT_MAY_ABORT)]
+            last_abort = max(abort_times, default=-1)
+
+        for position, (new, old) in enumerate(zip(op.operands, overwritten_values(op), strict=False)):
+            if old is not None and _needs_copy(new, old, times, last_abort):
+                copy = rewriter.insert(copy_of(new))
+                op.operands[position] = copy.results[0]
 
 
-def _own_memory(value: SSAValue, block: Block | None, user: Operation) -> kernels.AllocOp:
+def _needs_copy(new: SSAValue, old: SSAValue, times: Mapping[Operation, int], last_abort: int) -> bool:
+    """Tell whether the kernel that computes `new` must not write it straight into the buffer of `old`."""
+    writer = new.owner
+    if not isinstance(writer, kernels.KernelOp | kernels.JoinOp) or writer not in times:
+        return False  # No kernel in this block writes it, which `_require_local_alloc` will report.
+    if isinstance(writer, kernels.JoinOp):
+        return True  # Its pieces are written at different times.
+    old_is_live_until = max((times[use.operation] for use in old.uses), default=-1)
+    if times[writer] <= last_abort or times[writer] < old_is_live_until:
+        return True
+    out = writer.body.block.args[writer.results.index(new)]
+    return not can_write_in_place(writer, old, out)
+
+
+def _require_local_alloc(value: SSAValue, block: Block | None, user: Operation) -> kernels.AllocOp:
+    """Return the allocation in `block` that defines a value, or else report an error at `user`."""
     if not isinstance(value.owner, kernels.AllocOp) or value.owner.parent is not block:
         raise error_at(
             user, "each value that it passes on must come from a kernel beside it, and be passed once"
@@ -71,74 +97,114 @@ def _own_memory(value: SSAValue, block: Block | None, user: Operation) -> kernel
     return value.owner
 
 
-def _deliver(last: Operation | None, destinations: Sequence[SSAValue], rewriter: PatternRewriter) -> None:
-    assert last is not None
+def _write_to_destinations(
+    terminator: Operation, destinations: Sequence[SSAValue], rewriter: PatternRewriter
+) -> None:
+    """Replace the allocation of each operand of a terminator with its destination, and drop them all."""
     for position, destination in enumerate(destinations):
-        rewriter.replace(_own_memory(last.operands[position], last.parent, last), [], [destination])
-    last.operands = []
+        alloc = _require_local_alloc(terminator.operands[position], terminator.parent, terminator)
+        rewriter.replace(alloc, [], [destination])
+    terminator.operands = []
 
 
-class ControlInPlace(RewritePattern):
-    """A carried value lives in the memory of its first value. Other results get memory ahead of the op."""
+class BufferizeControlFlow(RewritePattern):
+    """Make a loop or a branch write to buffers outside it, so that it passes no values.
+
+    A carried value lives in the buffer of its initial value. Each other result gets a buffer before the op.
+    """
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.ControlOp, rewriter: PatternRewriter) -> None:
         if not op.results:
             return
-        carried = (
-            []
-            if isinstance(op, kernels.IfOp)
-            else [_own_memory(x, op.parent, op).result for x in op.operands]
-        )
-        condition = op.operands[: 0 if isinstance(op, kernels.RepeatOp) else 1]
-        state = carried[len(condition) :]
-        others = [
-            rewriter.insert(kernels.AllocOp.create(result_types=[t])).result
-            for t in op.result_types[len(state) :]
-        ]
-        for block in (region.block for region in op.regions):
-            last, slots = block.last_op, list(others)
-            assert last is not None
+        condition = [] if isinstance(op, kernels.RepeatOp) else [op.operands[0]]
+        carried = list(op.operands[len(condition) :])
+        # A while loop's body passes on its next condition, as well as its carried values.
+        updated = [] if isinstance(op, kernels.IfOp) else list(op.operands)
+        for value in updated:
+            _require_local_alloc(value, op.parent, op)
+        other_results = [allocate(each, rewriter) for each in op.result_types[len(carried) :]]
+
+        for region in op.regions:
+            block = region.block
+            terminator = block.last_op
+            assert terminator is not None
             if isinstance(op, kernels.RepeatOp):
-                for i, (stack, step) in enumerate(zip(others, last.operands[len(state) :], strict=True)):
-                    slot = kernels.SlotOp.create(
-                        operands=[stack], result_types=[step.type], properties={"step": op.counter}
-                    )
-                    slots[i] = rewriter.insert(slot, InsertPoint.at_start(block)).result
-            _deliver(last, [*carried, *slots], rewriter)
-            for argument, memory in zip(block.args, state, strict=True):
-                argument.replace_all_uses_with(memory)
+                step_values = terminator.operands[len(carried) :]
+                other_destinations = _insert_slots(op, other_results, step_values, rewriter)
+            else:
+                other_destinations = other_results
+            _write_to_destinations(terminator, [*updated, *other_destinations], rewriter)
+            for argument, buffer in zip(block.args, carried, strict=True):
+                argument.replace_all_uses_with(buffer)
             while block.args:
                 block.erase_arg(block.args[-1])
+
         regions = [op.detach_region(region) for region in op.regions]
-        bare = type(op).create(operands=condition, properties=op.properties, regions=regions)
-        rewriter.replace(op, bare, [*state, *others])
+        bufferized = type(op).create(operands=condition, properties=op.properties, regions=regions)
+        rewriter.replace(op, bufferized, [*carried, *other_results])
 
 
-class ResultsInPlace(RewritePattern):
-    """A result that updates no variable becomes a trailing argument, if the caller can know its size."""
+def _insert_slots(
+    loop: kernels.RepeatOp, stacks: Sequence[SSAValue], values: Sequence[SSAValue], rewriter: PatternRewriter
+) -> list[SSAValue]:
+    """Return the buffer for each value that a loop stacks, which is the present step's slot of its stack."""
+    slots: list[SSAValue] = []
+    for stack, value in zip(stacks, values, strict=True):
+        slot = kernels.SlotOp.create(
+            operands=[stack], result_types=[value.type], properties={"step": loop.counter}
+        )
+        rewriter.insert(slot, InsertPoint.at_start(loop.body.block))
+        slots.append(slot.result)
+    return slots
+
+
+class BufferizeResults(RewritePattern):
+    """Make a function return nothing, but write each result to its variable or to a new trailing argument.
+
+    The caller cannot allocate a result with a data-dependent dimension, so that is kept in the arena instead.
+    """
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: func.ReturnOp, rewriter: PatternRewriter) -> None:
         function = op.parent_op()
         if not op.operands or not isinstance(function, func.FuncOp):
             return
-        block, measured, delivered, destinations = function.body.block, measured_in(function), [], []
+        block = function.body.block
+        variables = overwritten_values(op)
+        _insert_commit(op, variables, rewriter)
+
+        data_dependent = measured_in(function)
         attributes = list(function.arg_attrs or [DictionaryAttr({})] * len(block.args))
-        written = {new for new, old in zip(op.operands, overwritten(op), strict=True) if old is not None}
-        if written:
-            first = next(other for other in block.ops if not written.isdisjoint(other.operands))
-            rewriter.insert(kernels.CommitOp(), InsertPoint.before(first))
-        for value, variable, name in zip(op.operands, overwritten(op), result_names(function), strict=True):
-            if not measured.isdisjoint(symbols(kernels.type_of(value).shape)):
-                _own_memory(value, block, op)
+        values = []
+        destinations = []
+        for value, variable, name in zip(op.operands, variables, result_names(function), strict=True):
+            if not data_dependent.isdisjoint(symbols(kernels.type_of(value).shape)):
+                _require_local_alloc(value, block, op)
                 rewriter.insert(kernels.KeepOp.create(operands=[value], properties={"key": StringAttr(name)}))
                 continue
-            delivered.append(value)
-            if variable is None:
+            values.append(value)
+            if variable is not None:
+                destinations.append(variable)
+            else:
+                destinations.append(block.insert_arg(value.type, len(block.args)))
                 attributes.append(DictionaryAttr({RESULT: StringAttr(name)}))
-            destinations.append(variable or block.insert_arg(value.type, len(block.args)))
-        op.operands = delivered
-        _deliver(op, destinations, rewriter)
-        function.arg_attrs, function.res_attrs = ArrayAttr(attributes), None
+
+        op.operands = values
+        _write_to_destinations(op, destinations, rewriter)
+        function.arg_attrs = ArrayAttr(attributes)
+        function.res_attrs = None
         function.update_function_type()
+
+
+def _insert_commit(
+    op: func.ReturnOp, variables: Sequence[SSAValue | None], rewriter: PatternRewriter
+) -> None:
+    """Insert a `kernels.commit` before the first op that writes a variable's new value, if any does."""
+    pairs = zip(op.operands, variables, strict=True)
+    new_values = {value for value, variable in pairs if variable is not None}
+    if not new_values:
+        return
+    assert op.parent is not None
+    first_writer = next(other for other in op.parent.ops if not new_values.isdisjoint(other.operands))
+    rewriter.insert(kernels.CommitOp(), InsertPoint.before(first_writer))

@@ -1,10 +1,11 @@
-"""Gives each kernel a function of its own, over flat buffers, and each tensor its memory.
+"""Bufferizes the program, and outlines each kernel into a function of its own over flat buffers.
 
-Layout level in and out. An entry function is left with allocations, launches and bare loops. Its
-results become trailing arguments that the caller provides, or update its variables in place.
+    %y = kernels.kernel ... read %x[N, F] ...     becomes     %y = kernels.alloc
+                                                              kernels.launch @tanh_0(%x, %y)
 
-    %y = kernels.kernel ... read %x[N, F] ...       %y = kernels.alloc
-                                            becomes  kernels.launch @map_tanh_0(%x, %y)
+An entry function is left with allocations, launches, and loops and branches that pass no values. Its results
+become trailing arguments that the caller provides, or update its variables in place. The input and the output
+are at the layout level.
 """
 
 from dataclasses import dataclass
@@ -19,77 +20,108 @@ from ngraph.dialects import kernels
 from ngraph.dialects.attributes import IndicesAttr
 from ngraph.dialects.functions import functions_by_name
 from ngraph.dialects.symbolic.ranges import simplify
-from ngraph.transforms.kernels.memory.destinations import ControlInPlace, ProtectOldValues, ResultsInPlace
+from ngraph.transforms.kernels.editing import detach_ops
+from ngraph.transforms.kernels.memory.destinations import (
+    BufferizeControlFlow,
+    BufferizeResults,
+    CopyUnsafeUpdates,
+    allocate,
+)
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
+
+MAX_WORDS_IN_NAME = 4
 
 
 def _describe(kernel: kernels.KernelOp) -> str:
-    """A name that says what a kernel does, for IR dumps and profilers."""
+    """Return a name that says what a kernel does, such as `contract_add_relu`, for IR dumps and profiles."""
     if any(isinstance(op, kernels.SoftmaxOp) for op in kernel.body.ops):
         return "attend"
-    usual = [op for op in kernel.body_ops() if not op.is_rare]
-    outside = [op for op in usual if not (kernel.tile and op.parent_op() is not kernel)]
-    stages = [op for op in usual if isinstance(op, kernels.StageOp)]
-    kinds = ["contract"] if kernel.tile else [kind for stage in stages for kind in stage.kinds.data]
-    kinds += ["mix" for op in outside if isinstance(op, kernels.MixOp)]
-    words = kinds + [op.function.data for op in outside if isinstance(op, kernels.ApplyOp)]
-    return "_".join(list(dict.fromkeys(words))[:4]) or "copy"
+    ops = [op for op in kernel.body_ops() if not op.is_rare]
+    if kernel.tile:
+        words = ["contract"]
+        ops = [op for op in ops if op.parent_op() is kernel]  # Only the epilogue is spelled out.
+    else:
+        stages = [op for op in ops if isinstance(op, kernels.StageOp)]
+        words = [kind for stage in stages for kind in stage.kinds.data]
+    if any(isinstance(op, kernels.MixOp) for op in ops):
+        words.append("mix")
+    words += [op.function.data for op in ops if isinstance(op, kernels.ApplyOp)]
+    distinct_words = list(dict.fromkeys(words))
+    return "_".join(distinct_words[:MAX_WORDS_IN_NAME]) or "copy"
 
 
-class Outline(RewritePattern):
+def _move_into_function(kernel: kernels.KernelOp, inputs: list[SSAValue], name: str) -> func.FuncOp:
+    """Move a kernel's body into a new function, which takes a flat buffer for each input and each result."""
+    tensors: list[SSAValue] = [*inputs, *kernel.body.block.args]
+    buffer_types = [kernels.BufferType(kernels.dtype_of(tensor)) for tensor in tensors]
+    function = func.FuncOp(name, (buffer_types, []), visibility="private")
+    for position, buffer in enumerate(function.args):
+        buffer.name_hint = "in" if position < len(inputs) else "out"
+
+    buffers = dict(zip(tensors, function.args, strict=True))
+    for access in kernel.body_ops():
+        if isinstance(access, kernels.AccessOp):
+            access.at = IndicesAttr((simplify(access.offset, access.ranges()),))
+            tensor_position = len(access.operands) - 1
+            access.operands[tensor_position] = buffers[access.tensor]
+
+    outlined = kernels.KernelOp.of({}, [])
+    outlined.properties = kernel.properties  # These are its axes and its schedule.
+    outlined.location = kernel.location
+    outlined.body.block.add_ops(detach_ops(kernel.body.block))
+    function.body.block.add_ops([outlined, func.ReturnOp()])
+    return function
+
+
+class OutlineKernel(RewritePattern):
+    """Replace a kernel with allocations for its results and the launch of a new function."""
+
     def __init__(self, module: ModuleOp) -> None:
         self._module = module
-        self._taken = set(functions_by_name(module))
+        self._taken_names = set(functions_by_name(module))
         self._numbers = count()
-        self._memory: dict[SSAValue, SSAValue] = {}
+        self._buffers: dict[SSAValue, SSAValue] = {}
+        """The buffer of each tensor that has been allocated. The pieces of a join all have the same one."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         if not op.results:
             return
         inputs = op.inputs()
-        tensors: list[SSAValue] = [*inputs, *op.body.block.args]
-        name = next(
-            name for number in self._numbers if (name := f"{_describe(op)}_{number}") not in self._taken
-        )
-        function = func.FuncOp(
-            name, ([kernels.BufferType(kernels.dtype_of(x)) for x in tensors], []), visibility="private"
-        )
-        buffers = dict(zip(tensors, function.args, strict=True))
-        for position, buffer in enumerate(function.args):
-            buffer.name_hint = "in" if position < len(inputs) else "out"
-        for access in op.body_ops():
-            if isinstance(access, kernels.AccessOp):
-                access.at = IndicesAttr((simplify(access.offset, access.ranges()),))
-                access.operands[len(access.operands) - 1] = buffers[access.tensor]
-        kernel = kernels.KernelOp.of({}, [])
-        kernel.properties, kernel.location = op.properties, op.location
-        kernel.body.block.add_ops([op.body.block.detach_op(inner) for inner in list(op.body.ops)])
-        function.body.block.add_ops([kernel, func.ReturnOp()])
-        self._module.body.block.add_op(function)
+        name = self._unique_name(_describe(op))
+        self._module.body.block.add_op(_move_into_function(op, inputs, name))
 
-        for result in op.results:
-            if result not in self._memory:  # The first piece of a joined tensor allocates it for all.
-                alloc = rewriter.insert(kernels.AllocOp.create(result_types=[result.type]))
-                self._memory |= dict.fromkeys(kernels.sharing(result), alloc.result)
-        outputs = [self._memory[result] for result in op.results]
+        outputs = [self._buffer_for(result, rewriter) for result in op.results]
         launch = kernels.LaunchOp.create(
             operands=[*inputs, *outputs], properties={"callee": SymbolRefAttr(name)}
         )
         rewriter.replace(op, launch, outputs)
 
+    def _unique_name(self, description: str) -> str:
+        while True:
+            name = f"{description}_{next(self._numbers)}"
+            if name not in self._taken_names:
+                return name
 
-class CollectInPlace(RewritePattern):
+    def _buffer_for(self, result: SSAValue, rewriter: PatternRewriter) -> SSAValue:
+        if result not in self._buffers:
+            self._buffers |= dict.fromkeys(kernels.sharing(result), allocate(result.type, rewriter))
+        return self._buffers[result]
+
+
+class BufferizeCollect(RewritePattern):
+    """Make a `kernels.collect` receive into buffers that are its operands, instead of having results."""
+
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.CollectOp, rewriter: PatternRewriter) -> None:
         if op.results:
-            memory = [
-                rewriter.insert(kernels.AllocOp.create(result_types=[t])).result for t in op.result_types
-            ]
-            rewriter.replace(op, op.create(operands=memory, properties=op.properties), memory)
+            buffers = [allocate(type, rewriter) for type in op.result_types]
+            rewriter.replace(op, op.create(operands=buffers, properties=op.properties), buffers)
 
 
-class DropJoin(RewritePattern):
+class EraseJoin(RewritePattern):
+    """Replace a join with the one buffer that all its pieces have become."""
+
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.JoinOp, rewriter: PatternRewriter) -> None:
         rewriter.replace(op, [], op.operands[:1])
@@ -97,10 +129,12 @@ class DropJoin(RewritePattern):
 
 @dataclass(frozen=True)
 class OutlineKernels(Pass):
+    """The `outline-kernels` pass."""
+
     name = "outline-kernels"
     level = LAYOUT
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, [ProtectOldValues()], repeat=False)
-        rewrite(module, [Outline(module), CollectInPlace(), DropJoin()], repeat=False)
-        rewrite(module, [ControlInPlace(), ResultsInPlace()], repeat=False)
+        rewrite(module, [CopyUnsafeUpdates()], repeat=False)
+        rewrite(module, [OutlineKernel(module), BufferizeCollect(), EraseJoin()], repeat=False)
+        rewrite(module, [BufferizeControlFlow(), BufferizeResults()], repeat=False)
