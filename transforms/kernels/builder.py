@@ -21,9 +21,6 @@ from ngraph.dialects.symbolic.lengths import Length, variable
 from ngraph.dialects.symbolic.ranges import Ranges
 from ngraph.support.dtypes import F32, Array, DType
 
-Fill = Callable[["Body"], SSAValue]
-"""A callback that builds the ops of a body, and returns the value that the body computes."""
-
 
 class Body:
     """A builder that appends ops to one block of a kernel. Most methods return the new op's result."""
@@ -137,6 +134,10 @@ class Body:
         regions = [Region(inner.block)]
         op = kind.create(operands=operands, result_types=[value.type], properties=properties, regions=regions)
         return self.add(op)
+
+
+Fill = Callable[[Body], SSAValue]
+"""A callback that builds the ops of a body, and returns the value that the body computes."""
 
 
 def identity_indices(axes: Iterable[str]) -> list[Length]:

@@ -27,9 +27,10 @@ def _aliases(tensor: SSAValue) -> list[SSAValue]:
 
 
 def relocatable_buffers(writers: Iterable[kernels.KernelOp]) -> Iterator[list[OpResult]]:
-    """Yield each buffer that some kernels write and whose layout may change, as their results that share it.
+    """Yield the buffers that some kernels write and whose layout may change.
 
-    A buffer is pinned, and so left out, if it is passed on whole, as a function's result is.
+    Each is given as the kernels' results that share it. A buffer is pinned, and so left out, if it is passed
+    on whole, as a function's result is.
     """
     results = dict.fromkeys(result for kernel in writers for result in kernel.results)
     seen: set[SSAValue] = set()

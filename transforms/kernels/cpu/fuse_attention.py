@@ -76,6 +76,7 @@ class MakeFlashAttention(RewritePattern):
         if not rows or len(columns) != 1:
             return False
         (feature_axis,) = columns
+        # The longest row axis holds the queries, or the last of those that tie.
         query_axis = max(reversed(rows), key=lambda name: size_hint(lengths[name]))
         batch_axes = [name for name in lengths if name not in (query_axis, feature_axis)]
         keys_per_tile, queries_per_tile = self._register_tile()

@@ -1,6 +1,6 @@
 """Divides each kernel that has enough work into tasks for the thread pool.
 
-    kernel [N:4096, F:64] vector 16   becomes   kernel [N:4096, F:64] block [250, 64] vector 16 parallel
+    kernel [N:4096, F:64] vector 32   becomes   kernel [N:4096, F:64] block [223, 64] vector 32 parallel
 
 A task is a block of the kernel's own axes, so no sum is shared between threads, and its size never depends on
 the number of threads. Results are therefore the same bits on any number of threads. The input and the output

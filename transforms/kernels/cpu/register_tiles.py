@@ -22,7 +22,7 @@ LOADS_PER_PENALTY_CYCLE = 20
 
 
 class RegisterTile(NamedTuple):
-    """The shape of a register tile, after an estimate of its cost so that the cheapest sorts first."""
+    """The shape of a register tile, with its estimated cost. Tiles compare by cost first."""
 
     cycles: float
     rows: int

@@ -51,7 +51,7 @@ class SoftmaxMatch(NamedTuple):
     kernel: kernels.KernelOp
     scores: Producer
     score_indices: list[Length]
-    """The indices of the score from which the weight that is read comes, in terms of the reader's axes."""
+    """The indices of the score behind the weight that is read, in terms of the reader's axes."""
     is_lenient: bool
     """Whether the softmax gives zeros in place of NaN."""
 
@@ -77,11 +77,8 @@ def match_softmax(weights: kernels.ReadOp, key_axis: str) -> SoftmaxMatch | None
         return None
     if _row_walked_by(read_for_max) != _row_walked_by(read_for_sum):
         return None
-    if (
-        not _row_walked_by(write_exponential)
-        == _row_walked_by(read_exponential)
-        == _row_walked_by(write_weight)
-    ):
+    result_row = _row_walked_by(write_weight)
+    if _row_walked_by(write_exponential) != result_row or _row_walked_by(read_exponential) != result_row:
         return None
 
     scores = Producer.of_tensor(read_for_max.tensor)

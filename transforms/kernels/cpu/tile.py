@@ -51,8 +51,9 @@ MIN_TILES_PER_TALL_BLOCK = 4
 """The least height of a cache block, in tiles, when the right operand is streamed from memory."""
 
 MIN_IMAGES_TO_SKIP_PADDING = 16
+"""The smallest batch whose images can fill the rows of the tiles by themselves."""
 MAX_COST_WHEN_SKIPPING_PADDING = 0.85
-"""The share of the cycles that may remain. Rows an image apart load more slowly, so less gain is no gain."""
+"""The most of the usual cycles that skipping may leave, since rows an image apart load more slowly."""
 MAX_ENUMERATED_POSITIONS = 2**16
 """The limit on the positions that are listed to find how many of an operand's reads are in its padding."""
 

@@ -1,6 +1,6 @@
 """Chooses the tile of each contraction that one of a GPU's thread blocks computes.
 
-    kernel [N:1, K:64, H:56, W:56]   becomes   kernel [row:3136, column:64] tile [32, 32] block [1, 1]
+    kernel [N:1, K:64, H:56, W:56]   becomes   kernel [row:3136, column:64] tile [64, 32] block [1, 1]
 
 The kernel's axes become its batch axes, then all its rows as one axis, then all its columns. Operands of
 16 bits go to the tensor cores, and with `precision=tf32` so do those of f32. A contraction with too few rows

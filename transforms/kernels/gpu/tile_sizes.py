@@ -7,7 +7,9 @@ from ngraph.transforms.kernels.analysis.axes import volume_of
 from ngraph.transforms.kernels.analysis.contractions import Contraction
 
 LARGE_SIDE = 128
+"""The most rows or columns in a tile."""
 MEDIUM_SIDE = 64
+"""The most rows or columns in a tile when registers are short."""
 SHARE_OF_PEAK = {(128, 128): 1, (128, 64): 0.85, (64, 64): 0.65, (64, 32): 0.5, (32, 64): 0.5, (32, 32): 0.35}
 """A guess at each tile's share of peak speed, from how many products it makes of each element it loads."""
 MIN_SIDE = 8

@@ -15,6 +15,7 @@ import numpy as np
 from ngraph.support.dtypes import Array
 
 MAX_OPTIMAL_DEGREE = 2
+"""The most neighbours that a node can have and still be reduced optimally."""
 
 _Edges = dict[int, Array]
 """A node's cost matrices, by neighbour. Each has a row for each of the node's own choices."""
@@ -68,7 +69,7 @@ class PBQP:
         """Return a sort key that puts the optimal reductions first, and then the nodes of highest degree."""
         degree = len(self._edges[node])
         needs_heuristic = degree > MAX_OPTIMAL_DEGREE
-        return needs_heuristic, -degree if needs_heuristic else degree
+        return (True, -degree) if needs_heuristic else (False, degree)
 
     def _reduce_node(self, node: int) -> _Edges:
         """Disconnect a node, fold its costs into its neighbours', and return the edges that it had."""

@@ -100,7 +100,7 @@ def _require_local_alloc(value: SSAValue, block: Block | None, user: Operation) 
 def _write_to_destinations(
     terminator: Operation, destinations: Sequence[SSAValue], rewriter: PatternRewriter
 ) -> None:
-    """Replace the allocation of each operand of a terminator with its destination, and drop them all."""
+    """Have each operand of a terminator written to its destination, and leave it with no operands."""
     for position, destination in enumerate(destinations):
         alloc = _require_local_alloc(terminator.operands[position], terminator.parent, terminator)
         rewriter.replace(alloc, [], [destination])

@@ -29,6 +29,7 @@ MAX_POINTS = 32
 MIN_UPDATES_PER_ELEMENT = 4
 """The fewest updates in a part for each element of its table, so that the table's overhead is small."""
 MAX_TABLES = 8
+"""The most parts, each of which adds a table to fill and to combine."""
 
 
 class _Scatter(NamedTuple):

@@ -126,8 +126,13 @@ class _WinogradRewrite:
     def _transform_output(self, products: SSAValue, unsafe: SSAValue) -> None:
         """Rebuild the convolution's own kernel so that it finishes one patch at each point.
 
-        outputs = mix of the patch's products
-        stage [within] { if in bounds: epilogue(the plain sum if the patch is unsafe, else outputs[within]) }
+        The new body is:
+
+            outputs = mix of the patch's products
+            stage [within] {
+              if the output is inside the image:
+                epilogue(the plain sum if the patch is unsafe, or else outputs[within])
+            }
         """
         kernel = self.kernel
         plain_sum = self.contraction.stage
