@@ -1,6 +1,6 @@
 // RUN: ngraph-opt %s -p 'layout-pipeline{target=x86-64-v3}' | filecheck %s
 
-// A weight's gradient reads both operands across. Its tasks pack both, and the update is its epilogue.
+// A weight's gradient reads both operands transposed. Its tasks pack both, and the update is its epilogue.
 // CHECK-LABEL: func.func @weight_gradient(
 // CHECK-NEXT: kernels.kernel [row:600, column:500] {{.*}} pack pack_rows ->
 // CHECK: kernels.apply sub
@@ -46,7 +46,7 @@ func.func @pool_gradient(%x: !axes.tensor<H:9, W:8, C:16, f32>, %g: !axes.tensor
   func.return %0 : !axes.tensor<H:9, W:8, C:16, f32>
 }
 
-// A gradient's norm is shared between threads.
+// The sum for a gradient's norm is split, so that threads can share it.
 // CHECK-LABEL: func.func @norm(
 // CHECK-NEXT: kernels.kernel [part:32]
 func.func @norm(%g: !axes.tensor<F:1048576, f32>) -> !axes.tensor<f32> {

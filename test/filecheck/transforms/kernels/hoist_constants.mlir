@@ -34,7 +34,7 @@ func.func @argument(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
-// So does one whose size is set by the call.
+// A kernel with a dynamic dimension stays in the call.
 // CHECK-LABEL: func.func @symbolic(
 // CHECK-NEXT: kernels.kernel [N:?]
 // CHECK-NOT: ng.prepare
@@ -46,7 +46,7 @@ func.func @symbolic(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<N:?, f32> {
 
 // -----
 
-// And so does one that writes a result.
+// A kernel that writes a result of the function stays in the call.
 // CHECK-LABEL: func.func @returned(
 // CHECK-NEXT: kernels.weight "w"
 // CHECK-NOT: ng.prepare
@@ -72,7 +72,7 @@ func.func @large_broadcast(%x: !axes.tensor<N:2, F:20000, f32>) -> !axes.tensor<
 
 // -----
 
-// A small one is kept.
+// A small broadcast is hoisted and kept.
 // CHECK-LABEL: func.func @small_broadcast(
 // CHECK-NEXT: kernels.weight "ng.prepare.0" : !kernels.tensor<N:2, F:200, f32>
 func.func @small_broadcast(%x: !axes.tensor<N:2, F:200, f32>) -> !axes.tensor<N:2, F:200, f32> {
@@ -110,7 +110,7 @@ func.func @padded(%x: !axes.tensor<F:20000, f32>) -> !axes.tensor<F:20000, f32> 
 
 // -----
 
-// But not until it is nearly all padding.
+// A large weight is not hoisted once it is nearly all padding.
 // CHECK-LABEL: func.func @mostly_padding(
 // CHECK-NEXT: kernels.weight "w"
 // CHECK-NOT: ng.prepare

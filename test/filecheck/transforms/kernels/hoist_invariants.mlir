@@ -1,6 +1,6 @@
 // RUN: ngraph-opt %s --split-input-file -p axes-to-kernels,hoist-invariants | filecheck %s
 
-// A chain of invariant kernels leaves, with its weight. What reads the carried value stays.
+// A chain of invariant kernels is hoisted, with its weight. A kernel that reads the carried value stays.
 // CHECK-LABEL: func.func @chain(
 // CHECK: kernels.weight "w"
 // CHECK: kernels.apply exp
@@ -41,7 +41,7 @@ func.func @while(%go: !axes.tensor<bool>, %x: !axes.tensor<f32>) -> !axes.tensor
 
 // -----
 
-// Each kernel leaves as many loops as it can. A slice depends on its loop's counter.
+// Each kernel is hoisted out of as many loops as it can be. A slice depends on its loop's counter.
 // CHECK-LABEL: func.func @nested(
 // CHECK: kernels.apply exp
 // CHECK: kernels.repeat [[STEP:\?\w+]] in 5
@@ -66,7 +66,7 @@ func.func @nested(%start: !axes.tensor<f32>, %xs: !axes.tensor<T:5, f32>) -> !ax
 
 // -----
 
-// A gather can fail, and the loop may take no steps.
+// A gather stays in the loop, since it can fail and the loop may run no iterations.
 // CHECK-LABEL: func.func @can_fail(
 // CHECK-NOT: kernels.lookup
 // CHECK: kernels.while
@@ -85,7 +85,7 @@ func.func @can_fail(%go: !axes.tensor<bool>, %table: !axes.tensor<V:9, i32>, %id
 
 // -----
 
-// What the body passes on must be written in each step.
+// A kernel whose result the body passes on stays, since that must be written in each iteration.
 // CHECK-LABEL: func.func @passed_on(
 // CHECK-NEXT: kernels.repeat
 // CHECK: kernels.apply exp
@@ -100,7 +100,7 @@ func.func @passed_on(%x: !axes.tensor<f32>) -> !axes.tensor<T:5, f32> {
 
 // -----
 
-// Nothing leaves a branch, which may never run.
+// Nothing is hoisted out of a branch, which may never run.
 // CHECK-LABEL: func.func @branch(
 // CHECK-NEXT: kernels.repeat
 // CHECK-NEXT: kernels.if
@@ -122,7 +122,7 @@ func.func @branch(%c: !axes.tensor<bool>, %x: !axes.tensor<f32>) -> !axes.tensor
 
 // -----
 
-// A kernel that names a symbol measured in the loop stays, and another may leave.
+// A kernel with a data-dependent dimension from inside the loop stays, but another may be hoisted.
 // CHECK-LABEL: @measured
 // CHECK: kernels.apply exp
 // CHECK: kernels.repeat
@@ -144,7 +144,7 @@ func.func @measured(%x: !axes.tensor<N:8, f32>, %counts: !axes.tensor<T:3, i64>)
 
 // -----
 
-// Fusion can hide why a kernel needs a check, so none moves above one.
+// No kernel moves above a run-time check, since fusion can hide that it relies on the check.
 // CHECK-LABEL: @behind_a_check
 // CHECK-NEXT: kernels.repeat
 // CHECK: kernels.require

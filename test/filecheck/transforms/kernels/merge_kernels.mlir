@@ -1,6 +1,6 @@
 // RUN: ngraph-opt %s --split-input-file -p axes-to-kernels,outline-kernels,merge-kernels | filecheck %s
 
-// Axis names are ignored.
+// Kernels that differ only in the names of their axes are merged.
 // CHECK-LABEL: func.func @twins(
 // CHECK-COUNT-3: kernels.launch @exp_0(
 // CHECK: func.func private @exp_0(
@@ -15,7 +15,7 @@ func.func @twins(%x: !axes.tensor<N:4, f32>, %y: !axes.tensor<M:4, f32>)
 
 // -----
 
-// Lengths, functions and element types are not.
+// Kernels with different lengths, functions or element types are not merged.
 // CHECK-LABEL: func.func @different(
 // CHECK: kernels.launch @exp_0(
 // CHECK-NEXT: kernels.launch @log_1(
@@ -32,7 +32,7 @@ func.func @different(%x: !axes.tensor<N:4, f32>, %y: !axes.tensor<N:5, f32>, %z:
 
 // -----
 
-// Nor are index maps.
+// Kernels with different index maps are not merged.
 // CHECK-LABEL: func.func @indices(
 // CHECK-NEXT: kernels.launch @copy_0(
 // CHECK-NEXT: kernels.launch @copy_1(
@@ -44,7 +44,7 @@ func.func @indices(%x: !axes.tensor<N:8, f32>) -> (!axes.tensor<N:4, f32>, !axes
 
 // -----
 
-// Nor are symbols.
+// Kernels with different dynamic dimensions are not merged.
 // CHECK-LABEL: func.func @symbols(
 // CHECK-NEXT: kernels.launch @exp_0(
 // CHECK-NEXT: kernels.launch @exp_1(

@@ -1,6 +1,6 @@
 // RUN: ngraph-opt %s --split-input-file -p order-loops | filecheck %s
 
-// Loops go in the order of the write.
+// Loops are put in the memory order of the write.
 // CHECK-LABEL: func.func private @sorted(
 // CHECK-NEXT: kernels.kernel [N:4, F:8]
 func.func private @sorted(%in: !kernels.buffer<f32>, %out: !kernels.buffer<f32>) {

@@ -1,6 +1,6 @@
 // RUN: ngraph-opt %s --split-input-file -p 'axes-to-kernels,split-reductions{target=sm_90}' | filecheck %s
 
-// Too few columns to fill a GPU: one kernel sums the runs, and a second sums those.
+// With too few columns to fill a GPU, one kernel sums each part, and a second sums the partial sums.
 // CHECK-LABEL: func.func @columns(
 // CHECK: [[PARTS:%\w+]] = kernels.kernel [part:256, H:64]
 // CHECK-NEXT: kernels.stage [N:32] reduce [sum]
@@ -15,7 +15,7 @@ func.func @columns(%x: !axes.tensor<N:8192, H:64, f32>) -> !axes.tensor<H:64, f3
 
 // -----
 
-// A sum that runs through memory keeps runs long enough for a team to share.
+// A sum over contiguous memory keeps its parts long enough for a thread group to share.
 // CHECK-LABEL: func.func @row(
 // CHECK: kernels.kernel [part:128]
 // CHECK-NEXT: kernels.stage [N:8192] reduce [sum]
@@ -26,7 +26,7 @@ func.func @row(%x: !axes.tensor<N:1048576, f32>) -> !axes.tensor<f32> {
 
 // -----
 
-// Beyond the end of the last run, terms are the identity.
+// In the last part, the terms beyond the end of the axis are the identity.
 // CHECK-LABEL: func.func @uneven(
 // CHECK: kernels.guard [N + 32*part in 8191]
 // CHECK: } else -inf : f32
@@ -38,7 +38,7 @@ func.func @uneven(%x: !axes.tensor<N:8191, H:64, f32>) -> !axes.tensor<H:64, f32
 
 // -----
 
-// A free length has runs of a fixed size.
+// A sum over a dynamic dimension has parts of a fixed size.
 // CHECK-LABEL: func.func @free(
 // CHECK: kernels.kernel [part:(?N + 511) floordiv 512, H:64]
 // CHECK-NEXT: kernels.stage [N:512]
@@ -62,7 +62,7 @@ func.func @short(%x: !axes.tensor<N:64, H:64, f32>) -> !axes.tensor<H:64, f32> {
 
 // -----
 
-// So is a long one whose kernel has points enough.
+// A long sum is left whole if its kernel has enough points.
 // CHECK-LABEL: func.func @busy(
 // CHECK-NEXT: kernels.kernel [H:131072]
 // CHECK-NOT: kernels.kernel
@@ -104,7 +104,7 @@ func.func @many_tiles(%x: !axes.tensor<N:2048, F:8192, f32>, %w: !axes.tensor<F:
 
 // -----
 
-// Unless one accumulator would take too many terms.
+// A contraction with enough tiles is still split if one accumulator would take too many terms.
 // CHECK-LABEL: func.func @very_deep(
 // CHECK-NEXT: kernels.kernel [part:16, N:2048, H:2048]
 // CHECK-NEXT: kernels.stage [F:4096]
@@ -116,7 +116,7 @@ func.func @very_deep(%x: !axes.tensor<N:2048, F:65536, f32>, %w: !axes.tensor<F:
 
 // -----
 
-// Each run of a scatter has a table of its own, and the odd update goes to the first.
+// Each part of a scatter has a table of its own, and the update that is left over goes to the first.
 // CHECK-LABEL: func.func @scatter(
 // CHECK: [[TABLES:%\w+]] = kernels.kernel [part:2]
 // CHECK-NEXT: kernels.stage [V:10000]
@@ -137,7 +137,7 @@ func.func @scatter(%x: !axes.tensor<V:10000, f32>, %u: !axes.tensor<E:100001, f3
 
 // -----
 
-// Not if the tables would cost as much as the updates.
+// A scatter is left whole if the tables would cost as much as the updates.
 // CHECK-LABEL: func.func @large_table(
 // CHECK-NOT: part
 func.func @large_table(%x: !axes.tensor<V:50000, f32>, %u: !axes.tensor<E:100000, f32>,

@@ -40,7 +40,7 @@ func.func @zero_for_nan(%q: !axes.tensor<M:8, K:8, f32>, %k: !axes.tensor<N:8, K
 
 // -----
 
-// One query would fill one lane.
+// Attention with one query is not fused, since that would fill only one lane.
 // CHECK-LABEL: func.func @one_query(
 // CHECK-NOT: kernels.softmax
 func.func @one_query(%q: !axes.tensor<M:1, K:8, f32>, %k: !axes.tensor<N:8, K:8, f32>)

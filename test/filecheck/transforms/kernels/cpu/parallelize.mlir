@@ -12,7 +12,7 @@ func.func @large(%x: !axes.tensor<N:4096, F:64, f32>) -> !axes.tensor<N:4096, F:
 
 // -----
 
-// A kernel of unknown size may be large.
+// A kernel with a dynamic dimension is parallel, since it may be large.
 // CHECK-LABEL: func.func @symbolic(
 // CHECK-NEXT: block [{{[0-9]+}}] parallel
 func.func @symbolic(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<N:?, f32> {

@@ -2,10 +2,20 @@
 // RUN:   | filecheck %s
 
 // Patches of 4 x 4 cover 30 x 30 with some to spare, so the epilogue is guarded.
+// The first four kernels find the unsafe patches, weighing each input by its channel's largest weight.
 // CHECK-LABEL: func.func @square(
+// CHECK: [[SCALES:%\w+]] = kernels.kernel [C:64] {{.*}}<C:64, f32>
+// CHECK-NEXT: [[LARGEST:%\w+]] = kernels.stage [R:3, S:3, K:64] reduce [max]
+// CHECK-NEXT: [[WEIGHT:%\w+]] = kernels.read %w[K, C, R, S]
+// CHECK-NEXT: kernels.apply abs [[WEIGHT]]
+// CHECK: [[FLOOR:%\w+]] = kernels.scalar 9.09{{[0-9]*}}e-13
+// CHECK-NEXT: kernels.apply max [[LARGEST]], [[FLOOR]]
 // CHECK: [[PIXELS:%\w+]] = kernels.kernel [H:32, W:32]
 // CHECK: kernels.stage [C:64] reduce [max]
-// CHECK: [[WINDOWS:%\w+]] = kernels.kernel [H:30, W:30]
+// CHECK-NEXT: [[SCALE:%\w+]] = kernels.read [[SCALES]][C]
+// CHECK-NEXT: [[ELEMENT:%\w+]] = kernels.read %x[H - 1, W - 1, C]
+// CHECK-NEXT: kernels.apply mul [[ELEMENT]], [[SCALE]]
+// CHECK: [[PEAKS:%\w+]] = kernels.kernel [H:30, W:30]
 // CHECK-NEXT: kernels.stage [R:3, S:3] reduce [max]
 // CHECK-NEXT: kernels.read [[PIXELS]][H + R, S + W]
 // CHECK: [[UNSAFE:%\w+]] = kernels.kernel [H:8, W:8] {{.*}}bool>

@@ -19,7 +19,7 @@ func.func @concat(%x: !axes.tensor<N:4, C:8, f32>, %y: !axes.tensor<N:4, C:3, f3
 
 // -----
 
-// A piece's other readers follow it, to a place that may depend on the call.
+// A piece's other readers follow it into the concat, at an offset that may be dynamic.
 // CHECK-LABEL: func.func @other_reader(
 // CHECK: kernels.write {{%\w+}} to %out_1[?N + N]
 // CHECK: kernels.stage [N:?M]
@@ -70,7 +70,7 @@ func.func @reshaped(%x: !axes.tensor<F:12, f32>) -> !axes.tensor<A:3, B:4, f32> 
 
 // -----
 
-// An argument has no writer, so its piece is still copied.
+// An argument has no producer to redirect, so its piece is still copied.
 // CHECK-LABEL: func.func @argument(
 // CHECK: %c = kernels.kernel []
 // CHECK-NEXT: kernels.stage [N:4]
@@ -101,7 +101,7 @@ func.func @twice(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:8, f32> {
 
 // -----
 
-// Likewise, of two concats that want it, one copies from the other.
+// When two concats have the same piece, it moves into one of them, and the other copies it from there.
 // CHECK-LABEL: func.func @two_concats(
 // CHECK: %c = kernels.kernel []
 // CHECK-NEXT: kernels.stage
@@ -119,7 +119,7 @@ func.func @two_concats(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:8, f32> {
 
 // -----
 
-// A piece that is a result itself stays whole.
+// A piece that is also a result of the function keeps its own buffer.
 // CHECK-LABEL: func.func @returned_piece(
 // CHECK-NEXT: %a = kernels.kernel {{.*}} !kernels.tensor<N:4, f32>
 // CHECK-NOT: kernels.join
@@ -131,7 +131,7 @@ func.func @returned_piece(%x: !axes.tensor<N:4, f32>) -> (!axes.tensor<N:4, f32>
 
 // -----
 
-// So does a constant, which is made ahead of the call.
+// A constant piece keeps its own buffer, since it is computed ahead of the call.
 // CHECK-LABEL: func.func @constant_piece(
 // CHECK: %a = kernels.kernel {{.*}} !kernels.tensor<N:4, f32>
 // CHECK-NOT: kernels.join
@@ -144,7 +144,7 @@ func.func @constant_piece(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:8, f32> 
 
 // -----
 
-// And one from outside the branch that holds the concat.
+// A piece from outside the branch that holds the concat keeps its own buffer.
 // CHECK-LABEL: func.func @from_outside(
 // CHECK-NEXT: %a = kernels.kernel {{.*}} !kernels.tensor<N:4, f32>
 // CHECK-NOT: kernels.join
@@ -163,7 +163,7 @@ func.func @from_outside(%go: !axes.tensor<bool>, %x: !axes.tensor<N:4, f32>) -> 
 
 // -----
 
-// A copy of a part has no room for the rest.
+// A copy of part of a tensor stays, since its result has no room for the rest.
 // CHECK-LABEL: func.func @part(
 // CHECK-NEXT: %e = kernels.kernel {{.*}} !kernels.tensor<N:8, f32>
 // CHECK: kernels.read %e[N]
@@ -175,7 +175,7 @@ func.func @part(%x: !axes.tensor<N:8, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
-// A broadcast puts each element in several places.
+// A broadcast stays, since it puts each element in several places.
 // CHECK-LABEL: func.func @broadcast(
 // CHECK-NEXT: %e = kernels.kernel {{.*}} !kernels.tensor<F:8, f32>
 // CHECK: kernels.read %e[F]
@@ -187,7 +187,7 @@ func.func @broadcast(%x: !axes.tensor<F:8, f32>) -> !axes.tensor<N:4, F:8, f32> 
 
 // -----
 
-// A scatter changes its copy of the table, which others still read.
+// A scatter still copies its table, since it changes the copy while others read the original.
 // CHECK-LABEL: func.func @scatter(
 // CHECK: kernels.stage [V:8]
 // CHECK-NEXT: kernels.read %e[V]
@@ -202,7 +202,7 @@ func.func @scatter(%x: !axes.tensor<V:8, f32>, %u: !axes.tensor<N:4, f32>, %ids:
 
 // -----
 
-// So does one that only replaces, and never reads its copy.
+// A scatter that only replaces elements, and never reads its copy of the table, still makes that copy.
 // CHECK-LABEL: func.func @scatter_last(
 // CHECK: kernels.stage [V:8]
 // CHECK-NEXT: kernels.read %e[V]
@@ -217,7 +217,7 @@ func.func @scatter_last(%x: !axes.tensor<V:8, f32>, %u: !axes.tensor<N:4, f32>, 
 
 // -----
 
-// A variable is written by one kernel, once its old value is done with.
+// A copy into a variable stays, so that one kernel writes the variable once its old value is dead.
 // CHECK-LABEL: func.func @variable(
 // CHECK-NOT: kernels.join
 // CHECK: kernels.read %a[N]
@@ -232,7 +232,7 @@ func.func @variable(%v: !axes.tensor<N:8, f32>, %x: !axes.tensor<N:4, f32>)
 
 // -----
 
-// A loop writes over its first value, so that stays a copy.
+// A copy into a loop's initial value stays, since the loop writes over that buffer.
 // CHECK-LABEL: func.func @first_value(
 // CHECK: [[COPY:%\w+]] = kernels.kernel [N:4] -> (%out_1
 // CHECK-NEXT: kernels.read %e[N]
@@ -249,7 +249,7 @@ func.func @first_value(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
-// A piece is written in place unless it is made before the whole is measured.
+// A piece is written in place unless it is computed before the concat's data-dependent size is known.
 // CHECK-LABEL: @measured
 // CHECK-NEXT: %early = kernels.kernel [N:4] -> (%{{.*}}: !kernels.tensor<N:4, f32>)
 // CHECK: kernels.measure

@@ -63,7 +63,7 @@ func.func @epilogue(
 
 // -----
 
-// A result counts as a use.
+// A producer whose value the function also returns has a second use, and is not inlined.
 // CHECK-LABEL: func.func @returned(
 // CHECK: kernels.apply exp
 // CHECK: kernels.kernel
@@ -91,7 +91,7 @@ func.func @broadcast(%x: !axes.tensor<N:4, F:8, f32>, %b: !axes.tensor<F:8, f32>
 
 // -----
 
-// Nor inside a contraction's sum.
+// A producer is not computed again for each term of a contraction's sum.
 // CHECK-LABEL: func.func @before_contraction(
 // CHECK: kernels.apply exp
 // CHECK: kernels.kernel
@@ -123,7 +123,7 @@ func.func @two_contractions(%x: !axes.tensor<N:48, F:64, f32>, %w: !axes.tensor<
 
 // -----
 
-// A reduction is no epilogue of a consumer that would repeat it.
+// A reduction is not inlined into a consumer that would repeat it.
 // CHECK-LABEL: func.func @broadcast_reduction(
 // CHECK-NEXT: kernels.kernel [N:4]
 // CHECK-NEXT: kernels.stage
@@ -164,7 +164,7 @@ func.func @long_runs(%x: !axes.tensor<H:16, C:32, f32>, %w: !axes.tensor<R:3, C:
 
 // -----
 
-// With few, it reads a padded copy.
+// With few channels, a convolution reads a padded copy.
 // CHECK-LABEL: func.func @short_runs(
 // CHECK-NEXT: [[PADDED:%\w+]] = kernels.kernel [H:18, C:3]
 // CHECK: kernels.stage
@@ -195,7 +195,7 @@ func.func @diamond_epilogue(%x: !axes.tensor<N:48, F:64, f32>, %w: !axes.tensor<
 
 // -----
 
-// Branches that read it at different places would compute it twice.
+// A producer is not inlined into branches that read it at different places, which would compute it twice.
 // CHECK-LABEL: func.func @skewed_diamond(
 // CHECK-NEXT: %e = kernels.kernel
 // CHECK: kernels.read %e[N]
@@ -247,7 +247,7 @@ func.func @into_concat(%x: !axes.tensor<N:4, f32>, %y: !axes.tensor<N:3, f32>) -
 
 // -----
 
-// Unless it can be an epilogue, which leaves the concat a plain copy for `elide-copies`.
+// An op that can be an epilogue becomes one instead, which leaves the concat a plain copy for `elide-copies`.
 // CHECK-LABEL: func.func @epilogue_before_concat(
 // CHECK-NEXT: %r = kernels.kernel
 // CHECK-NEXT: kernels.stage
@@ -282,7 +282,7 @@ func.func @has_room(%x: !axes.tensor<N:2, f32>) -> !axes.tensor<N:78, f32> {
 
 // -----
 
-// One more piece fills it.
+// With one more piece than in the case above, the concat has no room for the producer.
 // CHECK-LABEL: func.func @full(
 // CHECK-NEXT: %e = kernels.kernel
 // CHECK: kernels.stage
@@ -298,7 +298,7 @@ func.func @full(%x: !axes.tensor<N:2, f32>) -> !axes.tensor<N:80, f32> {
 
 // -----
 
-// A scatter takes in a gather and a weight, but not a function that needs vector lanes.
+// A scatter's updates may be a fused gather and multiplication, but not a function that needs vector lanes.
 // CHECK-LABEL: func.func @messages(
 // CHECK-NEXT: kernels.kernel []
 // CHECK: kernels.stage [E:?] serial

@@ -18,7 +18,7 @@ func.func @kept(%x: !axes.tensor<N:4, f32>) -> (!axes.tensor<N:4, f32>, !axes.te
 
 // -----
 
-// A reduction writes it as it goes.
+// A reduction writes an inlined producer's value as it goes.
 // CHECK-LABEL: func.func @kept_by_reduction(
 // CHECK-NEXT: kernels.kernel [N:4]
 // CHECK-NEXT: kernels.stage [F:8] reduce [sum]
@@ -35,7 +35,7 @@ func.func @kept_by_reduction(%x: !axes.tensor<N:4, F:8, f32>)
 
 // -----
 
-// Not one of few points, which would do a large producer's work on one thread.
+// A reduction with few points does not take in a large producer, whose work would then be on one thread.
 // CHECK-LABEL: func.func @loses_threads(
 // CHECK-NEXT: %e = kernels.kernel [N:100000]
 // CHECK: kernels.stage
@@ -84,7 +84,7 @@ func.func @kept_by_row(%x: !axes.tensor<N:4, F:8, f32>)
 
 // -----
 
-// A consumer that reads only a part could not write the whole.
+// A producer does not move into a consumer that reads only part of it, and so could not write it all.
 // CHECK-LABEL: func.func @read_in_part(
 // CHECK-NEXT: %e = kernels.kernel [N:8]
 // CHECK: kernels.read %e[N]
@@ -98,7 +98,7 @@ func.func @read_in_part(%x: !axes.tensor<N:8, f32>) -> (!axes.tensor<N:8, f32>, 
 
 // -----
 
-// One that reads it in two places would need elements that it has yet to write.
+// A producer does not move into a consumer that reads it at two places.
 // CHECK-LABEL: func.func @read_twice(
 // CHECK-NEXT: %e = kernels.kernel [N:8]
 // CHECK: kernels.read %e[N]
@@ -112,7 +112,7 @@ func.func @read_twice(%x: !axes.tensor<N:8, f32>) -> (!axes.tensor<N:8, f32>, !a
 
 // -----
 
-// Only the first consumer can take it in, and here that is a contraction's sum.
+// Only the first consumer can take in a producer, and here that is a contraction's sum, which cannot.
 // CHECK-LABEL: func.func @needed_earlier(
 // CHECK-NEXT: %e = kernels.kernel
 // CHECK: kernels.stage
@@ -148,7 +148,7 @@ func.func @consumer_in_branch(%c: !axes.tensor<bool>, %x: !axes.tensor<N:4, f32>
 
 // -----
 
-// Kernels that walk one tensor alike become one, whatever they call its axes, and read it once.
+// Sibling kernels that walk one tensor alike become one, whatever they call its axes, and read it once.
 // CHECK-LABEL: func.func @siblings(
 // CHECK-NEXT: %n, %e = kernels.kernel [M:?N]
 // CHECK-NEXT: [[X:%\w+]] = kernels.read %x[M]
@@ -164,7 +164,7 @@ func.func @siblings(%x: !axes.tensor<N:?, f32>) -> (!axes.tensor<N:?, f32>, !axe
 
 // -----
 
-// With nothing in common, they would save nothing.
+// Kernels with no input in common stay apart, since merging them would save nothing.
 // CHECK-LABEL: func.func @strangers(
 // CHECK-NEXT: %e = kernels.kernel
 // CHECK: %n = kernels.kernel
@@ -177,7 +177,7 @@ func.func @strangers(%x: !axes.tensor<N:4, f32>, %y: !axes.tensor<N:4, f32>)
 
 // -----
 
-// Nor if they read different elements at each point.
+// Kernels that read different elements at each point stay apart.
 // CHECK-LABEL: func.func @out_of_step(
 // CHECK-NEXT: %e = kernels.kernel
 // CHECK: %n = kernels.kernel
@@ -190,7 +190,7 @@ func.func @out_of_step(%x: !axes.tensor<N:4, f32>) -> (!axes.tensor<N:4, f32>, !
 
 // -----
 
-// Loops of different lengths are not one loop.
+// Kernels whose loops have different lengths stay apart.
 // CHECK-LABEL: func.func @shorter(
 // CHECK-NEXT: %e = kernels.kernel [N:8]
 // CHECK: %n = kernels.kernel [N:4]
@@ -203,7 +203,7 @@ func.func @shorter(%x: !axes.tensor<N:8, f32>) -> (!axes.tensor<N:8, f32>, !axes
 
 // -----
 
-// A read that is broadcast says nothing about the kernel's other axes.
+// Kernels that share only a broadcast read stay apart, since it does not relate their other axes.
 // CHECK-LABEL: func.func @broadcast(
 // CHECK-NEXT: %e = kernels.kernel [F:8]
 // CHECK: %a = kernels.kernel [N:4, F:8]
@@ -258,7 +258,7 @@ func.func @constant(%x: !axes.tensor<N:4, f32>) -> (!axes.tensor<N:4, f32>, !axe
 
 // -----
 
-// A weight in common is not enough.
+// Kernels that share only a weight stay apart.
 // CHECK-LABEL: func.func @common_weight(
 // CHECK: %a = kernels.kernel
 // CHECK: %b = kernels.kernel
@@ -272,7 +272,7 @@ func.func @common_weight(%x: !axes.tensor<N:4, f32>, %y: !axes.tensor<N:4, f32>)
 
 // -----
 
-// Nor is a read that may not happen.
+// Kernels that share only a conditional read stay apart.
 // CHECK-LABEL: func.func @guarded(
 // CHECK-NEXT: %e = kernels.kernel
 // CHECK: %n = kernels.kernel
@@ -285,7 +285,7 @@ func.func @guarded(%x: !axes.tensor<N:4, f32>) -> (!axes.tensor<N:8, f32>, !axes
 
 // -----
 
-// A kernel's own loop is not another's stage.
+// A kernel's own loop is not merged with another kernel's stage.
 // CHECK-LABEL: func.func @map_and_reduction(
 // CHECK-NEXT: %e = kernels.kernel [N:8]
 // CHECK: %s = kernels.kernel []
@@ -327,7 +327,7 @@ func.func @reductions(%x: !axes.tensor<N:4, F:8, f32>) -> (!axes.tensor<N:4, f32
 
 // -----
 
-// One of rows and one of columns are not, even of a square.
+// A reduction of rows and a reduction of columns stay two loops, even over a square.
 // CHECK-LABEL: func.func @rows_and_columns(
 // CHECK-NEXT: %rows = kernels.kernel [N:8]
 // CHECK: %columns = kernels.kernel [F:8]
@@ -340,7 +340,7 @@ func.func @rows_and_columns(%x: !axes.tensor<N:8, F:8, f32>)
 
 // -----
 
-// Nor are two of which the second needs the total of the first.
+// Two reductions stay two loops if the second needs the total of the first.
 // CHECK-LABEL: func.func @needs_total(
 // CHECK-NEXT: kernels.kernel [N:4]
 // CHECK-NEXT: [[MAX:%\w+]] = kernels.stage {{.*}} reduce [max]
@@ -355,7 +355,7 @@ func.func @needs_total(%x: !axes.tensor<N:4, F:8, f32>) -> !axes.tensor<N:4, f32
 
 // -----
 
-// Nor two in one kernel that read different rows.
+// Two reductions in one kernel stay two loops if they read different rows.
 // CHECK-LABEL: func.func @other_rows(
 // CHECK-NEXT: kernels.kernel [A:4, B:4]
 // CHECK-NEXT: kernels.stage {{.*}} reduce [{{\w+}}]
@@ -385,7 +385,7 @@ func.func @lookup_inside(%table: !axes.tensor<V:9, f32>, %ids: !axes.tensor<N:4,
 
 // -----
 
-// So does one that writes a result.
+// A stage that writes a result stays a loop of its own.
 // CHECK-LABEL: func.func @writing_stage(
 // CHECK-NEXT: kernels.kernel [N:4]
 // CHECK-NEXT: kernels.stage {{.*}} reduce [max]

@@ -1,6 +1,6 @@
 // RUN: ngraph-opt %s --split-input-file -p decompose,axes-to-kernels,fuse-kernels,fuse-rows | filecheck %s
 
-// The exponentials are computed once, and wait in the result.
+// The exponentials are computed once, and stashed in the result until they are normalised.
 // CHECK-LABEL: func.func @softmax(
 // CHECK-NEXT: kernels.kernel [N:?]
 // CHECK-NEXT: reduce [max]
@@ -38,7 +38,7 @@ func.func @normalize(%x: !axes.tensor<N:?, K:100, f32>) -> !axes.tensor<N:?, K:1
 
 // -----
 
-// A row that cannot stay in cache is left apart.
+// A row that is too long to stay in cache is not fused.
 // CHECK-LABEL: func.func @long_row(
 // CHECK-NEXT: kernels.kernel [N:2]
 // CHECK: kernels.kernel [N:2, K:100000]
@@ -50,7 +50,7 @@ func.func @long_row(%x: !axes.tensor<N:2, K:100000, f32>) -> !axes.tensor<N:2, K
 
 // -----
 
-// So is a reduction that is also a result.
+// A reduction that the function also returns is not fused.
 // CHECK-LABEL: func.func @returned(
 // CHECK-NEXT: kernels.kernel [N:?]
 // CHECK: kernels.kernel [N:?, K:100]
@@ -63,7 +63,7 @@ func.func @returned(%x: !axes.tensor<N:?, K:100, f32>)
 
 // -----
 
-// And so is a contraction.
+// A contraction is not fused as a row.
 // CHECK-LABEL: func.func @contraction(
 // CHECK-NEXT: kernels.kernel [N:?]
 // CHECK: kernels.kernel [N:?, K:100]

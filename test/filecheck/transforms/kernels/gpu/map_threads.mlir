@@ -1,6 +1,6 @@
 // RUN: ngraph-opt %s --split-input-file -p cuda-schedule-pipeline | filecheck %s
 
-// A kernel that has its team is left as it is.
+// A kernel that already has its thread group is left as it is.
 // RUN: ngraph-opt %s --split-input-file -p cuda-schedule-pipeline,map-threads | filecheck %s
 
 // A thread takes 16 bytes of an elementwise kernel.
@@ -13,7 +13,7 @@ func.func @floats(%x: !axes.tensor<N:4096, f32>) -> !axes.tensor<N:4096, f32> {
 
 // -----
 
-// That is fewer elements of a wider type.
+// A thread's 16 bytes are fewer elements of a wider type.
 // CHECK-LABEL: func.func @doubles(
 // CHECK: kernels.kernel [N:4096] vector 2 team 1
 func.func @doubles(%x: !axes.tensor<N:4096, f64>) -> !axes.tensor<N:4096, f64> {
@@ -33,7 +33,7 @@ func.func @few(%x: !axes.tensor<N:32, f32>) -> !axes.tensor<N:32, f32> {
 
 // -----
 
-// A free length may need 64 bits.
+// A kernel with a dynamic dimension may need 64-bit indices.
 // CHECK-LABEL: func.func @free(
 // CHECK: kernels.kernel [N:?] vector 4 team 1 {
 func.func @free(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<N:?, f32> {
@@ -43,7 +43,7 @@ func.func @free(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<N:?, f32> {
 
 // -----
 
-// So may a very long axis.
+// A kernel with a very long axis may need 64-bit indices.
 // CHECK-LABEL: func.func @huge(
 // CHECK: kernels.kernel [N:1073741824] vector 4 team 1 {
 func.func @huge(%x: !axes.tensor<N:1073741824, f32>) -> !axes.tensor<N:1073741824, f32> {
@@ -53,7 +53,7 @@ func.func @huge(%x: !axes.tensor<N:1073741824, f32>) -> !axes.tensor<N:107374182
 
 // -----
 
-// An index that is looked up is tested at its full width.
+// A gather keeps 64-bit indices, since a looked-up position is range-checked at its full width.
 // CHECK-LABEL: func.func @lookup(
 // CHECK: kernels.kernel [T:5, F:8] team 1 {
 func.func @lookup(%x: !axes.tensor<N:16, F:8, f32>, %i: !axes.tensor<T:5, i32>)
@@ -64,7 +64,7 @@ func.func @lookup(%x: !axes.tensor<N:16, F:8, f32>, %i: !axes.tensor<T:5, i32>)
 
 // -----
 
-// A warp shares a sum that runs through memory, and the vector moves to its stage.
+// A warp shares a sum over contiguous memory, and the vector moves to its stage.
 // CHECK-LABEL: func.func @rows(
 // CHECK: kernels.kernel [N:64] team 32 narrow {
 // CHECK-NEXT: kernels.stage [K:512] reduce [sum] vector 4 {
@@ -75,7 +75,7 @@ func.func @rows(%x: !axes.tensor<N:64, K:512, f32>) -> !axes.tensor<N:64, f32> {
 
 // -----
 
-// A block shares a long one.
+// A block shares a long sum.
 // CHECK-LABEL: func.func @long_rows(
 // CHECK: kernels.kernel [N:64] team 256
 func.func @long_rows(%x: !axes.tensor<N:64, K:8192, f32>) -> !axes.tensor<N:64, f32> {
@@ -85,7 +85,7 @@ func.func @long_rows(%x: !axes.tensor<N:64, K:8192, f32>) -> !axes.tensor<N:64, 
 
 // -----
 
-// A thread takes a short one alone.
+// A thread takes a short sum alone.
 // CHECK-LABEL: func.func @short_rows(
 // CHECK: kernels.kernel [N:64] team 1
 func.func @short_rows(%x: !axes.tensor<N:64, K:8, f32>) -> !axes.tensor<N:64, f32> {
@@ -95,7 +95,7 @@ func.func @short_rows(%x: !axes.tensor<N:64, K:8, f32>) -> !axes.tensor<N:64, f3
 
 // -----
 
-// And one across memory, where neighbouring points adjoin.
+// A thread takes a strided sum alone, where neighbouring points are contiguous.
 // CHECK-LABEL: func.func @columns(
 // CHECK: kernels.kernel [K:512] team 1
 func.func @columns(%x: !axes.tensor<N:64, K:512, f32>) -> !axes.tensor<K:512, f32> {
@@ -115,7 +115,7 @@ func.func @softmax(%x: !axes.tensor<N:8, K:1024, f32>) -> !axes.tensor<N:8, K:10
 
 // -----
 
-// A step of a stack need not start at a multiple of 16 bytes.
+// One step's slot in a stacked result need not start at a multiple of 16 bytes.
 // CHECK-LABEL: func.func @odd_steps(
 // CHECK: func.func private @copy_1({{.*}}%out: !kernels.buffer<f32> {ng.unaligned})
 func.func @odd_steps(%start: !axes.tensor<F:130, f32>) -> !axes.tensor<T:3, F:130, f32> {
@@ -128,7 +128,7 @@ func.func @odd_steps(%start: !axes.tensor<F:130, f32>) -> !axes.tensor<T:3, F:13
 
 // -----
 
-// It does if its size is one.
+// A slot is aligned if its size is a multiple of 16 bytes.
 // CHECK-LABEL: func.func @even_steps(
 // CHECK-NOT: ng.unaligned
 func.func @even_steps(%start: !axes.tensor<F:128, f32>) -> !axes.tensor<T:3, F:128, f32> {
@@ -141,7 +141,7 @@ func.func @even_steps(%start: !axes.tensor<F:128, f32>) -> !axes.tensor<T:3, F:1
 
 // -----
 
-// A tile's team has a thread for every 8 x 8 sums.
+// A tile's thread group has a thread for every 8 x 8 sums.
 // CHECK-LABEL: func.func @tile(
 // CHECK: tile [128, 128] block [1, 1] team 256 narrow {
 func.func @tile(%x: !axes.tensor<N:4096, F:64, f32>, %w: !axes.tensor<F:64, H:4096, f32>)

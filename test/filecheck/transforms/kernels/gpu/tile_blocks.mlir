@@ -17,7 +17,7 @@ func.func @small(%x: !axes.tensor<N:64, F:64, f32>, %w: !axes.tensor<F:64, H:64,
 
 // -----
 
-// A large one takes the largest.
+// A large product takes the largest tile.
 // CHECK-LABEL: func.func @large(
 // CHECK-NEXT: tile [128, 128]
 func.func @large(%x: !axes.tensor<N:4096, F:64, f32>, %w: !axes.tensor<F:64, H:4096, f32>)
@@ -28,7 +28,7 @@ func.func @large(%x: !axes.tensor<N:4096, F:64, f32>, %w: !axes.tensor<F:64, H:4
 
 // -----
 
-// Free rows are taken to be many.
+// A dynamic number of rows is taken to be large.
 // CHECK-LABEL: func.func @free(
 // CHECK-NEXT: kernels.kernel [row:?N, column:4096] tile [128, 128]
 func.func @free(%x: !axes.tensor<N:?, F:64, f32>, %w: !axes.tensor<F:64, H:4096, f32>)
@@ -52,7 +52,7 @@ func.func @doubles(%x: !axes.tensor<N:4096, F:64, f64>, %w: !axes.tensor<F:64, H
 
 // -----
 
-// Operands of 16 bits always do, as they are.
+// Operands of 16 bits always go to tensor cores, without being widened.
 // CHECK-LABEL: func.func @halves(
 // CHECK-NEXT: block [1, 1] mma bf16 ->
 // TF32-LABEL: @halves(

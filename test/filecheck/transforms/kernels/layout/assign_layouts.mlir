@@ -16,7 +16,7 @@ func.func @packed_weight(%x: !axes.tensor<N:48, F:64, f32>) -> !axes.tensor<N:48
 
 // -----
 
-// A small argument of whole panels is read where it lies.
+// A small argument of whole panels is read in place.
 // CHECK-LABEL: func.func @in_place(
 // CHECK-NEXT: kernels.kernel [row:48, column:32]
 // CHECK: kernels.read %w[F, column]
@@ -28,7 +28,7 @@ func.func @in_place(%x: !axes.tensor<N:48, F:64, f32>, %w: !axes.tensor<F:64, H:
 
 // -----
 
-// One whose columns do not adjoin is packed, here by the task that reads it.
+// An argument whose columns are not contiguous is packed, here by the task that reads it.
 // CHECK-LABEL: func.func @transposed(
 // CHECK-NEXT: kernels.kernel [row:48, column:32] {{.*}} pack ->
 // CHECK: kernels.read %w[column, F]
@@ -55,7 +55,7 @@ func.func @channels_last(%x: !axes.tensor<C:8, H:50, f32>) -> !axes.tensor<K:32,
 
 // -----
 
-// A left operand with bounds is copied so that its channels adjoin.
+// A padded left operand is copied so that its channels are contiguous.
 // CHECK-LABEL: func.func @guarded_left(
 // CHECK: [[COPY:%\w+]] = kernels.kernel [H:48, C:32]
 // CHECK-NEXT: kernels.read %x[C, H]

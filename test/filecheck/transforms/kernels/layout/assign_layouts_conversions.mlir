@@ -14,7 +14,7 @@ func.func @inserted(%x: !axes.tensor<F:64, N:32, f32>, %y: !axes.tensor<M:16, N:
 
 // -----
 
-// One that is gathered once is not, since the copy would gather it too.
+// An argument that is gathered once is not converted, since the copy would gather it too.
 // CHECK-LABEL: func.func @not_worth_it(
 // CHECK-NEXT: kernels.kernel
 // CHECK-NEXT: kernels.read %y[N, F]
@@ -27,7 +27,7 @@ func.func @not_worth_it(%x: !axes.tensor<F:64, N:32, f32>, %y: !axes.tensor<N:32
 
 // -----
 
-// Two such readers pay for one copy between them.
+// Two readers that each gather an argument once pay for one copy between them.
 // CHECK-LABEL: func.func @shared(
 // CHECK-NEXT: [[COPY:%\w+]] = kernels.kernel [N:32, F:64]
 // CHECK-NEXT: kernels.read %x[F, N]
@@ -84,7 +84,7 @@ func.func @composed(%x: !axes.tensor<F:70, N:32, f32>, %y: !axes.tensor<M:16, N:
 
 // -----
 
-// It does not compute again what others need too.
+// A conversion does not inline a producer that has other consumers.
 // CHECK-LABEL: func.func @not_composed(
 // CHECK: kernels.apply exp
 // CHECK: kernels.kernel [N:32, F:64]
@@ -99,7 +99,7 @@ func.func @not_composed(%x: !axes.tensor<F:64, N:32, f32>, %y: !axes.tensor<M:16
 
 // -----
 
-// One that undoes a transposition cancels.
+// A conversion that undoes a transposition cancels with it.
 // CHECK-LABEL: func.func @cancelled(
 // CHECK-NEXT: %t = kernels.kernel
 // CHECK: kernels.write
@@ -128,7 +128,7 @@ func.func @moves(%x: !axes.tensor<N:8, f32>) -> !axes.tensor<N:8, f32> {
 
 // -----
 
-// So does one of a part, whose rows are of another length.
+// A copy of part of a tensor stays, since its rows are of another length.
 // CHECK-LABEL: func.func @part(
 // CHECK-NEXT: %s = kernels.kernel
 // CHECK: kernels.read %s[N, F]
@@ -140,7 +140,7 @@ func.func @part(%x: !axes.tensor<N:4, F:16, f32>) -> !axes.tensor<N:4, F:8, f32>
 
 // -----
 
-// And so does one that gives a result memory of its own.
+// A copy that gives a result a buffer of its own stays.
 // CHECK-LABEL: func.func @returned(
 // CHECK-NEXT: [[COPY:%\w+]] = kernels.kernel
 // CHECK: func.return [[COPY]]
@@ -150,7 +150,7 @@ func.func @returned(%x: !axes.tensor<N:8, f32>) -> !axes.tensor<N:8, f32> {
 
 // -----
 
-// A weight that is looked up keeps its layout.
+// A weight that is the table of a gather keeps its layout.
 // CHECK-LABEL: func.func @table(
 // CHECK-NEXT: kernels.weight
 // CHECK-NEXT: kernels.kernel

@@ -14,7 +14,7 @@ func.func @constant(%x: !axes.tensor<N:64, F:64, f32>) -> !axes.tensor<N:64, H:6
 
 // -----
 
-// Any other is read where it is, even along its sum.
+// A right operand that is not constant is read in place, even if it is contiguous along its sum.
 // CHECK-LABEL: func.func @transposed(
 // CHECK-NEXT: tile [32, 32] block [1, 1] ->
 // CHECK: kernels.read %w[column, F]
@@ -28,7 +28,7 @@ func.func @transposed(%x: !axes.tensor<N:64, F:64, f32>, %w: !axes.tensor<H:64, 
 
 // -----
 
-// What passes between two tiles is not blocked.
+// A tensor that passes between two tiled kernels is not blocked.
 // CHECK-LABEL: func.func @chain(
 // CHECK-NEXT: [[H:%\w+]] = kernels.kernel {{.*}} -> (%out: !kernels.tensor<N:64, H:32, f32>)
 // CHECK: kernels.read [[H]][row, H]
@@ -41,7 +41,7 @@ func.func @chain(%x: !axes.tensor<N:64, F:64, f32>, %w: !axes.tensor<F:64, H:32,
 
 // -----
 
-// The sum follows the image's memory: channels last, where they adjoin.
+// The sum follows the image's memory order, so channels that are contiguous go last.
 // CHECK-LABEL: func.func @channels_last(
 // CHECK: kernels.stage [R:3, S:3, C:8] reduce [sum]
 func.func @channels_last(%x: !axes.tensor<H:14, W:14, C:8, f32>, %w: !axes.tensor<R:3, S:3, C:8, K:32, f32>)
@@ -52,7 +52,7 @@ func.func @channels_last(%x: !axes.tensor<H:14, W:14, C:8, f32>, %w: !axes.tenso
 
 // -----
 
-// And first, where they are furthest apart.
+// Channels that have the largest stride go first in the sum.
 // CHECK-LABEL: func.func @channels_first(
 // CHECK: kernels.stage [C:8, R:3, S:3] reduce [sum]
 func.func @channels_first(%x: !axes.tensor<C:8, H:14, W:14, f32>, %w: !axes.tensor<R:3, S:3, C:8, K:32, f32>)

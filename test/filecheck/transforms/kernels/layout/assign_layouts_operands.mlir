@@ -14,7 +14,7 @@ func.func @seldom_read(%x: !axes.tensor<N:12, F:512, f32>, %w: !axes.tensor<F:51
 
 // -----
 
-// With more tiles, each task packs one panel for itself.
+// When more tiles read a large right operand, each task packs one panel for itself.
 // CHECK-LABEL: func.func @in_task(
 // CHECK-NEXT: kernels.kernel [row:48, column:128] tile [6, 16] block [8, 1] pack ->
 // CHECK: kernels.read %w[F, column]
@@ -37,7 +37,7 @@ func.func @ragged(%x: !axes.tensor<N:12, F:8, f32>, %w: !axes.tensor<F:8, H:30, 
 
 // -----
 
-// So is one with bounds, which a tile cannot test for each lane.
+// A padded right operand is packed, since a tile cannot test bounds for each lane.
 // CHECK-LABEL: func.func @guarded_right(
 // CHECK-NEXT: kernels.kernel [row:48, column:32] {{.*}} pack ->
 // CHECK: kernels.guard [R + column - 1 in 32]
@@ -62,7 +62,7 @@ func.func @few_panels(%x: !axes.tensor<N:48, F:512, f32>, %w: !axes.tensor<F:512
 
 // -----
 
-// So it does if a panel is too large for the stack.
+// A kernel packs the panels if one is too large for a task's scratch memory.
 // CHECK-LABEL: func.func @deep(
 // CHECK-NEXT: kernels.kernel [panel:{{\d}}, F:9000, lane:16]
 // CHECK-NOT: pack ->
@@ -74,7 +74,7 @@ func.func @deep(%x: !axes.tensor<N:48, F:9000, f32>, %w: !axes.tensor<F:9000, H:
 
 // -----
 
-// Or may be.
+// A kernel packs the panels if their depth is dynamic, since they may be too large for scratch memory.
 // CHECK-LABEL: func.func @unknown_depth(
 // CHECK-NEXT: kernels.kernel [panel:8, F:?, lane:16]
 // CHECK-NOT: pack ->
@@ -86,7 +86,7 @@ func.func @unknown_depth(%x: !axes.tensor<N:48, F:?, f32>, %w: !axes.tensor<F:?,
 
 // -----
 
-// Or if every step of a loop reads the same operand. `hoist-invariants` then packs it once.
+// A kernel packs a loop-invariant operand, so that `hoist-invariants` can have it packed once.
 // CHECK-LABEL: func.func @invariant(
 // CHECK: ^bb0
 // CHECK-NEXT: kernels.kernel [panel:16, F1:256, lane:16]
@@ -105,7 +105,7 @@ func.func @invariant(%x: !axes.tensor<N:12, F:256, f32>, %w: !axes.tensor<F:256,
 
 // -----
 
-// An operand of which each step reads its own slice is no such case.
+// An operand of which each iteration reads its own slice is not loop-invariant.
 // CHECK-LABEL: func.func @slice_a_step(
 // CHECK-NOT: panel
 // CHECK: kernels.read %ws[?step, F1, column]
@@ -122,7 +122,7 @@ func.func @slice_a_step(%x: !axes.tensor<N:12, F:256, f32>, %ws: !axes.tensor<T:
 
 // -----
 
-// The packing kernel takes in an elementwise op that only it needs. Spare lanes are still zero.
+// The packing kernel inlines an elementwise producer that only it needs. Spare lanes are still zero.
 // CHECK-LABEL: func.func @packed_as_made(
 // CHECK-NEXT: kernels.kernel [panel:4, F:512, lane:16]
 // CHECK-NEXT: kernels.guard [lane + 16*panel in 60]
@@ -139,7 +139,7 @@ func.func @packed_as_made(%x: !axes.tensor<N:48, F:512, f32>, %y: !axes.tensor<F
 
 // -----
 
-// Not if windows overlap, since it would compute each element once for each tap.
+// The packing kernel does not inline a producer under overlapping windows, which would repeat its work.
 // CHECK-LABEL: func.func @overlapping(
 // CHECK-NEXT: %e = kernels.kernel
 // CHECK: kernels.kernel [panel:{{.*}}, R:5, lane:{{\d+}}]
@@ -153,7 +153,7 @@ func.func @overlapping(%x: !axes.tensor<C:256, H:68, f32>, %w: !axes.tensor<K:48
 
 // -----
 
-// Nor does it take in a reduction.
+// The packing kernel does not inline a reduction.
 // CHECK-LABEL: func.func @reduced(
 // CHECK-NEXT: %s = kernels.kernel
 // CHECK: kernels.read %s[F, lane + 16*panel]
@@ -182,7 +182,7 @@ func.func @shared_panels(%x: !axes.tensor<N:48, F:64, f32>, %y: !axes.tensor<N:4
 
 // -----
 
-// A left operand is walked where it lies, at any fixed step.
+// A left operand is read in place, at any fixed stride.
 // CHECK-LABEL: func.func @strided_left(
 // CHECK-NEXT: kernels.kernel [row:48, column:32]
 // CHECK-NEXT: kernels.stage [F:64]
@@ -195,7 +195,7 @@ func.func @strided_left(%x: !axes.tensor<F:64, N:48, f32>, %w: !axes.tensor<F:64
 
 // -----
 
-// With no fixed step, it is copied.
+// A left operand with no fixed stride is copied.
 // CHECK-LABEL: func.func @tangled_left(
 // CHECK-NEXT: [[COPY:%\w+]] = kernels.kernel [row:48, F:50]
 // CHECK-NEXT: kernels.read %x[F mod 7, F floordiv 7, row]

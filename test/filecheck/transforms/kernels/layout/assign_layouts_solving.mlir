@@ -2,7 +2,7 @@
 // RUN:   -p 'axes-to-kernels,fuse-kernels,tile{target=x86-64-v3},assign-layouts{target=x86-64-v3}' \
 // RUN:   | filecheck %s
 
-// A writer proposes the order of its input. Where no reader minds, that stands.
+// A producer proposes the layout of its input, and that stands if no reader prefers another.
 // CHECK-LABEL: func.func @proposal_stands(
 // CHECK-NEXT: %e = kernels.kernel {{.*}} !kernels.tensor<A:4, B:6, F:64, f32>
 // CHECK: kernels.read %e[A, B, F]
@@ -29,7 +29,7 @@ func.func @overruled(%x: !axes.tensor<F:64, N:32, f32>, %y: !axes.tensor<M:16, N
 
 // -----
 
-// A result keeps the caller's layout, so the same reader gets a copy.
+// A result keeps the caller's layout, so a reader that would gather it many times gets a copy.
 // CHECK-LABEL: func.func @result(
 // CHECK-NEXT: %e = kernels.kernel {{.*}} !kernels.tensor<F:64, N:32, f32>
 // CHECK: [[COPY:%\w+]] = kernels.kernel [N:32, F:64]
@@ -44,7 +44,7 @@ func.func @result(%x: !axes.tensor<F:64, N:32, f32>, %y: !axes.tensor<M:16, N:32
 
 // -----
 
-// What a loop carries stays row-major, whatever its writer reads.
+// A loop-carried value stays row-major, whatever its producer reads.
 // CHECK-LABEL: func.func @carried(
 // CHECK-NEXT: kernels.kernel {{.*}} !kernels.tensor<N:32, F:64, f32>
 // CHECK: kernels.repeat
@@ -62,7 +62,7 @@ func.func @carried(%x: !axes.tensor<F:64, N:32, f32>) -> !axes.tensor<N:32, F:64
 
 // -----
 
-// The writer of a right operand lays down its panels, so nothing is packed.
+// The producer of a right operand writes it in panels, so nothing is packed.
 // CHECK-LABEL: func.func @blocked(
 // CHECK-NEXT: %e = kernels.kernel [F:512, H:4, H1:16] -> (%out: !kernels.tensor<H:4, F:512, lane:16, f32>)
 // CHECK-NEXT: kernels.read %y[F, 16*H + H1]
@@ -77,7 +77,7 @@ func.func @blocked(%x: !axes.tensor<N:48, F:512, f32>, %y: !axes.tensor<F:512, H
 
 // -----
 
-// Not if the columns fill no whole number of panels.
+// A right operand is not written in panels if its columns do not fill a whole number of them.
 // CHECK-LABEL: func.func @ragged(
 // CHECK-NEXT: %e = kernels.kernel {{.*}} !kernels.tensor<F:512, H:120, f32>
 // CHECK: kernels.kernel {{.*}} pack ->
@@ -90,7 +90,7 @@ func.func @ragged(%x: !axes.tensor<N:54, F:512, f32>, %y: !axes.tensor<F:512, H:
 
 // -----
 
-// Nor if another reader would have to divide its indices.
+// A right operand is not written in panels if another reader would then have to divide its indices.
 // CHECK-LABEL: func.func @partial_reader(
 // CHECK-NEXT: %e = kernels.kernel {{.*}} !kernels.tensor<F:512, H:64, f32>
 // CHECK: kernels.read %e[F, lane + 16*panel]
@@ -105,7 +105,7 @@ func.func @partial_reader(%x: !axes.tensor<N:48, F:512, f32>, %y: !axes.tensor<F
 
 // -----
 
-// Nor if it is small enough to be read as it lies.
+// A right operand is not written in panels if it is small enough to be read in place.
 // CHECK-LABEL: func.func @small(
 // CHECK-NEXT: %e = kernels.kernel {{.*}} !kernels.tensor<F:64, H:64, f32>
 // CHECK: kernels.read %e[F, column]

@@ -46,7 +46,7 @@ func.func @joined(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<f32> {
 
 // -----
 
-// Those of a result are written straight to the caller's memory.
+// The pieces of a joined result are written straight to the caller's memory.
 // CHECK-LABEL: func.func @joined_result(
 // CHECK-SAME: [[RESULT:%\w+]]: !kernels.tensor<N:8, f32> {ng.result
 // CHECK-NEXT: kernels.launch @exp_0(%x, [[RESULT]])

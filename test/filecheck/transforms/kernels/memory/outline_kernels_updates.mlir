@@ -15,7 +15,7 @@ func.func @descend(%w: !axes.tensor<N:8, f32>, %g: !axes.tensor<N:8, f32>, %lr: 
 
 // -----
 
-// One that reads elsewhere goes through a copy.
+// A kernel that reads the variable anywhere else updates it through a copy.
 // CHECK-LABEL: func.func @flip(
 // CHECK-NEXT: [[NEW:%\w+]] = kernels.alloc
 // CHECK-NEXT: kernels.launch @copy_0(%w, [[NEW]])
@@ -28,7 +28,7 @@ func.func @flip(%w: !axes.tensor<N:8, f32>) -> (!axes.tensor<N:8, f32> {ng.updat
 
 // -----
 
-// So does one whose old value is still needed.
+// An update goes through a copy if the variable's old value is still live.
 // CHECK-LABEL: func.func @old_needed(
 // CHECK-NEXT: [[NEW:%\w+]] = kernels.alloc
 // CHECK-NEXT: kernels.launch @neg_0(%w, [[NEW]])
@@ -43,7 +43,7 @@ func.func @old_needed(%w: !axes.tensor<N:8, f32>) -> (!axes.tensor<N:8, f32> {ng
 
 // -----
 
-// An earlier reader is no obstacle. The other result keeps its number.
+// An earlier reader of the old value does not prevent an in-place update. The other result keeps its number.
 // CHECK-LABEL: func.func @old_done(
 // CHECK-SAME: {ng.result = "output1"}) {
 // CHECK-NEXT: kernels.launch @sum_0(%w,
@@ -86,7 +86,7 @@ func.func @gather_earlier(%w: !axes.tensor<N:8, f32>, %table: !axes.tensor<V:9, 
 
 // -----
 
-// A gather can fail when it has written only some elements.
+// A gather's result goes through a copy, since it can fail when it has written only some elements.
 // CHECK-LABEL: func.func @gather_itself(
 // CHECK-NEXT: [[NEW:%\w+]] = kernels.alloc
 // CHECK-NEXT: kernels.launch @copy_0(%ids, %table, [[NEW]])

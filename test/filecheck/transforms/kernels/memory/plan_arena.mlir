@@ -16,7 +16,7 @@ func.func @chain(%x: !axes.tensor<N:20, f32>) -> !axes.tensor<N:20, f32> {
 
 // -----
 
-// Tensors that live together share nothing.
+// Tensors that are live together share no memory.
 // CHECK-LABEL: func.func @all_live(
 // CHECK-SAME: ng.arena = #ng<length 192>
 // CHECK: kernels.alloc at 0 :
@@ -56,7 +56,7 @@ func.func @no_temporaries(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> 
 
 // -----
 
-// The next step reads %outer again, so it lives throughout the loop. Tensors made in a step still share.
+// The next iteration reads %outer again, so it is live throughout. Tensors made in the body still share.
 // CHECK-LABEL: func.func @loop(
 // CHECK-SAME: ng.arena = #ng<length 256>
 // CHECK: %outer = kernels.alloc at 0 :
@@ -80,7 +80,7 @@ func.func @loop(%x: !axes.tensor<N:16, f32>) -> !axes.tensor<N:16, f32> {
 
 // -----
 
-// A tensor that is needed after a loop shares nothing with those inside, though no step touches it.
+// A tensor that is live across a loop shares nothing with those inside, though the body never touches it.
 // CHECK-LABEL: func.func @across_loop(
 // CHECK-SAME: ng.arena = #ng<length 192>
 // CHECK: %before = kernels.alloc at 0 :
@@ -125,7 +125,7 @@ func.func @branches(%go: !axes.tensor<bool>, %x: !axes.tensor<N:16, f32>) -> !ax
 
 // -----
 
-// Tensors of measured size lie in their measure's arena. A measure that sizes none has none.
+// A tensor with a data-dependent dimension lies in its measure's arena. A measure that sizes none has none.
 // CHECK-LABEL: @measured
 // CHECK-SAME: ng.arena = #ng<length 64>
 // CHECK-NEXT: %count = kernels.alloc at 0

@@ -1,6 +1,6 @@
 // RUN: ngraph-opt %s --split-input-file -p axes-to-kernels,outline-kernels,reuse-buffers | filecheck %s
 
-// A chain of elementwise kernels works in one buffer. The argument and the result are not the pass's to use.
+// A chain of elementwise kernels works in place in one buffer, which is not the argument or the result.
 // CHECK-LABEL: func.func @chain(
 // CHECK-NEXT: [[A:%\w+]] = kernels.alloc
 // CHECK-NEXT: kernels.launch @exp_0(%x, [[A]])
@@ -17,7 +17,7 @@ func.func @chain(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<N:?, f32> {
 
 // -----
 
-// An input that is needed later is left alone, and written over then.
+// An input that is still live is left alone, and is written over at its last use.
 // CHECK-LABEL: func.func @needed_later(
 // CHECK: kernels.launch @log_1(%a, %b)
 // CHECK-NEXT: kernels.launch @add_2(%a, %b, %a)
@@ -31,7 +31,7 @@ func.func @needed_later(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32> {
 
 // -----
 
-// A buffer lives as long as the last tensor to take it over.
+// A buffer is live until the last use of the last tensor to take it over.
 // CHECK-LABEL: func.func @successor_needed(
 // CHECK: kernels.launch @log_1(%a, %a)
 // CHECK-NEXT: %c = kernels.alloc
@@ -58,7 +58,7 @@ func.func @reshaped(%x: !axes.tensor<F:12, f32>) -> !axes.tensor<A:3, B:4, f32> 
 
 // -----
 
-// A transposition would write over elements that it has yet to read.
+// A transposition is not done in place, since it would write over elements that it has yet to read.
 // CHECK-LABEL: func.func @transposed(
 // CHECK: kernels.launch @log_1(%a, %b)
 func.func @transposed(%x: !axes.tensor<A:4, B:4, f32>) -> !axes.tensor<B:4, A:4, f32> {
@@ -70,7 +70,7 @@ func.func @transposed(%x: !axes.tensor<A:4, B:4, f32>) -> !axes.tensor<B:4, A:4,
 
 // -----
 
-// So would a wider type.
+// A cast to a wider type is not done in place, since it would write over elements that it has yet to read.
 // CHECK-LABEL: func.func @wider(
 // CHECK: kernels.launch @cast_1(%a, %b)
 func.func @wider(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f64> {
@@ -82,7 +82,7 @@ func.func @wider(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f64> {
 
 // -----
 
-// And a gather, which may read anywhere.
+// A gather is not done in place, since it may read anywhere.
 // CHECK-LABEL: func.func @gathered(
 // CHECK: kernels.launch @copy_1(%ids, %a, %b)
 func.func @gathered(%x: !axes.tensor<V:4, f32>, %ids: !axes.tensor<N:4, i32>) -> !axes.tensor<N:4, f32> {
@@ -94,7 +94,7 @@ func.func @gathered(%x: !axes.tensor<V:4, f32>, %ids: !axes.tensor<N:4, i32>) ->
 
 // -----
 
-// And a contraction, which reads a row for each element of it that it writes.
+// A contraction is not done in place, since it reads a whole row for each element that it writes.
 // CHECK-LABEL: func.func @contraction(
 // CHECK: kernels.launch @sum_mul_1(%a, %w, %b)
 func.func @contraction(%x: !axes.tensor<N:4, F:8, f32>, %w: !axes.tensor<F:8, H:8, f32>)
@@ -119,7 +119,7 @@ func.func @smaller(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:8, f32> {
 
 // -----
 
-// The next step of a loop needs %outer again. What a step makes for itself can be written over.
+// The next iteration needs %outer again. A buffer that an iteration makes for itself can be written over.
 // CHECK-LABEL: func.func @loop(
 // CHECK: kernels.repeat
 // CHECK-NEXT: %a = kernels.alloc
