@@ -45,4 +45,6 @@ DEVICES: dict[str, Callable[[], Device]] = {
     "reference": _reference,
     "hetr": _hetr,
 }
+"""The function that opens each device. "hetr", Nervana Graph's heterogeneous transformer, uses MPI ranks."""
 WITH_TF32 = ("cuda", "gpu", "cuda-emulator", "hetr")
+"""The devices that accept `precision="tf32"`."""

@@ -1,4 +1,4 @@
-"""What a device provides."""
+"""The protocols that every device implements, and the options and statistics that they exchange."""
 
 from __future__ import annotations
 
@@ -18,17 +18,22 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Options:
+    """The settings of one compile."""
+
     threads: int
     disabled: frozenset[type[ModulePass]] = frozenset()
+    """The passes that the user has switched off."""
     target: str | None = None
-    """What the schedules are made for, if not for the device itself, so that tests can run any."""
+    """The target to make schedules for, or None for the device's own. Tests use it to run any schedule."""
     precision: str = "f32"
     strict: bool = False
+    """Whether to skip the passes that change how floats are rounded."""
     watch: Watch | None = None
-    """A profiler's. It may change the program, so the cache is not used."""
+    """A profiler's hook into the pipeline. It may change the program, so the disk cache is not used."""
 
     @property
     def skipped(self) -> frozenset[type[ModulePass]]:
+        """The passes that must not run, because of `disabled` or of `strict`."""
         from ngraph.transforms.pipeline import REROUNDING
 
         return self.disabled.union(REROUNDING) if self.strict else self.disabled
@@ -36,44 +41,51 @@ class Options:
 
 @dataclass(frozen=True)
 class Stats:
-    """What one call costs. Sizes that depend on run-time lengths are those of the latest call."""
+    """The cost of one call. Sizes that depend on run-time lengths are those of the latest call."""
 
     kernels: int = 0
-    """Kernel launches in a call. One inside a loop counts once."""
+    """The number of kernel launches in a call. One inside a loop counts once."""
     copies: int = 0
-    """Those of the launches that only move data."""
+    """The number of those launches that only move data."""
     arena_bytes: int = 0
-    """Working memory, beside the inputs, outputs and weights."""
+    """The working memory, beside the inputs, outputs and weights."""
     peak_live_bytes: int = 0
-    """The most that is in use at once: the least that an arena could be."""
+    """The most working memory that is in use at once, which is the least that an arena could be."""
     compilations: int = 0
+    """The number of programs that have been compiled so far, specialized ones included."""
 
 
 class Runner(Protocol):
     """A program made ready for one device."""
 
-    def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]: ...
+    def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
+        """Return the outputs, and update the variables. `lengths` has the value of each dynamic dimension."""
 
     def stats(self, lengths: Mapping[str, int]) -> Stats: ...
 
 
 class Device(Protocol):
-    """It compiles programs, and holds the memory of their variables."""
+    """A place to run programs, which compiles them and holds the memory of their variables."""
 
     def compile(self, program: Program, options: Options) -> Runner: ...
 
     def adopt(self, value: object) -> Array | None:
-        """A caller's array, if it is in memory that this device has apart from the host's."""
+        """Return a caller's array, uncopied, if it is in this device's own memory, and otherwise None."""
 
-    def allocate(self, shape: Sequence[int], dtype: DType) -> Array: ...
+    def allocate(self, shape: Sequence[int], dtype: DType) -> Array:
+        """Return uninitialised memory for a variable."""
 
-    def write(self, memory: Array, values: Array) -> None: ...
+    def write(self, memory: Array, values: Array) -> None:
+        """Copy values from the host into a variable's memory, broadcasting them to its shape."""
 
-    def read(self, memory: Array) -> Array: ...
+    def read(self, memory: Array) -> Array:
+        """Return a copy of a variable's values, on the host."""
 
 
 @dataclass(frozen=True)
 class HostDevice:
+    """A `Device` whose memory is the host's, made from the function that compiles its programs."""
+
     compile: Callable[[Program, Options], Runner]
 
     def adopt(self, value: object) -> None:

@@ -1,57 +1,69 @@
-"""Reading off a planned entry function the plain data that its runner needs."""
+"""Reads the plain data that a runner needs off an entry function, once its memory has been planned."""
 
 from collections.abc import Collection
 
 from xdsl.dialects import func
+from xdsl.ir import Operation
 
 from ngraph.dialects import kernels
 from ngraph.dialects.diagnostics import place
 from ngraph.dialects.functions import result_names
 from ngraph.dialects.symbolic.lengths import Length, names
 from ngraph.dialects.tensor_axes import type_of
-from ngraph.runtime.footprint import Footprint, Sizes
+from ngraph.runtime.footprint import ArenaResult, Footprint, Sizes
 from ngraph.runtime.program import Program
 
 
 def footprint_of(function: func.FuncOp) -> Footprint:
+    """Count an entry function's launches, and list its buffers and their live ranges."""
     module = function.parent_op()
     assert module is not None
-    computing = {
+    computing = _computing_kernels(module)
+    callees = [op.callee.string_value() for op in function.walk() if isinstance(op, kernels.LaunchOp)]
+    copies = [name for name in callees if name not in computing]
+    buffers = [
+        (kernels.type_of(alloc.result).nbytes, first, last)
+        for alloc, first, last in kernels.lifetimes(function)
+    ]
+    # After the first arena, each op that measures a data-dependent dimension may open another.
+    arenas = [kernels.Interface.of(function).arena_bytes or 0]
+    arenas += [measure.arena.data for measure in kernels.arena_numbers(function) if measure and measure.arena]
+    return Footprint(len(callees), len(copies), sum(arenas), buffers)
+
+
+def _computing_kernels(module: Operation) -> set[str]:
+    """Return the names of the outlined kernels that do more than move data."""
+    return {
         op.kernel.parent_op().sym_name.data  # type: ignore[union-attr]
         for op in module.walk()
         if isinstance(op, kernels.ApplyOp | kernels.LookupOp | kernels.MixOp)
         or (isinstance(op, kernels.StageOp) and op.results)
     }
-    callees = [op.callee.string_value() for op in function.walk() if isinstance(op, kernels.LaunchOp)]
-    buffers = [
-        (kernels.type_of(a.result).nbytes, first, last) for a, first, last in kernels.lifetimes(function)
-    ]
-    arenas = [kernels.Interface.of(function).arena_bytes or 0]
-    arenas += [op.arena.data for op in kernels.arena_numbers(function) if op and op.arena]
-    return Footprint(len(callees), sum(name not in computing for name in callees), sum(arenas), buffers)
-
-
-def tensors_of(function: func.FuncOp, symbols: Collection[str]) -> dict[Length, str]:
-    """The first of each size that follows from the symbols, and where it is made."""
-    found: dict[Length, str] = {}
-    for op in function.walk():
-        for type in map(type_of, op.results):
-            if type.size not in found and names(type.size).issubset(symbols):
-                found[type.size] = f"{type.brief()}, from {place(op)}{op.name}"
-    return found
 
 
 def sizes_of(program: Program, interface: kernels.Interface) -> Sizes:
-    results = dict(zip(result_names(program.function), program.output_types, strict=False))
+    """Return the sizes of a call, given a program and the interface of the entry function made from it."""
+    output_types = dict(zip(result_names(program.function), program.output_types, strict=False))
+    arena_results = []
+    for position, (name, type) in enumerate(output_types.items()):
+        if name in interface.kept:
+            arena, offset = interface.kept[name]
+            arena_results.append(ArenaResult(position, type.shape, type.dtype, arena, offset))
     return Sizes(
-        interface.symbols,
-        [type.shape for type in interface.results.values()],
-        [results[name].dtype for name in interface.results],
-        interface.arena_bytes or 0,
-        tensors_of(program.function, interface.symbols),
-        [
-            (position, type.shape, type.dtype, *interface.kept[name])
-            for position, (name, type) in enumerate(results.items())
-            if name in interface.kept
-        ],
+        symbols=interface.symbols,
+        shapes=[type.shape for type in interface.results.values()],
+        dtypes=[output_types[name].dtype for name in interface.results],
+        arena_bytes=interface.arena_bytes or 0,
+        tensors=_describe_tensors(program.function, interface.symbols),
+        arena_results=arena_results,
     )
+
+
+def _describe_tensors(function: func.FuncOp, symbols: Collection[str]) -> dict[Length, str]:
+    """Describe the first tensor of each size that depends only on `symbols`, with the op that makes it."""
+    descriptions: dict[Length, str] = {}
+    for op in function.walk():
+        for type in map(type_of, op.results):
+            if type.size not in descriptions and names(type.size).issubset(symbols):
+                descriptions[type.size] = f"{type.brief()}, from {place(op)}{op.name}"
+    return descriptions

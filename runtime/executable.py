@@ -1,10 +1,10 @@
-"""A compiled model."""
+"""A compiled model, which checks a call's inputs, picks the program that fits them, and runs it."""
 
 from __future__ import annotations
 
 import os
 import threading
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
@@ -16,12 +16,18 @@ from ngraph.runtime.device_registry import DEVICES
 from ngraph.runtime.devices import Device, Options, Runner, Stats
 from ngraph.runtime.shape_guards import ShapeGuards
 from ngraph.runtime.signature import TensorSpec, arrange
-from ngraph.runtime.specialization import SpecializationKey, Specializer, tensors
+from ngraph.runtime.specialization import (
+    MAX_SPECIALIZATIONS,
+    SpecializationCache,
+    SpecializationKey,
+    Specializer,
+    tensors,
+)
 from ngraph.support.arrays import Array
 from ngraph.support.errors import ArgumentError, CheckFailed, NeedsInputs, NGraphError
 from ngraph.support.gc_pause import collection_paused
 from ngraph.support.platform.forks import forks_deferred
-from ngraph.support.platform.memory_limit import shortage
+from ngraph.support.platform.memory_limit import out_of_memory
 from ngraph.support.progress import showing_progress
 from ngraph.support.settings import Debug, debug
 
@@ -29,13 +35,14 @@ if TYPE_CHECKING:
     from ngraph.runtime.model import Model
     from ngraph.runtime.program import Program
 
-MAX_SPECIALIZATIONS = 8
-"""Each holds its own prepared weights."""
-
 
 @dataclass
 class Variant:
-    """A program. It is compiled once inputs come that fit it, and then its IR and weights are let go."""
+    """One of an executable's programs, general or specialized, with all that is needed to call it.
+
+    It is compiled when inputs first fit it. Then `code` is set, and `program` is dropped to free its IR and
+    its weights.
+    """
 
     guards: ShapeGuards
     nesting: Sequence[int | bool] | None
@@ -49,8 +56,8 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class Restored:
-    """What stands in for a model whose general program comes compiled from the cache."""
+class RestoredModel:
+    """A stand-in for a `Model`, with the same fields, whose general program comes compiled from the cache."""
 
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
@@ -61,7 +68,7 @@ class Restored:
 
 
 class Executable:
-    """Call it with arrays, by position or by name. It returns a tuple of new arrays.
+    """A compiled model. Call it with arrays, by position or by name, and it returns a tuple of new arrays.
 
     `ng.compile` makes one. Many threads may call it at once.
     """
@@ -69,82 +76,104 @@ class Executable:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     _model: Model | None = None
-    """Kept only if it has variables, to be saved with their later values."""
+    """The model, which is kept only if it has variables, to be saved with their later values."""
     _variables: Sequence[Array] = ()
+    """The memory of the variables, on the device."""
 
-    def __init__(self, model: Model | Restored, device: str | Device, options: Options) -> None:
-        self.inputs, self.outputs = model.inputs, model.outputs
+    def __init__(self, model: Model | RestoredModel, device: str | Device, options: Options) -> None:
+        self.inputs = model.inputs
+        self.outputs = model.outputs
         self._device = DEVICES[device]() if isinstance(device, str) else device
-        self._options, self._specializer = options, model._specializer
-        self._specialized: OrderedDict[SpecializationKey, Variant] = OrderedDict()
+        self._options = options
+        self._specializer = model._specializer
+        self._specialized = SpecializationCache[SpecializationKey, Variant](MAX_SPECIALIZATIONS)
         self._lock = threading.RLock()
-        self._compilations, self._calls = 0, count(model._calls)
+        self._compilations = 0
+
+        # A program that draws random numbers takes the call's number as an argument.
+        self._call_numbers = count(model._calls)
         self._unused_calls: deque[int] = deque()
-        if model._variables and not isinstance(model, Restored):
-            self._model, self._is_on_ranks = model, device == "hetr"
-        self._variables = [self._device.allocate(first.shape, first.dtype) for first in model._variables]
-        self._first_values = model._variables
+        """Call numbers that were taken and given back, which later calls use first."""
+
+        if model._variables and not isinstance(model, RestoredModel):
+            self._model = model
+        self._is_on_ranks = device == "hetr"
+        self._initial_values = model._variables
+        self._variables = [self._device.allocate(value.shape, value.dtype) for value in model._variables]
         self._rewind()
+
         self._general: Variant | None = None
-        self._latest: tuple[Runner, Mapping[str, int]] | None = None
-        if isinstance(general := model._general, NeedsInputs):
+        self._latest_call: tuple[Runner, Mapping[str, int]] | None = None
+        """The runner and the lengths that `stats` describes."""
+        general = model._general
+        if isinstance(general, NeedsInputs):
             debug(Debug.TIMES, lambda: f"compiling at the first call, because {general}")
             return
         if isinstance(general, Variant):
-            self._general, self._compilations = general, 1
+            self._general = general
+            self._compilations = 1  # An executable from the cache has the same stats as a new one.
         else:
             self._general = Variant.of(general)
-        self._latest = self._compile(self._general), dict.fromkeys(self._general.guards.sources, 1)
+        runner = self._compile(self._general)
+        self._latest_call = runner, dict.fromkeys(self._general.guards.sources, 1)
 
     def __call__(self, /, *positional: Any, **named: Any) -> tuple[Any, ...]:
         if not self._variables:
             return self._call(positional, named)
-        with forks_deferred(), self._lock:
+        with forks_deferred(), self._lock:  # Calls that share variables take turns.
             return self._call(positional, named)
 
     def _call(self, positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
+        """Run the most general program that accepts the inputs, or raise the last program's mismatch."""
         inputs = arrange(self.inputs, positional, named, self._device.adopt)
-        outcome = self._run(self._general, inputs) if self._general else None
+        outcome = self._try_run(self._general, inputs) if self._general else None
         if isinstance(outcome, tuple):
             return outcome
-        for variant in self._variants(inputs, outcome):
-            if isinstance(outcome := self._run(variant, tensors(inputs)), tuple):
+        for variant in self._specialized_variants(inputs, outcome):
+            outcome = self._try_run(variant, tensors(inputs))
+            if isinstance(outcome, tuple):
                 return outcome
         assert outcome is not None
         try:
             raise outcome
         finally:
-            del outcome  # Its traceback holds this frame, and the cycle would hold the inputs.
+            del outcome  # The error's traceback holds this frame, and that cycle would hold the inputs.
 
     def _rewind(self) -> None:
-        for memory, first in zip(self._variables, self._first_values, strict=True):
-            self._device.write(memory, first)
+        """Reset the variables to their initial values."""
+        for memory, value in zip(self._variables, self._initial_values, strict=True):
+            self._device.write(memory, value)
 
     def _example_inputs(self) -> dict[str, Any]:
+        """Return inputs to profile with, by name. Only a subclass that was compiled from examples has any."""
         return {}
 
     @property
     def stats(self) -> Stats:
-        """Kernels, memory and compilations. Before the first call, a free length counts as 1."""
-        runner, lengths = self._latest or (None, {})
-        return replace(runner.stats(lengths) if runner else Stats(), compilations=self._compilations)
+        """The kernels, memory and compilations. Before the first call, a dynamic dimension counts as 1."""
+        if self._latest_call is None:
+            return Stats(compilations=self._compilations)
+        runner, lengths = self._latest_call
+        return replace(runner.stats(lengths), compilations=self._compilations)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model that has variables to a `.ngraph` file, as its calls have left them."""
-        if (model := self._model) is None:
+        model = self._model
+        if model is None:
             raise NGraphError(
                 "this executable has no variables, and has let go of its IR; save its model with "
                 "ng.load(source).save(path)"
             )
         with forks_deferred(), self._lock:
-            values = list(map(self._device.read, self._variables))
-            self._unused_calls.append(calls := self._next_call())
+            values = [self._device.read(memory) for memory in self._variables]
+            next_call = self._take_call_number()
+            self._unused_calls.append(next_call)
         if self._is_on_ranks:
             from ngraph.runtime.mpi.job import job
 
-            job().from_first("saves a model", lambda: model._save(path, values, calls))
+            job().from_first("saves a model", lambda: model._save(path, values, next_call))
         else:
-            model._save(path, values, calls)
+            model._save(path, values, next_call)
 
     def __reduce__(self) -> NoReturn:
         raise NGraphError(
@@ -155,65 +184,78 @@ class Executable:
     def __repr__(self) -> str:
         return f"<Executable ({', '.join(map(str, self.inputs))}) -> ({', '.join(map(str, self.outputs))})>"
 
-    def _run(self, variant: Variant, arrays: list[Any]) -> tuple[Any, ...] | ArgumentError:
-        """The results, or else why the program is not for inputs of these lengths."""
+    def _try_run(self, variant: Variant, arrays: list[Any]) -> tuple[Any, ...] | ArgumentError:
+        """Return a variant's results, or return an error if its shape guards reject the inputs.
+
+        Any other error is raised, since no other variant would fare better.
+        """
         try:
             lengths = variant.guards.bind(arrays)
-            if (runner := variant.code) is None:
+            runner = variant.code
+            if runner is None:
                 variant.guards.check(lengths)
                 runner = self._compile(variant)
         except ArgumentError as mismatch:
             return mismatch.with_traceback(None)
         try:
-            results = (
-                self._run_counted(runner, arrays, lengths)
-                if variant.counts_calls
-                else runner.run(arrays, lengths)
-            )
+            if variant.counts_calls:
+                results = self._run_with_call_number(runner, arrays, lengths)
+            else:
+                results = runner.run(arrays, lengths)
         except CheckFailed as error:
-            if variant.guards.is_at_fault(lengths):
+            if variant.guards.are_violated(lengths):
                 return variant.guards.explained(str(error), lengths)
             raise variant.guards.explained(str(error), lengths) from None
         except MemoryError as error:
-            raise shortage("to run the model on inputs of this size", error) from None
-        self._latest = runner, lengths
-        return tuple(results) if variant.nesting is None else _nested(iter(results), variant.nesting)
+            raise out_of_memory("to run the model on inputs of this size", error) from None
+        self._latest_call = runner, lengths
+        return tuple(results) if variant.nesting is None else _regroup(results, variant.nesting)
 
-    def _run_counted(self, runner: Runner, arrays: list[Any], lengths: Mapping[str, int]) -> Sequence[Any]:
-        number = self._next_call()
+    def _run_with_call_number(
+        self, runner: Runner, arrays: list[Any], lengths: Mapping[str, int]
+    ) -> Sequence[Any]:
+        number = self._take_call_number()
         try:
             return runner.run([*arrays, np.array(number, np.uint64)], lengths)
         except BaseException:
             self._unused_calls.append(number)  # A failed call leaves the random series where it was.
             raise
 
-    def _next_call(self) -> int:
+    def _take_call_number(self) -> int:
         try:
             return self._unused_calls.pop()
         except IndexError:
-            return next(self._calls)
+            return next(self._call_numbers)
 
-    def _variants(self, inputs: Sequence[Any], mismatch: ArgumentError | None) -> Iterator[Variant]:
+    def _specialized_variants(
+        self, inputs: Sequence[Any], mismatch: ArgumentError | None
+    ) -> Iterator[Variant]:
+        """Yield ever more specialized variants for some inputs, importing those that are not cached.
+
+        `mismatch` is the reason why the general program rejected the inputs, or None if there is no such
+        program.
+        """
         if self._specializer is None:
             return
         cache = self._specialized
         programs = self._specializer.programs(inputs, cache.__contains__, skip_declared=mismatch is not None)
         while True:
+            # The locks are released before each yield, so that calls can run side by side.
             with forks_deferred(), self._lock, self._specializer.lock:
-                if (found := next(programs, None)) is None:
+                found = next(programs, None)
+                if found is None:
                     return
-                case, program = found
+                key, program = found
                 if program is not None:
                     if mismatch:
                         debug(Debug.TIMES, lambda: f"specialising, because {mismatch}")
-                    cache[case] = Variant.of(program)
-                    if len(cache) > MAX_SPECIALIZATIONS:
-                        cache.popitem(last=False)
-                cache.move_to_end(case)
-                variant = cache[case]
+                    cache.add(key, Variant.of(program))
+                variant = cache.get(key)
+            assert variant is not None
             yield variant
 
     def _compile(self, variant: Variant) -> Runner:
+        """Return a variant's runner, compiling it unless that has been done."""
         with forks_deferred(), self._lock:
             if variant.code is None:
                 assert variant.program is not None
@@ -222,14 +264,19 @@ class Executable:
                     with collection_paused(), showing_progress():
                         variant.code = self._device.compile(program, self._options)
                 except MemoryError as error:
-                    raise shortage("to prepare the model's constants", error) from None
+                    raise out_of_memory("to prepare the model's constants", error) from None
                 variant.program = None
                 self._compilations += 1
             return variant.code
 
 
-def _nested(results: Iterator[Any], nesting: Sequence[int | bool]) -> tuple[Any, ...]:
-    return tuple(
-        next(results) if n is True else None if n is False else [next(results) for _ in range(n)]
-        for n in nesting
-    )
+def _regroup(results: Sequence[Any], nesting: Sequence[int | bool]) -> tuple[Any, ...]:
+    """Group a program's flat results into the model's outputs, as `Program.nesting` describes them."""
+    remaining = iter(results)
+    outputs = []
+    for entry in nesting:
+        if isinstance(entry, bool):
+            outputs.append(next(remaining) if entry else None)
+        else:
+            outputs.append([next(remaining) for _ in range(entry)])
+    return tuple(outputs)

@@ -1,4 +1,7 @@
-"""What a planned entry function launches and keeps in memory."""
+"""Plain-data summaries of an entry function after memory planning: its launches, buffers and result shapes.
+
+`entry_info` reads them off the IR. They hold no xDSL, so the disk cache can store them.
+"""
 
 from __future__ import annotations
 
@@ -17,72 +20,100 @@ from ngraph.support.platform.memory_limit import memory_limit, require_memory
 from ngraph.support.properties import cached_property
 
 CACHED_SHAPES = 256
+"""The number of distinct sets of input lengths for which the results' shapes are cached."""
 
-Fetch = Callable[[int, int, list[int], DType], Array]
-"""Copies a tensor of some shape and type from a numbered arena, at an offset."""
+ReadArena = Callable[[int, int, list[int], DType], Array]
+"""A function that copies a tensor out of an arena, given the arena's number, an offset, shape and dtype."""
 
 
 @dataclass(frozen=True)
 class Footprint:
+    """The launches and the working memory of an entry function, from which its `Stats` are computed."""
+
     launches: int
     copies: int
+    """The number of launches that only move data."""
     arena_bytes: Length
+    """The total size of all the arenas."""
     buffers: list[tuple[Length, int, int]]
-    """Each one's size, and when it is first and last used."""
+    """Each buffer's size in bytes, and the first and the last step of its live range."""
 
     def stats(self, lengths: Mapping[str, int]) -> Stats:
-        changes: Counter[int] = Counter()
+        change_at: Counter[int] = Counter()
         for size, first, last in self.buffers:
-            held = max(evaluate(size, lengths), 0)  # It may be negative in a body that did not run.
-            changes[first] += held
-            changes[last + 1] -= held
-        peak = max(accumulate(changes[time] for time in sorted(changes)), default=0)
-        return Stats(self.launches, self.copies, evaluate(self.arena_bytes, lengths), peak)
+            nbytes = max(evaluate(size, lengths), 0)  # A size may be negative in a body that did not run.
+            change_at[first] += nbytes
+            change_at[last + 1] -= nbytes
+        live_bytes = accumulate(change_at[step] for step in sorted(change_at))
+        return Stats(
+            self.launches, self.copies, evaluate(self.arena_bytes, lengths), max(live_bytes, default=0)
+        )
+
+
+@dataclass(frozen=True)
+class ArenaResult:
+    """A result with a data-dependent shape, which the caller cannot allocate, and so finds in an arena."""
+
+    position: int
+    """The result's position among all the program's outputs."""
+    shape: tuple[Length, ...]
+    dtype: DType
+    arena: int
+    offset: Length
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """The shapes of a call's results and the bytes of its arena, at the values of its symbols."""
+    """The memory that a call needs, in terms of the symbols that stand for its dynamic dimensions."""
 
     symbols: list[str]
     shapes: list[tuple[Length, ...]]
+    """The shapes of the results that the caller allocates."""
     dtypes: list[DType]
     arena_bytes: Length
+    """The size of the first arena, which is known before the call."""
     tensors: dict[Length, str]
-    """Those on the way, by their numbers of elements."""
-    kept: list[tuple[int, tuple[Length, ...], DType, int, Length]]
-    """The results whose shapes the call must measure: each one's position, type, arena and offset."""
-    is_on_host: bool = True
-    """Whether the arena is. A GPU refuses what it cannot hold."""
+    """A description of an intermediate tensor of each number of elements, for error messages."""
+    arena_results: list[ArenaResult]
+    is_arena_on_host: bool = True
+    """Whether the arena counts against the host's memory. A GPU itself refuses what it cannot hold."""
 
     @cached_property
     def at(self) -> Callable[[tuple[int, ...]], tuple[list[list[int]], int]]:
-        return lru_cache(CACHED_SHAPES)(replace(self)._at)  # A copy's, so that there is no cycle.
+        """A memoized function from the symbols' values to the results' shapes and the arena's bytes."""
+        copy = replace(self)  # Caching a method of `self` on `self` would make a reference cycle.
+        return lru_cache(CACHED_SHAPES)(copy._evaluate)
 
-    def add_kept(self, outputs: list[Array], lengths: Mapping[str, int], fetch: Fetch) -> None:
-        for position, shape, dtype, arena, offset in self.kept:
-            measured = [evaluate(length, lengths) for length in shape]
-            outputs.insert(position, fetch(arena, evaluate(offset, lengths), measured, dtype))
+    def insert_arena_results(self, outputs: list[Array], lengths: Mapping[str, int], read: ReadArena) -> None:
+        """Copy each arena result to its place in `outputs`. `lengths` has the data-dependent ones too."""
+        for result in self.arena_results:
+            shape = [evaluate(length, lengths) for length in result.shape]
+            offset = evaluate(result.offset, lengths)
+            outputs.insert(result.position, read(result.arena, offset, shape, result.dtype))
 
-    def _at(self, values: Sequence[int]) -> tuple[list[list[int]], int]:
-        """Also refuses lengths at which the 64-bit index arithmetic of generated code could overflow."""
+    def _evaluate(self, values: Sequence[int]) -> tuple[list[list[int]], int]:
+        """Return the results' shapes and the arena's bytes, or raise if the call would be too large."""
         lengths = dict(zip(self.symbols, values, strict=True))
+        # Beyond these two limits, the 64-bit index arithmetic of generated code could overflow.
         if max(values, default=0) > MAX_SYMBOL:  # Only an empty input can be so long.
             raise CheckFailed(f"an input's free length is above the limit of {MAX_SYMBOL:,}")
         if any(evaluate(size, lengths) > MAX_ELEMENTS for size in (*self.tensors, self.arena_bytes)):
-            raise MemoryError(f"it has over {MAX_ELEMENTS:,} elements{largest(self.tensors, lengths)}")
+            raise MemoryError(f"it has over {MAX_ELEMENTS:,} elements{self._largest_tensor_hint(lengths)}")
         # A negative length is reported by the call's own checks.
-        shapes = [[max(evaluate(n, lengths), 0) for n in shape] for shape in self.shapes]
-        arena = max(evaluate(self.arena_bytes, lengths), 0)
-        results = sum(
+        shapes = [[max(evaluate(length, lengths), 0) for length in shape] for shape in self.shapes]
+        arena_bytes = max(evaluate(self.arena_bytes, lengths), 0)
+        host_bytes = sum(
             math.prod(shape) * dtype.itemsize for shape, dtype in zip(shapes, self.dtypes, strict=True)
         )
-        if (needed := results + arena * self.is_on_host) > memory_limit():
-            require_memory(needed, largest(self.tensors, lengths))
-        return shapes, arena
+        if self.is_arena_on_host:
+            host_bytes += arena_bytes
+        if host_bytes > memory_limit():  # The hint is only worth computing for an error.
+            require_memory(host_bytes, self._largest_tensor_hint(lengths))
+        return shapes, arena_bytes
 
-
-def largest(tensors: Mapping[Length, str], lengths: Mapping[str, int]) -> str:
-    """The end of a message."""
-    found = max(tensors, key=lambda size: evaluate(size, lengths), default=None)
-    return "" if found is None else f". The largest tensor is {tensors[found]}"
+    def _largest_tensor_hint(self, lengths: Mapping[str, int]) -> str:
+        """Return a sentence that names the largest tensor, to end an error message with."""
+        if not self.tensors:
+            return ""
+        largest = max(self.tensors, key=lambda size: evaluate(size, lengths))
+        return f". The largest tensor is {self.tensors[largest]}"

@@ -1,4 +1,4 @@
-"""Host memory for weights and variables."""
+"""Host memory for weights and variables, aligned to cache lines."""
 
 import math
 from collections.abc import Sequence
@@ -12,24 +12,30 @@ from ngraph.support.targets import CACHE_LINE
 
 
 def aligned_empty(shape: Sequence[int], dtype: DType) -> Array:
-    """Starting on a cache line."""
+    """Return an uninitialised array that starts on a cache line."""
     size = math.prod(shape) * dtype.itemsize
     require_memory(size)
     block = np.empty(size + CACHE_LINE, np.uint8)
-    return block[-block.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(shape)
+    start = padding(block.ctypes.data)
+    return block[start : start + size].view(dtype).reshape(shape)
 
 
 def padding(size: int) -> int:
-    """The bytes from the end of an array to the next cache line."""
+    """Return the bytes to add to a size, or to an address, to reach a multiple of the cache line."""
     return -size % CACHE_LINE
 
 
-def carve(sizes: Sequence[int], block: Array | None = None) -> list[Array]:
-    """Arrays of bytes, each on a cache line, in one block. NumPy puts a large new one on huge pages."""
+def suballocate(sizes: Sequence[int], block: Array | None = None) -> list[Array]:
+    """Cut `block`, or a new one, into byte arrays of these sizes that each start on a cache line.
+
+    One block is better than many arrays because NumPy puts a large allocation on huge pages.
+    """
     *starts, total = accumulate((size + padding(size) for size in sizes), initial=0)
-    block = aligned_empty([total], np.dtype(np.uint8)) if block is None else block
+    if block is None:
+        block = aligned_empty([total], np.dtype(np.uint8))
     return [block[start : start + size] for start, size in zip(starts, sizes, strict=True)]
 
 
 def bytes_of(array: Array) -> memoryview:
+    """Return an array's bytes in row-major order, without a copy if it is contiguous."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import func
@@ -14,7 +14,7 @@ from ngraph.dialects.functions import CALL, argument_names, functions, result_na
 from ngraph.dialects.symbolic.lengths import Length, as_variable, names
 from ngraph.dialects.text.io import to_text
 from ngraph.runtime.memory import bytes_of
-from ngraph.runtime.shape_guards import ShapeGuards
+from ngraph.runtime.shape_guards import Constraint, ShapeGuards
 from ngraph.runtime.signature import TensorSpec
 from ngraph.support.dtypes import Array
 from ngraph.support.hashing import digest_of, digest_of_value
@@ -22,17 +22,26 @@ from ngraph.support.hashing import digest_of, digest_of_value
 
 @dataclass(frozen=True)
 class Program:
+    """A model at the axes level.
+
+    Its function takes the inputs, perhaps the call's number, and then the variables. It returns the outputs,
+    and then the new values of the variables that it updates.
+    """
+
     module: ModuleOp
-    """Holds one function, and is never changed: a device lowers a clone."""
+    """The IR, which holds one function. It is never changed: a device lowers a clone."""
     weights: Mapping[str, Array]
     state: Sequence[Array] = ()
-    """The memory of the last arguments, which are variables. The last results update some of them."""
+    """The memory of the variables."""
     nesting: Sequence[int | bool] | None = None
-    """Unless all outputs are tensors: for each, a sequence's length, or whether there is a tensor."""
+    """The grouping of the results into the model's outputs, or None if each output is one tensor.
+
+    An output's entry is True for a tensor, False for an absent optional, or the length of a sequence.
+    """
     is_narrowed: bool = False
-    """Whether it has fixed lengths where its model leaves them free."""
+    """Whether the program fixes some dimensions that its model declares dynamic."""
     fallback: Program | None = None
-    """The same, with the same weights and state, for inputs that do not have those lengths."""
+    """A more general program, with the same weights and state, for inputs that a narrowed one rejects."""
 
     @property
     def function(self) -> func.FuncOp:
@@ -41,17 +50,20 @@ class Program:
 
     @property
     def counts_calls(self) -> bool:
-        """Whether the argument after its inputs is the call's number, which makes random numbers fresh."""
+        """Whether the argument after the inputs is the call's number, which makes random numbers fresh."""
         return any(CALL in marks.data for marks in self.function.arg_attrs or ())
 
     @property
     def input_types(self) -> list[axes.TensorType]:
-        count = len(self.function.args) - len(self.state) - self.counts_calls
+        count = len(self.function.args) - len(self.state)
+        if self.counts_calls:
+            count -= 1
         return [axes.type_of(arg) for arg in self.function.args[:count]]
 
     @property
     def output_types(self) -> list[axes.TensorType]:
-        types = self.function.function_type.outputs.data[: updates(self.function).count(None)]
+        count = updates(self.function).count(None)
+        types = self.function.function_type.outputs.data[:count]
         return [type for type in types if isinstance(type, axes.TensorType)]
 
     @property
@@ -63,28 +75,37 @@ class Program:
         return tuple(map(TensorSpec._of, result_names(self.function), self.output_types))
 
     def shape_guards(self) -> ShapeGuards:
+        """Return the conditions that the shapes of a call's inputs must meet."""
+        # Static lengths are checked against the model's signature, unless this program is narrower than that.
+        checks_static_lengths = self.is_narrowed or self.fallback is not None
         sources: dict[str, tuple[int, int]] = {}
-        checks: list[tuple[int, int, Length]] = []
+        expected_lengths: list[tuple[int, int, Length]] = []
         for position, type in enumerate(self.input_types):
             for axis, length in enumerate(type.shape):
-                name = as_variable(length)
-                if name and name not in sources:
-                    sources[name] = position, axis
-                elif self.is_narrowed or self.fallback or not isinstance(length, int):
-                    checks.append((position, axis, length))
+                symbol = as_variable(length)
+                if symbol and symbol not in sources:
+                    sources[symbol] = position, axis
+                elif checks_static_lengths or not isinstance(length, int):
+                    expected_lengths.append((position, axis, length))
+        return ShapeGuards(self.inputs, sources, expected_lengths, self._constraints(sources))
+
+    def _constraints(self, symbols: Collection[str]) -> list[Constraint]:
+        """Return the function's run-time checks that depend on nothing but these symbols."""
+        if not symbols:
+            return []
         body = self.function.body
-        gates = axes.unproven_requirements(body) if sources else {}
-        requirements = [
-            (gate is body, slack, place(op) + message)
-            for gate, unproven in gates.items()
-            for slack, (op, message) in unproven.items()
-            if names(slack).issubset(sources)
-        ]
-        return ShapeGuards(self.inputs, sources, checks, requirements)
+        constraints = []
+        for checked_at, requirements in axes.unproven_requirements(body).items():
+            for slack, (op, message) in requirements.items():
+                if names(slack).issubset(symbols):
+                    constraints.append(Constraint(slack, place(op) + message, checked_at is body))
+        return constraints
 
     def digest(self) -> str:
-        """Of all that its code and its prepared weights come from. Places end up in messages."""
-        places = [place(op) for op in self.module.walk()]
-        weights = [(key, values.dtype.name, values.shape) for key, values in self.weights.items()]
-        values = digest_of(map(bytes_of, self.weights.values()))
-        return digest_of_value((to_text(self.module), places, weights, len(self.state), values))
+        """Return a hash of all that decides the program's code and its prepared weights."""
+        locations = [place(op) for op in self.module.walk()]  # They end up in the code's error messages.
+        weight_types = [(key, values.dtype.name, values.shape) for key, values in self.weights.items()]
+        weights_digest = digest_of(map(bytes_of, self.weights.values()))
+        return digest_of_value(
+            (to_text(self.module), locations, weight_types, len(self.state), weights_digest)
+        )

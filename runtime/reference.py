@@ -1,4 +1,4 @@
-"""The reference device."""
+"""The reference device, which interprets a program with NumPy. Other devices are checked against it."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -14,12 +14,16 @@ from ngraph.transforms import pipeline
 
 
 class ReferenceRunner:
+    """The reference device's `Runner`. It stays at the axes level, and does not optimise."""
+
     def __init__(self, program: Program, options: Options) -> None:
         module = program.module.clone()
         pipeline.run(pipeline.DEFINE, module, "host", options.skipped, watch=options.watch)
         (function,) = functions(module)
         self.interpreter = Interpreter(function, program.weights, communicate, prints=True)
-        self._state, self._updates = program.state, updates(function)
+        self._state = program.state
+        self._updates = updates(function)
+        """The position of the argument that each result updates, or None for a result that is an output."""
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
         arguments = [*inputs, *self._state]
@@ -28,7 +32,8 @@ class ReferenceRunner:
             for position, value in zip(self._updates, results, strict=True):
                 if position is not None:
                     arguments[position][...] = value
-        return results[: self._updates.count(None)]
+        output_count = self._updates.count(None)
+        return results[:output_count]
 
     def stats(self, lengths: Mapping[str, int]) -> Stats:
         return Stats()

@@ -1,4 +1,4 @@
-"""Checking and converting what a caller passes."""
+"""A model's signature, and the checks and conversions that turn a caller's values into its inputs."""
 
 from __future__ import annotations
 
@@ -13,19 +13,20 @@ import numpy as np
 from ngraph.dialects.symbolic.lengths import Length, as_variable
 from ngraph.support.arrays import Array, DType, dtype_named, extremes, kind_of
 from ngraph.support.errors import ArgumentError
-from ngraph.support.platform.memory_limit import SMALL, require_memory, shortage
+from ngraph.support.platform.memory_limit import SMALL, out_of_memory, require_memory
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensors import NamedTensorType
 
 Adopt = Callable[[object], Array | None]
+"""A device's `adopt`, which returns a value as an array if it is already in that device's own memory."""
 Shapes = Mapping[str, Sequence[int | str | None]]
-"""Lengths for inputs, by name. A number fixes a length; a name or None leaves it free."""
+"""Shapes for inputs, by name. A number fixes a dimension, and a name or None leaves it dynamic."""
 
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """An input or an output. A length that is set at run time is a string, such as `"N"`.
+    """An input or an output. A dynamic dimension, which is set at run time, is a string, such as `"N"`.
 
     The dtype and the shape are None where a model leaves them undeclared and they depend on its inputs.
     A "sequence" is a list of such tensors, and an "optional tensor" or "optional sequence" may be None.
@@ -38,26 +39,31 @@ class TensorSpec:
 
     @staticmethod
     def _of(name: str, type: NamedTensorType) -> TensorSpec:
-        """That of an IR type."""
-        return TensorSpec(name, type.dtype, tuple(map(_shown, type.shape)))
+        """Return the spec of a tensor that has this IR type."""
+        return TensorSpec(name, type.dtype, tuple(map(_dimension_of, type.shape)))
 
     def __str__(self) -> str:
         kind = "" if self.kind == "tensor" else f"{self.kind} of "
         return f"{self.name}: {kind}{describe(self.dtype, self.shape)}"
 
 
-def _shown(length: Length) -> int | str:
+def _dimension_of(length: Length) -> int | str:
+    """Return a length as users see it: a number, or text without the `?` that marks symbols in the IR."""
     if isinstance(length, int):
         return length
-    name = as_variable(length)
-    return name[1:] if name else str(length).replace("?", "")
+    symbol = as_variable(length)
+    return symbol.removeprefix("?") if symbol else str(length).replace("?", "")
 
 
 def describe(dtype: DType | None, shape: Sequence[int | str] | None) -> str:
-    return f"{'?' if dtype is None else dtype.name}[{'...' if shape is None else ', '.join(map(str, shape))}]"
+    """Format a tensor's type, as in `float32[N, 3]`. One of which nothing is known is `?[...]`."""
+    dtype_text = "?" if dtype is None else dtype.name
+    shape_text = "..." if shape is None else ", ".join(map(str, shape))
+    return f"{dtype_text}[{shape_text}]"
 
 
 def check_shapes(shapes: Shapes, inputs: Sequence[TensorSpec]) -> None:
+    """Check that the `shapes=` argument names only real inputs, and gives each its declared rank."""
     specs = {spec.name: spec for spec in inputs}
     for name, shape in shapes.items():
         if name not in specs:
@@ -75,16 +81,20 @@ def arrange(
     named: Mapping[str, Any],
     adopt: Adopt = lambda _: None,
 ) -> list[Any]:
-    """An array of the right type and shape for each input: dense on the host, or as `adopt` gives it."""
+    """Return a call's inputs in order, each checked and converted to fit its spec.
+
+    A tensor becomes a row-major array on the host, unless `adopt` finds it on the device.
+    """
     if named or len(positional) != len(specs):
         positional = by_name(specs, positional, named)
     try:
         return list(map(_convert, specs, positional, repeat(adopt)))
     except MemoryError as error:
-        raise shortage("to copy the inputs", error) from None
+        raise out_of_memory("to copy the inputs", error) from None
 
 
 def by_name(specs: Sequence[TensorSpec], positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+    """Match positional and named values to the inputs, and return them in the inputs' order."""
     names = [spec.name for spec in specs]
     takes = f"the model takes {'; '.join(map(str, specs)) or 'no inputs'}"
     if len(positional) > len(specs):
@@ -95,38 +105,49 @@ def by_name(specs: Sequence[TensorSpec], positional: Sequence[Any], named: Mappi
             raise ArgumentError(f"there is no input '{name}'; {takes}")
         if name in values:
             raise ArgumentError(f"input '{name}' is given twice, by position and by name")
-    values = {spec.name: None for spec in specs if spec.kind.startswith("optional")} | values | dict(named)
-    if missing := [f"'{name}'" for name in names if name not in values]:
+    values.update(named)
+    for spec in specs:
+        if spec.kind.startswith("optional"):
+            values.setdefault(spec.name, None)
+    missing = [f"'{name}'" for name in names if name not in values]
+    if missing:
         raise ArgumentError(f"no value came for input {', '.join(missing)}; {takes}")
     return [values[name] for name in names]
 
 
 def _convert(spec: TensorSpec, value: Any, adopt: Adopt) -> Any:
+    """Check one input, and convert it to the dtype and the layout that a program takes."""
     if spec.kind != "tensor":
-        return _convert_other(spec, value, adopt)
+        return _convert_optional_or_sequence(spec, value, adopt)
     array = value if type(value) is np.ndarray else _as_array(spec, value, adopt)
-    if spec.shape is not None and array.shape != spec.shape:
-        fixed = zip(spec.shape, array.shape, strict=False)
-        if array.ndim != len(spec.shape) or any(isinstance(want, int) and want != got for want, got in fixed):
-            raise mismatch(spec, array)
+    if spec.shape is not None and array.shape != spec.shape and not _fits(array.shape, spec.shape):
+        raise input_mismatch(spec, array)
     if spec.dtype is not None and array.dtype != spec.dtype:
         array = _cast(spec, array, spec.dtype)
-    if type(array) is not np.ndarray:
+    if type(array) is not np.ndarray:  # It is on the device, which sees to its layout.
         return array
     flags = array.flags
     if flags.c_contiguous and flags.aligned:
         return array
-    _require_copy(spec, array, array.dtype)
+    _require_memory_for_copy(spec, array, array.dtype)
     return np.array(array, order="C")
 
 
-def _require_copy(spec: TensorSpec, array: Array, dtype: DType) -> None:
-    """A broadcast or mapped array may be far larger than the memory that it holds."""
-    if (size := array.size * dtype.itemsize) > SMALL and isinstance(array, np.ndarray):
+def _fits(shape: Sequence[int], declared: Sequence[int | str]) -> bool:
+    """Tell whether a shape has the declared rank and static dimensions."""
+    if len(shape) != len(declared):
+        return False
+    return all(isinstance(want, str) or want == got for want, got in zip(declared, shape, strict=True))
+
+
+def _require_memory_for_copy(spec: TensorSpec, array: Array, dtype: DType) -> None:
+    """Check that a copy fits, since a broadcast or mapped array may be far larger than its own memory."""
+    size = array.size * dtype.itemsize
+    if size > SMALL and isinstance(array, np.ndarray):
         require_memory(size, f", for input '{spec.name}'")
 
 
-def _convert_other(spec: TensorSpec, value: Any, adopt: Adopt) -> Any:
+def _convert_optional_or_sequence(spec: TensorSpec, value: Any, adopt: Adopt) -> Any:
     if value is None and spec.kind.startswith("optional"):
         return None
     if spec.kind.endswith("tensor"):
@@ -137,13 +158,18 @@ def _convert_other(spec: TensorSpec, value: Any, adopt: Adopt) -> Any:
         )
     # Files seldom declare one shape that is true of every item.
     return [
-        _convert(TensorSpec(f"{spec.name}[{i}]", spec.dtype, None), x, adopt) for i, x in enumerate(value)
+        _convert(TensorSpec(f"{spec.name}[{index}]", spec.dtype, None), item, adopt)
+        for index, item in enumerate(value)
     ]
 
 
 def from_tensor(value: Any) -> Any:
-    """DLPack carries neither a PyTorch tensor's gradient history nor, into NumPy, bfloat16."""
-    if (torch := sys.modules.get("torch")) is None or not isinstance(value, torch.Tensor):
+    """Make a PyTorch tensor fit for DLPack, and return any other value unchanged.
+
+    DLPack carries neither a tensor's gradient history nor, into NumPy, bfloat16.
+    """
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor):
         return value
     value = value.detach().resolve_neg()
     if value.dtype == torch.bfloat16 and value.is_cpu:
@@ -152,38 +178,46 @@ def from_tensor(value: Any) -> Any:
 
 
 def _as_array(spec: TensorSpec, value: Any, adopt: Adopt) -> Array:
+    """Convert any array-like value to an array, on the device if it is there, and otherwise on the host."""
     try:
         value = from_tensor(value)
-        if (adopted := adopt(value)) is not None:
+        adopted = adopt(value)
+        if adopted is not None:
             return adopted
         if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
             raise ValueError("it has masked elements; fill them first")
-        by_dlpack = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
-        return np.from_dlpack(value) if by_dlpack else np.asarray(value)
+        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+            return np.from_dlpack(value)
+        return np.asarray(value)
     except ArgumentError as error:
         raise ArgumentError(f"input '{spec.name}': {error}") from None
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
-        expected, got = describe(spec.dtype, spec.shape), f"a {type(value).__name__} that is no array"
+        expected = describe(spec.dtype, spec.shape)
+        got = f"a {type(value).__name__} that is no array"
         raise ArgumentError(f"input '{spec.name}': expected {expected}, but got {got}: {error}") from None
 
 
 def _cast(spec: TensorSpec, array: Array, dtype: DType) -> Array:
-    if kind_of(dtype) == "V":
-        raise mismatch(spec, array, "; convert it with ml_dtypes first")
-    if not np.can_cast(array.dtype, np.float64, "same_kind") or array.dtype.kind in "mM":
-        raise mismatch(spec, array, "; its elements are not real numbers")
-    _require_copy(spec, array, dtype)
+    """Convert an array to `dtype`. Floats may be rounded to floats, but an integer must come out exact."""
+    if kind_of(dtype) == "V":  # It is a storage type.
+        raise input_mismatch(spec, array, "; convert it with ml_dtypes first")
+    is_time = array.dtype.kind in "mM"
+    if is_time or not np.can_cast(array.dtype, np.float64, "same_kind"):
+        raise input_mismatch(spec, array, "; its elements are not real numbers")
+    _require_memory_for_copy(spec, array, dtype)
     if kind_of(dtype) != "f" and array.size:
         if array.dtype.kind not in "iub":
-            raise mismatch(spec, array, "; floats are never rounded for you, so convert them first")
+            raise input_mismatch(spec, array, "; floats are never rounded for you, so convert them first")
         low, high = extremes(dtype)
         for extreme in (int(array.min()), int(array.max())):
             if not low <= extreme <= high:
-                raise mismatch(spec, array, f" that holds {extreme}, which {dtype.name} cannot")
+                raise input_mismatch(spec, array, f" that holds {extreme}, which {dtype.name} cannot")
     with np.errstate(over="ignore"):
         return array.astype(dtype, order="C")
 
 
-def mismatch(spec: TensorSpec, array: Array, more: str = "") -> ArgumentError:
-    expected, got = describe(spec.dtype, spec.shape), describe(array.dtype, array.shape)
-    return ArgumentError(f"input '{spec.name}': expected {expected}, but got {got}{more}")
+def input_mismatch(spec: TensorSpec, array: Array, detail: str = "") -> ArgumentError:
+    """Return the error for an array that does not fit its input. `detail` is appended to the message."""
+    expected = describe(spec.dtype, spec.shape)
+    got = describe(array.dtype, array.shape)
+    return ArgumentError(f"input '{spec.name}': expected {expected}, but got {got}{detail}")

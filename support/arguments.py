@@ -1,4 +1,4 @@
-"""Checks of plain arguments. `error` makes the exception, so that a caller can add the user's line."""
+"""Checks of the flags and named choices that users pass as arguments."""
 
 import numbers
 from collections.abc import Callable, Collection
@@ -10,13 +10,17 @@ from ngraph.support.errors import ArgumentError
 
 
 def flag(value: Any, what: str, error: Callable[[str], Exception] = ArgumentError) -> bool:
-    """Python would take "no", or an argument that has slipped a place, for True."""
-    plain = value[()] if isinstance(value, np.ndarray) else value
-    if plain is None or (isinstance(plain, numbers.Integral | np.bool_) and plain in (0, 1)):
+    """Return the argument named `what` as a bool, accepting only a bool, 0, 1 or None.
+
+    `bool` alone would take "no", or an argument in the wrong position, for True. `error` makes the exception,
+    so that a caller can add the user's line.
+    """
+    scalar = value[()] if isinstance(value, np.ndarray) else value
+    if scalar is None or (isinstance(scalar, numbers.Integral | np.bool_) and scalar in (0, 1)):
         return bool(value)
     raise error(f"{what} must be True or False, not {value!r}")
 
 
 def is_among(value: Any, choices: Collection[str | None]) -> bool:
-    """`in` alone would fail on an array or a list."""
+    """Tell whether a value of any type is one of the choices. `in` alone may fail on an array or a list."""
     return isinstance(value, str | None) and value in choices

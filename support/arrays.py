@@ -1,4 +1,7 @@
-"""The part of `dtypes` that needs no `ml_dtypes`, whose import may outlast a start from the cache."""
+"""Helpers for NumPy's arrays and dtypes.
+
+They are apart from `dtypes` because that imports `ml_dtypes`, which can take longer than a whole warm start.
+"""
 
 from importlib import import_module
 from typing import Any, TypeAlias
@@ -11,19 +14,22 @@ DType: TypeAlias = np.dtype[Any]
 
 
 def dtype_named(name: str) -> DType:
-    """The inverse of `dtype.name`."""
-    return np.dtype(name if name in np.sctypeDict else getattr(import_module("ml_dtypes"), name))
+    """Return the dtype that has this `dtype.name`, importing `ml_dtypes` only if NumPy lacks it."""
+    if name in np.sctypeDict:
+        return np.dtype(name)
+    dtype: DType = np.dtype(getattr(import_module("ml_dtypes"), name))
+    return dtype
 
 
 def kind_of(dtype: DType) -> str:
-    """NumPy's kind code, except that bf16 is a float and a storage type is opaque."""
+    """Return NumPy's kind code, except that bf16 is a float, "f", and a storage type is opaque, "V"."""
     if dtype.type.__module__ != "ml_dtypes":
         return str(dtype.kind)
     return "f" if dtype.type.__name__ == "bfloat16" else "V"
 
 
 def extremes(dtype: DType) -> tuple[float, float]:
-    """The lowest and the highest value of a type."""
+    """Return the lowest and the highest value of a type."""
     if kind_of(dtype) == "f":
         return -np.inf, np.inf
     if dtype.kind == "b":
@@ -32,6 +38,6 @@ def extremes(dtype: DType) -> tuple[float, float]:
 
 
 def are_identical(a: Array, b: Array) -> bool:
-    """Bit for bit, so a NaN equals itself and the two zeros differ."""
+    """Tell whether two arrays are equal bit for bit, so that a NaN equals itself and 0 differs from -0."""
     bits = f"u{a.itemsize}"
     return a is b or (a.dtype == b.dtype and np.array_equal(a.view(bits), b.view(bits)))

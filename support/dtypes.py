@@ -17,31 +17,46 @@ BY_NAME: dict[str, DType] = {
     **{f"u{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
     "bool": np.dtype(np.bool_),
 }
+"""The types that programs compute in."""
 STORAGE_TYPES: dict[str, DType] = {
-    **{
-        f"{sign}{bits}": np.dtype(f"{kind}{bits}")
-        for sign, kind in (("i", "int"), ("u", "uint"))
-        for bits in (2, 4)
-    },
-    **{
-        name.replace("float", "f").replace("_", ""): np.dtype(name)
-        for name in (
-            *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"),
-            *("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"),
-        )
-    },
+    "i2": np.dtype("int2"),
+    "i4": np.dtype("int4"),
+    "u2": np.dtype("uint2"),
+    "u4": np.dtype("uint4"),
+    "f8e4m3fn": np.dtype("float8_e4m3fn"),
+    "f8e4m3fnuz": np.dtype("float8_e4m3fnuz"),
+    "f8e5m2": np.dtype("float8_e5m2"),
+    "f8e5m2fnuz": np.dtype("float8_e5m2fnuz"),
+    "f8e8m0fnu": np.dtype("float8_e8m0fnu"),
+    "f6e2m3fn": np.dtype("float6_e2m3fn"),
+    "f6e3m2fn": np.dtype("float6_e3m2fn"),
+    "f4e2m1fn": np.dtype("float4_e2m1fn"),
 }
-"""Each element takes a byte, as in `ml_dtypes`. Nothing is computed in them."""
+"""The narrow types that are only stored, never computed in. Each element takes a byte, as in `ml_dtypes`."""
 CODED = frozenset(STORAGE_TYPES.values())
+"""The dtypes of the storage types."""
 NAMES: dict[DType, str] = {dtype: name for name, dtype in (BY_NAME | STORAGE_TYPES).items()}
+"""The name that each dtype has in the IR."""
 
-F16, BF16, F32, F64 = (BY_NAME[name] for name in ("f16", "bf16", "f32", "f64"))
-I32, I64, U8, U64, BOOL = (BY_NAME[name] for name in ("i32", "i64", "u8", "u64", "bool"))
+F16 = BY_NAME["f16"]
+BF16 = BY_NAME["bf16"]
+F32 = BY_NAME["f32"]
+F64 = BY_NAME["f64"]
+I32 = BY_NAME["i32"]
+I64 = BY_NAME["i64"]
+U8 = BY_NAME["u8"]
+U64 = BY_NAME["u64"]
+BOOL = BY_NAME["bool"]
 HALVES = (F16, BF16)
-"""These are stored in 16 bits, and computed in f32."""
+"""The half-precision floats, which are stored in 16 bits and computed in f32."""
 
-# Sets of NumPy's kind codes, and how a message calls each.
-FLOATS, INTEGERS, NUMBERS, BITS, UNSIGNED, ANY = "f", "iu", "fiu", "iub", "u", "fiubV"
+# Each of these is a set of the kind codes that `kind_of` returns, for saying which types an op accepts.
+FLOATS = "f"
+INTEGERS = "iu"
+NUMBERS = "fiu"
+BITS = "iub"
+UNSIGNED = "u"
+ANY = "fiubV"
 KIND_WORDS = {
     FLOATS: "floats",
     INTEGERS: "integers",
@@ -49,7 +64,9 @@ KIND_WORDS = {
     BITS: "integers or bools",
     UNSIGNED: "unsigned integers",
 }
+"""The words by which an error message calls each set of kinds."""
 
 
 def widened(dtype: DType) -> DType:
+    """Return the type that arithmetic on `dtype` is done in: f32 for half precision, and otherwise itself."""
     return F32 if dtype in HALVES else dtype

@@ -23,6 +23,7 @@ class NeedsInputs(NGraphError):
     """An importer met something that it can translate only once it knows more of the inputs."""
 
     def __init__(self, message: str, lengths: Collection[str] = (), values: Collection[int] = ()) -> None:
-        """It needs the free lengths of these names, or the values of the inputs at these positions."""
+        """`lengths` names the dynamic dimensions to fix. `values` numbers the inputs whose values count."""
         super().__init__(message)
-        self.lengths, self.values = lengths, values
+        self.lengths = lengths
+        self.values = values

@@ -1,176 +1,54 @@
-"""Reading files, and writing them so that a failure leaves the old one whole."""
+"""Reads and writes the user's files. Failures become `NGraphError`s, and leave the old file whole.
+
+A file is written in two steps. Its bytes are *staged* in a temporary file, and then *committed* by a rename.
+"""
 
 import errno
 import os
 import re
-import stat
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.partial_files import exclusively, partial_file
+from ngraph.support.partial_files import partial_file, save_lock
+from ngraph.support.platform import filesystem
 from ngraph.support.platform.forks import forks_deferred
 from ngraph.support.platform.interrupts import interrupts_deferred
 
 UNFINISHED = b"ngraph has not finished saving this file and those that belong with it\n"
-"""Stands in a file's place while its companions are replaced. It is neither IR, nor C, nor JavaScript."""
+"""The content of a file while its companions are replaced. It is not valid IR, C or JavaScript."""
 _WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head)[\s>]", re.IGNORECASE)
-_DESCRIPTOR = re.compile(r"/dev/(stdout$|stderr$|fd/)|/proc/self/fd/")
-"""It may lead to a regular file, which a shell has opened and still holds."""
+
+_Commit = Callable[[], None]
+"""A function that puts a staged file in its final place."""
 
 
 def checked_path(path: object) -> Path:
+    """Convert a user's argument to a path, or raise ArgumentError."""
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"expected a path, not a {type(path).__name__}")
-    if "\0" in (name := os.fsdecode(path)):
+    name = os.fsdecode(path)
+    if "\0" in name:
         raise ArgumentError(f"no file can be called {name!r}")
     return Path(name)
 
 
 def absolute(path: Path) -> Path:
-    try:
+    """Return `path.absolute()`, or raise NGraphError if the working directory has been removed."""
+    with looking_in(path):
         return path.absolute()
-    except OSError:
-        raise NGraphError(f"cannot find {path}: the working directory is gone; give the whole path") from None
 
 
-@contextmanager
-def replacing(path: Path, is_cache: bool = False) -> Iterator[Path]:
-    """Give a temporary path to write, which takes the place of `path` if the block succeeds.
-
-    A file keeps its permissions, and a pipe or a device is written to instead. The cache's own files get
-    none of that care, and a power cut may leave their names on bytes that never arrived.
-    """
-    with _writing(path), _staged(path, is_cache) as staged:
-        yield staged.temporary
-        if not is_cache:
-            _sync(staged.temporary)
-        staged.commit()
-
-
-def write_together(main: Path, content: bytes, companions: Mapping[Path, bytes | None]) -> None:
-    """Write a file and the companions that are used through it. One whose content is None is removed.
-
-    No file is replaced until all are on disk. Several renames are not atomic, so while they last the main
-    file holds `UNFINISHED`: a kill leaves the old files, the new ones, or a main file that nothing accepts.
-    """
-    with ExitStack() as stack:
-
-        def stage(path: Path, data: bytes | None) -> Callable[[], None]:
-            """Write the bytes to disk, and give the function that puts them in place."""
-            if data is None:
-                return _writing(path)(partial(path.unlink, missing_ok=True))
-            stack.enter_context(_writing(path))
-            staged = stack.enter_context(_staged(path))
-            staged.temporary.write_bytes(data)
-            _sync(staged.temporary)
-            return _writing(path)(staged.commit)
-
-        commit_main = stage(main, content)
-        commits = [stage(path, data) for path, data in companions.items()]
-        stack.enter_context(_writing(main))
-        if not _is_stream(main):
-            # Two saves that took turns at the renames would leave a mixture too.
-            stack.enter_context(forks_deferred())
-            stack.enter_context(exclusively(Path(os.path.realpath(main))))
-            stack.enter_context(interrupts_deferred())
-            old = main.read_bytes() if commits and main.exists() else content
-            if old != content:
-                restore_main = stage(main, old)
-                stage(main, UNFINISHED)()
-                commit_first = commits.pop(0)
-                try:
-                    commit_first()
-                except NGraphError:
-                    restore_main()
-                    raise
-        for commit in (*commits, commit_main):
-            commit()
-
-
-class _Staged(NamedTuple):
-    """A temporary file, and the function that makes its bytes those of the final path."""
-
-    temporary: Path
-    commit: Callable[[], None]
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise NGraphError(f"cannot write {path}: {error.strerror or error}") from None
-
-
-@contextmanager
-def _staged(path: Path, is_cache: bool = False) -> Iterator[_Staged]:
-    if not is_cache and _is_stream(path):
-        import tempfile  # A start from the cache does not need it.
-
-        with tempfile.TemporaryDirectory() as folder:
-            temporary = Path(folder, "whole")
-            yield _Staged(temporary, partial(_append, temporary, path))
-        return
-    mode = None if is_cache else _mode(path)
-    final = Path(os.path.realpath(path))
-    with partial_file(final.parent, 0o666 if mode is None else 0o600) as temporary:
-        yield _Staged(temporary, partial(_rename, temporary, final, mode, is_durable=not is_cache))
-
-
-def _is_stream(path: Path) -> bool:
-    mode = _mode(path)
-    if mode is None:
-        return False
-    return not stat.S_ISREG(mode) or bool(_DESCRIPTOR.match(os.path.abspath(path)))
-
-
-def _mode(path: Path) -> int | None:
-    try:
-        mode = path.stat().st_mode
-    except FileNotFoundError:
-        return None
-    if stat.S_ISDIR(mode):  # Said now, before another file that belongs with this one is replaced.
-        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
-    return mode
-
-
-def _rename(temporary: Path, final: Path, mode: int | None, is_durable: bool) -> None:
-    if mode is not None:
-        with suppress(OSError):  # Not every file system has permissions.
-            temporary.chmod(mode & 0o777)
-    os.replace(temporary, final)
-    if is_durable:
-        with suppress(OSError):  # Nor can every one do this for a folder.
-            _sync(final.parent)
-
-
-def _append(temporary: Path, path: Path) -> None:
-    import shutil  # A start from the cache does not need it.
-
-    with temporary.open("rb") as written, path.open("ab") as stream:
-        shutil.copyfileobj(written, stream)
-
-
-def write_text(path: str | os.PathLike[str], text: str) -> None:
-    with replacing(checked_path(path)) as temporary:
-        temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+# Reading.
 
 
 @contextmanager
 def looking_in(path: Path) -> Iterator[None]:
-    """Even asking whether a file is there fails in a folder that may not be read."""
+    """Report any OSError in the block as a failure to read `path`. Even `exists` can raise one."""
     try:
         yield
     except OSError as error:
@@ -178,20 +56,15 @@ def looking_in(path: Path) -> Iterator[None]:
 
 
 def read_bytes(path: Path) -> bytes:
+    """Return the whole content of a file or a pipe."""
     try:
-        # Opening a pipe would wait for ever if nothing writes to it.
-        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
-            os.set_blocking(file.fileno(), True)
-            data = file.read()
-        if not data and path.is_fifo():
-            raise NGraphError(f"cannot read {path}: it is a pipe, and nothing is written to it")
-        return data
-    except OSError as error:
-        is_dangling = isinstance(error, FileNotFoundError) and os.path.islink(path)
-        cause = f"it is a link to {path.readlink()}, which is missing" if is_dangling else error.strerror
-        raise NGraphError(f"cannot read {path}: {cause or error}") from None
-    except ValueError as error:  # No file can have this name.
+        with looking_in(path):
+            data = filesystem.read_file_or_pipe(path)
+    except ValueError as error:  # The name has a null byte, or cannot be encoded.
         raise NGraphError(f"cannot read {str(path)!r}: {error}") from None
+    if not data and path.is_fifo():
+        raise NGraphError(f"cannot read {path}: it is a pipe, and nothing is written to it")
+    return data
 
 
 def refuse_stand_in(data: bytes, source: str) -> None:
@@ -211,3 +84,109 @@ def refuse_stand_in(data: bytes, source: str) -> None:
         raise NGraphError(
             f"{source} is an HTML page, not the file itself; download it again from its direct link"
         )
+
+
+# Writing.
+
+
+@contextmanager
+def reporting_write_errors(path: Path) -> Iterator[None]:
+    """Report any OSError in the block as a failure to write `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise NGraphError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path to write, which takes the place of `path` if the block succeeds.
+
+    An existing file keeps its permissions. A pipe or a device is written to, and not replaced.
+    """
+    with _staging(path) as (temporary, commit):
+        yield temporary
+        filesystem.sync_file(temporary)
+        commit()
+
+
+def write_text(path: str | os.PathLike[str], text: str) -> None:
+    """Replace a file's content with some text, in UTF-8."""
+    with replacing(checked_path(path)) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_together(main: Path, content: bytes, companions: Mapping[Path, bytes | None]) -> None:
+    """Write a file and the companions that are used through it. A companion whose content is None is removed.
+
+    No file is replaced until all are on disk. Several renames are not atomic, so while they last the main
+    file holds `UNFINISHED`: a kill leaves the old files, the new ones, or a main file that nothing accepts.
+    """
+    with ExitStack() as stack:
+        commit_main = _stage(stack, main, content)
+        commit_companions = [_stage(stack, path, data) for path, data in companions.items()]
+        stack.enter_context(reporting_write_errors(main))
+        if not filesystem.is_stream(main):
+            # Two saves whose renames were interleaved would leave a mixture too.
+            stack.enter_context(forks_deferred())
+            stack.enter_context(save_lock(Path(os.path.realpath(main))))
+            stack.enter_context(interrupts_deferred())
+            old_content = main.read_bytes() if commit_companions and main.exists() else None
+            if old_content is not None and old_content != content:
+                restore_main = _stage(stack, main, old_content)
+                mark_unfinished = _stage(stack, main, UNFINISHED)
+                mark_unfinished()
+                commit_first = commit_companions.pop(0)
+                try:
+                    commit_first()
+                except NGraphError:  # No companion has changed yet, so the old main file still fits them.
+                    restore_main()
+                    raise
+        for commit in commit_companions:
+            commit()
+        commit_main()
+
+
+def _stage(stack: ExitStack, path: Path, data: bytes | None) -> _Commit:
+    """Stage some bytes for `path` until `stack` closes. If there are none, the commit removes the file."""
+    action: _Commit
+    if data is None:
+        action = partial(path.unlink, missing_ok=True)
+    else:
+        temporary, action = stack.enter_context(_staging(path))
+        temporary.write_bytes(data)
+        filesystem.sync_file(temporary)
+
+    def commit() -> None:
+        with reporting_write_errors(path):
+            action()
+
+    return commit
+
+
+@contextmanager
+def _staging(path: Path) -> Iterator[tuple[Path, _Commit]]:
+    """Yield a temporary path, and the function that commits its bytes to `path`."""
+    with reporting_write_errors(path):
+        if path.is_dir():  # The rename would fail too, but perhaps after a companion has been replaced.
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+        if filesystem.is_stream(path):
+            with tempfile.TemporaryDirectory() as folder:
+                temporary = Path(folder, "whole")
+                yield temporary, partial(_append, temporary, path)
+            return
+        destination = Path(os.path.realpath(path))
+        # The old file may be private, so its replacement is too, until it gets the same permissions.
+        with partial_file(destination.parent, is_private=destination.exists()) as temporary:
+            yield temporary, partial(_rename, temporary, destination)
+
+
+def _rename(temporary: Path, destination: Path) -> None:
+    filesystem.copy_permissions(destination, temporary)
+    os.replace(temporary, destination)
+    filesystem.sync_folder(destination.parent)
+
+
+def _append(temporary: Path, stream: Path) -> None:
+    with temporary.open("rb") as source, stream.open("ab") as destination:
+        shutil.copyfileobj(source, destination)

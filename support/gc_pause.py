@@ -1,4 +1,4 @@
-"""Holding off Python's cycle collector, which would walk the live IR again and again during a compile."""
+"""Pauses Python's cycle collector, which would walk the live IR again and again during a compile."""
 
 import gc
 from collections.abc import Iterator
@@ -9,9 +9,10 @@ from ngraph.support.platform.forks import forks_deferred
 
 @contextmanager
 def collection_paused() -> Iterator[None]:
-    """Where pauses overlap, the first one's end is the end of all."""
-    with forks_deferred():  # A child would never end the pause.
-        if not gc.isenabled():  # Disabling it again could come just after another thread's end, and last.
+    """Disable the cycle collector for the block. Where pauses overlap, all end when the first one does."""
+    with forks_deferred():  # A child that was forked meanwhile would never end the pause.
+        if not gc.isenabled():
+            # Another pause is on. It may end at any moment, and a `disable` just after that would last.
             yield
             return
         try:

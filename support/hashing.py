@@ -3,18 +3,18 @@
 It is faster than reading a file. It tells contents apart, but does not withstand a forger.
 """
 
-import os
 from collections.abc import Iterable, Sequence
 
 import xxhash
 
+from ngraph.support.platform.filesystem import read_at
 from ngraph.support.settings import default_threads
 from ngraph.support.threads import map_in_threads
 
 BLOCK_BYTES = 2**21
-"""A large file is hashed in blocks of this size, so that threads can share the work. It is a huge page."""
+"""The size of the blocks in which a file is hashed, so that threads can share the work: one huge page."""
 _CHUNK_BYTES = 2**18
-"""Each read is small enough to be hashed while it is in the processor's cache."""
+"""The size of each read, which is small enough to be hashed while it is in the processor's cache."""
 _MAX_READERS = 4
 
 Span = tuple[int, int]
@@ -22,7 +22,7 @@ Span = tuple[int, int]
 
 
 def digest_of(parts: Iterable[bytes | memoryview]) -> str:
-    """Hash some bytes in a row, to 32 hexadecimal digits."""
+    """Hash the concatenation of some bytes, to 32 hexadecimal digits."""
     hasher = xxhash.xxh3_128()
     for part in parts:
         hasher.update(part)
@@ -34,7 +34,7 @@ def digest_of_value(value: object) -> str:
     return digest_of([ascii(value).encode()])
 
 
-def blocks(size: int) -> list[Span]:
+def block_spans(size: int) -> list[Span]:
     """Cut a number of bytes into blocks, of which the last may be short."""
     return [(start, min(start + BLOCK_BYTES, size)) for start in range(0, size, BLOCK_BYTES)]
 
@@ -48,7 +48,7 @@ def digests_in_file(descriptor: int, spans: Sequence[Span]) -> list[str]:
     def digest_span(span: Span) -> str:
         start, end = span
         offsets = range(start, end, _CHUNK_BYTES)
-        return digest_of(os.pread(descriptor, min(_CHUNK_BYTES, end - offset), offset) for offset in offsets)
+        return digest_of(read_at(descriptor, offset, min(_CHUNK_BYTES, end - offset)) for offset in offsets)
 
     is_large = sum(end - start for start, end in spans) > BLOCK_BYTES
     readers = min(default_threads(), _MAX_READERS) if is_large else 0

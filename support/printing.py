@@ -1,4 +1,4 @@
-"""What a running program asks to have printed, and who gets it."""
+"""The run-time side of a program's print ops: copying a tensor out and handing it to a listener."""
 
 from __future__ import annotations
 
@@ -14,13 +14,14 @@ from ngraph.support.arrays import Array, dtype_named
 
 
 class Printout(NamedTuple):
-    """All that is known of a print before the call. Native code passes it as text."""
+    """The part of a print op that is known at compile time. Native code passes it to Python as JSON."""
 
     label: str
     axes: tuple[str, ...]
     dtype: str
 
     def text(self) -> bytes:
+        """Encode the printout as JSON, for `parse`."""
         return json.dumps(self).encode()
 
     @staticmethod
@@ -30,7 +31,7 @@ class Printout(NamedTuple):
         return Printout(label, tuple(axes), dtype)
 
     def show(self, lengths: Sequence[int], fill: Callable[[Array], object]) -> None:
-        """`fill` copies the values from the device into a row-major array."""
+        """Hand the tensor to the listener. `fill` copies it from the device into a row-major array."""
         values = np.empty(lengths, dtype_named(self.dtype))
         if values.size:
             fill(values)
@@ -38,7 +39,10 @@ class Printout(NamedTuple):
 
 
 def write(label: str, axes: Sequence[str], values: Array, file: TextIO | None = None) -> None:
-    """In one piece, so that threads do not mix their lines, and at once, so that a crash loses none."""
+    """Print a labelled tensor. This is the default listener.
+
+    The text goes in one piece, so that threads do not mix lines, and is flushed, so that a crash loses none.
+    """
     lengths = ", ".join(f"{name}: {length}" for name, length in zip(axes, values.shape, strict=True))
     text = str(values)
     gap = "\n" if "\n" in text else " "
@@ -46,6 +50,6 @@ def write(label: str, axes: Sequence[str], values: Array, file: TextIO | None = 
 
 
 Listener = Callable[[str, Sequence[str], Array], None]
-"""It takes a print's label, the names of the axes, and the values."""
+"""A function that takes a print's label, the names of the axes, and the values."""
 listener: ContextVar[Listener] = ContextVar("listener", default=write)
-"""Every device prints on the thread that calls it."""
+"""The current listener. A context variable suffices, since every device prints on the calling thread."""

@@ -1,4 +1,4 @@
-"""Showing on a terminal how a long compile is getting on."""
+"""Shows the progress of a long compile as one line on the terminal."""
 
 import sys
 import threading
@@ -7,28 +7,33 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
-from ngraph.support.settings import Debug, debugs
+from ngraph.support.settings import Debug, is_debugging
 
-PATIENCE_SECONDS = 1.0
+DELAY_SECONDS = 1.0
+"""The time that a compile must have taken before its progress is shown."""
 REFRESH_SECONDS = 0.1
 
 _steps: ContextVar[list[str] | None] = ContextVar("steps", default=None)
+"""The names of the steps begun so far, or None if no progress is being shown."""
 
 
 def begin_step(name: str) -> None:
-    if (steps := _steps.get()) is not None:
+    """Name the step that the progress line shows from now on, if there is such a line."""
+    steps = _steps.get()
+    if steps is not None:
         steps.append(name)
 
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
-    """A thread draws the line, since one step may take seconds. It is erased at the end."""
-    if _steps.get() is not None or not _on_terminal() or debugs(Debug.TIMES):
+    """Show a progress line during the block. A thread redraws it, since one step may take seconds."""
+    if _steps.get() is not None or not _on_terminal() or is_debugging(Debug.TIMES):
         yield
         return
-    steps, done = ["reading"], threading.Event()
+    steps = ["reading"]
+    done = threading.Event()
     drawing = threading.Thread(target=_draw, args=(steps, done), daemon=True)
-    with suppress(RuntimeError):  # There is no thread to be had.
+    with suppress(RuntimeError):  # No thread can be started.
         drawing.start()
     token = _steps.set(steps)
     try:
@@ -43,13 +48,14 @@ def showing_progress() -> Iterator[None]:
 def _on_terminal() -> bool:
     try:
         return sys.stderr.isatty()
-    except (AttributeError, ValueError):  # It is None, a stand-in, or closed.
+    except (AttributeError, ValueError):  # sys.stderr is None, is not a file, or is closed.
         return False
 
 
 def _draw(steps: list[str], done: threading.Event) -> None:
+    """Redraw the line until `done` is set, and then erase it."""
     start = time.perf_counter()
-    if done.wait(PATIENCE_SECONDS):
+    if done.wait(DELAY_SECONDS):
         return
     from tqdm import tqdm
 

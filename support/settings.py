@@ -1,4 +1,4 @@
-"""What the environment decides: the thread count, where the cache is, and how much to check and to print."""
+"""The settings that come from environment variables: threads, the cache, verification and debug output."""
 
 import os
 import sys
@@ -8,12 +8,15 @@ from pathlib import Path
 
 from ngraph.support.errors import ArgumentError
 from ngraph.support.platform.cgroups import cgroup_cores
+from ngraph.support.platform.filesystem import user_cache_folder
+from ngraph.support.platform.processor import allowed_cores
 
 MAX_THREADS = 256
+_DEFAULT_CACHE_MB = 4096
 
 
 class Debug(IntEnum):
-    """Grades of NGRAPH_DEBUG. Each includes those below it."""
+    """The levels of NGRAPH_DEBUG. Each includes those below it."""
 
     TIMES = 1
     SCHEDULES = 2
@@ -21,49 +24,55 @@ class Debug(IntEnum):
     ASSEMBLY = 4
 
 
-def debug(grade: Debug, message: Callable[[], str]) -> None:
+def debug(level: Debug, message: Callable[[], str]) -> None:
     """Print to standard error if NGRAPH_DEBUG asks for it. The message is only made then."""
-    if debugs(grade):
+    if is_debugging(level):
         print(message(), file=sys.stderr)
 
 
-def debugs(grade: Debug) -> bool:
-    return (_integer("NGRAPH_DEBUG", least=0) or 0) >= grade
+def is_debugging(level: Debug) -> bool:
+    """Tell whether NGRAPH_DEBUG is at least `level`."""
+    return (_integer("NGRAPH_DEBUG", least=0) or 0) >= level
 
 
 def verifies_each_pass() -> bool:
-    """NGRAPH_VERIFY=1 checks the IR after every pass, as the tests do. It slows compiling."""
+    """Tell whether NGRAPH_VERIFY asks to verify the IR after every pass, as the tests do. That is slow."""
     return bool(_integer("NGRAPH_VERIFY", least=0))
 
 
 def default_threads(sharers: int = 1) -> int:
-    """NGRAPH_NUM_THREADS, else our share of the cores that affinity and the cgroup's quota leave us."""
+    """Return NGRAPH_NUM_THREADS, or else this process's share of the cores that it may use.
+
+    The affinity mask and the cgroup's quota limit the cores, and `sharers` processes divide them.
+    """
     if chosen := _integer("NGRAPH_NUM_THREADS", least=1):
         return chosen
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(min(cores, cgroup_cores() or cores) // sharers, 1)
+    cores = len(allowed_cores())
+    if quota := cgroup_cores():
+        cores = min(cores, quota)
+    return max(cores // sharers, 1)
 
 
 def cache_folder() -> Path:
+    """Return NGRAPH_CACHE_DIR, or else ngraph's folder among the user's caches."""
     if chosen := os.environ.get("NGRAPH_CACHE_DIR"):
         return Path(os.path.expanduser(chosen))
-    shared = os.environ.get("XDG_CACHE_HOME", "")
-    return Path(shared if os.path.isabs(shared) else os.path.expanduser("~/.cache"), "ngraph")
+    return user_cache_folder() / "ngraph"
 
 
 def cache_bytes() -> int:
-    """The most that the cache may hold. NGRAPH_CACHE_MB=0 switches it off."""
+    """Return the most bytes that the cache may hold. NGRAPH_CACHE_MB=0 switches it off."""
     megabytes = _integer("NGRAPH_CACHE_MB", least=0)
-    return 2**20 * (4096 if megabytes is None else megabytes)
+    return 2**20 * (_DEFAULT_CACHE_MB if megabytes is None else megabytes)
 
 
 def reuses_programs() -> bool:
-    """Not if the passes are to be checked or watched, for which they must run."""
-    return cache_bytes() > 0 and not verifies_each_pass() and not debugs(Debug.SCHEDULES)
+    """Tell whether compiled programs may come from the cache. To verify or print passes, they must run."""
+    return cache_bytes() > 0 and not verifies_each_pass() and not is_debugging(Debug.SCHEDULES)
 
 
 def emulator_options() -> set[str]:
-    """NGRAPH_EMULATOR may hold `reverse`, for the other order of threads, and `sanitize`."""
+    """Return the words in NGRAPH_EMULATOR: `reverse`, for the other order of threads, and `sanitize`."""
     words = set(os.environ.get("NGRAPH_EMULATOR", "").replace(",", " ").split())
     if unknown := words - {"reverse", "sanitize"}:
         raise ArgumentError(f"NGRAPH_EMULATOR may hold reverse and sanitize, but not {min(unknown)!r}")
@@ -71,6 +80,7 @@ def emulator_options() -> set[str]:
 
 
 def _integer(variable: str, least: int) -> int | None:
+    """Return the value of an environment variable, which must be at least `least`, or None if it is unset."""
     text = os.environ.get(variable, "").strip()
     if not text:
         return None

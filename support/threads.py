@@ -1,6 +1,7 @@
-"""Sharing work among threads where there are some to be had.
+"""A parallel `map` that still works where no thread can be started.
 
-A `ThreadPoolExecutor` fails at a limit on threads or once the main thread has ended, and forks take its lock.
+A `ThreadPoolExecutor` would not do: it fails at a limit on threads or once the main thread has ended, and
+every fork takes its lock.
 """
 
 from collections.abc import Callable, Iterable
@@ -14,39 +15,48 @@ _Result = TypeVar("_Result")
 
 
 def map_in_threads(function: Callable[[_Item], _Result], items: Iterable[_Item], most: int) -> list[_Result]:
-    """Other threads work on each item while this one makes the next. If none starts, this one does it all."""
-    waiting: SimpleQueue[tuple[int, _Item] | None] = SimpleQueue()
+    """Return `function(item)` for each item, in order, using at most `most` worker threads.
+
+    Workers start on each item while this thread produces the next. If none can start, this thread does the
+    work. After an exception or Ctrl-C, the items that have not begun are dropped.
+    """
+    tasks: SimpleQueue[tuple[int, _Item] | None] = SimpleQueue()  # None marks the end.
     results: dict[int, _Result] = {}
     failures: list[BaseException] = []
-    helpers: list[Thread] = []
+    workers: list[Thread] = []
 
     def work() -> None:
-        while not failures and (job := waiting.get()):
+        while not failures:
+            task = tasks.get()
+            if task is None:
+                break
+            position, item = task
             try:
-                results[job[0]] = function(job[1])
+                results[position] = function(item)
             except BaseException as error:
                 failures.append(error)
-        waiting.put(None)  # For the next helper.
+        tasks.put(None)  # The next worker must see the end too.
 
     try:
-        for job in enumerate(items):
-            waiting.put(job)
-            if len(helpers) < most:
-                with suppress(RuntimeError):
-                    (helper := Thread(target=work)).start()
-                    helpers.append(helper)
+        for task in enumerate(items):
+            tasks.put(task)
+            if len(workers) < most:
+                with suppress(RuntimeError):  # No more threads can be started.
+                    worker = Thread(target=work)
+                    worker.start()
+                    workers.append(worker)
     except BaseException as error:
         failures.append(error)
-    waiting.put(None)
+    tasks.put(None)
     try:
-        if not helpers:
+        if not workers:
             work()
-        for helper in helpers:
-            helper.join()
-    except BaseException as interrupt:  # The helpers drop what they have not begun.
+        for worker in workers:
+            worker.join()
+    except BaseException as interrupt:
         failures.append(interrupt)
-        for helper in helpers:
-            helper.join()
+        for worker in workers:
+            worker.join()
     if failures:
         raise failures.pop()
-    return [results[number] for number in range(len(results))]
+    return [results[position] for position in range(len(results))]

@@ -1,4 +1,4 @@
-"""A program to object code and prepared weights."""
+"""Compiles a program for the CPU, into object code and prepared weights."""
 
 import time
 from collections.abc import Collection
@@ -13,11 +13,11 @@ from ngraph.dialects import kernels
 from ngraph.dialects.functions import entries
 from ngraph.dialects.symbolic.lengths import evaluate
 from ngraph.dialects.text.io import to_text
-from ngraph.runtime.cpu.runner import Compiled, Function, Plan
+from ngraph.runtime.cpu.runner import CompiledProgram, Function, Plan
 from ngraph.runtime.devices import Options
 from ngraph.runtime.entry_info import footprint_of, sizes_of
 from ngraph.runtime.footprint import Footprint
-from ngraph.runtime.memory import carve
+from ngraph.runtime.memory import suballocate
 from ngraph.runtime.program import Program
 from ngraph.support.dtypes import Array
 from ngraph.support.progress import begin_step
@@ -26,7 +26,7 @@ from ngraph.support.targets import find_target
 from ngraph.transforms import pipeline
 
 PART_OPS = 1000
-"""In each object. They are compiled side by side."""
+"""The rough number of ops in each object file. Threads compile the object files side by side."""
 
 
 @dataclass(frozen=True)
@@ -36,54 +36,76 @@ class Lowered:
     module: ModuleOp
     main: kernels.Interface
     prepare: kernels.Interface | None
+    """The interface of the function that prepares the weights, or None if they are used as they are."""
     footprint: Footprint
 
 
 def lower(program: Program, options: Options) -> Lowered:
-    module, target = program.module.clone(), options.target or "host"
+    """Run the CPU's passes on a copy of a program, from the axes level to the loops level."""
+    module = program.module.clone()
+    target = options.target or "host"
     pipeline.run(
         pipeline.CPU_SCHEDULE, module, target, options.skipped, weights=program.weights, watch=options.watch
     )
     debug(Debug.SCHEDULES, lambda: to_text(module))
-    main, *prepare = map(kernels.Interface.of, entries(module))
+    main, *others = map(kernels.Interface.of, entries(module))
+    prepare = others[0] if others else None
     footprint = footprint_of(entries(module)[0])
     pipeline.run(pipeline.CPU_LOOPS, module, target, options.skipped, watch=options.watch)
-    return Lowered(module, main, next(iter(prepare), None), footprint)
+    return Lowered(module, main, prepare, footprint)
 
 
-def compile_program(program: Program, options: Options) -> Compiled:
+def compile_program(program: Program, options: Options) -> CompiledProgram:
+    """Lower a program, generate its code, and prepare its weights."""
     lowered = lower(program, options)
     code, messages = generate(lowered.module, options.threads)
     weights = prepared_weights(program, lowered, code, messages, options.threads)
-    sizes = sizes_of(program, lowered.main), [x.nbytes for x in weights], [*map(len, code)]
-    return Compiled(Plan(_function(lowered.main, messages), lowered.footprint, *sizes), code, weights)
-
-
-def prepared_weights(
-    program: Program, lowered: Lowered, code: list[bytes], messages: list[str], threads: int
-) -> list[Array]:
-    """In the main function's order. The code is for this machine, and has the function that prepares them."""
-    begin_step("weights")
-    weights = dict(program.weights)
-
-    def taken_by(interface: kernels.Interface) -> list[Array]:
-        return [np.require(weights[key], requirements=["C", "A"]) for key in interface.weights]
-
-    if prepare := lowered.prepare:
-        prepared = carve([evaluate(type.nbytes, {}) for type in prepare.results.values()])
-        _function(prepare, messages).call_once(code, taken_by(prepare), prepared, threads)
-        weights |= zip(prepare.results, prepared, strict=True)
-    return taken_by(lowered.main)
-
-
-def _function(interface: kernels.Interface, messages: list[str]) -> Function:
-    return Function(symbol_name(interface.name), interface.measured, messages)
+    plan = Plan(
+        function=_native_function(lowered.main, messages),
+        footprint=lowered.footprint,
+        sizes=sizes_of(program, lowered.main),
+        weight_bytes=[weight.nbytes for weight in weights],
+        object_bytes=[len(object_file) for object_file in code],
+    )
+    return CompiledProgram(plan, code, weights)
 
 
 def generate(module: ModuleOp, threads: int, only: Collection[str] = ()) -> tuple[list[bytes], list[str]]:
-    host, start, messages = find_target("host"), time.perf_counter(), list[str]()
+    """Return a module's object files for this machine, and the messages of its run-time checks.
+
+    `only` names the entry functions to generate, if not all are wanted.
+    """
+    host = find_target("host")
+    messages: list[str] = []
+    start = time.perf_counter()
     begin_step("machine code")
     code = to_objects(emit_parts(module, host, messages, PART_OPS, only), host, threads)
     debug(Debug.TIMES, lambda: f"{'machine code':20} {time.perf_counter() - start:8.3f} s")
     debug(Debug.ASSEMBLY, lambda: to_assembly(emit(module, host).source, host))
     return code, messages
+
+
+def prepared_weights(
+    program: Program, lowered: Lowered, code: list[bytes], messages: list[str], threads: int
+) -> list[Array]:
+    """Return the weights as the main function takes them, in its order and its layouts.
+
+    `code` and `messages` come from `generate`, and must include the function that prepares the weights.
+    """
+    begin_step("weights")
+    weights = dict(program.weights)
+
+    def taken_by(interface: kernels.Interface) -> list[Array]:
+        return [
+            np.require(weights[key], requirements=["C_CONTIGUOUS", "ALIGNED"]) for key in interface.weights
+        ]
+
+    if prepare := lowered.prepare:
+        results = suballocate([evaluate(type.nbytes, {}) for type in prepare.results.values()])
+        _native_function(prepare, messages).call_once(code, taken_by(prepare), results, threads)
+        weights |= zip(prepare.results, results, strict=True)
+    return taken_by(lowered.main)
+
+
+def _native_function(interface: kernels.Interface, messages: list[str]) -> Function:
+    return Function(symbol_name(interface.name), interface.measured, messages)

@@ -1,6 +1,7 @@
-"""From a model's file to its executable, without parsing the file or importing the compiler.
+"""The warm start: from a model's path to its executable, without parsing the file or importing the compiler.
 
-An entry holds the digests of the bytes that loading read, and the digest of the program that came of them.
+An `.index` entry in the disk cache holds the digests of the bytes that loading read, and the digest of the
+program that came of them. If the files still hold those bytes, `program_cache` restores the program.
 """
 
 from __future__ import annotations
@@ -10,17 +11,16 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
 
-from ngraph.backends.llvm.jit import release_llvm_pages
 from ngraph.runtime.cpu.program_cache import key_for, restore
 from ngraph.runtime.cpu.records import from_record, to_record
 from ngraph.runtime.cpu.runner import CpuRunner
 from ngraph.runtime.devices import Options
-from ngraph.runtime.executable import Executable, Restored, Variant
-from ngraph.runtime.shape_guards import ShapeGuards
+from ngraph.runtime.executable import Executable, RestoredModel, Variant
+from ngraph.runtime.shape_guards import Constraint, ShapeGuards
 from ngraph.runtime.signature import TensorSpec
 from ngraph.runtime.specialization import SpecializationKey, Specializer
 from ngraph.support.cache.dependencies import Dependencies, Dependency, recording
-from ngraph.support.cache.store import fetch, keep
+from ngraph.support.cache.store import Key, fetch, keep
 from ngraph.support.cache.versions import is_as_imported
 from ngraph.support.errors import NGraphError
 
@@ -30,57 +30,92 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _IndexEntry:
+    """The files that a model came from, and all that its executable needs beside the compiled program."""
+
     dependencies: Dependencies
-    digest: str
+    program_digest: str
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
-    specializes: bool
+    can_specialize: bool
     guards: ShapeGuards
     nesting: Sequence[int | bool] | None
     counts_calls: bool
 
 
+_RECORD_CLASSES = (_IndexEntry, Dependencies, Dependency, TensorSpec, ShapeGuards, Constraint)
+
+
 def compile_file(
     request: str, options: Options, load: Callable[[], Model], reload: Callable[[], Model]
 ) -> Executable:
-    """For the CPU. `request` says all that `load` is asked, and `reload` does the same at some later call."""
-    key = key_for(request, options)
-    if record := fetch(key, ".index"):
-        entry: _Entry = from_record(record[:], [_Entry, Dependencies, Dependency, TensorSpec, ShapeGuards])
-        if entry.dependencies.are_unchanged() and (runner := restore(entry.digest, options)):
-            release_llvm_pages()
-            variant = Variant(entry.guards, entry.nesting, entry.counts_calls, runner)
-            specializer = _specializer(entry, reload) if entry.specializes else None
-            return Executable(Restored(entry.inputs, entry.outputs, variant, specializer), "cpu", options)
+    """Return the CPU's executable for a model's file, from the cache if the file is unchanged.
 
+    `request` spells out the path and the arguments that `load` loads the model with. `reload` loads it again,
+    if a later call of a restored executable needs a specialized program.
+    """
+    key = key_for(request, options)
+    if restored := _restore_executable(key, options, reload):
+        return restored
     with recording() as dependencies:
         model = load()
     executable = Executable(model, "cpu", options)
-    general = executable._general
-    is_repeatable = (
-        dependencies.can_be_checked() and not (model._variables or model._calls) and is_as_imported()
-    )
-    if is_repeatable and general and isinstance(general.code, CpuRunner) and general.code.digest:
-        signature = model.inputs, model.outputs, model._specializer is not None
-        calling = general.guards, general.nesting, general.counts_calls
-        keep(key, ".index", [to_record(_Entry(dependencies, general.code.digest, *signature, *calling))])
+    has_state = model._variables or model._calls
+    if executable._general and not has_state and dependencies.can_be_checked() and is_as_imported():
+        _store_entry(key, dependencies, model, executable._general)
     return executable
 
 
-def _specializer(entry: _Entry, reload: Callable[[], Model]) -> Specializer:
-    """Make a specializer that reads the model when a call first needs another program."""
+def _restore_executable(key: Key, options: Options, reload: Callable[[], Model]) -> Executable | None:
+    """Return the cached executable, or None if an entry is missing or the model's files have changed."""
+    record = fetch(key, ".index")
+    if record is None:
+        return None
+    entry: _IndexEntry = from_record(record[:], _RECORD_CLASSES)
+    if not entry.dependencies.are_unchanged():
+        return None
+    runner = restore(entry.program_digest, options)
+    if runner is None:
+        return None
+    general = Variant(entry.guards, entry.nesting, entry.counts_calls, runner)
+    specializer = _lazy_specializer(entry, reload) if entry.can_specialize else None
+    return Executable(RestoredModel(entry.inputs, entry.outputs, general, specializer), "cpu", options)
+
+
+def _store_entry(key: Key, dependencies: Dependencies, model: Model, general: Variant) -> None:
+    """Write a model's index entry, if the cache has its general program."""
+    runner = general.code
+    if not isinstance(runner, CpuRunner) or runner.digest is None:
+        return
+    entry = _IndexEntry(
+        dependencies=dependencies,
+        program_digest=runner.digest,
+        inputs=model.inputs,
+        outputs=model.outputs,
+        can_specialize=model._specializer is not None,
+        guards=general.guards,
+        nesting=general.nesting,
+        counts_calls=general.counts_calls,
+    )
+    keep(key, ".index", [to_record(entry)])
+
+
+def _lazy_specializer(entry: _IndexEntry, reload: Callable[[], Model]) -> Specializer:
+    """Return a specializer that reads the model when a call first needs another program."""
 
     @cache
-    def translator() -> Callable[[SpecializationKey], Program]:
-        specializer = _reloaded(entry.dependencies, reload)._specializer
+    def model_specializer() -> Specializer:
+        specializer = _reload_unchanged(entry.dependencies, reload)._specializer
         assert specializer is not None
-        return specializer.translate
+        return specializer
 
-    return Specializer(entry.inputs, lambda case: translator()(case))
+    def translate(key: SpecializationKey) -> Program:
+        return model_specializer().translate(key)
+
+    return Specializer(entry.inputs, translate)
 
 
-def _reloaded(original: Dependencies, reload: Callable[[], Model]) -> Model:
+def _reload_unchanged(original: Dependencies, reload: Callable[[], Model]) -> Model:
     """Load the model again, and refuse it unless it came from the same bytes."""
     cause = None
     try:
@@ -92,8 +127,8 @@ def _reloaded(original: Dependencies, reload: Callable[[], Model]) -> Model:
         if original.are_unchanged():
             raise
         cause = error
-    path = next(file.path for file in original.files.values() if file.spans)
+    first_file_read = next(file.path for file in original.files.values() if file.spans)
     raise NGraphError(
-        f"{path} must be read again for inputs of these lengths, but it or its weights have changed "
-        "since ng.compile; compile it again"
+        f"{first_file_read} must be read again for inputs of these lengths, but it or its weights have "
+        "changed since ng.compile; compile it again"
     ) from cause

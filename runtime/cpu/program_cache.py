@@ -1,4 +1,10 @@
-"""The CPU's programs in the disk cache, by their digests: an entry for the code and one for the weights."""
+"""Keeps the CPU's compiled programs in the disk cache, by the digests of their IR and weights.
+
+A program has up to two entries:
+
+    .code       the `Plan` as a line of JSON, and then the object files
+    .weights    the prepared weights, each padded to a cache line, ready to be mapped
+"""
 
 from __future__ import annotations
 
@@ -9,10 +15,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ngraph.runtime.cpu.records import from_record, to_record
-from ngraph.runtime.cpu.runner import Compiled, CpuRunner, Function, Plan
+from ngraph.runtime.cpu.runner import CompiledProgram, CpuRunner, Function, Plan
 from ngraph.runtime.devices import Options
-from ngraph.runtime.footprint import Footprint, Sizes
-from ngraph.runtime.memory import aligned_empty, bytes_of, carve, padding
+from ngraph.runtime.footprint import ArenaResult, Footprint, Sizes
+from ngraph.runtime.memory import aligned_empty, bytes_of, padding, suballocate
 from ngraph.support.arrays import Array
 from ngraph.support.cache.store import Entry, Key, fetch, keep
 from ngraph.support.cache.versions import compiler_version, is_as_imported
@@ -24,74 +30,96 @@ from ngraph.support.targets import find_target
 if TYPE_CHECKING:
     from ngraph.runtime.program import Program
 
-LEAST_MAPPED_BYTES = 2**20
-"""A mapping holds a file descriptor, and a process may have thousands of small programs."""
+MIN_MAPPED_BYTES = 2**20
+"""The size below which weights are copied. A mapping holds a descriptor, and small programs may be many."""
 
 
 class _MappedRunner(CpuRunner):
-    """Its weights are an entry's own pages. To read one that was cut off would end the process."""
+    """A runner whose weights are mapped from a cache entry.
 
-    mapped: Entry
+    It checks the entry before each call, since reading a page that was cut off would end the process.
+    """
+
+    weights_entry: Entry
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
-        if not self.mapped.is_whole():
+        if not self.weights_entry.is_intact():
             raise NGraphError(
-                f"another program has changed {self.mapped.path}, which holds this executable's weights; "
-                "compile the model again"
+                f"another program has changed {self.weights_entry.path}, which holds this executable's "
+                "weights; compile the model again"
             )
         return super().run(inputs, lengths)
 
 
 def runner_for(program: Program, options: Options) -> CpuRunner:
-    digest = program.digest() if reuses_programs() and not options.watch else None
-    if digest and (runner := restore(digest, options, program.state)):
-        return runner
+    """Return a runner for a program: from the disk cache, or else by compiling and storing it."""
+    digest = None
+    if reuses_programs() and not options.watch:
+        digest = program.digest()
+        if runner := restore(digest, options, program.state):
+            return runner
     from ngraph.runtime.cpu.compiler import compile_program
 
     compiled = compile_program(program, options)
-    if digest and not (is_as_imported() and _store(digest, options, compiled)):
-        digest = None
-    return CpuRunner(compiled, program.state, options.threads, digest)
+    is_stored = digest is not None and is_as_imported() and _store(digest, options, compiled)
+    return CpuRunner(compiled, program.state, options.threads, digest if is_stored else None)
 
 
 def key_for(source: str, options: Options) -> Key:
-    """With all else that decides the code, which the thread count does not."""
-    chosen = sorted(kind.name for kind in options.disabled), options.target, options.precision, options.strict
-    return source, repr(chosen), repr(find_target("host")), compiler_version()
+    """Return a cache key of `source` and all else that decides the code. The thread count does not."""
+    disabled = sorted(kind.name for kind in options.disabled)
+    settings = (disabled, options.target, options.precision, options.strict)
+    return source, repr(settings), repr(find_target("host")), compiler_version()
 
 
 def restore(digest: str, options: Options, state: Sequence[Array] = ()) -> CpuRunner | None:
-    if not (entry := fetch(key_for(digest, options), ".code")):
+    """Return a runner for the program that has this digest, or None if the cache lacks any part of it."""
+    code_entry = fetch(key_for(digest, options), ".code")
+    if code_entry is None:
         return None
-    record, _, code = entry[:].partition(b"\n")
-    plan: Plan = from_record(record, [Plan, Function, Footprint, Sizes])
-    block = mapped = None
+    record, _, code = code_entry[:].partition(b"\n")
+    plan: Plan = from_record(record, [Plan, Function, Footprint, Sizes, ArenaResult])
+    block = None
+    mapped_entry = None
     if any(plan.weight_bytes):
-        if not (mapped := fetch(_weights_key(digest, record, code), ".weights")):
+        weights_entry = fetch(_weights_key(digest, record, code), ".weights")
+        if weights_entry is None:
             return None
-        block = np.frombuffer(mapped, np.uint8)
-        if block.size < LEAST_MAPPED_BYTES:
-            block, values = aligned_empty(block.shape, block.dtype), block
-            block[:], mapped = values, None
+        block = np.frombuffer(weights_entry, np.uint8)
+        if block.size >= MIN_MAPPED_BYTES:
+            mapped_entry = weights_entry
+        else:
+            block = _aligned_copy(block)
     debug(Debug.TIMES, lambda: "the code and the weights come from the cache")
-    objects = [code[start:end] for start, end in pairwise(accumulate(plan.object_bytes, initial=0))]
-    compiled = Compiled(plan, objects, carve(plan.weight_bytes, block))
-    if mapped is None:
+    object_offsets = accumulate(plan.object_bytes, initial=0)
+    objects = [code[start:end] for start, end in pairwise(object_offsets)]
+    compiled = CompiledProgram(plan, objects, suballocate(plan.weight_bytes, block))
+    if mapped_entry is None:
         return CpuRunner(compiled, state, options.threads, digest)
     runner = _MappedRunner(compiled, state, options.threads, digest)
-    runner.mapped = mapped
+    runner.weights_entry = mapped_entry
     return runner
 
 
-def _store(digest: str, options: Options, compiled: Compiled) -> bool:
-    record, code = to_record(compiled.plan), b"".join(compiled.code)
+def _aligned_copy(array: Array) -> Array:
+    copy = aligned_empty(array.shape, array.dtype)
+    copy[:] = array
+    return copy
+
+
+def _store(digest: str, options: Options, compiled: CompiledProgram) -> bool:
+    """Write a program's entries, and tell whether the cache took them all."""
+    record = to_record(compiled.plan)
+    code = b"".join(compiled.code)
     if any(compiled.plan.weight_bytes):
-        parts = [part for x in compiled.weights for part in (bytes_of(x), bytes(padding(x.nbytes)))]
+        parts: list[bytes | memoryview] = []
+        for weight in compiled.weights:
+            parts += [bytes_of(weight), bytes(padding(weight.nbytes))]
         if not keep(_weights_key(digest, record, code), ".weights", parts):
             return False
     return bool(keep(key_for(digest, options), ".code", [record, b"\n", code]))
 
 
 def _weights_key(digest: str, record: bytes, code: bytes) -> Key:
-    """They are laid out for this very code."""
+    """Return the key of a program's weights. It covers the code, for which the weights were laid out."""
     return digest, digest_of([record, code])

@@ -1,4 +1,8 @@
-"""Plain data as JSON and back. Unlike pickle, reading makes only the classes that the reader lists."""
+"""Serializes plain data as JSON, for the disk cache.
+
+A value that JSON lacks becomes an object with one key, `{tag: [parts]}`, as in `{"tuple": [1, 2]}`. Unlike
+pickle, reading builds only the classes that the reader lists.
+"""
 
 import json
 from collections.abc import Callable, Iterable
@@ -10,7 +14,7 @@ import numpy as np
 from ngraph.dialects.symbolic.lengths import Atom, SymInt
 from ngraph.support.arrays import dtype_named
 
-_MAKERS: dict[str, Callable[..., Any]] = {
+_CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     "tuple": lambda *items: items,
     "frozenset": lambda *items: frozenset(items),
     "dict": lambda *items: dict(items),
@@ -18,46 +22,48 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "Atom": Atom,
     "SymInt": SymInt,
 }
+"""The function that rebuilds a value from its parts, by tag."""
 
 
 def to_record(value: object) -> bytes:
-    """One line."""
-    return json.dumps(_encoded(value), separators=(",", ":")).encode()
+    """Encode a value as JSON that holds no newline."""
+    return json.dumps(_encode(value), separators=(",", ":")).encode()
 
 
 def from_record(record: bytes, dataclasses: Iterable[type]) -> Any:
-    makers = _MAKERS | {kind.__name__: kind for kind in dataclasses}
+    """Decode a record, given the dataclasses that it may hold."""
+    constructors = _CONSTRUCTORS | {kind.__name__: kind for kind in dataclasses}
 
-    def make(tagged: dict[str, list[Any]]) -> Any:
+    def construct(tagged: dict[str, list[Any]]) -> Any:
         ((tag, parts),) = tagged.items()
-        return makers[tag](*parts)
+        return constructors[tag](*parts)
 
-    return json.loads(record, object_hook=make)
+    return json.loads(record, object_hook=construct)
 
 
-def _encoded(value: object) -> object:
-    """What JSON lacks becomes `{tag: parts}`."""
-    parts: Iterable[object]
+def _encode(value: object) -> object:
     match value:
-        case Atom():
-            tag, parts = "Atom", (str(value), value.function, value.args, value.names)
+        case Atom():  # It is a subclass of str, so it must come first.
+            return _tagged("Atom", [str(value), value.function, value.args, value.names])
         case None | int() | str():
             return value
         case np.integer():
             return int(value)
         case list():
-            return list(map(_encoded, value))
+            return [_encode(item) for item in value]
         case tuple():
-            tag, parts = "tuple", value
+            return _tagged("tuple", value)
         case frozenset():
-            tag, parts = "frozenset", sorted(value)
+            return _tagged("frozenset", sorted(value))
         case dict():
-            tag, parts = "dict", map(list, value.items())
+            return _tagged("dict", map(list, value.items()))
         case np.dtype():
-            tag, parts = "dtype", [value.name]
+            return _tagged("dtype", [value.name])
         case SymInt():
-            tag, parts = "SymInt", [value.terms]
-        case _:
-            assert is_dataclass(value), f"{value!r} is not plain data"
-            tag, parts = type(value).__name__, (getattr(value, field.name) for field in fields(value))
-    return {tag: list(map(_encoded, parts))}
+            return _tagged("SymInt", [value.terms])
+    assert is_dataclass(value), f"{value!r} is not plain data"
+    return _tagged(type(value).__name__, [getattr(value, field.name) for field in fields(value)])
+
+
+def _tagged(tag: str, parts: Iterable[object]) -> dict[str, list[object]]:
+    return {tag: [_encode(part) for part in parts]}

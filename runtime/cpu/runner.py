@@ -1,4 +1,4 @@
-"""The CPU device: loads a program's code, and makes one native call for each run."""
+"""Runs a compiled program on the CPU: links its object code, and makes one native call for each run."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ from ngraph.support.arrays import Array, DType
 from ngraph.support.errors import CheckFailed
 from ngraph.support.printing import Printout
 
-_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
+_ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
+"""The C type of every entry function: `int32_t entry(Context *context, int64_t *arguments)`."""
 
 
 @dataclass(frozen=True)
@@ -28,89 +29,96 @@ class Function:
 
     symbol: str
     measured: list[str]
+    """The symbols of its data-dependent dimensions."""
     messages: list[str]
+    """The message of each run-time check. A call that fails the first returns the status 1, and so on."""
 
     def call_once(
         self, code: list[bytes], weights: Sequence[Array], outputs: Sequence[Array], threads: int
     ) -> None:
-        _Entry(code, self, weights, (), threads).call((), (), outputs, None)
+        """Link and run a function that reads only weights, as the one that prepares them does."""
+        entry = _LinkedEntry(code, self, weights, (), threads)
+        entry.call(lengths=(), inputs=(), outputs=outputs, collect=None)
 
 
 @dataclass(frozen=True)
 class Plan:
-    """All that a runner knows of its program."""
+    """The plain data that describes a compiled program, which the disk cache stores beside its code."""
 
     function: Function
     footprint: Footprint
     sizes: Sizes
     weight_bytes: list[int]
+    """The size of each prepared weight."""
     object_bytes: list[int]
+    """The size of each object file."""
 
 
 @dataclass(frozen=True)
-class Compiled:
+class CompiledProgram:
+    """A program's object files and weights, fresh from the compiler or from the disk cache."""
+
     plan: Plan
     code: list[bytes]
     weights: list[Array]
-    """Prepared, and in the function's order."""
+    """The prepared weights, in the order in which the entry function takes them."""
 
 
 class CpuRunner:
-    def __init__(self, compiled: Compiled, state: Sequence[Array], threads: int, digest: str | None) -> None:
-        """`digest` is the program's, if the cache has it."""
-        plan, self.digest = compiled.plan, digest
-        self._footprint, self._sizes, self._symbols = plan.footprint, plan.sizes, plan.sizes.symbols
+    """The CPU's `Runner`. Many threads may run it at once."""
+
+    def __init__(
+        self, compiled: CompiledProgram, state: Sequence[Array], threads: int, digest: str | None
+    ) -> None:
+        plan = compiled.plan
+        self.digest = digest
+        """The digest under which the disk cache has the program, or None if the cache lacks it."""
+        self._footprint = plan.footprint
+        self._sizes = plan.sizes
         self._measured = dict.fromkeys(plan.function.measured, 0)
-        self._entry = _Entry(compiled.code, plan.function, compiled.weights, state, threads)
+        """The data-dependent dimensions of the latest call."""
+        self._entry = _LinkedEntry(compiled.code, plan.function, compiled.weights, state, threads)
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
-        values = tuple(map(lengths.__getitem__, self._symbols))
-        outputs = list(map(np.empty, self._sizes.at(values)[0], self._sizes.dtypes))
-        collect = partial(self._collect, outputs, lengths) if self._measured else None
-        self._entry.call(values, inputs, outputs, collect)
+        sizes = self._sizes
+        symbol_values = tuple(map(lengths.__getitem__, sizes.symbols))
+        shapes, _ = sizes.at(symbol_values)
+        outputs = list(map(np.empty, shapes, sizes.dtypes))
+        collect = partial(self._collect_arena_results, outputs, lengths) if self._measured else None
+        self._entry.call(symbol_values, inputs, outputs, collect)
         return outputs
 
-    def _collect(
+    def _collect_arena_results(
         self, outputs: list[Array], lengths: Mapping[str, int], context: Context, measured: dict[str, int]
     ) -> None:
-        def fetch(arena: int, offset: int, shape: list[int], dtype: DType) -> Array:
+        """Add to `outputs` the results with data-dependent shapes, which lie in the context's arenas."""
+
+        def read_arena(arena: int, offset: int, shape: list[int], dtype: DType) -> Array:
             values = np.empty(shape, dtype)
             if values.size:
                 ctypes.memmove(values.ctypes.data, context.arenas[arena].start + offset, values.nbytes)
             return values
 
         self._measured = measured
-        self._sizes.add_kept(outputs, {**lengths, **measured}, fetch)
+        self._sizes.insert_arena_results(outputs, {**lengths, **measured}, read_arena)
 
     def stats(self, lengths: Mapping[str, int]) -> Stats:
         return self._footprint.stats({**lengths, **self._measured})
 
 
-def _address(array: Array) -> int:
-    try:  # Several times faster than `array.ctypes`, which is most of the cost of a tiny call.
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
-    except (TypeError, ValueError):  # Read-only, empty, or of a type that buffers cannot describe.
-        return array.ctypes.data
+_Frame = tuple[Context, Any, Array]
+"""The context, arguments and measurements of one call. Overlapping calls each have their own."""
 
 
-def _sizes_at(address: int, count: int) -> list[int]:
-    return list((ctypes.c_int64 * count).from_address(address))
+class _LinkedEntry:
+    """A native entry function, linked into this process and bound to its variables and its weights.
 
+    The function takes one array of 64-bit arguments, of which all but the lengths are addresses:
 
-def _transfer(request: bytes, address: int, sizes: int) -> None:
-    from ngraph.runtime.mpi.exchange import transfer
+        lengths..., inputs..., variables..., outputs..., weights..., measurements
 
-    size, rows = _sizes_at(sizes, 2)
-    transfer(Transfer.parse(request), address, size, rows)
-
-
-def _print(request: bytes, address: int, sizes: int) -> None:
-    asked = Printout.parse(request)
-    asked.show(_sizes_at(sizes, len(asked.axes)), lambda x: ctypes.memmove(x.ctypes.data, address, x.nbytes))
-
-
-class _Entry:
-    """A native entry function, bound to its variables and its weights."""
+    The last is an array into which it writes its data-dependent dimensions.
+    """
 
     def __init__(
         self,
@@ -121,10 +129,12 @@ class _Entry:
         threads: int,
     ) -> None:
         self._library = Library(code, [function.symbol])
-        self._function = _ENTRY(self._library.address(function.symbol))
-        self._messages, self._measured = function.messages, function.measured
-        self._weights, self._state, self._threads = weights, state, threads
-        self._idle: list[tuple[Context, Any, Array]] = []
+        self._native_function = _ENTRY_TYPE(self._library.address(function.symbol))
+        self._function = function
+        self._weights = weights
+        self._state = state
+        self._threads = threads
+        self._idle_frames: list[_Frame] = []
 
     def call(
         self,
@@ -133,30 +143,67 @@ class _Entry:
         outputs: Sequence[Array],
         collect: Callable[[Context, dict[str, int]], None] | None,
     ) -> None:
-        """Calls that overlap each take a context of their own. `collect` sees it before the next can."""
+        """Run the function, and raise if it fails.
+
+        `collect` gets the context and the data-dependent dimensions, before another call reuses the arenas.
+        """
         try:
-            context, slots, notes = ready = self._idle.pop()
+            frame = self._idle_frames.pop()
         except IndexError:
-            context, notes = (
-                Context(self._threads, 1 + len(self._measured)),
-                np.zeros(len(self._measured), np.int64),
-            )
-            context.transfer, context.print = _transfer, _print
-            values = [*lengths, *map(_address, (*inputs, *self._state, *outputs, *self._weights, notes))]
-            ready = context, (slots := (ctypes.c_int64 * len(values))(*values)), notes
-        given = len(lengths) + len(inputs)
-        slots[:given] = (*lengths, *map(_address, inputs))
-        first = given + len(self._state)
-        slots[first : first + len(outputs)] = tuple(map(_address, outputs))
-        status = self._function(context.address, slots)
+            frame = self._new_frame(lengths, inputs, outputs)
+        context, arguments, measurements = frame
+        inputs_end = len(lengths) + len(inputs)
+        outputs_start = inputs_end + len(self._state)
+        arguments[:inputs_end] = (*lengths, *map(_address, inputs))
+        arguments[outputs_start : outputs_start + len(outputs)] = tuple(map(_address, outputs))
+        status = self._native_function(context.address, arguments)
         if collect:
             if not status:
-                collect(context, dict(zip(self._measured, notes.tolist(), strict=True)))
-            notes.fill(0)  # The next call may skip a measure, and this one may have refused its value.
+                collect(context, dict(zip(self._function.measured, measurements.tolist(), strict=True)))
+            # The next call may skip a measure op, and must not report this call's value for it.
+            measurements.fill(0)
         if status:
-            context.reraise()
-        self._idle.append(ready)
+            context.reraise()  # If Python code raised during the call, the frame is not reused.
+        self._idle_frames.append(frame)
         if status == OUT_OF_MEMORY:
             raise MemoryError
         if status:
-            raise CheckFailed(self._messages[status - 1])
+            raise CheckFailed(self._function.messages[status - 1])
+
+    def _new_frame(self, lengths: Sequence[int], inputs: Sequence[Array], outputs: Sequence[Array]) -> _Frame:
+        measures = len(self._function.measured)
+        context = Context(self._threads, 1 + measures)  # Each measure op opens another arena.
+        context.transfer = _transfer_callback
+        context.print = _print_callback
+        measurements = np.zeros(measures, np.int64)
+        arrays = (*inputs, *self._state, *outputs, *self._weights, measurements)
+        values = [*lengths, *map(_address, arrays)]
+        arguments = (ctypes.c_int64 * len(values))(*values)
+        return context, arguments, measurements
+
+
+def _address(array: Array) -> int:
+    """Return the address of an array's data. `array.ctypes` would be most of the cost of a tiny call."""
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    except (TypeError, ValueError):  # The array is read-only, empty, or of a type that buffers lack.
+        return array.ctypes.data
+
+
+def _read_integers(address: int, count: int) -> list[int]:
+    return list((ctypes.c_int64 * count).from_address(address))
+
+
+def _transfer_callback(request: bytes, address: int, sizes_address: int) -> None:
+    """Exchange a tensor with other ranks. Native code calls this for each `loops.transfer`."""
+    from ngraph.runtime.mpi.exchange import transfer
+
+    size, rows = _read_integers(sizes_address, 2)
+    transfer(Transfer.parse(request), address, size, rows)
+
+
+def _print_callback(request: bytes, address: int, shape_address: int) -> None:
+    """Print a tensor. Native code calls this for each `loops.print`."""
+    printout = Printout.parse(request)
+    shape = _read_integers(shape_address, len(printout.axes))
+    printout.show(shape, lambda values: ctypes.memmove(values.ctypes.data, address, values.nbytes))

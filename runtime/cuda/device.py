@@ -1,9 +1,9 @@
-"""Compiling a program for a GPU, and keeping its weights, its variables and its arena there."""
+"""The CUDA device, which compiles a program for a GPU and keeps its weights, variables and arenas there."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -26,6 +26,8 @@ from ngraph.transforms import pipeline
 
 
 class CudaDevice:
+    """The `Device` for a GPU or for the emulator, whichever the driver serves."""
+
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
 
@@ -41,9 +43,9 @@ class CudaDevice:
             return self.driver.empty(shape, dtype)
 
     def write(self, memory: DeviceArray, values: Array) -> None:
-        dense = np.require(np.broadcast_to(values, memory.shape), memory.dtype, "C")
+        row_major = np.require(np.broadcast_to(values, memory.shape), memory.dtype, "C")
         with self.driver.active():
-            self.driver.write(self.driver.address(memory), dense)
+            self.driver.write(self.driver.address(memory), row_major)
             self.driver.finish()
 
     def read(self, memory: DeviceArray) -> Array:
@@ -54,24 +56,36 @@ class CudaDevice:
 
 
 class _BufferPool:
-    """Memory that stays where it is until it must grow, since a graph holds its addresses."""
+    """Device buffers that keep their addresses until they must grow, since CUDA graphs hold the addresses."""
 
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
-        self.blocks: dict[object, DeviceArray] = {}
+        self._buffers: dict[Hashable, DeviceArray] = {}
 
-    def reserve(self, purpose: object, size: int) -> int:
-        if purpose not in self.blocks or self.blocks[purpose].nbytes < size:
-            self.blocks.pop(purpose, None)
-            self.blocks[purpose] = self._driver.empty([size], U8)
-        return self._driver.address(self.blocks[purpose])
+    def reserve_arena(self, number: int, size: int) -> int:
+        """Return the address of a numbered arena, grown to at least `size` bytes."""
+        return self._reserve(("arena", number), size)
+
+    def arena_address(self, number: int) -> int:
+        return self._driver.address(self._buffers["arena", number])
+
+    def reserve_staging(self, position: int, size: int) -> int:
+        """Return the address of the buffer through which a host's input or output is copied."""
+        return self._reserve(("staging", position), size)
+
+    def _reserve(self, key: Hashable, size: int) -> int:
+        if key not in self._buffers or self._buffers[key].nbytes < size:
+            self._buffers.pop(key, None)  # The old buffer is freed first, to make room.
+            self._buffers[key] = self._driver.empty([size], U8)
+        return self._driver.address(self._buffers[key])
 
 
 class CudaRunner:
-    """Calls take turns, since they share one arena."""
+    """A GPU's `Runner`. Its calls take turns, since they share one set of arenas."""
 
     def __init__(self, program: Program, options: Options, driver: Driver) -> None:
-        module, target = program.module.clone(), options.target or driver.target
+        module = program.module.clone()
+        target = options.target or driver.target
         pipeline.run(
             pipeline.GPU_SCHEDULE,
             module,
@@ -82,85 +96,107 @@ class CudaRunner:
             options.watch,
         )
         debug(Debug.SCHEDULES, lambda: to_text(module))
-        main, *prepare = map(kernels.Interface.of, entries(module))
+        main, *preparers = map(kernels.Interface.of, entries(module))
         self._footprint = footprint_of(entries(module)[0])
-        self._sizes = replace(sizes_of(program, main), is_on_host=False)
+        self._sizes = replace(sizes_of(program, main), is_arena_on_host=False)
         pipeline.run(pipeline.GPU_LOOPS, module, target, watch=options.watch)
-        self._driver, self._main, self._lock = driver, main, threading.Lock()
-        self._room, self._measured = _BufferPool(driver), dict.fromkeys(main.measured, 0)
+
+        self._driver = driver
+        self._lock = threading.Lock()
+        self._pool = _BufferPool(driver)
+        self._measured = dict.fromkeys(main.measured, 0)
+        """The data-dependent dimensions of the latest call."""
         with driver.active():
             self._library = Library(module, driver)
             prepared: dict[str, DeviceArray] = {}
-            for interface in prepare:
-                prepared |= self._prepare(interface, program.weights)
+            for interface in preparers:
+                prepared |= self._prepare_weights(interface, program.weights)
             weights = [
                 prepared[key] if key in prepared else upload(driver, program.weights[key])
                 for key in main.weights
             ]
-            self._entry = self._entry_for(main)
+            self._entry = Entry(self._library, main, self._pool.reserve_arena)
             driver.finish()
-        self._resident = program.state, weights
-        self._state, self._weights = ([*map(driver.address, arrays)] for arrays in self._resident)
+        self._kept_alive = program.state, weights
+        self._state_addresses = [driver.address(variable) for variable in program.state]
+        self._weight_addresses = [driver.address(weight) for weight in weights]
 
-    def _entry_for(self, interface: kernels.Interface) -> Entry:
-        room = self._room
-        return Entry(self._library, interface, lambda number, size: room.reserve(("arena", number), size))
-
-    def _prepare(self, interface: kernels.Interface, weights: Mapping[str, Array]) -> dict[str, DeviceArray]:
-        """What it reads and works in is freed afterwards."""
+    def _prepare_weights(
+        self, interface: kernels.Interface, weights: Mapping[str, Array]
+    ) -> dict[str, DeviceArray]:
+        """Run the function that prepares weights, and return its results. Its inputs and arena are freed."""
         driver = self._driver
         results = {
-            key: driver.empty([evaluate(n, {}) for n in type.shape], type.dtype)
+            key: driver.empty([evaluate(length, {}) for length in type.shape], type.dtype)
             for key, type in interface.results.items()
         }
-        given = [upload(driver, weights[key]) for key in interface.weights]
-        arena, entry = (
-            driver.empty([evaluate(interface.arena_bytes or 0, {})], U8),
-            self._entry_for(interface),
-        )
-        entry.call((), [*map(driver.address, (*results.values(), *given))], driver.address(arena))
+        raw_weights = [upload(driver, weights[key]) for key in interface.weights]
+        arena = driver.empty([evaluate(interface.arena_bytes or 0, {})], U8)
+        entry = Entry(self._library, interface, self._pool.reserve_arena)
+        addresses = [driver.address(array) for array in (*results.values(), *raw_weights)]
+        entry.call((), addresses, driver.address(arena))
         self._library.check()
         driver.finish()
         return results
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
-        """If any input is on the GPU, the results stay there."""
-        driver, values = self._driver, tuple(map(lengths.__getitem__, self._main.symbols))
-        shapes, arena_bytes = self._sizes.at(values)
-        stays = not all(type(x) is np.ndarray for x in inputs)
-        with self._lock, driver.active(), ExitStack() as rest:
-            inputs = [x if type(x) is np.ndarray else dense(x, driver) for x in inputs]
-            outputs = list(map(driver.empty if stays else np.empty, shapes, self._sizes.dtypes))
-            places = [
-                self._room.reserve(position, x.nbytes) if type(x) is np.ndarray else driver.address(x)
-                for position, x in enumerate((*inputs, *outputs))
+        """Run the program. If any input is on the GPU, the results stay there."""
+        driver = self._driver
+        symbol_values = tuple(lengths[symbol] for symbol in self._sizes.symbols)
+        shapes, arena_bytes = self._sizes.at(symbol_values)
+        stay_on_gpu = not all(map(_is_on_host, inputs))
+        with self._lock, driver.active(), ExitStack() as until_return:
+
+            def defer_interrupts() -> None:
+                if self._state_addresses:
+                    until_return.enter_context(interrupts_deferred())
+
+            inputs = [array if _is_on_host(array) else dense(array, driver) for array in inputs]
+            allocate = driver.empty if stay_on_gpu else np.empty
+            outputs = list(map(allocate, shapes, self._sizes.dtypes))
+            addresses = self._device_addresses([*inputs, *outputs])
+            input_addresses = addresses[: len(inputs)]
+            output_addresses = addresses[len(inputs) :]
+            for array, address in zip(inputs, input_addresses, strict=True):
+                if _is_on_host(array):
+                    driver.write(address, array)
+            parameters = [
+                *input_addresses,
+                *self._state_addresses,
+                *output_addresses,
+                *self._weight_addresses,
             ]
-            given, made = places[: len(inputs)], places[len(inputs) :]
-            for x, address in zip(inputs, given, strict=True):
-                if type(x) is np.ndarray:
-                    driver.write(address, x)
             try:
-                self._entry.call(
-                    values,
-                    [*given, *self._state, *made, *self._weights],
-                    self._room.reserve(("arena", 0), arena_bytes),
-                    commit=lambda: rest.enter_context(interrupts_deferred()) if self._state else None,
-                )
+                arena = self._pool.reserve_arena(0, arena_bytes)
+                self._entry.call(symbol_values, parameters, arena, before_commit=defer_interrupts)
             finally:
                 self._library.check()
                 driver.finish()
-            for y, address in zip(outputs, made, strict=True) if not stays else ():
-                driver.read(address, y)
+            if not stay_on_gpu:
+                for array, address in zip(outputs, output_addresses, strict=True):
+                    driver.read(address, array)
             self._measured = self._entry.measured
-            self._sizes.add_kept(outputs, {**lengths, **self._measured}, partial(self._fetch, stays))
+            read_arena = partial(self._read_arena, stay_on_gpu)
+            self._sizes.insert_arena_results(outputs, {**lengths, **self._measured}, read_arena)
         return outputs
 
-    def _fetch(self, stays: bool, arena: int, offset: int, shape: list[int], dtype: DType) -> Array:
-        """By way of the host, even for a result that stays on the GPU."""
+    def _device_addresses(self, arrays: Sequence[Array]) -> list[int]:
+        """Return each array's address on the GPU, which for a host's array is that of a staging buffer."""
+        return [
+            self._pool.reserve_staging(position, array.nbytes)
+            if _is_on_host(array)
+            else self._driver.address(array)
+            for position, array in enumerate(arrays)
+        ]
+
+    def _read_arena(
+        self, stay_on_gpu: bool, arena: int, offset: int, shape: list[int], dtype: DType
+    ) -> Array:
+        """Copy a result out of an arena. It goes by way of the host, even if it is to stay on the GPU."""
         values = np.empty(shape, dtype)
         if values.size:
-            self._driver.read(self._driver.address(self._room.blocks["arena", arena]) + offset, values)
-        if not stays:
+            self._driver.read(self._pool.arena_address(arena) + offset, values)
+        if not stay_on_gpu:
             return values
         copy: Array = upload(self._driver, values)
         self._driver.finish()
@@ -168,3 +204,7 @@ class CudaRunner:
 
     def stats(self, lengths: Mapping[str, int]) -> Stats:
         return self._footprint.stats({**lengths, **self._measured})
+
+
+def _is_on_host(array: Array) -> bool:
+    return type(array) is np.ndarray  # The emulator's device arrays are of a subclass.

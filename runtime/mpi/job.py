@@ -1,4 +1,8 @@
-"""This process as a rank: keeping in step with the others, and ending them all if it fails."""
+"""This process as a rank of an MPI job: keeping in step with the others, and ending them all if it fails.
+
+Every rank runs the same script. Before a collective action the ranks compare what they are about to do, so
+that scripts which have diverged raise an error instead of hanging.
+"""
 
 from __future__ import annotations
 
@@ -6,135 +10,159 @@ import atexit
 import hashlib
 import math
 import os
-import subprocess
-import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from ngraph.support.errors import NGraphError
-from ngraph.support.platform.launcher import die, end_job_at_error, exited_rank, launched, say_failed
+from ngraph.support.platform.launcher import (
+    end_job_at_error,
+    end_job_by_signal,
+    exited_rank,
+    launched,
+    report_failure,
+)
+from ngraph.support.platform.processor import allowed_cores, yield_core
+from ngraph.support.platform.start_watcher import watching_mpi_start
 from ngraph.support.settings import default_threads
 
+POLL_SECONDS = 1.0
+"""The time that a rank waits for another before it checks that the other can still come."""
+START_WARNING_SECONDS = 20
+"""The time that a rank waits for MPI to start before it prints a warning."""
+_OUTPUT_GRACE_SECONDS = 0.2
+"""The time that the launcher gets to forward a failed rank's message. An abort may drop unsent output."""
+
 _Result = TypeVar("_Result")
-_FINISHED = "has finished"
-PATIENCE = 1.0
-"""Seconds that a rank waits for another before it checks that the other can still come."""
-STARTING_PATIENCE = 20
 
 
-def _mpi() -> Any:
+def _start_mpi() -> Any:
+    """Import and return `mpi4py.MPI`, which waits until every rank has done so."""
     try:
         from mpi4py import MPI
-    except (ImportError, RuntimeError):  # The second is for no MPI library to load.
+    except (ImportError, RuntimeError):  # mpi4py raises the second if it finds no MPI library.
         raise NGraphError("running on ranks needs mpi4py and MPI: pip install mpi4py mpich") from None
     return MPI
 
 
-@contextmanager
-def _watching_the_start() -> Iterator[None]:
-    """Run `start_watcher` beside this rank while it waits for the others."""
-    rank, size = launched()
-    if size == 1:
-        yield
-        return
-    with suppress(
-        AttributeError, OSError, ValueError
-    ):  # The watcher may kill us, and there may be no stdout.
-        sys.stdout.flush()
-    arguments = map(str, (os.getpid(), rank, size, STARTING_PATIENCE))
-    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("start_watcher.py")), *arguments]
-    with subprocess.Popen(command, stdin=subprocess.PIPE):  # Closing the pipe ends it.
-        yield
-
-
 class Job:
+    """This rank's view of the job. `job()` returns the only instance."""
+
     def __init__(self) -> None:
-        with _watching_the_start():
-            self.mpi = _mpi()
-            self.world = self._join()
-        self.rank, self.size = int(self.world.rank), int(self.world.size)
-        if (count := launched()[1]) > 1 and self.size == 1:
+        launched_rank, launched_size = launched()
+        with watching_mpi_start(launched_rank, launched_size, START_WARNING_SECONDS):
+            self.mpi = _start_mpi()
+            self.world = self._join(launched_size)
+        self.rank = int(self.world.rank)
+        self.size = int(self.world.size)
+        if launched_size > 1 and self.size == 1:
             raise NGraphError(
-                f"mpiexec started {count} ranks, but each finds itself alone, since mpi4py uses another "
-                "MPI. Use the mpiexec beside this Python"
+                f"mpiexec started {launched_size} ranks, but each finds itself alone, since mpi4py uses "
+                "another MPI. Use the mpiexec beside this Python"
             )
         self.lock = threading.RLock()
-        """Held through whatever communicates."""
+        """The lock that a thread holds while it communicates."""
         self._groups: dict[tuple[int, ...], Any] = {tuple(range(self.size)): self.world}
         self._process = os.getpid()
-        self._notes, self._notes_sent, self._agreements = self.world.Dup(), list[Any](), 0
+        self._agreements = 0
+        """The number of comparisons that this rank has taken part in, which serves as a shared clock."""
+        self._releases = self.world.Dup()
+        """The communicator on which rank 0 tells the others that they need not wait for it any longer."""
+        self._release_requests: list[Any] = []
         if self.size > 1:
-            self._watch()
+            end_job_at_error(self.abort)
+            atexit.register(self._finish)
+
         machine = self.world.Split_type(self.mpi.COMM_TYPE_SHARED)
         self.place_on_machine = int(machine.rank)
-        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
-        self._sharers = sum(not cores.isdisjoint(theirs) for theirs in machine.allgather(cores))
+        """This rank's number among the ranks on its machine."""
+        cores = allowed_cores()
+        self._ranks_sharing_cores = len([theirs for theirs in machine.allgather(cores) if theirs & cores])
 
-    def _join(self) -> Any:
+    def _join(self, size: int) -> Any:
         """Wait for every rank, and return a communicator on which the user's messages cannot meet ours."""
         world, request = self.mpi.COMM_WORLD.Idup()
-        while not self.wait(request, PATIENCE):
-            if (rank := exited_rank(self.mpi)) is not None:
-                die(NGraphError(f"rank {rank} of {launched()[1]} exited before making its hetr factory"))
+        while not self.wait(request, POLL_SECONDS):
+            rank = exited_rank(self.mpi)
+            if rank is not None:
+                end_job_by_signal(NGraphError(f"rank {rank} of {size} exited before making its hetr factory"))
         return world
 
     @property
     def threads(self) -> int:
-        return default_threads(self._sharers)
+        """This rank's default number of threads."""
+        return default_threads(self._ranks_sharing_cores)
 
     def group(self, ranks: tuple[int, ...]) -> Any:
-        """A communicator, which only those ranks need ask for."""
+        """Return the communicator of some ranks. Only those ranks need to ask for it."""
         if ranks not in self._groups:
             self.check(ranks)
             self._groups[ranks] = self.world.Create_group(self.world.group.Incl(ranks))
         return self._groups[ranks]
 
     def check(self, ranks: tuple[int, ...]) -> None:
+        """Raise NGraphError if the job lacks any of these ranks."""
         if max(ranks) >= self.size:
             raise NGraphError(f"the program needs rank {max(ranks)}, but the job has only {self.size}")
 
     @staticmethod
     def wait(request: Any, seconds: float = math.inf) -> bool:
-        """Whether it ended in time. It gives way, in case the rank that it waits for needs this very core."""
-        end = time.monotonic() + seconds
-        while not (is_done := bool(request.Test())) and time.monotonic() < end:
-            os.sched_yield()
-        return is_done
+        """Wait for an MPI request, and tell whether it completed in time."""
+        deadline = time.monotonic() + seconds
+        while not request.Test():
+            if time.monotonic() >= deadline:
+                return False
+            yield_core()  # The rank that this one waits for may need this very core.
+        return True
 
     # Keeping in step.
 
     def agree(self, action: str, detail: bytes = b"", remedy: str = "") -> None:
-        """Raises on every rank unless all are about to do the same. `remedy` is for unequal details."""
-        if self.size == 1 or not (actions := self._differences(action, detail)):
+        """Raise NGraphError on every rank, unless all are about to do the same action with the same detail.
+
+        `action` is a phrase such as "saves a model". If only the details differ, the message is two ranks'
+        names and then `remedy`.
+        """
+        if self.size == 1:
             return
-        if len({theirs for theirs, _ in actions}) == 1:
-            odd = next(rank for rank, each in enumerate(actions) if each != actions[0])
-            raise NGraphError(f"rank {odd} and rank 0 {remedy}")
-        listed = "".join(f"\n  rank {rank} {theirs}" for rank, (theirs, _) in enumerate(actions))
+        intentions = self._compare(action, detail)
+        if intentions is None:
+            return
+        actions = [their_action for their_action, _ in intentions]
+        if len(set(actions)) == 1:
+            odd_rank = next(rank for rank, theirs in enumerate(intentions) if theirs != intentions[0])
+            raise NGraphError(f"rank {odd_rank} and rank 0 {remedy}")
+        listed = "".join(f"\n  rank {rank} {their_action}" for rank, their_action in enumerate(actions))
         raise NGraphError(f"every rank must run the same script, but these have gone different ways:{listed}")
 
-    def _differences(self, action: str, detail: bytes) -> list[tuple[str, int]]:
+    def _compare(self, action: str, detail: bytes) -> list[tuple[str, int]] | None:
+        """Return None if all ranks pass the same arguments, and otherwise each rank's action and digest."""
+        # Seven bytes fit an int64 with either sign. One reduction then finds the greatest and the least.
         digest = int.from_bytes(hashlib.blake2b(action.encode() + detail, digest_size=7).digest())
         extremes = np.array([digest, -digest], np.int64)
         request = self.world.Iallreduce(self.mpi.IN_PLACE, extremes, self.mpi.MAX)
-        while not self.wait(request, math.inf if self.rank else PATIENCE):
-            self._release()
+        if self.rank == 0:
+            # A late rank may be waiting for work that rank 0 was never asked to do.
+            while not self.wait(request, POLL_SECONDS):
+                self._release_others()
+        else:
+            self.wait(request)
         self._agreements += 1
-        return [] if extremes[0] == -extremes[1] else list(self.world.allgather((action, digest)))
+        greatest, negated_least = extremes
+        if greatest == -negated_least:
+            return None
+        return list(self.world.allgather((action, digest)))
 
     def from_first(self, action: str, work: Callable[[], _Result]) -> _Result:
-        """Rank 0 does it, and all get its result or its error."""
+        """Run `work` on rank 0 alone, and give every rank its result or its error. All must call this."""
         with self.lock:
             self.agree(action)
             outcome: _Result | NGraphError | None = None
-            if not self.rank:
+            if self.rank == 0:
                 try:
                     outcome = work()
                 except NGraphError as error:
@@ -145,61 +173,56 @@ class Job:
         return result
 
     def after_first(self, work: Callable[[], object]) -> None:
-        """Rank 0 does it, and may ask alone. Any other that asks returns once it is done."""
+        """Run `work` on rank 0, and make any other rank that calls this wait for it. None of them has to."""
         with self.lock:
-            if self.rank:
-                note = np.array(-1, np.int64)
-                while note < self._agreements:  # Older ones are from times when this rank did not ask.
-                    self.wait(self._notes.Irecv(note, 0))
+            if self.rank != 0:
+                self._wait_for_release()
                 return
             try:
                 work()
             finally:
-                self._release()
+                self._release_others()
 
-    def _release(self) -> None:
-        self._notes_sent = [request for request in self._notes_sent if not request.Test()]
-        note = np.array(self._agreements, np.int64)
-        self._notes_sent += [self._notes.Isend(note, rank) for rank in range(1, self.size)]
+    def _release_others(self) -> None:
+        """Send rank 0's count of agreements to every other rank, without waiting for it to be received."""
+        self._release_requests = [request for request in self._release_requests if not request.Test()]
+        agreements = np.array(self._agreements, np.int64)
+        self._release_requests += [self._releases.Isend(agreements, rank) for rank in range(1, self.size)]
+
+    def _wait_for_release(self) -> None:
+        """Wait for a release from rank 0, skipping any that it sent before the latest agreement."""
+        agreements = np.array(-1, np.int64)
+        while agreements < self._agreements:
+            self.wait(self._releases.Irecv(agreements, 0))
 
     # Ending.
 
-    def _watch(self) -> None:
-        """A killed process can say nothing, and a launcher may name only its number. So a shell stands by.
-
-        It shares our link to the launcher, which thus learns of a death only once the shell has spoken. The
-        launcher then kills each other rank's whole process group, and so silences their shells.
-        """
-        words = f"ngraph: rank {self.rank} of {self.size} was killed, so the job ends"
-        link = [int(number) for number in [os.environ.get("PMI_FD")] if number]
-        script = ["/bin/sh", "-c", 'read line || echo "$0" >&2', words]
-        self._witness = subprocess.Popen(
-            script, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, pass_fds=link
-        )
-        os.register_at_fork(after_in_child=lambda: self._witness.stdin and self._witness.stdin.close())
-        end_job_at_error(self.abort)
-        atexit.register(self._finish)
-
     def abort(self, error: BaseException) -> NoReturn:
-        """The others may be waiting in a collective, so there is no way back."""
-        say_failed(self.rank, self.size, error)
-        self._witness.communicate(b"\n")
-        if not self.mpi.Is_finalized():
-            self.mpi.COMM_WORLD.Abort(1)
-        os._exit(1)
+        """Report an error and end every rank. The others may be in a collective, so there is no way back."""
+        report_failure(self.rank, self.size, error)
+        try:
+            time.sleep(_OUTPUT_GRACE_SECONDS)
+        finally:  # Ctrl-C during the pause must not let the rank go on.
+            if not self.mpi.Is_finalized():
+                self.mpi.COMM_WORLD.Abort(1)
+            os._exit(1)
 
     def _finish(self) -> None:
-        """It answers the others until they too have finished, so that none waits for it in vain."""
-        if os.getpid() == self._process:
-            while not self.mpi.Is_finalized() and self._differences(_FINISHED, b""):
-                pass
-            self._witness.communicate(b"\n")
+        """Join each comparison until every rank has finished, so that none waits for this one in vain."""
+        if os.getpid() != self._process:  # A forked child inherits the exit hook, but is not a rank.
+            return
+        while not self.mpi.Is_finalized():
+            if self._compare("has finished", b"") is None:
+                return
 
 
-job = cache(Job)
-"""The first call starts MPI, and every rank must make it."""
+@cache
+def job() -> Job:
+    """Return this process's job. The first call starts MPI, and every rank must make it."""
+    return Job()
 
 
 def is_first_rank() -> bool:
-    """Or the only process."""
-    return not job.cache_info().currsize or not job().rank
+    """Tell whether this process is rank 0, or has not joined a job. Asking does not start MPI."""
+    has_joined = job.cache_info().currsize > 0
+    return not has_joined or job().rank == 0

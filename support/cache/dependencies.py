@@ -1,4 +1,4 @@
-"""Recording what loading a model read, to tell later whether its files still hold the same bytes.
+"""Records what loading a model read, to tell later whether its files still hold the same bytes.
 
 The readers hand over the very bytes that they use. Hashing a file before or after loading would not do: it
 may change in between, and even change back, and the cache would then pair one content with another's program.
@@ -14,11 +14,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ngraph.support.hashing import Span, blocks, digest_of, digests_in_file
+from ngraph.support.hashing import Span, block_spans, digest_of, digests_in_file
 
 ABSENT = -1
+"""The size that is recorded for a path at which there is nothing."""
 NOT_A_FILE = -2
-"""These stand for the size of nothing at all, and of a folder, a pipe or a device."""
+"""The size that is recorded for a folder, a pipe or a device."""
 
 
 @dataclass
@@ -27,12 +28,13 @@ class Dependency:
 
     path: str
     target: str
-    """Where links lead, which decides where a model's other files are looked for."""
+    """The path with its links resolved, which decides where a model's other files are looked for."""
     size: int
     spans: list[Span] = field(default_factory=list)
     digests: list[str] = field(default_factory=list)
 
     def is_unchanged(self) -> bool:
+        """Tell whether the path leads to the same place, with the same size and the same bytes read."""
         if _size(self.path) != self.size or os.path.realpath(self.path) != self.target:
             return False
         if not self.spans:
@@ -51,7 +53,7 @@ class Dependencies:
     files: dict[str, Dependency] = field(default_factory=dict)
 
     def can_be_checked(self) -> bool:
-        """Tell whether each is a file or absent. A pipe cannot be read again, and a folder has no bytes."""
+        """Tell whether each path is a file or absent. A pipe cannot be reread, and a folder has no bytes."""
         return all(file.size != NOT_A_FILE for file in self.files.values())
 
     def are_unchanged(self) -> bool:
@@ -77,7 +79,10 @@ def recording() -> Iterator[Dependencies]:
 
 
 def record_path(path: Path) -> Dependency | None:
-    """Record what is at a path. A reader calls this before it looks whether a file is there."""
+    """Record what is at a path, and return the record, or None if nothing is being recorded.
+
+    A reader calls this before it looks whether a file is there.
+    """
     dependencies = _recording.get()
     if dependencies is None:
         return None
@@ -91,7 +96,7 @@ def record_bytes(path: Path, offset: int, data: bytes | memoryview) -> None:
     """Record some bytes that were read from a file."""
     if file := record_path(path):
         view = memoryview(data)
-        for start, end in blocks(len(view)):
+        for start, end in block_spans(len(view)):
             file.spans.append((offset + start, offset + end))
             file.digests.append(digest_of([view[start:end]]))
 
@@ -110,6 +115,8 @@ def open_recorded(path: Path) -> io.BufferedReader:
 
 
 class _RecordedFile(io.FileIO):
+    """A raw file that records every read."""
+
     def readinto(self, buffer: Any) -> int:
         offset = self.tell()
         count = super().readinto(buffer) or 0
@@ -124,6 +131,7 @@ class _RecordedFile(io.FileIO):
 
 
 def _size(path: str) -> int:
+    """Return the size of a regular file, or else `ABSENT` or `NOT_A_FILE`."""
     try:
         status = os.stat(path)
     except OSError:

@@ -1,8 +1,8 @@
-"""Compiled code and prepared weights on disk: private to the user, bounded and checksummed.
+"""The disk cache's store of compiled code and prepared weights: private to the user, bounded and checksummed.
 
-An entry is one read-only file, named by its key, its size and its checksum. It is written under another name
-and never changed, so readers take no lock, and a process that has mapped one keeps it through an eviction.
-Its modification time says when it was written, and its access time when it was last used.
+An entry is one read-only file, named `KEY-SIZE-CHECKSUM.SUFFIX`. It is written under another name and never
+changed, so readers take no lock, and a process that has mapped one keeps it through an eviction. Its
+modification time says when it was written, and its access time when it was last used.
 """
 
 import atexit
@@ -11,59 +11,63 @@ import os
 import re
 import shutil
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from ngraph.support.errors import NGraphError
-from ngraph.support.files import replacing
-from ngraph.support.hashing import BLOCK_BYTES, blocks, digest_of, digest_of_value, digests_in_file
+from ngraph.support.files import reporting_write_errors
+from ngraph.support.hashing import BLOCK_BYTES, block_spans, digest_of, digest_of_value, digests_in_file
+from ngraph.support.partial_files import partial_file
+from ngraph.support.platform import filesystem
 from ngraph.support.settings import cache_bytes, cache_folder
 
 MAX_ENTRIES = 1024
-"""Each write looks at them all."""
-_OURS = re.compile(r"[0-9a-f]{32}-\d+-[0-9a-f]{8,32}\.\w+")
-"""No other file is ever removed: NGRAPH_CACHE_DIR may name a home that has a folder of the user's code."""
+"""The most entries that are kept. Their number is limited because each write lists them all."""
+_ENTRY_NAME = re.compile(r"[0-9a-f]{32}-\d+-[0-9a-f]{8,32}\.\w+")
+"""The only names that are ever evicted. NGRAPH_CACHE_DIR may lead to a folder of the user's own code."""
 
 Key = Sequence[str]
+"""Everything that decides an entry's content."""
 Parts = Sequence[bytes | memoryview]
+"""An entry's content, in pieces that are to be concatenated."""
 
 
 class Entry(mmap.mmap):
-    """Mapped read-only."""
+    """An entry's content, mapped read-only."""
 
     path: Path
-    checked: os.stat_result
+    verified_status: os.stat_result
+    """The file's status when its checksum was last found right."""
 
-    def is_whole(self) -> bool:
-        """Whether it still is. Another program may have written over it, or cut off pages that are mapped."""
-        try:
-            now = os.stat(self.path)
-            if now.st_ino == self.checked.st_ino and _version(now) != _version(self.checked):
+    def is_intact(self) -> bool:
+        """Tell whether the mapping is still safe to read. Another program may overwrite or cut the file."""
+        with suppress(OSError):  # The entry was evicted, after which nothing can change it.
+            old = self.verified_status
+            new = os.stat(self.path)
+            was_modified = new.st_size != old.st_size or new.st_mtime_ns != old.st_mtime_ns
+            if new.st_ino == old.st_ino and was_modified:
                 with open(self.path, "rb", buffering=0) as file:
-                    if _checksum_of(file.fileno()) not in self.path.name:
+                    if _file_checksum(file.fileno()) not in self.path.name:
                         return False
-                self.checked = now
-        except OSError:  # It was evicted, after which nothing can change it.
-            pass
-        return self.size() == len(self)
-
-
-def _version(status: os.stat_result) -> tuple[int, int]:
-    return status.st_size, status.st_mtime_ns
+                self.verified_status = new
+        file_size = self.size()
+        return file_size == len(self)
 
 
 def fetch(key: Key, suffix: str) -> Entry | None:
-    """The whole one that was kept last."""
+    """Return the newest undamaged entry for a key, or None if there is none."""
     folder = _private_folder()
-    return _whole(folder, key, suffix) if folder else None
+    return _find(folder, key, suffix) if folder else None
 
 
 def keep(key: Key, suffix: str, parts: Parts) -> Path | None:
-    """Make an entry of some bytes in a row, if there is a place and room for it."""
-    if sum(map(len, parts)) > cache_bytes() or not (folder := _private_folder()):
+    """Store an entry and return its path, or None if the cache is unusable or too small for it."""
+    if sum(map(len, parts)) > cache_bytes():
+        return None
+    folder = _private_folder()
+    if folder is None:
         return None
     try:
         path = _write(folder, key, suffix, parts)
@@ -74,109 +78,138 @@ def keep(key: Key, suffix: str, parts: Parts) -> Path | None:
 
 
 def cached(key: Key, suffix: str, make: Callable[[], bytes]) -> Path:
-    """A file of what `make` gives, which is called unless a whole one was kept under this key.
+    """Return the path of the entry for a key, calling `make` for its content if there is none yet.
 
     Where the cache cannot be written, the file lasts as long as the process.
     """
-    if entry := _whole(_private_folder() or _temporary_folder(), key, suffix):
+    if entry := _find(_private_folder() or _temporary_folder(), key, suffix):
         return entry.path
     parts = [make()]
     return keep(key, suffix, parts) or _write(_temporary_folder(), key, suffix, parts)
 
 
-def _prefix(key: Key) -> str:
+def _key_digest(key: Key) -> str:
     return digest_of_value(tuple(key))
 
 
-def _checksum(size: int, digests: list[str]) -> str:
-    """Join the digests of an entry's blocks into the part of its name that checks it."""
-    return f"-{size}-{digest_of_value(digests)}"
+def _checksum(size: int, block_digests: list[str]) -> str:
+    """Return the `-SIZE-CHECKSUM` part of an entry's name."""
+    return f"-{size}-{digest_of_value(block_digests)}"
 
 
-def _checksum_of(descriptor: int) -> str:
+def _file_checksum(descriptor: int) -> str:
     size = os.fstat(descriptor).st_size
-    return _checksum(size, digests_in_file(descriptor, blocks(size)))
+    return _checksum(size, digests_in_file(descriptor, block_spans(size)))
 
 
-def _whole(folder: Path, key: Key, suffix: str) -> Entry | None:
-    prefix = _prefix(key)
-    found = _listed(folder, lambda name: name.startswith(prefix) and name.endswith(suffix))
-    for name in sorted(found, key=lambda name: -found[name].st_mtime_ns):
-        # Another process may evict it. An empty file cannot be mapped.
+def _find(folder: Path, key: Key, suffix: str) -> Entry | None:
+    """Map the newest file for a key whose content matches its name, or return None if there is none."""
+    prefix = _key_digest(key)
+    candidates = _statuses(folder, lambda name: name.startswith(prefix) and name.endswith(suffix))
+    for name in sorted(candidates, key=lambda name: candidates[name].st_mtime_ns, reverse=True):
+        # Another process may evict the file, and an empty file cannot be mapped.
         with suppress(OSError, ValueError), open(folder / name, "rb", buffering=0) as file:
-            status = os.fstat(file.fileno())
-            if _is_private(status) and name == prefix + _checksum_of(file.fileno()) + suffix:
-                with suppress(OSError):
-                    os.utime(file.fileno(), ns=(time.time_ns(), status.st_mtime_ns))
-                entry = Entry(file.fileno(), status.st_size, access=mmap.ACCESS_READ)
-                entry.path, entry.checked = folder / name, status
-                return entry
+            descriptor = file.fileno()
+            status = os.fstat(descriptor)
+            if not filesystem.is_writable_only_by_us(status):
+                continue
+            if name != prefix + _file_checksum(descriptor) + suffix:
+                continue
+            filesystem.mark_accessed(descriptor, status)
+            entry = Entry(descriptor, status.st_size, access=mmap.ACCESS_READ)
+            entry.path = folder / name
+            entry.verified_status = status
+            return entry
     return None
 
 
-def _listed(folder: Path, is_wanted: Callable[[str], object]) -> dict[str, os.stat_result]:
-    found = {}
+def _statuses(folder: Path, is_wanted: Callable[[str], object]) -> dict[str, os.stat_result]:
+    """Return the status of each wanted file in a folder, by name."""
+    statuses = {}
     with suppress(OSError):
         for name in filter(is_wanted, os.listdir(folder)):
-            with suppress(FileNotFoundError):  # Another process has renamed or removed it.
-                found[name] = os.stat(f"{folder}/{name}")
-    return found
+            with suppress(FileNotFoundError):  # Another process has renamed or removed the file.
+                statuses[name] = os.stat(os.path.join(folder, name))
+    return statuses
 
 
 def _write(folder: Path, key: Key, suffix: str, parts: Parts) -> Path:
-    digests = [digest_of([page]) for page in _in_huge_pages(parts) if page]
-    path = folder / (_prefix(key) + _checksum(sum(map(len, parts)), digests) + suffix)
-    with replacing(path, is_cache=True) as temporary, temporary.open("wb") as file:
-        os.fchmod(file.fileno(), 0o400)
-        file.writelines(_in_huge_pages(parts))
+    """Write an entry and return its path. It is not synced: after a power cut its checksum shows damage."""
+    digests = []
+    with reporting_write_errors(folder), partial_file(folder, is_private=True) as temporary:
+        with temporary.open("wb") as file:
+            for block in _in_blocks(parts):
+                digests.append(digest_of([block]))
+                file.write(block)
+        filesystem.make_read_only(temporary)
+        size = sum(map(len, parts))
+        path = folder / (_key_digest(key) + _checksum(size, digests) + suffix)
+        os.replace(temporary, path)
     return path
 
 
-def _in_huge_pages(parts: Parts) -> Iterator[memoryview]:
-    """Linux can map as one huge page what came in one aligned write."""
-    page, filled = memoryview(bytearray(min(BLOCK_BYTES, sum(map(len, parts))))), 0
-    for part in (memoryview(part) for part in parts):
-        while count := min(len(part), len(page) - filled):
-            page[filled : filled + count], part = part[:count], part[count:]
-            if not (filled := (filled + count) % len(page)):
-                yield page
-    yield page[:filled]
+def _in_blocks(parts: Parts) -> Iterator[memoryview]:
+    """Regroup some bytes into the blocks that are hashed.
+
+    Writing a block at a time also lets the system map each as one huge page.
+    """
+    block = bytearray()
+    for part in parts:
+        rest = memoryview(part)
+        while rest:
+            room = BLOCK_BYTES - len(block)
+            block += rest[:room]
+            rest = rest[room:]
+            if len(block) == BLOCK_BYTES:
+                yield memoryview(block)
+                block = bytearray()
+    if block:
+        yield memoryview(block)
 
 
 def _private_folder() -> Path | None:
-    """Where there is no home, `~` stays as it is."""
-    if cache_bytes() and not str(root := cache_folder()).startswith("~"):
-        with suppress(OSError):
-            (folder := root.absolute() / "code").mkdir(mode=0o700, parents=True, exist_ok=True)
-            if _is_private(folder.stat()):
-                return folder
-    return None
+    """Return the entries' folder, or None if the cache is off or has no safe place.
 
-
-def _is_private(status: os.stat_result) -> bool:
-    """Code is loaded from the cache, so nobody else may be able to write it."""
-    return status.st_uid == os.getuid() and not status.st_mode & 0o022
+    Code is loaded from the folder, so no other user may be able to write it.
+    """
+    if not cache_bytes():
+        return None
+    root = cache_folder()
+    if str(root).startswith("~"):  # The user has no home to expand it to.
+        return None
+    try:
+        folder = root.absolute() / "code"
+        filesystem.create_private_folder(folder)
+        return folder if filesystem.is_writable_only_by_us(folder.stat()) else None
+    except OSError:
+        return None
 
 
 @cache
 def _temporary_folder() -> Path:
-    folder, owner = Path(tempfile.mkdtemp(prefix="ngraph-")), os.getpid()
+    """Return a folder that is removed when this process exits."""
+    folder = Path(tempfile.mkdtemp(prefix="ngraph-"))
+    owner = os.getpid()
 
     @atexit.register
     def remove() -> None:
-        if os.getpid() == owner:  # Not in a child that was forked.
+        if os.getpid() == owner:  # A forked child must leave it to its parent.
             shutil.rmtree(folder, ignore_errors=True)
 
     return folder
 
 
 def _evict(folder: Path, spared: str) -> None:
-    """Remove the entries that were used longest ago, until the rest fit."""
-    found = _listed(folder, _OURS.fullmatch)
-    excess = sum(status.st_size for status in found.values()) - cache_bytes()
-    surplus = len(found) - MAX_ENTRIES
-    for name in sorted(found, key=lambda name: found[name].st_atime_ns):
-        if (excess > 0 or surplus > 0) and name != spared:
-            with suppress(OSError):
-                (folder / name).unlink(missing_ok=True)
-                excess, surplus = excess - found[name].st_size, surplus - 1
+    """Remove the least recently used entries, other than the one named `spared`, until the rest fit."""
+    entries = _statuses(folder, _ENTRY_NAME.fullmatch)
+    excess_bytes = sum(status.st_size for status in entries.values()) - cache_bytes()
+    excess_entries = len(entries) - MAX_ENTRIES
+    for name in sorted(entries, key=lambda name: entries[name].st_atime_ns):
+        if excess_bytes <= 0 and excess_entries <= 0:
+            break
+        if name == spared:
+            continue
+        with suppress(OSError):
+            (folder / name).unlink(missing_ok=True)
+            excess_bytes -= entries[name].st_size
+            excess_entries -= 1

@@ -1,4 +1,7 @@
-"""The limits that Linux's control groups set on this process, in either version."""
+"""The limits on cores and memory that Linux's control groups (cgroups), version 1 or 2, set on a process.
+
+Each function takes the process's folder in /proc, so that a test can supply its own.
+"""
 
 import math
 import os
@@ -6,72 +9,95 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+_THIS_PROCESS = Path("/proc/self")
 _QUOTA_FILES = (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
+"""The files that hold a CPU quota and then its period, in version 2 and in version 1."""
 
 
-def cgroup_cores(process: Path = Path("/proc/self")) -> int | None:
-    """The tightest quota, rounded up."""
+def cgroup_cores(process: Path = _THIS_PROCESS) -> int | None:
+    """Return the tightest CPU quota, rounded up to whole cores, or None if there is no quota."""
     cores = []
-    for folder in _folders("cpu", process):
+    for folder in _group_folders("cpu", process):
         for files in _QUOTA_FILES:
             try:
-                quota, period = (int(word) for file in files for word in (folder / file).read_text().split())
-            except (OSError, ValueError):  # The other version's, or "max".
+                text = " ".join((folder / file).read_text() for file in files)
+                quota, period = map(int, text.split())
+            except (OSError, ValueError):  # The files belong to the other version, or the quota is "max".
                 continue
             if quota > 0:
                 cores.append(math.ceil(quota / period))
     return min(cores, default=None)
 
 
-def cgroup_bytes(process: Path = Path("/proc/self")) -> int | None:
-    """The tightest limit on memory, without swap."""
-    return _tightest(process, "memory.max", "memory.limit_in_bytes")
+def cgroup_bytes(process: Path = _THIS_PROCESS) -> int | None:
+    """Return the tightest limit on memory, not counting swap, or None if there is no limit."""
+    return _tightest_memory_limit(process, "memory.max", "memory.limit_in_bytes")
 
 
-def cgroup_bytes_with_swap(memory: int, swap: int, process: Path = Path("/proc/self")) -> int:
-    """How much of a host's memory and swap, together, the process's groups let it use."""
+def cgroup_bytes_with_swap(memory: int, swap: int, process: Path = _THIS_PROCESS) -> int:
+    """Return how many bytes of a host's memory and swap, together, the process's groups let it use."""
     memory_limit = cgroup_bytes(process)
     if memory_limit is not None and memory_limit < memory:
         memory = memory_limit
         if _is_swapping_off(process):
             return memory
-    swap_limit = _tightest(process, "memory.swap.max")  # Version 2 limits swap alone.
-    total = memory + (swap if swap_limit is None else min(swap, swap_limit))
-    total_limit = _tightest(process, "memory.memsw.limit_in_bytes")  # Version 1 limits the sum.
-    return total if total_limit is None else min(total, total_limit)
+    swap_limit = _tightest_memory_limit(process, "memory.swap.max")  # Version 2 limits swap alone.
+    if swap_limit is not None:
+        swap = min(swap, swap_limit)
+    total_limit = _tightest_memory_limit(process, "memory.memsw.limit_in_bytes")  # Version 1 limits the sum.
+    return memory + swap if total_limit is None else min(memory + swap, total_limit)
 
 
 def _is_swapping_off(process: Path) -> bool:
-    """A version 1 group whose swappiness is 0 is killed at its limit, though there is swap to spare."""
-    for folder in _folders("memory", process):
+    """Tell whether a version 1 group has swappiness 0. It is then killed at its limit, with swap to spare."""
+    for folder in _group_folders("memory", process):
         with suppress(OSError, ValueError):
             return int((folder / "memory.swappiness").read_text()) == 0
     return False
 
 
-def _tightest(process: Path, *files: str) -> int | None:
-    """The least number in these files of the memory controller, over the groups that bind the process."""
+def _tightest_memory_limit(process: Path, *files: str) -> int | None:
+    """Return the least number in these files of the memory controller, over all the process's groups."""
     limits = []
-    for folder in _folders("memory", process):
+    for folder in _group_folders("memory", process):
         for file in files:
-            with suppress(OSError, ValueError):  # The other version's, or "max".
+            with suppress(OSError, ValueError):  # The file belongs to the other version, or holds "max".
                 limits.append(int((folder / file).read_text()))
     return min(limits, default=None)
 
 
-def _folders(controller: str, process: Path) -> Iterator[Path]:
-    """The process's own group and each that it can see above it, whose limits bind it too."""
+def _group_folders(controller: str, process: Path) -> Iterator[Path]:
+    """Yield the folder of the process's own group, and of each visible ancestor, whose limits bind it too."""
     try:
-        groups, mounts = (os.fsdecode((process / name).read_bytes()) for name in ("cgroup", "mountinfo"))
+        memberships = os.fsdecode((process / "cgroup").read_bytes())
+        mounts = os.fsdecode((process / "mountinfo").read_bytes())
     except OSError:
         return
-    own = {}
-    for _, controllers, group in (line.split(":", 2) for line in groups.split("\n") if line):
-        if not controllers or controller in controllers.split(","):
-            own["cgroup" if controllers else "cgroup2"] = PurePosixPath(group)
-    for line in (line for line in mounts.split("\n") if " - cgroup" in line):
-        _, _, _, root, point, *_, kind, _, options = line.split(" ")
-        if kind in own and (kind == "cgroup2" or controller in options.split(",")):
-            # A container's mount starts part of the way down.
-            inner = own[kind].relative_to(root) if own[kind].is_relative_to(root) else PurePosixPath()
-            yield from (Path(point, each) for each in (inner, *inner.parents) if ".." not in each.parts)
+    groups = _own_groups(controller, memberships)
+    for line in mounts.split("\n"):
+        if " - cgroup" not in line:
+            continue
+        _, _, _, root, mount_point, *_, file_system, _, options = line.split(" ")
+        has_controller = file_system == "cgroup2" or controller in options.split(",")
+        if file_system not in groups or not has_controller:
+            continue
+        # A container mounts only the part of the hierarchy that lies under `root`.
+        group = groups[file_system]
+        relative = group.relative_to(root) if group.is_relative_to(root) else PurePosixPath()
+        for folder in (relative, *relative.parents):
+            if ".." not in folder.parts:
+                yield Path(mount_point, folder)
+
+
+def _own_groups(controller: str, memberships: str) -> dict[str, PurePosixPath]:
+    """Parse /proc/PID/cgroup into the process's group for a controller, by the type of file system."""
+    groups = {}
+    for line in memberships.split("\n"):
+        if not line:
+            continue
+        _, controllers, group = line.split(":", 2)
+        if not controllers:  # Version 2 has one hierarchy for all controllers.
+            groups["cgroup2"] = PurePosixPath(group)
+        elif controller in controllers.split(","):
+            groups["cgroup"] = PurePosixPath(group)
+    return groups

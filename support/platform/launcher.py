@@ -1,4 +1,7 @@
-"""What a launcher such as mpiexec has told this process, and how to make it end the job."""
+"""What an MPI launcher such as mpiexec has told this process, and how to make the launcher end the job.
+
+Nothing here starts MPI, so `import ngraph` can use it.
+"""
 
 import atexit
 import os
@@ -9,48 +12,58 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Any, NoReturn
 
-_VARIABLES = (("PMI_RANK", "PMI_SIZE"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"))
+_RANK_VARIABLES = (("PMI_RANK", "PMI_SIZE"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"))
+"""The environment variables in which MPICH's launcher, and Open MPI's, give the rank and the job's size."""
 _EXIT_NOTICE = "ngraph-exited-rank"
+"""The name under which a rank that exits publishes its number."""
+
+EndJob = Callable[[BaseException], NoReturn]
+"""A function that reports an error and ends every rank."""
+
+_job_enders: list[tuple[int, EndJob]] = []
+"""Each function that `end_job_at_error` was given, after the id of the process that gave it."""
 
 
 def launched() -> tuple[int, int]:
-    """This process's rank, and the number of them."""
-    for names in _VARIABLES:
+    """Return this process's rank and the number of ranks. Without a launcher they are 0 and 1."""
+    for rank_variable, size_variable in _RANK_VARIABLES:
         with suppress(KeyError, ValueError):
-            return int(os.environ[names[0]]), int(os.environ[names[1]])
+            return int(os.environ[rank_variable]), int(os.environ[size_variable])
     return 0, 1
 
 
-def say_failed(rank: int, size: int, error: BaseException) -> None:
-    with suppress(OSError, ValueError):
+def report_failure(rank: int, size: int, error: BaseException) -> None:
+    """Print which rank failed, and why."""
+    with suppress(OSError, ValueError):  # A stream may be closed, and the job must end all the same.
         sys.stdout.flush()
         cause = f"{type(error).__name__}: {error}".removesuffix(": ")
         print(f"ngraph: rank {rank} of {size} failed, so the job ends: {cause}", file=sys.stderr, flush=True)
 
 
-def die(error: BaseException) -> NoReturn:
-    """Until MPI has started only a signal ends the job. After a plain exit the others would wait for ever."""
-    say_failed(*launched(), error)
+def end_job_by_signal(error: BaseException) -> NoReturn:
+    """Report an error and kill this rank, which makes the launcher kill the others.
+
+    Until MPI has started only a signal does that. After a plain exit the others would wait for ever.
+    """
+    rank, size = launched()
+    report_failure(rank, size, error)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.raise_signal(signal.SIGTERM)
     os._exit(1)
 
 
-_endings: list[tuple[int, Callable[[BaseException], NoReturn]]] = []
-
-
-def end_job_at_error(ending: Callable[[BaseException], NoReturn] = die) -> None:
-    """After an exception that nothing catches has been reported. The latest ending counts."""
-    report = sys.excepthook
+def end_job_at_error(end_job: EndJob = end_job_by_signal) -> None:
+    """Make an uncaught exception call `end_job`, after its traceback. A later call replaces the function."""
+    print_traceback = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-        report(kind, error, traceback)
-        process, end = _endings[-1]
-        if os.getpid() == process:
-            end(error)
+        print_traceback(kind, error, traceback)
+        process, latest_end_job = _job_enders[-1]
+        if os.getpid() == process:  # A forked child inherits the hook, but is not a rank.
+            latest_end_job(error)
 
     sys.excepthook = hook
-    _endings.append((os.getpid(), ending))
+    _job_enders.append((os.getpid(), end_job))
 
 
 def announce_exit() -> None:
@@ -64,7 +77,7 @@ def announce_exit() -> None:
     def announce() -> None:
         mpi = sys.modules.get("mpi4py.MPI")
         if mpi and os.getpid() == process and mpi.Is_initialized() and not mpi.Is_finalized():
-            with suppress(mpi.Exception):  # Another rank has exited already.
+            with suppress(mpi.Exception):  # Another rank has published the name already.
                 mpi.Publish_name(_EXIT_NOTICE, str(mpi.COMM_WORLD.rank))
 
     if _has_name_service():
@@ -72,7 +85,7 @@ def announce_exit() -> None:
 
 
 def exited_rank(mpi: Any) -> int | None:
-    """The first rank that has announced its exit, if any has."""
+    """Return the first rank that has announced its exit, or None if none has. `mpi` is `mpi4py.MPI`."""
     if _has_name_service():
         with suppress(mpi.Exception):
             return int(mpi.Lookup_name(_EXIT_NOTICE))
@@ -80,5 +93,5 @@ def exited_rank(mpi: Any) -> int | None:
 
 
 def _has_name_service() -> bool:
-    """Whether the launcher is MPICH's, which keeps published names itself and never blocks a lookup."""
+    """Tell whether the launcher is MPICH's, which keeps published names itself and never blocks a lookup."""
     return "MPI_LOCALNRANKS" in os.environ

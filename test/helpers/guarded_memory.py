@@ -13,18 +13,23 @@ from ngraph.backends.llvm.context import Arena, Context
 from ngraph.runtime.cpu import runner
 
 POISON = np.array([0xFF, 0x7F], np.uint8)
-"""Repeated, it is NaN in every float type, an unlikely integer, and no bool."""
+"""Two bytes that, repeated, are NaN in every float type, an unlikely integer, and not a valid bool."""
 
 _NO_ACCESS = 0
+_EMULATOR_ALIGNMENT = 16
 _RESERVE = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
+def _round_up(size, multiple):
+    return size + -size % multiple
+
+
 def guarded(values, at_end, writable=True):
-    """A copy whose end, or else whose start, touches an inaccessible page."""
+    """Return a copy of an array whose end, or else whose start, touches an inaccessible page."""
     page = mmap.PAGESIZE
-    room = -(-values.nbytes // page) * page
+    room = _round_up(values.nbytes, page)
     memory = mmap.mmap(-1, room + 2 * page, flags=mmap.MAP_PRIVATE)
     block = np.frombuffer(memory, np.uint8)
     block[page:-page] = poison(room)
@@ -39,23 +44,29 @@ def guarded(values, at_end, writable=True):
 
 
 def poison(count):
+    """Return `count` bytes of poison."""
     return np.tile(POISON, count // 2 + 1)[:count]
 
 
 @contextmanager
 def guarding(at_end):
-    """What is compiled and called inside has its inputs, outputs, weights and arena guarded.
+    """Guard the inputs, outputs, weights and arenas of whatever is compiled and called in the block.
 
-    Variables are their owner's to guard. Prepared weights are one entry's outputs and the other's weights.
+    The caller must guard any variables. Prepared weights are guarded both when written and when read.
     """
 
     def read_only(arrays):
         return [guarded(x, at_end, writable=False) for x in arrays]
 
     class GuardedContext(Context):
+        """A context whose arenas are new, guarded and poisoned at every call."""
+
         def __init__(self, threads, arenas):
             super().__init__(threads, arenas)
-            self.arenas, latest = (table := (Arena * arenas)()), {}  # One that is never released.
+            # The base class frees the arenas in its own table, so these go in another.
+            table = (Arena * arenas)()
+            self.arenas = table
+            latest = {}
 
             def reserve(_, number, count):
                 latest[number] = guarded(poison(count), at_end)
@@ -65,7 +76,9 @@ def guarding(at_end):
             self._reserve = _RESERVE(reserve)
             self.reserve = ctypes.cast(self._reserve, ctypes.c_void_p)
 
-    class GuardedEntry(runner._Entry):
+    class GuardedEntry(runner._LinkedEntry):
+        """An entry function that is called on guarded copies of its arrays."""
+
         def __init__(self, *arguments):
             super().__init__(*arguments)
             self._weights = read_only(self._weights)
@@ -78,14 +91,13 @@ def guarding(at_end):
                 y[...] = values
 
     def empty(_, shape, dtype):
-        """The emulator's memory starts at a multiple of 16 bytes, so its guard may be up to 15 further on."""
+        """Allocate guarded memory for the emulator. Alignment may leave up to 15 bytes before the guard."""
         size = math.prod(shape) * dtype.itemsize
-        return (
-            guarded(poison(-(-size // 16) * 16), at_end)[:size].view(dtype).reshape(shape).view(EmulatedArray)
-        )
+        block = guarded(poison(_round_up(size, _EMULATOR_ALIGNMENT)), at_end)
+        return block[:size].view(dtype).reshape(shape).view(EmulatedArray)
 
     with (
-        patch.multiple(runner, Context=GuardedContext, _Entry=GuardedEntry),
+        patch.multiple(runner, Context=GuardedContext, _LinkedEntry=GuardedEntry),
         patch.object(Emulator, "empty", empty),
     ):
         yield

@@ -1,8 +1,9 @@
-"""What test_mpi.py runs under mpiexec, as `on_ranks.py SCENARIO...`."""
+"""The scenarios that test_mpi.py runs under mpiexec, as `on_ranks.py SCENARIO...`."""
 
 import ctypes
 import io
 import os
+import signal
 import sys
 import time
 from contextlib import nullcontext
@@ -19,56 +20,73 @@ from ngraph.runtime.mpi import exchange
 from ngraph.runtime.mpi.nccl import NcclLink
 
 WORLD = MPI.COMM_WORLD
-RANK, SIZE = WORLD.rank, WORLD.size
+RANK = WORLD.rank
+SIZE = WORLD.size
 EVERYONE = tuple(map(str, range(SIZE)))
 STEPS = int(os.environ.get("STEPS", "3"))
 DEVICE = os.environ.get("DEVICE", "cpu")
-INIT, RELU = neon.GaussianInit(0, 0.2), neon.Rectlin()
+INIT = neon.GaussianInit(0, 0.2)
+RELU = neon.Rectlin()
 
 
 def hetr(**options):
+    """Return a transformer that runs on all ranks."""
     return ng.transformers.make_transformer_factory("hetr", **{"device": DEVICE} | options)()
 
 
 def alone(device="cpu"):
+    """Return a transformer that runs on this process alone, to compare with."""
     return ng.transformers.make_transformer_factory(device, threads=1)()
 
 
 def assert_close(got, wanted, what, tolerance=1e-5):
     assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), what
-    got, wanted = got.astype(float), wanted.astype(float)
+    got = got.astype(float)
+    wanted = wanted.astype(float)
     scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
-    np.testing.assert_allclose(got, wanted, 0, tolerance * scale, err_msg=str(what))
+    np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * scale, err_msg=str(what))
 
 
 # Training.
 
 
 def train(network, shape, batch=7, scope=nullcontext, optimizer=None):
-    """The batch does not divide evenly among 2 or 3 ranks."""
+    """Train a network on the ranks and on one process, and compare the costs and the weights.
+
+    The batch does not divide evenly among 2 or 3 ranks.
+    """
     ng.seed(1)
-    ax.N.length, ax.Y.length = batch, 4
-    x, labels = ng.placeholder([ax.N, *shape]), ng.placeholder([ax.N])
+    ax.N.length = batch
+    ax.Y.length = 4
+    x = ng.placeholder([ax.N, *shape])
+    labels = ng.placeholder([ax.N])
     with scope():
-        cost = ng.cross_entropy_multi(y := network(x), ng.one_hot(labels, ax.Y))
-    update = (optimizer or neon.GradientDescentMomentum(0.02, 0.5, gradient_clip_norm=2))(cost)
-    step, runs = ng.sequential([update, ng.mean(cost, out_axes=())]), []
+        y = network(x)
+        cost = ng.cross_entropy_multi(y, ng.one_hot(labels, ax.Y))
+    optimizer = optimizer or neon.GradientDescentMomentum(0.02, 0.5, gradient_clip_norm=2)
+    step = ng.sequential([optimizer(cost), ng.mean(cost, out_axes=())])
+    runs = []
     for transformer in (hetr(), alone()):
         ng.seed(2)
-        run, random = transformer.computation(step, x, labels), np.random.default_rng(3)
-        predict, results = transformer.computation(y, x) if STEPS > 3 else None, []
+        random = np.random.default_rng(3)
+        run = transformer.computation(step, x, labels)
+        predict = transformer.computation(y, x) if STEPS > 3 else None
+        results = []
         for count in range(STEPS):
-            results.append(run(data := random.normal(size=x.shape), random.integers(0, 4, batch)))
-            results += [predict(data)] if predict and count % 20 == 5 else []
+            data = random.normal(size=x.shape)
+            results.append(run(data, random.integers(0, 4, batch)))
+            if predict and count % 20 == 5:
+                results.append(predict(data))
         runs.append([*results, *map(transformer.get_tensor_view_value, cost.variables())])
     for position, (got, wanted) in enumerate(zip(*runs, strict=True)):
         assert_close(got, wanted, position)
     error = max(np.abs(a - b).max() / np.abs(b).max() for a, b in zip(*runs, strict=True))
-    if not RANK:
+    if RANK == 0:
         print(f"{SIZE} ranks, {STEPS} steps: within {error:.0e}")
 
 
 def by_batch():
+    """Return the scope for data parallelism, in which the batch is sharded over all ranks."""
     return ng.metadata(device_id=EVERYONE, parallel=ax.N)
 
 
@@ -94,6 +112,7 @@ def rnn():
 
 
 def hidden():
+    """Train with a hidden layer's units sharded over the ranks."""
     axis = ng.make_axis(11, "hidden")
     first = neon.Affine(INIT, axes=axis, bias_init=0, activation=RELU)
     network = neon.Sequential([first, neon.Dropout(0.7), last_layer()])
@@ -101,6 +120,7 @@ def hidden():
 
 
 def layers(devices=None):
+    """Train with each layer on another rank. `devices` are those of the even ranks and of the odd ones."""
     stack = [*(neon.Affine(INIT, nout=9, bias_init=0, activation=RELU) for _ in range(2)), last_layer()]
 
     def network(x):
@@ -114,7 +134,9 @@ def layers(devices=None):
 
 
 def two_devices():
-    layers(devices := ("cpu", "cuda-emulator"))
+    """Train with the even ranks on the CPU and the odd ones on the GPU emulator."""
+    devices = ("cpu", "cuda-emulator")
+    layers(devices)
     scope = ng.metadata(parallel=ax.N, device=[devices[rank % 2] for rank in range(SIZE)])
     train(last_layer(), [ng.make_axis(6)], scope=lambda: scope)
 
@@ -123,9 +145,12 @@ def two_devices():
 
 
 def ops():
-    """One program, with a free batch, in which each kind of op meets the axis that is shared out."""
-    n, f, g = ng.make_axis(name="N"), ng.make_axis(3, "F"), ng.make_axis(2, "G")
-    x, ids = ng.placeholder([f, n, g]), ng.placeholder([n], np.int32)
+    """Run one program, with a dynamic batch, in which each kind of op meets the sharded axis."""
+    n = ng.make_axis(name="N")
+    f = ng.make_axis(3, "F")
+    g = ng.make_axis(2, "G")
+    x = ng.placeholder([f, n, g])
+    ids = ng.placeholder([n], np.int32)
     table = ng.constant(np.arange(6.0).reshape(3, 2), [f, g])
     with ng.metadata(parallel=n):
         flat = ng.flatten(ng.tanh(x))
@@ -152,7 +177,7 @@ def ops():
 
 
 def halves():
-    """What the ranks exchange keeps f32's range: each square here is past f16's."""
+    """Check that what the ranks exchange keeps f32's range. Each square here is beyond f16's."""
     n = ng.make_axis(6, "N")
     x = ng.placeholder([n], np.float16)
     with ng.metadata(parallel=n):
@@ -163,19 +188,24 @@ def halves():
 
 
 def traffic():
-    """Each of these is shared out, and its gradients need one all-reduce and nothing else."""
+    """Check that the gradients of several data-parallel costs need one all-reduce and nothing else."""
 
     def check(cost, x, **options):
-        results, feed = [ng.deriv(ng.sum(cost, out_axes=()), w) for w in cost.variables()], np.ones(x.shape)
+        results = [ng.deriv(ng.sum(cost, out_axes=()), w) for w in cost.variables()]
+        feed = np.ones(x.shape)
         run = hetr(device="reference", **options).computation(results, x)
         with patch.object(exchange.Exchange, "transfer", autospec=True, side_effect=transfer) as spy:
             got = run(feed)
-        routes = [asked.route.kind for (_, asked, *_), _ in spy.call_args_list if asked.is_last]
+        requests = [call.args[1] for call in spy.call_args_list]
+        routes = [request.route.kind for request in requests if request.is_last]
         assert routes == ["all_reduce"] * 2, routes  # It is posted, and then collected.
         for pair in zip(got, alone("reference").computation(results, x)(feed), strict=True):
             assert_close(*pair, cost)
 
-    transfer, (n, t, f) = exchange.Exchange.transfer, map(ng.make_axis, (7, 4, 3), ("N", "REC", "F"))
+    transfer = exchange.Exchange.transfer
+    n = ng.make_axis(7, "N")
+    t = ng.make_axis(4, "REC")
+    f = ng.make_axis(3, "F")
     w = ng.variable([f], initial_value=0.1)
     model = ng.load(
         """func.func @f(%x: !axes.tensor<M:7, K:3, f32>, %w: !axes.tensor<K:3, N:3, f32>)
@@ -189,18 +219,19 @@ def traffic():
         flattened = ng.tanh(ng.dot(w, x)), x
         x = ng.placeholder([n, f])
         weight = ng.variable([f, ng.make_axis(3)], initial_value=0.1)
-        imported = model(x, weight)[0], x  # Its own N is another axis.
+        imported = model(x, weight)[0], x  # The model's own N is another axis.
         x = ng.placeholder([n, t, f])
         sliced = ng.scan(lambda h, row: (ng.tanh(h + row * w[1]), None), x[:, 0], x, t)[0], x
     for cost, x in (flattened, imported, sliced):
         check(cost, x)
-    with ng.metadata(device="reference"):  # It places nothing.
+    with ng.metadata(device="reference"):  # Naming only a device places no op on a rank.
         check(ng.tanh(flattened[0]), flattened[1])
-        check(ng.tanh(ng.dot(w, x := ng.placeholder([n, f]))), x, parallel=n)
+        x = ng.placeholder([n, f])
+        check(ng.tanh(ng.dot(w, x)), x, parallel=n)
 
 
 def unlike_ranks():
-    """They have no seed, and make up other names. Rank 0 may save and read alone, or with the others."""
+    """Train on ranks that have no seed and generate different names. Rank 0 saves alone, then with all."""
     ng.seed(None)
     np.random.seed(RANK)
     for _ in range(RANK):
@@ -213,48 +244,54 @@ def unlike_ranks():
     run = neon.make_bound_computation(transformer, outputs, inputs)
     saver.setup_save(transformer, run)
     neon.loop_train(data, run, [])
-    if not RANK:
+    if RANK == 0:
         saver.save("alone")
         transformer.get_tensor_view_value(*cost.variables())
     neon.loop_train(data, run, [])
-    if not RANK:
+    if RANK == 0:
         time.sleep(0.1)
     saver.save("together")
     assert os.path.exists("together")
     if RANK == 1:
         saver.save("never")
-    with patch("ngraph.runtime.mpi.job.PATIENCE", 0.01):
+    with patch("ngraph.runtime.mpi.job.POLL_SECONDS", 0.01):
         neon.loop_train(data, run, [])
     assert not os.path.exists("never")
 
 
 def derivatives():
-    """Those of the collectives, in IR that each rank writes for itself. The ranks' results count summed."""
-    share, group = (5 + SIZE - 1 - RANK) // SIZE, f"{list(range(SIZE))} as {RANK}"
-    whole, part, one = (
-        "!axes.tensor<F:2, N:5, f32>",
-        f"!axes.tensor<F:2, N:{share}, f32>",
-        "!axes.tensor<f32>",
-    )
-    passing = {
+    """Check the derivatives of the collectives, in IR that each rank writes for itself.
+
+    What is differentiated is the sum of all the ranks' results.
+    """
+    shard_lengths = [(5 + SIZE - 1 - rank) // SIZE for rank in range(SIZE)]
+    group = f"{list(range(SIZE))} as {RANK}"
+    whole = "!axes.tensor<F:2, N:5, f32>"
+    part = f"!axes.tensor<F:2, N:{shard_lengths[RANK]}, f32>"
+    one = "!axes.tensor<f32>"
+    send_or_receive = {
         0: f"%t = axes.send %b to 1 : {one}\n %y = axes.add %b, %t : {whole}",
         1: f"%t = axes.reduce sum %x over [F, N] : {one}\n %p = axes.receive %t from 0 : {whole}"
         f"\n %z = axes.sub %b, %b : {whole}\n %y = axes.add %p, %z : {whole}",
     }
+    last_step = f"%y = axes.reorder %b : {whole}"
+    if SIZE > 1 and RANK in send_or_receive:
+        last_step = send_or_receive[RANK]
     text = f"""func.func @f(%x: {whole}) -> ({whole}, {whole}) {{
       %s = axes.rank_scatter %x along N among {group} : {part}
       %g = axes.rank_gather %s along N among {group} : {whole}
       %m = axes.mul %g, %x : {whole}
       %r = axes.all_reduce %m among {group} : {whole}
       %b = axes.rank_broadcast %r among {group} : {whole}
-      {passing.get(RANK if SIZE > 1 else 2, f"%y = axes.reorder %b : {whole}")}
+      {last_step}
       %seed = axes.constant 1.0 : {one}
       %d = axes.grad %y times %seed by %x : {whole}
       func.return %y, %d : {whole}, {whole}
     }}"""
     inputs = np.arange(SIZE * 10, dtype=np.float32).reshape(SIZE, 2, 5)
-    owners = np.repeat(range(SIZE), [(5 + SIZE - 1 - rank) // SIZE for rank in range(SIZE)])
-    joined, total = inputs[owners, :, range(5)].T, inputs.sum(0)
+    owners = np.repeat(range(SIZE), shard_lengths)
+    joined = inputs[owners, :, range(5)].T
+    total = inputs.sum(0)
     for device in dict.fromkeys([DEVICE, "reference"]):
         y, gradient = ng.compile(text, device=device)(inputs[RANK])
         assert_close(y, joined * total, device)
@@ -262,7 +299,7 @@ def derivatives():
 
 
 def through_nccl():
-    """NCCL's link, with MPI standing in for cupy's NCCL and the host's memory for a GPU's."""
+    """Run `derivatives` through the NCCL link, with MPI standing in for NCCL and host memory for a GPU's."""
 
     def memory(address, count, dtype=np.uint8):
         return np.frombuffer(
@@ -280,7 +317,8 @@ def through_nccl():
             WORLD.Allreduce(memory(source, count, dtype).copy(), memory(destination, count, dtype), op)
 
         def broadcast(self, source, destination, count, dtype, root, stream):
-            ctypes.memmove(destination, source, count * (root == RANK))
+            if root == RANK:
+                ctypes.memmove(destination, source, count)
             WORLD.Bcast(memory(destination, count, dtype), root)
 
         def send(self, source, count, dtype, peer, stream):
@@ -305,15 +343,14 @@ def through_nccl():
 
 
 def state():
-    """Rank 0's first values count, and a variable is whole wherever it is read, however it is kept."""
-    n, h = ng.make_axis(2, "N"), ng.make_axis(5, "H")
-    w, first = (
-        ng.variable([n, h], initial_value=np.arange(10).reshape(2, 5) + RANK),
-        np.arange(10.0).reshape(2, 5),
-    )
+    """Check that a variable starts at rank 0's initial value, and reads whole however it is sharded."""
+    n = ng.make_axis(2, "N")
+    h = ng.make_axis(5, "H")
+    first = np.arange(10.0).reshape(2, 5)
+    w = ng.variable([n, h], initial_value=np.arange(10).reshape(2, 5) + RANK)
     updates = []
-    for notes in ({"parallel": h}, {"parallel": n}, {"device_id": SIZE - 1}, {}):
-        with ng.metadata(**notes):
+    for placement in ({"parallel": h}, {"parallel": n}, {"device_id": SIZE - 1}, {}):
+        with ng.metadata(**placement):
             updates.append(ng.assign(w, w + 1))
     transformer = hetr()
     assert transformer.get_tensor_view_value(w).tolist() == first.tolist()
@@ -326,7 +363,7 @@ def state():
 
 
 def refusals():
-    """Each is an error on every rank, after which the job can go on."""
+    """Check that ranks which disagree all get an error, after which the job can go on."""
 
     def refused(message, act):
         try:
@@ -336,17 +373,20 @@ def refusals():
         else:
             raise AssertionError(message)
 
-    def compiled(gain=2, **notes):
-        with ng.metadata(**notes):
+    def compiled(gain=2, **placement):
+        with ng.metadata(**placement):
             return transformer.computation(ng.sum(x * gain, out_axes=()), x)
 
-    transformer, x = hetr(device="reference"), ng.placeholder(ng.make_axis(4, "N"))
+    transformer = hetr(device="reference")
+    x = ng.placeholder(ng.make_axis(4, "N"))
     refused("rank 1 and rank 0 have built different graphs", lambda: compiled(gain=RANK))
     refused(f"takes {SIZE + 1} ranks, but the job has {SIZE}", lambda: compiled(device_id=("0", str(SIZE))))
     refused(f"takes 1 ranks, but the job has {SIZE}", lambda: compiled(device_id=("0",), parallel=x.axes[0]))
-    double, triple = compiled(parallel=x.axes[0]), compiled(3, parallel=x.axes[0])
+    double = compiled(parallel=x.axes[0])
+    triple = compiled(3, parallel=x.axes[0])
     refused("were given different inputs", lambda: double([RANK] * 4))
-    long = transformer.computation(sparse := ng.placeholder(ng.make_axis(1000)), sparse)
+    sparse = ng.placeholder(ng.make_axis(1000))
+    long = transformer.computation(sparse, sparse)
     refused("were given different inputs", lambda: long(np.eye(1000)[1] * RANK))
     labels = ng.placeholder([ng.make_axis(128, "B"), ng.make_axis(10_000)])
     with ng.metadata(parallel=labels.axes[0]):
@@ -359,11 +399,12 @@ def refusals():
     with ng.metadata(parallel=x.axes[0]):
         updates = [ng.assign(twin, twin + 1) for twin in twins]
     steps = [transformer.computation(update) for update in updates]
-    refused("gone different ways", steps[bool(RANK)])
+    own = min(RANK, 1)  # Rank 0 takes the first twin, and the others take the second.
+    refused("gone different ways", steps[own])
     for step in steps:
         step()
-    refused("read different ones", lambda: transformer.get_tensor_view_value(twins[bool(RANK)]))
-    refused("have built different graphs", lambda: transformer.computation(twins[bool(RANK)] * 2))
+    refused("read different ones", lambda: transformer.get_tensor_view_value(twins[own]))
+    refused("have built different graphs", lambda: transformer.computation(twins[own] * 2))
     assert transformer.get_tensor_view_value(twins[1]).tolist() == [3] * 4
     refused("gone different ways", lambda: (triple if RANK else double)([1] * 4))
     assert double([1] * 4) == 8
@@ -374,44 +415,12 @@ def refusals():
         assert bool(transformer.computation(y * 2, x).stats.kernels) == (RANK == 1)
 
 
-# Failures, each of which must end the job.
-
-
-def failing(fail):
-    """Rank 1 fails in the fourth step. The checkpoint of the third stays."""
-    ng.seed(0)
-    data = neon.ArrayIterator({"x": np.ones((8, 3))}, 4, 8)
-    inputs, axis = data.make_placeholders(), ng.make_axis(5)
-    with ng.metadata(parallel=axis):
-        cost = ng.sum(neon.Linear(INIT, axes=axis)(inputs["x"]))
-    step = ng.sequential([neon.GradientDescentMomentum(0.1)(cost), ng.mean(cost, out_axes=())])
-    transformer = hetr(device="reference")
-    run = neon.make_bound_computation(transformer, {"batch_cost": step}, inputs)
-    callbacks = neon.make_default_callbacks(transformer, "log.jsonl", 1, run, 8, use_progress_bar=False)
-    callbacks.append(neon.Checkpoint(transformer, run, "checkpoint", 3))
-    neon.loop_train(data, run, [*callbacks, lambda count, _: (count, RANK) == (4, 1) and fail()])
-
-
-def raises():
-    failing(lambda: 1 / 0)
-
-
-def killed():
-    failing(lambda: os.kill(os.getpid(), 9))
-
-
-def exits():
-    failing(sys.exit)
-
-
-def resumes():
-    failing(lambda: None)
-
-
 def profiles():
-    """Each rank gets its own share's, with the exchanges among its kernels."""
-    batch, features = ng.make_axis(4 * SIZE, "N"), ng.make_axis(8)
-    x, w = ng.placeholder([batch, features]), ng.variable(features, initial_value=1)
+    """Check that each rank's profile covers its own shard, and lists the collectives among its kernels."""
+    batch = ng.make_axis(4 * SIZE, "N")
+    features = ng.make_axis(8)
+    x = ng.placeholder([batch, features])
+    w = ng.variable(features, initial_value=1)
     with ng.metadata(parallel=batch):
         step = ng.assign(w, w - ng.deriv(ng.sum(ng.tanh(ng.dot(x, w)), out_axes=()), w))
     transformer = hetr()
@@ -422,13 +431,16 @@ def profiles():
 
 
 def prints():
-    """The sum waits for the other ranks, and what follows it must too."""
-    x = ng.placeholder(axis := ng.make_axis(5, "N"), np.int32)
+    """Check that rank 0 prints whole values in program order, though the first waits for the other ranks."""
+    axis = ng.make_axis(5, "N")
+    x = ng.placeholder(axis, np.int32)
     with ng.metadata(parallel=axis):
         y = ng.sequential([ng.sum(x, out_axes=()).named("total"), (x + 1).named("shared")])
     with ng.metadata(device_id=EVERYONE[-1]):
         y, _ = ng.scan(lambda h, _: ((h * 2).named("far"), None), y, None, ng.make_axis(2))
-    (transformer := hetr()).register_graph_pass(ng.passes.PrintValues(file=(file := io.StringIO())))
+    file = io.StringIO()
+    transformer = hetr()
+    transformer.register_graph_pass(ng.passes.PrintValues(file=file))
     assert transformer.computation(y, x)(np.arange(5, dtype=np.int32)).tolist() == [4, 8, 12, 16, 20]
     lines = [
         "total () int64 = 10",
@@ -439,10 +451,53 @@ def prints():
     assert file.getvalue().splitlines() == (lines if RANK == 0 else []), file.getvalue()
 
 
+# Failures, each of which must end the job.
+
+
+def failing(fail):
+    """Train, with a checkpoint after the third step, and call `fail` on rank 1 in the fourth."""
+    ng.seed(0)
+    data = neon.ArrayIterator({"x": np.ones((8, 3))}, 4, 8)
+    inputs = data.make_placeholders()
+    axis = ng.make_axis(5)
+    with ng.metadata(parallel=axis):
+        cost = ng.sum(neon.Linear(INIT, axes=axis)(inputs["x"]))
+    step = ng.sequential([neon.GradientDescentMomentum(0.1)(cost), ng.mean(cost, out_axes=())])
+    transformer = hetr(device="reference")
+    run = neon.make_bound_computation(transformer, {"batch_cost": step}, inputs)
+    callbacks = neon.make_default_callbacks(transformer, "log.jsonl", 1, run, 8, use_progress_bar=False)
+    callbacks.append(neon.Checkpoint(transformer, run, "checkpoint", 3))
+
+    def fail_on_time(count, _):
+        if count == 4 and RANK == 1:
+            fail()
+
+    neon.loop_train(data, run, [*callbacks, fail_on_time])
+
+
+def raises():
+    failing(lambda: 1 / 0)
+
+
+def killed():
+    failing(lambda: os.kill(os.getpid(), signal.SIGKILL))
+
+
+def exits():
+    failing(sys.exit)
+
+
+def resumes():
+    failing(lambda: None)
+
+
 def bad_index():
+    """Fail within a call, on rank 1 alone, whose index is out of range."""
     axis = ng.make_axis(SIZE)
     with ng.metadata(parallel=axis):
-        y = ng.gather(table := ng.constant([1, 2]), ids := ng.placeholder(axis, np.int32), table.axes[0])
+        table = ng.constant([1, 2])
+        ids = ng.placeholder(axis, np.int32)
+        y = ng.gather(table, ids, table.axes[0])
     hetr().computation(y, ids)([0, 5, 0][:SIZE])
 
 

@@ -1,4 +1,4 @@
-"""Scenes for test_load.py that need a process of their own. The argument names one."""
+"""Scenarios for test_load.py that need a process of their own. The argument names one."""
 
 import atexit
 import ctypes
@@ -7,6 +7,7 @@ import gc
 import mmap
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 import time
@@ -23,7 +24,7 @@ X = np.ones(2**18, np.float32)
 
 
 def scaling(factor):
-    """With enough work for the pool."""
+    """Return the IR of a function that multiplies by `factor`. On `X` it has enough work for two threads."""
     tensor = "!axes.tensor<N:?, f32>"
     return f"""func.func @f(%x: {tensor}) -> {tensor} {{
       %c = axes.constant {factor:.1f} : !axes.tensor<f32>
@@ -38,6 +39,8 @@ def compile_and_call(factor):
 
 
 def for_ever(*works):
+    """Start a daemon thread for each function, which calls it with 0, 1, 2 and so on."""
+
     def repeat(work):
         for number in count():
             work(number)
@@ -47,7 +50,9 @@ def for_ever(*works):
 
 
 def in_child(work):
-    if not (child := os.fork()):
+    """Call a function in a forked child, and fail if that fails or takes over a minute."""
+    child = os.fork()
+    if child == 0:
         try:
             work()
         except BaseException:
@@ -55,20 +60,23 @@ def in_child(work):
             os._exit(1)
         os._exit(0)
     for _ in range(6000):
-        if (ended := os.waitpid(child, os.WNOHANG))[0]:
-            assert ended[1] == 0, ended
+        ended, status = os.waitpid(child, os.WNOHANG)
+        if ended:
+            assert status == 0, status
             return
         time.sleep(0.01)
-    os.kill(child, 9)
+    os.kill(child, signal.SIGKILL)
     raise TimeoutError("the child hangs")
 
 
 def forks():
+    """Fork while other threads compile, call, update variables and build graphs."""
     for_ever(compile_and_call)
     time.sleep(0.1)
-    in_child(lambda: compile_and_call(-1))  # While the other thread imports the compiler.
+    in_child(lambda: compile_and_call(-1))  # The other thread is still importing the compiler.
 
-    double, transformer = ng.compile(scaling(2), threads=2), ng.transformers.make_transformer()
+    double = ng.compile(scaling(2), threads=2)
+    transformer = ng.transformers.make_transformer()
     total = ng.variable([ng.make_axis(2**20)], initial_value=0)
     step = transformer.computation(ng.assign(total, total + 1))
 
@@ -85,6 +93,7 @@ def forks():
 
 
 def pools():
+    """Compile in `multiprocessing` workers, under each start method."""
     compile_and_call(3)
     fork_while_llvm_is_held()
     for method in ("fork", "forkserver", "spawn"):
@@ -96,7 +105,7 @@ def pools():
 
 
 def fork_while_llvm_is_held():
-    """As it is when another thread drops an executable."""
+    """Fork while another thread holds llvmlite's lock, as one does that drops an executable."""
     from llvmlite.binding import ffi
 
     def hold():
@@ -111,24 +120,34 @@ def fork_while_llvm_is_held():
 
 
 def exits():
-    """Each child ends as a script does, with daemons in mid-call and mid-compile."""
-    atexit.register(lambda: inside and print("a daemon is left inside LLVM", file=sys.stderr))
+    """Exit as a script does, with daemon threads in mid-call and mid-compile."""
+    inside = []  # It has an item for each thread that is inside LLVM.
+
+    @atexit.register  # Hooks run in reverse order, so this runs after the one that the import registers.
+    def report_daemons():
+        if inside:
+            print("a daemon is left inside LLVM", file=sys.stderr)
+
     from ngraph.backends.llvm import machine
 
     def slowly(*arguments, real=machine._object_code):
         inside.append(True)
         time.sleep(0.1)
-        return real(*arguments), inside.pop()
+        code = real(*arguments)
+        inside.pop()
+        return code
 
-    double, inside = ng.compile(scaling(2), threads=2), []
+    double = ng.compile(scaling(2), threads=2)
     for _ in range(ROUNDS):
-        if not (child := os.fork()):
-            machine._object_code = lambda *arguments: slowly(*arguments)[0]
+        child = os.fork()
+        if child == 0:
+            machine._object_code = slowly
             for_ever(lambda _: double(X), lambda _: double(X), lambda _: compile_and_call(os.getpid()))
             while not inside:
                 time.sleep(0.01)
             sys.exit()
-        assert os.waitpid(child, 0)[1] == 0
+        _, status = os.waitpid(child, 0)
+        assert status == 0
 
     def outlive():
         threading.main_thread().join()
@@ -138,18 +157,20 @@ def exits():
 
 
 def no_threads():
-    """None can start, since each would get a stack larger than any memory."""
-    libc, attributes = ctypes.CDLL(None), ctypes.create_string_buffer(128)
+    """Compile and call where no thread can start, since each would get a stack larger than any memory."""
+    libc = ctypes.CDLL(None)
+    attributes = ctypes.create_string_buffer(128)
     libc.pthread_attr_init(attributes)
     libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(2**62))
     assert libc.pthread_setattr_default_np(attributes) == 0
     with suppress(RuntimeError):
         threading.Thread().start()
         raise AssertionError("a thread started")
-    before, values = os.listdir("/proc/self/task"), np.arange(2**20, dtype=np.float32)
+    before = os.listdir("/proc/self/task")
+    values = np.arange(2**20, dtype=np.float32)
     axis = ng.make_axis(len(values))
     x = ng.placeholder([axis])
-    for _ in range(2):  # The second checks its weights in the cache.
+    for _ in range(2):  # The second compile hashes the cached weights, which also asks for threads.
         transformer = ng.transformers.make_transformer_factory("cpu", threads=4)()
         assert (transformer.computation(x + ng.constant(values, [axis]), x)(values) == 2 * values).all()
     assert os.listdir("/proc/self/task") == before
@@ -157,11 +178,14 @@ def no_threads():
 
 
 def far_holes():
-    """The next free pages lie 4 GB apart, as they may after large arrays have come and gone."""
+    """Link code when the next free pages lie 4 GB apart, as they may once large arrays have come and gone."""
     from ngraph.runtime.cpu import compiler
 
-    libc, page, step = ctypes.CDLL(None), mmap.PAGESIZE, 2**32
-    libc.mmap.restype, libc.munmap.argtypes = ctypes.c_ssize_t, [ctypes.c_ssize_t] * 2
+    page = mmap.PAGESIZE
+    step = 2**32
+    libc = ctypes.CDLL(None)
+    libc.mmap.restype = ctypes.c_ssize_t
+    libc.munmap.argtypes = [ctypes.c_ssize_t, ctypes.c_ssize_t]
 
     def reserve(size):
         return libc.mmap(
@@ -169,10 +193,11 @@ def far_holes():
         )
 
     compile_and_call(2)
-    compiler.PART_OPS = 1  # So that one object calls another.
+    compiler.PART_OPS = 1  # One object file then calls another.
     for pages in (1, 2, 3, 4):
         start = reserve(16 * step)
         assert start > 0
+        # Fill every gap above the region, and then punch a small hole in it at each step.
         for size in (2**24, 2**18, page):
             while reserve(size) > start:
                 pass
@@ -182,6 +207,6 @@ def far_holes():
 
 
 if __name__ == "__main__":
-    if sys.argv[1] != "exits":  # Whose children would wait for its thread.
+    if sys.argv[1] != "exits":  # That scenario's children would wait for the watchdog's thread.
         faulthandler.dump_traceback_later(100 * ROUNDS, exit=True)
     globals()[sys.argv[1]]()

@@ -1,4 +1,4 @@
-"""The cache's entries."""
+"""The disk cache's store, and the version of the compiler that goes into its keys."""
 
 import errno
 import os
@@ -9,9 +9,12 @@ import signal
 import subprocess
 import sys
 import time
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
+from paths import ROOT
 
 from ngraph.support import hashing
 from ngraph.support.cache import store, versions
@@ -19,6 +22,7 @@ from ngraph.support.cache import store, versions
 
 @pytest.fixture(autouse=True)
 def folder(monkeypatch, tmp_path):
+    """Give each test a cache of its own, and return the folder of its entries."""
     monkeypatch.setenv("NGRAPH_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache" / "code"
 
@@ -30,6 +34,7 @@ def small_blocks(monkeypatch):
 
 
 def keep(key, content):
+    """Return the path of the entry for a key, which gets this content if it is new."""
     return store.cached([key], ".bin", lambda: content)
 
 
@@ -53,10 +58,11 @@ def test_a_damaged_entry_is_made_again(damage):
 
 def test_the_entries_that_were_used_longest_ago_go_first(monkeypatch):
     monkeypatch.setattr(store, "cache_bytes", lambda: 25)
-    old, older = keep("a", bytes(10)), keep("b", bytes(10))
+    old = keep("a", bytes(10))
+    older = keep("b", bytes(10))
     os.utime(old, (2, 2))
     os.utime(older, (1, 1))
-    keep("b", b"")
+    keep("b", b"")  # This uses the older entry again.
     new = keep("c", bytes(10))
     assert [path.exists() for path in (old, older, new)] == [False, True, True]
     assert keep("d", bytes(100)).exists()
@@ -82,21 +88,22 @@ def test_it_works_where_no_folder_can_be_made(folder):
     assert keep("elsewhere", b"first").read_bytes() == b"first"
 
 
-def test_parts_are_joined_across_pages(small_blocks):
+def test_parts_are_joined_across_blocks(small_blocks):
     for parts in ([b"abc", b"", b"defghijkl", b"m"], [b"abcd", b"efgh"], [b"a"]):
         store.keep([repr(parts)], ".bin", parts)
         assert store.fetch([repr(parts)], ".bin")[:] == b"".join(parts)
 
 
 @pytest.mark.parametrize("damaged", [b"Abcdefghi", b"abcdeFghi", b"abcdefghI", b"efghabcdi"])
-def test_every_page_is_checked(damaged, small_blocks):
+def test_every_block_is_checked(damaged, small_blocks):
     overwrite(keep("a", b"abcdefghi"), damaged)
     assert store.fetch(["a"], ".bin") is None
 
 
 def test_a_mapped_entry_outlives_its_eviction(monkeypatch):
     monkeypatch.setattr(store, "MAX_ENTRIES", 1)
-    path, mapped = keep("a", b"first"), store.fetch(["a"], ".bin")
+    path = keep("a", b"first")
+    mapped = store.fetch(["a"], ".bin")
     keep("b", b"second")
     assert not path.exists() and mapped[:] == b"first"
 
@@ -104,16 +111,14 @@ def test_a_mapped_entry_outlives_its_eviction(monkeypatch):
 def test_what_a_killed_writer_left_is_never_read_and_is_removed(folder):
     script = """
 import os, signal
-from ngraph.support.cache import store as cache
+from ngraph.support.cache import store
 
-def pages(parts, real=cache._in_huge_pages):
-    for page in real(parts):
-        yield page
-        if os.listdir(cache._private_folder()):
-            os.kill(os.getpid(), signal.SIGKILL)
+def die_after_one_block(parts, real=store._in_blocks):
+    yield next(real(parts))
+    os.kill(os.getpid(), signal.SIGKILL)
 
-cache._in_huge_pages = pages
-cache.keep(["a"], ".bin", [bytes(2**22)])
+store._in_blocks = die_after_one_block
+store.keep(["a"], ".bin", [bytes(2**22)])
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
     (left,) = folder.glob(".*.partial")
@@ -146,7 +151,8 @@ def test_the_entry_that_was_kept_last_is_found():
 
 
 def test_swapped_entries_are_not_used():
-    first, second = keep("a", b"first"), keep("b", b"other")
+    first = keep("a", b"first")
+    second = keep("b", b"other")
     overwrite(first, b"other")
     overwrite(second, b"first")
     assert store.fetch(["a"], ".bin") is store.fetch(["b"], ".bin") is None
@@ -181,26 +187,54 @@ def test_writers_and_evictions_at_once_give_whole_entries_or_none(monkeypatch):
     monkeypatch.setattr(store, "MAX_ENTRIES", 3)
 
     def work(number):
-        key, content = [str(number % 4)], bytes([number % 4]) * 300_000
+        key = [str(number % 4)]
+        content = bytes([number % 4]) * 300_000
         store.keep(key, ".bin", [content])
-        return (found := store.fetch(key, ".bin")) and found[:] == content
+        found = store.fetch(key, ".bin")
+        return None if found is None else found[:] == content
 
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(work, range(100))) - {None} == {True}
 
 
+LAYOUTS = {
+    "installed": {"package": "site/ngraph", "subpackages": "site/ngraph"},
+    "clone": {"package": "clone/ngraph", "subpackages": "clone"},
+}
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+@pytest.fixture(params=LAYOUTS)
+def sources(request, monkeypatch, tmp_path):
+    """Make a small stand-in for ngraph's source in either layout, and return its files."""
+    package = tmp_path / LAYOUTS[request.param]["package"]
+    subpackages = tmp_path / LAYOUTS[request.param]["subpackages"]
+    files = [
+        package / "__init__.py",
+        package / "loading.py",
+        subpackages / "backends/__init__.py",
+        subpackages / "backends/llvm/pool.ll",
+    ]
+    for file in files:
+        write(file, "old")
+    search_path = [package] if package == subpackages else [package, subpackages]
+    monkeypatch.setattr(versions, "_SEARCH_PATH", [str(folder) for folder in search_path])
+    return files
+
+
 @pytest.fixture
-def version(monkeypatch, tmp_path):
-    """As a new process would find it, for a compiler and a library in a folder of their own."""
-    for name in ("ours/backends/pool.ll", "ours/graph/ops.py", "ours/loading.py", "reader/__init__.py"):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text("old")
+def version(sources, monkeypatch, tmp_path):
+    """Return a function that finds the version as a new process would, for `sources` and one library."""
+    write(tmp_path / "reader/__init__.py", "old")
     (tmp_path / "reader-1.0.dist-info").mkdir()
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(versions, "_ROOT", tmp_path / "ours")
     monkeypatch.setattr(versions, "_LIBRARIES", ("reader", "missing.reader"))
-    for name in ("_origin", "_names_in"):
-        monkeypatch.setattr(versions, name, getattr(versions, name).__wrapped__)
+    for memoized in ("_library_file", "_names_in"):
+        monkeypatch.setattr(versions, memoized, getattr(versions, memoized).__wrapped__)
 
     def find():
         monkeypatch.setattr(versions, "IMPORTED_AT", time.time_ns())
@@ -209,22 +243,37 @@ def version(monkeypatch, tmp_path):
     return find
 
 
-def test_any_change_to_the_compiler_or_a_library_is_another_version(version, tmp_path):
+def test_any_change_to_the_compiler_or_a_library_is_another_version(version, sources, tmp_path):
     seen = [version()]
     assert version() == seen[0]
-    for name in ("backends/pool.ll", "graph/ops.py", "loading.py"):
-        (tmp_path / "ours" / name).write_text("new")
+    for file in sources:
+        file.write_text("new")
         seen.append(version())
     (tmp_path / "reader-1.0.dist-info").rename(tmp_path / "reader-1.1.dist-info")
     seen.append(version())
     shutil.rmtree(tmp_path / "reader")
-    assert len({*seen, version()}) == 6
+    seen.append(version())
+    assert len(set(seen)) == len(seen)
 
 
-def test_a_process_that_is_older_than_its_source_shares_no_version(version, tmp_path):
+def test_a_process_that_is_older_than_its_source_shares_no_version(version, sources):
     version()
     assert versions.is_as_imported()
-    time.sleep(0.05)  # Files' times lag.
-    (tmp_path / "ours" / "loading.py").write_text("new")
+    time.sleep(0.05)  # Files' times lag behind the clock.
+    sources[0].write_text("new")
     assert not versions.is_as_imported()
     assert versions.compiler_version.__wrapped__() != version()
+
+
+@pytest.mark.parametrize("sources", ["clone"], indirect=True)
+def test_the_rest_of_a_clone_is_not_source(sources, tmp_path):
+    for name in (".venv/__init__.py", "build/lib/ngraph/__init__.py", "test/conftest.py", "my_script.py"):
+        write(tmp_path / "clone" / name, "")
+    assert sorted(versions._source_files()) == sorted(map(str, sources))
+
+
+def test_the_source_of_this_clone_is_what_gets_installed(monkeypatch):
+    monkeypatch.setattr(versions, "_SEARCH_PATH", [str(ROOT / "ngraph"), str(ROOT)])
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    folders = {Path(file).relative_to(ROOT).parts[0] for file in versions._source_files()}
+    assert folders == set(project["tool"]["setuptools"]["package-dir"].values())

@@ -16,11 +16,12 @@ from ngraph.tools import cli
 
 @pytest.fixture
 def small_machine(monkeypatch):
-    """With 100 MB. The real one would grant each of these requests."""
-    monkeypatch.setattr(memory_limit, "_installed", lambda: 10**8)
+    """Pretend that the machine has 100 MB. The real one would grant each of these tests' requests."""
+    monkeypatch.setattr(memory_limit, "_memory_and_swap", lambda: 10**8)
 
 
 def outer(x):
+    """Return a vector's outer product with itself."""
     return x * ng.cast_axes(x, ng.make_axis(x.axes[0].length, "B"))
 
 
@@ -46,9 +47,10 @@ def test_every_device_refuses_a_huge_tensor(transformer):
         transformer.computation(outer(x), x)(np.ones(2**20, np.float32))
 
 
-def test_a_size_that_the_call_measures_is_held_to_the_limit(small_machine):
+def test_a_data_dependent_size_is_held_to_the_limit(small_machine):
     g = Graph()
-    compiled = ng.compile(g.model(g.position({"A": g.measure(g.input(I64), "K")}, I64)))
+    length = g.measure(g.input(I64), "K")
+    compiled = ng.compile(g.model(g.position({"A": length}, I64)))
     with pytest.raises(ng.NGraphError, match="not enough memory"):
         compiled(2 * 10**7)
     assert compiled(3)[0].tolist() == [0, 1, 2]
@@ -61,10 +63,12 @@ def test_a_huge_variable_is_refused_by_name(small_machine, transformer):
 
 
 def square():
+    """Return the axes of a matrix that takes 400 MB as float32."""
     return [ng.make_axis(10**4), ng.make_axis(10**4)]
 
 
 def ones(dtype):
+    """Return such a matrix of ones that takes no memory until it is copied."""
     return np.broadcast_to(np.ones((), dtype), (10**4, 10**4))
 
 
@@ -90,6 +94,7 @@ HUGE = {
     "converted input": lambda: summed(ones("int64"), "int32"),
     "the reference's stack": stacked,
 }
+"""The ways in which a user can ask for an array that is too large."""
 
 
 @pytest.mark.parametrize("route", HUGE)
@@ -105,9 +110,8 @@ def test_a_huge_array_is_refused_before_it_is_made(small_machine, route):
 
 def test_a_huge_input_is_not_made_up(tmp_path, capsys):
     huge = "!axes.tensor<A:1000000, B:1000000, f32>"
-    (path := tmp_path / "f.mlir").write_text(
-        f"func.func @f(%x: {huge}) -> {huge} {{ func.return %x : {huge} }}"
-    )
+    path = tmp_path / "f.mlir"
+    path.write_text(f"func.func @f(%x: {huge}) -> {huge} {{ func.return %x : {huge} }}")
     assert cli.main(["run", str(path)]) == 1
     assert "not enough memory to make up input 'x'" in capsys.readouterr().err
 
@@ -117,6 +121,7 @@ CGROUPS = {
     1: ("4:memory:/pod/box\n0::/\n", "30 20 0:26 / {} rw - cgroup cgroup rw,memory\n"),
     2: ("0::/pod/box\n", "30 20 0:26 / {} rw - cgroup2 cgroup2 rw\n"),
 }
+"""The text of /proc/self/cgroup and of /proc/self/mountinfo, for each version of cgroups."""
 V1_UNLIMITED = 2**63 - 4096
 
 
@@ -152,8 +157,8 @@ def test_a_container_counts_only_the_swap_that_it_may_use(tmp_path, monkeypatch,
         (tmp_path / "pod" / name).write_text(f"{value}\n")
     with monkeypatch.context() as patch:
         patch.setattr(memory_limit.os, "sysconf", {"SC_PHYS_PAGES": 1000, "SC_PAGE_SIZE": MB}.get)
-        installed = memory_limit._installed(tmp_path)
-    monkeypatch.setattr(memory_limit, "_installed", lambda: installed)
+        usable = memory_limit._memory_and_swap(tmp_path)
+    monkeypatch.setattr(memory_limit, "_memory_and_swap", lambda: usable)
     memory_limit.require_memory(megabytes * MB)
     with (
         pytest.raises(ng.NGraphError, match="not enough memory"),

@@ -158,7 +158,7 @@ def test_a_bad_profile_is_refused(tmp_path, old, new, message):
 
 
 def test_rapl_adds_packages_and_their_dram_across_a_wrap(tmp_path, monkeypatch):
-    monkeypatch.setattr(meters, "POWERCAP", tmp_path)
+    monkeypatch.setattr("ngraph.support.platform.rapl.POWERCAP", tmp_path)
     assert meters.rapl() is None
     zones = {"0": "package-0", "0:0": "core", "0:1": "dram", "1": "psys"}
 

@@ -17,12 +17,12 @@ from ngraph.support.gc_pause import collection_paused
 
 
 class Alarm(Exception):
-    pass
+    """The tests' stand-in for KeyboardInterrupt."""
 
 
 @contextmanager
 def alarm(seconds, handler=None):
-    """A signal with a handler in Python, as Ctrl-C is. Unlike Ctrl-C's, it can be set to come."""
+    """Raise `Alarm` in the block after some time, or call `handler`. Like Ctrl-C, it comes as a signal."""
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("only the main thread is interrupted")
 
@@ -30,7 +30,7 @@ def alarm(seconds, handler=None):
         raise Alarm
 
     old = signal.signal(signal.SIGALRM, handler or ring)
-    signal.setitimer(signal.ITIMER_REAL, seconds, 5)  # Again, in case a finaliser swallows the first.
+    signal.setitimer(signal.ITIMER_REAL, seconds, 5)  # It repeats, in case a finaliser swallows the first.
     try:
         with collection_paused():  # Python ignores an exception that lands in a collection's callbacks.
             yield
@@ -47,6 +47,7 @@ def count_to(end):
 @pytest.mark.parametrize("loop", ["while", "scan"])
 def test_an_endless_loop_is_stopped_and_no_variable_changes(transformer, loop):
     before, after = (ng.variable(ng.make_axis(n), initial_value=0) for n in (3, 5))
+    # The input is empty, so its first length, which is the number of steps, can be huge.
     end = ng.placeholder([ng.make_axis(name="T"), ng.make_axis(0)])
     steps = ng.cast(ng.tensor_size(end, reduction_axes=end.axes[:1]), "float64")
     if loop == "while":
@@ -69,20 +70,22 @@ def test_an_endless_loop_is_stopped_and_no_variable_changes(transformer, loop):
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_one_long_kernel_is_stopped(threads):
-    """It would take many minutes."""
+    """Uninterrupted, the first call would take many minutes."""
     x = ng.placeholder(ng.make_axis(name="A"))
-    y = ng.sum(ng.tanh(x * ng.cast_axes(x, other := ng.make_axis(name="B"))), reduction_axes=other)
+    other = ng.make_axis(name="B")
+    y = ng.sum(ng.tanh(x * ng.cast_axes(x, other)), reduction_axes=other)
     sums = ng.transformers.make_transformer_factory("cpu", threads=threads)().computation(y, x)
     with pytest.raises(Alarm), alarm(0.2):
         sums(np.ones(2**20, np.float32))
     np.testing.assert_allclose(sums(np.ones(1000)), np.full(1000, 1000 * np.tanh(1)), rtol=1e-5)
 
 
-PAIRS = {
+PAIRWISE_REDUCTIONS = {
     "sum": lambda x, y: ng.sum(ng.tanh(x * y), out_axes=()),
     "max": lambda x, y: ng.max(ng.tanh(x * y), out_axes=()),
     "nested": lambda x, y: ng.sum(ng.tanh(ng.sum(ng.tanh(x * y), y.axes)), out_axes=()),
 }
+"""Reductions to one scalar over every pair of two vectors' elements."""
 
 
 @pytest.mark.parametrize(
@@ -96,10 +99,10 @@ PAIRS = {
     ],
 )
 def test_one_long_task_is_stopped(kind, a, b, is_fixed, threads):
-    """Each would take from many minutes to days."""
+    """Uninterrupted, each first call would take from many minutes to days."""
     x, y = (ng.placeholder(ng.make_axis(n if is_fixed else None)) for n in (a, b))
     transformer = ng.transformers.make_transformer_factory("cpu", threads=threads)()
-    total = transformer.computation(PAIRS[kind](x, y), x, y)
+    total = transformer.computation(PAIRWISE_REDUCTIONS[kind](x, y), x, y)
     with pytest.raises(Alarm), alarm(0.2):
         total(np.zeros(a, np.float32), np.zeros(b, np.float32))
     if not is_fixed:
@@ -108,7 +111,8 @@ def test_one_long_task_is_stopped(kind, a, b, is_fixed, threads):
 
 
 def test_a_handler_that_returns_lets_the_call_go_on():
-    end, rings = ng.placeholder((), "float64"), []
+    end = ng.placeholder((), "float64")
+    rings = []
     counted = ng.transformers.make_transformer().computation(count_to(end), end)
 
     def ring(*_):
@@ -124,7 +128,8 @@ def test_a_handler_that_returns_lets_the_call_go_on():
 
 def test_variables_are_all_written_once_the_first_is():
     """The signal comes in the second of two long kernels, each of which writes a variable in place."""
-    x = ng.placeholder(axis := ng.make_axis(name="A"))
+    axis = ng.make_axis(name="A")
+    x = ng.placeholder(axis)
     a, b = (ng.variable(ng.make_axis(n), initial_value=0) for n in (4096, 4097))
     transformer = ng.transformers.make_transformer()
     sums = [ng.sum(ng.tanh(x + (v * 0 + 20)), reduction_axes=axis) for v in (a, b)]
@@ -137,7 +142,8 @@ def test_variables_are_all_written_once_the_first_is():
 
 
 def test_a_signal_that_comes_just_before_a_print_is_not_lost():
-    x = ng.placeholder(axis := ng.make_axis(2**12))
+    axis = ng.make_axis(2**12)
+    x = ng.placeholder(axis)
     pairs = ng.cast_axes(x, ng.make_axis(2**12)) * x
 
     def body(n):
@@ -168,7 +174,8 @@ def test_an_interrupted_compile_can_be_made_again(monkeypatch):
 def test_ctrl_c_ends_the_command_without_a_traceback(tmp_path):
     x = ng.placeholder((), "float64")
     endless = ng.while_loop(lambda n: n > -1e9, lambda n: n + 1, x)
-    ng.transformers.make_transformer().computation(endless, x).save(path := tmp_path / "endless.ngraph")
+    path = tmp_path / "endless.ngraph"
+    ng.transformers.make_transformer().computation(endless, x).save(path)
     with subprocess.Popen(
         [os.path.join(os.path.dirname(sys.executable), "ngraph"), "run", path],
         stderr=subprocess.PIPE,
@@ -188,7 +195,8 @@ def test_a_variable_whose_first_write_is_interrupted_still_gets_its_initial_valu
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    v, transformer = ng.variable(ng.make_axis(3), initial_value=7), ng.transformers.make_transformer()
+    v = ng.variable(ng.make_axis(3), initial_value=7)
+    transformer = ng.transformers.make_transformer()
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
         patched.setattr(type(transformer._device), "write", interrupted)
         transformer.computation(v + 1)

@@ -1,4 +1,4 @@
-"""Tasks that pack far more than their caller's stack could hold."""
+"""Kernels whose scratch buffers exceed the calling thread's stack still run, since none is on the stack."""
 
 import subprocess
 import sys
@@ -18,7 +18,7 @@ TARGET = "x86-64-v4"
 
 
 def large_tasks():
-    """The product packs 256 KB for each panel of 64 columns, and attention keeps 200 KB."""
+    """Return a model and its inputs. Its matmul packs 256 KB for each panel, and attention keeps 200 KB."""
     g = Graph()
     product = g.dot(g.input(M=384, K=1000), g.input(N=384, K=1000), "K")
     scores = g.apply("mul", g.dot(g.input(M=70, K=512), g.input(N=40, K=512), "K"), 0.05)
@@ -34,15 +34,16 @@ def call_from_a_small_stack():
         isinstance(op, kernels.KernelOp) and op.pack and op.tile_sizes[1] == 64 for op in module.walk()
     )
     assert any(isinstance(op, kernels.SoftmaxOp) for op in module.walk())
-    wanted, compiled = ng.compile(model, device="reference")(*feed), compile_for(model, TARGET)
+    wanted = ng.compile(model, device="reference")(*feed)
+    compiled = compile_for(model, TARGET)
     threading.stack_size(128 * 1024)
-    with ThreadPoolExecutor(2) as pool:  # One finds the workers busy, and runs every task itself.
+    with ThreadPoolExecutor(2) as pool:  # One caller finds the workers busy, and runs every task itself.
         for results in pool.map(lambda _: compiled(*feed), range(4)):
             assert np.max(list(map(relative_error, results, wanted))) < 1e-5
 
 
 def test_a_thread_with_a_stack_of_128_kb():
-    """In a process of its own, which an overflow would end."""
+    """The check runs in a process of its own, which a stack overflow would end."""
     subprocess.run([sys.executable, __file__], check=True)
 
 

@@ -31,6 +31,7 @@ X = floats(3, 64)
 
 @pytest.fixture(autouse=True)
 def folder(monkeypatch, tmp_path):
+    """Run each test in a scratch folder with an empty cache, and return the folder of the cache's entries."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("NGRAPH_VERIFY")
     monkeypatch.setenv("NGRAPH_CACHE_DIR", str(tmp_path / "cache"))
@@ -39,16 +40,26 @@ def folder(monkeypatch, tmp_path):
 
 @pytest.fixture
 def work(monkeypatch):
-    """Gives what has been done since it was last asked."""
+    """Return a function that lists each "load" and "compile" that has happened since it was last called."""
     done = []
 
     def spy(module, name, word):
         real = getattr(module, name)
-        monkeypatch.setattr(module, name, lambda *arguments: (done.append(word), real(*arguments))[1])
+
+        def record(*arguments):
+            done.append(word)
+            return real(*arguments)
+
+        monkeypatch.setattr(module, name, record)
+
+    def take():
+        taken = done.copy()
+        done.clear()
+        return taken
 
     spy(loading, "load", "load")
     spy(compiler, "compile_program", "compile")
-    return lambda: [done.pop(0) for _ in done[:]]
+    return take
 
 
 def save(proto, **options):
@@ -57,6 +68,7 @@ def save(proto, **options):
 
 
 def layer(seed=0, width=24):
+    """Return a dense layer as an ONNX model. At a width of 4099 its weights are large enough to be mapped."""
     weights = {"w": floats(64, width, seed=seed), "b": floats(width)}
     return model([node("Gemm", "x w b", "h"), node("Relu", "h")], {"x": ["N", 64]}, weights)
 
@@ -67,6 +79,8 @@ def assert_is_layer(executable, seed=0, width=24):
 
 
 def behaviour(executable, feeds):
+    """Return all that a user can see of an executable: its signature, stats, results and errors."""
+
     def bits(y):
         return list(map(bits, y)) if isinstance(y, list | tuple) else (y.dtype, y.shape, y.tobytes())
 
@@ -80,7 +94,7 @@ def behaviour(executable, feeds):
 
 
 CASES = {
-    "lengths": (
+    "dynamic": (
         "g (float[N] a, float[N] b) => (y) { c = Concat<axis = 0>(a, b) y = Exp(c) }",
         [(floats(3), floats(3)), (floats(0), floats(0)), (floats(2), floats(5)), (floats(2, 2), floats(2))],
     ),
@@ -92,7 +106,7 @@ CASES = {
         "g (float[N] a, int64[2] i) => (y) { y = Gather(a, i) }",
         [(floats(3), ints(0, 2)), (floats(3), ints(0, 3))],
     ),
-    "measured": (
+    "data-dependent": (
         "g (float[N] a) => (y, z) { r = Relu(a) y = NonZero(r) z = Neg(a) }",
         [(floats(9),), (floats(40),)],
     ),
@@ -100,6 +114,7 @@ CASES = {
     "random": ("g (float[N] a) => (y) { y = RandomUniformLike<seed = 1.0>(a) }", [(floats(5),)] * 2),
     "bf16": ("g (bfloat16[2] a) => (y) { y = Neg(a) }", [(np.ones(2, ml_dtypes.bfloat16),), ([1, 2],)]),
 }
+"""Models in ONNX's text format, each with the inputs of some calls, of which some fail."""
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -115,12 +130,15 @@ def test_a_hit_behaves_as_a_new_executable(case, work, monkeypatch):
 
 
 def test_code_in_several_objects_links_again(work, monkeypatch):
-    """Each needs its own copy of the polynomial for exp."""
-    counts, real = [], runner.Library
+    """Each object file needs its own copy of the polynomial for exp."""
+    counts = []
+
+    def counting_library(code, names, real=runner.Library):
+        counts.append(len(code))
+        return real(code, names)
+
     monkeypatch.setattr(compiler, "PART_OPS", 1)
-    monkeypatch.setattr(
-        runner, "Library", lambda code, names: (counts.append(len(code)), real(code, names))[1]
-    )
+    monkeypatch.setattr(runner, "Library", counting_library)
     nodes = [node("MatMul", "x w", "h"), node("Sigmoid", "h", "s"), node("MatMul", "s v", "t")]
     weights = {"w": floats(64, 24), "v": floats(24, 40)}
     path = save(model([*nodes, node("Sigmoid", "t")], {"x": ["N", 64]}, weights))
@@ -132,7 +150,7 @@ def test_code_in_several_objects_links_again(work, monkeypatch):
     assert min(counts) > 3
 
 
-@pytest.mark.schedules_of("host")  # As the process that it starts has.
+@pytest.mark.schedules_of("host")  # The child process has the host's schedules, and must find the entry.
 def test_a_hit_imports_no_compiler():
     script = """
 import sys, ngraph as ng
@@ -147,7 +165,8 @@ print(sorted({"xdsl", "onnx", "google.protobuf", "ml_dtypes", "tqdm"} & set(sys.
 
 
 def test_large_weights_are_mapped_read_only_on_cache_lines(folder):
-    ng.compile(path := save(layer(width=4099)))
+    path = save(layer(width=4099))
+    ng.compile(path)
     restored = ng.compile(path)
     for weight in restored._general.code._entry._weights:
         assert not weight.flags.writeable and weight.ctypes.data % CACHE_LINE == 0
@@ -157,12 +176,14 @@ def test_large_weights_are_mapped_read_only_on_cache_lines(folder):
 
 
 def test_mapped_weights_that_are_cut_or_overwritten_are_not_read(folder):
-    ng.compile(path := save(layer(width=4099)))
-    restored, (entry,) = ng.compile(path), folder.glob("*.weights")
+    path = save(layer(width=4099))
+    ng.compile(path)
+    restored = ng.compile(path)
+    (entry,) = folder.glob("*.weights")
     whole = entry.read_bytes()
     entry.chmod(0o600)
     for damaged in (b"", bytes(len(whole))):
-        time.sleep(0.02)  # Files' times lag.
+        time.sleep(0.02)  # Files' times lag behind the clock.
         entry.write_bytes(damaged)
         with pytest.raises(ng.NGraphError, match="holds this executable's weights; compile the model again"):
             restored(X)
@@ -172,7 +193,8 @@ def test_mapped_weights_that_are_cut_or_overwritten_are_not_read(folder):
 
 def test_a_file_that_is_saved_again_and_again_still_starts_warm(work):
     for seed in range(5):
-        ng.compile(path := save(layer(seed % 2)))
+        path = save(layer(seed % 2))
+        ng.compile(path)
         work()
         assert_is_layer(ng.compile(path), seed % 2)
         assert work() == []
@@ -199,10 +221,12 @@ def test_nothing_is_kept_once_the_compiler_has_changed(monkeypatch, folder):
 
 @pytest.mark.parametrize("suffix", [".index", ".code", ".weights"])
 def test_a_damaged_entry_is_never_used(suffix, folder, work):
-    ng.compile(path := save(layer()))
+    path = save(layer())
+    ng.compile(path)
     (entry,) = folder.glob(f"*{suffix}")
     whole = entry.read_bytes()
-    for damaged in (whole[:-1], whole[:99] + bytes([whole[99] ^ 64]) + whole[100:]):
+    one_bit_flipped = whole[:99] + bytes([whole[99] ^ 64]) + whole[100:]
+    for damaged in (whole[:-1], one_bit_flipped):
         entry.chmod(0o600)
         entry.write_bytes(damaged)
         work()
@@ -217,7 +241,8 @@ def test_new_weights_of_the_same_size_and_time_are_noticed(weights, work):
         Path(weights).unlink(missing_ok=True)
         path = save(layer(seed), save_as_external_data=weights == "net.data", location="net.data")
         if weights == "net.safetensors":
-            ng.load(path).save(path := "net.mlir")
+            ng.load(path).save("net.mlir")
+            path = "net.mlir"
         contents.append(Path(weights).read_bytes())
     ng.compile(path)
     work()
@@ -233,7 +258,8 @@ def stored(weights):
     """Save a layer whose weights are in the named file, and give the model's path."""
     path = save(layer(), save_as_external_data=weights == "net.data", location="net.data")
     if weights == "net.safetensors":
-        ng.load(path).save(path := "net.mlir")
+        ng.load(path).save("net.mlir")
+        path = "net.mlir"
     return path
 
 
@@ -265,7 +291,8 @@ def test_weights_that_are_edited_through_one_mapping_are_noticed(weights, work):
 )
 def test_weights_that_differ_only_while_they_are_read_do_not_poison_the_cache(weights, module, reader):
     path = stored(weights)
-    matrix, real = mapped_matrix(weights), getattr(module, reader)
+    matrix = mapped_matrix(weights)
+    real = getattr(module, reader)
 
     def read(*arguments, **keywords):
         matrix[:] = floats(64, 24, seed=1)
@@ -284,7 +311,8 @@ def test_every_block_of_a_large_file_counts(position, monkeypatch):
     monkeypatch.setattr("ngraph.support.cache.store.BLOCK_BYTES", 2**16)
     zeros = np.zeros(2**16, np.float32)
     proto = model([node("Add", "x w")], {"x": zeros}, {"w": zeros})
-    ng.compile(path := save(proto, save_as_external_data=True, location="net.data"))
+    path = save(proto, save_as_external_data=True, location="net.data")
+    ng.compile(path)
     np.memmap("net.data", np.float32, "r+")[position] = 5
     assert ng.compile(path)(zeros)[0][position] == 5
 
@@ -331,7 +359,10 @@ def shifted_sum(place):
     if place == "subgraph":
         branch = model([node("Identity", "v", "u")], {}, {"v": w}, ["u"]).graph
         nodes.insert(0, node("If", "yes", "w", then_branch=branch, else_branch=branch))
-        nodes.insert(0, node("Constant", "", "yes", value=onnx.helper.make_tensor("", 9, [], [True])))
+        nodes.insert(
+            0,
+            node("Constant", "", "yes", value=onnx.helper.make_tensor("", onnx.TensorProto.BOOL, [], [True])),
+        )
     proto = model(nodes, {"a": ["N"], "b": ["M"]}, {"w": w} if place == "graph" else {})
     options = {"size_threshold": 0, "convert_attribute": True}
     return save(proto, save_as_external_data=True, location="net.data", **options)
@@ -339,7 +370,8 @@ def shifted_sum(place):
 
 @pytest.mark.parametrize("change", [touch, replace_by_a_copy, replace_by_a_link])
 def test_files_of_equal_content_are_the_same_model(change, work):
-    ng.compile(path := shifted_sum("graph"))
+    path = shifted_sum("graph")
+    ng.compile(path)
     restored = ng.compile(path)
     change(path)
     change("net.data")
@@ -360,8 +392,10 @@ def test_files_of_equal_content_are_the_same_model(change, work):
     ids=["model", "damage", "weights", "gone"],
 )
 def test_a_file_that_changes_is_not_mixed_with_its_old_self(change):
-    ng.compile(path := shifted_sum("graph"))
-    restored, before = ng.compile(path), {name: Path(name).read_bytes() for name in (path, "net.data")}
+    path = shifted_sum("graph")
+    ng.compile(path)
+    restored = ng.compile(path)
+    before = {name: Path(name).read_bytes() for name in (path, "net.data")}
     change()
     assert restored([1, 2], [3, 4])[0].tolist() == [14, 16]
     with pytest.raises(
@@ -387,7 +421,8 @@ def test_a_keras_folder_is_known_by_its_content(work):
         del entry["inbound_nodes"]
     config = {"class_name": "Sequential", "config": {"layers": layers}}
     for gain in (1, 2):
-        kernel, bias = gain * np.eye(3, dtype=np.float32), np.zeros(3, np.float32)
+        kernel = gain * np.eye(3, dtype=np.float32)
+        bias = np.zeros(3, np.float32)
         saved = keras.archive(config, {"layers/dense/vars/0": kernel, "layers/dense/vars/1": bias})
         zipfile.ZipFile(io.BytesIO(saved)).extractall("net")
         ng.compile("net")
@@ -399,7 +434,8 @@ def test_a_keras_folder_is_known_by_its_content(work):
 
 
 def test_all_that_decides_the_code_is_in_the_key(monkeypatch, work):
-    ng.compile(path := save(layer()), threads=1)
+    path = save(layer())
+    ng.compile(path, threads=1)
     ng.compile(path, threads=2)
     assert work() == ["load", "compile"]
     for options in ({"strict": True}, {"disable": "fusion"}, {"outputs": "h"}, {"shapes": {"x": (3, 64)}}):
@@ -434,7 +470,8 @@ def test_the_same_program_elsewhere_names_its_own_place():
 
 @pytest.mark.parametrize("setting", ["NGRAPH_CACHE_MB=0", "NGRAPH_VERIFY=1", "NGRAPH_DEBUG=2"])
 def test_settings_that_make_the_passes_run(setting, monkeypatch, work):
-    ng.compile(path := save(layer()))
+    path = save(layer())
+    ng.compile(path)
     monkeypatch.setenv(*setting.split("="))
     ng.compile(path)
     assert work() == ["load", "compile"] * 2
@@ -442,17 +479,17 @@ def test_settings_that_make_the_passes_run(setting, monkeypatch, work):
 
 def test_a_model_runs_where_it_cannot_be_kept(monkeypatch, folder):
     monkeypatch.setenv("NGRAPH_CACHE_MB", "1")
-    assert_is_layer(ng.compile(path := save(layer(width=4099))), width=4099)
+    path = save(layer(width=4099))
+    assert_is_layer(ng.compile(path), width=4099)
     assert {entry.suffix for entry in folder.iterdir()} <= {".o"}
     monkeypatch.setenv("NGRAPH_CACHE_DIR", path)
     assert_is_layer(ng.compile(path), width=4099)
 
 
-@pytest.mark.parametrize(
-    "is_terminal, patience, shown", [(True, 0, True), (True, 60, False), (False, 0, False)]
-)
-def test_a_long_compile_shows_progress_on_a_terminal(is_terminal, patience, shown, monkeypatch):
-    stream, real = io.StringIO(), compiler.to_objects
+@pytest.mark.parametrize("is_terminal, delay, shown", [(True, 0, True), (True, 60, False), (False, 0, False)])
+def test_a_long_compile_shows_progress_on_a_terminal(is_terminal, delay, shown, monkeypatch):
+    real = compiler.to_objects
+    stream = io.StringIO()
     stream.isatty = lambda: is_terminal
 
     def slowly(*arguments):
@@ -462,8 +499,12 @@ def test_a_long_compile_shows_progress_on_a_terminal(is_terminal, patience, show
         return real(*arguments)
 
     monkeypatch.setattr(compiler, "to_objects", slowly)
-    monkeypatch.setattr(progress, "PATIENCE_SECONDS", patience)
+    monkeypatch.setattr(progress, "DELAY_SECONDS", delay)
     monkeypatch.setattr(sys, "stderr", stream)
     ng.compile(layer())
     text = stream.getvalue()
-    assert "machine code" in text and text.endswith(" \r") if shown else text == ""
+    if shown:
+        assert "machine code" in text
+        assert text.endswith(" \r")  # The line has been erased.
+    else:
+        assert text == ""

@@ -35,10 +35,12 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
 
 
 def shifting(by, operator="Add"):
+    """Return a model that adds a weight full of `by` to its input, or applies another operator."""
     return model([node(operator, "x w")], {"x": X}, {"w": X * by})
 
 
 def result(path):
+    """Return the first element of a saved model's result for an input of ones."""
     return ng.compile(path, device="reference")(X)[0][0]
 
 
@@ -47,13 +49,24 @@ def contents(folder="."):
 
 
 def test_a_private_file_stays_private():
-    (path := Path("net.ngraph")).touch(0o600)
+    path = Path("net.ngraph")
+    path.touch(0o600)
     ng.load(shifting(1)).save(path)
     assert (stat.S_IMODE(path.stat().st_mode), result(path)) == (0o600, 2)
 
 
+def test_a_shared_file_stays_shared_but_is_private_while_it_is_written():
+    path = Path("shared")
+    path.touch()
+    path.chmod(0o664)
+    with replacing(path) as temporary:
+        assert stat.S_IMODE(temporary.stat().st_mode) == 0o600
+    assert stat.S_IMODE(path.stat().st_mode) == 0o664
+
+
 def test_a_pipe_is_written_to_and_not_replaced():
-    os.mkfifo(pipe := Path("pipe"))
+    pipe = Path("pipe")
+    os.mkfifo(pipe)
     threading.Thread(target=write_text, args=(pipe, "text"), daemon=True).start()
     assert (pipe.read_text(), pipe.is_fifo()) == ("text", True)
 
@@ -107,7 +120,7 @@ def test_text_that_cannot_be_written_leaves_the_weights():
 
 
 def states_during(save):
-    """Copy the folder `out` as a kill would leave it before each rename or removal, and at the end."""
+    """Run a save, and return copies of the folder `out` as a kill would leave it at each step."""
     states = []
 
     def after_a_copy(real):
@@ -123,6 +136,7 @@ def states_during(save):
 
 
 def outcome(path):
+    """Return a saved model's result, or "refused" if it is refused as unfinished."""
     try:
         return result(path)
     except ng.NGraphError as error:
@@ -145,7 +159,8 @@ def test_a_killed_save_of_text_leaves_no_mixture(old_metadata, operator, outcome
 
 
 def test_saved_text_and_weights_may_each_be_edited():
-    ng.load(shifting(1)).save(path := Path("net.mlir"))
+    path = Path("net.mlir")
+    ng.load(shifting(1)).save(path)
     path.write_text(path.read_text().replace("axes.add", "axes.sub"))
     assert result(path) == 0
     safetensors.numpy.save_file({"w": 3 * X}, "net.safetensors")

@@ -1,52 +1,46 @@
-"""The energy that a device has used, where its counters can be read."""
+"""Meters for the energy that a device really uses: RAPL on a CPU, and NVML on a GPU."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
-POWERCAP = Path("/sys/class/powercap")
+from ngraph.support.platform.rapl import energy_counters
+
+_NVML_RANGE = 2.0**64
+"""The range of NVML's 64-bit counter, which in practice never wraps around."""
 
 
 class Meter(NamedTuple):
+    """A set of counters that together measure one device's energy."""
+
     name: str
     read: Callable[[], list[float]]
-    """Each counter's joules."""
+    """A function that returns each counter's joules."""
     ranges: list[float]
-    """Where each starts again from zero."""
+    """The value at which each counter wraps around to zero."""
 
     def since(self, earlier: list[float]) -> float:
+        """Return the joules that have been used since an earlier reading."""
         return sum(
             (now - then) % limit for now, then, limit in zip(self.read(), earlier, self.ranges, strict=True)
         )
 
 
 def rapl() -> Meter | None:
-    """The packages and their DRAM. Linux lets only root read them, unless it is told otherwise."""
-
-    def joules(zone: Path, counter: str) -> float:
-        return int((zone / counter).read_text()) / 1e6
-
+    """Return the meter of the CPU's packages and their DRAM, or None if it cannot be read."""
     try:
-        # Cores and graphics are within a package, and `psys` holds them all.
-        zones = [
-            z
-            for z in sorted(POWERCAP.glob("intel-rapl:*"))
-            if (z / "name").read_text().startswith(("package", "dram"))
-        ]
-        meter = Meter(
-            "RAPL",
-            lambda: [joules(z, "energy_uj") for z in zones],
-            [joules(z, "max_energy_range_uj") for z in zones],
-        )
-        return meter if meter.read() and all(meter.ranges) else None
+        counters = energy_counters()
+        ranges = [counter.range_joules() for counter in counters]
+        meter = Meter("RAPL", lambda: [counter.joules() for counter in counters], ranges)
+        meter.read()
     except (OSError, ValueError):
         return None
+    return meter if counters and all(ranges) else None
 
 
 def nvml() -> Meter | None:
-    """For cupy's current GPU."""
+    """Return the meter of cupy's current GPU, or None if it cannot be read."""
     try:
         import cupy
         import pynvml
@@ -55,7 +49,12 @@ def nvml() -> Meter | None:
     try:
         pynvml.nvmlInit()
         handle = pynvml.nvmlDeviceGetHandleByPciBusId(cupy.cuda.Device().pci_bus_id)
-        meter = Meter("NVML", lambda: [pynvml.nvmlDeviceGetTotalEnergyConsumption(handle) / 1e3], [2.0**64])
+
+        def read_joules() -> list[float]:
+            millijoules = pynvml.nvmlDeviceGetTotalEnergyConsumption(handle)
+            return [millijoules / 1e3]
+
+        meter = Meter("NVML", read_joules, [_NVML_RANGE])
         meter.read()
     except pynvml.NVMLError:
         return None

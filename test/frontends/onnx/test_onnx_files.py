@@ -422,7 +422,7 @@ def test_an_archive_of_the_model(kind, name, tmp_path):
     "make, message",
     [
         (os.mkdir, "is a folder, with neither"),
-        (lambda path: path.symlink_to("gone.onnx"), "it is a link to gone.onnx, which is missing"),
+        (lambda path: path.symlink_to("gone.onnx"), "No such file or directory"),
         (os.mkfifo, "it is a pipe, and nothing is written to it"),
     ],
     ids=["folder", "link", "pipe"],

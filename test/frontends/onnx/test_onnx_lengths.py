@@ -18,7 +18,7 @@ from onnx_models import (
 )
 
 import ngraph as ng
-from ngraph.runtime.executable import MAX_SPECIALIZATIONS
+from ngraph.runtime.specialization import MAX_SPECIALIZATIONS
 
 LAST = np.iinfo(np.int64).max
 X = floats(6, 19, 4)
