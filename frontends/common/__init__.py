@@ -1,1 +1,1 @@
-"""What every importer shares, apart from the ops that `frontends.positional` builds."""
+"""What the front ends share, apart from the ops that `frontends.positional` builds."""

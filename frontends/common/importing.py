@@ -1,259 +1,248 @@
-"""What every importer does around its own ops: arguments, results, specialising and error messages."""
+"""The driver that every importer shares, which builds the function around the importer's own ops.
+
+A format subclasses `Importer`. For each specialization key, a `Draft` makes the function's arguments, asks
+the importer for the results, and packs them into a `Program`.
+"""
 
 from __future__ import annotations
 
-import re
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import (
-    ArrayAttr,
-    DictionaryAttr,
-    IntegerAttr,
-    ModuleOp,
-    NameLoc,
-    NoneAttr,
-    StringAttr,
-    UnitAttr,
-)
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, StringAttr, UnitAttr
 from xdsl.ir import Block, Region, SSAValue
-from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.functions import CALL, NAME, UPDATES
 from ngraph.dialects.symbolic.lengths import Length, substitute, symbol
 from ngraph.dialects.tensor_axes import TensorType, WeightOp, type_of
-from ngraph.frontends.positional import Invalid, PositionalBuilder, Undecided, fresh_axes, names_of
+from ngraph.frontends.common.messages import as_user_error, error_context, set_name_hint, source_location
+from ngraph.frontends.positional import NeedsSpecialization, PositionalBuilder, fresh_axes, names_of
 from ngraph.frontends.positional.partial_evaluator import MAX_EVALUATED, MAX_EVALUATED_IN_ALL
-from ngraph.frontends.positional.values import Tensors, Value, flattened
+from ngraph.frontends.positional.values import Nesting, TensorSequence, Value, flatten_values
 from ngraph.runtime.model import Model
 from ngraph.runtime.program import Program
 from ngraph.runtime.signature import Shapes, TensorSpec, check_shapes
 from ngraph.runtime.specialization import InputKey, SpecializationKey, Specializer
 from ngraph.runtime.weights import Roles, float_keys
 from ngraph.support.dtypes import U64, Array, DType
-from ngraph.support.errors import NeedsInputs, NGraphError
+from ngraph.support.errors import NeedsInputs
 from ngraph.support.gc_pause import collection_paused
 from ngraph.transforms.rewriting import remove_dead_ops
 
 MAX_DEPTH = 64
-"""Of functions, bodies and models within one another."""
-MAX_NAMED = 5
-"""Nodes that a message names for each unsupported op."""
+"""The deepest that functions, bodies and models may be nested in one another."""
 
 
-@contextmanager
-def blaming(place: str) -> Iterator[None]:
-    """Put a place ahead of the message of any failure."""
-    try:
-        yield
-    except VerifyException as error:
-        raise Invalid(f"{place}: {error}") from None
-    except Undecided as error:
-        raise Undecided(f"{place}: {error}", error.unknown) from None
+def override_shapes(specs: Sequence[TensorSpec], shapes: Shapes) -> list[TensorSpec]:
+    """Apply the user's `shapes=` to a model's inputs. Setting a named dimension sets it in all of them."""
+    check_shapes(shapes, specs)
+    overrides: dict[str, int | str] = {}
+    for spec in specs:
+        for declared, wanted in zip(spec.shape or (), shapes.get(spec.name, ()), strict=False):
+            if isinstance(declared, str) and wanted is not None:
+                overrides[declared] = wanted
+
+    def new_shape(spec: TensorSpec) -> tuple[int | str, ...] | None:
+        wanted = shapes.get(spec.name)
+        if wanted is not None:
+            return tuple(_dimension_name(spec, axis) if n is None else n for axis, n in enumerate(wanted))
+        if spec.shape is None:
+            return None
+        return tuple(overrides.get(n, n) if isinstance(n, str) else n for n in spec.shape)
+
+    return [replace(spec, shape=new_shape(spec)) for spec in specs]
 
 
-@contextmanager
-def reporting(source: str) -> Iterator[None]:
-    try:
-        yield
-    except VerifyException as error:
-        raise NGraphError(f"{source}: {error}") from None
+def _dimension_name(spec: TensorSpec, axis: int) -> str:
+    """Return the name of an axis that the user leaves dynamic: the model's own, or else one such as `x.0`."""
+    declared = spec.shape[axis] if spec.shape else None
+    return declared if isinstance(declared, str) else f"{spec.name}.{axis}"
 
 
-@contextmanager
-def located(build: PositionalBuilder, place: str) -> Iterator[None]:
-    """The ops that are made meanwhile come from this place, as run-time errors will say."""
-    outer, build.named.location = build.named.location, NameLoc(StringAttr(place), NoneAttr())
-    try:
-        yield
-    finally:
-        build.named.location = outer
-
-
-def hinted(value: object, name: str) -> None:
-    """Give it the model's name for it, as nearly as the IR can spell that."""
-    # xDSL would drop a last `_1`, and a name cannot start with a digit.
-    hint = re.sub(r"^(?=\d)", "t", re.sub(r"[^A-Za-z0-9_.]+|_(?=\d+$)", ".", name).lstrip("._"))
-    if isinstance(value, SSAValue) and value.name_hint is None and hint:
-        value.name_hint = hint
-
-
-def refuse_unsupported(source: str, what: str, found: Iterable[tuple[str, str]], remedy: str = "") -> None:
-    """All at once, if there are any. `found` has the kind and the name of each, and `what` is a plural."""
-    names = defaultdict[str, list[str]](list)
-    for kind, name in dict.fromkeys(found):
-        names[kind].append(f"'{name}'")
-    lines = [
-        f"  {kind}: {', '.join(each[:MAX_NAMED])}"
-        + f" and {len(each) - MAX_NAMED} more" * (len(each) > MAX_NAMED)
-        for kind, each in sorted(names.items())
-    ]
-    if lines:
-        raise NGraphError(
-            "\n".join([f"{source} uses {what} that are not supported:", *lines, remedy]).strip()
-        )
-
-
-def with_lengths(specs: Sequence[TensorSpec], lengths: Shapes) -> list[TensorSpec]:
-    """Inputs as the user's `shapes` changes them. Fixing a named length fixes it in the other inputs too."""
-    check_shapes(lengths, specs)
-    pairs = (zip(spec.shape or (), lengths.get(spec.name, ()), strict=False) for spec in specs)
-    chosen = {old: new for each in pairs for old, new in each if isinstance(old, str) and new is not None}
-
-    def changed(spec: TensorSpec) -> tuple[int | str, ...] | None:
-        if (wanted := lengths.get(spec.name)) is None:
-            return spec.shape and tuple(chosen.get(n, n) if isinstance(n, str) else n for n in spec.shape)
-        declared = spec.shape or [0] * len(wanted)
-        free = [old if isinstance(old, str) else f"{spec.name}.{i}" for i, old in enumerate(declared)]
-        return tuple(f if w is None else w for w, f in zip(wanted, free, strict=True))
-
-    return [replace(spec, shape=changed(spec)) for spec in specs]
-
-
-def distinct(specs: Sequence[TensorSpec]) -> list[TensorSpec]:
-    """A model may list an output twice. The second keeps its place, as `y'`."""
-    own, named = {spec.name for spec in specs}, dict[str, TensorSpec]()
+def with_unique_names(specs: Sequence[TensorSpec]) -> list[TensorSpec]:
+    """Add primes to the name of an output that a model lists again, so that a second `y` becomes `y'`."""
+    original_names = {spec.name for spec in specs}
+    by_name: dict[str, TensorSpec] = {}
     for spec in specs:
         name = spec.name
-        while name in named or (name != spec.name and name in own):
+        while name in by_name or (name != spec.name and name in original_names):
             name += "'"
-        named[name] = replace(spec, name=name)
-    return list(named.values())
+        by_name[name] = replace(spec, name=name)
+    return list(by_name.values())
+
+
+def _has_dynamic_dimension(spec: TensorSpec) -> bool:
+    return any(isinstance(length, str) for length in spec.shape or ())
 
 
 class Importer(ABC):
-    """The part of a model that the chosen outputs need, checked as far as it can be without lengths."""
+    """The base of a format's importer, which holds the part of a model that the chosen outputs need."""
 
     source: str
-    """What messages call the model."""
+    """The model's name in error messages."""
     inputs: Sequence[TensorSpec]
     outputs: Sequence[TensorSpec]
     variables: Mapping[str, Array] = {}
-    """The first values of those that its calls write."""
+    """The initial value of each variable that the model's calls write."""
 
     @abstractmethod
     def results(self, draft: Draft) -> Sequence[Value]:
-        """Build the outputs from the draft's inputs. It may be asked many times."""
+        """Build the model's outputs from a draft's inputs. This is called again for each new draft."""
 
     @abstractmethod
     def roles(self, keys: Set[str]) -> Roles:
-        """Tell the parameters from the rest, given the keys of a program's float weights."""
+        """Tell trainable parameters from other weights, given the keys of a program's float weights."""
 
     def model(self) -> Model:
+        """Import the model for its declared inputs, with a specializer if other inputs may need one."""
         specializer = Specializer(self.inputs, self._translate)
         general = specializer.general()
-        is_free = not isinstance(general, Program) or any(
-            str in map(type, spec.shape or ()) for spec in self.inputs
-        )
+        may_specialize = not isinstance(general, Program) or any(map(_has_dynamic_dimension, self.inputs))
         variables = list(self.variables.values())
-        return Model(general, specializer if is_free else None, self.inputs, self.outputs, variables)
+        return Model(general, specializer if may_specialize else None, self.inputs, self.outputs, variables)
 
-    def _translate(self, case: SpecializationKey) -> Program:
-        """A second time if the first finds that some free lengths must be equal."""
-        with collection_paused(), reporting(self.source):
-            program = (first := Draft(self, case, {})).finish()
-            equalities = first.build.evaluator.equalities
-            return Draft(self, case, equalities).finish() if equalities else program
+    def _translate(self, key: SpecializationKey) -> Program:
+        """Import the model for one key, and again if some dynamic dimensions turn out to be equal."""
+        with collection_paused(), as_user_error(self.source):
+            draft = Draft(self, key, {})
+            program = draft.finish()
+            equalities = draft.build.evaluator.equalities
+            return Draft(self, key, equalities).finish() if equalities else program
 
 
 class Draft:
-    """A program in the making. Its arguments are the inputs, perhaps the call's number, and the variables."""
+    """A program under construction.
 
-    def __init__(self, importer: Importer, case: SpecializationKey, equalities: Mapping[str, Length]) -> None:
-        self._importer, self._equalities, self._block = importer, equalities, Block()
-        self.build = PositionalBuilder(self._block, case.least)
-        self._marks: list[DictionaryAttr] = []
-        self._origins: list[int] = []
-        self.inputs = {
-            spec.name: self._input(position, spec.name, given)
-            for position, (spec, given) in enumerate(zip(importer.inputs, case.inputs, strict=True))
-        }
-        self._variables = {
-            name: self._argument(name, values.shape, values.dtype)
+    Its function's arguments are the input tensors, the call's number if anything uses it, and the variables.
+    Its results are the output tensors, and then the variables' new values.
+    """
+
+    def __init__(self, importer: Importer, key: SpecializationKey, equalities: Mapping[str, Length]) -> None:
+        """`equalities` replaces some of the inputs' dynamic dimensions by other lengths."""
+        self._importer = importer
+        self._equalities = equalities
+        self._block = Block()
+        self.build = PositionalBuilder(self._block, key.least)
+        self._argument_attributes: list[DictionaryAttr] = []
+        self._input_positions: list[int] = []
+        """The position of the model's input that each input tensor belongs to. A sequence has several."""
+
+        self.inputs: dict[str, Value] = {}
+        for position, (spec, input_key) in enumerate(zip(importer.inputs, key.inputs, strict=True)):
+            self.inputs[spec.name] = self._add_input(position, spec.name, input_key)
+        self._variable_arguments = {
+            name: self._add_argument(name, values.shape, values.dtype)
             for name, values in importer.variables.items()
         }
-        self.variables = dict(self._variables)
-        """The importer leaves their last values here."""
+        self.variables = dict(self._variable_arguments)
+        """The current value of each variable, which the importer updates."""
 
-    def _argument(self, name: str, shape: Sequence[Length], dtype: DType) -> SSAValue:
-        with blaming(f"input '{name}'"):
+    def _add_argument(self, name: str, shape: Sequence[Length], dtype: DType) -> SSAValue:
+        with error_context(f"input '{name}'"):
             type = TensorType.of(fresh_axes(shape), dtype)
-        hinted(x := self._block.insert_arg(type, len(self._block.args)), name)
-        self._marks.append(DictionaryAttr({NAME: StringAttr(name)}))
-        return x
+        argument = self._block.insert_arg(type, len(self._block.args))
+        set_name_hint(argument, name)
+        self._argument_attributes.append(DictionaryAttr({NAME: StringAttr(name)}))
+        return argument
 
-    def _input(self, position: int, name: str, given: InputKey | tuple[InputKey, ...] | None) -> Value:
-        def tensor(name: str, given: InputKey) -> SSAValue:
-            dtype = self._importer.inputs[position].dtype
-            assert dtype is not None
-            shape = [
-                n if isinstance(n, int) else substitute(symbol(n), self._equalities) for n in given.shape
-            ]
-            x = self._argument(name, shape, dtype)
-            self._origins.append(position)
-            with located(self.build, self._importer.source):
-                return x if given.values is None else self.build.constant(given.values, name)
+    def _add_input(self, position: int, name: str, key: InputKey | tuple[InputKey, ...] | None) -> Value:
+        """Add the arguments of one input: none if it is absent, and one for each item of a sequence."""
+        if key is None:
+            return None
+        if isinstance(key, tuple):
+            items = [self._add_input_tensor(position, f"{name}[{k}]", item) for k, item in enumerate(key)]
+            return TensorSequence(tuple(items))
+        return self._add_input_tensor(position, name, key)
 
-        if isinstance(given, tuple):
-            return Tensors(tuple(tensor(f"{name}[{k}]", item) for k, item in enumerate(given)))
-        return None if given is None else tensor(name, given)
+    def _add_input_tensor(self, position: int, name: str, key: InputKey) -> SSAValue:
+        """Add an argument and return it, or else a constant if the program is specialized on its values."""
+        dtype = self._importer.inputs[position].dtype
+        assert dtype is not None
+        shape = [n if isinstance(n, int) else substitute(symbol(n), self._equalities) for n in key.shape]
+        argument = self._add_argument(name, shape, dtype)
+        self._input_positions.append(position)
+        if key.values is None:
+            return argument
+        with source_location(self.build, self._importer.source):
+            return self.build.constant(key.values, name)
 
     @cached_property
     def call_number(self) -> SSAValue:
-        """A u64 that makes random numbers fresh in each call."""
-        self._marks.insert(len(self._origins), DictionaryAttr({CALL: UnitAttr()}))
-        return self._block.insert_arg(TensorType.of({}, U64), len(self._origins))
+        """The u64 argument that makes random numbers differ from call to call. It is added at first use."""
+        position = len(self._input_positions)
+        self._argument_attributes.insert(position, DictionaryAttr({CALL: UnitAttr()}))
+        return self._block.insert_arg(TensorType.of({}, U64), position)
 
     def finish(self) -> Program:
-        importer, build, block = self._importer, self.build, self._block
-        with located(build, importer.source):
+        """Have the importer build the outputs, and return the finished program."""
+        importer = self._importer
+        build = self.build
+        with source_location(build, importer.source):
             try:
-                results, nesting = flattened(importer.results(self))
-            except Undecided as reason:
-                raise self._needs(reason) from None
-            written = [
-                build.fit(build.rename(self.variables[name], names_of(x)), type_of(x).shape)
-                for name, x in self._variables.items()
+                outputs, nesting = flatten_values(importer.results(self))
+            except NeedsSpecialization as reason:
+                raise self._specialization_request(reason) from None
+            updates = [
+                build.fit(build.rename(self.variables[name], names_of(argument)), type_of(argument).shape)
+                for name, argument in self._variable_arguments.items()
             ]
-        block.add_op(last := func.ReturnOp(*results, *written))
-        function = func.FuncOp("main", (block.arg_types, last.operand_types), Region(block))
-        marks = [
-            *(DictionaryAttr({NAME: StringAttr(name)}) for name in _flat_names(importer.outputs, nesting)),
-            *(
-                DictionaryAttr({UPDATES: IntegerAttr(block.args.index(x), 64)})
-                for x in self._variables.values()
-            ),
-        ]
-        function.arg_attrs, function.res_attrs = (ArrayAttr(m) if m else None for m in (self._marks, marks))
-        remove_dead_ops(module := ModuleOp([function]))
+        function = self._make_function([*outputs, *updates], nesting)
+        module = ModuleOp([function])
+        remove_dead_ops(module)
         importer.roles(float_keys(function)).mark(function)
-        keys = (op.key.data for op in function.walk() if isinstance(op, WeightOp))
+        weight_keys = [op.key.data for op in function.walk() if isinstance(op, WeightOp)]
+        has_only_tensors = all(entry is True for entry in nesting)
         return Program(
             module,
-            {key: build.weights[key] for key in keys},
+            {key: build.weights[key] for key in weight_keys},
             list(importer.variables.values()),
-            None if all(n is True for n in nesting) else nesting,
+            None if has_only_tensors else nesting,
             is_narrowed=bool(self._equalities),
         )
 
-    def _needs(self, reason: Undecided) -> NeedsInputs:
-        causes, origins = self.build.evaluator.behind(reason.unknown), self._origins
-        lengths = [cause[1:] for cause in causes if isinstance(cause, str)]
-        positions = [origins[cause] for cause in causes if isinstance(cause, int) and cause < len(origins)]
-        limit = (
-            f" (importing works out constants of up to {MAX_EVALUATED:,} elements, "
-            f"and {MAX_EVALUATED_IN_ALL:,} in all)"
-        ) * self.build.evaluator.has_met_limit
-        return NeedsInputs(f"{self._importer.source}: {reason}{limit}", lengths, positions)
+    def _make_function(self, results: Sequence[SSAValue], nesting: Nesting) -> func.FuncOp:
+        """Close the block as `main`, and mark each result with its name or the variable that it updates."""
+        block = self._block
+        terminator = func.ReturnOp(*results)
+        block.add_op(terminator)
+        function = func.FuncOp("main", (block.arg_types, terminator.operand_types), Region(block))
+
+        output_names = _tensor_names(self._importer.outputs, nesting)
+        result_attributes = [DictionaryAttr({NAME: StringAttr(name)}) for name in output_names]
+        for argument in self._variable_arguments.values():
+            result_attributes.append(DictionaryAttr({UPDATES: IntegerAttr(block.args.index(argument), 64)}))
+        function.arg_attrs = ArrayAttr(self._argument_attributes) if self._argument_attributes else None
+        function.res_attrs = ArrayAttr(result_attributes) if result_attributes else None
+        return function
+
+    def _specialization_request(self, reason: NeedsSpecialization) -> NeedsInputs:
+        """Return the error that tells the specializer which dimensions, and which inputs' values, to fix."""
+        evaluator = self.build.evaluator
+        dimensions = []
+        positions = []
+        for cause in evaluator.dependencies(reason.unknown):
+            if isinstance(cause, str):
+                dimensions.append(cause[1:])  # A symbol is a sigil and then the dimension's name.
+            elif cause < len(self._input_positions):
+                positions.append(self._input_positions[cause])
+        message = f"{self._importer.source}: {reason}"
+        if evaluator.hit_work_limit:
+            message += (
+                f" (importing works out constants of up to {MAX_EVALUATED:,} elements, "
+                f"and {MAX_EVALUATED_IN_ALL:,} in all)"
+            )
+        return NeedsInputs(message, dimensions, positions)
 
 
-def _flat_names(specs: Iterable[TensorSpec], nesting: Iterable[int | bool]) -> Iterator[str]:
-    for spec, count in zip(specs, nesting, strict=True):
-        yield from (
-            [spec.name] * count if isinstance(count, bool) else (f"{spec.name}[{k}]" for k in range(count))
-        )
+def _tensor_names(specs: Iterable[TensorSpec], nesting: Nesting) -> list[str]:
+    """Return a name for each output tensor. The items of a sequence `y` are `y[0]`, `y[1]`, and so on."""
+    names = []
+    for spec, entry in zip(specs, nesting, strict=True):
+        if entry is True:
+            names.append(spec.name)
+        elif entry is not False:
+            names += [f"{spec.name}[{k}]" for k in range(entry)]
+    return names

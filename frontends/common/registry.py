@@ -1,4 +1,7 @@
-"""Users' converters, in the form in which the importers call them. `ngraph.converting` makes that form."""
+"""The tables of users' converters for custom layers and ops, which `frontends.graph.converters` fills.
+
+A converter takes precedence over a built-in translation of the same name.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +15,12 @@ if TYPE_CHECKING:
 
 Values: TypeAlias = "Sequence[SSAValue]"
 Converter: TypeAlias = "Callable[[PositionalBuilder, Values, Mapping[str, Any], Values | None], Values]"
-"""Called with the builder, the inputs, a layer's config or an op's attributes, and a layer's weights."""
+"""A function of the builder, the inputs, a layer's config or an op's attributes, and a layer's weights.
+
+An op has None for the weights.
+"""
 
 KERAS_LAYERS: dict[str, Converter] = {}
+"""The converter for each layer class, by its name."""
 TENSORFLOW_OPS: dict[str, tuple[Converter, Sequence[str]]] = {}
-"""By class name, and by op name with the names of the op's outputs. They come before our own translations."""
+"""The converter for each op, by its name, and the names of the op's outputs."""

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.keras.roles import check_shape
 from ngraph.frontends.keras.structure import Arguments, Layer, leaves
-from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, shape_of, shown
+from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, format_shape, shape_of
+from ngraph.frontends.positional.values import unwrap_results
 from ngraph.support.dtypes import BOOL, F32, DType, kind_of
 
 if TYPE_CHECKING:
@@ -86,6 +88,10 @@ class Call:
         """The only input, as a float."""
         return self.floating(self.input.value)
 
+    def expr(self) -> Expr:
+        """Return the only input, as a float with operators, which broadcast as in NumPy."""
+        return self.build.expr(self.x)
+
     def floating(self, x: SSAValue) -> SSAValue:
         dtype = self.layer.dtype or (dtype_of(x) if kind_of(dtype_of(x)) == "f" else F32)
         return self.build.named.cast(x, dtype if self.half_type is None else F32)
@@ -101,9 +107,10 @@ class Call:
     def as_mask(self, given: Any) -> SSAValue | None:
         return None if given is None else self.build.named.cast(self.flow(given).value, BOOL)
 
-    def masked(self, y: SSAValue) -> Flow:
-        """With the first input's mask."""
-        return Flow(y, self.masks[0])
+    def masked(self, y: Expr | SSAValue) -> Flow:
+        """Return a result that carries the first input's mask."""
+        (value,) = unwrap_results(y)
+        return Flow(value, self.masks[0])
 
     def has(self, role: str) -> bool:
         return role in self.layer.weights
@@ -111,7 +118,7 @@ class Call:
     def weight(self, role: str, dtype: DType | None = None, rank: int | None = None) -> SSAValue:
         x = self.scope.constant(self.layer.weights[role])
         if rank not in (None, len(shape_of(x))):
-            raise Invalid(f"its {role} must have {rank} axes, but has the shape {shown(shape_of(x))}")
+            raise Invalid(f"its {role} must have {rank} axes, but has the shape {format_shape(shape_of(x))}")
         check_shape(self.layer, role)
         named = self.build.named
         if self.half_type is not None and role.endswith("kernel"):
@@ -125,7 +132,7 @@ class Call:
         """As in the class's name. x must have that many axes between its batch and its channels."""
         rank = int(next(filter(str.isdigit, self.layer.kind), 2))
         if len(shape_of(x)) != rank + 2:
-            raise Invalid(f"it takes {rank + 2} axes, but got the shape {shown(shape_of(x))}")
+            raise Invalid(f"it takes {rank + 2} axes, but got the shape {format_shape(shape_of(x))}")
         return rank
 
     @property
@@ -133,7 +140,7 @@ class Call:
         return self.layer.choice("data_format", "channels_last", "channels_first") == "channels_last"
 
 
-Translation: TypeAlias = Callable[[Call], SSAValue | Flow | Sequence[SSAValue | Flow]]
+Translation: TypeAlias = Callable[[Call], Expr | SSAValue | Flow | Sequence[Expr | SSAValue | Flow]]
 """A bare value has no mask."""
 TRANSLATIONS: dict[str, Translation] = {}
 

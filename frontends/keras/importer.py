@@ -11,15 +11,8 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.common.importing import (
-    Draft,
-    Importer,
-    blaming,
-    distinct,
-    refuse_unsupported,
-    reporting,
-    with_lengths,
-)
+from ngraph.frontends.common.importing import Draft, Importer, override_shapes, with_unique_names
+from ngraph.frontends.common.messages import as_user_error, error_context, refuse_unsupported
 from ngraph.frontends.keras import files
 from ngraph.frontends.keras.call import Flow
 from ngraph.frontends.keras.graph import Graph, Node, Port, needed
@@ -47,7 +40,7 @@ _REMEDY = (
 def load_keras(data: bytes | Path, source: str, outputs: Sequence[str] | None, shapes: Shapes) -> Model:
     """`data` is a file's content, or a folder."""
     saved = files.read_folder(data) if isinstance(data, Path) else files.read(data, source)
-    with reporting(source), distrusting():
+    with as_user_error(source), distrusting():
         importer = _Keras(saved, source, outputs, shapes)
     return importer.model()
 
@@ -68,7 +61,7 @@ def saved_bytes(model: Any) -> bytes:
 
 def _declared(node: Node) -> TensorSpec:
     layer = node.layer
-    with blaming(f"input '{node.path}'"):
+    with error_context(f"input '{node.path}'"):
         if layer.flag("ragged"):
             raise Invalid("ragged tensors are not supported")
         dtype = dtype_named(layer.text("dtype", "float32").removeprefix("mixed_"))
@@ -107,10 +100,10 @@ class _Keras(Importer):
         graph = Graph(model)
         chosen = [(name, self._find(graph, name)) for name in outputs] if outputs else graph.outputs
         self._ports = [port for _, port in chosen]
-        self.outputs = distinct([TensorSpec(name, None, None) for name, _ in chosen])
+        self.outputs = with_unique_names([TensorSpec(name, None, None) for name, _ in chosen])
         nodes = needed(self._ports)
         self._fed = [node for node in graph.inputs if not outputs or node in nodes]
-        self.inputs = with_lengths([*map(_declared, self._fed)], shapes)
+        self.inputs = override_shapes([*map(_declared, self._fed)], shapes)
         used = list(_used(nodes))
         self._converters = {layer: found for _, layer in used if (found := converter_of(layer))}
         own = [(path, layer) for path, layer in used if layer not in self._converters]

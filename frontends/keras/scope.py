@@ -8,13 +8,14 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.common.importing import blaming, hinted, located
+from ngraph.frontends.common.messages import error_context, set_name_hint, source_location
 from ngraph.frontends.common.registry import KERAS_LAYERS, Converter
 from ngraph.frontends.keras.call import ARITHMETIC, TRANSLATIONS, Call, Flow, LostMask
 from ngraph.frontends.keras.graph import Node, Port, needed
 from ngraph.frontends.keras.halves import translate_in_f32
 from ngraph.frontends.keras.structure import Arguments, Layer, Weight
 from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of
+from ngraph.frontends.positional.values import unwrap_results
 from ngraph.support.dtypes import BY_NAME, kind_of
 
 
@@ -41,9 +42,8 @@ def _attended(node: Node) -> list[Port]:
 
 
 def _translate(call: Call) -> list[Flow]:
-    results = TRANSLATIONS[call.layer.operator](call)
-    listed = results if isinstance(results, Sequence) else [results]
-    return [each if isinstance(each, Flow) else Flow(each) for each in listed]
+    results = unwrap_results(TRANSLATIONS[call.layer.operator](call))
+    return [each if isinstance(each, Flow) else Flow(each) for each in results]
 
 
 @dataclass(frozen=True)
@@ -79,12 +79,12 @@ class Scope:
         for node in needed(ports := list(ports)):
             if node not in made:
                 place = f"layer '{node.path}' ({node.layer.class_name})"
-                with blaming(place), located(self.build, f"{self.source}: {place}"):
+                with error_context(place), source_location(self.build, f"{self.source}: {place}"):
                     made[node] = self.apply(node.layer, node.arguments.map(Port, flow_at))
                 if node.layer.kind == "MultiHeadAttention" and self.version >= (3, 7):
                     stripped.update(flow_at(port).value for port in _attended(node))
                 for flow in made[node]:
-                    hinted(flow.value, node.path)
+                    set_name_hint(flow.value, node.path)
         return [*map(flow_at, ports)]
 
     def apply(self, layer: Layer, arguments: Arguments) -> list[Flow]:

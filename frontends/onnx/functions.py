@@ -7,7 +7,7 @@ import onnx
 
 from ngraph.frontends.onnx.structure import STANDARD_DOMAINS, subgraphs
 from ngraph.frontends.positional import Invalid, dtype_of, shape_of
-from ngraph.frontends.positional.values import Tensors, Value
+from ngraph.frontends.positional.values import TensorSequence, Value
 
 _FLAG, _REDUCTIONS = (0, 1), ("none", "sum", "mean")
 _CHOICES: dict[str, dict[str, Sequence[int | str]]] = {
@@ -30,7 +30,7 @@ def has_body(schema: Any) -> bool:
 def _type_of(value: Value) -> onnx.TypeProto:
     if value is None:
         return onnx.TypeProto()
-    if isinstance(value, Tensors):
+    if isinstance(value, TensorSequence):
         return onnx.helper.make_sequence_type_proto(onnx.TypeProto(tensor_type=onnx.TypeProto.Tensor()))
     shape = [length if isinstance(length, int) else str(length) for length in shape_of(value)]
     return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(dtype_of(value)), shape)

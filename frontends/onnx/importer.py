@@ -14,15 +14,8 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from ngraph.frontends.common.importing import (
-    Draft,
-    Importer,
-    blaming,
-    distinct,
-    refuse_unsupported,
-    reporting,
-    with_lengths,
-)
+from ngraph.frontends.common.importing import Draft, Importer, override_shapes, with_unique_names
+from ngraph.frontends.common.messages import as_user_error, error_context, refuse_unsupported
 from ngraph.frontends.onnx.allowance import Allowance
 from ngraph.frontends.onnx.functions import opset_of
 from ngraph.frontends.onnx.operators import is_supported
@@ -61,7 +54,7 @@ def load_onnx(
         if "depth" in str(error).lower():
             raise NGraphError(f"{source} nests subgraphs over 31 deep, which is Protobuf's limit") from None
         raise NGraphError(f"{source} is not a whole ONNX model; it may be cut off or damaged") from None
-    with reporting(source):
+    with as_user_error(source):
         graphs = [proto.graph, *map(as_graph, proto.functions)]
         for each in graphs:
             check_names(each)
@@ -92,7 +85,7 @@ def _check_input(value: onnx.ValueInfoProto) -> None:
     inner = value.type
     for wrapper in ("optional_type", "sequence_type"):
         inner = getattr(inner, wrapper).elem_type if inner.HasField(wrapper) else inner
-    with blaming(f"input '{value.name}'"):
+    with error_context(f"input '{value.name}'"):
         if not inner.HasField("tensor_type"):
             raise Invalid("only tensors, sequences of them and optionals are supported as inputs")
         element_type(inner.tensor_type.elem_type)
@@ -120,7 +113,9 @@ class _Graph(Importer):
             if name not in given and not any(name in node.output for node in graph.node):
                 own = ", ".join(value.name for value in graph.output)
                 raise ArgumentError(f"{source} has no tensor '{name}'; its outputs are {own}")
-        self.outputs = distinct([_declared(declared.get(n) or onnx.ValueInfoProto(name=n)) for n in names])
+        self.outputs = with_unique_names(
+            [_declared(declared.get(n) or onnx.ValueInfoProto(name=n)) for n in names]
+        )
         nodes, used = needed(graph.node, names, given.__contains__)
         # Copies let the file be freed.
         self._nodes = [*map(deepcopy, nodes)]
@@ -131,7 +126,7 @@ class _Graph(Importer):
         self._opset = opset_of(proto.opset_import)
         self._check_support()
         fed = [value for value in fed if outputs is None or value.name in used]
-        self.inputs = with_lengths([*map(_declared, fed)], lengths)
+        self.inputs = override_shapes([*map(_declared, fed)], lengths)
         for value in fed:
             _check_input(value)
         self._stored = read_stored(graph, used, path)

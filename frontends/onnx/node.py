@@ -10,11 +10,19 @@ import numpy as np
 import onnx
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.onnx.tensors import read_sparse, read_tensor
-from ngraph.frontends.positional import Integer, Invalid, PositionalBuilder, Undecided, fixed, shape_of
-from ngraph.frontends.positional.checking import one_number, one_of
+from ngraph.frontends.positional import (
+    Integer,
+    Invalid,
+    NeedsSpecialization,
+    PositionalBuilder,
+    as_static,
+    shape_of,
+)
+from ngraph.frontends.positional.checking import expect_scalar, one_of
 from ngraph.frontends.positional.distributions import key_for
-from ngraph.frontends.positional.values import Tensors, Value
+from ngraph.frontends.positional.values import TensorSequence, Value
 from ngraph.support.dtypes import U64, Array
 
 if TYPE_CHECKING:
@@ -49,9 +57,13 @@ class Node:
             raise Invalid(f"input {position} is missing")
         return value
 
+    def expr(self, position: int) -> Expr:
+        """Return an input with operators, which broadcast as in NumPy."""
+        return self.build.expr(self[position])
+
     def optional(self, position: int) -> SSAValue | None:
         value = self.inputs[position] if position < len(self.inputs) else None
-        if isinstance(value, Tensors):
+        if isinstance(value, TensorSequence):
             raise Invalid(f"input {position} must be a tensor, not a sequence")
         return value
 
@@ -60,7 +72,7 @@ class Node:
         return [self[position] for position in range(max(len(self.inputs), 1))]
 
     def scalar(self, position: int) -> SSAValue:
-        return one_number(self.build, self[position], f"input {position}")
+        return expect_scalar(self.build, self[position], f"input {position}")
 
     # Inputs that give lengths and positions. They may change from call to call.
 
@@ -81,7 +93,9 @@ class Node:
 
     def known(self, position: int) -> Array:
         if (values := self.build.evaluator.value_of(self[position])) is None:
-            raise Undecided(f"it needs to know the values of '{self.proto.input[position]}'", self[position])
+            raise NeedsSpecialization(
+                f"it needs to know the values of '{self.proto.input[position]}'", self[position]
+            )
         return values
 
     def known_scalar(self, position: int) -> Any:
@@ -90,10 +104,10 @@ class Node:
 
     def listed(self, position: int, attribute: str = "", default: Sequence[int] | None = None) -> list[int]:
         if self.has(attribute) or self.optional(position) is None or shape_of(self[position]) == (0,):
-            return [*map(fixed, self.integer_inputs(position, attribute, default))]
+            return [*map(as_static, self.integer_inputs(position, attribute, default))]
         numbers = self.integer_inputs(position)
         self.known(position)  # Its message names the input.
-        return [*map(fixed, numbers)]
+        return [*map(as_static, numbers)]
 
     # Attributes.
 
@@ -164,7 +178,7 @@ class Node:
         return key_for(self.build, seed, (self.scope.call_number(), *self.scope.steps))
 
 
-Translation: TypeAlias = Callable[[Node], SSAValue | Tensors | Sequence[Value]]
+Translation: TypeAlias = Callable[[Node], Expr | SSAValue | TensorSequence | Sequence[Expr | Value]]
 TRANSLATIONS: dict[str, Translation] = {}
 
 

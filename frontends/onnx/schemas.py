@@ -8,7 +8,7 @@ import onnx
 from onnx.defs import OpSchema
 
 from ngraph.frontends.positional import Invalid, dtype_of
-from ngraph.frontends.positional.values import Tensors, Value
+from ngraph.frontends.positional.values import TensorSequence, Value
 from ngraph.support.dtypes import DType
 from ngraph.support.errors import NGraphError
 
@@ -106,7 +106,7 @@ def _check_inputs(schema: OpSchema, opset: int, inputs: Sequence[Value]) -> None
     formals, bound = schema.inputs, dict[str, tuple[int, DType]]()
     for position, value in enumerate([*inputs, *[None] * (schema.min_input - len(inputs))]):
         formal = formals[min(position, len(formals) - 1)]
-        if isinstance(value, Tensors):
+        if isinstance(value, TensorSequence):
             if not any("seq(" in allowed for allowed in formal.types):
                 raise Invalid(f"input {position} cannot be a sequence in opset {opset}")
             continue

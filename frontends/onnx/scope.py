@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import onnx
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.common.importing import blaming, hinted, located
+from ngraph.frontends.common.messages import error_context, set_name_hint, source_location
 from ngraph.frontends.onnx.allowance import Allowance
 from ngraph.frontends.onnx.functions import instantiated, opset_of, standard_body
 from ngraph.frontends.onnx.halves import translate_in_f32
@@ -19,7 +19,7 @@ from ngraph.frontends.onnx.schemas import check_call, check_node, schema_of
 from ngraph.frontends.onnx.structure import label, needed, stored_names
 from ngraph.frontends.onnx.tensors import read_stored
 from ngraph.frontends.positional import Invalid, PositionalBuilder
-from ngraph.frontends.positional.values import Value
+from ngraph.frontends.positional.values import Value, unwrap_results
 from ngraph.support.arrays import are_identical
 from ngraph.support.dtypes import Array
 
@@ -69,7 +69,7 @@ class Scope:
                 key += "'"
             may_train = values.ndim > 0 or key in self.scalar_parameters
             self.values[name] = self.build.constant(values, key, is_parameter=may_train)
-            hinted(self.values[name], name)
+            set_name_hint(self.values[name], name)
         return self.values[name]
 
     def held_once(self, name: str, values: Array) -> Array:
@@ -86,8 +86,10 @@ class Scope:
         made: dict[Hashable, Sequence[Value]] = {}
         for proto in ordered:
             with (
-                located(self.build, f"{self.place}: {label(proto)}") if self.has_own_names else nullcontext(),
-                blaming(label(proto) if self.has_own_names else f"in its definition, {proto.op_type}"),
+                source_location(self.build, f"{self.place}: {label(proto)}")
+                if self.has_own_names
+                else nullcontext(),
+                error_context(label(proto) if self.has_own_names else f"in its definition, {proto.op_type}"),
             ):
                 inputs = [self[name] if name else None for name in proto.input]
                 results = self._translate_once(Node(proto, inputs, used, self), made)
@@ -96,7 +98,7 @@ class Scope:
                         raise Invalid(f"it does not give the output '{name}'")
             for name, value in zip(proto.output, results, strict=False):
                 self.values[name] = value
-                hinted(value, name if self.has_own_names else "")
+                set_name_hint(value, name if self.has_own_names else "")
         return [self[name] if name else None for name in outputs]
 
     def _translate_once(self, node: Node, made: dict[Hashable, Sequence[Value]]) -> Sequence[Value]:
@@ -126,8 +128,8 @@ class Scope:
     def _translate_operator(self, node: Node) -> Sequence[Value]:
         proto = node.proto
         if translation := TRANSLATIONS.get(proto.op_type):
-            made = translation(node)
-            return made if isinstance(made, Sequence) else [made]
+            results: list[Value] = unwrap_results(translation(node))
+            return results
         body = standard_body(schema_of(proto.op_type, self.opset), proto, node.inputs)
         return self._call(body, node, has_own_names=False)
 

@@ -11,7 +11,7 @@ import onnx
 from ngraph.frontends.onnx.structure import all_nodes
 from ngraph.frontends.onnx.weight_files import check_line_ends, locate, read_span
 from ngraph.frontends.positional import Invalid
-from ngraph.frontends.positional.codes import bit_width
+from ngraph.frontends.positional.storage_types import bit_width
 from ngraph.support.dtypes import BOOL, CODED, NAMES, U8, Array, DType
 from ngraph.support.files import refuse_stand_in
 

@@ -8,7 +8,7 @@ from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import Window
 from ngraph.frontends.onnx.node import Node
 from ngraph.frontends.positional import Invalid, shape_of
-from ngraph.frontends.positional.windows import padded_by, padded_windows, same_padding
+from ngraph.frontends.positional.windows import padded_windows, same_padding, with_total_padding
 
 
 def auto_pad(node: Node) -> str:
@@ -27,7 +27,7 @@ def declared_windows(node: Node, rank: int, sizes: Sequence[Length]) -> list[Win
 
 
 def auto_padded(node: Node, window: Window, total: Length) -> Window:
-    return padded_by(window, total, odd_first=auto_pad(node) != "SAME_UPPER")
+    return with_total_padding(window, total, odd_first=auto_pad(node) != "SAME_UPPER")
 
 
 def windows_of(node: Node, x: SSAValue, sizes: Sequence[Length]) -> list[Window]:

@@ -1,35 +1,39 @@
-"""Building axes-level IR from formats that know axes by position, as NumPy does. Every importer uses it.
+"""Building axes-level IR from formats that identify axes by position, as NumPy does. Every importer uses it.
 
-Every value keeps its axes in positional order. Names are minted as needed, and renames, which cost
-nothing, line them up for each op.
+The axes dialect matches axes by name. Here every value keeps its axes in positional order under arbitrary
+names, and renames, which cost nothing, line the operands up for each op.
+
+A `PositionalBuilder`, always called `build`, has the basic ops. `build.named` is the `AxesBuilder` beneath
+it, and `build.evaluator` is the partial evaluator that turns shape arithmetic into symbolic lengths. The
+other modules hold larger operators. Elementwise formulas take and return an `Expr`.
 """
 
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.shapes import (
     Integer,
     Invalid,
-    Undecided,
+    NeedsSpecialization,
+    as_static,
     dtype_of,
-    fixed,
+    format_shape,
     fresh_axes,
     fresh_names,
     names_of,
-    position,
+    normalize_axis,
     shape_of,
-    shown,
 )
 
 __all__ = [
     "Integer",
     "Invalid",
+    "NeedsSpecialization",
     "PositionalBuilder",
-    "Undecided",
+    "as_static",
     "dtype_of",
-    "fixed",
+    "format_shape",
     "fresh_axes",
     "fresh_names",
     "names_of",
-    "position",
+    "normalize_axis",
     "shape_of",
-    "shown",
 ]

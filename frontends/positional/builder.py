@@ -1,9 +1,8 @@
-"""The ops that NumPy-like formats share, on axes that are known by position."""
+"""The builder of the ops that NumPy-like formats share, on axes that are identified by position."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
 
 import numpy as np
 from xdsl.dialects.builtin import StringAttr
@@ -12,187 +11,216 @@ from xdsl.ir import Block, SSAValue
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis, NamesAttr
 from ngraph.dialects.functions import NAME
+from ngraph.dialects.operators import where
 from ngraph.dialects.symbolic.lengths import Length, maximum, minimum, product
 from ngraph.dialects.symbolic.lengths import names as names_in
-from ngraph.dialects.tensor_axes import AxesBuilder, Expr, TensorType, Window, type_of
+from ngraph.dialects.tensor_axes import AxesBuilder, Expr, TensorType, type_of
 from ngraph.frontends.positional.partial_evaluator import PartialEvaluator
-from ngraph.frontends.positional.reshaping import completed, shortest_match
+from ngraph.frontends.positional.reshaping import resolve_shape, shortest_match
 from ngraph.frontends.positional.shapes import (
     Integer,
     Invalid,
-    fixed,
+    as_static,
+    format_shape,
     fresh_axes,
     fresh_names,
     names_of,
-    position,
+    normalize_axis,
     shape_of,
-    shown,
 )
+from ngraph.frontends.positional.slicing import resolve_slice
 from ngraph.support.dtypes import CODED, I64, NAMES, U8, U64, Array, DType, kind_of
 
-FAR = 2**60
-"""Beyond any length, and small enough to add to one."""
 MAX_MEASURED_PARTS = 3
-"""A sum of more gets a symbol of its own, since sizes are products of such sums."""
+"""The most data-dependent dimensions in a concat's length.
 
-
-def spatial_names(rank: int) -> list[tuple[str, str]]:
-    """Of each spatial axis and of its window's taps."""
-    usual = list(zip("DHW", "TRS", strict=True))
-    return [(f"X{i}", f"T{i}") for i in range(rank - 3)] + usual[max(3 - rank, 0) :]
+A longer sum gets a symbol of its own, since buffer sizes are products of such sums and would grow too long.
+"""
 
 
 class PositionalBuilder:
-    def __init__(self, entry: Block, least: int = 1, prefix: str = "measured") -> None:
-        """It appends to a function's body. `least` is the shortest that a free length usually is.
+    """A builder of axes-level ops that follow NumPy's rules for broadcasting and for axis positions."""
 
-        The names of the lengths that it measures start with `prefix`.
+    def __init__(self, entry: Block, min_length: int = 1, prefix: str = "measured") -> None:
+        """Prepare to append ops to `entry`, a function's body.
+
+        `min_length` is the shortest that a dynamic dimension is assumed to be. The names of data-dependent
+        dimensions start with `prefix`.
         """
         self.named = AxesBuilder(entry.add_op)
-        self.evaluator = PartialEvaluator(self.named, entry, least, prefix)
+        """The builder beneath this one, which matches axes by name."""
+        self.evaluator = PartialEvaluator(self.named, entry, min_length, prefix)
         self.weights: dict[str, Array] = {}
-        self._inline: dict[str, tuple[TensorType, bytes]] = {}
-        """Named constants. Two bodies may each have their own of one name."""
+        self._inline_parameters: dict[str, tuple[TensorType, bytes]] = {}
+        """The type and contents of each named inline constant, to tell apart two that ask for one name."""
 
     # Constants.
 
     def constant(self, values: Array, key: str, is_parameter: bool = False) -> SSAValue:
-        """Inline if it is small, else a weight under `key`. An inline parameter is named, for training."""
+        """Return an array as an inline constant if it is small, and otherwise as a weight named `key`.
+
+        An inline parameter is named too, so that it can be trained. Primes are added to a key that is taken.
+        """
         if values.dtype not in NAMES:
             raise Invalid(f"the element type {values.dtype} is not supported")
         if values.dtype in CODED:
             return self.named.bitcast(self.constant(values.view(U8), key), values.dtype)
         type = TensorType.of(fresh_axes(values.shape), values.dtype)
         if values.size <= axes.INLINE_ELEMENTS:
-            value = self.named.insert(op := axes.ConstantOp.of(values, type))
+            op = axes.ConstantOp.of(values, type)
+            value = self.named.insert(op)
             if is_parameter and kind_of(values.dtype) == "f":
                 content = type, values.tobytes()
-                while key in self.weights or self._inline.setdefault(key, content) != content:
+                while key in self.weights or self._inline_parameters.setdefault(key, content) != content:
                     key += "'"
                 op.attributes[NAME] = StringAttr(key)
         else:
-            while self.weights.get(key, values) is not values or key in self._inline:
+            while self.weights.get(key, values) is not values or key in self._inline_parameters:
                 key += "'"
             self.weights[key] = values
             value = self.named.make(axes.WeightOp, [], type, key=StringAttr(key))
-        self.evaluator.tell(value, values)
+        self.evaluator.record(value, values)
         return value
 
     def full(self, shape: Sequence[Length], value: float, dtype: DType) -> SSAValue:
         if dtype in CODED:
-            return self.named.bitcast(self.full(shape, np.array(value, dtype).view(U8).item(), U8), dtype)
+            byte = np.array(value, dtype).view(U8).item()
+            return self.named.bitcast(self.full(shape, byte, U8), dtype)
         return self.named.insert(axes.ConstantOp.of(value, TensorType.of(fresh_axes(shape), dtype)))
 
     def arange(self, count: Length, dtype: DType) -> SSAValue:
         return self.named.iota(Axis("d0", count), dtype)
 
     def vector(self, numbers: Sequence[Integer]) -> SSAValue:
-        """Of i64."""
-        if len(whole := [n for n in numbers if isinstance(n, int)]) == len(numbers):
-            return self.constant(np.array(whole, I64), "shape")
-        return self.stack([*map(self.evaluator.tensor, numbers)], 0)
+        """Return some integers as an i64 vector."""
+        if all(isinstance(n, int) for n in numbers):
+            return self.constant(np.array(numbers, I64), "shape")
+        return self.stack([self.evaluator.tensor(n) for n in numbers], 0)
 
-    # Names.
+    # Axis names and lengths.
 
     def rename(self, x: SSAValue, names: Sequence[str]) -> SSAValue:
+        """Give all of x's axes new names, in order."""
         return self.named.rename(x, dict(zip(names_of(x), names, strict=True)))
 
     def axes_at(self, x: SSAValue, positions: Sequence[int]) -> list[str]:
-        return [names_of(x)[position(axis, len(names_of(x)))] for axis in positions]
+        """Return the names of x's axes at some positions, which may be negative."""
+        names = names_of(x)
+        return [names[normalize_axis(axis, len(names))] for axis in positions]
 
     def distinct_axes_at(self, x: SSAValue, positions: Sequence[int]) -> list[str]:
+        """Return the names that `axes_at` does, but refuse an axis that is listed twice."""
         names = self.axes_at(x, positions)
         if len(set(names)) != len(names):
             raise Invalid(f"the axes {list(positions)} repeat one")
         return names
 
     def fit(self, x: SSAValue, shape: Sequence[Length], message: str = "") -> SSAValue:
-        """x, which must have this shape, with its lengths spelled so."""
+        """Require that x has a shape, and return it with exactly those expressions in its type."""
         if tuple(shape) == shape_of(x):
             return x
-        message = message or f"expected the shape {shown(shape)}, not {shown(shape_of(x))}"
+        message = message or f"expected the shape {format_shape(shape)}, not {format_shape(shape_of(x))}"
         if len(shape) != len(shape_of(x)):
             raise Invalid(message)
         for (name, length), wanted in zip(type_of(x).data.axes, shape, strict=True):
             if length != wanted:
-                self.evaluator.same(length, wanted, message)
-                x = self.named.split(x, name, {name: wanted})
+                self.evaluator.require_equal(length, wanted, message)
+                x = self.named.split(x, name, {name: wanted})  # A split into one part changes only the type.
         return x
 
-    def _stretch(self, x: SSAValue, lengths: Mapping[str, Length], keep: Sequence[str] = ()) -> SSAValue:
-        """Name x's axes after the last of `lengths` and `keep`, and drop those that must stretch."""
-        names = [*lengths, *keep]
-        x = self.rename(x, names[len(names) - len(names_of(x)) :])
-        for name, length in type_of(x).data.axes:
-            if (wanted := lengths.get(name, length)) == length:
-                continue
-            if isinstance(length, int) or self.evaluator.is_free(length, wanted):
-                x = self.named.split(x, name, {} if length == 1 else {name: wanted})
-            else:  # Only the call can tell whether it stretches.
-                x = self.named.slice(x, name, 0, wanted, minimum(maximum(length - 1, 0), 1))
-        return x
-
-    # Elementwise.
+    # Broadcasting and elementwise ops.
 
     def broadcast_shapes(self, shapes: Sequence[Sequence[Length]]) -> list[Length]:
+        """Return the shape that some shapes broadcast to, and require that they do."""
+        rank = max(map(len, shapes))
         result: list[Length] = []
-        for back in range(max(map(len, shapes)), 0, -1):
-            found = dict.fromkeys(s[-back] for s in shapes if len(s) >= back and s[-back] != 1)
-            length, *others = found or [1]
+        for axis in range(-rank, 0):
+            lengths = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
+            length, *others = dict.fromkeys(lengths or [1])
             for other in others:
-                length = self._common(
-                    length, other, f"the shapes {' and '.join(map(shown, shapes))} do not broadcast"
-                )
+                message = f"the shapes {' and '.join(map(format_shape, shapes))} do not broadcast"
+                length = self._broadcast_lengths(length, other, message)
             result.append(length)
         return result
 
-    def _common(self, a: Length, b: Length, message: str) -> Length:
-        """A free length is taken not to stretch. A call in which one does gets a program of its own."""
-        known = self.evaluator
-        if known.is_free(a, b):
-            if axes.Requirement.equal(a, b, message).is_refuted:  # One of them must be 1.
-                fixed(a), fixed(b)
-            return known.same(a, b, message)
-        known.require(
-            maximum(minimum(a - b, b - a), maximum(minimum(a - 1, 1 - a), minimum(b - 1, 1 - b))), message
-        )
-        if isinstance(a, int) or isinstance(b, int):
-            return a if isinstance(a, int) else b
-        return known.length(
-            known.compute("where", known.compute("equal", known.tensor(a), 1), b, a), anew=True
-        )
+    def _broadcast_lengths(self, a: Length, b: Length, message: str) -> Length:
+        """Return the length that two different expressions broadcast to. Neither is the constant 1."""
+        evaluator = self.evaluator
+        if evaluator.is_known_at_entry(a, b):
+            # Assume that a dynamic dimension does not stretch. A call in which it does is specialized.
+            if axes.Requirement.equal(a, b, message).is_refuted:
+                # One of them must then be 1, and only specializing tells which.
+                as_static(a)
+                as_static(b)
+            return evaluator.require_equal(a, b, message)
+
+        # A data-dependent dimension cannot be specialized on, so all three cases are allowed for.
+        are_equal = minimum(a - b, b - a)
+        a_is_one = minimum(a - 1, 1 - a)
+        b_is_one = minimum(b - 1, 1 - b)
+        evaluator.require(maximum(are_equal, maximum(a_is_one, b_is_one)), message)
+        if isinstance(a, int):
+            return a
+        if isinstance(b, int):
+            return b
+        a_stretches = evaluator.expr(evaluator.tensor(a)) == 1
+        return where(a_stretches, b, a).to_length(force_measure=True)
+
+    def _align(self, x: SSAValue, lengths: Mapping[str, Length], trailing: Sequence[str] = ()) -> SSAValue:
+        """Prepare x to broadcast by name to `lengths`, followed by the `trailing` axes, which do not stretch.
+
+        Its axes take the last of those names. An axis of length 1 that must stretch is dropped.
+        """
+        names = [*lengths, *trailing]
+        x = self.rename(x, names[len(names) - len(names_of(x)) :])
+        for name, length in type_of(x).data.axes:
+            wanted = lengths.get(name, length)
+            if wanted == length:
+                continue
+            if length == 1:
+                x = self.named.split(x, name, {})
+            elif isinstance(length, int) or self.evaluator.is_known_at_entry(length, wanted):
+                x = self.named.split(x, name, {name: wanted})
+            else:
+                # Only the call can tell whether the axis stretches. If it does, this step is 0.
+                step = minimum(maximum(length - 1, 0), 1)
+                x = self.named.slice(x, name, 0, wanted, step)
+        return x
 
     def apply(self, function: str, *operands: SSAValue | float) -> SSAValue:
+        """Insert an elementwise op. Its result has the axis names of the operand with the highest rank."""
         tensors = [x for x in operands if isinstance(x, SSAValue)]
-        widest = max(tensors, key=lambda x: len(names_of(x)))
-        lengths = dict(zip(names_of(widest), self.broadcast_shapes([*map(shape_of, tensors)]), strict=True))
-        stretched = [self._stretch(x, lengths) if isinstance(x, SSAValue) else x for x in operands]
-        return self.named.apply(function, *stretched, order=list(lengths))
+        names = max(map(names_of, tensors), key=len)
+        shape = self.broadcast_shapes([shape_of(x) for x in tensors])
+        lengths = dict(zip(names, shape, strict=True))
+        aligned = [self._align(x, lengths) if isinstance(x, SSAValue) else x for x in operands]
+        return self.named.apply(function, *aligned, order=list(lengths))
 
     def expr(self, x: SSAValue) -> Expr:
         """Wrap a value so that Python's operators build ops on it, which broadcast as in NumPy."""
         return Expr(x, self.named, self.apply)
 
     def expand(self, x: SSAValue, wanted: Sequence[Integer]) -> SSAValue:
-        shape = self.broadcast_shapes([shape_of(x), [*map(self.evaluator.length, wanted)]])
-        names = [*fresh_names(len(shape) - len(names_of(x)), names_of(x)), *names_of(x)]
-        lengths = dict(zip(names, shape, strict=True))
-        return self.named.broadcast(self._stretch(x, lengths), lengths)
+        """Broadcast x against a shape. Where the shape has a 1, x keeps its own length."""
+        shape = self.broadcast_shapes([shape_of(x), [self.evaluator.length(n) for n in wanted]])
+        new_names = fresh_names(len(shape) - len(names_of(x)), names_of(x))
+        lengths = dict(zip([*new_names, *names_of(x)], shape, strict=True))
+        return self.named.broadcast(self._align(x, lengths), lengths)
 
-    def onto(self, x: SSAValue, target: SSAValue) -> SSAValue:
-        """x with the target's lengths, or 1, since it must broadcast to that shape and leave it as it is."""
-        shape, own = shape_of(target), shape_of(x)
-        message = f"the shape {shown(own)} does not broadcast to {shown(shape)}"
-        if len(own) > len(shape):
+    def fit_to_broadcast(self, x: SSAValue, target: SSAValue) -> SSAValue:
+        """Require that x broadcasts to the target's shape. Return it with each length the target's, or 1."""
+        shape = shape_of(x)
+        target_shape = shape_of(target)
+        message = f"the shape {format_shape(shape)} does not broadcast to {format_shape(target_shape)}"
+        if len(shape) > len(target_shape):
             raise Invalid(message)
-        last = shape[len(shape) - len(own) :]
-        for length, wanted in zip(self.broadcast_shapes([own, last]), last, strict=True):
-            self.evaluator.same(length, wanted, message)
-        return self.fit(
-            self.expand(x, ends := [1 if n == 1 else m for n, m in zip(own, last, strict=True)]), ends
-        )
+        trailing = target_shape[len(target_shape) - len(shape) :]
+        for length, wanted in zip(self.broadcast_shapes([shape, trailing]), trailing, strict=True):
+            self.evaluator.require_equal(length, wanted, message)
+        fitted = [1 if length == 1 else wanted for length, wanted in zip(shape, trailing, strict=True)]
+        return self.fit(self.expand(x, fitted), fitted)
 
-    # Views.
+    # Views and data movement.
 
     def transpose(self, x: SSAValue, order: Sequence[int]) -> SSAValue:
         names = self.axes_at(x, order)
@@ -201,176 +229,155 @@ class PositionalBuilder:
         return self.named.reorder(x, names)
 
     def unsqueeze(self, x: SSAValue, positions: Sequence[int]) -> SSAValue:
-        """`positions` are those of the new axes in the result."""
+        """Insert axes of length 1, which have the given positions in the result."""
         rank = len(names_of(x)) + len(positions)
-        new = {position(axis, rank) for axis in positions}
-        if len(new) != len(positions):
+        inserted = sorted({normalize_axis(axis, rank) for axis in positions})
+        if len(inserted) != len(positions):
             raise Invalid(f"the axes {list(positions)} repeat one")
-        kept, fresh = iter(type_of(x).data.axes), iter(fresh_names(len(new), names_of(x)))
-        return self.named.broadcast(
-            x, dict(Axis(next(fresh), 1) if i in new else next(kept) for i in range(rank))
-        )
+        result_axes = list(type_of(x).data.axes)
+        for position, name in zip(inserted, fresh_names(len(inserted), names_of(x)), strict=True):
+            result_axes.insert(position, Axis(name, 1))
+        return self.named.broadcast(x, dict(result_axes))
 
     def squeeze(self, x: SSAValue, positions: Sequence[int]) -> SSAValue:
+        """Drop some axes, which must have length 1."""
         for name in dict.fromkeys(self.axes_at(x, positions)):
-            self.evaluator.same(
-                length := type_of(x).lengths[name], 1, f"cannot drop an axis whose length is {length}"
-            )
+            length = type_of(x).lengths[name]
+            self.evaluator.require_equal(length, 1, f"cannot drop an axis whose length is {length}")
             x = self.named.split(x, name, {})
         return x
 
     def move_axis(self, x: SSAValue, source: int, destination: int) -> SSAValue:
-        order = list(range(rank := len(names_of(x))))
-        order.insert(position(destination, rank), order.pop(position(source, rank)))
+        rank = len(names_of(x))
+        destination = normalize_axis(destination, rank)
+        order = list(range(rank))
+        moved = order.pop(normalize_axis(source, rank))
+        order.insert(destination, moved)
         return self.transpose(x, order)
 
     def split(self, x: SSAValue, axis: int, sizes: Sequence[Integer]) -> list[SSAValue]:
-        (name,), parts = self.axes_at(x, [axis]), [*map(self.evaluator.length, sizes)]
-        message = (
-            f"cannot split a length of {type_of(x).lengths[name]} into {len(parts)} parts of {shown(sizes)}"
-        )
-        for length in parts:
+        """Cut an axis into consecutive slices, whose sizes must add up to its length."""
+        (name,) = self.axes_at(x, [axis])
+        total = type_of(x).lengths[name]
+        lengths = [self.evaluator.length(size) for size in sizes]
+        message = f"cannot split a length of {total} into {len(lengths)} parts of {format_shape(sizes)}"
+        for length in lengths:
             self.evaluator.require(length, message)
-        self.evaluator.same(type_of(x).lengths[name], sum(parts), message)
-        starts = accumulate(parts, initial=0)
-        return [self.named.slice(x, name, start, n) for start, n in zip(starts, parts, strict=False)]
+        self.evaluator.require_equal(total, sum(lengths), message)
+        parts = []
+        start: Length = 0
+        for length in lengths:
+            parts.append(self.named.slice(x, name, start, length))
+            start += length
+        return parts
 
     def unstack(self, x: SSAValue, axis: int, count: int) -> list[SSAValue]:
-        """The slices along an axis, which must be so long."""
+        """Return the slices of x along an axis, without that axis, whose length must be `count`."""
         return [self.squeeze(part, [axis]) for part in self.split(x, axis, [1] * count)]
 
     def stack(self, operands: Sequence[SSAValue], axis: int) -> SSAValue:
         return self.concat([self.unsqueeze(x, [axis]) for x in operands], axis)
 
     def reshape(self, x: SSAValue, shape: Sequence[Integer]) -> SSAValue:
-        """One length may be -1. Each run of axes that changes is merged and split again."""
-        old, new = list(type_of(x).data.axes), completed(self.evaluator, shape_of(x), shape)
-        names: list[str] = []
+        """Reshape x by merging each run of axes that changes and then splitting it. One length may be -1."""
+        old = list(type_of(x).data.axes)
+        new = resolve_shape(self.evaluator, shape_of(x), shape)
         fresh = iter(fresh_names(2 * len(new) + len(old) + 1, names_of(x)))
+        result_names: list[str] = []
         while old or new:
-            take, give = shortest_match([axis.length for axis in old], new)
-            run, parts, old, new = [axis.name for axis in old[:take]], new[:give], old[take:], new[give:]
-            whole = run[0] if take == 1 else next(fresh)
-            x = self.named.merge(x, run, whole)
-            names += (made := [whole] if give == 1 else [next(fresh) for _ in parts])
-            if [type_of(x).lengths[whole]] != parts:
-                x = self.named.split(x, whole, dict(zip(made, parts, strict=True)))
-        return self.named.reorder(x, names)
+            old_count, new_count = shortest_match([axis.length for axis in old], new)
+            run = [axis.name for axis in old[:old_count]]
+            merged = run[0] if old_count == 1 else next(fresh)
+            x = self.named.merge(x, run, merged)
+
+            part_lengths = new[:new_count]
+            part_names = [merged] if new_count == 1 else [next(fresh) for _ in part_lengths]
+            if part_lengths != [type_of(x).lengths[merged]]:
+                x = self.named.split(x, merged, dict(zip(part_names, part_lengths, strict=True)))
+            result_names += part_names
+            old = old[old_count:]
+            new = new[new_count:]
+        return self.named.reorder(x, result_names)
 
     def slice(self, x: SSAValue, axis: int, start: Integer, end: Integer, step: Integer = 1) -> SSAValue:
-        """As in Python, except that a start before the first element is the first, even going backwards."""
-        known, f, (name,) = self.evaluator, self.evaluator.compute, self.axes_at(x, [axis])
-        length = type_of(x).lengths[name]
-        start, end, step = (
-            n if not isinstance(n, int | SSAValue) else f("max", f("min", n, FAR), -FAR)
-            for n in (start, end, step)
-        )
-        start, end = (f("where", f("less", n, 0), f("add", n, length), n) for n in (start, end))
-        backwards, size = f("less", step, 0), f("abs", step)
-        start = f("min", f("max", start, 0), f("sub", length, backwards))
-        end = f("min", f("max", end, f("neg", backwards)), f("sub", length, backwards))
-        distance = f("max", f("where", backwards, f("sub", start, end), f("sub", end, start)), 0)
-        stride = known.length(f("min", size, f("max", distance, 1)) if isinstance(size, SSAValue) else size)
-        known.require(stride - 1, "a step cannot be 0")
-        count = known.length(f("floor_div", f("add", distance, stride - 1), stride))
-        if isinstance(count, int) and count <= 1:
-            return self.named.slice(x, name, known.length(start) if count else 0, count)
-        return self.named.slice(
-            x,
-            name,
-            known.length(f("max", start, 0) if backwards != 0 else start),
-            count,
-            stride * (1 - 2 * known.length(backwards)),
-        )
+        """Take `[start:end:step]` along an axis, by the rules of `resolve_slice`."""
+        (name,) = self.axes_at(x, [axis])
+        first, count, stride = resolve_slice(self.evaluator, type_of(x).lengths[name], start, end, step)
+        return self.named.slice(x, name, first, count, stride)
 
     def concat(self, operands: Sequence[SSAValue], axis: int) -> SSAValue:
-        names, shape = names_of(operands[0]), list(shape_of(operands[0]))
-        message = (
-            f"cannot join the shapes {' and '.join(dict.fromkeys(shown(shape_of(x)) for x in operands))}"
-        )
+        names = names_of(operands[0])
+        distinct_shapes = dict.fromkeys(format_shape(shape_of(x)) for x in operands)
+        message = f"cannot join the shapes {' and '.join(distinct_shapes)}"
         if any(len(names_of(x)) != len(names) for x in operands):
             raise Invalid(message)
-        axis = position(axis, len(names))
+        axis = normalize_axis(axis, len(names))
+
+        # The other axes must agree, and each takes the simplest of the operands' expressions.
+        shape = list(shape_of(operands[0]))
         for x in operands:
-            shape = [
-                n if i == axis else self.evaluator.same(n, shape_of(x)[i], message)
-                for i, n in enumerate(shape)
-            ]
-        fitted = (self.fit(x, [*shape[:axis], shape_of(x)[axis], *shape[axis + 1 :]]) for x in operands)
-        y = self.named.concat([self.rename(x, names) for x in fitted], names[axis])
-        if len(names_in(total := shape_of(y)[axis]) & self.evaluator.measured) > MAX_MEASURED_PARTS:
-            return self.fit(y, [*shape[:axis], self.evaluator.length(total, anew=True), *shape[axis + 1 :]])
+            for position, length in enumerate(shape_of(x)):
+                if position != axis:
+                    shape[position] = self.evaluator.require_equal(shape[position], length, message)
+
+        def fit_with_length(x: SSAValue, length: Length) -> SSAValue:
+            return self.fit(x, [*shape[:axis], length, *shape[axis + 1 :]])
+
+        pieces = [self.rename(fit_with_length(x, shape_of(x)[axis]), names) for x in operands]
+        y = self.named.concat(pieces, names[axis])
+        total = shape_of(y)[axis]
+        if len(names_in(total) & self.evaluator.measured) > MAX_MEASURED_PARTS:
+            return fit_with_length(y, self.evaluator.length(total, force_measure=True))
         return y
 
     def gather(self, table: SSAValue, indices: Sequence[SSAValue], first: int, batch: int = 0) -> SSAValue:
-        """Index consecutive axes from `first`. The indices' leading `batch` axes are the table's."""
+        """Index consecutive axes of a table, from position `first`, with one index tensor for each.
+
+        The indices all have one shape. Their leading `batch` axes are the table's, and their other axes take
+        the place of the indexed ones in the result.
+        """
         names = names_of(table)
-        own = fresh_names(len(names_of(indices[0])) - batch, names)
-        along = names[first : first + len(indices)]
-        operands = [table, *(self.rename(index, [*names[:batch], *own]) for index in indices)]
-        order = [*names[:first], *own, *names[first + len(indices) :]]
-        return self.named.make(axes.GatherOp, operands, order, along=NamesAttr(along))
+        end = first + len(indices)
+        index_names = fresh_names(len(names_of(indices[0])) - batch, names)
+        renamed = [self.rename(index, [*names[:batch], *index_names]) for index in indices]
+        order = [*names[:first], *index_names, *names[end:]]
+        return self.named.make(axes.GatherOp, [table, *renamed], order, along=NamesAttr(names[first:end]))
 
     # Reductions and contractions.
 
     def reduce(self, kind: str, x: SSAValue, positions: Sequence[int], keep: bool) -> SSAValue:
-        """`kind` may also be mean. With `keep`, the axes stay, with length 1."""
+        """Reduce some axes by "sum", "prod", "max", "min" or "mean". With `keep` they stay, with length 1."""
         over = list(dict.fromkeys(self.axes_at(x, positions)))
         result = self._mean(x, over) if kind == "mean" else self.named.reduce(kind, x, over)
-        return self.named.broadcast(result, type_of(x).lengths | dict.fromkeys(over, 1)) if keep else result
+        if not keep:
+            return result
+        return self.named.broadcast(result, type_of(x).lengths | dict.fromkeys(over, 1))
 
     def _mean(self, x: SSAValue, over: Sequence[str]) -> SSAValue:
-        """Take a mean. Integers are summed in 64 bits, and the mean of none is 0."""
-        named, dtype = self.named, type_of(x).dtype
+        """Take a mean. Integers are summed in 64 bits, and the mean of no integers is 0."""
+        named = self.named
+        dtype = type_of(x).dtype
         if kind_of(dtype) not in "iu":
             return named.mean(x, over)
         wide = I64 if kind_of(dtype) == "i" else U64
-        total = named.reduce("sum", named.cast(x, wide), over)
+        total = named.expr(named.reduce("sum", named.cast(x, wide), over))
         count = maximum(product(type_of(x).lengths[name] for name in over), 1)
-        return named.cast(named.apply("div", total, named.length(count, wide)), dtype)
+        return (total / named.length(count, wide)).cast(dtype).value
 
     def matmul(self, a: SSAValue, b: SSAValue) -> SSAValue:
-        if not (names_of(a) and names_of(b)):
+        """Multiply as NumPy's `matmul` does: batch axes broadcast, and either operand may be a vector."""
+        a_shape = shape_of(a)
+        b_shape = shape_of(b)
+        if not (a_shape and b_shape):
             raise Invalid("cannot multiply by a scalar")
-        rows, columns = (["M"] if len(names_of(a)) > 1 else []), (["N"] if len(names_of(b)) > 1 else [])
-        message = f"cannot multiply the shapes {shown(shape_of(a))} and {shown(shape_of(b))}"
-        depth = self.evaluator.same(shape_of(a)[-1], shape_of(b)[-1 - len(columns)], message)
-        a = self.fit(a, [*shape_of(a)[:-1], depth])
-        b = self.fit(b, [*shape_of(b)[:-2], depth, *shape_of(b)[len(names_of(b)) - len(columns) :]])
-        batch = fresh_axes(self.broadcast_shapes([shape_of(a)[:-2], shape_of(b)[:-2]]))
-        operands = [self._stretch(a, batch, [*rows, "K"]), self._stretch(b, batch, ["K", *columns])]
+        rows = ["M"] if len(a_shape) > 1 else []
+        columns = ["N"] if len(b_shape) > 1 else []
+        b_depth_axis = max(len(b_shape) - 2, 0)
+
+        message = f"cannot multiply the shapes {format_shape(a_shape)} and {format_shape(b_shape)}"
+        depth = self.evaluator.require_equal(a_shape[-1], b_shape[b_depth_axis], message)
+        a = self.fit(a, [*a_shape[:-1], depth])
+        b = self.fit(b, [*b_shape[:b_depth_axis], depth, *b_shape[b_depth_axis + 1 :]])
+        batch = fresh_axes(self.broadcast_shapes([a_shape[:-2], b_shape[:-2]]))
+        operands = [self._align(a, batch, [*rows, "K"]), self._align(b, batch, ["K", *columns])]
         return self.named.make(axes.DotOp, operands, [*batch, *rows, *columns], over=NamesAttr(("K",)))
-
-    def channels_first(self, x: SSAValue) -> SSAValue:
-        """With the axes called N, C and then by `spatial_names`."""
-        if (rank := len(names_of(x)) - 2) < 1:
-            raise Invalid(f"takes a batch, channels and spatial axes, but got the shape {shown(shape_of(x))}")
-        return self.rename(x, ["N", "C", *(along for along, _ in spatial_names(rank))])
-
-    def conv(self, x: SSAValue, filter: SSAValue, windows: Sequence[Window], groups: int) -> SSAValue:
-        """x is `channels_first`; the filter is outputs, inputs in a group, then the windows' axes."""
-        filter = self.rename(filter, ["K", "C", *(window.taps.name for window in windows)])
-        (outputs, inputs, *_), order = shape_of(filter), ["N", "K", *names_of(x)[2:]]
-        message = f"filter {shown(shape_of(filter))} in {groups} groups does not fit {shown(shape_of(x))}"
-        if groups < 1 or fixed(outputs % groups):
-            raise Invalid(message)
-        x = self.fit(x, [shape_of(x)[0], inputs * groups, *shape_of(x)[2:]], message)
-        if groups > 1:
-            x = self.named.split(x, "C", {"G": groups, "C": inputs})
-            filter = self.named.split(filter, "K", {"G": groups, "K": outputs // groups})
-            order.insert(1, "G")
-        y = self.named.make(
-            axes.ConvOp, [x, filter], order, over=NamesAttr(("C",)), windows=axes.WindowsAttr(tuple(windows))
-        )
-        self._rely_on(y)
-        return self.named.merge(y, ["G", "K"] if groups > 1 else ["K"], "C")
-
-    def pool(self, kind: str, x: SSAValue, windows: Sequence[Window]) -> SSAValue:
-        return self._rely_on(self.named.pool(kind, x, windows))
-
-    def _rely_on(self, y: SSAValue) -> SSAValue:
-        """A window fits at least once."""
-        assert isinstance(y.owner, axes.SlidingOp)
-        for requirement in y.owner.requirements():
-            self.evaluator.rely_on(requirement.slack)
-        return y

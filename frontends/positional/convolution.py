@@ -1,43 +1,191 @@
-"""Convolutions and pools. Every image here has its channels first, and `windows_over` gives the windows."""
+"""Convolutions and pools, on images with their channels first.
 
+The axes are N for the batch, C for the input channels, K for the output channels and G for the groups.
+`windows.spatial_names` names the others. The first two sections take ready-made windows. The last takes
+strides and padding, and a filter in TensorFlow's order.
+"""
+
+import operator
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import reduce
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.attributes import NamesAttr
+from ngraph.dialects.operators import clip, where
 from ngraph.dialects.symbolic.lengths import Length, product
 from ngraph.dialects.tensor_axes import Window, type_of
 from ngraph.frontends.positional.builder import PositionalBuilder
-from ngraph.frontends.positional.interpolation import within
-from ngraph.frontends.positional.shapes import Invalid, dtype_of, fixed, names_of, shape_of, shown
-from ngraph.frontends.positional.windows import Padding, tap_places, windows_over
+from ngraph.frontends.positional.interpolation import in_range
+from ngraph.frontends.positional.shapes import Invalid, as_static, dtype_of, format_shape, names_of, shape_of
+from ngraph.frontends.positional.windows import Padding, spatial_names, tap_indices, windows_over
 from ngraph.support.dtypes import I64
 
 
+def name_image_axes(build: PositionalBuilder, x: SSAValue) -> SSAValue:
+    """Rename the axes of a channels-first image to N, C, and then those of `spatial_names`."""
+    rank = len(names_of(x)) - 2
+    if rank < 1:
+        raise Invalid(
+            f"takes a batch, channels and spatial axes, but got the shape {format_shape(shape_of(x))}"
+        )
+    return build.rename(x, ["N", "C", *(along for along, _ in spatial_names(rank))])
+
+
 def from_channels_last(build: PositionalBuilder, x: SSAValue) -> SSAValue:
-    return build.channels_first(build.move_axis(x, -1, 1) if len(shape_of(x)) > 2 else x)
+    """Move an image's channels from last to second, and name its axes."""
+    if len(shape_of(x)) > 2:
+        x = build.move_axis(x, -1, 1)
+    return name_image_axes(build, x)
 
 
 def to_channels_last(build: PositionalBuilder, x: SSAValue) -> SSAValue:
     return build.move_axis(x, 1, -1)
 
 
-# Convolutions with a filter in TensorFlow's order: the window's axes, inputs in a group, outputs.
+def _assume_windows_fit(build: PositionalBuilder, y: SSAValue) -> None:
+    """Tell the evaluator that the op which made y requires each of its windows to fit at least once."""
+    assert isinstance(y.owner, axes.SlidingOp)
+    for requirement in y.owner.requirements():
+        build.evaluator.raise_lower_bound(requirement.slack)
+
+
+# Convolutions with a filter of the shape [outputs, inputs in a group, *window].
+
+
+def _name_filter_axes(build: PositionalBuilder, filter: SSAValue, windows: Sequence[Window]) -> SSAValue:
+    return build.rename(filter, ["K", "C", *(window.taps.name for window in windows)])
+
+
+def _mismatch_message(filter: SSAValue, groups: int, image: SSAValue) -> str:
+    filter_shape = format_shape(shape_of(filter))
+    return f"filter {filter_shape} in {groups} groups does not fit {format_shape(shape_of(image))}"
+
+
+def conv(
+    build: PositionalBuilder, x: SSAValue, filter: SSAValue, windows: Sequence[Window], groups: int
+) -> SSAValue:
+    """Convolve an image whose axes `name_image_axes` has named. The result has the same names."""
+    named = build.named
+    filter = _name_filter_axes(build, filter, windows)
+    outputs, group_inputs, *_ = shape_of(filter)
+    message = _mismatch_message(filter, groups, x)
+    if groups < 1 or as_static(outputs % groups) != 0:
+        raise Invalid(message)
+    batch, _, *spatial_lengths = shape_of(x)
+    x = build.fit(x, [batch, group_inputs * groups, *spatial_lengths], message)
+    spatial_axes = names_of(x)[2:]
+    output_axes = ["K"]
+    if groups > 1:
+        x = named.split(x, "C", {"G": groups, "C": group_inputs})
+        filter = named.split(filter, "K", {"G": groups, "K": outputs // groups})
+        output_axes = ["G", "K"]
+    order = ["N", *output_axes, *spatial_axes]
+    y = named.make(
+        axes.ConvOp, [x, filter], order, over=NamesAttr(("C",)), windows=axes.WindowsAttr(tuple(windows))
+    )
+    _assume_windows_fit(build, y)
+    return named.merge(y, output_axes, "C")
+
+
+def conv_transpose(
+    build: PositionalBuilder,
+    y: SSAValue,
+    filter: SSAValue,
+    windows: Sequence[Window],
+    lengths: Sequence[Length],
+    groups: int,
+) -> SSAValue:
+    """Apply the transpose of `conv` to y, giving an image with these spatial lengths."""
+    named = build.named
+    y = named.rename(name_image_axes(build, y), {"C": "K"})
+    batch, _, *output_lengths = shape_of(y)
+    outputs = shape_of(filter)[0]
+    message = _mismatch_message(filter, groups, y)
+    if groups < 1 or len(output_lengths) != len(windows):
+        raise Invalid(message)
+    build.evaluator.require_equal(outputs % groups, 0, message)
+    y = build.fit(y, [batch, outputs, *output_lengths], message)
+    filter = _name_filter_axes(build, filter, windows)
+    channels: dict[str, Length] = {"C": type_of(filter).lengths["C"]}
+    if groups > 1:
+        grouped_outputs = {"G": groups, "K": outputs // groups}
+        y = named.split(y, "K", grouped_outputs)
+        filter = named.split(filter, "K", grouped_outputs)
+        channels = {"G": groups, **channels}
+    spatial = {window.along: length for window, length in zip(windows, lengths, strict=True)}
+    x = named.transposed_conv(y, filter, windows, {"N": batch, **channels, **spatial})
+    return named.reorder(named.merge(x, list(channels), "C"), ["N", "C", *spatial])
+
+
+# Pools.
+
+
+def reduce_windows(build: PositionalBuilder, kind: str, x: SSAValue, windows: Sequence[Window]) -> SSAValue:
+    """Reduce each window of x, by a `kind` such as "max" or "sum"."""
+    y = build.named.pool(kind, x, windows)
+    _assume_windows_fit(build, y)
+    return y
+
+
+def average_pool(build: PositionalBuilder, x: SSAValue, windows: Sequence[Window]) -> SSAValue:
+    """Average each window without its padding, by dividing its sum by the same pool over ones."""
+    ones = build.rename(build.full(shape_of(x)[2:], 1, dtype_of(x)), names_of(x)[2:])
+    sums = build.expr(reduce_windows(build, "sum", x, windows))
+    counts = reduce_windows(build, "sum", ones, windows)
+    return (sums / counts).value
+
+
+def max_pool_indices(
+    build: PositionalBuilder, x: SSAValue, y: SSAValue, windows: Sequence[Window]
+) -> SSAValue:
+    """Return where each element of y, a max pool of x, came from, as a row-major index into x's spatial axes.
+
+    The first element of a window that equals the maximum, or is NaN, is chosen.
+    """
+    named = build.named
+    flat_index = named.expr(named.scalar(0, I64))
+    conditions = []
+    indices = {}
+    for window in windows:
+        length = type_of(x).lengths[window.along]
+        index = tap_indices(named, window, type_of(y).lengths[window.along])
+        conditions.append(in_range(index, 0, length - 1))
+        index = clip(index, 0, named.length(length - 1, I64))
+        flat_index = flat_index * named.length(length, I64) + index
+        indices[window.along] = index.value
+    elements = named.expr(named.gather(x, indices))
+    conditions.append((elements == y) | (elements != elements))
+    last_index = named.length(product(shape_of(x)[2:]) - 1, I64)
+    candidates = where(reduce(operator.and_, conditions), flat_index, last_index)
+    first = named.reduce("min", candidates.value, [window.taps.name for window in windows])
+    return named.reorder(first, names_of(y))
+
+
+# TensorFlow's and Keras's forms, with a filter of the shape [*window, inputs in a group, outputs].
 
 
 def outputs_first(build: PositionalBuilder, filter: SSAValue) -> SSAValue:
-    """In the order that `build.conv` and `transposed` take."""
-    if (rank := len(shape_of(filter))) < 3:
-        raise Invalid(f"a filter has a window, inputs and outputs, but got {shown(shape_of(filter))}")
-    return build.transpose(filter, [-1, -2, *range(rank - 2)])
+    """Transpose a filter from TensorFlow's order to the one that `conv` takes."""
+    shape = shape_of(filter)
+    if len(shape) < 3:
+        raise Invalid(f"a filter has a window, inputs and outputs, but got {format_shape(shape)}")
+    return build.transpose(filter, [-1, -2, *range(len(shape) - 2)])
 
 
-def groups_of(channels: Length, filter: SSAValue) -> int:
-    """How many times the filter's inputs go into the channels. A free count is taken to be one group."""
-    inputs = shape_of(filter)[-2]
-    return (
-        max(channels // inputs, 1) if isinstance(channels, int) and isinstance(inputs, int) and inputs else 1
-    )
+def group_count(channels: Length, filter: SSAValue) -> int:
+    """Return how many times a filter's inputs go into an image's channels, or 1 if either is dynamic."""
+    group_inputs = shape_of(filter)[-2]
+    if isinstance(channels, int) and isinstance(group_inputs, int) and group_inputs != 0:
+        return max(channels // group_inputs, 1)
+    return 1
+
+
+def depthwise_as_grouped(build: PositionalBuilder, filter: SSAValue) -> tuple[SSAValue, int]:
+    """Return a depthwise filter, [*window, channels, multiplier], as a grouped one, and its group count."""
+    multiplier, channels, *sizes = shape_of(outputs_first(build, filter))
+    return build.reshape(filter, [*sizes, 1, channels * multiplier]), as_static(channels)
 
 
 def convolution(
@@ -49,15 +197,11 @@ def convolution(
     padding: Padding,
     groups: int = 1,
 ) -> SSAValue:
-    x, filter = build.channels_first(x), outputs_first(build, filter)
+    """Convolve a channels-first image with a filter in TensorFlow's order."""
+    x = name_image_axes(build, x)
+    filter = outputs_first(build, filter)
     windows = windows_over(build, shape_of(x)[2:], shape_of(filter)[2:], strides, dilations, padding)
-    return build.conv(x, filter, windows, groups)
-
-
-def as_groups(build: PositionalBuilder, filter: SSAValue) -> tuple[SSAValue, int]:
-    """A depthwise filter, whose last axes are channels and a multiplier, as one with a group for each."""
-    multiplier, channels, *sizes = shape_of(outputs_first(build, filter))
-    return build.reshape(filter, [*sizes, 1, channels * multiplier]), fixed(channels)
+    return conv(build, x, filter, windows, groups)
 
 
 def depthwise_convolution(
@@ -68,7 +212,7 @@ def depthwise_convolution(
     dilations: Sequence[int],
     padding: Padding,
 ) -> SSAValue:
-    filter, groups = as_groups(build, filter)
+    filter, groups = depthwise_as_grouped(build, filter)
     return convolution(build, x, filter, strides, dilations, padding, groups)
 
 
@@ -82,39 +226,10 @@ def transposed_convolution(
     padding: Padding,
     groups: int = 1,
 ) -> SSAValue:
-    """The transpose of `convolution` on an image of these spatial lengths. y has the filter's outputs."""
+    """Apply the transpose of `convolution` to y, giving an image with these spatial lengths."""
     filter = outputs_first(build, filter)
     windows = windows_over(build, lengths, shape_of(filter)[2:], strides, dilations, padding)
-    return transposed(build, y, filter, windows, lengths, groups)
-
-
-def transposed(
-    build: PositionalBuilder,
-    y: SSAValue,
-    filter: SSAValue,
-    windows: Sequence[Window],
-    lengths: Sequence[Length],
-    groups: int,
-) -> SSAValue:
-    """The transpose of `build.conv` on an image of these spatial lengths."""
-    named, y = build.named, build.named.rename(build.channels_first(y), {"C": "K"})
-    (batch, _, *counts), outputs = shape_of(y), shape_of(filter)[0]
-    message = f"filter {shown(shape_of(filter))} in {groups} groups does not fit {shown(shape_of(y))}"
-    if groups < 1 or len(counts) != len(windows):
-        raise Invalid(message)
-    build.evaluator.same(outputs % groups, 0, message)
-    y = build.fit(y, [batch, outputs, *counts], message)
-    filter = build.rename(filter, ["K", "C", *(window.taps.name for window in windows)])
-    channels: dict[str, Length] = {"G": groups} if groups > 1 else {}
-    if groups > 1:
-        y, filter = (named.split(each, "K", {"G": groups, "K": outputs // groups}) for each in (y, filter))
-    channels["C"] = type_of(filter).lengths["C"]
-    spatial = {window.along: length for window, length in zip(windows, lengths, strict=True)}
-    x = named.transposed_conv(y, filter, windows, {"N": batch, **channels, **spatial})
-    return named.reorder(named.merge(x, list(channels), "C"), ["N", "C", *spatial])
-
-
-# Pools.
+    return conv_transpose(build, y, filter, windows, lengths, groups)
 
 
 def pool(
@@ -125,29 +240,10 @@ def pool(
     strides: Sequence[int],
     padding: Padding,
 ) -> SSAValue:
-    """`kind` is max or mean. Padding takes no part in either."""
-    x = build.channels_first(x)
-    windows = windows_over(build, shape_of(x)[2:], sizes, strides, [1] * len(sizes), padding)
-    return average_pool(build, x, windows) if kind == "mean" else build.pool(kind, x, windows)
-
-
-def average_pool(build: PositionalBuilder, x: SSAValue, windows: Sequence[Window]) -> SSAValue:
-    """The divisor is the same pool over ones."""
-    ones = build.rename(build.full(shape_of(x)[2:], 1, dtype_of(x)), names_of(x)[2:])
-    return build.apply("div", build.pool("sum", x, windows), build.pool("sum", ones, windows))
-
-
-def max_origins(build: PositionalBuilder, x: SSAValue, y: SSAValue, windows: Sequence[Window]) -> SSAValue:
-    """The flat position, in its plane of x, of the first element of each window that is its max y, or NaN."""
-    named, f, lengths = build.named, build.named.apply, type_of(x).lengths
-    flat, found, places = named.scalar(0, I64), [], {}
-    for w in windows:
-        at, length = tap_places(named, w, type_of(y).lengths[w.along]), lengths[w.along]
-        found.append(within(named, at, 0, length - 1))
-        places[w.along] = f("min", f("max", at, 0), named.length(length - 1, I64))
-        flat = f("add", f("mul", flat, named.length(length, I64)), places[w.along])
-    seen = named.gather(x, places)
-    found.append(f("or", f("equal", seen, y), f("not_equal", seen, seen)))
-    last = named.length(product(shape_of(x)[2:]) - 1, I64)
-    candidates = f("where", reduce(partial(f, "and"), found), flat, last)
-    return named.reorder(named.reduce("min", candidates, [w.taps.name for w in windows]), names_of(y))
+    """Pool a channels-first image by "max" or "mean". Padding takes no part in either."""
+    x = name_image_axes(build, x)
+    dilations = [1] * len(sizes)
+    windows = windows_over(build, shape_of(x)[2:], sizes, strides, dilations, padding)
+    if kind == "mean":
+        return average_pool(build, x, windows)
+    return reduce_windows(build, kind, x, windows)

@@ -1,81 +1,98 @@
-"""Drawing from distributions, given a u64 key. Floats are drawn in f32 or f64."""
+"""Sampling from random distributions, given a u64 key. Floats are drawn in f32 or f64."""
 
 import math
 from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.operators import cos, erf, exp, log, maximum, minimum, sqrt
 from ngraph.dialects.symbolic.lengths import Length, product
 from ngraph.dialects.tensor_axes import RandomOp, TensorType, derive_key
 from ngraph.frontends.positional.builder import PositionalBuilder
-from ngraph.frontends.positional.shapes import Invalid, dtype_of, fresh_axes, shape_of, shown
+from ngraph.frontends.positional.shapes import Invalid, dtype_of, format_shape, fresh_axes, shape_of
 from ngraph.support.dtypes import F64, U64, DType
 
+_TRUNCATION = 2
+"""The bound of a truncated normal distribution, in standard deviations."""
+_NEWTON_STEPS = 6
 
-def key_for(build: PositionalBuilder, seed: int, counts: Sequence[SSAValue]) -> SSAValue:
-    """`counts` are the call's number and each loop's step."""
+
+def key_for(build: PositionalBuilder, seed: int, counters: Sequence[SSAValue]) -> SSAValue:
+    """Return a key that depends on a seed and on some counters: the call's number, and each loop's step."""
     named = build.named
     key = derive_key(named, named.scalar(seed, U64), 1)
-    for count in counts:
-        key = derive_key(named, key, named.apply("add", named.cast(count, U64), 1))
+    for counter in counters:
+        key = derive_key(named, key, (named.expr(counter).cast(U64) + 1).value)
     return key
 
 
 def uniform(
-    build: PositionalBuilder, key: SSAValue, shape: Sequence[Length], dtype: DType, draw: int = 1
+    build: PositionalBuilder, key: SSAValue, shape: Sequence[Length], dtype: DType, stream: int = 1
 ) -> SSAValue:
-    """In [0, 1). A key's draws are independent."""
-    named, lengths = build.named, fresh_axes(shape)
-    return named.make(RandomOp, [derive_key(named, key, draw)], TensorType.of(lengths, dtype))
+    """Return uniform floats in [0, 1). Different streams of one key are independent."""
+    stream_key = derive_key(build.named, key, stream)
+    return build.named.make(RandomOp, [stream_key], TensorType.of(fresh_axes(shape), dtype))
 
 
 def random_bits(build: PositionalBuilder, key: SSAValue, shape: Sequence[Length]) -> SSAValue:
-    """Of u64."""
-    named, lengths = build.named, fresh_axes(shape)
-    return derive_key(named, derive_key(named, key, 1), named.apply("add", named.position(lengths, U64), 1))
+    """Return uniform u64s, each of which is a key derived from the element's position."""
+    named = build.named
+    stream_key = derive_key(named, key, 1)
+    positions = named.expr(named.position(fresh_axes(shape), U64))
+    return derive_key(named, stream_key, (positions + 1).value)
 
 
 def integers_between(build: PositionalBuilder, bits: SSAValue, low: SSAValue, high: SSAValue) -> SSAValue:
-    """From random u64s. The upper end is left out."""
-    f, cast = build.apply, build.named.cast
-    draws_nothing = f("equal", build.evaluator.tensor(product(shape_of(bits))), 0)
-    build.evaluator.check(f("or", f("less", low, high), draws_nothing), "the range to draw from is empty")
-    width = f("max", f("sub", cast(high, U64), cast(low, U64)), 1)
-    return f("add", cast(f("mod", bits, width), dtype_of(low)), low)
+    """Map random u64s to integers in [low, high)."""
+    draws_nothing = build.expr(build.evaluator.tensor(product(shape_of(bits)))) == 0
+    is_valid = (build.expr(low) < high) | draws_nothing
+    build.evaluator.check(is_valid.value, "the range to draw from is empty")
+    width = maximum(build.expr(high).cast(U64) - build.expr(low).cast(U64), 1)
+    offsets = build.expr(bits) % width
+    return (offsets.cast(dtype_of(low)) + low).value
 
 
 def normal(build: PositionalBuilder, key: SSAValue, shape: Sequence[Length], dtype: DType) -> SSAValue:
-    """By the Box-Muller transform."""
-    f, (first, second) = build.apply, (uniform(build, key, shape, dtype, draw) for draw in (1, 2))
-    radius = f("sqrt", f("mul", f("log", f("sub", 1, first)), -2))
-    return f("mul", radius, f("cos", f("mul", second, math.tau)))
+    """Return standard normal samples, by the Box-Muller transform."""
+    first = build.expr(uniform(build, key, shape, dtype, stream=1))
+    second = build.expr(uniform(build, key, shape, dtype, stream=2))
+    radius = sqrt(log(1 - first) * -2)
+    return (radius * cos(second * math.tau)).value
 
 
 def truncated_normal(
     build: PositionalBuilder, key: SSAValue, shape: Sequence[Length], dtype: DType
 ) -> SSAValue:
-    """Within two standard deviations. Newton's method inverts erf, and never overshoots from this side."""
-    f = build.apply
-    wanted = f("mul", f("sub", uniform(build, key, shape, dtype), 0.5), 2 * math.erf(math.sqrt(2)))
-    x = f("mul", wanted, math.sqrt(math.pi) / 2)
-    for _ in range(6):
-        step = f("mul", f("sub", wanted, f("erf", x)), f("exp", f("mul", x, x)))
-        x = f("add", x, f("mul", step, math.sqrt(math.pi) / 2))
-    return f("max", f("min", f("mul", x, math.sqrt(2)), 2), -2)
+    """Return normal samples within two standard deviations, by inverting erf at uniform samples."""
+    half_root_pi = math.sqrt(math.pi) / 2
+    erf_at_bound = math.erf(math.sqrt(_TRUNCATION**2 / 2))
+    target = (build.expr(uniform(build, key, shape, dtype)) - 0.5) * (2 * erf_at_bound)
+    # Newton's method never overshoots, since it starts between zero and the solution.
+    x = target * half_root_pi
+    for _ in range(_NEWTON_STEPS):
+        x = x + (target - erf(x)) * exp(x * x) * half_root_pi
+    return maximum(minimum(x * math.sqrt(2), _TRUNCATION), -_TRUNCATION).value
 
 
 def categorical(
     build: PositionalBuilder, key: SSAValue, logits: SSAValue, count: Length, dtype: DType
 ) -> SSAValue:
-    """Each sample counts the running totals of probability that a uniform number has passed."""
-    named, f = build.named, build.named.apply
-    if len(shape := shape_of(logits)) != 2:
-        raise Invalid(f"takes a batch of log-probabilities, but got the shape {shown(shape)}")
-    build.evaluator.require(shape[1] - 1, "there are no classes to choose from")
-    x = build.rename(logits, ["N", "C"])
-    weights = f("exp", f("sub", x, named.reduce("max", x, ["C"])))
-    # In f64, so that a rare class keeps its share beside a large total.
-    totals = named.cumsum(named.cast(weights, F64), "C")
-    shares = build.rename(uniform(build, key, [shape[0], count], F64), ["N", "S"])
-    passed = named.cast(f("less_equal", totals, f("mul", shares, named.reduce("max", totals, ["C"]))), dtype)
-    return named.reorder(named.reduce("sum", passed, ["C"]), ["N", "S"])
+    """Draw `count` class indices for each row of logits.
+
+    A sample is the number of cumulative probabilities that a uniform number has reached. The axes are N for
+    the batch, C for the classes and S for the samples.
+    """
+    named = build.named
+    shape = shape_of(logits)
+    if len(shape) != 2:
+        raise Invalid(f"takes a batch of log-probabilities, but got the shape {format_shape(shape)}")
+    batch, classes = shape
+    build.evaluator.require(classes - 1, "there are no classes to choose from")
+    logits = build.rename(logits, ["N", "C"])
+    weights = exp(named.expr(logits) - named.reduce("max", logits, ["C"]))
+    # The sums are in f64, so that a rare class keeps its share beside a large total.
+    cumulative = named.cumsum(weights.cast(F64).value, "C")
+    fractions = named.expr(build.rename(uniform(build, key, [batch, count], F64), ["N", "S"]))
+    thresholds = fractions * named.reduce("max", cumulative, ["C"])
+    is_reached = named.expr(cumulative) <= thresholds
+    return named.reorder(named.reduce("sum", is_reached.cast(dtype).value, ["C"]), ["N", "S"])

@@ -1,250 +1,216 @@
-"""Elementwise functions that are not primitives, written so that they neither overflow nor cancel.
+"""Elementwise functions that are not primitive ops, written so that they neither overflow nor cancel.
 
-Each is differentiated as it stands. So a branch that `where` discards is given a harmless argument, since
-its zero cotangent times an infinite slope would be NaN. Floats have at least 32 bits here, since
-importers widen an operator's 16-bit inputs.
+Autodiff differentiates each formula as it is written. So a branch that `where` discards is given a harmless
+argument, since its zero cotangent times an infinite slope would be NaN. Floats have at least 32 bits here,
+because importers widen an operator's 16-bit inputs.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Concatenate, ParamSpec, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-from xdsl.dialects.builtin import UnitAttr
-from xdsl.ir import SSAValue
 
-from ngraph.dialects.tensor_axes import AxesBuilder, GeluOp
-from ngraph.frontends.positional.builder import PositionalBuilder
-from ngraph.frontends.positional.shapes import dtype_of
+from ngraph.dialects.operators import atan, clip, cos, exp, log, minimum, sin, sqrt, stop_gradient, where
+from ngraph.dialects.tensor_axes import Expr
 from ngraph.support.dtypes import F64, kind_of
 
-_Options = ParamSpec("_Options")
-Formula: TypeAlias = Callable[Concatenate[AxesBuilder, SSAValue, _Options], SSAValue]
+Formula: TypeAlias = Callable[[Expr], Expr]
 
-_ENORMOUS = 2.0**60
-"""Adding 1 changes nothing from here on, even in f64, while an f32 still holds its square."""
-_DOMINANT = 20
-"""From here on exp(-x) is lost beside exp(x), even in f64."""
-
-
-def _mirrored(named: AxesBuilder, y: SSAValue, x: SSAValue) -> SSAValue:
-    """y, negated where x is negative. Unlike `abs` and `sign`, it keeps -0 and the slope at 0."""
-    return named.apply("where", named.apply("less", x, 0), named.apply("neg", y), y)
+EXP_DOMINATES = 20
+"""The x beyond which exp(-x) is lost in rounding beside exp(x), even in f64."""
+_HUGE = 2.0**60
+"""A number that adding 1 does not change, even in f64, and whose square still fits in an f32."""
 
 
-def polynomial(named: AxesBuilder, x: SSAValue, coefficients: Sequence[float]) -> SSAValue:
-    """The constant term comes first."""
-    total = named.scalar(coefficients[-1], dtype_of(x))
+def negate_where_negative(y: Expr, x: Expr) -> Expr:
+    """Return -y where x is negative, and y elsewhere."""
+    return where(x < 0, -y, y)
+
+
+def magnitude(x: Expr) -> Expr:
+    """Return |x|. Unlike `abs`, this keeps -0 and has the slope 1 at 0, which an odd function needs."""
+    return negate_where_negative(x, x)
+
+
+def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """Evaluate a polynomial by Horner's rule. The constant term comes first."""
+    total = x.wrap(x.build.scalar(coefficients[-1], x.dtype))
     for coefficient in reversed(coefficients[:-1]):
-        total = named.apply("add", named.apply("mul", total, x), coefficient)
+        total = total * x + coefficient
     return total
 
 
-def _series(named: AxesBuilder, x: SSAValue, orders: Sequence[int]) -> SSAValue:
-    """The sum of x**i / orders[i]!."""
-    return polynomial(named, x, [1 / math.factorial(order) for order in orders])
+def _factorial_series(x: Expr, orders: Sequence[int]) -> Expr:
+    """Return the sum over i of `x**i / factorial(orders[i])`."""
+    return polynomial(x, [1 / math.factorial(order) for order in orders])
 
 
 # Exponentials and logarithms.
 
 
-def log1p(named: AxesBuilder, x: SSAValue) -> SSAValue:
-    """log(1 + x), corrected to first order for the rounding of that sum."""
-    f = named.apply
-    total = f("add", x, 1)
-    excess = f("div", f("sub", f("sub", total, 1), x), total)
-    excess = f("stop_gradient", f("where", f("equal", excess, excess), excess, 0))
-    return f("where", f("equal", x, 0), x, f("sub", f("log", total), excess))
+def log1p(x: Expr) -> Expr:
+    """Return log(1 + x), corrected to first order for the rounding of that sum."""
+    total = x + 1
+    correction = (total - 1 - x) / total
+    is_number = correction == correction
+    correction = stop_gradient(where(is_number, correction, 0))
+    return where(x == 0, x, log(total) - correction)
 
 
-def expm1(named: AxesBuilder, x: SSAValue) -> SSAValue:
-    f = named.apply
-    is_small = f("less", f("abs", x), 0.5)
-    small = f("min", f("max", x, -0.5), 0.5)
-    near = f("mul", small, _series(named, small, range(1, 15 if dtype_of(x) == F64 else 9)))
-    return f("where", is_small, near, f("sub", f("exp", x), 1))
+def expm1(x: Expr) -> Expr:
+    """Return exp(x) - 1, by its Taylor series near 0, where the subtraction would cancel."""
+    last_order = 14 if x.dtype == F64 else 8
+    is_small = abs(x) < 0.5
+    small = clip(x, -0.5, 0.5)
+    series = small * _factorial_series(small, range(1, last_order + 1))
+    return where(is_small, series, exp(x) - 1)
 
 
 # Circular functions.
 
 
-def tan(named: AxesBuilder, x: SSAValue) -> SSAValue:
-    return named.apply("div", named.apply("sin", x), named.apply("cos", x))
+def tan(x: Expr) -> Expr:
+    return sin(x) / cos(x)
 
 
-def asin(named: AxesBuilder, x: SSAValue) -> SSAValue:
-    f = named.apply
-    return f("atan", f("div", x, f("sqrt", f("mul", f("sub", 1, x), f("add", x, 1)))))
+def asin(x: Expr) -> Expr:
+    return atan(x / sqrt((1 - x) * (x + 1)))
 
 
-def acos(named: AxesBuilder, x: SSAValue) -> SSAValue:
-    f = named.apply
-    return f("mul", f("atan", f("sqrt", f("div", f("sub", 1, x), f("add", x, 1)))), 2)
+def acos(x: Expr) -> Expr:
+    return atan(sqrt((1 - x) / (x + 1))) * 2
 
 
 # Hyperbolic functions.
 
 
-def _hyperbolic(named: AxesBuilder, x: SSAValue, is_odd: bool) -> SSAValue:
-    """(exp(x) ± exp(-x)) / 2."""
-    f, size = named.apply, _mirrored(named, x, x)
-    is_small, is_large = f("less", size, 1), f("greater", size, _DOMINANT)
-    small = f("where", is_small, x, 0)
-    near = _series(named, f("mul", small, small), range(is_odd, 20 if dtype_of(x) == F64 else 12, 2))
-    # exp(x) overflows before its half does, so a large one is made from its square root.
-    power = f("exp", f("where", is_large, f("mul", size, 0.5), size))
-    half = f("mul", power, 0.5)
-    far = f(
-        "where", is_large, f("mul", half, power), f("sub" if is_odd else "add", half, f("div", 0.5, power))
-    )
-    if is_odd:
-        near, far = f("mul", small, near), _mirrored(named, far, x)
-    return f("where", is_small, near, far)
+def _hyperbolic(x: Expr, is_sinh: bool) -> Expr:
+    """Return sinh(x) or cosh(x): a Taylor series below 1, and (exp(x) ∓ exp(-x)) / 2 from there on."""
+    size = magnitude(x)
+    is_small = size < 1
+    is_large = size > EXP_DOMINATES
+
+    small = where(is_small, x, 0)
+    first_order = 1 if is_sinh else 0
+    end_order = 20 if x.dtype == F64 else 12
+    near = _factorial_series(small * small, range(first_order, end_order, 2))
+
+    # exp(x) overflows before its half does, so a large result is made from two factors of exp(x / 2).
+    power = exp(where(is_large, size * 0.5, size))
+    half = power * 0.5
+    large = half * power
+    moderate = half - 0.5 / power if is_sinh else half + 0.5 / power
+    far = where(is_large, large, moderate)
+    if is_sinh:
+        near = small * near
+        far = negate_where_negative(far, x)
+    return where(is_small, near, far)
 
 
-def sinh(named: AxesBuilder, x: SSAValue) -> SSAValue:
-    return _hyperbolic(named, x, is_odd=True)
+def sinh(x: Expr) -> Expr:
+    return _hyperbolic(x, is_sinh=True)
 
 
-def cosh(named: AxesBuilder, x: SSAValue) -> SSAValue:
-    return _hyperbolic(named, x, is_odd=False)
+def cosh(x: Expr) -> Expr:
+    return _hyperbolic(x, is_sinh=False)
 
 
-def _area(named: AxesBuilder, x: SSAValue, excess: Callable[[SSAValue], SSAValue]) -> SSAValue:
-    """log(1 + excess(x)), for an excess that tends to 2x but would overflow on the way."""
-    f = named.apply
-    is_large = f("greater", x, _ENORMOUS)
-    y = log1p(named, f("where", is_large, x, excess(f("where", is_large, 2, x))))
-    return f("where", is_large, f("add", y, math.log(2)), y)
+def _log1p_without_overflow(x: Expr, argument: Formula) -> Expr:
+    """Return `log1p(argument(x))`, for an argument that tends to 2x but squares x on the way."""
+    is_large = x > _HUGE
+    harmless = where(is_large, 2, x)
+    y = log1p(where(is_large, x, argument(harmless)))
+    return where(is_large, y + math.log(2), y)
 
 
-def asinh(named: AxesBuilder, x: SSAValue) -> SSAValue:
-    f = named.apply
+def asinh(x: Expr) -> Expr:
+    """Return log(x + sqrt(x² + 1)), rearranged around `log1p`."""
 
-    def excess(a: SSAValue) -> SSAValue:
-        return f("mul", a, f("add", f("div", a, f("add", f("sqrt", f("add", f("mul", a, a), 1)), 1)), 1))
+    def argument(a: Expr) -> Expr:
+        return a * (a / (sqrt(a * a + 1) + 1) + 1)
 
-    return _mirrored(named, _area(named, _mirrored(named, x, x), excess), x)
-
-
-def acosh(named: AxesBuilder, x: SSAValue) -> SSAValue:
-    f = named.apply
-
-    def excess(a: SSAValue) -> SSAValue:
-        above = f("sub", a, 1)
-        # With `abs`, the root is NaN below -1 as well.
-        return f("add", above, f("sqrt", f("mul", above, f("add", f("abs", a), 1))))
-
-    return _area(named, x, excess)
+    return negate_where_negative(_log1p_without_overflow(magnitude(x), argument), x)
 
 
-def atanh(named: AxesBuilder, x: SSAValue) -> SSAValue:
-    f, size = named.apply, _mirrored(named, x, x)
-    return _mirrored(named, f("mul", log1p(named, f("div", f("add", size, size), f("sub", 1, size))), 0.5), x)
+def acosh(x: Expr) -> Expr:
+    """Return log(x + sqrt(x² - 1)), rearranged around `log1p`."""
+
+    def argument(a: Expr) -> Expr:
+        excess = a - 1
+        return excess + sqrt(excess * (abs(a) + 1))  # With `abs`, the root is NaN below -1 as well.
+
+    return _log1p_without_overflow(x, argument)
 
 
-ELEMENTARY: dict[str, Formula[[]]] = {
+def atanh(x: Expr) -> Expr:
+    size = magnitude(x)
+    return negate_where_negative(log1p((size + size) / (1 - size)) * 0.5, x)
+
+
+ELEMENTARY: dict[str, Formula] = {
     formula.__name__.capitalize(): formula
     for formula in (log1p, expm1, tan, asin, acos, sinh, cosh, asinh, acosh, atanh)
 }
-"""By the names that ONNX and TensorFlow both give them."""
+"""The functions above, under the op names that ONNX and TensorFlow share."""
 
 
-# Activations.
+# Functions of two operands.
 
 
-SELU_ALPHA, SELU_GAIN = 1.6732632423543772, 1.0507009873554805
+def _sign_bit(x: Expr) -> Expr:
+    """Tell whether a float's sign bit is set, as it is for -0."""
+    return x.bitcast(np.dtype(f"i{x.dtype.itemsize}")) < 0
 
 
-def gelu(named: AxesBuilder, x: SSAValue, approximate: bool) -> SSAValue:
-    return named.make(GeluOp, [x], **({"approximate": UnitAttr()} if approximate else {}))
+def atan2(y: Expr, x: Expr) -> Expr:
+    """Return the angle of the point (x, y). The signs of zeros count, as in C."""
+    # Reflect the point into the first octant, take the angle there, and undo the reflections.
+    is_below = _sign_bit(y)
+    is_left = _sign_bit(x)
+    height = where(is_below, -y, y)
+    width = where(is_left, -x, x)
+    is_steep = height > width
+    small = where(is_steep, width, height)
+    large = where(is_steep, height, width)
+    ratio = small / where(large == 0, 1, large)
+    both_infinite = minimum(height, width) == np.inf
+    angle = atan(where(both_infinite, 1, ratio))
+    angle = where(is_steep, math.pi / 2 - angle, angle)
+    angle = where(is_left, math.pi - angle, angle)
+    return where(is_below, -angle, angle)
 
 
-def hard_sigmoid(named: AxesBuilder, x: SSAValue, slope: float, offset: float = 0.5) -> SSAValue:
-    f = named.apply
-    return f("min", f("relu", f("add", f("mul", x, slope), offset)), 1)
-
-
-def elu(named: AxesBuilder, x: SSAValue, alpha: float, width: float = 1, gain: float = 1) -> SSAValue:
-    """`gain` times x, or below zero times `alpha * (exp(x / width) - 1)`."""
-    f = named.apply
-    is_negative = f("less", x, 0)
-    curve = f("mul", expm1(named, f("div", f("where", is_negative, x, 0), width)), alpha)
-    return f("mul", f("where", is_negative, curve, x), gain)
-
-
-def softplus(named: AxesBuilder, x: SSAValue) -> SSAValue:
-    f = named.apply
-    rest = log1p(named, f("exp", f("neg", _mirrored(named, x, x))))
-    return f("add", f("where", f("less", x, 0), 0, x), rest)
-
-
-def softsign(named: AxesBuilder, x: SSAValue) -> SSAValue:
-    return named.apply("div", x, named.apply("add", named.apply("abs", x), 1))
-
-
-def mish(named: AxesBuilder, x: SSAValue) -> SSAValue:
-    """x * tanh(softplus(x)), which is a ratio of polynomials in exp(x)."""
-    f = named.apply
-    power = f("exp", f("min", x, _DOMINANT))
-    above = f("mul", power, f("add", power, 2))
-    return f("mul", x, f("div", above, f("add", above, 2)))
-
-
-def swish(named: AxesBuilder, x: SSAValue, alpha: float) -> SSAValue:
-    return named.apply("mul", x, named.apply("sigmoid", named.apply("mul", x, alpha)))
-
-
-# Of two operands, which broadcast as in NumPy.
-
-
-def atan2(build: PositionalBuilder, y: SSAValue, x: SSAValue) -> SSAValue:
-    """The angle of the point (x, y). The signs of zeros count, as in C."""
-    f = build.apply
-    is_below, is_left = (
-        f("less", build.named.bitcast(each, np.dtype(f"i{dtype_of(each).itemsize}")), 0) for each in (y, x)
-    )
-    up, across = f("where", is_below, f("neg", y), y), f("where", is_left, f("neg", x), x)
-    is_steep = f("greater", up, across)
-    small, large = f("where", is_steep, across, up), f("where", is_steep, up, across)
-    ratio = f("div", small, f("where", f("equal", large, 0), 1, large))
-    angle = f("atan", f("where", f("equal", f("min", up, across), np.inf), 1, ratio))
-    angle = f("where", is_steep, f("sub", math.pi / 2, angle), angle)
-    angle = f("where", is_left, f("sub", math.pi, angle), angle)
-    return f("where", is_below, f("neg", angle), angle)
-
-
-def fmod(build: PositionalBuilder, a: SSAValue, b: SSAValue) -> SSAValue:
-    """The remainder that has the dividend's sign, as in C."""
-    f, kind = build.apply, kind_of(dtype_of(a))
+def fmod(a: Expr, b: Expr) -> Expr:
+    """Return the remainder that has the dividend's sign, as in C. That of `%` has the divisor's."""
+    kind = kind_of(a.dtype)
     if kind == "f":
-        # Between operands of one sign, `mod` is exact.
-        size = f("abs", a)
-        rest = f("mod", size, f("abs", b))
-        return f("where", f("equal", rest, size), a, f("where", f("less", a, 0), f("neg", rest), rest))
-    rest = f("mod", a, b)
+        size = abs(a)
+        remainder = size % abs(b)  # Between operands of one sign, `%` is exact.
+        return where(remainder == size, a, negate_where_negative(remainder, a))
+    remainder = a % b
     if kind == "u":
-        return rest
-    is_across = f("and", f("xor", f("less", a, 0), f("less", b, 0)), f("not_equal", rest, 0))
-    return f("where", is_across, f("sub", rest, b), rest)
+        return remainder
+    signs_differ = (a < 0) ^ (b < 0)
+    return where(signs_differ & (remainder != 0), remainder - b, remainder)
 
 
-def _unsigned(build: PositionalBuilder, x: SSAValue) -> SSAValue:
-    return build.named.cast(x, np.dtype(f"u{dtype_of(x).itemsize}"))
+def _as_unsigned(x: Expr) -> Expr:
+    return x.cast(np.dtype(f"u{x.dtype.itemsize}"))
 
 
-def shift_left(build: PositionalBuilder, x: SSAValue, count: SSAValue) -> SSAValue:
-    """A count that is negative, or beyond the last bit, shifts everything out."""
-    f, last = build.apply, 8 * dtype_of(x).itemsize - 1
-    power = f("shift_right", 1 << last, f("sub", last, _unsigned(build, count)))
-    return f("mul", x, build.named.cast(power, dtype_of(x)))
+def shift_left(x: Expr, count: Expr) -> Expr:
+    """Shift left by multiplying. A count that is negative, or beyond the top bit, shifts everything out."""
+    top_bit = 8 * x.dtype.itemsize - 1
+    power_of_two = (1 << top_bit) >> (top_bit - _as_unsigned(count))
+    return x * power_of_two.cast(x.dtype)
 
 
-def shift_right(build: PositionalBuilder, x: SSAValue, count: SSAValue) -> SSAValue:
-    """Likewise. Copies of the sign come in."""
-    f = build.apply
-    if kind_of(dtype_of(x)) == "u":
-        return f("shift_right", x, count)
-    signs = f("neg", build.named.cast(f("less", x, 0), dtype_of(x)))
-    shifted = f("shift_right", _unsigned(build, f("xor", x, signs)), _unsigned(build, count))
-    return f("xor", build.named.cast(shifted, dtype_of(x)), signs)
+def shift_right(x: Expr, count: Expr) -> Expr:
+    """Shift right, extending any sign. A count that is negative or too large shifts everything out."""
+    if kind_of(x.dtype) == "u":
+        return x >> count
+    # The IR shifts only unsigned integers, so a negative number is inverted before and after.
+    sign_mask = -(x < 0).cast(x.dtype)
+    shifted = _as_unsigned(x ^ sign_mask) >> _as_unsigned(count)
+    return shifted.cast(x.dtype) ^ sign_mask

@@ -1,121 +1,163 @@
-"""The discrete Fourier transform, as dots. The axis `PART` holds a real part, and any imaginary one."""
+"""The discrete Fourier transform, written as dots.
 
+A short transform is one matrix. A longer one is two steps of Cooley-Tukey if its size has suitable factors,
+and otherwise uses Bluestein's algorithm. `sign` is the exponent's: -1 for the forward transform.
+"""
+
+import operator
+from functools import reduce
 from math import isqrt, pi
 
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
-from ngraph.dialects.symbolic.lengths import Length, ceildiv, minimum
-from ngraph.dialects.tensor_axes import AxesBuilder, type_of
+from ngraph.dialects.operators import ceil, maximum, minimum, sin, sqrt
+from ngraph.dialects.symbolic import lengths
+from ngraph.dialects.symbolic.lengths import Length, ceildiv
+from ngraph.dialects.tensor_axes import AxesBuilder, Expr, type_of
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.shapes import dtype_of, names_of
 from ngraph.support.dtypes import F64, I64, DType
 
 PART = "part"
-DENSE = 1024
-"""The longest transform that is one matrix."""
+"""The axis that holds a complex number's real and imaginary parts. A real signal has only the first."""
+_NEW_PART = "new_part"
+MAX_DENSE_SIZE = 1024
+"""The longest transform that is computed as one matrix."""
 
 
-def transformed(
-    build: PositionalBuilder, x: SSAValue, along: str, size: Length, kept: Length, parts: int, sign: int
+def dft(
+    build: PositionalBuilder, x: SSAValue, along: str, size: Length, bins: Length, parts: int, sign: int
 ) -> SSAValue:
-    """The first `kept` sums of `x[j] * exp(sign * 2πi * j * k / size)`, and of each the first `parts`.
+    """Return the sum over j of `x[j] * exp(sign * 2πi * j * k / size)`, for the first `bins` values of k.
 
-    x is cut off at `size`, or padded with zeros.
+    x is cut off at `size`, or padded with zeros. With `parts` of 1, only the real part is returned.
     """
     named = build.named
-    x = named.slice(x, along, 0, minimum(type_of(x).lengths[along], size))
-    if isinstance(size, int) and size <= DENSE:
-        y = _dense(named, x, along, size, kept, parts, sign)
-    elif isinstance(size, int) and (rows := _middle_factor(size)) * DENSE >= size:
-        y = _in_two_steps(named, x, along, rows, size // rows, sign)
+    x = named.slice(x, along, 0, lengths.minimum(type_of(x).lengths[along], size))
+    if isinstance(size, int) and size <= MAX_DENSE_SIZE:
+        y = _dense_dft(named, x, along, size, bins, parts, sign)
+    elif isinstance(size, int) and size // _middle_factor(size) <= MAX_DENSE_SIZE:
+        rows = _middle_factor(size)
+        y = _cooley_tukey(named, x, along, rows, size // rows, sign)
     else:
-        y = named.cast(_by_chirp(build, named.cast(x, F64), along, size, sign), dtype_of(x))
-    return named.reorder(named.slice(named.slice(y, along, 0, kept), PART, 0, parts), names_of(x))
+        # Bluestein's algorithm takes three longer transforms, whose errors would add up in f32.
+        y = named.cast(_bluestein(build, named.cast(x, F64), along, size, sign), dtype_of(x))
+    y = named.slice(y, along, 0, bins)
+    y = named.slice(y, PART, 0, parts)
+    return named.reorder(y, names_of(x))
 
 
 def _middle_factor(size: int) -> int:
-    return next(factor for factor in range(min(isqrt(size), DENSE), 0, -1) if size % factor == 0)
+    """Return the largest factor of a size that exceeds neither its square root nor `MAX_DENSE_SIZE`."""
+    limit = min(isqrt(size), MAX_DENSE_SIZE)
+    return next(factor for factor in range(limit, 0, -1) if size % factor == 0)
 
 
-def cosine(named: AxesBuilder, steps: SSAValue, period: Length, quarters: SSAValue | int = 0) -> SSAValue:
-    """Of `steps / period` of a turn, plus some quarters. Integers reduce the angle, so zeros are exact."""
-    f, quarter = named.apply, named.length(period, I64)
-    angle = f("add", f("mul", steps, 4), f("mul", quarter, quarters))
-    angle = f("mod", angle, f("max", f("mul", quarter, 4), 1))  # A period of 0 gives NaN, and no error.
-    from_zero = f("sub", f("abs", f("sub", angle, f("mul", quarter, 2))), quarter)
-    return f("sin", f("mul", f("div", named.cast(from_zero, F64), named.cast(quarter, F64)), pi / 2))
+def _iota(named: AxesBuilder, name: str, length: Length) -> Expr:
+    return named.expr(named.iota(Axis(name, length), I64))
 
 
-def _rotations(
-    named: AxesBuilder, steps: SSAValue, period: Length, sign: int, given: int, parts: int, dtype: DType
+def cosine(steps: Expr, period: Length, quarter_turns: Expr | int = 0) -> Expr:
+    """Return `cos(2π * (steps / period + quarter_turns / 4))` in f64, for i64 operands.
+
+    The angle is reduced in integers, in units of a turn over `4 * period`, so that zeros are exact.
+    """
+    right_angle = steps.wrap(steps.build.length(period, I64))
+    angle = steps * 4 + right_angle * quarter_turns
+    angle = angle % maximum(right_angle * 4, 1)  # A period of 0 then gives NaN, and no error.
+    # On one turn, cos(a) = sin(|a - π| - π / 2), whose argument is within a right angle of zero.
+    reduced = abs(angle - right_angle * 2) - right_angle
+    return sin(reduced.cast(F64) / right_angle.cast(F64) * (pi / 2))
+
+
+def _twiddle_matrices(
+    named: AxesBuilder,
+    steps: Expr,
+    period: Length,
+    sign: int,
+    input_parts: int,
+    output_parts: int,
+    dtype: DType,
 ) -> SSAValue:
-    """Matrices from `PART` to "new_part" that multiply by `exp(sign * 2πi * steps / period)`."""
-    f = named.apply
-    quarters = f("sub", named.iota(Axis(PART, given), I64), named.iota(Axis("new_part", parts), I64))
-    table = cosine(named, f("mul", named.iota(Axis("step", period), I64), sign), period, quarters)
-    return named.gather(named.cast(table, dtype), {"step": f("mod", steps, named.length(period, I64))})
+    """Return matrices from `PART` to `_NEW_PART` that multiply by `exp(sign * 2πi * steps / period)`."""
+    # The entries of a rotation matrix are one cosine, shifted by -1, 0 or 1 quarter turns.
+    quarter_turns = _iota(named, PART, input_parts) - _iota(named, _NEW_PART, output_parts)
+    table = cosine(_iota(named, "step", period) * sign, period, quarter_turns).cast(dtype)
+    index = steps % named.length(period, I64)
+    return named.gather(table.value, {"step": index.value})
 
 
-def _parts(x: SSAValue) -> int:
+def _part_count(x: SSAValue) -> int:
     return 1 if type_of(x).lengths[PART] == 1 else 2
 
 
-def _rotated(named: AxesBuilder, x: SSAValue, steps: SSAValue, period: Length, sign: int) -> SSAValue:
-    matrices = _rotations(named, steps, period, sign, _parts(x), 2, dtype_of(x))
+def _twiddle(named: AxesBuilder, x: SSAValue, steps: Expr, period: Length, sign: int) -> SSAValue:
+    """Multiply x, element by element, by `exp(sign * 2πi * steps / period)`."""
+    matrices = _twiddle_matrices(named, steps, period, sign, _part_count(x), 2, dtype_of(x))
     terms = [
-        named.apply("mul", named.item(x, PART, i), named.item(matrices, PART, i)) for i in range(_parts(x))
+        named.expr(named.item(x, PART, i)) * named.item(matrices, PART, i) for i in range(_part_count(x))
     ]
-    return named.rename(named.apply("add", *terms) if len(terms) == 2 else terms[0], {"new_part": PART})
+    return named.rename(reduce(operator.add, terms).value, {_NEW_PART: PART})
 
 
-def _dense(
-    named: AxesBuilder, x: SSAValue, along: str, size: Length, kept: Length, parts: int, sign: int
+def _dense_dft(
+    named: AxesBuilder, x: SSAValue, along: str, size: Length, bins: Length, parts: int, sign: int
 ) -> SSAValue:
-    times, bins = named.iota(Axis(along, type_of(x).lengths[along]), I64), named.iota(Axis("bin", kept), I64)
-    matrix = _rotations(named, named.apply("mul", times, bins), size, sign, _parts(x), parts, dtype_of(x))
-    matrix = named.reorder(matrix, [along, PART, "bin", "new_part"])
-    return named.rename(named.dot(x, matrix, [along, PART]), {"bin": along, "new_part": PART})
+    """Transform x by one dot with the DFT matrix."""
+    steps = _iota(named, along, type_of(x).lengths[along]) * _iota(named, "bin", bins)
+    matrix = _twiddle_matrices(named, steps, size, sign, _part_count(x), parts, dtype_of(x))
+    matrix = named.reorder(matrix, [along, PART, "bin", _NEW_PART])
+    return named.rename(named.dot(x, matrix, [along, PART]), {"bin": along, _NEW_PART: PART})
 
 
-def _in_two_steps(
+def _cooley_tukey(
     named: AxesBuilder, x: SSAValue, along: str, rows: Length, columns: Length, sign: int
 ) -> SSAValue:
-    """Cooley and Tukey's: transform the columns of a grid, rotate, and transform its rows."""
+    """Transform x as a grid: transform each column, multiply by twiddle factors, and transform each row."""
     size = rows * columns
     x = named.pad(x, along, 0, size - type_of(x).lengths[along], 0)
-    x = _dense(named, named.split(x, along, {"row": rows, "column": columns}), "row", rows, rows, 2, sign)
-    steps = named.apply("mul", named.iota(Axis("row", rows), I64), named.iota(Axis("column", columns), I64))
-    x = _dense(named, _rotated(named, x, steps, size, sign), "column", columns, columns, 2, sign)
+    x = named.split(x, along, {"row": rows, "column": columns})
+    x = _dense_dft(named, x, "row", rows, rows, 2, sign)
+    x = _twiddle(named, x, _iota(named, "row", rows) * _iota(named, "column", columns), size, sign)
+    x = _dense_dft(named, x, "column", columns, columns, 2, sign)
     return named.merge(x, ["column", "row"], along)
 
 
-def _by_chirp(build: PositionalBuilder, x: SSAValue, along: str, size: Length, sign: int) -> SSAValue:
-    """Bluestein's, for any length. Since `2jk = j² + k² - (k - j)²`, the transform is a convolution.
+def _complex_product(named: AxesBuilder, a: SSAValue, b: Expr) -> Expr:
+    """Return `re(a) * b + im(a) * (i * b)`."""
+    swapped = named.expr(named.flip(b.value, PART))
+    signs = named.expr(named.iota(Axis(PART, 2), F64)) * 2 - 1
+    i_times_b = swapped * signs
+    return named.expr(named.item(a, PART, 0)) * b + named.expr(named.item(a, PART, 1)) * i_times_b
 
-    That takes three longer transforms, whose errors would add up in f32.
+
+def _bluestein(build: PositionalBuilder, x: SSAValue, along: str, size: Length, sign: int) -> SSAValue:
+    """Transform an f64 signal of any size by Bluestein's algorithm.
+
+    Since `2jk = j² + k² - (k - j)²`, the transform is a convolution with a chirp, between two multiplications
+    by its conjugate. The convolution is a product of Cooley-Tukey transforms, on a grid of twice the size.
     """
-    named, f = build.named, build.named.apply
-    root = named.cast(f("ceil", f("sqrt", named.length(2 * size, F64))), I64)
-    rows = build.evaluator.length(root)
-    columns = build.evaluator.length(
-        named.length(ceildiv(2 * size, rows), I64), anew=not isinstance(rows, int)
-    )
-    whole = rows * columns
+    named = build.named
+    chirp_period = 2 * size
+    root = ceil(sqrt(named.expr(named.length(2 * size, F64))))
+    rows = build.evaluator.length(root.cast(I64).value)
+    column_count = named.length(ceildiv(2 * size, rows), I64)
+    columns = build.evaluator.length(column_count, force_measure=not isinstance(rows, int))
+    grid_size = rows * columns
 
-    def squares(count: Length) -> SSAValue:
-        return f("mul", *[named.iota(Axis(along, count), I64)] * 2)
+    def times_conjugate_chirp(signal: SSAValue) -> SSAValue:
+        index = _iota(named, along, type_of(signal).lengths[along])
+        return _twiddle(named, signal, index * index, chirp_period, sign)
 
-    at = named.iota(Axis(along, whole), I64)
-    lag = f("min", at, f("sub", named.length(whole, I64), at))
+    # The convolution is circular, so the chirp's negative lags wrap around to the end.
+    position = _iota(named, along, grid_size)
+    lag = minimum(position, named.expr(named.length(grid_size, I64)) - position)
     one = named.broadcast(named.scalar(1, F64), {PART: 1})
-    chirp = _in_two_steps(
-        named, _rotated(named, one, f("mul", lag, lag), 2 * size, -sign), along, rows, columns, -1
-    )
-    x = _rotated(named, x, squares(type_of(x).lengths[along]), 2 * size, sign)
-    x = _in_two_steps(named, x, along, rows, columns, -1)
-    chirp = f("div", chirp, named.length(whole, F64))
-    turned = f("mul", named.flip(chirp, PART), f("sub", f("mul", named.iota(Axis(PART, 2), F64), 2), 1))
-    x = f("add", f("mul", named.item(x, PART, 0), chirp), f("mul", named.item(x, PART, 1), turned))
-    x = named.slice(_in_two_steps(named, x, along, rows, columns, 1), along, 0, size)
-    return _rotated(named, x, squares(size), 2 * size, sign)
+    chirp = _twiddle(named, one, lag * lag, chirp_period, -sign)
+
+    chirp_spectrum = named.expr(_cooley_tukey(named, chirp, along, rows, columns, -1))
+    spectrum = _cooley_tukey(named, times_conjugate_chirp(x), along, rows, columns, -1)
+    product = _complex_product(named, spectrum, chirp_spectrum / named.length(grid_size, F64))
+    convolved = _cooley_tukey(named, product.value, along, rows, columns, 1)
+    return times_conjugate_chirp(named.slice(convolved, along, 0, size))

@@ -5,83 +5,108 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ngraph.dialects.tensor_axes import AxesBuilder
+from ngraph.dialects.operators import exp, floor, log, minimum, where
+from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.formulas import log1p
-from ngraph.frontends.positional.shapes import dtype_of, fresh_names, names_of, shape_of
+from ngraph.frontends.positional.shapes import fresh_names, names_of, shape_of
 from ngraph.frontends.positional.special import log_gamma
 from ngraph.support.dtypes import BOOL, F64
 
-_SETTLED = 1e-15
-_MOST_TERMS = 100_000
+_TOLERANCE = 1e-15
+_MAX_TERMS = 100_000
+_TINY = 1e-300
+"""The number that Lentz's method puts in place of a zero divisor."""
 
 
-def _continued_fraction(
-    named: AxesBuilder, first: SSAValue, terms: Callable[[SSAValue], Sequence[SSAValue]]
-) -> SSAValue:
-    """first + a1 / (b1 + a2 / (b2 + ...)), where `terms(k)` gives ak and bk. By Lentz's method."""
-    f = named.apply
-
-    def nonzero(x: SSAValue) -> SSAValue:
-        return f("where", f("equal", x, 0), 1e-300, x)
-
-    def extend(carried: Sequence[SSAValue]) -> list[SSAValue]:
-        (k, value, c, d, is_open), (a, b) = carried, terms(carried[0])
-        c, d = nonzero(f("add", b, f("div", a, c))), f("div", 1, nonzero(f("add", b, f("mul", a, d))))
-        factor = f("where", is_open, f("mul", c, d), 1)
-        is_open = f("greater", f("abs", f("sub", factor, 1)), _SETTLED)
-        goes_on = f("and", named.reduce("max", is_open, names_of(is_open)), f("less", k, _MOST_TERMS))
-        return [goes_on, f("add", k, 1), f("mul", value, factor), c, d, is_open]
-
-    first = nonzero(first)
-    start = [named.scalar(1, F64), first, first, f("mul", first, 0), f("equal", first, first)]
-    _, value, *_, is_open = named.while_loop(named.scalar(True, BOOL), start, extend)
-    return f("where", is_open, np.nan, value)
+def _nonzero(x: Expr) -> Expr:
+    return where(x == 0, _TINY, x)
 
 
-def _widened(build: PositionalBuilder, *operands: SSAValue) -> list[SSAValue]:
-    """In f64, and all with the same axes."""
-    shape = build.broadcast_shapes([*map(shape_of, operands)])
-    return [
-        build.rename(build.expand(build.named.cast(x, F64), shape), fresh_names(len(shape))) for x in operands
-    ]
+def _continued_fraction(first: Expr, terms: Callable[[Expr], tuple[Expr, Expr]]) -> Expr:
+    """Evaluate `first + a1 / (b1 + a2 / (b2 + ...))` by Lentz's method, where `terms(k)` gives ak and bk.
+
+    The loop runs until every element has converged. One that has not after `_MAX_TERMS` gives NaN.
+    """
+    named = first.build
+
+    def add_term(carried: Sequence[SSAValue]) -> list[SSAValue]:
+        # Lentz's c and d are the ratios of successive numerators, and of successive denominators.
+        k, value, c, d, is_unconverged = map(named.expr, carried)
+        a, b = terms(k)
+        c = _nonzero(b + a / c)
+        d = 1 / _nonzero(b + a * d)
+        factor = where(is_unconverged, c * d, 1)
+        is_unconverged = abs(factor - 1) > _TOLERANCE
+        any_unconverged = named.reduce("max", is_unconverged.value, names_of(is_unconverged.value))
+        continues = named.expr(any_unconverged) & (k < _MAX_TERMS)
+        return [x.value for x in (continues, k + 1, value * factor, c, d, is_unconverged)]
+
+    first = _nonzero(first)
+    one = named.expr(named.scalar(1, F64))
+    initial = [x.value for x in (one, first, first, first * 0, first == first)]
+    _, value, _, _, is_unconverged = named.while_loop(named.scalar(True, BOOL), initial, add_term)
+    return where(named.expr(is_unconverged), np.nan, value)
 
 
-def gamma(build: PositionalBuilder, order: SSAValue, limit: SSAValue, is_upper: bool) -> SSAValue:
-    """The share of the gamma function's integral that lies below a limit, or above it."""
-    named, f, (a, x) = build.named, build.named.apply, _widened(build, order, limit)
-    is_low = f("less", x, f("add", a, 1))  # Each side has a fraction that converges quickly there.
-
-    def terms(k: SSAValue) -> list[SSAValue]:
-        half = f("floor", f("mul", k, 0.5))
-        low = f("mul", x, f("where", f("equal", f("add", half, half), k), half, f("neg", f("add", a, half))))
-        high = f("mul", k, f("sub", a, k))
-        below = f("where", is_low, f("add", a, k), f("add", gap, f("add", k, k)))
-        return [f("where", is_low, low, high), below]
-
-    gap = f("add", f("sub", x, a), 1)
-    front = f("exp", f("sub", f("sub", f("mul", a, f("log", x)), x), log_gamma(named, a)))
-    share = f("div", front, _continued_fraction(named, f("where", is_low, a, gap), terms))
-    share = f("where", f("equal", x, np.inf), 0, share)
-    y = f("where", f("equal", is_low, is_upper), f("sub", 1, share), share)
-    return named.cast(f("where", f("greater", a, 0), y, np.nan), dtype_of(limit))
+def _broadcast_in_f64(build: PositionalBuilder, *operands: Expr) -> list[Expr]:
+    """Return the operands in f64 with identical axes, as expressions that broadcast by name."""
+    shape = build.broadcast_shapes([shape_of(x.value) for x in operands])
+    results = []
+    for x in operands:
+        expanded = build.expand(x.cast(F64).value, shape)
+        results.append(build.named.expr(build.rename(expanded, fresh_names(len(shape)))))
+    return results
 
 
-def beta(build: PositionalBuilder, first: SSAValue, second: SSAValue, limit: SSAValue) -> SSAValue:
-    named, f, (p, q, t) = build.named, build.named.apply, _widened(build, first, second, limit)
-    both = f("add", p, q)
-    is_low = f("less", t, f("div", f("add", p, 1), f("add", both, 2)))
-    a, b, x = (f("where", is_low, *pair) for pair in ((p, q), (q, p), (t, f("sub", 1, t))))
+def gamma(build: PositionalBuilder, order: Expr, limit: Expr, is_upper: bool) -> Expr:
+    """Return the fraction of the gamma function's integral that lies below a limit, or above it."""
+    a, x = _broadcast_in_f64(build, order, limit)
+    # The continued fraction of the lower integral converges quickly below a + 1, and the upper one's above.
+    uses_lower = x < a + 1
+    first_upper_term = x - a + 1
 
-    def terms(k: SSAValue) -> list[SSAValue]:
-        m, place = f("floor", f("mul", k, 0.5)), f("add", a, k)
-        even, odd = f("mul", m, f("sub", b, m)), f("neg", f("mul", f("add", a, m), f("add", both, m)))
-        above = f("mul", x, f("where", f("equal", f("add", m, m), k), even, odd))
-        return [f("div", above, f("mul", place, f("sub", place, 1))), named.scalar(1, F64)]
+    def terms(k: Expr) -> tuple[Expr, Expr]:
+        m = floor(k * 0.5)
+        is_even = m + m == k
+        lower_numerator = x * where(is_even, m, -(a + m))
+        upper_numerator = k * (a - k)
+        denominator = where(uses_lower, a + k, first_upper_term + (k + k))
+        return where(uses_lower, lower_numerator, upper_numerator), denominator
 
-    powers = f("add", f("mul", p, f("log", t)), f("mul", q, log1p(named, f("neg", t))))
-    whole = f("sub", f("add", log_gamma(named, p), log_gamma(named, q)), log_gamma(named, both))
-    fraction = _continued_fraction(named, build.full(shape_of(x), 1, F64), terms)
-    share = f("div", f("exp", f("sub", powers, whole)), f("mul", a, fraction))
-    y = f("where", is_low, share, f("sub", 1, share))
-    return named.cast(f("where", f("greater", f("min", p, q), 0), y, np.nan), dtype_of(limit))
+    prefactor = exp(a * log(x) - x - log_gamma(a))
+    integral = prefactor / _continued_fraction(where(uses_lower, a, first_upper_term), terms)
+    integral = where(x == np.inf, 0, integral)
+    is_other_side = uses_lower == is_upper
+    y = where(is_other_side, 1 - integral, integral)
+    y = where(a > 0, y, np.nan)
+    return build.expr(y.value).cast(limit.dtype)
+
+
+def beta(build: PositionalBuilder, first: Expr, second: Expr, limit: Expr) -> Expr:
+    """Return the fraction of the integral of the beta function B(first, second) that lies below a limit."""
+    named = build.named
+    p, q, t = _broadcast_in_f64(build, first, second, limit)
+    total = p + q
+    # The continued fraction converges quickly for a low limit. Otherwise use I(t; p, q) = 1 - I(1 - t; q, p).
+    is_low = t < (p + 1) / (total + 2)
+    complement = 1 - t
+    a = where(is_low, p, q)
+    b = where(is_low, q, p)
+    x = where(is_low, t, complement)
+
+    def terms(k: Expr) -> tuple[Expr, Expr]:
+        m = floor(k * 0.5)
+        a_plus_k = a + k
+        even = m * (b - m)
+        odd = -((a + m) * (total + m))
+        numerator = x * where(m + m == k, even, odd) / (a_plus_k * (a_plus_k - 1))
+        return numerator, named.expr(named.scalar(1, F64))
+
+    log_powers = p * log(t) + q * log1p(-t)
+    log_beta = log_gamma(p) + log_gamma(q) - log_gamma(total)
+    fraction = _continued_fraction(named.expr(build.full(shape_of(x.value), 1, F64)), terms)
+    integral = exp(log_powers - log_beta) / (a * fraction)
+    y = where(is_low, integral, 1 - integral)
+    y = where(minimum(p, q) > 0, y, np.nan)
+    return build.expr(y.value).cast(limit.dtype)

@@ -1,161 +1,200 @@
-"""Determinants, linear systems and factors of the last two axes, and products that choose their matrices."""
+"""Linear algebra on batches of matrices: determinants, linear systems and Cholesky factors, and grouped dots.
 
-from collections.abc import Callable, Sequence
+A matrix is a tensor's last two axes, which are named "row" and "column" here. Each algorithm is a scan with
+one step for each row, along the axis "step".
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.operators import log, sign, sqrt, where
 from ngraph.dialects.scalars import common_dtype
 from ngraph.dialects.symbolic.lengths import maximum
-from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, type_of
+from ngraph.dialects.tensor_axes import AxesBuilder, Expr, TensorType, type_of
 from ngraph.dialects.tensor_axes.builder import Values
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.selection import true_positions
-from ngraph.frontends.positional.shapes import Invalid, dtype_of, fresh_names, names_of, shape_of, shown
+from ngraph.frontends.positional.shapes import (
+    Invalid,
+    dtype_of,
+    format_shape,
+    fresh_names,
+    names_of,
+    shape_of,
+)
 from ngraph.support.dtypes import F64, FLOATS, I64
 
 
-def _square(build: PositionalBuilder, x: SSAValue) -> SSAValue:
-    """Return x with its last axes called row and column."""
+def _square_matrices(build: PositionalBuilder, x: SSAValue) -> SSAValue:
+    """Check that x holds square matrices of floats, and name their axes."""
     shape = shape_of(x)
-    message = f"takes square matrices, but got the shape {shown(shape)}"
+    message = f"takes square matrices, but got the shape {format_shape(shape)}"
     if len(shape) < 2:
         raise Invalid(message)
     common_dtype([dtype_of(x)], FLOATS)
-    size = build.evaluator.same(shape[-2], shape[-1], message)
-    return build.rename(
-        build.fit(x, [*shape[:-2], size, size]), [*fresh_names(len(shape) - 2), "row", "column"]
-    )
+    *batch, rows, columns = shape
+    size = build.evaluator.require_equal(rows, columns, message)
+    x = build.fit(x, [*batch, size, size])
+    return build.rename(x, [*fresh_names(len(batch)), "row", "column"])
 
 
-def _system(build: PositionalBuilder, a: SSAValue, b: SSAValue) -> tuple[SSAValue, SSAValue]:
-    """Square matrices and right-hand sides, over one batch."""
-    a, message = _square(build, a), f"{shown(shape_of(a))} and {shown(shape_of(b))} are no linear system"
+def _linear_system(build: PositionalBuilder, a: SSAValue, b: SSAValue) -> tuple[SSAValue, SSAValue]:
+    """Check square matrices and their right-hand sides, broadcast both to one batch, and name their axes."""
+    message = f"{format_shape(shape_of(a))} and {format_shape(shape_of(b))} are no linear system"
+    a = _square_matrices(build, a)
     if len(shape_of(b)) < 2:
         raise Invalid(message)
-    batch, size = build.broadcast_shapes([shape_of(a)[:-2], shape_of(b)[:-2]]), shape_of(a)[-1]
-    b = build.fit(b, [*shape_of(b)[:-2], size, shape_of(b)[-1]], message)
+    *a_batch, _, size = shape_of(a)
+    *b_batch, _, b_columns = shape_of(b)
+    batch = build.broadcast_shapes([a_batch, b_batch])
+    b = build.fit(b, [*b_batch, size, b_columns], message)
     names = [*fresh_names(len(batch)), "row", "column"]
     a, b = (build.rename(build.expand(x, [*batch, 1, 1]), names) for x in (a, b))
     return a, b
 
 
-def _by_rows(named: AxesBuilder, start: Values, body: Callable[[Values, SSAValue], Values]) -> Values:
-    """A loop of `body(carried, step)`, with a step for each row of the first that is carried."""
-    steps = Axis("step", type_of(start[0]).lengths["row"])
-    return named.scan(steps, start, [named.iota(steps, I64)], lambda carried, read: body(carried, read[0]))
+def _row(x: Expr, index: Expr) -> Expr:
+    return x.wrap(x.build.gather(x.value, {"row": index.value}))
 
 
-def _eliminated(named: AxesBuilder, matrix: SSAValue) -> Values:
-    """Gauss-Jordan elimination with partial pivoting. Gives the matrix, and each step's signed pivot."""
-    f, rows = named.apply, named.iota(Axis("row", shape_of(matrix)[-2]), I64)
-
-    def eliminate(carried: Values, step: SSAValue) -> Values:
-        (matrix,) = carried
-        sizes = f("where", f("less", rows, step), -1, f("abs", named.gather(matrix, {"column": step})))
-        chosen = named.cast(named.first_position(sizes, named.reduce("max", sizes, ["row"]), ["row"]), I64)
-        pivot_row = named.gather(matrix, {"row": chosen})
-        pivot = named.gather(pivot_row, {"column": step})
-        divisor = f("where", f("equal", pivot, 0), 1, pivot)
-        matrix = f("where", f("equal", rows, chosen), named.gather(matrix, {"row": step}), matrix)
-        factors = f("div", named.gather(matrix, {"column": step}), divisor)
-        cleared = f("sub", matrix, f("mul", factors, pivot_row))
-        signed = f("where", f("equal", chosen, step), pivot, f("neg", pivot))
-        return [f("where", f("equal", rows, step), f("div", pivot_row, divisor), cleared), signed]
-
-    return _by_rows(named, [matrix], eliminate)
+def _column(x: Expr, index: Expr) -> Expr:
+    return x.wrap(x.build.gather(x.value, {"column": index.value}))
 
 
-def _pivots(build: PositionalBuilder, x: SSAValue) -> SSAValue:
-    """In f64, since the product of some may overflow where that of all does not."""
-    return build.named.cast(_eliminated(build.named, _square(build, x))[1], F64)
+def _scan_rows(named: AxesBuilder, matrix: SSAValue, body: Callable[[Expr, Expr], list[Expr]]) -> Values:
+    """Run `body(matrix, step)` for each row. It gives the next matrix, and then any values to stack."""
+    steps = Axis("step", type_of(matrix).lengths["row"])
+
+    def step(carried: Values, read: Values) -> Values:
+        return [x.value for x in body(named.expr(carried[0]), named.expr(read[0]))]
+
+    return named.scan(steps, [matrix], [named.iota(steps, I64)], step)
+
+
+def _gauss_jordan(named: AxesBuilder, matrix: SSAValue) -> Values:
+    """Eliminate with partial pivoting. Return the reduced matrix, and the pivots, negated at each swap."""
+    rows = named.expr(named.iota(Axis("row", shape_of(matrix)[-2]), I64))
+
+    def eliminate(matrix: Expr, step: Expr) -> list[Expr]:
+        # The pivot is the largest entry of this step's column, among the rows that are not yet used.
+        sizes = where(rows < step, -1, abs(_column(matrix, step))).value
+        largest = named.reduce("max", sizes, ["row"])
+        pivot_index = named.expr(named.first_position(sizes, largest, ["row"])).cast(I64)
+        pivot_row = _row(matrix, pivot_index)
+        pivot = _column(pivot_row, step)
+        divisor = where(pivot == 0, 1, pivot)
+
+        # Swap the pivot's row with this step's, and clear the column in all the others.
+        matrix = where(rows == pivot_index, _row(matrix, step), matrix)
+        factors = _column(matrix, step) / divisor
+        cleared = matrix - factors * pivot_row
+        signed_pivot = where(pivot_index == step, pivot, -pivot)
+        return [where(rows == step, pivot_row / divisor, cleared), signed_pivot]
+
+    return _scan_rows(named, matrix, eliminate)
+
+
+def _signed_pivots(build: PositionalBuilder, x: SSAValue) -> Expr:
+    """Return the factors of x's determinant, in f64, since a partial product of them may overflow."""
+    _, pivots = _gauss_jordan(build.named, _square_matrices(build, x))
+    return build.named.expr(pivots).cast(F64)
+
+
+def _per_matrix_result(named: AxesBuilder, y: SSAValue, matrices: SSAValue) -> SSAValue:
+    """Put one number for each matrix in the batch's axis order, and in the matrices' element type."""
+    return named.cast(named.reorder(y, fresh_names(len(shape_of(y)))), dtype_of(matrices))
 
 
 def determinant(build: PositionalBuilder, x: SSAValue) -> SSAValue:
-    return _batched(build.named, build.named.reduce("prod", _pivots(build, x), ["step"]), x)
+    y = build.named.reduce("prod", _signed_pivots(build, x).value, ["step"])
+    return _per_matrix_result(build.named, y, x)
 
 
 def log_determinant(build: PositionalBuilder, x: SSAValue) -> tuple[SSAValue, SSAValue]:
-    """Its sign, and the logarithm of its size."""
-    named, f, pivots = build.named, build.named.apply, _pivots(build, x)
-    sign = named.reduce("prod", f("sign", pivots), ["step"])
-    size = named.reduce("sum", f("log", f("abs", pivots)), ["step"])
-    return _batched(named, sign, x), _batched(named, size, x)
-
-
-def _batched(named: AxesBuilder, y: SSAValue, like: SSAValue) -> SSAValue:
-    return named.cast(named.reorder(y, fresh_names(len(shape_of(y)))), dtype_of(like))
+    """Return the determinant's sign, and the logarithm of its absolute value."""
+    named = build.named
+    pivots = _signed_pivots(build, x)
+    signs = named.reduce("prod", sign(pivots).value, ["step"])
+    logarithms = named.reduce("sum", log(abs(pivots)).value, ["step"])
+    return _per_matrix_result(named, signs, x), _per_matrix_result(named, logarithms, x)
 
 
 def solve(build: PositionalBuilder, a: SSAValue, b: SSAValue) -> SSAValue:
-    """The x for which a x = b. A singular matrix fails the call."""
-    named, (matrix, right) = build.named, _system(build, a, b)
-    both, pivots = _eliminated(named, named.concat([matrix, right], "column"))
-    build.evaluator.check(build.apply("not_equal", pivots, 0), "the matrix is not invertible")
-    return named.slice(both, "column", shape_of(matrix)[-1], shape_of(right)[-1])
+    """Return the x for which `a @ x == b`. A singular matrix fails the call."""
+    named = build.named
+    a, b = _linear_system(build, a, b)
+    reduced, pivots = _gauss_jordan(named, named.concat([a, b], "column"))
+    build.evaluator.check((named.expr(pivots) != 0).value, "the matrix is not invertible")
+    return named.slice(reduced, "column", shape_of(a)[-1], shape_of(b)[-1])
 
 
 def solve_triangular(build: PositionalBuilder, a: SSAValue, b: SSAValue, is_lower: bool) -> SSAValue:
-    """By substitution. The other triangle is not read."""
-    named, f, (matrix, right) = build.named, build.named.apply, _system(build, a, b)
-    size = shape_of(matrix)[-1]
-    rows = named.iota(Axis("row", size), I64)
+    """Solve `a @ x == b` by forward or back substitution. The other triangle of `a` is not read."""
+    named = build.named
+    a, b = _linear_system(build, a, b)
+    size = shape_of(a)[-1]
+    rows = named.expr(named.iota(Axis("row", size), I64))
 
-    def substitute(carried: Values, step: SSAValue) -> Values:
-        place = step if is_lower else f("sub", named.length(size - 1, I64), step)
-        column = named.gather(matrix, {"column": place})
-        is_open = f("greater" if is_lower else "less", rows, place)
-        found = f("div", named.gather(carried[0], {"row": place}), named.gather(column, {"row": place}))
-        rest = f(
-            "where",
-            is_open,
-            f("sub", carried[0], f("mul", f("where", is_open, column, 0), found)),
-            carried[0],
-        )
-        return [f("where", f("equal", rows, place), found, rest)]
+    def substitute(right_side: Expr, step: Expr) -> list[Expr]:
+        # Each step turns one row of the right-hand side into a row of the solution.
+        index = step if is_lower else named.expr(named.length(size - 1, I64)) - step
+        column = _column(named.expr(a), index)
+        is_unsolved = rows > index if is_lower else rows < index
+        solution = _row(right_side, index) / _row(column, index)
+        remaining = where(is_unsolved, right_side - where(is_unsolved, column, 0) * solution, right_side)
+        return [where(rows == index, solution, remaining)]
 
-    return _by_rows(named, [right], substitute)[0]
+    (x,) = _scan_rows(named, b, substitute)
+    return x
 
 
 def cholesky(build: PositionalBuilder, x: SSAValue) -> SSAValue:
-    """The lower factor, from the lower triangle. That of a matrix which is not positive definite is NaN."""
-    named, f, matrix = build.named, build.named.apply, _square(build, x)
-    rows, columns = (named.iota(axis, I64) for axis in type_of(matrix).data.axes[-2:])
+    """Return the lower Cholesky factor, from x's lower triangle. It is NaN unless x is positive definite."""
+    named = build.named
+    matrix = _square_matrices(build, x)
+    rows, columns = (named.expr(named.iota(axis, I64)) for axis in type_of(matrix).data.axes[-2:])
 
-    def factor(carried: Values, step: SSAValue) -> Values:
-        column = f("where", f("less", rows, step), 0, named.gather(carried[0], {"column": step}))
-        column = f("div", column, f("sqrt", pivot := named.gather(column, {"row": step})))
-        return [
-            f("sub", carried[0], f("mul", column, named.rename(column, {"row": "column"}))),
-            column,
-            pivot,
-        ]
+    def factor_column(remaining: Expr, step: Expr) -> list[Expr]:
+        column = where(rows < step, 0, _column(remaining, step))
+        pivot = _row(column, step)
+        column = column / sqrt(pivot)
+        outer_product = column * named.rename(column.value, {"row": "column"})
+        return [remaining - outer_product, column, pivot]
 
-    _, lower, pivots = _by_rows(named, [matrix], factor)
-    is_definite = named.reduce("min", f("greater", pivots, 0), ["step"])
-    lower = f("where", is_definite, named.rename(lower, {"step": "column"}), np.nan)
-    return f("where", f("less", rows, columns), 0, lower, order=names_of(matrix))
+    _, factor_columns, pivots = _scan_rows(named, matrix, factor_column)
+    is_definite = named.expr(named.reduce("min", (named.expr(pivots) > 0).value, ["step"]))
+    lower = where(is_definite, named.rename(factor_columns, {"step": "column"}), np.nan)
+    return named.apply("where", (rows < columns).value, 0, lower.value, order=names_of(matrix))
 
 
 def grouped_dot(build: PositionalBuilder, x: SSAValue, weights: SSAValue, groups: SSAValue) -> SSAValue:
-    """x[M, K] times weights[G, K, N] at groups[M, S], by those names. Gives [M, S, N].
+    """Multiply each row of x by the matrices that it chooses, as a mixture of experts does.
 
-    Each group is one dot over the rows that chose it, so no matrix is copied for each row.
+    The operands' axes must be named x[M, K], weights[G, K, N] and groups[M, S], and the result's are
+    [M, S, N]. Each group is one dot over the rows that chose it, so no matrix is copied for each row.
     """
-    named, f, choices = build.named, build.named.apply, type_of(groups).lengths
-    flat, lengths = named.merge(named.cast(groups, I64), ["M", "S"], "row"), type_of(weights).lengths
-    steps = Axis("G", lengths["G"])
-    exists = f("and", f("greater_equal", flat, 0), f("less", flat, named.length(steps.length, I64)))
-    build.evaluator.check(exists, f"a group's index must be at least 0 and less than {steps.length}")
+    named = build.named
+    choice_lengths = type_of(groups).lengths
+    weight_lengths = type_of(weights).lengths
+    steps = Axis("G", weight_lengths["G"])
+    choices = named.expr(named.merge(named.cast(groups, I64), ["M", "S"], "row"))
+    is_valid = (choices >= 0) & (choices < named.length(steps.length, I64))
+    build.evaluator.check(is_valid.value, f"a group's index must be at least 0 and less than {steps.length}")
 
-    def one_group(carried: Sequence[SSAValue], read: Sequence[SSAValue]) -> Sequence[SSAValue]:
-        with build.evaluator.inside():
-            places = true_positions(build, f("equal", flat, read[0]))
-            rows = named.gather(x, {"M": f("div", places, named.length(maximum(choices["S"], 1), I64))})
-            products = named.dot(rows, named.gather(weights, {"G": read[0]}), ["K"])
-            return [named.scatter("last", carried[0], products, {"row": places})]
+    def multiply_group(carried: Values, read: Values) -> Values:
+        (y,) = carried
+        (group,) = read
+        with build.evaluator.nested_scope():
+            output_rows = true_positions(build, (choices == group).value)
+            input_rows = named.expr(output_rows) / named.length(maximum(choice_lengths["S"], 1), I64)
+            inputs = named.gather(x, {"M": input_rows.value})
+            products = named.dot(inputs, named.gather(weights, {"G": group}), ["K"])
+            return [named.scatter("last", y, products, {"row": output_rows})]
 
-    start = named.full(0, TensorType.of({"row": type_of(flat).size, "N": lengths["N"]}, dtype_of(x)))
-    (y,) = named.scan(steps, [start], [named.iota(steps, I64)], one_group)
-    return named.split(y, "row", choices)
+    result_lengths = {"row": type_of(choices.value).size, "N": weight_lengths["N"]}
+    zeros = named.full(0, TensorType.of(result_lengths, dtype_of(x)))
+    (y,) = named.scan(steps, [zeros], [named.iota(steps, I64)], multiply_group)
+    return named.split(y, "row", choice_lengths)

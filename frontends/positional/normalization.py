@@ -1,4 +1,4 @@
-"""Softmaxes and normalisations. `over` names axes, as `build.axes_at` gives them."""
+"""Softmax and normalization layers. `over` lists axes by name, as `build.axes_at` gives them."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,12 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Axis, LiteralAttr, NamesAttr
+from ngraph.dialects.operators import exp, sqrt, where
 from ngraph.dialects.symbolic.lengths import product
 from ngraph.dialects.tensor_axes import AxesBuilder, Window
-from ngraph.frontends.positional import formulas
 from ngraph.frontends.positional.builder import PositionalBuilder
-from ngraph.frontends.positional.shapes import dtype_of, position, shape_of
+from ngraph.frontends.positional.formulas import log1p
+from ngraph.frontends.positional.shapes import dtype_of, normalize_axis, shape_of
 from ngraph.support.dtypes import F32
 
 
@@ -19,36 +20,38 @@ def softmax(named: AxesBuilder, x: SSAValue, over: Sequence[str]) -> SSAValue:
 
 
 def log_softmax(named: AxesBuilder, x: SSAValue, over: Sequence[str]) -> SSAValue:
-    shifted = named.apply("sub", x, named.reduce("max", x, over))
-    # The largest term is 1, which would round the smallest away, so it stays out of the sum.
-    is_largest = named.apply("equal", shifted, 0)
-    smaller = named.reduce("sum", named.apply("where", is_largest, 0, named.apply("exp", shifted)), over)
-    ties = named.apply("sub", named.reduce("sum", named.cast(is_largest, dtype_of(x)), over), 1)
-    return named.apply("sub", shifted, formulas.log1p(named, named.apply("add", smaller, ties)))
+    shifted = named.expr(x) - named.reduce("max", x, over)
+    # The largest term of the sum is 1, which would round the smallest away, so `log1p` adds it instead.
+    is_largest = shifted == 0
+    smaller_terms = named.expr(named.reduce("sum", where(is_largest, 0, exp(shifted)).value, over))
+    ties = named.expr(named.reduce("sum", is_largest.cast(dtype_of(x)).value, over)) - 1
+    return (shifted - log1p(smaller_terms + ties)).value
 
 
-def normalized(named: AxesBuilder, x: SSAValue, over: Sequence[str], epsilon: float) -> SSAValue:
-    """`(x - mean) / sqrt(variance + epsilon)`, by x's own moments."""
+def normalize(named: AxesBuilder, x: SSAValue, over: Sequence[str], epsilon: float) -> SSAValue:
+    """Return `(x - mean) / sqrt(variance + epsilon)`, with x's own moments over some axes."""
     return named.make(
         axes.NormalizeOp, [x], over=NamesAttr(tuple(over)), epsilon=LiteralAttr.of(epsilon, F32)
     )
 
 
 def moments(named: AxesBuilder, x: SSAValue, over: Sequence[str]) -> tuple[SSAValue, SSAValue]:
-    """The mean and the variance, without those axes."""
-    centred = named.apply("sub", x, mean := named.mean(x, over))
-    return mean, named.mean(named.apply("mul", centred, centred), over)
+    """Return the mean and the variance over some axes, which the results do not have."""
+    mean = named.mean(x, over)
+    centred = named.expr(x) - mean
+    return mean, named.mean((centred * centred).value, over)
 
 
 def along_axis(build: PositionalBuilder, values: SSAValue, x: SSAValue, axis: int, what: str) -> SSAValue:
-    """One value for each of x's channels, which are that axis, shaped to broadcast against x."""
-    shape, count = shape_of(x), product(shape_of(values))
-    channels = shape[axis := position(axis, len(shape))]
-    build.evaluator.same(count, channels, f"{what} has {count} values for {channels} channels")
-    return build.reshape(values, [channels, *[1] * (len(shape) - axis - 1)])
+    """Reshape one value for each channel so that they broadcast against x, whose channels are at `axis`."""
+    shape = shape_of(x)
+    channels, *later_axes = shape[normalize_axis(axis, len(shape)) :]
+    count = product(shape_of(values))
+    build.evaluator.require_equal(count, channels, f"{what} has {count} values for {channels} channels")
+    return build.reshape(values, [channels] + [1] * len(later_axes))
 
 
-def batch_normalized(
+def batch_norm(
     build: PositionalBuilder,
     x: SSAValue,
     mean: SSAValue,
@@ -57,23 +60,30 @@ def batch_normalized(
     bias: SSAValue | None,
     epsilon: float,
 ) -> SSAValue:
-    """By stored moments, in the form that folds into a convolution. The operands broadcast against x."""
-    f = build.apply
-    gain = f("div", 1 if scale is None else scale, f("sqrt", f("add", variance, epsilon)))
-    y = f("mul", f("sub", x, mean), gain)
-    return y if bias is None else f("add", y, bias)
+    """Normalize x by stored moments, in the form that folds into a convolution. The operands broadcast."""
+    deviation = sqrt(build.expr(variance) + epsilon)
+    gain = 1 / deviation if scale is None else build.expr(scale) / deviation
+    y = (build.expr(x) - mean) * gain
+    if bias is not None:
+        y = y + bias
+    return y.value
 
 
 def local_response(
     named: AxesBuilder, x: SSAValue, along: str, size: int, bias: float, alpha: float, beta: float
 ) -> SSAValue:
-    """`x / (bias + alpha * total) ** beta`, with the total of the squares of `size` neighbours."""
-    f = named.apply
+    """Return `x / (bias + alpha * total) ** beta`, where `total` sums the squares of `size` neighbours."""
     window = Window(Axis("neighbour", size), along, before=(size - 1) // 2, after=size // 2)
-    base = f("add", f("mul", named.pool("sum", f("mul", x, x), [window]), alpha), bias)
-    if beta in (0.5, 0.75):  # Roots are vector instructions, and `pow` is a call for each element.
-        root = f("sqrt", base)
-        divisor = root if beta == 0.5 else f("mul", root, f("sqrt", root))
+    squares = named.expr(x) * x
+    base = named.expr(named.pool("sum", squares.value, [window])) * alpha + bias
+    # Square roots are vector instructions, whereas `pow` is a call for each element.
+    if beta == 1:
+        divisor = base
+    elif beta == 0.5:
+        divisor = sqrt(base)
+    elif beta == 0.75:
+        root = sqrt(base)
+        divisor = root * sqrt(root)
     else:
-        divisor = base if beta == 1 else f("pow", base, beta)
-    return f("div", x, divisor)
+        divisor = base**beta
+    return (named.expr(x) / divisor).value

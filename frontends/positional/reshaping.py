@@ -1,64 +1,91 @@
-"""Finding which axes a reshape merges and splits, where lengths may be expressions."""
+"""Resolving the target shape of a reshape, and finding the axes that it merges and splits."""
 
+import operator
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import reduce
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.operators import maximum, where
 from ngraph.dialects.symbolic.lengths import Length, exact_quotient, from_terms, product, terms
 from ngraph.frontends.positional.partial_evaluator import PartialEvaluator
-from ngraph.frontends.positional.shapes import Integer, Invalid, shown
+from ngraph.frontends.positional.shapes import Integer, Invalid, format_shape
 
 
-def completed(known: PartialEvaluator, old: Sequence[Length], shape: Sequence[Integer]) -> list[Length]:
-    """The new lengths, with any -1 worked out. Each is spelled as an old one where it seems to be that."""
-    message = f"cannot reshape {shown(old)} to {shown(shape)}"
+def resolve_shape(
+    evaluator: PartialEvaluator, old: Sequence[Length], shape: Sequence[Integer]
+) -> list[Length]:
+    """Return the lengths of `shape` with any -1 inferred, and require that they hold as much as `old`."""
+    message = f"cannot reshape {format_shape(old)} to {format_shape(shape)}"
     if any(isinstance(length, int) and length < -1 for length in shape) or list(shape).count(-1) > 1:
         raise Invalid(message)
     if -1 not in shape and any(isinstance(length, SSAValue) for length in shape):
-        f = known.compute
-        is_open = [f("equal", n, -1) if isinstance(n, SSAValue) else 0 for n in shape]
-        factors = (f("where", unset, 1, n) for unset, n in zip(is_open, shape, strict=True))
-        # With a 0 among the lengths the result is empty, which the check on the sizes accepts or refuses.
-        rest = f("div", product(old), f("max", reduce(partial(f, "mul"), factors), 1))
-        shape = [f("where", unset, rest, n) for unset, n in zip(is_open, shape, strict=True)]
-    new = [known.length(n) for n in shape]
-    new = [next((o for o in old if n not in old and known.likely_equal(o, n)), n) for n in new]
+        shape = _infer_at_run_time(evaluator, old, shape)
+    lengths = [evaluator.length(n) for n in shape]
+    new = [_prefer_old_expression(evaluator, old, length) for length in lengths]
     for asked, found in zip(shape, new, strict=True):
-        if not isinstance(asked, SSAValue) and asked != found:
-            known.same(asked, found, message)
+        if not isinstance(asked, SSAValue):
+            evaluator.require_equal(asked, found, message)
     if -1 in new:
-        new[new.index(-1)] = _rest(known, old, new, message)
-    known.same(product(old), product(new), message)
+        new[new.index(-1)] = _inferred_length(old, new, message)
+    evaluator.require_equal(product(old), product(new), message)
     return new
 
 
-def _rest(known: PartialEvaluator, old: Sequence[Length], new: Sequence[Length], message: str) -> Length:
-    whole, parts = list(old), []
-    for i, length in enumerate(new):
-        # An empty axis that stays in its place cancels, just as it does while its length is free.
-        if length in whole and (length != 0 or old[i : i + 1] in ([0], (0,))):
-            whole.remove(length)
+def _infer_at_run_time(
+    evaluator: PartialEvaluator, old: Sequence[Length], shape: Sequence[Integer]
+) -> list[Integer]:
+    """Replace each unknown entry of a shape by ops that give the inferred length if the entry is -1."""
+    is_inferred = [evaluator.expr(n) == -1 if isinstance(n, SSAValue) else evaluator.expr(0) for n in shape]
+    factors = (where(flag, 1, n) for flag, n in zip(is_inferred, shape, strict=True))
+    # With a 0 among the lengths the result is empty, which the check on the sizes accepts or refuses.
+    inferred = evaluator.expr(product(old)) / maximum(reduce(operator.mul, factors), 1)
+    return [where(flag, inferred, n).value for flag, n in zip(is_inferred, shape, strict=True)]
+
+
+def _prefer_old_expression(evaluator: PartialEvaluator, old: Sequence[Length], length: Length) -> Length:
+    """Replace a new length by any old one that seems equal to it, so that the old axis can be kept."""
+    if length in old:
+        return length
+    return next((candidate for candidate in old if evaluator.likely_equal(candidate, length)), length)
+
+
+def _inferred_length(old: Sequence[Length], new: Sequence[Length], message: str) -> Length:
+    """Return the length that the -1 in `new` stands for."""
+    uncancelled = list(old)
+    divisors = []
+    for position, length in enumerate(new):
+        # A length of 0 cancels only if it keeps its position, as a dynamic dimension that is 0 would.
+        keeps_position = position < len(old) and old[position] == length
+        if length in uncancelled and (length != 0 or keeps_position):
+            uncancelled.remove(length)
         elif length != -1:
-            parts.append(length)
-    size, divisor = product(whole), product(parts)
+            divisors.append(length)
+    size = product(uncancelled)
+    divisor = product(divisors)
     if divisor == 0:
         raise Invalid(message)
-    quotients = (exact_quotient(from_terms([term]), from_terms(terms(divisor)[:1])) for term in terms(size))
-    exact = (q for q in (exact_quotient(size, divisor), *quotients) if q is not None and q * divisor == size)
-    return next(exact, size // divisor)
+
+    # If the divisor is a sum, the quotient may be that of one term of the size by the divisor's first term.
+    first_term = from_terms(terms(divisor)[:1])
+    candidates = [exact_quotient(size, divisor)]
+    candidates += [exact_quotient(from_terms([term]), first_term) for term in terms(size)]
+    for quotient in candidates:
+        if quotient is not None and quotient * divisor == size:
+            return quotient
+    return size // divisor
 
 
 def shortest_match(old: Sequence[Length], new: Sequence[Length]) -> tuple[int, int]:
-    """The fewest leading axes of each shape that hold the same number of elements."""
+    """Return the smallest counts of leading axes, of each shape, that hold the same number of elements."""
     if old and new and old[0] == new[0] != 0:
         return 1, 1
     is_empty = 0 in old or 0 in new
-    counts = [(take, give) for take in range(len(old) + 1) for give in range(len(new) + 1) if take + give]
-    matches = (
-        (take, give)
-        for take, give in sorted(counts, key=sum)
-        if product(old[:take]) == product(new[:give])
-        and not (is_empty and product(old[take:]) != product(new[give:]))
-    )
-    return next(matches, (len(old), len(new)))
+    pairs = [(i, j) for i in range(len(old) + 1) for j in range(len(new) + 1) if (i, j) != (0, 0)]
+    for old_count, new_count in sorted(pairs, key=sum):
+        if product(old[:old_count]) != product(new[:new_count]):
+            continue
+        # Equal heads imply equal tails, unless the tensor is empty.
+        if not is_empty or product(old[old_count:]) == product(new[new_count:]):
+            return old_count, new_count
+    return len(old), len(new)

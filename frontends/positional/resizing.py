@@ -6,75 +6,95 @@ from typing import Literal, TypeAlias
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.operators import rint
 from ngraph.dialects.symbolic.lengths import Length, exact_quotient, maximum, size_hint
-from ngraph.dialects.tensor_axes import AxesBuilder, type_of
+from ngraph.dialects.tensor_axes import AxesBuilder, Expr, type_of
 from ngraph.frontends.positional.builder import PositionalBuilder
-from ngraph.frontends.positional.interpolation import Filter, Taps, index, interpolated, repeated
+from ngraph.frontends.positional.interpolation import Filter, Taps, gather_index, interpolate, repeat_elements
 from ngraph.frontends.positional.shapes import Invalid, names_of
 from ngraph.support.dtypes import F32, F64
 
 Alignment: TypeAlias = Literal["half_pixel", "align_corners", "asymmetric"]
+"""What the old and the new image share: their outer edges, their corner pixels, or only the first pixel."""
 
-_CUBIC_STEPS = 1024
-"""TensorFlow reads a cubic's weights from a table."""
+_CUBIC_TABLE_SIZE = 1024
+"""The steps per pixel of the table from which TensorFlow reads a cubic's weights."""
 
 
-def resized(
+def resize_image(
     build: PositionalBuilder,
     x: SSAValue,
     lengths: Mapping[int, Length],
     method: str,
     alignment: Alignment = "half_pixel",
 ) -> SSAValue:
-    """To new lengths, by the axis's position. `method` is nearest, or else bilinear or bicubic, of floats."""
+    """Resize x, one axis at a time. `lengths` maps an axis's position to its new length.
+
+    `method` is "nearest", or for floats also "bilinear" or "bicubic".
+    """
     if method not in ("nearest", "bilinear", "bicubic"):
         raise Invalid(f"the interpolation '{method}' is not supported")
-    named, order, olds = build.named, names_of(x), type_of(x).lengths
-    news = [*map(Axis, build.distinct_axes_at(x, list(lengths)), lengths.values())]
+    named = build.named
+    order = names_of(x)
+    old_lengths = type_of(x).lengths
+    names = build.distinct_axes_at(x, list(lengths))
+    new_axes = [Axis(name, length) for name, length in zip(names, lengths.values(), strict=True)]
     # The last axis costs most, since it is read one element at a time. So do it while the tensor is small.
-    grows = sum(size_hint(new.length) - size_hint(olds[new.name]) for new in news) > 0
-    for new in sorted(news, key=lambda new: order.index(new.name), reverse=grows):
-        old = olds[new.name]
+    grows = sum(size_hint(new.length) - size_hint(old_lengths[new.name]) for new in new_axes) > 0
+    for new in sorted(new_axes, key=lambda axis: order.index(axis.name), reverse=grows):
+        old = old_lengths[new.name]
         for length in (old, new.length):
             build.evaluator.require(length - 1, f"cannot resize a length of {old} to {new.length}")
         if old == new.length:
             continue
         if method == "nearest":
-            x = _nearest(named, x, old, new, alignment)
+            x = _resize_nearest(named, x, old, new, alignment)
         else:
-            x = interpolated(named, x, {new.name: _taps(named, old, new, method, alignment)})
+            x = interpolate(named, x, {new.name: _taps(named, old, new, method, alignment)})
         x = named.reorder(x, order)
     return x
 
 
-def _scaled(named: AxesBuilder, old: Length, new: Axis, alignment: Alignment) -> SSAValue:
-    """Each new position, or its centre, times the scale."""
-    f, at = named.apply, named.iota(new, F32)
-    ends = (old - 1, maximum(new.length - 1, 1)) if alignment == "align_corners" else (old, new.length)
-    scale = f("div", *(named.length(end, F32) for end in ends))
-    return f("mul", f("add", at, 0.5) if alignment == "half_pixel" else at, scale)
-
-
-def _nearest(named: AxesBuilder, x: SSAValue, old: Length, new: Axis, alignment: Alignment) -> SSAValue:
-    factor = exact_quotient(new.length, old)
-    # From a corner, only a power of two is sure to round to no other element.
-    if isinstance(factor, int) and (
-        alignment == "half_pixel" or (alignment == "asymmetric" and factor.bit_count() == 1)
-    ):
-        return repeated(named, x, new.name, factor)
-    at = _scaled(named, old, new, alignment)
+def _scaled_positions(named: AxesBuilder, old: Length, new: Axis, alignment: Alignment) -> Expr:
+    """Return each new pixel's position, or for "half_pixel" its centre, in units of old pixels."""
+    positions = named.expr(named.iota(new, F32))
     if alignment == "align_corners":
-        at = named.apply("add", named.cast(at, F64), 0.5)
-    return named.gather(x, {new.name: index(named, at, old)})
+        old_extent = old - 1
+        new_extent = maximum(new.length - 1, 1)
+    else:
+        old_extent = old
+        new_extent = new.length
+    scale = named.expr(named.length(old_extent, F32)) / named.length(new_extent, F32)
+    if alignment == "half_pixel":
+        positions = positions + 0.5
+    return positions * scale
+
+
+def _resize_nearest(
+    named: AxesBuilder, x: SSAValue, old: Length, new: Axis, alignment: Alignment
+) -> SSAValue:
+    factor = exact_quotient(new.length, old)
+    if isinstance(factor, int):
+        # An asymmetric position lies on a pixel's edge, so only an exact scale is sure not to round below it.
+        is_power_of_two = factor.bit_count() == 1
+        if alignment == "half_pixel" or (alignment == "asymmetric" and is_power_of_two):
+            return repeat_elements(named, x, new.name, factor)
+    at = _scaled_positions(named, old, new, alignment)
+    if alignment == "align_corners":
+        at = at.cast(F64) + 0.5
+    return named.gather(x, {new.name: gather_index(at, old).value})
 
 
 def _taps(named: AxesBuilder, old: Length, new: Axis, method: str, alignment: Alignment) -> Taps:
-    f, name, at = named.apply, f"{new.name}_tap", _scaled(named, old, new, alignment)
-    at = f("sub", at, 0.5) if alignment == "half_pixel" else at
+    """Return the taps that resize one axis by "bilinear" or "bicubic"."""
+    name = f"{new.name}_tap"
+    at = _scaled_positions(named, old, new, alignment)
+    if alignment == "half_pixel":
+        at = at - 0.5
     if method == "bilinear":
-        taps = Filter().taps(named, at, name)
-        return taps.only(named, f("not_equal", taps.weights, 0))
-    at = f("div", f("round", f("mul", at, _CUBIC_STEPS)), _CUBIC_STEPS)
-    if alignment != "half_pixel":
-        return Filter(-0.75).taps(named, at, name)
-    return Filter(-0.5).taps(named, at, name).inside(named, old).normalized(named)
+        taps = Filter().taps(at, name)
+        return taps.masked(taps.weights != 0)
+    at = rint(at * _CUBIC_TABLE_SIZE) / _CUBIC_TABLE_SIZE
+    if alignment == "half_pixel":
+        return Filter(cubic=-0.5).taps(at, name).zero_padded(old).normalized()
+    return Filter(cubic=-0.75).taps(at, name)

@@ -1,90 +1,110 @@
-"""Writing at given positions, in every element type."""
+"""Scatters, which write updates into a table at given indices, for every element type.
 
-from collections.abc import Mapping, Sequence
+`kind` says how updates combine: "last", "sum", "prod", "max", "min" or "mean". Each of the reductions
+includes the table's own element.
+"""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, type_of
+from ngraph.dialects.operators import where
+from ngraph.dialects.tensor_axes import AxesBuilder, Expr, TensorType, type_of
 from ngraph.frontends.positional.builder import PositionalBuilder
-from ngraph.frontends.positional.checking import shaped
+from ngraph.frontends.positional.checking import expect_axes
 from ngraph.frontends.positional.shapes import (
     Invalid,
+    as_static,
     dtype_of,
-    fixed,
+    format_shape,
     fresh_axes,
     names_of,
     shape_of,
-    shown,
 )
 from ngraph.support.dtypes import BOOL, CODED, I64, U8, U64, kind_of
+
+_LOGICAL_KINDS = {"sum": "max", "prod": "min"}
+"""The reductions that stand for a sum and a product of bools, which are logical or and logical and."""
 
 
 def scatter(
     named: AxesBuilder, kind: str, table: SSAValue, updates: SSAValue, indices: Mapping[str, SSAValue]
 ) -> SSAValue:
-    """`kind` is last, sum, prod, max, min or mean. A reduction includes the table's own element."""
+    """Scatter along named axes. This extends `AxesBuilder.scatter` to bools, storage types and means."""
     dtype = dtype_of(table)
     if dtype in CODED:
-        table, updates = named.bitcast(table, U8), named.bitcast(updates, U8)
-        return named.bitcast(named.scatter(kind, table, updates, indices), dtype)
+        y = named.scatter(kind, named.bitcast(table, U8), named.bitcast(updates, U8), indices)
+        return named.bitcast(y, dtype)
+    working_dtype = dtype
     if dtype == BOOL:
         if kind == "mean":
             raise Invalid("bools have no mean")
-        kind, wide = {"sum": "max", "prod": "min"}.get(kind, kind), U8
+        kind = _LOGICAL_KINDS.get(kind, kind)
+        working_dtype = U8
     elif kind == "mean" and kind_of(dtype) != "f":
-        wide = U64 if dtype == U64 else I64
+        working_dtype = U64 if dtype == U64 else I64
+    table = named.cast(table, working_dtype)
+    updates = named.cast(updates, working_dtype)
+    if kind == "mean":
+        y = _scatter_mean(named, table, updates, indices).value
     else:
-        wide = dtype
-    table, updates = named.cast(table, wide), named.cast(updates, wide)
-    y = (
-        _mean(named, table, updates, indices)
-        if kind == "mean"
-        else named.scatter(kind, table, updates, indices)
-    )
+        y = named.scatter(kind, table, updates, indices)
     return named.cast(y, dtype)
 
 
-def scatter_nd(
-    build: PositionalBuilder, kind: str, table: SSAValue, indices: SSAValue, updates: SSAValue
-) -> SSAValue:
-    """The indices' last axis holds a position on each of the table's first axes."""
-    shape = shape_of(indices)
-    if not shape or (depth := fixed(shape[-1])) > len(shape_of(table)):
-        raise Invalid(f"indices of shape {shown(shape)} do not fit data of shape {shown(shape_of(table))}")
-    if depth:
-        columns = build.unstack(indices, -1, depth)
-    else:  # Each update is of the whole table.
-        table, columns = build.unsqueeze(table, [0]), [build.full(shape[:-1], 0, I64)]
-    y = scatter_leading(build, kind, table, columns, updates)
-    return y if depth else build.squeeze(y, [0])
+def _scatter_mean(
+    named: AxesBuilder, table: SSAValue, updates: SSAValue, indices: Mapping[str, SSAValue]
+) -> Expr:
+    """Average each element of a table with its updates. Integers round down."""
+    dtype = dtype_of(table)
+    table_ones = named.full(1, TensorType.of(type_of(table).lengths, I64))
+    update_ones = named.full(1, TensorType.of(type_of(updates).lengths, I64))
+    counts = named.cast(named.scatter_add(table_ones, update_ones, indices), dtype)
+
+    # A sum may overflow where the mean does not, so each term is divided by its count before it is added.
+    def sum_of_divided(divide: Callable[[Expr, SSAValue], Expr]) -> Expr:
+        divided_updates = divide(named.expr(updates), named.gather(counts, indices))
+        divided_table = divide(named.expr(table), counts)
+        return named.expr(named.scatter_add(divided_table.value, divided_updates.value, indices))
+
+    if kind_of(dtype) != "f":
+        return sum_of_divided(operator.floordiv) + sum_of_divided(operator.mod) // counts
+    total = named.expr(named.scatter_add(table, updates, indices))
+    return where(abs(total) < np.inf, total / counts, sum_of_divided(operator.truediv))
 
 
 def scatter_leading(
     build: PositionalBuilder, kind: str, table: SSAValue, indices: Sequence[SSAValue], updates: SSAValue
 ) -> SSAValue:
-    """With an index tensor for each of the first axes. The updates have their shape, then the other axes."""
-    own = fresh_axes(shape_of(indices[0]), names_of(table))
-    places = {
-        name: build.rename(index, list(own)) for name, index in zip(names_of(table), indices, strict=False)
+    """Scatter along a table's first axes, with one index tensor for each.
+
+    The updates have the indices' shape, followed by the table's other axes.
+    """
+    index_axes = fresh_axes(shape_of(indices[0]), names_of(table))
+    named_indices = {
+        name: build.rename(index, list(index_axes))
+        for name, index in zip(names_of(table), indices, strict=False)
     }
-    updates = shaped(build, updates, "the updates", [*own.items(), *type_of(table).data.axes[len(indices) :]])
-    return scatter(build.named, kind, table, updates, places)
+    other_axes = type_of(table).data.axes[len(indices) :]
+    updates = expect_axes(build, updates, "the updates", [*index_axes.items(), *other_axes])
+    return scatter(build.named, kind, table, updates, named_indices)
 
 
-def _mean(
-    named: AxesBuilder, table: SSAValue, updates: SSAValue, indices: Mapping[str, SSAValue]
+def scatter_nd(
+    build: PositionalBuilder, kind: str, table: SSAValue, indices: SSAValue, updates: SSAValue
 ) -> SSAValue:
-    """Integers round down. The sum may overflow where the mean does not, so the terms are divided too."""
-    f, dtype = named.apply, dtype_of(table)
-    ones = (named.full(1, TensorType.of(type_of(x).lengths, I64)) for x in (table, updates))
-    counts = named.cast(named.scatter_add(next(ones), next(ones), indices), dtype)
-
-    def total(function: str) -> SSAValue:
-        terms = f(function, updates, named.gather(counts, indices))
-        return named.scatter_add(f(function, table, counts), terms, indices)
-
-    if kind_of(dtype) != "f":
-        return f("add", total("floor_div"), f("floor_div", total("mod"), counts))
-    plain = named.scatter_add(table, updates, indices)
-    return f("where", f("less", f("abs", plain), np.inf), f("div", plain, counts), total("div"))
+    """Scatter at index tuples. Each lies along the last axis of `indices`, and indexes the first axes."""
+    shape = shape_of(indices)
+    if not shape or as_static(shape[-1]) > len(shape_of(table)):
+        raise Invalid(
+            f"indices of shape {format_shape(shape)} do not fit data of shape {format_shape(shape_of(table))}"
+        )
+    tuple_length = as_static(shape[-1])
+    if tuple_length > 0:
+        return scatter_leading(build, kind, table, build.unstack(indices, -1, tuple_length), updates)
+    # An empty tuple addresses the whole table, which is index 0 of a new axis.
+    wrapped = build.unsqueeze(table, [0])
+    zeros = build.full(shape[:-1], 0, I64)
+    return build.squeeze(scatter_leading(build, kind, wrapped, [zeros], updates), [0])

@@ -1,4 +1,4 @@
-"""A tensor's axes by position, and the two ways in which importing an op can fail."""
+"""Helpers for a tensor's shape and axis names, and the two ways in which importing an op can fail."""
 
 from collections.abc import Collection, Sequence
 from typing import TypeAlias
@@ -12,15 +12,20 @@ from ngraph.dialects.tensors import MAX_RANK
 from ngraph.support.dtypes import DType
 
 Integer: TypeAlias = Length | SSAValue
-"""A number of any sign: an expression in lengths where that can be told, and otherwise an i64 scalar."""
+"""An integer of any sign: a constant or a symbolic expression where possible, and otherwise an i64 scalar."""
+
+_MAX_PRINTED_AXES = 2 * MAX_RANK
 
 
 class Invalid(VerifyException):
-    """What is wrong with the op being imported. The importer adds its place."""
+    """An error in the op being imported. The importer adds the op's location to the message."""
 
 
-class Undecided(Exception):
-    """The op can be imported only once a length, or a tensor's values, are fixed."""
+class NeedsSpecialization(Exception):
+    """The error for an op that can be imported only once a dynamic length, or a tensor's values, are known.
+
+    The model is then imported again for each value of the inputs that `unknown` depends on.
+    """
 
     def __init__(self, message: str, unknown: Integer) -> None:
         super().__init__(message)
@@ -39,29 +44,38 @@ def dtype_of(x: SSAValue) -> DType:
     return type_of(x).dtype
 
 
-def fixed(number: Integer) -> int:
-    """For what decides a rank or a choice of axes. It has the model compiled for each of its values."""
-    if not isinstance(number, int):
-        what = "a number that the model computes" if isinstance(number, SSAValue) else f"the length {number}"
-        raise Undecided(f"it needs to know {what}", number)
-    return number
+def as_static(number: Integer) -> int:
+    """Return a number that must be known while importing, such as one that decides a rank or an axis.
+
+    A dynamic number raises `NeedsSpecialization`.
+    """
+    if isinstance(number, int):
+        return number
+    what = "a number that the model computes" if isinstance(number, SSAValue) else f"the length {number}"
+    raise NeedsSpecialization(f"it needs to know {what}", number)
 
 
-def position(axis: int, rank: int) -> int:
+def normalize_axis(axis: int, rank: int) -> int:
+    """Return the position of an axis counted from the front. A negative `axis` counts from the back."""
     if not -rank <= axis < rank:
         raise Invalid(f"axis {axis} is out of range for {rank} axes")
     return axis % rank
 
 
 def fresh_names(count: int, taken: Collection[str] = ()) -> list[str]:
-    return [name for name in (f"d{i}" for i in range(count + len(taken))) if name not in taken][:count]
+    """Return the first `count` of the names d0, d1, ... that are not taken."""
+    candidates = (f"d{i}" for i in range(count + len(taken)))
+    return [name for name in candidates if name not in taken][:count]
 
 
 def fresh_axes(shape: Sequence[Length], taken: Collection[str] = ()) -> dict[str, Length]:
-    """The lengths by new names."""
+    """Return a mapping from a fresh name to each length of a shape."""
     return dict(zip(fresh_names(len(shape), taken), shape, strict=True))
 
 
-def shown(shape: Sequence[Integer]) -> str:
-    first = ["?" if isinstance(length, SSAValue) else str(length) for length in shape[: 2 * MAX_RANK]]
-    return f"[{', '.join(first)}{', ...' * (len(shape) > len(first))}]"
+def format_shape(shape: Sequence[Integer]) -> str:
+    """Format a shape for an error message. A number that only the running program knows is shown as `?`."""
+    parts = ["?" if isinstance(length, SSAValue) else str(length) for length in shape[:_MAX_PRINTED_AXES]]
+    if len(shape) > _MAX_PRINTED_AXES:
+        parts.append("...")
+    return f"[{', '.join(parts)}]"

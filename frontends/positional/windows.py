@@ -1,4 +1,4 @@
-"""The geometry of sliding windows."""
+"""The geometry of the sliding windows of convolutions and pools. A tap is one element of a window."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,16 +8,26 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.symbolic.lengths import Length, maximum
-from ngraph.dialects.tensor_axes import AxesBuilder, Window
+from ngraph.dialects.tensor_axes import AxesBuilder, Expr, Window
 from ngraph.dialects.tensor_axes.unfolding import unfolded
-from ngraph.frontends.positional.builder import PositionalBuilder, spatial_names
-from ngraph.frontends.positional.shapes import Invalid, shown
+from ngraph.frontends.positional.builder import PositionalBuilder
+from ngraph.frontends.positional.shapes import Invalid, format_shape
 from ngraph.support.dtypes import I64
 
 Pads: TypeAlias = Sequence[tuple[Length, Length]]
-"""Before and after each spatial axis."""
+"""The amounts of padding before and after each spatial axis."""
 Padding: TypeAlias = str | Pads
-"""Or "VALID", which is none, or "SAME", which has its odd element at the end."""
+"""Explicit amounts; or "VALID", which is none; or "SAME", which puts an odd element at the end."""
+
+_USUAL_NAMES = [("D", "T"), ("H", "R"), ("W", "S")]
+
+
+def spatial_names(rank: int) -> list[tuple[str, str]]:
+    """Return a name for each spatial axis of an image, paired with a name for its window's taps."""
+    extra = rank - len(_USUAL_NAMES)
+    if extra <= 0:
+        return _USUAL_NAMES[-extra:]
+    return [(f"X{i}", f"T{i}") for i in range(extra)] + _USUAL_NAMES
 
 
 def padded_windows(
@@ -28,14 +38,17 @@ def padded_windows(
     dilations: Sequence[int],
     pads: Pads,
 ) -> list[Window]:
-    """Along the axes that `build.channels_first` names."""
+    """Check an op's settings, and return a window along each of the axes that `spatial_names` gives."""
     message = f"its window, strides, dilations and pads do not fit {rank} spatial axes"
-    if not len(sizes) == len(strides) == len(dilations) == len(pads) == rank > 0:
+    if rank < 1 or any(len(setting) != rank for setting in (sizes, strides, dilations, pads)):
         raise Invalid(message)
-    for slack in (min(*strides, *dilations) - 1, *(amount for pair in pads for amount in pair)):
-        build.evaluator.require(slack, message)
+    if min(*strides, *dilations) < 1:
+        raise Invalid(message)
+    for before, after in pads:
+        build.evaluator.require(before, message)
+        build.evaluator.require(after, message)
     for size in sizes:
-        build.evaluator.require(size - 1, f"the window {shown(sizes)} is empty")
+        build.evaluator.require(size - 1, f"the window {format_shape(sizes)} is empty")
     return [
         Window(Axis(taps, sizes[i]), along, strides[i], dilations[i], *pads[i])
         for i, (along, taps) in enumerate(spatial_names(rank))
@@ -50,49 +63,53 @@ def windows_over(
     dilations: Sequence[int],
     padding: Padding,
 ) -> list[Window]:
-    """For an image with these spatial lengths."""
-    if isinstance(padding, str) and padding not in ("SAME", "VALID"):
+    """Return the windows over an image with these spatial lengths, for any kind of padding."""
+    rank = len(lengths)
+    if not isinstance(padding, str):
+        return padded_windows(build, rank, sizes, strides, dilations, padding)
+    if padding not in ("SAME", "VALID"):
         raise Invalid(f"padding '{padding}' is not supported")
-    pads = [(0, 0)] * len(lengths) if isinstance(padding, str) else padding
-    windows = padded_windows(build, len(lengths), sizes, strides, dilations, pads)
-    if padding != "SAME":
+    windows = padded_windows(build, rank, sizes, strides, dilations, [(0, 0)] * rank)
+    if padding == "VALID":
         return windows
-    return [padded_by(w, same_padding(w, length)) for w, length in zip(windows, lengths, strict=True)]
+    return [
+        with_total_padding(window, same_padding(window, length))
+        for window, length in zip(windows, lengths, strict=True)
+    ]
 
 
 def same_padding(window: Window, length: Length) -> Length:
-    """The total that gives one position for each stride that starts within the length."""
+    """Return the total padding that makes the output's length `ceil(length / stride)`."""
     return maximum(window.span - 1 - (length - 1) % window.stride, 0)
 
 
-def padded_by(window: Window, total: Length, odd_first: bool = False) -> Window:
+def with_total_padding(window: Window, total: Length, odd_first: bool = False) -> Window:
+    """Share some padding between a window's two ends. An odd element goes last, unless `odd_first`."""
     before = total - total // 2 if odd_first else total // 2
     return replace(window, before=before, after=total - before)
 
 
-def positions(build: PositionalBuilder, window: Window, length: Length) -> Length:
-    room = length + window.before + window.after - window.span
-    build.evaluator.require(room, f"the window '{window}' does not fit in a length of {length}")
+def output_length(build: PositionalBuilder, window: Window, length: Length) -> Length:
+    """Return the number of positions that a window has along an axis, and require that there is one."""
+    slack = length + window.before + window.after - window.span
+    build.evaluator.require(slack, f"the window '{window}' does not fit in a length of {length}")
     return window.positions(length)
 
 
-def reach(window: Window, count: Length) -> Length:
-    """The length, with its padding, that so many positions of a window cover."""
+def covered_length(window: Window, count: Length) -> Length:
+    """Return the length, padding included, that `count` positions of a window cover."""
     return (count - 1) * window.stride + window.span
 
 
 def patches(named: AxesBuilder, x: SSAValue, windows: Sequence[Window]) -> SSAValue:
-    """x as the windows see it, with an axis for each one's taps. Padding is zeros."""
+    """Return the im2col view of x, which has an axis for each window's taps. Padding reads as zeros."""
     for window in windows:
         x = unfolded(named, x, window, 0)
     return x
 
 
-def tap_places(named: AxesBuilder, window: Window, count: Length) -> SSAValue:
-    """What each tap reads at each of the window's positions. Padding is outside the axis."""
-    f = named.apply
-    starts = f("mul", named.iota(Axis(window.along, count), I64), window.stride)
-    offsets = f(
-        "sub", f("mul", named.iota(window.taps, I64), window.dilation), named.length(window.before, I64)
-    )
-    return f("add", starts, offsets)
+def tap_indices(named: AxesBuilder, window: Window, count: Length) -> Expr:
+    """Return the index that each tap reads at each of `count` positions. In padding it is out of range."""
+    starts = named.expr(named.iota(Axis(window.along, count), I64)) * window.stride
+    offsets = named.expr(named.iota(window.taps, I64)) * window.dilation - named.length(window.before, I64)
+    return starts + offsets

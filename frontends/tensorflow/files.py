@@ -13,7 +13,8 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from ngraph.dialects.text.io import decode
-from ngraph.frontends.common.importing import MAX_DEPTH, blaming, refuse_unsupported, reporting
+from ngraph.frontends.common.importing import MAX_DEPTH
+from ngraph.frontends.common.messages import as_user_error, error_context, refuse_unsupported
 from ngraph.frontends.positional import Invalid
 from ngraph.frontends.tensorflow.graphs import Definition, Library, Tensor, definitions
 from ngraph.frontends.tensorflow.messages import (
@@ -84,7 +85,7 @@ class File:
         """TensorFlow writes those after the nodes, and a file that is cut between two nodes still parses."""
         self.library = Library(proto.library)
         kinds = dict.fromkeys(variables, "VarHandleOp") | dict.fromkeys(constants, "Const")
-        with reporting(source):
+        with as_user_error(source):
             nodes = [
                 replace(n, op=kinds.get(n.name, n.op)) if n.op in PLACEHOLDERS else n
                 for n in definitions(proto.node)
@@ -111,7 +112,7 @@ class File:
                 f"{self.source} has no node '{tensor.node}'; it ends in {', '.join(self.ends()[:20])}"
                 + "; the file may be cut off" * self.may_be_cut
             )
-        with reporting(self.source):
+        with as_user_error(self.source):
             return self.graph.find(tensor)
 
     def ends(self) -> list[str]:
@@ -152,7 +153,7 @@ class File:
 
     def needed(self, names: Iterable[str]) -> list[Definition]:
         """The main graph's nodes behind some, in the file's order. All that they run must be supported."""
-        with reporting(self.source):
+        with as_user_error(self.source):
             found = set(self.graph.behind(names))
             self.library.check_size(found)
             nodes = list(self.library.within(found))
@@ -168,7 +169,7 @@ class File:
     def declared(self, node: Definition) -> TensorSpec:
         """The type of a placeholder or a variable."""
         attributes = node.attributes
-        with reporting(self.source), blaming(str(node)):
+        with as_user_error(self.source), error_context(str(node)):
             if "dtype" not in attributes:
                 raise Invalid("the attribute 'dtype' is missing")
             dtype = element_type(attributes["dtype"].type)

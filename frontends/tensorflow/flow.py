@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from typing import TYPE_CHECKING, TypeAlias
 
 from xdsl.ir import Block, SSAValue
 
+from ngraph.dialects.operators import minimum
 from ngraph.dialects.symbolic.lengths import Length, names, product
 from ngraph.dialects.tensor_axes import ElementwiseOp
 from ngraph.frontends.positional import Integer, Invalid, PositionalBuilder, control, dtype_of, shape_of
@@ -160,11 +161,11 @@ def loop(
             raise _Learned
         return control.Step(build.named.scalar(True, BOOL) if limits else again, packed, [])
 
-    starts, f = goes_on(scope, first), build.evaluator.compute
+    starts = goes_on(scope, first)
     while True:
         with suppress(_Learned):
-            counts = [f("sub", limit, _number(build, first[i])) for i, limit in limits]
-            count = reduce(partial(f, "min"), counts) if counts else None
+            counts = [build.evaluator.expr(limit) - _number(build, first[i]) for i, limit in limits]
+            count = reduce(minimum, counts).value if counts else None
             packed = crossing.pack(scope, [first[i] for i in moving])
             return whole(crossing.unpack(scope, control.loop(build, count, starts, packed, step)))
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.common.importing import MAX_DEPTH, Draft, Importer, blaming, reporting, with_lengths
+from ngraph.frontends.common.importing import MAX_DEPTH, Draft, Importer, override_shapes
+from ngraph.frontends.common.messages import as_user_error, error_context
 from ngraph.frontends.positional import Invalid
 from ngraph.frontends.tensorflow.files import PLACEHOLDERS, File
 from ngraph.frontends.tensorflow.graphs import Tensor
@@ -52,7 +53,7 @@ def load_graph(
     specs = [replace(file.declared(nodes[node]), name=name) for name, node in fed.items()]
     writes = any(map(writes_variable, file.library.within(needed)))
     first = {name: first_value(file, name, may_be_random=writes) for name in file.variables_among(needed)}
-    return _Graph(file, tensors, with_lengths(specs, shapes), list(fed.values()), first, writes).model()
+    return _Graph(file, tensors, override_shapes(specs, shapes), list(fed.values()), first, writes).model()
 
 
 def _loose_ends(file: File) -> list[str]:
@@ -150,7 +151,7 @@ class _Graph(Importer):
         self.source, self.inputs, self.variables = file.source, inputs, first if writes else {}
         self.outputs = [TensorSpec(name, None, None) for name in tensors]
         self._file, self._tensors, self._placeholders, self._first = file, tensors, placeholders, first
-        with reporting(file.source):
+        with as_user_error(file.source):
             self._plan = plan(file.graph, [tensor.node for tensor in tensors.values()])
 
     def roles(self, keys: Set[str]) -> Roles:
@@ -201,7 +202,7 @@ def fetched(scope: Scope, tensor: Tensor) -> SSAValue | None:
     node = scope.graph.nodes[tensor.node]
     if not tensor.position and (not scope.values[node.name] or _writes_by_handle(scope, tensor)):
         return None
-    with blaming(f"'{tensor}'"):
+    with error_context(f"'{tensor}'"):
         value = scope.read_through(scope[tensor])
         value = scope.read(value) if isinstance(value, Resource) and value.is_variable else value
         if not isinstance(value, SSAValue):

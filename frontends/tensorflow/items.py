@@ -5,17 +5,18 @@ from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.operators import maximum
 from ngraph.dialects.symbolic.lengths import Length
 from ngraph.frontends.positional import (
     Integer,
     Invalid,
     PositionalBuilder,
+    as_static,
     dtype_of,
-    fixed,
+    format_shape,
     fresh_names,
     names_of,
     shape_of,
-    shown,
 )
 from ngraph.frontends.positional.partial_evaluator import MAX_SYMBOLIC
 from ngraph.frontends.positional.scattering import scatter
@@ -65,7 +66,10 @@ def _matching(
     own = shape_of(x)[len(leading) :]
     table = items.tensor(build, own)
     shape = [*leading, *shape_of(table)[1:]]
-    message = f"the items of a list must have one shape, not {shown(shape_of(table)[1:])} and {shown(own)}"
+    message = (
+        f"the items of a list must have one shape, "
+        f"not {format_shape(shape_of(table)[1:])} and {format_shape(own)}"
+    )
     if len(shape) != len(shape_of(x)):
         raise Invalid(message)
     if dtype_of(x) != items.dtype:
@@ -78,7 +82,7 @@ def resized(build: PositionalBuilder, items: Items, count: Integer) -> Items:
     build.evaluator.require(length, "a list cannot have a negative length")
     if items.apart and length != items.count:
         zeros = build.full(shape_of(items.apart[-1]), 0, items.dtype)
-        return listed(build, items, [*items.apart, *[zeros] * fixed(length)][: fixed(length)])
+        return listed(build, items, [*items.apart, *[zeros] * as_static(length)][: as_static(length)])
     if items.stacked is None:
         return replace(items, count=length, vectors=UNKNOWN)
     return items.holding(build.named.place(items.stacked, names_of(items.stacked)[0], 0, length))
@@ -97,17 +101,16 @@ def listed(build: PositionalBuilder, like: Items, tensors: Sequence[SSAValue]) -
 def with_items(
     build: PositionalBuilder, items: Items, indices: SSAValue, x: SSAValue, kind: str = "last"
 ) -> Items:
-    f = build.evaluator.compute
     if items.grows:
         (last,) = build.evaluator.integers(
             build.reduce("max", indices, range(len(shape_of(indices))), keep=False)
         )
-        items = resized(build, items, f("max", f("add", last, 1), items.count))
+        items = resized(build, items, maximum(build.evaluator.expr(last) + 1, items.count).value)
     differs = items.apart or (items.stacked and shape_of(items.stacked)[1:] != shape_of(x))
     if differs and kind == "last" and (place := _fixed_place(build, items, indices)) is not None:
         table = items.stacked
         apart = (
-            [build.named.item(table, names_of(table)[0], i) for i in range(fixed(items.count))]
+            [build.named.item(table, names_of(table)[0], i) for i in range(as_static(items.count))]
             if table
             else [*items.apart]
         )

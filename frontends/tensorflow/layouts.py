@@ -9,8 +9,8 @@ from typing import TypeVar
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.symbolic.lengths import Length
-from ngraph.frontends.positional import Invalid, shape_of, shown
-from ngraph.frontends.positional.convolution import from_channels_last, to_channels_last
+from ngraph.frontends.positional import Invalid, format_shape, shape_of
+from ngraph.frontends.positional.convolution import from_channels_last, name_image_axes, to_channels_last
 from ngraph.frontends.positional.windows import Padding
 from ngraph.frontends.tensorflow.node import Node
 
@@ -25,7 +25,7 @@ def channel_axis(node: Node) -> int:
 def shape_input(node: Node, position: int) -> list[Length]:
     shape = [*map(node.build.evaluator.length, node.integer_inputs(position))]
     for length in shape:
-        node.build.evaluator.require(length, f"the lengths {shown(shape)} cannot be negative")
+        node.build.evaluator.require(length, f"the lengths {format_shape(shape)} cannot be negative")
     return shape
 
 
@@ -49,7 +49,7 @@ class Layout:
         """With its channels first."""
         self.ordered(shape_of(x), "an image")
         build = self.node.build
-        return from_channels_last(build, x) if channel_axis(self.node) == -1 else build.channels_first(x)
+        return from_channels_last(build, x) if channel_axis(self.node) == -1 else name_image_axes(build, x)
 
     def given(self, y: SSAValue) -> SSAValue:
         """Back in the node's order."""

@@ -10,18 +10,20 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.tensor_axes import Expr
 from ngraph.dialects.tensor_axes.halves import round_result
 from ngraph.frontends.common.registry import TENSORFLOW_OPS
 from ngraph.frontends.positional import (
     Integer,
     Invalid,
+    NeedsSpecialization,
     PositionalBuilder,
-    Undecided,
     dtype_of,
     shape_of,
 )
-from ngraph.frontends.positional.checking import one_number, one_of
+from ngraph.frontends.positional.checking import expect_scalar, one_of
 from ngraph.frontends.positional.partial_evaluator import MAX_LISTED
+from ngraph.frontends.positional.values import unwrap_results
 from ngraph.frontends.tensorflow.graphs import Definition
 from ngraph.frontends.tensorflow.messages import read_attribute
 from ngraph.frontends.tensorflow.values import Resource, Value, described
@@ -71,13 +73,17 @@ class Node:
     def __getitem__(self, position: int) -> SSAValue:
         return self.input(position, SSAValue, "a tensor of numbers")  # type: ignore[type-abstract]
 
+    def expr(self, position: int) -> Expr:
+        """Return an input with operators, which broadcast as in NumPy."""
+        return self.build.expr(self[position])
+
     @property
     def tensors(self) -> list[SSAValue]:
         """All its inputs, of which there is at least one."""
         return [self[position] for position in range(max(len(self.inputs), 1))]
 
     def scalar(self, position: int) -> SSAValue:
-        return one_number(self.build, self[position], f"input {position}")
+        return expect_scalar(self.build, self[position], f"input {position}")
 
     def indices(self, position: int) -> SSAValue:
         if kind_of(dtype := dtype_of(self[position])) not in "iu":
@@ -98,7 +104,7 @@ class Node:
     def known(self, position: int) -> Array:
         if (values := self.build.evaluator.value_of(self[position])) is None:
             name = self.definition.inputs[position].node
-            raise Undecided(f"it needs to know the values of '{name}'", self[position])
+            raise NeedsSpecialization(f"it needs to know the values of '{name}'", self[position])
         return values
 
     def listed(self, position: int) -> list[int]:
@@ -180,7 +186,7 @@ class Node:
         return self.scope.random_key(self)
 
 
-Translate: TypeAlias = Callable[[Node], Value | Sequence[Value]]
+Translate: TypeAlias = Callable[[Node], Expr | Value | Sequence[Expr | Value]]
 _Translate = TypeVar("_Translate", bound=Translate)
 
 
@@ -197,8 +203,7 @@ class Translation:
     """Whether it takes f32 beside its type T. Only its first result then has that type."""
 
     def results(self, node: Node) -> Sequence[Value]:
-        made = self.translate(node)
-        return made if isinstance(made, Sequence) else [made]
+        return unwrap_results(self.translate(node))
 
 
 TRANSLATIONS: dict[str, Translation] = {}

@@ -6,17 +6,19 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.symbolic.lengths import Length
-from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, shape_of, shown
+from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, format_shape, shape_of
 from ngraph.frontends.tensorflow.node import Node
 from ngraph.support.dtypes import F32, I64, DType, extremes, kind_of
 
 
 def length_inputs(node: Node, position: int) -> list[Length]:
     """An input's numbers, none of which may be negative."""
-    known = node.build.evaluator
-    lengths = [*map(known.length, numbers := node.integer_inputs(position))]
+    evaluator = node.build.evaluator
+    lengths = [*map(evaluator.length, numbers := node.integer_inputs(position))]
     for length in lengths:
-        known.require(length, f"input {position} cannot hold negative numbers, but is {shown(numbers)}")
+        evaluator.require(
+            length, f"input {position} cannot hold negative numbers, but is {format_shape(numbers)}"
+        )
     return lengths
 
 
@@ -44,20 +46,20 @@ def shape_tensor(build: PositionalBuilder, lengths: Sequence[Length], dtype: DTy
             int(extremes(dtype)[1]) - length, f"a length, {length}, is more than {dtype} holds"
         )
     vector = build.named.cast(build.vector(lengths), dtype)
-    if not build.evaluator.is_free(*lengths):
-        build.evaluator.tell(vector, np.array(lengths, object))
+    if not build.evaluator.is_known_at_entry(*lengths):
+        build.evaluator.record(vector, np.array(lengths, object))
     return vector
 
 
 def alike(build: PositionalBuilder, tensors: Sequence[SSAValue]) -> list[SSAValue]:
     """They must have one shape, without broadcasting."""
     shapes = [*dict.fromkeys(map(shape_of, tensors))]
-    message = f"the shapes {' and '.join(map(shown, shapes))} must be the same"
+    message = f"the shapes {' and '.join(map(format_shape, shapes))} must be the same"
     common = list(shapes[0])
     for shape in shapes[1:]:
         if len(shape) != len(common):
             raise Invalid(message)
-        common = [build.evaluator.same(a, b, message) for a, b in zip(common, shape, strict=True)]
+        common = [build.evaluator.require_equal(a, b, message) for a, b in zip(common, shape, strict=True)]
     return [build.fit(x, common, message) for x in tensors]
 
 
@@ -65,7 +67,7 @@ def of_rank(node: Node, position: int, least: int, most: int | None = None) -> S
     shape = shape_of(x := node[position])
     if len(shape) < least or (most is not None and len(shape) > most):
         wanted = least if most == least else f"at least {least}" if most is None else f"{least} to {most}"
-        raise Invalid(f"input {position} must have {wanted} axes, but has the shape {shown(shape)}")
+        raise Invalid(f"input {position} must have {wanted} axes, but has the shape {format_shape(shape)}")
     return x
 
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Protocol
 
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.common.importing import blaming, hinted, located
-from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, shape_of, shown
+from ngraph.frontends.common.messages import error_context, set_name_hint, source_location
+from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, format_shape, shape_of
 from ngraph.frontends.positional.distributions import key_for
 from ngraph.frontends.tensorflow import flow
 from ngraph.frontends.tensorflow.arities import check_inputs
@@ -85,7 +85,10 @@ class Scope:
                 if isinstance(step, Loop)
                 else str(step.merges[0] if isinstance(step, Branch) else step)
             )
-            with located(self.build, ": ".join([self.file.source, *self.path, label])), blaming(label):
+            with (
+                source_location(self.build, ": ".join([self.file.source, *self.path, label])),
+                error_context(label),
+            ):
                 if isinstance(step, Branch):
                     self._branch(step)
                 elif isinstance(step, Loop):
@@ -101,7 +104,7 @@ class Scope:
         self.values[node.name] = results
         _check_type(node, [*inputs, *results])
         for result in results:
-            hinted(result, node.name)
+            set_name_hint(result, node.name)
 
     # State.
 
@@ -134,7 +137,10 @@ class Scope:
             old = self.read(resource)
             if not isinstance(value, SSAValue) or dtype_of(value) != dtype_of(old):
                 raise Invalid(f"the variable '{resource.name}' holds only {dtype_of(old)}")
-            message = f"'{resource.name}' has the shape {shown(shape_of(old))}, not {shown(shape_of(value))}"
+            message = (
+                f"'{resource.name}' has the shape {format_shape(shape_of(old))}, "
+                f"not {format_shape(shape_of(value))}"
+            )
             value = self.build.fit(value, shape_of(old), message)
         self.state[resource], self.written[resource] = value, None
         if resource.is_assertion and not self.is_inside:

@@ -12,14 +12,15 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.symbolic.lengths import Length, symbol
 from ngraph.dialects.tensor_axes import TensorType, type_of
-from ngraph.frontends.common.importing import reporting, with_lengths
+from ngraph.frontends.common.importing import override_shapes
+from ngraph.frontends.common.messages import as_user_error
 from ngraph.frontends.graph.axes import Axes, Axis, Fresh, fresh_axis
 from ngraph.frontends.graph.capture import Capture
 from ngraph.frontends.graph.leaves import Tensor
 from ngraph.frontends.graph.locations import user_error
 from ngraph.frontends.graph.nodes import Op, Steps
 from ngraph.frontends.graph.state import Assign, Sequential
-from ngraph.frontends.positional import PositionalBuilder, Undecided, dtype_of, shape_of
+from ngraph.frontends.positional import NeedsSpecialization, PositionalBuilder, dtype_of, shape_of
 from ngraph.frontends.tensorflow.files import PLACEHOLDERS, VARIABLES, File, parse
 from ngraph.frontends.tensorflow.graphs import Definition
 from ngraph.frontends.tensorflow.graphs import Tensor as Edge
@@ -77,7 +78,7 @@ class _Imported:
         self.free: dict[str, Axis] = {}
         self._fixed: dict[tuple[int, int], Axis] = {}
         self.assumed_scalars: list[str] = []
-        with_lengths(
+        override_shapes(
             [file.declared(file.graph.nodes[file.tensor(n).node]) for n in self._shapes], self._shapes
         )
 
@@ -120,7 +121,7 @@ class _Imported:
 
     def _shape(self, node: Definition) -> Sequence[int | str]:
         shapes = {node.name: self._shapes[node.name]} if node.name in self._shapes else {}
-        (spec,) = with_lengths([self.file.declared(node)], shapes)
+        (spec,) = override_shapes([self.file.declared(node)], shapes)
         if spec.shape is None:
             if node.op in VARIABLES:
                 raise user_error(f"{self.file.source}: {node} has no declared shape, and no initializer")
@@ -169,9 +170,9 @@ class _Run:
     def translating(self) -> Iterator[None]:
         source = self._graph.file.source
         try:
-            with reporting(source):
+            with as_user_error(source):
                 yield
-        except Undecided as reason:
+        except NeedsSpecialization as reason:
             raise NGraphError(
                 f"{source}: {reason}, which a graph cannot tell it; give each placeholder its lengths"
             ) from None
@@ -241,7 +242,7 @@ class _Handle(Assign):
         if value is None:
             return None
         # A length that the call measures gets a symbol of this handle's own.
-        is_free, found = run.scope.build.evaluator.is_free, enumerate(type_of(value).data.axes)
+        is_free, found = run.scope.build.evaluator.is_known_at_entry, enumerate(type_of(value).data.axes)
         lengths = {name: n if is_free(n) else symbol(self._measured(i)) for i, (name, n) in found}
         return TensorType.of(lengths, dtype_of(value))
 

@@ -1,32 +1,70 @@
 """Activations, as a layer's setting and as layers."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.operators import exp, sigmoid, tanh
+from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.keras.call import Call, Flow, computes, translates, usable
 from ngraph.frontends.keras.structure import CELLS, Arguments, Layer, is_keras_own
-from ngraph.frontends.positional import PositionalBuilder, dtype_of, formulas, normalization, shape_of
+from ngraph.frontends.positional import PositionalBuilder, activations, normalization, shape_of
 
 Build = PositionalBuilder
 
 
-def relu(
-    build: Build, x: SSAValue, negative_slope: float = 0, max_value: float | None = None, threshold: float = 0
-) -> SSAValue:
-    f = build.apply
-    y = f("where", f("greater", x, threshold), x, 0) if threshold else f("relu", x)
-    if max_value is not None:
-        y = f("min", y, max_value)
-    if not negative_slope:
-        return y
-    return f("where", f("less", x, threshold), f("mul", f("sub", x, threshold), negative_slope), y)
+def _leaky_relu(x: Expr, negative_slope: float = 0.2) -> Expr:
+    return activations.leaky_relu(x, negative_slope)
 
 
-def leaky_relu(build: Build, x: SSAValue, negative_slope: float | SSAValue = 0.2) -> SSAValue:
-    return build.apply("where", build.apply("less", x, 0), build.apply("mul", x, negative_slope), x)
+def _elu(x: Expr, alpha: float = 1) -> Expr:
+    return activations.elu(x, alpha)
+
+
+_ELEMENTWISE: dict[str, Callable[..., Expr]] = {
+    "linear": lambda x: x,
+    "relu": activations.general_relu,
+    "relu6": activations.relu6,
+    "leaky_relu": _leaky_relu,
+    "tanh": tanh,
+    "sigmoid": sigmoid,
+    "exponential": exp,
+    "elu": _elu,
+    "celu": activations.celu,
+    "selu": lambda x: activations.selu(x),
+    "softplus": activations.softplus,
+    "softsign": activations.softsign,
+    "silu": lambda x: activations.silu(x),
+    "mish": activations.mish,
+    "gelu": activations.gelu,
+    "hard_sigmoid": lambda x: activations.hard_sigmoid(x, 1 / 6),
+    "hard_sigmoid of Keras 2": lambda x: activations.hard_sigmoid(x, 0.2),
+    "sparse_sigmoid": lambda x: activations.hard_sigmoid(x, 0.5),
+    "hard_silu": activations.hard_swish,
+    "hard_tanh": activations.hard_tanh,
+    "log_sigmoid": activations.log_sigmoid,
+    "tanh_shrink": activations.tanh_shrink,
+    "soft_shrink": lambda x: activations.shrink(x, limit=0.5, bias=0.5),
+    "hard_shrink": lambda x: activations.shrink(x, limit=0.5, bias=0),
+    "sparse_plus": activations.sparse_plus,
+    "squareplus": activations.squareplus,
+}
+"""The elementwise activations. Each entry takes only parameters that Keras has, under Keras's names."""
+
+
+def _taking_builder(formula: Callable[..., Expr]) -> Callable[..., SSAValue]:
+    """Adapt a formula to the form of `ACTIVATIONS`, with a signature that a call can be checked against."""
+
+    def activation(build: Build, x: SSAValue, *positional: Any, **named: Any) -> SSAValue:
+        return formula(build.expr(x), *positional, **named).value
+
+    builder = inspect.Parameter("build", inspect.Parameter.POSITIONAL_ONLY)
+    signature = inspect.Signature([builder, *inspect.signature(formula).parameters.values()])
+    activation.__signature__ = signature  # type: ignore[attr-defined]
+    return activation
 
 
 def softmax(build: Build, x: SSAValue, axis: int | list[int] = -1) -> SSAValue:
@@ -34,54 +72,22 @@ def softmax(build: Build, x: SSAValue, axis: int | list[int] = -1) -> SSAValue:
     return normalization.softmax(build.named, x, over)
 
 
+def _log_softmax(build: Build, x: SSAValue, axis: int = -1) -> SSAValue:
+    return normalization.log_softmax(build.named, x, build.axes_at(x, [axis]))
+
+
 def _glu(build: Build, x: SSAValue, axis: int = -1) -> SSAValue:
-    kept, gate = build.split(x, axis, [shape_of(x)[axis] // 2] * 2)
-    return build.apply("mul", kept, build.apply("sigmoid", gate))
-
-
-def _clipped(build: Build, x: SSAValue, limit: float) -> SSAValue:
-    return build.apply("min", build.apply("max", x, -limit), limit)
-
-
-def _sparse_plus(build: Build, x: SSAValue) -> SSAValue:
-    f = build.apply
-    above = f("relu", f("add", x, 1))
-    return f("where", f("less", x, 1), f("mul", f("mul", above, above), 0.25), x)
+    kept, gate = map(build.expr, build.split(x, axis, [shape_of(x)[axis] // 2] * 2))
+    return (kept * sigmoid(gate)).value
 
 
 ACTIVATIONS: dict[str, Callable[..., SSAValue]] = {
-    "linear": lambda b, x: x,
-    "relu": relu,
-    "relu6": lambda b, x: relu(b, x, max_value=6),
-    "leaky_relu": leaky_relu,
-    "tanh": lambda b, x: b.apply("tanh", x),
-    "sigmoid": lambda b, x: b.apply("sigmoid", x),
-    "exponential": lambda b, x: b.apply("exp", x),
+    **{name: _taking_builder(formula) for name, formula in _ELEMENTWISE.items()},
     "softmax": softmax,
-    "log_softmax": lambda b, x, axis=-1: normalization.log_softmax(b.named, x, b.axes_at(x, [axis])),
-    "elu": lambda b, x, alpha=1: formulas.elu(b.named, x, alpha),
-    "celu": lambda b, x, alpha=1: formulas.elu(b.named, x, alpha, width=alpha),
-    "selu": lambda b, x: formulas.elu(b.named, x, formulas.SELU_ALPHA, gain=formulas.SELU_GAIN),
-    "softplus": lambda b, x: formulas.softplus(b.named, x),
-    "softsign": lambda b, x: formulas.softsign(b.named, x),
-    "silu": lambda b, x: b.apply("mul", x, b.apply("sigmoid", x)),
-    "mish": lambda b, x: formulas.mish(b.named, x),
-    "gelu": lambda b, x, approximate=False: formulas.gelu(b.named, x, approximate),
+    "log_softmax": _log_softmax,
     "glu": _glu,
-    "hard_sigmoid": lambda b, x: formulas.hard_sigmoid(b.named, x, 1 / 6),
-    "hard_sigmoid of Keras 2": lambda b, x: formulas.hard_sigmoid(b.named, x, 0.2),
-    "sparse_sigmoid": lambda b, x: formulas.hard_sigmoid(b.named, x, 0.5),
-    "hard_silu": lambda b, x: b.apply("mul", x, formulas.hard_sigmoid(b.named, x, 1 / 6)),
-    "hard_tanh": lambda b, x: _clipped(b, x, 1),
-    "log_sigmoid": lambda b, x: b.apply("neg", formulas.softplus(b.named, b.apply("neg", x))),
-    "tanh_shrink": lambda b, x: b.apply("sub", x, b.apply("tanh", x)),
-    "soft_shrink": lambda b, x: b.apply("sub", x, _clipped(b, x, 0.5)),
-    "hard_shrink": lambda b, x: b.apply("where", b.apply("greater", b.apply("abs", x), 0.5), x, 0),
-    "sparse_plus": _sparse_plus,
-    "squareplus": lambda b, x: b.apply(
-        "mul", b.apply("add", x, b.apply("sqrt", b.apply("add", b.apply("mul", x, x), 4))), 0.5
-    ),
 }
+"""All of Keras's activations, as functions of the builder, the input and any parameters."""
 _SYNONYMS = {
     "swish": "silu",
     "hard_swish": "hard_silu",
@@ -124,29 +130,30 @@ def relu_layer(call: Call) -> Flow:
     number = call.layer.number
     most = number("max_value") if call.layer.has("max_value") else None
     threshold = float(np.array(number("threshold", 0), call.half_type))  # Keras compares in the layer's type.
-    return call.masked(relu(call.build, call.x, number("negative_slope", 0), most, threshold))
+    return call.masked(activations.general_relu(call.expr(), number("negative_slope", 0), most, threshold))
 
 
 @computes("LeakyReLU")
 def leaky_relu_layer(call: Call) -> Flow:
     slope = call.layer.number("negative_slope", call.layer.number("alpha", 0.3))
-    return call.masked(leaky_relu(call.build, call.x, slope))
+    return call.masked(activations.leaky_relu(call.expr(), slope))
 
 
 @computes("PReLU")
 def prelu(call: Call) -> Flow:
-    x = call.x
-    return call.masked(leaky_relu(call.build, x, call.build.onto(call.weight("alpha", dtype_of(x)), x)))
+    x = call.expr()
+    slopes = call.build.fit_to_broadcast(call.weight("alpha", x.dtype), x.value)
+    return call.masked(activations.leaky_relu(x, x.wrap(slopes)))
 
 
 @computes("ELU")
 def elu(call: Call) -> Flow:
-    return call.masked(formulas.elu(call.build.named, call.x, call.layer.number("alpha", 1)))
+    return call.masked(activations.elu(call.expr(), call.layer.number("alpha", 1)))
 
 
 @translates("ThresholdedReLU")
 def thresholded_relu(call: Call) -> Flow:
-    return call.masked(relu(call.build, call.x, threshold=call.layer.number("theta", 1)))
+    return call.masked(activations.general_relu(call.expr(), threshold=call.layer.number("theta", 1)))
 
 
 def penalized(build: Build, scores: SSAValue, mask: SSAValue | None, replaces: bool) -> SSAValue:

@@ -11,14 +11,14 @@ from ngraph.frontends.keras.structure import ATTENTIONS
 from ngraph.frontends.positional import (
     Invalid,
     PositionalBuilder,
+    as_static,
     dtype_of,
-    fixed,
     names_of,
-    position,
+    normalize_axis,
     shape_of,
 )
 from ngraph.frontends.positional.einsum import einsum
-from ngraph.frontends.positional.interpolation import repeated
+from ngraph.frontends.positional.interpolation import repeat_elements
 from ngraph.support.dtypes import I32
 
 
@@ -115,16 +115,16 @@ def multi_head_attention(call: Call) -> list[Flow]:
         for name in filter(layer.has, names):
             if layer.integer(name) != length:
                 raise Invalid(f"its {name} is {layer.integer(name)}, but its weights have {length}")
-    if (times := fixed(shape_of(query)[-2] // shape_of(key)[-2])) > 1:
-        key, value = (repeated(build.named, x, names_of(x)[-2], times) for x in (key, value))
+    if (times := as_static(shape_of(query)[-2] // shape_of(key)[-2])) > 1:
+        key, value = (repeat_elements(build.named, x, names_of(x)[-2], times) for x in (key, value))
     rank = len(shape_of(query)) - 1
-    axes = [position(axis, rank) for axis in layer.integers("attention_axes", [*range(1, rank - 1)])]
+    axes = [normalize_axis(axis, rank) for axis in layer.integers("attention_axes", [*range(1, rank - 1)])]
     queries = "abcdefgh"[:rank]
     keys = "".join(letter.upper() if i in axes else letter for i, letter in enumerate(queries))
     batch = "".join(letter for letter in keys if letter.islower())
     pairs = batch + "".join(side[i] for side in (queries, keys) for i in axes)
     scores = einsum(build, f"{queries}z,{keys}z->{pairs}", [query, key])
-    scores = f("mul", scores, fixed(shape_of(query)[-1]) ** -0.5)
+    scores = f("mul", scores, as_static(shape_of(query)[-1]) ** -0.5)
     mask = _head_mask(call, flows, len(pairs), len(axes))
     wants_scores = call.argument(None, "return_attention_scores")
     scores = penalized(build, scores, mask, call.since(3) or layer.flag("softmax_robust_masking"))

@@ -48,7 +48,7 @@ def augmentation(call: Call) -> SSAValue:
 def dense(call: Call) -> Flow:
     y = call.build.matmul(x := call.x, call.weight("kernel", dtype_of(x), 2))
     if call.has("bias"):
-        y = call.build.apply("add", y, call.build.onto(call.weight("bias", dtype_of(y), 1), y))
+        y = call.build.apply("add", y, call.build.fit_to_broadcast(call.weight("bias", dtype_of(y), 1), y))
     return call.masked(activated(call, y))
 
 
@@ -57,7 +57,7 @@ def einsum_dense(call: Call) -> SSAValue:
     build, x = call.build, call.x
     y = einsum(build, call.layer.text("equation"), [x, call.weight("kernel", dtype_of(x))])
     if call.has("bias"):
-        y = build.apply("add", y, build.onto(call.weight("bias", dtype_of(y)), y))
+        y = build.apply("add", y, build.fit_to_broadcast(call.weight("bias", dtype_of(y)), y))
     return activated(call, y)
 
 

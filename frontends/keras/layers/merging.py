@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 from ngraph.frontends.keras.call import Call, Flow, LostMask, Mask, computes, translates, usable
 from ngraph.frontends.keras.layers.core import truths
 from ngraph.frontends.keras.layers.normalization import unit_length
-from ngraph.frontends.positional import Invalid, dtype_of, position, shape_of
+from ngraph.frontends.positional import Invalid, dtype_of, normalize_axis, shape_of
 from ngraph.frontends.positional.einsum import einsum
 from ngraph.support.dtypes import BOOL
 
@@ -85,7 +85,7 @@ def dot(call: Call) -> SSAValue:
     build, (a, b), given = call.build, _operands(call), call.layer.integers("axes")
     operands, terms = [], []
     for x, axis, letters in ((a, given[0], "nabcdefg"), (b, given[-1], "nopqrstu")):
-        if (axis := position(axis, len(shape_of(x)))) == 0:
+        if (axis := normalize_axis(axis, len(shape_of(x)))) == 0:
             raise Invalid("it cannot sum over the batch")
         operands.append(unit_length(build, x, [axis], 1e-12) if call.layer.flag("normalize") else x)
         terms.append(letters[: len(shape_of(x))].replace(letters[axis], "k"))

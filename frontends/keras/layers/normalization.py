@@ -6,15 +6,22 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.frontends.keras.call import Call, Flow, computes
-from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, names_of, position, shape_of
-from ngraph.frontends.positional.normalization import batch_normalized, moments, normalized
+from ngraph.frontends.positional import (
+    Invalid,
+    PositionalBuilder,
+    dtype_of,
+    names_of,
+    normalize_axis,
+    shape_of,
+)
+from ngraph.frontends.positional.normalization import batch_norm, moments, normalize
 
 
 def _input_and_axes(call: Call) -> tuple[SSAValue, list[int]]:
     """The input, and the layer's axes in order."""
     x = call.x
     axes = [] if call.layer.config.get("axis", -1) is None else call.layer.integers("axis", -1)
-    return x, sorted(position(axis, len(shape_of(x))) for axis in axes)
+    return x, sorted(normalize_axis(axis, len(shape_of(x))) for axis in axes)
 
 
 def _along(call: Call, role: str, x: SSAValue, axes: Sequence[int]) -> SSAValue:
@@ -35,7 +42,7 @@ def batch_normalization(call: Call) -> Flow:
     x, axes = _input_and_axes(call)
     mean, variance = (_along(call, f"moving_{role}", x, axes) for role in ("mean", "variance"))
     scale, bias = (_along(call, role, x, axes) if call.has(role) else None for role in ("gamma", "beta"))
-    y = batch_normalized(call.build, x, mean, variance, scale, bias, call.layer.number("epsilon", 1e-3))
+    y = batch_norm(call.build, x, mean, variance, scale, bias, call.layer.number("epsilon", 1e-3))
     return call.masked(y)
 
 
@@ -48,7 +55,7 @@ def layer_normalization(call: Call) -> Flow:
             "div", x, named.apply("sqrt", named.apply("add", moments(named, x, over)[1], epsilon))
         )
     else:
-        y = normalized(named, x, over, epsilon)
+        y = normalize(named, x, over, epsilon)
     return call.masked(_finished(call, y, axes))
 
 
@@ -69,7 +76,7 @@ def group_normalization(call: Call) -> Flow:
     count = shape[axis] if groups == -1 else groups
     grouped = build.reshape(x, [*shape[:axis], count, shape[axis] // count, *shape[axis + 1 :]])
     over = [name for i, name in enumerate(names_of(grouped)) if i not in (0, axis)]
-    y = normalized(build.named, grouped, over, call.layer.number("epsilon", 1e-3))
+    y = normalize(build.named, grouped, over, call.layer.number("epsilon", 1e-3))
     return call.masked(_finished(call, build.reshape(y, shape), [axis]))
 
 

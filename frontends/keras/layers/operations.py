@@ -16,11 +16,19 @@ from ngraph.frontends.keras.layers.activations import ACTIVATIONS
 from ngraph.frontends.keras.layers.core import truths
 from ngraph.frontends.keras.settings import dtype_named
 from ngraph.frontends.keras.structure import mapped
-from ngraph.frontends.positional import Integer, Invalid, dtype_of, fixed, names_of, position, shape_of
+from ngraph.frontends.positional import (
+    Integer,
+    Invalid,
+    as_static,
+    dtype_of,
+    names_of,
+    normalize_axis,
+    shape_of,
+)
 from ngraph.frontends.positional import PositionalBuilder as Build
-from ngraph.frontends.positional.builder import FAR
 from ngraph.frontends.positional.einsum import einsum
-from ngraph.frontends.positional.rearranging import flipped
+from ngraph.frontends.positional.rearranging import flip_axes
+from ngraph.frontends.positional.slicing import FAR
 from ngraph.support.dtypes import BOOL, F32, I32, kind_of
 
 Operation = Callable[..., Any]
@@ -98,7 +106,7 @@ def _integers(build: Build, items: Any) -> list[Integer]:
 
 
 def _axes(build: Build, x: SSAValue, axis: Any) -> list[int]:
-    return [*range(len(shape_of(x)))] if axis is None else [*map(fixed, _integers(build, axis))]
+    return [*range(len(shape_of(x)))] if axis is None else [*map(as_static, _integers(build, axis))]
 
 
 # Elementwise.
@@ -243,12 +251,12 @@ def squeeze(build: Build, x: SSAValue, axis: Any = None) -> SSAValue:
 
 @operation("Flip", "reverse")
 def flip(build: Build, x: SSAValue, axis: Any = None) -> SSAValue:
-    return flipped(build, x, _axes(build, x, axis))
+    return flip_axes(build, x, _axes(build, x, axis))
 
 
 @operation("", "split")
 def split(build: Build, x: SSAValue, num_or_size_splits: Any, axis: int = 0) -> list[SSAValue]:
-    length, given = shape_of(x)[position(axis, len(shape_of(x)))], num_or_size_splits
+    length, given = shape_of(x)[normalize_axis(axis, len(shape_of(x)))], num_or_size_splits
     sizes = [length // given] * given if isinstance(given, int) else given
     return build.split(x, axis, [length - sum(sizes) - 1 if size == -1 else size for size in sizes])
 
@@ -271,7 +279,7 @@ def get_item(build: Build, x: SSAValue, key: Any, var: None = None) -> SSAValue:
         elif item is ...:
             axis += rest
         elif isinstance(item, dict):
-            step = fixed(_integers(build, item["step"] or 1)[0])
+            step = as_static(_integers(build, item["step"] or 1)[0])
             start, stop = (
                 far if item[end] is None else _integers(build, item[end])[0]
                 for end, far in (("start", 0 if step > 0 else FAR), ("stop", FAR if step > 0 else -FAR))

@@ -1,7 +1,8 @@
-"""Recurrent layers. Each cell is a scan, with the inputs of all steps projected ahead of it.
+"""Keras's recurrent layers. Each cell is a scan, with the inputs of all steps projected ahead of it.
 
-The axes are T for time, N for the batch, F for the input, H for the units of a gate or of several side by
-side, and K for the units of the state that a step multiplies.
+The axes are T for time, N for the batch, F for the input's features, H for the units of a gate or of several
+side by side, and K for the units of the state that a step multiplies. A layout such as "TNF" lists axes by
+their letters.
 """
 
 from collections.abc import Sequence
@@ -10,178 +11,280 @@ from dataclasses import replace
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
-from ngraph.dialects.tensor_axes import type_of
+from ngraph.dialects.symbolic.lengths import Length
+from ngraph.dialects.tensor_axes import Expr, type_of
+from ngraph.frontends.common.recurrent_cells import (
+    GruTotals,
+    LstmTotals,
+    gru_step_reset_after,
+    gru_step_reset_before,
+    lstm_step,
+    rnn_step,
+)
 from ngraph.frontends.keras.call import Call, Flow, Mask, computes, usable
 from ngraph.frontends.keras.layers.activations import activated
 from ngraph.frontends.keras.structure import CELLS, Layer, leaves
-from ngraph.frontends.positional import Invalid, dtype_of, shape_of, shown
-from ngraph.frontends.positional.checking import shaped
+from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, format_shape, shape_of
+from ngraph.frontends.positional.checking import expect_axes
+from ngraph.support.dtypes import DType
 
 Values = Sequence[SSAValue]
-_GATES = {"SimpleRNNCell": 1, "GRUCell": 3, "LSTMCell": 4}
+_GATE_COUNTS = {"SimpleRNNCell": 1, "GRUCell": 3, "LSTMCell": 4}
+_GRU_CANDIDATE = 2
+"""The candidate's position among a GRU's gates, after the update and reset gates."""
 
 
-def _cells(cell: Layer) -> list[Layer]:
+def _unstacked(cell: Layer) -> list[Layer]:
+    """Return the cells of a stack, or else the one cell."""
     return list(cell.parts.values()) if cell.kind == "StackedRNNCells" else [cell]
 
 
 def state_sizes(cell: Layer) -> list[int]:
-    return [each.integer("units") for each in _cells(cell) for _ in range(1 + (each.kind == "LSTMCell"))]
+    """Return the number of units in each state of a cell or a stack of cells. An LSTM has two states."""
+    sizes = []
+    for each in _unstacked(cell):
+        units = each.integer("units")
+        sizes += [units, units] if each.kind == "LSTMCell" else [units]
+    return sizes
 
 
 class _Cell:
+    """One cell's weights, and its projection of all steps' inputs."""
+
     def __init__(self, call: Call, x: SSAValue) -> None:
-        """x is [T, N, F]."""
-        build, layer, self.named = call.build, call.layer, call.build.named
-        if layer.kind not in _GATES or layer in call.scope.converters:
+        """`call.layer` is the cell, and x has the axes T, N and F."""
+        layer = call.layer
+        if layer.kind not in _GATE_COUNTS or layer in call.scope.converters:
             raise Invalid(f"a converter cannot stand for the cell '{layer.name}', only for the whole layer")
-        self.call, self.units = call, layer.integer("units")
-        width = Axis("H", _GATES[layer.kind] * self.units)
-
-        def weight(role: str, *axes: Axis) -> SSAValue:
-            return shaped(build, call.weight(role, dtype_of(x)), f"its {role}", [*axes, width])
-
-        self.recurrence = weight("recurrent_kernel", Axis("K", self.units))
+        self.call = call
+        self.named = named = call.build.named
+        self.units = layer.integer("units")
         self.resets_after = layer.kind == "GRUCell" and layer.flag("reset_after")
-        self.projected = self.named.dot(x, weight("kernel", Axis("F", shape_of(x)[2])), ["F"])
-        self.own_bias = None
-        if call.has("bias"):
-            bias = weight("bias", *[Axis("side", 2)] * self.resets_after)
-            if self.resets_after:
-                bias, self.own_bias = (self.named.item(bias, "side", i) for i in range(2))
-            self.projected = self.named.apply("add", self.projected, bias)
+        all_gates = Axis("H", _GATE_COUNTS[layer.kind] * self.units)
 
-    def _recalled(self, h: SSAValue, first: int, count: int) -> SSAValue:
-        """What the state adds to some gates, in one dot."""
-        weights = self.named.slice(self.recurrence, "H", first * self.units, count * self.units)
-        return self.named.dot(self.named.rename(h, {"H": "K"}), weights, ["K"])
+        def weight(role: str, *leading: Axis) -> SSAValue:
+            return expect_axes(
+                call.build, call.weight(role, dtype_of(x)), f"its {role}", [*leading, all_gates]
+            )
 
-    def _gates(self, x: SSAValue, count: int) -> Values:
-        x = self.named.split(self.named.reorder(x, "NH"), "H", {"G": count, "H": self.units})
-        return [self.named.item(x, "G", i) for i in range(count)]
+        self.recurrent_kernel = weight("recurrent_kernel", Axis("K", self.units))
+        self.projected = named.expr(named.dot(x, weight("kernel", Axis("F", shape_of(x)[2])), ["F"]))
+        """W x + bias, for all steps."""
+        self.recurrent_bias: SSAValue | None = None
+        """The second row of the bias of a GRU that resets after its product, which is added to R h."""
+        if call.has("bias") and self.resets_after:
+            biases = weight("bias", Axis("side", 2))
+            input_bias = named.item(biases, "side", 0)
+            self.recurrent_bias = named.item(biases, "side", 1)
+            self.projected += input_bias
+        elif call.has("bias"):
+            self.projected += weight("bias")
 
-    def _activated(self, x: SSAValue, role: str = "activation") -> SSAValue:
-        y = activated(self.call, self.named.reorder(x, "NH"), role)
-        return self.named.convert(self.call.build.rename(y, "NH"), dtype_of(x))
+    def _project(self, hidden: Expr, first: int, count: int) -> Expr:
+        """Return R h for `count` gates from the `first` on, in one dot."""
+        named = self.named
+        weights = named.slice(self.recurrent_kernel, "H", first * self.units, count * self.units)
+        return named.expr(named.dot(named.rename(hidden.value, {"H": "K"}), weights, ["K"]))
 
-    def _opened(self, x: SSAValue) -> SSAValue:
-        return self._activated(x, "recurrent_activation")
+    def _split_gates(self, x: Expr, count: int) -> list[Expr]:
+        named = self.named
+        gates = named.split(named.reorder(x.value, "NH"), "H", {"G": count, "H": self.units})
+        return [named.expr(named.item(gates, "G", gate)) for gate in range(count)]
 
-    def step(self, states: Values, x: SSAValue) -> Values:
-        f, h = self.named.apply, states[0]
-        if self.call.layer.kind == "SimpleRNNCell":
-            return [self._activated(f("add", self._recalled(h, 0, 1), x))]
-        if self.call.layer.kind == "LSTMCell":
-            admit, keep, proposed, show = self._gates(f("add", self._recalled(h, 0, 4), x), 4)
-            admitted = f("mul", self._opened(admit), self._activated(proposed))
-            c = f("add", f("mul", self._opened(keep), states[1]), admitted)
-            return [f("mul", self._opened(show), self._activated(c)), c]
-        recalled = self._recalled(h, 0, count := 3 if self.resets_after else 2)
-        own = self._gates(recalled if self.own_bias is None else f("add", recalled, self.own_bias), count)
-        given = self._gates(x, 3)
-        update, reset = (self._opened(f("add", given[i], own[i])) for i in range(2))
-        recalled = f("mul", reset, own[2]) if self.resets_after else self._recalled(f("mul", reset, h), 2, 1)
-        proposed = self._activated(f("add", given[2], recalled))
-        return [f("add", f("mul", update, h), f("mul", f("sub", 1, update), proposed))]
+    def _activation(self, x: Expr, role: str = "activation") -> Expr:
+        """Apply one of the cell's activations. It may be a whole layer, and takes axes by position."""
+        y = activated(self.call, self.named.reorder(x.value, "NH"), role)
+        return self.named.expr(self.named.convert(self.call.build.rename(y, "NH"), x.dtype))
 
-    def run(self, first: Values, mask: SSAValue | None, zeroes: bool, backwards: bool) -> Values:
-        """The last states, and then every output. A masked step gives zeros, or else the output before."""
-        f, count = self.named.apply, len(first)
-        repeats = mask is not None and not zeroes
+    def _gate_activation(self, x: Expr) -> Expr:
+        return self._activation(x, "recurrent_activation")
 
-        def step(before: Values, read: Values) -> Values:
-            after = self.step(before[:count], read[0])
+    def _step(self, states: Sequence[Expr], from_input: Expr) -> list[Expr]:
+        """Return the next states, given one step's W x + bias."""
+        hidden = states[0]
+        kind = self.call.layer.kind
+        if kind == "SimpleRNNCell":
+            return [rnn_step(from_input, self._project(hidden, 0, 1), self._activation)]
+        if kind == "GRUCell":
+            return [self._step_gru(hidden, from_input)]
+        i, f, c, o = self._split_gates(self._project(hidden, 0, 4) + from_input, 4)
+        totals = LstmTotals(input=i, forget=f, candidate=c, output=o)
+        step = lstm_step(states[1], totals, self._gate_activation, self._activation, self._activation)
+        return [step.hidden, step.cell]
+
+    def _step_gru(self, hidden: Expr, from_input: Expr) -> Expr:
+        gate_count = 3 if self.resets_after else 2
+        projected = self._project(hidden, 0, gate_count)
+        if self.recurrent_bias is not None:
+            projected = projected + self.recurrent_bias
+        from_hidden = self._split_gates(projected, gate_count)
+        update_input, reset_input, candidate_input = self._split_gates(from_input, 3)
+        totals = GruTotals(update_input + from_hidden[0], reset_input + from_hidden[1], candidate_input)
+        activations = self._gate_activation, self._activation
+        if self.resets_after:
+            return gru_step_reset_after(hidden, totals, from_hidden[_GRU_CANDIDATE], *activations).hidden
+
+        def project_candidate(state: Expr) -> Expr:
+            return self._project(state, _GRU_CANDIDATE, 1)
+
+        return gru_step_reset_before(hidden, totals, project_candidate, *activations).hidden
+
+    def run(
+        self, initial: Values, mask: SSAValue | None, zero_masked_outputs: bool, backwards: bool
+    ) -> tuple[SSAValue, Values]:
+        """Emit the scan, and return every step's output and the last states.
+
+        A masked step keeps the states. Its output is zeros, or else the previous output, which is carried.
+        """
+        named = self.named
+        state_count = len(initial)
+        carries_output = mask is not None and not zero_masked_outputs
+
+        def step(carried: Values, read: Values) -> Values:
+            states = carried[:state_count]
+            stepped = self._step([named.expr(state) for state in states], named.expr(read[0]))
+            new_states = [state.value for state in stepped]
             if mask is None:
-                return [*after, self.named.reorder(after[0], "NH")]
-            kept = [f("where", read[1], *pair, order="NH") for pair in zip(after, before, strict=False)]
-            output = f("where", read[1], after[0], before[-1] if repeats else 0, order="NH")
-            return [*kept, *[output] * (1 + repeats)]
+                return [*new_states, named.reorder(new_states[0], "NH")]
 
-        blank = self.named.full(0, type_of(first[0]))
-        read = [self.projected] if mask is None else [self.projected, mask]
-        steps = Axis("T", type_of(self.projected).lengths["T"])
-        results = self.named.scan(steps, [*first, *[blank] * repeats], read, step, backwards)
-        return [*results[:count], self.named.reorder(results[-1], "TNH")]
+            def unless_masked(new: SSAValue, old: SSAValue | float) -> SSAValue:
+                return named.apply("where", read[1], new, old, order="NH")
+
+            kept = [unless_masked(new, old) for new, old in zip(new_states, states, strict=True)]
+            if not carries_output:
+                return [*kept, unless_masked(new_states[0], 0)]
+            output = unless_masked(new_states[0], carried[-1])
+            return [*kept, output, output]
+
+        carried = list(initial)
+        if carries_output:
+            carried.append(named.full(0, type_of(initial[0])))
+        projected = self.projected.value
+        read = [projected] if mask is None else [projected, mask]
+        steps = Axis("T", type_of(projected).lengths["T"])
+        *last, outputs = named.scan(steps, carried, read, step, backwards)
+        return named.reorder(outputs, "TNH"), last[:state_count]
 
 
-def _run(call: Call, given: Values, mask: SSAValue | None, zeroes: bool) -> tuple[SSAValue, Values]:
-    """The output, with its steps in the input's order, and the last states."""
-    build, named, layer, x = call.build, call.build.named, call.layer, call.floating(call.inputs[0].value)
-    if len(shape_of(x)) != 3:
-        raise Invalid(f"it takes a batch, steps and features, but got the shape {shown(shape_of(x))}")
-    dtype, order = dtype_of(x), "TN" if layer.flag("time_major") else "NT"
-    backwards = layer.flag("go_backwards")
-    x = named.reorder(build.rename(x, [*order, "F"]), "TNF")
-    lengths, sizes = type_of(x).lengths, state_sizes(layer.parts["cell"])
-    if mask is not None:
-        mask = shaped(build, mask, "its mask", [(name, lengths[name]) for name in order])
-    if kept := call.scope.state_names.get(layer, ()):
-        if given:
-            raise Invalid("initial states for a stateful layer are not supported")
-        given = [call.scope.variables[name] for name in kept]
-    given = given or [build.full([lengths["N"], size], 0, dtype) for size in sizes]
+def _initial_states(call: Call, given: Values, batch: Length, dtype: DType) -> list[SSAValue]:
+    """Return the states that a layer starts from: its variables if it is stateful, those given, or zeros."""
+    build = call.build
+    sizes = state_sizes(call.layer.parts["cell"])
+    variable_names = call.scope.state_names.get(call.layer, ())
+    if variable_names and given:
+        raise Invalid("initial states for a stateful layer are not supported")
+    if variable_names:
+        given = [call.scope.variables[name] for name in variable_names]
+    elif not given:
+        given = [build.full([batch, size], 0, dtype) for size in sizes]
     if len(given) != len(sizes):
         raise Invalid(f"it has {len(sizes)} states, but is given {len(given)}")
-    first = (
-        shaped(build, named.convert(state, dtype), "a state", [("N", lengths["N"]), ("H", size)])
+    return [
+        expect_axes(build, build.named.convert(state, dtype), "a state", [("N", batch), ("H", size)])
         for state, size in zip(given, sizes, strict=True)
-    )
+    ]
+
+
+def _run_layer(
+    call: Call, given_states: Values, mask: SSAValue | None, zero_masked_outputs: bool
+) -> tuple[SSAValue, Values]:
+    """Run a layer's cells in turn. Return its output, with any steps in the input's order, and its states."""
+    build = call.build
+    named = build.named
+    layer = call.layer
+    x = call.floating(call.inputs[0].value)
+    if len(shape_of(x)) != 3:
+        raise Invalid(f"it takes a batch, steps and features, but got the shape {format_shape(shape_of(x))}")
+    leading_axes = "TN" if layer.flag("time_major") else "NT"
+    backwards = layer.flag("go_backwards")
+    x = named.reorder(build.rename(x, [*leading_axes, "F"]), "TNF")
+    lengths = type_of(x).lengths
+    if mask is not None:
+        mask = expect_axes(build, mask, "its mask", [(name, lengths[name]) for name in leading_axes])
+
+    unused_states = iter(_initial_states(call, given_states, lengths["N"], dtype_of(x)))
     states: list[SSAValue] = []
-    for cell in _cells(layer.parts["cell"]):
-        own = [next(first) for _ in state_sizes(cell)]
-        *last, y = _Cell(replace(call, layer=cell), x).run(own, mask, zeroes, backwards)
-        x, states = named.rename(y, {"H": "F"}), states + last
+    for cell in _unstacked(layer.parts["cell"]):
+        initial = [next(unused_states) for _ in state_sizes(cell)]
+        outputs, last_states = _Cell(replace(call, layer=cell), x).run(
+            initial, mask, zero_masked_outputs, backwards
+        )
+        x = named.rename(outputs, {"H": "F"})
+        states += last_states
+
     if layer.flag("return_sequences"):
-        y = named.reorder(y, [*order, "H"])
-    else:
-        y = last[0] if mask is None else named.item(y, "T", 0 if backwards else lengths["T"] - 1)
-    for name, state in zip(kept, states, strict=False):
-        call.scope.variables[name] = named.convert(state, dtype_of(call.scope.variables[name]))
+        y = named.reorder(outputs, [*leading_axes, "H"])
+    elif mask is None:
+        y = last_states[0]
+    else:  # With a mask, the last output may differ from the last hidden state.
+        y = named.item(outputs, "T", 0 if backwards else lengths["T"] - 1)
+
+    variables = call.scope.variables
+    for name, state in zip(call.scope.state_names.get(layer, ()), states, strict=False):
+        variables[name] = named.convert(state, dtype_of(variables[name]))
     return y, states
 
 
-def _start(call: Call) -> tuple[Values, SSAValue | None]:
-    """The initial states, and the mask."""
-    named = [call.flow(x) for x in leaves(call.argument(1, "initial_state")) if x is not None]
-    states = [flow.value for flow in named or call.inputs[1:]]
+def _states_and_mask(call: Call) -> tuple[Values, SSAValue | None]:
+    """Return the initial states that a call is given, and the mask that it uses, if any."""
+    explicit = [call.flow(x) for x in leaves(call.argument(1, "initial_state")) if x is not None]
+    states = [flow.value for flow in explicit or call.inputs[1:]]
     # Keras 3 finds a mask by itself only for a call with one tensor.
-    ignores = call.since(3) and states and not call.arguments.named.get("mask")
-    return states, None if ignores else usable(call.masks[0])
+    if call.since(3) and states and not call.arguments.named.get("mask"):
+        return states, None
+    return states, usable(call.masks[0])
 
 
 def _results(layer: Layer, outputs: Values, states: Values, mask: Mask) -> list[Flow]:
-    flows = [Flow(y, mask if layer.flag("return_sequences") else None) for y in outputs]
-    return flows + [*map(Flow, states)] * layer.flag("return_state")
+    """Return the outputs, which keep the mask if they are sequences, and then any states that are wanted."""
+    output_mask = mask if layer.flag("return_sequences") else None
+    flows = [Flow(y, output_mask) for y in outputs]
+    if layer.flag("return_state"):
+        flows += [Flow(state) for state in states]
+    return flows
 
 
 @computes("RNN", *CELLS)
 def recurrent(call: Call) -> list[Flow]:
-    y, states = _run(call, *_start(call), call.layer.flag("zero_output_for_mask"))
+    given_states, mask = _states_and_mask(call)
+    y, states = _run_layer(call, given_states, mask, call.layer.flag("zero_output_for_mask"))
     if call.layer.flag("go_backwards") and call.layer.flag("return_sequences"):
-        y = call.build.named.flip(y, "T")
+        y = call.build.named.flip(y, "T")  # Keras lists the outputs in the order in which it computes them.
     return _results(call.layer, [y], states, call.masks[0])
+
+
+def _merge_directions(build: PositionalBuilder, mode: str, forward: SSAValue, backward: SSAValue) -> SSAValue:
+    if mode == "concat":
+        return build.concat([forward, backward], -1)
+    if mode == "mul":
+        return (build.expr(forward) * backward).value
+    total = build.expr(forward) + backward
+    return (total / 2 if mode == "ave" else total).value
 
 
 @computes("Bidirectional")
 def bidirectional(call: Call) -> list[Flow]:
-    build, (given, mask), outputs, states = call.build, _start(call), [], list[SSAValue]()
-    forward, half = call.layer.parts["forward_layer"], len(given) // 2
-    has_steps = forward.flag("return_sequences")
+    given_states, mask = _states_and_mask(call)
+    forward = call.layer.parts["forward_layer"]
+    returns_sequences = forward.flag("return_sequences")
     # Standalone Keras 2, whose layers have no time_major, repeats the output at masked steps.
-    zeroes = has_steps and (call.since(2, 4) or "time_major" in forward.config)
-    for role, own in (("forward_layer", given[:half]), ("backward_layer", given[half:])):
-        if "cell" not in call.layer.parts[role].parts or call.layer.parts[role] in call.scope.converters:
+    zero_masked_outputs = returns_sequences and (call.since(2, 4) or "time_major" in forward.config)
+
+    half = len(given_states) // 2
+    outputs: list[SSAValue] = []
+    states: list[SSAValue] = []
+    for role, initial in (("forward_layer", given_states[:half]), ("backward_layer", given_states[half:])):
+        inner = call.part(role)
+        if "cell" not in inner.layer.parts or inner.layer in call.scope.converters:
             raise Invalid("a converter cannot stand for the layer within, only for the whole")
-        y, last = _run(call.part(role), own, mask, zeroes)
-        outputs.append(build.named.flip(y, "T") if has_steps and forward.flag("go_backwards") else y)
-        states += last
+        y, last_states = _run_layer(inner, initial, mask, zero_masked_outputs)
+        if returns_sequences and forward.flag("go_backwards"):
+            y = call.build.named.flip(y, "T")  # Both outputs follow the order of the forward layer's steps.
+        outputs.append(y)
+        states += last_states
+
     if call.layer.config.get("merge_mode", "concat") is None:
         return _results(forward, outputs, states, call.masks[0])
     mode = call.layer.choice("merge_mode", "concat", "sum", "mul", "ave")
-    y = (
-        build.concat(outputs, -1)
-        if mode == "concat"
-        else build.apply("mul" if mode == "mul" else "add", *outputs)
-    )
-    y = build.apply("div", y, 2) if mode == "ave" else y
-    return _results(forward, [y], states, None if call.since(3, 16) else call.masks[0])
+    merged = _merge_directions(call.build, mode, *outputs)
+    return _results(forward, [merged], states, None if call.since(3, 16) else call.masks[0])

@@ -6,8 +6,8 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.symbolic.lengths import Length, product
 from ngraph.frontends.keras.call import Call, computes, translates
 from ngraph.frontends.positional import Invalid, names_of, shape_of
-from ngraph.frontends.positional.interpolation import repeated
-from ngraph.frontends.positional.resizing import resized
+from ngraph.frontends.positional.interpolation import repeat_elements
+from ngraph.frontends.positional.resizing import resize_image
 
 
 def _spatial(call: Call) -> range:
@@ -66,7 +66,9 @@ def cropping(call: Call) -> SSAValue:
 
 def _resized(call: Call, lengths: dict[int, Length], method: str) -> SSAValue:
     # Until TensorFlow 2, images were resized from their corners.
-    return resized(call.build, call.x, lengths, method, "half_pixel" if call.since(2, 3) else "asymmetric")
+    return resize_image(
+        call.build, call.x, lengths, method, "half_pixel" if call.since(2, 3) else "asymmetric"
+    )
 
 
 @computes("UpSampling#")
@@ -76,7 +78,7 @@ def up_sampling(call: Call) -> SSAValue:
     if (method := call.layer.text("interpolation", "nearest")) != "nearest":
         return _resized(call, {axis: shape_of(x)[axis] * times for axis, times in factors.items()}, method)
     for axis, times in factors.items():
-        x = repeated(call.build.named, x, names_of(x)[axis], times)
+        x = repeat_elements(call.build.named, x, names_of(x)[axis], times)
     return x
 
 

@@ -5,7 +5,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.tensor_axes import type_of
 from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.positional import Invalid, dtype_of, shape_of
-from ngraph.frontends.positional.checking import shaped
+from ngraph.frontends.positional.checking import expect_axes
 from ngraph.frontends.positional.einsum import einsum
 from ngraph.frontends.positional.matrices import determinant, grouped_dot
 from ngraph.support.dtypes import extremes, kind_of
@@ -29,7 +29,7 @@ def gemm(node: Node) -> SSAValue:
     y = _scaled(node, build.matmul(a, b), "alpha")
     if node.optional(2) is None or node.number("beta", 1) == 0:
         return y
-    return build.apply("add", y, _scaled(node, build.onto(node[2], y), "beta"))
+    return build.apply("add", y, _scaled(node, build.fit_to_broadcast(node[2], y), "beta"))
 
 
 def _scaled(node: Node, x: SSAValue, attribute: str) -> SSAValue:
@@ -61,7 +61,7 @@ def grouped_matmul(node: Node) -> SSAValue:
     )
 
     def operand(position: int, what: str, names: str) -> SSAValue:
-        return shaped(build, node[position], what, [(name, lengths[name]) for name in names])
+        return expect_axes(build, node[position], what, [(name, lengths[name]) for name in names])
 
     groups = operand(2, "group_indices", "MS")
     y = grouped_dot(build, x, operand(1, "the weights", names), groups)

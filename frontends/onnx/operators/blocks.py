@@ -10,9 +10,9 @@ from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.onnx.windows import (
     declared_windows,
 )
-from ngraph.frontends.positional import Invalid, dtype_of, rearranging, shape_of, shown
-from ngraph.frontends.positional.rearranging import divided
-from ngraph.frontends.positional.windows import positions, tap_places
+from ngraph.frontends.positional import Invalid, dtype_of, format_shape, rearranging, shape_of
+from ngraph.frontends.positional.rearranging import divide_exactly
+from ngraph.frontends.positional.windows import output_length, tap_indices
 from ngraph.support.dtypes import BOOL
 
 
@@ -21,23 +21,28 @@ def col2im(node: Node) -> SSAValue:
     build, named, dtype = node.build, node.build.named, dtype_of(node[0])
     lengths, sizes = ([*map(build.evaluator.length, node.integer_inputs(i))] for i in (1, 2))
     if len(shape_of(node[0])) != 3:
-        raise Invalid(f"takes a batch, columns and blocks, but got the shape {shown(shape_of(node[0]))}")
+        raise Invalid(
+            f"takes a batch, columns and blocks, but got the shape {format_shape(shape_of(node[0]))}"
+        )
     windows, (batch, depth, blocks) = declared_windows(node, len(lengths), sizes), shape_of(node[0])
-    counts = {w.along: positions(build, w, length) for w, length in zip(windows, lengths, strict=True)}
-    channels = divided(
-        node.build, depth, product(sizes), f"columns of {depth} do not hold blocks of {shown(sizes)}"
+    counts = {w.along: output_length(build, w, length) for w, length in zip(windows, lengths, strict=True)}
+    channels = divide_exactly(
+        node.build, depth, product(sizes), f"columns of {depth} do not hold blocks of {format_shape(sizes)}"
     )
-    message = f"it has {blocks} blocks, but {shown([*counts.values()])} fit an image of {shown(lengths)}"
-    build.evaluator.same(blocks, product(counts.values()), message)
+    message = (
+        f"it has {blocks} blocks, but {format_shape([*counts.values()])} "
+        f"fit an image of {format_shape(lengths)}"
+    )
+    build.evaluator.require_equal(blocks, product(counts.values()), message)
     x = named.split(
         build.rename(node[0], ["N", "C", "L"]), "C", {"C": channels, **dict(w.taps for w in windows)}
     )
     padded = {w.along: w.before + length + w.after for w, length in zip(windows, lengths, strict=True)}
     image = named.full(0, TensorType.of({"N": batch, "C": channels, **padded}, dtype))
-    places = {w.along: tap_places(named, replace(w, before=0), counts[w.along]) for w in windows}
+    places = {w.along: tap_indices(named, replace(w, before=0), counts[w.along]).value for w in windows}
     image = named.scatter("max" if dtype == BOOL else "sum", image, named.split(x, "L", counts), places)
     for w, length in zip(windows, lengths, strict=True):
-        build.evaluator.require(length, f"an image cannot have the shape {shown(lengths)}")
+        build.evaluator.require(length, f"an image cannot have the shape {format_shape(lengths)}")
         image = named.slice(image, w.along, w.before, length)
     return image
 

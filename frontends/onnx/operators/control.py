@@ -8,14 +8,14 @@ from ngraph.frontends.onnx.node import Node, translates
 from ngraph.frontends.positional import (
     Integer,
     Invalid,
-    Undecided,
+    NeedsSpecialization,
     control,
     dtype_of,
     names_of,
-    position,
+    normalize_axis,
     shape_of,
 )
-from ngraph.frontends.positional.values import Nesting, Value, flattened, nested
+from ngraph.frontends.positional.values import Nesting, Value, flatten_values, unflatten_values
 from ngraph.support.dtypes import BOOL, I64
 
 MAX_UNROLLED = 1024
@@ -29,9 +29,9 @@ class _OneNesting:
         self.nesting: Nesting = ()
 
     def flat(self, values: Sequence[Value]) -> list[SSAValue]:
-        tensors, nesting = flattened(values)
+        tensors, nesting = flatten_values(values)
         if self.nesting and repr(nesting) != repr(self.nesting):  # Since True equals 1.
-            raise Undecided(
+            raise NeedsSpecialization(
                 f"the length of a sequence, or whether a value is there, depends on {self._what}",
                 self._unknown,
             )
@@ -65,7 +65,7 @@ def if_(node: Node) -> list[Value]:
         lambda: results.flat(node.run("then_branch", [])),
         lambda: results.flat(node.run("else_branch", [])),
     )
-    return nested(iter(tensors), results.nesting)
+    return unflatten_values(iter(tensors), results.nesting)
 
 
 @translates("Loop")
@@ -85,16 +85,16 @@ def loop(node: Node) -> list[Value]:
     state = _OneNesting("the step", starts)
 
     def flat_step(count: SSAValue, carried: Sequence[SSAValue]) -> control.Step:
-        goes_on, following, stacked = step(count, nested(iter(carried), state.nesting))
+        goes_on, following, stacked = step(count, unflatten_values(iter(carried), state.nesting))
         return control.Step(goes_on, state.flat(following), stacked)
 
     try:
         results = iter(control.loop(build, most, starts, state.flat(first), flat_step))
-    except Undecided as reason:
-        if reason.unknown is not starts and build.evaluator.behind(reason.unknown):
+    except NeedsSpecialization as reason:
+        if reason.unknown is not starts and build.evaluator.dependencies(reason.unknown):
             raise  # Knowing more of the inputs may be enough.
         return _unrolled(node, most, starts, step, reason)
-    return [*nested(results, state.nesting), *results]
+    return [*unflatten_values(results, state.nesting), *results]
 
 
 def _unrolled(
@@ -102,14 +102,14 @@ def _unrolled(
     most: Integer | None,
     goes_on: SSAValue,
     step: Callable[[SSAValue, Sequence[Value]], tuple[SSAValue, list[Value], list[SSAValue]]],
-    reason: Undecided,
+    reason: NeedsSpecialization,
 ) -> list[Value]:
     """For a body that differs from step to step in more than its lengths."""
     build, carried, rows = node.build, list(node.inputs[2:]), list[list[SSAValue]]()
 
     def decided(number: Integer) -> int:
         if not isinstance(number, int):
-            raise Undecided(f"{reason}, so it needs to know its number of steps", number)
+            raise NeedsSpecialization(f"{reason}, so it needs to know its number of steps", number)
         return number
 
     while (most is None or len(rows) < decided(most)) and decided(build.evaluator.integers(goes_on)[0]):
@@ -179,7 +179,7 @@ def _scanned(
     body: Callable[[SSAValue, Sequence[SSAValue], Sequence[SSAValue]], Sequence[SSAValue]],
 ) -> Sequence[SSAValue]:
     """Along the first axis of each that is read."""
-    build, count = node.build, shape_of(read[0])[position(0, len(shape_of(read[0])))]
+    build, count = node.build, shape_of(read[0])[normalize_axis(0, len(shape_of(read[0])))]
     read = [
         build.fit(x, [count, *shape_of(x)[1:]], "its inputs must have one length to scan along") for x in read
     ]

@@ -7,9 +7,11 @@ import ml_dtypes
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.operators import where
+from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.onnx.tensors import element_type
-from ngraph.frontends.positional import Invalid, codes, dtype_of, formulas, shape_of
+from ngraph.frontends.positional import Invalid, activations, dtype_of, formulas, shape_of, storage_types
 from ngraph.frontends.positional.values import Value
 from ngraph.support.dtypes import BOOL, F16, F32, F64, I64, NAMES, U8, DType, kind_of
 
@@ -23,11 +25,12 @@ _DIRECT = {
     "GreaterOrEqual": "greater_equal",
 }
 _VARIADIC = {"Sum": "add", "Mean": "add", "Max": "max", "Min": "min"}
-_FORMULAS: dict[str, formulas.Formula[[]]] = {
+_FORMULAS: dict[str, formulas.Formula] = {
     **formulas.ELEMENTARY,
-    "Softplus": formulas.softplus,
-    "Softsign": formulas.softsign,
-    "Mish": formulas.mish,
+    "Softplus": activations.softplus,
+    "Softsign": activations.softsign,
+    "Mish": activations.mish,
+    "HardSwish": activations.hard_swish,
 }
 
 
@@ -43,8 +46,8 @@ def variadic(node: Node) -> SSAValue:
 
 
 @computes(*_FORMULAS)
-def formula(node: Node) -> SSAValue:
-    return _FORMULAS[node.proto.op_type](node.build.named, node[0])
+def formula(node: Node) -> Expr:
+    return _FORMULAS[node.proto.op_type](node.expr(0))
 
 
 @translates("Identity")
@@ -52,31 +55,31 @@ def identity(node: Node) -> Sequence[Value]:
     return node.inputs
 
 
-def converted(node: Node, x: SSAValue, dtype: DType) -> SSAValue:
+def converted(node: Node, x: Expr, dtype: DType) -> Expr:
     """To any type, by the node's attributes and its opset's table."""
-    named, saturate = node.build.named, node.flag("saturate", True)
+    saturate = node.flag("saturate", True)
     rounding = node.choice("round_mode", "up", "down", "nearest")
-    if node.opset < 24 and dtype.name.endswith("fnuz") and kind_of(dtype_of(x)) in "fV":
+    if node.opset < 24 and dtype.name.endswith("fnuz") and kind_of(x.dtype) in "fV":
         # Until then, infinities did not saturate in these two types.
-        x = codes.converted(named, x, F64 if dtype_of(x) == F64 else F32)
-        x = named.apply("where", named.apply("equal", named.apply("abs", x), np.inf), np.nan, x)
-    return codes.converted(named, x, dtype, saturate, rounding)
+        x = storage_types.convert(x, F64 if x.dtype == F64 else F32)
+        x = where(abs(x) == np.inf, np.nan, x)
+    return storage_types.convert(x, dtype, saturate, rounding)
 
 
 @translates("Cast")
-def cast(node: Node) -> SSAValue:
-    return converted(node, node[0], element_type(node.integer("to")))
+def cast(node: Node) -> Expr:
+    return converted(node, node.expr(0), element_type(node.integer("to")))
 
 
 @translates("CastLike")
-def cast_like(node: Node) -> SSAValue:
-    return converted(node, node[0], dtype_of(node[1]))
+def cast_like(node: Node) -> Expr:
+    return converted(node, node.expr(0), dtype_of(node[1]))
 
 
 @translates("BitCast")
 def bit_cast(node: Node) -> SSAValue:
     named, source, target = node.build.named, dtype_of(node[0]), element_type(node.integer("to"))
-    if codes.bit_width(source) != codes.bit_width(target):
+    if storage_types.bit_width(source) != storage_types.bit_width(target):
         raise Invalid(f"cannot read the bits of {NAMES[source]} as {NAMES[target]}, whose width differs")
     # A bool is a byte, and any byte but 0 is true.
     x = named.cast(node[0], U8) if source == BOOL else node[0]
@@ -84,21 +87,20 @@ def bit_cast(node: Node) -> SSAValue:
 
 
 @translates("BitShift")
-def bit_shift(node: Node) -> SSAValue:
+def bit_shift(node: Node) -> Expr:
     if (direction := node.text("direction")) not in ("LEFT", "RIGHT"):
         raise Invalid(f"direction must be LEFT or RIGHT, but is '{direction}'")
-    return (formulas.shift_left if direction == "LEFT" else formulas.shift_right)(
-        node.build, node[0], node[1]
-    )
+    shift = formulas.shift_left if direction == "LEFT" else formulas.shift_right
+    return shift(node.expr(0), node.expr(1))
 
 
 @computes("Mod")
-def mod(node: Node) -> SSAValue:
+def mod(node: Node) -> Expr:
     if node.flag("fmod"):
-        return formulas.fmod(node.build, node[0], node[1])
+        return formulas.fmod(node.expr(0), node.expr(1))
     if node.opset < 28 and kind_of(dtype_of(node[0])) == "f":
         raise Invalid("fmod must be 1 for floats before opset 28")
-    return node.build.apply("mod", node[0], node[1])
+    return node.expr(0) % node[1]
 
 
 @computes("Pow")
@@ -131,14 +133,14 @@ def reciprocal(node: Node) -> SSAValue:
 
 
 @translates("IsNaN")
-def is_nan(node: Node) -> SSAValue:
-    x = codes.decoded(node.build.named, node[0])
-    return node.build.apply("not_equal", x, x)
+def is_nan(node: Node) -> Expr:
+    x = storage_types.decode(node.expr(0))
+    return x != x
 
 
 @translates("IsInf")
 def is_inf(node: Node) -> SSAValue:
-    apply, x = node.build.apply, codes.decoded(node.build.named, node[0])
+    apply, x = node.build.apply, storage_types.decode(node.expr(0)).value
     positive, negative = node.flag("detect_positive", True), node.flag("detect_negative", True)
     if not (positive or negative):
         return node.build.full(shape_of(x), False, BOOL)
@@ -163,65 +165,65 @@ def clip(node: Node) -> SSAValue:
     return named.convert(x, dtype)
 
 
-@computes("LeakyRelu", "PRelu")
-def leaky_relu(node: Node) -> SSAValue:
-    apply, x = node.build.apply, node[0]
-    slope = node[1] if node.proto.op_type == "PRelu" else node.number("alpha", 0.01)
-    return apply("where", apply("less", x, 0), apply("mul", x, slope), x)
+@computes("LeakyRelu")
+def leaky_relu(node: Node) -> Expr:
+    return activations.leaky_relu(node.expr(0), node.number("alpha", 0.01))
+
+
+@computes("PRelu")
+def prelu(node: Node) -> Expr:
+    return activations.leaky_relu(node.expr(0), node.expr(1))
 
 
 @computes("Elu")
-def elu(node: Node) -> SSAValue:
-    return formulas.elu(node.build.named, node[0], node.number("alpha", 1))
+def elu(node: Node) -> Expr:
+    return activations.elu(node.expr(0), node.number("alpha", 1))
 
 
 @computes("Selu")
-def selu(node: Node) -> SSAValue:
-    alpha, gamma = node.number("alpha", 1.6732631921768188), node.number("gamma", 1.0507010221481323)
-    return formulas.elu(node.build.named, node[0], alpha, gain=gamma)
+def selu(node: Node) -> Expr:
+    # ONNX's defaults are the usual constants, rounded to f32.
+    alpha = node.number("alpha", 1.6732631921768188)
+    gamma = node.number("gamma", 1.0507010221481323)
+    return activations.selu(node.expr(0), alpha, gamma)
 
 
 @computes("Celu")
-def celu(node: Node) -> SSAValue:
-    if (alpha := node.number("alpha", 1)) == 0:
+def celu(node: Node) -> Expr:
+    alpha = node.number("alpha", 1)
+    if alpha == 0:
         raise Invalid("alpha is a divisor, so it cannot be 0")
-    return formulas.elu(node.build.named, node[0], alpha, width=alpha)
+    return activations.celu(node.expr(0), alpha)
 
 
 @computes("Swish")
-def swish(node: Node) -> SSAValue:
-    return formulas.swish(node.build.named, node[0], node.number("alpha", 1))
+def swish(node: Node) -> Expr:
+    return activations.silu(node.expr(0), node.number("alpha", 1))
 
 
 @computes("ThresholdedRelu")
-def thresholded_relu(node: Node) -> SSAValue:
-    apply, x = node.build.apply, node[0]
-    return apply("where", apply("greater", x, node.number("alpha", 1)), x, 0)
+def thresholded_relu(node: Node) -> Expr:
+    return activations.thresholded_relu(node.expr(0), node.number("alpha", 1))
 
 
 @computes("Shrink")
-def shrink(node: Node) -> SSAValue:
-    named, apply, dtype = node.build.named, node.build.apply, dtype_of(node[0])
-    limit, bias = node.number("lambd", 0.5), node.number("bias", 0)
-    x = real = named.cast(node[0], dtype if kind_of(dtype) == "f" else F64)
-    if kind_of(dtype) != "f" and bias.is_integer() and abs(bias) < 2**63:
-        x = named.cast(node[0], I64)  # An f64 cannot hold every one.
-    above = apply("where", apply("greater", real, limit), apply("sub", x, bias), 0)
-    return named.cast(apply("where", apply("less", real, -limit), apply("add", x, bias), above), dtype)
+def shrink(node: Node) -> Expr:
+    x = node.expr(0)
+    limit = node.number("lambd", 0.5)
+    bias = node.number("bias", 0)
+    if kind_of(x.dtype) == "f":
+        return activations.shrink(x, limit, bias)
+    # Integers are compared in f64. It cannot hold every i64, so a whole bias is added in i64.
+    as_float = x.cast(F64)
+    shifted = x.cast(I64) if bias.is_integer() and abs(bias) < 2**63 else as_float
+    return activations.shrink(shifted, limit, bias, compared=as_float).cast(x.dtype)
 
 
 @computes("HardSigmoid")
-def hard_sigmoid(node: Node) -> SSAValue:
-    return formulas.hard_sigmoid(
-        node.build.named, node[0], node.number("alpha", 0.2), node.number("beta", 0.5)
-    )
-
-
-@computes("HardSwish")
-def hard_swish(node: Node) -> SSAValue:
-    return node.build.apply("mul", node[0], formulas.hard_sigmoid(node.build.named, node[0], 1 / 6))
+def hard_sigmoid(node: Node) -> Expr:
+    return activations.hard_sigmoid(node.expr(0), node.number("alpha", 0.2), node.number("beta", 0.5))
 
 
 @computes("Gelu")
-def gelu(node: Node) -> SSAValue:
-    return formulas.gelu(node.build.named, node[0], node.choice("approximate", "none", "tanh") == "tanh")
+def gelu(node: Node) -> Expr:
+    return activations.gelu(node.expr(0), node.choice("approximate", "none", "tanh") == "tanh")

@@ -12,22 +12,24 @@ from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import (
     Invalid,
     dtype_of,
+    format_shape,
     names_of,
+    normalize_axis,
     patterns,
-    position,
     rearranging,
     scattering,
     selection,
     shape_of,
-    shown,
 )
-from ngraph.frontends.positional.checking import shaped
+from ngraph.frontends.positional.checking import expect_axes
 from ngraph.support.dtypes import I64, kind_of
 
 
 @translates("Gather")
 def gather(node: Node) -> SSAValue:
-    return node.build.gather(node[0], [node[1]], position(node.integer("axis", 0), len(names_of(node[0]))))
+    return node.build.gather(
+        node[0], [node[1]], normalize_axis(node.integer("axis", 0), len(names_of(node[0])))
+    )
 
 
 @translates("GatherElements")
@@ -68,7 +70,7 @@ def trilu(node: Node) -> SSAValue:
 def eye_like(node: Node) -> SSAValue:
     build, x = node.build, node[0]
     if len(shape_of(x)) != 2:
-        raise Invalid(f"takes a matrix, but got the shape {shown(shape_of(x))}")
+        raise Invalid(f"takes a matrix, but got the shape {format_shape(shape_of(x))}")
     dtype = element_type(node.integer("dtype")) if node.has("dtype") else dtype_of(x)
     return build.named.cast(
         build.apply("equal", patterns.diagonal_numbers(build, *shape_of(x)[-2:]), node.integer("k", 0)), dtype
@@ -84,7 +86,9 @@ def one_hot(node: Node) -> SSAValue:
     )
     if node.opset >= 11 and kind_of(dtype_of(node[0])) != "u":
         indices = f("where", f("less", indices, 0), f("add", indices, build.evaluator.tensor(depth)), indices)
-    build.evaluator.same(product(shape_of(node[2])), 2, "the values must be two: one for off, and one for on")
+    build.evaluator.require_equal(
+        product(shape_of(node[2])), 2, "the values must be two: one for off, and one for on"
+    )
     off, on = build.unstack(build.reshape(node[2], [2]), 0, 2)
     return patterns.one_hot(build, indices, depth, on, off, node.integer("axis", -1))
 
@@ -104,13 +108,16 @@ def _reduction(node: Node) -> str:
 
 
 def _updates(node: Node, place: int, lengths: Mapping[str, Length]) -> SSAValue:
-    return shaped(node.build, node[place], "the updates", list(lengths.items()))
+    return expect_axes(node.build, node[place], "the updates", list(lengths.items()))
 
 
 @computes("Scatter", "ScatterElements")
 def scatter_elements(node: Node) -> SSAValue:
     build, table, lengths = node.build, node[0], axes.type_of(node[0]).lengths
-    message = f"indices of shape {shown(shape_of(node[1]))} do not fit data of shape {shown(shape_of(table))}"
+    message = (
+        f"indices of shape {format_shape(shape_of(node[1]))} "
+        f"do not fit data of shape {format_shape(shape_of(table))}"
+    )
     if len(shape_of(node[1])) != len(lengths):
         raise Invalid(message)
     (along,) = build.axes_at(table, [node.integer("axis", 0)])
@@ -131,7 +138,7 @@ def scatter_nd(node: Node) -> SSAValue:
 @translates("TensorScatter")
 def tensor_scatter(node: Node) -> SSAValue:
     cache, named, f = node[0], node.build.named, node.build.named.apply
-    if (axis := position(node.integer("axis", -2), len(shape_of(cache)))) == 0:
+    if (axis := normalize_axis(node.integer("axis", -2), len(shape_of(cache)))) == 0:
         raise Invalid("the sequence cannot be along axis 0, which is the batch")
     if len(shape_of(node[1])) != len(shape_of(cache)):
         raise Invalid("the cache and the update must have the same number of axes")
@@ -141,7 +148,7 @@ def tensor_scatter(node: Node) -> SSAValue:
     places, end = named.iota(Axis(along, count), I64), named.length(room, I64)
     is_circular = node.choice("mode", "linear", "circular") == "circular"
     if node.optional(2) is not None:
-        places = f("add", shaped(node.build, node[2], "write_indices", [batch]), places)
+        places = f("add", expect_axes(node.build, node[2], "write_indices", [batch]), places)
         if is_circular:
             places = f("mod", places, f("max", end, 1))
         else:  # A negative place is made one that is out of range, or it would count from the end.

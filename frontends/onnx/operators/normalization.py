@@ -6,16 +6,9 @@ from xdsl.ir import SSAValue
 
 from ngraph.frontends.onnx.node import Node, computes
 from ngraph.frontends.onnx.tensors import element_type
-from ngraph.frontends.positional import (
-    Invalid,
-    dtype_of,
-    names_of,
-    normalization,
-    position,
-    shape_of,
-)
+from ngraph.frontends.positional import Invalid, dtype_of, names_of, normalization, normalize_axis, shape_of
 from ngraph.frontends.positional.checking import check_channels
-from ngraph.frontends.positional.rearranging import divided
+from ngraph.frontends.positional.rearranging import divide_exactly
 from ngraph.support.dtypes import F64, DType, kind_of
 
 
@@ -26,7 +19,7 @@ def per_channel(node: Node, position: int, x: SSAValue) -> SSAValue:
 
 
 def _from_axis(x: SSAValue, axis: int) -> tuple[str, ...]:
-    return names_of(x)[position(axis, len(names_of(x))) :]
+    return names_of(x)[normalize_axis(axis, len(names_of(x))) :]
 
 
 @computes("Softmax", "LogSoftmax")
@@ -54,7 +47,7 @@ def _stashed(node: Node, x: SSAValue) -> SSAValue:
 
 
 def _normalized(node: Node, x: SSAValue, over: Sequence[str]) -> SSAValue:
-    y = normalization.normalized(node.build.named, _stashed(node, x), over, node.number("epsilon", 1e-5))
+    y = normalization.normalize(node.build.named, _stashed(node, x), over, node.number("epsilon", 1e-5))
     return node.build.named.cast(y, dtype_of(x))
 
 
@@ -62,9 +55,9 @@ def _normalized(node: Node, x: SSAValue, over: Sequence[str]) -> SSAValue:
 def layer_normalization(node: Node) -> list[SSAValue]:
     build, x = node.build, node[0]
     over = _from_axis(x, node.integer("axis", -1))
-    y = build.apply("mul", _normalized(node, x, over), build.onto(node[1], x))
+    y = build.apply("mul", _normalized(node, x, over), build.fit_to_broadcast(node[1], x))
     if node.optional(2) is not None:
-        y = build.apply("add", y, build.onto(node[2], x))
+        y = build.apply("add", y, build.fit_to_broadcast(node[2], x))
     if not (node.wants(1) or node.wants(2)):
         return [y]
     mean, variance = normalization.moments(build.named, _stashed(node, x), over)
@@ -81,7 +74,7 @@ def rms_normalization(node: Node) -> SSAValue:
     x = _stashed(node, node[0])
     power = named.mean(f("mul", x, x), _from_axis(x, node.integer("axis", -1)))
     y = f("mul", x, f("div", 1, f("sqrt", f("add", power, node.number("epsilon", 1e-5)))))
-    return build.apply("mul", named.cast(y, dtype_of(node[1])), build.onto(node[1], x))
+    return build.apply("mul", named.cast(y, dtype_of(node[1])), build.fit_to_broadcast(node[1], x))
 
 
 @computes("InstanceNormalization")
@@ -96,7 +89,9 @@ def group_normalization(node: Node) -> SSAValue:
     build, x, groups = node.build, node[0], node.integer("num_groups")
     check_channels(x)
     batch, channels, *rest = shape_of(x)
-    in_group = divided(build, channels, groups, f"cannot divide {channels} channels into {groups} groups")
+    in_group = divide_exactly(
+        build, channels, groups, f"cannot divide {channels} channels into {groups} groups"
+    )
     grouped = build.reshape(x, [batch, groups, in_group, *rest])
     y = _normalized(node, grouped, _from_axis(grouped, 2))
     if node.opset >= 21:  # Before that, a scale and a bias belong to a whole group.
@@ -144,11 +139,7 @@ def batch_normalization(node: Node) -> list[SSAValue]:
     stored = [apply("stop_gradient", parameter(i)) for i in (3, 4)]  # Measured, not trained.
     if not is_training:
         mean, variance = (build.named.cast(each, dtype_of(x)) for each in stored)
-        return [
-            normalization.batch_normalized(
-                build, x, mean, variance, scale, bias, node.number("epsilon", 1e-5)
-            )
-        ]
+        return [normalization.batch_norm(build, x, mean, variance, scale, bias, node.number("epsilon", 1e-5))]
     over = [*names_of(x)[:1], *(names_of(x)[2:] if is_spatial else ())]
     y = apply("add", apply("mul", _normalized(node, x, over), scale), bias)
     momentum, running = node.number("momentum", 0.9), []

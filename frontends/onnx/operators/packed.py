@@ -13,7 +13,15 @@ from xdsl.ir import SSAValue
 
 from ngraph.frontends.onnx.node import Node, translates
 from ngraph.frontends.onnx.tensors import element_type
-from ngraph.frontends.positional import Invalid, PositionalBuilder, codes, fixed, names_of, shape_of, shown
+from ngraph.frontends.positional import (
+    Invalid,
+    PositionalBuilder,
+    as_static,
+    format_shape,
+    names_of,
+    shape_of,
+    storage_types,
+)
 from ngraph.support.dtypes import BY_NAME, F16, F32, I32, NAMES, STORAGE_TYPES, DType, kind_of
 
 _U32, _I8, _E4M3 = BY_NAME["u32"], BY_NAME["i8"], STORAGE_TYPES["f8e4m3fn"]
@@ -22,7 +30,7 @@ _DOUBLED_E2M1 = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)
 
 
 def _width(x: SSAValue) -> int:
-    return fixed(shape_of(x)[1])
+    return as_static(shape_of(x)[1])
 
 
 @dataclass
@@ -40,9 +48,9 @@ class _Blocks:
     def view(self, bits: SSAValue, dtype: DType) -> SSAValue:
         """As f32, the numbers that have these bits in a type."""
         named = self.build.named
-        return codes.converted(
-            named, named.bitcast(named.cast(bits, np.dtype(f"u{dtype.itemsize}")), dtype), F32
-        )
+        return storage_types.convert(
+            named.expr(named.bitcast(named.cast(bits, np.dtype(f"u{dtype.itemsize}")), dtype)), F32
+        ).value
 
     def number(self, dtype: DType = F16) -> SSAValue:
         f = self.build.apply
@@ -153,7 +161,9 @@ def _tq2_0(b: _Blocks) -> SSAValue:
 def _mxfp4(b: _Blocks) -> SSAValue:
     """The scale is half an e8m0, whose last code is a number here."""
     f, exponent = b.build.apply, b.bytes(1)
-    scale = f("where", f("equal", exponent, 255), 2.0**127, f("mul", b.view(exponent, codes.E8M0), 0.5))
+    scale = f(
+        "where", f("equal", exponent, 255), 2.0**127, f("mul", b.view(exponent, storage_types.E8M0), 0.5)
+    )
     return b.scaled(b.looked_up(b.planes(16, 4, 16), _DOUBLED_E2M1), scale)
 
 
@@ -211,7 +221,9 @@ def dequantize_packed(node: Node) -> SSAValue:
     if kind_of(dtype) != "f":
         raise Invalid(f"output_dtype must be a float type, not {NAMES[dtype]}")
     count = math.prod(shape) // elements
-    message = f"the shape {shape} takes a vector of {count * size} bytes, not {shown(shape_of(node[0]))}"
+    message = (
+        f"the shape {shape} takes a vector of {count * size} bytes, not {format_shape(shape_of(node[0]))}"
+    )
     payload = build.fit(node[0], [count * size], message)
     if not count:
         return build.full(shape, 0, dtype)

@@ -10,9 +10,9 @@ from ngraph.dialects.symbolic.lengths import Length, ceildiv, is_nonnegative, ma
 from ngraph.dialects.tensor_axes import Window, type_of
 from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.onnx.windows import auto_pad, declared_windows, windows_of
-from ngraph.frontends.positional import Invalid, convolution, dtype_of, names_of, shape_of, shown
-from ngraph.frontends.positional.checking import shaped
-from ngraph.frontends.positional.windows import reach
+from ngraph.frontends.positional import Invalid, convolution, dtype_of, format_shape, names_of, shape_of
+from ngraph.frontends.positional.checking import expect_axes
+from ngraph.frontends.positional.windows import covered_length
 from ngraph.support.dtypes import I64
 
 
@@ -43,16 +43,16 @@ def _pooling_windows(node: Node, x: SSAValue) -> list[Window]:
 
 @translates("MaxPool")
 def max_pool(node: Node) -> list[SSAValue]:
-    x = node.build.channels_first(node[0])
+    x = convolution.name_image_axes(node.build, node[0])
     windows = _pooling_windows(node, x)
-    y = node.build.pool("max", x, windows)
+    y = convolution.reduce_windows(node.build, "max", x, windows)
     return [y, _origins(node, x, y, windows)] if node.wants(1) else [y]
 
 
 def _origins(node: Node, x: SSAValue, y: SSAValue, windows: Sequence[Window]) -> SSAValue:
     """The flat position in x of the first element of each window that is its max, or NaN."""
     named, f, lengths = node.build.named, node.build.named.apply, type_of(x).lengths
-    first, area = convolution.max_origins(node.build, x, y, windows), product(shape_of(x)[2:])
+    first, area = convolution.max_pool_indices(node.build, x, y, windows), product(shape_of(x)[2:])
     if node.flag("storage_order"):  # Only the spatial axes are reversed.
         rest, first = first, named.scalar(0, I64)
         for size in (named.length(length, I64) for length in reversed(shape_of(x)[2:])):
@@ -64,23 +64,23 @@ def _origins(node: Node, x: SSAValue, y: SSAValue, windows: Sequence[Window]) ->
 @translates("MaxUnpool")
 def max_unpool(node: Node) -> SSAValue:
     """The indices count through the result, as those of the MaxPool that had an input of its shape do."""
-    build, x = node.build, node.build.channels_first(node[0])
+    build, x = node.build, convolution.name_image_axes(node.build, node[0])
     batch, channels, *counts = shape_of(x)
     windows = declared_windows(node, len(counts), node.integers("kernel_shape"))
-    usual = [reach(w, count) - w.before - w.after for w, count in zip(windows, counts, strict=True)]
+    usual = [covered_length(w, count) - w.before - w.after for w, count in zip(windows, counts, strict=True)]
     shape = [*map(build.evaluator.length, node.integer_inputs(2, default=[batch, channels, *usual]))]
     if len(shape) != len(shape_of(x)):
-        raise Invalid(f"output_shape must have {len(shape_of(x))} lengths, but is {shown(shape)}")
+        raise Invalid(f"output_shape must have {len(shape_of(x))} lengths, but is {format_shape(shape)}")
     for length in shape:
-        build.evaluator.require(length, f"its result cannot have the shape {shown(shape)}")
-    indices = shaped(build, node[1], "the indices", type_of(x).data.axes)
+        build.evaluator.require(length, f"its result cannot have the shape {format_shape(shape)}")
+    indices = expect_axes(build, node[1], "the indices", type_of(x).data.axes)
     zeros = build.rename(build.full([product(shape)], 0, dtype_of(x)), ["flat"])
     return build.reshape(build.named.scatter("last", zeros, x, {"flat": indices}), shape)
 
 
 @computes("AveragePool")
 def average_pool(node: Node) -> SSAValue:
-    build, x = node.build, node.build.channels_first(node[0])
+    build, x = node.build, convolution.name_image_axes(node.build, node[0])
     windows, declared = _pooling_windows(node, x), windows_of(node, x, node.integers("kernel_shape"))
     if not node.flag("count_include_pad"):
         return convolution.average_pool(build, x, windows)
@@ -90,7 +90,11 @@ def average_pool(node: Node) -> SSAValue:
     for w, given in zip(windows, declared, strict=True):
         counted = build.named.pad(counted, w.along, w.before, minimum(w.after, given.after), 1)
         over_ones.append(replace(w, before=0, after=maximum(w.after - given.after, 0)))
-    return build.apply("div", build.pool("sum", x, windows), build.pool("sum", counted, over_ones))
+    return build.apply(
+        "div",
+        convolution.reduce_windows(build, "sum", x, windows),
+        convolution.reduce_windows(build, "sum", counted, over_ones),
+    )
 
 
 @computes("GlobalAveragePool", "GlobalMaxPool")
@@ -104,10 +108,10 @@ def lp_pool(node: Node) -> SSAValue:
     build, f, p = node.build, node.build.apply, node.integer("p", 2)
     if p < 1:
         raise Invalid(f"p must be at least 1, but is {p}")
-    x = build.channels_first(node[0])
+    x = convolution.name_image_axes(build, node[0])
     powers = reduce(partial(f, "mul"), [f("abs", x)] * p) if p <= 4 else f("pow", f("abs", x), p)
     if node.proto.op_type == "LpPool":
-        total = build.pool("sum", powers, _pooling_windows(node, x))
+        total = convolution.reduce_windows(build, "sum", powers, _pooling_windows(node, x))
     else:
         total = build.reduce("sum", powers, range(2, len(shape_of(x))), keep=True)
     return total if p == 1 else f("sqrt", total) if p == 2 else f("pow", total, 1 / p)

@@ -18,13 +18,14 @@ from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import (
     Invalid,
     PositionalBuilder,
-    codes,
     dtype_of,
+    format_shape,
     names_of,
-    position,
+    normalize_axis,
     shape_of,
-    shown,
+    storage_types,
 )
+from ngraph.frontends.positional.convolution import name_image_axes
 from ngraph.support.dtypes import BF16, CODED, F16, F32, F64, I32, NAMES, U8, DType, kind_of
 
 _EXACT_SUM = 2**24
@@ -35,7 +36,7 @@ _MAX_CONVOLUTIONS = 1024
 
 
 def _as(node: Node, x: SSAValue, dtype: DType = F32) -> SSAValue:
-    return codes.converted(node.build.named, x, dtype)
+    return storage_types.convert(node.build.named.expr(x), dtype).value
 
 
 def _float_type(node: Node, attribute: str, default: DType) -> DType:
@@ -54,9 +55,11 @@ def _along(build: PositionalBuilder, values: SSAValue, x: SSAValue, axis: int) -
     if _is_single(values):
         return build.reshape(values, [])
     if len(shape_of(values)) != 1:
-        raise Invalid(f"a scale or zero point must be a scalar or a vector, not {shown(shape_of(values))}")
+        raise Invalid(
+            f"a scale or zero point must be a scalar or a vector, not {format_shape(shape_of(values))}"
+        )
     rank = len(shape_of(x))
-    return build.onto(build.unsqueeze(values, range(1, rank - position(axis, rank))), x)
+    return build.fit_to_broadcast(build.unsqueeze(values, range(1, rank - normalize_axis(axis, rank))), x)
 
 
 def _spread(node: Node, values: SSAValue) -> SSAValue:
@@ -65,15 +68,18 @@ def _spread(node: Node, values: SSAValue) -> SSAValue:
     if block < 0:
         raise Invalid(f"block_size cannot be {block}")
     if node.opset < 13:
-        build.evaluator.same(product(shape_of(values)), 1, "there is only one scale before opset 13")
+        build.evaluator.require_equal(product(shape_of(values)), 1, "there is only one scale before opset 13")
         return build.reshape(values, [])
     if not block or _is_single(values):
         return _along(build, values, x, axis)
     shape = shape_of(x)
-    axis = position(axis, len(shape))
+    axis = normalize_axis(axis, len(shape))
     before, count, after = shape[:axis], ceildiv(shape[axis], block), shape[axis + 1 :]
     wanted = [*before, count, *after]
-    message = f"blocks of {block} need scales of the shape {shown(wanted)}, not {shown(shape_of(values))}"
+    message = (
+        f"blocks of {block} need scales of the shape {format_shape(wanted)}, "
+        f"not {format_shape(shape_of(values))}"
+    )
     values = build.unsqueeze(build.fit(values, wanted, message), [axis + 1])
     values = build.reshape(
         build.expand(values, [*before, count, block, *after]), [*before, count * block, *after]
@@ -84,13 +90,13 @@ def _spread(node: Node, values: SSAValue) -> SSAValue:
 def _quantized(node: Node, steps: SSAValue, zero: SSAValue | None, dtype: DType) -> SSAValue:
     """A number of steps from the zero point, rounded and saturated."""
     f, steps = node.build.apply, _as(node, steps, F64 if dtype_of(steps) == F64 else F32)
-    y = f("round", steps) if codes.is_integer(dtype) else steps
+    y = f("round", steps) if storage_types.is_integer(dtype) else steps
     if zero is not None:
         y = f("add", y, _as(node, zero, dtype_of(y)))
-    if codes.is_integer(dtype):
-        low, high = codes.integer_range(dtype)
+    if storage_types.is_integer(dtype):
+        low, high = storage_types.integer_range(dtype)
         y = _as(node, f("min", f("max", y, low), high), I32)
-    return converted(node, y, dtype)
+    return converted(node, node.build.expr(y), dtype).value
 
 
 @computes("QuantizeLinear")
@@ -101,10 +107,12 @@ def quantize_linear(node: Node) -> SSAValue:
         if (wanted := element_type(code)) != dtype and zero is not None:
             raise Invalid(f"output_dtype is {NAMES[wanted]}, but the zero point is {NAMES[dtype]}")
         dtype = wanted
-    if dtype == codes.E8M0 or not (dtype in CODED or (codes.is_integer(dtype) and dtype.itemsize <= 2)):
+    if dtype == storage_types.E8M0 or not (
+        dtype in CODED or (storage_types.is_integer(dtype) and dtype.itemsize <= 2)
+    ):
         raise Invalid(f"cannot quantise to {NAMES[dtype]}")
     precision = _float_type(
-        node, "precision", {I32: F64, codes.E8M0: F32}.get(dtype_of(scale), dtype_of(scale))
+        node, "precision", {I32: F64, storage_types.E8M0: F32}.get(dtype_of(scale), dtype_of(scale))
     )
     # The division is rounded to 16 bits only where the attribute asks for that.
     x, scale = (node.build.named.widen(_as(node, each, precision)) for each in (node[0], scale))
@@ -114,12 +122,12 @@ def quantize_linear(node: Node) -> SSAValue:
 
 @translates("DequantizeLinear")
 def dequantize_linear(node: Node) -> SSAValue:
-    f, x = node.build.apply, codes.decoded(node.build.named, node[0])
+    f, x = node.build.apply, storage_types.decode(node.build.named.expr(node[0])).value
     dtype = _float_type(node, "output_dtype", dtype_of(node[1]))
     if dtype not in (F16, BF16, F32):
         raise Invalid(f"output_dtype cannot be {NAMES[dtype]}")
     if node.optional(2) is not None:
-        exact = I32 if codes.is_integer(dtype_of(x)) else F32
+        exact = I32 if storage_types.is_integer(dtype_of(x)) else F32
         x = f("sub", _as(node, x, exact), _spread(node, _as(node, node[2], exact)))
     # In f32, since a u16 would overflow an f16 before it is scaled.
     scale = _spread(node, _as(node, node.build.named.widen(node[1])))
@@ -150,9 +158,9 @@ def _centred(
     node: Node, x: SSAValue, zero: SSAValue | None, spread: Callable[[SSAValue], SSAValue]
 ) -> _Centred:
     values = _as(node, x) if zero is None else node.build.apply("sub", _as(node, x), spread(_as(node, zero)))
-    if not codes.is_integer(dtype_of(x)):
+    if not storage_types.is_integer(dtype_of(x)):
         return _Centred(values, 0)
-    least, most = low, high = codes.integer_range(dtype_of(x))
+    least, most = low, high = storage_types.integer_range(dtype_of(x))
     if zero is None:
         least = most = 0
     elif (known := node.build.evaluator.value_of(zero)) is not None and known.size:
@@ -180,8 +188,10 @@ def _by_column(node: Node, b: SSAValue, values: SSAValue) -> SSAValue:
 def _across_depth(node: Node, x: SSAValue, values: SSAValue, depth: int) -> SSAValue:
     shape, depth = shape_of(values), max(depth, -len(shape_of(x)))
     if shape and len(shape) >= -depth:
-        node.build.evaluator.same(shape[depth], 1, "a scale or zero point cannot vary along the summed axis")
-    return node.build.onto(values, x)
+        node.build.evaluator.require_equal(
+            shape[depth], 1, "a scale or zero point cannot vary along the summed axis"
+        )
+    return node.build.fit_to_broadcast(values, x)
 
 
 def _matmul(
@@ -196,8 +206,8 @@ def _matmul(
     if not (a_bound and b_bound):
         return build.matmul(a, b)
     most, axis = _EXACT_SUM // (a_bound * b_bound), max(len(shape_of(b)) - 2, 0)
-    message = f"cannot multiply the shapes {shown(shape_of(a))} and {shown(shape_of(b))}"
-    depth = build.evaluator.same(shape_of(a)[-1], shape_of(b)[axis], message)
+    message = f"cannot multiply the shapes {format_shape(shape_of(a))} and {format_shape(shape_of(b))}"
+    depth = build.evaluator.require_equal(shape_of(a)[-1], shape_of(b)[axis], message)
     if not isinstance(depth, int) or depth > most * _MAX_PARTS:
         return _batched_parts(node, a, b, depth, most)
 
@@ -238,7 +248,8 @@ def qlinear_matmul(node: Node) -> SSAValue:
     if len(shape_of(a)) == 1 and len(shape_of(b_scale)) > 1:
         b_scale = build.squeeze(b_scale, [-2])
     y_scale, zero = (
-        _along(build, x, total, -1) if _is_single(x) else build.onto(x, total) for x in (node[6], node[7])
+        _along(build, x, total, -1) if _is_single(x) else build.fit_to_broadcast(x, total)
+        for x in (node[6], node[7])
     )
     gain = f("div", f("mul", a_scale, b_scale), _as(node, y_scale))
     return _quantized(node, f("mul", total, gain), zero, dtype_of(zero))
@@ -248,11 +259,13 @@ def _conv(node: Node, x_at: int, x_zero_at: int, w_at: int, w_zero_at: int) -> S
     """Of the inputs at these positions, as i32. Padding stands for the zero point."""
     build, named, groups = node.build, node.build.named, node.integer("group", 1)
     x_zero = None if node.optional(x_zero_at) is None else node.scalar(x_zero_at)
-    x, x_bound = _centred(node, build.channels_first(node[x_at]), x_zero, lambda zero: zero)
+    x, x_bound = _centred(node, name_image_axes(build, node[x_at]), x_zero, lambda zero: zero)
     w, w_bound = _centred(
         node, node[w_at], node.optional(w_zero_at), lambda zero: _along(build, zero, node[w_at], 0)
     )
-    message = f"filter {shown(shape_of(w))} in {groups} groups does not fit {shown(shape_of(x))}"
+    message = (
+        f"filter {format_shape(shape_of(w))} in {groups} groups does not fit {format_shape(shape_of(x))}"
+    )
     if groups < 1 or len(shape_of(w)) != len(shape_of(x)):
         raise Invalid(message)
     most, depth, taps = _EXACT_SUM // (x_bound * w_bound), shape_of(w)[1], product(shape_of(w)[2:])

@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.symbolic.lengths import Length
 from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.onnx.tensors import element_type
-from ngraph.frontends.positional import Invalid, codes, distributions, dtype_of, shape_of
+from ngraph.frontends.positional import Invalid, distributions, dtype_of, shape_of, storage_types
 from ngraph.support.dtypes import BOOL, CODED, F32, F64, I32, I64, NAMES, DType, kind_of, widened
 
 
@@ -78,9 +78,15 @@ def dropout(node: Node) -> list[SSAValue]:
         return [x, build.full(shape_of(x), True, BOOL)] if node.opset >= 12 else [x]
     working = F64 if dtype_of(x) == F64 else F32
     ratio = named.scalar(0.5, working) if node.optional(1) is None else node.scalar(1)
-    ratio = f("where", is_training, f("stop_gradient", codes.converted(named, ratio, working)), 0)
+    ratio = f(
+        "where", is_training, f("stop_gradient", storage_types.convert(named.expr(ratio), working).value), 0
+    )
     is_valid = f("and", f("greater_equal", ratio, 0), f("less", ratio, 1))
     build.evaluator.check(is_valid, "the ratio must be at least 0 and less than 1")
     mask = f("greater_equal", _uniform(node, shape_of(x), working), ratio)
-    y = f("mul", codes.converted(named, x, working), f("where", mask, f("div", 1, f("sub", 1, ratio)), 0))
-    return [codes.converted(named, y, dtype_of(x), saturate=False), mask]
+    y = f(
+        "mul",
+        storage_types.convert(named.expr(x), working).value,
+        f("where", mask, f("div", 1, f("sub", 1, ratio)), 0),
+    )
+    return [storage_types.convert(named.expr(y), dtype_of(x), saturate=False).value, mask]

@@ -1,232 +1,302 @@
-"""ONNX's recurrent layers. Each direction is a scan, with the inputs of all steps projected ahead of it.
+"""ONNX's RNN, GRU and LSTM. Each direction is a scan, with the inputs of all steps projected ahead of it.
 
-The axes are T for time, N for the batch, F for the input, D for the direction, G for the gate, H for a
-gate's units, and K for the units of the state that a step multiplies.
+The axes are T for time, N for the batch, F for the input's features, D for the direction, G for the gate, H
+for a gate's units, and K for the units of the state that a step multiplies. GH is G and H merged, as ONNX
+stores them. A layout such as "NDH" lists axes by their letters.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
-from ngraph.dialects.symbolic.lengths import Length, product
-from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, type_of
+from ngraph.dialects.operators import clip, relu, sigmoid, tanh
+from ngraph.dialects.symbolic.lengths import Length
+from ngraph.dialects.tensor_axes import Expr, TensorType, type_of
+from ngraph.frontends.common.recurrent_cells import (
+    GruTotals,
+    LstmTotals,
+    Peepholes,
+    gru_step_reset_after,
+    gru_step_reset_before,
+    lstm_step,
+    rnn_step,
+)
 from ngraph.frontends.onnx.node import Node, computes
-from ngraph.frontends.positional import Invalid, dtype_of, fixed, formulas, shape_of
-from ngraph.frontends.positional.checking import sequence_lengths, shaped
+from ngraph.frontends.positional import Invalid, activations, as_static, dtype_of, shape_of
+from ngraph.frontends.positional.checking import expect_axes, sequence_lengths
+from ngraph.frontends.positional.formulas import Formula
 from ngraph.support.dtypes import I64
 
 Values = Sequence[SSAValue]
-Activation = Callable[[SSAValue], SSAValue]
 
-_ACTIVATIONS: dict[str, tuple[tuple[float, ...], Callable[..., SSAValue]]] = {
-    "relu": ((), lambda n, x: n.apply("relu", x)),
-    "tanh": ((), lambda n, x: n.apply("tanh", x)),
-    "sigmoid": ((), lambda n, x: n.apply("sigmoid", x)),
-    "affine": ((1, 0), lambda n, x, a, b: n.apply("add", n.apply("mul", x, a), b)),
-    "leakyrelu": ((0.01,), lambda n, x, a: n.apply("where", n.apply("less", x, 0), n.apply("mul", x, a), x)),
-    "thresholdedrelu": ((1,), lambda n, x, a: n.apply("where", n.apply("less", x, a), 0, x)),
-    "scaledtanh": ((1, 1), lambda n, x, a, b: n.apply("mul", n.apply("tanh", n.apply("mul", x, b)), a)),
-    "hardsigmoid": ((0.2, 0.5), formulas.hard_sigmoid),
-    "elu": ((1,), formulas.elu),
-    "softsign": ((), formulas.softsign),
-    "softplus": ((), formulas.softplus),
+_INPUTS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
+"""The names of the operators' inputs, in order."""
+_GRU_CANDIDATE = 2
+"""The candidate's position along G, after the update and reset gates."""
+
+
+class _Activation(NamedTuple):
+    """An activation that a layer may name, with the defaults of its alpha and its beta if it takes them."""
+
+    formula: Callable[..., Expr]
+    defaults: tuple[float, ...] = ()
+
+
+_ACTIVATIONS = {
+    "relu": _Activation(relu),
+    "tanh": _Activation(tanh),
+    "sigmoid": _Activation(sigmoid),
+    "affine": _Activation(activations.affine, (1, 0)),
+    "leakyrelu": _Activation(activations.leaky_relu, (0.01,)),
+    "thresholdedrelu": _Activation(
+        lambda x, alpha: activations.thresholded_relu(x, alpha, inclusive=True), (1,)
+    ),
+    "scaledtanh": _Activation(activations.scaled_tanh, (1, 1)),
+    "hardsigmoid": _Activation(activations.hard_sigmoid, (0.2, 0.5)),
+    "elu": _Activation(activations.elu, (1,)),
+    "softsign": _Activation(activations.softsign),
+    "softplus": _Activation(activations.softplus),
 }
-"""The default alpha and beta, for those that take them, and the formula."""
+
+
+def _split_gates(x: Expr) -> list[Expr]:
+    count = as_static(type_of(x.value).lengths["G"])
+    return [x.wrap(x.build.item(x.value, "G", gate)) for gate in range(count)]
 
 
 @dataclass(frozen=True)
 class _Cell:
-    """One direction of a layer, as a step sees it."""
+    """The weights and activations of one direction of a layer.
+
+    Each step method takes the previous states and the step's W x + bias, and returns the next states.
+    """
 
     node: Node
-    recurrence: SSAValue
-    activations: Sequence[Activation]
+    recurrent_weights: SSAValue
+    activations: Sequence[Formula]
     peepholes: SSAValue | None
     reset_bias: SSAValue | None
-    """The part of a GRU's bias that its reset gate scales."""
+    """The part of a GRU's bias that its reset gate scales, with `linear_before_reset`."""
 
-    @property
-    def named(self) -> AxesBuilder:
-        return self.node.build.named
+    def _project(self, hidden: Expr, first: int, count: int) -> Expr:
+        """Return R h for `count` gates from the `first` on, in one dot."""
+        named = hidden.build
+        weights = named.merge(named.slice(self.recurrent_weights, "G", first, count), ["G", "H"], "GH")
+        y = named.dot(named.rename(hidden.value, {"H": "K"}), weights, ["K"])
+        return named.expr(named.split(y, "GH", {"G": count, "H": type_of(hidden.value).lengths["H"]}))
 
-    def recurrent(self, h: SSAValue, first: int, count: int) -> SSAValue:
-        """What the state adds to some gates, in one dot."""
-        weights = self.named.merge(self.named.slice(self.recurrence, "G", first, count), "GH", "GH")
-        y = self.named.dot(self.named.rename(h, {"H": "K"}), weights, ["K"])
-        return self.named.split(y, "GH", {"G": count, "H": type_of(h).lengths["H"]})
+    def _clipping(self, activation: Formula) -> Formula:
+        """Return an activation that first clips its argument, if the node has a `clip`."""
+        if not self.node.has("clip"):
+            return activation
+        limit = self.node.number("clip")
+        return lambda x: activation(clip(x, -limit, limit))
 
-    def gates(self, x: SSAValue) -> list[SSAValue]:
-        return [self.named.item(x, "G", i) for i in range(fixed(type_of(x).lengths["G"]))]
+    def step_rnn(self, states: Sequence[Expr], from_input: Expr) -> list[Expr]:
+        (hidden,) = states
+        (input_part,) = _split_gates(from_input)
+        (hidden_part,) = _split_gates(self._project(hidden, 0, 1))
+        return [rnn_step(input_part, hidden_part, self._clipping(self.activations[0]))]
 
-    def activate(self, which: int, x: SSAValue) -> SSAValue:
-        if self.node.has("clip"):
-            limit = self.node.number("clip")
-            x = self.named.apply("min", self.named.apply("max", x, -limit), limit)
-        return self.activations[which](x)
+    def step_gru(self, states: Sequence[Expr], from_input: Expr) -> list[Expr]:
+        (hidden,) = states
+        gate_activation, activation = map(self._clipping, self.activations)
+        resets_after = self.node.integer("linear_before_reset", 0) != 0
+        update_input, reset_input, candidate_input = _split_gates(from_input)
+        from_hidden = _split_gates(self._project(hidden, 0, 3 if resets_after else 2))
+        totals = GruTotals(update_input + from_hidden[0], reset_input + from_hidden[1], candidate_input)
+        if resets_after:
+            projected = from_hidden[_GRU_CANDIDATE]
+            if self.reset_bias is not None:
+                projected = projected + self.reset_bias
+            return [gru_step_reset_after(hidden, totals, projected, gate_activation, activation).hidden]
 
+        def project_candidate(state: Expr) -> Expr:
+            return _split_gates(self._project(state, _GRU_CANDIDATE, 1))[0]
 
-def _rnn_step(cell: _Cell, states: Values, x: SSAValue) -> Values:
-    (total,) = cell.gates(cell.named.apply("add", cell.recurrent(states[0], 0, 1), x))
-    return [cell.activate(0, total)]
+        return [gru_step_reset_before(hidden, totals, project_candidate, gate_activation, activation).hidden]
 
-
-def _gru_step(cell: _Cell, states: Values, x: SSAValue) -> Values:
-    f, (h,), given = cell.named.apply, states, cell.gates(x)
-    is_linear_first = cell.node.integer("linear_before_reset", 0) != 0
-    own = cell.gates(cell.recurrent(h, 0, 3 if is_linear_first else 2))
-    update, reset = (cell.activate(0, f("add", given[i], own[i])) for i in range(2))
-    if is_linear_first:
-        recalled = f("mul", reset, own[2] if cell.reset_bias is None else f("add", own[2], cell.reset_bias))
-    else:
-        (recalled,) = cell.gates(cell.recurrent(f("mul", reset, h), 2, 1))
-    proposed = cell.activate(1, f("add", given[2], recalled))
-    return [f("add", f("mul", f("sub", 1, update), proposed), f("mul", update, h))]
-
-
-def _lstm_step(cell: _Cell, states: Values, x: SSAValue) -> Values:
-    f, (h, c) = cell.named.apply, states
-    totals = cell.gates(f("add", cell.recurrent(h, 0, 4), x))
-
-    def gate(index: int, seen: SSAValue) -> SSAValue:
-        if cell.peepholes is None:
-            return cell.activate(0, totals[index])
-        peephole = cell.named.item(cell.peepholes, "G", index)
-        return cell.activate(0, f("add", totals[index], f("mul", seen, peephole)))
-
-    admit = gate(0, c)
-    keep = f("sub", 1, admit) if cell.node.flag("input_forget") else gate(2, c)
-    c = f("add", f("mul", keep, c), f("mul", admit, cell.activate(1, totals[3])))
-    return [f("mul", gate(1, c), cell.activations[2](c)), c]  # Only the gates are clipped.
+    def step_lstm(self, states: Sequence[Expr], from_input: Expr) -> list[Expr]:
+        hidden, cell = states
+        gate_activation, candidate_activation, cell_activation = self.activations
+        i, o, f, c = _split_gates(self._project(hidden, 0, 4) + from_input)
+        peepholes = None
+        if self.peepholes is not None:
+            peep_i, peep_o, peep_f = _split_gates(hidden.wrap(self.peepholes))
+            peepholes = Peepholes(input=peep_i, forget=peep_f, output=peep_o)
+        step = lstm_step(
+            cell,
+            LstmTotals(input=i, forget=f, candidate=c, output=o),
+            self._clipping(gate_activation),
+            self._clipping(candidate_activation),
+            cell_activation,  # Only the totals are clipped, and not the cell state.
+            peepholes,
+            couples_gates=self.node.flag("input_forget"),
+        )
+        return [step.hidden, step.cell]
 
 
 @dataclass(frozen=True)
 class _Kind:
-    step: Callable[[_Cell, Values, SSAValue], Values]
-    gates: int
-    activations: tuple[str, ...]
+    """What sets RNN, GRU and LSTM apart."""
+
+    step: Callable[[_Cell, Sequence[Expr], Expr], list[Expr]]
+    gate_count: int
+    default_activations: tuple[str, ...]
     states: tuple[str, ...] = ("initial_h",)
+    """The inputs that give the initial states."""
 
 
 _KINDS = {
-    "RNN": _Kind(_rnn_step, 1, ("Tanh",)),
-    "GRU": _Kind(_gru_step, 3, ("Sigmoid", "Tanh")),
-    "LSTM": _Kind(_lstm_step, 4, ("Sigmoid", "Tanh", "Tanh"), ("initial_h", "initial_c")),
+    "RNN": _Kind(_Cell.step_rnn, 1, ("Tanh",)),
+    "GRU": _Kind(_Cell.step_gru, 3, ("Sigmoid", "Tanh")),
+    "LSTM": _Kind(_Cell.step_lstm, 4, ("Sigmoid", "Tanh", "Tanh"), ("initial_h", "initial_c")),
 }
 
 
 @computes(*_KINDS)
 def recurrent(node: Node) -> Values:
-    layer, build = _Layer(node), node.build
-    columns = zip(*(layer.run(index) for index in range(len(layer.backwards))), strict=True)
-    orders = ["NTDH", "NDH", "NDH"] if node.flag("layout") else ["TDNH", "DNH", "DNH"]
-    return [
-        build.stack([build.named.reorder(x, order.replace("D", "")) for x in column], order.index("D"))
-        for column, order in zip(columns, orders, strict=False)
-    ]
+    """Run each direction, and stack their results: every step's hidden state, and then the last states."""
+    build = node.build
+    layer = _Layer(node)
+    by_direction = [layer.run(direction) for direction in range(len(layer.is_reversed))]
+    sequence_layout = "NTDH" if node.flag("layout") else "TDNH"
+    layouts = [sequence_layout] + [layer.state_layout] * len(layer.kind.states)
+    results = []
+    for position, layout in enumerate(layouts):
+        parts = [build.named.reorder(outputs[position], layout.replace("D", "")) for outputs in by_direction]
+        results.append(build.stack(parts, layout.index("D")))
+    return results
 
 
 class _Layer:
-    """A node's operands, checked and named."""
+    """A recurrent node's operands, checked and with their axes named."""
 
     def __init__(self, node: Node) -> None:
-        self.node, self.named, self.kind = node, node.build.named, _KINDS[node.proto.op_type]
+        self.node = node
+        self.named = node.build.named
+        self.kind = _KINDS[node.proto.op_type]
         direction = node.choice("direction", "forward", "reverse", "bidirectional")
-        self.backwards = [False, True] if direction == "bidirectional" else [direction == "reverse"]
-        if (ranks := [len(shape_of(node[i])) for i in range(3)]) != [3, 3, 3]:
+        self.is_reversed = [False, True] if direction == "bidirectional" else [direction == "reverse"]
+        """Whether each direction runs backwards in time."""
+        ranks = [len(shape_of(self._input(name))) for name in ("X", "W", "R")]
+        if ranks != [3, 3, 3]:
             raise Invalid(f"X, W and R must have 3 axes each, but have {ranks}")
-        if not node.number("clip", 0) >= 0:
+        if not node.number("clip", 0) >= 0:  # NaN is refused too.
             raise Invalid(f"clip cannot be negative, but is {node.number('clip')}")
-        self.dtype = dtype_of(node[0])
-        self.x = node.build.rename(node[0], "NTF" if node.flag("layout") else "TNF")
-        units = node.integer("hidden_size") if node.has("hidden_size") else shape_of(node[2])[2]
-        self.lengths = type_of(self.x).lengths | {"D": len(self.backwards), "H": units, "K": units}
-        self.activations, self.counts = self._activations(), self._counts()
 
-    def _activations(self) -> list[Activation]:
-        node, defaults = self.node, self.kind.activations * len(self.backwards)
-        names = node.texts("activations") or defaults
+        is_batch_first = node.flag("layout")
+        self.x = node.build.rename(self._input("X"), "NTF" if is_batch_first else "TNF")
+        self.state_layout = "NDH" if is_batch_first else "DNH"
+        units = node.integer("hidden_size") if node.has("hidden_size") else shape_of(self._input("R"))[2]
+        self.lengths = type_of(self.x).lengths | {"D": len(self.is_reversed), "H": units, "K": units}
+        self.activations = self._read_activations()
+        self.sequence_lengths: Expr | None = None
+        if self._has("sequence_lens"):
+            batch = Axis("N", self.lengths["N"])
+            lengths = sequence_lengths(node.build, self._input("sequence_lens"), batch, self.lengths["T"])
+            self.sequence_lengths = self.named.expr(lengths)
+
+    def _has(self, name: str) -> bool:
+        return self.node.optional(_INPUTS.index(name)) is not None
+
+    def _input(self, name: str) -> SSAValue:
+        return self.node[_INPUTS.index(name)]
+
+    def _read_activations(self) -> list[Formula]:
+        """Return the activations of all directions. Each takes the next alpha and beta, if it needs them."""
+        defaults = self.kind.default_activations * len(self.is_reversed)
+        names = self.node.texts("activations") or defaults
         if len(defaults) == 1 and len(names) == 2:  # An RNN's default lists two, whatever its direction.
             names = names[:1]
         if len(names) != len(defaults):
             raise Invalid(f"it needs {len(defaults)} activations, but has {len(names)}")
-        given = [iter(node.numbers(f"activation_{name}", [])) for name in ("alpha", "beta")]
+        alphas = iter(self.node.numbers("activation_alpha", []))
+        betas = iter(self.node.numbers("activation_beta", []))
 
-        def activation(name: str) -> Activation:
+        def bind_parameters(name: str) -> Formula:
             if name.lower() not in _ACTIVATIONS:
                 raise Invalid(f"there is no activation '{name}'")
-            usual, formula = _ACTIVATIONS[name.lower()]
-            numbers = [next(source, default) for source, default in zip(given, usual, strict=False)]
-            return lambda x: formula(self.named, x, *numbers)
+            formula, default_parameters = _ACTIVATIONS[name.lower()]
+            sources = zip((alphas, betas), default_parameters, strict=False)
+            parameters = [next(given, default) for given, default in sources]
+            return lambda x: formula(x, *parameters)
 
-        return [*map(activation, names)]
+        return [bind_parameters(name) for name in names]
 
-    def _counts(self) -> SSAValue | None:
-        if self.node.optional(4) is None:
-            return None
-        return sequence_lengths(
-            self.node.build, self.node[4], Axis("N", self.lengths["N"]), self.lengths["T"]
-        )
-
-    def _operand(
-        self, position: int, what: str, layout: Sequence[str], gates: int, direction: int
-    ) -> SSAValue:
-        """One direction's part. `layout` names each axis, and "GH" is that of the gates' units."""
-        parts: dict[str, Length] = {"G": gates, "H": self.lengths["H"]}
-        lengths = self.lengths | {"GH": product(parts.values())}
-        x = shaped(self.node.build, self.node[position], what, [(name, lengths[name]) for name in layout])
+    def _operand(self, name: str, layout: Sequence[str], direction: int, gate_count: int = 1) -> SSAValue:
+        """Check an input against a layout, and return one direction's part of it, with any GH split."""
+        gate_axes: dict[str, Length] = {"G": gate_count, "H": self.lengths["H"]}
+        lengths = self.lengths | {"GH": gate_count * self.lengths["H"]}
+        x = expect_axes(self.node.build, self._input(name), name, [(axis, lengths[axis]) for axis in layout])
         x = self.named.item(x, "D", direction)
-        return self.named.split(x, "GH", parts) if "GH" in layout else x
+        return self.named.split(x, "GH", gate_axes) if "GH" in layout else x
 
-    def _projected(self, direction: int) -> tuple[SSAValue, SSAValue | None]:
-        """What the input and the bias give to every step's gates, and the bias that must stay apart."""
-        named, gates, apart = self.named, self.kind.gates, None
-        weights = named.merge(self._operand(1, "W", ["D", "GH", "F"], gates, direction), "GH", "GH")
-        y = named.dot(named.reorder(self.x, "TNF"), weights, ["F"])
-        if self.node.optional(3) is not None:
-            both = self._operand(3, "B", ["D", "GH"], 2 * gates, direction)
-            first, second = (named.slice(both, "G", start, gates) for start in (0, gates))
-            if self.node.integer("linear_before_reset", 0):
-                apart = named.item(second, "G", 2)
-                second = named.pad(named.slice(second, "G", 0, 2), "G", 0, 1, 0)
-            y = named.apply("add", y, named.merge(named.apply("add", first, second), "GH", "GH"))
-        return y, apart
+    def _project_inputs(self, direction: int) -> tuple[SSAValue, SSAValue | None]:
+        """Return W x + bias for all steps, along GH, and `_Cell.reset_bias`, which is left out of that."""
+        named = self.named
+        gate_count = self.kind.gate_count
+        weights = named.merge(self._operand("W", ["D", "GH", "F"], direction, gate_count), ["G", "H"], "GH")
+        projected = named.dot(named.reorder(self.x, "TNF"), weights, ["F"])
+        if not self._has("B"):
+            return projected, None
+
+        biases = self._operand("B", ["D", "GH"], direction, 2 * gate_count)
+        input_bias = named.slice(biases, "G", 0, gate_count)
+        recurrent_bias = named.slice(biases, "G", gate_count, gate_count)
+        reset_bias = None
+        if self.node.integer("linear_before_reset", 0):
+            reset_bias = named.item(recurrent_bias, "G", _GRU_CANDIDATE)
+            gate_biases = named.slice(recurrent_bias, "G", 0, _GRU_CANDIDATE)
+            recurrent_bias = named.pad(gate_biases, "G", before=0, after=1, fill=0)
+        bias = named.merge((named.expr(input_bias) + recurrent_bias).value, ["G", "H"], "GH")
+        return (named.expr(projected) + bias).value, reset_bias
+
+    def _cell(self, direction: int, reset_bias: SSAValue | None) -> _Cell:
+        recurrent_weights = self._operand("R", ["D", "GH", "K"], direction, self.kind.gate_count)
+        peepholes = self._operand("P", ["D", "GH"], direction, gate_count=3) if self._has("P") else None
+        count = len(self.kind.default_activations)
+        own_activations = self.activations[direction * count : (direction + 1) * count]
+        return _Cell(self.node, recurrent_weights, own_activations, peepholes, reset_bias)
+
+    def _initial_state(self, name: str, direction: int) -> SSAValue:
+        if self._has(name):
+            return self._operand(name, self.state_layout, direction)
+        lengths = {axis: self.lengths[axis] for axis in "NH"}
+        return self.named.full(0, TensorType.of(lengths, dtype_of(self.x)))
+
+    def _select_rows(self, condition: Expr, if_true: SSAValue, if_false: SSAValue | float) -> SSAValue:
+        """Choose between two states for each sequence of the batch."""
+        return self.named.apply("where", condition.value, if_true, if_false, order="NH")
 
     def run(self, direction: int) -> Values:
-        """The hidden state of every step, and then the last states."""
-        node, named, kind, f = self.node, self.named, self.kind, self.named.apply
-        operand, count = partial(self._operand, direction=direction), len(kind.activations)
-        projected, reset_bias = self._projected(direction)
-        cell = _Cell(
-            node,
-            operand(2, "R", ["D", "GH", "K"], kind.gates),
-            self.activations[direction * count :][:count],
-            None if node.optional(7) is None else operand(7, "P", ["D", "GH"], 3),
-            reset_bias,
-        )
-        first = [
-            named.full(0, TensorType.of({name: self.lengths[name] for name in "NH"}, self.dtype))
-            if node.optional(position) is None
-            else operand(position, what, "NDH" if node.flag("layout") else "DNH", 1)
-            for position, what in enumerate(kind.states, 5)
-        ]
+        """Emit one direction's scan, and return the hidden state of every step, and then the last states."""
+        named = self.named
+        projected, reset_bias = self._project_inputs(direction)
+        cell = self._cell(direction, reset_bias)
+        initial = [self._initial_state(name, direction) for name in self.kind.states]
 
-        def step(before: Values, read: Values) -> Values:
-            after = kind.step(
-                cell, before, named.split(read[0], "GH", {"G": kind.gates, "H": self.lengths["H"]})
-            )
-            if self.counts is None:
-                return [*after, named.reorder(after[0], "NH")]
+        def step(states: Values, read: Values) -> Values:
+            from_input = named.split(read[0], "GH", {"G": self.kind.gate_count, "H": self.lengths["H"]})
+            stepped = self.kind.step(cell, [named.expr(state) for state in states], named.expr(from_input))
+            new_states = [state.value for state in stepped]
+            hidden = new_states[0]
+            if self.sequence_lengths is None:
+                return [*new_states, named.reorder(hidden, "NH")]
             # Beyond its end a sequence keeps its state, so going backwards it starts from its own last step.
-            is_live = f("less", read[1], self.counts)
-            kept = (f("where", is_live, new, old, order="NH") for new, old in zip(after, before, strict=True))
-            return [*kept, f("where", is_live, after[0], 0, order="NH")]
+            is_active = named.expr(read[1]) < self.sequence_lengths
+            kept = [
+                self._select_rows(is_active, new, old) for new, old in zip(new_states, states, strict=True)
+            ]
+            return [*kept, self._select_rows(is_active, hidden, 0)]
 
         steps = Axis("T", self.lengths["T"])
-        read = [projected] if self.counts is None else [projected, named.iota(steps, I64)]
-        *last, every = named.scan(steps, first, read, step, self.backwards[direction])
-        if self.counts is not None:  # The specification is silent, and ONNX Runtime gives zeros.
-            last = [f("where", f("greater", self.counts, 0), state, 0, order="NH") for state in last]
-        return [every, *last]
+        read = [projected] if self.sequence_lengths is None else [projected, named.iota(steps, I64)]
+        *last_states, outputs = named.scan(steps, initial, read, step, self.is_reversed[direction])
+        if self.sequence_lengths is not None:
+            # The specification leaves an empty sequence's last state open, and ONNX Runtime gives zeros.
+            last_states = [self._select_rows(self.sequence_lengths > 0, state, 0) for state in last_states]
+        return [outputs, *last_states]

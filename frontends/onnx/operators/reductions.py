@@ -5,7 +5,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.symbolic.lengths import product
 from ngraph.dialects.tensor_axes import type_of
 from ngraph.frontends.onnx.node import Node, computes
-from ngraph.frontends.positional import cumulative, dtype_of, position, shape_of
+from ngraph.frontends.positional import cumulative, dtype_of, normalize_axis, shape_of
 from ngraph.frontends.positional.ranking import arg_extreme
 from ngraph.support.dtypes import F64, kind_of
 
@@ -45,7 +45,7 @@ def arg_max_or_min(node: Node) -> SSAValue:
 @computes("Hardmax")
 def hardmax(node: Node) -> SSAValue:
     build, x, shape = node.build, node[0], shape_of(node[0])
-    axis = position(node.integer("axis", -1 if node.opset >= 13 else 1), len(shape))
+    axis = normalize_axis(node.integer("axis", -1 if node.opset >= 13 else 1), len(shape))
     if node.opset < 13:  # All the axes from `axis` onwards count as one.
         x = build.reshape(x, [*shape[:axis], product(shape[axis:])])
     (along,), named = build.axes_at(x, [axis]), build.named

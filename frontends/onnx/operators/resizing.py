@@ -12,15 +12,15 @@ from ngraph.dialects.attributes import Axis
 from ngraph.dialects.symbolic.lengths import Length, exact_quotient, maximum, minimum, size_hint
 from ngraph.dialects.tensor_axes import type_of
 from ngraph.frontends.onnx.node import Node, computes
-from ngraph.frontends.positional import Invalid, dtype_of, names_of, shown
-from ngraph.frontends.positional.checking import shaped
+from ngraph.frontends.positional import Invalid, dtype_of, format_shape, names_of
+from ngraph.frontends.positional.checking import expect_axes
 from ngraph.frontends.positional.interpolation import (
     Filter,
-    index,
-    interpolated,
-    repeated,
-    saturated,
-    within,
+    gather_index,
+    in_range,
+    interpolate,
+    repeat_elements,
+    saturating_cast,
     working_type,
 )
 from ngraph.support.dtypes import F32, F64, kind_of
@@ -62,20 +62,26 @@ def resize(node: Node) -> SSAValue:
     for change in sorted(changes, key=lambda change: names_of(x).index(change.name), reverse=grows):
         node.build.evaluator.require(maximum(change.old - 1, -change.new), "cannot resize an empty axis")
         if mode == "nearest" and change.factor and _only_repeats(node):
-            x = repeated(named, x, change.name, change.factor)
+            x = repeat_elements(named, x, change.name, change.factor)
             continue
         at = _coordinates(node, change)
         if transformation == _CROP:
-            outside.append(named.apply("not", within(named, _as_f32(node, at), 0, change.old - 1)))
+            outside.append(
+                named.apply("not", in_range(named.expr(_as_f32(node, at)), 0, change.old - 1).value)
+            )
         if mode == "nearest":
-            x = named.gather(x, {change.name: index(named, _nearest(node, change, at), change.old)})
+            x = named.gather(
+                x, {change.name: gather_index(named.expr(_nearest(node, change, at)), change.old).value}
+            )
         else:
             x = _filtered(node, named.cast(x, working_type(dtype)), change, at)
         x = named.reorder(x, names_of(node[0]))
     if dtype_of(x) != dtype:
-        x = saturated(named, x if kind_of(dtype) == "f" else named.apply("round", x), dtype)
+        x = saturating_cast(named.expr(x if kind_of(dtype) == "f" else named.apply("round", x)), dtype).value
     for where in outside:
-        fill = saturated(named, named.scalar(node.number("extrapolation_value", 0), F64), dtype)
+        fill = saturating_cast(
+            named.expr(named.scalar(node.number("extrapolation_value", 0), F64)), dtype
+        ).value
         x = named.apply("where", where, fill, x, order=names_of(x))
     return x
 
@@ -120,7 +126,7 @@ def _given(node: Node, position: int) -> SSAValue | None:
 def _scalars(node: Node, x: SSAValue | None, count: int, what: str) -> list[SSAValue]:
     if x is None:
         raise Invalid(f"it needs {what}")
-    return node.build.unstack(shaped(node.build, x, what, [("d0", count)]), 0, count)
+    return node.build.unstack(expect_axes(node.build, x, what, [("d0", count)]), 0, count)
 
 
 def _changes(node: Node) -> list[_Change]:
@@ -142,9 +148,9 @@ def _changes(node: Node) -> list[_Change]:
 
 
 def _by_scale(node: Node, name: str, scale: SSAValue, region: Sequence[SSAValue]) -> _Change:
-    named, known, f = node.build.named, node.build.evaluator, node.build.named.apply
+    named, evaluator, f = node.build.named, node.build.evaluator, node.build.named.apply
     old, is_upsample = type_of(node[0]).lengths[name], node.proto.op_type == "Upsample"
-    known.check(
+    evaluator.check(
         f(
             "and",
             f("greater_equal", scale, 1) if is_upsample else f("greater", scale, 0),
@@ -152,7 +158,7 @@ def _by_scale(node: Node, name: str, scale: SSAValue, region: Sequence[SSAValue]
         ),
         f"a scale must be {'at least 1' if is_upsample else 'above 0'}, and below 2^31",
     )
-    value = None if region else known.value_of(scale)
+    value = None if region else evaluator.value_of(scale)
     ratio = None if value is None else Fraction(value.item())
     if ratio is not None and ratio.denominator <= _LARGEST_DENOMINATOR:
         new = old * ratio.numerator // ratio.denominator
@@ -160,8 +166,11 @@ def _by_scale(node: Node, name: str, scale: SSAValue, region: Sequence[SSAValue]
         exact = f("mul", named.length(old, F64), named.cast(scale, F64))
         if region:
             exact = f("mul", exact, f("sub", region[1], region[0]))
-            known.check(within(named, exact, 0, 2**53), "with scales, a region cannot end before it starts")
-        new = known.length(known.integers(f("floor", _as_f32(node, exact)))[0])
+            evaluator.check(
+                in_range(named.expr(exact), 0, 2**53).value,
+                "with scales, a region cannot end before it starts",
+            )
+        new = evaluator.length(evaluator.integers(f("floor", _as_f32(node, exact)))[0])
     factor = ratio.numerator if ratio is not None and ratio.denominator == 1 else None
     return _Change(name, old, new, named.cast(scale, F64), named.scalar(1, F64), factor, region, True)
 
@@ -174,11 +183,13 @@ def _as_f32(node: Node, x: SSAValue) -> SSAValue:
 
 
 def _by_sizes(node: Node, names: Sequence[str], regions: Sequence[Sequence[SSAValue]]) -> list[_Change]:
-    named, known, f = node.build.named, node.build.evaluator, node.build.named.apply
+    named, evaluator, f = node.build.named, node.build.evaluator, node.build.named.apply
     olds = [type_of(node[0]).lengths[name] for name in names]
-    news = [known.length(known.integers(size)[0]) for size in _scalars(node, node[3], len(names), "sizes")]
+    news = [
+        evaluator.length(evaluator.integers(size)[0]) for size in _scalars(node, node[3], len(names), "sizes")
+    ]
     for new in news:
-        known.require(new, f"the sizes {shown(news)} cannot be negative")
+        evaluator.require(new, f"the sizes {format_shape(news)} cannot be negative")
     scales = [(named.length(new, F64), named.length(old, F64)) for new, old in zip(news, olds, strict=True)]
     factors = [*map(exact_quotient, news, olds)]
     policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
@@ -239,19 +250,19 @@ def _nearest(node: Node, change: _Change, at: SSAValue) -> SSAValue:
 
 
 def _filtered(node: Node, x: SSAValue, change: _Change, at: SSAValue) -> SSAValue:
-    named, known, f = node.build.named, node.build.evaluator, node.build.named.apply
+    named, evaluator, f = node.build.named, node.build.evaluator, node.build.named.apply
     filter = Filter(node.number("cubic_coeff_a", -0.75) if node.text("mode") == "cubic" else None)
     name, antialias = f"{change.name}_tap", node.flag("antialias") and not change.factor
     if antialias:
         stretch = f("where", f("less", change.more, change.fewer), f("div", change.fewer, change.more), 1)
         stretch = f("min", stretch, named.length(2 * change.old + 1, F64))  # Beyond it the result is empty.
-        reach = known.length(known.integers(f("ceil", f("mul", stretch, filter.radius)))[0])
-        taps = filter.stretched(named, at, Axis(name, 2 * reach), stretch)
+        reach = evaluator.length(evaluator.integers(f("ceil", f("mul", stretch, filter.radius)))[0])
+        taps = filter.antialiased_taps(named.expr(at), Axis(name, 2 * reach), stretch)
     else:
-        taps = filter.taps(named, at, name)
+        taps = filter.taps(named.expr(at), name)
     if node.flag("exclude_outside"):
-        taps = taps.inside(named, change.old)
+        taps = taps.zero_padded(change.old)
     if antialias or node.flag("exclude_outside"):
-        taps = taps.normalized(named)
+        taps = taps.normalized()
     # A scale may turn out to be 1, as for a batch, and one image's NaN must not then reach the next.
-    return interpolated(named, x, {change.name: taps.only(named, f("not_equal", taps.weights, 0))})
+    return interpolate(named, x, {change.name: taps.masked(taps.weights != 0)})

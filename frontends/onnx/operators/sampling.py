@@ -9,16 +9,16 @@ from ngraph.dialects.attributes import Axis
 from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import type_of
 from ngraph.frontends.onnx.node import Node, computes
-from ngraph.frontends.positional import Invalid, dtype_of, fresh_names, shape_of, shown
+from ngraph.frontends.positional import Invalid, dtype_of, format_shape, fresh_names, shape_of
 from ngraph.frontends.positional.interpolation import (
     Filter,
     Taps,
-    clamped,
-    index,
-    interpolated,
-    saturated,
-    weighted,
-    within,
+    clamp_to_axis,
+    gather_index,
+    in_range,
+    interpolate,
+    saturating_cast,
+    weighted_taps,
     working_type,
 )
 from ngraph.support.dtypes import F64, I64, kind_of
@@ -28,10 +28,10 @@ def _image(node: Node, spatial: Sequence[str]) -> SSAValue:
     shape = shape_of(node[0])
     if len(shape) != len(spatial) + 2 or not spatial:
         raise Invalid(
-            f"takes a batch, channels and {len(spatial) or 'some'} spatial axes, not {shown(shape)}"
+            f"takes a batch, channels and {len(spatial) or 'some'} spatial axes, not {format_shape(shape)}"
         )
     for length in shape[2:]:
-        node.build.evaluator.require(length - 1, f"cannot sample the empty image {shown(shape)}")
+        node.build.evaluator.require(length - 1, f"cannot sample the empty image {format_shape(shape)}")
     return node.build.rename(node[0], ["N", "C", *spatial])
 
 
@@ -46,7 +46,7 @@ def grid_sample(node: Node) -> SSAValue:
     has_zeros = node.choice("padding_mode", "zeros", "border", "reflection") == "zeros"
     spatial = fresh_names(max(len(shape_of(node[0])) - 2, 0))
     x, dtype, shape = _image(node, spatial), dtype_of(node[0]), shape_of(node[1])
-    message = f"a grid of {shown(shape)} does not fit an image of {shown(shape_of(x))}"
+    message = f"a grid of {format_shape(shape)} does not fit an image of {format_shape(shape_of(x))}"
     if len(shape) != len(shape_of(x)):
         raise Invalid(message)
     grid = build.fit(node[1], [shape_of(x)[0], *shape[1:-1], len(spatial)], message)
@@ -58,9 +58,11 @@ def grid_sample(node: Node) -> SSAValue:
     }
     if mode == "nearest":
         places = {along: f("round", _folded(node, points[along], n)) for along, n in lengths.items()}
-        y = named.gather(x, {along: index(named, places[along], n) for along, n in lengths.items()})
+        y = named.gather(
+            x, {along: gather_index(named.expr(places[along]), n).value for along, n in lengths.items()}
+        )
         if has_zeros:
-            inside = (within(named, places[along], 0, n - 1) for along, n in lengths.items())
+            inside = (in_range(named.expr(places[along]), 0, n - 1).value for along, n in lengths.items())
             y = f("where", reduce(partial(f, "and"), inside), y, 0)
         return named.reorder(y, ["N", "C", *spatial])
     if kind_of(dtype) not in "fiu":
@@ -68,13 +70,13 @@ def grid_sample(node: Node) -> SSAValue:
     taps = {}
     for along, length in lengths.items():
         if mode == "linear":
-            each = Filter().taps(named, _folded(node, points[along], length), f"{along}_tap")
+            each = Filter().taps(named.expr(_folded(node, points[along], length)), f"{along}_tap")
         else:  # A cubic reaches over the edge from inside, so it is the taps that are padded.
-            each = Filter(-0.75).taps(named, points[along], f"{along}_tap")
-            each = Taps(each.name, _folded(node, each.places, length), each.weights)
-        taps[along] = each.inside(named, length) if has_zeros else each
-    y = interpolated(named, named.cast(x, working_type(dtype)), taps)
-    return named.reorder(saturated(named, y, dtype), ["N", "C", *spatial])
+            each = Filter(-0.75).taps(named.expr(points[along]), f"{along}_tap")
+            each = Taps(each.name, named.expr(_folded(node, each.coordinates.value, length)), each.weights)
+        taps[along] = each.zero_padded(length) if has_zeros else each
+    y = interpolate(named, named.cast(x, working_type(dtype)), taps)
+    return named.reorder(saturating_cast(named.expr(y), dtype).value, ["N", "C", *spatial])
 
 
 def _in_pixels(node: Node, at: SSAValue, length: Length) -> SSAValue:
@@ -93,7 +95,7 @@ def _folded(node: Node, at: SSAValue, length: Length) -> SSAValue:
         period, shifted = named.length(2 * span, dtype_of(at)), f("add", at, margin)
         laps = f("mul", f("round", f("div", shifted, f("max", period, 1))), period)
         at = f("sub", f("abs", f("sub", shifted, laps)), margin)
-    return clamped(named, at, length) if padding in ("border", "reflection") else at
+    return clamp_to_axis(named.expr(at), length).value if padding in ("border", "reflection") else at
 
 
 @computes("AffineGrid")
@@ -101,7 +103,7 @@ def affine_grid(node: Node) -> SSAValue:
     """The body divides by zero at a length of 1, and takes its lengths from a Range of floats."""
     build, named, f, dtype = node.build, node.build.named, node.build.named.apply, dtype_of(node[0])
     size = node.integer_inputs(1)
-    message = f"matrices of {shown(shape_of(node[0]))} do not fit the size {shown(size)}"
+    message = f"matrices of {format_shape(shape_of(node[0]))} do not fit the size {format_shape(size)}"
     if len(size) not in (4, 5):
         raise Invalid(message)
     batch, *lengths = (build.evaluator.length(n) for n in (size[0], *size[2:]))
@@ -109,7 +111,7 @@ def affine_grid(node: Node) -> SSAValue:
     theta, spatial = build.rename(theta, ["N", "A", "B"]), fresh_names(len(lengths))
     y = named.item(theta, "B", len(lengths))
     for i, (along, length) in enumerate(zip(spatial, lengths, strict=True)):
-        build.evaluator.require(length, f"the size {shown(size)} cannot be negative")
+        build.evaluator.require(length, f"the size {format_shape(size)} cannot be negative")
         at, count = f("mul", named.iota(Axis(along, length), dtype), 2), named.length(length, dtype)
         if node.flag("align_corners"):
             at = f("div", at, f("max", f("sub", count, 1), 1))
@@ -124,7 +126,7 @@ def affine_grid(node: Node) -> SSAValue:
 
 def _boxes(node: Node, width: int) -> SSAValue:
     shape = shape_of(node[1])
-    message = f"the regions must have the shape [count, {width}], not {shown(shape)}"
+    message = f"the regions must have the shape [count, {width}], not {format_shape(shape)}"
     if len(shape) != 2:
         raise Invalid(message)
     return node.build.rename(node.build.fit(node[1], [shape[0], width], message), ["R", "A"])
@@ -132,7 +134,7 @@ def _boxes(node: Node, width: int) -> SSAValue:
 
 def _bins(counts: Sequence[int]) -> list[Axis]:
     if len(counts) != 2 or min(counts) < 1:
-        raise Invalid(f"its result needs a height and a width of at least 1, not {shown(counts)}")
+        raise Invalid(f"its result needs a height and a width of at least 1, not {format_shape(counts)}")
     return [Axis("H", counts[0]), Axis("W", counts[1])]
 
 
@@ -140,7 +142,7 @@ def _one_by_one(node: Node, pooled: Callable[..., SSAValue], *regions: SSAValue)
     """In a loop, so that each region measures its own number of samples and not that of the largest."""
 
     def step(_: Sequence[SSAValue], read: Sequence[SSAValue]) -> list[SSAValue]:
-        with node.build.evaluator.inside():
+        with node.build.evaluator.nested_scope():
             return [pooled(*read)]
 
     return node.build.named.scan(type_of(regions[0]).data.axes[0], [], regions, step)[0]
@@ -149,7 +151,12 @@ def _one_by_one(node: Node, pooled: Callable[..., SSAValue], *regions: SSAValue)
 def _measured(node: Node, count: SSAValue, most: Length) -> Length:
     """A float as a length from 1 to `most`, even if it is not finite."""
     named = node.build.named
-    return node.build.evaluator.length(named.cast(index(named, named.apply("sub", count, 1), most), I64)) + 1
+    return (
+        node.build.evaluator.length(
+            named.cast(gather_index(named.expr(named.apply("sub", count, 1)), most).value, I64)
+        )
+        + 1
+    )
 
 
 @computes("RoiAlign")
@@ -157,7 +164,7 @@ def roi_align(node: Node) -> SSAValue:
     build, named, f = node.build, node.build.named, node.build.named.apply
     boxes = f("mul", _boxes(node, 4), node.number("spatial_scale", 1))
     x = _image(node, "HW")
-    message = f"it has {shape_of(boxes)[0]} regions, but batch indices of {shown(shape_of(node[2]))}"
+    message = f"it has {shape_of(boxes)[0]} regions, but batch indices of {format_shape(shape_of(node[2]))}"
     images = build.rename(build.fit(node[2], shape_of(boxes)[:1], message), ["R"])
     if (ratio := node.integer("sampling_ratio", 0)) < 0:
         raise Invalid(f"sampling_ratio cannot be negative, but is {ratio}")
@@ -189,14 +196,17 @@ def _aligned(node: Node, x: SSAValue, ratio: int, box: SSAValue, image: SSAValue
             sample = f("add", named.iota(Axis(name, _measured(node, count, 2 * length + 8)), dtype), skipped)
         at = f("add", start, f("div", f("mul", f("add", sample, 0.5), size), count))
         # A sample just outside the image reads its edge.
-        used = f("and", within(named, at, -1, length), f("greater", count, 0))
+        used = in_range(named.expr(at), -1, length) & (named.expr(count) > 0)
         if not ratio:
-            used = f("and", used, f("less", sample, count))
+            used &= named.expr(sample) < count
         taps[axis.name] = (
-            Filter().taps(named, clamped(named, at, length), f"{axis.name}_tap").only(named, used)
+            Filter().taps(clamp_to_axis(named.expr(at), length), f"{axis.name}_tap").masked(used)
         )
         area = f("mul", area, f("where", f("greater", count, 1), count, 1))
-    terms, over = weighted(named, x, taps, {"N": image}), [*samples, *(each.name for each in taps.values())]
+    terms, over = (
+        weighted_taps(named, x, taps, {"N": image}),
+        [*samples, *(each.name for each in taps.values())],
+    )
     if node.choice("mode", "avg", "max") == "max":
         # Not of the samples but of their weighted corners, as the standard's tests and ONNX Runtime have it.
         return named.reduce("max", terms, over)
@@ -220,7 +230,9 @@ def max_roi_pool(node: Node) -> SSAValue:
             extent = f("max", f("add", f("sub", corner(box, column + 2), start), 1), 1)
             size = f("div", extent, named.length(axis.length, dtype))
             first, end = (
-                clamped(named, f("add", start, f(rounding, f("mul", edge, size))), length + 1)
+                clamp_to_axis(
+                    named.expr(f("add", start, f(rounding, f("mul", edge, size)))), length + 1
+                ).value
                 for rounding, edge in (("floor", bin), ("ceil", f("add", bin, 1)))
             )
             most = _measured(node, named.reduce("max", f("sub", end, first), [axis.name]), length)
@@ -228,7 +240,7 @@ def max_roi_pool(node: Node) -> SSAValue:
             at = f(
                 "min", f("add", first, named.iota(Axis(f"{axis.name}_tap", most), dtype)), f("sub", end, 1)
             )
-            places[axis.name] = index(named, at, length)
+            places[axis.name] = gather_index(named.expr(at), length).value
             filled.append(f("less", first, end))
         return f(
             "where", f("and", *filled), named.reduce("max", named.gather(x, places), ["H_tap", "W_tap"]), 0

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from ngraph.frontends.onnx.node import Node, computes, translates
-from ngraph.frontends.positional import Invalid, selection, shape_of, shown
-from ngraph.frontends.positional.boxes import between_corners, suppress_overlaps
+from ngraph.frontends.positional import Invalid, format_shape, selection, shape_of
+from ngraph.frontends.positional.boxes import boxes_from_corners, non_max_suppression
 from ngraph.frontends.positional.ranking import top_k
 from ngraph.support.dtypes import BOOL, F32, I64
 
@@ -23,7 +23,7 @@ def nonzero(node: Node) -> SSAValue:
 
 
 def _flat_without_axis(node: Node) -> SSAValue:
-    return node[0] if node.has("axis") else selection.flattened(node.build, node[0])
+    return node[0] if node.has("axis") else selection.ravel(node.build, node[0])
 
 
 @translates("Compress")
@@ -38,11 +38,11 @@ def unique(node: Node) -> Sequence[SSAValue]:
 
 
 @computes("NonMaxSuppression")
-def non_max_suppression(node: Node) -> SSAValue:
+def select_boxes(node: Node) -> SSAValue:
     build, f, boxes, scores = node.build, node.build.apply, node[0], node[1]
     message = (
         "takes boxes of the shape [images, boxes, 4] and scores of the shape [images, classes, boxes], "
-        f"but got {shown(shape_of(boxes))} and {shown(shape_of(scores))}"
+        f"but got {format_shape(shape_of(boxes))} and {format_shape(shape_of(scores))}"
     )
     if len(shape_of(scores)) != 3:
         raise Invalid(message)
@@ -53,7 +53,7 @@ def non_max_suppression(node: Node) -> SSAValue:
         a, b, c, d = (
             f(side, x, f("mul", size, 0.5)) for side in ("sub", "add") for x, size in ((a, c), (b, d))
         )
-    bounds = between_corners(build, a, b, c, d)
+    bounds = boxes_from_corners(build, a, b, c, d)
     most, overlap = (
         build.full([], 0, dtype) if node.optional(i) is None else node.scalar(i)
         for i, dtype in ((2, I64), (3, F32))
@@ -62,4 +62,4 @@ def non_max_suppression(node: Node) -> SSAValue:
     build.evaluator.check(is_fraction, "iou_threshold must be from 0 to 1")
     everything = build.full(shape_of(scores), True, BOOL)
     eligible = everything if node.optional(4) is None else f("greater", scores, node.scalar(4))
-    return suppress_overlaps(build, bounds, scores, eligible, most, overlap)
+    return non_max_suppression(build, bounds, scores, eligible, most, overlap)

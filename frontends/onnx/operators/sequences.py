@@ -4,15 +4,15 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.symbolic.lengths import ceildiv
 from ngraph.frontends.onnx.node import Node, translates
-from ngraph.frontends.positional import Integer, Invalid, dtype_of, fixed, position, shape_of
-from ngraph.frontends.positional.values import Tensors, Value
+from ngraph.frontends.positional import Integer, Invalid, as_static, dtype_of, normalize_axis, shape_of
+from ngraph.frontends.positional.values import TensorSequence, Value
 from ngraph.support.dtypes import BOOL, I64
 
 MAX_ITEMS = 4096
 
 
 def _items(node: Node, at: int = 0) -> list[SSAValue]:
-    if not isinstance(sequence := node.inputs[at], Tensors):
+    if not isinstance(sequence := node.inputs[at], TensorSequence):
         raise Invalid(f"input {at} must be a sequence")
     return list(sequence.items)
 
@@ -22,21 +22,21 @@ def _check_count(count: int) -> None:
         raise Invalid(f"a sequence holds at most {MAX_ITEMS} tensors, but this one would hold {count}")
 
 
-def _sequence(items: list[SSAValue]) -> Tensors:
+def _sequence(items: list[SSAValue]) -> TensorSequence:
     _check_count(len(items))
     if len(set(map(dtype_of, items))) > 1:
         raise Invalid("the items of a sequence must have one type")
-    return Tensors(tuple(items))
+    return TensorSequence(tuple(items))
 
 
 def _place(number: Integer, count: int, last: int) -> int:
-    if not -count <= (place := fixed(number)) <= last:
+    if not -count <= (place := as_static(number)) <= last:
         raise Invalid(f"position {place} is out of range for a sequence of {count}")
     return place + count if place < 0 else place
 
 
 @translates("SequenceEmpty", "SequenceConstruct")
-def construct(node: Node) -> Tensors:
+def construct(node: Node) -> TensorSequence:
     return _sequence([node[i] for i in range(len(node.inputs))])
 
 
@@ -54,24 +54,25 @@ def at(node: Node) -> SSAValue:
 
 
 @translates("SequenceInsert")
-def insert(node: Node) -> Tensors:
+def insert(node: Node) -> TensorSequence:
     count = len(items := _items(node))
     items.insert(count if node.optional(2) is None else _place(node.integer_input(2), count, count), node[1])
     return _sequence(items)
 
 
 @translates("SequenceErase")
-def erase(node: Node) -> Tensors:
+def erase(node: Node) -> TensorSequence:
     count = len(items := _items(node))
     del items[_place(-1 if node.optional(1) is None else node.integer_input(1), count, count - 1)]
     return _sequence(items)
 
 
 @translates("SequenceMap")
-def map_(node: Node) -> list[Tensors]:
+def map_(node: Node) -> list[TensorSequence]:
     count = len(_items(node))
     columns = [
-        _items(node, i) if isinstance(x, Tensors) else [node[i]] * count for i, x in enumerate(node.inputs)
+        _items(node, i) if isinstance(x, TensorSequence) else [node[i]] * count
+        for i, x in enumerate(node.inputs)
     ]
     if any(len(column) != count for column in columns):
         raise Invalid("its sequences must have one length")
@@ -93,17 +94,17 @@ def concat(node: Node) -> SSAValue:
 
 
 @translates("SplitToSequence")
-def split(node: Node) -> Tensors:
+def split(node: Node) -> TensorSequence:
     build, x, given = node.build, node[0], node.optional(1)
-    axis = position(node.integer("axis", 0), len(shape_of(x)))
+    axis = normalize_axis(node.integer("axis", 0), len(shape_of(x)))
     if given is not None and shape_of(given):
         return _sequence(build.split(x, axis, node.integer_inputs(1)))
     whole, size = shape_of(x)[axis], 1 if given is None else build.evaluator.length(node.integer_input(1))
     build.evaluator.require(size - 1, "a part cannot be empty")
-    _check_count(count := fixed(ceildiv(whole, size)))
+    _check_count(count := as_static(ceildiv(whole, size)))
     parts = build.split(x, axis, [size] * (count - 1) + [whole - size * (count - 1)] if count else [])
     # The specification ignores keepdims once a size is given, but PyTorch's `unbind` relies on it.
-    drops_axis = not node.flag("keepdims", True) and fixed(size) == 1
+    drops_axis = not node.flag("keepdims", True) and as_static(size) == 1
     return _sequence([build.squeeze(y, [axis]) for y in parts] if drops_axis else parts)
 
 

@@ -5,19 +5,20 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.operators import where
 from ngraph.dialects.symbolic.lengths import ceildiv, maximum, product
 from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.positional import (
     Integer,
     Invalid,
     dtype_of,
+    format_shape,
     names_of,
+    normalize_axis,
     padding,
     patterns,
-    position,
     rearranging,
     shape_of,
-    shown,
 )
 from ngraph.support.dtypes import CODED, F32, I64, U8, Array
 
@@ -69,27 +70,27 @@ def size(node: Node) -> SSAValue:
 
 @translates("Reshape")
 def reshape(node: Node) -> SSAValue:
-    old, new, known = shape_of(node[0]), node.integer_inputs(1), node.build.evaluator
+    old, new, evaluator = shape_of(node[0]), node.integer_inputs(1), node.build.evaluator
     if node.flag("allowzero"):
         return node.build.reshape(node[0], new)
     if 0 in new[len(old) :]:
-        raise Invalid(f"the shape {shown(new)} copies a length from an axis that the input lacks")
+        raise Invalid(f"the shape {format_shape(new)} copies a length from an axis that the input lacks")
     for i, (length, wanted) in enumerate(zip(old, new, strict=False)):
         if isinstance(wanted, int | SSAValue):
-            new[i] = known.compute("where", known.compute("equal", wanted, 0), length, wanted)
-        elif wanted != length and not known.is_free(length, wanted):
-            new[i] = known.length(
-                known.compute("where", known.compute("equal", wanted, 0), length, wanted), anew=True
-            )
+            new[i] = where(evaluator.expr(wanted) == 0, length, wanted).value
+        elif wanted != length and not evaluator.is_known_at_entry(length, wanted):
+            new[i] = where(evaluator.expr(wanted) == 0, length, wanted).to_length(force_measure=True)
         elif wanted != length:
-            known.require(maximum(wanted - 1, -length), f"a 0 in the shape {shown(new)} would copy a length")
+            evaluator.require(
+                maximum(wanted - 1, -length), f"a 0 in the shape {format_shape(new)} would copy a length"
+            )
     return node.build.reshape(node[0], new)
 
 
 @translates("Flatten")
 def flatten(node: Node) -> SSAValue:
     lengths, axis = shape_of(node[0]), node.integer("axis", 1)
-    axis = axis if axis == len(lengths) else position(axis, len(lengths))
+    axis = axis if axis == len(lengths) else normalize_axis(axis, len(lengths))
     return node.build.reshape(node[0], [product(lengths[:axis]), product(lengths[axis:])])
 
 
@@ -121,7 +122,7 @@ def tile(node: Node) -> SSAValue:
 
 def _one_each(values: list[Integer], names: Sequence[str], what: str, times: int = 1) -> list[Integer]:
     if len(values) != times * len(names):
-        raise Invalid(f"expected {times * len(names)} {what}, but got {shown(values)}")
+        raise Invalid(f"expected {times * len(names)} {what}, but got {format_shape(values)}")
     return values
 
 
@@ -133,7 +134,7 @@ def concat(node: Node) -> SSAValue:
 @translates("Split")
 def split(node: Node) -> list[SSAValue]:
     x, count = node[0], len(node.proto.output)
-    axis = position(node.integer("axis", 0), len(shape_of(x)))
+    axis = normalize_axis(node.integer("axis", 0), len(shape_of(x)))
     if node.integer("num_outputs", count) != count:
         raise Invalid(f"num_outputs is {node.integer('num_outputs')}, but it has {count} outputs")
     if not (sizes := node.integer_inputs(1, "split", [])):
@@ -141,7 +142,9 @@ def split(node: Node) -> list[SSAValue]:
         even = ceildiv(length, count) if node.opset >= 18 else length // count
         sizes = [*[even] * (count - 1), length - even * (count - 1) if node.opset >= 18 else even]
     if len(sizes) != count:
-        raise Invalid(f"cannot split a length of {shape_of(x)[axis]} into {count} parts of {shown(sizes)}")
+        raise Invalid(
+            f"cannot split a length of {shape_of(x)[axis]} into {count} parts of {format_shape(sizes)}"
+        )
     return node.build.split(x, axis, sizes)
 
 
@@ -170,7 +173,7 @@ def pad(node: Node) -> SSAValue:
     x, fill = (build.named.bitcast(each, U8 if dtype in CODED else dtype) for each in (node[0], fill))
     for name, before, after in zip(names, amounts, amounts[len(names) :], strict=False):
         if mode == "constant":
-            x = padding.filled(build, x, name, before, after, fill)
+            x = padding.pad_constant(build, x, name, before, after, fill)
         else:
-            x = padding.extended(build, x, name, before, after, mode)
+            x = padding.pad_by_mode(build, x, name, before, after, mode)
     return build.named.bitcast(x, dtype)

@@ -8,15 +8,15 @@ from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import (
     Invalid,
+    as_static,
     dtype_of,
-    fixed,
+    format_shape,
     fresh_names,
     names_of,
-    position,
+    normalize_axis,
     shape_of,
-    shown,
 )
-from ngraph.frontends.positional.fourier import PART, cosine, transformed
+from ngraph.frontends.positional.fourier import PART, cosine, dft
 from ngraph.support.dtypes import F64, I64, DType, kind_of
 
 _COSINE_TERMS = {
@@ -28,36 +28,36 @@ _COSINE_TERMS = {
 
 def _signal(node: Node, x: SSAValue) -> SSAValue:
     shape = shape_of(x)
-    if len(shape) < 2 or fixed(shape[-1]) not in (1, 2):
+    if len(shape) < 2 or as_static(shape[-1]) not in (1, 2):
         raise Invalid(
-            f"a signal ends with an axis of 1 for real or 2 for complex, but this is {shown(shape)}"
+            f"a signal ends with an axis of 1 for real or 2 for complex, but this is {format_shape(shape)}"
         )
     return node.build.rename(x, [*fresh_names(len(shape) - 1), PART])
 
 
 def _count(node: Node, position: int, what: str, default: Length | None = None, least: int = 1) -> Length:
-    known = node.build.evaluator
+    evaluator = node.build.evaluator
     is_given = default is None or node.optional(position) is not None
-    count = known.length(node.integer_input(position)) if is_given else default or 0
-    known.require(count - least, f"{what} must be at least {least}")
+    count = evaluator.length(node.integer_input(position)) if is_given else default or 0
+    evaluator.require(count - least, f"{what} must be at least {least}")
     return count
 
 
 def _forward(node: Node, x: SSAValue, along: str, size: Length, is_onesided: bool) -> SSAValue:
     if is_onesided and shape_of(x)[-1] == 2:
         raise Invalid("the spectrum of a complex signal cannot be one-sided; set onesided=0")
-    return transformed(node.build, x, along, size, size // 2 + 1 if is_onesided else size, 2, -1)
+    return dft(node.build, x, along, size, size // 2 + 1 if is_onesided else size, 2, -1)
 
 
 @computes("DFT")
-def dft(node: Node) -> SSAValue:
+def fourier_transform(node: Node) -> SSAValue:
     named, f, x = node.build.named, node.build.named.apply, _signal(node, node[0])
     axis = (
         node.integer("axis", 1 if node.opset < 20 else -2)
         if node.optional(2) is None
         else node.known_scalar(2)
     )
-    if (along := names_of(x)[axis := position(axis, len(names_of(x)))]) == PART:
+    if (along := names_of(x)[axis := normalize_axis(axis, len(names_of(x)))]) == PART:
         raise Invalid("cannot transform the last axis, which holds the real and imaginary parts")
     length, is_onesided, is_inverse = shape_of(x)[axis], node.flag("onesided"), node.flag("inverse")
     size = _count(node, 1, "dft_length", 2 * (length - 1) if is_onesided and is_inverse else length)
@@ -76,7 +76,7 @@ def dft(node: Node) -> SSAValue:
             f("add", x, x),
             order=names_of(x),
         )
-    y = transformed(node.build, x, along, size, size, 1 if is_onesided else 2, 1)
+    y = dft(node.build, x, along, size, size, 1 if is_onesided else 2, 1)
     return f("div", y, named.length(size, dtype_of(y)))
 
 
@@ -87,14 +87,16 @@ def stft(node: Node) -> SSAValue:
     x = _signal(node, build.unsqueeze(node[0], [2]) if len(shape_of(node[0])) == 2 else node[0])
     window = node.optional(2)
     if len(shape_of(x)) != 3:
-        raise Invalid(f"takes a batch, samples and their parts, but got the shape {shown(shape_of(x))}")
+        raise Invalid(
+            f"takes a batch, samples and their parts, but got the shape {format_shape(shape_of(x))}"
+        )
     if window is not None and len(shape_of(window)) != 1:
-        raise Invalid(f"the window must have one axis, but has the shape {shown(shape_of(window))}")
+        raise Invalid(f"the window must have one axis, but has the shape {format_shape(shape_of(window))}")
     length, step = shape_of(x)[1], _count(node, 1, "frame_step")
     size = _count(node, 3, "frame_length", length if window is None else shape_of(window)[0])
     if window is not None:
         message = f"frame_length is {size}, but the window has {shape_of(window)[0]} elements"
-        size = build.evaluator.same(size, shape_of(window)[0], message)
+        size = build.evaluator.require_equal(size, shape_of(window)[0], message)
         window = build.rename(build.fit(window, [size]), ["T"])
     build.evaluator.require(length - size, f"a frame of {size} does not fit in a signal of {length}")
     starts = f("mul", named.iota(Axis("F", (length - size) // step + 1), I64), named.length(step, I64))
@@ -121,7 +123,7 @@ def window(node: Node) -> SSAValue:
         first, others = node.number("alpha", 0.54), [-node.number("beta", 0.46)]
     y = named.scalar(first, F64)
     for harmonic, weight in enumerate(others, 1):
-        y = f("add", y, f("mul", cosine(named, f("mul", at, harmonic), period), weight))
+        y = f("add", y, f("mul", cosine(named.expr(f("mul", at, harmonic)), period).value, weight))
     return named.cast(y, _output_type(node))
 
 

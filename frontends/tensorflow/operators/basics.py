@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.positional import Invalid, shape_of, shown
+from ngraph.frontends.positional import Invalid, format_shape, shape_of
 from ngraph.frontends.tensorflow.flow import truth
 from ngraph.frontends.tensorflow.messages import is_numeric, type_name
 from ngraph.frontends.tensorflow.node import Node, translates
@@ -70,7 +70,7 @@ def ensure_shape(node: Node) -> SSAValue:
     shape, wanted = shape_of(node[0]), node.attribute("shape", object)
     if not isinstance(wanted, list):
         return node[0]
-    message = f"expected the shape {wanted}, not {shown(shape)}"
+    message = f"expected the shape {wanted}, not {format_shape(shape)}"
     if len(wanted) != len(shape):
         raise Invalid(message)
     return node.build.fit(

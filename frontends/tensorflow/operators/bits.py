@@ -3,8 +3,10 @@
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.operators import clip
 from ngraph.dialects.scalars import common_dtype
-from ngraph.frontends.positional import Invalid, dtype_of, formulas, shape_of, shown
+from ngraph.dialects.tensor_axes import Expr
+from ngraph.frontends.positional import Invalid, dtype_of, format_shape, formulas, shape_of
 from ngraph.frontends.tensorflow.node import Node, translates
 from ngraph.support.dtypes import BOOL, FLOATS, INTEGERS, U8, DType, kind_of
 
@@ -35,19 +37,20 @@ def bitcast(node: Node) -> SSAValue:
     if source.itemsize > target.itemsize:
         x = build.apply("shift_right", build.unsqueeze(x, [-1]), build.constant(shifts, "shifts"))
     elif source.itemsize < target.itemsize:
-        message = f"{len(shifts)} of {source} make one {target}, but the shape is {shown(shape_of(x))}"
-        build.evaluator.same((1, *shape_of(x))[-1], len(shifts), message)
+        message = f"{len(shifts)} of {source} make one {target}, but the shape is {format_shape(shape_of(x))}"
+        build.evaluator.require_equal((1, *shape_of(x))[-1], len(shifts), message)
         parts = build.apply("mul", named.cast(x, wide), build.constant(wide.type(1) << shifts, "shifts"))
         x = build.reduce("sum", parts, [-1], keep=False)
     return named.cast(x, BOOL) if target == BOOL else named.bitcast(named.cast(x, _unsigned(target)), target)
 
 
 @translates("LeftShift", "RightShift")
-def shift(node: Node) -> SSAValue:
+def shift(node: Node) -> Expr:
     """The count is clamped to the bits that there are."""
-    f, x, dtype = node.build.apply, node[0], common_dtype([dtype_of(node[0]), dtype_of(node[1])], INTEGERS)
-    count = f("min", f("max", node[1], 0), 8 * dtype.itemsize - 1)
-    return (formulas.shift_left if node.op == "LeftShift" else formulas.shift_right)(node.build, x, count)
+    dtype = common_dtype([dtype_of(node[0]), dtype_of(node[1])], INTEGERS)
+    count = clip(node.expr(1), 0, 8 * dtype.itemsize - 1)
+    formula = formulas.shift_left if node.op == "LeftShift" else formulas.shift_right
+    return formula(node.expr(0), count)
 
 
 @translates("PopulationCount")

@@ -4,7 +4,15 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import type_of
-from ngraph.frontends.positional import Invalid, dtype_of, names_of, padding, rearranging, shape_of, shown
+from ngraph.frontends.positional import (
+    Invalid,
+    dtype_of,
+    format_shape,
+    names_of,
+    padding,
+    rearranging,
+    shape_of,
+)
 from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.frontends.tensorflow.operands import length_inputs, of_rank
 
@@ -14,7 +22,8 @@ def _margins(node: Node, position: int, names: tuple[str, ...]) -> list[tuple[st
     amounts = length_inputs(node, position)
     if len(amounts) != 2 * len(names) or shape_of(node[position])[1:] != (2,):
         raise Invalid(
-            f"input {position} must have the shape [{len(names)}, 2], not {shown(shape_of(node[position]))}"
+            f"input {position} must have the shape [{len(names)}, 2], "
+            f"not {format_shape(shape_of(node[position]))}"
         )
     return [each for each in zip(names, amounts[::2], amounts[1::2], strict=True) if each[1:] != (0, 0)]
 
@@ -24,7 +33,7 @@ def pad(node: Node) -> SSAValue:
     x = node[0]
     fill = node.scalar(2) if node.op == "PadV2" else node.build.full([], 0, dtype_of(x))
     for name, before, after in _margins(node, 1, names_of(x)):
-        x = padding.filled(node.build, x, name, before, after, fill)
+        x = padding.pad_constant(node.build, x, name, before, after, fill)
     return x
 
 

@@ -8,18 +8,18 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.symbolic.lengths import Length, product
 from ngraph.dialects.tensor_axes import Window
-from ngraph.frontends.positional import Invalid, dtype_of, names_of, shape_of, shown
-from ngraph.frontends.positional.checking import check_channels, check_vector, shaped
+from ngraph.frontends.positional import Invalid, dtype_of, format_shape, names_of, shape_of
+from ngraph.frontends.positional.checking import check_channels, check_vector, expect_axes
 from ngraph.frontends.positional.convolution import (
-    as_groups,
+    conv_transpose,
     convolution,
-    groups_of,
+    depthwise_as_grouped,
+    group_count,
     outputs_first,
-    transposed,
 )
-from ngraph.frontends.positional.gradients import pulled_back
+from ngraph.frontends.positional.gradients import vjp
 from ngraph.frontends.positional.normalization import along_axis
-from ngraph.frontends.positional.windows import patches, positions, windows_over
+from ngraph.frontends.positional.windows import output_length, patches, windows_over
 from ngraph.frontends.tensorflow.layouts import Layout, channel_axis, shape_input
 from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.support.dtypes import BOOL, kind_of
@@ -28,8 +28,8 @@ from ngraph.support.dtypes import BOOL, kind_of
 def _grouped(layout: Layout, filter: SSAValue, channels: Length) -> tuple[SSAValue, int]:
     layout.ordered(shape_of(filter), "the filter")
     if layout.node.op.startswith("Depthwise"):
-        return as_groups(layout.node.build, filter)
-    return filter, groups_of(channels, filter)
+        return depthwise_as_grouped(layout.node.build, filter)
+    return filter, group_count(channels, filter)
 
 
 def _convolved(layout: Layout, x: SSAValue, filter: SSAValue) -> SSAValue:
@@ -48,7 +48,7 @@ def conv(node: Node) -> SSAValue:
 def conv_with_batch_axes(node: Node) -> SSAValue:
     shape, count = shape_of(node[0]), node.integer("batch_dims", 1)
     if not 0 <= count <= len(shape) - 2:
-        raise Invalid(f"batch_dims cannot be {count} for the shape {shown(shape)}")
+        raise Invalid(f"batch_dims cannot be {count} for the shape {format_shape(shape)}")
     x = node.build.reshape(node[0], [product(shape[:count]), *shape[count:]])
     y = _convolved(Layout(node, len(shape) - count - 1), x, node[1])
     return node.build.reshape(y, [*shape[:count], *shape_of(y)[1:]])
@@ -76,25 +76,25 @@ def conv_by_input(node: Node) -> SSAValue:
         batch, channels, *lengths = layout.ordered(shape, "the input's shape")
     filter, groups = _grouped(layout, node[1], channels)
     outputs, inputs, *sizes = shape_of(filter := outputs_first(build, filter))
-    build.evaluator.same(
-        inputs * groups, channels, f"filter {shown(shape_of(node[1]))} does not fit {shown(shape)}"
+    build.evaluator.require_equal(
+        inputs * groups,
+        channels,
+        f"filter {format_shape(shape_of(node[1]))} does not fit {format_shape(shape)}",
     )
     steps = layout.spatial("strides"), layout.dilations()
     windows = windows_over(build, lengths, sizes, *steps, layout.padding())
-    counts = [positions(build, w, length) for w, length in zip(windows, lengths, strict=True)]
-    message = f"convolving the shape {shown(shape)} does not give {shown(shape_of(node[2]))}"
+    counts = [output_length(build, w, length) for w, length in zip(windows, lengths, strict=True)]
+    message = f"convolving the shape {format_shape(shape)} does not give {format_shape(shape_of(node[2]))}"
     for length, wanted in zip(shape_of(y), [batch, outputs, *counts], strict=True):
-        build.evaluator.same(length, wanted, message)
-    return layout.given(transposed(build, y, filter, windows, lengths, groups))
+        build.evaluator.require_equal(length, wanted, message)
+    return layout.given(conv_transpose(build, y, filter, windows, lengths, groups))
 
 
 @computes("Conv2DBackpropFilter", "Conv2DBackpropFilterV2", "Conv3DBackpropFilter", "Conv3DBackpropFilterV2")
 @computes("DepthwiseConv2dNativeBackpropFilter")
 def conv_by_filter(node: Node) -> SSAValue:
     zeros = node.build.full(_wanted_shape(node, 1), 0, dtype_of(node[0]))
-    return pulled_back(
-        node.build, lambda filter: _convolved(Layout.of(node), node[0], filter), zeros, node[2]
-    )
+    return vjp(node.build, lambda filter: _convolved(Layout.of(node), node[0], filter), zeros, node[2])
 
 
 # Biases.
@@ -125,7 +125,7 @@ def _windows(layout: Layout, x: SSAValue, sizes: Sequence[Length]) -> list[Windo
     build, lengths, steps = layout.node.build, shape_of(x)[2:], layout.spatial("strides")
     windows = windows_over(build, lengths, sizes, steps, layout.dilations("rates"), layout.padding())
     for window, length in zip(windows, lengths, strict=True):
-        positions(build, window, length)
+        output_length(build, window, length)
     return windows
 
 
@@ -142,7 +142,7 @@ def _dilated(node: Node, x: SSAValue, filter: SSAValue) -> SSAValue:
     build, named, layout, dtype = node.build, node.build.named, Layout.of(node), dtype_of(x)
     x = layout.taken(x)
     windows = _windows(layout, x, shape_of(filter)[:-1])
-    filter = shaped(build, filter, "the filter", [*(w.taps for w in windows), ("C", shape_of(x)[1])])
+    filter = expect_axes(build, filter, "the filter", [*(w.taps for w in windows), ("C", shape_of(x)[1])])
     inside = patches(named, build.rename(build.full(shape_of(x)[2:], True, BOOL), names_of(x)[2:]), windows)
     lowest = float(ml_dtypes.finfo(dtype).min) if kind_of(dtype) == "f" else int(ml_dtypes.iinfo(dtype).min)
     sums = named.apply("add", patches(named, x, windows), filter)
@@ -161,9 +161,9 @@ def dilation(node: Node) -> SSAValue:
 
 @computes("Dilation2DBackpropInput")
 def dilation_by_input(node: Node) -> SSAValue:
-    return pulled_back(node.build, lambda x: _dilated(node, x, node[1]), node[0], node[2])
+    return vjp(node.build, lambda x: _dilated(node, x, node[1]), node[0], node[2])
 
 
 @computes("Dilation2DBackpropFilter")
 def dilation_by_filter(node: Node) -> SSAValue:
-    return pulled_back(node.build, lambda filter: _dilated(node, node[0], filter), node[1], node[2])
+    return vjp(node.build, lambda filter: _dilated(node, node[0], filter), node[1], node[2])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.symbolic.lengths import Length, product
-from ngraph.frontends.positional import Invalid, dtype_of, patterns, shape_of, shown
+from ngraph.frontends.positional import Invalid, dtype_of, format_shape, patterns, shape_of
 from ngraph.frontends.tensorflow.node import Node, translates
 from ngraph.frontends.tensorflow.operands import of_rank
 from ngraph.support.dtypes import I64
@@ -24,7 +24,10 @@ def diagonal(node: Node) -> SSAValue:
 @translates("DiagPart")
 def diagonal_part(node: Node) -> SSAValue:
     build, shape = node.build, shape_of(of_rank(node, 0, 2))
-    half, message = shape[: len(shape) // 2], f"the shape {shown(shape)} does not have two equal halves"
+    half, message = (
+        shape[: len(shape) // 2],
+        f"the shape {format_shape(shape)} does not have two equal halves",
+    )
     square = build.reshape(build.fit(node[0], [*half, *half], message), [size := product(half), size])
     return build.reshape(build.gather(square, [build.arange(size, I64)] * 2, 0), half)
 
@@ -59,9 +62,9 @@ class _Band:
         return self.highest - self.lowest + 1
 
     def longest(self, rows: Length, columns: Length) -> Length:
-        known = self.node.build.evaluator
-        longest = known.minimum(rows + min(self.highest, 0), columns - max(self.lowest, 0))
-        known.require(longest, f"a matrix of {rows} by {columns} has no diagonal {self.lowest}")
+        evaluator = self.node.build.evaluator
+        longest = evaluator.minimum(rows + min(self.highest, 0), columns - max(self.lowest, 0))
+        evaluator.require(longest, f"a matrix of {rows} by {columns} has no diagonal {self.lowest}")
         return longest
 
     def margin(self, numbers: SSAValue, rows: Length, columns: Length) -> SSAValue:
@@ -85,7 +88,8 @@ class _Band:
         packed = packed if self.count > 1 else build.unsqueeze(packed, [-2])
         batch, wanted = shape_of(packed)[:-2], [self.count, self.longest(rows, columns)]
         message = (
-            f"diagonals of the shape {shown(shape_of(packed))} do not fit matrices of {rows} by {columns}"
+            f"diagonals of the shape {format_shape(shape_of(packed))} "
+            f"do not fit matrices of {rows} by {columns}"
         )
         packed = build.fit(packed, [*batch, *wanted], message)
         numbers = patterns.diagonal_numbers(build, rows, columns)
@@ -108,12 +112,14 @@ def _padding(node: Node, position: int) -> SSAValue:
 @translates("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
 def from_diagonals(node: Node) -> SSAValue:
     """A length of -1 is the least that will do. If both are, the matrices are square."""
-    known, band = node.build.evaluator, _Band.of(node, 1)
+    evaluator, band = node.build.evaluator, _Band.of(node, 1)
     longest = shape_of(of_rank(node, 0, min(band.count, 2)))[-1]
     least = [longest - min(band.highest, 0), longest + max(band.lowest, 0)]
     given = [-1, -1] if node.op == "MatrixDiag" else [node.integer_input(2), node.integer_input(3)]
-    least = [known.maximum(*least)] * 2 if given == [-1, -1] else least
-    rows, columns = (fewest if n == -1 else known.length(n) for n, fewest in zip(given, least, strict=True))
+    least = [evaluator.maximum(*least)] * 2 if given == [-1, -1] else least
+    rows, columns = (
+        fewest if n == -1 else evaluator.length(n) for n, fewest in zip(given, least, strict=True)
+    )
     return band.unpacked(node[0], _padding(node, 4), rows, columns)
 
 

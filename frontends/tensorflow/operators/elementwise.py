@@ -6,15 +6,17 @@ from functools import partial, reduce
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.operators import log, where
 from ngraph.dialects.scalars import common_dtype
+from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.positional import (
     Invalid,
     PositionalBuilder,
     dtype_of,
+    format_shape,
     formulas,
     incomplete,
     shape_of,
-    shown,
     special,
 )
 from ngraph.frontends.tensorflow.items import as_tensor
@@ -42,7 +44,7 @@ _BINARY = {
     "GreaterEqual": "greater_equal",
     "BitwiseXor": "xor",
 }
-_FORMULAS: dict[str, formulas.Formula[[]]] = {
+_FORMULAS: dict[str, formulas.Formula] = {
     **formulas.ELEMENTARY,
     "Erfc": special.erfc,
     "Erfinv": special.erfinv,
@@ -50,8 +52,7 @@ _FORMULAS: dict[str, formulas.Formula[[]]] = {
     "Lgamma": special.log_gamma,
     "Digamma": special.digamma,
 }
-_BINARY_FORMULAS: dict[str, Callable[[PositionalBuilder, SSAValue, SSAValue], SSAValue]] = {
-    "Atan2": formulas.atan2,
+_BINARY_FORMULAS: dict[str, Callable[[PositionalBuilder, Expr, Expr], Expr]] = {
     "Zeta": special.zeta,
     "Polygamma": special.polygamma,
     "Igamma": partial(incomplete.gamma, is_upper=False),
@@ -61,10 +62,11 @@ _MULTIPLIED_OUT = (-4, -3, -2, -1, 4, 5, 6, 7, 8)
 """Exponents. The optimizer takes care of squares and cubes."""
 
 
-def _floats(node: Node, position: int) -> SSAValue:
-    if kind_of(dtype := dtype_of(node[position])) != "f":
-        raise Invalid(f"input {position} must hold floats, not {dtype}")
-    return node[position]
+def _floats(node: Node, position: int) -> Expr:
+    x = node.expr(position)
+    if kind_of(x.dtype) != "f":
+        raise Invalid(f"input {position} must hold floats, not {x.dtype}")
+    return x
 
 
 @translates(*_UNARY)
@@ -78,17 +80,22 @@ def binary(node: Node) -> SSAValue:
 
 
 @computes(*_FORMULAS)
-def formula(node: Node) -> SSAValue:
-    return _FORMULAS[node.op](node.build.named, _floats(node, 0))
+def formula(node: Node) -> Expr:
+    return _FORMULAS[node.op](_floats(node, 0))
+
+
+@computes("Atan2")
+def atan2(node: Node) -> Expr:
+    return formulas.atan2(_floats(node, 0), _floats(node, 1))
 
 
 @computes(*_BINARY_FORMULAS)
-def binary_formula(node: Node) -> SSAValue:
+def binary_formula(node: Node) -> Expr:
     return _BINARY_FORMULAS[node.op](node.build, _floats(node, 0), _floats(node, 1))
 
 
 @computes("Betainc")
-def incomplete_beta(node: Node) -> SSAValue:
+def incomplete_beta(node: Node) -> Expr:
     return incomplete.beta(node.build, _floats(node, 0), _floats(node, 1), _floats(node, 2))
 
 
@@ -162,8 +169,8 @@ def truncate_divide(node: Node) -> SSAValue:
 
 
 @computes("Mod", "TruncateMod")
-def truncate_remainder(node: Node) -> SSAValue:
-    return formulas.fmod(node.build, node[0], node[1])
+def truncate_remainder(node: Node) -> Expr:
+    return formulas.fmod(node.expr(0), node.expr(1))
 
 
 @computes("Pow")
@@ -190,19 +197,22 @@ def zero_by_second(node: Node) -> SSAValue:
 
 
 @computes("Xdivy", "Xlogy", "Xlog1py")
-def zero_by_first(node: Node) -> SSAValue:
-    f, x = node.build.apply, _floats(node, 0)
-    y = f("where", is_zero := f("equal", x, 0), 1, node[1])
+def zero_by_first(node: Node) -> Expr:
+    x = _floats(node, 0)
+    is_zero = x == 0
+    y = where(is_zero, 1, node[1])
     if node.op == "Xdivy":
-        return f("div", x, y)
-    logarithm = f("log", y) if node.op == "Xlogy" else formulas.log1p(node.build.named, y)
-    return f("where", is_zero, 0, f("mul", x, logarithm))
+        return x / y
+    logarithm = log(y) if node.op == "Xlogy" else formulas.log1p(y)
+    return where(is_zero, 0, x * logarithm)
 
 
 @translates("ClipByValue")
 def clip(node: Node) -> SSAValue:
     build, x = node.build, node[0]
-    return build.apply("max", build.apply("min", x, build.onto(node[2], x)), build.onto(node[1], x))
+    return build.apply(
+        "max", build.apply("min", x, build.fit_to_broadcast(node[2], x)), build.fit_to_broadcast(node[1], x)
+    )
 
 
 # Comparisons and choices.
@@ -221,7 +231,7 @@ def equal(node: Node) -> SSAValue:
 
 @translates("ApproximateEqual")
 def approximately_equal(node: Node) -> SSAValue:
-    f, (x, y) = node.build.apply, alike(node.build, [_floats(node, 0), node[1]])
+    f, (x, y) = node.build.apply, alike(node.build, [_floats(node, 0).value, node[1]])
     return f("less_equal", f("abs", f("sub", x, y)), node.number("tolerance", 1e-5))
 
 
@@ -231,18 +241,20 @@ def is_nan(node: Node) -> SSAValue:
 
 
 @translates("IsInf")
-def is_infinite(node: Node) -> SSAValue:
-    return node.build.apply("equal", node.build.apply("abs", _floats(node, 0)), np.inf)
+def is_infinite(node: Node) -> Expr:
+    return abs(_floats(node, 0)) == np.inf
 
 
 @translates("IsFinite")
-def is_finite(node: Node) -> SSAValue:
-    return node.build.apply("less", node.build.apply("abs", _floats(node, 0)), np.inf)
+def is_finite(node: Node) -> Expr:
+    return abs(_floats(node, 0)) < np.inf
 
 
 @translates("CheckNumerics", "CheckNumericsV2")
 def check_numerics(node: Node) -> SSAValue:
-    node.build.evaluator.check(is_finite(node), f"{node.text('message', '')}: it holds a NaN or an infinity")
+    node.build.evaluator.check(
+        is_finite(node).value, f"{node.text('message', '')}: it holds a NaN or an infinity"
+    )
     return node[0]
 
 
@@ -257,7 +269,9 @@ def select(node: Node) -> SSAValue:
     """The condition is one bool, one for each element, or one for each row."""
     build, condition, (x, y) = node.build, node[0], alike(node.build, [node[1], node[2]])
     shape, rank = shape_of(x), len(shape_of(condition))
-    message = f"a condition of the shape {shown(shape_of(condition))} does not fit {shown(shape)}"
+    message = (
+        f"a condition of the shape {format_shape(shape_of(condition))} does not fit {format_shape(shape)}"
+    )
     if rank > len(shape) or rank not in (0, 1, len(shape)):
         raise Invalid(message)
     rows = build.unsqueeze(build.fit(condition, shape[:rank], message), range(rank, len(shape)))
@@ -265,5 +279,5 @@ def select(node: Node) -> SSAValue:
 
 
 @translates("SelectV2")
-def where(node: Node) -> SSAValue:
+def select_v2(node: Node) -> SSAValue:
     return node.build.apply("where", node[0], node[1], node[2])

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.operators import where
 from ngraph.dialects.symbolic.lengths import Length, maximum
-from ngraph.frontends.positional import Invalid, dtype_of, shape_of, shown
-from ngraph.frontends.positional.boxes import between_corners, suppress_overlaps
-from ngraph.frontends.positional.checking import check_vector, shaped
-from ngraph.frontends.positional.gradients import pulled_back
-from ngraph.frontends.positional.interpolation import Taps, index, weighted, within
-from ngraph.frontends.positional.resizing import Alignment, resized
+from ngraph.frontends.positional import Invalid, dtype_of, format_shape, shape_of
+from ngraph.frontends.positional.boxes import boxes_from_corners, non_max_suppression
+from ngraph.frontends.positional.checking import check_vector, expect_axes
+from ngraph.frontends.positional.gradients import vjp
+from ngraph.frontends.positional.interpolation import Taps, gather_index, in_range, weighted_taps
+from ngraph.frontends.positional.resizing import Alignment, resize_image
 from ngraph.frontends.tensorflow.layouts import shape_input
 from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.support.dtypes import F32, F64, I32
@@ -21,7 +22,7 @@ from ngraph.support.dtypes import F32, F64, I32
 def _image(node: Node, x: SSAValue) -> SSAValue:
     if len(shape_of(x)) != 4:
         raise Invalid(
-            f"takes a batch, a height, a width and channels, but got the shape {shown(shape_of(x))}"
+            f"takes a batch, a height, a width and channels, but got the shape {format_shape(shape_of(x))}"
         )
     return node.build.rename(x, "NHWC")
 
@@ -33,7 +34,7 @@ def _as_f32(node: Node, x: SSAValue) -> SSAValue:
 
 def _size(node: Node, position: int) -> list[Length]:
     if len(size := shape_input(node, position)) != 2:
-        raise Invalid(f"the size must be a height and a width, but is {shown(size)}")
+        raise Invalid(f"the size must be a height and a width, but is {format_shape(size)}")
     return size
 
 
@@ -53,7 +54,7 @@ def _alignment(node: Node) -> Alignment:
 def _resized(node: Node, x: SSAValue, size: Sequence[Length]) -> SSAValue:
     method = _METHODS[node.op.removesuffix("Grad")]
     x = _image(node, x if method == "nearest" else _as_f32(node, x))
-    return resized(node.build, x, dict(enumerate(size, 1)), method, _alignment(node))
+    return resize_image(node.build, x, dict(enumerate(size, 1)), method, _alignment(node))
 
 
 @translates(*_METHODS)
@@ -64,21 +65,21 @@ def resize(node: Node) -> SSAValue:
 @computes("ResizeBilinearGrad", "ResizeBicubicGrad", is_mixed=True)
 def resize_gradient(node: Node) -> SSAValue:
     size = shape_of(_image(node, node[0]))[1:3]
-    return pulled_back(node.build, lambda x: _resized(node, x, size), node[1], node[0])
+    return vjp(node.build, lambda x: _resized(node, x, size), node[1], node[0])
 
 
 @computes("ResizeNearestNeighborGrad")
 def nearest_gradient(node: Node) -> SSAValue:
     batch, *size, channels = shape_of(_image(node, node[0]))
     zeros = node.build.full([batch, *_size(node, 1), channels], 0, dtype_of(node[0]))
-    return pulled_back(node.build, lambda x: _resized(node, x, size), zeros, node[0])
+    return vjp(node.build, lambda x: _resized(node, x, size), zeros, node[0])
 
 
 # Boxes.
 
 
 def _corners(node: Node, boxes: SSAValue, count: Length) -> list[SSAValue]:
-    boxes = shaped(node.build, boxes, "the boxes", [("box", count), ("corner", 4)])
+    boxes = expect_axes(node.build, boxes, "the boxes", [("box", count), ("corner", 4)])
     return [node.build.named.item(boxes, "corner", i) for i in range(4)]
 
 
@@ -105,19 +106,23 @@ def _cropped(node: Node, x: SSAValue, boxes: SSAValue, images: SSAValue, size: S
     named, f = node.build.named, node.build.named.apply
     x, images = _image(node, _as_f32(node, x)), _vector(node, images, "box_ind")
     (batch, *lengths, _), corners = shape_of(x), _corners(node, boxes, shape_of(images)[0])
-    node.build.evaluator.check(within(named, images, 0, batch - 1), "box_ind must choose images of the batch")
+    node.build.evaluator.check(
+        in_range(named.expr(images), 0, batch - 1).value, "box_ind must choose images of the batch"
+    )
     taps, places, inside = {}, {"N": images}, []
     for i, (along, old, new) in enumerate(zip("HW", lengths, size, strict=True)):
         at = _crop_coordinates(node, corners[i], corners[i + 2], old, Axis(along, new))
-        inside.append(within(named, at, 0, old - 1))
+        inside.append(in_range(named.expr(at), 0, old - 1).value)
         if node.choice("method", "bilinear", "nearest") == "nearest":
-            places[along] = index(named, f("add", named.cast(at, F64), 0.5), old)
+            places[along] = gather_index(named.expr(f("add", named.cast(at, F64), 0.5)), old).value
             continue
         is_lower, part = f("equal", named.iota(Axis(f"{along}_tap", 2), I32), 0), f("sub", at, f("floor", at))
         around = f("where", is_lower, f("floor", at), f("ceil", at))
-        taps[along] = Taps(f"{along}_tap", around, f("where", is_lower, f("sub", 1, part), part))
+        taps[along] = Taps(
+            f"{along}_tap", named.expr(around), where(named.expr(is_lower), 1 - named.expr(part), part)
+        )
     y = (
-        named.reduce("sum", weighted(named, x, taps, places), ["H_tap", "W_tap"])
+        named.reduce("sum", weighted_taps(named, x, taps, places), ["H_tap", "W_tap"])
         if taps
         else named.gather(x, places)
     )
@@ -133,32 +138,30 @@ def crop_and_resize(node: Node) -> SSAValue:
 def crop_by_image(node: Node) -> SSAValue:
     zeros = node.build.full(shape_input(node, 3), 0, node.dtype("T"))
     size = shape_of(_image(node, node[0]))[1:3]
-    return pulled_back(
-        node.build, lambda x: _cropped(node, x, node[1], node.indices(2), size), zeros, node[0]
-    )
+    return vjp(node.build, lambda x: _cropped(node, x, node[1], node.indices(2), size), zeros, node[0])
 
 
 @translates("CropAndResizeGradBoxes")
 def crop_by_boxes(node: Node) -> SSAValue:
     size = shape_of(_image(node, node[0]))[1:3]
-    return pulled_back(
-        node.build, lambda x: _cropped(node, node[1], x, node.indices(3), size), node[2], node[0]
-    )
+    return vjp(node.build, lambda x: _cropped(node, node[1], x, node.indices(3), size), node[2], node[0])
 
 
 def _kept_boxes(node: Node) -> SSAValue:
     build, f = node.build, node.build.apply
     scores = _vector(node, _as_f32(node, node[1]), "the scores")
     corners = _corners(node, _as_f32(node, node[0]), shape_of(scores)[0])
-    bounds = between_corners(build, *(build.unsqueeze(each, [0]) for each in corners))
+    bounds = boxes_from_corners(build, *(build.unsqueeze(each, [0]) for each in corners))
     overlap, least = (
         _as_f32(node, node.scalar(position)) if position < len(node.inputs) else build.full([], default, F32)
         for position, default in ((3, node.number("iou_threshold", 0.5)), (4, -math.inf))
     )
-    build.evaluator.check(within(build.named, overlap, 0, 1), "iou_threshold must be from 0 to 1")
+    build.evaluator.check(
+        in_range(build.named.expr(overlap), 0, 1).value, "iou_threshold must be from 0 to 1"
+    )
     build.evaluator.check(f("greater_equal", node.scalar(2), 0), "max_output_size cannot be negative")
     scores = build.unsqueeze(scores, [0, 1])
-    rows = suppress_overlaps(build, bounds, scores, f("greater", scores, least), node.scalar(2), overlap)
+    rows = non_max_suppression(build, bounds, scores, f("greater", scores, least), node.scalar(2), overlap)
     return build.named.cast(build.squeeze(build.slice(rows, 1, 2, 3), [1]), I32)
 
 
@@ -171,7 +174,7 @@ def _padded_and_counted(node: Node, *vectors: SSAValue) -> list[SSAValue]:
 
 
 @translates("NonMaxSuppression", "NonMaxSuppressionV2", "NonMaxSuppressionV3")
-def non_max_suppression(node: Node) -> SSAValue:
+def select_boxes(node: Node) -> SSAValue:
     return _kept_boxes(node)
 
 

@@ -4,9 +4,9 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.scalars import common_dtype
 from ngraph.dialects.symbolic.lengths import maximum, product
-from ngraph.frontends.positional import Invalid, dtype_of, fixed, position, shape_of, shown
+from ngraph.frontends.positional import Invalid, as_static, dtype_of, format_shape, normalize_axis, shape_of
 from ngraph.frontends.positional.scattering import scatter_leading, scatter_nd
-from ngraph.frontends.positional.selection import gather_nd, unravelled
+from ngraph.frontends.positional.selection import gather_nd, unravel_index
 from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.frontends.tensorflow.operands import from_start, length_inputs, of_rank
 from ngraph.frontends.tensorflow.values import Resource
@@ -40,7 +40,7 @@ def _ignores_bad_indices(node: Node) -> bool:
 def _within(node: Node, table: SSAValue, indices: SSAValue) -> tuple[SSAValue, SSAValue]:
     """Which rows of positions are in range, and the indices with 0 for the others."""
     build, f, wide = node.build, node.build.apply, node.build.named.cast(indices, I64)
-    limits = build.vector(shape_of(table)[: fixed(shape_of(indices)[-1])])
+    limits = build.vector(shape_of(table)[: as_static(shape_of(indices)[-1])])
     inside = build.reduce("min", f("less", wide, limits), [-1], keep=True)
     return build.squeeze(inside, [-1]), f("where", inside, wide, 0)
 
@@ -55,8 +55,11 @@ def gather(node: Node) -> SSAValue:
     build, table, indices = node.build, _table(node), _indices(node, 1)
     shape, own, batch = shape_of(table), shape_of(indices), node.integer("batch_dims", 0)
     batch += len(own) * (batch < 0)
-    axis = position(node.axis(2) if node.op == "GatherV2" else batch, len(shape))
-    message = f"{shown(shape)} and indices of {shown(own)} do not share {batch} axes ahead of axis {axis}"
+    axis = normalize_axis(node.axis(2) if node.op == "GatherV2" else batch, len(shape))
+    message = (
+        f"{format_shape(shape)} and indices of {format_shape(own)} "
+        f"do not share {batch} axes ahead of axis {axis}"
+    )
     if not 0 <= batch <= min(axis, len(own)):
         raise Invalid(message)
     return build.gather(table, [build.fit(indices, [*shape[:batch], *own[batch:]], message)], axis, batch)
@@ -160,8 +163,8 @@ def unravel(node: Node) -> SSAValue:
     is_inside = f(
         "and", f("greater_equal", wide, 0), f("less", wide, build.evaluator.tensor(product(lengths)))
     )
-    build.evaluator.check(is_inside, f"an index is out of range for the shape {shown(lengths)}")
-    return build.named.cast(unravelled(build, wide, lengths), dtype_of(places))
+    build.evaluator.check(is_inside, f"an index is out of range for the shape {format_shape(lengths)}")
+    return build.named.cast(unravel_index(build, wide, lengths), dtype_of(places))
 
 
 # Sparse tensors, as rows of positions and their values.
@@ -185,13 +188,13 @@ def add_sparse(node: Node) -> SSAValue:
 @computes("SparseTensorDenseMatMul")
 def multiply_sparse(node: Node) -> SSAValue:
     build, lengths, dense = node.build, length_inputs(node, 2), of_rank(node, 3, 2, 2)
-    message = f"cannot multiply the shapes {shown(lengths)} and {shown(shape_of(dense))}"
+    message = f"cannot multiply the shapes {format_shape(lengths)} and {format_shape(shape_of(dense))}"
     if len(lengths) != 2 or len(shape_of(node[0])) != 2:
         raise Invalid(message)
     turn = -1 if node.flag("adjoint_a") else 1
     dense = build.transpose(dense, [1, 0]) if node.flag("adjoint_b") else dense
     height, depth = lengths[::turn]
-    build.evaluator.same(depth, shape_of(dense)[0], message)
+    build.evaluator.require_equal(depth, shape_of(dense)[0], message)
     rows, columns = build.unstack(_indices(node, 0), 1, 2)[::turn]
     terms = build.apply(
         "mul", build.unsqueeze(of_rank(node, 1, 1, 1), [1]), build.gather(dense, [columns], 0)

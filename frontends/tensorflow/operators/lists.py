@@ -5,13 +5,9 @@ from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.operators import maximum
 from ngraph.dialects.symbolic.lengths import Length, product
-from ngraph.frontends.positional import (
-    Integer,
-    Invalid,
-    dtype_of,
-    shape_of,
-)
+from ngraph.frontends.positional import Integer, Invalid, dtype_of, shape_of
 from ngraph.frontends.positional.partial_evaluator import MAX_SYMBOLIC
 from ngraph.frontends.tensorflow.items import (
     as_tensor,
@@ -80,7 +76,7 @@ def from_tensor(node: Node) -> Items:
 @translates("TensorListStack")
 def stack(node: Node) -> SSAValue:
     if (count := node.integer("num_elements", -1)) >= 0:
-        node.build.evaluator.same(_list(node).count, count, f"the list must have {count} items")
+        node.build.evaluator.require_equal(_list(node).count, count, f"the list must have {count} items")
     return as_tensor(node.build, _list(node), _item_shape(node, 1))
 
 
@@ -102,7 +98,7 @@ def scatter_into(node: Node) -> Items:
 
 @translates("TensorListScatter", "TensorListScatterV2")
 def scatter_anew(node: Node) -> Items:
-    count = node.build.evaluator.compute("max", node.integer_input(3), 0) if node.op.endswith("2") else 0
+    count = maximum(node.build.evaluator.expr(node.integer_input(3)), 0).value if node.op.endswith("2") else 0
     return with_items(node.build, replace(_empty(node, count, None), grows=True), node.indices(1), node[0])
 
 

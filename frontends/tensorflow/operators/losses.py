@@ -5,9 +5,9 @@ import math
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import type_of
-from ngraph.frontends.positional import Invalid, dtype_of, names_of, shape_of, shown
-from ngraph.frontends.positional.checking import shaped
-from ngraph.frontends.positional.interpolation import within
+from ngraph.frontends.positional import Invalid, dtype_of, format_shape, names_of, shape_of
+from ngraph.frontends.positional.checking import expect_axes
+from ngraph.frontends.positional.interpolation import in_range
 from ngraph.frontends.positional.normalization import log_softmax, softmax
 from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.support.dtypes import I64
@@ -15,13 +15,13 @@ from ngraph.support.dtypes import I64
 
 def _matrix(node: Node, x: SSAValue) -> SSAValue:
     if len(shape_of(x)) != 2:
-        raise Invalid(f"takes a batch and classes, but got the shape {shown(shape_of(x))}")
+        raise Invalid(f"takes a batch and classes, but got the shape {format_shape(shape_of(x))}")
     return node.build.rename(x, ["N", "K"])
 
 
 def _labels(node: Node, x: SSAValue) -> SSAValue:
     return node.build.named.cast(
-        shaped(node.build, node.indices(1), "the labels", [("N", shape_of(x)[0])]), I64
+        expect_axes(node.build, node.indices(1), "the labels", [("N", shape_of(x)[0])]), I64
     )
 
 
@@ -53,7 +53,8 @@ def sparse_cross_entropy(node: Node) -> list[SSAValue]:
     named, f, logits = node.build.named, node.build.named.apply, _matrix(node, node[0])
     classes, labels = type_of(logits).data.axes[1], _labels(node, logits)
     node.build.evaluator.check(
-        within(named, labels, 0, classes.length - 1), f"a label is not one of {classes.length} classes"
+        in_range(named.expr(labels), 0, classes.length - 1).value,
+        f"a label is not one of {classes.length} classes",
     )
     is_label = f("equal", labels, named.iota(classes, I64))
     terms = f("where", is_label, log_softmax(named, logits, ["K"]), 0)
@@ -72,5 +73,5 @@ def in_top_k(node: Node) -> SSAValue:
 
     own = named.reduce("sum", f("where", f("equal", labels, named.iota(classes, I64)), x, 0), ["K"])
     is_finite = f("equal", count(f("not", f("less", f("abs", x), math.inf))), 0)
-    is_valid = f("and", is_finite, within(named, labels, 0, classes.length - 1))
+    is_valid = f("and", is_finite, in_range(named.expr(labels), 0, classes.length - 1).value)
     return f("and", is_valid, f("less", count(f("greater", x, own)), k))

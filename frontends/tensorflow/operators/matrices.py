@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.positional import dtype_of, matrices, patterns, shape_of, shown
+from ngraph.frontends.positional import dtype_of, format_shape, matrices, patterns, shape_of
 from ngraph.frontends.positional.einsum import einsum
 from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.frontends.tensorflow.operands import alike, of_rank
@@ -34,8 +34,8 @@ def einstein_sum(node: Node) -> SSAValue:
 @computes("Cross")
 def cross(node: Node) -> SSAValue:
     build, f, (a, b) = node.build, node.build.apply, alike(node.build, [of_rank(node, 0, 1), node[1]])
-    build.evaluator.same(
-        shape_of(a)[-1], 3, f"the last length must be 3, but the shape is {shown(shape_of(a))}"
+    build.evaluator.require_equal(
+        shape_of(a)[-1], 3, f"the last length must be 3, but the shape is {format_shape(shape_of(a))}"
     )
     (a0, a1, a2), (b0, b1, b2) = (build.split(x, -1, [1, 1, 1]) for x in (a, b))
     pairs = (a1, b2, a2, b1), (a2, b0, a0, b2), (a0, b1, a1, b0)

@@ -4,9 +4,9 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.symbolic.lengths import maximum, product
 from ngraph.dialects.tensor_axes import type_of
-from ngraph.frontends.positional import Invalid, dtype_of, names_of, normalization, shape_of, shown
-from ngraph.frontends.positional.checking import shaped
-from ngraph.frontends.positional.gradients import pulled_back
+from ngraph.frontends.positional import Invalid, dtype_of, format_shape, names_of, normalization, shape_of
+from ngraph.frontends.positional.checking import expect_axes
+from ngraph.frontends.positional.gradients import vjp
 from ngraph.frontends.tensorflow.layouts import channel_axis
 from ngraph.frontends.tensorflow.node import Node, computes
 
@@ -32,7 +32,7 @@ def local_response(node: Node) -> SSAValue:
 
 @computes("LRNGrad")
 def local_response_gradient(node: Node) -> SSAValue:
-    return pulled_back(node.build, lambda x: _local_response(node, x), node[1], node[0])
+    return vjp(node.build, lambda x: _local_response(node, x), node[1], node[0])
 
 
 # Batch normalisation. The parameters and statistics of a 16-bit image are f32.
@@ -40,7 +40,7 @@ def local_response_gradient(node: Node) -> SSAValue:
 
 def _image(node: Node, position: int) -> SSAValue:
     if len(shape := shape_of(node[position])) not in (4, 5):
-        raise Invalid(f"takes an image of 4 or 5 axes, but got the shape {shown(shape)}")
+        raise Invalid(f"takes an image of 4 or 5 axes, but got the shape {format_shape(shape)}")
     return node[position]
 
 
@@ -48,7 +48,7 @@ def _vector(node: Node, position: int, x: SSAValue) -> SSAValue:
     """An input with one value for each of x's channels, on that axis."""
     channels = type_of(x).data.axes[channel_axis(node)]
     return node.build.named.cast(
-        shaped(node.build, node[position], f"input {position}", [channels]), dtype_of(x)
+        expect_axes(node.build, node[position], f"input {position}", [channels]), dtype_of(x)
     )
 
 
@@ -64,7 +64,7 @@ def _by_stored(
     mean, variance, scale, offset = (
         normalization.along_axis(build, each, x, axis, "a parameter") for each in (*measured, scale, offset)
     )
-    return normalization.batch_normalized(build, x, mean, variance, scale, offset, epsilon)
+    return normalization.batch_norm(build, x, mean, variance, scale, offset, epsilon)
 
 
 @computes("BatchNormWithGlobalNormalization")
@@ -88,7 +88,7 @@ def batch_norm(node: Node) -> list[SSAValue]:
         stored = [_vector(node, i, x) for i in (3, 4)]
         return [_by_stored(node, x, stored, scale, offset, epsilon), *stored, *stored]
     over = _all_but_channels(node, x)
-    y = f("add", f("mul", normalization.normalized(named, x, over, epsilon), scale), offset)
+    y = f("add", f("mul", normalization.normalize(named, x, over, epsilon), scale), offset)
     mean, variance = normalization.moments(named, x, over)
     count = product(type_of(x).lengths[name] for name in over)
     bessel = f("div", *(named.length(n, dtype_of(x)) for n in (count, maximum(count - 1, 1))))
@@ -118,7 +118,7 @@ _GRADIENTS = "x_backprop scale_backprop offset_backprop"
 @computes("FusedBatchNormGradV3", outputs=f"{_GRADIENTS} reserve_space_4 reserve_space_5", is_mixed=True)
 def batch_norm_gradient(node: Node) -> list[SSAValue]:
     build, named, f, x = node.build, node.build.named, node.build.named.apply, _image(node, 1)
-    gradient = shaped(build, _image(node, 0), "the gradient", type_of(x).data.axes)
+    gradient = expect_axes(build, _image(node, 0), "the gradient", type_of(x).data.axes)
     over = _all_but_channels(node, x)
     scale, mean, variance = (_vector(node, i, x) for i in (2, 3, 4))
     gain = f("div", 1, f("sqrt", f("add", variance, node.number("epsilon", 1e-4))))

@@ -13,8 +13,8 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.tensor_axes import TensorType, type_of
 from ngraph.frontends.positional import Invalid, dtype_of, fresh_axes, names_of, shape_of
-from ngraph.frontends.positional.checking import shaped
-from ngraph.frontends.positional.interpolation import within
+from ngraph.frontends.positional.checking import expect_axes
+from ngraph.frontends.positional.interpolation import in_range
 from ngraph.frontends.tensorflow.node import Node, computes
 from ngraph.frontends.tensorflow.values import Resource
 from ngraph.support.dtypes import BOOL, I64
@@ -45,7 +45,7 @@ def _update(rule: Rule, variables: int, gradient: int, node: Node) -> Resource:
     if not all(isinstance(each, SSAValue) for each in held):
         raise Invalid("its variables must hold tensors of numbers")
     axes = list(fresh_axes(shape_of(held[0])).items())
-    old = [shaped(build, each, "a slot", axes) for each in held]
+    old = [expect_axes(build, each, "a slot", axes) for each in held]
     before = [*map(node.scalar, range(variables, gradient))]
     after = [*map(node.scalar, range(gradient + 1 + is_sparse, count))]
 
@@ -55,7 +55,7 @@ def _update(rule: Rule, variables: int, gradient: int, node: Node) -> Resource:
     if is_sparse:
         new = _at_rows(node, apply, old, node[gradient], node.indices(gradient + 1))
     else:
-        new = apply(old, shaped(build, node[gradient], "the gradient", axes))
+        new = apply(old, expect_axes(build, node[gradient], "the gradient", axes))
     for resource, value in zip(resources, new, strict=True):
         node.write(resource, build.named.reorder(value, names_of(old[0])))
     return resources[0]
@@ -69,9 +69,12 @@ def _at_rows(
     if not shape_of(tables[0]) or len(shape_of(indices)) != 1:
         raise Invalid("takes a variable with rows, and a vector of indices")
     (rows, *inner), entries = type_of(tables[0]).data.axes, Axis("entry", shape_of(indices)[0])
-    g, at = shaped(build, g, "the gradient", [entries, *inner]), {rows.name: build.rename(indices, ["entry"])}
+    g, at = (
+        expect_axes(build, g, "the gradient", [entries, *inner]),
+        {rows.name: build.rename(indices, ["entry"])},
+    )
     build.evaluator.check(
-        within(named, named.cast(indices, I64), 0, rows.length - 1), "an index is out of range"
+        in_range(named.expr(named.cast(indices, I64)), 0, rows.length - 1).value, "an index is out of range"
     )
     here, nowhere = named.iota(entries, I64), named.length(entries.length, I64)
 

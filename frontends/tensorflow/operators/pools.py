@@ -5,10 +5,10 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.symbolic.lengths import product
 from ngraph.dialects.tensor_axes import Window, type_of
-from ngraph.frontends.positional import Invalid, dtype_of, names_of, shape_of, shown
-from ngraph.frontends.positional.checking import shaped
-from ngraph.frontends.positional.convolution import average_pool, max_origins
-from ngraph.frontends.positional.gradients import pulled_back
+from ngraph.frontends.positional import Invalid, dtype_of, format_shape, names_of, shape_of
+from ngraph.frontends.positional.checking import expect_axes
+from ngraph.frontends.positional.convolution import average_pool, max_pool_indices, reduce_windows
+from ngraph.frontends.positional.gradients import vjp
 from ngraph.frontends.positional.windows import patches, windows_over
 from ngraph.frontends.tensorflow.layouts import Layout, shape_input
 from ngraph.frontends.tensorflow.node import Node, computes, translates
@@ -30,7 +30,9 @@ def _windows(node: Node, x: SSAValue) -> list[Window]:
     if node.op not in ("MaxPool", "MaxPoolV2") or run < 1 or not sizes == strides == [1, run, *ones]:
         raise Invalid(f"ksize {ksize} with strides {steps} is not supported on the batch or the channels")
     channels = shape_of(x)[1]
-    node.build.evaluator.same(channels % run, 0, f"cannot divide {channels} channels into runs of {run}")
+    node.build.evaluator.require_equal(
+        channels % run, 0, f"cannot divide {channels} channels into runs of {run}"
+    )
     return [Window(Axis("run", run), "C", run), *windows]
 
 
@@ -38,7 +40,9 @@ def _pooled(node: Node, x: SSAValue) -> SSAValue:
     build, layout = node.build, Layout.of(node)
     windows = _windows(node, x := layout.taken(x))
     is_max = node.op.startswith("Max")
-    return layout.given(build.pool("max", x, windows) if is_max else average_pool(build, x, windows))
+    return layout.given(
+        reduce_windows(build, "max", x, windows) if is_max else average_pool(build, x, windows)
+    )
 
 
 @computes("MaxPool", "MaxPoolV2", "MaxPool3D", "AvgPool", "AvgPool3D")
@@ -48,7 +52,7 @@ def pool(node: Node) -> SSAValue:
 
 @computes("MaxPoolGrad", "MaxPoolGradV2")
 def max_pool_gradient(node: Node) -> SSAValue:
-    return pulled_back(node.build, lambda x: _pooled(node, x), node[0], node[2])
+    return vjp(node.build, lambda x: _pooled(node, x), node[0], node[2])
 
 
 @computes("MaxPool3DGrad")
@@ -58,31 +62,31 @@ def max_pool_3d_gradient(node: Node) -> SSAValue:
 
     def sum_of_ties(x: SSAValue) -> SSAValue:
         windows = _windows(node, x := layout.taken(x))
-        seen, y = patches(named, x, windows), node.build.pool("max", x, windows)
+        seen, y = patches(named, x, windows), reduce_windows(node.build, "max", x, windows)
         ties = f("where", f("less", f("abs", f("sub", seen, y)), _TIE), seen, 0)
         return layout.given(
             named.reorder(named.reduce("sum", ties, [w.taps.name for w in windows]), names_of(x))
         )
 
-    return pulled_back(node.build, sum_of_ties, node[0], node[2])
+    return vjp(node.build, sum_of_ties, node[0], node[2])
 
 
 @computes("AvgPoolGrad", "AvgPool3DGrad")
 def average_pool_gradient(node: Node) -> SSAValue:
     zeros = node.build.full(shape_input(node, 0), 0, dtype_of(node[1]))
-    return pulled_back(node.build, lambda x: _pooled(node, x), zeros, node[1])
+    return vjp(node.build, lambda x: _pooled(node, x), zeros, node[1])
 
 
 def _max_and_origins(node: Node, x: SSAValue) -> tuple[SSAValue, SSAValue]:
-    y = node.build.pool("max", x, windows := _windows(node, x))
-    return y, max_origins(node.build, x, y, windows)
+    y = reduce_windows(node.build, "max", x, windows := _windows(node, x))
+    return y, max_pool_indices(node.build, x, y, windows)
 
 
 @translates("MaxPoolGradGrad", "MaxPoolGradGradV2", "MaxPool3DGradGrad")
 def max_pool_second_gradient(node: Node) -> SSAValue:
     named, layout = node.build.named, Layout.of(node)
     x = layout.taken(node[0])
-    gradient = shaped(node.build, layout.taken(node[2]), "the gradient", type_of(x).data.axes)
+    gradient = expect_axes(node.build, layout.taken(node[2]), "the gradient", type_of(x).data.axes)
     planes = named.merge(gradient, names_of(x)[2:], "plane")
     picked = named.gather(planes, {"plane": _max_and_origins(node, x)[1]})
     return layout.given(named.reorder(picked, names_of(x)))
@@ -103,11 +107,13 @@ def max_pool_with_argmax(node: Node) -> list[SSAValue]:
 def max_pool_gradient_by_argmax(node: Node) -> SSAValue:
     build, named, shape = node.build, node.build.named, shape_of(node[0])
     gradient = Layout.of(node).taken(node[1])
-    places = shaped(build, Layout.of(node).taken(node.indices(2)), "argmax", type_of(gradient).data.axes)
+    places = expect_axes(build, Layout.of(node).taken(node.indices(2)), "argmax", type_of(gradient).data.axes)
     build.evaluator.check(named.apply("greater_equal", places, 0), "argmax cannot be negative")
     if len(shape) != 4:
-        raise Invalid(f"the input must have 4 axes, but has the shape {shown(shape)}")
-    build.evaluator.same(shape[0], shape_of(gradient)[0], "the input and the gradient have different batches")
+        raise Invalid(f"the input must have 4 axes, but has the shape {format_shape(shape)}")
+    build.evaluator.require_equal(
+        shape[0], shape_of(gradient)[0], "the input and the gradient have different batches"
+    )
     table = {"flat": product(shape)}
     if not node.flag("include_batch_in_index"):
         table = {"N": shape_of(gradient)[0], "flat": product(shape[1:])}

@@ -6,7 +6,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import type_of
 from ngraph.frontends.positional import Invalid, names_of
-from ngraph.frontends.positional.checking import shaped
+from ngraph.frontends.positional.checking import expect_axes
 from ngraph.frontends.tensorflow.node import Node, translates
 from ngraph.support.dtypes import F32, F64
 
@@ -31,7 +31,7 @@ def _ends(node: Node, x: SSAValue, first: int) -> list[SSAValue]:
     if "PerChannel" not in node.op:
         return [node.scalar(first), node.scalar(first + 1)]
     channels = [(name, type_of(x).lengths[name]) for name in build.axes_at(x, [-1])]
-    return [shaped(build, node[i], what, channels) for i, what in enumerate(("min", "max"), first)]
+    return [expect_axes(build, node[i], what, channels) for i, what in enumerate(("min", "max"), first)]
 
 
 def _grid(node: Node, low: SSAValue, high: SSAValue) -> _Grid:
@@ -80,7 +80,7 @@ def _outside(node: Node, x: SSAValue, grid: _Grid) -> list[SSAValue]:
 )
 def fake_quantize_gradient(node: Node) -> list[SSAValue]:
     named, f, x = node.build.named, node.build.named.apply, node[1]
-    g, ends = shaped(node.build, node[0], "the gradient", type_of(x).data.axes), _ends(node, x, 2)
+    g, ends = expect_axes(node.build, node[0], "the gradient", type_of(x).data.axes), _ends(node, x, 2)
     outside = _outside(node, x, _grid(node, *ends))
     over = [n for n in names_of(x) if n not in names_of(ends[0])]
     by_ends = [named.reduce("sum", f("where", side, g, 0), over) for side in outside]

@@ -5,9 +5,9 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.scalars import REDUCTIONS
 from ngraph.dialects.symbolic.lengths import Length, product
-from ngraph.frontends.positional import Invalid, dtype_of, shape_of, shown
+from ngraph.frontends.positional import Invalid, dtype_of, format_shape, shape_of
 from ngraph.frontends.positional.scattering import scatter_leading
-from ngraph.frontends.positional.selection import compress, flattened
+from ngraph.frontends.positional.selection import compress, ravel
 from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.frontends.tensorflow.operands import alike, from_start, integer_type, length_input, of_rank
 from ngraph.support.dtypes import F64, I32, I64, U64, kind_of
@@ -110,11 +110,11 @@ def count_bins(node: Node) -> SSAValue:
 def histogram(node: Node) -> SSAValue:
     """Values beyond the range go to the bins at its ends."""
     build, f, cast, count = node.build, node.build.apply, node.build.named.cast, length_input(node, 2)
-    low, high = build.split(cast(flattened(build, node[1]), F64), 0, [1, 1])
+    low, high = build.split(cast(ravel(build, node[1]), F64), 0, [1, 1])
     build.evaluator.require(count - 1, "it needs at least one bin")
     build.evaluator.check(f("less", low, high), "its range is empty")
     width = f("div", f("sub", high, low), build.evaluator.tensor(count, F64))
-    bins = cast(f("div", f("sub", cast(flattened(build, node[0]), F64), low), width), I64)
+    bins = cast(f("div", f("sub", cast(ravel(build, node[0]), F64), low), width), I64)
     bins = f("min", f("relu", bins), build.evaluator.tensor(count - 1))
     return _combined(
         node, "sum", build.full(shape_of(bins), 1, integer_type(node, "dtype", I32)), bins, count, 0
@@ -124,14 +124,16 @@ def histogram(node: Node) -> SSAValue:
 def _rows(node: Node, x: SSAValue, ids: SSAValue) -> SSAValue:
     """With one axis for all those of the ids."""
     own, rest = shape_of(ids), shape_of(x)[len(shape_of(ids)) :]
-    message = f"the shape {shown(shape_of(x))} does not start with that of its ids, {shown(own)}"
+    message = (
+        f"the shape {format_shape(shape_of(x))} does not start with that of its ids, {format_shape(own)}"
+    )
     return node.build.reshape(node.build.fit(x, [*own, *rest], message), [product(own), *rest])
 
 
 @translates("DynamicPartition")
 def partition(node: Node) -> list[SSAValue]:
     build, f, count = node.build, node.build.apply, node.count("num_partitions")
-    rows, ids = _rows(node, node[0], node[1]), flattened(build, _ids(node, 1))
+    rows, ids = _rows(node, node[0], node[1]), ravel(build, _ids(node, 1))
     exists = f("and", f("greater_equal", ids, 0), f("less", ids, count))
     build.evaluator.check(exists, f"a partition's number must be from 0 to {count - 1}")
     return [compress(build, rows, f("equal", ids, number), 0) for number in range(count)]
@@ -143,7 +145,7 @@ def stitch(node: Node) -> SSAValue:
     build, half = node.build, len(node.tensors) // 2
     if len(node.inputs) % 2:
         raise Invalid("it needs as many tensors of data as of indices")
-    ids = build.concat([flattened(build, _ids(node, i)) for i in range(half)], 0)
+    ids = build.concat([ravel(build, _ids(node, i)) for i in range(half)], 0)
     parts = [_rows(node, node[half + i], node[i]) for i in range(half)]
     rows = build.concat([*parts, build.full([1, *shape_of(parts[0])[1:]], 0, dtype_of(parts[0]))], 0)
     numbers = build.arange(shape_of(ids)[0], I64)

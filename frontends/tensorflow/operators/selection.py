@@ -26,7 +26,7 @@ def _unique(node: Node) -> list[SSAValue]:
     rows = build.move_axis(x, axis, 0)
     if kind_of(dtype_of(x)) == "f":  # Each NaN differs from all others, so its position joins the key.
         places = build.unsqueeze(build.arange(shape_of(rows)[0], I64), range(1, len(shape_of(x))))
-        keys = build.named.cast(sort_keys(build.named, rows), I64)
+        keys = build.named.cast(sort_keys(build.named.expr(rows)).value, I64)
         rows = f("where", f("equal", rows, rows), keys, f("sub", np.iinfo(I64).max, places))
     found = selection.unique(build, rows, 0, is_sorted=False)
     values = build.gather(x, [found.first], axis % len(shape_of(x)))

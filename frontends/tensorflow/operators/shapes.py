@@ -4,17 +4,18 @@ from itertools import accumulate
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.operators import where
 from ngraph.dialects.symbolic.lengths import product
 from ngraph.frontends.positional import (
     Invalid,
+    as_static,
     dtype_of,
-    fixed,
+    format_shape,
     fresh_axes,
+    normalize_axis,
     patterns,
-    position,
     rearranging,
     shape_of,
-    shown,
 )
 from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.frontends.tensorflow.operands import (
@@ -58,12 +59,16 @@ def broadcast_shapes(node: Node) -> SSAValue:
 def stretched_axes(node: Node) -> list[SSAValue]:
     """The axes over which each operand's gradient is summed. A free length is taken not to stretch."""
     build = node.build
-    shapes = [[fixed(n) if isinstance(n, SSAValue) else n for n in node.integer_inputs(i)] for i in (0, 1)]
+    shapes = [
+        [as_static(n) if isinstance(n, SSAValue) else n for n in node.integer_inputs(i)] for i in (0, 1)
+    ]
     rank = len(build.broadcast_shapes(shapes))
     padded = [[*[1] * (rank - len(shape)), *shape] for shape in shapes]
     for a, b in zip(*padded, strict=True):
         if 1 not in (a, b):
-            build.evaluator.same(a, b, "a length that depends on the data cannot stretch in a gradient")
+            build.evaluator.require_equal(
+                a, b, "a length that depends on the data cannot stretch in a gradient"
+            )
     chosen = ([i for i, n in enumerate(shape) if n == 1 and shapes[0] != shapes[1]] for shape in padded)
     return [shape_tensor(build, axes, dtype_of(node[0])) for axes in chosen]
 
@@ -72,8 +77,8 @@ def stretched_axes(node: Node) -> list[SSAValue]:
 def concat_offsets(node: Node) -> list[SSAValue]:
     shapes = [length_inputs(node, i) for i in range(1, max(len(node.inputs), 2))]
     if len(set(map(len, shapes))) > 1:
-        raise Invalid(f"cannot join the shapes {' and '.join(map(shown, shapes))}")
-    axis = position(node.axis(0), rank := len(shapes[0]))
+        raise Invalid(f"cannot join the shapes {' and '.join(map(format_shape, shapes))}")
+    axis = normalize_axis(node.axis(0), rank := len(shapes[0]))
     starts = [0, *accumulate(shape[axis] for shape in shapes[:-1])]
     offsets = ([start if i == axis else 0 for i in range(rank)] for start in starts)
     return [shape_tensor(node.build, offset, dtype_of(node[1])) for offset in offsets]
@@ -169,7 +174,7 @@ def transpose(node: Node) -> SSAValue:
 @translates("BroadcastTo")
 def broadcast_to(node: Node) -> SSAValue:
     build, lengths = node.build, length_inputs(node, 1)
-    return build.expand(build.onto(node[0], build.full(lengths, 0, I32)), lengths)
+    return build.expand(build.fit_to_broadcast(node[0], build.full(lengths, 0, I32)), lengths)
 
 
 @translates("Tile")
@@ -181,7 +186,7 @@ def tile(node: Node) -> SSAValue:
 def reverse(node: Node) -> SSAValue:
     """The first version has a bool for each axis."""
     chosen = node.listed(1) if node.op == "ReverseV2" else node.known(1).ravel().nonzero()[0].tolist()
-    return rearranging.flipped(node.build, node[0], chosen)
+    return rearranging.flip_axes(node.build, node[0], chosen)
 
 
 @translates("ReverseSequence")
@@ -214,7 +219,7 @@ def pack(node: Node) -> SSAValue:
 def unpack(node: Node) -> list[SSAValue]:
     build, axis, count = node.build, node.integer("axis", 0), node.count("num")
     (along,), length = build.axes_at(node[0], [axis]), shape_of(node[0])[axis]
-    build.evaluator.same(length, count, f"cannot unpack a length of {length} into {count} tensors")
+    build.evaluator.require_equal(length, count, f"cannot unpack a length of {length} into {count} tensors")
     return [build.named.item(node[0], along, i) for i in range(count)]
 
 
@@ -230,18 +235,23 @@ def concat(node: Node) -> SSAValue:
 @translates("Split")
 def split_evenly(node: Node) -> list[SSAValue]:
     x, axis, count = node[1], node.axis(0), node.count("num_split")
-    length = shape_of(x)[position(axis, len(shape_of(x)))]
-    part = rearranging.divided(node.build, length, count, f"cannot split a length of {length} into {count}")
+    length = shape_of(x)[normalize_axis(axis, len(shape_of(x)))]
+    part = rearranging.divide_exactly(
+        node.build, length, count, f"cannot split a length of {length} into {count}"
+    )
     return node.build.split(x, axis, [part] * count)
 
 
 @translates("SplitV")
 def split(node: Node) -> list[SSAValue]:
     """One size may be -1, and takes the rest."""
-    f, x, sizes, axis = node.build.evaluator.compute, node[0], node.integer_inputs(1), node.axis(2)
+    evaluator = node.build.evaluator
+    x = node[0]
+    sizes = node.integer_inputs(1)
+    axis = node.axis(2)
     if len(sizes) != node.integer("num_split") or sizes.count(-1) > 1:
-        raise Invalid(f"cannot split into {node.integer('num_split')} parts of {shown(sizes)}")
-    rest = f("sub", shape_of(x)[position(axis, len(shape_of(x)))], 1)
+        raise Invalid(f"cannot split into {node.integer('num_split')} parts of {format_shape(sizes)}")
+    rest = evaluator.expr(shape_of(x)[normalize_axis(axis, len(shape_of(x)))]) - 1
     for size in sizes:
-        rest = f("sub", rest, size)
-    return node.build.split(x, axis, [f("where", f("equal", size, -1), rest, size) for size in sizes])
+        rest = rest - size
+    return node.build.split(x, axis, [where(evaluator.expr(size) == -1, rest, size).value for size in sizes])

@@ -5,15 +5,16 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.operators import where
 from ngraph.dialects.tensor_axes import SliceOp, type_of
 from ngraph.frontends.positional import (
     Integer,
     Invalid,
     PositionalBuilder,
     dtype_of,
+    format_shape,
     names_of,
     shape_of,
-    shown,
 )
 from ngraph.frontends.positional.scattering import scatter
 from ngraph.frontends.tensorflow.node import Node, translates
@@ -25,15 +26,19 @@ from ngraph.support.dtypes import I64
 @translates("Slice")
 def slice_(node: Node) -> SSAValue:
     """A size of -1 takes the rest."""
-    known, f, x = node.build.evaluator, node.build.evaluator.compute, node[0]
+    evaluator = node.build.evaluator
+    x = node[0]
     starts, sizes = length_inputs(node, 1), node.integer_inputs(2)
-    message = f"cannot take {shown(sizes)} from {shown(starts)} of the shape {shown(shape_of(x))}"
+    message = (
+        f"cannot take {format_shape(sizes)} from {format_shape(starts)} "
+        f"of the shape {format_shape(shape_of(x))}"
+    )
     if not len(starts) == len(sizes) == len(shape_of(x)):
         raise Invalid(message)
     for (name, length), start, size in zip(type_of(x).data.axes, starts, sizes, strict=True):
-        count = known.length(f("where", f("equal", size, -1), length - start, size))
-        known.require(count, message)
-        known.require(length - start - count, message)
+        count = where(evaluator.expr(size) == -1, length - start, size).to_length()
+        evaluator.require(count, message)
+        evaluator.require(length - start - count, message)
         x = node.build.named.slice(x, name, start, count)
     return x
 
@@ -66,7 +71,7 @@ def _subscript(node: Node, x: SSAValue) -> _Subscript:
     if len(ellipsis) > 1:
         raise Invalid("it has more than one ellipsis")
     if (hidden := len(names_of(x)) - len(starts) + len(ellipsis | new)) < 0:
-        raise Invalid(f"it has too many subscripts for the shape {shown(shape_of(x))}")
+        raise Invalid(f"it has too many subscripts for the shape {format_shape(shape_of(x))}")
     found, names, rank = _Subscript({}, []), list(names_of(x)), 0
     for i, (start, end, step) in enumerate(zip(starts, ends, steps, strict=True)):
         if i in ellipsis:
@@ -86,17 +91,21 @@ def _subscript(node: Node, x: SSAValue) -> _Subscript:
 
 def _cut(build: PositionalBuilder, x: SSAValue, along: str, part: _Range | Integer) -> SSAValue:
     """A single index leaves an axis of length 1."""
-    known, f, length = build.evaluator, build.evaluator.compute, type_of(x).lengths[along]
+    evaluator = build.evaluator
+    length = type_of(x).lengths[along]
     if not isinstance(part, _Range):
-        place = known.length(f("where", f("less", part, 0), f("add", part, length), part))
+        index = evaluator.expr(part)
+        place = where(index < 0, index + length, index).to_length()
         for slack in (place, length - 1 - place):
-            known.require(slack, f"the index {shown([part])} is out of range for a length of {length}")
+            evaluator.require(
+                slack, f"the index {format_shape([part])} is out of range for a length of {length}"
+            )
         return build.named.slice(x, along, place, 1)
-    backwards = f("less", part.step, 0)
-    start = f("where", backwards, length, 0) if part.start is None else part.start
-    end = f("where", backwards, -length - 1, length) if part.end is None else part.end
-    if backwards != 0:  # Going backwards from before the first element gives nothing.
-        end = f("where", f("mul", backwards, f("less", start, -length)), length, end)
+    backwards = evaluator.expr(part.step) < 0
+    start = where(backwards, length, 0).value if part.start is None else part.start
+    end = where(backwards, -length - 1, length).value if part.end is None else part.end
+    if backwards.value != 0:  # Going backwards from before the first element gives nothing.
+        end = where(backwards * (evaluator.expr(start) < -length), length, end).value
     return build.slice(x, names_of(x).index(along), start, end, part.step)
 
 
@@ -163,5 +172,7 @@ def _updated(node: Node, x: SSAValue) -> SSAValue:
     taken = lengths | {name: shape_of(each)[0] for name, each in places.items()}
     region = named.broadcast(build.full([], 0, dtype_of(x)), taken)
     result = _as_result(build, region, subscript)
-    updates = _as_region(build, build.expand(build.onto(node[4], result), shape_of(result)), region)
+    updates = _as_region(
+        build, build.expand(build.fit_to_broadcast(node[4], result), shape_of(result)), region
+    )
     return scatter(named, "last", x, updates, places) if places else updates

@@ -12,9 +12,9 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.symbolic.lengths import ceildiv, product
 from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, shape_of
-from ngraph.frontends.positional.checking import shaped
+from ngraph.frontends.positional.checking import expect_axes
 from ngraph.frontends.positional.distributions import integers_between
-from ngraph.frontends.positional.selection import flattened
+from ngraph.frontends.positional.selection import ravel
 from ngraph.frontends.tensorflow.node import Node, translates
 from ngraph.frontends.tensorflow.operands import float_type, length_inputs
 from ngraph.support.dtypes import F64, I32, I64, U64, DType, widened
@@ -59,7 +59,7 @@ def _blocks(build: PositionalBuilder, stream: _Stream, numbers: SSAValue) -> lis
 
 
 def _items(node: Node, position: int, count: int, what: str) -> list[SSAValue]:
-    named, x = node.build.named, shaped(node.build, node.indices(position), what, [("d0", count)])
+    named, x = node.build.named, expect_axes(node.build, node.indices(position), what, [("d0", count)])
     return [named.item(named.cast(x, U64), "d0", i) for i in range(count)]
 
 
@@ -106,7 +106,7 @@ def _numbers(node: Node, dtype: DType) -> SSAValue:
 
 def _result(node: Node, rows: SSAValue) -> SSAValue:
     build, shape = node.build, length_inputs(node, 0)
-    return build.reshape(build.slice(flattened(build, rows), 0, 0, product(shape)), shape)
+    return build.reshape(build.slice(ravel(build, rows), 0, 0, product(shape)), shape)
 
 
 def _fractions(build: PositionalBuilder, words: Sequence[SSAValue], dtype: DType) -> list[SSAValue]:
