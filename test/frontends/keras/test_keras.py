@@ -50,6 +50,13 @@ def test_hard_sigmoid_follows_the_version(version, slope):
     np.testing.assert_allclose(predict(load(h5(config, version))), np.clip(X * slope + 0.5, 0, 1), rtol=1e-6)
 
 
+@pytest.mark.parametrize(("name", "bias"), [("soft_shrink", 0.5), ("hard_shrink", 0)])
+def test_a_shrink_gives_zero_for_nan_as_keras_does(name, bias):
+    config = functional(layer("Activation", "a", ("x", 0), activation=name, trainable=True))
+    x = np.float32([[np.nan, 0.5, -0.5], [2, -2, 0.1]])
+    np.testing.assert_array_equal(predict(load(h5(config, "3.8.0")), x), [[0, 0, 0], [2 - bias, bias - 2, 0]])
+
+
 def test_an_old_wrapped_op():
     op = layer("TensorFlowOpLayer", "op", ("x", 0), node_def={"op": "Sub"}, constants={"0": 1.0})
     np.testing.assert_allclose(predict(load(h5(functional(op)))), 1 - X)
