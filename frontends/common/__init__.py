@@ -1,1 +1,1 @@
-"""What the front ends share, apart from the ops that `frontends.positional` builds."""
+"""The code that the front ends share, apart from the ops that `frontends.positional` builds."""

@@ -92,7 +92,7 @@ def reverse_sequences(
 
 
 def _check_image(build: PositionalBuilder, x: SSAValue, size: int, layout: str) -> tuple[SSAValue, str]:
-    """Check an image and a block size. Return the image with its axes named, and the message for a misfit."""
+    """Check an image and a block size. Return the image with its axes named, and the error message to use."""
     shape = shape_of(x)
     if len(shape) != 4:
         raise Invalid(

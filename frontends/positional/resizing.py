@@ -15,7 +15,7 @@ from ngraph.frontends.positional.shapes import Invalid, names_of
 from ngraph.support.dtypes import F32, F64
 
 Alignment: TypeAlias = Literal["half_pixel", "align_corners", "asymmetric"]
-"""What the old and the new image share: their outer edges, their corner pixels, or only the first pixel."""
+"""The points at which two images align: their outer edges, their corner pixels, or only the first pixel."""
 
 _CUBIC_TABLE_SIZE = 1024
 """The steps per pixel of the table from which TensorFlow reads a cubic's weights."""

@@ -25,7 +25,7 @@ def resolve_slice(
     stop = where(stop < 0, stop + size, stop)
 
     # The bounds are clamped to [0, length] going forwards, and to [-1, length - 1] going backwards.
-    backwards = signed_step < 0
+    backwards = signed_step < 0  # This is 1 or 0, and may be known only when the program runs.
     step_size = abs(signed_step)
     first = minimum(maximum(first, 0), size - backwards)
     stop = minimum(maximum(stop, -backwards), size - backwards)

@@ -141,7 +141,7 @@ class _Cell:
 
 @dataclass(frozen=True)
 class _Kind:
-    """What sets RNN, GRU and LSTM apart."""
+    """The properties in which RNN, GRU and LSTM differ."""
 
     step: Callable[[_Cell, Sequence[Expr], Expr], list[Expr]]
     gate_count: int
