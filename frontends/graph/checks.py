@@ -1,106 +1,131 @@
-"""Checking an op's operands as it is made, so that a user error is reported at the user's line."""
+"""Checks on an op's arguments as the op is made, so that a user error is reported at the user's line.
+
+In these functions, `verb` completes the message "cannot ...", and `what` names the argument.
+"""
 
 from __future__ import annotations
 
 import inspect
 import numbers
-from collections.abc import Collection, Mapping, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
-from xdsl.ir import Block, SSAValue
-from xdsl.utils.exceptions import VerifyException
 
-from ngraph.dialects.symbolic.lengths import MAX_INTEGER, Length
-from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, type_of
+from ngraph.dialects.symbolic.lengths import MAX_INTEGER
 from ngraph.frontends.graph.axes import Axes, AxesLike, Axis, make_axes
 from ngraph.frontends.graph.locations import axes_error, user_error
-from ngraph.frontends.graph.nodes import Computed, Emit, Op
+from ngraph.frontends.graph.nodes import Op
 from ngraph.support import arguments
 from ngraph.support.dtypes import BY_NAME, F32, NAMES, DType
 from ngraph.support.errors import UnmatchedAxesError
 
-RENAME = "If these are different axes, rename one with ng.cast_axes."
+Labelled: TypeAlias = Mapping[str, Op | Axes]
+"""Operands, or bare axes, under the labels that an error message gives them."""
+
+_IR_FLOAT_NAMES = ("f16", "bf16", "f32", "f64")
 
 
-def as_dtype(dtype: Any, default: DType = F32) -> DType:
-    """From anything that NumPy takes, or one of the IR's names such as "bf16"."""
-    if dtype is None:
-        return default
-    try:
-        found = (
-            BY_NAME[dtype]
-            if isinstance(dtype, str) and dtype in ("f16", "bf16", "f32", "f64")
-            else np.dtype(dtype)
-        )
-    except (TypeError, ValueError, SyntaxError):
-        found = None
-    if found is None or found not in NAMES:
-        raise user_error(
-            f"{dtype!r} is not an element type; choose from {', '.join(known.name for known in NAMES)}"
-        )
-    return found
+# Axes.
 
 
-def unmatched(problem: str, operands: Mapping[str, Op | Axes], remedy: str) -> UnmatchedAxesError:
-    """Lists each operand with its axes and its origin."""
-    shown = {label: str(x.axes if isinstance(x, Op) else x) for label, x in operands.items()}
-    labels, axes = max(map(len, shown), default=0) + 1, max(map(len, shown.values()), default=0)
+def axes_mismatch(problem: str, operands: Labelled, remedy: str) -> UnmatchedAxesError:
+    """Return an error that states the problem, tabulates the operands' axes and origins, and gives a cure."""
+    shown_axes = {label: str(_axes_of(x)) for label, x in operands.items()}
+    label_width = max(map(len, shown_axes), default=0) + len(":")
+    axes_width = max(map(len, shown_axes.values()), default=0)
     lines = [problem]
     for label, x in operands.items():
         origin = f"'{x.name}', made at {x._place}" if isinstance(x, Op) else ""
-        lines.append(f"  {label + ':':{labels}} {shown[label]:{axes}}  {origin}".rstrip())
+        lines.append(f"  {label + ':':{label_width}} {shown_axes[label]:{axes_width}}  {origin}".rstrip())
     return axes_error("\n".join([*lines, remedy]))
 
 
-def labelled(ops: Sequence[Op]) -> dict[str, Op | Axes]:
-    labels = {1: ["operand"], 2: ["left", "right"]}.get(len(ops)) or [f"operand {i}" for i in range(len(ops))]
-    return dict(zip(labels, ops, strict=True))
+def _axes_of(x: Op | Axes) -> Axes:
+    return x.axes if isinstance(x, Op) else x
 
 
-def merged(verb: str, operands: Mapping[str, Op | Axes], but: AxesLike = ()) -> Axes:
-    """All the operands' axes. Those of one name must have one length, and one whose length is set wins."""
-    found: dict[str, Axis] = {}
+def label_operands(ops: Sequence[Op]) -> Labelled:
+    """Give operands default labels for an error message."""
+    if len(ops) == 1:
+        return {"operand": ops[0]}
+    if len(ops) == 2:
+        return {"left": ops[0], "right": ops[1]}
+    return {f"operand {position}": op for position, op in enumerate(ops)}
+
+
+def unify_axes(verb: str, operands: Labelled, may_differ: AxesLike = ()) -> Axes:
+    """Return the union of the operands' axes, and check that axes of one name have one length.
+
+    Where only some axes of a name have a length, the result has one of those. The lengths of the axes in
+    `may_differ` are not compared.
+    """
+    by_name: dict[str, Axis] = {}
     for x in operands.values():
-        for axis in x.axes if isinstance(x, Op) else x:
-            first = found.setdefault(axis.name, axis)
-            if first is axis or axis.length is None or axis in make_axes(but):
+        for axis in _axes_of(x):
+            first = by_name.setdefault(axis.name, axis)
+            if first is axis or axis.length is None or axis in make_axes(may_differ):
                 continue
             if first.length is None:
-                found[axis.name] = axis
+                by_name[axis.name] = axis
             elif first.length != axis.length:
-                raise unmatched(
-                    f"cannot {verb} tensors whose axis '{axis.name}' has different lengths", operands, RENAME
-                )
-    return Axes(found.values())
+                problem = f"cannot {verb} tensors whose axis '{axis.name}' has different lengths"
+                remedy = "If these are different axes, rename one with ng.cast_axes."
+                raise axes_mismatch(problem, operands, remedy)
+    return Axes(by_name.values())
 
 
-def among(verb: str, x: Op, axes: AxesLike) -> Axes:
-    """x's own axes of the given names, in the given order."""
+def find_axes(verb: str, x: Op, axes: AxesLike) -> Axes:
+    """Return x's own axes of the given names, in the given order. It is an error if x lacks one."""
     wanted = make_axes(axes)
     if missing := wanted - x.axes:
         problem = f"cannot {verb} axis '{missing[0].name}', which the tensor lacks"
-        raise unmatched(problem, {"operand": x, "axes": wanted}, "Choose from the operand's axes.")
-    return Axes(x.axes[x.axes.index(axis)] for axis in wanted)
+        raise axes_mismatch(problem, {"operand": x, "axes": wanted}, "Choose from the operand's axes.")
+    return x.axes._select(wanted)
 
 
-def one_axis(axis: AxesLike) -> Axis:
+def find_axis(verb: str, x: Op, axis: AxesLike) -> Axis:
+    """Return x's own axis of the given name. It is an error if x lacks it."""
+    return single_axis(find_axes(verb, x, axis))
+
+
+def single_axis(axis: AxesLike) -> Axis:
+    """Return the axis that was given, either bare or as the only one of a list."""
     axes = make_axes(axis)
     if len(axes) != 1:
         raise axes_error(f"expected one axis, but got {axes}")
     return axes[0]
 
 
-def new_axis(verb: str, x: Op, axis: AxesLike) -> Axis:
-    new = one_axis(axis)
+def checked_new_axis(verb: str, x: Op, axis: AxesLike) -> Axis:
+    """Return the one axis that was given. It is an error if x already has it."""
+    new = single_axis(axis)
     if new in x.axes:
         problem = f"cannot {verb} axis '{new.name}', which the tensor already has"
-        raise unmatched(problem, {"operand": x, "axis": Axes(new)}, "Give the new axis another name.")
+        raise axes_mismatch(problem, {"operand": x, "axis": Axes(new)}, "Give the new axis another name.")
     return new
 
 
-def whole(value: Any, what: str, least: int = 1) -> int:
+# Plain arguments.
+
+
+def as_dtype(dtype: Any, default: DType = F32) -> DType:
+    """Return the element type for anything that NumPy takes, or for the IR's name of a float, as "bf16"."""
+    if dtype is None:
+        return default
+    if isinstance(dtype, str) and dtype in _IR_FLOAT_NAMES:
+        return BY_NAME[dtype]
+    try:
+        found: DType | None = np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        found = None
+    if found is None or found not in NAMES:
+        choices = ", ".join(known.name for known in NAMES)
+        raise user_error(f"{dtype!r} is not an element type; choose from {choices}")
+    return found
+
+
+def checked_int(value: Any, what: str, least: int = 1) -> int:
     if not isinstance(value, numbers.Integral) or int(value) < least:
         raise user_error(f"{what} must be a whole number of at least {least}, not {value!r}")
     if int(value) > MAX_INTEGER:
@@ -108,93 +133,37 @@ def whole(value: Any, what: str, least: int = 1) -> int:
     return int(value)
 
 
-def flag(value: Any, what: str) -> bool:
+def checked_flag(value: Any, what: str) -> bool:
     return arguments.flag(value, what, user_error)
 
 
+def checked_mapping(value: Any, contents: str) -> Mapping[Any, Any]:
+    """Return the value if it is a mapping. `contents` completes the message "expected a dict ..."."""
+    if not isinstance(value, Mapping):
+        raise user_error(f"expected a dict {contents}, but got {value!r}")
+    return value
+
+
+def checked_padding(padding: Any) -> tuple[int, int]:
+    """Return the padding before and after an axis, given one number for both or a pair."""
+    pair = tuple(padding) if np.iterable(padding) else (padding, padding)
+    if len(pair) != 2 or not all(isinstance(n, numbers.Integral) and int(n) >= 0 for n in pair):
+        raise user_error(f"padding is a whole number of at least 0, or a pair of them, not {padding!r}")
+    if max(pair) > MAX_INTEGER:
+        raise user_error(f"padding is at most {MAX_INTEGER:,}, not {padding!r}")
+    return int(pair[0]), int(pair[1])
+
+
 def check_function(function: Any, what: str, arity: int) -> None:
+    """Raise an error unless the function can be called with `arity` positional arguments."""
     if not callable(function):
         raise user_error(f"{what} must be a function, such as a lambda, not {function!r}")
     try:
         signature = inspect.signature(function, follow_wrapped=False)
-    except (TypeError, ValueError):  # Some built-in functions have none.
+    except (TypeError, ValueError):  # Some built-in functions have no signature.
         return
     try:
         signature.bind(*range(arity))
     except TypeError:
-        raise user_error(
-            f"{what} is called with {arity} argument{'s' * (arity != 1)}, but takes {signature}"
-        ) from None
-
-
-def as_mapping(value: Any, what: str) -> Mapping[Any, Any]:
-    if not isinstance(value, Mapping):
-        raise user_error(f"expected a dict {what}, but got {value!r}")
-    return value
-
-
-def type_with(axes: Axes, dtype: DType) -> TensorType:
-    return TensorType.of(axes._resolved(), dtype)
-
-
-def renamed(build: AxesBuilder, value: SSAValue, axes: Axes) -> SSAValue:
-    """With the given axes, by position. Those that have a length must agree with the value's."""
-    value = build.rename(value, dict(zip(type_of(value).names, axes.names, strict=True)))
-    lengths = type_of(value).lengths | {axis.name: axis.length for axis in axes if axis.length is not None}
-    return build.broadcast(value, lengths)
-
-
-def inferred(
-    kind: str, args: Sequence[Op], emit: Emit, axes: AxesLike | None = None, resized: Collection[str] = ()
-) -> Computed:
-    """An op that is checked, and whose axes are found, by trying `emit` on stand-ins for its arguments.
-
-    If `axes` is given, it names the result's axes by position. An axis that keeps its length is taken to
-    be the argument's own, unless it is named in `resized`.
-    """
-
-    def result_type() -> TensorType:
-        block = Block(arg_types=[type_with(x.axes, x.dtype) for x in args])
-        return type_of(emit(AxesBuilder(block.add_op), *block.args))
-
-    def length_at(position: int) -> Length:
-        return result_type().shape[position]
-
-    try:
-        type = result_type()
-    except VerifyException as error:
-        raise unmatched(
-            f"{kind}: {error}", labelled(args), "Check the operands' axes and their lengths."
-        ) from None
-    given = [axis for x in args for axis in x.axes]
-    known = {(axis.name, axis._resolved()): axis for axis in given if axis.name not in resized}
-    found = Axes(
-        known.get(axis) or Axis._derived(*axis, given, partial(length_at, i))
-        for i, axis in enumerate(type.data.axes)
-    )
-    if axes is None:
-        return Computed(kind, args, found, type.dtype, emit)
-    result = _fitted(kind, found, make_axes(axes), labelled(args))
-    return Computed(
-        kind, args, result, type.dtype, lambda build, *values: renamed(build, emit(build, *values), result)
-    )
-
-
-def with_axes(kind: str, y: Op, axes: AxesLike, operands: Mapping[str, Op | Axes]) -> Op:
-    """The result of an op that is made of others, with its axes named by position."""
-    result = _fitted(kind, y.axes, make_axes(axes), operands)
-    return Computed(kind, [y], result, y.dtype, lambda build, value: renamed(build, value, result))
-
-
-def _fitted(kind: str, found: Axes, wanted: Axes, operands: Mapping[str, Op | Axes]) -> Axes:
-    """The wanted axes. Those without a length take it from the one found at their position."""
-    pairs = list(zip(found, wanted, strict=False))
-    if len(wanted) != len(found) or any(len({a.length, b.length} - {None}) > 1 for a, b in pairs):
-        raise unmatched(
-            f"{kind}: the axes do not fit the result",
-            {**operands, "result": found, "axes": wanted},
-            "Give one axis of the right length for each.",
-        )
-    return Axes(
-        new if new.length is not None or new.is_flattened else old._renamed(new) for old, new in pairs
-    )
+        noun = "argument" if arity == 1 else "arguments"
+        raise user_error(f"{what} is called with {arity} {noun}, but takes {signature}") from None

@@ -1,12 +1,13 @@
-"""Loops and branches that are compiled as such. Each body is a Python function, which is called once.
+"""Structured control flow: loops and branches that are compiled as such, and not unrolled.
 
-Wherever these take or give values, one op will do, or None, or tuples, lists and dicts of them.
+Each body is a Python function, which is traced once. Wherever these ops take or return values, they take a
+tree: one op, or None, or tuples, lists and dicts of those.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xdsl.ir import SSAValue
 
@@ -14,15 +15,23 @@ from ngraph.dialects.attributes import Axis as TypedAxis
 from ngraph.dialects.tensor_axes import derive_key, type_of
 from ngraph.dialects.text.bounded_parser import MAX_NESTING
 from ngraph.frontends.graph.axes import Axes, Axis
-from ngraph.frontends.graph.checks import among, check_function, flag, merged, one_axis, unmatched
-from ngraph.frontends.graph.elementwise import cast, weak_operand
-from ngraph.frontends.graph.leaves import operand
+from ngraph.frontends.graph.checks import (
+    axes_mismatch,
+    check_function,
+    checked_flag,
+    find_axes,
+    single_axis,
+    unify_axes,
+)
+from ngraph.frontends.graph.elementwise import cast
+from ngraph.frontends.graph.leaves import as_operand
 from ngraph.frontends.graph.locations import user_error
-from ngraph.frontends.graph.matching import conformed
-from ngraph.frontends.graph.nodes import Op, Steps, open_bodies, reachable, run_all
+from ngraph.frontends.graph.matching import match_to_axes
+from ngraph.frontends.graph.nodes import Op, Result, Steps, evaluate_all, open_bodies, reachable
+from ngraph.frontends.graph.promotion import weak_operand
 from ngraph.frontends.graph.shapes import broadcast
 from ngraph.frontends.graph.state import value_of
-from ngraph.support.dtypes import BOOL, F32
+from ngraph.support.dtypes import BOOL, F32, DType
 
 if TYPE_CHECKING:
     from ngraph.frontends.graph.capture import Capture
@@ -30,233 +39,270 @@ if TYPE_CHECKING:
 Values = Sequence[SSAValue]
 
 
-def _leaves(tree: Any) -> list[Any]:
+class ValueType(NamedTuple):
+    """The axes and element type of a body's argument, or of a result."""
+
+    axes: Axes
+    dtype: DType
+
+
+def _types_of(ops: Iterable[Op]) -> list[ValueType]:
+    return [ValueType(op.axes, op.dtype) for op in ops]
+
+
+def _flatten_tree(tree: Any) -> list[Any]:
+    """List the leaves of a tree. A dict's go in the order of its sorted keys."""
     if isinstance(tree, dict):
-        return _leaves([tree[key] for key in sorted(tree, key=repr)])
+        return _flatten_tree([tree[key] for key in sorted(tree, key=repr)])
     if isinstance(tree, tuple | list):
-        return [leaf for branch in tree for leaf in _leaves(branch)]
+        return [leaf for branch in tree for leaf in _flatten_tree(branch)]
     return [] if tree is None else [tree]
 
 
-def _shaped_like(tree: Any, leaves: Iterator[Any]) -> Any:
-    if isinstance(tree, dict):
-        filled = {key: _shaped_like(tree[key], leaves) for key in sorted(tree, key=repr)}
-        return {key: filled[key] for key in tree}
-    if isinstance(tree, tuple | list):
-        branches = [_shaped_like(branch, leaves) for branch in tree]
-        return getattr(tree, "_make", type(tree))(branches)
-    return None if tree is None else next(leaves)
+def _unflatten_tree(template: Any, leaves: Iterator[Any]) -> Any:
+    """Build a tree with the template's structure, taking as many leaves from the iterator as it needs."""
+    if isinstance(template, dict):
+        filled = {key: _unflatten_tree(template[key], leaves) for key in sorted(template, key=repr)}
+        return {key: filled[key] for key in template}
+    if isinstance(template, tuple | list):
+        branches = [_unflatten_tree(branch, leaves) for branch in template]
+        make = getattr(template, "_make", type(template))  # A named tuple has `_make`.
+        return make(branches)
+    return None if template is None else next(leaves)
 
 
 class Body:
-    """What a Python function computes from stand-ins for its arguments."""
+    """The subgraph that a Python function builds from stand-ins for its arguments."""
 
     def __init__(
-        self, arguments: Sequence[tuple[Axes, Any]], function: Callable[[list[Op]], Sequence[Op]]
+        self, argument_types: Sequence[ValueType], function: Callable[[list[Op]], Sequence[Op]]
     ) -> None:
         if len(open_bodies.get()) >= MAX_NESTING:
             raise user_error(f"loops and branches nest at most {MAX_NESTING} deep")
         self.is_random = False
-        outer = open_bodies.set((*open_bodies.get(), self))
+        """Whether the body draws random numbers. A random op sets this as it is made."""
+        token = open_bodies.set((*open_bodies.get(), self))
         try:
-            self.arguments = [Op("argument", (), axes, dtype) for axes, dtype in arguments]
+            self.arguments = [Op("argument", (), axes, dtype) for axes, dtype in argument_types]
             self.results = list(function(self.arguments))
             for result in self.results:
-                result._check_visible()
+                result._check_in_scope()
         finally:
-            open_bodies.reset(outer)
-        self.outside = [
-            op for op in reachable(self.results, lambda op: op._body is self) if op._body is not self
-        ]
-        """What it uses that was made outside it. That runs first, and once."""
+            open_bodies.reset(token)
+        used = reachable(self.results, enter=lambda op: op._body is self)
+        self.captured = [op for op in used if op._body is not self]
+        """The ops from outside that the body uses. They run once, before the loop or the branch."""
 
-    def run(self, capture: Capture, values: Values) -> Values:
+    def emit(self, capture: Capture, values: Values) -> Values:
+        """Emit the body's IR with these values for its arguments, and return its results."""
         for argument, value in zip(self.arguments, values, strict=True):
             capture.mark_run(argument, capture.distinct(argument, value))
         return capture.evaluate(self.results)
 
 
-class Control(Op):
-    """Its value is a list, from which `Result` ops pick."""
+class ControlFlow(Op):
+    """A loop or a branch. Its value is a list, from which `Result` ops pick."""
 
     def __init__(
         self,
         kind: str,
         operands: Sequence[Op],
         bodies: Sequence[Body],
-        emit: Callable[[Control, Capture, Values], Values],
+        emit: Callable[[ControlFlow, Capture, Values], Values],
     ) -> None:
-        super().__init__(kind, [*operands, *(op for body in bodies for op in body.outside)], Axes(), F32)
-        self._inner = [result for body in bodies for result in body.results]
-        self._count, self._is_random, self._emit = len(operands), any(body.is_random for body in bodies), emit
+        """Make the op. `emit` builds its IR, given the op, the capture and the operands' values."""
+        captured = [op for body in bodies for op in body.captured]
+        super().__init__(kind, [*operands, *captured], Axes(), F32)
+        self._body_results = [result for body in bodies for result in body.results]
+        self._operand_count = len(operands)
+        self._is_random = any(body.is_random for body in bodies)
+        self._emit = emit
 
     def _steps(self, capture: Capture) -> Steps:
-        values = yield from run_all(self.args)
-        return self._emit(self, capture, values[: self._count])
+        values = yield from evaluate_all(self.args)
+        return self._emit(self, capture, values[: self._operand_count])
 
-    def keys(self, capture: Capture) -> list[SSAValue]:
-        """A key for the bodies to draw from, if they draw. A loop carries it, and changes it at each step."""
+    def random_keys(self, capture: Capture) -> list[SSAValue]:
+        """Return a list of one key if the bodies draw random numbers, or else an empty list.
+
+        A loop carries the key, and changes it at each step.
+        """
         return [capture.fresh_key(self)] if self._is_random else []
 
-    def run(
+    def emit_body(
         self, capture: Capture, body: Body, keys: Values, values: Values
     ) -> tuple[list[SSAValue], Values]:
-        """The next step's key, and the body's results."""
-        outer = capture.key
-        capture.key = keys[0] if keys else outer
-        results = body.run(capture, values)
-        capture.key = outer
+        """Emit a body that draws from `keys`. Return the keys for the next step, and the body's results."""
+        outer_key = capture.key
+        if keys:
+            capture.key = keys[0]
+        results = body.emit(capture, values)
+        capture.key = outer_key
         build = capture.builder_for(self)
         return [derive_key(build, key, 0) for key in keys], results
 
-    def results(self, kinds: Sequence[tuple[Axes, Any]]) -> Iterator[Op]:
-        return (Result(self, position, *kind) for position, kind in enumerate(kinds))
+    def results(self, types: Sequence[ValueType]) -> Iterator[Op]:
+        return (Result(self, position, *type) for position, type in enumerate(types))
 
 
-class Result(Op):
-    def __init__(self, source: Op, position: int, axes: Axes, dtype: Any) -> None:
-        super().__init__(source._kind, [source], axes, dtype)
-        self._position = position
-
-    def _steps(self, capture: Capture) -> Steps:
-        return (yield self.args[0])[self._position]
-
-
-def _kinds(ops: Sequence[Op]) -> list[tuple[Axes, Any]]:
-    return [(op.axes, op.dtype) for op in ops]
-
-
-def _matching(what: str, tree: Any, model: Any, models: Sequence[Op]) -> list[Op]:
-    """Values that are to stand in for others, broadcast to their axes."""
-    values = _leaves(tree)
-    if len(values) != len(models) or (
-        isinstance(model, dict) and (not isinstance(tree, dict) or tree.keys() != model.keys())
-    ):
-        raise user_error(f"{what} must be like {model!r}, but is {tree!r}")
-    matched = []
-    for value, wanted in zip(values, models, strict=True):
-        value = conformed(weak_operand(value, wanted.dtype), wanted.axes)
-        given = {"expected": wanted, "found": value}
-        if extra := merged("pass on", given) - wanted.axes:
-            raise unmatched(
-                f"{what} has the extra axis '{extra[0].name}'",
-                given,
-                "Rename it with ng.cast_axes, or give the other value that axis too.",
-            )
+def _conform_tree(what: str, tree: Any, template: Any, expected: Sequence[Op]) -> list[Op]:
+    """Check a body's results against the template and its leaves, and broadcast each to its leaf's axes."""
+    values = _flatten_tree(tree)
+    keys_differ = isinstance(template, dict) and not (
+        isinstance(tree, dict) and tree.keys() == template.keys()
+    )
+    if len(values) != len(expected) or keys_differ:
+        raise user_error(f"{what} must be like {template!r}, but is {tree!r}")
+    conformed = []
+    for value, wanted in zip(values, expected, strict=True):
+        value = match_to_axes(weak_operand(value, wanted.dtype), wanted.axes)
+        operands = {"expected": wanted, "found": value}
+        if extra := unify_axes("pass on", operands) - wanted.axes:
+            remedy = "Rename it with ng.cast_axes, or give the other value that axis too."
+            raise axes_mismatch(f"{what} has the extra axis '{extra[0].name}'", operands, remedy)
         if value.dtype != wanted.dtype:
             raise user_error(
                 f"{what} must be {wanted.dtype.name}, but is {value.dtype.name}; convert it with ng.cast"
             )
-        matched.append(broadcast(value, wanted.axes))
-    return matched
+        conformed.append(broadcast(value, wanted.axes))
+    return conformed
 
 
-def _condition(value: Any) -> Op:
+def _as_condition(value: Any) -> Op:
     condition = cast(value, BOOL)
     if condition.axes:
-        raise unmatched(
-            "a condition must be a scalar",
-            {"condition": operand(value)},
-            "Reduce it, or choose elementwise with ng.where.",
-        )
+        remedy = "Reduce it, or choose elementwise with ng.where."
+        raise axes_mismatch("a condition must be a scalar", {"condition": as_operand(value)}, remedy)
     return condition
 
 
 def scan(
     fn: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any, axis: Axis, reverse: bool = False
 ) -> tuple[Any, Any]:
-    """Loop along an axis: `carry, y = fn(carry, x)` for each slice x of `xs`, starting from `init`.
+    """Loop along an axis, computing `carry, y = fn(carry, x)` for each slice x of `xs`.
 
-    Returns the last carry, and the ys stacked along the axis, which comes first. It is differentiable.
+    fn: a function that returns the next carry and this step's output, or None for no output.
+    init: the first carry.
+    xs: the tensors to slice along the axis, or None.
+    reverse: whether to go from the last slice to the first.
+
+    Each of these values may be an op, or tuples, lists and dicts of ops. The result is a pair: the last
+    carry, and the ys stacked along the axis, which comes first. It is differentiable.
     """
     check_function(fn, "a scan's body", 2)
-    reverse = flag(reverse, "reverse")
-    carried, read = [operand(x) for x in _leaves(init)], [operand(x) for x in _leaves(xs)]
-    along = merged(
-        "scan",
-        {"axis": Axes(one_axis(axis))}
-        | {f"input {i}": among("scan along", x, axis) for i, x in enumerate(read)},
-    )[0]
-    outputs: list[Any] = []
+    reverse = checked_flag(reverse, "reverse")
+    carried = [as_operand(x) for x in _flatten_tree(init)]
+    scanned = [as_operand(x) for x in _flatten_tree(xs)]
+    scan_axes = {"axis": Axes(single_axis(axis))}
+    for position, x in enumerate(scanned):
+        scan_axes[f"input {position}"] = find_axes("scan along", x, axis)
+    (along,) = unify_axes("scan", scan_axes)
+    output_tree: Any = None
 
-    def step(arguments: list[Op]) -> list[Op]:
-        given = iter(arguments)
-        pair = fn(_shaped_like(init, given), _shaped_like(xs, given))
+    def trace_step(arguments: list[Op]) -> list[Op]:
+        nonlocal output_tree
+        leaves = iter(arguments)
+        pair = fn(_unflatten_tree(init, leaves), _unflatten_tree(xs, leaves))
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise user_error(
                 "a scan's function must return a pair: the next carry, and this step's output or None"
             )
-        outputs.append(pair[1])
-        return [*_matching("the next carry", pair[0], init, carried), *map(operand, _leaves(pair[1]))]
+        carry_tree, output_tree = pair
+        next_carry = _conform_tree("the next carry", carry_tree, init, carried)
+        return next_carry + [as_operand(y) for y in _flatten_tree(output_tree)]
 
-    body = Body([*_kinds(carried), *((x.axes - along, x.dtype) for x in read)], step)
-    stacks = [(along + y.axes, y.dtype) for y in body.results[len(carried) :]]
+    slice_types = [ValueType(x.axes - along, x.dtype) for x in scanned]
+    body = Body(_types_of(carried) + slice_types, trace_step)
+    stacked_types = [ValueType(along + y.axes, y.dtype) for y in body.results[len(carried) :]]
 
-    def emit(op: Control, capture: Capture, values: Values) -> Values:
-        keys, count = op.keys(capture), len(carried)
+    def emit(op: ControlFlow, capture: Capture, values: Values) -> Values:
+        keys = op.random_keys(capture)
+        first_carry = values[: len(carried)]
+        inputs = values[len(carried) :]
 
-        def each(state: Values, slices: Values) -> Values:
-            next_keys, results = op.run(capture, body, state[: len(keys)], [*state[len(keys) :], *slices])
+        def emit_step(state: Values, slices: Values) -> Values:
+            step_keys = state[: len(keys)]
+            carry = state[len(keys) :]
+            next_keys, results = op.emit_body(capture, body, step_keys, [*carry, *slices])
             return [*next_keys, *results]
 
-        steps = TypedAxis(
-            along.name, type_of(values[count]).lengths[along.name] if read else along._resolved()
-        )
-        return capture.builder_for(op).scan(steps, [*keys, *values[:count]], values[count:], each, reverse)[
-            len(keys) :
-        ]
+        length = type_of(inputs[0]).lengths[along.name] if inputs else along._resolved()
+        build = capture.builder_for(op)
+        results = build.scan(TypedAxis(along.name, length), [*keys, *first_carry], inputs, emit_step, reverse)
+        return results[len(keys) :]
 
-    results = Control("scan", [*carried, *read], [body], emit).results([*_kinds(carried), *stacks])
-    return _shaped_like(init, results), _shaped_like(outputs[0], results)
+    loop = ControlFlow("scan", carried + scanned, [body], emit)
+    results = loop.results(_types_of(carried) + stacked_types)
+    return _unflatten_tree(init, results), _unflatten_tree(output_tree, results)
 
 
 def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], init: Any) -> Any:
-    """`while cond_fn(state): state = body_fn(state)`, starting from `init`. It has no gradient."""
+    """Compute `while cond_fn(state): state = body_fn(state)` from `init`, and return the last state.
+
+    The state may be an op, or tuples, lists and dicts of ops. The loop has no gradient.
+    """
     check_function(cond_fn, "a loop's condition", 1)
     check_function(body_fn, "a loop's body", 1)
-    carried = [value_of(x) for x in _leaves(init)]
+    carried = [value_of(x) for x in _flatten_tree(init)]
 
-    def step(arguments: list[Op]) -> list[Op]:
-        state = _matching("the next state", body_fn(_shaped_like(init, iter(arguments))), init, carried)
-        return [_condition(cond_fn(_shaped_like(init, iter(state)))), *state]
+    def trace_condition(state: list[Op]) -> Op:
+        return _as_condition(cond_fn(_unflatten_tree(init, iter(state))))
 
-    first, body = _condition(cond_fn(_shaped_like(init, iter(carried)))), Body(_kinds(carried), step)
+    def trace_step(state: list[Op]) -> list[Op]:
+        next_tree = body_fn(_unflatten_tree(init, iter(state)))
+        next_state = _conform_tree("the next state", next_tree, init, carried)
+        return [trace_condition(next_state), *next_state]
 
-    def emit(op: Control, capture: Capture, values: Values) -> Values:
-        keys = op.keys(capture)
+    first_condition = trace_condition(carried)
+    body = Body(_types_of(carried), trace_step)
 
-        def each(state: Values) -> Values:
-            next_keys, (condition, *results) = op.run(capture, body, state[: len(keys)], state[len(keys) :])
-            return [condition, *next_keys, *results]
+    def emit(op: ControlFlow, capture: Capture, values: Values) -> Values:
+        keys = op.random_keys(capture)
 
-        return capture.builder_for(op).while_loop(values[0], [*keys, *values[1:]], each)[len(keys) :]
+        def emit_step(state: Values) -> Values:
+            next_keys, results = op.emit_body(capture, body, state[: len(keys)], state[len(keys) :])
+            next_condition, *next_state = results
+            return [next_condition, *next_keys, *next_state]
 
-    return _shaped_like(init, Control("while_loop", [first, *carried], [body], emit).results(_kinds(carried)))
+        condition, *first_state = values
+        results = capture.builder_for(op).while_loop(condition, [*keys, *first_state], emit_step)
+        return results[len(keys) :]
+
+    loop = ControlFlow("while_loop", [first_condition, *carried], [body], emit)
+    return _unflatten_tree(init, loop.results(_types_of(carried)))
 
 
 def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *operands: Any) -> Any:
-    """`true_fn(*operands) if pred else false_fn(*operands)`. Only one runs. It is differentiable."""
+    """Return `true_fn(*operands) if pred else false_fn(*operands)`, running only the branch that is taken.
+
+    `pred` is a scalar. The branches return ops of the same axes and types, or tuples, lists and dicts of
+    such ops. The result is differentiable.
+    """
     for branch in (true_fn, false_fn):
         check_function(branch, "a branch", len(operands))
-    condition, trees = _condition(pred), []
+    condition = _as_condition(pred)
+    true_tree: Any = None
 
-    def first(_: list[Op]) -> list[Op]:
-        trees.append(true_fn(*operands))
-        return [operand(x) for x in _leaves(trees[0])]
+    def trace_true(_: list[Op]) -> list[Op]:
+        nonlocal true_tree
+        true_tree = true_fn(*operands)
+        return [as_operand(x) for x in _flatten_tree(true_tree)]
 
-    then = Body([], first)
-    otherwise = Body(
-        [], lambda _: _matching("what false_fn returns", false_fn(*operands), trees[0], then.results)
-    )
+    def trace_false(_: list[Op]) -> list[Op]:
+        return _conform_tree("what false_fn returns", false_fn(*operands), true_tree, true_body.results)
 
-    def emit(op: Control, capture: Capture, values: Values) -> Values:
-        keys = op.keys(capture)
-        return capture.builder_for(op).branch(
-            values[0],
-            lambda: op.run(capture, then, keys, [])[1],
-            lambda: op.run(capture, otherwise, keys, [])[1],
-        )
+    true_body = Body([], trace_true)
+    false_body = Body([], trace_false)
 
-    return _shaped_like(
-        trees[0], Control("cond", [condition], [then, otherwise], emit).results(_kinds(then.results))
-    )
+    def emit(op: ControlFlow, capture: Capture, values: Values) -> Values:
+        keys = op.random_keys(capture)
+
+        def emit_branch(body: Body) -> Values:
+            _, results = op.emit_body(capture, body, keys, [])
+            return results
+
+        build = capture.builder_for(op)
+        return build.branch(values[0], lambda: emit_branch(true_body), lambda: emit_branch(false_body))
+
+    choice = ControlFlow("cond", [condition], [true_body, false_body], emit)
+    return _unflatten_tree(true_tree, choice.results(_types_of(true_body.results)))

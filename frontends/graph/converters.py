@@ -1,4 +1,8 @@
-"""Users' converters for their own layers and ops. They are written with ordinary graph ops."""
+"""`register_converter`: users' translations of their own Keras layers and TensorFlow ops.
+
+A converter is written with ordinary graph ops. It is traced on placeholders, captured as a program, and
+inlined into the model that is being imported.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,7 @@ from ngraph.frontends.graph.axes import Axis, fresh_axis
 from ngraph.frontends.graph.capture import Capture
 from ngraph.frontends.graph.leaves import Tensor
 from ngraph.frontends.graph.locations import user_error
-from ngraph.frontends.graph.models import inlined
+from ngraph.frontends.graph.models import inline_program
 from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, shape_of
 from ngraph.support.dtypes import U64
@@ -23,28 +27,36 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def register_layer(name: str) -> Callable[[_Function], _Function]:
-    """A decorator for `convert(inputs, config, weights)`, which gives a layer's result or a list of them.
+    """Return a decorator that registers a function as the converter for a Keras layer.
 
-    `name` is the layer's class. The inputs and the weights are lists of ops, and `config` is as it was saved.
+    name: the name of the layer's class.
+
+    The function is called as `convert(inputs, config, weights)`, with lists of ops for the inputs and the
+    weights, and the layer's config as it was saved. It returns an op or a list of ops.
     """
     _check_name(name)
 
     def register(convert: _Function) -> _Function:
-        KERAS_LAYERS[name] = _adapted(convert)
+        KERAS_LAYERS[name] = _as_importer_converter(convert)
         return convert
 
     return register
 
 
 def register_op(name: str, outputs: Sequence[str] = ()) -> Callable[[_Function], _Function]:
-    """A decorator for `convert(inputs, attributes)`, which gives an op's result or a list of them.
+    """Return a decorator that registers a function as the converter for a TensorFlow op.
 
-    The inputs are a list of ops. An op with several results lists TensorFlow's names for them in `outputs`.
+    name: the name of the op.
+    outputs: TensorFlow's names for the op's results, if it has several.
+
+    The function is called as `convert(inputs, attributes)`, with a list of ops and a dict. It returns an op
+    or a list of ops.
     """
     _check_name(name)
 
     def register(convert: _Function) -> _Function:
-        TENSORFLOW_OPS[name] = _adapted(convert), outputs.split() if isinstance(outputs, str) else [*outputs]
+        output_names = outputs.split() if isinstance(outputs, str) else list(outputs)
+        TENSORFLOW_OPS[name] = _as_importer_converter(convert), output_names
         return convert
 
     return register
@@ -55,44 +67,55 @@ def _check_name(name: object) -> None:
         raise user_error(f'register_converter takes a name, as in @register_converter("Scale"), not {name!r}')
 
 
-def _axis(length: Length) -> Axis:
-    return fresh_axis(length if isinstance(length, int) else None)
+def _placeholders_for(values: Sequence[SSAValue]) -> list[Tensor]:
+    """Make a placeholder for each IR value, such that they broadcast as in NumPy.
 
-
-def _stand_ins(inputs: Sequence[SSAValue]) -> list[Tensor]:
-    """Inputs share an axis where they agree on its length and its place from the end, and so broadcast."""
+    Values share an axis where they agree on its length and on its position from the end.
+    """
     shared: dict[tuple[int, Length], Axis] = {}
-    places = [enumerate(shape_of(x), -len(shape_of(x))) for x in inputs]
-    return [
-        Tensor("placeholder", [shared.setdefault(place, _axis(place[1])) for place in own], dtype_of(x), None)
-        for x, own in zip(inputs, places, strict=True)
-    ]
+    placeholders = []
+    for value in values:
+        shape = shape_of(value)
+        axes = []
+        for from_end, length in enumerate(shape, -len(shape)):
+            new = fresh_axis(length if isinstance(length, int) else None)
+            axes.append(shared.setdefault((from_end, length), new))
+        placeholders.append(Tensor("placeholder", axes, dtype_of(value), None))
+    return placeholders
 
 
 def _refuse_state(tensor: Tensor) -> NoReturn:
     raise Invalid("its converter uses a variable or random numbers, but may use only constants")
 
 
-def _adapted(convert: Callable[..., Any]) -> Converter:
+def _as_importer_converter(convert: Callable[..., Any]) -> Converter:
+    """Wrap a user's function of graph ops as a function of IR values, which is what an importer calls."""
+
     def converter(
         build: PositionalBuilder,
         inputs: Sequence[SSAValue],
         settings: Mapping[str, Any],
         weights: Sequence[SSAValue] | None,
     ) -> list[SSAValue]:
-        given, own = _stand_ins(inputs), [_stand_ins([x])[0] for x in weights or ()]
-        made = convert([*given], dict(settings), *([] if weights is None else [[*own]]))
-        results = [*made] if isinstance(made, list | tuple) else [made]
+        input_ops = _placeholders_for(inputs)
+        weight_ops = [_placeholders_for([weight])[0] for weight in weights or ()]
+        # The function gets copies of the lists, which it may change.
+        if weights is None:
+            returned = convert(list(input_ops), dict(settings))
+        else:
+            returned = convert(list(input_ops), dict(settings), list(weight_ops))
+        results = list(returned) if isinstance(returned, list | tuple) else [returned]
         if not all(isinstance(result, Op) and result._has_value for result in results):
-            raise Invalid(f"its converter must give an op or a list of ops, not {made!r}")
+            raise Invalid(f"its converter must give an op or a list of ops, not {returned!r}")
+
         counter = Tensor("persistent_tensor", (), U64, None)
-        program = Capture([*given, *own], counter, _refuse_state).program(results)
+        program = Capture([*input_ops, *weight_ops], counter, _refuse_state).program(results)
         if measured_in(program.function):
             raise Invalid("its converter gives lengths that depend on the data")
         constants = {key: build.constant(values, key) for key, values in program.weights.items()}
-        place = build.named.location
-        values = inlined(build.named, program, [*inputs, *(weights or ())], constants, {})
-        build.named.location = place
+        location = build.named.location
+        values = inline_program(build.named, program, [*inputs, *(weights or ())], constants, {})
+        build.named.location = location
         return values
 
     return converter

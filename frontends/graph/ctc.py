@@ -1,122 +1,149 @@
-"""Connectionist temporal classification, as a scan in log space. Its gradient is the scan's."""
+"""Connectionist temporal classification (CTC), by the forward algorithm in log space.
+
+An item's labels are interleaved with blanks to make its states. `alpha[s]` is the log-probability of all the
+alignments that have reached state s:
+
+    for each step t:
+        alpha[s] = logsumexp(alpha[s], alpha[s - 1], alpha[s - 2] if s may skip) + log p(symbol of s at t)
+    cost = -logsumexp(alpha[last label], alpha[last blank])
+
+The loop is a scan, so autodiff gives its gradient. The IR's axes are T for time, N for the batch, V for the
+vocabulary, L for the labels of all items, and S for the states.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.operators import exp, log, maximum, stop_gradient, where
 from ngraph.dialects.symbolic.lengths import minimum
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
-from ngraph.frontends.graph.assertions import OUT_OF_RANGE, whole_numbers
+from ngraph.dialects.tensor_axes.expr import Expr
+from ngraph.frontends.graph.assertions import OUT_OF_RANGE, as_indices
 from ngraph.frontends.graph.axes import AxesLike
-from ngraph.frontends.graph.checks import inferred, unmatched
-from ngraph.frontends.graph.elementwise import as_float
-from ngraph.frontends.graph.leaves import operand
+from ngraph.frontends.graph.checks import axes_mismatch
+from ngraph.frontends.graph.inference import infer_op, rename_by_position
+from ngraph.frontends.graph.leaves import as_operand
 from ngraph.frontends.graph.nodes import Op
+from ngraph.frontends.graph.promotion import float_type_for
 from ngraph.support.dtypes import F64, I64, widened
 
-IMPOSSIBLE = -1e30
-"""Stands for log(0). It is finite, so that gradients stay so."""
+LOG_ZERO = -1e30
+"""The stand-in for log(0). It is finite, so that gradients stay finite."""
 
 
 def ctc(
     activations: Any, labels: Any, activation_lens: Any, label_lens: Any, axes: AxesLike | None = None
 ) -> Op:
-    """The cost for each item of a batch, which is infinite if no alignment fits.
+    """Return the CTC cost of each item of a batch. It is infinite if no alignment fits.
 
-    By position, `activations` are (REC, N, V) logits with the blank at 0. `labels` holds every item's,
-    end to end. `activation_lens` are in percent of REC, rounded down to whole steps.
+    activations: logits whose axes are time, batch and vocabulary, by position. The blank is symbol 0.
+    labels: the labels of all the items, end to end.
+    activation_lens: each item's duration, in percent of the time axis, rounded down to whole steps.
+    label_lens: each item's number of labels.
+    axes: the result's one axis, by default the activations' batch axis.
     """
-    given = {
-        "activations": activations,
-        "labels": labels,
-        "activation_lens": activation_lens,
-        "label_lens": label_lens,
+    operands = {
+        "activations": as_operand(activations),
+        "labels": as_operand(labels),
+        "activation_lens": as_operand(activation_lens),
+        "label_lens": as_operand(label_lens),
     }
-    ops = {name: operand(x) for name, x in given.items()}
-    if [len(x.axes) for x in ops.values()] != [3, 1, 1, 1]:
-        raise unmatched(
-            "ctc: the operands have the wrong numbers of axes",
-            ops,
-            "The activations have three, and the others one.",
-        )
-    return inferred("ctc", list(ops.values()), _costs, ops["activations"].axes[1] if axes is None else axes)
+    if [len(x.axes) for x in operands.values()] != [3, 1, 1, 1]:
+        remedy = "The activations have three, and the others one."
+        raise axes_mismatch("ctc: the operands have the wrong numbers of axes", operands, remedy)
+    if axes is None:
+        axes = operands["activations"].axes[1]
+    return infer_op("ctc", list(operands.values()), _emit_ctc, axes)
 
 
-def _costs(
-    build: AxesBuilder, logits: SSAValue, labels: SSAValue, percents: SSAValue, counts: SSAValue
+def _emit_ctc(
+    build: AxesBuilder, logits: SSAValue, labels: SSAValue, percents: SSAValue, label_counts: SSAValue
 ) -> SSAValue:
-    def called(x: SSAValue, names: str) -> SSAValue:
-        return build.rename(x, dict(zip(type_of(x).names, names, strict=True)))
-
-    f, dtype = build.apply, as_float(type_of(logits).dtype)
-    logits, labels = (
-        build.convert(called(logits, "TNV"), widened(dtype)),
-        build.cast(whole_numbers(build, called(labels, "L")), I64),
-    )
-    counts = build.cast(called(counts, "N"), I64)
+    result_type = float_type_for(type_of(logits).dtype)
+    compute_type = widened(result_type)
+    logits = build.convert(rename_by_position(build, logits, "TNV"), compute_type)
+    labels = build.cast(as_indices(build, rename_by_position(build, labels, "L")), I64)
+    label_counts = build.cast(rename_by_position(build, label_counts, "N"), I64)
     time, batch, _ = type_of(logits).data.axes
-    durations = build.cast(
-        f("div", f("mul", build.cast(called(percents, "N"), F64), build.length(time.length, F64)), 100), I64
-    )
+    (total_labels,) = type_of(labels).shape
 
-    durations = _checked(build, durations, Axis("activation_lens in steps", time.length + 1))
-    counts = _checked(build, counts, Axis("label_lens", type_of(labels).shape[0] + 1))
+    percent = build.expr(rename_by_position(build, percents, "N")).cast(F64)
+    durations = (percent * build.length(time.length, F64) / 100).cast(I64)
+    durations = _bounds_checked(durations, Axis("activation_lens in steps", time.length + 1))
+    counts = _bounds_checked(build.expr(label_counts), Axis("label_lens", total_labels + 1))
 
-    # State s is a blank if it is even, and else label s / 2. No item with more labels than steps can fit.
-    states = Axis("S", 2 * minimum(type_of(labels).shape[0], time.length) + 1)
-    state, item = build.iota(states, I64), build.iota(batch, I64)
-    starts = build.reduce(
-        "sum", f("where", f("less", called(item, "M"), item), called(counts, "M"), 0), ["M"]
-    )
-    is_label = f("and", f("equal", f("and", state, 1), 1), f("less", f("div", state, 2), counts))
-    places = f("where", is_label, f("add", starts, f("div", f("add", state, 1), 2)), 0)
-    labels = f("where", f("greater", labels, 0), labels, OUT_OF_RANGE)  # The blank is no label.
-    symbols = build.gather(build.pad(labels, "L", 1, 0, 0), {"L": places})
+    # No item with more labels than steps can fit, which bounds the number of states.
+    states = Axis("S", 2 * minimum(total_labels, time.length) + 1)
+    state = build.expr(build.iota(states, I64))
+    is_label, symbols = _state_symbols(state, build.expr(labels), counts, batch)
 
-    def earlier(x: SSAValue, by: int, fill: float) -> SSAValue:
-        return build.slice(build.pad(x, "S", by, 0, fill), "S", 0, states.length)
+    def shifted(x: Expr, by: int, fill: float) -> Expr:
+        """Return `x[s - by]` for each state s."""
+        padded = build.pad(x.value, "S", by, 0, fill)
+        return build.expr(build.slice(padded, "S", 0, states.length))
 
-    may_skip = f("and", is_label, f("not_equal", symbols, earlier(symbols, 2, 0)))
-    scores = f(
-        "max", build.gather(f("sub", logits, _log_sum_exp(build, logits, "V")), {"V": symbols}), IMPOSSIBLE
-    )
+    # An alignment may skip the blank between two labels only if they differ.
+    may_skip = is_label & (symbols != shifted(symbols, 2, 0))
+    log_probabilities = build.expr(logits) - _log_sum_exp(build.expr(logits), "V")
+    scores = maximum(build.expr(build.gather(log_probabilities.value, {"V": symbols.value})), LOG_ZERO)
 
-    def step(carried: Sequence[SSAValue], read: Sequence[SSAValue]) -> list[SSAValue]:
-        (paths,), (score, now) = carried, read
-        ways = [
-            paths,
-            earlier(paths, 1, IMPOSSIBLE),
-            f("where", may_skip, earlier(paths, 2, IMPOSSIBLE), IMPOSSIBLE),
-        ]
-        top = f("stop_gradient", reduce(partial(f, "max"), ways))
-        total = f(
-            "add", top, f("log", reduce(partial(f, "add"), (f("exp", f("sub", way, top)) for way in ways)))
-        )
-        return [f("where", f("less", now, durations), f("add", total, score), paths)]
+    def step(carried: Sequence[SSAValue], slices: Sequence[SSAValue]) -> list[SSAValue]:
+        alpha = build.expr(carried[0])
+        score, now = map(build.expr, slices)
+        advanced = shifted(alpha, 1, LOG_ZERO)
+        skipped = where(may_skip, shifted(alpha, 2, LOG_ZERO), LOG_ZERO)
+        peak = stop_gradient(reduce(maximum, [alpha, advanced, skipped]))
+        total = peak + log(exp(alpha - peak) + exp(advanced - peak) + exp(skipped - peak))
+        return [where(now < durations, total + score, alpha).value]
 
-    start = f("where", f("equal", state, 0), build.scalar(0, widened(dtype)), IMPOSSIBLE)
-    (paths,) = build.scan(
-        time, [build.broadcast(start, dict([batch, states]))], [scores, build.iota(time, I64)], step
-    )
-    is_last = f("equal", f("div", f("add", state, 1), 2), counts)
-    likelihood = _log_sum_exp(build, f("where", is_last, paths, IMPOSSIBLE), "S")
-    return build.convert(
-        f("where", f("less", likelihood, IMPOSSIBLE / 2), float("inf"), f("neg", likelihood)), dtype
-    )
+    start = where(state == 0, build.scalar(0, compute_type), LOG_ZERO)
+    first_alpha = build.broadcast(start.value, dict([batch, states]))
+    (last_alpha,) = build.scan(time, [first_alpha], [scores.value, build.iota(time, I64)], step)
+
+    # An alignment ends in the last label, or in the blank after it. The division rounds down.
+    is_final = (state + 1) / 2 == counts
+    log_likelihood = _log_sum_exp(where(is_final, last_alpha, LOG_ZERO), "S")
+    is_impossible = log_likelihood < LOG_ZERO / 2
+    return build.convert(where(is_impossible, float("inf"), -log_likelihood).value, result_type)
 
 
-def _checked(build: AxesBuilder, x: SSAValue, allowed: Axis) -> SSAValue:
-    """x, but failing the call unless it is a position on the axis."""
-    x = build.apply("where", build.apply("less", x, 0), OUT_OF_RANGE, x)
-    return build.gather(build.iota(allowed, I64), {allowed.name: x})
+def _state_symbols(state: Expr, labels: Expr, counts: Expr, batch: Axis) -> tuple[Expr, Expr]:
+    """Return whether each state of each item is a label, and the symbol that it emits.
+
+    An odd state s is the item's label number s / 2, rounded down. The others, and any past the item's
+    end, are the blank.
+    """
+    build = state.build
+
+    def along_others(x: Expr) -> Expr:
+        return build.expr(build.rename(x.value, {"N": "M"}))
+
+    # An item's labels start after those of all the items before it.
+    item = build.expr(build.iota(batch, I64))
+    earlier_counts = where(along_others(item) < item, along_others(counts), 0)
+    starts = build.expr(build.reduce("sum", earlier_counts.value, ["M"]))
+
+    # The labels get a blank in front, so position 0 is the blank and they count from 1.
+    is_label = ((state & 1) == 1) & (state / 2 < counts)
+    positions = where(is_label, starts + (state + 1) / 2, 0)
+    labels = where(labels > 0, labels, OUT_OF_RANGE)  # The blank is no valid label.
+    symbols = build.gather(build.pad(labels.value, "L", 1, 0, 0), {"L": positions.value})
+    return is_label, build.expr(symbols)
 
 
-def _log_sum_exp(build: AxesBuilder, x: SSAValue, axis: str) -> SSAValue:
-    top = build.apply("stop_gradient", build.reduce("max", x, [axis]))
-    total = build.reduce("sum", build.apply("exp", build.apply("sub", x, top)), [axis])
-    return build.apply("add", top, build.apply("log", total))
+def _bounds_checked(x: Expr, allowed: Axis) -> Expr:
+    """Return a copy of x that fails the call unless each element is a position on the axis."""
+    positions = where(x < 0, OUT_OF_RANGE, x)  # A gather would count a negative index from the end.
+    return x.wrap(x.build.gather(x.build.iota(allowed, I64), {allowed.name: positions.value}))
+
+
+def _log_sum_exp(x: Expr, axis: str) -> Expr:
+    peak = stop_gradient(x.wrap(x.build.reduce("max", x.value, [axis])))
+    total = x.wrap(x.build.reduce("sum", exp(x - peak).value, [axis]))
+    return peak + log(total)

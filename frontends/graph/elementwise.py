@@ -1,241 +1,328 @@
-"""Elementwise ops. Operands broadcast by name, and their types promote much as in NumPy."""
+"""Elementwise ops. Their operands broadcast by name, and their types promote as `promotion` says.
+
+An op's optional `dtype` is the type of its result. As in NumPy it is also the type to compute in, except
+that float operands stay floats until the end.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import AxesBuilder, GeluOp
 from ngraph.frontends.graph.axes import Axes
-from ngraph.frontends.graph.checks import as_dtype, labelled, merged
-from ngraph.frontends.graph.leaves import Tensor, constant, operand
+from ngraph.frontends.graph.checks import as_dtype, label_operands, unify_axes
+from ngraph.frontends.graph.leaves import Tensor, as_operand
 from ngraph.frontends.graph.locations import user_error
-from ngraph.frontends.graph.matching import matched
+from ngraph.frontends.graph.matching import match_for_broadcast
 from ngraph.frontends.graph.nodes import Computed, Emit, Op
-from ngraph.support.dtypes import BOOL, F32, F64, I64, DType, extremes, kind_of, widened
-
-
-def promote(a: DType, b: DType) -> DType:
-    """A float with an integer or a bool keeps its type."""
-    floats = [dtype for dtype in (a, b) if kind_of(dtype) == "f"]
-    if a == b or len(floats) == 1:
-        return (floats or [a])[0]
-    return np.result_type(widened(a), widened(b))
-
-
-def as_float(dtype: DType) -> DType:
-    return dtype if kind_of(dtype) == "f" else np.result_type(dtype, F32)
-
-
-def _is_number(x: Any) -> bool:
-    return isinstance(x, int | float | np.generic) or (isinstance(x, np.ndarray) and not x.ndim)
-
-
-def _is_integer_op(x: Any) -> bool:
-    return isinstance(x, Op) and kind_of(x.dtype) in "iu"
-
-
-def _beside(dtype: DType, number: Any) -> DType:
-    """A number takes the type beside it, unless that is of a lower kind."""
-    if kind_of(dtype) == "f":
-        return dtype
-    own = (
-        "i" if isinstance(number, int) and not isinstance(number, bool) else kind_of(np.asarray(number).dtype)
-    )
-    return F32 if own == "f" else I64 if own != "b" and dtype == BOOL else dtype
-
-
-def weak_operand(x: Any, dtype: DType, exactly: bool = False) -> Op:
-    """A Python number takes the type beside it, unless that is of a lower kind. With `exactly`, all do."""
-    if isinstance(x, Op) or not (exactly or _is_number(x)):
-        return operand(x)
-    return constant(x, dtype=dtype if exactly else _beside(dtype, x))
-
-
-def _common_type(values: Sequence[Any], default: DType = F32) -> DType:
-    dtypes = [x.dtype if isinstance(x, Op) else F32 for x in values if not _is_number(x)]
-    return reduce(_beside, filter(_is_number, values), reduce(promote, dtypes or [default]))
-
-
-def operands(values: Sequence[Any], default: DType = F32) -> tuple[list[Op], DType]:
-    """As ops, with the type that they promote to."""
-    common = _common_type(values, default)
-    return [weak_operand(x, common) for x in values], common
-
-
-def broadcast_axes(verb: str, ops: Sequence[Op]) -> Axes:
-    """The first operand's axes and then the others', but in a later operand's order if it has them all."""
-    known, order = merged(verb, labelled(ops)), ops[0].axes
-    for x in ops[1:]:
-        if x.axes is not order:
-            order = x.axes if order.is_sub_set(x.axes) else order | x.axes
-    return (
-        order
-        if all(a is b for a, b in zip(known, order, strict=True))
-        else Axes(known[known.index(a)] for a in order)
-    )
-
-
-def _broadcasting(kind: str, verb: str, ops: Sequence[Op], dtype: DType, emit: Emit) -> Op:
-    ops = matched(verb, ops)
-    return Computed(kind, ops, broadcast_axes(verb, ops), dtype, emit)
-
-
-def _applying(function: str, working: DType, result: DType) -> Callable[..., SSAValue]:
-    def emit(build: AxesBuilder, *values: SSAValue) -> SSAValue:
-        return build.convert(build.apply(function, *(build.convert(x, working) for x in values)), result)
-
-    return emit
-
+from ngraph.frontends.graph.promotion import (
+    common_type,
+    float_type_for,
+    is_number,
+    promote,
+    typed_operand,
+    weak_operand,
+)
+from ngraph.support.dtypes import BOOL, F64, DType, extremes, kind_of, widened
 
 _ON_BOOLS = {
     "add": "or",
     "mul": "and",
     "max": "max",
     "min": "min",
-    "abs": "stop_gradient",
+    "abs": "stop_gradient",  # This is the identity.
     "stop_gradient": "stop_gradient",
 }
+"""The IR function that stands in for each arithmetic function that is allowed on bools."""
+_MAX_EXPONENT = 700
+"""A bound below which `math.exp` does not overflow."""
+_MIN_EXPONENT = -1000
+"""A number so low that its `math.exp` is 0."""
 
 
-def _arithmetic(name: str, function: str, values: Sequence[Any], dtype: Any, needs_floats: bool) -> Op:
-    common = _common_type(values, as_dtype(dtype))
-    result = as_dtype(dtype, as_float(common) if needs_floats else common)
-    # As in NumPy, `dtype` is the type to compute in. But floats stay floats until the end.
-    working = (
-        result if kind_of(result) == "f" else as_float(common) if needs_floats else promote(common, result)
-    )
-    if working == common and any(_is_number(x) or _is_integer_op(x) for x in values):
-        working = widened(working)  # A scale or a count may not fit in 16 bits, though the result does.
-    ops = [weak_operand(x, working) for x in values]
-    if working == BOOL:
+def _broadcast_axes(verb: str, ops: Sequence[Op]) -> Axes:
+    """Return the first operand's axes and then the others', or a later operand's order if it has them all."""
+    union = unify_axes(verb, label_operands(ops))
+    order = ops[0].axes
+    for x in ops[1:]:
+        if x.axes is not order:
+            order = x.axes if order.is_sub_set(x.axes) else order | x.axes
+    if all(a is b for a, b in zip(union, order, strict=True)):
+        return order
+    return union._select(order)
+
+
+def _broadcasting_op(kind: str, verb: str, ops: Sequence[Op], dtype: DType, emit: Emit) -> Op:
+    ops = match_for_broadcast(verb, ops)
+    return Computed(kind, ops, _broadcast_axes(verb, ops), dtype, emit)
+
+
+def _emitter(function: str, compute_type: DType, result_type: DType) -> Emit:
+    """Return an `Emit` that converts the operands, applies one IR function, and converts its result."""
+
+    def emit(build: AxesBuilder, *values: SSAValue) -> SSAValue:
+        operands = [build.convert(value, compute_type) for value in values]
+        return build.convert(build.apply(function, *operands), result_type)
+
+    return emit
+
+
+def _is_integer_op(x: Any) -> bool:
+    return isinstance(x, Op) and kind_of(x.dtype) in "iu"
+
+
+def _arithmetic(name: str, function: str, values: Sequence[Any], dtype: Any, in_floats: bool = False) -> Op:
+    """Make the op that users call `name`, which applies the IR's `function`.
+
+    With `in_floats`, integer operands are converted to floats first.
+    """
+    common = common_type(values, as_dtype(dtype))
+    result_type = as_dtype(dtype, float_type_for(common) if in_floats else common)
+    if kind_of(result_type) == "f":
+        compute_type = result_type
+    elif in_floats:
+        compute_type = float_type_for(common)
+    else:
+        compute_type = promote(common, result_type)
+    if compute_type == common and any(is_number(x) or _is_integer_op(x) for x in values):
+        # A scale or a count may not fit in a 16-bit float, though the result does.
+        compute_type = widened(compute_type)
+    ops = [weak_operand(x, compute_type) for x in values]
+    if compute_type == BOOL:
         if function not in _ON_BOOLS:
             raise user_error(f"{name} does not work on bools; convert them with ng.cast")
         function = _ON_BOOLS[function]
     verb = name if name in ("add", "subtract", "multiply", "divide") else f"take the {name} of"
-    return _broadcasting(name, verb, ops, result, _applying(function, working, result))
+    return _broadcasting_op(name, verb, ops, result_type, _emitter(function, compute_type, result_type))
 
 
-_MEANINGS = {
-    "add": "`x + y`",
-    "subtract": "`x - y`",
-    "multiply": "`x * y`",
-    "divide": "`x / y`, in floats",
-    "floordivide": "`x // y`, rounded down",
-    "mod": "`x % y`, with the sign of y",
-    "power": "`x ** y`",
-    "maximum": "The greater of x and y",
-    "minimum": "The lesser of x and y",
-    "negative": "`-x`",
-    "absolute": "`abs(x)`",
-    "relu": "`maximum(x, 0)`",
-    "log": "The natural logarithm of each element.",
-    "stop_gradient": "x, through which no gradient passes.",
-}
+def _comparison(name: str, x: Any, y: Any, dtype: Any) -> Op:
+    """Make the comparison that both users and the IR call `name`."""
+    compute_type = common_type([x, y])
+    result_type = as_dtype(dtype)
+    low, high = extremes(compute_type)
+    if any(isinstance(n, int) and not low <= n <= high for n in (x, y)):
+        compute_type = F64  # As in NumPy, an integer compares with a number that its type cannot hold.
+    if _is_integer_op(x) or _is_integer_op(y):
+        compute_type = widened(compute_type)  # Sixteen bits would round neighbouring integers to one float.
+    ops = [weak_operand(x, compute_type), weak_operand(y, compute_type)]
+    return _broadcasting_op(name, "compare", ops, result_type, _emitter(name, compute_type, result_type))
 
 
-def _named(function: Callable[..., Op], name: str, doc: str) -> Callable[..., Op]:
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
-    return function
+# Functions of two operands.
 
 
-def _unary(name: str, function: str | None = None, needs_floats: bool = False) -> Callable[..., Op]:
-    def op(x: Any, dtype: Any = None) -> Op:
-        return _arithmetic(name, function or name, [x], dtype, needs_floats)
-
-    return _named(op, name, _MEANINGS.get(name, f"The {name} of each element."))
+def add(x: Any, y: Any, dtype: Any = None) -> Op:
+    """Return `x + y`. The operands broadcast by name."""
+    return _arithmetic("add", "add", [x, y], dtype)
 
 
-def _binary(name: str, function: str | None = None, needs_floats: bool = False) -> Callable[..., Op]:
-    def op(x: Any, y: Any, dtype: Any = None) -> Op:
-        return _arithmetic(name, function or name, [x, y], dtype, needs_floats)
-
-    return _named(op, name, f"{_MEANINGS[name]}, broadcast by name.")
+def subtract(x: Any, y: Any, dtype: Any = None) -> Op:
+    """Return `x - y`. The operands broadcast by name."""
+    return _arithmetic("subtract", "sub", [x, y], dtype)
 
 
-def _comparison(name: str) -> Callable[..., Op]:
-    def op(x: Any, y: Any, dtype: Any = None) -> Op:
-        common, result = _common_type([x, y]), as_dtype(dtype)
-        low, high = extremes(common)
-        if any(isinstance(n, int) and not low <= n <= high for n in (x, y)):
-            common = F64  # As in NumPy, an integer compares with one that its type cannot hold.
-        if _is_integer_op(x) or _is_integer_op(y):
-            common = widened(common)  # Sixteen bits would round neighbouring integers to one float.
-        ops = [weak_operand(x, common), weak_operand(y, common)]
-        return _broadcasting(name, "compare", ops, result, _applying(name, common, result))
-
-    return _named(op, name, "1 where it holds and 0 elsewhere, as float32 unless `dtype` says otherwise.")
+def multiply(x: Any, y: Any, dtype: Any = None) -> Op:
+    """Return `x * y`. The operands broadcast by name."""
+    return _arithmetic("multiply", "mul", [x, y], dtype)
 
 
-add, subtract, multiply = _binary("add"), _binary("subtract", "sub"), _binary("multiply", "mul")
-divide, floordivide = _binary("divide", "div", needs_floats=True), _binary("floordivide", "floor_div")
-mod, power = _binary("mod"), _binary("power", "pow")
-maximum, minimum = _binary("maximum", "max"), _binary("minimum", "min")
-equal, not_equal = _comparison("equal"), _comparison("not_equal")
-less, less_equal = _comparison("less"), _comparison("less_equal")
-greater, greater_equal = _comparison("greater"), _comparison("greater_equal")
-negative, absolute = _unary("negative", "neg"), _unary("absolute", "abs")
-sign, relu, stop_gradient = _unary("sign"), _unary("relu"), _unary("stop_gradient")
-sin, cos, tanh, exp, log, sqrt, erf = (
-    _unary(name, needs_floats=True) for name in ("sin", "cos", "tanh", "exp", "log", "sqrt", "erf")
-)
+def divide(x: Any, y: Any, dtype: Any = None) -> Op:
+    """Return `x / y` in floats. The operands broadcast by name."""
+    return _arithmetic("divide", "div", [x, y], dtype, in_floats=True)
+
+
+def floordivide(x: Any, y: Any, dtype: Any = None) -> Op:
+    """Return `x // y`, which rounds down. The operands broadcast by name."""
+    return _arithmetic("floordivide", "floor_div", [x, y], dtype)
+
+
+def mod(x: Any, y: Any, dtype: Any = None) -> Op:
+    """Return `x % y`, which has the sign of y. The operands broadcast by name."""
+    return _arithmetic("mod", "mod", [x, y], dtype)
+
+
+def power(x: Any, y: Any, dtype: Any = None) -> Op:
+    """Return `x ** y`. The operands broadcast by name."""
+    return _arithmetic("power", "pow", [x, y], dtype)
+
+
+def maximum(x: Any, y: Any, dtype: Any = None) -> Op:
+    """Return the greater of x and y. The operands broadcast by name."""
+    return _arithmetic("maximum", "max", [x, y], dtype)
+
+
+def minimum(x: Any, y: Any, dtype: Any = None) -> Op:
+    """Return the lesser of x and y. The operands broadcast by name."""
+    return _arithmetic("minimum", "min", [x, y], dtype)
+
+
+def equal(x: Any, y: Any, dtype: Any = None) -> Op:
+    """Return 1 where `x == y` and 0 elsewhere, as `dtype` or else float32."""
+    return _comparison("equal", x, y, dtype)
+
+
+def not_equal(x: Any, y: Any, dtype: Any = None) -> Op:
+    """Return 1 where `x != y` and 0 elsewhere, as `dtype` or else float32."""
+    return _comparison("not_equal", x, y, dtype)
+
+
+def less(x: Any, y: Any, dtype: Any = None) -> Op:
+    """Return 1 where `x < y` and 0 elsewhere, as `dtype` or else float32."""
+    return _comparison("less", x, y, dtype)
+
+
+def less_equal(x: Any, y: Any, dtype: Any = None) -> Op:
+    """Return 1 where `x <= y` and 0 elsewhere, as `dtype` or else float32."""
+    return _comparison("less_equal", x, y, dtype)
+
+
+def greater(x: Any, y: Any, dtype: Any = None) -> Op:
+    """Return 1 where `x > y` and 0 elsewhere, as `dtype` or else float32."""
+    return _comparison("greater", x, y, dtype)
+
+
+def greater_equal(x: Any, y: Any, dtype: Any = None) -> Op:
+    """Return 1 where `x >= y` and 0 elsewhere, as `dtype` or else float32."""
+    return _comparison("greater_equal", x, y, dtype)
+
+
+# Functions of one operand.
+
+
+def negative(x: Any, dtype: Any = None) -> Op:
+    """Return `-x`."""
+    return _arithmetic("negative", "neg", [x], dtype)
+
+
+def absolute(x: Any, dtype: Any = None) -> Op:
+    """Return the absolute value of each element."""
+    return _arithmetic("absolute", "abs", [x], dtype)
+
+
+def sign(x: Any, dtype: Any = None) -> Op:
+    """Return -1, 0 or 1 by the sign of each element."""
+    return _arithmetic("sign", "sign", [x], dtype)
+
+
+def relu(x: Any, dtype: Any = None) -> Op:
+    """Return `maximum(x, 0)`."""
+    return _arithmetic("relu", "relu", [x], dtype)
+
+
+def stop_gradient(x: Any, dtype: Any = None) -> Op:
+    """Return x's value as an op that no gradient passes through."""
+    return _arithmetic("stop_gradient", "stop_gradient", [x], dtype)
+
+
+def sin(x: Any, dtype: Any = None) -> Op:
+    """Return the sine of each element."""
+    return _arithmetic("sin", "sin", [x], dtype, in_floats=True)
+
+
+def cos(x: Any, dtype: Any = None) -> Op:
+    """Return the cosine of each element."""
+    return _arithmetic("cos", "cos", [x], dtype, in_floats=True)
+
+
+def tanh(x: Any, dtype: Any = None) -> Op:
+    """Return the hyperbolic tangent of each element."""
+    return _arithmetic("tanh", "tanh", [x], dtype, in_floats=True)
+
+
+def exp(x: Any, dtype: Any = None) -> Op:
+    """Return the exponential of each element."""
+    return _arithmetic("exp", "exp", [x], dtype, in_floats=True)
+
+
+def log(x: Any, dtype: Any = None) -> Op:
+    """Return the natural logarithm of each element."""
+    return _arithmetic("log", "log", [x], dtype, in_floats=True)
+
+
+def sqrt(x: Any, dtype: Any = None) -> Op:
+    """Return the square root of each element."""
+    return _arithmetic("sqrt", "sqrt", [x], dtype, in_floats=True)
+
+
+def erf(x: Any, dtype: Any = None) -> Op:
+    """Return the error function of each element."""
+    return _arithmetic("erf", "erf", [x], dtype, in_floats=True)
 
 
 def sigmoid(x: Any, dtype: Any = None) -> Op:
-    """`1 / (1 + exp(-x))`"""
-    # A cost may use the logits later, when a tensor has been written. The cast keeps what was read here.
+    """Return the logistic function `1 / (1 + exp(-x))`."""
+    # A cross-entropy may use the logits later, after the tensor is written. The cast keeps this read's value.
     logits = cast(x, x.dtype) if isinstance(x, Tensor) else x
-    return _arithmetic("sigmoid", "sigmoid", [logits], dtype, needs_floats=True)
+    return _arithmetic("sigmoid", "sigmoid", [logits], dtype, in_floats=True)
 
 
 def reciprocal(x: Any, dtype: Any = None) -> Op:
-    """`1 / x`"""
+    """Return `1 / x`."""
     return divide(1, x, dtype)
 
 
 def square(x: Any, dtype: Any = None) -> Op:
-    """`x * x`"""
-    x = operand(x)
+    """Return `x * x`."""
+    x = as_operand(x)
     return multiply(x, x, dtype)
 
 
 def safelog(x: Any, limit: float = -50, dtype: Any = None) -> Op:
-    """The logarithm, but never below `limit`."""
-    if not _is_number(limit) or not limit < 700:
+    """Return the natural logarithm of each element, or `limit` where that would be lower or undefined."""
+    if not is_number(limit) or not limit < _MAX_EXPONENT:
         raise user_error(f"safelog's limit is a logarithm, such as -50, not {limit!r}")
-    x = operand(x)
-    result = as_dtype(dtype, as_float(x.dtype))
-    x = convert(x, widened(as_float(result)))
-    # Not a maximum with exp(limit), which may round to 0.
-    floored = less_equal(x, math.exp(max(limit, -1000)), BOOL)
-    return where(floored, limit, log(where(floored, 1, x)), result)
+    x = as_operand(x)
+    result_type = as_dtype(dtype, float_type_for(x.dtype))
+    x = convert(x, widened(float_type_for(result_type)))
+    # `log(maximum(x, exp(limit)))` would not do, since exp(limit) may round to 0.
+    is_floored = less_equal(x, math.exp(max(limit, _MIN_EXPONENT)), BOOL)
+    logs = log(where(is_floored, 1, x))
+    return where(is_floored, limit, logs, result_type)
 
 
 def gelu(x: Any, dtype: Any = None) -> Op:
-    """`x * (1 + erf(x / sqrt(2))) / 2`"""
-    x = operand(x)
-    result = as_dtype(dtype, as_float(x.dtype))
-    working = widened(as_float(result))
-    return Computed(
-        "gelu", [x], x.axes, result, lambda b, v: b.convert(b.make(GeluOp, [b.convert(v, working)]), result)
-    )
+    """Return the exact GELU, `x * (1 + erf(x / sqrt(2))) / 2`."""
+    x = as_operand(x)
+    result_type = as_dtype(dtype, float_type_for(x.dtype))
+    compute_type = widened(float_type_for(result_type))
+
+    def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:
+        result = build.make(GeluOp, [build.convert(value, compute_type)])
+        return build.convert(result, result_type)
+
+    return Computed("gelu", [x], x.axes, result_type, emit)
+
+
+def leaky_relu(x: Op, slope: float) -> Op:
+    """Return x where it is positive, and `slope * x` elsewhere."""
+    return where(x > 0, x, slope * x) if slope else relu(x)
+
+
+def elu(x: Any, alpha: float) -> Op:
+    """Return x where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    x = as_operand(x)
+    # If exp overflowed on the side that is not taken, the gradient would be NaN.
+    negative_part = widen(where(x > 0, 0, x))
+    return where(x > 0, x, alpha * (exp(negative_part) - 1), float_type_for(x.dtype))
+
+
+# Conversion and selection.
 
 
 def cast(x: Any, dtype: Any) -> Op:
-    """Floats go to integers by rounding toward zero."""
-    result = as_dtype(dtype)
-    x = weak_operand(x, result, exactly=True)
-    return Computed("cast", [x], x.axes, result, lambda build, value: build.cast(value, result))
+    """Return x converted to another element type. Floats go to integers by rounding toward zero."""
+    result_type = as_dtype(dtype)
+    x = typed_operand(x, result_type)
+    return Computed("cast", [x], x.axes, result_type, lambda build, value: build.cast(value, result_type))
 
 
 def convert(x: Op, dtype: DType) -> Op:
-    """Change type inside an operator. Unlike the user's `cast`, it asks for no rounding to 16 bits."""
+    """Change type inside a composite op. Unlike the user's `cast`, this need not round to 16 bits."""
     return Computed("cast", [x], x.axes, dtype, lambda build, value: build.convert(value, dtype))
 
 
@@ -245,13 +332,14 @@ def widen(x: Op) -> Op:
 
 
 def where(condition: Any, x: Any, y: Any, dtype: Any = None) -> Op:
-    """x where the condition is not zero, and y elsewhere."""
-    result = as_dtype(dtype, _common_type([x, y]))
-    ops = [operand(condition), weak_operand(x, result), weak_operand(y, result)]
+    """Return x where the condition is not zero, and y elsewhere. All three broadcast by name."""
+    result_type = as_dtype(dtype, common_type([x, y]))
+    ops = [as_operand(condition), weak_operand(x, result_type), weak_operand(y, result_type)]
 
-    def emit(build: AxesBuilder, condition: SSAValue, *values: SSAValue) -> SSAValue:
-        return build.apply(
-            "where", build.cast(condition, BOOL), *(build.convert(value, result) for value in values)
-        )
+    def emit(build: AxesBuilder, condition: SSAValue, if_true: SSAValue, if_false: SSAValue) -> SSAValue:
+        condition = build.cast(condition, BOOL)
+        if_true = build.convert(if_true, result_type)
+        if_false = build.convert(if_false, result_type)
+        return build.apply("where", condition, if_true, if_false)
 
-    return _broadcasting("where", "choose between", ops, result, emit)
+    return _broadcasting_op("where", "choose between", ops, result_type, emit)

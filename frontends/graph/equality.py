@@ -1,8 +1,11 @@
-"""`==` and `!=` on ops. They make ops, and yet Python's containers can use them to find an op."""
+"""`==` and `!=` on ops.
+
+They make elementwise comparisons, as in NumPy. Python's containers also use them to find an item, so the
+comparison of two ops has a truth value too, which tells whether they are the same op.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 from ngraph.frontends.graph.elementwise import equal, not_equal
@@ -11,13 +14,14 @@ from ngraph.frontends.graph.nodes import Op
 from ngraph.support.errors import ArgumentError
 
 
-class Incomparable(Op):
+class FailedComparison(Op):
     """The comparison of two ops that do not fit together. Any use but that of its truth raises the error.
 
     `x in ops` compares x with each of them, whatever their axes, so the error cannot be raised at once.
     """
 
     def __init__(self, error: ArgumentError) -> None:
+        # None of Op's attributes is set, so that each use reaches __getattr__.
         self._error = error
 
     def __getattr__(self, name: str) -> NoReturn:
@@ -29,16 +33,16 @@ class Incomparable(Op):
         return f"<a comparison that failed: {self._error}>"
 
 
-def compared(x: Op, other: Any, for_equality: bool) -> Any:
-    """Compare element by element. For two ops, the result's truth tells whether they are the same op."""
-    compare: Callable[[Op, Any], Op] = equal if for_equality else not_equal
+def compare(x: Op, other: Any, is_equal: bool) -> Any:
+    """Return `x == other` if `is_equal`, or else `x != other`."""
+    comparison = equal if is_equal else not_equal
     if not isinstance(other, Op):
-        return compare(x, other) if _is_numeric(other) else NotImplemented
+        return comparison(x, other) if _is_numeric(other) else NotImplemented
     try:
-        result = compare(x, other)
+        result = comparison(x, other)
     except ArgumentError as error:
-        result = Incomparable(error)
-    result._truth = (x is other) == for_equality
+        result = FailedComparison(error)
+    result._truth = (x is other) if is_equal else (x is not other)
     return result
 
 

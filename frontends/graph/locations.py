@@ -1,4 +1,4 @@
-"""Where in the user's program something is happening."""
+"""Source locations in the user's program, for error messages and for the IR."""
 
 import sys
 from typing import NamedTuple
@@ -7,33 +7,41 @@ from xdsl.dialects.builtin import LocationAttr, NameLoc, NoneAttr, StringAttr
 
 from ngraph.support.errors import ArgumentError, UnmatchedAxesError
 
+_LIBRARY_MODULES = ("ngraph.", "contextlib")
 
-class Place(NamedTuple):
+
+class SourceLocation(NamedTuple):
+    """A line of the user's program."""
+
     file: str
     line: int
     layer: str = ""
-    """One line may call a whole network, so this tells its layers apart."""
+    """The label of the neon layer that was running. One line may call a whole network of them."""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
 
-    def location(self) -> LocationAttr:
-        return NameLoc(StringAttr(f"{self}: layer {self.layer}" if self.layer else str(self)), NoneAttr())
+    def to_attribute(self) -> LocationAttr:
+        text = f"{self}: layer {self.layer}" if self.layer else str(self)
+        return NameLoc(StringAttr(text), NoneAttr())
 
 
-def here() -> Place:
-    """The innermost call from outside ngraph."""
-    frame, layer = sys._getframe(1), ""
-    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(("ngraph.", "contextlib")):
+def user_location() -> SourceLocation:
+    """Return the location of the innermost call from outside ngraph."""
+    frame = sys._getframe(1)
+    layer = ""
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_LIBRARY_MODULES):
         if not layer and frame.f_code.co_name == "__call__":
             layer = getattr(frame.f_locals.get("self"), "_label", "")
         frame = frame.f_back
-    return Place(frame.f_code.co_filename, frame.f_lineno, layer)
+    return SourceLocation(frame.f_code.co_filename, frame.f_lineno, layer)
 
 
 def user_error(message: str) -> ArgumentError:
-    return ArgumentError(f"{here()}: {message}")
+    """Return an error whose message starts with the user's file and line."""
+    return ArgumentError(f"{user_location()}: {message}")
 
 
 def axes_error(message: str) -> UnmatchedAxesError:
-    return UnmatchedAxesError(f"{here()}: {message}")
+    """Return an error about axes whose message starts with the user's file and line."""
+    return UnmatchedAxesError(f"{user_location()}: {message}")

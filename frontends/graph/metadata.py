@@ -1,4 +1,4 @@
-"""`ng.metadata`: notes on the ops that are made in a block, among them where those are to run."""
+"""`ng.metadata`, which attaches notes to ops, and the placement on MPI ranks that those notes ask for."""
 
 from __future__ import annotations
 
@@ -15,60 +15,100 @@ from ngraph.frontends.graph.locations import user_error
 from ngraph.runtime.device_registry import DEVICES
 from ngraph.support.arguments import is_among
 
-current: ContextVar[Mapping[str, Any]] = ContextVar("metadata")
+current_metadata: ContextVar[Mapping[str, Any]] = ContextVar("metadata")
+"""The notes of the enclosing `ng.metadata` blocks."""
 RESERVED = ("carried", "optimizer", "variable")
-"""By these, neon tells what a checkpoint's tensors are for."""
+"""The notes by which neon tells what a checkpoint's tensors are for."""
 
 
 @contextmanager
 def metadata(**notes: Any) -> Iterator[None]:
-    """Each op that is made inside gets these in its `metadata`. The `hetr` transformer heeds three:
+    """Add notes to the `metadata` of every op that is made inside a `with` block.
 
-    device_id: a rank, or several, as in ("0", "1"). By default it is all of them.
-    parallel: an axis for them to share out.
-    device: what they compute on, such as "cpu" or "cuda": one for all, or one for each.
+    The `hetr` transformer reads three of them:
+
+    device_id: the rank that runs the op, or several, as in ("0", "1"). By default it is all of them.
+    parallel: the axis along which those ranks shard the op.
+    device: what the ranks compute on, such as "cpu" or "cuda": one for all, or one for each.
     """
-    if taken := [name for name in RESERVED if name in notes]:
-        raise user_error(f"ngraph itself gives ops the note '{taken[0]}'; choose another name")
-    merged = {**current.get({}), **notes}
-    placement_in(merged)
-    token = current.set(merged)
+    for name in RESERVED:
+        if name in notes:
+            raise user_error(f"ngraph itself gives ops the note '{name}'; choose another name")
+    combined = {**current_metadata.get({}), **notes}
+    placement_from(combined)  # This reports a bad placement at the line that gives it.
+    token = current_metadata.set(combined)
     try:
         yield
     finally:
-        current.reset(token)
+        current_metadata.reset(token)
 
 
-def _listed(value: Any) -> Sequence[Any]:
-    return () if value is None else value if isinstance(value, tuple | list | range) else [value]
+def placement_from(notes: Mapping[str, Any], axes: Sequence[Axis] = ()) -> Placement | None:
+    """Return the placement that an op's notes ask for, or None if they ask for none.
 
-
-def _parts(axis: Axis) -> list[Axis]:
-    if isinstance(axis, FlattenedAxis):
-        return [part for each in axis.axes for part in _parts(each)]
-    return [axis]
-
-
-def placement_in(notes: Mapping[str, Any], axes: Sequence[Axis] = ()) -> Placement | None:
-    """`axes` are those of an op and its operands, which may have the one to share out only as a part."""
-    ids, axis, devices = map(notes.get, ("device_id", "parallel", "device"))
-    if ids is axis is devices is None:
+    `axes` are those of the op and its operands. The sharded axis may be one part of a flattened one.
+    """
+    device_id = notes.get("device_id")
+    sharded = notes.get("parallel")
+    device = notes.get("device")
+    if device_id is None and sharded is None and device is None:
         return None
-    are_ranks = all(
-        isinstance(each, str | numbers.Integral) and str(each).isdecimal() for each in _listed(ids)
-    )
-    ranks = tuple(map(int, _listed(ids))) if are_ranks else ()
-    if ids is not None and (not ranks or len(set(ranks)) < len(ranks)):
-        raise user_error(f'device_id is a rank or several different ones, as in ("0", "1"), not {ids!r}')
-    if not isinstance(axis, Axis | None):
-        raise user_error(f"parallel is the axis to share out, not {axis!r}")
+    ranks = _checked_ranks(device_id)
+    if not isinstance(sharded, Axis | None):
+        raise user_error(f"parallel is the axis to share out, not {sharded!r}")
+    devices = _checked_devices(device)
+    if sharded is None:
+        return Placement(ranks, None, devices)
+    if sharded not in axes:
+        for axis in axes:
+            if around := _lengths_around(sharded, axis):
+                return Placement(ranks, axis.name, devices, around)
+    return Placement(ranks, sharded.name, devices)
+
+
+def _as_sequence(value: Any) -> Sequence[Any]:
+    if value is None:
+        return ()
+    return value if isinstance(value, tuple | list | range) else [value]
+
+
+def _checked_ranks(device_id: Any) -> tuple[int, ...]:
+    if device_id is None:
+        return ()
+    given = _as_sequence(device_id)
+    are_numbers = all(isinstance(each, str | numbers.Integral) and str(each).isdecimal() for each in given)
+    ranks = tuple(map(int, given)) if are_numbers else ()
+    if not ranks or len(set(ranks)) < len(ranks):
+        raise user_error(
+            f'device_id is a rank or several different ones, as in ("0", "1"), not {device_id!r}'
+        )
+    return ranks
+
+
+def _checked_devices(device: Any) -> tuple[str, ...]:
     choices = [name for name in DEVICES if name != "hetr"]
-    if not all(is_among(name, choices) for name in _listed(devices)):
-        raise user_error(f"a rank cannot use the device {devices!r}; choose from {', '.join(choices)}")
-    placement = Placement(ranks, None if axis is None else axis.name, tuple(_listed(devices)))
-    for flat in () if axis is None or axis in axes else axes:
-        if axis in (parts := _parts(flat)):
-            lengths, at = [part.length or 0 for part in parts], parts.index(axis)
-            if all(around := (math.prod(lengths[:at]), math.prod(lengths[at + 1 :]))):
-                return placement._replace(axis=flat.name, around=around)
-    return placement
+    devices = tuple(_as_sequence(device))
+    if not all(is_among(name, choices) for name in devices):
+        raise user_error(f"a rank cannot use the device {device!r}; choose from {', '.join(choices)}")
+    return devices
+
+
+def _lengths_around(part: Axis, flattened: Axis) -> tuple[int, int] | None:
+    """Return the products of the lengths before and after one part of a flattened axis.
+
+    None means that the axis has no such part, or that another part is dynamic or empty.
+    """
+    parts = _unflattened(flattened)
+    if part not in parts:
+        return None
+    position = parts.index(part)
+    lengths = [each.length or 0 for each in parts]
+    outer = math.prod(lengths[:position])
+    inner = math.prod(lengths[position + 1 :])
+    return (outer, inner) if outer and inner else None
+
+
+def _unflattened(axis: Axis) -> list[Axis]:
+    if isinstance(axis, FlattenedAxis):
+        return [part for each in axis.axes for part in _unflattened(each)]
+    return [axis]

@@ -1,4 +1,4 @@
-"""The nodes of a graph, and what each does when the graph is captured."""
+"""`Op`, the node of a graph, and the protocol by which each node emits its IR when the graph is captured."""
 
 from __future__ import annotations
 
@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 from ordered_set import OrderedSet
 from xdsl.ir import SSAValue
 
-import ngraph as ng
 from ngraph.dialects.tensors import MAX_RANK
-from ngraph.frontends.graph import metadata
 from ngraph.frontends.graph.axes import Axes
-from ngraph.frontends.graph.locations import here, user_error
+from ngraph.frontends.graph.locations import user_error, user_location
+from ngraph.frontends.graph.metadata import current_metadata
 from ngraph.support.dtypes import F32, DType
 from ngraph.support.properties import cached_property
 
@@ -22,37 +21,47 @@ if TYPE_CHECKING:
     from ngraph.frontends.graph.capture import Capture
 
 Steps: TypeAlias = Generator["Op", Any, Any]
-"""Yields each op that is to run, is sent its value, and returns a value. So capture needs no recursion."""
+"""A coroutine that emits one op's IR. It yields each op that it needs, is sent that op's value, and returns
+its own value. `Capture.evaluate` drives these from an explicit stack, so a deep graph needs no recursion."""
 
 Emit: TypeAlias = Callable[..., SSAValue]
-"""Called with an `AxesBuilder` and the values of an op's arguments."""
+"""A function that builds an op's IR, given an `AxesBuilder` and the values of the op's arguments."""
 
 open_bodies: ContextVar[tuple[Any, ...]] = ContextVar("open_bodies", default=())
-"""The bodies of loops and branches that are being built, outermost first."""
+"""The bodies of the loops and branches that are being built, outermost first."""
 
 _numbers = count()
-_COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+_COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"})
 
 
-def _operator(name: str, swapped: bool = False) -> Callable[..., Op]:
+# The modules that define ops are built on this one, so `Op`'s operators import them when they are called.
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[..., Op]:
+    """Make a Python operator that calls the function of that name in `elementwise`."""
+
     def method(self: Op, *others: Any) -> Op:
-        function: Callable[..., Op] = getattr(ng, name)
-        return function(*others, self) if swapped else function(self, *others)
+        from ngraph.frontends.graph import elementwise
+
+        function: Callable[..., Op] = getattr(elementwise, name)
+        return function(*others, self) if reflected else function(self, *others)
 
     return method
 
 
-def _equality(for_equality: bool) -> Callable[[Op, object], Any]:
-    def method(self: Op, other: object) -> Any:
-        from ngraph.frontends.graph.equality import compared  # That module builds on this one.
+def _equality_operator(is_equal: bool) -> Callable[[Op, object], Any]:
+    """Make the operator `==`, or else `!=`."""
 
-        return compared(self, other, for_equality)
+    def method(self: Op, other: object) -> Any:
+        from ngraph.frontends.graph.equality import compare
+
+        return compare(self, other, is_equal)
 
     return method
 
 
 class Shape(tuple[int | None, ...]):
-    """An op's lengths. It also answers for the op's axes, which is what `shape` is in Nervana Graph."""
+    """A tuple of an op's lengths that also has the members of its `Axes`, as Nervana Graph's `shape` does."""
 
     axes: Axes
 
@@ -66,31 +75,45 @@ class Shape(tuple[int | None, ...]):
 
 
 class Op:
-    """A value in a graph, or a step that has none, such as an assignment.
+    """A node of a graph: a tensor's value, or a step that has no value, such as an assignment.
 
-    `==` and `!=` compare elements. To `in`, to a dict and to `if`, an op equals no other op but itself.
+    Python's arithmetic, comparison and indexing operators make new ops. `==` and `!=` compare elements,
+    but to `in`, to a dict and to `if`, an op equals no other op but itself.
     """
 
     _has_value = True
     _is_leaf = False
+    """Whether the op is a constant or a writable tensor."""
     _truth: bool | None = None
-    """What Python takes it for, if it is `==` or `!=` of two ops."""
-    _inner: Sequence[Op] = ()
-    """What the bodies of a loop or a branch return."""
+    """The result of `bool(op)`, for an op that `==` or `!=` made from two ops. See `equality`."""
+    _body_results: Sequence[Op] = ()
+    """The ops that the bodies of a loop or a branch return."""
 
     def __init__(self, kind: str, args: Sequence[Op], axes: Axes, dtype: DType) -> None:
         if len(axes) > MAX_RANK:
             raise user_error(f"a tensor has at most {MAX_RANK} axes, but this {kind} has {len(axes)}")
-        self._kind, self._number, self._place = kind, next(_numbers), here()
+        self._kind = kind
+        self._number = next(_numbers)
+        """The op's position in the order of creation, across the whole process."""
+        self._place = user_location()
         self.name = f"{kind}_{self._number}"
-        self.args, self.axes, self.dtype = tuple(args), axes, dtype
-        self.metadata: dict[str, Any] = dict(metadata.current.get({}))
+        """The name that messages, checkpoints and saved files use. `named` sets it."""
+        self.args = tuple(args)
+        """The ops that this one takes as operands."""
+        self.axes = axes
+        """The axes of the op's value, in order."""
+        self.dtype = dtype
+        """The NumPy type of the elements."""
+        self.metadata: dict[str, Any] = dict(current_metadata.get({}))
+        """Notes on the op, which start as those of the enclosing `ng.metadata` blocks."""
         bodies = open_bodies.get()
         self._body = bodies[-1] if bodies and not self._is_leaf else None
+        """The body of the loop or branch that the op belongs to, or None at the top level."""
         for arg in self.args:
-            arg._check_visible()
+            arg._check_in_scope()
 
-    def _check_visible(self) -> None:
+    def _check_in_scope(self) -> None:
+        """Raise an error if the op belongs to a body that is no longer being built."""
         if self._body is not None and self._body not in open_bodies.get():
             raise user_error(
                 f"{self._described()} was made inside the body of a loop or a branch; "
@@ -98,43 +121,46 @@ class Op:
             )
 
     def named(self, name: str) -> Self:
-        """Rename it, and return it."""
+        """Rename the op in place, and return it."""
         self.name = name
         return self
 
     @property
     def _is_named(self) -> bool:
+        """Whether the op has a name other than its default one."""
         return self.name != f"{self._kind}_{self._number}"
 
     @property
     def shape(self) -> Shape:
-        """The lengths of its axes, as a tuple that also has the members of `Axes`."""
+        """The lengths of the op's axes, as a tuple that also has the members of `Axes`."""
         shape = Shape(self.axes.lengths)
         shape.axes = self.axes
         return shape
 
     @cached_property
     def one(self) -> Op:
-        """A scalar 1, the same op each time."""
-        return ng.constant(1, dtype=self.dtype if self._has_value else F32)
+        """A scalar constant 1 of this op's type. It is the same op each time."""
+        from ngraph.frontends.graph.leaves import constant
+
+        return constant(1, dtype=self.dtype if self._has_value else F32)
 
     def variables(self) -> OrderedSet[Op]:
-        """The trainable variables that it depends on, in the order in which they were made."""
-        return self._leaves("variable")
+        """Return the trainable variables that this op depends on, in the order in which they were made."""
+        return self._dependencies_of_kind("variable")
 
     def placeholders(self) -> OrderedSet[Op]:
-        """The placeholders that it depends on, in the order in which they were made."""
-        return self._leaves("placeholder")
+        """Return the placeholders that this op depends on, in the order in which they were made."""
+        return self._dependencies_of_kind("placeholder")
 
-    def _leaves(self, kind: str) -> OrderedSet[Op]:
-        return OrderedSet(
-            sorted((op for op in reachable([self]) if op._kind == kind), key=lambda op: op._number)
-        )
+    def _dependencies_of_kind(self, kind: str) -> OrderedSet[Op]:
+        return OrderedSet(in_creation_order(op for op in reachable([self]) if op._kind == kind))
 
     def _steps(self, capture: Capture) -> Steps:
+        """Emit this op's IR into a capture, as a coroutine that `Steps` describes."""
         raise NotImplementedError
 
     def _described(self) -> str:
+        """Return the op's name and origin, as the subject of a sentence in an error message."""
         return f"'{self.name}', made at {self._place},"
 
     def __repr__(self) -> str:
@@ -149,62 +175,102 @@ class Op:
 
     @property
     def _is_condition(self) -> bool:
-        """Whether it is made of comparisons and constants alone, as `ng.max(x > 0)` is."""
-        behind = reachable([self], lambda op: op._kind not in _COMPARISONS)
-        sources = {op._kind for op in behind if op._kind in _COMPARISONS or not op.args} - {"constant"}
-        return bool(sources) and sources <= set(_COMPARISONS)
+        """Whether the op is computed from comparisons and constants alone, as `ng.max(x > 0)` is."""
+        ops = reachable([self], enter=lambda op: op._kind not in _COMPARISONS)
+        source_kinds = {op._kind for op in ops if op._kind in _COMPARISONS or not op.args}
+        source_kinds.discard("constant")
+        return bool(source_kinds) and source_kinds <= _COMPARISONS
 
     def __getitem__(self, item: Any) -> Op:
-        return ng.tensor_slice(self, item if isinstance(item, tuple) else [item])
+        from ngraph.frontends.graph.slices import tensor_slice
+
+        return tensor_slice(self, item if isinstance(item, tuple) else [item])
 
     def __pos__(self) -> Op:
         return self
 
-    __iter__ = None
-    __array_ufunc__ = None  # So that NumPy's operators leave the work to ours.
-    __neg__, __abs__ = _operator("negative"), _operator("absolute")
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
-    __floordiv__, __rfloordiv__ = _operator("floordivide"), _operator("floordivide", True)
-    __mod__, __rmod__ = _operator("mod"), _operator("mod", True)
-    __pow__, __rpow__ = _operator("power"), _operator("power", True)
-    __lt__, __le__ = _operator("less"), _operator("less_equal")
-    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
-    __eq__, __ne__ = _equality(True), _equality(False)
+    __iter__ = None  # Otherwise Python would iterate by calling __getitem__.
+    __array_ufunc__ = None  # This makes an array on the left defer to the reflected operator.
+    __neg__ = _operator("negative")
+    __abs__ = _operator("absolute")
+    __add__ = _operator("add")
+    __radd__ = _operator("add", reflected=True)
+    __sub__ = _operator("subtract")
+    __rsub__ = _operator("subtract", reflected=True)
+    __mul__ = _operator("multiply")
+    __rmul__ = _operator("multiply", reflected=True)
+    __truediv__ = _operator("divide")
+    __rtruediv__ = _operator("divide", reflected=True)
+    __floordiv__ = _operator("floordivide")
+    __rfloordiv__ = _operator("floordivide", reflected=True)
+    __mod__ = _operator("mod")
+    __rmod__ = _operator("mod", reflected=True)
+    __pow__ = _operator("power")
+    __rpow__ = _operator("power", reflected=True)
+    __lt__ = _operator("less")
+    __le__ = _operator("less_equal")
+    __gt__ = _operator("greater")
+    __ge__ = _operator("greater_equal")
+    __eq__ = _equality_operator(is_equal=True)
+    __ne__ = _equality_operator(is_equal=False)
     __hash__ = object.__hash__
 
 
 def reachable(
     roots: Iterable[Op], enter: Callable[[Op], bool] = lambda op: True, into_bodies: bool = False
 ) -> Iterator[Op]:
-    """Each op that the roots depend on, once, looking behind only those that `enter` allows."""
+    """Yield the roots and every op that they depend on, once each, depth first.
+
+    An op's arguments are visited only if `enter` accepts the op. With `into_bodies`, the ops inside loops
+    and branches are visited too.
+    """
     seen: set[Op] = set()
-    pending = list(roots)[::-1]
-    while pending:
-        if (op := pending.pop()) not in seen:
-            seen.add(op)
-            yield op
-            pending += op.args[::-1] if enter(op) else ()
-            pending += op._inner if into_bodies else ()
+    stack = list(roots)[::-1]
+    while stack:
+        op = stack.pop()
+        if op in seen:
+            continue
+        seen.add(op)
+        yield op
+        if enter(op):
+            stack.extend(reversed(op.args))
+        if into_bodies:
+            stack.extend(op._body_results)
 
 
-def run_all(ops: Iterable[Op]) -> Steps:
+def in_creation_order(ops: Iterable[Op]) -> list[Op]:
+    return sorted(ops, key=lambda op: op._number)
+
+
+def evaluate_all(ops: Iterable[Op]) -> Steps:
+    """Evaluate ops in order, from inside an op's `_steps`, and return the list of their values."""
     values = []
     for op in ops:
-        values.append((yield op))
+        value = yield op
+        values.append(value)
     return values
 
 
 class Computed(Op):
-    """An op whose value is a function of its arguments' values."""
+    """An op whose value is a pure function of its arguments' values. `emit` builds that function's IR."""
 
     def __init__(self, kind: str, args: Sequence[Op], axes: Axes, dtype: DType, emit: Emit) -> None:
         super().__init__(kind, args, axes, dtype)
         self._emit = emit
 
     def _steps(self, capture: Capture) -> Steps:
-        values = yield from run_all(self.args)
+        values = yield from evaluate_all(self.args)
         build = capture.builder_for(self)
         return build.reorder(self._emit(build, *values), self.axes.names)
+
+
+class Result(Op):
+    """One result of an op whose value is a list, such as a loop or a call of a model."""
+
+    def __init__(self, source: Op, position: int, axes: Axes, dtype: DType) -> None:
+        super().__init__(source._kind, [source], axes, dtype)
+        self._position = position
+
+    def _steps(self, capture: Capture) -> Steps:
+        values = yield self.args[0]
+        return values[self._position]

@@ -1,4 +1,4 @@
-"""Which of a loaded model's weights are parameters, and which of those `trainable=` chooses."""
+"""Deciding which of a loaded model's weights are parameters, and which of those `trainable=` chooses."""
 
 from __future__ import annotations
 
@@ -13,28 +13,28 @@ from xdsl.ir import Operation, SSAValue
 
 from ngraph.dialects import scalars
 from ngraph.dialects import tensor_axes as axes
-from ngraph.frontends.graph.checks import flag
+from ngraph.frontends.graph.checks import checked_flag
 from ngraph.frontends.graph.locations import user_error
 from ngraph.runtime.weights import Roles, key_of
 from ngraph.support.dtypes import Array, kind_of
 
 MAX_LISTED = 4
 """The most names that a message lists."""
-MASKED = -100.0
-"""An additive mask holds zeros, and one number that is no greater than this."""
-ALWAYS_MASKED = -1e9
-"""A tensor that holds a number as low as this is a mask, whatever was added to it."""
+MASK_THRESHOLD = -100.0
+"""The highest value that counts as masking, in an additive mask of zeros and one other number."""
+SURE_MASK_THRESHOLD = -1e9
+"""A value so low that any tensor that holds it is a mask, whatever was added to it."""
 
 _STATISTIC = re.compile(r"(running|moving)_(mean|var|variance)\b")
 _EXPORT_AGAIN = "export the model again with torch.onnx.export(..., dynamo=True, optimize=False)"
 
 
-def checked_choice(trainable: Any) -> bool | list[str]:
-    """`trainable=` as a flag, or as a list of names and patterns."""
+def checked_trainable(trainable: Any) -> bool | list[str]:
+    """Return the `trainable=` argument as a flag, or as a list of names and patterns."""
     if isinstance(trainable, str):
         return [trainable]
     if not np.iterable(trainable):
-        return flag(trainable, "trainable")
+        return checked_flag(trainable, "trainable")
     patterns = list(trainable)
     if isinstance(trainable, Mapping) or not patterns or not all(isinstance(p, str) for p in patterns):
         raise user_error(
@@ -46,28 +46,31 @@ def checked_choice(trainable: Any) -> bool | list[str]:
 def chosen_parameters(
     function: func.FuncOp, weights: Mapping[str, Array], choice: bool | Sequence[str]
 ) -> set[str]:
-    """The names of the parameters to train. It refuses a choice that would train anything else."""
+    """Return the names of the parameters to train, and refuse a choice that would train anything else."""
     if not choice:
         return set()
     roles = Roles.of(function)
     names = {key: roles.transposed.get(key, key) for key in weights}
-    candidates = _differentiable(function) - roles.frozen
+    candidates = _differentiable_weights(function) - roles.frozen
     parameters = {names[key] for key in candidates if not _is_buffer(key, weights[key])}
     known = parameters | roles.folded
     if isinstance(choice, bool):
         chosen = known
     else:
-        chosen = {name for pattern in choice for name in _matches(pattern, known, names.values())}
+        chosen = set()
+        for pattern in choice:
+            chosen.update(_matching_parameters(pattern, known, names.values()))
     if folded := chosen & roles.folded:
         intact = parameters - roles.folded - roles.unclear
-        others = f", or name others in trainable=, such as {_listed(intact)}" if intact else ""
+        others = f", or name others in trainable=, such as {_quoted(intact)}" if intact else ""
         raise user_error(
-            f"cannot train {_listed(folded)}: the model has these parameters merged with other tensors, "
+            f"cannot train {_quoted(folded)}: the model has these parameters merged with other tensors, "
             f"or folded into them. To keep them whole, {_EXPORT_AGAIN}{others}"
         )
-    if isinstance(choice, bool) and (unclear := chosen & roles.unclear):
+    unclear = chosen & roles.unclear
+    if unclear and isinstance(choice, bool):
         raise user_error(
-            f"the file does not show whether {_listed(unclear)} are parameters, buffers or folded constants; "
+            f"the file does not show whether {_quoted(unclear)} are parameters, buffers or folded constants; "
             f'{_EXPORT_AGAIN}, or name the weights to train, as in trainable=["*.weight", "*.bias"]'
         )
     if not chosen:
@@ -75,44 +78,48 @@ def chosen_parameters(
     return chosen
 
 
-def _matches(pattern: str, parameters: Collection[str], weights: Collection[str]) -> list[str]:
+def _matching_parameters(pattern: str, parameters: Collection[str], weights: Collection[str]) -> list[str]:
+    """Return the parameters that a name or pattern matches, or raise an error that says why none does."""
     if pattern in parameters:  # A name may have brackets in it.
         return [pattern]
     if found := [name for name in parameters if fnmatchcase(name, pattern)]:
         return found
     if frozen := {name for name in weights if name == pattern or fnmatchcase(name, pattern)}:
         raise user_error(
-            f"trainable: {pattern!r} matches only {_listed(frozen)}, which cannot be trained: a statistic, "
+            f"trainable: {pattern!r} matches only {_quoted(frozen)}, which cannot be trained: a statistic, "
             "a constant, a frozen layer's weight or one that no gradient reaches is no parameter"
         )
     similar = [name for name in parameters if pattern.strip("*") in name]
     raise user_error(
-        f"trainable: {pattern!r} matches no parameter. The model has {_listed(similar or parameters)}; "
+        f"trainable: {pattern!r} matches no parameter. The model has {_quoted(similar or parameters)}; "
         "give a whole name, or a pattern with * in it"
     )
 
 
-def _listed(names: Collection[str]) -> str:
+def _quoted(names: Collection[str]) -> str:
+    """Return the first few names in quotes, and a count of the rest, for a message."""
     shown = ", ".join(map(repr, sorted(names)[:MAX_LISTED])) or "none"
     return f"{shown} and {len(names) - MAX_LISTED} more" if len(names) > MAX_LISTED else shown
 
 
-def _differentiable(function: func.FuncOp) -> set[str]:
-    """The weights that a gradient of the function's results can reach."""
+def _differentiable_weights(function: func.FuncOp) -> set[str]:
+    """Return the keys of the weights that a gradient of the function's results can reach."""
     seen: set[Operation] = set()
-    pending = list(function.body.block.ops)[-1:]
-    while pending:
-        op = pending.pop()
+    *_, terminator = function.body.block.ops
+    worklist = [terminator]
+    while worklist:
+        op = worklist.pop()
         if op in seen:
             continue
         seen.add(op)
         for x in _differentiated_operands(op):
             if isinstance(x.owner, Operation) and kind_of(axes.type_of(x).dtype) == "f":
-                pending.append(x.owner)
+                worklist.append(x.owner)
     return {key for op in seen if (key := key_of(op)) is not None}
 
 
 def _differentiated_operands(op: Operation) -> Iterator[SSAValue]:
+    """Yield the values that an op passes a cotangent to, including those that its regions yield."""
     if isinstance(op, axes.ElementwiseOp):
         derivatives = scalars.FUNCTIONS[op.function].derivatives
         yield from (x for x, derivative in zip(op.operands, derivatives, strict=True) if derivative)
@@ -123,20 +130,25 @@ def _differentiated_operands(op: Operation) -> Iterator[SSAValue]:
 
 
 def _is_buffer(key: str, values: Array) -> bool:
-    """Whether a weight is plainly a running statistic or a mask. Most formats cannot say so."""
+    """Tell whether a weight is plainly a running statistic or a mask. Most formats cannot say so."""
     if _STATISTIC.search(key):
         return True
     if values.size < 2:
         return False
     lowest = float(values.min())
-    if lowest <= ALWAYS_MASKED:
+    if lowest <= SURE_MASK_THRESHOLD:
         return True
-    if lowest <= MASKED:
+    if lowest <= MASK_THRESHOLD:
         return bool(values.max() == 0 and np.all((values == 0) | (values == lowest)))
     if lowest != 0:
         return False
     if key.endswith("mask"):
         return bool(np.all((values == 0) | (values == 1)))
+    return _is_causal_mask(values)
+
+
+def _is_causal_mask(values: Array) -> bool:
+    """Tell whether the last two axes hold a triangle of ones, and are large enough to rule out chance."""
     if values.ndim < 2 or min(values.shape[-2:]) < 3:
         return False
     ones = np.ones(values.shape[-2:], bool)

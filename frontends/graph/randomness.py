@@ -1,4 +1,8 @@
-"""Random ops. Their bits depend on the seed, the call, the op, the loop step and the element alone."""
+"""Random ops and their seed.
+
+The generator is counter-based: a value depends only on the seed, the call, the op, the loop step and the
+element's position.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ngraph.dialects.tensor_axes import RandomOp
-from ngraph.frontends.graph.checks import type_with
 from ngraph.frontends.graph.elementwise import cast, cos, equal, log, sqrt, where
-from ngraph.frontends.graph.leaves import operand
+from ngraph.frontends.graph.inference import tensor_type
+from ngraph.frontends.graph.leaves import as_operand
 from ngraph.frontends.graph.locations import user_error
-from ngraph.frontends.graph.matching import conformed
+from ngraph.frontends.graph.matching import match_to_axes
 from ngraph.frontends.graph.nodes import Op, Steps, open_bodies
 from ngraph.frontends.graph.shapes import broadcast
 from ngraph.support.dtypes import F32, F64, kind_of
@@ -23,16 +27,17 @@ if TYPE_CHECKING:
 
 
 class Seed:
-    """The start of every transformer's counter. A transformer restarts when it sees a new one."""
+    """One call of `ng.seed`. A transformer restarts its counter when it finds a new one in `current`."""
 
     current: Seed
 
     def __init__(self, entropy: int | None) -> None:
         self._entropy = entropy
-        # A child of the seed, so that what is drawn in Python is independent of the counter.
         self.generator = None if entropy is None else np.random.default_rng(entropy).spawn(1)[0]
+        """The generator for draws in Python. It is a child of the seed, and so independent of the counter."""
 
-    def counter(self) -> int:
+    def initial_counter(self) -> int:
+        """Return the number that a transformer's counter starts from. Without a seed, each is different."""
         return int(np.random.SeedSequence(self._entropy).generate_state(1, np.uint64)[0])
 
 
@@ -40,19 +45,22 @@ Seed.current = Seed(None)
 
 
 def seed(value: int | None) -> None:
-    """Restart the random numbers of every transformer. With None, each takes the system's entropy."""
+    """Restart the random numbers of every transformer, and of neon's initialisers and shuffling.
+
+    value: a whole number, or None for each transformer to take the system's entropy.
+    """
     if value is not None and not (isinstance(value, numbers.Integral) and value >= 0):
         raise user_error(f"a seed is a whole number of at least 0, or None, not {value!r}")
     Seed.current = Seed(None if value is None else int(value))
 
 
-def generator() -> np.random.Generator:
-    """For draws made in Python, such as first weights. It follows `seed`, or else NumPy's global state."""
+def host_generator() -> np.random.Generator:
+    """Return a generator for draws made in Python. It follows `seed`, or else NumPy's global state."""
     return Seed.current.generator or np.random.default_rng(np.random.randint(2**63, dtype=np.int64))
 
 
 class Random(Op):
-    """Uniform in [0, 1), with the axes of another op."""
+    """Uniform random numbers in [0, 1), with the axes of another op."""
 
     def __init__(self, like: Op) -> None:
         super().__init__("random", (), like.axes, F64 if like.dtype == F64 else F32)
@@ -60,25 +68,37 @@ class Random(Op):
             body.is_random = True
 
     def _steps(self, capture: Capture) -> Steps:
-        yield from ()
+        yield from ()  # This op needs no other, but this must be a generator.
         key = capture.fresh_key(self)
-        return capture.builder_for(self).make(RandomOp, [key], type_with(self.axes, self.dtype))
+        return capture.builder_for(self).make(RandomOp, [key], tensor_type(self.axes, self.dtype))
 
 
-def _like(values: Op, x: Op) -> Op:
-    values = conformed(values, x.axes)
-    return broadcast(cast(values, x.dtype if kind_of(x.dtype) == "f" else F32), x.axes)
+def _conform_to(values: Op, x: Op) -> Op:
+    """Give the values x's axes, and its type if that is a float, or else float32."""
+    values = match_to_axes(values, x.axes)
+    dtype = x.dtype if kind_of(x.dtype) == "f" else F32
+    return broadcast(cast(values, dtype), x.axes)
 
 
 def uniform(x: Any, low: Any = 0, high: Any = 1) -> Op:
-    """In [low, high), with x's axes, and fresh on each call. It never needs x's values."""
-    x = operand(x)
-    low, high = (end if isinstance(end, numbers.Real) else operand(end) for end in (low, high))
-    values = _like(low + (high - low) * Random(x), x)
-    return _like(where(equal(values, high), low, values), x)  # Rounding can reach the upper end.
+    """Return uniform random numbers in [low, high), which are drawn anew on each call.
+
+    x: an op whose axes and float type the result takes. Its values are not needed.
+    """
+    x = as_operand(x)
+    low, high = (end if isinstance(end, numbers.Real) else as_operand(end) for end in (low, high))
+    values = _conform_to(low + (high - low) * Random(x), x)
+    # Rounding can reach the upper end, which is excluded.
+    return _conform_to(where(equal(values, high), low, values), x)
 
 
 def normal(x: Any, loc: Any = 0, scale: Any = 1) -> Op:
-    """With x's axes, and fresh on each call. It never needs x's values."""
-    x = operand(x)
-    return _like(loc + scale * sqrt(-2 * log(1 - Random(x))) * cos(2 * math.pi * Random(x)), x)
+    """Return normal random numbers of mean `loc` and deviation `scale`, which are drawn anew on each call.
+
+    x: an op whose axes and float type the result takes. Its values are not needed.
+    """
+    x = as_operand(x)
+    # This is the Box-Muller transform.
+    radius = scale * sqrt(-2 * log(1 - Random(x)))
+    angle = 2 * math.pi * Random(x)
+    return _conform_to(loc + radius * cos(angle), x)

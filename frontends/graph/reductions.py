@@ -1,165 +1,276 @@
 """Reductions and dot products.
 
-Each reduction takes the axes to reduce, or else `out_axes`: those to keep, in the result's order. With
-neither it reduces all but `N` and `REC`; the norms and `tensor_size` reduce all but `N`.
+Each reduction takes `reduction_axes`, the axes to reduce, or else `out_axes`, those to keep, in the result's
+order. With neither it reduces all but `N` and `REC`; the norms and `tensor_size` reduce all but `N`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.symbolic.lengths import product
 from ngraph.dialects.tensor_axes import AxesBuilder, Requirement, type_of
 from ngraph.frontends.graph.axes import Axes, AxesLike, make_axes
-from ngraph.frontends.graph.checks import among, as_dtype, labelled, merged, unmatched
-from ngraph.frontends.graph.elementwise import absolute, as_float, convert, operands, sqrt, square
-from ngraph.frontends.graph.leaves import operand
+from ngraph.frontends.graph.checks import (
+    Labelled,
+    as_dtype,
+    axes_mismatch,
+    find_axes,
+    label_operands,
+    unify_axes,
+)
+from ngraph.frontends.graph.elementwise import absolute, convert, sqrt, square
+from ngraph.frontends.graph.leaves import as_operand
 from ngraph.frontends.graph.locations import axes_error
-from ngraph.frontends.graph.matching import matched_for_dot
+from ngraph.frontends.graph.matching import match_for_dot
 from ngraph.frontends.graph.nodes import Computed, Op
+from ngraph.frontends.graph.promotion import float_type_for, promote_operands
 from ngraph.support.dtypes import BOOL, F32, I32, I64, U64, DType, kind_of, widened
 
+Reduce: TypeAlias = Callable[[AxesBuilder, SSAValue, Sequence[str]], SSAValue]
+"""A function that builds the IR to reduce a value over the named axes."""
 
-def divided(
+
+def _reduced_and_kept(
     x: Op, reduction_axes: AxesLike | None, out_axes: AxesLike | None, default: Axes
 ) -> tuple[Axes, Axes]:
-    """x's axes as those that are reduced and those that are kept."""
-    kept = None if out_axes is None else among("keep", x, out_axes)
-    if reduction_axes is None:
-        return (default, x.axes - default) if kept is None else (x.axes - kept, kept)
-    reduced = among("reduce", x, reduction_axes)
-    if kept is not None and not kept.is_equal_set(x.axes - reduced):
-        given: dict[str, Op | Axes] = {"operand": x, "reduction_axes": reduced, "out_axes": kept}
-        raise unmatched("reduction_axes and out_axes disagree", given, "Give only one of them.")
-    return reduced, x.axes - reduced if kept is None else kept
+    """Divide x's axes into the reduced and the kept. If neither is given, `default` is reduced."""
+    kept = None if out_axes is None else find_axes("keep", x, out_axes)
+    if reduction_axes is not None:
+        reduced = find_axes("reduce", x, reduction_axes)
+    elif kept is not None:
+        reduced = x.axes - kept
+    else:
+        reduced = default
+    if kept is None:
+        return reduced, x.axes - reduced
+    if not kept.is_equal_set(x.axes - reduced):
+        operands: Labelled = {"operand": x, "reduction_axes": reduced, "out_axes": kept}
+        raise axes_mismatch("reduction_axes and out_axes disagree", operands, "Give only one of them.")
+    return reduced, kept
 
 
-def _summed(dtype: DType) -> DType:
-    return {"f": dtype, "u": U64}.get(kind_of(dtype), I64)
+def _sum_type(dtype: DType) -> DType:
+    """Return the type of a sum or a product: a float's own, or else a 64-bit integer."""
+    kind = kind_of(dtype)
+    if kind == "f":
+        return dtype
+    return U64 if kind == "u" else I64
+
+
+def _same_type(dtype: DType) -> DType:
+    return dtype
 
 
 def _reduction(
     name: str,
-    result_of: Callable[[DType], DType],
-    reduce: Callable[[AxesBuilder, SSAValue, Sequence[str]], SSAValue],
-) -> Callable[..., Op]:
-    def op(
-        x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None, dtype: Any = None
-    ) -> Op:
-        x = operand(x)
-        reduced, kept = divided(x, reduction_axes, out_axes, x.axes.feature_axes())
-        is_position = name.startswith("arg")
-        if is_position and reduced.size == 0:
-            raise axes_error(f"there is no {name} over {reduced}, which have no elements")
-        result = as_dtype(dtype, result_of(x.dtype))
-        working = x.dtype if is_position else widened(result_of(result))
+    reduce: Reduce,
+    type_rule: Callable[[DType], DType],
+    x: Any,
+    reduction_axes: AxesLike | None,
+    out_axes: AxesLike | None,
+    dtype: Any,
+) -> Op:
+    """Make a reduction of values. `type_rule` gives its default result type from the operand's."""
+    x = as_operand(x)
+    reduced, kept = _reduced_and_kept(x, reduction_axes, out_axes, x.axes.feature_axes())
+    result_type = as_dtype(dtype, type_rule(x.dtype))
+    compute_type = widened(type_rule(result_type))
 
-        def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:
-            return build.convert(reduce(build, build.convert(value, working), reduced.names), result)
+    def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:
+        result = reduce(build, build.convert(value, compute_type), reduced.names)
+        return build.convert(result, result_type)
 
-        return Computed(name, [x], kept, result, emit)
-
-    op.__name__ = op.__qualname__ = name
-    op.__doc__ = f"The {name} over `reduction_axes`, or all but `out_axes`; by default all but N and REC."
-    return op
+    return Computed(name, [x], kept, result_type, emit)
 
 
-def _plain(kind: str, result_of: Callable[[DType], DType]) -> Callable[..., Op]:
-    return _reduction(kind, result_of, lambda build, x, over: build.reduce(kind, x, over))
+def _arg_reduction(
+    kind: str, x: Any, reduction_axes: AxesLike | None, out_axes: AxesLike | None, dtype: Any
+) -> Op:
+    """Make an argmax or an argmin, for a `kind` of "max" or "min"."""
+    name = f"arg{kind}"
+    x = as_operand(x)
+    reduced, kept = _reduced_and_kept(x, reduction_axes, out_axes, x.axes.feature_axes())
+    if reduced.size == 0:
+        raise axes_error(f"there is no {name} over {reduced}, which have no elements")
+    result_type = as_dtype(dtype, I32)
+
+    def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:
+        for axis in reduced.names:
+            length = type_of(value).lengths[axis]
+            if not isinstance(length, int):
+                build.require(Requirement.at_most(1, length, f"{name}: axis '{axis}' has no elements"))
+        extreme = build.reduce(kind, value, reduced.names)
+        return build.convert(build.first_position(value, extreme, reduced.names), result_type)
+
+    return Computed(name, [x], kept, result_type, emit)
 
 
-def _position_of(kind: str) -> Callable[..., Op]:
-    """The first, in row-major order over the reduced axes. NaN counts as both the greatest and the least."""
-
-    def emit(build: AxesBuilder, x: SSAValue, over: Sequence[str]) -> SSAValue:
-        for name in over:
-            if not isinstance(length := type_of(x).lengths[name], int):
-                build.require(Requirement.at_most(1, length, f"arg{kind}: axis '{name}' has no elements"))
-        return build.first_position(x, build.reduce(kind, x, over), over)
-
-    return _reduction(f"arg{kind}", lambda _: I32, emit)
+def _emit_reduce(build: AxesBuilder, x: SSAValue, over: Sequence[str], kind: str) -> SSAValue:
+    return build.reduce(kind, x, over)
 
 
-def _variance(build: AxesBuilder, x: SSAValue, over: Sequence[str]) -> SSAValue:
-    centred = build.apply("sub", x, build.mean(x, over))
-    return build.mean(build.apply("mul", centred, centred), over)
+def _emit_variance(build: AxesBuilder, x: SSAValue, over: Sequence[str]) -> SSAValue:
+    centred = build.expr(x) - build.mean(x, over)
+    return build.mean((centred * centred).value, over)
 
 
-sum, prod = _plain("sum", _summed), _plain("prod", _summed)
-max, min = _plain("max", lambda dtype: dtype), _plain("min", lambda dtype: dtype)
-mean, variance = _reduction("mean", as_float, AxesBuilder.mean), _reduction("variance", as_float, _variance)
-argmax, argmin = _position_of("max"), _position_of("min")
+def sum(
+    x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None, dtype: Any = None
+) -> Op:
+    """Return the sum of x over some of its axes, by default all but N and REC.
+
+    reduction_axes: the axes to reduce.
+    out_axes: the axes to keep instead, in the result's order. `out_axes=()` gives a scalar.
+    dtype: the result's type. By default a float keeps its type, and an integer or a bool gets 64 bits.
+    """
+    reduce = partial(_emit_reduce, kind="sum")
+    return _reduction("sum", reduce, _sum_type, x, reduction_axes, out_axes, dtype)
 
 
-def _norm(
-    x: Op,
+def prod(
+    x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None, dtype: Any = None
+) -> Op:
+    """Return the product of x over some of its axes, which are chosen as in `sum`."""
+    reduce = partial(_emit_reduce, kind="prod")
+    return _reduction("prod", reduce, _sum_type, x, reduction_axes, out_axes, dtype)
+
+
+def max(
+    x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None, dtype: Any = None
+) -> Op:
+    """Return the maximum of x over some of its axes, which are chosen as in `sum`."""
+    reduce = partial(_emit_reduce, kind="max")
+    return _reduction("max", reduce, _same_type, x, reduction_axes, out_axes, dtype)
+
+
+def min(
+    x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None, dtype: Any = None
+) -> Op:
+    """Return the minimum of x over some of its axes, which are chosen as in `sum`."""
+    reduce = partial(_emit_reduce, kind="min")
+    return _reduction("min", reduce, _same_type, x, reduction_axes, out_axes, dtype)
+
+
+def mean(
+    x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None, dtype: Any = None
+) -> Op:
+    """Return the mean of x over some of its axes, which are chosen as in `sum`."""
+    return _reduction("mean", AxesBuilder.mean, float_type_for, x, reduction_axes, out_axes, dtype)
+
+
+def variance(
+    x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None, dtype: Any = None
+) -> Op:
+    """Return the population variance of x over some of its axes, which are chosen as in `sum`."""
+    return _reduction("variance", _emit_variance, float_type_for, x, reduction_axes, out_axes, dtype)
+
+
+def argmax(
+    x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None, dtype: Any = None
+) -> Op:
+    """Return the position of x's first maximum over some of its axes, which are chosen as in `sum`.
+
+    Positions are int32 by default, and count in row-major order over the reduced axes. NaN counts as the
+    greatest value.
+    """
+    return _arg_reduction("max", x, reduction_axes, out_axes, dtype)
+
+
+def argmin(
+    x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None, dtype: Any = None
+) -> Op:
+    """Return the position of x's first minimum over some of its axes, which are chosen as in `sum`.
+
+    Positions are int32 by default, and count in row-major order over the reduced axes. NaN counts as the
+    least value.
+    """
+    return _arg_reduction("min", x, reduction_axes, out_axes, dtype)
+
+
+def _wide_sum_of(
     function: Callable[[Op], Op],
+    x: Op,
     dtype: DType,
     reduction_axes: AxesLike | None,
     out_axes: AxesLike | None,
 ) -> Op:
-    """Left wide, since the squares of narrow types overflow."""
-    reduced, kept = divided(x, reduction_axes, out_axes, x.axes.sample_axes())
+    """Return `sum(function(x))` in `dtype`, or in float32 for a 16-bit float, whose squares may overflow."""
+    reduced, kept = _reduced_and_kept(x, reduction_axes, out_axes, x.axes.sample_axes())
     return sum(function(convert(x, widened(dtype))), reduced, kept)
 
 
 def squared_L2(x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None) -> Op:
-    """`sum(x**2)`, by default over all axes but N."""
-    x = operand(x)
-    dtype = _summed(x.dtype)
-    return convert(_norm(x, square, dtype, reduction_axes, out_axes), dtype)
+    """Return `sum(x**2)`, by default over all axes but N."""
+    x = as_operand(x)
+    dtype = _sum_type(x.dtype)
+    return convert(_wide_sum_of(square, x, dtype, reduction_axes, out_axes), dtype)
 
 
 def L1_norm(x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None) -> Op:
-    """`sum(abs(x))`, by default over all axes but N."""
-    x = operand(x)
-    dtype = _summed(x.dtype)
-    return convert(_norm(x, absolute, dtype, reduction_axes, out_axes), dtype)
+    """Return `sum(abs(x))`, by default over all axes but N."""
+    x = as_operand(x)
+    dtype = _sum_type(x.dtype)
+    return convert(_wide_sum_of(absolute, x, dtype, reduction_axes, out_axes), dtype)
 
 
 def L2_norm(
     x: Any, eps: float = 1e-8, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None
 ) -> Op:
-    """`sqrt(sum(x**2) + eps)`"""
-    x = operand(x)
-    dtype = as_float(x.dtype)
-    return convert(sqrt(_norm(x, square, dtype, reduction_axes, out_axes) + eps), dtype)
+    """Return `sqrt(sum(x**2) + eps)`, by default over all axes but N."""
+    x = as_operand(x)
+    dtype = float_type_for(x.dtype)
+    squares = _wide_sum_of(square, x, dtype, reduction_axes, out_axes)
+    return convert(sqrt(squares + eps), dtype)
 
 
 def tensor_size(x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None) -> Op:
-    """How many elements a reduction would combine, as a float32 scalar. It never needs x's values."""
-    x = operand(x)
-    reduced, _ = divided(x, reduction_axes, out_axes, x.axes.sample_axes())
-    return Computed(
-        "tensor_size", [], Axes(), F32, lambda build: build.length(product(reduced._resolved().values()), F32)
-    )
+    """Return the number of elements that a reduction of x would combine, as a float32 scalar.
+
+    By default it counts over all axes but N. It does not need x's values.
+    """
+    x = as_operand(x)
+    reduced, _ = _reduced_and_kept(x, reduction_axes, out_axes, x.axes.sample_axes())
+
+    def emit(build: AxesBuilder) -> SSAValue:
+        return build.length(product(reduced._resolved().values()), F32)
+
+    return Computed("tensor_size", [], Axes(), F32, emit)
 
 
 def batch_size(x: Any) -> Op:
-    """The length of N in this call, as a float32 scalar; 1 if x has no N."""
-    x = operand(x)
+    """Return the length of x's axis N in each call, as a float32 scalar. It is 1 if x has no N."""
+    x = as_operand(x)
     return tensor_size(x, x.axes.batch_axes())
 
 
 def dot(x: Any, y: Any, reduction_axes: AxesLike | None = None) -> Op:
-    """Multiply by name and sum over every shared axis, or those given. x's other axes precede y's."""
-    ops, dtype = operands([x, y])
+    """Return the contraction of x and y: their product, summed over the axes that they share.
+
+    reduction_axes: the shared axes to sum over, by default all. The other shared axes are batch axes.
+
+    The result has x's remaining axes and then y's.
+    """
+    (x, y), dtype = promote_operands([x, y])
     verb = "take the dot product of"
     over = None if reduction_axes is None else make_axes(reduction_axes)
-    ops = matched_for_dot(verb, ops[0], ops[1], over)
-    known = merged(verb, labelled(ops))
-    shared = ops[0].axes & ops[1].axes
-    over = shared if over is None else over
-    if lacking := over - shared:
+    x, y = match_for_dot(verb, x, y, over)
+    operands = label_operands([x, y])
+    all_axes = unify_axes(verb, operands)
+    shared = x.axes & y.axes
+    contracted = shared if over is None else over
+    if lacking := contracted - shared:
         problem = f"cannot contract axis '{lacking[0].name}', which is not in both operands"
-        raise unmatched(problem, labelled(ops), "Choose from the axes that they share.")
-    working = I64 if dtype == BOOL else dtype
+        raise axes_mismatch(problem, operands, "Choose from the axes that they share.")
+    compute_type = I64 if dtype == BOOL else dtype
 
-    def emit(build: AxesBuilder, *values: SSAValue) -> SSAValue:
-        left, right = (build.convert(value, working) for value in values)
-        return build.convert(build.dot(left, right, over.names), dtype)
+    def emit(build: AxesBuilder, left: SSAValue, right: SSAValue) -> SSAValue:
+        left = build.convert(left, compute_type)
+        right = build.convert(right, compute_type)
+        return build.convert(build.dot(left, right, contracted.names), dtype)
 
-    return Computed("dot", ops, known - over, dtype, emit)
+    return Computed("dot", [x, y], all_axes - contracted, dtype, emit)

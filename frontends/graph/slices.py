@@ -1,4 +1,4 @@
-"""Slices, which can be read and assigned to."""
+"""Indexing by Python integers and slices. A slice of a tensor can be read or assigned to."""
 
 from __future__ import annotations
 
@@ -12,94 +12,121 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.symbolic.lengths import MAX_ELEMENTS, Length, ceildiv, maximum, minimum
 from ngraph.dialects.tensor_axes import AxesBuilder, TensorType, type_of
 from ngraph.frontends.graph.axes import AxesLike
-from ngraph.frontends.graph.checks import among, inferred, one_axis, unmatched
-from ngraph.frontends.graph.leaves import operand
+from ngraph.frontends.graph.checks import axes_mismatch, find_axis
+from ngraph.frontends.graph.inference import infer_op, rename_by_position
+from ngraph.frontends.graph.leaves import as_operand
 from ngraph.frontends.graph.locations import user_error
 from ngraph.frontends.graph.nodes import Computed, Op
 from ngraph.support.dtypes import BOOL
 
-Item = int | slice
+Index = int | slice
+"""The index for one axis."""
+
+_WHOLE_AXIS = slice(None)
+_INDEX_BOUND = 2 * MAX_ELEMENTS
+"""A bound that no axis reaches. Clamping to it leaves a slice's meaning alone, and a bad index bad."""
 
 
-def _taken(item: Item, length: Length) -> tuple[Length, Length, int]:
-    """The start, count and step, as Python would find them, for a length that may be free."""
-    if isinstance(item, int):
-        return item + length if item < 0 else item, 1, 1
-    step = item.step or 1
+def _start_count_step(index: Index, length: Length) -> tuple[Length, Length, int]:
+    """Resolve an index as Python would, for an axis whose length may be symbolic."""
+    if isinstance(index, int):
+        start = index + length if index < 0 else index
+        return start, 1, 1
+    step = index.step or 1
     low, high = (0, length) if step > 0 else (-1, length - 1)
 
-    def clamped(end: int | None, default: Length) -> Length:
-        return default if end is None else maximum(end + length, low) if end < 0 else minimum(end, high)
+    def clamp(end: int | None, default: Length) -> Length:
+        if end is None:
+            return default
+        return maximum(end + length, low) if end < 0 else minimum(end, high)
 
-    start, stop = (
-        clamped(item.start, low if step > 0 else high),
-        clamped(item.stop, high if step > 0 else low),
-    )
-    return start, maximum(ceildiv(stop - start if step > 0 else start - stop, abs(step)), 0), step
+    if step > 0:
+        start = clamp(index.start, low)
+        distance = clamp(index.stop, high) - start
+    else:
+        start = clamp(index.start, high)
+        distance = start - clamp(index.stop, low)
+    return start, maximum(ceildiv(distance, abs(step)), 0), step
 
 
 class Slice(Computed):
-    def __init__(self, x: Op, items: Sequence[Item], axes: AxesLike | None) -> None:
-        self._items = items
-        cut = [axis.name for axis, item in zip(x.axes, items, strict=True) if item != slice(None)]
-        model = inferred("slice", [x], self._take, axes, cut)
-        super().__init__("slice", [x], model.axes, x.dtype, model._emit)
+    """A part of a tensor, chosen by one index for each axis."""
 
-    def _take(self, build: AxesBuilder, x: SSAValue) -> SSAValue:
-        for (name, length), item in zip(type_of(x).data.axes, self._items, strict=True):
-            x = build.slice(x, name, *_taken(item, length))
-            x = build.split(x, name, {}) if isinstance(item, int) else x
+    def __init__(self, x: Op, indices: Sequence[Index], axes: AxesLike | None) -> None:
+        self._indices = indices
+        resized = [axis.name for axis, index in zip(x.axes, indices, strict=True) if index != _WHOLE_AXIS]
+        inferred = infer_op("slice", [x], self._emit_read, axes, resized)
+        super().__init__("slice", [x], inferred.axes, x.dtype, inferred._emit)
+
+    def _emit_read(self, build: AxesBuilder, x: SSAValue) -> SSAValue:
+        for (name, length), index in zip(type_of(x).data.axes, self._indices, strict=True):
+            x = build.slice(x, name, *_start_count_step(index, length))
+            if isinstance(index, int):
+                x = build.split(x, name, {})  # Splitting an axis into no parts drops it.
         return x
 
-    def _replaced(self, build: AxesBuilder, whole: SSAValue, part: SSAValue) -> SSAValue:
-        """`whole` with this slice of it replaced."""
-        pairs = list(zip(type_of(whole).data.axes, self._items, strict=True))
-        kept = [axis.name for axis, item in pairs if isinstance(item, slice)]
-        part = build.rename(part, dict(zip(type_of(part).names, kept, strict=True)))
-        inside = build.full(True, TensorType.of(type_of(part).lengths, BOOL))
-        for (name, length), item in pairs:
-            if item != slice(None):
-                start, _, step = _taken(item, length)
-                part, inside = (
-                    build.unslice(x if name in kept else build.merge(x, [], name), name, start, step, length)
-                    for x in (part, inside)
-                )
-        return build.broadcast(build.apply("where", inside, part, whole), type_of(whole).lengths)
+    def _emit_write(self, build: AxesBuilder, whole: SSAValue, part: SSAValue) -> SSAValue:
+        """Return `whole` with this slice of it replaced by `part`.
+
+        The part, and a mask of its elements, are each spread among zeros to the whole's shape.
+        """
+        indexed_axes = list(zip(type_of(whole).data.axes, self._indices, strict=True))
+        kept = [axis.name for axis, index in indexed_axes if isinstance(index, slice)]
+
+        def spread(x: SSAValue, name: str, length: Length, index: Index) -> SSAValue:
+            if name not in kept:
+                x = build.merge(x, [], name)  # Merging no axes makes one of length 1.
+            start, _, step = _start_count_step(index, length)
+            return build.unslice(x, name, start, step, length)
+
+        part = rename_by_position(build, part, kept)
+        mask = build.full(True, TensorType.of(type_of(part).lengths, BOOL))
+        for (name, length), index in indexed_axes:
+            if index != _WHOLE_AXIS:
+                part = spread(part, name, length, index)
+                mask = spread(mask, name, length, index)
+        return build.broadcast(build.apply("where", mask, part, whole), type_of(whole).lengths)
 
 
-def _whole(index: Any) -> int:
-    """No axis is as long as the bound, so beyond it a slice means the same and an index is as wrong."""
-    return max(-2 * MAX_ELEMENTS, min(operator.index(index), 2 * MAX_ELEMENTS))
+def _clamped_int(index: Any) -> int:
+    return max(-_INDEX_BOUND, min(operator.index(index), _INDEX_BOUND))
 
 
-def _item(item: Any) -> Item:
+def _checked_index(index: Any) -> Index:
     try:
-        if not isinstance(item, slice):
-            return _whole(item)
-        start, stop, step = (None if n is None else _whole(n) for n in (item.start, item.stop, item.step))
+        if not isinstance(index, slice):
+            return _clamped_int(index)
+        fields = (index.start, index.stop, index.step)
+        start, stop, step = (None if n is None else _clamped_int(n) for n in fields)
     except TypeError:
-        raise user_error(f"cannot index by {item!r}; use whole numbers and slices, or ng.gather") from None
+        raise user_error(f"cannot index by {index!r}; use whole numbers and slices, or ng.gather") from None
     if step == 0:
         raise user_error("a slice's step cannot be 0")
     return slice(start, stop, step)
 
 
 def tensor_slice(x: Any, slices: Sequence[Any], axes: AxesLike | None = None) -> Op:
-    """By position. A whole number drops its axis, and a slice keeps the axis's name with a new length."""
-    x, given = operand(x), list(slices) if np.iterable(slices) else [slices]
-    dots = next((i for i, item in enumerate(given) if item is Ellipsis), len(given))
-    before, after = given[:dots], given[dots + 1 :]
-    if (spare := len(x.axes) - len(before) - len(after)) < 0:
-        raise unmatched(
-            f"cannot index {len(x.axes)} axes by {len(given)} items",
-            {"operand": x},
-            "Give at most one for each axis.",
-        )
-    return Slice(x, [_item(item) for item in (*before, *[slice(None)] * spare, *after)], axes)
+    """Return a part of x, indexed by position as in `x[...]`.
+
+    slices: an integer or a slice for each axis. An integer drops its axis, and a slice keeps the axis's
+        name with a new length. An ellipsis, or the end of the list, stands for whole axes.
+    axes: new names for the result's axes, by position.
+    """
+    x = as_operand(x)
+    given = list(slices) if np.iterable(slices) else [slices]
+    ellipsis_position = next((i for i, index in enumerate(given) if index is Ellipsis), len(given))
+    before = given[:ellipsis_position]
+    after = given[ellipsis_position + 1 :]
+    unindexed = len(x.axes) - len(before) - len(after)
+    if unindexed < 0:
+        problem = f"cannot index {len(x.axes)} axes by {len(given)} items"
+        raise axes_mismatch(problem, {"operand": x}, "Give at most one for each axis.")
+    indices = before + [_WHOLE_AXIS] * unindexed + after
+    return Slice(x, [_checked_index(index) for index in indices], axes)
 
 
 def slice_along_axis(x: Any, axis: AxesLike, idx: Any) -> Op:
-    """Index one axis: an integer drops it, and a slice keeps its name."""
-    x = operand(x)
-    along = one_axis(among("slice along", x, axis))
-    return tensor_slice(x, [idx if each == along else slice(None) for each in x.axes])
+    """Return x indexed along one axis. An integer `idx` drops the axis, and a slice keeps its name."""
+    x = as_operand(x)
+    along = find_axis("slice along", x, axis)
+    return tensor_slice(x, [idx if each == along else _WHOLE_AXIS for each in x.axes])

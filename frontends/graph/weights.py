@@ -15,55 +15,63 @@ from ngraph.support.dtypes import Array
 
 
 class Parameter(Tensor):
-    """The variable for one of a model's parameters."""
+    """The variable for one of a loaded model's trainable parameters."""
 
     def __init__(self, values: Array) -> None:
         super().__init__("variable", Axes(map(Axis, values.shape)), values.dtype, values)
-        self._writers: set[object] = set()
-        """A token for each transformer in which it was trained, or restored from a checkpoint."""
-        self._keys: dict[str, bool] = {}
-        """The weights that it stands for, each with whether that holds its transpose."""
+        self._trained_by: set[object] = set()
+        """A token for each transformer in which the parameter was trained, or restored from a checkpoint."""
+        self._is_transposed_in: dict[str, bool] = {}
+        """The keys of the weights that the parameter stands for, each with whether that is its transpose."""
 
 
 class LoadedWeight(Constant):
     """A weight with the values that it was loaded with, which go stale if its parameter is trained."""
 
-    def __init__(self, values: Array, parameter_name: str, parameters: Mapping[str, Parameter]) -> None:
+    def __init__(self, values: Array, parameter_name: str, model_parameters: Mapping[str, Parameter]) -> None:
         super().__init__(values, Axes(map(Axis, values.shape)))
-        self._parameter_name, self._parameters = parameter_name, parameters
+        self._parameter_name = parameter_name
+        self._model_parameters = model_parameters
+        """The model's own dict of parameters, which grows as later calls make more of them trainable."""
 
     @property
     def _parameter(self) -> Parameter | None:
-        return self._parameters.get(self._parameter_name)
+        """The variable for the same weight, or None if no call has made it trainable."""
+        return self._model_parameters.get(self._parameter_name)
 
 
-class Leaves:
-    """The leaves of one model. All its calls share them."""
+class ModelLeaves:
+    """The graph leaves for one model's weights, which all its calls share.
+
+    A weight has a `key` in the program, and its parameter has a `name`. They differ only where the weight
+    is the parameter's transpose.
+    """
 
     def __init__(self) -> None:
         self.parameters: dict[str, Parameter] = {}
         self._constants: dict[str, LoadedWeight] = {}
 
     def variable(self, key: str, name: str, values: Array) -> Op:
-        """The weight `key`, read from the parameter `name`. If those differ, one is the other's transpose."""
+        """Return an op that reads a weight from its parameter's variable."""
         is_transposed = key != name
         if name not in self.parameters:
             self.parameters[name] = Parameter(np.transpose(values) if is_transposed else values).named(name)
         parameter = self.parameters[name]
-        parameter._keys[key] = is_transposed
+        parameter._is_transposed_in[key] = is_transposed
         return axes_with_order(parameter, list(parameter.axes)[::-1]) if is_transposed else parameter
 
     def constant(self, key: str, name: str, values: Array) -> Op:
+        """Return a constant with a weight's loaded values, unless training has made those stale."""
         if key not in self._constants:
             self._constants[key] = LoadedWeight(values, name, self.parameters).named(key)
-        refuse_trained([self._constants[key]._parameter])
+        check_untrained([self._constants[key]._parameter])
         return self._constants[key]
 
 
-def refuse_trained(parameters: Iterable[Parameter | None]) -> None:
-    """Raise if any has been trained, for a caller that is about to use the values that were loaded."""
+def check_untrained(parameters: Iterable[Parameter | None]) -> None:
+    """Raise an error if any parameter has been trained, for a caller that is about to use loaded values."""
     for parameter in parameters:
-        if parameter is not None and parameter._writers:
+        if parameter is not None and parameter._trained_by:
             raise user_error(
                 f"'{parameter.name}' has been trained, but this would use the values that the model was "
                 "loaded with. Take the trained model from model.with_weights(transformer), or call the model "
