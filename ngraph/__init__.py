@@ -10,14 +10,16 @@ import os as _os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-# In a clone the subpackages lie beside this folder, and Python finds it first when started there.
+# In a clone of the repository, the subpackages lie beside this folder rather than inside it.
 if not _os.path.isdir(_os.path.join(__path__[0], "support")):
     __path__.append(_os.path.dirname(__path__[0]))
 
 from ngraph.support.platform import launcher as _launcher
 from ngraph.support.platform.forks import forks_deferred as _forks_deferred
 
-if _launcher.launched()[1] > 1:  # A rank may fail or exit long before it makes its transformer.
+_rank_count = _launcher.launched()[1]
+if _rank_count > 1:
+    # An MPI rank may fail or exit long before it makes its transformer, and the others must not wait for it.
     _launcher.end_job_at_error()
     _launcher.announce_exit()
 
@@ -25,18 +27,22 @@ if TYPE_CHECKING:
     from ngraph._public import *  # noqa: F403
 else:
     # Importing xDSL takes a good part of a second, so nothing is loaded until a name is used.
-    # These names need none of it, and are all that a start from the cache takes.
-    _LIGHT = {"compile": "compiling", "Executable": "runtime.executable", "NGraphError": "support.errors"}
+    # These names, given with their modules, need none of it. They are all that a warm start uses.
+    _WARM_START_NAMES = {
+        "compile": "compiling",
+        "Executable": "runtime.executable",
+        "NGraphError": "support.errors",
+    }
 
-    def _imported(module):
+    def _import(module):
         with _forks_deferred():
             return import_module(f"ngraph.{module}")
 
     def __getattr__(name):
-        if name in _LIGHT:
-            globals()[name] = getattr(_imported(_LIGHT[name]), name)
+        if name in _WARM_START_NAMES:
+            globals()[name] = getattr(_import(_WARM_START_NAMES[name]), name)
         elif name == "__all__" or not name.startswith("_"):
-            public = _imported("_public")
+            public = _import("_public")
             globals().update({each: getattr(public, each) for each in ("__all__", *public.__all__)})
         if name not in globals():
             raise AttributeError(f"module 'ngraph' has no attribute '{name}'")

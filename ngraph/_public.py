@@ -1,4 +1,4 @@
-"""The public names, each from its home. `ngraph` loads this when one is first used."""
+"""The names that `ngraph` exports. The package imports this module when one of them is first used."""
 
 import ngraph.passes as passes
 import ngraph.transformers as transformers
@@ -54,7 +54,6 @@ from ngraph.frontends.graph.gradients import deriv
 from ngraph.frontends.graph.indexing import argsort, gather, lookuptable, scatter_add, sort
 from ngraph.frontends.graph.leaves import as_op, constant, persistent_tensor, placeholder, temporary, variable
 from ngraph.frontends.graph.metadata import metadata
-from ngraph.frontends.graph.models import Model
 from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.graph.randomness import normal, seed, uniform
 from ngraph.frontends.graph.reductions import (
@@ -92,6 +91,7 @@ from ngraph.frontends.graph.shapes import (
 from ngraph.frontends.graph.slices import slice_along_axis, tensor_slice
 from ngraph.frontends.graph.state import assign, doall, fill, sequential, set_item, value_of
 from ngraph.loading import load
+from ngraph.model import Model
 from ngraph.profiling import profile
 from ngraph.runtime.executable import Executable
 from ngraph.support.errors import NGraphError, UnmatchedAxesError

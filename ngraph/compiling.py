@@ -1,25 +1,23 @@
-"""`ng.compile`. The compiler is imported only where the cache does not serve."""
+"""`ng.compile`. The importers and the compiler are imported only if the cache does not have the result."""
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ngraph.frontends.common.input_shapes import checked_shapes
 from ngraph.frontends.common.registry import KERAS_LAYERS, TENSORFLOW_OPS
-from ngraph.runtime.device_registry import DEVICES, WITH_TF32
+from ngraph.options import checked_options, checked_outputs
 from ngraph.runtime.devices import Device, Options
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.signature import Shapes
-from ngraph.sources import Source, as_path, checked_outputs, checked_shapes, is_torch_module, listed
-from ngraph.support.arguments import flag, is_among
+from ngraph.sources import Source, as_path, is_torch_module
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.platform.forks import forks_deferred
 from ngraph.support.progress import showing_progress
-from ngraph.support.settings import MAX_THREADS, default_threads, reuses_programs
+from ngraph.support.settings import reuses_programs
 
 if TYPE_CHECKING:
     import torch
@@ -39,16 +37,18 @@ def compile(
     precision: str | None = None,
     disable: str | Iterable[str] = (),
 ) -> Executable:
-    """Compile a `Model`, a PyTorch module, or anything that `load` takes.
+    """Compile a model for a device, and return an `Executable` to call with arrays.
 
-    outputs, shapes: as for `load`.
+    source: a `Model`, a PyTorch module, or anything that `load` takes.
     device: "cpu"; "cuda" or "gpu"; "cuda-emulator", which runs the GPU's kernels on the CPU; or "reference",
         the NumPy interpreter.
-    threads: by default NGRAPH_NUM_THREADS, or else every core that the process may use.
-    example_inputs: for a PyTorch module, what to call it with: a tensor or an array, a tuple, or a dict by
-        keyword. The module is compiled in eval mode, for any lengths that it takes.
-    strict: forbid rewrites that round differently from the graph as written, such as folding a scale
-        into weights.
+    threads: the number of CPU threads. The default is NGRAPH_NUM_THREADS, or else every core that the
+        process may use.
+    outputs, shapes: the same arguments as `load` takes.
+    example_inputs: what to call a PyTorch module with: a tensor or an array, a tuple, or a dict by keyword.
+        The module is compiled in eval mode, for any lengths that it takes.
+    strict: whether to forbid rewrites that round differently from the graph as written, such as folding a
+        scale into weights.
     precision: None or "f32", which both compute in the model's own types. On a GPU, "tf32" lets tensor
         cores multiply f32 with ten bits of fraction.
     disable: optional passes to skip, such as "fusion" and "folding".
@@ -66,13 +66,49 @@ def executable_for(
     shapes: Shapes | None = None,
     example_inputs: object = None,
 ) -> Executable:
-    if example_inputs is None:
-        with showing_progress():
-            # A user's converter may have changed though the file has not.
-            is_indexed = device == "cpu" and reuses_programs() and not (KERAS_LAYERS or TENSORFLOW_OPS)
-            if is_indexed and (path := as_path(source)):
-                return _compile_file(path, checked_outputs(outputs), checked_shapes(shapes), options)
-            return Executable(_load(source, outputs, shapes), device, options)
+    """Do the work of `compile`, with options that have been checked, for a device's name or an open one."""
+    if example_inputs is not None:
+        return _compile_torch_module(source, device, options, outputs, shapes, example_inputs)
+    with showing_progress():
+        # A user's converter may have changed though the file has not.
+        has_converters = bool(KERAS_LAYERS or TENSORFLOW_OPS)
+        may_use_index = device == "cpu" and reuses_programs() and not has_converters
+        if may_use_index and (path := as_path(source)):
+            return _compile_file(path, checked_outputs(outputs), checked_shapes(shapes), options)
+        return Executable(_load(source, outputs, shapes), device, options)
+
+
+def _load(source: Source, outputs: str | Sequence[str] | None, shapes: Shapes | None) -> Model:
+    from ngraph.loading import load
+
+    return load(source, outputs, shapes)._runtime_model
+
+
+def _compile_file(path: Path, outputs: list[str] | None, shapes: Shapes, options: Options) -> Executable:
+    """Compile a file for the CPU through the cache's index, which skips the import if it is unchanged."""
+    from ngraph.runtime.cpu.file_index import compile_file
+
+    absolute_path = path.absolute()
+
+    def reload() -> Model:
+        """Read the file during some later call, by when the working directory may have changed."""
+        from ngraph.loading import read_path
+
+        return read_path(absolute_path, outputs, shapes, str(path))
+
+    # The path as it was given is part of the key, since the compiled code's messages quote it.
+    request = repr((str(path), str(absolute_path), outputs, shapes))
+    return compile_file(request, options, lambda: _load(path, outputs, shapes), reload)
+
+
+def _compile_torch_module(
+    source: Source | torch.nn.Module,
+    device: str | Device,
+    options: Options,
+    outputs: str | Sequence[str] | None,
+    shapes: Shapes | None,
+    example_inputs: object,
+) -> Executable:
     if not is_torch_module(source):
         raise ArgumentError(
             f"example_inputs is for a torch.nn.Module, not a {type(source).__name__}; "
@@ -82,69 +118,5 @@ def executable_for(
         raise NGraphError("PyTorch needs onnxscript to export a module: pip install onnxscript")
     from ngraph.frontends.pytorch.executable import ModuleExecutable
 
-    names, lengths = checked_outputs(outputs), checked_shapes(shapes)
-    return ModuleExecutable(source, example_inputs, names, lengths, device, options)
-
-
-def _load(source: Source, outputs: str | Sequence[str] | None, shapes: Shapes | None) -> Model:
-    from ngraph.loading import load
-
-    return load(source, outputs, shapes)
-
-
-def _compile_file(path: Path, outputs: list[str] | None, shapes: Shapes, options: Options) -> Executable:
-    from ngraph.runtime.cpu.file_index import compile_file
-
-    try:
-        whole = path.absolute()
-    except OSError:  # The working directory is gone.
-        return Executable(_load(path, outputs, shapes), "cpu", options)
-
-    def reload() -> Model:
-        """The working directory may have changed."""
-        from ngraph.loading import load_path
-
-        return load_path(whole, outputs, shapes, str(path))
-
-    request = repr((str(path), str(whole), outputs, shapes))  # Messages give the path as it was given.
-    return compile_file(request, options, lambda: _load(path, outputs, shapes), reload)
-
-
-def checked_device(device: str) -> str:
-    if not is_among(device, DEVICES):
-        raise ArgumentError(f"there is no device {device!r}; choose from {', '.join(DEVICES)}")
-    return device
-
-
-def checked_options(
-    device: str,
-    /,
-    threads: int | None = None,
-    strict: bool = False,
-    precision: str | None = None,
-    disable: str | Iterable[str] = (),
-    **unknown: object,
-) -> Options:
-    if unknown:
-        raise ArgumentError(
-            f"there is no option {min(unknown)!r}; choose from threads, strict, precision, disable"
-        )
-    checked_device(device)
-    if threads is not None and not (isinstance(threads, numbers.Integral) and threads >= 1):
-        raise ArgumentError(f"threads must be a whole number of at least 1, but is {threads!r}")
-    if not is_among(precision, (None, "f32", "tf32") if device in WITH_TF32 else (None, "f32")):
-        raise ArgumentError(f"precision {precision!r} is not available on the {device} device; leave it out")
-    if device == "hetr":
-        from ngraph.runtime.mpi.job import job
-
-        threads = threads or job().threads
-    threads = min(int(threads or default_threads()), MAX_THREADS)
-    options = Options(threads, precision=precision or "f32", strict=flag(strict, "strict"))
-    names = [] if disable is None else listed(disable)
-    if not all(isinstance(name, str) for name in names):
-        raise ArgumentError(f"disable must name passes, such as 'fusion', but is {disable!r}")
-    if not names:
-        return options
-    from ngraph.transforms.pipeline import optional_passes
-
-    return replace(options, disabled=optional_passes(names))
+    output_names = checked_outputs(outputs)
+    return ModuleExecutable(source, example_inputs, output_names, checked_shapes(shapes), device, options)

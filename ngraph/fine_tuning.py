@@ -1,68 +1,63 @@
-"""What computations do for fine-tuning: they record training, and refuse to run on stale weights."""
+"""Computations that use a loaded model's weights. They record training, and refuse to run on stale weights.
+
+A model that is called without `trainable=` has its weights compiled in as constants. If another computation
+then trains those weights, the first would silently go on with the old values.
+"""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ngraph.computations import Compiled, Computation
-from ngraph.dialects.functions import argument_names, updates
-from ngraph.frontends.graph.leaves import Tensor
 from ngraph.frontends.graph.nodes import Op, reachable
-from ngraph.frontends.graph.weights import LoadedWeight, Parameter, refuse_trained
-from ngraph.runtime.program import Program
-from ngraph.runtime.weights import Roles, float_keys
-
-if TYPE_CHECKING:
-    from ngraph.transformers import Transformer
+from ngraph.frontends.graph.weights import LoadedWeight, Parameter, check_untrained
+from ngraph.graph_passes import GraphPasses
+from ngraph.transformer_state import TransformerState
 
 
-def compile_watched(transformer: Transformer, source: Computation) -> Compiled:
-    """Compile a computation. Only one that has a loaded model's weights pays for watching them."""
-    ops = reachable([op for op in source._listed if op is not None], into_bodies=True)
-    leaves = [op for op in (*ops, *source.parameters) if isinstance(op, LoadedWeight | Parameter)]
-    return _Watched(transformer, source, leaves) if leaves else Compiled(transformer, source)
+def compile_computation(state: TransformerState, passes: GraphPasses, source: Computation) -> Compiled:
+    """Compile a computation. Only one that has a loaded model's weights pays for checking them."""
+    ops = [*reachable(source._roots, into_bodies=True), *source.parameters]
+    model_leaves = [op for op in ops if isinstance(op, LoadedWeight | Parameter)]
+    if model_leaves:
+        return _CompiledWithModel(state, passes, source, model_leaves)
+    return Compiled(state, passes, source)
 
 
-class _Watched(Compiled):
-    def __init__(self, transformer: Transformer, source: Computation, leaves: Sequence[Op]) -> None:
-        variables = {op for op in leaves if isinstance(op, Parameter)}
-        # A computation that has both a parameter and its first values, as distillation does, means to.
-        self._loaded = [
-            op for op in leaves if isinstance(op, LoadedWeight) and op._parameter not in variables
+class _CompiledWithModel(Compiled):
+    """A compiled computation that reads or trains the weights of loaded models."""
+
+    def __init__(
+        self, state: TransformerState, passes: GraphPasses, source: Computation, model_leaves: Sequence[Op]
+    ) -> None:
+        parameters = {op for op in model_leaves if isinstance(op, Parameter)}
+        # A computation that has both a parameter and its loaded values, as distillation does, means to.
+        self._constants = [
+            op for op in model_leaves if isinstance(op, LoadedWeight) and op._parameter not in parameters
         ]
-        self._models = list({id(op._parameters): op._parameters for op in self._loaded}.values())
-        self._refuse_stale()
-        super().__init__(transformer, source)
-        program = self._program
-        first = len(program.function.args) - len(program.state)
-        written = {id(program.state[i - first]) for i in updates(program.function) if i is not None}
-        self._trains = [op for op in variables if id(transformer._memory.get(op)) in written]
+        by_identity = {id(op._model_parameters): op._model_parameters for op in self._constants}
+        self._parameters_by_model = list(by_identity.values())
+        self._check_not_stale()
+        super().__init__(state, passes, source)
+        self._to_mark_trained = state.tensors_written_by(self._program)
+        """The tensors that the first successful call marks as trained."""
 
-    def _refuse_stale(self) -> None:
-        if any(self._models):  # Most models have no variables, and so a call need not look at each weight.
-            refuse_trained(op._parameter for op in self._loaded)
+    def _check_not_stale(self) -> None:
+        # Most models have no trainable parameters, and then a call need not look at each weight.
+        if any(self._parameters_by_model):
+            check_untrained(op._parameter for op in self._constants)
 
     def _run(self, values: tuple[Any, ...]) -> Any:
-        self._refuse_stale()
+        self._check_not_stale()
         results = super()._run(values)
-        self._transformer._mark_trained(self._trains)
-        self._trains = []
+        self._state.mark_trained(self._to_mark_trained)
+        self._to_mark_trained = []
         return results
 
-    def _save(self, path: str | os.PathLike[str], inputs: Sequence[str], outputs: Sequence[str]) -> None:
-        self._refuse_stale()
-        super()._save(path, inputs, outputs)
-
-
-def mark_frozen(program: Program, state: Sequence[Tensor]) -> None:
-    """Record what is no parameter, for when the computation is saved and its tensors become weights."""
-    function = program.function
-    written = updates(function)
-    arguments = list(enumerate(argument_names(function)))[len(function.args) - len(state) :]
-    frozen = float_keys(function)
-    for (position, name), tensor in zip(arguments, state, strict=True):
-        if tensor._kind != "variable" and position not in written:
-            frozen.add(name)
-    Roles(frozen=frozenset(frozen)).mark(function)
+    def _save_with_names(
+        self, path: str | os.PathLike[str], input_names: Sequence[str], output_names: Sequence[str]
+    ) -> None:
+        self._check_not_stale()
+        super()._save_with_names(path, input_names, output_names)

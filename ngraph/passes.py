@@ -1,4 +1,4 @@
-"""Ready passes for `Transformer.register_graph_pass`."""
+"""Ready-made passes for `Transformer.register_graph_pass`."""
 
 from ngraph.frontends.graph.printing import PrintValues
 from ngraph.viewing import WriteView

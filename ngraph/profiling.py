@@ -1,4 +1,4 @@
-"""`ng.profile`."""
+"""`ng.profile`, and compiling any source with timers, which `ng.view` and the command line share."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ import os
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ngraph.compiling import checked_options, executable_for
+from ngraph.compiling import executable_for
 from ngraph.computations import Compiled
+from ngraph.options import as_list, checked_options
 from ngraph.runtime.device_registry import DEVICES
-from ngraph.runtime.devices import Options
+from ngraph.runtime.devices import Device, Options
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.inspection.profile.hardware import DEFAULT, Hardware, load_hardware
 from ngraph.runtime.inspection.profile.profiler import Profiler
@@ -21,14 +22,12 @@ from ngraph.runtime.inspection.random_inputs import random_inputs
 from ngraph.runtime.model import Model
 from ngraph.runtime.program import Program
 from ngraph.runtime.snapshots import without_prints
-from ngraph.sources import is_torch_module, listed
+from ngraph.sources import is_torch_module
 from ngraph.support.errors import ArgumentError
-from ngraph.support.platform.forks import forks_deferred
-
-if TYPE_CHECKING:
-    from ngraph.transformers import Transformer
+from ngraph.transformer_state import TransformerState
 
 Chip = str | os.PathLike[str]
+"""The name of a built-in hardware profile, or the path of a TOML file."""
 
 
 def profile(
@@ -39,22 +38,26 @@ def profile(
     seconds: float = 1.0,
     **options: Any,
 ) -> Profile:
-    """Measure each kernel's time, and count its operations, its bytes and its energy.
+    """Run a model, and return a `Profile` of each kernel's time, operations, bytes and energy.
 
-    source: anything that `compile` takes, with its options; or a transformer's computation, which is
-        profiled on that device, and on a copy of its variables.
+    source: anything that `compile` takes; or a transformer's computation, which is profiled on that device,
+        and on a copy of its variables.
     inputs: an array, a tuple by position, or a dict as for a call. By default they are random.
         A PyTorch module needs these or `example_inputs`, and either serves for both.
     hardware: the name of a hardware profile or a TOML file, or several to compare.
     seconds: about how long to repeat the call for.
+    options: the keyword arguments of `compile`.
     """
     chips = checked_hardware(hardware)
-    inputs, options = as_examples(source, inputs, options)
+    inputs, options = with_example_inputs(source, inputs, options)
     return prepare(source, options).profile(inputs, chips, seconds)
 
 
-def as_examples(source: Any, inputs: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """A PyTorch module that has no `example_inputs` takes its inputs as those, and then runs on them."""
+def with_example_inputs(source: Any, inputs: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Return the inputs and the options, with a PyTorch module's inputs moved to `example_inputs`.
+
+    Nothing moves if it has examples already. A profile without inputs runs on the examples.
+    """
     if not is_torch_module(source) or options.get("example_inputs") is not None:
         return inputs, options
     if inputs is None:
@@ -65,8 +68,10 @@ def as_examples(source: Any, inputs: Any, options: dict[str, Any]) -> tuple[Any,
 
 
 def checked_hardware(hardware: Chip | Iterable[Chip]) -> list[Hardware]:
-    chips = list(map(load_hardware, listed(hardware)))
-    if not 0 < len({chip.name for chip in chips}) == len(chips):
+    """Load the hardware profiles that `hardware=` names."""
+    chips = [load_hardware(chip) for chip in as_list(hardware)]
+    names = {chip.name for chip in chips}
+    if not chips or len(names) != len(chips):
         raise ArgumentError(f"hardware must be one or more profiles with different names, not {hardware!r}")
     return chips
 
@@ -78,27 +83,29 @@ def check_seconds(seconds: float) -> None:
 
 @dataclass
 class Prepared:
-    """A model that is compiled to be profiled."""
+    """A model that has been compiled with timers, and is ready to be profiled."""
 
     profiler: Profiler
     options: Options
     computation: Any = None
+    """The compiled or bound computation that the model came from, if any. It interprets a dict of inputs."""
     inputs_option: str = "input"
-    """What a message tells the user to give."""
+    """The option that a message tells the user to give, if random inputs will not do."""
 
-    def makes_up(self, inputs: Any) -> bool:
-        """Whether a profile would be of random inputs."""
+    def uses_random_inputs(self, inputs: Any) -> bool:
+        """Tell whether `profile` would make up random inputs, if it were given these."""
         executable = self.profiler.executable
         return inputs is None and bool(executable.inputs) and not executable._example_inputs()
 
     def profile(self, inputs: Any, hardware: list[Hardware], seconds: float = 1.0) -> Profile:
+        """Profile the model on inputs in any form that `ng.profile` takes."""
         check_seconds(seconds)
         executable = self.profiler.executable
         if inputs is None:
-            inputs = executable._example_inputs() or random_inputs(executable.inputs, self.inputs_option)
-            inputs = tuple(inputs.values())
+            by_name = executable._example_inputs() or random_inputs(executable.inputs, self.inputs_option)
+            inputs = tuple(by_name.values())
         elif self.computation and isinstance(inputs, Mapping):
-            inputs = self.computation._fed((), inputs)
+            inputs = self.computation._all_values((), inputs)
         if isinstance(inputs, Mapping):
             named = {str(name): value for name, value in inputs.items()}
             return self.profiler.profile((), named, hardware, seconds, self.options.threads)
@@ -107,37 +114,36 @@ class Prepared:
 
 
 def prepare(source: Any, options: dict[str, Any], keeps_text: bool = False) -> Prepared:
+    """Compile any source of `ng.profile` with timers. With `keeps_text`, the IR after each pass is kept."""
     if isinstance(source, Executable):
         raise ArgumentError("an executable has let go of its IR; pass what was given to ng.compile")
-    if isinstance(compiled := getattr(source, "_compiled", source), Compiled):  # neon's hold one.
+    compiled = getattr(source, "_compiled", source)  # neon's bound computations each hold a `Compiled`.
+    if isinstance(compiled, Compiled):
         if options:
             raise ArgumentError(f"a computation has its transformer's options; give {min(options)} to that")
-        return replace(
-            prepare_program(compiled._transformer, compiled._program, keeps_text), computation=source
-        )
-    settings = dict(options)
-    name = settings.pop("device", "cpu")
-    loading = [settings.pop(key, None) for key in ("outputs", "shapes", "example_inputs")]
-    checked = checked_options(name, **settings)
-    profiler = Profiler(
-        lambda device: executable_for(source, device, checked, *loading), DEVICES[name](), name, keeps_text
-    )
-    return Prepared(profiler, checked)
+        return replace(prepare_program(compiled._state, compiled._program, keeps_text), computation=source)
+
+    remaining = dict(options)
+    device_name = remaining.pop("device", "cpu")
+    outputs = remaining.pop("outputs", None)
+    shapes = remaining.pop("shapes", None)
+    example_inputs = remaining.pop("example_inputs", None)
+    checked = checked_options(device_name, **remaining)
+
+    def compile_for(device: Device) -> Executable:
+        return executable_for(source, device, checked, outputs, shapes, example_inputs)
+
+    return Prepared(Profiler(compile_for, DEVICES[device_name](), device_name, keeps_text), checked)
 
 
-def prepare_program(transformer: Transformer, program: Program, keeps_text: bool) -> Prepared:
-    """With a copy of its variables' present values, and without its prints."""
-    if transformer._is_closed:
+def prepare_program(state: TransformerState, program: Program, keeps_text: bool) -> Prepared:
+    """Compile a computation's program with timers, without its prints, and on a copy of its variables."""
+    if state.is_closed:
         raise ArgumentError("this computation's transformer is closed, and its state is gone")
-    with forks_deferred(), transformer._lock:
-        model = Model(without_prints(program), variables=list(map(transformer._device.read, program.state)))
-    options = transformer._options
-    return Prepared(
-        Profiler(
-            lambda device: Executable(model, device, options),
-            transformer._device,
-            transformer.device,
-            keeps_text,
-        ),
-        options,
-    )
+    with state.locked():
+        model = Model(without_prints(program), variables=state.read_state_of(program))
+
+    def compile_for(device: Device) -> Executable:
+        return Executable(model, device, state.options)
+
+    return Prepared(Profiler(compile_for, state.device, state.device_name, keeps_text), state.options)

@@ -1,12 +1,14 @@
-"""A loaded model."""
+"""A loaded model, as the importers produce it and as the runtime and the tools consume it.
+
+Users see `ng.Model`, which holds one of these.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
-from typing import Any, NoReturn
+from typing import Any
 
 from ngraph.dialects.text.io import to_text
 from ngraph.runtime.formats.mlir_file import save_text
@@ -20,10 +22,7 @@ from ngraph.support.files import checked_path
 
 
 class Model:
-    """What a front end loads: a program, or the means to make one for the inputs that come."""
-
-    inputs: tuple[TensorSpec, ...]
-    outputs: tuple[TensorSpec, ...]
+    """A general program for all usual inputs, a means to specialise a program for given inputs, or both."""
 
     def __init__(
         self,
@@ -34,76 +33,83 @@ class Model:
         variables: Sequence[Array] = (),
         calls: int = 0,
     ) -> None:
-        """`general` is the program for any usual inputs, or else the reason why there is none.
-
-        `variables` are the first values of its programs' state, of which each executable gets its own.
-        `calls` is the number of an executable's first call, from which random numbers come.
-        """
-        self._variables, self._calls = variables, calls
+        """Make a model. `inputs` and `outputs` are needed only where the general program cannot tell them."""
         if isinstance(general, Program) and (fallback := general.fallback):
-            inputs, specializer = fallback.inputs, Specializer(fallback.inputs, lambda _: fallback)
-        self._loaded, self._specializer = general, specializer
-        self.inputs = self._program().inputs if inputs is None else tuple(inputs)
-        is_plain = isinstance(general, Program) and general.nesting is None and not general.fallback
-        self.outputs = self._program().outputs if is_plain else tuple(outputs)
-
-    @property
-    def _general(self) -> Program | NeedsInputs:
-        """The general program, as everything that compiles, saves or shows the model takes it."""
-        return self._loaded
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a `.ngraph` file; or a `.mlir` file of IR, with any weights in a `.safetensors` beside it."""
-        self._save(path, self._variables, self._calls)
-
-    def _save(self, path: str | os.PathLike[str], variables: Sequence[Array], calls: int) -> None:
-        path = checked_path(path)
-        if path.suffix.lower() == ".ngraph":
-            write_saved(Saved(replace(self._program(), state=variables), self.outputs, calls), path)
-        elif path.suffix.lower() != ".mlir":
-            raise ArgumentError(f"cannot save to {path}: the name must end in .mlir or .ngraph")
-        elif variables:
-            raise NGraphError(
-                f"cannot save to {path}: the model writes variables, which IR text cannot keep; "
-                "save it as .ngraph"
-            )
-        elif self._program().nesting is not None:
-            raise NGraphError(
-                f"cannot save to {path}: IR has no sequences or optionals; "
-                "choose tensors with outputs=, or save it as .ngraph"
-            )
-        else:
-            save_text(self._program(), path)
-
-    def __reduce__(self) -> NoReturn:
-        raise NGraphError(
-            "a model cannot be pickled or copied. Give each process its path to ng.load, "
-            "or write one with model.save('net.ngraph')"
+            inputs = fallback.inputs
+            specializer = Specializer(fallback.inputs, lambda _: fallback)
+        self.general = general
+        """The program for all usual inputs, or else the reason why there is none."""
+        self.specializer = specializer
+        """The source of programs for inputs that the general one does not serve, if there can be any."""
+        self.variables = variables
+        """The initial values of the programs' state. Each executable gets its own copy."""
+        self.calls = calls
+        """The number of an executable's first call, which seeds its random numbers."""
+        self.stand_in: Program | None = None
+        """A specialised program to save and print in place of a general one. Fine-tuning sets it."""
+        self.inputs: tuple[TensorSpec, ...] = self.program().inputs if inputs is None else tuple(inputs)
+        is_self_describing = isinstance(general, Program) and general.nesting is None and not general.fallback
+        self.outputs: tuple[TensorSpec, ...] = (
+            self.program().outputs if is_self_describing else tuple(outputs)
         )
 
-    def __str__(self) -> str:
-        return to_text(self._program().module)
-
-    def __repr__(self) -> str:
-        return f"<Model ({', '.join(map(str, self.inputs))}) -> ({', '.join(map(str, self.outputs))})>"
-
-    def _program(self) -> Program:
-        if isinstance(self._general, Program):
-            return self._general
+    def program(self) -> Program:
+        """Return the one program that represents the model, or raise an error that says why there is none."""
+        if isinstance(self.general, Program):
+            return self.general
+        if self.stand_in is not None:
+            return self.stand_in
         raise NGraphError(
-            f"{self._general}. The model runs, but has no one IR for all inputs: "
+            f"{self.general}. The model runs, but has no one IR for all inputs: "
             "fix their lengths with shapes=, or store such an input in the model"
         )
 
-    def _program_for(self, inputs: Sequence[Any]) -> tuple[Program, dict[str, int]]:
-        """The most general that fits some inputs, and the values of its symbols."""
-        general = [self._general] if isinstance(self._general, Program) else []
-        others = self._specializer.programs(inputs, skip_declared=bool(general)) if self._specializer else ()
-        for program in chain(general, (program for _, program in others if program)):
+    def program_for(self, inputs: Sequence[Any]) -> tuple[Program, dict[str, int]]:
+        """Return the most general program that accepts the inputs, and its dynamic dimensions' lengths."""
+        for program in self._candidates(inputs):
             try:
                 guards = program.shape_guards()
-                guards.check(lengths := guards.bind(tensors(inputs)))
+                lengths = guards.bind(tensors(inputs))
+                guards.check(lengths)
                 return program, lengths
             except ArgumentError as error:
                 mismatch = error
         raise mismatch
+
+    def _candidates(self, inputs: Sequence[Any]) -> Iterator[Program]:
+        """Yield the programs that may accept the inputs, from the most general to the most specialised."""
+        if isinstance(self.general, Program):
+            yield self.general
+        if self.specializer is None:
+            return
+        for _, program in self.specializer.programs(inputs, skip_declared=isinstance(self.general, Program)):
+            if program is not None:
+                yield program
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as it was loaded, in the format that the path's extension names."""
+        self.save_with_state(path, self.variables, self.calls)
+
+    def save_with_state(self, path: str | os.PathLike[str], variables: Sequence[Array], calls: int) -> None:
+        """Write the model with other values for its variables and its count of calls."""
+        path = checked_path(path)
+        extension = path.suffix.lower()
+        if extension == ".ngraph":
+            write_saved(Saved(replace(self.program(), state=variables), self.outputs, calls), path)
+            return
+        if extension != ".mlir":
+            raise ArgumentError(f"cannot save to {path}: the name must end in .mlir or .ngraph")
+        if variables:
+            raise NGraphError(
+                f"cannot save to {path}: the model writes variables, which IR text cannot keep; "
+                "save it as .ngraph"
+            )
+        if self.program().nesting is not None:
+            raise NGraphError(
+                f"cannot save to {path}: IR has no sequences or optionals; "
+                "choose tensors with outputs=, or save it as .ngraph"
+            )
+        save_text(self.program(), path)
+
+    def __str__(self) -> str:
+        return to_text(self.program().module)

@@ -13,6 +13,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.symbolic.lengths import Length, symbol
 from ngraph.dialects.tensor_axes import TensorType, type_of
 from ngraph.frontends.common.importing import reporting, with_lengths
+from ngraph.frontends.common.input_shapes import checked_shapes
 from ngraph.frontends.graph.axes import Axes, Axis, Fresh, fresh_axis
 from ngraph.frontends.graph.capture import Capture
 from ngraph.frontends.graph.leaves import Tensor
@@ -27,7 +28,6 @@ from ngraph.frontends.tensorflow.importer import NoValue, fetched, first_value, 
 from ngraph.frontends.tensorflow.planning import Plan, made_by, part_for, plan
 from ngraph.frontends.tensorflow.scope import Scope
 from ngraph.runtime.signature import Shapes
-from ngraph.sources import checked_shapes
 from ngraph.support.dtypes import F32, U64, kind_of
 from ngraph.support.errors import NGraphError
 from ngraph.support.files import checked_path, read_bytes

@@ -190,6 +190,6 @@ def test_a_variable_whose_first_write_is_interrupted_still_gets_its_initial_valu
 
     v, transformer = ng.variable(ng.make_axis(3), initial_value=7), ng.transformers.make_transformer()
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(type(transformer._device), "write", interrupted)
+        patched.setattr(type(transformer._state.device), "write", interrupted)
         transformer.computation(v + 1)
     assert transformer.get_tensor_view_value(v).tolist() == [7, 7, 7]

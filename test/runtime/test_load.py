@@ -175,7 +175,7 @@ def test_a_dropped_computation_is_freed_at_once():
     with collection_paused():
         transformer, total = ng.transformers.make_transformer(), ng.variable([ng.make_axis(9)])
         (step := transformer.computation(ng.assign(total, total + 1)))()
-        references = list(map(weakref.ref, (step._code, transformer._memory_of(total), transformer)))
+        references = list(map(weakref.ref, (step._code, transformer._state.memory_of(total), transformer)))
         del transformer, step
         assert [reference() for reference in references] == [None] * 3
 
@@ -184,7 +184,7 @@ def test_no_thread_sees_the_batch_length_freed_for_a_short_batch(monkeypatch):
     batch = ng.make_axis(4, "N")
     batch._may_fall_short = True
     x, transformer = ng.placeholder(batch), ng.transformers.make_transformer_factory("reference")()
-    padded, capture, seen, readers = ng.pad(x, [1]), transformer._capture, [], []
+    padded, capture, seen, readers = ng.pad(x, [1]), transformer._state.capture, [], []
 
     def watched(*arguments):
         readers.append(threading.Thread(target=lambda: seen.append((batch.length, padded.shape))))
@@ -192,7 +192,7 @@ def test_no_thread_sees_the_batch_length_freed_for_a_short_batch(monkeypatch):
         readers[-1].join(0.1)
         return capture(*arguments)
 
-    monkeypatch.setattr(transformer, "_capture", watched)
+    monkeypatch.setattr(transformer._state, "capture", watched)
     assert transformer.computation(padded, x)([1, 2]).tolist() == [0, 1, 2, 0]
     for reader in readers:
         reader.join()
@@ -203,7 +203,7 @@ def test_closing_a_transformer_frees_its_variables_though_a_computation_is_kept(
     total = ng.variable(ng.make_axis(4), initial_value=0)
     with ng.transformers.make_transformer() as transformer:
         (step := transformer.computation(ng.assign(total, total + 1)))()
-        memory, stats = weakref.ref(transformer._memory_of(total)), step.stats
+        memory, stats = weakref.ref(transformer._state.memory_of(total)), step.stats
     gc.collect()
     assert (memory(), step.stats) == (None, stats)
     with pytest.raises(ng.NGraphError, match="closed"):

@@ -149,11 +149,13 @@ def test_a_page_holds_every_view_of_a_model(page):
 @pytest.mark.on_devices
 def test_a_training_step_shows_its_gradients_and_is_not_trained(transformer, page):
     step = training_step(transformer)
-    before = [transformer.get_tensor_view_value(x) for x in transformer._memory]
+    before = [transformer.get_tensor_view_value(x) for x in transformer._state.memories]
     content = viewed(step, page)
     assert {"Affine hidden", "∇ Affine hidden", "update weight"} <= set(titles(content["graph"]))
     assert content["profile"]["flops"] > 2 * (2 * 8 * 32 * 16) and content["isRandom"]
-    np.testing.assert_equal([transformer.get_tensor_view_value(x) for x in transformer._memory], before)
+    np.testing.assert_equal(
+        [transformer.get_tensor_view_value(x) for x in transformer._state.memories], before
+    )
     assert (content["fusion"] is None) == (content["memory"] is None) == (transformer.device == "reference")
     for arena in content["memory"]["arenas"] if content["memory"] else ():
         for a, b in combinations(arena["buffers"], 2):

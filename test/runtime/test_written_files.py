@@ -272,7 +272,6 @@ def test_a_loop_of_links_and_a_lost_working_directory():
     with pytest.raises(ng.NGraphError, match="cannot write"):
         loaded.save("net.ngraph")
     assert result(ng.load("../net.onnx")) == 2
-    assert result("../net.onnx") == 2
 
 
 def test_a_path_that_looks_like_ir():

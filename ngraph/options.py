@@ -1,0 +1,75 @@
+"""Checking the options that `ng.compile`, `ng.load`, `ng.profile` and the transformers share."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ngraph.runtime.device_registry import DEVICES, WITH_TF32
+from ngraph.runtime.devices import Options
+from ngraph.support.arguments import flag, is_among
+from ngraph.support.errors import ArgumentError
+from ngraph.support.settings import MAX_THREADS, default_threads
+
+
+def as_list(one_or_many: Any) -> list[Any]:
+    """Return a list of the items of an iterable, or of the one item that was given. A string is one item."""
+    is_many = np.iterable(one_or_many) and not isinstance(one_or_many, str)
+    return list(one_or_many) if is_many else [one_or_many]
+
+
+def checked_outputs(outputs: Any) -> list[str] | None:
+    """Return the names that `outputs=` gives, or None for the model's own outputs."""
+    if outputs is None:
+        return None
+    names = as_list(outputs)
+    if not names or not all(isinstance(name, str) for name in names) or len(set(names)) != len(names):
+        raise ArgumentError(f"outputs must be one or more different names, but is {outputs!r}")
+    return names
+
+
+def checked_device(device: str) -> str:
+    if not is_among(device, DEVICES):
+        raise ArgumentError(f"there is no device {device!r}; choose from {', '.join(DEVICES)}")
+    return device
+
+
+def checked_options(
+    device: str,
+    /,
+    threads: int | None = None,
+    strict: bool = False,
+    precision: str | None = None,
+    disable: str | Iterable[str] = (),
+    **unknown: object,
+) -> Options:
+    """Return the compiler's options for a device, given the keyword arguments that `ng.compile` documents."""
+    if unknown:
+        raise ArgumentError(
+            f"there is no option {min(unknown)!r}; choose from threads, strict, precision, disable"
+        )
+    checked_device(device)
+    if threads is not None and not (isinstance(threads, numbers.Integral) and threads >= 1):
+        raise ArgumentError(f"threads must be a whole number of at least 1, but is {threads!r}")
+    precisions = (None, "f32", "tf32") if device in WITH_TF32 else (None, "f32")
+    if not is_among(precision, precisions):
+        raise ArgumentError(f"precision {precision!r} is not available on the {device} device; leave it out")
+    if device == "hetr":
+        from ngraph.runtime.mpi.job import job
+
+        threads = threads or job().threads
+    threads = min(int(threads or default_threads()), MAX_THREADS)
+    options = Options(threads, precision=precision or "f32", strict=flag(strict, "strict"))
+
+    disabled = [] if disable is None else as_list(disable)
+    if not all(isinstance(name, str) for name in disabled):
+        raise ArgumentError(f"disable must name passes, such as 'fusion', but is {disable!r}")
+    if not disabled:
+        return options  # A warm start must not import the pipeline.
+    from ngraph.transforms.pipeline import optional_passes
+
+    return replace(options, disabled=optional_passes(disabled))

@@ -1,0 +1,234 @@
+"""The state that a transformer's computations share: the device, and the memory of persistent tensors.
+
+`Transformer` is the public face of this state. Compiled computations, the profiler and neon's checkpoints
+use it directly.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, NoReturn, TypeVar
+
+import numpy as np
+
+from ngraph.dialects.functions import argument_names, updates
+from ngraph.dialects.tensor_axes import Placement
+from ngraph.frontends.graph.axes import Axis
+from ngraph.frontends.graph.capture import Capture
+from ngraph.frontends.graph.leaves import Tensor
+from ngraph.frontends.graph.locations import user_error
+from ngraph.frontends.graph.metadata import placement_from
+from ngraph.frontends.graph.nodes import Op, reachable
+from ngraph.frontends.graph.printing import Printer
+from ngraph.frontends.graph.randomness import Seed
+from ngraph.frontends.graph.weights import Parameter
+from ngraph.runtime.devices import Device, Options
+from ngraph.runtime.mpi.job import job
+from ngraph.runtime.program import Program
+from ngraph.runtime.weights import Roles, float_keys
+from ngraph.support.dtypes import U64, Array
+from ngraph.support.platform.forks import forks_deferred
+from ngraph.support.platform.interrupts import interrupts_deferred
+from ngraph.support.platform.memory_limit import allocating
+from ngraph.unassigned import Unassigned
+
+_Result = TypeVar("_Result")
+
+
+class Captured(NamedTuple):
+    """A graph's program, and whether that draws random numbers."""
+
+    program: Program
+    is_random: bool
+
+
+class TransformerState:
+    """One transformer's device, options and persistent tensors, for a single process."""
+
+    rank = 0
+    ranks = 1
+
+    def __init__(self, device_name: str, device: Device, options: Options) -> None:
+        self.device_name = device_name
+        self.device = device
+        self.options = options
+        self.is_closed = False
+        self.lock = threading.RLock()
+        """The lock that is held while the tensors are read or written, and so for each call that has any."""
+        self.memories: dict[Tensor, Array] = {}
+        """The device memory of each persistent tensor that has been used so far."""
+        self.unassigned = Unassigned()
+        self.counter = Tensor("persistent_tensor", (), U64, None).named("random counter")
+        """The tensor that random keys are derived from. Each call that draws advances it."""
+        self._seed: Seed | None = None
+        """The seed that the counter last started from."""
+        self._token = object()
+        """An identity that parameters can hold without keeping this state's memory alive."""
+
+    def __reduce__(self) -> NoReturn:
+        raise user_error(
+            "a transformer or its computation cannot be pickled or copied. Build it in each process, or "
+            "write computation.save('step.ngraph') and give that path to ng.compile there"
+        )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the lock, and keep any fork from copying it while it is held."""
+        with forks_deferred(), self.lock:
+            yield
+
+    def close(self) -> None:
+        """Free the tensors. This takes no lock, since another thread's call may hold that for long."""
+        self.is_closed = True
+        self.memories.clear()
+
+    # Capturing graphs.
+
+    def capture(
+        self, results: Sequence[Op], parameters: Sequence[Tensor], printer: Printer | None
+    ) -> Captured:
+        """Translate a graph to a program whose state is this transformer's memory."""
+        labels_of = printer.labels if printer else lambda _: ()
+        capture = Capture(parameters, self.counter, self.memory_of, self.placement_rule(results), labels_of)
+        program = capture.program(results)
+        _mark_frozen(program, list(capture.state_arguments))
+        return Captured(program, capture.is_random)
+
+    def placement_rule(self, results: Sequence[Op]) -> Callable[[Op], Placement | None]:
+        """Return a function that gives each op of a graph its placement. A single process has none."""
+        return lambda _: None
+
+    def on_first_rank(self, action: str, work: Callable[[], _Result]) -> _Result:
+        """Do some work on rank 0 alone, and return its result on every rank. `action` is for messages."""
+        return work()
+
+    # Persistent tensors.
+
+    def memory_of(self, tensor: Tensor) -> Array:
+        """Return a persistent tensor's memory on the device, which its first use allocates and fills."""
+        with self.locked():
+            if tensor not in self.memories:
+                self._allocate(tensor)
+            memory = self.memories[tensor]
+        if memory.shape != tensor.shape:
+            raise user_error(
+                f"{tensor._described()} is kept with the shape {memory.shape}, but now has {tensor.axes}"
+            )
+        return memory
+
+    def _allocate(self, tensor: Tensor) -> None:
+        initial = tensor._first_value()
+        # No size is checked in advance, since only the device knows its limit.
+        with allocating(0, f"for {tensor._described()}", user_error):
+            memory = self.device.allocate(initial.shape, tensor.dtype)
+            self.device.write(memory, initial)
+        self.unassigned.track(tensor, memory)
+        self.memories[tensor] = memory  # This comes last, or Ctrl-C could leave it without its initial value.
+
+    def read(self, tensor: Tensor) -> Array:
+        """Return a copy of a persistent tensor's present value."""
+        with self.locked(), allocating(0, f"to copy {tensor._described()}", user_error):
+            memory = self.memory_of(tensor)
+            self.unassigned.check([memory])
+            return self.device.read(memory)
+
+    def read_state_of(self, program: Program) -> list[Array]:
+        """Return copies of a program's state, all as of one moment. On MPI, every rank must call this."""
+        with self.locked():
+            return [self.device.read(memory) for memory in program.state]
+
+    def tensors_written_by(self, program: Program) -> list[Tensor]:
+        written = {id(memory) for memory in written_state(program)}
+        memories = self.memories.copy()  # Other threads may be adding tensors.
+        return [tensor for tensor, memory in memories.items() if id(memory) in written]
+
+    def restore(self, values: Mapping[Tensor, Array]) -> None:
+        """Overwrite tensors that have memory already, the random counter among them, from a checkpoint."""
+        with self.locked(), interrupts_deferred():
+            memories = [self.memories[tensor] for tensor in values]
+            for memory, array in zip(memories, values.values(), strict=True):
+                self.device.write(memory, array)
+            self.unassigned.mark_written(memories)
+            self.mark_trained(values)
+            self._seed = Seed.current  # Otherwise the next call would restart the counter.
+
+    def follow_seed(self) -> None:
+        """Restart the random counter if `ng.seed` has been called since it last started. Hold the lock."""
+        seed = Seed.current
+        if self._seed is not seed:
+            self.device.write(self.memory_of(self.counter), np.asarray(seed.initial_counter(), U64))
+            self._seed = seed
+
+    # The parameters of loaded models.
+
+    def mark_trained(self, tensors: Iterable[Tensor]) -> None:
+        """Record that any loaded models' parameters among these no longer have their loaded values."""
+        for tensor in tensors:
+            if isinstance(tensor, Parameter):
+                tensor._trained_by.add(self._token)
+
+    def read_parameters(self, parameters: Iterable[Parameter]) -> dict[Parameter, Array]:
+        """Return copies of those of a model's parameters that have memory here, all as of one moment."""
+        if self.is_closed:
+            raise user_error(
+                "this transformer is closed, and its variables are gone; call with_weights first"
+            )
+        values = {}
+        with self.locked():
+            for parameter in parameters:
+                if parameter._trained_by and self._token not in parameter._trained_by:
+                    raise user_error(
+                        f"'{parameter.name}' was trained by another transformer; give that to with_weights"
+                    )
+                if parameter in self.memories:
+                    values[parameter] = self.read(parameter)
+        return values
+
+
+class MpiTransformerState(TransformerState):
+    """One rank's part of a transformer that spans an MPI job."""
+
+    def __init__(self, device: Device, options: Options, default_parallel: Axis | None) -> None:
+        super().__init__("hetr", device, options)
+        self.rank = job().rank
+        self.ranks = job().size
+        self._default_parallel = default_parallel
+        """The axis to shard along, in a graph whose metadata places no op."""
+
+    def placement_rule(self, results: Sequence[Op]) -> Callable[[Op], Placement | None]:
+        placements = (placement_from(op.metadata) for op in reachable(results, into_bodies=True))
+        places_any_op = any(placement and placement.places for placement in placements)
+        default = {} if places_any_op else {"parallel": self._default_parallel}
+
+        def placement_of(op: Op) -> Placement | None:
+            axes = [axis for each in (*op.args, op) for axis in each.axes]
+            return placement_from(op.metadata | default, axes)
+
+        return placement_of
+
+    def on_first_rank(self, action: str, work: Callable[[], _Result]) -> _Result:
+        return job().from_first(action, work)
+
+
+def written_state(program: Program) -> list[Array]:
+    """Return the memory of each persistent tensor that a program updates."""
+    first_state_argument = len(program.function.args) - len(program.state)
+    positions = [position for position in updates(program.function) if position is not None]
+    return [program.state[position - first_state_argument] for position in positions]
+
+
+def _mark_frozen(program: Program, state: Sequence[Tensor]) -> None:
+    """Record in the IR that constants and read-only persistent tensors are not trainable.
+
+    Saving the computation turns them into weights, which `trainable=` could not otherwise tell apart.
+    """
+    function = program.function
+    written = updates(function)
+    names = argument_names(function)
+    frozen = float_keys(function)
+    for position, tensor in enumerate(state, start=len(names) - len(state)):
+        if tensor._kind != "variable" and position not in written:
+            frozen.add(names[position])
+    Roles(frozen=frozenset(frozen)).mark(function)
