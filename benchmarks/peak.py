@@ -17,7 +17,7 @@ def operations(path, feed) -> int:
     from ngraph.dialects import tensor_axes as axes
     from ngraph.runtime.inspection.profile.operations import defined
 
-    module = ng.load(path, shapes={name: x.shape for name, x in feed.items()})._general.module
+    module = ng.load(path, shapes={name: x.shape for name, x in feed.items()})._runtime_model.general.module
     return sum(
         each.times for op in module.walk() if isinstance(op, axes.DotOp | axes.ConvOp) for each in defined(op)
     )

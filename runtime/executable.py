@@ -54,10 +54,10 @@ class Restored:
 
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
-    _general: Variant
-    _specializer: Specializer | None
-    _variables: Sequence[Array] = ()
-    _calls: int = 0
+    general: Variant
+    specializer: Specializer | None
+    variables: Sequence[Array] = ()
+    calls: int = 0
 
 
 class Executable:
@@ -75,19 +75,19 @@ class Executable:
     def __init__(self, model: Model | Restored, device: str | Device, options: Options) -> None:
         self.inputs, self.outputs = model.inputs, model.outputs
         self._device = DEVICES[device]() if isinstance(device, str) else device
-        self._options, self._specializer = options, model._specializer
+        self._options, self._specializer = options, model.specializer
         self._specialized: OrderedDict[SpecializationKey, Variant] = OrderedDict()
         self._lock = threading.RLock()
-        self._compilations, self._calls = 0, count(model._calls)
+        self._compilations, self._calls = 0, count(model.calls)
         self._unused_calls: deque[int] = deque()
-        if model._variables and not isinstance(model, Restored):
+        if model.variables and not isinstance(model, Restored):
             self._model, self._is_on_ranks = model, device == "hetr"
-        self._variables = [self._device.allocate(first.shape, first.dtype) for first in model._variables]
-        self._first_values = model._variables
+        self._variables = [self._device.allocate(first.shape, first.dtype) for first in model.variables]
+        self._first_values = model.variables
         self._rewind()
         self._general: Variant | None = None
         self._latest: tuple[Runner, Mapping[str, int]] | None = None
-        if isinstance(general := model._general, NeedsInputs):
+        if isinstance(general := model.general, NeedsInputs):
             debug(Debug.TIMES, lambda: f"compiling at the first call, because {general}")
             return
         if isinstance(general, Variant):
@@ -142,9 +142,9 @@ class Executable:
         if self._is_on_ranks:
             from ngraph.runtime.mpi.job import job
 
-            job().from_first("saves a model", lambda: model._save(path, values, calls))
+            job().from_first("saves a model", lambda: model.save_with_state(path, values, calls))
         else:
-            model._save(path, values, calls)
+            model.save_with_state(path, values, calls)
 
     def __reduce__(self) -> NoReturn:
         raise NGraphError(

@@ -197,7 +197,7 @@ def _export(args: argparse.Namespace) -> None:
     from ngraph.runtime.export import export
 
     options = Options(default_threads(), target=args.target, strict=args.strict)
-    if advice := export(_load(args), args.name, args.output, options):
+    if advice := export(_load(args)._runtime_model, args.name, args.output, options):
         print(advice, file=sys.stderr)
 
 
@@ -236,7 +236,7 @@ def _verify(args: argparse.Namespace) -> int:
     model = _load(args)
     inputs = arrange(model.inputs, (), gather_inputs(model.inputs, args.input))
     comparison = Comparison(lambda part: _compile(args, ng.Model(part)), inputs, args.tolerance, args.strict)
-    return 0 if verify(model, comparison) else 1
+    return 0 if verify(model._runtime_model, comparison) else 1
 
 
 def _profile(args: argparse.Namespace) -> None:

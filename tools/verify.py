@@ -47,7 +47,7 @@ def verify(model: Model, comparison: Comparison) -> bool:
 
 def _program(model: Model, comparison: Comparison) -> tuple[Program, Mapping[str, int], Comparison]:
     """What an executable would run on these inputs, with its gradients written out as ops."""
-    program, lengths = model._program_for(comparison.inputs)
+    program, lengths = model.program_for(comparison.inputs)
     module = program.module.clone()
     if program.counts_calls or program.state:  # They become inputs, and the variables outputs too.
         function, names = functions(module)[0], argument_names(program.function)

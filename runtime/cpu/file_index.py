@@ -59,10 +59,10 @@ def compile_file(
     executable = Executable(model, "cpu", options)
     general = executable._general
     is_repeatable = (
-        dependencies.can_be_checked() and not (model._variables or model._calls) and is_as_imported()
+        dependencies.can_be_checked() and not (model.variables or model.calls) and is_as_imported()
     )
     if is_repeatable and general and isinstance(general.code, CpuRunner) and general.code.digest:
-        signature = model.inputs, model.outputs, model._specializer is not None
+        signature = model.inputs, model.outputs, model.specializer is not None
         calling = general.guards, general.nesting, general.counts_calls
         keep(key, ".index", [to_record(_Entry(dependencies, general.code.digest, *signature, *calling))])
     return executable
@@ -73,7 +73,7 @@ def _specializer(entry: _Entry, reload: Callable[[], Model]) -> Specializer:
 
     @cache
     def translator() -> Callable[[SpecializationKey], Program]:
-        specializer = _reloaded(entry.dependencies, reload)._specializer
+        specializer = _reloaded(entry.dependencies, reload).specializer
         assert specializer is not None
         return specializer.translate
 

@@ -45,7 +45,7 @@ def export(model: Model, name: str, folder: Path, options: Options) -> str | Non
         raise ArgumentError(f"the name must be a C identifier that no library has, such as net, not {name!r}")
     # The host stands for its family, whose instructions a library can check for.
     family = host_family() if options.target == "host" else str(options.target)
-    target, program = find_cpu(family), model._program()
+    target, program = find_cpu(family), model.program()
     if family in _X86_LEVELS and host_family() not in _X86_LEVELS:
         raise NGraphError(f"exporting for {family} takes an x86 machine, for its assembler")
     if communicates(program.function):

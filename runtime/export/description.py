@@ -74,7 +74,7 @@ class Description:
 
     @staticmethod
     def of(name: str, model: Model, main: kernels.Interface) -> Description:
-        program = model._program()
+        program = model.program()
         lengths, sizes = list(program.shape_guards().sources), sizes_of(program, main)
 
         def largest(length: int) -> int:
@@ -92,5 +92,5 @@ class Description:
             ],
             main,
             program.counts_calls,
-            model._calls,
+            model.calls,
         )

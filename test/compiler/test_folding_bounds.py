@@ -39,7 +39,7 @@ def evaluated(monkeypatch):
 
 def prepared(model):
     """The kernels that run at compile time, and the bytes that they leave."""
-    pipeline.run(pipeline.CPU_LAYOUT, module := model._general.module.clone(), "host")
+    pipeline.run(pipeline.CPU_LAYOUT, module := model._runtime_model.general.module.clone(), "host")
     found = [function for function in functions(module) if function.sym_name.data == PREPARE]
     left = sum(type.nbytes for function in found for type in function.function_type.outputs)
     return [kernel for function in found for kernel in ops_of(kernels.KernelOp, function)], left
@@ -83,7 +83,7 @@ def test_the_scales_that_are_looked_into_are_bounded_in_all(evaluated):
     g = Graph()
     scales = [g.apply("add", ramp(g, G=constants.MAX_EVALUATED), i) for i in range(100)]
     small = g.apply("add", ramp(g, G=SLIGHT), 1)
-    known = constants.Constants(g.model(*scales, small)._general.module)
+    known = constants.Constants(g.model(*scales, small)._runtime_model.general.module)
     first, *_, last, slight = map(known.values, [*scales, small])
     assert first is not None and last is None and slight is not None
     assert sum(amount for amount in evaluated if amount > SLIGHT) <= constants.MAX_EVALUATED_IN_ALL
@@ -170,7 +170,7 @@ def conditions(nodes, count):
 
 def test_importing_leaves_a_huge_product_to_the_call(evaluated):
     model = ng.load(conditions([node("MatMul", "ones ones", "c0")], 1)(4096))
-    assert ops_of(axes.IfOp, model._general.module)
+    assert ops_of(axes.IfOp, model._runtime_model.general.module)
 
 
 def test_importing_is_bounded_in_all(evaluated, monkeypatch):
@@ -178,7 +178,7 @@ def test_importing_is_bounded_in_all(evaluated, monkeypatch):
     nodes = [node("Neg", f"c{i - 1}" if i else "ones", f"c{i}") for i in range(12)]
     model = ng.load(conditions(nodes, 12)(128))
     assert sum(amount for amount in evaluated if amount > SLIGHT) <= 2**18
-    assert 0 < len(ops_of(axes.IfOp, model._general.module)) < 12
+    assert 0 < len(ops_of(axes.IfOp, model._runtime_model.general.module)) < 12
     np.testing.assert_array_equal(
         ng.compile(model, device="reference")(np.ones(2, np.float32)), -np.ones((12, 2))
     )

@@ -72,7 +72,9 @@ def compiled_as_onnx_runtime_runs_it(model, feed, disable=()):
     executable = ng.compile(loaded)
     (want,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
     assert relative_error(executable(**feed)[0], want) < 1e-4
-    return executable, [Schedule(loaded._general, target, disable) for target in ("x86-64-v3", "x86-64-v4")]
+    return executable, [
+        Schedule(loaded._runtime_model.general, target, disable) for target in ("x86-64-v3", "x86-64-v4")
+    ]
 
 
 @pytest.mark.long
@@ -151,7 +153,7 @@ def test_a_strided_deconvolution_is_tiled_and_multiplies_no_zeros():
     spot[0, 3, 3] = np.inf  # It would turn a product with a zero into NaN.
     (got,) = ng.compile(model)(spot)
     assert np.isinf(got).sum() == 48 * 9 and not np.isnan(got).any()
-    assert Schedule(model._general, "x86-64-v3").kinds.count("contraction") == 4
+    assert Schedule(model._runtime_model.general, "x86-64-v3").kinds.count("contraction") == 4
 
 
 def test_strict_rounds_as_the_graph_is_written():
@@ -248,7 +250,7 @@ def test_layer_norm_is_recognised_as_each_exporter_writes_it(form, variance):
     model = g.model(
         LAYER_NORMS[form](f, x, mean, f("sqrt", f("add", spread, 1e-5)), g.weight(F=70), g.weight(F=70))
     )
-    module = model._general.module.clone()
+    module = model._runtime_model.general.module.clone()
     pipeline.run([*pipeline.CLEAN, pipeline.RecognizeComposites], module, "host")
     assert any(isinstance(op, NormalizeOp) for op in module.walk()) == (variance != "of another")
     assert_matches_reference(model, g.feed())

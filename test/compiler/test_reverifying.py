@@ -36,7 +36,7 @@ def lost_callee(module):
 
 @pytest.mark.parametrize("change", [own_property, order, axes_around, lost_callee])
 def test_a_fault_that_a_later_pass_makes_is_seen(change):
-    module, verifier = ng.load(MLP)._program().module, Reverifier()
+    module, verifier = ng.load(MLP)._runtime_model.program().module, Reverifier()
     pipeline.run(pipeline.CPU_SCHEDULE, module, "host")
     verifier.verify(module)
     change(module)

@@ -24,7 +24,7 @@ from ngraph.transforms import pipeline
 
 
 def after(passes, model, **options):
-    pipeline.run(passes, module := model._general.module.clone(), "host", **options)
+    pipeline.run(passes, module := model._runtime_model.general.module.clone(), "host", **options)
     return module
 
 
@@ -118,7 +118,7 @@ def test_a_long_entry_function_is_compiled_alone_and_plainly(monkeypatch):
     monkeypatch.setattr(compiler, "PART_OPS", 20)
     g = Graph()
     model = g.model(*(g.apply("neg", g.input(F=3)) for _ in range(10)))
-    module = compiler.lower(model._general, Options(1)).module
+    module = compiler.lower(model._runtime_model.general, Options(1)).module
     entry, kernel = emit_parts(module, find_target("host"), [], 20)
     assert entry.count("define ") == 1 and "optnone" in entry and "optnone" not in kernel
     assert_matches_reference(model, g.feed(), tolerance=0)

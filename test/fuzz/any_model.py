@@ -71,7 +71,7 @@ def check_model(model, rng):
 
 
 def _inputs(model, choices, rng):
-    types = (model._general.fallback or model._general).input_types
+    types = (model._runtime_model.general.fallback or model._runtime_model.general).input_types
     lengths = {name: rng.choice(choices) for name in symbols(n for type in types for n in type.shape)}
     generator, inputs = np.random.default_rng(rng.randrange(2**32)), []
     for type in types:
@@ -134,7 +134,7 @@ def _check_call(model, reference, compiled, inputs):
     except CheckFailed as error:
         raise Difference(f"only the CPU refuses it: {error}") from None
 
-    program, lengths = model._program_for(inputs)
+    program, lengths = model._runtime_model.program_for(inputs)
     pairs = list(zip(*(tensors(each) for each in (results, wanted)), strict=True))
     written = [n - len(program.function.args) for n in updates(program.function) if n is not None]
     pairs += [(compiled._variables[n], reference._variables[n]) for n in written]

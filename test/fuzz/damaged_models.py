@@ -18,7 +18,7 @@ MAX_ELEMENTS = 2**22
 def _is_small(model):
     shapes = [spec.shape or () for spec in model.inputs]
     with suppress(ng.NGraphError):  # It may have no program until it has inputs.
-        for op in model._program().module.walk():
+        for op in model._runtime_model.program().module.walk():
             shapes += (result.type.shape for result in op.results)
             if isinstance(op, SlidingOp):
                 shapes.append(op.windowed_type().shape)

@@ -120,7 +120,7 @@ class RandomGraph(RandomBuilder):
 
     def program(self):
         """The program, with its variables' first values. This ends the graph."""
-        module = self.model(*self.results, *self.updates.values())._general.module
+        module = self.model(*self.results, *self.updates.values())._runtime_model.general.module
         marks = [{}] * len(self.results) + [{UPDATES: IntegerAttr(x.index, 64)} for x in self.updates]
         program = Program(module, self.weights, self._draw(self.variables, {}))
         program.function.res_attrs = ArrayAttr(map(DictionaryAttr, marks))

@@ -60,7 +60,7 @@ def assemble(tmp_path, monkeypatch):
 @pytest.mark.parametrize("network", [resnet18, minilm])
 def test_a_network_compiles_without_spills(assemble, architecture, network):
     proto, feed = network()
-    program = ng.load(proto, shapes={name: x.shape for name, x in feed.items()})._general
+    program = ng.load(proto, shapes={name: x.shape for name, x in feed.items()})._runtime_model.general
     contractions = [code for name, code in assemble(program, architecture).items() if "contract" in name]
     assert len(contractions) >= 6
     for code in contractions:
@@ -93,7 +93,7 @@ def test_training_steps_compile_without_spills(assemble, architecture, precision
 def test_a_large_matmul(assemble, architecture, rows, dtype, precision, instructions):
     g = Graph()
     y = g.dot(g.input(dtype, M=rows, K=4096), g.input(dtype, K=4096, N=4096), "K")
-    (code,) = assemble(g.model(y)._general, architecture, precision).values()
+    (code,) = assemble(g.model(y)._runtime_model.general, architecture, precision).values()
     assert [each for each in instructions if each not in code] == []
     assert {load.removesuffix(".CONSTANT") for load in re.findall(r"LDG[\w.]*", code)} == {"LDG.E.128"}
 
@@ -104,7 +104,9 @@ def test_kernels_bound_by_memory_move_128_bits_at_a_time(assemble, architecture,
     g = Graph()
     x, y, z = (g.input(dtype, R=2048, C=2048) for _ in range(3))
     softmax = g.make(axes.SoftmaxOp, [y], over=NamesAttr(("C",)))
-    codes = assemble(g.model(g.apply("relu", x), softmax, g.reduce("sum", z, "C"))._general, architecture)
+    codes = assemble(
+        g.model(g.apply("relu", x), softmax, g.reduce("sum", z, "C"))._runtime_model.general, architecture
+    )
     assert len(codes) == 3
     for name, code in codes.items():
         assert all(".128" in load for load in re.findall(r"LDG[\w.]*", code)), name
@@ -128,7 +130,7 @@ def test_a_cubin_is_compiled_once(monkeypatch, tmp_path):
 
 @each_architecture
 def test_what_a_profile_runs_compiles(architecture):
-    module = ng.load(FIXTURES / "mlp_v1.mlir")._general.module
+    module = ng.load(FIXTURES / "mlp_v1.mlir")._runtime_model.general.module
     pipeline.run([*pipeline.GPU_SCHEDULE, TimeKernels, *pipeline.GPU_LOOPS], module, architecture)
     probes = Path(nvrtc.__file__).with_name("probes.cuh").read_text()
     for source, name in ((emit(module).source, b"k_ngX2emark"), (probes, b"stream")):

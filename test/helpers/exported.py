@@ -13,13 +13,13 @@ HERE = Path(__file__).parent
 
 
 def exported(model, folder, target="host", name="net"):
-    assert export(model, name, folder, Options(2, target=target)) is None
+    assert export(model._runtime_model, name, folder, Options(2, target=target)) is None
     return folder
 
 
 def c_program(model, folder, *flags, compiler="cc"):
     """export_driver.c, with a call of this model, whose outputs' sizes must be known ahead."""
-    lengths = [f"lengths[{i}]" for i in range(len(model._program().shape_guards().sources))]
+    lengths = [f"lengths[{i}]" for i in range(len(model._runtime_model.program().shape_guards().sources))]
     tensors = [
         *(f"inputs[{i}]" for i in range(len(model.inputs))),
         *(f"outputs[{i}]" for i in range(len(model.outputs))),
@@ -34,7 +34,7 @@ def c_arguments(model, folder, feed, like, threads=2, contexts=1):
     """For that program, which finds the inputs in files. `like` has arrays of the outputs' sizes."""
     for i, x in enumerate(feed):
         x.tofile(folder / f"input{i}")
-    lengths = model._program().shape_guards().bind(feed).values()
+    lengths = model._runtime_model.program().shape_guards().bind(feed).values()
     sizes = [*lengths, *(x.nbytes for x in (*feed, *like))]
     return [*map(str, (threads, contexts, len(lengths), len(feed), *sizes))]
 

@@ -68,11 +68,16 @@ def compile_for(model, target="host", threads=2, disable=(), device=None, strict
     device = device or DEVICE
     if device not in ("cpu", "hetr"):
         target = ("sm_90", "sm_80")[TARGETS.index(target) % 2]
-    return Executable(model, device, Options(threads, optional_passes(disable), target, strict=strict))
+    return Executable(
+        model._runtime_model, device, Options(threads, optional_passes(disable), target, strict=strict)
+    )
 
 
 def assert_matches_reference(model, *feeds, tolerance=1e-5, **options):
-    compiled, reference = compile_for(model, **options), Executable(model, "reference", Options(1))
+    compiled, reference = (
+        compile_for(model, **options),
+        Executable(model._runtime_model, "reference", Options(1)),
+    )
     for feed in feeds:
         for got, want in zip(compiled(*feed), reference(*feed), strict=True):
             assert relative_error(got, want) <= tolerance
@@ -81,6 +86,6 @@ def assert_matches_reference(model, *feeds, tolerance=1e-5, **options):
 
 def count_ops(model, kind, target="host"):
     """Of one kind, in the fused kernels that the CPU's schedules are then made for."""
-    module = model._general.module.clone()
+    module = model._runtime_model.general.module.clone()
     run(CPU_LAYOUT[: CPU_LAYOUT.index(SplitReductions)], module, target)
     return sum(isinstance(op, kind) for op in module.walk())

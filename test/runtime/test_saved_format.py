@@ -204,7 +204,7 @@ def test_sequences_and_narrowed_lengths(path):
 
     narrowed = ng.load(model([node("MatMul", "x w")], {"x": ["N", "K"]}, {"w": floats(20, 4)}))
     narrowed.save(path)
-    assert ng.load(path)._program().is_narrowed == narrowed._program().is_narrowed
+    assert ng.load(path)._runtime_model.program().is_narrowed == narrowed._runtime_model.program().is_narrowed
     with refused("input 'x'"):
         interpreted(path)(floats(2, 3))
 

@@ -28,7 +28,7 @@ def large_tasks():
 
 def call_from_a_small_stack():
     model, feed = large_tasks()
-    module = model._general.module.clone()
+    module = model._runtime_model.general.module.clone()
     pipeline.run(pipeline.CPU_LAYOUT, module, TARGET)
     assert any(
         isinstance(op, kernels.KernelOp) and op.pack and op.tile_sizes[1] == 64 for op in module.walk()

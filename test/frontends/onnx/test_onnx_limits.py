@@ -75,7 +75,7 @@ def test_what_multiplies_as_it_is_written_out(depth, body, monkeypatch):
 
 
 def weights_of(proto):
-    return ng.load(proto)._program().weights.values()
+    return ng.load(proto)._runtime_model.program().weights.values()
 
 
 def test_a_body_that_is_written_out_has_its_weights_once():
