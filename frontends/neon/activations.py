@@ -1,4 +1,4 @@
-"""Activations. Wherever one is wanted, any function of an op will do."""
+"""Activation functions as objects. Wherever a layer takes one, any function of an op will do."""
 
 from __future__ import annotations
 
@@ -6,34 +6,34 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import ngraph as ng
-from ngraph.frontends.graph.elementwise import as_float, widen
-from ngraph.frontends.graph.leaves import operand
+from ngraph.frontends.graph.elementwise import elu, leaky_relu
+from ngraph.frontends.graph.leaves import as_operand
 from ngraph.frontends.graph.nodes import Op
-from ngraph.frontends.neon.arguments import finite, function, positive
+from ngraph.frontends.neon.arguments import checked_callable, finite, positive
 from ngraph.frontends.neon.settings import Configured
 
 Transform: TypeAlias = Callable[[Op], Op]
 
 
 class Identity:
-    """`x`"""
+    """The activation that returns its input."""
 
     def __call__(self, x: Op) -> Op:
         return x
 
 
 class Rectlin(Configured):
-    """x above 0, and `slope * x` below."""
+    """The rectified linear unit (ReLU): x above 0, and `slope * x` below."""
 
     def __init__(self, slope: float = 0) -> None:
         self.slope = finite(slope, "slope")
 
     def __call__(self, x: Op) -> Op:
-        return ng.where(x > 0, x, self.slope * x) if self.slope else ng.relu(x)
+        return leaky_relu(x, self.slope)
 
 
 class Rectlinclip(Rectlin):
-    """`Rectlin`, but never above `cutoff`."""
+    """A `Rectlin` whose result is never above `cutoff`."""
 
     def __init__(self, slope: float = 0, cutoff: float = 20) -> None:
         super().__init__(slope)
@@ -44,42 +44,42 @@ class Rectlinclip(Rectlin):
 
 
 class Explin(Configured):
-    """x above 0, and `alpha * (exp(x) - 1)` below."""
+    """The exponential linear unit (ELU): x above 0, and `alpha * (exp(x) - 1)` below."""
 
     def __init__(self, alpha: float = 1) -> None:
         self.alpha = finite(alpha, "alpha")
 
     def __call__(self, x: Op) -> Op:
-        x = operand(x)
-        # Were the side that is not taken to overflow, the gradient would be NaN.
-        below = widen(ng.where(x > 0, 0, x))
-        return ng.where(x > 0, x, self.alpha * (ng.exp(below) - 1), as_float(x.dtype))
+        return elu(x, self.alpha)
 
 
 class Softmax:
-    """Over each pixel's channels, if there is C with D, H or W. Otherwise over all axes but N and REC."""
+    """The softmax over all axes but N and REC. An image, which has C with D, H or W, gets it over C alone."""
 
     def __call__(self, x: Op) -> Op:
-        x = operand(x)
+        x = as_operand(x)
         is_image = any(name in ("D", "H", "W") for name in x.axes.names)
         return ng.softmax(x, x.axes.channel_axis() if is_image else None)
 
 
 class Tanh:
-    """`tanh(x)`"""
+    """The hyperbolic tangent."""
 
     def __call__(self, x: Op) -> Op:
         return ng.tanh(x)
 
 
 class Logistic:
-    """`1 / (1 + exp(-x))`"""
+    """The logistic sigmoid, `1 / (1 + exp(-x))`."""
 
     def __call__(self, x: Op) -> Op:
         return ng.sigmoid(x)
 
 
 def as_transform(activation: Any, default: Callable[[], Transform] = Identity) -> Transform:
+    """Return the function for a layer's `activation` argument, or a new `default` if that is None."""
+    if activation is None:
+        return default()
     if activation is ng.softmax:
-        return Softmax()  # The function alone would normalise over a whole image.
-    return default() if activation is None else function(activation, "the activation")
+        return Softmax()  # The bare function would normalise over a whole image.
+    return checked_callable(activation, "the activation")

@@ -1,4 +1,4 @@
-"""Checking what a layer or an optimiser is made with, so that a user error is reported at the user's line."""
+"""Checks on the arguments of layers and optimisers, so that a user error is reported at the user's line."""
 
 from __future__ import annotations
 
@@ -13,7 +13,9 @@ from ngraph.frontends.graph.locations import user_error
 from ngraph.transformers import Transformer
 
 
-def _numbers(described: str, holds: Callable[[float], bool]) -> Callable[[Any, str], float]:
+def _number_check(described: str, holds: Callable[[float], bool]) -> Callable[[Any, str], float]:
+    """Make a function of a value and its name, which returns the value as a float if `holds` accepts it."""
+
     def checked(value: Any, what: str) -> float:
         with suppress(OverflowError):
             if isinstance(value, numbers.Real) and holds(float(value)):
@@ -23,12 +25,12 @@ def _numbers(described: str, holds: Callable[[float], bool]) -> Callable[[Any, s
     return checked
 
 
-finite = _numbers("a finite number", math.isfinite)
-positive = _numbers("a number above 0", lambda x: x > 0)
-not_negative = _numbers("a number of at least 0", lambda x: x >= 0)
-fraction = _numbers("a number from 0 to 1", lambda x: 0 <= x <= 1)
-below_one = _numbers("a number of at least 0 and below 1", lambda x: 0 <= x < 1)
-up_to_one = _numbers("a number above 0 and at most 1", lambda x: 0 < x <= 1)
+finite = _number_check("a finite number", math.isfinite)
+positive = _number_check("a number above 0", lambda x: x > 0)
+not_negative = _number_check("a number of at least 0", lambda x: x >= 0)
+fraction = _number_check("a number from 0 to 1", lambda x: 0 <= x <= 1)
+below_one = _number_check("a number of at least 0 and below 1", lambda x: 0 <= x < 1)
+up_to_one = _number_check("a number above 0 and at most 1", lambda x: 0 < x <= 1)
 
 
 def check_transformer(value: Any) -> None:
@@ -36,7 +38,8 @@ def check_transformer(value: Any) -> None:
         raise user_error(f"expected a transformer, but got a {type(value).__name__}")
 
 
-def function(value: Any, what: str) -> Callable[..., Any]:
+def checked_callable(value: Any, what: str) -> Callable[..., Any]:
+    """Return the value if it can be called with one op. A class is refused, as an instance was meant."""
     if isinstance(value, type):
         raise user_error(f"{what} is the class {value.__name__}; make one, as in {value.__name__}()")
     if not callable(value):

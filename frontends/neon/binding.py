@@ -1,79 +1,107 @@
-"""Computations that take and give dicts."""
+"""Bound computations, which take and return dicts, and what they do during an evaluation."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 from ngraph.computations import Computation
 from ngraph.frontends.graph.leaves import Tensor
 from ngraph.frontends.graph.locations import user_error
-from ngraph.frontends.graph.nodes import Op, reachable
+from ngraph.frontends.graph.nodes import Op, in_creation_order, reachable
 from ngraph.frontends.graph.state import Assign
 from ngraph.frontends.neon.arguments import check_transformer
+from ngraph.frontends.neon.counters import LoopCounters
 from ngraph.frontends.neon.normalization import Dropout
-from ngraph.frontends.neon.tally import Tally
 from ngraph.transformers import Transformer
 
-_evaluation: ContextVar[tuple[ExitStack, set[BoundComputation]] | None] = ContextVar(
-    "evaluation", default=None
-)
-"""What the running evaluation is to undo at its end, and the computations that it has called."""
+
+class _Evaluation(NamedTuple):
+    """A running call of `loop_eval`."""
+
+    undo: ExitStack
+    """The actions that put carried state back at the end."""
+    computations: set[BoundComputation]
+    """The computations that it has called so far."""
+
+
+_evaluation: ContextVar[_Evaluation | None] = ContextVar("evaluation", default=None)
 
 
 @contextmanager
 def evaluating() -> Iterator[None]:
-    """Inside, a bound computation must not train. Its carried state starts again, and is then put back."""
+    """Mark a block as an evaluation.
+
+    A bound computation that is called inside must not train. Its carried recurrent state starts afresh, and
+    is put back when the block ends.
+    """
     with ExitStack() as undo:
-        undo.callback(_evaluation.reset, _evaluation.set((undo, set())))
+        token = _evaluation.set(_Evaluation(undo, set()))
+        undo.callback(_evaluation.reset, token)
         yield
 
 
-def _signs_of_training(ops: Iterable[Op]) -> Iterator[str]:
-    for op in sorted(ops, key=lambda op: op._number):
-        if isinstance(layer := op.metadata.get("layer"), Dropout):
-            yield f"its {layer._called} drops values"
-        for tensor in op._written if isinstance(op, Assign) else ():
+def _sign_of_training(ops: Iterable[Op]) -> str | None:
+    """Return a clause that says why a graph was built for training, or None if nothing shows that."""
+    for op in in_creation_order(ops):
+        layer = op.metadata.get("layer")
+        if isinstance(layer, Dropout):
+            return f"its {layer._class_and_name} drops values"
+        if not isinstance(op, Assign):
+            continue
+        for tensor in op._written:
             is_learned = tensor._kind == "variable" or "layer" in tensor.metadata
             if is_learned and "carried" not in tensor.metadata:
-                yield f"it writes to {tensor._described()} which training learns"
+                return f"it writes to {tensor._described()} which training learns"
+    return None
+
+
+def _needed_inputs(inputs: Mapping[str, Op], reached: Set[Op]) -> dict[str, Op]:
+    """Leave out the placeholders that no op reads, unless one is the only source of a dynamic dimension."""
+    sized_axes = {axis for op in inputs.values() if op in reached for axis in op.axes}
+
+    def is_needed(op: Op) -> bool:
+        if op in reached or op._kind != "placeholder":
+            return True
+        return any(axis not in sized_axes and (axis.is_batch or axis.length is None) for axis in op.axes)
+
+    return {key: op for key, op in inputs.items() if is_needed(op)}
 
 
 class BoundComputation:
-    """Call it with a dict of arrays. Keys that its outputs do not need may be there or not."""
+    """A compiled computation whose inputs and outputs have names."""
 
     def __init__(
         self, transformer: Transformer, outputs: Mapping[str, Any], inputs: Mapping[str, Op]
     ) -> None:
-        whole = Computation(list(outputs.values()), inputs.values())
-        reached = set(reachable([op for op in whole._listed if op is not None], into_bodies=True))
-        # An input that nothing reads may still be what gives a length.
-        sized = {axis for op in inputs.values() if op in reached for axis in op.axes}
-        self.inputs = {
-            key: op
-            for key, op in inputs.items()
-            if op in reached
-            or op._kind != "placeholder"
-            or any(axis not in sized and (axis.is_batch or axis.length is None) for axis in op.axes)
-        }
+        checked = Computation(list(outputs.values()), inputs.values())
+        reached = set(reachable(checked._roots, into_bodies=True))
+        self.inputs = _needed_inputs(inputs, reached)
+        """The inputs that the outputs need, by key."""
         self.outputs = dict(outputs)
-        self._compiled = transformer.computation(whole._listed, *self.inputs.values())
-        self._device, self._tally = transformer._device, Tally()
-        self._sign_of_training = next(_signs_of_training(reached), None)
+        """The outputs, by key."""
+        self._compiled = transformer.computation(checked._results, *self.inputs.values())
+        self._state = transformer._state
+        self._counters = LoopCounters()
+        self._sign_of_training = _sign_of_training(reached)
         self._carried = [
-            (transformer._memory_of(op), op._first_value())
+            (self._state.memory_of(op), op._first_value())
             for op in reached
             if isinstance(op, Tensor) and "carried" in op.metadata
         ]
+        """The memory and the initial value of each recurrent state that is carried between calls."""
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """Run the computation on a dict of arrays, and return a dict of arrays. Extra keys are ignored."""
         self._join_evaluation()
-        return dict(zip(self.outputs, self._compiled(*self._fed((), batch)), strict=True))
+        results = self._compiled(*self._all_values((), batch))
+        return dict(zip(self.outputs, results, strict=True))
 
-    def _fed(self, values: tuple[Any, ...], batch: Mapping[str, Any]) -> tuple[Any, ...]:
+    def _all_values(self, values: tuple[Any, ...], batch: Mapping[str, Any]) -> tuple[Any, ...]:
+        """Return the batch's value for each input. `ng.profile` calls this as it does `Compiled`'s."""
         if not isinstance(batch, Mapping):
             raise user_error(
                 f"expected a dict with the keys {list(self.inputs)}, not a {type(batch).__name__}"
@@ -86,7 +114,9 @@ class BoundComputation:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.ngraph` file, whose inputs and outputs are named by the keys."""
-        self._compiled._save(path, list(map(str, self.inputs)), list(map(str, self.outputs)))
+        input_names = [str(key) for key in self.inputs]
+        output_names = [str(key) for key in self.outputs]
+        self._compiled._save_with_names(path, input_names, output_names)
 
     def _check_for_evaluation(self) -> None:
         if self._sign_of_training:
@@ -97,22 +127,29 @@ class BoundComputation:
             )
 
     def _join_evaluation(self) -> None:
-        """An evaluation may be of any function, so only a call shows which computations it uses."""
-        if (running := _evaluation.get()) is None:
+        """Check the graph and reset its carried state, at its first call within an evaluation.
+
+        `loop_eval` may be given any function, so only a call shows which computations it uses.
+        """
+        evaluation = _evaluation.get()
+        if evaluation is None or self in evaluation.computations:
             return
-        undo, called = running
-        if self not in called:
-            self._check_for_evaluation()
-            called.add(self)
-            for memory, first in self._carried:
-                undo.callback(self._device.write, memory, self._device.read(memory))
-                self._device.write(memory, first)
+        self._check_for_evaluation()
+        evaluation.computations.add(self)
+        device = self._state.device
+        for memory, initial in self._carried:
+            evaluation.undo.callback(device.write, memory, device.read(memory))
+            device.write(memory, initial)
 
 
 def make_bound_computation(
     transformer: Transformer, named_outputs: Mapping[str, Any], named_inputs: Mapping[str, Op]
 ) -> BoundComputation:
-    """Compile a function from a dict of the inputs' values to a dict of the outputs'."""
+    """Compile a graph, and return a function from a dict of the inputs' values to a dict of the outputs'.
+
+    named_outputs: the ops to compute, by key.
+    named_inputs: the placeholders, by key. A call may leave out any that no output needs.
+    """
     check_transformer(transformer)
     for name, given in (("named_outputs", named_outputs), ("named_inputs", named_inputs)):
         if not isinstance(given, Mapping):

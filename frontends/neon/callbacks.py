@@ -1,4 +1,4 @@
-"""What happens between training steps: evaluation, a log, a progress bar, a plot and checkpoints."""
+"""Callbacks that run between training steps: evaluation, a log, a progress bar, a plot and checkpoints."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from typing import Any, NoReturn, TypeAlias
 
 from tqdm import tqdm
 
-from ngraph.frontends.graph.checks import flag, whole
+from ngraph.frontends.graph.checks import checked_flag, checked_int
 from ngraph.frontends.graph.locations import user_error
 from ngraph.frontends.neon.binding import BoundComputation
+from ngraph.frontends.neon.counters import LoopCounters
 from ngraph.frontends.neon.iterators import ITERATION, Batch, BatchIterator
-from ngraph.frontends.neon.loops import Callback, Metrics, Step, loop_eval, means
-from ngraph.frontends.neon.saver import Loop, State
-from ngraph.frontends.neon.tally import Tally
+from ngraph.frontends.neon.loops import Callback, Metrics, Step, loop_eval, mean_values
+from ngraph.frontends.neon.saver import Checkpointer, LoopPosition
 from ngraph.runtime.mpi.job import is_first_rank
 from ngraph.support.arguments import is_among
 from ngraph.support.errors import NGraphError
@@ -28,10 +28,14 @@ from ngraph.support.files import checked_path, looking_in, read_bytes, replacing
 from ngraph.transformers import Transformer
 
 Filename: TypeAlias = str | PathLike[str]
-COST, EVALUATED = "batch_cost", "eval_"
+COST = "batch_cost"
+EVAL_PREFIX = "eval_"
+_MAX_MARKED_POINTS = 100
+"""The number of points from which a curve is drawn as a bare line."""
 
 
-def _say(line: str) -> None:
+def _report(line: str) -> None:
+    """Write a line to standard error, above any progress bar. On MPI, only the first rank does."""
     if is_first_rank():
         tqdm.write(line, file=sys.stderr)
 
@@ -40,56 +44,62 @@ class Periodic(Callback):
     """A callback with work to do at each multiple of a frequency, and at each loop's last step."""
 
     def __init__(self, frequency: int) -> None:
-        self._frequency = whole(frequency, "frequency")
+        self._frequency = checked_int(frequency, "frequency")
         self._batches: Iterable[Batch] = ()
-        self._taken = 0
+        self._position = 0
 
     def start(self, dataset: Iterable[Batch]) -> None:
-        self._batches, self._taken = dataset, 0
+        self._batches = dataset
+        self._position = 0
 
-    def _is_due(self, iteration: int) -> bool:
-        """Ask once a step."""
+    def _advance(self, iteration: int) -> bool:
+        """Count one step, and tell whether the callback's work is due. Call this exactly once a step."""
         batches = self._batches
-        self._taken = batches.position if isinstance(batches, BatchIterator) else self._taken + 1
-        return iteration % self._frequency == 0 or (
-            isinstance(batches, Sized) and self._taken == len(batches)
-        )
+        self._position = batches.position if isinstance(batches, BatchIterator) else self._position + 1
+        is_last = isinstance(batches, Sized) and self._position == len(batches)
+        return is_last or iteration % self._frequency == 0
 
 
 class Evaluation(Periodic):
+    """A callback that runs `loop_eval`, and adds its results to the metrics as `eval_NAME`."""
+
     def __init__(self, frequency: int, dataset: Iterable[Batch], computation: Step) -> None:
         super().__init__(frequency)
-        self._dataset, self._computation = dataset, computation
+        self._dataset = dataset
+        self._computation = computation
 
     def __call__(self, iteration: int, metrics: Metrics) -> None:
-        if self._is_due(iteration):
+        if self._advance(iteration):
             for key, mean in loop_eval(self._dataset, self._computation).items():
-                metrics[EVALUATED + key] = mean
+                metrics[EVAL_PREFIX + key] = mean
 
 
 class Progress(Periodic):
-    """A bar, and a line with the mean cost since the line before. Both go to standard error."""
+    """A callback that shows a progress bar, and reports the mean cost since its previous report."""
 
     def __init__(self, frequency: int, total: int | None, has_bar: bool) -> None:
         super().__init__(frequency)
-        self._total = None if total is None else whole(total, "total_iterations", least=0)
+        self._total = None if total is None else checked_int(total, "total_iterations", least=0)
         self._has_bar = has_bar and is_first_rank()
         self._bar: tqdm[NoReturn] | None = None
         self._costs: list[float] = []
 
     def __call__(self, iteration: int, metrics: Metrics) -> None:
-        self._costs.append(means({COST: metrics.get(COST)}).get(COST, math.nan))
+        cost = mean_values({COST: metrics.get(COST)}).get(COST, math.nan)
+        self._costs.append(cost)
         if self._bar is None:  # Only now is it known where a resumed run starts.
             self._bar = tqdm(
                 total=self._total, initial=iteration - 1, unit="batch", disable=not self._has_bar
             )
-        self._bar.set_postfix_str(f"cost {self._costs[-1]:.4f}", refresh=False)
+        self._bar.set_postfix_str(f"cost {cost:.4f}", refresh=False)
         self._bar.update()
-        if self._is_due(iteration):
-            evaluated = means({key: value for key, value in metrics.items() if key.startswith(EVALUATED)})
+        if self._advance(iteration):
+            evaluated = mean_values(
+                {key: value for key, value in metrics.items() if key.startswith(EVAL_PREFIX)}
+            )
             shown = {COST: sum(self._costs) / len(self._costs)} | evaluated
             figures = ", ".join(f"{key} {value:.4f}" for key, value in shown.items())
-            _say(f"iteration {iteration}: {figures}")
+            _report(f"iteration {iteration}: {figures}")
             self._costs.clear()
 
     def finish(self) -> None:
@@ -100,38 +110,44 @@ class Progress(Periodic):
 
 
 def _rows_before(log: Path, iteration: float) -> list[dict[str, Any]]:
+    """Return the rows of a metrics log that come before an iteration. A missing log has none."""
+    if iteration <= 1 or not log.is_file():
+        return []
     rows = []
-    for line in read_bytes(log).splitlines() if iteration > 1 and log.is_file() else ():
+    for line in read_bytes(log).splitlines():
         with suppress(ValueError, TypeError, KeyError):  # A kill may have cut the last line short.
-            if (row := json.loads(line))[ITERATION] < iteration:
+            row = json.loads(line)
+            if row[ITERATION] < iteration:
                 rows.append(row)
     return rows
 
 
 class MetricsLog(Callback):
-    """A line of JSON for each step. A resumed run keeps the lines from before its checkpoint."""
+    """A callback that logs a line of JSON for each step. A resumed run keeps the lines from before it."""
 
     def __init__(self, filename: Filename) -> None:
         self._path = checked_path(filename)
-        self._next: int | None = None
+        self._next_iteration: int | None = None
 
     def start(self, dataset: Iterable[Batch]) -> None:
         if is_first_rank():
-            self._write("", "a")  # To fail before any work is done.
+            self._write("", "a")  # A log that cannot be written fails before any work is done.
 
     def __call__(self, iteration: int, metrics: Metrics) -> None:
         if not is_first_rank():
             return
-        if iteration not in (1, self._next) and self._path.is_file():
+        has_resumed = iteration not in (1, self._next_iteration)
+        if has_resumed and self._path.is_file():
             with replacing(self._path) as temporary:
-                temporary.write_text("".join(map(self._line, _rows_before(self._path, iteration))))
+                earlier_rows = _rows_before(self._path, iteration)
+                temporary.write_text("".join(map(self._format_row, earlier_rows)))
         mode = "a" if iteration > 1 else "w"
-        self._write(self._line({ITERATION: iteration} | means(metrics)), mode)
-        self._next = iteration + 1
+        self._write(self._format_row({ITERATION: iteration} | mean_values(metrics)), mode)
+        self._next_iteration = iteration + 1
 
     @staticmethod
-    def _line(row: dict[str, Any]) -> str:
-        """JSON has no NaN or infinity."""
+    def _format_row(row: dict[str, Any]) -> str:
+        """Return a row as a line of JSON, with null for NaN and infinity, which JSON lacks."""
         kept = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()}
         return json.dumps(kept) + "\n"
 
@@ -144,9 +160,10 @@ class MetricsLog(Callback):
 
 
 class LearningCurve(Callback):
-    """Draws each metric against the iteration when training ends, in the format of the file's suffix.
+    """A callback that plots each metric against the iteration when training ends. It needs matplotlib.
 
-    With `log`, which is the run's `output_file`, a resumed run is drawn from its very start.
+    filename: the image to write, in the format that its extension names.
+    log: the run's `output_file`, from which a resumed run is drawn from its very start.
     """
 
     def __init__(self, filename: Filename, log: Filename | None = None) -> None:
@@ -154,8 +171,10 @@ class LearningCurve(Callback):
             raise NGraphError("a learning curve needs matplotlib: pip install matplotlib")
         from matplotlib.backend_bases import FigureCanvasBase
 
-        self._path, self._log = checked_path(filename), _optional_path(log)
-        self._format, formats = self._path.suffix[1:].lower(), FigureCanvasBase.get_supported_filetypes()
+        self._path = checked_path(filename)
+        self._log = _optional_path(log)
+        self._format = self._path.suffix.removeprefix(".").lower()
+        formats = FigureCanvasBase.get_supported_filetypes()
         if self._format not in formats:
             raise user_error(f"cannot draw {self._path}; end its name with one of .{' .'.join(formats)}")
         if is_first_rank() and not self._path.parent.is_dir():
@@ -166,7 +185,7 @@ class LearningCurve(Callback):
         while self._rows and self._rows[-1][ITERATION] >= iteration:  # The run went back to a checkpoint.
             self._rows.pop()
         self._rows = self._rows or self._logged_before(iteration)
-        self._rows.append({ITERATION: iteration} | means(metrics))
+        self._rows.append({ITERATION: iteration} | mean_values(metrics))
 
     def _logged_before(self, iteration: float) -> list[dict[str, Any]]:
         return _rows_before(self._log, iteration) if self._log else []
@@ -182,7 +201,7 @@ class LearningCurve(Callback):
         panels = figure.subplots(len(keys), sharex=True, squeeze=False)[:, 0]
         for key, panel in zip(keys, panels, strict=True):
             points = [row for row in rows if row.get(key) is not None]
-            style = ".-" if len(points) < 100 else "-"
+            style = ".-" if len(points) < _MAX_MARKED_POINTS else "-"
             panel.plot([row[ITERATION] for row in points], [row[key] for row in points], style, linewidth=1)
             panel.set_ylabel(key)
             panel.grid(alpha=0.3)
@@ -192,60 +211,69 @@ class LearningCurve(Callback):
 
 
 class Checkpoint(Periodic):
-    """Saves the run every `frequency` steps and at each loop's end, and resumes from the file if it exists.
+    """A callback that saves the run, and resumes it from the file if that exists.
 
-    The file says which of the program's loops wrote it. Those before that one are skipped.
-    Put it last, so that a step that it saves has also been logged.
+    computation: the graph whose state to save, in any form that `Saver` takes.
+    frequency: the number of steps between saves. The run is also saved at each loop's end.
+
+    The file says which of the program's calls of `loop_train` wrote it, and a resumed program skips those
+    before that one. Put this callback last, so that a step that it saves has also been logged.
     """
 
     def __init__(
         self, transformer: Transformer, computation: Any, filename: Filename, frequency: int
     ) -> None:
         super().__init__(frequency)
-        self._transformer, self._computation, self._path = transformer, computation, checked_path(filename)
-        self._tally: Tally | None = None
+        self._transformer = transformer
+        self._computation = computation
+        self._path = checked_path(filename)
+        self._counters: LoopCounters | None = None
 
-    def _join(self, tally: Tally) -> Tally:
-        """It keeps its first, since one file holds one count."""
-        self._tally = self._tally or tally
-        return self._tally
+    def _share_counters(self, counters: LoopCounters) -> LoopCounters:
+        """Keep the first counters that are offered, since one file holds only one count of steps."""
+        self._counters = self._counters or counters
+        return self._counters
 
     def start(self, dataset: Any) -> None:
         super().start(dataset)
-        self._state = State(self._transformer, self._computation, dataset)
-        has_folder, has_file = self._transformer._from_first_rank("looks for a checkpoint", self._look)
+        self._checkpointer = Checkpointer(self._transformer, self._computation, dataset)
+        has_folder, has_file = self._transformer._state.on_first_rank(
+            "looks for a checkpoint", self._find_file
+        )
         if not has_folder:
             raise user_error(f"cannot write {self._path}; make the folder {self._path.parent} first")
-        tally = self._join(Tally())
-        self._loop = tally.loops[self._path]
+        counters = self._share_counters(LoopCounters())
+        self._loop_number = counters.loops[self._path]
         if has_file:
-            self._resume(dataset, tally)
-        elif tally.is_cut_short and dataset.position < len(dataset):
-            dataset._stay()  # There is nothing to go back to.
-        tally.loops[self._path] += 1
+            self._resume(dataset, counters)
+        elif counters.was_interrupted and dataset.position < len(dataset):
+            dataset._continue_run()  # Without a checkpoint to go back to, go on from the interruption.
+        counters.loops[self._path] += 1
 
-    def _look(self) -> tuple[bool, bool]:
+    def _find_file(self) -> tuple[bool, bool]:
+        """Tell whether the checkpoint's folder exists, and whether the checkpoint does."""
         with looking_in(self._path):
             return self._path.parent.is_dir(), self._path.exists()
 
-    def _resume(self, dataset: BatchIterator, tally: Tally) -> None:
-        stored = self._state.read(self._path)
-        if stored.loop.number < self._loop:
+    def _resume(self, dataset: BatchIterator, counters: LoopCounters) -> None:
+        """Restore the checkpoint, unless an earlier loop wrote it. If a later loop did, skip this one."""
+        contents = self._checkpointer.read(self._path)
+        if contents.loop.number < self._loop_number:
             return
-        # Each time, to undo what the program did between the loops that it has already been through.
-        if stored.loop.number > self._loop:
-            State(self._transformer, self._computation, None).restore(stored, self._path)
-            dataset._skip()
-            _say(f"skipping loop {self._loop + 1}, which {self._path} has been through")
+        if contents.loop.number > self._loop_number:
+            # Every skipped loop restores the tensors, to undo what the program did to them between loops.
+            Checkpointer(self._transformer, self._computation, None).restore(contents, self._path)
+            dataset._skip_run()
+            _report(f"skipping loop {self._loop_number + 1}, which {self._path} has been through")
         else:
-            self._state.restore(stored, self._path)
-            dataset._stay()
-            _say(f"resuming from {self._path}, after iteration {stored.loop.steps}")
-        tally.steps = stored.loop.steps
+            self._checkpointer.restore(contents, self._path)
+            dataset._continue_run()
+            _report(f"resuming from {self._path}, after iteration {contents.loop.steps}")
+        counters.steps = contents.loop.steps
 
     def __call__(self, iteration: int, metrics: Metrics) -> None:
-        if self._is_due(iteration):
-            self._state.save(self._path, Loop(self._loop, iteration))
+        if self._advance(iteration):
+            self._checkpointer.save(self._path, LoopPosition(self._loop_number, iteration))
 
 
 def _optional_path(name: Any) -> Path | None:
@@ -262,7 +290,14 @@ def make_default_callbacks(
     loss_computation: Step | None = None,
     use_progress_bar: bool = True,
 ) -> list[Callback]:
-    """Evaluate and report every `frequency` steps, and log each step to `output_file` if there is one."""
+    """Return the usual callbacks for `loop_train`, which evaluate, log and show progress.
+
+    output_file: a file that gets each step's metrics as a line of JSON, or None for no log.
+    frequency: the number of steps between evaluations and reports.
+    train_computation: the training step, which must have an output called `batch_cost`.
+    total_iterations: the number of steps in all, for the progress bar, or None if it is unknown.
+    eval_set, loss_computation: a dataset to evaluate on, and the computation to run on it.
+    """
     if isinstance(train_computation, BoundComputation) and COST not in train_computation.outputs:
         raise user_error(
             f"name the training cost '{COST}'; the outputs are {list(train_computation.outputs)}"
@@ -272,8 +307,10 @@ def make_default_callbacks(
         if loss_computation is None:
             raise user_error("an eval_set needs a loss_computation to run on it")
         if isinstance(loss_computation, BoundComputation):
-            loss_computation._check_for_evaluation()  # Now, and not after the first steps of training.
+            loss_computation._check_for_evaluation()  # This fails now, and not after training has begun.
         callbacks.append(Evaluation(frequency, eval_set, loss_computation))
     if log := _optional_path(output_file):
         callbacks.append(MetricsLog(log))
-    return [*callbacks, Progress(frequency, total_iterations, flag(use_progress_bar, "use_progress_bar"))]
+    has_bar = checked_flag(use_progress_bar, "use_progress_bar")
+    callbacks.append(Progress(frequency, total_iterations, has_bar))
+    return callbacks

@@ -7,35 +7,46 @@ from typing import Any
 import ngraph as ng
 from ngraph.dialects.attributes import fresh_name
 from ngraph.frontends.graph.axes import Axes, Axis
-from ngraph.frontends.graph.checks import unmatched
-from ngraph.frontends.graph.leaves import operand
+from ngraph.frontends.graph.checks import axes_mismatch
+from ngraph.frontends.graph.leaves import as_operand
 from ngraph.frontends.graph.locations import user_error
-from ngraph.frontends.graph.matching import renamed
+from ngraph.frontends.graph.matching import rename_axes
 from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.neon.activations import Transform
-from ngraph.frontends.neon.dense import Activated, Bias
+from ngraph.frontends.neon.dense import AffineBase, Bias
 from ngraph.frontends.neon.layer import Layer
-from ngraph.frontends.neon.windows import Window, check_fit, sizes_of, windows_of, windows_over
+from ngraph.frontends.neon.windows import Window, check_fit, checked_sizes, make_windows, windows_by_axis
 from ngraph.support.arguments import is_among
 
-C, K = Axis(name="C"), Axis(name="K")
+C = Axis(name="C")
+K = Axis(name="K")
 SPACE = Axes(Axis(name=name) for name in "DHW")
 
 
 def _with_channels(x: Op) -> Op:
-    """An input without C has one channel, or those of its one fresh axis."""
+    """Return x with an axis C: its own, its one fresh feature axis renamed, or a new one of length 1."""
     others = x.axes.feature_axes() - SPACE
     if C in others:
         return x
     if not others:
         return ng.expand_dims(x, Axis(1, "C"), 0)
     if len(others) == 1 and others[0]._fresh:
-        return renamed(x, {others[0]: C})
-    raise unmatched("the input has no axis 'C'", {"input": x}, "Name its channels so with ng.map_roles.")
+        return rename_axes(x, {others[0]: C})
+    raise axes_mismatch("the input has no axis 'C'", {"input": x}, "Name its channels so with ng.map_roles.")
 
 
-class Convolution(Activated):
-    """`filter_shape` is ([[D,] H,] W, K). The filter has the axes (C, those), and the K outputs become C."""
+class Convolution(AffineBase):
+    """A convolution along the axes D, H and W, then a bias or a batch norm, then an activation.
+
+    filter_shape: the filter's sizes, ([[D,] H,] W, K), or a dict by those names. K is the number of output
+        channels, which the result calls C. The filter has the input's C and then these axes.
+    filter_init: the filter's initialiser.
+    strides, dilation: one number, a tuple for the filter's spatial axes, or a dict by their names.
+    padding: the zeros to add, given in the same ways. Each is a number, a pair (before, after), "same",
+        "valid", "causal" or "full".
+    bias_init: the initialiser of a bias for each channel, or None for no bias.
+    batch_norm: whether to apply a `BatchNorm` in place of the bias.
+    """
 
     def __init__(
         self,
@@ -51,76 +62,101 @@ class Convolution(Activated):
         name: str | None = None,
     ) -> None:
         super().__init__(Bias(bias_init), activation, batch_norm, name)
-        sizes = sizes_of(filter_shape, "DHWK", "filter_shape")
+        sizes = checked_sizes(filter_shape, "DHWK", "filter_shape")
         if "K" not in sizes or len(sizes) < 2:
             raise user_error(
                 f"filter_shape is ([[D,] H,] W, K), with K output channels, not {filter_shape!r}"
             )
         self._axes = Axes(Axis(size, name) for name, size in sizes.items())
         del sizes["K"]
-        self._windows, self.filter_init = windows_of(sizes, strides, padding, dilation), filter_init
+        self._windows = make_windows(sizes, strides, padding, dilation)
+        self.filter_init = filter_init
 
     def _linear(self, x: Op) -> Op:
         x = _with_channels(x)
-        windows, channels = windows_over(x, self._windows), x.axes.find_by_name("C")
-        self._as_at_first(x, channels)
+        windows = windows_by_axis(x, self._windows)
+        channels = x.axes.find_by_name("C")
+        self._match_first_call(x, channels)
         axes = channels + self._axes
-        filter = self._tensor("weight", axes, self.filter_init, (axes[:-1], axes[1:]))
-        for unused in self._axes[:-1] - windows:
+        fan_in = axes - K
+        fan_out = axes - C
+        filter = self._tensor("weight", axes, self.filter_init, (fan_in, fan_out))
+        # The input may lack a spatial axis along which the filter has length 1.
+        for unused in self._axes - K - windows:
             filter = ng.slice_along_axis(filter, unused, 0)
-        return self._slide(x, filter, windows)
+        return self._convolve(x, filter, windows)
 
-    def _slide(self, x: Op, filter: Op, windows: dict[Axis, Window]) -> Op:
+    def _convolve(self, x: Op, filter: Op, windows: dict[Axis, Window]) -> Op:
         check_fit(x, windows)
-        made = Axis(name=fresh_name("K", x.axes.names))
+        outputs = Axis(name=fresh_name("K", x.axes.names))  # The input may have a K of its own.
         y = ng.conv(
             x,
-            filter if made == K else renamed(filter, {K: made}),
+            filter if outputs == K else rename_axes(filter, {K: outputs}),
             {axis: axis for axis in windows},
             strides=[w.stride for w in windows.values()],
             padding=[w.amounts for w in windows.values()],
             dilation=[w.dilation for w in windows.values()],
         )
-        return renamed(y, {made: C})
+        return rename_axes(y, {outputs: C})
 
 
-def _arranged(x: Op, axes: Axes) -> Op:
-    """In that order, with length 1 for each axis that it lacks."""
-    return ng.broadcast(x, [(x.axes.find_by_name(name) or [Axis(1, name)])[0] for name in axes.names])
+def _with_order(x: Op, axes: Axes) -> Op:
+    """Return x with these axes in this order, adding any that it lacks with length 1."""
+    own = {axis.name: axis for axis in x.axes}
+    return ng.broadcast(x, [own[name] if name in own else Axis(1, name) for name in axes.names])
 
 
 def _cropping(window: Window) -> tuple[int, int]:
-    """What to cut from each end of a deconvolution. A negative amount is for zeros to add."""
-    before, after = window.amounts[:: -1 if window.padding == "causal" else 1]
-    return before, after - (window.stride - 1 if window.padding in ("same", "causal") else 0)
+    """Return how much to cut from each end of a deconvolution. A negative amount means zeros to add."""
+    before, after = window.amounts
+    if window.padding == "causal":  # Cutting the end keeps each output from depending on a later input.
+        before, after = after, before
+    if window.padding in ("same", "causal"):
+        after -= window.stride - 1  # This makes the length exactly the input's times the stride.
+    return before, after
 
 
 class Deconvolution(Convolution):
-    """The transpose of a convolution. With `same` or `causal` padding, a length grows by the stride."""
+    """The transpose of a `Convolution`, with the same arguments.
 
-    def _slide(self, x: Op, filter: Op, windows: dict[Axis, Window]) -> Op:
+    With "same" or "causal" padding, each spatial length is multiplied by its stride.
+    """
+
+    def _convolve(self, x: Op, filter: Op, windows: dict[Axis, Window]) -> Op:
         params: dict[str, Any] = {}
-        zeros = {}
+        trailing_zeros = {}
         for axis, window in windows.items():
-            letter, (before, after) = axis.name.lower(), _cropping(window)
-            params |= {f"str_{letter}": window.stride, f"dil_{letter}": window.dilation}
-            params[f"pad_{letter}"], zeros[axis] = (before, max(after, 0)), max(-after, 0)
+            letter = axis.name.lower()
+            before, after = _cropping(window)
+            params[f"str_{letter}"] = window.stride
+            params[f"dil_{letter}"] = window.dilation
+            params[f"pad_{letter}"] = (before, max(after, 0))
+            trailing_zeros[axis] = max(-after, 0)
 
         # The op takes exactly (C, D, H, W, N), so all the other axes travel as one.
-        rest = x.axes - SPACE - C or Axes(Axis(1))
-        image = _arranged(x, C + SPACE + rest)
-        image = ng.flatten(image, [*image.axes[:4], rest]) if len(rest) > 1 else image
+        rest = (x.axes - SPACE - C) or Axes(Axis(1))
+        image = _with_order(x, C + SPACE + rest)
+        if len(rest) > 1:
+            image = ng.flatten(image, [*image.axes[:4], rest])
         axes = Axes(Axis(name=name) for name in "CDHW") + image.axes[4:]
-        y = ng.deconvolution(params, image, _arranged(filter, K + SPACE + C), axes)
-        y = ng.unflatten(y) if len(rest) > 1 else y
+        y = ng.deconvolution(params, image, _with_order(filter, K + SPACE + C), axes)
+        if len(rest) > 1:
+            y = ng.unflatten(y)
+
+        # Drop the axes of length 1 that were added for the op.
         y = y[tuple(slice(None) if axis in x.axes else 0 for axis in y.axes)]
-        if any(zeros.values()):
-            y = ng.pad(y, [(0, zeros.get(axis, 0)) for axis in y.axes])
-        return _arranged(y, x.axes)
+        if any(trailing_zeros.values()):
+            y = ng.pad(y, [(0, trailing_zeros.get(axis, 0)) for axis in y.axes])
+        return _with_order(y, x.axes)
 
 
 class Pooling(Layer):
-    """`pool_shape` is ([[[C,] D,] H,] W), or a dict by those names. Padding is left out of each window."""
+    """Max or average pooling along the axes C, D, H and W. Padding counts towards neither.
+
+    pool_shape: the window's sizes, ([[[C,] D,] H,] W), or a dict by those names.
+    strides, padding: the same settings as `Convolution` takes.
+    pool_type: "max" or "avg".
+    """
 
     def __init__(
         self,
@@ -134,12 +170,12 @@ class Pooling(Layer):
         super().__init__(name)
         if not is_among(pool_type, ("max", "avg")):
             raise user_error(f"pool_type is 'max' or 'avg', not {pool_type!r}")
-        self._windows = windows_of(sizes_of(pool_shape, "CDHW", "pool_shape"), strides, padding)
+        self._windows = make_windows(checked_sizes(pool_shape, "CDHW", "pool_shape"), strides, padding)
         self.pool_type = pool_type
 
     def __call__(self, x: Op) -> Op:
-        x = operand(x)
-        windows = windows_over(x, self._windows)
+        x = as_operand(x)
+        windows = windows_by_axis(x, self._windows)
         check_fit(x, windows)
         return ng.pool(
             x,

@@ -1,4 +1,4 @@
-"""Layers that treat all of a sample's features alike."""
+"""Fully connected layers, embeddings, and layers that apply a plain function."""
 
 from __future__ import annotations
 
@@ -7,21 +7,26 @@ from typing import Any
 
 import ngraph as ng
 from ngraph.frontends.graph.axes import Axes, AxesLike, Axis, make_axes
-from ngraph.frontends.graph.checks import flag, whole
-from ngraph.frontends.graph.leaves import operand
+from ngraph.frontends.graph.checks import checked_flag, checked_int
+from ngraph.frontends.graph.leaves import as_operand
 from ngraph.frontends.graph.locations import user_error
-from ngraph.frontends.graph.matching import inverse, renamed
+from ngraph.frontends.graph.matching import invert, rename_axes
 from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.neon.activations import Transform, as_transform
-from ngraph.frontends.neon.arguments import function
-from ngraph.frontends.neon.initializers import first_values, not_an_activation
+from ngraph.frontends.neon.arguments import checked_callable
+from ngraph.frontends.neon.initializers import check_not_activation, initial_values
 from ngraph.frontends.neon.layer import Layer, channels_or_features, feature_axis
 from ngraph.frontends.neon.normalization import BatchNorm
 from ngraph.support.dtypes import Array
 
 
 class Linear(Layer):
-    """Contracts every axis but N and REC. The output has a fresh axis of length `nout`, or else `axes`."""
+    """A product with a weight matrix, which contracts every axis but N and REC.
+
+    init: the weights' initialiser.
+    nout: the number of outputs, which lie along a fresh axis.
+    axes: the outputs' axes, in place of `nout`.
+    """
 
     def __init__(
         self, init: Any, nout: int | None = None, axes: AxesLike | None = None, *, name: str | None = None
@@ -30,73 +35,89 @@ class Linear(Layer):
         if nout is None and axes is None:
             raise user_error("give nout, the number of outputs, or axes, which names them")
         self.init = init
-        self.axes = make_axes(feature_axis(whole(nout, "nout")) if axes is None else axes).feature_axes()
+        if axes is None:
+            axes = feature_axis(checked_int(nout, "nout"))
+        self.axes = make_axes(axes).feature_axes()
         if nout is not None and self.axes.size not in (None, nout):
             raise user_error(f"nout is {nout}, but the axes are {self.axes}; give only one of them")
 
     def __call__(self, x: Op) -> Op:
-        return self._project("weight", operand(x), self.axes, self.init)
+        return self._project("weight", as_operand(x), self.axes, self.init)
 
 
 class Bias(Layer):
-    """One for each feature. With `shared`, an input that has C gets one for each channel."""
+    """A trainable offset for each feature.
+
+    init: the offsets' initialiser. With None, the layer does nothing.
+    shared: whether an input that has the axis C gets just one offset for each channel.
+    """
 
     def __init__(self, init: Any, shared: bool = True, *, name: str | None = None) -> None:
         super().__init__(name)
-        self.init, self.shared = init, flag(shared, "shared")
+        self.init = init
+        self.shared = checked_flag(shared, "shared")
 
     def __call__(self, x: Op) -> Op:
-        x = operand(x)
+        x = as_operand(x)
         if self.init is None:
             return x
         features = channels_or_features(x) if self.shared else x.axes.feature_axes()
-        _, renames = self._as_at_first(x, features)
-        bias = renamed(self._tensor("bias", features, self.init), inverse(renames))
+        _, renames = self._match_first_call(x, features)
+        bias = rename_axes(self._tensor("bias", features, self.init), invert(renames))
         return ng.axes_with_order(x + bias, x.axes)
 
 
 class Activation(Layer):
-    """Applies `transform`, which is any function of an op."""
+    """A layer that applies `transform`, which is an activation or any function of an op."""
 
     def __init__(self, transform: Transform | None, *, name: str | None = None) -> None:
         super().__init__(name)
         self.transform = as_transform(transform)
 
     def __call__(self, x: Op) -> Op:
-        return self.transform(operand(x))
+        return self.transform(as_operand(x))
 
 
 class Preprocess(Layer):
-    """Applies `functor`, which is any function of an op."""
+    """A layer that applies `functor`, which is any function of the layer's input."""
 
     def __init__(self, functor: Callable[[Any], Any], *, name: str | None = None) -> None:
         super().__init__(name)
-        self.functor = function(functor, "functor")
+        self.functor = checked_callable(functor, "functor")
 
     def __call__(self, x: Any) -> Any:
         return self.functor(x)
 
 
-class Activated(Layer):
-    """A linear map, then a bias or a batch norm, whose beta makes a bias pointless, then an activation."""
+class AffineBase(Layer):
+    """The base of layers that apply a linear map, then a bias or a batch norm, then an activation."""
 
     def __init__(self, bias: Bias, activation: Transform | None, batch_norm: bool, name: str | None) -> None:
         super().__init__(name)
-        not_an_activation(bias.init, "bias_init")
-        self._shift: Transform = (
-            self._part(BatchNorm()) if flag(batch_norm, "batch_norm") else self._part(bias)
-        )
+        check_not_activation(bias.init, "bias_init")
+        # A batch norm has an offset of its own, which would make a bias redundant.
+        self._shift: Transform
+        if checked_flag(batch_norm, "batch_norm"):
+            self._shift = self._sublayer(BatchNorm())
+        else:
+            self._shift = self._sublayer(bias)
         self.activation = as_transform(activation)
 
     def _linear(self, x: Op) -> Op:
         raise NotImplementedError
 
     def __call__(self, x: Op) -> Op:
-        return self.activation(self._shift(self._linear(operand(x))))
+        return self.activation(self._shift(self._linear(as_operand(x))))
 
 
-class Affine(Activated):
-    """`Linear`, a bias or a batch norm, and an activation."""
+class Affine(AffineBase):
+    """A fully connected layer: a `Linear`, then a bias or a batch norm, then an activation.
+
+    weight_init: the weights' initialiser.
+    nout, axes: the number of outputs, or their axes, as `Linear` takes them.
+    bias_init: the initialiser of a bias for each output, or None for no bias.
+    batch_norm: whether to apply a `BatchNorm` in place of the bias.
+    """
 
     def __init__(
         self,
@@ -110,14 +131,20 @@ class Affine(Activated):
         name: str | None = None,
     ) -> None:
         super().__init__(Bias(bias_init, shared=False), activation, batch_norm, name)
-        self._dense = self._part(Linear(weight_init, nout, axes))
+        self._dense = self._sublayer(Linear(weight_init, nout, axes))
 
     def _linear(self, x: Op) -> Op:
         return self._dense(x)
 
 
 class LookupTable(Layer):
-    """A vector for each index, along a fresh first axis. Row `pad_idx` is zero, and gets no gradient."""
+    """An embedding, which gives a vector for each index, along a fresh first axis.
+
+    vocab_size, embed_dim: the number of the table's rows, and their length.
+    init: the table's initialiser.
+    update: whether the table is trained.
+    pad_idx: the index of a row that is zero, and gets no gradient.
+    """
 
     def __init__(
         self,
@@ -130,22 +157,23 @@ class LookupTable(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__(name)
-        self._axes = Axes(
-            [Axis(whole(vocab_size, "vocab_size")), feature_axis(whole(embed_dim, "embed_dim"))]
-        )
-        if pad_idx is not None and whole(pad_idx, "pad_idx", -vocab_size) >= vocab_size:
+        self._rows = Axis(checked_int(vocab_size, "vocab_size"))
+        self._features = feature_axis(checked_int(embed_dim, "embed_dim"))
+        if pad_idx is not None and checked_int(pad_idx, "pad_idx", least=-vocab_size) >= vocab_size:
             raise user_error(f"pad_idx must be below vocab_size, {vocab_size}, not {pad_idx}")
-        self.init, self.update, self.pad_idx = init, flag(update, "update"), pad_idx
+        self.init = init
+        self.update = checked_flag(update, "update")
+        self.pad_idx = pad_idx
 
-    def _first_rows(self, axes: Axes) -> Array:
-        rows = first_values(self.init, axes, (axes[:1], axes[1:])).copy()
+    def _initial_table(self, axes: Axes) -> Array:
+        rows = initial_values(self.init, axes, (axes[:1], axes[1:])).copy()
         if self.pad_idx is not None:
             rows[self.pad_idx] = 0
         return rows
 
     def __call__(self, x: Op) -> Op:
-        x = operand(x)
+        x = as_operand(x)
         # Even with no gradient, weight decay would change a variable.
         make = ng.variable if self.update else ng.persistent_tensor
-        table = self._tensor("weight", self._axes, self._first_rows, make=make)
-        return ng.lookuptable(table, x, self._axes[1:] + x.axes, self.update, self.pad_idx)
+        table = self._tensor("weight", Axes([self._rows, self._features]), self._initial_table, make=make)
+        return ng.lookuptable(table, x, self._features + x.axes, self.update, self.pad_idx)

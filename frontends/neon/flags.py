@@ -17,6 +17,8 @@ from ngraph.transformers import make_transformer_factory, set_transformer_factor
 
 
 def _at_least(least: int) -> Callable[[str], int]:
+    """Return an argparse type for whole numbers of at least some value."""
+
     def parse(text: str) -> int:
         if not text.isdecimal() or int(text) < least:
             raise argparse.ArgumentTypeError(f"must be a whole number of at least {least}, not {text!r}")
@@ -26,17 +28,20 @@ def _at_least(least: int) -> Callable[[str], int]:
 
 
 class NgraphArgparser(argparse.ArgumentParser):
-    """Parsing also seeds ngraph and NumPy from `--rng_seed`, and sets the transformers' device."""
+    """An argument parser with the flags that training programs share. A program may add or redefine flags.
+
+    Parsing also seeds ngraph and NumPy from `--rng_seed`, and makes `--backend` the default device.
+    """
 
     def __init__(self, description: str | None = None, **options: Any) -> None:
         options.setdefault("conflict_handler", "resolve")  # A program may define any of these flags again.
         options.setdefault("formatter_class", argparse.ArgumentDefaultsHelpFormatter)
         super().__init__(description=description, **options)
-        add, count = self.add_argument, _at_least(1)
+        add = self.add_argument
         add("-w", "--data_dir", default=str(cache_folder() / "data"), help="where the dataset is, or is put")
-        add("-z", "--batch_size", type=count, default=128, help="examples in a batch")
+        add("-z", "--batch_size", type=_at_least(1), default=128, help="examples in a batch")
         add("-t", "--num_iterations", type=_at_least(0), default=2000, help="batches to train on")
-        add("--iter_interval", type=count, default=200, help="iterations between reports")
+        add("--iter_interval", type=_at_least(1), default=200, help="iterations between reports")
         add("-o", "--output_file", help="a file for the metrics, as JSON lines")
         add("-r", "--rng_seed", type=_at_least(0), help="makes the run repeatable")
         add(
@@ -56,18 +61,16 @@ class NgraphArgparser(argparse.ArgumentParser):
         )
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
-        """As argparse's, and then the seed and the device are set. `parse_args` calls it."""
+        """Parse as argparse does, and then set the seed and the device. `parse_args` calls this too."""
         parsed, rest = super().parse_known_args(args, namespace)
-        options, chosen = {}, parsed.rng_seed
-        if parsed.backend == "hetr":  # The ranks share out each batch, so all must shuffle alike.
+        options = {}
+        rng_seed = parsed.rng_seed
+        if parsed.backend == "hetr":
             options["parallel"] = ax.N
-            chosen = (
-                job().from_first("parses its flags", lambda: secrets.randbits(32))
-                if chosen is None
-                else chosen
-            )
-        if chosen is not None:
-            seed(chosen)
-            np.random.seed(chosen % 2**32)
+            if rng_seed is None:  # The ranks shard each batch, so they need one seed to shuffle alike.
+                rng_seed = job().from_first("parses its flags", lambda: secrets.randbits(32))
+        if rng_seed is not None:
+            seed(rng_seed)
+            np.random.seed(rng_seed % 2**32)  # NumPy's global seed has only 32 bits.
         set_transformer_factory(make_transformer_factory(parsed.backend, **options))
         return parsed, rest

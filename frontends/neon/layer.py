@@ -1,4 +1,4 @@
-"""What layers share: the mode, and tensors that are made at the first call and reused after."""
+"""The base class of layers. A layer makes its tensors at its first call, and reuses them at later ones."""
 
 from __future__ import annotations
 
@@ -10,22 +10,26 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 import ngraph as ng
-from ngraph.frontends.graph.axes import Axes, Axis, Fresh, fresh_axis
-from ngraph.frontends.graph.checks import unmatched
-from ngraph.frontends.graph.locations import here, user_error
-from ngraph.frontends.graph.matching import Pairs, pairing, renamed
+from ngraph.frontends.graph.axes import Axes, Axis, Fresh, fresh_axis, lengths_conflict
+from ngraph.frontends.graph.checks import axes_mismatch
+from ngraph.frontends.graph.locations import user_error, user_location
+from ngraph.frontends.graph.matching import Pairs, pair_axes, rename_axes
 from ngraph.frontends.graph.nodes import Op
-from ngraph.frontends.neon.initializers import first_values
+from ngraph.frontends.neon.initializers import initial_values
 from ngraph.frontends.neon.settings import Configured
 from ngraph.support.dtypes import Array
 
-Part = TypeVar("Part", bound="Layer")
+_Sublayer = TypeVar("_Sublayer", bound="Layer")
 
 
 class Layer(Configured):
-    """A function of an op. A layer of your own defines `__call__`, and may read `Layer.inference_mode`."""
+    """A function of an op that may have weights. A layer of your own defines `__call__`.
+
+    name: the layer's name in checkpoints, profiles and messages.
+    """
 
     inference_mode: ClassVar[bool] = False
+    """Whether layers are being called inside `inference_mode_on`."""
     name: str | None = None
 
     def __init__(self, name: str | None = None) -> None:
@@ -33,32 +37,39 @@ class Layer(Configured):
             raise user_error(f"a layer's name is a string or None, not {name!r}")
         self.name = name
         self.tensors: dict[str, Op] = {}
-        """Its weights and other kept tensors by name, once it has been called."""
-        self._owner, self._made = self, here()
+        """The layer's weights and other persistent tensors by name, once it has been called."""
+        self._owner = self
+        """The layer that the user made, which is another one if this is a sublayer."""
+        self._made_at = user_location()
         self._first_axes: dict[str, Axes] = {}
+        """The feature axes that each input had at the first call, by the input's role."""
 
     @staticmethod
     @contextmanager
     def inference_mode_on() -> Iterator[None]:
-        """Layers called inside drop nothing, and normalise by their running statistics."""
-        before, Layer.inference_mode = Layer.inference_mode, True
+        """Build for inference inside a `with` block: no dropout, and batch norms use running statistics."""
+        before = Layer.inference_mode
+        Layer.inference_mode = True
         try:
             yield
         finally:
             Layer.inference_mode = before
 
     @property
-    def _called(self) -> str:
-        return type(self._owner).__name__ + (f" '{self._owner.name}'" if self._owner.name else "")
+    def _class_and_name(self) -> str:
+        """The layer's class and any name, for messages."""
+        class_name = type(self._owner).__name__
+        return f"{class_name} '{self._owner.name}'" if self._owner.name else class_name
 
     @property
     def _label(self) -> str:
-        """Its ops carry this, for profiles and for errors at run time."""
-        return f"{self._called} ({os.path.basename(str(self._owner._made))})"
+        """The label that `user_location` gives the layer's ops, for profiles and for errors at run time."""
+        return f"{self._class_and_name} ({os.path.basename(str(self._owner._made_at))})"
 
-    def _part(self, layer: Part) -> Part:
-        """A layer whose tensors count as this one's."""
-        layer._owner, layer.tensors = self, self.tensors
+    def _sublayer(self, layer: _Sublayer) -> _Sublayer:
+        """Adopt a layer, so that its tensors count as this one's, and return it."""
+        layer._owner = self
+        layer.tensors = self.tensors
         return layer
 
     def _tensor(
@@ -69,37 +80,47 @@ class Layer(Configured):
         fans: tuple[Axes, Axes] | None = None,
         make: Callable[..., Op] = ng.variable,
     ) -> Op:
+        """Return the layer's tensor of that name, making it if this is its first use.
+
+        `fans` are the axes that count its fan-in and its fan-out, for an initialiser that scales by those.
+        """
         if name not in self.tensors:
-            tensor = make(axes, initial_value=lambda axes: first_values(init, axes, fans))
+            tensor = make(axes, initial_value=lambda axes: initial_values(init, axes, fans))
             tensor.metadata["layer"] = self._owner
             self.tensors[name] = tensor.named(name)
         return self.tensors[name]
 
-    def _as_at_first(self, x: Op, features: Axes, role: str = "input") -> tuple[Op, dict[Axis, Axis]]:
-        """x with the names that those axes had at the first call, and the renames that it took."""
+    def _match_first_call(self, x: Op, features: Axes, role: str = "input") -> tuple[Op, dict[Axis, Axis]]:
+        """Rename x's features to those of the first call, which the weights have. Return the renames too."""
         first = self._first_axes.setdefault(role, features)
-        if (renames := one_to_one(features, first)) is None:
-            raise unmatched(
-                f"this {self._called} made its weights for other axes than its input now has",
+        renames = exact_renames(features, first)
+        if renames is None:
+            raise axes_mismatch(
+                f"this {self._class_and_name} made its weights for other axes than its input now has",
                 {"input": x, "first call": first},
                 "Use a new layer, or rename the input's axes with ng.cast_axes.",
             )
-        return renamed(x, renames), renames
+        return rename_axes(x, renames), renames
 
     def _project(self, name: str, x: Op, outputs: Axes, init: Any, gates: Axis | None = None) -> Op:
-        """x's features times a weight of ([gates,] outputs, features)."""
-        x = _primed(self._as_at_first(x, x.axes.feature_axes(), name)[0], outputs)
+        """Contract x's features with the weight `name`, whose axes are ([gates,] outputs, features)."""
+        x, _ = self._match_first_call(x, x.axes.feature_axes(), role=name)
+        x = _with_primes(x, outputs)
         inputs = x.axes.feature_axes()
+        fans = (inputs, outputs)
 
-        def stacked(axes: Axes) -> Array:
+        def init_each_gate(axes: Axes) -> Array:
+            """Initialise each gate's matrix separately, unless `init` is an array that covers all gates."""
             if not callable(init) and len(ng.as_op(init).axes) == len(axes):
-                return first_values(init, axes)
-            each = range(axes[0].length or 0)
-            return np.stack([first_values(init, axes[1:], (inputs, outputs)) for _ in each])
+                return initial_values(init, axes)
+            gate_count = axes[0].length or 0
+            return np.stack([initial_values(init, axes[1:], fans) for _ in range(gate_count)])
 
         if gates is None:
-            return ng.dot(self._tensor(name, outputs + inputs, init, (inputs, outputs)), x, inputs)
-        return ng.dot(self._tensor(name, gates + outputs + inputs, stacked), x, inputs)
+            weight = self._tensor(name, outputs + inputs, init, fans)
+        else:
+            weight = self._tensor(name, gates + outputs + inputs, init_each_gate)
+        return ng.dot(weight, x, inputs)
 
 
 def feature_axis(length: int | None = None) -> Axis:
@@ -107,19 +128,22 @@ def feature_axis(length: int | None = None) -> Axis:
     return fresh_axis(length, Fresh.FEATURE)
 
 
-def one_to_one(given: Axes, wanted: Axes) -> Pairs | None:
-    """Find what to rename to turn the given axes into the wanted ones. Give None if they do not match."""
-    renames = pairing(given, wanted)
+def exact_renames(given: Axes, wanted: Axes) -> Pairs | None:
+    """Return the renames that turn the given axes into exactly the wanted ones, or None if none do."""
+    renames = pair_axes(given, wanted)
     if renames is None or not wanted.is_equal_set(renames.get(axis, axis) for axis in given):
         return None
-    lengths = [{axis.length, wanted[wanted.index(axis)].length} - {None} for axis in given & wanted]
-    return renames if all(len(each) < 2 for each in lengths) else None
+    shared = given & wanted
+    if any(map(lengths_conflict, shared, wanted._select(shared))):
+        return None
+    return renames
 
 
-def _primed(x: Op, axes: Axes) -> Op:
+def _with_primes(x: Op, axes: Axes) -> Op:
     """Put a prime on each of the axes that x has, so that a weight can map an axis to itself."""
-    return renamed(x, {axis: Axis(name=f"{axis.name}'")._marked(axis._fresh) for axis in x.axes & axes})
+    return rename_axes(x, {axis: Axis(name=f"{axis.name}'")._marked(axis._fresh) for axis in x.axes & axes})
 
 
 def channels_or_features(x: Op) -> Axes:
+    """Return x's axis C if it has one, or else all its axes but N and REC."""
     return x.axes.find_by_name("C") or x.axes.feature_axes()

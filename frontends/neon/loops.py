@@ -10,75 +10,88 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ngraph.frontends.graph.checks import as_mapping, check_function
+from ngraph.frontends.graph.checks import check_function, checked_mapping
 from ngraph.frontends.graph.locations import user_error
 from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.neon.binding import BoundComputation, evaluating
+from ngraph.frontends.neon.counters import LoopCounters
 from ngraph.frontends.neon.iterators import ITERATION, Batch, BatchIterator
-from ngraph.frontends.neon.tally import Tally
 
 Metrics: TypeAlias = dict[str, Any]
 Step: TypeAlias = Callable[[Batch], Mapping[str, Any]]
 
 
 class Callback:
-    """What `loop_train` calls. Override any of the three."""
+    """The base class of callbacks for `loop_train`. Override any of the three methods."""
 
     def start(self, dataset: Iterable[Batch]) -> None:
-        """Before the first batch is taken."""
+        """Prepare for a loop, before its first batch is taken."""
 
     def __call__(self, iteration: int, metrics: Metrics) -> None:
-        """After each step, counting from 1. `metrics` is its outputs, and what earlier callbacks added."""
+        """React to one training step.
+
+        iteration: the number of steps done, counting from 1.
+        metrics: the step's outputs, and whatever earlier callbacks have added to them.
+        """
 
     def finish(self) -> None:
-        """After the last step, or an error."""
+        """Clean up after a loop's last step, or after an error."""
 
-    def _join(self, tally: Tally) -> Tally:
-        """Before `start`. It gives the tally that the loop is to go on with."""
-        return tally
+    def _share_counters(self, counters: LoopCounters) -> LoopCounters:
+        """Return the counters that the loop is to use in place of its own. This is called before `start`."""
+        return counters
 
 
 def loop_train(
     dataset: Iterable[Batch], computation: Step, callbacks: Iterable[Callable[[int, Metrics], object]] | None
 ) -> None:
-    """Call the computation on each batch. A callback is a `Callback`, or a function like its `__call__`.
+    """Train by calling a computation on each batch of a dataset.
 
-    The iteration counts on from the computation's last loop.
+    dataset: any iterable of dicts of arrays, such as an `ArrayIterator`.
+    computation: a bound computation, or any function from a batch to a dict.
+    callbacks: the `Callback` objects, or functions of `(iteration, metrics)`, to call after each step.
+
+    The iteration counts on from the computation's previous loop.
     """
     _check_loop(dataset, computation)
-    if callbacks is not None and not np.iterable(callbacks):
-        raise user_error(f"callbacks must be a list or None, not a {type(callbacks).__name__}")
-    callbacks = [] if callbacks is None else list(callbacks)
-    for callback in callbacks:
-        if isinstance(callback, type) or not callable(callback):
-            raise user_error(
-                f"a callback is a Callback or a function of (iteration, metrics), not {callback!r}"
-            )
-        check_function(callback, "a callback", 2)
+    callbacks = _checked_callbacks(callbacks)
     hooks = [callback for callback in callbacks if isinstance(callback, Callback)]
-    _shuffle_alike(dataset, computation)
-    tally = _tally_of(dataset, computation)
+    _share_shuffle_seed(dataset, computation)
+    counters = _counters_of(dataset, computation)
     for hook in hooks:
-        tally = hook._join(tally)
+        counters = hook._share_counters(counters)
     try:
         with ExitStack() as started:
             for hook in hooks:
                 hook.start(dataset)
                 started.callback(hook.finish)
-            for batch in _numbered(dataset, tally):
+            for batch in _numbered_batches(dataset, counters):
                 metrics = _as_dict(computation(batch), "computation")
-                tally.steps += 1
+                counters.steps += 1
                 for callback in callbacks:
-                    callback(tally.steps, metrics)
+                    callback(counters.steps, metrics)
     except BaseException:
-        tally.is_cut_short = True
-        tally.loops.clear()
+        counters.was_interrupted = True
+        counters.loops.clear()
         raise
-    tally.is_cut_short = False
+    counters.was_interrupted = False
+
+
+def _checked_callbacks(callbacks: Any) -> list[Callable[[int, Metrics], object]]:
+    if callbacks is not None and not np.iterable(callbacks):
+        raise user_error(f"callbacks must be a list or None, not a {type(callbacks).__name__}")
+    checked: list[Any] = [] if callbacks is None else list(callbacks)
+    for callback in checked:
+        if isinstance(callback, type) or not callable(callback):
+            raise user_error(
+                f"a callback is a Callback or a function of (iteration, metrics), not {callback!r}"
+            )
+        check_function(callback, "a callback", 2)
+    return checked
 
 
 def _check_loop(dataset: Any, computation: Any) -> None:
-    """Without starting an iterator, which would reset it."""
+    """Check a loop's arguments. This must not call `iter` on the dataset, which would reset it."""
     is_tensor = isinstance(dataset, Op) or (isinstance(dataset, np.ndarray) and not dataset.ndim)
     if is_tensor or not (isinstance(dataset, Iterable) or hasattr(dataset, "__getitem__")):
         raise user_error(
@@ -89,70 +102,82 @@ def _check_loop(dataset: Any, computation: Any) -> None:
     check_function(computation, "the computation", 1)
 
 
-def _as_dict(value: Any, giver: str) -> dict[str, Any]:
-    return dict(as_mapping(value, f"of arrays from the {giver}"))
+def _as_dict(value: Any, source: str) -> dict[str, Any]:
+    return dict(checked_mapping(value, f"of arrays from the {source}"))
 
 
-def _shuffle_alike(dataset: Iterable[Batch], computation: Step) -> None:
-    """Ranks that share out each batch all take rank 0's order, as they do its first weights."""
+def _share_shuffle_seed(dataset: Iterable[Batch], computation: Step) -> None:
+    """Give every MPI rank the first one's order of examples, since they all shard the same batches."""
     if isinstance(dataset, BatchIterator) and isinstance(computation, BoundComputation):
-        transformer = computation._compiled._transformer
-        dataset._seed = transformer._from_first_rank("starts a loop", lambda: dataset._seed)
+        dataset._seed = computation._state.on_first_rank("starts a loop", lambda: dataset._seed)
 
 
-def _tally_of(dataset: Iterable[Batch], computation: Step) -> Tally:
+def _counters_of(dataset: Iterable[Batch], computation: Step) -> LoopCounters:
+    """Return the bound computation's counters, or else the iterator's, or else new ones."""
     if isinstance(computation, BoundComputation):
-        return computation._tally
-    return dataset._tally if isinstance(dataset, BatchIterator) else Tally()
+        return computation._counters
+    return dataset._counters if isinstance(dataset, BatchIterator) else LoopCounters()
 
 
-def _numbered(dataset: Iterable[Batch], tally: Tally) -> Iterator[Batch]:
-    batches, overridden = iter(dataset), False
+def _numbered_batches(dataset: Iterable[Batch], counters: LoopCounters) -> Iterator[Batch]:
+    """Yield each batch with the step count under `iteration`, unless the user's own data has that key."""
+    batches = iter(dataset)
+    has_iterator_count = False
     if isinstance(dataset, BatchIterator):
-        tally.steps = tally.steps or dataset.position  # A Saver may have restored it.
-        overridden = dataset._is_numbered
-    for batch in (_as_dict(each, "dataset") for each in batches):
-        number = {ITERATION: tally.steps}
-        yield {**batch, **number} if overridden else {**number, **batch}
+        counters.steps = counters.steps or dataset.position  # A Saver may have restored the position.
+        has_iterator_count = dataset._includes_iteration
+    for each in batches:
+        batch = _as_dict(each, "dataset")
+        if has_iterator_count:  # The iterator counts within one run, but training counts across them.
+            yield {**batch, ITERATION: counters.steps}
+        else:
+            yield {ITERATION: counters.steps, **batch}
 
 
 def loop_eval(dataset: Iterable[Batch], computation: Step) -> dict[str, float]:
-    """Each output's mean, in which all examples weigh the same. A scalar counts as its batch's mean.
+    """Call a computation on each batch of a dataset, and return each output's mean over the examples.
 
-    A graph that was built for training is refused.
+    A scalar output counts as the mean of its batch. Carried recurrent state starts afresh, and is put back
+    afterwards. A graph that was built for training is refused.
     """
     _check_loop(dataset, computation)
     if isinstance(dataset, BatchIterator):
         dataset = copy(dataset)  # It may be the one that training is in the middle of.
         dataset.reset()
-    _shuffle_alike(dataset, computation)
+    _share_shuffle_seed(dataset, computation)
     totals: dict[str, float] = defaultdict(float)
     examples = 0
     with evaluating():
-        for batch in (_as_dict(each, "dataset") for each in dataset):
-            examples += (size := _size(batch, computation))
-            for key, mean in means(_as_dict(computation(batch), "computation")).items():
+        for each in dataset:
+            batch = _as_dict(each, "dataset")
+            size = _batch_size(batch, computation)
+            examples += size
+            outputs = _as_dict(computation(batch), "computation")
+            for key, mean in mean_values(outputs).items():
                 totals[key] += size * mean
     if not examples:
         raise user_error("the dataset gave no batches to evaluate; a generator can be used only once")
     return {key: total / examples for key, total in totals.items()}
 
 
-def means(outputs: Mapping[str, Any]) -> dict[str, float]:
-    """Of those that have a value, as an assignment has not."""
+def mean_values(outputs: Mapping[str, Any]) -> dict[str, float]:
+    """Return the mean of each output that holds numbers. An assignment's None, for one, is left out."""
     arrays = {}
     for key, value in outputs.items():
-        with suppress(ValueError):  # Nor has a ragged list, which a callback may have added.
+        with suppress(ValueError):  # A callback may have added a ragged list.
             arrays[key] = np.asarray(value)
     return {
         key: float(array.astype(float).mean())
         for key, array in arrays.items()
-        if array.size and array.dtype.kind not in "OSU"
+        if array.size and array.dtype.kind not in "OSU"  # Those are objects, bytes and strings.
     }
 
 
-def _size(batch: Batch, computation: Step) -> int:
-    for key, op in computation.inputs.items() if isinstance(computation, BoundComputation) else ():
-        if (axis := op.axes.batch_axis()) and np.ndim(batch.get(key, 0)) == len(op.axes):
-            return int(np.shape(batch[key])[op.axes.index(axis)])
+def _batch_size(batch: Batch, computation: Step) -> int:
+    """Return a batch's length along N, or else the length of its first array."""
+    if isinstance(computation, BoundComputation):
+        for key, op in computation.inputs.items():
+            axis = op.axes.batch_axis()
+            if axis is not None and np.ndim(batch.get(key, 0)) == len(op.axes):
+                return int(np.shape(batch[key])[op.axes.index(axis)])
     return next((len(value) for value in batch.values() if np.ndim(value)), 1)

@@ -1,4 +1,4 @@
-"""Normalisation and dropout."""
+"""Batch normalisation, layer normalisation and dropout."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ from typing import Any
 
 import ngraph as ng
 from ngraph.frontends.graph.axes import Axes
-from ngraph.frontends.graph.checks import unmatched
+from ngraph.frontends.graph.checks import axes_mismatch
 from ngraph.frontends.graph.elementwise import widen
-from ngraph.frontends.graph.leaves import operand
-from ngraph.frontends.graph.matching import inverse, renamed
+from ngraph.frontends.graph.leaves import as_operand
+from ngraph.frontends.graph.matching import invert, rename_axes
 from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.neon.arguments import fraction, not_negative, up_to_one
 from ngraph.frontends.neon.layer import Layer, channels_or_features
@@ -17,23 +17,32 @@ from ngraph.support.dtypes import F32
 
 
 class Normalization(Layer):
+    """The base of layers that compute `(x - mean) / sqrt(variance + eps) * gamma + beta`."""
+
     def __init__(self, eps: float, init_gamma: Any, init_beta: Any, name: str | None) -> None:
         super().__init__(name)
-        self.eps, self.init_gamma, self.init_beta = not_negative(eps, "eps"), init_gamma, init_beta
+        self.eps = not_negative(eps, "eps")
+        self.init_gamma = init_gamma
+        self.init_beta = init_beta
 
-    def _normalized(self, x: Op, mean: Op, variance: Op, features: Axes) -> Op:
+    def _normalize(self, x: Op, mean: Op, variance: Op, features: Axes) -> Op:
         gamma = self._tensor("gamma", features, self.init_gamma)
         beta = self._tensor("beta", features, self.init_beta)
         return (x - mean) * (1 / ng.sqrt(variance + self.eps)) * gamma + beta
 
 
-def _moments(x: Op, over: Axes) -> tuple[Op, Op]:
+def _mean_and_variance(x: Op, over: Axes) -> tuple[Op, Op]:
     mean = ng.mean(x, over)
     return mean, ng.mean(ng.square(x - mean), over)
 
 
 class BatchNorm(Normalization):
-    """Normalises each channel, or where there is no C each feature, over all the other axes."""
+    """Batch normalisation of each channel C, or else of each feature, over all the other axes.
+
+    rho: the decay of the running mean and variance, which inference uses.
+    eps: a number that is added to the variance.
+    init_gamma, init_beta: the initialisers of the trainable scale and offset.
+    """
 
     def __init__(
         self,
@@ -48,26 +57,31 @@ class BatchNorm(Normalization):
         self.rho = fraction(rho, "rho")
 
     def __call__(self, x: Op) -> Op:
-        x = widen(operand(x))
-        x, renames = self._as_at_first(x, channels_or_features(x))
+        x = widen(as_operand(x))
+        x, renames = self._match_first_call(x, channels_or_features(x))
         features = self._first_axes["input"]
         running_mean = self._tensor("mean", features, 0, make=ng.persistent_tensor)
         running_variance = self._tensor("variance", features, 1, make=ng.persistent_tensor)
         if Layer.inference_mode:
-            return renamed(self._normalized(x, running_mean, running_variance, features), inverse(renames))
+            y = self._normalize(x, running_mean, running_variance, features)
+            return rename_axes(y, invert(renames))
         if not x.axes - features:
-            raise unmatched("BatchNorm has no axis to take statistics over", {"input": x}, "Give it N.")
-        mean, variance = _moments(x, x.axes - features)
+            raise axes_mismatch("BatchNorm has no axis to take statistics over", {"input": x}, "Give it N.")
+        mean, variance = _mean_and_variance(x, x.axes - features)
         updates = [
             ng.assign(running, self.rho * running + (1 - self.rho) * now)
             for running, now in ((running_mean, mean), (running_variance, variance))
         ]
-        y = ng.sequential([*updates, self._normalized(x, mean, variance, features)])
-        return renamed(y, inverse(renames))
+        y = ng.sequential([*updates, self._normalize(x, mean, variance, features)])
+        return rename_axes(y, invert(renames))
 
 
 class LayerNorm(Normalization):
-    """Normalises each sample, at each step, over all axes but N and REC."""
+    """Layer normalisation of each sample, at each step, over all axes but N and REC.
+
+    eps: a number that is added to the variance.
+    init_gamma, init_beta: the initialisers of the trainable scale and offset.
+    """
 
     def __init__(
         self, eps: float = 1e-5, init_gamma: Any = 1, init_beta: Any = 0, *, name: str | None = None
@@ -75,21 +89,25 @@ class LayerNorm(Normalization):
         super().__init__(eps, init_gamma, init_beta, name)
 
     def __call__(self, x: Op) -> Op:
-        x = widen(operand(x))
-        x, renames = self._as_at_first(x, x.axes.feature_axes())
+        x = widen(as_operand(x))
+        x, renames = self._match_first_call(x, x.axes.feature_axes())
         features = x.axes.feature_axes()
-        return renamed(self._normalized(x, *_moments(x, features), features), inverse(renames))
+        mean, variance = _mean_and_variance(x, features)
+        return rename_axes(self._normalize(x, mean, variance, features), invert(renames))
 
 
 class Dropout(Layer):
-    """Keeps each element with probability `keep`, and divides it by that. For inference it does nothing."""
+    """Dropout, which keeps each element with probability `keep` and divides it by that.
+
+    In inference mode the layer does nothing.
+    """
 
     def __init__(self, keep: float = 0.5, *, name: str | None = None) -> None:
         super().__init__(name)
         self.keep = up_to_one(keep, "keep")
 
     def __call__(self, x: Op) -> Op:
-        x = operand(x)
+        x = as_operand(x)
         if Layer.inference_mode or self.keep == 1:
             return x
         # Draws in a narrower type would round the probability.

@@ -10,36 +10,42 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 import ngraph as ng
-from ngraph.frontends.graph.checks import flag
+from ngraph.frontends.graph.checks import checked_flag
 from ngraph.frontends.graph.elementwise import widen
-from ngraph.frontends.graph.leaves import Tensor, operand
+from ngraph.frontends.graph.leaves import Tensor, as_operand
 from ngraph.frontends.graph.locations import user_error
-from ngraph.frontends.graph.nodes import Op
+from ngraph.frontends.graph.nodes import Op, in_creation_order
 from ngraph.frontends.neon.arguments import below_one, fraction, not_negative, positive
-from ngraph.frontends.neon.policies import Policy, scalar
+from ngraph.frontends.neon.policies import Policy, checked_scalar
 from ngraph.frontends.neon.settings import Configured
 from ngraph.support.dtypes import F64, I64, widened
 
+_NORM_EPSILON = 1e-6
+"""The number that PyTorch adds to a gradient's norm before dividing by it."""
+
 Writes = dict[Op, Op]
-"""The next value of each kept tensor."""
+"""The next value of each variable, and of each tensor of the optimiser's own state."""
 
 
 class Options(TypedDict, total=False):
+    """The keyword arguments that every optimiser takes."""
+
     gradient_clip_norm: float | None
     gradient_clip_value: float | None
     weight_clip_value: float | None
     iteration: Op | int | None
 
 
-def _limit(value: float | None, what: str) -> float | None:
+def _checked_limit(value: float | None, what: str) -> float | None:
     return None if value is None else positive(value, what)
 
 
-def _clipped(x: Op, limit: float | None) -> Op:
+def _clip(x: Op, limit: float | None) -> Op:
     return x if limit is None else ng.minimum(ng.maximum(x, -limit), limit)
 
 
-def _chosen(cost: Op, variables: Op | Iterable[Op] | None) -> list[Op]:
+def _variables_to_update(cost: Op, variables: Op | Iterable[Op] | None) -> list[Op]:
+    """Return the given variables, or else all that the cost depends on, in the order of their creation."""
     given = cost.variables() if variables is None else variables
     listed = list(given) if np.iterable(given) else [given]
     for each in listed:
@@ -47,11 +53,11 @@ def _chosen(cost: Op, variables: Op | Iterable[Op] | None) -> list[Op]:
             raise user_error(f"an optimiser updates variables, not {each!r}")
     if not listed:
         raise user_error("there are no variables to update")
-    return sorted(set(listed), key=lambda op: op._number)  # A set must not make the program vary.
+    return in_creation_order(set(listed))  # The order of a set would make the program vary between runs.
 
 
 class Optimizer(Configured):
-    """It keeps one state for each variable, whichever of its updates runs."""
+    """The base of the optimisers. All the updates that one optimiser builds share its state."""
 
     def __init__(
         self,
@@ -62,67 +68,86 @@ class Optimizer(Configured):
         weight_clip_value: float | None = None,
         iteration: Op | int | None = None,
     ) -> None:
-        Policy(learning_rate)  # A bad one is refused at the line that gives it.
+        Policy(learning_rate)  # This refuses a bad rate at the line that gives it.
         is_policy = isinstance(learning_rate, Mapping)
         self.learning_rate = MappingProxyType(dict(learning_rate)) if is_policy else learning_rate
-        self.gradient_clip_norm = _limit(gradient_clip_norm, "gradient_clip_norm")
-        self.gradient_clip_value = _limit(gradient_clip_value, "gradient_clip_value")
-        self.weight_clip_value = _limit(weight_clip_value, "weight_clip_value")
-        self.iteration = None if iteration is None else scalar(iteration, "iteration")
-        self._kept: dict[tuple[str, Op | None], Op] = {}
+        """A number, a scalar op, or a dict with a policy's `name` and its parameters."""
+        self.gradient_clip_norm = _checked_limit(gradient_clip_norm, "gradient_clip_norm")
+        """The limit on the norm of all the gradients together, or None."""
+        self.gradient_clip_value = _checked_limit(gradient_clip_value, "gradient_clip_value")
+        """The limit on the magnitude of each element of a gradient, or None."""
+        self.weight_clip_value = _checked_limit(weight_clip_value, "weight_clip_value")
+        """The limit on the magnitude of each updated weight, or None."""
+        self.iteration = None if iteration is None else checked_scalar(iteration, "iteration")
+        """The iteration that a learning-rate policy reads, or None for the optimiser to count its steps."""
+        self._state_tensors: dict[tuple[str, Op | None], Op] = {}
 
     def __call__(self, cost: Op, variables: Op | Iterable[Op] | None = None) -> Op:
-        """One step down `sum(cost) / N`. Every new value comes from the state as it was."""
-        cost = operand(cost)
-        chosen = _chosen(cost, variables)
+        """Return an op that takes one step to lower `sum(cost) / N`, where N is the batch size.
+
+        variables: the variables to update, by default all that the cost depends on.
+
+        Every new value is computed from the state as it was before the step.
+        """
+        cost = as_operand(cost)
+        chosen = _variables_to_update(cost, variables)
         writes: Writes = {}
         policy = Policy(self.learning_rate)
         iteration = self.iteration
         if iteration is None and policy.reads_iteration:
-            iteration = self._count(None, writes)
+            iteration = self._count_steps(None, writes)
         rate = policy(iteration)
         for variable, gradient in zip(chosen, self._gradients(cost, chosen), strict=True):
             scale = ng.cast(rate, gradient.dtype) if isinstance(rate, Op) else rate
             moved = variable - scale * self._direction(variable, gradient, writes)
-            writes[variable] = _clipped(moved, self.weight_clip_value)
+            writes[variable] = _clip(moved, self.weight_clip_value)
         return ng.doall(ng.assign(tensor, value) for tensor, value in writes.items())
 
     def _gradients(self, cost: Op, variables: list[Op]) -> list[Op]:
+        """Return the clipped gradient of the mean cost for each variable, in at least float32."""
         total = ng.sum(widen(cost), out_axes=()) / ng.batch_size(cost)
         gradients = [widen(ng.deriv(total, variable)) for variable in variables]
         if self.gradient_clip_norm is not None:
-            norm = ng.sqrt(reduce(ng.add, (ng.squared_L2(each, out_axes=()) for each in gradients)))
-            scale = ng.minimum(self.gradient_clip_norm / (norm + 1e-6), 1)
+            squared_norms = (ng.squared_L2(each, out_axes=()) for each in gradients)
+            norm = ng.sqrt(reduce(ng.add, squared_norms))
+            scale = ng.minimum(self.gradient_clip_norm / (norm + _NORM_EPSILON), 1)
             gradients = [each * ng.cast(scale, each.dtype) for each in gradients]
-        return [_clipped(gradient, self.gradient_clip_value) for gradient in gradients]
+        return [_clip(gradient, self.gradient_clip_value) for gradient in gradients]
 
     def _direction(self, variable: Op, gradient: Op, writes: Writes) -> Op:
-        """What the rate multiplies. The next values of the optimiser's own tensors go in `writes`."""
+        """Return the step that the learning rate multiplies, and add the optimiser's state to `writes`."""
         raise NotImplementedError
 
-    def _tensor(self, name: str, variable: Op | None, axes: Any, dtype: Any) -> Op:
-        if (name, variable) not in self._kept:
-            tensor = self._kept[name, variable] = ng.persistent_tensor(axes, dtype, 0).named(name)
+    def _state_tensor(self, name: str, variable: Op | None, axes: Any, dtype: Any) -> Op:
+        """Return the optimiser's tensor of that name for one variable, or for none. It starts as zeros."""
+        if (name, variable) not in self._state_tensors:
+            tensor = ng.persistent_tensor(axes, dtype, 0).named(name)
+            self._state_tensors[name, variable] = tensor
             tensor.metadata["optimizer"] = self
             if variable is not None:
                 tensor.metadata["variable"] = variable
-        return self._kept[name, variable]
+        return self._state_tensors[name, variable]
 
-    def _advanced(self, name: str, variable: Op, writes: Writes, rule: Callable[[Op], Op]) -> Op:
-        """The next value of a tensor that is shaped like the variable, and starts at zero."""
-        tensor = self._tensor(name, variable, variable.axes, widened(variable.dtype))
+    def _update_state(self, name: str, variable: Op, writes: Writes, rule: Callable[[Op], Op]) -> Op:
+        """Apply a rule to a state tensor that is shaped like the variable, and return its next value."""
+        tensor = self._state_tensor(name, variable, variable.axes, widened(variable.dtype))
         writes[tensor] = rule(tensor)
         return writes[tensor]
 
-    def _count(self, variable: Op | None, writes: Writes) -> Op:
-        """How many updates came before this one, of the variable or of any."""
-        step = self._tensor("step", variable, (), I64)
+    def _count_steps(self, variable: Op | None, writes: Writes) -> Op:
+        """Advance a variable's step count, or for None the overall one. Return the count before this step."""
+        step = self._state_tensor("step", variable, (), I64)
         writes[step] = step + 1
         return step
 
 
 class GradientDescentMomentum(Optimizer):
-    """Gradient descent, with optional momentum and weight decay."""
+    """Stochastic gradient descent, with optional momentum and weight decay.
+
+    momentum_coef: the decay of the velocity, or 0 for no momentum.
+    wdecay: the multiple of each variable that is added to its gradient.
+    nesterov: whether to use Nesterov's momentum.
+    """
 
     def __init__(
         self,
@@ -134,22 +159,31 @@ class GradientDescentMomentum(Optimizer):
     ) -> None:
         super().__init__(learning_rate, **options)
         self.momentum_coef = not_negative(momentum_coef, "momentum_coef")
-        self.wdecay, self.nesterov = not_negative(wdecay, "wdecay"), flag(nesterov, "nesterov")
+        self.wdecay = not_negative(wdecay, "wdecay")
+        self.nesterov = checked_flag(nesterov, "nesterov")
 
     def _direction(self, variable: Op, gradient: Op, writes: Writes) -> Op:
-        g = gradient + self.wdecay * widen(variable) if self.wdecay else gradient
+        if self.wdecay:
+            gradient = gradient + self.wdecay * widen(variable)
         if not self.momentum_coef:
-            return g
-        velocity = self._advanced("velocity", variable, writes, lambda v: self.momentum_coef * v + g)
-        return g + self.momentum_coef * velocity if self.nesterov else velocity
+            return gradient
+        velocity = self._update_state(
+            "velocity", variable, writes, lambda v: self.momentum_coef * v + gradient
+        )
+        return gradient + self.momentum_coef * velocity if self.nesterov else velocity
 
 
-def _averaging(decay: float, latest: Op) -> Callable[[Op], Op]:
+def _moving_average(decay: float, latest: Op) -> Callable[[Op], Op]:
+    """Return the rule that folds the latest value into an exponential moving average."""
     return lambda average: decay * average + (1 - decay) * latest
 
 
 class RMSProp(Optimizer):
-    """Divides each gradient by the root of a moving average of its square."""
+    """An optimiser that divides each gradient by the root of a moving average of its square.
+
+    decay_rate: the decay of that average.
+    epsilon: a number that is added to the root.
+    """
 
     def __init__(
         self,
@@ -159,15 +193,21 @@ class RMSProp(Optimizer):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(learning_rate, **options)
-        self.decay_rate, self.epsilon = fraction(decay_rate, "decay_rate"), not_negative(epsilon, "epsilon")
+        self.decay_rate = fraction(decay_rate, "decay_rate")
+        self.epsilon = not_negative(epsilon, "epsilon")
 
     def _direction(self, variable: Op, gradient: Op, writes: Writes) -> Op:
-        rule = _averaging(self.decay_rate, ng.square(gradient))
-        return gradient / (ng.sqrt(self._advanced("mean_square", variable, writes, rule)) + self.epsilon)
+        rule = _moving_average(self.decay_rate, ng.square(gradient))
+        mean_square = self._update_state("mean_square", variable, writes, rule)
+        return gradient / (ng.sqrt(mean_square) + self.epsilon)
 
 
 class Adam(Optimizer):
-    """Steps by a moving average of the gradient, over the root of one of its square."""
+    """An optimiser that steps by the gradient's moving average, divided by the root of its square's.
+
+    beta_1, beta_2: the decays of those two averages, which are corrected for starting at zero.
+    epsilon: a number that is added to the root.
+    """
 
     def __init__(
         self,
@@ -178,27 +218,33 @@ class Adam(Optimizer):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(learning_rate, **options)
-        self.beta_1, self.beta_2 = below_one(beta_1, "beta_1"), below_one(beta_2, "beta_2")
+        self.beta_1 = below_one(beta_1, "beta_1")
+        self.beta_2 = below_one(beta_2, "beta_2")
         self.epsilon = not_negative(epsilon, "epsilon")
 
     def _direction(self, variable: Op, gradient: Op, writes: Writes) -> Op:
-        steps = ng.cast(self._count(variable, writes) + 1, F64)  # 1 - 0.999 loses digits in float32.
+        # The bias correction is in float64, since 1 - 0.999 loses digits in float32.
+        steps = ng.cast(self._count_steps(variable, writes) + 1, F64)
 
         def unbiased(name: str, beta: float, latest: Op) -> Op:
-            average = self._advanced(name, variable, writes, _averaging(beta, latest))
+            average = self._update_state(name, variable, writes, _moving_average(beta, latest))
             return average * ng.cast(1 / (1 - beta**steps), gradient.dtype)
 
         mean = unbiased("mean", self.beta_1, gradient)
-        return mean / (ng.sqrt(unbiased("mean_square", self.beta_2, ng.square(gradient))) + self.epsilon)
+        mean_square = unbiased("mean_square", self.beta_2, ng.square(gradient))
+        return mean / (ng.sqrt(mean_square) + self.epsilon)
 
 
 class Adagrad(Optimizer):
-    """Divides each gradient by the root of the sum of its squares so far."""
+    """An optimiser that divides each gradient by the root of the sum of its squares so far.
+
+    epsilon: a number that is added to the root.
+    """
 
     def __init__(self, learning_rate: Any = 0.001, epsilon: float = 1e-8, **options: Unpack[Options]) -> None:
         super().__init__(learning_rate, **options)
         self.epsilon = not_negative(epsilon, "epsilon")
 
     def _direction(self, variable: Op, gradient: Op, writes: Writes) -> Op:
-        total = self._advanced("sum_of_squares", variable, writes, lambda s: s + ng.square(gradient))
+        total = self._update_state("sum_of_squares", variable, writes, lambda s: s + ng.square(gradient))
         return gradient / (ng.sqrt(total) + self.epsilon)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import ngraph as ng
-from ngraph.frontends.graph.checks import whole
+from ngraph.frontends.graph.checks import checked_int
 from ngraph.frontends.graph.locations import user_error
 from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.neon.arguments import finite, not_negative, positive
@@ -28,17 +28,19 @@ POLICIES: dict[str, Callable[..., Any]] = {
     "sigmoid": lambda i, base_lr, gamma, stepsize: base_lr * ng.sigmoid(gamma * (i - stepsize)),
     "provided": lambda base_lr: base_lr,
 }
-"""Each is a function of the parameters that it names, and of the iteration `i` as a float64 op."""
+"""Each policy's formula. Its arguments name the policy's parameters, and `i` is the float64 iteration."""
 
-SPELLINGS = {
+ALIASES = {
     "step": "stepsize",
     "step_size": "stepsize",
     "stepvalue": "schedule",
     "lr_placeholder": "base_lr",
 }
+"""Other names that Caffe and Nervana Graph have for the parameters."""
 
 
-def scalar(value: Any, what: str) -> Op | float:
+def checked_scalar(value: Any, what: str) -> Op | float:
+    """Return a scalar op as it is, or a number of at least 0 as a float."""
     if not isinstance(value, Op):
         return not_negative(value, what)
     if value.axes:
@@ -46,45 +48,48 @@ def scalar(value: Any, what: str) -> Op | float:
     return value
 
 
-def _iterations(value: Any, what: str) -> list[int]:
+def _checked_iterations(value: Any, what: str) -> list[int]:
     if not np.iterable(value):
         raise user_error(f"{what} must be a list of iterations, not {value!r}")
-    return [whole(each, f"each iteration in {what}", 0) for each in value]
+    return [checked_int(each, f"each iteration in {what}", least=0) for each in value]
 
 
-PARAMETERS: dict[str, Callable[[Any, str], Any]] = {
-    "base_lr": scalar,
+PARAMETER_CHECKS: dict[str, Callable[[Any, str], Any]] = {
+    "base_lr": checked_scalar,
     "gamma": finite,
     "power": finite,
     "stepsize": positive,
     "max_iter": positive,
-    "schedule": _iterations,
+    "schedule": _checked_iterations,
 }
 
 
 class Policy:
-    """From a number, a scalar op, or a dict with a policy's `name` and its parameters."""
+    """A learning rate as a function of the iteration, made from a number, a scalar op or a policy's dict."""
 
     def __init__(self, rate: Any) -> None:
         if not isinstance(rate, Mapping):
-            rate = {"name": "fixed", "base_lr": scalar(rate, "learning_rate")}
-        # A provided rate wins over a base_lr that stands beside it.
-        given = {SPELLINGS.get(key, key): rate[key] for key in sorted(rate, key=lambda key: key in SPELLINGS)}
+            rate = {"name": "fixed", "base_lr": checked_scalar(rate, "learning_rate")}
+        # An alias wins over the standard name, so that `lr_placeholder` overrides a `base_lr` beside it.
+        given = {key: value for key, value in rate.items() if key not in ALIASES}
+        given |= {ALIASES[key]: value for key, value in rate.items() if key in ALIASES}
         name = given.pop("name", None)
         if not is_among(name, POLICIES):
             raise user_error(f"a learning-rate policy's 'name' is one of {', '.join(POLICIES)}, not {name!r}")
         self._formula = POLICIES[name]
-        needed = list(inspect.signature(self._formula).parameters)
-        self.reads_iteration, needed = "i" in needed, [key for key in needed if key != "i"]
-        for problem, keys in (
-            ("has no parameter", [key for key in given if key not in PARAMETERS]),
-            ("needs", [key for key in needed if key not in given]),
-        ):
-            if keys:
-                raise user_error(f"the policy '{name}' {problem} {keys[0]!r}; it takes {', '.join(needed)}")
-        self._parameters = {key: PARAMETERS[key](given[key], key) for key in needed}
+        arguments = inspect.signature(self._formula).parameters
+        self.reads_iteration = "i" in arguments
+        needed = [key for key in arguments if key != "i"]
+        usage = f"it takes {', '.join(needed)}"
+        if unknown := [key for key in given if key not in PARAMETER_CHECKS]:
+            raise user_error(f"the policy '{name}' has no parameter {unknown[0]!r}; {usage}")
+        if missing := [key for key in needed if key not in given]:
+            raise user_error(f"the policy '{name}' needs {missing[0]!r}; {usage}")
+        self._parameters = {key: PARAMETER_CHECKS[key](given[key], key) for key in needed}
 
     def __call__(self, iteration: Any) -> Op | float:
-        counted = {"i": ng.cast(iteration, F64)} if self.reads_iteration else {}
-        rate: Op | float = self._formula(**counted, **self._parameters)
+        arguments = dict(self._parameters)
+        if self.reads_iteration:
+            arguments["i"] = ng.cast(iteration, F64)
+        rate: Op | float = self._formula(**arguments)
         return rate

@@ -14,9 +14,8 @@ import safetensors.numpy
 
 from ngraph.frontends.graph.leaves import Tensor
 from ngraph.frontends.graph.locations import user_error
-from ngraph.frontends.graph.randomness import Seed
 from ngraph.frontends.neon.arguments import check_transformer
-from ngraph.frontends.neon.inventory import RANDOM_COUNTER, Inventory, is_for_training
+from ngraph.frontends.neon.inventory import RANDOM_COUNTER, Inventory, is_training_only
 from ngraph.frontends.neon.iterators import BatchIterator
 from ngraph.runtime.formats.sealed_file import MALFORMED
 from ngraph.runtime.formats.tensor_file import opened, read_tensor
@@ -25,39 +24,46 @@ from ngraph.runtime.signature import describe
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import checked_path, replacing
-from ngraph.support.platform.forks import forks_deferred
 from ngraph.support.platform.interrupts import interrupts_deferred
 from ngraph.support.platform.memory_limit import allocating
 from ngraph.transformers import Transformer
 
 VERSION = 1
 KEY = "ngraph.checkpoint"
-"""The only one in the metadata: safetensors writes several in any order, and equal files would differ."""
+"""The only key in the file's metadata. safetensors writes several in any order, so equal files would vary."""
+
+_DEFAULT_AXIS_NAME = re.compile(r"axis_\d")
+"""A part of the name of an axis that nobody named, which may have another number in another run."""
 
 
-_NUMBERED = re.compile(r"axis_\d")
-"""In the name of an axis that nobody named, which may have another number in another run."""
-
-
-class Loop(NamedTuple):
-    """Which call of `loop_train` saved a checkpoint, from 0, and after how many steps in all."""
+class LoopPosition(NamedTuple):
+    """The point in a program's training at which a checkpoint was saved."""
 
     number: int
+    """The number of the `loop_train` call, from 0."""
     steps: int
+    """The number of steps in all the calls so far."""
 
 
-class Stored(NamedTuple):
+class CheckpointContents(NamedTuple):
+    """A checkpoint file, as it has been read and checked."""
+
     arrays: dict[str, Array]
     axes: dict[str, list[str | None]]
-    loop: Loop
+    """Each array's axis names, with None for an axis that nobody named."""
+    loop: LoopPosition
     trains: bool
+    """Whether the saved computation assigns to variables."""
     training_only: set[str]
+    """The names of the arrays that hold optimiser state or carried recurrent state."""
     layout: dict[str, Any] | None
+    """The sizes of the dataset's iterator, or None if no iterator was saved."""
     place: dict[str, int]
+    """The iterator's seed, run and position."""
 
 
-class State:
-    """All that decides what a computation's next calls give."""
+class Checkpointer:
+    """A saver and restorer of all that decides a computation's next results: its tensors and its dataset."""
 
     def __init__(self, transformer: Transformer, computation: Any, dataset: BatchIterator | None) -> None:
         check_transformer(transformer)
@@ -67,87 +73,98 @@ class State:
                 f"but not of a {type(dataset).__name__}"
             )
         inventory = Inventory(computation)
-        self._transformer, self._dataset, self._trains = transformer, dataset, inventory.trains
-        self._tensors = inventory.tensors | {RANDOM_COUNTER: transformer._counter}
-        self._training_only = {name for name, tensor in self._tensors.items() if is_for_training(tensor)}
+        self._state = transformer._state
+        self._dataset = dataset
+        self._trains = inventory.trains
+        self._tensors = inventory.tensors | {RANDOM_COUNTER: self._state.counter}
+        self._training_only = {name for name, tensor in self._tensors.items() if is_training_only(tensor)}
 
-    def save(self, path: Path, loop: Loop | None = None) -> None:
+    def save(self, path: Path, loop: LoopPosition | None = None) -> None:
+        """Write a checkpoint. On MPI, every rank gives its shards, and the first writes the file."""
         with allocating(0, f"to write {path}"):
-            data = self._to_bytes(loop)  # Every rank gives its part of the variables.
+            data = self._serialize(loop)
 
         def write() -> None:
             with replacing(path) as temporary:
                 temporary.write_bytes(data)
 
-        if self._transformer.ranks > 1:
+        if self._state.ranks > 1:
             job().after_first(write)
         else:
             write()
 
-    def read(self, path: Path) -> Stored:
-        return self._transformer._from_first_rank("reads a checkpoint", lambda: read_checkpoint(path))
-
-    def _to_bytes(self, loop: Loop | None) -> bytes:
-        transformer = self._transformer
-        with forks_deferred(), transformer._lock:
-            if transformer._seed is not Seed.current:
-                transformer._reseed()  # As the next call would.
+    def _serialize(self, loop: LoopPosition | None) -> bytes:
+        state = self._state
+        with state.locked():
+            state.follow_seed()  # The file must hold the counter that the next call would use.
             arrays = {
-                name: np.require(transformer._device.read(memory), requirements="C")
+                name: np.require(state.device.read(memory), requirements="C")
                 for name, memory in self._memories(self._tensors).items()
             }
-        notes = {"version": VERSION, "trains": self._trains, "training_only": sorted(self._training_only)}
-        notes["axes"] = {name: _axis_names(tensor) for name, tensor in self._tensors.items()}
+        notes: dict[str, Any] = {
+            "version": VERSION,
+            "trains": self._trains,
+            "training_only": sorted(self._training_only),
+            "axes": {name: _axis_names(tensor) for name, tensor in self._tensors.items()},
+        }
         if loop is not None:
             notes["loop"] = loop._asdict()
         if self._dataset is not None:
             notes["dataset"] = {"layout": self._dataset._layout(), "place": self._dataset._place()}
         return safetensors.numpy.save(arrays, {KEY: json.dumps(notes)})
 
-    def restore(self, stored: Stored, path: Path) -> None:
-        unused = stored.training_only | self._training_only if stored.trains and not self._trains else set()
-        arrays = {name: array for name, array in stored.arrays.items() if name not in unused}
-        tensors = {name: tensor for name, tensor in self._tensors.items() if name not in unused}
-        for name in arrays.keys() & tensors.keys() & stored.axes.keys():
-            arrays[name] = _reordered(arrays[name], stored.axes[name], _axis_names(tensors[name]))
-        memories = self._memories(tensors)
-        if mismatches := [*_mismatches(arrays, memories), *self._dataset_mismatches(stored)]:
+    def read(self, path: Path) -> CheckpointContents:
+        """Read a checkpoint. On MPI, only the first rank needs to have the file."""
+        return self._state.on_first_rank("reads a checkpoint", lambda: read_checkpoint(path))
+
+    def restore(self, contents: CheckpointContents, path: Path) -> None:
+        """Set the tensors and the dataset from a checkpoint. If anything does not fit, nothing changes."""
+        ignored: set[str] = set()
+        if contents.trains and not self._trains:  # Inference has no use for an optimiser's state.
+            ignored = contents.training_only | self._training_only
+        arrays = {name: array for name, array in contents.arrays.items() if name not in ignored}
+        tensors = {name: tensor for name, tensor in self._tensors.items() if name not in ignored}
+        for name in arrays.keys() & tensors.keys() & contents.axes.keys():
+            arrays[name] = _transposed_to_fit(arrays[name], contents.axes[name], _axis_names(tensors[name]))
+
+        mismatches = [*_mismatches(arrays, self._memories(tensors)), *self._dataset_mismatches(contents)]
+        if mismatches:
             listed = "".join(f"\n  {mismatch}" for mismatch in mismatches)
             raise ArgumentError(
                 f"{path} does not fit this computation, so nothing was restored:{listed}\n"
                 "Build the model as it was when it was saved, or choose another checkpoint."
             )
-        transformer = self._transformer
-        with forks_deferred(), transformer._lock, interrupts_deferred():
-            for name, memory in memories.items():
-                transformer._device.write(memory, arrays[name])
-            transformer._unassigned.mark_written(memories.values())
-            transformer._mark_trained(tensors.values())
-            transformer._seed = Seed.current  # Or the next call would start the counter again.
+        with self._state.locked(), interrupts_deferred():
+            self._state.restore({tensor: arrays[name] for name, tensor in tensors.items()})
             if self._dataset is not None:
-                self._dataset._resume(**stored.place)
+                self._dataset._restore_place(**contents.place)
 
     def _memories(self, tensors: Mapping[str, Tensor]) -> dict[str, Array]:
-        transformer = self._transformer
-        if transformer._is_closed:
+        state = self._state
+        if state.is_closed:
             raise user_error("this Saver's transformer is closed, and its state is gone")
-        # Carried state keeps its shape when `ax.N` is given another length for some other computation.
-        kept = transformer._memory
-        return {name: kept[op] if op in kept else transformer._memory_of(op) for name, op in tensors.items()}
+        # `memory_of` would refuse carried state if `ax.N` has since been given another length.
+        return {
+            name: state.memories[tensor] if tensor in state.memories else state.memory_of(tensor)
+            for name, tensor in tensors.items()
+        }
 
-    def _dataset_mismatches(self, stored: Stored) -> Iterator[str]:
-        if self._dataset is not None and stored.layout != (layout := self._dataset._layout()):
-            saved = "no position" if stored.layout is None else f"a position for {stored.layout}"
+    def _dataset_mismatches(self, contents: CheckpointContents) -> Iterator[str]:
+        if self._dataset is None:
+            return
+        layout = self._dataset._layout()
+        if contents.layout != layout:
+            saved = "no position" if contents.layout is None else f"a position for {contents.layout}"
             yield f"the dataset: {layout}, but the file has {saved}"
 
 
 def _axis_names(tensor: Tensor) -> list[str | None]:
-    return [None if _NUMBERED.search(name) else name for name in tensor.axes.names]
+    return [None if _DEFAULT_AXIS_NAME.search(name) else name for name in tensor.axes.names]
 
 
-def _reordered(array: Array, saved: list[str | None], wanted: list[str | None]) -> Array:
-    """The axes that both name go by name, and the others keep their order."""
-    shared = set(saved) & set(wanted) - {None}
+def _transposed_to_fit(array: Array, saved: list[str | None], wanted: list[str | None]) -> Array:
+    """Transpose a saved array to the wanted axes. Those in both lists go by name, and the rest in order."""
+    shared = (set(saved) & set(wanted)) - {None}
     # One shared name among others that changed shows no order: (A, B) may have been renamed to (B, C).
     if len(saved) != len(wanted) or (len(shared) < 2 and set(saved) != set(wanted)):
         return array
@@ -157,20 +174,25 @@ def _reordered(array: Array, saved: list[str | None], wanted: list[str | None]) 
 
 
 def _mismatches(arrays: Mapping[str, Array], memories: Mapping[str, Array]) -> Iterator[str]:
+    """Yield a line for each difference in names, shapes or types between a file and a computation."""
     for name, memory in memories.items():
         wanted = describe(memory.dtype, memory.shape)
         if name not in arrays:
             yield f"{name}: {wanted} is missing from the file"
-        elif (found := describe(arrays[name].dtype, arrays[name].shape)) != wanted:
+            continue
+        found = describe(arrays[name].dtype, arrays[name].shape)
+        if found != wanted:
             yield f"{name}: {wanted} here, but {found} in the file"
     for name in sorted(arrays.keys() - memories.keys()):
         yield f"{name}: {describe(arrays[name].dtype, arrays[name].shape)} is only in the file"
 
 
-def read_checkpoint(path: Path) -> Stored:
+def read_checkpoint(path: Path) -> CheckpointContents:
+    """Read a checkpoint file, and refuse one that is damaged or from a newer version."""
     try:
         with opened(path, "the checkpoint") as file:
-            if KEY not in (metadata := file.metadata() or {}):
+            metadata = file.metadata() or {}
+            if KEY not in metadata:
                 raise NGraphError(f"{path} is a safetensors file, but not a checkpoint that a Saver wrote")
             notes = json.loads(metadata[KEY])
             if notes["version"] > VERSION:
@@ -179,52 +201,61 @@ def read_checkpoint(path: Path) -> Stored:
                     f"version {VERSION}; upgrade ngraph"
                 )
             arrays = {name: read_tensor(file, name, path) for name in list(file.keys())}
-        dataset = notes.get("dataset", {"layout": None})
-        keys = ("seed", "run", "position") if "dataset" in notes else ()
-        place = {key: _count(dataset["place"][key]) for key in keys}
-        axes = dict(notes.get("axes", {}))
-        for name, names in axes.items():
-            distinct = {n if each is None else (each,) for n, each in enumerate(names)}
-            if not len(names) == len(distinct) == arrays[name].ndim:
-                raise ValueError(f"the axes {names} do not fit {name}")
-        counts = notes.get("loop", {"number": 0, "steps": place.get("position", 0)})
-        loop = Loop(_count(counts["number"]), _count(counts["steps"]))
-        trains, training_only = bool(notes["trains"]), set(notes["training_only"])
-        return Stored(arrays, axes, loop, trains, training_only, dataset["layout"], place)
+        return _parse_notes(notes, arrays)
     except MALFORMED as error:
         raise NGraphError(
             f"{path} is damaged: its notes cannot be read ({error}); use a file that Saver.save wrote"
         ) from None
 
 
-def _count(value: object) -> int:
+def _parse_notes(notes: Any, arrays: dict[str, Array]) -> CheckpointContents:
+    """Interpret a checkpoint's JSON. JSON of the wrong form raises one of the `MALFORMED` exceptions."""
+    layout = None
+    place = {}
+    if "dataset" in notes:
+        layout = notes["dataset"]["layout"]
+        place = {key: _checked_count(notes["dataset"]["place"][key]) for key in ("seed", "run", "position")}
+    axes = dict(notes.get("axes", {}))
+    for name, axis_names in axes.items():
+        named = [each for each in axis_names if each is not None]
+        if len(axis_names) != arrays[name].ndim or len(set(named)) != len(named):
+            raise ValueError(f"the axes {axis_names} do not fit {name}")
+    counts = notes.get("loop", {"number": 0, "steps": place.get("position", 0)})
+    loop = LoopPosition(_checked_count(counts["number"]), _checked_count(counts["steps"]))
+    return CheckpointContents(
+        arrays, axes, loop, bool(notes["trains"]), set(notes["training_only"]), layout, place
+    )
+
+
+def _checked_count(value: object) -> int:
     if not isinstance(value, int) or not 0 <= value < 2**63:
         raise ValueError("a count is not a whole number from 0 to 2**63")
     return value
 
 
 class Saver:
-    """Saves and restores variables, other kept tensors and the random numbers' state.
-
-    `computation` is bound, compiled or from `ng.computation`; or it is an op, or a list or dict of ops.
-    With `dataset`, that iterator's order and position are part of the checkpoint.
-    """
+    """A writer and reader of checkpoints: variables, other persistent tensors and the random state."""
 
     def __init__(self) -> None:
-        self._saved: State | None = None
-        self._restored: tuple[State, Path] | None = None
+        self._to_save: Checkpointer | None = None
+        self._to_restore: tuple[Checkpointer, Path] | None = None
 
     def setup_save(
         self, transformer: Transformer, computation: Any, *, dataset: BatchIterator | None = None
     ) -> None:
-        """Choose what `save` writes: a computation's kept tensors, and perhaps an iterator's position."""
-        self._saved = State(transformer, computation, dataset)
+        """Choose what `save` writes.
+
+        computation: the graph whose persistent tensors to save. It may be a computation that is bound,
+            compiled or from `ng.computation`; or an op, or a list or dict of ops.
+        dataset: an iterator whose order and position to save too.
+        """
+        self._to_save = Checkpointer(transformer, computation, dataset)
 
     def save(self, filename: str | PathLike[str]) -> None:
-        """An older file of that name stays whole until the new one is."""
-        if self._saved is None:
+        """Write a checkpoint. An older file of that name stays whole until the new one is complete."""
+        if self._to_save is None:
             raise user_error("call setup_save before save")
-        self._saved.save(checked_path(filename))
+        self._to_save.save(checked_path(filename))
 
     def setup_restore(
         self,
@@ -234,12 +265,12 @@ class Saver:
         *,
         dataset: BatchIterator | None = None,
     ) -> None:
-        """Choose the file that `restore` reads, and the tensors and the iterator that it sets."""
-        self._restored = State(transformer, computation, dataset), checked_path(filename)
+        """Choose the file that `restore` reads, and what it sets. The other arguments are `setup_save`'s."""
+        self._to_restore = Checkpointer(transformer, computation, dataset), checked_path(filename)
 
     def restore(self) -> None:
-        """Read the file now. If it does not fit, nothing changes."""
-        if self._restored is None:
+        """Read the checkpoint now. If it does not fit the computation, raise an error and change nothing."""
+        if self._to_restore is None:
             raise user_error("call setup_restore before restore")
-        state, path = self._restored
-        state.restore(state.read(path), path)
+        checkpointer, path = self._to_restore
+        checkpointer.restore(checkpointer.read(path), path)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import gzip
 import hashlib
 import io
-import re
 import tarfile
 import urllib.request
 import zlib
@@ -19,56 +18,78 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from ngraph.support.errors import NGraphError
-from ngraph.support.files import absolute, read_bytes, refuse_stand_in, replacing
+from ngraph.support.files import read_bytes, refuse_stand_in, replacing
 from ngraph.support.unpacking import read_unpacked
 
 TIMEOUT_SECONDS = 30
+BLOCK_BYTES = 2**16
 GZIP_MAGIC = b"\x1f\x8b"
 
 
 class File(NamedTuple):
+    """The decompressed bytes of a file, and where they came from, for messages."""
+
     origin: str
     content: bytes
 
     def damaged(self, problem: str) -> NGraphError:
+        """Return an error that says what is wrong with the file, and how to replace it."""
         return NGraphError(f"{self.origin} {problem}; replace it, or delete it to have it downloaded")
 
 
 @dataclass(frozen=True)
 class Source:
+    """The description of a dataset's files: their names, and where to find or download them."""
+
     title: str
     required: Sequence[str]
+    """The names of the files that must be there, without any `.gz`."""
     url: str
-    """Of the folder that the downloads are in."""
+    """The URL of the folder that the downloads are in."""
     downloads: Mapping[str, str]
-    """The published checksum of each, as `algorithm:digest`."""
-    homes: Sequence[str]
-    """What the dataset's folder may be called in its parent."""
+    """The files to download, each with its published checksum as `algorithm:digest`."""
+    folder_names: Sequence[str]
+    """The names that the dataset's folder may have in its parent."""
     optional: Sequence[str] = ()
     archive: str | None = None
-    unpacked: str = "."
-    """Where unpacking puts the files."""
+    """The name of the tar archive that holds all the files, if there is one."""
+    unpacked_folder: str = "."
+    """The subfolder in which unpacking puts the files."""
+
+    @property
+    def _file_names(self) -> list[str]:
+        return [*self.required, *self.optional]
 
     def folders(self, path: Path) -> list[Path]:
-        return [path / home / inner for home in (".", *self.homes) for inner in (".", self.unpacked)]
+        """List the folders in which the files may be, given the user's path."""
+        return [
+            path / home / inner for home in (".", *self.folder_names) for inner in (".", self.unpacked_folder)
+        ]
 
     def find(self, path: Path) -> dict[str, File] | None:
-        """The files by name, all from one place, or None if no place has those that are required."""
+        """Return the files by name, all from one folder or archive, or None if none has those required."""
         if path.is_file():
-            if path.name.lower().removesuffix(".gz") in (*self.required, *self.optional):
+            if path.name.lower().removesuffix(".gz") in self._file_names:
                 raise NGraphError(f"{path} is only one of {self.title}'s files; give their folder")
             return self._unpack(path)
         for folder in self.folders(path):
-            if (found := self._loose(folder)).keys() >= set(self.required):
+            found = self._loose_files(folder)
+            if found.keys() >= set(self.required):
                 return {name: _read(file) for name, file in found.items()}
-        # Safari takes the gzip off a download.
-        names = [self.archive, re.sub(r"\.(tar\.|t)gz$", ".tar", self.archive)] if self.archive else []
-        archives = [folder / name for folder in self.folders(path) for name in names]
-        return next((self._unpack(archive) for archive in archives if archive.is_file()), None)
+        if self.archive is None:
+            return None
+        # Safari takes the gzip off a download, and renames it.
+        plain_tar = self.archive.removesuffix(".tar.gz").removesuffix(".tgz") + ".tar"
+        for folder in self.folders(path):
+            for name in (self.archive, plain_tar):
+                if (folder / name).is_file():
+                    return self._unpack(folder / name)
+        return None
 
     def download(self, path: Path) -> dict[str, File]:
-        folder = max(self.folders(path), key=lambda folder: len(self._loose(folder)))
-        present = self._loose(folder)
+        """Download what is absent into the folder that has the most files already, and return them all."""
+        folder = max(self.folders(path), key=lambda folder: len(self._loose_files(folder)))
+        present = self._loose_files(folder)
         absent = [name for name in self.downloads if name.removesuffix(".gz") not in present]
         for position, name in enumerate(absent):
             try:
@@ -77,43 +98,46 @@ class Source:
                 wanted = "".join(f"\n  {each}, from {self.url}{each}" for each in absent[position:])
                 raise NGraphError(
                     f"{self.title} is not in {path}, and downloading {name} failed: "
-                    f"{getattr(error, 'reason', error)}\nPut these files in {absolute(folder)}:{wanted}"
+                    f"{getattr(error, 'reason', error)}\nPut these files in {folder.absolute()}:{wanted}"
                 ) from None
         files = self.find(path)
         assert files is not None
         return files
 
-    def _loose(self, folder: Path) -> dict[str, Path]:
-        # Some unpackers take the name stored in MNIST's files, which has a dot before "idx".
-        there = {entry.name.lower(): entry for entry in (sorted(folder.iterdir()) if folder.is_dir() else ())}
-        return {
-            name: there[spelling]
-            for name in (*self.required, *self.optional)
-            for spelling in (f"{name}.gz", name.replace("-idx", ".idx"), name)
-            if spelling in there and there[spelling].is_file()
-        }
+    def _loose_files(self, folder: Path) -> dict[str, Path]:
+        """Return the paths of those of the dataset's files that lie directly in a folder, by name."""
+        if not folder.is_dir():
+            return {}
+        entries = {entry.name.lower(): entry for entry in sorted(folder.iterdir())}
+        found = {}
+        for name in self._file_names:
+            # Some unpackers take the name stored in MNIST's files, which has a dot before "idx".
+            for spelling in (f"{name}.gz", name.replace("-idx", ".idx"), name):  # The last one found wins.
+                if spelling in entries and entries[spelling].is_file():
+                    found[name] = entries[spelling]
+        return found
 
     def _unpack(self, path: Path) -> dict[str, File]:
-        """Into memory, so the names in an archive never reach the file system."""
-        files, whole = {}, _read(path)
-        with _unpacking(path), tarfile.open(fileobj=io.BytesIO(whole.content), mode="r:") as archive:
+        """Read the files from a tar archive into memory, so that its names never reach the file system."""
+        files = {}
+        tar_file = _read(path)
+        with _unpacking(path), tarfile.open(fileobj=io.BytesIO(tar_file.content), mode="r:") as archive:
             for member in archive:
                 name = PurePosixPath(member.name).name
-                is_wanted = (
-                    member.isfile() and not member.issparse() and name in (*self.required, *self.optional)
-                )
+                is_wanted = member.isfile() and not member.issparse() and name in self._file_names
                 if is_wanted and (stream := archive.extractfile(member)):
                     files[name] = File(f"{name} in {path}", stream.read())
             # tarfile takes a header that is cut or damaged for the end, which would drop optional files.
-            if not whole.content.startswith(bytes(tarfile.BLOCKSIZE), archive.offset):
-                raise whole.damaged("is cut off or damaged")
+            if not tar_file.content.startswith(bytes(tarfile.BLOCKSIZE), archive.offset):
+                raise tar_file.damaged("is cut off or damaged")
         if absent := [name for name in self.required if name not in files]:
-            raise whole.damaged(f"does not hold {self.title}'s {', '.join(absent)}")
+            raise tar_file.damaged(f"does not hold {self.title}'s {', '.join(absent)}")
         return files
 
 
 @contextmanager
 def _unpacking(path: Path) -> Iterator[None]:
+    """Report any failure to unpack inside the block as damage to the file."""
     try:
         yield
     except (OSError, EOFError, zlib.error, tarfile.TarError) as error:
@@ -122,7 +146,7 @@ def _unpacking(path: Path) -> Iterator[None]:
 
 
 def _read(path: Path) -> File:
-    """By its content, since browsers unpack a download and keep its name."""
+    """Read a file, and gunzip it if its content says so. Browsers may unpack one and keep its name."""
     content = read_bytes(path)
     if content.startswith(GZIP_MAGIC):
         with _unpacking(path), gzip.open(io.BytesIO(content)) as stream:
@@ -132,16 +156,18 @@ def _read(path: Path) -> File:
 
 
 def _download(url: str, checksum: str, path: Path) -> None:
+    """Download a file with a progress bar, and write it only if its checksum is right."""
     content = bytearray()
     with (
         urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response,
         tqdm(desc=path.name, total=getattr(response, "length", None), unit="B", unit_scale=True) as bar,
     ):
-        while block := response.read(2**16):
+        while block := response.read(BLOCK_BYTES):
             content += block
             bar.update(len(block))
     algorithm, _, expected = checksum.partition(":")
-    if (digest := hashlib.new(algorithm, content, usedforsecurity=False).hexdigest()) != expected:
+    digest = hashlib.new(algorithm, content, usedforsecurity=False).hexdigest()
+    if digest != expected:
         raise NGraphError(f"its {algorithm} checksum is {digest}, but should be {expected}")
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as temporary:
