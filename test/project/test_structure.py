@@ -6,6 +6,9 @@ import re
 import subprocess
 import sys
 import sysconfig
+import tomllib
+from functools import cache
+from graphlib import TopologicalSorter
 
 import pytest
 from graphs import TARGETS
@@ -19,43 +22,81 @@ from ngraph.dialects.text.io import parse, to_text
 from ngraph.support.targets import find_target
 from ngraph.transforms import pipeline
 
-# The importers are below the `ngraph` facade, which loads models with them. neon is built on it.
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+FOLDERS = PYPROJECT["tool"]["setuptools"]["package-dir"]
+"""The folder at the root that holds each top package, by the package's name."""
+
 LAYERS = [
-    "support",
-    "dialects",
-    "transforms",
-    "backends",
-    "runtime",
-    "frontends",
-    "ngraph",
-    "frontends/neon",
-    "tools",
+    ["ngraph.support"],
+    ["ngraph.dialects"],
+    ["ngraph.transforms"],
+    ["ngraph.backends"],
+    ["ngraph.runtime"],
+    ["ngraph.frontends.positional", "ngraph.frontends.common"],
+    ["ngraph.frontends.graph"],
+    ["ngraph.frontends"],  # The importers are all the front ends that no other layer names.
+    ["ngraph"],
+    ["ngraph.frontends.neon"],
+    ["ngraph.tools"],
 ]
-# These offer users what the facade builds on an importer.
-FACES = ["frontends/keras/__init__.py", "frontends/tensorflow/__init__.py"]
-PROGRAMS = [ROOT / "examples" / "digits.mlir", *sorted((ROOT / "test" / "fixtures").glob("*.mlir"))]
+"""The packages of each layer, from the bottom up. A module may import from its own layer and those below."""
+LEVELS = {package: level for level, packages in enumerate(LAYERS) for package in packages}
+
+DIGITS = ROOT / "examples" / "digits.mlir"
+FIXTURE_PROGRAMS = sorted((ROOT / "test" / "fixtures").glob("*.mlir"))
 
 
-def layer_of(parts):
-    if "/".join(parts) in FACES:
-        return "ngraph"
-    return next((name for name in ("/".join(parts[:2]), *parts[:1]) if name in LAYERS), "ngraph")
+@cache
+def source_modules():
+    """Return the path of every module of the project, by its dotted name."""
+    modules = {}
+    for package, folder in FOLDERS.items():
+        for path in (ROOT / folder).rglob("*.py"):
+            parts = path.relative_to(ROOT / folder).with_suffix("").parts
+            modules[".".join([package, *parts]).removesuffix(".__init__")] = path
+    return modules
 
 
-def imported_layers(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-        for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else []:
-            package, *parts = f"{prefix}{alias.name}".split(".")
-            if package == "ngraph":
-                yield layer_of(parts)
+def longest_prefix(name, candidates):
+    """Return the longest of the candidates that is a dotted name or one of its parents."""
+    while name not in candidates:
+        name, _ = name.rsplit(".", 1)
+    return name
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_run_one_way(layer):
-    for path in (ROOT / layer).rglob("*.py"):
-        if layer_of(path.relative_to(ROOT).parts) == layer:
-            assert set(imported_layers(path)) <= set(LAYERS[: LAYERS.index(layer) + 1]), path
+def imports_of(module):
+    """Return the project's modules that one imports, also inside functions and under TYPE_CHECKING."""
+    modules = source_modules()
+    names = []
+    for node in ast.walk(ast.parse(modules[module].read_text())):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{module} has a relative import"
+            names += [f"{node.module}.{alias.name}" for alias in node.names]
+    return {longest_prefix(name, modules) for name in names if name.partition(".")[0] == "ngraph"}
+
+
+def level_of(module):
+    return LEVELS[longest_prefix(module, LEVELS)]
+
+
+def test_every_top_package_has_a_layer():
+    assert FOLDERS.keys() <= LEVELS.keys()
+
+
+def test_no_import_runs_upwards():
+    upward = []
+    for module in source_modules():
+        upward += [
+            f"{module} imports {each}" for each in imports_of(module) if level_of(each) > level_of(module)
+        ]
+    assert upward == []
+
+
+def test_the_modules_of_the_facade_have_no_import_cycle():
+    facade = {module for module, path in source_modules().items() if path.parent == ROOT / FOLDERS["ngraph"]}
+    TopologicalSorter({module: imports_of(module) & facade for module in facade}).prepare()
 
 
 def test_importing_ngraph_loads_nothing_heavy():
@@ -63,7 +104,7 @@ def test_importing_ngraph_loads_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
-def test_the_public_names():
+def test_the_manual_mentions_every_public_name():
     manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     for name in ng.__all__:
         assert getattr(ng, name).__name__.removeprefix("ngraph.") == name
@@ -84,11 +125,12 @@ def test_every_op_has_a_type_rule_a_meaning_and_a_derivative(op):
 
 @pytest.mark.parametrize(
     "path",
-    [pytest.param(path, marks=[pytest.mark.long] * (path != PROGRAMS[0])) for path in PROGRAMS],
+    [DIGITS, *(pytest.param(path, marks=pytest.mark.long) for path in FIXTURE_PROGRAMS)],
     ids=lambda path: path.name,
 )
 def test_text_loses_nothing_between_any_two_passes(path):
-    direct, text = parse(path.read_text(), "<text>"), path.read_text()
+    text = path.read_text()
+    direct = parse(text, "<text>")
     for kind in pipeline.CpuPipeline.passes:
         reparsed = parse(text, "<text>")
         for module in (direct, reparsed):
@@ -96,12 +138,13 @@ def test_text_loses_nothing_between_any_two_passes(path):
         text = to_text(reparsed)
         assert to_text(parse(text, "<text>")) == text
     # The messages of run-time checks hold line numbers, which printing moves.
-    assert len({re.sub(r":\d+:\d+:|%[\w.]+", "", each) for each in (text, to_text(direct))}) == 1
+    places_and_names = re.compile(r":\d+:\d+:|%[\w.]+")
+    assert places_and_names.sub("", text) == places_and_names.sub("", to_text(direct))
 
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_generated_code_calls_no_library(target):
-    module = parse(PROGRAMS[0].read_text(), "<text>")
+    module = parse(DIGITS.read_text(), "<text>")
     pipeline.run(pipeline.CpuPipeline.passes, module, target)
     assembly = to_assembly(emit(module, find_target(target)).source, find_target(target))
     called = re.findall(r"^\s+(?:callq|bl)\s+([A-Za-z_][\w.]*)", assembly, re.MULTILINE)
@@ -123,9 +166,8 @@ def test_the_gpu_check_starts_where_ngraph_is_not_installed(tmp_path):
 
 def test_no_page_or_message_installs_the_project_by_name():
     """The project is not on PyPI, so such a command finds nothing, or a stranger's package."""
-    folders = [*LAYERS, "docs", "examples", "benchmarks"]
-    paths = [
-        path for folder in folders for path in (ROOT / folder).rglob("*") if path.suffix in (".py", ".md")
-    ]
-    for path in [*paths, *ROOT.glob("*.md")]:
+    paths = list(ROOT.glob("*.md"))
+    for folder in [*FOLDERS.values(), "docs", "examples", "benchmarks"]:
+        paths += [path for path in (ROOT / folder).rglob("*") if path.suffix in (".py", ".md")]
+    for path in paths:
         assert not re.search(r"pip install\W+ngraph", path.read_text()), path
