@@ -1,4 +1,4 @@
-"""An argument of the wrong kind is refused in words, and not by whatever first trips over it."""
+"""An argument of the wrong kind gets a clear `NGraphError`, and not a stray exception from deep inside."""
 
 import numpy as np
 import pytest
@@ -10,9 +10,10 @@ from ngraph.transformers import make_transformer, make_transformer_factory
 
 TYPE = "!axes.tensor<N:2, f32>"
 TEXT = f"func.func @f(%x: {TYPE}) -> {TYPE} {{ func.return %x : {TYPE} }}"
-x = ng.placeholder(axis := ng.make_axis(2))
+axis = ng.make_axis(2)
+x = ng.placeholder(axis)
 
-MISTAKES = {
+USER_ERRORS = {
     "no device": lambda: ng.compile(TEXT, device=["cpu"]),
     "disable must name": lambda: ng.compile(TEXT, disable=True),
     "shapes must map": lambda: ng.load(TEXT, shapes=np.ones(2)),
@@ -43,17 +44,18 @@ MISTAKES = {
 }
 
 
-@pytest.mark.parametrize("message", MISTAKES)
-def test_it_is_refused(message):
+@pytest.mark.parametrize("message", USER_ERRORS)
+def test_a_user_error_gets_its_message(message):
     with pytest.raises(ng.NGraphError, match=message):
-        MISTAKES[message]()
+        USER_ERRORS[message]()
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
 def test_a_wrong_value_in_any_place_works_or_is_refused(tmp_path, monkeypatch):
-    """One value for each place. `make fuzz` tries them all."""
+    """This tries one wrong value for each argument of the API. `make fuzz` tries every combination."""
     monkeypatch.chdir(tmp_path)
-    assert list(failures([(place, n % len(WRONG)) for n, place in enumerate(sorted(PLACES))])) == []
+    cases = [(place, n % len(WRONG)) for n, place in enumerate(sorted(PLACES))]
+    assert list(failures(cases)) == []
 
 
 @pytest.mark.parametrize("ends", [(10**400, None, 1), (-(10**400), 10**400, 1), (None, None, -(10**400))])

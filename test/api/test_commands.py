@@ -43,7 +43,7 @@ def test_run_says_when_its_inputs_are_random_and_repeats_them(capsys):
 
 @pytest.fixture
 def layer():
-    """With names such as exporters write."""
+    """Write a one-layer ONNX model with names such as exporters write, and return its path."""
     model = onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["": 20]>
         g (float[batch, 20] "input.1") => (float[batch, 50] "/fc/Tanh_output_0") {
@@ -146,7 +146,7 @@ def save_a_huge_header(file):
     ],
     ids=["npz", "objects", "strings", "cut", "header", "huge", "lfs"],
 )
-def test_an_input_file_that_will_not_do(capsys, save, message):
+def test_a_bad_input_file_is_refused(capsys, save, message):
     with open("é.NPY", "wb") as file:
         save(file)
     assert cli.main(["run", MLP, "--input", "x=é.NPY", "--device", "reference"]) == 1

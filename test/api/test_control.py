@@ -10,20 +10,25 @@ import ngraph.transformers as ngt
 
 pytestmark = pytest.mark.on_devices(one_in=6)
 
-N, T, F, H = ng.make_axis(name="N"), ng.make_axis(name="REC"), ng.make_axis(5, "F"), ng.make_axis(19, "H")
+N = ng.make_axis(name="N")
+T = ng.make_axis(name="REC")
+F = ng.make_axis(5, "F")
+H = ng.make_axis(19, "H")
 RANDOM = np.random.default_rng(0)
+STEP = 1e-6
+"""The step of the central differences."""
 
 
-def assert_slopes(compiled, inputs):
-    """The first result is a scalar and the rest its gradients. Checks each along a random direction."""
+def assert_gradients_match_differences(compiled, inputs):
+    """Check a computation that returns a scalar and its gradients, each along a random direction."""
     _, *gradients = compiled(*inputs)
     for position, gradient in enumerate(gradients):
         direction = RANDOM.standard_normal(gradient.shape)
-        moved = [
-            [x + sign * 1e-6 * direction if i == position else x for i, x in enumerate(inputs)]
-            for sign in (1, -1)
-        ]
-        slope = (compiled(*moved[0])[0] - compiled(*moved[1])[0]) / 2e-6
+        ahead = list(inputs)
+        behind = list(inputs)
+        ahead[position] = inputs[position] + STEP * direction
+        behind[position] = inputs[position] - STEP * direction
+        slope = (compiled(*ahead)[0] - compiled(*behind)[0]) / (2 * STEP)
         np.testing.assert_allclose((gradient * direction).sum(), slope, rtol=1e-5, atol=1e-7)
 
 
@@ -32,6 +37,7 @@ def with_gradients(transformer, y, *parameters):
 
 
 def recurrence(reverse=False):
+    """Build a tanh RNN. Return its last state and all its states, and then its placeholders."""
     before = ng.make_axis(19, "Before")
     x, w, u, h0 = (ng.placeholder(axes, np.float64) for axes in ([N, T, F], [F, H], [before, H], [H]))
 
@@ -53,8 +59,9 @@ def test_a_scan_of_any_length(transformer, reverse):
     compiled = transformer.computation([last, states], *parameters)
     for n, steps in ((3, 6), (7, 1), (2, 0), (0, 4)):
         x, w, u, h = inputs = recurrence_inputs(n, steps)
-        h, want = np.broadcast_to(h, (n, 19)), np.empty((steps, n, 19))
-        for t in range(steps)[:: -1 if reverse else 1]:
+        h = np.broadcast_to(h, (n, 19))
+        want = np.empty((steps, n, 19))
+        for t in reversed(range(steps)) if reverse else range(steps):
             h = want[t] = np.tanh(x[:, t] @ w + h @ u)
         for got, expected in zip(compiled(*inputs), (h, want), strict=True):
             np.testing.assert_allclose(got, expected, atol=1e-12, strict=True)
@@ -64,21 +71,27 @@ def test_a_scan_of_any_length(transformer, reverse):
 def test_a_scan_has_gradients_of_gradients(transformer, reverse):
     (last, states), parameters = recurrence(reverse)
     loss = ng.sum(last, out_axes=()) + ng.sum(states * states, out_axes=())
-    assert_slopes(with_gradients(transformer, loss, *parameters), recurrence_inputs(3, 6))
+    assert_gradients_match_differences(
+        with_gradients(transformer, loss, *parameters), recurrence_inputs(3, 6)
+    )
     penalty = ng.sum(ng.square(ng.deriv(loss, parameters[2])), out_axes=())
-    assert_slopes(with_gradients(transformer, penalty, *parameters), recurrence_inputs(2, 4))
+    assert_gradients_match_differences(
+        with_gradients(transformer, penalty, *parameters), recurrence_inputs(2, 4)
+    )
 
 
 def test_ten_thousand_steps_are_the_same_code_as_ten_and_have_the_right_gradient():
     def compile_for(steps):
-        x, gain = ng.placeholder([ng.make_axis(steps, "REC"), F], np.float64), ng.placeholder(F, np.float64)
+        x = ng.placeholder([ng.make_axis(steps, "REC"), F], np.float64)
+        gain = ng.placeholder(F, np.float64)
         last, _ = ng.scan(lambda h, x: (gain * h + x, None), ng.constant(0, F, np.float64), x, T)
         return with_gradients(ngt.make_transformer(), ng.sum(last), x, gain)
 
     short, long = compile_for(10), compile_for(10_000)
     assert re.sub(r"\d+", "", str(long)) == re.sub(r"\d+", "", str(short))
     assert long.stats.kernels == short.stats.kernels
-    x, gain = RANDOM.standard_normal((10_000, 5)), np.linspace(0.999, 1.0001, 5)
+    x = RANDOM.standard_normal((10_000, 5))
+    gain = np.linspace(0.999, 1.0001, 5)
     ages = np.arange(10_000)[::-1, None]
     value, by_x, by_gain = long(x, gain)
     np.testing.assert_allclose(value, (x * gain**ages).sum(), rtol=1e-9)
@@ -112,13 +125,15 @@ def test_nested_loops_and_branches_have_gradients(transformer):
 
     (total, _), rows = ng.scan(outer, (w, ng.constant(0, dtype=np.int32)), x, T)
     compiled = with_gradients(transformer, total + ng.sum(rows, out_axes=()), x, w)
-    assert_slopes(compiled, [RANDOM.standard_normal((4, 5)), np.array(0.7)])
+    assert_gradients_match_differences(compiled, [RANDOM.standard_normal((4, 5)), np.array(0.7)])
 
 
 def test_a_carried_value_may_have_the_axis_that_is_scanned(transformer):
     x = ng.placeholder(F, np.float64)
     last, _ = ng.scan(lambda row, value: (ng.sin(row * value), None), x, x, F)
-    assert_slopes(with_gradients(transformer, ng.sum(last), x), [RANDOM.standard_normal(5)])
+    assert_gradients_match_differences(
+        with_gradients(transformer, ng.sum(last), x), [RANDOM.standard_normal(5)]
+    )
 
 
 def test_a_gradient_inside_a_body(transformer):
@@ -146,7 +161,8 @@ def test_only_the_chosen_branch_runs(transformer):
 
 
 def test_a_branch_guards_its_own_lengths(transformer):
-    x, calls = ng.placeholder(N), ng.variable(())
+    x = ng.placeholder(N)
+    calls = ng.variable(())
     first = ng.cond(ng.batch_size(x) > 0, lambda: x[0] + x[1], lambda: -1)
     compiled = transformer.computation([ng.assign(calls, calls + 1), first], x)
     assert [compiled(values)[1] for values in ([], [3, 4])] == [-1, 7]
@@ -167,11 +183,12 @@ def test_a_body_reads_variables_as_they_are_when_its_loop_runs(transformer):
     assert transformer.computation([ng.assign(x, 2), total, ng.assign(x, total), x])() == (None, 10, None, 10)
 
 
-def test_mistakes_in_bodies(transformer):
-    x, leaked = ng.placeholder(F), []
+def test_user_errors_in_bodies(transformer):
+    x = ng.placeholder(F)
+    leaked = []
     grown = ng.while_loop(lambda v: ng.sum(v) < 9, lambda v: v * 2, x)
     ng.cond(1, lambda: leaked.append(x + 1), lambda: None)
-    for mistake, message in [
+    for attempt, message in [
         (lambda: ng.scan(lambda c, v: c + v, 0, x, F), "must return a pair"),
         (lambda: ng.scan(lambda c, v: (c + x, None), 0, x, F), "the next carry has the extra axis 'F'"),
         (lambda: ng.scan(lambda c, v: ((c, c), None), 0, x, F), "the next carry must be like"),
@@ -186,10 +203,11 @@ def test_mistakes_in_bodies(transformer):
         (lambda: transformer.computation(ng.deriv(ng.sum(grown), x), x), "has no derivative"),
     ]:
         with pytest.raises(ng.NGraphError, match=rf"test_control.py:\d+: .*{re.escape(message)}"):
-            mistake()
+            attempt()
 
 
 def draws(device, seed, calls=2, **options):
+    """Return, for each call, the results of two random ops and of one inside a loop."""
     like = ng.placeholder([ng.make_axis(300), ng.make_axis(701)])
     _, looped = ng.scan(lambda _, __: (None, ng.uniform(ng.constant(0, H))), None, None, F)
     compiled = ngt.make_transformer_factory(device, **options)().computation(

@@ -1,4 +1,4 @@
-"""The walk-through."""
+"""The programs in examples/walk_through."""
 
 import gzip
 import re
@@ -38,7 +38,7 @@ def test_the_mlp_learns_mnist():
 
 
 def test_the_mlp_learns_made_up_digits(tmp_path):
-    """Digit d is a bright row 2*d."""
+    """The image of digit d is blank but for row 2 * d."""
     labels = np.arange(200, dtype=np.uint8) % 10
     images = np.zeros((200, 28, 28), np.uint8)
     images[np.arange(200), 2 * labels] = 255
@@ -59,7 +59,8 @@ def test_levels():
         '@"llvm.fmuladd',
         "%ymm",
     ]
-    assert [mark in section for mark, section in zip(marks, sections, strict=True)] == [True] * 7
+    for mark, section in zip(marks, sections, strict=True):
+        assert mark in section
 
 
 def test_graph_pass():

@@ -28,28 +28,30 @@ func.func @add(%x_1: !axes.tensor<N:?, F:3, f32>, %self: !axes.tensor<N:?, i32>)
   func.return %1 : !axes.tensor<N:?, F:3, f32>
 }
 """
-X, K = np.arange(6, dtype=np.float32).reshape(2, 3), np.array([10, 20], np.int32)
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+K = np.array([10, 20], np.int32)
 SUM = X + K[:, None].astype(np.float32)
 
 
 @pytest.fixture(scope="module", params=["cpu", "reference"])
-def runner(request):
+def host_device(request):
     return request.param
 
 
 @pytest.fixture(scope="module")
-def add(runner):
-    return ng.compile(ADD, device=runner)
+def add(host_device):
+    return ng.compile(ADD, device=host_device)
 
 
 def batch(n):
     return np.random.default_rng(n).standard_normal((n, 20), np.float32)
 
 
-def test_a_free_batch_is_compiled_once():
+def test_a_dynamic_batch_is_compiled_once():
     compiled, reference = ng.compile(MLP), ng.compile(MLP, device="reference")
     for n in (0, 1, 7, 128):
-        (got,), (want,) = compiled(batch(n)), reference(batch(n))
+        (got,) = compiled(batch(n))
+        (want,) = reference(batch(n))
         assert got.shape == (n, 10)
         assert relative_error(got, want) < 1e-5
         assert compiled.stats.peak_live_bytes <= compiled.stats.arena_bytes <= 256 * (n + 1)
@@ -75,7 +77,7 @@ def test_inputs_and_outputs_are_described(add):
     )
 
 
-class Foreign:
+class DlpackArray:
     """An array of another library, which offers only DLPack."""
 
     def __dlpack__(self, **options):
@@ -96,7 +98,7 @@ class Foreign:
         np.asfortranarray(X),
         X[::-1].copy()[::-1],
         np.frombuffer(b"?" + X.tobytes(), np.float32, offset=1).reshape(2, 3),
-        Foreign(),
+        DlpackArray(),
     ],
     ids=["list", "f64", "f16", "u8", "big-endian", "fortran", "reversed", "unaligned-read-only", "dlpack"],
 )
@@ -145,7 +147,7 @@ def test_a_wrong_option_is_named(options, message):
         ng.compile(ADD, **options)
 
 
-def test_results_share_no_memory(runner):
+def test_results_share_no_memory(host_device):
     tensor = "!axes.tensor<A:2, f32>"
     compiled = ng.compile(
         f"""func.func @f(%x: {tensor}) -> ({tensor}, {tensor}, {tensor}, {tensor}) {{
@@ -153,7 +155,7 @@ def test_results_share_no_memory(runner):
           %y = axes.neg %x : {tensor}
           func.return %x, %c, %y, %y : {tensor}, {tensor}, {tensor}, {tensor}
         }}""",
-        device=runner,
+        device=host_device,
     )
     x = np.array([3, 4], np.float32)
     for _ in range(2):
@@ -163,14 +165,14 @@ def test_results_share_no_memory(runner):
 
 
 @pytest.mark.parametrize("width", [1, 40])
-def test_an_index_out_of_range_fails_that_call_alone(runner, width):
+def test_an_index_out_of_range_fails_that_call_alone(host_device, width):
     result = f"!axes.tensor<N:?, F:{width}, f32>"
     compiled = ng.compile(
         f"""func.func @f(%t: !axes.tensor<V:5, F:{width}, f32>, %ids: !axes.tensor<N:?, i64>) -> {result} {{
           %0 = axes.gather %t at %ids along [V] : {result}
           func.return %0 : {result}
         }}""",
-        device=runner,
+        device=host_device,
     )
     table = np.arange(5 * width, dtype=np.float32).reshape(5, width)
     for wrong in (5, -6, 2**62, -(2**63)):
@@ -181,13 +183,13 @@ def test_an_index_out_of_range_fails_that_call_alone(runner, width):
     np.testing.assert_array_equal(compiled(table, [4, -5, -1])[0], table[[4, 0, 4]])
 
 
-def test_lengths_that_cannot_be_proved_equal_are_checked_in_each_call(runner):
+def test_lengths_that_cannot_be_proved_equal_are_checked_in_each_call(host_device):
     compiled = ng.compile(
         """func.func @f(%x: !axes.tensor<F:?, f32>) -> !axes.tensor<A:2, B:?F floordiv 2, f32> {
           %0 = axes.split %x F into [A, B] : !axes.tensor<A:2, B:?F floordiv 2, f32>
           func.return %0 : !axes.tensor<A:2, B:?F floordiv 2, f32>
         }""",
-        device=runner,
+        device=host_device,
     )
     assert compiled(np.arange(4))[0].tolist() == [[0, 1], [2, 3]]
     with pytest.raises(
@@ -227,6 +229,7 @@ def test_many_threads_share_one_executable():
 
 
 def run_script(script, **environment):
+    """Run Python in a new process, with `ng`, `MLP` and an input `x` defined."""
     prelude = (
         f"import os, time, numpy as np, ngraph as ng\nMLP = {str(MLP)!r}\nx = np.ones((2000, 20), 'f')\n"
     )
@@ -257,11 +260,11 @@ def test_workers_start_on_demand_sleep_when_idle_and_return_after_fork():
     assert done.returncode == 0, done.stderr
 
 
-def test_debug_grades():
+def test_each_debug_level_prints_more():
     marks = ["machine code", "kernels.launch", "// After tile", ".text"]
-    for grade in range(5):
-        printed = run_script("ng.compile(MLP)", NGRAPH_DEBUG=str(grade)).stderr
-        assert [mark in printed for mark in marks] == [position < grade for position in range(4)]
+    for level in range(5):
+        printed = run_script("ng.compile(MLP)", NGRAPH_DEBUG=str(level)).stderr
+        assert [mark in printed for mark in marks] == [position < level for position in range(4)]
 
 
 def test_a_wrong_thread_setting_is_named(monkeypatch):
@@ -272,6 +275,7 @@ def test_a_wrong_thread_setting_is_named(monkeypatch):
         ng.compile(ADD)
 
 
+# The contents of /proc/self/cgroup and /proc/self/mountinfo, under each version of cgroups.
 V2 = "0::/a/b\n", "30 20 0:26 / {} rw shared:4 - cgroup2 cgroup2 rw\n"
 V1 = "3:cpuset:/\n2:cpu,cpuacct:/a/b\n0::/\n", "30 20 0:26 / {} rw - cgroup cgroup rw,cpu,cpuacct\n"
 
@@ -289,8 +293,9 @@ V1 = "3:cpuset:/\n2:cpu,cpuacct:/a/b\n0::/\n", "30 20 0:26 / {} rw - cgroup cgro
     ],
 )
 def test_the_tightest_cgroup_quota_is_found(tmp_path, version, files, cores):
-    (tmp_path / "cgroup").write_text(version[0])
-    (tmp_path / "mountinfo").write_text(version[1].format(tmp_path / "mount"))
+    cgroup, mountinfo = version
+    (tmp_path / "cgroup").write_text(cgroup)
+    (tmp_path / "mountinfo").write_text(mountinfo.format(tmp_path / "mount"))
     for name, text in files.items():
         (tmp_path / "mount" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "mount" / name).write_text(text)

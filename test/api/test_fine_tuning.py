@@ -30,7 +30,7 @@ def trained_names(loaded, trainable=True, shape=X.shape):
 
 
 def training_step(transformer, loaded, trainable=True, shape=X.shape):
-    """Gradient descent with weight decay on the sum of the output."""
+    """Compile one step of gradient descent, with weight decay, on the sum of the model's output."""
     x = placeholder(shape)
     (y,) = loaded(x, trainable=trainable)
     loss = ng.sum(y, out_axes=())
@@ -39,6 +39,7 @@ def training_step(transformer, loaded, trainable=True, shape=X.shape):
 
 
 def stepped(values, gradient):
+    """Return the values that `training_step` should leave."""
     return values - RATE * (gradient + DECAY * values)
 
 
@@ -47,7 +48,7 @@ def predict(loaded, x=X):
 
 
 def copies(loaded, folder):
-    """The model, and itself after each kind of save."""
+    """Return the model, and a reloaded copy for each format that it can be saved in."""
     for name in ("net.mlir", "net.ngraph"):
         loaded.save(folder / name)
     return [loaded, ng.load(folder / "net.mlir"), ng.load(folder / "net.ngraph")]
@@ -82,7 +83,8 @@ def constant_node(values):
     return helper.make_node("Constant", [], ["c"], value=numpy_helper.from_array(values))
 
 
-TRIANGLE, POSITIVE = np.tril(np.ones((5, 30), np.float32)), np.abs(floats(30))
+TRIANGLE = np.tril(np.ones((5, 30), np.float32))
+POSITIVE = np.abs(floats(30))
 NOT_PARAMETERS = {
     "additive mask": ([node("Add", "h c")], {"c": (1 - TRIANGLE) * -1e4}),
     "mask with a bias": ([node("Add", "h c")], {"c": np.where(TRIANGLE, floats(5, 30), -np.inf)}),
@@ -137,7 +139,7 @@ def test_a_saved_computation_trains_only_its_variables(reference, tmp_path):
 
 
 def graph_def(*nodes):
-    """Each is a name, an op and its inputs. A Const holds three floats."""
+    """Return a text GraphDef, from strings of a name, an op and its inputs. A Const holds three floats."""
     shape = "dim { size: 3 }"
     value = f"dtype: DT_FLOAT tensor_shape {{ {shape} }} float_val: [1, 2, 3]"
     attributes = {
@@ -201,13 +203,14 @@ def test_what_is_no_parameter_cannot_be_chosen():
 
 
 def from_fx(proto, target, arguments):
+    """Annotate an ONNX node with the FX call that PyTorch's exporter would say it came from."""
     call = f"%y : [num_users=1] = call_function[target=torch.ops.aten.{target}.default](args = ({arguments}))"
     helper.set_metadata_props(proto, {"pkg.torch.onnx.fx_node": call})
     return proto
 
 
 def exported(nodes, weights, parameters, buffers="", folded_from=None):
-    """As the default exporter writes it. The argument for `a.weight` is `%p_a_weight`."""
+    """Load a model as PyTorch's default exporter writes it. FX calls `a.weight` `%p_a_weight`."""
     proto = model(nodes, {"x": X}, weights)
     lines = [f"p_{name.replace('.', '_')}: PARAMETER target='{name}'" for name in parameters.split()]
     lines += [f"b_{name}: BUFFER target='{name}' persistent=True" for name in buffers.split()]
@@ -220,13 +223,14 @@ def exported(nodes, weights, parameters, buffers="", folded_from=None):
 
 
 def traced(nodes, weights):
-    """As the older exporter writes it."""
+    """Load a model as PyTorch's older, tracing exporter writes it."""
     proto = model(nodes, {"x": X}, weights)
     proto.producer_name = "pytorch"
     return ng.load(proto)
 
 
-ONES, SQUARE = np.ones(3, np.float32), floats(3, 3)
+ONES = np.ones(3, np.float32)
+SQUARE = floats(3, 3)
 
 
 def test_the_exporters_list_tells_parameters_from_buffers():
@@ -356,6 +360,7 @@ def test_with_weights_gives_a_whole_model(transformer, tmp_path):
     np.testing.assert_allclose(again["fc.b"], stepped(NEW_B, len(X)), atol=1e-6)
 
 
+# Each use of a model that needs its weights, given the model and a folder.
 USES = {
     "call": lambda m, _: m(placeholder()),
     "call with other variables": lambda m, _: m(placeholder(), trainable="fc.b"),
@@ -382,7 +387,8 @@ def test_the_untrained_weights_are_refused_once_a_step_has_run(use, tmp_path):
 
 
 def test_an_evaluation_graph_shares_the_variables_or_is_refused(reference, tmp_path):
-    loaded, x = affine(), placeholder()
+    loaded = affine()
+    x = placeholder()
     (frozen,) = loaded(x)
     stale = reference.computation(frozen, x)
     step = training_step(reference, loaded)
@@ -438,7 +444,8 @@ def test_weights_of_one_name_in_two_branches_stay_apart(reference):
     )
     loaded = ng.load(proto)
     training_step(reference, loaded)(X)
-    tuned, w = loaded.with_weights(reference), np.float32([1, 2, 3])
+    tuned = loaded.with_weights(reference)
+    w = np.float32([1, 2, 3])
     np.testing.assert_allclose(predict(tuned), X + stepped(w, len(X)), atol=1e-6)
     np.testing.assert_allclose(predict(tuned, X[:1]), stepped(onnx_runtime(proto, {"x": X[:1]})[0], 0), 1e-6)
 
@@ -452,18 +459,21 @@ def test_a_state_dict_is_a_copy():
 def test_a_transformer_that_only_evaluated_has_no_trained_weights(reference):
     loaded = ng.load(affine())
     training_step(reference, loaded)(X)
-    other, x = ng.transformers.make_transformer_factory("reference")(), placeholder()
+    other = ng.transformers.make_transformer_factory("reference")()
+    x = placeholder()
     other.computation(loaded(x, trainable=True)[0], x)(X)
     with pytest.raises(ng.NGraphError, match="trained by another transformer"):
         loaded.with_weights(other)
 
 
 def test_restoring_a_checkpoint_counts_as_training(reference, tmp_path):
-    saver, step = neon.Saver(), training_step(reference, ng.load(affine()))
+    saver = neon.Saver()
+    step = training_step(reference, ng.load(affine()))
     step(X)
     saver.setup_save(reference, step)
     saver.save(tmp_path / "run.safetensors")
-    loaded, other = ng.load(affine()), ng.transformers.make_transformer_factory("reference")()
+    loaded = ng.load(affine())
+    other = ng.transformers.make_transformer_factory("reference")()
     saver.setup_restore(other, training_step(other, loaded), tmp_path / "run.safetensors")
     saver.restore()
     with pytest.raises(ng.NGraphError, match="with_weights"):

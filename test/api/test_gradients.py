@@ -16,7 +16,8 @@ fixed_and_unset = pytest.mark.parametrize(("sizing", "order"), [("fixed", 2), ("
 def test_unary_ops():
     smooth = [ng.negative, ng.sin, ng.cos, ng.tanh, ng.exp, ng.square, ng.sigmoid, ng.erf, ng.gelu]
     with Checks(F64) as c:
-        (x, _), (positive, _) = c.input("N"), c.input("N", low=0.3)
+        x, _ = c.input("N")
+        positive, _ = c.input("N", low=0.3)
         for op in smooth:
             c.gradients(op(x), order=2)
         for op in (ng.log, ng.safelog, ng.sqrt, ng.reciprocal):
@@ -29,7 +30,8 @@ def test_unary_ops():
 @fixed_and_unset
 def test_binary_ops(sizing, order):
     with Checks(F64, sizing) as c:
-        (x, _), (y, _) = c.input("AB", low=0.3), c.input("CA", low=0.3)
+        x, _ = c.input("AB", low=0.3)
+        y, _ = c.input("CA", low=0.3)
         for op in (ng.add, ng.subtract, ng.multiply, ng.divide, ng.power):
             c.gradients(op(x, y), order)
         for op in (ng.floordivide, ng.mod, ng.maximum, ng.minimum):
@@ -41,7 +43,9 @@ def test_binary_ops(sizing, order):
 @fixed_and_unset
 def test_dot(sizing, order):
     with Checks(F64, sizing) as c:
-        (x, _), (y, _), (z, _) = c.input("ABC"), c.input("BNA"), c.input("N")
+        x, _ = c.input("ABC")
+        y, _ = c.input("BNA")
+        z, _ = c.input("N")
         c.gradients(ng.dot(x, y), order)
         c.gradients(ng.dot(y, x, c.axes("B")), order)
         c.gradients(ng.dot(x, z))
@@ -63,8 +67,10 @@ def test_reductions(sizing, order):
 @fixed_and_unset
 def test_costs(sizing, order):
     with Checks(F64, sizing) as c:
-        (x, _), (t, _) = c.input("AB", [[0, 1, -2], [0.5, 0, 3]]), c.input("BA", low=0, high=1)
-        y, p = ng.softmax(x, c.axes("B")), ng.sigmoid(x)
+        x, _ = c.input("AB", [[0, 1, -2], [0.5, 0, 3]])
+        t, _ = c.input("BA", low=0, high=1)
+        y = ng.softmax(x, c.axes("B"))
+        p = ng.sigmoid(x)
         c.gradients(y, order)
         c.gradients(ng.cross_entropy_multi(y, t), order)
         c.gradients(ng.cross_entropy_multi(y, t, usebits=True, enable_softmax_opt=False))
@@ -76,8 +82,10 @@ def test_costs(sizing, order):
 
 def test_costs_by_the_prediction():
     with Checks(F64) as c:
-        (x, a), (t, b) = c.input("B"), c.input("B", low=0, high=1)
-        y, p = ng.softmax(x), ng.sigmoid(x)
+        x, a = c.input("B")
+        t, b = c.input("B", low=0, high=1)
+        y = ng.softmax(x)
+        p = ng.sigmoid(x)
         c.expect(ng.deriv(ng.cross_entropy_multi(y, t), y), "B", -b * np.exp(a).sum() / np.exp(a))
         chance = 1 / (1 + np.exp(-a))
         c.expect(ng.deriv(ng.cross_entropy_binary(p, t), p), "B", (1 - b) / (1 - chance) - b / chance)
@@ -85,7 +93,8 @@ def test_costs_by_the_prediction():
 
 def test_a_prediction_below_the_floor_keeps_its_gradient_unless_told_not_to():
     with Checks() as c:
-        (x, _), (t, _) = c.input("A", [-200, 200]), c.input("A", [1, 0])
+        x, _ = c.input("A", [-200, 200])
+        t, _ = c.input("A", [1, 0])
         for cost, y in [(ng.cross_entropy_multi, ng.softmax(x)), (ng.cross_entropy_binary, ng.sigmoid(x))]:
             c.expect(ng.deriv(cost(y, t), x), "A", [-1, 1])
             c.expect(ng.deriv(cost(y, t, enable_diff_opt=False), x), "A", [0, 0])
@@ -95,7 +104,8 @@ def test_a_prediction_below_the_floor_keeps_its_gradient_unless_told_not_to():
 @pytest.mark.parametrize("sizing", ["fixed", "unset"])
 def test_shapes(sizing):
     with Checks(F64, sizing, X=2) as c:
-        (x, _), (y, _) = c.input("ABC"), c.input("CAB")
+        x, _ = c.input("ABC")
+        y, _ = c.input("CAB")
         A, B, C = x.axes
         for result in [
             ng.cast_axes(x, [ng.make_axis(), ng.make_axis(), ng.make_axis()]),
@@ -118,8 +128,10 @@ def test_shapes(sizing):
 @fixed_and_unset
 def test_indexing(sizing, order):
     with Checks(F64, sizing) as c:
-        (x, _), (updates, _) = c.input("CA"), c.input("AN")
-        (ids, _), (paired, _) = c.input("N", [3, 0, -1, 1, 0], np.int32), c.input("A", [2, 2], np.int64)
+        x, _ = c.input("CA")
+        updates, _ = c.input("AN")
+        ids, _ = c.input("N", [3, 0, -1, 1, 0], np.int32)
+        paired, _ = c.input("A", [2, 2], np.int64)
         along = x.axes[0]
         c.gradients(ng.sin(ng.gather(x, ids, along)), order)
         c.gradients(ng.gather(x, paired, along))
@@ -131,7 +143,8 @@ def test_indexing(sizing, order):
 
 def test_rows_of_a_lookuptable_that_do_not_train():
     with Checks() as c:
-        (lut, _), (idx, _) = c.input("CA"), c.input("N", [3, 0, 3, 1, 0])
+        lut, _ = c.input("CA")
+        idx, _ = c.input("N", [3, 0, 3, 1, 0])
         for options, counts in [({"pad_idx": 0}, [0, 1, 0, 2]), ({"update": False}, [0, 0, 0, 0])]:
             rows = ng.lookuptable(lut, idx, c.axes("NA"), **options)
             c.expect(ng.deriv(rows, lut, 1), "CA", np.outer(counts, [1, 1]))
@@ -151,21 +164,24 @@ SPACE = {"C": 2, "D": 3, "H": 4, "W": 6, "T": 2, "R": 3, "S": 2, "K": 2, "N": 2}
 )
 def test_conv(image, weights, settings, sizing, order):
     with Checks(F64, sizing, **SPACE) as c:
-        (x, _), (filter, _) = c.input(image), c.input(weights)
+        x, _ = c.input(image)
+        filter, _ = c.input(weights)
         window = {a: t for a, t in zip(c.axes("DHW"), c.axes("TRS"), strict=True) if a in x.axes}
         c.gradients(ng.conv(x, filter, window, **settings), order)
 
 
 def test_conv_in_groups():
     with Checks(F64, **SPACE | {"C": 4, "K": 6}) as c:
-        (x, _), (filter, _) = c.input("WNC"), c.input([ng.make_axis(2, "C"), *c.axes("KS")])
+        x, _ = c.input("WNC")
+        filter, _ = c.input([ng.make_axis(2, "C"), *c.axes("KS")])
         c.gradients(ng.conv(x, filter, {x.axes[0]: filter.axes[2]}, 2, [(0, 1)], groups=2), order=2)
 
 
 def test_convolution_deconvolution_and_pooling():
     params = {"pad_h": 1, "str_h": 2, "str_w": 2, "dil_w": 2}
     with Checks(F64, **SPACE | {"D": 1, "T": 1, "H": 3, "W": 4}) as c:
-        (x, _), (filter, _) = c.input("CDHWN"), c.input("CTRSK")
+        x, _ = c.input("CDHWN")
+        filter, _ = c.input("CTRSK")
         axes = [ng.make_axis() for _ in range(5)]
         c.gradients(ng.convolution(params, x, filter, axes))
         c.gradients(ng.deconvolution(params, x, filter, axes), order=2)
@@ -192,12 +208,14 @@ def test_ctc(sizing, order):
 
 
 def slope(y, x):
+    """Return the gradient of the sum of y's elements."""
     return ng.deriv(y, x, 1)
 
 
 def test_divide_and_power_at_zero():
     with Checks() as c:
-        (x, _), (y, _) = c.input("C", [0, 0, 0, 0]), c.input("C", [0, 1, 2, 3])
+        x, _ = c.input("C", [0, 0, 0, 0])
+        y, _ = c.input("C", [0, 1, 2, 3])
         c.expect(slope(x / (y + 1), x), "C", [1, 1 / 2, 1 / 3, 1 / 4])
         c.expect(slope(x / (y + 1), y), "C", [0, 0, 0, 0])
         c.expect(slope(x**y, x), "C", [0, 1, 0, 0])
@@ -231,8 +249,12 @@ def test_ties():
 @pytest.mark.parametrize("sizing", ["fixed", "set later", "unset"])
 def test_a_gradient_is_by_any_op_and_has_its_axes(sizing):
     with Checks(sizing=sizing) as c:
-        (x, a), (other, _), (error, e) = c.input("AB"), c.input("CN"), c.input("BA")
-        inner, three, w = ng.Transpose(x) * 2, ng.constant(3), ng.variable((), initial_value=2)
+        x, a = c.input("AB")
+        other, _ = c.input("CN")
+        error, e = c.input("BA")
+        inner = ng.Transpose(x) * 2
+        three = ng.constant(3)
+        w = ng.variable((), initial_value=2)
         y = inner * inner * three * w
         total = ng.sum(y, out_axes=())
         c.expect(ng.deriv(total, x), "AB", 48 * a)
@@ -254,7 +276,8 @@ def test_a_gradient_is_by_any_op_and_has_its_axes(sizing):
 @pytest.mark.parametrize("dtype", [np.float16, BF16, F64])
 def test_a_gradient_has_the_type_of_its_independent(dtype):
     with Checks(dtype) as c:
-        (x, a), (y, b) = c.input("AB"), c.input("B", dtype=np.float32)
+        x, a = c.input("AB")
+        y, b = c.input("B", dtype=np.float32)
         a = a.astype(float)
         c.expect(slope(x * y, x), "AB", np.tile(b, (2, 1)))
         c.expect(slope(x * y, y), "B", a.sum(0), np.float32)
@@ -271,11 +294,13 @@ def test_gradients_of_one_dependent_share_their_work():
         found = 0
 
         def match_and_rewrite(self, op, rewriter):
-            self.found += op.name == "axes.cos"
+            if op.name == "axes.cos":
+                self.found += 1
 
     xs = [ng.placeholder(()) for _ in range(3)]
     y = ng.sin(xs[0] * xs[1] * xs[2])
     transformer = ng.transformers.make_transformer()
-    transformer.register_graph_pass(counter := Counter())
+    counter = Counter()
+    transformer.register_graph_pass(counter)
     transformer.computation([ng.deriv(y, x) for x in xs], *xs)
     assert counter.found == 1

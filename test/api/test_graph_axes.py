@@ -1,4 +1,4 @@
-"""Axes, and the mistakes that are reported as a graph is built."""
+"""Axes, and the user errors that are reported as a graph is built."""
 
 import pickle
 
@@ -112,17 +112,17 @@ def tensor(**lengths):
 
 
 x, longer, other = tensor(A=2, B=3), tensor(B=7, A=2), tensor(B=3, C=4)
-image, filter, narrow = (
-    tensor(I=4, D=1, H=5, W=5, N=2),
-    tensor(I=4, T=1, R=3, S=3, K=6),
-    tensor(I=3, T=1, R=3, S=3, K=6),
-)
-H, R, FREE = image.axes[2], filter.axes[2], [ng.make_axis() for _ in range(5)]
+image = tensor(I=4, D=1, H=5, W=5, N=2)
+filter = tensor(I=4, T=1, R=3, S=3, K=6)
+narrow = tensor(I=3, T=1, R=3, S=3, K=6)
+H = image.axes[2]
+R = filter.axes[2]
+UNSIZED = [ng.make_axis() for _ in range(5)]
 logits, labels, lens, short = tensor(REC=6, N=5, V=3), tensor(L=4), tensor(N=5), tensor(N=4)
 flags = ng.placeholder(A, bool)
 
-# Each mistake, what its message says, and the operands that it shows.
-WITH_AXES = [
+# Each user error, what its message says, and the operands that it shows.
+AXES_ERRORS = [
     (lambda: x * longer, "axis 'B' has different lengths", x, longer),
     (lambda: ng.maximum(x, longer), "axis 'B' has different lengths", x, longer),
     (lambda: x < longer, "cannot compare", x, longer),
@@ -169,10 +169,10 @@ WITH_AXES = [
     (lambda: ng.conv(image, filter, {H: R}, groups=2), "groups", image, filter),
     (lambda: ng.conv(image, tensor(I=3, R=3, K=6), {H: R}, groups=2), "groups", image),
     (lambda: ng.conv(image, tensor(I=2, R=3, K=5), {H: R}, groups=2), "groups", image),
-    (lambda: ng.convolution({}, x, filter, FREE), "must have 5 axes", x),
-    (lambda: ng.convolution({}, image, narrow, FREE), "numbers of channels", image, narrow),
+    (lambda: ng.convolution({}, x, filter, UNSIZED), "must have 5 axes", x),
+    (lambda: ng.convolution({}, image, narrow, UNSIZED), "numbers of channels", image, narrow),
     (lambda: ng.convolution({}, image, filter, image.axes), "do not fit", image, filter),
-    (lambda: ng.deconvolution({}, image, filter, FREE), "numbers of channels", image, filter),
+    (lambda: ng.deconvolution({}, image, filter, UNSIZED), "numbers of channels", image, filter),
     (lambda: ng.deconvolution({}, image, ng.Transpose(filter), image.axes), "do not fit", image),
     (lambda: ng.pooling({"R": 2}, image, image.axes), "do not fit", image),
     (lambda: ng.pool(image, {H: 6}), "does not fit", image),
@@ -184,7 +184,7 @@ WITH_AXES = [
     (lambda: ng.ctc(x, labels, lens, lens), "numbers of axes", x, labels),
     (lambda: ng.ctc(logits, labels, lens, short), "different lengths", logits, short),
 ]
-OTHERS = [
+OTHER_ERRORS = [
     (lambda: ng.make_axis(-1), "whole number"),
     (lambda: ng.make_axis("A"), "whole number"),
     (lambda: ng.make_axis(2, 3), "name is a string"),
@@ -224,22 +224,23 @@ OTHERS = [
     (lambda: ng.conv(image, filter, {H: R}, strides=[1, 1]), "one for each"),
     (lambda: ng.pool(image, 2), "dict"),
     (lambda: ng.pool(image, {H: 2}, "min"), "'max' or 'avg'"),
-    (lambda: ng.pooling(image, {}, FREE), "dict"),
+    (lambda: ng.pooling(image, {}, UNSIZED), "dict"),
 ]
 
 
-def error_from(mistake):
+def error_from(attempt):
+    """Return the error that a lambda raises, after checking that it names the lambda's line."""
     with pytest.raises(ValueError) as caught:
-        mistake()
+        attempt()
     assert isinstance(caught.value, ng.NGraphError)
-    assert str(caught.value).startswith(f"{__file__}:{mistake.__code__.co_firstlineno}: ")
+    assert str(caught.value).startswith(f"{__file__}:{attempt.__code__.co_firstlineno}: ")
     return caught.value
 
 
-@pytest.mark.parametrize("case", WITH_AXES, ids=lambda case: case[1])
-def test_a_mistake_with_axes_shows_the_line_the_operands_and_a_remedy(case):
-    mistake, problem, *operands = case
-    error = error_from(mistake)
+@pytest.mark.parametrize("case", AXES_ERRORS, ids=lambda case: case[1])
+def test_an_error_about_axes_shows_the_line_the_operands_and_a_remedy(case):
+    attempt, problem, *operands = case
+    error = error_from(attempt)
     assert isinstance(error, ng.UnmatchedAxesError)
     first, *shown, remedy = str(error).splitlines()
     assert problem in first
@@ -249,9 +250,9 @@ def test_a_mistake_with_axes_shows_the_line_the_operands_and_a_remedy(case):
     assert remedy.endswith(".")
 
 
-@pytest.mark.parametrize(("mistake", "problem"), OTHERS, ids=[problem for _, problem in OTHERS])
-def test_other_mistakes_show_the_line(mistake, problem):
-    assert problem in str(error_from(mistake))
+@pytest.mark.parametrize(("attempt", "problem"), OTHER_ERRORS, ids=[problem for _, problem in OTHER_ERRORS])
+def test_other_user_errors_show_the_line(attempt, problem):
+    assert problem in str(error_from(attempt))
 
 
 def test_lengths_that_come_to_differ_are_reported_at_the_op():
@@ -269,7 +270,9 @@ def test_lengths_that_come_to_differ_are_reported_at_the_op():
 def test_derived_lengths_follow_a_length_that_is_set_again():
     A, B = ng.make_axis(2, "A"), ng.make_axis(3, "B")
     x = ng.placeholder([A, B])
-    rest, whole, last = ng.pad(x[:, 1:], [0, 1]), x[:, :3], x[:, 2]
+    rest = ng.pad(x[:, 1:], [0, 1])
+    whole = x[:, :3]
+    last = x[:, 2]
     B.length = 5
     assert (rest.shape, whole.shape) == ((2, 6), (2, 3))
     sizes = ng.transformers.make_transformer().computation([ng.tensor_size(rest), ng.uniform(whole)])()

@@ -63,7 +63,9 @@ def test_initial_values(leaf):
 
 def test_what_an_op_knows():
     axes = Checks().axes("AB")
-    x, w, kept = ng.placeholder(axes), ng.variable(axes[0]), ng.persistent_tensor(axes[1])
+    x = ng.placeholder(axes)
+    w = ng.variable(axes[0])
+    kept = ng.persistent_tensor(axes[1])
     product = x * w
     y = product + kept
     assert isinstance(y, ng.Op)
@@ -120,8 +122,12 @@ ON_POSITIVES = {ng.log: np.log, ng.sqrt: np.sqrt, ng.safelog: np.log}
 @each_float
 def test_elementwise_ops_on_floats(dtype):
     with Checks(dtype) as c:
-        (x, a), (y, b), (p, positive) = c.input("ABC"), c.input("CA"), c.input("BC", low=0.1)
-        a, b, positive = a.astype(float), b.astype(float).T[:, None], positive.astype(float)
+        x, a = c.input("ABC")
+        y, b = c.input("CA")
+        p, positive = c.input("BC", low=0.1)
+        a = a.astype(float)
+        b = b.astype(float).T[:, None]
+        positive = positive.astype(float)
         for op, expected in (ARITHMETIC | {ng.divide: np.divide}).items():
             c.expect(op(x, y), "ABC", expected(a, b))
         c.expect(ng.power(p, x), "ABC", positive**a)
@@ -151,7 +157,8 @@ def test_elementwise_ops_on_integers(dtype):
 
 def test_elementwise_ops_on_bools():
     with Checks(bool) as c:
-        (x, a), (y, b) = c.input("A", [0, 1]), c.input("B", [0, 1, 1])
+        x, a = c.input("A", [0, 1])
+        y, b = c.input("B", [0, 1, 1])
         for op in (ng.add, ng.multiply, ng.maximum, ng.minimum):
             c.expect(op(x, y), "AB", ARITHMETIC[op](a[:, None], b))
         for op, expected in COMPARISONS.items():
@@ -162,7 +169,8 @@ def test_elementwise_ops_on_bools():
 
 def test_operators():
     with Checks() as c:
-        (x, a), (y, b) = c.input("AB", low=0.5), c.input("B", low=0.5)
+        x, a = c.input("AB", low=0.5)
+        y, b = c.input("B", low=0.5)
         for name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lt", "le", "gt", "ge"]:
             op = getattr(operator, name)
             c.expect(op(x, y), "AB", op(a, b))
@@ -178,7 +186,8 @@ def test_the_order_of_a_broadcast_result(sizing):
     with Checks(sizing=sizing) as c:
         for case in cases:
             left, right, result = re.split(",|->", case)
-            (x, a), (y, b) = c.input(left), c.input(right)
+            x, a = c.input(left)
+            y, b = c.input(right)
             c.expect(x * y, result, np.einsum(case, a, b))
 
 
@@ -200,7 +209,8 @@ PROMOTIONS = [
 def test_types_promote():
     with Checks() as c:
         for left, right, result in PROMOTIONS:
-            (x, _), (y, _) = c.input("A", [3, 4], left), c.input("A", [1, 0], right)
+            x, _ = c.input("A", [3, 4], left)
+            y, _ = c.input("A", [1, 0], right)
             a = np.array([1, 1] if left == "bool" else [3, 4])
             c.expect(x + y, "A", a + np.array([1, 0]), result)
             assert {op.dtype.name for op in (y * x, ng.dot(x, y), ng.where(x, x, y))} == {result}
@@ -258,7 +268,8 @@ def test_dot(dtype, sizing):
     with Checks(dtype, sizing) as c:
         for case in [*cases, "NAB,CBN->NAC", "BA,AB->BA"]:
             left, right, result = re.split(",|->", case)
-            (x, a), (y, b) = c.input(left, low=-3, high=3), c.input(right, low=-3, high=3)
+            x, a = c.input(left, low=-3, high=3)
+            y, b = c.input(right, low=-3, high=3)
             over = None if case in cases else x.axes - c.axes(result)
             expected = np.einsum(case, a.astype(float), b.astype(float))
             c.expect(ng.dot(x, y, over), result, expected.astype(dtype))
@@ -356,8 +367,10 @@ def test_softmax(dtype):
 @pytest.mark.parametrize("sizing", ["fixed", "unset"])
 def test_cross_entropy_multi(sizing):
     with Checks(sizing=sizing) as c:
-        (x, a), (t, b) = c.input("C N REC", low=-60, high=60), c.input("C N REC", low=0, high=1)
-        y, p = ng.softmax(x), softmax(a.astype(float), 0)
+        x, a = c.input("C N REC", low=-60, high=60)
+        t, b = c.input("C N REC", low=0, high=1)
+        y = ng.softmax(x)
+        p = softmax(a.astype(float), 0)
         terms = -b * np.log(p)
         assert p.min() < math.exp(-100)
         for from_logits, keeps_slope in itertools.product([False, True], repeat=2):
@@ -376,8 +389,10 @@ def test_cross_entropy_multi(sizing):
 
 def test_cross_entropy_binary():
     with Checks() as c:
-        (x, a), (t, b) = c.input("NC", low=-90, high=90), c.input("CN", low=0, high=1)
-        a, y = a.astype(float).T, ng.sigmoid(x)
+        x, a = c.input("NC", low=-90, high=90)
+        t, b = c.input("CN", low=0, high=1)
+        a = a.astype(float).T
+        y = ng.sigmoid(x)
         for keeps_slope, most in ((False, 50), (True, np.inf)):
             terms = b * np.minimum(np.logaddexp(0, -a), most) + (1 - b) * np.minimum(np.logaddexp(0, a), most)
             c.expect(ng.cross_entropy_binary_inner(y, t, enable_diff_opt=keeps_slope), "CN", terms)
@@ -455,7 +470,9 @@ def test_slices(sizing):
 @each_sizing
 def test_joining_and_padding(sizing):
     with Checks(sizing=sizing, X=3) as c:
-        (x, a), (y, b), (z, d) = c.input("AB"), c.input("BA"), c.input("BA", dtype=np.int8)
+        x, a = c.input("AB")
+        y, b = c.input("BA")
+        z, d = c.input("BA", dtype=np.int8)
         (new,) = c.axes("X")
         c.expect(ng.concat_along_axis([x, y[:2], z], x.axes[1]), "AB", np.hstack([a, b[:2].T, d.T]))
         c.expect(ng.concat_along_axis([y], x.axes[0]), "BA", b)
@@ -479,7 +496,8 @@ def test_moving_elements_of_any_type(dtype):
 
 def test_a_length_may_be_set_again():
     c = Checks(D=1, H=4, W=4, T=1, R=1, S=1, K=2, N=7)
-    x, filter = ng.placeholder(c.axes("CDHWN")), ng.constant(1, c.axes("CTRSK"))
+    x = ng.placeholder(c.axes("CDHWN"))
+    filter = ng.constant(1, c.axes("CTRSK"))
     results = [
         ng.convolution({}, x, filter, c.axes("KDHWN")),
         ng.pooling({}, x, x.axes),
@@ -498,15 +516,19 @@ def test_a_length_may_be_set_again():
 
 
 def windows(x, sizes, strides, padding, dilation, fill):
-    """x is (channels, *space, batch). This gives each tap's index, and what it sees at every position."""
+    """Yield each tap's index, and what it sees at every position of x, which is (channels, *space, batch)."""
     x = np.pad(x.astype(float), [(0, 0), *padding, (0, 0)], constant_values=fill)
     for tap in np.ndindex(*sizes):
-        each = zip(tap, sizes, strides, dilation, x.shape[1:], strict=False)
-        yield tap, x[:, *(slice(t * d, n - (size - 1 - t) * d, s) for t, size, s, d, n in each)]
+        slices = []
+        for offset, size, stride, gap, length in zip(
+            tap, sizes, strides, dilation, x.shape[1:], strict=False
+        ):
+            slices.append(slice(offset * gap, length - (size - 1 - offset) * gap, stride))
+        yield tap, x[:, *slices]
 
 
 def convolved(x, filter, strides, padding, dilation, groups=1):
-    """The filter is (channels, *taps, outputs)."""
+    """Convolve in NumPy, with a filter of (channels, *taps, outputs)."""
     parts = [
         sum(
             np.einsum("c...,ck->k...", seen, weights[:, *tap].astype(float))
@@ -518,10 +540,13 @@ def convolved(x, filter, strides, padding, dilation, groups=1):
 
 
 def pooled(op, x, *settings):
-    return {"max": np.nanmax, "avg": np.nanmean}[op]([seen for _, seen in windows(x, *settings, np.nan)], 0)
+    """Pool in NumPy. The padding is NaN, which the reduction leaves out."""
+    reduce = np.nanmax if op == "max" else np.nanmean
+    return reduce([seen for _, seen in windows(x, *settings, np.nan)], 0)
 
 
 SPACE = {"D": 4, "H": 5, "W": 7, "T": 2, "R": 3, "S": 2, "K": 6, "N": 2}
+# Each case has the spatial axes, the filter's taps, the strides, the padding, the dilation and the groups.
 SLIDES = [
     ("W", "S", [1], [(0, 0)], [1], 1),
     ("W", "S", [3], [(2, 0)], [2], 2),
@@ -532,7 +557,7 @@ SLIDES = [
 
 
 def shuffled(c, axes, values):
-    """An input that holds the values with its axes in a random order."""
+    """Return an input that holds the values with its axes in a random order."""
     order = c.random.permutation(len(axes))
     return c.input([axes[i] for i in order], values.transpose(order))[0]
 
@@ -544,7 +569,8 @@ def shuffled(c, axes, values):
 def test_conv_and_pool_go_by_name(dtype, sizing):
     with Checks(dtype, sizing, **SPACE) as c:
         for space, taps, strides, padding, dilation, groups in SLIDES:
-            along, sizes = c.axes(space), [SPACE[tap] for tap in taps]
+            along = c.axes(space)
+            sizes = [SPACE[tap] for tap in taps]
             a = c.random.normal(size=(4, *(SPACE[name] for name in space), 2)).astype(dtype)
             w = c.random.normal(size=(4 // groups, *sizes, 6)).astype(dtype)
             x = shuffled(c, c.axes(f"C{space}N"), a)
@@ -598,7 +624,8 @@ def test_convolution_and_pooling_go_by_position(sizing):
 def test_deconvolution_is_the_transpose_of_convolution(sizing, space):
     lengths = dict(zip("DHW", space, strict=True))
     with Checks(sizing=sizing, **SPACE | lengths | {"K": 2, "M": 2, "P": 3, "Q": 4}) as c:
-        (y, b), (filter, w) = c.input("CMPQN"), c.input("KTRSC")
+        y, b = c.input("CMPQN")
+        filter, w = c.input("KTRSC")
         units = np.eye(2 * math.prod(space)).reshape(2, *space, -1)
         expected = np.einsum("cmpqu,cmpqn->un", convolved(units, w, *SETTINGS), b).reshape(2, *space, 2)
         c.expect(ng.deconvolution(PARAMS, y, filter, c.axes("KDHWN")), "KDHWN", expected)
@@ -612,7 +639,8 @@ def test_deconvolution_is_the_transpose_of_convolution(sizing, space):
 @each_sizing
 def test_gather_and_scatter_add(sizing):
     with Checks(sizing=sizing) as c:
-        (x, a), (u, updates) = c.input("ACB"), c.input("BNA")
+        x, a = c.input("ACB")
+        u, updates = c.input("BNA")
         along = x.axes[1]
         ids, at = c.input("N", [3, 0, -1, 1, 0], np.int32)
         c.expect(ng.gather(x, ids, along), "ANB", a[:, at])
@@ -627,7 +655,8 @@ def test_gather_and_scatter_add(sizing):
 
 
 def test_an_index_out_of_range_fails_the_call():
-    x, at = ng.constant([1, 2, 3]), ng.placeholder((), np.int32)
+    x = ng.constant([1, 2, 3])
+    at = ng.placeholder((), np.int32)
     pick = ng.transformers.make_transformer().computation(ng.gather(x, at, x.axes[0]), at)
     with pytest.raises(ValueError, match="out of range"):
         pick(3)
@@ -653,6 +682,7 @@ def test_sorting_is_stable_and_puts_nan_last(length, sizing):
 
 
 def cost_over_alignments(logits, labels):
+    """Return the CTC cost by brute force, summing over every path that collapses to the labels."""
     chances = softmax(logits.astype(float), 1)
     total = sum(
         math.prod(chances[step, symbol] for step, symbol in enumerate(path))
@@ -666,6 +696,7 @@ def cost_over_alignments(logits, labels):
     ("dtype", "sizing"), [(np.float32, "fixed"), (np.float64, "unset"), (np.float16, "set later")]
 )
 def test_ctc_sums_over_alignments(dtype, sizing):
+    # Each item has its labels, and its duration in percent.
     items = [([1, 2], 100), ([2, 2], 60), ([], 100), ([1, 2, 1, 1], 100), ([1, 1], 40), ([2], 39), ([], 0)]
     items += [([1, 2, 1, 2, 1], 100), ([1, 2, 1, 2, 1, 2], 100), ([2, 1], 80)]
     flat = [label for labels, _ in items for label in labels]
@@ -680,7 +711,8 @@ def test_ctc_sums_over_alignments(dtype, sizing):
 
 @pytest.mark.parametrize("index", [np.nan, 1.7, -0.5])
 def test_a_float_index_must_be_whole(transformer, index):
-    A, at = ng.make_axis(3, "A"), ng.placeholder(())
+    A = ng.make_axis(3, "A")
+    at = ng.placeholder(())
     compiled = transformer.computation(ng.gather(ng.constant([4, 5, 6], A), at, A), at)
     assert compiled(-1.0) == 6
     with pytest.raises(ng.NGraphError, match="out of range"):

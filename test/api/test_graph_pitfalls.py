@@ -30,7 +30,7 @@ def reference():
     return ng.transformers.make_transformer_factory("reference")()
 
 
-def close(got, want, tolerance=1e-5):
+def assert_close(got, want, tolerance=1e-5):
     np.testing.assert_allclose(np.asarray(got, float), want, rtol=tolerance, atol=tolerance / 100)
 
 
@@ -40,7 +40,7 @@ def log_softmax(z, axis=-1):
 
 
 def affine(nout, x, seed=0):
-    """A layer's output, and its weight."""
+    """Return the output of a new `Affine` layer, and its weight."""
     weight = floats(nout, F.length, seed=seed)
     return neon.Affine(weight, nout=nout)(x), weight.astype(float)
 
@@ -50,7 +50,8 @@ def affine(nout, x, seed=0):
 
 @on_devices
 def test_equality_makes_a_mask(transformer):
-    ids, loss = ng.placeholder(N, np.int32), ng.constant([1, 2, 3, 4], N)
+    ids = ng.placeholder(N, np.int32)
+    loss = ng.constant([1, 2, 3, 4], N)
     masks = [ids != 0, ids == 0, np.int64(7) == ids, ids == ng.constant([5, 0, 0, 1], N), ids != [5, 7, 0, 1]]
     got = run(transformer, [loss * mask for mask in masks], {ids: [5, 7, 0, 0]})
     assert np.array(got).tolist() == [[1, 2, 0, 0], [0, 0, 3, 4], [0, 2, 0, 0], [1, 0, 3, 0], [0, 0, 0, 4]]
@@ -86,12 +87,17 @@ def test_a_comparison_that_does_not_fit_fails_when_it_is_used(use):
 
 @on_devices
 def test_a_layers_outputs_match_element_by_element(transformer):
-    x, y, values, targets = ng.placeholder([N, F]), ng.placeholder([N, Y]), floats(4, 5), floats(4, 3)
-    (a, first), (b, second) = affine(3, x), affine(3, x, seed=1)
+    x = ng.placeholder([N, F])
+    y = ng.placeholder([N, Y])
+    values = floats(4, 5)
+    targets = floats(4, 3)
+    a, first = affine(3, x)
+    b, second = affine(3, x, seed=1)
     results = [a - y, a * b, ng.where(a > b, a, y), a - targets, ng.dot(a, b, a.axes[0]), ng.dot(a, y)]
     assert [each.axes.names for each in results[::2]] == [("N", "Y"), ("N", "Y"), ("N",)]
     got = run(transformer, results, {x: values, y: targets})
-    a, b = values @ first.T, values @ second.T
+    a = values @ first.T
+    b = values @ second.T
     want = [
         a - targets,
         (a * b).T,
@@ -101,12 +107,14 @@ def test_a_layers_outputs_match_element_by_element(transformer):
         (a * targets).sum(),
     ]
     for pair in zip(got, want, strict=True):
-        close(*pair, 1e-4)
+        assert_close(*pair, 1e-4)
 
 
 def test_a_fresh_axis_matches_wherever_a_value_must_fit():
-    values, kept = floats(3), ng.variable(Y)
-    row, two = ng.constant(values, Y), ng.make_axis(2)
+    values = floats(3)
+    kept = ng.variable(Y)
+    row = ng.constant(values, Y)
+    two = ng.make_axis(2)
     results = {
         "dot": (ng.dot(ng.constant(np.eye(5, 3), [F, Y]), values), [*values, 0, 0]),
         "stack": (ng.stack([row, values], two), [values, values]),
@@ -141,18 +149,19 @@ def test_a_models_outputs_match():
     net = ng.load(model([node("MatMul", "x w")], {"x": ("batch", 5)}, {"w": weight}))
     x = ng.constant(values, [N, F])
     got = run(reference(), [net(x)[0] - ng.constant(targets, [N, Y]), net(x)[0] * net(x)[0]])
-    close(got[0], values @ weight - targets, 1e-4)
-    close(got[1], (values @ weight) ** 2, 1e-4)
+    assert_close(got[0], values @ weight - targets, 1e-4)
+    assert_close(got[1], (values @ weight) ** 2, 1e-4)
 
 
 def test_tensorflow_handles_match_along_their_batches():
-    g, importer = Graph(), TFImporter()
+    g = Graph()
+    importer = TFImporter()
     for name in "ab":
         g.Placeholder(name=name, dtype=np.float32, shape=Shape((None, 3)))
     importer.import_graph_def(g.proto)
     a, b = map(importer.get_op_handle_by_name, "ab")
     subtract = reference().computation(a - b - np.arange(3), a, b)
-    close(subtract(floats(4, 3), np.ones((4, 3))), floats(4, 3) - 1 - np.arange(3))
+    assert_close(subtract(floats(4, 3), np.ones((4, 3))), floats(4, 3) - 1 - np.arange(3))
     with pytest.raises(ng.NGraphError):
         subtract(floats(4, 3), floats(2, 3))
 
@@ -161,7 +170,7 @@ def layer_output(nout):
     return affine(nout, ng.placeholder([N, F]))[0]
 
 
-IN_DOUBT = {
+AMBIGUOUS = {
     "an image's channels": lambda: ng.placeholder([N, C, H, W]) - np.array([0.48, 0.45, 0.4]),
     "an unnamed image's": lambda: ng.constant(np.ones((3, 2, 7))) - np.ones(3),
     "two axes that fit": lambda: ng.placeholder([C, Y]) * np.ones((3, 3)),
@@ -178,10 +187,10 @@ IN_DOUBT = {
 }
 
 
-@pytest.mark.parametrize("case", IN_DOUBT)
+@pytest.mark.parametrize("case", AMBIGUOUS)
 def test_a_fresh_axis_with_no_clear_match_is_refused(case):
     with pytest.raises(ng.UnmatchedAxesError, match=r"nobody named(.|\n)*ng\.constant\(array, axes\)"):
-        IN_DOUBT[case]()
+        AMBIGUOUS[case]()
 
 
 def test_axes_that_the_user_made_form_an_outer_product():
@@ -208,8 +217,12 @@ def test_labels_are_no_target(cost, labels):
 
 @on_devices
 def test_a_cost_checks_its_values_and_a_refused_step_changes_nothing(transformer):
-    y, t, whole = ng.placeholder(Y), ng.placeholder(Y), ng.placeholder(Y, np.int32)
-    gain, chances, truth = ng.variable((), initial_value=1), np.array([0.5, 0.25, 0.25]), np.array([0, 1, 0])
+    y = ng.placeholder(Y)
+    t = ng.placeholder(Y)
+    whole = ng.placeholder(Y, np.int32)
+    gain = ng.variable((), initial_value=1)
+    chances = np.array([0.5, 0.25, 0.25])
+    truth = np.array([0, 1, 0])
     costs = [ng.cross_entropy_multi(y * gain, whole), ng.cross_entropy_binary(y * gain, t)]
     step = transformer.computation(neon.GradientDescentMomentum(0.1)(sum(costs)), y, t, whole)
     for message, values in {
@@ -222,7 +235,7 @@ def test_a_cost_checks_its_values_and_a_refused_step_changes_nothing(transformer
             step(*values)
         assert "an index" not in str(caught.value)
     got = run(transformer, costs, {y: chances, t: truth, whole: truth})
-    close(got, [-np.log(0.25), -np.log(0.5 * 0.25 * 0.75)])
+    assert_close(got, [-np.log(0.25), -np.log(0.5 * 0.25 * 0.75)])
 
 
 @on_devices
@@ -262,7 +275,8 @@ VIEWS = [
     [(ng.cross_entropy_multi, ng.softmax, [0, 1, 0]), (ng.cross_entropy_binary, ng.sigmoid, [-0.5, 0.5, -1])],
 )
 def test_a_cost_is_exact_through_any_view(transformer, cost, squash, logits):
-    z, results = ng.placeholder(Y), []
+    z = ng.placeholder(Y)
+    results = []
     for view in VIEWS:
         y = view(squash(z))
         loss = cost(y, ng.constant([1, 0, 0], y.axes))
@@ -270,7 +284,7 @@ def test_a_cost_is_exact_through_any_view(transformer, cost, squash, logits):
     compute = transformer.computation(results, z)
     for scale in (60, 600):
         got = compute(np.multiply(logits, scale))
-        close(got[::2], [scale] * len(VIEWS))
+        assert_close(got[::2], [scale] * len(VIEWS))
         np.testing.assert_allclose(got[1::2], [[-1, 1, 0]] * len(VIEWS), atol=1e-6)
 
 
@@ -279,15 +293,16 @@ def test_a_gradient_by_a_view_of_the_prediction():
     outer = ng.cast_axes(inner, C)
     loss = ng.cross_entropy_multi(outer, ng.constant([1, 0, 0], C))
     want = [-np.exp(-log_softmax([0, 1, 2])[0]), 0, 0]
-    close(run(reference(), [ng.deriv(loss, inner), ng.deriv(loss, outer)]), [want, want])
+    assert_close(run(reference(), [ng.deriv(loss, inner), ng.deriv(loss, outer)]), [want, want])
 
 
 @on_devices
 def test_a_class_that_is_masked_out_costs_nothing(transformer):
-    z, t = ng.placeholder(Y), ng.constant([1, 0, 0], Y)
+    z = ng.placeholder(Y)
+    t = ng.constant([1, 0, 0], Y)
     loss = ng.cross_entropy_multi(ng.softmax(z), t)
     got = run(transformer, [loss, ng.deriv(loss, z)], {z: [0, 0, -np.inf]})
-    close(np.hstack(got), [np.log(2), -0.5, 0.5, 0])
+    assert_close(np.hstack(got), [np.log(2), -0.5, 0.5, 0])
 
 
 # neon.
@@ -296,15 +311,19 @@ def test_a_class_that_is_masked_out_costs_nothing(transformer):
 @on_devices
 @pytest.mark.parametrize("activation", [neon.Softmax(), ng.softmax])
 def test_a_convolutions_softmax_is_over_each_pixel(transformer, activation):
-    weight, values, image = floats(3, 1, 1, 5), floats(4, 3, 2, 7), ng.placeholder([N, C, H, W])
+    weight = floats(3, 1, 1, 5)
+    values = floats(4, 3, 2, 7)
+    image = ng.placeholder([N, C, H, W])
     y = neon.Convolution((1, 1, 5), weight, activation=activation)(image)
     want = np.exp(log_softmax(np.einsum("nchw,ck->nkhw", values, weight[:, 0, 0]), 1))
-    close(run(transformer, y, {image: values}), want, 1e-4)
+    assert_close(run(transformer, y, {image: values}), want, 1e-4)
 
 
 @pytest.mark.parametrize("kind", [neon.BatchNorm, neon.Dropout])
 def test_evaluating_a_training_graph_is_refused(kind):
-    batches, transformer, layer = neon.ArrayIterator({"x": np.ones((4, 2))}, 2), reference(), kind()
+    batches = neon.ArrayIterator({"x": np.ones((4, 2))}, 2)
+    transformer = reference()
+    layer = kind()
     inputs = batches.make_placeholders()
     training = neon.make_bound_computation(transformer, {"y": layer(inputs["x"])}, inputs)
     for attempt in (
@@ -327,7 +346,8 @@ def test_evaluating_an_optimisers_step_is_refused():
 
 
 def test_a_learning_rate_takes_effect_or_is_refused():
-    w, optimizer = ng.variable((), initial_value=1), neon.GradientDescentMomentum(0.1)
+    w = ng.variable((), initial_value=1)
+    optimizer = neon.GradientDescentMomentum(0.1)
     optimizer.learning_rate = 0.25
     assert run(reference(), ng.sequential([optimizer(w * w), w])) == 0.5
     with pytest.raises(ng.NGraphError, match=r"cannot set learning_rate.*placeholder"):
@@ -375,7 +395,8 @@ def test_a_layer_of_ones_own_keeps_its_own_attributes():
 def test_no_sum_count_square_or_scale_is_held_in_16_bits(transformer, dtype):
     long, batch = ng.make_axis(70_000, "L"), ng.make_axis(2, "N")
     x, big = ng.placeholder(long, dtype), ng.placeholder(batch, dtype)
-    values, spread = np.resize([199, 201], 70_000), np.array([-1, 1])
+    values = np.resize([199, 201], 70_000)
+    spread = np.array([-1, 1])
     weight = ng.variable((), dtype, 2**-10)
     decay = neon.GradientDescentMomentum(5e5, wdecay=1e-6)(ng.stop_gradient(weight), weight)
     results = [
@@ -393,7 +414,7 @@ def test_no_sum_count_square_or_scale_is_held_in_16_bits(transformer, dtype):
     ]
     got = run(transformer, [op for op, _ in results], {x: values, big: 512 * spread})
     for found, (_, want) in zip(got, results, strict=True):
-        close(found, want, 1e-2)
+        assert_close(found, want, 1e-2)
 
 
 def test_an_axis_that_a_model_passes_through_forms_no_outer_product():

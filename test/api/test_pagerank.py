@@ -17,8 +17,11 @@ EXAMPLE = runpy.run_path(str(ROOT / "examples" / "pagerank.py"))
 each_method = pytest.mark.parametrize("delta", [False, True], ids=["power", "delta"])
 
 
-def solved(sources, targets, nodes):
-    """Dangling nodes and teleports add the same to every node, so scaling the solution accounts for both."""
+def exact_ranks(sources, targets, nodes):
+    """Return the exact ranks, by solving the linear system.
+
+    Dangling nodes and teleports add the same to every node, so scaling the solution accounts for both.
+    """
     degrees = np.bincount(sources, minlength=nodes)
     matrix = sparse.csr_array((0.85 / degrees[sources], (targets, sources)), (nodes, nodes))
     ranks, failure = linalg.gmres(sparse.eye_array(nodes) - matrix, np.ones(nodes), rtol=1e-11)
@@ -38,7 +41,7 @@ def large():
     out_degrees, in_degrees = (np.bincount(x, minlength=len(ids)) for x in (sources, targets))
     assert len(sources) == 10**6 and in_degrees.max() > 10**5
     assert (out_degrees + in_degrees == 0).any() and (in_degrees[out_degrees == 0] > 0).any()
-    return sources, targets, solved(sources, targets, len(ids))
+    return sources, targets, exact_ranks(sources, targets, len(ids))
 
 
 @each_method
@@ -58,7 +61,7 @@ def test_a_million_edges_in_any_order(large, delta):
 )
 def test_small_graphs(edges, nodes, delta):
     sources, targets = np.array(edges, np.int64).reshape(-1, 2).T
-    check(*EXAMPLE["pagerank"](sources, targets, nodes, delta), solved(sources, targets, nodes))
+    check(*EXAMPLE["pagerank"](sources, targets, nodes, delta), exact_ranks(sources, targets, nodes))
 
 
 def test_it_reports_unsettled_nodes_and_bad_edges():
@@ -70,7 +73,8 @@ def test_it_reports_unsettled_nodes_and_bad_edges():
 
 def test_it_can_be_profiled():
     computation, inputs = EXAMPLE["pagerank"](*EXAMPLE["random_graph"](100, 1000)[:2], 100)
-    steps, profile = computation(*inputs)[1], ng.profile(computation, inputs, seconds=0)
+    _, steps, _ = computation(*inputs)
+    profile = ng.profile(computation, inputs, seconds=0)
     each_step = [kernel for kernel in profile.kernels if kernel.launches == steps]
     assert max(kernel.bytes for kernel in each_step) >= steps * sum(x.nbytes for x in inputs)
     assert all("pagerank.py:" in source for kernel in each_step for source in kernel.sources)
@@ -85,7 +89,8 @@ def test_both_kernels_of_a_split_scatter_have_its_line():
 
 def test_an_edge_list_file(tmp_path, monkeypatch, capsys):
     text = b"# Directed graph\r\n# FromNodeId\tToNodeId\r\n7\t9000000000\r\n\r\n30 9000000000\r\n"
-    (path := tmp_path / "edges.txt.gz").write_bytes(gzip.compress(text))
+    path = tmp_path / "edges.txt.gz"
+    path.write_bytes(gzip.compress(text))
     monkeypatch.setattr(sys, "argv", ["pagerank.py", str(path), "--delta"])
     EXAMPLE["main"]()
     heading, *rows = capsys.readouterr().out.splitlines()

@@ -28,8 +28,9 @@ func.func @main(%count: !axes.tensor<i64>) -> !axes.tensor<i64> {
 
 
 def printing(transformer, *chosen):
-    """Gives a function that takes the lines printed since it was last called."""
-    transformer.register_graph_pass(ng.passes.PrintValues(*chosen, file=(file := io.StringIO())))
+    """Register a `PrintValues`, and return a function that returns the lines printed since its last call."""
+    file = io.StringIO()
+    transformer.register_graph_pass(ng.passes.PrintValues(*chosen, file=file))
 
     def lines():
         text = file.getvalue()
@@ -40,6 +41,7 @@ def printing(transformer, *chosen):
 
 
 def scalars(lines):
+    """Parse printed lines of scalars into (name, value) pairs."""
     return [(line.split()[0], float(line.split()[-1])) for line in lines]
 
 
@@ -59,7 +61,8 @@ def test_each_call_prints_the_chosen_values_in_order(transformer, capsys):
 
 
 def test_training_prints_every_named_op_and_updates_as_before(transformer):
-    x, w = ng.placeholder(F).named("x"), ng.variable(F, initial_value=1).named("w")
+    x = ng.placeholder(F).named("x")
+    w = ng.variable(F, initial_value=1).named("w")
     loss = ng.sum(w * w * x, out_axes=()).named("loss")
     lines = printing(transformer)
     update = ng.assign(w, w - ng.deriv(loss, w).named("slope") / 4 + 0 * ng.uniform(w)).named("update")
@@ -76,15 +79,20 @@ def test_training_prints_every_named_op_and_updates_as_before(transformer):
 
 @pytest.mark.parametrize("is_result", [False, True])
 def test_a_prediction_prints_though_its_cost_reads_the_logits(is_result):
-    transformer, x = ng.transformers.make_transformer_factory("reference")(), ng.placeholder(F)
-    lines, shares, chances = printing(transformer), ng.softmax(x).named("p"), ng.sigmoid(x).named("q")
+    transformer = ng.transformers.make_transformer_factory("reference")()
+    x = ng.placeholder(F)
+    lines = printing(transformer)
+    shares = ng.softmax(x).named("p")
+    chances = ng.sigmoid(x).named("q")
     cost = ng.cross_entropy_multi(shares, x) + ng.cross_entropy_binary(chances, 1)
-    transformer.computation([cost, *[shares] * is_result], x)([0, 0, -1000])
+    results = [cost, shares] if is_result else [cost]
+    transformer.computation(results, x)([0, 0, -1000])
     assert lines() == ["p (F: 3) float32 = [0.5 0.5 0. ]", "q (F: 3) float32 = [0.5 0.5 0. ]"]
 
 
 def test_a_variable_prints_each_value_that_is_read(transformer):
-    lines = printing(transformer, count := ng.variable((), initial_value=1).named("count"))
+    count = ng.variable((), initial_value=1).named("count")
+    lines = printing(transformer, count)
     transformer.computation(ng.sequential([ng.assign(count, count + count), count * count]))()
     assert scalars(lines()) == [("count", 1), ("count", 2)]
 
@@ -96,7 +104,8 @@ def test_a_scan_prints_each_step_once_though_it_is_differentiated(transformer):
         h = ng.cond(x > 1, lambda: (h * x * same).named("big"), lambda: (h * same).named("small"))
         return h.named("h"), None
 
-    xs, w = ng.placeholder(T), ng.variable((), initial_value=2)
+    xs = ng.placeholder(T)
+    w = ng.variable((), initial_value=2)
     last, _ = ng.scan(step, ng.constant(1.0), xs, T)
     lines = printing(transformer)
     assert transformer.computation(ng.deriv(last, w).named("slope"), xs)([3, 1, 2]) == 72
@@ -106,15 +115,17 @@ def test_a_scan_prints_each_step_once_though_it_is_differentiated(transformer):
 
 
 def test_a_loop_that_prints_runs_though_nothing_uses_it(transformer):
-    n, lines = ng.placeholder(()), printing(transformer, "left")
+    n = ng.placeholder(())
+    lines = printing(transformer, "left")
     end = ng.while_loop(lambda left: left > 0, lambda left: left.named("left") - 1, n)
     run = transformer.computation(ng.sequential([end, n + 1]), n)
     assert (run(3), run(0)) == (4, 1)
     assert scalars(lines()) == [("left", 3), ("left", 2), ("left", 1)]
 
 
-def test_free_lengths_and_long_values(transformer):
-    x, lines = ng.placeholder(ng.make_axis(name="L"), np.int32), printing(transformer, "y[0]")
+def test_dynamic_lengths_and_long_values(transformer):
+    x = ng.placeholder(ng.make_axis(name="L"), np.int32)
+    lines = printing(transformer, "y[0]")
     run = transformer.computation((x + 1).named("y[0]"), x)
     for length in (0, 2000):
         run(np.arange(length, dtype=np.int32))
@@ -122,12 +133,13 @@ def test_free_lengths_and_long_values(transformer):
 
 
 @pytest.mark.on_devices
-def test_text_prints_every_dtype_and_measured_lengths(device, tmp_path, capsys):
+def test_text_prints_every_dtype_and_data_dependent_lengths(device, tmp_path, capsys):
     dtypes = BY_NAME | STORAGE_TYPES
     arguments = "".join(f", %{name}: !axes.tensor<F:3, {name}>" for name in dtypes)
     prints = "".join(f'axes.print %{name} as "{name}"\n' for name in dtypes)
     text = COUNTING.replace(") ->", f"{arguments}) ->").replace("func.return", f"{prints}func.return")
-    (path := tmp_path / "all.mlir").write_text(text)
+    path = tmp_path / "all.mlir"
+    path.write_text(text)
     values = {name: np.array([-1, 0, 1]).astype(dtype) for name, dtype in dtypes.items()}
     ng.compile(path)(4, *values.values())
     wanted = [f"{name} (F: 3) {x.dtype.name} = {x}" for name, x in values.items()]
@@ -136,7 +148,8 @@ def test_text_prints_every_dtype_and_measured_lengths(device, tmp_path, capsys):
 
 @pytest.mark.on_devices
 def test_what_comes_before_a_failure_is_printed(transformer):
-    at, lines = ng.placeholder((), np.int32), printing(transformer)
+    at = ng.placeholder((), np.int32)
+    lines = printing(transformer)
     found = ng.gather(ng.constant([1, 2, 3], F), (at + 1).named("at"), F).named("found")
     with pytest.raises(ng.NGraphError, match="out of range"):
         transformer.computation(found, at)(6)
@@ -148,7 +161,8 @@ def test_a_closed_pipe_fails_the_call_and_leaves_the_state(transformer):
     reader, writer = os.pipe()
     with io.TextIOWrapper(io.FileIO(writer, "w"), write_through=True) as pipe:
         count = ng.variable((), initial_value=0)
-        transformer.register_graph_pass(PrintValues(more := count + 1, file=pipe))
+        more = count + 1
+        transformer.register_graph_pass(PrintValues(more, file=pipe))
         step = transformer.computation(ng.assign(count, more))
         step()
         os.close(reader)
@@ -158,15 +172,18 @@ def test_a_closed_pipe_fails_the_call_and_leaves_the_state(transformer):
 
 
 def test_each_pass_has_its_own_stream():
-    transformer, x = ng.transformers.make_transformer_factory("reference")(), ng.placeholder(())
-    a, b = (x + 1).named("h"), (x + 2).named("h")
+    transformer = ng.transformers.make_transformer_factory("reference")()
+    x = ng.placeholder(())
+    a = (x + 1).named("h")
+    b = (x + 2).named("h")
     first, second = printing(transformer, a), printing(transformer, "h", b)
     transformer.computation(a * b, x)(0)
     assert (scalars(first()), scalars(second())) == ([("h", 1)], [("h", 1), ("h", 2)])
 
 
 def test_a_choice_that_no_computation_has_warns_once():
-    transformer, x = ng.transformers.make_transformer_factory("reference")(), ng.placeholder(())
+    transformer = ng.transformers.make_transformer_factory("reference")()
+    x = ng.placeholder(())
     printing(transformer, "a", "b", "typo", (x + 3).named("unused"))
     runs = [transformer.computation((x + 1).named(name), x) for name in "ab"]
     with warnings.catch_warnings(record=True, action="always") as caught:
@@ -189,16 +206,19 @@ def test_bad_choices_and_files_are_refused():
 
 def test_code_from_the_cache_prints_to_the_new_stream(monkeypatch):
     monkeypatch.delenv("NGRAPH_VERIFY")
-    y = ((x := ng.placeholder(())) + 1).named("y")
+    x = ng.placeholder(())
+    y = (x + 1).named("y")
     for value in (1, 2):
-        lines = printing(transformer := ng.transformers.make_transformer())
+        transformer = ng.transformers.make_transformer()
+        lines = printing(transformer)
         transformer.computation(y, x)(value)
         assert scalars(lines()) == [("y", value + 1)]
         monkeypatch.setattr(compiler, "compile_program", None)
 
 
 def test_a_saved_computation_does_not_print(tmp_path):
-    xs, texts = ng.placeholder(T).named("xs"), []
+    xs = ng.placeholder(T).named("xs")
+    texts = []
     total, _ = ng.scan(lambda h, x: ((h + x).named("h"), None), ng.constant(0.0), xs, T)
     for passes in ([], [PrintValues()]):
         transformer = ng.transformers.make_transformer_factory("reference")()
@@ -212,7 +232,8 @@ def test_a_saved_computation_does_not_print(tmp_path):
 
 
 def test_a_profile_does_not_print(capsys):
-    transformer, x = ng.transformers.make_transformer_factory("reference")(), ng.placeholder(F)
+    transformer = ng.transformers.make_transformer_factory("reference")()
+    x = ng.placeholder(F)
     lines = printing(transformer)
     prepared = profiling.prepare(transformer.computation(ng.exp(x).named("y"), x), {})
     assert prepared.profiler.executable([0, 0, 0])[0].tolist() == [1, 1, 1]
@@ -220,6 +241,7 @@ def test_a_profile_does_not_print(capsys):
 
 
 def test_a_program_that_prints_is_not_exported(tmp_path, capsys):
-    (path := tmp_path / "counting.mlir").write_text(COUNTING)
+    path = tmp_path / "counting.mlir"
+    path.write_text(COUNTING)
     assert cli.main(["export", str(path), "-o", str(tmp_path / "out")])
     assert "a program that prints needs Python" in capsys.readouterr().err

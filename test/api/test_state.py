@@ -21,13 +21,15 @@ def scalar(value):
 
 
 def run(transformer, results):
+    """Compute some results once, and return them as Python lists and numbers."""
     values = transformer.computation(results)()
     return [None if value is None else value.tolist() for value in values]
 
 
 def test_a_sequence_runs_in_order_and_each_use_reads_afresh(transformer):
     x = scalar(1)
-    before, twice = x + 10, x * 2
+    before = x + 10
+    twice = x * 2
     steps = [before, ng.assign(x, twice), ng.assign(x, x + twice), before + x]
     assert run(transformer, [ng.sequential(steps), x]) == [15, 4]  # `twice` runs once.
     assert run(transformer, [x]) == [4]
@@ -68,7 +70,8 @@ def test_doall_reads_before_it_writes(transformer):
 
 def test_nested_sequences_and_doalls_bind_too(transformer):
     x, z = scalar(1), scalar(0)
-    y, copy = x * 10, ng.assign(z, x)
+    y = x * 10
+    copy = ng.assign(z, x)
     steps = ng.sequential([ng.assign(x, 2), ng.doall([copy]), ng.sequential([ng.sequential([y])])])
     assert run(transformer, [y, copy, steps, z]) == [20, None, 20, 2]
 
@@ -91,14 +94,15 @@ def test_a_doall_keeps_every_write_to_a_slice(transformer):
 
 
 def test_asking_for_one_gradient_changes_no_other(transformer):
-    w, scratch, logits = scalar(2), ng.temporary(()), ng.variable(B, initial_value=[0, 200, 0])
+    w = scalar(2)
+    scratch = ng.temporary(())
+    logits = ng.variable(B, initial_value=[0, 200, 0])
     y = ng.sequential([ng.assign(scratch, w * w), scratch * 3])
     assert run(transformer, [ng.deriv(y, w), ng.deriv(y, scratch)]) == [12, 3]
-    prediction, sure = ng.softmax(logits), ng.sigmoid(scalar(20))
-    cost, miss = (
-        ng.cross_entropy_multi(prediction, ng.constant([1, 1, 0], B)),
-        ng.cross_entropy_binary(sure, 0),
-    )
+    prediction = ng.softmax(logits)
+    sure = ng.sigmoid(scalar(20))
+    cost = ng.cross_entropy_multi(prediction, ng.constant([1, 1, 0], B))
+    miss = ng.cross_entropy_binary(sure, 0)
     results = [ng.deriv(cost, logits), ng.deriv(cost, prediction), miss, ng.deriv(miss, sure)]
     assert run(transformer, results)[:3] == [[-1, 1, 0], [0, -1, 0], 20]
 
@@ -128,7 +132,8 @@ def test_updates_that_permute_or_mix_their_own_elements(transformer, length):
 
 def test_a_training_step_updates_its_weights_in_place():
     N, F, H = ng.make_axis(8, "N"), ng.make_axis(300, "F"), ng.make_axis(320, "H")
-    x, w = ng.placeholder([N, F]), ng.variable([F, H], initial_value=0.01)
+    x = ng.placeholder([N, F])
+    w = ng.variable([F, H], initial_value=0.01)
     loss = ng.sum(ng.tanh(ng.dot(x, w)), out_axes=())
     step = ngt.make_transformer().computation(ng.assign(w, w - ng.deriv(loss, w)), x)
     # There is no room for a gradient or a new value of the weights' size.
@@ -136,14 +141,17 @@ def test_a_training_step_updates_its_weights_in_place():
 
 
 def test_assigning_to_slices(transformer):
-    x, want = ng.variable([B, ng.make_axis(7, "D")], initial_value=np.nan), np.full((3, 7), np.nan)
+    x = ng.variable([B, ng.make_axis(7, "D")], initial_value=np.nan)
+    want = np.full((3, 7), np.nan)
     row = ng.constant([1, 2, 3], ng.make_axis(3, "D"))
     steps = [
         ng.fill(x[0], 9),
         ng.set_item(x, (slice(1, None), slice(5, None, -2)), row),
         ng.assign(x[1:][1, :2], 4),
     ]
-    want[0], want[1:, 5::-2], want[2, :2] = 9, [1, 2, 3], 4
+    want[0] = 9
+    want[1:, 5::-2] = [1, 2, 3]
+    want[2, :2] = 4
     steps.append(ng.doall([ng.assign(x[0, 0], x[1, 1]), ng.assign(x[1, 1], x[0, 0])]))
     want[0, 0], want[1, 1] = 3, 9
     np.testing.assert_array_equal(transformer.computation(ng.sequential([*steps, x]))(), want)
@@ -155,7 +163,9 @@ def test_assign_broadcasts_and_converts(transformer):
 
 
 def test_a_placeholder_and_a_temporary_can_be_written(transformer):
-    x, scratch, given = ng.placeholder(A), ng.temporary(A), np.ones(2, np.float32)
+    x = ng.placeholder(A)
+    scratch = ng.temporary(A)
+    given = np.ones(2, np.float32)
     steps = [ng.assign(x, x * 3), ng.assign(scratch, scratch + x), scratch]
     step = transformer.computation(ng.sequential(steps), x)
     assert [step(given).tolist() for _ in range(2)] == [[3, 3]] * 2
@@ -163,8 +173,10 @@ def test_a_placeholder_and_a_temporary_can_be_written(transformer):
 
 
 def test_a_gradient_uses_what_its_dependent_read(transformer):
-    x, scratch = scalar(3), ng.temporary(())
-    before, after = x * x, x * x
+    x = scalar(3)
+    scratch = ng.temporary(())
+    before = x * x
+    after = x * x
     through = ng.sequential([ng.assign(scratch, x * 5), scratch * 2])
     steps = ng.sequential([before, ng.assign(x, x * 2), after, through, ng.assign(x, 100)])
     assert run(transformer, [steps, *(ng.deriv(y, x) for y in (before, after, through))]) == [None, 6, 12, 10]
@@ -172,14 +184,16 @@ def test_a_gradient_uses_what_its_dependent_read(transformer):
 
 def test_a_cost_from_logits_uses_the_logits_that_its_prediction_read(transformer):
     x = ng.variable(A, initial_value=[0, 0])
-    y, p = ng.softmax(x), ng.sigmoid(x)
+    y = ng.softmax(x)
+    p = ng.sigmoid(x)
     costs = ng.cross_entropy_multi(y, ng.constant([1, 0], A)) + ng.cross_entropy_binary(p, 1)
     steps = [y, p, ng.assign(x, ng.constant([9, -9], A)), costs]
     np.testing.assert_allclose(transformer.computation(ng.sequential(steps))(), 3 * np.log(2), rtol=1e-6)
 
 
 def test_a_failed_call_leaves_every_variable_as_it_was(transformer):
-    first, second = scalar(1), ng.variable(B, initial_value=[1, 2, 3])
+    first = scalar(1)
+    second = ng.variable(B, initial_value=[1, 2, 3])
     index, free = ng.placeholder((), np.int32), ng.placeholder(ng.make_axis(name="B"))
     steps = [
         ng.assign(first, first + 1),
@@ -202,7 +216,8 @@ def test_a_failed_call_leaves_every_variable_as_it_was(transformer):
 
 def test_the_forms_of_results_and_of_calls(transformer):
     x, y, unused = (ng.placeholder(()) for _ in range(3))
-    total, state = x + y, scalar(0)
+    total = x + y
+    state = scalar(0)
     one = transformer.add_computation(ng.computation(total, x, y, unused))
     assert (type(one(1, 2, 0)), one(1, 2, 0).shape) == (np.ndarray, ())
     assert one(1, 2, 0) == one(feed_dict={y: 2, x: 1, unused: 0}) == one(1, feed_dict={y: 2, unused: 0}) == 3
@@ -222,7 +237,8 @@ def test_a_variable_as_a_parameter_keeps_its_argument(transformer):
 def test_state_belongs_to_one_transformer_and_results_are_copies(transformer):
     x = ng.variable(A, initial_value=lambda axes: np.random.default_rng().standard_normal(axes.lengths))
     first = transformer.get_tensor_view_value(x)
-    transformer.computation(x)()[:] = transformer.get_tensor_view_value(x)[:] = 0
+    transformer.computation(x)()[:] = 0
+    transformer.get_tensor_view_value(x)[:] = 0
     transformer.computation(ng.assign(x, x + 1))()
     transformer.initialize()
     np.testing.assert_array_equal(transformer.get_tensor_view_value(x), first + 1)
@@ -230,17 +246,19 @@ def test_state_belongs_to_one_transformer_and_results_are_copies(transformer):
 
 
 def test_calls_that_share_variables_take_turns():
-    transformer, x = ngt.make_transformer(), ng.variable(ng.make_axis(50_000))
+    transformer = ngt.make_transformer()
+    x = ng.variable(ng.make_axis(50_000))
     steps = [transformer.computation(ng.assign(x, x + amount)) for amount in (1, 2)]
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda i: steps[i % 2](), range(400)))
     assert set(transformer.get_tensor_view_value(x)) == {600}
 
 
-def test_mistakes_with_computations(transformer):
-    x, free = ng.placeholder(A).named("image"), ng.make_axis(name="Free")
+def test_user_errors_with_computations(transformer):
+    x = ng.placeholder(A).named("image")
+    free = ng.make_axis(name="Free")
     double = transformer.computation(x * 2, x)
-    for mistake, message in [
+    for attempt, message in [
         (lambda: transformer.computation(x * 2), "needs the placeholder 'image', made at .*test_state.py"),
         (lambda: transformer.computation(x, ng.temporary(A)), "a parameter is a placeholder, a variable or"),
         (lambda: transformer.computation(x, x + 1), "a parameter is a placeholder"),
@@ -259,7 +277,7 @@ def test_mistakes_with_computations(transformer):
         (lambda: (transformer.close(), double([1, 2])), "transformer is closed"),
     ]:
         with pytest.raises(ValueError, match=message) as caught:
-            mistake()
+            attempt()
         assert isinstance(caught.value, ng.NGraphError)
 
 
@@ -276,6 +294,8 @@ def test_the_factory_chooses_the_device(monkeypatch):
 
 @dataclass(frozen=True)
 class Recording(ModulePass):
+    """A pass that logs its label and the names of the ops that it sees."""
+
     name = "recording"
     label: str
     log: list
@@ -285,7 +305,8 @@ class Recording(ModulePass):
 
 
 def test_graph_passes_run_in_their_positions_and_see_gradients_expanded(transformer):
-    log, x = [], scalar(0)
+    log = []
+    x = scalar(0)
     transformer.register_graph_pass(Recording("second", log))
     transformer.register_graph_pass(Recording("first", log), 0)
     assert transformer.computation(ng.deriv(ng.sin(x), x))() == 1
@@ -318,9 +339,12 @@ def test_an_onnx_model_joins_a_graph_and_trains(transformer):
     random = np.random.default_rng(0)
     weights = {"w": random.standard_normal((3, 2), np.float32), "b": np.zeros(2, np.float32)}
     loaded = ng.load(model([node("Gemm", "x w b", "h"), node("Tanh", "h")], {"x": ["batch", 3]}, weights))
-    N, data = ng.make_axis(name="N"), random.standard_normal((5, 3), np.float32)
+    N = ng.make_axis(name="N")
+    data = random.standard_normal((5, 3), np.float32)
     x = ng.placeholder([N, B])
-    (frozen,), (y,), (again,) = loaded(x), loaded(x=x, trainable=True), loaded(x * 1, trainable=True)
+    (frozen,) = loaded(x)
+    (y,) = loaded(x=x, trainable=True)
+    (again,) = loaded(x * 1, trainable=True)
     assert (y.axes[0], y.shape[1], list(frozen.variables())) == (N, 2, [])
     assert [v.name for v in y.variables()] == ["w", "b"]
     assert y.variables() == again.variables()

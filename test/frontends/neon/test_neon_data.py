@@ -22,7 +22,7 @@ TEN = {"x": {"data": np.arange(10), "axes": ("batch",)}}
 
 @pytest.fixture(autouse=True)
 def offline(monkeypatch):
-    """Only the tests' own server can be reached."""
+    """Let downloads reach only the tests' own server."""
 
     def urlopen(url, timeout):
         if not url.startswith("http://127.0.0.1:"):
@@ -123,7 +123,7 @@ def test_each_row_of_a_sequence_goes_on_in_the_next_batch():
         (lambda: SequentialArrayIterator(TEN, 4, 3), "too short for 3 rows of 4 steps"),
     ],
 )
-def test_mistakes_with_iterators(make, message):
+def test_user_errors_with_iterators(make, message):
     with pytest.raises(ng.NGraphError, match=message):
         make()
 
@@ -248,7 +248,7 @@ def test_a_damaged_archive_is_named(tmp_path):
             CIFAR10(tmp_path).load_data()
 
 
-def test_what_unpacks_to_too_much(tmp_path):
+def test_an_archive_that_unpacks_to_too_much_is_refused(tmp_path):
     name = "simple-examples.tgz"
     write(tmp_path, {name: gzip.compress(bytes(2**20)) * 1000})
     with pytest.raises(
@@ -280,7 +280,7 @@ def test_without_a_network_it_says_what_to_put_where(tmp_path, loader, names):
 
 @pytest.fixture
 def publish(tmp_path, monkeypatch):
-    """Serves files from a folder, and makes them a loader's downloads."""
+    """Give a function that serves files locally, and makes them a loader's downloads."""
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "site"))
     threading.Thread(target=server.serve_forever, args=(0.01,)).start()
 
@@ -323,4 +323,6 @@ def test_only_what_is_absent_is_downloaded_and_only_if_it_is_right(tmp_path, pub
 def test_the_real_files():
     shapes = [part["image"]["data"].shape for kind in (MNIST, CIFAR10) for part in kind(SHARED).load_data()]
     assert shapes == [(5000, 28, 28), (10000, 28, 28), (5000, 3, 32, 32), (1000, 3, 32, 32)]
-    assert (len((ptb := PTB(SHARED)).vocab), len(ptb.load_data()["valid"]["inp_txt"])) == (50, 399782)
+    ptb = PTB(SHARED)
+    assert len(ptb.vocab) == 50
+    assert len(ptb.load_data()["valid"]["inp_txt"]) == 399782

@@ -21,12 +21,12 @@ GOALS = {
     "ptb/char_rnn.py": (BITS, 1, 2.8),
     "ptb/transformer_lm.py": (BITS, 1, 2.8),
 }
-"""What each prints, and the range for it. Under one bit, a model would be seeing the answer."""
+"""The pattern of each example's output, and the range for its figure. Under one bit, a model is cheating."""
 
 
 @pytest.fixture
 def data(tmp_path, monkeypatch):
-    """Tiny datasets. What a program sets for the whole process is put back afterwards."""
+    """Write tiny datasets, and afterwards undo what an example sets for the whole process."""
     write(
         tmp_path, FILES[MNIST] | FILES[CIFAR10] | {f"ptb.{p}.txt": b"a cab\n" * 4 for p in ("train", "valid")}
     )
@@ -40,7 +40,8 @@ def data(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", GOALS)
 def test_an_example_runs(name, data, monkeypatch, capsys):
     flags = "--data_dir . --backend reference --batch_size 1 --num_iterations 1 -o log --checkpoint state"
-    flags += " --time_steps 8" if name.startswith("ptb") else ""
+    if name.startswith("ptb"):
+        flags += " --time_steps 8"
     monkeypatch.setattr(sys, "argv", [name, *flags.split()])
     runpy.run_path(str(ROOT / "examples" / name))
     assert re.fullmatch(GOALS[name][0], capsys.readouterr().out)

@@ -7,7 +7,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 import ngraph as ng
 from ngraph.frontends import neon
 
-INIT, TANH = neon.GaussianInit(0, 0.5), neon.Tanh()
+INIT = neon.GaussianInit(0, 0.5)
+TANH = neon.Tanh()
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +29,7 @@ def axes(**lengths):
 
 
 def given(**lengths):
-    """A constant, and its values."""
+    """Return a random constant with these axes, and its values."""
     values = np.random.default_rng(list(lengths.values())).normal(size=list(lengths.values()))
     return ng.constant(values, axes(**lengths)), values
 
@@ -38,7 +39,7 @@ def run(*ops):
         return transformer.computation(ops)()
 
 
-def close(found, expected):
+def assert_close(found, expected):
     assert np.shape(found) == np.shape(expected)
     np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5, equal_nan=False)
 
@@ -51,11 +52,12 @@ def sigmoid(x):
 
 
 def test_affine_contracts_all_but_batch_and_time_and_reuses_its_weights():
-    (x, values), layer = given(N=2, H=3, REC=4, W=5), neon.Affine(INIT, 7, INIT, TANH, name="fc")
+    x, values = given(N=2, H=3, REC=4, W=5)
+    layer = neon.Affine(INIT, 7, INIT, TANH, name="fc")
     y, again = layer(x), layer(ng.Transpose(x))
     found, same, w, b = run(y, ng.axes_with_order(again, y.axes), *again.variables())
-    close(found, np.tanh(np.einsum("ohw,nhtw->ont", w, values) + b[:, None, None]))
-    close(same, found)
+    assert_close(found, np.tanh(np.einsum("ohw,nhtw->ont", w, values) + b[:, None, None]))
+    assert_close(same, found)
     assert [(v.name, v.metadata["layer"]) for v in y.variables()] == [("weight", layer), ("bias", layer)]
     assert layer.name == "fc"
     assert list(neon.Affine(INIT, 7)(x).variables()[0].axes.names[1:]) == ["H", "W"]
@@ -65,11 +67,12 @@ def test_output_axes_may_be_the_inputs_and_get_their_lengths_later():
     y_axis, time = ng.make_axis(name="Y"), ng.make_axis(2, "REC")
     x = ng.placeholder([time, y_axis])
     y = neon.Affine(neon.GlorotInit(), bias_init=1, axes=[y_axis, time])(x)
-    y_axis.length, values = 3, np.arange(6).reshape(2, 3)
+    y_axis.length = 3
+    values = np.arange(6).reshape(2, 3)
     transformer = ng.transformers.make_transformer_factory("reference")()
     found, w = transformer.computation([y, y.variables()[0]], x)(values)
     assert y.axes.names == ("Y", "REC")
-    close(found, w @ values.T + 1)
+    assert_close(found, w @ values.T + 1)
 
 
 @pytest.mark.parametrize(
@@ -77,23 +80,25 @@ def test_output_axes_may_be_the_inputs_and_get_their_lengths_later():
 )
 def test_kinds_of_init(init):
     x, values = given(F=3)
-    close(run(neon.Linear(init, 2)(x))[0], [2 * values.sum()] * 2)
+    assert_close(run(neon.Linear(init, 2)(x))[0], [2 * values.sum()] * 2)
 
 
 def test_a_layer_can_read_its_own_output():
-    (x, values), layer = given(F=3, N=2), neon.Sequential([neon.Linear(INIT, 3), neon.Bias(INIT)])
+    x, values = given(F=3, N=2)
+    layer = neon.Sequential([neon.Linear(INIT, 3), neon.Bias(INIT)])
     y = layer(layer(x))
     found, w, b = run(y, *y.variables())
-    close(found, w @ (w @ values + b[:, None]) + b[:, None])
+    assert_close(found, w @ (w @ values + b[:, None]) + b[:, None])
 
 
 @pytest.mark.parametrize("make", [lambda: neon.Bias(INIT), neon.BatchNorm, neon.LayerNorm])
 def test_a_reused_elementwise_layer_keeps_each_inputs_axes(make):
-    (x, _), layer = given(N=4, F=3), make()
+    x, _ = given(N=4, F=3)
+    layer = make()
     copy = neon.Linear(np.eye(3), 3)(x)
     first, second = layer(x), layer(copy)
     assert (first.axes, second.axes) == (x.axes, copy.axes)
-    close(*run(first, ng.Transpose(second)))
+    assert_close(*run(first, ng.Transpose(second)))
 
 
 def test_bias_is_shared_over_all_but_channels():
@@ -104,11 +109,12 @@ def test_bias_is_shared_over_all_but_channels():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int32])
 def test_lookup_table(dtype):
-    indices, rows = ng.constant([[0, 3, 1], [3, 3, 2]], axes(REC=2, N=3), dtype), np.arange(8).reshape(4, 2)
+    indices = ng.constant([[0, 3, 1], [3, 3, 2]], axes(REC=2, N=3), dtype)
+    rows = np.arange(8).reshape(4, 2)
     y = neon.LookupTable(4, 2, rows, pad_idx=1)(indices)
     found, gradient = run(y, ng.deriv(ng.sum(y, out_axes=()), y.variables()[0]))
-    close(found, [[[0, 6, 0], [6, 6, 4]], [[1, 7, 0], [7, 7, 5]]])
-    close(gradient, [[1, 1], [0, 0], [1, 1], [3, 3]])
+    assert_close(found, [[[0, 6, 0], [6, 6, 4]], [[1, 7, 0], [7, 7, 5]]])
+    assert_close(gradient, [[1, 1], [0, 0], [1, 1], [3, 3]])
     assert not neon.LookupTable(4, 2, rows, update=False)(indices).variables()
 
 
@@ -123,8 +129,8 @@ def test_activations():
         neon.Logistic(): sigmoid(np.array([-2, 0, 1, 200])),
         neon.Activation(None): [-2, 0, 1, 200],
     }
-    close(run(*(transform(x) for transform in cases)), list(cases.values()))
-    close(run(ng.deriv(ng.sum(neon.Explin()(x)), x))[0], [np.exp(-2), 1, 1, 1])
+    assert_close(run(*(transform(x) for transform in cases)), list(cases.values()))
+    assert_close(run(ng.deriv(ng.sum(neon.Explin()(x)), x))[0], [np.exp(-2), 1, 1, 1])
 
 
 # Initialisers.
@@ -142,7 +148,8 @@ def test_activations():
     ],
 )
 def test_scaled_initialisers_get_the_true_fans(make, lengths, fan_in, fan_out):
-    inits, x = (neon.GlorotInit(), neon.XavierInit(), neon.KaimingInit()), given(**lengths)[0]
+    inits = (neon.GlorotInit(), neon.XavierInit(), neon.KaimingInit())
+    x = given(**lengths)[0]
     weights = run(*(make(init)(x).variables()[0] for init in inits))
     np.testing.assert_allclose(
         [w.var() for w in weights], [2 / (fan_in + fan_out), 1 / fan_in, 2 / fan_in], 0.05
@@ -156,7 +163,7 @@ def test_initialisers_follow_either_seed():
 
     for seed in (ng.seed, np.random.seed):
         uniform, normal = first = draws(seed)
-        close(draws(seed), first)
+        assert_close(draws(seed), first)
         assert 2 <= uniform.min() < 2.2 < 2.8 < uniform.max() < 3
         assert (normal.mean(), normal.std()) == pytest.approx((7, 0.1), abs=0.03)
         assert not np.array_equal(neon.UniformInit(2, 3)(axes(F=99)), uniform)
@@ -184,7 +191,7 @@ def test_convolution_finds_axes_in_any_order(padding, amounts):
     padded = np.pad(values, [amounts[1], (0, 0), (0, 0), amounts[0]])
     patches = sliding_window_view(padded, (2, 5), (3, 0))[:, :, :, ::2, :, ::2]
     assert y.axes.names == x.axes.names
-    close(found, np.einsum("wnchrs,crsk->wnkh", patches, w) + b[:, None])
+    assert_close(found, np.einsum("wnchrs,crsk->wnkh", patches, w) + b[:, None])
 
 
 @pytest.mark.parametrize("kind", [neon.Convolution, neon.Deconvolution])
@@ -203,25 +210,26 @@ def test_windows_with_axes_to_spare_or_missing(kind, lengths, shape, expected):
 
 @pytest.mark.parametrize(("size", "stride", "padding"), [(3, 2, 1), (4, 2, "same"), (1, 3, "same")])
 def test_deconvolution_is_the_transpose_of_convolution(size, stride, padding):
-    (y, _), filter = given(N=2, W=4, REC=3, C=5), given(C=5, W=size, K=2)[1]
+    y, _ = given(N=2, W=4, REC=3, C=5)
+    filter = given(C=5, W=size, K=2)[1]
     spread = neon.Deconvolution((size, 2), filter, stride, padding)(y)
     x = ng.variable(spread.axes)
     assert x.axes.lengths == (2, 4 * stride if padding == "same" else 7, 3, 2)
-    close(*run(spread, ng.deriv(neon.Convolution((size, 5), filter.T, stride, padding)(x), x, y)))
+    assert_close(*run(spread, ng.deriv(neon.Convolution((size, 5), filter.T, stride, padding)(x), x, y)))
 
 
 def test_causal_deconvolution_sees_nothing_later():
     y = neon.Deconvolution((3, 1), 1, 2, "causal")(ng.constant([1, 10, 100], axes(W=3)))
-    close(run(y)[0], [[1, 1, 11, 10, 110, 100]])
+    assert_close(run(y)[0], [[1, 1, 11, 10, 110, 100]])
 
 
 def test_pooling():
     x, values = given(W=5, C=4, H=3)
     largest, across = run(neon.Pooling((3, 2), 2)(x), neon.Pooling({"C": 2, "D": 1}, {"C": 2}, 0, "avg")(x))
-    close(largest, values[:4].reshape(2, 2, 4, 3).max((1, 3))[..., None])
-    close(across, values.reshape(5, 2, 2, 3).mean(2))
+    assert_close(largest, values[:4].reshape(2, 2, 4, 3).max((1, 3))[..., None])
+    assert_close(across, values.reshape(5, 2, 2, 3).mean(2))
     edges = neon.Pooling((3,), padding="same", pool_type="avg")(ng.constant([1, 3, 8], axes(W=3)))
-    close(run(edges)[0], [2, 4, 5.5])
+    assert_close(run(edges)[0], [2, 4, 5.5])
 
 
 # Normalisation and dropout.
@@ -229,13 +237,15 @@ def test_pooling():
 
 @pytest.mark.parametrize(("first", "over"), [("C", (1, 2, 3)), ("F", (1, 3))])
 def test_batch_norm(reference, first, over):
-    (x, values), layer = given(**{first: 3}, N=4, W=2, REC=5), neon.BatchNorm(0.8, 0.01, 2, 3)
-    mean, variance = values.mean(over, keepdims=True), values.var(over, keepdims=True)
-    close(reference.computation(layer(x))(), (values - mean) / np.sqrt(variance + 0.01) * 2 + 3)
+    x, values = given(**{first: 3}, N=4, W=2, REC=5)
+    layer = neon.BatchNorm(0.8, 0.01, 2, 3)
+    mean = values.mean(over, keepdims=True)
+    variance = values.var(over, keepdims=True)
+    assert_close(reference.computation(layer(x))(), (values - mean) / np.sqrt(variance + 0.01) * 2 + 3)
     with neon.Layer.inference_mode_on():
         infer = reference.computation(layer(x))
     for _ in range(2):
-        close(infer(), (values - 0.2 * mean) / np.sqrt(0.8 + 0.2 * variance + 0.01) * 2 + 3)
+        assert_close(infer(), (values - 0.2 * mean) / np.sqrt(0.8 + 0.2 * variance + 0.01) * 2 + 3)
 
 
 @pytest.mark.parametrize("with_cost", [False, True])
@@ -246,17 +256,18 @@ def test_running_statistics_move_once_a_call(reference, with_cost):
     step = reference.computation([cost, update, ng.sequential([update, cost])] if with_cost else update)
     for expected in (0.2, 0.38):
         step()
-        close(reference.get_tensor_view_value(layer.tensors["mean"]), [expected])
+        assert_close(reference.get_tensor_view_value(layer.tensors["mean"]), [expected])
 
 
 def test_layer_norm():
     x, values = given(A=2, N=3, B=5)
     centred = values - values.mean((0, 2), keepdims=True)
-    close(run(neon.LayerNorm()(x))[0], centred / np.sqrt(values.var((0, 2), keepdims=True) + 1e-5))
+    assert_close(run(neon.LayerNorm()(x))[0], centred / np.sqrt(values.var((0, 2), keepdims=True) + 1e-5))
 
 
 def test_dropout_keeps_the_expectation(reference):
-    x, layer = ng.constant(3, axes(F=5000)), neon.Dropout(0.75)
+    x = ng.constant(3, axes(F=5000))
+    layer = neon.Dropout(0.75)
     draw = reference.computation(layer(x))
     first = draw()
     assert set(first) == {0, 4}
@@ -271,6 +282,9 @@ def test_dropout_keeps_the_expectation(reference):
 
 
 # Recurrent layers.
+
+
+# One step of each layer in NumPy. xs is W x, hs is U h, c is the cell state, and b is the bias.
 
 
 def plain_step(xs, hs, h, c, b):
@@ -294,72 +308,82 @@ STEPS = {neon.Recurrent: plain_step, neon.LSTM: lstm_step, neon.GRU: gru_step}
 @pytest.mark.parametrize("kind", STEPS)
 @pytest.mark.parametrize("backward", [False, True])
 def test_recurrent_layers(kind, backward):
-    (x, values), (state, h) = given(N=2, REC=4, F=5), given(G=3, N=2)
+    x, values = given(N=2, REC=4, F=5)
+    state, h = given(G=3, N=2)
     layer = kind(3, INIT, activation=TANH, backward=backward, return_sequence=not backward)
     y = layer(x, init_state=(state, 0) if kind is neon.LSTM else state)
     w, bias, u = y.variables()
     found, w, u, b = run(ng.sequential([ng.assign(bias, ng.normal(bias)), y]), w, u, bias)
-    c, states = 0, []
-    for each in values.transpose(1, 2, 0)[:: -1 if backward else 1]:
+    c = 0
+    states = []
+    steps = values.transpose(1, 2, 0)
+    for each in steps[::-1] if backward else steps:
         h, c = STEPS[kind](w @ each, u @ h, h, c, b[..., None])
         states.append(h)
-    close(found, h if backward else np.stack(states, 1))
+    assert_close(found, h if backward else np.stack(states, 1))
 
 
 def test_init_is_called_for_each_gate():
-    seen, x = [], given(REC=2, F=5)[0]
+    seen = []
+    x = given(REC=2, F=5)[0]
     inner = np.arange(36).reshape(4, 3, 3)
     layer = neon.LSTM(3, lambda axes: seen.append(axes.lengths) or len(seen), inner)
     w, _, u = run(*layer(x).variables())
     assert seen == [(3, 5)] * 4
-    close(w[:, 0, 0], [1, 2, 3, 4])
-    close(u, inner)
-    close(run(neon.GRU(3, 0, inner[1])(x).variables()[2])[0], [inner[1]] * 3)
+    assert_close(w[:, 0, 0], [1, 2, 3, 4])
+    assert_close(u, inner)
+    assert_close(run(neon.GRU(3, 0, inner[1])(x).variables()[2])[0], [inner[1]] * 3)
 
 
 def test_a_decoder_goes_on_from_an_encoders_state():
-    x, layer = given(REC=5, F=3, N=2)[0], neon.LSTM(3, INIT)
+    x = given(REC=5, F=3, N=2)[0]
+    layer = neon.LSTM(3, INIT)
     states = [ng.slice_along_axis(s, x.axes[0], -1) for s in layer(x[:2], return_cell_state=True)]
     whole, rest, stacked = run(layer(x), layer(x[2:], init_state=states), layer(layer(x)))
-    close(rest, whole[:, 2:])
-    close(stacked, run(layer(ng.constant(whole, axes(F=3, REC=5, N=2))))[0])
+    assert_close(rest, whole[:, 2:])
+    assert_close(stacked, run(layer(ng.constant(whole, axes(F=3, REC=5, N=2))))[0])
 
 
 @pytest.mark.parametrize("kind", STEPS)
 def test_training_and_inference_each_carry_their_own_state(reference, kind):
-    values, x = given(REC=4, F=3, N=2)[1], ng.placeholder([ng.make_axis(name="REC"), *axes(F=3, N=2)])
+    values = given(REC=4, F=3, N=2)[1]
+    x = ng.placeholder([ng.make_axis(name="REC"), *axes(F=3, N=2)])
     layer = kind(5, INIT, reset_cells=False)
     y = layer(x)
     train = reference.computation(ng.sequential([neon.Adam(0)(y), y]), x)
     with neon.Layer.inference_mode_on():
         infer = reference.computation(layer(x), x)
         single = reference.computation(layer(ng.constant(values[..., :1], axes(REC=4, F=3, N=1))))
-    start, whole, alone = train(values[:1]), infer(values), single()
-    close(np.concatenate([start, train(values[1:])], 1), whole)
-    close(alone, whole[..., :1])
+    start = train(values[:1])
+    whole = infer(values)
+    alone = single()
+    assert_close(np.concatenate([start, train(values[1:])], 1), whole)
+    assert_close(alone, whole[..., :1])
     carried = [name for name, tensor in layer.tensors.items() if tensor.metadata.get("carried")]
     assert len(carried) == (6 if kind is neon.LSTM else 3)
 
 
 def test_carried_state_needs_whole_batches_of_one_length(reference, monkeypatch):
-    layer, x = neon.Recurrent(1, 1, reset_cells=False), ng.placeholder([*axes(REC=1), neon.ax.N])
+    layer = neon.Recurrent(1, 1, reset_cells=False)
+    x = ng.placeholder([*axes(REC=1), neon.ax.N])
     for length in (3, 2):
         monkeypatch.setattr(neon.ax.N, "length", length)
         step = reference.computation(layer(x), x)
-        close([step(np.ones((1, length))).mean() for _ in range(2)], [1, 2])
+        assert_close([step(np.ones((1, length))).mean() for _ in range(2)], [1, 2])
     with pytest.raises(ValueError, match="needs whole batches of 2"):
         step([[1]])
 
 
 def test_both_directions():
-    x, outputs = given(F=2, REC=3, N=4)[0], []
+    x = given(F=2, REC=3, N=4)[0]
+    outputs = []
     for options in ({}, {"sum_out": True}, {"concat_out": True}):
         outputs.append(neon.BiRNN(1, 0.5, **options)(x))
     flipped = neon.Recurrent(1, 0.5)(x[:, ::-1])
     ahead, back, summed, joined, expected = run(*outputs[0], *outputs[1:], flipped[:, ::-1])
-    close(back, expected)
-    close(summed, ahead + back)
-    close(joined, np.concatenate([ahead, back]))
+    assert_close(back, expected)
+    assert_close(summed, ahead + back)
+    assert_close(joined, np.concatenate([ahead, back]))
     assert [y.shape for y in neon.BiRNN(5, INIT)(outputs[0])] == [(5, 3, 4)] * 2
 
 
@@ -369,21 +393,25 @@ def test_both_directions():
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize("masked", [None, "keys", "pairs"])
 def test_attention(reference, causal, masked):
-    (_, values), (memory, others) = given(N=2, REC=3, F=6), given(N=2, REC=4, G=5)
-    x, seen = ng.placeholder(axes(N=None, REC=None, F=6)), np.ones((2, 3, 4))
+    _, values = given(N=2, REC=3, F=6)
+    memory, others = given(N=2, REC=4, G=5)
+    x = ng.placeholder(axes(N=None, REC=None, F=6))
+    seen = np.ones((2, 3, 4))
     mask = None
     if masked == "keys":
-        seen *= (keys := np.array([[0, 1, 1, 0], [1, 0, 1, 1]]))[:, None]
+        keys = np.array([[0, 1, 1, 0], [1, 0, 1, 1]])
+        seen *= keys[:, None]
         mask = ng.constant(keys, axes(N=2, REC=4))
     elif masked == "pairs":
-        seen *= (pairs := 1 - np.eye(3, 4))
+        pairs = 1 - np.eye(3, 4)
+        seen *= pairs
         mask = ng.constant(pairs, axes(REC=3, KEY=4))
     y = neon.MultiHeadAttention(2, INIT, causal=causal)(x, memory, mask)
     found, q, k, v, out = reference.computation([y, *y.variables()], x)(values)
     powers = np.exp(np.einsum("hdf,ntf,hdg,nsg->hnts", q, values, k, others) / np.sqrt(3))
     powers *= np.tril(seen) if causal else seen
     weights = powers / (powers.sum(-1, keepdims=True) + 1e-30)
-    close(found, np.einsum("hnts,hdg,nsg,fhd->ntf", weights, v, others, out))
+    assert_close(found, np.einsum("hnts,hdg,nsg,fhd->ntf", weights, v, others, out))
 
 
 # Containers.
@@ -391,22 +419,27 @@ def test_attention(reference, causal, masked):
 
 def test_branches_are_matched_and_never_broadcast():
     x, values = given(N=2, F=3)
-    doubled, named = (lambda **given: neon.Linear(2 * np.eye(3), **given)), axes(G=3)
+    named = axes(G=3)
+
+    def doubled(**outputs):
+        return neon.Linear(2 * np.eye(3), **outputs)
+
     sums = [
         neon.ResidualModule([doubled(nout=3), doubled(nout=3)])(x),
         neon.ResidualModule(doubled(axes=named), doubled(nout=3))(x),
     ]
     assert [y.axes.names for y in sums] == [("N", "F"), ("G", "N")]
     for found, expected in zip(run(*sums), [5 * values, 4 * values.T], strict=True):
-        close(found, expected)
+        assert_close(found, expected)
 
 
 def test_parallel():
-    (x, values), (image, pixels) = given(F=3, N=2), given(H=2, C=3)
+    x, values = given(F=3, N=2)
+    image, pixels = given(H=2, C=3)
     dense = neon.Parallel([neon.Linear(1, 2), neon.Identity()])(x)
     joined, channels = run(dense, neon.Parallel([abs, [abs, ng.negative]])(image))
-    close(joined, [values.sum(0), values.sum(0), *values])
-    close(channels, np.concatenate([abs(pixels), -abs(pixels)], 1))
+    assert_close(joined, [values.sum(0), values.sum(0), *values])
+    assert_close(channels, np.concatenate([abs(pixels), -abs(pixels)], 1))
     assert neon.Parallel([neon.Identity()] * 2, None)(x) == [x, x]
 
 
@@ -422,7 +455,8 @@ def test_parallel():
 )
 def test_a_smaller_batch_trains_as_a_whole_one_does(monkeypatch, layers):
     monkeypatch.setattr(neon.ax.N, "length", 3)
-    values, costs = given(N=2, C=2, W=3, REC=3)[1], []
+    values = given(N=2, C=2, W=3, REC=3)[1]
+    costs = []
     for device, batch in (("cpu", neon.ax.N), ("reference", ng.make_axis(2, "N"))):
         ng.seed(1)
         x = ng.placeholder([batch, *axes(C=2, W=3, REC=3)])
@@ -431,17 +465,18 @@ def test_a_smaller_batch_trains_as_a_whole_one_does(monkeypatch, layers):
         with ng.transformers.make_transformer_factory(device)() as transformer:
             step = transformer.computation(ng.sequential([update, cost]), x)
             costs.append([step(values) for _ in range(3)])
-    close(*costs)
+    assert_close(*costs)
 
 
-# Mistakes.
+# User errors.
 
 
-def twice(layer, first, second):
+def apply_twice(layer, first, second):
     return [layer(given(**lengths)[0]) for lengths in (first, second)]
 
 
-def on(layer, *arguments, **lengths):
+def apply(layer, *arguments, **lengths):
+    """Call a layer on a random constant with these axes."""
     return layer(given(**lengths)[0], *arguments)
 
 
@@ -452,20 +487,23 @@ def on(layer, *arguments, **lengths):
         (lambda: neon.Linear(INIT, 0), "nout must be a whole number of at least 1, not 0"),
         (lambda: neon.Linear(INIT, 2, axes(Y=3)), r"nout is 2, but the axes are \(Y: 3\)"),
         (lambda: neon.Linear(INIT, 2, name=3), "name is a string"),
-        (lambda: on(neon.Linear(np.ones((3, 2)), 2), F=3), r"shape \(3, 2\) does not fit"),
-        (lambda: on(neon.Linear(neon.GlorotInit, 2), F=3), r"make one, as in GlorotInit\(\)"),
-        (lambda: on(neon.Linear(None, 2), F=3), "expected a number or an array"),
+        (lambda: apply(neon.Linear(np.ones((3, 2)), 2), F=3), r"shape \(3, 2\) does not fit"),
+        (lambda: apply(neon.Linear(neon.GlorotInit, 2), F=3), r"make one, as in GlorotInit\(\)"),
+        (lambda: apply(neon.Linear(None, 2), F=3), "expected a number or an array"),
         (lambda: neon.Affine(INIT, 2, activation=neon.Tanh), r"make one, as in Tanh\(\)"),
         (lambda: neon.Sequential([TANH, "relu"]), "item 1 of layers must be a layer"),
         (lambda: neon.Sequential(TANH), "must be a list"),
-        (lambda: twice(neon.Affine(INIT, 2, name="fc"), {"F": 3}, {"F": 4}), "Affine 'fc' made its weights"),
-        (lambda: twice(neon.Linear(INIT, 2), {"F": 3}, {"G": 3}), "other axes"),
-        (lambda: twice(neon.BatchNorm(), {"F": 3, "N": 2}, {"F": 3, "G": 1, "N": 2}), "other axes"),
-        (lambda: twice(neon.Convolution((1, 2), INIT), {"C": 3}, {"C": 2}), "other axes"),
+        (
+            lambda: apply_twice(neon.Affine(INIT, 2, name="fc"), {"F": 3}, {"F": 4}),
+            "Affine 'fc' made its weights",
+        ),
+        (lambda: apply_twice(neon.Linear(INIT, 2), {"F": 3}, {"G": 3}), "other axes"),
+        (lambda: apply_twice(neon.BatchNorm(), {"F": 3, "N": 2}, {"F": 3, "G": 1, "N": 2}), "other axes"),
+        (lambda: apply_twice(neon.Convolution((1, 2), INIT), {"C": 3}, {"C": 2}), "other axes"),
         (lambda: neon.Dropout(0), "keep must be a number above 0 and at most 1"),
         (lambda: neon.Dropout(1.5), "keep must be"),
         (lambda: neon.BatchNorm(rho=2), "rho must be"),
-        (lambda: on(neon.BatchNorm(), F=3), "no axis to take statistics over"),
+        (lambda: apply(neon.BatchNorm(), F=3), "no axis to take statistics over"),
         (lambda: neon.UniformInit(1, 0), "low must be at most high"),
         (lambda: neon.LookupTable(4, 2, INIT, pad_idx=4), "pad_idx must be below"),
         (lambda: neon.Convolution((3, 3, 2), INIT, padding="half"), "unknown padding 'half'"),
@@ -473,30 +511,36 @@ def on(layer, *arguments, **lengths):
         (lambda: neon.Convolution((3, 3, 2), INIT, (1, 2, 3)), "strides must be .* each of H, W"),
         (lambda: neon.Convolution((3, 3, 2), INIT, {"str_h": 2}), "strides must be"),
         (lambda: neon.Convolution((3,), INIT), "filter_shape is"),
-        (lambda: on(neon.Convolution((3, 3, 2), INIT), C=1, W=5), "axis 'H', which the input lacks"),
-        (lambda: on(neon.Convolution((3, 2), INIT), F=2, W=5), "no axis 'C'"),
-        (lambda: on(neon.Convolution((9, 2), INIT), W=3), "spans 9 along axis 'W', but the input has only 3"),
-        (lambda: on(neon.Convolution((3, 2), INIT, 1, 1, 3), W=4), "spans 7 .* only 6 with its padding"),
-        (lambda: on(neon.Pooling((4,)), W=3), "spans 4 along axis 'W'"),
+        (lambda: apply(neon.Convolution((3, 3, 2), INIT), C=1, W=5), "axis 'H', which the input lacks"),
+        (lambda: apply(neon.Convolution((3, 2), INIT), F=2, W=5), "no axis 'C'"),
+        (
+            lambda: apply(neon.Convolution((9, 2), INIT), W=3),
+            "spans 9 along axis 'W', but the input has only 3",
+        ),
+        (lambda: apply(neon.Convolution((3, 2), INIT, 1, 1, 3), W=4), "spans 7 .* only 6 with its padding"),
+        (lambda: apply(neon.Pooling((4,)), W=3), "spans 4 along axis 'W'"),
         (lambda: neon.Affine(INIT, 2, neon.Rectlin()), "bias_init .* is Rectlin; .* as activation="),
         (lambda: neon.Affine(INIT, 2, ng.gelu), "bias_init .* is gelu"),
         (lambda: neon.Recurrent(3, INIT, neon.Tanh()), "init_inner .* is Tanh; .* as activation="),
         (lambda: neon.LSTM(3, INIT, neon.Tanh), "init_inner .* is Tanh"),
         (lambda: neon.Pooling(2), "pool_shape must be a tuple"),
         (lambda: neon.Pooling((2, 2), pool_type="min"), "pool_type is"),
-        (lambda: on(neon.LSTM(2, INIT), F=3), "needs the axis 'REC'"),
-        (lambda: on(neon.LSTM(2, INIT), 0, REC=3), r"init_state must be \(hidden, cell\)"),
-        (lambda: on(neon.GRU(2, INIT), given(G=3)[0], REC=3), "init_state does not fit"),
+        (lambda: apply(neon.LSTM(2, INIT), F=3), "needs the axis 'REC'"),
+        (lambda: apply(neon.LSTM(2, INIT), 0, REC=3), r"init_state must be \(hidden, cell\)"),
+        (lambda: apply(neon.GRU(2, INIT), given(G=3)[0], REC=3), "init_state does not fit"),
         (lambda: neon.BiRNN(2, INIT, sum_out=True, concat_out=True), "choose one"),
-        (lambda: on(neon.MultiHeadAttention(2, INIT), REC=2, F=3), "among 2 heads"),
-        (lambda: on(neon.MultiHeadAttention(1, INIT), None, given(F=3)[0], REC=2, F=3), "extra axis 'F'"),
-        (lambda: on(neon.ResidualModule(neon.Linear(INIT, 2)), F=3), "cannot add branches"),
-        (lambda: on(neon.ResidualModule(neon.Linear(INIT, axes=axes(G=3))), F=3), "cannot add branches"),
-        (lambda: on(neon.ResidualModule(neon.GRU(3, INIT, return_sequence=False)), F=3, REC=2), "cannot add"),
+        (lambda: apply(neon.MultiHeadAttention(2, INIT), REC=2, F=3), "among 2 heads"),
+        (lambda: apply(neon.MultiHeadAttention(1, INIT), None, given(F=3)[0], REC=2, F=3), "extra axis 'F'"),
+        (lambda: apply(neon.ResidualModule(neon.Linear(INIT, 2)), F=3), "cannot add branches"),
+        (lambda: apply(neon.ResidualModule(neon.Linear(INIT, axes=axes(G=3))), F=3), "cannot add branches"),
+        (
+            lambda: apply(neon.ResidualModule(neon.GRU(3, INIT, return_sequence=False)), F=3, REC=2),
+            "cannot add",
+        ),
         (lambda: neon.Parallel([TANH], "sum"), "mode is"),
-        (lambda: on(neon.Parallel([TANH, TANH]), A=2, B=3), "which axis to join"),
+        (lambda: apply(neon.Parallel([TANH, TANH]), A=2, B=3), "which axis to join"),
     ],
 )
-def test_a_mistake_names_the_users_line(make, message):
+def test_a_user_error_names_the_users_line(make, message):
     with pytest.raises(ValueError, match=rf"test_neon_layers\.py:\d+: .*{message}"):
         make()

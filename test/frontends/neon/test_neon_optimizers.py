@@ -21,13 +21,17 @@ def reference():
 
 
 def bowl(dtype=None):
-    """A variable, and a cost for each sample. The gradient of their mean is the variable."""
+    """Return a variable, and a cost for each sample. The gradient of the mean cost equals the variable."""
     w = ng.variable([F], dtype, START)
     return w, ng.sum(ng.square(w)) * ng.constant([0.25, 0.75], [N])
 
 
-def kept_by(optimizer, update):
+def state_of(optimizer, update):
+    """Return the optimiser's own tensors that an update uses."""
     return [op for op in reachable([update]) if op.metadata.get("optimizer") is optimizer]
+
+
+# Each optimiser's direction in NumPy, at step t, for a cost whose gradient is w. They update `state`.
 
 
 def momentum(w, state, t, nesterov=False):
@@ -63,14 +67,17 @@ def adagrad(w, state, t):
     ],
 )
 def test_formulas(transformer, make, direction, names):
-    (w, cost), optimizer = bowl(), make()
-    update, expected, state = optimizer(cost), START, np.zeros((2, 3))
+    w, cost = bowl()
+    optimizer = make()
+    update = optimizer(cost)
+    expected = START
+    state = np.zeros((2, 3))
     step = transformer.computation(ng.sequential([update, w]))
     for t in range(1, 5):
         expected = expected - 0.1 * direction(expected, state, t)
         np.testing.assert_allclose(step(), expected, rtol=2e-6, atol=1e-6)
-    assert sorted(op.name for op in kept_by(optimizer, update)) == names
-    assert all(op.metadata["variable"] is w for op in kept_by(optimizer, update))
+    assert sorted(op.name for op in state_of(optimizer, update)) == names
+    assert all(op.metadata["variable"] is w for op in state_of(optimizer, update))
 
 
 @pytest.mark.parametrize(
@@ -100,13 +107,17 @@ def test_clipping(reference, options, expected):
 
 
 def test_several_costs_share_each_variables_state(reference):
-    a, b, optimizer = ng.variable(()), ng.variable(()), neon.Adam(1)
+    a = ng.variable(())
+    b = ng.variable(())
+    optimizer = neon.Adam(1)
     both, one = (reference.computation([optimizer(a + b, chosen), a, b]) for chosen in (None, {a}))
-    one(), one()
+    one()
+    one()
     assert both()[1:] == pytest.approx((-3, -1))  # Each steps by 1 only if its own count corrects it.
 
 
 def rates(transformer, rate, **options):
+    """Return the learning rate of the first five steps, as the moves of a variable with a gradient of -1."""
     w = ng.variable((), np.float64)
     step = transformer.computation(ng.sequential([SGD(rate, **options)(-w), w]))
     return np.diff([0, *(step() for _ in range(5))])
@@ -132,26 +143,31 @@ def test_policies(reference, policy, expected):
 
 
 def test_the_rate_or_the_iteration_may_be_fed(reference):
-    w, fed = ng.variable(()), ng.placeholder(())
+    w = ng.variable(())
+    fed = ng.placeholder(())
     halving = SGD({"name": "exp", "base_lr": 8, "gamma": 0.5}, iteration=fed)
-    assert not kept_by(halving, update := halving(w))
+    update = halving(w)
+    assert not state_of(halving, update)
     assert reference.computation([update, w], fed)(2)[1] == -2
     assert reference.computation([SGD(fed)(w), w], fed)(5)[1] == -7
 
 
 def test_the_count_is_exact_beyond_float32(transformer):
-    w, far = ng.variable(()), 2**24
+    w = ng.variable(())
+    far = 2**24
     optimizer = SGD({"name": "schedule", "base_lr": 1, "gamma": 0, "schedule": [far + 1]})
-    (count,) = kept_by(optimizer, update := optimizer(w))
+    update = optimizer(w)
+    (count,) = state_of(optimizer, update)
     transformer.computation(ng.assign(count, far))()
     step = transformer.computation([update, count, w])
     assert [step()[1:] for _ in range(2)] == [(far + 1, -1), (far + 2, -1)]
 
 
 def test_narrow_variables_have_float32_state(reference):
-    (w, cost), optimizer = bowl(np.float16), neon.Adagrad(0.5)
+    w, cost = bowl(np.float16)
+    optimizer = neon.Adagrad(0.5)
     update = optimizer(cost)
-    assert [op.dtype for op in kept_by(optimizer, update)] == [np.float32]
+    assert [op.dtype for op in state_of(optimizer, update)] == [np.float32]
     np.testing.assert_array_equal(reference.computation([update, w])()[1], [0.5, -1.5, 0])
 
 
@@ -171,6 +187,6 @@ def test_narrow_variables_have_float32_state(reference):
         (lambda: SGD(1)(ng.constant(1), [ng.constant(2)]), "updates variables"),
     ],
 )
-def test_a_mistake_names_the_users_line(make, message):
+def test_a_user_error_names_the_users_line(make, message):
     with pytest.raises(ValueError, match=rf"test_neon_optimizers\.py:\d+: .*{message}"):
         make()

@@ -1,4 +1,4 @@
-"""Checkpoints."""
+"""Saving and restoring checkpoints with `neon.Saver`."""
 
 import json
 import os
@@ -31,6 +31,7 @@ def file(tmp_path):
 
 
 def save(transformer, computation, file, **options):
+    """Write a checkpoint, and return its arrays by name."""
     saver = neon.Saver()
     saver.setup_save(transformer, computation, **options)
     saver.save(file)
@@ -89,8 +90,10 @@ def test_every_type_and_shape_comes_back(transformer, file):
         dtypes = ["bf16", np.float16, np.float64, np.int64, np.uint8, bool]
         return [ng.variable(map(ng.make_axis, shape), dtype, value) for shape in shapes for dtype in dtypes]
 
-    save(transformer, old := tensors(1), file)
-    restore(transformer, new := tensors(0), file)
+    old = tensors(1)
+    new = tensors(0)
+    save(transformer, old, file)
+    restore(transformer, new, file)
     for before, after in zip(old, new, strict=True):
         assert (
             transformer.get_tensor_view_value(after).tobytes() == np.ones(after.shape, before.dtype).tobytes()
@@ -99,7 +102,10 @@ def test_every_type_and_shape_comes_back(transformer, file):
 
 @pytest.mark.parametrize("steps", [0, 2])
 def test_training_goes_on_from_a_checkpoint(file, steps):
-    first, second, old, new = Network(), Network(), reference(), reference()
+    first = Network()
+    second = Network()
+    old = reference()
+    new = reference()
     step = first.bound(old, first.training)
     for _ in range(steps):
         step(next(first.batches))
@@ -121,7 +127,9 @@ def test_a_loop_over_passes_resumes_with_the_next_pass(file):
 
 
 def test_a_training_checkpoint_serves_inference_at_another_batch_size(file):
-    trained, old, new = Network(), reference(), reference()
+    trained = Network()
+    old = reference()
+    new = reference()
     neon.loop_train(trained.batches, trained.bound(old, trained.training), [])
     save(old, trained.training, file)
     expected = trained.bound(old, trained.inference)({"x": X})["y"]
@@ -145,9 +153,11 @@ def test_axes_are_restored_by_name(file, saved, wanted, order):
         axes = [ng.make_axis(2, None if name == "_" else name) for name in names]
         return ng.variable(axes, initial_value=value)
 
-    values, transformer = np.arange(8).reshape(2, 2, 2), reference()
+    values = np.arange(8).reshape(2, 2, 2)
+    transformer = reference()
     save(reference(), tensor(saved, values), file)
-    restore(transformer, w := tensor(wanted, 0), file)
+    w = tensor(wanted, 0)
+    restore(transformer, w, file)
     np.testing.assert_array_equal(transformer.get_tensor_view_value(w), values.transpose(order))
 
 
@@ -156,7 +166,8 @@ def test_a_mismatch_is_named_in_full_and_changes_nothing(file, tmp_path):
         return [ng.variable(ng.make_axis(n), dtype, value).named(name) for name, (n, dtype) in kinds.items()]
 
     save(reference(), tensors(1, a=(1, "f32"), b=(2, "f32"), c=(1, "f32"), d=(1, "f32")), file)
-    transformer, other = reference(), tensors(0, a=(1, "f32"), b=(3, "f32"), c=(1, "f64"), e=(1, "f32"))
+    transformer = reference()
+    other = tensors(0, a=(1, "f32"), b=(3, "f32"), c=(1, "f64"), e=(1, "f32"))
     before = save(transformer, other, tmp_path / "before")
     with pytest.raises(ValueError, match="nothing was restored") as raised:
         restore(transformer, other, file)
@@ -210,8 +221,9 @@ def test_a_bad_file_is_refused(file, content, message):
         restore(reference(), [], file)
 
 
-def test_mistakes(file):
-    (closed := reference()).close()
+def test_user_errors(file):
+    closed = reference()
+    closed.close()
     for attempt, message in [
         (lambda: neon.Saver().save(file), "call setup_save"),
         (lambda: neon.Saver().restore(), "call setup_restore"),
@@ -239,17 +251,19 @@ def test_the_old_file_stays_until_the_new_one_is_on_disk(file, monkeypatch):
 
 
 def test_version_1_still_opens(file):
-    network, transformer = Network(), reference()
+    network = Network()
+    transformer = reference()
     restore(transformer, network.training, VERSION_1, dataset=network.batches)
     saved = save(transformer, network.training, file)
     np.testing.assert_equal(saved, safetensors.numpy.load_file(VERSION_1))
     assert (saved["GradientDescentMomentum_0/step"], len(list(network.batches))) == (2, 4)
 
 
-@pytest.mark.schedules_of("host")  # As the processes that it starts have.
+@pytest.mark.schedules_of("host")  # The process that it starts has the host's schedules too.
 def test_a_killed_run_ends_with_the_same_bits(tmp_path):
-    """The whole run has no seed either, so the one that is killed takes over from its first checkpoint."""
-    whole, killed = tmp_path / "whole", tmp_path / "killed"
+    """Neither run has a seed, so the killed run starts from a copy of the whole run's first checkpoint."""
+    whole = tmp_path / "whole"
+    killed = tmp_path / "killed"
     resumable.train(whole, lambda iteration, _: iteration == 2 and shutil.copy(whole, killed))
     command = [sys.executable, resumable.__file__, killed, "5"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:

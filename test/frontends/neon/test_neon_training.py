@@ -23,7 +23,7 @@ def shared_state(monkeypatch):
 
 
 class Fit:
-    """Learns y = 2 x."""
+    """A one-weight model that learns y = 2 x, with its data and its computations."""
 
     def __init__(self, iterations, rate=0.01):
         self.transformer = ng.transformers.make_transformer()
@@ -57,6 +57,8 @@ def rows(log):
 
 
 def stop_at(last):
+    """Return a callback that interrupts training after a given iteration."""
+
     def callback(iteration, metrics):
         if iteration == last:
             raise KeyboardInterrupt
@@ -89,7 +91,8 @@ def test_an_input_may_give_only_its_length():
 
 def test_evaluation_weighs_examples_equally(transformer):
     batches = neon.ArrayIterator(DATA, 4)
-    x = (inputs := batches.make_placeholders())["x"]
+    inputs = batches.make_placeholders()
+    x = inputs["x"]
     outputs = {"each": x, "mean": ng.mean(x, out_axes=()), "big": ng.greater(x, 7, bool), "none": None}
     result = neon.loop_eval(batches, neon.make_bound_computation(transformer, outputs, inputs))
     assert result == pytest.approx({"each": 4.5, "mean": 4.5, "big": 0.2})
@@ -141,7 +144,8 @@ def test_callbacks_are_called_in_order_and_finished_after_an_error():
 
 @pytest.mark.parametrize("bar", [False, True])
 def test_the_default_callbacks(tmp_path, capsys, bar):
-    log, lengths = tmp_path / "log.jsonl", []
+    log = tmp_path / "log.jsonl"
+    lengths = []
     log.write_text('{"iteration": 1, "of": "another run"}\n')
     Fit(7).run(log, [lambda *_: lengths.append(len(rows(log)))], bar)
     assert lengths == [row["iteration"] for row in rows(log)] == [1, 2, 3, 4, 5, 6, 7]
@@ -163,13 +167,15 @@ def test_a_resumed_run_has_the_same_log(tmp_path):
     ng.seed(1)
     Fit(8).run(tmp_path / "whole")
     ng.seed(1)
-    log, fit = tmp_path / "resumed", Fit(8)
+    log = tmp_path / "resumed"
+    fit = Fit(8)
     with pytest.raises(KeyboardInterrupt):
         fit.run(log, [fit.checkpoint(tmp_path / "state"), stop_at(5)])
     log.write_text(log.read_text() + '{"iterat')
     for expected in ([4, 5, 6, 7, 8], []):
         ng.seed(2)
-        fit, steps = Fit(8), {}
+        fit = Fit(8)
+        steps = {}
         fit.run(log, [steps.__setitem__, fit.checkpoint(tmp_path / "state")])
         assert list(steps) == expected
         assert log.read_text() == (tmp_path / "whole").read_text()
@@ -194,10 +200,13 @@ def test_a_loop_over_passes_resumes(tmp_path, same_objects, iterations, stop, fi
         return run
 
     program("whole")(stop_at(None))
-    run, steps, total = program("resumed"), {}, 3 * (iterations or 3)
+    run = program("resumed")
+    steps = {}
+    total = 3 * (iterations or 3)
     with pytest.raises(KeyboardInterrupt):
         run(stop_at(stop))
-    (run if same_objects else program("resumed"))(steps.__setitem__)
+    resume = run if same_objects else program("resumed")
+    resume(steps.__setitem__)
     if same_objects and stop == 2:  # Nothing was saved yet.
         first = 3
     assert list(steps) == list(range(first, total + 1))
@@ -208,7 +217,8 @@ def test_a_loop_over_passes_resumes(tmp_path, same_objects, iterations, stop, fi
 
 def test_callbacks_may_be_made_anew_for_each_pass(tmp_path):
     for passes, expected in [(1, [1, 2, 3]), (3, [4, 5, 6, 7, 8, 9]), (3, [])]:
-        fit, steps = Fit(None), {}
+        fit = Fit(None)
+        steps = {}
         for _ in range(passes):
             fit.run(tmp_path / "log", [steps.__setitem__, fit.checkpoint(tmp_path / "state")])
         assert list(steps) == expected
@@ -216,7 +226,8 @@ def test_callbacks_may_be_made_anew_for_each_pass(tmp_path):
 
 
 def test_each_computation_counts_its_own_steps_across_passes():
-    batches, seen = neon.ArrayIterator(DATA, 5), []
+    batches = neon.ArrayIterator(DATA, 5)
+    seen = []
     inputs = batches.make_placeholders(include_iteration=True)
     for _ in range(2):
         echo = neon.make_bound_computation(ng.transformers.make_transformer(), inputs, inputs)
@@ -227,7 +238,8 @@ def test_each_computation_counts_its_own_steps_across_passes():
 
 def test_a_layer_with_the_targets_axes_learns_each_target():
     batches = neon.ArrayIterator({"x": np.eye(2), "y": np.diag([1, -1])}, 2, 1)
-    inputs, transformer = batches.make_placeholders(), ng.transformers.make_transformer()
+    inputs = batches.make_placeholders()
+    transformer = ng.transformers.make_transformer()
     layer = neon.Affine(0, axes=inputs["y"].axes)
     update = neon.GradientDescentMomentum(1)(ng.squared_L2(layer(inputs["x"]) - inputs["y"]))
     neon.loop_train(batches, neon.make_bound_computation(transformer, {"update": update}, inputs), [])
@@ -237,7 +249,8 @@ def test_a_layer_with_the_targets_axes_learns_each_target():
 def test_the_learning_curve_covers_a_resumed_run(tmp_path, monkeypatch):
     from matplotlib.figure import Figure
 
-    drawn, save = [], Figure.savefig
+    drawn = []
+    save = Figure.savefig
 
     def savefig(figure, *arguments, **options):
         drawn.append({panel.get_ylabel(): list(panel.lines[0].get_xdata()) for panel in figure.axes})
@@ -251,8 +264,9 @@ def test_the_learning_curve_covers_a_resumed_run(tmp_path, monkeypatch):
     assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_mistakes_with_callbacks_are_found_before_training(tmp_path, monkeypatch):
-    fit, absent = Fit(3), tmp_path / "absent"
+def test_user_errors_with_callbacks_are_found_before_training(tmp_path, monkeypatch):
+    fit = Fit(3)
+    absent = tmp_path / "absent"
     for attempt, message in [
         (lambda: neon.make_default_callbacks(None, None, 1, fit.evaluate, 3), "name the training cost"),
         (lambda: neon.make_default_callbacks(None, None, 0, fit.train, 3), "frequency must be"),
