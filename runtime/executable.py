@@ -61,10 +61,10 @@ class RestoredModel:
 
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
-    _general: Variant
-    _specializer: Specializer | None
-    _variables: Sequence[Array] = ()
-    _calls: int = 0
+    general: Variant
+    specializer: Specializer | None
+    variables: Sequence[Array] = ()
+    calls: int = 0
 
 
 class Executable:
@@ -85,27 +85,27 @@ class Executable:
         self.outputs = model.outputs
         self._device = DEVICES[device]() if isinstance(device, str) else device
         self._options = options
-        self._specializer = model._specializer
+        self._specializer = model.specializer
         self._specialized = SpecializationCache[SpecializationKey, Variant](MAX_SPECIALIZATIONS)
         self._lock = threading.RLock()
         self._compilations = 0
 
         # A program that draws random numbers takes the call's number as an argument.
-        self._call_numbers = count(model._calls)
+        self._call_numbers = count(model.calls)
         self._unused_calls: deque[int] = deque()
         """Call numbers that were taken and given back, which later calls use first."""
 
-        if model._variables and not isinstance(model, RestoredModel):
+        if model.variables and not isinstance(model, RestoredModel):
             self._model = model
         self._is_on_ranks = device == "hetr"
-        self._initial_values = model._variables
-        self._variables = [self._device.allocate(value.shape, value.dtype) for value in model._variables]
+        self._initial_values = model.variables
+        self._variables = [self._device.allocate(value.shape, value.dtype) for value in model.variables]
         self._rewind()
 
         self._general: Variant | None = None
         self._latest_call: tuple[Runner, Mapping[str, int]] | None = None
         """The runner and the lengths that `stats` describes."""
-        general = model._general
+        general = model.general
         if isinstance(general, NeedsInputs):
             debug(Debug.TIMES, lambda: f"compiling at the first call, because {general}")
             return
@@ -171,9 +171,9 @@ class Executable:
         if self._is_on_ranks:
             from ngraph.runtime.mpi.job import job
 
-            job().from_first("saves a model", lambda: model._save(path, values, next_call))
+            job().from_first("saves a model", lambda: model.save_with_state(path, values, next_call))
         else:
-            model._save(path, values, next_call)
+            model.save_with_state(path, values, next_call)
 
     def __reduce__(self) -> NoReturn:
         raise NGraphError(

@@ -245,7 +245,7 @@ def _export(args: argparse.Namespace) -> None:
     from ngraph.runtime.export import export
 
     options = Options(default_threads(), target=args.target, strict=args.strict)
-    linking_advice = export(_load(args), args.name, args.output, options)
+    linking_advice = export(_load(args)._runtime_model, args.name, args.output, options)
     if linking_advice:
         print(linking_advice, file=sys.stderr)
 
@@ -301,7 +301,7 @@ def _verify(args: argparse.Namespace) -> int:
         tolerance=args.tolerance,
         strict=args.strict,
     )
-    return 0 if verify(model, comparison) else 1
+    return 0 if verify(model._runtime_model, comparison) else 1
 
 
 def _profile(args: argparse.Namespace) -> None:

@@ -53,7 +53,7 @@ def _pure_program(model: Model, comparison: Comparison) -> tuple[Program, Mappin
     variables' new values plain outputs. Also return the values of its dynamic dimensions, and a comparison
     that feeds those further inputs.
     """
-    program, lengths = model._program_for(comparison.inputs)
+    program, lengths = model.program_for(comparison.inputs)
     module = program.module.clone()
     if program.counts_calls or program.state:
         function = functions(module)[0]

@@ -60,7 +60,7 @@ def compile_file(
     with recording() as dependencies:
         model = load()
     executable = Executable(model, "cpu", options)
-    has_state = model._variables or model._calls
+    has_state = model.variables or model.calls
     if executable._general and not has_state and dependencies.can_be_checked() and is_as_imported():
         _store_entry(key, dependencies, model, executable._general)
     return executable
@@ -92,7 +92,7 @@ def _store_entry(key: Key, dependencies: Dependencies, model: Model, general: Va
         program_digest=runner.digest,
         inputs=model.inputs,
         outputs=model.outputs,
-        can_specialize=model._specializer is not None,
+        can_specialize=model.specializer is not None,
         guards=general.guards,
         nesting=general.nesting,
         counts_calls=general.counts_calls,
@@ -105,7 +105,7 @@ def _lazy_specializer(entry: _IndexEntry, reload: Callable[[], Model]) -> Specia
 
     @cache
     def model_specializer() -> Specializer:
-        specializer = _reload_unchanged(entry.dependencies, reload)._specializer
+        specializer = _reload_unchanged(entry.dependencies, reload).specializer
         assert specializer is not None
         return specializer
 

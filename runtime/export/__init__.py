@@ -48,7 +48,7 @@ def export(model: Model, name: str, folder: Path, options: Options) -> str | Non
         raise ArgumentError(f"cannot make the folder {folder}: a file has that name")
     # "host" means the named target nearest to this CPU, since a library can check for its instructions.
     target_name = host_family() if options.target == "host" else str(options.target)
-    target, program = find_cpu(target_name), model._program()
+    target, program = find_cpu(target_name), model.program()
     _check_exportable(program, target_name)
     symbols = _exported_symbols(name, target.is_wasm)
 

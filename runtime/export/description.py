@@ -87,7 +87,7 @@ class ExportedModel:
     @staticmethod
     def of(name: str, model: Model, main: kernels.Interface) -> ExportedModel:
         """Describe a model, given the interface of its lowered main function."""
-        program = model._program()
+        program = model.program()
         inputs = map(ExportedTensor, program.inputs, program.input_types)
         outputs = [
             ExportedTensor(spec, type, main.kept.get(spec.name))
@@ -101,7 +101,7 @@ class ExportedModel:
             outputs,
             main,
             program.counts_calls,
-            model._calls,
+            model.calls,
         )
 
 

@@ -45,7 +45,7 @@ def remove_a_launched_function(module):
     ],
 )
 def test_a_fault_that_a_later_pass_makes_is_seen(change):
-    module = ng.load(MLP)._program().module
+    module = ng.load(MLP)._runtime_model.program().module
     verifier = Reverifier()
     pipeline.run(pipeline.CPU_SCHEDULE, module, "host")
     verifier.verify(module)

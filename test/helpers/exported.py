@@ -14,13 +14,13 @@ HERE = Path(__file__).parent
 
 def exported(model, folder, target="host", name="net"):
     """Export and link a model, and return the folder."""
-    assert export(model, name, folder, Options(2, target=target)) is None
+    assert export(model._runtime_model, name, folder, Options(2, target=target)) is None
     return folder
 
 
 def c_program(model, folder, *flags, compiler="cc"):
     """Compile export_driver.c for a model with no data-dependent shapes, and return the program's path."""
-    lengths = [f"lengths[{i}]" for i in range(len(model._program().shape_guards().sources))]
+    lengths = [f"lengths[{i}]" for i in range(len(model._runtime_model.program().shape_guards().sources))]
     tensors = [
         *(f"inputs[{i}]" for i in range(len(model.inputs))),
         *(f"outputs[{i}]" for i in range(len(model.outputs))),
@@ -35,7 +35,7 @@ def c_arguments(model, folder, feed, like, threads=2, contexts=1):
     """Write the inputs to files, and return the C program's arguments. `like` has the outputs' shapes."""
     for i, x in enumerate(feed):
         x.tofile(folder / f"input{i}")
-    lengths = model._program().shape_guards().bind(feed).values()
+    lengths = model._runtime_model.program().shape_guards().bind(feed).values()
     sizes = [*lengths, *(x.nbytes for x in (*feed, *like))]
     return [str(number) for number in (threads, contexts, len(lengths), len(feed), *sizes)]
 

@@ -203,7 +203,7 @@ def test_a_dropped_computation_is_freed_at_once():
         total = ng.variable([ng.make_axis(9)])
         step = transformer.computation(ng.assign(total, total + 1))
         step()
-        references = list(map(weakref.ref, (step._code, transformer._memory_of(total), transformer)))
+        references = list(map(weakref.ref, (step._code, transformer._state.memory_of(total), transformer)))
         del transformer, step
         assert [reference() for reference in references] == [None] * 3
 
@@ -214,7 +214,7 @@ def test_no_thread_sees_the_batch_axis_made_dynamic_for_a_short_batch(monkeypatc
     x = ng.placeholder(batch)
     padded = ng.pad(x, [1])
     transformer = ng.transformers.make_transformer_factory("reference")()
-    capture = transformer._capture
+    capture = transformer._state.capture
     seen = []
     readers = []
 
@@ -225,7 +225,7 @@ def test_no_thread_sees_the_batch_axis_made_dynamic_for_a_short_batch(monkeypatc
         readers[-1].join(0.1)
         return capture(*arguments)
 
-    monkeypatch.setattr(transformer, "_capture", watched)
+    monkeypatch.setattr(transformer._state, "capture", watched)
     assert transformer.computation(padded, x)([1, 2]).tolist() == [0, 1, 2, 0]
     for reader in readers:
         reader.join()
@@ -237,7 +237,7 @@ def test_closing_a_transformer_frees_its_variables_though_a_computation_is_kept(
     with ng.transformers.make_transformer() as transformer:
         step = transformer.computation(ng.assign(total, total + 1))
         step()
-        memory = weakref.ref(transformer._memory_of(total))
+        memory = weakref.ref(transformer._state.memory_of(total))
         stats = step.stats
     gc.collect()
     assert (memory(), step.stats) == (None, stats)
