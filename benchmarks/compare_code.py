@@ -1,11 +1,12 @@
 """Show that a refactoring leaves the generated code as it was at another commit.
 
 It writes the LLVM IR and the CUDA source of ResNet-50, MiniLM and a training step to build/code, once for
-each side, and exits with 1 if they differ.
+each side, and exits with 1 if they differ in anything but comments.
 """
 
 import argparse
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -53,6 +54,8 @@ def write_code(folder: Path):
         for language, pipeline in PIPELINES.items():
             flags = [f"{name}.mlir", "-p", pipeline, "-t", language, "-o", f"{name}.{language}"]
             subprocess.run([sys.executable, "-c", NGRAPH_OPT, *flags], cwd=folder, check=True)
+        cuda = folder / f"{name}.cuda"
+        cuda.write_text(re.sub(r"^ *//.*\n", "", cuda.read_text(), flags=re.MULTILINE))
 
 
 def main():

@@ -15,9 +15,12 @@ def operations(path, feed) -> int:
     """Of a model's dots and convolutions as it defines them, at these inputs. A multiply-add is two."""
     import ngraph as ng
     from ngraph.dialects import tensor_axes as axes
-    from ngraph.runtime.inspection.profile.operations import defined
+    from ngraph.runtime.inspection.profile.operations import graph_arithmetic
 
     module = ng.load(path, shapes={name: x.shape for name, x in feed.items()})._runtime_model.general.module
     return sum(
-        each.times for op in module.walk() if isinstance(op, axes.DotOp | axes.ConvOp) for each in defined(op)
+        each.times
+        for op in module.walk()
+        if isinstance(op, axes.DotOp | axes.ConvOp)
+        for each in graph_arithmetic(op)
     )

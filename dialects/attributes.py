@@ -83,7 +83,7 @@ class Bound(NamedTuple):
         return Bound(position, parse_length(parser))
 
 
-class Spelled(SpacedOpaqueSyntaxAttribute, Data[T], Generic[T], metaclass=Nominal):
+class TextAttr(SpacedOpaqueSyntaxAttribute, Data[T], Generic[T], metaclass=Nominal):
     """The base of an attribute that holds one Python value, and has a text form of its own."""
 
     def spelling(self) -> str:
@@ -101,7 +101,7 @@ class Spelled(SpacedOpaqueSyntaxAttribute, Data[T], Generic[T], metaclass=Nomina
         return self
 
 
-class SpelledList(Spelled[tuple[T, ...]], Generic[T]):
+class TextListAttr(TextAttr[tuple[T, ...]], Generic[T]):
     """The base of an attribute that holds a tuple, written `[a, b, ...]`."""
 
     def spelling(self) -> str:
@@ -109,7 +109,7 @@ class SpelledList(Spelled[tuple[T, ...]], Generic[T]):
 
 
 @irdl_attr_definition
-class NameAttr(Spelled[str]):
+class NameAttr(TextAttr[str]):
     """One name: of an axis, a function such as `add`, or an element type."""
 
     name = "ng.name"
@@ -124,7 +124,7 @@ class NameAttr(Spelled[str]):
 
 
 @irdl_attr_definition
-class NamesAttr(SpelledList[str]):
+class NamesAttr(TextListAttr[str]):
     """A list of names, such as `[H, W]`."""
 
     name = "ng.names"
@@ -138,7 +138,7 @@ class NamesAttr(SpelledList[str]):
 
 
 @irdl_attr_definition
-class LengthAttr(Spelled[Length]):
+class LengthAttr(TextAttr[Length]):
     """One length or index expression, such as `2*?N + 1`."""
 
     name = "ng.length"
@@ -152,7 +152,7 @@ class LengthAttr(Spelled[Length]):
 
 
 @irdl_attr_definition
-class RouteAttr(Spelled[Route]):
+class RouteAttr(TextAttr[Route]):
     """The route of a collective, such as `all_reduce [0, 1] channel 3`."""
 
     name = "ng.route"
@@ -171,7 +171,7 @@ class RouteAttr(Spelled[Route]):
 
 
 @irdl_attr_definition
-class IndicesAttr(SpelledList[Length]):
+class IndicesAttr(TextListAttr[Length]):
     """A list of index expressions or sizes, such as `[N, 2*H + R]`."""
 
     name = "ng.indices"
@@ -182,7 +182,7 @@ class IndicesAttr(SpelledList[Length]):
 
 
 @irdl_attr_definition
-class AxesAttr(SpelledList[Axis]):
+class AxesAttr(TextListAttr[Axis]):
     """A list of axes with their lengths, such as `[N:?, F:784]`."""
 
     name = "ng.axes"
@@ -193,7 +193,7 @@ class AxesAttr(SpelledList[Axis]):
 
 
 @irdl_attr_definition
-class BoundsAttr(SpelledList[Bound]):
+class BoundsAttr(TextListAttr[Bound]):
     """A list of bounds checks, such as `[H + R - 1 in 56]`."""
 
     name = "ng.bounds"
@@ -204,7 +204,7 @@ class BoundsAttr(SpelledList[Bound]):
 
 
 @irdl_attr_definition
-class LiteralAttr(Spelled[Literal]):
+class LiteralAttr(TextAttr[Literal]):
     """A number or nested lists of numbers, such as `[1.0, 2.0]`."""
 
     name = "ng.literal"

@@ -11,13 +11,13 @@ from ngraph.dialects import kernels
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.functions import CALL, UPDATES, argument_names, is_entry, result_names
 from ngraph.dialects.symbolic.lengths import Length, TooComplex, as_variable, symbols
-from ngraph.dialects.tensors import Measuring, measured_in
+from ngraph.dialects.tensors import MeasureOpBase, measured_in
 from ngraph.dialects.walking import nested_ops
 from ngraph.support.dtypes import U64
 from ngraph.support.errors import NGraphError
 
 
-def place(op: Operation) -> str:
+def location_prefix(op: Operation) -> str:
     """Return an op's source location as a prefix for a message: `net.mlir:3:5: `, or "" if it is unknown."""
     match op.location:
         case FileLineColLoc() as at:
@@ -29,7 +29,7 @@ def place(op: Operation) -> str:
 
 def error_at(op: Operation, message: object) -> NGraphError:
     """Return an error, for the caller to raise, whose message starts with an op's location and name."""
-    return NGraphError(f"{place(op)}{op.name}: {message}")
+    return NGraphError(f"{location_prefix(op)}{op.name}: {message}")
 
 
 def verify(op: Operation, defined: set[SSAValue] | None = None, known: Container[Operation] = ()) -> None:
@@ -126,7 +126,7 @@ def _verify_scopes(region: Region, measured: set[str], bound: set[str]) -> None:
     """
     bound = set(bound)
     for op in region.ops:
-        if isinstance(op, Measuring):
+        if isinstance(op, MeasureOpBase):
             if op.symbol in bound:
                 raise error_at(op, f"{op.symbol} is already set")
             bound.add(op.symbol)

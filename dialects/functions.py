@@ -38,12 +38,12 @@ def is_entry(function: func.FuncOp) -> bool:
     return function.sym_visibility != StringAttr("private")
 
 
-def entries(module: ModuleOp) -> list[func.FuncOp]:
+def entry_functions(module: ModuleOp) -> list[func.FuncOp]:
     """Return a module's entry functions."""
     return [function for function in functions(module) if is_entry(function)]
 
 
-def naming(names: Sequence[str | None]) -> ArrayAttr[DictionaryAttr] | None:
+def name_attrs(names: Sequence[str | None]) -> ArrayAttr[DictionaryAttr] | None:
     """Return the `arg_attrs` or `res_attrs` that give these names, or None if there is no name to give."""
     if all(name is None for name in names):
         return None
@@ -65,7 +65,7 @@ def given_names(attributes: ArrayAttr[DictionaryAttr] | None, count: int) -> lis
     return [name.data if isinstance(name, StringAttr) else None for name in names]
 
 
-def updates(function: func.FuncOp) -> list[int | None]:
+def updated_arguments(function: func.FuncOp) -> list[int | None]:
     """Return the position of the argument that each result updates, with None for an ordinary result."""
     marks = _attribute_of_each(function.res_attrs, UPDATES, len(function.function_type.outputs))
     return [mark.value.data if isinstance(mark, IntegerAttr) else None for mark in marks]

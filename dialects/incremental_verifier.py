@@ -23,7 +23,7 @@ def _depends_on_other_ops(op: Operation) -> bool:
     return bool(op.regions) or any(type(value) is SymbolRefAttr for value in op.properties.values())
 
 
-class Reverifier:
+class IncrementalVerifier:
     """A verifier that does not check an op again until that op, or an op around it, has changed."""
 
     def __init__(self) -> None:

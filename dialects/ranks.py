@@ -12,7 +12,7 @@ KINDS = ("all_reduce", "gather", "broadcast", "send")
 """The kinds of collective that a route can have."""
 
 
-def share(length: Length, count: int, position: int) -> Length:
+def shard_length(length: Length, count: int, position: int) -> Length:
     """Return the length of the shard at `position`, when an axis is cut into `count` shards.
 
     Where the shards cannot be equal, the first ones are longer by one.
@@ -20,9 +20,9 @@ def share(length: Length, count: int, position: int) -> Length:
     return (length + count - 1 - position) // count
 
 
-def share_start(length: Length, count: int, position: int) -> Length:
+def shard_start(length: Length, count: int, position: int) -> Length:
     """Return the index at which the shard at `position` starts, when an axis is cut into `count` shards."""
-    return sum((share(length, count, earlier) for earlier in range(position)), 0)
+    return sum((shard_length(length, count, earlier) for earlier in range(position)), 0)
 
 
 class Route(NamedTuple):

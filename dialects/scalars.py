@@ -54,9 +54,9 @@ class Function:
     """The reference implementation, on NumPy arrays."""
     derivatives: tuple[Derivative | None, ...]
     """The VJP for each operand, or None where the derivative is zero."""
-    compares: bool = False
+    is_comparison: bool = False
     """Whether it is a comparison, whose result is bool whatever its operands are."""
-    associates: bool = False
+    is_associative: bool = False
     """Whether it is associative and commutative, apart from rounding."""
     cost: int = 1
     """Its rough cost, in vector instructions."""
@@ -134,30 +134,30 @@ _ZERO_VJPS = (None, None)
 
 FUNCTIONS = {
     # Arithmetic.
-    "add": Function(NUMBERS, np.add, (_identity_vjp, _identity_vjp), associates=True),
+    "add": Function(NUMBERS, np.add, (_identity_vjp, _identity_vjp), is_associative=True),
     "sub": Function(NUMBERS, np.subtract, (_identity_vjp, _negation_vjp)),
     "mul": Function(
-        NUMBERS, np.multiply, (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a), associates=True
+        NUMBERS, np.multiply, (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a), is_associative=True
     ),
     "div": Function(NUMBERS, _divide, (lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b * y)), cost=8),
     "floor_div": Function(NUMBERS, np.floor_divide, _ZERO_VJPS, cost=100),
     "mod": Function(NUMBERS, np.mod, (_identity_vjp, lambda g, y, a, b: g * -(a // b)), cost=100),
     "pow": Function(NUMBERS, _power, (_power_base_vjp, _power_exponent_vjp), cost=200),
-    "max": Function(ANY, np.maximum, (_extremum_vjp(0), _extremum_vjp(1)), associates=True),
-    "min": Function(ANY, np.minimum, (_extremum_vjp(0), _extremum_vjp(1)), associates=True),
+    "max": Function(ANY, np.maximum, (_extremum_vjp(0), _extremum_vjp(1)), is_associative=True),
+    "min": Function(ANY, np.minimum, (_extremum_vjp(0), _extremum_vjp(1)), is_associative=True),
     # Bits and bools.
-    "and": Function(BITS, np.bitwise_and, _ZERO_VJPS, associates=True),
-    "or": Function(BITS, np.bitwise_or, _ZERO_VJPS, associates=True),
-    "xor": Function(BITS, np.bitwise_xor, _ZERO_VJPS, associates=True),
+    "and": Function(BITS, np.bitwise_and, _ZERO_VJPS, is_associative=True),
+    "or": Function(BITS, np.bitwise_or, _ZERO_VJPS, is_associative=True),
+    "xor": Function(BITS, np.bitwise_xor, _ZERO_VJPS, is_associative=True),
     "not": Function(BITS, np.invert, (None,)),
     "shift_right": Function(UNSIGNED, np.right_shift, _ZERO_VJPS),
     # Comparisons.
-    "equal": Function(ANY, np.equal, _ZERO_VJPS, compares=True),
-    "not_equal": Function(ANY, np.not_equal, _ZERO_VJPS, compares=True),
-    "less": Function(ANY, np.less, _ZERO_VJPS, compares=True),
-    "less_equal": Function(ANY, np.less_equal, _ZERO_VJPS, compares=True),
-    "greater": Function(ANY, np.greater, _ZERO_VJPS, compares=True),
-    "greater_equal": Function(ANY, np.greater_equal, _ZERO_VJPS, compares=True),
+    "equal": Function(ANY, np.equal, _ZERO_VJPS, is_comparison=True),
+    "not_equal": Function(ANY, np.not_equal, _ZERO_VJPS, is_comparison=True),
+    "less": Function(ANY, np.less, _ZERO_VJPS, is_comparison=True),
+    "less_equal": Function(ANY, np.less_equal, _ZERO_VJPS, is_comparison=True),
+    "greater": Function(ANY, np.greater, _ZERO_VJPS, is_comparison=True),
+    "greater_equal": Function(ANY, np.greater_equal, _ZERO_VJPS, is_comparison=True),
     # Signs and rounding.
     "neg": Function(NUMBERS, np.negative, (_negation_vjp,)),
     "abs": Function(NUMBERS, np.abs, (lambda g, y, x: g * sign(x),)),
@@ -209,7 +209,7 @@ def result_dtype(name: str, operands: Sequence[DType], declared: DType | None = 
     dtype = common_dtype(operands, function.kinds)
     if name == "cast" and declared is not None:
         return declared
-    return BOOL if function.compares else dtype
+    return BOOL if function.is_comparison else dtype
 
 
 def check_bitcast(source: DType, target: DType) -> None:

@@ -214,7 +214,7 @@ class PrintOpBase(SideEffectOp):
         return STORAGE_TYPES[self.stored.data]
 
 
-class Measuring(Op):
+class MeasureOpBase(Op):
     """The base of an op that defines a data-dependent dimension.
 
     It sets a symbol to its operand's value, for the rest of its block.
@@ -233,4 +233,4 @@ class Measuring(Op):
 
 def measured_in(root: Operation | Region) -> set[str]:
     """Return the symbols that measure ops set anywhere in `root`: its data-dependent dimensions."""
-    return {op.symbol for op in root.walk() if isinstance(op, Measuring)}
+    return {op.symbol for op in root.walk() if isinstance(op, MeasureOpBase)}

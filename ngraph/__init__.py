@@ -17,7 +17,7 @@ if not _os.path.isdir(_os.path.join(__path__[0], "support")):
 from ngraph.support.platform import launcher as _launcher
 from ngraph.support.platform.forks import forks_deferred as _forks_deferred
 
-_rank_count = _launcher.launched()[1]
+_rank_count = _launcher.launched_rank_and_size()[1]
 if _rank_count > 1:
     # An MPI rank may fail or exit long before it makes its transformer, and the others must not wait for it.
     _launcher.end_job_at_error()

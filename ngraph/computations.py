@@ -174,7 +174,7 @@ class Compiled:
         self._is_random = captured.is_random
         self._short_batch: ShortBatchVariant | None = None
         parameter_axes = [axis for parameter in source.parameters for axis in parameter.axes]
-        batch = next((axis for axis in parameter_axes if axis._may_fall_short), None)
+        batch = next((axis for axis in parameter_axes if axis._allows_short_batch), None)
         if batch is not None and batch.length:
             self._short_batch = ShortBatchVariant(state, passes, source, self._printer, batch)
         self._code: Executable | Stats = _compile(state, passes, self._program, with_observers=True)

@@ -21,7 +21,7 @@ from ngraph.runtime.signature import Shapes
 from ngraph.sources import Source, as_path, is_torch_module
 from ngraph.support.cache.dependencies import open_recorded, record_file, record_path
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.files import read_bytes, refuse_stand_in
+from ngraph.support.files import read_bytes, refuse_placeholder_file
 from ngraph.support.platform.forks import forks_deferred
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
@@ -129,7 +129,7 @@ def _import_bytes(
     shapes: Shapes,
 ) -> RuntimeModel:
     """Read a file's bytes in a given format. Any separate weights are looked for beside `path`."""
-    refuse_stand_in(data, label)
+    refuse_placeholder_file(data, label)
     match format:
         case Format.IR:
             return RuntimeModel(load_text(decode(data, label), path, outputs, shapes))

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ngraph.runtime.device_registry import DEVICES, WITH_TF32
+from ngraph.runtime.device_registry import DEVICES, TF32_DEVICES
 from ngraph.runtime.devices import Options
-from ngraph.support.arguments import flag, is_among
+from ngraph.support.arguments import checked_flag, is_among
 from ngraph.support.errors import ArgumentError
 from ngraph.support.settings import MAX_THREADS, default_threads
 
@@ -55,7 +55,7 @@ def checked_options(
     checked_device(device)
     if threads is not None and not (isinstance(threads, numbers.Integral) and threads >= 1):
         raise ArgumentError(f"threads must be a whole number of at least 1, but is {threads!r}")
-    precisions = (None, "f32", "tf32") if device in WITH_TF32 else (None, "f32")
+    precisions = (None, "f32", "tf32") if device in TF32_DEVICES else (None, "f32")
     if not is_among(precision, precisions):
         raise ArgumentError(f"precision {precision!r} is not available on the {device} device; leave it out")
     if device == "hetr":
@@ -63,7 +63,7 @@ def checked_options(
 
         threads = threads or job().threads
     threads = min(int(threads or default_threads()), MAX_THREADS)
-    options = Options(threads, precision=precision or "f32", strict=flag(strict, "strict"))
+    options = Options(threads, precision=precision or "f32", strict=checked_flag(strict, "strict"))
 
     disabled = [] if disable is None else as_list(disable)
     if not all(isinstance(name, str) for name in disabled):

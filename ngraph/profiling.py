@@ -15,7 +15,7 @@ from ngraph.options import as_list, checked_options
 from ngraph.runtime.device_registry import DEVICES
 from ngraph.runtime.devices import Device, Options
 from ngraph.runtime.executable import Executable
-from ngraph.runtime.inspection.profile.hardware import DEFAULT, Hardware, load_hardware
+from ngraph.runtime.inspection.profile.hardware import DEFAULT_HARDWARE, Hardware, load_hardware
 from ngraph.runtime.inspection.profile.profiler import Profiler
 from ngraph.runtime.inspection.profile.report import Profile
 from ngraph.runtime.inspection.random_inputs import random_inputs
@@ -34,7 +34,7 @@ def profile(
     source: Any,
     inputs: Any = None,
     *,
-    hardware: Chip | Iterable[Chip] = DEFAULT,
+    hardware: Chip | Iterable[Chip] = DEFAULT_HARDWARE,
     seconds: float = 1.0,
     **options: Any,
 ) -> Profile:

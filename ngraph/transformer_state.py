@@ -13,7 +13,7 @@ from typing import NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
-from ngraph.dialects.functions import argument_names, updates
+from ngraph.dialects.functions import argument_names, updated_arguments
 from ngraph.dialects.tensor_axes import Placement
 from ngraph.frontends.graph.axes import Axis
 from ngraph.frontends.graph.capture import Capture
@@ -119,7 +119,7 @@ class TransformerState:
         return memory
 
     def _allocate(self, tensor: Tensor) -> None:
-        initial = tensor._first_value()
+        initial = tensor._initial_array()
         # No size is checked in advance, since only the device knows its limit.
         with allocating(0, f"for {tensor._described()}", user_error):
             memory = self.device.allocate(initial.shape, tensor.dtype)
@@ -199,7 +199,7 @@ class MpiTransformerState(TransformerState):
 
     def placement_rule(self, results: Sequence[Op]) -> Callable[[Op], Placement | None]:
         placements = (placement_from(op.metadata) for op in reachable(results, into_bodies=True))
-        places_any_op = any(placement and placement.places for placement in placements)
+        places_any_op = any(placement and placement.constrains_ranks for placement in placements)
         default = {} if places_any_op else {"parallel": self._default_parallel}
 
         def placement_of(op: Op) -> Placement | None:
@@ -209,13 +209,13 @@ class MpiTransformerState(TransformerState):
         return placement_of
 
     def on_first_rank(self, action: str, work: Callable[[], _Result]) -> _Result:
-        return job().from_first(action, work)
+        return job().run_on_first_rank(action, work)
 
 
 def written_state(program: Program) -> list[Array]:
     """Return the memory of each persistent tensor that a program updates."""
     first_state_argument = len(program.function.args) - len(program.state)
-    positions = [position for position in updates(program.function) if position is not None]
+    positions = [position for position in updated_arguments(program.function) if position is not None]
     return [program.state[position - first_state_argument] for position in positions]
 
 
@@ -225,7 +225,7 @@ def _mark_frozen(program: Program, state: Sequence[Tensor]) -> None:
     Saving the computation turns them into weights, which `trainable=` could not otherwise tell apart.
     """
     function = program.function
-    written = updates(function)
+    written = updated_arguments(function)
     names = argument_names(function)
     frozen = float_keys(function)
     for position, tensor in enumerate(state, start=len(names) - len(state)):

@@ -20,12 +20,12 @@ from ngraph.profiling import (
     prepare_program,
     with_example_inputs,
 )
-from ngraph.runtime.inspection.profile.hardware import DEFAULT
+from ngraph.runtime.inspection.profile.hardware import DEFAULT_HARDWARE
 from ngraph.runtime.inspection.profile.report import Profile
 from ngraph.runtime.inspection.view.document import to_html
 from ngraph.runtime.inspection.view.dot import to_dot
-from ngraph.runtime.inspection.view.graph import Graph
-from ngraph.runtime.inspection.view.layout import graphviz
+from ngraph.runtime.inspection.view.graph import GraphDiagram
+from ngraph.runtime.inspection.view.layout import import_pygraphviz
 from ngraph.runtime.program import Program
 from ngraph.sources import as_path, is_torch_module
 from ngraph.support.errors import ArgumentError, NGraphError
@@ -44,7 +44,7 @@ def view(
     path: str | os.PathLike[str],
     inputs: Any = None,
     *,
-    hardware: Chip | Iterable[Chip] = DEFAULT,
+    hardware: Chip | Iterable[Chip] = DEFAULT_HARDWARE,
     seconds: float = 1.0,
     **options: Any,
 ) -> None:
@@ -79,7 +79,7 @@ class Viewer:
             raise ArgumentError(f"cannot write {self.path}: there is no folder {self.path.parent}")
         self.is_page = extension in _PAGE_EXTENSIONS
         if self.is_page:
-            graphviz()  # This raises an error if Graphviz is not installed.
+            import_pygraphviz()  # This raises an error if Graphviz is not installed.
         check_seconds(seconds)
         self._hardware = checked_hardware(hardware)
         self._seconds = seconds
@@ -89,7 +89,7 @@ class Viewer:
         profiler = prepared.profiler
         profile = self._profile(prepared, inputs)
         assert profiler.runner is not None
-        graph = Graph(profiler.runner.inspection, profiler.runner.inputs)
+        graph = GraphDiagram(profiler.runner.compile_trace, profiler.runner.input_count)
         stem = self.path.stem
         if number > 1:
             stem += f".{number}"
@@ -133,7 +133,11 @@ class WriteView(Observer):
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], *, hardware: Chip | Iterable[Chip] = DEFAULT, seconds: float = 1.0
+        self,
+        path: str | os.PathLike[str],
+        *,
+        hardware: Chip | Iterable[Chip] = DEFAULT_HARDWARE,
+        seconds: float = 1.0,
     ) -> None:
         self._viewer = Viewer(path, hardware, seconds)
 

@@ -46,5 +46,5 @@ DEVICES: dict[str, Callable[[], Device]] = {
     "hetr": _hetr,
 }
 """The function that opens each device. "hetr", Nervana Graph's heterogeneous transformer, uses MPI ranks."""
-WITH_TF32 = ("cuda", "gpu", "cuda-emulator", "hetr")
+TF32_DEVICES = ("cuda", "gpu", "cuda-emulator", "hetr")
 """The devices that accept `precision="tf32"`."""

@@ -6,7 +6,7 @@ from xdsl.dialects import func
 from xdsl.ir import Operation
 
 from ngraph.dialects import kernels
-from ngraph.dialects.diagnostics import place
+from ngraph.dialects.diagnostics import location_prefix
 from ngraph.dialects.functions import result_names
 from ngraph.dialects.symbolic.lengths import Length, names
 from ngraph.dialects.tensor_axes import type_of
@@ -65,5 +65,5 @@ def _describe_tensors(function: func.FuncOp, symbols: Collection[str]) -> dict[L
     for op in function.walk():
         for type in map(type_of, op.results):
             if type.size not in descriptions and names(type.size).issubset(symbols):
-                descriptions[type.size] = f"{type.brief()}, from {place(op)}{op.name}"
+                descriptions[type.size] = f"{type.brief()}, from {location_prefix(op)}{op.name}"
     return descriptions

@@ -15,13 +15,13 @@ import numpy as np
 from ngraph.runtime.device_registry import DEVICES
 from ngraph.runtime.devices import Device, Options, Runner, Stats
 from ngraph.runtime.shape_guards import ShapeGuards
-from ngraph.runtime.signature import TensorSpec, arrange
+from ngraph.runtime.signature import TensorSpec, convert_inputs
 from ngraph.runtime.specialization import (
     MAX_SPECIALIZATIONS,
     SpecializationCache,
     SpecializationKey,
     Specializer,
-    tensors,
+    flatten_inputs,
 )
 from ngraph.support.arrays import Array
 from ngraph.support.errors import ArgumentError, CheckFailed, NeedsInputs, NGraphError
@@ -46,13 +46,13 @@ class Variant:
 
     guards: ShapeGuards
     nesting: Sequence[int | bool] | None
-    counts_calls: bool
+    takes_call_number: bool
     code: Runner | None = None
     program: Program | None = None
 
     @staticmethod
     def of(program: Program) -> Variant:
-        return Variant(program.shape_guards(), program.nesting, program.counts_calls, program=program)
+        return Variant(program.shape_guards(), program.nesting, program.takes_call_number, program=program)
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class Executable:
         self._is_on_ranks = device == "hetr"
         self._initial_values = model.variables
         self._variables = [self._device.allocate(value.shape, value.dtype) for value in model.variables]
-        self._rewind()
+        self._reset_variables()
 
         self._general: Variant | None = None
         self._latest_call: tuple[Runner, Mapping[str, int]] | None = None
@@ -125,12 +125,12 @@ class Executable:
 
     def _call(self, positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
         """Run the most general program that accepts the inputs, or raise the last program's mismatch."""
-        inputs = arrange(self.inputs, positional, named, self._device.adopt)
+        inputs = convert_inputs(self.inputs, positional, named, self._device.adopt)
         outcome = self._try_run(self._general, inputs) if self._general else None
         if isinstance(outcome, tuple):
             return outcome
         for variant in self._specialized_variants(inputs, outcome):
-            outcome = self._try_run(variant, tensors(inputs))
+            outcome = self._try_run(variant, flatten_inputs(inputs))
             if isinstance(outcome, tuple):
                 return outcome
         assert outcome is not None
@@ -139,7 +139,7 @@ class Executable:
         finally:
             del outcome  # The error's traceback holds this frame, and that cycle would hold the inputs.
 
-    def _rewind(self) -> None:
+    def _reset_variables(self) -> None:
         """Reset the variables to their initial values."""
         for memory, value in zip(self._variables, self._initial_values, strict=True):
             self._device.write(memory, value)
@@ -171,7 +171,7 @@ class Executable:
         if self._is_on_ranks:
             from ngraph.runtime.mpi.job import job
 
-            job().from_first("saves a model", lambda: model.save_with_state(path, values, next_call))
+            job().run_on_first_rank("saves a model", lambda: model.save_with_state(path, values, next_call))
         else:
             model.save_with_state(path, values, next_call)
 
@@ -198,7 +198,7 @@ class Executable:
         except ArgumentError as mismatch:
             return mismatch.with_traceback(None)
         try:
-            if variant.counts_calls:
+            if variant.takes_call_number:
                 results = self._run_with_call_number(runner, arrays, lengths)
             else:
                 results = runner.run(arrays, lengths)

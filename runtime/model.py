@@ -12,10 +12,10 @@ from typing import Any
 
 from ngraph.dialects.text.io import to_text
 from ngraph.runtime.formats.mlir_file import save_text
-from ngraph.runtime.formats.ngraph_file import Saved, write_saved
+from ngraph.runtime.formats.ngraph_file import NgraphFileContents, write_saved
 from ngraph.runtime.program import Program
 from ngraph.runtime.signature import TensorSpec
-from ngraph.runtime.specialization import Specializer, tensors
+from ngraph.runtime.specialization import Specializer, flatten_inputs
 from ngraph.support.arrays import Array
 from ngraph.support.errors import ArgumentError, NeedsInputs, NGraphError
 from ngraph.support.files import checked_path
@@ -69,7 +69,7 @@ class Model:
         for program in self._candidates(inputs):
             try:
                 guards = program.shape_guards()
-                lengths = guards.bind(tensors(inputs))
+                lengths = guards.bind(flatten_inputs(inputs))
                 guards.check(lengths)
                 return program, lengths
             except ArgumentError as error:
@@ -95,7 +95,9 @@ class Model:
         path = checked_path(path)
         extension = path.suffix.lower()
         if extension == ".ngraph":
-            write_saved(Saved(replace(self.program(), state=variables), self.outputs, calls), path)
+            write_saved(
+                NgraphFileContents(replace(self.program(), state=variables), self.outputs, calls), path
+            )
             return
         if extension != ".mlir":
             raise ArgumentError(f"cannot save to {path}: the name must end in .mlir or .ngraph")

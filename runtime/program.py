@@ -9,8 +9,8 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.diagnostics import place
-from ngraph.dialects.functions import CALL, argument_names, functions, result_names, updates
+from ngraph.dialects.diagnostics import location_prefix
+from ngraph.dialects.functions import CALL, argument_names, functions, result_names, updated_arguments
 from ngraph.dialects.symbolic.lengths import Length, as_variable, names
 from ngraph.dialects.text.io import to_text
 from ngraph.runtime.memory import bytes_of
@@ -49,20 +49,20 @@ class Program:
         return function
 
     @property
-    def counts_calls(self) -> bool:
+    def takes_call_number(self) -> bool:
         """Whether the argument after the inputs is the call's number, which makes random numbers fresh."""
         return any(CALL in marks.data for marks in self.function.arg_attrs or ())
 
     @property
     def input_types(self) -> list[axes.TensorType]:
         count = len(self.function.args) - len(self.state)
-        if self.counts_calls:
+        if self.takes_call_number:
             count -= 1
         return [axes.type_of(arg) for arg in self.function.args[:count]]
 
     @property
     def output_types(self) -> list[axes.TensorType]:
-        count = updates(self.function).count(None)
+        count = updated_arguments(self.function).count(None)
         types = self.function.function_type.outputs.data[:count]
         return [type for type in types if isinstance(type, axes.TensorType)]
 
@@ -98,12 +98,14 @@ class Program:
         for checked_at, requirements in axes.unproven_requirements(body).items():
             for slack, (op, message) in requirements.items():
                 if names(slack).issubset(symbols):
-                    constraints.append(Constraint(slack, place(op) + message, checked_at is body))
+                    constraints.append(Constraint(slack, location_prefix(op) + message, checked_at is body))
         return constraints
 
     def digest(self) -> str:
         """Return a hash of all that decides the program's code and its prepared weights."""
-        locations = [place(op) for op in self.module.walk()]  # They end up in the code's error messages.
+        locations = [
+            location_prefix(op) for op in self.module.walk()
+        ]  # They end up in the code's error messages.
         weight_types = [(key, values.dtype.name, values.shape) for key, values in self.weights.items()]
         weights_digest = digest_of(map(bytes_of, self.weights.values()))
         return digest_of_value(

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 
 from ngraph.backends.reference.interpreter import Interpreter
-from ngraph.dialects.functions import functions, updates
+from ngraph.dialects.functions import functions, updated_arguments
 from ngraph.runtime.devices import Options, Stats
 from ngraph.runtime.mpi.exchange import communicate
 from ngraph.runtime.program import Program
@@ -22,7 +22,7 @@ class ReferenceRunner:
         (function,) = functions(module)
         self.interpreter = Interpreter(function, program.weights, communicate, prints=True)
         self._state = program.state
-        self._updates = updates(function)
+        self._updates = updated_arguments(function)
         """The position of the argument that each result updates, or None for a result that is an output."""
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:

@@ -45,10 +45,10 @@ class ShapeGuards:
 
     def check(self, lengths: Mapping[str, int]) -> None:
         """Make the checks that a call would start with, which saves compiling a program that must fail."""
-        if message := self.first_message(lengths):
+        if message := self.failed_entry_check(lengths):
             raise self.explained(message, lengths)
 
-    def first_message(self, lengths: Mapping[str, int]) -> str | None:
+    def failed_entry_check(self, lengths: Mapping[str, int]) -> str | None:
         """Return the message of the first check on entry that these lengths fail, or None if all pass."""
         for constraint in self.constraints:
             if constraint.is_checked_on_entry and constraint.is_violated(lengths):

@@ -13,7 +13,7 @@ import numpy as np
 from ngraph.dialects.symbolic.lengths import Length, as_variable
 from ngraph.support.arrays import Array, DType, dtype_named, extremes, kind_of
 from ngraph.support.errors import ArgumentError
-from ngraph.support.platform.memory_limit import SMALL, out_of_memory, require_memory
+from ngraph.support.platform.memory_limit import UNCHECKED_BYTES, out_of_memory, require_memory
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensors import NamedTensorType
@@ -75,7 +75,7 @@ def check_shapes(shapes: Shapes, inputs: Sequence[TensorSpec]) -> None:
             raise ArgumentError(f"shapes: {len(shape)} lengths came for the input {specs[name]}")
 
 
-def arrange(
+def convert_inputs(
     specs: Sequence[TensorSpec],
     positional: Sequence[Any],
     named: Mapping[str, Any],
@@ -86,14 +86,16 @@ def arrange(
     A tensor becomes a row-major array on the host, unless `adopt` finds it on the device.
     """
     if named or len(positional) != len(specs):
-        positional = by_name(specs, positional, named)
+        positional = match_inputs(specs, positional, named)
     try:
         return list(map(_convert, specs, positional, repeat(adopt)))
     except MemoryError as error:
         raise out_of_memory("to copy the inputs", error) from None
 
 
-def by_name(specs: Sequence[TensorSpec], positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+def match_inputs(
+    specs: Sequence[TensorSpec], positional: Sequence[Any], named: Mapping[str, Any]
+) -> list[Any]:
     """Match positional and named values to the inputs, and return them in the inputs' order."""
     names = [spec.name for spec in specs]
     takes = f"the model takes {'; '.join(map(str, specs)) or 'no inputs'}"
@@ -143,7 +145,7 @@ def _fits(shape: Sequence[int], declared: Sequence[int | str]) -> bool:
 def _require_memory_for_copy(spec: TensorSpec, array: Array, dtype: DType) -> None:
     """Check that a copy fits, since a broadcast or mapped array may be far larger than its own memory."""
     size = array.size * dtype.itemsize
-    if size > SMALL and isinstance(array, np.ndarray):
+    if size > UNCHECKED_BYTES and isinstance(array, np.ndarray):
         require_memory(size, f", for input '{spec.name}'")
 
 
@@ -163,7 +165,7 @@ def _convert_optional_or_sequence(spec: TensorSpec, value: Any, adopt: Adopt) ->
     ]
 
 
-def from_tensor(value: Any) -> Any:
+def from_torch_tensor(value: Any) -> Any:
     """Make a PyTorch tensor fit for DLPack, and return any other value unchanged.
 
     DLPack carries neither a tensor's gradient history nor, into NumPy, bfloat16.
@@ -180,7 +182,7 @@ def from_tensor(value: Any) -> Any:
 def _as_array(spec: TensorSpec, value: Any, adopt: Adopt) -> Array:
     """Convert any array-like value to an array, on the device if it is there, and otherwise on the host."""
     try:
-        value = from_tensor(value)
+        value = from_torch_tensor(value)
         adopted = adopt(value)
         if adopted is not None:
             return adopted

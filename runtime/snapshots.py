@@ -13,12 +13,12 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import fresh_name
-from ngraph.dialects.functions import NAME, UPDATES, argument_names, functions, naming, updates
+from ngraph.dialects.functions import NAME, UPDATES, argument_names, functions, name_attrs, updated_arguments
 from ngraph.runtime.memory import bytes_of
 from ngraph.runtime.model import Model
 from ngraph.runtime.program import Program
 from ngraph.runtime.signature import TensorSpec
-from ngraph.support.dtypes import CODED, Array
+from ngraph.support.dtypes import STORAGE_DTYPES, Array
 from ngraph.transforms.rewriting import remove_dead_ops
 
 
@@ -68,7 +68,7 @@ def snapshot(
 
 def without_prints(program: Program) -> Program:
     """Return a program without its print ops, or the ops that only they need."""
-    if not axes.prints(program.module):
+    if not axes.contains_print(program.module):
         return program
     module = program.module.clone()
     axes.remove_prints(module)
@@ -102,12 +102,14 @@ def _rewrite_signature(
     block = function.body.block
     names = _distinct(inputs)
     remaining_values = []
-    written = [block.args[position] for position in updates(function) if position is not None]
+    written = [block.args[position] for position in updated_arguments(function) if position is not None]
     start = InsertPoint.at_start(block)
     variables = block.args[len(inputs) :]
     variable_names = argument_names(function)[len(inputs) :]
     for variable, name, value in zip(variables, variable_names, values, strict=True):
-        if weights is None or variable in written or value.dtype in CODED:  # No weight has a storage type.
+        if (
+            weights is None or variable in written or value.dtype in STORAGE_DTYPES
+        ):  # No weight has a storage type.
             names.append(fresh_name(name, names))
             remaining_values.append(value)
             continue
@@ -118,7 +120,7 @@ def _rewrite_signature(
         variable.replace_all_uses_with(weight.result)
         block.erase_arg(variable)
     function.update_function_type()
-    function.arg_attrs = naming(names)
+    function.arg_attrs = name_attrs(names)
     _mark_results(function, results, [variable.index for variable in written])
     return remaining_values
 

@@ -107,7 +107,7 @@ class SpecializationKey:
 
     inputs: tuple[InputKey | tuple[InputKey, ...] | None, ...]
     """The key of each tensor, a tuple of keys for each sequence, and None for each absent optional input."""
-    least: int = 1
+    min_dynamic_length: int = 1
     """The least value that any dynamic dimension has."""
 
 
@@ -191,7 +191,7 @@ class Specializer:
         """Remember that the importer refused a key, or raise if no other key can satisfy it."""
         debug(Debug.TIMES, lambda: f"specialising, because {reason}")
         for position in reason.values:
-            elements = sum(tensor.size for tensor in tensors([inputs[position]]))
+            elements = sum(tensor.size for tensor in flatten_inputs([inputs[position]]))
             if elements > MAX_CONSTANT_ELEMENTS:
                 raise NGraphError(
                     f"{reason}, and that depends on the values of '{self._specs[position].name}', "
@@ -218,13 +218,13 @@ class Specializer:
                 name += "'"
             return length if length <= 1 or name in self._fixed_dimensions else name
 
-        return self._key(inputs, choose, least=2)
+        return self._key(inputs, choose, min_dynamic_length=2)
 
     def _exact_key(self, inputs: Sequence[Any]) -> SpecializationKey:
         return self._key(inputs, lambda _, length: length)
 
     def _key(
-        self, inputs: Sequence[Any], choose: Callable[[str, int], int | str], least: int = 1
+        self, inputs: Sequence[Any], choose: Callable[[str, int], int | str], min_dynamic_length: int = 1
     ) -> SpecializationKey:
         """Build a key. `choose` takes a dynamic dimension's name and length, and returns the one to use."""
         dynamic_names: list[str] = []
@@ -253,7 +253,7 @@ class Specializer:
             else:
                 keys.append(input_key(position, spec.name, spec.shape, value))
         # With no dynamic dimension the bound means nothing, and must not make equal keys differ.
-        return SpecializationKey(tuple(keys), least if dynamic_names else 1)
+        return SpecializationKey(tuple(keys), min_dynamic_length if dynamic_names else 1)
 
 
 def _dynamic_shape(name: str, rank: int) -> Shape:
@@ -261,7 +261,7 @@ def _dynamic_shape(name: str, rank: int) -> Shape:
     return tuple(f"{name}.{axis}" for axis in range(rank))
 
 
-def tensors(inputs: Sequence[Any]) -> list[Array]:
+def flatten_inputs(inputs: Sequence[Any]) -> list[Array]:
     """Return a call's inputs as a program takes them: sequences spread out, and absent inputs left out."""
     flat = []
     for value in inputs:

@@ -9,7 +9,7 @@ import numpy as np
 from ngraph.support.errors import ArgumentError
 
 
-def flag(value: Any, what: str, error: Callable[[str], Exception] = ArgumentError) -> bool:
+def checked_flag(value: Any, what: str, error: Callable[[str], Exception] = ArgumentError) -> bool:
     """Return the argument named `what` as a bool, accepting only a bool, 0, 1 or None.
 
     `bool` alone would take "no", or an argument in the wrong position, for True. `error` makes the exception,

@@ -33,7 +33,7 @@ STORAGE_TYPES: dict[str, DType] = {
     "f4e2m1fn": np.dtype("float4_e2m1fn"),
 }
 """The narrow types that are only stored, never computed in. Each element takes a byte, as in `ml_dtypes`."""
-CODED = frozenset(STORAGE_TYPES.values())
+STORAGE_DTYPES = frozenset(STORAGE_TYPES.values())
 """The dtypes of the storage types."""
 NAMES: dict[DType, str] = {dtype: name for name, dtype in (BY_NAME | STORAGE_TYPES).items()}
 """The name that each dtype has in the IR."""

@@ -39,7 +39,7 @@ def checked_path(path: object) -> Path:
 
 def absolute(path: Path) -> Path:
     """Return `path.absolute()`, or raise NGraphError if the working directory has been removed."""
-    with looking_in(path):
+    with reporting_read_errors(path):
         return path.absolute()
 
 
@@ -47,7 +47,7 @@ def absolute(path: Path) -> Path:
 
 
 @contextmanager
-def looking_in(path: Path) -> Iterator[None]:
+def reporting_read_errors(path: Path) -> Iterator[None]:
     """Report any OSError in the block as a failure to read `path`. Even `exists` can raise one."""
     try:
         yield
@@ -58,7 +58,7 @@ def looking_in(path: Path) -> Iterator[None]:
 def read_bytes(path: Path) -> bytes:
     """Return the whole content of a file or a pipe."""
     try:
-        with looking_in(path):
+        with reporting_read_errors(path):
             data = filesystem.read_file_or_pipe(path)
     except ValueError as error:  # The name has a null byte, or cannot be encoded.
         raise NGraphError(f"cannot read {str(path)!r}: {error}") from None
@@ -67,7 +67,7 @@ def read_bytes(path: Path) -> bytes:
     return data
 
 
-def refuse_stand_in(data: bytes, source: str) -> None:
+def refuse_placeholder_file(data: bytes, source: str) -> None:
     """Refuse what a failed download or save leaves in place of a file, given the file's first bytes."""
     if not data:
         raise NGraphError(f"{source} is empty")

@@ -13,7 +13,7 @@ import numpy as np
 from ngraph.support.arrays import Array, dtype_named
 
 
-class Printout(NamedTuple):
+class PrintSpec(NamedTuple):
     """The part of a print op that is known at compile time. Native code passes it to Python as JSON."""
 
     label: str
@@ -26,9 +26,9 @@ class Printout(NamedTuple):
 
     @staticmethod
     @lru_cache(1024)
-    def parse(text: bytes) -> Printout:
+    def parse(text: bytes) -> PrintSpec:
         label, axes, dtype = json.loads(text)
-        return Printout(label, tuple(axes), dtype)
+        return PrintSpec(label, tuple(axes), dtype)
 
     def show(self, lengths: Sequence[int], fill: Callable[[Array], object]) -> None:
         """Hand the tensor to the listener. `fill` copies it from the device into a row-major array."""

@@ -6,7 +6,7 @@ _PREFIXES = {-5: "f", -4: "p", -3: "n", -2: "u", -1: "m", 0: "", 1: "k", 2: "M",
 """The prefix for each power of 1,000."""
 
 
-def amount(value: float, unit: str = "") -> str:
+def format_si(value: float, unit: str = "") -> str:
     """Format a value to three significant figures, as in `12.3 ms`."""
     rounded = float(f"{value:.3g}")  # Rounding first makes 999.9 come out as 1 k.
     power = math.floor(math.log10(rounded) / 3) if rounded > 0 else 0

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 import ngraph as ng
-from ngraph.runtime.signature import Shapes, arrange, describe
+from ngraph.runtime.signature import Shapes, convert_inputs, describe
 from ngraph.support.arrays import Array
 from ngraph.support.errors import ArgumentError
 from ngraph.support.files import replacing
@@ -297,7 +297,7 @@ def _verify(args: argparse.Namespace) -> int:
     named_inputs = gather_inputs(model.inputs, args.input)
     comparison = Comparison(
         compile=lambda part: ng.compile(ng.Model(part), **_device_options(args)),
-        inputs=arrange(model.inputs, (), named_inputs),
+        inputs=convert_inputs(model.inputs, (), named_inputs),
         tolerance=args.tolerance,
         strict=args.strict,
     )
@@ -306,10 +306,10 @@ def _verify(args: argparse.Namespace) -> int:
 
 def _profile(args: argparse.Namespace) -> None:
     from ngraph.profiling import checked_hardware, prepare
-    from ngraph.runtime.inspection.profile.hardware import DEFAULT
+    from ngraph.runtime.inspection.profile.hardware import DEFAULT_HARDWARE
 
     _refuse_overwriting(args.model, args.trace)
-    hardware = checked_hardware(args.hardware or DEFAULT)
+    hardware = checked_hardware(args.hardware or DEFAULT_HARDWARE)
     prepared = prepare(args.model, _all_options(args))
     inputs = gather_inputs(prepared.profiler.executable.inputs, args.input)
     profile = prepared.profile(inputs, hardware, args.seconds)
@@ -320,10 +320,10 @@ def _profile(args: argparse.Namespace) -> None:
 
 def _view(args: argparse.Namespace) -> None:
     from ngraph.profiling import prepare
-    from ngraph.runtime.inspection.profile.hardware import DEFAULT
+    from ngraph.runtime.inspection.profile.hardware import DEFAULT_HARDWARE
     from ngraph.viewing import Viewer
 
-    viewer = Viewer(args.output, args.hardware or DEFAULT, args.seconds)
+    viewer = Viewer(args.output, args.hardware or DEFAULT_HARDWARE, args.seconds)
     options = _all_options(args)
     prepared = replace(prepare(args.model, options, viewer.is_page), inputs_option="--input")
     inputs = gather_inputs(prepared.profiler.executable.inputs, args.input) if args.input else None

@@ -13,7 +13,7 @@ from ngraph.runtime.inspection.random_inputs import random_inputs
 from ngraph.runtime.signature import TensorSpec, describe
 from ngraph.support.arrays import Array
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.files import read_bytes, refuse_stand_in
+from ngraph.support.files import read_bytes, refuse_placeholder_file
 
 _HEADER_READERS = {
     (1, 0): npy.read_array_header_1_0,
@@ -51,7 +51,7 @@ def gather_inputs(specs: Sequence[TensorSpec], assignments: Sequence[str]) -> di
 
 def _read_npy(path: Path) -> Array:
     data = read_bytes(path)
-    refuse_stand_in(data, str(path))
+    refuse_placeholder_file(data, str(path))
     if data.startswith(b"PK"):
         raise NGraphError(f"{path} is an archive such as .npz; save each array alone, with numpy.save")
     try:

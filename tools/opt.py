@@ -22,7 +22,7 @@ from ngraph.backends.llvm.machine import to_assembly
 from ngraph.dialects.diagnostics import verify
 from ngraph.dialects.text.io import decode, parse
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.files import read_bytes, refuse_stand_in, replacing
+from ngraph.support.files import read_bytes, refuse_placeholder_file, replacing
 from ngraph.support.targets import find_cpu
 from ngraph.tools.commands import run_command
 from ngraph.tools.version import project_version
@@ -156,7 +156,7 @@ class NGraphOpt(xDSLOptMain):
         else:
             data = sys.stdin.buffer.read()
         if data:  # An empty input is valid here: it is an empty module.
-            refuse_stand_in(data, self.source)
+            refuse_placeholder_file(data, self.source)
         return decode(data, self.source)
 
 

@@ -7,17 +7,17 @@ from dataclasses import replace
 import numpy as np
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
-from ngraph.backends.reference.nan_origins import Origin, nan_origin
+from ngraph.backends.reference.nan_origins import Origin, find_nan_origin
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.diagnostics import place
-from ngraph.dialects.functions import argument_names, functions, naming, updates
+from ngraph.dialects.diagnostics import location_prefix
+from ngraph.dialects.functions import argument_names, functions, name_attrs, updated_arguments
 from ngraph.runtime.inspection.verify.bisection import Cut, first_difference
 from ngraph.runtime.inspection.verify.comparison import Comparison, Outcome, ResultComparison
 from ngraph.runtime.model import Model
 from ngraph.runtime.program import Program
 from ngraph.runtime.reference import ReferenceRunner
 from ngraph.runtime.signature import describe
-from ngraph.runtime.specialization import tensors
+from ngraph.runtime.specialization import flatten_inputs
 from ngraph.support.dtypes import U64, kind_of
 from ngraph.support.terminal import printable
 from ngraph.transforms.axes.differentiate import Differentiate
@@ -40,7 +40,7 @@ def verify(model: Model, comparison: Comparison) -> bool:
     holds_nan = any(_count_nans(result) for result in outcome.results)
     if holds_nan:
         reference = ReferenceRunner(program, comparison.reference_options)
-        origin = nan_origin(reference.interpreter, comparison.inputs, lengths)
+        origin = find_nan_origin(reference.interpreter, comparison.inputs, lengths)
         assert origin is not None
         _print_lines(_report_nan(program, origin))
     return not (outcome.differs or holds_nan)
@@ -55,18 +55,18 @@ def _pure_program(model: Model, comparison: Comparison) -> tuple[Program, Mappin
     """
     program, lengths = model.program_for(comparison.inputs)
     module = program.module.clone()
-    if program.counts_calls or program.state:
+    if program.takes_call_number or program.state:
         function = functions(module)[0]
         input_names = argument_names(program.function)
         output_names = [spec.name for spec in program.outputs]
-        output_names += [f"{input_names[i]} afterwards" for i in updates(function) if i is not None]
+        output_names += [f"{input_names[i]} afterwards" for i in updated_arguments(function) if i is not None]
         # Replacing the attributes with bare names drops the `ng.call` and `ng.updates` marks.
-        function.arg_attrs = naming(input_names)
-        function.res_attrs = naming(output_names)
+        function.arg_attrs = name_attrs(input_names)
+        function.res_attrs = name_attrs(output_names)
     Differentiate().run(module)
 
-    inputs = list(tensors(comparison.inputs))
-    if program.counts_calls:
+    inputs = list(flatten_inputs(comparison.inputs))
+    if program.takes_call_number:
         inputs.append(np.zeros((), U64))
     inputs += program.state
     return Program(module, program.weights), lengths, replace(comparison, inputs=inputs)
@@ -78,7 +78,9 @@ def _print_lines(lines: Iterator[str]) -> None:
 
 
 def _print_progress(count: int, total: int, op: Operation) -> None:
-    print(f"Comparing up to op {count} of {total}: {printable(place(op))}{op.name}", file=sys.stderr)
+    print(
+        f"Comparing up to op {count} of {total}: {printable(location_prefix(op))}{op.name}", file=sys.stderr
+    )
 
 
 def _count_nans(result: ResultComparison) -> int:
@@ -109,7 +111,7 @@ def _report_difference(program: Program, cut: Cut) -> Iterator[str]:
     """Yield the lines that describe the shortest prefix of the program that goes wrong."""
     yield "The first difference:"
     if not cut.outcome.results:  # A run-time check failed on one device only.
-        yield f"  {place(cut.op)}{cut.op.name}"
+        yield f"  {location_prefix(cut.op)}{cut.op.name}"
         yield from _report_failed_checks(cut.outcome)
         return
 
@@ -117,7 +119,7 @@ def _report_difference(program: Program, cut: Cut) -> Iterator[str]:
     value, result = next((value, result) for value, result in compared if result.differs)
     yield f"  {_describe_value(program, value)}"
     if value.owner is not cut.op:
-        yield f"  but only in a program that goes on to {place(cut.op)}{cut.op.name}"
+        yield f"  but only in a program that goes on to {location_prefix(cut.op)}{cut.op.name}"
     yield f"  {_describe_error(result)}"
     if result.got.shape == result.want.shape:
         index = result.worst
@@ -145,6 +147,6 @@ def _describe_value(program: Program, value: SSAValue) -> str:
     op = value.owner
     assert isinstance(op, Operation)
     if isinstance(op, axes.WeightOp):
-        return f"{place(op)}{op.name} '{op.key.data}' : {type}"
+        return f"{location_prefix(op)}{op.name} '{op.key.data}' : {type}"
     assignment = f"%{value.name_hint} = " if value.name_hint else ""
-    return f"{place(op)}{assignment}{op.name} : {type}"
+    return f"{location_prefix(op)}{assignment}{op.name} : {type}"

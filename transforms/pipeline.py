@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 
-from ngraph.dialects.incremental_verifier import Reverifier
+from ngraph.dialects.incremental_verifier import IncrementalVerifier
 from ngraph.dialects.text.io import to_text
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError
@@ -136,7 +136,7 @@ def run(
 ) -> None:
     """Run passes on a module, in place. Each gets whichever of target, precision and weights it declares."""
     given = {"target": target, "precision": precision, "weights": weights}
-    verifier = Reverifier()
+    verifier = IncrementalVerifier()
     for kind in passes:
         if kind in disabled:
             continue

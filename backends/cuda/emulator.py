@@ -7,7 +7,6 @@ blocks.
 import ctypes
 import math
 import os
-import platform
 import shutil
 import subprocess
 import tempfile
@@ -22,10 +21,10 @@ from typing import Any
 import numpy as np
 
 from ngraph.backends.cuda.driver import MAX_ARGUMENTS, MAX_BLOCKS, Kernel
-from ngraph.support.cache.store import cached
+from ngraph.support.cache.store import cached_file
 from ngraph.support.dtypes import Array, DType
 from ngraph.support.errors import NGraphError
-from ngraph.support.platform import libc
+from ngraph.support.platform import libc, processor
 from ngraph.support.platform.memory_limit import require_memory
 from ngraph.support.settings import emulator_options
 from ngraph.support.targets import MAX_BLOCK_THREADS, WARP
@@ -162,8 +161,8 @@ def _compile_library(source: str, *flags: str) -> ctypes.CDLL:
                 raise NGraphError(f"g++ cannot compile the kernels for the emulator:\n{run.stderr[:2000]}")
             return output.read_bytes()
 
-    key = (source, os.path.realpath(compiler), platform.machine(), *FLAGS, *flags)
-    return ctypes.CDLL(str(cached(key, ".so", build)))
+    key = (source, os.path.realpath(compiler), processor.architecture(), *FLAGS, *flags)
+    return ctypes.CDLL(str(cached_file(key, ".so", build)))
 
 
 @cache

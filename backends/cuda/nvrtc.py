@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ngraph.support.cache.store import cached
+from ngraph.support.cache.store import cached_file
 from ngraph.support.errors import NGraphError
 from ngraph.support.third_party.cupy import CompileError, Nvrtc
 
@@ -50,4 +50,4 @@ def compile_cubin(source: str, architecture: str, options: Sequence[str] = ()) -
 def cubin_file(source: str, architecture: str) -> Path:
     """Return the path of a source's cubin in the cache, compiling it if it is not there."""
     key = (source, architecture, *OPTIONS, str(_load_nvrtc().version()))
-    return cached(key, ".cubin", lambda: compile_cubin(source, architecture).cubin)
+    return cached_file(key, ".cubin", lambda: compile_cubin(source, architecture).cubin)

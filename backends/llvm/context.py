@@ -11,7 +11,7 @@ import numpy as np
 
 from ngraph.backends.llvm.jit import Library
 from ngraph.backends.llvm.machine import to_object
-from ngraph.support.cache.store import fetch, keep
+from ngraph.support.cache.store import fetch_entry, store_entry
 from ngraph.support.cache.versions import compiler_version
 from ngraph.support.platform import libc
 from ngraph.support.platform.forks import forks_deferred
@@ -95,7 +95,7 @@ class Context(ctypes.Structure):
                 self._release(self._address_of(arena))
 
 
-def written_code(parts: Sequence[str], target: Target, **values: object) -> str:
+def read_llvm_sources(parts: Sequence[str], target: Target, **values: object) -> str:
     """Return some of the .ll files in this folder as one source, with each `$NAME` in them filled in."""
     is_x86 = target.triple.startswith("x86")
     spin_hint = "@llvm.x86.sse2.pause()" if is_x86 else "@llvm.aarch64.hint(i32 1)"
@@ -109,11 +109,11 @@ def _runtime_object() -> bytes:
     """Return the runtime's object code for this machine, from the cache if it is there."""
     target = find_target("host")
     key = "runtime", compiler_version(), repr(target)
-    if stored := fetch(key, ".o"):
+    if stored := fetch_entry(key, ".o"):
         return stored[:]
-    source = written_code(["libc", "arenas", "pool", "python"], target)
+    source = read_llvm_sources(["libc", "arenas", "pool", "python"], target)
     code = to_object(source, target)
-    keep(key, ".o", [code])
+    store_entry(key, ".o", [code])
     return code
 
 

@@ -11,14 +11,14 @@ from xdsl.dialects import func
 from xdsl.ir import Operation, Region, SSAValue
 
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.diagnostics import error_at, place
+from ngraph.dialects.diagnostics import error_at, location_prefix
 from ngraph.dialects.ranks import Route
 from ngraph.dialects.scalars import ValueFailure
 from ngraph.dialects.symbolic.lengths import evaluate
 from ngraph.dialects.tensors import MAX_MEASURED, NOT_A_LENGTH
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import CheckFailed
-from ngraph.support.platform.memory_limit import SMALL, require_memory
+from ngraph.support.platform.memory_limit import UNCHECKED_BYTES, require_memory
 from ngraph.support.printing import listener
 
 Communicate: TypeAlias = Callable[[Route, Sequence[Array], Sequence[Array]], None]
@@ -54,7 +54,7 @@ def _dead_after(body: Region) -> dict[Operation, list[SSAValue]]:
     """Return, for each op of a function's body, the values that it is the last to use."""
     last_user = {}
     for op in body.ops:
-        for value in (*op.operands, *axes.captured(op)):
+        for value in (*op.operands, *axes.captured_values(op)):
             last_user[value] = op
     dead: dict[Operation, list[SSAValue]] = {}
     for value, op in last_user.items():
@@ -105,26 +105,26 @@ class Call:
         try:
             return [op.evaluate(operands, self.lengths)]
         except ValueFailure as error:
-            raise CheckFailed(f"{place(op)}{error}") from None
+            raise CheckFailed(f"{location_prefix(op)}{error}") from None
 
-    def _check_requirements(self, gate: axes.Gate) -> None:
+    def _check_requirements(self, gate: axes.GuardPoint) -> None:
         """Check the requirements on dimensions that are due on entering a region, or after a measure."""
         for slack, (op, message) in self._interpreter.checks.get(gate, {}).items():
             if evaluate(slack, self.lengths) < 0:
-                raise CheckFailed(f"{place(op)}{message}")
+                raise CheckFailed(f"{location_prefix(op)}{message}")
 
     def _bind_dimension(self, op: axes.MeasureOp, length: Array) -> None:
         """Give the symbol of a data-dependent dimension its value."""
         if not 0 <= length <= MAX_MEASURED:
-            raise CheckFailed(place(op) + NOT_A_LENGTH)
+            raise CheckFailed(location_prefix(op) + NOT_A_LENGTH)
         self.lengths[op.symbol] = int(length)
         self._check_requirements(op)
 
     def _require_memory(self, op: Operation, type: axes.TensorType) -> None:
         """Raise an error that names the op if one of its results would not fit in memory."""
         size = evaluate(type.size, self.lengths) * type.dtype.itemsize
-        if size > SMALL:
-            require_memory(size, f", for {type.brief()} from {place(op)}{op.name}")
+        if size > UNCHECKED_BYTES:
+            require_memory(size, f", for {type.brief()} from {location_prefix(op)}{op.name}")
 
     def _run_collective(self, op: axes.CollectiveOp, operands: Sequence[Array]) -> Sequence[Array]:
         """Exchange an op's tensors with the other ranks. A gather's axis travels as the outermost one."""

@@ -30,7 +30,7 @@ class Origin(NamedTuple):
     """The origin of the infinity that a NaN was made from, if it was."""
 
 
-def nan_origin(
+def find_nan_origin(
     interpreter: Interpreter, inputs: Sequence[Array], lengths: Mapping[str, int]
 ) -> Origin | None:
     """Return the earliest origin of any NaN that reaches a result, or None if no result has a NaN."""

@@ -6,7 +6,7 @@ Start with `kernel.py`. `body`, `accesses`, `arithmetic` and `mixing` have the o
 
 from xdsl.ir import Dialect
 
-from ngraph.dialects.kernels.accesses import UNEVEN, AccessOp, ReadOp, WriteOp
+from ngraph.dialects.kernels.accesses import IRREGULAR_STRIDE, AccessOp, ReadOp, WriteOp
 from ngraph.dialects.kernels.arithmetic import ApplyOp, ClockOp, IndexOp, ScalarOp
 from ngraph.dialects.kernels.body import (
     BodyOp,
@@ -35,7 +35,7 @@ from ngraph.dialects.kernels.host import (
     WeightOp,
     symbols_in,
 )
-from ngraph.dialects.kernels.joining import JoinOp, is_only_read, is_pinned, sharing
+from ngraph.dialects.kernels.joining import JoinOp, aliases_of, is_only_read, is_pinned
 from ngraph.dialects.kernels.kernel import KernelOp
 from ngraph.dialects.kernels.mixing import MixOp, PickOp, SoftmaxOp, matrices_attr
 from ngraph.dialects.kernels.types import SCALAR_TYPES, BufferType, TensorType, dtype_of, type_of
@@ -53,9 +53,9 @@ KERNELS = Dialect(
 )
 
 __all__ = [
+    "IRREGULAR_STRIDE",
     "KERNELS",
     "SCALAR_TYPES",
-    "UNEVEN",
     "AccessOp",
     "AllocOp",
     "ApplyOp",
@@ -96,6 +96,7 @@ __all__ = [
     "WhileOp",
     "WriteOp",
     "YieldOp",
+    "aliases_of",
     "arena_numbers",
     "arena_owners",
     "dtype_of",
@@ -104,7 +105,6 @@ __all__ = [
     "lifetimes",
     "matrices_attr",
     "ops_within",
-    "sharing",
     "symbols_in",
     "type_of",
     "yielded",

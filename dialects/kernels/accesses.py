@@ -29,7 +29,7 @@ from ngraph.dialects.symbolic.ranges import linearize
 from ngraph.dialects.text.syntax import syntax
 from ngraph.support.dtypes import NAMES
 
-UNEVEN = 2**62
+IRREGULAR_STRIDE = 2**62
 """A huge stand-in for the stride of an access that moves by no fixed step, so that such axes rank last."""
 
 
@@ -56,13 +56,13 @@ class AccessOp(BodyOp):
             return linearize(self.at.data, type.shape)
         return self.at.data[0]
 
-    def distance(self, axis: str) -> int:
+    def stride_hint(self, axis: str) -> int:
         """Return a size hint for this access's stride along an axis, in elements, for ranking axes.
 
         The result is never negative, and is huge if the stride varies.
         """
         step = stride(self.offset, axis)
-        return UNEVEN if step is None else abs(size_hint(step))
+        return IRREGULAR_STRIDE if step is None else abs(size_hint(step))
 
     def check_access(self, element: SSAValue) -> None:
         """Verify the number of indices, and the type of the `element` that is read or written."""

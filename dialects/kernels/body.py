@@ -75,12 +75,12 @@ class BodyOp(Op):
         return {name: length for scope in self.scopes() for name, length in scope.axes.data}
 
     @property
-    def is_rare(self) -> bool:
+    def is_cold(self) -> bool:
         """Whether this op is in the body of a `kernels.fallback`, and so hardly ever runs."""
         parent = self.parent_op()
-        return isinstance(parent, FallbackOp) or (isinstance(parent, BodyOp) and parent.is_rare)
+        return isinstance(parent, FallbackOp) or (isinstance(parent, BodyOp) and parent.is_cold)
 
-    def trips(self) -> Length:
+    def trip_count(self) -> Length:
         """Return how many times the kernel runs this op: the product of the enclosing loops' trip counts."""
         return product(scope.volume for scope in self.scopes() if isinstance(scope, Loop))
 

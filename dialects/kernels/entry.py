@@ -79,7 +79,7 @@ def arena_numbers(function: func.FuncOp) -> dict[MeasureOp | None, int]:
     return {op: number for number, op in enumerate([None, *ops_of(MeasureOp, function)])}
 
 
-class Kept(NamedTuple):
+class KeptResult(NamedTuple):
     """The place of a result that stays in an arena after the call: the arena's number, and a byte offset."""
 
     arena: int
@@ -96,7 +96,7 @@ def _result_arguments(function: func.FuncOp) -> dict[str, TensorType]:
     return results
 
 
-def _kept_results(function: func.FuncOp) -> dict[str, Kept]:
+def _kept_results(function: func.FuncOp) -> dict[str, KeptResult]:
     """Return the place of each result that stays in an arena, by name. Unplanned ones are left out."""
     keeps = [op for op in function.body.ops if isinstance(op, KeepOp)]
     if not keeps:
@@ -107,7 +107,7 @@ def _kept_results(function: func.FuncOp) -> dict[str, Kept]:
     for keep in keeps:
         alloc = keep.x.owner
         if isinstance(alloc, AllocOp) and alloc.offset:
-            kept[keep.key.data] = Kept(numbers[owners[alloc]], alloc.offset.data)
+            kept[keep.key.data] = KeptResult(numbers[owners[alloc]], alloc.offset.data)
     return kept
 
 
@@ -128,7 +128,7 @@ class Interface:
     """The size of the call's own arena, or None until memory is planned."""
     measured: list[str]
     """The symbol that each measure op sets, in order."""
-    kept: dict[str, Kept]
+    kept: dict[str, KeptResult]
     """The results of data-dependent size, which the caller finds in an arena, by name."""
 
     @staticmethod

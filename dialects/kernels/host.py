@@ -20,7 +20,7 @@ from ngraph.dialects.kernels.body import BodyOp, Scope
 from ngraph.dialects.kernels.control import RepeatOp
 from ngraph.dialects.kernels.types import BufferType, TensorType, dtype_of, type_of
 from ngraph.dialects.symbolic.lengths import Length, symbols
-from ngraph.dialects.tensors import Measuring, NamedTensorType, PrintOpBase, check_length, check_literal
+from ngraph.dialects.tensors import MeasureOpBase, NamedTensorType, PrintOpBase, check_length, check_literal
 from ngraph.dialects.text.syntax import Op, syntax
 from ngraph.dialects.walking import nested_ops
 from ngraph.support.dtypes import I64
@@ -74,7 +74,7 @@ class RequireOp(Op):
 
 
 @irdl_op_definition
-class MeasureOp(Measuring):
+class MeasureOp(MeasureOpBase):
     """The definition of a data-dependent dimension, which sets a symbol to an i64 for the rest of its block.
 
     Example: `kernels.measure ?K = %count arena 64*?K`

@@ -42,7 +42,7 @@ class JoinOp(Op):
         return is_sibling and piece.type == self.result.type
 
 
-def sharing(tensor: SSAValue) -> list[SSAValue]:
+def aliases_of(tensor: SSAValue) -> list[SSAValue]:
     """Return a tensor, followed by every other value that joins make an alias of it."""
     aliases = {tensor: None}  # The dict serves as an ordered set.
     worklist = [tensor]
@@ -65,7 +65,7 @@ def is_pinned(tensor: SSAValue) -> bool:
 
     A return, a loop and a print all do that, whereas a kernel can adapt to any layout.
     """
-    users = (use.operation for alias in sharing(tensor) for use in alias.uses)
+    users = (use.operation for alias in aliases_of(tensor) for use in alias.uses)
     return not all(isinstance(user, AccessOp | JoinOp) for user in users)
 
 

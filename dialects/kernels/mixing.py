@@ -109,7 +109,7 @@ class SoftmaxOp(Loop, BodyOp):
         return self.volume
 
     @property
-    def height(self) -> int:
+    def tile_rows(self) -> int:
         """The number of keys in a register tile."""
         return size_hint(self.rows.data)
 

@@ -22,7 +22,7 @@ from ngraph.dialects.attributes import NameAttr, NamesAttr, RouteAttr
 from ngraph.dialects.ranks import Transfer
 from ngraph.dialects.text.syntax import Op, syntax
 from ngraph.support.dtypes import BY_NAME, STORAGE_TYPES
-from ngraph.support.printing import Printout
+from ngraph.support.printing import PrintSpec
 
 _DTYPES = BY_NAME | STORAGE_TYPES
 
@@ -152,9 +152,9 @@ class PrintOp(Op):
     assembly_format = syntax("%memory `as` $label `of` $dtype $axes ` ` `(` %lengths `)` attr-dict")
 
     @property
-    def printout(self) -> Printout:
+    def printout(self) -> PrintSpec:
         """The request that the runtime receives."""
-        return Printout(self.label.data, self.axes.data, _DTYPES[self.dtype.data].name)
+        return PrintSpec(self.label.data, self.axes.data, _DTYPES[self.dtype.data].name)
 
     def verify_(self) -> None:
         assert isinstance(self.memory.type, MemRefType)

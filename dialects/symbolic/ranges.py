@@ -150,13 +150,13 @@ def _recombine(value: Length, ranges: Ranges) -> Length:
             scale = from_terms([(other_atoms, coefficient)])
             quotient, _ = _divmod(x, c, ranges)
             candidate = value + scale * (x - c * quotient - from_atom(atom))
-            if divisions(candidate) < divisions(value) - 1:
+            if count_calls(candidate) < count_calls(value) - 1:
                 return _recombine(candidate, ranges)
     return value
 
 
 @cached
-def divisions(value: Length) -> int:
+def count_calls(value: Length) -> int:
     """Return how many calls of floordiv, mod, min and max an index has, as a measure of its cost."""
     return sum(atom.function is not None for atom in atoms_within(value))
 

@@ -40,10 +40,10 @@ from ngraph.dialects.tensor_axes.control import (
     ScanOp,
     WhileOp,
     YieldOp,
-    captured,
+    captured_values,
     yielded,
 )
-from ngraph.dialects.tensor_axes.effects import PrintOp, has_effect, prints, remove_prints
+from ngraph.dialects.tensor_axes.effects import PrintOp, contains_print, has_effect, remove_prints
 from ngraph.dialects.tensor_axes.elementwise import ELEMENTWISE, CastOp, ElementwiseOp
 from ngraph.dialects.tensor_axes.expr import Expr
 from ngraph.dialects.tensor_axes.gradient import GradOp
@@ -56,7 +56,7 @@ from ngraph.dialects.tensor_axes.indexing import (
     ScatterOp,
 )
 from ngraph.dialects.tensor_axes.leaves import INLINE_ELEMENTS, ConstantOp, IotaOp, LengthOp, WeightOp
-from ngraph.dialects.tensor_axes.measuring import Gate, MeasureOp, RequireOp, unproven_requirements
+from ngraph.dialects.tensor_axes.measuring import GuardPoint, MeasureOp, RequireOp, unproven_requirements
 from ngraph.dialects.tensor_axes.placement import PLACEMENT, Placement, PlacementAttr
 from ngraph.dialects.tensor_axes.randomness import RandomOp, derive_key
 from ngraph.dialects.tensor_axes.reductions import CumsumOp, DotOp, ReduceOp
@@ -112,12 +112,12 @@ __all__ = [
     "DotOp",
     "ElementwiseOp",
     "Expr",
-    "Gate",
     "GatherOp",
     "GeluOp",
     "GradOp",
     "Group",
     "GroupAttr",
+    "GuardPoint",
     "IfOp",
     "IndexedOp",
     "IotaOp",
@@ -157,11 +157,11 @@ __all__ = [
     "Window",
     "WindowsAttr",
     "YieldOp",
-    "captured",
+    "captured_values",
     "communicates",
+    "contains_print",
     "derive_key",
     "has_effect",
-    "prints",
     "remove_prints",
     "substitute_lengths",
     "tensor_ops",

@@ -17,12 +17,12 @@ from xdsl.rewriter import Rewriter
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from ngraph.dialects.attributes import Spelled
+from ngraph.dialects.attributes import TextAttr
 from ngraph.dialects.symbolic.lengths import Length, cached, evaluate, is_nonnegative, minimum, substitute
 from ngraph.dialects.tensors import NamedTensorType, check_integers, check_length
 from ngraph.dialects.text.syntax import Op, syntax
 from ngraph.dialects.walking import ops_of
-from ngraph.support.dtypes import CODED, NAMES, Array
+from ngraph.support.dtypes import NAMES, STORAGE_DTYPES, Array
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
@@ -126,7 +126,7 @@ class TensorOp(Op):
     def mapped_properties(self, change: Callable[[Length], Length]) -> dict[str, Attribute]:
         """Return a copy of the properties, with `change` applied to each length in them."""
         return {
-            name: value.map_lengths(change) if isinstance(value, Spelled) else value
+            name: value.map_lengths(change) if isinstance(value, TextAttr) else value
             for name, value in self.properties.items()
         }
 
@@ -289,7 +289,7 @@ class AxesOp(TensorOp):
 
     def check_types(self) -> None:
         for type in (self.type, *self.input_types):
-            if type.dtype in CODED and not self.ONLY_MOVES:
+            if type.dtype in STORAGE_DTYPES and not self.ONLY_MOVES:
                 name = NAMES[type.dtype]
                 raise VerifyException(f"{name} is for storage alone; read its bits with axes.bitcast")
         inferred = self.infer()

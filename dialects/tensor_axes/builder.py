@@ -52,7 +52,7 @@ class AxesBuilder:
         self.placement: Attribute | None = None
         """The sharding annotation that each new op gets, if any."""
 
-    def follow(self, op: Operation) -> None:
+    def inherit_origin(self, op: Operation) -> None:
         """Give the ops that are built from now on the location and the placement of `op`."""
         self.location = op.location
         self.placement = op.attributes.get(PLACEMENT)
@@ -241,7 +241,7 @@ class AxesBuilder:
         padded = self.pad(with_gap_axis, gap, 0, step - 1, 0)
         return self.merge(padded, [along, gap], along)
 
-    def place(self, x: SSAValue, along: str, start: Length, length: Length) -> SSAValue:
+    def embed(self, x: SSAValue, along: str, start: Length, length: Length) -> SSAValue:
         """Embed x at `start` in an axis of `length` zeros, cutting off whatever falls outside.
 
         `start` may be negative.
@@ -256,7 +256,7 @@ class AxesBuilder:
         if step < 0:
             start += (type_of(x).lengths[along] - 1) * step
             x = self.flip(x, along)
-        return self.place(self.dilate(x, along, abs(step)), along, start, length)
+        return self.embed(self.dilate(x, along, abs(step)), along, start, length)
 
     # Concatenating, indexing and sorting.
 
@@ -330,7 +330,7 @@ class AxesBuilder:
         over = [name for name in type_of(filter).names if name in type_of(y).names and name not in lengths]
         return transpose_windows(self, y, filter, over, windows, lengths)
 
-    def conform(self, x: SSAValue, type: TensorType) -> SSAValue:
+    def sum_to_type(self, x: SSAValue, type: TensorType) -> SSAValue:
         """Give x a type: sum over the axes that the type lacks, convert, and broadcast along the rest."""
         extra_axes = [name for name in type_of(x).names if name not in type.names]
         total = self.reduce("sum", x, extra_axes)
@@ -356,14 +356,14 @@ class AxesBuilder:
             collectives.AllReduceOp, values, [x.type for x in values], group=GroupAttr(group)
         )
 
-    def summable(self, x: SSAValue) -> SSAValue:
+    def to_summable(self, x: SSAValue) -> SSAValue:
         """Convert x to an element type that `all_reduce` takes."""
         dtype = widened(type_of(x).dtype)
         return self.convert(x, dtype if dtype in collectives.SUMMABLE else I64)
 
-    def summed(self, x: SSAValue, group: Group) -> SSAValue:
+    def sum_over_ranks(self, x: SSAValue, group: Group) -> SSAValue:
         """Build the sum of one tensor, of any element type, over the ranks of a group."""
-        (total,) = self.all_reduce([self.summable(x)], group)
+        (total,) = self.all_reduce([self.to_summable(x)], group)
         return self.convert(total, type_of(x).dtype)
 
     def send(self, x: SSAValue, rank: int) -> SSAValue:

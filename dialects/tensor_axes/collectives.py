@@ -18,8 +18,8 @@ from xdsl.irdl import irdl_attr_definition, irdl_op_definition, prop_def, var_op
 from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import VerifyException
 
-from ngraph.dialects.attributes import NameAttr, Spelled
-from ngraph.dialects.ranks import Route, share, share_start
+from ngraph.dialects.attributes import NameAttr, TextAttr
+from ngraph.dialects.ranks import Route, shard_length, shard_start
 from ngraph.dialects.symbolic.lengths import Length, evaluate
 from ngraph.dialects.tensor_axes.base import (
     Named,
@@ -50,19 +50,19 @@ class Group(NamedTuple):
     """The ranks that take part in a collective, and the one that runs this program: `[0, 1, 2] as 1`."""
 
     ranks: tuple[int, ...]
-    own: int
+    own_rank: int
 
-    def share(self, length: Length) -> Length:
+    def shard_length(self, length: Length) -> Length:
         """Return the length of this rank's shard of an axis."""
-        return share(length, len(self.ranks), self.ranks.index(self.own))
+        return shard_length(length, len(self.ranks), self.ranks.index(self.own_rank))
 
-    def start(self, length: Length) -> Length:
+    def shard_start(self, length: Length) -> Length:
         """Return the index at which this rank's shard of an axis starts."""
-        return share_start(length, len(self.ranks), self.ranks.index(self.own))
+        return shard_start(length, len(self.ranks), self.ranks.index(self.own_rank))
 
 
 @irdl_attr_definition
-class GroupAttr(Spelled[Group]):
+class GroupAttr(TextAttr[Group]):
     """A `Group` as an attribute."""
 
     name = "axes.group"
@@ -77,7 +77,7 @@ class GroupAttr(Spelled[Group]):
         return Group(ranks, own)
 
     def spelling(self) -> str:
-        return f"{spell_list(self.data.ranks)} as {self.data.own}"
+        return f"{spell_list(self.data.ranks)} as {self.data.own_rank}"
 
 
 @irdl_op_definition
@@ -100,23 +100,23 @@ class RankScatterOp(CompositeOp):
     def infer(self) -> TensorType:
         x = type_of(self.x)
         check_axes([self.along.data], x)
-        length = self.group.data.share(self._whole_length)
+        length = self.group.data.shard_length(self._whole_length)
         return TensorType.of(x.lengths | {self.along.data: length}, x.dtype)
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
         (x,) = inputs
-        start = evaluate(self.group.data.start(self._whole_length), lengths)
-        count = evaluate(self.group.data.share(self._whole_length), lengths)
+        start = evaluate(self.group.data.shard_start(self._whole_length), lengths)
+        count = evaluate(self.group.data.shard_length(self._whole_length), lengths)
         return Named(x.values.take(start + np.arange(count), x.names.index(self.along.data)), x.names)
 
     def decompose(self, build: AxesBuilder) -> SSAValue:
-        start = self.group.data.start(self._whole_length)
-        count = self.group.data.share(self._whole_length)
+        start = self.group.data.shard_start(self._whole_length)
+        count = self.group.data.shard_length(self._whole_length)
         return build.slice(self.x, self.along.data, start, count)
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
-        start = self.group.data.start(self._whole_length)
-        return build.place(cotangent, self.along.data, start, self._whole_length)
+        start = self.group.data.shard_start(self._whole_length)
+        return build.embed(cotangent, self.along.data, start, self._whole_length)
 
 
 class CollectiveOp(TensorOp, CommunicationOp):
@@ -139,7 +139,7 @@ class CollectiveOp(TensorOp, CommunicationOp):
         """Whether the results come from other ranks, rather than being computed locally."""
         return True
 
-    def at_home(self, build: AxesBuilder) -> SSAValue:
+    def local_result(self, build: AxesBuilder) -> SSAValue:
         """Build the result of an op that collects nothing, from what this rank already has."""
         return self.inputs[0]
 
@@ -217,12 +217,12 @@ class RankGatherOp(CollectiveOp):
     def all_requirements(self) -> Iterator[Requirement]:
         own = type_of(self.inputs[0]).lengths[self.along.data]
         whole = type_of(self.outputs[0]).lengths[self.along.data]
-        wanted = self.group.data.share(whole)
+        wanted = self.group.data.shard_length(whole)
         yield from super().all_requirements()
         yield Requirement.equal(own, wanted, f"this rank's share of {whole} is {wanted}, not {own}")
 
     def pull_back(self, build: AxesBuilder, cotangents: Sequence[SSAValue]) -> Sequence[SSAValue]:
-        total = build.summed(cotangents[0], self.group.data)
+        total = build.sum_over_ranks(cotangents[0], self.group.data)
         return [build.rank_scatter(total, self.along.data, self.group.data)]
 
 
@@ -243,7 +243,7 @@ class RankBroadcastOp(CollectiveOp):
 
     @property
     def posts(self) -> bool:
-        return self.group.data.own == self.group.data.ranks[0]
+        return self.group.data.own_rank == self.group.data.ranks[0]
 
     @property
     def collects(self) -> bool:
@@ -254,7 +254,7 @@ class RankBroadcastOp(CollectiveOp):
         self._check_results_match_operands()
 
     def pull_back(self, build: AxesBuilder, cotangents: Sequence[SSAValue]) -> Sequence[SSAValue]:
-        total = build.summed(cotangents[0], self.group.data)
+        total = build.sum_over_ranks(cotangents[0], self.group.data)
         return [total if self.posts else build.full(0, type_of(total))]
 
 
@@ -291,7 +291,7 @@ class SendOp(_PointToPointOp):
     name = "axes.send"
     assembly_format = syntax("%inputs `to` $peer attr-dict `:` type($outputs)")
 
-    def at_home(self, build: AxesBuilder) -> SSAValue:
+    def local_result(self, build: AxesBuilder) -> SSAValue:
         return build.full(0, TOKEN)
 
     def pull_back(self, build: AxesBuilder, cotangents: Sequence[SSAValue]) -> Sequence[SSAValue]:

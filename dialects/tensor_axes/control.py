@@ -25,7 +25,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
-from ngraph.dialects.attributes import Axis, NamesAttr, Spelled, fresh_name
+from ngraph.dialects.attributes import Axis, NamesAttr, TextAttr, fresh_name
 from ngraph.dialects.symbolic.lengths import Length, evaluate
 from ngraph.dialects.tensor_axes.base import (
     Requirement,
@@ -96,7 +96,7 @@ class ControlOp(TensorOp):
         raise NotImplementedError
 
 
-def captured(op: Operation) -> list[SSAValue]:
+def captured_values(op: Operation) -> list[SSAValue]:
     """Return the values from outside an op that its bodies use, in order of first use."""
     defined_inside: set[SSAValue] = set()
     used: dict[SSAValue, None] = {}  # The dict serves as an ordered set.
@@ -110,7 +110,7 @@ def captured(op: Operation) -> list[SSAValue]:
 
 
 @irdl_attr_definition
-class AxisAttr(Spelled[Axis]):
+class AxisAttr(TextAttr[Axis]):
     """One axis with its length, such as `[T:10]`."""
 
     name = "axes.axis"

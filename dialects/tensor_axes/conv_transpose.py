@@ -49,7 +49,7 @@ def transpose_windows(
         # With enough padding even an empty image has a result, and then the window here must still fit.
         needs_an_element = is_nonnegative(window.span - 1 - window.before - window.after)
         computed = count if needs_an_element else maximum(count, 1)
-        padded = build.place(y, along, plain.span - 1 - start, computed + plain.span - 1)
+        padded = build.embed(y, along, plain.span - 1 - start, computed + plain.span - 1)
         flipped = build.flip(filter, taps)
         x = transpose_windows(build, padded, flipped, over, later_windows, lengths, [*plain_windows, plain])
         return build.slice(x, along, 0, count)

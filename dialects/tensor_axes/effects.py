@@ -28,7 +28,7 @@ class PrintOp(TensorOp, PrintOpBase):
         _ = self.dtype  # Reading this property verifies it.
 
 
-def prints(op: Operation) -> bool:
+def contains_print(op: Operation) -> bool:
     """Tell whether an op is a print, or has one inside it."""
     return bool(ops_of(PrintOp, op))
 

@@ -38,7 +38,7 @@ class ElementwiseOp(AxesOp):
     @property
     def commutes(self) -> bool:
         """Whether the two operands can be swapped."""
-        return scalars.FUNCTIONS[self.function].associates or self.function in ("equal", "not_equal")
+        return scalars.FUNCTIONS[self.function].is_associative or self.function in ("equal", "not_equal")
 
     @property
     def can_fail(self) -> bool:

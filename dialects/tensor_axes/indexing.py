@@ -103,7 +103,7 @@ class IndexedOp(AxesOp):
         return True
 
     @property
-    def chosen(self) -> dict[str, SSAValue]:
+    def index_by_axis(self) -> dict[str, SSAValue]:
         """The index tensor for each indexed axis of the table."""
         first_index = len(self.operands) - len(self.along.data)
         return dict(zip(self.along.data, self.operands[first_index:], strict=True))
@@ -113,7 +113,7 @@ class IndexedOp(AxesOp):
         """The types whose axes match by name: the indices', and the table's without its indexed axes."""
         table = self.input_types[0]
         table_rest = TensorType.of(without(table.lengths, self.along.data), table.dtype)
-        index_types = [type_of(index) for index in self.chosen.values()]
+        index_types = [type_of(index) for index in self.index_by_axis.values()]
         return [*index_types, table_rest]
 
     def check_indices(self, indices: Sequence[SSAValue]) -> None:
@@ -170,7 +170,7 @@ class GatherOp(IndexedOp):
         return Named(np.asarray(table.values[positions]), self.type.names)
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
-        return build.scatter_add(build.full(0, type_of(self.table)), cotangent, self.chosen)
+        return build.scatter_add(build.full(0, type_of(self.table)), cotangent, self.index_by_axis)
 
 
 class ScatteringOp(IndexedOp):
@@ -229,7 +229,7 @@ class ScatterAddOp(ScatteringOp):
         return REDUCTIONS["sum"]
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
-        return cotangent if position == 0 else build.gather(cotangent, self.chosen)
+        return cotangent if position == 0 else build.gather(cotangent, self.index_by_axis)
 
 
 @irdl_op_definition
@@ -279,7 +279,7 @@ class _ScatterVjp:
         table_turns = self.build.full(-1, TensorType.of(self.op.type.lengths, I64))
         update_turns = self.build.position(type_of(self.op.updates).lengths, I64)
         own_turns = table_turns if self.position == 0 else update_turns
-        last_turns = self.build.scatter("max", table_turns, update_turns, self.op.chosen)
+        last_turns = self.build.scatter("max", table_turns, update_turns, self.op.index_by_axis)
         is_last = self._at_destinations(last_turns) == own_turns
         return where(is_last, self._at_destinations(self.cotangent), 0)
 
@@ -289,7 +289,7 @@ class _ScatterVjp:
         operands = [self.build.expr(self.op.table), self.build.expr(self.op.updates)]
         is_zero = [x == 0 for x in operands]
         nonzero = [where(zero, 1, x) for zero, x in zip(is_zero, operands, strict=True)]
-        product = self.build.scatter("prod", nonzero[0].value, nonzero[1].value, self.op.chosen)
+        product = self.build.scatter("prod", nonzero[0].value, nonzero[1].value, self.op.index_by_axis)
         others = self._at_destinations(product) / nonzero[self.position]
         others_are_nonzero = self._count(*is_zero) == is_zero[self.position].cast(I64)
         return self._at_destinations(self.cotangent) * where(others_are_nonzero, others, 0)
@@ -298,7 +298,7 @@ class _ScatterVjp:
         """Divide the cotangent equally among the contributors that equal the max or the min."""
         result = self.op.result
         table_wins = self.build.expr(self.op.table) == result
-        update_wins = self.build.expr(self.op.updates) == self.build.gather(result, self.op.chosen)
+        update_wins = self.build.expr(self.op.updates) == self.build.gather(result, self.op.index_by_axis)
         winners = self._count(table_wins, update_wins)
         share = self._at_destinations(self.cotangent) / maximum(winners, 1).cast(self.op.type.dtype)
         own = self.build.expr(self.op.operands[self.position])
@@ -308,9 +308,11 @@ class _ScatterVjp:
         """Read x, which has the result's shape, at the place where each element of the operand goes."""
         if self.position == 0:
             return self.build.expr(x)
-        return self.build.expr(self.build.gather(x, self.op.chosen))
+        return self.build.expr(self.build.gather(x, self.op.index_by_axis))
 
     def _count(self, in_table: Expr, in_updates: Expr) -> Expr:
         """Count, at each destination of the operand, the contributors for which a condition holds."""
-        counts = self.build.scatter_add(in_table.cast(I64).value, in_updates.cast(I64).value, self.op.chosen)
+        counts = self.build.scatter_add(
+            in_table.cast(I64).value, in_updates.cast(I64).value, self.op.index_by_axis
+        )
         return self._at_destinations(counts)

@@ -30,7 +30,7 @@ from ngraph.dialects.symbolic.lengths import (
 )
 from ngraph.dialects.tensor_axes.base import Requirement, TensorOp, TensorType, type_of
 from ngraph.dialects.tensor_axes.control import IfOp
-from ngraph.dialects.tensors import MAX_MEASURED, Measuring, measured_in
+from ngraph.dialects.tensors import MAX_MEASURED, MeasureOpBase, measured_in
 from ngraph.dialects.text.syntax import syntax
 from ngraph.support.dtypes import I64
 
@@ -38,7 +38,7 @@ _INT64_MAX = 2**63 - 1
 
 
 @irdl_op_definition
-class MeasureOp(TensorOp, Measuring):
+class MeasureOp(TensorOp, MeasureOpBase):
     """The definition of a data-dependent dimension, which sets a symbol to an i64 for the rest of its block.
 
     Example: `axes.measure ?K = %count`
@@ -73,26 +73,26 @@ class RequireOp(TensorOp):
         yield Requirement(self.slack.data, self.message.data)
 
 
-Gate: TypeAlias = Region | MeasureOp
+GuardPoint: TypeAlias = Region | MeasureOp
 """A point at which shape guards run: on entering a function's body or a branch, or just after a measure."""
 
 
-def unproven_requirements(body: Region) -> dict[Gate, dict[Length, tuple[Operation, str]]]:
+def unproven_requirements(body: Region) -> dict[GuardPoint, dict[Length, tuple[Operation, str]]]:
     """Return the shape guards of a function's body, grouped by the point at which they run.
 
     Each group maps an expression that must not be negative to the first op that needs that, and a message.
     A guard runs as early as it can: once its symbols are set, and its branch is taken.
     """
-    guards: dict[Gate, dict[Length, tuple[Operation, str]]] = {}
+    guards: dict[GuardPoint, dict[Length, tuple[Operation, str]]] = {}
     measured = measured_in(body)
 
-    def add_guards(op: TensorOp, points: Sequence[Gate]) -> None:
+    def add_guards(op: TensorOp, points: Sequence[GuardPoint]) -> None:
         for requirement in _requirements(op, measured):
             if not requirement.is_proven:
                 group = guards.setdefault(_earliest_point(requirement, points), {})
                 group.setdefault(requirement.slack, (op, requirement.message))
 
-    def visit(region: Region, points: Sequence[Gate]) -> None:
+    def visit(region: Region, points: Sequence[GuardPoint]) -> None:
         for op in region.ops:
             if isinstance(op, MeasureOp):
                 points = [*points, op]
@@ -105,7 +105,7 @@ def unproven_requirements(body: Region) -> dict[Gate, dict[Length, tuple[Operati
     return guards
 
 
-def _earliest_point(requirement: Requirement, points: Sequence[Gate]) -> Gate:
+def _earliest_point(requirement: Requirement, points: Sequence[GuardPoint]) -> GuardPoint:
     """Return the earliest of the guard points passed so far at which a requirement can be checked."""
     used = names(requirement.slack)
     return next(point for point in reversed(points) if isinstance(point, Region) or point.symbol in used)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 
-from ngraph.dialects.attributes import Spelled
+from ngraph.dialects.attributes import TextAttr
 from ngraph.dialects.symbolic.lengths import spell
 from ngraph.dialects.text.grammar import parse_list, parse_name, parse_ranks, spell_list
 
@@ -27,17 +27,17 @@ class Placement(NamedTuple):
     """The axis that is sharded, or None if each rank computes the whole."""
     devices: tuple[str, ...] = ()
     """One device for each rank, or one for them all. An empty tuple leaves the choice open."""
-    around: tuple[int, int] = (1, 1)
+    outer_and_inner: tuple[int, int] = (1, 1)
     """The lengths of the factors outside and inside the sharded one, if `axis` is several axes flattened."""
 
     @property
-    def places(self) -> bool:
+    def constrains_ranks(self) -> bool:
         """Whether this constrains the ranks. If it only chooses devices, the op follows its operands."""
         return bool(self.ranks) or self.axis is not None or not self.devices
 
 
 @irdl_attr_definition
-class PlacementAttr(Spelled[Placement]):
+class PlacementAttr(TextAttr[Placement]):
     """A `Placement` as an attribute."""
 
     name = "axes.placement"

@@ -42,7 +42,7 @@ def _shorter_first(window: Window, positions: Length) -> list[Axis]:
     return sorted(both, key=lambda axis: (not isinstance(axis.length, int), size_hint(axis.length)))
 
 
-def unfolded(build: AxesBuilder, x: SSAValue, window: Window, fill: float) -> SSAValue:
+def unfold(build: AxesBuilder, x: SSAValue, window: Window, fill: float) -> SSAValue:
     """Build x as a window sees it: the window's axis counts its positions, and a new axis its taps.
 
     Padding has the value `fill`.
@@ -55,7 +55,7 @@ def unfolded(build: AxesBuilder, x: SSAValue, window: Window, fill: float) -> SS
 
     # Pad x, and cut it into whole runs.
     x = build.pad(x, along, window.before, window.after, fill)
-    x = build.place(x, along, 0, run_count * window.stride)
+    x = build.embed(x, along, 0, run_count * window.stride)
     x = build.split(x, along, {long.name: run_count, phase: window.stride})
 
     # Repeat the runs in every row, and shear the rows, so that [q, j] holds run `q + j`.
@@ -77,7 +77,7 @@ def fold(build: AxesBuilder, x: SSAValue, window: Window, length: Length) -> SSA
     # Spread the taps to their offsets in the window, and cut those into whole runs.
     spanned_runs = ceildiv(window.span, window.stride)
     x = build.dilate(x, taps, window.dilation)
-    x = build.place(x, taps, 0, spanned_runs * window.stride)
+    x = build.embed(x, taps, 0, spanned_runs * window.stride)
     x = build.split(x, taps, {taps: spanned_runs, phase: window.stride})
 
     # Sum all the [q, j] that have the same `q + j`. A flip and a shear line them up in columns.
@@ -92,4 +92,4 @@ def fold(build: AxesBuilder, x: SSAValue, window: Window, length: Length) -> SSA
 
     # Join the runs, and cut off the padding.
     x = build.merge(x, [long.name, phase], along)
-    return build.place(x, along, -window.before, length)
+    return build.embed(x, along, -window.before, length)

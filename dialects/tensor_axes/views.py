@@ -43,7 +43,7 @@ class ViewOp(AxesOp):
         """The operand's type."""
         return type_of(self.x)
 
-    def moved(self) -> dict[str, Length]:
+    def index_map(self) -> dict[str, Length]:
         """Return the view's index map: an index into each axis of the operand, in terms of the result's axes.
 
         An axis that is indexed by the result's axis of the same name is left out.
@@ -132,7 +132,7 @@ class RenameOp(ViewOp):
         lengths = dict(zip(self.mapping.values(), self.source.shape, strict=True))
         return TensorType.of(lengths, self.source.dtype)
 
-    def moved(self) -> dict[str, Length]:
+    def index_map(self) -> dict[str, Length]:
         return {old: variable(new) for old, new in zip(self.old.data, self.new.data, strict=True)}
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
@@ -170,7 +170,7 @@ class SplitOp(ViewOp):
         message = f"axis '{self.axis.data}' has length {whole}, but its parts multiply to {parts}"
         yield Requirement.equal(whole, parts, message)
 
-    def moved(self) -> dict[str, Length]:
+    def index_map(self) -> dict[str, Length]:
         return {self.axis.data: linearize([variable(name) for name in self.parts.data], self.part_lengths)}
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
@@ -205,7 +205,7 @@ class MergeOp(ViewOp):
         check_axes(self.parts.data, self.source)
         return self.with_axes(self.parts.data, [(self.axis.data, product(self.part_lengths))])
 
-    def moved(self) -> dict[str, Length]:
+    def index_map(self) -> dict[str, Length]:
         indices = delinearize(variable(self.axis.data), self.part_lengths)
         return dict(zip(self.parts.data, indices, strict=True))
 
@@ -266,7 +266,7 @@ class SliceOp(ViewOp):
             return [(last, first)]
         return [(first, last), (last, first)]
 
-    def moved(self) -> dict[str, Length]:
+    def index_map(self) -> dict[str, Length]:
         return {self.along.data: self.start.data + variable(self.along.data) * self.step.data}
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
@@ -316,7 +316,7 @@ class PadOp(ViewOp):
         for amount in (self.before.data, self.after.data):
             yield Requirement.at_most(0, amount, f"cannot pad by {amount}; to shorten an axis, slice it")
 
-    def moved(self) -> dict[str, Length]:
+    def index_map(self) -> dict[str, Length]:
         return {self.along.data: variable(self.along.data) - self.before.data}
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:

@@ -13,7 +13,7 @@ from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects import scalars
-from ngraph.dialects.attributes import Axis, NameAttr, NamesAttr, SpelledList
+from ngraph.dialects.attributes import Axis, NameAttr, NamesAttr, TextListAttr
 from ngraph.dialects.operators import where
 from ngraph.dialects.symbolic.lengths import Length, evaluate, maximum, spell
 from ngraph.dialects.tensor_axes.base import (
@@ -29,7 +29,7 @@ from ngraph.dialects.tensor_axes.base import (
     without,
 )
 from ngraph.dialects.tensor_axes.reductions import contract, product_of_others
-from ngraph.dialects.tensor_axes.unfolding import fold, unfolded
+from ngraph.dialects.tensor_axes.unfolding import fold, unfold
 from ngraph.dialects.tensors import check_integers
 from ngraph.dialects.text.grammar import parse_length, parse_list, parse_name
 from ngraph.support.dtypes import I32, NUMBERS
@@ -96,7 +96,7 @@ class Window:
 
 
 @irdl_attr_definition
-class WindowsAttr(SpelledList[Window]):
+class WindowsAttr(TextListAttr[Window]):
     """A list of windows, one for each axis that an op slides along."""
 
     name = "axes.windows"
@@ -254,7 +254,7 @@ class PoolOp(SlidingOp):
         windows = self.windows.data
         patches = self.x
         for window in windows:
-            patches = unfolded(build, patches, window, self._identity)
+            patches = unfold(build, patches, window, self._identity)
 
         g = build.expr(cotangent)
         if self.kind.data == "prod":

@@ -26,8 +26,8 @@ def _markdown(doc: str | None) -> str:
     """A docstring is Markdown already, but for its lines of `argument: meaning`."""
     paragraphs = []
     for paragraph in (doc or "").split("\n\n"):
-        if re.match(r"[a-z_, ]+: ", paragraph):
-            paragraph = re.sub(r"^([a-z_][a-z_, ]*): ", r"- `\1`: ", paragraph, flags=re.MULTILINE)
+        if re.match(r"[a-z0-9_, ]+: ", paragraph):
+            paragraph = re.sub(r"^([a-z_][a-z0-9_, ]*): ", r"- `\1`: ", paragraph, flags=re.MULTILINE)
         paragraphs.append(paragraph)
     return "\n\n".join(paragraphs)
 

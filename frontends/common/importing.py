@@ -125,7 +125,7 @@ class Draft:
         self._importer = importer
         self._equalities = equalities
         self._block = Block()
-        self.build = PositionalBuilder(self._block, key.least)
+        self.build = PositionalBuilder(self._block, key.min_dynamic_length)
         self._argument_attributes: list[DictionaryAttr] = []
         self._input_positions: list[int] = []
         """The position of the model's input that each input tensor belongs to. A sequence has several."""

@@ -71,7 +71,7 @@ class Axis:
     An axis with no length is dynamic: it takes its length from each call's inputs.
     """
 
-    _may_fall_short = False
+    _allows_short_batch = False
     """Whether a call may have fewer elements along the axis than its length, as a last batch does."""
     _fresh: Fresh | None = None
     """The kind of fresh axis, or None for one that the user made, which matches by name alone."""
@@ -95,13 +95,13 @@ class Axis:
         self._fresh = None
         return self
 
-    def _marked(self, fresh: Fresh | None) -> Self:
+    def _mark_fresh(self, fresh: Fresh | None) -> Self:
         """Set the axis's kind of freshness in place, and return the axis."""
         self._fresh = fresh
         return self
 
     def _copy_without_length(self) -> Axis:
-        return Axis(None, self.name)._marked(self._fresh)
+        return Axis(None, self.name)._mark_fresh(self._fresh)
 
     @property
     def length(self) -> int | None:
@@ -145,7 +145,9 @@ class Axis:
                 axis._update_derived_length()
 
     @staticmethod
-    def _derived(name: str, length: Length, inputs: Sequence[Axis], recompute: Callable[[], Length]) -> Axis:
+    def _make_derived(
+        name: str, length: Length, inputs: Sequence[Axis], recompute: Callable[[], Length]
+    ) -> Axis:
         """Make an axis whose length is computed from those of the `inputs`.
 
         An input that has no length yet is a symbol in `length`. If one that has a length is given another,
@@ -155,7 +157,7 @@ class Axis:
         _derived_axes[_next_number()] = axis
         axis._set_derived_length(length, inputs, recompute)
         namesake = next((each for each in inputs if each == axis), None)
-        return axis._marked(namesake._fresh if namesake else None)
+        return axis._mark_fresh(namesake._fresh if namesake else None)
 
     def _set_derived_length(
         self, length: Length, inputs: Sequence[Axis], recompute: Callable[[], Length]
@@ -421,7 +423,7 @@ def make_axis(length: int | None = None, name: str | None = None) -> Axis:
 
 def fresh_axis(length: int | None = None, fresh: Fresh = Fresh.ANY, name: str | None = None) -> Axis:
     """Make an axis on the user's behalf. It is matched with another axis, and forms no outer product."""
-    return Axis(length, name)._marked(fresh)
+    return Axis(length, name)._mark_fresh(fresh)
 
 
 def make_axes(axes: AxesLike | None = ()) -> Axes:

@@ -24,7 +24,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import fresh_name
-from ngraph.dialects.diagnostics import place, unbound_symbols
+from ngraph.dialects.diagnostics import location_prefix, unbound_symbols
 from ngraph.dialects.functions import NAME, UPDATES
 from ngraph.frontends.graph.inference import tensor_type
 from ngraph.frontends.graph.leaves import Tensor
@@ -139,7 +139,8 @@ class Capture:
         remove_dead_ops(module)
         for user, name in unbound_symbols(function):
             raise UnmatchedAxesError(
-                f"{place(user)}axis '{name[1:]}' has no length, and no parameter has it unflattened; set one"
+                f"{location_prefix(user)}axis '{name[1:]}' has no length, "
+                "and no parameter has it unflattened; set one"
             )
         return Program(module, self._weights, [self._memory_of(tensor) for tensor in self.state_arguments])
 
@@ -209,7 +210,7 @@ class Capture:
             elif needed in self._values:
                 value = self._values[needed]
                 if needed in self._assignments_behind:
-                    self.reveal(self._assignments_behind[needed])
+                    self.apply_writes(self._assignments_behind[needed])
             else:
                 value = None  # A new coroutine must first be sent None.
                 stack.append((needed, self._run(needed)))
@@ -264,7 +265,7 @@ class Capture:
     def has_run(self, op: Op) -> bool:
         return op in self._values
 
-    def mark_run(self, op: Op, value: SSAValue) -> None:
+    def set_value(self, op: Op, value: SSAValue) -> None:
         """Give an op its value without running it, as for the argument of a loop's body."""
         self._values[op] = value
         self._print(op, value)
@@ -379,7 +380,7 @@ class Capture:
             return parts.pop()  # Sharing the set keeps a long chain of ops from copying it at each step.
         return own.union(*parts)
 
-    def reveal(self, assignments: Iterable[Assign]) -> None:
+    def apply_writes(self, assignments: Iterable[Assign]) -> None:
         """Apply to `state` those of the assignments that are not visible yet, in the order that they ran."""
         hidden = {each for each in assignments if each not in self.visible}
         in_order = [each for each in self.assigned if each in hidden] if len(hidden) > 1 else list(hidden)

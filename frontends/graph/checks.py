@@ -134,7 +134,7 @@ def checked_int(value: Any, what: str, least: int = 1) -> int:
 
 
 def checked_flag(value: Any, what: str) -> bool:
-    return arguments.flag(value, what, user_error)
+    return arguments.checked_flag(value, what, user_error)
 
 
 def checked_mapping(value: Any, contents: str) -> Mapping[Any, Any]:

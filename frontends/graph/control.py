@@ -96,7 +96,7 @@ class Body:
     def emit(self, capture: Capture, values: Values) -> Values:
         """Emit the body's IR with these values for its arguments, and return its results."""
         for argument, value in zip(self.arguments, values, strict=True):
-            capture.mark_run(argument, capture.distinct(argument, value))
+            capture.set_value(argument, capture.distinct(argument, value))
         return capture.evaluate(self.results)
 
 

@@ -57,7 +57,7 @@ def infer_op(
     for position, (name, length) in enumerate(result_type.data.axes):
         axis = reusable.get((name, length))
         if axis is None:
-            axis = Axis._derived(name, length, input_axes, partial(infer_length, position))
+            axis = Axis._make_derived(name, length, input_axes, partial(infer_length, position))
         inferred.append(axis)
     if axes is None:
         return Computed(kind, args, Axes(inferred), result_type.dtype, emit)

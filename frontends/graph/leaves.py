@@ -113,7 +113,7 @@ class Tensor(Op):
             return self._initial is not None or self._initializer is not None
         return self._kind in ("variable", "persistent_tensor")
 
-    def _first_value(self) -> Array:
+    def _initial_array(self) -> Array:
         """Return the initial value at the axes' present lengths. Every transformer gets the same one."""
         shape = [length for length in self.axes.lengths if length is not None]
         if len(shape) != len(self.axes):

@@ -27,7 +27,7 @@ from ngraph.frontends.graph.randomness import uniform
 from ngraph.frontends.graph.weights import ModelLeaves
 from ngraph.runtime.model import Model
 from ngraph.runtime.program import Program
-from ngraph.runtime.signature import TensorSpec, by_name
+from ngraph.runtime.signature import TensorSpec, match_inputs
 from ngraph.runtime.weights import Roles, key_of, weights_of
 from ngraph.support.dtypes import F32, F64, U64, kind_of
 from ngraph.support.errors import ArgumentError, NeedsInputs
@@ -69,7 +69,7 @@ def inline_program(
 
     def replace_value(old: SSAValue, new: SSAValue) -> None:
         type = axes.type_of(old)
-        old.replace_all_uses_with(build.conform(rename_by_position(build, new, type.names), type))
+        old.replace_all_uses_with(build.sum_to_type(rename_by_position(build, new, type.names), type))
 
     for argument, value in zip(function.args, inputs, strict=True):
         replace_value(argument, value)
@@ -127,7 +127,7 @@ def call_model(
             "a model that writes variables cannot join a graph; save a computation that writes none, "
             "or import a TensorFlow graph with TFImporter"
         )
-    arguments = by_name(model.inputs, positional, named)
+    arguments = match_inputs(model.inputs, positional, named)
     choice = checked_trainable(trainable)
     inputs = [typed_operand(x, spec.dtype or F32) for x, spec in zip(arguments, model.inputs, strict=True)]
     for x, spec in zip(inputs, model.inputs, strict=True):
@@ -136,7 +136,7 @@ def call_model(
     _check_shared_lengths(program, model.inputs, inputs)
 
     call_inputs = list(inputs)
-    if program.counts_calls:
+    if program.takes_call_number:
         # The program seeds its random numbers with the call's number, so the graph draws one for it.
         call_inputs.append(cast(uniform(constant(0, dtype=F64), 0, _MAX_EXACT_F64), U64))
     call = Call(program, call_inputs, _weight_ops(model, leaves, program, choice))
@@ -240,7 +240,7 @@ def _output_axes(
     result: list[Axis] = []
     for position, output_axis in enumerate(output.data.axes):
         length = output_axis.length
-        derived = Axis._derived(
+        derived = Axis._make_derived(
             Axis().name, actual_length(length), graph_axes, partial(actual_length, length)
         )
         kept = [
@@ -249,12 +249,12 @@ def _output_axes(
             if _is_same_dimension(output_axis, position, declared, axis) and axis not in result
         ]
         if not kept:
-            result.append(derived._marked(Fresh.ANY))
+            result.append(derived._mark_fresh(Fresh.ANY))
             continue
         axis = kept[0]
         if isinstance(length, int) and not (axis.is_batch or axis.is_recurrent or axis.is_flattened):
             # The user did not choose this name for the output, so it must form no outer product either.
-            axis = derived.named(axis.name)._marked(Fresh.ANY)
+            axis = derived.named(axis.name)._mark_fresh(Fresh.ANY)
         result.append(axis)
     return Axes(result)
 

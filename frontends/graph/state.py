@@ -48,7 +48,7 @@ class Assign(Op):
 
     def _steps(self, capture: Capture) -> Steps:
         capture.assigned[self] = yield self.args[1]
-        capture.reveal([self])
+        capture.apply_writes([self])
 
     def _write(self, capture: Capture, value: SSAValue) -> None:
         """Apply the write to the capture's present state. Under a `doall`, this happens more than once."""
@@ -56,13 +56,13 @@ class Assign(Op):
         tensor, slices = _peel_slices(self.args[0])
         assert isinstance(tensor, Tensor)
         if not slices:
-            capture.write(tensor, build.conform(value, capture.type_of(tensor)))
+            capture.write(tensor, build.sum_to_type(value, capture.type_of(tensor)))
             return
         # Read x, x[a] and x[a][b]. Then put the value into x[a], and that into x.
         nested = [capture.read(tensor)]
         for piece in reversed(slices):
             nested.append(piece._emit(build, nested[-1]))
-        value = build.conform(value, type_of(nested.pop()))
+        value = build.sum_to_type(value, type_of(nested.pop()))
         for piece in slices:
             value = piece._emit_write(build, nested.pop(), value)
         capture.write(tensor, value)
@@ -98,7 +98,7 @@ class DoAll(Op):
             yield op
         capture.state = state
         capture.visible = visible
-        capture.reveal(capture.assignments_behind(self))
+        capture.apply_writes(capture.assignments_behind(self))
 
 
 def assign(lvalue: Op, rvalue: Any) -> Op:

@@ -16,7 +16,7 @@ from ngraph.frontends.common.importing import MAX_DEPTH
 from ngraph.frontends.keras.hdf5 import Store, read_store
 from ngraph.support.cache.dependencies import record_file
 from ngraph.support.errors import NGraphError
-from ngraph.support.files import read_bytes, refuse_stand_in
+from ngraph.support.files import read_bytes, refuse_placeholder_file
 from ngraph.support.unpacking import check_unpacked
 
 MAX_CONFIG = 2**25
@@ -48,7 +48,7 @@ def read_folder(folder: Path) -> Saved:
         path = folder / name
         data = read_bytes(path)
         record_file(path, data)
-        refuse_stand_in(data, str(path))
+        refuse_placeholder_file(data, str(path))
         return data
 
     with _whole(str(folder), ".keras"):

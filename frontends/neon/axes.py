@@ -9,7 +9,7 @@ class SharedAxes:
     def __init__(self) -> None:
         self.N = Axis(name=BATCH)
         """The batch. A computation also accepts a batch that is shorter than this axis."""
-        self.N._may_fall_short = True
+        self.N._allows_short_batch = True
         self.REC = Axis(name=RECURRENT)
         """The time steps of a sequence."""
         self.Y = Axis(name="Y")

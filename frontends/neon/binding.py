@@ -88,7 +88,7 @@ class BoundComputation:
         self._counters = LoopCounters()
         self._sign_of_training = _sign_of_training(reached)
         self._carried = [
-            (self._state.memory_of(op), op._first_value())
+            (self._state.memory_of(op), op._initial_array())
             for op in reached
             if isinstance(op, Tensor) and "carried" in op.metadata
         ]

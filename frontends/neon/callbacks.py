@@ -24,7 +24,7 @@ from ngraph.frontends.neon.saver import Checkpointer, LoopPosition
 from ngraph.runtime.mpi.job import is_first_rank
 from ngraph.support.arguments import is_among
 from ngraph.support.errors import NGraphError
-from ngraph.support.files import checked_path, looking_in, read_bytes, replacing
+from ngraph.support.files import checked_path, read_bytes, replacing, reporting_read_errors
 from ngraph.transformers import Transformer
 
 Filename: TypeAlias = str | PathLike[str]
@@ -252,7 +252,7 @@ class Checkpoint(Periodic):
 
     def _find_file(self) -> tuple[bool, bool]:
         """Tell whether the checkpoint's folder exists, and whether the checkpoint does."""
-        with looking_in(self._path):
+        with reporting_read_errors(self._path):
             return self._path.parent.is_dir(), self._path.exists()
 
     def _resume(self, dataset: BatchIterator, counters: LoopCounters) -> None:

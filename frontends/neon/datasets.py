@@ -17,7 +17,7 @@ from ngraph.frontends.graph.checks import checked_flag
 from ngraph.frontends.neon.sources import File, Source
 from ngraph.support.dtypes import I32, U8, Array
 from ngraph.support.errors import NGraphError
-from ngraph.support.files import checked_path, looking_in
+from ngraph.support.files import checked_path, reporting_read_errors
 
 Examples: TypeAlias = dict[str, dict[str, Any]]
 CLASSES = 10
@@ -35,7 +35,7 @@ class Dataset:
         """The dataset's folder, or that folder's parent. Files that are absent are downloaded to it."""
 
     def _files(self) -> dict[str, File]:
-        with looking_in(self.path):
+        with reporting_read_errors(self.path):
             return self._source.find(self.path) or self._download()
 
     def _download(self) -> dict[str, File]:

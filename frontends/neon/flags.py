@@ -68,7 +68,7 @@ class NgraphArgparser(argparse.ArgumentParser):
         if parsed.backend == "hetr":
             options["parallel"] = ax.N
             if rng_seed is None:  # The ranks shard each batch, so they need one seed to shuffle alike.
-                rng_seed = job().from_first("parses its flags", lambda: secrets.randbits(32))
+                rng_seed = job().run_on_first_rank("parses its flags", lambda: secrets.randbits(32))
         if rng_seed is not None:
             seed(rng_seed)
             np.random.seed(rng_seed % 2**32)  # NumPy's global seed has only 32 bits.

@@ -141,7 +141,9 @@ def exact_renames(given: Axes, wanted: Axes) -> Pairs | None:
 
 def _with_primes(x: Op, axes: Axes) -> Op:
     """Put a prime on each of the axes that x has, so that a weight can map an axis to itself."""
-    return rename_axes(x, {axis: Axis(name=f"{axis.name}'")._marked(axis._fresh) for axis in x.axes & axes})
+    return rename_axes(
+        x, {axis: Axis(name=f"{axis.name}'")._mark_fresh(axis._fresh) for axis in x.axes & axes}
+    )
 
 
 def channels_or_features(x: Op) -> Axes:

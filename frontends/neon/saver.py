@@ -17,8 +17,8 @@ from ngraph.frontends.graph.locations import user_error
 from ngraph.frontends.neon.arguments import check_transformer
 from ngraph.frontends.neon.inventory import RANDOM_COUNTER, Inventory, is_training_only
 from ngraph.frontends.neon.iterators import BatchIterator
-from ngraph.runtime.formats.sealed_file import MALFORMED
-from ngraph.runtime.formats.tensor_file import opened, read_tensor
+from ngraph.runtime.formats.sealed_file import MALFORMED_JSON_ERRORS
+from ngraph.runtime.formats.tensor_file import open_tensor_file, read_tensor
 from ngraph.runtime.mpi.job import job
 from ngraph.runtime.signature import describe
 from ngraph.support.dtypes import Array
@@ -89,7 +89,7 @@ class Checkpointer:
                 temporary.write_bytes(data)
 
         if self._state.ranks > 1:
-            job().after_first(write)
+            job().run_on_first_rank_and_wait(write)
         else:
             write()
 
@@ -190,7 +190,7 @@ def _mismatches(arrays: Mapping[str, Array], memories: Mapping[str, Array]) -> I
 def read_checkpoint(path: Path) -> CheckpointContents:
     """Read a checkpoint file, and refuse one that is damaged or from a newer version."""
     try:
-        with opened(path, "the checkpoint") as file:
+        with open_tensor_file(path, "the checkpoint") as file:
             metadata = file.metadata() or {}
             if KEY not in metadata:
                 raise NGraphError(f"{path} is a safetensors file, but not a checkpoint that a Saver wrote")
@@ -202,14 +202,14 @@ def read_checkpoint(path: Path) -> CheckpointContents:
                 )
             arrays = {name: read_tensor(file, name, path) for name in list(file.keys())}
         return _parse_notes(notes, arrays)
-    except MALFORMED as error:
+    except MALFORMED_JSON_ERRORS as error:
         raise NGraphError(
             f"{path} is damaged: its notes cannot be read ({error}); use a file that Saver.save wrote"
         ) from None
 
 
 def _parse_notes(notes: Any, arrays: dict[str, Array]) -> CheckpointContents:
-    """Interpret a checkpoint's JSON. JSON of the wrong form raises one of the `MALFORMED` exceptions."""
+    """Interpret a checkpoint's JSON. A wrong form raises one of `MALFORMED_JSON_ERRORS`."""
     layout = None
     place = {}
     if "dataset" in notes:

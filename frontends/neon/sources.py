@@ -18,7 +18,7 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from ngraph.support.errors import NGraphError
-from ngraph.support.files import read_bytes, refuse_stand_in, replacing
+from ngraph.support.files import read_bytes, refuse_placeholder_file, replacing
 from ngraph.support.unpacking import read_unpacked
 
 TIMEOUT_SECONDS = 30
@@ -151,7 +151,7 @@ def _read(path: Path) -> File:
     if content.startswith(GZIP_MAGIC):
         with _unpacking(path), gzip.open(io.BytesIO(content)) as stream:
             content = read_unpacked(stream, len(content), str(path))
-    refuse_stand_in(content, str(path))
+    refuse_placeholder_file(content, str(path))
     return File(str(path), content)
 
 

@@ -12,8 +12,8 @@ from ngraph.frontends.onnx.structure import all_nodes
 from ngraph.frontends.onnx.weight_files import check_line_ends, locate, read_span
 from ngraph.frontends.positional import Invalid
 from ngraph.frontends.positional.storage_types import bit_width
-from ngraph.support.dtypes import BOOL, CODED, NAMES, U8, Array, DType
-from ngraph.support.files import refuse_stand_in
+from ngraph.support.dtypes import BOOL, NAMES, STORAGE_DTYPES, U8, Array, DType
+from ngraph.support.files import refuse_placeholder_file
 
 MAX_SPARSE_BYTES = 2**31
 """Of a model's sparse tensors together, with their zeros. It is what an ONNX file holds of dense ones."""
@@ -35,7 +35,11 @@ def read_tensor(tensor: onnx.TensorProto, model_path: Path | None = None) -> Arr
     with _checking(tensor):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             values = _read_external(tensor, dtype, model_path)
-        elif tensor.HasField("raw_data") and dtype in CODED and len(tensor.raw_data) != _size(tensor, dtype):
+        elif (
+            tensor.HasField("raw_data")
+            and dtype in STORAGE_DTYPES
+            and len(tensor.raw_data) != _size(tensor, dtype)
+        ):
             raise ValueError(f"{len(tensor.raw_data)} bytes do not fit its shape, {list(tensor.dims)}")
         else:
             values = onnx.numpy_helper.to_array(tensor)
@@ -139,7 +143,7 @@ def _ends(tensors: Sequence[onnx.TensorProto], read: Container[str]) -> dict[str
 
 def _read_external(tensor: onnx.TensorProto, dtype: DType, model_path: Path | None) -> Array:
     data = _external_bytes(tensor, dtype, model_path)
-    if dtype not in CODED:
+    if dtype not in STORAGE_DTYPES:
         return data.view(dtype).reshape(tensor.dims)
     packed = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data.tobytes())
     return onnx.numpy_helper.to_array(packed)
@@ -157,7 +161,7 @@ def _external_bytes(tensor: onnx.TensorProto, dtype: DType, model_path: Path | N
     try:
         with file.open("rb") as opened:
             if needed:
-                refuse_stand_in(opened.read(256), str(file))
+                refuse_placeholder_file(opened.read(256), str(file))
         if (size := file.stat().st_size) < offset + needed:
             raise Invalid(
                 f"{file} is cut short: it has {size} bytes, and '{tensor.name}' ends at {offset + needed}"

@@ -10,7 +10,7 @@ import numpy as np
 from ngraph.frontends.positional import Invalid
 from ngraph.support.cache.dependencies import record_bytes, record_path
 from ngraph.support.dtypes import U8, Array
-from ngraph.support.files import looking_in
+from ngraph.support.files import reporting_read_errors
 
 
 def locate(location: str, name: str, model_path: Path | None) -> Path:
@@ -46,7 +46,7 @@ def read_span(file: Path, offset: int, size: int) -> Array:
 
 def check_line_ends(file: Path, end: int) -> None:
     """A copy made as text gains a CR before each LF. It is longer than its tensors, and would still load."""
-    with looking_in(file), file.open("rb") as opened:
+    with reporting_read_errors(file), file.open("rb") as opened:
         if (excess := os.fstat(opened.fileno()).st_size - end) <= 0:
             return
         with mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data:

@@ -29,7 +29,7 @@ from ngraph.frontends.positional.shapes import (
     shape_of,
 )
 from ngraph.frontends.positional.slicing import resolve_slice
-from ngraph.support.dtypes import CODED, I64, NAMES, U8, U64, Array, DType, kind_of
+from ngraph.support.dtypes import I64, NAMES, STORAGE_DTYPES, U8, U64, Array, DType, kind_of
 
 MAX_MEASURED_PARTS = 3
 """The most data-dependent dimensions in a concat's length.
@@ -63,7 +63,7 @@ class PositionalBuilder:
         """
         if values.dtype not in NAMES:
             raise Invalid(f"the element type {values.dtype} is not supported")
-        if values.dtype in CODED:
+        if values.dtype in STORAGE_DTYPES:
             return self.named.bitcast(self.constant(values.view(U8), key), values.dtype)
         type = TensorType.of(fresh_axes(values.shape), values.dtype)
         if values.size <= axes.INLINE_ELEMENTS:
@@ -83,7 +83,7 @@ class PositionalBuilder:
         return value
 
     def full(self, shape: Sequence[Length], value: float, dtype: DType) -> SSAValue:
-        if dtype in CODED:
+        if dtype in STORAGE_DTYPES:
             byte = np.array(value, dtype).view(U8).item()
             return self.named.bitcast(self.full(shape, byte, U8), dtype)
         return self.named.insert(axes.ConstantOp.of(value, TensorType.of(fresh_axes(shape), dtype)))

@@ -271,7 +271,7 @@ class _Loop:
         ]
         for (k, axis), capacity in zip(self.changing_axes, capacities, strict=True):
             name = self.carried_types[k].names[axis]
-            padded[k] = self.build.named.place(padded[k], name, 0, capacity)
+            padded[k] = self.build.named.embed(padded[k], name, 0, capacity)
         return [*padded, *_length_scalars(self.build, carried, self.changing_axes)]
 
     def _unpack(self, state: Values) -> list[SSAValue]:

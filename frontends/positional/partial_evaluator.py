@@ -28,7 +28,7 @@ from ngraph.frontends.positional.integer_expr import IntegerExpr
 from ngraph.frontends.positional.length_arithmetic import LengthArithmetic
 from ngraph.frontends.positional.shapes import Integer, Invalid, as_static, dtype_of, names_of, shape_of
 from ngraph.support.dtypes import BOOL, F32, F64, I32, I64, Array, DType, kind_of
-from ngraph.transforms.axes.analysis.folding_budget import Allowance
+from ngraph.transforms.axes.analysis.folding_budget import FoldingBudget
 
 MAX_EVALUATED = 2**24
 """The most work spent on evaluating one op, counted in elements or in the terms of its sums."""
@@ -70,7 +70,7 @@ class PartialEvaluator(LengthArithmetic):
         A constant has an array of its own dtype. Any other tensor has an array of objects, in which each
         element is a number, a symbolic length, or None for unknown.
         """
-        self._allowance = Allowance(MAX_EVALUATED, MAX_EVALUATED_IN_ALL)
+        self._allowance = FoldingBudget(MAX_EVALUATED, MAX_EVALUATED_IN_ALL)
         self.hit_work_limit = False
         """Whether some constant is unknown only because evaluating it is too much work."""
         self._is_in_loop = False
@@ -230,7 +230,7 @@ class PartialEvaluator(LengthArithmetic):
             dimensions: set[str] = set()
             for inner in axes.tensor_ops(op):
                 dimensions.update(symbols(inner.lengths_used()))
-            self._cached_uses[op] = dimensions, [*op.operands, *axes.captured(op)]
+            self._cached_uses[op] = dimensions, [*op.operands, *axes.captured_values(op)]
         return self._cached_uses[op]
 
     # Evaluation.

@@ -23,7 +23,7 @@ from ngraph.frontends.positional.shapes import (
     names_of,
     shape_of,
 )
-from ngraph.support.dtypes import BOOL, CODED, I64, U8, U64, kind_of
+from ngraph.support.dtypes import BOOL, I64, STORAGE_DTYPES, U8, U64, kind_of
 
 _LOGICAL_KINDS = {"sum": "max", "prod": "min"}
 """The reductions that stand for a sum and a product of bools, which are logical or and logical and."""
@@ -34,7 +34,7 @@ def scatter(
 ) -> SSAValue:
     """Scatter along named axes. This extends `AxesBuilder.scatter` to bools, storage types and means."""
     dtype = dtype_of(table)
-    if dtype in CODED:
+    if dtype in STORAGE_DTYPES:
         y = named.scatter(kind, named.bitcast(table, U8), named.bitcast(updates, U8), indices)
         return named.bitcast(y, dtype)
     working_dtype = dtype

@@ -9,7 +9,19 @@ import numpy as np
 
 from ngraph.dialects.operators import clip, maximum, minimum, rint, where
 from ngraph.dialects.tensor_axes import Expr
-from ngraph.support.dtypes import BY_NAME, CODED, F32, F64, I32, I64, STORAGE_TYPES, U8, U64, DType, kind_of
+from ngraph.support.dtypes import (
+    BY_NAME,
+    F32,
+    F64,
+    I32,
+    I64,
+    STORAGE_DTYPES,
+    STORAGE_TYPES,
+    U8,
+    U64,
+    DType,
+    kind_of,
+)
 
 E8M0 = STORAGE_TYPES["f8e8m0fnu"]
 """The type that holds only powers of two, with no sign and no zero."""
@@ -28,7 +40,7 @@ def is_integer(dtype: DType) -> bool:
 
 def bit_width(dtype: DType) -> int:
     """Return the bits that an element has in a packed file, which may be fewer than it takes in memory."""
-    if dtype not in CODED:
+    if dtype not in STORAGE_DTYPES:
         return 8 * dtype.itemsize
     info = ml_dtypes.iinfo(dtype) if is_integer(dtype) else ml_dtypes.finfo(dtype)
     return int(info.bits)
@@ -63,7 +75,7 @@ def _sign_mask(dtype: DType) -> int:
 def decode(x: Expr) -> Expr:
     """Convert a storage type to i32 or f32, which hold all its values. Any other type is left as it is."""
     dtype = x.dtype
-    if dtype not in CODED:
+    if dtype not in STORAGE_DTYPES:
         return x
     code = x.bitcast(U8).cast(I32)
     if is_integer(dtype):
@@ -112,7 +124,7 @@ def convert(x: Expr, dtype: DType, saturate: bool = True, rounding: str = "up") 
     with no NaN, NaN becomes the largest too. `rounding` is for `E8M0` alone: "up", "down" or "nearest".
     """
     x = decode(x)
-    if dtype not in CODED:
+    if dtype not in STORAGE_DTYPES:
         return x.cast(dtype)
     if is_integer(dtype):
         integer = _round_to_integer(x, dtype) if kind_of(x.dtype) == "f" else x

@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.symbolic.lengths import Length, maximum
 from ngraph.dialects.tensor_axes import AxesBuilder, Expr, Window
-from ngraph.dialects.tensor_axes.unfolding import unfolded
+from ngraph.dialects.tensor_axes.unfolding import unfold
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.shapes import Invalid, format_shape
 from ngraph.support.dtypes import I64
@@ -104,7 +104,7 @@ def covered_length(window: Window, count: Length) -> Length:
 def patches(named: AxesBuilder, x: SSAValue, windows: Sequence[Window]) -> SSAValue:
     """Return the im2col view of x, which has an axis for each window's taps. Padding reads as zeros."""
     for window in windows:
-        x = unfolded(named, x, window, 0)
+        x = unfold(named, x, window, 0)
     return x
 
 

@@ -16,7 +16,14 @@ from ngraph.frontends.pytorch.exporting import Export, quietly
 from ngraph.frontends.pytorch.flattening import FlatModule, summary, to_tensor
 from ngraph.runtime.devices import Device, Options, Stats
 from ngraph.runtime.executable import Executable
-from ngraph.runtime.signature import Shapes, TensorSpec, arrange, by_name, check_shapes, from_tensor
+from ngraph.runtime.signature import (
+    Shapes,
+    TensorSpec,
+    check_shapes,
+    convert_inputs,
+    from_torch_tensor,
+    match_inputs,
+)
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.platform.forks import forks_deferred
 from ngraph.support.settings import Debug, debug
@@ -76,7 +83,7 @@ class ModuleExecutable(Executable):
             self._check_export(first, self._examples, results)
 
     def _call(self, positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
-        values = map(from_tensor, by_name(self.inputs, positional, named))
+        values = map(from_torch_tensor, match_inputs(self.inputs, positional, named))
         feed = dict(zip((spec.name for spec in self.inputs), values, strict=True))
         self._used = executable = self._executable_for(feed)
         return executable(**feed)
@@ -84,7 +91,7 @@ class ModuleExecutable(Executable):
     def _example_inputs(self) -> dict[str, Any]:
         return self._feed(self._examples)
 
-    def _rewind(self) -> None:
+    def _reset_variables(self) -> None:
         """A module has no variables."""
 
     @property
@@ -187,11 +194,11 @@ class ModuleExecutable(Executable):
 
     def _tensors(self, feed: Mapping[str, Any]) -> list[torch.Tensor]:
         """A call's inputs as the module takes them."""
-        on_host = {name: from_tensor(x.cpu()) if torch.is_tensor(x) else x for name, x in feed.items()}
+        on_host = {name: from_torch_tensor(x.cpu()) if torch.is_tensor(x) else x for name, x in feed.items()}
         on_host = {
             name: x.get() if hasattr(x, "__cuda_array_interface__") else x for name, x in on_host.items()
         }
-        arrays = arrange([replace(spec, shape=None) for spec in self.inputs], (), on_host)
+        arrays = convert_inputs([replace(spec, shape=None) for spec in self.inputs], (), on_host)
         given = dict(zip(feed, arrays, strict=True))
         return [
             to_tensor(given.get(name, example)).to(example.device)
@@ -204,7 +211,9 @@ class ModuleExecutable(Executable):
             with quietly():
                 results = flat.run(tensors)
         except Exception as error:
-            arrange(self.inputs, (), self._feed(tensors))  # The plainer message, if a fixed length is wrong.
+            convert_inputs(
+                self.inputs, (), self._feed(tensors)
+            )  # The plainer message, if a fixed length is wrong.
             raise ArgumentError(f"{flat.label} cannot take {self._shown(key)}: {summary(error)}") from error
         if flat.checksum() != self._checksum:
             raise NGraphError(
@@ -228,7 +237,7 @@ class ModuleExecutable(Executable):
 
     def _feed(self, tensors: Sequence[torch.Tensor]) -> dict[str, Any]:
         named = dict(zip(self._flat.input_names, tensors, strict=True))
-        return {spec.name: from_tensor(named[spec.name].cpu()) for spec in self.inputs}
+        return {spec.name: from_torch_tensor(named[spec.name].cpu()) for spec in self.inputs}
 
     def _shown(self, key: Key) -> str:
         return ", ".join(

@@ -31,9 +31,9 @@ from ngraph.frontends.tensorflow.operators import is_supported
 from ngraph.runtime.signature import TensorSpec
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.files import refuse_stand_in
+from ngraph.support.files import refuse_placeholder_file
 from ngraph.support.properties import cached_property
-from ngraph.support.unpacking import ALWAYS_ALLOWED
+from ngraph.support.unpacking import ALWAYS_ALLOWED_BYTES
 
 REFERENCES = ("Variable", "VariableV2")
 VARIABLES = (*REFERENCES, "VarHandleOp")
@@ -43,13 +43,13 @@ _SCALAR_PLACEHOLDERS = 22
 """The first version of GraphDef in which a placeholder's empty shape is a scalar's, and not unknown."""
 _TEXT, _TEXT_START = re.compile(rb"(node|library|versions|graph_def)\s*:?\s*[{<\[]"), 2**16
 """A text opens with one of these fields, in whatever encoding and after any comments."""
-MAX_FILLED = 4 * ALWAYS_ALLOWED
+MAX_FILLED = 4 * ALWAYS_ALLOWED_BYTES
 """Bytes that the needed constants may gain by repeating their last numbers."""
 
 
 def parse(data: bytes, source: str) -> Any:
     """A GraphDef, binary or text, or the one in a MetaGraphDef."""
-    refuse_stand_in(data, source)
+    refuse_placeholder_file(data, source)
     for read in (GraphDef.FromString, lambda data: MetaGraphDef.FromString(data).graph_def):
         with suppress(DecodeError, UnicodeDecodeError):
             if (proto := read(data)).node and all(node.op for node in proto.node):

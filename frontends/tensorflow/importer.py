@@ -101,7 +101,7 @@ def fixed_value(file: File, tensor: Tensor, may_be_random: bool = True, depth: i
             raise NoValue(file, f"a variable starts from the placeholder '{node.name}'")
     first = {name: first_value(file, name, may_be_random, depth) for name in file.variables_among(needed)}
     model = _Graph(file, {str(tensor): tensor}, [], [], first, False).model()
-    if not may_be_random and model.program().counts_calls:
+    if not may_be_random and model.program().takes_call_number:
         raise NoValue(file, f"the graph holds no trained weights, only random starts such as '{tensor}'")
     values: Array = Executable(model, "reference", Options(1))()[0]
     return values

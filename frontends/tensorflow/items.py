@@ -85,7 +85,7 @@ def resized(build: PositionalBuilder, items: Items, count: Integer) -> Items:
         return listed(build, items, [*items.apart, *[zeros] * as_static(length)][: as_static(length)])
     if items.stacked is None:
         return replace(items, count=length, vectors=UNKNOWN)
-    return items.holding(build.named.place(items.stacked, names_of(items.stacked)[0], 0, length))
+    return items.holding(build.named.embed(items.stacked, names_of(items.stacked)[0], 0, length))
 
 
 def listed(build: PositionalBuilder, like: Items, tensors: Sequence[SSAValue]) -> Items:

@@ -196,7 +196,7 @@ class _Run:
                     and not capture.has_run(handle)
                     and (x := fetched(scope, handle.edge))
                 ):
-                    capture.mark_run(
+                    capture.set_value(
                         handle, own := capture.distinct(handle, handle.conformed(scope.build, x))
                     )
                     results = [*scope.values[node]]
@@ -234,7 +234,9 @@ class _Handle(Assign):
         """Its type, at the lengths that the placeholders now have, but for some."""
         leaves = [leaf for leaf in self.args if isinstance(leaf, Tensor)]
         counter = Tensor("placeholder", (), U64, None)
-        run = _Run(self._graph, _Unset(unset, [*leaves, counter], counter, Tensor._first_value), [self], self)
+        run = _Run(
+            self._graph, _Unset(unset, [*leaves, counter], counter, Tensor._initial_array), [self], self
+        )
         with run.translating():
             run.run(run.plan)
             value = fetched(run.scope, self.edge)
@@ -270,8 +272,8 @@ class _Handle(Assign):
             elif length in free:
                 yield free.pop(length)
             else:
-                derived = Axis._derived(Axis().name, type.shape[place], given, partial(again, place))
-                yield derived._marked(Fresh.ANY)
+                derived = Axis._make_derived(Axis().name, type.shape[place], given, partial(again, place))
+                yield derived._mark_fresh(Fresh.ANY)
 
     def conformed(self, build: PositionalBuilder, x: SSAValue) -> SSAValue:
         """With this op's axes."""
@@ -296,7 +298,7 @@ class _Handle(Assign):
             run.run(part_for(run.plan, [self.edge.node]) if is_ordered else run.plan)
             value = fetched(scope, self.edge)
             capture.assigned[self] = {r.name: scope.read(r) for r in scope.written if r.is_variable}
-            capture.reveal([self])
+            capture.apply_writes([self])
             if not capture.has_run(self):
                 return value and self.conformed(scope.build, value)
         return (yield self)  # A gradient is taken by it, so the run has given it its value.

@@ -18,7 +18,7 @@ from ngraph.runtime.model import Model
 from ngraph.runtime.signature import Shapes
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.files import absolute, looking_in, refuse_stand_in
+from ngraph.support.files import absolute, refuse_placeholder_file, reporting_read_errors
 
 _USUAL_SIGNATURE = "serving_default"
 _TRACE = "get_concrete_function"
@@ -52,7 +52,7 @@ def _plain_name(folder: Path) -> Iterator[str]:
     if set(str(folder)).isdisjoint("[*?\\"):
         yield str(folder)
         return
-    with looking_in(folder), tempfile.TemporaryDirectory() as parent:
+    with reporting_read_errors(folder), tempfile.TemporaryDirectory() as parent:
         (link := Path(parent, "model")).symlink_to(absolute(folder))
         yield str(link)
 
@@ -62,7 +62,7 @@ def _refuse_stand_ins(folder: Path) -> None:
     for file in (*folder.glob("*.pb"), *folder.glob("variables/*")):
         with suppress(OSError), file.open("rb") as opened:
             if start := opened.read(256):
-                refuse_stand_in(start, str(file))
+                refuse_placeholder_file(start, str(file))
 
 
 def load_traced(traced: Any, source: str, outputs: Sequence[str] | None, shapes: Shapes) -> Model:

@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ngraph.backends.llvm.emitter import emit, emit_parts, symbol_name
 from ngraph.backends.llvm.machine import to_assembly, to_objects
 from ngraph.dialects import kernels
-from ngraph.dialects.functions import entries
+from ngraph.dialects.functions import entry_functions
 from ngraph.dialects.symbolic.lengths import evaluate
 from ngraph.dialects.text.io import to_text
 from ngraph.runtime.cpu.runner import CompiledProgram, Function, Plan
@@ -48,9 +48,9 @@ def lower(program: Program, options: Options) -> Lowered:
         pipeline.CPU_SCHEDULE, module, target, options.skipped, weights=program.weights, watch=options.watch
     )
     debug(Debug.SCHEDULES, lambda: to_text(module))
-    main, *others = map(kernels.Interface.of, entries(module))
+    main, *others = map(kernels.Interface.of, entry_functions(module))
     prepare = others[0] if others else None
-    footprint = footprint_of(entries(module)[0])
+    footprint = footprint_of(entry_functions(module)[0])
     pipeline.run(pipeline.CPU_LOOPS, module, target, options.skipped, watch=options.watch)
     return Lowered(module, main, prepare, footprint)
 

@@ -20,7 +20,7 @@ from ngraph.runtime.shape_guards import Constraint, ShapeGuards
 from ngraph.runtime.signature import TensorSpec
 from ngraph.runtime.specialization import SpecializationKey, Specializer
 from ngraph.support.cache.dependencies import Dependencies, Dependency, recording
-from ngraph.support.cache.store import Key, fetch, keep
+from ngraph.support.cache.store import Key, fetch_entry, store_entry
 from ngraph.support.cache.versions import is_as_imported
 from ngraph.support.errors import NGraphError
 
@@ -40,7 +40,7 @@ class _IndexEntry:
     can_specialize: bool
     guards: ShapeGuards
     nesting: Sequence[int | bool] | None
-    counts_calls: bool
+    takes_call_number: bool
 
 
 _RECORD_CLASSES = (_IndexEntry, Dependencies, Dependency, TensorSpec, ShapeGuards, Constraint)
@@ -68,7 +68,7 @@ def compile_file(
 
 def _restore_executable(key: Key, options: Options, reload: Callable[[], Model]) -> Executable | None:
     """Return the cached executable, or None if an entry is missing or the model's files have changed."""
-    record = fetch(key, ".index")
+    record = fetch_entry(key, ".index")
     if record is None:
         return None
     entry: _IndexEntry = from_record(record[:], _RECORD_CLASSES)
@@ -77,7 +77,7 @@ def _restore_executable(key: Key, options: Options, reload: Callable[[], Model])
     runner = restore(entry.program_digest, options)
     if runner is None:
         return None
-    general = Variant(entry.guards, entry.nesting, entry.counts_calls, runner)
+    general = Variant(entry.guards, entry.nesting, entry.takes_call_number, runner)
     specializer = _lazy_specializer(entry, reload) if entry.can_specialize else None
     return Executable(RestoredModel(entry.inputs, entry.outputs, general, specializer), "cpu", options)
 
@@ -95,9 +95,9 @@ def _store_entry(key: Key, dependencies: Dependencies, model: Model, general: Va
         can_specialize=model.specializer is not None,
         guards=general.guards,
         nesting=general.nesting,
-        counts_calls=general.counts_calls,
+        takes_call_number=general.takes_call_number,
     )
-    keep(key, ".index", [to_record(entry)])
+    store_entry(key, ".index", [to_record(entry)])
 
 
 def _lazy_specializer(entry: _IndexEntry, reload: Callable[[], Model]) -> Specializer:

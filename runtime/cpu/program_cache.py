@@ -20,7 +20,7 @@ from ngraph.runtime.devices import Options
 from ngraph.runtime.footprint import ArenaResult, Footprint, Sizes
 from ngraph.runtime.memory import aligned_empty, bytes_of, padding, suballocate
 from ngraph.support.arrays import Array
-from ngraph.support.cache.store import Entry, Key, fetch, keep
+from ngraph.support.cache.store import Entry, Key, fetch_entry, store_entry
 from ngraph.support.cache.versions import compiler_version, is_as_imported
 from ngraph.support.errors import NGraphError
 from ngraph.support.hashing import digest_of
@@ -74,7 +74,7 @@ def key_for(source: str, options: Options) -> Key:
 
 def restore(digest: str, options: Options, state: Sequence[Array] = ()) -> CpuRunner | None:
     """Return a runner for the program that has this digest, or None if the cache lacks any part of it."""
-    code_entry = fetch(key_for(digest, options), ".code")
+    code_entry = fetch_entry(key_for(digest, options), ".code")
     if code_entry is None:
         return None
     record, _, code = code_entry[:].partition(b"\n")
@@ -82,7 +82,7 @@ def restore(digest: str, options: Options, state: Sequence[Array] = ()) -> CpuRu
     block = None
     mapped_entry = None
     if any(plan.weight_bytes):
-        weights_entry = fetch(_weights_key(digest, record, code), ".weights")
+        weights_entry = fetch_entry(_weights_key(digest, record, code), ".weights")
         if weights_entry is None:
             return None
         block = np.frombuffer(weights_entry, np.uint8)
@@ -115,9 +115,9 @@ def _store(digest: str, options: Options, compiled: CompiledProgram) -> bool:
         parts: list[bytes | memoryview] = []
         for weight in compiled.weights:
             parts += [bytes_of(weight), bytes(padding(weight.nbytes))]
-        if not keep(_weights_key(digest, record, code), ".weights", parts):
+        if not store_entry(_weights_key(digest, record, code), ".weights", parts):
             return False
-    return bool(keep(key_for(digest, options), ".code", [record, b"\n", code]))
+    return bool(store_entry(key_for(digest, options), ".code", [record, b"\n", code]))
 
 
 def _weights_key(digest: str, record: bytes, code: bytes) -> Key:

@@ -17,7 +17,7 @@ from ngraph.runtime.devices import Stats
 from ngraph.runtime.footprint import Footprint, Sizes
 from ngraph.support.arrays import Array, DType
 from ngraph.support.errors import CheckFailed
-from ngraph.support.printing import Printout
+from ngraph.support.printing import PrintSpec
 
 _ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 """The C type of every entry function: `int32_t entry(Context *context, int64_t *arguments)`."""
@@ -204,6 +204,6 @@ def _transfer_callback(request: bytes, address: int, sizes_address: int) -> None
 
 def _print_callback(request: bytes, address: int, shape_address: int) -> None:
     """Print a tensor. Native code calls this for each `loops.print`."""
-    printout = Printout.parse(request)
+    printout = PrintSpec.parse(request)
     shape = _read_integers(shape_address, len(printout.axes))
     printout.show(shape, lambda values: ctypes.memmove(values.ctypes.data, address, values.nbytes))

@@ -12,7 +12,7 @@ import numpy as np
 
 from ngraph.backends.cuda.driver import DeviceArray, Driver, dense
 from ngraph.dialects import kernels
-from ngraph.dialects.functions import entries
+from ngraph.dialects.functions import entry_functions
 from ngraph.dialects.symbolic.lengths import evaluate
 from ngraph.dialects.text.io import to_text
 from ngraph.runtime.cuda.entry import Entry, Library, upload
@@ -96,8 +96,8 @@ class CudaRunner:
             options.watch,
         )
         debug(Debug.SCHEDULES, lambda: to_text(module))
-        main, *preparers = map(kernels.Interface.of, entries(module))
-        self._footprint = footprint_of(entries(module)[0])
+        main, *preparers = map(kernels.Interface.of, entry_functions(module))
+        self._footprint = footprint_of(entry_functions(module)[0])
         self._sizes = replace(sizes_of(program, main), is_arena_on_host=False)
         pipeline.run(pipeline.GPU_LOOPS, module, target, watch=options.watch)
 

@@ -25,7 +25,7 @@ from ngraph.runtime.cuda.host_interpreter import HostInterpreter, Launch, Pointe
 from ngraph.runtime.specialization import SpecializationCache
 from ngraph.support.dtypes import I32, U8, Array
 from ngraph.support.errors import CheckFailed, NGraphError
-from ngraph.support.printing import Printout
+from ngraph.support.printing import PrintSpec
 from ngraph.support.settings import Debug, debug
 
 MAX_BATCH_LAUNCHES = 4096
@@ -207,7 +207,7 @@ class Entry:
         self._flush()
         transfer(request, self._address_of(pointer), size, rows, self._library.driver)
 
-    def print(self, printout: Printout, pointer: Pointer, *shape: int) -> None:
+    def print(self, printout: PrintSpec, pointer: Pointer, *shape: int) -> None:
         self._synchronize()
         printout.show(shape, partial(self._copy_to_host, pointer))
 

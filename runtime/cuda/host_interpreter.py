@@ -17,7 +17,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ngraph.dialects import loops
 from ngraph.dialects.ranks import Transfer
 from ngraph.support.errors import CheckFailed
-from ngraph.support.printing import Printout
+from ngraph.support.printing import PrintSpec
 
 
 class Pointer(NamedTuple):
@@ -59,7 +59,7 @@ class Handler(Protocol):
     def transfer(self, request: Transfer, pointer: Pointer, size: int, rows: int) -> None:
         """Exchange a tensor of `size` bytes with other ranks."""
 
-    def print(self, printout: Printout, pointer: Pointer, *shape: int) -> None: ...
+    def print(self, printout: PrintSpec, pointer: Pointer, *shape: int) -> None: ...
 
 
 _ARITHMETIC: dict[type[Operation], Callable[..., Any]] = {

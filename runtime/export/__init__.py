@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ngraph.backends.llvm.emitter import emit
 from ngraph.backends.llvm.machine import to_library_object
-from ngraph.dialects.tensor_axes import communicates, prints
+from ngraph.dialects.tensor_axes import communicates, contains_print
 from ngraph.runtime.cpu.compiler import Lowered, generate, lower, prepared_weights
 from ngraph.runtime.devices import Options
 from ngraph.runtime.export import javascript, weights
@@ -29,7 +29,8 @@ from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import write_together
 from ngraph.support.gc_pause import collection_paused
-from ngraph.support.platform.toolchain import is_symbol_loaded, is_system_library, shared_library_name
+from ngraph.support.platform.libc import has_symbol
+from ngraph.support.platform.toolchain import is_system_library, shared_library_name
 from ngraph.support.progress import begin_step, showing_progress
 from ngraph.support.targets import find_cpu, host_family
 
@@ -103,7 +104,7 @@ def _clashes_with_system(name: str) -> bool:
     """Tell whether an export would hide a system library, such as `libm.so`, or its `timer_create`."""
     if name == "ngraph" or is_system_library(name):
         return True
-    return any(is_symbol_loaded(symbol) for symbol in _exported_symbols(name, is_wasm=False))
+    return any(has_symbol(symbol) for symbol in _exported_symbols(name, is_wasm=False))
 
 
 def _check_exportable(program: Program, target_name: str) -> None:
@@ -111,7 +112,7 @@ def _check_exportable(program: Program, target_name: str) -> None:
         raise NGraphError(f"exporting for {target_name} takes an x86 machine, for its assembler")
     if communicates(program.function):
         raise NGraphError("a program with collectives needs MPI, and cannot be exported")
-    if prints(program.function):
+    if contains_print(program.function):
         raise NGraphError(
             "a program that prints needs Python, and cannot be exported; remove its axes.print ops"
         )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ngraph.backends.llvm.context import OUT_OF_MEMORY
 from ngraph.dialects import kernels
-from ngraph.dialects.kernels.entry import Kept
+from ngraph.dialects.kernels.entry import KeptResult
 from ngraph.dialects.symbolic.lengths import MAX_ELEMENTS, MAX_SYMBOL, evaluate
 from ngraph.dialects.tensor_axes import TensorType
 from ngraph.runtime.entry_info import sizes_of
@@ -52,7 +52,7 @@ class ExportedTensor(NamedTuple):
 
     spec: TensorSpec
     type: TensorType
-    kept: Kept | None = None
+    kept: KeptResult | None = None
     """The place in an arena where a call leaves an output with a data-dependent shape. Otherwise None."""
 
 
@@ -100,7 +100,7 @@ class ExportedModel:
             list(inputs),
             outputs,
             main,
-            program.counts_calls,
+            program.takes_call_number,
             model.calls,
         )
 

@@ -6,7 +6,7 @@ The code is in the `.ll` templates of backends/llvm. This module chooses among t
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ngraph.backends.llvm.context import written_code
+from ngraph.backends.llvm.context import read_llvm_sources
 from ngraph.runtime.export import weights
 from ngraph.runtime.export.description import ErrorCode, ExportedModel
 from ngraph.support.dtypes import Array
@@ -63,17 +63,17 @@ def runtime_source(model: ExportedModel, target_name: str, weights_file: Array, 
         **{code.name: code.value for code in ErrorCode},
     }
     if target.is_wasm:
-        return written_code(["arenas", "wasm", "library"], target, **values)
+        return read_llvm_sources(["arenas", "wasm", "library"], target, **values)
 
     parts = ["libc", "arenas", "pool", "library", "posix"]
     if target_name not in X86_LEVELS:  # NEON is part of every aarch64, so there is nothing to check.
-        return written_code(parts, target, **values) + "define internal i1 @suits_cpu() { ret i1 true }"
+        return read_llvm_sources(parts, target, **values) + "define internal i1 @suits_cpu() { ret i1 true }"
 
     features = X86_LEVELS[target_name]
     values["BASIC_BITS"] = _mask(features.cpuid_1_ecx)
     values["LATER_BITS"] = _mask(features.cpuid_7_ebx)
     values["STATE_BITS"] = _mask(features.xcr0)
-    return written_code([*parts, "x86"], target, **values)
+    return read_llvm_sources([*parts, "x86"], target, **values)
 
 
 def _mask(bits: Iterable[int]) -> int:

@@ -25,7 +25,7 @@ from xdsl.dialects.builtin import i64
 
 from ngraph.backends.llvm.builder import I8, I32, I64, POINTER, VOID, Builder, Value
 from ngraph.backends.llvm.emitter import symbol_name
-from ngraph.dialects.kernels.entry import Kept
+from ngraph.dialects.kernels.entry import KeptResult
 from ngraph.dialects.symbolic.lengths import maximum
 from ngraph.runtime.export.description import MESSAGES, ErrorCode, ExportedModel
 from ngraph.support import dtypes
@@ -154,7 +154,7 @@ class _WrapperBuilder(Builder):
     def cell_address(self, table: Value, row: int, column: int) -> Value:
         return self.address(table, I64(row * _row_length(self.model) + column), I64)
 
-    def arena_address(self, table: Value, row: int, kept: Kept) -> Value:
+    def arena_address(self, table: Value, row: int, kept: KeptResult) -> Value:
         """Return the address at which the latest call left an output with a data-dependent shape."""
         offset = self.read(self.cell_address(table, row, _ARENA_OFFSET), I64)
         return self.address(self.context_field("arena", I64(kept.arena)), offset, I8)
@@ -173,7 +173,7 @@ class _DataDependentOutput(NamedTuple):
     """An output whose shape depends on the data, with the three arguments that `run` takes for it."""
 
     row: int
-    kept: Kept
+    kept: KeptResult
     destination: Value
     capacity: Value
     count_pointer: Value

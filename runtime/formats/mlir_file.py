@@ -14,10 +14,18 @@ from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import check_tensor_function, error_at, verify
-from ngraph.dialects.functions import PREPARE, UPDATES, argument_names, entries, naming, result_names, updates
+from ngraph.dialects.functions import (
+    PREPARE,
+    UPDATES,
+    argument_names,
+    entry_functions,
+    name_attrs,
+    result_names,
+    updated_arguments,
+)
 from ngraph.dialects.symbolic.lengths import Length, as_variable, substitute
 from ngraph.dialects.text.io import decode, parse_with_names, to_text
-from ngraph.runtime.formats.tensor_file import TensorFile, opened, read_tensor
+from ngraph.runtime.formats.tensor_file import TensorFile, open_tensor_file, read_tensor
 from ngraph.runtime.memory import bytes_of
 from ngraph.runtime.program import Program
 from ngraph.runtime.signature import Shapes, check_shapes, describe
@@ -82,7 +90,7 @@ def _may_own_weights(path: Path) -> bool:
 
 
 def _has_our_metadata(weights_file: Path) -> bool:
-    with suppress(NGraphError), opened(weights_file, "the weights in") as stored:
+    with suppress(NGraphError), open_tensor_file(weights_file, "the weights in") as stored:
         return stored.metadata() == _OUR_METADATA
     return False
 
@@ -92,7 +100,7 @@ def load_text(text: str, path: Path | None, outputs: Sequence[str] | None, shape
     module, value_names = parse_model(text, str(path or "<text>"))
     program = Program(module, {})
     function = program.function
-    if any(position is not None for position in updates(function)):
+    if any(position is not None for position in updated_arguments(function)):
         raise error_at(function, f"has a result marked {UPDATES}, but a model's inputs are never written")
     adapt(program, value_names, outputs, shapes)
     return Program(module, _load_weights(function, text, path))
@@ -126,7 +134,7 @@ def _choose_entry(module: ModuleOp, source: str) -> func.FuncOp:
     for op in module.ops:
         if not isinstance(op, func.FuncOp):
             raise error_at(op, "must be inside a func.func")
-    public = [function for function in entries(module) if function.sym_name.data != PREPARE]
+    public = [function for function in entry_functions(module) if function.sym_name.data != PREPARE]
     for function in public:
         if len(public) == 1 or function.sym_name.data == "main":
             return function
@@ -153,7 +161,7 @@ def _choose_outputs(
     names = [name.removeprefix("%") for name in outputs]
     return_op.operands = [by_name[name] for name in names]
     function.update_function_type()
-    function.res_attrs = naming(names)
+    function.res_attrs = name_attrs(names)
 
 
 def _specialize_shapes(program: Program, shapes: Shapes) -> None:
@@ -204,7 +212,7 @@ def _load_weights(function: func.FuncOp, text: str, path: Path | None) -> dict[s
         raise error_at(ops[0], f"its values should be in {candidates[0]}, which does not exist")
 
     weights: dict[str, Array] = {}
-    with opened(file, "the weights in") as stored:
+    with open_tensor_file(file, "the weights in") as stored:
         if not _are_from_one_save(path, text, file, stored):
             raise NGraphError(f"{path} was saved anew while it was read; load it again")
         record_bytes(file, 0, stored.header)

@@ -11,11 +11,11 @@ from xdsl.dialects import func
 from xdsl.ir import SSAValue
 
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.functions import CALL, argument_names, result_names, updates
+from ngraph.dialects.functions import CALL, argument_names, result_names, updated_arguments
 from ngraph.dialects.symbolic.lengths import symbols
 from ngraph.dialects.text.io import to_text
 from ngraph.runtime.formats.mlir_file import adapt, parse_model
-from ngraph.runtime.formats.sealed_file import MALFORMED, damage_error, read_sealed, write_sealed
+from ngraph.runtime.formats.sealed_file import MALFORMED_JSON_ERRORS, damage_error, read_sealed, write_sealed
 from ngraph.runtime.formats.tensor_file import check_bools
 from ngraph.runtime.program import Program
 from ngraph.runtime.signature import Shapes, TensorSpec
@@ -30,7 +30,7 @@ WEIGHT = "weight/"
 VARIABLE = "variable/"
 
 
-class Saved(NamedTuple):
+class NgraphFileContents(NamedTuple):
     """The contents of a `.ngraph` file."""
 
     program: Program
@@ -40,7 +40,7 @@ class Saved(NamedTuple):
     """The number of the next call, which seeds the program's random numbers."""
 
 
-def write_saved(saved: Saved, path: Path) -> None:
+def write_saved(saved: NgraphFileContents, path: Path) -> None:
     program = saved.program
     tensors: dict[str, Array] = {}
     for name, part in ((PROGRAM, program), (FALLBACK, program.fallback)):
@@ -73,7 +73,9 @@ def _encode_text(program: Program, error_prefix: str) -> Array:
     return np.frombuffer(text.encode(), U8)
 
 
-def read_saved(file: BinaryIO, source: str, outputs: Sequence[str] | None, shapes: Shapes) -> Saved:
+def read_saved(
+    file: BinaryIO, source: str, outputs: Sequence[str] | None, shapes: Shapes
+) -> NgraphFileContents:
     """Read a `.ngraph` file, and apply `ng.load`'s `outputs` and `shapes`. Errors call the file `source`."""
     tensors, notes = read_sealed(file, source)
 
@@ -100,10 +102,10 @@ def read_saved(file: BinaryIO, source: str, outputs: Sequence[str] | None, shape
         if fallback and _interface(fallback) != _interface(program):
             raise ValueError("the program and its fallback take or return different things")
         specs = program.outputs if outputs else _output_specs(fallback or program, notes["outputs"])
-        return Saved(program, specs, int(np.uint64(notes["calls"])))
+        return NgraphFileContents(program, specs, int(np.uint64(notes["calls"])))
     except NGraphError:  # An ArgumentError is a ValueError too, but is no sign of damage.
         raise
-    except (*MALFORMED, OverflowError):
+    except (*MALFORMED_JSON_ERRORS, OverflowError):
         raise damage_error(source, "its tensors and notes do not fit its program") from None
 
 
@@ -170,7 +172,7 @@ def _check_argument_order(function: func.FuncOp, first_variable: int) -> None:
     if call_numbers not in ([], [first_variable - 1]):
         raise ValueError("the call's number is not just before the variables")
 
-    updated_by_result = updates(function)
+    updated_by_result = updated_arguments(function)
     output_count = updated_by_result.count(None)
     for position in updated_by_result[output_count:]:
         if position is None or position < first_variable:

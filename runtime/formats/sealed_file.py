@@ -14,7 +14,7 @@ import numpy as np
 import safetensors.numpy
 
 from ngraph.runtime.formats.tensor_file import DamagedFile, TensorFile
-from ngraph.support.dtypes import CODED, U8, Array
+from ngraph.support.dtypes import STORAGE_DTYPES, U8, Array
 from ngraph.support.errors import NGraphError
 from ngraph.support.files import replacing
 
@@ -22,9 +22,9 @@ VERSION = 1
 KEY = "ngraph.model"
 """The metadata's only key. safetensors writes several in any order, so equal models would differ on disk."""
 CHECKPOINT_KEY = "ngraph.checkpoint"
-START = re.compile(rb".{4}\0{4}\{", re.DOTALL)
+SAFETENSORS_MAGIC = re.compile(rb".{4}\0{4}\{", re.DOTALL)
 """The first 9 bytes of a safetensors file: the header's size, which is below 2**32, and an opening brace."""
-MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+MALFORMED_JSON_ERRORS = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 """The exceptions that come from parsing and using JSON that has the wrong structure."""
 
 _BLANK_CHECKSUM = "0" * 64
@@ -35,7 +35,9 @@ def write_sealed(path: Path, tensors: Mapping[str, Array], notes: Mapping[str, A
     """Write tensors and notes, with the version and the checksum added to the notes."""
     dense = {}
     for name, values in tensors.items():
-        stored_dtype = U8 if values.dtype in CODED else values.dtype  # safetensors lacks types such as i4.
+        stored_dtype = (
+            U8 if values.dtype in STORAGE_DTYPES else values.dtype
+        )  # safetensors lacks types such as i4.
         dense[name] = np.require(values, requirements="C").view(stored_dtype)
     metadata = {KEY: json.dumps({"version": VERSION, "sha256": _BLANK_CHECKSUM, **notes})}
     data = safetensors.numpy.save(dense, metadata)
@@ -48,7 +50,7 @@ def write_sealed(path: Path, tensors: Mapping[str, Array], notes: Mapping[str, A
 def read_sealed(file: BinaryIO, source: str) -> tuple[dict[str, Array], dict[str, Any]]:
     """Return each tensor's raw bytes and the notes, once the version and the checksum have been checked."""
     file.seek(0)
-    if not START.match(file.read(9)):
+    if not SAFETENSORS_MAGIC.match(file.read(9)):
         raise NGraphError(f"{source} is not a .ngraph file, or its start is damaged")
     try:
         stored = TensorFile(file)
@@ -57,7 +59,7 @@ def read_sealed(file: BinaryIO, source: str) -> tuple[dict[str, Array], dict[str
         tensors = {name: stored.read_raw(name) for name in stored.entries}
     except DamagedFile as error:
         raise damage_error(source, str(error)) from None
-    except MALFORMED:
+    except MALFORMED_JSON_ERRORS:
         raise damage_error(source, "its header cannot be read") from None
 
     digest = hashlib.sha256(blanked_header)

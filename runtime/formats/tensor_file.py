@@ -19,7 +19,7 @@ from typing import BinaryIO, NamedTuple, cast
 from ngraph.runtime.memory import aligned_empty
 from ngraph.support.dtypes import BOOL, BY_NAME, U8, Array
 from ngraph.support.errors import NGraphError
-from ngraph.support.files import refuse_stand_in
+from ngraph.support.files import refuse_placeholder_file
 
 _SIZE_FIELD_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000
@@ -130,11 +130,11 @@ def _parse_entry(fields: object, data_start: int) -> TensorEntry:
 
 
 @contextmanager
-def opened(path: Path, role: str) -> Iterator[TensorFile]:
+def open_tensor_file(path: Path, role: str) -> Iterator[TensorFile]:
     """Open a safetensors file. Errors introduce its path with `role`, such as "the checkpoint"."""
     try:
         with path.open("rb", buffering=0) as file:
-            refuse_stand_in(file.read(256), str(path))
+            refuse_placeholder_file(file.read(256), str(path))
             stored = TensorFile(file)
             if stored.has_trailing_bytes:
                 raise DamagedFile("it goes on after its last tensor")

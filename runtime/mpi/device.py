@@ -19,7 +19,7 @@ from xdsl.ir import Operation
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import error_at
-from ngraph.dialects.functions import updates
+from ngraph.dialects.functions import updated_arguments
 from ngraph.dialects.symbolic.lengths import evaluate
 from ngraph.dialects.text.io import to_text
 from ngraph.runtime.device_registry import DEVICES
@@ -144,7 +144,7 @@ def _local_device(name: str) -> Device:
     if name == "cuda":
         from ngraph.backends.cuda.cupy_driver import choose_gpu
 
-        choose_gpu(job().place_on_machine)
+        choose_gpu(job().local_rank)
     return DEVICES[name]()
 
 
@@ -194,7 +194,7 @@ class MpiRunner:
         # The variables are the function's last arguments.
         self._uses: list[_VariableUse] = []
         buffers = []
-        updated_arguments = updates(local_program.function)
+        targets = updated_arguments(local_program.function)
         first_variable = len(shardings) - len(program.state)
         for position, variable in enumerate(_variables_of(program), first_variable):
             global_type = axes.type_of(program.function.args[position])
@@ -204,7 +204,7 @@ class MpiRunner:
             distribution = Distribution(sharding, dimension, device_names)
             local_shape = [evaluate(length, {}) for length in local_type.shape]
             buffers.append(variable.local_buffer(distribution, device, local_shape))
-            self._uses.append(_VariableUse(variable, distribution, position in updated_arguments))
+            self._uses.append(_VariableUse(variable, distribution, position in targets))
 
         self._runner = wrap(device, device_name).compile(replace(local_program, state=buffers), options)
         self._check_in_step("has compiled a computation", b"")
@@ -249,22 +249,22 @@ class MpiRunner:
             input_digest = _hash_arrays(inputs) if self._job.size > 1 else b""
             self._check_in_step("calls a computation", input_digest)
             # The global program's shape guards fail on every rank alike, so the job can survive them.
-            message = self._guards.first_message(lengths)
+            message = self._guards.failed_entry_check(lengths)
             if message:
                 raise CheckFailed(message)
 
             # Variables are resharded through the host's memory, even if the program uses NCCL.
-            token = exchange.chosen.set(None)
+            token = exchange.current_exchange.set(None)
             try:
                 self._reshard_variables()
-                exchange.chosen.set(self._exchange)
+                exchange.current_exchange.set(self._exchange)
                 results = self._runner.run(inputs, lengths)
             except BaseException as error:
                 if self._job.size == 1:
                     raise
                 self._job.abort(error)
             finally:
-                exchange.chosen.reset(token)
+                exchange.current_exchange.reset(token)
 
             for use in self._uses:
                 if use.is_updated:

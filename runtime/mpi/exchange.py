@@ -16,7 +16,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ngraph.dialects.ranks import Route, Transfer, share
+from ngraph.dialects.ranks import Route, Transfer, shard_length
 from ngraph.dialects.symbolic.lengths import evaluate
 from ngraph.runtime.mpi.job import job
 from ngraph.support.arrays import Array
@@ -195,7 +195,7 @@ class Exchange:
 
 def _shard_sizes(size: int, rows: int, rank_count: int) -> list[int]:
     """Return the bytes in each rank's shard of a tensor of `size` bytes that is sharded by rows."""
-    shard_rows = [evaluate(share(rows, rank_count, position), {}) for position in range(rank_count)]
+    shard_rows = [evaluate(shard_length(rows, rank_count, position), {}) for position in range(rank_count)]
     return [count * size // max(rows, 1) for count in shard_rows]
 
 
@@ -204,7 +204,7 @@ def _host_exchange() -> Exchange:
     return Exchange(MpiLink())
 
 
-chosen: ContextVar[Exchange | None] = ContextVar("exchange", default=None)
+current_exchange: ContextVar[Exchange | None] = ContextVar("exchange", default=None)
 """The exchange that the call under way uses, or None for MPI through the host's memory."""
 
 
@@ -213,7 +213,7 @@ def transfer(step: Transfer, address: int, size: int, rows: int, memory: Memory 
 
     `size` is its size in bytes, and `rows` the length of its first axis.
     """
-    current = chosen.get() or _host_exchange()
+    current = current_exchange.get() or _host_exchange()
     current.transfer(step, memory or HostMemory(), address, size, rows)
 
 

@@ -23,7 +23,7 @@ from ngraph.support.platform.launcher import (
     end_job_at_error,
     end_job_by_signal,
     exited_rank,
-    launched,
+    launched_rank_and_size,
     report_failure,
 )
 from ngraph.support.platform.processor import allowed_cores, yield_core
@@ -53,7 +53,7 @@ class Job:
     """This rank's view of the job. `job()` returns the only instance."""
 
     def __init__(self) -> None:
-        launched_rank, launched_size = launched()
+        launched_rank, launched_size = launched_rank_and_size()
         with watching_mpi_start(launched_rank, launched_size, START_WARNING_SECONDS):
             self.mpi = _start_mpi()
             self.world = self._join(launched_size)
@@ -78,7 +78,7 @@ class Job:
             atexit.register(self._finish)
 
         machine = self.world.Split_type(self.mpi.COMM_TYPE_SHARED)
-        self.place_on_machine = int(machine.rank)
+        self.local_rank = int(machine.rank)
         """This rank's number among the ranks on its machine."""
         cores = allowed_cores()
         self._ranks_sharing_cores = len([theirs for theirs in machine.allgather(cores) if theirs & cores])
@@ -157,7 +157,7 @@ class Job:
             return None
         return list(self.world.allgather((action, digest)))
 
-    def from_first(self, action: str, work: Callable[[], _Result]) -> _Result:
+    def run_on_first_rank(self, action: str, work: Callable[[], _Result]) -> _Result:
         """Run `work` on rank 0 alone, and give every rank its result or its error. All must call this."""
         with self.lock:
             self.agree(action)
@@ -172,7 +172,7 @@ class Job:
             raise result
         return result
 
-    def after_first(self, work: Callable[[], object]) -> None:
+    def run_on_first_rank_and_wait(self, work: Callable[[], object]) -> None:
         """Run `work` on rank 0, and make any other rank that calls this wait for it. None of them has to."""
         with self.lock:
             if self.rank != 0:

@@ -139,8 +139,8 @@ class DistributedVariable:
         """Return this rank's shard of the whole value, with three axes."""
         group = Group(distribution.sharding.ranks, job().rank)
         length = evaluate(distribution.sharding.factors.sharded, {})
-        start = evaluate(group.start(length), {})
-        stop = start + evaluate(group.share(length), {})
+        start = evaluate(group.shard_start(length), {})
+        stop = start + evaluate(group.shard_length(length), {})
         return self._as_three_axes(whole, distribution, length)[:, start:stop]
 
     def _all_gather(self, distribution: Distribution) -> Array:
@@ -150,7 +150,7 @@ class DistributedVariable:
             return local
         ranks = distribution.sharding.ranks
         length = evaluate(distribution.sharding.factors.sharded, {})
-        shard_length = evaluate(Group(ranks, job().rank).share(length), {})
+        shard_length = evaluate(Group(ranks, job().rank).shard_length(length), {})
         shard = self._as_three_axes(local, distribution, shard_length)
 
         # A gather joins the shards along their first axis, so the sharded one goes first for the trip.

@@ -56,13 +56,13 @@ class Entry(mmap.mmap):
         return file_size == len(self)
 
 
-def fetch(key: Key, suffix: str) -> Entry | None:
+def fetch_entry(key: Key, suffix: str) -> Entry | None:
     """Return the newest undamaged entry for a key, or None if there is none."""
     folder = _private_folder()
     return _find(folder, key, suffix) if folder else None
 
 
-def keep(key: Key, suffix: str, parts: Parts) -> Path | None:
+def store_entry(key: Key, suffix: str, parts: Parts) -> Path | None:
     """Store an entry and return its path, or None if the cache is unusable or too small for it."""
     if sum(map(len, parts)) > cache_bytes():
         return None
@@ -77,7 +77,7 @@ def keep(key: Key, suffix: str, parts: Parts) -> Path | None:
     return path
 
 
-def cached(key: Key, suffix: str, make: Callable[[], bytes]) -> Path:
+def cached_file(key: Key, suffix: str, make: Callable[[], bytes]) -> Path:
     """Return the path of the entry for a key, calling `make` for its content if there is none yet.
 
     Where the cache cannot be written, the file lasts as long as the process.
@@ -85,7 +85,7 @@ def cached(key: Key, suffix: str, make: Callable[[], bytes]) -> Path:
     if entry := _find(_private_folder() or _temporary_folder(), key, suffix):
         return entry.path
     parts = [make()]
-    return keep(key, suffix, parts) or _write(_temporary_folder(), key, suffix, parts)
+    return store_entry(key, suffix, parts) or _write(_temporary_folder(), key, suffix, parts)
 
 
 def _key_digest(key: Key) -> str:

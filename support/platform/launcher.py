@@ -24,7 +24,7 @@ _job_enders: list[tuple[int, EndJob]] = []
 """Each function that `end_job_at_error` was given, after the id of the process that gave it."""
 
 
-def launched() -> tuple[int, int]:
+def launched_rank_and_size() -> tuple[int, int]:
     """Return this process's rank and the number of ranks. Without a launcher they are 0 and 1."""
     for rank_variable, size_variable in _RANK_VARIABLES:
         with suppress(KeyError, ValueError):
@@ -45,7 +45,7 @@ def end_job_by_signal(error: BaseException) -> NoReturn:
 
     Until MPI has started only a signal does that. After a plain exit the others would wait for ever.
     """
-    rank, size = launched()
+    rank, size = launched_rank_and_size()
     report_failure(rank, size, error)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.raise_signal(signal.SIGTERM)

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from ngraph.support.errors import NGraphError
 from ngraph.support.platform.cgroups import cgroup_bytes_with_swap
-from ngraph.support.units import amount
+from ngraph.support.units import format_si
 
-SMALL = 2**20
+UNCHECKED_BYTES = 2**20
 """The size in bytes up to which an allocation is taken to fit, and is not worth the time to check."""
 
 
@@ -29,12 +29,12 @@ def memory_limit() -> int:
 
 def require_memory(size: int, hint: str = "") -> None:
     """Raise MemoryError if `size` bytes exceed the limit. `hint` is appended to the message."""
-    if size <= SMALL:
+    if size <= UNCHECKED_BYTES:
         return
     limit = memory_limit()
     if size > limit:
         raise MemoryError(
-            f"{amount(size, 'B')} is needed, and this process may use {amount(limit, 'B')}{hint}"
+            f"{format_si(size, 'B')} is needed, and this process may use {format_si(limit, 'B')}{hint}"
         )
 
 

@@ -19,6 +19,11 @@ def yield_core() -> None:
     os.sched_yield()
 
 
+def architecture() -> str:
+    """Return the system's name for this kind of processor, such as "x86_64"."""
+    return platform.machine()
+
+
 def is_arm64() -> bool:
     return platform.machine().lower() in ("aarch64", "arm64")
 

@@ -1,6 +1,5 @@
 """The system's C toolchain, as far as exporting a library needs it. It assumes Linux and ELF."""
 
-import ctypes
 import os
 import platform
 import shlex
@@ -41,8 +40,3 @@ def shared_library_flags(file_name: str) -> list[str]:
 def is_system_library(name: str) -> bool:
     """Tell whether `-lNAME` means the C library or its mathematics library."""
     return name in ("c", "m")
-
-
-def is_symbol_loaded(symbol: str) -> bool:
-    """Tell whether this process, and so perhaps the C library, already defines a global symbol."""
-    return hasattr(ctypes.CDLL(None), symbol)

@@ -17,7 +17,7 @@ from ngraph.frontends.positional import partial_evaluator
 from ngraph.support.dtypes import F32
 from ngraph.transforms import pipeline
 from ngraph.transforms.axes.analysis import constants
-from ngraph.transforms.axes.analysis.folding_budget import SLIGHT, work
+from ngraph.transforms.axes.analysis.folding_budget import NEGLIGIBLE_WORK, evaluation_work
 from ngraph.transforms.kernels import hoist_constants
 
 HUGE = 2**20
@@ -29,7 +29,7 @@ def evaluated(monkeypatch):
     amounts, evaluate = [], axes.AxesOp.evaluate
 
     def counted(op, inputs, lengths):
-        amounts.append(work(op))
+        amounts.append(evaluation_work(op))
         assert amounts[-1] <= 2**24
         return evaluate(op, inputs, lengths)
 
@@ -74,19 +74,19 @@ def test_a_small_constant_that_takes_huge_work_is_left_to_the_call(kind, evaluat
 
 def test_work_counts_terms_and_taps():
     g = Graph()
-    assert work(g.dot(g.input(M=3, K=5), g.input(K=5, N=7), "K").owner) == 3 * 5 * 7
-    assert work(g.pool("max", g.input(H=4), [window(100)]).owner) == 4 * 100
-    assert work(g.reduce("sum", g.input(H=9), ["H"]).owner) == 9
+    assert evaluation_work(g.dot(g.input(M=3, K=5), g.input(K=5, N=7), "K").owner) == 3 * 5 * 7
+    assert evaluation_work(g.pool("max", g.input(H=4), [window(100)]).owner) == 4 * 100
+    assert evaluation_work(g.reduce("sum", g.input(H=9), ["H"]).owner) == 9
 
 
 def test_the_scales_that_are_looked_into_are_bounded_in_all(evaluated):
     g = Graph()
     scales = [g.apply("add", ramp(g, G=constants.MAX_EVALUATED), i) for i in range(100)]
-    small = g.apply("add", ramp(g, G=SLIGHT), 1)
+    small = g.apply("add", ramp(g, G=NEGLIGIBLE_WORK), 1)
     known = constants.Constants(g.model(*scales, small)._runtime_model.general.module)
     first, *_, last, slight = map(known.values, [*scales, small])
     assert first is not None and last is None and slight is not None
-    assert sum(amount for amount in evaluated if amount > SLIGHT) <= constants.MAX_EVALUATED_IN_ALL
+    assert sum(amount for amount in evaluated if amount > NEGLIGIBLE_WORK) <= constants.MAX_EVALUATED_IN_ALL
 
 
 def test_an_extreme_scale_that_is_too_large_to_look_into_is_not_folded():
@@ -143,7 +143,7 @@ def test_the_work_of_preparing_is_bounded_in_all():
     g = Graph()
     sums = [g.pool("sum", ramp(g, H=2), [window(2**27 + i)]) for i in range(6)]
     made, _ = prepared(g.model(*(g.apply("mul", g.input(), total) for total in sums)))
-    runs = sum(op.trips() for kernel in made for op in kernel.body_ops())
+    runs = sum(op.trip_count() for kernel in made for op in kernel.body_ops())
     assert hoist_constants.SPARE_WORK / 4 < runs <= hoist_constants.SPARE_WORK
 
 
@@ -177,7 +177,7 @@ def test_importing_is_bounded_in_all(evaluated, monkeypatch):
     monkeypatch.setattr(partial_evaluator, "MAX_EVALUATED_IN_ALL", 2**18)
     nodes = [node("Neg", f"c{i - 1}" if i else "ones", f"c{i}") for i in range(12)]
     model = ng.load(conditions(nodes, 12)(128))
-    assert sum(amount for amount in evaluated if amount > SLIGHT) <= 2**18
+    assert sum(amount for amount in evaluated if amount > NEGLIGIBLE_WORK) <= 2**18
     assert 0 < len(ops_of(axes.IfOp, model._runtime_model.general.module)) < 12
     np.testing.assert_array_equal(
         ng.compile(model, device="reference")(np.ones(2, np.float32)), -np.ones((12, 2))

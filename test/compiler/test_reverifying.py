@@ -6,7 +6,7 @@ from paths import FIXTURES
 import ngraph as ng
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import IndicesAttr
-from ngraph.dialects.incremental_verifier import Reverifier
+from ngraph.dialects.incremental_verifier import IncrementalVerifier
 from ngraph.dialects.walking import ops_of
 from ngraph.transforms import pipeline
 
@@ -46,7 +46,7 @@ def remove_a_launched_function(module):
 )
 def test_a_fault_that_a_later_pass_makes_is_seen(change):
     module = ng.load(MLP)._runtime_model.program().module
-    verifier = Reverifier()
+    verifier = IncrementalVerifier()
     pipeline.run(pipeline.CPU_SCHEDULE, module, "host")
     verifier.verify(module)
     change(module)

@@ -77,14 +77,14 @@ def test_each_further_op_costs_a_pass_the_same(program, last):
 
 
 def test_the_pieces_of_a_wide_concat_do_not_each_visit_all_the_others(monkeypatch):
-    visited, sharing = [], joining.sharing
+    visited, aliases_of = [], joining.aliases_of
 
     def counted(tensor):
-        visited.extend(values := sharing(tensor))
+        visited.extend(values := aliases_of(tensor))
         return values
 
     for module in (joining, kernels):
-        monkeypatch.setattr(module, "sharing", counted)
+        monkeypatch.setattr(module, "aliases_of", counted)
     g, count = Graph(), 2 * MAX_PIECES + 1
     model = g.model(g.concat([g.apply("neg", g.input(N=2, F=1)) for _ in range(count)], "F"))
     module = after(pipeline.CPU_LAYOUT, model)

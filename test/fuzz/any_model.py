@@ -14,15 +14,15 @@ from guarded_memory import guarded, guarding
 import ngraph as ng
 from ngraph.backends.reference.interpreter import Call
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.functions import updates
+from ngraph.dialects.functions import updated_arguments
 from ngraph.dialects.symbolic.lengths import evaluate, product, symbols
 from ngraph.dialects.tensor_axes.collectives import communicates
 from ngraph.dialects.tensor_axes.effects import remove_prints
 from ngraph.runtime.devices import HostDevice
 from ngraph.runtime.mpi import exchange
 from ngraph.runtime.program import Program
-from ngraph.runtime.specialization import tensors
-from ngraph.support.dtypes import CODED, U8, kind_of
+from ngraph.runtime.specialization import flatten_inputs
+from ngraph.support.dtypes import STORAGE_DTYPES, U8, kind_of
 from ngraph.support.errors import CheckFailed
 
 MAX_ELEMENTS, MAX_STEPS = 2**20, 2000
@@ -64,7 +64,9 @@ def check_model(model, rng):
         redirect_stdout(io.StringIO()),
     ):
         reference, compiled = ng.compile(model, device="reference"), ng.compile(model, disable=["winograd"])
-        (context := contextvars.copy_context()).run(exchange.chosen.set, exchange.Exchange(SilentRanks()))
+        (context := contextvars.copy_context()).run(
+            exchange.current_exchange.set, exchange.Exchange(SilentRanks())
+        )
         for choices in ([2, 3, 4, 7], [0, 1, 4, 16]):
             with suppress(TooMuchWork):
                 context.run(_check_call, model, reference, compiled, _inputs(model, choices, rng))
@@ -79,7 +81,7 @@ def _inputs(model, choices, rng):
         is_float = kind_of(type.dtype) == "f"
         values = np.asarray(generator.standard_normal(shape) if is_float else generator.integers(0, 2, shape))
         inputs.append(
-            values.astype(U8).view(type.dtype) if type.dtype in CODED else values.astype(type.dtype)
+            values.astype(U8).view(type.dtype) if type.dtype in STORAGE_DTYPES else values.astype(type.dtype)
         )
     return inputs
 
@@ -114,7 +116,7 @@ def _within_bounds(reference, inputs):
 
 
 def _check_call(model, reference, compiled, inputs):
-    before, calls = [x.copy() for x in reference._variables], reference._next_call()
+    before, calls = [x.copy() for x in reference._variables], reference._take_call_number()
     for executable in (reference, compiled):
         executable._unused_calls.append(calls)
     for ours, values in zip(compiled._variables, before, strict=True):
@@ -135,8 +137,8 @@ def _check_call(model, reference, compiled, inputs):
         raise Difference(f"only the CPU refuses it: {error}") from None
 
     program, lengths = model._runtime_model.program_for(inputs)
-    pairs = list(zip(*(tensors(each) for each in (results, wanted)), strict=True))
-    written = [n - len(program.function.args) for n in updates(program.function) if n is not None]
+    pairs = list(zip(*(flatten_inputs(each) for each in (results, wanted)), strict=True))
+    written = [n - len(program.function.args) for n in updated_arguments(program.function) if n is not None]
     pairs += [(compiled._variables[n], reference._variables[n]) for n in written]
     assert all((got.shape, got.dtype) == (want.shape, want.dtype) for got, want in pairs)
     if communicates(program.function):  # The bounds have no rules for collectives.
@@ -145,7 +147,7 @@ def _check_call(model, reference, compiled, inputs):
         return
     axes_module = program.module.clone()
     remove_prints(axes_module)
-    arguments = [*inputs, *[np.array(calls, np.uint64)] * program.counts_calls, *before]
+    arguments = [*inputs, *[np.array(calls, np.uint64)] * program.takes_call_number, *before]
     with suppress(Undecided):
         intervals = Bounds(Program(axes_module, program.weights)).run(list(map(_ordered, arguments)), lengths)
         for position, (pair, interval) in enumerate(zip(pairs, intervals, strict=True)):
@@ -153,4 +155,4 @@ def _check_call(model, reference, compiled, inputs):
 
 
 def _ordered(x):
-    return x.view(U8) if x.dtype in CODED else x
+    return x.view(U8) if x.dtype in STORAGE_DTYPES else x

@@ -18,7 +18,7 @@ from ngraph.dialects.functions import functions
 from ngraph.dialects.symbolic.lengths import evaluate
 from ngraph.dialects.tensor_axes.base import Named
 from ngraph.dialects.tensor_axes.indexing import ScatteringOp
-from ngraph.support.dtypes import BOOL, CODED, F32, F64, U8, extremes, kind_of, widened
+from ngraph.support.dtypes import BOOL, F32, F64, STORAGE_DTYPES, U8, extremes, kind_of, widened
 from ngraph.transforms import pipeline
 
 ROUNDING = {"erf": 8} | dict.fromkeys(("exp", "log", "tanh", "sigmoid", "sin", "cos", "atan", "pow"), 4)
@@ -66,7 +66,7 @@ class Bounds:
         for op in list(module.walk()):
             if isinstance(op, axes.SoftmaxOp | axes.NormalizeOp | axes.GeluOp):
                 _decompose(op)
-            elif isinstance(op, axes.AxesOp) and op.type.dtype in CODED:  # Bytes have an order.
+            elif isinstance(op, axes.AxesOp) and op.type.dtype in STORAGE_DTYPES:  # Bytes have an order.
                 Rewriter.replace_value_with_new_type(op.result, axes.TensorType.of(op.type.lengths, U8))
         (self._function,), self._weights = functions(module), program.weights
 
@@ -131,7 +131,7 @@ class Bounds:
 def _decompose(op):
     build = axes.AxesBuilder(lambda new: Rewriter.insert_op(new, InsertPoint.before(op)))
     wide = type(op).make([build.cast(op.x, widened(op.type.dtype))], **op.properties)
-    Rewriter.replace_op(op, [], [build.conform(wide.decompose(build), op.type)])
+    Rewriter.replace_op(op, [], [build.sum_to_type(wide.decompose(build), op.type)])
     wide.drop_all_references()
 
 
@@ -275,7 +275,7 @@ def _is_not_monotonic(op, operands):
     if function in ("equal", "not_equal"):
         return inexact & (a.low <= b.high) & (b.low <= a.high) & (op.operands[0] is not op.operands[1])
     if kind_of(dtype) != "f":
-        return inexact & (dtype != BOOL and not scalars.FUNCTIONS[function].compares)  # It may wrap.
+        return inexact & (dtype != BOOL and not scalars.FUNCTIONS[function].is_comparison)  # It may wrap.
     if function in ("div", "floor_div"):
         return b.has_zero  # Even if it is exact: a zero's sign is not specified.
     if function == "pow":

@@ -22,7 +22,7 @@ import ngraph as ng
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.functions import functions
 from ngraph.dialects.text.io import make_context, parse, to_text
-from ngraph.runtime.inspection.profile.hardware import SHIPPED, load_hardware
+from ngraph.runtime.inspection.profile.hardware import SHIPPED_PROFILES, load_hardware
 from ngraph.support.dtypes import BY_NAME
 
 MLP = FIXTURES / "mlp_v1.mlir"
@@ -170,7 +170,7 @@ class Launch:
 
 
 def read_hardware(rng, folder):
-    text = rng.choice(sorted(SHIPPED.glob("*.toml"))).read_text(encoding="utf-8")
+    text = rng.choice(sorted(SHIPPED_PROFILES.glob("*.toml"))).read_text(encoding="utf-8")
     if (chance := rng.random()) < 0.6:
         table = mutated_tree(tomllib.loads(text), rng)
         data = "\n".join(f"{key} = {as_toml(value)}" for key, value in table.items()).encode()

@@ -114,7 +114,7 @@ class RandomGraph(RandomBuilder):
         if self.chance(0.4):
             new = self.apply("max", new, self.operand(lengths, new.type.dtype))
         require(new.type.lengths == lengths)
-        self.updates[old] = new = self.conform(new, old.type)
+        self.updates[old] = new = self.sum_to_type(new, old.type)
         # The old value may be needed after the new one is known.
         self.leaked += self.pick([[], [], [old], [new], [self.apply("min", old, new)]])
 

@@ -41,7 +41,7 @@ def elementwise(g, x, function=None):
     if function == "pow" and g.chance(0.5):
         return g.apply(function, x, g.pick([2, 3, 0.5, -1] if is_float(x) else [2, 3]))
     y = g.either_way(function, x, partner(g, x))
-    return g.apply("where", y, x, partner(g, x)) if rule.compares and g.chance(0.6) else y
+    return g.apply("where", y, x, partner(g, x)) if rule.is_comparison and g.chance(0.6) else y
 
 
 def arithmetic(g, x):
@@ -317,7 +317,7 @@ def ancestors(values):
         if (x := pending.pop()) not in found:
             found[x] = None
             if isinstance(x.owner, axes.TensorOp):
-                pending += [*x.owner.operands, *axes.captured(x.owner)]
+                pending += [*x.owner.operands, *axes.captured_values(x.owner)]
     return list(found)
 
 

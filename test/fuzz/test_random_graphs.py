@@ -10,7 +10,7 @@ from random_motifs import MOTIFS
 
 from ngraph.dialects import kernels, scalars
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.functions import updates
+from ngraph.dialects.functions import updated_arguments
 from ngraph.dialects.symbolic.lengths import minimum
 from ngraph.support.dtypes import F64, NAMES
 from ngraph.transforms.kernels.fusion.inlining import Producer
@@ -50,7 +50,7 @@ def test_the_quick_seeds_cover_everything():
     assert any(len(op.indices) > 1 for op in ops if isinstance(op, axes.GatherOp))
     assert any(0 in type.shape for type in types)
     assert any(not isinstance(type.size, int) for type in types)
-    assert any(position is not None for function in functions for position in updates(function))
+    assert any(position is not None for function in functions for position in updated_arguments(function))
 
 
 def assert_caught(monkeypatch):

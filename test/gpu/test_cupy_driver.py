@@ -18,6 +18,7 @@ from graphs import Graph, relative_error
 import ngraph as ng
 from ngraph.backends.cuda import cupy_driver
 from ngraph.backends.cuda.emulator import EmulatedArray, Emulator
+from ngraph.support.third_party.cupy import Nvrtc
 
 cupy = pytest.importorskip("cupy")
 runtime = cupy.cuda.runtime
@@ -198,6 +199,7 @@ def events(monkeypatch):
         ndarray=Array,
         from_dlpack=lambda value: value.array,
     )
+    Nvrtc().version()  # Loading the library takes the real cupy.
     monkeypatch.setitem(sys.modules, "cupy", fake_cupy)
     monkeypatch.setattr(cupy_driver, "cubin_file", cubin_file)
     return events

@@ -336,9 +336,9 @@ def through_nccl():
     )
     with patch.dict(sys.modules, {"cupy": cupy, "cupy.cuda": cupy.cuda}):
         link = NcclLink()
-    token = exchange.chosen.set(exchange.Exchange(link))
+    token = exchange.current_exchange.set(exchange.Exchange(link))
     derivatives()
-    exchange.chosen.reset(token)
+    exchange.current_exchange.reset(token)
     assert nccl.groupEnd.called
 
 

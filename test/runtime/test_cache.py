@@ -35,7 +35,7 @@ def small_blocks(monkeypatch):
 
 def keep(key, content):
     """Return the path of the entry for a key, which gets this content if it is new."""
-    return store.cached([key], ".bin", lambda: content)
+    return store.cached_file([key], ".bin", lambda: content)
 
 
 def overwrite(path, content):
@@ -90,20 +90,20 @@ def test_it_works_where_no_folder_can_be_made(folder):
 
 def test_parts_are_joined_across_blocks(small_blocks):
     for parts in ([b"abc", b"", b"defghijkl", b"m"], [b"abcd", b"efgh"], [b"a"]):
-        store.keep([repr(parts)], ".bin", parts)
-        assert store.fetch([repr(parts)], ".bin")[:] == b"".join(parts)
+        store.store_entry([repr(parts)], ".bin", parts)
+        assert store.fetch_entry([repr(parts)], ".bin")[:] == b"".join(parts)
 
 
 @pytest.mark.parametrize("damaged", [b"Abcdefghi", b"abcdeFghi", b"abcdefghI", b"efghabcdi"])
 def test_every_block_is_checked(damaged, small_blocks):
     overwrite(keep("a", b"abcdefghi"), damaged)
-    assert store.fetch(["a"], ".bin") is None
+    assert store.fetch_entry(["a"], ".bin") is None
 
 
 def test_a_mapped_entry_outlives_its_eviction(monkeypatch):
     monkeypatch.setattr(store, "MAX_ENTRIES", 1)
     path = keep("a", b"first")
-    mapped = store.fetch(["a"], ".bin")
+    mapped = store.fetch_entry(["a"], ".bin")
     keep("b", b"second")
     assert not path.exists() and mapped[:] == b"first"
 
@@ -118,11 +118,11 @@ def die_after_one_block(parts, real=store._in_blocks):
     os.kill(os.getpid(), signal.SIGKILL)
 
 store._in_blocks = die_after_one_block
-store.keep(["a"], ".bin", [bytes(2**22)])
+store.store_entry(["a"], ".bin", [bytes(2**22)])
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
     (left,) = folder.glob(".*.partial")
-    assert left.stat().st_size == 2**21 and store.fetch(["a"], ".bin") is None
+    assert left.stat().st_size == 2**21 and store.fetch_entry(["a"], ".bin") is None
     assert [keep("b", b"second")] == list(folder.iterdir())
 
 
@@ -130,7 +130,7 @@ def test_a_full_disk_leaves_nothing_behind(folder):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (8, limits[1]))
     try:
-        kept = store.keep(["a"], ".bin", [b"first", b"second"])
+        kept = store.store_entry(["a"], ".bin", [b"first", b"second"])
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert kept is None and not list(folder.iterdir())
@@ -146,8 +146,8 @@ def test_the_users_own_files_are_never_evicted(monkeypatch, folder):
 
 def test_the_entry_that_was_kept_last_is_found():
     for number in range(8):
-        os.utime(store.keep(["a"], ".bin", [bytes([number])]), (number, number))
-        assert store.fetch(["a"], ".bin")[:] == bytes([number])
+        os.utime(store.store_entry(["a"], ".bin", [bytes([number])]), (number, number))
+        assert store.fetch_entry(["a"], ".bin")[:] == bytes([number])
 
 
 def test_swapped_entries_are_not_used():
@@ -155,12 +155,12 @@ def test_swapped_entries_are_not_used():
     second = keep("b", b"other")
     overwrite(first, b"other")
     overwrite(second, b"first")
-    assert store.fetch(["a"], ".bin") is store.fetch(["b"], ".bin") is None
+    assert store.fetch_entry(["a"], ".bin") is store.fetch_entry(["b"], ".bin") is None
 
 
 def test_an_entry_that_others_can_write_is_not_used():
     keep("a", b"first").chmod(0o666)
-    assert store.fetch(["a"], ".bin") is None
+    assert store.fetch_entry(["a"], ".bin") is None
 
 
 def test_nothing_is_kept_without_a_home(monkeypatch, tmp_path):
@@ -169,7 +169,7 @@ def test_nothing_is_kept_without_a_home(monkeypatch, tmp_path):
     monkeypatch.delenv("HOME", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", "relative")
     monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
-    assert store.keep(["a"], ".bin", [b"first"]) is None
+    assert store.store_entry(["a"], ".bin", [b"first"]) is None
     assert keep("homeless", b"first").read_bytes() == b"first"
     assert not list(tmp_path.iterdir())
 
@@ -180,7 +180,7 @@ def test_a_read_only_cache_is_still_read(monkeypatch):
 
     keep("a", b"first")
     monkeypatch.setattr(os, "utime", refuse)
-    assert store.fetch(["a"], ".bin")[:] == b"first"
+    assert store.fetch_entry(["a"], ".bin")[:] == b"first"
 
 
 def test_writers_and_evictions_at_once_give_whole_entries_or_none(monkeypatch):
@@ -189,8 +189,8 @@ def test_writers_and_evictions_at_once_give_whole_entries_or_none(monkeypatch):
     def work(number):
         key = [str(number % 4)]
         content = bytes([number % 4]) * 300_000
-        store.keep(key, ".bin", [content])
-        found = store.fetch(key, ".bin")
+        store.store_entry(key, ".bin", [content])
+        found = store.fetch_entry(key, ".bin")
         return None if found is None else found[:] == content
 
     with ThreadPoolExecutor(4) as pool:

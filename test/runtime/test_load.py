@@ -210,7 +210,7 @@ def test_a_dropped_computation_is_freed_at_once():
 
 def test_no_thread_sees_the_batch_axis_made_dynamic_for_a_short_batch(monkeypatch):
     batch = ng.make_axis(4, "N")
-    batch._may_fall_short = True
+    batch._allows_short_batch = True
     x = ng.placeholder(batch)
     padded = ng.pad(x, [1])
     transformer = ng.transformers.make_transformer_factory("reference")()

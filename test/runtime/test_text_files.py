@@ -17,7 +17,7 @@ import ngraph as ng
 from ngraph.dialects.literals import Literal
 from ngraph.frontends.neon.saver import read_checkpoint
 from ngraph.runtime.formats.mlir_file import load_text
-from ngraph.runtime.formats.tensor_file import opened, read_tensor
+from ngraph.runtime.formats.tensor_file import open_tensor_file, read_tensor
 from ngraph.runtime.inspection.profile.hardware import load_hardware
 from ngraph.support.targets import CACHE_LINE
 from ngraph.tools import opt
@@ -283,7 +283,7 @@ def test_a_weights_header_that_does_not_fit_its_data_is_refused(copy, header, da
 
 def test_a_file_that_shrinks_while_it_is_open_gives_no_uninitialised_weights(copy):
     weights = copy.with_suffix(".safetensors")
-    with refused("cut off while it was read"), opened(weights, "the weights in") as stored:
+    with refused("cut off while it was read"), open_tensor_file(weights, "the weights in") as stored:
         os.truncate(weights, len(stored.header) + 1)
         read_tensor(stored, "w1", weights)
 

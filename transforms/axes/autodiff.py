@@ -50,7 +50,7 @@ def backward_pass(
     def accumulate(contributions: Contributions) -> None:
         for value, term in contributions:
             # This undoes any broadcasting: it sums over the axes that the value lacks.
-            term = build.conform(term, type_of(value))
+            term = build.sum_to_type(term, type_of(value))
             if value in cotangents:
                 term = build.apply("add", cotangents[value], term)
             cotangents[value] = term
@@ -58,7 +58,7 @@ def backward_pass(
     accumulate(seeds)
     for op in reversed(ops):
         if any(result in cotangents for result in op.results):
-            build.follow(op)
+            build.inherit_origin(op)
             accumulate(_vjp(build, op, cotangents, active))
     return cotangents
 
@@ -144,7 +144,7 @@ def _body_vjp(
         if isinstance(op, axes.PrintOp):
             continue
         copy = op.clone(copies)
-        build.follow(op)
+        build.inherit_origin(op)
         build.insert_any(copy)
         axes.remove_prints(copy)
         copied_ops.append(copy)
@@ -165,7 +165,7 @@ def _branch_vjp(
     build: AxesBuilder, op: axes.IfOp, cotangents: Cotangents, active: set[SSAValue]
 ) -> Contributions:
     """Branch on the same condition, with each side running the backward pass of the forward body."""
-    captures = [x for x in axes.captured(op) if x in active]
+    captures = [x for x in axes.captured_values(op) if x in active]
     seeds = {result.index: cotangents[result] for result in op.results if result in cotangents}
     then = partial(_body_vjp, build, op.then, {}, seeds, captures)
     otherwise = partial(_body_vjp, build, op.otherwise, {}, seeds, captures)
@@ -181,7 +181,7 @@ def _scan_vjp(
     It reads:    the residuals, then the cotangents of the stacked results.
     It stacks:   the cotangents of the slices that the forward scan reads.
     """
-    captures = [x for x in axes.captured(op) if x in active]
+    captures = [x for x in axes.captured_values(op) if x in active]
     # These three lists hold positions among the forward scan's operands or results.
     carried_count = len(op.carried)
     carried_floats = [i for i in range(carried_count) if is_float(op.carried[i])]

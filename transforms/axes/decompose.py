@@ -23,7 +23,7 @@ from ngraph.dialects.functions import functions
 from ngraph.dialects.symbolic.lengths import Length, product
 from ngraph.dialects.tensor_axes import halves
 from ngraph.dialects.walking import ops_of
-from ngraph.support.dtypes import CODED, F32, F64, NAMES, U8
+from ngraph.support.dtypes import F32, F64, NAMES, STORAGE_DTYPES, U8
 from ngraph.support.targets import find_target
 from ngraph.transforms.axes.patterns.decomposition import DecomposeComposite, WidenHalves
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
@@ -70,14 +70,14 @@ def _retype_storage_as_bytes(module: ModuleOp) -> None:
     """Change every tensor of a storage type to u8. Programs only move such tensors or read their bits."""
     # A print must still know how to decode the bytes.
     for print_op in ops_of(axes.PrintOp, module):
-        if print_op.dtype in CODED:
+        if print_op.dtype in STORAGE_DTYPES:
             print_op.stored = NameAttr(NAMES[print_op.dtype])
     for op in module.walk():
         values: list[SSAValue] = list(op.results)
         for region in op.regions:
             values += region.block.args
         for value in values:
-            if isinstance(value.type, axes.TensorType) and value.type.dtype in CODED:
+            if isinstance(value.type, axes.TensorType) and value.type.dtype in STORAGE_DTYPES:
                 Rewriter.replace_value_with_new_type(value, axes.TensorType.of(value.type.lengths, U8))
     for function in functions(module):
         function.update_function_type()

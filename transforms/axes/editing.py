@@ -23,7 +23,7 @@ def operands_of(value: SSAValue, function: str) -> Sequence[SSAValue]:
 
 def operands_and_captures(op: Operation) -> Sequence[SSAValue]:
     """Return an op's operands, followed by the values from outside that its regions use."""
-    return [*op.operands, *axes.captured(op)] if op.regions else op.operands
+    return [*op.operands, *axes.captured_values(op)] if op.regions else op.operands
 
 
 def is_defined_inside(value: SSAValue, op: Operation) -> bool:
@@ -43,7 +43,7 @@ def non_unit_axes(x: SSAValue) -> set[str]:
 def builder_at(point: InsertPoint, origin: Operation) -> AxesBuilder:
     """Return a builder that inserts at a point, and gives its ops the location and placement of `origin`."""
     build = AxesBuilder(lambda op: Rewriter.insert_op(op, point))
-    build.follow(origin)
+    build.inherit_origin(origin)
     return build
 
 

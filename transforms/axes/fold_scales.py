@@ -164,7 +164,7 @@ class _FoldPlanner:
                 return self._move_before_split(op, scale_axes)
             case axes.PadOp() if not op.adds_zeros:  # Any other fill would have to be scaled too.
                 return None
-        untouched_axes = set(op.source.names) - op.moved().keys()
+        untouched_axes = set(op.source.names) - op.index_map().keys()
         if scale_axes <= untouched_axes:
             return _ScaleBeforeView(scale_axes, lambda scale: scale)
         return None

@@ -203,7 +203,7 @@ class CombineTreeConstants(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ElementwiseOp, rewriter: PatternRewriter) -> None:
         function = op.function
-        if not scalars.FUNCTIONS[function].associates or op.result in self.constants:
+        if not scalars.FUNCTIONS[function].is_associative or op.result in self.constants:
             return
         left = self._find_constant(op.inputs[0], function, MAX_TREE_DEPTH)
         right = self._find_constant(op.inputs[1], function, MAX_TREE_DEPTH)

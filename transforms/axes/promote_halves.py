@@ -137,7 +137,7 @@ class _Promoter:
 
 def _tests_for_overflow(op: axes.AxesOp) -> bool:
     """Tell whether an op compares with an infinity, which asks if a value is finite in 16 bits."""
-    if not isinstance(op, axes.ElementwiseOp) or not scalars.FUNCTIONS[op.function].compares:
+    if not isinstance(op, axes.ElementwiseOp) or not scalars.FUNCTIONS[op.function].is_comparison:
         return False
     limits = [splat(x) for x in op.inputs]
     return any(limit is not None and np.isinf(limit) for limit in limits)

@@ -22,7 +22,7 @@ from ngraph.dialects.symbolic.ranges import Ranges
 from ngraph.support.dtypes import F32, Array, DType
 
 
-class Body:
+class BodyBuilder:
     """A builder that appends ops to one block of a kernel. Most methods return the new op's result."""
 
     def __init__(self, block: Block) -> None:
@@ -109,14 +109,14 @@ class Body:
         self.block.add_op(op)
         return op
 
-    def stage(self, lengths: Ranges, serial: bool = False) -> Body:
+    def stage(self, lengths: Ranges, serial: bool = False) -> BodyBuilder:
         """Add a stage without results, and return a builder for its body. Finish that body with `end`."""
         properties: dict[str, Attribute] = {"axes": AxesAttr(as_axes(lengths))}
         if serial:
             properties["serial"] = UnitAttr()
         block = Block()
         self.block.add_op(kernels.StageOp.create(properties=properties, regions=[Region(block)]))
-        return Body(block)
+        return BodyBuilder(block)
 
     def end(self, *values: SSAValue) -> None:
         """End the block by yielding some values."""
@@ -128,7 +128,7 @@ class Body:
     def _add_with_body(
         self, kind: type[Operation], operands: Sequence[SSAValue], fill: Fill, **properties: Attribute
     ) -> SSAValue:
-        inner = Body(Block())
+        inner = BodyBuilder(Block())
         value = fill(inner)
         inner.end(value)
         regions = [Region(inner.block)]
@@ -136,7 +136,7 @@ class Body:
         return self.add(op)
 
 
-Fill = Callable[[Body], SSAValue]
+Fill = Callable[[BodyBuilder], SSAValue]
 """A callback that builds the ops of a body, and returns the value that the body computes."""
 
 
@@ -156,7 +156,7 @@ def empty_kernel(lengths: Ranges, result: kernels.TensorType) -> tuple[kernels.K
 def kernel_of(result: kernels.TensorType, fill: Fill) -> kernels.KernelOp:
     """Return a kernel that iterates over its result's axes, and writes `fill`'s value at each point."""
     kernel, out = empty_kernel(result.lengths, result)
-    body = Body(kernel.body.block)
+    body = BodyBuilder(kernel.body.block)
     body.write(fill(body), out, identity_indices(result.names))
     return kernel
 

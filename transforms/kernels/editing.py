@@ -21,7 +21,7 @@ from ngraph.dialects.symbolic.lengths import (
 )
 from ngraph.dialects.symbolic.ranges import Ranges, simplify, stays_below
 from ngraph.transforms.kernels.analysis.axes import bound_names
-from ngraph.transforms.kernels.builder import Body
+from ngraph.transforms.kernels.builder import BodyBuilder
 
 
 def body_ops(root: Operation) -> list[kernels.BodyOp]:
@@ -65,7 +65,7 @@ def reorder_axes(loop: kernels.Scope, order: Iterable[str]) -> None:
 
 def sort_axes_by_stride(loop: kernels.Scope, access: kernels.AccessOp) -> None:
     """Reorder a loop's axes so that it steps through an access in memory order."""
-    reorder_axes(loop, sorted(loop.lengths, key=access.distance, reverse=True))
+    reorder_axes(loop, sorted(loop.lengths, key=access.stride_hint, reverse=True))
 
 
 class _AxisSplit(NamedTuple):
@@ -154,13 +154,13 @@ def wrap_in_guard(
     assert following is not None
     outside_uses = [use for use in value.uses if not any(op.is_ancestor(use.operation) for op in ops)]
 
-    def move_ops(body: Body) -> SSAValue:
+    def move_ops(body: BodyBuilder) -> SSAValue:
         for op in ops:
             op.detach()
             body.block.add_op(op)
         return value
 
-    scratch = Body(Block())
+    scratch = BodyBuilder(Block())
     guarded = scratch.guard(bounds, LiteralAttr.of(otherwise, kernels.dtype_of(value)), move_ops)
     Rewriter.inline_block(scratch.block, InsertPoint.before(following))
     for use in outside_uses:

@@ -19,7 +19,7 @@ from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ngraph.dialects import kernels
-from ngraph.dialects.functions import PREPARE, functions, naming
+from ngraph.dialects.functions import PREPARE, functions, name_attrs
 from ngraph.dialects.symbolic.lengths import size_hint
 from ngraph.dialects.walking import ops_of
 from ngraph.transforms.kernels.analysis.constants import Constants
@@ -55,7 +55,7 @@ class _Budget:
     def try_reserve(self, kernel: kernels.KernelOp) -> bool:
         """Deduct a kernel's bytes and work from the budget if both fit, and tell whether they did."""
         size = _total_bytes(kernel.results)
-        work = sum(max(op_cost(op), 1) * size_hint(op.trips()) for op in kernel.body_ops())
+        work = sum(max(op_cost(op), 1) * size_hint(op.trip_count()) for op in kernel.body_ops())
         if size > self._bytes or work > self._work:
             return False
         self._bytes -= size
@@ -142,5 +142,5 @@ class HoistConstants(Pass):
         results = [pattern.in_prepare[weight] for weight in needed]
         prepare.body.block.add_op(func.ReturnOp(*results))
         prepare.update_function_type()
-        prepare.res_attrs = naming([pattern.new_weights[weight] for weight in needed])
+        prepare.res_attrs = name_attrs([pattern.new_weights[weight] for weight in needed])
         module.body.block.add_op(prepare)

@@ -49,7 +49,7 @@ def _leading_access(loop: kernels.Loop) -> kernels.AccessOp | None:
     writes = [op for op in accesses if isinstance(op, kernels.WriteOp)]
     if writes:
         return writes[-1]
-    return max(accesses, key=lambda read: sum(read.distance(name) for name in loop.lengths), default=None)
+    return max(accesses, key=lambda read: sum(read.stride_hint(name) for name in loop.lengths), default=None)
 
 
 def _collapse(loop: kernels.Loop) -> None:

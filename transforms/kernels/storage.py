@@ -17,7 +17,7 @@ from ngraph.dialects.symbolic.ranges import simplify
 
 def _aliases(tensor: SSAValue) -> list[SSAValue]:
     """Return every value that refers to a tensor's buffer, starting with its writers' block arguments."""
-    values = kernels.sharing(tensor)
+    values = kernels.aliases_of(tensor)
     block_arguments = [
         value.op.body.block.args[value.index]
         for value in values
@@ -37,7 +37,7 @@ def relocatable_buffers(writers: Iterable[kernels.KernelOp]) -> Iterator[list[Op
     for result in results:
         if result in seen:
             continue
-        values = kernels.sharing(result)
+        values = kernels.aliases_of(result)
         seen.update(values)
         if not kernels.is_pinned(result):
             yield [value for value in values if isinstance(value, OpResult) and value in results]

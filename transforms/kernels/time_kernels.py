@@ -23,18 +23,18 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import LengthAttr, LiteralAttr
 from ngraph.dialects.diagnostics import error_at
-from ngraph.dialects.functions import ARENA, entries
+from ngraph.dialects.functions import ARENA, entry_functions
 from ngraph.dialects.symbolic.lengths import variable
 from ngraph.dialects.walking import nested_ops
 from ngraph.support.dtypes import I64
 from ngraph.support.targets import find_target
-from ngraph.transforms.kernels.builder import Body
+from ngraph.transforms.kernels.builder import BodyBuilder
 from ngraph.transforms.rewriting import LAYOUT, Pass
 
 MARK_FUNCTION = "ng.mark"
-START = -2
+START_MARK = -2
 """The step number of a call's first mark."""
-READY = -1
+READY_MARK = -1
 """The step number of a call's second mark. The time between the two is the overhead of a mark."""
 LOG_ENTRIES = 2**21
 ENTRY_FIELDS = 3
@@ -49,7 +49,7 @@ class _Log(NamedTuple):
     table: SSAValue
 
 
-def steps_of(function: func.FuncOp) -> list[Operation]:
+def timed_ops(function: func.FuncOp) -> list[Operation]:
     """Return the ops that are timed. An op's position in the list is its step number."""
     timed = kernels.LaunchOp | kernels.MeasureOp | kernels.PostOp | kernels.CollectOp
     return [op for op in nested_ops(function) if isinstance(op, timed)]
@@ -61,11 +61,11 @@ def _build_mark_function(is_for_gpu: bool) -> func.FuncOp:
     step, value, count, log = function.args
     kernel = kernels.KernelOp.of({}, [])
     kernel.team = LengthAttr(1) if is_for_gpu else None
-    body = Body(kernel.body.block)
+    body = BodyBuilder(kernel.body.block)
     now = body.add(kernels.ClockOp.create(result_types=[kernels.SCALAR_TYPES[I64]]))
     old_count = body.read(count, [0])
 
-    def append_entry(inner: Body) -> SSAValue:
+    def append_entry(inner: BodyBuilder) -> SSAValue:
         fields = [inner.read(step, [0]), inner.read(value, [0]), now]
         for position, field in enumerate(fields):
             inner.write(field, log, [ENTRY_FIELDS * variable("entry") + position])
@@ -117,18 +117,18 @@ class TimeKernels(Pass):
     target: str = "host"
 
     def run(self, module: ModuleOp) -> None:
-        if not entries(module):
+        if not entry_functions(module):
             return
-        main = entries(module)[0]
+        main = entry_functions(module)[0]
         if ARENA not in main.attributes:
             raise error_at(main, "is not ready to be timed; run plan-arena first")
-        steps = steps_of(main)
+        steps = timed_ops(main)
         log = _add_log_arguments(main)
 
         first_op = main.body.block.first_op
         assert first_op is not None
-        _insert_mark(START, log, InsertPoint.before(first_op))
-        _insert_mark(READY, log, InsertPoint.before(first_op))
+        _insert_mark(START_MARK, log, InsertPoint.before(first_op))
+        _insert_mark(READY_MARK, log, InsertPoint.before(first_op))
         for number, op in enumerate(steps):
             if isinstance(op, kernels.MeasureOp):
                 _insert_mark(number, log, InsertPoint.before(op), value=op.x)

@@ -26,7 +26,7 @@ from ngraph.frontends.positional import (
     storage_types,
 )
 from ngraph.frontends.positional.convolution import name_image_axes
-from ngraph.support.dtypes import BF16, CODED, F16, F32, F64, I32, NAMES, U8, DType, kind_of
+from ngraph.support.dtypes import BF16, F16, F32, F64, I32, NAMES, STORAGE_DTYPES, U8, DType, kind_of
 
 _EXACT_SUM = 2**24
 _MAX_PARTS = 16
@@ -108,7 +108,7 @@ def quantize_linear(node: Node) -> SSAValue:
             raise Invalid(f"output_dtype is {NAMES[wanted]}, but the zero point is {NAMES[dtype]}")
         dtype = wanted
     if dtype == storage_types.E8M0 or not (
-        dtype in CODED or (storage_types.is_integer(dtype) and dtype.itemsize <= 2)
+        dtype in STORAGE_DTYPES or (storage_types.is_integer(dtype) and dtype.itemsize <= 2)
     ):
         raise Invalid(f"cannot quantise to {NAMES[dtype]}")
     precision = _float_type(
@@ -224,7 +224,7 @@ def _batched_parts(node: Node, a: SSAValue, b: SSAValue, depth: Length, most: in
     def cut(x: SSAValue, axis: int, vector_axis: int) -> SSAValue:
         x = build.unsqueeze(x, [vector_axis]) if len(shape_of(x)) == 1 else x
         (name,) = build.axes_at(x, [axis])
-        x = build.named.place(x, name, 0, count * most)
+        x = build.named.embed(x, name, 0, count * most)
         x = build.named.split(x, name, {"parts": count, name: most})
         return build.move_axis(x, axis - 1, -3)
 

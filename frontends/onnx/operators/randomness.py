@@ -9,7 +9,7 @@ from ngraph.dialects.symbolic.lengths import Length
 from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import Invalid, distributions, dtype_of, shape_of, storage_types
-from ngraph.support.dtypes import BOOL, CODED, F32, F64, I32, I64, NAMES, DType, kind_of, widened
+from ngraph.support.dtypes import BOOL, F32, F64, I32, I64, NAMES, STORAGE_DTYPES, DType, kind_of, widened
 
 
 def _uniform(node: Node, shape: Sequence[Length], dtype: DType) -> SSAValue:
@@ -55,7 +55,7 @@ def random_normal(node: Node) -> SSAValue:
 def bernoulli(node: Node) -> SSAValue:
     """The standard's body gives 1 with probability 1 - p, against its own text."""
     named, p = node.build.named, node.build.named.widen(node[0])
-    if (dtype := _result_type(node, dtype_of(node[0]))) in CODED:
+    if (dtype := _result_type(node, dtype_of(node[0]))) in STORAGE_DTYPES:
         raise Invalid(f"dtype cannot be {NAMES[dtype]}")
     return named.cast(node.build.apply("less", _uniform(node, shape_of(p), dtype_of(p)), p), dtype)
 

@@ -20,7 +20,7 @@ from ngraph.frontends.positional import (
     rearranging,
     shape_of,
 )
-from ngraph.support.dtypes import CODED, F32, I64, U8, Array
+from ngraph.support.dtypes import F32, I64, STORAGE_DTYPES, U8, Array
 
 
 @translates("Constant")
@@ -170,7 +170,9 @@ def pad(node: Node) -> SSAValue:
     names = build.distinct_axes_at(node[0], node.listed(3, default=range(len(names_of(node[0])))))
     amounts = _one_each(node.integer_inputs(1, "pads"), names, "pads", times=2)
     fill = build.full([], node.number("value", 0), dtype) if node.optional(2) is None else node.scalar(2)
-    x, fill = (build.named.bitcast(each, U8 if dtype in CODED else dtype) for each in (node[0], fill))
+    x, fill = (
+        build.named.bitcast(each, U8 if dtype in STORAGE_DTYPES else dtype) for each in (node[0], fill)
+    )
     for name, before, after in zip(names, amounts, amounts[len(names) :], strict=False):
         if mode == "constant":
             x = padding.pad_constant(build, x, name, before, after, fill)

@@ -64,7 +64,7 @@ def mirror_pad_gradient(node: Node) -> SSAValue:
         skipped = _edge(node, length := type_of(x).lengths[name] - before - after, before, after)
         first, x, last = build.split(x, names_of(x).index(name), [before, length, after])
         for margin, start in ((first, skipped), (last, length - skipped - after)):
-            folded = named.place(named.flip(margin, name), name, start, length)
+            folded = named.embed(named.flip(margin, name), name, start, length)
             x = build.apply("add", x, build.fit(folded, shape_of(x)))
     return x
 

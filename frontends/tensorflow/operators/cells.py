@@ -205,7 +205,7 @@ class _Lstm:
 
     def pad_steps(self, x: SSAValue, layout: str) -> SSAValue:
         """Append zeros for the steps beyond seq_len_max."""
-        return self.named.reorder(self.named.place(x, "T", 0, self.inputs.lengths["T"]), layout)
+        return self.named.reorder(self.named.embed(x, "T", 0, self.inputs.lengths["T"]), layout)
 
 
 def _first_steps(x: Expr, steps: Axis) -> Expr:

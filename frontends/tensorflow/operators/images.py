@@ -169,7 +169,7 @@ def _padded_and_counted(node: Node, *vectors: SSAValue) -> list[SSAValue]:
     build, (count,) = node.build, shape_of(vectors[0])
     if node.flag("pad_to_max_output_size"):
         most = build.evaluator.length(node.integer_input(2))
-        vectors = tuple(build.named.place(build.rename(each, ["box"]), "box", 0, most) for each in vectors)
+        vectors = tuple(build.named.embed(build.rename(each, ["box"]), "box", 0, most) for each in vectors)
     return [*vectors, build.evaluator.tensor(count, I32)]
 
 

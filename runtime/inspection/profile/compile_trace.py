@@ -18,11 +18,11 @@ from xdsl.passes import ModulePass
 
 from ngraph.dialects import kernels
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.functions import entries, functions
+from ngraph.dialects.functions import entry_functions, functions
 from ngraph.dialects.symbolic.lengths import size_hint
 from ngraph.dialects.text.io import to_text
 from ngraph.dialects.walking import ops_of
-from ngraph.runtime.inspection.profile.operations import Arithmetic, defined, kernel_arithmetic
+from ngraph.runtime.inspection.profile.operations import Arithmetic, graph_arithmetic, kernel_arithmetic
 from ngraph.runtime.inspection.profile.provenance import (
     Provenance,
     computing_ops,
@@ -36,7 +36,7 @@ from ngraph.transforms.axes.differentiate import Differentiate
 from ngraph.transforms.conversion.axes_to_kernels import AxesToKernels
 from ngraph.transforms.kernels.memory.outline_kernels import OutlineKernels
 from ngraph.transforms.kernels.memory.plan_arena import PlanArena
-from ngraph.transforms.kernels.time_kernels import steps_of
+from ngraph.transforms.kernels.time_kernels import timed_ops
 
 _LEAVES = axes.ConstantOp | axes.WeightOp
 
@@ -122,7 +122,7 @@ class CompileTrace:
         Decompose().run(primitives)
         arithmetic: defaultdict[int, list[Arithmetic]] = defaultdict(list)
         for op in axes.tensor_ops(primitives):
-            arithmetic[ids_in(op.location)[0]] += defined(op)
+            arithmetic[ids_in(op.location)[0]] += graph_arithmetic(op)
 
         self.steps = []
         timed: dict[Operation, int] = {}
@@ -150,7 +150,7 @@ class CompileTrace:
     def _record_primitives(self, module: ModuleOp) -> None:
         """Give new ids to the ops that are about to become kernels, and classify them."""
         ops_by_id = self._provenance.assign_ids(axes.tensor_ops(module))
-        self._arithmetic_by_id = {op_id: list(defined(op)) for op_id, op in ops_by_id.items()}
+        self._arithmetic_by_id = {op_id: list(graph_arithmetic(op)) for op_id, op in ops_by_id.items()}
         computing = computing_ops(module)
         self._computing_ids = {op_id for op_id, op in ops_by_id.items() if op in computing}
         # Weights, constants and views of them are stored data, which any number of kernels may read.
@@ -208,7 +208,7 @@ class CompileTrace:
     def _describe_launches(self, module: ModuleOp) -> dict[Operation, Step]:
         """Return a step, with its origins and its arithmetic, for each launch in the main function."""
         kernels_by_name = _outlined_kernels(module)
-        launches = [op for op in steps_of(entries(module)[0]) if isinstance(op, kernels.LaunchOp)]
+        launches = [op for op in timed_ops(entry_functions(module)[0]) if isinstance(op, kernels.LaunchOp)]
         steps = [Step(launch.callee.string_value(), launch) for launch in launches]
         bodies = {step: kernels_by_name[step.name].body_ops() for step in steps}
         self._assign_origins(bodies)
@@ -219,9 +219,9 @@ class CompileTrace:
         """List all the steps. They refer to a copy of the module, since later passes change the original."""
         module_copy = module.clone()
         kernels_by_name = _outlined_kernels(module_copy)
-        self.planned = entries(module_copy)[0]
+        self.planned = entry_functions(module_copy)[0]
         self.steps = []
-        for op, copy in zip(steps_of(entries(module)[0]), steps_of(self.planned), strict=True):
+        for op, copy in zip(timed_ops(entry_functions(module)[0]), timed_ops(self.planned), strict=True):
             if isinstance(copy, kernels.LaunchOp):
                 step = self._steps_by_launch[op]
                 step.op = copy

@@ -17,11 +17,11 @@ from ngraph.dialects.text.io import decode
 from ngraph.runtime.inspection.profile.work import Launch
 from ngraph.support.dtypes import BY_NAME, kind_of
 from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.files import read_bytes, refuse_stand_in
+from ngraph.support.files import read_bytes, refuse_placeholder_file
 
-SHIPPED = Path(__file__).with_name("chips")
+SHIPPED_PROFILES = Path(__file__).with_name("chips")
 """The folder of the hardware profiles that come with ngraph."""
-DEFAULT = "7nm"
+DEFAULT_HARDWARE = "7nm"
 """The name of the hardware profile that is used if none is chosen."""
 
 _JOULES_PER_PICOJOULE = 1e-12
@@ -130,7 +130,7 @@ def load_hardware(name: object) -> Hardware:
     """Load a hardware profile, given the name of a shipped one or the path of a TOML file."""
     path = _find_profile(name)
     data = read_bytes(path)
-    refuse_stand_in(data, str(path))
+    refuse_placeholder_file(data, str(path))
     if len(data) > _MAX_FILE_BYTES:
         raise NGraphError(f"{path}: a hardware profile has at most {_MAX_FILE_BYTES:,} bytes")
     try:
@@ -143,7 +143,7 @@ def load_hardware(name: object) -> Hardware:
 
 
 def _find_profile(name: object) -> Path:
-    shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.toml"))}
+    shipped = {path.stem: path for path in sorted(SHIPPED_PROFILES.glob("*.toml"))}
     if isinstance(name, str) and name in shipped:
         return shipped[name]
     if isinstance(name, str | os.PathLike) and (os.path.exists(name) or str(name).lower().endswith(".toml")):

@@ -26,7 +26,7 @@ class Arithmetic(NamedTuple):
     times: Length
 
 
-def defined(op: Operation) -> Iterator[Arithmetic]:
+def graph_arithmetic(op: Operation) -> Iterator[Arithmetic]:
     """Yield the arithmetic of a primitive axes-level op, by its definition. A multiply-add counts as two."""
     if not isinstance(op, axes.AxesOp) or not op.operands:
         return
@@ -86,17 +86,17 @@ def kernel_arithmetic(op: kernels.BodyOp) -> Iterator[Arithmetic]:
     """Yield the arithmetic that an op in a kernel executes in one launch, as if every guard held."""
     match op:
         case kernels.ApplyOp() if op.function.data not in _FREE_FUNCTIONS:
-            yield Arithmetic(op.function.data, _executed_type(op), op.trips())
+            yield Arithmetic(op.function.data, _executed_type(op), op.trip_count())
         case kernels.StageOp():
             for kind, total in zip(op.kinds.data, op.totals, strict=True):
                 function = scalars.REDUCTIONS[kind].function
-                yield Arithmetic(function, NAMES[kernels.dtype_of(total)], op.trips() * op.volume)
+                yield Arithmetic(function, NAMES[kernels.dtype_of(total)], op.trip_count() * op.volume)
         case kernels.SoftmaxOp():
             for function in ("max", "sub", "exp", "add"):
-                yield Arithmetic(function, "f32", op.trips() * op.volume)
+                yield Arithmetic(function, "f32", op.trip_count() * op.volume)
         case kernels.MixOp():
             for function, count in _winograd_operations(op.matrices).items():
-                yield Arithmetic(function, "f32", op.trips() * count)
+                yield Arithmetic(function, "f32", op.trip_count() * count)
 
 
 def _executed_type(op: kernels.ApplyOp) -> str:

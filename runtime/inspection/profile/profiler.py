@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ngraph.backends.cuda.cupy_driver import CupyDriver
-from ngraph.dialects.tensors import Measuring, named_type
+from ngraph.dialects.tensors import MeasureOpBase, named_type
 from ngraph.runtime.devices import Device
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.inspection.profile import meters
@@ -22,7 +22,7 @@ from ngraph.runtime.inspection.profile.timing import TimedDevice, TimedRunner
 from ngraph.runtime.inspection.profile.work import Launch, count_launches
 from ngraph.runtime.mpi.job import job
 from ngraph.support.dtypes import Array
-from ngraph.transforms.kernels.time_kernels import LOG_ENTRIES, START
+from ngraph.transforms.kernels.time_kernels import LOG_ENTRIES, START_MARK
 
 MOST_CALLS = 10_000
 """The most calls that are timed, however fast the model is."""
@@ -74,7 +74,7 @@ class Profiler:
         """Call the model on the given inputs for about `seconds`, and return its profile."""
 
         def time_call() -> float:
-            self.executable._rewind()
+            self.executable._reset_variables()
             start = time.perf_counter()
             self.executable(*positional, **named)
             return time.perf_counter() - start
@@ -106,14 +106,14 @@ class Profiler:
                 measured_joules[meter.name] = joules / call_count
             log = runner.take_log()
 
-        steps = runner.inspection.steps
+        steps = runner.compile_trace.steps
         step_seconds, median_call = _typical_times(log, len(steps))
         kernels = _kernel_profiles(runner, step_seconds, median_call, hardware, roofline)
         events = []
         lengths = dict(runner.lengths)
         for run in median_call:
             op = steps[run.step].op
-            if isinstance(op, Measuring):
+            if isinstance(op, MeasureOpBase):
                 lengths[op.symbol] = run.value
             else:
                 start = run.start_ns / _NANOSECONDS_PER_SECOND
@@ -147,7 +147,7 @@ def _typical_times(log: Array, step_count: int) -> tuple[Array, list[_StepRun]]:
 
     The typical time is the mean over the middle half of the calls, when they are sorted by duration.
     """
-    call_starts = np.flatnonzero(log[:, _STEP] == START)
+    call_starts = np.flatnonzero(log[:, _STEP] == START_MARK)
     calls = np.split(log, call_starts[1:])
     calls.sort(key=lambda call: call[-1, _CLOCK] - call[0, _CLOCK])
     # A call's first two rows have no work between them, so their distance is the cost of writing a row.
@@ -176,12 +176,12 @@ def _kernel_profiles(
     roofline: Roofline,
 ) -> dict[int, KernelProfile]:
     """Return the profile of each kernel or exchange that ran in a call, by step number."""
-    steps = runner.inspection.steps
+    steps = runner.compile_trace.steps
     launches = count_launches(steps, [(run.step, run.value) for run in call], runner.lengths)
     working_set = _working_set_bytes(launches)
     profiles = {}
     for number, step in enumerate(steps):
-        if step in launches and not isinstance(step.op, Measuring):
+        if step in launches and not isinstance(step.op, MeasureOpBase):
             seconds = float(step_seconds[number])
             profiles[number] = _kernel_profile(step, launches[step], seconds, hardware, roofline, working_set)
     return profiles

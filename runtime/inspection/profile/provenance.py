@@ -16,7 +16,7 @@ from xdsl.ir import Attribute, Operation, Use
 from xdsl.passes import ModulePass
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 
-from ngraph.dialects.diagnostics import place
+from ngraph.dialects.diagnostics import location_prefix
 from ngraph.dialects.tensor_axes import AxesOp, CastOp, ViewOp, tensor_ops
 from ngraph.transforms.axes.merge_siblings import MergeSiblings
 from ngraph.transforms.pipeline import REWRITE
@@ -42,7 +42,7 @@ def ids_in(location: Attribute) -> list[int]:
 
 def source_of(op: Operation) -> str:
     """Return the model node, the Python line or the place in IR text that an op comes from, or else ""."""
-    return place(op).removesuffix(": ")
+    return location_prefix(op).removesuffix(": ")
 
 
 def constant_ops(root: Operation) -> set[Operation]:

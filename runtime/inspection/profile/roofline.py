@@ -85,7 +85,7 @@ class CpuProbes:
     """The probes, compiled for this CPU, with a pool of threads to run them."""
 
     def __init__(self, threads: int) -> None:
-        from ngraph.backends.llvm.context import written_code
+        from ngraph.backends.llvm.context import read_llvm_sources
         from ngraph.backends.llvm.jit import Library
         from ngraph.backends.llvm.machine import to_object
 
@@ -93,7 +93,7 @@ class CpuProbes:
         # `spin` keeps its sums in a half and a quarter of the vector registers, and leaves the rest free.
         quarter = host.lanes(F32) * host.vector_registers // 4
         self.lanes = 3 * quarter
-        source = written_code(
+        source = read_llvm_sources(
             ["probes"], host, HALF=f"<{2 * quarter} x float>", QUARTER=f"<{quarter} x float>"
         )
         self._library = Library([to_object(source, host)], ["spin", "stream"])

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Sequence
 
 from ngraph.runtime.inspection.profile.report import ENERGY_CAVEAT, KernelProfile, Profile, flops_per_joule
-from ngraph.support.units import amount
+from ngraph.support.units import format_si
 
 _SOURCES_WIDTH = 90
 """The number of characters after which a kernel's further sources are only counted."""
@@ -59,12 +59,12 @@ def _kernel_table(profile: Profile) -> list[str]:
 
     def figures(row: Profile | KernelProfile) -> list[str]:
         return [
-            amount(row.seconds, "s"),
+            format_si(row.seconds, "s"),
             f"{row.seconds / total_seconds:.1%}",
-            amount(row.flops),
-            amount(row.bytes, "B"),
-            *(amount(estimate.joules, "J") for estimate in row.estimates.values()),
-            amount(flops_per_joule(row.flops, row.joules)),
+            format_si(row.flops),
+            format_si(row.bytes, "B"),
+            *(format_si(estimate.joules, "J") for estimate in row.estimates.values()),
+            format_si(flops_per_joule(row.flops, row.joules)),
         ]
 
     energy_headings = [f"Est. {name}" for name in profile.hardware]
@@ -83,15 +83,15 @@ def _energy_table(profile: Profile) -> list[str]:
     """Return the lines of the table with a row for each hardware profile, and for any measured energy."""
 
     def figures(joules: float) -> list[str]:
-        return [amount(joules, "J"), amount(flops_per_joule(profile.flops, joules))]
+        return [format_si(joules, "J"), format_si(flops_per_joule(profile.flops, joules))]
 
     rows = [["Estimate for", "Energy", "Ops/J", "Arithmetic", "Memory, and the bytes that it serves"]]
     for name, estimate in profile.estimates.items():
         levels = "; ".join(
-            f"{level}: {amount(joules, 'J')}, {amount(estimate.traffic[level], 'B')}"
+            f"{level}: {format_si(joules, 'J')}, {format_si(estimate.traffic[level], 'B')}"
             for level, joules in estimate.memory_joules.items()
         )
-        rows.append([name, *figures(estimate.joules), amount(estimate.arithmetic_joules, "J"), levels])
+        rows.append([name, *figures(estimate.joules), format_si(estimate.arithmetic_joules, "J"), levels])
     for meter, joules in profile.measured_joules.items():
         rows.append([f"({meter}, measured)", *figures(joules), "", "All that the device used during a call"])
     return _align(rows)
@@ -104,9 +104,9 @@ def _notes(profile: Profile) -> list[str]:
     roofline = profile.roofline
     bandwidths = list(roofline.bytes_per_second.values())
     return [
-        f"A whole call takes {amount(profile.call_seconds, 's')} on {machine}, as the median "
-        f"of {profile.calls}. The measured roofline is {amount(roofline.flops_per_second, 'op/s')}, and from "
-        f"{amount(bandwidths[0], 'B/s')} in cache to {amount(bandwidths[-1], 'B/s')}.",
+        f"A whole call takes {format_si(profile.call_seconds, 's')} on {machine}, as the median "
+        f"of {profile.calls}. The measured roofline is {format_si(roofline.flops_per_second, 'op/s')}, "
+        f"and from {format_si(bandwidths[0], 'B/s')} in cache to {format_si(bandwidths[-1], 'B/s')}.",
         ENERGY_CAVEAT,
         *(f"{name}: {source}." for name, source in profile.hardware.items() if source),
     ]

@@ -13,7 +13,7 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ngraph.backends.cuda.driver import Driver
-from ngraph.dialects.tensors import Measuring
+from ngraph.dialects.tensors import MeasureOpBase
 from ngraph.runtime.cuda.device import CudaDevice
 from ngraph.runtime.devices import Device, Options, Runner, Stats
 from ngraph.runtime.inspection.profile.compile_trace import CompileTrace
@@ -26,8 +26,8 @@ from ngraph.transforms.kernels.time_kernels import (
     ENTRY_FIELDS,
     LOG_ENTRIES,
     LOG_IS_FULL,
-    READY,
-    START,
+    READY_MARK,
+    START_MARK,
     TimeKernels,
 )
 
@@ -76,8 +76,8 @@ class TimedRunner:
 
     def __init__(self, device: TimedDevice, program: Program) -> None:
         self.device = device
-        self.inspection = CompileTrace(device.keeps_text)
-        self.inputs = len(program.input_types)
+        self.compile_trace = CompileTrace(device.keeps_text)
+        self.input_count = len(program.input_types)
         """The number of the program's inputs."""
         self.lengths = {}
 
@@ -111,7 +111,7 @@ class _CompiledRunner(TimedRunner):
     @contextmanager
     def _watch(self, pass_type: type[ModulePass], module: ModuleOp) -> Iterator[None]:
         """Record each pass, and add the timers once memory is planned."""
-        with self.inspection.watch(pass_type, module):
+        with self.compile_trace.watch(pass_type, module):
             yield
         if pass_type is PlanArena:
             driver = self.device.driver
@@ -128,15 +128,15 @@ class _InterpretedRunner(TimedRunner):
 
     def __init__(self, device: TimedDevice, program: Program, options: Options) -> None:
         super().__init__(device, program)
-        runner = ReferenceRunner(program, replace(options, watch=self.inspection.watch))
+        runner = ReferenceRunner(program, replace(options, watch=self.compile_trace.watch))
         runner.interpreter.after_op = self._log_op
         self._runner = runner
-        self._step_numbers = self.inspection.record_interpreted_steps()
+        self._step_numbers = self.compile_trace.record_interpreted_steps()
         self._log: list[tuple[int, int, int]] = []
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
-        self._log.append((START, 0, time.monotonic_ns()))
-        self._log.append((READY, 0, time.monotonic_ns()))
+        self._log.append((START_MARK, 0, time.monotonic_ns()))
+        self._log.append((READY_MARK, 0, time.monotonic_ns()))
         return super().run(inputs, lengths)
 
     def _log_op(self, op: Operation, lengths: Mapping[str, int]) -> None:
@@ -144,7 +144,7 @@ class _InterpretedRunner(TimedRunner):
             return
         if len(self._log) >= LOG_ENTRIES:  # A loop may never end on random inputs.
             raise NGraphError(LOG_IS_FULL)
-        value = lengths[op.symbol] if isinstance(op, Measuring) else 0
+        value = lengths[op.symbol] if isinstance(op, MeasureOpBase) else 0
         self._log.append((self._step_numbers[op], value, time.monotonic_ns()))
 
     def take_log(self) -> Array:

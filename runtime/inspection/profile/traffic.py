@@ -142,7 +142,7 @@ class LoopNest:
         self.written = {write.tensor for write in kernel.writes()}
         self._accesses: dict[Operation, _Access] = {}
         for op in kernel.body_ops():
-            if isinstance(op, kernels.AccessOp) and not op.is_rare:
+            if isinstance(op, kernels.AccessOp) and not op.is_cold:
                 access = self._describe_access(op)
                 if all(access.loop_lengths.values()):  # An access in an empty loop never happens.
                     self._accesses[op] = access
@@ -266,5 +266,5 @@ def _innermost_step(loop: kernels.Loop) -> int:
         for sibling in loop.parent.ops:
             if isinstance(sibling, kernels.SoftmaxOp):
                 # Flash attention's register tiles take this many keys, and then as many features.
-                return sibling.height
+                return sibling.tile_rows
     return loop.width

@@ -17,7 +17,7 @@ from xdsl.ir import Operation, SSAValue
 from ngraph.dialects import kernels
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.symbolic.lengths import Length, evaluate, symbols
-from ngraph.dialects.tensors import Measuring, named_type
+from ngraph.dialects.tensors import MeasureOpBase, named_type
 from ngraph.runtime.inspection.profile.compile_trace import Step
 from ngraph.runtime.inspection.profile.operations import Arithmetic, kernel_arithmetic
 from ngraph.runtime.inspection.profile.traffic import LoopNest
@@ -56,7 +56,7 @@ class Work:
             self.buffer_uses = self._whole_tensor_uses(step.op)
             return
 
-        usual_ops = [op for op in step.kernel.body_ops() if not op.is_rare]
+        usual_ops = [op for op in step.kernel.body_ops() if not op.is_cold]
         self.arithmetic = self._count(each for op in usual_ops for each in kernel_arithmetic(op))
         tensors = step.kernel_operands()
         sizes = {argument: self._evaluate(named_type(tensor).size) for argument, tensor in tensors.items()}
@@ -84,7 +84,7 @@ class Work:
 
     def _whole_tensor_uses(self, op: Operation) -> list[BufferUse]:
         """Return the uses of a step that is no kernel, which is taken to go through each tensor once."""
-        if isinstance(op, Measuring) or _is_view(op):
+        if isinstance(op, MeasureOpBase) or _is_view(op):
             return []
         uses = []
         for tensor in dict.fromkeys([*op.operands, *op.results]):
@@ -171,7 +171,7 @@ def _work_sequence(
     sequence = []
     for number, value in events:
         step = steps[number]
-        if isinstance(step.op, Measuring):
+        if isinstance(step.op, MeasureOpBase):
             symbol_values[step.op.symbol] = value
         step_lengths = {symbol: symbol_values[symbol] for symbol in symbols_of(step)}
         key = (step, tuple(step_lengths.values()))

@@ -75,7 +75,7 @@ def first_difference(
 
 
 def _values_used(op: Operation) -> list[SSAValue]:
-    return [*op.operands, *axes.captured(op)]
+    return [*op.operands, *axes.captured_values(op)]
 
 
 def _backward_slice(ops: Sequence[Operation], values: Sequence[SSAValue]) -> list[Operation]:

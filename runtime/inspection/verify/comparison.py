@@ -116,7 +116,7 @@ def _default_tolerances(function: func.FuncOp) -> list[float]:
     tolerances: dict[SSAValue, float] = {}
     *ops, return_op = function.body.ops
     for op in ops:
-        inherited = [tolerances.get(value, 0) for value in (*op.operands, *axes.captured(op))]
+        inherited = [tolerances.get(value, 0) for value in (*op.operands, *axes.captured_values(op))]
         tolerance = max([_rounding_tolerance(op), *inherited])
         tolerances |= dict.fromkeys(op.results, tolerance)
     return [tolerances.get(value, TOLERANCE) for value in return_op.operands]

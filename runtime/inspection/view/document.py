@@ -21,26 +21,28 @@ from ngraph.runtime.inspection.profile.report import Profile
 from ngraph.runtime.inspection.profile.table import escape_unprintable, short_source
 from ngraph.runtime.inspection.profile.timing import TimedRunner
 from ngraph.runtime.inspection.view.fusion import FusionDiagram, tensors_written
-from ngraph.runtime.inspection.view.graph import Graph
+from ngraph.runtime.inspection.view.graph import GraphDiagram
 from ngraph.runtime.inspection.view.layout import lay_out
 from ngraph.runtime.inspection.view.memory import memory_plan
 from ngraph.runtime.inspection.view.titles import mark_gradient, op_title
-from ngraph.support.units import amount
+from ngraph.support.units import format_si
 
 _PAGE_FOLDER = Path(__file__).with_name("page")
 _SCRIPTS = ["shared.js", "diagram.js", "memory.js", "passes.js", "profile.js", "main.js"]
 """The scripts, in the order in which they are joined into one module."""
 
 
-def to_html(title: str, runner: TimedRunner, graph: Graph, profile: Profile | str, is_random: bool) -> str:
+def to_html(
+    title: str, runner: TimedRunner, graph: GraphDiagram, profile: Profile | str, is_random: bool
+) -> str:
     """Return the page. `profile` may be a string that says why there is none.
 
     `is_random` tells whether the program ran on random inputs.
     """
-    trace = runner.inspection
+    trace = runner.compile_trace
     if isinstance(profile, Profile):
         lengths = profile._lengths
-        step_times = {kernel.name: amount(kernel.seconds, "s") for kernel in profile.kernels}
+        step_times = {kernel.name: format_si(kernel.seconds, "s") for kernel in profile.kernels}
         profile_json = json.loads(profile.to_json())
         failure = None
     else:
@@ -51,7 +53,7 @@ def to_html(title: str, runner: TimedRunner, graph: Graph, profile: Profile | st
 
     fusion = memory = None
     if trace.planned:  # The reference device has no kernels and no memory plan.
-        fusion = lay_out(FusionDiagram(trace, runner.inputs, step_times))
+        fusion = lay_out(FusionDiagram(trace, runner.input_count, step_times))
         memory = memory_plan(trace.planned, trace.steps, lengths)
 
     content = {

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from ngraph.runtime.inspection.view.diagram import Box, Diagram, Frame, abridge, limit_lines, wrap_words
-from ngraph.runtime.inspection.view.graph import Graph
+from ngraph.runtime.inspection.view.graph import GraphDiagram
 
 _BOX_STYLES = {"port": 'fillcolor="#eeeeee"', "heavy": 'fillcolor="#e4edfb"', "op": 'fillcolor="white"'}
 _EDGE_STYLES = {
@@ -54,7 +54,7 @@ def _label(rows: Iterable[str]) -> str:
     return 'label="' + "".join(f"{row.translate(escapes)}\\l" for row in rows) + '"'
 
 
-def to_dot(diagram: Graph) -> str:
+def to_dot(diagram: GraphDiagram) -> str:
     """Return the graph as a `.dot` file, in which each box ends with the names of its kernels."""
 
     def box_attributes(box: Box) -> str:

@@ -14,7 +14,7 @@ from xdsl.dialects import func
 from xdsl.ir import Block, Operation, SSAValue
 
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.functions import argument_names, result_names, updates
+from ngraph.dialects.functions import argument_names, result_names, updated_arguments
 from ngraph.dialects.tensors import named_type
 from ngraph.dialects.text.io import TextPrinter
 from ngraph.runtime.inspection.profile.compile_trace import CompileTrace
@@ -35,7 +35,7 @@ _MAX_OPS_IN_TITLE = 4
 """The most ops that the first line of a box names."""
 
 
-class Graph(Diagram):
+class GraphDiagram(Diagram):
     """The diagram of the viewer's Graph tab, and of a `.dot` file."""
 
     def __init__(self, trace: CompileTrace, input_count: int) -> None:
@@ -79,7 +79,9 @@ class Graph(Diagram):
                 self._stored_names[argument] = {name: None}
 
         results = self._add_block(function.body.block, None)
-        for name, value, updated in zip(result_names(function), results, updates(function), strict=True):
+        for name, value, updated in zip(
+            result_names(function), results, updated_arguments(function), strict=True
+        ):
             if updated is None:
                 box = self._add_port("output", name, value)
             else:

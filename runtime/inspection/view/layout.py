@@ -39,7 +39,7 @@ _graphviz_lock = threading.Lock()
 _Edge = tuple[Box, Box]
 
 
-def graphviz() -> Any:
+def import_pygraphviz() -> Any:
     """Import and return pygraphviz, or raise an error that says how to install it."""
     try:
         import pygraphviz
@@ -189,7 +189,7 @@ def _dot_source(diagram: Diagram, longest_path: set[Box]) -> str:
 def _run_graphviz(source: str) -> Any:
     """Lay out a dot graph, and return Graphviz's JSON output, parsed."""
     with _graphviz_lock, redirect_stderr(StringIO()):  # It warns that any large graph may take long.
-        return json.loads(graphviz().AGraph(string=source).draw(format="json0", prog="dot"))
+        return json.loads(import_pygraphviz().AGraph(string=source).draw(format="json0", prog="dot"))
 
 
 def _parse_point(text: str, height: float) -> tuple[float, float]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from xdsl.ir import Operation, Region
 
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.attributes import Spelled
+from ngraph.dialects.attributes import TextAttr
 from ngraph.runtime.inspection.profile.provenance import source_of
 
 _IMPORTED_NODE = r"(?:node|layer) '(?P<name>.*)' \((?P<type>.*?)\)"
@@ -50,6 +50,6 @@ def body_title(body: Region) -> str:
     assert op is not None
     if len(op.regions) > 1:
         return "then" if body is op.regions[0] else "else"
-    ranges = [value.spelling() for value in op.properties.values() if isinstance(value, Spelled)]
+    ranges = [value.spelling() for value in op.properties.values() if isinstance(value, TextAttr)]
     direction = "reverse" if "reverse" in op.properties else ""
     return f"{op_title(op)} {' in '.join(ranges)} {direction}".strip()

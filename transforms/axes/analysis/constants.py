@@ -10,7 +10,7 @@ from ngraph.dialects.scalars import ValueFailure
 from ngraph.dialects.symbolic.lengths import size_hint, symbols
 from ngraph.dialects.tensor_axes.base import Named
 from ngraph.support.dtypes import Array
-from ngraph.transforms.axes.analysis.folding_budget import Allowance
+from ngraph.transforms.axes.analysis.folding_budget import FoldingBudget
 from ngraph.transforms.axes.editing import non_unit_axes
 
 MAX_EVALUATED = 2**18
@@ -31,7 +31,7 @@ class Constants:
         self._has_weights = weights is not None
         self._evaluated: dict[SSAValue, Array | None] = {}
         self._is_constant: dict[SSAValue, bool] = {}
-        self._budget = Allowance(MAX_EVALUATED, MAX_EVALUATED_IN_ALL)
+        self._budget = FoldingBudget(MAX_EVALUATED, MAX_EVALUATED_IN_ALL)
         # Filling the cache in program order keeps the recursion shallow: only ops made later need any.
         for op in axes.tensor_ops(module):
             for result in op.results:

@@ -70,7 +70,7 @@ def _is_discontinuous(op: Operation) -> bool:
         return not is_float(op.result)
     if not isinstance(op, axes.ElementwiseOp):
         return isinstance(op, axes.ArgsortOp | axes.BitcastOp)
-    if not scalars.FUNCTIONS[op.function].compares:
+    if not scalars.FUNCTIONS[op.function].is_comparison:
         return op.function in _STEP_FUNCTIONS
     is_nan_test = op.inputs[0] is op.inputs[1]
     return not is_nan_test and not all(_is_smooth_choice(op, use.operation) for use in op.result.uses)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.symbolic.lengths import size_hint
 
-SLIGHT = 2**12
+NEGLIGIBLE_WORK = 2**12
 """An amount of work that costs no more than compiling the op would, and so is never charged to a budget."""
 
 
-def work(op: axes.AxesOp) -> int:
+def evaluation_work(op: axes.AxesOp) -> int:
     """Estimate the most elements that NumPy creates or visits at once to evaluate an op.
 
     That can be far more than the result has, as in a dot over a long axis or a pool with a huge window.
@@ -29,7 +29,7 @@ def work(op: axes.AxesOp) -> int:
 
 
 @dataclass
-class Allowance:
+class FoldingBudget:
     """A budget for compile-time evaluation, in elements visited. It also bounds the size of the results."""
 
     max_per_op: int
@@ -37,8 +37,8 @@ class Allowance:
 
     def try_reserve(self, op: axes.AxesOp) -> bool:
         """Deduct the cost of evaluating an op from the budget if it fits, and tell whether it did."""
-        cost = work(op)
-        if cost <= SLIGHT:
+        cost = evaluation_work(op)
+        if cost <= NEGLIGIBLE_WORK:
             return True
         if cost > min(self.max_per_op, self.remaining):
             return False

@@ -89,7 +89,7 @@ class AbsorbViewIntoBroadcast(RewritePattern):
         if isinstance(op, axes.RenameOp):
             renamed = rename_present_axes(broadcast.x, op.mapping, AxesBuilder(rewriter.insert))
             replace_op(op, renamed, rewriter)
-        elif op.moved().keys().isdisjoint(broadcast.source.names):
+        elif op.index_map().keys().isdisjoint(broadcast.source.names):
             replace_op(op, broadcast.x, rewriter)
 
 

@@ -24,7 +24,7 @@ from xdsl.transforms.common_subexpression_elimination import CommonSubexpression
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import check_tensor_function, error_at
-from ngraph.dialects.functions import functions, updates
+from ngraph.dialects.functions import functions, updated_arguments
 from ngraph.dialects.tensor_axes import AxesBuilder, Placement, type_of
 from ngraph.support.errors import ArgumentError
 from ngraph.transforms.axes.partition.partitioner import Partitioner
@@ -79,7 +79,7 @@ def _check_rank_count(function: func.FuncOp, rank_count: int) -> None:
     def ranks_needed(placement: Placement) -> int:
         return max(placement.ranks) + 1 if placement.ranks else rank_count
 
-    placed = {placement: op for placement, op in placements(function).items() if placement.places}
+    placed = {placement: op for placement, op in placements(function).items() if placement.constrains_ranks}
     if not placed:
         return
     widest = max(placed, key=ranks_needed)
@@ -122,18 +122,15 @@ def _partition_function(function: func.FuncOp, rank: int, rank_count: int) -> li
     partitioner = Partitioner(AxesBuilder(local_block.add_op), rank, rank_count)
 
     # A variable is carried from call to call, as a loop carries a value from step to step.
-    updated_arguments = updates(function)
-    back_edges = {
-        argument: result for result, argument in enumerate(updated_arguments) if argument is not None
-    }
+    targets = updated_arguments(function)
+    back_edges = {argument: result for result, argument in enumerate(targets) if argument is not None}
     argument_shardings = [partitioner.replicated] * len(global_block.args)
     if back_edges:
         argument_shardings, _ = partitioner.infer_carried_shardings(
             global_block, argument_shardings, back_edges
         )
     result_shardings = [
-        partitioner.replicated if argument is None else argument_shardings[argument]
-        for argument in updated_arguments
+        partitioner.replicated if argument is None else argument_shardings[argument] for argument in targets
     ]
 
     for argument, sharding in zip(global_block.args, argument_shardings, strict=True):

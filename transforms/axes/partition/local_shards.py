@@ -9,7 +9,7 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import fresh_name
 from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import AxesBuilder, Group, type_of
-from ngraph.support.dtypes import CODED, U8
+from ngraph.support.dtypes import STORAGE_DTYPES, U8
 from ngraph.transforms.axes.partition.sharding import Sharding
 
 
@@ -65,7 +65,7 @@ class LocalShards:
         for x in values:
             shard = self.get(x, sharding)
             if shard is not None:
-                partial_sums.append(build.summable(shard))
+                partial_sums.append(build.to_summable(shard))
         if not partial_sums:  # This rank takes no part.
             for x in values:
                 self.define(x, sharding.reduced(), None)
@@ -81,7 +81,7 @@ class LocalShards:
         return Group(sharding.ranks, self._rank)
 
     def _zeros(self, type: axes.TensorType) -> SSAValue:
-        if type.dtype in CODED:  # A literal cannot spell a storage type.
+        if type.dtype in STORAGE_DTYPES:  # A literal cannot spell a storage type.
             return self._build.bitcast(self._zeros(axes.TensorType.of(type.lengths, U8)), type.dtype)
         return self._build.full(0, type)
 
@@ -147,7 +147,9 @@ class LocalShards:
         build = self._build
         axis = sharding.axis
         group = self._group(sharding)
-        factored, parts = self._isolate_sharded_factor(shard, sharding, group.share(sharding.factors.sharded))
+        factored, parts = self._isolate_sharded_factor(
+            shard, sharding, group.shard_length(sharding.factors.sharded)
+        )
         gathered = build.rank_gather(factored, axis, sharding.factors.sharded, group)
         whole = build.merge(gathered, parts, axis)
         if whole.type == global_type:
@@ -161,7 +163,7 @@ class LocalShards:
         build = self._build
         group = self._group(sharding)
         if sharding.is_partial_sum:
-            return build.summed(partial, group)
+            return build.sum_over_ranks(partial, group)
         # MPI's maximum may drop a NaN, so any other reduction gathers the parts and reduces them locally.
         rank_axis = fresh_name("rank", type_of(partial).names)
         with_rank_axis = build.merge(partial, [], rank_axis)

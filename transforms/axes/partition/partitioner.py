@@ -171,14 +171,14 @@ class Partitioner:
                 continue
             must_defer = (
                 has_deferred_measure  # The op may use the data-dependent dimension that the measure defines.
-                or (has_deferred_print and axes.prints(op))  # Prints keep their order.
+                or (has_deferred_print and axes.contains_print(op))  # Prints keep their order.
                 or not unavailable.isdisjoint(operands_and_captures(op))
             )
             if must_defer:
                 deferred.append(op)
                 unavailable.update(op.results)
                 has_deferred_measure |= isinstance(op, axes.MeasureOp)
-                has_deferred_print |= axes.prints(op)
+                has_deferred_print |= axes.contains_print(op)
                 continue
             for y in self._partition_with_views(op, done):
                 if self._shards.sharding_of(y).is_partial_sum and not _can_stay_partial(y, op.parent):

@@ -56,7 +56,7 @@ def choose_shardings(op: axes.AxesOp, current: Sequence[Sharding], all_ranks: tu
                 return OpShardings([sharding] * len(current), sharding)
 
     placement = placement_of(op)
-    if placement is None or not placement.places:  # It may only choose devices.
+    if placement is None or not placement.constrains_ranks:  # It may only choose devices.
         candidates = _inherited_shardings(op, current)
         ranks = _ranks_holding_operands(op, current)
     else:
@@ -116,7 +116,7 @@ def _placed_shardings(
 
 def _factors(placement: Placement, length: Length) -> Factors:
     """Factor an axis's length as a placement asks. If it does not divide so, the whole axis is sharded."""
-    outer, inner = placement.around
+    outer, inner = placement.outer_and_inner
     sharded = exact_quotient(length, outer * inner)
     return Factors(sharded=length) if sharded is None else Factors(outer, sharded, inner)
 

@@ -67,6 +67,6 @@ class Sharding:
             return axes.TensorType.of({}, global_type.dtype)
         if self.axis is None:
             return global_type
-        shard_length = axes.Group(self.ranks, rank).share(self.factors.sharded)
+        shard_length = axes.Group(self.ranks, rank).shard_length(self.factors.sharded)
         length = self.factors.outer * shard_length * self.factors.inner
         return axes.TensorType.of(global_type.lengths | {self.axis: length}, global_type.dtype)

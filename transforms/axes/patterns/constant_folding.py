@@ -6,7 +6,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ngraph.dialects import scalars
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.symbolic.lengths import symbols
-from ngraph.transforms.axes.analysis.folding_budget import SLIGHT, work
+from ngraph.transforms.axes.analysis.folding_budget import NEGLIGIBLE_WORK, evaluation_work
 
 
 def _constant_operands(op: axes.AxesOp) -> list[axes.ConstantOp] | None:
@@ -49,7 +49,7 @@ class FoldSmallConstants(RewritePattern):
         sizes = [type.size for type in (op.type, *op.input_types)]
         if not all(isinstance(size, int) and 0 < size <= axes.INLINE_ELEMENTS for size in sizes):
             return
-        if work(op) > SLIGHT:  # A window may be far larger than its tensor.
+        if evaluation_work(op) > NEGLIGIBLE_WORK:  # A window may be far larger than its tensor.
             return
         try:
             values = op.evaluate([constant.evaluate([], {}) for constant in constants], {})

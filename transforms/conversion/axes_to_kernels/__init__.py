@@ -24,7 +24,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ngraph.dialects import kernels
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import LengthAttr, fresh_name
-from ngraph.dialects.diagnostics import check_tensor_function, place
+from ngraph.dialects.diagnostics import check_tensor_function, location_prefix
 from ngraph.dialects.functions import functions
 from ngraph.dialects.symbolic.lengths import variable
 from ngraph.dialects.tensors import measured_in
@@ -191,7 +191,7 @@ def _insert_shape_checks(function: func.FuncOp) -> None:
     for gate, checks in axes.unproven_requirements(function.body).items():
         require_ops: list[Operation] = []
         for slack, (op, message) in checks.items():
-            properties = {"slack": LengthAttr(slack), "message": StringAttr(place(op) + message)}
+            properties = {"slack": LengthAttr(slack), "message": StringAttr(location_prefix(op) + message)}
             require_ops.append(kernels.RequireOp.create(properties=properties))
         point = InsertPoint.at_start(gate.block) if isinstance(gate, Region) else InsertPoint.after(gate)
         Rewriter.insert_op(require_ops, point)

@@ -44,7 +44,7 @@ class ComputeSenderResultLocally(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.CollectiveOp, rewriter: PatternRewriter) -> None:
         if not op.collects:
-            local_result = op.at_home(axes.AxesBuilder(rewriter.insert))
+            local_result = op.local_result(axes.AxesBuilder(rewriter.insert))
             rewriter.replace_all_uses_with(op.outputs[0], local_result)
 
 

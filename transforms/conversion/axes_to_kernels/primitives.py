@@ -12,13 +12,13 @@ from xdsl.ir import Operation, SSAValue
 from ngraph.dialects import kernels, scalars
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Bound, LiteralAttr, fresh_name
-from ngraph.dialects.diagnostics import error_at, place
+from ngraph.dialects.diagnostics import error_at, location_prefix
 from ngraph.dialects.symbolic.lengths import Length, variable
 from ngraph.dialects.tensor_axes.base import union, without
 from ngraph.dialects.tensor_axes.indexing import out_of_range
 from ngraph.dialects.tensors import named_type
 from ngraph.support.dtypes import BOOL, U8, widened
-from ngraph.transforms.kernels.builder import Body, empty_kernel, kernel_of
+from ngraph.transforms.kernels.builder import BodyBuilder, empty_kernel, kernel_of
 
 Indices = Mapping[str, Length]
 """Index expressions for some of a tensor's axes. Any other is indexed by the iteration axis of its name."""
@@ -45,12 +45,14 @@ def row_major_type(type: axes.TensorType) -> kernels.TensorType:
     return kernels.TensorType(type.data)
 
 
-def read_by_name(body: Body, tensor: SSAValue, indices: Indices | None = None) -> SSAValue:
+def read_by_name(body: BodyBuilder, tensor: SSAValue, indices: Indices | None = None) -> SSAValue:
     """Read one element. Each axis that is not in `indices` is indexed by the iteration axis of its name."""
     return body.read(tensor, _full_index(tensor, indices))
 
 
-def _write_by_name(body: Body, value: SSAValue, tensor: SSAValue, indices: Indices | None = None) -> None:
+def _write_by_name(
+    body: BodyBuilder, value: SSAValue, tensor: SSAValue, indices: Indices | None = None
+) -> None:
     """Write one element. Each axis that is not in `indices` is indexed by the iteration axis of its name."""
     body.write(value, tensor, _full_index(tensor, indices))
 
@@ -64,31 +66,31 @@ def _full_index(tensor: SSAValue, indices: Indices | None) -> list[Length]:
 
 
 @singledispatch
-def element(op: axes.AxesOp, body: Body) -> SSAValue:
+def element(op: axes.AxesOp, body: BodyBuilder) -> SSAValue:
     """Compute one element of an op's result, where the iteration axes are named like the result's."""
     raise error_at(op, "is a composite; run the decompose pass first")
 
 
 @element.register
-def _splat(op: axes.ConstantOp, body: Body) -> SSAValue:
+def _splat(op: axes.ConstantOp, body: BodyBuilder) -> SSAValue:
     return body.scalar(op.value, op.type.dtype)
 
 
 @element.register
-def _iota(op: axes.IotaOp, body: Body) -> SSAValue:
+def _iota(op: axes.IotaOp, body: BodyBuilder) -> SSAValue:
     return body.index(variable(op.along.data), op.type.dtype)
 
 
 @element.register
-def _length(op: axes.LengthOp, body: Body) -> SSAValue:
+def _length(op: axes.LengthOp, body: BodyBuilder) -> SSAValue:
     return body.index(op.value.data, op.type.dtype)
 
 
 @element.register
-def _elementwise(op: axes.ElementwiseOp, body: Body) -> SSAValue:
+def _elementwise(op: axes.ElementwiseOp, body: BodyBuilder) -> SSAValue:
     operands = [read_by_name(body, x) for x in op.inputs]
 
-    def apply(inner: Body) -> SSAValue:
+    def apply(inner: BodyBuilder) -> SSAValue:
         return inner.apply(op.function, operands, op.type.dtype)
 
     if not op.can_fail:
@@ -97,10 +99,10 @@ def _elementwise(op: axes.ElementwiseOp, body: Body) -> SSAValue:
     # index into an axis of length 1, the flag is in range only when it is false.
     flag = body.cast(_divides_by_zero(op, operands, body), U8)
     axis = fresh_name("nonzero", op.type.names)
-    return body.lookup([flag], {axis: 1}, [place(op) + scalars.DIVIDED_BY_ZERO], apply)
+    return body.lookup([flag], {axis: 1}, [location_prefix(op) + scalars.DIVIDED_BY_ZERO], apply)
 
 
-def _divides_by_zero(op: axes.ElementwiseOp, operands: Sequence[SSAValue], body: Body) -> SSAValue:
+def _divides_by_zero(op: axes.ElementwiseOp, operands: Sequence[SSAValue], body: BodyBuilder) -> SSAValue:
     """Build the test for a zero divisor or, in a power, for zero raised to a negative exponent."""
     zero = body.scalar(LiteralAttr.of(0, op.type.dtype), op.type.dtype)
     if op.function != "pow":
@@ -113,48 +115,50 @@ def _divides_by_zero(op: axes.ElementwiseOp, operands: Sequence[SSAValue], body:
 
 
 @element.register
-def _bitcast(op: axes.BitcastOp, body: Body) -> SSAValue:
+def _bitcast(op: axes.BitcastOp, body: BodyBuilder) -> SSAValue:
     return body.apply("bitcast", [read_by_name(body, op.x)], op.type.dtype)
 
 
 @element.register
-def _view(op: axes.ViewOp, body: Body) -> SSAValue:
-    return read_by_name(body, op.x, op.moved())
+def _view(op: axes.ViewOp, body: BodyBuilder) -> SSAValue:
+    return read_by_name(body, op.x, op.index_map())
 
 
 @element.register
-def _pad(op: axes.PadOp, body: Body) -> SSAValue:
+def _pad(op: axes.PadOp, body: BodyBuilder) -> SSAValue:
     along = op.along.data
-    indices = op.moved()
+    indices = op.index_map()
     in_bounds = Bound(indices[along], op.source.lengths[along])
     return body.guard([in_bounds], op.fill, lambda inner: read_by_name(inner, op.x, indices))
 
 
 @element.register
-def _reduce(op: axes.ReduceOp, body: Body) -> SSAValue:
+def _reduce(op: axes.ReduceOp, body: BodyBuilder) -> SSAValue:
     over = {name: length for name, length in axes.type_of(op.x).data.axes if name in op.over.data}
     return body.reduce(op.kind.data, over, lambda inner: read_by_name(inner, op.x))
 
 
 @element.register
-def _dot(op: axes.DotOp, body: Body) -> SSAValue:
+def _dot(op: axes.DotOp, body: BodyBuilder) -> SSAValue:
     over = {name: length for name, length in union(op.input_types).items() if name in op.over.data}
     return _sum_of_products(op, body, over, {})
 
 
 @element.register
-def _conv(op: axes.ConvOp, body: Body) -> SSAValue:
+def _conv(op: axes.ConvOp, body: BodyBuilder) -> SSAValue:
     contracted = op.over.data + op.taps
     over = {name: length for name, length in axes.type_of(op.filter).data.axes if name in contracted}
     return _sum_of_products(op, body, over, _window_indices(op))
 
 
-def _sum_of_products(op: axes.AxesOp, body: Body, over: Mapping[str, Length], x_indices: Indices) -> SSAValue:
+def _sum_of_products(
+    op: axes.AxesOp, body: BodyBuilder, over: Mapping[str, Length], x_indices: Indices
+) -> SSAValue:
     """Contract an op's operands x and y over some axes. 16-bit floats are multiplied and summed in f32."""
     x, y = op.operands
     sum_dtype = widened(op.type.dtype)
 
-    def term(inner: Body) -> SSAValue:
+    def term(inner: BodyBuilder) -> SSAValue:
         x_element = inner.cast(read_by_name(inner, x, x_indices), sum_dtype)
         y_element = inner.cast(read_by_name(inner, y), sum_dtype)
         return inner.apply("mul", [x_element, y_element], sum_dtype)
@@ -174,7 +178,7 @@ def _window_indices(op: axes.SlidingOp) -> Indices:
 
 
 @element.register
-def _pool(op: axes.PoolOp, body: Body) -> SSAValue:
+def _pool(op: axes.PoolOp, body: BodyBuilder) -> SSAValue:
     """Reduce over the taps of the windows. A tap in the padding gives the reduction's identity."""
     dtype = op.type.dtype
     indices = _window_indices(op)
@@ -183,7 +187,7 @@ def _pool(op: axes.PoolOp, body: Body) -> SSAValue:
     in_bounds = [Bound(indices[name], lengths[name]) for name in padded_axes]
     identity = LiteralAttr.of(scalars.REDUCTIONS[op.kind.data].identity(dtype), dtype)
 
-    def read_tap(inner: Body) -> SSAValue:
+    def read_tap(inner: BodyBuilder) -> SSAValue:
         return inner.guard(in_bounds, identity, lambda guarded: read_by_name(guarded, op.x, indices))
 
     taps = dict(window.taps for window in op.windows.data)
@@ -191,8 +195,8 @@ def _pool(op: axes.PoolOp, body: Body) -> SSAValue:
 
 
 @element.register
-def _gather(op: axes.GatherOp, body: Body) -> SSAValue:
-    def read_table(inner: Body, indices: Indices) -> SSAValue:
+def _gather(op: axes.GatherOp, body: BodyBuilder) -> SSAValue:
+    def read_table(inner: BodyBuilder, indices: Indices) -> SSAValue:
         return read_by_name(inner, op.table, indices)
 
     return _with_checked_indices(op, body, op.type.names, read_table)
@@ -200,9 +204,9 @@ def _gather(op: axes.GatherOp, body: Body) -> SSAValue:
 
 def _with_checked_indices(
     op: axes.IndexedOp,
-    body: Body,
+    body: BodyBuilder,
     taken_names: Sequence[str],
-    access: Callable[[Body, Indices], SSAValue],
+    access: Callable[[BodyBuilder, Indices], SSAValue],
 ) -> SSAValue:
     """Read the index operands of a gather or a scatter, and build `access` inside a bounds-checked lookup.
 
@@ -214,10 +218,10 @@ def _with_checked_indices(
     messages = []
     ranges: dict[str, Length] = {}
     indices: dict[str, Length] = {}
-    for axis, index_tensor in op.chosen.items():
+    for axis, index_tensor in op.index_by_axis.items():
         variable_name = fresh_name(axis, [*taken_names, *ranges])
         positions.append(read_by_name(body, index_tensor))
-        messages.append(place(op) + out_of_range(axis, table_lengths[axis]))
+        messages.append(location_prefix(op) + out_of_range(axis, table_lengths[axis]))
         ranges[variable_name] = table_lengths[axis]
         indices[axis] = variable(variable_name)
     return body.lookup(positions, ranges, messages, lambda inner: access(inner, indices))
@@ -235,11 +239,11 @@ def _scatter_kernel(op: axes.ScatteringOp) -> kernels.KernelOp:
     update_axes = axes.type_of(op.updates).lengths
     kernel, out = empty_kernel(parallel_axes, row_major_type(op.type))
 
-    copy_stage = Body(kernel.body.block).stage(without(op.type.lengths, list(parallel_axes)))
+    copy_stage = BodyBuilder(kernel.body.block).stage(without(op.type.lengths, list(parallel_axes)))
     _write_by_name(copy_stage, read_by_name(copy_stage, op.table), out)
     copy_stage.end()
 
-    def apply_update(inner: Body, indices: Indices) -> SSAValue:
+    def apply_update(inner: BodyBuilder, indices: Indices) -> SSAValue:
         if op.reduction:
             old = read_by_name(inner, out, indices)
             update = read_by_name(inner, op.updates)
@@ -249,7 +253,9 @@ def _scatter_kernel(op: axes.ScatteringOp) -> kernels.KernelOp:
         _write_by_name(inner, new, out, indices)
         return new
 
-    update_stage = Body(kernel.body.block).stage(without(update_axes, list(parallel_axes)), serial=True)
+    update_stage = BodyBuilder(kernel.body.block).stage(
+        without(update_axes, list(parallel_axes)), serial=True
+    )
     _with_checked_indices(op, update_stage, list(update_axes), apply_update)
     update_stage.end()
     return kernel
@@ -261,7 +267,7 @@ def _cumsum_kernel(op: axes.CumsumOp) -> kernels.KernelOp:
     length = op.type.lengths[along]
     dtype = op.type.dtype
     kernel, out = empty_kernel(without(op.type.lengths, [along]), row_major_type(op.type))
-    stage = Body(kernel.body.block).stage({along: length}, serial=True)
+    stage = BodyBuilder(kernel.body.block).stage({along: length}, serial=True)
 
     previous_index = variable(along) - 1
     # The first element is added to -0.0, which changes no float, while 0.0 would change -0.0.
@@ -283,7 +289,7 @@ def _concat_kernel(op: axes.ConcatOp) -> kernels.KernelOp:
     offset: Length = 0
     for x in op.inputs:
         length = axes.type_of(x).lengths[along]
-        stage = Body(kernel.body.block).stage({along: length})
+        stage = BodyBuilder(kernel.body.block).stage({along: length})
         _write_by_name(stage, read_by_name(stage, x), out, {along: variable(along) + offset})
         stage.end()
         offset = offset + length

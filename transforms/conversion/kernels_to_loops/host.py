@@ -19,7 +19,7 @@ from xdsl.ir import Attribute, Operation, Region, SSAValue
 
 from ngraph.dialects import kernels, loops
 from ngraph.dialects.attributes import NameAttr, NamesAttr
-from ngraph.dialects.diagnostics import error_at, place
+from ngraph.dialects.diagnostics import error_at, location_prefix
 from ngraph.dialects.symbolic.lengths import Length, variable
 from ngraph.dialects.tensors import MAX_MEASURED, NOT_A_LENGTH
 from ngraph.support.dtypes import NAMES, U8
@@ -188,7 +188,7 @@ class FunctionLowering:
         measured = build.load(self.memory[op.x], 0, i64)
         build.store(measured, self.measurements, self._arena_numbers[op] - 1)  # Arena 0 is the call's own.
         length = build.convert(measured, INDEX)
-        message = StringAttr(place(op) + NOT_A_LENGTH)
+        message = StringAttr(location_prefix(op) + NOT_A_LENGTH)
         self._check_nonnegative(length, message)
         symbol = build.bind(length, op.symbol)
         self._check_nonnegative(build.index(MAX_MEASURED - symbol), message)

@@ -163,7 +163,7 @@ class StageLowering:
     def _work_from(self, depth: int) -> Length:
         """Return the number of steps in the loops from `depth` inwards, counting those of nested stages."""
         stages = [op for op in kernels.ops_within(self.op) if isinstance(op, kernels.StageOp)]
-        nested_steps = [stage.volume for stage in stages if not stage.is_rare]
+        nested_steps = [stage.volume for stage in stages if not stage.is_cold]
         return product(self.steps[depth:]) * (sum(nested_steps) if nested_steps else 1)
 
     def _poll(self, work: Length, count: Length, position: Length) -> None:

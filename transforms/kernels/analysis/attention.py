@@ -27,9 +27,9 @@ class Attention:
     """The softmax over the keys, whose body computes one score."""
     scoring: Contraction
     """The dot product inside the softmax. Its left operand is the keys, and its right the queries."""
-    features: kernels.StageOp
+    feature_loop: kernels.StageOp
     """The loop over the features of the values, which writes the result."""
-    mixing: kernels.StageOp
+    weighted_sum: kernels.StageOp
     """The sum, inside that loop, of the values weighted by the softmax."""
     values: Operand
 
@@ -73,11 +73,11 @@ class Attention:
     def lengths(self) -> list[Length]:
         """The numbers of queries, of keys, of features in a key, and of features in a value."""
         queries = self.softmax.kernel.axes.data[-1].length
-        return [queries, self.softmax.volume, self.scoring.stage.volume, self.features.volume]
+        return [queries, self.softmax.volume, self.scoring.stage.volume, self.feature_loop.volume]
 
     def preferred_axis(self, access: kernels.AccessOp) -> str:
         """Return the iteration axis along which an access would best be contiguous in memory."""
-        for loop in (self.scoring.stage, self.features):
+        for loop in (self.scoring.stage, self.feature_loop):
             if loop.is_ancestor(access):
                 return loop.axes.data[-1].name
         return access.kernel.axes.data[-1].name

@@ -22,7 +22,7 @@ from ngraph.support.dtypes import F32, HALVES, DType
 
 MAX_PACKED_BYTES = 2**19
 """The scratch memory that one CPU task may use for its packed copies of the operands."""
-ROW_LANES = 8
+MAX_TILE_ROWS = 8
 """The most rows in a register tile. Each needs a general register for its pointer, or a lane when packed."""
 
 

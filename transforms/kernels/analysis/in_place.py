@@ -41,6 +41,6 @@ def _footprint(access: kernels.AccessOp, other: kernels.AccessOp) -> tuple[list[
     for stage in scopes:
         if not stage.is_ancestor(other):
             unshared |= non_unit_axes(stage)
-    by_stride = sorted(unshared, key=access.distance)
+    by_stride = sorted(unshared, key=access.stride_hint)
     numbered = {name: variable(f"#{number}") for number, name in enumerate(by_stride)}
     return [unshared[name] for name in by_stride], substitute(access.offset, numbered)

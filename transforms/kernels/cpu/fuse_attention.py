@@ -24,8 +24,8 @@ from ngraph.support.targets import Target, find_cpu
 from ngraph.transforms.kernels.analysis.attention import Attention
 from ngraph.transforms.kernels.analysis.axes import bound_names, non_unit_axes, unit_axes_at_zero
 from ngraph.transforms.kernels.analysis.constants import Constants
-from ngraph.transforms.kernels.analysis.contractions import ROW_LANES, Contraction
-from ngraph.transforms.kernels.builder import Body
+from ngraph.transforms.kernels.analysis.contractions import MAX_TILE_ROWS, Contraction
+from ngraph.transforms.kernels.builder import BodyBuilder
 from ngraph.transforms.kernels.cpu.register_tiles import max_tile_rows
 from ngraph.transforms.kernels.cpu.softmax_matching import SoftmaxMatch, match_softmax
 from ngraph.transforms.kernels.editing import detach_ops, drop_proven_guards, replace_axes
@@ -104,7 +104,7 @@ class MakeFlashAttention(RewritePattern):
     def _register_tile(self) -> tuple[int, int]:
         """Return the numbers of keys and of queries in a register tile that fills most of the registers."""
         lanes = self.target.lanes(F32)
-        has_many_narrow_registers = lanes < ROW_LANES and self.target.vector_registers > FEW_REGISTERS
+        has_many_narrow_registers = lanes < MAX_TILE_ROWS and self.target.vector_registers > FEW_REGISTERS
         vectors = 4 if has_many_narrow_registers else 2
         return max_tile_rows(vectors, self.target), vectors * lanes
 
@@ -126,7 +126,7 @@ def _inline_softmax(
     key_axis = fresh_name("key", bound_names(kernel))
 
     old_body = detach_ops(kernel.body.block)
-    body = Body(kernel.body.block)
+    body = BodyBuilder(kernel.body.block)
     softmax_op = body.softmax({key_axis: key_count}, keys_per_tile, softmax.is_lenient)
     feature_loop = body.stage({feature_axis: kernel.lengths[feature_axis]}, serial=True)
     feature_loop.block.add_ops(old_body)

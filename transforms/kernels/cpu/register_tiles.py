@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ngraph.dialects.symbolic.lengths import ceildiv
 from ngraph.support.targets import Target
-from ngraph.transforms.kernels.analysis.contractions import ROW_LANES
+from ngraph.transforms.kernels.analysis.contractions import MAX_TILE_ROWS
 
 TILE_VECTORS = (1, 2, 4, 8)
 """The widths that a register tile may have, in vectors."""
@@ -32,7 +32,7 @@ class RegisterTile(NamedTuple):
 def max_tile_rows(vectors: int, target: Target) -> int:
     """Return the most rows that fit in registers for a tile of this many vectors, which may be 0."""
     operand_registers = vectors + 1  # They hold the right operand's vectors and one broadcast element.
-    return min((target.vector_registers - operand_registers) // vectors, ROW_LANES)
+    return min((target.vector_registers - operand_registers) // vectors, MAX_TILE_ROWS)
 
 
 def best_register_tile(rows: int, columns: int, lanes: int, target: Target) -> RegisterTile:

@@ -29,7 +29,7 @@ from ngraph.dialects.symbolic.ranges import Ranges
 from ngraph.support.targets import Target, find_cpu
 from ngraph.transforms.kernels.analysis.axes import volume_hint, volume_of
 from ngraph.transforms.kernels.analysis.constants import Constants, is_loop_invariant, loop_counter
-from ngraph.transforms.kernels.analysis.contractions import ROW_LANES, Contraction, Operand
+from ngraph.transforms.kernels.analysis.contractions import MAX_TILE_ROWS, Contraction, Operand
 from ngraph.transforms.kernels.cpu.register_tiles import RegisterTile, best_register_tile
 from ngraph.transforms.kernels.tiling import is_contiguous_along, set_tile, tiles_per_block
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
@@ -199,7 +199,9 @@ def _packing_cycles(contraction: Contraction) -> float:
     right = contraction.right
     lengths = contraction.stage.ranges() | contraction.stage.lengths
     contiguous_axes = {
-        name for name, length in lengths.items() if right.step(name) == 1 and size_hint(length) >= ROW_LANES
+        name
+        for name, length in lengths.items()
+        if right.step(name) == 1 and size_hint(length) >= MAX_TILE_ROWS
     }
     if not contiguous_axes.isdisjoint(contraction.axis_groups().columns):
         return COPY_CYCLES

@@ -41,7 +41,7 @@ def _gives_each_lane_its_own_indices(loop: kernels.Loop, axis: str) -> bool:
             continue
         lookups = [op for op in stage.body.ops if isinstance(op, kernels.LookupOp)]
         sources = [position.owner for lookup in lookups for position in lookup.positions]
-        if any(isinstance(source, kernels.ReadOp) and source.distance(axis) > 1 for source in sources):
+        if any(isinstance(source, kernels.ReadOp) and source.stride_hint(axis) > 1 for source in sources):
             return True
     return False
 

@@ -104,7 +104,7 @@ class ElideCopy(RewritePattern):
         """Tell whether a tensor's buffer holds no other value, as a variable's or a carried value's does."""
         if tensor.owner in self._redirected:
             return True
-        uses = (use for alias in kernels.sharing(tensor) for use in alias.uses)
+        uses = (use for alias in kernels.aliases_of(tensor) for use in alias.uses)
         for use in uses:
             if isinstance(use.operation, func.ReturnOp):
                 updated_variable = self._overwritten_values(use.operation)[use.index]
@@ -123,7 +123,7 @@ class ElideCopy(RewritePattern):
             return False
         if self._preceding_measures[producer] is not self._preceding_measures[copier]:
             return False  # The destination's size may not be known yet, or not be checked.
-        if len(kernels.sharing(source)) > 1 or kernels.is_pinned(source):
+        if len(kernels.aliases_of(source)) > 1 or kernels.is_pinned(source):
             return False
         is_used_by_scheduled_kernel = any(access.kernel.block for access in accesses_to(source))
         return not is_used_by_scheduled_kernel

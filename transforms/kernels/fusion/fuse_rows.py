@@ -50,7 +50,7 @@ class InlineIntoStages(RowFusionPattern):
         first_reads = [group[0] for group in groups]
         if not all(isinstance(read.parent_op(), kernels.StageOp) for read in first_reads):
             return
-        if not all(producer.adds_no_work(read.trips()) for read in first_reads):
+        if not all(producer.adds_no_work(read.trip_count()) for read in first_reads):
             return
 
         is_half = all(kernels.dtype_of(result) in HALVES for result in consumer.results)

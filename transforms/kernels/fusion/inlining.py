@@ -19,7 +19,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import fresh_name
 from ngraph.dialects.symbolic.lengths import Length, is_nonnegative, variable
-from ngraph.dialects.symbolic.ranges import Ranges, divisions
+from ngraph.dialects.symbolic.ranges import Ranges, count_calls
 from ngraph.dialects.walking import nested_ops, ops_of
 from ngraph.transforms.kernels.analysis.axes import bound_names
 from ngraph.transforms.kernels.analysis.bijections import Bijection
@@ -110,8 +110,8 @@ class Producer:
     def keeps_indices_small(self, read: kernels.ReadOp) -> bool:
         """Tell whether inlining at a read would keep each index within `MAX_DIVISIONS`, by a rough bound."""
         own_indices = [index for op in self.kernel.body_ops() for index in op.indices()]
-        own_divisions = max((divisions(index) for index in own_indices), default=0)
-        substituted_divisions = sum(divisions(value) for value in self.point(read.at.data).values())
+        own_divisions = max((count_calls(index) for index in own_indices), default=0)
+        substituted_divisions = sum(count_calls(value) for value in self.point(read.at.data).values())
         return (1 + own_divisions) * (1 + substituted_divisions) <= MAX_DIVISIONS
 
     def adds_no_work(self, trips: Length) -> bool:

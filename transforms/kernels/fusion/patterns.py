@@ -76,7 +76,7 @@ class InlineElementwise(FusionPattern):
 
         if _stages_only_write(consumer) and not self._may_enter_stage(producer, last_group[0]):
             return
-        if not producer.adds_no_work(sum(group[0].trips() for group in groups)):
+        if not producer.adds_no_work(sum(group[0].trip_count() for group in groups)):
             return
         has_other_users = producer.sole_consumer() is None
         if has_other_users:

@@ -7,7 +7,7 @@ from ngraph.dialects.attributes import Axis
 from ngraph.dialects.symbolic.lengths import product, size_hint
 from ngraph.transforms.kernels.analysis.axes import axes_in
 from ngraph.transforms.kernels.analysis.contractions import Contraction
-from ngraph.transforms.kernels.builder import Body
+from ngraph.transforms.kernels.builder import BodyBuilder
 from ngraph.transforms.kernels.editing import detach_ops
 from ngraph.transforms.kernels.fusion.inlining import Producer, is_unconditional
 from ngraph.transforms.kernels.fusion.patterns import FusionPattern
@@ -86,6 +86,6 @@ def _nest_body(kernel: kernels.KernelOp, outer_axes: list[Axis], inner_axes: lis
     """Leave a kernel with only `outer_axes`, and move its whole body into a stage over `inner_axes`."""
     ops = detach_ops(kernel.body.block)
     kernel.set_axes(dict(outer_axes))
-    stage = Body(kernel.body.block).stage(dict(inner_axes))
+    stage = BodyBuilder(kernel.body.block).stage(dict(inner_axes))
     stage.block.add_ops(ops)
     stage.end()

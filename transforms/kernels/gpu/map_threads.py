@@ -175,7 +175,7 @@ def _coalesces_across_points(kernel: kernels.KernelOp, stage: kernels.StageOp) -
     if size_hint(length) < MIN_COALESCED_POINTS:
         return False
     accesses = [op for op in kernels.ops_within(stage) if isinstance(op, kernels.AccessOp)]
-    return all(access.distance(axis) <= 1 for access in accesses)
+    return all(access.stride_hint(axis) <= 1 for access in accesses)
 
 
 def _max_kernel_width(kernel: kernels.KernelOp) -> int:

@@ -100,7 +100,7 @@ def _first_stride(read: kernels.ReadOp, direction: Direction) -> int:
     origin = dict.fromkeys(read.ranges(), 0)
     first = substitute(offset, origin | {POSITION: 0})
     second = substitute(offset, origin | {POSITION: 1})
-    return abs(size_hint(second - first)) or kernels.UNEVEN
+    return abs(size_hint(second - first)) or kernels.IRREGULAR_STRIDE
 
 
 def step_depth(kernel: kernels.KernelOp) -> int:

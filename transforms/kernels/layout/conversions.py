@@ -160,7 +160,7 @@ class ConvertConstants(RewritePattern):
         attention = Attention.match(op)
         for read in op.reads():
             axis = attention.preferred_axis(read) if attention else contiguous_axis
-            if axis and read.tensor in constants and read.distance(axis) > 1 and not is_in_lookup(read):
+            if axis and read.tensor in constants and read.stride_hint(axis) > 1 and not is_in_lookup(read):
                 self.conversions.try_make_contiguous(read, axis, rewriter)
 
 

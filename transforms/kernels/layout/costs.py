@@ -123,7 +123,7 @@ class LayoutCost:
         self.register_lanes = self._model.register_lanes
         self.vector_width = self.register_lanes
 
-        usual_stages = [stage for stage in kernel.stages() if not stage.is_rare]
+        usual_stages = [stage for stage in kernel.stages() if not stage.is_cold]
         stage_rank = max((len(non_unit_axes(stage)) for stage in usual_stages), default=0)
         choices = [VectorChoice(kernel_axis=name) for name in _innermost_first(kernel)]
         choices += [VectorChoice(stage_position=position) for position in range(stage_rank)]
@@ -140,8 +140,8 @@ class LayoutCost:
         """Return the cost of all the runs of an access, if its tensor has a given layout."""
         axis = choice.axis_at(access)
         per_element = self._element_cost(access, axis, layout.offset(access)) if axis else 1
-        cost = size_hint(access.trips()) * per_element
-        return cost * FALLBACK_SHARE if access.is_rare else cost
+        cost = size_hint(access.trip_count()) * per_element
+        return cost * FALLBACK_SHARE if access.is_cold else cost
 
     def after_conversion(self, access: kernels.AccessOp, choice: VectorChoice) -> ConvertedRead | None:
         """Return the outcome of reading from a transposed copy, or None if no such copy could help."""

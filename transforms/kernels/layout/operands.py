@@ -21,7 +21,7 @@ from ngraph.dialects.symbolic.lengths import Length, ceildiv, product, size_hint
 from ngraph.transforms.kernels.analysis.axes import bound_names, non_unit_axes
 from ngraph.transforms.kernels.analysis.constants import is_loop_invariant
 from ngraph.transforms.kernels.analysis.contractions import MAX_PACKED_BYTES, Contraction, Operand
-from ngraph.transforms.kernels.builder import Body, kernel_of
+from ngraph.transforms.kernels.builder import BodyBuilder, kernel_of
 from ngraph.transforms.kernels.editing import reorder_axes, replace_axes, sort_axes_by_stride
 from ngraph.transforms.kernels.layout.conversions import Conversions
 from ngraph.transforms.kernels.layout.costs import can_skip_packing
@@ -132,7 +132,9 @@ class PackGpuOperands(RewritePattern):
         lead = right if left.tensor in constants and right.tensor not in constants else left
         # An axis that does not move that operand goes outermost.
         stage = contraction.stage
-        order = sorted(stage.lengths, key=lambda name: lead.distance(name) or kernels.UNEVEN, reverse=True)
+        order = sorted(
+            stage.lengths, key=lambda name: lead.stride_hint(name) or kernels.IRREGULAR_STRIDE, reverse=True
+        )
         reorder_axes(stage, order)
         if right.tensor in constants:
             _insert_panel_packing(contraction, self.conversions, rewriter)
@@ -171,7 +173,7 @@ def _copy_kernel(
     dtype = kernels.dtype_of(operand.read.tensor)
     all_bounds = [*bounds, *operand.bounds_at(values)]
 
-    def read(body: Body) -> SSAValue:
+    def read(body: BodyBuilder) -> SSAValue:
         return body.read(operand.read.tensor, operand.indices_at(values))
 
     zero = LiteralAttr.of(0, dtype)

@@ -69,5 +69,5 @@ def _layout_like(write: kernels.WriteOp, model: kernels.AccessOp) -> Layout:
 
 def _smallest_stride(index: Length, access: kernels.AccessOp) -> int:
     """Return an access's smallest fixed, nonzero stride along the axes of an index, or 0 if it has none."""
-    distances = [access.distance(axis) for axis in axes_in([index])]
-    return min((distance for distance in distances if 0 < distance < kernels.UNEVEN), default=0)
+    distances = [access.stride_hint(axis) for axis in axes_in([index])]
+    return min((distance for distance in distances if 0 < distance < kernels.IRREGULAR_STRIDE), default=0)

@@ -15,7 +15,7 @@ from xdsl.rewriter import InsertPoint
 
 from ngraph.dialects import kernels
 from ngraph.dialects.diagnostics import error_at
-from ngraph.dialects.functions import RESULT, result_names, updates
+from ngraph.dialects.functions import RESULT, result_names, updated_arguments
 from ngraph.dialects.symbolic.lengths import symbols
 from ngraph.dialects.tensors import measured_in
 from ngraph.transforms.kernels.analysis.in_place import can_write_in_place
@@ -39,7 +39,7 @@ def overwritten_values(terminator: Operation) -> Sequence[SSAValue | None]:
     """
     owner = terminator.parent_op()
     if isinstance(owner, func.FuncOp):
-        return [None if position is None else owner.args[position] for position in updates(owner)]
+        return [None if position is None else owner.args[position] for position in updated_arguments(owner)]
     assert terminator.parent is not None
     carried = terminator.parent.args
     if isinstance(owner, kernels.WhileOp):

@@ -36,7 +36,7 @@ def _describe(kernel: kernels.KernelOp) -> str:
     """Return a name that says what a kernel does, such as `contract_add_relu`, for IR dumps and profiles."""
     if any(isinstance(op, kernels.SoftmaxOp) for op in kernel.body.ops):
         return "attend"
-    ops = [op for op in kernel.body_ops() if not op.is_rare]
+    ops = [op for op in kernel.body_ops() if not op.is_cold]
     if kernel.tile:
         words = ["contract"]
         ops = [op for op in ops if op.parent_op() is kernel]  # Only the epilogue is spelled out.
@@ -105,7 +105,7 @@ class OutlineKernel(RewritePattern):
 
     def _buffer_for(self, result: SSAValue, rewriter: PatternRewriter) -> SSAValue:
         if result not in self._buffers:
-            self._buffers |= dict.fromkeys(kernels.sharing(result), allocate(result.type, rewriter))
+            self._buffers |= dict.fromkeys(kernels.aliases_of(result), allocate(result.type, rewriter))
         return self._buffers[result]
 
 

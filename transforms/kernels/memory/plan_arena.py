@@ -19,7 +19,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import LengthAttr
-from ngraph.dialects.functions import ARENA, entries
+from ngraph.dialects.functions import ARENA, entry_functions
 from ngraph.dialects.kernels.entry import Lifetime
 from ngraph.dialects.symbolic.lengths import (
     Length,
@@ -110,7 +110,7 @@ class PlanArena(Pass):
     level = LAYOUT
 
     def run(self, module: ModuleOp) -> None:
-        for function in entries(module):
+        for function in entry_functions(module):
             owners = kernels.arena_owners(function)
             # The key None stands for the call's own arena, which exists even if it is empty.
             arenas: dict[kernels.MeasureOp | None, list[Lifetime]] = {None: []}

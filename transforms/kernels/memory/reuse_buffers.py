@@ -17,7 +17,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ngraph.dialects import kernels
-from ngraph.dialects.functions import entries, functions_by_name
+from ngraph.dialects.functions import entry_functions, functions_by_name
 from ngraph.transforms.kernels.analysis.in_place import can_write_in_place
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
@@ -36,7 +36,7 @@ class WriteInPlace(RewritePattern):
         self._functions = functions_by_name(module)
         self._positions: dict[Operation, int] = {}
         self._live_ranges: dict[SSAValue, _LiveRange] = {}
-        for function in entries(module):
+        for function in entry_functions(module):
             self._positions |= {op: position for position, op in enumerate(function.body.walk())}
             for alloc, first, last in kernels.lifetimes(function):
                 self._live_ranges[alloc.result] = _LiveRange(first, last)

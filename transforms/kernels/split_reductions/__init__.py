@@ -26,7 +26,7 @@ from ngraph.support.targets import Target, find_target
 from ngraph.transforms.kernels.analysis.axes import bound_names
 from ngraph.transforms.kernels.analysis.constants import Constants
 from ngraph.transforms.kernels.analysis.contractions import Contraction
-from ngraph.transforms.kernels.builder import Body, identity_indices
+from ngraph.transforms.kernels.builder import BodyBuilder, identity_indices
 from ngraph.transforms.kernels.editing import replace_axes, sort_axes_by_stride, wrap_in_guard
 from ngraph.transforms.kernels.split_reductions.part_sizes import (
     cpu_part_size,
@@ -82,7 +82,7 @@ class SplitReduction(RewritePattern):
         for inner in reversed(list(stage.body.ops)):
             rewriter.erase(inner)
         stage.set_axes(split.part_axes)
-        body = Body(stage.body.block)
+        body = BodyBuilder(stage.body.block)
         body.end(*[body.read_own_axes(tensor) for tensor in partials.results])
 
 
@@ -132,7 +132,7 @@ def _partial_kernel(stage: kernels.StageOp, split: _Split) -> kernels.KernelOp:
     replace_axes(partial, split.inner_axes, split.cut_position)
     if split.bounds:
         _pad_with_identity(partial, split.bounds)
-    body = Body(kernel.body.block)
+    body = BodyBuilder(kernel.body.block)
     for total in partial.results:
         _, out = kernel.add_result(kernels.TensorType.of(kernel.lengths, kernels.dtype_of(total)))
         body.write(total, out, identity_indices(kernel.lengths))

@@ -129,7 +129,7 @@ def _estimate_untiled(stage: kernels.StageOp, target: Target) -> _GpuEstimate:
     points = size_hint(kernel.volume)
     threads_to_fill = GPU_THREADS_TO_FILL * target.multiprocessors
     largest = max(kernel.reads(), key=lambda read: size_hint(kernels.type_of(read.tensor).size), default=None)
-    is_contiguous = largest is None or any(largest.distance(name) == 1 for name in stage.lengths)
+    is_contiguous = largest is None or any(largest.stride_hint(name) == 1 for name in stage.lengths)
     if is_contiguous or points < GPU_FEW_POINTS:
         return _GpuEstimate(points * GPU_GROUP_THREADS / threads_to_fill, GPU_MIN_GROUP_PART)
     return _GpuEstimate(points / threads_to_fill, GPU_MIN_THREAD_PART)

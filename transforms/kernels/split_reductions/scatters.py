@@ -20,7 +20,7 @@ from ngraph.dialects import kernels, scalars
 from ngraph.dialects.attributes import Axis, Bound, IndicesAttr, LiteralAttr, fresh_name
 from ngraph.dialects.symbolic.lengths import Length, size_hint, symbols, variable
 from ngraph.transforms.kernels.analysis.axes import bound_names
-from ngraph.transforms.kernels.builder import Body, empty_kernel
+from ngraph.transforms.kernels.builder import BodyBuilder, empty_kernel
 from ngraph.transforms.kernels.editing import replace_axes, wrap_in_guard
 from ngraph.transforms.kernels.split_reductions.part_sizes import CPU_TASK_TERMS, floor_power_of_two
 
@@ -107,7 +107,7 @@ def _private_tables_kernel(scatter: _Scatter, cut_axis: Axis, count: int) -> ker
 
     # Adding -0.0 changes no float, whereas adding 0.0 would turn a -0.0 in the table into 0.0.
     identity = -0.0 if scatter.reduction.function == "add" else scatter.reduction.identity(dtype)
-    fill = Body(kernel.body.block).stage(scatter.copy_stage.lengths)
+    fill = BodyBuilder(kernel.body.block).stage(scatter.copy_stage.lengths)
     blank = fill.scalar(LiteralAttr.of(identity, dtype), dtype)
     fill.write(blank, tables, [part, *scatter.copy_write.at.data])
     fill.end()
@@ -137,7 +137,7 @@ def _combine_tables(scatter: _Scatter, tables: SSAValue, count: int, rewriter: P
     kernel, copy_stage, copy_write, update_stage, reduction = scatter
     rewriter.erase(update_stage)
 
-    body = Body(kernel.body.block)
+    body = BodyBuilder(kernel.body.block)
     *ops_reading_table, _write, _yield = copy_stage.body.ops
     for op in ops_reading_table:
         op.detach()

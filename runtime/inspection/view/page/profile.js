@@ -111,7 +111,7 @@ function describeProgram() {
       pair("Most that is live", amount(peakBytes(memory), "B")),
     ],
     paragraphs("Why there is no profile", failure ?? []),
-    panelSection("Free lengths", Object.entries(lengths).map(([name, length]) => pair(name, String(length)))),
+    panelSection("Dynamic dimensions", Object.entries(lengths).map(([name, length]) => pair(name, String(length)))),
     panelSection("Slowest kernels", slowestFirst.slice(0, SLOWEST_KERNELS_LISTED).map(kernelLink)),
     profile && [
       describeEnergy(profile, true),

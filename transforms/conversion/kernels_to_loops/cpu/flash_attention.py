@@ -76,13 +76,13 @@ class _AttentionTask:
         kernel = attention.softmax.kernel
         self.query = kernel.axes.data[-1]
         self.key = attention.softmax.axes.data[0]
-        self.value_key = attention.mixing.axes.data[0]
+        self.value_key = attention.weighted_sum.axes.data[0]
         """The axis that counts the keys in the product with the values."""
-        self.feature = attention.features.axes.data[0]
+        self.feature = attention.feature_loop.axes.data[0]
         self.feature_count = size_hint(self.feature.length)
         self.width = kernel.width
-        self.height = attention.softmax.height
-        self.chunk_size = TILES_PER_CHUNK * self.height
+        self.tile_rows = attention.softmax.tile_rows
+        self.chunk_size = TILES_PER_CHUNK * self.tile_rows
         self.row_type = with_lanes(f32, self.width)
 
         self.queries = chunk(build, query_vector, self.width, self.query.length)
@@ -90,7 +90,7 @@ class _AttentionTask:
         self.packed_queries = pack_panel(attention.scoring, point, self.queries.first, Span(query_vector, 1))
         self.scores = build.scratch(f32, self.chunk_size * self.width)
         """A row for each key of the current chunk: first its scores, and later its weights."""
-        self.total_rows = ceildiv(self.feature_count, SQUARE_SIDE) * SQUARE_SIDE + self.height
+        self.total_rows = ceildiv(self.feature_count, SQUARE_SIDE) * SQUARE_SIDE + self.tile_rows
         self.totals = build.scratch(f32, self.total_rows * self.width)
         """The weighted sum of the values, a row for each feature. The last square or tile may overhang."""
         self.weight_scale = self._weight_scale()
@@ -126,12 +126,12 @@ class _AttentionTask:
         keys = chunk(build, number, self.chunk_size, self.key.length)
 
         def score_tile(tile: Length) -> None:
-            self._score_tile(keys.first, tile * self.height)
+            self._score_tile(keys.first, tile * self.tile_rows)
 
         def finish_scores(row: Length, maximum: Carried) -> Carried:
             return [build.apply(arith.MaximumfOp, maximum[0], self._finish_scores(keys.first, row))]
 
-        build.for_each(0, ceildiv(keys.steps, self.height), score_tile)
+        build.for_each(0, ceildiv(keys.steps, self.tile_rows), score_tile)
         (maximum,) = build.loop(0, keys.steps, finish_scores, [old_maximum])
         # While every score is -inf, subtracting the maximum would give NaN.
         shift = build.select(build.compare("oeq", maximum, -math.inf), 0, maximum)
@@ -180,15 +180,15 @@ class _AttentionTask:
         scoring = self.attention.scoring
         depth = scoring.stage.axes.data[0]
         first_key = chunk_start + first_row
-        keys = [build.let(minimum(first_key + r, self.key.length - 1)) for r in range(self.height)]
+        keys = [build.let(minimum(first_key + r, self.key.length - 1)) for r in range(self.tile_rows)]
         rows = [self.point.at({self.key.name: key, depth.name: 0}) for key in keys]
 
         # The next tile's keys and this tile's values lie too far apart for the hardware to prefetch.
         def prefetch(key: Length) -> None:
-            self._prefetch_row(scoring.left, depth, {self.key.name: key + self.height})
+            self._prefetch_row(scoring.left, depth, {self.key.name: key + self.tile_rows})
             self._prefetch_row(self.attention.values, self.feature, {self.value_key.name: key})
 
-        build.for_each(first_key, self.height, prefetch)
+        build.for_each(first_key, self.tile_rows, prefetch)
         scores = self._microkernel(scoring.left, rows, depth, self.packed_queries, [self.zero] * len(rows))
         for r, score in enumerate(scores):
             self._store_row(score, self.scores, first_row + r)
@@ -217,7 +217,7 @@ class _AttentionTask:
 
     def _value_tile_height(self) -> int:
         """Return the cheapest of the three tallest tiles of features. A tile costs its rows and two more."""
-        heights = range(self.height, max(self.height - 3, 0), -1)
+        heights = range(self.tile_rows, max(self.tile_rows - 3, 0), -1)
         return min(heights, key=lambda height: ceildiv(self.feature_count, height) * (height + 2))
 
     def _add_values(self, keys: Span, rescale: SSAValue) -> None:
@@ -243,7 +243,7 @@ class _AttentionTask:
     def _lower_epilogue(self, weight_sum: SSAValue) -> None:
         """Normalise the totals, and lower the rest of the kernel with the features in the lanes."""
         build = self.build
-        stage = self.attention.mixing
+        stage = self.attention.weighted_sum
         vectors = ceildiv(self.feature_count, self.width)
         row_length = vectors * self.width
         by_query = build.scratch(f32, row_length * self.width)
@@ -258,7 +258,7 @@ class _AttentionTask:
                 at = at.along(self.feature.name, feature, self.width, mask)
                 result = replace(at, mask=None).load(by_query, query * row_length + feature)
                 at.values[stage.results[0]] = result
-                return at.lower(op for op in self.attention.features.body.ops if op is not stage)
+                return at.lower(op for op in self.attention.feature_loop.body.ops if op is not stage)
 
             for_each_vector(build, Span(0, vectors), self.feature_count, self.width, step)
 

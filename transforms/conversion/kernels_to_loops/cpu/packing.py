@@ -16,7 +16,7 @@ from ngraph.dialects.symbolic.lengths import Length, ceildiv, evaluate, minimum,
 from ngraph.dialects.symbolic.ranges import linearize
 from ngraph.transforms.conversion.kernels_to_loops.bodies import Point
 from ngraph.transforms.conversion.kernels_to_loops.strip_mining import Span, for_each_vector
-from ngraph.transforms.kernels.analysis.contractions import ROW_LANES, Contraction, Operand
+from ngraph.transforms.kernels.analysis.contractions import MAX_TILE_ROWS, Contraction, Operand
 from ngraph.transforms.loops.builder import Carried, LoopBuilder
 from ngraph.transforms.loops.values import value_type, with_lanes
 
@@ -148,7 +148,7 @@ def transpose(build: LoopBuilder, rows: list[SSAValue]) -> list[SSAValue]:
 def packed_tile_size(contraction: Contraction) -> int:
     """Return the number of elements in one tile's packed rows, with room for the last store's spare lanes."""
     height, _ = contraction.stage.kernel.tile_sizes
-    return evaluate(contraction.stage.volume, {}) * height + ROW_LANES
+    return evaluate(contraction.stage.volume, {}) * height + MAX_TILE_ROWS
 
 
 def pack_rows(
@@ -172,7 +172,7 @@ def pack_rows(
         destination = (tile - tiles.first) * tile_size + term_number(contraction, point) * height
 
         def copy_lanes(mask: SSAValue | None) -> Carried:
-            at = point.along(row.name, first_row + build.lane(ROW_LANES), ROW_LANES, mask)
+            at = point.along(row.name, first_row + build.lane(MAX_TILE_ROWS), MAX_TILE_ROWS, mask)
             build.store(_read_operand(contraction.left, at), packed, destination)
             return ()
 
@@ -180,9 +180,9 @@ def pack_rows(
         build.prefetch(point.values[read.tensor], ahead)
         remaining_rows = build.index(row.length - first_row)
         build.branch(
-            build.compare("sge", remaining_rows, ROW_LANES),
+            build.compare("sge", remaining_rows, MAX_TILE_ROWS),
             lambda: copy_lanes(None),
-            lambda _: copy_lanes(build.lane_mask(remaining_rows, ROW_LANES)),
+            lambda _: copy_lanes(build.lane_mask(remaining_rows, MAX_TILE_ROWS)),
         )
 
     def copy_term_of_each_tile(point: Point) -> None:

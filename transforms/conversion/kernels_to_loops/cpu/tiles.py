@@ -48,7 +48,7 @@ from ngraph.transforms.conversion.kernels_to_loops.strip_mining import (
     for_each_block,
     for_each_vector,
 )
-from ngraph.transforms.kernels.analysis.contractions import ROW_LANES, Contraction
+from ngraph.transforms.kernels.analysis.contractions import MAX_TILE_ROWS, Contraction
 from ngraph.transforms.loops.builder import Carried, LoopBuilder
 from ngraph.transforms.loops.values import dense_attr, flat_memory, value_type, with_lanes
 
@@ -90,7 +90,7 @@ def _has_room_to_pack(kernel: kernels.KernelOp, contraction: Contraction) -> boo
     height, width = kernel.tile_sizes
     packed_lines = width if kernel.pack else 0
     if kernel.pack_rows:
-        if height > ROW_LANES:
+        if height > MAX_TILE_ROWS:
             return False
         packed_lines += kernel.block_sizes[-2] * height
     return packed_lines == 0 or contraction.fits_scratch(packed_lines)

@@ -40,7 +40,7 @@ from ngraph.support.targets import Target, find_cpu
 from ngraph.transforms.kernels.analysis.axes import bound_names, non_unit_axes
 from ngraph.transforms.kernels.analysis.constants import Constants
 from ngraph.transforms.kernels.analysis.contractions import Contraction, Operand
-from ngraph.transforms.kernels.builder import Body, Fill, empty_kernel, identity_indices, kernel_of
+from ngraph.transforms.kernels.builder import BodyBuilder, Fill, empty_kernel, identity_indices, kernel_of
 from ngraph.transforms.kernels.cpu.winograd.matrices import transform_matrices
 from ngraph.transforms.kernels.cpu.winograd.outliers import find_unsafe_patches
 from ngraph.transforms.kernels.cpu.winograd.selection import Window, choose_patch
@@ -117,7 +117,7 @@ class _WinogradRewrite:
     def _multiply(self, patches: SSAValue, weights: SSAValue) -> SSAValue:
         """Insert the matmul over the channels, which has the transformed points as a batch axis."""
 
-        def term(body: Body) -> SSAValue:
+        def term(body: BodyBuilder) -> SSAValue:
             return body.apply("mul", [body.read_own_axes(patches), body.read_own_axes(weights)], F32)
 
         type = kernels.TensorType.of(self.point_axis | self.output_axes, F32)
@@ -146,7 +146,7 @@ class _WinogradRewrite:
         uses_of_sum = list(plain_sum.results[0].uses)
         epilogue = [op for op in detach_ops(kernel.body.block) if op is not plain_sum]
 
-        body = Body(kernel.body.block)
+        body = BodyBuilder(kernel.body.block)
         product_indices = [_row_major(self.patch_inputs), *identity_indices(self.output_axes)]
         matrices = [each.output for each in self.matrices]
         outputs = body.mix(self.patch_inputs, matrices, lambda inner: inner.read(products, product_indices))
@@ -154,7 +154,7 @@ class _WinogradRewrite:
         outputs.owner.location = plain_sum.location
         is_unsafe = body.read_own_axes(unsafe)
 
-        def finish_output(inner: Body) -> SSAValue:
+        def finish_output(inner: BodyBuilder) -> SSAValue:
             transformed = inner.pick(outputs, _row_major(within_patch))
             total = inner.fallback(is_unsafe, transformed, lambda rare: rare.add(plain_sum))
             for use in uses_of_sum:
@@ -181,7 +181,7 @@ class _WinogradRewrite:
         """
         type = kernels.TensorType.of({**self.point_axis, **axes}, F32)
         kernel, out = empty_kernel(axes, type)
-        body = Body(kernel.body.block)
+        body = BodyBuilder(kernel.body.block)
         transformed = body.mix(inputs, matrices, read)
         each_point = body.stage(self.point_axis, serial=True)
         (point,) = identity_indices(self.point_axis)

@@ -25,7 +25,7 @@ from ngraph.dialects.symbolic.lengths import Length, ceildiv, minimum, names, va
 from ngraph.dialects.symbolic.ranges import Ranges
 from ngraph.support.dtypes import BOOL, F32, I32
 from ngraph.transforms.kernels.analysis.contractions import Contraction, Operand
-from ngraph.transforms.kernels.builder import Body, kernel_of
+from ngraph.transforms.kernels.builder import BodyBuilder, kernel_of
 from ngraph.transforms.kernels.cpu.winograd.selection import Window
 
 MAX_RATIO = 16
@@ -65,11 +65,11 @@ def _scales_kernel(filter: Operand, axes: Ranges, reduced: Ranges) -> kernels.Ke
     """Return the kernel that finds the largest magnitude among the weights of each input channel."""
     zero = LiteralAttr.of(0, F32)
 
-    def magnitude(body: Body) -> SSAValue:
+    def magnitude(body: BodyBuilder) -> SSAValue:
         weight = body.read(filter.read.tensor, filter.read.at.data)
         return body.apply("abs", [weight], F32)
 
-    def scale(body: Body) -> SSAValue:
+    def scale(body: BodyBuilder) -> SSAValue:
         largest = body.reduce("max", reduced, lambda inner: inner.guard(filter.bounds, zero, magnitude))
         return body.apply("max", [largest, _constant(body, MIN_SCALE)], F32)
 
@@ -86,14 +86,14 @@ def _pixels_kernel(
     channel_bounds = [bound for bound in bounds if bound not in pixel_bounds]
     zero = LiteralAttr.of(0, I32)
 
-    def magnitude_bits(body: Body) -> SSAValue:
+    def magnitude_bits(body: BodyBuilder) -> SSAValue:
         scale = body.read_own_axes(scales)
         element = body.read(image.read.tensor, image.indices_at(first_tap))
         scaled = body.apply("mul", [element, scale], F32)
         magnitude = body.apply("abs", [scaled], F32)
         return body.apply("bitcast", [magnitude], I32)
 
-    def largest(body: Body) -> SSAValue:
+    def largest(body: BodyBuilder) -> SSAValue:
         return body.reduce("max", channels, lambda inner: inner.guard(channel_bounds, zero, magnitude_bits))
 
     type = kernels.TensorType.of(padded_positions, I32)
@@ -123,7 +123,7 @@ def _unsafe_kernel(peaks: SSAValue, windows: Sequence[Window]) -> kernels.Kernel
         position = variable(window.position) * window.outputs + variable(window.tap)
         in_patch[window.position] = minimum(position, length - 1)
 
-    def is_unsafe(body: Body) -> SSAValue:
+    def is_unsafe(body: BodyBuilder) -> SSAValue:
         largest = body.apply("bitcast", [_pool(body, "max", peaks, outputs, in_patch)], F32)
         least = body.apply("bitcast", [_pool(body, "min", peaks, outputs, in_patch)], F32)
         limit = body.apply("mul", [least, _constant(body, MAX_RATIO)], F32)
@@ -134,11 +134,13 @@ def _unsafe_kernel(peaks: SSAValue, windows: Sequence[Window]) -> kernels.Kernel
     return kernel_of(kernels.TensorType.of(patches, BOOL), is_unsafe)
 
 
-def _pool(body: Body, kind: str, tensor: SSAValue, axes: Ranges, indices: Mapping[str, Length]) -> SSAValue:
+def _pool(
+    body: BodyBuilder, kind: str, tensor: SSAValue, axes: Ranges, indices: Mapping[str, Length]
+) -> SSAValue:
     """Reduce a tensor over new axes. `indices` has the index for each of its axes that they move along."""
     at = [indices.get(name, variable(name)) for name in kernels.type_of(tensor).names]
     return body.reduce(kind, axes, lambda inner: inner.read(tensor, at))
 
 
-def _constant(body: Body, value: float) -> SSAValue:
+def _constant(body: BodyBuilder, value: float) -> SSAValue:
     return body.scalar(LiteralAttr.of(value, F32), F32)
