@@ -1,6 +1,7 @@
 """Parsing a module from text, with errors that point at their line, and printing one as text."""
 
 import bisect
+import json
 import re
 from collections.abc import Callable, Sequence
 from difflib import get_close_matches
@@ -69,9 +70,9 @@ def make_context() -> Context:
 
 
 def decode(data: bytes, source: str) -> str:
-    """Return a UTF-8 file's text, without its byte-order mark and with Unix line ends."""
+    """Return a file's text, with Unix line ends. It is UTF-8, or UTF-16 as Windows PowerShell writes it."""
     try:
-        text = data.decode("utf-8-sig")
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         before = error.object[: error.start]
         line = before.count(b"\n") + 1

@@ -131,9 +131,10 @@ def test_a_failed_save_leaves_the_old_files(copy):
         lambda text: text.replace("\n", "\r").encode(),
         lambda text: text.replace(" ", "\t").encode(),
         lambda text: text.encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
         lambda text: ("// Größe\n" + text.rstrip()).encode(),
     ],
-    ids=["crlf", "cr", "tabs", "bom", "non-ascii"],
+    ids=["crlf", "cr", "tabs", "bom", "utf-16", "non-ascii"],
 )
 def test_text_as_editors_save_it(copy, encode):
     copy.write_bytes(encode(MLP.read_text()))
@@ -143,11 +144,10 @@ def test_text_as_editors_save_it(copy, encode):
 @pytest.mark.parametrize(
     ("data", "place"),
     [
-        ("// func".encode("utf-16"), "1:1"),
         ("\n// Größe".encode("latin-1"), "2:6"),
         (b"\xef\xbb\xbf//\n\xff", "2:1"),
     ],
-    ids=["utf-16", "latin-1", "after-a-bom"],
+    ids=["latin-1", "after-a-bom"],
 )
 def test_text_must_be_utf_8(copy, data, place):
     copy.write_bytes(data)

@@ -169,6 +169,7 @@ def test_images_packed_or_unpacked(tmp_path, loader, folder, files):
     [
         FILES[PTB],
         zipped(FILES[PTB]),
+        {name: text.decode().encode("utf-16") for name, text in FILES[PTB].items()},
         {"simple-examples.tgz": archived(FILES[PTB], "./simple-examples/data")},
         {name: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n") for name, text in FILES[PTB].items()},
     ],
@@ -223,7 +224,6 @@ def test_no_other_text_stands_in_for_the_test_part(tmp_path):
         (CIFAR10, "data_batch_2.bin", bytes(3072), "has 3072 bytes"),
         (CIFAR10, "test_batch.bin", b"\x0b" * 3073, "holds the label 11"),
         (PTB, "ptb.valid.txt", b"a\xff", "1:2: this is not UTF-8 text"),
-        (PTB, "ptb.valid.txt", "a b".encode("utf-16"), "1:1: .* must be saved as UTF-8"),
         (PTB, "ptb.valid.txt", b"", "is empty"),
     ],
     ids=lambda value: "" if isinstance(value, bytes) else None,

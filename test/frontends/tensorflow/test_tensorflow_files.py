@@ -12,19 +12,12 @@ from ngraph.frontends.tensorflow import TFImporter
 TEXT = f"# Modèle\n{text_format.MessageToString(layer().proto)}"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_text_as_editors_save_it(tmp_path, encoding):
     (path := tmp_path / "模型.PBTXT").write_bytes(
         TEXT.replace("  ", "\t").replace("\n", "\r").encode(encoding)
     )
     np.testing.assert_array_equal(ng.compile(path, device="reference")(X), reference(layer())(X))
-
-
-def test_text_must_be_utf_8(tmp_path):
-    path = tmp_path / "model.pbtxt"
-    path.write_text(TEXT, encoding="utf-16")
-    with pytest.raises(ng.NGraphError, match="must be saved as UTF-8"):
-        ng.load(path)
 
 
 @pytest.mark.parametrize("read", [ng.load, lambda path: TFImporter().import_protobuf(path)])
