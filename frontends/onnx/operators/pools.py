@@ -1,13 +1,15 @@
-"""ONNX's pools."""
+"""ONNX's pooling operators, and MaxUnpool."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.operators import sqrt
 from ngraph.dialects.symbolic.lengths import Length, ceildiv, is_nonnegative, maximum, minimum, product
-from ngraph.dialects.tensor_axes import Window, type_of
+from ngraph.dialects.tensor_axes import Expr, Window, type_of
 from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.onnx.windows import auto_pad, declared_windows, windows_of
 from ngraph.frontends.positional import Invalid, convolution, dtype_of, format_shape, names_of, shape_of
@@ -15,30 +17,44 @@ from ngraph.frontends.positional.checking import expect_axes
 from ngraph.frontends.positional.windows import covered_length
 from ngraph.support.dtypes import I64
 
+_MAX_MULTIPLIED_POWER = 4
+"""The largest p for which an Lp pool multiplies, instead of calling `pow`."""
 
-def _rounded_up(window: Window, length: Length) -> Window:
-    """With padding for one more window over what is left, unless it would start beyond the input."""
-    last = ceildiv(length + window.before + window.after - window.span, window.stride)
-    last = maximum(minimum(last, (length + window.before - 1) // window.stride), last - 1)
-    return replace(window, after=maximum(last * window.stride + window.span - length - window.before, 0))
+
+def _pad_for_ceil_mode(window: Window, length: Length) -> Window:
+    """Pad a window's far end, so that one more position covers the elements that are left over.
+
+    That position is not added if it would start beyond the input.
+    """
+    last_rounded_up = ceildiv(length + window.before + window.after - window.span, window.stride)
+    last_within_input = (length + window.before - 1) // window.stride
+    last = maximum(minimum(last_rounded_up, last_within_input), last_rounded_up - 1)
+    overhang = last * window.stride + window.span - length - window.before
+    return replace(window, after=maximum(overhang, 0))
 
 
 def _refuse_negative_padding(node: Node, window: Window, length: Length) -> None:
-    """ONNX's formula for SAME can fall to -2 or below, and engines then start at different elements."""
-    if not is_nonnegative(window.span + 1 - window.stride):
-        node.build.evaluator.require(
-            window.span - (length - 1) % window.stride,
-            f"its stride of {window.stride} makes the SAME padding negative, which ONNX leaves undefined; "
-            "give it explicit pads",
-        )
+    """Require that ONNX's formula for SAME padding gives at least -1. Below that, runtimes disagree."""
+    if is_nonnegative(window.span + 1 - window.stride):  # No length can then fail.
+        return
+    padding = window.span - 1 - (length - 1) % window.stride
+    node.build.evaluator.require(
+        padding + 1,
+        f"its stride of {window.stride} makes the SAME padding negative, which ONNX leaves undefined; "
+        "give it explicit pads",
+    )
 
 
 def _pooling_windows(node: Node, x: SSAValue) -> list[Window]:
+    """Return the windows of a pool over x, with any padding that `ceil_mode` adds."""
     windows = windows_of(node, x, node.integers("kernel_shape"))
+    lengths = shape_of(x)[2:]
     if auto_pad(node).startswith("SAME"):
-        for window, length in zip(windows, shape_of(x)[2:], strict=True):
+        for window, length in zip(windows, lengths, strict=True):
             _refuse_negative_padding(node, window, length)
-    return list(map(_rounded_up, windows, shape_of(x)[2:])) if node.flag("ceil_mode") else windows
+    if not node.flag("ceil_mode"):
+        return windows
+    return [_pad_for_ceil_mode(window, length) for window, length in zip(windows, lengths, strict=True)]
 
 
 @translates("MaxPool")
@@ -46,72 +62,102 @@ def max_pool(node: Node) -> list[SSAValue]:
     x = convolution.name_image_axes(node.build, node[0])
     windows = _pooling_windows(node, x)
     y = convolution.reduce_windows(node.build, "max", x, windows)
-    return [y, _origins(node, x, y, windows)] if node.wants(1) else [y]
+    if not node.wants(1):
+        return [y]
+    return [y, _indices_of_maxima(node, x, y, windows)]
 
 
-def _origins(node: Node, x: SSAValue, y: SSAValue, windows: Sequence[Window]) -> SSAValue:
-    """The flat position in x of the first element of each window that is its max, or NaN."""
-    named, f, lengths = node.build.named, node.build.named.apply, type_of(x).lengths
-    first, area = convolution.max_pool_indices(node.build, x, y, windows), product(shape_of(x)[2:])
-    if node.flag("storage_order"):  # Only the spatial axes are reversed.
-        rest, first = first, named.scalar(0, I64)
-        for size in (named.length(length, I64) for length in reversed(shape_of(x)[2:])):
-            first, rest = f("add", f("mul", first, size), f("mod", rest, size)), f("floor_div", rest, size)
-    plane = named.position({"N": lengths["N"], "C": lengths["C"]}, I64)
-    return f("add", f("mul", plane, named.length(area, I64)), first, order=names_of(y))
+def _indices_of_maxima(node: Node, x: SSAValue, y: SSAValue, windows: Sequence[Window]) -> SSAValue:
+    """Return the flat index in x of each window's first element that equals its maximum y, or is NaN."""
+    named = node.build.named
+    batch, channels, *lengths = shape_of(x)
+    within_plane = named.expr(convolution.max_pool_indices(node.build, x, y, windows))
+    if node.flag("storage_order"):  # It reverses only the spatial axes.
+        within_plane = _to_column_major(within_plane, lengths)
+    plane = named.expr(named.position({"N": batch, "C": channels}, I64))
+    plane_start = plane * named.length(product(lengths), I64)
+    return named.apply("add", plane_start.value, within_plane.value, order=names_of(y))
+
+
+def _to_column_major(index: Expr, shape: Sequence[Length]) -> Expr:
+    """Convert a row-major flat index into a shape to the column-major index of the same element."""
+    named = index.build
+    result = index.wrap(named.scalar(0, I64))
+    for length in reversed(shape):
+        size = named.length(length, I64)
+        result = result * size + index % size
+        index = index // size
+    return result
 
 
 @translates("MaxUnpool")
 def max_unpool(node: Node) -> SSAValue:
-    """The indices count through the result, as those of the MaxPool that had an input of its shape do."""
-    build, x = node.build, convolution.name_image_axes(node.build, node[0])
-    batch, channels, *counts = shape_of(x)
-    windows = declared_windows(node, len(counts), node.integers("kernel_shape"))
-    usual = [covered_length(w, count) - w.before - w.after for w, count in zip(windows, counts, strict=True)]
-    shape = [*map(build.evaluator.length, node.integer_inputs(2, default=[batch, channels, *usual]))]
+    """Scatter the input into zeros. The indices are flat positions in the result, whatever its shape."""
+    build = node.build
+    x = convolution.name_image_axes(build, node[0])
+    batch, channels, *pooled_lengths = shape_of(x)
+    windows = declared_windows(node, len(pooled_lengths), node.integers("kernel_shape"))
+    default_lengths = [
+        covered_length(window, count) - window.before - window.after
+        for window, count in zip(windows, pooled_lengths, strict=True)
+    ]
+    output_shape = node.integer_inputs(2, default=[batch, channels, *default_lengths])
+    shape = [build.evaluator.length(number) for number in output_shape]
     if len(shape) != len(shape_of(x)):
         raise Invalid(f"output_shape must have {len(shape_of(x))} lengths, but is {format_shape(shape)}")
     for length in shape:
         build.evaluator.require(length, f"its result cannot have the shape {format_shape(shape)}")
+
     indices = expect_axes(build, node[1], "the indices", type_of(x).data.axes)
     zeros = build.rename(build.full([product(shape)], 0, dtype_of(x)), ["flat"])
     return build.reshape(build.named.scatter("last", zeros, x, {"flat": indices}), shape)
 
 
 @computes("AveragePool")
-def average_pool(node: Node) -> SSAValue:
-    build, x = node.build, convolution.name_image_axes(node.build, node[0])
-    windows, declared = _pooling_windows(node, x), windows_of(node, x, node.integers("kernel_shape"))
+def average_pool(node: Node) -> Expr | SSAValue:
+    build = node.build
+    x = convolution.name_image_axes(build, node[0])
+    windows = _pooling_windows(node, x)
     if not node.flag("count_include_pad"):
         return convolution.average_pool(build, x, windows)
-    # The divisor is the same pool over ones. Padding that rounding up added never counts.
-    counted = build.rename(build.full(shape_of(x)[2:], 1, dtype_of(x)), names_of(x)[2:])
-    over_ones = []
-    for w, given in zip(windows, declared, strict=True):
-        counted = build.named.pad(counted, w.along, w.before, minimum(w.after, given.after), 1)
-        over_ones.append(replace(w, before=0, after=maximum(w.after - given.after, 0)))
-    return build.apply(
-        "div",
-        convolution.reduce_windows(build, "sum", x, windows),
-        convolution.reduce_windows(build, "sum", counted, over_ones),
-    )
+
+    # The divisor is the same pool over ones. The node's own padding counts, so it is made of ones too.
+    # The padding that `ceil_mode` adds never counts.
+    ones = build.rename(build.full(shape_of(x)[2:], 1, dtype_of(x)), names_of(x)[2:])
+    without_ceil_mode = windows_of(node, x, node.integers("kernel_shape"))
+    counting_windows = []
+    for window, declared in zip(windows, without_ceil_mode, strict=True):
+        ones = build.named.pad(ones, window.along, window.before, minimum(window.after, declared.after), 1)
+        counting_windows.append(replace(window, before=0, after=maximum(window.after - declared.after, 0)))
+    sums = build.expr(convolution.reduce_windows(build, "sum", x, windows))
+    counts = convolution.reduce_windows(build, "sum", ones, counting_windows)
+    return sums / counts
+
+
+def _reduce_spatial_axes(node: Node, kind: str, x: SSAValue) -> SSAValue:
+    return node.build.reduce(kind, x, range(2, len(shape_of(x))), keep=True)
 
 
 @computes("GlobalAveragePool", "GlobalMaxPool")
 def global_pool(node: Node) -> SSAValue:
     kind = "max" if node.proto.op_type == "GlobalMaxPool" else "mean"
-    return node.build.reduce(kind, node[0], range(2, len(shape_of(node[0]))), keep=True)
+    return _reduce_spatial_axes(node, kind, node[0])
 
 
 @computes("LpPool", "GlobalLpPool")
-def lp_pool(node: Node) -> SSAValue:
-    build, f, p = node.build, node.build.apply, node.integer("p", 2)
+def lp_pool(node: Node) -> Expr:
+    """Return the p-norm of each window, or of each whole channel."""
+    build = node.build
+    p = node.integer("p", 2)
     if p < 1:
         raise Invalid(f"p must be at least 1, but is {p}")
     x = convolution.name_image_axes(build, node[0])
-    powers = reduce(partial(f, "mul"), [f("abs", x)] * p) if p <= 4 else f("pow", f("abs", x), p)
+    magnitude = abs(build.expr(x))
+    powers = reduce(operator.mul, [magnitude] * p) if p <= _MAX_MULTIPLIED_POWER else magnitude**p
     if node.proto.op_type == "LpPool":
-        total = convolution.reduce_windows(build, "sum", powers, _pooling_windows(node, x))
+        total = build.expr(convolution.reduce_windows(build, "sum", powers.value, _pooling_windows(node, x)))
     else:
-        total = build.reduce("sum", powers, range(2, len(shape_of(x))), keep=True)
-    return total if p == 1 else f("sqrt", total) if p == 2 else f("pow", total, 1 / p)
+        total = build.expr(_reduce_spatial_axes(node, "sum", powers.value))
+    if p == 1:
+        return total
+    return sqrt(total) if p == 2 else total ** (1 / p)

@@ -1,16 +1,23 @@
-"""ONNX's Resize and Upsample, one axis at a time."""
+"""ONNX's Resize and Upsample, which are computed one axis at a time.
+
+Each new position is mapped to an f64 coordinate on the old axis. The input is then read at the nearest
+element, or interpolated there. Expressions in this file match axes by name.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
-from ngraph.dialects.symbolic.lengths import Length, exact_quotient, maximum, minimum, size_hint
-from ngraph.dialects.tensor_axes import type_of
+from ngraph.dialects.operators import ceil, floor, minimum, rint, where
+from ngraph.dialects.symbolic import lengths
+from ngraph.dialects.symbolic.lengths import Length, exact_quotient, size_hint
+from ngraph.dialects.tensor_axes import Expr, type_of
 from ngraph.frontends.onnx.node import Node, computes
 from ngraph.frontends.positional import Invalid, dtype_of, format_shape, names_of
 from ngraph.frontends.positional.checking import expect_axes
@@ -25,244 +32,329 @@ from ngraph.frontends.positional.interpolation import (
 )
 from ngraph.support.dtypes import F32, F64, kind_of
 
-_CENTRED = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
+_HALF_PIXEL_MODES = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
 _CROP = "tf_crop_and_resize"
-_LARGEST_DENOMINATOR = 1024
-"""Of a scale that is taken to be exact, and not the rounding of some other fraction."""
+_MAX_EXACT_DENOMINATOR = 1024
+"""The largest denominator of a scale that is taken as exact, and not as the rounding of another fraction."""
+_F32_KEEPS_HALVES_BELOW = 2**22
+_F64_KEEPS_INTEGERS_UP_TO = 2**53
+
+
+class _Region(NamedTuple):
+    """The part of an axis that `tf_crop_and_resize` reads, as f64 fractions of the whole axis."""
+
+    start: Expr
+    end: Expr
+
+
+class _Scale(NamedTuple):
+    """The ratio of a new length to the old one. It is kept as two f64s, so that a coordinate rounds once."""
+
+    numerator: Expr
+    denominator: Expr
 
 
 @dataclass(frozen=True)
-class _Change:
-    """What happens to one axis. Its scale is `more / fewer`: two f64s, so that a coordinate rounds once."""
+class _AxisResize:
+    """The resizing of one axis, from an `old` length to a `new` one."""
 
     name: str
     old: Length
     new: Length
-    more: SSAValue
-    fewer: SSAValue
-    factor: int | None
-    """The scale, if it is known to be whole."""
-    region: Sequence[SSAValue]
-    is_rounded: bool = False
-    """Whether the scale was given as an f32."""
+    scale: _Scale
+    integer_scale: int | None
+    """The scale, if it is known to be an integer."""
+    region: _Region | None
+    has_f32_scale: bool = False
+    """Whether the node gave the scale as an f32, and not by sizes."""
 
 
 @computes("Resize", "Upsample")
 def resize(node: Node) -> SSAValue:
-    x, named, dtype = node[0], node.build.named, dtype_of(node[0])
-    mode = node.choice("mode", "nearest", "linear", *["cubic"] * _is_modern(node))
+    named = node.build.named
+    x = node[0]
+    dtype = dtype_of(x)
+    order = names_of(x)
+    mode = _interpolation_mode(node)
     if mode != "nearest" and kind_of(dtype) not in "fiu":
         raise Invalid(f"mode '{mode}' needs numbers, not {dtype}")
-    transformation = _transformation(node)
-    moves = transformation in (_CROP, "tf_half_pixel_for_nn")
-    changes = [change for change in _changes(node) if moves or change.factor != 1]
-    outside = []
-    # The last axis costs most, since it is read one element at a time. So do it while the tensor is small.
-    grows = sum(size_hint(change.new) - size_hint(change.old) for change in changes) > 0
-    for change in sorted(changes, key=lambda change: names_of(x).index(change.name), reverse=grows):
-        node.build.evaluator.require(maximum(change.old - 1, -change.new), "cannot resize an empty axis")
-        if mode == "nearest" and change.factor and _only_repeats(node):
-            x = repeat_elements(named, x, change.name, change.factor)
+
+    outside_masks = []
+    for axis in _resizes_in_order(node):
+        # Either the old length is at least 1, or the new one is 0.
+        node.build.evaluator.require(lengths.maximum(axis.old - 1, -axis.new), "cannot resize an empty axis")
+        if mode == "nearest" and axis.integer_scale and _nearest_only_repeats(node):
+            x = repeat_elements(named, x, axis.name, axis.integer_scale)
             continue
-        at = _coordinates(node, change)
-        if transformation == _CROP:
-            outside.append(
-                named.apply("not", in_range(named.expr(_as_f32(node, at)), 0, change.old - 1).value)
-            )
+        at = _source_coordinates(node, axis)
+        if axis.region is not None:
+            outside_masks.append(~in_range(_round_to_f32(at), 0, axis.old - 1))
         if mode == "nearest":
-            x = named.gather(
-                x, {change.name: gather_index(named.expr(_nearest(node, change, at)), change.old).value}
-            )
+            index = gather_index(_round_to_nearest(node, axis, at), axis.old)
+            x = named.gather(x, {axis.name: index.value})
         else:
-            x = _filtered(node, named.cast(x, working_type(dtype)), change, at)
-        x = named.reorder(x, names_of(node[0]))
-    if dtype_of(x) != dtype:
-        x = saturating_cast(named.expr(x if kind_of(dtype) == "f" else named.apply("round", x)), dtype).value
-    for where in outside:
-        fill = saturating_cast(
-            named.expr(named.scalar(node.number("extrapolation_value", 0), F64)), dtype
-        ).value
-        x = named.apply("where", where, fill, x, order=names_of(x))
+            x = _interpolate_axis(node, named.cast(x, working_type(dtype)), axis, at)
+        x = named.reorder(x, order)
+
+    if dtype_of(x) != dtype:  # Integers were interpolated as floats.
+        x = saturating_cast(rint(named.expr(x)), dtype).value
+    for is_outside in outside_masks:
+        extrapolation_value = named.expr(named.scalar(node.number("extrapolation_value", 0), F64))
+        fill = saturating_cast(extrapolation_value, dtype)
+        x = named.apply("where", is_outside.value, fill.value, x, order=names_of(x))
     return x
 
 
-def _is_modern(node: Node) -> bool:
-    return node.proto.op_type == "Resize" and node.opset >= 11
+def _resizes_in_order(node: Node) -> list[_AxisResize]:
+    """Return the resizes that can change anything, in the order in which they cost least."""
+    shifts_at_scale_one = _coordinate_mode(node) in (_CROP, "tf_half_pixel_for_nn")
+    axes = [axis for axis in _read_resizes(node) if shifts_at_scale_one or axis.integer_scale != 1]
+    # The last axis costs most, since it is read one element at a time. So do it while the tensor is small.
+    grows = sum(size_hint(axis.new) - size_hint(axis.old) for axis in axes) > 0
+    return sorted(axes, key=lambda axis: names_of(node[0]).index(axis.name), reverse=grows)
 
 
-def _transformation(node: Node) -> str:
-    if not _is_modern(node):
+def _f64_length(node: Node, length: Length) -> Expr:
+    return node.build.named.expr(node.build.named.length(length, F64))
+
+
+def _to_length(node: Node, count: Expr) -> Length:
+    """Return a scalar with no fraction as a length, which is data-dependent if it cannot be evaluated now."""
+    evaluator = node.build.evaluator
+    return evaluator.length(evaluator.integers(count.value)[0])
+
+
+def _round_to_f32(x: Expr) -> Expr:
+    """Round an f64 to the precision of a scale, so that 10 times 0.7 is 7.
+
+    A number so large that this would lose its halves is left alone.
+    """
+    return where(abs(x) < _F32_KEEPS_HALVES_BELOW, x.cast(F32).cast(F64), x)
+
+
+# The attributes.
+
+
+def _is_legacy(node: Node) -> bool:
+    """Tell whether the node is an Upsample, or a Resize of opset 10. Those have only scales and a mode."""
+    return node.proto.op_type == "Upsample" or node.opset < 11
+
+
+def _interpolation_mode(node: Node) -> str:
+    if _is_legacy(node):
+        return node.choice("mode", "nearest", "linear")
+    return node.choice("mode", "nearest", "linear", "cubic")
+
+
+def _coordinate_mode(node: Node) -> str:
+    if _is_legacy(node):
         return "asymmetric"
-    return node.choice(
-        "coordinate_transformation_mode",
-        *_CENTRED[: 3 if node.opset >= 19 else 2],
-        *("align_corners", "asymmetric", _CROP),
-        *["tf_half_pixel_for_nn"] * (node.opset < 13),
-    )
+    modes = ["half_pixel", "pytorch_half_pixel"]
+    if node.opset >= 19:
+        modes.append("half_pixel_symmetric")
+    modes += ["align_corners", "asymmetric", _CROP]
+    if node.opset < 13:
+        modes.append("tf_half_pixel_for_nn")
+    return node.choice("coordinate_transformation_mode", *modes)
 
 
-def _rounding(node: Node) -> str:
-    if not _is_modern(node):
+def _nearest_mode(node: Node) -> str:
+    if _is_legacy(node):
         return "floor"
     return node.choice("nearest_mode", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 
 
-def _only_repeats(node: Node) -> bool:
-    """Whether, under a whole scale, the nearest element to position i is `i // scale`."""
-    if _transformation(node) in _CENTRED:
-        return _rounding(node).startswith("round")
-    return _transformation(node) in ("asymmetric", "tf_half_pixel_for_nn") and _rounding(node) == "floor"
+def _nearest_only_repeats(node: Node) -> bool:
+    """Tell whether, under an integer scale, the nearest element to position i is `i // scale`."""
+    coordinate_mode = _coordinate_mode(node)
+    if coordinate_mode in _HALF_PIXEL_MODES:
+        return _nearest_mode(node).startswith("round")
+    return coordinate_mode in ("asymmetric", "tf_half_pixel_for_nn") and _nearest_mode(node) == "floor"
 
 
 # The new lengths.
 
 
-def _given(node: Node, position: int) -> SSAValue | None:
-    """An empty tensor stands for one that is left out."""
+def _nonempty_input(node: Node, position: int) -> SSAValue | None:
+    """Return an input, or None if it is left out or empty, which Resize takes to mean the same."""
     x = node.optional(position)
     return None if x is None or type_of(x).size == 0 else x
 
 
-def _scalars(node: Node, x: SSAValue | None, count: int, what: str) -> list[SSAValue]:
-    if x is None:
+def _unpack_vector(node: Node, vector: SSAValue | None, count: int, what: str) -> list[Expr]:
+    """Check that a vector is given and has `count` elements, and return those. Errors call it `what`."""
+    if vector is None:
         raise Invalid(f"it needs {what}")
-    return node.build.unstack(expect_axes(node.build, x, what, [("d0", count)]), 0, count)
+    build = node.build
+    vector = expect_axes(build, vector, what, [("d0", count)])
+    return [build.named.expr(element) for element in build.unstack(vector, 0, count)]
 
 
-def _changes(node: Node) -> list[_Change]:
-    build, x = node.build, node[0]
-    names = build.distinct_axes_at(x, node.integers("axes", []) or range(len(names_of(x))))
-    regions: list[list[SSAValue]] = [[] for _ in names]
-    if _transformation(node) == _CROP:
-        ends = _scalars(node, _given(node, 1), 2 * len(names), "roi")
-        regions = [[build.named.cast(end, F64) for end in ends[i :: len(names)]] for i in range(len(names))]
-    scales = _given(node, 2 if _is_modern(node) else 1)
+def _read_regions(node: Node, count: int) -> list[_Region | None]:
+    """Return the region of each of `count` axes, or None for each if the node does not crop."""
+    if _coordinate_mode(node) != _CROP:
+        return [None] * count
+    roi = _unpack_vector(node, _nonempty_input(node, 1), 2 * count, "roi")
+    starts_and_ends = zip(roi[:count], roi[count:], strict=True)
+    return [_Region(start.cast(F64), end.cast(F64)) for start, end in starts_and_ends]
+
+
+def _read_resizes(node: Node) -> list[_AxisResize]:
+    """Return the resize of each axis that the node lists, from either its scales or its sizes."""
+    x = node[0]
+    names = node.build.distinct_axes_at(x, node.integers("axes", []) or range(len(names_of(x))))
+    regions = _read_regions(node, len(names))
+    scales = _nonempty_input(node, 1 if _is_legacy(node) else 2)
     if node.has("scales"):
-        scales = build.constant(np.array(node.numbers("scales"), F32), "scales")
-    if _is_modern(node) and (scales is None) == (_given(node, 3) is None):
+        scales = node.build.constant(np.array(node.numbers("scales"), F32), "scales")
+    sizes = _nonempty_input(node, 3)
+    if not _is_legacy(node) and (scales is None) == (sizes is None):
         raise Invalid("it needs either scales or sizes, and not both")
-    if _given(node, 3) is not None:
-        return _by_sizes(node, names, regions)
-    each = zip(names, _scalars(node, scales, len(names), "scales"), regions, strict=True)
-    return [_by_scale(node, *arguments) for arguments in each]
+    if sizes is not None:
+        return _resizes_to_sizes(node, names, _unpack_vector(node, sizes, len(names), "sizes"), regions)
+    axis_scales = _unpack_vector(node, scales, len(names), "scales")
+    return [
+        _resize_by_scale(node, name, scale, region)
+        for name, scale, region in zip(names, axis_scales, regions, strict=True)
+    ]
 
 
-def _by_scale(node: Node, name: str, scale: SSAValue, region: Sequence[SSAValue]) -> _Change:
-    named, evaluator, f = node.build.named, node.build.evaluator, node.build.named.apply
-    old, is_upsample = type_of(node[0]).lengths[name], node.proto.op_type == "Upsample"
-    evaluator.check(
-        f(
-            "and",
-            f("greater_equal", scale, 1) if is_upsample else f("greater", scale, 0),
-            f("less", scale, 2**31),
-        ),
-        f"a scale must be {'at least 1' if is_upsample else 'above 0'}, and below 2^31",
-    )
-    value = None if region else evaluator.value_of(scale)
-    ratio = None if value is None else Fraction(value.item())
-    if ratio is not None and ratio.denominator <= _LARGEST_DENOMINATOR:
+def _check_scale(node: Node, scale: Expr) -> None:
+    if node.proto.op_type == "Upsample":
+        is_large_enough = scale >= 1
+        lower_limit = "at least 1"
+    else:
+        is_large_enough = scale > 0
+        lower_limit = "above 0"
+    is_valid = is_large_enough & (scale < 2**31)
+    node.build.evaluator.check(is_valid.value, f"a scale must be {lower_limit}, and below 2^31")
+
+
+def _resize_by_scale(node: Node, name: str, scale: Expr, region: _Region | None) -> _AxisResize:
+    """Return the resize of one axis to `floor(old * scale)`, where a region shortens the old length."""
+    evaluator = node.build.evaluator
+    old = type_of(node[0]).lengths[name]
+    _check_scale(node, scale)
+    known_scale = evaluator.value_of(scale.value) if region is None else None
+    ratio = None if known_scale is None else Fraction(known_scale.item())
+    if ratio is not None and ratio.denominator <= _MAX_EXACT_DENOMINATOR:
         new = old * ratio.numerator // ratio.denominator
     else:
-        exact = f("mul", named.length(old, F64), named.cast(scale, F64))
-        if region:
-            exact = f("mul", exact, f("sub", region[1], region[0]))
-            evaluator.check(
-                in_range(named.expr(exact), 0, 2**53).value,
-                "with scales, a region cannot end before it starts",
-            )
-        new = evaluator.length(evaluator.integers(f("floor", _as_f32(node, exact)))[0])
-    factor = ratio.numerator if ratio is not None and ratio.denominator == 1 else None
-    return _Change(name, old, new, named.cast(scale, F64), named.scalar(1, F64), factor, region, True)
+        unrounded = _f64_length(node, old) * scale.cast(F64)
+        if region is not None:
+            unrounded = unrounded * (region.end - region.start)
+            is_valid = in_range(unrounded, 0, _F64_KEEPS_INTEGERS_UP_TO)
+            evaluator.check(is_valid.value, "with scales, a region cannot end before it starts")
+        new = _to_length(node, floor(_round_to_f32(unrounded)))
+    integer_scale = ratio.numerator if ratio is not None and ratio.denominator == 1 else None
+    as_ratio = _Scale(scale.cast(F64), _f64_length(node, 1))
+    return _AxisResize(name, old, new, as_ratio, integer_scale, region, has_f32_scale=True)
 
 
-def _as_f32(node: Node, x: SSAValue) -> SSAValue:
-    """Rounded to the precision of a scale, so that 10 times 0.7 is 7. From 2^22 that would lose halves."""
-    named = node.build.named
-    is_small = named.apply("less", named.apply("abs", x), 2**22)
-    return named.apply("where", is_small, named.cast(named.cast(x, F32), F64), x)
-
-
-def _by_sizes(node: Node, names: Sequence[str], regions: Sequence[Sequence[SSAValue]]) -> list[_Change]:
-    named, evaluator, f = node.build.named, node.build.evaluator, node.build.named.apply
-    olds = [type_of(node[0]).lengths[name] for name in names]
-    news = [
-        evaluator.length(evaluator.integers(size)[0]) for size in _scalars(node, node[3], len(names), "sizes")
-    ]
-    for new in news:
-        evaluator.require(new, f"the sizes {format_shape(news)} cannot be negative")
-    scales = [(named.length(new, F64), named.length(old, F64)) for new, old in zip(news, olds, strict=True)]
-    factors = [*map(exact_quotient, news, olds)]
+def _resizes_to_sizes(
+    node: Node, names: Sequence[str], sizes: Sequence[Expr], regions: Sequence[_Region | None]
+) -> list[_AxisResize]:
+    """Return the resizes of some axes to the given sizes, or as near as `keep_aspect_ratio_policy` allows."""
+    new_lengths = [_to_length(node, size) for size in sizes]
+    axes = []
+    for name, new, region in zip(names, new_lengths, regions, strict=True):
+        node.build.evaluator.require(new, f"the sizes {format_shape(new_lengths)} cannot be negative")
+        old = type_of(node[0]).lengths[name]
+        scale = _Scale(_f64_length(node, new), _f64_length(node, old))
+        quotient = exact_quotient(new, old)
+        integer_scale = quotient if isinstance(quotient, int) else None
+        axes.append(_AxisResize(name, old, new, scale, integer_scale, region))
     policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
-    if policy != "stretch":
-        extreme, beats = (minimum, "less") if policy == "not_larger" else (maximum, "greater")
-        asked = list(zip(news, olds, strict=True))
-        news = [reduce(extreme, ((2 * size * old + n) // (2 * n) for size, n in asked)) for old in olds]
-        more, fewer = scales[0]
-        for a, b in scales[1:]:
-            wins = f(beats, f("mul", a, fewer), f("mul", more, b))
-            more, fewer = f("where", wins, a, more), f("where", wins, b, fewer)
-        scales, factors = [(more, fewer)] * len(names), [None] * len(names)
-    return [
-        _Change(name, old, new, more, fewer, factor if isinstance(factor, int) else None, region)
-        for name, old, new, (more, fewer), factor, region in zip(
-            names, olds, news, scales, factors, regions, strict=True
+    if policy == "stretch":
+        return axes
+    return _keep_aspect_ratio(axes, takes_smallest=policy == "not_larger")
+
+
+def _keep_aspect_ratio(axes: Sequence[_AxisResize], takes_smallest: bool) -> list[_AxisResize]:
+    """Give all axes one scale, which is the smallest or the largest of their own scales."""
+    common = axes[0].scale
+    for axis in axes[1:]:
+        # The two fractions are compared by cross-multiplying.
+        candidate = axis.scale.numerator * common.denominator
+        current = common.numerator * axis.scale.denominator
+        wins = candidate < current if takes_smallest else candidate > current
+        common = _Scale(
+            where(wins, axis.scale.numerator, common.numerator),
+            where(wins, axis.scale.denominator, common.denominator),
         )
-    ]
+
+    def new_length(old: Length) -> Length:
+        # Each candidate is `old * axis.new / axis.old`, rounded to the nearest integer.
+        candidates = [(2 * axis.new * old + axis.old) // (2 * axis.old) for axis in axes]
+        return reduce(lengths.minimum if takes_smallest else lengths.maximum, candidates)
+
+    return [replace(axis, new=new_length(axis.old), scale=common, integer_scale=None) for axis in axes]
 
 
 # The new elements.
 
 
-def _coordinates(node: Node, change: _Change) -> SSAValue:
-    """Where each new position lies on the old axis."""
-    named, f, how = node.build.named, node.build.named.apply, _transformation(node)
-    at = named.iota(Axis(change.name, change.new), F64)
-    new, last = named.length(change.new, F64), named.length(change.old - 1, F64)
-    if how in ("align_corners", _CROP):
-        at = f("div", f("mul", at, last), named.length(maximum(change.new - 1, 1), F64))
-        if how == "align_corners":
+def _source_coordinates(node: Node, axis: _AxisResize) -> Expr:
+    """Return where each new position lies on the old axis, by `coordinate_transformation_mode`."""
+    named = node.build.named
+    mode = _coordinate_mode(node)
+    position = named.expr(named.iota(Axis(axis.name, axis.new), F64))
+    new_length = _f64_length(node, axis.new)
+    last_old = _f64_length(node, axis.old - 1)
+
+    def unscale(distance: Expr) -> Expr:
+        return distance * axis.scale.denominator / axis.scale.numerator
+
+    if mode in ("align_corners", _CROP):
+        at = position * last_old / _f64_length(node, lengths.maximum(axis.new - 1, 1))
+        if axis.region is None:
             return at
-        start, end = change.region
-        at = f("where", f("greater", new, 1), at, f("mul", last, 0.5))
-        return f("add", f("mul", start, last), f("mul", at, f("sub", end, start)))
-
-    def unscaled(position: SSAValue) -> SSAValue:
-        return f("div", f("mul", position, change.fewer), change.more)
-
-    if how == "half_pixel_symmetric":
-        return f("add", unscaled(f("sub", f("add", at, 0.5), f("mul", new, 0.5))), f("mul", last, 0.5))
-    at = unscaled(at if how == "asymmetric" else f("add", at, 0.5))
-    at = f("sub", at, 0.5) if how in _CENTRED else at
-    return f("where", f("greater", new, 1), at, 0) if how == "pytorch_half_pixel" else at
-
-
-def _nearest(node: Node, change: _Change, at: SSAValue) -> SSAValue:
-    f, rounding = node.build.named.apply, _rounding(node)
-    if rounding.startswith("round"):
-        at, rounding = (
-            (f("sub", at, 0.5), "ceil") if rounding.endswith("floor") else (f("add", at, 0.5), "floor")
-        )
-    at = _as_f32(node, at) if change.is_rounded or change.region else at
-    if _is_modern(node):
-        return f(rounding, at)
-    # The old specification does not say. ONNX Runtime rounds up when it shrinks.
-    return f("where", f("less", change.more, change.fewer), f("ceil", at), f("floor", at))
+        start, end = axis.region
+        at = where(new_length > 1, at, last_old * 0.5)  # A single sample reads the region's middle.
+        return start * last_old + at * (end - start)
+    if mode == "asymmetric":
+        return unscale(position)
+    if mode == "tf_half_pixel_for_nn":
+        return unscale(position + 0.5)
+    if mode == "half_pixel_symmetric":
+        return unscale(position + 0.5 - new_length * 0.5) + last_old * 0.5
+    at = unscale(position + 0.5) - 0.5
+    return where(new_length > 1, at, 0) if mode == "pytorch_half_pixel" else at
 
 
-def _filtered(node: Node, x: SSAValue, change: _Change, at: SSAValue) -> SSAValue:
-    named, evaluator, f = node.build.named, node.build.evaluator, node.build.named.apply
-    filter = Filter(node.number("cubic_coeff_a", -0.75) if node.text("mode") == "cubic" else None)
-    name, antialias = f"{change.name}_tap", node.flag("antialias") and not change.factor
-    if antialias:
-        stretch = f("where", f("less", change.more, change.fewer), f("div", change.fewer, change.more), 1)
-        stretch = f("min", stretch, named.length(2 * change.old + 1, F64))  # Beyond it the result is empty.
-        reach = evaluator.length(evaluator.integers(f("ceil", f("mul", stretch, filter.radius)))[0])
-        taps = filter.antialiased_taps(named.expr(at), Axis(name, 2 * reach), stretch)
+def _round_to_nearest(node: Node, axis: _AxisResize, at: Expr) -> Expr:
+    """Round coordinates to those of elements, by `nearest_mode`."""
+    mode = _nearest_mode(node)
+    if mode == "round_prefer_floor":
+        at = at - 0.5
+    elif mode == "round_prefer_ceil":
+        at = at + 0.5
+    if axis.has_f32_scale or axis.region is not None:
+        at = _round_to_f32(at)
+    if _is_legacy(node):
+        # The old specification does not say how to round. ONNX Runtime rounds up when it shrinks.
+        return where(axis.scale.numerator < axis.scale.denominator, ceil(at), floor(at))
+    return ceil(at) if mode in ("ceil", "round_prefer_floor") else floor(at)
+
+
+def _interpolate_axis(node: Node, x: SSAValue, axis: _AxisResize, at: Expr) -> SSAValue:
+    """Sample x at some coordinates along one axis, with a linear or a cubic filter."""
+    filter = Filter(node.number("cubic_coeff_a", -0.75)) if node.text("mode") == "cubic" else Filter()
+    tap_name = f"{axis.name}_tap"
+    is_antialiased = node.flag("antialias") and not axis.integer_scale
+    if is_antialiased:
+        # The filter widens as much as the axis shrinks. Beyond the limit, the result is empty anyway.
+        numerator, denominator = axis.scale
+        stretch = where(numerator < denominator, denominator / numerator, 1)
+        stretch = minimum(stretch, _f64_length(node, 2 * axis.old + 1))
+        radius = _to_length(node, ceil(stretch * filter.radius))
+        taps = filter.antialiased_taps(at, Axis(tap_name, 2 * radius), stretch.value)
     else:
-        taps = filter.taps(named.expr(at), name)
-    if node.flag("exclude_outside"):
-        taps = taps.zero_padded(change.old)
-    if antialias or node.flag("exclude_outside"):
+        taps = filter.taps(at, tap_name)
+    excludes_outside = node.flag("exclude_outside")
+    if excludes_outside:
+        taps = taps.zero_padded(axis.old)
+    if is_antialiased or excludes_outside:
         taps = taps.normalized()
     # A scale may turn out to be 1, as for a batch, and one image's NaN must not then reach the next.
-    return interpolate(named, x, {change.name: taps.masked(taps.weights != 0)})
+    return interpolate(node.build.named, x, {axis.name: taps.masked(taps.weights != 0)})

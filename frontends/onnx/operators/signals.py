@@ -1,9 +1,14 @@
-"""ONNX's Fourier transforms, and the windows and filter banks that go with them."""
+"""ONNX's Fourier transforms, and the windows and filter banks that go with them.
+
+A signal's last axis, `PART`, holds its real and imaginary parts. Expressions in this file match axes by name.
+"""
 
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.operators import exp, floor, log, maximum, relu, where
 from ngraph.dialects.symbolic.lengths import Length
+from ngraph.dialects.tensor_axes import Expr, type_of
 from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import (
@@ -13,20 +18,23 @@ from ngraph.frontends.positional import (
     format_shape,
     fresh_names,
     names_of,
-    normalize_axis,
     shape_of,
 )
 from ngraph.frontends.positional.fourier import PART, cosine, dft
 from ngraph.support.dtypes import F64, I64, DType, kind_of
 
-_COSINE_TERMS = {
+_COSINE_WEIGHTS = {
     "HannWindow": (0.5, -0.5),
     "HammingWindow": (25 / 46, -21 / 46),
     "BlackmanWindow": (0.42, -0.5, 0.08),
 }
+"""The weights `a[k]` of each window, whose element n is the sum of `a[k] * cos(2π * k * n / period)`."""
+_MEL_BREAK_HERTZ = 700
+"""The constant in the mel scale, `2595 * log10(1 + hertz / 700)`."""
 
 
-def _signal(node: Node, x: SSAValue) -> SSAValue:
+def _as_signal(node: Node, x: SSAValue) -> SSAValue:
+    """Check that x is a real or a complex signal, and name its last axis `PART`."""
     shape = shape_of(x)
     if len(shape) < 2 or as_static(shape[-1]) not in (1, 2):
         raise Invalid(
@@ -35,56 +43,86 @@ def _signal(node: Node, x: SSAValue) -> SSAValue:
     return node.build.rename(x, [*fresh_names(len(shape) - 1), PART])
 
 
-def _count(node: Node, position: int, what: str, default: Length | None = None, least: int = 1) -> Length:
+def _is_complex(signal: SSAValue) -> bool:
+    return shape_of(signal)[-1] == 2
+
+
+def _length_input(
+    node: Node, position: int, what: str, default: Length | None = None, at_least: int = 1
+) -> Length:
+    """Return a scalar input as a length, and require a minimum. With a default, the input is optional."""
     evaluator = node.build.evaluator
-    is_given = default is None or node.optional(position) is not None
-    count = evaluator.length(node.integer_input(position)) if is_given else default or 0
-    evaluator.require(count - least, f"{what} must be at least {least}")
-    return count
+    if default is not None and node.optional(position) is None:
+        length = default
+    else:
+        length = evaluator.length(node.integer_input(position))
+    evaluator.require(length - at_least, f"{what} must be at least {at_least}")
+    return length
 
 
-def _forward(node: Node, x: SSAValue, along: str, size: Length, is_onesided: bool) -> SSAValue:
-    if is_onesided and shape_of(x)[-1] == 2:
+def _iota(node: Node, name: str, length: Length, dtype: DType) -> Expr:
+    return node.build.named.expr(node.build.named.iota(Axis(name, length), dtype))
+
+
+# Transforms.
+
+
+def _forward_dft(node: Node, x: SSAValue, along: str, size: Length, is_onesided: bool) -> SSAValue:
+    if is_onesided and _is_complex(x):
         raise Invalid("the spectrum of a complex signal cannot be one-sided; set onesided=0")
-    return dft(node.build, x, along, size, size // 2 + 1 if is_onesided else size, 2, -1)
+    bins = size // 2 + 1 if is_onesided else size
+    return dft(node.build, x, along, size, bins, parts=2, sign=-1)
+
+
+def _inverse_dft(node: Node, x: SSAValue, along: str, size: Length, is_onesided: bool) -> Expr:
+    """Return the signal whose spectrum is x. It is real if the spectrum is one-sided."""
+    named = node.build.named
+    if is_onesided:
+        if not _is_complex(x):
+            raise Invalid("a one-sided spectrum must be complex")
+        bins = node.build.evaluator.minimum(type_of(x).lengths[along], size // 2 + 1)
+        spectrum = named.expr(named.slice(x, along, 0, bins))
+        # Each bin stands for its mirror image too, so it counts twice, unless it is its own mirror image.
+        is_own_mirror = (_iota(node, along, bins, I64) * 2) % named.length(size, I64) == 0
+        doubled = spectrum + spectrum
+        x = named.apply("where", is_own_mirror.value, spectrum.value, doubled.value, order=names_of(x))
+    y = dft(node.build, x, along, size, bins=size, parts=1 if is_onesided else 2, sign=1)
+    return named.expr(y) / named.length(size, dtype_of(y))
 
 
 @computes("DFT")
-def fourier_transform(node: Node) -> SSAValue:
-    named, f, x = node.build.named, node.build.named.apply, _signal(node, node[0])
-    axis = (
-        node.integer("axis", 1 if node.opset < 20 else -2)
-        if node.optional(2) is None
-        else node.known_scalar(2)
-    )
-    if (along := names_of(x)[axis := normalize_axis(axis, len(names_of(x)))]) == PART:
+def fourier_transform(node: Node) -> Expr | SSAValue:
+    x = _as_signal(node, node[0])
+    if node.optional(2) is not None:
+        axis = node.known_scalar(2)
+    else:
+        axis = node.integer("axis", 1 if node.opset < 20 else -2)
+    (along,) = node.build.axes_at(x, [axis])
+    if along == PART:
         raise Invalid("cannot transform the last axis, which holds the real and imaginary parts")
-    length, is_onesided, is_inverse = shape_of(x)[axis], node.flag("onesided"), node.flag("inverse")
-    size = _count(node, 1, "dft_length", 2 * (length - 1) if is_onesided and is_inverse else length)
-    if not is_inverse:
-        return _forward(node, x, along, size, is_onesided)
-    if is_onesided:
-        if shape_of(x)[-1] != 2:
-            raise Invalid("a one-sided spectrum must be complex")
-        # Each bin stands for its mirror image too, unless it is its own.
-        x = named.slice(x, along, 0, length := node.build.evaluator.minimum(length, size // 2 + 1))
-        twice = f("mul", named.iota(Axis(along, length), I64), 2)
-        x = f(
-            "where",
-            f("equal", f("mod", twice, named.length(size, I64)), 0),
-            x,
-            f("add", x, x),
-            order=names_of(x),
-        )
-    y = dft(node.build, x, along, size, size, 1 if is_onesided else 2, 1)
-    return f("div", y, named.length(size, dtype_of(y)))
+
+    is_onesided = node.flag("onesided")
+    is_inverse = node.flag("inverse")
+    length = type_of(x).lengths[along]
+    default_size = 2 * (length - 1) if is_onesided and is_inverse else length
+    size = _length_input(node, 1, "dft_length", default_size)
+    if is_inverse:
+        return _inverse_dft(node, x, along, size, is_onesided)
+    return _forward_dft(node, x, along, size, is_onesided)
 
 
 @computes("STFT")
 def stft(node: Node) -> SSAValue:
-    build, named, f = node.build, node.build.named, node.build.named.apply
-    # PyTorch leaves out a real signal's last axis.
-    x = _signal(node, build.unsqueeze(node[0], [2]) if len(shape_of(node[0])) == 2 else node[0])
+    """Cut a signal into frames, multiply each by the optional window, and transform it.
+
+    The axes are N for the batch, L for the signal's samples, F for the frames, and T for a frame's samples.
+    """
+    build = node.build
+    named = build.named
+    x = node[0]
+    if len(shape_of(x)) == 2:  # PyTorch leaves out a real signal's last axis.
+        x = build.unsqueeze(x, [2])
+    x = _as_signal(node, x)
     window = node.optional(2)
     if len(shape_of(x)) != 3:
         raise Invalid(
@@ -92,65 +130,84 @@ def stft(node: Node) -> SSAValue:
         )
     if window is not None and len(shape_of(window)) != 1:
         raise Invalid(f"the window must have one axis, but has the shape {format_shape(shape_of(window))}")
-    length, step = shape_of(x)[1], _count(node, 1, "frame_step")
-    size = _count(node, 3, "frame_length", length if window is None else shape_of(window)[0])
+
+    length = shape_of(x)[1]
+    step = _length_input(node, 1, "frame_step")
+    size = _length_input(node, 3, "frame_length", length if window is None else shape_of(window)[0])
     if window is not None:
         message = f"frame_length is {size}, but the window has {shape_of(window)[0]} elements"
         size = build.evaluator.require_equal(size, shape_of(window)[0], message)
         window = build.rename(build.fit(window, [size]), ["T"])
     build.evaluator.require(length - size, f"a frame of {size} does not fit in a signal of {length}")
-    starts = f("mul", named.iota(Axis("F", (length - size) // step + 1), I64), named.length(step, I64))
-    x = named.gather(
-        build.rename(x, ["N", "L", PART]), {"L": f("add", starts, named.iota(Axis("T", size), I64))}
-    )
-    x = named.reorder(x if window is None else f("mul", x, window), ["N", "F", "T", PART])
-    return _forward(node, x, "T", size, node.flag("onesided", True))
+
+    frame_count = (length - size) // step + 1
+    starts = _iota(node, "F", frame_count, I64) * named.length(step, I64)
+    x = build.rename(x, ["N", "L", PART])
+    indices = starts + _iota(node, "T", size, I64)
+    frames = named.expr(named.gather(x, {"L": indices.value}))
+    if window is not None:
+        frames = frames * window
+    ordered = named.reorder(frames.value, ["N", "F", "T", PART])
+    return _forward_dft(node, ordered, "T", size, node.flag("onesided", True))
+
+
+# Windows and filter banks.
 
 
 def _output_type(node: Node) -> DType:
-    if kind_of(dtype := element_type(node.integer("output_datatype", 1))) not in "fiu":
+    dtype = element_type(node.integer("output_datatype", 1))
+    if kind_of(dtype) not in "fiu":
         raise Invalid(f"output_datatype must be a number, not {dtype}")
     return dtype
 
 
-@translates(*_COSINE_TERMS)
-def window(node: Node) -> SSAValue:
-    """The bodies work in f32 whatever the result's type, and hide its length in a Range of floats."""
-    named, f, size = node.build.named, node.build.named.apply, _count(node, 0, "size", least=0)
-    at, period = named.iota(Axis("d0", size), I64), size if node.flag("periodic", True) else size - 1
-    first, *others = _COSINE_TERMS[node.proto.op_type]
+@translates(*_COSINE_WEIGHTS)
+def cosine_window(node: Node) -> Expr:
+    """Return a window that is a sum of cosines, computed in f64.
+
+    ONNX's function bodies work in f32 whatever the result's type, and hide its length in a Range of floats.
+    """
+    named = node.build.named
+    size = _length_input(node, 0, "size", at_least=0)
+    position = _iota(node, "d0", size, I64)
+    period = size if node.flag("periodic", True) else size - 1
+    weights = _COSINE_WEIGHTS[node.proto.op_type]
     if node.proto.op_type == "HammingWindow" and node.opset >= 29:
-        first, others = node.number("alpha", 0.54), [-node.number("beta", 0.46)]
-    y = named.scalar(first, F64)
-    for harmonic, weight in enumerate(others, 1):
-        y = f("add", y, f("mul", cosine(named.expr(f("mul", at, harmonic)), period).value, weight))
-    return named.cast(y, _output_type(node))
+        weights = (node.number("alpha", 0.54), -node.number("beta", 0.46))
+    y = named.expr(named.scalar(weights[0], F64))
+    for harmonic, weight in enumerate(weights[1:], start=1):
+        y = y + cosine(position * harmonic, period) * weight
+    return y.cast(_output_type(node))
 
 
 @translates("MelWeightMatrix")
 def mel_weight_matrix(node: Node) -> SSAValue:
-    """The text leaves out how the triangles' corners fall on bins. This follows the standard's tests."""
-    named, f = node.build.named, node.build.named.apply
-    bands, size = _count(node, 0, "num_mel_bins", least=0), _count(node, 1, "dft_length")
-    rate, low, high = (named.cast(node.scalar(i), F64) for i in (2, 3, 4))
+    """Return the weight of each DFT bin in each mel band, which is a triangle over the bins.
 
-    def bin_of(hertz: SSAValue) -> SSAValue:
-        return f("floor", f("div", f("mul", hertz, named.length(size + 1, F64)), rate))
+    The specification leaves out how the triangles' corners fall on bins, so this follows ONNX's tests.
+    """
+    named = node.build.named
+    band_count = _length_input(node, 0, "num_mel_bins", at_least=0)
+    size = _length_input(node, 1, "dft_length")
+    bin_count = size // 2 + 1
+    sample_rate, low, high = (named.expr(node.scalar(position)).cast(F64) for position in (2, 3, 4))
 
-    is_ordered = f(
-        "and", f("greater", rate, 0), f("and", f("greater_equal", low, 0), f("less_equal", low, high))
-    )
-    node.build.evaluator.check(
-        f("and", is_ordered, f("less_equal", bin_of(high), named.length(size // 2 + 1, F64))),
-        "the edges must rise from 0 or more to at most half the sample rate",
-    )
-    # Even steps in mels are even ratios of `700 + hertz`.
-    base, band = f("add", low, 700), named.iota(Axis("band", bands), F64)
-    step = f("div", f("log", f("div", f("add", high, 700), base)), named.length(bands + 2, F64))
-    left, peak, right = (
-        bin_of(f("sub", f("mul", base, f("exp", f("mul", f("add", band, i), step))), 700)) for i in range(3)
-    )
-    bin = named.iota(Axis("bin", size // 2 + 1), F64)
-    foot = f("where", f("less", bin, peak), left, right)
-    slope = f("div", f("abs", f("sub", bin, peak)), f("max", f("abs", f("sub", foot, peak)), 1))
-    return named.cast(named.reorder(f("relu", f("sub", 1, slope)), ["bin", "band"]), _output_type(node))
+    def bin_of(hertz: Expr) -> Expr:
+        return floor(hertz * named.length(size + 1, F64) / sample_rate)
+
+    is_ordered = (sample_rate > 0) & ((low >= 0) & (low <= high))
+    is_valid = is_ordered & (bin_of(high) <= named.length(bin_count, F64))
+    message = "the edges must rise from 0 or more to at most half the sample rate"
+    node.build.evaluator.check(is_valid.value, message)
+
+    # Even steps in mels are even ratios of `hertz + 700`. A band's corners are three consecutive steps.
+    base = low + _MEL_BREAK_HERTZ
+    band = _iota(node, "band", band_count, F64)
+    log_step = log((high + _MEL_BREAK_HERTZ) / base) / named.length(band_count + 2, F64)
+    left, peak, right = (bin_of(base * exp((band + i) * log_step) - _MEL_BREAK_HERTZ) for i in range(3))
+
+    bin = _iota(node, "bin", bin_count, F64)
+    foot = where(bin < peak, left, right)
+    relative_distance = abs(bin - peak) / maximum(abs(foot - peak), 1)
+    weights = relu(1 - relative_distance)
+    return named.cast(named.reorder(weights.value, ["bin", "band"]), _output_type(node))
