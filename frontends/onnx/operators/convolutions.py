@@ -1,11 +1,11 @@
-"""ONNX's convolutions."""
+"""ONNX's Conv, ConvTranspose and DeformConv. A tap is one element of a filter's window."""
 
 from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.symbolic.lengths import Length, maximum, product
-from ngraph.dialects.tensor_axes import Window
+from ngraph.dialects.tensor_axes import Expr, Window
 from ngraph.frontends.onnx.node import Node, computes
 from ngraph.frontends.onnx.operators.normalization import per_channel
 from ngraph.frontends.onnx.windows import (
@@ -23,6 +23,7 @@ from ngraph.frontends.positional.windows import covered_length, output_length, t
 
 
 def _filter_sizes(node: Node, filter: SSAValue) -> Sequence[Length]:
+    """Return a filter's spatial lengths, checked against `kernel_shape` if the node has one."""
     sizes = shape_of(filter)[2:]
     if declared := node.integers("kernel_shape", []):
         message = f"kernel_shape is {declared}, but the filter's is {list(sizes)}"
@@ -33,88 +34,118 @@ def _filter_sizes(node: Node, filter: SSAValue) -> Sequence[Length]:
     return sizes
 
 
-def _biased(node: Node, position: int, y: SSAValue) -> SSAValue:
-    return (
-        y if node.optional(position) is None else node.build.apply("add", y, per_channel(node, position, y))
-    )
+def _add_bias(node: Node, y: SSAValue, position: int) -> Expr:
+    """Add the optional input at `position` to y, as a bias for each channel."""
+    result = node.build.expr(y)
+    if node.optional(position) is None:
+        return result
+    return result + per_channel(node, position, y)
 
 
-def convolved(node: Node, x: SSAValue, filter: SSAValue) -> SSAValue:
-    """By the node's attributes."""
+def convolve(node: Node, x: SSAValue, filter: SSAValue) -> SSAValue:
+    """Convolve x with a filter, using the node's strides, dilations, padding and groups."""
     x = name_image_axes(node.build, x)
     windows = windows_of(node, x, _filter_sizes(node, filter))
     return conv(node.build, x, filter, windows, node.integer("group", 1))
 
 
 @computes("Conv")
-def convolution(node: Node) -> SSAValue:
-    return _biased(node, 2, convolved(node, node[0], node[1]))
+def convolution(node: Node) -> Expr:
+    return _add_bias(node, convolve(node, node[0], node[1]), position=2)
 
 
-def _transposed_windows(node: Node, counts: Sequence[Length]) -> tuple[list[Window], list[Length]]:
-    """Those of the convolution that a ConvTranspose undoes, and the lengths of its input."""
-    rank = len(counts)
-    windows, lengths = declared_windows(node, rank, _filter_sizes(node, node[1])), []
-    extras, asked = node.integers("output_padding", []) or [0] * rank, node.integers("output_shape", [])
-    asked = asked[2:] if len(asked) == rank + 2 else asked  # Some exporters list the batch and channels.
-    if len(extras) != rank or min(extras) < 0 or len(asked) not in (0, rank):
+def _transposed_geometry(node: Node, input_lengths: Sequence[Length]) -> tuple[list[Window], list[Length]]:
+    """Return the windows of the convolution that a ConvTranspose transposes, and its result's lengths."""
+    rank = len(input_lengths)
+    windows = declared_windows(node, rank, _filter_sizes(node, node[1]))
+    output_padding = node.integers("output_padding", []) or [0] * rank
+    output_shape = node.integers("output_shape", [])
+    if len(output_shape) == rank + 2:  # Some exporters list the batch and channels.
+        output_shape = output_shape[2:]
+    if len(output_padding) != rank or min(output_padding) < 0 or len(output_shape) not in (0, rank):
         raise Invalid(f"its output_padding and output_shape do not fit {rank} spatial axes")
-    for i, (window, count) in enumerate(zip(windows, counts, strict=True)):
-        full = covered_length(window, count) + extras[i]
-        length = full - window.before - window.after
-        if asked or auto_pad(node).startswith("SAME"):
-            length = asked[i] if asked else count * window.stride
-            windows[i] = auto_padded(node, window, maximum(full - length, 0))
+
+    output_lengths = []
+    for i, (window, input_length) in enumerate(zip(windows, input_lengths, strict=True)):
+        uncropped = covered_length(window, input_length) + output_padding[i]
+        if output_shape or auto_pad(node).startswith("SAME"):
+            # The length is given, and the padding is whatever crops the result to it.
+            length = output_shape[i] if output_shape else input_length * window.stride
+            windows[i] = auto_padded(node, window, maximum(uncropped - length, 0))
+        else:
+            length = uncropped - window.before - window.after
         node.build.evaluator.require(length - 1, f"its result would have a length of {length}")
-        lengths.append(length)
-    return windows, lengths
+        output_lengths.append(length)
+    return windows, output_lengths
 
 
 @computes("ConvTranspose")
-def transposed_convolution(node: Node) -> SSAValue:
+def transposed_convolution(node: Node) -> Expr:
     x = name_image_axes(node.build, node[0])
-    windows, lengths = _transposed_windows(node, shape_of(x)[2:])
-    return _biased(
-        node, 2, conv_transpose(node.build, x, node[1], windows, lengths, node.integer("group", 1))
-    )
+    windows, lengths = _transposed_geometry(node, shape_of(x)[2:])
+    y = conv_transpose(node.build, x, node[1], windows, lengths, node.integer("group", 1))
+    return _add_bias(node, y, position=2)
 
 
 @computes("DeformConv")
-def deform_conv(node: Node) -> SSAValue:
-    """A dot of the filter with the windows, each tap of which is interpolated at its own offset."""
-    build, named, dtype = node.build, node.build.named, dtype_of(node[0])
-    x = name_image_axes(node.build, node[0])
-    batch, channels, *lengths = shape_of(x)
-    windows = windows_of(node, x, _filter_sizes(node, node[1]))
-    counts = {w.along: output_length(build, w, length) for w, length in zip(windows, lengths, strict=True)}
-    taps, groups = dict(w.taps for w in windows), node.integer("group", 1)
-    sets = node.integer("offset_group", 1)
-    in_set = divide_exactly(
-        node.build, channels, sets, f"cannot divide {channels} channels into {sets} offset groups"
-    )
+def deform_conv(node: Node) -> Expr:
+    """Gather the windows as im2col does, with each tap at its own offset, and contract them with the filter.
+
+    The axis G lists the filter's groups, and K the output channels of one group.
+    """
+    build = node.build
+    named = build.named
+    x = name_image_axes(build, node[0])
+    filter = node[1]
+    windows = windows_of(node, x, _filter_sizes(node, filter))
+
+    groups = node.integer("group", 1)
+    filter_shape = shape_of(filter)
     message = (
-        f"filter {format_shape(shape_of(node[1]))} in {groups} groups "
-        f"does not fit {format_shape(shape_of(x))}"
+        f"filter {format_shape(filter_shape)} in {groups} groups does not fit {format_shape(shape_of(x))}"
     )
-    outputs, inputs = divide_exactly(node.build, shape_of(node[1])[0], groups, message), shape_of(node[1])[1]
-    build.evaluator.require_equal(inputs * groups, channels, message)
+    outputs_per_group = divide_exactly(build, filter_shape[0], groups, message)
+    inputs_per_group = filter_shape[1]
+    build.evaluator.require_equal(inputs_per_group * groups, shape_of(x)[1], message)
 
-    def for_each_tap(position: int, what: str, **inner: int) -> SSAValue:
-        parts = {"O": sets, **taps, **inner}
-        given = expect_axes(
-            build, node[position], what, [("N", batch), ("C", product(parts.values())), *counts.items()]
-        )
-        return named.split(given, "C", parts)
+    tap_axes = [window.taps.name for window in windows]
+    columns = named.split(_deformed_windows(node, x, windows), "C", {"G": groups, "C": inputs_per_group})
+    filter = build.rename(filter, ["K", "C", *tap_axes])
+    filter = named.split(filter, "K", {"G": groups, "K": outputs_per_group})
+    y = named.merge(named.dot(columns, filter, ["C", *tap_axes]), ["G", "K"], "C")
+    return _add_bias(node, named.reorder(y, names_of(x)), position=3)
 
-    offsets, around = for_each_tap(2, "the offsets", A=len(windows)), {}
-    for i, (w, length) in enumerate(zip(windows, lengths, strict=True)):
-        offset = named.item(offsets, "A", i)
-        at = named.expr(offset) + tap_indices(named, w, counts[w.along]).cast(dtype)
-        around[w.along] = Filter().taps(at, f"{w.along}_tap").zero_padded(length)
-    columns = interpolate(named, named.split(x, "C", {"O": sets, "C": in_set}), around)
+
+def _deformed_windows(node: Node, x: SSAValue, windows: Sequence[Window]) -> SSAValue:
+    """Return the element of x under each tap of each window, interpolated at its offset, times its mask.
+
+    The axis O lists the groups of channels that share their offsets, and A lists an offset's coordinates.
+    """
+    build = node.build
+    named = build.named
+    batch, channels, *lengths = shape_of(x)
+    output_lengths = {
+        window.along: output_length(build, window, length)
+        for window, length in zip(windows, lengths, strict=True)
+    }
+    offset_groups = node.integer("offset_group", 1)
+    message = f"cannot divide {channels} channels into {offset_groups} offset groups"
+    channels_per_group = divide_exactly(build, channels, offset_groups, message)
+
+    def per_tap_input(position: int, what: str, **inner_axes: int) -> SSAValue:
+        """Check an input whose channels list the offset groups, taps and `inner_axes`, and split those."""
+        parts = {"O": offset_groups, **dict(window.taps for window in windows), **inner_axes}
+        wanted = [("N", batch), ("C", product(parts.values())), *output_lengths.items()]
+        return named.split(expect_axes(build, node[position], what, wanted), "C", parts)
+
+    offsets = per_tap_input(2, "the offsets", A=len(windows))
+    neighbours = {}
+    for i, (window, length) in enumerate(zip(windows, lengths, strict=True)):
+        offset = named.expr(named.item(offsets, "A", i))
+        at = offset + tap_indices(named, window, output_lengths[window.along]).cast(dtype_of(x))
+        neighbours[window.along] = Filter().taps(at, f"{window.along}_tap").zero_padded(length)
+    grouped = named.split(x, "C", {"O": offset_groups, "C": channels_per_group})
+    columns = named.expr(interpolate(named, grouped, neighbours))
     if node.optional(4) is not None:
-        columns = named.apply("mul", columns, for_each_tap(4, "the mask"))
-    columns = named.split(named.merge(columns, ["O", "C"], "C"), "C", {"G": groups, "C": inputs})
-    filter = named.split(build.rename(node[1], ["K", "C", *taps]), "K", {"G": groups, "K": outputs})
-    y = named.merge(named.dot(columns, filter, ["C", *taps]), ["G", "K"], "C")
-    return _biased(node, 3, named.reorder(y, names_of(x)))
+        columns = columns * per_tap_input(4, "the mask")
+    return named.merge(columns.value, ["O", "C"], "C")

@@ -1,13 +1,14 @@
-"""ONNX's elementwise operators."""
+"""ONNX's elementwise operators: arithmetic, comparisons, casts and activations."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 import ml_dtypes
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ngraph.dialects.operators import where
+from ngraph.dialects.operators import maximum, minimum, where
 from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.onnx.node import Node, computes, translates
 from ngraph.frontends.onnx.tensors import element_type
@@ -15,16 +16,28 @@ from ngraph.frontends.positional import Invalid, activations, dtype_of, formulas
 from ngraph.frontends.positional.values import Value
 from ngraph.support.dtypes import BOOL, F16, F32, F64, I64, NAMES, U8, DType, kind_of
 
-_DIRECT = {
-    **{name: name.lower() for name in ("Abs", "Neg", "Relu", "Floor", "Ceil", "Round", "Sqrt", "Exp", "Log")},
-    **{name: name.lower() for name in ("Tanh", "Sigmoid", "Erf", "Sin", "Cos", "Not", "And", "Or", "Xor")},
-    **{name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "Equal", "Less", "Greater", "Where")},
-    **{name: name.lower() for name in ("Sign", "Atan")},
-    **{f"Bitwise{name}": name.lower() for name in ("And", "Or", "Xor", "Not")},
+_SAME_NAME = (
+    *("Abs", "Neg", "Sign", "Relu", "Floor", "Ceil", "Round", "Add", "Sub", "Mul", "Div"),
+    *("Sqrt", "Exp", "Log", "Tanh", "Sigmoid", "Erf", "Sin", "Cos", "Atan"),
+    *("Not", "And", "Or", "Xor", "Equal", "Less", "Greater", "Where"),
+)
+"""The operators whose elementwise op has the same name, in lower case."""
+_PRIMITIVES = {name: name.lower() for name in _SAME_NAME} | {
+    "BitwiseAnd": "and",
+    "BitwiseOr": "or",
+    "BitwiseXor": "xor",
+    "BitwiseNot": "not",
     "LessOrEqual": "less_equal",
     "GreaterOrEqual": "greater_equal",
 }
-_VARIADIC = {"Sum": "add", "Mean": "add", "Max": "max", "Min": "min"}
+"""The operators that are one elementwise op of the axes dialect, each with the name of that op."""
+_VARIADIC: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "Sum": operator.add,
+    "Mean": operator.add,
+    "Max": maximum,
+    "Min": minimum,
+}
+"""The operators that take any number of inputs, each with the function that combines two."""
 _FORMULAS: dict[str, formulas.Formula] = {
     **formulas.ELEMENTARY,
     "Softplus": activations.softplus,
@@ -32,17 +45,21 @@ _FORMULAS: dict[str, formulas.Formula] = {
     "Mish": activations.mish,
     "HardSwish": activations.hard_swish,
 }
+"""The operators that are a formula of one input, with no attributes."""
+_EXPONENT_BITS = 6
+"""The bits of an integer exponent that matter, since 2 ** 64 overflows every integer type."""
 
 
-@translates(*_DIRECT)
-def direct(node: Node) -> SSAValue:
-    return node.build.apply(_DIRECT[node.proto.op_type], *node.all_inputs)
+@translates(*_PRIMITIVES)
+def primitive(node: Node) -> SSAValue:
+    return node.build.apply(_PRIMITIVES[node.proto.op_type], *node.all_inputs)
 
 
 @computes(*_VARIADIC)
-def variadic(node: Node) -> SSAValue:
-    result = reduce(lambda a, b: node.build.apply(_VARIADIC[node.proto.op_type], a, b), node.all_inputs)
-    return node.build.apply("div", result, len(node.inputs)) if node.proto.op_type == "Mean" else result
+def variadic(node: Node) -> Expr:
+    operands = [node.build.expr(x) for x in node.all_inputs]
+    result = reduce(_VARIADIC[node.proto.op_type], operands)
+    return result / len(operands) if node.proto.op_type == "Mean" else result
 
 
 @computes(*_FORMULAS)
@@ -55,12 +72,15 @@ def identity(node: Node) -> Sequence[Value]:
     return node.inputs
 
 
-def converted(node: Node, x: Expr, dtype: DType) -> Expr:
-    """To any type, by the node's attributes and its opset's table."""
+# Casts.
+
+
+def cast_by_attributes(node: Node, x: Expr, dtype: DType) -> Expr:
+    """Cast x to any type, following the node's `saturate` and `round_mode`, and the rules of its opset."""
     saturate = node.flag("saturate", True)
     rounding = node.choice("round_mode", "up", "down", "nearest")
     if node.opset < 24 and dtype.name.endswith("fnuz") and kind_of(x.dtype) in "fV":
-        # Until then, infinities did not saturate in these two types.
+        # Before opset 24, an infinity becomes NaN in the two `fnuz` types, even with `saturate`.
         x = storage_types.convert(x, F64 if x.dtype == F64 else F32)
         x = where(abs(x) == np.inf, np.nan, x)
     return storage_types.convert(x, dtype, saturate, rounding)
@@ -68,27 +88,35 @@ def converted(node: Node, x: Expr, dtype: DType) -> Expr:
 
 @translates("Cast")
 def cast(node: Node) -> Expr:
-    return converted(node, node.expr(0), element_type(node.integer("to")))
+    return cast_by_attributes(node, node.expr(0), element_type(node.integer("to")))
 
 
 @translates("CastLike")
 def cast_like(node: Node) -> Expr:
-    return converted(node, node.expr(0), dtype_of(node[1]))
+    return cast_by_attributes(node, node.expr(0), dtype_of(node[1]))
 
 
 @translates("BitCast")
-def bit_cast(node: Node) -> SSAValue:
-    named, source, target = node.build.named, dtype_of(node[0]), element_type(node.integer("to"))
-    if storage_types.bit_width(source) != storage_types.bit_width(target):
-        raise Invalid(f"cannot read the bits of {NAMES[source]} as {NAMES[target]}, whose width differs")
+def bit_cast(node: Node) -> Expr:
+    x = node.expr(0)
+    target = element_type(node.integer("to"))
+    if storage_types.bit_width(x.dtype) != storage_types.bit_width(target):
+        raise Invalid(f"cannot read the bits of {NAMES[x.dtype]} as {NAMES[target]}, whose width differs")
     # A bool is a byte, and any byte but 0 is true.
-    x = named.cast(node[0], U8) if source == BOOL else node[0]
-    return named.cast(named.bitcast(x, U8), BOOL) if target == BOOL else named.bitcast(x, target)
+    if x.dtype == BOOL:
+        x = x.cast(U8)
+    if target == BOOL:
+        return x.bitcast(U8).cast(BOOL)
+    return x.bitcast(target)
+
+
+# Arithmetic and comparisons.
 
 
 @translates("BitShift")
 def bit_shift(node: Node) -> Expr:
-    if (direction := node.text("direction")) not in ("LEFT", "RIGHT"):
+    direction = node.text("direction")
+    if direction not in ("LEFT", "RIGHT"):
         raise Invalid(f"direction must be LEFT or RIGHT, but is '{direction}'")
     shift = formulas.shift_left if direction == "LEFT" else formulas.shift_right
     return shift(node.expr(0), node.expr(1))
@@ -104,32 +132,43 @@ def mod(node: Node) -> Expr:
 
 
 @computes("Pow")
-def power(node: Node) -> SSAValue:
-    named, dtype = node.build.named, dtype_of(node[0])
-    working = dtype if kind_of(dtype) == "f" else F64
-    y = named.cast(node.build.apply("pow", named.cast(node[0], working), named.cast(node[1], working)), dtype)
-    return y if "f" in (kind_of(dtype), kind_of(dtype_of(node[1]))) else _whole_power(node, y)
-
-
-def _whole_power(node: Node, rounded: SSAValue) -> SSAValue:
-    """By squaring, since an f64 cannot hold every i64. Exponents outside 0 to 63 give 0, ±1 or overflow."""
-    apply, square, exponent = node.build.apply, node[0], node.build.named.cast(node[1], I64)
-    y = node.build.named.scalar(1, dtype_of(square))
-    for bit in range(6):
-        y = apply("where", apply("equal", apply("and", exponent, 1 << bit), 0), y, apply("mul", y, square))
-        square = apply("mul", square, square)
-    y = apply("where", apply("equal", apply("and", exponent, ~63), 0), y, rounded)
-    exponents = node.build.evaluator.value_of(node[1])
-    if exponents is not None and (exponents >= 0).all():
+def power(node: Node) -> Expr:
+    base = node.expr(0)
+    exponent = node.expr(1)
+    working = base.dtype if kind_of(base.dtype) == "f" else F64
+    y = (base.cast(working) ** exponent.cast(working)).cast(base.dtype)
+    if kind_of(base.dtype) == "f" or kind_of(exponent.dtype) == "f":
         return y
-    # A negative power of zero divides by zero, which must fail the call.
-    is_defined = apply("or", apply("not_equal", node[0], 0), apply("greater_equal", exponent, 0))
-    return apply("div", y, node.build.named.cast(is_defined, dtype_of(y)))
+    return _integer_power(node, approximation=y)
+
+
+def _integer_power(node: Node, approximation: Expr) -> Expr:
+    """Return a power of integers exactly, by repeated squaring, since an f64 cannot hold every i64.
+
+    `approximation` is the power computed in f64. It serves for exponents outside 0 to 63, where the result is
+    0, ±1 or an overflow.
+    """
+    base = node.expr(0)
+    exponent = node.expr(1).cast(I64)
+    y = base.wrap(node.build.named.scalar(1, base.dtype))
+    square = base
+    for bit in range(_EXPONENT_BITS):
+        y = where((exponent & (1 << bit)) == 0, y, y * square)
+        square = square * square
+    low_bits = (1 << _EXPONENT_BITS) - 1
+    y = where((exponent & ~low_bits) == 0, y, approximation)
+
+    known_exponents = node.build.evaluator.value_of(node[1])
+    if known_exponents is not None and (known_exponents >= 0).all():
+        return y
+    # A negative power of zero must fail the call, which an integer division by zero does.
+    is_defined = (base != 0) | (exponent >= 0)
+    return y / is_defined.cast(y.dtype)
 
 
 @computes("Reciprocal")
-def reciprocal(node: Node) -> SSAValue:
-    return node.build.apply("div", 1, node[0])
+def reciprocal(node: Node) -> Expr:
+    return 1 / node.expr(0)
 
 
 @translates("IsNaN")
@@ -139,30 +178,50 @@ def is_nan(node: Node) -> Expr:
 
 
 @translates("IsInf")
-def is_inf(node: Node) -> SSAValue:
-    apply, x = node.build.apply, storage_types.decode(node.expr(0)).value
-    positive, negative = node.flag("detect_positive", True), node.flag("detect_negative", True)
-    if not (positive or negative):
-        return node.build.full(shape_of(x), False, BOOL)
-    return apply("equal", apply("abs", x) if positive and negative else x, np.inf if positive else -np.inf)
+def is_inf(node: Node) -> Expr | SSAValue:
+    x = storage_types.decode(node.expr(0))
+    detects_positive = node.flag("detect_positive", True)
+    detects_negative = node.flag("detect_negative", True)
+    if detects_positive and detects_negative:
+        return abs(x) == np.inf
+    if detects_positive:
+        return x == np.inf
+    if detects_negative:
+        return x == -np.inf
+    return node.build.full(shape_of(x.value), False, BOOL)
 
 
 @translates("Clip")
 def clip(node: Node) -> SSAValue:
     """Clip to the limits. One that is left out is the largest finite number, so infinities never pass."""
-    named, apply, dtype = node.build.named, node.build.apply, dtype_of(node[0])
-    x = named.widen(node[0])
-    for position, attribute, function, sign in ((1, "min", "max", -1), (2, "max", "min", 1)):
-        if node.optional(position) is not None:
-            x = apply(function, x, named.widen(node.scalar(position)))
-        elif kind_of(dtype) == "f":
-            limit_type = dtype if node.opset >= 11 else F32
-            limit = node.number(attribute, sign * float(ml_dtypes.finfo(limit_type).max))
-            if limit_type == F16:  # An activation may have f32's range, and must keep it.
-                x = apply("where", apply("equal", x, sign * np.inf), limit, x)
-            else:
-                x = apply(function, x, limit)
-    return named.convert(x, dtype)
+    named = node.build.named
+    x = node.build.expr(named.widen(node[0]))
+    x = _clip_one_side(node, x, maximum, position=1, attribute="min", sign=-1)
+    x = _clip_one_side(node, x, minimum, position=2, attribute="max", sign=1)
+    return named.convert(x.value, dtype_of(node[0]))
+
+
+def _clip_one_side(
+    node: Node, x: Expr, clamp: Callable[..., Expr], position: int, attribute: str, sign: int
+) -> Expr:
+    """Apply one of Clip's limits, which is an input from opset 11, and an f32 attribute before that.
+
+    `sign` is that of the default limit.
+    """
+    if node.optional(position) is not None:
+        return clamp(x, node.build.named.widen(node.scalar(position)))
+    dtype = dtype_of(node[0])
+    if kind_of(dtype) != "f":
+        return x
+    limit_type = dtype if node.opset >= 11 else F32
+    limit = node.number(attribute, sign * float(ml_dtypes.finfo(limit_type).max))
+    if limit_type == F16:
+        # An f16 activation may be held in f32, and must keep that range. So only an infinity is replaced.
+        return where(x == sign * np.inf, limit, x)
+    return clamp(x, limit)
+
+
+# Activations that have parameters.
 
 
 @computes("LeakyRelu")
@@ -226,4 +285,5 @@ def hard_sigmoid(node: Node) -> Expr:
 
 @computes("Gelu")
 def gelu(node: Node) -> Expr:
-    return activations.gelu(node.expr(0), node.choice("approximate", "none", "tanh") == "tanh")
+    approximation = node.choice("approximate", "none", "tanh")
+    return activations.gelu(node.expr(0), approximate=approximation == "tanh")

@@ -1,9 +1,12 @@
-"""ONNX's softmaxes and normalisations."""
+"""ONNX's softmax and normalization operators."""
 
+import math
 from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.operators import sqrt, stop_gradient, where
+from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.onnx.node import Node, computes
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import Invalid, dtype_of, names_of, normalization, normalize_axis, shape_of
@@ -13,151 +16,193 @@ from ngraph.support.dtypes import F64, DType, kind_of
 
 
 def per_channel(node: Node, position: int, x: SSAValue) -> SSAValue:
-    """An input of one value for each of x's channels, shaped to broadcast against it."""
+    """Return an input that has one value for each of x's channels, shaped to broadcast against x."""
     with_channels = x if len(shape_of(x)) > 1 else node.build.unsqueeze(x, [-1])
     return normalization.along_axis(node.build, node[position], with_channels, 1, f"input {position}")
 
 
-def _from_axis(x: SSAValue, axis: int) -> tuple[str, ...]:
-    return names_of(x)[normalize_axis(axis, len(names_of(x))) :]
+def _axes_from(x: SSAValue, axis: int) -> tuple[str, ...]:
+    """Return the names of x's axes from one position to the last."""
+    names = names_of(x)
+    return names[normalize_axis(axis, len(names)) :]
 
 
 @computes("Softmax", "LogSoftmax")
 def softmax(node: Node) -> SSAValue:
-    named, x = node.build.named, node[0]
-    # Before opset 13, all the axes from `axis` onwards count as one.
-    over = (
-        _from_axis(x, node.integer("axis", -1))[:1]
-        if node.opset >= 13
-        else _from_axis(x, node.integer("axis", 1))
-    )
+    x = node[0]
+    if node.opset >= 13:
+        over: Sequence[str] = node.build.axes_at(x, [node.integer("axis", -1)])
+    else:  # All the axes from `axis` onwards count as one.
+        over = _axes_from(x, node.integer("axis", 1))
     function = normalization.softmax if node.proto.op_type == "Softmax" else normalization.log_softmax
-    return function(named, x, over)
+    return function(node.build.named, x, over)
+
+
+def _epsilon(node: Node) -> float:
+    return node.number("epsilon", 1e-5)
 
 
 def _stash_type(node: Node) -> DType:
-    if kind_of(dtype := element_type(node.integer("stash_type", 1))) != "f":
+    """Return the `stash_type`, which is ONNX's name for the type in which the statistics are computed."""
+    dtype = element_type(node.integer("stash_type", 1))
+    if kind_of(dtype) != "f":
         raise Invalid(f"stash_type must be a float, not {dtype}")
     return dtype
 
 
-def _stashed(node: Node, x: SSAValue) -> SSAValue:
-    """`stash_type` may raise the precision. It never lowers it, and halves are computed in f32 anyway."""
+def _widen_to_stash_type(node: Node, x: SSAValue) -> SSAValue:
+    """Cast x to f64 if that is the `stash_type`. Precision is never lowered, and x is at least f32 here."""
     return node.build.named.cast(x, F64) if _stash_type(node) == F64 else x
 
 
-def _normalized(node: Node, x: SSAValue, over: Sequence[str]) -> SSAValue:
-    y = normalization.normalize(node.build.named, _stashed(node, x), over, node.number("epsilon", 1e-5))
-    return node.build.named.cast(y, dtype_of(x))
+def _standardize(node: Node, x: SSAValue, over: Sequence[str]) -> Expr:
+    """Return `(x - mean) / sqrt(variance + epsilon)`, with x's own moments over some axes."""
+    y = normalization.normalize(node.build.named, _widen_to_stash_type(node, x), over, _epsilon(node))
+    return node.build.expr(y).cast(dtype_of(x))
 
 
 @computes("LayerNormalization")
-def layer_normalization(node: Node) -> list[SSAValue]:
-    build, x = node.build, node[0]
-    over = _from_axis(x, node.integer("axis", -1))
-    y = build.apply("mul", _normalized(node, x, over), build.fit_to_broadcast(node[1], x))
+def layer_normalization(node: Node) -> Sequence[Expr | SSAValue]:
+    """Return the normalized input and, if either is used, its mean and its inverse standard deviation."""
+    build = node.build
+    x = node[0]
+    over = _axes_from(x, node.integer("axis", -1))
+    y = _standardize(node, x, over) * build.fit_to_broadcast(node[1], x)
     if node.optional(2) is not None:
-        y = build.apply("add", y, build.fit_to_broadcast(node[2], x))
+        y = y + build.fit_to_broadcast(node[2], x)
     if not (node.wants(1) or node.wants(2)):
         return [y]
-    mean, variance = normalization.moments(build.named, _stashed(node, x), over)
-    deviation = build.apply("sqrt", build.apply("add", variance, node.number("epsilon", 1e-5)))
-    statistics = (
-        build.named.convert(each, _stash_type(node)) for each in (mean, build.apply("div", 1, deviation))
-    )
-    return [y, *(build.unsqueeze(each, range(-len(over), 0)) for each in statistics)]
+
+    def as_output(statistic: SSAValue) -> SSAValue:
+        return build.unsqueeze(build.named.convert(statistic, _stash_type(node)), range(-len(over), 0))
+
+    mean, variance = normalization.moments(build.named, _widen_to_stash_type(node, x), over)
+    inverse_deviation = 1 / sqrt(build.expr(variance) + _epsilon(node))
+    return [y, as_output(mean), as_output(inverse_deviation.value)]
 
 
 @computes("RMSNormalization")
-def rms_normalization(node: Node) -> SSAValue:
-    build, named, f = node.build, node.build.named, node.build.named.apply
-    x = _stashed(node, node[0])
-    power = named.mean(f("mul", x, x), _from_axis(x, node.integer("axis", -1)))
-    y = f("mul", x, f("div", 1, f("sqrt", f("add", power, node.number("epsilon", 1e-5)))))
-    return build.apply("mul", named.cast(y, dtype_of(node[1])), build.fit_to_broadcast(node[1], x))
+def rms_normalization(node: Node) -> Expr:
+    build = node.build
+    named = build.named
+    scale = node[1]
+    x = named.expr(_widen_to_stash_type(node, node[0]))
+    over = _axes_from(x.value, node.integer("axis", -1))
+    mean_square = named.expr(named.mean((x * x).value, over))
+    y = x * (1 / sqrt(mean_square + _epsilon(node)))
+    # The statistics broadcast by name, but the scale broadcasts by position.
+    return build.expr(y.value).cast(dtype_of(scale)) * build.fit_to_broadcast(scale, x.value)
 
 
 @computes("InstanceNormalization")
-def instance_normalization(node: Node) -> SSAValue:
+def instance_normalization(node: Node) -> Expr:
     x = node[0]
-    y = node.build.apply("mul", _normalized(node, x, _from_axis(x, 2)), per_channel(node, 1, x))
-    return node.build.apply("add", y, per_channel(node, 2, y))
+    y = _standardize(node, x, _axes_from(x, 2))
+    return y * per_channel(node, 1, x) + per_channel(node, 2, x)
 
 
 @computes("GroupNormalization")
 def group_normalization(node: Node) -> SSAValue:
-    build, x, groups = node.build, node[0], node.integer("num_groups")
+    build = node.build
+    x = node[0]
+    groups = node.integer("num_groups")
     check_channels(x)
-    batch, channels, *rest = shape_of(x)
-    in_group = divide_exactly(
-        build, channels, groups, f"cannot divide {channels} channels into {groups} groups"
-    )
-    grouped = build.reshape(x, [batch, groups, in_group, *rest])
-    y = _normalized(node, grouped, _from_axis(grouped, 2))
+    batch, channels, *spatial = shape_of(x)
+    message = f"cannot divide {channels} channels into {groups} groups"
+    channels_per_group = divide_exactly(build, channels, groups, message)
+    grouped = build.reshape(x, [batch, groups, channels_per_group, *spatial])
+    y = _standardize(node, grouped, _axes_from(grouped, 2))
     if node.opset >= 21:  # Before that, a scale and a bias belong to a whole group.
-        y = build.reshape(y, shape_of(x))
-    y = build.apply("add", build.apply("mul", y, per_channel(node, 1, y)), per_channel(node, 2, y))
-    return build.reshape(y, shape_of(x))
+        y = y.wrap(build.reshape(y.value, shape_of(x)))
+    y = y * per_channel(node, 1, y.value) + per_channel(node, 2, y.value)
+    return build.reshape(y.value, shape_of(x))
 
 
 @computes("MeanVarianceNormalization")
-def mean_variance_normalization(node: Node) -> SSAValue:
-    """The older bodies subtract the squared mean from the mean square, which cancels."""
-    named, f, x = node.build.named, node.build.named.apply, node[0]
+def mean_variance_normalization(node: Node) -> Expr:
+    """Return `(x - mean) / (sqrt(variance) + epsilon)`.
+
+    ONNX's older function bodies take the variance as `E[x²] - E[x]²`, which cancels, so they are not used.
+    """
+    named = node.build.named
+    x = node[0]
     over = node.build.distinct_axes_at(x, node.integers("axes", [0, 2, 3])) or names_of(x)
     mean, variance = normalization.moments(named, x, over)
-    deviation = f("add", f("sqrt", variance), node.number("epsilon", 1e-9))
-    return f("div", f("sub", x, mean), deviation)
+    deviation = sqrt(named.expr(variance)) + node.number("epsilon", 1e-9)
+    return (named.expr(x) - mean) / deviation
 
 
 @computes("LpNormalization")
-def lp_normalization(node: Node) -> SSAValue:
-    named, f, p = node.build.named, node.build.named.apply, node.integer("p", 2)
+def lp_normalization(node: Node) -> Expr:
+    """Divide the input by its L1 or L2 norm along an axis. A vector of zeros stays as it is."""
+    named = node.build.named
+    p = node.integer("p", 2)
     if p not in (1, 2):
         raise Invalid(f"p must be 1 or 2, but is {p}")
-    x = node[0]
-    over = node.build.axes_at(x, [node.integer("axis", -1)])
-    total = named.reduce("sum", f("abs", x) if p == 1 else f("mul", x, x), over)
-    total = f("where", f("equal", total, 0), float("inf"), total)  # So that the result is 0.
-    return f("div", x, total if p == 1 else f("sqrt", total))
+    x = named.expr(node[0])
+    over = node.build.axes_at(x.value, [node.integer("axis", -1)])
+    terms = abs(x) if p == 1 else x * x
+    total = named.expr(named.reduce("sum", terms.value, over))
+    total = where(total == 0, math.inf, total)  # Dividing by infinity gives 0, and not NaN.
+    norm = total if p == 1 else sqrt(total)
+    return x / norm
 
 
 @computes("BatchNormalization")
-def batch_normalization(node: Node) -> list[SSAValue]:
-    build, apply, x = node.build, node.build.apply, node[0]
-    has_more_outputs, is_spatial = any(node.proto.output[1:]), node.flag("spatial", True)
+def batch_normalization(node: Node) -> Sequence[Expr | SSAValue]:
+    """Return the normalized input and, in training, the updated running mean and variance."""
+    build = node.build
+    x = node[0]
+    dtype = dtype_of(x)
+    has_more_outputs = any(node.proto.output[1:])
+    is_spatial = node.flag("spatial", True)  # Without it, each position has parameters of its own.
     is_training = node.flag("training_mode") if node.opset >= 14 else has_more_outputs
     if has_more_outputs and not is_training:
         raise Invalid("it gives the running mean and variance only with training_mode=1")
 
-    def parameter(position: int) -> SSAValue:
-        return (
-            per_channel(node, position, x) if is_spatial else build.reshape(node[position], shape_of(x)[1:])
-        )
+    def parameter(position: int) -> Expr:
+        if is_spatial:
+            return build.expr(per_channel(node, position, x))
+        return build.expr(build.reshape(node[position], shape_of(x)[1:]))
 
-    scale, bias = (build.named.cast(parameter(i), dtype_of(x)) for i in (1, 2))
-    stored = [apply("stop_gradient", parameter(i)) for i in (3, 4)]  # Measured, not trained.
+    scale = parameter(1).cast(dtype).value
+    bias = parameter(2).cast(dtype).value
+    # The running statistics are measured, and not trained.
+    running_mean = stop_gradient(parameter(3))
+    running_variance = stop_gradient(parameter(4))
     if not is_training:
-        mean, variance = (build.named.cast(each, dtype_of(x)) for each in stored)
-        return [normalization.batch_norm(build, x, mean, variance, scale, bias, node.number("epsilon", 1e-5))]
-    over = [*names_of(x)[:1], *(names_of(x)[2:] if is_spatial else ())]
-    y = apply("add", apply("mul", _normalized(node, x, over), scale), bias)
-    momentum, running = node.number("momentum", 0.9), []
-    for given, old, new in zip(
-        (node[3], node[4]), stored, normalization.moments(build.named, x, over), strict=True
-    ):
-        kept = apply("mul", build.named.cast(old, dtype_of(new)), momentum)
-        blend = apply("add", kept, apply("mul", build.reshape(new, shape_of(old)), 1 - momentum))
-        running.append(build.reshape(build.named.cast(blend, dtype_of(old)), shape_of(given)))
-    # Opsets before 14 do not say what `saved_mean` and `saved_var` hold, and engines differ.
-    return [y, *running]
+        mean = running_mean.cast(dtype).value
+        variance = running_variance.cast(dtype).value
+        return [normalization.batch_norm(build, x, mean, variance, scale, bias, _epsilon(node))]
+
+    over = list(names_of(x)[:1])
+    if is_spatial:
+        over += names_of(x)[2:]
+    y = _standardize(node, x, over) * scale + bias
+    mean, variance = normalization.moments(build.named, x, over)
+    new_mean = build.reshape(_moving_average(node, running_mean, mean), shape_of(node[3]))
+    new_variance = build.reshape(_moving_average(node, running_variance, variance), shape_of(node[4]))
+    # Opsets before 14 also have `saved_mean` and `saved_var`, but do not define them, and runtimes differ.
+    return [y, new_mean, new_variance]
+
+
+def _moving_average(node: Node, running: Expr, current: SSAValue) -> SSAValue:
+    """Blend a running statistic with the current batch's, by the node's `momentum`."""
+    momentum = node.number("momentum", 0.9)
+    kept = running.cast(dtype_of(current)) * momentum
+    added = running.wrap(node.build.reshape(current, shape_of(running.value))) * (1 - momentum)
+    return (kept + added).cast(running.dtype).value
 
 
 @computes("LRN")
 def local_response_normalization(node: Node) -> SSAValue:
-    x, size = node[0], node.integer("size")
+    x = node[0]
+    size = node.integer("size")
     check_channels(x)
     if size < 1:
         raise Invalid(f"size must be at least 1, but is {size}")
-    bias, alpha, beta = node.number("bias", 1), node.number("alpha", 1e-4), node.number("beta", 0.75)
-    return normalization.local_response(node.build.named, x, names_of(x)[1], size, bias, alpha / size, beta)
+    bias = node.number("bias", 1)
+    alpha = node.number("alpha", 1e-4)
+    beta = node.number("beta", 0.75)
+    channel_axis = names_of(x)[1]
+    return normalization.local_response(node.build.named, x, channel_axis, size, bias, alpha / size, beta)

@@ -1,9 +1,10 @@
-"""ONNX's reductions, whole and running."""
+"""ONNX's reductions, the operators that locate a maximum or a minimum, and cumulative sums and products."""
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.operators import log, sqrt
 from ngraph.dialects.symbolic.lengths import product
-from ngraph.dialects.tensor_axes import type_of
+from ngraph.dialects.tensor_axes import Expr, type_of
 from ngraph.frontends.onnx.node import Node, computes
 from ngraph.frontends.positional import cumulative, dtype_of, normalize_axis, shape_of
 from ngraph.frontends.positional.ranking import arg_extreme
@@ -11,55 +12,90 @@ from ngraph.support.dtypes import F64, kind_of
 
 
 def _reduced_axes(node: Node) -> list[int]:
-    every = [] if node.flag("noop_with_empty_axes") else range(len(shape_of(node[0])))
-    return node.listed(1, "axes", []) or list(every)
+    """Return the axes to reduce. A node that lists none reduces all, unless `noop_with_empty_axes`."""
+    default = [] if node.flag("noop_with_empty_axes") else range(len(shape_of(node[0])))
+    return node.listed(1, "axes", []) or list(default)
+
+
+def _reduce(node: Node, kind: str, x: Expr) -> Expr:
+    """Reduce x as the node's `axes` and `keepdims` say."""
+    return x.wrap(node.build.reduce(kind, x.value, _reduced_axes(node), node.flag("keepdims", True)))
+
+
+def _float_input(node: Node) -> Expr:
+    """Return the first input as floats, for a root or a logarithm. Integers become f64."""
+    x = node.expr(0)
+    return x if kind_of(x.dtype) == "f" else x.cast(F64)
 
 
 @computes("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "ReduceMean")
-def reduce(node: Node) -> SSAValue:
-    build, x, kind = node.build, node[0], node.proto.op_type.removeprefix("Reduce").lower()
-    return build.reduce(kind, x, _reduced_axes(node), node.flag("keepdims", True))
+def reduce(node: Node) -> Expr:
+    kind = node.proto.op_type.removeprefix("Reduce").lower()
+    return _reduce(node, kind, node.expr(0))
 
 
-@computes("ReduceL1", "ReduceSumSquare", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
-def reduce_terms(node: Node) -> SSAValue:
-    build, kind, dtype = node.build, node.proto.op_type.removeprefix("Reduce"), dtype_of(node[0])
-    positions, keep = _reduced_axes(node), node.flag("keepdims", True)
-    outer = {"L2": "sqrt", "LogSum": "log", "LogSumExp": "log"}.get(kind)
-    x = build.named.cast(node[0], F64 if outer and kind_of(dtype) != "f" else dtype)
-    if kind == "LogSumExp":
-        return build.named.cast(cumulative.log_sum_exp(build, x, positions, keep), dtype)
-    if kind != "LogSum":
-        x = build.apply("abs", x) if kind == "L1" else build.apply("mul", x, x)
-    total = build.reduce("sum", x, positions, keep)
-    return build.named.cast(build.apply(outer, total) if outer else total, dtype)
+@computes("ReduceL1")
+def reduce_l1(node: Node) -> Expr:
+    return _reduce(node, "sum", abs(node.expr(0)))
+
+
+@computes("ReduceSumSquare")
+def reduce_sum_square(node: Node) -> Expr:
+    x = node.expr(0)
+    return _reduce(node, "sum", x * x)
+
+
+@computes("ReduceL2")
+def reduce_l2(node: Node) -> Expr:
+    x = _float_input(node)
+    return sqrt(_reduce(node, "sum", x * x)).cast(dtype_of(node[0]))
+
+
+@computes("ReduceLogSum")
+def reduce_log_sum(node: Node) -> Expr:
+    return log(_reduce(node, "sum", _float_input(node))).cast(dtype_of(node[0]))
+
+
+@computes("ReduceLogSumExp")
+def reduce_log_sum_exp(node: Node) -> SSAValue:
+    positions = _reduced_axes(node)
+    y = cumulative.log_sum_exp(node.build, _float_input(node).value, positions, node.flag("keepdims", True))
+    return node.build.named.cast(y, dtype_of(node[0]))
 
 
 @computes("ArgMax", "ArgMin")
 def arg_max_or_min(node: Node) -> SSAValue:
-    kind, axis = node.proto.op_type.removeprefix("Arg").lower(), node.integer("axis", 0)
-    places = arg_extreme(node.build, kind, node[0], axis, node.flag("select_last_index"))
-    return node.build.unsqueeze(places, [axis]) if node.flag("keepdims", True) else places
+    kind = node.proto.op_type.removeprefix("Arg").lower()
+    axis = node.integer("axis", 0)
+    indices = arg_extreme(node.build, kind, node[0], axis, node.flag("select_last_index"))
+    return node.build.unsqueeze(indices, [axis]) if node.flag("keepdims", True) else indices
 
 
 @computes("Hardmax")
 def hardmax(node: Node) -> SSAValue:
-    build, x, shape = node.build, node[0], shape_of(node[0])
-    axis = normalize_axis(node.integer("axis", -1 if node.opset >= 13 else 1), len(shape))
+    """Return 1 at the first maximum along an axis, and 0 elsewhere."""
+    build = node.build
+    named = build.named
+    x = node[0]
+    shape = shape_of(x)
+    default_axis = -1 if node.opset >= 13 else 1
+    axis = normalize_axis(node.integer("axis", default_axis), len(shape))
     if node.opset < 13:  # All the axes from `axis` onwards count as one.
         x = build.reshape(x, [*shape[:axis], product(shape[axis:])])
-    (along,), named = build.axes_at(x, [axis]), build.named
-    first = named.first_position(x, named.reduce("max", x, [along]), [along])
-    is_first = named.apply("equal", named.position({along: shape_of(x)[axis]}, dtype_of(first)), first)
-    return build.reshape(named.cast(named.broadcast(is_first, type_of(x).lengths), dtype_of(x)), shape)
+
+    (along,) = build.axes_at(x, [axis])
+    argmax = named.first_position(x, named.reduce("max", x, [along]), [along])
+    positions = named.expr(named.position({along: shape_of(x)[axis]}, dtype_of(argmax)))
+    one_hot = named.broadcast((positions == argmax).value, type_of(x).lengths)
+    return build.reshape(named.cast(one_hot, dtype_of(x)), shape)
 
 
 @computes("CumSum", "CumProd")
 def accumulate(node: Node) -> SSAValue:
-    kind, axis = node.proto.op_type.removeprefix("Cum").lower(), node.known_scalar(1)
-    return cumulative.accumulate(
-        node.build, kind, node[0], axis, node.flag("exclusive"), node.flag("reverse")
-    )
+    kind = node.proto.op_type.removeprefix("Cum").lower()
+    axis = node.known_scalar(1)
+    is_exclusive = node.flag("exclusive")
+    return cumulative.accumulate(node.build, kind, node[0], axis, is_exclusive, node.flag("reverse"))
 
 
 @computes("LogCumSumExp")
