@@ -1,9 +1,24 @@
-"""How many inputs TensorFlow's ops take. A translation reads those it needs, and would overlook the rest."""
+"""The number of inputs that each TensorFlow op takes.
+
+A translation reads only the inputs that it needs, so without this check it would overlook any extra ones.
+"""
+
+from typing import NamedTuple
 
 from ngraph.frontends.positional import Invalid
-from ngraph.frontends.tensorflow.graphs import Definition
+from ngraph.frontends.tensorflow.graphs import NodeDef
 
-_BY_COUNT = {
+
+class Arity(NamedTuple):
+    """The inputs that an op takes."""
+
+    singles: int
+    """The number of inputs that are one tensor each."""
+    lists: int = 0
+    """The number of inputs that are lists of tensors. The attribute N is the length of each."""
+
+
+_OPS_BY_INPUT_COUNT = {
     0: """
         Const ControlTrigger HostConst NoOp Placeholder PlaceholderV2 Stack StatelessRandomGetAlg VarHandleOp
         Variable VariableV2 _Arg
@@ -111,19 +126,25 @@ _BY_COUNT = {
     16: "LSTMBlockCellGrad",
     18: "BlockLSTMGrad BlockLSTMGradV2",
 }
-INPUTS = {op: (count, 0) for count, ops in _BY_COUNT.items() for op in ops.split()} | {
-    **dict.fromkeys(("AccumulateNV2", "AddN", "Einsum", "Pack", "ParallelConcat", "ShapeN"), (0, 1)),
-    **dict.fromkeys(("Concat", "ConcatOffset", "ConcatV2"), (1, 1)),
-    **dict.fromkeys(("DynamicStitch", "ParallelDynamicStitch"), (0, 2)),
+ARITIES = {
+    **{op: Arity(count) for count, ops in _OPS_BY_INPUT_COUNT.items() for op in ops.split()},
+    **dict.fromkeys(
+        ("AccumulateNV2", "AddN", "Einsum", "Pack", "ParallelConcat", "ShapeN"), Arity(0, lists=1)
+    ),
+    **dict.fromkeys(("Concat", "ConcatOffset", "ConcatV2"), Arity(1, lists=1)),
+    **dict.fromkeys(("DynamicStitch", "ParallelDynamicStitch"), Arity(0, lists=2)),
 }
-"""The numbers of single inputs, and of lists whose length is the attribute N."""
+"""The arity of each op. An op that is not listed, such as a call, may have any number of inputs."""
 
 
-def check_inputs(node: Definition) -> None:
-    single, lists = INPUTS.get(node.op, (len(node.inputs), 0))
-    if lists and "N" not in node.attributes:
+def check_input_count(node: NodeDef) -> None:
+    """Refuse a node that has more or fewer inputs than its op takes."""
+    arity = ARITIES.get(node.op)
+    if arity is None or (arity.lists and "N" not in node.attributes):
         return
-    if len(node.inputs) != (wanted := single + (lists and lists * node.attributes["N"].i)):
-        raise Invalid(
-            f"it has {len(node.inputs)} inputs, but should have {wanted}{' for its N' * bool(lists)}"
-        )
+    expected = arity.singles
+    if arity.lists:
+        expected += arity.lists * node.attributes["N"].i
+    if len(node.inputs) != expected:
+        reason = " for its N" if arity.lists else ""
+        raise Invalid(f"it has {len(node.inputs)} inputs, but should have {expected}{reason}")

@@ -16,15 +16,16 @@ from ngraph.support.dtypes import F32, FLOATS, HALVES, DType, kind_of
 def translate_in_f32(node: Node, translation: Translation) -> Sequence[Value]:
     """Translate a node with its inputs and variables widened, and round its results to their type, T."""
     float_types = _float_types(node)
-    dtype = next((each for each in float_types if each in HALVES), None)
-    if dtype is None:
-        return translation.results(node)
+    half_type = next((dtype for dtype in float_types if dtype in HALVES), None)
+    if half_type is None:
+        return translation.apply(node)
     if not translation.is_mixed:
-        common_dtype(float_types, FLOATS)  # Widening would hide that they differ.
-    results = list(translation.results(replace(node, widens=True)))
-    for position, y in enumerate(results[:1] if translation.is_mixed else results):
+        common_dtype(float_types, FLOATS)  # This refuses types that differ, which widening would hide.
+    results = list(translation.apply(replace(node, widens=True)))
+    results_of_type_t = results[:1] if translation.is_mixed else results
+    for position, y in enumerate(results_of_type_t):
         if isinstance(y, SSAValue) and dtype_of(y) == F32:
-            results[position] = round_result(node.build.named, y, dtype)
+            results[position] = round_result(node.build.named, y, half_type)
     return results
 
 

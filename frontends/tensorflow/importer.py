@@ -1,21 +1,21 @@
-"""A TensorFlow graph to an axes-level program."""
+"""Importing a TensorFlow graph as a model: choosing its inputs, outputs and variables' initial values."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
 from xdsl.ir import SSAValue
 
 from ngraph.frontends.common.importing import MAX_DEPTH, Draft, Importer, override_shapes
-from ngraph.frontends.common.messages import as_user_error, error_context
+from ngraph.frontends.common.messages import as_user_error
 from ngraph.frontends.positional import Invalid
-from ngraph.frontends.tensorflow.files import PLACEHOLDERS, File
-from ngraph.frontends.tensorflow.graphs import Tensor
+from ngraph.frontends.tensorflow.files import PLACEHOLDER_OPS, File
+from ngraph.frontends.tensorflow.graphs import NodeDef, TensorRef
 from ngraph.frontends.tensorflow.node import writes_variable
-from ngraph.frontends.tensorflow.planning import plan
+from ngraph.frontends.tensorflow.parameters import find_parameters
+from ngraph.frontends.tensorflow.planning import make_plan
 from ngraph.frontends.tensorflow.scope import Scope
-from ngraph.frontends.tensorflow.values import Resource, described
 from ngraph.runtime.devices import Options
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.model import Model
@@ -24,46 +24,63 @@ from ngraph.runtime.weights import Roles
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
 
-_LAYERS = ("BiasAdd", "Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul")
-_READS = ("Identity", "ReadVariableOp", "Switch", "RefSwitch")
-_WITH_SETTINGS = ("BatchNormWithGlobalNormalization", "FakeQuantWithMinMaxVars", "QuantizeAndDequantize")
-"""How the names of the ops start whose second and third inputs are statistics or a range."""
-
 
 def load_graph(
     file: File,
     outputs: Sequence[str] | None,
     shapes: Shapes,
-    own_inputs: Mapping[str, str] | None = None,
-    own_outputs: Mapping[str, str] = {},
+    signature_inputs: Mapping[str, str] | None = None,
+    signature_outputs: Mapping[str, str] = {},
 ) -> Model:
-    """A function names its own inputs and outputs. A GraphDef has its placeholders and its loose ends."""
-    names = outputs or list(own_outputs) or _loose_ends(file)
-    tensors = {name: file.tensor(own_outputs.get(name, name)) for name in names}
-    needed = file.needed(tensor.node for tensor in tensors.values())
-    nodes, shapes = file.graph.nodes, {name.removesuffix(":0"): shape for name, shape in shapes.items()}
-    if own_inputs is None:
-        own_inputs = {
-            node.name: node.name
-            for node in needed
-            if node.op in PLACEHOLDERS or (node.op == "PlaceholderWithDefault" and node.name in shapes)
-        }
-    used = {node.name for node in needed}
-    fed = {name: node for name, node in own_inputs.items() if outputs is None or node in used}
-    specs = [replace(file.declared(nodes[node]), name=name) for name, node in fed.items()]
-    writes = any(map(writes_variable, file.library.within(needed)))
-    first = {name: first_value(file, name, may_be_random=writes) for name in file.variables_among(needed)}
-    return _Graph(file, tensors, override_shapes(specs, shapes), list(fed.values()), first, writes).model()
+    """Import the part of a graph that some outputs need. `outputs` and `shapes` are as for `ng.load`.
+
+    A traced function has a signature, which maps the names of its inputs and outputs to the graph's names.
+    Without one, the inputs are the needed placeholders, and the default outputs are the unused nodes.
+    """
+    output_names = outputs or list(signature_outputs) or _checked_default_outputs(file)
+    tensors = {name: file.find_tensor(signature_outputs.get(name, name)) for name in output_names}
+    needed = file.needed_nodes(tensor.node for tensor in tensors.values())
+
+    shapes = shapes_by_node(shapes)
+    if signature_inputs is None:
+        placeholders = {node.name: node.name for node in needed if _is_fed(node, shapes)}
+    elif outputs is None:
+        placeholders = dict(signature_inputs)  # The function keeps even the arguments that it ignores.
+    else:
+        needed_names = {node.name for node in needed}
+        placeholders = {name: node for name, node in signature_inputs.items() if node in needed_names}
+    specs = [
+        replace(file.declared_spec(file.graph.nodes[node]), name=name) for name, node in placeholders.items()
+    ]
+
+    # Random initial values suit a model that trains. In any other they would pass for trained weights.
+    has_writes = any(writes_variable(node) for node in file.library.walk(needed))
+    initial_values = _initial_values(file, needed, may_be_random=has_writes)
+    inputs = dict(zip(placeholders.values(), override_shapes(specs, shapes), strict=True))
+    return _GraphImporter(file, inputs, tensors, initial_values, has_writes).model()
 
 
-def _loose_ends(file: File) -> list[str]:
-    if not (names := file.ends()):
+def shapes_by_node(shapes: Shapes) -> Shapes:
+    """Return the user's `shapes=` with each tensor's name, such as `x:0`, changed to its node's."""
+    return {name.removesuffix(":0"): shape for name, shape in shapes.items()}
+
+
+def _is_fed(node: NodeDef, shapes: Shapes) -> bool:
+    """Tell whether a node is an input. A placeholder with a default is one only if it is given a shape."""
+    return node.op in PLACEHOLDER_OPS or (node.op == "PlaceholderWithDefault" and node.name in shapes)
+
+
+def _checked_default_outputs(file: File) -> list[str]:
+    """Return a graph's default outputs, or raise if it has none or seems to have lost its end."""
+    names = file.default_outputs()
+    if not names:
         raise ArgumentError(
             f"{file.source} computes nothing that is left unused; name its results with outputs="
         )
-    *_, last = file.graph.nodes.values()
-    is_unused = last.op == "Const" and not any(last.name in n.needs for n in file.graph.nodes.values())
-    if file.may_be_cut and is_unused and last.name not in names:
+    nodes = file.graph.nodes.values()
+    *_, last = nodes
+    ends_in_unused_constant = last.op == "Const" and not any(last.name in node.predecessors for node in nodes)
+    if file.may_be_cut_off and ends_in_unused_constant and last.name not in names:
         raise ArgumentError(
             f"{file.source} seems cut off, since it ends in the unused constant '{last.name}'; "
             "if it is whole, name its results with outputs="
@@ -71,150 +88,135 @@ def _loose_ends(file: File) -> list[str]:
     return names
 
 
-class NoValue(NGraphError):
+# The initial values of variables.
+
+
+class NoInitialValue(NGraphError):
+    """The error for a variable whose initial value cannot be found from the graph."""
+
     def __init__(self, file: File, problem: str) -> None:
         super().__init__(
             f"{file.source}: {problem}; freeze the graph, load its SavedModel, or import it with TFImporter"
         )
 
 
-def first_value(file: File, variable: str, may_be_random: bool = True, depth: int = 0) -> Array:
-    """What it was saved with, or else what its initializer gives."""
-    if variable in file.given:
-        return file.given[variable]
-    if (tensor := file.initializers.get(variable)) is None:
-        raise NoValue(file, f"the graph holds no value for the variable '{variable}'")
-    if not may_be_random and variable in file.restored:
-        raise NoValue(file, f"the trained value of '{variable}' is in a checkpoint, and not in the graph")
+def initial_value(file: File, variable: str, may_be_random: bool = True, depth: int = 0) -> Array:
+    """Return the value that a variable was saved with, or else the one that its initializer computes.
+
+    Unless `may_be_random`, the value must be a trained one: neither random, nor due to be replaced from a
+    checkpoint. `depth` counts the variables whose initializers are waiting for this one.
+    """
+    if variable in file.supplied_values:
+        return file.supplied_values[variable]
+    if variable not in file.initializers:
+        raise NoInitialValue(file, f"the graph holds no value for the variable '{variable}'")
+    if not may_be_random and variable in file.restored_variables:
+        raise NoInitialValue(
+            file, f"the trained value of '{variable}' is in a checkpoint, and not in the graph"
+        )
     if depth == MAX_DEPTH:
-        raise NoValue(file, f"'{variable}' starts from itself, or from a chain of over {MAX_DEPTH} variables")
-    if (key := (variable, may_be_random)) not in file.first_values:
-        file.first_values[key] = fixed_value(file, tensor, may_be_random, depth + 1)
-    return file.first_values[key]
+        raise NoInitialValue(
+            file, f"'{variable}' starts from itself, or from a chain of over {MAX_DEPTH} variables"
+        )
+    key = (variable, may_be_random)
+    if key not in file.cached_initial_values:
+        initializer = file.initializers[variable]
+        file.cached_initial_values[key] = evaluate_tensor(file, initializer, may_be_random, depth + 1)
+    return file.cached_initial_values[key]
 
 
-def fixed_value(file: File, tensor: Tensor, may_be_random: bool = True, depth: int = 0) -> Array:
-    """Of a tensor that needs no input. It is folded as any constant is."""
-    needed = file.needed([tensor.node])
+def _initial_values(
+    file: File, nodes: Iterable[NodeDef], may_be_random: bool, depth: int = 0
+) -> dict[str, Array]:
+    """Return the `initial_value` of each variable among some nodes."""
+    return {name: initial_value(file, name, may_be_random, depth) for name in file.variables_among(nodes)}
+
+
+def evaluate_tensor(file: File, tensor: TensorRef, may_be_random: bool = True, depth: int = 0) -> Array:
+    """Compute a tensor that needs no placeholder, in NumPy. The options are as for `initial_value`."""
+    needed = file.needed_nodes([tensor.node])
     for node in needed:
-        if node.op in PLACEHOLDERS:
-            raise NoValue(file, f"a variable starts from the placeholder '{node.name}'")
-    first = {name: first_value(file, name, may_be_random, depth) for name in file.variables_among(needed)}
-    model = _Graph(file, {str(tensor): tensor}, [], [], first, False).model()
-    if not may_be_random and model.program().takes_call_number:
-        raise NoValue(file, f"the graph holds no trained weights, only random starts such as '{tensor}'")
-    values: Array = Executable(model, "reference", Options(1))()[0]
+        if node.op in PLACEHOLDER_OPS:
+            raise NoInitialValue(file, f"a variable starts from the placeholder '{node.name}'")
+    initial_values = _initial_values(file, needed, may_be_random, depth)
+    model = _GraphImporter(file, {}, {str(tensor): tensor}, initial_values, has_writes=False).model()
+    if not may_be_random and model.program().takes_call_number:  # Only random ops use the call's number.
+        raise NoInitialValue(
+            file, f"the graph holds no trained weights, only random starts such as '{tensor}'"
+        )
+    values: Array = Executable(model, "reference", Options(threads=1))()[0]
     return values
 
 
-def settings_in(file: File) -> set[str]:
-    """The nodes that ops take as running statistics or as the ranges of quantisation."""
-    nodes = file.graph.nodes
-    pending: list[Tensor] = []
-    for node in nodes.values():
-        if node.op.startswith("FusedBatchNorm") and "Grad" not in node.op:
-            pending += node.inputs[3:5]
-        elif node.op.startswith(_WITH_SETTINGS) and "Grad" not in node.op:
-            pending += node.inputs[1:3]
-    found: set[str] = set()
-    while pending:
-        name = pending.pop().node
-        if name not in found and name in nodes and nodes[name].op in _READS:
-            pending += nodes[name].inputs[:1]
-        found.add(name)
-    return found
+# Translation.
 
 
-def _former_variables(file: File) -> set[str]:
-    """The constants that were variables before the graph was frozen. The nodes that read them show which."""
-    nodes = file.graph.nodes
-    return {
-        name
-        for name, node in nodes.items()
-        if node.op == "Const"
-        and name not in file.given
-        and (f"{name}/read" in nodes or f"{name}/Read/ReadVariableOp" in nodes or name.endswith("/resource"))
-    }
+class _GraphImporter(Importer):
+    """The importer of the part of a graph that some tensors need."""
 
-
-class _Graph(Importer):
     def __init__(
         self,
         file: File,
-        tensors: Mapping[str, Tensor],
-        inputs: Sequence[TensorSpec],
-        placeholders: Sequence[str],
-        first: Mapping[str, Array],
-        writes: bool,
+        inputs: Mapping[str, TensorSpec],
+        outputs: Mapping[str, TensorRef],
+        initial_values: Mapping[str, Array],
+        has_writes: bool,
     ) -> None:
-        """Unless it `writes` some variable, all are weights."""
-        self.source, self.inputs, self.variables = file.source, inputs, first if writes else {}
-        self.outputs = [TensorSpec(name, None, None) for name in tensors]
-        self._file, self._tensors, self._placeholders, self._first = file, tensors, placeholders, first
+        """Plan the translation.
+
+        inputs: the model's input for each placeholder that is fed, by the placeholder's name.
+        outputs: the tensor for each of the model's outputs, by the output's name.
+        initial_values: the value of each needed variable.
+        has_writes: whether any needed node writes to a variable. If none does, the variables become weights.
+        """
+        self.source = file.source
+        self.inputs = list(inputs.values())
+        self.outputs = [TensorSpec(name, None, None) for name in outputs]
+        self.variables = initial_values if has_writes else {}
+        self._file = file
+        self._placeholders = list(inputs)
+        self._output_tensors = list(outputs.values())
+        self._initial_values = initial_values
         with as_user_error(file.source):
-            self._plan = plan(file.graph, [tensor.node for tensor in tensors.values()])
+            self._plan = make_plan(file.graph, [tensor.node for tensor in self._output_tensors])
 
     def roles(self, keys: Set[str]) -> Roles:
-        """Only variables are parameters, or in a frozen graph the constants that were variables."""
         if not keys:
             return Roles()
-        file = self._file
-        parameters = {*self._first, *_former_variables(file)}
-        if not parameters:  # Nothing shows which they were.
-            parameters = set(keys) - file.given.keys()
-        elif not self._first:  # Tools that simplify a frozen graph remove some of the reads.
-            layers = (node for node in file.graph.nodes.values() if node.op in _LAYERS)
-            parameters.update(weight.node for node in layers for weight in node.inputs[1:])
-        return Roles(frozen=frozenset(keys - (parameters - settings_in(file))))
+        parameters = find_parameters(self._file, keys, self._initial_values.keys())
+        return Roles(frozen=frozenset(keys - parameters))
 
     def results(self, draft: Draft) -> list[SSAValue | None]:
-        fed = dict(zip(self._placeholders, draft.inputs.values(), strict=True))
-        outside = _Arguments(draft, {n: x for n, x in fed.items() if isinstance(x, SSAValue)}, self._first)
-        scope = Scope(draft.build, self._file, outside, self._file.graph)
+        pairs = zip(self._placeholders, draft.inputs.values(), strict=True)
+        fed = {name: x for name, x in pairs if isinstance(x, SSAValue)}
+        scope = Scope(
+            draft.build, self._file, _DraftValues(draft, fed, self._initial_values), self._file.graph
+        )
         scope.run(self._plan)
-        results = [fetched(scope, tensor) for tensor in self._tensors.values()]
-        draft.variables |= {r.name: scope.read(r) for r in scope.written if r.name in draft.variables}
+        results = [scope.fetch(tensor) for tensor in self._output_tensors]
+        for resource in scope.written:
+            if resource.name in draft.variables:
+                draft.variables[resource.name] = scope.read(resource)
         return results
 
 
 @dataclass(frozen=True)
-class _Arguments:
+class _DraftValues:
+    """The `ExternalValues` of a model, which are its function's arguments and its weights."""
+
     draft: Draft
-    inputs: Mapping[str, SSAValue]
-    weights: Mapping[str, Array]
+    fed: Mapping[str, SSAValue]
+    initial_values: Mapping[str, Array]
 
-    def fed(self, placeholder: str) -> SSAValue | None:
-        return self.inputs.get(placeholder)
+    def placeholder(self, name: str) -> SSAValue | None:
+        return self.fed.get(name)
 
-    def first(self, variable: str) -> SSAValue:
-        if variable not in self.weights:
-            raise Invalid(f"the variable '{variable}' is made inside a function, and has no value")
-        return self.draft.variables.get(variable) or self.draft.build.constant(
-            self.weights[variable], variable, is_parameter=True
-        )
+    def variable(self, name: str) -> SSAValue:
+        if name not in self.initial_values:
+            raise Invalid(f"the variable '{name}' is made inside a function, and has no value")
+        if name in self.draft.variables:
+            return self.draft.variables[name]
+        return self.draft.build.constant(self.initial_values[name], name, is_parameter=True)
 
     def call_number(self) -> SSAValue:
         return self.draft.call_number
-
-
-def fetched(scope: Scope, tensor: Tensor) -> SSAValue | None:
-    """None for a node that has no outputs, such as a training step. A variable gives its value."""
-    node = scope.graph.nodes[tensor.node]
-    if not tensor.position and (not scope.values[node.name] or _writes_by_handle(scope, tensor)):
-        return None
-    with error_context(f"'{tensor}'"):
-        value = scope.read_through(scope[tensor])
-        value = scope.read(value) if isinstance(value, Resource) and value.is_variable else value
-        if not isinstance(value, SSAValue):
-            raise Invalid(f"it is {described(value)}, which cannot be a result")
-    return value
-
-
-def _writes_by_handle(scope: Scope, tensor: Tensor) -> bool:
-    """Such an op shares its translation with a TensorFlow 1 twin, which gives the variable."""
-    value = scope[tensor]
-    return (
-        writes_variable(scope.graph.nodes[tensor.node])
-        and isinstance(value, Resource)
-        and not value.is_reference
-    )

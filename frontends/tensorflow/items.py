@@ -1,11 +1,15 @@
-"""Reading and writing the items of a list."""
+"""Reading and writing the items of a list of tensors. Each write returns a new list.
+
+A parameter `item_shape` is the shape that the op declares for the items, or None if it declares none. It is
+used only if the list does not know its items' shape yet.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
-from ngraph.dialects.operators import maximum
+from ngraph.dialects.operators import maximum, where
 from ngraph.dialects.symbolic.lengths import Length
 from ngraph.frontends.positional import (
     Integer,
@@ -20,144 +24,210 @@ from ngraph.frontends.positional import (
 )
 from ngraph.frontends.positional.partial_evaluator import MAX_SYMBOLIC
 from ngraph.frontends.positional.scattering import scatter
-from ngraph.frontends.tensorflow.values import UNKNOWN, Items
+from ngraph.frontends.tensorflow.values import ANY_VALUE, Items
 from ngraph.support.dtypes import I32, I64
 
+# Whole lists.
 
-def rows_of(x: SSAValue) -> Length:
+
+def first_length(x: SSAValue) -> Length:
+    """Return the length of a tensor's first axis, along which it is divided into items."""
     if not shape_of(x):
         raise Invalid("a scalar cannot be divided into items")
     return shape_of(x)[0]
 
 
-def _places(build: PositionalBuilder, indices: SSAValue, count: Length) -> SSAValue:
-    """A negative one is made one that is out of range, or it would count from the end."""
-    places = build.named.cast(indices, I64)
-    return build.apply("where", build.apply("less", places, 0), build.evaluator.tensor(count), places)
-
-
-def as_tensor(build: PositionalBuilder, items: Items, shape: Sequence[Length] | None) -> SSAValue:
-    if items.stacked is None and shape is None and not items.apart:
+def as_tensor(build: PositionalBuilder, items: Items, item_shape: Sequence[Length] | None) -> SSAValue:
+    """Return a list's items, stacked along a new first axis."""
+    if items.stacked is None and not items.apart and item_shape is None:
         raise Invalid("it reads a list before anything has told the shape of its items")
-    return items.tensor(build, shape or ())
+    return items.stacked_or_zeros(build, item_shape or ())
 
 
-def _fixed_place(build: PositionalBuilder, items: Items, index: SSAValue) -> int | None:
-    place = None if shape_of(index) else build.evaluator.value_of(index)
-    return (
-        int(place)
-        if place is not None and isinstance(items.count, int) and 0 <= place < items.count
-        else None
-    )
+def replace_items(build: PositionalBuilder, items: Items, tensors: Sequence[SSAValue]) -> Items:
+    """Return a list like `items` that holds some tensors. They are stacked, unless their shapes differ."""
+    if _seem_to_share_shape(build, tensors):
+        return replace(items, count=len(tensors), stacked=build.stack(tensors, 0), apart=())
+    return replace(items, count=len(tensors), stacked=None, apart=tuple(tensors))
 
 
-def items_at(
-    build: PositionalBuilder, items: Items, indices: SSAValue, shape: Sequence[Length] | None
-) -> SSAValue:
-    if items.apart and (place := _fixed_place(build, items, indices)) is not None:
-        return items.apart[place]
-    return build.gather(as_tensor(build, items, shape), [_places(build, indices, items.count)], 0)
+def _seem_to_share_shape(build: PositionalBuilder, tensors: Sequence[SSAValue]) -> bool:
+    """Tell whether there are tensors, and their shapes are likely to be equal in every call."""
+    shapes = [shape_of(x) for x in tensors]
+    ranks = {len(shape) for shape in shapes}
+    if len(ranks) != 1:
+        return False
+    for first, *others in zip(*shapes, strict=True):
+        if not all(build.evaluator.likely_equal(first, other) for other in others):
+            return False
+    return True
 
 
-def _matching(
-    build: PositionalBuilder, items: Items, x: SSAValue, leading: Sequence[Length]
-) -> tuple[SSAValue, SSAValue]:
-    """The items as one tensor, and x, which has some leading axes and then the shape of an item."""
-    own = shape_of(x)[len(leading) :]
-    table = items.tensor(build, own)
-    shape = [*leading, *shape_of(table)[1:]]
-    message = (
-        f"the items of a list must have one shape, "
-        f"not {format_shape(shape_of(table)[1:])} and {format_shape(own)}"
-    )
-    if len(shape) != len(shape_of(x)):
-        raise Invalid(message)
-    if dtype_of(x) != items.dtype:
-        raise Invalid(f"a list of {items.dtype} cannot hold {dtype_of(x)}")
-    return table, build.fit(x, shape, message)
-
-
-def resized(build: PositionalBuilder, items: Items, count: Integer) -> Items:
+def resize_list(build: PositionalBuilder, items: Items, count: Integer) -> Items:
+    """Return a list cut to `count` items, or padded to that many with zeros."""
     length = build.evaluator.length(count)
     build.evaluator.require(length, "a list cannot have a negative length")
     if items.apart and length != items.count:
+        new_count = as_static(length)
+        kept = items.apart[:new_count]
         zeros = build.full(shape_of(items.apart[-1]), 0, items.dtype)
-        return listed(build, items, [*items.apart, *[zeros] * as_static(length)][: as_static(length)])
+        padding = [zeros] * (new_count - len(kept))
+        return replace_items(build, items, [*kept, *padding])
     if items.stacked is None:
-        return replace(items, count=length, vectors=UNKNOWN)
+        return replace(items, count=length, possible_values=ANY_VALUE)
     return items.holding(build.named.embed(items.stacked, names_of(items.stacked)[0], 0, length))
 
 
-def listed(build: PositionalBuilder, like: Items, tensors: Sequence[SSAValue]) -> Items:
-    """Stacked, unless their shapes are seen to differ."""
-    shapes = [*map(shape_of, tensors)]
-    alike = len(set(map(len, shapes))) == 1 and all(
-        build.evaluator.likely_equal(lengths[0], n) for lengths in zip(*shapes, strict=True) for n in lengths
-    )
-    stacked = build.stack(tensors, 0) if alike else None
-    return replace(like, count=len(tensors), stacked=stacked, apart=() if alike else tuple(tensors))
+def concat_items(
+    build: PositionalBuilder, items: Items, item_shape: Sequence[Length] | None
+) -> tuple[SSAValue, SSAValue]:
+    """Return the items concatenated along their first axes, and a vector of those axes' lengths."""
+    if items.apart:
+        joined = build.concat(items.apart, 0)
+        return joined, build.vector([first_length(item) for item in items.apart])
+    stacked = as_tensor(build, items, item_shape)
+    if len(shape_of(stacked)) == 1:
+        raise Invalid("scalars cannot be joined")
+    count, rows, *other_lengths = shape_of(stacked)
+    joined = build.reshape(stacked, [count * rows, *other_lengths])
+    return joined, build.expand(build.evaluator.tensor(rows), [count])
 
 
-def with_items(
-    build: PositionalBuilder, items: Items, indices: SSAValue, x: SSAValue, kind: str = "last"
+# Access by index.
+
+
+def selects_all_in_order(build: PositionalBuilder, indices: SSAValue, count: Length) -> bool:
+    """Tell whether some indices are the constant vector 0, 1, ..., count - 1."""
+    if shape_of(indices) != (count,):
+        return False
+    values = build.evaluator.value_of(indices)
+    return values is not None and values.tolist() == list(range(len(values)))
+
+
+def _without_wraparound(build: PositionalBuilder, indices: SSAValue, count: Length) -> SSAValue:
+    """Replace each negative index by `count`, so that it is out of range and does not count from the end."""
+    wide = build.expr(indices).cast(I64)
+    return where(wide < 0, build.evaluator.tensor(count), wide).value
+
+
+def _constant_index(build: PositionalBuilder, items: Items, index: SSAValue) -> int | None:
+    """Return an index as a number, or None unless it is a constant scalar that is known to be in range."""
+    if shape_of(index):
+        return None
+    value = build.evaluator.value_of(index)
+    if value is None or not isinstance(items.count, int) or not 0 <= value < items.count:
+        return None
+    return int(value)
+
+
+def get_items(
+    build: PositionalBuilder, items: Items, indices: SSAValue, item_shape: Sequence[Length] | None
+) -> SSAValue:
+    """Return the items at some indices. The result has the indices' axes, and then an item's."""
+    if items.apart:
+        index = _constant_index(build, items, indices)
+        if index is not None:
+            return items.apart[index]
+    stacked = as_tensor(build, items, item_shape)
+    return build.gather(stacked, [_without_wraparound(build, indices, items.count)], 0)
+
+
+def set_items(
+    build: PositionalBuilder, items: Items, indices: SSAValue, updates: SSAValue, accumulate: bool = False
 ) -> Items:
-    if items.grows:
-        (last,) = build.evaluator.integers(
-            build.reduce("max", indices, range(len(shape_of(indices))), keep=False)
-        )
-        items = resized(build, items, maximum(build.evaluator.expr(last) + 1, items.count).value)
-    differs = items.apart or (items.stacked and shape_of(items.stacked)[1:] != shape_of(x))
-    if differs and kind == "last" and (place := _fixed_place(build, items, indices)) is not None:
-        table = items.stacked
-        apart = (
-            [build.named.item(table, names_of(table)[0], i) for i in range(as_static(items.count))]
-            if table
-            else [*items.apart]
-        )
-        apart[place] = x
-        return listed(build, items, apart)
-    table, x = _matching(build, items, x, shape_of(indices))
-    along, *rest = names_of(table)
-    if is_every_place(build, indices, items.count):
-        return items.holding(x if kind == "last" else build.apply("add", table, x))
-    own = fresh_names(len(shape_of(indices)), names_of(table))
-    places = build.rename(_places(build, indices, items.count), own)
-    return items.holding(scatter(build.named, kind, table, build.rename(x, [*own, *rest]), {along: places}))
+    """Return a list with the items at some indices replaced by `updates`, or added to if `accumulate`."""
+    if items.can_grow:
+        items = _grow_to_include(build, items, indices)
+
+    # An item of a new shape can be set only at a constant index, and the items are then kept apart.
+    has_other_shape = items.stacked is not None and shape_of(items.stacked)[1:] != shape_of(updates)
+    if (items.apart or has_other_shape) and not accumulate:
+        index = _constant_index(build, items, indices)
+        if index is not None:
+            tensors = _separate_items(build, items)
+            tensors[index] = updates
+            return replace_items(build, items, tensors)
+
+    stacked, updates = _match_item_type(build, items, updates, shape_of(indices))
+    if selects_all_in_order(build, indices, items.count):
+        if accumulate:
+            return items.holding((build.expr(stacked) + updates).value)
+        return items.holding(updates)
+
+    list_axis, *item_axes = names_of(stacked)
+    index_axes = fresh_names(len(shape_of(indices)), names_of(stacked))
+    indices = build.rename(_without_wraparound(build, indices, items.count), index_axes)
+    updates = build.rename(updates, [*index_axes, *item_axes])
+    kind = "sum" if accumulate else "last"
+    return items.holding(scatter(build.named, kind, stacked, updates, {list_axis: indices}))
 
 
-def is_every_place(build: PositionalBuilder, indices: SSAValue, count: Length) -> bool:
-    known = build.evaluator.value_of(indices) if shape_of(indices) == (count,) else None
-    return known is not None and known.tolist() == list(range(len(known)))
+def _grow_to_include(build: PositionalBuilder, items: Items, indices: SSAValue) -> Items:
+    """Return a list padded with zeros, as far as is needed for some indices to be in range."""
+    evaluator = build.evaluator
+    all_axes = range(len(shape_of(indices)))
+    (largest,) = evaluator.integers(build.reduce("max", indices, all_axes, keep=False))
+    return resize_list(build, items, maximum(evaluator.expr(largest) + 1, items.count).value)
 
 
-def pushed(build: PositionalBuilder, items: Items, x: SSAValue) -> Items:
-    table = build.concat(_matching(build, items, build.unsqueeze(x, [0]), [1]), 0)
-    return items.holding(table, items.vectors | {_vector(build, x)})
+def _separate_items(build: PositionalBuilder, items: Items) -> list[SSAValue]:
+    """Return a tensor for each item of a list whose count is constant."""
+    if items.stacked is None:
+        return list(items.apart)
+    list_axis = names_of(items.stacked)[0]
+    return [build.named.item(items.stacked, list_axis, i) for i in range(as_static(items.count))]
 
 
-def _vector(build: PositionalBuilder, x: SSAValue) -> tuple[Length, ...] | None:
-    if dtype_of(x) not in (I32, I64) or shape_of(x) not in [(rank,) for rank in range(MAX_SYMBOLIC)]:
+def _match_item_type(
+    build: PositionalBuilder, items: Items, updates: SSAValue, leading_shape: Sequence[Length]
+) -> tuple[SSAValue, SSAValue]:
+    """Return a list's stacked items, and `updates` fitted to `leading_shape` followed by an item's shape."""
+    new_item_shape = shape_of(updates)[len(leading_shape) :]
+    stacked = items.stacked_or_zeros(build, new_item_shape)
+    item_shape = shape_of(stacked)[1:]
+    message = (
+        f"the items of a list must have one shape, "
+        f"not {format_shape(item_shape)} and {format_shape(new_item_shape)}"
+    )
+    expected = [*leading_shape, *item_shape]
+    if len(expected) != len(shape_of(updates)):
+        raise Invalid(message)
+    if dtype_of(updates) != items.dtype:
+        raise Invalid(f"a list of {items.dtype} cannot hold {dtype_of(updates)}")
+    return stacked, build.fit(updates, expected, message)
+
+
+# Access at the end.
+
+
+def push_item(build: PositionalBuilder, items: Items, x: SSAValue) -> Items:
+    """Return a list with one more item at its end."""
+    stacked, row = _match_item_type(build, items, build.unsqueeze(x, [0]), [1])
+    longer = build.concat([stacked, row], 0)
+    return items.holding(longer, items.possible_values | {_as_known_lengths(build, x)})
+
+
+def _as_known_lengths(build: PositionalBuilder, x: SSAValue) -> tuple[Length, ...] | None:
+    """Return the elements of a short vector of constants and symbolic lengths, or None for another tensor."""
+    if dtype_of(x) not in (I32, I64) or len(shape_of(x)) != 1:
+        return None
+    (count,) = shape_of(x)
+    if not isinstance(count, int) or count >= MAX_SYMBOLIC:
         return None
     lengths = tuple(n for n in build.evaluator.integers(x) if not isinstance(n, SSAValue))
-    return lengths if (len(lengths),) == shape_of(x) else None
+    return lengths if len(lengths) == count else None
 
 
-def popped(build: PositionalBuilder, items: Items, shape: Sequence[Length] | None) -> tuple[Items, SSAValue]:
+def pop_item(
+    build: PositionalBuilder, items: Items, item_shape: Sequence[Length] | None
+) -> tuple[Items, SSAValue]:
+    """Return a list without its last item, and that item."""
     build.evaluator.require(items.count - 1, "cannot take an item from an empty list")
-    rest, last = build.split(as_tensor(build, items, shape), 0, [items.count - 1, 1])
-    vector = next(iter(items.vectors)) if len(items.vectors) == 1 else None
-    item = build.squeeze(last, [0]) if vector is None else build.named.cast(build.vector(vector), items.dtype)
-    return items.holding(rest, items.vectors), item
-
-
-def joined(build: PositionalBuilder, items: Items, shape: Sequence[Length] | None) -> list[SSAValue]:
-    """The items end to end, and the length of each."""
-    if items.apart:
-        return [build.concat(items.apart, 0), build.vector([*map(rows_of, items.apart)])]
-    count, *item = shape_of(table := as_tensor(build, items, shape))
-    if not item:
-        raise Invalid("scalars cannot be joined")
-    return [
-        build.reshape(table, [count * item[0], *item[1:]]),
-        build.expand(build.evaluator.tensor(item[0]), [count]),
-    ]
+    rest, last = build.split(as_tensor(build, items, item_shape), 0, [items.count - 1, 1])
+    only_value = next(iter(items.possible_values)) if len(items.possible_values) == 1 else None
+    if only_value is None:
+        item = build.squeeze(last, [0])
+    else:
+        # Every item is this vector of lengths. Building it afresh keeps it known to the partial evaluator.
+        item = build.named.cast(build.vector(only_value), items.dtype)
+    return items.holding(rest, items.possible_values), item

@@ -1,4 +1,11 @@
-"""One TensorFlow node as its translation sees it, and the table of translations."""
+"""A TensorFlow node as its translation sees it, and the table of translations.
+
+A translation is a function from a `Node` to its results, which a decorator registers for some ops:
+
+    @translates("ExpandDims")
+    def expand_dims(node: Node) -> SSAValue:
+        return node.build.unsqueeze(node[0], [node.axis(1)])
+"""
 
 from __future__ import annotations
 
@@ -24,9 +31,9 @@ from ngraph.frontends.positional import (
 from ngraph.frontends.positional.checking import expect_scalar, one_of
 from ngraph.frontends.positional.partial_evaluator import MAX_LISTED
 from ngraph.frontends.positional.values import unwrap_results
-from ngraph.frontends.tensorflow.graphs import Definition
-from ngraph.frontends.tensorflow.messages import read_attribute
-from ngraph.frontends.tensorflow.values import Resource, Value, described
+from ngraph.frontends.tensorflow.graphs import NodeDef
+from ngraph.frontends.tensorflow.protos import read_attribute
+from ngraph.frontends.tensorflow.values import Resource, Value, describe_kind
 from ngraph.support.dtypes import Array, DType, kind_of
 
 if TYPE_CHECKING:
@@ -37,13 +44,17 @@ _Kind = TypeVar("_Kind")
 
 @dataclass(frozen=True)
 class Node:
-    """A file may leave out an attribute that has its default value, so each translation gives that."""
+    """A node and the values of its inputs. Its methods read and check an input or an attribute.
 
-    definition: Definition
+    Inputs are taken by position, and attributes by name. A file may leave out an attribute that has its
+    default value, so each translation supplies the default. An attribute without one is required.
+    """
+
+    definition: NodeDef
     inputs: Sequence[Value]
     scope: Scope
     widens: bool = False
-    """Whether its 16-bit floats are read as f32, and rounded when they are written to a variable."""
+    """Whether 16-bit floats are read as f32, and rounded again when they are written to a variable."""
 
     @property
     def op(self) -> str:
@@ -53,24 +64,27 @@ class Node:
     def build(self) -> PositionalBuilder:
         return self.scope.build
 
-    # Tensors.
+    # Inputs.
 
     def value(self, position: int) -> Value:
-        """An input of any kind. A TensorFlow 1 variable is read."""
+        """Return an input of any kind. A TensorFlow 1 variable gives its content."""
         if not -len(self.inputs) <= position < len(self.inputs):
             raise Invalid(f"input {position} is missing")
-        value = self.scope.read_through(self.inputs[position])
-        return self._widened(value) if isinstance(value, SSAValue) else value
+        value = self.scope.dereference(self.inputs[position])
+        return self._widen(value) if isinstance(value, SSAValue) else value
 
-    def _widened(self, x: SSAValue) -> SSAValue:
+    def _widen(self, x: SSAValue) -> SSAValue:
         return self.build.named.widen(x) if self.widens else x
 
     def input(self, position: int, kind: type[_Kind], what: str) -> _Kind:
-        if not isinstance(value := self.value(position), kind):
-            raise Invalid(f"input {position} must be {what}, but is {described(value)}")
+        """Return an input that must be an instance of `kind`, which an error message calls `what`."""
+        value = self.value(position)
+        if not isinstance(value, kind):
+            raise Invalid(f"input {position} must be {what}, but is {describe_kind(value)}")
         return value
 
     def __getitem__(self, position: int) -> SSAValue:
+        """Return an input that must be a tensor."""
         return self.input(position, SSAValue, "a tensor of numbers")  # type: ignore[type-abstract]
 
     def expr(self, position: int) -> Expr:
@@ -79,57 +93,72 @@ class Node:
 
     @property
     def tensors(self) -> list[SSAValue]:
-        """All its inputs, of which there is at least one."""
-        return [self[position] for position in range(max(len(self.inputs), 1))]
+        """All the inputs, which must be one or more tensors."""
+        if not self.inputs:
+            raise Invalid("input 0 is missing")
+        return [self[position] for position in range(len(self.inputs))]
 
     def scalar(self, position: int) -> SSAValue:
+        """Return an input that must have one element, as a scalar."""
         return expect_scalar(self.build, self[position], f"input {position}")
 
     def indices(self, position: int) -> SSAValue:
-        if kind_of(dtype := dtype_of(self[position])) not in "iu":
-            raise Invalid(f"input {position} must hold integers, not {dtype}")
-        return self[position]
+        """Return an input that must be a tensor of integers."""
+        x = self[position]
+        if kind_of(dtype_of(x)) not in "iu":
+            raise Invalid(f"input {position} must hold integers, not {dtype_of(x)}")
+        return x
 
-    # Inputs that give lengths and positions. They may change from call to call.
+    # Inputs that give lengths and positions, which may change from call to call.
 
     def integer_inputs(self, position: int) -> list[Integer]:
+        """Return the elements of an integer input, each as a constant, a symbolic length or an i64 scalar."""
         return self.build.evaluator.integers(self.indices(position))
 
     def integer_input(self, position: int) -> Integer:
-        self.scalar(position)
+        """Return the only element of an integer input, as a constant, a symbolic length or an i64 scalar."""
+        self.scalar(position)  # This checks that there is one element.
         return self.integer_inputs(position)[0]
 
-    # Inputs that decide a rank or a choice of axes. The model is compiled for each of their values.
+    # Inputs that decide a rank or a choice of axes, and so must be constant.
 
     def known(self, position: int) -> Array:
-        if (values := self.build.evaluator.value_of(self[position])) is None:
+        """Return an input's elements. If they are not constant, ask for the model to be specialized."""
+        values = self.build.evaluator.value_of(self[position])
+        if values is None:
             name = self.definition.inputs[position].node
             raise NeedsSpecialization(f"it needs to know the values of '{name}'", self[position])
         return values
 
     def listed(self, position: int) -> list[int]:
+        """Return the elements of a constant integer input, as a flat list."""
         if 0 in shape_of(self.indices(position)):
             return []
-        if (values := self.known(position)).size > MAX_LISTED:
+        values = self.known(position)
+        if values.size > MAX_LISTED:
             raise Invalid(f"input {position} holds at most {MAX_LISTED:,} numbers, not {values.size:,}")
-        return [*map(int, values.flat)]
+        return [int(value) for value in values.flat]
 
     def axis(self, position: int) -> int:
-        self.scalar(position)
+        """Return the only element of a constant integer input. As an axis, it may count from the end."""
+        self.scalar(position)  # This checks that there is one element.
         return self.listed(position)[0]
 
     # Variables.
 
     def resource(self, position: int) -> Resource:
-        """A variable of either generation, or a TensorArray. `read` and `write` take it."""
-        if position >= len(self.inputs) or not isinstance(found := self.inputs[position], Resource):
+        """Return an input that must be a variable, a TensorArray or a stack, without reading it."""
+        value = self.inputs[position] if position < len(self.inputs) else None
+        if not isinstance(value, Resource):
             raise Invalid(f"input {position} must be a variable or a handle")
-        return found
+        return value
 
     def read(self, variable: Resource) -> SSAValue:
-        return self._widened(self.scope.read(variable))
+        """Return a variable's present value, widened as the inputs are."""
+        return self._widen(self.scope.read(variable))
 
     def write(self, variable: Resource, value: SSAValue) -> None:
+        """Assign a value to a variable. If the node widens, the value is rounded to the variable's type."""
         if self.widens:
             value = round_result(self.build.named, value, dtype_of(self.scope.read(variable)))
         self.scope.write(variable, value)
@@ -137,14 +166,17 @@ class Node:
     # Attributes.
 
     def has(self, name: str) -> bool:
+        """Tell whether the node has an attribute."""
         return name in self.definition.attributes
 
     def attribute(self, name: str, kind: type[_Kind], default: _Kind | None = None) -> _Kind:
+        """Return an attribute, which must be an instance of `kind`."""
         if not self.has(name):
             if default is None:
                 raise Invalid(f"the attribute '{name}' is missing")
             return default
-        if not isinstance(value := read_attribute(self.definition.attributes[name]), kind):
+        value = read_attribute(self.definition.attributes[name])
+        if not isinstance(value, kind):
             raise Invalid(f"the attribute '{name}' cannot be {reprlib.repr(value)}")
         return value
 
@@ -152,8 +184,9 @@ class Node:
         return self.attribute(name, int, default)
 
     def count(self, name: str) -> int:
-        """Of its outputs."""
-        if not 0 <= (count := self.integer(name)) <= MAX_LISTED:
+        """Return an attribute that gives the number of the node's results."""
+        count = self.integer(name)
+        if not 0 <= count <= MAX_LISTED:
             raise Invalid(f"{name} is {count:,}, but a node has from 0 to {MAX_LISTED:,} outputs")
         return count
 
@@ -164,6 +197,7 @@ class Node:
         return self.attribute(name, float, default)
 
     def text(self, name: str, default: str | None = None) -> str:
+        """Return an attribute that is a string, or the name of one that is a function."""
         return self.attribute(name, str, default)
 
     def integers(self, name: str, default: Sequence[int] | None = None) -> list[int]:
@@ -173,55 +207,71 @@ class Node:
         return values
 
     def choice(self, name: str, *supported: str) -> str:
-        """A string attribute, whose default is the first of those supported."""
+        """Return a string attribute that must be one of those supported. The first is its default."""
         return one_of(supported, self.text(name, supported[0]), name)
 
     def dtype(self, name: str, default: DType | None = None) -> DType:
-        if self.has(name) and isinstance(found := self.attribute(name, object), str):
-            raise Invalid(f"tensors of {found} are not supported")
+        """Return an attribute that must be a numeric element type."""
+        if self.has(name):
+            value = self.attribute(name, object)
+            if isinstance(value, str):  # Any other type is read as its name.
+                raise Invalid(f"tensors of {value} are not supported")
         return self.attribute(name, np.dtype, default)
 
+    # Random numbers.
+
     def random_key(self) -> SSAValue:
-        """For `axes.random`. It depends on the seeds or else the node, the call, and each loop's step."""
+        """Return this node's key for `axes.random`, which differs in each call and each step of a loop."""
         return self.scope.random_key(self)
 
 
 Translate: TypeAlias = Callable[[Node], Expr | Value | Sequence[Expr | Value]]
+"""A function that emits the IR for a node, and returns its result or its results."""
 _Translate = TypeVar("_Translate", bound=Translate)
 
 
 @dataclass(frozen=True)
 class Translation:
+    """The function that translates an op, and the facts about the op that the importer needs."""
+
     translate: Translate
     outputs: Sequence[str]
-    """TensorFlow's names for its outputs, if it has several. Functions refer to them so."""
-    writes: bool
-    """Whether it writes to a variable, which is then its first input."""
-    computes: bool = False
-    """Whether it gets its 16-bit floats as f32, and its results are then rounded once."""
+    """TensorFlow's names for the op's outputs, if it has several. Nodes in functions use these names."""
+    writes: bool = False
+    """Whether the op writes to a variable, which is then its first input."""
+    is_in_f32: bool = False
+    """Whether the function gets its 16-bit floats as f32, and its results are then rounded once."""
     is_mixed: bool = False
-    """Whether it takes f32 beside its type T. Only its first result then has that type."""
+    """Whether the op takes f32 inputs beside those of its type T. Only its first result then has type T."""
 
-    def results(self, node: Node) -> Sequence[Value]:
+    def apply(self, node: Node) -> Sequence[Value]:
+        """Translate a node, and return the list of its results."""
         return unwrap_results(self.translate(node))
 
 
 TRANSLATIONS: dict[str, Translation] = {}
+"""The built-in translation of each op. Importing the `operators` package fills it."""
 
 
 def translates(*ops: str, outputs: str = "", writes: bool = False) -> Callable[[_Translate], _Translate]:
-    """`outputs` is as in "values indices". One list of outputs, as Split has, needs no name."""
-    return _registering(ops, outputs=outputs.split(), writes=writes)
+    """Return a decorator that registers a translation for some ops. `Translation` describes the options.
+
+    `outputs` has names between spaces, as in "values indices". A single list of outputs, as Split has, needs
+    no name.
+    """
+    return _registering_decorator(ops, outputs=outputs.split(), writes=writes)
 
 
 def computes(
     *ops: str, outputs: str = "", writes: bool = False, is_mixed: bool = False
 ) -> Callable[[_Translate], _Translate]:
-    """Register a translation that gets its 16-bit floats as f32, and whose results are then rounded once."""
-    return _registering(ops, outputs=outputs.split(), writes=writes, computes=True, is_mixed=is_mixed)
+    """Return a decorator like that of `translates`, for a translation that works on 16-bit floats in f32."""
+    return _registering_decorator(
+        ops, outputs=outputs.split(), writes=writes, is_in_f32=True, is_mixed=is_mixed
+    )
 
 
-def _registering(ops: Sequence[str], **fields: Any) -> Callable[[_Translate], _Translate]:
+def _registering_decorator(ops: Sequence[str], **fields: Any) -> Callable[[_Translate], _Translate]:
     def register(translate: _Translate) -> _Translate:
         TRANSLATIONS.update(dict.fromkeys(ops, Translation(translate, **fields)))
         return translate
@@ -230,23 +280,27 @@ def _registering(ops: Sequence[str], **fields: Any) -> Callable[[_Translate], _T
 
 
 def is_supported(op: str) -> bool:
+    """Tell whether an op has a user's converter or a built-in translation."""
     return op in TENSORFLOW_OPS or op in TRANSLATIONS
 
 
-def translation_of(node: Definition) -> Translation:
-    if node.op not in TENSORFLOW_OPS:
-        return TRANSLATIONS[node.op]
-    converter, outputs = TENSORFLOW_OPS[node.op]
+def translation_of(definition: NodeDef) -> Translation:
+    """Return the translation of a supported node. A user's converter comes before a built-in one."""
+    if definition.op not in TENSORFLOW_OPS:
+        return TRANSLATIONS[definition.op]
+    converter, outputs = TENSORFLOW_OPS[definition.op]
 
-    def translate(node: Node) -> Sequence[Value]:
+    def run_converter(node: Node) -> Sequence[Value]:
         attributes = {name: node.attribute(name, object) for name in node.definition.attributes}
-        results = converter(node.build, node.tensors if node.inputs else [], attributes, None)
+        inputs = node.tensors if node.inputs else []
+        results = converter(node.build, inputs, attributes, None)
         if len(results) != max(len(outputs), 1):
             raise Invalid(f"its converter gave {len(results)} results; name them with outputs=")
         return results
 
-    return Translation(translate, outputs, False)
+    return Translation(run_converter, outputs)
 
 
-def writes_variable(node: Definition) -> bool:
+def writes_variable(node: NodeDef) -> bool:
+    """Tell whether a node's op is a supported one that writes to a variable."""
     return is_supported(node.op) and translation_of(node).writes

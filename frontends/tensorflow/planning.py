@@ -1,7 +1,22 @@
-"""The order in which a graph's nodes run, with TensorFlow 1's control flow made into branches and loops.
+"""Ordering a graph's nodes, and recovering structured branches and loops from TensorFlow 1's control flow.
 
-In that form a Switch sends a value to one of two outputs, what uses the other is dead, and a Merge takes
-whichever input is alive. A loop is a frame of nodes between Enter and Exit.
+TensorFlow 1 has no nested bodies. A Switch sends its input to one of two outputs, and all that uses the other
+output is dead. A Merge takes whichever of its inputs is alive. So the planner finds the conditions under
+which each node is alive, and makes a branch of the Merges that one predicate decides:
+
+    f, t = Switch(x, p)
+    a = Exp(t)                      if p: y = Exp(x)
+    b = Neg(f)                      else: y = Neg(x)
+    y = Merge(b, a)
+
+A loop is a frame: the nodes between some Enter nodes and some Exit nodes. Each frame is planned by itself,
+and is then one step of the frame around it:
+
+    i = Merge(Enter(0), next)
+    go = LoopCond(Less(i, Enter(n)))            i = 0
+    f, t = Switch(i, go)                        while i < n:
+    next = NextIteration(Square(t))                 i = Square(i)
+    y = Exit(f)                                 y = i
 """
 
 from __future__ import annotations
@@ -9,298 +24,395 @@ from __future__ import annotations
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from enum import IntEnum, auto
 from graphlib import CycleError, TopologicalSorter
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ngraph.frontends.common.importing import MAX_DEPTH
 from ngraph.frontends.positional import Invalid
-from ngraph.frontends.tensorflow.flow import MAX_LOOPS
-from ngraph.frontends.tensorflow.graphs import Definition, Graph, Tensor
+from ngraph.frontends.tensorflow.control_flow import MAX_LOOP_DEPTH
+from ngraph.frontends.tensorflow.graphs import Graph, NodeDef, TensorRef
 from ngraph.frontends.tensorflow.node import writes_variable
+from ngraph.frontends.tensorflow.plans import Branch, Loop, LoopVariable, Plan, Side, Step
 
-Guard: TypeAlias = frozenset[tuple[Tensor, bool]]
-"""The predicates under which something is alive, each with its value."""
-STRUCTURE = {"Switch": 2, "Merge": 1, "Enter": 1, "Exit": 1, "NextIteration": 1, "LoopCond": 1}
-"""The ops that a plan takes care of, with the inputs that each needs."""
+Conditions: TypeAlias = frozenset[tuple[TensorRef, bool]]
+"""The predicates that decide whether a node is alive, each with the value that it must have."""
+Frame: TypeAlias = tuple[str, ...]
+"""The names of the loops around a node, outermost first. The main graph's frame is empty."""
 
-
-def role(node: Definition) -> str:
-    """Its op, but the same for the twins that take variables."""
-    return plain if (plain := node.op.removeprefix("Ref")) in STRUCTURE else node.op
-
-
-@dataclass(frozen=True, eq=False)
-class Side:
-    plan: Plan
-    inputs: Mapping[str, int]
-    """Which input of each Merge it makes."""
+_CONTROL_OP_INPUTS = {"Switch": 2, "Merge": 1, "Enter": 1, "Exit": 1, "NextIteration": 1, "LoopCond": 1}
+"""The ops of TensorFlow 1's control flow, and the least number of inputs that each has."""
+_STACK_OPS = ("StackPush", "StackPushV2", "StackPop", "StackPopV2")
 
 
-@dataclass(frozen=True, eq=False)
-class Branch:
-    predicate: Tensor
-    merges: Sequence[Definition]
-    then: Side
-    otherwise: Side
-    needs: Sequence[str]
-
-
-@dataclass(frozen=True, eq=False)
-class Loop:
-    name: str
-    enters: Sequence[Definition]
-    variables: Mapping[str, tuple[str, str]]
-    """For each Merge, its Enter and its NextIteration."""
-    exits: Mapping[str, str]
-    """For each Exit, its Merge."""
-    goes_on: str
-    condition: Plan
-    body: Plan
-
-    @property
-    def needs(self) -> list[str]:
-        return [name for node in self.enters for name in node.needs]
-
-
-Step: TypeAlias = Definition | Branch | Loop
-Plan: TypeAlias = Sequence[Step]
-
-
-def made_by(step: Step) -> list[str]:
-    if isinstance(step, Branch):
-        return [merge.name for merge in step.merges]
-    return list(step.exits) if isinstance(step, Loop) else [step.name]
-
-
-def part_for(plan: Plan, names: Iterable[str]) -> Plan:
-    """The steps that some nodes need."""
-    wanted, kept = set(names), []
-    for step in reversed(plan):
-        if wanted.intersection(made_by(step)):
-            wanted.update(step.needs)
-            kept.append(step)
-    return kept[::-1]
-
-
-def plan(graph: Graph, names: Sequence[str]) -> Plan:
-    """For some nodes and all that they need."""
-    nodes = graph.behind(names)
+def make_plan(graph: Graph, names: Sequence[str]) -> Plan:
+    """Return a plan that runs some nodes, and all that they depend on."""
+    nodes = graph.with_dependencies(names)
     for node in nodes:
-        if len(node.inputs) < STRUCTURE.get(role(node), 0):
+        if len(node.inputs) < _CONTROL_OP_INPUTS.get(_plain_op(node), 0):
             raise Invalid(f"{node}: an input is missing")
-    frames = _frames(nodes)
+    frames = _assign_frames(nodes)
     for name in names:
-        if frames[name] and not (role(graph.nodes[name]) == "Exit" and len(frames[name]) == 1):
+        if _output_frame(graph.nodes[name], frames[name]):
             raise Invalid(f"'{name}' is inside a loop, and so has no one value")
-    return _Frame(graph, nodes, frames, ()).plan(names)
+    return _FramePlanner(graph, nodes, frames, own_frame=()).plan(names)
 
 
-def _frames(nodes: Sequence[Definition]) -> dict[str, tuple[str, ...]]:
-    """The loops that each node is in, outermost first. An Enter and an Exit are inside theirs."""
-    users = defaultdict[str, list[Definition]](list)
+def _plain_op(node: NodeDef) -> str:
+    """Return a node's op, with "Switch" for "RefSwitch", and so on for the other ops of control flow."""
+    plain = node.op.removeprefix("Ref")
+    return plain if plain in _CONTROL_OP_INPUTS else node.op
+
+
+# Loops.
+
+
+def _assign_frames(nodes: Sequence[NodeDef]) -> dict[str, Frame]:
+    """Return the frame of each node. An Enter and an Exit count as inside their loop."""
+    consumers = defaultdict[str, list[NodeDef]](list)
     for node in nodes:
-        for name in node.needs:
-            users[name].append(node)
-    frames: dict[str, tuple[str, ...]] = {}
-    pending = [(node, tuple[str, ...]()) for node in nodes if not node.needs]
-    while pending:
-        node, frame = pending.pop()
-        if role(node) == "Enter":
-            frame = (*frame, str(node.attributes.get("frame_name") and node.attributes["frame_name"].s)[2:-1])
-            if len(frame) > MAX_LOOPS:
-                raise Invalid(f"{node}: loops are nested over {MAX_LOOPS} deep, the limit")
+        for name in node.predecessors:
+            consumers[name].append(node)
+
+    frames: dict[str, Frame] = {}
+    worklist: list[tuple[NodeDef, Frame]] = [(node, ()) for node in nodes if not node.predecessors]
+    while worklist:
+        node, frame = worklist.pop()
+        if _plain_op(node) == "Enter":
+            frame = (*frame, _frame_name(node))
+            if len(frame) > MAX_LOOP_DEPTH:
+                raise Invalid(f"{node}: loops are nested over {MAX_LOOP_DEPTH} deep, the limit")
         if node.name not in frames:
             frames[node.name] = frame
-            pending += ((user, frame[:-1] if role(node) == "Exit" else frame) for user in users[node.name])
+            worklist += [(consumer, _output_frame(node, frame)) for consumer in consumers[node.name]]
         elif frames[node.name] != frame:
             raise Invalid(f"{node}: its inputs come from different loops")
+
     for node in nodes:
         if node.name not in frames:
             raise Invalid(f"{node}: it is in a cycle, or after one")
     return frames
 
 
-class _Frame:
-    """The nodes of the main graph or of one loop. Each loop within it counts as one step."""
+def _frame_name(enter: NodeDef) -> str:
+    name: bytes = enter.attributes["frame_name"].s if "frame_name" in enter.attributes else b""
+    return name.decode(errors="backslashreplace")
+
+
+def _output_frame(node: NodeDef, frame: Frame) -> Frame:
+    """Return the frame in which a node's results are used, given the node's own."""
+    return frame[:-1] if _plain_op(node) == "Exit" else frame
+
+
+def _plan_loop(graph: Graph, nodes: Sequence[NodeDef], frames: Mapping[str, Frame], frame: Frame) -> Loop:
+    """Return the loop of a frame, given its nodes and those of the frames within it."""
+
+    def own_nodes(op: str) -> list[NodeDef]:
+        return [node for node in nodes if frames[node.name] == frame and _plain_op(node) == op]
+
+    variables = {}
+    for merge in own_nodes("Merge"):
+        producers = {_plain_op(graph.nodes[x.node]): x.node for x in merge.inputs}
+        if producers.keys() == {"Enter", "NextIteration"}:  # Any other Merge ends a branch in the body.
+            variables[merge.name] = LoopVariable(producers["Enter"], producers["NextIteration"])
+
+    # Each Exit must take a variable's Merge, through a Switch.
+    switch_inputs = {switch.name: switch.inputs[0].node for switch in own_nodes("Switch")}
+    exits = {}
+    for node in own_nodes("Exit"):
+        switch = graph.skip_identities(node.inputs[0]).node
+        exits[node.name] = switch_inputs.get(switch, "")
+    predicates = [node.name for node in own_nodes("LoopCond")]
+    if len(predicates) != 1 or any(merge not in variables for merge in exits.values()):
+        raise Invalid(f"the loop '{frame[-1]}' is not one that tf.while_loop makes")
+
+    enters = own_nodes("Enter")
+    arguments = [*variables, *(node.name for node in enters)]
+    planner = _FramePlanner(graph, nodes, frames, frame, arguments)
+    body = planner.plan([variable.next_iteration for variable in variables.values()])
+    condition = planner.plan(predicates)
+    return Loop(frame[-1], enters, variables, exits, predicates[0], condition, body)
+
+
+# Branches, and the order of the steps.
+
+
+class _Priority(IntEnum):
+    """The order in which the steps that are ready get scheduled."""
+
+    ORDINARY = auto()
+    MERGE = auto()
+    """A Merge waits, so that one branch takes in all the Merges of its predicate."""
+    CONTROL_MERGE = auto()
+    """A merge without values waits longer, since the branch of a true Merge may already run its node."""
+    WRITE = auto()
+    """A write waits longest, so that a read that TensorFlow leaves unordered with it sees the old value."""
+
+
+class _Ready(NamedTuple):
+    """A step whose predecessors have all been scheduled. The least of these is scheduled next."""
+
+    priority: _Priority
+    file_position: int
+    name: str
+
+
+class _FramePlanner:
+    """The planner for the nodes of one frame. Each loop within the frame counts as a single step."""
 
     def __init__(
         self,
         graph: Graph,
-        nodes: Sequence[Definition],
-        frames: Mapping[str, tuple[str, ...]],
-        own: tuple[str, ...],
-        given: Iterable[str] = (),
+        nodes: Sequence[NodeDef],
+        frames: Mapping[str, Frame],
+        own_frame: Frame,
+        arguments: Iterable[str] = (),
     ) -> None:
-        self._graph, self._given = graph, set(given)
-        self._steps: dict[str, Definition | Loop] = {}
-        inner = defaultdict[tuple[str, ...], list[Definition]](list)
+        """`arguments` are the nodes that have values as the frame starts: a loop's Enters and variables."""
+        self._graph = graph
+        self._arguments = set(arguments)
+        self._steps: dict[str, NodeDef | Loop] = {}
+        """The step that defines each node. An inner loop is listed under each of its Exits."""
+        inner_frames = defaultdict[Frame, list[NodeDef]](list)
         for node in nodes:
-            if frames[node.name] != own:
-                inner[frames[node.name][: len(own) + 1]].append(node)
-            elif node.name not in self._given:
+            if frames[node.name] != own_frame:
+                child_frame = frames[node.name][: len(own_frame) + 1]
+                inner_frames[child_frame].append(node)
+            elif node.name not in self._arguments:
                 self._steps[node.name] = node
-        for frame, members in inner.items():
-            loop = _loop(graph, members, frames, frame)
+        for frame, members in inner_frames.items():
+            loop = _plan_loop(graph, members, frames, frame)
             self._steps |= dict.fromkeys(loop.exits, loop)
-        self._place = {name: i for i, name in enumerate(graph.nodes) if name in self._steps}
-        self._guards = dict.fromkeys(self._given, Guard())
-        self._decided_by: dict[str, Tensor] = {}
-        try:
-            for name in TopologicalSorter({n: step.needs for n, step in self._steps.items()}).static_order():
-                if isinstance(step := self._steps.get(name), Definition) and step.op == "ControlTrigger":
-                    self._steps[name] = replace(step, controls=tuple(map(self._closed, step.controls)))
-                if step is not None:
-                    self._guards[name] = self._guard(self._steps[name])
-        except CycleError as error:
-            raise Invalid(f"node '{error.args[1][0]}' is in a cycle") from None
 
-    def _closed(self, name: str) -> str:
-        """A node that waits for this one, whether it is alive or dead. It is a Merge without values."""
-        while guard := self._guards[name]:
-            innermost = max(sorted(guard), key=lambda each: len(self._guard_of(each[0])))
-            closing = Definition(f"{name} or nothing", "ControlTrigger", (), (name,))
-            name = closing.name
-            self._steps[name], self._guards[name] = closing, guard - {innermost}
-            self._decided_by[name], self._place[name] = innermost[0], len(self._graph.nodes)
+        self._file_positions = {name: i for i, name in enumerate(graph.nodes) if name in self._steps}
+        self._conditions = dict.fromkeys(self._arguments, Conditions())
+        """The conditions under which each node is alive."""
+        self._merge_predicates: dict[str, TensorRef] = {}
+        """The predicate of the branch that each merge ends."""
+        self._find_conditions()
+
+    # Finding when each node is alive.
+
+    def _find_conditions(self) -> None:
+        """Fill in `_conditions` and `_merge_predicates`, from producers to consumers."""
+        sorter = TopologicalSorter({name: step.predecessors for name, step in self._steps.items()})
+        try:
+            order = list(sorter.static_order())
+        except CycleError as error:
+            _, cycle = error.args
+            raise Invalid(f"node '{cycle[0]}' is in a cycle") from None
+        for name in order:
+            step = self._steps.get(name)
+            if step is None:
+                continue
+            if isinstance(step, NodeDef) and step.op == "ControlTrigger":
+                # This op runs even if its control inputs are dead, so it is outside their branches.
+                merges = tuple(map(self._add_control_merges, step.control_inputs))
+                step = replace(step, control_inputs=merges)
+                self._steps[name] = step
+            self._conditions[name] = self._step_conditions(step)
+
+    def _add_control_merges(self, name: str) -> str:
+        """Return a node that is always alive, and that runs after a given node if that one is alive.
+
+        Each branch around the given node is ended by a new control merge, which is a merge without values.
+        """
+        while conditions := self._conditions[name]:
+            # The innermost predicate is the one that is itself alive under the most conditions.
+            predicate, value = max(sorted(conditions), key=lambda each: len(self._tensor_conditions(each[0])))
+            merge = NodeDef(f"{name} or nothing", "ControlTrigger", control_inputs=(name,))
+            name = merge.name
+            self._steps[name] = merge
+            self._conditions[name] = conditions - {(predicate, value)}
+            self._merge_predicates[name] = predicate
+            self._file_positions[name] = len(self._graph.nodes)
         return name
 
-    def _guard_of(self, tensor: Tensor) -> Guard:
-        node, guard = self._graph.nodes[tensor.node], self._guards[tensor.node]
-        if role(node) != "Switch" or role(self._graph.nodes[node.inputs[1].node]) == "LoopCond":
-            return guard
-        side = tensor.position == 1 or tensor.output == "output_true"
-        return guard | {(self._graph.source_of(node.inputs[1]), side)}
+    def _tensor_conditions(self, tensor: TensorRef) -> Conditions:
+        """Return the conditions under which a tensor is alive: its node's, and one more after a Switch."""
+        node = self._graph.nodes[tensor.node]
+        conditions = self._conditions[tensor.node]
+        if _plain_op(node) != "Switch":
+            return conditions
+        predicate = node.inputs[1]
+        if _plain_op(self._graph.nodes[predicate.node]) == "LoopCond":
+            return conditions  # This Switch leads into a loop's body, which is no branch.
+        is_true_output = tensor.position == 1 or tensor.output == "output_true"
+        return conditions | {(self._graph.skip_identities(predicate), is_true_output)}
 
-    def _guard(self, step: Definition | Loop) -> Guard:
+    def _step_conditions(self, step: NodeDef | Loop) -> Conditions:
+        """Return the conditions under which a step is alive. A Merge's predicate is also recorded."""
         nodes = step.enters if isinstance(step, Loop) else [step]
-        guards = [self._guard_of(x) for node in nodes for x in node.inputs if x.node in node.needs]
-        if len(guard := Guard().union(*guards)) > MAX_DEPTH:
+        of_inputs = []
+        for node in nodes:
+            of_inputs += [self._tensor_conditions(x) for x in node.inputs if x.node in node.predecessors]
+        conditions = Conditions().union(*of_inputs)
+        if len(conditions) > MAX_DEPTH:
             raise Invalid(f"{nodes[0]}: branches are nested over {MAX_DEPTH} deep")
-        if isinstance(step, Definition) and role(step) == "Merge" and len(guards) > 1:
-            opposed = [p for p, side in guards[0] if (p, not side) in guards[1]]
-            if len(guards) > 2 or len(opposed) != 1:
+
+        if isinstance(step, NodeDef) and _plain_op(step) == "Merge" and len(of_inputs) > 1:
+            first, second, *others = of_inputs
+            opposed = [predicate for predicate, value in first if (predicate, not value) in second]
+            if others or len(opposed) != 1:
                 raise Invalid(f"{step}: it must join the two sides of one condition")
-            self._decided_by[step.name] = opposed[0]
-            guard -= {(opposed[0], True), (opposed[0], False)}
-        return guard.union(*(self._guards[name] for node in nodes for name in node.controls))
+            (predicate,) = opposed
+            self._merge_predicates[step.name] = predicate
+            conditions -= {(predicate, True), (predicate, False)}
+
+        for node in nodes:
+            for name in node.control_inputs:
+                conditions |= self._conditions[name]
+        return conditions
+
+    def _is_alive(self, name: str, assumed: Conditions) -> bool:
+        """Tell whether a node is sure to be alive wherever some conditions hold."""
+        return self._conditions[name] <= assumed
+
+    # Scheduling.
 
     def plan(self, names: Sequence[str]) -> Plan:
+        """Return the steps that compute some of the frame's nodes, which must be outside every branch."""
         for name in names:
-            if self._guards[name]:
+            if self._conditions[name]:
                 raise Invalid(f"'{name}' is inside a branch, and so may have no value")
-        return self._plan(names, Guard(), None, set())
+        return self._schedule(names, Conditions(), outer=None, done_effects=set())
 
-    def _needs(self, name: str, assumed: Guard) -> list[str]:
-        """What must run first. For a Merge, that is what its branches take from outside."""
-        if name not in self._decided_by:
-            return list(self._steps[name].needs)
-        found, pending = dict[str, None](), [self._decided_by[name].node, *self._steps[name].needs]
-        while pending:
-            if (other := pending.pop()) not in found:
-                found[other] = None
-                pending += () if self._guards[other] <= assumed else self._steps[other].needs
-        return [other for other in found if self._guards[other] <= assumed]
+    def _schedule(
+        self, names: Sequence[str], assumed: Conditions, outer: Conditions | None, done_effects: set[str]
+    ) -> Plan:
+        """Return the steps that compute some nodes, in the frame's top level or in one side of a branch.
 
-    def _patience(self, name: str) -> int:
-        """Branches wait, so that one takes in all the Merges of a predicate.
-
-        Writes to variables wait longest, so that a read that TensorFlow leaves unordered sees the old value.
-        Initializers do not wait, since one variable may start from another.
+        assumed: the conditions that hold here.
+        outer: the conditions that hold around the branch, or None at the top level. Whatever is alive under
+            those has already been scheduled.
+        done_effects: the nodes with side effects that have been scheduled. New ones are added to it.
         """
-        if isinstance(step := self._steps[name], Loop) or step.initializes:
-            return 0
-        return (1 if step.inputs else 2) if name in self._decided_by else 3 * writes_variable(step)
 
-    def _plan(self, names: Sequence[str], assumed: Guard, outer: Guard | None, written: set[str]) -> Plan:
-        """What is alive under `assumed`, but not under `outer`, which has run."""
+        def without_scheduled(candidates: Iterable[str]) -> list[str]:
+            others = [name for name in candidates if name not in self._arguments]
+            return [name for name in others if outer is None or not self._is_alive(name, outer)]
 
-        def is_own(name: str) -> bool:
-            return name not in self._given and (outer is None or not self._guards[name] <= outer)
+        predecessors: dict[str, list[str]] = {}
+        worklist = without_scheduled(names)
+        while worklist:
+            name = worklist.pop()
+            if name not in predecessors:
+                predecessors[name] = self._predecessors(name, assumed)
+                worklist += without_scheduled(predecessors[name])
 
-        needs: dict[str, list[str]] = {}
-        pending = list(filter(is_own, names))
-        while pending:
-            if (name := pending.pop()) not in needs:
-                needs[name] = self._needs(name, assumed)
-                pending += filter(is_own, needs[name])
-        sorter = TopologicalSorter({name: filter(is_own, each) for name, each in needs.items()})
+        sorter = TopologicalSorter({name: without_scheduled(each) for name, each in predecessors.items()})
         sorter.prepare()
-        ready: list[tuple[int, int, str]] = []
-        steps: dict[Step, None] = {}
+        ready: list[_Ready] = []
+        steps: dict[Step, None] = {}  # This is an ordered set, since a loop comes up once for each Exit.
         while sorter.is_active():
             for name in sorter.get_ready():
-                heapq.heappush(ready, (self._patience(name), self._place[name], name))
-            waits, _, first = heapq.heappop(ready)
-            taken = [first]
-            if predicate := self._decided_by.get(first):
-                taken += [
-                    n for w, _, n in sorted(ready) if (w, self._decided_by.get(n)) == (waits, predicate)
-                ]
-                ready = sorted(entry for entry in ready if entry[-1] not in taken)
-                outside = [other for name in taken for other in needs[name]]
-                steps[self._branch(predicate, taken, outside, assumed, written)] = None
+                heapq.heappush(ready, _Ready(self._priority(name), self._file_positions[name], name))
+            first = heapq.heappop(ready)
+            if first.name in self._merge_predicates:
+                merges = self._pop_sibling_merges(first, ready)
+                used = [name for merge in merges for name in predecessors[merge]]
+                steps[self._plan_branch(merges, used, assumed, done_effects)] = None
+                sorter.done(*merges)
             else:
-                steps[_once(self._steps[taken[0]], written)] = None
-            sorter.done(*taken)
+                steps[_without_repeated_effect(self._steps[first.name], done_effects)] = None
+                sorter.done(first.name)
         return list(steps)
 
-    def _branch(
-        self, predicate: Tensor, names: Sequence[str], needs: Sequence[str], assumed: Guard, written: set[str]
+    def _predecessors(self, name: str, assumed: Conditions) -> list[str]:
+        """Return the nodes that must run before a step. A merge has all that its branch uses from outside."""
+        if name not in self._merge_predicates:
+            return list(self._steps[name].predecessors)
+        outside = []
+        seen = set()
+        worklist = [self._merge_predicates[name].node, *self._steps[name].predecessors]
+        while worklist:
+            other = worklist.pop()
+            if other in seen:
+                continue
+            seen.add(other)
+            if self._is_alive(other, assumed):
+                outside.append(other)
+            else:
+                worklist += self._steps[other].predecessors
+        return outside
+
+    def _priority(self, name: str) -> _Priority:
+        step = self._steps[name]
+        # An initializer is a write that must not wait, since another variable may start from its value.
+        if isinstance(step, Loop) or step.initialized_variable:
+            return _Priority.ORDINARY
+        if name in self._merge_predicates:
+            return _Priority.MERGE if step.inputs else _Priority.CONTROL_MERGE
+        return _Priority.WRITE if writes_variable(step) else _Priority.ORDINARY
+
+    def _pop_sibling_merges(self, first: _Ready, ready: list[_Ready]) -> list[str]:
+        """Return a merge and the ready ones that can share its branch, which are removed from the heap."""
+        predicate = self._merge_predicates[first.name]
+        merges = [first.name]
+        remaining = []
+        for entry in sorted(ready):
+            if entry.priority == first.priority and self._merge_predicates.get(entry.name) == predicate:
+                merges.append(entry.name)
+            else:
+                remaining.append(entry)
+        ready[:] = remaining  # A sorted list is a heap.
+        return merges
+
+    def _plan_branch(
+        self, names: Sequence[str], predecessors: Sequence[str], assumed: Conditions, done_effects: set[str]
     ) -> Branch:
-        merges = [step for name in names if isinstance(step := self._steps[name], Definition)]
-        awaited = [merge.controls[0] for merge in merges if not merge.inputs]
-        sides, before = [], set(written)
-        for value in (True, False):
-            inputs = {
-                m.name: int((predicate, value) in self._guard_of(m.inputs[1])) for m in merges if m.inputs
-            }
-            ends = [merge.inputs[inputs[merge.name]].node for merge in merges if merge.inputs]
-            ends += [
-                name for name in awaited if (predicate, value) in self._guards[name] and name not in before
-            ]
-            for end in ends:
-                if not self._guards[end] <= assumed | {(predicate, value)}:
-                    raise Invalid(f"'{end}' is inside a branch that no Merge closes")
-            sides.append(
-                Side(self._plan(ends, assumed | {(predicate, value)}, assumed, own := set(before)), inputs)
-            )
-            written |= own
-        return Branch(predicate, merges, sides[0], sides[1], needs)
+        """Return the branch that ends in some merges of one predicate."""
+        predicate = self._merge_predicates[names[0]]
+        steps = [self._steps[name] for name in names]
+        merges = [step for step in steps if isinstance(step, NodeDef)]
+        done_by_then = set(done_effects)
+        done_by_otherwise = set(done_effects)
+        then = self._plan_side(merges, (predicate, True), assumed, done_by_then)
+        otherwise = self._plan_side(merges, (predicate, False), assumed, done_by_otherwise)
+        done_effects |= done_by_then | done_by_otherwise
+        return Branch(predicate, merges, then, otherwise, predecessors)
+
+    def _plan_side(
+        self,
+        merges: Sequence[NodeDef],
+        condition: tuple[TensorRef, bool],
+        outer: Conditions,
+        done_effects: set[str],
+    ) -> Side:
+        """Return the side of a branch on which one more condition holds than the `outer` ones."""
+        merge_inputs = {}
+        results = []
+        awaited = []
+        for merge in merges:
+            if merge.inputs:
+                position = 1 if condition in self._tensor_conditions(merge.inputs[1]) else 0
+                merge_inputs[merge.name] = position
+                results.append(merge.inputs[position].node)
+            else:
+                (name,) = merge.control_inputs
+                if condition in self._conditions[name] and name not in done_effects:
+                    awaited.append(name)
+
+        assumed = outer | {condition}
+        roots = [*results, *awaited]
+        for name in roots:
+            if not self._is_alive(name, assumed):
+                raise Invalid(f"'{name}' is inside a branch that no Merge closes")
+        return Side(self._schedule(roots, assumed, outer, done_effects), merge_inputs)
 
 
-def _once(step: Step, written: set[str]) -> Step:
-    """A later branch on the same predicate, as of a gradient, computes again what it uses of an earlier one.
+def _without_repeated_effect(step: NodeDef | Loop, done_effects: set[str]) -> Step:
+    """Return a step to schedule. If it is a write that has been done, it only passes its variable on.
 
-    It must not write again.
+    A node can be scheduled twice: a later branch on the same predicate, such as a gradient's, recomputes
+    whatever it uses from inside an earlier one.
     """
-    if not isinstance(step, Definition) or not (writes_variable(step) or step.op.startswith("StackP")):
+    if isinstance(step, Loop) or not (writes_variable(step) or step.op in _STACK_OPS):
         return step
-    if step.name in written:
-        if not writes_variable(step):
-            raise Invalid(f"{step}: two branches that cannot run as one both need it")
-        return replace(step, op="RefIdentity", inputs=step.inputs[:1])
-    written.add(step.name)
-    return step
-
-
-def _loop(
-    graph: Graph, nodes: Sequence[Definition], frames: Mapping[str, tuple[str, ...]], frame: tuple[str, ...]
-) -> Loop:
-    def having(op: str) -> list[Definition]:
-        return [node for node in nodes if frames[node.name] == frame and role(node) == op]
-
-    variables = {}
-    for merge in having("Merge"):
-        sources = {role(graph.nodes[x.node]): x.node for x in merge.inputs}
-        if sources.keys() == {"Enter", "NextIteration"}:
-            variables[merge.name] = sources["Enter"], sources["NextIteration"]
-    switches = {switch.name: switch.inputs[0].node for switch in having("Switch")}
-    exits = {node.name: switches.get(graph.source_of(node.inputs[0]).node, "") for node in having("Exit")}
-    conditions = [node.name for node in having("LoopCond")]
-    if len(conditions) != 1 or not variables.keys() >= set(exits.values()):
-        raise Invalid(f"the loop '{frame[-1]}' is not one that tf.while_loop makes")
-    given = [*variables, *(node.name for node in having("Enter"))]
-    inside = _Frame(graph, nodes, frames, frame, given)
-    body = inside.plan([following for _, following in variables.values()])
-    return Loop(frame[-1], having("Enter"), variables, exits, conditions[0], inside.plan(conditions), body)
+    if step.name not in done_effects:
+        done_effects.add(step.name)
+        return step
+    if step.op in _STACK_OPS:
+        raise Invalid(f"{step}: two branches that cannot run as one both need it")
+    return replace(step, op="RefIdentity", inputs=step.inputs[:1])

@@ -1,4 +1,4 @@
-"""The graphs of SavedModels and of functions, which only TensorFlow itself can give."""
+"""Importing SavedModels and `tf.function`s, by having TensorFlow itself give their graphs and weights."""
 
 from __future__ import annotations
 
@@ -11,123 +11,117 @@ from typing import Any
 
 import numpy as np
 
-from ngraph.frontends.tensorflow.files import REFERENCES, File
+from ngraph.frontends.tensorflow.files import REFERENCE_VARIABLE_OPS, File
 from ngraph.frontends.tensorflow.importer import load_graph
-from ngraph.frontends.tensorflow.messages import GraphDef
+from ngraph.frontends.tensorflow.protos import GraphDef
 from ngraph.runtime.model import Model
 from ngraph.runtime.signature import Shapes
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import absolute, refuse_placeholder_file, reporting_read_errors
+from ngraph.support.third_party.tensorflow import (
+    control_output_names,
+    function_inputs,
+    is_concrete_function,
+    read_reference_variables,
+)
 
-_USUAL_SIGNATURE = "serving_default"
-_TRACE = "get_concrete_function"
+_DEFAULT_SIGNATURE = "serving_default"
+_CHECKPOINT_INDEX = "variables/variables.index"
+_GLOB_CHARACTERS = "[*?\\"
+_MAX_QUOTED_CHARACTERS = 500
+"""The most of TensorFlow's own error message that ours repeats."""
+_PLACEHOLDER_FILE_BYTES = 256
+"""The number of a file's first bytes that show whether a failed download has left something else there."""
 
-_INDEX = "variables/variables.index"
+
+# SavedModels.
 
 
 def load_saved_model(folder: Path, outputs: Sequence[str] | None, shapes: Shapes) -> Model:
+    """Import a SavedModel's folder. `outputs` and `shapes` are as for `ng.load`."""
     try:
         import tensorflow as tf
     except ImportError:
         raise NGraphError(
             f"{folder} is a SavedModel, which takes TensorFlow to read: pip install tensorflow, or freeze it"
         ) from None
-    with _plain_name(folder) as name:
+    with _path_without_glob_characters(folder) as path:
         try:
-            loaded = tf.saved_model.load(name)
-        except Exception as error:  # It raises every kind.
-            _refuse_stand_ins(folder)
-            cause = "may be cut off or damaged" if os.path.exists(folder / _INDEX) else f"has no {_INDEX}"
-            words = str(error).replace(name, str(folder))[:500]
+            loaded = tf.saved_model.load(path)
+        except Exception as error:  # TensorFlow raises errors of many classes for a damaged model.
+            _refuse_placeholder_files(folder)
+            has_index = os.path.exists(folder / _CHECKPOINT_INDEX)
+            cause = "may be cut off or damaged" if has_index else f"has no {_CHECKPOINT_INDEX}"
+            details = str(error).replace(path, str(folder))[:_MAX_QUOTED_CHARACTERS]
             raise NGraphError(
-                f"TensorFlow cannot read the SavedModel {folder}, which {cause}: {words}"
+                f"TensorFlow cannot read the SavedModel {folder}, which {cause}: {details}"
             ) from None
     return load_traced(loaded, str(folder), outputs, shapes)
 
 
 @contextmanager
-def _plain_name(folder: Path) -> Iterator[str]:
-    """TensorFlow takes a path for a pattern, so it finds no variables in `model [1]`."""
-    if set(str(folder)).isdisjoint("[*?\\"):
+def _path_without_glob_characters(folder: Path) -> Iterator[str]:
+    """Give a folder's path, or a temporary link to the folder if the path has wildcards.
+
+    TensorFlow takes a path for a glob pattern, so it would find no variables in `model [1]`.
+    """
+    if set(str(folder)).isdisjoint(_GLOB_CHARACTERS):
         yield str(folder)
         return
     with reporting_read_errors(folder), tempfile.TemporaryDirectory() as parent:
-        (link := Path(parent, "model")).symlink_to(absolute(folder))
+        link = Path(parent, "model")
+        link.symlink_to(absolute(folder))
         yield str(link)
 
 
-def _refuse_stand_ins(folder: Path) -> None:
-    """TensorFlow's own words for a broken download point elsewhere."""
-    for file in (*folder.glob("*.pb"), *folder.glob("variables/*")):
-        with suppress(OSError), file.open("rb") as opened:
-            if start := opened.read(256):
-                refuse_placeholder_file(start, str(file))
+def _refuse_placeholder_files(folder: Path) -> None:
+    """Refuse a SavedModel with a file such as a Git LFS pointer, for which TensorFlow's error misleads."""
+    for path in (*folder.glob("*.pb"), *folder.glob("variables/*")):
+        with suppress(OSError), path.open("rb") as file:
+            if start := file.read(_PLACEHOLDER_FILE_BYTES):
+                refuse_placeholder_file(start, str(path))
+
+
+# Functions.
 
 
 def load_traced(traced: Any, source: str, outputs: Sequence[str] | None, shapes: Shapes) -> Model:
-    """A `tf.function`, a concrete function, a `tf.Module`, or what `tf.saved_model.load` gives."""
-    import tensorflow as tf
-
-    function = _concrete(traced, source)
-    names = [tensor.op.name for tensor in function.inputs]
-    fed, captured = names[: (count := len(names) - len(function.captured_inputs))], names[count:]
-    by_handle = {id(variable.handle): variable for variable in function.variables}
-    variables, constants = _references(function), {}
-    for name, tensor in zip(captured, function.captured_inputs, strict=True):
-        if tensor.dtype == tf.resource:
-            variable = by_handle.get(id(tensor))
-            variables[name] = None if variable is None else np.array(variable.numpy())
-        elif tensor.dtype.is_numeric or tensor.dtype.is_bool:
-            constants[name] = np.array(tensor.numpy())
+    """Import a `tf.function`, a concrete function, a `tf.Module`, or the result of `tf.saved_model.load`."""
+    function = _concrete_function(traced, source)
+    inputs = function_inputs(function)
+    variables = _reference_variables(function)
+    for name, variable in inputs.variables.items():
+        variables[name] = None if variable is None else np.array(variable.numpy())
+    constants = {
+        name: np.array(tensor.numpy())
+        for name, tensor in inputs.tensors.items()
+        if tensor.dtype.is_numeric or tensor.dtype.is_bool
+    }
+    # Serializing converts TensorFlow's class of message to the one that the importer uses.
     proto = GraphDef.FromString(function.graph.as_graph_def().SerializeToString())
-    specs = [s for s in tf.nest.flatten(function.structured_input_signature) if isinstance(s, tf.TensorSpec)]
-    given = [spec.name for spec in specs]
-    inputs = given if all(given) and len(set(given)) == len(given) == count else fed
     file = File(proto, source, variables, constants)
-    return load_graph(file, outputs, shapes, dict(zip(inputs, fed, strict=True)), _results(function))
+    signature_inputs = _signature_inputs(function, inputs.arguments)
+    return load_graph(file, outputs, shapes, signature_inputs, _signature_outputs(function))
 
 
-def _references(function: Any) -> dict[str, Array | None]:
-    """The variables of a TensorFlow 1 SavedModel. They are not captured, and must be run to be read."""
-    import tensorflow as tf
-
-    found = {op.name: op.outputs[0] for op in function.graph.get_operations() if op.type in REFERENCES}
-    if found and hasattr(function, "prune"):
-        with function.graph.as_default():
-            reads = {name: tf.identity(reference) for name, reference in found.items()}
-        with suppress(tf.errors.OpError):  # Such as for one that was not saved.
-            return {name: np.array(value) for name, value in function.prune([], reads)().items()}
-    return dict.fromkeys(found)
-
-
-def _results(function: Any) -> dict[str, str]:
-    """The tensor of each, by our name for it. A function that has none is run for its effects."""
-    import tensorflow as tf
-
-    tensors, structure = [tensor.name for tensor in function.outputs], function.structured_outputs
-    if not tensors:
-        return {op.name: op.name for op in function.graph.control_outputs}
-    numbered = [f"output_{i}" for i in range(len(tensors))]
-    items = structure.items() if isinstance(structure, Mapping) else ()
-    keys = [*map(str, sorted(key for key, value in items if isinstance(value, tf.Tensor | tf.TensorSpec)))]
-    named = dict(zip(keys if len(keys) == len(tensors) else numbered, tensors, strict=True))
-    # A signature makes a dict of a list, in which output_10 sorts before output_2.
-    return {key: named[key] for key in numbered} if named.keys() == set(numbered) else named
-
-
-def _concrete(traced: Any, source: str) -> Any:
-    if signatures := dict(getattr(traced, "signatures", {})):
-        if _USUAL_SIGNATURE not in signatures and len(signatures) != 1:
-            raise ArgumentError(
-                f"{source} has the signatures {sorted(signatures)}; "
-                "pass one function of it, as in tf.saved_model.load(path).signatures[name]"
-            )
-        return signatures.get(_USUAL_SIGNATURE) or signatures.popitem()[1]
-    if hasattr(traced, "captured_inputs"):
+def _concrete_function(traced: Any, source: str) -> Any:
+    """Return the concrete function to import: an object's signature, itself, or a trace of calling it."""
+    signatures = dict(getattr(traced, "signatures", {}))
+    if _DEFAULT_SIGNATURE in signatures:
+        return signatures[_DEFAULT_SIGNATURE]
+    if len(signatures) == 1:
+        return next(iter(signatures.values()))
+    if signatures:
+        raise ArgumentError(
+            f"{source} has the signatures {sorted(signatures)}; "
+            "pass one function of it, as in tf.saved_model.load(path).signatures[name]"
+        )
+    if is_concrete_function(traced):
         return traced
-    function = traced.__call__ if callable(traced) and not hasattr(traced, _TRACE) else traced
-    if not hasattr(function, _TRACE):
+
+    function = traced.__call__ if callable(traced) and not _is_tf_function(traced) else traced
+    if not _is_tf_function(function):
         raise ArgumentError(
             f"{source} has no signature, and no __call__ that is a tf.function; pass one of its functions"
         )
@@ -139,3 +133,54 @@ def _concrete(traced: Any, source: str) -> Any:
         raise ArgumentError(
             f"{source} has no input_signature; give it one, or pass its get_concrete_function(...)"
         ) from error
+
+
+def _is_tf_function(candidate: object) -> bool:
+    return hasattr(candidate, "get_concrete_function")
+
+
+def _reference_variables(function: Any) -> dict[str, Array | None]:
+    """Return the values of a function's TensorFlow 1 variables by name, or all None if they can't be read."""
+    ops = function.graph.get_operations()
+    references = {op.name: op.outputs[0] for op in ops if op.type in REFERENCE_VARIABLE_OPS}
+    values = read_reference_variables(function, references) if references else None
+    if values is None:
+        return dict.fromkeys(references)
+    return {name: np.array(value) for name, value in values.items()}
+
+
+def _signature_inputs(function: Any, placeholders: Sequence[str]) -> dict[str, str]:
+    """Return each argument's placeholder, by the name in its `TensorSpec` if all have distinct ones."""
+    import tensorflow as tf
+
+    arguments = tf.nest.flatten(function.structured_input_signature)
+    names = [spec.name for spec in arguments if isinstance(spec, tf.TensorSpec)]
+    are_usable = all(names) and len(set(names)) == len(names) == len(placeholders)
+    return dict(zip(names if are_usable else placeholders, placeholders, strict=True))
+
+
+def _signature_outputs(function: Any) -> dict[str, str]:
+    """Return the tensor of each result, by its key in the function's dict, or else as `output_0` and so on.
+
+    A function without results is run for its effects, so those nodes are its outputs.
+    """
+    import tensorflow as tf
+
+    tensors = [tensor.name for tensor in function.outputs]
+    if not tensors:
+        return {name: name for name in control_output_names(function)}
+    numbered = [f"output_{i}" for i in range(len(tensors))]
+
+    structure = function.structured_outputs
+    keys = []
+    if isinstance(structure, Mapping):
+        keys = [key for key, value in structure.items() if isinstance(value, tf.Tensor | tf.TensorSpec)]
+    if len(keys) != len(tensors):
+        return dict(zip(numbered, tensors, strict=True))
+
+    # TensorFlow flattens a dict in the order of its sorted keys.
+    by_key = {str(key): tensor for key, tensor in zip(sorted(keys), tensors, strict=True)}
+    if by_key.keys() == set(numbered):
+        # Saving turned a list into this dict, in which output_10 sorts before output_2.
+        return {key: by_key[key] for key in numbered}
+    return by_key

@@ -1,4 +1,8 @@
-"""The translations of TensorFlow's ops, one family in each module."""
+"""The translations of TensorFlow's ops, one family in each module.
+
+Importing this package imports every module, and so registers all the translations. Take `is_supported` from
+here to be sure that this has happened.
+"""
 
 from importlib import import_module
 from pkgutil import iter_modules

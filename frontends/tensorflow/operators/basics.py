@@ -6,36 +6,47 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.frontends.positional import Invalid, format_shape, shape_of
-from ngraph.frontends.tensorflow.flow import truth
-from ngraph.frontends.tensorflow.messages import is_numeric, type_name
+from ngraph.frontends.tensorflow.control_flow import as_condition
 from ngraph.frontends.tensorflow.node import Node, translates
+from ngraph.frontends.tensorflow.protos import is_numeric, type_name
 from ngraph.frontends.tensorflow.values import Opaque, Resource, Value
 
-MAX_REPEATED = 2**16
-"""Elements in a constant that repeats one number, and is still stored whole, as a weight that can train."""
+MAX_STORED_SPLAT_ELEMENTS = 2**16
+"""The largest constant of one repeated number that is still stored whole, as a weight that can be trained."""
 
 
 @translates("Const", "HostConst")
 def const(node: Node) -> Value:
-    scope, definition = node.scope, node.definition
-    if node.has("value") and not is_numeric(code := definition.attributes["value"].tensor.dtype):
-        return Opaque(type_name(code))
-    values = scope.file.constant(definition)
-    if any(values.strides) or values.size <= MAX_REPEATED:
-        dense = values if values.flags.c_contiguous else np.ascontiguousarray(values)
-        x = node.build.constant(dense, definition.name, is_parameter=dense.ndim > 0)
-    else:
+    """Return a constant. One that the graph writes to, having been a variable, becomes a resource."""
+    scope = node.scope
+    name = node.definition.name
+    if node.has("value"):
+        type_code = node.definition.attributes["value"].tensor.dtype
+        if not is_numeric(type_code):
+            return Opaque(type_name(type_code))
+
+    values = scope.file.constant_value(node.definition)
+    is_splat = not any(values.strides)
+    if is_splat and values.size > MAX_STORED_SPLAT_ELEMENTS:
         x = node.build.full(values.shape, values.flat[0], values.dtype)
-    if scope.path or definition.name not in scope.file.frozen:
+    else:
+        dense = values if values.flags.c_contiguous else np.ascontiguousarray(values)
+        x = node.build.constant(dense, name, is_parameter=dense.ndim > 0)
+
+    if scope.is_in_function or name not in scope.file.written_constants:
         return x
-    scope.state[variable := Resource(definition.name, is_reference=True)] = x
+    variable = Resource(name, is_reference=True)
+    scope.state[variable] = x
     return variable
 
 
 @translates("Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "_Arg")
 def placeholder(node: Node) -> Value:
-    if not node.scope.path and (fed := node.scope.outside.fed(node.definition.name)):
-        return fed
+    """Return the value that is fed, or else the default. Only the main graph's placeholders can be fed."""
+    if not node.scope.is_in_function:
+        fed = node.scope.externals.placeholder(node.definition.name)
+        if fed is not None:
+            return fed
     if not node.inputs:
         raise Invalid("nothing feeds it")
     return node.value(0)
@@ -43,7 +54,11 @@ def placeholder(node: Node) -> Value:
 
 @translates("Identity", "Snapshot", "DeepCopy", "GuaranteeConst", "Print", "DebugGradientIdentity")
 def identity(node: Node) -> Value:
-    """All that use a TensorFlow 1 variable go through one Identity, which shares its memory."""
+    """Return the input, with a TensorFlow 1 variable read.
+
+    The exception is the node `v/read`, through which all uses of the variable `v` go. In TensorFlow it shares
+    v's memory, so its consumers see later writes, and here it passes on the variable itself.
+    """
     source = node.inputs[0] if node.inputs else None
     if isinstance(source, Resource) and node.definition.name == f"{source.name}/read":
         return source
@@ -57,7 +72,7 @@ def ref_identity(node: Node) -> Value:
 
 @translates("IdentityN")
 def identity_n(node: Node) -> Sequence[Value]:
-    return [*map(node.value, range(len(node.inputs)))]
+    return [node.value(position) for position in range(len(node.inputs))]
 
 
 @translates("NoOp", "ControlTrigger", "PrintV2")
@@ -67,22 +82,32 @@ def no_op(node: Node) -> Sequence[Value]:
 
 @translates("EnsureShape")
 def ensure_shape(node: Node) -> SSAValue:
-    shape, wanted = shape_of(node[0]), node.attribute("shape", object)
-    if not isinstance(wanted, list):
-        return node[0]
-    message = f"expected the shape {wanted}, not {format_shape(shape)}"
-    if len(wanted) != len(shape):
+    """Require that the input has the lengths that the attribute `shape` states, and return it."""
+    x = node[0]
+    declared = node.attribute("shape", object)
+    if not isinstance(declared, list):  # Not even the rank is stated.
+        return x
+    shape = shape_of(x)
+    message = f"expected the shape {declared}, not {format_shape(shape)}"
+    if len(declared) != len(shape):
         raise Invalid(message)
-    return node.build.fit(
-        node[0], [n if w is None else w for n, w in zip(shape, wanted, strict=True)], message
-    )
+    required = [actual if stated is None else stated for actual, stated in zip(shape, declared, strict=True)]
+    return node.build.fit(x, required, message)
 
 
 @translates("Assert")
 def assert_(node: Node) -> Sequence[Value]:
-    graph = node.scope.graph
-    data = (graph.nodes.get(graph.source_of(tensor).node) for tensor in node.definition.inputs[1:])
-    values = (each.attributes["value"] for each in data if each and "value" in each.attributes)
-    words = b" ".join(text for value in values for text in value.tensor.string_val).decode(errors="replace")
-    node.scope.require(truth(node.scope, node.scalar(0)), f"assertion failed: {words}".strip(": "))
+    message = f"assertion failed: {_assertion_text(node)}".strip(": ")
+    node.scope.add_assertion(as_condition(node.scope, node.scalar(0)), message)
     return []
+
+
+def _assertion_text(node: Node) -> str:
+    """Return the constant strings among the data that an Assert would print. Other tensors are left out."""
+    graph = node.scope.graph
+    strings: list[bytes] = []
+    for tensor in node.definition.inputs[1:]:
+        producer = graph.nodes.get(graph.skip_identities(tensor).node)
+        if producer is not None and "value" in producer.attributes:
+            strings += producer.attributes["value"].tensor.string_val
+    return b" ".join(strings).decode(errors="replace")

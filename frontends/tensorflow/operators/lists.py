@@ -1,4 +1,8 @@
-"""TensorFlow 2's tensor lists, and TensorFlow 1's TensorArrays and stacks, which hold such a list."""
+"""TensorFlow's ops on lists of tensors.
+
+TensorFlow 2's TensorList is an immutable value. TensorFlow 1's TensorArrays and stacks are resources, each of
+which holds such a list. The operations on the list itself are in the module `items`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,232 +15,269 @@ from ngraph.frontends.positional import Integer, Invalid, dtype_of, shape_of
 from ngraph.frontends.positional.partial_evaluator import MAX_SYMBOLIC
 from ngraph.frontends.tensorflow.items import (
     as_tensor,
-    is_every_place,
-    items_at,
-    joined,
-    listed,
-    popped,
-    pushed,
-    resized,
-    rows_of,
-    with_items,
+    concat_items,
+    first_length,
+    get_items,
+    pop_item,
+    push_item,
+    replace_items,
+    resize_list,
+    selects_all_in_order,
+    set_items,
 )
 from ngraph.frontends.tensorflow.node import Node, translates
-from ngraph.frontends.tensorflow.values import Items, Resource, Value
+from ngraph.frontends.tensorflow.values import NO_VALUES, Items, Resource, Value
 from ngraph.support.dtypes import F32, I32, I64
 
 
-def _divided(node: Node, x: SSAValue) -> Items:
-    """By the lengths in input 2."""
-    build, empty = node.build, Items(dtype_of(x), 0)
-    if (
-        (count := product(shape_of(node.indices(2)))) != 0
-        and isinstance(count, int)
-        and count <= MAX_SYMBOLIC
-    ):
-        return listed(build, empty, build.split(x, 0, node.integer_inputs(2)))
-    each = rows_of(x) // build.evaluator.maximum(count, 1)
-    is_even = build.apply("equal", build.named.cast(node[2], I64), build.evaluator.tensor(each))
-    build.evaluator.check(is_even, "here the items of a list must have one shape")
-    return empty.holding(build.reshape(x, [count, each, *shape_of(x)[1:]]))
+def _new_list(
+    node: Node, count: Integer, item_shape: Sequence[Length] | None, dtype_attribute: str = "element_dtype"
+) -> Items:
+    """Return a list of `count` items that have not been set. Their shape is None if it is unknown."""
+    items = resize_list(node.build, Items(node.dtype(dtype_attribute), 0), count)
+    if item_shape is None:
+        return items
+    return items.holding(items.stacked_or_zeros(node.build, item_shape))
 
 
-# Tensor lists.
+def _split_into_list(node: Node, x: SSAValue) -> Items:
+    """Return a list of the pieces of x along its first axis, whose lengths are in the node's input 2."""
+    build = node.build
+    empty = Items(dtype_of(x), 0)
+    count = product(shape_of(node.indices(2)))
+    if isinstance(count, int) and 0 < count <= MAX_SYMBOLIC:
+        return replace_items(build, empty, build.split(x, 0, node.integer_inputs(2)))
+
+    # Any other number of pieces can only be stacked, so they must be equally long.
+    piece_length = first_length(x) // build.evaluator.maximum(count, 1)
+    is_even = node.expr(2).cast(I64) == build.evaluator.tensor(piece_length)
+    build.evaluator.check(is_even.value, "here the items of a list must have one shape")
+    return empty.holding(build.reshape(x, [count, piece_length, *shape_of(x)[1:]]))
 
 
-def _list(node: Node, position: int = 0) -> Items:
-    return node.input(position, Items, "a list")
+# TensorLists.
 
 
-def _item_shape(node: Node, position: int) -> list[Length] | None:
-    """If an input tells all of it. -1 stands for a length that is unknown, and alone for the rank."""
+def _list_input(node: Node) -> Items:
+    return node.input(0, Items, "a list")
+
+
+def _item_shape_input(node: Node, position: int) -> list[Length] | None:
+    """Return the shape that an input declares for a list's items, or None unless all of it is known.
+
+    In the input, -1 is an unknown length, and the scalar -1 is an unknown rank.
+    """
     if position >= len(node.inputs) or not shape_of(node[position]):
         return None
-    lengths = [n for n in node.integer_inputs(position) if not isinstance(n, SSAValue) and n != -1]
-    return lengths if (len(lengths),) == shape_of(node[position]) else None
+    known = [n for n in node.integer_inputs(position) if not isinstance(n, SSAValue) and n != -1]
+    return known if shape_of(node[position]) == (len(known),) else None
 
 
-def _empty(node: Node, count: Integer, shape: Sequence[Length] | None, dtype: str = "element_dtype") -> Items:
-    items = resized(node.build, Items(node.dtype(dtype), 0), count)
-    return items if shape is None else items.holding(items.tensor(node.build, shape))
+@translates("EmptyTensorList")
+def empty_list(node: Node) -> Items:
+    return replace(_new_list(node, 0, _item_shape_input(node, 0)), possible_values=NO_VALUES)
 
 
-@translates("TensorListReserve", "EmptyTensorList")
+@translates("TensorListReserve")
 def reserve(node: Node) -> Items:
-    if node.op == "EmptyTensorList":
-        return replace(_empty(node, 0, _item_shape(node, 0)), vectors=frozenset())
-    return _empty(node, node.integer_input(1), _item_shape(node, 0))
+    return _new_list(node, node.integer_input(1), _item_shape_input(node, 0))
 
 
 @translates("TensorListFromTensor")
 def from_tensor(node: Node) -> Items:
-    return Items(dtype_of(node[0]), rows_of(node[0]), node[0])
+    x = node[0]
+    return Items(dtype_of(x), first_length(x), stacked=x)
 
 
 @translates("TensorListStack")
 def stack(node: Node) -> SSAValue:
-    if (count := node.integer("num_elements", -1)) >= 0:
-        node.build.evaluator.require_equal(_list(node).count, count, f"the list must have {count} items")
-    return as_tensor(node.build, _list(node), _item_shape(node, 1))
+    items = _list_input(node)
+    expected = node.integer("num_elements", -1)
+    if expected >= 0:
+        node.build.evaluator.require_equal(items.count, expected, f"the list must have {expected} items")
+    return as_tensor(node.build, items, _item_shape_input(node, 1))
 
 
 @translates("TensorListGetItem", "TensorListGather")
-def get(node: Node) -> SSAValue:
-    return items_at(node.build, _list(node), node.indices(1), _item_shape(node, 2))
+def gather(node: Node) -> SSAValue:
+    return get_items(node.build, _list_input(node), node.indices(1), _item_shape_input(node, 2))
 
 
 @translates("TensorListSetItem")
 def set_item(node: Node) -> Items:
-    items = replace(_list(node), grows=node.flag("resize_if_index_out_of_bounds"))
-    return with_items(node.build, items, node.indices(1), node[2])
+    items = replace(_list_input(node), can_grow=node.flag("resize_if_index_out_of_bounds"))
+    return set_items(node.build, items, node.indices(1), node[2])
 
 
 @translates("TensorListScatterIntoExistingList")
-def scatter_into(node: Node) -> Items:
-    return with_items(node.build, replace(_list(node), grows=True), node.indices(2), node[1])
+def scatter_into_list(node: Node) -> Items:
+    items = replace(_list_input(node), can_grow=True)
+    return set_items(node.build, items, node.indices(2), node[1])
 
 
 @translates("TensorListScatter", "TensorListScatterV2")
-def scatter_anew(node: Node) -> Items:
-    count = maximum(node.build.evaluator.expr(node.integer_input(3)), 0).value if node.op.endswith("2") else 0
-    return with_items(node.build, replace(_empty(node, count, None), grows=True), node.indices(1), node[0])
+def scatter_into_new_list(node: Node) -> Items:
+    """Return a list that is long enough for the indices. V2 also takes a least count, or -1 for none."""
+    count: Integer = 0
+    if node.op == "TensorListScatterV2":
+        count = maximum(node.build.evaluator.expr(node.integer_input(3)), 0).value
+    items = replace(_new_list(node, count, None), can_grow=True)
+    return set_items(node.build, items, node.indices(1), node[0])
 
 
 @translates("TensorListPushBack")
 def push_back(node: Node) -> Items:
-    return pushed(node.build, _list(node), node[1])
+    return push_item(node.build, _list_input(node), node[1])
 
 
 @translates("TensorListPopBack", outputs="output_handle tensor")
 def pop_back(node: Node) -> Sequence[Value]:
-    return popped(node.build, _list(node), _item_shape(node, 1))
+    return pop_item(node.build, _list_input(node), _item_shape_input(node, 1))
 
 
 @translates("TensorListLength")
 def length(node: Node) -> SSAValue:
-    return node.build.evaluator.tensor(_list(node).count, I32)
+    return node.build.evaluator.tensor(_list_input(node).count, I32)
 
 
 @translates("TensorListResize")
 def resize(node: Node) -> Items:
-    return resized(node.build, _list(node), node.integer_input(1))
+    return resize_list(node.build, _list_input(node), node.integer_input(1))
 
 
 @translates("TensorListElementShape")
 def element_shape(node: Node) -> SSAValue:
-    build, table = node.build, _list(node).stacked
-    shape = build.vector(shape_of(table)[1:]) if table else build.evaluator.tensor(-1)
+    """Return the items' shape, or the scalar -1 if they have no one known shape."""
+    build = node.build
+    stacked = _list_input(node).stacked
+    shape = build.evaluator.tensor(-1) if stacked is None else build.vector(shape_of(stacked)[1:])
     return build.named.cast(shape, node.dtype("shape_type"))
 
 
 @translates("TensorListConcat", "TensorListConcatV2", outputs="tensor lengths")
 def concat(node: Node) -> Sequence[Value]:
-    return joined(node.build, _list(node), _item_shape(node, 1))
+    return concat_items(node.build, _list_input(node), _item_shape_input(node, 1))
 
 
 @translates("TensorListSplit")
 def split(node: Node) -> Items:
-    return _divided(node, node[0])
+    return _split_into_list(node, node[0])
 
 
-# TensorArrays. Their flow is a number that only orders reads after writes.
+# TensorArrays. Their ops take and return a "flow", a meaningless scalar that orders reads after writes.
 
 
-def _versions(*kinds: str) -> list[str]:
-    """The older ones differ only in the type of the handle, and in giving no flow with it."""
+def _array_ops(*kinds: str) -> list[str]:
+    """Return all versions of some TensorArray ops. They differ only in their handles and flows."""
     return [f"TensorArray{kind}{version}" for kind in kinds for version in ("", "V2", "V3")]
 
 
-def _held(node: Node) -> Items:
-    if not isinstance(items := node.scope.content(node.resource(0)), Items):
+def _content(node: Node) -> Items:
+    """Return the list in the TensorArray or the stack that is a node's first input."""
+    items = node.scope.content(node.resource(0))
+    if not isinstance(items, Items):
         raise Invalid("input 0 must be a TensorArray or a stack, not a variable")
     return items
 
 
-def _made(node: Node, items: Items) -> Resource:
-    node.scope.state[handle := Resource("/".join([*node.scope.path, node.definition.name]))] = items
+def _new_resource(node: Node, items: Items) -> Resource:
+    """Return the handle of a new TensorArray or stack, which is named after its node and holds a list."""
+    handle = Resource("/".join([*node.scope.call_stack, node.definition.name]))
+    node.scope.state[handle] = items
     return handle
 
 
-def _declared(node: Node) -> list[Length] | None:
-    shape = node.attribute("element_shape", object, ())
+def _item_shape_attribute(node: Node) -> list[Length] | None:
+    """Return the attribute `element_shape`, or None unless all of that shape is known."""
+    shape = node.attribute("element_shape", object) if node.has("element_shape") else None
     return shape if isinstance(shape, list) and None not in shape else None
 
 
-def _written(node: Node, indices: SSAValue, x: SSAValue) -> SSAValue:
+def _write_array(node: Node, indices: SSAValue, updates: SSAValue) -> None:
+    """Set some items of a node's TensorArray. One that holds a gradient sums what is written to it."""
     handle = node.resource(0)
-    node.scope.write(
-        handle, with_items(node.build, _held(node), indices, x, "sum" if handle.primal else "last")
-    )
+    is_gradient = handle.primal is not None
+    node.scope.write(handle, set_items(node.build, _content(node), indices, updates, accumulate=is_gradient))
+
+
+def _flow_input(node: Node) -> SSAValue:
     return node[-1]
 
 
-@translates(*_versions(""), outputs="handle flow")
-def array(node: Node) -> Sequence[Value]:
-    items = replace(
-        _empty(node, node.integer_input(0), _declared(node), "dtype"), grows=node.flag("dynamic_size")
-    )
-    return [_made(node, items), node.build.named.scalar(0, F32)]
+@translates(*_array_ops(""), outputs="handle flow")
+def new_array(node: Node) -> Sequence[Value]:
+    items = _new_list(node, node.integer_input(0), _item_shape_attribute(node), "dtype")
+    handle = _new_resource(node, replace(items, can_grow=node.flag("dynamic_size")))
+    flow = node.build.named.scalar(0, F32)
+    return [handle, flow]
 
 
-@translates(*_versions("Grad"), outputs="grad_handle flow_out")
+@translates(*_array_ops("Grad"), outputs="grad_handle flow_out")
 def array_gradient(node: Node) -> Sequence[Value]:
-    return [Resource(f"{node.resource(0).name}@{node.text('source')}", primal=node.resource(0)), node[1]]
+    """Return the TensorArray for another's gradient. Nodes with the same attribute `source` share one."""
+    primal = node.resource(0)
+    gradient = Resource(f"{primal.name}@{node.text('source')}", primal=primal)
+    return [gradient, _flow_input(node)]
 
 
-@translates(*_versions("Write", "Scatter"))
+@translates(*_array_ops("Write", "Scatter"))
 def array_write(node: Node) -> SSAValue:
-    return _written(node, node.indices(1), node[2])
+    _write_array(node, node.indices(1), node[2])
+    return _flow_input(node)
 
 
-@translates(*_versions("Split"))
+@translates(*_array_ops("Split"))
 def array_split(node: Node) -> SSAValue:
-    items, handle = _divided(node, node[1]), node.resource(0)
-    if items.stacked or handle.primal:
-        return _written(node, node.build.arange(items.count, I64), as_tensor(node.build, items, None))
-    node.scope.write(handle, replace(items, grows=_held(node).grows))
-    return node[-1]
+    pieces = _split_into_list(node, node[1])
+    handle = node.resource(0)
+    if pieces.stacked is None and handle.primal is None:
+        # Pieces of different shapes cannot be scattered, so they replace the whole content.
+        node.scope.write(handle, replace(pieces, can_grow=_content(node).can_grow))
+    else:
+        _write_array(node, node.build.arange(pieces.count, I64), as_tensor(node.build, pieces, None))
+    return _flow_input(node)
 
 
-@translates(*_versions("Read", "Gather"))
+@translates(*_array_ops("Read", "Gather"))
 def array_read(node: Node) -> SSAValue:
-    items = _held(node)
-    if is_every_place(node.build, node.indices(1), items.count):
-        return as_tensor(node.build, items, _declared(node))
-    return items_at(node.build, items, node.indices(1), _declared(node))
+    items = _content(node)
+    indices = node.indices(1)
+    if selects_all_in_order(node.build, indices, items.count):
+        return as_tensor(node.build, items, _item_shape_attribute(node))
+    return get_items(node.build, items, indices, _item_shape_attribute(node))
 
 
-@translates(*_versions("Concat"), outputs="value lengths")
+@translates(*_array_ops("Concat"), outputs="value lengths")
 def array_concat(node: Node) -> Sequence[Value]:
-    return joined(node.build, _held(node), None)
+    return concat_items(node.build, _content(node), None)
 
 
-@translates(*_versions("Size"))
+@translates(*_array_ops("Size"))
 def array_size(node: Node) -> SSAValue:
-    return node.build.evaluator.tensor(_held(node).count, I32)
+    return node.build.evaluator.tensor(_content(node).count, I32)
 
 
-@translates(*_versions("Close"), "StackClose", "StackCloseV2")
+@translates(*_array_ops("Close"), "StackClose", "StackCloseV2")
 def close(node: Node) -> Sequence[Value]:
     return []
 
 
-# Stacks, on which a TensorFlow 1 loop leaves values for its gradient.
+# Stacks, on which a TensorFlow 1 loop saves values for its gradient.
 
 
 @translates("StackV2", "Stack")
 def new_stack(node: Node) -> Resource:
-    return _made(node, Items(node.dtype("elem_type"), 0, vectors=frozenset()))
+    return _new_resource(node, Items(node.dtype("elem_type"), 0, possible_values=NO_VALUES))
 
 
 @translates("StackPushV2", "StackPush")
 def push(node: Node) -> SSAValue:
-    node.scope.write(node.resource(0), pushed(node.build, _held(node), node[1]))
+    node.scope.write(node.resource(0), push_item(node.build, _content(node), node[1]))
     return node[1]
 
 
 @translates("StackPopV2", "StackPop")
 def pop(node: Node) -> SSAValue:
-    rest, last = popped(node.build, _held(node), None)
+    rest, last = pop_item(node.build, _content(node), None)
     node.scope.write(node.resource(0), rest)
     return last

@@ -1,11 +1,11 @@
 """TensorFlow's ops that read shapes, make tensors of given shapes, and move elements without computing."""
 
-from itertools import accumulate
-
+import numpy as np
 from xdsl.ir import SSAValue
 
-from ngraph.dialects.operators import where
-from ngraph.dialects.symbolic.lengths import product
+from ngraph.dialects.operators import maximum, where
+from ngraph.dialects.symbolic.lengths import Length, product
+from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.positional import (
     Invalid,
     as_static,
@@ -35,13 +35,15 @@ from ngraph.support.dtypes import I32, kind_of
 
 @translates("Shape", "ShapeN")
 def shape(node: Node) -> list[SSAValue]:
-    return [shape_tensor(node.build, shape_of(x), integer_type(node, "out_type", I32)) for x in node.tensors]
+    dtype = integer_type(node, "out_type", I32)
+    return [shape_tensor(node.build, shape_of(x), dtype) for x in node.tensors]
 
 
 @translates("Size")
 def size(node: Node) -> SSAValue:
     dtype = integer_type(node, "out_type", I32)
-    return node.build.reshape(shape_tensor(node.build, [product(shape_of(node[0]))], dtype), [])
+    vector = shape_tensor(node.build, [product(shape_of(node[0]))], dtype)
+    return node.build.reshape(vector, [])
 
 
 @translates("Rank")
@@ -56,42 +58,65 @@ def broadcast_shapes(node: Node) -> SSAValue:
 
 
 @translates("BroadcastGradientArgs", outputs="r0 r1")
-def stretched_axes(node: Node) -> list[SSAValue]:
-    """The axes over which each operand's gradient is summed. A free length is taken not to stretch."""
+def broadcast_axes(node: Node) -> list[SSAValue]:
+    """Return the axes along which each of two shapes is broadcast, and over which its gradient is summed.
+
+    A dynamic dimension is assumed not to be broadcast.
+    """
     build = node.build
-    shapes = [
-        [as_static(n) if isinstance(n, SSAValue) else n for n in node.integer_inputs(i)] for i in (0, 1)
-    ]
+    shapes = [_shape_known_at_import(node, 0), _shape_known_at_import(node, 1)]
     rank = len(build.broadcast_shapes(shapes))
-    padded = [[*[1] * (rank - len(shape)), *shape] for shape in shapes]
-    for a, b in zip(*padded, strict=True):
+    padded_shapes = [[1] * (rank - len(shape)) + shape for shape in shapes]
+    for a, b in zip(*padded_shapes, strict=True):
         if 1 not in (a, b):
             build.evaluator.require_equal(
                 a, b, "a length that depends on the data cannot stretch in a gradient"
             )
-    chosen = ([i for i, n in enumerate(shape) if n == 1 and shapes[0] != shapes[1]] for shape in padded)
-    return [shape_tensor(build, axes, dtype_of(node[0])) for axes in chosen]
+
+    # TensorFlow lists every axis of length 1, unless the shapes are equal.
+    are_equal = shapes[0] == shapes[1]
+    results = []
+    for shape in padded_shapes:
+        axes = [] if are_equal else [axis for axis, length in enumerate(shape) if length == 1]
+        results.append(shape_tensor(build, axes, dtype_of(node[0])))
+    return results
+
+
+def _shape_known_at_import(node: Node, position: int) -> list[Length]:
+    """Return the lengths in an input. If one is unknown, ask for the model to be specialized on it."""
+    return [as_static(n) if isinstance(n, SSAValue) else n for n in node.integer_inputs(position)]
 
 
 @translates("ConcatOffset")
 def concat_offsets(node: Node) -> list[SSAValue]:
-    shapes = [length_inputs(node, i) for i in range(1, max(len(node.inputs), 2))]
-    if len(set(map(len, shapes))) > 1:
+    """Return the index at which each piece of a concat starts, given the axis and the pieces' shapes."""
+    shapes = [length_inputs(node, 1)]
+    shapes += [length_inputs(node, position) for position in range(2, len(node.inputs))]
+    rank = len(shapes[0])
+    if any(len(shape) != rank for shape in shapes):
         raise Invalid(f"cannot join the shapes {' and '.join(map(format_shape, shapes))}")
-    axis = normalize_axis(node.axis(0), rank := len(shapes[0]))
-    starts = [0, *accumulate(shape[axis] for shape in shapes[:-1])]
-    offsets = ([start if i == axis else 0 for i in range(rank)] for start in starts)
-    return [shape_tensor(node.build, offset, dtype_of(node[1])) for offset in offsets]
+    axis = normalize_axis(node.axis(0), rank)
+
+    results = []
+    offset: list[Length] = [0] * rank
+    for shape in shapes:
+        results.append(shape_tensor(node.build, offset, dtype_of(node[1])))
+        offset[axis] += shape[axis]
+    return results
 
 
 @translates("InvertPermutation")
 def invert_permutation(node: Node) -> SSAValue:
-    build, named = node.build, node.build.named
-    shape = shape_of(of_rank(node, 0, 1, 1))
-    order = build.rename(node.indices(0), ["d0"])
-    nowhere, places = build.full(shape, -1, dtype_of(order)), build.arange(shape[0], dtype_of(order))
-    inverse = named.scatter("last", nowhere, places, {"d0": from_start(build, order)})
-    build.evaluator.check(build.apply("greater_equal", inverse, 0), "the permutation repeats a number")
+    """Compute `inverse[permutation[i]] = i`. An element that stays -1 shows that it was no permutation."""
+    build = node.build
+    (length,) = shape_of(of_rank(node, 0, 1, 1))
+    permutation = build.rename(node.indices(0), ["d0"])
+    dtype = dtype_of(permutation)
+    unset = build.full([length], -1, dtype)
+    positions = build.arange(length, dtype)
+    inverse = build.named.scatter("last", unset, positions, {"d0": from_start(build, permutation)})
+    is_set = build.expr(inverse) >= 0
+    build.evaluator.check(is_set.value, "the permutation repeats a number")
     return inverse
 
 
@@ -109,38 +134,52 @@ def empty(node: Node) -> SSAValue:
     return node.build.full(length_inputs(node, 0), 0, node.dtype("dtype"))
 
 
-@translates("ZerosLike", "OnesLike")
-def constant_like(node: Node) -> SSAValue | Items:
-    if node.op == "ZerosLike" and isinstance(items := node.value(0), Items):
-        return items.zeros(node.build)
-    return node.build.full(shape_of(node[0]), int(node.op == "OnesLike"), dtype_of(node[0]))
+@translates("ZerosLike")
+def zeros_like(node: Node) -> SSAValue | Items:
+    value = node.value(0)
+    if isinstance(value, Items):
+        return value.zeros_like(node.build)
+    return node.build.full(shape_of(node[0]), 0, dtype_of(node[0]))
+
+
+@translates("OnesLike")
+def ones_like(node: Node) -> SSAValue:
+    return node.build.full(shape_of(node[0]), 1, dtype_of(node[0]))
 
 
 @computes("Range")
 def range_(node: Node) -> SSAValue:
-    build, f, (start, limit, step) = node.build, node.build.apply, map(node.scalar, range(3))
-    is_backwards = f("where", f("less", step, 0), f("less", start, limit), f("greater", start, limit))
-    build.evaluator.check(f("not", is_backwards), "its step leads away from its limit")
-    return patterns.progression(build, start, limit, step, dtype_of(start))
+    build = node.build
+    start, limit, step = (build.expr(node.scalar(position)) for position in range(3))
+    leads_away = where(step < 0, start < limit, start > limit)
+    build.evaluator.check((~leads_away).value, "its step leads away from its limit")
+    return patterns.progression(build, start.value, limit.value, step.value, start.dtype)
 
 
 @computes("LinSpace")
-def evenly_spaced(node: Node) -> SSAValue:
-    build, f, count, dtype = node.build, node.build.apply, length_input(node, 2), dtype_of(node[0])
+def evenly_spaced(node: Node) -> Expr:
+    """Return evenly spaced points. The last is exactly `stop`, except that a single point is `start`."""
+    build = node.build
+    count = length_input(node, 2)
+    dtype = dtype_of(node[0])
     if kind_of(dtype) != "f":
         raise Invalid(f"works on floats, not on {dtype}")
     build.evaluator.require(count - 1, "it needs at least one point")
-    start, stop = node.scalar(0), node.scalar(1)
-    steps = build.arange(count, dtype)
-    last = f("max", build.evaluator.tensor(count - 1, dtype), 1)
-    y = f("add", start, f("mul", steps, f("div", f("sub", stop, start), last)))
-    return f("where", f("equal", steps, last), stop, y)
+    start = build.expr(node.scalar(0))
+    stop = build.expr(node.scalar(1))
+    index = build.expr(build.arange(count, dtype))
+    intervals = maximum(build.expr(build.evaluator.tensor(count - 1, dtype)), 1)
+    spacing = (stop - start) / intervals
+    points = start + index * spacing
+    return where(index == intervals, stop, points)
 
 
 @translates("OneHot")
 def one_hot(node: Node) -> SSAValue:
-    depth, on, off = length_input(node, 1), node.scalar(2), node.scalar(3)
-    return patterns.one_hot(node.build, node.indices(0), depth, on, off, node.integer("axis", -1))
+    depth = length_input(node, 1)
+    on_value = node.scalar(2)
+    off_value = node.scalar(3)
+    return patterns.one_hot(node.build, node.indices(0), depth, on_value, off_value, node.integer("axis", -1))
 
 
 # Views.
@@ -148,17 +187,24 @@ def one_hot(node: Node) -> SSAValue:
 
 @translates("Reshape")
 def reshape(node: Node) -> SSAValue:
-    new, old = node.integer_inputs(1), shape_of(node[0])
-    if 0 in new and 0 in old and new.count(-1) == 1:  # The lengths that are 0 are left out of the quotient.
-        given = product(n for n in map(node.build.evaluator.length, new) if n not in (0, -1))
-        new[new.index(-1)] = product(n for n in old if n != 0) // given
-    return node.build.reshape(node[0], new)
+    new_shape = node.integer_inputs(1)
+    x = node[0]
+    old_shape = shape_of(x)
+    if 0 in new_shape and 0 in old_shape and new_shape.count(-1) == 1:
+        # The -1 would be 0 / 0, so TensorFlow leaves the zero lengths out of both sizes.
+        new_lengths = [node.build.evaluator.length(n) for n in new_shape]
+        new_size = product(n for n in new_lengths if n not in (0, -1))
+        old_size = product(n for n in old_shape if n != 0)
+        new_shape[new_shape.index(-1)] = old_size // new_size
+    return node.build.reshape(x, new_shape)
 
 
 @translates("Squeeze")
 def squeeze(node: Node) -> SSAValue:
-    build, x = node.build, node[0]
-    return build.squeeze(x, node.integers("squeeze_dims", []) or rearranging.unit_axes(build, x))
+    """Drop the listed axes, or all axes of length 1 if none is listed."""
+    x = node[0]
+    axes = node.integers("squeeze_dims", []) or rearranging.unit_axes(node.build, x)
+    return node.build.squeeze(x, axes)
 
 
 @translates("ExpandDims")
@@ -173,8 +219,11 @@ def transpose(node: Node) -> SSAValue:
 
 @translates("BroadcastTo")
 def broadcast_to(node: Node) -> SSAValue:
-    build, lengths = node.build, length_inputs(node, 1)
-    return build.expand(build.fit_to_broadcast(node[0], build.full(lengths, 0, I32)), lengths)
+    build = node.build
+    lengths = length_inputs(node, 1)
+    x = node[0]
+    dummy_target = build.full(lengths, 0, I32)
+    return build.expand(build.fit_to_broadcast(x, dummy_target), lengths)
 
 
 @translates("Tile")
@@ -184,74 +233,95 @@ def tile(node: Node) -> SSAValue:
 
 @translates("Reverse", "ReverseV2")
 def reverse(node: Node) -> SSAValue:
-    """The first version has a bool for each axis."""
-    chosen = node.listed(1) if node.op == "ReverseV2" else node.known(1).ravel().nonzero()[0].tolist()
-    return rearranging.flip_axes(node.build, node[0], chosen)
+    """Flip some axes. ReverseV2 lists them, and Reverse has a bool for each axis."""
+    axes = node.listed(1) if node.op == "ReverseV2" else np.flatnonzero(node.known(1)).tolist()
+    return rearranging.flip_axes(node.build, node[0], axes)
 
 
 @translates("ReverseSequence")
 def reverse_sequence(node: Node) -> SSAValue:
-    chosen = node.integer("batch_dim", 0), node.integer("seq_dim")
-    node.build.distinct_axes_at(node[0], chosen)
-    return rearranging.reverse_sequences(node.build, node[0], node.indices(1), *chosen)
+    batch_axis = node.integer("batch_dim", 0)
+    sequence_axis = node.integer("seq_dim")
+    node.build.distinct_axes_at(node[0], [batch_axis, sequence_axis])  # This checks that they differ.
+    return rearranging.reverse_sequences(node.build, node[0], node.indices(1), batch_axis, sequence_axis)
 
 
 @translates("Roll")
 def roll(node: Node) -> SSAValue:
-    x, shifts, chosen = node[0], node.integer_inputs(1), node.listed(2)
-    if len(shifts) != len(chosen):
-        raise Invalid(f"it has {len(shifts)} shifts for {len(chosen)} axes")
-    for axis, shift in zip(chosen, shifts, strict=True):
+    x = node[0]
+    shifts = node.integer_inputs(1)
+    axes = node.listed(2)
+    if len(shifts) != len(axes):
+        raise Invalid(f"it has {len(shifts)} shifts for {len(axes)} axes")
+    for axis, shift in zip(axes, shifts, strict=True):
         x = rearranging.roll(node.build, x, axis, shift)
     return x
 
 
-# Joining and parting.
+# Joining and splitting.
 
 
 @translates("Pack", "ParallelConcat")
 def pack(node: Node) -> SSAValue:
+    """Join tensors that have one shape: along a new axis for Pack, and along the first for ParallelConcat."""
     join = node.build.stack if node.op == "Pack" else node.build.concat
     return join(alike(node.build, node.tensors), node.integer("axis", 0))
 
 
 @translates("Unpack")
 def unpack(node: Node) -> list[SSAValue]:
-    build, axis, count = node.build, node.integer("axis", 0), node.count("num")
-    (along,), length = build.axes_at(node[0], [axis]), shape_of(node[0])[axis]
+    build = node.build
+    axis = node.integer("axis", 0)
+    count = node.count("num")
+    x = node[0]
+    (axis_name,) = build.axes_at(x, [axis])
+    length = shape_of(x)[axis]
     build.evaluator.require_equal(length, count, f"cannot unpack a length of {length} into {count} tensors")
-    return [build.named.item(node[0], along, i) for i in range(count)]
+    return [build.named.item(x, axis_name, i) for i in range(count)]
 
 
 @translates("Concat", "ConcatV2")
 def concat(node: Node) -> SSAValue:
-    *first, last = node.tensors
-    if not first:
+    """Concatenate tensors. The axis is the first input of Concat, and the last of ConcatV2."""
+    inputs = node.tensors
+    if len(inputs) < 2:
         raise Invalid("it has nothing to join")
-    parts, axis = (first, node.axis(-1)) if node.op == "ConcatV2" else ([*first[1:], last], node.axis(0))
-    return node.build.concat(parts, axis)
+    if node.op == "Concat":
+        return node.build.concat(inputs[1:], node.axis(0))
+    return node.build.concat(inputs[:-1], node.axis(-1))
+
+
+def _length_at(x: SSAValue, axis: int) -> Length:
+    """Return the length of an axis, whose position may count from the end and is checked."""
+    shape = shape_of(x)
+    return shape[normalize_axis(axis, len(shape))]
 
 
 @translates("Split")
 def split_evenly(node: Node) -> list[SSAValue]:
-    x, axis, count = node[1], node.axis(0), node.count("num_split")
-    length = shape_of(x)[normalize_axis(axis, len(shape_of(x)))]
-    part = rearranging.divide_exactly(
-        node.build, length, count, f"cannot split a length of {length} into {count}"
-    )
-    return node.build.split(x, axis, [part] * count)
+    x = node[1]
+    axis = node.axis(0)
+    count = node.count("num_split")
+    length = _length_at(x, axis)
+    message = f"cannot split a length of {length} into {count}"
+    part_length = rearranging.divide_exactly(node.build, length, count, message)
+    return node.build.split(x, axis, [part_length] * count)
 
 
 @translates("SplitV")
 def split(node: Node) -> list[SSAValue]:
-    """One size may be -1, and takes the rest."""
+    """Split an axis into parts of given sizes. One size may be -1, which takes the rest."""
     evaluator = node.build.evaluator
     x = node[0]
     sizes = node.integer_inputs(1)
     axis = node.axis(2)
-    if len(sizes) != node.integer("num_split") or sizes.count(-1) > 1:
-        raise Invalid(f"cannot split into {node.integer('num_split')} parts of {format_shape(sizes)}")
-    rest = evaluator.expr(shape_of(x)[normalize_axis(axis, len(shape_of(x)))]) - 1
+    count = node.integer("num_split")
+    if len(sizes) != count or sizes.count(-1) > 1:
+        raise Invalid(f"cannot split into {count} parts of {format_shape(sizes)}")
+
+    # The call may decide which size is -1. So all are subtracted, and the first 1 makes up for that size.
+    rest = evaluator.expr(_length_at(x, axis)) - 1
     for size in sizes:
         rest = rest - size
-    return node.build.split(x, axis, [where(evaluator.expr(size) == -1, rest, size).value for size in sizes])
+    lengths = [where(evaluator.expr(size) == -1, rest, size).value for size in sizes]
+    return node.build.split(x, axis, lengths)

@@ -1,4 +1,8 @@
-"""TensorFlow's slices: reading them, writing them, and their gradients."""
+"""TensorFlow's slices: reading them, writing them, and their gradients.
+
+A strided slice is Python's `x[1, 2:8:2, ..., None]`. Its inputs 1, 2 and 3 list a start, an end and a step
+for each entry of the subscript, and its attributes are bit masks that say what kind of entry each is.
+"""
 
 from typing import NamedTuple
 
@@ -25,10 +29,11 @@ from ngraph.support.dtypes import I64
 
 @translates("Slice")
 def slice_(node: Node) -> SSAValue:
-    """A size of -1 takes the rest."""
+    """Take a start and a size along each axis. A size of -1 takes the rest of the axis."""
     evaluator = node.build.evaluator
     x = node[0]
-    starts, sizes = length_inputs(node, 1), node.integer_inputs(2)
+    starts = length_inputs(node, 1)
+    sizes = node.integer_inputs(2)
     message = (
         f"cannot take {format_shape(sizes)} from {format_shape(starts)} "
         f"of the shape {format_shape(shape_of(x))}"
@@ -43,136 +48,197 @@ def slice_(node: Node) -> SSAValue:
     return x
 
 
+# Subscripts.
+
+
 class _Range(NamedTuple):
-    """As Python's `slice`."""
+    """A range along one axis, as Python's `slice` is. A start or an end of None is left open."""
 
     start: Integer | None
     end: Integer | None
     step: Integer
 
 
+_WHOLE_AXIS = _Range(None, None, 1)
+
+
 class _Subscript(NamedTuple):
-    """What stands between the brackets, without its ellipsis."""
+    """The subscript of a strided slice, matched with the axes of the tensor that it slices."""
 
-    parts: dict[str, _Range | Integer]
-    """For the axes that are not taken whole."""
+    selections: dict[str, _Range | Integer]
+    """The range or the single index for each axis, by its name. An axis that is taken whole is left out."""
     new_axes: list[int]
-    """Their positions in the result."""
+    """The positions in the result at which axes of length 1 are inserted."""
 
 
-def _subscript(node: Node, x: SSAValue) -> _Subscript:
-    starts, ends, steps = map(node.integer_inputs, (1, 2, 3))
+def _read_subscript(node: Node, x: SSAValue) -> _Subscript:
+    """Decode a strided slice's inputs and masks, for slicing x."""
+    starts = node.integer_inputs(1)
+    ends = node.integer_inputs(2)
+    steps = node.integer_inputs(3)
     if not len(starts) == len(ends) == len(steps):
         raise Invalid(f"it has {len(starts)} starts, {len(ends)} ends and {len(steps)} strides")
-    ellipsis, new, shrunk, open_start, open_end = (
-        {i for i in range(len(starts)) if node.integer(f"{name}_mask", 0) >> i & 1}
-        for name in ("ellipsis", "new_axis", "shrink_axis", "begin", "end")
-    )
-    if len(ellipsis) > 1:
+
+    def entries_in(mask_name: str) -> set[int]:
+        mask = node.integer(mask_name, 0)
+        return {entry for entry in range(len(starts)) if mask & (1 << entry)}
+
+    ellipses = entries_in("ellipsis_mask")
+    new_axes = entries_in("new_axis_mask")
+    single_indices = entries_in("shrink_axis_mask")
+    open_starts = entries_in("begin_mask")
+    open_ends = entries_in("end_mask")
+    if len(ellipses) > 1:
         raise Invalid("it has more than one ellipsis")
-    if (hidden := len(names_of(x)) - len(starts) + len(ellipsis | new)) < 0:
+    indexed_rank = len(starts) - len(ellipses | new_axes)
+    ellipsis_rank = len(names_of(x)) - indexed_rank
+    if ellipsis_rank < 0:
         raise Invalid(f"it has too many subscripts for the shape {format_shape(shape_of(x))}")
-    found, names, rank = _Subscript({}, []), list(names_of(x)), 0
-    for i, (start, end, step) in enumerate(zip(starts, ends, steps, strict=True)):
-        if i in ellipsis:
-            names, rank = names[hidden:], rank + hidden
-        elif i in new:
-            found.new_axes.append(rank)
-            rank += 1
-        elif i in shrunk:
-            found.parts[names.pop(0)] = start
+
+    subscript = _Subscript({}, [])
+    remaining_axes = list(names_of(x))
+    result_rank = 0
+    for entry, (start, end, step) in enumerate(zip(starts, ends, steps, strict=True)):
+        if entry in ellipses:
+            del remaining_axes[:ellipsis_rank]
+            result_rank += ellipsis_rank
+        elif entry in new_axes:
+            subscript.new_axes.append(result_rank)
+            result_rank += 1
+        elif entry in single_indices:
+            subscript.selections[remaining_axes.pop(0)] = start
         else:
-            part = _Range(None if i in open_start else start, None if i in open_end else end, step)
-            name, rank = names.pop(0), rank + 1
-            if part != (None, None, 1):
-                found.parts[name] = part
-    return found
+            name = remaining_axes.pop(0)
+            selection = _Range(
+                None if entry in open_starts else start, None if entry in open_ends else end, step
+            )
+            if selection != _WHOLE_AXIS:
+                subscript.selections[name] = selection
+            result_rank += 1
+    return subscript
 
 
-def _cut(build: PositionalBuilder, x: SSAValue, along: str, part: _Range | Integer) -> SSAValue:
-    """A single index leaves an axis of length 1."""
+def _select(build: PositionalBuilder, x: SSAValue, along: str, selection: _Range | Integer) -> SSAValue:
+    """Slice one axis of x. A single index leaves the axis with length 1."""
+    if isinstance(selection, _Range):
+        return _select_range(build, x, along, selection)
     evaluator = build.evaluator
     length = type_of(x).lengths[along]
-    if not isinstance(part, _Range):
-        index = evaluator.expr(part)
-        place = where(index < 0, index + length, index).to_length()
-        for slack in (place, length - 1 - place):
-            evaluator.require(
-                slack, f"the index {format_shape([part])} is out of range for a length of {length}"
-            )
-        return build.named.slice(x, along, place, 1)
-    backwards = evaluator.expr(part.step) < 0
-    start = where(backwards, length, 0).value if part.start is None else part.start
-    end = where(backwards, -length - 1, length).value if part.end is None else part.end
-    if backwards.value != 0:  # Going backwards from before the first element gives nothing.
-        end = where(backwards * (evaluator.expr(start) < -length), length, end).value
-    return build.slice(x, names_of(x).index(along), start, end, part.step)
+    index = evaluator.expr(selection)
+    position = where(index < 0, index + length, index).to_length()
+    message = f"the index {format_shape([selection])} is out of range for a length of {length}"
+    evaluator.require(position, message)
+    evaluator.require(length - 1 - position, message)
+    return build.named.slice(x, along, position, 1)
 
 
-def _sliced(build: PositionalBuilder, x: SSAValue, subscript: _Subscript) -> SSAValue:
-    for name, part in subscript.parts.items():
-        if isinstance(part, SSAValue):  # A gather needs no length measured, as in each step of a loop.
-            x = build.gather(x, [part], names_of(x).index(name))
-        else:
-            x = _cut(build, x, name, part)
-            x = x if isinstance(part, _Range) else build.named.split(x, name, {})
-    return build.unsqueeze(x, subscript.new_axes)
+def _select_range(build: PositionalBuilder, x: SSAValue, along: str, selection: _Range) -> SSAValue:
+    evaluator = build.evaluator
+    length = type_of(x).lengths[along]
+    start, end, step = selection
+    is_backwards = evaluator.expr(step) < 0
+    if start is None:
+        start = where(is_backwards, length, 0).value
+    if end is None:
+        end = where(is_backwards, -length - 1, length).value
+    if is_backwards.value != 0:  # The step is negative, or may be.
+        # Going backwards from before the first element gives nothing, but `build.slice` clamps the start.
+        is_empty = is_backwards * (evaluator.expr(start) < -length)
+        end = where(is_empty, length, end).value
+    return build.slice(x, names_of(x).index(along), start, end, step)
+
+
+# Reading.
 
 
 @translates("StridedSlice")
 def strided_slice(node: Node) -> SSAValue:
-    return _sliced(node.build, node[0], _subscript(node, node[0]))
+    build = node.build
+    x = node[0]
+    subscript = _read_subscript(node, x)
+    for name, selection in subscript.selections.items():
+        if isinstance(selection, SSAValue):
+            # Unlike a slice, a gather at a computed index needs no data-dependent dimension.
+            x = build.gather(x, [selection], names_of(x).index(name))
+            continue
+        x = _select(build, x, name, selection)
+        if not isinstance(selection, _Range):
+            x = build.named.split(x, name, {})  # A split into no parts drops the axis.
+    return build.unsqueeze(x, subscript.new_axes)
 
 
-def _as_result(build: PositionalBuilder, region: SSAValue, subscript: _Subscript) -> SSAValue:
-    """A region that has all the axes that it was cut from, with those of the slice's result."""
-    singles = [name for name, part in subscript.parts.items() if not isinstance(part, _Range)]
-    return build.unsqueeze(build.squeeze(region, [*map(names_of(region).index, singles)]), subscript.new_axes)
+# Gradients and writing. A "region" is the selected part of a tensor, which still has all the tensor's axes.
 
 
-def _as_region(build: PositionalBuilder, y: SSAValue, region: SSAValue) -> SSAValue:
+def _region_to_result(build: PositionalBuilder, region: SSAValue, subscript: _Subscript) -> SSAValue:
+    """Give a region the shape of the slice's result: drop the singly indexed axes, and insert new ones."""
+    dropped = [
+        names_of(region).index(name)
+        for name, selection in subscript.selections.items()
+        if not isinstance(selection, _Range)
+    ]
+    return build.unsqueeze(build.squeeze(region, dropped), subscript.new_axes)
+
+
+def _result_to_region(build: PositionalBuilder, y: SSAValue, region: SSAValue) -> SSAValue:
+    """Give a tensor that is shaped like the slice's result the axes of the region."""
     return build.rename(build.reshape(y, shape_of(region)), names_of(region))
 
 
 @translates("StridedSliceGrad")
 def strided_slice_gradient(node: Node) -> SSAValue:
-    build, cuts = node.build, list[SliceOp]()
-    region = build.full(length_inputs(node, 0), 0, dtype_of(node[4]))
-    subscript = _subscript(node, region)
-    for name, part in subscript.parts.items():
-        whole, region = region, _cut(build, region, name, part)
-        if region is not whole and isinstance(region.owner, SliceOp):
-            cuts.append(region.owner)
-    y = _as_region(build, alike(build, [_as_result(build, region, subscript), node[4]])[1], region)
-    for cut in reversed(cuts):
-        spread = cut.pull_back(build.named, y, 0)
-        assert spread is not None
-        y = build.fit(build.named.reorder(spread, cut.source.names), cut.source.shape)
-    return y
+    """Return zeros of the shape in input 0, with the cotangent in input 4 placed where the slice was."""
+    build = node.build
+    shape = length_inputs(node, 0)
+    cotangent = node[4]
+
+    # Slice a dummy tensor, only to get the ops whose VJPs are then applied in reverse.
+    region = build.full(shape, 0, dtype_of(cotangent))
+    subscript = _read_subscript(node, region)
+    slice_ops = []
+    for name, selection in subscript.selections.items():
+        sliced = _select(build, region, name, selection)
+        if sliced is not region and isinstance(sliced.owner, SliceOp):
+            slice_ops.append(sliced.owner)
+        region = sliced
+
+    _, cotangent = alike(build, [_region_to_result(build, region, subscript), cotangent])
+    cotangent = _result_to_region(build, cotangent, region)
+    for op in reversed(slice_ops):
+        padded = op.pull_back(build.named, cotangent, 0)
+        assert padded is not None
+        cotangent = build.fit(build.named.reorder(padded, op.source.names), op.source.shape)
+    return cotangent
 
 
 @translates("TensorStridedSliceUpdate")
-def with_slice(node: Node) -> SSAValue:
-    return _updated(node, node[0])
+def update_slice(node: Node) -> SSAValue:
+    return _with_slice_replaced(node, node[0])
 
 
 @translates("StridedSliceAssign", "ResourceStridedSliceAssign", writes=True)
 def assign_slice(node: Node) -> Resource:
     variable = node.resource(0)
-    node.scope.write(variable, _updated(node, node.scope.read(variable)))
+    node.scope.write(variable, _with_slice_replaced(node, node.scope.read(variable)))
     return variable
 
 
-def _updated(node: Node, x: SSAValue) -> SSAValue:
-    build, named, lengths, subscript = node.build, node.build.named, type_of(x).lengths, _subscript(node, x)
-    places = {
-        name: _cut(build, named.iota(Axis(name, lengths[name]), I64), name, part)
-        for name, part in subscript.parts.items()
-    }
-    taken = lengths | {name: shape_of(each)[0] for name, each in places.items()}
-    region = named.broadcast(build.full([], 0, dtype_of(x)), taken)
-    result = _as_result(build, region, subscript)
-    updates = _as_region(
-        build, build.expand(build.fit_to_broadcast(node[4], result), shape_of(result)), region
-    )
-    return scatter(named, "last", x, updates, places) if places else updates
+def _with_slice_replaced(node: Node, x: SSAValue) -> SSAValue:
+    """Return x with the node's slice replaced by its input 4, which is broadcast. This is a scatter."""
+    build = node.build
+    lengths = type_of(x).lengths
+    subscript = _read_subscript(node, x)
+
+    # Slicing 0, 1, 2, ... gives the indices to write along each axis.
+    indices = {}
+    for name, selection in subscript.selections.items():
+        all_indices = build.named.iota(Axis(name, lengths[name]), I64)
+        indices[name] = _select(build, all_indices, name, selection)
+
+    # The region and the result are dummy tensors, of which only the types are used.
+    region_lengths = lengths | {name: shape_of(selected)[0] for name, selected in indices.items()}
+    region = build.named.broadcast(build.full([], 0, dtype_of(x)), region_lengths)
+    result = _region_to_result(build, region, subscript)
+    updates = build.expand(build.fit_to_broadcast(node[4], result), shape_of(result))
+    updates = _result_to_region(build, updates, region)
+    return scatter(build.named, "last", x, updates, indices) if indices else updates

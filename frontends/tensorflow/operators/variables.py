@@ -1,4 +1,8 @@
-"""TensorFlow's variables: references in TensorFlow 1, and handles since."""
+"""TensorFlow's ops that make, read and assign variables.
+
+A TensorFlow 1 variable is a reference, which any op can take as a tensor. A TensorFlow 2 variable is a
+handle, which only ops such as ReadVariableOp take. Each translation here serves both.
+"""
 
 from xdsl.ir import SSAValue
 
@@ -10,35 +14,41 @@ from ngraph.support.dtypes import BOOL, I32
 
 @translates("Variable", "VariableV2", "VarHandleOp")
 def variable(node: Node) -> Resource:
-    name = node.scope.file.variable(node.definition)
+    name = node.scope.file.variable_name(node.definition)
     return Resource(name, is_variable=True, is_reference=node.op != "VarHandleOp")
 
 
 @translates("ReadVariableOp")
 def read(node: Node) -> SSAValue:
-    """Freezing may leave it on a constant."""
-    is_frozen = bool(node.inputs) and isinstance(node.inputs[0], SSAValue)
-    return node[0] if is_frozen else node.scope.read(node.resource(0))
+    """Return a variable's present value. In a frozen graph, the input may be a constant instead."""
+    if node.inputs and isinstance(node.inputs[0], SSAValue):
+        return node[0]
+    return node.scope.read(node.resource(0))
 
 
 @translates("VariableShape")
 def variable_shape(node: Node) -> SSAValue:
-    return node.build.named.cast(node.build.vector(shape_of(read(node))), node.dtype("out_type", I32))
+    shape = node.build.vector(shape_of(read(node)))
+    return node.build.named.cast(shape, node.dtype("out_type", I32))
 
 
 @translates("IsVariableInitialized", "VarIsInitializedOp")
 def is_initialized(node: Node) -> SSAValue:
+    """Return true, since a program never runs with a variable that has no value."""
     return node.build.named.scalar(True, BOOL)
 
 
 @translates("Assign", "AssignVariableOp", writes=True)
 def assign(node: Node) -> Resource:
-    node.scope.write(node.resource(0), node[1])
-    return node.resource(0)
+    target = node.resource(0)
+    node.scope.write(target, node[1])
+    return target
 
 
 @translates("AssignAdd", "AssignAddVariableOp", "AssignSub", "AssignSubVariableOp", writes=True)
 def accumulate(node: Node) -> Resource:
-    target, function = node.resource(0), "add" if "Add" in node.op else "sub"
-    node.scope.write(target, node.build.apply(function, node.scope.read(target), node[1]))
+    target = node.resource(0)
+    old = node.build.expr(node.scope.read(target))
+    new = old + node[1] if "Add" in node.op else old - node[1]
+    node.scope.write(target, new.value)
     return target

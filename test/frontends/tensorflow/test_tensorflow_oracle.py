@@ -6,7 +6,7 @@ from tensorflow_oracle import agrees, assert_match, tf
 
 import ngraph as ng
 from ngraph.frontends.tensorflow import TFImporter, register_converter
-from ngraph.frontends.tensorflow.arities import INPUTS
+from ngraph.frontends.tensorflow.arities import ARITIES
 from ngraph.frontends.tensorflow.node import TRANSLATIONS
 
 v1 = tf.compat.v1
@@ -309,4 +309,4 @@ def test_the_numbers_of_inputs_are_tensorflows():
         if not op.name.endswith("Merge") and not any(each.type_list_attr for each in op.input_arg):
             lists = sum(bool(each.number_attr) for each in op.input_arg)
             wanted[op.name] = len(op.input_arg) - lists, lists
-    assert wanted == INPUTS
+    assert wanted == ARITIES
