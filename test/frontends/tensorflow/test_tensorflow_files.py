@@ -1,4 +1,4 @@
-"""GraphDefs as people have them, damaged ones, and the limits."""
+"""Reading GraphDef files as editors save them, refusing damaged ones, and enforcing the limits."""
 
 import numpy as np
 import pytest
@@ -14,9 +14,8 @@ TEXT = f"# Modèle\n{text_format.MessageToString(layer().proto)}"
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_text_as_editors_save_it(tmp_path, encoding):
-    (path := tmp_path / "模型.PBTXT").write_bytes(
-        TEXT.replace("  ", "\t").replace("\n", "\r").encode(encoding)
-    )
+    path = tmp_path / "模型.PBTXT"
+    path.write_bytes(TEXT.replace("  ", "\t").replace("\n", "\r").encode(encoding))
     np.testing.assert_array_equal(ng.compile(path, device="reference")(X), reference(layer())(X))
 
 
@@ -40,22 +39,25 @@ def test_text_must_be_utf_8(tmp_path):
     ids=["page", "pointer", "cut", "misspelt", "nested"],
 )
 def test_bad_text(tmp_path, read, text, message):
-    (path := tmp_path / "model.pbtxt").write_text(text, encoding="utf-8")
+    path = tmp_path / "model.pbtxt"
+    path.write_text(text, encoding="utf-8")
     with pytest.raises(ng.NGraphError, match=message):
         read(path)
 
 
 def test_a_file_that_is_cut_between_nodes():
-    (g := layer()).constant(X, name="next")
+    g = layer()
+    g.constant(X, name="next")
     with pytest.raises(ng.NGraphError, match="seems cut off, since it ends in the unused constant 'next'"):
         ng.load(g.proto)
     with pytest.raises(ng.NGraphError, match=r"no node 'z'.*may be cut off"):
         ng.load(g.proto, "z")
-    g.proto.versions.producer = 27
+    g.proto.versions.producer = 27  # TensorFlow writes this field last, so the file is whole.
     assert [spec.name for spec in ng.load(g.proto).outputs] == ["y"]
 
 
 def constant(g, shape, unknown=b"", **fields):
+    """Add an f32 constant whose TensorProto has some fields, and the encoded field `unknown`."""
     name = g.Const(value=np.zeros((), F32))
     tensor = g.nodes[-1].attr["value"].tensor
     tensor.tensor_content = b""
@@ -65,7 +67,7 @@ def constant(g, shape, unknown=b"", **fields):
 
 
 def calls(g, depth, body):
-    """Functions of which each uses the one before."""
+    """Add a call to a chain of functions. `body(f, x, last)` makes each one's result from the one before."""
     last = g.function("f0", ["x"], lambda f, x: [f.Neg(x)])
     for level in range(depth):
         last = g.function(f"f{level + 1}", ["x"], lambda f, x, last=last: [body(f, x, last)])
@@ -73,24 +75,30 @@ def calls(g, depth, body):
 
 
 def uneven_branches(g):
-    one, two = (g.function(f"f{n}", ["x"], lambda f, x, n=n: [x] * n) for n in (1, 2))
+    one = g.function("one", ["x"], lambda f, x: [x])
+    two = g.function("two", ["x"], lambda f, x: [x, x])
     return g.If(g.placeholder("p", []), "x", then_branch=one, else_branch=two)
 
 
 def nested_whiles(g):
+    """Add TensorFlow 2 loops that are nested too deeply."""
     less = g.function("less", ["x"], lambda f, x: [f.Less(f.Sum(x, [0, 1]), 1.0)])
     return calls(g, 30, lambda f, x, last: f.While(x, cond=less, body=last))
 
 
 def nested_frames(g, x="x", depth=9):
-    def body(_, x):
-        return [nested_frames(g, x, depth - 1)]
-
-    return while_loop(g, [x], lambda _, x: g.Less(x, x), body)[0] if depth else x
+    """Add TensorFlow 1 loops that are nested too deeply."""
+    if depth == 0:
+        return x
+    (result,) = while_loop(g, [x], lambda _, x: g.Less(x, x), lambda _, x: [nested_frames(g, x, depth - 1)])
+    return result
 
 
 def nested_branches(g, x="x", depth=70):
-    return cond(g, g.Less(x, x), x, lambda x: nested_branches(g, x, depth - 1), g.Neg) if depth else x
+    """Add TensorFlow 1 branches that are nested too deeply."""
+    if depth == 0:
+        return x
+    return cond(g, g.Less(x, x), x, lambda x: nested_branches(g, x, depth - 1), g.Neg)
 
 
 REFUSED = {
@@ -124,23 +132,29 @@ REFUSED = {
     "deep frames": (nested_frames, "loops are nested over 8 deep"),
     "deep branches": (nested_branches, "branches are nested over 64 deep"),
 }
+"""The ways to spoil a graph: a function that adds nodes and returns the output, and the expected error."""
 
 
 @pytest.mark.parametrize(("make", "message"), REFUSED.values(), ids=REFUSED)
 def test_refusals(make, message):
-    output = make(g := layer())
+    g = layer()
+    output = make(g)
     with pytest.raises(ng.NGraphError, match=message):
         ng.load(g.proto, output)
 
 
 def test_one_number_over_a_huge_shape_takes_no_room():
     g = Graph()
-    assert reference(g, g.Shape(constant(g, [2**20, 2**20], float_val=[7])))()[0].tolist() == [2**20] * 2
+    huge = constant(g, [2**20, 2**20], float_val=[7])
+    (shape,) = reference(g, g.Shape(huge))()
+    assert shape.tolist() == [2**20, 2**20]
 
 
 def test_each_variable_starts_once():
+    """The variables start as Fibonacci numbers, which would take exponential time without a cache."""
     g = Graph()
-    a, b = variable(g, "a", 1.0), variable(g, "b", 1.0)
+    a = variable(g, "a", 1.0)
+    b = variable(g, "b", 1.0)
     for step in range(30):
         a, b = b, variable(g, f"v{step}", g.Add(a, b))
     assert reference(g, b)() == (2178309,)
