@@ -10,9 +10,9 @@ from ngraph.frontends.positional.checking import expect_axes
 from ngraph.frontends.positional.formulas import Formula
 from ngraph.frontends.tensorflow.node import Node, computes, translates
 
-_EXACT: dict[str, Formula] = {"Relu": relu, "Relu6": activations.relu6}
+_EXACT_ACTIVATIONS: dict[str, Formula] = {"Relu": relu, "Relu6": activations.relu6}
 """The activations that never round, and so need no widening of 16-bit floats."""
-_ROUNDING: dict[str, Formula] = {
+_ROUNDING_ACTIVATIONS: dict[str, Formula] = {
     "Elu": activations.elu,
     "Selu": activations.selu,
     "Softplus": activations.softplus,
@@ -21,21 +21,20 @@ _ROUNDING: dict[str, Formula] = {
 _DEFAULT_LEAKY_SLOPE = 0.2
 
 
-@translates(*_EXACT)
+@translates(*_EXACT_ACTIVATIONS)
 def exact_activation(node: Node) -> Expr:
-    return _EXACT[node.op](node.expr(0))
+    return _EXACT_ACTIVATIONS[node.op](node.expr(0))
 
 
-@computes(*_ROUNDING)
+@computes(*_ROUNDING_ACTIVATIONS)
 def rounding_activation(node: Node) -> Expr:
-    return _ROUNDING[node.op](node.expr(0))
+    return _ROUNDING_ACTIVATIONS[node.op](node.expr(0))
 
 
 @computes("LeakyRelu")
 def leaky_relu(node: Node) -> Expr:
-    return activations.leaky_relu(
-        node.expr(0), node.number("alpha", _DEFAULT_LEAKY_SLOPE), leaks_at_zero=True
-    )
+    slope = node.number("alpha", _DEFAULT_LEAKY_SLOPE)
+    return activations.leaky_relu(node.expr(0), slope, leaks_at_zero=True)
 
 
 # Gradients. Each takes the cotangent g, and either the function's operand x or its result y.
@@ -73,6 +72,7 @@ _GRADIENTS = _COTANGENT_FIRST | _COTANGENT_LAST
 
 
 def _inputs_of_one_shape(node: Node) -> tuple[Expr, Expr]:
+    """Return a gradient op's two inputs, which do not broadcast."""
     second = expect_axes(node.build, node[1], "input 1", type_of(node[0]).data.axes)
     return node.expr(0), node.build.expr(second)
 

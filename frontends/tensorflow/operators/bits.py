@@ -1,75 +1,109 @@
 """TensorFlow's conversions between types, and its ops on the bits of an element."""
 
 import numpy as np
-from xdsl.ir import SSAValue
 
-from ngraph.dialects.operators import clip
+from ngraph.dialects.operators import clip, where
 from ngraph.dialects.scalars import common_dtype
 from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.positional import Invalid, dtype_of, format_shape, formulas, shape_of
 from ngraph.frontends.tensorflow.node import Node, translates
-from ngraph.support.dtypes import BOOL, FLOATS, INTEGERS, U8, DType, kind_of
+from ngraph.support.dtypes import BOOL, FLOATS, INTEGERS, U8, Array, DType, kind_of
 
 
-@translates("Cast")
-def cast(node: Node) -> SSAValue:
-    source, target = dtype_of(node[0]), node.dtype("DstT")
-    if (
-        node.flag("Truncate")
-        and kind_of(source) == kind_of(target) == "f"
-        and target.itemsize < source.itemsize
-    ):
-        raise Invalid("Truncate is not supported, only rounding")
-    return node.build.named.cast(node[0], target)
+def _bit_width(dtype: DType) -> int:
+    return 8 * dtype.itemsize
 
 
 def _unsigned(dtype: DType) -> DType:
+    """Return the unsigned integer type of the same size."""
     return np.dtype(f"u{dtype.itemsize}")
 
 
+@translates("Cast")
+def cast(node: Node) -> Expr:
+    x = node.expr(0)
+    target = node.dtype("DstT")
+    narrows_float = kind_of(x.dtype) == kind_of(target) == "f" and target.itemsize < x.dtype.itemsize
+    if node.flag("Truncate") and narrows_float:
+        raise Invalid("Truncate is not supported, only rounding")
+    return x.cast(target)
+
+
 @translates("Bitcast")
-def bitcast(node: Node) -> SSAValue:
-    """The narrower type has one more axis, whose first element holds the lowest bits."""
-    build, named, source, target = node.build, node.build.named, dtype_of(node[0]), node.dtype("type")
-    x = named.bitcast(named.cast(node[0], U8) if source == BOOL else node[0], _unsigned(source))
-    narrow, wide = sorted((_unsigned(source), _unsigned(target)), key=lambda dtype: dtype.itemsize)
-    shifts = np.arange(0, 8 * wide.itemsize, 8 * narrow.itemsize).astype(wide)
+def bitcast(node: Node) -> Expr:
+    """Reinterpret a tensor's bits as another type.
+
+    If the types differ in size, the tensor of the narrower type has one more axis. That last axis lists the
+    parts of one wide element, with the lowest bits first.
+    """
+    build = node.build
+    x = node.expr(0)
+    source = x.dtype
+    target = node.dtype("type")
+    if source == BOOL:
+        x = x.cast(U8)
+    bits = x.bitcast(_unsigned(source))
+
     if source.itemsize > target.itemsize:
-        x = build.apply("shift_right", build.unsqueeze(x, [-1]), build.constant(shifts, "shifts"))
+        shifts = _part_offsets(wide=source, narrow=target)
+        bits = build.expr(build.unsqueeze(bits.value, [-1])) >> build.constant(shifts, "shifts")
     elif source.itemsize < target.itemsize:
-        message = f"{len(shifts)} of {source} make one {target}, but the shape is {format_shape(shape_of(x))}"
-        build.evaluator.require_equal((1, *shape_of(x))[-1], len(shifts), message)
-        parts = build.apply("mul", named.cast(x, wide), build.constant(wide.type(1) << shifts, "shifts"))
-        x = build.reduce("sum", parts, [-1], keep=False)
-    return named.cast(x, BOOL) if target == BOOL else named.bitcast(named.cast(x, _unsigned(target)), target)
+        shifts = _part_offsets(wide=target, narrow=source)
+        shape = shape_of(bits.value)
+        part_count = shape[-1] if shape else 1
+        message = f"{len(shifts)} of {source} make one {target}, but the shape is {format_shape(shape)}"
+        build.evaluator.require_equal(part_count, len(shifts), message)
+        place_values = shifts.dtype.type(1) << shifts
+        parts = bits.cast(_unsigned(target)) * build.constant(place_values, "shifts")
+        bits = build.expr(build.reduce("sum", parts.value, [-1], keep=False))
+
+    if target == BOOL:
+        return bits.cast(BOOL)
+    return bits.cast(_unsigned(target)).bitcast(target)
+
+
+def _part_offsets(wide: DType, narrow: DType) -> Array:
+    """Return the bit at which each narrow part of a wide element starts."""
+    return np.arange(0, _bit_width(wide), _bit_width(narrow)).astype(_unsigned(wide))
 
 
 @translates("LeftShift", "RightShift")
 def shift(node: Node) -> Expr:
-    """The count is clamped to the bits that there are."""
+    """Shift by a count that is first clamped to less than the type's width, as TensorFlow does."""
     dtype = common_dtype([dtype_of(node[0]), dtype_of(node[1])], INTEGERS)
-    count = clip(node.expr(1), 0, 8 * dtype.itemsize - 1)
+    count = clip(node.expr(1), 0, _bit_width(dtype) - 1)
     formula = formulas.shift_left if node.op == "LeftShift" else formulas.shift_right
     return formula(node.expr(0), count)
 
 
 @translates("PopulationCount")
-def population_count(node: Node) -> SSAValue:
-    build, dtype = node.build, _unsigned(dtype_of(node.indices(0)))
-    x = build.unsqueeze(build.named.cast(node[0], dtype), [-1])
-    bits = build.apply("and", build.apply("shift_right", x, build.arange(8 * dtype.itemsize, dtype)), 1)
-    return build.named.cast(build.reduce("sum", bits, [-1], keep=False), U8)
+def population_count(node: Node) -> Expr:
+    """Count each element's set bits, by spreading them along a new axis and summing that."""
+    build = node.build
+    dtype = _unsigned(dtype_of(node.indices(0)))
+    x = build.expr(build.unsqueeze(node.expr(0).cast(dtype).value, [-1]))
+    bits = (x >> build.arange(_bit_width(dtype), dtype)) & 1
+    return build.expr(build.reduce("sum", bits.value, [-1], keep=False)).cast(U8)
 
 
 @translates("NextAfter")
-def next_after(node: Node) -> SSAValue:
-    """Floats of one sign are in the order of their bits."""
-    named, f, x, target = node.build.named, node.build.apply, node[0], node[1]
-    dtype = common_dtype([dtype_of(x), dtype_of(target)], FLOATS)
-    is_zero = f("equal", x, 0)
-    bits = named.bitcast(f("where", is_zero, target, x), _unsigned(dtype))
-    is_outwards = f("equal", f("less", x, target), f("greater", x, 0))
-    moved = f("where", is_outwards, f("add", bits, 1), f("sub", bits, 1))
-    least = f("or", f("and", bits, 1 << 8 * dtype.itemsize - 1), 1)
-    y = f("where", f("equal", x, target), target, named.bitcast(f("where", is_zero, least, moved), dtype))
-    return f("where", f("and", f("equal", x, x), f("equal", target, target)), y, np.nan)
+def next_after(node: Node) -> Expr:
+    """Return the float that follows x in the direction of a target.
+
+    Floats of one sign are in the order of their bits, so adding 1 to the bits moves away from zero.
+    """
+    x = node.expr(0)
+    target = node.expr(1)
+    dtype = common_dtype([x.dtype, target.dtype], FLOATS)
+    sign_bit = 1 << (_bit_width(dtype) - 1)
+
+    # From zero, the result is the smallest subnormal that has the target's sign.
+    is_zero = x == 0
+    bits = where(is_zero, target, x).bitcast(_unsigned(dtype))
+    moves_away_from_zero = (x < target) == (x > 0)
+    neighbour = where(moves_away_from_zero, bits + 1, bits - 1)
+    smallest = (bits & sign_bit) | 1
+    y = where(x == target, target, where(is_zero, smallest, neighbour).bitcast(dtype))
+
+    neither_is_nan = (x == x) & (target == target)
+    return where(neither_is_nan, y, np.nan)

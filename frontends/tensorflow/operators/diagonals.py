@@ -1,58 +1,93 @@
 """TensorFlow's ops on the diagonals of matrices.
 
-A band of diagonals is packed into rows, with the highest first. A single diagonal has no axis for them.
+A diagonal's number is `column - row`, so the main one is 0 and those above it are positive. A band of
+diagonals is packed as the rows of a matrix, highest first, and the shorter ones are padded:
+
+    1 2 3                       . 2 6
+    4 5 6    band -1 to 1 ->    1 5 9    with the alignment RIGHT_LEFT
+    7 8 9                       4 8 .
+
+A band of one diagonal is packed as a vector.
 """
+
+from __future__ import annotations
 
 from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.operators import minimum, relu, where
 from ngraph.dialects.symbolic.lengths import Length, product
-from ngraph.frontends.positional import Invalid, dtype_of, format_shape, patterns, shape_of
+from ngraph.dialects.tensor_axes import Expr
+from ngraph.frontends.positional import Integer, Invalid, dtype_of, format_shape, patterns, shape_of
 from ngraph.frontends.tensorflow.node import Node, translates
 from ngraph.frontends.tensorflow.operands import of_rank
 from ngraph.support.dtypes import I64
 
+_INFER = -1
+"""The number of rows or columns that asks for the fewest that hold the diagonals."""
+
 
 @translates("Diag")
 def diagonal(node: Node) -> SSAValue:
-    build, shape = node.build, shape_of(of_rank(node, 0, 1))
-    is_on = build.apply("equal", patterns.diagonal_numbers(build, size := product(shape), size), 0)
-    return build.reshape(build.apply("where", is_on, build.reshape(node[0], [size]), 0), [*shape, *shape])
+    """Return a tensor of twice the rank, with x[i, j, ...] at [i, j, ..., i, j, ...] and zeros elsewhere."""
+    build = node.build
+    shape = shape_of(of_rank(node, 0, 1))
+    size = product(shape)
+    is_on_diagonal = build.expr(patterns.diagonal_numbers(build, size, size)) == 0
+    square = where(is_on_diagonal, build.reshape(node[0], [size]), 0)
+    return build.reshape(square.value, [*shape, *shape])
 
 
 @translates("DiagPart")
 def diagonal_part(node: Node) -> SSAValue:
-    build, shape = node.build, shape_of(of_rank(node, 0, 2))
-    half, message = (
-        shape[: len(shape) // 2],
-        f"the shape {format_shape(shape)} does not have two equal halves",
-    )
-    square = build.reshape(build.fit(node[0], [*half, *half], message), [size := product(half), size])
-    return build.reshape(build.gather(square, [build.arange(size, I64)] * 2, 0), half)
+    """Return the elements at [i, j, ..., i, j, ...], which undoes Diag."""
+    build = node.build
+    shape = shape_of(of_rank(node, 0, 2))
+    half = shape[: len(shape) // 2]
+    size = product(half)
+    message = f"the shape {format_shape(shape)} does not have two equal halves"
+    square = build.reshape(build.fit(node[0], [*half, *half], message), [size, size])
+    positions = build.arange(size, I64)
+    return build.reshape(build.gather(square, [positions, positions], 0), half)
 
 
 @translates("MatrixBandPart")
-def band_part(node: Node) -> SSAValue:
-    """A negative count keeps the whole triangle."""
-    build, f, x = node.build, node.build.apply, of_rank(node, 0, 2)
-    above = patterns.diagonal_numbers(build, *shape_of(x)[-2:])
-    lower, upper = (build.evaluator.tensor(node.integer_input(i)) for i in (1, 2))
-    kept = (
-        f("or", f("less", n, 0), f("less_equal", d, n)) for n, d in ((lower, f("neg", above)), (upper, above))
-    )
-    return f("where", f("and", *kept), x, 0)
+def band_part(node: Node) -> Expr:
+    """Zero all but some diagonals below the main one and some above. A negative count keeps all of a side."""
+    build = node.build
+    x = of_rank(node, 0, 2)
+    numbers = build.expr(patterns.diagonal_numbers(build, *shape_of(x)[-2:]))
+    count_below = build.expr(build.evaluator.tensor(node.integer_input(1)))
+    count_above = build.expr(build.evaluator.tensor(node.integer_input(2)))
+    is_high_enough = (count_below < 0) | (-numbers <= count_below)
+    is_low_enough = (count_above < 0) | (numbers <= count_above)
+    return where(is_high_enough & is_low_enough, x, 0)
+
+
+def _takes_band(node: Node) -> bool:
+    """Tell whether the op has inputs for a band and its padding. The first version has only diagonal 0."""
+    return node.op.endswith(("V2", "V3"))
+
+
+def _padding_value(node: Node, position: int) -> SSAValue:
+    if _takes_band(node):
+        return node.scalar(position)
+    return node.build.full([], 0, dtype_of(node[0]))
 
 
 @dataclass(frozen=True)
 class _Band:
+    """The consecutive diagonals that a node reads or writes, from `lowest` to `highest` inclusive."""
+
     node: Node
     lowest: int
     highest: int
 
     @staticmethod
-    def of(node: Node, position: int) -> "_Band":
-        ends = node.listed(position) if node.op.endswith(("V2", "V3")) else [0]
+    def of(node: Node, position: int) -> _Band:
+        """Read the band from the node's input `k`, which is at `position`."""
+        ends = node.listed(position) if _takes_band(node) else [0]
         if len(ends) not in (1, 2) or ends[0] > ends[-1]:
             raise Invalid(f"k must be one diagonal, or the lowest and the highest, but is {ends}")
         return _Band(node, ends[0], ends[-1])
@@ -61,90 +96,103 @@ class _Band:
     def count(self) -> int:
         return self.highest - self.lowest + 1
 
-    def longest(self, rows: Length, columns: Length) -> Length:
+    @property
+    def packed_rank(self) -> int:
+        """The number of axes of one matrix's packed diagonals."""
+        return 1 if self.count == 1 else 2
+
+    def packed_length(self, rows: Length, columns: Length) -> Length:
+        """Return the length of the band's longest diagonal, to which the others are padded."""
         evaluator = self.node.build.evaluator
         longest = evaluator.minimum(rows + min(self.highest, 0), columns - max(self.lowest, 0))
         evaluator.require(longest, f"a matrix of {rows} by {columns} has no diagonal {self.lowest}")
         return longest
 
-    def margin(self, numbers: SSAValue, rows: Length, columns: Length) -> SSAValue:
-        """The padding ahead of these diagonals, once packed. `align` is for those above, then those below."""
-        node, f, tensor = self.node, self.node.build.apply, self.node.build.evaluator.tensor
-        align = "LEFT_LEFT"
+    def leading_padding(self, numbers: Expr, rows: Length, columns: Length) -> Expr:
+        """Return how many elements of padding precede each of the numbered diagonals, once it is packed."""
+        node = self.node
+        tensor = node.build.evaluator.tensor
+        alignment = "LEFT_LEFT"
         if node.op.endswith("V3"):
-            align = node.choice("align", "RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT")
-        own = f(
-            "min", f("add", tensor(rows), f("min", numbers, 0)), f("sub", tensor(columns), f("relu", numbers))
-        )
-        spare = f("sub", tensor(self.longest(rows, columns)), own)
-        return f(
-            "where",
-            f("greater", numbers, 0),
-            *(spare if side == "RIGHT" else tensor(0) for side in align.split("_")),
-        )
+            alignment = node.choice("align", "RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT")
+        side_above, side_below = alignment.split("_")
 
-    def unpacked(self, packed: SSAValue, others: SSAValue, rows: Length, columns: Length) -> SSAValue:
-        build, f = self.node.build, self.node.build.apply
-        packed = packed if self.count > 1 else build.unsqueeze(packed, [-2])
-        batch, wanted = shape_of(packed)[:-2], [self.count, self.longest(rows, columns)]
+        length = minimum(tensor(rows) + minimum(numbers, 0), tensor(columns) - relu(numbers))
+        padding = tensor(self.packed_length(rows, columns)) - length
+        is_above = numbers > 0
+        padding_above = padding if side_above == "RIGHT" else tensor(0)
+        padding_below = padding if side_below == "RIGHT" else tensor(0)
+        return where(is_above, padding_above, padding_below)
+
+    def unpack(self, packed: SSAValue, background: SSAValue, rows: Length, columns: Length) -> Expr:
+        """Return matrices that have the packed diagonals within the band, and `background` outside it."""
+        build = self.node.build
+        if self.count == 1:
+            packed = build.unsqueeze(packed, [-2])
+        batch = shape_of(packed)[:-2]
         message = (
             f"diagonals of the shape {format_shape(shape_of(packed))} "
             f"do not fit matrices of {rows} by {columns}"
         )
-        packed = build.fit(packed, [*batch, *wanted], message)
-        numbers = patterns.diagonal_numbers(build, rows, columns)
-        inside = f("and", f("greater_equal", numbers, self.lowest), f("less_equal", numbers, self.highest))
-        along = f(
-            "add",
-            f("sub", build.arange(columns, I64), f("relu", numbers)),
-            self.margin(numbers, rows, columns),
-        )
-        places = [f("where", inside, place, 0) for place in (f("sub", self.highest, numbers), along)]
-        return f("where", inside, build.gather(packed, places, len(batch)), others)
+        packed = build.fit(packed, [*batch, self.count, self.packed_length(rows, columns)], message)
 
-
-def _padding(node: Node, position: int) -> SSAValue:
-    return (
-        node.scalar(position) if node.op.endswith(("V2", "V3")) else node.build.full([], 0, dtype_of(node[0]))
-    )
+        # Find where each element of a matrix lies among the packed diagonals.
+        numbers = build.expr(patterns.diagonal_numbers(build, rows, columns))
+        is_in_band = (numbers >= self.lowest) & (numbers <= self.highest)
+        along_diagonal = build.arange(columns, I64) - relu(numbers)
+        packed_column = along_diagonal + self.leading_padding(numbers, rows, columns)
+        packed_row = self.highest - numbers
+        indices = [where(is_in_band, index, 0).value for index in (packed_row, packed_column)]
+        return where(is_in_band, build.gather(packed, indices, len(batch)), background)
 
 
 @translates("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
-def from_diagonals(node: Node) -> SSAValue:
-    """A length of -1 is the least that will do. If both are, the matrices are square."""
-    evaluator, band = node.build.evaluator, _Band.of(node, 1)
-    longest = shape_of(of_rank(node, 0, min(band.count, 2)))[-1]
-    least = [longest - min(band.highest, 0), longest + max(band.lowest, 0)]
-    given = [-1, -1] if node.op == "MatrixDiag" else [node.integer_input(2), node.integer_input(3)]
-    least = [evaluator.maximum(*least)] * 2 if given == [-1, -1] else least
-    rows, columns = (
-        fewest if n == -1 else evaluator.length(n) for n, fewest in zip(given, least, strict=True)
-    )
-    return band.unpacked(node[0], _padding(node, 4), rows, columns)
+def from_diagonals(node: Node) -> Expr:
+    """Build matrices from packed diagonals. If both of their lengths are left to infer, they are square."""
+    evaluator = node.build.evaluator
+    band = _Band.of(node, 1)
+    packed_length = shape_of(of_rank(node, 0, band.packed_rank))[-1]
+    given_rows: Integer = node.integer_input(2) if _takes_band(node) else _INFER
+    given_columns: Integer = node.integer_input(3) if _takes_band(node) else _INFER
+
+    min_rows = packed_length - min(band.highest, 0)
+    min_columns = packed_length + max(band.lowest, 0)
+    if given_rows == _INFER and given_columns == _INFER:
+        min_rows = min_columns = evaluator.maximum(min_rows, min_columns)
+    rows = min_rows if given_rows == _INFER else evaluator.length(given_rows)
+    columns = min_columns if given_columns == _INFER else evaluator.length(given_columns)
+    return band.unpack(node[0], _padding_value(node, 4), rows, columns)
 
 
 @translates("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")
-def with_diagonals(node: Node) -> SSAValue:
-    band, (*batch, rows, columns) = _Band.of(node, 2), shape_of(of_rank(node, 0, 2))
-    packed = of_rank(node, 1, rank := len(batch) + min(band.count, 2), rank)
-    return band.unpacked(
-        node.build.fit(packed, [*batch, *shape_of(packed)[len(batch) :]]), node[0], rows, columns
-    )
+def set_diagonals(node: Node) -> Expr:
+    """Replace a band of the matrices in the first input with the packed diagonals in the second."""
+    band = _Band.of(node, 2)
+    *batch, rows, columns = shape_of(of_rank(node, 0, 2))
+    rank = len(batch) + band.packed_rank
+    packed = of_rank(node, 1, rank, rank)
+    packed = node.build.fit(packed, [*batch, *shape_of(packed)[len(batch) :]])
+    return band.unpack(packed, node[0], rows, columns)
 
 
 @translates("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
 def to_diagonals(node: Node) -> SSAValue:
-    build, f, band = node.build, node.build.apply, _Band.of(node, 1)
+    """Pack a band of each matrix."""
+    build = node.build
+    tensor = build.evaluator.tensor
+    band = _Band.of(node, 1)
     *batch, rows, columns = shape_of(of_rank(node, 0, 2))
-    numbers = build.unsqueeze(f("sub", band.highest, build.arange(band.count, I64)), [1])
-    along = f("sub", build.arange(band.longest(rows, columns), I64), band.margin(numbers, rows, columns))
-    row, column = f("sub", along, f("min", numbers, 0)), f("add", along, f("relu", numbers))
-    inside = f(
-        "and",
-        f("less", row, build.evaluator.tensor(rows)),
-        f("less", column, build.evaluator.tensor(columns)),
-    )
-    inside = f("and", inside, f("greater_equal", along, 0))
-    found = build.gather(node[0], [f("where", inside, place, 0) for place in (row, column)], len(batch))
-    y = f("where", inside, found, _padding(node, 2))
-    return y if band.count > 1 else build.squeeze(y, [-2])
+
+    # Find where each packed element lies in a matrix. Padding lies outside it.
+    descending = band.highest - build.expr(build.arange(band.count, I64))
+    numbers = build.expr(build.unsqueeze(descending.value, [1]))
+    packed_column = build.arange(band.packed_length(rows, columns), I64)
+    along_diagonal = packed_column - band.leading_padding(numbers, rows, columns)
+    row = along_diagonal - minimum(numbers, 0)
+    column = along_diagonal + relu(numbers)
+    is_inside = (row < tensor(rows)) & (column < tensor(columns)) & (along_diagonal >= 0)
+
+    indices = [where(is_inside, index, 0).value for index in (row, column)]
+    elements = build.gather(node[0], indices, len(batch))
+    packed = where(is_inside, elements, _padding_value(node, 2)).value
+    return build.squeeze(packed, [-2]) if band.count == 1 else packed

@@ -1,12 +1,13 @@
-"""TensorFlow's elementwise arithmetic, comparisons and choices."""
+"""TensorFlow's elementwise arithmetic, comparisons and selects."""
 
+import operator
 from collections.abc import Callable
 from functools import partial, reduce
 
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ngraph.dialects.operators import log, where
+from ngraph.dialects.operators import ceil, floor, log, maximum, minimum, rint, sqrt, where
 from ngraph.dialects.scalars import common_dtype
 from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.positional import (
@@ -25,16 +26,15 @@ from ngraph.frontends.tensorflow.operands import alike
 from ngraph.frontends.tensorflow.values import Items
 from ngraph.support.dtypes import BOOL, FLOATS, kind_of
 
-_UNARY = {
+_UNARY_PRIMITIVES = {
     **{name: name.lower() for name in ("Abs", "Neg", "Sign", "Floor", "Ceil", "Sqrt", "Exp", "Log")},
     **{name: name.lower() for name in ("Tanh", "Sigmoid", "Erf", "Sin", "Cos", "Atan")},
     "LogicalNot": "not",
     "Invert": "not",
     "StopGradient": "stop_gradient",
 }
-_BINARY = {
+_BINARY_PRIMITIVES = {
     **{name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "Less", "Greater")},
-    **{f"{kind}{name}": name.lower() for kind in ("Logical", "Bitwise") for name in ("And", "Or")},
     "AddV2": "add",
     "RealDiv": "div",
     "FloorMod": "mod",
@@ -42,9 +42,13 @@ _BINARY = {
     "Minimum": "min",
     "LessEqual": "less_equal",
     "GreaterEqual": "greater_equal",
+    "LogicalAnd": "and",
+    "LogicalOr": "or",
+    "BitwiseAnd": "and",
+    "BitwiseOr": "or",
     "BitwiseXor": "xor",
 }
-_FORMULAS: dict[str, formulas.Formula] = {
+_UNARY_FORMULAS: dict[str, formulas.Formula] = {
     **formulas.ELEMENTARY,
     "Erfc": special.erfc,
     "Erfinv": special.erfinv,
@@ -58,45 +62,49 @@ _BINARY_FORMULAS: dict[str, Callable[[PositionalBuilder, Expr, Expr], Expr]] = {
     "Igamma": partial(incomplete.gamma, is_upper=False),
     "Igammac": partial(incomplete.gamma, is_upper=True),
 }
-_MULTIPLIED_OUT = (-4, -3, -2, -1, 4, 5, 6, 7, 8)
-"""Exponents. The optimizer takes care of squares and cubes."""
+_UNROLLED_EXPONENTS = (-4, -3, -2, -1, 4, 5, 6, 7, 8)
+"""The constant exponents for which Pow becomes a product. Later passes do that for squares and cubes."""
 
 
-def _floats(node: Node, position: int) -> Expr:
+def _is_float(x: Expr) -> bool:
+    return kind_of(x.dtype) == "f"
+
+
+def _float_input(node: Node, position: int) -> Expr:
     x = node.expr(position)
-    if kind_of(x.dtype) != "f":
+    if not _is_float(x):
         raise Invalid(f"input {position} must hold floats, not {x.dtype}")
     return x
 
 
-@translates(*_UNARY)
-def unary(node: Node) -> SSAValue:
-    return node.build.apply(_UNARY[node.op], node[0])
+@translates(*_UNARY_PRIMITIVES)
+def unary_primitive(node: Node) -> SSAValue:
+    return node.build.apply(_UNARY_PRIMITIVES[node.op], node[0])
 
 
-@translates(*_BINARY)
-def binary(node: Node) -> SSAValue:
-    return node.build.apply(_BINARY[node.op], node[0], node[1])
+@translates(*_BINARY_PRIMITIVES)
+def binary_primitive(node: Node) -> SSAValue:
+    return node.build.apply(_BINARY_PRIMITIVES[node.op], node[0], node[1])
 
 
-@computes(*_FORMULAS)
-def formula(node: Node) -> Expr:
-    return _FORMULAS[node.op](_floats(node, 0))
+@computes(*_UNARY_FORMULAS)
+def unary_formula(node: Node) -> Expr:
+    return _UNARY_FORMULAS[node.op](_float_input(node, 0))
 
 
 @computes("Atan2")
 def atan2(node: Node) -> Expr:
-    return formulas.atan2(_floats(node, 0), _floats(node, 1))
+    return formulas.atan2(_float_input(node, 0), _float_input(node, 1))
 
 
 @computes(*_BINARY_FORMULAS)
 def binary_formula(node: Node) -> Expr:
-    return _BINARY_FORMULAS[node.op](node.build, _floats(node, 0), _floats(node, 1))
+    return _BINARY_FORMULAS[node.op](node.build, _float_input(node, 0), _float_input(node, 1))
 
 
 @computes("Betainc")
 def incomplete_beta(node: Node) -> Expr:
-    return incomplete.beta(node.build, _floats(node, 0), _floats(node, 1), _floats(node, 2))
+    return incomplete.beta(node.build, _float_input(node, 0), _float_input(node, 1), _float_input(node, 2))
 
 
 # Arithmetic.
@@ -104,68 +112,87 @@ def incomplete_beta(node: Node) -> Expr:
 
 @computes("AddN", "AccumulateNV2")
 def add_all(node: Node) -> SSAValue | Items:
-    if isinstance(first := node.value(0), Items):  # The gradients of a list.
-        lists = [node.input(i, Items, "a list") for i in range(len(node.inputs))]
-        tables = [as_tensor(node.build, each, None) for each in lists if each.stacked or each.apart]
-        if not tables:
-            return first
-        named = node.build.named  # A list is not widened as a tensor is.
-        return first.holding(named.convert(_total(node, [*map(named.widen, tables)]), first.dtype))
-    return _total(node, node.tensors)
+    """Sum tensors of one shape, or else tensor lists, as the gradient of a list that is used twice does."""
+    first = node.value(0)
+    if not isinstance(first, Items):
+        return _sum(node.build, node.tensors)
+
+    lists = [node.input(position, Items, "a list") for position in range(len(node.inputs))]
+    # A list that nothing has been written to is all zeros, of a shape that is not known yet.
+    terms = [as_tensor(node.build, items, None) for items in lists if items.stacked or items.apart]
+    if not terms:
+        return first
+    # `computes` widens only tensors, so lists of 16-bit floats are widened here.
+    named = node.build.named
+    total = _sum(node.build, [named.widen(term) for term in terms])
+    return first.holding(named.convert(total, first.dtype))
 
 
-def _total(node: Node, terms: list[SSAValue]) -> SSAValue:
-    return reduce(lambda a, b: node.build.apply("add", a, b), alike(node.build, terms))
+def _sum(build: PositionalBuilder, terms: list[SSAValue]) -> SSAValue:
+    """Add up tensors that must all have the same shape."""
+    total, *others = map(build.expr, alike(build, terms))
+    for term in others:
+        total = total + term
+    return total.value
 
 
 @translates("Square")
-def square(node: Node) -> SSAValue:
-    return node.build.apply("mul", node[0], node[0])
+def square(node: Node) -> Expr:
+    x = node.expr(0)
+    return x * x
 
 
 @computes("SquaredDifference")
-def squared_difference(node: Node) -> SSAValue:
-    difference = node.build.apply("sub", node[0], node[1])
-    return node.build.apply("mul", difference, difference)
+def squared_difference(node: Node) -> Expr:
+    difference = node.expr(0) - node.expr(1)
+    return difference * difference
 
 
 @translates("Reciprocal", "Inv")
-def reciprocal(node: Node) -> SSAValue:
-    return node.build.apply("div", 1, node[0])
+def reciprocal(node: Node) -> Expr:
+    return 1 / node.expr(0)
 
 
 @computes("Rsqrt")
-def reciprocal_root(node: Node) -> SSAValue:
-    return node.build.apply("div", 1, node.build.apply("sqrt", node[0]))
+def reciprocal_sqrt(node: Node) -> Expr:
+    return 1 / sqrt(node.expr(0))
 
 
 @translates("Round", "Rint")
-def round_(node: Node) -> SSAValue:
-    return node.build.apply("round", node[0]) if kind_of(dtype_of(node[0])) == "f" else node[0]
+def round_(node: Node) -> Expr:
+    x = node.expr(0)
+    return rint(x) if _is_float(x) else x
 
 
-def _rounded_quotient(node: Node) -> SSAValue:
-    """Divide floats. A step follows, so the rounding to 16 bits is part of the op, and no implicit cast."""
-    named, dtype = node.build.named, common_dtype([dtype_of(node[0]), dtype_of(node[1])], FLOATS)
-    return named.cast(node.build.apply("div", named.widen(node[0]), named.widen(node[1])), dtype)
+def _rounded_quotient(node: Node) -> Expr:
+    """Divide the node's two floats, and round the quotient to their own type.
+
+    Rounding to 16 bits can change the floor or ceiling that follows. So the cast is an explicit one, which no
+    pass may skip.
+    """
+    build = node.build
+    dtype = common_dtype([dtype_of(node[0]), dtype_of(node[1])], FLOATS)
+    quotient = build.expr(build.named.widen(node[0])) / build.named.widen(node[1])
+    return quotient.cast(dtype)
 
 
 @translates("FloorDiv")
-def floor_divide(node: Node) -> SSAValue:
-    """Floats round the quotient first, unlike NumPy's: 1 over 0.1 gives 10."""
-    f = node.build.apply
-    if kind_of(dtype_of(node[0])) == "f":
-        return f("floor", _rounded_quotient(node))
-    return f("floor_div", node[0], node[1])
+def floor_divide(node: Node) -> Expr:
+    """Divide and round down. A float quotient is rounded first, so 1 // 0.1 is 10, where NumPy gives 9."""
+    x = node.expr(0)
+    if _is_float(x):
+        return floor(_rounded_quotient(node))
+    return x // node.expr(1)
 
 
 @translates("TruncateDiv")
-def truncate_divide(node: Node) -> SSAValue:
-    f = node.build.apply
-    if kind_of(dtype_of(node[0])) != "f":
-        return f("div", node[0], node[1])
-    y = _rounded_quotient(node)
-    return f("where", f("less", y, 0), f("ceil", y), f("floor", y))
+def truncate_divide(node: Node) -> Expr:
+    """Divide and round toward zero, which is what the IR's division of integers does."""
+    x = node.expr(0)
+    if not _is_float(x):
+        return x / node.expr(1)
+    quotient = _rounded_quotient(node)
+    return where(quotient < 0, ceil(quotient), floor(quotient))
 
 
 @computes("Mod", "TruncateMod")
@@ -174,31 +201,36 @@ def truncate_remainder(node: Node) -> Expr:
 
 
 @computes("Pow")
-def power(node: Node) -> SSAValue:
-    build, f, x, exponent = node.build, node.build.apply, node[0], node[1]
-    if kind_of(dtype := dtype_of(x)) != "f":
-        build.evaluator.check(
-            f("greater_equal", exponent, 0), "an integer cannot be raised to a negative power"
-        )
-    count = None if shape_of(exponent) else build.evaluator.value_of(exponent)
-    if count is None or float(count) not in _MULTIPLIED_OUT or dtype_of(exponent) != dtype:
-        return f("pow", x, exponent)
-    factors = [f("div", 1, x) if count < 0 else x] * abs(int(count))
-    return reduce(lambda a, b: f("mul", a, b), factors)
+def power(node: Node) -> Expr:
+    evaluator = node.build.evaluator
+    x = node.expr(0)
+    exponent = node.expr(1)
+    if not _is_float(x):
+        evaluator.check((exponent >= 0).value, "an integer cannot be raised to a negative power")
+
+    is_scalar = not shape_of(exponent.value)
+    constant = evaluator.value_of(exponent.value) if is_scalar else None
+    if constant is None or float(constant) not in _UNROLLED_EXPONENTS or exponent.dtype != x.dtype:
+        return x**exponent
+    factor = 1 / x if constant < 0 else x
+    return reduce(operator.mul, [factor] * abs(int(constant)))
 
 
 @translates("DivNoNan", "MulNoNan")
-def zero_by_second(node: Node) -> SSAValue:
-    """0 wherever the second operand is. The other branch is kept finite, for the derivative's sake."""
-    f, x, y = node.build.apply, node[0], node[1]
-    is_zero = f("equal", y, 0)
-    result = f("div", x, f("where", is_zero, 1, y)) if node.op == "DivNoNan" else f("mul", x, y)
-    return f("where", is_zero, 0, result)
+def zero_where_y_is_zero(node: Node) -> Expr:
+    """Return `x / y` or `x * y`, but 0 wherever y is 0, even if x is infinite or NaN."""
+    x = node.expr(0)
+    y = node.expr(1)
+    is_zero = y == 0
+    # The discarded quotient is kept finite, or its derivative would be NaN.
+    result = x / where(is_zero, 1, y) if node.op == "DivNoNan" else x * y
+    return where(is_zero, 0, result)
 
 
 @computes("Xdivy", "Xlogy", "Xlog1py")
-def zero_by_first(node: Node) -> Expr:
-    x = _floats(node, 0)
+def zero_where_x_is_zero(node: Node) -> Expr:
+    """Return `x / y`, `x * log(y)` or `x * log1p(y)`, but 0 wherever x is 0, whatever y is."""
+    x = _float_input(node, 0)
     is_zero = x == 0
     y = where(is_zero, 1, node[1])
     if node.op == "Xdivy":
@@ -208,76 +240,87 @@ def zero_by_first(node: Node) -> Expr:
 
 
 @translates("ClipByValue")
-def clip(node: Node) -> SSAValue:
-    build, x = node.build, node[0]
-    return build.apply(
-        "max", build.apply("min", x, build.fit_to_broadcast(node[2], x)), build.fit_to_broadcast(node[1], x)
-    )
+def clip_by_value(node: Node) -> Expr:
+    """Clip x to a range. As in TensorFlow, the lower bound wins if the bounds cross."""
+    x = node.expr(0)
+    capped = minimum(x, node.build.fit_to_broadcast(node[2], x.value))
+    return maximum(capped, node.build.fit_to_broadcast(node[1], x.value))
 
 
-# Comparisons and choices.
+# Comparisons and selects.
 
 
 @translates("Equal", "NotEqual")
-def equal(node: Node) -> SSAValue:
-    build, x, y = node.build, node[0], node[1]
+def equal(node: Node) -> Expr | SSAValue:
+    """Compare two tensors. Unless `incompatible_shape_error`, ones that do not broadcast are just unequal."""
+    x = node.expr(0)
+    y = node.expr(1)
     if not node.flag("incompatible_shape_error", True):
         try:
-            build.broadcast_shapes([shape_of(x), shape_of(y)])
+            node.build.broadcast_shapes([shape_of(x.value), shape_of(y.value)])
         except Invalid:
-            return build.full([], node.op == "NotEqual", BOOL)
-    return build.apply("equal" if node.op == "Equal" else "not_equal", x, y)
+            return node.build.full([], node.op == "NotEqual", BOOL)
+    return x == y if node.op == "Equal" else x != y
 
 
 @translates("ApproximateEqual")
-def approximately_equal(node: Node) -> SSAValue:
-    f, (x, y) = node.build.apply, alike(node.build, [_floats(node, 0).value, node[1]])
-    return f("less_equal", f("abs", f("sub", x, y)), node.number("tolerance", 1e-5))
+def approximately_equal(node: Node) -> Expr:
+    x, y = alike(node.build, [_float_input(node, 0).value, node[1]])
+    return abs(node.build.expr(x) - y) <= node.number("tolerance", 1e-5)
 
 
 @translates("IsNan")
-def is_nan(node: Node) -> SSAValue:
-    return node.build.apply("not_equal", node[0], node[0])
+def is_nan(node: Node) -> Expr:
+    x = node.expr(0)
+    return x != x
 
 
 @translates("IsInf")
 def is_infinite(node: Node) -> Expr:
-    return abs(_floats(node, 0)) == np.inf
+    return abs(_float_input(node, 0)) == np.inf
 
 
 @translates("IsFinite")
 def is_finite(node: Node) -> Expr:
-    return abs(_floats(node, 0)) < np.inf
+    return abs(_float_input(node, 0)) < np.inf
 
 
 @translates("CheckNumerics", "CheckNumericsV2")
 def check_numerics(node: Node) -> SSAValue:
-    node.build.evaluator.check(
-        is_finite(node).value, f"{node.text('message', '')}: it holds a NaN or an infinity"
-    )
+    """Return the input, and fail the call unless all of it is finite."""
+    message = f"{node.text('message', '')}: it holds a NaN or an infinity"
+    node.build.evaluator.check(is_finite(node).value, message)
     return node[0]
 
 
 @translates("PreventGradient")
 def prevent_gradient(node: Node) -> SSAValue:
-    """It marks what TensorFlow cannot differentiate again. We can, and stopping there would be wrong."""
+    """Return the input, and let gradients through.
+
+    The op marks a value that TensorFlow cannot differentiate again. ngraph can, and stopping the gradient
+    here would give a wrong answer.
+    """
     return node[0]
 
 
 @translates("Select")
-def select(node: Node) -> SSAValue:
-    """The condition is one bool, one for each element, or one for each row."""
-    build, condition, (x, y) = node.build, node[0], alike(node.build, [node[1], node[2]])
-    shape, rank = shape_of(x), len(shape_of(condition))
-    message = (
-        f"a condition of the shape {format_shape(shape_of(condition))} does not fit {format_shape(shape)}"
-    )
-    if rank > len(shape) or rank not in (0, 1, len(shape)):
+def select(node: Node) -> Expr:
+    """Choose between two tensors of one shape, by one bool, a bool for each row, or one for each element."""
+    build = node.build
+    condition = node[0]
+    x, y = alike(build, [node[1], node[2]])
+    shape = shape_of(x)
+    condition_shape = shape_of(condition)
+    condition_rank = len(condition_shape)
+    message = f"a condition of the shape {format_shape(condition_shape)} does not fit {format_shape(shape)}"
+    if condition_rank > len(shape) or condition_rank not in (0, 1, len(shape)):
         raise Invalid(message)
-    rows = build.unsqueeze(build.fit(condition, shape[:rank], message), range(rank, len(shape)))
-    return build.apply("where", rows if rank else condition, x, y)
+    if condition_rank > 0:
+        condition = build.fit(condition, shape[:condition_rank], message)
+        condition = build.unsqueeze(condition, range(condition_rank, len(shape)))
+    return where(build.expr(condition), x, y)
 
 
 @translates("SelectV2")
-def select_v2(node: Node) -> SSAValue:
-    return node.build.apply("where", node[0], node[1], node[2])
+def select_v2(node: Node) -> Expr:
+    return where(node.expr(0), node[1], node[2])

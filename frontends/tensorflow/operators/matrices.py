@@ -1,4 +1,4 @@
-"""TensorFlow's products of matrices, and its linear algebra."""
+"""TensorFlow's matrix products and linear algebra. A tensor's last two axes are a matrix's."""
 
 from collections.abc import Sequence
 
@@ -10,20 +10,27 @@ from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.frontends.tensorflow.operands import alike, of_rank
 
 
-def _matrices(node: Node, position: int, transposed: str, most: int | None = None) -> SSAValue:
-    x = of_rank(node, position, 2, most)
-    return node.build.move_axis(x, -1, -2) if node.flag(transposed) else x
+def _matrix_input(node: Node, position: int, transpose_flag: str, max_rank: int | None = None) -> SSAValue:
+    """Return an input that holds matrices, transposed if the attribute named `transpose_flag` is set."""
+    x = of_rank(node, position, 2, max_rank)
+    return node.build.move_axis(x, -1, -2) if node.flag(transpose_flag) else x
 
 
 @translates("MatMul")
 def matmul(node: Node) -> SSAValue:
-    return node.build.matmul(_matrices(node, 0, "transpose_a", 2), _matrices(node, 1, "transpose_b", 2))
+    a = _matrix_input(node, 0, "transpose_a", max_rank=2)
+    b = _matrix_input(node, 1, "transpose_b", max_rank=2)
+    return node.build.matmul(a, b)
 
 
 @translates("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
 def batch_matmul(node: Node) -> SSAValue:
-    a, b = _matrices(node, 0, "adj_x"), _matrices(node, 1, "adj_y")
-    return node.build.matmul(*(node.build.named.cast(x, node.dtype("Tout", dtype_of(x))) for x in (a, b)))
+    """Multiply batches of matrices, in the type `Tout` if the op has that attribute."""
+    a = _matrix_input(node, 0, "adj_x")
+    b = _matrix_input(node, 1, "adj_y")
+    a = node.build.named.cast(a, node.dtype("Tout", dtype_of(a)))
+    b = node.build.named.cast(b, node.dtype("Tout", dtype_of(b)))
+    return node.build.matmul(a, b)
 
 
 @computes("Einsum")
@@ -33,13 +40,16 @@ def einstein_sum(node: Node) -> SSAValue:
 
 @computes("Cross")
 def cross(node: Node) -> SSAValue:
-    build, f, (a, b) = node.build, node.build.apply, alike(node.build, [of_rank(node, 0, 1), node[1]])
-    build.evaluator.require_equal(
-        shape_of(a)[-1], 3, f"the last length must be 3, but the shape is {format_shape(shape_of(a))}"
-    )
-    (a0, a1, a2), (b0, b1, b2) = (build.split(x, -1, [1, 1, 1]) for x in (a, b))
-    pairs = (a1, b2, a2, b1), (a2, b0, a0, b2), (a0, b1, a1, b0)
-    return build.concat([f("sub", f("mul", p, q), f("mul", r, s)) for p, q, r, s in pairs], -1)
+    """Return the cross products of the vectors along the last axis."""
+    build = node.build
+    a, b = alike(build, [of_rank(node, 0, 1), node[1]])
+    shape = shape_of(a)
+    message = f"the last length must be 3, but the shape is {format_shape(shape)}"
+    build.evaluator.require_equal(shape[-1], 3, message)
+    a0, a1, a2 = map(build.expr, build.split(a, -1, [1, 1, 1]))
+    b0, b1, b2 = map(build.expr, build.split(b, -1, [1, 1, 1]))
+    components = [a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0]
+    return build.concat([component.value for component in components], -1)
 
 
 @computes("MatrixDeterminant", "BatchMatrixDeterminant")
@@ -54,20 +64,23 @@ def log_determinant(node: Node) -> Sequence[SSAValue]:
 
 @computes("MatrixInverse", "BatchMatrixInverse")
 def inverse(node: Node) -> SSAValue:
-    build, x = node.build, _matrices(node, 0, "adjoint")
-    identity = build.apply("equal", patterns.diagonal_numbers(build, *shape_of(x)[-2:]), 0)
-    return matrices.solve(build, x, build.named.cast(identity, dtype_of(x)))
+    build = node.build
+    x = _matrix_input(node, 0, "adjoint")
+    is_on_diagonal = build.expr(patterns.diagonal_numbers(build, *shape_of(x)[-2:])) == 0
+    identity = is_on_diagonal.cast(dtype_of(x))
+    return matrices.solve(build, x, identity.value)
 
 
 @computes("MatrixSolve", "BatchMatrixSolve")
 def solve(node: Node) -> SSAValue:
-    return matrices.solve(node.build, _matrices(node, 0, "adjoint"), node[1])
+    return matrices.solve(node.build, _matrix_input(node, 0, "adjoint"), node[1])
 
 
 @computes("MatrixTriangularSolve", "BatchMatrixTriangularSolve")
 def solve_triangular(node: Node) -> SSAValue:
+    # Transposing turns a lower triangle into an upper one, and the reverse.
     is_lower = node.flag("lower", True) != node.flag("adjoint")
-    return matrices.solve_triangular(node.build, _matrices(node, 0, "adjoint"), node[1], is_lower)
+    return matrices.solve_triangular(node.build, _matrix_input(node, 0, "adjoint"), node[1], is_lower)
 
 
 @computes("Cholesky", "BatchCholesky")

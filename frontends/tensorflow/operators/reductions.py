@@ -1,56 +1,71 @@
-"""TensorFlow's reductions, whole and running."""
+"""TensorFlow's reductions and cumulative ops. The second input of each gives the axis or the axes."""
 
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.operators import sqrt, where
+from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.positional import Invalid, cumulative, dtype_of
 from ngraph.frontends.positional.ranking import arg_extreme
 from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.frontends.tensorflow.operands import integer_type
 from ngraph.support.dtypes import F64, I64, kind_of
 
-_KINDS = {"Sum": "sum", "Prod": "prod", "Max": "max", "Min": "min", "Any": "max", "All": "min"}
+_REDUCTION_KINDS = {"Sum": "sum", "Prod": "prod", "Max": "max", "Min": "min", "Any": "max", "All": "min"}
 
 
-def _reduced(node: Node, kind: str, x: SSAValue) -> SSAValue:
+def _reduce(node: Node, kind: str, x: SSAValue) -> SSAValue:
+    """Reduce x over the node's axes."""
     return node.build.reduce(kind, x, node.listed(1), node.flag("keep_dims"))
 
 
-@translates(*_KINDS)
+@translates(*_REDUCTION_KINDS)
 def reduce(node: Node) -> SSAValue:
-    return _reduced(node, _KINDS[node.op], node[0])
+    return _reduce(node, _REDUCTION_KINDS[node.op], node[0])
 
 
 @computes("Mean")
 def mean(node: Node) -> SSAValue:
-    return _reduced(node, "mean", node[0]) if node.listed(1) else node[0]
+    has_axes = bool(node.listed(1))
+    return _reduce(node, "mean", node[0]) if has_axes else node[0]
 
 
 @computes("EuclideanNorm")
-def euclidean_norm(node: Node) -> SSAValue:
-    f, cast, dtype = node.build.apply, node.build.named.cast, dtype_of(node[0])
-    x = cast(node[0], dtype if kind_of(dtype) == "f" else F64)
-    return cast(f("sqrt", _reduced(node, "sum", f("mul", x, x))), dtype)
+def euclidean_norm(node: Node) -> Expr:
+    """Return the root of the sum of squares. For integers it is computed in f64, and then truncated."""
+    x = node.expr(0)
+    dtype = x.dtype
+    if kind_of(dtype) != "f":
+        x = x.cast(F64)
+    total = node.build.expr(_reduce(node, "sum", (x * x).value))
+    return sqrt(total).cast(dtype)
 
 
 @translates("ArgMax", "ArgMin")
 def arg_max_or_min(node: Node) -> SSAValue:
-    """TensorFlow passes over NaN."""
-    build, f, x, kind = node.build, node.build.apply, node[0], node.op.removeprefix("Arg").lower()
-    if kind_of(dtype_of(x)) == "f":
-        x = f("where", f("equal", x, x), x, -np.inf if kind == "max" else np.inf)
-    return build.named.cast(arg_extreme(build, kind, x, node.axis(1)), integer_type(node, "output_type", I64))
+    """Return the index of the first maximum or minimum. Unlike NumPy, TensorFlow skips NaN."""
+    x = node.expr(0)
+    kind = node.op.removeprefix("Arg").lower()
+    if kind_of(x.dtype) == "f":
+        identity = -np.inf if kind == "max" else np.inf
+        x = where(x == x, x, identity)
+    index = arg_extreme(node.build, kind, x.value, node.axis(1))
+    return node.build.named.cast(index, integer_type(node, "output_type", I64))
 
 
 @computes("Cumsum", "Cumprod")
 def accumulate(node: Node) -> SSAValue:
-    kind, options = node.op.removeprefix("Cum"), (node.flag("exclusive"), node.flag("reverse"))
-    return cumulative.accumulate(node.build, kind, node[0], node.axis(1), *options)
+    kind = node.op.removeprefix("Cum")
+    exclusive = node.flag("exclusive")
+    reverse = node.flag("reverse")
+    return cumulative.accumulate(node.build, kind, node[0], node.axis(1), exclusive, reverse)
 
 
 @computes("CumulativeLogsumexp")
-def accumulate_exponentials(node: Node) -> SSAValue:
-    if kind_of(dtype_of(node[0])) != "f":
-        raise Invalid(f"works on floats, not on {dtype_of(node[0])}")
-    options = node.flag("exclusive"), node.flag("reverse")
-    return cumulative.running_log_sum_exp(node.build, node[0], node.axis(1), *options)
+def cumulative_log_sum_exp(node: Node) -> SSAValue:
+    x = node[0]
+    if kind_of(dtype_of(x)) != "f":
+        raise Invalid(f"works on floats, not on {dtype_of(x)}")
+    exclusive = node.flag("exclusive")
+    reverse = node.flag("reverse")
+    return cumulative.running_log_sum_exp(node.build, x, node.axis(1), exclusive, reverse)
