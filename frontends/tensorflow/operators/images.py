@@ -1,4 +1,7 @@
-"""TensorFlow's ops that resample images, and that choose among boxes."""
+"""TensorFlow's ops that resize and crop images, and its non-maximum suppression of boxes.
+
+An image has the axes N, H, W and C. A box is a row of four coordinates: y0, x0, y1 and x1.
+"""
 
 import math
 from collections.abc import Sequence
@@ -6,8 +9,9 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
-from ngraph.dialects.operators import where
+from ngraph.dialects.operators import ceil, floor, where
 from ngraph.dialects.symbolic.lengths import Length, maximum
+from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.positional import Invalid, dtype_of, format_shape, shape_of
 from ngraph.frontends.positional.boxes import boxes_from_corners, non_max_suppression
 from ngraph.frontends.positional.checking import check_vector, expect_axes
@@ -19,23 +23,34 @@ from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.support.dtypes import F32, F64, I32
 
 
-def _image(node: Node, x: SSAValue) -> SSAValue:
-    if len(shape_of(x)) != 4:
+def _as_image(node: Node, x: SSAValue) -> SSAValue:
+    """Check that x has an image's four axes, and name them."""
+    shape = shape_of(x)
+    if len(shape) != 4:
         raise Invalid(
-            f"takes a batch, a height, a width and channels, but got the shape {format_shape(shape_of(x))}"
+            f"takes a batch, a height, a width and channels, but got the shape {format_shape(shape)}"
         )
     return node.build.rename(x, "NHWC")
 
 
 def _as_f32(node: Node, x: SSAValue) -> SSAValue:
-    """Convert to the type in which these ops compute, whatever they are given."""
-    return node.build.named.cast(node.build.named.widen(x), F32)
+    """Convert x to f32, in which these ops compute whatever type they are given."""
+    named = node.build.named
+    return named.cast(named.widen(x), F32)
 
 
-def _size(node: Node, position: int) -> list[Length]:
-    if len(size := shape_input(node, position)) != 2:
+def _size_input(node: Node, position: int) -> list[Length]:
+    """Return the height and the width that an input holds."""
+    size = shape_input(node, position)
+    if len(size) != 2:
         raise Invalid(f"the size must be a height and a width, but is {format_shape(size)}")
     return size
+
+
+def _cotangent_size(node: Node) -> list[Length]:
+    """Return the height and the width of a gradient op's first input, and so of its forward op's result."""
+    _, height, width, _ = shape_of(_as_image(node, node[0]))
+    return [height, width]
 
 
 # Resizing.
@@ -51,142 +66,196 @@ def _alignment(node: Node) -> Alignment:
     return "align_corners"
 
 
-def _resized(node: Node, x: SSAValue, size: Sequence[Length]) -> SSAValue:
+def _resize(node: Node, x: SSAValue, size: Sequence[Length]) -> SSAValue:
+    """Resize x by the method that the node, or its forward op, is named for."""
     method = _METHODS[node.op.removesuffix("Grad")]
-    x = _image(node, x if method == "nearest" else _as_f32(node, x))
-    return resize_image(node.build, x, dict(enumerate(size, 1)), method, _alignment(node))
+    if method != "nearest":
+        x = _as_f32(node, x)
+    height, width = size
+    return resize_image(node.build, _as_image(node, x), {1: height, 2: width}, method, _alignment(node))
 
 
 @translates(*_METHODS)
 def resize(node: Node) -> SSAValue:
-    return _resized(node, node[0], _size(node, 1))
+    return _resize(node, node[0], _size_input(node, 1))
 
 
 @computes("ResizeBilinearGrad", "ResizeBicubicGrad", is_mixed=True)
 def resize_gradient(node: Node) -> SSAValue:
-    size = shape_of(_image(node, node[0]))[1:3]
-    return vjp(node.build, lambda x: _resized(node, x, size), node[1], node[0])
+    """Differentiate a resize. The inputs are the cotangent and the original image."""
+    size = _cotangent_size(node)
+    return vjp(node.build, lambda x: _resize(node, x, size), node[1], cotangent=node[0])
 
 
 @computes("ResizeNearestNeighborGrad")
-def nearest_gradient(node: Node) -> SSAValue:
-    batch, *size, channels = shape_of(_image(node, node[0]))
-    zeros = node.build.full([batch, *_size(node, 1), channels], 0, dtype_of(node[0]))
-    return vjp(node.build, lambda x: _resized(node, x, size), zeros, node[0])
+def resize_nearest_gradient(node: Node) -> SSAValue:
+    """Differentiate a resize. The inputs are the cotangent and the original image's size."""
+    batch, *size, channels = shape_of(_as_image(node, node[0]))
+    # Resizing is linear, so the gradient is the same at any image.
+    zeros = node.build.full([batch, *_size_input(node, 1), channels], 0, dtype_of(node[0]))
+    return vjp(node.build, lambda x: _resize(node, x, size), zeros, cotangent=node[0])
 
 
-# Boxes.
+# Cropping. A box's coordinates are fractions of the image, from 0 at its first pixel to 1 at its last.
 
 
-def _corners(node: Node, boxes: SSAValue, count: Length) -> list[SSAValue]:
+def _box_coordinates(node: Node, boxes: SSAValue, count: Length) -> list[SSAValue]:
+    """Return y0, x0, y1 and x1 of `count` boxes, each as a vector along the axis "box"."""
     boxes = expect_axes(node.build, boxes, "the boxes", [("box", count), ("corner", 4)])
     return [node.build.named.item(boxes, "corner", i) for i in range(4)]
 
 
-def _vector(node: Node, x: SSAValue, what: str) -> SSAValue:
+def _per_box(node: Node, x: SSAValue, what: str) -> SSAValue:
+    """Check that x is a vector, and name its axis "box". Errors call it `what`."""
     check_vector(x, what)
     return node.build.rename(x, ["box"])
 
 
-def _crop_coordinates(node: Node, start: SSAValue, end: SSAValue, old: Length, new: Axis) -> SSAValue:
-    """Rounded step by step as in TensorFlow, since that decides whether a box's edge is inside the image."""
-    named, f = node.build.named, node.build.named.apply
-    for length in (old, new.length):
+def _sample_coordinates(node: Node, start: Expr, end: Expr, image_length: Length, samples: Axis) -> Expr:
+    """Return the pixel coordinates of evenly spaced samples from `start` to `end`, or of one midway.
+
+    The operations are in TensorFlow's order, since their rounding decides whether a box's edge is inside the
+    image. Its op for the boxes' gradient has an order of its own.
+    """
+    named = node.build.named
+    for length in (image_length, samples.length):
         node.build.evaluator.require(length - 1, "neither the image nor the crop can be empty")
-    last, gaps = named.length(old - 1, F32), named.length(maximum(new.length - 1, 1), F32)
-    step = f("div", f("mul", f("sub", end, start), last), gaps)
+    last_pixel = named.expr(named.length(image_length - 1, F32))
+    gap_count = named.length(maximum(samples.length - 1, 1), F32)
     if node.op == "CropAndResizeGradBoxes":
-        step = f("mul", f("sub", end, start), f("div", last, gaps))
-    spread = f("add", f("mul", start, last), f("mul", named.iota(new, F32), step))
-    middle = f("mul", f("mul", f("add", start, end), 0.5), last)
-    return f("where", f("greater", named.length(new.length, F32), 1), spread, middle)
+        step = (end - start) * (last_pixel / gap_count)
+    else:
+        step = (end - start) * last_pixel / gap_count
+    evenly_spaced = start * last_pixel + named.iota(samples, F32) * step
+    midway = (start + end) * 0.5 * last_pixel
+    has_several = named.expr(named.length(samples.length, F32)) > 1
+    return where(has_several, evenly_spaced, midway)
 
 
-def _cropped(node: Node, x: SSAValue, boxes: SSAValue, images: SSAValue, size: Sequence[Length]) -> SSAValue:
-    named, f = node.build.named, node.build.named.apply
-    x, images = _image(node, _as_f32(node, x)), _vector(node, images, "box_ind")
-    (batch, *lengths, _), corners = shape_of(x), _corners(node, boxes, shape_of(images)[0])
-    node.build.evaluator.check(
-        in_range(named.expr(images), 0, batch - 1).value, "box_ind must choose images of the batch"
-    )
-    taps, places, inside = {}, {"N": images}, []
-    for i, (along, old, new) in enumerate(zip("HW", lengths, size, strict=True)):
-        at = _crop_coordinates(node, corners[i], corners[i + 2], old, Axis(along, new))
-        inside.append(in_range(named.expr(at), 0, old - 1).value)
-        if node.choice("method", "bilinear", "nearest") == "nearest":
-            places[along] = gather_index(named.expr(f("add", named.cast(at, F64), 0.5)), old).value
-            continue
-        is_lower, part = f("equal", named.iota(Axis(f"{along}_tap", 2), I32), 0), f("sub", at, f("floor", at))
-        around = f("where", is_lower, f("floor", at), f("ceil", at))
-        taps[along] = Taps(
-            f"{along}_tap", named.expr(around), where(named.expr(is_lower), 1 - named.expr(part), part)
-        )
-    y = (
-        named.reduce("sum", weighted_taps(named, x, taps, places), ["H_tap", "W_tap"])
-        if taps
-        else named.gather(x, places)
-    )
-    return f("where", f("and", *inside), y, node.number("extrapolation_value", 0), order=["box", *"HWC"])
+def _linear_taps(at: Expr, name: str) -> Taps:
+    """Return the pixels at the floor and the ceiling of each coordinate, along a new axis called `name`."""
+    named = at.build
+    is_floor = named.expr(named.iota(Axis(name, 2), I32)) == 0
+    fraction = at - floor(at)
+    coordinates = where(is_floor, floor(at), ceil(at))
+    return Taps(name, coordinates, weights=where(is_floor, 1 - fraction, fraction))
+
+
+def _crop_and_resize(
+    node: Node, x: SSAValue, boxes: SSAValue, image_indices: SSAValue, size: Sequence[Length]
+) -> SSAValue:
+    """Sample each box on a grid of `size`, from the image of the batch x that `image_indices` names for it.
+
+    A sample that falls outside the image is the node's `extrapolation_value`.
+    """
+    named = node.build.named
+    x = _as_image(node, _as_f32(node, x))
+    batch, height, width, _ = shape_of(x)
+    image_indices = _per_box(node, image_indices, "box_ind")
+    y0, x0, y1, x1 = map(named.expr, _box_coordinates(node, boxes, shape_of(image_indices)[0]))
+    is_in_batch = in_range(named.expr(image_indices), 0, batch - 1)
+    node.build.evaluator.check(is_in_batch.value, "box_ind must choose images of the batch")
+
+    rows = _sample_coordinates(node, y0, y1, height, Axis("H", size[0]))
+    columns = _sample_coordinates(node, x0, x1, width, Axis("W", size[1]))
+    if node.choice("method", "bilinear", "nearest") == "nearest":
+        # Round to the nearest pixel. In f32, adding the half could itself round up to the next one.
+        nearest_row = gather_index(rows.cast(F64) + 0.5, height)
+        nearest_column = gather_index(columns.cast(F64) + 0.5, width)
+        samples = named.gather(x, {"N": image_indices, "H": nearest_row.value, "W": nearest_column.value})
+    else:
+        taps = {"H": _linear_taps(rows, "H_tap"), "W": _linear_taps(columns, "W_tap")}
+        terms = weighted_taps(named, x, taps, {"N": image_indices})
+        samples = named.reduce("sum", terms, ["H_tap", "W_tap"])
+
+    is_inside = in_range(rows, 0, height - 1) & in_range(columns, 0, width - 1)
+    outside = node.number("extrapolation_value", 0)
+    return named.apply("where", is_inside.value, samples, outside, order=["box", "H", "W", "C"])
 
 
 @translates("CropAndResize")
 def crop_and_resize(node: Node) -> SSAValue:
-    return _cropped(node, node[0], node[1], node.indices(2), _size(node, 3))
+    return _crop_and_resize(node, node[0], node[1], node.indices(2), _size_input(node, 3))
 
 
 @translates("CropAndResizeGradImage")
-def crop_by_image(node: Node) -> SSAValue:
+def crop_image_gradient(node: Node) -> SSAValue:
+    """Differentiate a crop. The inputs are the cotangent, the boxes, their images' indices and x's shape."""
     zeros = node.build.full(shape_input(node, 3), 0, node.dtype("T"))
-    size = shape_of(_image(node, node[0]))[1:3]
-    return vjp(node.build, lambda x: _cropped(node, x, node[1], node.indices(2), size), zeros, node[0])
+    size = _cotangent_size(node)
+
+    def crop(x: SSAValue) -> SSAValue:
+        return _crop_and_resize(node, x, node[1], node.indices(2), size)
+
+    return vjp(node.build, crop, zeros, cotangent=node[0])
 
 
 @translates("CropAndResizeGradBoxes")
-def crop_by_boxes(node: Node) -> SSAValue:
-    size = shape_of(_image(node, node[0]))[1:3]
-    return vjp(node.build, lambda x: _cropped(node, node[1], x, node.indices(3), size), node[2], node[0])
+def crop_boxes_gradient(node: Node) -> SSAValue:
+    """Differentiate a crop. The inputs are the cotangent, x, the boxes and their images' indices."""
+    size = _cotangent_size(node)
+
+    def crop(boxes: SSAValue) -> SSAValue:
+        return _crop_and_resize(node, node[1], boxes, node.indices(3), size)
+
+    return vjp(node.build, crop, node[2], cotangent=node[0])
 
 
-def _kept_boxes(node: Node) -> SSAValue:
-    build, f = node.build, node.build.apply
-    scores = _vector(node, _as_f32(node, node[1]), "the scores")
-    corners = _corners(node, _as_f32(node, node[0]), shape_of(scores)[0])
-    bounds = boxes_from_corners(build, *(build.unsqueeze(each, [0]) for each in corners))
-    overlap, least = (
-        _as_f32(node, node.scalar(position)) if position < len(node.inputs) else build.full([], default, F32)
-        for position, default in ((3, node.number("iou_threshold", 0.5)), (4, -math.inf))
-    )
-    build.evaluator.check(
-        in_range(build.named.expr(overlap), 0, 1).value, "iou_threshold must be from 0 to 1"
-    )
-    build.evaluator.check(f("greater_equal", node.scalar(2), 0), "max_output_size cannot be negative")
-    scores = build.unsqueeze(scores, [0, 1])
-    rows = non_max_suppression(build, bounds, scores, f("greater", scores, least), node.scalar(2), overlap)
-    return build.named.cast(build.squeeze(build.slice(rows, 1, 2, 3), [1]), I32)
+# Non-maximum suppression. Each version of the op takes a longer prefix of these inputs.
+
+_BOXES, _SCORES, _MAX_OUTPUT_SIZE, _IOU_THRESHOLD, _SCORE_THRESHOLD, _SOFT_NMS_SIGMA = range(6)
 
 
-def _padded_and_counted(node: Node, *vectors: SSAValue) -> list[SSAValue]:
-    build, (count,) = node.build, shape_of(vectors[0])
-    if node.flag("pad_to_max_output_size"):
-        most = build.evaluator.length(node.integer_input(2))
-        vectors = tuple(build.named.embed(build.rename(each, ["box"]), "box", 0, most) for each in vectors)
-    return [*vectors, build.evaluator.tensor(count, I32)]
+def _threshold(node: Node, position: int, default: float) -> SSAValue:
+    """Return a scalar input as f32, or `default` if this version of the op lacks that input."""
+    if position < len(node.inputs):
+        return _as_f32(node, node.scalar(position))
+    return node.build.full([], default, F32)
 
 
 @translates("NonMaxSuppression", "NonMaxSuppressionV2", "NonMaxSuppressionV3")
 def select_boxes(node: Node) -> SSAValue:
-    return _kept_boxes(node)
+    """Return the indices of the boxes that non-maximum suppression keeps, best first."""
+    build = node.build
+    scores = _per_box(node, _as_f32(node, node[_SCORES]), "the scores")
+    coordinates = _box_coordinates(node, _as_f32(node, node[_BOXES]), shape_of(scores)[0])
+    # The shared operator takes several images and classes, so it is given one of each.
+    boxes = boxes_from_corners(build, *(build.unsqueeze(each, [0]) for each in coordinates))
+    scores = build.unsqueeze(scores, [0, 1])
+
+    iou_threshold = _threshold(node, _IOU_THRESHOLD, node.number("iou_threshold", 0.5))
+    score_threshold = _threshold(node, _SCORE_THRESHOLD, -math.inf)
+    is_fraction = in_range(build.expr(iou_threshold), 0, 1)
+    build.evaluator.check(is_fraction.value, "iou_threshold must be from 0 to 1")
+    max_count = node.scalar(_MAX_OUTPUT_SIZE)
+    build.evaluator.check((build.expr(max_count) >= 0).value, "max_output_size cannot be negative")
+
+    is_eligible = build.expr(scores) > score_threshold
+    rows = non_max_suppression(build, boxes, scores, is_eligible.value, max_count, iou_threshold)
+    # Each row holds an image, a class and a box.
+    box_column = build.slice(rows, axis=1, start=2, end=3)
+    return build.named.cast(build.squeeze(box_column, [1]), I32)
+
+
+def _pad_and_count(node: Node, vectors: list[SSAValue]) -> list[SSAValue]:
+    """Return vectors of one length, padded to `max_output_size` if the node asks, and then that length."""
+    build = node.build
+    (count,) = shape_of(vectors[0])
+    if node.flag("pad_to_max_output_size"):
+        max_count = build.evaluator.length(node.integer_input(_MAX_OUTPUT_SIZE))
+        vectors = [build.named.embed(build.rename(each, ["box"]), "box", 0, max_count) for each in vectors]
+    return [*vectors, build.evaluator.tensor(count, I32)]
 
 
 @translates("NonMaxSuppressionV4", outputs="selected_indices valid_outputs")
-def non_max_suppression_with_count(node: Node) -> list[SSAValue]:
-    return _padded_and_counted(node, _kept_boxes(node))
+def select_boxes_with_count(node: Node) -> list[SSAValue]:
+    return _pad_and_count(node, [select_boxes(node)])
 
 
 @translates("NonMaxSuppressionV5", outputs="selected_indices selected_scores valid_outputs")
-def non_max_suppression_with_scores(node: Node) -> list[SSAValue]:
-    node.build.evaluator.check(
-        node.build.apply("equal", node.scalar(5), 0), "only a soft_nms_sigma of 0 is supported"
-    )
-    kept = _kept_boxes(node)
-    return _padded_and_counted(node, kept, node.build.gather(node[1], [kept], 0))
+def select_boxes_with_scores(node: Node) -> list[SSAValue]:
+    build = node.build
+    sigma = build.expr(node.scalar(_SOFT_NMS_SIGMA))
+    build.evaluator.check((sigma == 0).value, "only a soft_nms_sigma of 0 is supported")
+    kept = select_boxes(node)
+    return _pad_and_count(node, [kept, build.gather(node[_SCORES], [kept], 0)])

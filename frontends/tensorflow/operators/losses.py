@@ -1,10 +1,11 @@
-"""TensorFlow's losses and metrics."""
+"""TensorFlow's losses and metrics. Logits have the axes N for the batch and K for the classes."""
 
 import math
 
 from xdsl.ir import SSAValue
 
-from ngraph.dialects.tensor_axes import type_of
+from ngraph.dialects.operators import where
+from ngraph.dialects.tensor_axes import Expr, type_of
 from ngraph.frontends.positional import Invalid, dtype_of, format_shape, names_of, shape_of
 from ngraph.frontends.positional.checking import expect_axes
 from ngraph.frontends.positional.interpolation import in_range
@@ -13,65 +14,85 @@ from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.support.dtypes import I64
 
 
-def _matrix(node: Node, x: SSAValue) -> SSAValue:
+def _per_class(node: Node, x: SSAValue) -> SSAValue:
+    """Check that x is a matrix, and name its axes N and K."""
     if len(shape_of(x)) != 2:
         raise Invalid(f"takes a batch and classes, but got the shape {format_shape(shape_of(x))}")
     return node.build.rename(x, ["N", "K"])
 
 
-def _labels(node: Node, x: SSAValue) -> SSAValue:
-    return node.build.named.cast(
-        expect_axes(node.build, node.indices(1), "the labels", [("N", shape_of(x)[0])]), I64
-    )
+def _sparse_labels(node: Node, logits: SSAValue) -> Expr:
+    """Return the second input, which has a class's number for each row of the logits, as i64."""
+    labels = expect_axes(node.build, node.indices(1), "the labels", [("N", shape_of(logits)[0])])
+    return node.build.named.expr(labels).cast(I64)
+
+
+def _sum_over_classes(x: Expr) -> Expr:
+    return x.wrap(x.build.reduce("sum", x.value, ["K"]))
 
 
 @computes("L2Loss")
-def l2_loss(node: Node) -> SSAValue:
-    named, x = node.build.named, node[0]
-    total = named.reduce("sum", named.apply("mul", x, x), names_of(x))
-    return named.apply("mul", total, 0.5)
+def l2_loss(node: Node) -> Expr:
+    """Return half the sum of the squares."""
+    x = node.expr(0)
+    total = node.build.named.reduce("sum", (x * x).value, names_of(x.value))
+    return node.build.expr(total) * 0.5
 
 
-def _loss_and_gradient(node: Node, logits: SSAValue, labels: SSAValue, terms: SSAValue) -> list[SSAValue]:
-    named = node.build.named
-    loss = named.apply("neg", named.reduce("sum", terms, ["K"]))
-    gradient = named.apply("sub", softmax(named, logits, ["K"]), labels)
+def _loss_and_gradient(logits: SSAValue, targets: Expr, terms: Expr) -> list[Expr]:
+    """Return each row's cross entropy, and its gradient with respect to the logits.
+
+    `targets` are the classes' true probabilities, and `terms` is `targets * log_softmax(logits)`.
+    """
+    loss = -_sum_over_classes(terms)
+    gradient = softmax(targets.build, logits, ["K"]) - targets
     return [loss, gradient]
 
 
 @computes("SoftmaxCrossEntropyWithLogits", outputs="loss backprop")
-def cross_entropy(node: Node) -> list[SSAValue]:
+def cross_entropy(node: Node) -> list[Expr]:
     build = node.build
     shape = build.broadcast_shapes([shape_of(node[0]), shape_of(node[1])])
-    logits, labels = (_matrix(node, build.fit(build.expand(node[i], shape), shape)) for i in (0, 1))
-    terms = build.named.apply("mul", labels, log_softmax(build.named, logits, ["K"]))
-    return _loss_and_gradient(node, logits, labels, terms)
+
+    def broadcast_input(position: int) -> SSAValue:
+        return _per_class(node, build.fit(build.expand(node[position], shape), shape))
+
+    logits = broadcast_input(0)
+    targets = build.named.expr(broadcast_input(1))
+    return _loss_and_gradient(logits, targets, terms=targets * log_softmax(build.named, logits, ["K"]))
 
 
 @computes("SparseSoftmaxCrossEntropyWithLogits", outputs="loss backprop")
-def sparse_cross_entropy(node: Node) -> list[SSAValue]:
-    named, f, logits = node.build.named, node.build.named.apply, _matrix(node, node[0])
-    classes, labels = type_of(logits).data.axes[1], _labels(node, logits)
-    node.build.evaluator.check(
-        in_range(named.expr(labels), 0, classes.length - 1).value,
-        f"a label is not one of {classes.length} classes",
-    )
-    is_label = f("equal", labels, named.iota(classes, I64))
-    terms = f("where", is_label, log_softmax(named, logits, ["K"]), 0)
-    return _loss_and_gradient(node, logits, named.cast(is_label, dtype_of(logits)), terms)
+def sparse_cross_entropy(node: Node) -> list[Expr]:
+    named = node.build.named
+    logits = _per_class(node, node[0])
+    _, classes = type_of(logits).data.axes
+    labels = _sparse_labels(node, logits)
+    is_class = in_range(labels, 0, classes.length - 1)
+    node.build.evaluator.check(is_class.value, f"a label is not one of {classes.length} classes")
+    is_label = labels == named.iota(classes, I64)
+    # Multiplying by the one-hot rows would turn another class's logit of -inf into NaN.
+    terms = where(is_label, log_softmax(named, logits, ["K"]), 0)
+    return _loss_and_gradient(logits, is_label.cast(dtype_of(logits)), terms)
 
 
 @translates("InTopK", "InTopKV2")
-def in_top_k(node: Node) -> SSAValue:
-    """A tie counts as in. A label that is no class, or a row that is not all finite, is out."""
-    named, f, x = node.build.named, node.build.named.apply, _matrix(node, node[0])
-    classes, labels = type_of(x).data.axes[1], _labels(node, x)
+def in_top_k(node: Node) -> Expr:
+    """Tell for each row whether fewer than k classes score higher than the labelled one.
+
+    The answer is false for a label that is not a class, and for a row that is not all finite.
+    """
+    named = node.build.named
+    scores = named.expr(_per_class(node, node[0]))
+    _, classes = type_of(scores.value).data.axes
+    labels = _sparse_labels(node, scores.value)
     k = node.build.evaluator.tensor(node.integer("k") if node.op == "InTopK" else node.integer_input(2))
 
-    def count(condition: SSAValue) -> SSAValue:
-        return named.reduce("sum", named.cast(condition, I64), ["K"])
+    def count_classes(condition: Expr) -> Expr:
+        return _sum_over_classes(condition.cast(I64))
 
-    own = named.reduce("sum", f("where", f("equal", labels, named.iota(classes, I64)), x, 0), ["K"])
-    is_finite = f("equal", count(f("not", f("less", f("abs", x), math.inf))), 0)
-    is_valid = f("and", is_finite, in_range(named.expr(labels), 0, classes.length - 1).value)
-    return f("and", is_valid, f("less", count(f("greater", x, own)), k))
+    is_label = labels == named.iota(classes, I64)
+    label_score = _sum_over_classes(where(is_label, scores, 0))
+    is_finite = abs(scores) < math.inf
+    is_valid = (count_classes(~is_finite) == 0) & in_range(labels, 0, classes.length - 1)
+    return is_valid & (count_classes(scores > label_score) < k)

@@ -1,8 +1,13 @@
-"""TensorFlow's pools and their gradients."""
+"""TensorFlow's pools and their gradient ops.
+
+Each translation moves an image's channels first, and puts its result back in the node's own data format.
+Unless its docstring says otherwise, a gradient op takes the pool's input, its result and a cotangent.
+"""
 
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
+from ngraph.dialects.operators import where
 from ngraph.dialects.symbolic.lengths import product
 from ngraph.dialects.tensor_axes import Window, type_of
 from ngraph.frontends.positional import Invalid, dtype_of, format_shape, names_of, shape_of
@@ -14,108 +19,143 @@ from ngraph.frontends.tensorflow.layouts import Layout, shape_input
 from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.support.dtypes import I64
 
-_TIE = 1e-5
+_TIE_TOLERANCE = 1e-5
+"""The distance from a window's maximum within which MaxPool3DGrad counts an element as tied with it."""
 
 
-def _windows(node: Node, x: SSAValue) -> list[Window]:
-    """Over x, which has its channels first. A plain max pool may instead take runs of channels."""
-    layout, is_v2 = Layout.of(node), node.op.endswith("V2")
-    ksize, steps = (node.listed(-2), node.listed(-1)) if is_v2 else map(node.integers, ("ksize", "strides"))
-    sizes, strides = layout.ordered(ksize, "ksize"), layout.ordered(steps, "strides")
+def _pool_windows(node: Node, x: SSAValue) -> list[Window]:
+    """Return the node's windows over a channels-first image.
+
+    MaxPool and MaxPoolV2 may pool disjoint runs of channels instead of pixels.
+    """
+    layout = Layout.of(node)
+    if node.op.endswith("V2"):  # These ops take as their last inputs what the others have as attributes.
+        given_sizes = node.listed(-2)
+        given_strides = node.listed(-1)
+    else:
+        given_sizes = node.integers("ksize")
+        given_strides = node.integers("strides")
+    sizes = layout.ordered(given_sizes, "ksize")
+    strides = layout.ordered(given_strides, "strides")
+    _, channels, *lengths = shape_of(x)
     ones = [1] * layout.rank
-    windows = windows_over(node.build, shape_of(x)[2:], sizes[2:], strides[2:], ones, layout.padding())
+    windows = windows_over(node.build, lengths, sizes[2:], strides[2:], ones, layout.padding())
     if sizes[:2] == strides[:2] == [1, 1]:
         return windows
+
     run = sizes[1]
-    if node.op not in ("MaxPool", "MaxPoolV2") or run < 1 or not sizes == strides == [1, run, *ones]:
-        raise Invalid(f"ksize {ksize} with strides {steps} is not supported on the batch or the channels")
-    channels = shape_of(x)[1]
-    node.build.evaluator.require_equal(
-        channels % run, 0, f"cannot divide {channels} channels into runs of {run}"
-    )
-    return [Window(Axis("run", run), "C", run), *windows]
+    pools_only_channels = run >= 1 and sizes == strides == [1, run, *ones]
+    if node.op not in ("MaxPool", "MaxPoolV2") or not pools_only_channels:
+        raise Invalid(
+            f"ksize {given_sizes} with strides {given_strides} is not supported on the batch or the channels"
+        )
+    message = f"cannot divide {channels} channels into runs of {run}"
+    node.build.evaluator.require_equal(channels % run, 0, message)
+    return [Window(Axis("run", run), "C", stride=run), *windows]
 
 
-def _pooled(node: Node, x: SSAValue) -> SSAValue:
-    build, layout = node.build, Layout.of(node)
-    windows = _windows(node, x := layout.taken(x))
-    is_max = node.op.startswith("Max")
-    return layout.given(
-        reduce_windows(build, "max", x, windows) if is_max else average_pool(build, x, windows)
-    )
+def _pool(node: Node, x: SSAValue) -> SSAValue:
+    """Apply the max pool or the average pool that the node, or its forward op, is named for."""
+    layout = Layout.of(node)
+    x = layout.taken(x)
+    windows = _pool_windows(node, x)
+    if node.op.startswith("Max"):
+        return layout.given(reduce_windows(node.build, "max", x, windows))
+    return layout.given(average_pool(node.build, x, windows))
 
 
 @computes("MaxPool", "MaxPoolV2", "MaxPool3D", "AvgPool", "AvgPool3D")
 def pool(node: Node) -> SSAValue:
-    return _pooled(node, node[0])
+    return _pool(node, node[0])
 
 
 @computes("MaxPoolGrad", "MaxPoolGradV2")
 def max_pool_gradient(node: Node) -> SSAValue:
-    return vjp(node.build, lambda x: _pooled(node, x), node[0], node[2])
+    return vjp(node.build, lambda x: _pool(node, x), node[0], cotangent=node[2])
 
 
 @computes("MaxPool3DGrad")
 def max_pool_3d_gradient(node: Node) -> SSAValue:
-    """In TensorFlow's own kernel, all that are near the max take its gradient. In 2D only the first does."""
-    named, f, layout = node.build.named, node.build.named.apply, Layout.of(node)
+    """Give a window's cotangent to every element that ties for its maximum, as TensorFlow's 3D kernel does.
+
+    That is the gradient of the sum of the tied elements. In 2D, only the first of them gets the cotangent.
+    """
+    named = node.build.named
+    layout = Layout.of(node)
 
     def sum_of_ties(x: SSAValue) -> SSAValue:
-        windows = _windows(node, x := layout.taken(x))
-        seen, y = patches(named, x, windows), reduce_windows(node.build, "max", x, windows)
-        ties = f("where", f("less", f("abs", f("sub", seen, y)), _TIE), seen, 0)
-        return layout.given(
-            named.reorder(named.reduce("sum", ties, [w.taps.name for w in windows]), names_of(x))
-        )
+        x = layout.taken(x)
+        windows = _pool_windows(node, x)
+        elements = named.expr(patches(named, x, windows))
+        maxima = reduce_windows(node.build, "max", x, windows)
+        ties = where(abs(elements - maxima) < _TIE_TOLERANCE, elements, 0)
+        total = named.reduce("sum", ties.value, [window.taps.name for window in windows])
+        return layout.given(named.reorder(total, names_of(x)))
 
-    return vjp(node.build, sum_of_ties, node[0], node[2])
+    return vjp(node.build, sum_of_ties, node[0], cotangent=node[2])
 
 
 @computes("AvgPoolGrad", "AvgPool3DGrad")
 def average_pool_gradient(node: Node) -> SSAValue:
+    """Differentiate an average pool. The inputs are the image's shape and the cotangent."""
+    # The pool is linear, so the gradient is the same at any image.
     zeros = node.build.full(shape_input(node, 0), 0, dtype_of(node[1]))
-    return vjp(node.build, lambda x: _pooled(node, x), zeros, node[1])
+    return vjp(node.build, lambda x: _pool(node, x), zeros, cotangent=node[1])
 
 
-def _max_and_origins(node: Node, x: SSAValue) -> tuple[SSAValue, SSAValue]:
-    y = reduce_windows(node.build, "max", x, windows := _windows(node, x))
-    return y, max_pool_indices(node.build, x, y, windows)
+def _maxima_and_pixels(node: Node, x: SSAValue) -> tuple[SSAValue, SSAValue]:
+    """Max-pool a channels-first image. Also return the row-major index of the pixel that has each maximum."""
+    windows = _pool_windows(node, x)
+    maxima = reduce_windows(node.build, "max", x, windows)
+    return maxima, max_pool_indices(node.build, x, maxima, windows)
 
 
 @translates("MaxPoolGradGrad", "MaxPoolGradGradV2", "MaxPool3DGradGrad")
 def max_pool_second_gradient(node: Node) -> SSAValue:
-    named, layout = node.build.named, Layout.of(node)
+    """Read a cotangent, which has the image's shape, at the pixel that has each window's maximum."""
+    named = node.build.named
+    layout = Layout.of(node)
     x = layout.taken(node[0])
-    gradient = expect_axes(node.build, layout.taken(node[2]), "the gradient", type_of(x).data.axes)
-    planes = named.merge(gradient, names_of(x)[2:], "plane")
-    picked = named.gather(planes, {"plane": _max_and_origins(node, x)[1]})
-    return layout.given(named.reorder(picked, names_of(x)))
+    cotangent = expect_axes(node.build, layout.taken(node[2]), "the gradient", type_of(x).data.axes)
+    flat_cotangent = named.merge(cotangent, names_of(x)[2:], "plane")
+    _, pixels = _maxima_and_pixels(node, x)
+    y = named.gather(flat_cotangent, {"plane": pixels})
+    return layout.given(named.reorder(y, names_of(x)))
 
 
 @translates("MaxPoolWithArgmax", outputs="output argmax")
 def max_pool_with_argmax(node: Node) -> list[SSAValue]:
-    named, f, layout = node.build.named, node.build.named.apply, Layout.of(node)
+    """Return the maxima, and their row-major indices in one channels-last image, or in the whole batch."""
+    named = node.build.named
+    layout = Layout.of(node)
     x = layout.taken(node[0])
-    (batch, channels, *_), (y, origins) = type_of(x).data.axes, _max_and_origins(node, x)
-    flat = f("add", f("mul", origins, named.length(channels.length, I64)), named.iota(channels, I64))
+    batch, channels, *_ = type_of(x).data.axes
+    maxima, pixels = _maxima_and_pixels(node, x)
+    argmax = named.expr(pixels) * named.length(channels.length, I64) + named.iota(channels, I64)
     if node.flag("include_batch_in_index"):
-        flat = f("add", flat, f("mul", named.iota(batch, I64), named.length(product(shape_of(x)[1:]), I64)))
-    return [layout.given(y), layout.given(named.cast(flat, node.dtype("Targmax", I64)))]
+        image_size = product(shape_of(x)[1:])
+        argmax = argmax + named.expr(named.iota(batch, I64)) * named.length(image_size, I64)
+    return [layout.given(maxima), layout.given(argmax.cast(node.dtype("Targmax", I64)).value)]
 
 
 @translates("MaxPoolGradWithArgmax")
-def max_pool_gradient_by_argmax(node: Node) -> SSAValue:
-    build, named, shape = node.build, node.build.named, shape_of(node[0])
-    gradient = Layout.of(node).taken(node[1])
-    places = expect_axes(build, Layout.of(node).taken(node.indices(2)), "argmax", type_of(gradient).data.axes)
-    build.evaluator.check(named.apply("greater_equal", places, 0), "argmax cannot be negative")
+def max_pool_gradient_with_argmax(node: Node) -> SSAValue:
+    """Add each cotangent at its maximum's index. The inputs are the image, the cotangent and the argmax."""
+    build = node.build
+    named = build.named
+    layout = Layout.of(node)
+    shape = shape_of(node[0])
+    cotangent = layout.taken(node[1])
+    argmax = expect_axes(build, layout.taken(node.indices(2)), "argmax", type_of(cotangent).data.axes)
+    build.evaluator.check((named.expr(argmax) >= 0).value, "argmax cannot be negative")
     if len(shape) != 4:
         raise Invalid(f"the input must have 4 axes, but has the shape {format_shape(shape)}")
-    build.evaluator.require_equal(
-        shape[0], shape_of(gradient)[0], "the input and the gradient have different batches"
-    )
-    table = {"flat": product(shape)}
-    if not node.flag("include_batch_in_index"):
-        table = {"N": shape_of(gradient)[0], "flat": product(shape[1:])}
-    zeros = named.broadcast(named.scalar(0, dtype_of(gradient)), table)
-    return build.reshape(named.scatter_add(zeros, gradient, {"flat": places}), shape)
+    batch = shape_of(cotangent)[0]
+    build.evaluator.require_equal(shape[0], batch, "the input and the gradient have different batches")
+
+    if node.flag("include_batch_in_index"):
+        flat_axes = {"flat": product(shape)}
+    else:
+        flat_axes = {"N": batch, "flat": product(shape[1:])}
+    zeros = named.broadcast(named.scalar(0, dtype_of(cotangent)), flat_axes)
+    return build.reshape(named.scatter_add(zeros, cotangent, {"flat": argmax}), shape)

@@ -1,10 +1,15 @@
-"""TensorFlow's ops that round floats as quantising would, so that a model can be trained for it."""
+"""TensorFlow's fake quantisation, which rounds floats to a grid for quantisation-aware training.
+
+The grid spans a range from min to max. The Args ops have that range as attributes, the Vars ops as two scalar
+inputs, and the PerChannel ops as two vectors along the last axis. Expressions here broadcast by name.
+"""
 
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from ngraph.dialects.tensor_axes import type_of
+from ngraph.dialects.operators import clip, floor, maximum, minimum, stop_gradient, where
+from ngraph.dialects.tensor_axes import Expr, type_of
 from ngraph.frontends.positional import Invalid, names_of
 from ngraph.frontends.positional.checking import expect_axes
 from ngraph.frontends.tensorflow.node import Node, translates
@@ -12,76 +17,111 @@ from ngraph.support.dtypes import F32, F64
 
 
 class _Grid(NamedTuple):
-    """The range, moved so that zero is one of its levels."""
+    """Evenly spaced levels from `low` to `high`. The range has been nudged so that zero is one of them."""
 
-    low: SSAValue
-    high: SSAValue
-    step: SSAValue
-    density: SSAValue
-    is_unset: SSAValue
-    """Both ends are 0, as variables start. The result is then 0, and the gradient passes."""
+    low: Expr
+    high: Expr
+    step: Expr
+    inverse_step: Expr
+    is_unset: Expr
+    """Whether min and max are both 0, as new variables are. The result is then 0, and nothing is clipped."""
+
+    def is_below(self, x: Expr) -> Expr:
+        """Tell where x is clipped up to `low`."""
+        return (x < self.low) & ~self.is_unset
+
+    def is_above(self, x: Expr) -> Expr:
+        """Tell where x is clipped down to `high`."""
+        return (x > self.high) & ~self.is_unset
 
 
-def _ends(node: Node, x: SSAValue, first: int) -> list[SSAValue]:
+def _range(node: Node, x: SSAValue, min_position: int) -> tuple[Expr, Expr]:
+    """Return the node's min and max. If they are inputs, they are at `min_position` and the next."""
     build = node.build
     if "Args" in node.op:
-        if not (low := node.number("min", -6)) < (high := node.number("max", 6)):
-            raise Invalid(f"min must be below max, but they are {low} and {high}")
-        return [build.full([], end, F32) for end in (low, high)]
-    if "PerChannel" not in node.op:
-        return [node.scalar(first), node.scalar(first + 1)]
-    channels = [(name, type_of(x).lengths[name]) for name in build.axes_at(x, [-1])]
-    return [expect_axes(build, node[i], what, channels) for i, what in enumerate(("min", "max"), first)]
+        low_number = node.number("min", -6)
+        high_number = node.number("max", 6)
+        if not low_number < high_number:
+            raise Invalid(f"min must be below max, but they are {low_number} and {high_number}")
+        low = build.full([], low_number, F32)
+        high = build.full([], high_number, F32)
+    elif "PerChannel" in node.op:
+        (name,) = build.axes_at(x, [-1])
+        channels = [(name, type_of(x).lengths[name])]
+        low = expect_axes(build, node[min_position], "min", channels)
+        high = expect_axes(build, node[min_position + 1], "max", channels)
+    else:
+        low = node.scalar(min_position)
+        high = node.scalar(min_position + 1)
+    return build.named.expr(low), build.named.expr(high)
 
 
-def _grid(node: Node, low: SSAValue, high: SSAValue) -> _Grid:
-    named, f = node.build.named, node.build.named.apply
-    if not 2 <= (bits := node.integer("num_bits", 8)) <= 16:
+def _nudged_grid(node: Node, low: Expr, high: Expr) -> _Grid:
+    """Return the node's grid for a range, moved so that the zero point is a whole level."""
+    bits = node.integer("num_bits", 8)
+    if not 2 <= bits <= 16:
         raise Invalid(f"num_bits must be from 2 to 16, but is {bits}")
-    first, last = int(node.flag("narrow_range")), 2**bits - 1
-    is_unset = f("and", f("equal", low, 0), f("equal", high, 0))
-    width = f("where", is_unset, 1, f("sub", high, low))
-    step = f("div", width, last - first)
-    zero = f("min", f("max", f("sub", first, f("div", low, step)), first), last)
-    zero = named.cast(f("floor", f("add", named.cast(zero, F64), 0.5)), F32)
-    low, high = (f("mul", f("sub", level, zero), step) for level in (first, last))
-    return _Grid(low, high, step, f("div", last - first, width), is_unset)
+    first_level = 1 if node.flag("narrow_range") else 0
+    last_level = 2**bits - 1
+    step_count = last_level - first_level
+
+    is_unset = (low == 0) & (high == 0)
+    width = where(is_unset, 1, high - low)
+    step = width / step_count
+    zero_point = clip(first_level - low / step, first_level, last_level)
+    # Round to the nearest level, with ties upward. In f32, adding the half could itself round up.
+    zero_point = floor(zero_point.cast(F64) + 0.5).cast(F32)
+    return _Grid(
+        low=(first_level - zero_point) * step,
+        high=(last_level - zero_point) * step,
+        step=step,
+        inverse_step=step_count / width,
+        is_unset=is_unset,
+    )
 
 
-_KINDS = [f"FakeQuantWithMinMax{kind}" for kind in ("Args", "Vars", "VarsPerChannel")]
+@translates("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
+def fake_quantize(node: Node) -> Expr:
+    """Round x to the nearest level of the grid, with the straight-through estimator as the gradient."""
+    named = node.build.named
+    x = named.expr(node[0])
+    low, high = _range(node, x.value, min_position=1)
+    grid = _nudged_grid(node, low, high)
+
+    # Levels are counted from the grid's low end here.
+    within_grid = maximum(minimum(x, grid.high), grid.low)
+    level = floor((within_grid - grid.low) * grid.inverse_step + 0.5)
+    zero_level = floor(0.5 - grid.low * grid.inverse_step)
+    rounded = (level - zero_level) * grid.step
+    y = named.expr(named.apply("where", grid.is_unset.value, 0, rounded.value, order=names_of(x.value)))
+
+    # The second term is zero, and gives the sum the derivative of clipping alone.
+    is_below = grid.is_below(x)
+    is_above = grid.is_above(x)
+    clipped = where(is_below, low, where(is_above, high, x))
+    return stop_gradient(y) + (clipped - stop_gradient(clipped))
 
 
-@translates(*_KINDS)
-def fake_quantize(node: Node) -> SSAValue:
-    f, x = node.build.named.apply, node[0]
-    grid = _grid(node, *(ends := _ends(node, x, 1)))
-    above_low = f("sub", f("max", f("min", x, grid.high), grid.low), grid.low)
-    level = f("floor", f("add", f("mul", above_low, grid.density), 0.5))
-    zero = f("floor", f("sub", 0.5, f("mul", grid.low, grid.density)))
-    y = f("where", grid.is_unset, 0, f("mul", f("sub", level, zero), grid.step), order=names_of(x))
-    # The derivative is that of clipping alone.
-    below, above = _outside(node, x, grid)
-    clipped = f("where", below, ends[0], f("where", above, ends[1], x))
-    return f("add", f("stop_gradient", y), f("sub", clipped, f("stop_gradient", clipped)))
-
-
-def _outside(node: Node, x: SSAValue, grid: _Grid) -> list[SSAValue]:
-    f = node.build.named.apply
-    return [
-        f("and", each, f("not", grid.is_unset))
-        for each in (f("less", x, grid.low), f("greater", x, grid.high))
-    ]
-
-
-@translates(f"{_KINDS[0]}Gradient")
+@translates("FakeQuantWithMinMaxArgsGradient")
 @translates(
-    *(f"{kind}Gradient" for kind in _KINDS[1:]),
+    "FakeQuantWithMinMaxVarsGradient",
+    "FakeQuantWithMinMaxVarsPerChannelGradient",
     outputs="backprops_wrt_input backprop_wrt_min backprop_wrt_max",
 )
-def fake_quantize_gradient(node: Node) -> list[SSAValue]:
-    named, f, x = node.build.named, node.build.named.apply, node[1]
-    g, ends = expect_axes(node.build, node[0], "the gradient", type_of(x).data.axes), _ends(node, x, 2)
-    outside = _outside(node, x, _grid(node, *ends))
-    over = [n for n in names_of(x) if n not in names_of(ends[0])]
-    by_ends = [named.reduce("sum", f("where", side, g, 0), over) for side in outside]
-    return [f("where", f("or", *outside), 0, g), *([] if "Args" in node.op else by_ends)]
+def fake_quantize_gradient(node: Node) -> list[Expr | SSAValue]:
+    """Return the cotangents of x, min and max. Where x is clipped, the cotangent goes to that end instead."""
+    named = node.build.named
+    x = named.expr(node[1])
+    cotangent = expect_axes(node.build, node[0], "the gradient", type_of(x.value).data.axes)
+    low, high = _range(node, x.value, min_position=2)
+    grid = _nudged_grid(node, low, high)
+    is_below = grid.is_below(x)
+    is_above = grid.is_above(x)
+    d_x = where(is_below | is_above, 0, cotangent)
+    if "Args" in node.op:
+        return [d_x]
+
+    over = [name for name in names_of(x.value) if name not in names_of(low.value)]
+    d_min = named.reduce("sum", where(is_below, cotangent, 0).value, over)
+    d_max = named.reduce("sum", where(is_above, cotangent, 0).value, over)
+    return [d_x, d_min, d_max]
