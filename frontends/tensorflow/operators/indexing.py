@@ -1,9 +1,17 @@
-"""TensorFlow's ops that read and write at given positions, in tensors and in variables."""
+"""TensorFlow's gathers and scatters, on tensors and on variables, and its ops on sparse tensors.
+
+An op with Nd in its name takes index tuples, which lie along the last axis of its indices and index the first
+axes of the table. The other ops index a single axis.
+"""
+
+from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.operators import where
 from ngraph.dialects.scalars import common_dtype
 from ngraph.dialects.symbolic.lengths import maximum, product
+from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.positional import Invalid, as_static, dtype_of, format_shape, normalize_axis, shape_of
 from ngraph.frontends.positional.scattering import scatter_leading, scatter_nd
 from ngraph.frontends.positional.selection import gather_nd, unravel_index
@@ -13,23 +21,9 @@ from ngraph.frontends.tensorflow.values import Resource
 from ngraph.support.arrays import extremes
 from ngraph.support.dtypes import F64, I64, NUMBERS, U64, DType, kind_of
 
-_KINDS = {
-    "Update": "last",
-    "Add": "sum",
-    "Sub": "sum",
-    "Min": "min",
-    "Max": "max",
-    "Mul": "prod",
-    "Div": "prod",
-}
-_ND = ("Update", "Add", "Sub", "Min", "Max")
 
-
-def _table(node: Node) -> SSAValue:
-    return node.scope.read(node.resource(0)) if node.op.startswith("Resource") else node[0]
-
-
-def _indices(node: Node, position: int) -> SSAValue:
+def _index_input(node: Node, position: int) -> SSAValue:
+    """Return an input of indices, in which a negative one is out of range and does not count from the end."""
     return from_start(node.build, node.indices(position))
 
 
@@ -37,167 +31,243 @@ def _ignores_bad_indices(node: Node) -> bool:
     return node.choice("bad_indices_policy", "", "DEFAULT", "ERROR", "IGNORE") == "IGNORE"
 
 
-def _within(node: Node, table: SSAValue, indices: SSAValue) -> tuple[SSAValue, SSAValue]:
-    """Which rows of positions are in range, and the indices with 0 for the others."""
-    build, f, wide = node.build, node.build.apply, node.build.named.cast(indices, I64)
-    limits = build.vector(shape_of(table)[: as_static(shape_of(indices)[-1])])
-    inside = build.reduce("min", f("less", wide, limits), [-1], keep=True)
-    return build.squeeze(inside, [-1]), f("where", inside, wide, 0)
+def _mask_bad_indices(node: Node, table: SSAValue, indices: SSAValue) -> tuple[SSAValue, SSAValue]:
+    """Return which index tuples are within the table, and the indices with zeros in place of the others."""
+    build = node.build
+    wide = build.expr(indices).cast(I64)
+    tuple_length = as_static(shape_of(indices)[-1])
+    is_within_axis = wide < build.vector(shape_of(table)[:tuple_length])
+    is_valid = build.reduce("min", is_within_axis.value, [-1], keep=True)
+    return build.squeeze(is_valid, [-1]), where(build.expr(is_valid), wide, 0).value
 
 
-def _masked(node: Node, inside: SSAValue, x: SSAValue, otherwise: float) -> SSAValue:
-    rows = node.build.unsqueeze(inside, range(len(shape_of(inside)), len(shape_of(x))))
-    return node.build.apply("where", rows, x, otherwise)
+# Gathers.
+
+
+def _gathered_table(node: Node) -> SSAValue:
+    """Return the tensor that a gather reads, which is its first input or that variable's value."""
+    if node.op.startswith("Resource"):
+        return node.scope.read(node.resource(0))
+    return node[0]
 
 
 @translates("Gather", "GatherV2", "ResourceGather")
 def gather(node: Node) -> SSAValue:
-    build, table, indices = node.build, _table(node), _indices(node, 1)
-    shape, own, batch = shape_of(table), shape_of(indices), node.integer("batch_dims", 0)
-    batch += len(own) * (batch < 0)
-    axis = normalize_axis(node.axis(2) if node.op == "GatherV2" else batch, len(shape))
+    """Gather along one axis. The table and the indices share their first `batch_dims` axes."""
+    build = node.build
+    table = _gathered_table(node)
+    indices = _index_input(node, 1)
+    table_shape = shape_of(table)
+    index_shape = shape_of(indices)
+    batch_rank = node.integer("batch_dims", 0)
+    if batch_rank < 0:
+        batch_rank += len(index_shape)
+    axis = normalize_axis(node.axis(2) if node.op == "GatherV2" else batch_rank, len(table_shape))
     message = (
-        f"{format_shape(shape)} and indices of {format_shape(own)} "
-        f"do not share {batch} axes ahead of axis {axis}"
+        f"{format_shape(table_shape)} and indices of {format_shape(index_shape)} "
+        f"do not share {batch_rank} axes ahead of axis {axis}"
     )
-    if not 0 <= batch <= min(axis, len(own)):
+    if not 0 <= batch_rank <= min(axis, len(index_shape)):
         raise Invalid(message)
-    return build.gather(table, [build.fit(indices, [*shape[:batch], *own[batch:]], message)], axis, batch)
+    indices = build.fit(indices, [*table_shape[:batch_rank], *index_shape[batch_rank:]], message)
+    return build.gather(table, [indices], axis, batch_rank)
 
 
 @translates("GatherNd", "ResourceGatherNd")
-def gather_at_rows(node: Node) -> SSAValue:
-    build, table, (*rows, depth) = node.build, _table(node), shape_of(of_rank(node, 1, 1))
-    if depth == 0:
-        return build.expand(table, [*rows, *shape_of(table)])
+def gather_at_tuples(node: Node) -> SSAValue:
+    """Gather at index tuples. A tuple that is out of range gives zeros, if the node ignores bad indices."""
+    build = node.build
+    table = _gathered_table(node)
+    *tuples_shape, tuple_length = shape_of(of_rank(node, 1, 1))
+    if tuple_length == 0:  # An empty tuple selects the whole table.
+        return build.expand(table, [*tuples_shape, *shape_of(table)])
     if not _ignores_bad_indices(node):
-        return gather_nd(build, table, _indices(node, 1))
-    inside, indices = _within(node, table, _indices(node, 1))
-    return _masked(node, inside, gather_nd(build, table, indices), 0)
+        return gather_nd(build, table, _index_input(node, 1))
+
+    is_valid, indices = _mask_bad_indices(node, table, _index_input(node, 1))
+    slices = gather_nd(build, table, indices)
+    is_valid = build.unsqueeze(is_valid, range(len(tuples_shape), len(shape_of(slices))))
+    return where(build.expr(is_valid), slices, 0).value
 
 
-def _scattered_nd(node: Node, how: str, table: SSAValue, place: int) -> SSAValue:
-    """The indices are the input at `place`, and the updates are the next."""
-    build, kind, indices, updates = node.build, _KINDS[how], _indices(node, place), node[place + 1]
-    updates = build.apply("neg", updates) if how == "Sub" else updates
-    if len(shape_of(of_rank(node, place, 1))) == 1 and len(shape_of(updates)) == len(shape_of(table)):
-        indices = build.unsqueeze(indices, [1])  # A vector lists rows.
+# Scatters. The last word of an op's name is its mode, which says how an update combines with the table.
+
+_SCATTER_KINDS = {"Update": "last", "Add": "sum", "Sub": "sum", "Min": "min", "Max": "max", "Mul": "prod"}
+"""The IR's kind of scatter for each mode. Div has none."""
+_ND_MODES = ("Update", "Add", "Sub", "Min", "Max")
+_ROW_MODES = (*_ND_MODES, "Mul", "Div")
+
+
+def _variable_ops(stem: str, modes: Sequence[str]) -> list[str]:
+    """Return the names of a scatter's ops, for TensorFlow 1's variables and for resource variables."""
+    names = [f"{stem}{mode}" for mode in modes]
+    return names + [f"Resource{name}" for name in names]
+
+
+def _negate_for_sub(node: Node, mode: str, updates: SSAValue) -> SSAValue:
+    """Negate the updates if they are to be subtracted, so that a scatter can add them."""
+    return node.build.apply("neg", updates) if mode == "Sub" else updates
+
+
+def _scatter_at_tuples(node: Node, mode: str, table: SSAValue, indices_position: int) -> SSAValue:
+    """Scatter into a table at the index tuples in one of the node's inputs. The next input is the updates."""
+    build = node.build
+    kind = _SCATTER_KINDS[mode]
+    indices = _index_input(node, indices_position)
+    updates = _negate_for_sub(node, mode, node[indices_position + 1])
+    index_rank = len(shape_of(of_rank(node, indices_position, 1)))
+    if index_rank == 1 and len(shape_of(updates)) == len(shape_of(table)):
+        indices = build.unsqueeze(indices, [1])  # This vector lists rows, and is not one tuple.
     if not _ignores_bad_indices(node):
         return scatter_nd(build, kind, table, indices, updates)
-    # Those that are out of range go to one more row, which is then cut off.
-    inside, indices = _within(node, table, indices)
-    is_first, length = build.apply("equal", build.arange(shape_of(indices)[-1], I64), 0), shape_of(table)[0]
-    spare = build.apply("where", is_first, build.evaluator.tensor(length), 0)
-    indices = build.apply("where", build.unsqueeze(inside, [-1]), indices, spare)
-    longer = build.concat([table, build.full([1, *shape_of(table)[1:]], 0, dtype_of(table))], 0)
-    return build.split(scatter_nd(build, kind, longer, indices, updates), 0, [length, 1])[0]
+
+    # A tuple that is out of range becomes (row_count, 0, ...). That is a spare row, which is then cut off.
+    is_valid, indices = _mask_bad_indices(node, table, indices)
+    row_count = shape_of(table)[0]
+    is_row_index = build.expr(build.arange(shape_of(indices)[-1], I64)) == 0
+    spare_tuple = where(is_row_index, build.evaluator.tensor(row_count), 0)
+    redirected = where(build.expr(build.unsqueeze(is_valid, [-1])), indices, spare_tuple)
+    spare_row = build.full([1, *shape_of(table)[1:]], 0, dtype_of(table))
+    extended = scatter_nd(build, kind, build.concat([table, spare_row], 0), redirected.value, updates)
+    y, _ = build.split(extended, 0, [row_count, 1])
+    return y
 
 
 @computes("ScatterNd")
 def scatter_onto_zeros(node: Node) -> SSAValue:
-    return _scattered_nd(node, "Add", node.build.full(length_inputs(node, 2), 0, dtype_of(node[1])), 0)
+    zeros = node.build.full(length_inputs(node, 2), 0, dtype_of(node[1]))
+    return _scatter_at_tuples(node, "Add", zeros, indices_position=0)
 
 
-@computes(*(f"TensorScatter{how}" for how in _ND), "ScatterNdNonAliasingAdd")
+@computes(*(f"TensorScatter{mode}" for mode in _ND_MODES), "ScatterNdNonAliasingAdd")
 def scatter_onto_tensor(node: Node) -> SSAValue:
-    return _scattered_nd(node, next(filter(node.op.endswith, _ND)), node[0], 1)
+    mode = next(mode for mode in _ND_MODES if node.op.endswith(mode))
+    return _scatter_at_tuples(node, mode, node[0], indices_position=1)
 
 
-@computes(*(f"{prefix}ScatterNd{how}" for prefix in ("", "Resource") for how in _ND), writes=True)
+@computes(*_variable_ops("ScatterNd", _ND_MODES), writes=True)
 def scatter_into_variable(node: Node) -> Resource:
-    variable, how = node.resource(0), node.op.partition("ScatterNd")[2]
-    node.write(variable, _scattered_nd(node, how, node.read(variable), 1))
+    variable = node.resource(0)
+    _, _, mode = node.op.partition("ScatterNd")
+    node.write(variable, _scatter_at_tuples(node, mode, node.read(variable), indices_position=1))
     return variable
 
 
-@computes(*(f"{prefix}Scatter{how}" for prefix in ("", "Resource") for how in _KINDS), writes=True)
+@computes(*_variable_ops("Scatter", _ROW_MODES), writes=True)
 def scatter_rows_into_variable(node: Node) -> Resource:
-    """One number may serve for all the updates."""
-    build, variable, how = node.build, node.resource(0), node.op.partition("Scatter")[2]
-    table, indices, updates = node.read(variable), _indices(node, 1), node[2]
+    """Update the indexed rows of a variable. A scalar update applies to every element of those rows."""
+    build = node.build
+    variable = node.resource(0)
+    _, _, mode = node.op.partition("Scatter")
+    table = node.read(variable)
+    indices = _index_input(node, 1)
+    updates = node[2]
     if not shape_of(table):
         raise Invalid("a scalar has no rows")
     if not shape_of(updates):
         updates = build.expand(updates, [*shape_of(indices), *shape_of(table)[1:]])
-    if how == "Div":
-        y = _divided_rows(node, table, indices, updates)
+    if mode == "Div":
+        y = _divide_rows(node, build.expr(table), indices, build.expr(updates)).value
     else:
-        updates = build.apply("neg", updates) if how == "Sub" else updates
-        y = scatter_leading(build, _KINDS[how], table, [indices], updates)
+        updates = _negate_for_sub(node, mode, updates)
+        y = scatter_leading(build, _SCATTER_KINDS[mode], table, [indices], updates)
     node.write(variable, y)
     return variable
 
 
-def _divided_rows(node: Node, table: SSAValue, indices: SSAValue, divisors: SSAValue) -> SSAValue:
-    """Divide each row by the product of its divisors, which may overflow their own type."""
-    build, f, cast, dtype = node.build, node.build.apply, node.build.named.cast, dtype_of(table)
+def _divide_rows(node: Node, table: Expr, indices: SSAValue, divisors: Expr) -> Expr:
+    """Divide each row by the product of its divisors, in 64 bits, since it may overflow their own type."""
+    build = node.build
 
-    def products(wide: DType) -> SSAValue:
-        ones = build.full(shape_of(table), 1, wide)
-        return scatter_leading(build, "prod", ones, [indices], cast(divisors, wide))
+    def products(dtype: DType) -> Expr:
+        ones = build.full(shape_of(table.value), 1, dtype)
+        return build.expr(scatter_leading(build, "prod", ones, [indices], divisors.cast(dtype).value))
 
-    if kind_of(common_dtype([dtype, dtype_of(divisors)], NUMBERS)) == "f":
-        return cast(f("div", cast(table, F64), products(F64)), dtype)
-    wide = I64 if kind_of(dtype) == "i" else U64
-    overflows = f("greater_equal", f("abs", products(F64)), float(extremes(wide)[1]))
-    quotient = f("div", cast(table, wide), f("where", overflows, 1, products(wide)))
-    return cast(f("where", overflows, 0, quotient), dtype)
+    kind = kind_of(common_dtype([table.dtype, divisors.dtype], NUMBERS))
+    if kind == "f":
+        return (table.cast(F64) / products(F64)).cast(table.dtype)
+
+    # A product that overflows even 64 bits is larger than any dividend, so the quotient is 0.
+    wide = I64 if kind == "i" else U64
+    _, highest = extremes(wide)
+    overflows = abs(products(F64)) >= float(highest)
+    quotient = table.cast(wide) / where(overflows, 1, products(wide))
+    return where(overflows, 0, quotient).cast(table.dtype)
 
 
 @computes("InplaceUpdate", "InplaceAdd", "InplaceSub")
 def scatter_rows_onto_tensor(node: Node) -> SSAValue:
-    """Here the indices wrap around."""
-    build, table, how = node.build, of_rank(node, 0, 1), node.op.removeprefix("Inplace")
+    """Update the indexed rows of a tensor. Unlike other scatters, these ops wrap their indices around."""
+    build = node.build
+    table = of_rank(node, 0, 1)
+    mode = node.op.removeprefix("Inplace")
     period = build.evaluator.tensor(maximum(shape_of(table)[0], 1))
-    rows = build.apply("mod", build.named.cast(node.indices(1), I64), period)
-    updates = build.apply("neg", node[2]) if how == "Sub" else node[2]
-    return scatter_leading(build, _KINDS[how], table, [rows], updates)
+    rows = build.expr(node.indices(1)).cast(I64) % period
+    updates = _negate_for_sub(node, mode, node[2])
+    return scatter_leading(build, _SCATTER_KINDS[mode], table, [rows.value], updates)
 
 
 @translates("UnravelIndex")
 def unravel(node: Node) -> SSAValue:
-    build, f, places, lengths = node.build, node.build.apply, node.indices(0), length_inputs(node, 1)
-    if not lengths:
+    """Convert row-major positions in a shape to an index for each of its axes."""
+    build = node.build
+    positions = node.indices(0)
+    shape = length_inputs(node, 1)
+    if not shape:
         raise Invalid("the shape is empty")
-    wide = build.named.cast(places, I64)
-    is_inside = f(
-        "and", f("greater_equal", wide, 0), f("less", wide, build.evaluator.tensor(product(lengths)))
-    )
-    build.evaluator.check(is_inside, f"an index is out of range for the shape {format_shape(lengths)}")
-    return build.named.cast(unravel_index(build, wide, lengths), dtype_of(places))
+    wide = build.expr(positions).cast(I64)
+    is_valid = (wide >= 0) & (wide < build.evaluator.tensor(product(shape)))
+    build.evaluator.check(is_valid.value, f"an index is out of range for the shape {format_shape(shape)}")
+    return build.named.cast(unravel_index(build, wide.value, shape), dtype_of(positions))
 
 
-# Sparse tensors, as rows of positions and their values.
+# Sparse tensors, in coordinate (COO) format: a matrix of index tuples, a vector of values, and a shape.
 
 
 @translates("SparseToDense")
 def sparse_to_dense(node: Node) -> SSAValue:
-    build, indices, lengths = node.build, _indices(node, 0), length_inputs(node, 1)
-    indices = build.unsqueeze(indices, range(len(shape_of(of_rank(node, 0, 0, 2))), 2))
-    values = node[2] if shape_of(node[2]) else build.expand(node[2], shape_of(indices)[:1])
-    return scatter_nd(build, "last", build.expand(node.scalar(3), lengths), indices, values)
+    """Build a dense tensor. The inputs are the indices, the shape, the values and the default value."""
+    build = node.build
+    indices = _index_input(node, 0)
+    shape = length_inputs(node, 1)
+    # A scalar or a vector stands for tuples of one index.
+    index_rank = len(shape_of(of_rank(node, 0, 0, 2)))
+    indices = build.unsqueeze(indices, range(index_rank, 2))
+    values = node[2]
+    if not shape_of(values):
+        values = build.expand(values, shape_of(indices)[:1])
+    defaults = build.expand(node.scalar(3), shape)
+    return scatter_nd(build, "last", defaults, indices, values)
 
 
 @translates("SparseTensorDenseAdd")
 def add_sparse(node: Node) -> SSAValue:
-    lengths = length_inputs(node, 2)
-    dense = node.build.fit(of_rank(node, 3, len(lengths), len(lengths)), lengths)
-    return scatter_nd(node.build, "sum", dense, _indices(node, 0), node[1])
+    """Add a sparse tensor, which is the first three inputs, to a dense one."""
+    shape = length_inputs(node, 2)
+    dense = node.build.fit(of_rank(node, 3, len(shape), len(shape)), shape)
+    return scatter_nd(node.build, "sum", dense, _index_input(node, 0), node[1])
 
 
 @computes("SparseTensorDenseMatMul")
 def multiply_sparse(node: Node) -> SSAValue:
-    build, lengths, dense = node.build, length_inputs(node, 2), of_rank(node, 3, 2, 2)
-    message = f"cannot multiply the shapes {format_shape(lengths)} and {format_shape(shape_of(dense))}"
-    if len(lengths) != 2 or len(shape_of(node[0])) != 2:
+    """Multiply a sparse matrix, which is the first three inputs, by a dense one.
+
+    An entry at (row, column) adds its value times `dense[column]` to that row of the result.
+    """
+    build = node.build
+    sparse_shape = length_inputs(node, 2)
+    dense = of_rank(node, 3, 2, 2)
+    message = f"cannot multiply the shapes {format_shape(sparse_shape)} and {format_shape(shape_of(dense))}"
+    if len(sparse_shape) != 2 or len(shape_of(node[0])) != 2:
         raise Invalid(message)
-    turn = -1 if node.flag("adjoint_a") else 1
-    dense = build.transpose(dense, [1, 0]) if node.flag("adjoint_b") else dense
-    height, depth = lengths[::turn]
-    build.evaluator.require_equal(depth, shape_of(dense)[0], message)
-    rows, columns = build.unstack(_indices(node, 0), 1, 2)[::turn]
-    terms = build.apply(
-        "mul", build.unsqueeze(of_rank(node, 1, 1, 1), [1]), build.gather(dense, [columns], 0)
-    )
-    zeros = build.full([height, shape_of(dense)[1]], 0, dtype_of(dense))
-    return scatter_leading(build, "sum", zeros, [rows], terms)
+    row_axis, column_axis = (1, 0) if node.flag("adjoint_a") else (0, 1)
+    if node.flag("adjoint_b"):
+        dense = build.transpose(dense, [1, 0])
+    depth, width = shape_of(dense)
+    build.evaluator.require_equal(sparse_shape[column_axis], depth, message)
+
+    coordinates = build.unstack(_index_input(node, 0), axis=1, count=2)
+    values = build.expr(build.unsqueeze(of_rank(node, 1, 1, 1), [1]))
+    terms = values * build.gather(dense, [coordinates[column_axis]], 0)
+    zeros = build.full([sparse_shape[row_axis], width], 0, dtype_of(dense))
+    return scatter_leading(build, "sum", zeros, [coordinates[row_axis]], terms.value)

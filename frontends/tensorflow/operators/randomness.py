@@ -1,8 +1,9 @@
-"""TensorFlow's random ops that keep a state. They have its distributions, but not its numbers."""
+"""TensorFlow's stateful random ops. They draw from the same distributions as there, but other numbers."""
 
 import ml_dtypes
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.operators import floor
 from ngraph.frontends.positional import distributions, names_of, shape_of
 from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.frontends.tensorflow.operands import float_type, integer_type, length_input, length_inputs
@@ -11,12 +12,14 @@ from ngraph.support.dtypes import HALVES, I64, widened
 
 @translates("RandomUniform")
 def uniform(node: Node) -> SSAValue:
-    build, f, dtype = node.build, node.build.apply, float_type(node)
-    y = distributions.uniform(build, node.random_key(), length_inputs(node, 0), widened(dtype))
-    if dtype in HALVES:  # Rounding to the nearest would reach 1.
+    build = node.build
+    dtype = float_type(node)
+    y = build.expr(distributions.uniform(build, node.random_key(), length_inputs(node, 0), widened(dtype)))
+    if dtype in HALVES:
+        # Round down, since rounding to the nearest 16-bit float could give 1.
         spacing = float(ml_dtypes.finfo(dtype).eps)
-        y = f("mul", f("floor", f("div", y, spacing)), spacing)
-    return build.named.convert(y, dtype)
+        y = floor(y / spacing) * spacing
+    return build.named.convert(y.value, dtype)
 
 
 @translates("RandomUniformInt")
@@ -28,7 +31,8 @@ def uniform_integers(node: Node) -> SSAValue:
 @translates("RandomStandardNormal", "TruncatedNormal")
 def normal(node: Node) -> SSAValue:
     draw = distributions.truncated_normal if node.op == "TruncatedNormal" else distributions.normal
-    y = draw(node.build, node.random_key(), length_inputs(node, 0), widened(dtype := float_type(node)))
+    dtype = float_type(node)
+    y = draw(node.build, node.random_key(), length_inputs(node, 0), widened(dtype))
     return node.build.named.convert(y, dtype)
 
 
@@ -40,8 +44,11 @@ def multinomial(node: Node) -> SSAValue:
 
 @translates("RandomShuffle")
 def shuffle(node: Node) -> SSAValue:
-    build, x = node.build, node[0]
+    """Shuffle a tensor's rows, by sorting a random number for each."""
+    build = node.build
+    x = node[0]
     if not shape_of(x):
         return x
-    keys = distributions.random_bits(build, node.random_key(), shape_of(x)[:1])
-    return build.gather(x, [build.named.argsort(keys, names_of(keys)[0])], 0)
+    sort_keys = distributions.random_bits(build, node.random_key(), shape_of(x)[:1])
+    permutation = build.named.argsort(sort_keys, names_of(sort_keys)[0])
+    return build.gather(x, [permutation], 0)

@@ -1,154 +1,245 @@
-"""TensorFlow's ops that combine, count, part and join rows by their ids."""
+"""TensorFlow's segment reductions, histograms, and dynamic partition and stitch.
+
+All of these give each row of a tensor an integer id. A segment is the set of rows that share an id, and a
+reduction over segments is a scatter into a table that has one row for each id.
+"""
 
 import ml_dtypes
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.operators import maximum, minimum, relu, sqrt, where
 from ngraph.dialects.scalars import REDUCTIONS
 from ngraph.dialects.symbolic.lengths import Length, product
-from ngraph.frontends.positional import Invalid, dtype_of, format_shape, shape_of
+from ngraph.dialects.tensor_axes import Expr
+from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, format_shape, shape_of
 from ngraph.frontends.positional.scattering import scatter_leading
 from ngraph.frontends.positional.selection import compress, ravel
 from ngraph.frontends.tensorflow.node import Node, computes, translates
 from ngraph.frontends.tensorflow.operands import alike, from_start, integer_type, length_input, of_rank
 from ngraph.support.dtypes import F64, I32, I64, U64, kind_of
 
-_SPARSE = ("Sum", "Mean", "SqrtN")
 
-
-def _ids(node: Node, position: int, rank: int | None = None) -> SSAValue:
-    of_rank(node, position, rank or 0, rank)
+def _id_input(node: Node, position: int) -> SSAValue:
+    """Return an input of integers as i64."""
     return node.build.named.cast(node.indices(position), I64)
 
 
-def _count(node: Node, ids: SSAValue) -> Length:
-    """One more than the largest of a vector."""
-    build, f = node.build, node.build.apply
-    return build.evaluator.length(f("add", f("max", build.reduce("max", ids, [0], keep=False), -1), 1))
+def _id_vector(node: Node, position: int) -> SSAValue:
+    """Return an input that must be a vector of integers, as i64."""
+    of_rank(node, position, 1, 1)
+    return _id_input(node, position)
 
 
-def _combined(node: Node, kind: str, rows: SSAValue, ids: SSAValue, count: Length, start: float) -> SSAValue:
-    table = node.build.full([count, *shape_of(rows)[len(shape_of(ids)) :]], start, dtype_of(rows))
-    return scatter_leading(node.build, kind, table, [ids], rows)
+def _segment_count(build: PositionalBuilder, ids: SSAValue) -> Length:
+    """Return one more than the largest id in a vector, or 0 if the vector is empty."""
+    largest = build.expr(build.reduce("max", ids, [0], keep=False))
+    return build.evaluator.length((maximum(largest, -1) + 1).value)
 
 
-def _sizes(node: Node, ids: SSAValue, count: Length, like: SSAValue) -> SSAValue:
-    """Of the segments, to broadcast along the rows of a tensor."""
-    sizes = _combined(node, "sum", node.build.full(shape_of(ids), 1, I64), ids, count, 0)
-    return node.build.unsqueeze(sizes, range(1, len(shape_of(like))))
+def _reduce_segments(
+    build: PositionalBuilder, kind: str, rows: SSAValue, ids: SSAValue, count: Length, initial: float = 0
+) -> SSAValue:
+    """Reduce the rows of each of `count` segments, starting from `initial`. `ids` may have several axes."""
+    row_shape = shape_of(rows)[len(shape_of(ids)) :]
+    table = build.full([count, *row_shape], initial, dtype_of(rows))
+    return scatter_leading(build, kind, table, [ids], rows)
 
 
-def _averaged(node: Node, x: SSAValue, sizes: SSAValue) -> SSAValue:
-    """Divided by the sizes or by their roots, if the op's name says so."""
-    f, cast = node.build.apply, node.build.named.cast
+def _segment_sizes(build: PositionalBuilder, ids: SSAValue, table: SSAValue) -> Expr:
+    """Return the number of ids that name each row of a table, shaped to broadcast against the table."""
+    shape = shape_of(table)
+    ones = build.full(shape_of(ids), 1, I64)
+    sizes = _reduce_segments(build, "sum", ones, ids, count=shape[0])
+    return build.expr(build.unsqueeze(sizes, range(1, len(shape))))
+
+
+def _divide_by_sizes(node: Node, table: SSAValue, ids: SSAValue) -> SSAValue:
+    """Divide each row of a table by its segment's size for a Mean op, or by the size's root for SqrtN.
+
+    For a Sum op, the table is returned as it is.
+    """
     if "Sum" in node.op:
-        return x
-    wide = {"i": I64, "u": U64}.get(kind_of(dtype_of(x)), dtype_of(x))  # A size may overflow a narrow type.
-    divisor = cast(f("max", sizes, 1), wide)
-    return cast(f("div", cast(x, wide), f("sqrt", divisor) if "SqrtN" in node.op else divisor), dtype_of(x))
+        return table
+    dtype = dtype_of(table)
+    wide = {"i": I64, "u": U64}.get(kind_of(dtype), dtype)  # A size may overflow a narrow integer type.
+    divisor = maximum(_segment_sizes(node.build, ids, table), 1).cast(wide)
+    if "SqrtN" in node.op:
+        divisor = sqrt(divisor)
+    quotient = node.build.expr(table).cast(wide) / divisor
+    return quotient.cast(dtype).value
 
 
-@computes(*(f"Segment{kind}" for kind in ("Sum", "Mean", "Prod", "Max", "Min")))
+_SEGMENT_KINDS = {
+    "SegmentSum": "sum",
+    "SegmentMean": "sum",
+    "SegmentProd": "prod",
+    "SegmentMax": "max",
+    "SegmentMin": "min",
+}
+
+
+@computes(*_SEGMENT_KINDS)
 def segments(node: Node) -> SSAValue:
-    """An empty one has the product 1, and is otherwise 0."""
-    build, rows, ids, name = node.build, node[0], _ids(node, 1, 1), node.op.removeprefix("Segment")
-    count, ids, kind = _count(node, ids), from_start(build, ids), "sum" if name == "Mean" else name.lower()
-    y = _combined(node, kind, rows, ids, count, REDUCTIONS[kind].identity(dtype_of(rows)))
+    """Reduce each segment, up to the largest id. An empty segment gives 1 for a product, and otherwise 0."""
+    build = node.build
+    kind = _SEGMENT_KINDS[node.op]
+    rows = node[0]
+    ids = _id_vector(node, 1)
+    count = _segment_count(build, ids)
+    ids = from_start(build, ids)
+    y = _reduce_segments(build, kind, rows, ids, count, REDUCTIONS[kind].identity(dtype_of(rows)))
     if kind in ("max", "min"):
-        return build.apply("where", build.apply("equal", _sizes(node, ids, count, y), 0), 0, y)
-    return _averaged(node, y, _sizes(node, ids, count, y)) if name == "Mean" else y
+        return where(_segment_sizes(build, ids, y) == 0, 0, y).value
+    if node.op == "SegmentMean":
+        return _divide_by_sizes(node, y, ids)
+    return y
 
 
-@translates(*(f"UnsortedSegment{kind}" for kind in ("Sum", "Prod", "Max", "Min")))
+@translates("UnsortedSegmentSum", "UnsortedSegmentProd", "UnsortedSegmentMax", "UnsortedSegmentMin")
 def unsorted_segments(node: Node) -> SSAValue:
-    """Rows with negative ids go to a segment ahead of the others, which is then cut off."""
-    build, f, rows = node.build, node.build.apply, node[0]
+    """Reduce a given number of segments, leaving out the rows whose ids are negative."""
+    build = node.build
+    rows = node[0]
+    dtype = dtype_of(rows)
     kind = node.op.removeprefix("UnsortedSegment").lower()
-    start, count = REDUCTIONS[kind].identity(dtype := dtype_of(rows)), length_input(node, 2)
-    if kind in ("max", "min") and kind_of(dtype) == "f":
-        start = float(ml_dtypes.finfo(dtype).max) * (1 if kind == "min" else -1)
-    ids = f("add", f("max", f("min", _ids(node, 1), build.evaluator.tensor(count)), -1), 1)
-    return build.split(_combined(node, kind, rows, ids, count + 1, start), 0, [1, count])[1]
+    count = length_input(node, 2)
+    initial = REDUCTIONS[kind].identity(dtype)
+    if kind in ("max", "min") and kind_of(dtype) == "f":  # TensorFlow starts from a finite number.
+        highest = float(ml_dtypes.finfo(dtype).max)
+        initial = highest if kind == "min" else -highest
+
+    # Negative ids go to a spare segment ahead of the others, which is then cut off. An id that is too large
+    # stays out of range, but is capped so that adding 1 cannot overflow.
+    capped = minimum(build.expr(_id_input(node, 1)), build.evaluator.tensor(count))
+    shifted_ids = maximum(capped, -1) + 1
+    extended = _reduce_segments(build, kind, rows, shifted_ids.value, count + 1, initial)
+    _, y = build.split(extended, 0, [1, count])
+    return y
 
 
-@computes(*(f"SparseSegment{kind}{suffix}" for kind in _SPARSE for suffix in ("", "WithNumSegments")))
+_SPARSE_SEGMENT_OPS = ("SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN")
+
+
+@computes(*_SPARSE_SEGMENT_OPS, *(f"{op}WithNumSegments" for op in _SPARSE_SEGMENT_OPS))
 def sparse_segments(node: Node) -> SSAValue:
-    build, ids = node.build, _ids(node, 2, 1)
-    count = length_input(node, 3) if node.op.endswith("WithNumSegments") else _count(node, ids)
-    rows = build.gather(of_rank(node, 0, 1), [from_start(build, _ids(node, 1, 1))], 0)
-    y = _combined(node, "sum", rows, ids := from_start(build, ids), count, 0)
-    return _averaged(node, y, _sizes(node, ids, count, y))
+    """Reduce the segments of `data[indices]`. The inputs are the data, the indices, the ids and any count."""
+    build = node.build
+    ids = _id_vector(node, 2)
+    count = length_input(node, 3) if node.op.endswith("WithNumSegments") else _segment_count(build, ids)
+    data = of_rank(node, 0, 1)
+    indices = from_start(build, _id_vector(node, 1))
+    rows = build.gather(data, [indices], 0)
+    ids = from_start(build, ids)
+    return _divide_by_sizes(node, _reduce_segments(build, "sum", rows, ids, count), ids)
 
 
-@computes(*(f"SparseSegment{kind}Grad" for kind in _SPARSE))
+@computes(*(f"{op}Grad" for op in _SPARSE_SEGMENT_OPS))
 def sparse_segments_gradient(node: Node) -> SSAValue:
-    build, gradient = node.build, of_rank(node, 0, 1)
-    indices, ids = (from_start(build, _ids(node, i, 1)) for i in (1, 2))
-    shares = _averaged(node, gradient, _sizes(node, ids, shape_of(gradient)[0], gradient))
-    return _combined(node, "sum", build.gather(shares, [ids], 0), indices, length_input(node, 3), 0)
+    """Return the data's gradient. The inputs are a cotangent, the indices, the ids and the data's length."""
+    build = node.build
+    cotangent = of_rank(node, 0, 1)
+    indices = from_start(build, _id_vector(node, 1))
+    ids = from_start(build, _id_vector(node, 2))
+    d_rows = build.gather(_divide_by_sizes(node, cotangent, ids), [ids], 0)
+    return _reduce_segments(build, "sum", d_rows, indices, count=length_input(node, 3))
+
+
+# Histograms.
 
 
 @translates("Bincount", "DenseBincount")
 def count_bins(node: Node) -> SSAValue:
-    """Values beyond the last bin are left out. DenseBincount counts each row of a matrix by itself."""
-    build, f, values, weights = node.build, node.build.apply, _ids(node, 0), node[2]
-    count = length_input(node, 1)
-    is_binary, dtype = node.flag("binary_output"), dtype_of(weights)
+    """Sum the weights of each integer value, or count the values if the weights are empty.
+
+    Values beyond the last bin are left out. DenseBincount counts each row of a matrix by itself, and with
+    `binary_output` only marks the values that occur.
+    """
+    build = node.build
+    values = _id_input(node, 0)
+    weights = node[2]
+    dtype = dtype_of(weights)
+    bin_count = length_input(node, 1)
+    is_binary = node.flag("binary_output")
     if is_binary or 0 in shape_of(weights):
         weights = build.full(shape_of(values), 1, dtype)
     values, weights = alike(build, [values, weights])
-    bins = [from_start(build, f("min", values, build.evaluator.tensor(count)))]
-    batch = shape_of(of_rank(node, 0, 0, 2))[:-1] if node.op == "DenseBincount" else ()
-    if batch:
-        bins.insert(0, build.expand(build.unsqueeze(build.arange(batch[0], I64), [1]), shape_of(values)))
-    y = scatter_leading(
-        build, "max" if is_binary else "sum", build.full([*batch, count + 1], 0, dtype), bins, weights
-    )
-    return build.split(y, -1, [count, 1])[0]
+
+    # Values that are too large go to a spare last bin, which is then cut off.
+    bins = minimum(build.expr(values), build.evaluator.tensor(bin_count))
+    indices = [from_start(build, bins.value)]
+    batch_shape = shape_of(of_rank(node, 0, 0, 2))[:-1] if node.op == "DenseBincount" else ()
+    if batch_shape:
+        row_numbers = build.unsqueeze(build.arange(batch_shape[0], I64), [1])
+        indices.insert(0, build.expand(row_numbers, shape_of(values)))
+    zeros = build.full([*batch_shape, bin_count + 1], 0, dtype)
+    extended = scatter_leading(build, "max" if is_binary else "sum", zeros, indices, weights)
+    y, _ = build.split(extended, -1, [bin_count, 1])
+    return y
 
 
 @translates("HistogramFixedWidth")
 def histogram(node: Node) -> SSAValue:
-    """Values beyond the range go to the bins at its ends."""
-    build, f, cast, count = node.build, node.build.apply, node.build.named.cast, length_input(node, 2)
-    low, high = build.split(cast(ravel(build, node[1]), F64), 0, [1, 1])
-    build.evaluator.require(count - 1, "it needs at least one bin")
-    build.evaluator.check(f("less", low, high), "its range is empty")
-    width = f("div", f("sub", high, low), build.evaluator.tensor(count, F64))
-    bins = cast(f("div", f("sub", cast(ravel(build, node[0]), F64), low), width), I64)
-    bins = f("min", f("relu", bins), build.evaluator.tensor(count - 1))
-    return _combined(
-        node, "sum", build.full(shape_of(bins), 1, integer_type(node, "dtype", I32)), bins, count, 0
-    )
+    """Count values in bins that divide a range evenly. Values outside it go to the first or the last bin."""
+    build = node.build
+    evaluator = build.evaluator
+    bin_count = length_input(node, 2)
+    value_range = build.named.cast(ravel(build, node[1]), F64)
+    low, high = map(build.expr, build.split(value_range, 0, [1, 1]))
+    evaluator.require(bin_count - 1, "it needs at least one bin")
+    evaluator.check((low < high).value, "its range is empty")
+
+    bin_width = (high - low) / evaluator.tensor(bin_count, F64)
+    values = build.expr(ravel(build, node[0])).cast(F64)
+    unclamped = ((values - low) / bin_width).cast(I64)
+    bins = minimum(relu(unclamped), evaluator.tensor(bin_count - 1)).value
+    ones = build.full(shape_of(bins), 1, integer_type(node, "dtype", I32))
+    return _reduce_segments(build, "sum", ones, bins, bin_count)
 
 
-def _rows(node: Node, x: SSAValue, ids: SSAValue) -> SSAValue:
-    """With one axis for all those of the ids."""
-    own, rest = shape_of(ids), shape_of(x)[len(shape_of(ids)) :]
+# Partitioning rows by their ids, and stitching them back together.
+
+
+def _flatten_rows(build: PositionalBuilder, x: SSAValue, ids: SSAValue) -> SSAValue:
+    """Merge the leading axes of x, which must be those of its ids, into one."""
+    id_shape = shape_of(ids)
+    row_shape = shape_of(x)[len(id_shape) :]
     message = (
-        f"the shape {format_shape(shape_of(x))} does not start with that of its ids, {format_shape(own)}"
+        f"the shape {format_shape(shape_of(x))} does not start with that of its ids, {format_shape(id_shape)}"
     )
-    return node.build.reshape(node.build.fit(x, [*own, *rest], message), [product(own), *rest])
+    x = build.fit(x, [*id_shape, *row_shape], message)
+    return build.reshape(x, [product(id_shape), *row_shape])
 
 
 @translates("DynamicPartition")
 def partition(node: Node) -> list[SSAValue]:
-    build, f, count = node.build, node.build.apply, node.count("num_partitions")
-    rows, ids = _rows(node, node[0], node[1]), ravel(build, _ids(node, 1))
-    exists = f("and", f("greater_equal", ids, 0), f("less", ids, count))
-    build.evaluator.check(exists, f"a partition's number must be from 0 to {count - 1}")
-    return [compress(build, rows, f("equal", ids, number), 0) for number in range(count)]
+    """Return a tensor for each id, with the rows that have that id."""
+    build = node.build
+    count = node.count("num_partitions")
+    rows = _flatten_rows(build, node[0], node[1])
+    ids = build.expr(ravel(build, _id_input(node, 1)))
+    is_valid = (ids >= 0) & (ids < count)
+    build.evaluator.check(is_valid.value, f"a partition's number must be from 0 to {count - 1}")
+    return [compress(build, rows, (ids == number).value, 0) for number in range(count)]
 
 
 @translates("DynamicStitch", "ParallelDynamicStitch")
 def stitch(node: Node) -> SSAValue:
-    """As a gather from the joined rows, so that lengths among them stay known. A gap is filled with zeros."""
-    build, half = node.build, len(node.tensors) // 2
+    """Put each row of several tensors at the position that its id gives. Gaps are zeros, and the last wins.
+
+    The first half of the inputs are the ids, and the second half the data. The result is a gather from the
+    concatenated data, because the partial evaluator can follow that when the data are shapes.
+    """
+    build = node.build
+    part_count = len(node.tensors) // 2
     if len(node.inputs) % 2:
         raise Invalid("it needs as many tensors of data as of indices")
-    ids = build.concat([ravel(build, _ids(node, i)) for i in range(half)], 0)
-    parts = [_rows(node, node[half + i], node[i]) for i in range(half)]
-    rows = build.concat([*parts, build.full([1, *shape_of(parts[0])[1:]], 0, dtype_of(parts[0]))], 0)
-    numbers = build.arange(shape_of(ids)[0], I64)
-    return build.gather(
-        rows, [_combined(node, "max", numbers, from_start(build, ids), _count(node, ids), -1)], 0
-    )
+    ids = build.concat([ravel(build, _id_input(node, i)) for i in range(part_count)], 0)
+    parts = [_flatten_rows(build, node[part_count + i], node[i]) for i in range(part_count)]
+    zero_row = build.full([1, *shape_of(parts[0])[1:]], 0, dtype_of(parts[0]))
+    rows = build.concat([*parts, zero_row], 0)
+
+    # A position that no id names keeps the source -1, which counts from the end and so reads the zero row.
+    row_numbers = build.arange(shape_of(ids)[0], I64)
+    positions = from_start(build, ids)
+    sources = _reduce_segments(build, "max", row_numbers, positions, _segment_count(build, ids), initial=-1)
+    return build.gather(rows, [sources], 0)
