@@ -1,4 +1,4 @@
-"""Keras models. `ng.load` and `ng.compile` read them without this module."""
+"""The Keras importer. Users need this module only to register converters, since `ng.load` reads the files."""
 
 from ngraph.frontends.graph.converters import register_layer as register_converter
 

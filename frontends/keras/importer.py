@@ -1,10 +1,16 @@
-"""A Keras model to an axes-level program, as it predicts."""
+"""Importing a Keras model as an axes-level program that computes what its `predict` does.
+
+1. `files` reads the config and the arrays.
+2. `parser` turns the config into a tree of layers, and `graph` flattens that into one graph of calls.
+3. `weights` gives each layer its arrays.
+4. `scope` builds the IR of each call that the outputs need, by the translations in `layers`.
+"""
 
 from __future__ import annotations
 
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +19,17 @@ from xdsl.ir import SSAValue
 
 from ngraph.frontends.common.importing import Draft, Importer, override_shapes, with_unique_names
 from ngraph.frontends.common.messages import as_user_error, error_context, refuse_unsupported
-from ngraph.frontends.keras import files
-from ngraph.frontends.keras.call import Flow
-from ngraph.frontends.keras.graph import Graph, Node, Port, needed
-from ngraph.frontends.keras.layers import unsupported
+from ngraph.frontends.common.registry import KERAS_LAYERS, Converter
+from ngraph.frontends.keras.call import MaskedTensor
+from ngraph.frontends.keras.files import KerasFile, read_file, read_folder
+from ngraph.frontends.keras.graph import Graph, Node, Port, needed_nodes
+from ngraph.frontends.keras.layers import is_supported_class, unsupported_features
 from ngraph.frontends.keras.layers.recurrent import state_sizes
-from ngraph.frontends.keras.scope import Scope, converter_of, distrusting
-from ngraph.frontends.keras.settings import dtype_named
-from ngraph.frontends.keras.structure import Layer, parse
-from ngraph.frontends.keras.weights import Loader
+from ngraph.frontends.keras.parser import parse_model
+from ngraph.frontends.keras.scope import Scope
+from ngraph.frontends.keras.settings import dtype_named, reporting_malformed_config
+from ngraph.frontends.keras.structure import Layer
+from ngraph.frontends.keras.weights import load_weights
 from ngraph.frontends.positional import Invalid
 from ngraph.frontends.positional.values import Value
 from ngraph.runtime.model import Model
@@ -31,6 +39,7 @@ from ngraph.support.dtypes import F32, Array
 from ngraph.support.errors import ArgumentError, NGraphError
 
 BATCH = "N"
+"""The name of the dynamic batch dimension, which all inputs share."""
 _REMEDY = (
     "Give each layer a converter with ngraph.frontends.keras.register_converter, "
     "or choose earlier layers with outputs=."
@@ -38,18 +47,19 @@ _REMEDY = (
 
 
 def load_keras(data: bytes | Path, source: str, outputs: Sequence[str] | None, shapes: Shapes) -> Model:
-    """`data` is a file's content, or a folder."""
-    saved = files.read_folder(data) if isinstance(data, Path) else files.read(data, source)
-    with as_user_error(source), distrusting():
-        importer = _Keras(saved, source, outputs, shapes)
+    """Import a model from a file's content, or from the folder of an unzipped .keras file."""
+    file = read_folder(data) if isinstance(data, Path) else read_file(data, source)
+    with as_user_error(source), reporting_malformed_config():
+        importer = _KerasImporter(file, source, outputs, shapes)
     return importer.model()
 
 
 def saved_bytes(model: Any) -> bytes:
-    """Keras 2 can write some models only as .h5."""
+    """Have Keras save a model that is in memory, and return the file's content."""
     failures = []
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        # Keras 2 can write some models only as .h5.
         for path in (Path(folder, "model.keras"), Path(folder, "model.h5")):
             try:
                 model.save(str(path))
@@ -59,88 +69,144 @@ def saved_bytes(model: Any) -> bytes:
     raise NGraphError(f"Keras could not save the model, so it cannot be read: {failures[0]}") from failures[0]
 
 
-def _declared(node: Node) -> TensorSpec:
-    layer = node.layer
-    with error_context(f"input '{node.path}'"):
-        if layer.flag("ragged"):
-            raise Invalid("ragged tensors are not supported")
-        dtype = dtype_named(layer.text("dtype", "float32").removeprefix("mixed_"))
-        if (shape := layer.batch_shape) is None:
-            return TensorSpec(node.path, dtype, None)
-        if not all(n is None or (type(n) is int and n >= 0) for n in shape):
-            raise Invalid(f"{shape} is not a shape")
-    free = [BATCH, *(f"{node.path}.{i}" for i in range(1, len(shape)))]
-    return TensorSpec(
-        node.path, dtype, tuple(f if n is None else n for n, f in zip(shape, free, strict=True))
-    )
+class _KerasImporter(Importer):
+    """The part of a Keras model that the chosen outputs need, with its weights loaded."""
 
-
-def _used(nodes: Sequence[Node]) -> Iterator[tuple[str, Layer]]:
-    """Each with its path, and its parts too, unless a converter stands for them."""
-    seen, pending = set[Layer](), [(node.path, node.layer) for node in reversed(nodes)]
-    while pending:
-        path, layer = pending.pop()
-        if layer not in seen:
-            seen.add(layer)
-            yield path, layer
-            for part in reversed(layer.parts.values()) if not converter_of(layer) else ():
-                pending.append((path if part.name == layer.name else f"{path}/{part.name}", part))
-
-
-class _Keras(Importer):
-    def __init__(
-        self, saved: files.Saved, source: str, outputs: Sequence[str] | None, shapes: Shapes
-    ) -> None:
-        self.source, self._version, model = source, saved.version, parse(saved.config, saved.version)
+    def __init__(self, file: KerasFile, source: str, outputs: Sequence[str] | None, shapes: Shapes) -> None:
+        self.source = source
+        self._keras_version = file.version
+        model = parse_model(file.config, file.version)
         if not model.is_model:
             raise NGraphError(
                 f"{source} holds a model of the class '{model.class_name}', whose layers are wired by Python "
                 "code that the file lacks; only Sequential and functional models can be read"
             )
-        graph = Graph(model)
-        chosen = [(name, self._find(graph, name)) for name in outputs] if outputs else graph.outputs
-        self._ports = [port for _, port in chosen]
-        self.outputs = with_unique_names([TensorSpec(name, None, None) for name, _ in chosen])
-        nodes = needed(self._ports)
-        self._fed = [node for node in graph.inputs if not outputs or node in nodes]
-        self.inputs = override_shapes([*map(_declared, self._fed)], shapes)
-        used = list(_used(nodes))
-        self._converters = {layer: found for _, layer in used if (found := converter_of(layer))}
-        own = [(path, layer) for path, layer in used if layer not in self._converters]
-        missing = [(what, path) for path, layer in own for what in unsupported(layer, saved.version)]
-        refuse_unsupported(source, "layers", missing, _REMEDY)
-        unknown = [layer for layer in model.within() if layer.operator in unsupported(layer, saved.version)]
-        unknown += (layer for layer in model.within() if not layer.kind)
-        Loader(saved, unknown).load(model, {part for _, layer in used for part in layer.within()})
-        self._keys = {weight.key for layer in model.within() for weight in layer.weights.values()}
-        states = {layer: self._states(path, layer) for path, layer in own if "cell" in layer.parts}
-        self._state_names = {layer: list(each) for layer, each in states.items()}
-        self.variables = {name: zeros for each in states.values() for name, zeros in each.items()}
-        if len(self.variables) != sum(map(len, states.values())):
-            raise Invalid("two stateful layers have one name")
 
-    def _find(self, graph: Graph, name: str) -> Port:
-        if (port := graph.find(name)) is None:
-            own = ", ".join(name for name, _ in graph.outputs)
-            raise ArgumentError(f"{self.source} has no layer '{name}'; its outputs are {own}")
+        graph = Graph(model)
+        chosen = [(name, self._find_output(graph, name)) for name in outputs] if outputs else graph.outputs
+        self._output_ports = [port for _, port in chosen]
+        self.outputs = with_unique_names([TensorSpec(name, None, None) for name, _ in chosen])
+        nodes = needed_nodes(self._output_ports)
+        self._input_nodes = [node for node in graph.inputs if node in nodes] if outputs else graph.inputs
+        self.inputs = override_shapes([_input_spec(node) for node in self._input_nodes], shapes)
+
+        used = _used_layers(nodes)
+        self._converters: dict[Layer, Converter] = {}
+        translated: dict[Layer, str] = {}
+        for layer, path in used.items():
+            converter = _find_converter(layer)
+            if converter is None:
+                translated[layer] = path
+            else:
+                self._converters[layer] = converter
+        self._check_supported(translated)
+
+        opaque = {layer for layer in model.walk() if not is_supported_class(layer)}
+        needed = {inner for layer in used for inner in layer.walk()}
+        load_weights(file, model, needed, opaque)
+        self._weight_keys = {weight.key for layer in model.walk() for weight in layer.weights.values()}
+        self._declare_states(translated)
+
+    def _find_output(self, graph: Graph, name: str) -> Port:
+        """Return the tensor that the user names in `outputs=`."""
+        port = graph.find(name)
+        if port is None:
+            output_names = ", ".join(name for name, _ in graph.outputs)
+            raise ArgumentError(f"{self.source} has no layer '{name}'; its outputs are {output_names}")
         return port
 
-    def _states(self, path: str, layer: Layer) -> dict[str, Array]:
-        if not layer.flag("stateful"):
-            return {}
-        if not isinstance(batch := (self.inputs[0].shape or [BATCH])[0], int):
+    def _check_supported(self, paths: Mapping[Layer, str]) -> None:
+        """Raise one error that lists all that cannot be translated in some layers, if there is any."""
+        unsupported = []
+        for layer, path in paths.items():
+            unsupported += [(feature, path) for feature in unsupported_features(layer, self._keras_version)]
+        refuse_unsupported(self.source, "layers", unsupported, _REMEDY)
+
+    def _declare_states(self, paths: Mapping[Layer, str]) -> None:
+        """Give the program a variable for each state of each stateful layer among some layers."""
+        self._state_names: dict[Layer, list[str]] = {}
+        variables: dict[str, Array] = {}
+        for layer, path in paths.items():
+            if "cell" not in layer.sublayers or not layer.flag("stateful"):
+                continue
+            states = self._zero_states(layer, path)
+            if not variables.keys().isdisjoint(states):
+                raise Invalid("two stateful layers have one name")
+            self._state_names[layer] = list(states)
+            variables |= states
+        self.variables = variables
+
+    def _zero_states(self, layer: Layer, path: str) -> dict[str, Array]:
+        """Return the states that a stateful layer starts from, by the names of their variables."""
+        shape = self.inputs[0].shape
+        batch = shape[0] if shape else BATCH
+        if not isinstance(batch, int):
             raise Invalid(f"the layer '{path}' is stateful, so the batch needs a length; fix it with shapes=")
-        stem = f"{path}/{'backward_' * layer.flag('go_backwards')}state"
-        sizes = enumerate(state_sizes(layer.parts["cell"]))
-        return {f"{stem}{i}": np.zeros((batch, size), layer.dtype or F32) for i, size in sizes}
+        stem = f"{path}/backward_state" if layer.flag("go_backwards") else f"{path}/state"
+        sizes = state_sizes(layer.sublayers["cell"])
+        return {f"{stem}{i}": np.zeros((batch, size), layer.dtype or F32) for i, size in enumerate(sizes)}
 
     def roles(self, keys: Set[str]) -> Roles:
-        """A frozen layer's weights and a moving statistic need no mark, since no gradient reaches them."""
-        return Roles(frozen=frozenset(keys - self._keys))
+        """Mark as frozen the constants that are not weights of a layer.
+
+        A frozen layer's weights and the moving statistics need no mark, since no gradient reaches them.
+        """
+        return Roles(frozen=frozenset(keys - self._weight_keys))
 
     def results(self, draft: Draft) -> list[Value]:
         scope = Scope(
-            draft.build, self._version, self.source, self._converters, self._state_names, draft.variables
+            draft.build,
+            self._keras_version,
+            self.source,
+            self._converters,
+            self._state_names,
+            draft.variables,
         )
-        given = {node: Flow(x) for node in self._fed if isinstance(x := draft.inputs[node.path], SSAValue)}
-        return [flow.value for flow in scope.run(given, self._ports)]
+        inputs = {}
+        for node in self._input_nodes:
+            x = draft.inputs[node.path]
+            if isinstance(x, SSAValue):
+                inputs[node] = MaskedTensor(x)
+        return [y.value for y in scope.translate_graph(inputs, self._output_ports)]
+
+
+def _input_spec(node: Node) -> TensorSpec:
+    """Return the type and the shape that an input layer declares, with a name for each dynamic dimension."""
+    layer = node.layer
+    with error_context(f"input '{node.path}'"):
+        if layer.flag("ragged"):
+            raise Invalid("ragged tensors are not supported")
+        dtype = dtype_named(layer.text("dtype", "float32").removeprefix("mixed_"))
+        declared = layer.batch_shape
+        if declared is None:
+            return TensorSpec(node.path, dtype, None)
+        if not all(length is None or (type(length) is int and length >= 0) for length in declared):
+            raise Invalid(f"{declared} is not a shape")
+    dynamic_names = [BATCH] + [f"{node.path}.{axis}" for axis in range(1, len(declared))]
+    shape = [name if length is None else length for length, name in zip(declared, dynamic_names, strict=True)]
+    return TensorSpec(node.path, dtype, tuple(shape))
+
+
+def _find_converter(layer: Layer) -> Converter | None:
+    """Return the converter that the user has registered for a layer, or None."""
+    for name in layer.converter_names:
+        if name in KERAS_LAYERS:
+            return KERAS_LAYERS[name]
+    return None
+
+
+def _used_layers(nodes: Sequence[Node]) -> dict[Layer, str]:
+    """Return the path of each layer that some nodes call, and of each sublayer that no converter covers."""
+    paths: dict[Layer, str] = {}
+    stack = [(node.layer, node.path) for node in reversed(nodes)]
+    while stack:
+        layer, path = stack.pop()
+        if layer in paths:
+            continue
+        paths[layer] = path
+        if _find_converter(layer) is None:
+            for sublayer in reversed(layer.sublayers.values()):
+                # A sublayer that Keras makes by itself, such as a cell, has its owner's name.
+                sublayer_path = path if sublayer.name == layer.name else f"{path}/{sublayer.name}"
+                stack.append((sublayer, sublayer_path))
+    return paths

@@ -1,13 +1,15 @@
-"""Telling a user's class from the built-in of the same name, where a file names no modules.
+"""Telling a user's class from the built-in class of the same name, in a file that names no modules.
 
-Keras would hand a config to its own class, which fails on a setting that it lacks. So the settings tell.
+Keras would pass the config to its own class, which fails on any setting that it does not know. So a config
+with such a setting must come from a namesake: a class of the user's that only shares the name.
 """
 
 from collections.abc import Mapping
 from typing import Any
 
-_OF_EVERY_LAYER = "name trainable dtype dynamic autocast batch_input_shape input_dtype input_shape"
-_OF_TRAINING = ("_initializer", "_regularizer", "_constraint")
+_BASE_SETTINGS = "name trainable dtype dynamic autocast batch_input_shape input_dtype input_shape"
+"""The settings that any layer may have."""
+_TRAINING_SUFFIXES = ("_initializer", "_regularizer", "_constraint")
 """The endings of the settings that make no difference to a prediction."""
 
 _CONVOLUTION = """activation data_format dilation_rate filters groups kernel_size lora_alpha lora_rank padding
@@ -68,23 +70,34 @@ _SETTINGS = {
     "StochasticDepth": "drop_path_rate",
     "CustomScaleLayer": "scale",
 }
-"""What any version of Keras 2 or 3 writes for each class. `#` stands for 1D, 2D and 3D."""
-_BY_CLASS = {
-    name.replace("#", f"{rank}D"): frozenset(settings.split())
-    for names, settings in _SETTINGS.items()
-    for name in names.split()
-    for rank in (1, 2, 3)
-}
+"""The settings that any version of Keras 2 or 3 writes for each class. `#` stands for 1D, 2D and 3D."""
 _LATER_ADDITIONS = frozenset(["data_format", "keepdims"])
-"""A class that has only these wrote no settings of its own in early versions."""
+"""The settings that early versions did not write. A class that has only these may have none in its config."""
+
+
+def _settings_by_class() -> dict[str, frozenset[str]]:
+    """Return `_SETTINGS` with one key for each class."""
+    by_class = {}
+    for names, settings in _SETTINGS.items():
+        for name in names.split():
+            for rank in (1, 2, 3):
+                by_class[name.replace("#", f"{rank}D")] = frozenset(settings.split())
+    return by_class
+
+
+_SETTINGS_BY_CLASS = _settings_by_class()
 
 
 def is_namesake(class_name: str, config: Mapping[str, Any]) -> bool:
-    """Whether the built-in class of this name cannot have written a config."""
-    if class_name not in _BY_CLASS:
+    """Tell whether a class has a built-in's name, but a config that the built-in cannot have written."""
+    if class_name not in _SETTINGS_BY_CLASS:
         return False
-    known = _BY_CLASS[class_name]
-    own = {key for key in config if not key.endswith(_OF_TRAINING)}.difference(_OF_EVERY_LAYER.split())
+    builtin_settings = _SETTINGS_BY_CLASS[class_name]
+    settings = {name for name in config if not name.endswith(_TRAINING_SUFFIXES)}
+    settings.difference_update(_BASE_SETTINGS.split())
+    if not settings.issubset(builtin_settings):
+        return True
     # A class without a get_config of its own gets the base class's, which has `trainable` and little else.
-    has_base_config = not own and "trainable" in config
-    return bool(own - known) or (has_base_config and bool(known - _LATER_ADDITIONS))
+    has_only_base_config = not settings and "trainable" in config
+    builtin_always_writes_more = not builtin_settings.issubset(_LATER_ADDITIONS)
+    return has_only_base_config and builtin_always_writes_more

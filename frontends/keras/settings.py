@@ -1,8 +1,9 @@
-"""A layer's config: its JSON as plain values, and reading those with their types checked."""
+"""The values in a layer's JSON config: decoding those that JSON lacks, and reading them with type checks."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +14,29 @@ from ngraph.frontends.positional.checking import one_of
 from ngraph.support.dtypes import BY_NAME, DType
 
 _DTYPES = {dtype.name: dtype for dtype in BY_NAME.values()}
+_MALFORMED_CONFIG_ERRORS = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    RecursionError,
+    StopIteration,
+    TypeError,
+    ValueError,
+)
+
+
+@contextmanager
+def reporting_malformed_config() -> Iterator[None]:
+    """Blame Python's errors on the config, which is free-form JSON: anything may be missing or mistyped."""
+    try:
+        yield
+    except _MALFORMED_CONFIG_ERRORS as error:
+        raise Invalid(f"its config is malformed ({type(error).__name__}: {error})") from None
 
 
 @dataclass(frozen=True)
 class Reference:
-    """One output of one call of a layer, as a config names it."""
+    """A tensor as a config names it: by a layer's name, one of the layer's calls, and one of its outputs."""
 
     layer: str
     call: int
@@ -25,53 +44,60 @@ class Reference:
 
 
 def dtype_named(name: Any) -> DType:
+    """Return the element type that has a NumPy name, such as "float32", or refuse the name."""
     if not isinstance(name, str) or name not in _DTYPES:
         raise Invalid(f"the element type {name!r} is not supported")
     return _DTYPES[name]
 
 
-def decoded(item: Any) -> Any:
-    """With the values that JSON lacks restored. Tuples become lists; layers and functions stay."""
+def decode_values(item: Any) -> Any:
+    """Return a copy of a config in which the values that Keras encodes as JSON objects are restored.
+
+    A tuple becomes a list, a slice a dict of its start, stop and step, and a symbolic tensor a `Reference`.
+    Layers and functions stay as dicts.
+    """
     if isinstance(item, list):
-        return [*map(decoded, item)]
+        return [decode_values(element) for element in item]
     if not isinstance(item, dict):
         return item
     inner = item.get("config")
     match item.get("class_name"):
         case "__tuple__" | "TensorShape":
-            return decoded(item["items"] if "items" in item else inner["value"])  # type: ignore[index]
+            return decode_values(item["items"] if "items" in item else inner["value"])  # type: ignore[index]
         case "__numpy__" | "__tensor__" if isinstance(inner, dict) and inner["dtype"] in _DTYPES:
             return np.array(inner["value"], _DTYPES[inner["dtype"]])
         case "ndarray" | "__ndarray__" if "value" in item:
-            return decoded(item["value"])
+            return decode_values(item["value"])
         case "__slice__" if isinstance(inner, dict):
-            return {end: decoded(inner[end]) for end in ("start", "stop", "step")}
+            return {field: decode_values(inner[field]) for field in ("start", "stop", "step")}
         case "__ellipsis__":
             return ...
         case "__keras_tensor__" if isinstance(inner, dict):
-            return Reference(*decoded(inner["keras_history"]))
-    if item.get("type") in ("ndarray", "TensorShape") and "value" in item:  # Keras 2.0 and 2.1
+            return Reference(*decode_values(inner["keras_history"]))
+    # Keras 2.0 and 2.1 mark an encoded value with "type", and not with "class_name".
+    if item.get("type") in ("ndarray", "TensorShape") and "value" in item:
         return item["value"]
-    return {key: decoded(value) for key, value in item.items()}
+    return {key: decode_values(value) for key, value in item.items()}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Settings:
-    """A setting that is null counts as left out. One without a default must be there."""
+    """A config with typed getters. A null setting counts as absent. One without a default is required."""
 
     config: Mapping[str, Any]
 
     def has(self, name: str) -> bool:
         return self.config.get(name) is not None
 
-    def _setting(self, name: str, default: Any, kinds: tuple[type, ...], what: str) -> Any:
+    def _setting(self, name: str, default: Any, kinds: tuple[type, ...], expected: str) -> Any:
+        """Return a setting, which must be of one of the classes `kinds`. `expected` says them in words."""
         value = self.config[name] if self.has(name) else default
         if isinstance(value, np.ndarray):
             value = value.tolist()
         if value is None:
             raise Invalid(f"the setting '{name}' is missing")
         if not isinstance(value, kinds):
-            raise Invalid(f"the setting '{name}' must be {what}, but is {value!r}")
+            raise Invalid(f"the setting '{name}' must be {expected}, but is {value!r}")
         return value
 
     def flag(self, name: str, default: bool = False) -> bool:
@@ -87,11 +113,11 @@ class Settings:
         return str(self._setting(name, default, (str,), "a string"))
 
     def choice(self, name: str, *supported: str) -> str:
-        """The default is the first."""
+        """Return a setting that must be one of some strings. The first of them is the default."""
         return one_of(supported, self.text(name, supported[0]), name)
 
     def integers(self, name: str, default: int | list[int] | None = None) -> list[int]:
-        """One stands for a list of one."""
+        """Return a setting as a list of integers. A lone integer becomes a list of one."""
         value = self._setting(name, default, (int, list), "whole numbers")
         values = value if isinstance(value, list) else [value]
         if not all(isinstance(each, int) for each in values):
@@ -101,7 +127,8 @@ class Settings:
     def per_axis(
         self, name: str, rank: int, default: int | list[int] | None = None, least: int = 1
     ) -> list[int]:
+        """Return a setting as `rank` integers, none below `least`. A lone integer applies to every axis."""
         values = self.integers(name, default)
         if len(values) not in (1, rank) or min(values) < least:
             raise Invalid(f"the setting '{name}' must be {rank} numbers from {least} up, but is {values}")
-        return values * (rank // len(values))
+        return values * rank if len(values) == 1 else list(values)

@@ -1,4 +1,4 @@
-"""Activations, as a layer's setting and as layers."""
+"""Keras's activations, both the functions that a layer's setting names and the activation layers."""
 
 import inspect
 from collections.abc import Callable
@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ngraph.dialects.operators import exp, sigmoid, tanh
+from ngraph.dialects.operators import exp, sigmoid, tanh, where
 from ngraph.dialects.tensor_axes import Expr
-from ngraph.frontends.keras.call import Call, Flow, computes, translates, usable
-from ngraph.frontends.keras.structure import CELLS, Arguments, Layer, is_keras_own
+from ngraph.frontends.keras.arguments import Arguments
+from ngraph.frontends.keras.call import Call, MaskedTensor, known_mask, translates, translates_in_f32
+from ngraph.frontends.keras.parser import is_builtin
+from ngraph.frontends.keras.structure import ACTIVATION_SETTINGS, CELLS, Layer
 from ngraph.frontends.positional import PositionalBuilder, activations, normalization, shape_of
 
-Build = PositionalBuilder
+_MASKED_SCORE = -1e9
+"""The score of a masked position before a softmax. It is finite, so that a wholly masked row has no NaN."""
 
 
 def _leaky_relu(x: Expr, negative_slope: float = 0.2) -> Expr:
@@ -58,7 +61,7 @@ _ELEMENTWISE: dict[str, Callable[..., Expr]] = {
 def _taking_builder(formula: Callable[..., Expr]) -> Callable[..., SSAValue]:
     """Adapt a formula to the form of `ACTIVATIONS`, with a signature that a call can be checked against."""
 
-    def activation(build: Build, x: SSAValue, *positional: Any, **named: Any) -> SSAValue:
+    def activation(build: PositionalBuilder, x: SSAValue, *positional: Any, **named: Any) -> SSAValue:
         return formula(build.expr(x), *positional, **named).value
 
     builder = inspect.Parameter("build", inspect.Parameter.POSITIONAL_ONLY)
@@ -67,17 +70,19 @@ def _taking_builder(formula: Callable[..., Expr]) -> Callable[..., SSAValue]:
     return activation
 
 
-def softmax(build: Build, x: SSAValue, axis: int | list[int] = -1) -> SSAValue:
+def softmax(build: PositionalBuilder, x: SSAValue, axis: int | list[int] = -1) -> SSAValue:
     over = build.distinct_axes_at(x, axis if isinstance(axis, list) else [axis])
     return normalization.softmax(build.named, x, over)
 
 
-def _log_softmax(build: Build, x: SSAValue, axis: int = -1) -> SSAValue:
+def _log_softmax(build: PositionalBuilder, x: SSAValue, axis: int = -1) -> SSAValue:
     return normalization.log_softmax(build.named, x, build.axes_at(x, [axis]))
 
 
-def _glu(build: Build, x: SSAValue, axis: int = -1) -> SSAValue:
-    kept, gate = map(build.expr, build.split(x, axis, [shape_of(x)[axis] // 2] * 2))
+def _glu(build: PositionalBuilder, x: SSAValue, axis: int = -1) -> SSAValue:
+    """Return the gated linear unit: the first half of an axis, times the sigmoid of its second half."""
+    half = shape_of(x)[axis] // 2
+    kept, gate = map(build.expr, build.split(x, axis, [half, half]))
     return (kept * sigmoid(gate)).value
 
 
@@ -96,80 +101,109 @@ _SYNONYMS = {
 }
 
 
-def _name(setting: Any, version: tuple[int, ...]) -> str:
+def _activation_name(setting: Any, keras_version: tuple[int, ...]) -> str:
+    """Return the key in `ACTIVATIONS` of a function in a config, or else the name that an error gives it."""
     if isinstance(setting, dict):
-        if not is_keras_own(setting):
+        if not is_builtin(setting):
             return f"{setting['config']} (not Keras's own)"
+        # Unlike the activation of that name, `keras.ops.gelu` is the approximation by default.
         if setting["config"] == "gelu" and ".ops" in setting.get("module", ""):
-            return "ops.gelu"  # Its default is the approximation.
+            return "ops.gelu"
         setting = setting["config"]
-    if setting == "hard_sigmoid" and version < (3,):
+    if setting == "hard_sigmoid" and keras_version < (3, 0):
         return "hard_sigmoid of Keras 2"
     return _SYNONYMS.get(setting, str(setting))
 
 
-def unknown(layer: Layer, version: tuple[int, ...]) -> list[str]:
-    roles = (role for role in ("activation", "recurrent_activation") if layer.has(role))
-    names = (_name(layer.config[role], version) for role in roles if role not in layer.parts)
-    return [name for name in names if name not in ACTIVATIONS and layer.kind not in CELLS]
+def unsupported_activations(layer: Layer, keras_version: tuple[int, ...]) -> list[str]:
+    """Return the names of the activation functions in a layer's settings that have no translation."""
+    if layer.kind in CELLS:
+        return []  # The layer's cell has the same settings, and reports them.
+    names = [
+        _activation_name(layer.config[setting], keras_version)
+        for setting in ACTIVATION_SETTINGS
+        if layer.has(setting) and setting not in layer.sublayers
+    ]
+    return [name for name in names if name not in ACTIVATIONS]
 
 
-def activated(call: Call, x: SSAValue, role: str = "activation") -> SSAValue:
-    if role in call.layer.parts:
-        return call.scope.apply(call.layer.parts[role], Arguments([Flow(x)], {}))[0].value
-    return ACTIVATIONS[_name(call.layer.config.get(role) or "linear", call.scope.version)](call.build, x)
+def apply_activation(call: Call, x: SSAValue, setting: str = "activation") -> SSAValue:
+    """Apply the activation in one of a layer's settings, which may be a function, a whole layer or absent."""
+    if setting in call.layer.sublayers:
+        results = call.scope.translate_call(call.layer.sublayers[setting], Arguments([MaskedTensor(x)], {}))
+        return results[0].value
+    name = _activation_name(call.layer.config.get(setting) or "linear", call.keras_version)
+    return ACTIVATIONS[name](call.build, x)
 
 
-@computes("Activation")
-def activation(call: Call) -> Flow:
-    return call.masked(activated(call, call.x))
+@translates_in_f32("Activation")
+def activation_layer(call: Call) -> MaskedTensor:
+    return call.with_input_mask(apply_activation(call, call.float_input()))
 
 
-@computes("ReLU")
-def relu_layer(call: Call) -> Flow:
-    number = call.layer.number
-    most = number("max_value") if call.layer.has("max_value") else None
-    threshold = float(np.array(number("threshold", 0), call.half_type))  # Keras compares in the layer's type.
-    return call.masked(activations.general_relu(call.expr(), number("negative_slope", 0), most, threshold))
+@translates_in_f32("ReLU")
+def relu_layer(call: Call) -> MaskedTensor:
+    layer = call.layer
+    max_value = layer.number("max_value") if layer.has("max_value") else None
+    # Keras compares in the layer's own type, so the threshold is rounded to any 16-bit one.
+    threshold = float(np.array(layer.number("threshold", 0), call.half_type))
+    y = activations.general_relu(call.expr(), layer.number("negative_slope", 0), max_value, threshold)
+    return call.with_input_mask(y)
 
 
-@computes("LeakyReLU")
-def leaky_relu_layer(call: Call) -> Flow:
-    slope = call.layer.number("negative_slope", call.layer.number("alpha", 0.3))
-    return call.masked(activations.leaky_relu(call.expr(), slope))
+@translates_in_f32("LeakyReLU")
+def leaky_relu_layer(call: Call) -> MaskedTensor:
+    keras2_slope = call.layer.number("alpha", 0.3)
+    slope = call.layer.number("negative_slope", keras2_slope)
+    return call.with_input_mask(activations.leaky_relu(call.expr(), slope))
 
 
-@computes("PReLU")
-def prelu(call: Call) -> Flow:
+@translates_in_f32("PReLU")
+def prelu_layer(call: Call) -> MaskedTensor:
     x = call.expr()
     slopes = call.build.fit_to_broadcast(call.weight("alpha", x.dtype), x.value)
-    return call.masked(activations.leaky_relu(x, x.wrap(slopes)))
+    return call.with_input_mask(activations.leaky_relu(x, x.wrap(slopes)))
 
 
-@computes("ELU")
-def elu(call: Call) -> Flow:
-    return call.masked(activations.elu(call.expr(), call.layer.number("alpha", 1)))
+@translates_in_f32("ELU")
+def elu_layer(call: Call) -> MaskedTensor:
+    return call.with_input_mask(activations.elu(call.expr(), call.layer.number("alpha", 1)))
 
 
 @translates("ThresholdedReLU")
-def thresholded_relu(call: Call) -> Flow:
-    return call.masked(activations.general_relu(call.expr(), threshold=call.layer.number("theta", 1)))
+def thresholded_relu_layer(call: Call) -> MaskedTensor:
+    y = activations.general_relu(call.expr(), threshold=call.layer.number("theta", 1))
+    return call.with_input_mask(y)
 
 
-def penalized(build: Build, scores: SSAValue, mask: SSAValue | None, replaces: bool) -> SSAValue:
-    """Keras uses a finite penalty, so a row that is all masked has no NaN."""
+def mask_scores(scores: Expr, mask: Expr | None, is_robust: bool) -> Expr:
+    """Make the scores very low where a mask is false, so that a softmax ignores them.
+
+    What Keras calls robust masking replaces those scores. Otherwise the low value is added to them.
+    """
     if mask is None:
         return scores
-    f, low = build.apply, -1e9
-    return f("where", mask, scores, low if replaces else f("add", scores, low))
+    low = _MASKED_SCORE if is_robust else scores + _MASKED_SCORE
+    return where(mask, scores, low)
 
 
-@computes("Softmax")
-def softmax_layer(call: Call) -> Flow:
-    build, given = call.build, call.argument(1, "mask")
-    mask = None
-    if call.since(2, 4):
-        mask = usable(call.masks[0]) if given is None else call.as_mask(given)
-    x = penalized(build, call.x, mask, call.since(3) or call.layer.flag("robust_masking"))
-    y = softmax(build, x, call.layer.integers("axis", -1))
-    return call.masked(build.apply("where", mask, y, 0) if mask is not None and call.since(3, 7) else y)
+@translates_in_f32("Softmax")
+def softmax_layer(call: Call) -> MaskedTensor:
+    build = call.build
+    mask = _softmax_mask(call)
+    scores = call.expr()
+    is_robust = call.keras_version >= (3, 0) or call.layer.flag("robust_masking")
+    scores = mask_scores(scores, mask, is_robust)
+    y = build.expr(softmax(build, scores.value, call.layer.integers("axis", -1)))
+    if mask is not None and call.keras_version >= (3, 7):
+        y = where(mask, y, 0)
+    return call.with_input_mask(y)
+
+
+def _softmax_mask(call: Call) -> Expr | None:
+    """Return the mask that a Softmax layer heeds, if any. It heeds none before Keras 2.4."""
+    if call.keras_version < (2, 4):
+        return None
+    explicit = call.argument("mask", position=1)
+    mask = known_mask(call.masks[0]) if explicit is None else call.as_mask(explicit)
+    return None if mask is None else call.build.expr(mask)

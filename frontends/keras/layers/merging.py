@@ -1,12 +1,23 @@
-"""Layers that merge several inputs, and what becomes of their masks."""
+"""The layers that merge several inputs, and their rules for merging the inputs' masks."""
 
+from collections.abc import Sequence
 from functools import partial, reduce
 
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.keras.call import Call, Flow, LostMask, Mask, computes, translates, usable
-from ngraph.frontends.keras.layers.core import truths
-from ngraph.frontends.keras.layers.normalization import unit_length
+from ngraph.dialects.operators import where
+from ngraph.dialects.tensor_axes import Expr
+from ngraph.frontends.keras.call import (
+    Call,
+    LostMask,
+    Mask,
+    MaskedTensor,
+    known_mask,
+    translates,
+    translates_in_f32,
+)
+from ngraph.frontends.keras.layers.core import reduce_logical
+from ngraph.frontends.keras.layers.normalization import l2_normalize
 from ngraph.frontends.positional import Invalid, dtype_of, normalize_axis, shape_of
 from ngraph.frontends.positional.einsum import einsum
 from ngraph.support.dtypes import BOOL
@@ -19,76 +30,143 @@ _FUNCTIONS = {
     "Maximum": "max",
     "Minimum": "min",
 }
-_UNITES_MASKS = (3, 5)
-"""From this version on, a step counts if it does in any input. Before, it had to in all."""
+"""The elementwise op with which each layer combines its inputs."""
+
+
+def _unites_masks(call: Call) -> bool:
+    """Tell whether a merged step counts if it does in any input. Before Keras 3.5, it had to in all."""
+    return call.keras_version >= (3, 5)
 
 
 def _operands(call: Call) -> list[SSAValue]:
-    values = [flow.value for flow in call.inputs]
-    return values if len(set(map(dtype_of, values))) == 1 else [*map(call.floating, values)]
+    """Return a call's inputs, as floats if their types differ."""
+    values = [x.value for x in call.inputs]
+    if len({dtype_of(x) for x in values}) == 1:
+        return values
+    return [call.to_float(x) for x in values]
 
 
-def _lost(call: Call) -> Mask:
+def _lost_mask(call: Call) -> LostMask | None:
+    """Return the first of the inputs' masks that is lost, or None. With one, the merged mask is lost too."""
     return next((mask for mask in call.masks if isinstance(mask, LostMask)), None)
 
 
-@computes(*_FUNCTIONS)
-def elementwise(call: Call) -> Flow:
-    build, f, values, function = call.build, call.build.apply, _operands(call), _FUNCTIONS[call.layer.kind]
+@translates_in_f32(*_FUNCTIONS)
+def elementwise(call: Call) -> MaskedTensor:
+    build = call.build
+    function = _FUNCTIONS[call.layer.kind]
+    values = _operands(call)
     if function == "sub" and len(values) != 2:
         raise Invalid(f"it takes two inputs, but has {len(values)}")
-    rank, unites = max(len(shape_of(x)) for x in values), call.since(*_UNITES_MASKS)
+    # Unlike NumPy, Keras puts the axes that an input lacks after its batch.
+    rank = max(len(shape_of(x)) for x in values)
     values = [build.unsqueeze(x, range(1, 1 + rank - len(shape_of(x)))) for x in values]
+    mask = _merged_mask(call, len(values))
+
+    if _unites_masks(call) and function == "mul":
+        return MaskedTensor(_masked_product(call, values), mask)
+    if _unites_masks(call) and function in ("max", "min"):
+        return MaskedTensor(_masked_extreme(call, function, values), mask)
+    y = reduce(partial(build.apply, function), values)
+    if call.layer.kind == "Average":
+        y = (build.expr(call.to_float(y)) / len(values)).value
+    return MaskedTensor(y, mask)
+
+
+def _merged_mask(call: Call, input_count: int) -> Mask:
+    """Return the mask of an elementwise merge. An input without a mask counts at every step."""
+    lost = _lost_mask(call)
+    if lost is not None:
+        return lost
     masks = [mask for mask in call.masks if isinstance(mask, SSAValue)]
-    mask = _lost(call)
-    if mask is None and masks and (not unites or len(masks) == len(values)):
-        mask = reduce(partial(f, "or" if unites else "and"), masks)
-    if unites and function in ("mul", "max", "min"):
-        return Flow(_without_masked(call, function, values), mask)
-    y = reduce(partial(f, function), values)
-    return Flow(f("div", call.floating(y), len(values)) if call.layer.kind == "Average" else y, mask)
+    if not masks or (_unites_masks(call) and len(masks) != input_count):
+        return None
+    function = "or" if _unites_masks(call) else "and"
+    return reduce(partial(call.build.apply, function), masks)
 
 
-def _without_masked(call: Call, function: str, values: list[SSAValue]) -> SSAValue:
-    """An input takes no part in the steps that its mask rules out."""
-    build, f = call.build, call.build.apply
-    masks = [None if (m := usable(flow.mask)) is None else build.unsqueeze(m, [-1]) for flow in call.inputs]
-    y, seen = values[0], masks[0]
-    if function == "mul" and seen is not None:
-        y = f("where", seen, y, 1)
+def _feature_masks(call: Call) -> list[Expr | None]:
+    """Return each input's mask, or None, with a last axis that broadcasts over the input's features."""
+    build = call.build
+    masks = [known_mask(x.mask) for x in call.inputs]
+    return [None if mask is None else build.expr(build.unsqueeze(mask, [-1])) for mask in masks]
+
+
+def _union(first: Expr | None, second: Expr | None) -> Expr | None:
+    """Return the steps that count in either of two masks, where None stands for all steps."""
+    return None if first is None or second is None else first | second
+
+
+def _masked_product(call: Call, values: Sequence[SSAValue]) -> SSAValue:
+    """Multiply the inputs, leaving each out at its masked steps. A step that is masked in all gives 0."""
+    masks = _feature_masks(call)
+    counted = masks[0]
+    product = call.build.expr(values[0]) if counted is None else where(counted, values[0], 1)
     for x, mask in zip(values[1:], masks[1:], strict=True):
+        factor = x if mask is None else where(mask, x, 1)
+        product = product * factor
+        counted = _union(counted, mask)
+    if counted is not None:
+        product = where(counted, product, 0)
+    return product.value
+
+
+def _masked_extreme(call: Call, function: str, values: Sequence[SSAValue]) -> SSAValue:
+    """Take the "max" or the "min" of the inputs, leaving each out at its masked steps."""
+    masks = _feature_masks(call)
+    counted = masks[0]
+    extreme = values[0]
+    for x, mask in zip(values[1:], masks[1:], strict=True):
+        # Where one side does not count, it takes the other side's value.
         if mask is not None:
-            x = f("where", mask, x, 1 if function == "mul" else y)
-        y = f(function, y if seen is None or function == "mul" else f("where", seen, y, x), x)
-        seen = None if seen is None or mask is None else f("or", seen, mask)
-    return f("where", seen, y, 0) if function == "mul" and seen is not None else y
+            x = where(mask, x, extreme).value
+        if counted is not None:
+            extreme = where(counted, extreme, x).value
+        extreme = call.build.apply(function, extreme, x)
+        counted = _union(counted, mask)
+    return extreme
 
 
 @translates("Concatenate")
-def concatenate(call: Call) -> Flow:
-    build, values, axis = call.build, _operands(call), call.layer.integer("axis", -1)
+def concatenate(call: Call) -> MaskedTensor:
+    build = call.build
+    values = _operands(call)
+    axis = call.layer.integer("axis", -1)
     y = build.concat(values, axis)
-    if _lost(call) or all(mask is None for mask in call.masks):
-        return Flow(y, _lost(call))
+    lost = _lost_mask(call)
+    if lost is not None or all(mask is None for mask in call.masks):
+        return MaskedTensor(y, lost)
 
-    def spread(x: SSAValue, given: Mask) -> SSAValue:
-        if (mask := usable(given)) is None:
+    def with_feature_axis(x: SSAValue, input_mask: Mask) -> SSAValue:
+        """Return x's mask with as many axes as x, or all true if x has no mask."""
+        mask = known_mask(input_mask)
+        if mask is None:
             return build.full([*shape_of(x)[:-1], 1], True, BOOL)
         return build.unsqueeze(mask, [-1]) if len(shape_of(mask)) < len(shape_of(x)) else mask
 
-    joined = build.concat([*map(spread, values, call.masks)], axis)
-    return Flow(y, truths(build, "max" if call.since(*_UNITES_MASKS) else "min", joined, [-1]))
+    masks = [with_feature_axis(x, mask) for x, mask in zip(values, call.masks, strict=False)]
+    joined = build.concat(masks, axis)
+    return MaskedTensor(y, reduce_logical(build, "any" if _unites_masks(call) else "all", joined, [-1]))
 
 
-@computes("Dot")
+@translates_in_f32("Dot")
 def dot(call: Call) -> SSAValue:
-    build, (a, b), given = call.build, _operands(call), call.layer.integers("axes")
-    operands, terms = [], []
-    for x, axis, letters in ((a, given[0], "nabcdefg"), (b, given[-1], "nopqrstu")):
-        if (axis := normalize_axis(axis, len(shape_of(x)))) == 0:
+    """Contract one axis of each of two inputs, as an einsum in which n is the batch and k is summed over."""
+    build = call.build
+    left, right = _operands(call)
+    axes = call.layer.integers("axes")
+
+    def einsum_operand(x: SSAValue, axis: int, letters: str) -> tuple[SSAValue, str]:
+        rank = len(shape_of(x))
+        axis = normalize_axis(axis, rank)
+        if axis == 0:
             raise Invalid("it cannot sum over the batch")
-        operands.append(unit_length(build, x, [axis], 1e-12) if call.layer.flag("normalize") else x)
-        terms.append(letters[: len(shape_of(x))].replace(letters[axis], "k"))
-    kept = (terms[0] + terms[1][1:]).replace("k", "")
-    y = einsum(build, f"{terms[0]},{terms[1]}->{kept}", operands)
-    return build.unsqueeze(y, [1]) if kept == "n" else y
+        if call.layer.flag("normalize"):
+            x = l2_normalize(build, x, [axis], epsilon=1e-12)
+        return x, letters[:rank].replace(letters[axis], "k")
+
+    left, left_letters = einsum_operand(left, axes[0], "nabcdefg")
+    right, right_letters = einsum_operand(right, axes[-1], "nopqrstu")
+    result_letters = (left_letters + right_letters[1:]).replace("k", "")
+    y = einsum(build, f"{left_letters},{right_letters}->{result_letters}", [left, right])
+    return build.unsqueeze(y, [1]) if result_letters == "n" else y

@@ -1,11 +1,14 @@
-"""Normalisations and rescaling."""
+"""The normalization layers, and Rescaling."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.keras.call import Call, Flow, computes
+from ngraph.dialects.operators import maximum, sqrt, stop_gradient
+from ngraph.dialects.symbolic.lengths import Length
+from ngraph.dialects.tensor_axes import Expr
+from ngraph.frontends.keras.call import Call, MaskedTensor, translates_in_f32
 from ngraph.frontends.positional import (
     Invalid,
     PositionalBuilder,
@@ -15,114 +18,154 @@ from ngraph.frontends.positional import (
     shape_of,
 )
 from ngraph.frontends.positional.normalization import batch_norm, moments, normalize
+from ngraph.support.dtypes import DType
+
+_KERAS_EPSILON = 1e-7
+"""The default of `keras.backend.epsilon()`, below which Normalization does not let a deviation fall."""
 
 
 def _input_and_axes(call: Call) -> tuple[SSAValue, list[int]]:
-    """The input, and the layer's axes in order."""
-    x = call.x
-    axes = [] if call.layer.config.get("axis", -1) is None else call.layer.integers("axis", -1)
-    return x, sorted(normalize_axis(axis, len(shape_of(x))) for axis in axes)
+    """Return the input, and the sorted positions in the setting `axis`. A null setting means no axes."""
+    x = call.float_input()
+    if call.layer.config.get("axis", -1) is None:
+        return x, []
+    rank = len(shape_of(x))
+    return x, sorted(normalize_axis(axis, rank) for axis in call.layer.integers("axis", -1))
 
 
-def _along(call: Call, role: str, x: SSAValue, axes: Sequence[int]) -> SSAValue:
-    """A weight that spans some of x's axes, shaped to broadcast against it."""
-    shape = [n if i in axes else 1 for i, n in enumerate(shape_of(x))][min(axes, default=0) :]
-    return call.build.reshape(call.weight(role, dtype_of(x)), shape)
+def _shape_along(x: SSAValue, axes: Sequence[int]) -> list[Length]:
+    """Return x's shape, with a length of 1 at every position but those in `axes`."""
+    return [length if axis in axes else 1 for axis, length in enumerate(shape_of(x))]
 
 
-def _finished(call: Call, y: SSAValue, axes: Sequence[int]) -> SSAValue:
-    for role, function in (("gamma", "mul"), ("scale", "mul"), ("beta", "add")):
-        if call.has(role):
-            y = call.build.apply(function, y, _along(call, role, y, axes))
+def _weight_along(call: Call, role: str, x: SSAValue, axes: Sequence[int]) -> SSAValue:
+    """Return a weight that spans some of x's axes, shaped to broadcast against x."""
+    first_axis = min(axes, default=0)
+    return call.build.reshape(call.weight(role, dtype_of(x)), _shape_along(x, axes)[first_axis:])
+
+
+def _scale_and_shift(call: Call, x: SSAValue, axes: Sequence[int]) -> Expr:
+    """Apply whichever the layer has of a gain, which is called gamma or scale, and a bias."""
+    y = call.build.expr(x)
+    for role in ("gamma", "scale"):
+        if call.has_weight(role):
+            y = y * _weight_along(call, role, y.value, axes)
+    if call.has_weight("beta"):
+        y = y + _weight_along(call, "beta", y.value, axes)
     return y
 
 
-@computes("BatchNormalization")
-def batch_normalization(call: Call) -> Flow:
+@translates_in_f32("BatchNormalization")
+def batch_normalization(call: Call) -> MaskedTensor:
     x, axes = _input_and_axes(call)
-    mean, variance = (_along(call, f"moving_{role}", x, axes) for role in ("mean", "variance"))
-    scale, bias = (_along(call, role, x, axes) if call.has(role) else None for role in ("gamma", "beta"))
+    mean = _weight_along(call, "moving_mean", x, axes)
+    variance = _weight_along(call, "moving_variance", x, axes)
+    scale = _weight_along(call, "gamma", x, axes) if call.has_weight("gamma") else None
+    bias = _weight_along(call, "beta", x, axes) if call.has_weight("beta") else None
     y = batch_norm(call.build, x, mean, variance, scale, bias, call.layer.number("epsilon", 1e-3))
-    return call.masked(y)
+    return call.with_input_mask(y)
 
 
-@computes("LayerNormalization")
-def layer_normalization(call: Call) -> Flow:
-    (x, axes), named, epsilon = _input_and_axes(call), call.build.named, call.layer.number("epsilon", 1e-3)
+@translates_in_f32("LayerNormalization")
+def layer_normalization(call: Call) -> MaskedTensor:
+    named = call.build.named
+    x, axes = _input_and_axes(call)
+    epsilon = call.layer.number("epsilon", 1e-3)
     over = call.build.distinct_axes_at(x, axes)
-    if call.layer.flag("rms_scaling"):  # Despite its name, it divides by the deviation.
-        y = named.apply(
-            "div", x, named.apply("sqrt", named.apply("add", moments(named, x, over)[1], epsilon))
-        )
+    if call.layer.flag("rms_scaling"):
+        # Despite the setting's name, Keras divides by the standard deviation.
+        _, variance = moments(named, x, over)
+        deviation = sqrt(named.expr(variance) + epsilon)
+        y = (named.expr(x) / deviation).value
     else:
         y = normalize(named, x, over, epsilon)
-    return call.masked(_finished(call, y, axes))
+    return call.with_input_mask(_scale_and_shift(call, y, axes))
 
 
-@computes("RMSNormalization")
-def rms_normalization(call: Call) -> SSAValue:
-    (x, axes), f = _input_and_axes(call), call.build.apply
-    power = call.build.reduce("mean", f("mul", x, x), axes, keep=True)
-    gain = f("div", 1, f("sqrt", f("add", power, call.layer.number("epsilon", 1e-6))))
-    return _finished(call, f("mul", x, gain), axes)
+@translates_in_f32("RMSNormalization")
+def rms_normalization(call: Call) -> Expr:
+    build = call.build
+    x, axes = _input_and_axes(call)
+    squares = build.expr(x) * x
+    mean_square = build.expr(build.reduce("mean", squares.value, axes, keep=True))
+    gain = 1 / sqrt(mean_square + call.layer.number("epsilon", 1e-6))
+    y = build.expr(x) * gain
+    return _scale_and_shift(call, y.value, axes)
 
 
-@computes("GroupNormalization")
-def group_normalization(call: Call) -> Flow:
-    (x, (axis,)), build, groups = _input_and_axes(call), call.build, call.layer.integer("groups", 32)
-    if call.masks[0] is not None and not call.since(3):
+@translates_in_f32("GroupNormalization")
+def group_normalization(call: Call) -> MaskedTensor:
+    build = call.build
+    x, (axis,) = _input_and_axes(call)
+    groups = call.layer.integer("groups", 32)
+    if call.masks[0] is not None and call.keras_version < (3, 0):
         raise Invalid("a mask is not supported")
     shape = shape_of(x)
-    count = shape[axis] if groups == -1 else groups
-    grouped = build.reshape(x, [*shape[:axis], count, shape[axis] // count, *shape[axis + 1 :]])
-    over = [name for i, name in enumerate(names_of(grouped)) if i not in (0, axis)]
-    y = normalize(build.named, grouped, over, call.layer.number("epsilon", 1e-3))
-    return call.masked(_finished(call, build.reshape(y, shape), [axis]))
+    channels = shape[axis]
+    group_count = channels if groups == -1 else groups
+    grouped = build.reshape(x, [*shape[:axis], group_count, channels // group_count, *shape[axis + 1 :]])
+    # The moments are over all axes but the batch and the groups.
+    over = [name for position, name in enumerate(names_of(grouped)) if position not in (0, axis)]
+    normalized = normalize(build.named, grouped, over, call.layer.number("epsilon", 1e-3))
+    y = build.reshape(normalized, shape)
+    return call.with_input_mask(_scale_and_shift(call, y, [axis]))
 
 
-def unit_length(build: PositionalBuilder, x: SSAValue, axes: Sequence[int], least: float) -> SSAValue:
-    """`least` bounds the sum of squares."""
-    f = build.apply
-    length = f("sqrt", f("max", build.reduce("sum", f("mul", x, x), axes, keep=True), least))
-    return f("div", x, length)
+def l2_normalize(build: PositionalBuilder, x: SSAValue, axes: Sequence[int], epsilon: float) -> SSAValue:
+    """Return `x / sqrt(max(sum(x * x), epsilon))`, with the sum over some axes."""
+    squares = build.expr(x) * x
+    total = build.expr(build.reduce("sum", squares.value, axes, keep=True))
+    norm = sqrt(maximum(total, epsilon))
+    return (build.expr(x) / norm).value
 
 
-@computes("UnitNormalization")
-def unit_normalization(call: Call) -> Flow:
-    return call.masked(
-        unit_length(call.build, call.x, _input_and_axes(call)[1], 1e-24 if call.since(3) else 1e-12)
-    )
+@translates_in_f32("UnitNormalization")
+def unit_normalization(call: Call) -> MaskedTensor:
+    x, axes = _input_and_axes(call)
+    # Keras 3 bounds the norm by 1e-12, and Keras 2 its square.
+    epsilon = 1e-24 if call.keras_version >= (3, 0) else 1e-12
+    return call.with_input_mask(l2_normalize(call.build, x, axes, epsilon))
 
 
-def _setting(call: Call, name: str, x: SSAValue) -> SSAValue:
-    """One that is a number or an array."""
-    x = call.build.constant(np.array(call.layer.config[name], dtype_of(x)), f"{call.layer.name}/{name}")
-    return call.build.apply("stop_gradient", x)
+def _setting_as_tensor(call: Call, name: str, dtype: DType) -> SSAValue:
+    """Return a setting that is a number or an array as a constant, which is never trained."""
+    values = np.array(call.layer.config[name], dtype)
+    constant = call.build.constant(values, f"{call.layer.name}/{name}")
+    return stop_gradient(call.build.expr(constant)).value
 
 
-@computes("Normalization")
-def normalization(call: Call) -> Flow:
-    (x, axes), build, f = _input_and_axes(call), call.build, call.build.apply
-
-    def moment(role: str) -> SSAValue:
-        if call.has(role):
-            return _along(call, role, x, axes)
-        given = _setting(call, role, x)
-        spread = build.expand(given, [shape_of(x)[axis] for axis in axes])
-        return build.reshape(spread, [n if i in axes else 1 for i, n in enumerate(shape_of(x))])
-
-    mean, deviation = moment("mean"), f("max", f("sqrt", moment("variance")), 1e-7)
-    is_inverse = call.layer.flag("invert")
-    y = f("add", f("mul", x, deviation), mean) if is_inverse else f("div", f("sub", x, mean), deviation)
-    return Flow(y, call.masks[0] if call.since(3) else None)
+def _preprocessing_result(call: Call, y: Expr) -> MaskedTensor:
+    """Return the result of a preprocessing layer, which passes its input's mask on only in Keras 3."""
+    return call.with_input_mask(y) if call.keras_version >= (3, 0) else MaskedTensor(y.value)
 
 
-@computes("Rescaling")
-def rescaling(call: Call) -> Flow:
-    build, x = call.build, call.x
-    scale = _setting(call, "scale", x)
-    # A model with its channels first does not say so here, but then only they can fit.
-    if len(shape_of(x)) == 4 and shape_of(x)[1:2] == shape_of(scale) != shape_of(x)[3:]:
-        scale = build.unsqueeze(scale, [1, 2])
-    y = build.apply("add", build.apply("mul", x, scale), _setting(call, "offset", x))
-    return Flow(y, call.masks[0] if call.since(3) else None)
+@translates_in_f32("Normalization")
+def normalization(call: Call) -> MaskedTensor:
+    """Standardize the input by a mean and a variance that are weights or settings, or undo that."""
+    build = call.build
+    x, axes = _input_and_axes(call)
+
+    def moment(name: str) -> Expr:
+        if call.has_weight(name):
+            return build.expr(_weight_along(call, name, x, axes))
+        setting = _setting_as_tensor(call, name, dtype_of(x))
+        expanded = build.expand(setting, [shape_of(x)[axis] for axis in axes])
+        return build.expr(build.reshape(expanded, _shape_along(x, axes)))
+
+    mean = moment("mean")
+    deviation = maximum(sqrt(moment("variance")), _KERAS_EPSILON)
+    if call.layer.flag("invert"):
+        return _preprocessing_result(call, build.expr(x) * deviation + mean)
+    return _preprocessing_result(call, (build.expr(x) - mean) / deviation)
+
+
+@translates_in_f32("Rescaling")
+def rescaling(call: Call) -> MaskedTensor:
+    x = call.expr()
+    scale = _setting_as_tensor(call, "scale", x.dtype)
+    # The config has no data format, so an image is taken as channels-first if the scale fits only that way.
+    shape = shape_of(x.value)
+    if len(shape) == 4 and shape_of(scale) == (shape[1],) and shape_of(scale) != (shape[3],):
+        scale = call.build.unsqueeze(scale, [1, 2])
+    y = x * scale + _setting_as_tensor(call, "offset", x.dtype)
+    return _preprocessing_result(call, y)

@@ -21,9 +21,10 @@ from ngraph.frontends.common.recurrent_cells import (
     lstm_step,
     rnn_step,
 )
-from ngraph.frontends.keras.call import Call, Flow, Mask, computes, usable
-from ngraph.frontends.keras.layers.activations import activated
-from ngraph.frontends.keras.structure import CELLS, Layer, leaves
+from ngraph.frontends.keras.arguments import leaves
+from ngraph.frontends.keras.call import Call, Mask, MaskedTensor, known_mask, translates_in_f32
+from ngraph.frontends.keras.layers.activations import apply_activation
+from ngraph.frontends.keras.structure import CELLS, Layer
 from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, format_shape, shape_of
 from ngraph.frontends.positional.checking import expect_axes
 from ngraph.support.dtypes import DType
@@ -36,7 +37,7 @@ _GRU_CANDIDATE = 2
 
 def _unstacked(cell: Layer) -> list[Layer]:
     """Return the cells of a stack, or else the one cell."""
-    return list(cell.parts.values()) if cell.kind == "StackedRNNCells" else [cell]
+    return list(cell.sublayers.values()) if cell.kind == "StackedRNNCells" else [cell]
 
 
 def state_sizes(cell: Layer) -> list[int]:
@@ -72,12 +73,12 @@ class _Cell:
         """W x + bias, for all steps."""
         self.recurrent_bias: SSAValue | None = None
         """The second row of the bias of a GRU that resets after its product, which is added to R h."""
-        if call.has("bias") and self.resets_after:
+        if call.has_weight("bias") and self.resets_after:
             biases = weight("bias", Axis("side", 2))
             input_bias = named.item(biases, "side", 0)
             self.recurrent_bias = named.item(biases, "side", 1)
             self.projected += input_bias
-        elif call.has("bias"):
+        elif call.has_weight("bias"):
             self.projected += weight("bias")
 
     def _project(self, hidden: Expr, first: int, count: int) -> Expr:
@@ -91,9 +92,9 @@ class _Cell:
         gates = named.split(named.reorder(x.value, "NH"), "H", {"G": count, "H": self.units})
         return [named.expr(named.item(gates, "G", gate)) for gate in range(count)]
 
-    def _activation(self, x: Expr, role: str = "activation") -> Expr:
+    def _activation(self, x: Expr, setting: str = "activation") -> Expr:
         """Apply one of the cell's activations. It may be a whole layer, and takes axes by position."""
-        y = activated(self.call, self.named.reorder(x.value, "NH"), role)
+        y = apply_activation(self.call, self.named.reorder(x.value, "NH"), setting)
         return self.named.expr(self.named.convert(self.call.build.rename(y, "NH"), x.dtype))
 
     def _gate_activation(self, x: Expr) -> Expr:
@@ -169,7 +170,7 @@ class _Cell:
 def _initial_states(call: Call, given: Values, batch: Length, dtype: DType) -> list[SSAValue]:
     """Return the states that a layer starts from: its variables if it is stateful, those given, or zeros."""
     build = call.build
-    sizes = state_sizes(call.layer.parts["cell"])
+    sizes = state_sizes(call.layer.sublayers["cell"])
     variable_names = call.scope.state_names.get(call.layer, ())
     if variable_names and given:
         raise Invalid("initial states for a stateful layer are not supported")
@@ -192,7 +193,7 @@ def _run_layer(
     build = call.build
     named = build.named
     layer = call.layer
-    x = call.floating(call.inputs[0].value)
+    x = call.to_float(call.inputs[0].value)
     if len(shape_of(x)) != 3:
         raise Invalid(f"it takes a batch, steps and features, but got the shape {format_shape(shape_of(x))}")
     leading_axes = "TN" if layer.flag("time_major") else "NT"
@@ -204,7 +205,7 @@ def _run_layer(
 
     unused_states = iter(_initial_states(call, given_states, lengths["N"], dtype_of(x)))
     states: list[SSAValue] = []
-    for cell in _unstacked(layer.parts["cell"]):
+    for cell in _unstacked(layer.sublayers["cell"]):
         initial = [next(unused_states) for _ in state_sizes(cell)]
         outputs, last_states = _Cell(replace(call, layer=cell), x).run(
             initial, mask, zero_masked_outputs, backwards
@@ -227,25 +228,26 @@ def _run_layer(
 
 def _states_and_mask(call: Call) -> tuple[Values, SSAValue | None]:
     """Return the initial states that a call is given, and the mask that it uses, if any."""
-    explicit = [call.flow(x) for x in leaves(call.argument(1, "initial_state")) if x is not None]
-    states = [flow.value for flow in explicit or call.inputs[1:]]
+    initial_state = call.argument("initial_state", position=1)
+    explicit = [call.as_tensor(x) for x in leaves(initial_state) if x is not None]
+    states = [x.value for x in explicit or call.inputs[1:]]
     # Keras 3 finds a mask by itself only for a call with one tensor.
-    if call.since(3) and states and not call.arguments.named.get("mask"):
+    if call.keras_version >= (3, 0) and states and not call.argument("mask"):
         return states, None
-    return states, usable(call.masks[0])
+    return states, known_mask(call.masks[0])
 
 
-def _results(layer: Layer, outputs: Values, states: Values, mask: Mask) -> list[Flow]:
+def _results(layer: Layer, outputs: Values, states: Values, mask: Mask) -> list[MaskedTensor]:
     """Return the outputs, which keep the mask if they are sequences, and then any states that are wanted."""
     output_mask = mask if layer.flag("return_sequences") else None
-    flows = [Flow(y, output_mask) for y in outputs]
+    results = [MaskedTensor(y, output_mask) for y in outputs]
     if layer.flag("return_state"):
-        flows += [Flow(state) for state in states]
-    return flows
+        results += [MaskedTensor(state) for state in states]
+    return results
 
 
-@computes("RNN", *CELLS)
-def recurrent(call: Call) -> list[Flow]:
+@translates_in_f32("RNN", *CELLS)
+def recurrent(call: Call) -> list[MaskedTensor]:
     given_states, mask = _states_and_mask(call)
     y, states = _run_layer(call, given_states, mask, call.layer.flag("zero_output_for_mask"))
     if call.layer.flag("go_backwards") and call.layer.flag("return_sequences"):
@@ -262,20 +264,21 @@ def _merge_directions(build: PositionalBuilder, mode: str, forward: SSAValue, ba
     return (total / 2 if mode == "ave" else total).value
 
 
-@computes("Bidirectional")
-def bidirectional(call: Call) -> list[Flow]:
+@translates_in_f32("Bidirectional")
+def bidirectional(call: Call) -> list[MaskedTensor]:
     given_states, mask = _states_and_mask(call)
-    forward = call.layer.parts["forward_layer"]
+    forward = call.layer.sublayers["forward_layer"]
     returns_sequences = forward.flag("return_sequences")
     # Standalone Keras 2, whose layers have no time_major, repeats the output at masked steps.
-    zero_masked_outputs = returns_sequences and (call.since(2, 4) or "time_major" in forward.config)
+    is_standalone_keras2 = call.keras_version < (2, 4) and "time_major" not in forward.config
+    zero_masked_outputs = returns_sequences and not is_standalone_keras2
 
     half = len(given_states) // 2
     outputs: list[SSAValue] = []
     states: list[SSAValue] = []
     for role, initial in (("forward_layer", given_states[:half]), ("backward_layer", given_states[half:])):
-        inner = call.part(role)
-        if "cell" not in inner.layer.parts or inner.layer in call.scope.converters:
+        inner = call.for_sublayer(role)
+        if "cell" not in inner.layer.sublayers or inner.layer in call.scope.converters:
             raise Invalid("a converter cannot stand for the layer within, only for the whole")
         y, last_states = _run_layer(inner, initial, mask, zero_masked_outputs)
         if returns_sequences and forward.flag("go_backwards"):
@@ -287,4 +290,5 @@ def bidirectional(call: Call) -> list[Flow]:
         return _results(forward, outputs, states, call.masks[0])
     mode = call.layer.choice("merge_mode", "concat", "sum", "mul", "ave")
     merged = _merge_directions(call.build, mode, *outputs)
-    return _results(forward, [merged], states, None if call.since(3, 16) else call.masks[0])
+    output_mask = None if call.keras_version >= (3, 16) else call.masks[0]
+    return _results(forward, [merged], states, output_mask)
