@@ -1,82 +1,99 @@
-"""What an export took for granted about the inputs' lengths.
+"""The shape guards of an export: what tracing assumed about the inputs' lengths.
 
-Tracing follows one side of `if x.shape[1] > 4`, and turns `len(x)` into a number. PyTorch notes each such
-step, but its ONNX file keeps none of the notes, and gives wrong answers at other lengths.
+Tracing follows one side of `if x.shape[1] > 4`, and turns `len(x)` into a number. PyTorch records a guard for
+each such step, but its ONNX file keeps none of them, and so gives wrong answers at other lengths.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import sympy
 import torch
 
+from ngraph.support.third_party.torch import ShapeEnvironment, traced_length
+
 
 class Assumptions:
-    def __init__(self, program: torch.export.ExportedProgram) -> None:
-        fed = program.graph_signature.user_inputs
-        tensors = [node.meta["val"] for node in program.graph.nodes if node.name in fed]
-        notes = tensors[0].fake_mode.shape_env
-        # `_expr` is the axis's own symbol, and `expr` what that has since been found to equal.
-        self._shapes = [[_own(length) for length in tensor.shape] for tensor in tensors]
-        symbols = {symbol for shape in self._shapes for length in shape for symbol in length.free_symbols}
-        facts = [guard.expr for guard in notes.guards]
-        facts += (check.expr for checks in notes.deferred_runtime_asserts.values() for check in checks)
-        self._unsqueezed = list(_not_squeezed(program))
-        facts += self._unsqueezed
-        self._same: dict[sympy.Symbol, sympy.Expr] = {}
-        for symbol in symbols:
-            bounds, equal = notes.var_to_range[symbol], notes.replace(symbol)
-            facts += [sympy.Eq(symbol, equal), symbol >= bounds.lower]
-            facts += [symbol <= bounds.upper] if bounds.upper.is_Integer else []
-            self._same[symbol] = bounds.lower if bounds.is_singleton() else equal
-        # The rest are about sizes that depend on the data, which the graph computes.
-        self._facts = {fact for fact in facts if fact.free_symbols and fact.free_symbols <= symbols}
-        for fact in self._facts:
-            if isinstance(fact, sympy.Eq) and fact.lhs.is_Symbol and fact.rhs.is_Integer:
-                self._same[fact.lhs] = fact.rhs
+    """The conditions on the inputs' shapes under which an exported program is right."""
 
-    def declared(self, names: Sequence[str]) -> list[list[int | str]]:
-        """The inputs' shapes. A free length is named after the first axis that has it."""
+    def __init__(self, program: torch.export.ExportedProgram) -> None:
+        input_names = program.graph_signature.user_inputs
+        inputs = [node.meta["val"] for node in program.graph.nodes if node.name in input_names]
+        self._shapes = [[traced_length(length) for length in tensor.shape] for tensor in inputs]
+        symbols = {symbol for shape in self._shapes for length in shape for symbol in length.free_symbols}
+
+        environment = ShapeEnvironment(inputs[0])
+        self._squeeze_guards = list(_squeeze_guards(program))
+        guards = [*environment.guards(), *self._squeeze_guards]
+        self._replacements: dict[sympy.Symbol, sympy.Expr] = {}
+        """The number or the expression that each symbol is known to equal, which may be the symbol itself."""
+        for symbol in symbols:
+            lower, upper = environment.bounds(symbol)
+            replacement = environment.replacement(symbol)
+            guards += [sympy.Eq(symbol, replacement), symbol >= lower]
+            if upper is not None:
+                guards.append(symbol <= upper)
+            self._replacements[symbol] = lower if lower == upper else replacement
+
+        # Any other guard is about a data-dependent dimension, which the graph computes.
+        self._guards = {guard for guard in guards if guard.free_symbols and guard.free_symbols <= symbols}
+        for guard in self._guards:
+            if isinstance(guard, sympy.Eq) and guard.lhs.is_Symbol and guard.rhs.is_Integer:
+                self._replacements[guard.lhs] = guard.rhs
+
+    def declared_shapes(self, input_names: Sequence[str]) -> list[list[int | str]]:
+        """Return the inputs' shapes. A dynamic dimension is named for the first axis that has it: `x.0`."""
         labels: dict[sympy.Expr, str] = {}
 
-        def shown(length: sympy.Expr, label: str) -> int | str:
-            length = length.xreplace(self._same).xreplace(self._same)
+        def dimension(length: sympy.Expr, label: str) -> int | str:
+            # A symbol may equal another symbol, which in turn equals a number.
+            length = length.xreplace(self._replacements).xreplace(self._replacements)
             return int(length) if length.is_Integer else labels.setdefault(length, label)
 
         return [
-            [shown(length, f"{name}.{axis}") for axis, length in enumerate(shape)]
-            for name, shape in zip(names, self._shapes, strict=True)
+            [dimension(length, f"{name}.{axis}") for axis, length in enumerate(shape)]
+            for name, shape in zip(input_names, self._shapes, strict=True)
         ]
 
-    def hold(self, shapes: Sequence[Sequence[int]]) -> bool:
-        return self._check(self._facts, shapes)
+    def hold_for(self, shapes: Sequence[Sequence[int]]) -> bool:
+        """Tell whether inputs of these shapes pass every guard."""
+        return self._all_hold(self._guards, shapes)
 
-    def fit(self, shapes: Sequence[Sequence[int]]) -> bool:
-        """Whether at least the fixed lengths are right, and each `squeeze` drops the axes that it did."""
-        fixed = {sympy.Eq(symbol, length) for symbol, length in self._same.items() if length.is_Integer}
-        return self._check(fixed | self._facts.intersection(self._unsqueezed), shapes)
+    def may_suit(self, shapes: Sequence[Sequence[int]]) -> bool:
+        """Tell whether the fixed lengths match these shapes, and each `squeeze` would drop the same axes.
 
-    def _check(self, facts: set[sympy.Basic], shapes: Sequence[Sequence[int]]) -> bool:
+        This is weaker than `hold_for`. In particular it lets a dynamic dimension be 0 or 1.
+        """
+        guards = self._guards.intersection(self._squeeze_guards)
+        for symbol, length in self._replacements.items():
+            if length.is_Integer:
+                guards.add(sympy.Eq(symbol, length))
+        return self._all_hold(guards, shapes)
+
+    def _all_hold(self, guards: set[sympy.Basic], shapes: Sequence[Sequence[int]]) -> bool:
+        """Tell whether the shapes match the traced ones, and give their symbols values that pass `guards`."""
         values: dict[sympy.Expr, sympy.Integer] = {}
-        for own, shape in zip(self._shapes, shapes, strict=True):
-            for length, value in zip(own, map(sympy.Integer, shape), strict=True):
-                if (length if length.is_Integer else values.setdefault(length, value)) != value:
+        for traced_shape, shape in zip(self._shapes, shapes, strict=True):
+            for length, value in zip(traced_shape, map(sympy.Integer, shape), strict=True):
+                expected = length if length.is_Integer else values.setdefault(length, value)
+                if value != expected:
                     return False
         try:
-            return all(fact.xreplace(values) == sympy.true for fact in facts)
-        except (ArithmeticError, AssertionError):  # Such as a remainder by a length of 0.
+            return all(guard.xreplace(values) == sympy.true for guard in guards)
+        except (ArithmeticError, AssertionError):  # A guard may take a remainder by a length of 0.
             return False
 
 
-def _not_squeezed(program: torch.export.ExportedProgram) -> Iterator[sympy.Basic]:
-    """Tracing takes it that `squeeze` keeps a free axis, and makes no note of that."""
+def _squeeze_guards(program: torch.export.ExportedProgram) -> Iterator[sympy.Basic]:
+    """Yield `length != 1` for each axis that a `squeeze` looks at.
+
+    Tracing assumes that of every dynamic dimension, but records no guard.
+    """
     for node in program.graph.nodes:
-        if getattr(node.target, "overloadpacket", None) is torch.ops.aten.squeeze:
-            shape = node.args[0].meta["val"].shape
-            axes = node.args[1] if len(node.args) > 1 and shape else range(len(shape))
-            for axis in [axes] if isinstance(axes, int) else axes:
-                yield sympy.Ne(_own(shape[axis]), 1)
-
-
-def _own(length: Any) -> sympy.Expr:
-    return length.node._expr if isinstance(length, torch.SymInt) else sympy.Integer(length)
+        if getattr(node.target, "overloadpacket", None) is not torch.ops.aten.squeeze:
+            continue
+        shape = node.args[0].meta["val"].shape
+        axes = node.args[1] if len(node.args) > 1 and shape else range(len(shape))
+        if isinstance(axes, int):
+            axes = [axes]
+        for axis in axes:
+            yield sympy.Ne(traced_length(shape[axis]), 1)

@@ -9,14 +9,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils import _pytree as pytree
 
 from ngraph.support.dtypes import BF16
 from ngraph.support.errors import ArgumentError
+from ngraph.support.third_party.torch import flatten_tree, unflatten_tree
+
+_MAX_SUMMARY_CHARACTERS = 600
 
 
 def to_tensor(value: Any) -> torch.Tensor:
-    """A dense copy, which a module may write to, and which the exporter cannot take for another input."""
+    """Return a dense copy of a tensor or an array.
+
+    A module may write to the copy, and the exporter cannot mistake it for an alias of another input.
+    """
     if isinstance(value, torch.Tensor):
         return value.detach().clone(memory_format=torch.contiguous_format)
     array = np.asarray(value)
@@ -26,16 +31,20 @@ def to_tensor(value: Any) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
-def summary(error: BaseException) -> str:
-    """The first paragraph of the first cause. What the exporter wraps it in is about the exporter."""
+def error_summary(error: BaseException) -> str:
+    """Return the first paragraph of an error's root cause. The errors around that are about the exporter."""
     while error.__cause__:
         error = error.__cause__
     paragraph = str(error).strip().partition("\n\n")[0]
-    return f"{type(error).__name__}: {paragraph[:600]}"
+    return f"{type(error).__name__}: {paragraph[:_MAX_SUMMARY_CHARACTERS]}"
 
 
 class FlatModule(torch.nn.Module):  # type: ignore[misc]
-    """Its inputs are the tensors among the examples. Any other example is a constant."""
+    """A wrapper that takes a module's input tensors by position, and returns a flat tuple of tensors.
+
+    Its inputs are the tensors and arrays among the examples, however they nest. Any other example becomes a
+    constant.
+    """
 
     def __init__(self, module: torch.nn.Module, examples: Any) -> None:
         super().__init__()
@@ -44,72 +53,100 @@ class FlatModule(torch.nn.Module):  # type: ignore[misc]
                 "PyTorch's exporter takes no TorchScript; pass the module that it was made from, or write "
                 "a file with torch.onnx.export(..., dynamo=False) and compile that"
             )
-        self.module, self.label = module, type(module).__name__
+        self.module = module
+        self.label = type(module).__name__
         self._signature = inspect.signature(module.forward)
+
+        leaves, self._structure = flatten_tree(self._arguments_by_name(examples))
+        self._leaf_count = len(leaves)
+        self._constants = {}
+        """The leaves that are not inputs, by their positions among all the leaves."""
+        inputs = []
+        for position, leaf in enumerate(leaves):
+            if isinstance(leaf.value, torch.Tensor | np.ndarray):
+                inputs.append(leaf)
+            else:
+                self._constants[position] = leaf.value
+        if not inputs:
+            raise ArgumentError("example_inputs holds no tensor or array")
+
+        self.input_names = _distinct_names(self._input_name(leaf.path) for leaf in inputs)
+        self.examples = [
+            self._example_tensor(name, leaf.value)
+            for name, leaf in zip(self.input_names, inputs, strict=True)
+        ]
+
+    def _arguments_by_name(self, examples: Any) -> dict[str, Any]:
+        """Bind the examples to the parameters of `forward`. They are a mapping, a sequence or one value."""
         try:
             if isinstance(examples, Mapping):
                 bound = self._signature.bind(**examples)
+            elif type(examples) in (tuple, list):  # A named tuple is one argument.
+                bound = self._signature.bind(*examples)
             else:
-                bound = self._signature.bind(*examples if type(examples) in (tuple, list) else [examples])
+                bound = self._signature.bind(examples)
         except TypeError as error:
             raise ArgumentError(f"example_inputs do not fit {self.label}.forward: {error}") from None
-        leaves, self._structure = pytree.tree_flatten_with_path(dict(bound.arguments))
-        given = {i: leaf for i, (_, leaf) in enumerate(leaves) if isinstance(leaf, torch.Tensor | np.ndarray)}
-        if not given:
-            raise ArgumentError("example_inputs holds no tensor or array")
-        self._constants = {i: leaf for i, (_, leaf) in enumerate(leaves) if i not in given}
-        self._count = len(leaves)
-        self.input_names = distinct(self._name(leaves[i][0]) for i in given)
-        self.examples = list(map(self._example, self.input_names, given.values()))
+        return dict(bound.arguments)
 
-    def _name(self, path: Sequence[Any]) -> str:
-        parts = [str(step).strip(".[]'") for step in path]
-        is_keyword = self._signature.parameters[parts[0]].kind == inspect.Parameter.VAR_KEYWORD
-        return "_".join(parts[1:] if is_keyword else parts)
+    def _input_name(self, path: Sequence[str]) -> str:
+        """Return a name such as `pair_0` for a leaf. The name of a `**kwargs` parameter is left out."""
+        is_in_kwargs = self._signature.parameters[path[0]].kind == inspect.Parameter.VAR_KEYWORD
+        return "_".join(path[1:] if is_in_kwargs else path)
 
-    def _example(self, name: str, value: Any) -> torch.Tensor:
-        """An array goes where the module is. NumPy makes float64 unasked, so that takes the module's type."""
+    def _example_tensor(self, name: str, value: Any) -> torch.Tensor:
+        """Return an example as a tensor. An array is moved to the module's device.
+
+        A float64 array also takes the module's float type, since NumPy makes float64 by default.
+        """
         try:
             tensor = to_tensor(value)
         except (TypeError, RuntimeError) as error:
             raise ArgumentError(f"example_inputs: '{name}' cannot be used: {error}") from None
-        like = next((each for each in self.parameters() if each.is_floating_point()), None)
-        if like is None or isinstance(value, torch.Tensor):
+        weight = next((each for each in self.parameters() if each.is_floating_point()), None)
+        if weight is None or isinstance(value, torch.Tensor):
             return tensor
-        return tensor.to(like.device, like.dtype if tensor.dtype == torch.float64 else None)
+        dtype = weight.dtype if tensor.dtype == torch.float64 else tensor.dtype
+        return tensor.to(weight.device, dtype)
 
     def forward(self, *tensors: torch.Tensor, names: list[str] | None = None) -> tuple[torch.Tensor, ...]:
-        given = iter(tensors)
-        leaves = [self._constants[i] if i in self._constants else next(given) for i in range(self._count)]
-        bound = inspect.BoundArguments(self._signature, pytree.tree_unflatten(leaves, self._structure))
-        results = list(_tensors(self.module(*bound.args, **bound.kwargs), ""))
+        """Call the module and return its result's tensors. Their names are appended to `names`, if given."""
+        inputs = iter(tensors)
+        leaves = [
+            self._constants[position] if position in self._constants else next(inputs)
+            for position in range(self._leaf_count)
+        ]
+        bound = inspect.BoundArguments(self._signature, unflatten_tree(leaves, self._structure))
+        result = self.module(*bound.args, **bound.kwargs)
+        outputs = list(_named_tensors(result, ""))
         if names is not None:
-            names += (name for name, _ in results)
-        return tuple(tensor for _, tensor in results)
+            names.extend(name for name, _ in outputs)
+        return tuple(tensor for _, tensor in outputs)
 
     def run(self, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
-        """PyTorch's own results, by name. The module's buffers and the inputs are left as they were."""
+        """Return PyTorch's own results, by name. The module's buffers and the inputs stay as they were."""
         names: list[str] = []
+        inputs = tuple(to_tensor(x) for x in tensors)
         buffers = {name: buffer.clone() for name, buffer in self.named_buffers()}
-        with torch.no_grad(), self.evaluating():
-            results = torch.func.functional_call(
-                self, buffers, tuple(map(to_tensor, tensors)), {"names": names}
-            )
-        return dict(zip(distinct(names, self.input_names), results, strict=True))
+        with torch.no_grad(), self.in_eval_mode():
+            results = torch.func.functional_call(self, buffers, inputs, {"names": names})
+        return dict(zip(_distinct_names(names, self.input_names), results, strict=True))
 
     @contextmanager
-    def evaluating(self) -> Iterator[None]:
+    def in_eval_mode(self) -> Iterator[None]:
+        """Put the module in eval mode, and afterwards give each submodule back the mode that it had."""
         modes = [(each, each.training) for each in self.modules()]
         was_training = self.module.training
         try:
             self.eval()
             yield
         finally:
-            self.module.train(was_training)  # A module may do more in there than set its flag.
+            self.module.train(was_training)  # A module's `train` may do more than set its flag.
             for each, mode in modes:
                 each.training = mode
 
     def checksum(self) -> int:
+        """Return a checksum of the parameters and buffers, which shows whether they have changed."""
         total = 0
         for tensor in (*self.parameters(), *self.buffers()):
             dense = tensor.detach().to_dense().cpu().contiguous()
@@ -117,8 +154,11 @@ class FlatModule(torch.nn.Module):  # type: ignore[misc]
         return total
 
 
-def _tensors(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
-    """Those in a nested result, in order. None, and objects such as transformers' caches, are left out."""
+def _named_tensors(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yield the tensors in a nested result, in order, each with its keys joined onto `name`.
+
+    A number becomes a tensor. None, and objects such as transformers' caches, are left out.
+    """
     parts: Iterable[tuple[object, Any]] = ()
     if isinstance(value, torch.Tensor):
         yield name or "output", value
@@ -131,12 +171,14 @@ def _tensors(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
     elif hasattr(value, "_asdict"):
         parts = value._asdict().items()
     elif isinstance(value, tuple | list):
-        name, parts = name or "output", enumerate(value)
+        name = name or "output"
+        parts = enumerate(value)
     for key, part in parts:
-        yield from _tensors(part, f"{name}_{key}" if name else str(key))
+        yield from _named_tensors(part, f"{name}_{key}" if name else str(key))
 
 
-def distinct(names: Iterable[str], taken: Sequence[str] = ()) -> list[str]:
+def _distinct_names(names: Iterable[str], taken: Sequence[str] = ()) -> list[str]:
+    """Return the names, with underscores added to any that repeats or is in `taken`."""
     chosen: list[str] = []
     for name in names:
         while name in taken or name in chosen:

@@ -9,7 +9,9 @@ torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-RATE, DECAY, STEPS = 0.01, 2.0, 3
+RATE = 0.01
+DECAY = 2.0
+STEPS = 3
 
 
 def gpt2():
@@ -31,6 +33,7 @@ def mlp():
 
 
 def exported(make, path, **options):
+    """Export a network. Return it, its example input, the imported model and a placeholder for the input."""
     torch.manual_seed(0)
     network, example = make()
     torch.onnx.export(network.eval(), (example,), path, verbose=False, **options)
@@ -55,7 +58,8 @@ def test_steps_with_weight_decay_match_pytorch(make, options, tmp_path):
         step(example.numpy())
         optimizer.zero_grad()
         result = network(example)
-        getattr(result, "logits", result).square().mean().backward()
+        logits = getattr(result, "logits", result)
+        logits.square().mean().backward()
         optimizer.step()
     wanted = network.state_dict()
     for name, values in model.with_weights(transformer).state_dict().items():

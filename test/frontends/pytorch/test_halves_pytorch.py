@@ -1,4 +1,4 @@
-"""T5, whose activations pass f16's range, as ONNX Runtime converts it. The oracle is PyTorch in f32."""
+"""T5 in f16, as ONNX Runtime converts it, against PyTorch in f32. Its activations exceed f16's range."""
 
 import numpy as np
 import onnx
@@ -17,6 +17,7 @@ FEED = {"input_ids": IDS, "attention_mask": (IDS != 0).astype(np.int64)}
 
 @pytest.fixture(scope="module")
 def encoder(tmp_path_factory):
+    """Return T5's encoder as an f16 ONNX model, and PyTorch's f32 result for `FEED`."""
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
     try:

@@ -4,6 +4,7 @@ torch is too large for the dev extra, so `make conformance` runs these, in the b
 """
 
 import math
+from bisect import bisect
 
 import numpy as np
 import pytest
@@ -16,7 +17,8 @@ nn, F, optim = torch.nn, torch.nn.functional, torch.optim
 
 STEPS = 10
 INIT = neon.GaussianInit(0, 0.3)
-FLAT, TIME = {"N": 6, "F": 7}, {"N": 3, "REC": 5, "F": 6}
+FLAT = {"N": 6, "F": 7}
+TIME = {"N": 3, "REC": 5, "F": 6}
 IMAGE = {"N": 3, "C": 2, "H": 7, "W": 8}
 
 
@@ -27,15 +29,21 @@ def seeded():
     ng.seed(None)
 
 
-def follow(layer, lengths, forward, ours=None, theirs=None, rate=None, indices=None):
-    """Trains both. `forward` takes the input and the variables, in the order in which they were made.
+def train_both(layer, lengths, forward, ours=None, theirs=None, rate=None, indices=None):
+    """Train a neon layer and its PyTorch twin on the same data, and compare their losses and weights.
 
-    Its result has N, then REC, then the features. `rate` gives PyTorch's learning rate at each step.
+    lengths: the input's axes.
+    forward: the twin, a function of the input and then the variables, in the order in which they were made.
+        Its result has N, then REC, then the features.
+    ours, theirs: a neon optimiser, and a function that makes PyTorch's from the weights.
+    rate: a function that gives PyTorch's learning rate at each step.
+    indices: if given, the inputs are whole numbers below this.
     """
     random = np.random.default_rng(0)
     x = ng.placeholder([ng.make_axis(length, name) for name, length in lengths.items()])
     y = layer(x)
-    y = ng.axes_with_order(y, y.axes.batch_axes() | (y.axes - y.axes.feature_axes()) | y.axes)
+    batch_then_time = y.axes.batch_axes() | (y.axes - y.axes.feature_axes())
+    y = ng.axes_with_order(y, batch_then_time | y.axes)
     target = ng.placeholder(y.axes)
     cost = ng.mean(ng.square(y - target), y.axes.sample_axes())
     update = (ours or neon.GradientDescentMomentum(0.2, 0.9))(cost)
@@ -48,7 +56,8 @@ def follow(layer, lengths, forward, ours=None, theirs=None, rate=None, indices=N
         found, expected = [], []
         for i in range(STEPS):
             given = random.integers(indices, size=x.shape) if indices else random.normal(size=x.shape)
-            given, wanted = given.astype(np.float32), random.normal(1, 1, y.shape).astype(np.float32)
+            given = given.astype(np.float32)
+            wanted = random.normal(1, 1, y.shape).astype(np.float32)
             found.append(step(given, wanted))
             loss = F.mse_loss(forward(torch.tensor(given), *weights), torch.tensor(wanted))
             optimizer.zero_grad()
@@ -65,14 +74,17 @@ def follow(layer, lengths, forward, ours=None, theirs=None, rate=None, indices=N
 
 
 def normed(x, gamma, beta):
+    """Return PyTorch's batch norm in training mode, with neon's default epsilon."""
     return F.batch_norm(x, None, None, gamma, beta, training=True, eps=1e-3)
 
 
 def outputs_first(filter):
+    """Reorder a neon filter as PyTorch's convolution takes it."""
     return filter.movedim(-1, 0)
 
 
 def inputs_first(filter):
+    """Reorder a neon filter as PyTorch's transposed convolution takes it."""
     return filter.movedim(-1, 1)
 
 
@@ -85,19 +97,22 @@ def convolved(x, w):
 
 
 def recurrent(kind, x, w, b, u, back=False, state=None, **options):
+    """Run PyTorch's recurrent layer with neon's W, b and U. Return the outputs and the last state."""
     units = u.shape[-1]
-    inner = torch.zeros(w.numel() // w.shape[-1])
+    # PyTorch adds a second bias to U h. In neon, only the GRU's candidate has one.
+    hidden_bias = torch.zeros(w.numel() // w.shape[-1])
     if kind is nn.GRU:
-        b, inner = b[:3], torch.cat([inner[: 2 * units], b[3]])
+        hidden_bias = torch.cat([hidden_bias[: 2 * units], b[3]])
+        b = b[:3]
     parameters = {
         "weight_ih_l0": w.flatten(0, -2),
         "weight_hh_l0": u.flatten(0, -2),
         "bias_ih_l0": b.flatten(),
-        "bias_hh_l0": inner,
+        "bias_hh_l0": hidden_bias,
     }
     module = kind(w.shape[-1], units, batch_first=True, **options)
     y, state = torch.func.functional_call(module, parameters, (x.flip(1) if back else x, state))
-    return y.flip(1) if back else y, state
+    return (y.flip(1) if back else y), state
 
 
 def rnn(*arguments, **options):
@@ -105,14 +120,16 @@ def rnn(*arguments, **options):
 
 
 def normed_rnn(x, w, gamma, beta, b, u):
-    return rnn(normed((x @ w.T).mT, gamma, beta).mT, torch.eye(len(w)), b, u)
+    projected = normed((x @ w.T).mT, gamma, beta).mT
+    return rnn(projected, torch.eye(len(w)), b, u)
 
 
 def attention(x, *weights, **options):
-    (q, qb, k, kb, v, vb, out, bias), width = weights, x.shape[-1]
+    q, q_bias, k, k_bias, v, v_bias, out, bias = weights
+    width = x.shape[-1]
     parameters = {
         "in_proj_weight": torch.cat([q, k, v]).reshape(-1, width),
-        "in_proj_bias": torch.cat([qb, kb, vb]).flatten(),
+        "in_proj_bias": torch.cat([q_bias, k_bias, v_bias]).flatten(),
         "out_proj.weight": out.flatten(1),
         "out_proj.bias": bias,
     }
@@ -120,8 +137,8 @@ def attention(x, *weights, **options):
     return torch.func.functional_call(module, parameters, (x, x, x), options)[0]
 
 
-SEEN = np.array([[1, 1, 1, 0, 0], [1, 1, 1, 1, 1], [1, 0, 1, 1, 0]])
-LATER = torch.ones(5, 5, dtype=torch.bool).triu(1)
+VISIBLE = np.array([[1, 1, 1, 0, 0], [1, 1, 1, 1, 1], [1, 0, 1, 1, 0]])
+FUTURE = torch.ones(5, 5, dtype=torch.bool).triu(1)
 
 LAYERS = {
     "Linear": (lambda: neon.Linear(INIT, 5), IMAGE, lambda x, w: x.flatten(1) @ w.flatten(1).T),
@@ -213,9 +230,11 @@ LAYERS = {
     ),
     "MultiHeadAttention": (lambda: neon.MultiHeadAttention(2, INIT, INIT), TIME, attention),
     "MultiHeadAttention, causal, mask": (
-        lambda: lambda x: neon.MultiHeadAttention(3, INIT, INIT, True)(x, mask=ng.constant(SEEN, x.axes[:2])),
+        lambda: (
+            lambda x: neon.MultiHeadAttention(3, INIT, INIT, True)(x, mask=ng.constant(VISIBLE, x.axes[:2]))
+        ),
         TIME,
-        lambda *given: attention(*given, attn_mask=LATER, key_padding_mask=torch.tensor(SEEN == 0)),
+        lambda *given: attention(*given, attn_mask=FUTURE, key_padding_mask=torch.tensor(VISIBLE == 0)),
     ),
     "Parallel": (
         lambda: neon.Parallel([conv(2), conv(3)]),
@@ -228,19 +247,20 @@ LAYERS = {
         lambda x, v, w: (x @ v.T).tanh() + x @ w.T,
     ),
 }
+"""The cases: a maker of the neon layer, the input's axes, and the layer's twin in PyTorch."""
 
 
 @pytest.mark.parametrize("case", LAYERS)
 def test_layers(case):
     make, lengths, forward = LAYERS[case]
-    gentle = case in ("Linear", "Deconvolution")  # Their many inputs make the default rate diverge.
-    rates = (neon.GradientDescentMomentum(0.02, 0.9), lambda w: optim.SGD(w, 0.02, 0.9)) if gentle else ()
-    follow(make(), lengths, forward, *rates)
+    rate = 0.02 if case in ("Linear", "Deconvolution") else 0.2  # Their many inputs would diverge at 0.2.
+    ours = neon.GradientDescentMomentum(rate, 0.9)
+    train_both(make(), lengths, forward, ours, lambda weights: optim.SGD(weights, rate, 0.9))
 
 
 def test_lookup_table():
     layer = neon.LookupTable(5, 3, INIT, pad_idx=2)
-    follow(layer, {"N": 3, "REC": 4}, lambda x, w: F.embedding(x.long(), w, padding_idx=2), indices=5)
+    train_both(layer, {"N": 3, "REC": 4}, lambda x, w: F.embedding(x.long(), w, padding_idx=2), indices=5)
 
 
 def test_state_that_is_carried_between_calls():
@@ -252,7 +272,7 @@ def test_state_that_is_carried_between_calls():
         state = tuple(each.detach() for each in last)
         return y
 
-    follow(neon.LSTM(4, INIT, reset_cells=False), TIME, forward)
+    train_both(neon.LSTM(4, INIT, reset_cells=False), TIME, forward)
 
 
 def test_dropout():
@@ -260,7 +280,7 @@ def test_dropout():
     ones = ng.constant(1, [ng.make_axis(6, "N"), ng.make_axis(7, "F")])
     masks = ng.transformers.make_transformer().computation(neon.Dropout(0.7)(ones) > 0)
     layer = neon.Sequential([neon.Bias(INIT), neon.Dropout(0.7)])
-    follow(layer, FLAT, lambda x, b: (x + b) * torch.tensor(masks()) / 0.7)
+    train_both(layer, FLAT, lambda x, b: (x + b) * torch.tensor(masks()) / 0.7)
 
 
 @pytest.mark.parametrize(
@@ -277,12 +297,16 @@ def test_dropout():
     ],
 )
 def test_activations(ours, theirs):
-    follow(neon.Affine(INIT, 5, INIT, ours), TIME, lambda *given: theirs(F.linear(*given)))
+    train_both(neon.Affine(INIT, 5, INIT, ours), TIME, lambda *given: theirs(F.linear(*given)))
 
 
-def follow_perceptron(*optimizers, **options):
+def train_both_perceptrons(*optimizers, **options):
     layer = neon.Sequential([neon.Affine(INIT, 9, INIT, neon.Tanh()), neon.Affine(INIT, 3, INIT)])
-    follow(layer, FLAT, lambda x, *w: F.linear(F.linear(x, *w[:2]).tanh(), *w[2:]), *optimizers, **options)
+
+    def forward(x, w1, b1, w2, b2):
+        return F.linear(F.linear(x, w1, b1).tanh(), w2, b2)
+
+    train_both(layer, FLAT, forward, *optimizers, **options)
 
 
 OPTIMIZERS = {
@@ -311,12 +335,13 @@ OPTIMIZERS = {
         lambda w: optim.Adagrad(w, 0.1, eps=0.1),
     ),
 }
+"""The cases: a maker of neon's optimiser from clipping options, and a maker of PyTorch's from weights."""
 
 
 @pytest.mark.parametrize("case", OPTIMIZERS)
 def test_optimizers(case):
     ours, theirs = OPTIMIZERS[case]
-    follow_perceptron(ours(), theirs)
+    train_both_perceptrons(ours(), theirs)
 
 
 @pytest.mark.parametrize("case", ["momentum", "RMSProp", "Adam, large epsilon", "Adagrad, large epsilon"])
@@ -337,7 +362,9 @@ def test_clipping(case):
         optimizer.register_step_post_hook(after)
         return optimizer
 
-    follow_perceptron(ours(gradient_clip_norm=1.5, gradient_clip_value=0.2, weight_clip_value=0.5), clipping)
+    train_both_perceptrons(
+        ours(gradient_clip_norm=1.5, gradient_clip_value=0.2, weight_clip_value=0.5), clipping
+    )
 
 
 @pytest.mark.parametrize(
@@ -345,7 +372,7 @@ def test_clipping(case):
     [
         ({"name": "fixed"}, lambda i: 1),
         ({"name": "step", "gamma": 0.5, "stepsize": 3}, lambda i: 0.5 ** (i // 3)),
-        ({"name": "schedule", "gamma": 0.5, "schedule": [2, 7]}, lambda i: 0.5 ** ((i >= 2) + (i >= 7))),
+        ({"name": "schedule", "gamma": 0.5, "schedule": [2, 7]}, lambda i: 0.5 ** bisect([2, 7], i)),
         ({"name": "exp", "gamma": 0.8}, lambda i: 0.8**i),
         ({"name": "inv", "gamma": 0.5, "power": 0.75}, lambda i: (1 + 0.5 * i) ** -0.75),
         ({"name": "poly", "max_iter": 8, "power": 0.5}, lambda i: max(1 - i / 8, 0) ** 0.5),
@@ -356,4 +383,4 @@ def test_clipping(case):
 )
 def test_policies(policy, factor):
     ours = neon.GradientDescentMomentum({"base_lr": 0.1} | policy, 0.9)
-    follow_perceptron(ours, rate=lambda i: 0.1 * factor(i))
+    train_both_perceptrons(ours, rate=lambda i: 0.1 * factor(i))

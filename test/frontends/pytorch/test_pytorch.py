@@ -20,9 +20,12 @@ nn = torch.nn
 
 
 class Function(nn.Module):
+    """A module that calls `function(*parts, x)`, where the parts are its submodules."""
+
     def __init__(self, function, *parts):
         super().__init__()
-        self.function, self.parts = function, nn.ModuleList(parts)
+        self.function = function
+        self.parts = nn.ModuleList(parts)
 
     def forward(self, x):
         return self.function(*self.parts, x)
@@ -47,8 +50,10 @@ class Attention(nn.Module):
         self.project = nn.Linear(8, 24)
 
     def forward(self, x):
-        q, k, v = self.project(x).view(x.shape[0], x.shape[1], 3, 2, 4).permute(2, 0, 3, 1, 4)
-        return nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
+        batch, length, _ = x.shape
+        q, k, v = self.project(x).view(batch, length, 3, 2, 4).permute(2, 0, 3, 1, 4)
+        heads = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        return heads.transpose(1, 2).flatten(2)
 
 
 def biased_attention():
@@ -66,9 +71,12 @@ def seeded():
 
 
 def check(executable, module, *shapes):
+    """Assert that an executable gives the module's result, on a random input of each shape."""
     for shape in shapes:
-        (got,) = executable(x := torch.randn(shape))
-        np.testing.assert_allclose(got, module.eval()(x).detach().numpy(), rtol=1e-4, atol=1e-5, strict=True)
+        x = torch.randn(shape)
+        (got,) = executable(x)
+        want = module.eval()(x).detach().numpy()
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -89,16 +97,18 @@ def test_one_compilation_serves_every_length_though_the_example_has_batch_1(make
 
 @pytest.mark.parametrize("dynamo", [True, False])
 @pytest.mark.parametrize(
-    ("make", "free", "shapes"),
+    ("make", "dynamic", "shapes"),
     [(convnet, (0, 2, 3), [(2, 1, 12, 12), (1, 1, 9, 17)]), (Attention, (0, 1), [(2, 5, 8), (1, 7, 8)])],
 )
-def test_files_from_both_exporters(tmp_path, make, free, shapes, dynamo):
-    module, axes = make().eval(), {axis: f"n{axis}" for axis in free}
+def test_files_from_both_exporters(tmp_path, make, dynamic, shapes, dynamo):
+    module = make().eval()
+    axes = {axis: f"n{axis}" for axis in dynamic}
     options = {"dynamic_shapes": (axes,)} if dynamo else {"dynamic_axes": {"x": axes}}
     with warnings.catch_warnings(action="ignore"):
         example = (torch.randn(shapes[0]),)
         torch.onnx.export(module, example, tmp_path / "m.onnx", input_names=["x"], dynamo=dynamo, **options)
-    check(executable := ng.compile(tmp_path / "m.onnx"), module, *shapes)
+    executable = ng.compile(tmp_path / "m.onnx")
+    check(executable, module, *shapes)
     assert executable.stats.compilations == 1
 
 
@@ -115,9 +125,20 @@ def test_files_from_both_exporters(tmp_path, make, free, shapes, dynamo):
     ids=["batch of 1", "threshold", "len", "squeeze", "squeeze one", "squeeze two"],
 )
 def test_a_module_that_looks_at_a_length_is_exported_again(function):
-    executable = ng.compile(module := Function(function), example_inputs=torch.zeros(1, 6))
+    module = Function(function)
+    executable = ng.compile(module, example_inputs=torch.zeros(1, 6))
     check(executable, module, (1, 6), (3, 4), (3, 4), (1, 7))
     assert executable.stats.compilations == 2
+
+
+def test_the_least_recently_used_export_is_evicted_and_never_the_first(monkeypatch):
+    monkeypatch.setattr("ngraph.frontends.pytorch.executable.MAX_SPECIALIZATIONS", 2)
+    module = Function(lambda x: x / len(x))
+    executable = ng.compile(module, example_inputs=torch.ones(2))
+    check(executable, module, (3,), (4,), (3,), (5,), (3,), (2,))
+    assert executable.stats.compilations == 4
+    check(executable, module, (4,))
+    assert executable.stats.compilations == 5
 
 
 @pytest.mark.parametrize(
@@ -129,11 +150,14 @@ def test_a_module_that_looks_at_a_length_is_exported_again(function):
     ],
 )
 def test_lengths_divide_as_in_python(function):
-    check(ng.compile(module := Function(function), example_inputs=torch.ones(2, 7)), module, (2, 7), (3, 12))
+    module = Function(function)
+    executable = ng.compile(module, example_inputs=torch.ones(2, 7))
+    check(executable, module, (2, 7), (3, 12))
 
 
 def test_a_module_is_profiled_and_drawn_on_its_inputs(tmp_path):
-    module, x = nn.Linear(16, 8, bias=False), torch.ones(4, 16)
+    module = nn.Linear(16, 8, bias=False)
+    x = torch.ones(4, 16)
     assert ng.profile(module, x, seconds=0).flops == 2 * 4 * 16 * 8
     assert ng.profile(module, x[:2], example_inputs=x, seconds=0).flops == 2 * 2 * 16 * 8
     ng.view(module, tmp_path / "m.dot", x)
@@ -148,9 +172,10 @@ def test_a_mistranslation_is_reported():
         ng.compile(module, example_inputs=torch.ones(2, 3, 4, 4))
 
 
-def test_a_length_that_the_exporter_cannot_free_is_fixed():
+def test_a_length_that_the_exporter_cannot_keep_dynamic_is_fixed():
     module = Function(lambda x: torch.mul(*x.chunk(2, -1)))
-    check(executable := ng.compile(module, example_inputs=torch.ones(2, 7, 8)), module, (3, 5, 8), (2, 9, 8))
+    executable = ng.compile(module, example_inputs=torch.ones(2, 7, 8))
+    check(executable, module, (3, 5, 8), (2, 9, 8))
     assert executable.stats.compilations == 1
     check(executable, module, (2, 7, 6))
 
@@ -159,7 +184,8 @@ def test_the_module_is_left_alone_and_may_change_afterwards():
     module = Function(lambda norm, drop, x: drop(norm(x)) / len(x), nn.BatchNorm1d(3), nn.Dropout())
     module.parts[1].eval()
     before = {name: value.clone() for name, value in module.state_dict().items()}
-    executable = ng.compile(module, example_inputs=(x := torch.randn(4, 3)))
+    x = torch.randn(4, 3)
+    executable = ng.compile(module, example_inputs=x)
     assert [each.training for each in module.modules()] == [True, True, True, False]
     torch.testing.assert_close(dict(module.state_dict()), before, rtol=0, atol=0)
     want = module.eval()(x).detach()
@@ -176,6 +202,8 @@ class Pair:
 
 
 class Nested(nn.Module):
+    """A module with every kind of parameter, and with names that clash with the exporter's own."""
+
     def forward(self, add, pair, unused=None, *, scale=1, **more):
         total = (add + pair[0] - pair[1]) * scale
         return {
@@ -224,6 +252,8 @@ def test_tensors_as_inputs():
 
 
 class Counting(nn.Module):
+    """A module that writes to a buffer even in eval mode."""
+
     def __init__(self):
         super().__init__()
         self.calls = nn.Buffer(torch.zeros(()))
@@ -245,7 +275,7 @@ class Counting(nn.Module):
         (Counting(), torch.ones(2), "Counting writes to its buffer 'calls'"),
     ],
 )
-def test_mistakes(capfd, source, examples, message):
+def test_a_user_error_is_explained_and_prints_nothing(capfd, source, examples, message):
     with pytest.raises(ng.NGraphError, match=message):
         ng.compile(source, example_inputs=examples)
     assert capfd.readouterr() == ("", "")
