@@ -7,12 +7,13 @@ that float operands stay floats until the end.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from xdsl.ir import SSAValue
 
-from ngraph.dialects.tensor_axes import AxesBuilder, GeluOp
+from ngraph.dialects.tensor_axes import AxesBuilder, Expr
 from ngraph.frontends.graph.axes import Axes
 from ngraph.frontends.graph.checks import as_dtype, label_operands, unify_axes
 from ngraph.frontends.graph.leaves import Tensor, as_operand
@@ -27,6 +28,7 @@ from ngraph.frontends.graph.promotion import (
     typed_operand,
     weak_operand,
 )
+from ngraph.frontends.positional import activations
 from ngraph.support.dtypes import BOOL, F64, DType, extremes, kind_of, widened
 
 _ON_BOOLS = {
@@ -285,30 +287,39 @@ def safelog(x: Any, limit: float = -50, dtype: Any = None) -> Op:
     return where(is_floored, limit, logs, result_type)
 
 
-def gelu(x: Any, dtype: Any = None) -> Op:
-    """Return the exact GELU, `x * (1 + erf(x / sqrt(2))) / 2`."""
-    x = as_operand(x)
-    result_type = as_dtype(dtype, float_type_for(x.dtype))
+# Activations whose formulas the importers share.
+
+
+def _activation(kind: str, x: Op, result_type: DType, formula: Callable[[Expr], Expr]) -> Op:
+    """Make an op that evaluates a formula of x, in floats of at least 32 bits."""
     compute_type = widened(float_type_for(result_type))
 
     def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:
-        result = build.make(GeluOp, [build.convert(value, compute_type)])
-        return build.convert(result, result_type)
+        result = formula(build.expr(build.convert(value, compute_type)))
+        return build.convert(result.value, result_type)
 
-    return Computed("gelu", [x], x.axes, result_type, emit)
+    return Computed(kind, [x], x.axes, result_type, emit)
 
 
-def leaky_relu(x: Op, slope: float) -> Op:
-    """Return x where it is positive, and `slope * x` elsewhere."""
-    return where(x > 0, x, slope * x) if slope else relu(x)
+def gelu(x: Any, dtype: Any = None) -> Op:
+    """Return the exact GELU, `x * (1 + erf(x / sqrt(2))) / 2`."""
+    x = as_operand(x)
+    return _activation("gelu", x, as_dtype(dtype, float_type_for(x.dtype)), activations.gelu)
+
+
+def leaky_relu(x: Any, slope: float) -> Op:
+    """Return x where it is positive, and `slope * x` elsewhere. The gradient at 0 is `slope`."""
+    if not slope:
+        return relu(x)
+    x = as_operand(x)
+    formula = partial(activations.leaky_relu, slope=slope, leaks_at_zero=True)
+    return _activation("leaky_relu", x, common_type([x, slope]), formula)
 
 
 def elu(x: Any, alpha: float) -> Op:
-    """Return x where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    """Return x where it is positive, and `alpha * (exp(x) - 1)` elsewhere. The gradient at 0 is 1."""
     x = as_operand(x)
-    # If exp overflowed on the side that is not taken, the gradient would be NaN.
-    negative_part = widen(where(x > 0, 0, x))
-    return where(x > 0, x, alpha * (exp(negative_part) - 1), float_type_for(x.dtype))
+    return _activation("elu", x, float_type_for(x.dtype), partial(activations.elu, alpha=alpha))
 
 
 # Conversion and selection.

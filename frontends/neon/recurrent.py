@@ -1,7 +1,7 @@
 """Recurrent layers.
 
 The inputs of all the steps are projected by one matrix product. A scan along REC then projects the hidden
-state at each step.
+state at each step, and applies one of the cells in `frontends.common.recurrent_cells`.
 """
 
 from __future__ import annotations
@@ -9,6 +9,13 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 import ngraph as ng
+from ngraph.frontends.common.recurrent_cells import (
+    GruTotals,
+    LstmTotals,
+    gru_step_reset_after,
+    lstm_step,
+    rnn_step,
+)
 from ngraph.frontends.graph.axes import Axes, Axis
 from ngraph.frontends.graph.checks import axes_mismatch, checked_flag, checked_int
 from ngraph.frontends.graph.leaves import as_operand
@@ -72,7 +79,7 @@ class Recurrent(Layer):
 
     def _step(self, states: list[Op], from_input: Op, from_hidden: Op) -> list[Op]:
         """Return the next states, given the present ones and the projections `W x + b` and `U h`."""
-        return [self.activation(from_input + from_hidden)]
+        return [rnn_step(from_input, from_hidden, self.activation)]
 
     def _run(self, x: Op, init_state: Any, returned_count: int) -> list[Op]:
         """Run the scan, and return the first `returned_count` states, at every step or at the last."""
@@ -86,8 +93,10 @@ class Recurrent(Layer):
         inputs = inputs + self._bias()
         axes = self._units + x.axes.batch_axes()
         carried = [] if self.reset_cells else [self._carried_state(name, axes) for name in self._state_names]
-        zeros = [ng.constant(0, axes) for _ in self._state_names]
-        first = (carried or zeros) if init_state is None else self._checked_init_state(init_state, axes)
+        if init_state is not None:
+            first = self._checked_init_state(init_state, axes)
+        else:
+            first = carried or [ng.constant(0, axes) for _ in self._state_names]
 
         def step(states: list[Op], from_input: Op) -> tuple[list[Op], list[Op]]:
             from_hidden = self._project(
@@ -190,10 +199,9 @@ class LSTM(Gated):
 
     def _step(self, states: list[Op], from_input: Op, from_hidden: Op) -> list[Op]:
         _, cell = states
-        write, forget, candidate, output = self._split_gates(from_input + from_hidden)
-        cell = self.gate_activation(forget) * cell + self.gate_activation(write) * self.activation(candidate)
-        hidden = self.gate_activation(output) * self.activation(cell)
-        return [hidden, cell]
+        totals = LstmTotals(*self._split_gates(from_input + from_hidden))
+        step = lstm_step(cell, totals, self.gate_activation, self.activation, self.activation)
+        return [step.hidden, step.cell]
 
 
 class GRU(Gated):
@@ -217,11 +225,9 @@ class GRU(Gated):
         (hidden,) = states
         x_reset, x_update, x_candidate = self._split_gates(from_input)
         h_reset, h_update, h_candidate = self._split_gates(from_hidden)
-        reset = self.gate_activation(x_reset + h_reset)
-        update = self.gate_activation(x_update + h_update)
-        inner_bias = self.tensors["bias"][3]
-        candidate = self.activation(x_candidate + reset * (h_candidate + inner_bias))
-        return [candidate + update * (hidden - candidate)]
+        totals = GruTotals(update=x_update + h_update, reset=x_reset + h_reset, candidate_input=x_candidate)
+        projected = h_candidate + self.tensors["bias"][3]
+        return [gru_step_reset_after(hidden, totals, projected, self.gate_activation, self.activation).hidden]
 
 
 class BiRNN(Layer):
