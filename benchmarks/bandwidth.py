@@ -11,7 +11,7 @@ from harness import print_heading, print_row, race, time_ratio
 import ngraph as ng
 
 SHAPE = 16384, 1024
-"""64 MB of f32."""
+"""The input's shape, which is 64 MB of f32."""
 MAX_TIME_RATIO = 1.25
 
 
@@ -20,7 +20,8 @@ def values():
 
 
 def layer_norm(x):
-    centred, features = x - ng.mean(x), x.axes.feature_axes()
+    centred = x - ng.mean(x)
+    features = x.axes.feature_axes()
     gain, bias = (ng.constant(np.linspace(start, 2, SHAPE[1]), features) for start in (0, 1))
     return centred / ng.sqrt(ng.mean(ng.square(centred)) + 1e-5) * gain + bias
 
@@ -34,17 +35,18 @@ KERNELS = {"Softmax": ng.softmax, "Layer norm": layer_norm, "Ten elementwise ops
 
 
 def ours(name, threads):
-    x, given = ng.placeholder(map(ng.make_axis, SHAPE, "NF")), values()
+    x = ng.placeholder(map(ng.make_axis, SHAPE, "NF"))
     transformer = ng.transformers.make_transformer_factory("cpu", threads=threads)()
-    return partial(transformer.computation(KERNELS[name](x), x), given)
+    return partial(transformer.computation(KERNELS[name](x), x), values())
 
 
 def copy(threads):
-    given, pool = values(), ThreadPoolExecutor(threads)
+    given = values()
+    pool = ThreadPoolExecutor(threads)
 
     def call():
         fresh = np.empty_like(given)
-        list(pool.map(np.copyto, *(np.array_split(each, threads) for each in (fresh, given))))
+        list(pool.map(np.copyto, np.array_split(fresh, threads), np.array_split(given, threads)))
         return fresh
 
     return call
@@ -55,9 +57,8 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()
-    results = race(
-        {"copy": copy} | {name: partial(ours, name) for name in KERNELS}, args.threads, args.rounds
-    )
+    engines = {"copy": copy} | {name: partial(ours, name) for name in KERNELS}
+    results = race(engines, args.threads, args.rounds)
     print_heading("Kernel", "Time", "To the copy")
     ratios = {name: time_ratio(result, results["copy"]) for name, result in results.items()}
     for name, ratio in ratios.items():

@@ -23,8 +23,10 @@ from exported import c_arguments, c_program, c_results, exported  # noqa: E402
 FOLDER = ROOT / "build" / "export"
 ONNXRUNTIME_WEB = "onnxruntime-web@1.31.1"
 MINILM_LENGTHS = (16, 50, 128, 300)
-MAX_C_RATIO, MAX_ERROR = 1.05, 1e-4
+MAX_C_RATIO = 1.05
+MAX_ERROR = 1e-4
 
+# SERVE is a Node program that runs the model once for each line of input. OURS or THEIRS defines its `run`.
 SERVE = """
 const fs = await import("node:fs"), input = fs.readFileSync("input0");
 const data = new Float32Array(input.buffer, input.byteOffset, input.length / 4);
@@ -47,18 +49,24 @@ const run = async () => Object.values(await session.run(feed))[0].data;"""
 
 
 def served(command, folder, like):
-    """Each call is a line to another process and one back."""
+    """Start a server, and return a function that has it run the model once, by a line each way.
+
+    `like` has arrays with the outputs' types and shapes.
+    """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     server = subprocess.Popen(command, cwd=folder, env=os.environ | {"SERVE": "1"}, **pipes)
 
-    def call():
+    def run_once():
         server.stdin.write(b"\n")
         assert server.stdout.read(5) == b"done\n"
+
+    run_once()
+    output = c_results(folder, like)[0]
+
+    def call():
+        run_once()
         return output
 
-    output = None
-    call()
-    output = c_results(folder, like)[0]
     return call
 
 
@@ -73,9 +81,8 @@ def jit(threads, path, feed, *_):
 def _node(script, feed, folder, like):
     ((name, x),) = feed.items()
     x.tofile(folder / "input0")
-    return served(
-        ["node", "--input-type=module", "-e", SERVE % script, name, *map(str, x.shape)], folder, like
-    )
+    command = ["node", "--input-type=module", "-e", SERVE % script, name, *map(str, x.shape)]
+    return served(command, folder, like)
 
 
 def wasm(_, *arguments):
@@ -87,19 +94,27 @@ def onnxruntime_web(_, *arguments):
 
 
 def race_c(name, feeds, threads, rounds):
-    """The program is also run once under AddressSanitizer, with two contexts on two threads."""
-    model, folder = ng.load(path := MODELS[name].path()), FOLDER / name
-    compiled, all_met = ng.compile(model), True
+    """Time a model from C beside the JIT, and tell whether it met the targets.
+
+    The program is also run once under AddressSanitizer, with two contexts on two threads.
+    """
+    path = MODELS[name].path()
+    model = ng.load(path)
+    folder = FOLDER / name
+    compiled = ng.compile(model)
+    all_met = True
     sanitized = c_program(model, exported(model, folder), "-fsanitize=address").rename(folder / "sanitized")
     c_program(model, folder)
     for label, feed in feeds.items():
-        like, inputs = compiled(**feed), [feed[spec.name] for spec in model.inputs]
-        subprocess.run([sanitized, *c_arguments(model, folder, inputs, like, 2, 2)], cwd=folder, check=True)
-        is_same = all(all(map(np.array_equal, c_results(folder, like, i), like)) for i in range(2))
+        like = compiled(**feed)
+        inputs = [feed[spec.name] for spec in model.inputs]
+        arguments = c_arguments(model, folder, inputs, like, threads=2, contexts=2)
+        subprocess.run([sanitized, *arguments], cwd=folder, check=True)
+        results = [*c_results(folder, like, context=0), *c_results(folder, like, context=1)]
+        is_same = all(map(np.array_equal, results, [*like, *like]))
         arguments = c_arguments(model, folder, inputs, like, threads)
-        ours, theirs = race(
-            {"C": from_c, "JIT": jit}, threads, rounds, path, feed, folder, arguments, like
-        ).values()
+        engines = {"C": from_c, "JIT": jit}
+        ours, theirs = race(engines, threads, rounds, path, feed, folder, arguments, like).values()
         ratio = time_ratio(ours, theirs)
         all_met &= is_same and ratio <= MAX_C_RATIO
         times = (f"{each.seconds * 1e3:.2f} ms" for each in (ours, theirs))
@@ -108,16 +123,21 @@ def race_c(name, feeds, threads, rounds):
 
 
 def race_wasm(rounds):
+    """Time ResNet-18 as WebAssembly beside onnxruntime-web, and tell whether it met the targets."""
     import onnx
 
-    model, feed = ng.load(path := MODELS["resnet18"].path()), MODELS["resnet18"].feed(1)
-    folder, like = exported(model, FOLDER / "wasm", "wasm32"), ng.compile(model)(**feed)
-    onnx.save(onnx.load(path), folder / "model.onnx")  # In one file.
+    path = MODELS["resnet18"].path()
+    feed = MODELS["resnet18"].feed(1)
+    model = ng.load(path)
+    folder = exported(model, FOLDER / "wasm", "wasm32")
+    like = ng.compile(model)(**feed)
+    onnx.save(onnx.load(path), folder / "model.onnx")  # This puts the weights in the same file.
     if not (folder / "node_modules").exists():
         install = ["npm", "install", "--silent", "--ignore-scripts", "--prefix", folder, ONNXRUNTIME_WEB]
         subprocess.run(install, check=True)
     ours, theirs = race({"ours": wasm, "theirs": onnxruntime_web}, 1, rounds, feed, folder, like).values()
-    ratio, error = time_ratio(ours, theirs), relative_error(ours.output, like[0])
+    ratio = time_ratio(ours, theirs)
+    error = relative_error(ours.output, like[0])
     print_heading("Model", "WebAssembly", "onnxruntime-web", "Ratio", "Error")
     print_row(
         "ResNet-18",

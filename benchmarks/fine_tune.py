@@ -1,4 +1,4 @@
-"""Fine-tune the last block of the imported ResNet-18, and hold its gradients to PyTorch's.
+"""Fine-tune the last block of the imported ResNet-18, and compare its gradients with PyTorch's.
 
 The network is exported with optimize=False, which keeps its batch norms apart from its convolutions.
 It exits with 1 if the gradients differ, the loss does not fall, or the tuned model gives other logits.
@@ -34,7 +34,8 @@ def pytorch_gradients(network, pixels):
 
 
 def main() -> int:
-    network, pixels = resnet18().eval(), image(1)["pixel_values"]
+    network = resnet18().eval()
+    pixels = image(1)["pixel_values"]
     model = exported(network, pixels)
     x = ng.placeholder(
         [ng.make_axis(length, name) for name, length in zip("NCHW", pixels.shape, strict=True)]
@@ -50,7 +51,8 @@ def main() -> int:
     first, _, *ours = step(pixels)
     theirs = pytorch_gradients(network, pixels)
     errors = [relative_error(got, theirs[v.name]) for v, got in zip(block, ours, strict=True)]
-    last = [step(pixels)[0] for _ in range(STEPS)][-1]
+    for _ in range(STEPS):
+        last, *_ = step(pixels)
     print_heading("Variable", "Gradient's error")
     for v, error in zip(block, errors, strict=True):
         print_row(v.name, f"{error:.0e}")

@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -23,47 +24,53 @@ NAMES = {torch.float32: "f32", torch.bfloat16: "bf16"}
 
 @dataclass
 class Case:
+    """One piece of work for ngraph and for PyTorch, with its targets."""
+
     ours: Callable[[], object]
     theirs: Callable[..., torch.Tensor]
     inputs: tuple[torch.Tensor, ...]
     max_error: float = 1e-4
     target: float | None = None
-    """Our speed, at least, to the yardstick's."""
+    """The least speed that is wanted, as a share of the yardstick's."""
     yardstick: Callable[[], object] | None = None
-    """If it is not PyTorch's own function."""
+    """The call whose speed is compared with ours, or None for `theirs`."""
 
 
 class Cases:
-    """`scale` divides the lengths, to try this script where there is no GPU."""
+    """The maker of the cases, one for each public method.
+
+    `scale` divides the lengths, to try this script where there is no GPU.
+    """
 
     def __init__(self, device: str, scale: int) -> None:
-        self.device, self.scale, self.place = device, scale, "cuda" if device == "cuda" else "cpu"
+        self.device = device
+        self.scale = scale
+        self.torch_device = "cuda" if device == "cuda" else "cpu"
 
     def _random(self, *lengths, dtype=torch.float32):
-        return torch.randn([length // self.scale for length in lengths], device=self.place).to(dtype)
+        return torch.randn([length // self.scale for length in lengths], device=self.torch_device).to(dtype)
 
-    def _given(self, tensors):
-        """On a GPU they go by DLPack."""
-        return (
-            tensors
-            if self.device == "cuda"
-            else [x.float().numpy() if x.is_floating_point() else x.numpy() for x in tensors]
-        )
+    def _as_inputs(self, tensors):
+        """Return tensors as ngraph takes them. On a GPU they go unchanged, by DLPack."""
+        if self.device == "cuda":
+            return tensors
+        return [x.float().numpy() if x.is_floating_point() else x.numpy() for x in tensors]
 
     def _from_text(self, inputs, names, op, result, **options):
-        lengths = {
-            name: n
-            for x, own in zip(inputs, names, strict=True)
-            for name, n in zip(own, x.shape, strict=True)
-        }
-        *types, last = (
-            f"!axes.tensor<{', '.join([*(f'{name}:{lengths[name]}' for name in axes), element])}>"
-            for axes in (*names, result)
-            for element in [NAMES[inputs[0].dtype]]
-        )
-        arguments = ", ".join(f"%x{i}: {type}" for i, type in enumerate(types))
-        text = f"func.func @main({arguments}) -> {last} {{ %y = {op} : {last} func.return %y : {last} }}"
-        executable, given = ng.compile(text, device=self.device, **options), self._given(inputs)
+        """Compile one op of IR, and return a call of it. `names` and `result` have a letter for each axis."""
+        lengths = {}
+        for x, axes in zip(inputs, names, strict=True):
+            lengths.update(zip(axes, x.shape, strict=True))
+
+        def tensor_type(axes):
+            dimensions = ", ".join(f"{name}:{lengths[name]}" for name in axes)
+            return f"!axes.tensor<{dimensions}, {NAMES[inputs[0].dtype]}>"
+
+        arguments = ", ".join(f"%x{i}: {tensor_type(axes)}" for i, axes in enumerate(names))
+        type = tensor_type(result)
+        text = f"func.func @main({arguments}) -> {type} {{ %y = {op} : {type} func.return %y : {type} }}"
+        executable = ng.compile(text, device=self.device, **options)
+        given = self._as_inputs(inputs)
         return lambda: executable(*given)[0]
 
     def _bound_by_memory(self, op, theirs):
@@ -107,9 +114,9 @@ class Cases:
         executable = ng.compile(
             torch.onnx.export(module, inputs, verbose=False).model_proto, device=self.device
         )
-        inputs = tuple(x.to(self.place) for x in inputs)
-        given = self._given(inputs)
-        return Case(lambda: executable(*given)[0], torch.no_grad()(module.to(self.place)), inputs)
+        inputs = tuple(x.to(self.torch_device) for x in inputs)
+        given = self._as_inputs(inputs)
+        return Case(lambda: executable(*given)[0], torch.no_grad()(module.to(self.torch_device)), inputs)
 
     def resnet_50(self):
         side = 224 if self.scale == 1 else 32
@@ -124,8 +131,9 @@ class Cases:
         return self._network(BertModel(config), "last_hidden_state", ids, torch.ones_like(ids))
 
     def training_step(self):
-        """A perceptron of three layers, each 2,048 wide, on a batch of 512. It gives the loss."""
-        x, rate = self._random(512, 2048), 1e-3
+        """Make a step of a three-layer perceptron, 2,048 wide, on a batch of 512. It gives the loss."""
+        x = self._random(512, 2048)
+        rate = 1e-3
         weights = [self._random(2048, 2048) / x.shape[1] ** 0.5 for _ in range(3)]
         features = [ng.make_axis(x.shape[1], f"F{i}") for i in range(4)]
         batch = y = ng.placeholder([ng.make_axis(len(x), "N"), features[0]])
@@ -134,7 +142,7 @@ class Cases:
         loss = ng.mean(y * y, out_axes=())
         update = ng.doall([ng.assign(w, w - rate * ng.deriv(loss, w)) for w in loss.variables()])
         step = ng.transformers.make_transformer_factory(self.device)().computation([loss, update], batch)
-        (given,) = self._given([x])
+        (given,) = self._as_inputs([x])
 
         def their_loss(weights, y):
             for w in weights:
@@ -150,7 +158,9 @@ class Cases:
 
 
 def seconds(call, budget=0.5):
-    times, deadline = [], time.perf_counter() + budget
+    """Return the median time of a call, leaving out the first two, which warm up."""
+    times = []
+    deadline = time.perf_counter() + budget
     while (start := time.perf_counter()) < deadline or len(times) < 5:
         call()
         if torch.cuda.is_available():
@@ -164,8 +174,10 @@ def on_host(array):
 
 
 def report(name, case, judges_speed):
+    """Check and time a case, print its row, and tell whether it met its targets."""
     error = relative_error(on_host(case.ours()), case.theirs(*case.inputs).float().cpu().numpy())
-    ours, theirs = seconds(case.ours), seconds(lambda: case.theirs(*case.inputs))
+    ours = seconds(case.ours)
+    theirs = seconds(lambda: case.theirs(*case.inputs))
     speed = (seconds(case.yardstick) if case.yardstick else theirs) / ours
     met = error <= case.max_error and (speed >= (case.target or 0) or not judges_speed)
     times = (f"{each * 1e3:.3f} ms" for each in (ours, theirs))
@@ -174,7 +186,7 @@ def report(name, case, judges_speed):
 
 
 class OutOfTime(BaseException):
-    """Not an Exception, which torch.compile would catch."""
+    """The end of the script's time. It is no `Exception`, since torch.compile would catch that."""
 
 
 def main() -> int:
@@ -183,20 +195,22 @@ def main() -> int:
         "--seconds", type=int, default=240, help="torch.compile goes last, and stops at this time"
     )
     parser.add_argument("--device", default="cuda", help="cuda-emulator tries the script, at small lengths")
-    args, deadline = parser.parse_args(), time.monotonic()
-    deadline += args.seconds
+    args = parser.parse_args()
+    deadline = time.monotonic() + args.seconds
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = False
     print(torch.cuda.get_device_name() if args.device == "cuda" else "No GPU: these times mean nothing.")
 
     print_heading("Work", "ngraph", "PyTorch", "Speed to the yardstick", "Target", "Error", "")
-    maker, cases, all_met = Cases(args.device, 1 if args.device == "cuda" else 64), {}, True
+    maker = Cases(args.device, scale=1 if args.device == "cuda" else 64)
+    cases = {}
+    all_met = True
     for name in (name for name in vars(Cases) if not name.startswith("_")):
         torch.backends.cuda.matmul.allow_tf32 = name.endswith("tf32")
         try:
             cases[name] = getattr(maker, name)()
             all_met &= report(name, cases[name], judges_speed=args.device == "cuda")
-        except ng.NGraphError as error:  # A GPU is too rare to give up on the rest.
+        except ng.NGraphError as error:  # Time on a GPU is scarce, so the other cases still run.
             all_met = False
             print(f"{name} failed: {error}")
 
@@ -211,7 +225,7 @@ def main() -> int:
         for name, case in cases.items():
             torch.backends.cuda.matmul.allow_tf32 = name.endswith("tf32")
             compiled = torch.compile(case.theirs)
-            print_row(name, f"{seconds(lambda f=compiled, case=case: f(*case.inputs)) * 1e3:.3f} ms")
+            print_row(name, f"{seconds(partial(compiled, *case.inputs)) * 1e3:.3f} ms")
     except OutOfTime:
         print("Time ran out before torch.compile had finished the rest.")
     signal.alarm(0)

@@ -59,9 +59,11 @@ def ten_op_network():
 def recurrence(steps):
     T = ng.make_axis(steps, "REC")
     x, w = ng.placeholder([T, F]), ng.variable([F, H], initial_value=0.1)
-    last, _ = ng.scan(
-        lambda h, x: (ng.tanh(ng.cast_axes(ng.dot(h, w), F) + x), None), ng.constant(0, F), x, T
-    )
+
+    def step(hidden, row):
+        return ng.tanh(ng.cast_axes(ng.dot(hidden, w), F) + row), None
+
+    last, _ = ng.scan(step, ng.constant(0, F), x, T)
     ng.transformers.make_transformer().computation(ng.deriv(ng.sum(last), w), x)
 
 
@@ -73,13 +75,9 @@ def chain(ops):
 
 
 def main() -> int:
-    ten_ops()
-    short, long = (
-        statistics.median(times)
-        for times in zip(
-            *((seconds(recurrence, 10), seconds(recurrence, 10_000)) for _ in range(9)), strict=True
-        )
-    )
+    ten_ops()  # This imports the compiler.
+    pairs = [(seconds(recurrence, 10), seconds(recurrence, 10_000)) for _ in range(9)]
+    short, long = np.median(pairs, axis=0)
     few, many = seconds(chain, 2_000), seconds(chain, 20_000)
     rows = [
         ("Call, x + y", tiny_call() * 1e6, "us", 10),

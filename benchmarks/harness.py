@@ -14,14 +14,16 @@ os.environ["NGRAPH_CACHE_MB"] = "0"
 
 ROUND_SECONDS = 0.4
 SETTLE_SECONDS = 0.25
-"""Long enough for the last engine's threads to stop spinning."""
+"""The pause before each round, which is long enough for the last engine's threads to stop spinning."""
 
 Engine = Callable[..., Callable[[], np.ndarray]]
-"""Called with the thread count and the case's arguments. It gives the function to time."""
+"""A function of the thread count and the case's arguments, which returns the function to time."""
 
 
 @dataclass
 class Result:
+    """One engine's first output, and its times."""
+
     output: np.ndarray
     first_result_seconds: float
     rounds: list[float]
@@ -33,12 +35,14 @@ class Result:
 
 
 def _serve(connection, engine: Engine, threads: int, arguments: tuple) -> None:
+    """Start an engine and send its first result. Then time one round for each request."""
     start = time.perf_counter()
     call = engine(threads, *arguments)
     connection.send((np.array(call()), time.perf_counter() - start))
     while connection.recv():
         call()
-        times, deadline = [], time.perf_counter() + ROUND_SECONDS
+        times = []
+        deadline = time.perf_counter() + ROUND_SECONDS
         while (start := time.perf_counter()) < deadline or len(times) < 3:
             call()
             times.append(time.perf_counter() - start)
@@ -46,6 +50,7 @@ def _serve(connection, engine: Engine, threads: int, arguments: tuple) -> None:
 
 
 def race(engines: dict[str, Engine], threads: int, rounds: int, *arguments) -> dict[str, Result]:
+    """Time the engines in turn, round after round, and return each one's result by its name."""
     os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(threads)
     for forced in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # They would hold NumPy back.
         os.environ.pop(forced, None)
@@ -55,7 +60,8 @@ def race(engines: dict[str, Engine], threads: int, rounds: int, *arguments) -> d
         connections[name], theirs = context.Pipe()
         context.Process(target=_serve, args=(theirs, engine, threads, arguments), daemon=True).start()
         theirs.close()
-        results[name] = Result(*connections[name].recv(), [])
+        output, first_result_seconds = connections[name].recv()
+        results[name] = Result(output, first_result_seconds, rounds=[])
     for _ in range(rounds):
         for name, connection in connections.items():
             time.sleep(SETTLE_SECONDS)
@@ -67,7 +73,7 @@ def race(engines: dict[str, Engine], threads: int, rounds: int, *arguments) -> d
 
 
 def time_ratio(ours: Result, theirs: Result) -> float:
-    """Taken round by round, so that a slow spell of the machine counts against both."""
+    """Return the median ratio of times, round by round, so that a slow spell counts against both."""
     return statistics.median(a / b for a, b in zip(ours.rounds, theirs.rounds, strict=True))
 
 

@@ -4,6 +4,7 @@ It exits with 1 unless both forms match Keras and are faster than TensorFlow at 
 """
 
 import argparse
+import math
 import multiprocessing
 import sys
 from pathlib import Path
@@ -17,16 +18,20 @@ MAX_ERROR = 1e-4
 
 
 def images(count, shape, seed):
-    """Each has a brightness of its own in each block, so that pooling does not make them all alike."""
+    """Return random images of 7 x 7 blocks of differing brightness, which pooling does not make alike."""
     random = np.random.default_rng(seed)
-    blocks = (
-        random.uniform(0, 200, (count, 7, 7, 3)).repeat(-(-shape[0] // 7), 1).repeat(-(-shape[1] // 7), 2)
-    )
-    return (blocks[:, : shape[0], : shape[1]] + random.uniform(0, 55, (count, *shape))).astype(np.float32)
+    height, width, _ = shape
+    blocks = random.uniform(0, 200, (count, 7, 7, 3))
+    enlarged = blocks.repeat(math.ceil(height / 7), axis=1).repeat(math.ceil(width / 7), axis=2)
+    noise = random.uniform(0, 55, (count, *shape))
+    return (enlarged[:, :height, :width] + noise).astype(np.float32)
 
 
 def save(name):
-    """With random weights. Each batch norm is set to what it sees, so that the signal keeps its size."""
+    """Write a network with random weights, as a `.keras` file and as a frozen graph.
+
+    Each batch norm takes the statistics of some images, so that the signal keeps its size.
+    """
     import keras
     import tensorflow as tf
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2

@@ -21,7 +21,8 @@ TOLERANCE = 0.1
 
 
 def median_seconds(call) -> float:
-    times, deadline = [], time.perf_counter() + ROUND_SECONDS
+    times = []
+    deadline = time.perf_counter() + ROUND_SECONDS
     while (start := time.perf_counter()) < deadline:
         call()
         times.append(time.perf_counter() - start)
@@ -29,20 +30,26 @@ def median_seconds(call) -> float:
 
 
 def compare(name: str, threads: int, rounds: int) -> bool:
+    """Print a model's or a training network's row, and tell whether the two times agree."""
     if name in NETWORKS:
-        plain, inputs = training_step(threads, NETWORKS[name]), NETWORKS[name].data()
+        plain = training_step(threads, NETWORKS[name])
+        inputs = NETWORKS[name].data()
         prepared = prepare(plain, {})
     else:
-        path, feed = MODELS[name].path(), MODELS[name].feed(1)
-        plain, prepared = ng.compile(path, threads=threads), prepare(path, {"threads": threads})
+        path = MODELS[name].path()
+        feed = MODELS[name].feed(1)
+        plain = ng.compile(path, threads=threads)
+        prepared = prepare(path, {"threads": threads})
         inputs = [feed[spec.name] for spec in plain.inputs]
     hardware = checked_hardware("7nm")
     pairs = [
         (prepared.profile(inputs, hardware, ROUND_SECONDS), median_seconds(lambda: plain(*inputs)))
         for _ in range(rounds)
     ]
-    ratio, profile = statistics.median(profile.seconds / seconds for profile, seconds in pairs), pairs[0][0]
-    launches, unprofiled = sum(k.launches for k in profile.kernels), statistics.median(s for _, s in pairs)
+    ratio = statistics.median(profile.seconds / seconds for profile, seconds in pairs)
+    unprofiled = statistics.median(seconds for _, seconds in pairs)
+    profile, _ = pairs[0]
+    launches = sum(kernel.launches for kernel in profile.kernels)
     print_row(name, launches, f"{profile.flops / 1e9:.2f} G", f"{unprofiled * 1e3:.1f} ms", f"{ratio:.2f}")
     return abs(ratio - 1) <= TOLERANCE
 

@@ -16,12 +16,13 @@ MAX_TIME_RATIO = 1.1
 
 
 def feeds():
-    """Batches of 1 to 16 and lengths of 4 to 256, spread evenly in the logarithm, as requests are."""
-    generator, made = np.random.default_rng(0), {}
+    """Return inputs with batches of 1 to 16 and lengths of 4 to 256, log-uniform as requests are."""
+    generator = np.random.default_rng(0)
+    made = {}
     while len(made) < SHAPES:
-        batch, length = shape = tuple(
-            np.exp(generator.uniform(np.log([1, 4]), np.log([17, 257]))).astype(int)
-        )
+        logarithms = generator.uniform(np.log([1, 4]), np.log([17, 257]))
+        shape = tuple(np.exp(logarithms).astype(int))
+        batch, length = shape
         used = generator.integers(length // 2, length + 1, (batch, 1))
         used[0] = length  # A batch is padded to its longest sentence.
         mask = (np.arange(length) < used).astype(np.int64)
@@ -31,7 +32,10 @@ def feeds():
 
 
 def one_pass(run):
-    """It returns each first token's embedding, which depends on all the rest and is cheap to gather."""
+    """Return a function that runs every feed, and gives each sentence's first embedding.
+
+    That embedding depends on all the other tokens, and is cheap to gather.
+    """
     inputs = feeds()
     return lambda: np.concatenate([run(feed)[0][:, 0] for feed in inputs])
 
@@ -65,16 +69,18 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
-    engines, path = {"ngraph": ngraph, "onnxruntime": onnxruntime}, MODELS["minilm-xenova"].path()
+    engines = {"ngraph": ngraph, "onnxruntime": onnxruntime}
+    path = MODELS["minilm-xenova"].path()
     try:
-        ours, theirs = results = race(engines, args.threads, args.rounds, path).values()
+        ours, theirs = race(engines, args.threads, args.rounds, path).values()
     except EOFError:  # The engine has said why it stopped.
         return 1
-    ratio, error = time_ratio(ours, theirs), relative_error(ours.output, theirs.output)
+    ratio = time_ratio(ours, theirs)
+    error = relative_error(ours.output, theirs.output)
     met = ratio <= MAX_TIME_RATIO and error <= MAX_ERROR
     tokens = sum(feed["input_ids"].size for feed in feeds())
     print_heading("Shapes", "Tokens", "ngraph", "ONNX Runtime", "Ratio", "Error", "Target")
-    times = (f"{result.seconds * 1e3:.0f} ms" for result in results)
+    times = (f"{result.seconds * 1e3:.0f} ms" for result in (ours, theirs))
     print_row(SHAPES, f"{tokens:,}", *times, f"{ratio:.2f}", f"{error:.0e}", "met" if met else "MISSED")
     return 0 if met else 1
 

@@ -12,6 +12,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +21,12 @@ from harness import SETTLE_SECONDS, print_heading, print_row
 
 import ngraph as ng
 
-CYCLES, CALLS, WARM_UP = 1000, 100_000, 10
-IDLE_SECONDS, BUSY_SECONDS, ROUNDS = 2, 1, 5
+CYCLES = 1000
+CALLS = 100_000
+WARM_UP = 10
+IDLE_SECONDS = 2
+BUSY_SECONDS = 1
+ROUNDS = 5
 SPAWN = multiprocessing.get_context("spawn")
 
 
@@ -36,7 +41,7 @@ def layers(width: int, depth: int = 1, rows: int | str = "N") -> onnx.ModelProto
 
 
 def megabytes_grown(step, count: int) -> float:
-    """Of resident memory. The collector is left to itself, as a user would leave it."""
+    """Return the growth of resident memory over many steps, with no forced garbage collection."""
 
     def resident() -> float:
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
@@ -63,12 +68,14 @@ def compile_step(number: int) -> None:
 
 
 def cycles(compile_and_drop, distinct: bool, cached: bool) -> float:
+    """Return the memory that many compilations leave behind, of distinct programs or of the same one."""
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(NGRAPH_CACHE_DIR=folder, NGRAPH_CACHE_MB="4096" if cached else "0")
-        return megabytes_grown(lambda number: compile_and_drop(number * distinct), CYCLES)
+        return megabytes_grown(lambda number: compile_and_drop(number if distinct else 0), CYCLES)
 
 
 def calls(kind: str) -> float:
+    """Return the memory that many calls leave behind, with inputs that are steady, changing or failing."""
     executable = ng.compile(
         """func.func @f(%t: !axes.tensor<V:?, f32>, %ids: !axes.tensor<N:?, i64>) -> !axes.tensor<N:?, f32> {
           %0 = axes.gather %t at %ids along [V] : !axes.tensor<N:?, f32>
@@ -78,7 +85,7 @@ def calls(kind: str) -> float:
 
     def call(number: int) -> None:
         table, ids = np.ones(50_000, np.float32), np.zeros(100, np.int64)
-        if kind == "failing":  # In native code, and before it.
+        if kind == "failing":  # Odd calls fail in native code, and even ones before it.
             with suppress(ng.NGraphError):
                 executable(table, ids + len(table) if number % 2 else ids[None])
                 sys.exit("a wrong call did not fail")
@@ -91,6 +98,7 @@ def calls(kind: str) -> float:
 
 
 def steps() -> float:
+    """Return the memory that many updates of a variable leave behind."""
     features = ng.make_axis(100)
     weights = ng.variable([features], initial_value=0)
     step = ng.transformers.make_transformer().computation(ng.assign(weights, ng.uniform(weights, 0, 1)))
@@ -102,6 +110,7 @@ def network(width: int):
 
 
 def idle() -> float:
+    """Return the percentage of a core that the thread pool uses between calls."""
     network(256)()
     time.sleep(SETTLE_SECONDS)
     before = time.process_time()
@@ -110,6 +119,7 @@ def idle() -> float:
 
 
 def _serve(connection, width: int) -> None:
+    """For each request, call a network for that many seconds, and send the mean time of a call."""
     call = network(width)
     while seconds := connection.recv():
         count, start = 0, time.perf_counter()
@@ -120,7 +130,7 @@ def _serve(connection, width: int) -> None:
 
 
 def sharing(width: int) -> float:
-    """The mean call of the slower of two processes, over that of one alone. Each has two threads."""
+    """Return the mean call of the slower of two processes, over that of one alone. Each has two threads."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     pipes = [SPAWN.Pipe() for _ in range(2)]
     for _, theirs in pipes:
@@ -132,40 +142,37 @@ def sharing(width: int) -> float:
             ours.send(BUSY_SECONDS)
         return max(ours.recv() for ours, _ in pipes[:processes])
 
-    slowest(2)  # Until both have compiled.
+    slowest(2)  # This waits until both have compiled.
     ratio = statistics.median(slowest(2) / slowest(1) for _ in range(ROUNDS))
     for ours, _ in pipes:
         ours.send(0)
     return ratio
 
 
-CASES = {
-    **{
-        f"compiles: {'distinct' if distinct else 'same'} {what}, cache {'on' if cached else 'off'}": (
-            partial(cycles, work, distinct, cached),
-            50,
-            "MB",
-        )
-        for what, work in (("models", compile_model), ("computations", compile_step))
-        for distinct in (False, True)
-        for cached in (False, True)
-    },
-    **{f"calls: {kind}": (partial(calls, kind), 5, "MB") for kind in ("steady", "changing", "failing")},
-    "calls: with variables": (steps, 5, "MB"),
-    "idle": (idle, 0.1, "% of a core"),
-    **{f"sharing: products of {width}": (partial(sharing, width), 2.5, "times") for width in (128, 512)},
-}
+def cases():
+    """Yield each case's name, its measuring function, the most that it may measure, and the unit."""
+    for what, work in (("models", compile_model), ("computations", compile_step)):
+        for distinct, cached in product((False, True), repeat=2):
+            name = f"compiles: {'distinct' if distinct else 'same'} {what}, cache {'on' if cached else 'off'}"
+            yield name, partial(cycles, work, distinct, cached), 50, "MB"
+    for kind in ("steady", "changing", "failing"):
+        yield f"calls: {kind}", partial(calls, kind), 5, "MB"
+    yield "calls: with variables", steps, 5, "MB"
+    yield "idle", idle, 0.1, "% of a core"
+    for width in (128, 512):
+        yield f"sharing: products of {width}", partial(sharing, width), 2.5, "times"
 
 
 def main() -> None:
     print_heading("Case", "Measured", "At most", "Unit")
     missed = []
-    for name, (measure, most, unit) in CASES.items():
+    for name, measure, most, unit in cases():
         if name.startswith(tuple(sys.argv[1:]) or ""):
             with ProcessPoolExecutor(1, SPAWN) as process:
                 figure = process.submit(measure).result()
             print_row(name, f"{figure:.2f}", most, unit)
-            missed += [name] * (figure > most)
+            if figure > most:
+                missed.append(name)
     sys.exit(f"missed: {'; '.join(missed)}" if missed else 0)
 
 

@@ -16,10 +16,11 @@ import numpy as np
 
 MODEL_DIR = Path(__file__).resolve().parents[1] / "build" / "models"
 LIGHT = Path(find_spec("onnx").origin).parent / "backend" / "test" / "data" / "light"
+"""The folder of ONNX's "light" models, which are well-known networks without their weights."""
 
 Feed = dict[str, np.ndarray]
-Free = dict[str, dict[int, str]]
-"""For each input, the positions and names of its free lengths."""
+DynamicAxes = dict[str, dict[int, str]]
+"""The positions and names of each input's dynamic dimensions."""
 
 
 def image(seed: int, batch: int = 1, height: int = 224, width: int = 224) -> Feed:
@@ -28,7 +29,7 @@ def image(seed: int, batch: int = 1, height: int = 224, width: int = 224) -> Fee
 
 
 def sentence(seed: int) -> Feed:
-    """128 tokens, of which the last 19 are masked as padding."""
+    """Return 128 tokens, of which the last 19 are masked as padding."""
     mask = np.ones((1, 128), np.int64)
     mask[:, -19:] = 0
     return {
@@ -43,7 +44,7 @@ def speech(seed: int, batch: int = 1, samples: int = 16000) -> Feed:
 
 
 def tokens(seed: int, batch: int = 1, length: int = 1, past: int = 16) -> Feed:
-    """For distilgpt2, whose past is (layer, key or value, batch, head, position, feature)."""
+    """Return distilgpt2's inputs. Its past is (layer, key or value, batch, head, position, feature)."""
     generator = np.random.default_rng(seed)
     return {
         "input_ids": generator.integers(0, 50000, (batch, length)),
@@ -51,11 +52,11 @@ def tokens(seed: int, batch: int = 1, length: int = 1, past: int = 16) -> Feed:
     }
 
 
-def selecting(network, inputs: Iterable[str], *outputs: str):
-    """A transformers model as a module that takes tensors by position, and returns the named outputs."""
+def with_outputs(network, inputs: Iterable[str], *outputs: str):
+    """Wrap a transformers model, to take tensors by position and return only the named outputs."""
     import torch
 
-    class Selecting(torch.nn.Module):
+    class WithOutputs(torch.nn.Module):
         def __init__(self):
             super().__init__()
             self.network = network
@@ -64,28 +65,30 @@ def selecting(network, inputs: Iterable[str], *outputs: str):
             results = self.network(**dict(zip(inputs, tensors, strict=True)))
             return tuple(results[name] for name in outputs)
 
-    return Selecting().eval()
+    return WithOutputs().eval()
 
 
-def export(module, feed: Feed, outputs: list[str], path: Path, free: Free | None = None, dynamo=True) -> None:
+def export(
+    module, feed: Feed, outputs: list[str], path: Path, dynamic: DynamicAxes | None = None, dynamo=True
+) -> None:
     """Write a module with PyTorch's default exporter, or else with its older one, which traces."""
     import torch
 
     example = tuple(torch.from_numpy(array) for array in feed.values())
     options = {}
-    if free and dynamo:
+    if dynamic and dynamo:
         shapes = torch.export.ShapesCollection()
         for name, tensor in zip(feed, example, strict=True):
-            shapes[tensor] = free[name]
+            shapes[tensor] = dynamic[name]
         options = {"dynamic_shapes": shapes.dynamic_shapes(module, example)}
-    elif free:
-        options = {"dynamic_axes": free}
+    elif dynamic:
+        options = {"dynamic_axes": dynamic}
     names = {"input_names": list(feed), "output_names": outputs}
     torch.onnx.export(module, example, path, dynamo=dynamo, verbose=False, **names, **options)
 
 
 def export_output(network, feed: Feed, output: str, path: Path) -> None:
-    export(selecting(network, feed, output), feed, [output], path)
+    export(with_outputs(network, feed, output), feed, [output], path)
 
 
 def write_resnet50(path: Path, batch: int = 1) -> None:
@@ -96,7 +99,10 @@ def write_resnet50(path: Path, batch: int = 1) -> None:
 
 
 def checkpoint(repository: str, old: str, new: str) -> dict:
-    """Weights among which a timm ResNet, under the prefix `old`, becomes transformers' own, under `new`."""
+    """Return a repository's weights, with a timm ResNet's renamed as transformers names them.
+
+    `old` and `new` are the ResNet's prefix before and after.
+    """
     from huggingface_hub import hf_hub_download
     from safetensors.torch import load_file
 
@@ -119,7 +125,7 @@ def checkpoint(repository: str, old: str, new: str) -> dict:
 
 
 def resnet18():
-    """The timm checkpoint, loaded into transformers' ResNet so that torchvision is not needed."""
+    """Return timm's checkpoint in transformers' ResNet, so that torchvision is not needed."""
     from transformers import ResNetConfig, ResNetForImageClassification
 
     config = ResNetConfig(
@@ -148,7 +154,7 @@ def write_minilm_xenova(path: Path) -> None:
 
 
 def distilgpt2():
-    """One step of generation: (ids, past) to (logits, the past with these ids added)."""
+    """Return a module for one step of generation, from (ids, past) to (logits, the longer past)."""
     import torch
     from transformers import AutoModelForCausalLM, DynamicCache
 
@@ -170,15 +176,15 @@ def distilgpt2():
 
 
 def write_distilgpt2(path: Path, dynamo: bool = True) -> None:
-    free = {"input_ids": {0: "batch", 1: "length"}, "past": {2: "batch", 4: "past_length"}}
-    export(distilgpt2(), tokens(0, 2, 3, 5), ["logits", "present"], path, free, dynamo)
+    dynamic = {"input_ids": {0: "batch", 1: "length"}, "past": {2: "batch", 4: "past_length"}}
+    export(distilgpt2(), tokens(0, 2, 3, 5), ["logits", "present"], path, dynamic, dynamo)
 
 
 def wav2vec2():
     from transformers import Wav2Vec2ForCTC
 
     network = Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h")
-    return selecting(network, ["input_values"], "logits")
+    return with_outputs(network, ["input_values"], "logits")
 
 
 def write_wav2vec2(path: Path, dynamo: bool = True) -> None:
@@ -186,7 +192,7 @@ def write_wav2vec2(path: Path, dynamo: bool = True) -> None:
 
 
 def detr():
-    """With transformers' own ResNet as the backbone, so that neither timm nor torchvision is needed."""
+    """Return DETR with transformers' own ResNet as its backbone, so that it needs no timm or torchvision."""
     from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
 
     weights = checkpoint(
@@ -197,22 +203,23 @@ def detr():
         None, config=config, state_dict=weights, output_loading_info=True
     )
     assert not report["missing_keys"], report
-    return selecting(network, ["pixel_values"], "logits", "pred_boxes")
+    return with_outputs(network, ["pixel_values"], "logits", "pred_boxes")
 
 
 def write_detr(path: Path, dynamo: bool = True) -> None:
-    free = {"pixel_values": {0: "batch", 2: "height", 3: "width"}}
-    export(detr(), image(0, 2, 224, 288), ["logits", "pred_boxes"], path, free, dynamo)
+    dynamic = {"pixel_values": {0: "batch", 2: "height", 3: "width"}}
+    export(detr(), image(0, 2, 224, 288), ["logits", "pred_boxes"], path, dynamic, dynamo)
 
 
 def with_random_weights(path):
-    """A light model makes its weights with ConstantOfShape, so that all its channels are alike.
+    """Return a light model with variance-preserving random weights, and without its last softmax.
 
-    This stores variance-preserving ones instead, and ends the model before its softmax.
+    The file makes its weights with ConstantOfShape, which would leave all its channels alike.
     """
     import onnx
 
-    model, generator = onnx.load(path), np.random.default_rng(0)
+    model = onnx.load(path)
+    generator = np.random.default_rng(0)
     graph = model.graph
     stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     # The few weights that it does store were trained beside the missing ones, so they go too.
@@ -231,6 +238,7 @@ def with_random_weights(path):
         if node.op_type in ("Conv", "Gemm") and position == 1:
             fan_in = math.prod(shape[1:]) if node.op_type == "Conv" else shape[-1]
             return noise * math.sqrt(2 / fan_in)
+        # A batch norm's inputs 1 and 4 are its scale and its variance.
         is_factor = node.op_type == "Mul" or (node.op_type == "BatchNormalization" and position in (1, 4))
         return np.exp(noise / 10) if is_factor else noise / 10
 
@@ -268,7 +276,7 @@ def write_pretrained(kind: str, repository: str, feed: Feed, output: str, path: 
 
 
 def write_mobilenet(path: Path) -> None:
-    """With random weights, whose batch norms are set from some images."""
+    """Export MobileNetV2 with random weights, whose batch norms take the statistics of some images."""
     import torch
     from transformers import MobileNetV2Config, MobileNetV2ForImageClassification
 
@@ -289,12 +297,14 @@ def pretrained(name: str, repository: str, feed, kind="AutoModel", output="last_
 
 @dataclass(frozen=True)
 class Benchmark:
+    """A model: how to write its ONNX file, and how to make its inputs from a seed."""
+
     name: str
     write: Callable[[Path], None]
     feed: Callable[[int], Feed]
 
     def path(self) -> Path:
-        """The ONNX file, made if it is not there yet. A folder appears only once it is whole."""
+        """Return the ONNX file, making it if need be. Its folder appears only once it is whole."""
         folder = MODEL_DIR / self.name
         if not folder.exists():
             unfinished = folder.with_suffix(".partial")

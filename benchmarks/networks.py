@@ -21,6 +21,7 @@ TIME_RATIOS = {
     "distilgpt2": 1.05,
     **dict.fromkeys(["squeezenet", "shufflenet", "densenet121", "inception_v2"], 1.0),
 }
+"""The most time that each model may take, as a share of the faster peer's."""
 OTHERS = [
     "mobilenet_v2",
     "dinov2-small",
@@ -30,7 +31,7 @@ OTHERS = [
     "wav2vec2",
     "whisper-tiny-encoder",
 ]
-"""Their ratios' geometric mean is to be at most 1, and each is to compile in `MAX_COMPILE_SECONDS`."""
+"""The models with a joint target: a geometric mean of at most 1. Each has `MAX_COMPILE_SECONDS` too."""
 MAX_COMPILE_SECONDS = 8
 LEAST_SPEED_UP = 1.8
 MAX_ERROR = 1e-4
@@ -43,7 +44,7 @@ def ngraph(threads, path, feed):
     return lambda: executable(**feed)[0]
 
 
-def alone(_, path, feed):
+def one_thread(_, path, feed):
     return ngraph(1, path, feed)
 
 
@@ -84,30 +85,45 @@ def main() -> int:
 
     names = "Model", "ngraph", "ONNX Runtime", "OpenVINO", "To the faster"
     print_heading(*names, "Share of the peak", "Compile", "Error", "Targets")
-    all_met, others, rates, speed_up = True, [], [], None
+    all_met = True
+    other_ratios = []
+    peak_rates = []
+    speed_up = None
     for name, path in paths.items():
+        feed = MODELS[name].feed(1)
         engines = {"ngraph": ngraph, "onnxruntime": onnxruntime, "openvino": openvino, "peak": peak}
-        engines |= {"alone": alone} if name == "resnet50" and args.threads == 2 else {}
-        results = race(engines, args.threads, args.rounds, path, feed := MODELS[name].feed(1))
-        ours, *peers = shown = list(results.values())[:3]
+        if name == "resnet50" and args.threads == 2:
+            engines["one_thread"] = one_thread
+        results = race(engines, args.threads, args.rounds, path, feed)
+        ours = results["ngraph"]
+        peers = results["onnxruntime"], results["openvino"]
         ratio = max(time_ratio(ours, peer) for peer in peers)
-        share = operations(path, feed) / results["peak"].output / time_ratio(ours, results["peak"])
-        rates.append(results["peak"].output / results["peak"].seconds)
-        speed_up = time_ratio(results["alone"], ours) if "alone" in results else speed_up
-        error, compiling = relative_error(ours.output, peers[0].output), ours.first_result_seconds
-        others += [] if name in TIME_RATIOS else [ratio]
-        met = ratio <= TIME_RATIOS[name] if name in TIME_RATIOS else compiling <= MAX_COMPILE_SECONDS
+        error = relative_error(ours.output, peers[0].output)
+        compiling = ours.first_result_seconds
+
+        peak_operations = results["peak"].output
+        share = operations(path, feed) / peak_operations / time_ratio(ours, results["peak"])
+        peak_rates.append(peak_operations / results["peak"].seconds)
+        if "one_thread" in results:
+            speed_up = time_ratio(results["one_thread"], ours)
+
+        if name in TIME_RATIOS:
+            met = ratio <= TIME_RATIOS[name]
+        else:
+            met = compiling <= MAX_COMPILE_SECONDS
+            other_ratios.append(ratio)
         met &= error <= MAX_ERROR
         all_met &= met
-        times = (f"{result.seconds * 1e3:.1f} ms" for result in shown)
+        times = (f"{result.seconds * 1e3:.1f} ms" for result in (ours, *peers))
         figures = f"{ratio:.2f}", f"{share:.0%}", f"{compiling:.1f} s", f"{error:.0e}"
         print_row(name, *times, *figures, "met" if met else "MISSED")
-    print(f"\nThe peak: {statistics.median(rates) / 1e9:.0f} GFLOP/s")
+    print(f"\nThe peak: {statistics.median(peak_rates) / 1e9:.0f} GFLOP/s")
     if speed_up:
         print(f"ResNet-50 on two threads, to one: {speed_up:.2f} times as fast")
         all_met &= speed_up >= LEAST_SPEED_UP
-    if others:
-        print(f"Geometric mean of the others: {(mean := statistics.geometric_mean(others)):.2f}")
+    if other_ratios:
+        mean = statistics.geometric_mean(other_ratios)
+        print(f"Geometric mean of the others: {mean:.2f}")
         all_met &= mean <= 1
     return 0 if all_met else 1
 

@@ -28,12 +28,16 @@ def graph(path):
 
 
 def transitions(sources, targets, nodes):
+    """Return the sparse matrix that passes each node's rank along its out-edges."""
     degrees = np.bincount(sources, minlength=nodes)
     return sparse.csr_array((1 / degrees[sources], (targets, sources)), (nodes, nodes))
 
 
 def exact_ranks(path):
-    """Dangling nodes and teleports add the same to every node, so scaling the result accounts for both."""
+    """Return the converged ranks, by SciPy.
+
+    Dangling nodes and teleports add the same to every node, so scaling the result accounts for both.
+    """
     matrix = transitions(*graph(path))
     ranks = np.ones(matrix.shape[0])
     for _ in range(250):
@@ -46,7 +50,12 @@ def ours(delta, is_sorted, threads, path):
     order = np.argsort(targets, kind="stable") if is_sorted else slice(None)
     ng.transformers.set_transformer_factory(ng.transformers.make_transformer_factory("cpu", threads=threads))
     computation, inputs = EXAMPLE["pagerank"](sources[order], targets[order], nodes, delta, DAMPING)
-    return lambda: np.append(*computation(*inputs)[:2])
+
+    def call():
+        ranks, steps, _ = computation(*inputs)
+        return np.append(ranks, steps)  # An engine gives one array.
+
+    return call
 
 
 def product(threads, path):
@@ -66,11 +75,14 @@ def main() -> int:
         for order in ("unsorted", "by destination")
     }
     results = race({"SciPy": product} | cases, args.threads, args.rounds, args.edges)
-    scipy, want, passed = results.pop("SciPy"), exact_ranks(args.edges), True
+    scipy = results.pop("SciPy")
+    want = exact_ranks(args.edges)
+    passed = True
     print_heading("Method", "Edges", "Steps", "A step", "SciPy's product", "Ratio", "Error")
     for case, result in results.items():
         ranks, steps = result.output[:-1], int(result.output[-1])
-        ratio, error = time_ratio(result, scipy) / steps, relative_error(ranks, want)
+        ratio = time_ratio(result, scipy) / steps
+        error = relative_error(ranks, want)
         times = (f"{seconds * 1e3:.2f} ms" for seconds in (result.seconds / steps, scipy.seconds))
         print_row(*case, steps, *times, f"{ratio:.2f}", f"{error:.0e}")
         passed &= error <= MAX_ERROR and ratio <= MAX_TIME_RATIO

@@ -4,7 +4,7 @@ ROUNDS = 2_000_000
 
 
 def peak(threads, *_):
-    """An engine whose threads do nothing but multiply-adds in registers. It gives its count of operations."""
+    """Start an engine that only multiplies and adds in registers. A call gives its count of operations."""
     from ngraph.runtime.inspection.profile.roofline import CpuProbes
 
     probes = CpuProbes(threads)
@@ -12,12 +12,13 @@ def peak(threads, *_):
 
 
 def operations(path, feed) -> int:
-    """Of a model's dots and convolutions as it defines them, at these inputs. A multiply-add is two."""
+    """Count the operations in a model's dots and convolutions, at these inputs. A multiply-add is two."""
     import ngraph as ng
     from ngraph.dialects import tensor_axes as axes
     from ngraph.runtime.inspection.profile.operations import graph_arithmetic
 
-    module = ng.load(path, shapes={name: x.shape for name, x in feed.items()})._runtime_model.general.module
+    model = ng.load(path, shapes={name: x.shape for name, x in feed.items()})
+    module = model._runtime_model.general.module
     return sum(
         each.times
         for op in module.walk()

@@ -22,19 +22,22 @@ BUFFERS = 10_000
 MAX_SECONDS = 1
 
 LAST_USES = {
-    "Each lives for a few kernels, as in inference": lambda i, dice: i + dice.choice([1, 1, 1, 2, 3, 8]),
-    "Half wait for a backward pass": lambda i, dice: max(BUFFERS - i, i + 1),
-    "Lifetimes at random": lambda i, dice: dice.randrange(i, BUFFERS) + 1,
+    "Each lives for a few kernels, as in inference": lambda i, rng: i + rng.choice([1, 1, 1, 2, 3, 8]),
+    "Half wait for a backward pass": lambda i, rng: max(BUFFERS - i, i + 1),
+    "Lifetimes at random": lambda i, rng: rng.randrange(i, BUFFERS) + 1,
 }
+"""The patterns of liveness, each a function from a buffer's number to the kernel that last reads it."""
 
 
 def program(last_use) -> func.FuncOp:
-    """Kernel i writes buffer i, and reads those whose last use it is."""
-    dice, main, reads = random.Random(0), func.FuncOp("main", ((), ())), {}
+    """Return a function in which kernel i writes buffer i, and reads those whose last use it is."""
+    rng = random.Random(0)
+    main = func.FuncOp("main", ((), ()))
+    reads = {}
     for i in range(BUFFERS):
-        type = kernels.TensorType.of({"N": 16 * dice.randint(1, 4096)}, F32)
+        type = kernels.TensorType.of({"N": 16 * rng.randint(1, 4096)}, F32)
         alloc = kernels.AllocOp.create(result_types=[type])
-        reads.setdefault(min(last_use(i, dice), BUFFERS - 1), []).append(alloc.result)
+        reads.setdefault(min(last_use(i, rng), BUFFERS - 1), []).append(alloc.result)
         operands = [*reads.pop(i, []), alloc.result]
         launch = kernels.LaunchOp.create(operands=operands, properties={"callee": SymbolRefAttr("kernel")})
         main.body.block.add_ops([alloc, launch])
@@ -46,13 +49,17 @@ def main() -> int:
     print_heading("Buffers", "Planning", "Arena to peak", "")
     all_met = True
     for label, last_use in LAST_USES.items():
-        module, times = ModuleOp([function := program(last_use)]), []
+        function = program(last_use)
+        module = ModuleOp([function])
+        times = []
         for _ in range(5):
             start = time.perf_counter()
             PlanArena().apply(Context(), module)
             times.append(time.perf_counter() - start)
-        seconds, stats = statistics.median(times), footprint_of(function).stats({})
-        all_met &= (met := seconds < MAX_SECONDS)
+        seconds = statistics.median(times)
+        stats = footprint_of(function).stats({})
+        met = seconds < MAX_SECONDS
+        all_met &= met
         print_row(
             label,
             f"{seconds:.2f} s",

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 from harness import SETTLE_SECONDS, print_heading, print_row
@@ -19,7 +20,7 @@ from training import MOMENTUM, NETWORKS, RATE, ours
 NETWORK = NETWORKS["CNN"]
 LEAST_SPEED_UP = 1.7
 STEPS = 30
-"""In each round."""
+"""The training steps in each round."""
 
 
 def pytorch(world, folder):
@@ -51,24 +52,24 @@ def pytorch(world, folder):
 
 
 def serve(engine, folder):
-    """As one rank. It sleeps on a socket between rounds, where MPI would spin."""
+    """Be one rank, which times a round on each request. It waits on a socket, where MPI would spin."""
     from mpi4py import MPI
 
     step = pytorch(MPI.COMM_WORLD, folder) if engine == "PyTorch" else ours(1, NETWORK, is_shared=True)
-    with socket.socket(socket.AF_UNIX) as line:
+    with socket.socket(socket.AF_UNIX) as connection:
         step()
-        line.connect(f"{folder}/socket")
-        while line.recv(1):
+        connection.connect(f"{folder}/socket")
+        while connection.recv(1):
             times = []
             for _ in range(STEPS):
                 start = time.perf_counter()
                 step()
                 times.append(time.perf_counter() - start)
-            line.send(str(statistics.median(times)).encode())
+            connection.send(str(statistics.median(times)).encode())
 
 
 def start(engine, ranks, folder):
-    """The job, and a line to each of its ranks."""
+    """Start an MPI job. Return its process, and a connection to each of its ranks."""
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(f"{folder}/socket")
         listener.listen()
@@ -88,17 +89,19 @@ def main() -> int:
     os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
     engines = "ngraph", "PyTorch"
     with tempfile.TemporaryDirectory() as folder:
-        jobs = {(e, n): start(e, n, tempfile.mkdtemp(dir=folder)) for e in engines for n in (1, 2)}
+        jobs = {}
+        for engine, ranks in product(engines, (1, 2)):
+            jobs[engine, ranks] = start(engine, ranks, tempfile.mkdtemp(dir=folder))
         rounds = {key: [] for key in jobs}
         for _ in range(args.rounds):
-            for key, (_, lines) in jobs.items():
+            for key, (_, connections) in jobs.items():
                 time.sleep(SETTLE_SECONDS)
-                for line in lines:
-                    line.send(b"!")
-                rounds[key].append(max(float(line.recv(64)) for line in lines))
-        for job, lines in jobs.values():
-            for line in lines:
-                line.close()
+                for connection in connections:
+                    connection.send(b"!")
+                rounds[key].append(max(float(connection.recv(64)) for connection in connections))
+        for job, connections in jobs.values():
+            for connection in connections:
+                connection.close()
             job.wait()
     print_heading("Engine", "1 rank", "2 ranks", "Speed-up")
     gains = {}

@@ -21,7 +21,7 @@ NEW_TOKENS = 32
 
 
 def against_onnx_runtime(source, feeds, device):
-    """The first output for each feed, whether all outputs match, and the figures."""
+    """Return the first output for each feed, whether the targets were met, and the figures as text."""
     executable = ng.compile(source, device=device)
     session = ort.InferenceSession(source, providers=["CPUExecutionProvider"])
     results = [executable(**feed) for feed in feeds]
@@ -30,7 +30,8 @@ def against_onnx_runtime(source, feeds, device):
         for outputs, feed in zip(results, feeds, strict=True)
         for got, want in zip(outputs, session.run(None, feed), strict=True)
     ]
-    error, compilations = np.max(errors), executable.stats.compilations
+    error = np.max(errors)
+    compilations = executable.stats.compilations
     met = error <= MAX_ERROR and compilations == 1
     return [outputs[0] for outputs in results], met, f"error {error:.0e}, compilations {compilations}"
 
@@ -41,6 +42,7 @@ def at_two_sizes(name, feeds, device):
 
 @cache
 def prompt_and_continuation():
+    """Return a prompt's token ids, and those that PyTorch generates after it."""
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained("distilbert/distilgpt2")
@@ -53,8 +55,10 @@ def prompt_and_continuation():
 
 
 def generates(name, device):
+    """Check that distilgpt2 generates PyTorch's tokens, with no compilation after its second step."""
     step = ng.compile(MODELS[name].path(), device=device)
-    (ids, wanted), past = prompt_and_continuation(), np.zeros((6, 2, 1, 12, 0, 64), np.float32)
+    ids, wanted = prompt_and_continuation()
+    past = np.zeros((6, 2, 1, 12, 0, 64), np.float32)
     tokens, compilations = [], []
     for _ in range(NEW_TOKENS):
         logits, past = step(ids, past)
@@ -67,6 +71,7 @@ def generates(name, device):
 
 
 def light(path, device):
+    """Check one of ONNX's light models, and that its output does depend on its input."""
     model = with_random_weights(path)
     (name,) = (value.name for value in model.graph.input)
     feeds = [{name: image(seed)["pixel_values"] + seed} for seed in range(2)]
@@ -76,12 +81,11 @@ def light(path, device):
 
 
 def checks():
+    """Yield each check's name, and a function of the device that gives (met, figures)."""
+    sounds = [speech(1, 1, 16001), speech(2, 3, 9377)]
+    pictures = [image(1, 1, 301, 427), image(2, 2, 230, 197)]
     for suffix in ("", "-legacy"):
         yield f"distilgpt2{suffix}", partial(generates, f"distilgpt2{suffix}")
-        sounds, pictures = (
-            [speech(1, 1, 16001), speech(2, 3, 9377)],
-            [image(1, 1, 301, 427), image(2, 2, 230, 197)],
-        )
         for name, feeds in ((f"wav2vec2{suffix}", sounds), (f"detr{suffix}", pictures)):
             yield name, partial(at_two_sizes, name, feeds)
     for path in sorted(LIGHT.glob("*.onnx")):
@@ -93,7 +97,8 @@ def main() -> int:
     parser.add_argument("pattern", nargs="?", default="", help="check the names that this regex is found in")
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
-    if not (chosen := {name: check for name, check in checks() if re.search(args.pattern, name)}):
+    chosen = {name: check for name, check in checks() if re.search(args.pattern, name)}
+    if not chosen:
         parser.error(f"no model matches {args.pattern!r}")
     print_heading("Model", "Result", "Targets")
     all_met = True

@@ -24,7 +24,7 @@ from ngraph.frontends import neon
 
 MAX_RATIO = 12
 NOISE_MB = 8
-"""Less memory than this is lost in what the allocators already hold, so it counts as this much."""
+"""The least memory that a case counts as using. Less is lost in what the allocators already hold."""
 
 N, F, G = ng.make_axis(16, "N"), ng.make_axis(8, "F"), ng.make_axis(8, "G")
 
@@ -120,7 +120,8 @@ def unrolled_rnn(steps):
     x, w, u = ng.placeholder([T, N, F]), ng.variable([F, G]), ng.variable([F, G])
     h, states = ng.constant(0, [N, F]), []
     for i in range(steps):
-        states.append(h := ng.cast_axes(ng.tanh(ng.dot(h, w) + ng.dot(x[i], u)), [N, F]))
+        h = ng.cast_axes(ng.tanh(ng.dot(h, w) + ng.dot(x[i], u)), [N, F])
+        states.append(h)
     loss = ng.sum(ng.square(ng.stack(states, T)), out_axes=())
     compiled([ng.deriv(loss, w), ng.deriv(loss, u)], x)
 
@@ -138,7 +139,7 @@ def ir_text(steps):
 
 
 def onnx_mlp(layers, width=16):
-    """Each layer reshapes by its input's free length, as exporters have it."""
+    """Return an ONNX perceptron. Each layer reshapes by its dynamic batch, as in exported models."""
     nodes, stored = [], {"last": np.array([width])}
     for i in range(layers):
         stored[f"w{i}"] = np.full((width, width), i + 1, np.float32)
@@ -160,16 +161,21 @@ def onnx_nodes(layers):
     ng.compile(onnx_mlp(layers))
 
 
+def width_for(megabytes):
+    """Return the width at which 8 square f32 matrices take this much memory."""
+    return int((megabytes * 2**20 / 4 / 8) ** 0.5)
+
+
 def onnx_weights(megabytes):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.onnx"
-        onnx.save(onnx_mlp(8, int((megabytes * 2**20 / 4 / 8) ** 0.5)), path)
+        onnx.save(onnx_mlp(8, width_for(megabytes)), path)
         start_measuring()
         ng.compile(path)
 
 
 def graph_weights(megabytes):
-    width = int((megabytes * 2**20 / 4 / 8) ** 0.5)
+    width = width_for(megabytes)
     A, B = ng.make_axis(width, "A"), ng.make_axis(width, "B")
     x = y = ng.placeholder([N, A])
     for _ in range(8):
@@ -193,9 +199,10 @@ SIZES = {
     onnx_weights: 40,
     graph_weights: 40,
 }
-"""The smaller of each case's two."""
+"""The smaller size of each case. The larger is ten times that."""
 
-_start = []
+_start = {}
+"""The CPU time and the resident memory when measuring started."""
 
 
 def megabytes(field: str) -> float:
@@ -203,22 +210,26 @@ def megabytes(field: str) -> float:
 
 
 def start_measuring() -> None:
-    Path("/proc/self/clear_refs").write_text("5")  # Which resets the peak.
-    _start[:] = time.process_time(), megabytes("VmRSS")
+    Path("/proc/self/clear_refs").write_text("5")  # This resets the peak.
+    _start.update(seconds=time.process_time(), megabytes=megabytes("VmRSS"))
 
 
 def measure(case, size: int) -> tuple[float, float]:
-    """The CPU seconds of all threads, and the peak of resident megabytes above the start."""
+    """Return the CPU seconds of all threads, and the peak of resident megabytes above the start."""
     case(1)  # It imports all that the case needs.
     start_measuring()
     case(size)
-    return time.process_time() - _start[0], megabytes("VmHWM") - _start[1]
+    return time.process_time() - _start["seconds"], megabytes("VmHWM") - _start["megabytes"]
 
 
 def both_sizes(case, size: int) -> tuple[tuple[float, float], tuple[float, float]]:
-    """The small one is repeated while the large one runs, on the same core, so a slow spell slows both."""
+    """Measure a case at a size and at ten times that.
+
+    The small one is repeated while the large one runs, on the same core, so a slow spell slows both.
+    """
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as processes:
-        large, small = processes.submit(measure, case, 10 * size), []
+        large = processes.submit(measure, case, 10 * size)
+        small = []
         while not (small and large.done()):
             small.append(processes.submit(measure, case, size).result())
         return tuple(np.mean(small, axis=0)), large.result()
@@ -233,7 +244,8 @@ def main() -> int:
             continue
         (seconds, memory), (more_seconds, more_memory) = both_sizes(case, size)
         ratios = more_seconds / seconds, more_memory / max(memory, NOISE_MB)
-        all_met &= (met := max(ratios) <= MAX_RATIO)
+        met = max(ratios) <= MAX_RATIO
+        all_met &= met
         print_row(
             case.__name__,
             f"{size}, {10 * size}",

@@ -48,6 +48,8 @@ ort.InferenceSession(path, options, providers=["CPUExecutionProvider"]).run(None
 
 
 class Start(NamedTuple):
+    """The seconds to a first result, from the process's launch and from its first import, and peak memory."""
+
     from_process: float
     from_import: float
     megabytes: float
@@ -55,12 +57,14 @@ class Start(NamedTuple):
 
 def start(engine: str, arguments: list[str], cache: Path) -> Start:
     environment = os.environ | {"NGRAPH_CACHE_DIR": str(cache), "NGRAPH_CACHE_MB": ""}
-    command, launched = [sys.executable, "-c", SCRIPT.format(engine), *arguments], time.monotonic()
+    command = [sys.executable, "-c", SCRIPT.format(engine), *arguments]
+    launched = time.monotonic()
     importing, end, kilobytes = map(float, subprocess.check_output(command, env=environment).split())
     return Start(end - launched, end - importing, kilobytes / 1024)
 
 
 def measure(name: str, args: argparse.Namespace, folder: Path) -> bool:
+    """Print a model's row, and tell whether it met its targets."""
     feed = MODELS[name].feed(1)
     for key, values in feed.items():
         np.save(folder / f"{key}.npy", values)
@@ -90,7 +94,7 @@ def main() -> int:
     args = parser.parse_args()
     if unknown := set(args.models) - MODELS.keys():
         parser.error(f"there is no model {', '.join(sorted(unknown))}")
-    for folder in SOURCE:  # As an installation does.
+    for folder in SOURCE:  # Write the bytecode, as an installation does.
         compileall.compile_dir(ROOT / folder, quiet=1)
 
     print_heading(

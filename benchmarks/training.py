@@ -12,22 +12,27 @@ from itertools import pairwise
 import numpy as np
 from harness import print_heading, print_row, race, relative_error, time_ratio
 
-RATE, MOMENTUM = 1e-3, 0.9
-MEAN_RATIO, COMPILE_SECONDS = 0.6, 5
+RATE = 1e-3
+MOMENTUM = 0.9
+MEAN_RATIO = 0.6
+COMPILE_SECONDS = 5
 
 
 @dataclass(frozen=True)
 class Network:
+    """A network that each engine builds: any convolutions, or a recurrent cell, and then dense layers."""
+
     batch: int
     sample: tuple[int, ...]
-    """Features; or channels, height and width; or steps and symbols."""
+    """One input's shape: (features,), (channels, height, width) or (steps, symbols)."""
     dense: tuple[int, ...]
     filters: tuple[int, ...] = ()
-    """Each is a 5 x 5 convolution, a ReLU and a 2 x 2 max pool."""
+    """The channels of each stage, which is a 5 x 5 convolution, a ReLU and a 2 x 2 max pool."""
     cell: str | None = None
     units: int = 0
 
     def data(self):
+        """Return a batch of inputs and their labels."""
         random = np.random.default_rng(0)
         if not self.cell:
             inputs = random.standard_normal((self.batch, *self.sample), np.float32)
@@ -37,7 +42,7 @@ class Network:
         return np.eye(symbols, dtype=np.float32)[text[:, :-1]], text[:, 1:].copy()
 
     def weights(self):
-        """The filters, the cell's two matrices and the dense layers'. Each has its outputs first."""
+        """Return the filters, the cell's two matrices and the dense layers', each with its outputs first."""
         random = np.random.default_rng(1)
 
         def drawn(*shape):
@@ -45,7 +50,8 @@ class Network:
 
         filters = [drawn(k, c, 5, 5) for c, k in pairwise((self.sample[0], *self.filters))]
         cell = [drawn(self.units, n) for n in (self.sample[1], self.units)] if self.cell else []
-        features, side = self.units or self.sample[0], self.sample[-1]
+        features = self.units or self.sample[0]
+        side = self.sample[-1]
         for channels in self.filters:
             side = (side - 4) // 2
             features = channels * side * side
@@ -62,30 +68,37 @@ NETWORKS = {
 
 
 def training_step(threads, net, is_shared=False):
-    """With `is_shared`, the ranks of an MPI job share out the batch."""
+    """Return ngraph's computation of a step. With `is_shared`, the ranks of an MPI job shard the batch."""
     import ngraph as ng
     from ngraph.frontends import neon
 
     filters, cell, dense = net.weights()
-    neon.ax.N.length, neon.ax.Y.length = net.batch, net.dense[-1]
-    names = ["REC", "F"] if net.cell else "CHW" if filters else "F"
+    neon.ax.N.length = net.batch
+    neon.ax.Y.length = net.dense[-1]
+    if net.cell:
+        names = ["REC", "F"]
+    elif filters:
+        names = ["C", "H", "W"]
+    else:
+        names = ["F"]
     x = ng.placeholder([neon.ax.N, *map(ng.make_axis, net.sample, names)])
     labels = ng.placeholder(x.axes[: 2 if net.cell else 1], dtype=np.int64)
 
-    def like(w):
+    def initializer(w):
         return lambda axes: w.reshape(axes.lengths)
 
-    layers, relu = [], neon.Rectlin()
+    layers = []
+    relu = neon.Rectlin()
     for w in filters:
-        init = like(np.moveaxis(w, 0, -1))
+        init = initializer(np.moveaxis(w, 0, -1))
         layers.append(neon.Convolution((5, 5, len(w)), init, bias_init=0, activation=relu))
         layers.append(neon.Pooling((2, 2), strides=2))
     if net.cell == "RNN":
-        layers.append(neon.Recurrent(net.units, *map(like, cell), neon.Tanh()))
+        layers.append(neon.Recurrent(net.units, *map(initializer, cell), neon.Tanh()))
     elif net.cell:
-        layers.append(neon.LSTM(net.units, *map(like, cell), neon.Tanh(), neon.Logistic()))
-    layers += [neon.Affine(like(w), len(w), bias_init=0, activation=relu) for w in dense[:-1]]
-    layers.append(neon.Affine(like(dense[-1]), axes=neon.ax.Y, bias_init=0, activation=neon.Softmax()))
+        layers.append(neon.LSTM(net.units, *map(initializer, cell), neon.Tanh(), neon.Logistic()))
+    layers += [neon.Affine(initializer(w), len(w), bias_init=0, activation=relu) for w in dense[:-1]]
+    layers.append(neon.Affine(initializer(dense[-1]), axes=neon.ax.Y, bias_init=0, activation=neon.Softmax()))
 
     cost = ng.cross_entropy_multi(neon.Sequential(layers)(x), ng.one_hot(labels, neon.ax.Y))
     cost = ng.mean(cost, out_axes=neon.ax.N)
@@ -96,7 +109,8 @@ def training_step(threads, net, is_shared=False):
 
 
 def ours(threads, net, is_shared=False):
-    step, batch = training_step(threads, net, is_shared), net.data()
+    step = training_step(threads, net, is_shared)
+    batch = net.data()
     return lambda: step(*batch)
 
 
@@ -105,19 +119,23 @@ def pytorch(threads, net):
     from torch.nn import functional
 
     torch.set_num_threads(threads)
-    filters, cell, dense = ([torch.tensor(w) for w in group] for group in net.weights())
-    filters, dense = (
-        [(w.requires_grad_(), torch.zeros(len(w), requires_grad=True)) for w in group]
-        for group in (filters, dense)
-    )
+
+    def with_biases(group):
+        return [(torch.tensor(w, requires_grad=True), torch.zeros(len(w), requires_grad=True)) for w in group]
+
+    filters, cell, dense = net.weights()
+    filters = with_biases(filters)
+    cell = [torch.tensor(w) for w in cell]
+    dense = with_biases(dense)
     parameters = [p for pair in filters + dense for p in pair]
     if net.cell:
         recurrent = getattr(torch.nn, net.cell)(net.sample[1], net.units, batch_first=True)
         for p, start in zip(recurrent.parameters(), [*cell, None, None], strict=True):
             p.data = torch.zeros_like(p) if start is None else start.repeat(len(p) // net.units, 1)
-        recurrent.bias_hh_l0.requires_grad_(False)  # The others have one bias.
+        recurrent.bias_hh_l0.requires_grad_(False)  # The other engines' cells have only one bias.
         parameters += recurrent.parameters()
-    optimizer, batch = torch.optim.SGD(parameters, RATE, MOMENTUM), net.data()
+    optimizer = torch.optim.SGD(parameters, RATE, MOMENTUM)
+    batch = net.data()
 
     def step():
         x, labels = map(torch.from_numpy, batch)
@@ -145,26 +163,35 @@ def jax(threads, net):
 
     filters, cell, dense = net.weights()
     cell = [np.tile(w, (4 if net.cell == "LSTM" else 1, 1)) for w in cell]
-    weights = [[(w.T, np.zeros(len(w), np.float32)) for w in group] for group in (filters, cell[:1], dense)]
-    weights[1] += [w.T for w in cell[1:]]
 
-    def recur(x, entry, inner):
+    def with_bias(w):
+        return w.T, np.zeros(len(w), np.float32)
+
+    cell_weights = [with_bias(cell[0]), cell[1].T] if cell else []
+    weights = [[with_bias(w) for w in filters], cell_weights, [with_bias(w) for w in dense]]
+
+    def recur(x, input_layer, recurrent_weight):
         def advance(state, x):
             h, c = state
-            z = x + h @ inner
+            z = x + h @ recurrent_weight
             if net.cell == "RNN":
-                return (h := jnp.tanh(z), c), h
+                h = jnp.tanh(z)
+                return (h, c), h
             i, f, g, o = jnp.split(z, 4, axis=1)
             c = nn.sigmoid(f) * c + nn.sigmoid(i) * jnp.tanh(g)
-            return (h := nn.sigmoid(o) * jnp.tanh(c), c), h
+            h = nn.sigmoid(o) * jnp.tanh(c)
+            return (h, c), h
 
         zeros = jnp.zeros((net.batch, net.units))
-        return lax.scan(advance, (zeros, zeros), x.swapaxes(0, 1) @ entry[0] + entry[1])[1]
+        w, b = input_layer
+        _, states = lax.scan(advance, (zeros, zeros), x.swapaxes(0, 1) @ w + b)
+        return states
 
     def loss_of(weights, x, labels):
         filters, cell, dense = weights
         if filters:  # Channels go last, which is XLA's faster layout.
-            x, window = x.transpose(0, 2, 3, 1), (1, 2, 2, 1)
+            x = x.transpose(0, 2, 3, 1)
+            window = (1, 2, 2, 1)
             for w, b in filters:
                 x = lax.conv_general_dilated(
                     x, w, (1, 1), "VALID", dimension_numbers=("NHWC", "WHIO", "NHWC")
@@ -183,11 +210,14 @@ def jax(threads, net):
         velocity = jax.tree.map(lambda v, g: MOMENTUM * v + g, velocity, gradient)
         return loss, jax.tree.map(lambda w, v: w - RATE * v, weights, velocity), velocity
 
-    compiled, batch = jax.jit(update, donate_argnums=(0, 1)), net.data()
-    state = [jax.tree.map(make, weights) for make in (jnp.array, jnp.zeros_like)]
+    compiled = jax.jit(update, donate_argnums=(0, 1))
+    batch = net.data()
+    velocity = jax.tree.map(jnp.zeros_like, weights)
+    weights = jax.tree.map(jnp.array, weights)
 
     def step():
-        loss, *state[:] = jax.block_until_ready(compiled(*state, *batch))
+        nonlocal weights, velocity
+        loss, weights, velocity = jax.block_until_ready(compiled(weights, velocity, *batch))
         return float(loss)
 
     return step
@@ -199,7 +229,9 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
-    engines, ratios, is_met = {"ngraph": ours, "PyTorch": pytorch, "JAX": jax}, [], True
+    engines = {"ngraph": ours, "PyTorch": pytorch, "JAX": jax}
+    ratios = []
+    is_met = True
     print_heading("Network", *(f"{name}, ms" for name in engines), "To the faster", "First step, s", "Error")
     for name in args.networks or NETWORKS:
         results = race(engines, args.threads, args.rounds, NETWORKS[name])

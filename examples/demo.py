@@ -1,5 +1,6 @@
 """Compile the hand-written network in digits.mlir, check it against the reference, and time it."""
 
+import math
 import statistics
 import sys
 import time
@@ -22,10 +23,12 @@ reference = ng.compile(model, device="reference")
 random = np.random.default_rng(0)
 image, *weights = model.inputs
 inputs = [random.standard_normal((BATCH, *image.shape[1:]), np.float32)]
-inputs += [random.standard_normal(w.shape, np.float32) / np.prod(w.shape[:-1]) ** 0.5 for w in weights]
-inputs = [x.astype(np.float32) for x in inputs]
+for weight in weights:
+    fan_in = math.prod(weight.shape[:-1])
+    inputs.append(random.standard_normal(weight.shape, np.float32) / math.sqrt(fan_in))
 
-(got,), (want,) = compiled(*inputs), reference(*inputs)
+(got,) = compiled(*inputs)
+(want,) = reference(*inputs)
 error = np.abs(got - want).max() / np.abs(want).max()
 milliseconds = 1e3 * statistics.median(timeit.repeat(lambda: compiled(*inputs), number=1, repeat=100))
 stats = compiled.stats

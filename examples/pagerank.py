@@ -13,38 +13,52 @@ import ngraph as ng
 
 
 def random_graph(nodes=100_000, edges=1_000_000, seed=0):
-    """Degrees follow power laws. The largest hub gets over a tenth of the edges, and some nodes get none."""
+    """Return the edges' sources and targets, and the nodes' ids, of a graph whose degrees follow power laws.
+
+    The largest hub gets over a tenth of the edges, and some nodes get none.
+    """
     rng = np.random.default_rng(seed)
-    sources, targets = (
-        rng.permutation(nodes)[(nodes * rng.random(edges) ** skew).astype(int)] for skew in (4, 6)
-    )
-    return sources.astype(np.int32), targets.astype(np.int32), np.arange(nodes)
+
+    def endpoints(skew):
+        by_popularity = rng.permutation(nodes)
+        places = (nodes * rng.random(edges) ** skew).astype(int)
+        return by_popularity[places].astype(np.int32)
+
+    return endpoints(skew=4), endpoints(skew=6), np.arange(nodes)
 
 
 def read_graph(path):
-    """Lines of `source target`, with comments after #, as SNAP's are. The nodes are the ids that appear."""
+    """Return the edges' sources and targets as node numbers from 0, and each node's id in the file.
+
+    The file has lines of `source target`, with comments after #, as SNAP's datasets do.
+    """
     pairs = np.loadtxt(path, np.int64, usecols=(0, 1), ndmin=2)
     if not pairs.size:
         raise ValueError("it has no edges")
     ids, numbers = np.unique(pairs.T, return_inverse=True)
-    return *numbers.reshape(2, -1).astype(np.int32), ids
+    sources, targets = numbers.reshape(2, -1).astype(np.int32)
+    return sources, targets, ids
 
 
 def pagerank(sources, targets, nodes, delta=False, damping=0.85, tolerance=1e-9, max_steps=1000):
-    """A computation and its inputs. It gives the ranks, its steps, and how many nodes have yet to settle."""
-    V, E = ng.make_axis(nodes, "V"), ng.make_axis(len(sources), "E")
-    source, target = ng.placeholder([E], dtype=sources.dtype), ng.placeholder([E], dtype=targets.dtype)
-    zeros, uniform = (ng.constant(value, [V], dtype="float64") for value in (0, 1 / nodes))
+    """Return a computation and its inputs. It gives the ranks, its steps, and the nodes yet to settle."""
+    V = ng.make_axis(nodes, "V")
+    E = ng.make_axis(len(sources), "E")
+    source = ng.placeholder([E], dtype=sources.dtype)
+    target = ng.placeholder([E], dtype=targets.dtype)
+    zeros = ng.constant(0, [V], dtype="float64")
+    uniform = ng.constant(1 / nodes, [V], dtype="float64")
     degree = ng.scatter_add(zeros, source, 1, V)
     share = ng.where(degree > 0, damping / degree, 0)
 
     def spread(amount):
-        """What each node receives when all pass on their amounts."""
+        """Return what each node receives when all pass on their amounts."""
         dangling = ng.sum(ng.where(share > 0, 0, amount))
         received = ng.scatter_add(zeros, target, ng.gather(amount * share, source, V), V)
         return received + dangling * (damping / nodes)
 
     def frontier(rank, change):
+        """Return 1 for each node whose rank is still changing, and 0 for the others."""
         return ng.greater(ng.absolute(change), tolerance * rank, dtype="float64")
 
     def power_step(state):
@@ -52,20 +66,22 @@ def pagerank(sources, targets, nodes, delta=False, damping=0.85, tolerance=1e-9,
         return {"rank": new, "active": ng.sum(frontier(new, new - state["rank"]))}
 
     def delta_step(state):
-        """Only the frontier passes on its change, and the other nodes save theirs up.
+        """Take a step in which only the frontier passes on its change, and the other nodes save theirs up.
 
-        No length can depend on the data, so the frontier is a mask, and a step still visits every edge.
+        An axis's length cannot depend on the data, so the frontier is a mask, and every edge is visited.
         """
         sent = state["change"] * frontier(state["rank"], state["change"])
-        rank, change = state["rank"] + sent, state["change"] - sent + spread(sent)
+        rank = state["rank"] + sent
+        change = state["change"] - sent + spread(sent)
         return {"rank": rank, "change": change, "active": ng.sum(frontier(rank, change))}
 
     start = {"rank": uniform, "active": ng.constant(nodes, dtype="float64"), "steps": 0}
     if delta:
         start["change"] = spread(uniform) - damping / nodes
+    step = delta_step if delta else power_step
     end = ng.while_loop(
-        lambda state: (state["active"] > 0) * (state["steps"] < max_steps),
-        lambda state: (delta_step if delta else power_step)(state) | {"steps": state["steps"] + 1},
+        lambda state: (state["active"] > 0) * (state["steps"] < max_steps),  # The product means "and".
+        lambda state: step(state) | {"steps": state["steps"] + 1},
         start,
     )
     results = [end["rank"], ng.cast(end["steps"], "int32"), ng.cast(end["active"], "int64")]

@@ -16,7 +16,8 @@ test_set = neon.ArrayIterator(test_data, args.batch_size)
 inputs = train_set.make_placeholders()
 ax.Y.length = 10
 
-init, relu = neon.XavierInit(), neon.Rectlin()
+init = neon.XavierInit()
+relu = neon.Rectlin()
 model = neon.Sequential(
     [
         neon.Preprocess(lambda pixels: (pixels - 120) / 64),

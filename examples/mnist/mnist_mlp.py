@@ -58,5 +58,5 @@ with ng.transformers.make_transformer() as transformer:
     if transformer.rank == 0:
         print(f"accuracy {accuracy:.2%}")
     if args.save:
-        ax.N.length = None  # So that it takes any number of images.
+        ax.N.length = None  # A dynamic batch lets the saved network take any number of images.
         neon.make_bound_computation(transformer, {"probabilities": predicted}, inputs).save(args.save)

@@ -9,7 +9,7 @@ parser.add_argument("--checkpoint", help="a file to save the run in, and to resu
 parser.add_argument("--plot", help="an image file for the learning curve")
 parser.add_argument("--time_steps", type=int, default=50, help="characters in a row of a batch")
 parser.add_argument("--cell", choices=["Recurrent", "LSTM", "GRU"], default="Recurrent", help="the layer")
-parser.add_argument("--hidden", type=int, default=500, help="its units")
+parser.add_argument("--hidden", type=int, default=500, help="the layer's hidden units")
 parser.set_defaults(batch_size=50, num_iterations=500, iter_interval=250)
 args = parser.parse_args()
 
@@ -21,11 +21,12 @@ inputs = train_set.make_placeholders()
 ax.Y.length = len(treebank.vocab)
 
 init = neon.XavierInit()
+recurrent_layer = getattr(neon, args.cell)
 model = neon.Sequential(
     [
         neon.Preprocess(lambda characters: ng.one_hot(characters, ax.Y)),
-        # Each row goes on in the next batch, and so does its state.
-        getattr(neon, args.cell)(args.hidden, init, activation=neon.Tanh(), reset_cells=False),
+        # Each row's text continues in the next batch, so the state carries over too.
+        recurrent_layer(args.hidden, init, activation=neon.Tanh(), reset_cells=False),
         neon.Affine(init, axes=ax.Y, bias_init=0, activation=neon.Softmax()),
     ]
 )
@@ -33,16 +34,17 @@ rate = {"name": "poly", "base_lr": 0.003, "max_iter": max(args.num_iterations, 1
 optimizer = neon.Adam(rate, gradient_clip_norm=1)
 
 
-def bits():
-    """The mean cost of a character, for each row of the batch."""
-    predicted, targets = model(inputs["inp_txt"]), ng.one_hot(inputs["tgt_txt"], ax.Y)
+def bits_per_character():
+    """Return the mean cross-entropy of a character, for each row of the batch."""
+    predicted = model(inputs["inp_txt"])
+    targets = ng.one_hot(inputs["tgt_txt"], ax.Y)
     return ng.mean(ng.cross_entropy_multi(predicted, targets, usebits=True), ax.REC)
 
 
-cost = bits()
+cost = bits_per_character()
 batch_cost = ng.sequential([optimizer(cost), ng.mean(cost, out_axes=())])
 with neon.Layer.inference_mode_on():
-    metrics = {"bits": bits()}
+    metrics = {"bits": bits_per_character()}
 
 with ng.transformers.make_transformer() as transformer:
     train = neon.make_bound_computation(transformer, {"batch_cost": batch_cost}, inputs)

@@ -9,7 +9,7 @@ parser.add_argument("--checkpoint", help="a file to save the run in, and to resu
 parser.add_argument("--plot", help="an image file for the learning curve")
 parser.add_argument("--time_steps", type=int, default=64, help="characters in a row of a batch")
 parser.add_argument("--width", type=int, default=64, help="features of a character; a multiple of 4")
-parser.add_argument("--blocks", type=int, default=2, help="of attention and a perceptron")
+parser.add_argument("--blocks", type=int, default=2, help="blocks of attention and a perceptron")
 parser.set_defaults(batch_size=32, num_iterations=1000, iter_interval=250)
 args = parser.parse_args()
 
@@ -20,7 +20,8 @@ valid_set = neon.SequentialArrayIterator(text["valid"], args.time_steps, args.ba
 inputs = train_set.make_placeholders()
 ax.Y.length = len(treebank.vocab)
 
-init, small = neon.XavierInit(), neon.GaussianInit(std=0.1)
+init = neon.XavierInit()
+small = neon.GaussianInit(std=0.1)
 F = ng.make_axis(args.width, "F")
 positions = ng.variable([F, ax.REC], initial_value=small).named("positions")
 
@@ -48,16 +49,17 @@ rate = {"name": "poly", "base_lr": 0.01, "max_iter": max(args.num_iterations, 1)
 optimizer = neon.Adam(rate, beta_2=0.99, gradient_clip_norm=1)
 
 
-def bits():
-    """The mean cost of a character, for each row of the batch."""
-    predicted, targets = model(inputs["inp_txt"]), ng.one_hot(inputs["tgt_txt"], ax.Y)
+def bits_per_character():
+    """Return the mean cross-entropy of a character, for each row of the batch."""
+    predicted = model(inputs["inp_txt"])
+    targets = ng.one_hot(inputs["tgt_txt"], ax.Y)
     return ng.mean(ng.cross_entropy_multi(predicted, targets, usebits=True), ax.REC)
 
 
-cost = bits()
+cost = bits_per_character()
 batch_cost = ng.sequential([optimizer(cost), ng.mean(cost, out_axes=())])
 with neon.Layer.inference_mode_on():
-    metrics = {"bits": bits()}
+    metrics = {"bits": bits_per_character()}
 
 with ng.transformers.make_transformer() as transformer:
     train = neon.make_bound_computation(transformer, {"batch_cost": batch_cost}, inputs)

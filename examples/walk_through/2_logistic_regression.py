@@ -6,7 +6,8 @@ import ngraph as ng
 
 N, F = ng.make_axis(name="N"), ng.make_axis(4, "F")
 x, label = ng.placeholder([N, F]), ng.placeholder([N])
-weights, bias = ng.variable([F], initial_value=0), ng.variable((), initial_value=0)
+weights = ng.variable([F], initial_value=0)
+bias = ng.variable((), initial_value=0)
 
 probability = ng.sigmoid(ng.dot(x, weights) + bias)
 loss = ng.mean(ng.cross_entropy_binary(probability, label), out_axes=())
@@ -19,7 +20,7 @@ centre = random.standard_normal(4) * 2
 
 
 def samples(count):
-    """Two clouds of points, on either side of the origin."""
+    """Return points and their labels. The two classes are clouds on either side of the origin."""
     labels = random.integers(0, 2, count)
     return random.standard_normal((count, 4)) + np.outer(2 * labels - 1, centre), labels
 

@@ -15,18 +15,20 @@ parser.add_argument("--steps", type=int, default=2000)
 args = parser.parse_args()
 
 
-def read(part):
-    """The images, scaled to [0, 1], and the labels. Each file has a header, then one byte for each value."""
+def read_values(name, header_bytes):
+    """Return the values in one of MNIST's files, which has a header and then one byte for each value."""
     try:
-        images, labels = (
-            gzip.decompress((args.data / f"{part}-{name}-ubyte.gz").read_bytes())
-            for name in ("images-idx3", "labels-idx1")
-        )
+        data = gzip.decompress((args.data / name).read_bytes())
     except OSError as error:
         sys.exit(f"cannot read MNIST: {error}")
-    return np.frombuffer(images, np.uint8, offset=16).reshape(-1, 28, 28) / np.float32(255), np.frombuffer(
-        labels, np.uint8, offset=8
-    )
+    return np.frombuffer(data, np.uint8, offset=header_bytes)
+
+
+def read(part):
+    """Return the images, scaled to [0, 1], and the labels."""
+    pixels = read_values(f"{part}-images-idx3-ubyte.gz", header_bytes=16)
+    labels = read_values(f"{part}-labels-idx1-ubyte.gz", header_bytes=8)
+    return pixels.reshape(-1, 28, 28) / np.float32(255), labels
 
 
 random = np.random.default_rng(0)
@@ -35,7 +37,7 @@ Hidden, Digit = ng.make_axis(100, "Hidden"), ng.make_axis(10, "Digit")
 
 
 def layer(x, outputs):
-    """The weights take whatever axes x has besides the batch, so images need no flattening."""
+    """Apply a dense layer. Its weights take all x's axes but the batch, so images need no flattening."""
     inputs = x.axes.feature_axes()
     weights = ng.variable(
         inputs + outputs, initial_value=lambda axes: random.normal(0, inputs.size**-0.5, axes.lengths)
@@ -44,6 +46,7 @@ def layer(x, outputs):
 
 
 def momentum(variable):
+    """Return the op that takes one step of gradient descent with momentum on a variable."""
     velocity = ng.persistent_tensor(variable.axes)
     return ng.sequential(
         [
@@ -54,7 +57,8 @@ def momentum(variable):
 
 
 image, label = ng.placeholder([N, H, W]), ng.placeholder([N], np.int32)
-probabilities = ng.softmax(layer(ng.relu(layer(image, Hidden)), Digit))
+hidden = ng.relu(layer(image, Hidden))
+probabilities = ng.softmax(layer(hidden, Digit))
 loss = ng.mean(ng.cross_entropy_multi(probabilities, ng.one_hot(label, Digit)), out_axes=())
 update = ng.doall([momentum(variable) for variable in loss.variables()])
 accuracy = ng.mean(ng.equal(ng.argmax(probabilities), label), out_axes=())
@@ -67,4 +71,5 @@ with ng.transformers.make_transformer() as transformer:
         cost = train(images[batch], labels[batch])
         if step % 500 == 0:
             print(f"step {step:4}: loss {cost:.4f}")
-    print(f"accuracy {transformer.computation(accuracy, image, label)(*read('t10k')):.1%}")
+    evaluate = transformer.computation(accuracy, image, label)
+    print(f"accuracy {evaluate(*read('t10k')):.1%}")

@@ -7,17 +7,19 @@ import sysconfig
 import ngraph as ng
 
 N, F, H = ng.make_axis(6, "N"), ng.make_axis(32, "F"), ng.make_axis(16, "H")
-x, w, b = ng.placeholder([N, F]).named("x"), ng.placeholder([F, H]).named("w"), ng.placeholder(H).named("b")
+x = ng.placeholder([N, F]).named("x")
+w = ng.placeholder([F, H]).named("w")
+b = ng.placeholder(H).named("b")
 y = ng.relu(ng.dot(x, w) + b)
 text = str(ng.transformers.make_transformer().computation(y, x, w, b))
 
 
 def show(title, *arguments, only=""):
+    """Run `ngraph-opt` on the graph, and print the first 60 lines that contain `only`."""
     program = shutil.which("ngraph-opt", path=sysconfig.get_path("scripts")) or "ngraph-opt"
-    output = subprocess.run(
-        [program, *arguments], input=text, capture_output=True, text=True, check=True
-    ).stdout
-    print(f"\n=== {title}\n", *[line for line in output.splitlines() if only in line][:60], sep="\n")
+    output = subprocess.check_output([program, *arguments], input=text, text=True)
+    lines = [line for line in output.splitlines() if only in line]
+    print(f"\n=== {title}\n", *lines[:60], sep="\n")
 
 
 AVX2 = "{target=x86-64-v3}"

@@ -7,14 +7,15 @@ from ngraph.dialects import tensor_axes as axes
 
 
 class CancelLogOfExp(RewritePattern):
-    """log(exp(x))  becomes  x. ngraph leaves that alone, since it changes the answer where exp overflows."""
+    """The rewrite of log(exp(x)) to x. ngraph won't make it, as the answer changes where exp overflows."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ElementwiseOp, rewriter: PatternRewriter):
         inner = op.inputs[0].owner
         if op.function == "log" and isinstance(inner, axes.ElementwiseOp) and inner.function == "exp":
             build = axes.AxesBuilder(rewriter.insert)
-            rewriter.replace(op, [], [build.reorder(inner.inputs[0], op.type.names)])
+            x = build.reorder(inner.inputs[0], op.type.names)  # It must have the result's order of axes.
+            rewriter.replace(op, [], [x])
 
 
 x = ng.placeholder(())
