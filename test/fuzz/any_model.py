@@ -1,4 +1,4 @@
-"""Runs a model that nothing is known of, in guarded memory, and compares the CPU with the reference."""
+"""Running an arbitrary model in guarded memory, and comparing the CPU with the reference."""
 
 import contextvars
 import io
@@ -25,16 +25,18 @@ from ngraph.runtime.specialization import flatten_inputs
 from ngraph.support.dtypes import STORAGE_DTYPES, U8, kind_of
 from ngraph.support.errors import CheckFailed
 
-MAX_ELEMENTS, MAX_STEPS = 2**20, 2000
-"""Of one tensor, and ops run in one call. A model that needs more is compiled, but not run."""
+MAX_ELEMENTS = 2**20
+"""The size of the largest tensor in a model that is run. A larger model is only compiled."""
+MAX_STEPS = 2000
+"""The most ops and regions that one call may run."""
 
 
 class TooMuchWork(Exception):
-    pass
+    """A call would exceed `MAX_ELEMENTS` or `MAX_STEPS`."""
 
 
 class SilentRanks(exchange.MpiLink):
-    """Other ranks, whose tensors are all zeros."""
+    """A stand-in for the other MPI ranks, whose tensors are all zeros."""
 
     def __init__(self):
         pass
@@ -54,7 +56,7 @@ class SilentRanks(exchange.MpiLink):
 
 
 def check_model(model, rng):
-    """The CPU and the reference must give one answer, or both refuse."""
+    """Check that the CPU and the reference give one answer on random inputs, or that both refuse."""
     at_end = rng.random() < 0.6
     with (
         patch.dict(os.environ, NGRAPH_CACHE_MB="0"),
@@ -63,19 +65,22 @@ def check_model(model, rng):
         np.errstate(all="ignore"),
         redirect_stdout(io.StringIO()),
     ):
-        reference, compiled = ng.compile(model, device="reference"), ng.compile(model, disable=["winograd"])
-        (context := contextvars.copy_context()).run(
-            exchange.current_exchange.set, exchange.Exchange(SilentRanks())
-        )
+        reference = ng.compile(model, device="reference")
+        compiled = ng.compile(model, disable=["winograd"])
+        context = contextvars.copy_context()
+        context.run(exchange.current_exchange.set, exchange.Exchange(SilentRanks()))
         for choices in ([2, 3, 4, 7], [0, 1, 4, 16]):
             with suppress(TooMuchWork):
                 context.run(_check_call, model, reference, compiled, _inputs(model, choices, rng))
 
 
 def _inputs(model, choices, rng):
-    types = (model._runtime_model.general.fallback or model._runtime_model.general).input_types
+    """Return random inputs, with each dynamic dimension drawn from `choices`."""
+    general = model._runtime_model.general
+    types = (general.fallback or general).input_types
     lengths = {name: rng.choice(choices) for name in symbols(n for type in types for n in type.shape)}
-    generator, inputs = np.random.default_rng(rng.randrange(2**32)), []
+    generator = np.random.default_rng(rng.randrange(2**32))
+    inputs = []
     for type in types:
         shape = [max(length, 0) for length in _small_shape(type, lengths)]
         is_float = kind_of(type.dtype) == "f"
@@ -87,14 +92,17 @@ def _inputs(model, choices, rng):
 
 
 def _small_shape(type, lengths):
+    """Return a type's shape at these lengths, or raise TooMuchWork if it is too large."""
     shape = [evaluate(length, lengths) for length in type.shape]
     if product(max(length, 1) for length in shape) > MAX_ELEMENTS:
         raise TooMuchWork
     return shape
 
 
-def _within_bounds(reference, inputs):
-    steps, results = iter(range(MAX_STEPS)), Call.results
+def _run_within_limits(reference, inputs):
+    """Run the reference, but raise TooMuchWork as soon as it goes beyond the limits."""
+    steps = iter(range(MAX_STEPS))
+    results = Call.results
     run_region = Call.run_region
 
     def step():
@@ -103,8 +111,10 @@ def _within_bounds(reference, inputs):
 
     def counted_results(call, op, operands):
         step()
-        for type in (*op.result_types, *([op.windowed_type()] if isinstance(op, axes.SlidingOp) else [])):
+        for type in op.result_types:
             _small_shape(type, call.lengths)
+        if isinstance(op, axes.SlidingOp):
+            _small_shape(op.windowed_type(), call.lengths)
         return results(call, op, operands)
 
     def counted_region(*arguments):
@@ -116,13 +126,15 @@ def _within_bounds(reference, inputs):
 
 
 def _check_call(model, reference, compiled, inputs):
-    before, calls = [x.copy() for x in reference._variables], reference._take_call_number()
+    """Run one call on both devices, from the same variables and the same random series, and compare them."""
+    before = [x.copy() for x in reference._variables]
+    call_number = reference._take_call_number()
     for executable in (reference, compiled):
-        executable._unused_calls.append(calls)
+        executable._unused_calls.append(call_number)
     for ours, values in zip(compiled._variables, before, strict=True):
-        ours[...] = values  # So that rounding does not build up from call to call.
+        ours[...] = values  # This keeps rounding from building up from call to call.
     try:
-        wanted = _within_bounds(reference, inputs)
+        wanted = _run_within_limits(reference, inputs)
     except ng.NGraphError as error:
         try:
             compiled(*inputs)
@@ -137,7 +149,8 @@ def _check_call(model, reference, compiled, inputs):
         raise Difference(f"only the CPU refuses it: {error}") from None
 
     program, lengths = model._runtime_model.program_for(inputs)
-    pairs = list(zip(*(flatten_inputs(each) for each in (results, wanted)), strict=True))
+    pairs = list(zip(flatten_inputs(results), flatten_inputs(wanted), strict=True))
+    # The variables are the last arguments, so they are indexed from the end.
     written = [n - len(program.function.args) for n in updated_arguments(program.function) if n is not None]
     pairs += [(compiled._variables[n], reference._variables[n]) for n in written]
     assert all((got.shape, got.dtype) == (want.shape, want.dtype) for got, want in pairs)
@@ -147,7 +160,8 @@ def _check_call(model, reference, compiled, inputs):
         return
     axes_module = program.module.clone()
     remove_prints(axes_module)
-    arguments = [*inputs, *[np.array(calls, np.uint64)] * program.takes_call_number, *before]
+    call_argument = [np.array(call_number, np.uint64)] if program.takes_call_number else []
+    arguments = [*inputs, *call_argument, *before]
     with suppress(Undecided):
         intervals = Bounds(Program(axes_module, program.weights)).run(list(map(_ordered, arguments)), lengths)
         for position, (pair, interval) in enumerate(zip(pairs, intervals, strict=True)):
@@ -155,4 +169,5 @@ def _check_call(model, reference, compiled, inputs):
 
 
 def _ordered(x):
+    """Return an array as bytes if its type is only for storage, since an interval needs an order."""
     return x.view(U8) if x.dtype in STORAGE_DTYPES else x

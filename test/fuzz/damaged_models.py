@@ -10,9 +10,9 @@ import ngraph as ng
 from ngraph.dialects.tensor_axes import SlidingOp
 
 IS_LONG_RUN = sys.argv[0].endswith("fuzz_files.py")
-"""Only that damages the recorded models in ../shared too, which take too long for the tests."""
+"""Whether to damage the recorded models in ../shared too, which take too long for the tests."""
 MAX_ELEMENTS = 2**22
-"""In any tensor of a model that is run. Damage may leave a valid model that takes hours."""
+"""The size of the largest tensor in a model that is run. Damage may leave a valid model that takes hours."""
 
 
 def _is_small(model):
@@ -26,7 +26,9 @@ def _is_small(model):
 
 
 def _input(spec, recorded):
-    if (x := recorded.get(spec.name)) is not None and len(spec.shape or x.shape) == x.ndim:
+    """Return an input for a spec: the recorded one, resized, if its rank fits, and otherwise a random one."""
+    x = recorded.get(spec.name)
+    if x is not None and len(spec.shape or x.shape) == x.ndim:
         shape = [n if isinstance(n, int) else old for n, old in zip(spec.shape or (), x.shape, strict=False)]
         return np.resize(x, x.shape if spec.shape is None else shape).astype(spec.dtype)
     shape = [n if isinstance(n, int) else 4 for n in spec.shape or ()]
@@ -34,7 +36,7 @@ def _input(spec, recorded):
 
 
 def check_against_reference(model, recorded):
-    """`recorded` has any inputs that suited it before the damage."""
+    """Compare the CPU with the reference. `recorded` has any inputs that suited the undamaged model."""
     if not _is_small(model):
         return
     inputs = [_input(spec, recorded) for spec in model.inputs]
@@ -48,6 +50,7 @@ def check_against_reference(model, recorded):
             np.testing.assert_array_equal(got, want, strict=True)
         else:
             assert (got.dtype, got.shape) == (want.dtype, want.shape)
-            got, want = got.astype(float), (exact := want).astype(float)
+            tolerance = 1e-3 if want.itemsize > 2 else 2e-2
+            got, want = got.astype(float), want.astype(float)
             scale = np.abs(want[np.isfinite(want)]).max(initial=1e-3)
-            np.testing.assert_allclose(got, want, 0, scale * (1e-3 if exact.itemsize > 2 else 2e-2))
+            np.testing.assert_allclose(got, want, rtol=0, atol=scale * tolerance)

@@ -1,4 +1,4 @@
-"""Runs a program on intervals, which hold every answer that docs/numerics.md allows.
+"""Interval arithmetic over a program. The intervals hold every answer that docs/numerics.md allows.
 
 Each op is evaluated by its NumPy meaning at the ends of its operands' intervals, and widened by its own
 rounding. So an element that is only moved must match exactly, a sum that cancels is judged by its terms,
@@ -23,13 +23,16 @@ from ngraph.transforms import pipeline
 
 ROUNDING = {"erf": 8} | dict.fromkeys(("exp", "log", "tanh", "sigmoid", "sin", "cos", "atan", "pow"), 4)
 ROUNDING |= dict.fromkeys(("add", "sub", "mul", "div", "sqrt"), 2)
-"""In epsilons. Arithmetic gets more than IEEE's half, since constants may be regrouped."""
-WINOGRAD = 32
-"""In epsilons of what an output's own window could give. Nothing outside that window may add to it."""
+"""Each function's error in epsilons. Arithmetic gets more than IEEE's half, as constants may regroup."""
+WINOGRAD_ROUNDING = 32
+"""Winograd's error, in epsilons of `_window_scale`. Nothing outside an output's window may add to it."""
 
 
 class Interval(NamedTuple):
-    """The type's whole range stands for anything, NaN included. Two NaNs stand for NaN."""
+    """The least and greatest value of each element of a tensor.
+
+    The type's whole range stands for anything, NaN included. Two NaNs stand for NaN.
+    """
 
     low: np.ndarray
     high: np.ndarray
@@ -56,10 +59,12 @@ class Interval(NamedTuple):
 
 
 class Undecided(AssertionError):
-    pass
+    """A branch or a length depends on rounding, so the program has no bounds."""
 
 
 class Bounds:
+    """An interpreter of an axes-level program on intervals."""
+
     def __init__(self, program, passes=pipeline.DEFINE):
         module = program.module.clone()
         pipeline.run(passes, module, "host")
@@ -68,11 +73,13 @@ class Bounds:
                 _decompose(op)
             elif isinstance(op, axes.AxesOp) and op.type.dtype in STORAGE_DTYPES:  # Bytes have an order.
                 Rewriter.replace_value_with_new_type(op.result, axes.TensorType.of(op.type.lengths, U8))
-        (self._function,), self._weights = functions(module), program.weights
+        (self._function,) = functions(module)
+        self._weights = program.weights
 
     def run(self, arguments, lengths):
-        """An interval for each result, updates included."""
-        self._values, self._lengths = {}, dict(lengths)
+        """Return an interval for each result, updates included."""
+        self._values = {}
+        self._lengths = dict(lengths)
         with np.errstate(all="ignore"):
             return self._region(self._function.body, [Interval(x, x) for x in arguments])
 
@@ -89,6 +96,7 @@ class Bounds:
         return [self._values[x] for x in last.operands]
 
     def _control(self, op, operands):
+        """Run a scan, an `if` or a `while`."""
         if isinstance(op, axes.ScanOp):
             return self._scan(op, operands)
         if isinstance(op, axes.IfOp):
@@ -98,11 +106,14 @@ class Bounds:
         return operands[1:]
 
     def _scan(self, op, operands):
-        (along, steps), count = op.steps.data, len(op.carried)
-        carried, positions = operands[:count], [x.type.names.index(along) for x in op.read]
+        along, steps = op.steps.data
+        count = len(op.carried)
+        carried = operands[:count]
+        positions = [x.type.names.index(along) for x in op.read]
         types = [y.type for y in op.results[count:]]
         stacks = [Interval(*(np.empty(self._shape(type), type.dtype) for _ in range(2))) for type in types]
-        for step in range(evaluate(steps, self._lengths))[:: -1 if op.reverse else 1]:
+        order = range(evaluate(steps, self._lengths))
+        for step in reversed(order) if op.reverse else order:
             read = [
                 Interval(*(np.asarray(end.take(step, axis)) for end in x))
                 for x, axis in zip(operands[count:], positions, strict=True)
@@ -117,6 +128,7 @@ class Bounds:
         return [evaluate(length, self._lengths) for length in type.shape]
 
     def _interval(self, op, operands):
+        """Apply an op's rule, round its ends to the op's type, and widen unknown elements to anything."""
         dtype = op.type.dtype
         low, high, unknown = _rule(op)(op, operands, self._lengths, self._weights)
         if kind_of(dtype) == "f":
@@ -129,6 +141,7 @@ class Bounds:
 
 
 def _decompose(op):
+    """Replace a composite op with its primitive ops, which compute in at least 32 bits."""
     build = axes.AxesBuilder(lambda new: Rewriter.insert_op(new, InsertPoint.before(op)))
     wide = type(op).make([build.cast(op.x, widened(op.type.dtype))], **op.properties)
     Rewriter.replace_op(op, [], [build.sum_to_type(wide.decompose(build), op.type)])
@@ -136,40 +149,49 @@ def _decompose(op):
 
 
 def _decided(x):
+    """Return the value of a scalar interval, which must be exact."""
     if not x.is_exact:
         raise Undecided("a program must not branch on, or measure, what rounding could decide")
     return x.low.item()
 
 
-# Each rule gives the low ends, the high ends, and where nothing is known.
+# A rule takes an op, its operands' intervals, the lengths and the weights. It returns the result's low ends,
+# its high ends, and a mask of the elements of which nothing is known.
 
 
 def _rule(op):
     if isinstance(op, axes.ScatterOp) and op.kind.data != "prod":
-        return _chosen
+        return _selecting_scatter
     if _reduction(op) in ("max", "min"):
         return _extreme
     if isinstance(op, axes.ElementwiseOp):
         return _where if op.function == "where" else _elementwise
     if isinstance(op, axes.ReduceOp | axes.CumsumOp | axes.DotOp | axes.SlidingOp | ScatteringOp):
         return _accumulated
-    rules = {axes.WeightOp: _weight, axes.GatherOp: _gather, axes.ArgsortOp: _argsort, axes.BitcastOp: _bits}
-    return rules.get(type(op), _moved)
+    rules = {
+        axes.WeightOp: _weight,
+        axes.GatherOp: _gather,
+        axes.ArgsortOp: _argsort,
+        axes.BitcastOp: _bitcast,
+    }
+    return rules.get(type(op), _monotonic)
 
 
 def _reduction(op):
+    """Return the name of the function with which an op combines values, or None."""
     if isinstance(op, axes.ElementwiseOp):
         return op.function
     return op.kind.data if isinstance(op, axes.ReduceOp | axes.PoolOp | axes.ScatterOp) else None
 
 
 def _meaning(op, arrays, lengths):
-    """Unlike `op.evaluate`, it keeps f64 operands' precision."""
+    """Evaluate an op in NumPy. Unlike `op.evaluate`, this keeps f64 operands' precision."""
     named = [Named(np.asarray(x), type.names) for x, type in zip(arrays, op.input_types, strict=True)]
     return op.meaning(named, lengths).aligned(op.type.names)
 
 
 def _aligned(op, operands):
+    """Return the operands' intervals with their axes in the result's order, ready to broadcast."""
     return [
         Interval(*(Named(end, type.names).aligned(op.type.names) for end in x))
         for x, type in zip(operands, op.input_types, strict=True)
@@ -180,11 +202,13 @@ def _weight(op, operands, lengths, weights):
     return weights[op.key.data], weights[op.key.data], False
 
 
-def _moved(op, operands, lengths, _):
+def _monotonic(op, operands, lengths, _):
+    """Bound an op that is monotonic in every operand, such as a view, by running it on each end."""
     return *(op.evaluate([x[end] for x in operands], lengths) for end in range(2)), False
 
 
 def _gather(op, operands, lengths, _):
+    """Bound a gather. An element is unknown if one of its indices is not exact."""
     table, *indices = operands
     places = [np.where(index.is_exact, index.low, 0) for index in indices]
     doubts = [
@@ -194,26 +218,28 @@ def _gather(op, operands, lengths, _):
     return *(op.evaluate([end, *places], lengths) for end in table), reduce(np.logical_or, doubts, False)
 
 
-def _chosen(op, operands, lengths, _):
-    """A scatter that keeps one of the values at each place, and so rises with every one of them."""
+def _selecting_scatter(op, operands, lengths, _):
+    """Bound a scatter that keeps one of the values at each place, and so rises with every one of them."""
     if not all(np.all(index.is_exact) for index in operands[2:]):
         return *np.zeros(2, op.type.dtype), True
-    low, high, _ = _moved(op, operands, lengths, None)
+    low, high, _ = _monotonic(op, operands, lengths, None)
     if kind_of(op.type.dtype) != "f" or op.kind.data == "last":
         return low, high, False
     maybe_nan = [np.where(x.is_anything, np.nan, 0) for x in operands[:2]]
     return low, high, np.isnan(_meaning(op, [*maybe_nan, *(index.low for index in operands[2:])], lengths))
 
 
-def _bits(op, operands, lengths, _):
-    """Neither the sign of a zero nor the bits of a NaN are specified."""
-    (x,), bits = _aligned(op, operands), op.evaluate([operands[0].low], lengths)
+def _bitcast(op, operands, lengths, _):
+    """Bound a bitcast. Neither the sign of a zero nor the bits of a NaN are specified."""
+    (x,) = _aligned(op, operands)
+    bits = op.evaluate([operands[0].low], lengths)
     return bits, bits, (x.low != x.high) | ((x.low == 0) & (kind_of(x.low.dtype) == "f"))
 
 
 def _argsort(op, operands, lengths, _):
-    """A row's order is unknown if two neighbours in it could change places."""
-    (x,), axis = _aligned(op, operands), op.type.names.index(op.along.data)
+    """Bound an argsort. A row's order is unknown if two neighbours in it could change places."""
+    (x,) = _aligned(op, operands)
+    axis = op.type.names.index(op.along.data)
     order = op.evaluate([operands[0].low], lengths)
     x = x.map(lambda end: np.moveaxis(np.take_along_axis(end, order, axis), axis, 0))
     overlap = (x.high[:-1] >= x.low[1:]) & ~(x.is_exact[:-1] & x.is_exact[1:])
@@ -228,7 +254,10 @@ def _where(op, operands, *_):
 
 
 def _elementwise(op, operands, *_):
-    function, dtype, operands = op.function, op.input_types[0].dtype, _aligned(op, operands)
+    """Bound a function by its least and greatest result over samples of the operands, plus its rounding."""
+    function = op.function
+    dtype = op.input_types[0].dtype
+    operands = _aligned(op, operands)
     is_float = kind_of(dtype) == "f"
     rounds = is_float and function in ROUNDING
     if rounds:
@@ -262,6 +291,7 @@ def _elementwise(op, operands, *_):
 
 
 def _samples(x):
+    """Return the points of an interval at which a function may be extreme: its ends, and any zero."""
     if np.all(x.is_exact):
         return [x.low]
     crosses = (x.low < 0) & (x.high > 0)
@@ -269,8 +299,10 @@ def _samples(x):
 
 
 def _is_not_monotonic(op, operands):
-    """Where the ends of the operands say too little of the result."""
-    function, dtype, (a, b) = op.function, op.input_types[0].dtype, (operands[0], operands[-1])
+    """Return a mask of the elements where the operands' ends do not bound the result."""
+    function = op.function
+    dtype = op.input_types[0].dtype
+    a, b = operands[0], operands[-1]
     inexact = ~(a.is_exact & b.is_exact)
     if function in ("equal", "not_equal"):
         return inexact & (a.low <= b.high) & (b.low <= a.high) & (op.operands[0] is not op.operands[1])
@@ -284,20 +316,29 @@ def _is_not_monotonic(op, operands):
 
 
 def _rounding(size, dtype):
+    """Return the error of one epsilon at this magnitude, allowing for a flushed subnormal."""
     limits = np.finfo(widened(dtype))
     return size * float(limits.eps) + (size != 0) * float(limits.tiny)
 
 
 def _is_extreme_of(op, value):
-    """Gradients find the greatest element by comparing each with the maximum, which is a copy of it."""
+    """Tell whether an op is a maximum or minimum that may be an exact copy of `value`.
+
+    Gradients find the greatest element by comparing each one with that copy.
+    """
     if isinstance(op, axes.ScatterOp):  # Its interval does not tell a clear winner from a close one.
         return False
     return _reduction(op) in ("max", "min") and (isinstance(op, axes.PoolOp) or value in op.operands)
 
 
 def _extreme(op, operands, lengths, _):
-    """The result has a clear winner's very interval, and otherwise one that none of the rivals has."""
-    kind, names, dtype = _reduction(op), op.type.names, op.type.dtype
+    """Bound a maximum or minimum.
+
+    A clear winner passes on its very interval. Otherwise the result is widened to differ from every rival's.
+    """
+    kind = _reduction(op)
+    names = op.type.names
+    dtype = op.type.dtype
 
     def lined_up(side):
         if isinstance(op, axes.ElementwiseOp):
@@ -328,19 +369,21 @@ def _may_be_winograd(op):
 
 
 def _window_scale(op, image, filter, lengths):
-    """The largest input in each output's own window, times the sum of its filter's sizes."""
+    """Return the largest input in each output's own window, times the sum of its filter's magnitudes."""
     image = op.windowed(Named(image, op.input_types[0].names), 0, lengths)
-    filter, summed = Named(filter, op.input_types[1].names), op.over.data + op.taps
+    filter = Named(filter, op.input_types[1].names)
+    summed = op.over.data + op.taps
     largest = Named(image.values.max(image.axes(summed), initial=0), image.others(summed))
     total = Named(filter.values.sum(filter.axes(summed)), filter.others(summed))
     return largest.aligned(op.type.names) * total.aligned(op.type.names)
 
 
 def _accumulated(op, operands, lengths, _):
-    """Sums, products and sums of products: each is linear in every element, in any order of summing."""
-    count = 2 if isinstance(op, ScatteringOp) else len(operands)
+    """Bound a sum, a product or a sum of products, in any order. Each is linear in every element."""
+    count = 2 if isinstance(op, ScatteringOp) else len(operands)  # Any later operands are indices.
     is_float = kind_of(op.type.dtype) == "f"
-    if not all(np.all(x.is_exact) for x in operands[count if is_float else 0 :]):
+    must_be_exact = operands[count:] if is_float else operands
+    if not all(np.all(x.is_exact) for x in must_be_exact):
         return *np.zeros(2, op.type.dtype), True
     if not is_float:
         exact = op.evaluate([x.low for x in operands], lengths)
@@ -350,19 +393,22 @@ def _accumulated(op, operands, lengths, _):
         return _meaning(op, [*arrays, *(index.low for index in operands[count:])], lengths)
 
     terms = [x.map(lambda end: end.astype(F64)) for x in operands[:count]]
-    middles, sizes = [(a + b) / 2 for a, b in terms], [np.maximum(abs(a), abs(b)) for a, b in terms]
-    middle, size, limits = total(middles), total(sizes), np.finfo(widened(op.type.dtype))
+    middles = [(a + b) / 2 for a, b in terms]
+    sizes = [np.maximum(abs(a), abs(b)) for a, b in terms]
+    middle = total(middles)
+    size = total(sizes)
+    limits = np.finfo(widened(op.type.dtype))
     if _reduction(op) == "prod":
         # Some order of the factors may underflow or overflow on the way.
         peak = total([np.maximum(x, 1) for x in sizes])
-        rounded = np.log2(total([np.full_like(x, 2) for x in sizes])) * size + peak * float(
-            limits.tiny / limits.eps
-        )
+        factors = np.log2(total([np.full_like(x, 2) for x in sizes]))
+        rounded = factors * size + peak * float(limits.tiny / limits.eps)
     else:
         # Errors of n terms add up like a random walk, unless the terms are alike and so do not cancel.
-        peak, n = size, total([np.ones_like(x) for x in sizes])
+        peak = size
+        n = total([np.ones_like(x) for x in sizes])
         rounded = (2 + np.sqrt(n)) * size + n / 2 * abs(middle)
         if _may_be_winograd(op):
-            rounded = rounded + WINOGRAD * _window_scale(op, *sizes, lengths)
+            rounded = rounded + WINOGRAD_ROUNDING * _window_scale(op, *sizes, lengths)
     slack = abs(size - total(map(abs, middles))) + _rounding(rounded, op.type.dtype)
     return middle - slack, middle + slack, ~(peak < float(limits.max) / 2)

@@ -1,4 +1,4 @@
-"""Checks random programs against the reference, in worker processes so that a crash names its seed."""
+"""Check random programs against the reference, in worker processes so that a crash names its seed."""
 
 import argparse
 import faulthandler
@@ -19,21 +19,27 @@ from random_graphs import RandomGraph
 from ngraph.dialects.text.io import to_text
 from ngraph.support.settings import default_threads
 
-PATIENCE = 120
-"""Seconds before a seed counts as hung."""
+TIMEOUT_SECONDS = 120
+"""The time after which a seed counts as hung."""
 MAX_INCONCLUSIVE = 0.1
 """The share of comparisons whose bounds may be too wide to show much."""
 
 
 class Outcome(NamedTuple):
+    """One seed's failure, if any, and whether each of its comparisons was conclusive."""
+
     seed: int
     failure: str | None = None
     verdicts: tuple[bool, ...] = ()
 
 
 def outcomes(seeds, jobs=1, check=check):
-    """One for each seed, as they come. Workers are forked, so they share whatever the caller has patched."""
-    context, workers = multiprocessing.get_context("fork"), {}
+    """Yield an `Outcome` for each seed, as they finish.
+
+    Workers are forked, so they share whatever the caller has patched.
+    """
+    context = multiprocessing.get_context("fork")
+    workers = {}
 
     def start(queue):
         if queue:
@@ -67,7 +73,7 @@ def outcomes(seeds, jobs=1, check=check):
 
 
 def _receive(receiver):
-    """None once the worker has gone."""
+    """Return a worker's next outcome, or None once the worker has gone."""
     try:
         return receiver.recv()
     except EOFError:
@@ -80,7 +86,7 @@ def _work(check, seeds, sender):
     gc.freeze()  # Collections need not walk, and so copy, all that the parent imported.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     for seed in seeds:
-        signal.alarm(PATIENCE)
+        signal.alarm(TIMEOUT_SECONDS)
         try:
             outcome = Outcome(seed, verdicts=tuple(check(seed)))
         except Difference as difference:
@@ -92,8 +98,10 @@ def _work(check, seeds, sender):
 
 def _cause_of_death(code):
     if code == -signal.SIGALRM:
-        return f"hung for {PATIENCE} s"
-    return f"crashed with {signal.Signals(-code).name if code < 0 else f'status {code}'}"
+        return f"hung for {TIMEOUT_SECONDS} s"
+    if code < 0:
+        return f"crashed with {signal.Signals(-code).name}"
+    return f"crashed with status {code}"
 
 
 def inconclusive_share(results):
@@ -112,21 +120,21 @@ def main():
     if min(arguments.count, arguments.jobs) < 1:
         parser.error("--count and --jobs must be at least 1")
     seeds = range(arguments.start, arguments.start + arguments.count)
-    if (seed := arguments.seed) is not None:
+    seed = arguments.seed
+    if seed is not None:
         seeds = [seed]
         print(f"// {Setting.of(seed)}\n{to_text(RandomGraph(seed).program().module)}", flush=True)
 
-    start, results = time.perf_counter(), []
+    start = time.perf_counter()
+    results = []
     for outcome in outcomes(seeds, arguments.jobs, partial(check, device=arguments.device)):
         results.append(outcome)
         if outcome.failure:
             print(f"seed {outcome.seed} {outcome.failure}", flush=True)
         if len(results) % 500 == 0:
             print(f"{len(results)} of {len(seeds)}", file=sys.stderr)
-    failed, share = (
-        sorted(outcome.seed for outcome in results if outcome.failure),
-        inconclusive_share(results),
-    )
+    failed = sorted(outcome.seed for outcome in results if outcome.failure)
+    share = inconclusive_share(results)
     print(
         f"{len(results)} graphs in {time.perf_counter() - start:.0f} s: {len(failed)} failed. "
         f"{share:.1%} of {sum(len(outcome.verdicts) for outcome in results)} comparisons were inconclusive."
@@ -135,9 +143,10 @@ def main():
         print(f"Failing seeds: {' '.join(map(str, failed))}")
         print(f"To see one: make fuzz ARGS='--seed {failed[0]} --device {arguments.device}'")
     # A share means little over a few graphs.
-    if is_blunt := len(results) >= 100 and share > MAX_INCONCLUSIVE:
+    is_inconclusive = len(results) >= 100 and share > MAX_INCONCLUSIVE
+    if is_inconclusive:
         print(f"At most {MAX_INCONCLUSIVE:.0%} may be inconclusive.")
-    return int(bool(failed) or is_blunt)
+    return 1 if failed or is_inconclusive else 0
 
 
 if __name__ == "__main__":

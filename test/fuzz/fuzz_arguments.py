@@ -1,7 +1,7 @@
-"""Gives each public callable a value of the wrong kind in each place. It must work or raise an NGraphError.
+"""Give each public callable a value of the wrong kind in each place. It must work or raise an NGraphError.
 
-A call is found from the signature, with `GOOD`'s value for each parameter's name, so a new function is swept
-as soon as it is public. Arguments choose calls by the start of their names.
+A call is built from the signature, with `GOOD`'s value for each parameter's name, so a new function is swept
+as soon as it is public. Command-line arguments choose places by the start of their names.
 """
 
 import inspect
@@ -30,8 +30,12 @@ def ones(*axes, dtype=None):
     return ng.constant(np.ones([axis.length for axis in axes]), axes, dtype)
 
 
-x, image, sequence, ids = ones(A, B), ones(C, H, W, N), ones(B, REC, N), ones(Z, dtype="int32")
-v, p = ng.variable([A, B], initial_value=1), ng.placeholder([A, B])
+x = ones(A, B)
+image = ones(C, H, W, N)
+sequence = ones(B, REC, N)
+ids = ones(Z, dtype="int32")
+v = ng.variable([A, B], initial_value=1)
+p = ng.placeholder([A, B])
 TYPE = "!axes.tensor<N:?, f32>"
 TEXT = f"func.func @f(%x: {TYPE}) -> {TYPE} {{ func.return %x : {TYPE} }}"
 DATA = {"x": {"data": np.ones((4, 3), np.float32), "axes": ("N", "A")}}
@@ -44,8 +48,10 @@ WRONG = [
 transformer = make_transformer_factory("reference")
 
 
-def bound():
-    dataset, device = neon.ArrayIterator(DATA, 2, 3), transformer()
+def training_arguments():
+    """Return fresh valid arguments for what takes a transformer, a dataset or a bound computation."""
+    dataset = neon.ArrayIterator(DATA, 2, 3)
+    device = transformer()
     inputs = dataset.make_placeholders()
     outputs = {"batch_cost": ng.sum(neon.Linear(neon.ConstantInit(1), 2)(inputs["x"]), out_axes=())}
     step = neon.make_bound_computation(device, outputs, inputs)
@@ -103,8 +109,8 @@ GOOD = {
     "filename": "saved.safetensors",
     "output_file": "log.csv",
 }
-"""By a parameter's name."""
-OWN = {
+"""A valid argument for each parameter's name."""
+GOOD_BY_FUNCTION = {
     "conv": {"x": image, "filter": ones(C, R, S, K), "window": {H: R, W: S}},
     "convolution": {"params": CONVOLUTION, "filters": ones(C, T, R, S, K), "axes": [K, D, H, W, N]},
     "ctc": {"activations": ones(REC, N, B), "labels": ids}
@@ -128,25 +134,28 @@ OWN = {
     "Linear": {"nout": 2},
     "SequentialArrayIterator": {"data_arrays": {"x": np.arange(20)}},
 }
-"""Where those do not suit, and for optional parameters that must be given."""
+"""A function's own valid arguments, where `GOOD`'s do not suit or an optional one must be given."""
 
 
 def use(made):
-    """A mistake may show only once the result is put to work."""
+    """Put a call's result to work, since a mistake may show only then."""
     if isinstance(made, ng.Op):
         transformer().computation(made)()
     elif isinstance(made, neon.Callback):
         use([made])
     elif isinstance(made, list) and made and isinstance(made[0], neon.Callback):
-        loop = bound()
+        loop = training_arguments()
         neon.loop_train(loop["dataset"], loop["computation"], made)
     elif isinstance(made, neon.ArrayIterator | neon.SequentialArrayIterator):
-        made.make_placeholders(), len(made), next(iter(made), None)
+        made.make_placeholders()
+        len(made)
+        next(iter(made), None)
     elif type(made).__name__ in neon.__all__ and callable(made):
         use(made(input_for(made)))
 
 
 def input_for(made):
+    """Return a valid argument for calling a layer, an initialiser or an optimiser."""
     if isinstance(made, neon.Convolution | neon.Pooling):
         return image
     if isinstance(made, neon.LookupTable):
@@ -160,18 +169,24 @@ def parameters(function):
 
 
 def call(function, /, **changed):
+    """Call a function with valid arguments, except for those in `changed`."""
     needed = [name for name, each in parameters(function).items() if each.default is each.empty]
-    given = OWN.get(getattr(function, "__name__", ""), {}) | changed
-    good = GOOD if GOOD.keys() >= set(needed) - given.keys() else GOOD | bound()
+    given = GOOD_BY_FUNCTION.get(getattr(function, "__name__", ""), {}) | changed
+    good = GOOD if GOOD.keys() >= set(needed) - given.keys() else GOOD | training_arguments()
     return function(**{name: good[name] for name in needed if name not in given} | given)
 
 
-def call_made(kind, /, **changed):
+def call_instance(kind, /, **changed):
+    """Make a valid instance of a class, and call it with valid arguments, except for those in `changed`."""
     made = call(kind)
     return made(**{next(iter(parameters(made))): input_for(made)} | changed)
 
 
-def with_note(**notes):
+def call_with_params(function, params, /, **changed):
+    return call(function, params=params | changed)
+
+
+def with_metadata(**notes):
     with ng.metadata(**notes):
         return x + 1
 
@@ -181,32 +196,24 @@ def optimizer(**policy):
 
 
 def places():
-    """By name, functions of the one wrong value."""
+    """Return each place where a wrong value can go, by name, as a function of that value."""
 
     def keywords(label, function, names):
         return {f"{label}({name})": lambda wrong, name=name: function(**{name: wrong}) for name in names}
 
     found = {}
+    skipped = {"Executable", "Model", "Op", "Layer", "NgraphArgparser", "metadata"}
     for module in (ng, neon, ng.passes):
-        for name in set(module.__all__) - {
-            "Executable",
-            "Model",
-            "Op",
-            "Layer",
-            "NgraphArgparser",
-            "metadata",
-        }:
-            if callable(function := getattr(module, name)) and not name.endswith("Error"):
-                found |= keywords(name, partial(call, function), parameters(function))
-                is_called = module is neon and isinstance(function, type) and "__call__" in dir(function)
-                if is_called and not issubclass(function, neon.Callback):
-                    found |= keywords(f"{name}()", partial(call_made, function), parameters(call(function)))
-    for function in (ng.convolution, ng.pooling):
-        good = OWN[function.__name__]["params"]
-        changed = partial(
-            lambda function, good, /, **wrong: call(function, params=good | wrong), function, good
-        )
-        found |= keywords(f"{function.__name__} params", changed, good)
+        for name in set(module.__all__) - skipped:
+            function = getattr(module, name)
+            if not callable(function) or name.endswith("Error"):
+                continue
+            found |= keywords(name, partial(call, function), parameters(function))
+            is_called = module is neon and isinstance(function, type) and "__call__" in dir(function)
+            if is_called and not issubclass(function, neon.Callback):
+                found |= keywords(f"{name}()", partial(call_instance, function), parameters(call(function)))
+    for function, params in ((ng.convolution, CONVOLUTION), (ng.pooling, POOLING)):
+        found |= keywords(f"{function.__name__} params", partial(call_with_params, function, params), params)
     for policy in (
         {"name": "step", "schedule": [1], "gamma": 0.1},
         {"name": "poly", "max_iter": 3, "power": 1},
@@ -214,7 +221,7 @@ def places():
         found |= keywords(
             f"{policy['name']} policy", partial(optimizer, base_lr=0.1, **policy), [*policy, "base_lr"]
         )
-    found |= keywords("metadata", with_note, ("device", "device_id", "parallel"))
+    found |= keywords("metadata", with_metadata, ("device", "device_id", "parallel"))
     found |= keywords(
         "factory", partial(make_transformer_factory, "cpu"), ("threads", "strict", "precision", "disable")
     )
@@ -251,7 +258,7 @@ def places():
         "Model()": lambda wrong: ng.load(TEXT)(wrong),
         "Model(trainable)": lambda wrong: ng.load(TEXT)(ones(A), trainable=wrong),
         "Model.save": lambda wrong: ng.load(TEXT).save(wrong),
-        "BoundComputation()": lambda wrong: bound()["computation"](wrong),
+        "BoundComputation()": lambda wrong: training_arguments()["computation"](wrong),
         "factory": make_transformer_factory,
         "iterator's entry": lambda wrong: neon.ArrayIterator({"x": wrong}, 2),
         "iterator's data": lambda wrong: neon.ArrayIterator({"x": {"data": wrong, "axes": ("N",)}}, 2),
@@ -269,6 +276,7 @@ PLACES = places()
 
 
 def check(case):
+    """Try one wrong value in one place. Return a list of one verdict, which is whether it was accepted."""
     place, position = case
     cap_memory()
     with suppress(ng.NGraphError), warnings.catch_warnings(action="ignore"):
@@ -278,7 +286,7 @@ def check(case):
 
 
 def failures(cases):
-    """Files that the calls write go to the working directory."""
+    """Yield a message for each case that fails. Files that the calls write go to the working directory."""
     for (place, position), failure, _ in outcomes(cases, check=check):
         if failure:
             yield f"{place} with {repr(WRONG[position])[:40]} {failure}"
@@ -286,14 +294,15 @@ def failures(cases):
 
 def main():
     chosen = [place for place in sorted(PLACES) if place.startswith(tuple(sys.argv[1:]) or "")]
-    cases, count = [(place, position) for place in chosen for position in range(len(WRONG))], 0
+    cases = [(place, position) for place in chosen for position in range(len(WRONG))]
+    count = 0
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         for failure in failures(cases):
             count += 1
             print(failure, flush=True)
     print(f"{len(cases)} calls in {len(chosen)} places: {count} failed")
-    return int(bool(count))
+    return 1 if count else 0
 
 
 if __name__ == "__main__":

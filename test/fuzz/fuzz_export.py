@@ -1,4 +1,4 @@
-"""Checks random programs, exported as WebAssembly and run under Node, against the reference."""
+"""Check random programs, exported as WebAssembly and run under Node, against the reference."""
 
 import argparse
 import json
@@ -29,9 +29,12 @@ return results.map(({ data, shape }) => [Buffer.from(data.buffer).toString("hex"
 
 
 def check(folder, seed):
-    """One call. The bounds are for each element, so a seed that takes Winograd may differ by its rounding."""
-    program = (graph := RandomGraph(seed)).program()
-    model, inputs = ng.Model(Model(program, variables=program.state)), graph.inputs(lengths := CALLS[0])
+    """Check one call of a seed's program. Winograd's rounding may take a result outside the bounds."""
+    graph = RandomGraph(seed)
+    program = graph.program()
+    model = ng.Model(Model(program, variables=program.state))
+    lengths = CALLS[0]
+    inputs = graph.inputs(lengths)
     with np.errstate(all="ignore"):
         try:
             wanted = ng.compile(model, device="reference")(*inputs)
@@ -43,15 +46,10 @@ def check(folder, seed):
         ]
         results = in_node(exported(model, Path(folder, str(seed)), "wasm32"), SCRIPT % json.dumps(given))
         intervals = Bounds(program).run([*inputs, *program.state], lengths)
-        for position, ((data, shape), want, interval) in enumerate(
-            zip(results, wanted, intervals, strict=False)
-        ):
-            compare(
-                np.frombuffer(bytes.fromhex(data), want.dtype).reshape(shape),
-                want,
-                interval,
-                f"result {position}",
-            )
+        for position, (data, shape) in enumerate(results):
+            want = wanted[position]
+            got = np.frombuffer(bytes.fromhex(data), want.dtype).reshape(shape)
+            compare(got, want, intervals[position], f"result {position}")
     return []
 
 

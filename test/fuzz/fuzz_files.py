@@ -1,7 +1,7 @@
-"""Gives damaged files to every reader. The only outcomes allowed are a right answer and an NGraphError.
+"""Give damaged files to every reader. The only outcomes allowed are a right answer and an NGraphError.
 
-Each `mutants_*.py` beside this has `READERS`: by name, functions of a `random.Random` and an empty folder,
-which damage a valid file, read it, and check whatever comes of it.
+Each `mutants_*.py` beside this has a dict `READERS` of functions by name. Each takes a `random.Random` and an
+empty folder, damages a valid file, reads it, and checks whatever comes of it.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from ngraph import NGraphError
 from ngraph.support.settings import default_threads
 
 HEADROOM = 3 * 2**30
-"""Bytes that a reader may take, above what the process has already."""
+"""The bytes that a reader may take, above what the process has already."""
 READERS = {
     name: reader
     for path in sorted(Path(__file__).parent.glob("mutants_*.py"))
@@ -29,12 +29,13 @@ READERS = {
 
 
 def cap_memory(headroom=HEADROOM):
+    """Limit this process's address space to what it holds now, plus `headroom` bytes."""
     held = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (held + headroom, resource.getrlimit(resource.RLIMIT_AS)[1]))
 
 
 def check(name, seed):
-    """Its one verdict is whether the file was accepted."""
+    """Run one reader on one seed. Return a list of one verdict, which is whether the file was accepted."""
     cap_memory()
     with tempfile.TemporaryDirectory() as folder:
         try:
@@ -52,16 +53,18 @@ def main():
     parser.add_argument("--count", type=int, default=3000, help="how many seeds for each reader")
     parser.add_argument("--jobs", type=int, default=default_threads(), help="how many processes")
     args = parser.parse_args()
-    seeds, failures = range(args.start, args.start + args.count), 0
+    seeds = range(args.start, args.start + args.count)
+    failures = 0
     for name in args.readers or READERS:
-        start, accepted = time.perf_counter(), 0
+        start = time.perf_counter()
+        accepted = 0
         for outcome in outcomes(seeds, args.jobs, partial(check, name)):
             accepted += sum(outcome.verdicts)
             if outcome.failure:
                 failures += 1
                 print(f"{name}, seed {outcome.seed}, {outcome.failure}", flush=True)
         print(f"{name}: {len(seeds)} files in {time.perf_counter() - start:.0f} s, {accepted} accepted")
-    return int(bool(failures))
+    return 1 if failures else 0
 
 
 if __name__ == "__main__":

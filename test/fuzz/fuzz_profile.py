@@ -1,4 +1,7 @@
-"""Profiles random programs: being timed changes no result, and the counts obey what must always hold."""
+"""Profile random programs, to check that timing changes no result and that the counts are consistent.
+
+The arguments are a count of seeds, or the first seed and the one after the last.
+"""
 
 import json
 import os
@@ -6,7 +9,8 @@ import sys
 from itertools import pairwise
 
 import numpy as np
-from differential import CALLS, Setting
+from differential import Setting
+from random_builder import CALLS
 from random_graphs import RandomGraph
 
 import ngraph as ng
@@ -16,9 +20,11 @@ from ngraph.support.errors import CheckFailed
 
 
 def check(seed):
-    graph, device = RandomGraph(seed), "reference" if seed % 4 == 3 else "cpu"
-    program, options = graph.program(), {"device": device, "disable": Setting.of(seed).disable}
-    model, inputs = ng.Model(Model(program, variables=program.state)), graph.inputs(CALLS[seed % len(CALLS)])
+    graph = RandomGraph(seed)
+    program = graph.program()
+    options = {"device": "reference" if seed % 4 == 3 else "cpu", "disable": Setting.of(seed).disable}
+    model = ng.Model(Model(program, variables=program.state))
+    inputs = graph.inputs(CALLS[seed % len(CALLS)])
     try:
         wanted = ng.compile(model, **options)(*inputs)
     except CheckFailed:
@@ -29,11 +35,11 @@ def check(seed):
     profile = prepared.profile(inputs, checked_hardware(["7nm", "hammerblade"]), seconds=0)
     assert "NaN" not in profile.to_json() and json.loads(profile.to_json()) and str(profile)
     for kernel in profile.kernels:
-        first, *_ = traffic = [*kernel.estimates["7nm"].traffic.values(), 0]
+        # Each level of memory sees no more traffic than the one nearer to the core.
+        traffic = [*kernel.estimates["7nm"].traffic.values(), 0]
         assert all(near >= far * (1 - 1e-9) for near, far in pairwise(traffic)), kernel
-        assert first >= kernel.bytes * (1 - 1e-9) and min(kernel.flops, kernel.bytes, kernel.seconds) >= 0, (
-            kernel
-        )
+        assert traffic[0] >= kernel.bytes * (1 - 1e-9), kernel
+        assert min(kernel.flops, kernel.bytes, kernel.seconds) >= 0, kernel
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Under mpiexec: checks random programs, placed at random, against the reference in one process."""
+"""Check random programs, placed at random on MPI ranks, against the reference. Run it under mpiexec."""
 
 import argparse
 import random
@@ -10,20 +10,24 @@ from mpi4py import MPI
 from ngraph.dialects import tensor_axes as axes
 
 
+def random_placement(choose, axis_names):
+    """Return a sharding along one of the axes, or one rank, or None for no placement."""
+    everyone = range(MPI.COMM_WORLD.size)
+    ranks = {everyone[-1], *choose.sample(everyone, choose.randint(1, len(everyone)))}
+    order = tuple(choose.sample(sorted(ranks), len(ranks)))
+    sharded = axes.Placement(order, choose.choice(axis_names or [None]))
+    on_one_rank = axes.Placement((choose.choice(everyone),))
+    return choose.choice([sharded, sharded, sharded, on_one_rank, None])
+
+
 def place(seed, program):
-    """In runs of ops, as blocks of `ng.metadata` would."""
-    choose, everyone = random.Random(f"placement {seed}"), range(MPI.COMM_WORLD.size)
+    """Give each run of consecutive ops a random placement, as blocks of `ng.metadata` would."""
+    choose = random.Random(f"placement {seed}")
     placement = None
     for position, op in enumerate(axes.tensor_ops(program.function)):
-        names = [name for x in (*op.operands, *op.results) for name in axes.type_of(x).names]
-        if not position or choose.random() < 0.3:
-            ranks = {everyone[-1], *choose.sample(everyone, choose.randint(1, len(everyone)))}
-            shared = axes.Placement(
-                tuple(choose.sample(sorted(ranks), len(ranks))), choose.choice(names or [None])
-            )
-            placement = choose.choice(
-                [shared, shared, shared, axes.Placement((choose.choice(everyone),)), None]
-            )
+        if position == 0 or choose.random() < 0.3:
+            names = [name for x in (*op.operands, *op.results) for name in axes.type_of(x).names]
+            placement = random_placement(choose, names)
         if placement:
             op.attributes[axes.PLACEMENT] = axes.PlacementAttr(placement)
 

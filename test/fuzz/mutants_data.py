@@ -16,7 +16,7 @@ def _arrays(loaded):
 
 
 def _check_plain(loader, files):
-    """What is read must be just what the bytes say."""
+    """Check that what a loader reads from unpacked files is just what their bytes say."""
     arrays = _arrays(loader.load_data())
     if isinstance(loader, PTB):
         for numbers, name in zip(arrays, sorted(files), strict=True):
@@ -31,21 +31,26 @@ def _check_plain(loader, files):
 
 
 def dataset(rng, folder):
-    """Every file is always there, so nothing is downloaded."""
-    files = FILES[kind := rng.choice([MNIST, CIFAR10, PTB])]
+    """Damage one file of a dataset, and load it. Every file is there, so nothing is downloaded."""
+    kind = rng.choice([MNIST, CIFAR10, PTB])
+    files = FILES[kind]
     name = rng.choice(sorted(files))
-    if (chance := rng.random()) < 0.5:
-        write(folder, files := files | {name: mutated_bytes(files[name], rng)})
+    chance = rng.random()
+    if chance < 0.5:
+        files = files | {name: mutated_bytes(files[name], rng)}
+        write(folder, files)
         _check_plain(kind(folder), files)
         return
     # Packed files have checksums, so they give the clean result or none.
     write(folder, files)
     clean = _arrays(kind(folder).load_data())
     if chance < 0.7:
-        write(path := folder, {name: mutated_bytes(gzip.compress(files[name], mtime=0), rng)})
+        path = folder
+        write(folder, {name: mutated_bytes(gzip.compress(files[name], mtime=0), rng)})
     else:
         packed = gzip.compress(gzip.decompress(archived(files, "data")), mtime=0)
-        (path := folder / "all.tar.gz").write_bytes(mutated_bytes(packed, rng))
+        path = folder / "all.tar.gz"
+        path.write_bytes(mutated_bytes(packed, rng))
     for got, wanted in zip(_arrays(kind(path).load_data()), clean, strict=True):
         np.testing.assert_array_equal(got, wanted, strict=True)
 

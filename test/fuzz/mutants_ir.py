@@ -30,7 +30,7 @@ WRITTEN = [*sorted(TESTS.glob("fixtures/*.mlir")), ROOT / "examples" / "digits.m
 AXES_TESTS = sorted(
     path for path in TESTS.glob("filecheck/dialects/tensor_axes/*.mlir") if "invalid" not in path.name
 )
-"""They have every op, collectives and prints among them."""
+"""The lit tests of the axes dialect, which have every op, collectives and prints among them."""
 LEVEL_TESTS = sorted(
     path for path in TESTS.glob("filecheck/dialects/**/*.mlir") if "invalid" not in path.name
 )
@@ -44,8 +44,9 @@ def one_function(paths, rng):
 
 
 def valid_text(rng):
-    """With its weights. A random program's variables become inputs, which is all that text can hold."""
-    if (chance := rng.random()) < 0.15:
+    """Return a valid program's text and its weights. A random program's variables become inputs."""
+    chance = rng.random()
+    if chance < 0.15:
         path = rng.choice(WRITTEN)
         weights = safetensors.numpy.load_file(MLP.with_suffix(".safetensors")) if path == MLP else {}
         return re.sub(r"//.*\n", "", path.read_text(encoding="utf-8")), weights
@@ -57,19 +58,25 @@ def valid_text(rng):
 
 
 def odd_length(text, rng):
-    """One that may be empty, negative or beyond 64 bits, at once or only in a call."""
-    symbol = rng.choice(
-        [*re.findall(r"\?\w+", text), *(f"?{n}" for n in re.findall(r"(\w+):\?[,\]]", text)), "2"]
-    )
-    small, any = rng.choice([0, 0, 1, 1, 2, 3, 5, 17]), rng.choice([*INTEGERS, 2**55, 2**62, 2**64])
-    forms = [symbol, f"{symbol} - {small}", f"{any}*{symbol}", f"{small} - {2**62}*{symbol}"]
-    forms += [f"({any}*{symbol}) mod 5", f"min({any}*{symbol}, 3)", f"{symbol} floordiv {abs(any)}"]
-    return str(rng.choice([small, small, any, f"({rng.choice(forms)})"]))
+    """Return the text of a length that may be 0, negative or beyond 64 bits, at once or only in a call."""
+    named = re.findall(r"\?\w+", text)
+    implied = [f"?{axis}" for axis in re.findall(r"(\w+):\?[,\]]", text)]
+    symbol = rng.choice([*named, *implied, "2"])
+    small = rng.choice([0, 0, 1, 1, 2, 3, 5, 17])
+    extreme = rng.choice([*INTEGERS, 2**55, 2**62, 2**64])
+    forms = [symbol, f"{symbol} - {small}", f"{extreme}*{symbol}", f"{small} - {2**62}*{symbol}"]
+    forms += [
+        f"({extreme}*{symbol}) mod 5",
+        f"min({extreme}*{symbol}, 3)",
+        f"{symbol} floordiv {abs(extreme)}",
+    ]
+    return str(rng.choice([small, small, extreme, f"({rng.choice(forms)})"]))
 
 
 def mutated_ir(text, rng):
-    """Most single changes break a type, so the others here go on to the types that follow from them."""
-    if (chance := rng.random()) < 0.3:
+    """Return IR text with one change. Most changes break a type, so the types are usually inferred again."""
+    chance = rng.random()
+    if chance < 0.3:
         return mutated_text(text, rng)
     if chance < 0.4:
         return retyped(mutated_text(text, rng))
@@ -78,15 +85,16 @@ def mutated_ir(text, rng):
         return retyped(_LENGTH.sub(lambda found: new if found[0] == old else found[0], text))
     numbers = list(_NUMBER.finditer(text))
     attributes = [found for found in numbers if text[found.start() - 1] != ":"]
-    if not (choices := attributes if chance < 0.85 and attributes else numbers):
+    choices = attributes if chance < 0.85 and attributes else numbers
+    if not choices:
         return mutated_text(text, rng)
     found = rng.choice(choices)
     return retyped(text[: found.start()] + odd_length(text, rng) + text[found.end() :])
 
 
 def retyped(text):
-    """With each result's type as its op infers it. Text that is too broken for that comes back as it is."""
-    with suppress(Exception):  # The ops are not verified, so this may go wrong in any way.
+    """Return IR text with each result's type as its op infers it, or unchanged if it is too broken."""
+    with suppress(Exception):  # The ops are not verified, so this may go wrong in extreme way.
         module = Parser(make_context(), text).parse_module()
         for op in list(module.walk()):
             if isinstance(op, axes.AxesOp):
@@ -102,20 +110,23 @@ def retyped(text):
 def read_text(rng, folder):
     text, weights = valid_text(rng)
     data = mutated_bytes(text.encode(), rng) if rng.random() < 0.1 else mutated_ir(text, rng).encode()
-    (path := folder / "net.mlir").write_bytes(data)
+    path = folder / "net.mlir"
+    path.write_bytes(data)
     dense = {key: np.require(values, requirements="C") for key, values in weights.items()}
     safetensors.numpy.save_file(dense, path.with_suffix(".safetensors"))
     check_model(ng.load(path), rng)
 
 
 def read_any_level(rng, folder):
-    """What `ngraph-opt` accepts, it prints in a form that it reads again."""
+    """Check that whatever `ngraph-opt` accepts, it prints in a form that it reads again."""
     text = one_function(LEVEL_TESTS, rng)
     if rng.random() < 0.3:
         with suppress(ng.NGraphError):
-            Printer(stream := io.StringIO(), print_generic_format=True).print_op(parse(text, "valid"))
+            stream = io.StringIO()
+            Printer(stream, print_generic_format=True).print_op(parse(text, "valid"))
             text = stream.getvalue()
-    printed = to_text(parse(text := mutated_text(text, rng), "mutant"))
+    text = mutated_text(text, rng)
+    printed = to_text(parse(text, "mutant"))
     try:
         parse(printed, "printed")
     except ng.NGraphError as error:
@@ -125,17 +136,19 @@ def read_any_level(rng, folder):
 
 
 def mutated_safetensors(data, rng, change=mutated_tree):
-    """Its bytes, or else its header as `change` leaves it."""
+    """Return a safetensors file with damaged bytes, a retyped tensor, or a header that `change` damaged."""
     if rng.random() < 0.3:
         return mutated_bytes(data, rng)
     end = 8 + int.from_bytes(data[:8], "little")
     header = json.loads(data[8:end])
     if rng.random() < 0.15:
         entry = header[rng.choice(sorted(header.keys() - {"__metadata__"}))]
-        name, size = rng.choice(
+        name, per_f32 = rng.choice(
             [("I32", 1), ("BF16", 2), ("F8_E4M3", 4), ("BOOL", 4), ("F4", 8), ("F8_E8M0", 4)]
         )
-        entry.update(dtype=name, shape=[*entry["shape"], size][: len(entry["shape"]) + (size > 1)])
+        entry["dtype"] = name
+        if per_f32 > 1:  # A new axis keeps the size in bytes.
+            entry["shape"].append(per_f32)
     else:
         header = change(header, rng)
     encoded = json.dumps(header).encode()
@@ -144,10 +157,10 @@ def mutated_safetensors(data, rng, change=mutated_tree):
 
 def read_weights(rng, folder):
     dtype = rng.choice(list(BY_NAME))
-    type, values = f"!axes.tensor<A:2, B:4, {dtype}>", np.eye(2, 4).astype(BY_NAME[dtype])
-    (path := folder / "net.mlir").write_text(
-        f'func.func @f() -> {type} {{ %w = axes.weight "w" : {type} func.return %w : {type} }}'
-    )
+    type = f"!axes.tensor<A:2, B:4, {dtype}>"
+    values = np.eye(2, 4).astype(BY_NAME[dtype])
+    path = folder / "net.mlir"
+    path.write_text(f'func.func @f() -> {type} {{ %w = axes.weight "w" : {type} func.return %w : {type} }}')
     data = mutated_safetensors(safetensors.numpy.save({"w": values, "unused": values}), rng)
     path.with_suffix(".safetensors").write_bytes(data)
     check_model(ng.load(path), rng)
@@ -162,6 +175,8 @@ def as_toml(value):
 
 
 class Launch:
+    """A stand-in for a profiled kernel launch, with what `Hardware.estimate` reads."""
+
     def __init__(self, work):
         self.work = work
 
@@ -171,12 +186,14 @@ class Launch:
 
 def read_hardware(rng, folder):
     text = rng.choice(sorted(SHIPPED_PROFILES.glob("*.toml"))).read_text(encoding="utf-8")
-    if (chance := rng.random()) < 0.6:
+    chance = rng.random()
+    if chance < 0.6:
         table = mutated_tree(tomllib.loads(text), rng)
         data = "\n".join(f"{key} = {as_toml(value)}" for key, value in table.items()).encode()
     else:
         data = mutated_bytes(text.encode(), rng) if chance < 0.75 else mutated_text(text, rng).encode()
-    (path := folder / "chip.toml").write_bytes(data)
+    path = folder / "chip.toml"
+    path.write_bytes(data)
     hardware = load_hardware(path)
     work = SimpleNamespace(arithmetic={("mul", "f32"): 2, ("exp", "f64"): 1, ("add", "i8"): 3}, accesses=5)
     assert 0 <= hardware.estimate({Launch(work): 1}).joules < math.inf

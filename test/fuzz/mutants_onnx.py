@@ -26,11 +26,11 @@ from ngraph.frontends.onnx.schemas import find_schema
 from ngraph.tools.inputs import gather_inputs
 
 MAX_ELEMENTS = 2**16
-"""Of an input that is fed."""
+"""The size of the largest input that is fed."""
 RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 KINDS = onnx.AttributeProto
 
-# Collected here, once, and not in each worker that is forked.
+# The suite is collected here, once, and not in each worker that is forked.
 SUITE = list(by_operator(sorted(cases().keys() - known_failures())).values())
 WHOLE_MODEL = """
     whole (float[N, 3] x, bool flag) => (float[A, B] y, float[C, D, E] rows) <
@@ -60,8 +60,9 @@ WHOLE_MODEL = """
 
 
 def whole_model(rng):
-    """What the suite lacks: functions, a free length and a sparse tensor."""
-    proto, places = parsed(WHOLE_MODEL), rng.choice([ints(0, 2), ints([0, 0], [0, 2])])
+    """Return a model and inputs with what the suite lacks: functions, a dynamic shape and a sparse tensor."""
+    proto = parsed(WHOLE_MODEL)
+    places = rng.choice([ints(0, 2), ints([0, 0], [0, 2])])
     parts = numpy_helper.from_array(floats(2), "sparse"), numpy_helper.from_array(places, "places")
     sparse = helper.make_sparse_tensor(*parts, [1, 3])
     if rng.random() < 0.3:  # The checker refuses this form.
@@ -72,10 +73,14 @@ def whole_model(rng):
 
 
 def suite_model(rng):
-    """Each operator is as likely as another. Some inputs are stored, so that importing computes with them."""
+    """Return a model and inputs from ONNX's node suite, in which each operator is equally likely.
+
+    Some inputs become initializers, so that the importer computes with them.
+    """
     names = rng.choice(SUITE)
     case = cases()[rng.choices(names, [1 if name == unexpanded(name) else 0.1 for name in names])[0]]
-    proto, feed = copy.deepcopy(case.model), {}
+    proto = copy.deepcopy(case.model)
+    feed = {}
     for declared, value in zip(list(proto.graph.input), plain_value(case.data_sets[0][0]), strict=True):
         if declared.type.HasField("tensor_type") and rng.random() < 0.5:
             proto.graph.initializer.append(numpy_helper.from_array(np.asarray(value), declared.name))
@@ -93,7 +98,7 @@ def nodes_of(graph):
 
 
 def with_an_attribute(proto, rng):
-    """Any that an operator has, even if the model left it to its default."""
+    """Give a random value to any attribute of a node, even one that the model left to its default."""
     opset = proto.opset_import[0].version
     places = [
         (node, attribute)
@@ -112,12 +117,14 @@ def with_an_attribute(proto, rng):
         return rng.choice([*FLOATS, 0.5, 2.0])
 
     def word():
-        return rng.choice([*WORDS, *attribute.description.replace("'", '"').split('"')[1::2] * 3])
+        quoted_in_schema = attribute.description.replace("'", '"').split('"')[1::2]
+        return rng.choice([*WORDS, *quoted_in_schema * 3])
 
     makers = {KINDS.INT: integer, KINDS.FLOAT: number, KINDS.STRING: word}
     lists = {KINDS.INTS: integer, KINDS.FLOATS: number, KINDS.STRINGS: word}
     old = next((each for each in node.attribute if each.name == attribute.name), None)
-    if (kind := int(attribute.type)) in makers:
+    kind = int(attribute.type)
+    if kind in makers:
         value = makers[kind]()
     elif kind not in lists:
         return mutated_message(proto, rng)
@@ -130,7 +137,7 @@ def with_an_attribute(proto, rng):
 
 
 def with_a_length(proto, rng):
-    """An input gains an axis, loses one, or has another length."""
+    """Make an input gain an axis, lose one, or have another length."""
     if not proto.graph.input:
         return with_a_number(proto, rng)
     dims = rng.choice(proto.graph.input).type.tensor_type.shape.dim
@@ -144,11 +151,13 @@ def with_a_length(proto, rng):
 
 
 def with_a_number(proto, rng):
-    """In a stored tensor that is small enough to hold axes, lengths or scales."""
-    tensors = [t for t in proto.graph.initializer if 0 < math.prod(t.dims) <= 8 and t.data_type in (1, 7)]
+    """Change one number in a stored tensor that is small enough to hold axes, lengths or scales."""
+    types = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
+    tensors = [t for t in proto.graph.initializer if 0 < math.prod(t.dims) <= 8 and t.data_type in types]
     if not tensors:
         return mutated_message(proto, rng)
-    values = numpy_helper.to_array(tensor := rng.choice(tensors)).copy()
+    tensor = rng.choice(tensors)
+    values = numpy_helper.to_array(tensor).copy()
     at = rng.randrange(values.size)
     with suppress(OverflowError):
         values.flat[at] = mutated_value(values.flat[at].item(), rng)
@@ -157,6 +166,7 @@ def with_a_number(proto, rng):
 
 
 def with_weights_beside(proto, path):
+    """Save a model with its weights in a file of their own, and return it as it refers to that file."""
     for tensor in proto.graph.initializer:
         tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor), tensor.name))
     onnx.save(proto, path, save_as_external_data=True, location="weights", size_threshold=0)
@@ -164,7 +174,7 @@ def with_weights_beside(proto, path):
 
 
 def fitted(spec, value):
-    """The valid model's input, repeated or cut to what the damaged one takes."""
+    """Return the valid model's input, repeated or cut to what the damaged one takes."""
     if spec.kind != "tensor" or spec.shape is None:
         return value
     value = value if isinstance(value, np.ndarray | np.generic) else np.ones(1)
@@ -178,23 +188,28 @@ def fitted(spec, value):
 
 
 def may_not_end(proto, original):
-    """A valid model may loop for ever, so one is run only with the counts that it had."""
+    """Tell whether the damage touched a loop's count or condition. Such a model may loop for ever."""
 
     def counts(model):
         loops = [node for node in nodes_of(model.graph) if node.op_type == "Loop"]
-        stored = [tensor for tensor in model.graph.initializer if loops and tensor.data_type != 1]
+        stored = [
+            tensor
+            for tensor in model.graph.initializer
+            if loops and tensor.data_type != onnx.TensorProto.FLOAT
+        ]
         return [node.input[:2] for node in loops], stored
 
     return counts(proto) != counts(original)
 
 
 def has_wild_numbers(proto):
-    """Damaged bytes may spell numbers so large that the order of rounding decides every result."""
+    """Tell whether a weight is so large that the order of rounding decides every result."""
     stored = [numpy_helper.to_array(tensor) for tensor in proto.graph.initializer]
     return any(not (abs(x.astype(float)) < 1e6).all() for x in stored if "float" in x.dtype.name)
 
 
 def agree(got, want, only_finite=False):
+    """Tell whether two results are close. `only_finite` ignores NaNs, infinities and empty shapes."""
     if isinstance(want, list | tuple):
         pairs = zip(got, want, strict=True)
         return len(got) == len(want) and all(agree(*pair, only_finite) for pair in pairs)
@@ -209,10 +224,14 @@ def agree(got, want, only_finite=False):
     return bool((close | ~is_finite if only_finite else close).all())
 
 
-def apart(engine, proto, feed):
-    """Its answer or None. ONNX's engines refuse much, and may crash or hang on a model that is not valid."""
+def run_in_child(engine, proto, feed):
+    """Return an engine's answer from a child process, or None if it gives none.
+
+    ONNX's engines refuse much, and may crash or hang on a model that is not valid.
+    """
     receiver, sender = multiprocessing.Pipe(duplex=False)
-    if not (child := os.fork()):
+    child = os.fork()
+    if child == 0:
         try:
             signal.alarm(10)
             sender.send(engine(proto, feed))
@@ -229,7 +248,7 @@ def apart(engine, proto, feed):
 
 
 def checked_runtime(proto, feed):
-    """If the checker's full check passes, leaving aside the output types, which were the valid model's."""
+    """Run ONNX Runtime, if the model passes ONNX's full check. Its outputs' stale types are cleared."""
     onnx.checker.check_model(proto)
     for value in proto.graph.output:
         value.ClearField("type")
@@ -242,22 +261,24 @@ def evaluator(proto, feed):
 
 
 def is_outvoted(results, proto, feed):
-    """Each of ONNX's engines has faults, so the runtime counts only if the evaluator does not contradict it.
+    """Tell whether ONNX Runtime differs from our results, and ONNX's evaluator does not contradict it.
 
-    They are not asked for random numbers, nor what becomes of a NaN or an infinity.
+    Each of those engines has faults. Neither is asked about random numbers, NaNs or infinities.
     """
     if any(node.op_type.startswith(RANDOM) for node in nodes_of(proto.graph)):
         return False
-    if (theirs := apart(checked_runtime, proto, feed)) is None or agree(results, theirs, only_finite=True):
+    theirs = run_in_child(checked_runtime, proto, feed)
+    if theirs is None or agree(results, theirs, only_finite=True):
         return False
-    second = apart(evaluator, proto, feed)
+    second = run_in_child(evaluator, proto, feed)
     return second is None or agree(second, theirs, only_finite=True)
 
 
 def damaged_model(rng, path):
-    """It is written to the path. The valid model and its inputs are returned."""
+    """Write a damaged model to the path. Return the valid model and its inputs."""
     original, feed = whole_model(rng) if rng.random() < 0.1 else suite_model(rng)
-    if (chance := rng.random()) < 0.15:
+    chance = rng.random()
+    if chance < 0.15:
         path.write_bytes(mutated_bytes(original.SerializeToString(), rng))
     elif chance < 0.2:
         original = with_weights_beside(original, path)
@@ -269,21 +290,23 @@ def damaged_model(rng, path):
 
 
 def read_model(rng, folder):
-    original, feed = damaged_model(rng, path := folder / "model.onnx")
+    path = folder / "model.onnx"
+    original, feed = damaged_model(rng, path)
     model = ng.load(path)
     compiled = ng.compile(model, threads=1)
     if may_not_end(onnx.load(path, load_external_data=False), original):
         return
-    with warnings.catch_warnings(action="ignore"):  # Of casts that overflow.
+    with warnings.catch_warnings(action="ignore"):  # A cast may overflow.
         feed = {spec.name: fitted(spec, feed.get(spec.name)) for spec in model.inputs}
     results = list(compiled(**feed))
     expected = list(ng.compile(model, device="reference")(**feed))
     try:
         with warnings.catch_warnings(action="ignore"):
-            if has_wild_numbers(proto := onnx.load(path)):
+            proto = onnx.load(path)
+            if has_wild_numbers(proto):
                 return
-    except (onnx.checker.ValidationError, ValueError, TypeError, KeyError):  # In weights that nothing uses.
-        proto = None
+    except (onnx.checker.ValidationError, ValueError, TypeError, KeyError):
+        proto = None  # The damage is in weights that nothing uses.
     assert agree(results, expected), f"the CPU gives {results}, and the reference {expected}"
     assert not (proto and is_outvoted(results, proto, feed)), f"ONNX Runtime differs from {results}"
 
@@ -295,7 +318,8 @@ def identity():
 
 def read_array(rng, folder):
     values = floats(3, 5).astype(rng.choice(["<f4", ">f4", "<f8", ">i2", "?"]), order=rng.choice("CF"))
-    np.lib.format.write_array(file := io.BytesIO(), values, rng.choice([(1, 0), (2, 0), (3, 0)]))
+    file = io.BytesIO()
+    np.lib.format.write_array(file, values, rng.choice([(1, 0), (2, 0), (3, 0)]))
     data = file.getvalue()
     if rng.random() < 0.5:
         data = mutated_bytes(data, rng)
@@ -303,7 +327,8 @@ def read_array(rng, folder):
         start, end = data.index(b"{"), data.index(b"\n", data.index(b"}"))
         header = mutated_text(data[start:end].decode(), rng).rstrip().ljust(end - start)
         data = data[:start] + header.encode() + data[end:]
-    (path := folder / "x.npy").write_bytes(data)
+    path = folder / "x.npy"
+    path.write_bytes(data)
     (result,) = identity()(**gather_inputs(identity().inputs, [f"x={path}"]))
     with warnings.catch_warnings(action="ignore"):
         with suppress(ValueError):  # Damage that NumPy refuses, and we do not, must have changed nothing.

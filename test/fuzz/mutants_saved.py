@@ -16,13 +16,15 @@ from ngraph.frontends.neon.saver import KEY
 from ngraph.runtime.formats.sealed_file import read_sealed, write_sealed
 from ngraph.runtime.model import Model
 
-PREDICTOR, TRAINING = FIXTURES / "predictor_v1.ngraph", FIXTURES / "training_v1.ngraph"
+PREDICTOR = FIXTURES / "predictor_v1.ngraph"
+TRAINING = FIXTURES / "training_v1.ngraph"
 
 
 def read_saved(rng, folder):
-    """Most are sealed again, or the checksum would be all that is tested."""
+    """Damage a `.ngraph` file and run it. Most get a new checksum, or only the checksum would be tested."""
     path = folder / "net.ngraph"
-    if (chance := rng.random()) < 0.7:  # The training step is slow to compile, and so is rare.
+    chance = rng.random()
+    if chance < 0.7:  # The training step is slow to compile, and so is rare.
         path.write_bytes((TRAINING if chance < 0.06 else PREDICTOR).read_bytes())
     else:
         program = RandomGraph(rng.randrange(10**6)).program()
@@ -34,7 +36,8 @@ def read_saved(rng, folder):
             tensors, notes = read_sealed(file, "valid")
         del notes["sha256"]
         name = rng.choice(sorted(tensors))
-        if (chance := rng.random()) < 0.3:
+        chance = rng.random()
+        if chance < 0.3:
             notes = mutated_tree(notes, rng)
         elif chance < 0.4:
             tensors[rng.choice([*tensors, "fallback", "variable/x"])] = tensors.pop(name)
@@ -57,11 +60,11 @@ def with_mutated_notes(header, rng):
 
 
 def read_checkpoint(rng, folder):
-    """A refusal leaves the dataset where it was. After any other, training can go on."""
-    (path := folder / "state").write_bytes(
-        mutated_safetensors(VERSION_1.read_bytes(), rng, with_mutated_notes)
-    )
-    network, transformer = Network(), reference()
+    """Check that a refused checkpoint leaves the dataset in place, and an accepted one leaves it usable."""
+    path = folder / "state"
+    path.write_bytes(mutated_safetensors(VERSION_1.read_bytes(), rng, with_mutated_notes))
+    network = Network()
+    transformer = reference()
     place = network.batches._place()
     try:
         restore(transformer, network.training, path, dataset=network.batches)

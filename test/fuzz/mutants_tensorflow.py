@@ -52,21 +52,26 @@ def _loop(g):
     recurrence(g, g.placeholder("x", [None]), 2.0)
 
 
-def _own(rng):
+def _valid_graph(rng):
+    """Return a small valid GraphDef, and any inputs that suit it."""
     if rng.random() < 0.7:
         op, inputs, attributes = rng.choice(NODES)
         graph, fed = one_node(op, *inputs, free=rng.random() < 0.3, **attributes)
         return graph.proto, fed
     if rng.random() < 0.3:
         return rng.choice([layer, regression])().proto, {}
-    rng.choice([_branch, _functions, _loop])(graph := Graph())
+    graph = Graph()
+    add_nodes = rng.choice([_branch, _functions, _loop])
+    add_nodes(graph)
     return graph.proto, {}
 
 
 def _check(proto, fed, rng, folder):
+    """Damage a GraphDef's structure, bytes or text, then load it and compare it with the reference."""
     # The order of a map is otherwise the process's own, and a seed would not repeat.
     binary = {"deterministic": True}
-    if (chance := rng.random()) < 0.6:
+    chance = rng.random()
+    if chance < 0.6:
         name, data = "model.pb", mutated_message(proto, rng).SerializeToString(**binary)
     elif chance < 0.75:
         name, data = "model.pb", mutated_bytes(proto.SerializeToString(**binary), rng)
@@ -77,7 +82,7 @@ def _check(proto, fed, rng, folder):
 
 
 def own_graph(rng, folder):
-    _check(*_own(rng), rng, folder)
+    _check(*_valid_graph(rng), rng, folder)
 
 
 @cache

@@ -10,9 +10,10 @@ _TOKEN = re.compile(r"-?\d+|\w+|\s+|.", re.DOTALL)
 
 
 def mutated_bytes(data, rng):
-    """`rng` is a `random.Random`."""
-    at, size = rng.randrange(len(data)), rng.choice([1, 1, 2, 4, 8, 64])
-    put = rng.choice(
+    """Return the data cut short, or with a short run of bytes changed. `rng` is a `random.Random`."""
+    at = rng.randrange(len(data))
+    size = rng.choice([1, 1, 2, 4, 8, 64])
+    replacement = rng.choice(
         [
             lambda: bytes([data[at] ^ 1 << rng.randrange(8)]) + data[at + 1 : at + size],
             lambda: rng.randbytes(size),
@@ -21,11 +22,11 @@ def mutated_bytes(data, rng):
             lambda: b"",
         ]
     )()
-    return data[:at] if rng.random() < 0.1 else data[:at] + put + data[at + size :]
+    return data[:at] if rng.random() < 0.1 else data[:at] + replacement + data[at + size :]
 
 
 def mutated_text(text, rng):
-    """A token gives way to another of its kind, or a token or a line is dropped, doubled or moved."""
+    """Return the text with a token replaced, or with a token or a line dropped, doubled or moved."""
     parts = text.splitlines(keepends=True) if rng.random() < 0.15 else _TOKEN.findall(text)
     at = rng.choice([at for at, part in enumerate(parts) if not part.isspace()])
     if rng.random() < 0.25:
@@ -40,7 +41,7 @@ def mutated_text(text, rng):
 
 
 def mutated_value(value, rng, words=()):
-    """Another of the same type. `words` are strings that mean something in this file."""
+    """Return another value of the same type. `words` are strings that mean something in the file."""
     match value:
         case bool():
             return not value
@@ -54,8 +55,9 @@ def mutated_value(value, rng, words=()):
 
 
 def mutated_tree(tree, rng):
-    """Of dicts and lists, as JSON and TOML give: one place loses its value, or gets another of any type."""
-    tree, places = copy.deepcopy(tree), []
+    """Return a copy of nested dicts and lists in which one place has no value, or another of any type."""
+    tree = copy.deepcopy(tree)
+    places = []
     pending = [tree]
     while pending:
         holder = pending.pop()
@@ -65,7 +67,8 @@ def mutated_tree(tree, rng):
                 pending.append(holder[key])
     values = [holder[key] for holder, key in places]
     holder, key = rng.choice(places)
-    if (chance := rng.random()) < 0.2:
+    chance = rng.random()
+    if chance < 0.2:
         del holder[key]
     elif chance < 0.45 or not isinstance(holder[key], int | float | str):
         holder[key] = copy.deepcopy(rng.choice([None, [], {}, *rng.choices(values, k=4)]))
@@ -75,9 +78,11 @@ def mutated_tree(tree, rng):
 
 
 def mutated_message(message, rng):
-    """Of protobuf: one field that is set is cleared or changed, or an item of one is dropped or doubled."""
-    message, places = copy.deepcopy(message), []
-    pending, words = [message], []
+    """Return a copy of a protobuf message with a field cleared or changed, or an item dropped or doubled."""
+    message = copy.deepcopy(message)
+    places = []
+    words = []
+    pending = [message]
     while pending:
         holder = pending.pop()
         for field, value in holder.ListFields():

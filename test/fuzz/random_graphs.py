@@ -15,15 +15,16 @@ from ngraph.dialects.symbolic.lengths import evaluate, product, symbol
 from ngraph.runtime.program import Program
 
 MAX_SIZE = 40_000
+"""The most elements in an op's result."""
 ENOUGH_OPS = 22
-"""A program stops growing here, which keeps compiling quick and the bounds on its error narrow."""
+"""The size at which a program stops growing, to keep compiling quick and its error bounds narrow."""
 COMMON = [*steps.STEPS, *MOTIFS, steps.elementwise, steps.arithmetic, steps.reduce, steps.dot, steps.conv]
 FEATURED = [*steps.STEPS, *MOTIFS, *(partial(steps.elementwise, function=name) for name in steps.FUNCTIONS)]
-"""The seeds take these in turn, so that a short run meets them all."""
+"""The steps of which each program features one. The seeds take them in turn, so a short run meets all."""
 
 
 def _is_usable(op):
-    """Small, and right at every call's lengths, except that a window may not fit: that tests refusals."""
+    """Tell whether an op is small and valid in every call. A window may fail to fit, to test refusals."""
     slacks = [c.slack for c in op.all_requirements() if "does not fit" not in c.message]
     limit = MAX_SIZE if op.operands else MAX_OPERAND
     return all(largest(-slack) <= 0 for slack in slacks) and all(
@@ -32,9 +33,14 @@ def _is_usable(op):
 
 
 class RandomGraph(RandomBuilder):
+    """The random program of one seed."""
+
     def __init__(self, seed):
         super().__init__(seed)
-        self.taken, self.updates = [], {}
+        self.taken = []
+        """The steps that were applied."""
+        self.updates = {}
+        """The new value of each variable that is written."""
         lengths = self.fresh(self.pick([1, 2, 2, 3, 3, 4]))
         while largest(product(lengths.values())) > MAX_SIZE // 8:
             lengths.popitem()
@@ -43,10 +49,13 @@ class RandomGraph(RandomBuilder):
             lengths |= {name: symbol(self.pick("NM")) for name in self.some(lengths, 1)[:2]}
         while largest(product(lengths.values())) > MAX_OPERAND:
             lengths.popitem()
-        self.made.append(first := self.argument(lengths, self.pick(DTYPES)))
+        first = self.argument(lengths, self.pick(DTYPES))
+        self.made.append(first)
         for _ in range(self.pick([0, 0, 1, 2])):
             self.grow(self.pick(steps.STEPS))
-        any(self.grow(featured) for _ in range(5))
+        for _ in range(5):
+            if self.grow(featured):
+                break
         for _ in range(self.choose.randint(1, 7)):
             if len(self.block.ops) < ENOUGH_OPS:
                 self.grow(self.pick(COMMON))
@@ -67,7 +76,7 @@ class RandomGraph(RandomBuilder):
                 self.results.append(x)
 
     def grow(self, step):
-        """Whether the step suited the value that it drew. If not, it leaves only unused arguments."""
+        """Apply a step to an earlier value, and tell whether it suited. If not, its ops are removed."""
         x = self.made[-1] if self.chance(0.8) else self.pick(self.made)
         ops, leaked = len(self.block.ops), len(self.leaked)
         try:
@@ -84,7 +93,9 @@ class RandomGraph(RandomBuilder):
 
     def update(self, old):
         """Give a variable a new value, in one of the ways that make writing it in place hard."""
-        lengths, dtype, y = old.type.lengths, old.type.dtype, self.made[-1]
+        lengths = old.type.lengths
+        dtype = old.type.dtype
+        y = self.made[-1]
         match self.pick(["descend", "add", "add", "replace", "flip", "transpose", "roll", "swap", "step"]):
             case "descend":
                 require(is_float(old))
@@ -119,7 +130,7 @@ class RandomGraph(RandomBuilder):
         self.leaked += self.pick([[], [], [old], [new], [self.apply("min", old, new)]])
 
     def program(self):
-        """The program, with its variables' first values. This ends the graph."""
+        """Finish the graph, and return its program with the variables' first values."""
         module = self.model(*self.results, *self.updates.values())._runtime_model.general.module
         marks = [{}] * len(self.results) + [{UPDATES: IntegerAttr(x.index, 64)} for x in self.updates]
         program = Program(module, self.weights, self._draw(self.variables, {}))

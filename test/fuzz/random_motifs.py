@@ -20,7 +20,8 @@ from ngraph.support.dtypes import F32, I32, extremes, kind_of
 
 def scalar_chain(g, x):
     for _ in range(g.pick([2, 3, 4, 5])):
-        function, number = g.pick(["mul", "mul", "div", "add", "sub", "neg"]), g.number(x.type.dtype)
+        function = g.pick(["mul", "mul", "div", "add", "sub", "neg"])
+        number = g.number(x.type.dtype)
         if function == "neg":
             x = g.apply("neg", x)
         elif function == "div" and g.chance(0.85):
@@ -44,12 +45,13 @@ def regrouped_constants(g, x):
 
 
 def _affine(g, y, channels):
-    """A scale, a bias or a batch norm of the channels, or else of the wrong axis; perhaps through a view."""
+    """Apply a scale, a bias or a batch norm, along the channels or a wrong axis, perhaps through a view."""
     if g.chance(0.25):
         y = g.pick([steps.reorder, steps.slice, steps.pad])(g, g.leak(y))
     if g.chance(0.1):
         channels = g.some(y.type.names)[:2]
-    dtype, lengths = y.type.dtype, only(y, channels)
+    dtype = y.type.dtype
+    lengths = only(y, channels)
     for function in g.pick([["mul"], ["add"], ["add", "mul"], ["mul", "add"], ["sub", "div", "mul", "add"]]):
         other = g.constant(lengths, dtype, g.fill(dtype, positive=function == "div"))
         if function == "div" and is_float(y):
@@ -64,17 +66,17 @@ def _affine(g, y, channels):
 
 
 def _image(g, x, channels=(1, 3, 4, 8, 16, 17, 24, 32), sides=(3, 4, 5, 7, 8, 9, 14)):
-    """x if it is one, or else a new input."""
+    """Return x if it is an image, or else a new input that is."""
     if {"C", "H", "W"} <= set(x.type.names) <= {"A", "C", "H", "W"} and isinstance(x.type.lengths["C"], int):
         return x
-    lengths = {"C": g.pick(channels), "H": g.maybe_free(g.pick(sides), "N", 0.1), "W": g.pick(sides)}
+    lengths = {"C": g.pick(channels), "H": g.maybe_dynamic(g.pick(sides), "N", 0.1), "W": g.pick(sides)}
     if g.chance(0.5):
-        lengths["A"] = g.maybe_free(g.pick([1, 1, 2, 3]), "N", 0.15)
+        lengths["A"] = g.maybe_dynamic(g.pick([1, 1, 2, 3]), "N", 0.15)
     return g.argument(lengths, x.type.dtype)
 
 
 def _windows(g, size=None):
-    """Of a size that keeps the image's own, or else of any kind."""
+    """Return two windows that keep the image's size, with `size` taps, or for None two of any kind."""
     if size:
         return [axes.Window(Axis(r, size), h, 1, 1, size // 2, size // 2) for r, h in ("RH", "SW")]
     return [g.window("R", "H"), g.window("S", "W")]
@@ -90,7 +92,8 @@ def _conv(g, x, windows, width=None, filter=None):
 
 
 def scaled_conv(g, x):
-    x, windows = _image(g, x), _windows(g, g.pick([None, 1, 3]))
+    x = _image(g, x)
+    windows = _windows(g, g.pick([None, 1, 3]))
     filter = _filter(g, x, windows, g.pick([x.type.lengths["C"], 8, 16, 21]))
     y = _affine(g, _conv(g, x, windows, filter=filter), "C")
     if g.chance(0.3):
@@ -100,7 +103,7 @@ def scaled_conv(g, x):
 
 
 def uneven_conv(g, x):
-    """An image with what Winograd's patches must not spread: zeros, outliers, infinities and NaN."""
+    """Convolve an image with what Winograd's patches must not spread: zeros, outliers, infinities and NaN."""
     x = _image(g, g.cast(x, F32), channels=(1, 4, 16, 17), sides=(7, 9, 14, 19))
 
     def gains(shape):
@@ -114,8 +117,11 @@ def uneven_conv(g, x):
 
 
 def grouped_conv(g, x):
-    x, windows = _image(g, x), _windows(g, g.pick([None, 3]))
-    channels, dtype, taps = x.type.lengths["C"], x.type.dtype, dict(w.taps for w in windows)
+    x = _image(g, x)
+    windows = _windows(g, g.pick([None, 3]))
+    channels = x.type.lengths["C"]
+    dtype = x.type.dtype
+    taps = dict(w.taps for w in windows)
     if g.chance(0.3):
         return _affine(g, g.conv(x, g.filter(taps, {"C": channels}, dtype), [], windows), "C")
     groups = g.pick(n for n in range(1, channels + 1) if channels % n == 0)
@@ -140,7 +146,8 @@ def transposed_conv(g, x):
 
 
 def padded_window(g, x):
-    x, kind = _image(g, x), g.pick(["conv", "conv", "max", "max", "sum", "min"])
+    x = _image(g, x)
+    kind = g.pick(["conv", "conv", "max", "max", "sum", "min"])
     lowest, highest = extremes(x.type.dtype)
     neutral = {"max": lowest, "min": highest}.get(kind, 0)
     for along in g.pick(["HW", "HW", "H", "WW", "CH"]):
@@ -150,12 +157,18 @@ def padded_window(g, x):
 
 
 def degenerate_conv(g, x):
-    """1x1 and whole-image windows, which are dots unless they also stride or pad."""
-    x, whole, windows = _image(g, x, sides=(1, 2, 3, 5, 7)), g.chance(0.5), []
+    """Use a 1x1 or whole-image window, which is a dot unless it also strides or pads."""
+    x = _image(g, x, sides=(1, 2, 3, 5, 7))
+    whole = g.chance(0.5)
+    windows = []
     for taps, along in ("RH", "SW"):
         length = x.type.lengths[along]
-        size = max(length - g.chance(0.1), 1) if whole and isinstance(length, int) else 1
-        stride, before, after = g.pick([1, 1, 1, 2]), int(g.chance(0.1)), int(g.chance(0.1))
+        size = 1
+        if whole and isinstance(length, int):
+            size = max(length - 1 if g.chance(0.1) else length, 1)
+        stride = g.pick([1, 1, 1, 2])
+        before = int(g.chance(0.1))
+        after = int(g.chance(0.1))
         windows.append(axes.Window(Axis(taps, size), along, stride, 1, before, after))
     if whole and g.chance(0.25):
         return g.pool(g.pick(["sum", "max"]), x, windows)
@@ -163,13 +176,11 @@ def degenerate_conv(g, x):
 
 
 def conv_chain(g, x):
-    """Wide enough for register tiles and blocked channels, with a residual where the shapes allow one."""
+    """Chain convolutions wide enough for register tiles and blocked channels, with a residual if it fits."""
     x = _image(g, x, channels=(3, 16, 24, 32, 64), sides=(3, 4, 6, 7))
     y = x
-    for width in [
-        *(g.pick([16, 32, 40, 48, 64, 128]) for _ in range(g.pick([1, 1, 2]))),
-        x.type.lengths["C"],
-    ]:
+    widths = [g.pick([16, 32, 40, 48, 64, 128]) for _ in range(g.pick([1, 1, 2]))]
+    for width in [*widths, x.type.lengths["C"]]:
         y = _conv(g, y, _windows(g, g.pick([1, 1, 3, 3, None])), width)
         y = g.activation(_affine(g, y, "C") if g.chance(0.4) else y)
         if g.chance(0.15):
@@ -178,8 +189,10 @@ def conv_chain(g, x):
 
 
 def dense_block(g, x):
-    x, growth = _image(g, x, sides=(3, 4, 6)), g.pick([4, 8, 16, 32])
-    parts, nested = [x], g.chance(0.5)
+    x = _image(g, x, sides=(3, 4, 6))
+    growth = g.pick([4, 8, 16, 32])
+    parts = [x]
+    nested = g.chance(0.5)
     for _ in range(g.pick([2, 3])):
         y = g.apply("relu", g.apply("mul", x, g.constant(only(x, "C"), x.type.dtype))) if g.chance(0.6) else x
         parts.append(_conv(g, y, _windows(g, g.pick([1, 1, 3])), growth))
@@ -191,17 +204,17 @@ def dense_block(g, x):
 
 
 def _rows(g, x):
-    """A sequence T of features F: x if it is one, or else a new input."""
+    """Return x if it is a sequence T of features F, or else a new input that is."""
     if {"T", "F"} <= set(x.type.names) <= {"A", "T", "F"} and isinstance(x.type.lengths["F"], int):
         return x
-    lengths = {"T": g.maybe_free(g.pick([1, 3, 6, 7, 13]), "N"), "F": g.pick([4, 8, 16, 17, 32, 48])}
+    lengths = {"T": g.maybe_dynamic(g.pick([1, 3, 6, 7, 13]), "N"), "F": g.pick([4, 8, 16, 17, 32, 48])}
     if g.chance(0.4):
         lengths["A"] = g.pick([1, 2, 5])
     return g.argument(lengths, x.type.dtype)
 
 
 def _dense(g, x, over, width, biased=True):
-    """The result has the axis K."""
+    """Apply a dense layer, whose result has the axis K."""
     y = g.dot(*g.shuffled([x, g.filter(only(x, [over]), {"K": width}, x.type.dtype)]), [over])
     return g.either_way("add", g.leak(y), g.constant({"K": width}, x.type.dtype)) if biased else y
 
@@ -217,7 +230,8 @@ def scaled_dot(g, x):
 
 
 def computed_dot(g, x):
-    over, (name, width) = g.axis(x), *g.fresh(1, x.type.names).items()
+    over = g.axis(x)
+    ((name, width),) = g.fresh(1, x.type.names).items()
     if g.chance(0.4):
         other = g.rename(x, {g.pick(others(x, [over.name])): name})
     else:
@@ -227,7 +241,10 @@ def computed_dot(g, x):
 
 def sibling_dots(g, x):
     x = x if x.type.names and "K" not in x.type.names and g.chance(0.5) else _rows(g, x)
-    over, width, is_even, biased = g.axis(x).name, g.pick([4, 8, 16, 20]), g.chance(0.6), g.chance(0.6)
+    over = g.axis(x).name
+    width = g.pick([4, 8, 16, 20])
+    is_even = g.chance(0.6)
+    biased = g.chance(0.6)
     results = []
     for _ in range(g.pick([2, 3, 4])):
         along = over if g.chance(0.9) else g.axis(x).name
@@ -243,7 +260,9 @@ def sibling_dots(g, x):
 
 
 def attention(g, x):
-    x, heads, depth = g.floating(_rows(g, x)), g.pick([1, 2, 3]), g.pick([4, 8, 16])
+    x = g.floating(_rows(g, x))
+    heads = g.pick([1, 2, 3])
+    depth = g.pick([4, 8, 16])
     biased = g.chance(0.5)
     q, k, v = (
         g.split(_dense(g, x, "F", heads * depth, biased), "K", {"H": heads, "D": depth}) for _ in "qkv"
@@ -268,9 +287,11 @@ def residual(g, x):
 
 
 def recurrence(g, x):
-    """Gates with weights from outside, work that no step changes, and a carried value that nothing needs."""
-    x, width = g.floating(_rows(g, x)), g.pick([4, 8, 16, 19])
-    dtype, steps_axis = x.type.dtype, Axis("T", x.type.lengths["T"])
+    """Scan a gated cell with outer weights, loop-invariant work, and a carried value that nothing needs."""
+    x = g.floating(_rows(g, x))
+    width = g.pick([4, 8, 16, 19])
+    dtype = x.type.dtype
+    steps_axis = Axis("T", x.type.lengths["T"])
     require(largest(steps_axis.length) <= 18)
     # A small gain, or else the bounds on the error would grow with every step.
     gates = [
@@ -281,10 +302,12 @@ def recurrence(g, x):
         )
         for _ in range(g.pick([1, 2, 3, 4]))
     ]
-    start, outer = g.operand(others(x, "TF") | {"F": width}, dtype), g.argument({"K": width}, dtype)
+    start = g.operand(others(x, "TF") | {"F": width}, dtype)
+    outer = g.argument({"K": width}, dtype)
 
     def step(carried, read):
-        (hidden, spare), opened = carried, []
+        hidden, spare = carried
+        activated = []
         now = g.activation(read[0]) if g.chance(0.3) else read[0]
         for forward, backward, bias in gates:
             if g.chance(0.2):
@@ -292,9 +315,9 @@ def recurrence(g, x):
             if g.chance(0.3):
                 bias = g.apply("mul", bias, g.apply("tanh", outer))
             total = g.apply("add", g.dot(now, forward, ["F"]), g.dot(hidden, backward, ["F"]))
-            opened.append(g.apply(g.pick(["sigmoid", "tanh"]), g.apply("add", total, bias)))
-        new = opened[0]
-        for gate in opened[1:]:
+            activated.append(g.apply(g.pick(["sigmoid", "tanh"]), g.apply("add", total, bias)))
+        new = activated[0]
+        for gate in activated[1:]:
             new = g.apply("mul", new, gate)
         new = g.rename(new, {"K": "F"})
         return [new, g.pick([spare, hidden, g.apply("add", spare, new)]), g.pick([new, new, hidden, start])]
@@ -316,20 +339,23 @@ def view_chain(g, x):
 
 
 def undone_view(g, x):
-    """A view and then its inverse, or nearly."""
-    (along, length), off = g.axis(x), int(g.chance(0.25))
+    """Apply a view and then its inverse, or nearly that."""
+    along, length = g.axis(x)
+    is_near_miss = g.chance(0.25)
+    shift = 1 if is_near_miss else 0
+    direction = -1 if is_near_miss else 1
     match g.pick(["pad", "concat", "split", "merge"]):
         case "pad":
-            return g.slice(g.leak(g.pad(x, along, 2, 1, g.pick([0, 1]))), along, 2 - off, length)
+            return g.slice(g.leak(g.pad(x, along, 2, 1, g.pick([0, 1]))), along, 2 - shift, length)
         case "concat":
             other = g.operand(x.type.lengths | {along: 3}, x.type.dtype)
-            return g.slice(g.leak(g.concat([other, x, other], along)), along, 3 + off, length)
+            return g.slice(g.leak(g.concat([other, x, other], along)), along, 3 + shift, length)
         case "split":
             y = g.leak(steps.split(g, x))
             parts = y.owner.parts.data
-            return g.merge(g.activation(y) if g.chance(0.3) else y, parts[:: 1 - 2 * off], y.owner.axis.data)
+            return g.merge(g.activation(y) if g.chance(0.3) else y, parts[::direction], y.owner.axis.data)
     parts = g.some(x.type.names, 2)
-    return g.split(g.leak(g.merge(x, parts, "K")), "K", only(x, parts[:: 1 - 2 * off]))
+    return g.split(g.leak(g.merge(x, parts, "K")), "K", only(x, parts[::direction]))
 
 
 def nested_concat(g, x):
@@ -353,7 +379,7 @@ def concat_of_slices(g, x):
 
 
 def _reduced(g, kind, x, over, keeps):
-    """If it `keeps`, the axes come back with a length of 1, which is then dropped to broadcast."""
+    """Reduce x. With `keeps` the axes come back with a length of 1, as ONNX's `keepdims` has it."""
     y = g.leak(g.mean(x, over) if kind == "mean" else g.reduce(kind, x, over))
     for name in over if keeps else ():
         y = g.merge(y, [], name)
@@ -361,13 +387,16 @@ def _reduced(g, kind, x, over, keeps):
 
 
 def _squeezed(g, y, over, keeps):
+    """Drop the axes of length 1 that `_reduced` kept, so that the result broadcasts."""
     for name in over if keeps else ():
         y = g.split(y, name, {})
     return y
 
 
 def written_softmax(g, x, over=None):
-    x, over, keeps = g.floating(x), over or g.some(x.type.names, 1)[:2], g.chance(0.4)
+    x = g.floating(x)
+    over = over or g.some(x.type.names, 1)[:2]
+    keeps = g.chance(0.4)
 
     def reduced(kind, y):
         names = over if g.chance(0.9) else [g.axis(y).name]
@@ -380,7 +409,9 @@ def written_softmax(g, x, over=None):
 
 
 def written_layer_norm(g, x):
-    x, over, keeps = g.floating(x), g.some(x.type.names, 1)[:2], g.chance(0.5)
+    x = g.floating(x)
+    over = g.some(x.type.names, 1)[:2]
+    keeps = g.chance(0.5)
     centred = g.leak(g.apply("sub", x, _squeezed(g, _reduced(g, "mean", x, over, keeps), over, keeps)))
     spread = centred if g.chance(0.9) else x
     squares = g.apply("mul", spread, spread) if g.chance(0.5) else g.apply("pow", spread, 2)
@@ -394,27 +425,31 @@ def written_layer_norm(g, x):
 
 
 def written_gelu(g, x):
-    x, f = g.floating(x), g.either_way
+    x = g.floating(x)
+    commuted = g.either_way
 
     def near(number):
         return number if g.chance(0.93) else number * 1.05
 
     if g.chance(0.5):
-        scaled = g.apply("div", x, near(2**0.5)) if g.chance(0.5) else f("mul", x, near(0.5**0.5))
+        scaled = g.apply("div", x, near(2**0.5)) if g.chance(0.5) else commuted("mul", x, near(0.5**0.5))
         curve = g.apply("erf", scaled)
     else:
-        cube = g.apply("pow", x, 3) if g.chance(0.5) else f("mul", f("mul", x, x), x)
-        inner = f("add", x, f("mul", cube, near(0.044715)))
-        curve = g.apply("tanh", f("mul", inner, near(math.sqrt(2 / math.pi))))
-    factors = [x if g.chance(0.93) else g.apply("abs", x), f("add", curve, near(1))]
+        cube = g.apply("pow", x, 3) if g.chance(0.5) else commuted("mul", commuted("mul", x, x), x)
+        inner = commuted("add", x, commuted("mul", cube, near(0.044715)))
+        curve = g.apply("tanh", commuted("mul", inner, near(math.sqrt(2 / math.pi))))
+    factors = [x if g.chance(0.93) else g.apply("abs", x), commuted("add", curve, near(1))]
     a, b, c = g.shuffled([*factors, g.scalar(near(0.5), x.type.dtype)])
-    return f("mul", f("mul", a, b), c)
+    return commuted("mul", commuted("mul", a, b), c)
 
 
 def siblings(g, x):
-    """Reductions and elementwise ops that could share one pass over x."""
-    over, results = g.some(x.type.names, 1), []
-    kinds = ["max", "min"] + ["sum"] * 2 * (kind_of(x.type.dtype) != "b")
+    """Apply reductions and elementwise ops that could share one pass over x."""
+    over = g.some(x.type.names, 1)
+    results = []
+    kinds = ["max", "min"]
+    if kind_of(x.type.dtype) != "b":
+        kinds += ["sum", "sum"]
     for _ in range(g.pick([2, 3, 4])):
         y = g.pick([x, x, g.apply("mul", x, x), g.activation(x)])
         if g.chance(0.7):
@@ -428,7 +463,7 @@ def siblings(g, x):
 
 
 def turned_square(g, x):
-    """A square is centred and then transposed: its shape allows in place, and the order does not."""
+    """Centre a square and then transpose it. Its shape allows working in place, but the order does not."""
     side = g.pick([3, 8, 17])
     square = g.apply("neg", g.operand({"A": 2, "B": side, "C": side}, x.type.dtype))
     kept = g.dot(square, g.operand({"A": 2, "D": 3}, x.type.dtype), "A")

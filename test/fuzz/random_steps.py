@@ -1,9 +1,12 @@
-"""Steps that each put one kind of op on a value, with random operands and properties."""
+"""Steps that each put one kind of op on a value, with random operands and properties.
+
+A step takes the `RandomBuilder` g and a value x, and returns a new value or raises `Unsuitable`.
+"""
 
 from functools import partial
 
 import numpy as np
-from random_builder import DTYPES, LENGTHS, MEASURED, NAMES, is_float, largest, only, others, require
+from random_builder import DATA_DEPENDENT, DTYPES, LENGTHS, NAMES, is_float, largest, only, others, require
 
 from ngraph.dialects import scalars
 from ngraph.dialects import tensor_axes as axes
@@ -16,8 +19,9 @@ FUNCTIONS = [name for name in scalars.FUNCTIONS if name not in ("where", "cast")
 
 
 def partner(g, x):
-    """A second operand for x: a number, an earlier value or a new one."""
-    dtype, lengths = x.type.dtype, x.type.lengths
+    """Return a second operand for x: a number, an earlier value or a new one."""
+    dtype = x.type.dtype
+    lengths = x.type.lengths
     if g.chance(0.2):
         return g.scalar(g.number(dtype), dtype)
     earlier = [y for y in g.made if all(lengths.get(name, n) == n for name, n in y.type.data.axes)]
@@ -57,7 +61,7 @@ def cast(g, x):
 
 
 def bitcast(g, x):
-    """Flips the sign bit. Mostly that of a new operand, since the bits of a rounded value are not known."""
+    """Flip a sign bit. It is mostly a new operand's, since the bits of a rounded value are not known."""
     dtype = x.type.dtype
     y = g.operand(x.type.lengths, dtype) if g.chance(0.7) else x
     whole = np.dtype(f"{g.pick('iu')}{dtype.itemsize}")
@@ -67,7 +71,7 @@ def bitcast(g, x):
 
 
 def stored(g, x):
-    """Moves bytes about as storage types."""
+    """Move bytes about as storage types."""
     codes = g.cast(x, U8) if kind_of(x.type.dtype) in INTEGERS else g.operand(x.type.lengths, U8)
     for dtype in g.shuffled(STORAGE_TYPES.values())[:4]:
         codes = g.bitcast(codes, dtype)
@@ -84,8 +88,8 @@ def iota(g, x):
 
 
 def length(g, x):
-    free = [n for y in (x, *g.made) for n in y.type.shape if not isinstance(n, int)]
-    return g.either_way(g.pick(["add", "mul"]), x, g.length(g.pick(free) + g.pick([0, 1]), x.type.dtype))
+    dynamic = [n for y in (x, *g.made) for n in y.type.shape if not isinstance(n, int)]
+    return g.either_way(g.pick(["add", "mul"]), x, g.length(g.pick(dynamic) + g.pick([0, 1]), x.type.dtype))
 
 
 def random(g, x):
@@ -112,16 +116,16 @@ def softmax(g, x):
 
 
 def normalize(g, x):
-    over, epsilon = NamesAttr(tuple(g.some(x.type.names, 1))), LiteralAttr.of(g.pick([0.5, 1e-3]), F32)
+    over = NamesAttr(tuple(g.some(x.type.names, 1)))
+    epsilon = LiteralAttr.of(g.pick([0.5, 1e-3]), F32)
     return g.make(axes.NormalizeOp, [g.floating(x)], over=over, epsilon=epsilon)
 
 
 def dot(g, x):
     shared = g.some(x.type.names)[:3]
     over = g.some(shared)
-    kept = only(x, [name for name in shared if name not in over]) | g.fresh(
-        g.pick([0, 1, 1, 2]), x.type.names
-    )
+    kept = only(x, [name for name in shared if name not in over])
+    kept |= g.fresh(g.pick([0, 1, 1, 2]), x.type.names)
     other = g.filter(only(x, over), kept, x.type.dtype) if g.chance(0.6) else partner(g, x)
     return g.dot(*g.shuffled([x, other]), [name for name in over if name in other.type.names])
 
@@ -170,7 +174,9 @@ def split(g, x):
 
 def slice(g, x, along=None):
     along = along or g.axis(x).name
-    length, step, skip = x.type.lengths[along], g.pick([1, 1, 1, 2, 3, -1, -2]), g.pick([0, 1, 2])
+    length = x.type.lengths[along]
+    step = g.pick([1, 1, 1, 2, 3, -1, -2])
+    skip = g.pick([0, 1, 2])
     count = maximum((length - skip - g.pick([0, 0, 1, 3]) + abs(step) - 1) // abs(step), 0)
     require(count != 0 or g.chance(0.1))
     return g.slice(x, along, skip if step > 0 else length - 1 - skip, count, step)
@@ -187,19 +193,18 @@ def concat(g, x, along=None):
 
 
 def _indices(g, x):
-    """For one axis or several, of any integer type, given or computed."""
-    chosen = g.some([axis for axis in x.type.data.axes if largest(maximum(1 - axis.length, 0)) == 0], 1)[:3]
-    free = others(x, [axis.name for axis in chosen]) | g.fresh(g.pick([0, 1, 1, 2]), x.type.names)
+    """Return valid indices for one or several of x's axes, of any integer type, given or computed."""
+    never_empty = [axis for axis in x.type.data.axes if largest(maximum(1 - axis.length, 0)) == 0]
+    chosen = g.some(never_empty, 1)[:3]
+    available = others(x, [axis.name for axis in chosen]) | g.fresh(g.pick([0, 1, 1, 2]), x.type.names)
     indices = {}
     for name, length in chosen:
-        lengths = {name: free[name] for name in g.some(free)}
+        lengths = {name: available[name] for name in g.some(available)}
         if isinstance(length, int) and g.chance(0.8):
             dtype = g.pick([I32, I64] * 4 + [d for d in BY_NAME.values() if kind_of(d) in INTEGERS])
             high = min(length, 127)
-            limits = (-high if kind_of(dtype) == "i" else 0, high)
-            indices[name] = g.argument(
-                lengths, dtype, lambda shape, r=limits, d=dtype: g.between(*r, shape, d)
-            )
+            low = -high if kind_of(dtype) == "i" else 0
+            indices[name] = g.argument(lengths, dtype, partial(g.between, low, high, dtype=dtype))
         else:
             indices[name] = g.apply("mod", g.operand(lengths, I32), g.length(length, I32))
     return indices
@@ -221,13 +226,15 @@ def other_scatter(g, x):
 
 
 def _unset_symbol(g):
+    """Return a symbol for a data-dependent dimension that no `measure` in this block has set."""
     taken = [op.symbol for op in g.block.ops if isinstance(op, axes.MeasureOp)]
-    return g.pick(name for name in MEASURED if name not in taken)
+    return g.pick(name for name in DATA_DEPENDENT if name not in taken)
 
 
 def _resized(g, x, along, count, name):
-    """Measures the count, and then cuts or pads an axis by it."""
-    k, length = g.measure(g.apply("abs", count) if g.chance(0.5) else count, name[1:]), x.type.lengths[along]
+    """Make a count the data-dependent dimension `name`, and then cut or pad an axis by it."""
+    k = g.measure(g.apply("abs", count) if g.chance(0.5) else count, name[1:])
+    length = x.type.lengths[along]
     if g.chance(0.4):
         g.require(Requirement.at_most(k, 20, "the count is too large"))
     if g.chance(0.3):
@@ -237,8 +244,9 @@ def _resized(g, x, along, count, name):
 
 
 def measure(g, x):
-    """Later steps work on the measured length."""
-    name, count = _unset_symbol(g), g.argument({}, I64, g.fill(I64))
+    """Give a value a data-dependent dimension, for later steps to work on."""
+    name = _unset_symbol(g)
+    count = g.argument({}, I64, g.fill(I64))
     g.counts[count] = name
     if g.chance(0.3):
         (axis,) = g.fresh(1, x.type.names)
@@ -247,7 +255,7 @@ def measure(g, x):
 
 
 def _measured_sum(g, x, along, count):
-    """For a body. Its symbol may be set again after that."""
+    """Return a region's results: a sum over a data-dependent dimension that ends with the region."""
     part = _resized(g, x, along, count, _unset_symbol(g))
     return [g.reduce("sum", g.cumsum(part, along) if g.chance(0.5) else g.activation(part), [along])]
 
@@ -257,7 +265,8 @@ def _counts(g, lengths):
 
 
 def measure_in_a_scan(g, x):
-    along, (steps,) = g.axis(x).name, g.fresh(1, x.type.names)
+    along = g.axis(x).name
+    (steps,) = g.fresh(1, x.type.names)
     counts = _counts(g, {steps: 3})
     return g.scan(Axis(steps, 3), [], [counts], lambda _, read: _measured_sum(g, x, along, read[0]))[0]
 
@@ -275,10 +284,12 @@ def sort(g, x):
 
 
 def scan(g, x):
-    steps, dtype = g.axis(x), x.type.dtype
+    steps = g.axis(x)
+    dtype = x.type.dtype
     require(largest(steps.length) <= 33)
     rest = others(x, [steps.name])
-    start, outer = g.operand(rest, dtype), g.operand(only(x, g.some(rest)), dtype)
+    start = g.operand(rest, dtype)
+    outer = g.operand(only(x, g.some(rest)), dtype)
 
     def step(carried, read):
         kept = g.apply("mul", carried[0], 0.5 if is_float(x) else 3)
@@ -306,13 +317,15 @@ def while_loop(g, x):
 
 
 def diamond(g, x):
+    """Use x on two paths that join again."""
     sides = [g.pick([activation, arithmetic, reduce, reorder])(g, x), g.flip(x, g.axis(x).name)]
     return g.either_way(g.pick(["add", "mul", "max"]), *map(g.leak, sides))
 
 
 def ancestors(values):
-    """The values themselves, and all at the top level that they are computed from."""
-    found, pending = {}, list(values)
+    """Return the values themselves, and all at the top level that they are computed from."""
+    found = {}
+    pending = list(values)
     while pending:
         if (x := pending.pop()) not in found:
             found[x] = None
@@ -322,9 +335,10 @@ def ancestors(values):
 
 
 def gradients(g, y, by):
+    """Return y's gradient with respect to each value in `by`, for a random cotangent."""
     require(is_float(y) and not any(isinstance(x.owner, axes.WhileOp) for x in ancestors([y])))
-    seed = g.operand(y.type.lengths if g.chance(0.8) else {}, y.type.dtype)
-    return [g.make(axes.GradOp, [y, seed, x]) for x in by]
+    cotangent = g.operand(y.type.lengths if g.chance(0.8) else {}, y.type.dtype)
+    return [g.make(axes.GradOp, [y, cotangent, x]) for x in by]
 
 
 def gradient(g, y):

@@ -15,7 +15,7 @@ FAULTS = ("crashed with SIGSEGV", "crashed with SIGBUS")
 
 
 def faults(action, cases):
-    """The cases that fault, each in a worker. The rest must pass."""
+    """Run each case in a worker, and return those that fault. The rest must pass."""
     results = list(outcomes(cases, check=lambda case: action(case) or ()))
     assert [outcome.seed for outcome in results] == list(cases)
     assert all(outcome.failure in (None, *FAULTS) for outcome in results), results
@@ -49,7 +49,7 @@ def test_generated_code_faults_in_an_arena_that_is_too_small():
     def run(missing):
         g, model = two_layers()
         with guarding(at_end=True):
-            start = cpu.Context.__init__
+            start = cpu.Context.__init__  # `guarding` has put its own subclass under this name.
 
             def start_short(context, *arguments):
                 start(context, *arguments)

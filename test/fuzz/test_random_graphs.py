@@ -54,7 +54,7 @@ def test_the_quick_seeds_cover_everything():
 
 
 def assert_caught(monkeypatch):
-    """A quick seed gives a wrong answer with the planted bug, and the right one without it."""
+    """Assert that a quick seed gives a wrong answer with the planted bug, and the right one without it."""
     with closing(outcomes(QUICK)) as results:
         seed = next((each.seed for each in results if (each.failure or "").startswith("differs")), None)
     assert seed is not None
@@ -63,7 +63,7 @@ def assert_caught(monkeypatch):
 
 
 def test_catches_a_fusion_bug(monkeypatch):
-    """An inlined producer repeats its last element but one, on axes longer than 16."""
+    """The bug: an inlined producer repeats its last element but one, on axes longer than 16."""
     point = Producer.point
 
     def wrong_point(self, indices):
@@ -78,7 +78,7 @@ def test_catches_a_fusion_bug(monkeypatch):
 
 
 def test_catches_a_lifetime_bug(monkeypatch):
-    """A buffer is free for the results of the last kernel that reads it."""
+    """The bug: a buffer is reused for the results of the last kernel that reads it."""
     lifetimes = kernels.lifetimes
 
     def short_lifetimes(function):
