@@ -59,7 +59,6 @@ batch = {"image": images, "label": labels}
 """
 GIVEN = {
     "distributed.md": CLASSIFIER,
-    "saving.md": CLASSIFIER,
     "onnx.md": "import onnx; x = pixels",
     "training.md": "import sys; sys.argv = 'train.py -w . -b reference -z 2 -t 4'.split()",
     "extending.md": "from ngraph.dialects.tensor_axes.composites import *\n"
