@@ -25,28 +25,29 @@ __all__ = ["Prepared", "is_compatible", "prepare", "run_model", "run_node", "sup
 
 
 class Prepared(BackendRep):
-    """A compiled model."""
+    """A compiled model, as `prepare` returns it."""
 
     def __init__(self, executable: Executable) -> None:
         self._executable = executable
-        self._outputs: Any = namedtupledict("Outputs", [spec.name for spec in executable.outputs])
+        self._outputs_class: Any = namedtupledict("Outputs", [spec.name for spec in executable.outputs])
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """`inputs` is a list with one value for each input, a dict by name, or a lone array.
+        """Run the model on a list with one value for each input, a dict by name, or a lone array.
 
         A sequence is a list of arrays, and an empty optional is None. Results index by position or by name.
         """
         if isinstance(inputs, Mapping):
             results = self._executable(**inputs)
         else:
-            results = self._executable(*_listed(inputs))
-        outputs: tuple[Any, ...] = self._outputs(*results)
+            results = self._executable(*_as_list(inputs))
+        outputs: tuple[Any, ...] = self._outputs_class(*results)
         return outputs
 
 
 def prepare(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> Prepared:
-    """Compile a model."""
-    return Prepared(Executable(_load(model), _open(device), Options(default_threads())))
+    """Compile a model for a device."""
+    executable = Executable(_load(model), _open_device(device), Options(default_threads()))
+    return Prepared(executable)
 
 
 def run_model(model: onnx.ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:
@@ -68,30 +69,32 @@ def run_node(
     names = [name for name in node.input if name]
     if isinstance(inputs, Mapping):
         inputs = [inputs[name] for name in names if name in inputs]
-    if len(values := _listed(inputs)) != len(names):
+    values = _as_list(inputs)
+    if len(values) != len(names):
         raise ArgumentError(f"the node takes {len(names)} inputs ({', '.join(names)}), but got {len(values)}")
     feed = dict(zip(names, values, strict=True))
     graph = helper.make_graph(
         [node],
         node.op_type,
-        [helper.make_value_info(name, _type_of(name, value)) for name, value in feed.items()],
+        [helper.make_value_info(name, _onnx_type(name, value)) for name, value in feed.items()],
         [onnx.ValueInfoProto(name=name) for name in node.output if name],
     )
-    opset = helper.make_opsetid("", opset_version or min(NEWEST_OPSET, onnx.defs.onnx_opset_version()))
+    newest_opset = min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
+    opset = helper.make_opsetid("", opset_version or newest_opset)
     return run_model(helper.make_model(graph, opset_imports=[opset]), feed, device)
 
 
 def supports_device(device: str) -> bool:
-    """Whether this machine can run on it."""
+    """Tell whether this machine can run models on a device."""
     try:
-        _open(device)
+        _open_device(device)
     except NGraphError:
         return False
     return True
 
 
 def is_compatible(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
-    """Whether the model imports and the device is there. `prepare` says why not."""
+    """Tell whether a model can be imported and the device is available. If not, `prepare` says why."""
     try:
         _load(model)
     except NGraphError:
@@ -102,10 +105,11 @@ def is_compatible(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) ->
 def _load(model: object) -> Model:
     if not isinstance(model, onnx.ModelProto):
         raise ArgumentError(f"expected an onnx.ModelProto, but got a {type(model).__name__}")
-    return load_onnx(model.SerializeToString(), None, None, {})
+    return load_onnx(model.SerializeToString(), path=None, outputs=None, shapes={})
 
 
-def _open(device: str) -> Device:
+def _open_device(device: str) -> Device:
+    """Return the device for a name such as "CPU" or "CUDA:0". No index but 0 is accepted."""
     name = str(device).lower().removesuffix(":0")
     if name not in DEVICES:
         raise ArgumentError(
@@ -114,19 +118,19 @@ def _open(device: str) -> Device:
     return DEVICES[name]()
 
 
-def _listed(inputs: Any) -> Sequence[Any]:
+def _as_list(inputs: Any) -> Sequence[Any]:
     return inputs if isinstance(inputs, list | tuple) else [inputs]
 
 
-def _type_of(name: str, value: Any) -> onnx.TypeProto:
-    """An empty sequence or optional shows no element type, and is taken to be of floats."""
-    unknown = helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, None)
+def _onnx_type(name: str, value: Any) -> onnx.TypeProto:
+    """Return the type to declare for an input's value. An empty sequence or optional is taken to hold f32."""
+    item_type = helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, shape=None)
     if value is None:
-        return helper.make_optional_type_proto(unknown)
+        return helper.make_optional_type_proto(item_type)
     if isinstance(value, list) and all(isinstance(element, np.ndarray) for element in value):
         if value:
-            unknown.tensor_type.elem_type = _type_of(name, value[0]).tensor_type.elem_type
-        return helper.make_sequence_type_proto(unknown)
+            item_type.tensor_type.elem_type = _onnx_type(name, value[0]).tensor_type.elem_type
+        return helper.make_sequence_type_proto(item_type)
     try:
         array = np.asarray(value)
         return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)

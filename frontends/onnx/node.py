@@ -1,4 +1,11 @@
-"""One ONNX node as its translation sees it, and the table of translations."""
+"""The `Node` through which a translation reads its inputs and attributes, and the table of translations.
+
+A *translation* is a function that builds the axes-level ops for one operator, and returns its results:
+
+    @translates("Concat")
+    def concat(node: Node) -> SSAValue:
+        return node.build.concat(node.all_inputs, node.integer("axis"))
+"""
 
 from __future__ import annotations
 
@@ -8,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import onnx
+from onnx import AttributeProto
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import Expr
@@ -28,14 +36,16 @@ from ngraph.support.dtypes import U64, Array
 if TYPE_CHECKING:
     from ngraph.frontends.onnx.scope import Scope
 
-_KINDS = onnx.AttributeProto
-
 
 @dataclass(frozen=True)
 class Node:
+    """An ONNX node whose inputs have been translated. Its accessors raise `Invalid` for a malformed node."""
+
     proto: onnx.NodeProto
     inputs: Sequence[Value]
+    """The value of each input, with None for one that is omitted."""
     used: Container[str]
+    """The names of all the tensors in the node's graph that are needed."""
     scope: Scope
 
     @property
@@ -47,13 +57,15 @@ class Node:
         return self.scope.build
 
     def wants(self, position: int) -> bool:
-        """Whether anything uses an output."""
+        """Tell whether anything uses the output at a position."""
         return position < len(self.proto.output) and self.proto.output[position] in self.used
 
-    # Tensors.
+    # Inputs as tensors.
 
     def __getitem__(self, position: int) -> SSAValue:
-        if (value := self.optional(position)) is None:
+        """Return an input that is required, and that must be a tensor."""
+        value = self.optional(position)
+        if value is None:
             raise Invalid(f"input {position} is missing")
         return value
 
@@ -62,6 +74,7 @@ class Node:
         return self.build.expr(self[position])
 
     def optional(self, position: int) -> SSAValue | None:
+        """Return an input that must be a tensor, or None if it is omitted."""
         value = self.inputs[position] if position < len(self.inputs) else None
         if isinstance(value, TensorSequence):
             raise Invalid(f"input {position} must be a tensor, not a sequence")
@@ -69,120 +82,146 @@ class Node:
 
     @property
     def all_inputs(self) -> list[SSAValue]:
+        """The inputs of a variadic operator, of which there must be at least one."""
         return [self[position] for position in range(max(len(self.inputs), 1))]
 
     def scalar(self, position: int) -> SSAValue:
+        """Return an input that must have one element, as a tensor with no axes."""
         return expect_scalar(self.build, self[position], f"input {position}")
 
     # Inputs that give lengths and positions. They may change from call to call.
 
     def integer_input(self, position: int) -> Integer:
+        """Return a one-element input as an integer, which is constant or symbolic where possible."""
         return self.build.evaluator.integers(self.scalar(position))[0]
 
     def integer_inputs(
         self, position: int, attribute: str = "", default: Sequence[Integer] | None = None
     ) -> list[Integer]:
-        """In earlier opsets they may be an attribute."""
+        """Return an input's elements as integers. Older opsets give the same list in `attribute` instead."""
         if self.has(attribute):
             return list(self.integers(attribute))
         if self.optional(position) is None and default is not None:
             return list(default)
         return self.build.evaluator.integers(self[position])
 
-    # Inputs that decide a rank or a choice of axes. The model is compiled for each of their values.
+    # Inputs that decide a rank or a choice of axes. The model is specialized for each of their values.
 
     def known(self, position: int) -> Array:
-        if (values := self.build.evaluator.value_of(self[position])) is None:
-            raise NeedsSpecialization(
-                f"it needs to know the values of '{self.proto.input[position]}'", self[position]
-            )
+        """Return the values of an input, and ask for specialization if they are not constant."""
+        values = self.build.evaluator.value_of(self[position])
+        if values is None:
+            name = self.proto.input[position]
+            raise NeedsSpecialization(f"it needs to know the values of '{name}'", self[position])
         return values
 
     def known_scalar(self, position: int) -> Any:
-        self.scalar(position)
+        """Return a one-element input as a Python number, and ask for specialization if it is not constant."""
+        self.scalar(position)  # This checks its shape.
         return self.known(position).item()
 
     def listed(self, position: int, attribute: str = "", default: Sequence[int] | None = None) -> list[int]:
-        if self.has(attribute) or self.optional(position) is None or shape_of(self[position]) == (0,):
-            return [*map(as_static, self.integer_inputs(position, attribute, default))]
-        numbers = self.integer_inputs(position)
-        self.known(position)  # Its message names the input.
-        return [*map(as_static, numbers)]
+        """Return what `integer_inputs` does, but as constants, and ask for specialization if need be."""
+        numbers = self.integer_inputs(position, attribute, default)
+        tensor = None if self.has(attribute) else self.optional(position)
+        if tensor is not None and shape_of(tensor) != (0,):
+            self.known(position)  # Unlike `as_static`, this names the input in its message.
+        return [as_static(number) for number in numbers]
 
-    # Attributes.
+    # Attributes. One is required unless the accessor is given a default.
 
     def has(self, name: str) -> bool:
-        return any(attribute.name == name for attribute in self.proto.attribute)
+        """Tell whether the node has an attribute."""
+        return self._find_attribute(name) is not None
 
-    def _attribute(self, name: str, kind: int, default: Any) -> Any:
-        for attribute in self.proto.attribute:
-            if attribute.name == name:
-                if attribute.type != kind:
-                    raise Invalid(
-                        f"the attribute '{name}' must be of type {_KINDS.AttributeType.Name(kind).lower()}"
-                    )
-                return onnx.helper.get_attribute_value(attribute)
-        if default is None:
-            raise Invalid(f"the attribute '{name}' is missing")
-        return default
+    def _find_attribute(self, name: str) -> AttributeProto | None:
+        return next((attribute for attribute in self.proto.attribute if attribute.name == name), None)
+
+    def _attribute_value(self, name: str, expected_type: int, default: Any = None) -> Any:
+        attribute = self._find_attribute(name)
+        if attribute is None:
+            if default is None:
+                raise Invalid(f"the attribute '{name}' is missing")
+            return default
+        if attribute.type != expected_type:
+            type_name = AttributeProto.AttributeType.Name(expected_type).lower()
+            raise Invalid(f"the attribute '{name}' must be of type {type_name}")
+        return onnx.helper.get_attribute_value(attribute)
 
     def integer(self, name: str, default: int | None = None) -> int:
-        return int(self._attribute(name, _KINDS.INT, default))
+        return int(self._attribute_value(name, AttributeProto.INT, default))
 
     def flag(self, name: str, default: bool = False) -> bool:
-        if (value := self.integer(name, default)) not in (0, 1):
+        """Return an integer attribute that must be 0 or 1."""
+        value = self.integer(name, default)
+        if value not in (0, 1):
             raise Invalid(f"the attribute '{name}' must be 0 or 1, but is {value}")
         return bool(value)
 
     def integers(self, name: str, default: Sequence[int] | None = None) -> list[int]:
-        return list(self._attribute(name, _KINDS.INTS, default))
+        return list(self._attribute_value(name, AttributeProto.INTS, default))
 
     def number(self, name: str, default: float | None = None) -> float:
-        return float(self._attribute(name, _KINDS.FLOAT, default))
+        return float(self._attribute_value(name, AttributeProto.FLOAT, default))
 
     def numbers(self, name: str, default: Sequence[float] | None = None) -> list[float]:
-        return list(self._attribute(name, _KINDS.FLOATS, default))
+        return list(self._attribute_value(name, AttributeProto.FLOATS, default))
 
     def text(self, name: str, default: str | None = None) -> str:
-        value = self._attribute(name, _KINDS.STRING, None if default is None else default.encode())
+        value = self._attribute_value(
+            name, AttributeProto.STRING, None if default is None else default.encode()
+        )
         return bytes(value).decode(errors="replace")
 
     def texts(self, name: str) -> list[str]:
-        return [bytes(value).decode(errors="replace") for value in self._attribute(name, _KINDS.STRINGS, [])]
+        """Return a list of strings, which is empty if the attribute is absent."""
+        values = self._attribute_value(name, AttributeProto.STRINGS, [])
+        return [bytes(value).decode(errors="replace") for value in values]
 
     def choice(self, name: str, *supported: str) -> str:
-        """A string attribute, whose default is the first of those supported."""
+        """Return a string attribute that must be one of those supported. The first is its default."""
         return one_of(supported, self.text(name, "") or supported[0], name)
 
     def tensor(self, name: str) -> Array:
-        return read_tensor(self._attribute(name, _KINDS.TENSOR, None))
+        return read_tensor(self._attribute_value(name, AttributeProto.TENSOR))
 
     def sparse_tensor(self, name: str) -> Array:
-        return read_sparse(self._attribute(name, _KINDS.SPARSE_TENSOR, None))
+        return read_sparse(self._attribute_value(name, AttributeProto.SPARSE_TENSOR))
 
     def graph(self, name: str) -> onnx.GraphProto:
-        graph: onnx.GraphProto = self._attribute(name, _KINDS.GRAPH, None)
+        graph: onnx.GraphProto = self._attribute_value(name, AttributeProto.GRAPH)
         return graph
 
+    # Subgraphs and random numbers.
+
     def run(self, name: str, inputs: Sequence[Value], step: SSAValue | None = None) -> list[Value]:
-        """Translate a subgraph here. `step` is the count of the loop whose body it is."""
+        """Translate the subgraph in an attribute. `step` is the iteration number, if it is a loop's body."""
         return self.scope.run_graph(name, self, inputs, step)
 
     def random_key(self) -> SSAValue:
-        """For `axes.random`. It depends on the seed or else the node, the call, and each loop's step."""
-        kinds = {attribute.name: attribute.type for attribute in self.proto.attribute}
-        seed = self.scope.draw(self)
-        if "seed" in kinds:
-            given = self.integer("seed") if kinds["seed"] == _KINDS.INT else self.number("seed")
+        """Return a key for `axes.random`, which differs for each call and each iteration of a loop.
+
+        The key comes from the node's `seed` attribute, or else from the node's place in the model.
+        """
+        seed = self.scope.draw(self)  # Even a seeded node is recorded, so that it is never merged.
+        attribute = self._find_attribute("seed")
+        if attribute is not None:
+            given = self.integer("seed") if attribute.type == AttributeProto.INT else self.number("seed")
             seed = int(np.float64(given).view(U64))
         return key_for(self.build, seed, (self.scope.call_number(), *self.scope.steps))
 
 
 Translation: TypeAlias = Callable[[Node], Expr | SSAValue | TensorSequence | Sequence[Expr | Value]]
+"""A function that builds a node's ops, and returns its one output or a list of them."""
 TRANSLATIONS: dict[str, Translation] = {}
+"""The translation of each operator, by its name."""
+COMPUTED_IN_F32: set[str] = set()
+"""The operators whose translations get their 16-bit floats as f32."""
 
 
 def translates(*operators: str) -> Callable[[Translation], Translation]:
+    """Register the decorated function as the translation of some operators."""
+
     def register(translation: Translation) -> Translation:
         TRANSLATIONS.update(dict.fromkeys(operators, translation))
         return translation
@@ -190,10 +229,7 @@ def translates(*operators: str) -> Callable[[Translation], Translation]:
     return register
 
 
-ARITHMETIC: set[str] = set()
-
-
 def computes(*operators: str) -> Callable[[Translation], Translation]:
     """Register a translation that gets its 16-bit floats as f32, and whose results are then rounded once."""
-    ARITHMETIC.update(operators)
+    COMPUTED_IN_F32.update(operators)
     return translates(*operators)

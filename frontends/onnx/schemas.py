@@ -1,4 +1,7 @@
-"""Holding a node to its schema or its function, so that a translation meets only what those allow."""
+"""Checking a node against its operator's schema or its function, so that translations see only legal nodes.
+
+A *formal* is the declaration of an input, an output or an attribute in a schema.
+"""
 
 from collections.abc import Container, Mapping, Sequence
 from functools import cache
@@ -13,62 +16,104 @@ from ngraph.support.dtypes import DType
 from ngraph.support.errors import NGraphError
 
 OLDEST_OPSET = 7
+"""The oldest opset that is fully supported."""
 NEWEST_OPSET = 29
-"""A later one may give an operator a new meaning."""
-_KINDS = onnx.AttributeProto
-_FIELDS = {
-    "f": _KINDS.FLOAT,
-    "i": _KINDS.INT,
-    "s": _KINDS.STRING,
-    "t": _KINDS.TENSOR,
-    "g": _KINDS.GRAPH,
-    "floats": _KINDS.FLOATS,
-    "ints": _KINDS.INTS,
-    "strings": _KINDS.STRINGS,
+"""The newest supported opset. A later one may give an operator a new meaning."""
+
+_STANDARD_DOMAINS = ("", "ai.onnx")
+_ATTRIBUTE_TYPE_OF_FIELD = {
+    "f": onnx.AttributeProto.FLOAT,
+    "i": onnx.AttributeProto.INT,
+    "s": onnx.AttributeProto.STRING,
+    "t": onnx.AttributeProto.TENSOR,
+    "g": onnx.AttributeProto.GRAPH,
+    "floats": onnx.AttributeProto.FLOATS,
+    "ints": onnx.AttributeProto.INTS,
+    "strings": onnx.AttributeProto.STRINGS,
 }
+
+
+# Opsets and schemas.
+
+
+def opset_of(imports: Sequence[onnx.OperatorSetIdProto], default: int = 0) -> int:
+    """Return the version of the standard domain that a model or a function imports."""
+    return max((entry.version for entry in imports if entry.domain in _STANDARD_DOMAINS), default=default)
+
+
+def qualified_operator(node: onnx.NodeProto) -> str:
+    """Return the name of a node's operator, prefixed with its domain unless that is the standard one."""
+    if node.domain in _STANDARD_DOMAINS:
+        return str(node.op_type)
+    return f"{node.domain}.{node.op_type}"
 
 
 def _check_onnx_version() -> None:
     """Refuse an old onnx, which gives a new opset an old meaning, and has wrong bodies for Attention."""
-    if (known := onnx.defs.onnx_opset_version()) < NEWEST_OPSET:
+    newest_known = onnx.defs.onnx_opset_version()
+    if newest_known < NEWEST_OPSET:
         raise NGraphError(
-            f"onnx {onnx.__version__} is too old: it defines operators up to opset {known}, and ngraph needs "
-            f"those of opset {NEWEST_OPSET}. Run: pip install --upgrade onnx"
+            f"onnx {onnx.__version__} is too old: it defines operators up to opset {newest_known}, "
+            f"and ngraph needs those of opset {NEWEST_OPSET}. Run: pip install --upgrade onnx"
         )
 
 
 @cache
 def find_schema(operator: str, opset: int) -> OpSchema | None:
-    """Optimisers emit some operators, such as LayerNormalization, in opsets older than their first."""
+    """Return an operator's schema in an opset, or in the first later one that has it, or else None.
+
+    Graph optimisers emit some operators, such as LayerNormalization, in opsets that predate them.
+    """
     _check_onnx_version()
-    versions = (n for n in range(max(opset, 1), NEWEST_OPSET + 1) if onnx.defs.has(operator, n))
-    return next((onnx.defs.get_schema(operator, version) for version in versions), None)
-
-
-def has_meaning(operator: str, opset: int) -> bool:
-    """Whether we know what it means in an opset. In one that is too old, it may mean what it does later."""
-    if not 0 < opset < OLDEST_OPSET:
-        return 0 < opset <= NEWEST_OPSET
-    old, later = find_schema(operator, opset), find_schema(operator, OLDEST_OPSET)
-    return old is not None and later is not None and old.since_version == later.since_version
+    for version in range(max(opset, 1), NEWEST_OPSET + 1):
+        if onnx.defs.has(operator, version):
+            return onnx.defs.get_schema(operator, version)
+    return None
 
 
 def schema_of(operator: str, opset: int) -> OpSchema:
-    if (schema := find_schema(operator, opset)) is None:
+    """Return the schema that `find_schema` finds, and refuse an operator that has none."""
+    schema = find_schema(operator, opset)
+    if schema is None:
         raise Invalid(f"there is no such operator in opset {opset}")
     return schema
 
 
+def is_opset_supported(operator: str, opset: int) -> bool:
+    """Tell whether the importer knows what an operator means in an opset.
+
+    An opset before `OLDEST_OPSET` is accepted for the operators that have not changed between the two.
+    """
+    if not 0 < opset <= NEWEST_OPSET:
+        return False
+    if opset >= OLDEST_OPSET:
+        return True
+    old = find_schema(operator, opset)
+    supported = find_schema(operator, OLDEST_OPSET)
+    return old is not None and supported is not None and old.since_version == supported.since_version
+
+
+def formal_at(formals: Sequence[OpSchema.FormalParameter], position: int) -> OpSchema.FormalParameter:
+    """Return the formal of the input or output at a position. The last formal may be variadic."""
+    return formals[min(position, len(formals) - 1)]
+
+
+# Checks.
+
+
 def check_node(node: onnx.NodeProto, opset: int, inputs: Sequence[Value]) -> None:
+    """Check a node's numbers of inputs and outputs, its attributes and its input types against its schema."""
     schema = schema_of(node.op_type, opset)
-    for what, count, most in (
+    for what, count, limit in (
         ("inputs", len(node.input), schema.max_input),
         ("outputs", len(node.output), schema.max_output),
     ):
-        if count > most:
-            raise Invalid(f"it has {count} {what}, but opset {opset} allows at most {most}")
+        if count > limit:
+            raise Invalid(f"it has {count} {what}, but opset {opset} allows at most {limit}")
+
     formals: Mapping[str, Any] = schema.attributes
-    given = _check_attributes(node, formals, f"in opset {opset}")
+    _check_attributes(node, formals, f"in opset {opset}")
+    given = {attribute.name: attribute for attribute in node.attribute}
     for name, formal in formals.items():
         if name not in given and formal.required:
             raise Invalid(f"the attribute '{name}' is missing")
@@ -78,49 +123,64 @@ def check_node(node: onnx.NodeProto, opset: int, inputs: Sequence[Value]) -> Non
 
 
 def check_call(node: onnx.NodeProto, function: onnx.FunctionProto) -> None:
+    """Check a call's inputs and attributes against the model's function that it calls."""
     if len(node.input) > len(function.input):
         raise Invalid(f"it has {len(node.input)} inputs, but its function takes {len(function.input)}")
-    formals = {*function.attribute, *(attribute.name for attribute in function.attribute_proto)}
-    _check_attributes(node, formals, "in its function")
+    with_defaults = [attribute.name for attribute in function.attribute_proto]
+    _check_attributes(node, {*function.attribute, *with_defaults}, "in its function")
 
 
-def _check_attributes(
-    node: onnx.NodeProto, formals: Container[str], where: str
-) -> dict[str, onnx.AttributeProto]:
-    given: dict[str, onnx.AttributeProto] = {}
+def _check_attributes(node: onnx.NodeProto, declared: Container[str], where: str) -> None:
+    """Check that each attribute is declared, is given once, and holds a value of the type that it states."""
+    seen: set[str] = set()
     for attribute in node.attribute:
-        if (name := attribute.name) not in formals and not name.startswith("__"):
+        name = attribute.name
+        # ONNX lets tools add attributes of their own, whose names start with two underscores.
+        if name not in declared and not name.startswith("__"):
             raise Invalid(f"there is no attribute '{name}' {where}")
-        if attribute.ref_attr_name or name in given:
+        if attribute.ref_attr_name or name in seen:
             raise Invalid(f"the attribute '{name}' must have one value")
+        seen.add(name)
         # A value in another type's field would be read as 0, or as an empty list.
-        if any(
-            _FIELDS.get(field.name, attribute.type) != attribute.type for field, _ in attribute.ListFields()
-        ):
-            raise Invalid(f"the attribute '{name}' holds a value that is not of its own type")
-        given[name] = attribute
-    return given
+        for field, _ in attribute.ListFields():
+            field_type = _ATTRIBUTE_TYPE_OF_FIELD.get(field.name)
+            if field_type is not None and field_type != attribute.type:
+                raise Invalid(f"the attribute '{name}' holds a value that is not of its own type")
 
 
 def _check_inputs(schema: OpSchema, opset: int, inputs: Sequence[Value]) -> None:
-    formals, bound = schema.inputs, dict[str, tuple[int, DType]]()
-    for position, value in enumerate([*inputs, *[None] * (schema.min_input - len(inputs))]):
-        formal = formals[min(position, len(formals) - 1)]
+    """Check that each input has a type that its formal allows, and that each type parameter has one type."""
+    formals = schema.inputs
+    # Each type parameter, such as T, is bound by the first input that has it.
+    bindings: dict[str, tuple[int, DType]] = {}
+    for position in range(max(len(inputs), schema.min_input)):
+        formal = formal_at(formals, position)
+        is_listed = position < len(inputs)
+        value = inputs[position] if is_listed else None
+        if value is None:
+            may_be_omitted = formal.option == OpSchema.FormalParameterOption.Optional
+            is_empty_optional = is_listed and any("optional(" in allowed for allowed in formal.types)
+            if not may_be_omitted and not is_empty_optional:
+                raise Invalid(f"input {position} is missing")
+            continue
         if isinstance(value, TensorSequence):
             if not any("seq(" in allowed for allowed in formal.types):
                 raise Invalid(f"input {position} cannot be a sequence in opset {opset}")
             continue
-        if value is None:
-            may_be_empty = position < len(inputs) and any("optional(" in allowed for allowed in formal.types)
-            if formal.option != OpSchema.FormalParameterOption.Optional and not may_be_empty:
-                raise Invalid(f"input {position} is missing")
-            continue
+
         dtype = dtype_of(value)
-        spelled = onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(dtype)).lower()
-        if {f"tensor({spelled})", f"optional(tensor({spelled}))"}.isdisjoint(formal.types):
+        if not _allows_tensor(formal, dtype):
             raise Invalid(f"input {position} cannot be {dtype} in opset {opset}")
         if not formal.is_homogeneous:
             continue
-        other, expected = bound.setdefault(formal.type_str, (position, dtype))
+        first, expected = bindings.setdefault(formal.type_str, (position, dtype))
         if dtype != expected:
-            raise Invalid(f"inputs {other} and {position} must have one type, but are {expected} and {dtype}")
+            raise Invalid(f"inputs {first} and {position} must have one type, but are {expected} and {dtype}")
+
+
+def _allows_tensor(formal: OpSchema.FormalParameter, dtype: DType) -> bool:
+    """Tell whether a formal takes a tensor of this element type. It lists types as in `tensor(float)`."""
+    code = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+    tensor_type = f"tensor({onnx.TensorProto.DataType.Name(code).lower()})"
+    allowed = formal.types
+    return tensor_type in allowed or f"optional({tensor_type})" in allowed

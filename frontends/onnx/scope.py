@@ -1,164 +1,258 @@
-"""Translating the nodes of one graph or function, among the names that it can see."""
+"""Translating the nodes of an ONNX graph or function, and resolving the tensor names that they use.
+
+The main graph has the outermost scope. A function is inlined at each call, in a scope that sees only its
+arguments. The subgraph of a branch or a loop gets a scope that also sees the names of the enclosing ones.
+"""
 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Container, Hashable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 import onnx
 from xdsl.ir import SSAValue
 
 from ngraph.frontends.common.messages import error_context, set_name_hint, source_location
-from ngraph.frontends.onnx.allowance import Allowance
-from ngraph.frontends.onnx.functions import instantiated, opset_of, standard_body
+from ngraph.frontends.onnx.functions import instantiate, standard_body
 from ngraph.frontends.onnx.halves import translate_in_f32
-from ngraph.frontends.onnx.node import ARITHMETIC, TRANSLATIONS, Node
-from ngraph.frontends.onnx.schemas import check_call, check_node, schema_of
-from ngraph.frontends.onnx.structure import label, needed, stored_names
-from ngraph.frontends.onnx.tensors import read_stored
+from ngraph.frontends.onnx.inlining_budget import InliningBudget
+from ngraph.frontends.onnx.node import COMPUTED_IN_F32, TRANSLATIONS, Node
+from ngraph.frontends.onnx.schemas import check_call, check_node, opset_of, schema_of
+from ngraph.frontends.onnx.structure import (
+    FunctionKey,
+    callee_key,
+    function_key,
+    initializer_names,
+    needed_nodes,
+    node_label,
+)
+from ngraph.frontends.onnx.tensors import read_initializers
 from ngraph.frontends.positional import Invalid, PositionalBuilder
 from ngraph.frontends.positional.values import Value, unwrap_results
 from ngraph.support.arrays import are_identical
 from ngraph.support.dtypes import Array
 
-Functions = Mapping[tuple[str, str, str], onnx.FunctionProto]
-"""By domain, name and overload."""
+GraphId: TypeAlias = tuple[str, ...]
+"""The identity of a graph or a function in the file, which is the same however often it is translated.
+
+A function's is its key. A subgraph's extends its parent's by its node's outputs and its attribute's name.
+"""
+MAIN_GRAPH: GraphId = ()
 
 
 @dataclass(frozen=True)
 class Scope:
+    """The symbol table and the context of one translation of a graph or a function.
+
+    An inner scope is a modified copy of the outer one, so it shares every container that it does not replace.
+    """
+
     build: PositionalBuilder
     opset: int
     place: str
-    """The model, and the nodes that this is within."""
-    functions: Functions
+    """The source location of this scope: the model's name, followed by the labels of the enclosing nodes."""
+    functions: Mapping[FunctionKey, onnx.FunctionProto]
+    """The functions that the model defines."""
     call_number: Callable[[], SSAValue]
-    allowance: Allowance
+    """A getter of the program's argument that numbers its calls. Only a random node makes it exist."""
+    allowance: InliningBudget
     stored: Mapping[str, Array]
+    """The values of this graph's own initializers."""
     scalar_parameters: Container[str]
-    homes: dict[str, tuple[str, ...]]
-    """The graph that has each key's initializer. It outlives the import, so that every one gives one key."""
+    """The initializers that may be trainable parameters even if they are scalars."""
+    homes: dict[str, GraphId]
+    """The graph whose initializer each weight key stands for. All specializations of a model share it."""
     values: dict[str, Value] = field(default_factory=dict)
+    """The value of each name that has been defined in this scope so far."""
     outer: Scope | None = None
+    """The enclosing scope of a subgraph. The main graph and functions have none."""
     steps: tuple[SSAValue, ...] = ()
-    """The count of each loop around it, on which its random numbers depend."""
+    """The iteration number of each enclosing loop, on which random numbers depend."""
     path: tuple[str, ...] = ()
+    """The outputs of each enclosing call, branch or loop, outermost first."""
     has_own_names: bool = True
-    """Whether its names are the model's, and not those inside one of ONNX's operators."""
+    """Whether these nodes are the model's own, and not part of the standard's definition of an operator."""
     draws: list[int] = field(default_factory=list)
-    """The numbers of the random nodes so far, in the whole model."""
-    home: tuple[str, ...] = ()
-    """Where its nodes are in the file, which is the same each time that they are written out."""
-    held: dict[tuple[str, ...], list[Array]] = field(default_factory=dict)
+    """The default seed of each random node that has been translated so far, in any scope."""
+    home: GraphId = MAIN_GRAPH
+    """The graph or function that this scope translates."""
+    held: dict[tuple[GraphId, str], list[Array]] = field(default_factory=dict)
+    """The distinct arrays that each constant of each graph or function has had so far, in any scope."""
+
+    # Names.
 
     def __contains__(self, name: str) -> bool:
         return name in self.values or name in self.stored or (self.outer is not None and name in self.outer)
 
     def __getitem__(self, name: str) -> Value:
-        """A stored tensor is made where it is first used, and so is not seen outside a body."""
-        if name not in self.values:
-            scope = self
-            while name not in scope.values and name not in scope.stored and scope.outer:
-                scope = scope.outer
-            if name in scope.values:
-                return scope.values[name]
-            key, values = name, scope.stored[name]
-            while self.homes.setdefault(key, scope.home) != scope.home:
-                key += "'"
-            may_train = values.ndim > 0 or key in self.scalar_parameters
-            self.values[name] = self.build.constant(values, key, is_parameter=may_train)
-            set_name_hint(self.values[name], name)
+        """Return the value of a name, from the innermost scope that defines it."""
+        owner = self
+        while name not in owner.values and name not in owner.stored and owner.outer is not None:
+            owner = owner.outer
+        if name in owner.values:
+            return owner.values[name]
+        # An initializer's op is emitted at its first use. That may be inside a region, where outer scopes
+        # could not use it, so the value is recorded here and not in the initializer's own scope.
+        self.values[name] = self._emit_initializer(name, owner)
         return self.values[name]
 
+    def _emit_initializer(self, name: str, owner: Scope) -> SSAValue:
+        """Emit an initializer as a constant or a weight. Its key gets primes if another graph has it."""
+        array = owner.stored[name]
+        key = name
+        while self.homes.setdefault(key, owner.home) != owner.home:
+            key += "'"
+        may_be_parameter = array.ndim > 0 or key in self.scalar_parameters
+        value = self.build.constant(array, key, is_parameter=may_be_parameter)
+        set_name_hint(value, name)
+        return value
+
     def held_once(self, name: str, values: Array) -> Array:
-        """A tensor of a body or a function is one weight, however often that is written out."""
-        known = self.held.setdefault((*self.home, name), [])  # A function's attribute may differ by call.
-        if (found := next((each for each in known if are_identical(each, values)), None)) is None:
-            known.append(found := values)
-        return found
+        """Return the first array of these contents that this graph or function had under a name.
+
+        The builder tells weights apart by identity, so this keeps a constant one weight however often its
+        graph is inlined or unrolled. One name can have several arrays, through a function's attributes.
+        """
+        earlier_arrays = self.held.setdefault((self.home, name), [])
+        for array in earlier_arrays:
+            if are_identical(array, values):
+                return array
+        earlier_arrays.append(values)
+        return values
+
+    def draw(self, node: Node) -> int:
+        """Record a random node, and return a seed that is particular to it and the same in every import."""
+        identity = (*self.path, *node.proto.output)
+        seed = zlib.crc32(repr(identity).encode())
+        self.draws.append(seed)
+        return seed
+
+    # Nodes.
 
     def run(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[Value]:
-        if self.has_own_names:  # One of ONNX's own definitions is a fixed cost of its node.
-            self.allowance.enter(len(nodes), self.path)
-        ordered, used = needed(nodes, outputs, self.__contains__)
-        made: dict[Hashable, Sequence[Value]] = {}
+        """Translate the nodes that some outputs need, and return those outputs. An empty name gives None."""
+        if self.has_own_names:  # The standard's definition of an operator is a fixed cost of its node.
+            self.allowance.charge(len(nodes), self.path)
+        ordered, used = needed_nodes(nodes, outputs, self.__contains__)
+        earlier_results: dict[Hashable, Sequence[Value]] = {}
         for proto in ordered:
-            with (
-                source_location(self.build, f"{self.place}: {label(proto)}")
-                if self.has_own_names
-                else nullcontext(),
-                error_context(label(proto) if self.has_own_names else f"in its definition, {proto.op_type}"),
-            ):
-                inputs = [self[name] if name else None for name in proto.input]
-                results = self._translate_once(Node(proto, inputs, used, self), made)
-                for name in filter(None, proto.output[len(results) :]):
+            with self._located_at(proto):
+                node = Node(proto, self._look_up(proto.input), used, self)
+                results = self._translate_or_reuse(node, earlier_results)
+                for name in proto.output[len(results) :]:
                     if name in used:
                         raise Invalid(f"it does not give the output '{name}'")
             for name, value in zip(proto.output, results, strict=False):
                 self.values[name] = value
-                set_name_hint(value, name if self.has_own_names else "")
-        return [self[name] if name else None for name in outputs]
+                if self.has_own_names:
+                    set_name_hint(value, name)
+        return self._look_up(outputs)
 
-    def _translate_once(self, node: Node, made: dict[Hashable, Sequence[Value]]) -> Sequence[Value]:
-        """Exporters repeat nodes, and no later pass could tell that their measured lengths are equal."""
-        proto, before = node.proto, (len(self.draws), len(self.build.weights))
-        operator = proto.domain, proto.op_type, proto.overload
+    def _look_up(self, names: Sequence[str]) -> list[Value]:
+        """Return the values of some names. ONNX gives an omitted input or output the empty name."""
+        return [self[name] if name else None for name in names]
+
+    @contextmanager
+    def _located_at(self, proto: onnx.NodeProto) -> Iterator[None]:
+        """Attribute the ops and the errors of the block to a node."""
+        if self.has_own_names:
+            label = node_label(proto)
+            with source_location(self.build, f"{self.place}: {label}"), error_context(label):
+                yield
+        else:
+            # The ops keep the location of the model's node whose operator is being inlined.
+            with error_context(f"in its definition, {proto.op_type}"):
+                yield
+
+    def _translate_or_reuse(
+        self, node: Node, earlier_results: dict[Hashable, Sequence[Value]]
+    ) -> Sequence[Value]:
+        """Translate a node, or return the results of an identical earlier one.
+
+        Exporters repeat nodes. Merging them cannot be left to a later pass, because each would get its own
+        data-dependent dimensions, and nothing could then tell that those are equal.
+        """
+        proto = node.proto
         attributes = tuple(attribute.SerializeToString() for attribute in proto.attribute)
-        key = operator, attributes, tuple(node.inputs), tuple(map(node.wants, range(len(proto.output))))
-        if key in made:
-            return made[key]
-        results = self._translate(node)
-        if before == (len(self.draws), len(self.build.weights)):  # Equal weights may be trained apart.
-            made[key] = results
+        used_outputs = tuple(node.wants(position) for position in range(len(proto.output)))
+        key = callee_key(proto), attributes, tuple(node.inputs), used_outputs
+        if key in earlier_results:
+            return earlier_results[key]
+
+        random_count = len(self.draws)
+        weight_count = len(self.build.weights)
+        results = self._check_and_translate(node)
+        # Identical random nodes give different numbers, and equal weights may be trained apart.
+        if len(self.draws) == random_count and len(self.build.weights) == weight_count:
+            earlier_results[key] = results
         return results
 
-    def _translate(self, node: Node) -> Sequence[Value]:
+    def _check_and_translate(self, node: Node) -> Sequence[Value]:
         proto = node.proto
-        if function := self.functions.get((proto.domain, proto.op_type, proto.overload)):
+        function = self.functions.get(callee_key(proto))
+        if function is not None:
             check_call(proto, function)
-            return self._call(function, node, self.has_own_names)
+            return self._inline(function, node, is_standard=False)
+
         check_node(proto, self.opset, node.inputs)
-        if proto.op_type in TRANSLATIONS and proto.op_type not in ARITHMETIC:
-            return self._translate_operator(node)
-        schema = schema_of(proto.op_type, self.opset)
-        return translate_in_f32(node, schema, self._translate_operator)
+        is_inlined = proto.op_type not in TRANSLATIONS
+        if is_inlined or proto.op_type in COMPUTED_IN_F32:
+            return translate_in_f32(node, schema_of(proto.op_type, self.opset), self._translate_operator)
+        return self._translate_operator(node)
 
     def _translate_operator(self, node: Node) -> Sequence[Value]:
+        """Apply an operator's translation, or inline the standard's definition of one that has none."""
         proto = node.proto
-        if translation := TRANSLATIONS.get(proto.op_type):
+        translation = TRANSLATIONS.get(proto.op_type)
+        if translation is not None:
             results: list[Value] = unwrap_results(translation(node))
             return results
         body = standard_body(schema_of(proto.op_type, self.opset), proto, node.inputs)
-        return self._call(body, node, has_own_names=False)
+        return self._inline(body, node, is_standard=True)
 
-    def _call(self, function: onnx.FunctionProto, node: Node, has_own_names: bool) -> list[Value]:
-        given = dict.fromkeys(function.input) | dict(zip(function.input, node.inputs, strict=False))
-        opset = opset_of(function.opset_import, self.opset)
-        within = self._within(node, (function.domain, function.name, function.overload))
-        inner = replace(within, opset=opset, values=given, outer=None, has_own_names=has_own_names)
-        wanted = [name if node.wants(i) else "" for i, name in enumerate(function.output)]
-        return inner.run(instantiated(function, node.proto), wanted)
+    # Inner scopes.
+
+    def _inline(self, function: onnx.FunctionProto, call: Node, is_standard: bool) -> list[Value]:
+        """Translate a function's body in place of a call. `is_standard` says that it defines an operator."""
+        arguments: dict[str, Value] = dict.fromkeys(function.input)  # A call may omit the last inputs.
+        arguments.update(zip(function.input, call.inputs, strict=False))
+        inner = replace(
+            self._inner_scope(call, function_key(function), arguments),
+            opset=opset_of(function.opset_import, self.opset),
+            has_own_names=self.has_own_names and not is_standard,
+        )
+        outputs = [name if call.wants(position) else "" for position, name in enumerate(function.output)]
+        return inner.run(instantiate(function, call.proto), outputs)
 
     def run_graph(
         self, attribute: str, node: Node, inputs: Sequence[Value], step: SSAValue | None = None
     ) -> list[Value]:
-        graph, within = node.graph(attribute), self._within(node, (*self.home, *node.proto.output, attribute))
+        """Translate the subgraph in a node's attribute. `step` is the iteration number of a loop's body."""
+        graph = node.graph(attribute)
         if len(inputs) != len(graph.input):
             raise Invalid(f"its body takes {len(graph.input)} inputs, but is given {len(inputs)}")
-        given = {value.name: x for value, x in zip(graph.input, inputs, strict=True)}
-        steps = self.steps if step is None else (*self.steps, step)
-        read = read_stored(graph, stored_names(graph))
-        stored = {name: within.held_once(name, values) for name, values in read.items()}
-        inner = replace(within, stored=stored, values=given, outer=self, steps=steps)
+        arguments = {value.name: x for value, x in zip(graph.input, inputs, strict=True)}
+        inner = self._inner_scope(node, (*self.home, *node.proto.output, attribute), arguments)
+        arrays = read_initializers(graph, set(initializer_names(graph)))
+        inner = replace(
+            inner,
+            stored={name: inner.held_once(name, array) for name, array in arrays.items()},
+            outer=self,
+            steps=self.steps if step is None else (*self.steps, step),
+        )
         return inner.run(graph.node, [value.name for value in graph.output])
 
-    def _within(self, node: Node, home: tuple[str, ...]) -> Scope:
-        place, path = f"{self.place}: {label(node.proto)}", (*self.path, " ".join(node.proto.output))
-        return replace(self, place=place, path=path, home=home, stored={})
-
-    def draw(self, node: Node) -> int:
-        """A number for a random node. It differs from node to node, and is the same in every import."""
-        self.draws.append(zlib.crc32(repr((*self.path, *node.proto.output)).encode()))
-        return self.draws[-1]
+    def _inner_scope(self, node: Node, graph_id: GraphId, arguments: dict[str, Value]) -> Scope:
+        """Return a scope for a node's function or subgraph, in which only the arguments are defined."""
+        return replace(
+            self,
+            place=f"{self.place}: {node_label(node.proto)}",
+            path=(*self.path, " ".join(node.proto.output)),
+            home=graph_id,
+            values=arguments,
+            stored={},
+            outer=None,
+        )

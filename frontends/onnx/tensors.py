@@ -1,4 +1,4 @@
-"""Reading ONNX's tensors, from the model or from files beside it."""
+"""Reading ONNX's tensors as arrays, be they dense or sparse, in the model or in external files."""
 
 import math
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -8,137 +8,172 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from ngraph.dialects.symbolic.lengths import ceildiv
 from ngraph.frontends.onnx.structure import all_nodes
-from ngraph.frontends.onnx.weight_files import check_line_ends, locate, read_span
+from ngraph.frontends.onnx.weight_files import find_weights_file, read_span, refuse_text_mode_copy
 from ngraph.frontends.positional import Invalid
 from ngraph.frontends.positional.storage_types import bit_width
 from ngraph.support.dtypes import BOOL, NAMES, STORAGE_DTYPES, U8, Array, DType
-from ngraph.support.files import refuse_placeholder_file
 
 MAX_SPARSE_BYTES = 2**31
-"""Of a model's sparse tensors together, with their zeros. It is what an ONNX file holds of dense ones."""
+"""The most that a model's sparse tensors may unpack to in all. An ONNX file holds as much of dense ones."""
 
 
 def element_type(code: int) -> DType:
+    """Return the dtype for one of ONNX's `TensorProto.DataType` codes, and refuse an unsupported one."""
     if code not in onnx.TensorProto.DataType.values():
         raise Invalid(f"the element type numbered {code} is not supported")
-    dtype = (
-        None if code == onnx.TensorProto.UNDEFINED else np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
-    )
-    if dtype is None or dtype not in NAMES:
-        raise Invalid(f"the element type {onnx.TensorProto.DataType.Name(code).lower()} is not supported")
-    return dtype
+    if code != onnx.TensorProto.UNDEFINED:
+        dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+        if dtype in NAMES:
+            return dtype
+    raise Invalid(f"the element type {onnx.TensorProto.DataType.Name(code).lower()} is not supported")
+
+
+def read_initializers(
+    graph: onnx.GraphProto, names: Container[str], model_path: Path | None = None
+) -> dict[str, Array]:
+    """Return the values of those initializers of a graph, dense or sparse, that are among `names`."""
+    arrays = {}
+    for tensor in graph.initializer:
+        if tensor.name in names:
+            arrays[tensor.name] = read_tensor(tensor, model_path)
+    _check_weights_files(graph, arrays, model_path)
+    for sparse in graph.sparse_initializer:
+        if sparse.values.name in names:
+            arrays[sparse.values.name] = read_sparse(sparse, model_path)
+    return arrays
+
+
+# Dense tensors.
 
 
 def read_tensor(tensor: onnx.TensorProto, model_path: Path | None = None) -> Array:
+    """Return a dense tensor's values. `model_path` is needed if they are in an external file."""
     dtype = element_type(tensor.data_type)
-    with _checking(tensor):
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+    with _reporting_damage(tensor.name):
+        _check_dims(tensor)
+        if _is_external(tensor):
             values = _read_external(tensor, dtype, model_path)
-        elif (
-            tensor.HasField("raw_data")
-            and dtype in STORAGE_DTYPES
-            and len(tensor.raw_data) != _size(tensor, dtype)
-        ):
-            raise ValueError(f"{len(tensor.raw_data)} bytes do not fit its shape, {list(tensor.dims)}")
         else:
-            values = onnx.numpy_helper.to_array(tensor)
+            values = _read_embedded(tensor, dtype)
     # Any byte but 0 is true in a file, while generated code expects 1.
     return np.asarray(values.view(U8) != 0) if dtype == BOOL else values
 
 
+def _read_embedded(tensor: onnx.TensorProto, dtype: DType) -> Array:
+    # onnx does not check the size of packed data as it unpacks it.
+    is_packed = dtype in STORAGE_DTYPES and tensor.HasField("raw_data")
+    if is_packed and len(tensor.raw_data) != _stored_size(tensor, dtype):
+        raise ValueError(f"{len(tensor.raw_data)} bytes do not fit its shape, {list(tensor.dims)}")
+    return onnx.numpy_helper.to_array(tensor)
+
+
+def _stored_size(tensor: onnx.TensorProto, dtype: DType) -> int:
+    """Return the number of bytes that a tensor takes in a file, where sub-byte elements are packed."""
+    bits: int = math.prod(tensor.dims) * bit_width(dtype)
+    return ceildiv(bits, 8)
+
+
+def _check_dims(tensor: onnx.TensorProto) -> None:
+    if any(length < 0 for length in tensor.dims):
+        raise ValueError(f"its shape is {list(tensor.dims)}")
+
+
 @contextmanager
-def _checking(tensor: onnx.TensorProto) -> Iterator[None]:
-    """Report a negative length, or a ValueError in the block, as damage to the tensor."""
+def _reporting_damage(name: str) -> Iterator[None]:
+    """Report any ValueError in the block as damage to the named tensor."""
     try:
-        if min(tensor.dims, default=0) < 0:
-            raise ValueError(f"its shape is {list(tensor.dims)}")
         yield
     except ValueError as error:
-        raise Invalid(f"the tensor '{tensor.name}' is damaged: {error}") from None
+        raise Invalid(f"the tensor '{name}' is damaged: {error}") from None
+
+
+# Sparse tensors.
 
 
 def read_sparse(sparse: onnx.SparseTensorProto, model_path: Path | None = None) -> Array:
-    values, places = (read_tensor(part, model_path) for part in (sparse.values, sparse.indices))
-    try:
+    """Return a sparse tensor as a dense array."""
+    values = read_tensor(sparse.values, model_path)
+    indices = read_tensor(sparse.indices, model_path)
+    with _reporting_damage(sparse.values.name):
         dense = np.zeros(sparse.dims, values.dtype)
-        shapes = (values.size,), (values.size, dense.ndim)
-        if values.ndim != 1 or places.shape not in shapes or places.dtype.kind != "i":
+        # Each value has either one row-major index, or a row of coordinates.
+        legal_shapes = [(values.size,), (values.size, dense.ndim)]
+        if values.ndim != 1 or indices.shape not in legal_shapes or indices.dtype.kind != "i":
             raise ValueError("it must have a list of values, and an integer position for each")
-        if ((places < 0) | (places >= (dense.size if places.ndim == 1 else dense.shape))).any():
+        is_flat = indices.ndim == 1
+        bounds = dense.size if is_flat else dense.shape
+        if np.any((indices < 0) | (indices >= bounds)):
             raise ValueError(f"a position is outside its shape, {list(sparse.dims)}")
-        flat = places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), dense.shape)
-        if np.unique(flat).size < values.size:
+        flat_indices = indices if is_flat else np.ravel_multi_index(tuple(indices.T), dense.shape)
+        if np.unique(flat_indices).size < values.size:
             raise ValueError("it has two values for one position")
-    except ValueError as error:
-        raise Invalid(f"the tensor '{sparse.values.name}' is damaged: {error}") from None
-    dense.flat[flat] = values
+    dense.flat[flat_indices] = values
     return dense
 
 
 def check_sparse_size(graphs: Sequence[onnx.GraphProto]) -> None:
-    """Before any is read, since a few bytes may stand for any number of zeros."""
-    attributes = [each for graph in graphs for node in all_nodes(graph.node) for each in node.attribute]
-    tensors = [
-        *(t for graph in (*graphs, *(each.g for each in attributes)) for t in graph.sparse_initializer),
-        *(each.sparse_tensor for each in attributes if each.HasField("sparse_tensor")),
-    ]
-    size = sum(abs(math.prod(t.dims)) * element_type(t.values.data_type).itemsize for t in tensors)
-    if size > MAX_SPARSE_BYTES:
+    """Refuse sparse tensors that would unpack to too much. A few bytes can stand for any number of zeros."""
+    tensors: list[onnx.SparseTensorProto] = []
+    for graph in graphs:
+        tensors += graph.sparse_initializer
+        for attribute in _all_attributes(graph.node):
+            tensors += _sparse_tensors_in(attribute)
+    total = sum(abs(math.prod(t.dims)) * element_type(t.values.data_type).itemsize for t in tensors)
+    if total > MAX_SPARSE_BYTES:
         raise Invalid(f"its sparse tensors unpack to more than the limit, {MAX_SPARSE_BYTES // 2**30} GiB")
 
 
-def read_stored(
-    graph: onnx.GraphProto, names: Container[str], model_path: Path | None = None
-) -> dict[str, Array]:
-    dense = {t.name: read_tensor(t, model_path) for t in graph.initializer if t.name in names}
-    for location, end in _ends(graph.initializer, dense).items():
-        check_line_ends(locate(location, graph.name, model_path), end)
-    return dense | {
-        t.values.name: read_sparse(t, model_path) for t in graph.sparse_initializer if t.values.name in names
-    }
+def _all_attributes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.AttributeProto]:
+    """Yield the attributes of some nodes, and of the nodes in their subgraphs."""
+    for node in all_nodes(nodes):
+        yield from node.attribute
 
 
-def embed_external(
+def _sparse_tensors_in(attribute: onnx.AttributeProto) -> list[onnx.SparseTensorProto]:
+    """Return the sparse tensor that an attribute holds, or the sparse initializers of its subgraph."""
+    held = [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else []
+    return [*held, *attribute.g.sparse_initializer]
+
+
+# Tensors in external files.
+
+
+def embed_external_data(
     nodes: Iterable[onnx.NodeProto], functions: Iterable[onnx.FunctionProto], model_path: Path | None
 ) -> None:
-    """Move the values of the tensors in attributes and subgraphs from their files into the model.
+    """Copy the values of the tensors in attributes and subgraphs from their files into the protos.
 
-    Nodes are translated again for other lengths, and by then the files may hold another model's weights.
+    Nodes are translated again for other shapes, and by then the files may hold another model's weights.
     """
-    attributes = [each for node in all_nodes(nodes) for each in node.attribute]
+    attributes = list(_all_attributes(nodes))
     for function in functions:
         attributes += function.attribute_proto
-        attributes += (each for node in all_nodes(function.node) for each in node.attribute)
+        attributes += _all_attributes(function.node)
     for attribute in attributes:
         tensors = [attribute.t, *attribute.g.initializer]
-        for sparse in (attribute.sparse_tensor, *attribute.g.sparse_initializer):
-            tensors += (sparse.values, sparse.indices)
-        external = [tensor for tensor in tensors if tensor.data_location == onnx.TensorProto.EXTERNAL]
+        for sparse in _sparse_tensors_in(attribute):
+            tensors += [sparse.values, sparse.indices]
+        external = [tensor for tensor in tensors if _is_external(tensor)]
         for tensor in external:
-            with _checking(tensor):
+            with _reporting_damage(tensor.name):
+                _check_dims(tensor)
                 data = _external_bytes(tensor, element_type(tensor.data_type), model_path)
             tensor.raw_data = data.tobytes()
-        for location, end in _ends(attribute.g.initializer, {t.name for t in external}).items():
-            check_line_ends(locate(location, attribute.g.name, model_path), end)
+        # This check finds the files through the tensors, so those must still be marked as external.
+        _check_weights_files(attribute.g, {tensor.name for tensor in external}, model_path)
         for tensor in external:
             tensor.data_location = onnx.TensorProto.DEFAULT
 
 
-def _details(tensor: onnx.TensorProto) -> dict[str, str]:
-    is_external = tensor.data_location == onnx.TensorProto.EXTERNAL
-    return {entry.key: entry.value for entry in tensor.external_data if is_external}
+def _is_external(tensor: onnx.TensorProto) -> bool:
+    return bool(tensor.data_location == onnx.TensorProto.EXTERNAL)
 
 
-def _ends(tensors: Sequence[onnx.TensorProto], read: Container[str]) -> dict[str, int]:
-    """Where the last tensor ends, in each file that has been read from."""
-    ends = {details["location"]: 0 for t in tensors if t.name in read and (details := _details(t))}
-    for tensor in tensors:
-        if (location := (details := _details(tensor)).get("location")) in ends:
-            with suppress(ValueError, Invalid):  # One that is not needed may be damaged.
-                end = int(details.get("offset", 0)) + _size(tensor, element_type(tensor.data_type))
-                ends[location] = max(ends[location], end)
-    return ends
+def _external_reference(tensor: onnx.TensorProto) -> dict[str, str]:
+    """Return the "location" of an external tensor's bytes, and their "offset" and "length" if it has them."""
+    return {entry.key: entry.value for entry in tensor.external_data}
 
 
 def _read_external(tensor: onnx.TensorProto, dtype: DType, model_path: Path | None) -> Array:
@@ -150,29 +185,34 @@ def _read_external(tensor: onnx.TensorProto, dtype: DType, model_path: Path | No
 
 
 def _external_bytes(tensor: onnx.TensorProto, dtype: DType, model_path: Path | None) -> Array:
-    details = _details(tensor)
-    if not isinstance(location := details.get("location"), str) or not location:
+    """Return the bytes of an external tensor. A damaged reference to them raises ValueError."""
+    reference = _external_reference(tensor)
+    location = reference.get("location")
+    if not isinstance(location, str) or not location:
         raise ValueError("it does not say which file holds its values")
-    file = locate(location, tensor.name, model_path)
-    offset = int(details.get("offset", 0))
-    needed = _size(tensor, dtype)
-    if offset < 0 or int(details.get("length", needed)) != needed:
+    file = find_weights_file(location, tensor.name, model_path)
+    offset = int(reference.get("offset", 0))
+    size = _stored_size(tensor, dtype)
+    if offset < 0 or int(reference.get("length", size)) != size:
         raise ValueError(f"its offset and length in {file.name} do not fit its shape, {list(tensor.dims)}")
-    try:
-        with file.open("rb") as opened:
-            if needed:
-                refuse_placeholder_file(opened.read(256), str(file))
-        if (size := file.stat().st_size) < offset + needed:
-            raise Invalid(
-                f"{file} is cut short: it has {size} bytes, and '{tensor.name}' ends at {offset + needed}"
-            )
-        return read_span(file, offset, needed)
-    except OSError as error:
-        raise Invalid(f"cannot read {file}: {error.strerror}") from None
-    except MemoryError:
-        raise Invalid(f"there is no memory for the {needed:,} bytes of '{tensor.name}'") from None
+    return read_span(file, offset, size, tensor.name)
 
 
-def _size(tensor: onnx.TensorProto, dtype: DType) -> int:
-    """Its bytes in a file, where elements of less than a byte are packed."""
-    return -(-math.prod(tensor.dims) * bit_width(dtype) // 8)
+def _check_weights_files(graph: onnx.GraphProto, read_names: Container[str], model_path: Path | None) -> None:
+    """Refuse any file that a graph's initializers were read from, if it was copied in text mode.
+
+    A file should end where its last tensor does, so the initializers that were not read count too.
+    """
+    read_locations: set[str] = set()
+    expected_sizes: dict[str, int] = {}
+    for tensor in filter(_is_external, graph.initializer):
+        reference = _external_reference(tensor)
+        location = reference.get("location", "")
+        if tensor.name in read_names:
+            read_locations.add(location)
+        with suppress(ValueError, Invalid):  # An initializer that was not read may be damaged.
+            end = int(reference.get("offset", 0)) + _stored_size(tensor, element_type(tensor.data_type))
+            expected_sizes[location] = max(expected_sizes.get(location, 0), end)
+    for location, size in expected_sizes.items():
+        if location in read_locations:
+            refuse_text_mode_copy(find_weights_file(location, graph.name, model_path), size)

@@ -1,4 +1,4 @@
-"""The sliding windows that a node's attributes describe."""
+"""Reading the sliding windows of a convolution or a pool from its node's attributes."""
 
 from collections.abc import Sequence
 
@@ -12,25 +12,32 @@ from ngraph.frontends.positional.windows import padded_windows, same_padding, wi
 
 
 def auto_pad(node: Node) -> str:
+    """Return a node's mode of automatic padding. NOTSET means that its `pads` attribute applies."""
     return node.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
 def declared_windows(node: Node, rank: int, sizes: Sequence[Length]) -> list[Window]:
-    """The windows with the padding that `pads` gives."""
-    strides, dilations = (node.integers(name, []) or [1] * rank for name in ("strides", "dilations"))
-    pads = node.integers("pads", []) or [0] * 2 * rank
-    if len(pads) != 2 * rank or min(pads, default=0) < 0:
+    """Return a window for each of `rank` spatial axes, with the node's explicit padding only."""
+    no_pads = [0] * (2 * rank)
+    strides = node.integers("strides", []) or [1] * rank
+    dilations = node.integers("dilations", []) or [1] * rank
+    pads = node.integers("pads", []) or no_pads
+    if len(pads) != 2 * rank or any(amount < 0 for amount in pads):
         raise Invalid(f"its window, strides, dilations and pads do not fit {rank} spatial axes")
-    pads = pads if auto_pad(node) == "NOTSET" else [0] * 2 * rank
+    if auto_pad(node) != "NOTSET":
+        pads = no_pads
+    # ONNX lists the padding before every axis, and then the padding after every axis.
     pairs = list(zip(pads[:rank], pads[rank:], strict=True))
     return padded_windows(node.build, rank, sizes, strides, dilations, pairs)
 
 
 def auto_padded(node: Node, window: Window, total: Length) -> Window:
+    """Share some padding between a window's two ends. An odd element goes last only under SAME_UPPER."""
     return with_total_padding(window, total, odd_first=auto_pad(node) != "SAME_UPPER")
 
 
 def windows_of(node: Node, x: SSAValue, sizes: Sequence[Length]) -> list[Window]:
+    """Return the windows over the spatial axes of an image x, with explicit or automatic padding."""
     lengths = shape_of(x)[2:]
     windows = declared_windows(node, len(lengths), sizes)
     if not auto_pad(node).startswith("SAME"):

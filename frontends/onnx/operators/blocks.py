@@ -1,4 +1,4 @@
-"""ONNX's operators that move blocks between an image and its channels."""
+"""ONNX's operators that move blocks of pixels between an image's spatial axes and its channels."""
 
 from dataclasses import replace
 
@@ -7,48 +7,63 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.symbolic.lengths import product
 from ngraph.dialects.tensor_axes import TensorType
 from ngraph.frontends.onnx.node import Node, computes, translates
-from ngraph.frontends.onnx.windows import (
-    declared_windows,
-)
+from ngraph.frontends.onnx.windows import declared_windows
 from ngraph.frontends.positional import Invalid, dtype_of, format_shape, rearranging, shape_of
-from ngraph.frontends.positional.rearranging import divide_exactly
 from ngraph.frontends.positional.windows import output_length, tap_indices
 from ngraph.support.dtypes import BOOL
+
+_CHANNEL_ORDERS = {"DCR": "RSC", "CRD": "CRS"}
+"""The order within the deep tensor's channels, for each mode. R and S are a block's row and column."""
 
 
 @computes("Col2Im")
 def col2im(node: Node) -> SSAValue:
-    build, named, dtype = node.build, node.build.named, dtype_of(node[0])
-    lengths, sizes = ([*map(build.evaluator.length, node.integer_inputs(i))] for i in (1, 2))
-    if len(shape_of(node[0])) != 3:
+    """Undo im2col: add each column's block into its window of a padded image, and crop the padding.
+
+    The input's axes are the batch N, the channels C merged with a block's taps, and the blocks L.
+    """
+    build = node.build
+    named = build.named
+    columns = node[0]
+    image_shape = [build.evaluator.length(n) for n in node.integer_inputs(1)]
+    block_shape = [build.evaluator.length(n) for n in node.integer_inputs(2)]
+    if len(shape_of(columns)) != 3:
         raise Invalid(
-            f"takes a batch, columns and blocks, but got the shape {format_shape(shape_of(node[0]))}"
+            f"takes a batch, columns and blocks, but got the shape {format_shape(shape_of(columns))}"
         )
-    windows, (batch, depth, blocks) = declared_windows(node, len(lengths), sizes), shape_of(node[0])
-    counts = {w.along: output_length(build, w, length) for w, length in zip(windows, lengths, strict=True)}
-    channels = divide_exactly(
-        node.build, depth, product(sizes), f"columns of {depth} do not hold blocks of {format_shape(sizes)}"
-    )
+    batch, depth, block_count = shape_of(columns)
+    windows = declared_windows(node, len(image_shape), block_shape)
+    spatial = list(zip(windows, image_shape, strict=True))
+
+    # Give a block's taps, and later the blocks' positions, an axis for each spatial axis.
+    positions = {window.along: output_length(build, window, length) for window, length in spatial}
+    message = f"columns of {depth} do not hold blocks of {format_shape(block_shape)}"
+    channels = rearranging.divide_exactly(build, depth, product(block_shape), message)
+    grid = list(positions.values())
     message = (
-        f"it has {blocks} blocks, but {format_shape([*counts.values()])} "
-        f"fit an image of {format_shape(lengths)}"
+        f"it has {block_count} blocks, but {format_shape(grid)} fit an image of {format_shape(image_shape)}"
     )
-    build.evaluator.require_equal(blocks, product(counts.values()), message)
-    x = named.split(
-        build.rename(node[0], ["N", "C", "L"]), "C", {"C": channels, **dict(w.taps for w in windows)}
-    )
-    padded = {w.along: w.before + length + w.after for w, length in zip(windows, lengths, strict=True)}
-    image = named.full(0, TensorType.of({"N": batch, "C": channels, **padded}, dtype))
-    places = {w.along: tap_indices(named, replace(w, before=0), counts[w.along]).value for w in windows}
-    image = named.scatter("max" if dtype == BOOL else "sum", image, named.split(x, "L", counts), places)
-    for w, length in zip(windows, lengths, strict=True):
-        build.evaluator.require(length, f"an image cannot have the shape {format_shape(lengths)}")
-        image = named.slice(image, w.along, w.before, length)
+    build.evaluator.require_equal(block_count, product(grid), message)
+    taps = {window.taps.name: window.taps.length for window in windows}
+    blocks = named.split(build.rename(columns, ["N", "C", "L"]), "C", {"C": channels, **taps})
+
+    padded = {window.along: window.before + length + window.after for window, length in spatial}
+    image = named.full(0, TensorType.of({"N": batch, "C": channels, **padded}, dtype_of(columns)))
+    indices = {}
+    for window in windows:
+        over_padded_image = replace(window, before=0)
+        indices[window.along] = tap_indices(named, over_padded_image, positions[window.along]).value
+    reduction = "max" if dtype_of(columns) == BOOL else "sum"
+    image = named.scatter(reduction, image, named.split(blocks, "L", positions), indices)
+
+    for window, length in spatial:
+        build.evaluator.require(length, f"an image cannot have the shape {format_shape(image_shape)}")
+        image = named.slice(image, window.along, window.before, length)
     return image
 
 
 @translates("DepthToSpace", "SpaceToDepth")
 def move_blocks(node: Node) -> SSAValue:
     move = rearranging.depth_to_space if node.proto.op_type == "DepthToSpace" else rearranging.space_to_depth
-    depth = "RSC" if node.choice("mode", "DCR", "CRD") == "DCR" else "CRS"
-    return move(node.build, node[0], node.integer("blocksize"), "NCHW", depth)
+    channel_order = _CHANNEL_ORDERS[node.choice("mode", *_CHANNEL_ORDERS)]
+    return move(node.build, node[0], node.integer("blocksize"), "NCHW", channel_order)

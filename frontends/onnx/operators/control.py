@@ -1,9 +1,15 @@
-"""ONNX's branches and loops."""
+"""ONNX's control flow: If, Loop and Scan.
+
+A loop's *carried* values pass from each step to the next. Its *stacked* values, which ONNX calls scan
+outputs, are collected from all steps along a new axis.
+"""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.operators import where
 from ngraph.frontends.onnx.node import Node, translates
 from ngraph.frontends.positional import (
     Integer,
@@ -19,204 +25,274 @@ from ngraph.frontends.positional.values import Nesting, Value, flatten_values, u
 from ngraph.support.dtypes import BOOL, I64
 
 MAX_UNROLLED = 1024
+"""The most steps of a loop that has to be unrolled."""
+
+Tensors: TypeAlias = Sequence[SSAValue]
 
 
-class _OneNesting:
-    """Sequences pass through a branch or a loop as their items, so they must keep their lengths."""
+class _Flattener:
+    """A converter between the values that pass through a branch or a loop and their tensors.
 
-    def __init__(self, what: str, unknown: SSAValue) -> None:
-        self._what, self._unknown = what, unknown
+    The IR has only tensors, so a sequence passes through as its items. It must therefore have the same length
+    on both sides of a branch, or at every step of a loop. The same goes for whether an optional is empty.
+    """
+
+    def __init__(self, cause: str, condition: SSAValue) -> None:
+        """If the values' nesting varies, the error blames `cause` and asks to specialize on `condition`."""
+        self._cause = cause
+        self._condition = condition
         self.nesting: Nesting = ()
+        """The nesting of all the values that have been flattened."""
 
-    def flat(self, values: Sequence[Value]) -> list[SSAValue]:
+    def flatten(self, values: Sequence[Value]) -> list[SSAValue]:
         tensors, nesting = flatten_values(values)
-        if self.nesting and repr(nesting) != repr(self.nesting):  # Since True equals 1.
+        # `==` would take a tensor, which is True, for a sequence of length 1.
+        if self.nesting and repr(nesting) != repr(self.nesting):
             raise NeedsSpecialization(
-                f"the length of a sequence, or whether a value is there, depends on {self._what}",
-                self._unknown,
+                f"the length of a sequence, or whether a value is there, depends on {self._cause}",
+                self._condition,
             )
         self.nesting = nesting
         return tensors
 
 
-def _truth(node: Node, value: Value) -> SSAValue:
+def _as_condition(node: Node, value: Value) -> SSAValue:
+    """Check that a value is one bool, and return it as a scalar."""
     if not isinstance(value, SSAValue) or dtype_of(value) != BOOL:
         raise Invalid("a condition must be one bool")
     return node.build.reshape(value, [])
 
 
-def _only_tensors(values: Sequence[Value]) -> list[SSAValue]:
-    if len(tensors := [x for x in values if isinstance(x, SSAValue)]) < len(values):
+def _expect_tensors(values: Sequence[Value]) -> list[SSAValue]:
+    tensors = [x for x in values if isinstance(x, SSAValue)]
+    if len(tensors) < len(values):
         raise Invalid("its body must give tensors to stack")
     return tensors
 
 
+# If.
+
+
 @translates("If")
 def if_(node: Node) -> list[Value]:
-    condition = _truth(node, node[0])
+    """Emit a branch, or only the side that is taken if the condition is constant."""
+    condition = _as_condition(node, node[0])
     if len(node.graph("then_branch").output) != len(node.graph("else_branch").output):
         raise Invalid("its branches must give the same number of results")
-    if (known := node.build.evaluator.value_of(condition)) is not None:
-        return node.run("then_branch" if known else "else_branch", [])
-    results = _OneNesting("the branch", condition)
+    constant = node.build.evaluator.value_of(condition)
+    if constant is not None:
+        return node.run("then_branch" if constant else "else_branch", [])
+
+    flattener = _Flattener("the branch", condition)
     tensors = control.branch(
         node.build,
         condition,
-        lambda: results.flat(node.run("then_branch", [])),
-        lambda: results.flat(node.run("else_branch", [])),
+        lambda: flattener.flatten(node.run("then_branch", [])),
+        lambda: flattener.flatten(node.run("else_branch", [])),
     )
-    return unflatten_values(iter(tensors), results.nesting)
+    return unflatten_values(iter(tensors), flattener.nesting)
+
+
+# Loop. Its inputs are an optional trip count, an optional condition, and the initial carried values.
+
+
+class _LoopStep(NamedTuple):
+    """The results of a Loop's body. Unlike in `control.Step`, the carried values need not be tensors."""
+
+    continues: SSAValue
+    carried: list[Value]
+    stacked: list[SSAValue]
 
 
 @translates("Loop")
 def loop(node: Node) -> list[Value]:
-    build, first = node.build, node.inputs[2:]
-    most = None if node.optional(0) is None else node.integer_input(0)
-    starts = build.named.scalar(True, BOOL) if node.optional(1) is None else _truth(node, node[1])
+    """Emit a loop, or unroll it if its steps differ in more than their lengths, as when a sequence grows."""
+    build = node.build
+    max_steps = None if node.optional(0) is None else node.integer_input(0)
+    starts = build.named.scalar(True, BOOL) if node.optional(1) is None else _as_condition(node, node[1])
+    initial = node.inputs[2:]
+    flattener = _Flattener("the step", starts)
 
-    def step(count: SSAValue, carried: Sequence[Value]) -> tuple[SSAValue, list[Value], list[SSAValue]]:
-        true = build.named.scalar(True, BOOL)
-        results = node.run("body", [count, true, *carried], count)
-        if len(results) <= len(first):
-            raise Invalid(f"its body must give a condition and {len(first)} values to carry")
-        goes_on = true if node.optional(1) is None else _truth(node, results[0])
-        return goes_on, results[1 : 1 + len(first)], _only_tensors(results[1 + len(first) :])
-
-    state = _OneNesting("the step", starts)
-
-    def flat_step(count: SSAValue, carried: Sequence[SSAValue]) -> control.Step:
-        goes_on, following, stacked = step(count, unflatten_values(iter(carried), state.nesting))
-        return control.Step(goes_on, state.flat(following), stacked)
+    def body(number: SSAValue, tensors: Tensors) -> control.Step:
+        step = _loop_step(node, number, unflatten_values(iter(tensors), flattener.nesting))
+        return control.Step(step.continues, flattener.flatten(step.carried), step.stacked)
 
     try:
-        results = iter(control.loop(build, most, starts, state.flat(first), flat_step))
+        results = iter(control.loop(build, max_steps, starts, flattener.flatten(initial), body))
     except NeedsSpecialization as reason:
-        if reason.unknown is not starts and build.evaluator.dependencies(reason.unknown):
-            raise  # Knowing more of the inputs may be enough.
-        return _unrolled(node, most, starts, step, reason)
-    return [*unflatten_values(results, state.nesting), *results]
+        nesting_varies = reason.unknown is starts
+        if not nesting_varies and build.evaluator.dependencies(reason.unknown):
+            raise  # Specializing on the model's inputs may be enough, without unrolling.
+        return _unroll(node, max_steps, starts, initial, reason)
+    carried = unflatten_values(results, flattener.nesting)
+    stacked = list(results)
+    return [*carried, *stacked]
 
 
-def _unrolled(
+def _loop_step(node: Node, number: SSAValue, carried: Sequence[Value]) -> _LoopStep:
+    """Translate a Loop's body once, for the step with the given number."""
+    true = node.build.named.scalar(True, BOOL)
+    results = node.run("body", [number, true, *carried], number)
+    if len(results) <= len(carried):
+        raise Invalid(f"its body must give a condition and {len(carried)} values to carry")
+    condition, *values = results
+    # A loop that has no condition among its inputs ignores its body's.
+    continues = true if node.optional(1) is None else _as_condition(node, condition)
+    return _LoopStep(continues, values[: len(carried)], _expect_tensors(values[len(carried) :]))
+
+
+def _unroll(
     node: Node,
-    most: Integer | None,
-    goes_on: SSAValue,
-    step: Callable[[SSAValue, Sequence[Value]], tuple[SSAValue, list[Value], list[SSAValue]]],
+    max_steps: Integer | None,
+    starts: SSAValue,
+    initial: Sequence[Value],
     reason: NeedsSpecialization,
 ) -> list[Value]:
-    """For a body that differs from step to step in more than its lengths."""
-    build, carried, rows = node.build, list(node.inputs[2:]), list[list[SSAValue]]()
+    """Translate a Loop's body once for each step. `reason` says why it could not be emitted as a loop."""
+    build = node.build
 
-    def decided(number: Integer) -> int:
+    def static(number: Integer) -> int:
         if not isinstance(number, int):
             raise NeedsSpecialization(f"{reason}, so it needs to know its number of steps", number)
         return number
 
-    while (most is None or len(rows) < decided(most)) and decided(build.evaluator.integers(goes_on)[0]):
-        if len(rows) == MAX_UNROLLED:
+    continues = starts
+    carried = initial
+    stacked_by_step: list[list[SSAValue]] = []
+    while max_steps is None or len(stacked_by_step) < static(max_steps):
+        if not static(build.evaluator.integers(continues)[0]):
+            break
+        if len(stacked_by_step) == MAX_UNROLLED:
             raise Invalid(
                 f"{reason}, and it takes over {MAX_UNROLLED} steps, which are too many to write out"
             )
-        goes_on, carried, stacked = step(build.named.scalar(len(rows), I64), carried)
-        rows.append(stacked)
-    if not rows and len(node.proto.output) > len(carried):
-        empty = step(build.named.scalar(0, I64), carried)[2]
-        return [*carried, *(build.full([0, *shape_of(x)], 0, dtype_of(x)) for x in empty)]
-    return [*carried, *(build.stack(column, 0) for column in zip(*rows, strict=True))]
+        number = build.named.scalar(len(stacked_by_step), I64)
+        continues, carried, stacked = _loop_step(node, number, carried)
+        stacked_by_step.append(stacked)
+
+    has_stacked_outputs = len(node.proto.output) > len(carried)
+    if has_stacked_outputs and not stacked_by_step:
+        # The stacks are empty, and the body is translated only to find their types.
+        examples = _loop_step(node, build.named.scalar(0, I64), carried).stacked
+        stacks = [build.full([0, *shape_of(x)], 0, dtype_of(x)) for x in examples]
+    else:
+        stacks = [build.stack(items, 0) for items in zip(*stacked_by_step, strict=True)]
+    return [*carried, *stacks]
+
+
+# Scan. Its inputs are the initial carried values, and then the tensors of which each step reads one slice.
 
 
 @translates("Scan")
-def scan(node: Node) -> Sequence[Value]:
-    count = node.integer("num_scan_inputs")
-    operands = [node[i] for i in range(node.opset < 9, len(node.inputs))]
-    if not 0 < count <= len(operands):
-        raise Invalid(f"it cannot scan {count} of {len(operands)} inputs")
-    state, read = operands[:-count], operands[-count:]
-    if node.opset < 9:
-        return _batched_scan(node, state, read)
-    build, stacks = node.build, len(node.graph("body").output) - len(state)
-    read = [
-        _turned(node, build.move_axis(x, axis, 0), backwards)
-        for x, axis, backwards in zip(
-            read,
-            _each(node, "scan_input_axes", count),
-            _each(node, "scan_input_directions", count),
-            strict=True,
-        )
-    ]
-    results = _scanned(
-        node,
-        state,
-        read,
-        lambda step, carried, items: _only_tensors(node.run("body", [*carried, *items], step)),
-    )
-    pairs = zip(
-        _each(node, "scan_output_axes", stacks), _each(node, "scan_output_directions", stacks), strict=True
-    )
-    return [
-        *results[: len(state)],
-        *(
-            build.move_axis(_turned(node, y, backwards), 0, axis)
-            for y, (axis, backwards) in zip(results[len(state) :], pairs, strict=True)
-        ),
-    ]
+def scan(node: Node) -> Tensors:
+    is_batched = node.opset < 9
+    scanned_count = node.integer("num_scan_inputs")
+    first_operand = 1 if is_batched else 0  # A batched Scan's input 0 holds the sequences' lengths.
+    operands = [node[position] for position in range(first_operand, len(node.inputs))]
+    if not 0 < scanned_count <= len(operands):
+        raise Invalid(f"it cannot scan {scanned_count} of {len(operands)} inputs")
+    initial = operands[:-scanned_count]
+    scanned = operands[-scanned_count:]
+    if is_batched:
+        return _batched_scan(node, initial, scanned)
+    return _scan_along_any_axes(node, initial, scanned)
 
 
-def _each(node: Node, attribute: str, count: int) -> list[int]:
-    if len(values := node.integers(attribute, [0] * count)) != count:
+def _scan_along_any_axes(node: Node, initial: Tensors, scanned: Tensors) -> Tensors:
+    """Emit a Scan of opset 9 or later, where each scanned or stacked tensor has an axis and a direction."""
+    build = node.build
+
+    def oriented(x: SSAValue, is_reversed: int) -> SSAValue:
+        return build.named.flip(x, names_of(x)[0]) if is_reversed else x
+
+    def body(number: SSAValue, carried: Tensors, slices: Tensors) -> Tensors:
+        return _expect_tensors(node.run("body", [*carried, *slices], number))
+
+    input_axes = _one_per_tensor(node, "scan_input_axes", len(scanned))
+    input_directions = _one_per_tensor(node, "scan_input_directions", len(scanned))
+    inputs = [
+        oriented(build.move_axis(x, axis, 0), is_reversed)
+        for x, axis, is_reversed in zip(scanned, input_axes, input_directions, strict=True)
+    ]
+    results = _scan_along_first_axis(node, initial, inputs, body)
+    carried = results[: len(initial)]
+    stacks = results[len(initial) :]
+
+    output_axes = _one_per_tensor(node, "scan_output_axes", len(stacks))
+    output_directions = _one_per_tensor(node, "scan_output_directions", len(stacks))
+    outputs = [
+        build.move_axis(oriented(y, is_reversed), 0, axis)
+        for y, axis, is_reversed in zip(stacks, output_axes, output_directions, strict=True)
+    ]
+    return [*carried, *outputs]
+
+
+def _batched_scan(node: Node, initial: Tensors, scanned: Tensors) -> Tensors:
+    """Emit a Scan of opset 8, as a scan over the batch around a scan over time.
+
+    Every operand has the batch as its first axis, and each sequence of the batch has a length of its own.
+    """
+    build = node.build
+    if any(len(shape_of(x)) < 2 for x in scanned):
+        raise Invalid("its inputs must have a batch axis and an axis to scan along")
+    batch, longest = shape_of(scanned[0])[:2]
+    lengths = node.optional(0)
+    if lengths is None:
+        lengths = build.expand(build.evaluator.tensor(longest), [batch])
+
+    def scan_one_sequence(_number: SSAValue, _carried: Tensors, slices: Tensors) -> Tensors:
+        length, *operands = slices
+        own_initial = operands[: len(initial)]
+        own_scanned = operands[len(initial) :]
+        # A backward input is reversed within the sequence's length, and its padding stays at the end.
+        time = build.expr(build.arange(longest, I64))
+        mirrored = where(time < length, build.expr(length) - 1 - time, time)
+        directions = _one_per_tensor(node, "directions", len(scanned))
+        inputs = [
+            build.gather(x, [mirrored.value], 0) if is_reversed else x
+            for x, is_reversed in zip(own_scanned, directions, strict=True)
+        ]
+
+        def body(number: SSAValue, carried: Tensors, step_slices: Tensors) -> Tensors:
+            results = _expect_tensors(node.run("body", [*carried, *step_slices], number))
+            # Beyond its end a sequence keeps its carried values, and stacks zeros.
+            masked = []
+            for position, result in enumerate(results):
+                beyond_end = carried[position] if position < len(carried) else 0
+                masked.append(where(build.expr(number) < length, result, beyond_end).value)
+            return masked
+
+        return _scan_along_first_axis(node, own_initial, inputs, body)
+
+    return _scan_along_first_axis(node, [], [lengths, *initial, *scanned], scan_one_sequence)
+
+
+def _scan_along_first_axis(
+    node: Node, initial: Tensors, scanned: Tensors, body: Callable[[SSAValue, Tensors, Tensors], Tensors]
+) -> Tensors:
+    """Emit a scan over `body(step number, carried, slices)`.
+
+    Both the body and this function return the carried values, followed by the stacked ones.
+    """
+    build = node.build
+    first_shape = shape_of(scanned[0])
+    step_count = first_shape[normalize_axis(0, len(first_shape))]  # This refuses a scalar.
+    message = "its inputs must have one length to scan along"
+    scanned = [build.fit(x, [step_count, *shape_of(x)[1:]], message) for x in scanned]
+
+    def step(number: SSAValue, carried: Tensors, slices: Tensors) -> control.Step:
+        results = body(number, carried, slices)
+        if len(results) < len(initial):
+            raise Invalid(f"its body must give {len(initial)} values to carry")
+        continues = build.named.scalar(True, BOOL)
+        return control.Step(continues, results[: len(initial)], results[len(initial) :])
+
+    return control.scan(build, step_count, initial, scanned, step)
+
+
+def _one_per_tensor(node: Node, attribute: str, count: int) -> list[int]:
+    """Return an attribute that has an axis or a direction for each of `count` tensors. The default is 0."""
+    values = node.integers(attribute, [0] * count)
+    if len(values) != count:
         raise Invalid(f"{attribute} must have {count} numbers, but is {values}")
     return values
-
-
-def _turned(node: Node, x: SSAValue, backwards: int) -> SSAValue:
-    return node.build.named.flip(x, names_of(x)[0]) if backwards else x
-
-
-def _scanned(
-    node: Node,
-    state: Sequence[SSAValue],
-    read: Sequence[SSAValue],
-    body: Callable[[SSAValue, Sequence[SSAValue], Sequence[SSAValue]], Sequence[SSAValue]],
-) -> Sequence[SSAValue]:
-    """Along the first axis of each that is read."""
-    build, count = node.build, shape_of(read[0])[normalize_axis(0, len(shape_of(read[0])))]
-    read = [
-        build.fit(x, [count, *shape_of(x)[1:]], "its inputs must have one length to scan along") for x in read
-    ]
-
-    def step(number: SSAValue, carried: Sequence[SSAValue], items: Sequence[SSAValue]) -> control.Step:
-        if len(results := body(number, carried, items)) < len(state):
-            raise Invalid(f"its body must give {len(state)} values to carry")
-        return control.Step(build.named.scalar(True, BOOL), results[: len(state)], results[len(state) :])
-
-    return control.scan(build, count, state, read, step)
-
-
-def _batched_scan(node: Node, state: Sequence[SSAValue], read: Sequence[SSAValue]) -> Sequence[SSAValue]:
-    """Opset 8 has a batch axis ahead of the steps, and a number of steps for each of its items."""
-    build, f = node.build, node.build.apply
-    if min(len(shape_of(x)) for x in read) < 2:
-        raise Invalid("its inputs must have a batch axis and an axis to scan along")
-    batch, longest = shape_of(read[0])[:2]
-    counts = build.expand(build.evaluator.tensor(longest), [batch]) if node.optional(0) is None else node[0]
-
-    def item(_: SSAValue, __: Sequence[SSAValue], given: Sequence[SSAValue]) -> Sequence[SSAValue]:
-        count, steps = given[0], build.arange(longest, I64)
-        mirrored = f("where", f("less", steps, count), f("sub", f("sub", count, 1), steps), steps)
-        pairs = zip(given[1 + len(state) :], _each(node, "directions", len(read)), strict=True)
-
-        def step(number: SSAValue, carried: Sequence[SSAValue], items: Sequence[SSAValue]) -> list[SSAValue]:
-            results = _only_tensors(node.run("body", [*carried, *items], number))
-            otherwise: list[SSAValue | float] = [*carried, *[0] * (len(results) - len(carried))]
-            return [
-                f("where", f("less", number, count), *pair) for pair in zip(results, otherwise, strict=False)
-            ]
-
-        return _scanned(
-            node,
-            given[1 : 1 + len(state)],
-            [build.gather(x, [mirrored], 0) if back else x for x, back in pairs],
-            step,
-        )
-
-    return _scanned(node, [], [counts, *state, *read], item)

@@ -25,18 +25,20 @@ from onnx_models import (
 )
 
 import ngraph as ng
-from ngraph.frontends.onnx.structure import needed
+from ngraph.frontends.onnx.structure import needed_nodes
 
 FEED = {"x": floats(3, 19)}
 WEIGHTS = {"w": floats(19, 7), "b": floats(7)}
 
 
 def dense(outputs=("y",), shape=("N", 19)):
+    """Return the model that most tests here load: a dense layer, `y = relu(x @ w + b)`."""
     nodes = [node("MatMul", "x w", "h"), node("Add", "h b", "a"), node("Relu", "a")]
     return model(nodes, {"x": shape}, WEIGHTS, outputs)
 
 
 def assert_is_dense(source):
+    """Check that a source loads, and computes what `dense` does."""
     assert_same(ng.compile(source, device="reference")(**FEED), onnx_runtime(dense(), FEED))
 
 
@@ -45,7 +47,8 @@ def assert_refused(source, message, **options):
         ng.load(source, **options)
 
 
-def written(path, data):
+def write_file(path, data):
+    """Write bytes or a model to a path, whose folders are made if need be, and return the path."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(data if isinstance(data, bytes) else data.SerializeToString())
     return path
@@ -69,7 +72,7 @@ def test_unsorted_nodes():
 
 def test_nodes_keep_the_files_order_as_far_as_they_can():
     nodes = [node("Neg", "b", "c"), node("Neg", "x", "b"), node("Neg", "x", "a"), node("Add", "a c")]
-    ordered, _ = needed(nodes, ["y"], {"x"}.__contains__)
+    ordered, _ = needed_nodes(nodes, ["y"], {"x"}.__contains__)
     assert [each.output[0] for each in ordered] == ["b", "c", "a", "y"]
 
 
@@ -84,7 +87,9 @@ def test_any_tensor_may_be_an_output(outputs):
     compiled = assert_matches_onnx_runtime(dense(outputs.split()), FEED)
     first = compiled(**FEED)
     arrays = [*first, *compiled(**FEED), FEED["x"]]
-    assert sum(np.shares_memory(a, b) for a in first for b in arrays) == len(first)
+    for result in first:
+        overlapping = [array for array in arrays if np.shares_memory(result, array)]
+        assert len(overlapping) == 1, "a result must share memory only with itself"
 
 
 def test_unused_inputs_and_nodes():
@@ -112,15 +117,17 @@ ODD_NAMES = [
 def test_odd_names(first):
     x, w, h, y = (ODD_NAMES * 2)[first : first + 4]
     nodes = [helper.make_node("MatMul", [x, w], [h], name=w), helper.make_node("Relu", [h], [y], name=x)]
-    proto, feed = model(nodes, {x: [h, 19]}, {w: WEIGHTS["w"]}, [y]), {x: FEED["x"]}
-    compiled = assert_matches_onnx_runtime(proto, feed)
+    proto = model(nodes, {x: [h, 19]}, {w: WEIGHTS["w"]}, [y])
+    compiled = assert_matches_onnx_runtime(proto, {x: FEED["x"]})
     assert [(spec.name, spec.shape[0]) for spec in compiled.inputs + compiled.outputs] == [(x, h), (y, h)]
 
 
 @pytest.mark.parametrize("name", [name for name in ODD_NAMES if name != "__metadata__"])
 @pytest.mark.parametrize("role", ["weight", "input", "output"])
 def test_odd_names_survive_saving(role, name, tmp_path):
-    w, x, y = (name if role == each else each for each in ("weight", "input", "output"))
+    w = name if role == "weight" else "weight"
+    x = name if role == "input" else "input"
+    y = name if role == "output" else "output"
     proto = model([helper.make_node("MatMul", [x, w], [y])], {x: [name, 19]}, {w: WEIGHTS["w"]}, [y])
     loaded = ng.load(proto)
     loaded.save(tmp_path / "odd.mlir")
@@ -192,10 +199,10 @@ def test_an_attribute_of_another_type(operator, attribute, message):
         ("RotaryEmbedding", [floats(1, 1, 2, 4), *[floats(1, 2, 2)] * 2], {"rotary_embedding_dim": -4}),
     ],
 )
-def test_a_value_that_the_standard_body_would_take_for_another(operator, operands, attribute):
-    assert_refused(
-        single(operator, *operands, opset=23, **attribute)[0], f"{min(attribute)} .* is not supported"
-    )
+def test_an_illegal_value_that_the_standard_body_would_accept(operator, operands, attribute):
+    proto, _ = single(operator, *operands, opset=23, **attribute)
+    (name,) = attribute
+    assert_refused(proto, f"{name} .* is not supported")
 
 
 def test_a_branch_with_no_results():
@@ -203,9 +210,8 @@ def test_a_branch_with_no_results():
         "then_branch": model([], {}, outputs=()).graph,
         "else_branch": model([node("Neg", "x")], {}).graph,
     }
-    assert_refused(
-        model([node("If", "c", **sides)], {"c": np.array(True), "x": [2]}), "same number of results"
-    )
+    proto = model([node("If", "c", **sides)], {"c": np.array(True), "x": [2]})
+    assert_refused(proto, "same number of results")
 
 
 def test_a_constant_of_two_values():
@@ -213,7 +219,7 @@ def test_a_constant_of_two_values():
 
 
 @pytest.mark.parametrize("opset", [-(2**63), -(2**31), -1, 2**40])
-def test_an_opset_that_there_is_not(opset):
+def test_an_opset_that_does_not_exist(opset):
     assert_refused(model([node("Sin", "x")], {"x": [2]}, opset=opset), f"has opset {opset}")
 
 
@@ -223,7 +229,8 @@ def test_two_weights_of_one_name():
     assert_refused(proto, "2 tensors are called 'b'")
 
 
-def calling(call, *bodies):
+def model_with_function(call, *bodies):
+    """Return a model that makes one call, and that defines a function `own.F` for each of the bodies."""
     own = [f'<domain: "own", opset_import: ["": 21]> F <slope> (p) => (r) {{ {body} }}' for body in bodies]
     return parsed(" ".join([f"g (float[2] x) => (float[2] y) {{ y = {call}(x) }}", *own]))
 
@@ -231,9 +238,9 @@ def calling(call, *bodies):
 @pytest.mark.parametrize(
     "proto, message",
     [
-        (calling("own.F<slop = 0.5>", "r = Neg(p)"), "no attribute 'slop' in its function"),
-        (calling("own.F", "r = Neg(p) r = Abs(p)"), "2 tensors are called 'r'"),
-        (calling("own.F", "r = Neg(p)", "r = Abs(p)"), "two of its functions have one name"),
+        (model_with_function("own.F<slop = 0.5>", "r = Neg(p)"), "no attribute 'slop' in its function"),
+        (model_with_function("own.F", "r = Neg(p) r = Abs(p)"), "2 tensors are called 'r'"),
+        (model_with_function("own.F", "r = Neg(p)", "r = Abs(p)"), "two of its functions have one name"),
     ],
     ids=["attribute", "tensor", "function"],
 )
@@ -242,7 +249,7 @@ def test_malformed_functions(proto, message):
 
 
 @pytest.mark.parametrize(
-    "places, message",
+    "indices, message",
     [
         (ints(0, 1, 2), "an integer position for each"),
         (np.array([0.0, 1.0]), "an integer position for each"),
@@ -252,20 +259,24 @@ def test_malformed_functions(proto, message):
         (ints(4, 4), "two values for one position"),
     ],
 )
-def test_a_damaged_sparse_tensor(places, message):
-    proto, parts = model([node("Neg", "w")], {}), map(numpy_helper.from_array, [floats(2), places], "wp")
-    proto.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [2, 3]))
+def test_a_damaged_sparse_tensor(indices, message):
+    proto = model([node("Neg", "w")], {})
+    values = numpy_helper.from_array(floats(2), "w")
+    sparse = helper.make_sparse_tensor(values, numpy_helper.from_array(indices, "p"), [2, 3])
+    proto.graph.sparse_initializer.append(sparse)
     assert_refused(proto, f"the tensor 'w' is damaged: .*{message}")
 
 
 # Weights in other files.
 
 
-def external(location):
-    """The model, and the contents of the file that it names."""
-    proto, data = dense(), b"header"
+def dense_with_external_data(location):
+    """Return the `dense` model with its weights in the file at `location`, and that file's contents."""
+    proto = dense()
+    data = b"header"
     for tensor in proto.graph.initializer:
-        for key, value in {"location": location, "offset": len(data), "length": len(tensor.raw_data)}.items():
+        reference = {"location": location, "offset": len(data), "length": len(tensor.raw_data)}
+        for key, value in reference.items():
             tensor.external_data.add(key=key, value=str(value))
         data += tensor.raw_data
         tensor.data_location = onnx.TensorProto.EXTERNAL
@@ -282,9 +293,9 @@ def test_weights_as_onnx_saves_them(one_file, tmp_path):
 
 @pytest.mark.parametrize("location", ["w.bin", "./w.bin", "sub/w.bin", "sub\\w.bin"])
 def test_weights_beside_the_model(location, tmp_path, monkeypatch):
-    proto, data = external(location)
-    written(tmp_path / location.replace("\\", "/"), data)
-    assert_is_dense(written(tmp_path / "m.onnx", proto))
+    proto, data = dense_with_external_data(location)
+    write_file(tmp_path / location.replace("\\", "/"), data)
+    assert_is_dense(write_file(tmp_path / "m.onnx", proto))
     monkeypatch.chdir(tmp_path)
     assert_is_dense("m.onnx")
 
@@ -292,16 +303,17 @@ def test_weights_beside_the_model(location, tmp_path, monkeypatch):
 def test_a_download_cache_of_links(tmp_path):
     snapshot = tmp_path / "snapshots" / "main" / "onnx"
     snapshot.mkdir(parents=True)
-    for name, blob, contents in zip(["m.onnx", "m.data"], ["1a", "2b"], external("m.data"), strict=True):
-        written(tmp_path / "blobs" / blob, contents)
+    proto, data = dense_with_external_data("m.data")
+    for name, blob, contents in [("m.onnx", "1a", proto), ("m.data", "2b", data)]:
+        write_file(tmp_path / "blobs" / blob, contents)
         (snapshot / name).symlink_to(f"../../../blobs/{blob}")
     assert_is_dense(snapshot / "m.onnx")
 
 
 def test_a_link_to_the_model_alone(tmp_path):
-    proto, data = external("w.bin")
-    written(tmp_path / "store" / "w.bin", data)
-    (tmp_path / "m.onnx").symlink_to(written(tmp_path / "store" / "m.onnx", proto))
+    proto, data = dense_with_external_data("w.bin")
+    write_file(tmp_path / "store" / "w.bin", data)
+    (tmp_path / "m.onnx").symlink_to(write_file(tmp_path / "store" / "m.onnx", proto))
     assert_is_dense(tmp_path / "m.onnx")
 
 
@@ -309,9 +321,9 @@ def test_a_link_to_the_model_alone(tmp_path):
     "location", ["../w.bin", "sub/../../w.bin", "..\\w.bin", "{}/w.bin", "link", "up/w.bin"]
 )
 def test_weights_outside_the_folder(location, tmp_path):
-    proto, data = external(location.format(tmp_path))
-    path = written(tmp_path / "model" / "m.onnx", proto)
-    (path.parent / "link").symlink_to(written(tmp_path / "w.bin", data))
+    proto, data = dense_with_external_data(location.format(tmp_path))
+    path = write_file(tmp_path / "model" / "m.onnx", proto)
+    (path.parent / "link").symlink_to(write_file(tmp_path / "w.bin", data))
     (path.parent / "up").symlink_to(tmp_path)
     assert_refused(path, "outside the model's folder")
 
@@ -320,19 +332,21 @@ def test_weights_outside_the_folder(location, tmp_path):
 def test_missing_weights(location, tmp_path):
     (tmp_path / "loop").symlink_to("loop")
     (tmp_path / "folder").mkdir()
-    assert_refused(written(tmp_path / "m.onnx", external(location)[0]), f"{location} is missing")
+    proto, _ = dense_with_external_data(location)
+    assert_refused(write_file(tmp_path / "m.onnx", proto), f"{location} is missing")
 
 
 def test_weights_cut_short(tmp_path):
-    proto, data = external("w.bin")
-    written(tmp_path / "w.bin", data[:-1])
-    assert_refused(written(tmp_path / "m.onnx", proto), r"w\.bin is cut short")
+    proto, data = dense_with_external_data("w.bin")
+    write_file(tmp_path / "w.bin", data[:-1])
+    assert_refused(write_file(tmp_path / "m.onnx", proto), r"w\.bin is cut short")
 
 
 @pytest.mark.parametrize("one_file", [True, False])
 @pytest.mark.parametrize("line_end", [rb"\n", rb"\r?\n"])
 def test_weights_that_were_copied_as_text(one_file, line_end, tmp_path):
-    proto, path = dense(), tmp_path / "m.onnx"
+    proto = dense()
+    path = tmp_path / "m.onnx"
     first = proto.graph.initializer[0]
     first.raw_data = b"\n\r\n" + first.raw_data[3:]
     onnx.save(proto, path, save_as_external_data=True, all_tensors_to_one_file=one_file, size_threshold=0)
@@ -343,15 +357,16 @@ def test_weights_that_were_copied_as_text(one_file, line_end, tmp_path):
 
 @pytest.mark.parametrize("rest", [b"\0" * 64, b"\n", b"\r\n"])
 def test_a_weights_file_may_hold_more_than_the_model_names(rest, tmp_path):
-    proto, data = external("w.bin")
-    written(tmp_path / "w.bin", data + rest)
-    assert_is_dense(written(tmp_path / "m.onnx", proto))
+    proto, data = dense_with_external_data("w.bin")
+    write_file(tmp_path / "w.bin", data + rest)
+    assert_is_dense(write_file(tmp_path / "m.onnx", proto))
 
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 12345\n"
 
 
-stand_ins = pytest.mark.parametrize(
+# A failed download leaves one of these in place of the file.
+placeholder_files = pytest.mark.parametrize(
     "data, message",
     [
         (LFS_POINTER, "is a Git LFS pointer.*git lfs pull"),
@@ -362,22 +377,27 @@ stand_ins = pytest.mark.parametrize(
 )
 
 
-@stand_ins
+@placeholder_files
 def test_weights_that_were_not_downloaded(data, message, tmp_path):
-    written(tmp_path / "w.bin", data)
-    assert_refused(written(tmp_path / "m.onnx", external("w.bin")[0]), rf"w\.bin {message}")
+    write_file(tmp_path / "w.bin", data)
+    proto, _ = dense_with_external_data("w.bin")
+    assert_refused(write_file(tmp_path / "m.onnx", proto), rf"w\.bin {message}")
 
 
-@pytest.mark.parametrize("entry, value", [(0, ""), (0, "a\0"), (1, "-1"), (1, "one"), (2, "4")])
-def test_damaged_references_to_weights(entry, value, tmp_path):
-    proto, data = external("w.bin")
-    proto.graph.initializer[0].external_data[entry].value = value
-    written(tmp_path / "w.bin", data)
-    assert_refused(written(tmp_path / "m.onnx", proto), "the tensor 'w' is damaged")
+@pytest.mark.parametrize(
+    "key, value",
+    [("location", ""), ("location", "a\0"), ("offset", "-1"), ("offset", "one"), ("length", "4")],
+)
+def test_damaged_references_to_weights(key, value, tmp_path):
+    proto, data = dense_with_external_data("w.bin")
+    (entry,) = [entry for entry in proto.graph.initializer[0].external_data if entry.key == key]
+    entry.value = value
+    write_file(tmp_path / "w.bin", data)
+    assert_refused(write_file(tmp_path / "m.onnx", proto), "the tensor 'w' is damaged")
 
 
 def test_a_model_in_memory_has_no_folder():
-    assert_refused(external("w.bin")[0], "load the model by its path")
+    assert_refused(dense_with_external_data("w.bin")[0], "load the model by its path")
 
 
 # Files.
@@ -387,21 +407,22 @@ def test_a_model_in_memory_has_no_folder():
     "name", ["m.onnx", "M.ONNX", "m", "m.bin", "m.pb", "m.h5", "m.pt", "m.mlir", "m.ngraph"]
 )
 def test_any_extension(name, tmp_path):
-    assert_is_dense(written(tmp_path / name, dense()))
+    assert_is_dense(write_file(tmp_path / name, dense()))
 
 
 @pytest.mark.parametrize("suffix", [".mlir", ".ngraph"])
 def test_another_format_that_is_called_onnx(suffix, tmp_path):
-    ng.load(dense()).save(path := tmp_path / f"m{suffix}")
+    path = tmp_path / f"m{suffix}"
+    ng.load(dense()).save(path)
     assert_is_dense(path.rename(tmp_path / "m.onnx"))
 
 
 @pytest.mark.parametrize("name", ["模型 é", os.fsdecode(b"caf\xe9")], ids=["utf-8", "undecodable"])
 def test_any_path(name, tmp_path):
-    proto, data = external("重み.bin")
-    written(tmp_path / name / "重み.bin", data)
-    path = written(tmp_path / name / f"{name}.onnx", proto)
-    for _ in range(2):
+    proto, data = dense_with_external_data("重み.bin")
+    write_file(tmp_path / name / "重み.bin", data)
+    path = write_file(tmp_path / name / f"{name}.onnx", proto)
+    for _ in range(2):  # The second compilation may come from the disk cache.
         assert_same(ng.compile(path)(**FEED), onnx_runtime(dense(), FEED))
     ng.load(path).save(tmp_path / "m.ngraph")
     assert_is_dense(tmp_path / "m.ngraph")
@@ -410,9 +431,10 @@ def test_any_path(name, tmp_path):
 @pytest.mark.parametrize("name", ["m.onnx", "m.onnx.packed"])
 @pytest.mark.parametrize("kind", ["zip", "tar", "gzip", "bzip2", "xz"])
 def test_an_archive_of_the_model(kind, name, tmp_path):
-    path = written(tmp_path / "in" / "m.onnx", dense())
-    if packer := {"gzip": gzip, "bzip2": bz2, "xz": lzma}.get(kind):
-        written(tmp_path / name, packer.compress(path.read_bytes()))
+    path = write_file(tmp_path / "in" / "m.onnx", dense())
+    compressors = {"gzip": gzip, "bzip2": bz2, "xz": lzma}
+    if kind in compressors:
+        write_file(tmp_path / name, compressors[kind].compress(path.read_bytes()))
     else:
         os.rename(shutil.make_archive(tmp_path / "a", kind, path.parent), tmp_path / name)
     assert_refused(tmp_path / name, f"is a {kind} archive; unpack it")
@@ -427,7 +449,7 @@ def test_an_archive_of_the_model(kind, name, tmp_path):
     ],
     ids=["folder", "link", "pipe"],
 )
-def test_what_is_no_file(make, message, tmp_path):
+def test_a_path_that_is_not_a_regular_file(make, message, tmp_path):
     make(tmp_path / "m.onnx")
     assert_refused(tmp_path / "m.onnx", message)
 
@@ -437,37 +459,40 @@ def test_a_name_that_no_file_can_have():
 
 
 def test_a_pipe_that_is_written_late():
-    """As a shell's `<(zcat m.onnx.gz)` is."""
+    """A shell passes such a pipe for `<(zcat m.onnx.gz)`."""
     reader, writer = os.pipe()
     with open(reader, "rb"), open(writer, "wb") as file:
-        threading.Timer(0.05, lambda: (file.write(dense().SerializeToString()), file.close())).start()
+
+        def write_and_close():
+            file.write(dense().SerializeToString())
+            file.close()
+
+        threading.Timer(0.05, write_and_close).start()
         assert_is_dense(f"/dev/fd/{reader}")
 
 
 def test_a_file_cut_off_anywhere(tmp_path):
     data = dense().SerializeToString()
     for length in range(len(data)):
-        assert_refused(
-            written(tmp_path / "m.onnx", data[:length]), r"m\.onnx is (empty|not a whole ONNX model)"
-        )
+        path = write_file(tmp_path / "m.onnx", data[:length])
+        assert_refused(path, r"m\.onnx is (empty|not a whole ONNX model)")
 
 
 def test_a_file_cut_off_before_its_functions():
-    data = calling("own.F", "r = Neg(p)").SerializeToString()
+    data = model_with_function("own.F", "r = Neg(p)").SerializeToString()
     for length in range(1, len(data)):
         assert_refused(data[:length], "not a whole ONNX model|may be cut off")
 
 
-@stand_ins
+@placeholder_files
 def test_a_model_that_was_not_downloaded(data, message, tmp_path):
-    assert_refused(written(tmp_path / "m.onnx", data), rf"m\.onnx {message}")
+    assert_refused(write_file(tmp_path / "m.onnx", data), rf"m\.onnx {message}")
 
 
 @pytest.mark.parametrize("name", [b"MatMul", b"rows", b"result"])
 def test_a_name_that_is_not_text(name):
-    data = model(
-        [node("MatMul", "x w", "result")], {"x": ["rows", 19]}, WEIGHTS, ["result"]
-    ).SerializeToString()
+    proto = model([node("MatMul", "x w", "result")], {"x": ["rows", 19]}, WEIGHTS, ["result"])
+    data = proto.SerializeToString()
     assert_refused(data.replace(name, b"\xff" + name[1:]), "not UTF-8")
 
 
@@ -490,7 +515,7 @@ def test_outputs_cut_off_what_they_do_not_need():
     assert [spec.name for spec in ng.load(proto, outputs="r").inputs] == ["x"]
 
 
-def test_shapes_fix_and_free_lengths():
+def test_shapes_make_dimensions_static_or_dynamic():
     assert ng.load(dense(), shapes={"x": (5, 19)}).outputs[0].shape == (5, 7)
     assert ng.load(dense(shape=None), shapes={"x": ("B", 19)}).outputs[0].shape == ("B", 7)
     assert_is_dense(ng.load(dense(shape=(1, 19)), shapes={"x": (None, 19)}))
@@ -520,7 +545,8 @@ def test_saving_and_reloading_keeps_the_results(tmp_path):
         "chosen": ints(4, -1, 9),
     }
     proto = model(nodes, {"x": ["N", 4, 9, 11]}, weights, ["y", "f", "y"])
-    loaded, x = ng.load(proto), floats(3, 4, 9, 11)
+    loaded = ng.load(proto)
+    x = floats(3, 4, 9, 11)
     loaded.save(tmp_path / "x.mlir")
     assert "axes.conv" in str(loaded)
     for got, want in zip(ng.compile(tmp_path / "x.mlir")(x), ng.compile(loaded)(x), strict=True):

@@ -1,4 +1,4 @@
-"""Small ONNX models that stand for far too much. Each is refused, or left to the call, in little memory."""
+"""Small ONNX models that would expand enormously. Loading must refuse them, or succeed, in little memory."""
 
 import numpy as np
 import onnx
@@ -9,14 +9,16 @@ from onnx import helper, numpy_helper
 from onnx_models import floats, ints, model, node, parsed, single
 
 import ngraph as ng
-from ngraph.frontends.onnx import allowance
+from ngraph.frontends.onnx import inlining_budget
 from ngraph.frontends.positional import partial_evaluator
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
-OWN = '<domain: "own", opset_import: ["": 21, "own": 1]>'
+FUNCTION_HEADER = '<domain: "own", opset_import: ["": 21, "own": 1]>'
 
 
-def under_a_cap(action):
+def run_with_capped_memory(action):
+    """Run an action in a forked process that may take 1 GiB of memory, and check that it succeeds."""
+
     def check(_):
         cap_memory(2**30)
         action()
@@ -26,21 +28,26 @@ def under_a_cap(action):
 
 
 def assert_refused(proto, message):
+    """Check that a model is refused in little memory, and with a message of a readable length."""
+
     def load():
         with pytest.raises(ng.NGraphError, match=message) as caught:
             str(ng.load(proto))
         assert len(str(caught.value)) < 4000
 
-    under_a_cap(load)
+    run_with_capped_memory(load)
 
 
-def functions(depth, body):
-    """Each calls the next, as `body` says."""
-    chain = [f"{OWN} F{i} (x, n) => (y) {{ {body.replace('NEXT', f'own.F{i + 1}')} }}" for i in range(depth)]
-    last = f"{OWN} F{depth} (x, n) => (y) {{ y = Neg(x) }}"
-    return parsed(" ".join(["g (float[2] x, int64 n) => (float[2] y) { y = own.F0(x, n) }", *chain, last]))
+def function_chain(depth, body):
+    """Return a model with a chain of functions that have one body, in which NEXT names the next function."""
+    texts = ["g (float[2] x, int64 n) => (float[2] y) { y = own.F0(x, n) }"]
+    for i in range(depth + 1):
+        own_body = body.replace("NEXT", f"own.F{i + 1}") if i < depth else "y = Neg(x)"
+        texts.append(f"{FUNCTION_HEADER} F{i} (x, n) => (y) {{ {own_body} }}")
+    return parsed(" ".join(texts))
 
 
+# These are bodies for `function_chain`.
 CALL = "y = NEXT(x, n)"
 TWO_CALLS = "h = NEXT(x, n) y = NEXT(h, n)"
 LOOP = """y = Loop(n, , x) <body = b (int64 i, bool c, float[2] s) => (bool c, float[2] t) {
@@ -53,15 +60,15 @@ UNROLLED = """most = Constant<value_int = 1000>() none = SequenceEmpty()
     y = SequenceAt(all, n)"""
 
 
-def test_functions_as_deep_as_they_may_be():
+def test_the_limit_on_nested_functions():
     x = floats(2)
-    np.testing.assert_array_equal(ng.compile(functions(63, CALL), device="reference")(x, 0)[0], -x)
-    assert_refused(functions(64, CALL), "nested over 64 deep")
+    np.testing.assert_array_equal(ng.compile(function_chain(63, CALL), device="reference")(x, 0)[0], -x)
+    assert_refused(function_chain(64, CALL), "nested over 64 deep")
 
 
 @pytest.mark.parametrize("body", [CALL, BRANCH, LOOP], ids=["call", "branch", "loop"])
 def test_a_function_that_calls_itself(body):
-    assert_refused(functions(1, body.replace("NEXT", "own.F0")), "a function may call itself")
+    assert_refused(function_chain(1, body.replace("NEXT", "own.F0")), "a function may call itself")
 
 
 @pytest.mark.parametrize(
@@ -69,33 +76,36 @@ def test_a_function_that_calls_itself(body):
     [(60, TWO_CALLS), (31, LOOP), (31, BRANCH), (3, UNROLLED)],
     ids=["calls", "loops", "branches", "unrolled"],
 )
-def test_what_multiplies_as_it_is_written_out(depth, body, monkeypatch):
-    monkeypatch.setattr(allowance, "MAX_NODES", 100)
-    assert_refused(functions(depth, body), "the limit is .* nodes, and 16 more for each in the file")
+def test_exponential_inlining_is_refused(depth, body, monkeypatch):
+    monkeypatch.setattr(inlining_budget, "MAX_NODES", 100)
+    assert_refused(function_chain(depth, body), "the limit is .* nodes, and 16 more for each in the file")
 
 
 def weights_of(proto):
     return ng.load(proto)._runtime_model.program().weights.values()
 
 
-def test_a_body_that_is_written_out_has_its_weights_once():
+def test_an_unrolled_body_has_its_weights_once():
     body = UNROLLED.replace("1000", "5").replace("NEXT(x, n)", "Add(x, w)").replace("float[2]", "float[999]")
     proto = parsed(f"g (float[999] x, int64 n) => (float[999] y) {{ {body} }}")
-    proto.graph.node[2].attribute[0].g.initializer.append(numpy_helper.from_array(w := floats(999), "w"))
+    w = floats(999)
+    loop_body = proto.graph.node[2].attribute[0].g
+    loop_body.initializer.append(numpy_helper.from_array(w, "w"))
     assert [each.tolist() for each in weights_of(proto)] == [w.tolist()]
     np.testing.assert_array_equal(ng.compile(proto)(w, 4)[0], 2 * w)
 
 
 def test_a_function_has_each_of_its_constants_once():
     proto = parsed(f"""g (float[999] x) => (float[999] y) {{ a = own.F(x) b = own.F(a) y = own.F(b) }}
-        {OWN} F <w> (x) => (y) {{ w = Constant<value: tensor = @w>() y = Add(x, w) }}""")
+        {FUNCTION_HEADER} F <w> (x) => (y) {{ w = Constant<value: tensor = @w>() y = Add(x, w) }}""")
     for call, fill in zip(proto.graph.node, (1, 2, 2), strict=True):
         call.attribute.append(helper.make_attribute("w", numpy_helper.from_array(np.full(999, fill, "f"))))
     assert sorted(each[0] for each in weights_of(proto)) == [1, 2]
     assert set(ng.compile(proto)(np.zeros(999, "f"))[0]) == {5}
 
 
-def branches(depth):
+def nested_branches(depth):
+    """Return a model of Ifs, each within the `then_branch` of the one before."""
     proto = model([], {"x": [2], "c": np.array(True)})
     graph = proto.graph
     for _ in range(depth):
@@ -106,10 +116,10 @@ def branches(depth):
     return proto
 
 
-def test_subgraphs_as_deep_as_they_may_be():
+def test_the_limit_on_nested_subgraphs():
     x = floats(2)
-    np.testing.assert_array_equal(ng.compile(branches(31), device="reference")(x, True)[0], abs(x))
-    assert_refused(branches(33), "nests subgraphs over 31 deep")
+    np.testing.assert_array_equal(ng.compile(nested_branches(31), device="reference")(x, True)[0], abs(x))
+    assert_refused(nested_branches(33), "nests subgraphs over 31 deep")
 
 
 @pytest.mark.parametrize(
@@ -142,21 +152,22 @@ def test_a_sequence_of_too_many_items():
 
 @pytest.mark.parametrize("kind", [onnx.TensorProto.FLOAT, onnx.TensorProto.INT4, onnx.TensorProto.UINT2])
 @pytest.mark.parametrize("count", [2**40, 1])
-def test_a_shape_that_is_not_that_of_the_data(kind, count):
+def test_a_shape_that_does_not_match_the_data(kind, count):
     proto = model([node("Cast", "w", to=1)], {}, opset=25)
     proto.graph.initializer.add(name="w", dims=[count], data_type=kind, raw_data=bytes(8))
     assert_refused(proto, "the tensor 'w' is damaged")
 
 
 def test_sparse_tensors_are_counted_together():
-    parts = numpy_helper.from_array(floats(1), "v"), numpy_helper.from_array(ints(0))
-    sparse = helper.make_sparse_tensor(*parts, [2**28])
+    values = numpy_helper.from_array(floats(1), "v")
+    indices = numpy_helper.from_array(ints(0))
+    sparse = helper.make_sparse_tensor(values, indices, [2**28])
     nodes = [node("Constant", "", name, sparse_value=sparse) for name in "abc"]
     assert_refused(model([*nodes, node("Sum", "a b c")], {}), "more than the limit, 2 GiB")
 
 
-def deciding(text):
-    """A model that must know the values of `big` to know the rank of its result."""
+def model_that_needs_big(text):
+    """Return a model whose result's shape depends on the values of `big`, which `text` must define."""
     return parsed(f"""g (float[2] x) => (float[A, B] y) {{
         {text}
         top = ReduceMax<keepdims = 0>(big) low = Sign(top) axis = Cast<to = 7>(low) y = Unsqueeze(x, axis)
@@ -164,6 +175,7 @@ def deciding(text):
 
 
 def ones(name, *shape):
+    """Return the text of the nodes that define `name` as a tensor of ones."""
     return f"""{name}_shape = Constant<value_ints = {list(shape)}>()
         {name} = ConstantOfShape<value = float[1] {{1}}>({name}_shape)"""
 
@@ -182,16 +194,16 @@ def ones(name, *shape):
     ],
     ids=["ConstantOfShape", "Expand", "Tile", "Range", "MatMul", "MaxPool", "Conv", "chain"],
 )
-def test_constants_that_are_too_much_to_work_out(text):
-    assert_refused(deciding(text), "up to 16,777,216 elements, and 67,108,864 in all")
+def test_constants_that_are_too_large_to_evaluate(text):
+    assert_refused(model_that_needs_big(text), "up to 16,777,216 elements, and 67,108,864 in all")
 
 
-def test_lengths_are_still_worked_out_when_nothing_larger_is(monkeypatch):
+def test_small_constants_are_evaluated_even_when_the_budget_is_spent(monkeypatch):
     monkeypatch.setattr(partial_evaluator, "MAX_EVALUATED_IN_ALL", 0)
-    assert ng.load(deciding(ones("big", 8, 8))).outputs[0].shape == (2, 1)
+    assert ng.load(model_that_needs_big(ones("big", 8, 8))).outputs[0].shape == (2, 1)
 
 
 def test_an_integer_convolution_of_very_many_channels():
-    shape = np.broadcast_to(np.uint8(0), (1, 2**40, 1))
-    proto = model([node("ConvInteger", "x w")], {"x": shape, "w": shape})
-    under_a_cap(lambda: ng.load(proto))
+    example = np.broadcast_to(np.uint8(0), (1, 2**40, 1))
+    proto = model([node("ConvInteger", "x w")], {"x": example, "w": example})
+    run_with_capped_memory(lambda: ng.load(proto))
