@@ -1,4 +1,4 @@
-"""ONNX's branches, loops, sequences, optionals and functions, beside ONNX Runtime."""
+"""ONNX's branches, loops, sequences, optionals and functions, compared with ONNX Runtime."""
 
 import numpy as np
 import pytest
@@ -8,18 +8,21 @@ import ngraph as ng
 
 pytestmark = pytest.mark.on_devices(one_in=6)
 
-YES, NO = np.array(True), np.array(False)
+YES = np.array(True)
+NO = np.array(False)
 
 
-def count(n):
+def int64(n):
     return np.array(n, np.int64)
 
 
 def compilations(text, *feeds, opset=21):
+    """Check a model against ONNX Runtime on each feed, and return how many programs were compiled."""
     return assert_matches_onnx_runtime(parsed(text, opset), *feeds).stats.compilations
 
 
-def branching(then, otherwise, condition="c = Identity(go)"):
+def if_model(then, otherwise, condition="c = Identity(go)"):
+    """Return the text of a model with one If. `condition` must define c, `then` p, and `otherwise` q."""
     return f"""g (float[N, 5] x, bool go) => (y) <int64[1] zero = {{0}}, int64[1] one = {{1}}> {{
         {condition}
         y = If(c) <then_branch = a () => (p) {{ {then} }}, else_branch = b () => (q) {{ {otherwise} }}>
@@ -39,20 +42,20 @@ BOTH_WAYS = [{"x": floats(n, 5), "go": go} for n in (3, 37, 1) for go in (YES, N
     ],
 )
 def test_a_branch_compiles_once_whatever_the_lengths_of_its_sides(then, otherwise):
-    assert compilations(branching(then, otherwise), *BOTH_WAYS) == 1
+    assert compilations(if_model(then, otherwise), *BOTH_WAYS) == 1
 
 
 def test_a_branch_between_ranks_is_compiled_for_each_side():
-    assert compilations(branching("p = Unsqueeze(x, zero)", "q = Neg(x)"), *BOTH_WAYS) == 2
+    assert compilations(if_model("p = Unsqueeze(x, zero)", "q = Neg(x)"), *BOTH_WAYS) == 2
 
 
 def test_a_branch_on_whether_a_length_is_one_is_compiled_for_each_side():
-    text = branching("p = Squeeze(x, zero)", "q = Neg(x)", "n = Shape<end = 1>(x) c = Equal(n, one)")
+    text = if_model("p = Squeeze(x, zero)", "q = Neg(x)", "n = Shape<end = 1>(x) c = Equal(n, one)")
     assert compilations(text, *({"x": floats(n, 5), "go": NO} for n in (4, 1, 9, 2, 1))) == 2
 
 
 def test_a_side_that_cannot_work_fails_only_when_it_is_taken():
-    text = branching("seven = Constant<value_ints = [7]>() p = Expand(x, seven)", "q = Neg(x)")
+    text = if_model("seven = Constant<value_ints = [7]>() p = Expand(x, seven)", "q = Neg(x)")
     compiled = ng.compile(parsed(text))
     assert_same(compiled(floats(3, 5), NO), [-floats(3, 5)])
     with pytest.raises(ng.NGraphError, match="do not broadcast"):
@@ -60,7 +63,7 @@ def test_a_side_that_cannot_work_fails_only_when_it_is_taken():
 
 
 def test_a_rank_that_depends_on_large_data_is_refused():
-    text = branching(
+    text = if_model(
         "p = Unsqueeze(x, zero)",
         "q = Neg(x)",
         "s = ReduceSum<keepdims = 0>(x) t = Constant<value_float = 0.0>() c = Less(s, t)",
@@ -69,19 +72,28 @@ def test_a_rank_that_depends_on_large_data_is_refused():
         ng.compile(parsed(text))(floats(100, 5), NO)
 
 
-def looping(body, limits="most, go", results="y, ys"):
+def loop_model(body, limits="most, go", stacks=True):
+    """Return the text of a model with one Loop, which carries x. `limits` are its trip count and condition.
+
+    The body gets the step number i, the condition c and the carried value h. It must define the next
+    condition d, the next carried value k and, if the loop `stacks`, the value s to stack.
+    """
+    results = "y, ys" if stacks else "y"
+    body_results = "d, k, s" if stacks else "d, k"
     return f"""g (float[N, 5] x, int64 most, bool go) => ({results})
         <int64[1] zero = {{0}}, int64[1] one = {{1}}, float limit = {{40.0}}, float half = {{0.5}}> {{
-        {results} = Loop({limits}, x) <body = b (int64 i, bool c, h) => (d, k{", s" * ("ys" in results)}) {{
+        {results} = Loop({limits}, x) <body = b (int64 i, bool c, h) => ({body_results}) {{
             {body}
         }}>
     }}"""
 
 
-def runs(*mosts):
+def loop_feeds(*trip_counts):
+    """Return the inputs of a `loop_model` for each trip count, each with another batch size."""
+    batch_sizes = (3, 1, 19, 2)
     return [
-        {"x": floats(n, 5), "most": count(most), "go": YES}
-        for n, most in zip((3, 1, 19, 2), mosts, strict=False)
+        {"x": floats(n, 5), "most": int64(most), "go": YES}
+        for n, most in zip(batch_sizes, trip_counts, strict=False)
     ]
 
 
@@ -100,32 +112,32 @@ UNTIL_LARGE = "t = ReduceMax<keepdims = 0>(k) d = Less(t, limit)"
         "d = Identity(c) a = Unsqueeze(i, zero) b = Add(a, one) k = Slice(x, zero, b) s = Shape(h)",
         "d = Identity(c) a = Unsqueeze(most, zero) s = Slice(h, zero, a, one) k = Neg(h)",
     ],
-    ids=["counted", "until", "growing", "growing until", "turning", "by its step", "measured stack"],
+    ids=["counted", "until", "growing", "growing until", "transposed", "by its step", "data-dependent stack"],
 )
 def test_a_loop_compiles_once(body):
-    assert compilations(looping(body), *runs(4, 200, 1, 70)) == 1
+    assert compilations(loop_model(body), *loop_feeds(4, 200, 1, 70)) == 1
 
 
-def test_a_while_loop_stacks_nothing_and_runs_once():
-    text = looping(f"a = Abs(h) k = Add(a, half) {UNTIL_LARGE}", '"", go', "y")
-    assert compilations(text, *runs(0, 0)) == 1
+def test_a_while_loop_that_stacks_nothing_needs_no_shape_only_run():
+    text = loop_model(f"a = Abs(h) k = Add(a, half) {UNTIL_LARGE}", '"", go', stacks=False)
+    assert compilations(text, *loop_feeds(0, 0)) == 1
     assert str(ng.load(parsed(text))).count("axes.while") == 1
 
 
 @pytest.mark.parametrize("most, go", [(0, YES), (-3, YES), (5, NO)])
 def test_a_loop_may_take_no_steps(most, go):
-    compiled = ng.compile(parsed(looping("d = Identity(c) k = Concat<axis = 0>(h, x) s = Neg(x)")))
-    assert_same(compiled(floats(3, 5), count(most), go), [floats(3, 5), floats(0, 3, 5)])
+    compiled = ng.compile(parsed(loop_model("d = Identity(c) k = Concat<axis = 0>(h, x) s = Neg(x)")))
+    assert_same(compiled(floats(3, 5), int64(most), go), [floats(3, 5), floats(0, 3, 5)])
 
 
-def test_a_loop_without_a_condition_ignores_its_bodys():
-    compiled = ng.compile(parsed(looping("d = Not(c) k = Add(h, h)", 'most, ""', "y")))
-    assert_same(compiled(floats(3, 5), count(3), NO), [8 * floats(3, 5)])
+def test_a_loop_without_a_condition_ignores_the_one_from_its_body():
+    compiled = ng.compile(parsed(loop_model("d = Not(c) k = Add(h, h)", 'most, ""', stacks=False)))
+    assert_same(compiled(floats(3, 5), int64(3), NO), [8 * floats(3, 5)])
 
 
 def test_loops_nest():
     inner = "k = Loop(i, c, h) <body = e (int64 j, bool u, v) => (w, z) { w = Identity(u) z = Add(v, x) }>"
-    assert compilations(looping(f"d = Identity(c) {inner} s = Neg(k)"), *runs(4, 9)) == 1
+    assert compilations(loop_model(f"d = Identity(c) {inner} s = Neg(k)"), *loop_feeds(4, 9)) == 1
 
 
 def test_a_loop_that_fills_a_sequence_is_compiled_for_each_count():
@@ -136,7 +148,7 @@ def test_a_loop_that_fills_a_sequence_is_compiled_for_each_count():
         }>
         y = ConcatFromSequence<axis = 1, new_axis = 1>(all)
     }"""
-    feeds = ({"x": floats(n, 5), "most": count(most)} for n, most in [(2, 3), (19, 3), (4, 1)])
+    feeds = ({"x": floats(n, 5), "most": int64(most)} for n, most in [(2, 3), (19, 3), (4, 1)])
     assert compilations(text, *feeds) == 2
 
 
@@ -176,7 +188,7 @@ def test_sequences_go_in_and_come_out_as_lists():
         a = SequenceInsert(xs, x, i) b = SequenceErase(a) n = SequenceLength(b) z = SequenceAt(a, i)
         ys = SequenceMap(b) <body = f (float[] u) => (float[] v) { v = Neg(u) }>
     }"""
-    feeds = ({"xs": [floats(n), floats(2 * n)], "x": floats(n + 1), "i": count(1)} for n in (3, 19))
+    feeds = ({"xs": [floats(n), floats(2 * n)], "x": floats(n + 1), "i": int64(1)} for n in (3, 19))
     compiled = assert_matches_onnx_runtime(parsed(text), *feeds)
     assert compiled.stats.compilations == 1
     assert compiled.inputs[0].kind == "sequence"
@@ -187,12 +199,9 @@ def test_sequences_go_in_and_come_out_as_lists():
 
 
 def test_an_item_of_a_sequence_is_chosen_at_run_time():
-    text = (
-        """g (float[4, N] x, int64 i) => (y) { s = SplitToSequence<keepdims = 0>(x) y = SequenceAt(s, i) }"""
-    )
-    assert (
-        compilations(text, *({"x": floats(4, n), "i": count(i)} for n, i in [(3, 0), (19, -1), (2, 2)])) == 1
-    )
+    text = "g (float[4, N] x, int64 i) => (y) { s = SplitToSequence<keepdims = 0>(x) y = SequenceAt(s, i) }"
+    feeds = [{"x": floats(4, n), "i": int64(i)} for n, i in [(3, 0), (19, -1), (2, 2)]]
+    assert compilations(text, *feeds) == 1
 
 
 def test_parts_of_one_drop_their_axis_as_pytorch_expects():
@@ -213,7 +222,8 @@ def test_an_optional_input_may_be_left_out():
         y = If(c) <then_branch = a () => (p) { v = OptionalGetElement(bias) p = Add(x, v) },
                    else_branch = b () => (q) { q = Identity(x) }>
     }"""
-    compiled, x = ng.compile(parsed(text)), floats(19)
+    compiled = ng.compile(parsed(text))
+    x = floats(19)
     assert_same(compiled(x), [x, None])
     assert_same(compiled(x, x), [2 * x, x])
 
@@ -245,7 +255,7 @@ def test_a_function_is_refused(body, message):
 
 
 def test_a_loop_that_changes_its_lengths_is_saved_and_runs_again(tmp_path):
-    proto = parsed(looping("d = Identity(c) k = Concat<axis = 0>(h, x) s = Size(h)"))
+    proto = parsed(loop_model("d = Identity(c) k = Concat<axis = 0>(h, x) s = Size(h)"))
     ng.load(proto).save(tmp_path / "m.mlir")
-    (feed,) = runs(30)
+    (feed,) = loop_feeds(30)
     assert_same(ng.compile(tmp_path / "m.mlir")(**feed), onnx_runtime(proto, feed))
