@@ -6,7 +6,7 @@ from google.protobuf.message import DecodeError
 from onnx import helper
 from onnx.defs import get_schema
 
-from ngraph.support.third_party.onnx import has_body, is_nested_too_deeply, newest_body
+from ngraph.support.third_party.onnx import BodyError, has_body, is_nested_too_deeply, newest_body
 
 FLOAT_VECTOR = helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [3])
 
@@ -45,6 +45,11 @@ def test_the_newest_of_several_bodies_is_chosen():
 
 def test_a_body_that_cannot_be_built_is_empty():
     assert operators_in_body("LayerNormalization", input_type=onnx.TypeProto()) == set()
+
+
+def test_a_body_that_onnx_refuses_to_build_raises():
+    with pytest.raises(BodyError, match="Expected a graph"):
+        operators_in_body("SequenceMap")
 
 
 def test_deep_nesting_is_told_from_damage():
