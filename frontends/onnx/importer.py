@@ -195,16 +195,16 @@ class _OnnxImporter(Importer):
         scope = Scope(
             build=draft.build,
             opset=self._opset,
-            place=self.source,
+            location=self.source,
             functions=self._functions,
             call_number=lambda: draft.call_number,
-            allowance=InliningBudget(self.source, self._nodes_in_file),
-            stored=self._initializers,
+            budget=InliningBudget(self.source, self._nodes_in_file),
+            initializers=self._initializers,
             scalar_parameters=self._parameters.scalar_candidates,
-            homes=self._key_owners,
+            key_owners=self._key_owners,
             values=dict(draft.inputs),
         )
-        return scope.run(self._nodes, self._output_names)
+        return scope.translate(self._nodes, self._output_names)
 
 
 def _declared_spec(value: onnx.ValueInfoProto) -> TensorSpec:

@@ -44,7 +44,7 @@ class Node:
     proto: onnx.NodeProto
     inputs: Sequence[Value]
     """The value of each input, with None for one that is omitted."""
-    used: Container[str]
+    needed_tensors: Container[str]
     """The names of all the tensors in the node's graph that are needed."""
     scope: Scope
 
@@ -56,9 +56,9 @@ class Node:
     def build(self) -> PositionalBuilder:
         return self.scope.build
 
-    def wants(self, position: int) -> bool:
+    def is_output_used(self, position: int) -> bool:
         """Tell whether anything uses the output at a position."""
-        return position < len(self.proto.output) and self.proto.output[position] in self.used
+        return position < len(self.proto.output) and self.proto.output[position] in self.needed_tensors
 
     # Inputs as tensors.
 
@@ -107,7 +107,7 @@ class Node:
 
     # Inputs that decide a rank or a choice of axes. The model is specialized for each of their values.
 
-    def known(self, position: int) -> Array:
+    def static_input(self, position: int) -> Array:
         """Return the values of an input, and ask for specialization if they are not constant."""
         values = self.build.evaluator.value_of(self[position])
         if values is None:
@@ -115,17 +115,17 @@ class Node:
             raise NeedsSpecialization(f"it needs to know the values of '{name}'", self[position])
         return values
 
-    def known_scalar(self, position: int) -> Any:
+    def static_scalar(self, position: int) -> Any:
         """Return a one-element input as a Python number, and ask for specialization if it is not constant."""
         self.scalar(position)  # This checks its shape.
-        return self.known(position).item()
+        return self.static_input(position).item()
 
-    def listed(self, position: int, attribute: str = "", default: Sequence[int] | None = None) -> list[int]:
+    def static_integers(self, position: int, attribute: str = "", default: Sequence[int] | None = None) -> list[int]:
         """Return what `integer_inputs` does, but as constants, and ask for specialization if need be."""
         numbers = self.integer_inputs(position, attribute, default)
         tensor = None if self.has(attribute) else self.optional(position)
         if tensor is not None and shape_of(tensor) != (0,):
-            self.known(position)  # Unlike `as_static`, this names the input in its message.
+            self.static_input(position)  # Unlike `as_static`, this names the input in its message.
         return [as_static(number) for number in numbers]
 
     # Attributes. One is required unless the accessor is given a default.
@@ -194,21 +194,21 @@ class Node:
 
     # Subgraphs and random numbers.
 
-    def run(self, name: str, inputs: Sequence[Value], step: SSAValue | None = None) -> list[Value]:
+    def translate(self, name: str, inputs: Sequence[Value], step: SSAValue | None = None) -> list[Value]:
         """Translate the subgraph in an attribute. `step` is the iteration number, if it is a loop's body."""
-        return self.scope.run_graph(name, self, inputs, step)
+        return self.scope.translate_subgraph(name, self, inputs, step)
 
     def random_key(self) -> SSAValue:
         """Return a key for `axes.random`, which differs for each call and each iteration of a loop.
 
         The key comes from the node's `seed` attribute, or else from the node's place in the model.
         """
-        seed = self.scope.draw(self)  # Even a seeded node is recorded, so that it is never merged.
+        seed = self.scope.register_random_node(self)  # Even a seeded node is recorded, so that it is never merged.
         attribute = self._find_attribute("seed")
         if attribute is not None:
             given = self.integer("seed") if attribute.type == AttributeProto.INT else self.number("seed")
             seed = int(np.float64(given).view(U64))
-        return key_for(self.build, seed, (self.scope.call_number(), *self.scope.steps))
+        return key_for(self.build, seed, (self.scope.call_number(), *self.scope.loop_counters))
 
 
 Translation: TypeAlias = Callable[[Node], Expr | SSAValue | TensorSequence | Sequence[Expr | Value]]
@@ -229,7 +229,7 @@ def translates(*operators: str) -> Callable[[Translation], Translation]:
     return register
 
 
-def computes(*operators: str) -> Callable[[Translation], Translation]:
+def translates_in_f32(*operators: str) -> Callable[[Translation], Translation]:
     """Register a translation that gets its 16-bit floats as f32, and whose results are then rounded once."""
     COMPUTED_IN_F32.update(operators)
     return translates(*operators)

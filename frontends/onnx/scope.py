@@ -52,45 +52,45 @@ class Scope:
 
     build: PositionalBuilder
     opset: int
-    place: str
+    location: str
     """The source location of this scope: the model's name, followed by the labels of the enclosing nodes."""
     functions: Mapping[FunctionKey, onnx.FunctionProto]
     """The functions that the model defines."""
     call_number: Callable[[], SSAValue]
     """A getter of the program's argument that numbers its calls. Only a random node makes it exist."""
-    allowance: InliningBudget
-    stored: Mapping[str, Array]
+    budget: InliningBudget
+    initializers: Mapping[str, Array]
     """The values of this graph's own initializers."""
     scalar_parameters: Container[str]
     """The initializers that may be trainable parameters even if they are scalars."""
-    homes: dict[str, GraphId]
+    key_owners: dict[str, GraphId]
     """The graph whose initializer each weight key stands for. All specializations of a model share it."""
     values: dict[str, Value] = field(default_factory=dict)
     """The value of each name that has been defined in this scope so far."""
     outer: Scope | None = None
     """The enclosing scope of a subgraph. The main graph and functions have none."""
-    steps: tuple[SSAValue, ...] = ()
+    loop_counters: tuple[SSAValue, ...] = ()
     """The iteration number of each enclosing loop, on which random numbers depend."""
-    path: tuple[str, ...] = ()
+    enclosing_nodes: tuple[str, ...] = ()
     """The outputs of each enclosing call, branch or loop, outermost first."""
-    has_own_names: bool = True
+    is_model_code: bool = True
     """Whether these nodes are the model's own, and not part of the standard's definition of an operator."""
-    draws: list[int] = field(default_factory=list)
+    default_seeds: list[int] = field(default_factory=list)
     """The default seed of each random node that has been translated so far, in any scope."""
-    home: GraphId = MAIN_GRAPH
+    graph_id: GraphId = MAIN_GRAPH
     """The graph or function that this scope translates."""
-    held: dict[tuple[GraphId, str], list[Array]] = field(default_factory=dict)
+    interned_arrays: dict[tuple[GraphId, str], list[Array]] = field(default_factory=dict)
     """The distinct arrays that each constant of each graph or function has had so far, in any scope."""
 
     # Names.
 
     def __contains__(self, name: str) -> bool:
-        return name in self.values or name in self.stored or (self.outer is not None and name in self.outer)
+        return name in self.values or name in self.initializers or (self.outer is not None and name in self.outer)
 
     def __getitem__(self, name: str) -> Value:
         """Return the value of a name, from the innermost scope that defines it."""
         owner = self
-        while name not in owner.values and name not in owner.stored and owner.outer is not None:
+        while name not in owner.values and name not in owner.initializers and owner.outer is not None:
             owner = owner.outer
         if name in owner.values:
             return owner.values[name]
@@ -101,41 +101,41 @@ class Scope:
 
     def _emit_initializer(self, name: str, owner: Scope) -> SSAValue:
         """Emit an initializer as a constant or a weight. Its key gets primes if another graph has it."""
-        array = owner.stored[name]
+        array = owner.initializers[name]
         key = name
-        while self.homes.setdefault(key, owner.home) != owner.home:
+        while self.key_owners.setdefault(key, owner.graph_id) != owner.graph_id:
             key += "'"
         may_be_parameter = array.ndim > 0 or key in self.scalar_parameters
         value = self.build.constant(array, key, is_parameter=may_be_parameter)
         set_name_hint(value, name)
         return value
 
-    def held_once(self, name: str, values: Array) -> Array:
+    def intern_array(self, name: str, values: Array) -> Array:
         """Return the first array of these contents that this graph or function had under a name.
 
         The builder tells weights apart by identity, so this keeps a constant one weight however often its
         graph is inlined or unrolled. One name can have several arrays, through a function's attributes.
         """
-        earlier_arrays = self.held.setdefault((self.home, name), [])
+        earlier_arrays = self.interned_arrays.setdefault((self.graph_id, name), [])
         for array in earlier_arrays:
             if are_identical(array, values):
                 return array
         earlier_arrays.append(values)
         return values
 
-    def draw(self, node: Node) -> int:
+    def register_random_node(self, node: Node) -> int:
         """Record a random node, and return a seed that is particular to it and the same in every import."""
-        identity = (*self.path, *node.proto.output)
+        identity = (*self.enclosing_nodes, *node.proto.output)
         seed = zlib.crc32(repr(identity).encode())
-        self.draws.append(seed)
+        self.default_seeds.append(seed)
         return seed
 
     # Nodes.
 
-    def run(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[Value]:
+    def translate(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[Value]:
         """Translate the nodes that some outputs need, and return those outputs. An empty name gives None."""
-        if self.has_own_names:  # The standard's definition of an operator is a fixed cost of its node.
-            self.allowance.charge(len(nodes), self.path)
+        if self.is_model_code:  # The standard's definition of an operator is a fixed cost of its node.
+            self.budget.charge(len(nodes), self.enclosing_nodes)
         ordered, used = needed_nodes(nodes, outputs, self.__contains__)
         earlier_results: dict[Hashable, Sequence[Value]] = {}
         for proto in ordered:
@@ -147,7 +147,7 @@ class Scope:
                         raise Invalid(f"it does not give the output '{name}'")
             for name, value in zip(proto.output, results, strict=False):
                 self.values[name] = value
-                if self.has_own_names:
+                if self.is_model_code:
                     set_name_hint(value, name)
         return self._look_up(outputs)
 
@@ -158,9 +158,9 @@ class Scope:
     @contextmanager
     def _located_at(self, proto: onnx.NodeProto) -> Iterator[None]:
         """Attribute the ops and the errors of the block to a node."""
-        if self.has_own_names:
+        if self.is_model_code:
             label = node_label(proto)
-            with source_location(self.build, f"{self.place}: {label}"), error_context(label):
+            with source_location(self.build, f"{self.location}: {label}"), error_context(label):
                 yield
         else:
             # The ops keep the location of the model's node whose operator is being inlined.
@@ -177,16 +177,16 @@ class Scope:
         """
         proto = node.proto
         attributes = tuple(attribute.SerializeToString() for attribute in proto.attribute)
-        used_outputs = tuple(node.wants(position) for position in range(len(proto.output)))
+        used_outputs = tuple(node.is_output_used(position) for position in range(len(proto.output)))
         key = callee_key(proto), attributes, tuple(node.inputs), used_outputs
         if key in earlier_results:
             return earlier_results[key]
 
-        random_count = len(self.draws)
+        random_count = len(self.default_seeds)
         weight_count = len(self.build.weights)
         results = self._check_and_translate(node)
         # Identical random nodes give different numbers, and equal weights may be trained apart.
-        if len(self.draws) == random_count and len(self.build.weights) == weight_count:
+        if len(self.default_seeds) == random_count and len(self.build.weights) == weight_count:
             earlier_results[key] = results
         return results
 
@@ -222,12 +222,12 @@ class Scope:
         inner = replace(
             self._inner_scope(call, function_key(function), arguments),
             opset=opset_of(function.opset_import, self.opset),
-            has_own_names=self.has_own_names and not is_standard,
+            is_model_code=self.is_model_code and not is_standard,
         )
-        outputs = [name if call.wants(position) else "" for position, name in enumerate(function.output)]
-        return inner.run(instantiate(function, call.proto), outputs)
+        outputs = [name if call.is_output_used(position) else "" for position, name in enumerate(function.output)]
+        return inner.translate(instantiate(function, call.proto), outputs)
 
-    def run_graph(
+    def translate_subgraph(
         self, attribute: str, node: Node, inputs: Sequence[Value], step: SSAValue | None = None
     ) -> list[Value]:
         """Translate the subgraph in a node's attribute. `step` is the iteration number of a loop's body."""
@@ -235,24 +235,24 @@ class Scope:
         if len(inputs) != len(graph.input):
             raise Invalid(f"its body takes {len(graph.input)} inputs, but is given {len(inputs)}")
         arguments = {value.name: x for value, x in zip(graph.input, inputs, strict=True)}
-        inner = self._inner_scope(node, (*self.home, *node.proto.output, attribute), arguments)
+        inner = self._inner_scope(node, (*self.graph_id, *node.proto.output, attribute), arguments)
         arrays = read_initializers(graph, set(initializer_names(graph)))
         inner = replace(
             inner,
-            stored={name: inner.held_once(name, array) for name, array in arrays.items()},
+            initializers={name: inner.intern_array(name, array) for name, array in arrays.items()},
             outer=self,
-            steps=self.steps if step is None else (*self.steps, step),
+            loop_counters=self.loop_counters if step is None else (*self.loop_counters, step),
         )
-        return inner.run(graph.node, [value.name for value in graph.output])
+        return inner.translate(graph.node, [value.name for value in graph.output])
 
     def _inner_scope(self, node: Node, graph_id: GraphId, arguments: dict[str, Value]) -> Scope:
         """Return a scope for a node's function or subgraph, in which only the arguments are defined."""
         return replace(
             self,
-            place=f"{self.place}: {node_label(node.proto)}",
-            path=(*self.path, " ".join(node.proto.output)),
-            home=graph_id,
+            location=f"{self.location}: {node_label(node.proto)}",
+            enclosing_nodes=(*self.enclosing_nodes, " ".join(node.proto.output)),
+            graph_id=graph_id,
             values=arguments,
-            stored={},
+            initializers={},
             outer=None,
         )

@@ -6,7 +6,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.symbolic.lengths import product
 from ngraph.dialects.tensor_axes import TensorType
-from ngraph.frontends.onnx.node import Node, computes, translates
+from ngraph.frontends.onnx.node import Node, translates_in_f32, translates
 from ngraph.frontends.onnx.windows import declared_windows
 from ngraph.frontends.positional import Invalid, dtype_of, format_shape, rearranging, shape_of
 from ngraph.frontends.positional.windows import output_length, tap_indices
@@ -16,7 +16,7 @@ _CHANNEL_ORDERS = {"DCR": "RSC", "CRD": "CRS"}
 """The order within the deep tensor's channels, for each mode. R and S are a block's row and column."""
 
 
-@computes("Col2Im")
+@translates_in_f32("Col2Im")
 def col2im(node: Node) -> SSAValue:
     """Undo im2col: add each column's block into its window of a padded image, and crop the padding.
 

@@ -81,14 +81,14 @@ def if_(node: Node) -> list[Value]:
         raise Invalid("its branches must give the same number of results")
     constant = node.build.evaluator.value_of(condition)
     if constant is not None:
-        return node.run("then_branch" if constant else "else_branch", [])
+        return node.translate("then_branch" if constant else "else_branch", [])
 
     flattener = _Flattener("the branch", condition)
     tensors = control.branch(
         node.build,
         condition,
-        lambda: flattener.flatten(node.run("then_branch", [])),
-        lambda: flattener.flatten(node.run("else_branch", [])),
+        lambda: flattener.flatten(node.translate("then_branch", [])),
+        lambda: flattener.flatten(node.translate("else_branch", [])),
     )
     return unflatten_values(iter(tensors), flattener.nesting)
 
@@ -132,7 +132,7 @@ def loop(node: Node) -> list[Value]:
 def _loop_step(node: Node, number: SSAValue, carried: Sequence[Value]) -> _LoopStep:
     """Translate a Loop's body once, for the step with the given number."""
     true = node.build.named.scalar(True, BOOL)
-    results = node.run("body", [number, true, *carried], number)
+    results = node.translate("body", [number, true, *carried], number)
     if len(results) <= len(carried):
         raise Invalid(f"its body must give a condition and {len(carried)} values to carry")
     condition, *values = results
@@ -206,7 +206,7 @@ def _scan_along_any_axes(node: Node, initial: Tensors, scanned: Tensors) -> Tens
         return build.named.flip(x, names_of(x)[0]) if is_reversed else x
 
     def body(number: SSAValue, carried: Tensors, slices: Tensors) -> Tensors:
-        return _expect_tensors(node.run("body", [*carried, *slices], number))
+        return _expect_tensors(node.translate("body", [*carried, *slices], number))
 
     input_axes = _one_per_tensor(node, "scan_input_axes", len(scanned))
     input_directions = _one_per_tensor(node, "scan_input_directions", len(scanned))
@@ -254,7 +254,7 @@ def _batched_scan(node: Node, initial: Tensors, scanned: Tensors) -> Tensors:
         ]
 
         def body(number: SSAValue, carried: Tensors, step_slices: Tensors) -> Tensors:
-            results = _expect_tensors(node.run("body", [*carried, *step_slices], number))
+            results = _expect_tensors(node.translate("body", [*carried, *step_slices], number))
             # Beyond its end a sequence keeps its carried values, and stacks zeros.
             masked = []
             for position, result in enumerate(results):

@@ -6,11 +6,11 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.symbolic.lengths import Length, maximum, product
 from ngraph.dialects.tensor_axes import Expr, Window
-from ngraph.frontends.onnx.node import Node, computes
+from ngraph.frontends.onnx.node import Node, translates_in_f32
 from ngraph.frontends.onnx.operators.normalization import per_channel
 from ngraph.frontends.onnx.windows import (
-    auto_pad,
-    auto_padded,
+    auto_pad_mode,
+    with_auto_padding,
     declared_windows,
     windows_of,
 )
@@ -49,7 +49,7 @@ def convolve(node: Node, x: SSAValue, filter: SSAValue) -> SSAValue:
     return conv(node.build, x, filter, windows, node.integer("group", 1))
 
 
-@computes("Conv")
+@translates_in_f32("Conv")
 def convolution(node: Node) -> Expr:
     return _add_bias(node, convolve(node, node[0], node[1]), position=2)
 
@@ -68,10 +68,10 @@ def _transposed_geometry(node: Node, input_lengths: Sequence[Length]) -> tuple[l
     output_lengths = []
     for i, (window, input_length) in enumerate(zip(windows, input_lengths, strict=True)):
         uncropped = covered_length(window, input_length) + output_padding[i]
-        if output_shape or auto_pad(node).startswith("SAME"):
+        if output_shape or auto_pad_mode(node).startswith("SAME"):
             # The length is given, and the padding is whatever crops the result to it.
             length = output_shape[i] if output_shape else input_length * window.stride
-            windows[i] = auto_padded(node, window, maximum(uncropped - length, 0))
+            windows[i] = with_auto_padding(node, window, maximum(uncropped - length, 0))
         else:
             length = uncropped - window.before - window.after
         node.build.evaluator.require(length - 1, f"its result would have a length of {length}")
@@ -79,7 +79,7 @@ def _transposed_geometry(node: Node, input_lengths: Sequence[Length]) -> tuple[l
     return windows, output_lengths
 
 
-@computes("ConvTranspose")
+@translates_in_f32("ConvTranspose")
 def transposed_convolution(node: Node) -> Expr:
     x = name_image_axes(node.build, node[0])
     windows, lengths = _transposed_geometry(node, shape_of(x)[2:])
@@ -87,7 +87,7 @@ def transposed_convolution(node: Node) -> Expr:
     return _add_bias(node, y, position=2)
 
 
-@computes("DeformConv")
+@translates_in_f32("DeformConv")
 def deform_conv(node: Node) -> Expr:
     """Gather the windows as im2col does, with each tap at its own offset, and contract them with the filter.
 

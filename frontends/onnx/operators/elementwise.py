@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.operators import maximum, minimum, where
 from ngraph.dialects.tensor_axes import Expr
-from ngraph.frontends.onnx.node import Node, computes, translates
+from ngraph.frontends.onnx.node import Node, translates_in_f32, translates
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import Invalid, activations, dtype_of, formulas, shape_of, storage_types
 from ngraph.frontends.positional.values import Value
@@ -55,14 +55,14 @@ def primitive(node: Node) -> SSAValue:
     return node.build.apply(_PRIMITIVES[node.proto.op_type], *node.all_inputs)
 
 
-@computes(*_VARIADIC)
+@translates_in_f32(*_VARIADIC)
 def variadic(node: Node) -> Expr:
     operands = [node.build.expr(x) for x in node.all_inputs]
     result = reduce(_VARIADIC[node.proto.op_type], operands)
     return result / len(operands) if node.proto.op_type == "Mean" else result
 
 
-@computes(*_FORMULAS)
+@translates_in_f32(*_FORMULAS)
 def formula(node: Node) -> Expr:
     return _FORMULAS[node.proto.op_type](node.expr(0))
 
@@ -122,7 +122,7 @@ def bit_shift(node: Node) -> Expr:
     return shift(node.expr(0), node.expr(1))
 
 
-@computes("Mod")
+@translates_in_f32("Mod")
 def mod(node: Node) -> Expr:
     if node.flag("fmod"):
         return formulas.fmod(node.expr(0), node.expr(1))
@@ -131,7 +131,7 @@ def mod(node: Node) -> Expr:
     return node.expr(0) % node[1]
 
 
-@computes("Pow")
+@translates_in_f32("Pow")
 def power(node: Node) -> Expr:
     base = node.expr(0)
     exponent = node.expr(1)
@@ -166,7 +166,7 @@ def _integer_power(node: Node, approximation: Expr) -> Expr:
     return y / is_defined.cast(y.dtype)
 
 
-@computes("Reciprocal")
+@translates_in_f32("Reciprocal")
 def reciprocal(node: Node) -> Expr:
     return 1 / node.expr(0)
 
@@ -224,22 +224,22 @@ def _clip_one_side(
 # Activations that have parameters.
 
 
-@computes("LeakyRelu")
+@translates_in_f32("LeakyRelu")
 def leaky_relu(node: Node) -> Expr:
     return activations.leaky_relu(node.expr(0), node.number("alpha", 0.01))
 
 
-@computes("PRelu")
+@translates_in_f32("PRelu")
 def prelu(node: Node) -> Expr:
     return activations.leaky_relu(node.expr(0), node.expr(1))
 
 
-@computes("Elu")
+@translates_in_f32("Elu")
 def elu(node: Node) -> Expr:
     return activations.elu(node.expr(0), node.number("alpha", 1))
 
 
-@computes("Selu")
+@translates_in_f32("Selu")
 def selu(node: Node) -> Expr:
     # ONNX's defaults are the usual constants, rounded to f32.
     alpha = node.number("alpha", 1.6732631921768188)
@@ -247,7 +247,7 @@ def selu(node: Node) -> Expr:
     return activations.selu(node.expr(0), alpha, gamma)
 
 
-@computes("Celu")
+@translates_in_f32("Celu")
 def celu(node: Node) -> Expr:
     alpha = node.number("alpha", 1)
     if alpha == 0:
@@ -255,17 +255,17 @@ def celu(node: Node) -> Expr:
     return activations.celu(node.expr(0), alpha)
 
 
-@computes("Swish")
+@translates_in_f32("Swish")
 def swish(node: Node) -> Expr:
     return activations.silu(node.expr(0), node.number("alpha", 1))
 
 
-@computes("ThresholdedRelu")
+@translates_in_f32("ThresholdedRelu")
 def thresholded_relu(node: Node) -> Expr:
     return activations.thresholded_relu(node.expr(0), node.number("alpha", 1))
 
 
-@computes("Shrink")
+@translates_in_f32("Shrink")
 def shrink(node: Node) -> Expr:
     x = node.expr(0)
     limit = node.number("lambd", 0.5)
@@ -278,12 +278,12 @@ def shrink(node: Node) -> Expr:
     return activations.shrink(shifted, limit, bias, compared=as_float).cast(x.dtype)
 
 
-@computes("HardSigmoid")
+@translates_in_f32("HardSigmoid")
 def hard_sigmoid(node: Node) -> Expr:
     return activations.hard_sigmoid(node.expr(0), node.number("alpha", 0.2), node.number("beta", 0.5))
 
 
-@computes("Gelu")
+@translates_in_f32("Gelu")
 def gelu(node: Node) -> Expr:
     approximation = node.choice("approximate", "none", "tanh")
     return activations.gelu(node.expr(0), approximate=approximation == "tanh")

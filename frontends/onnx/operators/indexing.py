@@ -7,7 +7,7 @@ from ngraph.dialects.attributes import Axis, NamesAttr
 from ngraph.dialects.operators import maximum, where
 from ngraph.dialects.symbolic.lengths import product
 from ngraph.dialects.tensor_axes import Expr, type_of
-from ngraph.frontends.onnx.node import Node, computes, translates
+from ngraph.frontends.onnx.node import Node, translates_in_f32, translates
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import (
     Invalid,
@@ -130,7 +130,7 @@ def _scatter_kind(node: Node) -> str:
     return kinds[node.choice("reduction", *kinds)]
 
 
-@computes("Scatter", "ScatterElements")
+@translates_in_f32("Scatter", "ScatterElements")
 def scatter_elements(node: Node) -> SSAValue:
     """Scatter along one axis, as NumPy's `put_along_axis` does. The updates have the indices' shape."""
     build = node.build
@@ -154,7 +154,7 @@ def scatter_elements(node: Node) -> SSAValue:
     return scattering.scatter(build.named, _scatter_kind(node), table, updates, indices)
 
 
-@computes("ScatterND")
+@translates_in_f32("ScatterND")
 def scatter_nd(node: Node) -> SSAValue:
     return scattering.scatter_nd(node.build, _scatter_kind(node), node[0], node[1], node[2])
 

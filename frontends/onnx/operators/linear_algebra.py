@@ -3,7 +3,7 @@
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import Expr, type_of
-from ngraph.frontends.onnx.node import Node, computes, translates
+from ngraph.frontends.onnx.node import Node, translates_in_f32, translates
 from ngraph.frontends.positional import Invalid, shape_of
 from ngraph.frontends.positional.checking import expect_axes
 from ngraph.frontends.positional.einsum import einsum
@@ -16,7 +16,7 @@ def matmul(node: Node) -> SSAValue:
     return node.build.matmul(node[0], node[1])
 
 
-@computes("Gemm")
+@translates_in_f32("Gemm")
 def gemm(node: Node) -> Expr:
     """Return `alpha * A @ B + beta * C`. From opset 29, A may have any rank."""
     build = node.build
@@ -46,17 +46,17 @@ def _scale_by_attribute(node: Node, x: Expr, attribute: str) -> Expr:
     return x if scale == 1 else x * scale
 
 
-@computes("Einsum")
+@translates_in_f32("Einsum")
 def einstein_sum(node: Node) -> SSAValue:
     return einsum(node.build, node.text("equation"), node.all_inputs)
 
 
-@computes("Det")
+@translates_in_f32("Det")
 def det(node: Node) -> SSAValue:
     return determinant(node.build, node[0])
 
 
-@computes("GroupedMatMul")
+@translates_in_f32("GroupedMatMul")
 def grouped_matmul(node: Node) -> SSAValue:
     """Multiply each row of the input by the matrices that it selects, as a mixture of experts does.
 

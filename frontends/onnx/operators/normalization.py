@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.operators import sqrt, stop_gradient, where
 from ngraph.dialects.tensor_axes import Expr
-from ngraph.frontends.onnx.node import Node, computes
+from ngraph.frontends.onnx.node import Node, translates_in_f32
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import Invalid, dtype_of, names_of, normalization, normalize_axis, shape_of
 from ngraph.frontends.positional.checking import check_channels
@@ -27,7 +27,7 @@ def _axes_from(x: SSAValue, axis: int) -> tuple[str, ...]:
     return names[normalize_axis(axis, len(names)) :]
 
 
-@computes("Softmax", "LogSoftmax")
+@translates_in_f32("Softmax", "LogSoftmax")
 def softmax(node: Node) -> SSAValue:
     x = node[0]
     if node.opset >= 13:
@@ -61,7 +61,7 @@ def _standardize(node: Node, x: SSAValue, over: Sequence[str]) -> Expr:
     return node.build.expr(y).cast(dtype_of(x))
 
 
-@computes("LayerNormalization")
+@translates_in_f32("LayerNormalization")
 def layer_normalization(node: Node) -> Sequence[Expr | SSAValue]:
     """Return the normalized input and, if either is used, its mean and its inverse standard deviation."""
     build = node.build
@@ -70,7 +70,7 @@ def layer_normalization(node: Node) -> Sequence[Expr | SSAValue]:
     y = _standardize(node, x, over) * build.fit_to_broadcast(node[1], x)
     if node.optional(2) is not None:
         y = y + build.fit_to_broadcast(node[2], x)
-    if not (node.wants(1) or node.wants(2)):
+    if not (node.is_output_used(1) or node.is_output_used(2)):
         return [y]
 
     def as_output(statistic: SSAValue) -> SSAValue:
@@ -81,7 +81,7 @@ def layer_normalization(node: Node) -> Sequence[Expr | SSAValue]:
     return [y, as_output(mean), as_output(inverse_deviation.value)]
 
 
-@computes("RMSNormalization")
+@translates_in_f32("RMSNormalization")
 def rms_normalization(node: Node) -> Expr:
     build = node.build
     named = build.named
@@ -94,14 +94,14 @@ def rms_normalization(node: Node) -> Expr:
     return build.expr(y.value).cast(dtype_of(scale)) * build.fit_to_broadcast(scale, x.value)
 
 
-@computes("InstanceNormalization")
+@translates_in_f32("InstanceNormalization")
 def instance_normalization(node: Node) -> Expr:
     x = node[0]
     y = _standardize(node, x, _axes_from(x, 2))
     return y * per_channel(node, 1, x) + per_channel(node, 2, x)
 
 
-@computes("GroupNormalization")
+@translates_in_f32("GroupNormalization")
 def group_normalization(node: Node) -> SSAValue:
     build = node.build
     x = node[0]
@@ -118,7 +118,7 @@ def group_normalization(node: Node) -> SSAValue:
     return build.reshape(y.value, shape_of(x))
 
 
-@computes("MeanVarianceNormalization")
+@translates_in_f32("MeanVarianceNormalization")
 def mean_variance_normalization(node: Node) -> Expr:
     """Return `(x - mean) / (sqrt(variance) + epsilon)`.
 
@@ -132,7 +132,7 @@ def mean_variance_normalization(node: Node) -> Expr:
     return (named.expr(x) - mean) / deviation
 
 
-@computes("LpNormalization")
+@translates_in_f32("LpNormalization")
 def lp_normalization(node: Node) -> Expr:
     """Divide the input by its L1 or L2 norm along an axis. A vector of zeros stays as it is."""
     named = node.build.named
@@ -148,7 +148,7 @@ def lp_normalization(node: Node) -> Expr:
     return x / norm
 
 
-@computes("BatchNormalization")
+@translates_in_f32("BatchNormalization")
 def batch_normalization(node: Node) -> Sequence[Expr | SSAValue]:
     """Return the normalized input and, in training, the updated running mean and variance."""
     build = node.build
@@ -194,7 +194,7 @@ def _moving_average(node: Node, running: Expr, current: SSAValue) -> SSAValue:
     return (kept + added).cast(running.dtype).value
 
 
-@computes("LRN")
+@translates_in_f32("LRN")
 def local_response_normalization(node: Node) -> SSAValue:
     x = node[0]
     size = node.integer("size")

@@ -10,8 +10,8 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.operators import sqrt
 from ngraph.dialects.symbolic.lengths import Length, ceildiv, is_nonnegative, maximum, minimum, product
 from ngraph.dialects.tensor_axes import Expr, Window, type_of
-from ngraph.frontends.onnx.node import Node, computes, translates
-from ngraph.frontends.onnx.windows import auto_pad, declared_windows, windows_of
+from ngraph.frontends.onnx.node import Node, translates_in_f32, translates
+from ngraph.frontends.onnx.windows import auto_pad_mode, declared_windows, windows_of
 from ngraph.frontends.positional import Invalid, convolution, dtype_of, format_shape, names_of, shape_of
 from ngraph.frontends.positional.checking import expect_axes
 from ngraph.frontends.positional.windows import covered_length
@@ -49,7 +49,7 @@ def _pooling_windows(node: Node, x: SSAValue) -> list[Window]:
     """Return the windows of a pool over x, with any padding that `ceil_mode` adds."""
     windows = windows_of(node, x, node.integers("kernel_shape"))
     lengths = shape_of(x)[2:]
-    if auto_pad(node).startswith("SAME"):
+    if auto_pad_mode(node).startswith("SAME"):
         for window, length in zip(windows, lengths, strict=True):
             _refuse_negative_padding(node, window, length)
     if not node.flag("ceil_mode"):
@@ -62,7 +62,7 @@ def max_pool(node: Node) -> list[SSAValue]:
     x = convolution.name_image_axes(node.build, node[0])
     windows = _pooling_windows(node, x)
     y = convolution.reduce_windows(node.build, "max", x, windows)
-    if not node.wants(1):
+    if not node.is_output_used(1):
         return [y]
     return [y, _indices_of_maxima(node, x, y, windows)]
 
@@ -113,7 +113,7 @@ def max_unpool(node: Node) -> SSAValue:
     return build.reshape(build.named.scatter("last", zeros, x, {"flat": indices}), shape)
 
 
-@computes("AveragePool")
+@translates_in_f32("AveragePool")
 def average_pool(node: Node) -> Expr | SSAValue:
     build = node.build
     x = convolution.name_image_axes(build, node[0])
@@ -138,13 +138,13 @@ def _reduce_spatial_axes(node: Node, kind: str, x: SSAValue) -> SSAValue:
     return node.build.reduce(kind, x, range(2, len(shape_of(x))), keep=True)
 
 
-@computes("GlobalAveragePool", "GlobalMaxPool")
+@translates_in_f32("GlobalAveragePool", "GlobalMaxPool")
 def global_pool(node: Node) -> SSAValue:
     kind = "max" if node.proto.op_type == "GlobalMaxPool" else "mean"
     return _reduce_spatial_axes(node, kind, node[0])
 
 
-@computes("LpPool", "GlobalLpPool")
+@translates_in_f32("LpPool", "GlobalLpPool")
 def lp_pool(node: Node) -> Expr:
     """Return the p-norm of each window, or of each whole channel."""
     build = node.build

@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.operators import clip, maximum, minimum, rint, where
 from ngraph.dialects.symbolic.lengths import ceildiv, product
 from ngraph.dialects.tensor_axes import Expr
-from ngraph.frontends.onnx.node import Node, computes, translates
+from ngraph.frontends.onnx.node import Node, translates_in_f32, translates
 from ngraph.frontends.onnx.operators.elementwise import cast_by_attributes
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import (
@@ -125,7 +125,7 @@ def _quantized_type(node: Node) -> DType:
     return dtype
 
 
-@computes("QuantizeLinear")
+@translates_in_f32("QuantizeLinear")
 def quantize_linear(node: Node) -> Expr:
     scale_type = dtype_of(node[1])
     dtype = _quantized_type(node)
@@ -153,7 +153,7 @@ def dequantize_linear(node: Node) -> SSAValue:
     return node.build.named.convert(y.value, dtype)
 
 
-@computes("DynamicQuantizeLinear")
+@translates_in_f32("DynamicQuantizeLinear")
 def dynamic_quantize_linear(node: Node) -> list[Expr]:
     """Return u8 codes, a scale and a zero point that cover the input's own range, extended to include 0."""
     named = node.build.named

@@ -15,7 +15,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.symbolic.lengths import Length, ceildiv, product
 from ngraph.dialects.tensor_axes import Expr
-from ngraph.frontends.onnx.node import Node, computes, translates
+from ngraph.frontends.onnx.node import Node, translates_in_f32, translates
 from ngraph.frontends.onnx.operators.convolutions import convolve
 from ngraph.frontends.onnx.operators.quantization import is_per_tensor, per_axis, quantize
 from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, format_shape, names_of, shape_of
@@ -162,7 +162,7 @@ def matmul_integer(node: Node) -> Expr:
     return _matmul(node.build, node[0], node.optional(2), node[1], node.optional(3))
 
 
-@computes("QLinearMatMul")
+@translates_in_f32("QLinearMatMul")
 def qlinear_matmul(node: Node) -> Expr:
     """Multiply and requantize. The inputs are a, then b, then y's scale and zero point.
 
@@ -238,7 +238,7 @@ def conv_integer(node: Node) -> Expr:
     return _convolve_integers(node, filter=node[1], filter_zero_point=node.optional(3))
 
 
-@computes("QLinearConv")
+@translates_in_f32("QLinearConv")
 def qlinear_conv(node: Node) -> Expr:
     """Convolve, add the optional i32 bias, and requantize."""
     build = node.build

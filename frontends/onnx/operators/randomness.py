@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.operators import stop_gradient, where
 from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import Expr
-from ngraph.frontends.onnx.node import Node, computes, translates
+from ngraph.frontends.onnx.node import Node, translates_in_f32, translates
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import Invalid, distributions, dtype_of, shape_of, storage_types
 from ngraph.support.dtypes import BOOL, F32, F64, I32, I64, NAMES, STORAGE_DTYPES, DType, kind_of, widened
@@ -70,7 +70,7 @@ def bernoulli(node: Node) -> Expr:
     return (_uniform(node, shape_of(p), dtype_of(p)) < p).cast(dtype)
 
 
-@computes("Multinomial")
+@translates_in_f32("Multinomial")
 def multinomial(node: Node) -> SSAValue:
     count = node.integer("sample_size", 1)
     if count < 0:
@@ -81,7 +81,7 @@ def multinomial(node: Node) -> SSAValue:
     return distributions.categorical(node.build, node.random_key(), node[0], count, dtype)
 
 
-@computes("Dropout")
+@translates_in_f32("Dropout")
 def dropout(node: Node) -> list[Expr | SSAValue]:
     """Return the result and the mask of kept elements. Each call may choose whether it is training."""
     build = node.build

@@ -24,7 +24,7 @@ from ngraph.frontends.common.recurrent_cells import (
     lstm_step,
     rnn_step,
 )
-from ngraph.frontends.onnx.node import Node, computes
+from ngraph.frontends.onnx.node import Node, translates_in_f32
 from ngraph.frontends.positional import Invalid, activations, as_static, dtype_of, shape_of
 from ngraph.frontends.positional.checking import expect_axes, sequence_lengths
 from ngraph.frontends.positional.formulas import Formula
@@ -157,7 +157,7 @@ _KINDS = {
 }
 
 
-@computes(*_KINDS)
+@translates_in_f32(*_KINDS)
 def recurrent(node: Node) -> Values:
     """Run each direction, and stack their results: every step's hidden state, and then the last states."""
     build = node.build

@@ -18,7 +18,7 @@ from ngraph.dialects.operators import ceil, floor, minimum, rint, where
 from ngraph.dialects.symbolic import lengths
 from ngraph.dialects.symbolic.lengths import Length, exact_quotient, size_hint
 from ngraph.dialects.tensor_axes import Expr, type_of
-from ngraph.frontends.onnx.node import Node, computes
+from ngraph.frontends.onnx.node import Node, translates_in_f32
 from ngraph.frontends.positional import Invalid, dtype_of, format_shape, names_of
 from ngraph.frontends.positional.checking import expect_axes
 from ngraph.frontends.positional.interpolation import (
@@ -69,7 +69,7 @@ class _AxisResize:
     """Whether the node gave the scale as an f32, and not by sizes."""
 
 
-@computes("Resize", "Upsample")
+@translates_in_f32("Resize", "Upsample")
 def resize(node: Node) -> SSAValue:
     named = node.build.named
     x = node[0]

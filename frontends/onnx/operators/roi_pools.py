@@ -13,7 +13,7 @@ from ngraph.dialects.attributes import Axis
 from ngraph.dialects.operators import ceil, floor, maximum, minimum, sign, where
 from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import Expr, type_of
-from ngraph.frontends.onnx.node import Node, computes
+from ngraph.frontends.onnx.node import Node, translates_in_f32
 from ngraph.frontends.onnx.operators.sampling import input_image
 from ngraph.frontends.positional import Invalid, dtype_of, format_shape, shape_of
 from ngraph.frontends.positional.interpolation import (
@@ -68,7 +68,7 @@ def _clamped_length(node: Node, count: Expr, limit: Length) -> Length:
 # RoiAlign.
 
 
-@computes("RoiAlign")
+@translates_in_f32("RoiAlign")
 def roi_align(node: Node) -> SSAValue:
     """Pool a grid of bilinear samples in each bin. A `sampling_ratio` of 0 takes about one for each pixel."""
     build = node.build
@@ -158,7 +158,7 @@ def _sample_taps(
 # MaxRoiPool.
 
 
-@computes("MaxRoiPool")
+@translates_in_f32("MaxRoiPool")
 def max_roi_pool(node: Node) -> SSAValue:
     """Take the maximum of the whole pixels in each bin, or 0 if it has none."""
     named = node.build.named

@@ -15,7 +15,7 @@ from ngraph.dialects.attributes import Axis
 from ngraph.dialects.operators import maximum, rint, where
 from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import Expr, type_of
-from ngraph.frontends.onnx.node import Node, computes
+from ngraph.frontends.onnx.node import Node, translates_in_f32
 from ngraph.frontends.positional import Invalid, dtype_of, format_shape, fresh_names, names_of, shape_of
 from ngraph.frontends.positional.interpolation import (
     Filter,
@@ -52,7 +52,7 @@ def _padding_mode(node: Node) -> str:
     return node.choice("padding_mode", "zeros", "border", "reflection")
 
 
-@computes("GridSample")
+@translates_in_f32("GridSample")
 def grid_sample(node: Node) -> SSAValue:
     mode = _interpolation_mode(node)
     spatial_rank = max(len(shape_of(node[0])) - 2, 0)
@@ -138,7 +138,7 @@ def _sample_filtered(node: Node, x: SSAValue, points: Mapping[str, Expr], mode: 
     return saturating_cast(named.expr(y), dtype)
 
 
-@computes("AffineGrid")
+@translates_in_f32("AffineGrid")
 def affine_grid(node: Node) -> SSAValue:
     """Apply each of a batch of affine matrices to the coordinates of an image's pixels.
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.onnx.node import Node, computes, translates
+from ngraph.frontends.onnx.node import Node, translates_in_f32, translates
 from ngraph.frontends.positional import Invalid, format_shape, ranking, selection, shape_of
 from ngraph.frontends.positional.boxes import Boxes, boxes_from_corners, non_max_suppression
 from ngraph.support.dtypes import BOOL, F32, I64
@@ -41,7 +41,7 @@ def unique(node: Node) -> Sequence[SSAValue]:
     return selection.unique(node.build, x, axis, node.flag("sorted", True))
 
 
-@computes("NonMaxSuppression")
+@translates_in_f32("NonMaxSuppression")
 def select_boxes(node: Node) -> SSAValue:
     """Translate NonMaxSuppression. Inputs 2 to 4 are a limit per class, and the IoU and score thresholds."""
     build = node.build

@@ -94,7 +94,7 @@ def sequence_map(node: Node) -> list[TensorSequence]:
 
     items_by_output: list[list[SSAValue]] = [[] for _ in node.graph("body").output]
     for step, arguments in enumerate(zip(*items_by_input, strict=True)):
-        results = node.run("body", arguments, node.build.named.scalar(step, I64))
+        results = node.translate("body", arguments, node.build.named.scalar(step, I64))
         for items, result in zip(items_by_output, results, strict=True):
             if not isinstance(result, SSAValue):
                 raise Invalid("its body must give tensors")

@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.operators import where
 from ngraph.dialects.symbolic.lengths import Length, ceildiv, maximum, product
-from ngraph.frontends.onnx.node import Node, computes, translates
+from ngraph.frontends.onnx.node import Node, translates_in_f32, translates
 from ngraph.frontends.positional import (
     Integer,
     Invalid,
@@ -41,7 +41,7 @@ def constant(node: Node) -> SSAValue:
     (attribute,) = present
     array = readers[attribute](attribute)
     key = node.proto.output[0]
-    return node.build.constant(node.scope.held_once(key, array), key)
+    return node.build.constant(node.scope.intern_array(key, array), key)
 
 
 @translates("ConstantOfShape")
@@ -53,7 +53,7 @@ def constant_of_shape(node: Node) -> SSAValue:
     return node.build.full(lengths, value.item(), value.dtype)
 
 
-@computes("Range")
+@translates_in_f32("Range")
 def range_(node: Node) -> SSAValue:
     return patterns.progression(node.build, node.scalar(0), node.scalar(1), node.scalar(2))
 
@@ -113,13 +113,13 @@ def flatten(node: Node) -> SSAValue:
 @translates("Squeeze")
 def squeeze(node: Node) -> SSAValue:
     x = node[0]
-    positions = node.listed(1, "axes", []) or rearranging.unit_axes(node.build, x)
+    positions = node.static_integers(1, "axes", []) or rearranging.unit_axes(node.build, x)
     return node.build.squeeze(x, positions)
 
 
 @translates("Unsqueeze")
 def unsqueeze(node: Node) -> SSAValue:
-    return node.build.unsqueeze(node[0], node.listed(1, "axes"))
+    return node.build.unsqueeze(node[0], node.static_integers(1, "axes"))
 
 
 @translates("Transpose")
@@ -176,7 +176,7 @@ def _check_count(values: Sequence[Integer], expected: int, what: str) -> None:
 def slice_(node: Node) -> SSAValue:
     x = node[0]
     starts = node.integer_inputs(1, "starts")
-    positions = node.listed(3, "axes", range(len(starts)))
+    positions = node.static_integers(3, "axes", range(len(starts)))
     axis_count = len(node.build.distinct_axes_at(x, positions))
     ends = node.integer_inputs(2, "ends")
     steps = node.integer_inputs(4, default=[1] * len(starts))
@@ -198,7 +198,7 @@ def pad(node: Node) -> SSAValue:
     if node.opset >= 19:
         modes.append("wrap")
     mode = node.choice("mode", *modes)
-    positions = node.listed(3, default=range(len(shape_of(x))))
+    positions = node.static_integers(3, default=range(len(shape_of(x))))
     names = build.distinct_axes_at(x, positions)
     amounts = node.integer_inputs(1, "pads")
     _check_count(amounts, 2 * len(names), "pads")

@@ -9,7 +9,7 @@ from ngraph.dialects.attributes import Axis
 from ngraph.dialects.operators import exp, floor, log, maximum, relu, where
 from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import Expr, type_of
-from ngraph.frontends.onnx.node import Node, computes, translates
+from ngraph.frontends.onnx.node import Node, translates_in_f32, translates
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import (
     Invalid,
@@ -90,11 +90,11 @@ def _inverse_dft(node: Node, x: SSAValue, along: str, size: Length, is_onesided:
     return named.expr(y) / named.length(size, dtype_of(y))
 
 
-@computes("DFT")
+@translates_in_f32("DFT")
 def fourier_transform(node: Node) -> Expr | SSAValue:
     x = _as_signal(node, node[0])
     if node.optional(2) is not None:
-        axis = node.known_scalar(2)
+        axis = node.static_scalar(2)
     else:
         axis = node.integer("axis", 1 if node.opset < 20 else -2)
     (along,) = node.build.axes_at(x, [axis])
@@ -111,7 +111,7 @@ def fourier_transform(node: Node) -> Expr | SSAValue:
     return _forward_dft(node, x, along, size, is_onesided)
 
 
-@computes("STFT")
+@translates_in_f32("STFT")
 def stft(node: Node) -> SSAValue:
     """Cut a signal into frames, multiply each by the optional window, and transform it.
 
