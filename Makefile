@@ -48,7 +48,8 @@ conformance: $(VENV)/installed $(BENCH_VENV)/installed $(TENSORFLOW_VENV)/instal
 	$(FUZZ) $(VENV)/bin/python test/fuzz/fuzz_profile.py
 	if command -v node && command -v wasm-ld; then $(FUZZ) $(VENV)/bin/python test/fuzz/fuzz_export.py; fi
 	$(VENV)/bin/python test/helpers/tensorflow_cases.py
-	$(TENSORFLOW_VENV)/bin/python -m pytest -q -W ignore test/frontends/*/test_*_oracle*.py
+	$(TENSORFLOW_VENV)/bin/python -m pytest -q -W ignore test/frontends/*/test_*_oracle*.py \
+		test/project/test_third_party_tensorflow.py
 	$(TENSORFLOW_VENV)/bin/python benchmarks/keras_applications.py
 	$(MAKE) lowest
 

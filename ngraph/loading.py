@@ -140,10 +140,10 @@ def _import_bytes(
 
             return load_onnx(data, path, outputs, shapes, label)
         case Format.TENSORFLOW:
-            from ngraph.frontends.tensorflow.files import File, parse
+            from ngraph.frontends.tensorflow.files import GraphFile, parse_graph_def
             from ngraph.frontends.tensorflow.importer import load_graph
 
-            return load_graph(File(parse(data, label), label), outputs, shapes)
+            return load_graph(GraphFile(parse_graph_def(data, label), label), outputs, shapes)
         case Format.KERAS:
             from ngraph.frontends.keras.importer import load_keras
 

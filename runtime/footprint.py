@@ -96,7 +96,7 @@ class Sizes:
         lengths = dict(zip(self.symbols, values, strict=True))
         # Beyond these two limits, the 64-bit index arithmetic of generated code could overflow.
         if max(values, default=0) > MAX_SYMBOL:  # Only an empty input can be so long.
-            raise CheckFailed(f"an input's free length is above the limit of {MAX_SYMBOL:,}")
+            raise CheckFailed(f"an input's dynamic dimension is above the limit of {MAX_SYMBOL:,}")
         if any(evaluate(size, lengths) > MAX_ELEMENTS for size in (*self.tensors, self.arena_bytes)):
             raise MemoryError(f"it has over {MAX_ELEMENTS:,} elements{self._largest_tensor_hint(lengths)}")
         # A negative length is reported by the call's own checks.

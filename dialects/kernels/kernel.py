@@ -53,7 +53,7 @@ _SCHEDULE: dict[str, type[IndicesAttr | LengthAttr | NameAttr] | None] = {
     "pack": None,
     "pack_rows": None,
     "parallel": None,
-    "team": LengthAttr,
+    "threads": LengthAttr,
     "mma": NameAttr,
     "narrow": None,
 }
@@ -79,7 +79,7 @@ class KernelOp(Loop):
 
     On a GPU a tile is what one block of threads computes, and:
 
-    - `team 32`: a thread group of this size works together at each point, or on each tile;
+    - `threads 32`: a thread group of this size works together at each point, or on each tile;
     - `mma bf16`: tensor cores multiply the operands, as this type;
     - `narrow`: every index fits in 32 bits.
     """
@@ -91,7 +91,7 @@ class KernelOp(Loop):
     pack = opt_prop_def(UnitAttr)
     pack_rows = opt_prop_def(UnitAttr)
     parallel = opt_prop_def(UnitAttr)
-    team = opt_prop_def(LengthAttr)
+    threads = opt_prop_def(LengthAttr)
     mma = opt_prop_def(NameAttr)
     narrow = opt_prop_def(UnitAttr)
     traits = traits_def(NoTerminator())
@@ -116,12 +116,12 @@ class KernelOp(Loop):
         return cast(tuple[int, ...], self.block.data if self.block else ())
 
     @property
-    def team_size(self) -> int:
-        """The number of GPU threads in each thread group. Reading it verifies `team`."""
-        size = self.team.data if self.team else 1
+    def thread_group_size(self) -> int:
+        """The number of GPU threads in each thread group. Reading it verifies `threads`."""
+        size = self.threads.data if self.threads else 1
         if not isinstance(size, int) or size not in _THREAD_GROUP_SIZES or (size > 1 and self.vector):
             raise VerifyException(
-                "a team is one thread, or a power of two from 32 to 1024 that shares one point"
+                "a thread group is one thread, or a power of two from 32 to 1024 that shares one point"
             )
         return size
 
@@ -156,7 +156,7 @@ class KernelOp(Loop):
 
     def verify_(self) -> None:
         self.check_axes({})
-        _ = self.team_size  # Reading this property verifies it.
+        _ = self.thread_group_size  # Reading this property verifies it.
         if self.body.block.arg_types != self.result_types:
             raise VerifyException("its body must have one argument for each result, of the same type")
         for op in self.body.walk():

@@ -55,7 +55,7 @@ class TooComplex(NGraphError):
     """The error for a length whose normal form exceeds one of the limits above."""
 
     def __init__(self, excess: str) -> None:
-        super().__init__(f"a length {excess}; fix some of the free lengths, or write it more simply")
+        super().__init__(f"a length {excess}; fix some of the dynamic dimensions, or write it more simply")
 
 
 def check_term_count(count: int) -> None:

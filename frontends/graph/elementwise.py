@@ -317,9 +317,10 @@ def leaky_relu(x: Any, slope: float) -> Op:
 
 
 def elu(x: Any, alpha: float) -> Op:
-    """Return x where it is positive, and `alpha * (exp(x) - 1)` elsewhere. The gradient at 0 is 1."""
+    """Return x where it is positive, and `alpha * (exp(x) - 1)` elsewhere. The gradient at 0 is alpha."""
     x = as_operand(x)
-    return _activation("elu", x, float_type_for(x.dtype), partial(activations.elu, alpha=alpha))
+    formula = partial(activations.elu, alpha=alpha, curves_at_zero=True)
+    return _activation("elu", x, float_type_for(x.dtype), formula)
 
 
 # Conversion and selection.

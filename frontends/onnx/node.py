@@ -120,7 +120,9 @@ class Node:
         self.scalar(position)  # This checks its shape.
         return self.static_input(position).item()
 
-    def static_integers(self, position: int, attribute: str = "", default: Sequence[int] | None = None) -> list[int]:
+    def static_integers(
+        self, position: int, attribute: str = "", default: Sequence[int] | None = None
+    ) -> list[int]:
         """Return what `integer_inputs` does, but as constants, and ask for specialization if need be."""
         numbers = self.integer_inputs(position, attribute, default)
         tensor = None if self.has(attribute) else self.optional(position)
@@ -203,7 +205,9 @@ class Node:
 
         The key comes from the node's `seed` attribute, or else from the node's place in the model.
         """
-        seed = self.scope.register_random_node(self)  # Even a seeded node is recorded, so that it is never merged.
+        seed = self.scope.register_random_node(
+            self
+        )  # Even a seeded node is recorded, so that it is never merged.
         attribute = self._find_attribute("seed")
         if attribute is not None:
             given = self.integer("seed") if attribute.type == AttributeProto.INT else self.number("seed")

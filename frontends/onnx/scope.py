@@ -85,7 +85,11 @@ class Scope:
     # Names.
 
     def __contains__(self, name: str) -> bool:
-        return name in self.values or name in self.initializers or (self.outer is not None and name in self.outer)
+        return (
+            name in self.values
+            or name in self.initializers
+            or (self.outer is not None and name in self.outer)
+        )
 
     def __getitem__(self, name: str) -> Value:
         """Return the value of a name, from the innermost scope that defines it."""
@@ -224,7 +228,9 @@ class Scope:
             opset=opset_of(function.opset_import, self.opset),
             is_model_code=self.is_model_code and not is_standard,
         )
-        outputs = [name if call.is_output_used(position) else "" for position, name in enumerate(function.output)]
+        outputs = [
+            name if call.is_output_used(position) else "" for position, name in enumerate(function.output)
+        ]
         return inner.translate(instantiate(function, call.proto), outputs)
 
     def translate_subgraph(

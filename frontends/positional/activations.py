@@ -77,11 +77,14 @@ def shrink(x: Expr, limit: float, bias: float, compared: Expr | None = None) -> 
 # Exponential linear units.
 
 
-def elu(x: Expr, alpha: float = 1, width: float = 1, gain: float = 1) -> Expr:
-    """Return `gain * x` from zero on, and `gain * alpha * (exp(x / width) - 1)` below."""
-    is_negative = x < 0
-    curve = expm1(where(is_negative, x, 0) / width) * alpha
-    return where(is_negative, curve, x) * gain
+def elu(x: Expr, alpha: float = 1, width: float = 1, gain: float = 1, curves_at_zero: bool = False) -> Expr:
+    """Return `gain * x` from zero on, and `gain * alpha * (exp(x / width) - 1)` below.
+
+    With `curves_at_zero` the gradient at 0 is the curve's, as in PyTorch, and not the line's.
+    """
+    is_curved = x <= 0 if curves_at_zero else x < 0
+    curve = expm1(where(is_curved, x, 0) / width) * alpha
+    return where(is_curved, curve, x) * gain
 
 
 def selu(x: Expr, alpha: float = SELU_ALPHA, gain: float = SELU_GAIN) -> Expr:

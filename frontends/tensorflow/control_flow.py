@@ -26,10 +26,10 @@ from ngraph.frontends.positional import Integer, Invalid, control, dtype_of, sha
 from ngraph.frontends.tensorflow.values import (
     ANY_VALUE,
     NO_VALUES,
-    Items,
     Opaque,
     PossibleValues,
     Resource,
+    TensorList,
     Value,
     describe_kind,
 )
@@ -83,14 +83,14 @@ class _Packer:
         values += [scope.content(resource) for resource in self._written]
         for slot, value in enumerate(values):
             _check_same_kind(self._prototypes.setdefault(slot, value), value)
-            if isinstance(value, Items):
+            if isinstance(value, TensorList):
                 self._record_list(slot, value)
         if self._discoveries() != known_before:
             raise _Retry
 
         tensors = []
         for slot, value in enumerate(values):
-            if isinstance(value, Items):
+            if isinstance(value, TensorList):
                 tensors.append(value.stacked_or_zeros(self._build, self._item_shapes.get(slot, ())))
             elif isinstance(value, SSAValue):
                 tensors.append(value)
@@ -103,7 +103,7 @@ class _Packer:
         for slot, prototype in sorted(self._prototypes.items()):
             if isinstance(prototype, SSAValue):
                 values.append(next(remaining))
-            elif isinstance(prototype, Items):
+            elif isinstance(prototype, TensorList):
                 items = prototype.holding(next(remaining), self._possible_values[slot])
                 # If the items' shape is still unknown, the tensor has only carried their count.
                 values.append(items if slot in self._item_shapes else replace(items, stacked=None))
@@ -112,7 +112,7 @@ class _Packer:
 
         result_count = len(values) - len(self._written)
         for resource, content in zip(self._written, values[result_count:], strict=True):
-            assert isinstance(content, SSAValue | Items)
+            assert isinstance(content, SSAValue | TensorList)
             scope.write(resource, content)
         return values[:result_count]
 
@@ -125,7 +125,7 @@ class _Packer:
         """Return a snapshot of all that has been learned about the bodies, to compare with another."""
         return len(self._written), len(self._item_shapes), dict(self._possible_values)
 
-    def _record_list(self, slot: int, items: Items) -> None:
+    def _record_list(self, slot: int, items: TensorList) -> None:
         """Note what a list shows of the shape and the values of its slot's items."""
         if items.stacked is not None and slot not in self._item_shapes:
             item_shape = shape_of(items.stacked)[1:]

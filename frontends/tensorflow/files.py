@@ -57,7 +57,7 @@ _TEXT_SEARCH_BYTES = 2**16
 """The distance into a file within which its first field must open. Comments may come before it."""
 
 
-def parse(data: bytes, source: str) -> Any:
+def parse_graph_def(data: bytes, source: str) -> Any:
     """Return the GraphDef message in a file's bytes: a binary or text one, or the one in a MetaGraphDef."""
     refuse_placeholder_file(data, source)
     proto = _parse_binary(data)
@@ -101,7 +101,7 @@ def _parse_text(text: str, source: str) -> Any:
     return proto
 
 
-class File:
+class GraphFile:
     """A whole GraphDef: its main graph, its functions, its constants and its variables."""
 
     def __init__(

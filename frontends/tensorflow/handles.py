@@ -25,7 +25,7 @@ from ngraph.frontends.graph.locations import user_error
 from ngraph.frontends.graph.nodes import Op, Steps
 from ngraph.frontends.graph.state import Assign, Sequential
 from ngraph.frontends.positional import NeedsSpecialization, PositionalBuilder, dtype_of, shape_of
-from ngraph.frontends.tensorflow.files import PLACEHOLDER_OPS, VARIABLE_OPS, File
+from ngraph.frontends.tensorflow.files import PLACEHOLDER_OPS, VARIABLE_OPS, GraphFile
 from ngraph.frontends.tensorflow.graphs import NodeDef, TensorRef
 from ngraph.frontends.tensorflow.importer import (
     NoInitialValue,
@@ -47,7 +47,7 @@ _LEAF_OPS = (*PLACEHOLDER_OPS, "PlaceholderWithDefault", *VARIABLE_OPS)
 class ImportedGraph:
     """A TensorFlow graph, with the leaves, handles and axes that have been made for it so far."""
 
-    def __init__(self, file: File, shapes: Shapes) -> None:
+    def __init__(self, file: GraphFile, shapes: Shapes) -> None:
         self.file = file
         self._shapes = shapes_by_node(shapes)
         self._leaves: dict[str, Tensor] = {}

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from ngraph.frontends.common.importing import MAX_DEPTH, Draft, Importer, override_shapes
 from ngraph.frontends.common.messages import as_user_error
 from ngraph.frontends.positional import Invalid
-from ngraph.frontends.tensorflow.files import PLACEHOLDER_OPS, File
+from ngraph.frontends.tensorflow.files import PLACEHOLDER_OPS, GraphFile
 from ngraph.frontends.tensorflow.graphs import NodeDef, TensorRef
 from ngraph.frontends.tensorflow.node import writes_variable
 from ngraph.frontends.tensorflow.parameters import find_parameters
@@ -26,7 +26,7 @@ from ngraph.support.errors import ArgumentError, NGraphError
 
 
 def load_graph(
-    file: File,
+    file: GraphFile,
     outputs: Sequence[str] | None,
     shapes: Shapes,
     signature_inputs: Mapping[str, str] | None = None,
@@ -70,7 +70,7 @@ def _is_fed(node: NodeDef, shapes: Shapes) -> bool:
     return node.op in PLACEHOLDER_OPS or (node.op == "PlaceholderWithDefault" and node.name in shapes)
 
 
-def _checked_default_outputs(file: File) -> list[str]:
+def _checked_default_outputs(file: GraphFile) -> list[str]:
     """Return a graph's default outputs, or raise if it has none or seems to have lost its end."""
     names = file.default_outputs()
     if not names:
@@ -94,13 +94,13 @@ def _checked_default_outputs(file: File) -> list[str]:
 class NoInitialValue(NGraphError):
     """The error for a variable whose initial value cannot be found from the graph."""
 
-    def __init__(self, file: File, problem: str) -> None:
+    def __init__(self, file: GraphFile, problem: str) -> None:
         super().__init__(
             f"{file.source}: {problem}; freeze the graph, load its SavedModel, or import it with TFImporter"
         )
 
 
-def initial_value(file: File, variable: str, may_be_random: bool = True, depth: int = 0) -> Array:
+def initial_value(file: GraphFile, variable: str, may_be_random: bool = True, depth: int = 0) -> Array:
     """Return the value that a variable was saved with, or else the one that its initializer computes.
 
     Unless `may_be_random`, the value must be a trained one: neither random, nor due to be replaced from a
@@ -126,13 +126,13 @@ def initial_value(file: File, variable: str, may_be_random: bool = True, depth: 
 
 
 def _initial_values(
-    file: File, nodes: Iterable[NodeDef], may_be_random: bool, depth: int = 0
+    file: GraphFile, nodes: Iterable[NodeDef], may_be_random: bool, depth: int = 0
 ) -> dict[str, Array]:
     """Return the `initial_value` of each variable among some nodes."""
     return {name: initial_value(file, name, may_be_random, depth) for name in file.variables_among(nodes)}
 
 
-def evaluate_tensor(file: File, tensor: TensorRef, may_be_random: bool = True, depth: int = 0) -> Array:
+def evaluate_tensor(file: GraphFile, tensor: TensorRef, may_be_random: bool = True, depth: int = 0) -> Array:
     """Compute a tensor that needs no placeholder, in NumPy. The options are as for `initial_value`."""
     needed = file.needed_nodes([tensor.node])
     for node in needed:
@@ -156,7 +156,7 @@ class _GraphImporter(Importer):
 
     def __init__(
         self,
-        file: File,
+        file: GraphFile,
         inputs: Mapping[str, TensorSpec],
         outputs: Mapping[str, TensorRef],
         initial_values: Mapping[str, Array],

@@ -24,7 +24,7 @@ from ngraph.frontends.positional import (
 )
 from ngraph.frontends.positional.partial_evaluator import MAX_SYMBOLIC
 from ngraph.frontends.positional.scattering import scatter
-from ngraph.frontends.tensorflow.values import ANY_VALUE, Items
+from ngraph.frontends.tensorflow.values import ANY_VALUE, TensorList
 from ngraph.support.dtypes import I32, I64
 
 # Whole lists.
@@ -37,14 +37,14 @@ def first_length(x: SSAValue) -> Length:
     return shape_of(x)[0]
 
 
-def as_tensor(build: PositionalBuilder, items: Items, item_shape: Sequence[Length] | None) -> SSAValue:
+def stack_items(build: PositionalBuilder, items: TensorList, item_shape: Sequence[Length] | None) -> SSAValue:
     """Return a list's items, stacked along a new first axis."""
     if items.stacked is None and not items.apart and item_shape is None:
         raise Invalid("it reads a list before anything has told the shape of its items")
     return items.stacked_or_zeros(build, item_shape or ())
 
 
-def replace_items(build: PositionalBuilder, items: Items, tensors: Sequence[SSAValue]) -> Items:
+def replace_items(build: PositionalBuilder, items: TensorList, tensors: Sequence[SSAValue]) -> TensorList:
     """Return a list like `items` that holds some tensors. They are stacked, unless their shapes differ."""
     if _seem_to_share_shape(build, tensors):
         return replace(items, count=len(tensors), stacked=build.stack(tensors, 0), apart=())
@@ -63,7 +63,7 @@ def _seem_to_share_shape(build: PositionalBuilder, tensors: Sequence[SSAValue]) 
     return True
 
 
-def resize_list(build: PositionalBuilder, items: Items, count: Integer) -> Items:
+def resize_list(build: PositionalBuilder, items: TensorList, count: Integer) -> TensorList:
     """Return a list cut to `count` items, or padded to that many with zeros."""
     length = build.evaluator.length(count)
     build.evaluator.require(length, "a list cannot have a negative length")
@@ -79,13 +79,13 @@ def resize_list(build: PositionalBuilder, items: Items, count: Integer) -> Items
 
 
 def concat_items(
-    build: PositionalBuilder, items: Items, item_shape: Sequence[Length] | None
+    build: PositionalBuilder, items: TensorList, item_shape: Sequence[Length] | None
 ) -> tuple[SSAValue, SSAValue]:
     """Return the items concatenated along their first axes, and a vector of those axes' lengths."""
     if items.apart:
         joined = build.concat(items.apart, 0)
         return joined, build.vector([first_length(item) for item in items.apart])
-    stacked = as_tensor(build, items, item_shape)
+    stacked = stack_items(build, items, item_shape)
     if len(shape_of(stacked)) == 1:
         raise Invalid("scalars cannot be joined")
     count, rows, *other_lengths = shape_of(stacked)
@@ -110,7 +110,7 @@ def _without_wraparound(build: PositionalBuilder, indices: SSAValue, count: Leng
     return where(wide < 0, build.evaluator.tensor(count), wide).value
 
 
-def _constant_index(build: PositionalBuilder, items: Items, index: SSAValue) -> int | None:
+def _constant_index(build: PositionalBuilder, items: TensorList, index: SSAValue) -> int | None:
     """Return an index as a number, or None unless it is a constant scalar that is known to be in range."""
     if shape_of(index):
         return None
@@ -121,20 +121,24 @@ def _constant_index(build: PositionalBuilder, items: Items, index: SSAValue) -> 
 
 
 def get_items(
-    build: PositionalBuilder, items: Items, indices: SSAValue, item_shape: Sequence[Length] | None
+    build: PositionalBuilder, items: TensorList, indices: SSAValue, item_shape: Sequence[Length] | None
 ) -> SSAValue:
     """Return the items at some indices. The result has the indices' axes, and then an item's."""
     if items.apart:
         index = _constant_index(build, items, indices)
         if index is not None:
             return items.apart[index]
-    stacked = as_tensor(build, items, item_shape)
+    stacked = stack_items(build, items, item_shape)
     return build.gather(stacked, [_without_wraparound(build, indices, items.count)], 0)
 
 
 def set_items(
-    build: PositionalBuilder, items: Items, indices: SSAValue, updates: SSAValue, accumulate: bool = False
-) -> Items:
+    build: PositionalBuilder,
+    items: TensorList,
+    indices: SSAValue,
+    updates: SSAValue,
+    accumulate: bool = False,
+) -> TensorList:
     """Return a list with the items at some indices replaced by `updates`, or added to if `accumulate`."""
     if items.can_grow:
         items = _grow_to_include(build, items, indices)
@@ -162,7 +166,7 @@ def set_items(
     return items.holding(scatter(build.named, kind, stacked, updates, {list_axis: indices}))
 
 
-def _grow_to_include(build: PositionalBuilder, items: Items, indices: SSAValue) -> Items:
+def _grow_to_include(build: PositionalBuilder, items: TensorList, indices: SSAValue) -> TensorList:
     """Return a list padded with zeros, as far as is needed for some indices to be in range."""
     evaluator = build.evaluator
     all_axes = range(len(shape_of(indices)))
@@ -170,7 +174,7 @@ def _grow_to_include(build: PositionalBuilder, items: Items, indices: SSAValue) 
     return resize_list(build, items, maximum(evaluator.expr(largest) + 1, items.count).value)
 
 
-def _separate_items(build: PositionalBuilder, items: Items) -> list[SSAValue]:
+def _separate_items(build: PositionalBuilder, items: TensorList) -> list[SSAValue]:
     """Return a tensor for each item of a list whose count is constant."""
     if items.stacked is None:
         return list(items.apart)
@@ -179,7 +183,7 @@ def _separate_items(build: PositionalBuilder, items: Items) -> list[SSAValue]:
 
 
 def _match_item_type(
-    build: PositionalBuilder, items: Items, updates: SSAValue, leading_shape: Sequence[Length]
+    build: PositionalBuilder, items: TensorList, updates: SSAValue, leading_shape: Sequence[Length]
 ) -> tuple[SSAValue, SSAValue]:
     """Return a list's stacked items, and `updates` fitted to `leading_shape` followed by an item's shape."""
     new_item_shape = shape_of(updates)[len(leading_shape) :]
@@ -200,7 +204,7 @@ def _match_item_type(
 # Access at the end.
 
 
-def push_item(build: PositionalBuilder, items: Items, x: SSAValue) -> Items:
+def push_item(build: PositionalBuilder, items: TensorList, x: SSAValue) -> TensorList:
     """Return a list with one more item at its end."""
     stacked, row = _match_item_type(build, items, build.unsqueeze(x, [0]), [1])
     longer = build.concat([stacked, row], 0)
@@ -219,11 +223,11 @@ def _as_known_lengths(build: PositionalBuilder, x: SSAValue) -> tuple[Length, ..
 
 
 def pop_item(
-    build: PositionalBuilder, items: Items, item_shape: Sequence[Length] | None
-) -> tuple[Items, SSAValue]:
+    build: PositionalBuilder, items: TensorList, item_shape: Sequence[Length] | None
+) -> tuple[TensorList, SSAValue]:
     """Return a list without its last item, and that item."""
     build.evaluator.require(items.count - 1, "cannot take an item from an empty list")
-    rest, last = build.split(as_tensor(build, items, item_shape), 0, [items.count - 1, 1])
+    rest, last = build.split(stack_items(build, items, item_shape), 0, [items.count - 1, 1])
     only_value = next(iter(items.possible_values)) if len(items.possible_values) == 1 else None
     if only_value is None:
         item = build.squeeze(last, [0])

@@ -56,7 +56,7 @@ class Layout:
         if count != self.rank + 2:
             raise Invalid(f"{what} must have {self.rank + 2} axes, not {count}")
 
-    def ordered(self, items: Sequence[_Item], what: str) -> list[_Item]:
+    def in_channels_first_order(self, items: Sequence[_Item], what: str) -> list[_Item]:
         """Reorder one item for each axis to batch, channels, spatial axes. An error calls them `what`."""
         self._check_rank(len(items), what)
         if not self._has_channels_last:
@@ -64,28 +64,28 @@ class Layout:
         batch, *spatial, channels = items
         return [batch, channels, *spatial]
 
-    def taken(self, x: SSAValue) -> SSAValue:
+    def to_channels_first(self, x: SSAValue) -> SSAValue:
         """Convert an image from the node's data format to channels first, with the usual axis names."""
         self._check_rank(len(shape_of(x)), "an image")
         if self._has_channels_last:
             return from_channels_last(self.node.build, x)
         return name_image_axes(self.node.build, x)
 
-    def given(self, y: SSAValue) -> SSAValue:
+    def to_data_format(self, y: SSAValue) -> SSAValue:
         """Convert an image from channels first to the node's data format."""
         return to_channels_last(self.node.build, y) if self._has_channels_last else y
 
-    def spatial(self, name: str, default: Sequence[int] | None = None) -> list[int]:
+    def spatial_attribute(self, name: str, default: Sequence[int] | None = None) -> list[int]:
         """Return the spatial axes' entries in an attribute such as `strides`. The other two must be 1."""
         entries = self.node.integers(name, default)
-        batch, channels, *spatial = self.ordered(entries, name)
+        batch, channels, *spatial = self.in_channels_first_order(entries, name)
         if (batch, channels) != (1, 1):
             raise Invalid(f"{name} must be 1 for the batch and the channels, but is {entries}")
         return spatial
 
     def dilations(self, name: str = "dilations") -> list[int]:
         """Return each spatial axis's dilation, which is 1 if the attribute is absent or empty."""
-        return self.spatial(name) if self.node.integers(name, []) else [1] * self.rank
+        return self.spatial_attribute(name) if self.node.integers(name, []) else [1] * self.rank
 
     def padding(self) -> Padding:
         """Return the name of the padding, such as "SAME", or the amounts around each spatial axis."""
@@ -97,7 +97,7 @@ class Layout:
         if len(amounts) % 2 != 0:
             raise Invalid(message)
         pairs = list(zip(amounts[::2], amounts[1::2], strict=True))
-        batch, channels, *spatial = self.ordered(pairs, "explicit_paddings")
+        batch, channels, *spatial = self.in_channels_first_order(pairs, "explicit_paddings")
         if batch != (0, 0) or channels != (0, 0):
             raise Invalid(message)
         return spatial

@@ -76,7 +76,7 @@ class Node:
     def _widen(self, x: SSAValue) -> SSAValue:
         return self.build.named.widen(x) if self.widens else x
 
-    def input(self, position: int, kind: type[_Kind], what: str) -> _Kind:
+    def input_of_kind(self, position: int, kind: type[_Kind], what: str) -> _Kind:
         """Return an input that must be an instance of `kind`, which an error message calls `what`."""
         value = self.value(position)
         if not isinstance(value, kind):
@@ -85,7 +85,7 @@ class Node:
 
     def __getitem__(self, position: int) -> SSAValue:
         """Return an input that must be a tensor."""
-        return self.input(position, SSAValue, "a tensor of numbers")  # type: ignore[type-abstract]
+        return self.input_of_kind(position, SSAValue, "a tensor of numbers")  # type: ignore[type-abstract]
 
     def expr(self, position: int) -> Expr:
         """Return an input with operators, which broadcast as in NumPy."""
@@ -122,7 +122,7 @@ class Node:
 
     # Inputs that decide a rank or a choice of axes, and so must be constant.
 
-    def known(self, position: int) -> Array:
+    def static_input(self, position: int) -> Array:
         """Return an input's elements. If they are not constant, ask for the model to be specialized."""
         values = self.build.evaluator.value_of(self[position])
         if values is None:
@@ -130,11 +130,11 @@ class Node:
             raise NeedsSpecialization(f"it needs to know the values of '{name}'", self[position])
         return values
 
-    def listed(self, position: int) -> list[int]:
+    def static_integers(self, position: int) -> list[int]:
         """Return the elements of a constant integer input, as a flat list."""
         if 0 in shape_of(self.indices(position)):
             return []
-        values = self.known(position)
+        values = self.static_input(position)
         if values.size > MAX_LISTED:
             raise Invalid(f"input {position} holds at most {MAX_LISTED:,} numbers, not {values.size:,}")
         return [int(value) for value in values.flat]
@@ -142,7 +142,7 @@ class Node:
     def axis(self, position: int) -> int:
         """Return the only element of a constant integer input. As an axis, it may count from the end."""
         self.scalar(position)  # This checks that there is one element.
-        return self.listed(position)[0]
+        return self.static_integers(position)[0]
 
     # Variables.
 
@@ -165,13 +165,13 @@ class Node:
 
     # Attributes.
 
-    def has(self, name: str) -> bool:
+    def has_attribute(self, name: str) -> bool:
         """Tell whether the node has an attribute."""
         return name in self.definition.attributes
 
     def attribute(self, name: str, kind: type[_Kind], default: _Kind | None = None) -> _Kind:
         """Return an attribute, which must be an instance of `kind`."""
-        if not self.has(name):
+        if not self.has_attribute(name):
             if default is None:
                 raise Invalid(f"the attribute '{name}' is missing")
             return default
@@ -183,7 +183,7 @@ class Node:
     def integer(self, name: str, default: int | None = None) -> int:
         return self.attribute(name, int, default)
 
-    def count(self, name: str) -> int:
+    def result_count(self, name: str) -> int:
         """Return an attribute that gives the number of the node's results."""
         count = self.integer(name)
         if not 0 <= count <= MAX_LISTED:
@@ -212,7 +212,7 @@ class Node:
 
     def dtype(self, name: str, default: DType | None = None) -> DType:
         """Return an attribute that must be a numeric element type."""
-        if self.has(name):
+        if self.has_attribute(name):
             value = self.attribute(name, object)
             if isinstance(value, str):  # Any other type is read as its name.
                 raise Invalid(f"tensors of {value} are not supported")
@@ -262,7 +262,7 @@ def translates(*ops: str, outputs: str = "", writes: bool = False) -> Callable[[
     return _registering_decorator(ops, outputs=outputs.split(), writes=writes)
 
 
-def computes(
+def translates_in_f32(
     *ops: str, outputs: str = "", writes: bool = False, is_mixed: bool = False
 ) -> Callable[[_Translate], _Translate]:
     """Return a decorator like that of `translates`, for a translation that works on 16-bit floats in f32."""

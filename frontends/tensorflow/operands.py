@@ -59,7 +59,7 @@ def shape_tensor(build: PositionalBuilder, lengths: Sequence[Length], dtype: DTy
     return vector
 
 
-def alike(build: PositionalBuilder, tensors: Sequence[SSAValue]) -> list[SSAValue]:
+def expect_same_shape(build: PositionalBuilder, tensors: Sequence[SSAValue]) -> list[SSAValue]:
     """Require that some tensors have one shape, without broadcasting, and return them with equal lengths."""
     shapes = list(dict.fromkeys(shape_of(x) for x in tensors))
     message = f"the shapes {' and '.join(map(format_shape, shapes))} must be the same"
@@ -71,7 +71,7 @@ def alike(build: PositionalBuilder, tensors: Sequence[SSAValue]) -> list[SSAValu
     return [build.fit(x, common, message) for x in tensors]
 
 
-def of_rank(node: Node, position: int, least: int, most: int | None = None) -> SSAValue:
+def input_of_rank(node: Node, position: int, least: int, most: int | None = None) -> SSAValue:
     """Return an input that must have from `least` to `most` axes. A `most` of None is no limit."""
     x = node[position]
     rank = len(shape_of(x))
@@ -86,7 +86,7 @@ def of_rank(node: Node, position: int, least: int, most: int | None = None) -> S
     raise Invalid(f"input {position} must have {wanted} axes, but has the shape {format_shape(shape_of(x))}")
 
 
-def from_start(build: PositionalBuilder, indices: SSAValue) -> SSAValue:
+def forbid_negative_indices(build: PositionalBuilder, indices: SSAValue) -> SSAValue:
     """Replace each negative index by one that is too large.
 
     In TensorFlow a negative index is out of range, whereas in the IR it would count from the end.

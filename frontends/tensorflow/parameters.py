@@ -6,7 +6,7 @@ quantization ranges are left out, since no gradient should move them.
 
 from collections.abc import Set
 
-from ngraph.frontends.tensorflow.files import File
+from ngraph.frontends.tensorflow.files import GraphFile
 from ngraph.frontends.tensorflow.graphs import Graph, TensorRef
 
 _LAYER_OPS = ("BiasAdd", "Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul")
@@ -22,7 +22,7 @@ _STATISTICS_INPUTS = {
 """The inputs that are a mean and a variance, or a minimum and a maximum, by the start of the op's name."""
 
 
-def find_parameters(file: File, weights: Set[str], variables: Set[str]) -> set[str]:
+def find_parameters(file: GraphFile, weights: Set[str], variables: Set[str]) -> set[str]:
     """Return the names of the trainable nodes, given those of a program's float weights and its variables."""
     parameters = {*variables, *_former_variables(file)}
     if not parameters:
@@ -36,7 +36,7 @@ def find_parameters(file: File, weights: Set[str], variables: Set[str]) -> set[s
     return parameters - _statistics(file.graph)
 
 
-def _former_variables(file: File) -> set[str]:
+def _former_variables(file: GraphFile) -> set[str]:
     """Return the constants that were variables before the graph was frozen, as their names or reads show."""
     nodes = file.graph.nodes
     found = set()

@@ -22,11 +22,11 @@ from ngraph.frontends.tensorflow.node import Node, translation_of, writes_variab
 from ngraph.frontends.tensorflow.planning import make_plan
 from ngraph.frontends.tensorflow.plans import Branch, Loop, Plan, Side, defined_nodes, describe_step
 from ngraph.frontends.tensorflow.protos import element_type, is_numeric
-from ngraph.frontends.tensorflow.values import Items, Resource, Value, describe_kind
+from ngraph.frontends.tensorflow.values import Resource, TensorList, Value, describe_kind
 from ngraph.support.dtypes import BOOL, I32
 
 if TYPE_CHECKING:
-    from ngraph.frontends.tensorflow.files import File
+    from ngraph.frontends.tensorflow.files import GraphFile
 
 _MERGE_OUTPUTS = 2
 """The number of a Merge's results, which are the live input and that input's position."""
@@ -53,12 +53,12 @@ class Scope:
     """
 
     build: PositionalBuilder
-    file: File
+    file: GraphFile
     externals: ExternalValues
     graph: Graph
     values: MutableMapping[str, Sequence[Value]] = field(default_factory=dict)
     """The results of each node that has been translated."""
-    state: dict[Resource, SSAValue | Items] = field(default_factory=dict)
+    state: dict[Resource, SSAValue | TensorList] = field(default_factory=dict)
     """The present content of each resource. A variable is added at its first use."""
     written: dict[Resource, None] = field(default_factory=dict)
     """The resources that have been written since the innermost branch or loop began, as an ordered set."""
@@ -213,7 +213,7 @@ class Scope:
             return True
         return resource in self.state or resource.primal in self.state
 
-    def content(self, resource: Resource) -> SSAValue | Items:
+    def content(self, resource: Resource) -> SSAValue | TensorList:
         """Return what a resource holds. Until written, an assertion is true, and a gradient is zeros."""
         if resource in self.state:
             return self.state[resource]
@@ -223,7 +223,7 @@ class Scope:
         if resource.is_assertion:
             return self.build.named.scalar(True, BOOL)
         primal = None if resource.primal is None else self.state.get(resource.primal)
-        if not isinstance(primal, Items):
+        if not isinstance(primal, TensorList):
             raise Invalid(f"'{resource.name}' is used outside the branch or loop that makes it")
         return primal.zeros_like(self.build)
 
@@ -241,7 +241,7 @@ class Scope:
     def dereference_all(self, values: Sequence[Value]) -> list[Value]:
         return [self.dereference(value) for value in values]
 
-    def write(self, resource: Resource, value: SSAValue | Items) -> None:
+    def write(self, resource: Resource, value: SSAValue | TensorList) -> None:
         """Set a resource's content. A variable must keep its type and its shape."""
         if resource.is_variable:
             old = self.read(resource)

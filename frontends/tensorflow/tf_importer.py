@@ -8,7 +8,7 @@ from typing import Any
 from ngraph.frontends.common.input_shapes import checked_shapes
 from ngraph.frontends.graph.locations import user_error
 from ngraph.frontends.graph.nodes import Op
-from ngraph.frontends.tensorflow.files import File, parse
+from ngraph.frontends.tensorflow.files import GraphFile, parse_graph_def
 from ngraph.frontends.tensorflow.handles import ImportedGraph
 from ngraph.runtime.signature import Shapes
 from ngraph.support.files import checked_path, read_bytes
@@ -37,7 +37,7 @@ class TFImporter:
         self._import(graph_def.SerializeToString(), "<tensorflow model>", shapes)
 
     def _import(self, data: bytes, source: str, shapes: Shapes | None) -> None:
-        file = File(parse(data, source), source)
+        file = GraphFile(parse_graph_def(data, source), source)
         self._graph = ImportedGraph(file, checked_shapes(shapes))
 
     def get_op_handle_by_name(self, name: str) -> Op:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ngraph.frontends.tensorflow.files import REFERENCE_VARIABLE_OPS, File
+from ngraph.frontends.tensorflow.files import REFERENCE_VARIABLE_OPS, GraphFile
 from ngraph.frontends.tensorflow.importer import load_graph
 from ngraph.frontends.tensorflow.protos import GraphDef
 from ngraph.runtime.model import Model
@@ -100,7 +100,7 @@ def load_traced(traced: Any, source: str, outputs: Sequence[str] | None, shapes:
     }
     # Serializing converts TensorFlow's class of message to the one that the importer uses.
     proto = GraphDef.FromString(function.graph.as_graph_def().SerializeToString())
-    file = File(proto, source, variables, constants)
+    file = GraphFile(proto, source, variables, constants)
     signature_inputs = _signature_inputs(function, inputs.arguments)
     return load_graph(file, outputs, shapes, signature_inputs, _signature_outputs(function))
 

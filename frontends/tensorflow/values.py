@@ -39,7 +39,7 @@ class Resource:
 
 
 @dataclass(frozen=True)
-class Items:
+class TensorList:
     """An immutable list of tensors: a TensorList, or the content of a TensorArray or a stack.
 
     The items are in `stacked` if they have one shape, and in `apart` if they do not. Until their shape is
@@ -60,11 +60,11 @@ class Items:
     A loop pushes its tensors' shapes for its gradient, which must pop them as symbolic lengths.
     """
 
-    def holding(self, stacked: SSAValue, possible_values: PossibleValues = ANY_VALUE) -> Items:
+    def holding(self, stacked: SSAValue, possible_values: PossibleValues = ANY_VALUE) -> TensorList:
         """Return a list like this one, whose items are the slices of a tensor along its first axis."""
         return replace(self, count=shape_of(stacked)[0], stacked=stacked, possible_values=possible_values)
 
-    def zeros_like(self, build: PositionalBuilder) -> Items:
+    def zeros_like(self, build: PositionalBuilder) -> TensorList:
         """Return a list of zeros, with the same count and shapes as this one."""
 
         def zeros(x: SSAValue) -> SSAValue:
@@ -72,7 +72,7 @@ class Items:
 
         stacked = None if self.stacked is None else zeros(self.stacked)
         apart = tuple(zeros(x) for x in self.apart)
-        return Items(self.dtype, self.count, stacked, self.can_grow, apart)
+        return TensorList(self.dtype, self.count, stacked, self.can_grow, apart)
 
     def stacked_or_zeros(self, build: PositionalBuilder, item_shape: Sequence[Length]) -> SSAValue:
         """Return the items as one tensor. If their shape is not known yet, they are zeros of `item_shape`."""
@@ -91,7 +91,7 @@ class Opaque:
     """TensorFlow's name for its element type."""
 
 
-Value: TypeAlias = SSAValue | Resource | Items | Opaque
+Value: TypeAlias = SSAValue | Resource | TensorList | Opaque
 
 
 def describe_kind(value: Value) -> str:
@@ -100,6 +100,6 @@ def describe_kind(value: Value) -> str:
         return f"a tensor of {value.type}"
     if isinstance(value, Resource):
         return "a handle"
-    if isinstance(value, Items):
+    if isinstance(value, TensorList):
         return "a list"
     return "a tensor"

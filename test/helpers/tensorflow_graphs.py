@@ -14,7 +14,7 @@ def type_code(dtype):
 
 
 class Shape(tuple):
-    """An attribute that is a shape. None is a free length."""
+    """An attribute that is a shape. None is a dynamic dimension."""
 
 
 class Function(str):

@@ -60,7 +60,7 @@ def _build_mark_function(is_for_gpu: bool) -> func.FuncOp:
     function = func.FuncOp(MARK_FUNCTION, ([kernels.BufferType(I64)] * 4, []), visibility="private")
     step, value, count, log = function.args
     kernel = kernels.KernelOp.of({}, [])
-    kernel.team = LengthAttr(1) if is_for_gpu else None
+    kernel.threads = LengthAttr(1) if is_for_gpu else None
     body = BodyBuilder(kernel.body.block)
     now = body.add(kernels.ClockOp.create(result_types=[kernels.SCALAR_TYPES[I64]]))
     old_count = body.read(count, [0])

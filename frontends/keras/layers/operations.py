@@ -386,6 +386,8 @@ def split_by_sizes(build: Build, x: SSAValue, num_or_size_splits: Any, axis: int
     if isinstance(num_or_size_splits, int):
         count = num_or_size_splits
         return build.split(x, axis, [length // count] * count)
+    if list(num_or_size_splits).count(-1) > 1:
+        raise Invalid(f"only one of the sizes {num_or_size_splits} may be -1")
     rest = length - sum(size for size in num_or_size_splits if size != -1)
     return build.split(x, axis, [rest if size == -1 else size for size in num_or_size_splits])
 

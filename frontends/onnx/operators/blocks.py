@@ -6,7 +6,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.symbolic.lengths import product
 from ngraph.dialects.tensor_axes import TensorType
-from ngraph.frontends.onnx.node import Node, translates_in_f32, translates
+from ngraph.frontends.onnx.node import Node, translates, translates_in_f32
 from ngraph.frontends.onnx.windows import declared_windows
 from ngraph.frontends.positional import Invalid, dtype_of, format_shape, rearranging, shape_of
 from ngraph.frontends.positional.windows import output_length, tap_indices

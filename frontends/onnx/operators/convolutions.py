@@ -10,9 +10,9 @@ from ngraph.frontends.onnx.node import Node, translates_in_f32
 from ngraph.frontends.onnx.operators.normalization import per_channel
 from ngraph.frontends.onnx.windows import (
     auto_pad_mode,
-    with_auto_padding,
     declared_windows,
     windows_of,
+    with_auto_padding,
 )
 from ngraph.frontends.positional import Invalid, dtype_of, format_shape, names_of, shape_of
 from ngraph.frontends.positional.checking import expect_axes

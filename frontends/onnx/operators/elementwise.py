@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.operators import maximum, minimum, where
 from ngraph.dialects.tensor_axes import Expr
-from ngraph.frontends.onnx.node import Node, translates_in_f32, translates
+from ngraph.frontends.onnx.node import Node, translates, translates_in_f32
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import Invalid, activations, dtype_of, formulas, shape_of, storage_types
 from ngraph.frontends.positional.values import Value

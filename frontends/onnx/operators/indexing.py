@@ -7,7 +7,7 @@ from ngraph.dialects.attributes import Axis, NamesAttr
 from ngraph.dialects.operators import maximum, where
 from ngraph.dialects.symbolic.lengths import product
 from ngraph.dialects.tensor_axes import Expr, type_of
-from ngraph.frontends.onnx.node import Node, translates_in_f32, translates
+from ngraph.frontends.onnx.node import Node, translates, translates_in_f32
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import (
     Invalid,

@@ -3,7 +3,7 @@
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import Expr, type_of
-from ngraph.frontends.onnx.node import Node, translates_in_f32, translates
+from ngraph.frontends.onnx.node import Node, translates, translates_in_f32
 from ngraph.frontends.positional import Invalid, shape_of
 from ngraph.frontends.positional.checking import expect_axes
 from ngraph.frontends.positional.einsum import einsum

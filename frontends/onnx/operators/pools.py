@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.operators import sqrt
 from ngraph.dialects.symbolic.lengths import Length, ceildiv, is_nonnegative, maximum, minimum, product
 from ngraph.dialects.tensor_axes import Expr, Window, type_of
-from ngraph.frontends.onnx.node import Node, translates_in_f32, translates
+from ngraph.frontends.onnx.node import Node, translates, translates_in_f32
 from ngraph.frontends.onnx.windows import auto_pad_mode, declared_windows, windows_of
 from ngraph.frontends.positional import Invalid, convolution, dtype_of, format_shape, names_of, shape_of
 from ngraph.frontends.positional.checking import expect_axes

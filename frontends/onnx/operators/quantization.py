@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.operators import clip, maximum, minimum, rint, where
 from ngraph.dialects.symbolic.lengths import ceildiv, product
 from ngraph.dialects.tensor_axes import Expr
-from ngraph.frontends.onnx.node import Node, translates_in_f32, translates
+from ngraph.frontends.onnx.node import Node, translates, translates_in_f32
 from ngraph.frontends.onnx.operators.elementwise import cast_by_attributes
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import (

@@ -15,7 +15,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.symbolic.lengths import Length, ceildiv, product
 from ngraph.dialects.tensor_axes import Expr
-from ngraph.frontends.onnx.node import Node, translates_in_f32, translates
+from ngraph.frontends.onnx.node import Node, translates, translates_in_f32
 from ngraph.frontends.onnx.operators.convolutions import convolve
 from ngraph.frontends.onnx.operators.quantization import is_per_tensor, per_axis, quantize
 from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, format_shape, names_of, shape_of

@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.operators import stop_gradient, where
 from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import Expr
-from ngraph.frontends.onnx.node import Node, translates_in_f32, translates
+from ngraph.frontends.onnx.node import Node, translates, translates_in_f32
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import Invalid, distributions, dtype_of, shape_of, storage_types
 from ngraph.support.dtypes import BOOL, F32, F64, I32, I64, NAMES, STORAGE_DTYPES, DType, kind_of, widened

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from ngraph.frontends.onnx.node import Node, translates_in_f32, translates
+from ngraph.frontends.onnx.node import Node, translates, translates_in_f32
 from ngraph.frontends.positional import Invalid, format_shape, ranking, selection, shape_of
 from ngraph.frontends.positional.boxes import Boxes, boxes_from_corners, non_max_suppression
 from ngraph.support.dtypes import BOOL, F32, I64

@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.operators import where
 from ngraph.dialects.symbolic.lengths import Length, ceildiv, maximum, product
-from ngraph.frontends.onnx.node import Node, translates_in_f32, translates
+from ngraph.frontends.onnx.node import Node, translates, translates_in_f32
 from ngraph.frontends.positional import (
     Integer,
     Invalid,

@@ -9,7 +9,7 @@ from ngraph.dialects.attributes import Axis
 from ngraph.dialects.operators import exp, floor, log, maximum, relu, where
 from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import Expr, type_of
-from ngraph.frontends.onnx.node import Node, translates_in_f32, translates
+from ngraph.frontends.onnx.node import Node, translates, translates_in_f32
 from ngraph.frontends.onnx.tensors import element_type
 from ngraph.frontends.positional import (
     Invalid,

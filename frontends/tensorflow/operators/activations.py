@@ -8,7 +8,7 @@ from ngraph.frontends.positional import activations
 from ngraph.frontends.positional.activations import SELU_ALPHA, SELU_GAIN
 from ngraph.frontends.positional.checking import expect_axes
 from ngraph.frontends.positional.formulas import Formula
-from ngraph.frontends.tensorflow.node import Node, computes, translates
+from ngraph.frontends.tensorflow.node import Node, translates, translates_in_f32
 
 _EXACT_ACTIVATIONS: dict[str, Formula] = {"Relu": relu, "Relu6": activations.relu6}
 """The activations that never round, and so need no widening of 16-bit floats."""
@@ -26,12 +26,12 @@ def exact_activation(node: Node) -> Expr:
     return _EXACT_ACTIVATIONS[node.op](node.expr(0))
 
 
-@computes(*_ROUNDING_ACTIVATIONS)
+@translates_in_f32(*_ROUNDING_ACTIVATIONS)
 def rounding_activation(node: Node) -> Expr:
     return _ROUNDING_ACTIVATIONS[node.op](node.expr(0))
 
 
-@computes("LeakyRelu")
+@translates_in_f32("LeakyRelu")
 def leaky_relu(node: Node) -> Expr:
     slope = node.number("alpha", _DEFAULT_LEAKY_SLOPE)
     return activations.leaky_relu(node.expr(0), slope, leaks_at_zero=True)
@@ -77,12 +77,12 @@ def _inputs_of_one_shape(node: Node) -> tuple[Expr, Expr]:
     return node.expr(0), node.build.expr(second)
 
 
-@computes(*_GRADIENTS)
+@translates_in_f32(*_GRADIENTS)
 def gradient(node: Node) -> Expr:
     return _GRADIENTS[node.op](*_inputs_of_one_shape(node))
 
 
-@computes("LeakyReluGrad")
+@translates_in_f32("LeakyReluGrad")
 def leaky_relu_gradient(node: Node) -> Expr:
     g, x = _inputs_of_one_shape(node)
     return where(x > 0, g, g * node.number("alpha", _DEFAULT_LEAKY_SLOPE))

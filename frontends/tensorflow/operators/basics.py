@@ -20,7 +20,7 @@ def const(node: Node) -> Value:
     """Return a constant. One that the graph writes to, having been a variable, becomes a resource."""
     scope = node.scope
     name = node.definition.name
-    if node.has("value"):
+    if node.has_attribute("value"):
         type_code = node.definition.attributes["value"].tensor.dtype
         if not is_numeric(type_code):
             return Opaque(type_name(type_code))

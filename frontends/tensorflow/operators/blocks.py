@@ -16,8 +16,8 @@ from ngraph.frontends.positional import (
     rearranging,
     shape_of,
 )
-from ngraph.frontends.tensorflow.node import Node, computes, translates
-from ngraph.frontends.tensorflow.operands import length_inputs, of_rank
+from ngraph.frontends.tensorflow.node import Node, translates, translates_in_f32
+from ngraph.frontends.tensorflow.operands import input_of_rank, length_inputs
 
 
 class _Margins(NamedTuple):
@@ -77,7 +77,7 @@ def mirror_pad(node: Node) -> SSAValue:
     return x
 
 
-@computes("MirrorPadGrad")
+@translates_in_f32("MirrorPadGrad")
 def mirror_pad_gradient(node: Node) -> SSAValue:
     """Crop a cotangent's margins, and add each onto the elements that it mirrored."""
     build = node.build
@@ -117,7 +117,7 @@ def _read_block_and_margins(node: Node) -> tuple[list[Length], list[_Margins]]:
         side = node.integer("block_size")
         block_shape = [side, side]
         margins_position = 1
-    x = of_rank(node, 0, 1 + len(block_shape))
+    x = input_of_rank(node, 0, 1 + len(block_shape))
     spatial_axes = names_of(x)[1 : 1 + len(block_shape)]
     return block_shape, _read_margins(node, margins_position, spatial_axes)
 

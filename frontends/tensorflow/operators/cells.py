@@ -23,7 +23,7 @@ from ngraph.frontends.common.recurrent_cells import (
 )
 from ngraph.frontends.positional import Invalid, format_shape, names_of, shape_of
 from ngraph.frontends.positional.checking import expect_axes
-from ngraph.frontends.tensorflow.node import Node, computes
+from ngraph.frontends.tensorflow.node import Node, translates_in_f32
 from ngraph.frontends.tensorflow.operators.activations import sigmoid_vjp, tanh_vjp
 
 
@@ -219,13 +219,13 @@ def _previous_states(initial: Expr, states: Expr, steps: Axis) -> Expr:
     return _first_steps(named.expr(named.concat([first, states.value], "T")), steps)
 
 
-@computes("LSTMBlockCell", outputs=_LSTM_OUTPUTS)
+@translates_in_f32("LSTMBlockCell", outputs=_LSTM_OUTPUTS)
 def lstm_cell(node: Node) -> list[Expr]:
     lstm = _Lstm(node)
     return _to_outputs(lstm.step(lstm.project(lstm.x), lstm.initial_cell, lstm.initial_hidden))
 
 
-@computes("BlockLSTM", "BlockLSTMV2", outputs=_LSTM_OUTPUTS)
+@translates_in_f32("BlockLSTM", "BlockLSTMV2", outputs=_LSTM_OUTPUTS)
 def block_lstm(node: Node) -> list[SSAValue]:
     named = node.build.named
     lstm = _Lstm(node)
@@ -242,7 +242,7 @@ def block_lstm(node: Node) -> list[SSAValue]:
     return [lstm.pad_steps(output, "TNH") for output in outputs]
 
 
-@computes("LSTMBlockCellGrad", outputs="cs_prev_grad dicfo wci_grad wcf_grad wco_grad")
+@translates_in_f32("LSTMBlockCellGrad", outputs="cs_prev_grad dicfo wci_grad wcf_grad wco_grad")
 def lstm_cell_gradient(node: Node) -> list[Expr | SSAValue]:
     """Translate the op, whose further inputs are the step's results but h, and the cotangents of cs and h."""
     lstm = _Lstm(node)
@@ -256,7 +256,7 @@ def lstm_cell_gradient(node: Node) -> list[Expr | SSAValue]:
     ]
 
 
-@computes(
+@translates_in_f32(
     "BlockLSTMGrad",
     "BlockLSTMGradV2",
     outputs="x_grad cs_prev_grad h_prev_grad w_grad wci_grad wcf_grad wco_grad b_grad",
@@ -303,7 +303,7 @@ def block_lstm_gradient(node: Node) -> list[SSAValue]:
 _X, _PREVIOUS_HIDDEN, _GATE_KERNEL, _CANDIDATE_KERNEL, _GATE_BIAS, _CANDIDATE_BIAS = range(6)
 
 
-@computes("GRUBlockCell", outputs="r u c h")
+@translates_in_f32("GRUBlockCell", outputs="r u c h")
 def gru_cell(node: Node) -> list[Expr]:
     inputs = _Inputs(node, _X, "NI", _PREVIOUS_HIDDEN)
     x = inputs.tensor(_X, "NI")
@@ -323,7 +323,7 @@ def gru_cell(node: Node) -> list[Expr]:
     return [step.reset, step.update, step.candidate, step.hidden]
 
 
-@computes("GRUBlockCellGrad", outputs="d_x d_h_prev d_c_bar d_r_bar_u_bar")
+@translates_in_f32("GRUBlockCellGrad", outputs="d_x d_h_prev d_c_bar d_r_bar_u_bar")
 def gru_cell_gradient(node: Node) -> list[Expr | SSAValue]:
     """Return the cotangents of x, the previous state, the candidate's total and the gates' totals."""
     inputs = _Inputs(node, _X, "NI", _PREVIOUS_HIDDEN)

@@ -26,13 +26,13 @@ from ngraph.frontends.positional.gradients import vjp
 from ngraph.frontends.positional.normalization import along_axis
 from ngraph.frontends.positional.windows import output_length, patches, windows_over
 from ngraph.frontends.tensorflow.layouts import Layout, channel_axis, shape_input
-from ngraph.frontends.tensorflow.node import Node, computes, translates
+from ngraph.frontends.tensorflow.node import Node, translates, translates_in_f32
 from ngraph.support.dtypes import BOOL, DType, kind_of
 
 
 def _filter_and_groups(layout: Layout, filter: SSAValue, channels: Length) -> tuple[SSAValue, int]:
     """Return a filter as that of a grouped convolution over `channels` inputs, and the number of groups."""
-    layout.ordered(shape_of(filter), "the filter")  # This only checks the rank.
+    layout.in_channels_first_order(shape_of(filter), "the filter")  # This only checks the rank.
     if layout.node.op.startswith("Depthwise"):
         return depthwise_as_grouped(layout.node.build, filter)
     return filter, group_count(channels, filter)
@@ -40,11 +40,11 @@ def _filter_and_groups(layout: Layout, filter: SSAValue, channels: Length) -> tu
 
 def _convolve(layout: Layout, x: SSAValue, filter: SSAValue) -> SSAValue:
     """Convolve x with the node's strides, dilations and padding, in the node's data format."""
-    x = layout.taken(x)
+    x = layout.to_channels_first(x)
     filter, groups = _filter_and_groups(layout, filter, channels=shape_of(x)[1])
-    strides = layout.spatial("strides")
+    strides = layout.spatial_attribute("strides")
     y = convolution(layout.node.build, x, filter, strides, layout.dilations(), layout.padding(), groups)
-    return layout.given(y)
+    return layout.to_data_format(y)
 
 
 @translates("Conv2D", "Conv3D", "DepthwiseConv2dNative")
@@ -82,20 +82,22 @@ def _primal_shape(node: Node, position: int) -> Sequence[Length]:
     return shape_input(node, position)
 
 
-@computes("Conv2DBackpropInput", "Conv2DBackpropInputV2", "Conv3DBackpropInput", "Conv3DBackpropInputV2")
-@computes("DepthwiseConv2dNativeBackpropInput")
+@translates_in_f32(
+    "Conv2DBackpropInput", "Conv2DBackpropInputV2", "Conv3DBackpropInput", "Conv3DBackpropInputV2"
+)
+@translates_in_f32("DepthwiseConv2dNativeBackpropInput")
 def conv_input_gradient(node: Node) -> SSAValue:
     """Build a transposed convolution. The inputs are the image or its shape, the filter and the cotangent."""
     build = node.build
     layout = Layout.of(node)
     shape = _primal_shape(node, 0)
-    cotangent = layout.taken(node[2])
+    cotangent = layout.to_channels_first(node[2])
     if len(shape) == layout.rank:  # The shape may list only the spatial lengths.
         batch = shape_of(cotangent)[0]
         channels = shape_of(outputs_first(build, node[1]))[1]
         lengths = list(shape)
     else:
-        batch, channels, *lengths = layout.ordered(shape, "the input's shape")
+        batch, channels, *lengths = layout.in_channels_first_order(shape, "the input's shape")
 
     filter, groups = _filter_and_groups(layout, node[1], channels)
     filter = outputs_first(build, filter)
@@ -104,17 +106,19 @@ def conv_input_gradient(node: Node) -> SSAValue:
     build.evaluator.require_equal(group_inputs * groups, channels, message)
 
     # The cotangent must have the shape that the forward convolution gives.
-    strides = layout.spatial("strides")
+    strides = layout.spatial_attribute("strides")
     windows = windows_over(build, lengths, sizes, strides, layout.dilations(), layout.padding())
     output_lengths = [output_length(build, w, length) for w, length in zip(windows, lengths, strict=True)]
     message = f"convolving the shape {format_shape(shape)} does not give {format_shape(shape_of(node[2]))}"
     for length, wanted in zip(shape_of(cotangent), [batch, outputs, *output_lengths], strict=True):
         build.evaluator.require_equal(length, wanted, message)
-    return layout.given(conv_transpose(build, cotangent, filter, windows, lengths, groups))
+    return layout.to_data_format(conv_transpose(build, cotangent, filter, windows, lengths, groups))
 
 
-@computes("Conv2DBackpropFilter", "Conv2DBackpropFilterV2", "Conv3DBackpropFilter", "Conv3DBackpropFilterV2")
-@computes("DepthwiseConv2dNativeBackpropFilter")
+@translates_in_f32(
+    "Conv2DBackpropFilter", "Conv2DBackpropFilterV2", "Conv3DBackpropFilter", "Conv3DBackpropFilterV2"
+)
+@translates_in_f32("DepthwiseConv2dNativeBackpropFilter")
 def conv_filter_gradient(node: Node) -> SSAValue:
     """Differentiate a convolution. The inputs are the image, the filter or its shape, and the cotangent."""
     # A convolution is linear in its filter, so the gradient is the same at any filter.
@@ -154,7 +158,7 @@ def _patch_windows(layout: Layout, x: SSAValue, sizes: Sequence[Length]) -> list
     """Return the node's windows over a channels-first image, and require that each fits at least once."""
     build = layout.node.build
     lengths = shape_of(x)[2:]
-    strides = layout.spatial("strides")
+    strides = layout.spatial_attribute("strides")
     windows = windows_over(build, lengths, sizes, strides, layout.dilations("rates"), layout.padding())
     for window, length in zip(windows, lengths, strict=True):
         output_length(build, window, length)
@@ -166,11 +170,11 @@ def extract_patches(node: Node) -> SSAValue:
     """Flatten each patch into the channels, with the original channel varying fastest."""
     named = node.build.named
     layout = Layout.of(node)
-    x = layout.taken(node[0])
-    windows = _patch_windows(layout, x, layout.spatial("ksizes"))
+    x = layout.to_channels_first(node[0])
+    windows = _patch_windows(layout, x, layout.spatial_attribute("ksizes"))
     tap_axes = [window.taps.name for window in windows]
     flat = named.merge(patches(named, x, windows), [*tap_axes, "C"], "C")
-    return layout.given(named.reorder(flat, names_of(x)))
+    return layout.to_data_format(named.reorder(flat, names_of(x)))
 
 
 def _lowest_finite(dtype: DType) -> float:
@@ -184,7 +188,7 @@ def _dilate(node: Node, x: SSAValue, filter: SSAValue) -> SSAValue:
     build = node.build
     named = build.named
     layout = Layout.of(node)
-    x = layout.taken(x)
+    x = layout.to_channels_first(x)
     _, channels, *lengths = shape_of(x)
     windows = _patch_windows(layout, x, shape_of(filter)[:-1])
     tap_axes = [window.taps for window in windows]
@@ -202,7 +206,7 @@ def _dilate(node: Node, x: SSAValue, filter: SSAValue) -> SSAValue:
     y = named.pool("max", sums.value, over_all_taps)
     for axis in tap_axes:
         y = named.split(y, axis.name, {})
-    return layout.given(named.reorder(y, names_of(x)))
+    return layout.to_data_format(named.reorder(y, names_of(x)))
 
 
 @translates("Dilation2D")
@@ -210,11 +214,11 @@ def dilation(node: Node) -> SSAValue:
     return _dilate(node, node[0], node[1])
 
 
-@computes("Dilation2DBackpropInput")
+@translates_in_f32("Dilation2DBackpropInput")
 def dilation_input_gradient(node: Node) -> SSAValue:
     return vjp(node.build, lambda x: _dilate(node, x, node[1]), node[0], cotangent=node[2])
 
 
-@computes("Dilation2DBackpropFilter")
+@translates_in_f32("Dilation2DBackpropFilter")
 def dilation_filter_gradient(node: Node) -> SSAValue:
     return vjp(node.build, lambda filter: _dilate(node, node[0], filter), node[1], cotangent=node[2])

@@ -21,7 +21,7 @@ from ngraph.dialects.symbolic.lengths import Length, product
 from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.positional import Integer, Invalid, dtype_of, format_shape, patterns, shape_of
 from ngraph.frontends.tensorflow.node import Node, translates
-from ngraph.frontends.tensorflow.operands import of_rank
+from ngraph.frontends.tensorflow.operands import input_of_rank
 from ngraph.support.dtypes import I64
 
 _INFER = -1
@@ -32,7 +32,7 @@ _INFER = -1
 def diagonal(node: Node) -> SSAValue:
     """Return a tensor of twice the rank, with x[i, j, ...] at [i, j, ..., i, j, ...] and zeros elsewhere."""
     build = node.build
-    shape = shape_of(of_rank(node, 0, 1))
+    shape = shape_of(input_of_rank(node, 0, 1))
     size = product(shape)
     is_on_diagonal = build.expr(patterns.diagonal_numbers(build, size, size)) == 0
     square = where(is_on_diagonal, build.reshape(node[0], [size]), 0)
@@ -43,7 +43,7 @@ def diagonal(node: Node) -> SSAValue:
 def diagonal_part(node: Node) -> SSAValue:
     """Return the elements at [i, j, ..., i, j, ...], which undoes Diag."""
     build = node.build
-    shape = shape_of(of_rank(node, 0, 2))
+    shape = shape_of(input_of_rank(node, 0, 2))
     half = shape[: len(shape) // 2]
     size = product(half)
     message = f"the shape {format_shape(shape)} does not have two equal halves"
@@ -56,7 +56,7 @@ def diagonal_part(node: Node) -> SSAValue:
 def band_part(node: Node) -> Expr:
     """Zero all but some diagonals below the main one and some above. A negative count keeps all of a side."""
     build = node.build
-    x = of_rank(node, 0, 2)
+    x = input_of_rank(node, 0, 2)
     numbers = build.expr(patterns.diagonal_numbers(build, *shape_of(x)[-2:]))
     count_below = build.expr(build.evaluator.tensor(node.integer_input(1)))
     count_above = build.expr(build.evaluator.tensor(node.integer_input(2)))
@@ -87,7 +87,7 @@ class _Band:
     @staticmethod
     def of(node: Node, position: int) -> _Band:
         """Read the band from the node's input `k`, which is at `position`."""
-        ends = node.listed(position) if _takes_band(node) else [0]
+        ends = node.static_integers(position) if _takes_band(node) else [0]
         if len(ends) not in (1, 2) or ends[0] > ends[-1]:
             raise Invalid(f"k must be one diagonal, or the lowest and the highest, but is {ends}")
         return _Band(node, ends[0], ends[-1])
@@ -151,7 +151,7 @@ def from_diagonals(node: Node) -> Expr:
     """Build matrices from packed diagonals. If both of their lengths are left to infer, they are square."""
     evaluator = node.build.evaluator
     band = _Band.of(node, 1)
-    packed_length = shape_of(of_rank(node, 0, band.packed_rank))[-1]
+    packed_length = shape_of(input_of_rank(node, 0, band.packed_rank))[-1]
     given_rows: Integer = node.integer_input(2) if _takes_band(node) else _INFER
     given_columns: Integer = node.integer_input(3) if _takes_band(node) else _INFER
 
@@ -168,9 +168,9 @@ def from_diagonals(node: Node) -> Expr:
 def set_diagonals(node: Node) -> Expr:
     """Replace a band of the matrices in the first input with the packed diagonals in the second."""
     band = _Band.of(node, 2)
-    *batch, rows, columns = shape_of(of_rank(node, 0, 2))
+    *batch, rows, columns = shape_of(input_of_rank(node, 0, 2))
     rank = len(batch) + band.packed_rank
-    packed = of_rank(node, 1, rank, rank)
+    packed = input_of_rank(node, 1, rank, rank)
     packed = node.build.fit(packed, [*batch, *shape_of(packed)[len(batch) :]])
     return band.unpack(packed, node[0], rows, columns)
 
@@ -181,7 +181,7 @@ def to_diagonals(node: Node) -> SSAValue:
     build = node.build
     tensor = build.evaluator.tensor
     band = _Band.of(node, 1)
-    *batch, rows, columns = shape_of(of_rank(node, 0, 2))
+    *batch, rows, columns = shape_of(input_of_rank(node, 0, 2))
 
     # Find where each packed element lies in a matrix. Padding lies outside it.
     descending = band.highest - build.expr(build.arange(band.count, I64))

@@ -20,10 +20,10 @@ from ngraph.frontends.positional import (
     shape_of,
     special,
 )
-from ngraph.frontends.tensorflow.items import as_tensor
-from ngraph.frontends.tensorflow.node import Node, computes, translates
-from ngraph.frontends.tensorflow.operands import alike
-from ngraph.frontends.tensorflow.values import Items
+from ngraph.frontends.tensorflow.items import stack_items
+from ngraph.frontends.tensorflow.node import Node, translates, translates_in_f32
+from ngraph.frontends.tensorflow.operands import expect_same_shape
+from ngraph.frontends.tensorflow.values import TensorList
 from ngraph.support.dtypes import BOOL, FLOATS, kind_of
 
 _UNARY_PRIMITIVES = {
@@ -87,22 +87,22 @@ def binary_primitive(node: Node) -> SSAValue:
     return node.build.apply(_BINARY_PRIMITIVES[node.op], node[0], node[1])
 
 
-@computes(*_UNARY_FORMULAS)
+@translates_in_f32(*_UNARY_FORMULAS)
 def unary_formula(node: Node) -> Expr:
     return _UNARY_FORMULAS[node.op](_float_input(node, 0))
 
 
-@computes("Atan2")
+@translates_in_f32("Atan2")
 def atan2(node: Node) -> Expr:
     return formulas.atan2(_float_input(node, 0), _float_input(node, 1))
 
 
-@computes(*_BINARY_FORMULAS)
+@translates_in_f32(*_BINARY_FORMULAS)
 def binary_formula(node: Node) -> Expr:
     return _BINARY_FORMULAS[node.op](node.build, _float_input(node, 0), _float_input(node, 1))
 
 
-@computes("Betainc")
+@translates_in_f32("Betainc")
 def incomplete_beta(node: Node) -> Expr:
     return incomplete.beta(node.build, _float_input(node, 0), _float_input(node, 1), _float_input(node, 2))
 
@@ -110,19 +110,19 @@ def incomplete_beta(node: Node) -> Expr:
 # Arithmetic.
 
 
-@computes("AddN", "AccumulateNV2")
-def add_all(node: Node) -> SSAValue | Items:
+@translates_in_f32("AddN", "AccumulateNV2")
+def add_all(node: Node) -> SSAValue | TensorList:
     """Sum tensors of one shape, or else tensor lists, as the gradient of a list that is used twice does."""
     first = node.value(0)
-    if not isinstance(first, Items):
+    if not isinstance(first, TensorList):
         return _sum(node.build, node.tensors)
 
-    lists = [node.input(position, Items, "a list") for position in range(len(node.inputs))]
+    lists = [node.input_of_kind(position, TensorList, "a list") for position in range(len(node.inputs))]
     # A list that nothing has been written to is all zeros, of a shape that is not known yet.
-    terms = [as_tensor(node.build, items, None) for items in lists if items.stacked or items.apart]
+    terms = [stack_items(node.build, items, None) for items in lists if items.stacked or items.apart]
     if not terms:
         return first
-    # `computes` widens only tensors, so lists of 16-bit floats are widened here.
+    # `translates_in_f32` widens only tensors, so lists of 16-bit floats are widened here.
     named = node.build.named
     total = _sum(node.build, [named.widen(term) for term in terms])
     return first.holding(named.convert(total, first.dtype))
@@ -130,7 +130,7 @@ def add_all(node: Node) -> SSAValue | Items:
 
 def _sum(build: PositionalBuilder, terms: list[SSAValue]) -> SSAValue:
     """Add up tensors that must all have the same shape."""
-    total, *others = map(build.expr, alike(build, terms))
+    total, *others = map(build.expr, expect_same_shape(build, terms))
     for term in others:
         total = total + term
     return total.value
@@ -142,7 +142,7 @@ def square(node: Node) -> Expr:
     return x * x
 
 
-@computes("SquaredDifference")
+@translates_in_f32("SquaredDifference")
 def squared_difference(node: Node) -> Expr:
     difference = node.expr(0) - node.expr(1)
     return difference * difference
@@ -153,7 +153,7 @@ def reciprocal(node: Node) -> Expr:
     return 1 / node.expr(0)
 
 
-@computes("Rsqrt")
+@translates_in_f32("Rsqrt")
 def reciprocal_sqrt(node: Node) -> Expr:
     return 1 / sqrt(node.expr(0))
 
@@ -195,12 +195,12 @@ def truncate_divide(node: Node) -> Expr:
     return where(quotient < 0, ceil(quotient), floor(quotient))
 
 
-@computes("Mod", "TruncateMod")
+@translates_in_f32("Mod", "TruncateMod")
 def truncate_remainder(node: Node) -> Expr:
     return formulas.fmod(node.expr(0), node.expr(1))
 
 
-@computes("Pow")
+@translates_in_f32("Pow")
 def power(node: Node) -> Expr:
     evaluator = node.build.evaluator
     x = node.expr(0)
@@ -227,7 +227,7 @@ def zero_where_y_is_zero(node: Node) -> Expr:
     return where(is_zero, 0, result)
 
 
-@computes("Xdivy", "Xlogy", "Xlog1py")
+@translates_in_f32("Xdivy", "Xlogy", "Xlog1py")
 def zero_where_x_is_zero(node: Node) -> Expr:
     """Return `x / y`, `x * log(y)` or `x * log1p(y)`, but 0 wherever x is 0, whatever y is."""
     x = _float_input(node, 0)
@@ -265,7 +265,7 @@ def equal(node: Node) -> Expr | SSAValue:
 
 @translates("ApproximateEqual")
 def approximately_equal(node: Node) -> Expr:
-    x, y = alike(node.build, [_float_input(node, 0).value, node[1]])
+    x, y = expect_same_shape(node.build, [_float_input(node, 0).value, node[1]])
     return abs(node.build.expr(x) - y) <= node.number("tolerance", 1e-5)
 
 
@@ -308,7 +308,7 @@ def select(node: Node) -> Expr:
     """Choose between two tensors of one shape, by one bool, a bool for each row, or one for each element."""
     build = node.build
     condition = node[0]
-    x, y = alike(build, [node[1], node[2]])
+    x, y = expect_same_shape(build, [node[1], node[2]])
     shape = shape_of(x)
     condition_shape = shape_of(condition)
     condition_rank = len(condition_shape)

@@ -19,7 +19,7 @@ from ngraph.frontends.positional.gradients import vjp
 from ngraph.frontends.positional.interpolation import Taps, gather_index, in_range, weighted_taps
 from ngraph.frontends.positional.resizing import Alignment, resize_image
 from ngraph.frontends.tensorflow.layouts import shape_input
-from ngraph.frontends.tensorflow.node import Node, computes, translates
+from ngraph.frontends.tensorflow.node import Node, translates, translates_in_f32
 from ngraph.support.dtypes import F32, F64, I32
 
 
@@ -80,14 +80,14 @@ def resize(node: Node) -> SSAValue:
     return _resize(node, node[0], _size_input(node, 1))
 
 
-@computes("ResizeBilinearGrad", "ResizeBicubicGrad", is_mixed=True)
+@translates_in_f32("ResizeBilinearGrad", "ResizeBicubicGrad", is_mixed=True)
 def resize_gradient(node: Node) -> SSAValue:
     """Differentiate a resize. The inputs are the cotangent and the original image."""
     size = _cotangent_size(node)
     return vjp(node.build, lambda x: _resize(node, x, size), node[1], cotangent=node[0])
 
 
-@computes("ResizeNearestNeighborGrad")
+@translates_in_f32("ResizeNearestNeighborGrad")
 def resize_nearest_gradient(node: Node) -> SSAValue:
     """Differentiate a resize. The inputs are the cotangent and the original image's size."""
     batch, *size, channels = shape_of(_as_image(node, node[0]))

@@ -15,8 +15,8 @@ from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.positional import Invalid, as_static, dtype_of, format_shape, normalize_axis, shape_of
 from ngraph.frontends.positional.scattering import scatter_leading, scatter_nd
 from ngraph.frontends.positional.selection import gather_nd, unravel_index
-from ngraph.frontends.tensorflow.node import Node, computes, translates
-from ngraph.frontends.tensorflow.operands import from_start, length_inputs, of_rank
+from ngraph.frontends.tensorflow.node import Node, translates, translates_in_f32
+from ngraph.frontends.tensorflow.operands import forbid_negative_indices, input_of_rank, length_inputs
 from ngraph.frontends.tensorflow.values import Resource
 from ngraph.support.arrays import extremes
 from ngraph.support.dtypes import F64, I64, NUMBERS, U64, DType, kind_of
@@ -24,7 +24,7 @@ from ngraph.support.dtypes import F64, I64, NUMBERS, U64, DType, kind_of
 
 def _index_input(node: Node, position: int) -> SSAValue:
     """Return an input of indices, in which a negative one is out of range and does not count from the end."""
-    return from_start(node.build, node.indices(position))
+    return forbid_negative_indices(node.build, node.indices(position))
 
 
 def _ignores_bad_indices(node: Node) -> bool:
@@ -78,7 +78,7 @@ def gather_at_tuples(node: Node) -> SSAValue:
     """Gather at index tuples. A tuple that is out of range gives zeros, if the node ignores bad indices."""
     build = node.build
     table = _gathered_table(node)
-    *tuples_shape, tuple_length = shape_of(of_rank(node, 1, 1))
+    *tuples_shape, tuple_length = shape_of(input_of_rank(node, 1, 1))
     if tuple_length == 0:  # An empty tuple selects the whole table.
         return build.expand(table, [*tuples_shape, *shape_of(table)])
     if not _ignores_bad_indices(node):
@@ -115,7 +115,7 @@ def _scatter_at_tuples(node: Node, mode: str, table: SSAValue, indices_position:
     kind = _SCATTER_KINDS[mode]
     indices = _index_input(node, indices_position)
     updates = _negate_for_sub(node, mode, node[indices_position + 1])
-    index_rank = len(shape_of(of_rank(node, indices_position, 1)))
+    index_rank = len(shape_of(input_of_rank(node, indices_position, 1)))
     if index_rank == 1 and len(shape_of(updates)) == len(shape_of(table)):
         indices = build.unsqueeze(indices, [1])  # This vector lists rows, and is not one tuple.
     if not _ignores_bad_indices(node):
@@ -133,19 +133,19 @@ def _scatter_at_tuples(node: Node, mode: str, table: SSAValue, indices_position:
     return y
 
 
-@computes("ScatterNd")
+@translates_in_f32("ScatterNd")
 def scatter_onto_zeros(node: Node) -> SSAValue:
     zeros = node.build.full(length_inputs(node, 2), 0, dtype_of(node[1]))
     return _scatter_at_tuples(node, "Add", zeros, indices_position=0)
 
 
-@computes(*(f"TensorScatter{mode}" for mode in _ND_MODES), "ScatterNdNonAliasingAdd")
+@translates_in_f32(*(f"TensorScatter{mode}" for mode in _ND_MODES), "ScatterNdNonAliasingAdd")
 def scatter_onto_tensor(node: Node) -> SSAValue:
     mode = next(mode for mode in _ND_MODES if node.op.endswith(mode))
     return _scatter_at_tuples(node, mode, node[0], indices_position=1)
 
 
-@computes(*_variable_ops("ScatterNd", _ND_MODES), writes=True)
+@translates_in_f32(*_variable_ops("ScatterNd", _ND_MODES), writes=True)
 def scatter_into_variable(node: Node) -> Resource:
     variable = node.resource(0)
     _, _, mode = node.op.partition("ScatterNd")
@@ -153,7 +153,7 @@ def scatter_into_variable(node: Node) -> Resource:
     return variable
 
 
-@computes(*_variable_ops("Scatter", _ROW_MODES), writes=True)
+@translates_in_f32(*_variable_ops("Scatter", _ROW_MODES), writes=True)
 def scatter_rows_into_variable(node: Node) -> Resource:
     """Update the indexed rows of a variable. A scalar update applies to every element of those rows."""
     build = node.build
@@ -195,11 +195,11 @@ def _divide_rows(node: Node, table: Expr, indices: SSAValue, divisors: Expr) -> 
     return where(overflows, 0, quotient).cast(table.dtype)
 
 
-@computes("InplaceUpdate", "InplaceAdd", "InplaceSub")
+@translates_in_f32("InplaceUpdate", "InplaceAdd", "InplaceSub")
 def scatter_rows_onto_tensor(node: Node) -> SSAValue:
     """Update the indexed rows of a tensor. Unlike other scatters, these ops wrap their indices around."""
     build = node.build
-    table = of_rank(node, 0, 1)
+    table = input_of_rank(node, 0, 1)
     mode = node.op.removeprefix("Inplace")
     period = build.evaluator.tensor(maximum(shape_of(table)[0], 1))
     rows = build.expr(node.indices(1)).cast(I64) % period
@@ -231,7 +231,7 @@ def sparse_to_dense(node: Node) -> SSAValue:
     indices = _index_input(node, 0)
     shape = length_inputs(node, 1)
     # A scalar or a vector stands for tuples of one index.
-    index_rank = len(shape_of(of_rank(node, 0, 0, 2)))
+    index_rank = len(shape_of(input_of_rank(node, 0, 0, 2)))
     indices = build.unsqueeze(indices, range(index_rank, 2))
     values = node[2]
     if not shape_of(values):
@@ -244,11 +244,11 @@ def sparse_to_dense(node: Node) -> SSAValue:
 def add_sparse(node: Node) -> SSAValue:
     """Add a sparse tensor, which is the first three inputs, to a dense one."""
     shape = length_inputs(node, 2)
-    dense = node.build.fit(of_rank(node, 3, len(shape), len(shape)), shape)
+    dense = node.build.fit(input_of_rank(node, 3, len(shape), len(shape)), shape)
     return scatter_nd(node.build, "sum", dense, _index_input(node, 0), node[1])
 
 
-@computes("SparseTensorDenseMatMul")
+@translates_in_f32("SparseTensorDenseMatMul")
 def multiply_sparse(node: Node) -> SSAValue:
     """Multiply a sparse matrix, which is the first three inputs, by a dense one.
 
@@ -256,7 +256,7 @@ def multiply_sparse(node: Node) -> SSAValue:
     """
     build = node.build
     sparse_shape = length_inputs(node, 2)
-    dense = of_rank(node, 3, 2, 2)
+    dense = input_of_rank(node, 3, 2, 2)
     message = f"cannot multiply the shapes {format_shape(sparse_shape)} and {format_shape(shape_of(dense))}"
     if len(sparse_shape) != 2 or len(shape_of(node[0])) != 2:
         raise Invalid(message)
@@ -267,7 +267,7 @@ def multiply_sparse(node: Node) -> SSAValue:
     build.evaluator.require_equal(sparse_shape[column_axis], depth, message)
 
     coordinates = build.unstack(_index_input(node, 0), axis=1, count=2)
-    values = build.expr(build.unsqueeze(of_rank(node, 1, 1, 1), [1]))
+    values = build.expr(build.unsqueeze(input_of_rank(node, 1, 1, 1), [1]))
     terms = values * build.gather(dense, [coordinates[column_axis]], 0)
     zeros = build.full([sparse_shape[row_axis], width], 0, dtype_of(dense))
     return scatter_leading(build, "sum", zeros, [coordinates[row_axis]], terms.value)

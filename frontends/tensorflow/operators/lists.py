@@ -14,7 +14,6 @@ from ngraph.dialects.symbolic.lengths import Length, product
 from ngraph.frontends.positional import Integer, Invalid, dtype_of, shape_of
 from ngraph.frontends.positional.partial_evaluator import MAX_SYMBOLIC
 from ngraph.frontends.tensorflow.items import (
-    as_tensor,
     concat_items,
     first_length,
     get_items,
@@ -24,26 +23,27 @@ from ngraph.frontends.tensorflow.items import (
     resize_list,
     selects_all_in_order,
     set_items,
+    stack_items,
 )
 from ngraph.frontends.tensorflow.node import Node, translates
-from ngraph.frontends.tensorflow.values import NO_VALUES, Items, Resource, Value
+from ngraph.frontends.tensorflow.values import NO_VALUES, Resource, TensorList, Value
 from ngraph.support.dtypes import F32, I32, I64
 
 
 def _new_list(
     node: Node, count: Integer, item_shape: Sequence[Length] | None, dtype_attribute: str = "element_dtype"
-) -> Items:
+) -> TensorList:
     """Return a list of `count` items that have not been set. Their shape is None if it is unknown."""
-    items = resize_list(node.build, Items(node.dtype(dtype_attribute), 0), count)
+    items = resize_list(node.build, TensorList(node.dtype(dtype_attribute), 0), count)
     if item_shape is None:
         return items
     return items.holding(items.stacked_or_zeros(node.build, item_shape))
 
 
-def _split_into_list(node: Node, x: SSAValue) -> Items:
+def _split_into_list(node: Node, x: SSAValue) -> TensorList:
     """Return a list of the pieces of x along its first axis, whose lengths are in the node's input 2."""
     build = node.build
-    empty = Items(dtype_of(x), 0)
+    empty = TensorList(dtype_of(x), 0)
     count = product(shape_of(node.indices(2)))
     if isinstance(count, int) and 0 < count <= MAX_SYMBOLIC:
         return replace_items(build, empty, build.split(x, 0, node.integer_inputs(2)))
@@ -58,8 +58,8 @@ def _split_into_list(node: Node, x: SSAValue) -> Items:
 # TensorLists.
 
 
-def _list_input(node: Node) -> Items:
-    return node.input(0, Items, "a list")
+def _list_input(node: Node) -> TensorList:
+    return node.input_of_kind(0, TensorList, "a list")
 
 
 def _item_shape_input(node: Node, position: int) -> list[Length] | None:
@@ -74,19 +74,19 @@ def _item_shape_input(node: Node, position: int) -> list[Length] | None:
 
 
 @translates("EmptyTensorList")
-def empty_list(node: Node) -> Items:
+def empty_list(node: Node) -> TensorList:
     return replace(_new_list(node, 0, _item_shape_input(node, 0)), possible_values=NO_VALUES)
 
 
 @translates("TensorListReserve")
-def reserve(node: Node) -> Items:
+def reserve(node: Node) -> TensorList:
     return _new_list(node, node.integer_input(1), _item_shape_input(node, 0))
 
 
 @translates("TensorListFromTensor")
-def from_tensor(node: Node) -> Items:
+def from_tensor(node: Node) -> TensorList:
     x = node[0]
-    return Items(dtype_of(x), first_length(x), stacked=x)
+    return TensorList(dtype_of(x), first_length(x), stacked=x)
 
 
 @translates("TensorListStack")
@@ -95,7 +95,7 @@ def stack(node: Node) -> SSAValue:
     expected = node.integer("num_elements", -1)
     if expected >= 0:
         node.build.evaluator.require_equal(items.count, expected, f"the list must have {expected} items")
-    return as_tensor(node.build, items, _item_shape_input(node, 1))
+    return stack_items(node.build, items, _item_shape_input(node, 1))
 
 
 @translates("TensorListGetItem", "TensorListGather")
@@ -104,19 +104,19 @@ def gather(node: Node) -> SSAValue:
 
 
 @translates("TensorListSetItem")
-def set_item(node: Node) -> Items:
+def set_item(node: Node) -> TensorList:
     items = replace(_list_input(node), can_grow=node.flag("resize_if_index_out_of_bounds"))
     return set_items(node.build, items, node.indices(1), node[2])
 
 
 @translates("TensorListScatterIntoExistingList")
-def scatter_into_list(node: Node) -> Items:
+def scatter_into_list(node: Node) -> TensorList:
     items = replace(_list_input(node), can_grow=True)
     return set_items(node.build, items, node.indices(2), node[1])
 
 
 @translates("TensorListScatter", "TensorListScatterV2")
-def scatter_into_new_list(node: Node) -> Items:
+def scatter_into_new_list(node: Node) -> TensorList:
     """Return a list that is long enough for the indices. V2 also takes a least count, or -1 for none."""
     count: Integer = 0
     if node.op == "TensorListScatterV2":
@@ -126,7 +126,7 @@ def scatter_into_new_list(node: Node) -> Items:
 
 
 @translates("TensorListPushBack")
-def push_back(node: Node) -> Items:
+def push_back(node: Node) -> TensorList:
     return push_item(node.build, _list_input(node), node[1])
 
 
@@ -141,7 +141,7 @@ def length(node: Node) -> SSAValue:
 
 
 @translates("TensorListResize")
-def resize(node: Node) -> Items:
+def resize(node: Node) -> TensorList:
     return resize_list(node.build, _list_input(node), node.integer_input(1))
 
 
@@ -160,7 +160,7 @@ def concat(node: Node) -> Sequence[Value]:
 
 
 @translates("TensorListSplit")
-def split(node: Node) -> Items:
+def split(node: Node) -> TensorList:
     return _split_into_list(node, node[0])
 
 
@@ -172,15 +172,15 @@ def _array_ops(*kinds: str) -> list[str]:
     return [f"TensorArray{kind}{version}" for kind in kinds for version in ("", "V2", "V3")]
 
 
-def _content(node: Node) -> Items:
+def _content(node: Node) -> TensorList:
     """Return the list in the TensorArray or the stack that is a node's first input."""
     items = node.scope.content(node.resource(0))
-    if not isinstance(items, Items):
+    if not isinstance(items, TensorList):
         raise Invalid("input 0 must be a TensorArray or a stack, not a variable")
     return items
 
 
-def _new_resource(node: Node, items: Items) -> Resource:
+def _new_resource(node: Node, items: TensorList) -> Resource:
     """Return the handle of a new TensorArray or stack, which is named after its node and holds a list."""
     handle = Resource("/".join([*node.scope.call_stack, node.definition.name]))
     node.scope.state[handle] = items
@@ -189,7 +189,7 @@ def _new_resource(node: Node, items: Items) -> Resource:
 
 def _item_shape_attribute(node: Node) -> list[Length] | None:
     """Return the attribute `element_shape`, or None unless all of that shape is known."""
-    shape = node.attribute("element_shape", object) if node.has("element_shape") else None
+    shape = node.attribute("element_shape", object) if node.has_attribute("element_shape") else None
     return shape if isinstance(shape, list) and None not in shape else None
 
 
@@ -234,7 +234,7 @@ def array_split(node: Node) -> SSAValue:
         # Pieces of different shapes cannot be scattered, so they replace the whole content.
         node.scope.write(handle, replace(pieces, can_grow=_content(node).can_grow))
     else:
-        _write_array(node, node.build.arange(pieces.count, I64), as_tensor(node.build, pieces, None))
+        _write_array(node, node.build.arange(pieces.count, I64), stack_items(node.build, pieces, None))
     return _flow_input(node)
 
 
@@ -243,7 +243,7 @@ def array_read(node: Node) -> SSAValue:
     items = _content(node)
     indices = node.indices(1)
     if selects_all_in_order(node.build, indices, items.count):
-        return as_tensor(node.build, items, _item_shape_attribute(node))
+        return stack_items(node.build, items, _item_shape_attribute(node))
     return get_items(node.build, items, indices, _item_shape_attribute(node))
 
 
@@ -267,7 +267,7 @@ def close(node: Node) -> Sequence[Value]:
 
 @translates("StackV2", "Stack")
 def new_stack(node: Node) -> Resource:
-    return _new_resource(node, Items(node.dtype("elem_type"), 0, possible_values=NO_VALUES))
+    return _new_resource(node, TensorList(node.dtype("elem_type"), 0, possible_values=NO_VALUES))
 
 
 @translates("StackPushV2", "StackPush")

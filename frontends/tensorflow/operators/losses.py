@@ -10,7 +10,7 @@ from ngraph.frontends.positional import Invalid, dtype_of, format_shape, names_o
 from ngraph.frontends.positional.checking import expect_axes
 from ngraph.frontends.positional.interpolation import in_range
 from ngraph.frontends.positional.normalization import log_softmax, softmax
-from ngraph.frontends.tensorflow.node import Node, computes, translates
+from ngraph.frontends.tensorflow.node import Node, translates, translates_in_f32
 from ngraph.support.dtypes import I64
 
 
@@ -31,7 +31,7 @@ def _sum_over_classes(x: Expr) -> Expr:
     return x.wrap(x.build.reduce("sum", x.value, ["K"]))
 
 
-@computes("L2Loss")
+@translates_in_f32("L2Loss")
 def l2_loss(node: Node) -> Expr:
     """Return half the sum of the squares."""
     x = node.expr(0)
@@ -49,7 +49,7 @@ def _loss_and_gradient(logits: SSAValue, targets: Expr, terms: Expr) -> list[Exp
     return [loss, gradient]
 
 
-@computes("SoftmaxCrossEntropyWithLogits", outputs="loss backprop")
+@translates_in_f32("SoftmaxCrossEntropyWithLogits", outputs="loss backprop")
 def cross_entropy(node: Node) -> list[Expr]:
     build = node.build
     shape = build.broadcast_shapes([shape_of(node[0]), shape_of(node[1])])
@@ -62,7 +62,7 @@ def cross_entropy(node: Node) -> list[Expr]:
     return _loss_and_gradient(logits, targets, terms=targets * log_softmax(build.named, logits, ["K"]))
 
 
-@computes("SparseSoftmaxCrossEntropyWithLogits", outputs="loss backprop")
+@translates_in_f32("SparseSoftmaxCrossEntropyWithLogits", outputs="loss backprop")
 def sparse_cross_entropy(node: Node) -> list[Expr]:
     named = node.build.named
     logits = _per_class(node, node[0])

@@ -6,13 +6,13 @@ from xdsl.ir import SSAValue
 
 from ngraph.frontends.positional import dtype_of, format_shape, matrices, patterns, shape_of
 from ngraph.frontends.positional.einsum import einsum
-from ngraph.frontends.tensorflow.node import Node, computes, translates
-from ngraph.frontends.tensorflow.operands import alike, of_rank
+from ngraph.frontends.tensorflow.node import Node, translates, translates_in_f32
+from ngraph.frontends.tensorflow.operands import expect_same_shape, input_of_rank
 
 
 def _matrix_input(node: Node, position: int, transpose_flag: str, max_rank: int | None = None) -> SSAValue:
     """Return an input that holds matrices, transposed if the attribute named `transpose_flag` is set."""
-    x = of_rank(node, position, 2, max_rank)
+    x = input_of_rank(node, position, 2, max_rank)
     return node.build.move_axis(x, -1, -2) if node.flag(transpose_flag) else x
 
 
@@ -33,16 +33,16 @@ def batch_matmul(node: Node) -> SSAValue:
     return node.build.matmul(a, b)
 
 
-@computes("Einsum")
+@translates_in_f32("Einsum")
 def einstein_sum(node: Node) -> SSAValue:
     return einsum(node.build, node.text("equation"), node.tensors)
 
 
-@computes("Cross")
+@translates_in_f32("Cross")
 def cross(node: Node) -> SSAValue:
     """Return the cross products of the vectors along the last axis."""
     build = node.build
-    a, b = alike(build, [of_rank(node, 0, 1), node[1]])
+    a, b = expect_same_shape(build, [input_of_rank(node, 0, 1), node[1]])
     shape = shape_of(a)
     message = f"the last length must be 3, but the shape is {format_shape(shape)}"
     build.evaluator.require_equal(shape[-1], 3, message)
@@ -52,17 +52,17 @@ def cross(node: Node) -> SSAValue:
     return build.concat([component.value for component in components], -1)
 
 
-@computes("MatrixDeterminant", "BatchMatrixDeterminant")
+@translates_in_f32("MatrixDeterminant", "BatchMatrixDeterminant")
 def determinant(node: Node) -> SSAValue:
     return matrices.determinant(node.build, node[0])
 
 
-@computes("LogMatrixDeterminant", outputs="sign log_abs_determinant")
+@translates_in_f32("LogMatrixDeterminant", outputs="sign log_abs_determinant")
 def log_determinant(node: Node) -> Sequence[SSAValue]:
     return matrices.log_determinant(node.build, node[0])
 
 
-@computes("MatrixInverse", "BatchMatrixInverse")
+@translates_in_f32("MatrixInverse", "BatchMatrixInverse")
 def inverse(node: Node) -> SSAValue:
     build = node.build
     x = _matrix_input(node, 0, "adjoint")
@@ -71,18 +71,18 @@ def inverse(node: Node) -> SSAValue:
     return matrices.solve(build, x, identity.value)
 
 
-@computes("MatrixSolve", "BatchMatrixSolve")
+@translates_in_f32("MatrixSolve", "BatchMatrixSolve")
 def solve(node: Node) -> SSAValue:
     return matrices.solve(node.build, _matrix_input(node, 0, "adjoint"), node[1])
 
 
-@computes("MatrixTriangularSolve", "BatchMatrixTriangularSolve")
+@translates_in_f32("MatrixTriangularSolve", "BatchMatrixTriangularSolve")
 def solve_triangular(node: Node) -> SSAValue:
     # Transposing turns a lower triangle into an upper one, and the reverse.
     is_lower = node.flag("lower", True) != node.flag("adjoint")
     return matrices.solve_triangular(node.build, _matrix_input(node, 0, "adjoint"), node[1], is_lower)
 
 
-@computes("Cholesky", "BatchCholesky")
+@translates_in_f32("Cholesky", "BatchCholesky")
 def cholesky(node: Node) -> SSAValue:
     return matrices.cholesky(node.build, node[0])

@@ -9,10 +9,10 @@ from ngraph.frontends.positional import Invalid, dtype_of, format_shape, names_o
 from ngraph.frontends.positional.checking import expect_axes
 from ngraph.frontends.positional.gradients import vjp
 from ngraph.frontends.tensorflow.layouts import channel_axis
-from ngraph.frontends.tensorflow.node import Node, computes
+from ngraph.frontends.tensorflow.node import Node, translates_in_f32
 
 
-@computes("Softmax", "LogSoftmax")
+@translates_in_f32("Softmax", "LogSoftmax")
 def softmax(node: Node) -> SSAValue:
     function = normalization.softmax if node.op == "Softmax" else normalization.log_softmax
     return function(node.build.named, node[0], node.build.axes_at(node[0], [-1]))
@@ -35,12 +35,12 @@ def _local_response(node: Node, x: SSAValue) -> SSAValue:
     )
 
 
-@computes("LRN")
+@translates_in_f32("LRN")
 def local_response(node: Node) -> SSAValue:
     return _local_response(node, node[0])
 
 
-@computes("LRNGrad")
+@translates_in_f32("LRNGrad")
 def local_response_gradient(node: Node) -> SSAValue:
     return vjp(node.build, lambda x: _local_response(node, x), node[1], cotangent=node[0])
 
@@ -96,7 +96,7 @@ def _normalize_by_stored_moments(
     )
 
 
-@computes("BatchNormWithGlobalNormalization")
+@translates_in_f32("BatchNormWithGlobalNormalization")
 def global_batch_norm(node: Node) -> SSAValue:
     x = _image_input(node, 0)
     mean, variance, offset, scale = (_per_channel_input(node, position, x) for position in (1, 2, 3, 4))
@@ -109,7 +109,7 @@ def global_batch_norm(node: Node) -> SSAValue:
 _BATCH_NORM_OUTPUTS = "y batch_mean batch_variance reserve_space_1 reserve_space_2"
 
 
-@computes("FusedBatchNorm", "FusedBatchNormV2", outputs=_BATCH_NORM_OUTPUTS, is_mixed=True)
+@translates_in_f32("FusedBatchNorm", "FusedBatchNormV2", outputs=_BATCH_NORM_OUTPUTS, is_mixed=True)
 def batch_norm(node: Node) -> list[Expr | SSAValue]:
     """Return the normalised x, the new running mean and variance, and the mean and variance that were used.
 
@@ -145,7 +145,7 @@ def batch_norm(node: Node) -> list[Expr | SSAValue]:
     return [y, running_mean, running_variance, mean, variance]
 
 
-@computes("FusedBatchNormV3", outputs=f"{_BATCH_NORM_OUTPUTS} reserve_space_3", is_mixed=True)
+@translates_in_f32("FusedBatchNormV3", outputs=f"{_BATCH_NORM_OUTPUTS} reserve_space_3", is_mixed=True)
 def batch_norm_v3(node: Node) -> list[Expr | SSAValue]:
     """Return the results of `batch_norm`, and a placeholder for a third reserve space, which is unused."""
     return [*batch_norm(node), node.build.full([], 0, dtype_of(node[1]))]
@@ -154,13 +154,13 @@ def batch_norm_v3(node: Node) -> list[Expr | SSAValue]:
 _GRADIENT_OUTPUTS = "x_backprop scale_backprop offset_backprop"
 
 
-@computes(
+@translates_in_f32(
     "FusedBatchNormGrad",
     "FusedBatchNormGradV2",
     outputs=f"{_GRADIENT_OUTPUTS} reserve_space_3 reserve_space_4",
     is_mixed=True,
 )
-@computes(
+@translates_in_f32(
     "FusedBatchNormGradV3", outputs=f"{_GRADIENT_OUTPUTS} reserve_space_4 reserve_space_5", is_mixed=True
 )
 def batch_norm_gradient(node: Node) -> list[Expr | SSAValue]:

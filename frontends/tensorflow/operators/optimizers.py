@@ -21,7 +21,7 @@ from ngraph.dialects.tensor_axes import Expr, TensorType, type_of
 from ngraph.frontends.positional import Invalid, PositionalBuilder, fresh_axes, names_of, shape_of
 from ngraph.frontends.positional.checking import expect_axes
 from ngraph.frontends.positional.interpolation import in_range
-from ngraph.frontends.tensorflow.node import Node, computes
+from ngraph.frontends.tensorflow.node import Node, translates_in_f32
 from ngraph.frontends.tensorflow.values import Resource
 from ngraph.support.dtypes import BOOL, I64
 
@@ -37,7 +37,7 @@ def _update_rule(name: str, variables: int, has_sparse: bool = True) -> Callable
         ops += [f"SparseApply{name}", f"ResourceSparseApply{name}"]
 
     def register(rule: _Rule) -> _Rule:
-        computes(*ops, writes=True)(partial(_apply_rule, rule, variables))
+        translates_in_f32(*ops, writes=True)(partial(_apply_rule, rule, variables))
         return rule
 
     return register

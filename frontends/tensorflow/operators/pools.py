@@ -16,7 +16,7 @@ from ngraph.frontends.positional.convolution import average_pool, max_pool_indic
 from ngraph.frontends.positional.gradients import vjp
 from ngraph.frontends.positional.windows import patches, windows_over
 from ngraph.frontends.tensorflow.layouts import Layout, shape_input
-from ngraph.frontends.tensorflow.node import Node, computes, translates
+from ngraph.frontends.tensorflow.node import Node, translates, translates_in_f32
 from ngraph.support.dtypes import I64
 
 _TIE_TOLERANCE = 1e-5
@@ -30,13 +30,13 @@ def _pool_windows(node: Node, x: SSAValue) -> list[Window]:
     """
     layout = Layout.of(node)
     if node.op.endswith("V2"):  # These ops take as their last inputs what the others have as attributes.
-        given_sizes = node.listed(-2)
-        given_strides = node.listed(-1)
+        given_sizes = node.static_integers(-2)
+        given_strides = node.static_integers(-1)
     else:
         given_sizes = node.integers("ksize")
         given_strides = node.integers("strides")
-    sizes = layout.ordered(given_sizes, "ksize")
-    strides = layout.ordered(given_strides, "strides")
+    sizes = layout.in_channels_first_order(given_sizes, "ksize")
+    strides = layout.in_channels_first_order(given_strides, "strides")
     _, channels, *lengths = shape_of(x)
     ones = [1] * layout.rank
     windows = windows_over(node.build, lengths, sizes[2:], strides[2:], ones, layout.padding())
@@ -57,24 +57,24 @@ def _pool_windows(node: Node, x: SSAValue) -> list[Window]:
 def _pool(node: Node, x: SSAValue) -> SSAValue:
     """Apply the max pool or the average pool that the node, or its forward op, is named for."""
     layout = Layout.of(node)
-    x = layout.taken(x)
+    x = layout.to_channels_first(x)
     windows = _pool_windows(node, x)
     if node.op.startswith("Max"):
-        return layout.given(reduce_windows(node.build, "max", x, windows))
-    return layout.given(average_pool(node.build, x, windows))
+        return layout.to_data_format(reduce_windows(node.build, "max", x, windows))
+    return layout.to_data_format(average_pool(node.build, x, windows))
 
 
-@computes("MaxPool", "MaxPoolV2", "MaxPool3D", "AvgPool", "AvgPool3D")
+@translates_in_f32("MaxPool", "MaxPoolV2", "MaxPool3D", "AvgPool", "AvgPool3D")
 def pool(node: Node) -> SSAValue:
     return _pool(node, node[0])
 
 
-@computes("MaxPoolGrad", "MaxPoolGradV2")
+@translates_in_f32("MaxPoolGrad", "MaxPoolGradV2")
 def max_pool_gradient(node: Node) -> SSAValue:
     return vjp(node.build, lambda x: _pool(node, x), node[0], cotangent=node[2])
 
 
-@computes("MaxPool3DGrad")
+@translates_in_f32("MaxPool3DGrad")
 def max_pool_3d_gradient(node: Node) -> SSAValue:
     """Give a window's cotangent to every element that ties for its maximum, as TensorFlow's 3D kernel does.
 
@@ -84,18 +84,18 @@ def max_pool_3d_gradient(node: Node) -> SSAValue:
     layout = Layout.of(node)
 
     def sum_of_ties(x: SSAValue) -> SSAValue:
-        x = layout.taken(x)
+        x = layout.to_channels_first(x)
         windows = _pool_windows(node, x)
         elements = named.expr(patches(named, x, windows))
         maxima = reduce_windows(node.build, "max", x, windows)
         ties = where(abs(elements - maxima) < _TIE_TOLERANCE, elements, 0)
         total = named.reduce("sum", ties.value, [window.taps.name for window in windows])
-        return layout.given(named.reorder(total, names_of(x)))
+        return layout.to_data_format(named.reorder(total, names_of(x)))
 
     return vjp(node.build, sum_of_ties, node[0], cotangent=node[2])
 
 
-@computes("AvgPoolGrad", "AvgPool3DGrad")
+@translates_in_f32("AvgPoolGrad", "AvgPool3DGrad")
 def average_pool_gradient(node: Node) -> SSAValue:
     """Differentiate an average pool. The inputs are the image's shape and the cotangent."""
     # The pool is linear, so the gradient is the same at any image.
@@ -115,12 +115,14 @@ def max_pool_second_gradient(node: Node) -> SSAValue:
     """Read a cotangent, which has the image's shape, at the pixel that has each window's maximum."""
     named = node.build.named
     layout = Layout.of(node)
-    x = layout.taken(node[0])
-    cotangent = expect_axes(node.build, layout.taken(node[2]), "the gradient", type_of(x).data.axes)
+    x = layout.to_channels_first(node[0])
+    cotangent = expect_axes(
+        node.build, layout.to_channels_first(node[2]), "the gradient", type_of(x).data.axes
+    )
     flat_cotangent = named.merge(cotangent, names_of(x)[2:], "plane")
     _, pixels = _maxima_and_pixels(node, x)
     y = named.gather(flat_cotangent, {"plane": pixels})
-    return layout.given(named.reorder(y, names_of(x)))
+    return layout.to_data_format(named.reorder(y, names_of(x)))
 
 
 @translates("MaxPoolWithArgmax", outputs="output argmax")
@@ -128,14 +130,17 @@ def max_pool_with_argmax(node: Node) -> list[SSAValue]:
     """Return the maxima, and their row-major indices in one channels-last image, or in the whole batch."""
     named = node.build.named
     layout = Layout.of(node)
-    x = layout.taken(node[0])
+    x = layout.to_channels_first(node[0])
     batch, channels, *_ = type_of(x).data.axes
     maxima, pixels = _maxima_and_pixels(node, x)
     argmax = named.expr(pixels) * named.length(channels.length, I64) + named.iota(channels, I64)
     if node.flag("include_batch_in_index"):
         image_size = product(shape_of(x)[1:])
         argmax = argmax + named.expr(named.iota(batch, I64)) * named.length(image_size, I64)
-    return [layout.given(maxima), layout.given(argmax.cast(node.dtype("Targmax", I64)).value)]
+    return [
+        layout.to_data_format(maxima),
+        layout.to_data_format(argmax.cast(node.dtype("Targmax", I64)).value),
+    ]
 
 
 @translates("MaxPoolGradWithArgmax")
@@ -145,8 +150,10 @@ def max_pool_gradient_with_argmax(node: Node) -> SSAValue:
     named = build.named
     layout = Layout.of(node)
     shape = shape_of(node[0])
-    cotangent = layout.taken(node[1])
-    argmax = expect_axes(build, layout.taken(node.indices(2)), "argmax", type_of(cotangent).data.axes)
+    cotangent = layout.to_channels_first(node[1])
+    argmax = expect_axes(
+        build, layout.to_channels_first(node.indices(2)), "argmax", type_of(cotangent).data.axes
+    )
     build.evaluator.check((named.expr(argmax) >= 0).value, "argmax cannot be negative")
     if len(shape) != 4:
         raise Invalid(f"the input must have 4 axes, but has the shape {format_shape(shape)}")

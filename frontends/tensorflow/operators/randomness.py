@@ -5,7 +5,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.operators import floor
 from ngraph.frontends.positional import distributions, names_of, shape_of
-from ngraph.frontends.tensorflow.node import Node, computes, translates
+from ngraph.frontends.tensorflow.node import Node, translates, translates_in_f32
 from ngraph.frontends.tensorflow.operands import float_type, integer_type, length_input, length_inputs
 from ngraph.support.dtypes import HALVES, I64, widened
 
@@ -36,7 +36,7 @@ def normal(node: Node) -> SSAValue:
     return node.build.named.convert(y, dtype)
 
 
-@computes("Multinomial")
+@translates_in_f32("Multinomial")
 def multinomial(node: Node) -> SSAValue:
     dtype = integer_type(node, "output_dtype", I64)
     return distributions.categorical(node.build, node.random_key(), node[0], length_input(node, 1), dtype)

@@ -7,7 +7,7 @@ from ngraph.dialects.operators import sqrt, where
 from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.positional import Invalid, cumulative, dtype_of
 from ngraph.frontends.positional.ranking import arg_extreme
-from ngraph.frontends.tensorflow.node import Node, computes, translates
+from ngraph.frontends.tensorflow.node import Node, translates, translates_in_f32
 from ngraph.frontends.tensorflow.operands import integer_type
 from ngraph.support.dtypes import F64, I64, kind_of
 
@@ -16,7 +16,7 @@ _REDUCTION_KINDS = {"Sum": "sum", "Prod": "prod", "Max": "max", "Min": "min", "A
 
 def _reduce(node: Node, kind: str, x: SSAValue) -> SSAValue:
     """Reduce x over the node's axes."""
-    return node.build.reduce(kind, x, node.listed(1), node.flag("keep_dims"))
+    return node.build.reduce(kind, x, node.static_integers(1), node.flag("keep_dims"))
 
 
 @translates(*_REDUCTION_KINDS)
@@ -24,13 +24,13 @@ def reduce(node: Node) -> SSAValue:
     return _reduce(node, _REDUCTION_KINDS[node.op], node[0])
 
 
-@computes("Mean")
+@translates_in_f32("Mean")
 def mean(node: Node) -> SSAValue:
-    has_axes = bool(node.listed(1))
+    has_axes = bool(node.static_integers(1))
     return _reduce(node, "mean", node[0]) if has_axes else node[0]
 
 
-@computes("EuclideanNorm")
+@translates_in_f32("EuclideanNorm")
 def euclidean_norm(node: Node) -> Expr:
     """Return the root of the sum of squares. For integers it is computed in f64, and then truncated."""
     x = node.expr(0)
@@ -53,7 +53,7 @@ def arg_max_or_min(node: Node) -> SSAValue:
     return node.build.named.cast(index, integer_type(node, "output_type", I64))
 
 
-@computes("Cumsum", "Cumprod")
+@translates_in_f32("Cumsum", "Cumprod")
 def accumulate(node: Node) -> SSAValue:
     kind = node.op.removeprefix("Cum")
     exclusive = node.flag("exclusive")
@@ -61,7 +61,7 @@ def accumulate(node: Node) -> SSAValue:
     return cumulative.accumulate(node.build, kind, node[0], node.axis(1), exclusive, reverse)
 
 
-@computes("CumulativeLogsumexp")
+@translates_in_f32("CumulativeLogsumexp")
 def cumulative_log_sum_exp(node: Node) -> SSAValue:
     x = node[0]
     if kind_of(dtype_of(x)) != "f":

@@ -14,8 +14,14 @@ from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, format_shape, shape_of
 from ngraph.frontends.positional.scattering import scatter_leading
 from ngraph.frontends.positional.selection import compress, ravel
-from ngraph.frontends.tensorflow.node import Node, computes, translates
-from ngraph.frontends.tensorflow.operands import alike, from_start, integer_type, length_input, of_rank
+from ngraph.frontends.tensorflow.node import Node, translates, translates_in_f32
+from ngraph.frontends.tensorflow.operands import (
+    expect_same_shape,
+    forbid_negative_indices,
+    input_of_rank,
+    integer_type,
+    length_input,
+)
 from ngraph.support.dtypes import F64, I32, I64, U64, kind_of
 
 
@@ -26,7 +32,7 @@ def _id_input(node: Node, position: int) -> SSAValue:
 
 def _id_vector(node: Node, position: int) -> SSAValue:
     """Return an input that must be a vector of integers, as i64."""
-    of_rank(node, position, 1, 1)
+    input_of_rank(node, position, 1, 1)
     return _id_input(node, position)
 
 
@@ -78,7 +84,7 @@ _SEGMENT_KINDS = {
 }
 
 
-@computes(*_SEGMENT_KINDS)
+@translates_in_f32(*_SEGMENT_KINDS)
 def segments(node: Node) -> SSAValue:
     """Reduce each segment, up to the largest id. An empty segment gives 1 for a product, and otherwise 0."""
     build = node.build
@@ -86,7 +92,7 @@ def segments(node: Node) -> SSAValue:
     rows = node[0]
     ids = _id_vector(node, 1)
     count = _segment_count(build, ids)
-    ids = from_start(build, ids)
+    ids = forbid_negative_indices(build, ids)
     y = _reduce_segments(build, kind, rows, ids, count, REDUCTIONS[kind].identity(dtype_of(rows)))
     if kind in ("max", "min"):
         return where(_segment_sizes(build, ids, y) == 0, 0, y).value
@@ -120,26 +126,26 @@ def unsorted_segments(node: Node) -> SSAValue:
 _SPARSE_SEGMENT_OPS = ("SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN")
 
 
-@computes(*_SPARSE_SEGMENT_OPS, *(f"{op}WithNumSegments" for op in _SPARSE_SEGMENT_OPS))
+@translates_in_f32(*_SPARSE_SEGMENT_OPS, *(f"{op}WithNumSegments" for op in _SPARSE_SEGMENT_OPS))
 def sparse_segments(node: Node) -> SSAValue:
     """Reduce the segments of `data[indices]`. The inputs are the data, the indices, the ids and any count."""
     build = node.build
     ids = _id_vector(node, 2)
     count = length_input(node, 3) if node.op.endswith("WithNumSegments") else _segment_count(build, ids)
-    data = of_rank(node, 0, 1)
-    indices = from_start(build, _id_vector(node, 1))
+    data = input_of_rank(node, 0, 1)
+    indices = forbid_negative_indices(build, _id_vector(node, 1))
     rows = build.gather(data, [indices], 0)
-    ids = from_start(build, ids)
+    ids = forbid_negative_indices(build, ids)
     return _divide_by_sizes(node, _reduce_segments(build, "sum", rows, ids, count), ids)
 
 
-@computes(*(f"{op}Grad" for op in _SPARSE_SEGMENT_OPS))
+@translates_in_f32(*(f"{op}Grad" for op in _SPARSE_SEGMENT_OPS))
 def sparse_segments_gradient(node: Node) -> SSAValue:
     """Return the data's gradient. The inputs are a cotangent, the indices, the ids and the data's length."""
     build = node.build
-    cotangent = of_rank(node, 0, 1)
-    indices = from_start(build, _id_vector(node, 1))
-    ids = from_start(build, _id_vector(node, 2))
+    cotangent = input_of_rank(node, 0, 1)
+    indices = forbid_negative_indices(build, _id_vector(node, 1))
+    ids = forbid_negative_indices(build, _id_vector(node, 2))
     d_rows = build.gather(_divide_by_sizes(node, cotangent, ids), [ids], 0)
     return _reduce_segments(build, "sum", d_rows, indices, count=length_input(node, 3))
 
@@ -162,12 +168,12 @@ def count_bins(node: Node) -> SSAValue:
     is_binary = node.flag("binary_output")
     if is_binary or 0 in shape_of(weights):
         weights = build.full(shape_of(values), 1, dtype)
-    values, weights = alike(build, [values, weights])
+    values, weights = expect_same_shape(build, [values, weights])
 
     # Values that are too large go to a spare last bin, which is then cut off.
     bins = minimum(build.expr(values), build.evaluator.tensor(bin_count))
-    indices = [from_start(build, bins.value)]
-    batch_shape = shape_of(of_rank(node, 0, 0, 2))[:-1] if node.op == "DenseBincount" else ()
+    indices = [forbid_negative_indices(build, bins.value)]
+    batch_shape = shape_of(input_of_rank(node, 0, 0, 2))[:-1] if node.op == "DenseBincount" else ()
     if batch_shape:
         row_numbers = build.unsqueeze(build.arange(batch_shape[0], I64), [1])
         indices.insert(0, build.expand(row_numbers, shape_of(values)))
@@ -214,7 +220,7 @@ def _flatten_rows(build: PositionalBuilder, x: SSAValue, ids: SSAValue) -> SSAVa
 def partition(node: Node) -> list[SSAValue]:
     """Return a tensor for each id, with the rows that have that id."""
     build = node.build
-    count = node.count("num_partitions")
+    count = node.result_count("num_partitions")
     rows = _flatten_rows(build, node[0], node[1])
     ids = build.expr(ravel(build, _id_input(node, 1)))
     is_valid = (ids >= 0) & (ids < count)
@@ -240,6 +246,6 @@ def stitch(node: Node) -> SSAValue:
 
     # A position that no id names keeps the source -1, which counts from the end and so reads the zero row.
     row_numbers = build.arange(shape_of(ids)[0], I64)
-    positions = from_start(build, ids)
+    positions = forbid_negative_indices(build, ids)
     sources = _reduce_segments(build, "max", row_numbers, positions, _segment_count(build, ids), initial=-1)
     return build.gather(rows, [sources], 0)

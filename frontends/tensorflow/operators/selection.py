@@ -9,7 +9,7 @@ from ngraph.dialects.operators import minimum, where
 from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, selection, shape_of
 from ngraph.frontends.positional.ranking import sort_keys, top_k
 from ngraph.frontends.tensorflow.node import Node, translates
-from ngraph.frontends.tensorflow.operands import integer_type, length_input, of_rank
+from ngraph.frontends.tensorflow.operands import input_of_rank, integer_type, length_input
 from ngraph.support.dtypes import F32, F64, I32, I64, kind_of
 
 
@@ -36,10 +36,10 @@ def unique_with_counts(node: Node) -> list[SSAValue]:
     """
     build = node.build
     index_dtype = integer_type(node, "out_idx", I32)
-    axes = node.listed(1) if node.op.endswith("V2") else []
+    axes = node.static_integers(1) if node.op.endswith("V2") else []
     if len(axes) > 1:
         raise Invalid(f"it works along one axis, not {axes}")
-    x = node[0] if axes else of_rank(node, 0, 1, 1)
+    x = node[0] if axes else input_of_rank(node, 0, 1, 1)
     axis = axes[0] if axes else 0
 
     keys = build.move_axis(x, axis, 0)
@@ -60,8 +60,8 @@ def unique(node: Node) -> list[SSAValue]:
 def list_difference(node: Node) -> list[SSAValue]:
     """Return the elements of a vector x that are not in a vector y, and their indices in x."""
     build = node.build
-    x = of_rank(node, 0, 1, 1)
-    y = of_rank(node, 1, 1, 1)
+    x = input_of_rank(node, 0, 1, 1)
+    y = input_of_rank(node, 1, 1, 1)
     pair_differs = build.expr(build.unsqueeze(x, [1])) != y
     is_kept = build.reduce("min", pair_differs.value, [1], keep=False)
     indices = selection.true_positions(build, is_kept)
@@ -95,8 +95,8 @@ def search_sorted(node: Node) -> SSAValue:
     """
     build = node.build
     named = build.named
-    table = build.rename(of_rank(node, 0, 2, 2), ["N", "K"])
-    values = named.expr(build.rename(of_rank(node, 1, 2, 2), ["N", "V"]))
+    table = build.rename(input_of_rank(node, 0, 2, 2), ["N", "K"])
+    values = named.expr(build.rename(input_of_rank(node, 1, 2, 2), ["N", "V"]))
     length = named.expr(named.length(shape_of(table)[1], I64))
     # After this padding, index k holds the k-th element counting from 1, and no row is empty.
     table = named.pad(table, "K", before=1, after=0, fill=0)

@@ -17,17 +17,17 @@ from ngraph.frontends.positional import (
     rearranging,
     shape_of,
 )
-from ngraph.frontends.tensorflow.node import Node, computes, translates
+from ngraph.frontends.tensorflow.node import Node, translates, translates_in_f32
 from ngraph.frontends.tensorflow.operands import (
-    alike,
-    from_start,
+    expect_same_shape,
+    forbid_negative_indices,
+    input_of_rank,
     integer_type,
     length_input,
     length_inputs,
-    of_rank,
     shape_tensor,
 )
-from ngraph.frontends.tensorflow.values import Items
+from ngraph.frontends.tensorflow.values import TensorList
 from ngraph.support.dtypes import I32, kind_of
 
 # Shapes as tensors.
@@ -109,12 +109,14 @@ def concat_offsets(node: Node) -> list[SSAValue]:
 def invert_permutation(node: Node) -> SSAValue:
     """Compute `inverse[permutation[i]] = i`. An element that stays -1 shows that it was no permutation."""
     build = node.build
-    (length,) = shape_of(of_rank(node, 0, 1, 1))
+    (length,) = shape_of(input_of_rank(node, 0, 1, 1))
     permutation = build.rename(node.indices(0), ["d0"])
     dtype = dtype_of(permutation)
     unset = build.full([length], -1, dtype)
     positions = build.arange(length, dtype)
-    inverse = build.named.scatter("last", unset, positions, {"d0": from_start(build, permutation)})
+    inverse = build.named.scatter(
+        "last", unset, positions, {"d0": forbid_negative_indices(build, permutation)}
+    )
     is_set = build.expr(inverse) >= 0
     build.evaluator.check(is_set.value, "the permutation repeats a number")
     return inverse
@@ -135,9 +137,9 @@ def empty(node: Node) -> SSAValue:
 
 
 @translates("ZerosLike")
-def zeros_like(node: Node) -> SSAValue | Items:
+def zeros_like(node: Node) -> SSAValue | TensorList:
     value = node.value(0)
-    if isinstance(value, Items):
+    if isinstance(value, TensorList):
         return value.zeros_like(node.build)
     return node.build.full(shape_of(node[0]), 0, dtype_of(node[0]))
 
@@ -147,7 +149,7 @@ def ones_like(node: Node) -> SSAValue:
     return node.build.full(shape_of(node[0]), 1, dtype_of(node[0]))
 
 
-@computes("Range")
+@translates_in_f32("Range")
 def range_(node: Node) -> SSAValue:
     build = node.build
     start, limit, step = (build.expr(node.scalar(position)) for position in range(3))
@@ -156,7 +158,7 @@ def range_(node: Node) -> SSAValue:
     return patterns.progression(build, start.value, limit.value, step.value, start.dtype)
 
 
-@computes("LinSpace")
+@translates_in_f32("LinSpace")
 def evenly_spaced(node: Node) -> Expr:
     """Return evenly spaced points. The last is exactly `stop`, except that a single point is `start`."""
     build = node.build
@@ -214,7 +216,7 @@ def expand_dims(node: Node) -> SSAValue:
 
 @translates("Transpose", "ConjugateTranspose")
 def transpose(node: Node) -> SSAValue:
-    return node.build.transpose(node[0], node.listed(1))
+    return node.build.transpose(node[0], node.static_integers(1))
 
 
 @translates("BroadcastTo")
@@ -234,7 +236,9 @@ def tile(node: Node) -> SSAValue:
 @translates("Reverse", "ReverseV2")
 def reverse(node: Node) -> SSAValue:
     """Flip some axes. ReverseV2 lists them, and Reverse has a bool for each axis."""
-    axes = node.listed(1) if node.op == "ReverseV2" else np.flatnonzero(node.known(1)).tolist()
+    axes = (
+        node.static_integers(1) if node.op == "ReverseV2" else np.flatnonzero(node.static_input(1)).tolist()
+    )
     return rearranging.flip_axes(node.build, node[0], axes)
 
 
@@ -250,7 +254,7 @@ def reverse_sequence(node: Node) -> SSAValue:
 def roll(node: Node) -> SSAValue:
     x = node[0]
     shifts = node.integer_inputs(1)
-    axes = node.listed(2)
+    axes = node.static_integers(2)
     if len(shifts) != len(axes):
         raise Invalid(f"it has {len(shifts)} shifts for {len(axes)} axes")
     for axis, shift in zip(axes, shifts, strict=True):
@@ -265,14 +269,14 @@ def roll(node: Node) -> SSAValue:
 def pack(node: Node) -> SSAValue:
     """Join tensors that have one shape: along a new axis for Pack, and along the first for ParallelConcat."""
     join = node.build.stack if node.op == "Pack" else node.build.concat
-    return join(alike(node.build, node.tensors), node.integer("axis", 0))
+    return join(expect_same_shape(node.build, node.tensors), node.integer("axis", 0))
 
 
 @translates("Unpack")
 def unpack(node: Node) -> list[SSAValue]:
     build = node.build
     axis = node.integer("axis", 0)
-    count = node.count("num")
+    count = node.result_count("num")
     x = node[0]
     (axis_name,) = build.axes_at(x, [axis])
     length = shape_of(x)[axis]
@@ -301,7 +305,7 @@ def _length_at(x: SSAValue, axis: int) -> Length:
 def split_evenly(node: Node) -> list[SSAValue]:
     x = node[1]
     axis = node.axis(0)
-    count = node.count("num_split")
+    count = node.result_count("num_split")
     length = _length_at(x, axis)
     message = f"cannot split a length of {length} into {count}"
     part_length = rearranging.divide_exactly(node.build, length, count, message)

@@ -22,7 +22,7 @@ from ngraph.frontends.positional import (
 )
 from ngraph.frontends.positional.scattering import scatter
 from ngraph.frontends.tensorflow.node import Node, translates
-from ngraph.frontends.tensorflow.operands import alike, length_inputs
+from ngraph.frontends.tensorflow.operands import expect_same_shape, length_inputs
 from ngraph.frontends.tensorflow.values import Resource
 from ngraph.support.dtypes import I64
 
@@ -202,7 +202,7 @@ def strided_slice_gradient(node: Node) -> SSAValue:
             slice_ops.append(sliced.owner)
         region = sliced
 
-    _, cotangent = alike(build, [_region_to_result(build, region, subscript), cotangent])
+    _, cotangent = expect_same_shape(build, [_region_to_result(build, region, subscript), cotangent])
     cotangent = _result_to_region(build, cotangent, region)
     for op in reversed(slice_ops):
         padded = op.pull_back(build.named, cotangent, 0)

@@ -131,6 +131,7 @@ def test_activations():
     }
     assert_close(run(*(transform(x) for transform in cases)), list(cases.values()))
     assert_close(run(ng.deriv(ng.sum(neon.Explin()(x)), x))[0], [np.exp(-2), 1, 1, 1])
+    assert_close(run(ng.deriv(ng.sum(neon.Explin(2)(x)), x))[0], [2 * np.exp(-2), 2, 1, 1])
     assert_close(run(ng.deriv(ng.sum(neon.Rectlin(0.1)(x)), x))[0], [0.1, 0.1, 1, 1])
 
 

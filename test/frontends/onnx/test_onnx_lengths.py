@@ -1,4 +1,4 @@
-"""Shape arithmetic on free lengths, and lengths that are fed, beside ONNX Runtime."""
+"""Shape arithmetic on dynamic dimensions, and lengths that are fed, beside ONNX Runtime."""
 
 import itertools
 import random
@@ -127,7 +127,7 @@ def test_a_model_with_a_fed_shape_joins_a_graph_twice():
 
 
 class ShapeProgram:
-    """A random chain of the ops that exporters write around shapes, on a tensor of three free lengths."""
+    """A random chain of the ops that exporters write around shapes, on three dynamic dimensions."""
 
     def __init__(self, seed):
         self.random, self.nodes, self.stored = random.Random(seed), [], {}

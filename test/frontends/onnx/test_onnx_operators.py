@@ -264,7 +264,7 @@ def test_refusals(operator, operands, attributes, message):
         run_single(operator, *operands, **attributes)
 
 
-# Free lengths.
+# Dynamic dimensions.
 
 
 def cnn(shape, *flatten):

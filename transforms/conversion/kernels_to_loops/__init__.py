@@ -50,7 +50,7 @@ class LowerFunction(RewritePattern):
         symbols = self.symbols[op.sym_name.data]
         interface = kernels.Interface.of(op)
         lowered = _empty_function(op, symbols, interface)
-        is_for_gpu = any(isinstance(kernel, kernels.KernelOp) and kernel.team for kernel in op.body.ops)
+        is_for_gpu = any(isinstance(kernel, kernels.KernelOp) and kernel.threads for kernel in op.body.ops)
         build = GridBuilder(lowered.body.block) if is_for_gpu else LoopBuilder(lowered.body.block)
 
         parameters = iter(lowered.args)

@@ -1,9 +1,9 @@
 """Maps each outlined kernel's work onto a GPU's threads.
 
-    kernel [N:4096] { y[N] = -x[N] }           becomes   kernel [N:4096] vector 4 team 1 narrow { ... }
-    kernel [N:64] { stage [K:512] sum ... }    becomes   kernel [N:64] team 32 { stage [K:512] vector 4 ... }
+    kernel [N:4096] { y[N] = -x[N] }          ->  kernel [N:4096] vector 4 threads 1 narrow { ... }
+    kernel [N:64] { stage [K:512] sum ... }  ->  kernel [N:64] threads 32 { stage [K:512] vector 4 ... }
 
-`team` is the size of the thread group that works on each point of the kernel:
+`threads` is the size of the thread group that works on each point of the kernel:
 
 - With 1, a thread takes a point, or a vector of points, and runs its stages alone.
 - With 32 or more, a warp or a block takes a point, and its threads share the iterations of each stage.
@@ -80,7 +80,7 @@ class MapKernel(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         function = op.parent_op()
-        if not isinstance(function, func.FuncOp) or is_entry(function) or op.team:
+        if not isinstance(function, func.FuncOp) or is_entry(function) or op.threads:
             return
         _mark_unaligned(function, self._launches.get(function.sym_name.data, []))
         unaligned = unaligned_buffers(function)
@@ -96,7 +96,7 @@ class MapKernel(RewritePattern):
             else:
                 for stage in _parallel_stages(op):
                     _vectorize(stage, size_hint(stage.volume) // group_size, unaligned)
-        op.team = LengthAttr(group_size)
+        op.threads = LengthAttr(group_size)
         op.narrow = UnitAttr() if _fits_32_bit_indices(op) else None
         rewriter.notify_op_modified(op)
 

@@ -268,13 +268,13 @@ kernels.kernel [N:-1] {
 // -----
 
 // CHECK: :[[# @LINE + 2]]:1:
-// CHECK-SAME: kernels.kernel: a team is one thread, or a power of two from 32 to 1024 that shares one point
-kernels.kernel [N:4] team 48 {
+// CHECK-SAME: kernels.kernel: a thread group is one thread, or a power of two from 32 to 1024 that shares one point
+kernels.kernel [N:4] threads 48 {
 }
 
 // -----
 
 // A vector is several points.
-// CHECK: :[[# @LINE + 1]]:1: kernels.kernel: a team is one thread
-kernels.kernel [N:4] vector 4 team 32 {
+// CHECK: :[[# @LINE + 1]]:1: kernels.kernel: a thread group is one thread
+kernels.kernel [N:4] vector 4 threads 32 {
 }

@@ -161,11 +161,11 @@ func.func @joined() {
 // -----
 
 func.func @gpu() {
-  // CHECK: kernels.kernel [N:64] vector 4 team 1 {
-  kernels.kernel [N:64] vector 4 team 1 {
+  // CHECK: kernels.kernel [N:64] vector 4 threads 1 {
+  kernels.kernel [N:64] vector 4 threads 1 {
   }
-  // CHECK: kernels.kernel [N:64, H:64] tile [32, 32] block [1, 1] team 128 mma bf16 narrow {
-  kernels.kernel [N:64, H:64] tile [32, 32] block [1, 1] team 128 mma bf16 narrow {
+  // CHECK: kernels.kernel [N:64, H:64] tile [32, 32] block [1, 1] threads 128 mma bf16 narrow {
+  kernels.kernel [N:64, H:64] tile [32, 32] block [1, 1] threads 128 mma bf16 narrow {
   }
   func.return
 }

@@ -49,7 +49,7 @@ func.func @f(%x: !kernels.buffer<f32>, %w: !kernels.buffer<f32>, %out: !kernels.
 func.func @f(%x: !kernels.buffer<f32>, %w: !kernels.buffer<f32>, %out: !kernels.buffer<f32>) {
   // CHECK: :[[# @LINE + 2]]:3:
   // CHECK-SAME: kernels.kernel: has a tile that a block cannot compute; run tile-blocks and map-threads
-  kernels.kernel [N:32, H:32] tile [16, 32] block [1, 1] team 32 {
+  kernels.kernel [N:32, H:32] tile [16, 32] block [1, 1] threads 32 {
     %sum = kernels.stage [F:16] reduce [sum] {
       %a = kernels.read %x[F + 16*N] : f32
       %b = kernels.read %w[32*F + H] : f32
@@ -67,7 +67,7 @@ func.func @f(%x: !kernels.buffer<f32>, %w: !kernels.buffer<f32>, %out: !kernels.
 func.func @f(%x: !kernels.buffer<f32>, %w: !kernels.buffer<f32>, %out: !kernels.buffer<f32>) {
   // CHECK: :[[# @LINE + 2]]:3:
   // CHECK-SAME: kernels.kernel: has a tile that a block cannot compute; run tile-blocks and map-threads
-  kernels.kernel [N:32, H:32] tile [32, 32] block [1, 1] team 128 {
+  kernels.kernel [N:32, H:32] tile [32, 32] block [1, 1] threads 128 {
     %sum = kernels.stage [F:16] reduce [sum] {
       %a = kernels.read %x[F + 16*N] : f32
       %b = kernels.read %w[32*F + H] : f32
@@ -85,7 +85,7 @@ func.func @f(%x: !kernels.buffer<f32>, %w: !kernels.buffer<f32>, %out: !kernels.
 func.func @f(%x: !kernels.buffer<f32>, %w: !kernels.buffer<f32>, %out: !kernels.buffer<f32>) {
   // CHECK: :[[# @LINE + 2]]:3:
   // CHECK-SAME: kernels.kernel: has a tile that a block cannot compute; run tile-blocks and map-threads
-  kernels.kernel [N:32, H:32] tile [32, 32] block [1, 1] team 128 mma f16 {
+  kernels.kernel [N:32, H:32] tile [32, 32] block [1, 1] threads 128 mma f16 {
     %sum = kernels.stage [F:16] reduce [sum] {
       %a = kernels.read %x[F + 16*N] : f32
       %b = kernels.read %w[32*F + H] : f32
@@ -113,7 +113,7 @@ func.func @f(%x: !kernels.buffer<f32>) {
 // -----
 
 func.func @f(%x: !kernels.buffer<f32>) {
-  kernels.kernel [] team 1 {
+  kernels.kernel [] threads 1 {
     // CHECK: :[[# @LINE + 1]]:5: kernels.softmax: has no lowering for this kind of processor
     %weights = kernels.softmax [N:8] rows 6 {
       %0 = kernels.read %x[N] : f32

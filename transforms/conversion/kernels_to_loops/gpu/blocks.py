@@ -63,13 +63,13 @@ def lower_blocks(kernel: kernels.KernelOp, build: GridBuilder, memory: dict[SSAV
         sums = _lower_sum(contraction, left, right, microkernel)
         _lower_epilogue(contraction, point, first_row, first_column, microkernel, sums)
 
-    build.grid(product(counts), kernel.team_size, bool(kernel.narrow), thread_body)
+    build.grid(product(counts), kernel.thread_group_size, bool(kernel.narrow), thread_body)
 
 
 def _is_stageable(kernel: kernels.KernelOp, contraction: Contraction) -> bool:
     """Tell whether one of the microkernels can compute a contraction with the kernel's schedule."""
     row, column = kernel.axes.data[-2:]
-    if not set(kernel.tile_sizes) <= set(TILE_SIDES) or kernel.team_size != block_threads(kernel):
+    if not set(kernel.tile_sizes) <= set(TILE_SIDES) or kernel.thread_group_size != block_threads(kernel):
         return False
     if column.name in contraction.left.axes or row.name in contraction.right.axes:
         return False
@@ -119,7 +119,7 @@ class _Loader:
         self.point = point
         self.build = microkernel.build
         self.stage = microkernel.kernel.stages()[0]
-        self.threads = microkernel.kernel.team_size
+        self.threads = microkernel.kernel.thread_group_size
         self.memory = point.values[operand.read.tensor]
 
         unaligned = [operand.read.tensor] if self.memory in self.build.unaligned else []

@@ -67,7 +67,7 @@ class Microkernel(ABC):
     def zeros(self) -> Carried:
         """Return the starting values of this thread's sums."""
         height, width = self.kernel.tile_sizes
-        sums_per_thread = height * width // self.kernel.team_size
+        sums_per_thread = height * width // self.kernel.thread_group_size
         return [self.build.constant(0, self.sum_type)] * (sums_per_thread // SUM_LANES)
 
     def _allocate_tile(self, dtype: DType, side: int, along_sum: bool, padding: int) -> SharedTile:

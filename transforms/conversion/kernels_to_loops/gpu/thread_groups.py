@@ -1,6 +1,6 @@
 """The grid of a GPU kernel that has no tile. Each point of the kernel gets one thread, or a thread group.
 
-The kernel's `team` attribute gives the size of a group. Its members split the stages between them:
+The kernel's `threads` attribute gives the size of a group. Its members split the stages between them:
 
     every member computes the scalar ops around the stages
     for a stage:
@@ -37,7 +37,7 @@ def lower_thread_groups(
     kernel: kernels.KernelOp, build: GridBuilder, memory: dict[SSAValue, SSAValue]
 ) -> None:
     """Build an untiled kernel's grid. `memory` maps each of its buffers to a memref."""
-    group_size = kernel.team_size
+    group_size = kernel.thread_group_size
     points = product(_trip_counts(kernel))
     threads = _threads_per_block(points, group_size)
     groups_per_block = threads // group_size

@@ -5,7 +5,7 @@
 
 // A thread takes 16 bytes of an elementwise kernel.
 // CHECK-LABEL: func.func @floats(
-// CHECK: kernels.kernel [N:4096] vector 4 team 1 narrow {
+// CHECK: kernels.kernel [N:4096] vector 4 threads 1 narrow {
 func.func @floats(%x: !axes.tensor<N:4096, f32>) -> !axes.tensor<N:4096, f32> {
   %0 = axes.neg %x : !axes.tensor<N:4096, f32>
   func.return %0 : !axes.tensor<N:4096, f32>
@@ -15,7 +15,7 @@ func.func @floats(%x: !axes.tensor<N:4096, f32>) -> !axes.tensor<N:4096, f32> {
 
 // A thread's 16 bytes are fewer elements of a wider type.
 // CHECK-LABEL: func.func @doubles(
-// CHECK: kernels.kernel [N:4096] vector 2 team 1
+// CHECK: kernels.kernel [N:4096] vector 2 threads 1
 func.func @doubles(%x: !axes.tensor<N:4096, f64>) -> !axes.tensor<N:4096, f64> {
   %0 = axes.neg %x : !axes.tensor<N:4096, f64>
   func.return %0 : !axes.tensor<N:4096, f64>
@@ -25,7 +25,7 @@ func.func @doubles(%x: !axes.tensor<N:4096, f64>) -> !axes.tensor<N:4096, f64> {
 
 // Vectors must leave a whole warp of threads.
 // CHECK-LABEL: func.func @few(
-// CHECK: kernels.kernel [N:32] team 1
+// CHECK: kernels.kernel [N:32] threads 1
 func.func @few(%x: !axes.tensor<N:32, f32>) -> !axes.tensor<N:32, f32> {
   %0 = axes.neg %x : !axes.tensor<N:32, f32>
   func.return %0 : !axes.tensor<N:32, f32>
@@ -35,7 +35,7 @@ func.func @few(%x: !axes.tensor<N:32, f32>) -> !axes.tensor<N:32, f32> {
 
 // A kernel with a dynamic dimension may need 64-bit indices.
 // CHECK-LABEL: func.func @free(
-// CHECK: kernels.kernel [N:?] vector 4 team 1 {
+// CHECK: kernels.kernel [N:?] vector 4 threads 1 {
 func.func @free(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<N:?, f32> {
   %0 = axes.neg %x : !axes.tensor<N:?, f32>
   func.return %0 : !axes.tensor<N:?, f32>
@@ -45,7 +45,7 @@ func.func @free(%x: !axes.tensor<N:?, f32>) -> !axes.tensor<N:?, f32> {
 
 // A kernel with a very long axis may need 64-bit indices.
 // CHECK-LABEL: func.func @huge(
-// CHECK: kernels.kernel [N:1073741824] vector 4 team 1 {
+// CHECK: kernels.kernel [N:1073741824] vector 4 threads 1 {
 func.func @huge(%x: !axes.tensor<N:1073741824, f32>) -> !axes.tensor<N:1073741824, f32> {
   %0 = axes.neg %x : !axes.tensor<N:1073741824, f32>
   func.return %0 : !axes.tensor<N:1073741824, f32>
@@ -55,7 +55,7 @@ func.func @huge(%x: !axes.tensor<N:1073741824, f32>) -> !axes.tensor<N:107374182
 
 // A gather keeps 64-bit indices, since a looked-up position is range-checked at its full width.
 // CHECK-LABEL: func.func @lookup(
-// CHECK: kernels.kernel [T:5, F:8] team 1 {
+// CHECK: kernels.kernel [T:5, F:8] threads 1 {
 func.func @lookup(%x: !axes.tensor<N:16, F:8, f32>, %i: !axes.tensor<T:5, i32>)
     -> !axes.tensor<T:5, F:8, f32> {
   %0 = axes.gather %x at %i along [N] : !axes.tensor<T:5, F:8, f32>
@@ -66,7 +66,7 @@ func.func @lookup(%x: !axes.tensor<N:16, F:8, f32>, %i: !axes.tensor<T:5, i32>)
 
 // A warp shares a sum over contiguous memory, and the vector moves to its stage.
 // CHECK-LABEL: func.func @rows(
-// CHECK: kernels.kernel [N:64] team 32 narrow {
+// CHECK: kernels.kernel [N:64] threads 32 narrow {
 // CHECK-NEXT: kernels.stage [K:512] reduce [sum] vector 4 {
 func.func @rows(%x: !axes.tensor<N:64, K:512, f32>) -> !axes.tensor<N:64, f32> {
   %0 = axes.reduce sum %x over [K] : !axes.tensor<N:64, f32>
@@ -77,7 +77,7 @@ func.func @rows(%x: !axes.tensor<N:64, K:512, f32>) -> !axes.tensor<N:64, f32> {
 
 // A block shares a long sum.
 // CHECK-LABEL: func.func @long_rows(
-// CHECK: kernels.kernel [N:64] team 256
+// CHECK: kernels.kernel [N:64] threads 256
 func.func @long_rows(%x: !axes.tensor<N:64, K:8192, f32>) -> !axes.tensor<N:64, f32> {
   %0 = axes.reduce sum %x over [K] : !axes.tensor<N:64, f32>
   func.return %0 : !axes.tensor<N:64, f32>
@@ -87,7 +87,7 @@ func.func @long_rows(%x: !axes.tensor<N:64, K:8192, f32>) -> !axes.tensor<N:64, 
 
 // A thread takes a short sum alone.
 // CHECK-LABEL: func.func @short_rows(
-// CHECK: kernels.kernel [N:64] team 1
+// CHECK: kernels.kernel [N:64] threads 1
 func.func @short_rows(%x: !axes.tensor<N:64, K:8, f32>) -> !axes.tensor<N:64, f32> {
   %0 = axes.reduce sum %x over [K] : !axes.tensor<N:64, f32>
   func.return %0 : !axes.tensor<N:64, f32>
@@ -97,7 +97,7 @@ func.func @short_rows(%x: !axes.tensor<N:64, K:8, f32>) -> !axes.tensor<N:64, f3
 
 // A thread takes a strided sum alone, where neighbouring points are contiguous.
 // CHECK-LABEL: func.func @columns(
-// CHECK: kernels.kernel [K:512] team 1
+// CHECK: kernels.kernel [K:512] threads 1
 func.func @columns(%x: !axes.tensor<N:64, K:512, f32>) -> !axes.tensor<K:512, f32> {
   %0 = axes.reduce sum %x over [N] : !axes.tensor<K:512, f32>
   func.return %0 : !axes.tensor<K:512, f32>
@@ -107,7 +107,7 @@ func.func @columns(%x: !axes.tensor<N:64, K:512, f32>) -> !axes.tensor<K:512, f3
 
 // A row that is read again has a thread for every 16 elements.
 // CHECK-LABEL: func.func @softmax(
-// CHECK: kernels.kernel [N:8] team 64
+// CHECK: kernels.kernel [N:8] threads 64
 func.func @softmax(%x: !axes.tensor<N:8, K:1024, f32>) -> !axes.tensor<N:8, K:1024, f32> {
   %0 = axes.softmax %x over [K] : !axes.tensor<N:8, K:1024, f32>
   func.return %0 : !axes.tensor<N:8, K:1024, f32>
@@ -143,7 +143,7 @@ func.func @even_steps(%start: !axes.tensor<F:128, f32>) -> !axes.tensor<T:3, F:1
 
 // A tile's thread group has a thread for every 8 x 8 sums.
 // CHECK-LABEL: func.func @tile(
-// CHECK: tile [128, 128] block [1, 1] team 256 narrow {
+// CHECK: tile [128, 128] block [1, 1] threads 256 narrow {
 func.func @tile(%x: !axes.tensor<N:4096, F:64, f32>, %w: !axes.tensor<F:64, H:4096, f32>)
     -> !axes.tensor<N:4096, H:4096, f32> {
   %0 = axes.dot %x, %w over [F] : !axes.tensor<N:4096, H:4096, f32>
@@ -154,7 +154,7 @@ func.func @tile(%x: !axes.tensor<N:4096, F:64, f32>, %w: !axes.tensor<F:64, H:40
 
 // Operands that come one element at a time shrink the tile. Tensor cores take four warps.
 // CHECK-LABEL: func.func @odd_tile(
-// CHECK: tile [64, 64] block [1, 1] team 128 mma f16
+// CHECK: tile [64, 64] block [1, 1] threads 128 mma f16
 func.func @odd_tile(%x: !axes.tensor<N:4095, F:63, f16>, %w: !axes.tensor<F:63, H:4095, f16>)
     -> !axes.tensor<N:4095, H:4095, f16> {
   %0 = axes.dot %x, %w over [F] : !axes.tensor<N:4095, H:4095, f16>
