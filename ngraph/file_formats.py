@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 from enum import Enum
 from pathlib import Path
 
@@ -55,8 +55,8 @@ _MAGIC_NUMBERS = [
 """Each format's offset and magic number. The first that matches wins."""
 
 _FIRST_WORDS = {
-    (b"builtin.module", b'"builtin.module"', b"func.func"): Format.IR,
-    (b"node",): Format.TENSORFLOW,
+    ("builtin.module", '"builtin.module"', "func.func"): Format.IR,
+    ("node",): Format.TENSORFLOW,
 }
 """The words that each text format opens with, after any comments."""
 
@@ -93,7 +93,8 @@ def _zip_format(head: bytes, by_extension: Format | None) -> Format:
     return Format.ZIP
 
 
-def _first_line_of_code(head: bytes) -> bytes:
+def _first_line_of_code(head: bytes) -> str:
     """Return the first line that is neither blank nor a comment, without its indentation."""
-    lines = (line.strip() for line in head.removeprefix(codecs.BOM_UTF8).splitlines())
-    return next((line for line in lines if line and not line.startswith((b"//", b"#"))), b"")
+    text = head.decode(json.detect_encoding(head), errors="replace")
+    lines = (line.strip() for line in text.splitlines())
+    return next((line for line in lines if line and not line.startswith(("//", "#"))), "")

@@ -21,6 +21,7 @@ from ngraph.backends.llvm.emitter import emit
 from ngraph.backends.llvm.machine import to_assembly
 from ngraph.dialects.diagnostics import verify
 from ngraph.dialects.text.io import decode, parse
+from ngraph.file_formats import Format, detect_format
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import read_bytes, refuse_placeholder_file, replacing
 from ngraph.support.targets import find_cpu
@@ -157,6 +158,8 @@ class NGraphOpt(xDSLOptMain):
             data = sys.stdin.buffer.read()
         if data:  # An empty input is valid here: it is an empty module.
             refuse_placeholder_file(data, self.source)
+        if detect_format(data) in (Format.ONNX, Format.NGRAPH, Format.KERAS):
+            raise ArgumentError(f"{self.source} is a model, not IR; convert it with `ngraph import`")
         return decode(data, self.source)
 
 

@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ngraph.backends.cuda.functions import KernelEmitter
 from ngraph.dialects import loops
+from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.functions import functions, is_entry
 from ngraph.dialects.walking import ops_of
 from ngraph.transforms.rewriting import LOOPS, check_level
@@ -33,6 +34,9 @@ class Emitted:
 def emit(module: ModuleOp) -> Emitted:
     """Translate a module's kernels to one source, which starts with prelude.cuh."""
     check_level(module, LOOPS, "the CUDA back end")
+    # Entry functions are left out, since the host interprets them. So they must hold no work for threads.
+    for op in ops_of(loops.ParallelOp, module):
+        raise error_at(op, "this is for a CPU's threads; lower the program with cuda-pipeline")
     kernels = {f.sym_name.data: f for f in functions(module) if not is_entry(f)}
     checks = []
     for function in kernels.values():

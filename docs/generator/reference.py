@@ -32,6 +32,11 @@ def _markdown(doc: str | None) -> str:
     return "\n\n".join(paragraphs)
 
 
+def _index(names: Iterable[str]) -> str:
+    """List a section's entries in one paragraph."""
+    return textwrap.fill(", ".join(f"`{name}`" for name in names), LINE_LENGTH)
+
+
 def _member(member: Name) -> str:
     """Describe a class's member as an item of a list."""
     head = f"- `{member.name}{member.signature}`"
@@ -56,8 +61,10 @@ def _described(name: Name) -> Iterator[str]:
 
 def api() -> Iterator[str]:
     for module in interface.MODULES:
+        names = sorted(interface.names(module), key=lambda name: name.name.lower())
         yield f"## `{module}`"
-        for name in sorted(interface.names(module), key=lambda name: name.name.lower()):
+        yield _index(name.name for name in names)
+        for name in names:
             yield from _described(name)
         if classes := list(interface.given_classes(module)):
             yield f"## Objects that `{module}` returns"
@@ -95,7 +102,9 @@ def _op(op: type[IRDLOperation]) -> Iterator[str]:
 def ops() -> Iterator[str]:
     for dialect in DIALECTS:
         yield f"## The `{dialect.name}` dialect"
-        for op in sorted(dialect.operations, key=lambda op: op.name):
+        operations = sorted(dialect.operations, key=lambda op: op.name)
+        yield _index(op.name for op in operations)
+        for op in operations:
             yield from _op(op)
 
 

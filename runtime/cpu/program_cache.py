@@ -2,8 +2,10 @@
 
 A program has up to two entries:
 
-    .code       the `Plan` as a line of JSON, and then the object files
+    .code       the `Plan` as a line of JSON, the weights' digest as another line, and then the object files
     .weights    the prepared weights, each padded to a cache line, ready to be mapped
+
+The weights are keyed by their own digest, so programs that differ only in code or in paths share one copy.
 """
 
 from __future__ import annotations
@@ -77,12 +79,12 @@ def restore(digest: str, options: Options, state: Sequence[Array] = ()) -> CpuRu
     code_entry = fetch_entry(key_for(digest, options), ".code")
     if code_entry is None:
         return None
-    record, _, code = code_entry[:].partition(b"\n")
+    record, weights_digest, code = code_entry[:].split(b"\n", 2)
     plan: Plan = from_record(record, [Plan, Function, Footprint, Sizes, ArenaResult])
     block = None
     mapped_entry = None
     if any(plan.weight_bytes):
-        weights_entry = fetch_entry(_weights_key(digest, record, code), ".weights")
+        weights_entry = fetch_entry([weights_digest.decode()], ".weights")
         if weights_entry is None:
             return None
         block = np.frombuffer(weights_entry, np.uint8)
@@ -109,17 +111,13 @@ def _aligned_copy(array: Array) -> Array:
 
 def _store(digest: str, options: Options, compiled: CompiledProgram) -> bool:
     """Write a program's entries, and tell whether the cache took them all."""
-    record = to_record(compiled.plan)
-    code = b"".join(compiled.code)
+    parts: list[bytes | memoryview] = []
+    for weight in compiled.weights:
+        parts += [bytes_of(weight), bytes(padding(weight.nbytes))]
+    weights_digest = digest_of(parts)
     if any(compiled.plan.weight_bytes):
-        parts: list[bytes | memoryview] = []
-        for weight in compiled.weights:
-            parts += [bytes_of(weight), bytes(padding(weight.nbytes))]
-        if not store_entry(_weights_key(digest, record, code), ".weights", parts):
+        weights_key = [weights_digest]
+        if fetch_entry(weights_key, ".weights") is None and not store_entry(weights_key, ".weights", parts):
             return False
-    return bool(store_entry(key_for(digest, options), ".code", [record, b"\n", code]))
-
-
-def _weights_key(digest: str, record: bytes, code: bytes) -> Key:
-    """Return the key of a program's weights. It covers the code, for which the weights were laid out."""
-    return digest, digest_of([record, code])
+    lines = [to_record(compiled.plan), weights_digest.encode(), b"".join(compiled.code)]
+    return bool(store_entry(key_for(digest, options), ".code", [b"\n".join(lines)]))

@@ -11,7 +11,7 @@ import pytest
 from paths import ROOT
 
 import ngraph as ng
-from ngraph.tools import cli
+from ngraph.tools import cli, opt
 
 MLP = str(ROOT / "test" / "fixtures" / "mlp_v1.mlir")
 X = np.linspace(-1, 1, 60).reshape(3, 20)
@@ -171,3 +171,8 @@ def test_the_demo():
     )
     assert "reference  matches" in done.stdout
     assert {"kernels", "memory", "time"} <= {line.split()[0] for line in done.stdout.splitlines()}
+
+
+def test_ngraph_opt_says_how_to_convert_a_model(capsys):
+    assert opt.main([layer()]) == 1
+    assert "is a model, not IR; convert it with `ngraph import`" in capsys.readouterr().err

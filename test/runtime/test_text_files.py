@@ -334,3 +334,12 @@ def test_a_stored_check_opens_in_the_generic_form():
     }"""
     with pytest.raises(ng.NGraphError, match="needs two rows"):
         ng.compile(text, device="reference")(np.ones(1, np.float32))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_text_is_known_without_an_extension(tmp_path, encoding):
+    text = "// Nothing.\n"
+    text += "func.func @f(%x: !axes.tensor<f32>) -> !axes.tensor<f32> "
+    text += "{ func.return %x : !axes.tensor<f32> }"
+    (tmp_path / "net").write_text(text, encoding=encoding)
+    assert ng.compile(tmp_path / "net", device="reference")(3) == (3,)

@@ -508,3 +508,10 @@ def test_a_long_compile_shows_progress_on_a_terminal(is_terminal, delay, shown, 
         assert text.endswith(" \r")  # The line has been erased.
     else:
         assert text == ""
+
+
+def test_one_model_under_several_paths_keeps_one_copy_of_its_weights(folder):
+    for name in ("a.onnx", "b.onnx"):
+        onnx.save(layer(), name)
+        assert_is_layer(ng.compile(name))
+    assert len(list(folder.glob("*.weights"))) == 1

@@ -82,3 +82,12 @@ func.func private @f(%n: index) {
   }
   func.return
 }
+
+// -----
+
+func.func @f(%n: index) {
+  // CHECK: :[[# @LINE + 1]]:3: loops.parallel: this is for a CPU's threads; lower the program with cuda-pipeline
+  loops.parallel %task in %n {
+  }
+  func.return
+}
