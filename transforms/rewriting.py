@@ -100,6 +100,7 @@ def rewrite(
 
 
 def remove_dead_ops(module: ModuleOp) -> None:
+    # Going backwards erases users before their producers, so one walk removes a whole dead chain.
     rewrite(module, [], repeat=False, reverse=True)
 
 

@@ -120,6 +120,7 @@ def _ordinary_vjp(
         if operand not in active:
             continue
         term = rule.pull_back(build, cotangent, position)
+        # None stands for a contribution of zero.
         if term is not None:
             contributions.append((operand, term))
     return contributions
@@ -189,6 +190,7 @@ def _scan_vjp(
     active_sequences = [i for i in range(carried_count, len(op.operands)) if op.operands[i] in active]
 
     saved = [*op.body.block.args, *_choose_residuals(op)]
+    # `stack_of` gives a value's copies from all the steps. If need be, it adds a result to the forward scan.
     residual_stacks = [stack_of(op, x)[0] for x in saved]
 
     def backward_step(carried: Sequence[SSAValue], slices: Sequence[SSAValue]) -> list[SSAValue]:
@@ -219,6 +221,7 @@ def _scan_vjp(
         return gradients
 
     zeros = [build.full(0, type_of(x)) for x in captures]
+    # The totals of 16-bit values are kept in f32, so that they are not rounded at every step.
     initial_totals = [build.widen(x) for x in zeros]
     initial_cotangents = cotangents_or_zeros(build, cotangents, [op.results[i] for i in carried_floats])
     initial = [*initial_cotangents, *initial_totals]

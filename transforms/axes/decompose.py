@@ -39,6 +39,7 @@ class WidenLongSums(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.CumsumOp | axes.ScatterAddOp, rewriter: PatternRewriter) -> None:
         terms = _max_terms(op)
+        # `LONGEST_SUM` is the most terms that f32 may add one by one. A dynamic count may exceed it.
         is_short = isinstance(terms, int) and terms <= scalars.LONGEST_SUM
         if op.type.dtype != F32 or is_short:
             return

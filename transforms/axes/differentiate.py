@@ -108,6 +108,7 @@ class ExpandGradients(RewritePattern):
         build = AxesBuilder(rewriter.insert)
         cotangents = backward_pass(build, _forward_ops(op.dependent), [(op.dependent, op.seed)], independents)
 
+        # The backward pass left the builder with a forward op's location and placement.
         build.location = op.location
         build.placement = None
         gradients = cotangents_or_zeros(build, cotangents, independents)

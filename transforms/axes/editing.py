@@ -85,5 +85,6 @@ def squeeze(x: SSAValue, build: AxesBuilder) -> SSAValue:
     """Return x without its axes of length 1."""
     for name, length in type_of(x).data.axes:
         if length == 1:
+            # A split into no parts drops the axis.
             x = build.split(x, name, {})
     return x

@@ -69,6 +69,7 @@ class _FoldPlanner:
     def plan(self, value: SSAValue, scale_axes: set[str], depth: int = MAX_DEPTH) -> Fold | None:
         """Return a way to fold a scale with the given axes into the weights behind a value, or None."""
         op = value.owner
+        # Another user would still need the unscaled value, so the contraction would run twice.
         if depth == 0 or not value.has_one_use() or op.parent is not self.block:
             return None
         match op:
@@ -164,6 +165,7 @@ class _FoldPlanner:
                 return self._move_before_split(op, scale_axes)
             case axes.PadOp() if not op.adds_zeros:  # Any other fill would have to be scaled too.
                 return None
+        # The keys of the index map are the operand's axes that the view re-indexes.
         untouched_axes = set(op.source.names) - op.index_map().keys()
         if scale_axes <= untouched_axes:
             return _ScaleBeforeView(scale_axes, lambda scale: scale)
@@ -175,6 +177,7 @@ class _FoldPlanner:
             return None
         merged = op.axis.data
         all_parts = zip(op.parts.data, op.part_lengths, strict=True)
+        # Axes of length 1 are left out, as they are from `scale_axes`, so the weights need not have them.
         parts = {name: length for name, length in all_parts if length != 1}
         axis_names = (scale_axes - {merged}) | parts.keys()
         return _ScaleBeforeView(axis_names, lambda scale: self.build.split(scale, merged, parts))
@@ -211,6 +214,7 @@ class FoldScale(RewritePattern):
         build = AxesBuilder(rewriter.insert)
         planner = _FoldPlanner(op.function, self.constants, build, op.parent)
         fold = planner.plan(unscaled, non_unit_axes(scale))
+        # A factor of zero is harmless, but a divisor of zero would make the weights infinite.
         is_safe = is_moderate if op.function == "div" else _is_moderate_or_zero
         if fold is not None and self.constants.satisfies(scale, is_safe):
             replace_op(op, fold(squeeze(scale, build)), rewriter)

@@ -76,6 +76,7 @@ def _find_batchable_ops(scan: axes.ScanOp) -> tuple[list[axes.AxesOp], list[axes
         if not isinstance(op, axes.DotOp):
             producers.append(op)
             batchable_values.add(op.result)
+        # The batched result is read along the scan's axis, so it must have no other axis of that name.
         elif len(varying) == 1 and size <= MAX_STEP_ELEMENTS and scan_axis not in op.type.names:
             dots.append(op)
     return producers, dots
@@ -106,6 +107,7 @@ class BatchSliceDots(RewritePattern):
 
         # This maps a value of the body to a tensor that holds it for every step.
         batched: dict[SSAValue, SSAValue] = {}
+        # `op.read` holds the sequences, of which each step gets one slice.
         for argument, sequence in zip(block.args[len(op.carried) :], op.read, strict=True):
             batched[argument] = build.rename(sequence, {scan_axis: step_axis})
         # A batched producer that no dot needs is dead, and is removed at the end of the pass.

@@ -191,14 +191,18 @@ class MergeDots(RewritePattern):
 
     def _as_sibling(self, dot: axes.DotOp, x: SSAValue, first: axes.DotOp) -> _Sibling | None:
         """Describe a dot of x as a sibling of `first`, or return None if it is not to be merged."""
+        # If x is constant too, the dots are computed ahead of the call, so merging them gains nothing.
         if set(dot.over.data) != set(first.over.data) or x in self._constants:
             return None
         weights = dot.y if dot.x is x else dot.x
         columns = without(type_of(weights).lengths, dot.over.data)
+        # The weights must have a static shape, and columns of their own. An axis that x also has is a batch
+        # axis, which cannot be concatenated.
         if not columns or symbols(type_of(weights).shape) or not columns.keys().isdisjoint(type_of(x).names):
             return None
         if not self._is_constant_or_invariant(weights, dot.parent) or not dot.needs_no_check:
             return None
+        # The test advances its sibling's cursor, so a fresh one is returned.
         if self._writes_to_destination(_Sibling.at_dot(dot, weights, columns)):
             return None
         return _Sibling.at_dot(dot, weights, columns)

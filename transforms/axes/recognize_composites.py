@@ -8,6 +8,9 @@ It expects `fold-constants`, `canonicalize` and `cse` to have run. Each composit
 lowering however it was written: a layer norm, for example, divides once for each row. That rounds
 differently, so `strict` skips this pass. Ops on 16-bit floats are left as written, since they round at each
 step.
+
+`operands_of(value, f)` gives the operands of the op that defines a value if that op is the function f and
+implies no run-time shape check. Otherwise it is empty.
 """
 
 import math

@@ -53,6 +53,7 @@ class FoldPadding(RewritePattern):
                 after = window.after + pad.after.data
                 window = replace(window, before=before, after=after)
             windows.append(window)
+        # No window slides along the padded axis, or the pad adds nothing.
         if tuple(windows) == op.windows.data:
             return
 
@@ -78,6 +79,7 @@ class ConvolutionAsDot(RewritePattern):
                 return
             if window.taps.length == 1:
                 pointwise.append(window)
+            # `span` includes the gaps of any dilation, so this window is dense as well as whole.
             elif window.taps.length == window.span == image_lengths[window.along]:
                 covering.append(window)
             else:
@@ -90,6 +92,7 @@ class ConvolutionAsDot(RewritePattern):
         weights = op.filter
         for window in pointwise:
             image = build.slice(image, window.along, 0, op.type.lengths[window.along], window.stride)
+            # A split into no parts drops the axis of the one tap.
             weights = build.split(weights, window.taps.name, {})
         # A dot contracts by name, so each covered axis takes the name of the filter's axis of taps.
         covered_axes = {window.along: window.taps.name for window in covering}

@@ -111,6 +111,7 @@ def _stack_over_steps(build: AxesBuilder, scan: axes.ScanOp, value: SSAValue, st
     ):
         value = producer.x
         final_names = producer.mapping
+    # Unless the scan already reads or stacks the value, `stack_of` adds a result to it, in place.
     stack, names_in_stack = stack_of(scan, value)
     mapping = {names_in_stack[old]: new for old, new in final_names.items()}
     mapping[scan.steps.data.name] = step_axis
@@ -131,6 +132,8 @@ class SinkAccumulatedDots(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ScanOp, rewriter: PatternRewriter) -> None:
+        # Values whose sizes are measured in the body may differ between steps, and so cannot be stacked. The
+        # scan may also be left dead, which would lose any run-time shape check that it implies.
         if measured_in(op) or not op.needs_no_check:
             return
         for position, add, term_ops in _find_accumulators(op):

@@ -118,6 +118,7 @@ def _splits_for_division(op: kernels.BodyOp, dividend: Length, divisor: Length) 
             outer_length = exact_quotient(loop.lengths[name], inner_length)
             if not outer_length:
                 continue
+            # A part of length 1 would leave the axis as it is, and the same split would be found for ever.
             if all(length != 1 and is_nonnegative(length) for length in (inner_length, outer_length)):
                 yield _AxisSplit(loop, name, outer_length, inner_length)
 

@@ -46,6 +46,7 @@ class _Budget:
     """The memory and the work that `@ng.prepare` may still take."""
 
     def __init__(self, module: ModuleOp) -> None:
+        # Several ops may name one weight, which must count once.
         weights_by_key = {op.key: op.result for op in ops_of(kernels.WeightOp, module)}
         weights = weights_by_key.values()
         elements = sum(size_hint(kernels.type_of(weight).size) for weight in weights)
@@ -96,6 +97,8 @@ class HoistKernel(RewritePattern):
         # A hoisted producer has become a weight by now, so any other producer has stayed in the call.
         if not all(isinstance(tensor.owner, _LEAF_OPS) for tensor in kernel.inputs()):
             return False
+        # A weight can stand in only for a tensor that kernels read, and not for one that is returned, carried
+        # or joined.
         if not all(kernels.is_only_read(result) for result in kernel.results):
             return False
         # A kernel in a loop or a branch might never run, so it must not get the chance to fail.
@@ -129,6 +132,7 @@ class HoistConstants(Pass):
     level = LAYOUT
 
     def run(self, module: ModuleOp) -> None:
+        # The pass has run already, and a module can have only one such function.
         if any(function.sym_name.data == PREPARE for function in functions(module)):
             return
         prepare = func.FuncOp(PREPARE, ((), ()))

@@ -27,6 +27,7 @@ def _can_hoist(op: Operation, loop: kernels.RepeatOp | kernels.WhileOp, loop_sym
         return isinstance(op, kernels.WeightOp | kernels.ConstantOp)
     if op.can_fail:  # The loop may run no iterations, and then nothing in it may fail.
         return False
+    # A result that is passed on or joined, and not just read by kernels, must be written in each iteration.
     if not op.results or not all(kernels.is_only_read(result) for result in op.results):
         return False
     if not loop_symbols.isdisjoint(kernels.symbols_in(op)):

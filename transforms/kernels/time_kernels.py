@@ -51,6 +51,7 @@ class _Log(NamedTuple):
 
 def timed_ops(function: func.FuncOp) -> list[Operation]:
     """Return the ops that are timed. An op's position in the list is its step number."""
+    # A post starts a collective between ranks, and a collect waits for it to end.
     timed = kernels.LaunchOp | kernels.MeasureOp | kernels.PostOp | kernels.CollectOp
     return [op for op in nested_ops(function) if isinstance(op, timed)]
 

@@ -87,6 +87,7 @@ class Constants:
         if not self._budget.try_reserve(op):
             return None
         try:
+            # A constant has a static shape, so there are no symbols to give values to.
             return op.evaluate(operands, {})
         except ValueFailure:  # A bad index or a division by zero is reported at run time.
             return None

@@ -72,6 +72,7 @@ def _is_discontinuous(op: Operation) -> bool:
         return isinstance(op, axes.ArgsortOp | axes.BitcastOp)
     if not scalars.FUNCTIONS[op.function].is_comparison:
         return op.function in _STEP_FUNCTIONS
+    # A comparison of x with itself tests for NaN, which no change of rounding can affect.
     is_nan_test = op.inputs[0] is op.inputs[1]
     return not is_nan_test and not all(_is_smooth_choice(op, use.operation) for use in op.result.uses)
 

@@ -24,6 +24,7 @@ def narrow_contraction_operands(module: ModuleOp) -> None:
             if not isinstance(op, axes.DotOp | axes.ConvOp) or op.input_types[0].dtype != F32:
                 continue
             narrower = Narrower(builder_at(InsertPoint.before(op), op), half)
+            # `narrow` gives the 16-bit form of an operand that was widened from `half`, or else None.
             left = narrower.narrow(op.operands[0])
             right = narrower.narrow(op.operands[1])
             if left is not None and right is not None:

@@ -1,6 +1,9 @@
 """Canonicalization patterns that sink broadcasts towards the results, so that no op repeats its work.
 
 This also brings the axes of length 1 that exporters add next to the ops that drop them, and the two cancel.
+
+`needs_no_check` means that an op implies no run-time shape check, which a rewrite would lose. `replace_op`
+broadcasts the new value to the old op's type, so the patterns need not build that broadcast.
 """
 
 from collections.abc import Collection
@@ -82,6 +85,7 @@ class AbsorbViewIntoBroadcast(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ViewOp, rewriter: PatternRewriter) -> None:
         broadcast = op.x.owner
+        # A pad adds its fill, so its result no longer repeats along the padded axis.
         if not isinstance(broadcast, axes.BroadcastOp) or isinstance(op, axes.PadOp):
             return
         if not (broadcast.needs_no_check and op.needs_no_check):
@@ -89,6 +93,7 @@ class AbsorbViewIntoBroadcast(RewritePattern):
         if isinstance(op, axes.RenameOp):
             renamed = rename_present_axes(broadcast.x, op.mapping, AxesBuilder(rewriter.insert))
             replace_op(op, renamed, rewriter)
+        # The keys of the index map are the operand's axes that the view re-indexes.
         elif op.index_map().keys().isdisjoint(broadcast.source.names):
             replace_op(op, broadcast.x, rewriter)
 

@@ -143,6 +143,7 @@ def _prune_body(
     *ops, terminator = block.ops
     terminator.operands = [terminator.operands[position] for position in kept_yields]
     for op in reversed(ops):
+        # A measure defines a dimension and a require checks one, so neither has a result to keep it live.
         must_stay = isinstance(op, axes.MeasureOp | axes.RequireOp) or axes.has_effect(op)
         if not must_stay and not any(result.first_use for result in op.results):
             rewriter.erase(op)

@@ -1,4 +1,8 @@
-"""Canonicalization patterns for elementwise ops that do nothing, or that have a simpler spelling."""
+"""Canonicalization patterns for elementwise ops that do nothing, or that have a simpler spelling.
+
+`needs_no_check` means that an op implies no run-time shape check, which a rewrite would lose. `splat` gives
+the one number that fills a constant, or None. `operands_of(x, f)` is empty unless the function f computes x.
+"""
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -28,6 +32,7 @@ def _is_right_identity(value: SSAValue, function: str) -> bool:
         "or": 0,
         "xor": 0,
     }
+    # On integers `and` is bitwise, so 1 is its identity only for bools.
     if number.dtype == BOOL:
         identities["and"] = True
     if function not in identities:

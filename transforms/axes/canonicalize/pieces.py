@@ -91,6 +91,7 @@ class FlattenConcat(RewritePattern):
                 pieces += x.owner.inputs
             elif type_of(x).lengths[op.along.data] != 0:
                 pieces.append(x)
+        # Every operand is empty, and a concat cannot be built from none.
         if not pieces:
             return
         is_simpler = len(pieces) <= MAX_PIECES and pieces != list(op.inputs)

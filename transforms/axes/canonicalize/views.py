@@ -1,6 +1,8 @@
 """Canonicalization patterns for renames, reorders, splits and merges that undo or repeat each other.
 
 Any chain of these views that is left becomes one index map in `fuse-kernels`.
+
+`needs_no_check` means that an op implies no run-time shape check, which a rewrite would lose.
 """
 
 from xdsl.ir import Operation

@@ -77,8 +77,10 @@ def _check_rank_count(function: func.FuncOp, rank_count: int) -> None:
     """Raise an error if the placements name a rank that the job lacks, or leave its last ranks idle."""
 
     def ranks_needed(placement: Placement) -> int:
+        # A placement that lists no ranks stands for all of them.
         return max(placement.ranks) + 1 if placement.ranks else rank_count
 
+    # A placement that only chooses devices says nothing about the number of ranks.
     placed = {placement: op for placement, op in placements(function).items() if placement.constrains_ranks}
     if not placed:
         return
@@ -122,6 +124,7 @@ def _partition_function(function: func.FuncOp, rank: int, rank_count: int) -> li
     partitioner = Partitioner(AxesBuilder(local_block.add_op), rank, rank_count)
 
     # A variable is carried from call to call, as a loop carries a value from step to step.
+    # For each result, `targets` has the position of the argument that it updates, or None.
     targets = updated_arguments(function)
     back_edges = {argument: result for result, argument in enumerate(targets) if argument is not None}
     argument_shardings = [partitioner.replicated] * len(global_block.args)

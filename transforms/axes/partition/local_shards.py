@@ -178,6 +178,7 @@ class LocalShards:
         ranks = (sender, *receivers)
         if self._rank not in ranks:
             return whole
+        # In a broadcast every rank passes an operand, but only the first rank's is read.
         if len(receivers) > 1:
             operand = self._zeros(type) if whole is None else whole
             return build.rank_broadcast(operand, Group(ranks, self._rank))

@@ -263,6 +263,7 @@ class Partitioner:
 
         initial = []
         for x in op.operands:
+            # `reduced` turns a partial sharding into a replicated one, and leaves any other as it is.
             sharding = self._shards.sharding_of(x).reduced()
             # Every rank takes every step, so none can have only a shard of the scanned axis.
             if sharding.axis == scan_axis:

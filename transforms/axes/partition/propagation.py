@@ -47,6 +47,7 @@ def choose_shardings(op: axes.AxesOp, current: Sequence[Sharding], all_ranks: tu
 
     In order of preference, it runs on partial sums, on shards, or replicated.
     """
+    # A leaf, such as a constant or a weight, is available on every rank with no communication.
     if not op.operands:
         return OpShardings([], Sharding.replicated(all_ranks))
 
@@ -103,6 +104,7 @@ def _placed_shardings(
     renamed = [sharding for sharding in inherited if sharding.original_axis == axis]
 
     types = [type for position, type in enumerate(op.input_types) if _operand_has_axis(op, position, axis)]
+    # A broadcast may add the axis, and then each rank makes only its own shard of the result.
     if not types and isinstance(op, axes.BroadcastOp) and axis in op.type.names:
         types = [op.type]
     requested = []

@@ -25,6 +25,7 @@ class FoldSplats(RewritePattern):
         constants = _constant_operands(op)
         if not constants or not all(constant.is_splat for constant in constants):
             return
+        # Folding would lose a run-time error: an integer division by zero, or a failed shape check.
         if op.can_fail or not op.needs_no_check:
             return
         # A view leaves the number as it is, and so does a cast to the same type.

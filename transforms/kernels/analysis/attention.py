@@ -52,6 +52,7 @@ class Attention:
             return None
 
         scoring = Contraction.of(score_sum)
+        # Only f32 is lowered. A contraction `widens` if it reads 16-bit operands and casts them to f32.
         if scoring is None or scoring.dtype != F32 or scoring.widens:
             return None
         values = _match_values(weighted_sum, softmax)
@@ -98,6 +99,7 @@ def _match_values(stage: kernels.StageOp, softmax: kernels.SoftmaxOp) -> Operand
         and end.operands[0] is multiply.result
     )
     takes_each_weight_once = (
+        # A pick's `mixed` operand is the set of values that it selects one from.
         weight.mixed is softmax.result
         and softmax.result.has_one_use()
         and weight.position.data == variable(axis)

@@ -25,6 +25,7 @@ class Bijection:
     def match(access: kernels.AccessOp, ranges: Ranges) -> Bijection | None:
         """Return an access's index map over `ranges`, or None unless it is provably a bijection."""
         type = access.tensor.type
+        # An outlined kernel accesses flat buffers, which have no shape to cover.
         if not isinstance(type, kernels.TensorType):
             return None
         axes_by_dimension = []

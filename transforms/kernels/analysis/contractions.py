@@ -76,6 +76,8 @@ class Operand:
         if axis in self.guarded_axes:
             return None
         offset = self.read.offset
+        # If the offset shows no fixed stride, simplifying it by the axes' ranges may remove the divisions
+        # that hide one.
         step = stride(offset, axis)
         if step is not None:
             return step

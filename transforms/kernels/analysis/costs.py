@@ -36,6 +36,7 @@ MASKED_ITERATION = 1.5
 def op_cost(op: kernels.BodyOp) -> int:
     """Return the instructions that an op takes for one register of elements, not counting its body."""
     if isinstance(op, kernels.ApplyOp):
+        # A bitcast only reinterprets a register.
         return 0 if op.function.data == "bitcast" else scalars.FUNCTIONS[op.function.data].cost
     if isinstance(op, kernels.GuardOp | kernels.LookupOp):
         return BOUNDS_CHECK

@@ -25,6 +25,7 @@ def structural_key(root: Operation) -> Hashable:
             parts.append(tuple(op.lengths.values()))
         if isinstance(op, kernels.BodyOp):
             parts.append(tuple(substitute(index, canonical_axes) for index in op.indices()))
+        # The root's other properties, such as a function's name, are no part of what it computes.
         if op is root:
             continue
         # The properties that name axes have just been recorded in canonical form.

@@ -35,6 +35,7 @@ def _footprint(access: kernels.AccessOp, other: kernels.AccessOp) -> tuple[list[
     that the offsets are unknown, because the access is inside a scope other than a parallel stage.
     """
     *scopes, _kernel = access.scopes()
+    # A lookup's positions depend on data, and a serial stage may come back to an element.
     if not all(isinstance(scope, kernels.StageOp) and not scope.serial for scope in scopes):
         return None
     unshared: dict[str, Length] = {}

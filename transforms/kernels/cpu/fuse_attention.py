@@ -48,6 +48,8 @@ class MakeFlashAttention(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         found = Contraction.match(op)
+        # Only operands stored in f32 can be lowered. A kernel with `block` sizes is already scheduled, and a
+        # constant one runs only once.
         if found is None or found.dtype != F32 or found.widens or op.block or op in self.constants:
             return
         if len(found.stage.lengths) != 1:
@@ -55,6 +57,7 @@ class MakeFlashAttention(RewritePattern):
         (key_axis,) = found.stage.lengths
         for weighted_sum in (found, found.swapped()):
             weights = weighted_sum.left
+            # Padded weights are not a plain softmax, and constant ones are better computed ahead of the call.
             if weights.bounds or weights.read.tensor in self.constants:
                 continue
             softmax = match_softmax(weights.read, key_axis)

@@ -34,12 +34,14 @@ class ParallelizeKernel(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        # A kernel of one point has nothing to divide.
         if not op.axes.data:
             return
         work = _estimate_instructions(op, self.target)
         is_dynamic = bool(symbols(loop.volume for loop in (op, *op.stages())))
         if work < MIN_PARALLEL_INSTRUCTIONS and not is_dynamic:
             return
+        # Contractions and attention got their blocks when they were tiled or fused.
         if not op.block:
             work_per_point = max(work, 1) / max(size_hint(op.volume), 1)
             op.block = IndicesAttr(_block_sizes(op, work_per_point))

@@ -81,6 +81,7 @@ def match_softmax(weights: kernels.ReadOp, key_axis: str) -> SoftmaxMatch | None
     if _row_walked_by(write_exponential) != result_row or _row_walked_by(read_exponential) != result_row:
         return None
 
+    # A `Producer` is a kernel that can be inlined, and a `Bijection` is an index map that can be inverted.
     scores = Producer.of_tensor(read_for_max.tensor)
     bijection = Bijection.match(write_exponential, write_exponential.ranges())
     if scores is None or bijection is None or scores.sole_consumer() is not kernel:

@@ -96,8 +96,11 @@ class TileContraction(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         contraction = Contraction.match(op)
+        # The microkernel does not read 16-bit operands. A kernel with no results is already outlined, and one
+        # with `block` sizes is already scheduled.
         if contraction is None or contraction.widens or not op.results or op.block:
             return
+        # An empty contraction has no products to speed up.
         if op.volume * contraction.stage.volume == 0:
             return
 
@@ -138,6 +141,7 @@ class TileContraction(RewritePattern):
         cycles = tile.cycles * depth
 
         right = contraction.right.read
+        # The packing of such an operand is hoisted out of the call or the loop, and so is not charged.
         is_packed_ahead = right.tensor in self.constants or is_loop_invariant(right)
         if not is_packed_ahead:
             cycles += columns * depth * _packing_cycles(contraction)
@@ -234,6 +238,7 @@ def _is_read_by_column(result: SSAValue, write: kernels.WriteOp, column_axes: Se
         for write_index, read_index in zip(write.at.data, read.at.data, strict=True):
             if not names(write_index).isdisjoint(column_axes):
                 column_selectors |= names(read_index)
+        # `loop_counter` is the step variable of the scan around the reader, if there is one.
         if loop_counter(read) in column_selectors:
             return True
         stage = read.parent_op()

@@ -84,8 +84,9 @@ class VectorizeKernel(RewritePattern):
         model = CostModel(op, self.target)
         if op.tile:
             op.vector = LengthAttr(epilogue_width(op, model.register_lanes))
-        elif not op.block:
+        elif not op.block:  # A kernel with blocks, such as flash attention, is already scheduled.
             # Inner loops go first, so that each loop is compared with the best schedule of those inside it.
+            # A serial stage is left out, since its iterations may depend on each other.
             stages = [stage for stage in reversed(op.stages()) if not stage.serial]
             for loop in (*stages, op):
                 if lanes := _best_lanes(loop, model):

@@ -78,6 +78,7 @@ class ElideCopy(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        # A kernel has `block` sizes once it is scheduled, and is then left alone.
         if len(op.results) != 1 or op.block:
             return
         copies = _find_copies(op)
@@ -119,10 +120,12 @@ class ElideCopy(RewritePattern):
         producer = source.owner
         if not isinstance(producer, kernels.KernelOp) or producer.parent is not copier.parent:
             return False
-        if producer in self._constants:
+        if producer in self._constants:  # It will be computed ahead of the call, into a buffer of its own.
             return False
         if self._preceding_measures[producer] is not self._preceding_measures[copier]:
             return False  # The destination's size may not be known yet, or not be checked.
+        # The source must not be part of a join already, or be pinned: passed on whole, as to a return or a
+        # loop.
         if len(kernels.aliases_of(source)) > 1 or kernels.is_pinned(source):
             return False
         is_used_by_scheduled_kernel = any(access.kernel.block for access in accesses_to(source))

@@ -59,6 +59,8 @@ def _suits_operand(view: Producer, operand: Operand, stage: kernels.StageOp) -> 
     reuses = volume_hint(kernel, [name for name in kernel.lengths if name not in operand.axes])
     if reuses <= FEW_REUSES:
         return True
+    # The view must be one read, perhaps padded with zeros, or the reader would stop matching as a
+    # contraction.
     source = Operand.match(view.write.value)
     if source is None:
         return False
@@ -85,11 +87,13 @@ class InlineView(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        # A `Producer` is a kernel that can be inlined, and a view is a small kernel that does no arithmetic.
         view = Producer.match(op)
         if view is None or not is_view(op):
             return
         for read in view.readers():
             consumer = read.kernel
+            # A kernel has `block` sizes once it is scheduled, and is then left alone.
             if consumer.block or not view.keeps_indices_small(read):
                 continue
             if self.only_into_views:

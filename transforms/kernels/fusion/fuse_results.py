@@ -91,6 +91,8 @@ class MergeSiblingKernels(RewritePattern):
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         if not self._can_merge(op):
             return
+        # The op is the guest, which moves, and the later kernel is its host. Only a shared read of a tensor
+        # that is not constant counts.
         reads = [read for read in op.reads() if read.tensor not in self.constants]
         for host in self._kernels_before_first_use(op):
             renaming = next(_alignments(host.reads(), reads), None)

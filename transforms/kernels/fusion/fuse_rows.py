@@ -46,6 +46,7 @@ class InlineIntoStages(RowFusionPattern):
         if pair is None:
             return
         producer, consumer = pair
+        # Each group holds the reads of one element in one block, which one inlined copy can serve.
         groups = producer.read_groups(consumer)
         first_reads = [group[0] for group in groups]
         if not all(isinstance(read.parent_op(), kernels.StageOp) for read in first_reads):

@@ -50,6 +50,7 @@ class Producer:
         write = kernel.body.block.last_op
         if len(kernel.results) != 1 or kernel.block or not isinstance(write, kernels.WriteOp):
             return None
+        # Any other use means that the kernel reads its result back, or writes it in a second place.
         if not write.tensor.has_one_use():
             return None
         bijection = Bijection.match(write, kernel.lengths)

@@ -65,6 +65,7 @@ class InlineElementwise(FusionPattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        # Reductions are left to `AttachEpilogue`, and views to `InlineView`.
         if op.stages() or is_view(op):
             return
         pair = self.find_pair(op)
@@ -137,6 +138,7 @@ class AttachEpilogue(FusionPattern):
         if consumer.stages():
             return
         reads, *other_groups = producer.read_groups(consumer)
+        # The reduction must be read at one place, outside any guard, so that it becomes one top-level stage.
         if other_groups or reads[0].parent_op() is not consumer:
             return
         if not producer.adds_no_work(consumer.volume):

@@ -50,9 +50,12 @@ class ComputePerRow(RowFusionPattern):
         if any(size_hint(stage.volume) > MAX_ROW for stage in op.stages()):
             return
         row_selectors = set(axes_in(reads[0].at.data))
+        # An index that uses a stage's axis varies within the row, and so has no value at its start.
         if not row_selectors <= consumer.lengths.keys():
             return
 
+        # Only a reduction splits an elementwise consumer into rows. A consumer with stages has its rows
+        # already.
         if op.stages() and not consumer.stages():
             outer_axes, row_axes = _split_into_rows(consumer, row_selectors)
         else:

@@ -80,6 +80,7 @@ class MapKernel(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         function = op.parent_op()
+        # A kernel in an entry function is not outlined yet, and one with `threads` is already mapped.
         if not isinstance(function, func.FuncOp) or is_entry(function) or op.threads:
             return
         _mark_unaligned(function, self._launches.get(function.sym_name.data, []))
@@ -124,6 +125,8 @@ def _shrink_tile_to_fit(contraction: Contraction, unaligned: Sequence[SSAValue])
     operands = (contraction.left, contraction.right)
     loads = 0
     for operand, axis, side in zip(operands, kernel.axes.data[-2:], kernel.tile_sizes, strict=True):
+        # `staging.width` is the elements in each load of this operand into shared memory, and `step_depth` is
+        # the terms of the sum that are loaded in one step.
         staging = Staging.of(operand, axis, contraction.stage, unaligned)
         loads += side * step_depth(kernel) // staging.width
     if loads > MAX_LOADS_PER_THREAD * block_threads(kernel):
@@ -180,6 +183,7 @@ def _coalesces_across_points(kernel: kernels.KernelOp, stage: kernels.StageOp) -
 
 def _max_kernel_width(kernel: kernels.KernelOp) -> int:
     """Return how many of a kernel's points each thread may take, so that enough threads are left."""
+    # A kernel of dynamic size is assumed to have points to spare.
     if not isinstance(kernel.volume, int):
         return max(VECTOR_WIDTHS)
     min_threads = THREADS_TO_HIDE_LATENCY if kernel.stages() else WARP
@@ -199,6 +203,7 @@ def _vectorize(loop: kernels.Loop, max_width: int, unaligned: Sequence[SSAValue]
     for width in VECTOR_WIDTHS:
         if width > min(max_width, size_hint(length)):
             continue
+        # `POSITION` counts the elements along the direction to be vectorized, which here is just `axis`.
         for access in accesses:
             vector_bytes = width * kernels.dtype_of(access.tensor).itemsize
             if vector_bytes <= WIDEST_ACCESS and is_aligned_vector(access, {axis: variable(POSITION)}, width):

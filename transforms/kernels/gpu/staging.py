@@ -95,7 +95,10 @@ def _can_load_vectors(operand: Operand, direction: Direction, length: Length, wi
 
 
 def _first_stride(read: kernels.ReadOp, direction: Direction) -> int:
-    """Return the distance between the first two elements in a direction, or `UNEVEN` if they are the same."""
+    """Return the distance between the first two elements in a direction.
+
+    If they are the same element, return the huge `IRREGULAR_STRIDE`, so that the direction ranks last.
+    """
     offset = substitute(read.offset, direction)
     origin = dict.fromkeys(read.ranges(), 0)
     first = substitute(offset, origin | {POSITION: 0})
@@ -105,6 +108,7 @@ def _first_stride(read: kernels.ReadOp, direction: Direction) -> int:
 
 def step_depth(kernel: kernels.KernelOp) -> int:
     """Return how many terms of the sum are staged in each step, so that two steps fit in 48 KB."""
+    # `mma` names the type that tensor cores multiply, if any. Either depth is 64 bytes of a row.
     if kernel.mma:
         return 16 if kernel.mma.data == "tf32" else 32
     return 8 if min(kernel.tile_sizes) == LARGE_SIDE else 16

@@ -35,9 +35,11 @@ class TileContraction(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         found = Contraction.match(op)
+        # A kernel with no results is already outlined, and one with `block` sizes is already scheduled.
         if found is None or not op.results or op.block or not is_worth_tiling(found):
             return
         contraction = max((found, found.swapped()), key=self._rank_operand_order)
+        # `mma` asks for tensor cores, and names the type in which they multiply the operands.
         stored_dtype = kernels.dtype_of(contraction.left.read.tensor)
         if stored_dtype in HALVES:
             op.mma = NameAttr(NAMES[stored_dtype])
@@ -50,7 +52,8 @@ class TileContraction(RewritePattern):
         """Return the merits of one choice of left and right operands, the most important first."""
         kernel = contraction.stage.kernel
         columns = contraction.axis_groups().columns
-        # Neighbouring threads store neighbouring columns. Only a pinned result cannot be laid out to suit.
+        # Neighbouring threads store neighbouring columns. A result can be laid out to suit, unless it is
+        # pinned: passed on whole, as to a return or a loop.
         outputs = zip(kernel.body.block.args, kernel.results, strict=True)
         pinned = [out for out, result in outputs if kernels.is_pinned(result)]
         pinned_writes = [write for write in kernel.writes() if write.tensor in pinned]

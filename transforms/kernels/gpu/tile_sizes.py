@@ -32,6 +32,8 @@ def _estimate_shape(contraction: Contraction) -> list[int]:
 
 def is_worth_tiling(contraction: Contraction) -> bool:
     batch, rows, columns = _estimate_shape(contraction)
+    # The depth needs no `DYNAMIC_SIZE_FACTOR`: it is only compared with `MIN_DEPTH`, which a dynamic
+    # dimension's size hint of 64 already exceeds.
     depth = size_hint(contraction.stage.volume)
     return batch > 0 and min(rows, columns) >= MIN_SIDE and depth >= MIN_DEPTH
 

@@ -45,21 +45,28 @@ class AssignLayouts(Pass):
     def run(self, module: ModuleOp) -> None:
         constants = Constants(module)
         target = find_target(self.target)
+        # A kernel with no results is already outlined, and has only flat buffers.
         all_kernels = [op for op in ops_of(kernels.KernelOp, module) if op.results]
         rewrite(module, [ProposeLayouts(all_kernels, constants)], repeat=False)
 
         # A constant kernel runs only once, so its speed has no say unless it is a tiled contraction.
         priced = [kernel for kernel in all_kernels if kernel.tile or kernel not in constants]
         costs = {kernel: layout_cost_for(kernel, target) for kernel in priced}
+        # This rewrites the tensors' types and accesses to the chosen layouts, in place. It returns the axis
+        # that each kernel was assumed to vectorize, by which `ConvertInputs` prices a transposed copy.
         vector_choices = choose_layouts(costs, constants)
 
+        # The patterns below insert their copies through this one cache, so that equal copies are shared.
         conversions = Conversions(constants)
-        if target.multiprocessors:
+        is_gpu = target.multiprocessors > 0
+        if is_gpu:
             pack_operands: PackGpuOperands | PackCpuOperands = PackGpuOperands(conversions)
         else:
             pack_operands = PackCpuOperands(conversions, target.l2_bytes)
         convert_inputs = ConvertInputs(conversions, costs, vector_choices)
         for pattern in (convert_inputs, pack_operands, ConvertConstants(conversions)):
+            # Each walk starts again from the top, so the cache forgets which copies are known to lie above
+            # the current kernel. It keeps the copies themselves.
             conversions.begin_walk()
             rewrite(module, [pattern], repeat=False)
 

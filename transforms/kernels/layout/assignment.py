@@ -40,13 +40,14 @@ def choose_layouts(
     problem = PBQP()
     tensor_nodes: dict[OpResult, _TensorNode] = {}
     nodes_by_access: dict[kernels.AccessOp, _TensorNode] = {}
+    # The pieces of a concat share one buffer, and so one layout. The first stands for them all.
     for tensor, *_other_pieces in relocatable_buffers(costs):
         accesses = accesses_to(tensor)
         if not accesses:
             continue
         layouts = _candidate_layouts(accesses, costs)
         penalties = np.full(len(layouts), CHANGE_PENALTY * size_hint(kernels.type_of(tensor).size))
-        penalties[0] = 0
+        penalties[0] = 0  # The first candidate is the proposed layout.
         tensor_nodes[tensor] = _TensorNode(problem.add_node(penalties), layouts)
         nodes_by_access |= dict.fromkeys(accesses, tensor_nodes[tensor])
 
@@ -75,6 +76,7 @@ def _candidate_layouts(
 ) -> list[Layout]:
     """Return a tensor's present layout, followed by those that its accesses would prefer."""
     layouts = [Layout.current(accesses[0])]
+    # A kernel with no cost model could not price a change, so the tensor stays as it is.
     if any(access.kernel not in costs for access in accesses):
         return layouts
     for access in accesses:

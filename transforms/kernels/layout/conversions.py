@@ -38,7 +38,7 @@ class Conversions:
         """The conversions known to precede the walk's position, which spares a search of the block."""
 
     def begin_walk(self) -> None:
-        """Prepare for a new walk over the module, from its first op to its last."""
+        """Forget which conversions lie above the walk, as a new one starts from the module's first op."""
         self._behind_walk.clear()
 
     def inserted(self) -> set[kernels.KernelOp]:
@@ -100,7 +100,11 @@ class _Request(NamedTuple):
 
 
 class ConvertInputs(RewritePattern):
-    """Convert a non-constant tensor, if the reads that would share the copy gain more than it costs."""
+    """Convert a non-constant tensor, if the reads that would share the copy gain more than it costs.
+
+    `vector_choices` has the axis that the solver assumed each kernel to vectorize. A copy makes that axis
+    contiguous.
+    """
 
     def __init__(
         self,
@@ -114,6 +118,7 @@ class ConvertInputs(RewritePattern):
         for kernel, cost in costs.items():
             inputs = [tensor for tensor in kernel.inputs() if tensor not in conversions.constants]
             for read in kernel.reads():
+                # A tensor of fewer than two dimensions has no transpose.
                 if read.tensor not in inputs or len(read.at.data) < 2:
                     continue
                 if request := _request_conversion(read, cost, vector_choices[kernel]):
@@ -153,6 +158,7 @@ class ConvertConstants(RewritePattern):
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         constants = self.conversions.constants
         writes = op.writes()
+        # A tiled kernel's operands are packed in operands.py, and a constant kernel runs only once.
         if op.tile or op in constants or not op.results or not writes:
             return
         write_offset = writes[-1].offset
@@ -183,10 +189,12 @@ class FuseIntoConversion(RewritePattern):
                 producer.erase_if_unused(rewriter)
 
     def _should_inline(self, producer: Producer, conversion: kernels.KernelOp) -> bool:
+        # Reading through a plain copy adds no arithmetic, even if the copy stays for other users.
         if _read_of_copy(producer.kernel):
             return True
         if producer.kernel.stages() or producer.sole_consumer() is not conversion:
             return False
+        # A constant is better computed once, ahead of the call.
         if (producer.kernel in self._constants) != (conversion in self._constants):
             return False
         return size_hint(conversion.volume) <= MAX_RECOMPUTATION * size_hint(producer.kernel.volume)

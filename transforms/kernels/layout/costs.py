@@ -123,6 +123,7 @@ class LayoutCost:
         self.register_lanes = self._model.register_lanes
         self.vector_width = self.register_lanes
 
+        # A cold stage is in a `kernels.fallback`, and runs too seldom to decide the schedule.
         usual_stages = [stage for stage in kernel.stages() if not stage.is_cold]
         stage_rank = max((len(non_unit_axes(stage)) for stage in usual_stages), default=0)
         choices = [VectorChoice(kernel_axis=name) for name in _innermost_first(kernel)]
@@ -161,6 +162,7 @@ class LayoutCost:
 
     def _element_cost(self, access: kernels.AccessOp, axis: str, offset: Length) -> float:
         """Return an access's cost for each element, if it is at `offset` and has `axis` in the lanes."""
+        # `lane_step` is the distance in memory between adjacent lanes, or None if it varies.
         is_broadcast_or_contiguous = lane_step(offset, axis, self.vector_width) in (0, 1)
         if not is_broadcast_or_contiguous or self._has_varying_lookup(access, axis):
             return non_contiguous_lane_cost(access)
@@ -233,6 +235,7 @@ class CpuTileLayoutCost(_TileLayoutCost):
         _, tile_columns = self.kernel.tile_sizes
         column_dimensions = dimensions_using(right, [self.column_axis])
         is_one_panel = self.kernel.lengths[self.column_axis] == tile_columns
+        # One panel needs no blocking, since putting the columns last already gives it.
         if len(column_dimensions) != 1 or is_one_panel:
             return None
         (dimension,) = column_dimensions

@@ -56,6 +56,7 @@ class PackCpuOperands(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        # A kernel with no results is already outlined, and one with `pack` has been through this pattern.
         if not op.tile or not op.results or op.pack:
             return
         contraction = Contraction.match(op)
@@ -93,11 +94,13 @@ class PackCpuOperands(RewritePattern):
         kernel = contraction.stage.kernel
         right = contraction.right.read
         is_constant = right.tensor in self.conversions.constants
+        # A constant is always packed, since that is done once, ahead of the call.
         if not is_constant and can_skip_packing(contraction, right.offset):
             return
         if is_constant or is_loop_invariant(right):  # The packing kernel will be hoisted.
             _insert_panel_packing(contraction, self.conversions, rewriter)
         elif kernel.pack_rows:
+            # `pack` has each task copy its own panels. `_should_pack_rows` has left room for one.
             kernel.pack = UnitAttr()
         elif _should_pack_in_task(contraction):
             kernel.pack = UnitAttr()

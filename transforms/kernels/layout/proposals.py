@@ -36,6 +36,7 @@ class ProposeLayouts(RewritePattern):
         # Applying a layout replaces the block argument, so all the writes are looked up first.
         last_writes = [writes_by_output.get(out) for out in op.body.block.args]
         for position, write in enumerate(last_writes):
+            # A tensor of fewer than two dimensions has no order to choose.
             if write and len(write.at.data) > 1 and (op, position) in self._proposing_results:
                 self._propose(op, write).apply(op.results[position])
 

@@ -63,6 +63,7 @@ class CopyUnsafeUpdates(RewritePattern):
         assert op.parent is not None
         # A nested op has the time of the op in this block that contains it.
         times = {inner: time for time, outer in enumerate(op.parent.ops) for inner in outer.walk()}
+        # Only a return updates variables. A loop's carried values are not seen after an abort.
         last_abort = -1
         if isinstance(op, func.ReturnOp):
             abort_times = [time for inner, time in times.items() if isinstance(inner, _OPS_THAT_MAY_ABORT)]

@@ -36,6 +36,7 @@ def _describe(kernel: kernels.KernelOp) -> str:
     """Return a name that says what a kernel does, such as `contract_add_relu`, for IR dumps and profiles."""
     if any(isinstance(op, kernels.SoftmaxOp) for op in kernel.body.ops):
         return "attend"
+    # A cold op is in a `kernels.fallback`, and hardly ever runs.
     ops = [op for op in kernel.body_ops() if not op.is_cold]
     if kernel.tile:
         words = ["contract"]
@@ -62,6 +63,7 @@ def _move_into_function(kernel: kernels.KernelOp, inputs: list[SSAValue], name: 
     for access in kernel.body_ops():
         if isinstance(access, kernels.AccessOp):
             access.at = IndicesAttr((simplify(access.offset, access.ranges()),))
+            # The tensor is the last operand of both a read and a write.
             tensor_position = len(access.operands) - 1
             access.operands[tensor_position] = buffers[access.tensor]
 
@@ -85,7 +87,7 @@ class OutlineKernel(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
-        if not op.results:
+        if not op.results:  # The kernel is already outlined, and writes to buffers.
             return
         inputs = op.inputs()
         name = self._unique_name(_describe(op))

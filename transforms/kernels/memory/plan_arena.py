@@ -65,6 +65,7 @@ def _assign_offsets(
     monomials = list(dict.fromkeys(monomial for size in sizes for monomial, _ in terms(size)))
     row_of = {monomial: row for row, monomial in enumerate(monomials)}
     coefficient_sum = sum(abs(coefficient) for size in sizes for _, coefficient in terms(size))
+    # Python's integers take over where a sum of sizes could overflow 64 bits.
     dtype = object if coefficient_sum > np.iinfo(np.int64).max else np.int64
     # Each column is the polynomial for the top of the used memory at one time.
     heights = np.zeros((len(monomials), ends.max(initial=1)), dtype)
@@ -94,6 +95,7 @@ def _plan_one_arena(lifetimes: Sequence[Lifetime]) -> LengthAttr:
     starts = times.searchsorted(first_uses)
     ends = times.searchsorted(last_uses, side="right")
 
+    # `stacking_order` needs positive sizes, and sorted starts: lifetimes come in order of first use.
     size_hints = np.array([max(size_hint(size), 1) for size in sizes], float)
     order = stacking_order(starts, ends, size_hints)
     offsets, total = _assign_offsets(sizes, starts, ends, order)

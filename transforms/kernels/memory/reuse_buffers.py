@@ -74,6 +74,7 @@ class WriteInPlace(RewritePattern):
             # A buffer from outside a loop is live again in the next iteration.
             if live_range is None or buffer.owner.parent is not launch.parent:
                 continue
+            # A buffer that is passed twice has two parameters, and the in-place analysis sees only one.
             if launch.tensors.count(buffer) > 1:
                 continue
             if live_range.first == self._positions[launch]:

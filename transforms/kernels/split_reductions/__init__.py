@@ -58,6 +58,7 @@ class SplitReduction(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         stages = op.stages()
+        # A kernel with `block` sizes is already scheduled, and one with no results is already outlined.
         if op.block or not op.results or len(stages) != 1:
             return
         (stage,) = stages

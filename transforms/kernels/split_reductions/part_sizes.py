@@ -51,6 +51,7 @@ def cpu_part_size(stage: kernels.StageOp, constants: Constants) -> int | None:
     """Return how many terms each part of a reduction should take on a CPU, or None to leave it whole."""
     kernel = stage.kernel
     reads = [op for op in kernels.ops_within(stage) if isinstance(op, kernels.ReadOp)]
+    # A kernel of dynamic size may have points enough, and its partial sums would grow with them.
     if symbols([kernel.volume]) or not reads:
         return None
     depth = size_hint(stage.volume)

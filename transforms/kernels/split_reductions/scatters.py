@@ -128,6 +128,8 @@ def _private_tables_kernel(scatter: _Scatter, cut_axis: Axis, count: int) -> ker
         # The first few parts each take one of the updates that are left over.
         extra_stage = add_updates(1, cut_axis.length - remainder + part)
         *ops, _yield = extra_stage.body.ops
+        # The last op is the lookup that makes the update. The guard is there to skip it, and its value is
+        # unused.
         wrap_in_guard(ops, ops[-1].results[0], [Bound(part, remainder)], 0)
     return kernel
 

@@ -231,10 +231,13 @@ class UseWinograd(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         found = Contraction.match(op)
+        # The transforms are built for operands stored in f32. A `direct` sum must be computed term by term.
         if found is None or found.widens or found.dtype != F32 or found.stage.direct:
             return
+        # It is too late for a kernel that is scheduled or outlined, and a constant one runs only once.
         if op.block or not op.results or op in self.constants:
             return
+        # The new matmul sums over channels that both operands have, so each summed axis must index both.
         in_both_operands = found.left.axes & found.right.axes
         if not in_both_operands.issuperset(non_unit_axes(found.stage)):
             return
