@@ -99,7 +99,11 @@ def _verify_updates(function: func.FuncOp) -> set[int]:
 
 
 def _verify_call_number(function: func.FuncOp, variables: set[int]) -> None:
-    """Check that an argument marked `ng.call` is a u64 scalar, and that only variables follow it."""
+    """Check that an argument marked `ng.call` is a u64 scalar, and that only variables follow it.
+
+    That argument receives the number of the call. `variables` has the positions of the arguments that a
+    result updates, which hold state between calls.
+    """
     for marks, arg in zip(function.arg_attrs or (), function.args, strict=False):
         if CALL not in marks.data or not isinstance(arg.type, axes.TensorType):
             continue
@@ -167,7 +171,10 @@ def check_tensor_function(function: func.FuncOp) -> None:
 
 
 def check_dialects(module: ModuleOp, allowed: Collection[str], message: str) -> None:
-    """Check that a module holds only functions of ops from the allowed dialects. `message` is the error."""
+    """Check that a module holds only functions of ops from the allowed dialects. `message` is the error.
+
+    `func.return` is always allowed, since every function ends with it.
+    """
     for function in module.ops:
         if not isinstance(function, func.FuncOp):
             raise error_at(function, "must be inside a func.func")

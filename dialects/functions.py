@@ -18,7 +18,10 @@ UPDATES = "ng.updates"
 CALL = "ng.call"
 """The attribute that marks a u64 argument, after the inputs, which receives the number of the call."""
 ARENA = "ng.arena"
-"""The attribute that holds the size in bytes of an entry function's arena, once its memory is planned."""
+"""The attribute that holds the size in bytes of an entry function's arena, once its memory is planned.
+
+The arena is the one block of working memory in which a call's temporary tensors lie.
+"""
 UNALIGNED = "ng.unaligned"
 """The attribute that marks a GPU kernel's buffer as possibly not starting at a multiple of 16 bytes."""
 PREPARE = "ng.prepare"
@@ -74,6 +77,7 @@ def updated_arguments(function: func.FuncOp) -> list[int | None]:
 def argument_names(function: func.FuncOp) -> list[str]:
     """Return each argument's name for callers: its `ng.name`, else its SSA name, else `input0` and so on."""
     given = given_names(function.arg_attrs, len(function.args))
+    # xDSL's name hints need not be distinct, so only the first argument with a hint may use it.
     hints = [arg.name_hint for arg in function.args]
     names = []
     for position, (name, hint) in enumerate(zip(given, hints, strict=True)):

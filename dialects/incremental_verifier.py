@@ -35,6 +35,7 @@ class IncrementalVerifier:
         for op, snapshot in snapshots.items():  # An op comes before the ops inside it.
             if op.parent_op() in unchanged and self._snapshots.get(op) == snapshot:
                 unchanged.add(op)
+        # Moving or erasing an op may change no snapshot, yet leave a use ahead of its definition.
         has_same_order = list(snapshots) == list(self._snapshots)
         if not (has_same_order and unchanged.issuperset(snapshots)):
             verify(module, known={op for op in unchanged if not _depends_on_other_ops(op)})

@@ -33,6 +33,7 @@ from ngraph.support.dtypes import BY_NAME, NAMES, STORAGE_TYPES, U8, DType
 from ngraph.support.properties import cached_property
 
 MAX_RANK = 32
+"""The most axes that a tensor may have."""
 MAX_MEASURED = MAX_SYMBOL
 """The limit on each term of a data-dependent size.
 
@@ -146,7 +147,7 @@ def _first_non_symbol(length: Length) -> str | None:
 def _static_factor(length: Length) -> int:
     """Return a static length itself, or the largest coefficient of a dynamic one: 4 for `4*?N + 9`."""
     if isinstance(length, int):
-        return max(length, 1)
+        return max(length, 1)  # An empty axis counts as 1, so that the limit still binds the others.
     return max(abs(coefficient) for atoms, coefficient in terms(length) if atoms)
 
 

@@ -131,6 +131,8 @@ def write_together(main: Path, content: bytes, companions: Mapping[Path, bytes |
             stack.enter_context(forks_deferred())
             stack.enter_context(save_lock(Path(os.path.realpath(main))))
             stack.enter_context(interrupts_deferred())
+            # `UNFINISHED` keeps an old main file from being used with new companions. So it is skipped
+            # if there are no companions, or no old main file that differs from the new one.
             old_content = main.read_bytes() if commit_companions and main.exists() else None
             if old_content is not None and old_content != content:
                 restore_main = _stage(stack, main, old_content)

@@ -16,6 +16,7 @@ BLOCK_BYTES = 2**21
 _CHUNK_BYTES = 2**18
 """The size of each read, which is small enough to be hashed while it is in the processor's cache."""
 _MAX_READERS = 4
+"""The most threads that hash one file at a time."""
 
 Span = tuple[int, int]
 """The offsets at which some bytes of a file start and end."""
@@ -51,5 +52,6 @@ def digests_in_file(descriptor: int, spans: Sequence[Span]) -> list[str]:
         return digest_of(read_at(descriptor, offset, min(_CHUNK_BYTES, end - offset)) for offset in offsets)
 
     is_large = sum(end - start for start, end in spans) > BLOCK_BYTES
+    # With 0 readers no thread is started, and this one does the hashing. One block is too little to share.
     readers = min(default_threads(), _MAX_READERS) if is_large else 0
     return map_in_threads(digest_span, spans, readers)

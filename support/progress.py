@@ -27,6 +27,7 @@ def begin_step(name: str) -> None:
 @contextmanager
 def showing_progress() -> Iterator[None]:
     """Show a progress line during the block. A thread redraws it, since one step may take seconds."""
+    # An enclosing block may be showing the line already, and debug output goes to the same stream.
     if _steps.get() is not None or not _on_terminal() or is_debugging(Debug.TIMES):
         yield
         return

@@ -12,6 +12,7 @@ from ngraph.support.platform.filesystem import user_cache_folder
 from ngraph.support.platform.processor import allowed_cores
 
 MAX_THREADS = 256
+"""The most threads that compiled code runs on. Its thread pool has a fixed size."""
 _DEFAULT_CACHE_MB = 4096
 
 

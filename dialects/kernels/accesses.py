@@ -40,6 +40,7 @@ class AccessOp(BodyOp):
 
     @property
     def tensor(self) -> SSAValue:
+        """The tensor or buffer that is accessed, which is the last operand of both a read and a write."""
         return self.operands[-1]
 
     def indices(self) -> Sequence[Length]:
@@ -117,5 +118,6 @@ class WriteOp(AccessOp):
 
     def check(self) -> None:
         self.check_access(self.value)
+        # A kernel's results are its body's arguments. A buffer is instead a parameter of the function.
         if isinstance(self.tensor.type, TensorType) and self.tensor.owner is not self.kernel.body.block:
             raise VerifyException("a kernel may write only its own results")

@@ -76,7 +76,10 @@ class IndexOp(BodyOp):
 
 @irdl_op_definition
 class ClockOp(BodyOp):
-    """The device's time in nanoseconds, as an i64."""
+    """The device's time in nanoseconds, as an i64.
+
+    Example: `%now = kernels.clock`
+    """
 
     name = "kernels.clock"
     result = result_def(i64)
@@ -110,6 +113,7 @@ class ApplyOp(BodyOp):
             return
         if self.function.data not in scalars.FUNCTIONS:
             raise VerifyException(f"there is no function '{self.function.data}'")
+        # The `MOVING` functions only select or convert, so they alone may take 16-bit floats.
         if self.function.data not in scalars.MOVING:
             for x in self.inputs:
                 arithmetic_dtype(x)  # This refuses 16-bit floats.

@@ -134,6 +134,7 @@ class Scope(Op):
 
 def _is_kernel(op: Operation | None) -> TypeGuard[KernelOp]:
     """Tell whether an op is a `KernelOp`, without importing that class, whose module imports this one."""
+    # Every other scope lies inside a kernel, and so is a `BodyOp`.
     return isinstance(op, Scope) and not isinstance(op, BodyOp)
 
 

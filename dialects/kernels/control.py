@@ -133,6 +133,7 @@ class WhileOp(ControlOp):
 
     def verify_(self) -> None:
         self.check_condition()
+        # A loop without results has been bufferized, and writes its next condition in place.
         next_types = [self.condition.type, *self.result_types] if self.outputs else []
         self.check_body(self.body, self.carried.types, next_types)
 

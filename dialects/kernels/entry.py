@@ -1,4 +1,8 @@
-"""Analyses of an entry function after bufferization: its interface, and its buffers' lifetimes and arenas."""
+"""Analyses of an entry function after bufferization: its interface, and its buffers' lifetimes and arenas.
+
+An arena is a block of working memory that allocations share. A call has one from its start. Each measure op,
+which sets a data-dependent length, reserves another for the tensors whose sizes were unknown until then.
+"""
 
 from __future__ import annotations
 
@@ -43,6 +47,7 @@ def lifetimes(function: func.FuncOp) -> list[Lifetime]:
     found = []
     for op in starts:
         if isinstance(op, AllocOp):
+            # An allocation that nothing uses is live only at its own position.
             users = _users_in_block(op) or [op]
             first = min(starts[user] for user in users)
             last = max(ends[user] for user in users)

@@ -1,6 +1,7 @@
 """The two halves of a collective at the layout level: posting tensors to other ranks, and collecting theirs.
 
 Kernels may run between the two, which overlaps computation with communication. The tensors are row-major.
+The channel is a number that pairs a post with its collect.
 """
 
 from xdsl.irdl import irdl_op_definition, prop_def, var_operand_def, var_result_def

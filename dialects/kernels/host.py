@@ -134,6 +134,8 @@ class PrintOp(PrintOpBase):
 class CommitOp(Op):
     """The point of no return in a call, which comes just before the first write to a variable.
 
+    Example: `kernels.commit`
+
     Nothing after it can fail or be interrupted, so a call updates either all of its variables or none.
     """
 

@@ -71,4 +71,5 @@ def is_pinned(tensor: SSAValue) -> bool:
 
 def is_only_read(tensor: SSAValue) -> bool:
     """Tell whether only kernels' accesses use a tensor, so that it can be made anywhere ahead of them."""
+    # These accesses are all reads, since a kernel writes a result through its body's argument instead.
     return all(isinstance(use.operation, AccessOp) for use in tensor.uses)

@@ -32,6 +32,7 @@ from ngraph.support.dtypes import Array
 MAX_MIXED = 256
 """The most values that a mix may take or give, since all of them are unrolled."""
 MAX_SOFTMAX_ROWS = 16
+"""The most keys in one register tile of a softmax."""
 
 
 def matrices_attr(matrices: Sequence[Array]) -> ArrayAttr[DenseIntOrFPElementsAttr]:
@@ -45,6 +46,8 @@ def matrices_attr(matrices: Sequence[Array]) -> ArrayAttr[DenseIntOrFPElementsAt
 @irdl_op_definition
 class MixOp(Loop, BodyOp):
     """A small linear map with constant coefficients, such as one of Winograd's transforms.
+
+    Example: `kernels.mix [a:2] by [dense<[[1.0, -1.0]]> : tensor<1x2xf32>] { ... } : f32`
 
     The values that its body yields, one for each point of its axes, are multiplied by one matrix along each
     axis. A coefficient of zero adds nothing, even where the value is not finite. The result stands for all of
@@ -111,6 +114,7 @@ class SoftmaxOp(Loop, BodyOp):
     @property
     def tile_rows(self) -> int:
         """The number of keys in a register tile."""
+        # The verifier allows only an integer here, so the hint is exact.
         return size_hint(self.rows.data)
 
     def check(self) -> None:

@@ -78,6 +78,8 @@ class CheckOp(Op):
 class CommitOp(Op):
     """The point after which a call can no longer be interrupted.
 
+    Example: `loops.commit`
+
     Before it, Ctrl-C stops a call between tasks, between a loop's steps, or at a `loops.poll`.
     """
 
@@ -106,7 +108,7 @@ class TransferOp(Op):
     Example: `loops.transfer post last gather [0, 1] channel 3 %x, %bytes, %rows`
 
     Without `post`, the tensor is collected. `last` marks the last of the tensors that travel together.
-    `%rows` is the length of the tensor's first axis.
+    `%rows` is the length of the tensor's first axis. The channel pairs a post with its collect.
     """
 
     name = "loops.transfer"
@@ -129,7 +131,10 @@ class TransferOp(Op):
 
 @irdl_op_definition
 class ClockOp(Op):
-    """The device's time in nanoseconds, as an i64."""
+    """The device's time in nanoseconds, as an i64.
+
+    Example: `%now = loops.clock`
+    """
 
     name = "loops.clock"
     result = result_def(i64)
@@ -160,6 +165,7 @@ class PrintOp(Op):
         assert isinstance(self.memory.type, MemRefType)
         dtype = _DTYPES.get(self.dtype.data)
         element = self.memory.type.element_type
+        # Only the sizes in bytes must agree, since MLIR's element type need not be the one that is printed.
         if dtype is None or dtype.itemsize != getattr(element, "size", None):
             raise VerifyException(f"memory of {element} does not hold elements of type {self.dtype.data}")
         if len(self.lengths) != len(self.axes.data):

@@ -72,6 +72,8 @@ class SharedOp(Op):
 class BarrierOp(Op):
     """A barrier for the threads of a block, which also makes their writes visible to one another.
 
+    Example: `loops.barrier warp`
+
     With `warp`, only the threads of one warp wait for each other.
     """
 

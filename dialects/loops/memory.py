@@ -68,12 +68,18 @@ class PrefetchOp(Op):
 class ContractOp(Op):
     """The microkernel of a matmul or a convolution, which accumulates one register tile.
 
+    Example, with two rows:
+
+        loops.contract %count rows(%row0, %row1) step %row_step panel %panel step %panel_step
+            prefetch %ahead step %ahead_step onto(%sum0, %sum1) : vector<8xf32>, vector<8xf32>
+
     For each `k` below `count`, and each row `r`, it computes
 
         sums[r] += rows[r][k * row_step] * panel[k * panel_step ...]
 
-    where one vector of the panel is shared by all the rows. For every four vectors that it reads, it
-    prefetches one, at `ahead[k / 4 * ahead_step ...]`. The emitter unrolls the loop.
+    and its results are the final sums. The panel is the tile's columns of the right operand: one vector for
+    each `k`, which all the rows share. For every four vectors that the op reads, it prefetches one, at
+    `ahead[k / 4 * ahead_step ...]`. The emitter unrolls the loop.
     """
 
     name = "loops.contract"

@@ -249,6 +249,7 @@ def as_variable(value: Length) -> str | None:
 
 def spell(name: str) -> str:
     """Return a name as the IR writes it: bare if it is an identifier and no keyword, otherwise quoted."""
+    # `along` can follow a bare `?`, as in `R:? along H`, where it must not be read as the symbol's name.
     is_keyword = name in FUNCTIONS or name == "along"
     if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_$.]*", name) and not is_keyword:
         return name
@@ -331,6 +332,7 @@ def _spell_operand(value: Length) -> str:
 @cached
 def divide_terms(value: Length, divisor: Length) -> tuple[Length, Length]:
     """Return `(q, r)` with `value == q * divisor + r`, where `q` takes every term that divides exactly."""
+    # A divisor that is not a single term is only recognized whole: there is no polynomial division.
     if len(terms(divisor)) != 1:
         return (1, 0) if value == divisor else (0, value)
     divisor_atoms, divisor_coefficient = terms(divisor)[0]
@@ -458,6 +460,7 @@ def _atom_lower_bound(atom: Atom) -> float:
             low = _lower_bound(dividend)
             if isinstance(divisor, int) and math.isfinite(low):
                 return low // divisor
+            # Whatever the divisor is, the quotient lies between the dividend and zero.
             return min(low, 0)
         case "min", (a, b):
             return min(_lower_bound(a), _lower_bound(b))

@@ -66,6 +66,7 @@ def _product_bounds(atoms: Sequence[Atom], ranges: Ranges) -> tuple[Length, Leng
 
 
 def _atom_bounds(atom: Atom, ranges: Ranges) -> tuple[Length, Length] | None:
+    # An atom with no iteration axis in it is constant over the ranges, and so is its own bound.
     if atom.names.isdisjoint(ranges):
         return from_atom(atom), from_atom(atom)
     if atom.function is None:
@@ -74,6 +75,7 @@ def _atom_bounds(atom: Atom, ranges: Ranges) -> tuple[Length, Length] | None:
     if right is None:
         return None
     right_low, right_high = right
+    # The rules below hold only for a divisor that is the same throughout the ranges.
     if atom.function in DIVISIONS and right_low != right_high:
         return None
     if atom.function == "mod":
@@ -170,6 +172,7 @@ def lane_step(offset: Length, axis: str, width: int) -> Length | None:
     step = stride(offset, axis)
     if step is not None:
         return step
+    # Split the axis into a vector's number and a lane, under two made-up names, and follow the lane.
     by_lane = substitute(offset, {axis: variable("#vector") * width + variable("#lane")})
     return stride(simplify(by_lane, {"#lane": width}), "#lane")
 

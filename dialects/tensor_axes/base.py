@@ -182,7 +182,10 @@ class AxesOp(TensorOp):
     result = result_def(TensorType)
     traits = traits_def(Pure())
     ONLY_MOVES: ClassVar[bool] = False
-    """Whether the op only copies its operands' elements, bit for bit, and so accepts storage types."""
+    """Whether the op only copies its operands' elements, bit for bit, and so accepts storage types.
+
+    Those are the narrow types, such as i4, that are stored but never computed in.
+    """
 
     @classmethod
     def make(
@@ -198,6 +201,7 @@ class AxesOp(TensorOp):
         the axes, or None for the type rule's own order.
         """
         wanted = result if result is None or isinstance(result, TensorType) else tuple(result)
+        # An op that has the signature of one made before needs neither inference nor verification.
         facts = _facts_for(cls, wanted, *[x.type for x in operands], *properties.items())
         if facts.verified_type is not None:
             return cls.create(operands=operands, result_types=[facts.verified_type], properties=properties)

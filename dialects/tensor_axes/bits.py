@@ -35,4 +35,5 @@ class BitcastOp(AxesOp):
         return Named(inputs[0].values.view(self.type.dtype), inputs[0].names)
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        # A bitcast to the same type is the identity. Any other has no derivative.
         return cotangent if type_of(self.x).dtype == self.type.dtype else None

@@ -327,6 +327,7 @@ class AxesBuilder:
         self, y: SSAValue, filter: SSAValue, windows: Sequence[Window], lengths: Mapping[str, Length]
     ) -> SSAValue:
         """Apply to y the transpose of a convolution whose input has the axes `lengths`."""
+        # The transpose sums over the output channels: the filter's axes that y has and the input lacks.
         over = [name for name in type_of(filter).names if name in type_of(y).names and name not in lengths]
         return transpose_windows(self, y, filter, over, windows, lengths)
 
@@ -357,7 +358,10 @@ class AxesBuilder:
         )
 
     def to_summable(self, x: SSAValue) -> SSAValue:
-        """Convert x to an element type that `all_reduce` takes."""
+        """Convert x to an element type that `all_reduce` takes.
+
+        16-bit floats become f32. Bools, and the integers that it does not take, become i64.
+        """
         dtype = widened(type_of(x).dtype)
         return self.convert(x, dtype if dtype in collectives.SUMMABLE else I64)
 

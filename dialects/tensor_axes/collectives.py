@@ -3,6 +3,9 @@
 All the ranks that take part must reach these ops in the same order, so they are never moved, merged or
 dropped as unused. Autodiff differentiates the sum of all the ranks' results, so every rank's gradient must
 pass through the same collectives.
+
+In `among [0, 1] as 1`, the list has the ranks that take part, and `as 1` says that this is rank 1's program.
+Rank 0's program has the same op with `as 0`.
 """
 
 from __future__ import annotations
@@ -85,6 +88,8 @@ class RankScatterOp(CompositeOp):
     """This rank's shard of a tensor that every rank has whole. It is a slice, and communicates nothing.
 
     Example: `axes.rank_scatter %x along N among [0, 1] as 1`
+
+    `as 1` names the rank that runs this program, which here takes the second of two shards.
     """
 
     name = "axes.rank_scatter"
@@ -152,6 +157,7 @@ class CollectiveOp(TensorOp, CommunicationOp):
             raise VerifyException("takes one tensor, and gives one")
 
     def all_requirements(self) -> Iterator[Requirement]:
+        # A length that an operand has is that of an existing tensor, so only new lengths need a check.
         operand_lengths = {length for x in self.inputs for length in type_of(x).shape}
         for y in self.outputs:
             for name, length in type_of(y).data.axes:
@@ -168,6 +174,8 @@ class AllReduceOp(CollectiveOp):
     """The sum of each operand over the ranks, which every rank receives. The operands travel together.
 
     Example: `axes.all_reduce %a, %b among [0, 1] as 1`
+
+    `as 1` names the rank that runs this program, which must be one of those listed.
     """
 
     name = "axes.all_reduce"
@@ -193,6 +201,8 @@ class RankGatherOp(CollectiveOp):
     """An all-gather: every rank receives all the ranks' shards, concatenated along an axis.
 
     Example: `axes.rank_gather %x along N among [0, 1] as 1`
+
+    `as 1` names the rank that runs this program, whose operand is here the second of two shards.
     """
 
     name = "axes.rank_gather"
@@ -231,6 +241,8 @@ class RankBroadcastOp(CollectiveOp):
     """A broadcast between ranks: every rank receives the operand of the first one listed.
 
     Example: `axes.rank_broadcast %x among [2, 0, 1] as 1`
+
+    `as 1` names the rank that runs this program, which here receives rank 2's operand.
     """
 
     name = "axes.rank_broadcast"
@@ -255,6 +267,7 @@ class RankBroadcastOp(CollectiveOp):
 
     def pull_back(self, build: AxesBuilder, cotangents: Sequence[SSAValue]) -> Sequence[SSAValue]:
         total = build.sum_over_ranks(cotangents[0], self.group.data)
+        # Only the root, which is the rank that posts, has an operand that affects the results.
         return [total if self.posts else build.full(0, type_of(total))]
 
 

@@ -46,7 +46,8 @@ def transpose_windows(
     def convolve(y: SSAValue, filter: SSAValue, start: Length, count: Length) -> SSAValue:
         """Build `count` positions, from `start`, of the full convolution along this window."""
         plain = Window(Axis(taps, type_of(filter).lengths[taps]), along, dilation=window.dilation)
-        # With enough padding even an empty image has a result, and then the window here must still fit.
+        # A window that is longer than its padding fits only an image with an element, so `count` is not 0.
+        # With more padding even an empty image has a result, and then the window here must still fit.
         needs_an_element = is_nonnegative(window.span - 1 - window.before - window.after)
         computed = count if needs_an_element else maximum(count, 1)
         padded = build.embed(y, along, plain.span - 1 - start, computed + plain.span - 1)

@@ -38,11 +38,13 @@ class ElementwiseOp(AxesOp):
     @property
     def commutes(self) -> bool:
         """Whether the two operands can be swapped."""
+        # `is_associative` marks the functions that are both associative and commutative.
         return scalars.FUNCTIONS[self.function].is_associative or self.function in ("equal", "not_equal")
 
     @property
     def can_fail(self) -> bool:
         """Whether the op may divide an integer by zero, which only a constant operand rules out."""
+        # A negative power of a signed integer divides by the base, which may be zero.
         if scalars.may_invert_integers(self.function, self.type.dtype):
             exponent = self.inputs[1].owner
             return not (isinstance(exponent, ConstantOp) and (exponent.array >= 0).all())

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
 
 
+# `eq=False` keeps the inherited `==`, which builds a comparison op.
 @dataclass(frozen=True, eq=False)
 class Expr(Operators):
     """An SSA value with operators. A builder's `expr` makes one, and `value` gives the SSA value back."""

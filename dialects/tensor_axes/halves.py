@@ -25,6 +25,8 @@ MAX_MOVES = 32
 
 def moves_data(op: Operation) -> bool:
     """Tell whether an op only selects or rearranges its operands' elements."""
+    # `scalars.MOVING` and `ONLY_MOVES` mark the ops that do no arithmetic, but three ops need correcting.
+    # A cast and a bitcast are marked, yet change values. A pad is not, yet only adds copies of its fill.
     if isinstance(op, ElementwiseOp):
         return op.function in scalars.MOVING and not isinstance(op, CastOp)
     if isinstance(op, BitcastOp):
@@ -98,9 +100,11 @@ class Narrower:
             return None
         if not isinstance(op, AxesOp) or not op.operands:
             return None
+        # An op with no f32 operand was not computed from widened values, so it is not narrowed.
         rounds_here = may_round and is_arithmetic(op) and any(type.dtype == F32 for type in op.input_types)
         if not (moves_data(op) or rounds_here):
             return None
+        # Only one op may round, so the permission passes through data movements and ends at that op.
         operands = []
         for operand in op.operands:
             narrow = self.narrow(operand, may_round and moves_data(op), depth - 1)

@@ -170,6 +170,7 @@ class GatherOp(IndexedOp):
         return Named(np.asarray(table.values[positions]), self.type.names)
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        # Only float operands are asked for, so this one is the table.
         return build.scatter_add(build.full(0, type_of(self.table)), cotangent, self.index_by_axis)
 
 

@@ -37,6 +37,7 @@ class ConstantOp(AxesOp):
         """Return a constant of some values, which is written as one number if they are all the same."""
         literal = Literal.of(np.asarray(values, type.dtype))
         if len(set(literal.words)) <= 1:
+            # `words` has the text of each number. An empty tensor has none, so any number will do.
             word = literal.words[0] if literal.words else "0"
             literal = Literal((), (word,))
         return ConstantOp.make([], type, value=LiteralAttr(literal))

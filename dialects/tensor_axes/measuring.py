@@ -99,6 +99,7 @@ def unproven_requirements(body: Region) -> dict[GuardPoint, dict[Length, tuple[O
             if isinstance(op, TensorOp):
                 add_guards(op, points)
             for inner in op.regions:
+                # A branch is a guard point, so that its guards fail only calls that take it. A loop is not.
                 visit(inner, [*points, inner] if isinstance(op, IfOp) else points)
 
     visit(body, [body])
@@ -107,12 +108,17 @@ def unproven_requirements(body: Region) -> dict[GuardPoint, dict[Length, tuple[O
 
 def _earliest_point(requirement: Requirement, points: Sequence[GuardPoint]) -> GuardPoint:
     """Return the earliest of the guard points passed so far at which a requirement can be checked."""
+    # A guard moves back until it meets the start of its branch or function, or a measure that it uses.
     used = names(requirement.slack)
     return next(point for point in reversed(points) if isinstance(point, Region) or point.symbol in used)
 
 
 def _requirements(op: TensorOp, measured: set[str]) -> Iterator[Requirement]:
-    """Yield an op's unproven requirements, after those that keep their arithmetic within 64 bits."""
+    """Yield an op's unproven requirements, after those that keep their arithmetic within 64 bits.
+
+    `measured` has the function's data-dependent symbols. A size that uses one has the tighter limit
+    `MAX_MEASURED`, since such sizes are added up in the middle of a call.
+    """
     own = []
     if not op.needs_no_check:
         own = [requirement for requirement in op.all_requirements() if not requirement.is_proven]
@@ -143,7 +149,7 @@ def _magnitude(length: Length) -> int:
     """Return an upper bound on a length's absolute value, given that no symbol exceeds `MAX_SYMBOL`."""
     total = 0
     for atoms, coefficient in terms(length):
-        # None of the four functions gives more than its larger argument.
+        # None of floordiv, mod, min and max gives more than its larger argument. A symbol has no arguments.
         factors = [max(map(_magnitude, atom.args), default=MAX_SYMBOL) for atom in atoms]
         total += abs(coefficient) * math.prod(factors)
     return total

@@ -33,6 +33,7 @@ class Placement(NamedTuple):
     @property
     def constrains_ranks(self) -> bool:
         """Whether this constrains the ranks. If it only chooses devices, the op follows its operands."""
+        # A placement that says nothing at all does constrain them: every rank is to compute the whole.
         return bool(self.ranks) or self.axis is not None or not self.devices
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # The constants of SplitMix64 (Steele, Lea and Flood, 2014), with Stafford's mixer.
 _GAMMA = 0x9E3779B97F4A7C15
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
-"""The shift and the multiplier of each round of the mixer."""
+"""The shift and the multiplier of each round of the mixer. The last round only shifts, hence its 1."""
 _MANTISSA_BITS = {F32: 24, F64: 53}
 """How many random bits each float type holds exactly."""
 

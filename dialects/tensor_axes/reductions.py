@@ -55,6 +55,7 @@ class ReduceOp(AxesOp):
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
         over = self.over.data
+        # The caller broadcasts this along the reduced axes. Over no axes, every kind is the identity.
         if self.kind.data == "sum" or not over:
             return cotangent
         g = build.expr(cotangent)

@@ -64,6 +64,7 @@ class ArgsortOp(CompositeOp):
             # Equal keys keep their original order, which makes the sort stable.
             theirs_goes_first = _sorts_before(their_keys, keys) | (their_origins < origins)
             theirs_goes_first &= ~_sorts_before(keys, their_keys)
+            # The lower position of a pair takes the key that goes first, and the higher takes the other.
             swaps = theirs_goes_first ^ (partner < here)
 
             is_merged = gap == 1

@@ -83,7 +83,7 @@ class BroadcastOp(ViewOp):
         return inputs[0]
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
-        return cotangent
+        return cotangent  # The caller sums it over the axes that the operand lacks.
 
 
 @irdl_op_definition
@@ -299,6 +299,7 @@ class PadOp(ViewOp):
     after = prop_def(LengthAttr)
     fill = prop_def(LiteralAttr)
     assembly_format = tensor_syntax("%x `along` $along `by` ` ` `(` $before `,` $after `)` `with` $fill")
+    # Unlike other views, a pad has elements that are not its operand's, so it takes no storage types.
     ONLY_MOVES: ClassVar[bool] = False
 
     @property

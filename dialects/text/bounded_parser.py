@@ -34,7 +34,10 @@ class _BoundedLexer(HookedLexer):
 
 
 class BoundedParser(HookedParser):
-    """A parser that enforces the limits above, and reports every failure as a `ParseError`."""
+    """A parser that enforces the limits above, and reports every failure as a `ParseError`.
+
+    `HookedParser` calls each `on_` method when it has read such a thing, which begins at `start` in the text.
+    """
 
     def __init__(self, context: Context, text: str, source: str) -> None:
         super().__init__(context, _BoundedLexer(Input(text, source)))

@@ -72,6 +72,7 @@ def make_context() -> Context:
 def decode(data: bytes, source: str) -> str:
     """Return a file's text, with Unix line ends. It is UTF-8, or UTF-16 as Windows PowerShell writes it."""
     try:
+        # This function looks only at byte order marks and null bytes, so it serves for more than JSON.
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         before = error.object[: error.start]
@@ -175,6 +176,7 @@ class _LocatingParser(BoundedParser):
         self.raise_error(f"there is no op '{name}'{hint}", start)
 
     def on_values(self, name: str, values: Sequence[SSAValue]) -> None:
+        """Record the values that the text has just defined as `%name`. The base class calls this."""
         self.value_names |= dict.fromkeys(values, name)
 
     def _keep_argument_names(self, function: func.FuncOp) -> None:

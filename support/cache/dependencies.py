@@ -87,6 +87,7 @@ def record_path(path: Path) -> Dependency | None:
     if dependencies is None:
         return None
     name = str(path.absolute())
+    # No file can have a null byte in its name, and `os.stat` would raise ValueError for one.
     if name not in dependencies.files and "\0" not in name:
         dependencies.files[name] = Dependency(name, os.path.realpath(name), _size(name))
     return dependencies.files.get(name)

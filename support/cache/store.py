@@ -47,6 +47,7 @@ class Entry(mmap.mmap):
             old = self.verified_status
             new = os.stat(self.path)
             was_modified = new.st_size != old.st_size or new.st_mtime_ns != old.st_mtime_ns
+            # Another inode means that the file was replaced, which leaves the mapped one as it was.
             if new.st_ino == old.st_ino and was_modified:
                 with open(self.path, "rb", buffering=0) as file:
                     if _file_checksum(file.fileno()) not in self.path.name:

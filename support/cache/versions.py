@@ -68,6 +68,7 @@ def _subpackage_folders() -> Iterator[str]:
     for parent in _SEARCH_PATH:
         for name in _names_in(parent):
             folder = os.path.join(parent, name)
+            # In a clone, the package's own folder lies in the root, but is not one of its subpackages.
             if not name.isidentifier() or folder in _SEARCH_PATH:
                 continue
             init = os.path.join(folder, "__init__")

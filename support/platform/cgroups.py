@@ -24,7 +24,7 @@ def cgroup_cores(process: Path = _THIS_PROCESS) -> int | None:
                 quota, period = map(int, text.split())
             except (OSError, ValueError):  # The files belong to the other version, or the quota is "max".
                 continue
-            if quota > 0:
+            if quota > 0:  # Version 1 writes -1 for no quota.
                 cores.append(math.ceil(quota / period))
     return min(cores, default=None)
 
@@ -50,6 +50,7 @@ def cgroup_bytes_with_swap(memory: int, swap: int, process: Path = _THIS_PROCESS
 
 def _is_swapping_off(process: Path) -> bool:
     """Tell whether a version 1 group has swappiness 0. It is then killed at its limit, with swap to spare."""
+    # The process's own group comes first, and the nearest one that has the file decides.
     for folder in _group_folders("memory", process):
         with suppress(OSError, ValueError):
             return int((folder / "memory.swappiness").read_text()) == 0
@@ -85,6 +86,7 @@ def _group_folders(controller: str, process: Path) -> Iterator[Path]:
         group = groups[file_system]
         relative = group.relative_to(root) if group.is_relative_to(root) else PurePosixPath()
         for folder in (relative, *relative.parents):
+            # A group outside the process's cgroup namespace has `..` in its path, and is not in the mount.
             if ".." not in folder.parts:
                 yield Path(mount_point, folder)
 

@@ -1,6 +1,7 @@
 """What an MPI launcher such as mpiexec has told this process, and how to make the launcher end the job.
 
-Nothing here starts MPI, so `import ngraph` can use it.
+Nothing here starts MPI, so `import ngraph` can use it. "hetr" is the transformer that runs a graph across
+MPI ranks, and a rank joins the others when it makes its first factory of those.
 """
 
 import atexit
@@ -49,7 +50,7 @@ def end_job_by_signal(error: BaseException) -> NoReturn:
     report_failure(rank, size, error)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.raise_signal(signal.SIGTERM)
-    os._exit(1)
+    os._exit(1)  # This is reached only if the signal did not kill the process, as when it is blocked.
 
 
 def end_job_at_error(end_job: EndJob = end_job_by_signal) -> None:

@@ -7,6 +7,8 @@ file as a script beside itself, which looks in /proc for missing ranks:
     python start_watcher.py PID RANK SIZE WARNING_SECONDS
 
 The script ends when its standard input is closed. It imports nothing of ngraph's, so that it starts at once.
+
+Its messages speak of making a "hetr factory", which is the step by which a user's script joins the job.
 """
 
 import math
@@ -31,6 +33,7 @@ PROXY = "hydra_pmi_proxy"
 @contextmanager
 def watching_mpi_start(rank: int, size: int, warning_seconds: float) -> Iterator[None]:
     """Run the watcher beside this rank during the block. It warns once if the block lasts too long."""
+    # A job of one rank has no other rank to wait for.
     if size == 1:
         yield
         return
