@@ -73,6 +73,7 @@ class CupyDriver:
                 f"device 'cuda' needs a GPU of sm_{MIN_CAPABILITY} (Ampere) or later, not sm_{capability}"
             )
         self._architecture = f"sm_{capability}"
+        # Schedules are made for one of two targets, but the code is compiled for the exact architecture.
         self.target = "sm_90" if capability >= 90 else "sm_80"
 
     @contextmanager

@@ -46,6 +46,7 @@ class KernelEmitter:
             parameters += [self._declare_parameter(arg, arg not in unrestricted) for arg in function.args]
 
         bounds = str(grid.block_size)
+        # Only tiled contractions force their loops to unroll.
         is_tiled = any(loops.UNROLL in op.attributes for op in grid.walk())
         if is_tiled:
             bounds += ", 1"  # Otherwise the assembler would spill the sums to make room for a second block.
@@ -53,7 +54,8 @@ class KernelEmitter:
         with self._braces(head):
             bits = 32 if grid.narrow else 64
             self._line(f"typedef i{bits} idx; typedef u{bits} uidx;")
-            # After a failure no variable of the model may be written. A kernel that can fail writes none.
+            # After a failure no variable of the model may be written, so later kernels return at once. A
+            # kernel that can itself fail writes no variable, and so needs no such test.
             if self._messages and not ops_of(loops.CheckOp, grid):
                 self._line("if (*status) return;")
             self._emit_block(function.body.block)
@@ -292,7 +294,10 @@ def _pack(element: str, lanes: Lanes) -> str:
 
 
 def _split_access(memory: SSAValue, name: str, offset: str, width: int) -> Iterator[tuple[int, str]]:
-    """Split a vector's load or store into instructions. Yield each one's width and its C++ lvalue."""
+    """Split a vector's load or store into instructions. Yield each one's width and its C++ lvalue.
+
+    Inside a `loops.grid` a vector access must be aligned, so each piece can be one `Pack`.
+    """
     element = element_of(memory.type)
     if isinstance(memory.owner, memref.AllocaOp):
         widest = 1  # A thread's own array is meant to become registers, one for each element.

@@ -121,6 +121,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
 
         LLVM's intrinsics also order the two zeros, at several times the cost on x86.
         """
+        # A constant goes first, since only `a` needs the test for NaN, and a constant is tested here.
         if isinstance(b, ir.Constant):
             a, b = b, a
         chosen = self.select(self.fcmp_ordered(predicate, a, b), a, b)  # This is `b` if either is NaN.
@@ -214,7 +215,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         with self.goto_block(self.function.entry_basic_block):
             self.position_at_start(self.block)
             slot = self.alloca(type)
-        slot.type = POINTER
+        slot.type = POINTER  # llvmlite gives a typed pointer, and the memrefs here are opaque ones.
         return slot
 
     def address(self, memory: Value, offset: Value, element: Value) -> Value:

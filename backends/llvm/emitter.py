@@ -145,6 +145,7 @@ def _declare(output: Value, function: func.FuncOp, is_linked: bool) -> Value:
         parameters = [llvm_type(type) for type in function.function_type.inputs]
     except Unsupported as missing:
         raise missing.at(function, "LLVM") from None
+    # A kernel may be called from another source, but each source has its own copy of an inlined function.
     linkage = "hidden" if is_linked and not _is_inlined(function) else "internal"
     declaration = define(output, name, result, [POINTER, *parameters], linkage)
     if _is_inlined(function):

@@ -2,6 +2,10 @@
 
 This file handles control flow, and the ops that use the call's context. The other ops are in the table of
 instructions.py. A failure sets the context's status, which each caller tests after a call.
+
+The passes make three kinds of function. An entry function is the host program: it reserves the arenas (the
+call's working memory) and calls kernels. A kernel has no result, and calls only math functions. A math
+function, from `expand-math`, is pure arithmetic with one result. This file relies on that without checking.
 """
 
 from __future__ import annotations
@@ -94,6 +98,7 @@ class FunctionEmitter:
                 # This refuses any unsupported type, so each op can rely on flat memory and flat vectors.
                 for result in op.results:
                     llvm_type(result.type)
+                # The zip is not strict, because an instruction with no result still returns a placeholder.
                 self.values.update(zip(op.results, self._emit_op(op, operands), strict=False))
             except Unsupported as missing:
                 raise missing.at(op, "LLVM") from None
@@ -120,6 +125,7 @@ class FunctionEmitter:
             case loops.ContractOp():
                 return emit_contract(build, operands)
             case loops.ArenaOp():
+                # Only an entry function reserves arenas, so `_fail_if` returns before a null one is used.
                 arena = self._call_runtime("reserve", POINTER, [I64(op.number.value.data), *operands])
                 self._fail_if(build.icmp_unsigned("==", arena, POINTER(None)), OUT_OF_MEMORY)
                 return [arena]
@@ -130,6 +136,8 @@ class FunctionEmitter:
             case loops.PrintOp():
                 self._call_python("print", op.printout.text(), *operands)
             case loops.CommitOp():
+                # The model's variables are written from here on. Ctrl-C must not leave them half updated, so
+                # later polls run no signal handlers.
                 build.store(I64(_NEVER_POLL), self._context_field("due"))
             case loops.PollOp():
                 with build.if_then(operands[0], likely=False):
@@ -144,7 +152,12 @@ class FunctionEmitter:
         return []
 
     def _allocate_scratch(self, size: int) -> Value:
-        """Return the next `size` bytes of the running thread's scratch memory."""
+        """Return the next `size` bytes of the running thread's scratch memory.
+
+        Every function and task starts at offset 0, so no array may be live while another of them uses scratch
+        memory. None is: the host program and math functions have no arrays, and a parallel kernel allocates
+        only inside its tasks.
+        """
         start = self.scratch_used
         self.scratch_used += ceildiv(size, CACHE_LINE) * CACHE_LINE
         if self.scratch_used > SCRATCH_BYTES:
@@ -193,10 +206,11 @@ class FunctionEmitter:
 
     def _emit_call(self, op: func.CallOp, operands: list[Value]) -> Sequence[Value]:
         callee = self.callees[op.callee.string_value()]
-        if not callee.linkage:
+        is_entry_function = not callee.linkage
+        if is_entry_function:
             raise Unsupported("a call to a function that is not private")
         result = self.build.call(callee, [self.context, *operands])
-        if op.results:
+        if op.results:  # This is a math function, which cannot fail, so the status needs no test.
             return [result]
         self._return_if_failed()
         return []
@@ -209,6 +223,7 @@ class FunctionEmitter:
         build = self.build
         outer_values = {}
         for inner in nested_ops(op):
+            # The body is not emitted yet, so any operand that has a value is defined outside it.
             outer_values.update({x: self.values[x] for x in inner.operands if x in self.values})
         captured = [x for x, value in outer_values.items() if not isinstance(value, ir.Constant)]
         fields = [self.context, *(outer_values[x] for x in captured)]
@@ -230,6 +245,7 @@ class FunctionEmitter:
         task_pointer = ir.FormattedConstant(POINTER, task.get_reference())
         self._call_runtime("parallel", VOID, [task_pointer, captures, count])
         # The pool drops the tasks of a call that has failed, so later ops must not read their results.
+        # A return reads nothing, and leaves the test to the caller.
         if type(op.next_op) is not func.ReturnOp:
             self._return_if_failed()
 
@@ -247,7 +263,11 @@ class FunctionEmitter:
         return self.build.call(function, arguments)
 
     def _call_python(self, name: str, request: bytes, memory: Value, *sizes: Value) -> None:
-        """Call the Python callback in a field of the context, with a request, a buffer and some sizes."""
+        """Call the Python callback in a field of the context, with a request, a buffer and some sizes.
+
+        The runtime's `ask` makes the call: it takes the GIL, and if the callback raises, it saves the
+        exception in the context and sets the status.
+        """
         build = self.build
         array = build.stack_slot(ir.ArrayType(I64, len(sizes)))
         for position, size in enumerate(sizes):
@@ -270,7 +290,11 @@ class FunctionEmitter:
         self.build.atomic_rmw("xchg", self._context_field("status"), I32(status), "monotonic")
 
     def _fail_if(self, condition: Value, status: int) -> None:
-        """Set the status if the condition holds. An entry function then returns, and a kernel runs on."""
+        """Set the status if the condition holds. An entry function then returns, and a kernel runs on.
+
+        Running on is safe, because a kernel's only checks are of indices, and its code already branches
+        around the access that a bad index would make. The host program returns as soon as the kernel does.
+        """
         with self.build.if_then(condition, likely=False):
             self._set_status(status)
             if self.is_entry:

@@ -87,7 +87,7 @@ def to_library_object(sources: Sequence[str], target: Target, exports: Collectio
             module.link_in(other)
         for value in (*module.functions, *module.global_variables):
             if value.linkage.name == "external" and not value.is_declaration and value.name not in exports:
-                value.visibility = "default"
+                value.visibility = "default"  # LLVM does not allow an internal symbol to be hidden.
                 value.linkage = "internal"
 
     with using_llvm():

@@ -23,7 +23,11 @@ MAX_STRAIGHT_LINE_TERMS = 8
 
 
 def emit_contract(build: Builder, operands: Sequence[Value]) -> Sequence[Value]:
-    """Emit a `loops.contract` from its operands, and return the new sum of each row."""
+    """Emit a `loops.contract` from its operands, and return the new sum of each row.
+
+    A panel is the part of the right operand that the tile's columns read. Each `*_step` counts the elements
+    from one term to the next, but `ahead_step` those from one prefetch to the next, starting at `ahead`.
+    """
     count, row_step, panel, panel_step, ahead, ahead_step, *rows_and_sums = operands
     height = len(rows_and_sums) // 2
     rows = rows_and_sums[:height]

@@ -42,6 +42,7 @@ class Interpreter:
         self.after_op: Callable[[Operation, Mapping[str, int]], None] = lambda op, lengths: None
         """A hook that is called with each op that has run and the symbols' values, as for a profile."""
         self.checks = axes.unproven_requirements(function.body)
+        """For each region or measure, the expressions that must not be negative there, with their errors."""
         self.dead_after = _dead_after(function.body)
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> list[Array]:
@@ -85,6 +86,8 @@ class Call:
 
     def results(self, op: Operation, operands: Sequence[Array]) -> Sequence[Array]:
         """Run one op on the given operands, and return its results."""
+        # A scan's results after its carried ones stack every step's value, so no op in its body has their
+        # size.
         if isinstance(op, axes.ScanOp):
             for stack in op.outputs[len(op.carried) :]:
                 self._require_memory(op, axes.type_of(stack))
@@ -99,7 +102,7 @@ class Call:
             show(op.label.data, axes.type_of(op.x).names, np.asarray(operands[0]).view(op.dtype))
         if isinstance(op, axes.MeasureOp):
             self._bind_dimension(op, operands[0])
-        if not isinstance(op, axes.AxesOp):
+        if not isinstance(op, axes.AxesOp):  # Prints, measures and requirements have no result.
             return []
         self._require_memory(op, op.type)
         try:
@@ -142,7 +145,8 @@ class Call:
         for type in types:
             shape = [evaluate(length, self.lengths) for length in type.shape]
             received.append(move_axis(np.zeros(shape, type.dtype), gathered_axis, 0))
+        # An op `posts` if this rank sends, and `collects` if it receives.
         self._interpreter.communicate(op.route, sent if op.posts else [], received if op.collects else [])
-        if isinstance(op, axes.RankBroadcastOp) and op.posts:
+        if isinstance(op, axes.RankBroadcastOp) and op.posts:  # The root keeps what it has sent.
             return operands
         return [move_axis(y, 0, gathered_axis) for y in received]

@@ -129,6 +129,7 @@ class _Tracer:
             operands = [self._values[x] for x in op.operands]
             causes = (np.isnan, np.isinf) if test is np.isnan else (np.isinf,)
             for cause in causes:
+                # The latest origin goes first, so an element with several recovers only at its earliest.
                 for mark in reversed(self.marks_in(op.operands, cause)):
                     pairs = zip(op.operands, operands, strict=True)
                     operands = [self._make_finite(x, values, mark) for x, values in pairs]

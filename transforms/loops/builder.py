@@ -2,7 +2,7 @@
 
 Loop counters are variables in symbolic `Length` expressions. An expression becomes ops at its first use
 and is reused after that, and each partial sum goes in the outermost loop where its variables are defined.
-So the back end needs no optimisation passes.
+So the back end needs no optimisation passes. The algebra of `Length` takes every variable to be non-negative.
 """
 
 from __future__ import annotations

@@ -92,6 +92,10 @@ class Expr(Operators):
     dtype: DType
 
     def apply(self, function: str, *operands: Operand) -> Expr:
+        """Insert the op for a function. `operands` are all of its operands: this value is not added.
+
+        This value gives the dtype that chooses the op. In a `where` it must be the condition.
+        """
         values = [_unwrap(x) for x in operands]
         if function == "where":
             dtype = next(x.dtype for x in operands[1:] if isinstance(x, Expr))

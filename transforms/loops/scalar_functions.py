@@ -63,7 +63,7 @@ def _expand(build: LoopBuilder, function: str, operands: Sequence[Expr]) -> Expr
         case "sign", [x]:  # The sign of a zero or of a NaN is that value itself.
             return where(x > 0, 1, where(x < 0, -1, x))
         case "shift_right", [x, count]:
-            return where(count < 8 * x.dtype.itemsize, x >> count, 0)
+            return where(count < 8 * x.dtype.itemsize, x >> count, 0)  # `>>` alone needs a count in range.
         case "stop_gradient", [x]:
             return x
     raise AssertionError(f"{function} has no lowering")

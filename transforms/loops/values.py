@@ -153,7 +153,7 @@ class ValueBuilder(ABC):
         """
         values = [x for x in operands if isinstance(x, SSAValue)]
         if width == 1 and len(values) == len(operands) and all(x.type is values[0].type for x in values):
-            return values
+            return values  # This is only a shortcut: the code below would give the same values.
         width = max(width, *(width_of(x.type) for x in values))
         type = with_lanes(element_of(values[0].type), width)
         return [

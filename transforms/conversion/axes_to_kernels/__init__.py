@@ -69,7 +69,11 @@ class LowerPrimitive(RewritePattern):
     """
 
     exact: set[SSAValue]
-    """The values that feed a discontinuity. A convolution among them must not use Winograd's method."""
+    """The values that feed a discontinuity. A convolution among them must not use Winograd's method.
+
+    A discontinuity is a comparison, a rounding, a sort or a cast to an integer, where a tiny rounding error
+    can change the result. The `direct` attribute of a stage is what rules the method out.
+    """
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.AxesOp, rewriter: PatternRewriter) -> None:
@@ -186,7 +190,8 @@ def _insert_shape_checks(function: func.FuncOp) -> None:
     """Emit a `kernels.require` for each condition on lengths that cannot be proved at compile time.
 
     Each goes as early as it can: at the start of the function or the branch that needs it, or just after the
-    measure that defines its last data-dependent dimension.
+    measure that defines its last data-dependent dimension. That place is its `gate`, and the condition is
+    that its `slack` is not negative.
     """
     for gate, checks in axes.unproven_requirements(function.body).items():
         require_ops: list[Operation] = []
@@ -214,6 +219,7 @@ class AxesToKernels(Pass):
         rewrite(module, preparations, repeat=False)
         is_gpu = bool(find_target(self.target).multiprocessors)
         if is_gpu:
+            # Tensor cores take 16-bit operands, so a product reads those in place of their f32 copies.
             narrow_contraction_operands(module)
 
         # The ops without regions are lowered next. Only convolutions need the exactness analysis.

@@ -4,7 +4,8 @@
     %y = axes.all_reduce %x among [0, 1]    becomes    ...other kernels...
                                                        %y = kernels.collect all_reduce [0, 1] channel 0
 
-A rank that only sends has no collect, and one that only receives has no post.
+A rank that only sends has no collect, and one that only receives has no post. An op's `posts` and
+`collects` say which of the two this rank does.
 """
 
 from itertools import count

@@ -2,6 +2,7 @@
 
 Most kernels iterate over the axes of the result, and compute one element at each point. Their rules are
 registered with `element`. A concat, a scatter and a running sum build their whole kernels themselves.
+They use stages, which are loop nests inside a kernel's body.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -29,6 +30,7 @@ def lower_primitive(op: axes.AxesOp) -> Operation:
     result_type = row_major_type(op.type)
     if isinstance(op, axes.WeightOp):
         return kernels.WeightOp.create(result_types=[result_type], properties={"key": op.key})
+    # A splat, whose elements are all the same, needs no memory: it becomes a kernel that can be fused.
     if isinstance(op, axes.ConstantOp) and not op.is_splat:
         return kernels.ConstantOp.create(result_types=[result_type], properties={"value": op.value})
     if isinstance(op, axes.ConcatOp):
@@ -146,6 +148,7 @@ def _dot(op: axes.DotOp, body: BodyBuilder) -> SSAValue:
 
 @element.register
 def _conv(op: axes.ConvOp, body: BodyBuilder) -> SSAValue:
+    # The taps are the filter's axes that count the positions within a window.
     contracted = op.over.data + op.taps
     over = {name: length for name, length in axes.type_of(op.filter).data.axes if name in contracted}
     return _sum_of_products(op, body, over, _window_indices(op))

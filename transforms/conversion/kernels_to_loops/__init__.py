@@ -50,6 +50,7 @@ class LowerFunction(RewritePattern):
         symbols = self.symbols[op.sym_name.data]
         interface = kernels.Interface.of(op)
         lowered = _empty_function(op, symbols, interface)
+        # Only a GPU's schedule sets `threads`. A host program has launches and no kernels, on any device.
         is_for_gpu = any(isinstance(kernel, kernels.KernelOp) and kernel.threads for kernel in op.body.ops)
         build = GridBuilder(lowered.body.block) if is_for_gpu else LoopBuilder(lowered.body.block)
 
@@ -58,6 +59,7 @@ class LowerFunction(RewritePattern):
             build.bind(next(parameters), symbol)
         memory: dict[SSAValue, SSAValue] = {arg: next(parameters) for arg in op.args}
         weights = {key: next(parameters) for key in interface.weights}
+        # A function with data-dependent dimensions takes one more buffer, in which it reports their lengths.
         measurements = next(parameters, None)
 
         for old, new in memory.items():

@@ -96,7 +96,7 @@ class Point:
         match op:
             case kernels.ReadOp():
                 value = self.load(operands[0], self.resolve(op.offset))
-                if kernels.dtype_of(op.result) == BOOL:
+                if kernels.dtype_of(op.result) == BOOL:  # A bool is a byte in memory, and an i1 as a value.
                     value = build.compare("ne", value, 0)
                 return [value]
             case kernels.WriteOp():
@@ -118,7 +118,7 @@ class Point:
             case kernels.GuardOp():
                 otherwise = constant_value(op.otherwise.data, kernels.dtype_of(op.result))
                 return self._lower_guarded(op, self.in_bounds(op.bounds.data), otherwise)
-            case kernels.FallbackOp():
+            case kernels.FallbackOp():  # Its body replaces the usual value where a rare condition holds.
                 condition, usual = operands
                 return self._lower_guarded(op, condition, build.broadcast(usual, self.width))
             case kernels.LookupOp():
@@ -141,7 +141,11 @@ class Point:
         return scalar_functions.apply(self.build, function, operands, dtype)
 
     def _lower_mix(self, op: kernels.MixOp) -> SSAValue:
-        """Compute all the results of a mix into scratch memory, and return that memory."""
+        """Compute all the results of a mix into scratch memory, and return that memory.
+
+        A mix multiplies its body's values by small constant matrices. Its lengths are constants, so
+        `size_hint` gives them exactly.
+        """
 
         def inputs() -> Iterator[SSAValue]:
             ranges = [range(size_hint(length)) for length in op.lengths.values()]
@@ -256,6 +260,7 @@ class Point:
         """Load the element of each lane that is on, or one scalar if all lanes have the same offset."""
         build = self.build
         uniform, varying = self.split_offset(offset)
+        # A scalar load needs no mask, because at least one lane is on.
         if varying == 0:
             return build.load(memory, uniform, element_of(memory.type))
         type = with_lanes(element_of(memory.type), self.width)

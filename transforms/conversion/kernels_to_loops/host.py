@@ -65,7 +65,8 @@ class FunctionLowering:
     def lower(self, arena_bytes: Length | None) -> None:
         """Build the body. Its checks and its arena come first, so they fail before anything is written."""
         self._check_requirements(self.function.body.block.first_op)
-        if arena_bytes is not None and None in self._arena_owners.values():
+        uses_own_arena = None in self._arena_owners.values()
+        if arena_bytes is not None and uses_own_arena:
             self._reserve_arena(None, arena_bytes)
         self._lower_ops(self.function.body)
         self.build.insert(func.ReturnOp())
@@ -110,9 +111,11 @@ class FunctionLowering:
             case kernels.ConstantOp():
                 data = dense_attr(op.value.data.array(dtype))
                 return build.make(loops.DataOp, [], flat_memory(dtype), value=data)
+            # An allocation has its offset, and its arena a size, only once `plan-arena` has run.
             case kernels.AllocOp() if op.offset and self._arena_owners[op] in self._arenas:
                 arena = self._arenas[self._arena_owners[op]]
                 return build.view(arena, op.offset.data, flat_memory(dtype))
+            # A slot is one step's entry in a tensor that stacks the results of a loop's steps.
             case kernels.SlotOp():
                 return build.view(self.memory[op.stack], op.step.data * kernels.type_of(op.result).size)
         raise error_at(op, NOT_READY)
@@ -121,6 +124,7 @@ class FunctionLowering:
         """Lower an op that has no results."""
         build = self.build
         match op:
+            # A kernel's inputs are buffers once it has been outlined, and tensors before that.
             case kernels.KernelOp() if all(isinstance(x.type, kernels.BufferType) for x in op.inputs()):
                 self._lower_kernel(op)
             case kernels.LaunchOp():
@@ -142,7 +146,7 @@ class FunctionLowering:
                 self._lower_transfer(op)
             case kernels.PrintOp():
                 self._lower_print(op)
-            case kernels.CommitOp():
+            case kernels.CommitOp():  # Ctrl-C cannot stop the call after this, as it writes variables.
                 build.insert(loops.CommitOp())
             case kernels.RequireOp() | kernels.KeepOp():
                 pass  # A requirement has been checked already, and `keep` only guides the memory plan.

@@ -55,6 +55,7 @@ def _mirrored_pairs(vectors: Array, min_nonzero: int) -> list[tuple[int, int]]:
 
 def _matrix_times_vector(build: ValueBuilder, matrix: Array, values: list[SSAValue]) -> list[SSAValue]:
     """Multiply by one matrix, sharing work between its mirrored rows, or else its mirrored columns."""
+    # Rows with only two terms have no partial sum to share.
     mirrored_rows = _mirrored_pairs(matrix, min_nonzero=3)
     if not mirrored_rows:
         matrix, values = _share_columns(build, matrix, values)

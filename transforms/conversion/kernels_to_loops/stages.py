@@ -37,6 +37,7 @@ from ngraph.transforms.loops.values import value_type, with_lanes
 if TYPE_CHECKING:
     from ngraph.transforms.conversion.kernels_to_loops.bodies import Point
 
+# The limits on a window that is unrolled, such as a 3 x 3 pool's: its steps, and the ops in its body.
 MAX_UNROLLED_STEPS = 9
 MAX_UNROLLED_OPS = 9
 MIN_PREFETCHED_ELEMENTS = 2**19
@@ -46,7 +47,10 @@ STEPS_BETWEEN_POLLS = 2**15
 
 
 class StageLowering:
-    """The state of lowering one stage. Its totals are vectors if it, or a loop around it, is vectorised."""
+    """The state of lowering one stage. Its totals are vectors if it, or a loop around it, is vectorised.
+
+    `point` is the position in the loops around the stage. A `volume` is the number of points in a loop nest.
+    """
 
     def __init__(self, op: kernels.StageOp, point: Point) -> None:
         self.op = op
@@ -94,6 +98,7 @@ class StageLowering:
             for position in range(size_hint(length)):
                 totals = step(position, None, totals)
             return totals
+        # A grouped scatter puts its own steps in the lanes, so no outer loop may be using them.
         if is_innermost and point.width == 1 and self.build.is_for_cpu:
             scatter = Scatter.match(self.op)
             if scatter is not None:
@@ -123,12 +128,15 @@ class StageLowering:
         *ops, terminator = self.op.body.ops
         self._prefetch_next_row(point)
         updated: Carried
+        # A sum of products becomes a multiply-add, so the body's last op, the product, is left out.
         if factors := self._final_factors():
             point.lower(ops[:-1])
             a, b = (point.values[factor] for factor in factors)
             updated = [self.build.apply(math.FmaOp, a, b, totals[0])]
         else:
             updated = self.combine(totals, point.lower([*ops, terminator]))
+        # The stage's own lanes are combined at the end, so one that is off must keep its total. The totals in
+        # an outer loop's lanes stay apart, and need no such care.
         if self.op.vector and point.mask:
             return [self.build.select(point.mask, new, old) for new, old in zip(updated, totals, strict=True)]
         return updated
@@ -163,6 +171,7 @@ class StageLowering:
     def _work_from(self, depth: int) -> Length:
         """Return the number of steps in the loops from `depth` inwards, counting those of nested stages."""
         stages = [op for op in kernels.ops_within(self.op) if isinstance(op, kernels.StageOp)]
+        # A cold stage is in the body of a `kernels.fallback`, which hardly ever runs.
         nested_steps = [stage.volume for stage in stages if not stage.is_cold]
         return product(self.steps[depth:]) * (sum(nested_steps) if nested_steps else 1)
 
@@ -175,6 +184,7 @@ class StageLowering:
         build = self.build
         total = work * count
         is_short = isinstance(total, int) and total < STEPS_BETWEEN_POLLS
+        # A GPU kernel cannot poll, and a step with no loop inside it is too small to carry the test.
         if not build.is_for_cpu or work == 1 or is_short:
             return
         work = build.let(work)

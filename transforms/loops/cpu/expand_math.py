@@ -116,7 +116,7 @@ def _log(x: Expr) -> Expr:
 
     log1p_m = fma(m * m, _polynomial(m, LOG_TAIL), m)
     result = fma(n, LN2_HIGH, fma(n, LN2_LOW, log1p_m))
-    result = where(x < math.inf, result, x)
+    result = where(x < math.inf, result, x)  # Infinity and NaN are their own logarithms.
     result = where(x == 0, -math.inf, result)
     return where(x < 0, math.nan, result)
 

@@ -79,6 +79,7 @@ class _AttentionTask:
         self.value_key = attention.weighted_sum.axes.data[0]
         """The axis that counts the keys in the product with the values."""
         self.feature = attention.feature_loop.axes.data[0]
+        # `Attention.match` accepts only a constant number of features, so this hint is exact.
         self.feature_count = size_hint(self.feature.length)
         self.width = kernel.width
         self.tile_rows = attention.softmax.tile_rows
@@ -98,6 +99,7 @@ class _AttentionTask:
     def _weight_scale(self) -> SSAValue:
         """Return a power of two that keeps the weights' sum at most 1, so that the totals cannot overflow."""
         build = self.build
+        # Clearing the fraction bits of 2n - 1 leaves n rounded up to a power of two.
         bound = build.convert(build.index(2 * self.key.length - 1), f32)
         exponent = build.apply(arith.AndIOp, build.bitcast(bound, i32), F32_EXPONENT_MASK)
         scale = build.apply(arith.DivfOp, 1, build.bitcast(exponent, f32))
@@ -153,7 +155,8 @@ class _AttentionTask:
     def _positive_if_lenient(self, weight: SSAValue, otherwise: float) -> SSAValue:
         """Replace a weight of NaN or zero with `otherwise`, if the softmax is lenient.
 
-        A lenient query with a NaN weight, or with no weight at all, so gets the sum of its values times zero.
+        A lenient softmax gives zeros in place of NaN, as where every score is -inf. A query with a NaN
+        weight, or with no weight at all, then gets the sum of its values times zero.
         """
         if not self.attention.softmax.lenient:
             return weight
@@ -166,6 +169,7 @@ class _AttentionTask:
         build = self.build
         row_pointers = [row.pointer_to(operand.read) for row in rows]
         count = build.index(summed.length)
+        # `Attention.match` has checked that the stride is fixed, so the step is never None.
         row_step = build.index(operand.step(summed.name) or 0)
         panel_step = build.index(self.width)
         no_prefetch = [panel, build.index(0)]  # The panel is in the cache already.
@@ -210,6 +214,7 @@ class _AttentionTask:
             mask = build.lane_mask(build.index(self.queries.steps), self.width)
         at = self.point.at({self.key.name: chunk_start + row})
         at = at.along(self.query.name, self.queries.first + build.lane(self.width), self.width, mask)
+        # The rest of the body finds the dot product in `values`, as if its stage had been lowered.
         at.values[stage.results[0]] = self._load_row(self.scores, row)
         (scores,) = at.lower(op for op in self.attention.softmax.body.ops if op is not stage)
         self._store_row(scores, self.scores, row)

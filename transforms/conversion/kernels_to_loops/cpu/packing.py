@@ -49,6 +49,7 @@ def _panel_width(kernel: KernelOp) -> int:
 
 def _read_operand(operand: Operand, point: Point) -> SSAValue:
     """Return an operand's value at a point, which is zero outside its bounds."""
+    # The root is the outermost guard around the operand's read, or the read itself if it has none.
     point.lower([operand.root])
     return point.values[operand.root.results[0]]
 
@@ -64,6 +65,7 @@ def pack_panel(contraction: Contraction, point: Point, first_column: Length, vec
     column = kernel.axes.data[-1]
     width = _panel_width(kernel)
     element = value_type(contraction.dtype)
+    # The stage's volume is the number of terms in the sum. Only a sum of a constant length is packed.
     packed = build.scratch(element, evaluate(stage.volume, {}) * width)
 
     def copy_term(point: Point) -> None:
@@ -165,6 +167,7 @@ def pack_rows(
     tile_size = packed_tile_size(contraction)
     packed = build.scratch(value_type(contraction.dtype), kernel.block_sizes[-2] * tile_size)
     read = contraction.left.read
+    # The step is None if it varies or a bound depends on the axis. Each term then prefetches itself.
     term_stride = contraction.left.step(contraction.stage.axes.data[-1].name) or 0
 
     def copy_term(point: Point, tile: Length) -> None:

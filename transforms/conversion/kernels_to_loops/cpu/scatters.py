@@ -69,6 +69,8 @@ class Scatter:
                 _,
             ]:
                 is_same_element = read.tensor == write.tensor and read.at == write.at
+                # The offset may change from step to step only through the lookup, so that equal indices mean
+                # one element.
                 is_chosen_by_lookup = axis.name not in names(read.offset)
                 is_in_lookup = read.parent is write.parent is lookup.body.block
                 if is_same_element and is_chosen_by_lookup and is_in_lookup and _index_reads(lookup, stage):
@@ -110,6 +112,7 @@ class Scatter:
         equals_first = []
         lookups = [op for op in kernels.ops_within(self.stage) if isinstance(op, kernels.LookupOp)]
         for lookup in lookups:
+            # A lookup whose indices cannot be read ahead has no reads here, and keeps its own check.
             for axis, read in zip(lookup.axes.data, _index_reads(lookup, self.stage), strict=False):
                 positions, limit = _load_positions(group, read, axis.length)
                 type = element_of(positions.type)
@@ -144,7 +147,11 @@ class Scatter:
         return ()
 
     def _update_in_register(self, steps: Iterator[Point]) -> Carried:
-        """Lower steps that all update one element. Only the first reads it, and only the last writes it."""
+        """Lower steps that all update one element. Only the first reads it, and only the last writes it.
+
+        The steps all share one `values` dict, which maps each of the kernel's values to its latest lowering.
+        So a step hands its total to the next by storing it there as the result of the read that is left out.
+        """
         *before_lookup, _lookup, _terminator = self.stage.body.ops
         for lane, step in enumerate(steps):
             ops = list(self.lookup.body.ops)
@@ -153,6 +160,7 @@ class Scatter:
             if lane < GROUP_SIZE - 1:
                 ops.remove(self.write)
             step.lower(before_lookup)
+            # `checked` has the positions that the lookup's axes take, which were tested with the group.
             step.at(step.checked[self.lookup]).lower(ops)
             step.values[self.read.result] = step.values[self.write.value]
         return ()
@@ -168,6 +176,7 @@ def _load_positions(group: Point, read: kernels.ReadOp, length: Length) -> tuple
     dtype = kernels.dtype_of(read.result)
     is_wide = dtype.itemsize == 8
     indices = build.convert(group.values[read.result], INDEX if is_wide else i32, unsigned=dtype.kind == "u")
+    # A negative 32-bit index reads as 2**31 or more, which a longer axis would otherwise accept.
     limit = length if is_wide else minimum(length, 2**31)
     return build.broadcast(indices, GROUP_SIZE), limit
 

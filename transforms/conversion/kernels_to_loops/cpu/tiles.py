@@ -67,13 +67,19 @@ LONG_SUM_TERMS = 128
 def lower_tiles(kernel: kernels.KernelOp, build: LoopBuilder, memory: dict[SSAValue, SSAValue]) -> None:
     """Build a tiled kernel's loops. `memory` maps each of its buffers to a memref."""
     contraction = Contraction.match(kernel)
+    # The microkernel cannot widen: it has no conversion for operands that are stored in 16 bits.
     if contraction is None or contraction.widens or not _is_streamable(kernel, contraction):
         raise error_at(kernel, "has a tile that cannot stream its operands; run assign-layouts after tile")
     _TileLowering(kernel, contraction, Point(build, memory, {})).lower()
 
 
 def _is_streamable(kernel: kernels.KernelOp, contraction: Contraction) -> bool:
-    """Tell whether the microkernel can walk each operand with a fixed stride, in place or once packed."""
+    """Tell whether the microkernel can walk each operand with a fixed stride, in place or once packed.
+
+    The schedule's `pack_rows` asks for a copy of the left operand, and its `pack` for one of the right. An
+    operand's `bounds` are those outside which it is zero, as in padding. Its `step(axis)` is its stride along
+    an axis, or None if that varies or the bounds depend on the axis.
+    """
     row, column = kernel.axes.data[-2:]
     _, width = kernel.tile_sizes
     if column.name in contraction.left.axes or row.name in contraction.right.axes or width % kernel.width:
@@ -211,6 +217,7 @@ class _TileLowering:
             positions = [rows.first + r for r in range(height)]
         else:
             height = self.height
+            # The last tile may have any number of rows, so a microkernel a third as tall serves a small one.
             short_height = height // 3
             # Rows past the end repeat the last one, and the epilogue leaves them out.
             positions = [build.let(minimum(rows.first + r, self.row.length - 1)) for r in range(height)]
@@ -279,6 +286,7 @@ class _TileLowering:
             row_step = self.height
         else:
             row_pointers = [self._row_pointer(point.at({self.row.name: row})) for row in rows]
+            # `_is_streamable` has ruled out a step of None, here and for the panel.
             row_step = self.contraction.left.step(inner_axis) or 0
         panel_step: Length
         if self.packed_panel:
@@ -366,6 +374,8 @@ class _TileLowering:
         def step(column: Length, mask: SSAValue | None, _: Carried) -> Carried:
             at = point.along(self.column.name, column, lanes, mask)
             offset = row_in_tile * self.width + column - panel * self.width
+            # The rest of the body finds the sum in `values`. The scratch rows are whole vectors, so the load
+            # needs no mask.
             at.values[stage.results[0]] = replace(at, mask=None).load(sums, offset)
             return at.lower(op for op in self.kernel.body.ops if op is not stage)
 

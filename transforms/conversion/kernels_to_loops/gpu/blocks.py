@@ -39,6 +39,7 @@ from ngraph.transforms.loops.gpu.grid_builder import GridBuilder
 from ngraph.transforms.loops.values import flat_memory, value_type, with_lanes
 
 TILE_SIDES = (32, 64, 128)
+"""The heights and widths of a tile that the microkernels can divide among a block's threads."""
 
 
 def lower_blocks(kernel: kernels.KernelOp, build: GridBuilder, memory: dict[SSAValue, SSAValue]) -> None:
@@ -74,6 +75,7 @@ def _is_stageable(kernel: kernels.KernelOp, contraction: Contraction) -> bool:
     if column.name in contraction.left.axes or row.name in contraction.right.axes:
         return False
     stored = kernels.dtype_of(contraction.left.read.tensor)
+    # `mma` names the type that tensor cores multiply, if they are used. Only they take 16-bit operands.
     if not kernel.mma:
         return stored not in HALVES
     expected = "f32" if kernel.mma.data == "tf32" else kernel.mma.data
@@ -123,6 +125,8 @@ class _Loader:
         self.memory = point.values[operand.read.tensor]
 
         unaligned = [operand.read.tensor] if self.memory in self.build.unaligned else []
+        # Neighbouring threads load either neighbouring terms of the sum, or neighbouring positions. Each
+        # vector of up to `widest` elements is aligned, and wholly in bounds or wholly out of them.
         self.loads_along_sum, widest = Staging.of(operand, axis, self.stage, unaligned)
         self.width = min(widest, side * microkernel.depth // self.threads)
         """The number of elements in each load."""
@@ -223,6 +227,7 @@ def _lower_epilogue(
             if column.length % width != 0:
                 mask = build.in_bounds([Bound(columns, column.length)])
             at = point.at({row.name: run_row}).along(column.name, columns, width, mask)
+            # The rest of the body finds the sums in `values`, as if their stage had been lowered.
             at.values[stage.results[0]] = build.load(array, run * width, with_lanes(element, width))
             return at.lower(op for op in stage.kernel.body.ops if op is not stage)
 

@@ -62,6 +62,7 @@ class Microkernel(ABC):
         self.build = build
         self.thread = thread
         self.depth = step_depth(kernel)
+        """The number of terms of the sum that each step stages."""
         self.sum_type = with_lanes(value_type(dtype), SUM_LANES)
 
     def zeros(self) -> Carried:
@@ -114,6 +115,8 @@ class FmaMicrokernel(Microkernel):
 
     def shared_tile(self, dtype: DType, side: int, along_sum: bool) -> SharedTile:
         # A patch's positions are read as one vector, so they lie side by side however they were loaded.
+        # Unpadded lines would all start in the same bank, so threads that store different terms of one
+        # position would conflict. Four elements is the least padding that keeps those vectors aligned.
         return self._allocate_tile(dtype, side, along_sum=False, padding=4)
 
     def _load_term(self, tile: SharedTile, first: Length, patches: int, term: Length) -> list[SSAValue]:
@@ -166,10 +169,15 @@ class TensorCoreMicrokernel(Microkernel):
         self.first_column = self.warp_width * build.let_below(thread // WARP % 2, 2)
 
     def shared_tile(self, dtype: DType, side: int, along_sum: bool) -> SharedTile:
+        # The padding spreads the lines that a warp reads at once over all 32 banks of 4 bytes. It usually
+        # reads 16 bytes from each of 8 lines, so a line is padded to an odd multiple of 16 bytes. But tf32
+        # that is not along the sum is read as 32 bytes from each of 4 lines, and needs an odd multiple of 32.
+        # Eight elements are 16 bytes of a 16-bit float, and 32 of tf32.
         padding = WIDEST_ACCESS // dtype.itemsize if along_sum else 8
         return self._allocate_tile(dtype, side, along_sum, padding)
 
     def to_staged(self, value: SSAValue) -> SSAValue:
+        # Rounding here does it once for each element, and not each time that a warp reads the element.
         return self.build.make(loops.RoundTf32Op, [value], value.type) if self.is_tf32 else value
 
     def multiply(self, left: SharedTile, right: SharedTile, sums: Carried) -> Carried:

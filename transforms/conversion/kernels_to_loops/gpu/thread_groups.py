@@ -100,7 +100,10 @@ def _at_step(
 
 
 class _ThreadGroup:
-    """The threads that compute one point of a kernel. `member` is this thread's number among them."""
+    """The threads that compute one point of a kernel. `member` is this thread's number among them.
+
+    A group is one or more whole warps, which its shuffles and barriers rely on.
+    """
 
     def __init__(self, build: GridBuilder, size: int, member: Length) -> None:
         self.build = build
@@ -152,6 +155,7 @@ class _ThreadGroup:
             return build.loop(span.first, span.steps, step, totals)
 
         identities = stage.identities
+        # This looks at all the steps, since a member's own count may not be a constant even if they are.
         is_long = not isinstance(steps, int) or steps > scalars.LONGEST_SUM * self.size
         if is_long and stage.sums_floats:
             own_steps = build.let(own_steps)
