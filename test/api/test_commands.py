@@ -173,6 +173,6 @@ def test_the_demo():
     assert {"kernels", "memory", "time"} <= {line.split()[0] for line in done.stdout.splitlines()}
 
 
-def test_ngraph_opt_says_how_to_convert_a_model(capsys):
-    assert opt.main([layer()]) == 1
+def test_ngraph_opt_says_how_to_convert_a_model(layer, capsys):
+    assert opt.main([layer]) == 1
     assert "is a model, not IR; convert it with `ngraph import`" in capsys.readouterr().err
