@@ -160,7 +160,8 @@ class Call:
 
     def spatial_rank(self, x: SSAValue) -> int:
         """Return the 1, 2 or 3 in the class's name, or else 2. Check that x has that many spatial axes."""
-        digits = [character for character in self.layer.kind if character.isdigit()]
+        # The classes without a digit, such as Resizing, work on 2D images.
+        digits = [character for character in self.layer.builtin_class if character.isdigit()]
         rank = int(digits[0]) if digits else 2
         if len(shape_of(x)) != rank + 2:
             raise Invalid(f"it takes {rank + 2} axes, but got the shape {format_shape(shape_of(x))}")
@@ -204,5 +205,8 @@ def translates_in_f32(*operators: str) -> Callable[[Translation], Translation]:
 
 
 def _expand_ranks(operators: Sequence[str]) -> list[str]:
-    """Spell out each name such as `Conv#` as `Conv1D`, `Conv2D` and `Conv3D`."""
+    """Spell out each name such as `Conv#` as `Conv1D`, `Conv2D` and `Conv3D`.
+
+    A name without `#` just comes three times, which is harmless since the names become keys.
+    """
     return [operator.replace("#", f"{rank}D") for operator in operators for rank in (1, 2, 3)]

@@ -49,6 +49,7 @@ class KerasFile:
 
 def read_file(data: bytes, source: str) -> KerasFile:
     """Read the content of a .keras or an .h5 file. Error messages call it `source`."""
+    # Every zip archive starts with these two bytes.
     if data.startswith(b"PK"):
         with _reporting_damage(source, ".keras"):
             return _read_zip(data, source)

@@ -120,7 +120,7 @@ class Graph:
 
     def _inline_model(self, model: Layer, prefix: str, inputs: Sequence[Port]) -> list[tuple[str, Port]]:
         """Add the calls within a model, with a prefix to their paths. Return its outputs and their names."""
-        if model.wiring is None:
+        if model.wiring is None:  # Only a functional model lists the connections among its layers.
             return self._inline_sequential(model, prefix, inputs)
         return self._inline_functional(model, prefix, inputs)
 
@@ -136,6 +136,7 @@ class Graph:
 
     def _inline_functional(self, model: Layer, prefix: str, inputs: Sequence[Port]) -> list[tuple[str, Port]]:
         calls, outputs = _renumber_calls(model)
+        # The config lists no call of an input layer, so each is given one, on the tensor that enters there.
         for (_, layer), port in zip(_input_layers(model), inputs, strict=True):
             calls[layer.name] = [Arguments([port], {})]
         results: dict[_CallId, _CallResult] = {}
@@ -217,7 +218,7 @@ def _input_layers(model: Layer) -> list[tuple[str, Layer]]:
     first = next(iter(model.sublayers.values()))
     if first.is_model:
         return _input_layers(first)
-    if first.kind == "InputLayer":
+    if first.builtin_class == "InputLayer":
         return [(first.name, first)]
 
     # A Sequential need not list an input layer, so one is made up from its first layer's settings.
@@ -245,7 +246,7 @@ def _renumber_calls(model: Layer) -> tuple[dict[str, list[Arguments]], Any]:
     outputs = model.wiring.outputs
 
     def discount_building_call(tensor: Reference) -> Reference:
-        if tensor.call > 0 and model.sublayers[tensor.layer].kind == "Functional":
+        if tensor.call > 0 and model.sublayers[tensor.layer].builtin_class == "Functional":
             return replace(tensor, call=tensor.call - 1)
         return tensor
 
@@ -256,6 +257,7 @@ def _renumber_calls(model: Layer) -> tuple[dict[str, list[Arguments]], Any]:
     for layer_calls in calls.values():
         for arguments in layer_calls:
             references += arguments.all(Reference)
+    # A layer's first number is 0 if anything refers to its call 0, and otherwise 1.
     first_numbers: dict[str, int] = {}
     for tensor in references:
         first_numbers[tensor.layer] = min(tensor.call, first_numbers.get(tensor.layer, 1))

@@ -25,10 +25,12 @@ def translate_in_f32(call: Call, translate: Callable[[Call], list[MaskedTensor]]
 
     result_type = half_type
     # An activation that is a layer has its own dtype policy, as a last softmax in f32 does.
-    if "activation" in layer.sublayers and layer.kind not in CELLS:
+    # `CELLS` has the recurrent layers, whose activation is within a step and does not give the result.
+    if "activation" in layer.sublayers and layer.builtin_class not in CELLS:
         result_type = layer.sublayers["activation"].dtype or half_type
 
     def narrow(y: MaskedTensor) -> MaskedTensor:
+        # Only f32 results stand for 16-bit ones. Any other, such as a boolean, keeps its type.
         if dtype_of(y.value) != F32:
             return y
         return MaskedTensor(named.convert(y.value, result_type), y.mask)

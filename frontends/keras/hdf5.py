@@ -117,6 +117,7 @@ def _list_items(file: Any, source: str) -> tuple[dict[str, Any], dict[str, Any]]
 
 
 def _without_optimizer(items: dict[str, Any]) -> dict[str, Any]:
+    """Leave out the optimizer's state, which prediction does not need."""
     return {path: item for path, item in items.items() if not path.startswith("optimizer")}
 
 
@@ -191,6 +192,7 @@ def _find_references(data: bytes, heap_addresses: Set[int], datasets: Iterable[A
     """Return all that looks like a reference into one of some heaps, outside the values of numeric arrays."""
     skipped_ranges = []
     for dataset in datasets:
+        # h5py gives variable-length strings, which are stored as references, NumPy's object type.
         is_numeric = dataset.dtype.kind != "O"
         # Only a contiguous dataset has an offset.
         if is_numeric and dataset.id.get_offset():

@@ -87,6 +87,7 @@ class _KerasImporter(Importer):
         self._output_ports = [port for _, port in chosen]
         self.outputs = with_unique_names([TensorSpec(name, None, None) for name, _ in chosen])
         nodes = needed_nodes(self._output_ports)
+        # The whole model keeps even an input that it ignores, whereas a chosen part has only those it needs.
         self._input_nodes = [node for node in graph.inputs if node in nodes] if outputs else graph.inputs
         self.inputs = override_shapes([_input_spec(node) for node in self._input_nodes], shapes)
 
@@ -101,6 +102,7 @@ class _KerasImporter(Importer):
                 self._converters[layer] = converter
         self._check_supported(translated)
 
+        # An opaque layer is of a class whose weights are unknown here, so it takes whatever arrays it has.
         opaque = {layer for layer in model.walk() if not is_supported_class(layer)}
         needed = {inner for layer in used for inner in layer.walk()}
         load_weights(file, model, needed, opaque)
@@ -142,6 +144,7 @@ class _KerasImporter(Importer):
         batch = shape[0] if shape else BATCH
         if not isinstance(batch, int):
             raise Invalid(f"the layer '{path}' is stateful, so the batch needs a length; fix it with shapes=")
+        # The two layers of a Bidirectional may share a path, so their states' names must differ.
         stem = f"{path}/backward_state" if layer.flag("go_backwards") else f"{path}/state"
         sizes = state_sizes(layer.sublayers["cell"])
         return {f"{stem}{i}": np.zeros((batch, size), layer.dtype or F32) for i, size in enumerate(sizes)}
@@ -154,6 +157,7 @@ class _KerasImporter(Importer):
         return Roles(frozen=frozenset(keys - self._weight_keys))
 
     def results(self, draft: Draft) -> list[Value]:
+        """Translate the layers into `draft`, the program under construction, and return the outputs."""
         scope = Scope(
             draft.build,
             self._keras_version,

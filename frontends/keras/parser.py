@@ -79,16 +79,17 @@ class _Parser:
             config = {"name": entry.get("name", "sequential"), "layers": config}
         if "build_config" in entry and class_name == "Sequential":
             config = {"build_input_shape": (entry["build_config"] or {}).get("input_shape"), **config}
-        kind = self._kind(entry, config)
+        builtin_class = self._builtin_class(entry, config)
         name = str(entry.get("name") or config.get("name") or class_name)
 
+        # Converters are for layers. An op gets none, since it may share a layer's name, as Add does.
         converter_names: tuple[str, ...] = ()
-        if not kind.startswith("ops."):
+        if not builtin_class.startswith("ops."):
             registered_name = str(entry.get("registered_name") or class_name)
             name_without_package = class_name.rpartition(">")[2]
             converter_names = (registered_name, class_name, name_without_package)
-        wiring = self._parse_wiring(config) if kind == "Functional" else None
-        return Layer(config, name, class_name, kind, converter_names, wiring=wiring)
+        wiring = self._parse_wiring(config) if builtin_class == "Functional" else None
+        return Layer(config, name, class_name, builtin_class, converter_names, wiring=wiring)
 
     def _add_sublayers(self, layer: Layer, depth: int) -> None:
         """Parse a layer's sublayers, and record its call count and its height."""
@@ -104,12 +105,13 @@ class _Parser:
         self._call_counts[layer] = call_count
         self._heights[layer] = max((self._heights[each] + 1 for each in layer.sublayers.values()), default=0)
 
-    def _kind(self, entry: Entry, config: Mapping[str, Any]) -> str:
-        """Return the `Layer.kind` of an entry, which is empty for a class of the user's."""
+    def _builtin_class(self, entry: Entry, config: Mapping[str, Any]) -> str:
+        """Return the `Layer.builtin_class` of an entry, which is empty for a class of the user's."""
         if not is_builtin(entry):
             return ""
         class_name = str(entry["class_name"])
         if class_name in ("Model", "Functional"):
+            # A model that lists no layers is wired by the user's Python code.
             return "Functional" if "layers" in config else ""
         if self._is_keras_op(entry, config):
             return f"ops.{class_name}"
@@ -180,22 +182,22 @@ def _sublayer_entries(layer: Layer) -> Iterator[tuple[str, Entry]]:
     if layer.is_model:
         for entry in config["layers"]:
             yield "", entry
-    elif layer.kind in CELLS:
-        yield "cell", _builtin_entry(CELLS[layer.kind], config)
-    elif layer.kind == "RNN":
+    elif layer.builtin_class in CELLS:
+        yield "cell", _builtin_entry(CELLS[layer.builtin_class], config)
+    elif layer.builtin_class == "RNN":
         yield "cell", config["cell"]
-    elif layer.kind == "StackedRNNCells":
+    elif layer.builtin_class == "StackedRNNCells":
         for position, entry in enumerate(config["cells"]):
             yield str(position), entry
-    elif layer.kind == "TimeDistributed":
+    elif layer.builtin_class == "TimeDistributed":
         yield "layer", config["layer"]
-    elif layer.kind == "Bidirectional":
+    elif layer.builtin_class == "Bidirectional":
         yield from _direction_entries(config)
-    elif layer.kind in MULTI_HEAD_ATTENTIONS:
+    elif layer.builtin_class in MULTI_HEAD_ATTENTIONS:
         yield from _projection_entries(layer)
 
     # A recurrent layer's activations belong to its cell, which has the same config.
-    if layer.kind and layer.kind not in CELLS:
+    if layer.builtin_class and layer.builtin_class not in CELLS:
         for setting in ACTIVATION_SETTINGS:
             activation = config.get(setting)
             # A function's "config" is only its name, whereas a layer's is a dict.

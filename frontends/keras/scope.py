@@ -62,7 +62,7 @@ class Scope:
             with error_context(place), source_location(self.build, f"{self.source}: {place}"):
                 results[node] = self.translate_call(node.layer, node.arguments.map(Port, tensor_at))
             # From Keras 3.7 on, attention takes the masks off its inputs, so later calls find none on them.
-            if node.layer.kind == "MultiHeadAttention" and self.keras_version >= (3, 7):
+            if node.layer.builtin_class == "MultiHeadAttention" and self.keras_version >= (3, 7):
                 unmasked.update(tensor_at(port).value for port in _attention_inputs(node))
             for y in results[node]:
                 set_name_hint(y.value, node.path)
@@ -85,7 +85,9 @@ class Scope:
 
     def _autocast(self, layer: Layer, arguments: Arguments) -> Arguments:
         """Cast a call's float tensors to the type in which the layer computes, as Keras does."""
-        if layer.is_op or layer.kind in ("Embedding", "InputLayer"):
+        # An op has no dtype policy, and an input layer casts for itself. An Embedding's input holds ids,
+        # which a 16-bit float could round to other ids.
+        if layer.is_op or layer.builtin_class in ("Embedding", "InputLayer"):
             return arguments
         dtype = layer.dtype
         if dtype is None:

@@ -62,7 +62,7 @@ class Layer(Settings):
     name: str
     class_name: str
     """The class's name as the file gives it."""
-    kind: str
+    builtin_class: str
     """The built-in class, such as `Dense`, or `ops.Add` for an op. It is empty for a class of the user's."""
     converter_names: tuple[str, ...] = ()
     """The names under which a user may register a converter for this layer."""
@@ -75,16 +75,17 @@ class Layer(Settings):
 
     @property
     def is_model(self) -> bool:
-        return self.kind in ("Sequential", "Functional")
+        return self.builtin_class in ("Sequential", "Functional")
 
     @property
     def operator(self) -> str:
-        """The layer's key in `TRANSLATIONS`: its kind, or the TensorFlow op that a Keras 2 layer wraps."""
-        if self.kind in ("TFOpLambda", "SlicingOpLambda"):
+        """The layer's key in `TRANSLATIONS`: its built-in class, or the TensorFlow op that it wraps."""
+        # Keras 2 wraps every TensorFlow op in one of these three classes, whose config names the op.
+        if self.builtin_class in ("TFOpLambda", "SlicingOpLambda"):
             return f"tf.{self.text('function')}"
-        if self.kind == "TensorFlowOpLayer":
+        if self.builtin_class == "TensorFlowOpLayer":
             return f"tf.raw_ops.{self.config['node_def']['op']}"
-        return self.kind
+        return self.builtin_class
 
     @property
     def is_op(self) -> bool:
@@ -97,6 +98,7 @@ class Layer(Settings):
         policy = self.config.get("dtype")
         if isinstance(policy, dict):
             policy = policy["config"].get("name") or policy.get("class_name")
+        # The policy "_infer" of Keras 2 leaves the type to the layer's inputs.
         if policy is None or policy == "_infer":
             return None
         # A quantized policy has a name such as `int8_from_float32`.
@@ -113,11 +115,12 @@ class Layer(Settings):
     @property
     def differs_in_training(self) -> bool:
         """Whether `training=True` changes what the layer computes. This is false for a user's class."""
-        if not self.kind:
+        if not self.builtin_class:
             return False
-        if self.kind == "BatchNormalization":
+        if self.builtin_class == "BatchNormalization":
+            # A frozen one uses its moving statistics in training too.
             return self.flag("trainable", True)
-        return self.kind in AUGMENTATIONS or any(self.config.get(name) for name in _NOISE_SETTINGS)
+        return self.builtin_class in AUGMENTATIONS or any(self.config.get(name) for name in _NOISE_SETTINGS)
 
     def walk(self) -> Iterator[Layer]:
         """Yield this layer and all the layers within it, in preorder. A shared layer comes only once."""

@@ -23,9 +23,9 @@ _ONLY_ROLES = {
 """The role of the weight of each layer that always has exactly one."""
 
 
-def _kind_without_rank(layer: Layer) -> str:
-    """Return a layer's kind without any 1D, 2D or 3D, so that Conv2DTranspose becomes ConvTranspose."""
-    return re.sub(r"\dD", "", layer.kind)
+def _class_without_rank(layer: Layer) -> str:
+    """Return a layer's built-in class without any 1D, 2D or 3D: Conv2DTranspose becomes ConvTranspose."""
+    return re.sub(r"\dD", "", layer.builtin_class)
 
 
 def weight_roles(layer: Layer) -> list[str]:
@@ -34,7 +34,7 @@ def weight_roles(layer: Layer) -> list[str]:
     def optional(role: str, setting: str, default: bool = True) -> list[str]:
         return [role] if layer.flag(setting, default) else []
 
-    match _kind_without_rank(layer):
+    match _class_without_rank(layer):
         case "Dense" | "Conv" | "ConvTranspose" | "DepthwiseConv":
             return ["kernel", *optional("bias", "use_bias")]
         case "SeparableConv":
@@ -52,6 +52,7 @@ def weight_roles(layer: Layer) -> list[str]:
             return ["gamma"]
         case "LayerNormalization" | "GroupNormalization":
             return [*optional("gamma", "scale"), *optional("beta", "center")]
+        # A layer that was given its mean and variance keeps them in its config, and has no weights.
         case "Normalization" if not layer.has("mean"):
             return list(_ADAPTED_STATISTICS)
         case "Attention":
@@ -61,7 +62,7 @@ def weight_roles(layer: Layer) -> list[str]:
             return roles
         case "AdditiveAttention":
             return optional("scale", "use_scale")
-    return [_ONLY_ROLES[layer.kind]] if layer.kind in _ONLY_ROLES else []
+    return [_ONLY_ROLES[layer.builtin_class]] if layer.builtin_class in _ONLY_ROLES else []
 
 
 def check_weight_shape(layer: Layer, role: str) -> None:
@@ -76,7 +77,7 @@ def check_weight_shape(layer: Layer, role: str) -> None:
 
 def _implied_settings(layer: Layer, role: str, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
     """Return the value of each setting that can be read off the shape of one of a layer's weights."""
-    match _kind_without_rank(layer), role:
+    match _class_without_rank(layer), role:
         case "Dense", "kernel":
             return {"units": shape[-1:]}
         case "Dense", "bias":

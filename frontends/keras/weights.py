@@ -113,7 +113,7 @@ class _Loader:
         self._used_keys.add(key)
         values = self._store.arrays[path]
         # Theano computes true convolutions where other back ends correlate, so its filters are mirrored.
-        is_filter = slot.role == "kernel" and slot.layer.kind.startswith("Conv")
+        is_filter = slot.role == "kernel" and slot.layer.builtin_class.startswith("Conv")
         if is_filter and self._store.texts("", "backend") == ["theano"]:
             spatial_axes = tuple(range(values.ndim - 2))
             values = np.flip(values, spatial_axes).copy()
@@ -213,6 +213,7 @@ def _check_order(layer_name: str, slots: Sequence[_Slot], paths: Sequence[str]) 
     for slot, path in zip(slots, paths, strict=True):
         # TensorFlow adds suffixes to a name, as in `bias_1:0`.
         stored_role = re.sub(r"(_\d+)*(:\d+)?$", "", path.rpartition("/")[2])
+        # An opaque layer's roles are only numbers, which no name can contradict.
         is_opaque = slot.role.isdigit()
         if stored_role in _STABLE_ROLES and stored_role != slot.role and not is_opaque:
             raise Invalid(
@@ -243,9 +244,10 @@ class _ArchiveLoader(_Loader):
         self._visited.add(layer)
         paths = self._array_paths(layer, group)
         slots = self._own_slots(place, len(paths))
+        # A layer that the outputs do not need is filled only if its arrays fit, and is never an error.
         if layer in self._needed or len(slots) == len(paths):
             self._fill(place.key or layer.name, slots, paths)
-        if layer.is_model or layer.kind == "StackedRNNCells":
+        if layer.is_model or layer.builtin_class == "StackedRNNCells":
             self._visit_list(place, self._subgroup(group, _LIST_ATTRIBUTES))
             return
         for attribute, sublayer in zip(layer.sublayers, place.sublayers(), strict=True):
@@ -273,7 +275,8 @@ class _ArchiveLoader(_Loader):
         """Load a model's layers or a stack's cells, from groups such as `dense` and `dense_1`."""
         # A layer that was met before has no group here. Keras 3 skips its number, and Keras 2 does not.
         skips_shared = self._file.version[0] == 3
-        places = [place for place in owner.sublayers() if not place.layer.kind.startswith("ops.")]
+        # An op of `keras.ops` is no layer to Keras, so it has no group and takes no number.
+        places = [place for place in owner.sublayers() if not place.layer.builtin_class.startswith("ops.")]
         next_numbers = Counter[str]()
         remaining = Counter(_snake_case_class(place.layer) for place in places)
 

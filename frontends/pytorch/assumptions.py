@@ -17,6 +17,7 @@ class Assumptions:
 
     def __init__(self, program: torch.export.ExportedProgram) -> None:
         input_names = program.graph_signature.user_inputs
+        # A node's "val" is the fake tensor that it had in tracing, whose lengths are symbolic.
         inputs = [node.meta["val"] for node in program.graph.nodes if node.name in input_names]
         self._shapes = [[traced_length(length) for length in tensor.shape] for tensor in inputs]
         symbols = {symbol for shape in self._shapes for length in shape for symbol in length.free_symbols}
@@ -92,6 +93,7 @@ def _squeeze_guards(program: torch.export.ExportedProgram) -> Iterator[sympy.Bas
         if getattr(node.target, "overloadpacket", None) is not torch.ops.aten.squeeze:
             continue
         shape = node.args[0].meta["val"].shape
+        # Without a `dim`, the op looks at every axis. A scalar has none, whatever its `dim` is.
         axes = node.args[1] if len(node.args) > 1 and shape else range(len(shape))
         if isinstance(axes, int):
             axes = [axes]

@@ -147,6 +147,7 @@ class ModuleExecutable(Executable):
         if chosen is None:
             if not self._match_declaration(shapes):
                 return self._first_export
+            # Other threads' forks wait, so that no child process inherits the lock while it is held.
             with forks_deferred(), self._choice_lock:
                 chosen = self._find_export(shapes, feed) or self._export_again(shapes, feed)
                 self._choices.add(shapes, chosen)
@@ -193,6 +194,7 @@ class ModuleExecutable(Executable):
         results = self._run_module(tensors)
         outputs = list(results)
         described = self._describe(shapes)
+        # With `outputs=`, only the chosen outputs matter, and loading the export checks for those.
         if not self._wanted_outputs and outputs != [spec.name for spec in self.outputs]:
             raise ArgumentError(f"{self._flat.label} returns other outputs for {described}")
         debug(Debug.TIMES, lambda: f"exporting again, as the module takes another path for {described}")
@@ -220,6 +222,8 @@ class ModuleExecutable(Executable):
         for spec, result in zip(executable.outputs, results, strict=True):
             if spec.name not in wanted or not _disagree(to_tensor(result), wanted[spec.name].cpu()):
                 continue
+            # A module that does not even agree with itself draws random numbers, so a difference proves
+            # nothing.
             second_run = self._run_module(tensors)
             is_random = _disagree(second_run[spec.name], wanted[spec.name])
             if not is_random:

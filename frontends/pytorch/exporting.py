@@ -102,6 +102,7 @@ def general_export(
 ) -> Export:
     """Export a module so that even a dimension whose example is 0 or 1 stays dynamic, if it can."""
     lengthened = _lengthen_short_axes(flat, examples, outputs)
+    # The lengthened trace is kept only if it succeeds, and has fixed nothing that the examples contradict.
     if lengthened is not examples:
         with suppress(NGraphError):
             export = Export(flat, lengthened, outputs, fixed)
@@ -185,8 +186,10 @@ def _dynamic_axes_to_try(
     for name, x in zip(flat.input_names, tensors, strict=True):
         axes = [axis for axis, length in enumerate(x.shape) if length >= MIN_DYNAMIC_LENGTH]
         if name in fixed:
+            # The tensors have the lengths that `shapes=` fixes, so an entry that differs is a dynamic one.
             axes = [axis for axis in axes if fixed[name][axis] != x.shape[axis]]
         every.append(axes)
+        # The features are the last axis, unless that is also the batch.
         without_features.append([axis for axis in axes if axis == 0 or axis != x.ndim - 1])
         batch_only.append([axis for axis in axes if axis == 0])
     none: DynamicAxes = [[] for _ in tensors]

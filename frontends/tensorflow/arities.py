@@ -140,6 +140,7 @@ ARITIES = {
 def check_input_count(node: NodeDef) -> None:
     """Refuse a node that has more or fewer inputs than its op takes."""
     arity = ARITIES.get(node.op)
+    # Without N, the lists' length is not declared, so there is no count to check.
     if arity is None or (arity.lists and "N" not in node.attributes):
         return
     expected = arity.singles

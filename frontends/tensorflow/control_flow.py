@@ -77,6 +77,8 @@ class _Packer:
     def pack(self, scope: Scope, results: Values) -> list[SSAValue]:
         """Return the tensors for some results and a scope's resources, or raise `_Retry` on a discovery."""
         known_before = self._discoveries()
+        # A loop's initial values are packed in the outer scope, whose earlier writes are not the body's. A
+        # resource that the outer scope cannot see was made inside the body, and ends with it.
         if scope is not self._outer:
             self._written |= {resource: None for resource in scope.written if self._outer.can_see(resource)}
         values = scope.dereference_all(results)
@@ -202,6 +204,7 @@ def loop(
     `invariant` has the positions of the values that the body leaves unchanged. Those are not carried, so a
     constant among them stays known to the partial evaluator.
     """
+    # The scope has one step number for each loop around it.
     if len(scope.step_numbers) == MAX_LOOP_DEPTH:
         raise Invalid(f"loops are nested over {MAX_LOOP_DEPTH} deep, the limit")
     return _Loop(scope, initial, condition, body, invariant).emit()
@@ -273,6 +276,7 @@ class _Loop:
 
         if self._counters:  # The trip count ends the loop.
             return control.Step(self._build.named.scalar(True, BOOL), next_carried, [])
+        # Finding counters is a discovery too: the loop is built again, with a trip count.
         self._counters = self._match_counters(continues, before, after)
         if self._counters:
             raise _Retry

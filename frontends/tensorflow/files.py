@@ -227,6 +227,7 @@ class GraphFile:
             if "shape" in attributes and not attributes["shape"].HasField("shape"):
                 raise Invalid("the attribute 'shape' is not a shape")
             shape = read_shape(attributes["shape"].shape) if "shape" in attributes else None
+        # A version of 0 means that the file states none, and it is then taken for a recent one.
         empty_is_unknown = node.op == "Placeholder" and 0 < self._version < _SCALAR_PLACEHOLDER_VERSION
         if shape is None or (shape == [] and empty_is_unknown):
             return TensorSpec(node.name, dtype, None)

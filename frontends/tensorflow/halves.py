@@ -14,13 +14,19 @@ from ngraph.support.dtypes import F32, FLOATS, HALVES, DType, kind_of
 
 
 def translate_in_f32(node: Node, translation: Translation) -> Sequence[Value]:
-    """Translate a node with its inputs and variables widened, and round its results to their type, T."""
+    """Translate a node with its inputs and variables widened, and round its results back to 16 bits.
+
+    TensorFlow calls an op's element type T. Most ops have it for all their floats. A mixed op does not:
+    FusedBatchNorm takes a 16-bit image beside an f32 scale and offset, and returns the image in 16 bits but
+    its statistics in f32. So its inputs' types may differ, and only its first result is rounded.
+    """
     float_types = _float_types(node)
     half_type = next((dtype for dtype in float_types if dtype in HALVES), None)
     if half_type is None:
         return translation.apply(node)
     if not translation.is_mixed:
         common_dtype(float_types, FLOATS)  # This refuses types that differ, which widening would hide.
+    # A node that `widens` gives the translation its 16-bit inputs and variables as f32.
     results = list(translation.apply(replace(node, widens=True)))
     results_of_type_t = results[:1] if translation.is_mixed else results
     for position, y in enumerate(results_of_type_t):

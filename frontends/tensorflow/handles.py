@@ -3,6 +3,8 @@
 A placeholder or a variable becomes a leaf of the graph API, of the same kind. Any other tensor becomes a
 handle: one op, whose arguments are the leaves that the tensor depends on. The nodes in between become no ops.
 They are translated straight to IR when a computation is captured, once for all its handles.
+
+A capture is the graph API's state while it turns a computation's ops into IR.
 """
 
 from __future__ import annotations
@@ -90,6 +92,7 @@ class ImportedGraph:
         if name in self._leaves:
             return self._leaves[name]
 
+        # Of the leaves' ops, only PlaceholderWithDefault has an input. Giving it a shape asks to feed it.
         takes_default = bool(node.inputs) and name not in self._shapes
         initial = None
         with suppress(NoInitialValue):
@@ -178,6 +181,7 @@ class _Session:
 
     def run(self, plan: Plan) -> None:
         """Translate those of a plan's steps that have not been translated yet."""
+        # The capture's independents are the ops that some gradient is taken with respect to.
         independents = [handle for handle in self._handles.values() if handle in self._capture.independents]
         for step in plan:
             self.scope.run([step])
@@ -246,6 +250,7 @@ class _InferenceCapture(Capture):
 
     def __init__(self, leaves: Sequence[Tensor], dynamic_axes: Collection[Axis]) -> None:
         self._dynamic_axes = dynamic_axes
+        # A capture derives its random keys from a counter of calls, for which any u64 will do here.
         counter = Tensor("placeholder", (), U64, None)
         super().__init__([*leaves, counter], counter, Tensor._initial_array)
 
@@ -319,6 +324,7 @@ class _Handle(Assign):
                 unique_name = Axis().name
                 recompute = partial(recompute_length, position)
                 derived = Axis._make_derived(unique_name, type.shape[position], leaf_axes, recompute)
+                # Nobody has named this axis, so the graph API may pair it with any other.
                 axes.append(derived._mark_fresh(Fresh.ANY))
         return Axes(axes)
 
@@ -340,6 +346,7 @@ class _Handle(Assign):
         for position, (wanted, actual) in enumerate(zip(lengths.values(), shape_of(x), strict=True)):
             name = self._dimension_name(position)
             if wanted == symbol(name):
+                # `measure` defines the symbol in the IR, as the length that the value has at run time.
                 build.named.measure(build.evaluator.tensor(actual), name)
         return _with_axes(build, x, lengths)
 
@@ -359,6 +366,7 @@ class _Handle(Assign):
         return session
 
     def _steps(self, capture: Capture) -> Steps:
+        """Emit the handle's IR. As a coroutine, this may yield an op in order to be sent that op's value."""
         session = self._session_in(capture)
         session.forget_variables()
         # All the handles run at once, as in TensorFlow, unless the computation sets an order of its own.
@@ -366,6 +374,7 @@ class _Handle(Assign):
         with session.reporting_errors():
             session.run(prune(session.plan, [self.tensor.node]) if has_own_order else session.plan)
             value = session.scope.fetch(self.tensor)
+            # The capture records the handle's writes, and then passes them back to `_write`.
             capture.assigned[self] = session.written_variables()
             capture.apply_writes([self])
             if not capture.has_run(self):

@@ -181,12 +181,14 @@ class _GraphImporter(Importer):
             self._plan = make_plan(file.graph, [tensor.node for tensor in self._output_tensors])
 
     def roles(self, keys: Set[str]) -> Roles:
+        """Mark as frozen those of the program's weights, named by `keys`, that are not trainable."""
         if not keys:
             return Roles()
         parameters = find_parameters(self._file, keys, self._initial_values.keys())
         return Roles(frozen=frozenset(keys - parameters))
 
     def results(self, draft: Draft) -> list[SSAValue | None]:
+        """Translate the plan into `draft`, the program under construction, and return the outputs."""
         pairs = zip(self._placeholders, draft.inputs.values(), strict=True)
         fed = {name: x for name, x in pairs if isinstance(x, SSAValue)}
         scope = Scope(

@@ -2,6 +2,9 @@
 
 A parameter `item_shape` is the shape that the op declares for the items, or None if it declares none. It is
 used only if the list does not know its items' shape yet.
+
+A list keeps its items in `stacked`, as one tensor, if they have one shape, and otherwise in `apart`. It has
+neither until their shape is known. `holding` returns a list like it with another stacked tensor.
 """
 
 from collections.abc import Sequence
@@ -153,6 +156,7 @@ def set_items(
             return replace_items(build, items, tensors)
 
     stacked, updates = _match_item_type(build, items, updates, shape_of(indices))
+    # Writing the whole list needs no scatter.
     if selects_all_in_order(build, indices, items.count):
         if accumulate:
             return items.holding((build.expr(stacked) + updates).value)
@@ -208,6 +212,7 @@ def push_item(build: PositionalBuilder, items: TensorList, x: SSAValue) -> Tenso
     """Return a list with one more item at its end."""
     stacked, row = _match_item_type(build, items, build.unsqueeze(x, [0]), [1])
     longer = build.concat([stacked, row], 0)
+    # `possible_values` records what has been pushed, for `pop_item`. None stands for an unknown tensor.
     return items.holding(longer, items.possible_values | {_as_known_lengths(build, x)})
 
 

@@ -120,6 +120,7 @@ class Library:
                 continue
             body = self[callee]
             prefix = f"{node.name}/"
+            # The inlined nodes must not take a name that the graph already has.
             while any(prefix + name in names for name in body.nodes):
                 prefix += "_/"
             result_nodes = [f"{prefix}output {i}" for i in range(len(body.results))]

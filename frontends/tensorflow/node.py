@@ -123,7 +123,10 @@ class Node:
     # Inputs that decide a rank or a choice of axes, and so must be constant.
 
     def static_input(self, position: int) -> Array:
-        """Return an input's elements. If they are not constant, ask for the model to be specialized."""
+        """Return an input's elements. If they are not constant, ask for the model to be specialized.
+
+        To specialize is to import the model again once a call has shown the values.
+        """
         values = self.build.evaluator.value_of(self[position])
         if values is None:
             name = self.definition.inputs[position].node
@@ -132,6 +135,7 @@ class Node:
 
     def static_integers(self, position: int) -> list[int]:
         """Return the elements of a constant integer input, as a flat list."""
+        # An empty input has no elements to know, so it need not be constant.
         if 0 in shape_of(self.indices(position)):
             return []
         values = self.static_input(position)
@@ -242,7 +246,10 @@ class Translation:
     is_in_f32: bool = False
     """Whether the function gets its 16-bit floats as f32, and its results are then rounded once."""
     is_mixed: bool = False
-    """Whether the op takes f32 inputs beside those of its type T. Only its first result then has type T."""
+    """Whether the op takes f32 inputs beside those of its type T. Only its first result then has type T.
+
+    An example is FusedBatchNorm, whose parameters and statistics are f32 even if its image has 16 bits.
+    """
 
     def apply(self, node: Node) -> Sequence[Value]:
         """Translate a node, and return the list of its results."""
@@ -293,6 +300,7 @@ def translation_of(definition: NodeDef) -> Translation:
     def run_converter(node: Node) -> Sequence[Value]:
         attributes = {name: node.attribute(name, object) for name in node.definition.attributes}
         inputs = node.tensors if node.inputs else []
+        # The last argument is for a Keras layer's weights, of which an op has none.
         results = converter(node.build, inputs, attributes, None)
         if len(results) != max(len(outputs), 1):
             raise Invalid(f"its converter gave {len(results)} results; name them with outputs=")

@@ -48,6 +48,7 @@ def float_type(node: Node) -> DType:
 def shape_tensor(build: PositionalBuilder, lengths: Sequence[Length], dtype: DType) -> SSAValue:
     """Return some lengths as an integer vector, whose elements stay known to the partial evaluator."""
     evaluator = build.evaluator
+    # Lengths are i64, so only another type may be too small. `require` demands a slack of at least 0.
     if dtype != I64:
         for length in lengths:
             _, largest = extremes(dtype)

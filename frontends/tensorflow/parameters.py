@@ -43,6 +43,8 @@ def _former_variables(file: GraphFile) -> set[str]:
     for name, node in nodes.items():
         if node.op != "Const" or name in file.supplied_values:
             continue
+        # TensorFlow 1 gives a variable v the node `v/read`, and a resource variable `v/Read/ReadVariableOp`.
+        # Freezing a function leaves a constant named `resource` under the op that read the variable.
         if f"{name}/read" in nodes or f"{name}/Read/ReadVariableOp" in nodes or name.endswith("/resource"):
             found.add(name)
     return found

@@ -204,6 +204,7 @@ class _FramePlanner:
             raise Invalid(f"node '{cycle[0]}' is in a cycle") from None
         for name in order:
             step = self._steps.get(name)
+            # The order also has the frame's arguments, which are no steps and are always alive.
             if step is None:
                 continue
             if isinstance(step, NodeDef) and step.op == "ControlTrigger":
@@ -246,6 +247,7 @@ class _FramePlanner:
         nodes = step.enters if isinstance(step, Loop) else [step]
         of_inputs = []
         for node in nodes:
+            # An input that is only part of a message to print is no predecessor, and is left out.
             of_inputs += [self._tensor_conditions(x) for x in node.inputs if x.node in node.predecessors]
         conditions = Conditions().union(*of_inputs)
         if len(conditions) > MAX_DEPTH:
@@ -390,6 +392,8 @@ class _FramePlanner:
                 merge_inputs[merge.name] = position
                 results.append(merge.inputs[position].node)
             else:
+                # This is a control merge. Its node runs on the side where it is alive, unless it is an effect
+                # that has been done.
                 (name,) = merge.control_inputs
                 if condition in self._conditions[name] and name not in done_effects:
                     awaited.append(name)
@@ -413,6 +417,7 @@ def _without_repeated_effect(step: NodeDef | Loop, done_effects: set[str]) -> St
     if step.name not in done_effects:
         done_effects.add(step.name)
         return step
+    # A push or a pop must not happen twice, and has no variable to pass on in place of its result.
     if step.op in _STACK_OPS:
         raise Invalid(f"{step}: two branches that cannot run as one both need it")
     return replace(step, op="RefIdentity", inputs=step.inputs[:1])

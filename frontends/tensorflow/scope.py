@@ -84,6 +84,7 @@ class Scope:
         if output_names:
             if tensor.output not in output_names:
                 raise Invalid(f"{node} has no output {tensor.output}")
+            # In a function, a tensor names an output of its op. Each named output is one tensor.
             position += output_names.index(tensor.output)
         if position >= len(results):
             raise Invalid(f"{node} has no output {tensor.output or position}")
@@ -119,6 +120,7 @@ class Scope:
     def run(self, plan: Plan) -> None:
         """Translate those of a plan's steps that have not been translated yet."""
         for step in plan:
+            # A step defines all its nodes at once, so the first tells whether it has been translated.
             if defined_nodes(step)[0] in self.values:
                 continue
             label = describe_step(step)
@@ -136,6 +138,7 @@ class Scope:
         check_input_count(definition)
         translation = translation_of(definition)
         node = Node(definition, inputs, self)
+        # Some translations get their 16-bit floats as f32, and their results are then rounded.
         results = translate_in_f32(node, translation) if translation.is_in_f32 else translation.apply(node)
         self.values[definition.name] = results
         _check_declared_types(definition, [*inputs, *results])

@@ -89,6 +89,8 @@ def _refuse_placeholder_files(folder: Path) -> None:
 def load_traced(traced: Any, source: str, outputs: Sequence[str] | None, shapes: Shapes) -> Model:
     """Import a `tf.function`, a concrete function, a `tf.Module`, or the result of `tf.saved_model.load`."""
     function = _concrete_function(traced, source)
+    # The function's placeholders are for its arguments, and for the variables and the tensors that it
+    # captured from outside.
     inputs = function_inputs(function)
     variables = _reference_variables(function)
     for name, variable in inputs.variables.items():
@@ -175,6 +177,7 @@ def _signature_outputs(function: Any) -> dict[str, str]:
     keys = []
     if isinstance(structure, Mapping):
         keys = [key for key, value in structure.items() if isinstance(value, tf.Tensor | tf.TensorSpec)]
+    # The keys serve as names only if the result is a flat dict of tensors.
     if len(keys) != len(tensors):
         return dict(zip(numbered, tensors, strict=True))
 

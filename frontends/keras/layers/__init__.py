@@ -1,4 +1,10 @@
-"""The translations of Keras's layers and ops. Each module registers its translations when it is imported."""
+"""The translations of Keras's layers and ops. Each module registers its translations when it is imported.
+
+A layer has three names. `class_name` is its class as the file gives it. `builtin_class` is the same class if
+it is Keras's own, such as `Dense` or `ops.Add`, and is empty if it is the user's. `operator`, the key of its
+translation, equals `builtin_class`, except that a Keras 2 layer that wraps a TensorFlow op has that op's
+name, such as `tf.math.add`.
+"""
 
 from ngraph.frontends.keras.call import TRANSLATIONS
 from ngraph.frontends.keras.layers import (  # noqa: F401
@@ -29,8 +35,10 @@ def unsupported_features(layer: Layer, keras_version: tuple[int, ...]) -> list[s
     if is_supported_class(layer):
         names = activations.unsupported_activations(layer, keras_version)
         return [f"the activation {name}" for name in names]
-    if layer.kind:
+    if layer.builtin_class:
+        # The layer is Keras's own. If it wraps an op, the op is what lacks a translation.
         return [layer.operator]
     if layer.class_name in TRANSLATIONS:
+        # The user's class shares a supported class's name, so the bare name would mislead.
         return [f"{layer.class_name} (not Keras's own)"]
     return [layer.class_name]

@@ -37,6 +37,7 @@ _ELEMENTWISE: dict[str, Callable[..., Expr]] = {
     "exponential": exp,
     "elu": _elu,
     "celu": activations.celu,
+    # A lambda around a shared formula hides or fixes the parameters that Keras does not have.
     "selu": lambda x: activations.selu(x),
     "softplus": activations.softplus,
     "softsign": activations.softsign,
@@ -117,7 +118,8 @@ def _activation_name(setting: Any, keras_version: tuple[int, ...]) -> str:
 
 def unsupported_activations(layer: Layer, keras_version: tuple[int, ...]) -> list[str]:
     """Return the names of the activation functions in a layer's settings that have no translation."""
-    if layer.kind in CELLS:
+    # The keys of `CELLS` are the recurrent layers, such as LSTM.
+    if layer.builtin_class in CELLS:
         return []  # The layer's cell has the same settings, and reports them.
     names = [
         _activation_name(layer.config[setting], keras_version)
@@ -196,6 +198,7 @@ def softmax_layer(call: Call) -> MaskedTensor:
     scores = mask_scores(scores, mask, is_robust)
     y = build.expr(softmax(build, scores.value, call.layer.integers("axis", -1)))
     if mask is not None and call.keras_version >= (3, 7):
+        # From 3.7 on, Keras zeroes the masked positions, so a wholly masked row is zeros and not uniform.
         y = where(mask, y, 0)
     return call.with_input_mask(y)
 

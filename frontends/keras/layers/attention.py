@@ -65,6 +65,8 @@ def attention(call: Call) -> list[MaskedTensor]:
         masks.append(_distances(build, query_count, key_count) >= 0)
     mask = _intersection(masks)
 
+    # Robust masking replaces the masked scores and zeroes their weights. Earlier versions of Keras only add a
+    # very low number to those scores.
     is_robust = call.keras_version >= (3, 16)
     weights = softmax(build, mask_scores(scores, mask, is_robust).value)
     if mask is not None and is_robust:
@@ -96,7 +98,7 @@ def _single_head_scores(call: Call, query: SSAValue, key: SSAValue) -> Expr:
     def sum_features(x: Expr) -> Expr:
         return build.expr(build.reduce("sum", x.value, [-1], keep=False))
 
-    is_additive = call.layer.kind == "AdditiveAttention"
+    is_additive = call.layer.builtin_class == "AdditiveAttention"
     if not is_additive and call.layer.choice("score_mode", "dot", "concat") == "dot":
         products = build.matmul(query, build.move_axis(key, -1, -2))
         return scaled(build.expr(products))
@@ -191,6 +193,7 @@ def _attend(
     products = einsum(build, f"{query_letters}z,{key_letters}z->{score_letters}", [query, key])
     scores = build.expr(products) * as_static(shape_of(query)[-1]) ** -0.5
     mask = _multi_head_mask(call, inputs, len(score_letters), len(axes))
+    # Robust masking replaces the masked scores, instead of adding a very low number to them.
     is_robust = call.keras_version >= (3, 0) or layer.flag("softmax_robust_masking")
     key_axes = list(range(-len(axes), 0))
     weights = softmax(build, mask_scores(scores, mask, is_robust).value, key_axes)

@@ -63,6 +63,7 @@ def convolution(call: Call) -> SSAValue:
 def depthwise_convolution(call: Call) -> SSAValue:
     """Convolve each channel by itself. A separable convolution then mixes the channels pointwise."""
     x, rank = _channels_first_input(call)
+    # A depthwise layer's filter has the role "kernel", and a separable layer's "depthwise_kernel".
     role = "kernel" if call.has_weight("kernel") else "depthwise_kernel"
     filter = call.weight(role, dtype_of(x), rank + 2)
     y = shared.depthwise_convolution(call.build, x, filter, *_geometry(call, filter, rank))
@@ -106,7 +107,7 @@ def pool(call: Call) -> SSAValue:
     sizes = layer.per_axis("pool_size", rank, default=2)
     padding = layer.choice("padding", "valid", "same").upper()
     strides = layer.per_axis("strides", rank, default=sizes)
-    kind = "max" if "Max" in layer.kind else "mean"
+    kind = "max" if "Max" in layer.builtin_class else "mean"
     return _to_data_format(call, shared.pool(call.build, kind, x, sizes, strides, padding))
 
 
@@ -117,7 +118,7 @@ def global_pool(call: Call) -> SSAValue | Expr:
     x = call.float_input()
     keep = call.layer.flag("keepdims")
     axes = call.spatial_axes(x)
-    if "Max" in call.layer.kind:
+    if "Max" in call.layer.builtin_class:
         return build.reduce("max", x, axes, keep)
     mask = known_mask(call.masks[0]) if len(axes) == 1 else None
     if mask is None:

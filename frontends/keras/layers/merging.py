@@ -54,7 +54,7 @@ def _lost_mask(call: Call) -> LostMask | None:
 @translates_in_f32(*_FUNCTIONS)
 def elementwise(call: Call) -> MaskedTensor:
     build = call.build
-    function = _FUNCTIONS[call.layer.kind]
+    function = _FUNCTIONS[call.layer.builtin_class]
     values = _operands(call)
     if function == "sub" and len(values) != 2:
         raise Invalid(f"it takes two inputs, but has {len(values)}")
@@ -63,12 +63,13 @@ def elementwise(call: Call) -> MaskedTensor:
     values = [build.unsqueeze(x, range(1, 1 + rank - len(shape_of(x)))) for x in values]
     mask = _merged_mask(call, len(values))
 
+    # The versions of Keras that unite masks also leave masked steps out of a product or an extreme.
     if _unites_masks(call) and function == "mul":
         return MaskedTensor(_masked_product(call, values), mask)
     if _unites_masks(call) and function in ("max", "min"):
         return MaskedTensor(_masked_extreme(call, function, values), mask)
     y = reduce(partial(build.apply, function), values)
-    if call.layer.kind == "Average":
+    if call.layer.builtin_class == "Average":
         y = (build.expr(call.to_float(y)) / len(values)).value
     return MaskedTensor(y, mask)
 
@@ -169,4 +170,5 @@ def dot(call: Call) -> SSAValue:
     right, right_letters = einsum_operand(right, axes[-1], "nopqrstu")
     result_letters = (left_letters + right_letters[1:]).replace("k", "")
     y = einsum(build, f"{left_letters},{right_letters}->{result_letters}", [left, right])
+    # Keras gives the product of two batches of vectors the shape [batch, 1].
     return build.unsqueeze(y, [1]) if result_letters == "n" else y

@@ -102,6 +102,7 @@ def group_normalization(call: Call) -> MaskedTensor:
         raise Invalid("a mask is not supported")
     shape = shape_of(x)
     channels = shape[axis]
+    # In Keras, -1 asks for a group for each channel.
     group_count = channels if groups == -1 else groups
     grouped = build.reshape(x, [*shape[:axis], group_count, channels // group_count, *shape[axis + 1 :]])
     # The moments are over all axes but the batch and the groups.

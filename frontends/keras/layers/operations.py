@@ -76,7 +76,7 @@ def _translate(function: Operation, call: Call) -> Any:
     """Call an op's function with a call's arguments. Masks are dropped, as is any named argument of None."""
     arguments = call.arguments.map(MaskedTensor, lambda x: x.value)
     # The config of Keras 2's TFOpLambda describes the wrapping layer, and not the op.
-    config = {} if call.layer.kind.endswith("Lambda") else call.layer.config
+    config = {} if call.layer.builtin_class.endswith("Lambda") else call.layer.config
     named = {}
     for name, value in {**config, **arguments.named}.items():
         if name != "name" and value is not None:
@@ -154,6 +154,7 @@ def _binary(function: str, build: Build, x: Any, y: Any) -> SSAValue:
 
 
 def _unary(function: str, build: Build, x: SSAValue) -> SSAValue:
+    # These three keep an integer's type, and the other functions give floats.
     if function not in ("neg", "abs", "sign"):
         x = _as_float(build, x)
     return build.apply(function, x)
@@ -398,13 +399,17 @@ def split_at_positions(build: Build, x: SSAValue, num_or_size_splits: Any, axis:
     if isinstance(num_or_size_splits, int):
         return split_by_sizes(build, x, num_or_size_splits, axis)
     starts = [0, *num_or_size_splits]
+    # `FAR` is beyond any length, and a slice clamps its bounds to the axis.
     ends = [*num_or_size_splits, FAR]
     return [build.slice(x, axis, start, end) for start, end in zip(starts, ends, strict=True)]
 
 
 @operation("GetItem", "__operators__.getitem")
 def get_item(build: Build, x: SSAValue, key: Any, var: None = None) -> SSAValue:
-    """Return `x[key]`, where the key has integers, None, an ellipsis, and slices in the form of dicts."""
+    """Return `x[key]`, where the key has integers, None, an ellipsis, and slices in the form of dicts.
+
+    `var` is there only because TensorFlow's function has that parameter.
+    """
     items = key if isinstance(key, list) else [key]
     indexing_items = [item for item in items if item not in (None, ...)]
     ellipsis_rank = len(shape_of(x)) - len(indexing_items)
@@ -432,6 +437,7 @@ def _slice_axis(build: Build, x: SSAValue, axis: int, bounds: dict[str, Any]) ->
         return default if bounds[name] is None else _integers(build, bounds[name])[0]
 
     step = as_static(_integers(build, bounds["step"] or 1)[0])
+    # `FAR` is beyond any length, so once clamped to the axis it stands for an open end.
     start = bound("start", 0 if step > 0 else FAR)
     stop = bound("stop", FAR if step > 0 else -FAR)
     return build.slice(x, axis, start, stop, step)
@@ -441,6 +447,7 @@ def _index_axis(build: Build, x: SSAValue, axis: int, index: int) -> SSAValue:
     """Take one element of an axis, and drop the axis. A negative index counts from the end."""
     length = shape_of(x)[axis]
     least_length = -index if index < 0 else index + 1
+    # `require` demands that its first argument is not negative.
     build.evaluator.require(length - least_length, f"index {index} is out of range")
     position = index + length if index < 0 else index
     return build.named.item(x, names_of(x)[axis], position)

@@ -3,6 +3,9 @@
 The axes are T for time, N for the batch, F for the input's features, H for the units of a gate or of several
 side by side, and K for the units of the state that a step multiplies. A layout such as "TNF" lists axes by
 their letters.
+
+W is a cell's kernel, which multiplies the input x, and R its recurrent kernel, which multiplies the state h.
+A gate's total is the sum that goes into its activation.
 """
 
 from collections.abc import Sequence
@@ -37,7 +40,7 @@ _GRU_CANDIDATE = 2
 
 def _unstacked(cell: Layer) -> list[Layer]:
     """Return the cells of a stack, or else the one cell."""
-    return list(cell.sublayers.values()) if cell.kind == "StackedRNNCells" else [cell]
+    return list(cell.sublayers.values()) if cell.builtin_class == "StackedRNNCells" else [cell]
 
 
 def state_sizes(cell: Layer) -> list[int]:
@@ -45,7 +48,7 @@ def state_sizes(cell: Layer) -> list[int]:
     sizes = []
     for each in _unstacked(cell):
         units = each.integer("units")
-        sizes += [units, units] if each.kind == "LSTMCell" else [units]
+        sizes += [units, units] if each.builtin_class == "LSTMCell" else [units]
     return sizes
 
 
@@ -55,13 +58,14 @@ class _Cell:
     def __init__(self, call: Call, x: SSAValue) -> None:
         """`call.layer` is the cell, and x has the axes T, N and F."""
         layer = call.layer
-        if layer.kind not in _GATE_COUNTS or layer in call.scope.converters:
+        if layer.builtin_class not in _GATE_COUNTS or layer in call.scope.converters:
             raise Invalid(f"a converter cannot stand for the cell '{layer.name}', only for the whole layer")
         self.call = call
         self.named = named = call.build.named
         self.units = layer.integer("units")
-        self.resets_after = layer.kind == "GRUCell" and layer.flag("reset_after")
-        all_gates = Axis("H", _GATE_COUNTS[layer.kind] * self.units)
+        # With `reset_after`, a GRU applies its reset gate to the product R h, and otherwise to h.
+        self.resets_after = layer.builtin_class == "GRUCell" and layer.flag("reset_after")
+        all_gates = Axis("H", _GATE_COUNTS[layer.builtin_class] * self.units)
 
         def weight(role: str, *leading: Axis) -> SSAValue:
             return expect_axes(
@@ -103,10 +107,10 @@ class _Cell:
     def _step(self, states: Sequence[Expr], from_input: Expr) -> list[Expr]:
         """Return the next states, given one step's W x + bias."""
         hidden = states[0]
-        kind = self.call.layer.kind
-        if kind == "SimpleRNNCell":
+        cell_class = self.call.layer.builtin_class
+        if cell_class == "SimpleRNNCell":
             return [rnn_step(from_input, self._project(hidden, 0, 1), self._activation)]
-        if kind == "GRUCell":
+        if cell_class == "GRUCell":
             return [self._step_gru(hidden, from_input)]
         i, f, c, o = self._split_gates(self._project(hidden, 0, 4) + from_input, 4)
         totals = LstmTotals(input=i, forget=f, candidate=c, output=o)
@@ -114,6 +118,7 @@ class _Cell:
         return [step.hidden, step.cell]
 
     def _step_gru(self, hidden: Expr, from_input: Expr) -> Expr:
+        # Otherwise the candidate's product has to wait for the reset gate, and is a dot of its own.
         gate_count = 3 if self.resets_after else 2
         projected = self._project(hidden, 0, gate_count)
         if self.recurrent_bias is not None:
@@ -220,6 +225,8 @@ def _run_layer(
     else:  # With a mask, the last output may differ from the last hidden state.
         y = named.item(outputs, "T", 0 if backwards else lengths["T"] - 1)
 
+    # A stateful layer leaves its last states in the program's variables, for its next call. Any other layer
+    # has no state names.
     variables = call.scope.variables
     for name, state in zip(call.scope.state_names.get(layer, ()), states, strict=False):
         variables[name] = named.convert(state, dtype_of(variables[name]))

@@ -69,6 +69,7 @@ def zero_padding(call: Call) -> SSAValue:
 def cropping(call: Call) -> SSAValue:
     x = call.input
     for axis, before, after in _margins(call, "cropping"):
+        # An end of -0 would mean the start of the axis.
         end = -after if after else shape_of(x)[axis]
         x = call.build.slice(x, axis, before, end)
     return x

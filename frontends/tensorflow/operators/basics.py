@@ -26,13 +26,16 @@ def const(node: Node) -> Value:
             return Opaque(type_name(type_code))
 
     values = scope.file.constant_value(node.definition)
+    # A constant of one repeated number is read as a broadcast view, whose strides are all 0.
     is_splat = not any(values.strides)
     if is_splat and values.size > MAX_STORED_SPLAT_ELEMENTS:
         x = node.build.full(values.shape, values.flat[0], values.dtype)
     else:
         dense = values if values.flags.c_contiguous else np.ascontiguousarray(values)
+        # A scalar is never taken for a trainable parameter.
         x = node.build.constant(dense, name, is_parameter=dense.ndim > 0)
 
+    # `written_constants` has names from the main graph, which a function's node may happen to share.
     if scope.is_in_function or name not in scope.file.written_constants:
         return x
     variable = Resource(name, is_reference=True)

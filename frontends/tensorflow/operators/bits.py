@@ -24,6 +24,7 @@ def cast(node: Node) -> Expr:
     x = node.expr(0)
     target = node.dtype("DstT")
     narrows_float = kind_of(x.dtype) == kind_of(target) == "f" and target.itemsize < x.dtype.itemsize
+    # Truncate asks to drop a float's extra bits instead of rounding, which matters only when it narrows.
     if node.flag("Truncate") and narrows_float:
         raise Invalid("Truncate is not supported, only rounding")
     return x.cast(target)
@@ -40,20 +41,23 @@ def bitcast(node: Node) -> Expr:
     x = node.expr(0)
     source = x.dtype
     target = node.dtype("type")
+    # A bool is stored as a byte that is 0 or 1, so it is cast from and to integers, and not bitcast.
     if source == BOOL:
         x = x.cast(U8)
     bits = x.bitcast(_unsigned(source))
 
     if source.itemsize > target.itemsize:
-        shifts = _part_offsets(wide=source, narrow=target)
-        bits = build.expr(build.unsqueeze(bits.value, [-1])) >> build.constant(shifts, "shifts")
+        offsets = _part_offsets(wide=source, narrow=target)
+        bits = build.expr(build.unsqueeze(bits.value, [-1])) >> build.constant(offsets, "shifts")
     elif source.itemsize < target.itemsize:
-        shifts = _part_offsets(wide=target, narrow=source)
+        offsets = _part_offsets(wide=target, narrow=source)
         shape = shape_of(bits.value)
         part_count = shape[-1] if shape else 1
-        message = f"{len(shifts)} of {source} make one {target}, but the shape is {format_shape(shape)}"
-        build.evaluator.require_equal(part_count, len(shifts), message)
-        place_values = shifts.dtype.type(1) << shifts
+        message = f"{len(offsets)} of {source} make one {target}, but the shape is {format_shape(shape)}"
+        build.evaluator.require_equal(part_count, len(offsets), message)
+        # Multiplying a part by its place value, 2 ** offset, shifts it left into its place. The parts then
+        # share no bits, so their sum joins them. "shifts" is only the constant's name in the IR.
+        place_values = offsets.dtype.type(1) << offsets
         parts = bits.cast(_unsigned(target)) * build.constant(place_values, "shifts")
         bits = build.expr(build.reduce("sum", parts.value, [-1], keep=False))
 
@@ -80,7 +84,8 @@ def shift(node: Node) -> Expr:
 def population_count(node: Node) -> Expr:
     """Count each element's set bits, by spreading them along a new axis and summing that."""
     build = node.build
-    dtype = _unsigned(dtype_of(node.indices(0)))
+    integers = node.indices(0)  # They are not indices, but this reader refuses any type but an integer one.
+    dtype = _unsigned(dtype_of(integers))
     x = build.expr(build.unsqueeze(node.expr(0).cast(dtype).value, [-1]))
     bits = (x >> build.arange(_bit_width(dtype), dtype)) & 1
     return build.expr(build.reduce("sum", bits.value, [-1], keep=False)).cast(U8)

@@ -88,6 +88,7 @@ def mirror_pad_gradient(node: Node) -> SSAValue:
         offset = _mirror_offset(node, length, before, after)
         head, x, tail = build.split(x, names_of(x).index(axis), [before, length, after])
         for margin, start in ((head, offset), (tail, length - offset - after)):
+            # `embed` places the margin at `start` in an axis of zeros.
             folded = named.embed(named.flip(margin, axis), axis, start, length)
             x = (build.expr(x) + build.fit(folded, shape_of(x))).value
     return x
@@ -101,6 +102,7 @@ def move_blocks(node: Node) -> SSAValue:
     """Move square blocks of pixels into the channels, or back. There they lie by row, column and channel."""
     move = rearranging.space_to_depth if node.op == "SpaceToDepth" else rearranging.depth_to_space
     layout = node.choice("data_format", "NHWC", "NCHW")
+    # "RSC" is that order: the row in the block, the column in the block, and then the channel.
     return move(node.build, node[0], node.integer("block_size"), layout, "RSC")
 
 

@@ -3,6 +3,8 @@
 The axes are T for time, N for the batch, I for the input's features, G for the gate, H for a gate's units,
 and K for the units of the state that a step multiplies. A layout such as "TNH" lists axes by their letters.
 A name such as `d_cell` is the cotangent of `cell`.
+
+A gate's total is the sum that goes into its activation.
 """
 
 from collections.abc import Sequence
@@ -97,6 +99,7 @@ def _gate(gates: Expr, position: int) -> Expr:
 def _stack_gates(gates: Sequence[Expr]) -> Expr:
     """Stack some gates along a new axis G."""
     named = gates[0].build
+    # Merging no axes adds an axis of length 1.
     pieces = [named.reorder(named.merge(gate.value, [], "G"), "NGH") for gate in gates]
     return named.expr(named.concat(pieces, "G"))
 
@@ -153,6 +156,7 @@ class _Lstm:
     def step(self, from_input: Expr, cell: Expr, hidden: Expr) -> LstmStep[Expr]:
         gates = from_input + _project_state(hidden, self.kernel)
         i, f, c, o = (_gate(gates, self.gate_order.index(letter)) for letter in "ifco")
+        # The V2 ops have no attribute forget_bias, and by default do not clip the cell state.
         if not self.is_v2:
             f = f + self.node.number("forget_bias", 1)
         limit = self.node.number("cell_clip", 0 if self.is_v2 else 3)
@@ -199,6 +203,7 @@ class _Lstm:
         evaluator = self.node.build.evaluator
         longest = self.inputs.lengths["T"]
         count = evaluator.length(self.node.integer_input(0))
+        # `require` demands that a slack is not negative.
         for slack in (count, longest - count):
             evaluator.require(slack, f"seq_len_max must be from 0 to {longest}")
         return Axis("T", count)
@@ -215,6 +220,7 @@ def _first_steps(x: Expr, steps: Axis) -> Expr:
 def _previous_states(initial: Expr, states: Expr, steps: Axis) -> Expr:
     """Return the state that each step starts from, given those that the steps end with."""
     named = initial.build
+    # Merging no axes adds an axis of length 1.
     first = named.reorder(named.merge(initial.value, [], "T"), "TNH")
     return _first_steps(named.expr(named.concat([first, states.value], "T")), steps)
 

@@ -32,6 +32,7 @@ def merge(node: Node) -> Sequence[Value]:
 
 @translates("Enter", "RefEnter", "Exit", "RefExit", "NextIteration", "RefNextIteration", "LoopCond")
 def pass_through(node: Node) -> Value:
+    """Return the input without reading it, so that a TensorFlow 1 variable stays a reference."""
     return node.inputs[0]
 
 
@@ -67,6 +68,7 @@ def case(node: Node) -> Sequence[Value]:
         if end - start == 1:
             return scope.call(node, str(branches[start]), node.inputs[1:])
         middle = (start + end) // 2
+        # A negative index always goes to the upper half, and so reaches the last branch.
         is_in_lower_half = (index >= 0) & (index < middle)
         return control_flow.branch(
             scope,

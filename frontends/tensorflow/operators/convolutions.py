@@ -161,7 +161,7 @@ def _patch_windows(layout: Layout, x: SSAValue, sizes: Sequence[Length]) -> list
     strides = layout.spatial_attribute("strides")
     windows = windows_over(build, lengths, sizes, strides, layout.dilations("rates"), layout.padding())
     for window, length in zip(windows, lengths, strict=True):
-        output_length(build, window, length)
+        output_length(build, window, length)  # This is called only for its check.
     return windows
 
 
@@ -198,6 +198,7 @@ def _dilate(node: Node, x: SSAValue, filter: SSAValue) -> SSAValue:
     all_true = build.rename(build.full(lengths, True, BOOL), names_of(x)[2:])
     is_inside = named.expr(patches(named, all_true, windows))
     sums = named.expr(patches(named, x, windows)) + filter
+    # A tap outside the image gets the lowest finite number, from which TensorFlow starts its maximum.
     sums = where(is_inside, sums, named.scalar(_lowest_finite(sums.dtype), sums.dtype))
 
     # A pool, unlike a reduction, gives the whole gradient to the first of tied maxima, as TensorFlow does.
@@ -205,7 +206,7 @@ def _dilate(node: Node, x: SSAValue, filter: SSAValue) -> SSAValue:
     over_all_taps = [Window(Axis(f"{w.along}_tap", w.taps.length), w.taps.name) for w in windows]
     y = named.pool("max", sums.value, over_all_taps)
     for axis in tap_axes:
-        y = named.split(y, axis.name, {})
+        y = named.split(y, axis.name, {})  # A split into no parts drops the axis.
     return layout.to_data_format(named.reorder(y, names_of(x)))
 
 

@@ -112,6 +112,7 @@ class _Band:
         """Return how many elements of padding precede each of the numbered diagonals, once it is packed."""
         node = self.node
         tensor = node.build.evaluator.tensor
+        # Only V3 has the attribute. Its two words are for the diagonals above the main one and those below.
         alignment = "LEFT_LEFT"
         if node.op.endswith("V3"):
             alignment = node.choice("align", "RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT")

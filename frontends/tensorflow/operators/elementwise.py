@@ -210,6 +210,7 @@ def power(node: Node) -> Expr:
 
     is_scalar = not shape_of(exponent.value)
     constant = evaluator.value_of(exponent.value) if is_scalar else None
+    # An exponent of another type goes to the general op, which refuses it. A product would hide that.
     if constant is None or float(constant) not in _UNROLLED_EXPONENTS or exponent.dtype != x.dtype:
         return x**exponent
     factor = 1 / x if constant < 0 else x
@@ -232,6 +233,7 @@ def zero_where_x_is_zero(node: Node) -> Expr:
     """Return `x / y`, `x * log(y)` or `x * log1p(y)`, but 0 wherever x is 0, whatever y is."""
     x = _float_input(node, 0)
     is_zero = x == 0
+    # Where x is 0, y becomes 1. The quotient there is then 0, and no discarded value is NaN.
     y = where(is_zero, 1, node[1])
     if node.op == "Xdivy":
         return x / y

@@ -69,6 +69,7 @@ def _alignment(node: Node) -> Alignment:
 def _resize(node: Node, x: SSAValue, size: Sequence[Length]) -> SSAValue:
     """Resize x by the method that the node, or its forward op, is named for."""
     method = _METHODS[node.op.removesuffix("Grad")]
+    # The nearest neighbour only copies pixels, and so keeps their type. The other methods give f32.
     if method != "nearest":
         x = _as_f32(node, x)
     height, width = size
@@ -82,7 +83,10 @@ def resize(node: Node) -> SSAValue:
 
 @translates_in_f32("ResizeBilinearGrad", "ResizeBicubicGrad", is_mixed=True)
 def resize_gradient(node: Node) -> SSAValue:
-    """Differentiate a resize. The inputs are the cotangent and the original image."""
+    """Differentiate a resize. The inputs are the cotangent and the original image.
+
+    The op is mixed: the cotangent is f32, as a resize's result is, even if the image has 16 bits.
+    """
     size = _cotangent_size(node)
     return vjp(node.build, lambda x: _resize(node, x, size), node[1], cotangent=node[0])
 
@@ -119,6 +123,7 @@ def _sample_coordinates(node: Node, start: Expr, end: Expr, image_length: Length
     """
     named = node.build.named
     for length in (image_length, samples.length):
+        # `require` demands that its first argument is not negative.
         node.build.evaluator.require(length - 1, "neither the image nor the crop can be empty")
     last_pixel = named.expr(named.length(image_length - 1, F32))
     gap_count = named.length(maximum(samples.length - 1, 1), F32)

@@ -32,7 +32,10 @@ def _ignores_bad_indices(node: Node) -> bool:
 
 
 def _mask_bad_indices(node: Node, table: SSAValue, indices: SSAValue) -> tuple[SSAValue, SSAValue]:
-    """Return which index tuples are within the table, and the indices with zeros in place of the others."""
+    """Return which index tuples are within the table, and the indices with zeros in place of the others.
+
+    The indices must come from `_index_input`, which leaves none negative.
+    """
     build = node.build
     wide = build.expr(indices).cast(I64)
     tuple_length = as_static(shape_of(indices)[-1])
@@ -201,6 +204,7 @@ def scatter_rows_onto_tensor(node: Node) -> SSAValue:
     build = node.build
     table = input_of_rank(node, 0, 1)
     mode = node.op.removeprefix("Inplace")
+    # The period is at least 1, so that an empty table causes no division by zero.
     period = build.evaluator.tensor(maximum(shape_of(table)[0], 1))
     rows = build.expr(node.indices(1)).cast(I64) % period
     updates = _negate_for_sub(node, mode, node[2])

@@ -2,6 +2,10 @@
 
 TensorFlow 2's TensorList is an immutable value. TensorFlow 1's TensorArrays and stacks are resources, each of
 which holds such a list. The operations on the list itself are in the module `items`.
+
+A list keeps its items in `stacked`, as one tensor, if they have one shape, and otherwise in `apart`. It has
+neither until their shape is known. Its `possible_values` records the vectors of lengths that have been
+pushed, so that they are still symbolic when popped. A list that is to be pushed to starts with `NO_VALUES`.
 """
 
 from collections.abc import Sequence
@@ -45,6 +49,7 @@ def _split_into_list(node: Node, x: SSAValue) -> TensorList:
     build = node.build
     empty = TensorList(dtype_of(x), 0)
     count = product(shape_of(node.indices(2)))
+    # The partial evaluator can follow up to `MAX_SYMBOLIC` lengths, so that many pieces may differ.
     if isinstance(count, int) and 0 < count <= MAX_SYMBOLIC:
         return replace_items(build, empty, build.split(x, 0, node.integer_inputs(2)))
 
@@ -242,6 +247,7 @@ def array_split(node: Node) -> SSAValue:
 def array_read(node: Node) -> SSAValue:
     items = _content(node)
     indices = node.indices(1)
+    # Reading the whole array needs no gather.
     if selects_all_in_order(node.build, indices, items.count):
         return stack_items(node.build, items, _item_shape_attribute(node))
     return get_items(node.build, items, indices, _item_shape_attribute(node))

@@ -45,7 +45,8 @@ def local_response_gradient(node: Node) -> SSAValue:
     return vjp(node.build, lambda x: _local_response(node, x), node[1], cotangent=node[0])
 
 
-# Batch normalisation. The parameters and statistics of a 16-bit image are f32.
+# Batch normalisation. The parameters and statistics of a 16-bit image are f32. That is what
+# `is_mixed` declares: the inputs' float types may differ, and only the first result is rounded to 16 bits.
 
 _DEFAULT_EPSILON = 1e-4
 

@@ -40,6 +40,7 @@ def _pool_windows(node: Node, x: SSAValue) -> list[Window]:
     _, channels, *lengths = shape_of(x)
     ones = [1] * layout.rank
     windows = windows_over(node.build, lengths, sizes[2:], strides[2:], ones, layout.padding())
+    # The first two entries are for the batch and the channels, which an ordinary pool leaves alone.
     if sizes[:2] == strides[:2] == [1, 1]:
         return windows
 

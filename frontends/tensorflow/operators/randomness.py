@@ -47,6 +47,7 @@ def shuffle(node: Node) -> SSAValue:
     """Shuffle a tensor's rows, by sorting a random number for each."""
     build = node.build
     x = node[0]
+    # A scalar has no rows, and TensorFlow returns it as it is.
     if not shape_of(x):
         return x
     sort_keys = distributions.random_bits(build, node.random_key(), shape_of(x)[:1])

@@ -11,6 +11,7 @@ from ngraph.frontends.tensorflow.node import Node, translates, translates_in_f32
 from ngraph.frontends.tensorflow.operands import integer_type
 from ngraph.support.dtypes import F64, I64, kind_of
 
+# Of booleans, the maximum is their logical or, and the minimum their logical and.
 _REDUCTION_KINDS = {"Sum": "sum", "Prod": "prod", "Max": "max", "Min": "min", "Any": "max", "All": "min"}
 
 
@@ -26,6 +27,9 @@ def reduce(node: Node) -> SSAValue:
 
 @translates_in_f32("Mean")
 def mean(node: Node) -> SSAValue:
+    """Average over the node's axes. As in any of these reductions, an empty list of axes reduces nothing."""
+    # The builder emits nothing for the other reductions over no axes. For a mean it would still emit a
+    # division by 1, and for integers casts to 64 bits and back.
     has_axes = bool(node.static_integers(1))
     return _reduce(node, "mean", node[0]) if has_axes else node[0]
 
@@ -48,6 +52,7 @@ def arg_max_or_min(node: Node) -> SSAValue:
     kind = node.op.removeprefix("Arg").lower()
     if kind_of(x.dtype) == "f":
         identity = -np.inf if kind == "max" else np.inf
+        # Only NaN differs from itself.
         x = where(x == x, x, identity)
     index = arg_extreme(node.build, kind, x.value, node.axis(1))
     return node.build.named.cast(index, integer_type(node, "output_type", I64))

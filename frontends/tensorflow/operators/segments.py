@@ -32,7 +32,7 @@ def _id_input(node: Node, position: int) -> SSAValue:
 
 def _id_vector(node: Node, position: int) -> SSAValue:
     """Return an input that must be a vector of integers, as i64."""
-    input_of_rank(node, position, 1, 1)
+    input_of_rank(node, position, 1, 1)  # This checks the rank.
     return _id_input(node, position)
 
 
@@ -94,6 +94,7 @@ def segments(node: Node) -> SSAValue:
     count = _segment_count(build, ids)
     ids = forbid_negative_indices(build, ids)
     y = _reduce_segments(build, kind, rows, ids, count, REDUCTIONS[kind].identity(dtype_of(rows)))
+    # An empty segment still holds the reduction's identity, where TensorFlow gives 0.
     if kind in ("max", "min"):
         return where(_segment_sizes(build, ids, y) == 0, 0, y).value
     if node.op == "SegmentMean":

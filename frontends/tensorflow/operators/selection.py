@@ -63,6 +63,7 @@ def list_difference(node: Node) -> list[SSAValue]:
     x = input_of_rank(node, 0, 1, 1)
     y = input_of_rank(node, 1, 1, 1)
     pair_differs = build.expr(build.unsqueeze(x, [1])) != y
+    # The minimum of booleans is their logical and.
     is_kept = build.reduce("min", pair_differs.value, [1], keep=False)
     indices = selection.true_positions(build, is_kept)
     return [build.gather(x, [indices], 0), build.named.cast(indices, integer_type(node, "out_idx", I32))]
@@ -107,6 +108,7 @@ def search_sorted(node: Node) -> SSAValue:
         candidate = minimum(count + stride, length)
         element = named.expr(named.gather(table, {"K": candidate.value}))
         is_ahead = element < values if node.op == "LowerBound" else ~(values < element)
+        # The strides are integers that halve, rounding up, so the last one is 1.
         keep_going = stride > 1
         return [keep_going.value, where(is_ahead, candidate, count).value, stride.value]
 
@@ -124,7 +126,6 @@ def bucketize(node: Node) -> SSAValue:
         raise Invalid(f"the boundaries must be floats in rising order, but are {boundaries}")
     dtype = F64 if dtype_of(node[0]) == F64 else F32
     x = build.named.cast(build.named.widen(node[0]), dtype)
-    is_below = build.expr(build.unsqueeze(x, [-1])) < build.constant(
-        np.array(boundaries, dtype), "boundaries"
-    )
+    elements = build.expr(build.unsqueeze(x, [-1]))
+    is_below = elements < build.constant(np.array(boundaries, dtype), "boundaries")
     return build.reduce("sum", (~is_below).cast(I32).value, [-1], keep=False)

@@ -90,6 +90,7 @@ def _shape_known_at_import(node: Node, position: int) -> list[Length]:
 @translates("ConcatOffset")
 def concat_offsets(node: Node) -> list[SSAValue]:
     """Return the index at which each piece of a concat starts, given the axis and the pieces' shapes."""
+    # The first shape is read by itself, so that a node without any is refused.
     shapes = [length_inputs(node, 1)]
     shapes += [length_inputs(node, position) for position in range(2, len(node.inputs))]
     rank = len(shapes[0])
@@ -110,6 +111,7 @@ def invert_permutation(node: Node) -> SSAValue:
     """Compute `inverse[permutation[i]] = i`. An element that stays -1 shows that it was no permutation."""
     build = node.build
     (length,) = shape_of(input_of_rank(node, 0, 1, 1))
+    # "d0" is the name that the builder gives the first axis of a new tensor, such as `unset`.
     permutation = build.rename(node.indices(0), ["d0"])
     dtype = dtype_of(permutation)
     unset = build.full([length], -1, dtype)
@@ -224,6 +226,7 @@ def broadcast_to(node: Node) -> SSAValue:
     build = node.build
     lengths = length_inputs(node, 1)
     x = node[0]
+    # `expand` broadcasts both ways, so x is first checked against a tensor of the wanted shape.
     dummy_target = build.full(lengths, 0, I32)
     return build.expand(build.fit_to_broadcast(x, dummy_target), lengths)
 

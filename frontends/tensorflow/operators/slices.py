@@ -198,6 +198,7 @@ def strided_slice_gradient(node: Node) -> SSAValue:
     slice_ops = []
     for name, selection in subscript.selections.items():
         sliced = _select(build, region, name, selection)
+        # A selection of the whole axis may emit no op, and then there is nothing to undo.
         if sliced is not region and isinstance(sliced.owner, SliceOp):
             slice_ops.append(sliced.owner)
         region = sliced
@@ -205,6 +206,7 @@ def strided_slice_gradient(node: Node) -> SSAValue:
     _, cotangent = expect_same_shape(build, [_region_to_result(build, region, subscript), cotangent])
     cotangent = _result_to_region(build, cotangent, region)
     for op in reversed(slice_ops):
+        # `pull_back` is the op's VJP, which pads the cotangent with zeros to the shape that was sliced.
         padded = op.pull_back(build.named, cotangent, 0)
         assert padded is not None
         cotangent = build.fit(build.named.reorder(padded, op.source.names), op.source.shape)
@@ -241,4 +243,5 @@ def _with_slice_replaced(node: Node, x: SSAValue) -> SSAValue:
     result = _region_to_result(build, region, subscript)
     updates = build.expand(build.fit_to_broadcast(node[4], result), shape_of(result))
     updates = _result_to_region(build, updates, region)
+    # Without indices, the slice is the whole of x.
     return scatter(build.named, "last", x, updates, indices) if indices else updates

@@ -99,7 +99,7 @@ def _stream_of(node: Node) -> _Stream:
     """Return the stream that a node draws from."""
     if not node.op.endswith("V2"):
         return _stream_from_seed(node, 1)
-    algorithm = node.axis(3)  # Like an axis, this must be known while importing.
+    algorithm = node.axis(3)  # This is no axis, but the method reads any one constant integer.
     if algorithm not in (_ALGORITHM_PHILOX, _ALGORITHM_AUTO_SELECT):
         raise Invalid(f"the algorithm {algorithm} is not supported, only Philox")
     (key,) = _u64_scalars(node, 1, 1, "the key")
@@ -142,6 +142,7 @@ _CANDIDATES_PER_GROUP = 20
 
 
 def _samples_per_block(dtype: DType) -> int:
+    """Return how many samples a block's four words give. Each takes one word, or two if it has 64 bits."""
     return 2 if dtype.itemsize == 8 else 4
 
 
@@ -164,6 +165,7 @@ def _uniform_fractions(words: Sequence[Expr], dtype: DType) -> list[Expr]:
     integer_dtype = I32
     if dtype == F64:
         a, b, c, d = words
+        # TensorFlow takes the first word of a pair as a double's high bits, but as an integer's low bits.
         words = [_join_words(low=b, high=a), _join_words(low=d, high=c)]
         integer_dtype = I64
     spacing = float(ml_dtypes.finfo(dtype).eps)
