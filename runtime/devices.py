@@ -26,6 +26,7 @@ class Options:
     target: str | None = None
     """The target to make schedules for, or None for the device's own. Tests use it to run any schedule."""
     precision: str = "f32"
+    """The precision of products of f32: "f32", or "tf32" to let a GPU use its tensor cores."""
     strict: bool = False
     """Whether to skip the passes that change how floats are rounded."""
     watch: Watch | None = None
@@ -46,7 +47,7 @@ class Stats:
     kernels: int = 0
     """The number of kernel launches in a call. One inside a loop counts once."""
     copies: int = 0
-    """The number of those launches that only move data."""
+    """The number of kernel launches in a call that only move data."""
     arena_bytes: int = 0
     """The working memory, beside the inputs, outputs and weights."""
     peak_live_bytes: int = 0

@@ -36,6 +36,8 @@ def _computing_kernels(module: Operation) -> set[str]:
     return {
         op.kernel.parent_op().sym_name.data  # type: ignore[union-attr]
         for op in module.walk()
+        # These ops apply a scalar function, index by data, and apply a linear map such as Winograd's. A stage
+        # is an inner loop, which reduces if it has results and otherwise only writes.
         if isinstance(op, kernels.ApplyOp | kernels.LookupOp | kernels.MixOp)
         or (isinstance(op, kernels.StageOp) and op.results)
     }
@@ -43,9 +45,11 @@ def _computing_kernels(module: Operation) -> set[str]:
 
 def sizes_of(program: Program, interface: kernels.Interface) -> Sizes:
     """Return the sizes of a call, given a program and the interface of the entry function made from it."""
+    # The results after the outputs are the variables' new values, which `zip` leaves out.
     output_types = dict(zip(result_names(program.function), program.output_types, strict=False))
     arena_results = []
     for position, (name, type) in enumerate(output_types.items()):
+        # A result with a data-dependent shape is "kept" in an arena, since the caller cannot allocate it.
         if name in interface.kept:
             arena, offset = interface.kept[name]
             arena_results.append(ArenaResult(position, type.shape, type.dtype, arena, offset))

@@ -40,13 +40,18 @@ if TYPE_CHECKING:
 class Variant:
     """One of an executable's programs, general or specialized, with all that is needed to call it.
 
+    The general program serves the inputs as the model declares them. A specialized one assumes more of them,
+    such as their lengths.
+
     It is compiled when inputs first fit it. Then `code` is set, and `program` is dropped to free its IR and
     its weights.
     """
 
     guards: ShapeGuards
     nesting: Sequence[int | bool] | None
+    """The grouping of the program's results into the model's outputs, or None if each is one tensor."""
     takes_call_number: bool
+    """Whether the program takes the call's number after its inputs, to seed its random numbers."""
     code: Runner | None = None
     program: Program | None = None
 
@@ -74,7 +79,9 @@ class Executable:
     """
 
     inputs: tuple[TensorSpec, ...]
+    """The name, dtype and shape of each input, in the order in which a call takes them."""
     outputs: tuple[TensorSpec, ...]
+    """The name, dtype and shape of each output, in the order in which a call returns them."""
     _model: Model | None = None
     """The model, which is kept only if it has variables, to be saved with their later values."""
     _variables: Sequence[Array] = ()
@@ -98,6 +105,7 @@ class Executable:
         if model.variables and not isinstance(model, RestoredModel):
             self._model = model
         self._is_on_ranks = device == "hetr"
+        """Whether every rank of an MPI job runs this executable. If so, only the first writes files."""
         self._initial_values = model.variables
         self._variables = [self._device.allocate(value.shape, value.dtype) for value in model.variables]
         self._reset_variables()
@@ -106,6 +114,7 @@ class Executable:
         self._latest_call: tuple[Runner, Mapping[str, int]] | None = None
         """The runner and the lengths that `stats` describes."""
         general = model.general
+        # The model cannot be imported until more is known of its inputs, so it has no general program.
         if isinstance(general, NeedsInputs):
             debug(Debug.TIMES, lambda: f"compiling at the first call, because {general}")
             return
@@ -115,9 +124,11 @@ class Executable:
         else:
             self._general = Variant.of(general)
         runner = self._compile(self._general)
+        # Until there has been a call, `stats` takes each dynamic dimension to be 1.
         self._latest_call = runner, dict.fromkeys(self._general.guards.sources, 1)
 
     def __call__(self, /, *positional: Any, **named: Any) -> tuple[Any, ...]:
+        """Run the model on inputs given by position or by name, and return a tuple of its outputs."""
         if not self._variables:
             return self._call(positional, named)
         with forks_deferred(), self._lock:  # Calls that share variables take turns.
@@ -166,6 +177,7 @@ class Executable:
             )
         with forks_deferred(), self._lock:
             values = [self._device.read(memory) for memory in self._variables]
+            # The next call's number can be read only by taking it, so it is given straight back.
             next_call = self._take_call_number()
             self._unused_calls.append(next_call)
         if self._is_on_ranks:
@@ -196,6 +208,7 @@ class Executable:
                 variant.guards.check(lengths)
                 runner = self._compile(variant)
         except ArgumentError as mismatch:
+            # The traceback's frames would keep the inputs alive.
             return mismatch.with_traceback(None)
         try:
             if variant.takes_call_number:
@@ -203,6 +216,7 @@ class Executable:
             else:
                 results = runner.run(arrays, lengths)
         except CheckFailed as error:
+            # If the inputs' shapes are at fault, and not their values, another variant may accept them.
             if variant.guards.are_violated(lengths):
                 return variant.guards.explained(str(error), lengths)
             raise variant.guards.explained(str(error), lengths) from None
@@ -259,6 +273,8 @@ class Executable:
         with forks_deferred(), self._lock:
             if variant.code is None:
                 assert variant.program is not None
+                # A model's variables were allocated by this executable. If it has none, the program keeps any
+                # memory that it came with.
                 program = replace(variant.program, state=self._variables or variant.program.state)
                 try:
                     with collection_paused(), showing_progress():

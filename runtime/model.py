@@ -34,6 +34,8 @@ class Model:
         calls: int = 0,
     ) -> None:
         """Make a model. `inputs` and `outputs` are needed only where the general program cannot tell them."""
+        # A program with a fallback fixes some dynamic dimensions. The fallback leaves them open, so it gives
+        # the model's signature, and serves every call that the program rejects.
         if isinstance(general, Program) and (fallback := general.fallback):
             inputs = fallback.inputs
             specializer = Specializer(fallback.inputs, lambda _: fallback)
@@ -48,6 +50,8 @@ class Model:
         self.stand_in: Program | None = None
         """A specialised program to save and print in place of a general one. Fine-tuning sets it."""
         self.inputs: tuple[TensorSpec, ...] = self.program().inputs if inputs is None else tuple(inputs)
+        # A program's results are the model's outputs, unless they are grouped into sequences or optionals, or
+        # have lengths that a fallback leaves open.
         is_self_describing = isinstance(general, Program) and general.nesting is None and not general.fallback
         self.outputs: tuple[TensorSpec, ...] = (
             self.program().outputs if is_self_describing else tuple(outputs)
@@ -74,6 +78,7 @@ class Model:
                 return program, lengths
             except ArgumentError as error:
                 mismatch = error
+        # There is always a candidate, so this is the error of the most specialised one.
         raise mismatch
 
     def _candidates(self, inputs: Sequence[Any]) -> Iterator[Program]:

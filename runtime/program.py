@@ -83,6 +83,7 @@ class Program:
         for position, type in enumerate(self.input_types):
             for axis, length in enumerate(type.shape):
                 symbol = as_variable(length)
+                # The first axis whose length is a bare symbol gives that symbol its value.
                 if symbol and symbol not in sources:
                     sources[symbol] = position, axis
                 elif checks_static_lengths or not isinstance(length, int):
@@ -95,6 +96,8 @@ class Program:
             return []
         body = self.function.body
         constraints = []
+        # The checks are grouped by the point at which they run, which is `body` for the start of the call.
+        # Each has a slack: an expression that must not be negative.
         for checked_at, requirements in axes.unproven_requirements(body).items():
             for slack, (op, message) in requirements.items():
                 if names(slack).issubset(symbols):
@@ -103,9 +106,8 @@ class Program:
 
     def digest(self) -> str:
         """Return a hash of all that decides the program's code and its prepared weights."""
-        locations = [
-            location_prefix(op) for op in self.module.walk()
-        ]  # They end up in the code's error messages.
+        # The ops' locations count, since they end up in the code's error messages.
+        locations = [location_prefix(op) for op in self.module.walk()]
         weight_types = [(key, values.dtype.name, values.shape) for key, values in self.weights.items()]
         weights_digest = digest_of(map(bytes_of, self.weights.values()))
         return digest_of_value(

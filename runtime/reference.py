@@ -18,6 +18,7 @@ class ReferenceRunner:
 
     def __init__(self, program: Program, options: Options) -> None:
         module = program.module.clone()
+        # These passes only settle what the program means: they expand gradients and promote 16-bit floats.
         pipeline.run(pipeline.DEFINE, module, "host", options.skipped, watch=options.watch)
         (function,) = functions(module)
         self.interpreter = Interpreter(function, program.weights, communicate, prints=True)
@@ -28,6 +29,7 @@ class ReferenceRunner:
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
         arguments = [*inputs, *self._state]
         results = self.interpreter.run(arguments, lengths)
+        # Ctrl-C must not leave some variables updated and others not.
         with interrupts_deferred() if self._state else nullcontext():
             for position, value in zip(self._updates, results, strict=True):
                 if position is not None:

@@ -33,9 +33,13 @@ class TensorSpec:
     """
 
     name: str
+    """The name of the input or the output."""
     dtype: DType | None
+    """The NumPy type of the elements, or None if it is not known."""
     shape: tuple[int | str, ...] | None
+    """The length of each dimension, with a string for a dynamic one, or None if the rank is not known."""
     kind: str = "tensor"
+    """The form of the value: "tensor", "sequence", "optional tensor" or "optional sequence"."""
 
     @staticmethod
     def _of(name: str, type: NamedTensorType) -> TensorSpec:
@@ -170,9 +174,11 @@ def from_torch_tensor(value: Any) -> Any:
 
     DLPack carries neither a tensor's gradient history nor, into NumPy, bfloat16.
     """
+    # A value can be a PyTorch tensor only if the caller has imported PyTorch.
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(value, torch.Tensor):
         return value
+    # A tensor may be negated lazily, by a flag that its memory does not show.
     value = value.detach().resolve_neg()
     if value.dtype == torch.bfloat16 and value.is_cpu:
         return value.view(torch.int16).numpy().view(dtype_named("bfloat16"))
@@ -201,7 +207,7 @@ def _as_array(spec: TensorSpec, value: Any, adopt: Adopt) -> Array:
 
 def _cast(spec: TensorSpec, array: Array, dtype: DType) -> Array:
     """Convert an array to `dtype`. Floats may be rounded to floats, but an integer must come out exact."""
-    if kind_of(dtype) == "V":  # It is a storage type.
+    if kind_of(dtype) == "V":  # It is a storage type, such as i4, whose elements are opaque here.
         raise input_mismatch(spec, array, "; convert it with ml_dtypes first")
     is_time = array.dtype.kind in "mM"
     if is_time or not np.can_cast(array.dtype, np.float64, "same_kind"):

@@ -39,6 +39,7 @@ def snapshot(
     computation that `trains` must resume bit for bit, so it keeps both programs and all its variables:
     folding weights together would round differently.
     """
+    # The two programs share their variables' memory, so its identity tells which value is whose.
     value_by_memory_id = dict(zip(map(id, program.state), values, strict=True))
     output_names = _distinct(name for name, _ in outputs)
     nesting = [has_value for _, has_value in outputs]
@@ -58,6 +59,7 @@ def snapshot(
         return Program(module, weights, state, None if all(nesting) else nesting)
 
     if trains and dynamic_batch_program:
+        # The program with the fixed batch size runs where it fits, and the dynamic one is its fallback.
         detached = replace(detach(program), is_narrowed=True, fallback=detach(dynamic_batch_program))
     else:
         detached = detach(dynamic_batch_program or program)
@@ -107,9 +109,8 @@ def _rewrite_signature(
     variables = block.args[len(inputs) :]
     variable_names = argument_names(function)[len(inputs) :]
     for variable, name, value in zip(variables, variable_names, values, strict=True):
-        if (
-            weights is None or variable in written or value.dtype in STORAGE_DTYPES
-        ):  # No weight has a storage type.
+        # A variable of a storage type, such as i4, stays a variable, since no weight has such a type.
+        if weights is None or variable in written or value.dtype in STORAGE_DTYPES:
             names.append(fresh_name(name, names))
             remaining_values.append(value)
             continue

@@ -164,6 +164,7 @@ class Specializer:
         the caller has already tried the general program.
         """
         tried = set()
+        # Once some input is a constant, the declared key is no longer that of the general program.
         if skip_declared and not self._constant_inputs:
             tried.add(self._declared_key(inputs))
         levels = [self._declared_key, self._refined_key, self._exact_key]
@@ -183,6 +184,7 @@ class Specializer:
                     self._constant_inputs.update(reason.values)
                     level = 0
                 elif level > 0:
+                    # The declared key's refusal fixes nothing, since the refined key may do as it is.
                     self._fixed_dimensions.update(reason.lengths)
             else:
                 yield key, program

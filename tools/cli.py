@@ -229,9 +229,9 @@ def _save_npz(arrays: dict[str, Array], path: Path) -> None:
     with replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         for name, values in arrays.items():
             if values.dtype.type.__module__ != "numpy":
-                values = values.astype(
-                    np.float32
-                )  # `.npy` lacks types such as bf16, which f32 holds exactly.
+                # `.npy` lacks types such as bf16, which f32 holds exactly.
+                values = values.astype(np.float32)
+            # A member's size is not known when it is opened, and without ZIP64 it could not pass 2 GB.
             with archive.open(f"{printable(name)}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, values)
 
@@ -325,6 +325,8 @@ def _view(args: argparse.Namespace) -> None:
 
     viewer = Viewer(args.output, args.hardware or DEFAULT_HARDWARE, args.seconds)
     options = _all_options(args)
+    # Only an HTML page shows the IR after each pass, so only then is it kept. `inputs_option` is the flag
+    # that messages name for giving real inputs.
     prepared = replace(prepare(args.model, options, viewer.is_page), inputs_option="--input")
     inputs = gather_inputs(prepared.profiler.executable.inputs, args.input) if args.input else None
     viewer.write(prepared, args.model.name, inputs)

@@ -52,7 +52,7 @@ def gather_inputs(specs: Sequence[TensorSpec], assignments: Sequence[str]) -> di
 def _read_npy(path: Path) -> Array:
     data = read_bytes(path)
     refuse_placeholder_file(data, str(path))
-    if data.startswith(b"PK"):
+    if data.startswith(b"PK"):  # Every zip archive starts so.
         raise NGraphError(f"{path} is an archive such as .npz; save each array alone, with numpy.save")
     try:
         return _parse_npy(data)

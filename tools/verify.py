@@ -41,7 +41,7 @@ def verify(model: Model, comparison: Comparison) -> bool:
     if holds_nan:
         reference = ReferenceRunner(program, comparison.reference_options)
         origin = find_nan_origin(reference.interpreter, comparison.inputs, lengths)
-        assert origin is not None
+        assert origin is not None  # The NaNs that were counted are the reference's own.
         _print_lines(_report_nan(program, origin))
     return not (outcome.differs or holds_nan)
 
@@ -118,6 +118,7 @@ def _report_difference(program: Program, cut: Cut) -> Iterator[str]:
     compared = zip(cut.live_values, cut.outcome.results, strict=True)
     value, result = next((value, result) for value, result in compared if result.differs)
     yield f"  {_describe_value(program, value)}"
+    # The value agreed in a shorter cut, so it goes wrong only when it is compiled with the later op.
     if value.owner is not cut.op:
         yield f"  but only in a program that goes on to {location_prefix(cut.op)}{cut.op.name}"
     yield f"  {_describe_error(result)}"

@@ -48,6 +48,7 @@ def lower(program: Program, options: Options) -> Lowered:
         pipeline.CPU_SCHEDULE, module, target, options.skipped, weights=program.weights, watch=options.watch
     )
     debug(Debug.SCHEDULES, lambda: to_text(module))
+    # The main function comes first. Any other entry function is the one that prepares the weights.
     main, *others = map(kernels.Interface.of, entry_functions(module))
     prepare = others[0] if others else None
     footprint = footprint_of(entry_functions(module)[0])
@@ -100,6 +101,7 @@ def prepared_weights(
             np.require(weights[key], requirements=["C_CONTIGUOUS", "ALIGNED"]) for key in interface.weights
         ]
 
+    # The shapes of weights are static, so their sizes need no values for symbols.
     if prepare := lowered.prepare:
         results = suballocate([evaluate(type.nbytes, {}) for type in prepare.results.values()])
         _native_function(prepare, messages).call_once(code, taken_by(prepare), results, threads)

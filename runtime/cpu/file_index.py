@@ -2,6 +2,9 @@
 
 An `.index` entry in the disk cache holds the digests of the bytes that loading read, and the digest of the
 program that came of them. If the files still hold those bytes, `program_cache` restores the program.
+
+That is the model's general program, for its inputs as declared. A specialized one assumes more of a call's
+inputs, such as their lengths, and can be made only by loading the model again.
 """
 
 from __future__ import annotations
@@ -60,7 +63,10 @@ def compile_file(
     with recording() as dependencies:
         model = load()
     executable = Executable(model, "cpu", options)
+    # An entry holds neither the values of variables nor the count of calls that seeds random numbers.
     has_state = model.variables or model.calls
+    # Nor is one stored if the model came from a pipe or a folder, whose bytes cannot be checked later, or if
+    # ngraph's own code has changed since it was imported, so that this process may mix two versions.
     if executable._general and not has_state and dependencies.can_be_checked() and is_as_imported():
         _store_entry(key, dependencies, model, executable._general)
     return executable
@@ -71,6 +77,7 @@ def _restore_executable(key: Key, options: Options, reload: Callable[[], Model])
     record = fetch_entry(key, ".index")
     if record is None:
         return None
+    # The record is a mapped file, and slicing it gives its bytes.
     entry: _IndexEntry = from_record(record[:], _RECORD_CLASSES)
     if not entry.dependencies.are_unchanged():
         return None
@@ -124,9 +131,11 @@ def _reload_unchanged(original: Dependencies, reload: Callable[[], Model]) -> Mo
         if dependencies.content() == original.content():
             return model
     except NGraphError as error:
+        # If the files are as they were, the error is not due to a change, and is passed on as it is.
         if original.are_unchanged():
             raise
         cause = error
+    # A path that was only looked for has no spans of bytes.
     first_file_read = next(file.path for file in original.files.values() if file.spans)
     raise NGraphError(
         f"{first_file_read} must be read again for inputs of these lengths, but it or its weights have "

@@ -29,7 +29,7 @@ class Function:
 
     symbol: str
     measured: list[str]
-    """The symbols of its data-dependent dimensions."""
+    """The symbols of its data-dependent dimensions, each of which a measure op sets during the call."""
     messages: list[str]
     """The message of each run-time check. A call that fails the first returns the status 1, and so on."""
 
@@ -152,6 +152,7 @@ class _LinkedEntry:
         except IndexError:
             frame = self._new_frame(lengths, inputs, outputs)
         context, arguments, measurements = frame
+        # The addresses of the variables and the weights never change, so a frame has them already.
         inputs_end = len(lengths) + len(inputs)
         outputs_start = inputs_end + len(self._state)
         arguments[:inputs_end] = (*lengths, *map(_address, inputs))
@@ -171,6 +172,7 @@ class _LinkedEntry:
             raise CheckFailed(self._function.messages[status - 1])
 
     def _new_frame(self, lengths: Sequence[int], inputs: Sequence[Array], outputs: Sequence[Array]) -> _Frame:
+        """Make the context and the argument array for a call that finds no idle frame."""
         measures = len(self._function.measured)
         context = Context(self._threads, 1 + measures)  # Each measure op opens another arena.
         context.transfer = _transfer_callback

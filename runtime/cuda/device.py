@@ -96,6 +96,7 @@ class CudaRunner:
             options.watch,
         )
         debug(Debug.SCHEDULES, lambda: to_text(module))
+        # The main function comes first. Any other entry function runs once, to prepare the weights.
         main, *preparers = map(kernels.Interface.of, entry_functions(module))
         self._footprint = footprint_of(entry_functions(module)[0])
         self._sizes = replace(sizes_of(program, main), is_arena_on_host=False)
@@ -117,6 +118,7 @@ class CudaRunner:
             ]
             self._entry = Entry(self._library, main, self._pool.reserve_arena)
             driver.finish()
+        # Calls use only the addresses of these arrays, which would not keep them from being freed.
         self._kept_alive = program.state, weights
         self._state_addresses = [driver.address(variable) for variable in program.state]
         self._weight_addresses = [driver.address(weight) for weight in weights]
@@ -148,9 +150,11 @@ class CudaRunner:
         with self._lock, driver.active(), ExitStack() as until_return:
 
             def defer_interrupts() -> None:
+                """Hold back Ctrl-C until the call returns, so that it updates all variables or none."""
                 if self._state_addresses:
                     until_return.enter_context(interrupts_deferred())
 
+            # Kernels need row-major, aligned memory, so `dense` copies any GPU array that is not so.
             inputs = [array if _is_on_host(array) else dense(array, driver) for array in inputs]
             allocate = driver.empty if stay_on_gpu else np.empty
             outputs = list(map(allocate, shapes, self._sizes.dtypes))
@@ -170,6 +174,7 @@ class CudaRunner:
                 arena = self._pool.reserve_arena(0, arena_bytes)
                 self._entry.call(symbol_values, parameters, arena, before_commit=defer_interrupts)
             finally:
+                # Even if the host has raised, a kernel's failure must not be left for the next call to find.
                 self._library.check()
                 driver.finish()
             if not stay_on_gpu:

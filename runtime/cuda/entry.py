@@ -94,6 +94,7 @@ class _Batch:
         graph = self._graphs.get(addresses)
         if graph is None:
             launch_all = partial(library.launch_all, self._launches, addresses)
+            # A graph saves the cost of issuing launches one by one, so a single launch is never recorded.
             if addresses not in self._graphs or len(self._launches) == 1:
                 self._graphs.add(addresses, None)
                 launch_all()
@@ -156,7 +157,7 @@ class Entry:
         if trace is None:
             self._interpret(lengths)
             return
-        before_commit()
+        before_commit()  # A trace does not record where the first write to a variable comes.
         for batch in trace:
             batch.run(self._library, self._addresses)
 
@@ -174,6 +175,7 @@ class Entry:
     # The methods of `Handler`.
 
     def launch(self, launch: Launch) -> None:
+        # One argument is kept free for the status word.
         if launch.blocks > MAX_BLOCKS or len(launch.arguments) >= MAX_ARGUMENTS:
             raise NGraphError(
                 f"the kernel {launch.kernel} needs more blocks or tensors than a GPU can launch"
@@ -203,7 +205,7 @@ class Entry:
     def transfer(self, request: Transfer, pointer: Pointer, size: int, rows: int) -> None:
         from ngraph.runtime.mpi.exchange import transfer
 
-        self._trace = None
+        self._trace = None  # A trace holds only launches, so its replay would skip the transfer.
         self._flush()
         transfer(request, self._address_of(pointer), size, rows, self._library.driver)
 

@@ -119,6 +119,7 @@ class HostInterpreter:
                 return self._handler.read_integer(pointer.advanced(index * size), size)
             case loops.ArenaOp() if op.number.value.data:  # Arena 0 was reserved ahead of the call.
                 self._handler.reserve_arena(op.number.value.data, operands[0])
+        # What remains is a `loops.arena` or a `loops.data`.
         return self._memories[op]
 
     def _execute(self, op: Operation, operands: list[Any]) -> None:

@@ -102,6 +102,7 @@ def _check_name(name: str) -> None:
 
 def _clashes_with_system(name: str) -> bool:
     """Tell whether an export would hide a system library, such as `libm.so`, or its `timer_create`."""
+    # The runtime's own functions have the prefix `ngraph_`.
     if name == "ngraph" or is_system_library(name):
         return True
     return any(has_symbol(symbol) for symbol in _exported_symbols(name, is_wasm=False))

@@ -111,7 +111,9 @@ def _max_length(program: Program, main: kernels.Interface) -> int:
 
     def largest_size(length: int) -> int:
         values = dict.fromkeys(main.symbols, length)
+        # The keys of `sizes.tensors` are the element counts of the intermediate tensors.
         return max(evaluate(size, values) for size in (*sizes.tensors, sizes.arena_bytes, length))
 
+    # The search relies on sizes growing with the length.
     first_too_large = bisect_right(range(MAX_SYMBOL + 1), MAX_ELEMENTS, key=largest_size)
     return first_too_large - 1

@@ -11,6 +11,7 @@ _BUILTIN_TYPES = {F32: "float", F64: "double", BOOL: "bool"}
 
 
 def c_header(model: ExportedModel, target_name: str) -> str:
+    """Return the template library.h, with the model's parameters and error codes filled in."""
     taken: list[str] = []
 
     def identifier(prefix: str, name: str) -> str:
@@ -36,6 +37,8 @@ def c_header(model: ExportedModel, target_name: str) -> str:
     for tensor in model.outputs:
         name = identifier("out", tensor.spec.name)
         parameter = f"{_c_type(tensor.type.dtype)} *{name}"
+        # An output with a data-dependent shape also takes the room that the caller has for it, and a place
+        # for the number of its elements.
         if tensor.kept:
             parameter += f", int64_t {identifier('capacity', name)}, int64_t *{identifier('count', name)}"
         parameters.append(parameter)

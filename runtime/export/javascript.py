@@ -43,12 +43,13 @@ def _describe_tensor(tensor: ExportedTensor) -> dict[str, object]:
         "text": str(tensor.spec),
         "array": array_name(tensor.type.dtype),
         "shape": [length if isinstance(length, int) else as_variable(length) for length in tensor.type.shape],
-        "isMeasured": bool(tensor.kept),
+        "isMeasured": bool(tensor.kept),  # This says whether its shape depends on the data.
     }
 
 
 def type_declarations(model: ExportedModel) -> str:
     """Return the template module.d.mts, with a member for each input and output."""
+    # An input with a static size has no dynamic dimension to tell, so a bare array will do.
     inputs = [_member(tensor, may_omit_shape=isinstance(tensor.type.size, int)) for tensor in model.inputs]
     outputs = [_member(tensor, may_omit_shape=False) for tensor in model.outputs]
     return fill_template("module.d.mts", inputs="".join(inputs), outputs="".join(outputs))

@@ -12,6 +12,9 @@
 
 Shapes are symbolic expressions, which only the loops level can evaluate. So `ng.shapes` is built at that
 level and compiled with the kernels. It fills in the shape table, with a row for each output and input.
+
+An output is "kept" if its shape depends on the data: the main function then leaves it in an arena. The
+values of the data-dependent dimensions, `model.main.measured`, go in a part of the context called its notes.
 """
 
 from __future__ import annotations
@@ -57,6 +60,7 @@ def shapes_function(model: ExportedModel) -> func.FuncOp:
         build.bind(value, symbol)
     for row, tensor in enumerate(model.tensors):
         arena_offset = tensor.kept.offset if tensor.kept else 0
+        # A length can be negative for dimensions that the model's own checks will reject.
         shape = [maximum(length, 0) for length in tensor.type.shape]
         cells = [tensor.type.size, arena_offset, len(shape), *shape]
         for position, cell in enumerate(cells, row * _row_length(model)):
@@ -228,6 +232,7 @@ def _build_run(module: Value, model: ExportedModel, offsets: Sequence[int], need
     main_arguments.append(build.context_field("notes"))
     status = build.call_generated(model.main.name, main_arguments)
     with build.if_then(build.icmp_signed("!=", status, I32(_SUCCESS)), likely=False):
+        # A failed call has no outputs, so `NAME_output_shape` must not report what it measured.
         build.clear_data_dependent_dimensions()
         build.ret(status)
 
@@ -240,7 +245,7 @@ def _copy_from_arenas(build: _WrapperBuilder, outputs: Sequence[_DataDependentOu
     code = I32(_SUCCESS)
     if not outputs:
         return code
-    table = build.shape_table()
+    table = build.shape_table()  # It is filled again, now that the data-dependent dimensions are known.
     for output in outputs:
         count = build.read(build.cell_address(table, output.row, _ELEMENTS), I64)
         build.write(count, output.count_pointer)
@@ -284,6 +289,7 @@ def _build_kept(module: Value, model: ExportedModel) -> None:
             with build.if_then(build.icmp_signed("==", number, I32(row))):
                 address = build.arena_address(table, row, tensor.kept)
                 build.ret(build.ptrtoint(address, I32))
+    # Any other output is not in an arena, and gets a null address.
     build.ret(I32(0))
 
 

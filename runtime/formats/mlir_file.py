@@ -134,6 +134,7 @@ def _choose_entry(module: ModuleOp, source: str) -> func.FuncOp:
     for op in module.ops:
         if not isinstance(op, func.FuncOp):
             raise error_at(op, "must be inside a func.func")
+    # The function that prepares weights is an entry function too, but is never the model.
     public = [function for function in entry_functions(module) if function.sym_name.data != PREPARE]
     for function in public:
         if len(public) == 1 or function.sym_name.data == "main":
@@ -205,6 +206,7 @@ def _load_weights(function: func.FuncOp, text: str, path: Path | None) -> dict[s
             ops[0], "weights come from a .safetensors file beside a .mlir file, so load the IR from a file"
         )
     candidates = _weights_candidates(path)
+    # Even an absent candidate is recorded, since a file that appears there may change which weights are read.
     for candidate in candidates:
         record_path(candidate)
     file = next(filter(os.path.exists, candidates), None)

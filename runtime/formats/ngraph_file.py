@@ -22,7 +22,8 @@ from ngraph.runtime.signature import Shapes, TensorSpec
 from ngraph.support.dtypes import U8, Array
 from ngraph.support.errors import ArgumentError, NGraphError
 
-# The names of the tensors that hold IR text.
+# The names of the tensors that hold IR text. A program is "narrowed" if it fixes dimensions that its model
+# declares dynamic. It may then have a fallback: a more general program, for the inputs that it rejects.
 PROGRAM = "program"
 FALLBACK = "fallback"
 # The prefixes of the other tensors' names.
@@ -88,6 +89,8 @@ def read_saved(
                 "save a computation that has only those results"
             )
         adapt(program, value_names, outputs, shapes)
+        # The nesting groups results into sequences and optionals. Outputs that are chosen by name are plain
+        # tensors.
         nesting = program.nesting if outputs is None else None
         return replace(program, weights=_used_weights(program), nesting=nesting)
 
@@ -102,6 +105,7 @@ def read_saved(
         if fallback and _interface(fallback) != _interface(program):
             raise ValueError("the program and its fallback take or return different things")
         specs = program.outputs if outputs else _output_specs(fallback or program, notes["outputs"])
+        # The conversion to uint64 refuses a count that the program could not take.
         return NgraphFileContents(program, specs, int(np.uint64(notes["calls"])))
     except NGraphError:  # An ArgumentError is a ValueError too, but is no sign of damage.
         raise

@@ -22,6 +22,7 @@ VERSION = 1
 KEY = "ngraph.model"
 """The metadata's only key. safetensors writes several in any order, so equal models would differ on disk."""
 CHECKPOINT_KEY = "ngraph.checkpoint"
+"""The metadata's key in a checkpoint, which is a safetensors file of variables with no program."""
 SAFETENSORS_MAGIC = re.compile(rb".{4}\0{4}\{", re.DOTALL)
 """The first 9 bytes of a safetensors file: the header's size, which is below 2**32, and an opening brace."""
 MALFORMED_JSON_ERRORS = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
@@ -35,14 +36,14 @@ def write_sealed(path: Path, tensors: Mapping[str, Array], notes: Mapping[str, A
     """Write tensors and notes, with the version and the checksum added to the notes."""
     dense = {}
     for name, values in tensors.items():
-        stored_dtype = (
-            U8 if values.dtype in STORAGE_DTYPES else values.dtype
-        )  # safetensors lacks types such as i4.
+        # safetensors lacks the storage types, such as i4, so their bytes are stored as u8.
+        stored_dtype = U8 if values.dtype in STORAGE_DTYPES else values.dtype
         dense[name] = np.require(values, requirements="C").view(stored_dtype)
     metadata = {KEY: json.dumps({"version": VERSION, "sha256": _BLANK_CHECKSUM, **notes})}
     data = safetensors.numpy.save(dense, metadata)
     with replacing(path) as temporary, temporary.open("wb") as file:
         file.write(data)
+        # The first match is the checksum's place, since the notes start with it, after only the version.
         file.seek(data.index(_BLANK_CHECKSUM.encode()))
         file.write(hashlib.sha256(data).hexdigest().encode())
 

@@ -134,6 +134,7 @@ def open_tensor_file(path: Path, role: str) -> Iterator[TensorFile]:
     """Open a safetensors file. Errors introduce its path with `role`, such as "the checkpoint"."""
     try:
         with path.open("rb", buffering=0) as file:
+            # The first bytes tell what a failed download or save has left in place of the file.
             refuse_placeholder_file(file.read(256), str(path))
             stored = TensorFile(file)
             if stored.has_trailing_bytes:

@@ -40,6 +40,7 @@ DeviceWrapper = Callable[[Device, str], Device]
 
 _NAME_ATTRIBUTE = re.compile(r'ng\.name = "(\\.|[^"\\])*"')
 _GENERATED_NAME = re.compile(r"(axis_|nout_|model_|handle)\d+")
+"""The names that front ends make up from a counter, whose value may differ between ranks."""
 
 _computation_numbers = count(1)
 """The source of computations' numbers. Ranks compile in step, so a number means the same one on each."""
@@ -112,6 +113,8 @@ def _canonical_device_name(name: str) -> str:
 
 def _placed_devices(placement: axes.Placement, op: Operation) -> list[tuple[int, str]]:
     """Return the pairs of a rank and a device name that a placement gives. Errors are reported at `op`."""
+    # A placement that lists no ranks means them all. It may list no device, one for all, or one for each
+    # rank.
     ranks = placement.ranks or range(job().size)
     names = placement.devices
     if not names:
@@ -227,6 +230,7 @@ class MpiRunner:
 
         They must also have written the same variables, since each such variable is about to be broadcast.
         """
+        # A variable is unsynchronized from when the script sets it until the ranks have shared its value.
         written = [position for position, use in enumerate(self._uses) if not use.variable.is_synchronized]
         description = f"{action} (number {self._number})"
         if written:
@@ -246,6 +250,7 @@ class MpiRunner:
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
         """Call the computation. A failure in it ends the job, since other ranks may be in a collective."""
         with self._job.lock:
+            # A lone rank has nobody to compare with, and is spared the hashing.
             input_digest = _hash_arrays(inputs) if self._job.size > 1 else b""
             self._check_in_step("calls a computation", input_digest)
             # The global program's shape guards fail on every rank alike, so the job can survive them.
@@ -260,7 +265,7 @@ class MpiRunner:
                 exchange.current_exchange.set(self._exchange)
                 results = self._runner.run(inputs, lengths)
             except BaseException as error:
-                if self._job.size == 1:
+                if self._job.size == 1:  # No other rank can be left waiting.
                     raise
                 self._job.abort(error)
             finally:

@@ -144,6 +144,7 @@ class Exchange:
             self._collect(transfer, channel, memory, address, size, rows)
 
     def _post(self, transfer: Transfer, channel: _Channel, memory: Memory, address: int, size: int) -> None:
+        """Stage one tensor, and start its collective. `is_last` marks the last of those posted together."""
         link = self._link
         kind, ranks, _ = transfer.route
         staged = self._reserve(channel, size)
@@ -154,7 +155,7 @@ class Exchange:
         if kind == "broadcast":
             link.broadcast(staged, ranks)
         elif kind == "send":
-            link.send(staged, ranks[0])
+            link.send(staged, ranks[0])  # The route of a send lists only its other end.
         elif transfer.is_last:  # One all-reduce sums all the tensors that were posted together.
             bucket = channel.buffer[: channel.offset]
             channel.requests.append(link.start_sum(bucket, transfer.dtype, ranks))
@@ -164,6 +165,7 @@ class Exchange:
     def _collect(
         self, transfer: Transfer, channel: _Channel, memory: Memory, address: int, size: int, rows: int
     ) -> None:
+        """Finish the collective of one tensor, and copy the result to its address."""
         link = self._link
         kind, ranks, _ = transfer.route
         while channel.requests:

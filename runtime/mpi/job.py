@@ -73,6 +73,7 @@ class Job:
         self._releases = self.world.Dup()
         """The communicator on which rank 0 tells the others that they need not wait for it any longer."""
         self._release_requests: list[Any] = []
+        # A rank that fails or ends early would leave the others waiting for ever.
         if self.size > 1:
             end_job_at_error(self.abort)
             atexit.register(self._finish)

@@ -86,6 +86,7 @@ class DistributedVariable:
             return
         whole = self._replicate()
         device, buffer = self._buffers[distribution]
+        # A rank outside the sharding helps to replicate the value, but holds no part of it.
         if job().rank in distribution.sharding.ranks:
             if distribution.dimension is None:
                 device.write(buffer, whole)
@@ -130,6 +131,8 @@ class DistributedVariable:
     def _as_three_axes(self, values: Array, distribution: Distribution, length: int) -> Array:
         """Reshape the whole value or a shard to [outer, length, inner]. The middle axis is sharded."""
         assert distribution.dimension is not None
+        # An axis that was flattened from several has the length `outer * sharded * inner`, of which only the
+        # middle factor is divided among the ranks.
         factors = distribution.sharding.factors
         outer = math.prod(self.shape[: distribution.dimension]) * evaluate(factors.outer, {})
         inner = evaluate(factors.inner, {}) * math.prod(self.shape[distribution.dimension + 1 :])

@@ -39,6 +39,7 @@ from ngraph.transforms.kernels.memory.plan_arena import PlanArena
 from ngraph.transforms.kernels.time_kernels import timed_ops
 
 _LEAVES = axes.ConstantOp | axes.WeightOp
+"""The ops that only name stored data, and compute nothing."""
 
 
 @dataclass(eq=False)
@@ -130,6 +131,7 @@ class CompileTrace:
             name = f"{op.name.removeprefix('axes.')}_{number}"
             (op_id,) = ids_in(op.location)
             self.steps.append(Step(name, op, self._origins_of([op_id]), arithmetic[op_id]))
+            # A loop or a branch is not timed itself, since the ops in its body are.
             if not isinstance(op, _LEAVES | axes.ControlOp):
                 timed[op] = number
         return timed
@@ -148,7 +150,7 @@ class CompileTrace:
         self.gradients = {copy for copy, op in copies if op not in forward_ops}
 
     def _record_primitives(self, module: ModuleOp) -> None:
-        """Give new ids to the ops that are about to become kernels, and classify them."""
+        """Give new ids to the primitives, the ops that are about to become kernels, and classify them."""
         ops_by_id = self._provenance.assign_ids(axes.tensor_ops(module))
         self._arithmetic_by_id = {op_id: list(graph_arithmetic(op)) for op_id, op in ops_by_id.items()}
         computing = computing_ops(module)
@@ -160,6 +162,7 @@ class CompileTrace:
     def _origins_of(self, ids: Iterable[int]) -> list[Operation]:
         """Return the ops of the graph that some ids stand for, in order, without weights and constants."""
         original_ids = sorted(self._provenance.original_ids(ids))
+        # An op that a pass made without a location stands only for itself, and has an id beyond the graph's.
         ops = [self._graph_ops[op_id] for op_id in original_ids if op_id < len(self._graph_ops)]
         return [op for op in ops if not isinstance(op, _LEAVES)]
 
@@ -197,7 +200,8 @@ class CompileTrace:
                 count = sum(arithmetic.times for arithmetic in kernel_arithmetic(op))
                 if count == 0:
                     continue
-                # A Winograd transform has no weight, so that the convolution counts in its products.
+                # A Winograd transform (a `MixOp`) has no weight, so that the convolution counts in its
+                # products. A count that depends on dynamic dimensions is guessed by `size_hint`.
                 weight = 0 if isinstance(op, kernels.MixOp) else size_hint(count)
                 for op_id in ids_in(op.location):
                     counts_by_id[op_id][step] += weight
@@ -229,6 +233,7 @@ class CompileTrace:
             else:
                 name = copy.name.removeprefix("kernels.")
                 if isinstance(copy, kernels.PostOp | kernels.CollectOp):
+                    # These ops start and finish an exchange between ranks, such as an "all_reduce".
                     name += f"_{copy.route.data.kind}"
                 step = Step(f"{name}_{len(self.steps)}", copy, self._origins_of(ids_in(copy.location)))
             self.steps.append(step)

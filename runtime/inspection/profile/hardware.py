@@ -36,6 +36,7 @@ class Estimate:
     """The energy on one hardware profile, worked out from counts and not measured."""
 
     arithmetic_joules: float
+    """The energy of the operations, with the overhead of their instructions and of loads and stores."""
     memory_joules: dict[str, float]
     """The energy that each level of memory takes."""
     traffic: dict[str, float]
@@ -109,11 +110,13 @@ class Hardware:
 
     def _costs(self, type: str) -> OperationCosts:
         """Return a type's costs, scaled from the nearest type that the profile lists."""
+        # Such a profile prices all arithmetic by its cost per instruction.
         if not self.operations:
             return OperationCosts(0, 0)
         dtype = BY_NAME[type]
 
         def distance(listed: str) -> tuple[bool, float, bool]:
+            """Return a key that prefers the same kind of number, then the nearest width, then the type."""
             other = BY_NAME[listed]
             only_one_is_float = (kind_of(dtype) == "f") != (kind_of(other) == "f")
             width_distance = abs(math.log(dtype.itemsize / other.itemsize))

@@ -33,7 +33,7 @@ def rapl() -> Meter | None:
         counters = energy_counters()
         ranges = [counter.range_joules() for counter in counters]
         meter = Meter("RAPL", lambda: [counter.joules() for counter in counters], ranges)
-        meter.read()
+        meter.read()  # The counters may exist and yet be unreadable.
     except (OSError, ValueError):
         return None
     return meter if counters and all(ranges) else None

@@ -101,6 +101,7 @@ def kernel_arithmetic(op: kernels.BodyOp) -> Iterator[Arithmetic]:
 
 def _executed_type(op: kernels.ApplyOp) -> str:
     """Return the type in which a scalar op is executed. Tensor cores may narrow those inside a reduction."""
+    # A kernel's `mma` names the type in which tensor cores multiply, and is None if it uses none.
     tensor_core_type = op.kernel.mma
     is_in_reduction = op.parent_op() is not op.kernel
     if tensor_core_type and is_in_reduction and tensor_core_type.data != "tf32":  # tf32 is priced as f32.
@@ -117,6 +118,7 @@ def _winograd_operations(matrices: list[Array]) -> Counter[str]:
     shape = [matrix.shape[1] for matrix in matrices]
     for axis, matrix in enumerate(matrices):
         vectors = int(np.prod(shape)) // shape[axis]
+        # Each row of the matrix takes one addition fewer than it has terms.
         counts["add"] += vectors * int(np.count_nonzero(matrix) - len(matrix))
         counts["mul"] += vectors * int(np.count_nonzero(~np.isin(matrix, (-1, 0, 1))))
         shape[axis] = len(matrix)

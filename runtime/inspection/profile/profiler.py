@@ -50,6 +50,7 @@ class Profiler:
         def with_timers(device: Device, name: str) -> Device:
             return TimedDevice(device, name, keeps_text, self._set_runner)
 
+        # This device runs over MPI ranks. The timers go on each rank's local device, which does the work.
         if name == "hetr":
             from ngraph.runtime.mpi.device import MpiDevice
 
@@ -74,6 +75,7 @@ class Profiler:
         """Call the model on the given inputs for about `seconds`, and return its profile."""
 
         def time_call() -> float:
+            # Every timed call starts from the same variables, and so does the same work.
             self.executable._reset_variables()
             start = time.perf_counter()
             self.executable(*positional, **named)
@@ -82,7 +84,7 @@ class Profiler:
         time_call()  # The first call is a warm-up: it may compile, and it faults the arena in.
         runner = self.runner
         assert runner is not None
-        runner.take_log()
+        runner.take_log()  # This discards the warm-up's rows.
 
         driver = runner.device.driver
         if isinstance(driver, CupyDriver):
@@ -99,6 +101,7 @@ class Profiler:
         if self.ranks > 1:  # All ranks must make the same number of calls.
             call_count = min(job().world.allgather(call_count))
         measured_joules = {}
+        # If no more than one call fits, the trial call is the whole measurement.
         if call_count > 1:
             reading = meter.read() if meter else []
             call_times = [time_call() for _ in range(call_count)]
@@ -113,7 +116,7 @@ class Profiler:
         lengths = dict(runner.lengths)
         for run in median_call:
             op = steps[run.step].op
-            if isinstance(op, MeasureOpBase):
+            if isinstance(op, MeasureOpBase):  # The step reads a data-dependent dimension, and is no kernel.
                 lengths[op.symbol] = run.value
             else:
                 start = run.start_ns / _NANOSECONDS_PER_SECOND
@@ -155,6 +158,7 @@ def _typical_times(log: Array, step_count: int) -> tuple[Array, list[_StepRun]]:
 
     def durations(call: Array) -> Array:
         intervals: Array = np.diff(call[1:, _CLOCK]) - overhead_ns
+        # The overhead is only typical, so a short step could come out at zero or below.
         return intervals.clip(min=1)
 
     quarter = len(calls) // 4

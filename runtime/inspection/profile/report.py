@@ -23,12 +23,15 @@ class KernelProfile:
     """The totals over all the launches of one kernel in one call."""
 
     name: str
+    """The name of the kernel, as the profile's table shows it."""
     sources: tuple[str, ...]
     """The model's nodes, or the Python lines, that the kernel comes from."""
     results: tuple[str, ...]
     """The types of the tensors that the kernel writes, as they are laid out."""
     launches: int
+    """The number of times that the kernel runs in one call."""
     seconds: float
+    """The typical time that the kernel takes in one call, over all its launches."""
     flops: int
     """The number of operations, as the graph defines its ops. A multiply-add counts as two."""
     executed_flops: int
@@ -67,8 +70,11 @@ class Profile:
     calls: int
     """The number of calls that were timed."""
     device: str
+    """The name of the device that ran the kernels, such as "cpu"."""
     threads: int
+    """The number of CPU threads that the model was compiled to use."""
     roofline: Roofline = field(repr=False)
+    """The machine's measured peak arithmetic rate and memory bandwidth."""
     hardware: dict[str, str] = field(repr=False)
     """The source of each hardware profile's figures, by the profile's name."""
     measured_joules: dict[str, float]

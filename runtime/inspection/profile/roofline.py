@@ -120,6 +120,7 @@ class CpuProbes:
 
         def probe(rounds: int) -> float:
             self.run("stream", memory, rounds)
+            # Each byte is read and then written.
             return 2 * memory.nbytes * rounds
 
         return probe

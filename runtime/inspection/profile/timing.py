@@ -135,6 +135,7 @@ class _InterpretedRunner(TimedRunner):
         self._log: list[tuple[int, int, int]] = []
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
+        # As in compiled code, a call starts with two rows, whose distance is the cost of writing one.
         self._log.append((START_MARK, 0, time.monotonic_ns()))
         self._log.append((READY_MARK, 0, time.monotonic_ns()))
         return super().run(inputs, lengths)
@@ -144,6 +145,7 @@ class _InterpretedRunner(TimedRunner):
             return
         if len(self._log) >= LOG_ENTRIES:  # A loop may never end on random inputs.
             raise NGraphError(LOG_IS_FULL)
+        # Only an op that sets a data-dependent dimension has a value to log.
         value = lengths[op.symbol] if isinstance(op, MeasureOpBase) else 0
         self._log.append((self._step_numbers[op], value, time.monotonic_ns()))
 

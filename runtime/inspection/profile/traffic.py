@@ -73,6 +73,7 @@ def _axes_affecting(scalar: SSAValue) -> set[str]:
             continue
         seen.add(op)
         for index in op.indices():
+            # A name in an index is either an iteration axis or the symbol of a dynamic dimension.
             found.update(name for name in names(index) if not is_symbol(name))
         worklist += [operand.owner for operand in op.operands]
         worklist += kernels.ops_within(op)
@@ -142,6 +143,7 @@ class LoopNest:
         self.written = {write.tensor for write in kernel.writes()}
         self._accesses: dict[Operation, _Access] = {}
         for op in kernel.body_ops():
+            # A cold op is in the body of a `kernels.fallback`, which hardly ever runs.
             if isinstance(op, kernels.AccessOp) and not op.is_cold:
                 access = self._describe_access(op)
                 if all(access.loop_lengths.values()):  # An access in an empty loop never happens.
@@ -183,6 +185,8 @@ class LoopNest:
         loop_lengths: dict[str, int] = {}
         indirect_axes: dict[str, _IndirectAxis] = {}
         for scope in op.scopes():
+            # A scope is an op that binds axes around the access. A lookup binds them to values from the data,
+            # and any other scope is a loop.
             if isinstance(scope, kernels.LookupOp):
                 for (name, length), index in zip(scope.axes.data, scope.positions, strict=True):
                     indirect_axes[name] = _IndirectAxis(self._evaluate(length), _axes_affecting(index))
@@ -244,6 +248,8 @@ class LoopNest:
 def _scheduled_loops(loop: kernels.Loop) -> Sequence[tuple[str, int]]:
     """Return the loops that a kernel or a stage is lowered to, outermost first, each as (axis, step)."""
     axes = list(loop.lengths)
+    # A tiled kernel is a contraction. Its tile covers the last two axes, the rows and the columns, and the
+    # axes before them are batch axes.
     if isinstance(loop, kernels.KernelOp) and loop.tile:
         tile_shape = [1] * (len(axes) - 2) + list(loop.tile_sizes)
         tile_loops = list(zip(axes, tile_shape, strict=True))
@@ -255,6 +261,7 @@ def _scheduled_loops(loop: kernels.Loop) -> Sequence[tuple[str, int]]:
         return [*block_loops, *batch_loops, column_loop, row_loop]
 
     block_sizes = loop.block_sizes if isinstance(loop, kernels.KernelOp) else ()
+    # A loop that is not blocked has no block sizes, and so gets no block loops.
     block_loops = list(zip(axes, block_sizes, strict=False))
     element_loops = [(axis, _innermost_step(loop) if axis == axes[-1] else 1) for axis in axes]
     return [*block_loops, *element_loops]

@@ -51,11 +51,14 @@ class Work:
         self._nest: LoopNest | None = None
         self._cold_traffic_by_capacity: dict[float, list[float]] = {}
         self.flops = self._count(step.arithmetic).total()
+        # Such a step is an op on the reference device, an exchange between ranks, or the read of a data-
+        # dependent dimension.
         if step.kernel is None:
             self.arithmetic = self._count(step.arithmetic)
             self.buffer_uses = self._whole_tensor_uses(step.op)
             return
 
+        # A cold op is in the body of a `kernels.fallback`, which hardly ever runs.
         usual_ops = [op for op in step.kernel.body_ops() if not op.is_cold]
         self.arithmetic = self._count(each for op in usual_ops for each in kernel_arithmetic(op))
         tensors = step.kernel_operands()
@@ -70,6 +73,7 @@ class Work:
     @property
     def accesses(self) -> float:
         """The number of elements that are loaded or stored."""
+        # Every load and store misses a cache of no size.
         sizes = zip(self.buffer_uses, self.cold_traffic(0), strict=True)
         return sum(size / named_type(use.buffer).dtype.itemsize for use, size in sizes)
 
@@ -108,6 +112,8 @@ class Work:
 
 def _is_view(op: object) -> bool:
     """Tell whether an op's result lies in its operand's memory, as a view's does on the reference device."""
+    # A slot is one step's part of a loop's stacked values. A pad counts as a view in the IR, but its result
+    # has elements that its operand lacks.
     return isinstance(op, kernels.SlotOp | axes.ViewOp) and not isinstance(op, axes.PadOp)
 
 

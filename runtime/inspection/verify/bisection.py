@@ -46,6 +46,7 @@ def first_difference(
         last = ops[count - 1]
         on_progress(count, len(ops), last)
         live = _live_values(ops, count, outputs)
+        # A cut across which nothing is live has nothing to compare, and so agrees.
         outcome = comparison.run(_program_returning(program, live)) if live else Outcome()
         return Cut(last, live, outcome)
 

@@ -44,14 +44,16 @@ def _buffers_accessed(step: Step, accesses: Sequence[kernels.AccessOp]) -> list[
 
 
 def tensors_read(step: Step) -> list[SSAValue]:
+    """Return the buffers of the main function that a step reads."""
     if step.kernel is not None:
         return _buffers_accessed(step, step.kernel.reads())
-    if isinstance(step.op, kernels.CollectOp):
+    if isinstance(step.op, kernels.CollectOp):  # It only fills its operands, with what other ranks send.
         return []
     return [_buffer_of(operand) for operand in step.op.operands]
 
 
 def tensors_written(step: Step) -> list[SSAValue]:
+    """Return the buffers of the main function that a step writes."""
     if step.kernel is not None:
         return _buffers_accessed(step, step.kernel.writes())
     if isinstance(step.op, kernels.CollectOp):  # It fills its operands with what other ranks send.
@@ -141,6 +143,7 @@ class FusionDiagram(Diagram):
         """Connect a loop's last writes of each buffer to the reads that come before its first write."""
         positions = {box: position for position, box in enumerate(body)}
         first_write: dict[SSAValue, int] = {}
+        # Each box here shows one step, whose number is the only entry in its `kernels`.
         for box, position in positions.items():
             for buffer in tensors_written(self._trace.steps[box.kernels[0]]):
                 first_write.setdefault(buffer, position)
@@ -182,6 +185,7 @@ class FusionDiagram(Diagram):
 
     def _fused_op_lines(self, step: Step) -> list[Line]:
         """Return a line for each node that a step computes, and then its ops that are in no node."""
+        # Views are listed only for a step that does nothing else, such as a copy.
         ops = [op for op in step.origins if not isinstance(op, axes.ViewOp)] or step.origins
         node_titles = []
         op_titles = []

@@ -53,6 +53,7 @@ class GraphDiagram(Diagram):
         self._stored_names: dict[SSAValue, dict[str, None]] = {}
         """The names of the variables and weights behind each value that has no box, as an ordered set."""
         self._constants: set[SSAValue] = set()
+        """The values that depend on no input and no variable."""
         self._unlisted_ops: set[Operation] = set()
         """The folded ops that no box lists yet."""
 

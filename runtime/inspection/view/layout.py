@@ -178,6 +178,7 @@ def _dot_source(diagram: Diagram, longest_path: set[Box]) -> str:
         return f"width={width / _POINTS_PER_INCH:.3f} height={height / _POINTS_PER_INCH:.3f}"
 
     is_large = len(diagram.boxes) > _MAX_BOXES_FOR_FULL_SEARCH
+    # These cap the iterations that place boxes across, that rank them, and that reduce crossings.
     search_limits = "nslimit=2 nslimit1=20 mclimit=0.3" if is_large else ""
     preamble = (
         f'graph [ranksep=0.3 nodesep=0.3 {search_limits}] node [shape=box label="" fixedsize=true] '

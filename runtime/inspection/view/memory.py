@@ -32,6 +32,7 @@ def memory_plan(planned: func.FuncOp, steps: Sequence[Step], lengths: Mapping[st
         return max(evaluate(size, {symbol: lengths.get(symbol, 1) for symbol in symbols}), 0)
 
     # The call has one arena, and each op that reads a data-dependent dimension may open another.
+    # An allocation's owner is the op that opens its arena, or None for the call's own.
     owners = kernels.arena_owners(planned)
     arenas: dict[kernels.MeasureOp | None, dict[str, Any]] = {}
     for measure in dict.fromkeys(owners.values()):

@@ -48,8 +48,10 @@ def body_title(body: Region) -> str:
     """Return a title such as `scan [T:10] reverse` or `else`, for an axes-level or layout-level region."""
     op = body.parent
     assert op is not None
+    # Only a branch has two regions.
     if len(op.regions) > 1:
         return "then" if body is op.regions[0] else "else"
+    # A loop's axes are those of its properties that have a spelling of their own in the IR text.
     ranges = [value.spelling() for value in op.properties.values() if isinstance(value, TextAttr)]
     direction = "reverse" if "reverse" in op.properties else ""
     return f"{op_title(op)} {' in '.join(ranges)} {direction}".strip()
