@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from ngraph._public import *  # noqa: F403
 else:
     # Importing xDSL takes a good part of a second, so nothing is loaded until a name is used.
-    # These names, given with their modules, need none of it. They are all that a warm start uses.
+    # These names, given with their modules, need none of it. They are all that a warm start uses, which is a
+    # run that finds its compiled model in the cache.
     _WARM_START_NAMES = {
         "compile": "compiling",
         "Executable": "runtime.executable",

@@ -40,8 +40,8 @@ def compile(
     """Compile a model for a device, and return an `Executable` to call with arrays.
 
     source: a `Model`, a PyTorch module, or anything that `load` takes.
-    device: "cpu"; "cuda" or "gpu"; "cuda-emulator", which runs the GPU's kernels on the CPU; or "reference",
-        the NumPy interpreter.
+    device: "cpu"; "cuda" or "gpu"; "cuda-emulator", which runs the GPU's kernels on the CPU; "reference", the
+        NumPy interpreter; or "hetr", which runs on the ranks of an MPI job.
     threads: the number of CPU threads. The default is NGRAPH_NUM_THREADS, or else every core that the
         process may use.
     outputs, shapes: the same arguments as `load` takes.
@@ -72,6 +72,8 @@ def executable_for(
     with showing_progress():
         # A user's converter may have changed though the file has not.
         has_converters = bool(KERAS_LAYERS or TENSORFLOW_OPS)
+        # The index maps a model's file to its cached CPU code. `reuses_programs` is false if the cache is
+        # off, or if the passes must run to be verified or printed.
         may_use_index = device == "cpu" and reuses_programs() and not has_converters
         if may_use_index and (path := as_path(source)):
             return _compile_file(path, checked_outputs(outputs), checked_shapes(shapes), options)

@@ -65,6 +65,7 @@ class Computation:
         if self._container is None:
             return arrays[0] if arrays else None
         values: Sequence[Array | None] = arrays
+        # The program returns no array for None, nor for an op without a value.
         if len(arrays) != len(self._results):
             remaining = iter(arrays)
             values = [next(remaining) if _has_value(op) else None for op in self._results]
@@ -101,6 +102,7 @@ def computation(results: Any, *parameters: Op) -> Computation:
 def _compile(
     state: TransformerState, passes: GraphPasses, program: Program, with_observers: bool
 ) -> Executable:
+    """Run the user's passes on a program, and compile it. Observers are passes that only look at it."""
     passes.run(state, program, with_observers)
     return Executable(Model(program), state.device, state.options)
 
@@ -174,6 +176,7 @@ class Compiled:
         self._is_random = captured.is_random
         self._short_batch: ShortBatchVariant | None = None
         parameter_axes = [axis for parameter in source.parameters for axis in parameter.axes]
+        # Only neon's `ax.N` allows a short batch. If it has no length, the program takes any batch already.
         batch = next((axis for axis in parameter_axes if axis._allows_short_batch), None)
         if batch is not None and batch.length:
             self._short_batch = ShortBatchVariant(state, passes, source, self._printer, batch)
@@ -188,12 +191,14 @@ class Compiled:
         """
         if feed_dict is not None:
             values = self._all_values(values, feed_dict)
+        # A program without persistent tensors shares nothing, so its calls need no lock.
         if not self._program.state:
             return self._run(values)
         state = self._state
         with forks_deferred(), state.lock:
             self._prepare_state()
             results = self._run(values)
+            # Some variables had no initial value. Those that this call has written may now be read.
             if state.unassigned:
                 state.unassigned.mark_written(written_state(self._program))
             return results
@@ -218,6 +223,7 @@ class Compiled:
     def _prepare_state(self) -> None:
         """Make the transformer's tensors ready for the next call. The caller holds the lock."""
         if self._is_random:
+            # This restarts the random counter if `ng.seed` has been called.
             self._state.follow_seed()
         self._state.unassigned.check_reads_of(self._program)
 
@@ -243,6 +249,7 @@ class Compiled:
         try:
             return self._source._package(executable._call(values, {}))
         except CheckFailed as failure:
+            # A graph's assertions are compiled as bounds checks, whose wording would mislead.
             failure.args = (restore_assertion_message(str(failure)),)
             raise
 

@@ -39,6 +39,7 @@ class _CompiledWithModel(Compiled):
         ]
         by_identity = {id(op._model_parameters): op._model_parameters for op in self._constants}
         self._parameters_by_model = list(by_identity.values())
+        """Each model's own dict of trainable parameters, which grows as later calls of the model add more."""
         self._check_not_stale()
         super().__init__(state, passes, source)
         self._to_mark_trained = state.tensors_written_by(self._program)

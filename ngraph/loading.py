@@ -50,6 +50,7 @@ def _read(source: Any, outputs: list[str] | None, shapes: Shapes) -> RuntimeMode
     if path := as_path(source):
         return read_path(path, outputs, shapes, str(path))
     if isinstance(source, str):
+        # A string that is no path is IR text, which may have kept its file's byte order mark.
         return RuntimeModel(load_text(source.removeprefix("\ufeff"), None, outputs, shapes))
     if isinstance(source, bytes):
         return _import_bytes(source, detect_format(source), "<bytes>", None, outputs, shapes)

@@ -61,6 +61,8 @@ class Model:
         """
         values = self._trained_weights(transformer)
         loaded = self._loaded
+        # The model may have a program for all usual inputs, a maker of programs for given shapes, and a
+        # stand-in to save if it lacks the first. Each of them gets the new values.
         general = loaded.general
         if isinstance(general, Program):
             general = with_values(general, values)
@@ -94,6 +96,7 @@ class Model:
         """Return copies of the model's weights and of its own variables, by name."""
         model = self._runtime_model
         program = model.program()
+        # A weight that is a parameter's transpose is returned as that parameter, under its name.
         transposed = Roles.of(program.function).transposed
         arrays = {}
         for key, values in weights_of(program).items():
@@ -101,6 +104,7 @@ class Model:
                 arrays[transposed[key]] = values.T
             else:
                 arrays[key] = values
+        # The variables are the function's last arguments.
         names = argument_names(program.function)
         variable_names = names[len(names) - len(model.variables) :]
         arrays.update(zip(variable_names, model.variables, strict=True))

@@ -61,6 +61,7 @@ def checked_options(
     if device == "hetr":
         from ngraph.runtime.mpi.job import job
 
+        # "hetr" runs on MPI ranks, so the job decides each rank's default.
         threads = threads or job().threads
     threads = min(int(threads or default_threads()), MAX_THREADS)
     options = Options(threads, precision=precision or "f32", strict=checked_flag(strict, "strict"))
@@ -69,7 +70,7 @@ def checked_options(
     if not all(isinstance(name, str) for name in disabled):
         raise ArgumentError(f"disable must name passes, such as 'fusion', but is {disable!r}")
     if not disabled:
-        return options  # A warm start must not import the pipeline.
+        return options  # A compile that the cache serves must not pay to import the pipeline.
     from ngraph.transforms.pipeline import optional_passes
 
     return replace(options, disabled=optional_passes(disabled))

@@ -102,9 +102,11 @@ class Prepared:
         check_seconds(seconds)
         executable = self.profiler.executable
         if inputs is None:
+            # Only a PyTorch module has example inputs: those that it was compiled with.
             by_name = executable._example_inputs() or random_inputs(executable.inputs, self.inputs_option)
             inputs = tuple(by_name.values())
         elif self.computation and isinstance(inputs, Mapping):
+            # A computation's dict goes by op, and a bound one's by key. Each puts its own in order.
             inputs = self.computation._all_values((), inputs)
         if isinstance(inputs, Mapping):
             named = {str(name): value for name, value in inputs.items()}

@@ -60,6 +60,7 @@ class TransformerState:
         self.memories: dict[Tensor, Array] = {}
         """The device memory of each persistent tensor that has been used so far."""
         self.unassigned = Unassigned()
+        """The variables that have no initial value and have not been written, and so may not be read."""
         self.counter = Tensor("persistent_tensor", (), U64, None).named("random counter")
         """The tensor that random keys are derived from. Each call that draws advances it."""
         self._seed: Seed | None = None
@@ -199,6 +200,7 @@ class MpiTransformerState(TransformerState):
 
     def placement_rule(self, results: Sequence[Op]) -> Callable[[Op], Placement | None]:
         placements = (placement_from(op.metadata) for op in reachable(results, into_bodies=True))
+        # A placement that only chooses devices does not constrain the ranks, and so keeps the default.
         places_any_op = any(placement and placement.constrains_ranks for placement in placements)
         default = {} if places_any_op else {"parallel": self._default_parallel}
 
@@ -214,6 +216,7 @@ class MpiTransformerState(TransformerState):
 
 def written_state(program: Program) -> list[Array]:
     """Return the memory of each persistent tensor that a program updates."""
+    # `program.state` has the memory for the function's last arguments.
     first_state_argument = len(program.function.args) - len(program.state)
     positions = [position for position in updated_arguments(program.function) if position is not None]
     return [program.state[position - first_state_argument] for position in positions]
@@ -227,6 +230,7 @@ def _mark_frozen(program: Program, state: Sequence[Tensor]) -> None:
     function = program.function
     written = updated_arguments(function)
     names = argument_names(function)
+    # The program's float weights are the graph's constants, since its variables are arguments.
     frozen = float_keys(function)
     for position, tensor in enumerate(state, start=len(names) - len(state)):
         if tensor._kind != "variable" and position not in written:

@@ -117,6 +117,7 @@ def _make_mpi_state(
     ranks = job().size
     if not default or len(default.devices) not in (1, ranks):
         raise user_error(f"give one device, or one for each of the {ranks} ranks, not {device!r}")
+    # The remainder gives every rank the same device if only one was named.
     own_device = default.devices[job().rank % len(default.devices)]
     return MpiTransformerState(MpiDevice(own_device), checked, parallel)
 

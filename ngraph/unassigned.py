@@ -36,6 +36,7 @@ class Unassigned:
     def check_reads_of(self, program: Program) -> None:
         """Raise an error if a program reads a variable that has no value yet."""
         if self._names:
+            # The arguments after the inputs are the state. One that is only overwritten has no uses.
             arguments = program.function.args[len(program.input_types) :]
             self.check(memory for memory, x in zip(program.state, arguments, strict=True) if x.uses)
 

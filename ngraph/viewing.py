@@ -107,7 +107,7 @@ class Viewer:
         """Return the model's profile, or else a sentence that says why there is none.
 
         A model that is specialised for its inputs has no program to show until it has run. So that one is
-        always run, and any failure is an error.
+        always run, and any failure is an error. `profiler.runner` is None until there is a program.
         """
         profiler = prepared.profiler
         is_random = prepared.uses_random_inputs(inputs)

@@ -20,6 +20,7 @@ OUT_OF_RANGE = 2**62
 """An index that fails the bounds check of any gather."""
 
 _PREFIX = "check: "
+# `out_of_range` words a failed bounds check, given the axis's name and its length.
 _FAILURE = re.compile(out_of_range(f"{_PREFIX}(.*)", 1))
 
 

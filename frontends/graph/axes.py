@@ -89,9 +89,11 @@ class Axis:
 
     def named(self, name: str) -> Self:
         """Rename the axis in place, and return it."""
+        # A leading ? marks a symbol: `?N` is the length of the dynamic axis N.
         if not isinstance(name, str) or not name or name.startswith("?"):
             raise user_error(f"an axis's name is a string that does not start with ?, not {name!r}")
         self.name = name
+        """The name by which the axis matches others. It is unique by default, and `named` sets it."""
         self._fresh = None
         return self
 
@@ -131,6 +133,7 @@ class Axis:
 
     def _set_length(self, length: int | None) -> None:
         """Make this a plain axis of the given length, and update the axes that are derived from it."""
+        # A first length needs no update, since derived lengths hold its symbol, which `_resolved` fills in.
         is_change = self._length not in (None, length)
         self._length = length
         self._sources: Mapping[str, Axis] = {}
@@ -156,6 +159,7 @@ class Axis:
         axis = Axis(None, name)
         _derived_axes[_next_number()] = axis
         axis._set_derived_length(length, inputs, recompute)
+        # An axis that keeps an input's name, as a convolution's H does, is as fresh as that input.
         namesake = next((each for each in inputs if each == axis), None)
         return axis._mark_fresh(namesake._fresh if namesake else None)
 
@@ -182,6 +186,7 @@ class Axis:
         """Return an axis with the name of `new`. It has the length of `new` if that is set, or else ours."""
         if new is self:
             return new
+        # Our length is already that of the dynamic axis `new`, as when a rename is being undone.
         if self._dynamic_sources().get(f"?{new.name}") is new and self._resolved() == new._resolved():
             return new
         axis = new._copy_without_length()

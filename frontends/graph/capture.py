@@ -131,12 +131,14 @@ class Capture:
         all_values = [self.read(op) if isinstance(op, Tensor) else next(values) for op in results]
         outputs = [value for value in all_values if value is not None]
 
+        # The counter's update must not inherit the placement of whichever op ran last.
         self._build.placement = None
         if self.is_random:
             self.state[self._counter] = self._build.apply("add", self.read(self._counter), 1)
         function = self._finish_function(outputs, self._state_updates())
         module = ModuleOp([function])
         remove_dead_ops(module)
+        # A symbol is "?" and an axis's name. It is unbound if no argument or measure op gives its value.
         for user, name in unbound_symbols(function):
             raise UnmatchedAxesError(
                 f"{location_prefix(user)}axis '{name[1:]}' has no length, "
@@ -164,6 +166,7 @@ class Capture:
         given = {p: self._entry_values[p] for p in self._parameters if p._kind != "placeholder"}
         updates = {}
         for tensor, value in (given | self.state).items():
+            # A write to a placeholder outlasts the call only if the placeholder's default was read.
             if tensor._kind != "placeholder" or tensor in self.state_arguments:
                 updates[self._state_argument(tensor)] = value
         return updates
@@ -209,6 +212,7 @@ class Capture:
                 value = self.read(needed)
             elif needed in self._values:
                 value = self._values[needed]
+                # The op may have run under another op of a doall, whose writes are hidden from this one.
                 if needed in self._assignments_behind:
                     self.apply_writes(self._assignments_behind[needed])
             else:
@@ -238,6 +242,7 @@ class Capture:
             for container, position in self._containers.get(worklist.pop(), ()):
                 if isinstance(container, Sequential):
                     found.append((container, position))
+                # A container that has started has already run whatever precedes it.
                 if container not in self._started and container not in visited:
                     visited.add(container)
                     worklist.append(container)
@@ -260,6 +265,7 @@ class Capture:
         """
         if op not in self.independents:
             return value
+        # A reorder to the same order is the identity.
         return self.builder_for(op).make(axes.ReorderOp, [value])
 
     def has_run(self, op: Op) -> bool:

@@ -112,6 +112,7 @@ class ControlFlow(Op):
     ) -> None:
         """Make the op. `emit` builds its IR, given the op, the capture and the operands' values."""
         captured = [op for body in bodies for op in body.captured]
+        # The op's own axes and type are dummies, since each `Result` has the real ones.
         super().__init__(kind, [*operands, *captured], Axes(), F32)
         self._body_results = [result for body in bodies for result in body.results]
         self._operand_count = len(operands)
@@ -139,6 +140,7 @@ class ControlFlow(Op):
         results = body.emit(capture, values)
         capture.key = outer_key
         build = capture.builder_for(self)
+        # `Capture.fresh_key` numbers the ops' keys from 1, so 0 gives a key that no op has.
         return [derive_key(build, key, 0) for key in keys], results
 
     def results(self, types: Sequence[ValueType]) -> Iterator[Op]:
@@ -155,6 +157,7 @@ def _conform_tree(what: str, tree: Any, template: Any, expected: Sequence[Op]) -
         raise user_error(f"{what} must be like {template!r}, but is {tree!r}")
     conformed = []
     for value, wanted in zip(values, expected, strict=True):
+        # A plain number takes the wanted type, and unnamed axes take the wanted names.
         value = match_to_axes(weak_operand(value, wanted.dtype), wanted.axes)
         operands = {"expected": wanted, "found": value}
         if extra := unify_axes("pass on", operands) - wanted.axes:
@@ -243,6 +246,7 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
     """
     check_function(cond_fn, "a loop's condition", 1)
     check_function(body_fn, "a loop's body", 1)
+    # The snapshots give the first condition and the loop the same read of any variable.
     carried = [value_of(x) for x in _flatten_tree(init)]
 
     def trace_condition(state: list[Op]) -> Op:

@@ -108,11 +108,13 @@ def _as_importer_converter(convert: Callable[..., Any]) -> Converter:
         if not all(isinstance(result, Op) and result._has_value for result in results):
             raise Invalid(f"its converter must give an op or a list of ops, not {returned!r}")
 
+        # A capture needs a random counter, but `_refuse_state` rejects any use of it.
         counter = Tensor("persistent_tensor", (), U64, None)
         program = Capture([*input_ops, *weight_ops], counter, _refuse_state).program(results)
         if measured_in(program.function):
             raise Invalid("its converter gives lengths that depend on the data")
         constants = {key: build.constant(values, key) for key, values in program.weights.items()}
+        # `build.named` is the builder by axis name. Inlining changes its location, so that is put back.
         location = build.named.location
         values = inline_program(build.named, program, [*inputs, *(weights or ())], constants, {})
         build.named.location = location

@@ -115,6 +115,7 @@ def conv(
     window = checked_mapping(window, "from the input's axes to the filter's")
     along = find_axes("slide along", x, window.keys())
     taps = find_axes("slide", filter, window.values())
+    # If the operands share no channel axis, an unnamed axis is renamed to the one that it stands for.
     x, filter = match_for_contraction("convolve", x, filter, excluded=along | taps | x.axes.batch_axes())
     in_channels = (x.axes - along) & (filter.axes - taps)
     out_channels = filter.axes - taps - x.axes

@@ -92,6 +92,7 @@ def _prediction_and_target(y: Any, t: Any) -> tuple[Op, Op, DType]:
         raise axes_mismatch(
             "cannot take the cross-entropy of tensors that each have an axis the other lacks", given, remedy
         )
+    # A scalar constant is weakly typed, so it does not widen the cost.
     is_number = t._kind == "constant" and not t.axes
     return y, t, dtype if is_number else promote(dtype, t.dtype)
 
@@ -99,6 +100,7 @@ def _prediction_and_target(y: Any, t: Any) -> tuple[Op, Op, DType]:
 def _check_has_classes(y: Op, t: Op) -> None:
     """Refuse a target that would be repeated for every class, as labels would."""
     classes = y.normalization_axes if isinstance(y, Softmax) else y.axes.feature_axes()
+    # Nothing is repeated along an axis of length 1, so the target may lack that.
     if lacking := [axis for axis in classes - t.axes if axis.length != 1]:
         raise axes_mismatch(
             f"the target of a cross-entropy lacks the prediction's axis '{lacking[0].name}'",
@@ -174,6 +176,7 @@ class Detached(Op):
     def _steps(self, capture: Capture) -> Steps:
         value = yield self.args[0]
         value = capture.builder_for(self).apply("stop_gradient", value)
+        # A gradient with respect to x is summed over x's `versions`, so this copy now counts towards it.
         capture.versions.setdefault(self.args[0], []).append(value)
         return value
 
@@ -192,6 +195,7 @@ class FromLogits(Op):
 
     def _steps(self, capture: Capture) -> Steps:
         prediction, stable, with_gradient = self.args
+        # The `independents` are the ops that some gradient is taken with respect to.
         chosen = with_gradient if prediction in capture.independents else stable
         value = yield chosen
         yield from capture.print_bypassed(prediction)
@@ -218,6 +222,7 @@ def _log_through_view(y: Op, log_of: Callable[[Op], Op | None]) -> Op | None:
         return log_of(y.args[0])
     if isinstance(y, Sequential):
         last = log_of(y.args[-1])
+        # y stays in the graph for the sake of its side effects.
         return None if last is None else Sequential([y, last])
     if not isinstance(y, Computed) or y._kind not in (*_VIEWS, *_JOINS):
         return None
@@ -225,6 +230,7 @@ def _log_through_view(y: Op, log_of: Callable[[Op], Op | None]) -> Op | None:
     logs = [each for each in map(log_of, moved) if each is not None]
     if len(logs) < len(moved):
         return None
+    # A join's `_emit` converts its operands to y's type, whereas a view keeps its operand's.
     dtype = y.dtype if y._kind in _JOINS else logs[0].dtype
     return Computed(y._kind, [*logs, *y.args[len(moved) :]], y.axes, dtype, y._emit)
 
@@ -264,12 +270,14 @@ def cross_entropy_multi(
     enable_softmax_opt: whether to compute the log stably from the logits, if y is a softmax or a sigmoid.
     enable_diff_opt: if False, each log is floored at -50.
     """
+    # A number strictly between 0 and 1 cannot be a label, so it is taken as the weight of every class.
     is_uniform = isinstance(t, numbers.Real) and 0 < float(t) < 1
     given_target = t
     y, t, dtype = _prediction_and_target(y, t)
     if not is_uniform:
         _check_has_classes(y, t)
     given_type = given_target.dtype if isinstance(given_target, Op) else np.asarray(given_target).dtype
+    # Integers are checked because they may be labels. A float target may hold any weights.
     if kind_of(given_type) in "iu":
         message = "an integer target must be 0 or 1; use ng.one_hot for labels, and floats for weights"
         t = convert(_checked_probabilities(t, message), widened(dtype))
@@ -286,6 +294,7 @@ def cross_entropy_multi(
 def _binary_terms(y: Any, t: Any, enable_sig_opt: bool, enable_diff_opt: bool) -> tuple[Op, DType]:
     """Return each element's binary cross-entropy in at least float32, and the type to narrow it to."""
     y, t, dtype = _prediction_and_target(y, t)
+    # A scalar target, such as 1, is meant for every element.
     if t.axes:
         _check_has_classes(y, t)
     message = "the target of a binary cross-entropy must be from 0 to 1; map the two labels to 0 and 1"

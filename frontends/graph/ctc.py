@@ -109,6 +109,7 @@ def _emit_ctc(
     # An alignment ends in the last label, or in the blank after it. The division rounds down.
     is_final = (state + 1) / 2 == counts
     log_likelihood = _log_sum_exp(where(is_final, last_alpha, LOG_ZERO), "S")
+    # An impossible alignment scores about LOG_ZERO or less, and half of that is far below any real score.
     is_impossible = log_likelihood < LOG_ZERO / 2
     return build.convert(where(is_impossible, float("inf"), -log_likelihood).value, result_type)
 

@@ -53,12 +53,15 @@ def _broadcast_axes(verb: str, ops: Sequence[Op]) -> Axes:
     for x in ops[1:]:
         if x.axes is not order:
             order = x.axes if order.is_sub_set(x.axes) else order | x.axes
+    # Axes are equal by name alone, and `union` has the object of each name that knows its length.
     if all(a is b for a, b in zip(union, order, strict=True)):
         return order
     return union._select(order)
 
 
 def _broadcasting_op(kind: str, verb: str, ops: Sequence[Op], dtype: DType, emit: Emit) -> Op:
+    """Make an op on the union of the operands' axes. `verb` completes an error's "cannot ..."."""
+    # Axes that nobody named, such as an array's, first take the names of those that they stand for.
     ops = match_for_broadcast(verb, ops)
     return Computed(kind, ops, _broadcast_axes(verb, ops), dtype, emit)
 

@@ -25,6 +25,7 @@ class FailedComparison(Op):
         self._error = error
 
     def __getattr__(self, name: str) -> NoReturn:
+        # Python and NumPy probe for special attributes, and expect an AttributeError.
         if name.startswith("__"):
             raise AttributeError(name)
         raise self._error

@@ -27,6 +27,7 @@ class Deriv(Op):
         cotangent = yield error
         # A tensor has an SSA value for each write, and the gradient is the sum over all of those.
         versions = list(capture.versions.get(independent, []))
+        # An op that has not run by now cannot have affected y. A tensor never counts as having run.
         if capture.has_run(independent):
             value = yield independent
             versions.append(value)

@@ -98,9 +98,11 @@ def lookuptable(lut: Any, idx: Any, axes: AxesLike, update: bool = True, pad_idx
     if not lut.axes:
         remedy = "Give the table an axis for its rows."
         raise axes_mismatch("cannot look up rows in a scalar", operands, remedy)
+    # If `axes` names all of the table's axes, the rows lie along the first.
     candidates = (lut.axes - wanted) or lut.axes
     along = candidates[0]
     unify_axes("look up", operands, may_differ=along)
+    # The gather and the test for padding must see the same read of the indices.
     idx = value_of(idx)
     table = lut if checked_flag(update, "update") else stop_gradient(lut)
     rows = gather(table, idx, along)
@@ -110,6 +112,7 @@ def lookuptable(lut: Any, idx: Any, axes: AxesLike, update: bool = True, pad_idx
         # The remainder is needed because either index may count from the end.
         is_padding = equal(mod(cast(idx, I64) - pad_idx, row_count), 0)
         rows = broadcast(where(is_padding, stop_gradient(rows), rows), order)
+    # `axes` reorders the result if it has the same names, and otherwise renames it by position.
     if wanted.is_equal_set(order):
         rows = broadcast(rows, find_axes("keep", rows, wanted))
     return with_axes("lookuptable", rows, wanted, operands)
@@ -126,5 +129,6 @@ def sort(x: Any, axis: Axis) -> Op:
     """Return x in rising order along an axis. The sort is stable, with NaN last."""
     x = as_operand(x)
     axis = find_axis("sort along", x, axis)
+    # The argsort and the gather must see the same read of x.
     x = value_of(x)
     return gather(x, argsort(x, axis), axis)

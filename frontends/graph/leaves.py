@@ -129,6 +129,7 @@ class Tensor(Op):
                 f"{self._described()} starts with the shape {self._initial.shape}, "
                 f"but has the axes {self.axes}"
             )
+        # Zero lengths are left out, so the limit also applies to the other axes of an empty tensor.
         if math.prod(length for length in shape if length) > MAX_ELEMENTS:
             raise ArgumentError(f"{self._described()} has over {MAX_ELEMENTS:,} elements")
         initial = np.zeros((), self.dtype) if self._initial is None else self._initial

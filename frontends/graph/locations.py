@@ -31,6 +31,7 @@ def user_location() -> SourceLocation:
     frame = sys._getframe(1)
     layer = ""
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_LIBRARY_MODULES):
+        # A neon layer has a `_label`. That of the innermost one that is being called is kept.
         if not layer and frame.f_code.co_name == "__call__":
             layer = getattr(frame.f_locals.get("self"), "_label", "")
         frame = frame.f_back

@@ -4,6 +4,9 @@ Axes match by name. But an array's axes, and a layer's outputs, are fresh: ngrap
 them. By name alone, `x + array` would be an outer product. So before an op is made, each fresh axis is
 renamed to the other operand's axis that it clearly stands for, going by lengths and order. Where there is
 any doubt, that is an error.
+
+An axis's `_fresh` is None if the user made it, and otherwise its kind of `Fresh`. A feature axis is any but
+the batch N and the time REC. A `verb` completes an error's "cannot ...".
 """
 
 from __future__ import annotations
@@ -69,6 +72,7 @@ def _unique_pairs(left: Axes, right: Axes) -> Pairs:
 
 
 def _non_unit(axes: Axes) -> list[Axis]:
+    """Leave out the axes of length 1, which need no match, since they broadcast without harm."""
     return [axis for axis in axes if axis.length != 1]
 
 
@@ -165,6 +169,7 @@ def match_for_contraction(verb: str, x: Op, y: Op, excluded: AxesLike = ()) -> l
     fitting = [(a, b) for a in left for b in _candidates(a, right) if a.length == b.length]
     if len(fitting) == 1:
         return _rename_pairs([x], y, dict(fitting))
+    # Several pairs fit, or none does. None is an error only if a fresh axis would form an outer product.
     has_fresh = any(axis._fresh for axis in _non_unit(left + right))
     is_fresh_outer_product = has_fresh and not shared and not excluded
     if fitting or is_fresh_outer_product:

@@ -86,6 +86,7 @@ def _checked_ranks(device_id: Any) -> tuple[int, ...]:
 
 
 def _checked_devices(device: Any) -> tuple[str, ...]:
+    # "hetr" is the device that spans all the ranks, so no one rank can compute on it.
     choices = [name for name in DEVICES if name != "hetr"]
     devices = tuple(_as_sequence(device))
     if not all(is_among(name, choices) for name in devices):

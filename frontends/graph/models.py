@@ -1,4 +1,9 @@
-"""Calling a loaded model from a graph, by inlining its program when the graph is captured."""
+"""Calling a loaded model from a graph, by inlining its program when the graph is captured.
+
+A model's `general` program serves all usual inputs. If the importer could make none, `general` is the
+`NeedsInputs` error that says why. Its `specializer`, if it has one, makes a program for given shapes. A
+program has a `nesting` only if some output is a sequence or an optional.
+"""
 
 from __future__ import annotations
 
@@ -36,6 +41,7 @@ if TYPE_CHECKING:
     from ngraph.frontends.graph.capture import Capture
 
 _MAX_EXACT_F64 = 2.0**53
+"""The bound up to which float64 holds every integer."""
 
 
 # Inlining a program's IR.
@@ -68,6 +74,7 @@ def inline_program(
     axes.substitute_lengths(function, {**_bind_symbols(program, shapes), **data_dependent})
 
     def replace_value(old: SSAValue, new: SSAValue) -> None:
+        """Replace a value of the program with `new`, which is given its axis names and its type."""
         type = axes.type_of(old)
         old.replace_all_uses_with(build.sum_to_type(rename_by_position(build, new, type.names), type))
 
@@ -83,6 +90,7 @@ def inline_program(
         build.location = op.location
         build.insert_any(op)
     results = list(terminator.operands)
+    # The terminator is left behind, and must not count as a use of the results.
     terminator.drop_all_references()
     return results
 
@@ -212,6 +220,7 @@ def _weight_ops(
     """Return an op for each weight by key: a variable if its parameter is chosen, or else a constant."""
     weights = weights_of(program)
     chosen = chosen_parameters(program.function, weights, choice)
+    # A weight that is a parameter's transpose maps to that parameter's name.
     transposed = Roles.of(program.function).transposed
     ops = {}
     for key, values in weights.items():

@@ -93,9 +93,11 @@ class Op:
         if len(axes) > MAX_RANK:
             raise user_error(f"a tensor has at most {MAX_RANK} axes, but this {kind} has {len(axes)}")
         self._kind = kind
+        """What the op does, such as "add" or "variable". It starts the default name, and tells ops apart."""
         self._number = next(_numbers)
         """The op's position in the order of creation, across the whole process."""
         self._place = user_location()
+        """The line of the user's program that made the op."""
         self.name = f"{kind}_{self._number}"
         """The name that messages, checkpoints and saved files use. `named` sets it."""
         self.args = tuple(args)
@@ -107,6 +109,7 @@ class Op:
         self.metadata: dict[str, Any] = dict(current_metadata.get({}))
         """Notes on the op, which start as those of the enclosing `ng.metadata` blocks."""
         bodies = open_bodies.get()
+        # A leaf belongs to no body, so one that is made inside a loop, as a weight is, can be used outside.
         self._body = bodies[-1] if bodies and not self._is_leaf else None
         """The body of the loop or branch that the op belongs to, or None at the top level."""
         for arg in self.args:

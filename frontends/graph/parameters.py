@@ -1,4 +1,9 @@
-"""Deciding which of a loaded model's weights are parameters, and which of those `trainable=` chooses."""
+"""Deciding which of a loaded model's weights are parameters, and which of those `trainable=` chooses.
+
+The importer records what it knows as `Roles`. A `frozen` weight is no parameter. A `folded` parameter was
+merged with other tensors, and cannot be trained. An `unclear` weight trains only if the user names it. A
+`transposed` weight is the transpose of a parameter, and goes by that parameter's name.
+"""
 
 from __future__ import annotations
 
@@ -121,6 +126,7 @@ def _differentiable_weights(function: func.FuncOp) -> set[str]:
 def _differentiated_operands(op: Operation) -> Iterator[SSAValue]:
     """Yield the values that an op passes a cotangent to, including those that its regions yield."""
     if isinstance(op, axes.ElementwiseOp):
+        # This has an entry for each operand, which is None where no gradient passes.
         derivatives = scalars.FUNCTIONS[op.function].derivatives
         yield from (x for x, derivative in zip(op.operands, derivatives, strict=True) if derivative)
         return
@@ -133,6 +139,7 @@ def _is_buffer(key: str, values: Array) -> bool:
     """Tell whether a weight is plainly a running statistic or a mask. Most formats cannot say so."""
     if _STATISTIC.search(key):
         return True
+    # One number shows no pattern, so it is not taken for a mask.
     if values.size < 2:
         return False
     lowest = float(values.min())
@@ -140,6 +147,7 @@ def _is_buffer(key: str, values: Array) -> bool:
         return True
     if lowest <= MASK_THRESHOLD:
         return bool(values.max() == 0 and np.all((values == 0) | (values == lowest)))
+    # The masks that remain are of zeros and ones.
     if lowest != 0:
         return False
     if key.endswith("mask"):

@@ -102,6 +102,7 @@ def _arg_reduction(
     def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:
         for axis in reduced.names:
             length = type_of(value).lengths[axis]
+            # A static length was checked above. A dynamic one is checked at each call.
             if not isinstance(length, int):
                 build.require(Requirement.at_most(1, length, f"{name}: axis '{axis}' has no elements"))
         extreme = build.reduce(kind, value, reduced.names)
@@ -258,6 +259,7 @@ def dot(x: Any, y: Any, reduction_axes: AxesLike | None = None) -> Op:
     (x, y), dtype = promote_operands([x, y])
     verb = "take the dot product of"
     over = None if reduction_axes is None else make_axes(reduction_axes)
+    # Axes that nobody named, such as an array's, first take the names of those that they stand for.
     x, y = match_for_dot(verb, x, y, over)
     operands = label_operands([x, y])
     all_axes = unify_axes(verb, operands)
@@ -266,6 +268,7 @@ def dot(x: Any, y: Any, reduction_axes: AxesLike | None = None) -> Op:
     if lacking := contracted - shared:
         problem = f"cannot contract axis '{lacking[0].name}', which is not in both operands"
         raise axes_mismatch(problem, operands, "Choose from the axes that they share.")
+    # Bools are summed as integers, so the result tells whether any product is true.
     compute_type = I64 if dtype == BOOL else dtype
 
     def emit(build: AxesBuilder, left: SSAValue, right: SSAValue) -> SSAValue:

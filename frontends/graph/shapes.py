@@ -185,6 +185,7 @@ def _operands_to_join(verb: str, xs: Iterable[Any], along: AxesLike = ()) -> tup
     if not values:
         raise user_error(f"to {verb}, pass a list of one or more tensors")
     ops, dtype = promote_operands(values)
+    # Axes that nobody named take their names from the first tensor that has the axis to join along.
     template = next((x for x in ops if x.axes.is_super_set(along)), ops[0])
     ops = [match_to_axes(x, template.axes) for x in ops]
     unify_axes(verb, label_operands(ops), may_differ=along)
@@ -266,6 +267,7 @@ def one_hot(x: Any, axis: Axis, ignore_index: int | None = None) -> Op:
         if ignore_index is not None:
             is_kept = labels != int(ignore_index)
             is_wrong = is_wrong & is_kept
+            # No position is -1, so an ignored label gives zeros.
             labels = where(is_kept, labels, -1)
         # Positions of 32 bits fill as many vector lanes as the result's floats do.
         checked_labels = with_assertion(build, labels.cast(I32).value, is_wrong.value, message)

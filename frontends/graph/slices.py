@@ -33,6 +33,7 @@ def _start_count_step(index: Index, length: Length) -> tuple[Length, Length, int
         start = index + length if index < 0 else index
         return start, 1, 1
     step = index.step or 1
+    # These are the bounds on a slice's ends. Going backwards, -1 is the stop before the first element.
     low, high = (0, length) if step > 0 else (-1, length - 1)
 
     def clamp(end: int | None, default: Length) -> Length:
@@ -54,6 +55,7 @@ class Slice(Computed):
 
     def __init__(self, x: Op, indices: Sequence[Index], axes: AxesLike | None) -> None:
         self._indices = indices
+        # A sliced axis gets a derived length even if that equals x's now, since x's may change later.
         resized = [axis.name for axis, index in zip(x.axes, indices, strict=True) if index != _WHOLE_AXIS]
         inferred = infer_op("slice", [x], self._emit_read, axes, resized)
         super().__init__("slice", [x], inferred.axes, x.dtype, inferred._emit)

@@ -47,6 +47,7 @@ class Assign(Op):
         return [tensor]
 
     def _steps(self, capture: Capture) -> Steps:
+        # The value is recorded, so that a doall can apply the write again. `apply_writes` calls `_write`.
         capture.assigned[self] = yield self.args[1]
         capture.apply_writes([self])
 
@@ -55,6 +56,7 @@ class Assign(Op):
         build = capture.builder_for(self)
         tensor, slices = _peel_slices(self.args[0])
         assert isinstance(tensor, Tensor)
+        # Here `sum_to_type` only converts and broadcasts, since `assign` has refused any extra axis.
         if not slices:
             capture.write(tensor, build.sum_to_type(value, capture.type_of(tensor)))
             return
@@ -90,6 +92,8 @@ class DoAll(Op):
     _has_value = False
 
     def _steps(self, capture: Capture) -> Steps:
+        # `state` has each written tensor's value, and `visible` the assignments that it reflects. Each op
+        # gets its own copy of both.
         state = capture.state
         visible = capture.visible
         for op in self.args:

@@ -19,6 +19,7 @@ class Identity:
     """The activation that returns its input."""
 
     def __call__(self, x: Op) -> Op:
+        """Return x."""
         return x
 
 
@@ -29,6 +30,7 @@ class Rectlin(Configured):
         self.slope = finite(slope, "slope")
 
     def __call__(self, x: Op) -> Op:
+        """Return x where it is positive, and `slope * x` elsewhere."""
         return leaky_relu(x, self.slope)
 
 
@@ -40,6 +42,7 @@ class Rectlinclip(Rectlin):
         self.cutoff = positive(cutoff, "cutoff")
 
     def __call__(self, x: Op) -> Op:
+        """Return the lesser of `cutoff` and the rectified x."""
         return ng.minimum(super().__call__(x), self.cutoff)
 
 
@@ -50,6 +53,7 @@ class Explin(Configured):
         self.alpha = finite(alpha, "alpha")
 
     def __call__(self, x: Op) -> Op:
+        """Return the ELU of each element."""
         return elu(x, self.alpha)
 
 
@@ -57,6 +61,7 @@ class Softmax:
     """The softmax over all axes but N and REC. An image, which has C with D, H or W, gets it over C alone."""
 
     def __call__(self, x: Op) -> Op:
+        """Return probabilities with the axes of the logits x."""
         x = as_operand(x)
         is_image = any(name in ("D", "H", "W") for name in x.axes.names)
         return ng.softmax(x, x.axes.channel_axis() if is_image else None)
@@ -66,6 +71,7 @@ class Tanh:
     """The hyperbolic tangent."""
 
     def __call__(self, x: Op) -> Op:
+        """Return the hyperbolic tangent of each element."""
         return ng.tanh(x)
 
 
@@ -73,6 +79,7 @@ class Logistic:
     """The logistic sigmoid, `1 / (1 + exp(-x))`."""
 
     def __call__(self, x: Op) -> Op:
+        """Return the sigmoid of each element."""
         return ng.sigmoid(x)
 
 

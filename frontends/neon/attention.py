@@ -16,7 +16,9 @@ from ngraph.frontends.neon.layer import Layer
 from ngraph.support.dtypes import BOOL
 
 QUERY = Axis(name=RECURRENT)
+"""The time axis of the queries. Axes are equal by name, so this stands for any input's REC."""
 KEY = Axis(name="KEY")
+"""The memory's time axis, renamed so that the scores can have both."""
 MASKED = -1e30
 """The score of a masked key. Minus infinity would give NaN for a query whose keys are all masked."""
 
@@ -65,6 +67,7 @@ class MultiHeadAttention(Layer):
             if QUERY not in each.axes:
                 remedy = "Name its time axis so with ng.map_roles."
                 raise axes_mismatch(f"attention's {label} needs the axis 'REC'", {label: each}, remedy)
+        # The weights have the first call's features. x is renamed to those, and the output is renamed back.
         x, renames = self._match_first_call(x, x.axes.feature_axes())
         features = self._first_axes["input"]
         if not features.size or features.size % self.num_heads:

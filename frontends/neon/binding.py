@@ -53,6 +53,8 @@ def _sign_of_training(ops: Iterable[Op]) -> str | None:
         if not isinstance(op, Assign):
             continue
         for tensor in op._written:
+            # A layer's other tensors are running statistics, or else recurrent state, which is noted as
+            # "carried" and is written in inference too.
             is_learned = tensor._kind == "variable" or "layer" in tensor.metadata
             if is_learned and "carried" not in tensor.metadata:
                 return f"it writes to {tensor._described()} which training learns"
@@ -66,6 +68,7 @@ def _needed_inputs(inputs: Mapping[str, Op], reached: Set[Op]) -> dict[str, Op]:
     def is_needed(op: Op) -> bool:
         if op in reached or op._kind != "placeholder":
             return True
+        # N counts as dynamic even if it has a length, since a batch may be shorter.
         return any(axis not in sized_axes and (axis.is_batch or axis.length is None) for axis in op.axes)
 
     return {key: op for key, op in inputs.items() if is_needed(op)}

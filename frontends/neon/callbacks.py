@@ -55,6 +55,7 @@ class Periodic(Callback):
     def _advance(self, iteration: int) -> bool:
         """Count one step, and tell whether the callback's work is due. Call this exactly once a step."""
         batches = self._batches
+        # neon's iterators know their own position, which does not start from 0 in a resumed run.
         self._position = batches.position if isinstance(batches, BatchIterator) else self._position + 1
         is_last = isinstance(batches, Sized) and self._position == len(batches)
         return is_last or iteration % self._frequency == 0
@@ -136,6 +137,7 @@ class MetricsLog(Callback):
     def __call__(self, iteration: int, metrics: Metrics) -> None:
         if not is_first_rank():
             return
+        # A resumed run repeats the steps since its checkpoint, so their old rows are dropped.
         has_resumed = iteration not in (1, self._next_iteration)
         if has_resumed and self._path.is_file():
             with replacing(self._path) as temporary:
@@ -182,6 +184,7 @@ class LearningCurve(Callback):
         self._rows: list[dict[str, Any]] = []
 
     def __call__(self, iteration: int, metrics: Metrics) -> None:
+        """Record the mean of each of a step's metrics."""
         while self._rows and self._rows[-1][ITERATION] >= iteration:  # The run went back to a checkpoint.
             self._rows.pop()
         self._rows = self._rows or self._logged_before(iteration)
@@ -191,6 +194,7 @@ class LearningCurve(Callback):
         return _rows_before(self._log, iteration) if self._log else []
 
     def finish(self) -> None:
+        """Write the image, with a panel for each metric."""
         from matplotlib.figure import Figure
 
         rows = self._rows or self._logged_before(math.inf)
@@ -235,6 +239,7 @@ class Checkpoint(Periodic):
         return self._counters
 
     def start(self, dataset: Any) -> None:
+        """Resume from the file if it exists, or skip this loop if a later one wrote the file."""
         super().start(dataset)
         self._checkpointer = Checkpointer(self._transformer, self._computation, dataset)
         has_folder, has_file = self._transformer._state.on_first_rank(
@@ -243,6 +248,7 @@ class Checkpoint(Periodic):
         if not has_folder:
             raise user_error(f"cannot write {self._path}; make the folder {self._path.parent} first")
         counters = self._share_counters(LoopCounters())
+        # This is the number of loops that have started with this file before.
         self._loop_number = counters.loops[self._path]
         if has_file:
             self._resume(dataset, counters)
@@ -272,6 +278,7 @@ class Checkpoint(Periodic):
         counters.steps = contents.loop.steps
 
     def __call__(self, iteration: int, metrics: Metrics) -> None:
+        """Save the run, if the iteration is a multiple of `frequency` or the loop's last."""
         if self._advance(iteration):
             self._checkpointer.save(self._path, LoopPosition(self._loop_number, iteration))
 

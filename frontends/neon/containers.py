@@ -35,6 +35,7 @@ def add_branches(a: Op, b: Op) -> Op:
     if renames is None:
         remedy = "Give them the same lengths, and rename axes that should match with ng.cast_axes."
         raise axes_mismatch("cannot add branches that have different axes", label_operands([a, b]), remedy)
+    # Only b's fresh axes, which nobody named, are renamed here. The addition matches any of a's.
     return rename_axes(b, {old: new for old, new in renames.items() if old._fresh}) + a
 
 
@@ -66,8 +67,10 @@ class Sequential(Layer):
     def __init__(self, layers: Iterable[Any], *, name: str | None = None) -> None:
         super().__init__(name)
         self.layers = _as_layers(layers, "layers")
+        """The list of the layers, in which any nested list has become a `Sequential`."""
 
     def __call__(self, x: Any) -> Any:
+        """Return the last layer's output, or x if there are no layers."""
         for layer in self.layers:
             x = layer(x)
         return x
@@ -86,12 +89,14 @@ class Parallel(Layer):
         if not is_among(mode, ("concat", None)):
             raise user_error(f"mode is 'concat' or None, not {mode!r}")
         self.branches = _as_layers(branches, "branches")
+        """The list of the branches, in which any nested list has become a `Sequential`."""
         self.mode = mode
         self._axis = feature_axis()
         if not self.branches:
             raise user_error("Parallel needs at least one branch")
 
     def __call__(self, x: Any) -> Any:
+        """Apply each branch to x, and return the outputs as `mode` says."""
         outputs = [branch(x) for branch in self.branches]
         return concat_branches([as_operand(y) for y in outputs], self._axis) if self.mode else outputs
 
@@ -102,9 +107,12 @@ class ResidualModule(Layer):
     def __init__(self, main_path: Any, side_path: Any = None, *, name: str | None = None) -> None:
         super().__init__(name)
         self.main_path = _as_layer(main_path, "main_path")
+        """The main path. A list of layers has become a `Sequential`."""
         self.side_path = None if side_path is None else _as_layer(side_path, "side_path")
+        """The side path, or None for x itself. A list of layers has become a `Sequential`."""
 
     def __call__(self, x: Op) -> Op:
+        """Return the sum of the two paths' outputs, whose axes must match without broadcasting."""
         main = as_operand(self.main_path(x))
         side = as_operand(x if self.side_path is None else self.side_path(x))
         return add_branches(side, main)

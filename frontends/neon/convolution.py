@@ -76,6 +76,7 @@ class Convolution(AffineBase):
         x = _with_channels(x)
         windows = windows_by_axis(x, self._windows)
         channels = x.axes.find_by_name("C")
+        # This refuses a number of channels other than the one that the filter was made for.
         self._match_first_call(x, channels)
         axes = channels + self._axes
         fan_in = axes - K

@@ -38,10 +38,12 @@ class Linear(Layer):
         if axes is None:
             axes = feature_axis(checked_int(nout, "nout"))
         self.axes = make_axes(axes).feature_axes()
+        """The outputs' axes: those that were given, without N and REC, or else a fresh one of `nout`."""
         if nout is not None and self.axes.size not in (None, nout):
             raise user_error(f"nout is {nout}, but the axes are {self.axes}; give only one of them")
 
     def __call__(self, x: Op) -> Op:
+        """Return the product of the weights and x. It has the outputs' axes, and then x's N and REC."""
         return self._project("weight", as_operand(x), self.axes, self.init)
 
 
@@ -58,10 +60,12 @@ class Bias(Layer):
         self.shared = checked_flag(shared, "shared")
 
     def __call__(self, x: Op) -> Op:
+        """Return x plus the offsets, with x's axes."""
         x = as_operand(x)
         if self.init is None:
             return x
         features = channels_or_features(x) if self.shared else x.axes.feature_axes()
+        # The bias has the first call's axes, so it is renamed to those of this input.
         _, renames = self._match_first_call(x, features)
         bias = rename_axes(self._tensor("bias", features, self.init), invert(renames))
         return ng.axes_with_order(x + bias, x.axes)
@@ -73,8 +77,10 @@ class Activation(Layer):
     def __init__(self, transform: Transform | None, *, name: str | None = None) -> None:
         super().__init__(name)
         self.transform = as_transform(transform)
+        """The function to apply. It is an `Identity` if None was given."""
 
     def __call__(self, x: Op) -> Op:
+        """Return `transform(x)`."""
         return self.transform(as_operand(x))
 
 
@@ -86,6 +92,7 @@ class Preprocess(Layer):
         self.functor = checked_callable(functor, "functor")
 
     def __call__(self, x: Any) -> Any:
+        """Return `functor(x)`."""
         return self.functor(x)
 
 
@@ -102,11 +109,13 @@ class AffineBase(Layer):
         else:
             self._shift = self._sublayer(bias)
         self.activation = as_transform(activation)
+        """The function that is applied last. It is an `Identity` if None was given."""
 
     def _linear(self, x: Op) -> Op:
         raise NotImplementedError
 
     def __call__(self, x: Op) -> Op:
+        """Return the layer's output for x. The first call makes the weights, and later ones share them."""
         return self.activation(self._shift(self._linear(as_operand(x))))
 
 
@@ -172,6 +181,7 @@ class LookupTable(Layer):
         return rows
 
     def __call__(self, x: Op) -> Op:
+        """Return the table's row for each index in x. The result has the row's axis, and then x's axes."""
         x = as_operand(x)
         # Even with no gradient, weight decay would change a variable.
         make = ng.variable if self.update else ng.persistent_tensor

@@ -43,6 +43,7 @@ class ConstantInit:
         self.val = val
 
     def __call__(self, axes: AxesLike) -> Any:
+        """Return `val` itself, whatever the axes."""
         return self.val
 
 
@@ -54,6 +55,7 @@ class GaussianInit:
         self.std = not_negative(std, "std")
 
     def __call__(self, axes: AxesLike) -> Array:
+        """Return a new random array of the axes' shape. The draws follow `ng.seed`."""
         return _draw_array(axes, host_generator().normal, self.mean, self.std)
 
 
@@ -67,6 +69,7 @@ class UniformInit:
             raise user_error(f"low must be at most high, but they are {low} and {high}")
 
     def __call__(self, axes: AxesLike) -> Array:
+        """Return a new random array of the axes' shape. The draws follow `ng.seed`."""
         return _draw_array(axes, host_generator().uniform, self.low, self.high)
 
 
@@ -83,6 +86,7 @@ class ScaledInit:
         if fans is not None and not (isinstance(fans, tuple | list) and len(fans) == 2):
             raise user_error(f"fans are a pair, of the inputs' axes and the outputs', not {fans!r}")
         in_axes, out_axes = fans or (axes[1:], axes[:1])
+        # The floor of 1 keeps an empty weight from causing a division by zero.
         fan_in = max(math.prod(_static_shape(in_axes)), 1)
         fan_out = max(math.prod(_static_shape(out_axes)), 1)
         return _draw_array(axes, self._draw, fan_in, fan_out)
@@ -135,6 +139,7 @@ def initial_values(init: Any, axes: Axes, fans: tuple[Axes, Axes] | None = None)
         values = init(axes)
     else:
         values = init
+    # Making a constant checks the values against the axes, and converts them to float32.
     checked = constant(values, axes)
     assert isinstance(checked, Constant)
     return np.broadcast_to(checked.const, _static_shape(axes))

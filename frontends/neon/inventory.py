@@ -70,6 +70,8 @@ class Inventory:
 
     def _qualified_name(self, tensor: Tensor) -> str:
         """Return a tensor's name, prefixed with that of the variable, layer or optimiser that owns it."""
+        # Layers and optimisers note themselves on their tensors. An optimiser also notes the "variable" that
+        # a tensor is for, which has been named by now.
         notes = tensor.metadata
         if notes.get("variable") in self._names:
             prefix = f"{self._names[notes['variable']]}/"

@@ -41,6 +41,7 @@ def _checked_entry(key: str, entry: Any) -> tuple[Array, list[str] | None]:
     names = [name.name if isinstance(name, Axis) else name for name in listed]
     if not all(isinstance(name, str) for name in names):
         raise user_error(f"the axes of '{key}' must be names or axes, not {given!r}")
+    # The name of the first axis, which holds the examples, may be left out. No other may be the batch.
     own = names[1:] if len(names) == array.ndim else names
     if len(own) != array.ndim - 1 or {BATCH, "batch"} & set(own):
         raise user_error(
@@ -64,6 +65,7 @@ class BatchIterator:
     nbatches: int
     """The number of batches in one pass over the data."""
     _batch_bytes: int
+    """The size of a full batch, which is checked against the memory before each is made."""
 
     def __init__(self, data_arrays: Mapping[str, Any], batch_size: int, total_iterations: int | None) -> None:
         if not isinstance(data_arrays, Mapping) or not data_arrays:
@@ -89,6 +91,7 @@ class BatchIterator:
         """Whether the next `for` loop goes on from `position`, rather than start a new run."""
         self._includes_iteration = False
         self._counters = LoopCounters()
+        """The counters that `loop_train` uses if its computation is not a bound one, and so has none."""
 
     def make_placeholders(self, include_iteration: bool = False) -> dict[str, Op]:
         """Return a dict with a placeholder for each key, and set the lengths of `ax.N` and any `ax.REC`.
@@ -198,6 +201,7 @@ class ArrayIterator(BatchIterator):
     ) -> None:
         super().__init__(data_arrays, batch_size, total_iterations)
         self.nbatches = (self.ndata + self.batch_size - 1) // self.batch_size
+        """The number of batches in one pass over the data, counting a last one that is smaller."""
         self.shuffle = checked_flag(shuffle, "shuffle")
         self._seed = int(host_generator().integers(2**63)) if shuffle else 0
         rows = min(self.batch_size, self.ndata) if total_iterations is None else self.batch_size
@@ -249,6 +253,7 @@ class SequentialArrayIterator(BatchIterator):
         super().__init__(data_arrays, batch_size, total_iterations)
         self.time_steps = checked_int(time_steps, "time_steps")
         self.nbatches = self.ndata // (self.batch_size * self.time_steps)
+        """The number of whole batches in one pass over the data."""
         self._batch_bytes = self._bytes_of(self.batch_size * self.time_steps)
         if not self.nbatches:
             raise user_error(

@@ -36,6 +36,7 @@ class Layer(Configured):
         if name is not None and not (isinstance(name, str) and name):
             raise user_error(f"a layer's name is a string or None, not {name!r}")
         self.name = name
+        """The layer's name in checkpoints, profiles and messages, or None to go by its class."""
         self.tensors: dict[str, Op] = {}
         """The layer's weights and other persistent tensors by name, once it has been called."""
         self._owner = self
@@ -86,6 +87,7 @@ class Layer(Configured):
         """
         if name not in self.tensors:
             tensor = make(axes, initial_value=lambda axes: initial_values(init, axes, fans))
+            # A checkpoint names the tensor after this layer.
             tensor.metadata["layer"] = self._owner
             self.tensors[name] = tensor.named(name)
         return self.tensors[name]
@@ -124,7 +126,7 @@ class Layer(Configured):
 
 
 def feature_axis(length: int | None = None) -> Axis:
-    """Make the fresh axis of a layer's outputs."""
+    """Make the axis of a layer's outputs. It is fresh: it may match another axis whatever that is named."""
     return fresh_axis(length, Fresh.FEATURE)
 
 

@@ -58,6 +58,7 @@ def loop_train(
     hooks = [callback for callback in callbacks if isinstance(callback, Callback)]
     _share_shuffle_seed(dataset, computation)
     counters = _counters_of(dataset, computation)
+    # A `Checkpoint` substitutes the counters of the first loop that it was used in.
     for hook in hooks:
         counters = hook._share_counters(counters)
     try:
@@ -72,6 +73,7 @@ def loop_train(
                     callback(counters.steps, metrics)
     except BaseException:
         counters.was_interrupted = True
+        # A `Checkpoint` then numbers the loops from 0 again, as it would in a restarted program.
         counters.loops.clear()
         raise
     counters.was_interrupted = False

@@ -57,7 +57,12 @@ class BatchNorm(Normalization):
         self.rho = fraction(rho, "rho")
 
     def __call__(self, x: Op) -> Op:
+        """Return x normalised by its own statistics, which also update the running ones.
+
+        In inference mode the running statistics are used instead, and are not updated.
+        """
         x = widen(as_operand(x))
+        # The tensors have the first call's features. x is renamed to those, and the output is renamed back.
         x, renames = self._match_first_call(x, channels_or_features(x))
         features = self._first_axes["input"]
         running_mean = self._tensor("mean", features, 0, make=ng.persistent_tensor)
@@ -89,6 +94,7 @@ class LayerNorm(Normalization):
         super().__init__(eps, init_gamma, init_beta, name)
 
     def __call__(self, x: Op) -> Op:
+        """Return x normalised, scaled and offset. Training and inference compute the same."""
         x = widen(as_operand(x))
         x, renames = self._match_first_call(x, x.axes.feature_axes())
         features = x.axes.feature_axes()
@@ -107,6 +113,7 @@ class Dropout(Layer):
         self.keep = up_to_one(keep, "keep")
 
     def __call__(self, x: Op) -> Op:
+        """Return x with elements zeroed at random. Each call of a computation draws a new mask."""
         x = as_operand(x)
         if Layer.inference_mode or self.keep == 1:
             return x

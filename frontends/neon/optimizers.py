@@ -123,6 +123,7 @@ class Optimizer(Configured):
         if (name, variable) not in self._state_tensors:
             tensor = ng.persistent_tensor(axes, dtype, 0).named(name)
             self._state_tensors[name, variable] = tensor
+            # By these notes, a checkpoint names the tensor and knows that only training needs it.
             tensor.metadata["optimizer"] = self
             if variable is not None:
                 tensor.metadata["variable"] = variable

@@ -41,7 +41,9 @@ class Recurrent(Layer):
     """
 
     _state_names: ClassVar[tuple[str, ...]] = ("hidden",)
+    """The states that one step passes to the next. The hidden state comes first."""
     _gate_count: ClassVar[int | None] = None
+    """The length of the weights' axis of gates, or None if they have no such axis."""
 
     def __init__(
         self,
@@ -62,12 +64,15 @@ class Recurrent(Layer):
         check_not_activation(init_inner, "init_inner")
         self.init = init
         self.init_inner = init if init_inner is None else init_inner
+        """The initialiser of U, which is `init` unless another was given."""
         self.activation = as_transform(activation)
+        """The activation. By default it is an `Identity`, or a `Tanh` in an LSTM or a GRU."""
         self._batch_norm = self._sublayer(BatchNorm()) if checked_flag(batch_norm, "batch_norm") else None
         self.reset_cells = checked_flag(reset_cells, "reset_cells")
         self.backward = checked_flag(backward, "backward")
         self.return_sequence = checked_flag(return_sequence, "return_sequence")
         self._first_shapes: dict[str, tuple[int | None, ...]] = {}
+        """The shape that each carried state first had. A state of any other shape gets a longer name."""
 
     def __call__(self, x: Op, init_state: Any = None) -> Any:
         """Return the hidden state for a sequence x, starting from `init_state` if that is given."""
@@ -127,6 +132,7 @@ class Recurrent(Layer):
         if self._first_shapes.setdefault(name, axes.lengths) != axes.lengths:
             name = "_".join(map(str, [name, *axes.lengths[1:]]))
         state = self._tensor(name, axes, 0, make=ng.persistent_tensor)
+        # By this note, `loop_eval` resets the state, and a checkpoint counts it as training's alone.
         state.metadata["carried"] = True
         return state
 
@@ -170,6 +176,7 @@ class Gated(Recurrent):
             nout, init, init_inner, activation, batch_norm, reset_cells, return_sequence, backward, name=name
         )
         self.gate_activation = as_transform(gate_activation, Logistic)
+        """The gates' activation, by default a `Logistic`."""
 
     def _split_gates(self, x: Op) -> list[Op]:
         return [ng.slice_along_axis(x, Axes(self._gates), gate) for gate in range(self._gate_count or 0)]

@@ -220,6 +220,7 @@ def _parse_notes(notes: Any, arrays: dict[str, Array]) -> CheckpointContents:
         named = [each for each in axis_names if each is not None]
         if len(axis_names) != arrays[name].ndim or len(set(named)) != len(named):
             raise ValueError(f"the axes {axis_names} do not fit {name}")
+    # A `Saver` records no loop, so its file counts as the first loop's, at the dataset's position.
     counts = notes.get("loop", {"number": 0, "steps": place.get("position", 0)})
     loop = LoopPosition(_checked_count(counts["number"]), _checked_count(counts["steps"]))
     return CheckpointContents(

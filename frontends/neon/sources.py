@@ -124,6 +124,7 @@ class Source:
         with _unpacking(path), tarfile.open(fileobj=io.BytesIO(tar_file.content), mode="r:") as archive:
             for member in archive:
                 name = PurePosixPath(member.name).name
+                # A sparse member could expand far beyond the archive's own size.
                 is_wanted = member.isfile() and not member.issparse() and name in self._file_names
                 if is_wanted and (stream := archive.extractfile(member)):
                     files[name] = File(f"{name} in {path}", stream.read())
