@@ -2,6 +2,10 @@
 
 A format subclasses `Importer`. For each specialization key, a `Draft` makes the function's arguments, asks
 the importer for the results, and packs them into a `Program`.
+
+A *specialization key* says what one import assumes of the inputs: their shapes, in which a string names a
+dynamic dimension, and the values of any that must be constants. The *specializer* imports the model again, at
+a call, if no program so far fits that call's inputs.
 """
 
 from __future__ import annotations
@@ -99,6 +103,7 @@ class Importer(ABC):
     def model(self) -> Model:
         """Import the model for its declared inputs, with a specializer if other inputs may need one."""
         specializer = Specializer(self.inputs, self._translate)
+        # This is the program for the inputs as declared, or else the reason why there can be none.
         general = specializer.general()
         may_specialize = not isinstance(general, Program) or any(map(_has_dynamic_dimension, self.inputs))
         variables = list(self.variables.values())
@@ -194,13 +199,14 @@ class Draft:
         remove_dead_ops(module)
         importer.roles(float_keys(function)).mark(function)
         weight_keys = [op.key.data for op in function.walk() if isinstance(op, WeightOp)]
+        # The nesting has True for a tensor, False for an absent optional, and the length of a sequence.
         has_only_tensors = all(entry is True for entry in nesting)
         return Program(
             module,
             {key: build.weights[key] for key in weight_keys},
             list(importer.variables.values()),
             None if has_only_tensors else nesting,
-            is_narrowed=bool(self._equalities),
+            is_narrowed=bool(self._equalities),  # It fixes dimensions that the model declares dynamic.
         )
 
     def _make_function(self, results: Sequence[SSAValue], nesting: Nesting) -> func.FuncOp:
@@ -223,6 +229,8 @@ class Draft:
         evaluator = self.build.evaluator
         dimensions = []
         positions = []
+        # A cause is a dynamic dimension's symbol, or an argument's position. The arguments after the inputs
+        # are the call's number and the variables, which a key cannot fix.
         for cause in evaluator.dependencies(reason.unknown):
             if isinstance(cause, str):
                 dimensions.append(cause[1:])  # A symbol is a sigil and then the dimension's name.
@@ -238,7 +246,10 @@ class Draft:
 
 
 def _tensor_names(specs: Iterable[TensorSpec], nesting: Nesting) -> list[str]:
-    """Return a name for each output tensor. The items of a sequence `y` are `y[0]`, `y[1]`, and so on."""
+    """Return a name for each output tensor. The items of a sequence `y` are `y[0]`, `y[1]`, and so on.
+
+    An output's entry in `nesting` is True for a tensor, False if it is absent, or a sequence's length.
+    """
     names = []
     for spec, entry in zip(specs, nesting, strict=True):
         if entry is True:

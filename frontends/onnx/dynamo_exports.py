@@ -7,6 +7,10 @@ argument of the exported FX program. Each node has the text of the FX node that 
     %linear = call_function[target=torch.ops.aten.linear.default](args = (%x, %p_fc_weight), kwargs = {})
 
 Its optimiser then transposes, merges and folds initializers, which shows as a mismatch with that metadata.
+
+The result is a `Roles`, which tells fine-tuning what it may train. An initializer is *frozen* if it holds no
+parameter, as a buffer or a computed constant does. A parameter is *folded* if the optimiser merged it with
+another tensor, computed a constant from it, or dropped it. A request to train a folded one is refused.
 """
 
 import re
@@ -56,6 +60,7 @@ def find_roles(
         if _is_merged_or_folded(parameter, uses[name], declared)
     }
     frozen = initializers - parameter_in.keys()
+    # The optimiser lists, on each constant that it computed, the tensors that it folded into it.
     for value in graph.value_info:
         if value.name in frozen:
             sources = _QUOTED_NAME.findall(_metadata(value, _FOLDED_FROM_KEY))
@@ -85,6 +90,7 @@ def _linear_weight_argument(use: Use) -> str:
 
 def _is_merged_or_folded(parameter: str, uses: Sequence[Use], declared: Mapping[str, str]) -> bool:
     """Tell whether the initializer with these uses stands for more than the parameter that it holds."""
+    # A node that did not read this parameter in the FX program was redirected to it by the optimiser.
     new_readers = [node for node, _ in uses if parameter not in _parameters_read_by(node, declared)]
     is_merged = len(uses) > 1 and bool(new_readers)
     return is_merged or any(map(_has_folded_batch_norm, new_readers)) or is_statistic_and_parameter(uses)
@@ -101,6 +107,9 @@ def _lost_parameters(graph: onnx.GraphProto, declared: Mapping[str, str], stored
 
     The signature also lists the parameters of unused layers, and every name of a tied weight. So a missing
     weight or bias is not counted if its module appears nowhere in the graph.
+
+    Only those names are exempt, because they are the ones that PyTorch's own layers use. Any other parameter
+    may have been used and yet have left no trace, as a gain of 1 does when its Mul is dropped.
     """
     present = set(stored)
     for node in all_nodes(graph.node):

@@ -36,6 +36,7 @@ def standard_body(schema: OpSchema, node: onnx.NodeProto, inputs: Sequence[Value
         function = newest_body(schema, node, [_onnx_type(value) for value in inputs])
     except BodyError as error:
         raise Invalid(str(error)) from None
+    # onnx gives an empty function, and no error, if it cannot build a body for this node.
     if not function.output:
         raise Invalid("its attributes and the types of its inputs do not fit together")
     for name, attribute in schema.attributes.items():

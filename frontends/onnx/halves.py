@@ -23,6 +23,8 @@ def translate_in_f32(
     """Translate a node with its 16-bit inputs widened to f32, and round its outputs back.
 
     An output is rounded if the schema gives it the same type parameter, such as T, as a 16-bit input.
+
+    `round_result` does the rounding. It leaves an operator that is a single op in its 16-bit type.
     """
     named = node.build.named
     inputs = list(node.inputs)

@@ -113,6 +113,7 @@ class _OnnxImporter(Importer):
         self._opset = opset_of(proto.opset_import)
         self._check_support()
 
+        # The model keeps all of its declared inputs, unless the user chose outputs that need fewer.
         if outputs is not None:
             inputs = [value for value in inputs if value.name in used]
         self.inputs = override_shapes([_declared_spec(value) for value in inputs], shapes)
@@ -184,7 +185,11 @@ class _OnnxImporter(Importer):
                 )
 
     def roles(self, keys: Set[str]) -> Roles:
-        """Return the roles of some weights. Only initializers can be parameters, and never Constant nodes."""
+        """Return the roles of some weights. Only initializers can be parameters, and never Constant nodes.
+
+        `frozen` lists the weights that are not parameters, `folded` the parameters that the exporter made
+        untrainable, and `unclear` the weights that may be either parameters or buffers.
+        """
         roles = self._parameters.roles
         # A key is an initializer's name, with primes added if another graph's initializer has that name too.
         frozen = {key for key in keys if key not in self._key_owners or key.rstrip("'") in roles.frozen}

@@ -126,6 +126,7 @@ class Node:
         """Return what `integer_inputs` does, but as constants, and ask for specialization if need be."""
         numbers = self.integer_inputs(position, attribute, default)
         tensor = None if self.has(attribute) else self.optional(position)
+        # An empty list has no values to specialize on.
         if tensor is not None and shape_of(tensor) != (0,):
             self.static_input(position)  # Unlike `as_static`, this names the input in its message.
         return [as_static(number) for number in numbers]
@@ -205,12 +206,12 @@ class Node:
 
         The key comes from the node's `seed` attribute, or else from the node's place in the model.
         """
-        seed = self.scope.register_random_node(
-            self
-        )  # Even a seeded node is recorded, so that it is never merged.
+        # Even a seeded node is recorded, so that it is never merged with an identical one.
+        seed = self.scope.register_random_node(self)
         attribute = self._find_attribute("seed")
         if attribute is not None:
             given = self.integer("seed") if attribute.type == AttributeProto.INT else self.number("seed")
+            # A seed may have a fraction, so its bits are taken, and not its value.
             seed = int(np.float64(given).view(U64))
         return key_for(self.build, seed, (self.scope.call_number(), *self.scope.loop_counters))
 

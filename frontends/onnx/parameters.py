@@ -5,6 +5,9 @@ ONNX itself does not say, so the answer depends on what wrote the file:
 - PyTorch's default exporter lists the module's parameters in metadata, which `dynamo_exports` reads.
 - PyTorch's tracing exporter keeps some tensors' names, which `traced_exports` goes by.
 - In any other file, an initializer is a parameter unless it is one of the `operator_settings`.
+
+The answer is a `Roles`. A *frozen* initializer is no parameter. A *folded* parameter was merged with other
+tensors or folded into them, so a request to train it is refused.
 """
 
 from collections.abc import Iterable, Mapping
@@ -50,6 +53,7 @@ def find_parameters(proto: onnx.ModelProto, arrays: Mapping[str, Array]) -> Para
     aliases = traced_exports.find_aliases(graph, floats) if is_traced else {}
     settings = find_settings(without_alias_nodes(nodes, aliases), proto.functions, is_traced)
     frozen = frozenset(settings & {*initializers, *aliases})
+    # A batch norm's scale or bias that was merged with a running statistic can no longer be trained.
     merged = frozenset(name for name in frozen if is_statistic_and_parameter(uses[name]))
     if not is_traced:
         return Parameters(Roles(frozen=frozen, folded=merged))

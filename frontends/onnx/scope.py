@@ -109,6 +109,8 @@ class Scope:
         key = name
         while self.key_owners.setdefault(key, owner.graph_id) != owner.graph_id:
             key += "'"
+        # Most scalars are mere constants. A small array that may be a parameter keeps its key, so that it can
+        # be trained.
         may_be_parameter = array.ndim > 0 or key in self.scalar_parameters
         value = self.build.constant(array, key, is_parameter=may_be_parameter)
         set_name_hint(value, name)
@@ -203,6 +205,7 @@ class Scope:
 
         check_node(proto, self.opset, node.inputs)
         is_inlined = proto.op_type not in TRANSLATIONS
+        # An inlined definition is several ops, whose intermediate results must not be rounded to 16 bits.
         if is_inlined or proto.op_type in COMPUTED_IN_F32:
             return translate_in_f32(node, schema_of(proto.op_type, self.opset), self._translate_operator)
         return self._translate_operator(node)
@@ -228,6 +231,7 @@ class Scope:
             opset=opset_of(function.opset_import, self.opset),
             is_model_code=self.is_model_code and not is_standard,
         )
+        # An output that the call does not use gets the empty name, so that its nodes are skipped.
         outputs = [
             name if call.is_output_used(position) else "" for position, name in enumerate(function.output)
         ]

@@ -178,6 +178,7 @@ def _external_reference(tensor: onnx.TensorProto) -> dict[str, str]:
 
 def _read_external(tensor: onnx.TensorProto, dtype: DType, model_path: Path | None) -> Array:
     data = _external_bytes(tensor, dtype, model_path)
+    # A storage type, such as a 4-bit integer, may have several elements in a byte, which onnx unpacks.
     if dtype not in STORAGE_DTYPES:
         return data.view(dtype).reshape(tensor.dims)
     packed = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data.tobytes())

@@ -61,12 +61,18 @@ def find_aliases(graph: onnx.GraphProto, floats: Collection[str]) -> dict[str, s
 def find_roles(
     floats: Mapping[str, Array], aliases: Mapping[str, str], settings: Collection[str], uses: Uses
 ) -> Roles:
-    """Return which of the float initializers and their aliases are folded, unclear or transposed."""
+    """Return which of the float initializers and their aliases are folded, unclear or transposed.
+
+    A *folded* parameter was merged with other tensors or folded into them, and cannot be trained. An
+    *unclear* tensor may be a parameter or a buffer, and is trained only if the user names it. `settings` are
+    the tensors that configure operators, which are known not to be parameters.
+    """
     originals = {name: values for name, values in floats.items() if is_original_name(name)}
     folded: set[str] = set()
     unclear: set[str] = set()
     transposed: dict[str, str] = {}
     for name, values in floats.items():
+        # An Identity that only defines an alias does not count as a reader.
         readers = [use for use in uses[name] if aliases.keys().isdisjoint(use.node.output)]
         if name in settings or not readers:
             continue
@@ -89,6 +95,7 @@ def find_roles(
             if twins or parameter in originals or (has_alias and not name_from_bias):
                 folded |= {parameter, *twins}
         else:
+            # The exporter computed this tensor. If a layer reads it, the layer's own weight is lost in it.
             unclear.add(name)
             layers = [node for node, _ in readers if node.op_type in _LAYERS_WITH_REWRITTEN_WEIGHTS]
             weight_names = [_weight_name_from_path(layer) for layer in layers]

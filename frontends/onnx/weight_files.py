@@ -27,6 +27,7 @@ def find_weights_file(location: str, tensor_name: str, model_path: Path | None) 
         raise Invalid(
             f"the values of '{tensor_name}' are in the file '{location}', so load the model by its path"
         )
+    # A file that was written on Windows may separate folders by backslashes.
     relative = PurePosixPath(location.replace("\\", "/"))
     folders = [model_path.parent.resolve(), model_path.resolve().parent]
     outside = f"the values of '{tensor_name}' are in '{location}', which is outside the model's folder"

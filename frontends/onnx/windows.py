@@ -17,7 +17,10 @@ def auto_pad_mode(node: Node) -> str:
 
 
 def declared_windows(node: Node, rank: int, sizes: Sequence[Length]) -> list[Window]:
-    """Return a window for each of `rank` spatial axes, with the node's explicit padding only."""
+    """Return a window for each of `rank` spatial axes, with the node's explicit padding only.
+
+    Under any `auto_pad` mode the `pads` attribute is checked but ignored, and the windows have no padding.
+    """
     no_pads = [0] * (2 * rank)
     strides = node.integers("strides", []) or [1] * rank
     dilations = node.integers("dilations", []) or [1] * rank

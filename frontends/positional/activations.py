@@ -115,6 +115,7 @@ def gelu(x: Expr, approximate: bool = False) -> Expr:
 
 def mish(x: Expr) -> Expr:
     """Return `x * tanh(softplus(x))`, in which the gate is a ratio of polynomials in exp(x)."""
+    # Beyond `EXP_DOMINATES` the gate rounds to 1, and the clamp keeps the square from overflowing.
     power = exp(minimum(x, EXP_DOMINATES))
     numerator = power * (power + 2)
     return x * (numerator / (numerator + 2))

@@ -78,10 +78,12 @@ def non_max_suppression(
         return named.expr(named.reorder(named.gather(x, {"box": box_indices}), _SCORE_AXES))
 
     boxes = Boxes(*(gather_candidates(edge.value) for edge in boxes))
+    # The keys are integers, and the best score has the lowest. Dropping a box gives it the highest key.
     keys = sort_keys(gather_candidates(scores), descending=True)
     dropped_key = extremes(keys.dtype)[1]  # No float has this key.
     no_position = extremes(I32)[1]
     limit = evaluator.expr(evaluator.integers(max_per_class)[0])
+    # A turn is one step of the loop, in which each class chooses at most one box.
     turns = Axis("turn", minimum(maximum(limit, 0), candidates.length).to_length())
 
     def take_best(carried: Sequence[SSAValue]) -> list[SSAValue]:

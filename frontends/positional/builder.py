@@ -1,4 +1,9 @@
-"""The builder of the ops that NumPy-like formats share, on axes that are identified by position."""
+"""The builder of the ops that NumPy-like formats share, on axes that are identified by position.
+
+A *dynamic* dimension follows from the inputs' shapes, so it is *known at entry*, and a model can be
+*specialized* on it: imported again for its value. A *data-dependent*, or *measured*, one is read from a
+tensor in mid-call. `evaluator.require(n, message)` requires that n is at least 0.
+"""
 
 from __future__ import annotations
 
@@ -51,6 +56,7 @@ class PositionalBuilder:
         """The builder beneath this one, which matches axes by name."""
         self.evaluator = PartialEvaluator(self.named, entry, min_length, prefix)
         self.weights: dict[str, Array] = {}
+        """The array behind each weight's key. Arrays are told apart by identity, and not by contents."""
         self._inline_parameters: dict[str, tuple[TensorType, bytes]] = {}
         """The type and contents of each named inline constant, to tell apart two that ask for one name."""
 
@@ -63,7 +69,7 @@ class PositionalBuilder:
         """
         if values.dtype not in NAMES:
             raise Invalid(f"the element type {values.dtype} is not supported")
-        if values.dtype in STORAGE_DTYPES:
+        if values.dtype in STORAGE_DTYPES:  # A storage type, such as an 8-bit float, is held as its bytes.
             return self.named.bitcast(self.constant(values.view(U8), key), values.dtype)
         type = TensorType.of(fresh_axes(values.shape), values.dtype)
         if values.size <= axes.INLINE_ELEMENTS:
@@ -155,10 +161,12 @@ class PositionalBuilder:
             return evaluator.require_equal(a, b, message)
 
         # A data-dependent dimension cannot be specialized on, so all three cases are allowed for.
+        # Each of these is 0 if its case holds, and negative otherwise.
         are_equal = minimum(a - b, b - a)
         a_is_one = minimum(a - 1, 1 - a)
         b_is_one = minimum(b - 1, 1 - b)
         evaluator.require(maximum(are_equal, maximum(a_is_one, b_is_one)), message)
+        # A constant here is not 1, so it is the result whether or not the other length stretches.
         if isinstance(a, int):
             return a
         if isinstance(b, int):
@@ -178,7 +186,7 @@ class PositionalBuilder:
             if wanted == length:
                 continue
             if length == 1:
-                x = self.named.split(x, name, {})
+                x = self.named.split(x, name, {})  # A split into no parts drops the axis.
             elif isinstance(length, int) or self.evaluator.is_known_at_entry(length, wanted):
                 x = self.named.split(x, name, {name: wanted})
             else:
@@ -282,6 +290,7 @@ class PositionalBuilder:
         """Reshape x by merging each run of axes that changes and then splitting it. One length may be -1."""
         old = list(type_of(x).data.axes)
         new = resolve_shape(self.evaluator, shape_of(x), shape)
+        # This is enough names for a merged axis in each run, and for each new axis.
         fresh = iter(fresh_names(2 * len(new) + len(old) + 1, names_of(x)))
         result_names: list[str] = []
         while old or new:

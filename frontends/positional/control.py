@@ -78,6 +78,7 @@ def _inline(build: PositionalBuilder, region: Region) -> Values:
     """Move a region's ops to the builder's insertion point, and return the values that it yields."""
     *ops, terminator = region.block.ops
     for op in ops:
+        # Inserting an op gives it the builder's current location, so its own is put back.
         location = op.location
         build.named.insert_any(region.block.detach_op(op))
         op.location = location
@@ -114,11 +115,13 @@ def branch(
                 evaluator.check((build.expr(condition) != taken_when).value, str(error))
                 return other_side()
             drafts.append(region)
+            # A draft is never attached, so it must not remain a user of the outer values.
             cleanup.callback(region.drop_all_references)
         then_types, else_types = ([type_of(x) for x in yielded(region)] for region in drafts)
         _check_dtypes_and_ranks(then_types, else_types, "the branch", condition)
 
         else_lengths = _lengths_by_axis(else_types)
+        # A length must be measured outside if the sides differ in it, or if it was measured inside one.
         unknown_axes = [
             axis
             for axis, length in _lengths_by_axis(then_types).items()
@@ -286,6 +289,7 @@ class _Loop:
         """Emit the loop: as a scan, unless its step count is unknown and nothing needs to know it."""
         evaluator = self.evaluator
         step_count: Integer | None = None
+        # A loop that never stops early takes all its steps, or none if its first condition is false.
         if self.always_continues and self.max_steps is not None:
             starts = evaluator.expr(evaluator.integers(self.starts)[0])
             step_count = where(starts, maximum(evaluator.expr(self.max_steps), 0), 0).value
@@ -377,7 +381,7 @@ class _Loop:
                 return [any_overflow.value, run.step_count, *new_capacities, *run.stack_lengths]
 
         if not self.changing_axes:
-            return attempt([])[1:]
+            return attempt([])[1:]  # Nothing can overflow, so there is no retry, and the flag is dropped.
         lengths = _length_scalars(build, self.initial, self.changing_axes)
         capacities = [maximum(build.expr(length), MIN_CAPACITY).value for length in lengths]
         zero = build.named.scalar(0, I64)

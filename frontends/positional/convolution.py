@@ -45,7 +45,11 @@ def to_channels_last(build: PositionalBuilder, x: SSAValue) -> SSAValue:
 
 
 def _assume_windows_fit(build: PositionalBuilder, y: SSAValue) -> None:
-    """Tell the evaluator that the op which made y requires each of its windows to fit at least once."""
+    """Tell the evaluator that the op which made y requires each of its windows to fit at least once.
+
+    A requirement's `slack` is a length that must be at least 0. Knowing it, the evaluator can simplify later
+    lengths without allowing for inputs that are too short.
+    """
     assert isinstance(y.owner, axes.SlidingOp)
     for requirement in y.owner.requirements():
         build.evaluator.raise_lower_bound(requirement.slack)
@@ -157,6 +161,7 @@ def max_pool_indices(
         indices[window.along] = index.value
     elements = named.expr(named.gather(x, indices))
     conditions.append((elements == y) | (elements != elements))
+    # A tap that does not qualify gets the highest index, so that it never lowers the minimum.
     last_index = named.length(product(shape_of(x)[2:]) - 1, I64)
     candidates = where(reduce(operator.and_, conditions), flat_index, last_index)
     first = named.reduce("min", candidates.value, [window.taps.name for window in windows])

@@ -1,4 +1,10 @@
-"""Sampling from random distributions, given a u64 key. Floats are drawn in f32 or f64."""
+"""Sampling from random distributions, given a u64 key. Floats are drawn in f32 or f64.
+
+`derive_key(named, key, n)` gives output n of the SplitMix64 generator that a key seeds, which serves as
+random bits or as a new key. It counts from 1, so 1 is added to counters and positions.
+
+`evaluator.require(n, message)` requires that n is at least 0, while importing or else in each call.
+"""
 
 import math
 from collections.abc import Sequence
@@ -15,6 +21,7 @@ from ngraph.support.dtypes import F64, U64, DType
 _TRUNCATION = 2
 """The bound of a truncated normal distribution, in standard deviations."""
 _NEWTON_STEPS = 6
+"""The steps by which `truncated_normal` inverts erf."""
 
 
 def key_for(build: PositionalBuilder, seed: int, counters: Sequence[SSAValue]) -> SSAValue:
@@ -47,6 +54,7 @@ def integers_between(build: PositionalBuilder, bits: SSAValue, low: SSAValue, hi
     draws_nothing = build.expr(build.evaluator.tensor(product(shape_of(bits)))) == 0
     is_valid = (build.expr(low) < high) | draws_nothing
     build.evaluator.check(is_valid.value, "the range to draw from is empty")
+    # An empty range is allowed if nothing is drawn, and must not then become a divisor of 0.
     width = maximum(build.expr(high).cast(U64) - build.expr(low).cast(U64), 1)
     offsets = build.expr(bits) % width
     return (offsets.cast(dtype_of(low)) + low).value
@@ -56,6 +64,7 @@ def normal(build: PositionalBuilder, key: SSAValue, shape: Sequence[Length], dty
     """Return standard normal samples, by the Box-Muller transform."""
     first = build.expr(uniform(build, key, shape, dtype, stream=1))
     second = build.expr(uniform(build, key, shape, dtype, stream=2))
+    # A uniform number may be 0 but is never 1, so this logarithm is finite.
     radius = sqrt(log(1 - first) * -2)
     return (radius * cos(second * math.tau)).value
 

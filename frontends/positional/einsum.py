@@ -27,6 +27,7 @@ def einsum(build: PositionalBuilder, equation: str, operands: Sequence[SSAValue]
     factors = [_label_axes(build, x, labels) for x, labels in zip(operands, terms, strict=True)]
     lengths = {label: _broadcast_length(build, label, factors) for label in dict.fromkeys(chain(*terms))}
     factors = [_fit_to_lengths(build, x, lengths) for x in factors]
+    # An axis that only one factor has is summed first, which makes the dots smaller.
     for i, x in enumerate(factors):
         others = factors[:i] + factors[i + 1 :]
         factors[i] = named.reduce("sum", x, _summable_axes(x, others, output))
@@ -98,7 +99,8 @@ def _broadcast_length(build: PositionalBuilder, label: str, factors: Sequence[SS
     try:
         return build.broadcast_shapes([[length] for length in lengths])[0]
     except Invalid:
-        what = f"'{label}'" if len(label) == 1 else "an axis of the ellipsis"
+        is_letter = len(label) == 1
+        what = f"'{label}'" if is_letter else "an axis of the ellipsis"
         raise Invalid(f"{what} cannot have all the lengths {format_shape(lengths)}") from None
 
 
@@ -123,6 +125,8 @@ def _contract_cheapest_pair(
     """Replace two factors by their contraction: the pair that leaves the least to store, by size hints.
 
     Ties go to the pair that takes the fewest multiplications.
+
+    A size hint is a length's value, or a guess at it if the length is dynamic.
     """
 
     def others(pair: tuple[int, int]) -> list[SSAValue]:

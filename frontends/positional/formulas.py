@@ -53,9 +53,10 @@ def log1p(x: Expr) -> Expr:
     """Return log(1 + x), corrected to first order for the rounding of that sum."""
     total = x + 1
     correction = (total - 1 - x) / total
+    # The correction is NaN at -1 and at infinity, where the logarithm needs none.
     is_number = correction == correction
     correction = stop_gradient(where(is_number, correction, 0))
-    return where(x == 0, x, log(total) - correction)
+    return where(x == 0, x, log(total) - correction)  # Returning x itself keeps the sign of -0.
 
 
 def expm1(x: Expr) -> Expr:
@@ -187,6 +188,7 @@ def fmod(a: Expr, b: Expr) -> Expr:
     if kind == "f":
         size = abs(a)
         remainder = size % abs(b)  # Between operands of one sign, `%` is exact.
+        # A dividend that is its own remainder is returned as it is, which keeps the sign of -0.
         return where(remainder == size, a, negate_where_negative(remainder, a))
     remainder = a % b
     if kind == "u":

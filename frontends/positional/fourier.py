@@ -143,6 +143,7 @@ def _bluestein(build: PositionalBuilder, x: SSAValue, along: str, size: Length, 
     root = ceil(sqrt(named.expr(named.length(2 * size, F64))))
     rows = build.evaluator.length(root.cast(I64).value)
     column_count = named.length(ceildiv(2 * size, rows), I64)
+    # With a dynamic size, measuring gives the long expression for the columns a symbol of its own.
     columns = build.evaluator.length(column_count, force_measure=not isinstance(rows, int))
     grid_size = rows * columns
 

@@ -44,6 +44,7 @@ def _continued_fraction(first: Expr, terms: Callable[[Expr], tuple[Expr, Expr]])
 
     first = _nonzero(first)
     one = named.expr(named.scalar(1, F64))
+    # These are k, the value, c, d and `is_unconverged`. An element that is NaN has nothing to converge to.
     initial = [x.value for x in (one, first, first, first * 0, first == first)]
     _, value, _, _, is_unconverged = named.while_loop(named.scalar(True, BOOL), initial, add_term)
     return where(named.expr(is_unconverged), np.nan, value)
@@ -76,6 +77,7 @@ def gamma(build: PositionalBuilder, order: Expr, limit: Expr, is_upper: bool) ->
 
     prefactor = exp(a * log(x) - x - log_gamma(a))
     integral = prefactor / _continued_fraction(where(uses_lower, a, first_upper_term), terms)
+    # The upper integral from infinity is 0, but the prefactor is NaN there.
     integral = where(x == np.inf, 0, integral)
     is_other_side = uses_lower == is_upper
     y = where(is_other_side, 1 - integral, integral)

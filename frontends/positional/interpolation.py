@@ -21,13 +21,14 @@ from ngraph.frontends.positional.shapes import dtype_of, names_of
 from ngraph.support.dtypes import F32, F64, I32, I64, DType, kind_of
 
 _MAX_I32_LENGTH = 2**30
-"""The length from which an axis is indexed in i64."""
+"""The length from which an axis is indexed in i64. Below it, even a rounded-up limit fits an i32."""
 
 
 def working_type(dtype: DType) -> DType:
     """Return the float type in which to interpolate a tensor of some type."""
     if kind_of(dtype) == "f":
         return dtype
+    # An f32 holds every integer of up to 16 bits exactly.
     return F32 if dtype.itemsize <= 2 else F64
 
 

@@ -6,6 +6,9 @@ time at worst. A data-dependent dimension is measured in mid-call, too late for 
 about one.
 
 Conditions are written as a slack: an expression that is at least zero when the condition holds.
+
+A length is a sum of *terms*, each an integer coefficient times a product of *atoms*. An atom is a symbol, or
+a call of floordiv, mod, min or max on two lengths.
 """
 
 from __future__ import annotations
@@ -97,6 +100,7 @@ class LengthArithmetic:
         if a == b:
             return a
         self.require(Requirement.equal(a, b, message).slack, message)
+        # An equality is substituted into the inputs' shapes, so it must hold in every call, from its start.
         if self.is_known_at_entry(a, b) and not self._is_conditional:
             self._record_equality(substitute(a, self.equalities), substitute(b, self.equalities))
         return min(a, b, key=self._complexity)
@@ -121,6 +125,7 @@ class LengthArithmetic:
 
     def raise_lower_bound(self, slack: Length) -> None:
         """Note that an op already requires `slack >= 0`, so that `try_assume` may ignore shorter lengths."""
+        # A bound follows only if the op runs in every call, and the slack grows with one dynamic dimension.
         if self._is_conditional or len(names(slack)) != 1:
             return
         if not self.is_known_at_entry(slack) or _monotonicity(slack) != 1:
@@ -216,6 +221,7 @@ class LengthArithmetic:
                 # Negating both operands keeps a quotient, and negates a remainder.
                 result = self._apply_symbolically(function, -dividend, -divisor)
                 return -result if function == "mod" and result is not None else result
+            # The rules below need a positive divisor.
             if not self.try_assume(divisor - 1):
                 return None
         rules: dict[str, Callable[..., Length]] = {

@@ -34,7 +34,7 @@ def _square_matrices(build: PositionalBuilder, x: SSAValue) -> SSAValue:
     message = f"takes square matrices, but got the shape {format_shape(shape)}"
     if len(shape) < 2:
         raise Invalid(message)
-    common_dtype([dtype_of(x)], FLOATS)
+    common_dtype([dtype_of(x)], FLOATS)  # This refuses any type but a float.
     *batch, rows, columns = shape
     size = build.evaluator.require_equal(rows, columns, message)
     x = build.fit(x, [*batch, size, size])
@@ -85,6 +85,7 @@ def _gauss_jordan(named: AxesBuilder, matrix: SSAValue) -> Values:
         pivot_index = named.expr(named.first_position(sizes, largest, ["row"])).cast(I64)
         pivot_row = _row(matrix, pivot_index)
         pivot = _column(pivot_row, step)
+        # A singular matrix must not fill with NaN, since its determinant is the product of the pivots.
         divisor = where(pivot == 0, 1, pivot)
 
         # Swap the pivot's row with this step's, and clear the column in all the others.
@@ -187,6 +188,7 @@ def grouped_dot(build: PositionalBuilder, x: SSAValue, weights: SSAValue, groups
     def multiply_group(carried: Values, read: Values) -> Values:
         (y,) = carried
         (group,) = read
+        # The number of rows that chose this group is measured here, and is valid only inside this body.
         with build.evaluator.nested_scope():
             output_rows = true_positions(build, (choices == group).value)
             input_rows = named.expr(output_rows) / named.length(maximum(choice_lengths["S"], 1), I64)

@@ -28,6 +28,7 @@ def pad_constant(
     length = type_of(x).lengths[along]
     constant = evaluator.value_of(fill)
     if constant is not None and not isinstance(before, SSAValue) and not isinstance(after, SSAValue):
+        # The positive amounts are padded on, and then the slice cuts off the negative ones.
         padded = named.pad(x, along, evaluator.maximum(before, 0), evaluator.maximum(after, 0), constant)
         return named.slice(padded, along, evaluator.maximum(-before, 0), before + length + after)
 

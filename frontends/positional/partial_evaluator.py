@@ -44,6 +44,7 @@ MAX_EXPRESSION_CHARACTERS = 300
 _MAX_EXACT_INTEGER = {BOOL: None, I64: None, I32: 2**31 - 1, F32: 2**24, F64: 2**53}
 """The types that may hold a symbolic length, with the largest that each holds exactly. None is no limit."""
 _IDENTITY_ON_INTEGERS = ("cast", "stop_gradient", "floor", "ceil", "round")
+"""The elementwise functions that leave a whole number as it is, if the result's type holds it."""
 
 
 def _is_small(x: SSAValue) -> bool:
@@ -57,7 +58,12 @@ def _static_shape(x: SSAValue) -> list[int]:
 
 
 class PartialEvaluator(LengthArithmetic):
-    """A lazy evaluator of one function's tensors, which also converts between tensors and lengths."""
+    """A lazy evaluator of one function's tensors, which also converts between tensors and lengths.
+
+    `LengthArithmetic` supplies the guards, such as `require(n, message)` for n >= 0, and `measured`, the
+    names of the data-dependent dimensions. An `Integer` is a constant, a symbolic length, or an i64 scalar in
+    the IR. The last kind is called unknown.
+    """
 
     def __init__(self, named: AxesBuilder, entry: Block, min_length: int, prefix: str) -> None:
         """`entry` is the function's body. The names of data-dependent dimensions start with `prefix`."""
@@ -76,9 +82,11 @@ class PartialEvaluator(LengthArithmetic):
         self._is_in_loop = False
         """Whether the innermost body is a loop's, which may run for no steps."""
         self._measured_in_scope: set[str] = set()
+        """The data-dependent dimensions that were measured in this body, or in one around it."""
         self._measured_dependencies: dict[str, set[int | str]] = {}
         """The result of `dependencies` for each data-dependent dimension."""
         self._cached_uses: dict[Operation, tuple[set[str], list[SSAValue]]] = {}
+        """The result of `_uses` for each op."""
 
     def record(self, x: SSAValue, values: Array) -> None:
         """Record the elements of a tensor that could not be evaluated from its op, such as a weight."""
@@ -151,6 +159,7 @@ class PartialEvaluator(LengthArithmetic):
             if result is not None:
                 return result
         values = [self.tensor(x) for x in operands]
+        # Conditions are held as the integers 1 and 0, but these two ops need a bool.
         if function in ("where", "not"):
             values[0] = self._named.cast(values[0], BOOL)
         return self._named.cast(self._named.apply(function, *values), I64)
@@ -177,6 +186,7 @@ class PartialEvaluator(LengthArithmetic):
         self.measured.add(name)
         self._measured_dependencies[name] = self.dependencies(scalar)
         self._measured_in_scope.add(name)
+        # The scalar now evaluates to the new symbol, so asking again gives the same dimension.
         self._values[scalar] = np.array(length, object)
         return length
 
@@ -210,6 +220,7 @@ class PartialEvaluator(LengthArithmetic):
                 continue
             seen.add(x)
             values = self._values.get(x)
+            # A constant depends on nothing, and a tensor with no unknown element only on its symbols.
             if values is not None and values.dtype != object:
                 continue
             elements = [None] if values is None else values.ravel().tolist()
@@ -261,6 +272,8 @@ class PartialEvaluator(LengthArithmetic):
         """Tell whether an op's result is sure to be unknown, so that its other operands can be skipped."""
         if isinstance(op, axes.LengthOp):
             return not _is_small(op.result)
+        # A weight is known only through `record`, and a gradient only after autodiff. An op that uses a
+        # symbolic length has no fixed array of elements to compute.
         if isinstance(op, axes.WeightOp | axes.GradOp) or symbols(op.lengths_used()):
             return True
         has_unknown_operand = any(x in self._values and self._values[x] is None for x in op.operands)
@@ -284,7 +297,10 @@ class PartialEvaluator(LengthArithmetic):
         return values.astype(op.type.dtype) if is_constant else values
 
     def _evaluate_symbolically(self, op: axes.AxesOp) -> Named | None:
-        """Evaluate an op on arrays of objects. None means that there is no rule for the op."""
+        """Evaluate an op on arrays of objects. None means that there is no rule for the op.
+
+        A `Named` is an array with its axes' names, and `op.meaning` computes an op on those with NumPy.
+        """
         match op:
             case axes.LengthOp():
                 return Named(np.array(self._if_exact_in(op.value.data, op.type.dtype), object), ())
@@ -302,7 +318,7 @@ class PartialEvaluator(LengthArithmetic):
                 operands = [self._as_objects(x).aligned(op.type.names) for x in op.operands]
                 ufunc = self._ufunc(op.function, [dtype_of(x) for x in op.operands], op.type.dtype)
                 return Named(np.array(ufunc(*operands), object), op.type.names)
-            case axes.ReduceOp() if type_of(op.x).size:
+            case axes.ReduceOp() if type_of(op.x).size:  # The ufunc has no identity for an empty tensor.
                 operand = self._as_objects(op.x)
                 dtype = op.type.dtype
                 ufunc = self._ufunc(scalars.REDUCTIONS[op.kind.data].function, [dtype, dtype], dtype)
@@ -327,7 +343,7 @@ class PartialEvaluator(LengthArithmetic):
         self, function: str, operand_dtypes: list[DType], dtype: DType, *elements: Any
     ) -> Any:
         """Apply an elementwise function to numbers, symbolic lengths and None, which means unknown."""
-        if function == "where":
+        if function == "where":  # A constant condition decides it, even if the other side is unknown.
             condition, if_true, if_false = elements
             if condition is not None and not isinstance(condition, SymInt):
                 return if_true if condition else if_false
@@ -346,6 +362,7 @@ class PartialEvaluator(LengthArithmetic):
             if dtype == BOOL:
                 return self._apply_if_short("not_equal", lengths[0], 0)
             return self._if_exact_in(lengths[0], dtype)
+        # The symbolic rules take these four functions as logical ones, and round every quotient.
         is_bitwise = function in ("and", "or", "xor", "not") and dtype != BOOL
         divides_floats = function in ("div", "floor_div", "mod") and kind_of(dtype) == "f"
         if is_bitwise or divides_floats:

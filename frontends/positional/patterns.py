@@ -1,4 +1,7 @@
-"""Tensors that are computed from element positions: ranges, diagonals and one-hot rows."""
+"""Tensors that are computed from element positions: ranges, diagonals and one-hot rows.
+
+`evaluator.require(n, message)` requires that n is at least 0, while importing or else in each call.
+"""
 
 import numpy as np
 from xdsl.ir import SSAValue

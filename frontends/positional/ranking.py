@@ -1,4 +1,7 @@
-"""Argmax, argmin and top-k. NaN is above every number, and ties go by position."""
+"""Argmax, argmin and top-k. NaN is above every number, and ties go by position.
+
+`evaluator.require(n, message)` requires that n is at least 0, while importing or else in each call.
+"""
 
 from math import isqrt
 
@@ -32,6 +35,7 @@ def arg_extreme(build: PositionalBuilder, kind: str, x: SSAValue, axis: int, las
     build.evaluator.require(
         maximum(length - 1, -product(others.values())), f"an empty axis has no {kind}imum"
     )
+    # `try_assume` tells whether its argument is at least 0 at all usual lengths, and guards against others.
     fits_i32 = build.evaluator.try_assume(int(np.iinfo(I32).max) - length)
     dtype = I32 if fits_i32 else I64
 
@@ -58,6 +62,7 @@ def sort_keys(x: Expr, descending: bool = False) -> Expr:
         keys = x.cast(I32)
     else:
         keys = x
+    # Inverting the bits reverses the order, and unlike negation it cannot overflow.
     return ~keys if descending else keys
 
 
@@ -71,7 +76,7 @@ def top_k(
     build.evaluator.require(minimum(k, length - k), f"k must be from 0 to the length of the axis, {length}")
     keys = sort_keys(named.expr(x), descending=largest).value
     block_size = _block_size(length, k)
-    if k == 1:
+    if k == 1:  # One element needs only a reduction, and no sort.
         index = arg_extreme(build, "min", keys, axis)
         indices = build.rename(build.unsqueeze(index, [axis]), names_of(x))
     elif block_size < _MIN_BLOCK_SIZE:

@@ -1,4 +1,7 @@
-"""Ops that only move elements: tiling, flipping and rolling, and moving blocks from one axis to another."""
+"""Ops that only move elements: tiling, flipping and rolling, and moving blocks from one axis to another.
+
+`evaluator.require(n, message)` requires that n is at least 0, while importing or else in each call.
+"""
 
 from collections.abc import Sequence
 

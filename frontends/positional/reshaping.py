@@ -1,4 +1,7 @@
-"""Resolving the target shape of a reshape, and finding the axes that it merges and splits."""
+"""Resolving the target shape of a reshape, and finding the axes that it merges and splits.
+
+An entry of a target shape is a constant, a symbolic length, or an i64 scalar that only the call knows.
+"""
 
 import operator
 from collections.abc import Sequence
@@ -19,10 +22,12 @@ def resolve_shape(
     message = f"cannot reshape {format_shape(old)} to {format_shape(shape)}"
     if any(isinstance(length, int) and length < -1 for length in shape) or list(shape).count(-1) > 1:
         raise Invalid(message)
+    # Only one entry may be -1. If no constant is, then one of the scalars may turn out to be.
     if -1 not in shape and any(isinstance(length, SSAValue) for length in shape):
         shape = _infer_at_run_time(evaluator, old, shape)
     lengths = [evaluator.length(n) for n in shape]
     new = [_prefer_old_expression(evaluator, old, length) for length in lengths]
+    # A substituted length only agreed at sample values, so a guard checks it in each call.
     for asked, found in zip(shape, new, strict=True):
         if not isinstance(asked, SSAValue):
             evaluator.require_equal(asked, found, message)

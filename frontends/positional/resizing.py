@@ -1,4 +1,10 @@
-"""Resizing images as TensorFlow and Keras do. Coordinates are f32, whose rounding decides what is nearest."""
+"""Resizing images as TensorFlow and Keras do. Coordinates are f32, whose rounding decides what is nearest.
+
+A new pixel's *taps* are the old pixels that it reads, with their weights. A `Filter` gives them, and is
+linear unless it has a cubic's coefficient.
+
+`evaluator.require(n, message)` requires that n is at least 0, while importing or else in each call.
+"""
 
 from collections.abc import Mapping
 from typing import Literal, TypeAlias
@@ -81,6 +87,8 @@ def _resize_nearest(
             return repeat_elements(named, x, new.name, factor)
     at = _scaled_positions(named, old, new, alignment)
     if alignment == "align_corners":
+        # This mode rounds to the nearest pixel, and `gather_index` rounds down. An f32 sum could round up to
+        # the next pixel.
         at = at.cast(F64) + 0.5
     return named.gather(x, {new.name: gather_index(at, old).value})
 
@@ -93,7 +101,10 @@ def _taps(named: AxesBuilder, old: Length, new: Axis, method: str, alignment: Al
         at = at - 0.5
     if method == "bilinear":
         taps = Filter().taps(at, name)
+        # A NaN or an infinity in a pixel of weight 0 must not reach the result.
         return taps.masked(taps.weights != 0)
+    # TensorFlow has two cubics. The half-pixel one drops the taps outside the image, and the other reads the
+    # edge for them.
     at = rint(at * _CUBIC_TABLE_SIZE) / _CUBIC_TABLE_SIZE
     if alignment == "half_pixel":
         return Filter(cubic=-0.5).taps(at, name).zero_padded(old).normalized()

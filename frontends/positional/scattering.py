@@ -34,6 +34,7 @@ def scatter(
 ) -> SSAValue:
     """Scatter along named axes. This extends `AxesBuilder.scatter` to bools, storage types and means."""
     dtype = dtype_of(table)
+    # The IR cannot compute in a storage type, such as an 8-bit float, so its bytes are scattered.
     if dtype in STORAGE_DTYPES:
         y = named.scatter(kind, named.bitcast(table, U8), named.bitcast(updates, U8), indices)
         return named.bitcast(y, dtype)
@@ -71,6 +72,7 @@ def _scatter_mean(
 
     if kind_of(dtype) != "f":
         return sum_of_divided(operator.floordiv) + sum_of_divided(operator.mod) // counts
+    # Floats use the plain sum where it is finite, since that rounds less.
     total = named.expr(named.scatter_add(table, updates, indices))
     return where(abs(total) < np.inf, total / counts, sum_of_divided(operator.truediv))
 

@@ -83,6 +83,7 @@ def unravel_index(build: PositionalBuilder, flat: SSAValue, shape: Sequence[Leng
 def nonzero(build: PositionalBuilder, x: SSAValue) -> SSAValue:
     """Return the indices of x's nonzero elements in row-major order, with one row for each axis of x."""
     flat = true_positions(build, ravel(build, build.named.cast(x, BOOL)))
+    # A scalar has no axes, so the result has no rows, and one column if the scalar is nonzero.
     if not shape_of(x):
         return build.full([0, *shape_of(flat)], 0, I64)
     return unravel_index(build, flat, shape_of(x))

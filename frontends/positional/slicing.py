@@ -1,4 +1,10 @@
-"""Resolving the bounds of a slice, any of which may be negative, out of range or dynamic."""
+"""Resolving the bounds of a slice, any of which may be negative, out of range or dynamic.
+
+A bound is a constant, a symbolic length, or an i64 scalar that only the call knows. `evaluator.expr` computes
+with all three. `to_length` turns such a scalar into a data-dependent dimension, which must not be negative.
+
+`evaluator.require(n, message)` requires that n is at least 0, while importing or else in each call.
+"""
 
 from xdsl.ir import SSAValue
 
@@ -37,6 +43,7 @@ def resolve_slice(
     stride = step_size.to_length()
     evaluator.require(stride - 1, "a step cannot be 0")
     count = ((distance + (stride - 1)) // stride).to_length()
+    # With no element or only one, the step does not matter, so the simplest is returned.
     if count == 0:
         return 0, 0, 1
     if count == 1:
@@ -46,6 +53,7 @@ def resolve_slice(
     if may_go_backwards:
         first = maximum(first, 0)  # The clamp gave -1 if the axis is empty.
     first_index = first.to_length()
+    # The step's size and sign become lengths apart, because a data-dependent dimension cannot be negative.
     direction = 1 - 2 * backwards.to_length()
     return first_index, count, stride * direction
 

@@ -37,6 +37,7 @@ _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617
 _ASYMPTOTIC_START = 10
 """The argument from which asymptotic series in those Bernoulli numbers are accurate in f64."""
 _NEWTON_STEPS = 4
+"""The steps of Newton's method in each of the two ranges of `_inverse_erf`."""
 
 
 # The error function.
@@ -203,6 +204,7 @@ def zeta(build: PositionalBuilder, power: Expr, offset: Expr) -> Expr:
         factor = factor * ((s + (2 * k - 1)) * (s + 2 * k) / (z * z))
     y = y + z ** (1 - s) / (s - 1)
     term_at_z = z**-s
+    # For a huge power the term underflows while its multiple overflows, and their product would be NaN.
     y = y + where(term_at_z == 0, 0, term_at_z * multiple)
 
     # At a pole the two sides agree, on infinity, only for an even power. The sum diverges up to a power of 1.

@@ -89,7 +89,11 @@ def decode(x: Expr) -> Expr:
 
 
 def _decode_float(code: Expr, dtype: DType) -> Expr:
-    """Return the f32 that an i32 code stands for in a small float type."""
+    """Return the f32 that an i32 code stands for in a small float type.
+
+    `finfo` gives `nmant`, the number of mantissa bits, and `minexp`, the exponent of the smallest normal
+    number.
+    """
     info = ml_dtypes.finfo(dtype)
     sign_mask = _sign_mask(dtype)
     magnitude = code & (sign_mask - 1)
@@ -174,6 +178,7 @@ def _encode_float(x: Expr, dtype: DType, saturate: bool) -> Expr:
 
     is_nan = x != x
     is_negative = x.bitcast(signed) < 0
+    # In such a type the code of -0 means NaN, so a number that rounds to zero loses its sign.
     if not _has_negative_zero(dtype):
         is_negative = is_negative & (code != 0)
     if has_nan:

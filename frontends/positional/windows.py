@@ -1,4 +1,7 @@
-"""The geometry of the sliding windows of convolutions and pools. A tap is one element of a window."""
+"""The geometry of the sliding windows of convolutions and pools. A tap is one element of a window.
+
+`evaluator.require(n, message)` requires that n is at least 0, while importing or else in each call.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,7 @@
-"""ONNX's operators that move blocks of pixels between an image's spatial axes and its channels."""
+"""ONNX's operators that move blocks of pixels between an image's spatial axes and its channels.
+
+`evaluator.require(n, message)` requires that n is at least 0, while importing or else in each call.
+"""
 
 from dataclasses import replace
 
@@ -51,8 +54,10 @@ def col2im(node: Node) -> SSAValue:
     image = named.full(0, TensorType.of({"N": batch, "C": channels, **padded}, dtype_of(columns)))
     indices = {}
     for window in windows:
+        # The image already has its padding, so the indices must not be shifted by it.
         over_padded_image = replace(window, before=0)
         indices[window.along] = tap_indices(named, over_padded_image, positions[window.along]).value
+    # Bools cannot be added, so overlapping blocks combine by logical or, which is their maximum.
     reduction = "max" if dtype_of(columns) == BOOL else "sum"
     image = named.scatter(reduction, image, named.split(blocks, "L", positions), indices)
 

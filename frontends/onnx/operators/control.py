@@ -42,7 +42,7 @@ class _Flattener:
         self._cause = cause
         self._condition = condition
         self.nesting: Nesting = ()
-        """The nesting of all the values that have been flattened."""
+        """The values' nesting so far: True for a tensor, False for None, and a length for a sequence."""
 
     def flatten(self, values: Sequence[Value]) -> list[SSAValue]:
         tensors, nesting = flatten_values(values)
@@ -120,6 +120,7 @@ def loop(node: Node) -> list[Value]:
     try:
         results = iter(control.loop(build, max_steps, starts, flattener.flatten(initial), body))
     except NeedsSpecialization as reason:
+        # Both the flattener and `control.loop` blame `starts` if a nesting or a rank varies between steps.
         nesting_varies = reason.unknown is starts
         if not nesting_varies and build.evaluator.dependencies(reason.unknown):
             raise  # Specializing on the model's inputs may be enough, without unrolling.

@@ -1,4 +1,7 @@
-"""ONNX's Conv, ConvTranspose and DeformConv. A tap is one element of a filter's window."""
+"""ONNX's Conv, ConvTranspose and DeformConv. A tap is one element of a filter's window.
+
+`evaluator.require(n, message)` requires that n is at least 0, while importing or else in each call.
+"""
 
 from collections.abc import Sequence
 
@@ -143,6 +146,7 @@ def _deformed_windows(node: Node, x: SSAValue, windows: Sequence[Window]) -> SSA
     for i, (window, length) in enumerate(zip(windows, lengths, strict=True)):
         offset = named.expr(named.item(offsets, "A", i))
         at = offset + tap_indices(named, window, output_lengths[window.along]).cast(dtype_of(x))
+        # A plain `Filter` interpolates linearly. Its own taps are the two pixels around each coordinate.
         neighbours[window.along] = Filter().taps(at, f"{window.along}_tap").zero_padded(length)
     grouped = named.split(x, "C", {"O": offset_groups, "C": channels_per_group})
     columns = named.expr(interpolate(named, grouped, neighbours))

@@ -80,7 +80,8 @@ def cast_by_attributes(node: Node, x: Expr, dtype: DType) -> Expr:
     saturate = node.flag("saturate", True)
     rounding = node.choice("round_mode", "up", "down", "nearest")
     if node.opset < 24 and dtype.name.endswith("fnuz") and kind_of(x.dtype) in "fV":
-        # Before opset 24, an infinity becomes NaN in the two `fnuz` types, even with `saturate`.
+        # Before opset 24, an infinity becomes NaN in the two `fnuz` types, even with `saturate`. Only a float
+        # ("f") or a storage type ("V"), such as an 8-bit float, can hold one.
         x = storage_types.convert(x, F64 if x.dtype == F64 else F32)
         x = where(abs(x) == np.inf, np.nan, x)
     return storage_types.convert(x, dtype, saturate, rounding)
@@ -133,6 +134,7 @@ def mod(node: Node) -> Expr:
 
 @translates_in_f32("Pow")
 def power(node: Node) -> Expr:
+    """Raise to a power in the base's float type, or in f64 for integers, which may then be made exact."""
     base = node.expr(0)
     exponent = node.expr(1)
     working = base.dtype if kind_of(base.dtype) == "f" else F64
@@ -173,6 +175,7 @@ def reciprocal(node: Node) -> Expr:
 
 @translates("IsNaN")
 def is_nan(node: Node) -> Expr:
+    """Test for NaN. The IR cannot compare in a storage type, such as an 8-bit float, so it is decoded."""
     x = storage_types.decode(node.expr(0))
     return x != x
 
@@ -211,7 +214,7 @@ def _clip_one_side(
     if node.optional(position) is not None:
         return clamp(x, node.build.named.widen(node.scalar(position)))
     dtype = dtype_of(node[0])
-    if kind_of(dtype) != "f":
+    if kind_of(dtype) != "f":  # No integer is beyond the default limit.
         return x
     limit_type = dtype if node.opset >= 11 else F32
     limit = node.number(attribute, sign * float(ml_dtypes.finfo(limit_type).max))

@@ -312,7 +312,7 @@ _FORMATS = {
 def dequantize_packed(node: Node) -> SSAValue:
     build = node.build
     shape = node.integers("shape")
-    dtype = element_type(node.integer("output_dtype", 1))
+    dtype = element_type(node.integer("output_dtype", 1))  # 1 is ONNX's code for f32.
     format = node.text("format")
     if format not in _FORMATS:
         raise Invalid(f"format '{format}' is not supported, only {', '.join(_FORMATS)}")

@@ -1,4 +1,7 @@
-"""ONNX's operators that read and write elements by position: gathers, scatters, and masks such as Trilu."""
+"""ONNX's operators that read and write elements by position: gathers, scatters, and masks such as Trilu.
+
+`evaluator.require(n, message)` requires that n is at least 0, while importing or else in each call.
+"""
 
 from xdsl.ir import SSAValue
 

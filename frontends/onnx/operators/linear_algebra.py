@@ -31,6 +31,7 @@ def gemm(node: Node) -> Expr:
     if node.flag("transB"):
         b = build.transpose(b, [1, 0])
     y = _scale_by_attribute(node, build.expr(build.matmul(a, b)), "alpha")
+    # With a beta of 0, C is not read at all, so a NaN or an infinity in it does not reach the result.
     if node.optional(2) is None or node.number("beta", 1) == 0:
         return y
     c = build.expr(build.fit_to_broadcast(node[2], y.value))

@@ -17,6 +17,7 @@ from ngraph.support.dtypes import F64, DType, kind_of
 
 def per_channel(node: Node, position: int, x: SSAValue) -> SSAValue:
     """Return an input that has one value for each of x's channels, shaped to broadcast against x."""
+    # A vector is a batch with one channel.
     with_channels = x if len(shape_of(x)) > 1 else node.build.unsqueeze(x, [-1])
     return normalization.along_axis(node.build, node[position], with_channels, 1, f"input {position}")
 
@@ -44,7 +45,7 @@ def _epsilon(node: Node) -> float:
 
 def _stash_type(node: Node) -> DType:
     """Return the `stash_type`, which is ONNX's name for the type in which the statistics are computed."""
-    dtype = element_type(node.integer("stash_type", 1))
+    dtype = element_type(node.integer("stash_type", 1))  # 1 is ONNX's code for f32.
     if kind_of(dtype) != "f":
         raise Invalid(f"stash_type must be a float, not {dtype}")
     return dtype
@@ -126,6 +127,7 @@ def mean_variance_normalization(node: Node) -> Expr:
     """
     named = node.build.named
     x = node[0]
+    # An empty list means all the axes, as it does for the ReduceMean in ONNX's definition.
     over = node.build.distinct_axes_at(x, node.integers("axes", [0, 2, 3])) or names_of(x)
     mean, variance = normalization.moments(named, x, over)
     deviation = sqrt(named.expr(variance)) + node.number("epsilon", 1e-9)
@@ -156,6 +158,7 @@ def batch_normalization(node: Node) -> Sequence[Expr | SSAValue]:
     dtype = dtype_of(x)
     has_more_outputs = any(node.proto.output[1:])
     is_spatial = node.flag("spatial", True)  # Without it, each position has parameters of its own.
+    # Before opset 14 there is no `training_mode`, and a node asks for training by having more outputs.
     is_training = node.flag("training_mode") if node.opset >= 14 else has_more_outputs
     if has_more_outputs and not is_training:
         raise Invalid("it gives the running mean and variance only with training_mode=1")

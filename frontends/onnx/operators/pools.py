@@ -1,4 +1,9 @@
-"""ONNX's pooling operators, and MaxUnpool."""
+"""ONNX's pooling operators, and MaxUnpool.
+
+A window's `span` is the length that it covers, dilation included. `before` and `after` are its padding.
+
+`evaluator.require(n, message)` requires that n is at least 0, while importing or else in each call.
+"""
 
 import operator
 from collections.abc import Sequence
@@ -28,6 +33,7 @@ def _pad_for_ceil_mode(window: Window, length: Length) -> Window:
     """
     last_rounded_up = ceildiv(length + window.before + window.after - window.span, window.stride)
     last_within_input = (length + window.before - 1) // window.stride
+    # At most that one position is dropped, however much padding the node itself declares.
     last = maximum(minimum(last_rounded_up, last_within_input), last_rounded_up - 1)
     overhang = last * window.stride + window.span - length - window.before
     return replace(window, after=maximum(overhang, 0))

@@ -2,6 +2,9 @@
 
 A scale or a zero point is one for the whole tensor, one for each position on an axis, or one for each block
 of positions. `quantized_products` has the operators that multiply quantized tensors.
+
+A *storage type*, such as an 8-bit float or a 4-bit integer, is one that the IR cannot compute in. `decode`
+turns one into f32 or i32, and `convert` casts between any two types. `E8M0` holds only powers of two.
 """
 
 from xdsl.ir import SSAValue
@@ -25,7 +28,10 @@ from ngraph.frontends.positional.storage_types import E8M0, convert, decode, int
 from ngraph.support.dtypes import BF16, F16, F32, F64, I32, NAMES, STORAGE_DTYPES, U8, DType, kind_of
 
 _DEFAULT_PRECISIONS = {I32: F64, E8M0: F32}
-"""The type in which QuantizeLinear divides by these types of scale. Any other scale's own type is used."""
+"""The type in which QuantizeLinear divides by these types of scale. Any other scale's own type is used.
+
+The division needs a float type that the IR can compute in, and each of these holds its scales exactly.
+"""
 
 
 # Scales and zero points.
@@ -162,6 +168,7 @@ def dynamic_quantize_linear(node: Node) -> list[Expr]:
     low = minimum(x.wrap(named.reduce("min", x.value, all_axes)), 0)
     high = maximum(x.wrap(named.reduce("max", x.value, all_axes)), 0)
     _, largest_code = integer_range(U8)
+    # An input of all zeros has an empty range, and a scale of 0 would give NaN.
     scale = where(low == high, 1, (high - low) / largest_code)
     zero_point = quantize(node, -low / scale, None, U8)
     return [quantize(node, x / scale, zero_point, U8), scale, zero_point]

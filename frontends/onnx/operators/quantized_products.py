@@ -113,6 +113,7 @@ def _matmul(
         raise Invalid("cannot multiply by a scalar")
     a, a_bound = _centre(build, a, a_zero_point, partial(_per_row, build, a))
     b, b_bound = _centre(build, b, b_zero_point, partial(_per_column, build, b))
+    # A bound of 0 marks an operand of floats, whose products need not be summed exactly.
     if a_bound == 0 or b_bound == 0:
         return build.expr(build.matmul(a, b))
 
@@ -218,6 +219,7 @@ def _convolve_integers(node: Node, filter: SSAValue, filter_zero_point: SSAValue
     taps = product(filter_shape[2:])
     max_terms = _MAX_EXACT_SUM // (x_bound * filter_bound)
     max_depth = max_terms // taps if isinstance(taps, int) and taps > 0 else 0
+    # Parts need a static depth and window, and one channel's window must fit in an exact sum.
     if not isinstance(depth, int) or max_depth == 0 or depth > max_depth * _MAX_CONVOLUTION_PARTS:
         return build.expr(convolve(node, named.cast(x, I32), named.cast(filter, I32)))
 

@@ -106,6 +106,7 @@ class _Cell:
         gate_activation, activation = map(self._clipping, self.activations)
         resets_after = self.node.integer("linear_before_reset", 0) != 0
         update_input, reset_input, candidate_input = _split_gates(from_input)
+        # If the reset comes before R, the candidate's product has to wait for the reset gate.
         from_hidden = _split_gates(self._project(hidden, 0, 3 if resets_after else 2))
         totals = GruTotals(update_input + from_hidden[0], reset_input + from_hidden[1], candidate_input)
         if resets_after:
@@ -122,6 +123,7 @@ class _Cell:
     def step_lstm(self, states: Sequence[Expr], from_input: Expr) -> list[Expr]:
         hidden, cell = states
         gate_activation, candidate_activation, cell_activation = self.activations
+        # ONNX orders the gates as input, output, forget and candidate.
         i, o, f, c = _split_gates(self._project(hidden, 0, 4) + from_input)
         peepholes = None
         if self.peepholes is not None:
@@ -244,6 +246,7 @@ class _Layer:
         if not self._has("B"):
             return projected, None
 
+        # B has W's bias for each gate, followed by R's.
         biases = self._operand("B", ["D", "GH"], direction, 2 * gate_count)
         input_bias = named.slice(biases, "G", 0, gate_count)
         recurrent_bias = named.slice(biases, "G", gate_count, gate_count)
@@ -280,6 +283,7 @@ class _Layer:
         initial = [self._initial_state(name, direction) for name in self.kind.states]
 
         def step(states: Values, read: Values) -> Values:
+            # `read` has this step's W x + bias, and then its number if the sequences have their own lengths.
             from_input = named.split(read[0], "GH", {"G": self.kind.gate_count, "H": self.lengths["H"]})
             stepped = self.kind.step(cell, [named.expr(state) for state in states], named.expr(from_input))
             new_states = [state.value for state in stepped]

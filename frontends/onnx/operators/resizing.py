@@ -2,6 +2,11 @@
 
 Each new position is mapped to an f64 coordinate on the old axis. The input is then read at the nearest
 element, or interpolated there. Expressions in this file match axes by name.
+
+A `Filter` is linear, or cubic if it is given a coefficient. Its *taps* are the old elements that contribute
+to each new one, with their weights.
+
+`evaluator.require(n, message)` requires that n is at least 0, while importing or else in each call.
 """
 
 from collections.abc import Sequence
@@ -205,6 +210,7 @@ def _read_resizes(node: Node) -> list[_AxisResize]:
     names = node.build.distinct_axes_at(x, node.integers("axes", []) or range(len(names_of(x))))
     regions = _read_regions(node, len(names))
     scales = _nonempty_input(node, 1 if _is_legacy(node) else 2)
+    # An Upsample before opset 9 has its scales in an attribute.
     if node.has("scales"):
         scales = node.build.constant(np.array(node.numbers("scales"), F32), "scales")
     sizes = _nonempty_input(node, 3)
@@ -235,6 +241,7 @@ def _resize_by_scale(node: Node, name: str, scale: Expr, region: _Region | None)
     evaluator = node.build.evaluator
     old = type_of(node[0]).lengths[name]
     _check_scale(node, scale)
+    # An exact constant scale gives a symbolic length. Otherwise the length is computed in floats.
     known_scale = evaluator.value_of(scale.value) if region is None else None
     ratio = None if known_scale is None else Fraction(known_scale.item())
     if ratio is not None and ratio.denominator <= _MAX_EXACT_DENOMINATOR:
@@ -329,6 +336,7 @@ def _round_to_nearest(node: Node, axis: _AxisResize, at: Expr) -> Expr:
         at = at - 0.5
     elif mode == "round_prefer_ceil":
         at = at + 0.5
+    # A scale or a region is only as exact as an f32, and its error must not decide which element is read.
     if axis.has_f32_scale or axis.region is not None:
         at = _round_to_f32(at)
     if _is_legacy(node):
@@ -341,6 +349,7 @@ def _interpolate_axis(node: Node, x: SSAValue, axis: _AxisResize, at: Expr) -> S
     """Sample x at some coordinates along one axis, with a linear or a cubic filter."""
     filter = Filter(node.number("cubic_coeff_a", -0.75)) if node.text("mode") == "cubic" else Filter()
     tap_name = f"{axis.name}_tap"
+    # An integer scale never shrinks the axis, so there is no aliasing to prevent.
     is_antialiased = node.flag("antialias") and not axis.integer_scale
     if is_antialiased:
         # The filter widens as much as the axis shrinks. Beyond the limit, the result is empty anyway.

@@ -2,6 +2,8 @@
 
 The axis R lists the regions, and A lists the numbers of a region's box. H and W are the image's axes, and
 also those of the bins. Expressions in this file match axes by name.
+
+A sample's *taps* are the pixels that it reads, with their weights. A plain `Filter` gives linear ones.
 """
 
 from collections.abc import Callable, Sequence
@@ -52,6 +54,7 @@ def _for_each_region(node: Node, pool: Callable[..., SSAValue], *operands: SSAVa
     """
 
     def step(_: Sequence[SSAValue], rows: Sequence[SSAValue]) -> list[SSAValue]:
+        # A length that is measured for one region is valid only inside this body.
         with node.build.evaluator.nested_scope():
             return [pool(*rows)]
 
@@ -95,6 +98,7 @@ def _align_regions(node: Node, x: SSAValue, ratio: int, box: SSAValue, batch_ind
         starts, size = _bin_extents(node, box, axis)
         count = size.wrap(named.scalar(ratio, size.dtype)) if ratio else ceil(size)
         taps[axis.name] = _sample_taps(node, x, axis.name, starts, size, count, ratio)
+        # A bin with no samples divides by 1, and so gives 0.
         samples_per_bin = samples_per_bin * where(count > 1, count, 1)
 
     terms = weighted_taps(named, x, taps, {"N": batch_index})
@@ -119,6 +123,7 @@ def _bin_extents(node: Node, box: SSAValue, bins: Axis) -> tuple[Expr, Expr]:
     offset = 0.5 if is_half_pixel else 0.0
     start, end = (named.expr(named.item(box, "A", column)) - offset for column in _CORNER_COLUMNS[bins.name])
     extent = end - start
+    # The older mode makes every region at least one pixel large.
     if not is_half_pixel:
         extent = maximum(extent, 1)
     size = extent / named.length(bins.length, extent.dtype)

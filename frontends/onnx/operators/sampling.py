@@ -2,6 +2,11 @@
 
 A grid's last axis, A, lists a point's coordinates. They run from -1 to 1, and come in the reverse order of
 the image's axes: x before y. Expressions in this file match axes by name.
+
+A `Filter` is linear unless it is given a cubic's coefficient. Its *taps* are the pixels that a point reads,
+with their weights.
+
+`evaluator.require(n, message)` requires that n is at least 0, while importing or else in each call.
 """
 
 import operator
@@ -73,6 +78,7 @@ def _read_grid(node: Node, x: SSAValue) -> dict[str, Expr]:
         raise Invalid(message)
     grid = build.fit(node[1], [shape_of(x)[0], *shape[1:-1], len(spatial)], message)
     grid = build.rename(grid, ["N", *spatial, "A"])
+    # The weights are computed in the grid's type, which must not be coarser than the image's.
     if dtype_of(x) == F64:
         grid = named.cast(grid, F64)
     points = {}

@@ -55,6 +55,7 @@ def select_boxes(node: Node) -> SSAValue:
     image_count, _, box_count = shape_of(scores)
     boxes = _decode_boxes(node, build.fit(node[0], [image_count, box_count, 4], message))
 
+    # ONNX's default limit is 0, which selects no boxes.
     max_per_class = build.full([], 0, I64) if node.optional(2) is None else node.scalar(2)
     iou_threshold = build.expr(build.full([], 0, F32) if node.optional(3) is None else node.scalar(3))
     is_fraction = (iou_threshold >= 0) & (iou_threshold <= 1)

@@ -1,6 +1,8 @@
 """ONNX's operators on sequences and optionals.
 
 The IR has neither. A sequence is a Python tuple of tensors while importing, and an empty optional is None.
+
+`evaluator.require(n, message)` requires that n is at least 0, while importing or else in each call.
 """
 
 from xdsl.ir import SSAValue

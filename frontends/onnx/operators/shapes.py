@@ -1,4 +1,7 @@
-"""ONNX's operators that make constants, read shapes, or move elements without computing on them."""
+"""ONNX's operators that make constants, read shapes, or move elements without computing on them.
+
+`evaluator.require(n, message)` requires that n is at least 0, while importing or else in each call.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -41,6 +44,7 @@ def constant(node: Node) -> SSAValue:
     (attribute,) = present
     array = readers[attribute](attribute)
     key = node.proto.output[0]
+    # Interning keeps the constant one weight, however often its graph is inlined or unrolled.
     return node.build.constant(node.scope.intern_array(key, array), key)
 
 
@@ -86,11 +90,12 @@ def reshape(node: Node) -> SSAValue:
         )
 
     for axis, (old, new) in enumerate(zip(old_shape, new_shape, strict=False)):
+        # A new length is a constant, a scalar that only the call knows, or else a symbolic expression.
         if isinstance(new, int | SSAValue):
             new_shape[axis] = where(evaluator.expr(new) == 0, old, new).value
         elif new == old:
             continue
-        elif evaluator.is_known_at_entry(old, new):
+        elif evaluator.is_known_at_entry(old, new):  # Both follow from the inputs' shapes alone.
             # Assume that a symbolic length is not 0, or that the old one is 0 too, and guard that.
             message = f"a 0 in the shape {format_shape(new_shape)} would copy a length"
             evaluator.require(maximum(new - 1, -old), message)

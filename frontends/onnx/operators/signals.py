@@ -1,6 +1,8 @@
 """ONNX's Fourier transforms, and the windows and filter banks that go with them.
 
 A signal's last axis, `PART`, holds its real and imaginary parts. Expressions in this file match axes by name.
+
+`evaluator.require(n, message)` requires that n is at least 0, while importing or else in each call.
 """
 
 from xdsl.ir import SSAValue
@@ -93,6 +95,7 @@ def _inverse_dft(node: Node, x: SSAValue, along: str, size: Length, is_onesided:
 @translates_in_f32("DFT")
 def fourier_transform(node: Node) -> Expr | SSAValue:
     x = _as_signal(node, node[0])
+    # The axis is an input from opset 20 on, and an attribute with another default before that.
     if node.optional(2) is not None:
         axis = node.static_scalar(2)
     else:
@@ -104,6 +107,7 @@ def fourier_transform(node: Node) -> Expr | SSAValue:
     is_onesided = node.flag("onesided")
     is_inverse = node.flag("inverse")
     length = type_of(x).lengths[along]
+    # A one-sided spectrum has `size // 2 + 1` bins, and by default is taken to be that of an even size.
     default_size = 2 * (length - 1) if is_onesided and is_inverse else length
     size = _length_input(node, 1, "dft_length", default_size)
     if is_inverse:
@@ -155,7 +159,7 @@ def stft(node: Node) -> SSAValue:
 
 
 def _output_type(node: Node) -> DType:
-    dtype = element_type(node.integer("output_datatype", 1))
+    dtype = element_type(node.integer("output_datatype", 1))  # 1 is ONNX's code for f32.
     if kind_of(dtype) not in "fiu":
         raise Invalid(f"output_datatype must be a number, not {dtype}")
     return dtype
