@@ -39,7 +39,7 @@ DeviceWrapper = Callable[[Device, str], Device]
 """A function from a rank's local device and its name to the device to compile with, such as a profiler."""
 
 _NAME_ATTRIBUTE = re.compile(r'ng\.name = "(\\.|[^"\\])*"')
-_GENERATED_NAME = re.compile(r"(axis_|nout_|model_|handle)\d+")
+_GENERATED_NAME = re.compile(r"(axis_|model_|handle)\d+")
 """The names that front ends make up from a counter, whose value may differ between ranks."""
 
 _computation_numbers = count(1)
