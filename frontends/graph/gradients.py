@@ -25,9 +25,9 @@ class Deriv(Op):
         dependent, error, independent = self.args
         y = yield dependent
         cotangent = yield error
-        # A tensor has an SSA value for each write, and the gradient is the sum over all of those.
+        # A variable or a placeholder has an SSA value for each write, and the gradient sums over them all.
         versions = list(capture.versions.get(independent, []))
-        # An op that has not run by now cannot have affected y. A tensor never counts as having run.
+        # Any other op has one value, once it has run. If it has not run by now, it cannot have affected y.
         if capture.has_run(independent):
             value = yield independent
             versions.append(value)

@@ -15,7 +15,7 @@ from typing import Any
 from ngraph.frontends.graph.locations import user_error
 
 _CHANGEABLE = ("name",)
-"""The settings that may change after a call. A checkpoint reads a layer's name only when it is set up."""
+"""The settings that may change after a call. A name affects only checkpoints that are set up later."""
 
 
 def _is_neon_class(cls: type) -> bool:

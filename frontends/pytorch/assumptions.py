@@ -62,7 +62,9 @@ class Assumptions:
     def may_suit(self, shapes: Sequence[Sequence[int]]) -> bool:
         """Tell whether the fixed lengths match these shapes, and each `squeeze` would drop the same axes.
 
-        This is weaker than `hold_for`. In particular it lets a dynamic dimension be 0 or 1.
+        This decides only whether to keep an export that was traced on lengthened examples, as the general
+        one. A fixed length or a squeeze that differs shows that lengthening changed the module's shapes.
+        The other guards are left to `hold_for`, which each call must still pass.
         """
         guards = self._guards.intersection(self._squeeze_guards)
         for symbol, length in self._replacements.items():

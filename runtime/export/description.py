@@ -89,6 +89,7 @@ class ExportedModel:
         """Describe a model, given the interface of its lowered main function."""
         program = model.program()
         inputs = map(ExportedTensor, program.inputs, program.input_types)
+        # Any further types are those of variables' new values, which are not outputs.
         outputs = [
             ExportedTensor(spec, type, main.kept.get(spec.name))
             for spec, type in zip(program.outputs, program.output_types, strict=False)

@@ -63,7 +63,9 @@ class _Schedule(NamedTuple):
 
     tile: RegisterTile
     block: tuple[int, ...]
+    """The block size of the kernel's last axes: any batch axes, and then the tiles down and across."""
     rows_as_batch: Sequence[str] = ()
+    """Row axes that stay outside the tile, as batch axes do."""
 
 
 class _Shape(NamedTuple):
@@ -202,6 +204,7 @@ def _packing_cycles(contraction: Contraction) -> float:
     """Return the cycles to copy one element of the right operand into a panel."""
     right = contraction.right
     lengths = contraction.stage.ranges() | contraction.stage.lengths
+    # A short run is no faster to copy than scattered elements.
     contiguous_axes = {
         name
         for name, length in lengths.items()

@@ -45,6 +45,7 @@ FEW_TAPS = 9
 def _suits_contraction(view: Producer, read: kernels.ReadOp) -> bool:
     """Tell whether inlining a view at a read leaves the reader's contraction, if it has one, efficient."""
     contraction = Contraction.match(read.kernel)
+    # A view of one element is a scalar, which has no layout to spoil.
     if contraction is None or view.kernel.volume == 1:
         return True
     for operand in (contraction.left, contraction.right):

@@ -30,7 +30,7 @@ class Layout(NamedTuple):
     blocked: int | None = None
     """The dimension that is cut into blocks. It counts blocks, and a new last one runs within a block."""
     block: int = 1
-    """The elements in each block."""
+    """The elements in each block. It must divide the blocked dimension's length."""
 
     @staticmethod
     def current(access: kernels.AccessOp) -> Layout:

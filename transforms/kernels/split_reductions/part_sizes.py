@@ -140,8 +140,10 @@ def round_part_size(length: Length, wanted: int) -> int:
     """Return a size near `wanted` that divides an axis, or else a power of two.
 
     Among the divisors within a factor of two, the one with the most factors of two wins, and then the least.
+    Such a size fills whole vectors and tiles.
     """
     if isinstance(length, int):
+        # The size is over half of `wanted`, except that 1, which divides anything, may stand in for 2.
         smallest = wanted // 2 + 1 if wanted > 2 else 1
         divisors = [size for size in range(smallest, 2 * wanted) if length % size == 0]
         if divisors:

@@ -72,6 +72,7 @@ class SplitScatter(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        # A kernel that has blocks is already scheduled.
         scatter = None if op.block else _Scatter.match(op)
         if scatter is None or not scatter.update_stage.axes.data:
             return
@@ -128,8 +129,8 @@ def _private_tables_kernel(scatter: _Scatter, cut_axis: Axis, count: int) -> ker
         # The first few parts each take one of the updates that are left over.
         extra_stage = add_updates(1, cut_axis.length - remainder + part)
         *ops, _yield = extra_stage.body.ops
-        # The last op is the lookup that makes the update. The guard is there to skip it, and its value is
-        # unused.
+        # The last op is the `kernels.lookup` that turns an index into a row, and updates that row. The guard
+        # is only there to skip it, so its default value, 0, is unused.
         wrap_in_guard(ops, ops[-1].results[0], [Bound(part, remainder)], 0)
     return kernel
 
