@@ -9,8 +9,9 @@ WHEELS := build/wheels
 # The folders that pyproject.toml installs under `ngraph`.
 FOLDERS := $(shell sed -n 's/^"ngraph\.[a-z]*" = "\(.*\)"/\1/p' pyproject.toml)
 FUZZ := OPENBLAS_NUM_THREADS=1 PYTHONPATH=test/helpers
-QUICK_TESTS := test/api test/compiler test/project test/runtime --ignore test/runtime/test_mpi.py \
-	test/frontends/neon test/frontends/onnx/test_onnx_files.py
+QUICK_TESTS := test/api test/compiler test/project test/frontends/neon test/frontends/onnx/test_onnx_files.py \
+	$(patsubst %,test/runtime/test_%.py,cache saved_format text_files warm_start) \
+	$(patsubst %,--ignore-glob '*/test_%.py',backward_kernels contractions examples gradients neon_examples pitfalls)
 LOWEST_TESTS := cache commands cuda_binaries cupy_driver keras keras_files mpi neon_saver neon_training numerics \
 	onnx_math pytorch saved_format tensorflow_files view
 
@@ -24,7 +25,7 @@ lit: $(VENV)/installed
 	$(VENV)/bin/python -m compileall -q ngraph $(FOLDERS)
 	$(VENV)/bin/lit --succinct --verbose test/filecheck
 
-# The quick run leaves out the emulator, MPI, the fuzzers and the importers' operators.
+# The quick run leaves out the emulator, the fuzzers, the importers' operators and the slowest files.
 check: lit
 	$(VENV)/bin/pytest -q -n auto -m 'not long' --verify-one-in 8 --devices cpu $(QUICK_TESTS)
 

@@ -1,7 +1,7 @@
 """Elementwise ops. Their operands broadcast by name, and their types promote as `promotion` says.
 
 An op's optional `dtype` is the type of its result. As in NumPy it is also the type to compute in, except
-that float operands stay floats until the end.
+that float operands, and integers wider than `dtype`, are converted only at the end.
 """
 
 from __future__ import annotations
@@ -105,13 +105,23 @@ def _arithmetic(name: str, function: str, values: Sequence[Any], dtype: Any, in_
     return _broadcasting_op(name, verb, ops, result_type, _emitter(function, compute_type, result_type))
 
 
+def _infinite_beyond(value: Any, low: float, high: float) -> Any:
+    """Replace a Python integer that lies outside a range with the infinity on its side."""
+    if not isinstance(value, int) or low <= value <= high:
+        return value
+    return math.inf if value > high else -math.inf
+
+
 def _comparison(name: str, x: Any, y: Any, dtype: Any) -> Op:
     """Make the comparison that both users and the IR call `name`."""
     compute_type = common_type([x, y])
     result_type = as_dtype(dtype)
     low, high = extremes(compute_type)
     if any(isinstance(n, int) and not low <= n <= high for n in (x, y)):
-        compute_type = F64  # As in NumPy, an integer compares with a number that its type cannot hold.
+        # As in NumPy, an integer compares with a number that its type cannot hold. That number becomes an
+        # infinity, since f64 would round the largest i64 and the number after it to one value.
+        x, y = (_infinite_beyond(value, low, high) for value in (x, y))
+        compute_type = F64
     if _is_integer_op(x) or _is_integer_op(y):
         compute_type = widened(compute_type)  # Sixteen bits would round neighbouring integers to one float.
     ops = [weak_operand(x, compute_type), weak_operand(y, compute_type)]
@@ -261,7 +271,8 @@ def erf(x: Any, dtype: Any = None) -> Op:
 
 def sigmoid(x: Any, dtype: Any = None) -> Op:
     """Return the logistic function `1 / (1 + exp(-x))`."""
-    # A cross-entropy may use the logits later, after the tensor is written. The cast keeps this read's value.
+    # A cross-entropy of this op works from its operand, the logits, and may run after a variable is written.
+    # The cast is an op of its own, so it keeps the value that the variable has now.
     logits = cast(x, x.dtype) if isinstance(x, Tensor) else x
     return _arithmetic("sigmoid", "sigmoid", [logits], dtype, in_floats=True)
 

@@ -71,6 +71,9 @@ class Shape(tuple[int | None, ...]):
     def __eq__(self, other: object) -> bool:
         return self.axes == other if isinstance(other, Axes) else super().__eq__(other)
 
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
     __hash__ = tuple.__hash__
 
 

@@ -134,6 +134,8 @@ class _Parser:
             calls[entry["name"]] = [self._parse_node(node, layer_names) for node in entry["inbound_nodes"]]
         inputs = _resolve_tensors(config["input_layers"], layer_names)
         outputs = _resolve_tensors(config["output_layers"], layer_names)
+        # Keras counts the call that built an inner model as its call 0, but does not save that call. Keras 3
+        # still counts it where it lists the outputs, so those references are one too high.
         return Wiring(calls, inputs, outputs, outputs_count_building_call=self._is_keras3)
 
     def _parse_node(self, node: Any, layer_names: Set[str]) -> Arguments:
@@ -165,11 +167,13 @@ def _resolve_tensors(item: Any, layer_names: Set[str]) -> Any:
 def _keyword_arguments(node: Any) -> dict[str, Any]:
     """Return the keyword arguments of a Keras 2 node, which are the fourth item of its first tensor."""
     first = node
-    while first and not (isinstance(first, list) and isinstance(first[0], str)):
-        if not isinstance(first, dict | list):
-            raise Invalid(f"a layer's inbound_nodes must list tensors, but have {first!r}")
+    while isinstance(first, dict | list):
+        if not first:
+            return {}
+        if isinstance(first, list) and isinstance(first[0], str):
+            return dict(first[3] or {}) if len(first) > 3 else {}
         first = next(iter(first.values())) if isinstance(first, dict) else first[0]
-    return dict(first[3] or {}) if len(first) > 3 else {}
+    raise Invalid(f"a layer's inbound_nodes must list tensors, but have {first!r}")
 
 
 def _sublayer_entries(layer: Layer) -> Iterator[tuple[str, Entry]]:

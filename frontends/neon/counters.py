@@ -1,4 +1,8 @@
-"""The counts that one call of `loop_train` leaves for the next."""
+"""The counts that one call of `loop_train` leaves for the next.
+
+A script may call `loop_train` several times, such as once for each epoch. A checkpoint records which of those
+loops wrote it. So a script that runs again can skip the loops that had finished, and resume the right one.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +18,9 @@ class LoopCounters:
     steps: int = 0
     """The number of training steps so far."""
     loops: Counter[Path] = field(default_factory=Counter)
-    """The number of loops that have started with each checkpoint file. An error resets these to zero."""
+    """The number of loops that have started with each checkpoint file, which identifies the present one.
+
+    An error resets these, because a caller that catches it goes on to run its loops from the first again.
+    """
     was_interrupted: bool = False
-    """Whether the latest loop ended in an error."""
+    """Whether the latest loop ended in an error, in which case the next one carries on from its place."""

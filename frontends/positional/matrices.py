@@ -145,6 +145,7 @@ def solve_triangular(build: PositionalBuilder, a: SSAValue, b: SSAValue, is_lowe
         column = _column(named.expr(a), index)
         is_unsolved = rows > index if is_lower else rows < index
         solution = _row(right_side, index) / _row(column, index)
+        # The inner `where` keeps a NaN in the unused triangle out of the gradient.
         remaining = where(is_unsolved, right_side - where(is_unsolved, column, 0) * solution, right_side)
         return [where(rows == index, solution, remaining)]
 

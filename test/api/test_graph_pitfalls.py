@@ -433,3 +433,14 @@ def test_flattened_axes_match_only_if_their_parts_are_in_the_same_order():
     with pytest.raises(ng.NGraphError, match="no clear match"):
         ng.flatten(y) - ng.flatten(target)
     assert (ng.flatten(ng.Transpose(y)) - ng.flatten(target)).shape == (12,)
+
+
+def test_the_largest_integer_is_less_than_a_number_beyond_its_type(transformer):
+    x = ng.placeholder([ng.make_axis(2)], np.int64)
+    results = transformer.computation([x < 2**63, x == 2**63, x > -(2**63) - 1], x)([2**63 - 1, -(2**63)])
+    assert [result.tolist() for result in results] == [[1, 1], [0, 0], [1, 1]]
+
+
+def test_a_shape_is_not_both_equal_and_unequal_to_its_axes():
+    x = ng.placeholder([N, F])
+    assert (x.shape == x.axes, x.shape != x.axes) == (True, False)

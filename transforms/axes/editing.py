@@ -27,7 +27,7 @@ def operands_and_captures(op: Operation) -> Sequence[SSAValue]:
 
 
 def is_defined_inside(value: SSAValue, op: Operation) -> bool:
-    """Tell whether a value is defined in one of an op's regions. For a loop, any other value is invariant."""
+    """Tell whether a value is defined by an op or in its regions. For a loop, any other is invariant."""
     return op.is_ancestor(value.owner)
 
 

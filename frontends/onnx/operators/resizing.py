@@ -274,6 +274,8 @@ def _resizes_to_sizes(
     policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     if policy == "stretch":
         return axes
+    for axis in axes:
+        node.build.evaluator.require(axis.old - 1, "cannot keep the aspect ratio of an empty axis")
     return _keep_aspect_ratio(axes, takes_smallest=policy == "not_larger")
 
 
@@ -352,7 +354,8 @@ def _interpolate_axis(node: Node, x: SSAValue, axis: _AxisResize, at: Expr) -> S
     # An integer scale never shrinks the axis, so there is no aliasing to prevent.
     is_antialiased = node.flag("antialias") and not axis.integer_scale
     if is_antialiased:
-        # The filter widens as much as the axis shrinks. Beyond the limit, the result is empty anyway.
+        # The filter widens as much as the axis shrinks. It is capped at twice the old length, since a
+        # scale that small gives an empty result anyway.
         numerator, denominator = axis.scale
         stretch = where(numerator < denominator, denominator / numerator, 1)
         stretch = minimum(stretch, _f64_length(node, 2 * axis.old + 1))

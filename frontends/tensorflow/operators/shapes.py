@@ -326,7 +326,7 @@ def split(node: Node) -> list[SSAValue]:
     if len(sizes) != count or sizes.count(-1) > 1:
         raise Invalid(f"cannot split into {count} parts of {format_shape(sizes)}")
 
-    # The call may decide which size is -1. So all are subtracted, and the first 1 makes up for that size.
+    # The call may decide which size is -1. So all are subtracted, and `- 1` cancels that one.
     rest = evaluator.expr(_length_at(x, axis)) - 1
     for size in sizes:
         rest = rest - size

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from onnx_models import assert_refused, cases, check, check_free, floats, indices, ints, run_single
 
+import ngraph as ng
+
 pytestmark = pytest.mark.on_devices(one_in=10)
 
 F32 = np.float32
@@ -151,3 +153,9 @@ def test_a_dft_of_any_length_compiles_once():
 )
 def test_refusals(operator, operands, attributes, message):
     assert_refused(message, operator, *operands, **attributes)
+
+
+def test_an_empty_image_has_no_aspect_ratio_to_keep():
+    image, sizes = np.ones((1, 1, 0, 4), np.float32), np.array([1, 1, 2, 2])
+    with pytest.raises(ng.NGraphError, match="aspect ratio of an empty axis"):
+        run_single("Resize", image, None, None, sizes, keep_aspect_ratio_policy="not_larger")

@@ -25,7 +25,7 @@ from ngraph.transforms.kernels.editing import replace_axes, wrap_in_guard
 from ngraph.transforms.kernels.split_reductions.part_sizes import CPU_TASK_TERMS, floor_power_of_two
 
 MAX_POINTS = 32
-"""The most points of a scatter that is split. So few fit in one vector loop, and so would get one thread."""
+"""The most points of a scatter that is split. These fit one vector loop, which one thread would run."""
 MIN_UPDATES_PER_ELEMENT = 4
 """The fewest updates in a part for each element of its table, so that the table's overhead is small."""
 MAX_TABLES = 8
