@@ -144,7 +144,11 @@ def _tests_for_overflow(op: axes.AxesOp) -> bool:
 
 
 def _round_within_f16_range(build: AxesBuilder, x: SSAValue, rounded: SSAValue) -> SSAValue:
-    """Return `rounded`, which is x in f16, as f32. Where f16 overflows or underflows, keep x itself."""
+    """Return `rounded`, which is x in f16, as f32. Where f16 overflows or underflows, keep x itself.
+
+    Converters put such casts around the ops that they keep in f32, and do not mean them to lose range. A cast
+    to bf16 needs none of this, since bf16 has f32's range.
+    """
     limits = np.finfo(F16)
     x = build.cast(x, F32)
     magnitude = abs(build.expr(x))

@@ -118,7 +118,7 @@ class _Cell:
         return [step.hidden, step.cell]
 
     def _step_gru(self, hidden: Expr, from_input: Expr) -> Expr:
-        # Otherwise the candidate's product has to wait for the reset gate, and is a dot of its own.
+        # Without `reset_after`, the candidate's product waits for the reset gate, and is a dot of its own.
         gate_count = 3 if self.resets_after else 2
         projected = self._project(hidden, 0, gate_count)
         if self.recurrent_bias is not None:
@@ -297,5 +297,6 @@ def bidirectional(call: Call) -> list[MaskedTensor]:
         return _results(forward, outputs, states, call.masks[0])
     mode = call.layer.choice("merge_mode", "concat", "sum", "mul", "ave")
     merged = _merge_directions(call.build, mode, *outputs)
+    # From Keras 3.16 on, a merged result carries no mask.
     output_mask = None if call.keras_version >= (3, 16) else call.masks[0]
     return _results(forward, [merged], states, output_mask)
