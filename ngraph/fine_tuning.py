@@ -33,7 +33,7 @@ class _CompiledWithModel(Compiled):
         self, state: TransformerState, passes: GraphPasses, source: Computation, model_leaves: Sequence[Op]
     ) -> None:
         parameters = {op for op in model_leaves if isinstance(op, Parameter)}
-        # A computation that has both a parameter and its loaded values, as distillation does, means to.
+        # A computation may read both a parameter and its loaded values on purpose, as distillation does.
         self._constants = [
             op for op in model_leaves if isinstance(op, LoadedWeight) and op._parameter not in parameters
         ]

@@ -236,7 +236,12 @@ def _weight_ops(
 def _output_axes(
     program: Program, inputs: Sequence[Op], output: axes.TensorType, data_dependent: Mapping[str, Length]
 ) -> Axes:
-    """Return the graph's axes for one output: an input's axis where the model keeps it, or a fresh one."""
+    """Return the graph's axes for one output: an input's axis where the model keeps it, or a fresh one.
+
+    Axes that the user made match by name, so two different ones broadcast to an outer product. A fresh axis
+    matches by length instead, so that `model(x)[0] - target` is elementwise.
+    `Fresh.ANY` lets it match any axis, N and REC included.
+    """
     input_axes: list[tuple[TypedAxis, Axis]] = []
     for type, x in zip(program.input_types, inputs, strict=True):
         input_axes.extend(zip(type.data.axes, x.axes, strict=True))
@@ -249,8 +254,9 @@ def _output_axes(
     result: list[Axis] = []
     for position, output_axis in enumerate(output.data.axes):
         length = output_axis.length
+        # The user may still change the lengths of the inputs' axes, and this length then follows them.
         derived = Axis._make_derived(
-            Axis().name, actual_length(length), graph_axes, partial(actual_length, length)
+            Axis().name, actual_length(length), inputs=graph_axes, recompute=partial(actual_length, length)
         )
         kept = [
             axis
@@ -262,7 +268,9 @@ def _output_axes(
             continue
         axis = kept[0]
         if isinstance(length, int) and not (axis.is_batch or axis.is_recurrent or axis.is_flattened):
-            # The user did not choose this name for the output, so it must form no outer product either.
+            # The axis keeps the input's name, but is fresh too, since the user did not choose that name for
+            # the output. N, REC and a dynamic axis are surely the input's own, and a flattened axis
+            # must keep its parts, so those stay as they are.
             axis = derived.named(axis.name)._mark_fresh(Fresh.ANY)
         result.append(axis)
     return Axes(result)

@@ -109,6 +109,8 @@ class BatchIterator:
             if names and RECURRENT in names:
                 ax.REC.length = own[names.index(RECURRENT)].length
         if checked_flag(include_iteration, "include_iteration"):
+            if ITERATION in inputs:
+                raise user_error(f"the data has its own '{ITERATION}', which include_iteration would replace")
             self._includes_iteration = True
             inputs[ITERATION] = placeholder((), I64).named(ITERATION)
         return inputs

@@ -444,3 +444,15 @@ def test_the_largest_integer_is_less_than_a_number_beyond_its_type(transformer):
 def test_a_shape_is_not_both_equal_and_unequal_to_its_axes():
     x = ng.placeholder([N, F])
     assert (x.shape == x.axes, x.shape != x.axes) == (True, False)
+
+
+def test_a_remainder_of_zero_has_the_divisors_sign(transformer):
+    x, y = (ng.placeholder([ng.make_axis(4, "F")]) for _ in range(2))
+    a, b = np.float32([-4, 4, -4, 4]), np.float32([2, -2, -2, 2])
+    np.testing.assert_array_equal(np.signbit(transformer.computation(x % y, x, y)(a, b)), np.signbit(a % b))
+
+
+def test_the_step_count_does_not_replace_the_users_data():
+    iterator = neon.ArrayIterator({"iteration": np.arange(4)}, 2)
+    with pytest.raises(ng.NGraphError, match="has its own 'iteration'"):
+        iterator.make_placeholders(include_iteration=True)

@@ -90,7 +90,11 @@ def _floor_divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
         rest = a.apply_op(loops.RemainderOp, a, b)
         # (a - rest) / b is a whole number but for rounding. A plain floor(a / b) can be off by one.
         quotient = where(is_by_zero, a / b, rint((a - rest) / b))
+        # A remainder of zero takes the divisor's sign too.
+        zero = abs(rest)
+        rest = where(rest == 0, where(b < 0, -zero, zero), rest)
     else:
+        # If only one operand is a vector, broadcast the other once, and not in each op of the division.
         dividend, divisor = a.build.unify([a.value, b.value])
         quotient = _divide_integers(a.wrap(dividend), b.wrap(divisor))
         rest = where(is_by_zero, 0, a - quotient * b)

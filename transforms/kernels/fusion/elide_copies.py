@@ -102,7 +102,7 @@ class ElideCopy(RewritePattern):
         _join_pieces(op, pieces, rewriter)
 
     def _is_written_once(self, tensor: SSAValue) -> bool:
-        """Tell whether a tensor's buffer holds no other value, as a variable's or a carried value's does."""
+        """Tell whether a tensor's buffer only ever holds that value. A variable's or a loop's holds many."""
         if tensor.owner in self._redirected:
             return True
         uses = (use for alias in kernels.aliases_of(tensor) for use in alias.uses)
