@@ -71,7 +71,7 @@ class Device(Protocol):
     def compile(self, program: Program, options: Options) -> Runner: ...
 
     def adopt(self, value: object) -> Array | None:
-        """Return a caller's array, uncopied, if it is in this device's own memory, and otherwise None."""
+        """Return a caller's array, uncopied, if it is already in a GPU's memory, and otherwise None."""
 
     def allocate(self, shape: Sequence[int], dtype: DType) -> Array:
         """Return uninitialised memory for a variable."""
@@ -90,6 +90,7 @@ class HostDevice:
     compile: Callable[[Program, Options], Runner]
 
     def adopt(self, value: object) -> None:
+        """Return None, since host arrays take the usual path, which checks and converts them."""
         return None
 
     def allocate(self, shape: Sequence[int], dtype: DType) -> Array:

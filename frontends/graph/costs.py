@@ -198,6 +198,7 @@ class FromLogits(Op):
         # The `independents` are the ops that some gradient is taken with respect to.
         chosen = with_gradient if prediction in capture.independents else stable
         value = yield chosen
+        # Working from the logits skips the prediction itself, which the user may have asked to have printed.
         yield from capture.print_bypassed(prediction)
         return value
 

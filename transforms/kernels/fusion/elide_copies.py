@@ -136,6 +136,8 @@ def _modifies_its_copy(kernel: kernels.KernelOp) -> bool:
     """Tell whether a kernel may read back or overwrite what it has copied, as a scatter does to its table."""
     (out,) = kernel.body.block.args
     reads_back = any(read.tensor is out for read in kernel.reads())
+    # Writes that only parallel loops enclose touch distinct elements. One under a lookup, a guard or a serial
+    # stage, as a scatter's is, may hit an element that the copy wrote.
     return reads_back or not all(is_unconditional(write) for write in kernel.writes())
 
 
