@@ -131,7 +131,8 @@ class ShortBatchVariant:
         self._program: Program | NGraphError
         """The program, or the error that says why the graph needs a static batch."""
         try:
-            # The state's lock must come first, since those who hold it go on to read lengths.
+            # `_made_dynamic` unsets the batch's length, under a lock that any thread needs to read a length.
+            # A holder of the state's lock may go on to read one, so the other order could deadlock.
             with state.lock, batch._made_dynamic():
                 self._program = state.capture(source._roots, source.parameters, printer).program
         except NGraphError as error:
@@ -152,6 +153,7 @@ class ShortBatchVariant:
                     f"this computation needs whole batches of {self._full_length}: {self._program}"
                 )
             if self._executable is None:
+                # The observers have already seen this computation, as its program for whole batches.
                 self._executable = _compile(self._state, self._passes, self._program, with_observers=False)
             return self._executable
 

@@ -33,6 +33,9 @@ class _CompiledWithModel(Compiled):
         self, state: TransformerState, passes: GraphPasses, source: Computation, model_leaves: Sequence[Op]
     ) -> None:
         parameters = {op for op in model_leaves if isinstance(op, Parameter)}
+        # A `LoadedWeight` is a weight as a constant, and a `Parameter` is a weight as a variable. A
+        # constant's `_parameter` is the variable for the same weight, or None if no call has made that
+        # trainable.
         # A computation may read both a parameter and its loaded values on purpose, as distillation does.
         self._constants = [
             op for op in model_leaves if isinstance(op, LoadedWeight) and op._parameter not in parameters

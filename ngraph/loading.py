@@ -130,6 +130,7 @@ def _import_bytes(
     shapes: Shapes,
 ) -> RuntimeModel:
     """Read a file's bytes in a given format. Any separate weights are looked for beside `path`."""
+    # A failed download or save may have left a stub, such as an empty file, which gets its own message.
     refuse_placeholder_file(data, label)
     match format:
         case Format.IR:

@@ -28,6 +28,7 @@ class Model:
     def __init__(self, loaded: RuntimeModel) -> None:
         self._loaded = loaded
         self._leaves = ModelLeaves()
+        """The graph's constants and variables for the weights, which all calls of the model share."""
         self.inputs = loaded.inputs
         """A `TensorSpec` for each input, in order."""
         self.outputs = loaded.outputs
@@ -87,6 +88,7 @@ class Model:
                 "was called with trainable="
             )
         weights = {}
+        # One parameter may stand for several of the program's weights, some of which hold its transpose.
         for parameter, values in transformer._state.read_parameters(self._leaves.parameters.values()).items():
             for key, is_transposed in parameter._is_transposed_in.items():
                 weights[key] = np.ascontiguousarray(values.T) if is_transposed else values

@@ -76,6 +76,7 @@ class Transformer:
 
     def get_tensor_view_value(self, op: Op) -> Array:
         """Return a copy of a variable's present value, or compute any other op that needs no parameters."""
+        # A closed transformer falls through to `computation`, which reports that it is closed.
         if isinstance(op, Tensor) and op._is_persistent and not self._state.is_closed:
             return self._state.read(op)
         value: Array = self.computation(op)()

@@ -57,7 +57,7 @@ def view(
     """
     viewer = Viewer(path, hardware, seconds)
     inputs, options = with_example_inputs(source, inputs, options)
-    viewer.write(prepare(source, options, viewer.is_page), _title_of(source), inputs)
+    viewer.write(prepare(source, options, keeps_text=viewer.is_page), _title_of(source), inputs)
 
 
 def _title_of(source: Any) -> str | None:
@@ -116,6 +116,7 @@ class Viewer:
         if profiler.runner and is_random and profiler.ranks > 1:
             return "Random inputs were not tried, since a call that fails on one rank ends the whole job."
         try:
+            # A dot file shows no times, so for one the model is called as few times as possible.
             return prepared.profile(inputs, self._hardware, self._seconds if self.is_page else 0)
         except NGraphError as error:
             if not (profiler.runner and is_random):
@@ -143,7 +144,7 @@ class WriteView(Observer):
 
     def _observe(self, state: TransformerState, program: Program) -> None:
         viewer = self._viewer
-        prepared = prepare_program(state, program, viewer.is_page)
+        prepared = prepare_program(state, program, keeps_text=viewer.is_page)
         number = next(_view_numbers[os.path.realpath(viewer.path)])
         path = viewer.write(prepared, title=None, inputs=None, number=number)
         print(f"WriteView wrote {path}", file=sys.stderr)

@@ -21,6 +21,8 @@ class ReferenceRunner:
         # These passes only settle what the program means: they expand gradients and promote 16-bit floats.
         pipeline.run(pipeline.DEFINE, module, "host", options.skipped, watch=options.watch)
         (function,) = functions(module)
+        # The interpreter calls `communicate` for each collective between MPI ranks. It would skip print ops
+        # without `prints`.
         self.interpreter = Interpreter(function, program.weights, communicate, prints=True)
         self._state = program.state
         self._updates = updated_arguments(function)
@@ -38,4 +40,5 @@ class ReferenceRunner:
         return results[:output_count]
 
     def stats(self, lengths: Mapping[str, int]) -> Stats:
+        """Return zeros, since the interpreter launches no kernels and plans no arena."""
         return Stats()

@@ -179,6 +179,8 @@ class Specializer:
             try:
                 program = None if is_cached(key) else self.translate(key)
             except NeedsInputs as reason:
+                # `reason.values` has the positions of the inputs whose values the importer asks for, and
+                # `reason.lengths` the names of the dynamic dimensions that it wants fixed.
                 self._record_refusal(reason, key, inputs)
                 if reason.values:  # With those values known, the declared dimensions may do after all.
                     self._constant_inputs.update(reason.values)

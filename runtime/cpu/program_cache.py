@@ -63,6 +63,8 @@ def runner_for(program: Program, options: Options) -> CpuRunner:
     from ngraph.runtime.cpu.compiler import compile_program
 
     compiled = compile_program(program, options)
+    # If ngraph's files have changed since it was imported, this process may mix old and new modules, and its
+    # code must not be stored as the work of either version.
     is_stored = digest is not None and is_as_imported() and _store(digest, options, compiled)
     return CpuRunner(compiled, program.state, options.threads, digest if is_stored else None)
 

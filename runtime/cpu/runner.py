@@ -37,7 +37,7 @@ class Function:
         self, code: list[bytes], weights: Sequence[Array], outputs: Sequence[Array], threads: int
     ) -> None:
         """Link and run a function that reads only weights, as the one that prepares them does."""
-        entry = _LinkedEntry(code, self, weights, (), threads)
+        entry = _LinkedEntry(code, self, weights, state=(), threads=threads)
         entry.call(lengths=(), inputs=(), outputs=outputs, collect=None)
 
 

@@ -100,6 +100,7 @@ class CudaRunner:
         main, *preparers = map(kernels.Interface.of, entry_functions(module))
         self._footprint = footprint_of(entry_functions(module)[0])
         self._sizes = replace(sizes_of(program, main), is_arena_on_host=False)
+        # This stage has no optional pass, so there is nothing for `options.skipped` to skip.
         pipeline.run(pipeline.GPU_LOOPS, module, target, watch=options.watch)
 
         self._driver = driver
@@ -172,6 +173,7 @@ class CudaRunner:
             ]
             try:
                 arena = self._pool.reserve_arena(0, arena_bytes)
+                # The entry calls `before_commit` before its first write to a variable.
                 self._entry.call(symbol_values, parameters, arena, before_commit=defer_interrupts)
             finally:
                 # Even if the host has raised, a kernel's failure must not be left for the next call to find.

@@ -132,5 +132,5 @@ def _stored_arrays(program: Program, lowered: Lowered, threads: int) -> list[Arr
     messages: list[str] = []
     if lowered.prepare:
         # The function that packs the weights for the target is compiled for this machine, and runs here.
-        code, messages = generate(lowered.module, threads, [lowered.prepare.name])
+        code, messages = generate(lowered.module, threads, only=[lowered.prepare.name])
     return [*program.state, *prepared_weights(program, lowered, code, messages, threads)]

@@ -57,6 +57,7 @@ def runtime_source(model: ExportedModel, target_name: str, weights_file: Array, 
         "CHECKSUM": weights.checksum(weights_file),
         "MIXER": weights.MIXER,
         "MAX_THREADS": MAX_THREADS,
+        # With these two, library.ll finds a code's row in the table of error messages.
         "LOWEST_CODE": min(ErrorCode).value,
         "CODES": len(ErrorCode) + 1 + check_count,  # The 1 is for success.
         "BASELINE": _ANY_X86 if target_name in X86_LEVELS else "",
@@ -70,6 +71,7 @@ def runtime_source(model: ExportedModel, target_name: str, weights_file: Array, 
         return read_llvm_sources(parts, target, **values) + "define internal i1 @suits_cpu() { ret i1 true }"
 
     features = X86_LEVELS[target_name]
+    # x86.ll's `suits_cpu` tests these masks when a context is created, to refuse a CPU that lacks them.
     values["BASIC_BITS"] = _mask(features.cpuid_1_ecx)
     values["LATER_BITS"] = _mask(features.cpuid_7_ebx)
     values["STATE_BITS"] = _mask(features.xcr0)

@@ -225,6 +225,7 @@ def _build_run(module: Value, model: ExportedModel, offsets: Sequence[int], need
     main_arguments = [build.dimensions[symbol] for symbol in model.main.symbols]
     main_arguments += inputs
     if model.counts_calls:
+        # The call's number seeds random numbers. It is a scalar tensor, and so is passed by address.
         main_arguments.append(call_counter)
     main_arguments += stored[:variable_count]
     main_arguments += direct_outputs

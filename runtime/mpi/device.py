@@ -220,6 +220,7 @@ class MpiRunner:
         module = program.module.clone()
         # Promoting 16-bit floats first keeps f32's range in the values that the ranks exchange. They must all
         # promote for the same target, or they would partition different programs.
+        # The promotion asks only whether its target has tensor cores, so "sm_90" stands for any GPU.
         has_gpu = any(name.startswith("cuda") for name in device_names)
         pipeline.run(pipeline.DEFINE, module, "sm_90" if has_gpu else "host", options.skipped)
         (shardings,) = partition(module, self._job.rank, self._job.size)

@@ -172,6 +172,7 @@ class Exchange:
             link.finish(channel.requests.pop())
         start = channel.offset
         staged = self._reserve(channel, size)
+        # The root of a broadcast joins it when it posts, and the other ranks when they collect.
         # After an all-reduce, `staged` already holds the result.
         if kind == "broadcast":
             link.broadcast(staged, ranks)

@@ -54,6 +54,8 @@ class Job:
 
     def __init__(self) -> None:
         launched_rank, launched_size = launched_rank_and_size()
+        # Starting MPI blocks until every rank does so. Meanwhile a watcher runs beside this rank, which warns
+        # of a long wait and may end this process.
         with watching_mpi_start(launched_rank, launched_size, START_WARNING_SECONDS):
             self.mpi = _start_mpi()
             self.world = self._join(launched_size)
@@ -88,6 +90,8 @@ class Job:
         """Wait for every rank, and return a communicator on which the user's messages cannot meet ours."""
         world, request = self.mpi.COMM_WORLD.Idup()
         while not self.wait(request, POLL_SECONDS):
+            # A rank announces its exit through the launcher's name service, if there is one. This rank then
+            # kills itself by a signal, which makes the launcher kill the others.
             rank = exited_rank(self.mpi)
             if rank is not None:
                 end_job_by_signal(NGraphError(f"rank {rank} of {size} exited before making its hetr factory"))

@@ -44,7 +44,7 @@ class DistributedVariable:
         self._host_value: Array | None = None
         """The whole value that was last written, until some distribution has been brought up to date."""
         self._is_initial_value = True
-        """Whether the last write was the first."""
+        """Whether the last write was the first, and so gave the initial value, which may differ by rank."""
 
     def local_buffer(self, distribution: Distribution, device: Device, local_shape: Sequence[int]) -> Array:
         """Return the device memory for this rank's shard in a distribution. It is allocated on first use."""

@@ -119,6 +119,7 @@ class CompileTrace:
     def record_interpreted_steps(self) -> dict[Operation, int]:
         """Make a step of each op, for the reference device. Return the step number of each op to be timed."""
         # Arithmetic is defined only for primitives, which inherit the id of the op that they come from.
+        # `_module` is the module that was watched, which the reference device interprets as it now stands.
         primitives = self._module.clone()
         Decompose().run(primitives)
         arithmetic: defaultdict[int, list[Arithmetic]] = defaultdict(list)

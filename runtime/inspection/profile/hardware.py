@@ -133,6 +133,7 @@ def load_hardware(name: object) -> Hardware:
     """Load a hardware profile, given the name of a shipped one or the path of a TOML file."""
     path = _find_profile(name)
     data = read_bytes(path)
+    # A failed download or save may have left a stub, such as an empty file, which gets its own message.
     refuse_placeholder_file(data, str(path))
     if len(data) > _MAX_FILE_BYTES:
         raise NGraphError(f"{path}: a hardware profile has at most {_MAX_FILE_BYTES:,} bytes")

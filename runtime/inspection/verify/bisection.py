@@ -51,6 +51,7 @@ def first_difference(
         return Cut(last, live, outcome)
 
     # First narrow the search to the ops that the first wrong output depends on.
+    # `whole.results` is empty if a run-time check failed, and then no output is singled out.
     compared = zip(return_op.operands, whole.results, strict=False)
     wrong_outputs = [value for value, result in compared if result.differs]
     outputs: Sequence[SSAValue] = wrong_outputs[:1]

@@ -97,6 +97,7 @@ class FusionDiagram(Diagram):
             name = self._argument_names[argument]
             box = self.add_box("port", None, abridged_line("title", "input", name), *type_lines([argument]))
             box.details["Name"] = [name]
+            # An input counts as read, so that a write to it replaces its port as the writer.
             self._states[argument] = _BufferState((box,), is_read=True)
         self._add_block(planned.body.block, None)
 
