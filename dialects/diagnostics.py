@@ -117,6 +117,7 @@ def _verify_symbols(function: func.FuncOp) -> None:
     for op, name in unbound_symbols(function):
         raise error_at(op, f"no argument has an axis of length {name}, so nothing sets it")
     measured = measured_in(function)
+    # Only a measured symbol has a scope. One that an argument sets holds throughout the function.
     if measured:
         bound = set(symbols(_argument_lengths(function)))
         _verify_scopes(function.body, measured, bound)

@@ -16,7 +16,10 @@ RESULT = "ng.result"
 UPDATES = "ng.updates"
 """The attribute that marks a result as a variable's new value, and holds that argument's position."""
 CALL = "ng.call"
-"""The attribute that marks a u64 argument, after the inputs, which receives the number of the call."""
+"""The attribute that marks a u64 argument, after the inputs, which receives the number of the call.
+
+An executable counts its calls, and that number seeds a program's random numbers, so each call draws new ones.
+"""
 ARENA = "ng.arena"
 """The attribute that holds the size in bytes of an entry function's arena, once its memory is planned.
 

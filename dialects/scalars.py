@@ -259,6 +259,7 @@ def apply(name: str, operands: Sequence[Array], dtype: DType) -> Array:
     values = np.asarray(FUNCTIONS[name].meaning(*wide_operands))
     if kind_of(values.dtype) == "f" and kind_of(dtype) in "iu":
         return _saturating_cast(values, dtype)
+    # A 16-bit result is rounded to f32 first, as it is in kernels, which compute such types in f32.
     return values.astype(widened(dtype)).astype(dtype)
 
 

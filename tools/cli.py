@@ -215,7 +215,7 @@ def _run(args: argparse.Namespace) -> None:
     for spec, result in zip(executable.outputs, results, strict=True):
         if isinstance(result, list):  # The output is an ONNX sequence.
             outputs |= {f"{spec.name}[{k}]": item for k, item in enumerate(result)}
-        elif result is not None:
+        elif result is not None:  # None is an optional output that is absent.
             outputs[spec.name] = result
     if args.output:
         _save_npz(outputs, args.output)
@@ -245,6 +245,7 @@ def _export(args: argparse.Namespace) -> None:
     from ngraph.runtime.export import export
 
     options = Options(default_threads(), target=args.target, strict=args.strict)
+    # `ng.Model` is the public wrapper of the runtime's own model, which is what the exporter takes.
     linking_advice = export(_load(args)._runtime_model, args.name, args.output, options)
     if linking_advice:
         print(linking_advice, file=sys.stderr)
@@ -295,9 +296,10 @@ def _verify(args: argparse.Namespace) -> int:
         raise ArgumentError(f"--tolerance takes a finite number of at least 0, but got {args.tolerance}")
     model = _load(args)
     named_inputs = gather_inputs(model.inputs, args.input)
+    # To find the first difference, `verify` compiles prefixes of the program, each of which is a `part`.
     comparison = Comparison(
         compile=lambda part: ng.compile(ng.Model(part), **_device_options(args)),
-        inputs=convert_inputs(model.inputs, (), named_inputs),
+        inputs=convert_inputs(model.inputs, positional=(), named=named_inputs),
         tolerance=args.tolerance,
         strict=args.strict,
     )
@@ -310,6 +312,7 @@ def _profile(args: argparse.Namespace) -> None:
 
     _refuse_overwriting(args.model, args.trace)
     hardware = checked_hardware(args.hardware or DEFAULT_HARDWARE)
+    # `prepare` compiles the model with timers in it.
     prepared = prepare(args.model, _all_options(args))
     inputs = gather_inputs(prepared.profiler.executable.inputs, args.input)
     profile = prepared.profile(inputs, hardware, args.seconds)
@@ -327,6 +330,6 @@ def _view(args: argparse.Namespace) -> None:
     options = _all_options(args)
     # Only an HTML page shows the IR after each pass, so only then is it kept. `inputs_option` is the flag
     # that messages name for giving real inputs.
-    prepared = replace(prepare(args.model, options, viewer.is_page), inputs_option="--input")
+    prepared = replace(prepare(args.model, options, keeps_text=viewer.is_page), inputs_option="--input")
     inputs = gather_inputs(prepared.profiler.executable.inputs, args.input) if args.input else None
     viewer.write(prepared, args.model.name, inputs)

@@ -36,7 +36,7 @@ def split_assignment(option: str, text: str, known_names: Sequence[str] = ()) ->
 def gather_inputs(specs: Sequence[TensorSpec], assignments: Sequence[str]) -> dict[str, Array]:
     """Read the array of each `--input NAME=FILE.npy`. If there are none, return random inputs."""
     if not assignments:
-        return random_inputs(specs, "--input")
+        return random_inputs(specs, option="--input")
     inputs = {}
     for assignment in assignments:
         name, file = split_assignment("--input", assignment, [spec.name for spec in specs])
@@ -51,6 +51,7 @@ def gather_inputs(specs: Sequence[TensorSpec], assignments: Sequence[str]) -> di
 
 def _read_npy(path: Path) -> Array:
     data = read_bytes(path)
+    # A failed download may leave an empty file, a Git LFS pointer or a web page, each with its own message.
     refuse_placeholder_file(data, str(path))
     if data.startswith(b"PK"):  # Every zip archive starts so.
         raise NGraphError(f"{path} is an archive such as .npz; save each array alone, with numpy.save")

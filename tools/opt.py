@@ -81,6 +81,7 @@ class NGraphOpt(xDSLOptMain):
         """Register nothing, since the input is always in MLIR's syntax."""
 
     def register_all_passes(self) -> None:
+        # xDSL takes a function that returns each pass's class, so that it can import passes lazily.
         self.available_passes = {kind.name: lambda kind=kind: kind for kind in pipeline.ALL}  # type: ignore[misc]
 
     def register_all_targets(self) -> None:
@@ -129,6 +130,7 @@ class NGraphOpt(xDSLOptMain):
                 self.apply_passes(module)
                 outputs.append(self.output_resulting_program(module))
             except NGraphError as error:
+                # Either flag of xDSL's asks for errors as part of the output, so that tests can match them.
                 if not (self.args.verify_diagnostics or self.args.parsing_diagnostics):
                     raise
                 outputs.append(f"error: {error}\n")
@@ -156,7 +158,9 @@ class NGraphOpt(xDSLOptMain):
             raise ArgumentError("standard input is closed; name a file")
         else:
             data = sys.stdin.buffer.read()
-        if data:  # An empty input is valid here: it is an empty module.
+        # Refuse what a failed download leaves, such as a Git LFS pointer or a web page. That check would
+        # also refuse an empty input, which is valid here: it is an empty module.
+        if data:
             refuse_placeholder_file(data, self.source)
         if detect_format(data) in (Format.ONNX, Format.NGRAPH, Format.KERAS):
             raise ArgumentError(f"{self.source} is a model, not IR; convert it with `ngraph import`")

@@ -29,10 +29,12 @@ def verify(model: Model, comparison: Comparison) -> bool:
     outcome = comparison.run(program)
     if outcome.device_failure and outcome.reference_failure:
         raise outcome.reference_failure  # The inputs are at fault, not the compiler.
+    # If a run-time check failed on one side, there are no results, and this prints nothing.
     for spec, result in zip(program.outputs, outcome.results, strict=False):
         tensor = describe(result.want.dtype, result.want.shape)
         print(f"{printable(spec.name)}: {tensor} {_verdict(result)}")
 
+    # Bisect for the shortest prefix of the program, a `Cut`, whose live values differ from the reference's.
     if outcome.differs:
         cut = first_difference(program, outcome, comparison, _print_progress)
         _print_lines(_report_difference(program, cut))
@@ -67,6 +69,7 @@ def _pure_program(model: Model, comparison: Comparison) -> tuple[Program, Mappin
 
     inputs = list(flatten_inputs(comparison.inputs))
     if program.takes_call_number:
+        # The call's number seeds the random numbers. Both sides get the same one, 0.
         inputs.append(np.zeros((), U64))
     inputs += program.state
     return Program(module, program.weights), lengths, replace(comparison, inputs=inputs)

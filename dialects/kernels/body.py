@@ -240,6 +240,8 @@ class GuardOp(BodyOp):
         return [part for bound in self.bounds.data for part in bound]
 
     def map_indices(self, change: Callable[[Length], Length]) -> None:
+        # Callers substitute for iteration axes. A bound's length is that of a whole axis, and so depends on
+        # symbols alone, which is why only the position changes.
         self.bounds = BoundsAttr(
             tuple(Bound(change(position), length) for position, length in self.bounds.data)
         )

@@ -111,6 +111,7 @@ def _kept_results(function: func.FuncOp) -> dict[str, KeptResult]:
     kept = {}
     for keep in keeps:
         alloc = keep.x.owner
+        # `offset` is an attribute, which is None until memory is planned. An offset of 0 passes this test.
         if isinstance(alloc, AllocOp) and alloc.offset:
             kept[keep.key.data] = KeptResult(numbers[owners[alloc]], alloc.offset.data)
     return kept

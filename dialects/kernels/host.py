@@ -54,6 +54,7 @@ class ConstantOp(Op):
     assembly_format = "$value attr-dict `:` type($result)"
 
     def verify_(self) -> None:
+        # Every element must be written out: one number may not stand for them all.
         check_literal(self.value.data, type_of(self.result), splat=False)
 
 

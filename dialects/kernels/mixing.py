@@ -77,6 +77,8 @@ class MixOp(Loop, BodyOp):
             raise VerifyException(
                 "needs one matrix for each axis, with a column for each position, and no vector"
             )
+        # The matrices apply one axis at a time, so each axis has either its input's length or its output's.
+        # The larger of each pair therefore bounds the number of values at every step.
         most_values = math.prod(max(shape) for shape in shapes)
         has_empty_matrix = any(0 in shape for shape in shapes)
         if has_empty_matrix or not 0 < most_values <= MAX_MIXED:

@@ -117,6 +117,7 @@ class TransferOp(Op):
     route = prop_def(RouteAttr)
     memory = operand_def(MemRefType)
     size = operand_def(IndexType)
+    # A gather joins shards along the first axis, so its length tells the runtime the size of each shard.
     rows = operand_def(IndexType)
     assembly_format = syntax("(`post` $post^)? (`last` $last^)? $route %memory `,` $size `,` $rows attr-dict")
 

@@ -525,10 +525,13 @@ def _atom_size_hint(atom: Atom) -> int:
     guess = evaluate(FUNCTIONS[atom.function](left, right), {})
     if atom.function != "floordiv":
         return guess
+    # A quotient's hint is normally raised to `QUOTIENT_HINT`, at the end. But a divisor this large is the
+    # chunk size of a long reduction that was split into chunks, and the quotient counts them.
     if guess > 0 and right >= LARGE_DIVISOR:
-        # This counts the chunks of a split reduction, which together must not outgrow the whole.
+        # Raising that count would make the chunks together seem longer than the whole reduction.
         return guess
-    # Strides may divide a length many times, as from audio samples to frames, yet real inputs leave some.
+    # A model's strides may divide a length many times, as from audio samples to frames. That would bring
+    # `LENGTH_HINT` down to 0, although real inputs are long enough to leave several elements.
     return max(guess, QUOTIENT_HINT)
 
 

@@ -152,6 +152,8 @@ def _recombine(value: Length, ranges: Ranges) -> Length:
             scale = from_terms([(other_atoms, coefficient)])
             quotient, _ = _divmod(x, c, ranges)
             candidate = value + scale * (x - c * quotient - from_atom(atom))
+            # The rewrite trades the mod for a floordiv. Two fewer calls mean that this floordiv cancelled one
+            # that was already there.
             if count_calls(candidate) < count_calls(value) - 1:
                 return _recombine(candidate, ranges)
     return value

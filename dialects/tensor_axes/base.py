@@ -283,6 +283,8 @@ class AxesOp(TensorOp):
 
     def all_requirements(self) -> Iterator[Requirement]:
         yield from self.requirements()
+        # The declared type may write a length differently from the type rule, as `8` for `?N`. The two must
+        # then be equal at run time.
         inferred = self.infer().lengths
         for name, length in self.type.data.axes:
             if not is_nonnegative(length):

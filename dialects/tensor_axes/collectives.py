@@ -132,6 +132,7 @@ class CollectiveOp(TensorOp, CommunicationOp):
 
     @property
     def route(self) -> Route:
+        """The kind of exchange and its ranks. Lowering to a post and a collect fills in the channel."""
         raise NotImplementedError
 
     @property
@@ -193,6 +194,7 @@ class AllReduceOp(CollectiveOp):
             raise VerifyException(f"its operands must all be one of {', '.join(NAMES[t] for t in SUMMABLE)}")
 
     def pull_back(self, build: AxesBuilder, cotangents: Sequence[SSAValue]) -> Sequence[SSAValue]:
+        # Each rank's operand reaches every rank's result, so its cotangent is the sum of all of theirs.
         return build.all_reduce(cotangents, self.group.data)
 
 
@@ -232,6 +234,7 @@ class RankGatherOp(CollectiveOp):
         yield Requirement.equal(own, wanted, f"this rank's share of {whole} is {wanted}, not {own}")
 
     def pull_back(self, build: AxesBuilder, cotangents: Sequence[SSAValue]) -> Sequence[SSAValue]:
+        # Every rank's result holds this rank's shard, so the shard's cotangent is its slice of their sum.
         total = build.sum_over_ranks(cotangents[0], self.group.data)
         return [build.rank_scatter(total, self.along.data, self.group.data)]
 
@@ -278,6 +281,7 @@ class _PointToPointOp(CollectiveOp):
 
     @property
     def route(self) -> Route:
+        # A receive is the collecting half of a send, so both ends have this kind of route.
         return Route("send", (self.peer.value.data,))
 
     @property
@@ -308,6 +312,8 @@ class SendOp(_PointToPointOp):
         return build.full(0, TOKEN)
 
     def pull_back(self, build: AxesBuilder, cotangents: Sequence[SSAValue]) -> Sequence[SSAValue]:
+        # The peer's VJP sends back the cotangent of the tensor that it received. The token's cotangent
+        # carries no information, and serves as the token of this receive.
         return [build.receive(cotangents[0], self.peer.value.data, type_of(self.inputs[0]))]
 
 

@@ -46,10 +46,13 @@ def transpose_windows(
     def convolve(y: SSAValue, filter: SSAValue, start: Length, count: Length) -> SSAValue:
         """Build `count` positions, from `start`, of the full convolution along this window."""
         plain = Window(Axis(taps, type_of(filter).lengths[taps]), along, dilation=window.dilation)
-        # A window that is longer than its padding fits only an image with an element, so `count` is not 0.
-        # With more padding even an empty image has a result, and then the window here must still fit.
+        # A convolution must have at least one position, but `count` is 0 if the original input is empty.
+        # A window that is longer than its padding rules that out, since it had to fit in the padded input.
+        # For any other window, at least one position is computed, and the last slice drops the excess.
         needs_an_element = is_nonnegative(window.span - 1 - window.before - window.after)
         computed = count if needs_an_element else maximum(count, 1)
+        # A full convolution pads y with `span - 1` zeros. `embed` pads and cuts y to just the part of that
+        # which these positions read.
         padded = build.embed(y, along, plain.span - 1 - start, computed + plain.span - 1)
         flipped = build.flip(filter, taps)
         x = transpose_windows(build, padded, flipped, over, later_windows, lengths, [*plain_windows, plain])
@@ -68,6 +71,7 @@ def transpose_windows(
     # The first `long_phases` phases have one tap more than the others. Each group is one convolution.
     short_taps, long_phases = divmod(tap_count, stride)
     groups = [(0, long_phases, short_taps + 1), (long_phases, stride - long_phases, short_taps)]
+    # The result starts `before` positions into the padded image: at q = `start`, in phase `skipped`.
     start, skipped = divmod(before, stride)
     parts = []
     for first_phase, phase_count, taps_per_phase in groups:

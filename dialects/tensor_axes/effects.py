@@ -34,6 +34,7 @@ def contains_print(op: Operation) -> bool:
 
 
 def remove_prints(root: Operation) -> None:
+    """Erase every print, as from a copy of forward ops that autodiff runs again, which must be silent."""
     for op in ops_of(PrintOp, root):
         Rewriter.erase_op(op)
 

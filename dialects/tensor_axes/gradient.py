@@ -19,6 +19,7 @@ class GradOp(AxesOp):
     x may be any value that is defined before this op. Where y does not depend on x, the result is zero.
     """
 
+    # This op has no `meaning` and no `pull_back`, since it is expanded into other ops instead of being run.
     name = "axes.grad"
     dependent = operand_def(TensorType)
     seed = operand_def(TensorType)

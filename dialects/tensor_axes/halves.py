@@ -62,6 +62,8 @@ def round_result(build: AxesBuilder, y: SSAValue, dtype: DType) -> SSAValue:
 
     An operator that is a single op stays in that type, since an op rounds only once anyway.
     """
+    # If y is one arithmetic op on widened values, apart from data movements, that op is rebuilt in `dtype`.
+    # Otherwise `narrow` gives None, and y is rounded by a cast.
     return Narrower(build, dtype).narrow(y, may_round=True) or build.convert(y, dtype)
 
 
@@ -107,7 +109,7 @@ class Narrower:
         # Only one op may round, so the permission passes through data movements and ends at that op.
         operands = []
         for operand in op.operands:
-            narrow = self.narrow(operand, may_round and moves_data(op), depth - 1)
+            narrow = self.narrow(operand, may_round=may_round and moves_data(op), depth=depth - 1)
             if narrow is None:
                 return None
             operands.append(narrow)

@@ -251,6 +251,7 @@ class ScatterOp(ScatteringOp):
     def reduction(self) -> Reduction | None:
         if self.kind.data not in ("last", "prod", "max", "min"):
             raise VerifyException(f"'{self.kind.data}' is not a scatter; choose from last, prod, max, min")
+        # `last` is not a reduction, so it gives None.
         return REDUCTIONS.get(self.kind.data)
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
@@ -292,6 +293,7 @@ class _ScatterVjp:
         nonzero = [where(zero, 1, x) for zero, x in zip(is_zero, operands, strict=True)]
         product = self.build.scatter("prod", nonzero[0].value, nonzero[1].value, self.op.index_by_axis)
         others = self._at_destinations(product) / nonzero[self.position]
+        # The others have no zero among them if the only zero at the destination, if any, is this one.
         others_are_nonzero = self._count(*is_zero) == is_zero[self.position].cast(I64)
         return self._at_destinations(self.cotangent) * where(others_are_nonzero, others, 0)
 
@@ -301,6 +303,7 @@ class _ScatterVjp:
         table_wins = self.build.expr(self.op.table) == result
         update_wins = self.build.expr(self.op.updates) == self.build.gather(result, self.op.index_by_axis)
         winners = self._count(table_wins, update_wins)
+        # A result that is NaN equals no contributor, so the count may be 0.
         share = self._at_destinations(self.cotangent) / maximum(winners, 1).cast(self.op.type.dtype)
         own = self.build.expr(self.op.operands[self.position])
         return where(own == self._at_destinations(result), share, 0)

@@ -69,6 +69,7 @@ class WeightOp(AxesOp):
     Whoever runs the program looks the key up. The lengths must be static.
     """
 
+    # This op has no `meaning`: the reference interpreter holds the weights, and looks the key up itself.
     name = "axes.weight"
     key = prop_def(StringAttr)
     assembly_format = tensor_syntax("$key")

@@ -169,6 +169,8 @@ def _overflow_guards(length: Length, limit: int, message: str) -> Iterator[Requi
             for argument in atom.args:
                 yield from _overflow_guards(argument, limit, message)
             absolute = maximum(from_atom(atom), -from_atom(atom))
+            # A lone atom with a coefficient of 1 or -1 multiplies nothing, so it needs a guard only if its
+            # own bound is too large.
             if is_product or _magnitude(absolute) > min(term_budget, MAX_INTEGER):
                 yield Requirement.at_most(absolute, room, message)
                 room //= maximum(absolute, 1)
@@ -177,6 +179,7 @@ def _overflow_guards(length: Length, limit: int, message: str) -> Iterator[Requi
 def _budget_per_large_term(length: Length) -> int:
     """Return how large each term that may be large can be, if they share what the others leave of 64 bits."""
     parts = [from_term(term) for term in terms(length)]
+    # A term counts as small if it is constant or cannot exceed `MAX_MEASURED`. Its whole bound is set aside.
     small = [_magnitude(part) for part in parts if isinstance(part, int) or _magnitude(part) <= MAX_MEASURED]
     large_count = len(parts) - len(small)
     return max(_INT64_MAX - sum(small), 0) // max(large_count, 1)

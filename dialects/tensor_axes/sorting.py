@@ -56,6 +56,8 @@ class ArgsortOp(CompositeOp):
             # `origins` holds the position that each key started at.
             size, gap, keys, origins = map(build.expr, carried)
             is_mirror_round = gap + gap == size
+            # Sizes and gaps are powers of two, so `^ (size - 1)` mirrors a position within its run, and `^
+            # gap` gives the position `gap` away.
             partner = here ^ where(is_mirror_round, size - 1, gap)
             partner = where(partner < count, partner, here)
             their_keys = build.expr(build.gather(keys.value, {along: partner.value}))
@@ -72,6 +74,7 @@ class ArgsortOp(CompositeOp):
             next_gap = where(is_merged, size, gap / 2)
             next_keys = where(swaps, their_keys, keys)
             next_origins = where(swaps, their_origins, origins)
+            # Runs of `next_size / 2` are sorted so far, which is enough once one of them spans the axis.
             is_unfinished = next_size / 2 < count
             return [x.value for x in (is_unfinished, next_size, next_gap, next_keys, next_origins)]
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 def _shear(build: AxesBuilder, x: SSAValue, rows: Axis, along: str, count: Length) -> SSAValue:
     """Build `y[r, i] = x[r, i + r]` for `count` values of i, by reading x as if its rows were one longer."""
+    # A single row needs no shift, and callers give it exactly `count` elements.
     if rows.length == 1:
         return x
     longer_rows = {rows.name: rows.length, along: type_of(x).lengths[along] + 1}
@@ -55,6 +56,7 @@ def unfold(build: AxesBuilder, x: SSAValue, window: Window, fill: float) -> SSAV
 
     # Pad x, and cut it into whole runs.
     x = build.pad(x, along, window.before, window.after, fill)
+    # `embed` cuts x, or extends it with zeros, to this length. No tap meets those zeros.
     x = build.embed(x, along, 0, run_count * window.stride)
     x = build.split(x, along, {long.name: run_count, phase: window.stride})
 
@@ -83,6 +85,7 @@ def fold(build: AxesBuilder, x: SSAValue, window: Window, length: Length) -> SSA
     # Sum all the [q, j] that have the same `q + j`. A flip and a shear line them up in columns.
     overlap = short.length - 1
     if overlap == 0:
+        # A split into no parts drops an axis of length 1.
         x = build.split(x, short.name, {})
     else:
         x = build.flip(x, short.name)

@@ -46,7 +46,8 @@ class ViewOp(AxesOp):
     def index_map(self) -> dict[str, Length]:
         """Return the view's index map: an index into each axis of the operand, in terms of the result's axes.
 
-        An axis that is indexed by the result's axis of the same name is left out.
+        An axis that is indexed by the result's axis of the same name is left out. So this default, the empty
+        map, serves a broadcast and a reorder.
         """
         return {}
 
@@ -77,6 +78,8 @@ class BroadcastOp(ViewOp):
     assembly_format = tensor_syntax("%x")
 
     def infer(self) -> TensorType:
+        # Only the declared type has the added axes. The operand's lengths win for the rest, so that the
+        # verifier compares the declared ones with them.
         return TensorType.of(self.type.lengths | self.source.lengths, self.source.dtype)
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
@@ -318,6 +321,7 @@ class PadOp(ViewOp):
             yield Requirement.at_most(0, amount, f"cannot pad by {amount}; to shorten an axis, slice it")
 
     def index_map(self) -> dict[str, Length]:
+        # In the padding this index is out of range. Lowering guards the read, and gives the fill there.
         return {self.along.data: variable(self.along.data) - self.before.data}
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:

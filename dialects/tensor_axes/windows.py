@@ -129,6 +129,7 @@ class SlidingOp(AxesOp):
                 raise VerifyException(f"the window's axis '{window.taps.name}' needs a name of its own")
             if min(window.stride, window.dilation) < 1:
                 raise VerifyException(f"the stride and dilation of '{window}' must be at least 1")
+            # The generic check on integers sees only what `Window.map_lengths` visits, which omits these two.
             check_integers(max(window.stride, window.dilation))
             lengths[window.along] = window.positions(lengths[window.along])
             lengths[window.taps.name] = window.taps.length

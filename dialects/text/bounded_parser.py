@@ -61,6 +61,8 @@ class BoundedParser(HookedParser):
         except RecursionError:
             if self._depth > 1:  # Reporting needs some stack too, so the outermost level does it.
                 raise
+            # `_depth` does not count the brackets inside a length, so those can exhaust Python's stack.
+            # `MAX_DEPTH` is how deeply a length may nest.
             self.raise_error(f"brackets nest too deeply here; keep within {MAX_DEPTH} levels")
         finally:
             self._depth -= 1

@@ -169,6 +169,8 @@ class _LocatingParser(BoundedParser):
             self.raise_error("this string is not UTF-8", start)
 
     def on_unknown_op(self, name: str) -> None:
+        # The base class calls this when no dialect has the op. It has read past the name by then, so the
+        # name's position is found by searching backwards.
         known = [op.name for dialect in self.ctx.loaded_dialects for op in dialect.operations]
         similar = get_close_matches(name, known, n=1, cutoff=0.8)
         hint = f"; did you mean '{similar[0]}'?" if similar else ""
