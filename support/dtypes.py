@@ -18,6 +18,7 @@ BY_NAME: dict[str, DType] = {
     "bool": np.dtype(np.bool_),
 }
 """The types that programs compute in."""
+# NumPy knows these names only because `ml_dtypes` has been imported.
 STORAGE_TYPES: dict[str, DType] = {
     "i2": np.dtype("int2"),
     "i4": np.dtype("int4"),

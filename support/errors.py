@@ -20,7 +20,11 @@ class CheckFailed(ArgumentError):
 
 
 class NeedsInputs(NGraphError):
-    """An importer met something that it can translate only once it knows more of the inputs."""
+    """An importer met something that it can translate only once it knows more of the inputs.
+
+    A caller that has the actual inputs catches this, and translates the model again for their lengths or
+    values.
+    """
 
     def __init__(self, message: str, lengths: Collection[str] = (), values: Collection[int] = ()) -> None:
         """`lengths` names the dynamic dimensions to fix. `values` numbers the inputs whose values count."""

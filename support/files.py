@@ -127,7 +127,8 @@ def write_together(main: Path, content: bytes, companions: Mapping[Path, bytes |
         commit_companions = [_stage(stack, path, data) for path, data in companions.items()]
         stack.enter_context(reporting_write_errors(main))
         if not filesystem.is_stream(main):
-            # Two saves whose renames were interleaved would leave a mixture too.
+            # The lock keeps two saves from interleaving their renames, which would leave a mixture too. A
+            # fork in another thread, and Ctrl-C, both wait until the renames are done.
             stack.enter_context(forks_deferred())
             stack.enter_context(save_lock(Path(os.path.realpath(main))))
             stack.enter_context(interrupts_deferred())

@@ -21,7 +21,7 @@ class PrintSpec(NamedTuple):
     dtype: str
 
     def text(self) -> bytes:
-        """Encode the printout as JSON, for `parse`."""
+        """Encode the spec as JSON, for `parse`."""
         return json.dumps(self).encode()
 
     @staticmethod

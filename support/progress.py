@@ -58,7 +58,7 @@ def _draw(steps: list[str], done: threading.Event) -> None:
     start = time.perf_counter()
     if done.wait(DELAY_SECONDS):
         return
-    from tqdm import tqdm
+    from tqdm import tqdm  # It is imported late, so that a short compile does not pay for that.
 
     with tqdm(bar_format="{desc}", leave=False) as line:
         while not done.is_set():

@@ -73,7 +73,11 @@ def reuses_programs() -> bool:
 
 
 def emulator_options() -> set[str]:
-    """Return the words in NGRAPH_EMULATOR: `reverse`, for the other order of threads, and `sanitize`."""
+    """Return the words in NGRAPH_EMULATOR: `reverse`, for the other order of threads, and `sanitize`.
+
+    They add checks to the CUDA emulator, which runs a GPU's kernels on the CPU: the first exposes missing
+    barriers, and the second bad accesses.
+    """
     words = set(os.environ.get("NGRAPH_EMULATOR", "").replace(",", " ").split())
     if unknown := words - {"reverse", "sanitize"}:
         raise ArgumentError(f"NGRAPH_EMULATOR may hold reverse and sanitize, but not {min(unknown)!r}")

@@ -53,6 +53,7 @@ def map_in_threads(function: Callable[[_Item], _Result], items: Iterable[_Item],
             work()
         for worker in workers:
             worker.join()
+    # Ctrl-C came while waiting. Recording it stops the workers after the items that they have begun.
     except BaseException as interrupt:
         failures.append(interrupt)
         for worker in workers:

@@ -60,7 +60,10 @@ class Dependencies:
         return all(file.is_unchanged() for file in self.files.values())
 
     def content(self) -> list[str]:
-        """List the digests of all that was read, wherever it lay."""
+        """List the digests of all that was read, wherever it lay.
+
+        Comparing two such lists tells whether a model was loaded again from the same bytes.
+        """
         return [digest for file in self.files.values() for digest in file.digests]
 
 

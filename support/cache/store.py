@@ -53,6 +53,7 @@ class Entry(mmap.mmap):
                     if _file_checksum(file.fileno()) not in self.path.name:
                         return False
                 self.verified_status = new
+        # A mapping keeps its length, and reading it beyond the end of a file that was cut kills the process.
         file_size = self.size()
         return file_size == len(self)
 

@@ -45,6 +45,7 @@ def forks_deferred() -> AbstractContextManager[Any]:
     The context is a plain lock rather than Python code, so Ctrl-C cannot leave it held.
     """
     lock = _this_thread.work_lock
+    # A nested entry must not wait for `_fork_lock`, since the fork that holds it is waiting for this thread.
     if lock is not None and is_held_by_this_thread(lock):
         return lock
     with _fork_lock:

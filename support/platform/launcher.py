@@ -22,7 +22,10 @@ EndJob = Callable[[BaseException], NoReturn]
 """A function that reports an error and ends every rank."""
 
 _job_enders: list[tuple[int, EndJob]] = []
-"""Each function that `end_job_at_error` was given, after the id of the process that gave it."""
+"""Each function that `end_job_at_error` was given, after the id of the process that gave it.
+
+Every call stacks another hook, and each hook calls the last of these, so that the latest call wins.
+"""
 
 
 def launched_rank_and_size() -> tuple[int, int]:

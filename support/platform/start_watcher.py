@@ -123,6 +123,7 @@ def _describe_missing_rank(survivors: set[int], size: int) -> str:
             for variable in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
                 if variable.startswith(b"PMI_RANK="):
                     unseen.discard(int(variable.removeprefix(b"PMI_RANK=")))
+    # Other hosts' ranks are unseen too, so the counts agree only if every unseen rank is really missing.
     if len(unseen) == _ranks_on_this_host() - len(survivors):
         return f"rank {min(unseen)} of {size}"
     return f"a rank on {os.uname().nodename}"

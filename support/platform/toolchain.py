@@ -38,5 +38,8 @@ def shared_library_flags(file_name: str) -> list[str]:
 
 
 def is_system_library(name: str) -> bool:
-    """Tell whether `-lNAME` means the C library or its mathematics library."""
+    """Tell whether `-lNAME` means the C library or its mathematics library.
+
+    An exported library must not take such a name, or it would hide the system's.
+    """
     return name in ("c", "m")

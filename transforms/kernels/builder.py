@@ -104,13 +104,20 @@ class BodyBuilder:
         if is_lenient:
             properties["lenient"] = UnitAttr()
         op = kernels.SoftmaxOp.create(
-            result_types=[kernels.SCALAR_TYPES[F32]], properties=properties, regions=[Region(Block())]
+            # The one result stands for all of the weights, and `pick` selects from it.
+            result_types=[kernels.SCALAR_TYPES[F32]],
+            properties=properties,
+            regions=[Region(Block())],
         )
         self.block.add_op(op)
         return op
 
     def stage(self, lengths: Ranges, serial: bool = False) -> BodyBuilder:
-        """Add a stage without results, and return a builder for its body. Finish that body with `end`."""
+        """Add a stage without results, and return a builder for its body. Finish that body with `end`.
+
+        A stage is an inner loop. A `serial` one runs its iterations in order, so they may depend on each
+        other.
+        """
         properties: dict[str, Attribute] = {"axes": AxesAttr(as_axes(lengths))}
         if serial:
             properties["serial"] = UnitAttr()

@@ -130,6 +130,7 @@ def _can_split(scope: kernels.Scope) -> TypeGuard[kernels.Loop]:
 
 def drop_proven_guards(kernel: kernels.KernelOp, rewriter: PatternRewriter) -> None:
     """Remove the bounds that provably hold, and inline each guard that has none left."""
+    # A guard computes its body where each of its bounds has `0 <= position < length`.
     guards = [op for op in body_ops(kernel) if type(op) is kernels.GuardOp]
     for guard in guards:
         ranges = guard.ranges()

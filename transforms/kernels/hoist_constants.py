@@ -89,6 +89,7 @@ class HoistKernel(RewritePattern):
         self.prepare.body.block.add_op(hoisted)
         weights = [self._new_weight(result, rewriter) for result in hoisted.results]
         rewriter.replace(op, [], weights)
+        # An earlier hoisted result that the call no longer reads is only a temporary of `@ng.prepare`.
         self.budget.release(tensor for tensor in inputs if tensor in self.new_weights and not tensor.uses)
 
     def _can_hoist(self, kernel: kernels.KernelOp) -> bool:
@@ -146,5 +147,6 @@ class HoistConstants(Pass):
         results = [pattern.in_prepare[weight] for weight in needed]
         prepare.body.block.add_op(func.ReturnOp(*results))
         prepare.update_function_type()
+        # Each result is named by the key of the weight through which the entry function reads it.
         prepare.res_attrs = name_attrs([pattern.new_weights[weight] for weight in needed])
         module.body.block.add_op(prepare)

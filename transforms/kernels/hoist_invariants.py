@@ -40,6 +40,8 @@ class HoistFromLoop(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.RepeatOp | kernels.WhileOp, rewriter: PatternRewriter) -> None:
+        # A data-dependent dimension that is measured in the loop changes with each iteration, as the counter
+        # does.
         loop_symbols = set(measured_in(op))
         if isinstance(op, kernels.RepeatOp):
             loop_symbols.add(op.symbol)

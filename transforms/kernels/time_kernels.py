@@ -120,6 +120,7 @@ class TimeKernels(Pass):
     def run(self, module: ModuleOp) -> None:
         if not entry_functions(module):
             return
+        # `@ng.prepare`, which runs only once and is not timed, is added after the main function.
         main = entry_functions(module)[0]
         if ARENA not in main.attributes:
             raise error_at(main, "is not ready to be timed; run plan-arena first")

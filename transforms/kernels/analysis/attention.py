@@ -36,6 +36,7 @@ class Attention:
     @staticmethod
     def match(kernel: kernels.KernelOp) -> Attention | None:
         """Return the kernel's parts, or None if it is not attention in a form that can be lowered."""
+        # A kernel with a `tile` is a plain contraction, and one with no axes has no query axis.
         if kernel.tile or not kernel.lengths:
             return None
         match list(kernel.body.ops), kernel.stages():
@@ -64,6 +65,7 @@ class Attention:
         if query_axis in scoring.left.axes:
             scoring = scoring.swapped()
         keys, queries = scoring.left, scoring.right
+        # The queries run in vector lanes, so all of them must share the keys and the values.
         if query_axis in keys.axes or query_axis in values.axes or key_axis in queries.axes:
             return None
         if not _has_fixed_stride(keys, score_sum) or not _has_fixed_stride(values, weighted_sum):
@@ -105,7 +107,7 @@ def _match_values(stage: kernels.StageOp, softmax: kernels.SoftmaxOp) -> Operand
         and weight.position.data == variable(axis)
         and stage.volume == softmax.volume
     )
-    return Operand(read, (), read) if is_sum_of_products and takes_each_weight_once else None
+    return Operand(read, bounds=(), root=read) if is_sum_of_products and takes_each_weight_once else None
 
 
 def _has_few_features(loop: kernels.StageOp) -> bool:

@@ -25,6 +25,7 @@ def unit_axes_at_zero(scope: kernels.Scope) -> dict[str, Length]:
 
 def axes_in(indices: Iterable[Length]) -> list[str]:
     """Return the iteration axes that some indices use, in order, once for each index that uses them."""
+    # An index may also use symbols, such as dynamic dimensions, which are not axes.
     return [name for index in indices for name in sorted(names(index)) if not is_symbol(name)]
 
 

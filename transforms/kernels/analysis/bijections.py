@@ -31,6 +31,8 @@ class Bijection:
         axes_by_dimension = []
         for index, length in zip(access.at.data, type.shape, strict=True):
             axes = [name for name in ranges if name in names(index) and not is_symbol(name)]
+            # The index must count through its axes in mixed radix, so the largest stride is the slowest
+            # digit.
             axes.sort(key=lambda name: -size_hint(stride(index, name) or 0))
             extents = [ranges[name] for name in axes]
             row_major_index = linearize([variable(name) for name in axes], extents)

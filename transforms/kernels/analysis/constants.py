@@ -64,7 +64,10 @@ def _variables_in(read: kernels.ReadOp) -> set[str]:
 
 
 def loop_counter(read: kernels.ReadOp) -> str | None:
-    """Return the counter of the `kernels.repeat` directly around a read's kernel, or else None."""
+    """Return the counter of the `kernels.repeat` directly around a read's kernel, or else None.
+
+    `kernels.repeat` is the counted loop. A `kernels.while` has no counter.
+    """
     loop = read.kernel.parent_op()
     return loop.symbol if isinstance(loop, kernels.RepeatOp) else None
 

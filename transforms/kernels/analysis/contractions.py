@@ -41,9 +41,10 @@ class Operand:
         """Return the operand that gives a value, or None if the value is not a zero-padded read."""
         op = value.owner
         if isinstance(op, kernels.ReadOp):
-            return Operand(op, (), op)
+            return Operand(op, bounds=(), root=op)
         if not isinstance(op, kernels.GuardOp):
             return None
+        # A guard gives its `otherwise` value out of bounds, and only zero counts as padding.
         holds_one_op = len(op.body.ops) == 2  # The other is the yield.
         if not holds_one_op or op.otherwise.data.array(kernels.dtype_of(value)) != 0:
             return None

@@ -24,7 +24,10 @@ LOOP_OVERHEAD = 2
 BOUNDS_CHECK = 4
 """The comparisons and the branch of a guard or a lookup."""
 PER_MIXED_VALUE = 5
-"""The arithmetic that a `kernels.mix` or a `kernels.softmax` does on each value that its body yields."""
+"""The arithmetic that a `kernels.mix` or a `kernels.softmax` does on each value that its body yields.
+
+A mix is a small, unrolled linear transform, such as Winograd's.
+"""
 PER_GATHERED_LANE = 2
 """The cost for each lane of a vector read that is not contiguous."""
 PER_SCATTERED_LANE = 3
@@ -85,6 +88,7 @@ class Lanes:
         if isinstance(op, kernels.LookupOp) and has_varying_operand:
             self.varying_lookups.update(op.lengths)
 
+        # An access that is not contiguous across the lanes is a gather or a scatter.
         if isinstance(op, kernels.AccessOp) and (uses_varying_lookup or stride(op.offset, self.axis) != 1):
             return self.width * non_contiguous_lane_cost(op)
         if isinstance(op, kernels.GuardOp | kernels.LookupOp) and self.axis not in used_axes:

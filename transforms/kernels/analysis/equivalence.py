@@ -29,6 +29,7 @@ def structural_key(root: Operation) -> Hashable:
         if op is root:
             continue
         # The properties that name axes have just been recorded in canonical form.
+        # An index op's `value` is such a property, whereas a scalar op's `value` is a literal that counts.
         recorded = ("value",) if isinstance(op, kernels.IndexOp) else _PROPERTIES_WITH_AXIS_NAMES
         properties = frozenset((name, value) for name, value in op.properties.items() if name not in recorded)
         values = (*op.operands, *op.results)

@@ -76,6 +76,8 @@ class MakeFlashAttention(RewritePattern):
         groups = weighted_sum.axis_groups()
         rows = [name for name in groups.rows if name in lengths]
         columns = [name for name in groups.columns if name in lengths]
+        # The rows index only the weights, and so include the queries. The column runs over the features of
+        # the values.
         if not rows or len(columns) != 1:
             return False
         (feature_axis,) = columns
@@ -95,8 +97,10 @@ class MakeFlashAttention(RewritePattern):
             rewriter.erase(fused)
             return False
 
+        # A task takes one vector of queries, at one point of the batch axes.
         fused.vector = LengthAttr(queries_per_tile)
         fused.block = IndicesAttr((1,) * len(batch_axes) + (queries_per_tile,))
+        # The new op stands for all the ops of the softmax kernel, so it takes all their source locations.
         locations = dict.fromkeys(op.location for op in softmax.kernel.body_ops())
         softmax_op.location = FusedLoc(ArrayAttr(locations), NoneAttr())
         rewriter.replace(original, [], fused.results)
@@ -107,6 +111,8 @@ class MakeFlashAttention(RewritePattern):
     def _register_tile(self) -> tuple[int, int]:
         """Return the numbers of keys and of queries in a register tile that fills most of the registers."""
         lanes = self.target.lanes(F32)
+        # A tile has at most `MAX_TILE_ROWS` keys, so only a wider one can use more registers. It is widened
+        # only if vectors are narrow, as on AArch64.
         has_many_narrow_registers = lanes < MAX_TILE_ROWS and self.target.vector_registers > FEW_REGISTERS
         vectors = 4 if has_many_narrow_registers else 2
         return max_tile_rows(vectors, self.target), vectors * lanes

@@ -62,6 +62,7 @@ def match_softmax(weights: kernels.ReadOp, key_axis: str) -> SoftmaxMatch | None
     Nothing else may use the weights or the scores, and `key_axis` must run through each whole row.
     """
     kernel = weights.tensor.owner
+    # The softmax must be in the reader's block, or fusing would move it into a loop or a branch.
     if not isinstance(kernel, kernels.KernelOp) or kernel.parent is not weights.kernel.parent:
         return None
     if len(kernel.results) != 1 or not weights.tensor.has_one_use():

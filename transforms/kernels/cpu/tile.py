@@ -245,6 +245,7 @@ def _is_read_by_column(result: SSAValue, write: kernels.WriteOp, column_axes: Se
         if loop_counter(read) in column_selectors:
             return True
         stage = read.parent_op()
+        # A contraction is exempt, since `assign-layouts` packs its operands to suit it.
         if not isinstance(stage, kernels.StageOp) or Contraction.match(read.kernel):
             continue
         if is_wide and size_hint(stage.volume) > LONG_AXIS and column_selectors.isdisjoint(stage.lengths):

@@ -34,7 +34,8 @@ CODE_SIZE_BIAS = 0.03
 def _gives_each_lane_its_own_indices(loop: kernels.Loop, axis: str) -> bool:
     """Tell whether vectorizing an axis would make each lane scatter by a different row of indices.
 
-    Such rows are faster one at a time.
+    Such rows are faster one at a time. A scatter is a `kernels.lookup` in a serial stage, and a stride above
+    1 in the read of its positions means that neighbouring lanes are in different rows.
     """
     for stage in ops_of(kernels.StageOp, loop):
         if not stage.serial:

@@ -52,7 +52,10 @@ def _find_copies(kernel: kernels.KernelOp) -> list[_Copy]:
 
 
 def _preceding_measures(module: ModuleOp) -> dict[Operation, Operation | None]:
-    """Return, for each kernel, the last `kernels.measure` before it in its block, or None."""
+    """Return, for each kernel, the last `kernels.measure` before it in its block, or None.
+
+    A measure sets a data-dependent dimension, so two kernels after the same one know the same lengths.
+    """
     latest: dict[Block | None, Operation] = {}
     preceding: dict[Operation, Operation | None] = {}
     for op in nested_ops(module):
@@ -90,6 +93,7 @@ class ElideCopy(RewritePattern):
         for copy in copies:
             source = copy.read.tensor
             bijection = Bijection.match(copy.read, copy.read.ranges())
+            # Each element of the source can move to only one place, so it must be copied exactly once.
             if bijection and source not in pieces and self._can_relocate(source, op):
                 pieces.append(_elide(copy, bijection, kernels.type_of(result), rewriter))
         if not pieces:
@@ -111,6 +115,7 @@ class ElideCopy(RewritePattern):
                 updated_variable = self._overwritten_values(use.operation)[use.index]
                 if updated_variable is not None:
                     return False
+            # Any other user, such as a loop that carries the tensor, may overwrite its buffer.
             elif not isinstance(use.operation, kernels.AccessOp | kernels.JoinOp):
                 return False
         return True

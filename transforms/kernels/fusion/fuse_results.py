@@ -105,6 +105,7 @@ class MergeSiblingKernels(RewritePattern):
         """Tell whether a kernel is elementwise or a plain reduction, runs in the call and has no schedule."""
         if kernel.block or kernel in self.constants or Contraction.match(kernel):
             return False
+        # A stage with results is a reduction. One without writes instead, as in a concat or a scatter.
         return all(stage.results for stage in kernel.stages())
 
     def _kernels_before_first_use(self, kernel: kernels.KernelOp) -> Iterator[kernels.KernelOp]:
@@ -210,6 +211,7 @@ class FuseResults(Pass):
     def run(self, module: ModuleOp) -> None:
         constants = Constants(module)
         order = ProgramOrder(module)
+        # Given `order`, these patterns also fuse a producer with several users, into the first of them.
         into_first_consumer = [
             InlineElementwise(constants, order),
             AttachEpilogue(constants, order),

@@ -40,8 +40,11 @@ class InlineIntoStages(RowFusionPattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        # A producer with stages is a reduction, which is left to `ComputePerRow`.
         if op.stages():
             return
+        # The consumer that is found holds every use of the producer, which can therefore be erased at the
+        # end.
         pair = self.find_pair(op)
         if pair is None:
             return

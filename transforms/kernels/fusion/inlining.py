@@ -47,6 +47,7 @@ class Producer:
     @staticmethod
     def match(kernel: kernels.KernelOp) -> Producer | None:
         """Return a kernel as a producer, or None if it has another form or is already scheduled."""
+        # A scheduled kernel is one that has `block` sizes.
         write = kernel.body.block.last_op
         if len(kernel.results) != 1 or kernel.block or not isinstance(write, kernels.WriteOp):
             return None
@@ -144,6 +145,8 @@ class Producer:
         reads_in_consumer = [read for read in self.readers() if read.kernel is consumer]
         if len(reads) != len(reads_in_consumer):
             return False
+        # The new write goes where the read is, so it covers the result if the read always runs and touches
+        # each element once.
         return is_unconditional(reads[0]) and Bijection.match(reads[0], ranges) is not None
 
     def move(

@@ -73,6 +73,8 @@ class InlineElementwise(FusionPattern):
             return
         producer, consumer = pair
         groups = producer.read_groups(consumer)
+        # Each group of reads gets its own copy of the producer. The last is inlined by `move`, which also
+        # erases the producer, and has the consumer write the result for any other users.
         *earlier_groups, last_group = groups
 
         if _stages_only_write(consumer) and not self._may_enter_stage(producer, last_group[0]):

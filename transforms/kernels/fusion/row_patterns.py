@@ -45,6 +45,7 @@ class ComputePerRow(RowFusionPattern):
             return
         producer, consumer = pair
         reads = [read for group in producer.read_groups(consumer) for read in group]
+        # One value is computed for each row, so all the reads must be of the same element.
         if len({read.at for read in reads}) != 1:
             return
         if any(size_hint(stage.volume) > MAX_ROW for stage in op.stages()):

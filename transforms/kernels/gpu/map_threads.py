@@ -96,6 +96,7 @@ class MapKernel(RewritePattern):
                 _vectorize(op, _max_kernel_width(op), unaligned)
             else:
                 for stage in _parallel_stages(op):
+                    # The width is limited so that every thread of the group still gets a vector.
                     _vectorize(stage, size_hint(stage.volume) // group_size, unaligned)
         op.threads = LengthAttr(group_size)
         op.narrow = UnitAttr() if _fits_32_bit_indices(op) else None
@@ -111,6 +112,7 @@ def _mark_unaligned(function: func.FuncOp, launches: Sequence[kernels.LaunchOp])
     for launch in launches:
         for position, tensor in enumerate(launch.tensors):
             is_slot = isinstance(tensor.owner, kernels.SlotOp)
+            # The slots lie end to end, so all are aligned only if the size of one is a multiple of 16 bytes.
             if is_slot and kernels.type_of(tensor).nbytes % WIDEST_ACCESS != 0:
                 positions.add(position)
     if positions:

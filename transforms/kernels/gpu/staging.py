@@ -108,7 +108,7 @@ def _first_stride(read: kernels.ReadOp, direction: Direction) -> int:
 
 def step_depth(kernel: kernels.KernelOp) -> int:
     """Return how many terms of the sum are staged in each step, so that two steps fit in 48 KB."""
-    # `mma` names the type that tensor cores multiply, if any. Either depth is 64 bytes of a row.
+    # `mma` names the type that tensor cores multiply, if any. Both of their depths are 64 bytes of a row.
     if kernel.mma:
         return 16 if kernel.mma.data == "tf32" else 32
     return 8 if min(kernel.tile_sizes) == LARGE_SIDE else 16

@@ -45,6 +45,7 @@ class TileContraction(RewritePattern):
             op.mma = NameAttr(NAMES[stored_dtype])
         elif stored_dtype == F32 and self.uses_tf32:
             op.mma = NameAttr("tf32")
+        # `block` counts the tiles, down and across, in one unit of work, and a thread block takes just one.
         set_tile(contraction, best_block_tile(contraction, self.target), block=(1, 1))
         rewriter.notify_op_modified(op)
 

@@ -70,5 +70,6 @@ class AssignLayouts(Pass):
             conversions.begin_walk()
             rewrite(module, [pattern], repeat=False)
 
+        # Inlining a conversion's producer may compose two copies into the identity, which is then removed.
         rewrite(module, [FuseIntoConversion(conversions)], repeat=False)
         rewrite(module, [CancelConversion()], repeat=False)

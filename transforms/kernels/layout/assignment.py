@@ -62,6 +62,7 @@ def choose_layouts(
             if not isinstance(access, kernels.AccessOp) or access.tensor in constants:
                 continue
             node, layouts = nodes_by_access.get(access) or _TensorNode(pinned_node, [Layout.current(access)])
+            # If neither end has a choice, the cost is fixed and cannot affect the solution.
             if len(cost.vector_choices) > 1 or len(layouts) > 1:
                 problem.add_edge(kernel_nodes[kernel], node, _cost_matrix(cost, access, layouts))
 

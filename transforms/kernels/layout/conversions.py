@@ -60,6 +60,7 @@ class Conversions:
                 here.block.detach_op(shared)
                 Rewriter.insert_op(shared, here)
             rewriter.erase(conversion)
+        # The copy of a constant is a constant too, and later patterns must see that it is free.
         self.constants.add_if_constant(shared)
         self._behind_walk.add(shared)
         return shared.results[0]
@@ -161,6 +162,7 @@ class ConvertConstants(RewritePattern):
         # A tiled kernel's operands are packed in operands.py, and a constant kernel runs only once.
         if op.tile or op in constants or not op.results or not writes:
             return
+        # The kernel is expected to vectorize the axis along which its write is contiguous.
         write_offset = writes[-1].offset
         contiguous_axis = next((name for name in non_unit_axes(op) if stride(write_offset, name) == 1), None)
         attention = Attention.match(op)
@@ -207,6 +209,7 @@ class CancelConversion(RewritePattern):
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         read = _read_of_copy(op)
         copy = Producer.match(op)
+        # A result that is returned, carried or joined needs a buffer of its own, so its copy must stay.
         if read is None or copy is None or not kernels.is_only_read(copy.result):
             return
         has_same_shape = kernels.type_of(read.tensor).shape == kernels.type_of(copy.result).shape

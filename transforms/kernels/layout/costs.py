@@ -73,9 +73,11 @@ def can_skip_packing(contraction: Contraction, offset: Length) -> bool:
     if None in sum_strides or lane_step(offset, column_axis, tile_columns) != 1:
         return False
 
+    # Panels are the packed form, in which one term of the sum lies a tile's width after the last.
     is_already_in_panels = tile_columns in sum_strides
     is_small = size_hint(stage.volume * columns) * contraction.dtype.itemsize <= MAX_UNPACKED_BYTES
     has_few_tiles = size_hint(rows) <= MAX_UNPACKED_TILES * tile_rows
+    # A loop-invariant operand is packed once, outside its loop, which pays even for few tiles.
     is_seldom_read = has_few_tiles and not is_loop_invariant(contraction.right.read)
     return is_already_in_panels or is_small or is_seldom_read
 
@@ -283,6 +285,7 @@ class GpuTileLayoutCost(_TileLayoutCost):
         row_axis = self.kernel.axes.data[-2].name
         own_axis = row_axis if access is self.contraction.left.read else self.column_axis
         offset = layout.offset(access)
+        # An operand loads at full speed if it is contiguous along the sum, or along its own rows or columns.
         if any(lane_step(offset, name, GPU_LOAD_WIDTH) == 1 for name in (*non_unit_axes(stage), own_axis)):
             return 0
         return size_hint(kernels.type_of(access.tensor).size) * PER_GATHERED_LANE

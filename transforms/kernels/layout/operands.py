@@ -64,6 +64,7 @@ class PackCpuOperands(RewritePattern):
             return
         _order_sum(contraction)
         if _should_pack_rows(contraction, self.l2_bytes):
+            # `pack_rows` has each task copy its rows of the left operand to scratch memory.
             op.pack_rows = UnitAttr()
             _set_cache_block(op, *_block_for_packed_rows(contraction, self.l2_bytes))
         else:
@@ -244,6 +245,7 @@ def _should_pack_rows(contraction: Contraction, l2_bytes: int) -> bool:
     depth = size_hint(contraction.stage.volume)
     tile_rows, tile_columns = kernel.tile_sizes
 
+    # `step` is the stride along an axis, so here the rows are adjacent in memory and the terms are not.
     is_transposed = contraction.left.step(row_axis.name) == 1
     if not is_transposed or rows <= tile_rows or columns < MIN_PANELS_TO_PACK_ROWS * tile_columns:
         return False

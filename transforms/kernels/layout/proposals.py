@@ -45,6 +45,8 @@ class ProposeLayouts(RewritePattern):
             column_axis = kernel.axes.data[-1].name
             return Layout.with_last(len(write.at.data), dimensions_using(write, [column_axis]))
         inputs = kernel.inputs()
+        # The model must be a read inside the write's own loop, since only those share its axes. With no such
+        # read, the write is its own model, which changes nothing.
         loop = next(write.scopes())
         reads = [read for read in kernel.reads() if read.tensor in inputs and loop.is_ancestor(read)]
         return _layout_like(write, max(reads, key=self._importance, default=write))

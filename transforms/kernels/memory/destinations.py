@@ -103,6 +103,8 @@ def _write_to_destinations(
 ) -> None:
     """Have each operand of a terminator written to its destination, and leave it with no operands."""
     for position, destination in enumerate(destinations):
+        # Kernels are outlined by now, so replacing the value's allocation redirects the launch that writes
+        # it.
         alloc = _require_local_alloc(terminator.operands[position], terminator.parent, terminator)
         rewriter.replace(alloc, [], [destination])
     terminator.operands = []
@@ -118,10 +120,12 @@ class BufferizeControlFlow(RewritePattern):
     def match_and_rewrite(self, op: kernels.ControlOp, rewriter: PatternRewriter) -> None:
         if not op.results:
             return
+        # A while loop or a branch takes its condition first. A loop's other operands are its carried values.
         condition = [] if isinstance(op, kernels.RepeatOp) else [op.operands[0]]
         carried = list(op.operands[len(condition) :])
         # A while loop's body passes on its next condition, as well as its carried values.
         updated = [] if isinstance(op, kernels.IfOp) else list(op.operands)
+        # The loop overwrites these buffers, so each must be its own, and not an argument or a weight.
         for value in updated:
             _require_local_alloc(value, op.parent, op)
         other_results = [allocate(each, rewriter) for each in op.result_types[len(carried) :]]
@@ -201,7 +205,11 @@ class BufferizeResults(RewritePattern):
 def _insert_commit(
     op: func.ReturnOp, variables: Sequence[SSAValue | None], rewriter: PatternRewriter
 ) -> None:
-    """Insert a `kernels.commit` before the first op that writes a variable's new value, if any does."""
+    """Insert a `kernels.commit` before the first op that writes a variable's new value, if any does.
+
+    A commit is the call's point of no return: nothing after it can fail or be interrupted. The kernels are
+    outlined by now, so the first op to take a new value's buffer as an operand is its writer.
+    """
     pairs = zip(op.operands, variables, strict=True)
     new_values = {value for value, variable in pairs if variable is not None}
     if not new_values:

@@ -112,7 +112,10 @@ class OutlineKernel(RewritePattern):
 
 
 class BufferizeCollect(RewritePattern):
-    """Make a `kernels.collect` receive into buffers that are its operands, instead of having results."""
+    """Make a `kernels.collect` receive into buffers that are its operands, instead of having results.
+
+    A collect ends a collective between ranks, by waiting for the tensors that the others send.
+    """
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.CollectOp, rewriter: PatternRewriter) -> None:
@@ -122,7 +125,10 @@ class BufferizeCollect(RewritePattern):
 
 
 class EraseJoin(RewritePattern):
-    """Replace a join with the one buffer that all its pieces have become."""
+    """Replace a join with the one buffer that all its pieces have become.
+
+    A `kernels.join` is a concat whose pieces are each written straight into the result.
+    """
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.JoinOp, rewriter: PatternRewriter) -> None:

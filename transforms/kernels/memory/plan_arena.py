@@ -48,6 +48,8 @@ def _size_in_lines(alloc: kernels.AllocOp) -> Length:
     lines = ceildiv(kernels.type_of(alloc.result).nbytes, CACHE_LINE)
     if isinstance(lines, int) and lines >= MIN_STAGGERED_LINES:
         return lines + (STAGGER_LINES - lines) % LINES_PER_PAGE
+    # `_assign_offsets` needs that form. If a factor may be negative, the whole size becomes one `max`
+    # variable.
     atoms = [atom for monomial, _ in terms(lines) for atom in monomial]
     if all(is_nonnegative(from_atom(atom)) for atom in atoms):
         return lines

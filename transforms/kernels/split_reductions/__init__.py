@@ -80,6 +80,7 @@ class SplitReduction(RewritePattern):
             return  # A guard gives only one value.
         partials = rewriter.insert(_partial_kernel(stage, split))
 
+        # The old stage keeps its kind of reduction, but now runs over the parts and reads their results.
         for inner in reversed(list(stage.body.ops)):
             rewriter.erase(inner)
         stage.set_axes(split.part_axes)
@@ -96,6 +97,7 @@ def _is_self_contained_reduction(stage: kernels.StageOp) -> bool:
     for op in inside:
         if isinstance(op, kernels.AccessOp) and op.tensor in outputs:
             return False
+        # A read's only operand is a tensor, which the new kernel can read just as well.
         if not isinstance(op, kernels.ReadOp) and any(value.owner not in inside for value in op.operands):
             return False
     return True

@@ -61,6 +61,7 @@ def cpu_part_size(stage: kernels.StageOp, constants: Constants) -> int | None:
     reads_constant = any(read.tensor in constants for read in reads)
     if _is_deep_contraction(kernel) and not reads_constant:
         elements_read = sum(size_hint(kernels.type_of(read.tensor).size) for read in reads)
+        # There will be `points * depth / size` partial sums, which this keeps few beside the elements read.
         wanted = CPU_READS_PER_PARTIAL * depth * points // max(elements_read, 1)
     elif points <= CPU_FEW_POINTS:
         wanted = CPU_TASK_TERMS // max(points, 1)
@@ -99,6 +100,7 @@ def gpu_part_size(stage: kernels.StageOp, target: Target) -> int | None:
         estimate = _estimate_untiled(stage, target)
 
     depth = stage.volume
+    # A dynamic length is split only if the GPU would be mostly idle, and the number of points is known.
     if not isinstance(depth, int):
         if estimate.occupancy >= GPU_IDLE_OCCUPANCY or symbols([kernel.volume]):
             return None
@@ -106,6 +108,7 @@ def gpu_part_size(stage: kernels.StageOp, target: Target) -> int | None:
 
     size = estimate.max_part
     if 0 < estimate.occupancy < 1:
+        # Cutting the sum into `depth / size` parts multiplies the occupancy by that number.
         size_to_fill = math.ceil(depth * estimate.occupancy / GPU_TARGET_OCCUPANCY)
         size = min(max(size_to_fill, estimate.min_part), estimate.max_part)
     return int(size) if depth >= MIN_PARTS * size else None

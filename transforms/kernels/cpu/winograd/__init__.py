@@ -105,6 +105,7 @@ class _WinogradRewrite:
         for window in self.windows:
             padded_length = self.kernel.lengths[window.position] + self.taps[window.tap] - 1
             limits.append(Bound(positions[window.position], padded_length))
+        # The image depends only on `position + tap`. The new positions include the tap, so the old tap is 0.
         read_image = _operand_reader(self.contraction.left, positions | dict.fromkeys(self.taps, 0), limits)
         matrices = [each.input for each in self.matrices]
         return self._insert_transform(self.image_axes, self.patch_inputs, matrices, read_image)
@@ -163,6 +164,7 @@ class _WinogradRewrite:
             return total
 
         each_output = body.stage(within_patch, serial=True)
+        # The guard only skips the outputs beyond the image, so its value, and `ZERO`, are unused.
         each_output.guard(in_image, ZERO, finish_output)
         each_output.end()
 

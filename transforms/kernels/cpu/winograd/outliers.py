@@ -80,6 +80,7 @@ def _pixels_kernel(
     image: Operand, scales: SSAValue, padded_positions: Ranges, taps: Ranges, channels: Ranges
 ) -> kernels.KernelOp:
     """Return the kernel that finds each pixel's largest scaled magnitude, which is zero in the padding."""
+    # The image is indexed by `position + tap`, so at tap 0 the padded positions reach every pixel.
     first_tap = dict.fromkeys(taps, 0)
     bounds = image.bounds_at(first_tap)
     pixel_bounds = [bound for bound in bounds if names(bound.position).isdisjoint(channels)]

@@ -116,6 +116,7 @@ class _ConvolutionCost:
         if not self.is_filter_constant:
             transformed += FILTER_TRANSFORM_WEIGHT * weights
         per_element = MIX_CYCLES / self.lanes + 2 * F32.itemsize / CACHE_BYTES_PER_CYCLE
+        # The division handicaps Winograd, so that it is chosen only if it beats the plain sum by a margin.
         return (matmul + transformed * per_element + self.launch_cycles) / MUST_GAIN
 
 
