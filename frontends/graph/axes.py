@@ -33,6 +33,8 @@ CHANNEL = "C"
 
 lengths_lock = threading.RLock()
 """The lock for reading or setting a length, so that no thread sees one that another has unset for a while."""
+# A child process must not inherit the lock while another thread holds it. So a fork takes it first, and
+# `forks_deferred` makes other threads' forks wait for the end of a block.
 take_at_fork(lengths_lock)
 
 _last_number = -1
@@ -41,6 +43,7 @@ _derived_axes: WeakValueDictionary[int, Axis] = WeakValueDictionary()
 
 
 def _next_number(at_least: int = 0) -> int:
+    """Return a number higher than any so far, for a default name or for a key of `_derived_axes`."""
     global _last_number
     with forks_deferred(), lengths_lock:
         _last_number = max(_last_number + 1, at_least)
@@ -94,6 +97,7 @@ class Axis:
             raise user_error(f"an axis's name is a string that does not start with ?, not {name!r}")
         self.name = name
         """The name by which the axis matches others. It is unique by default, and `named` sets it."""
+        # An axis that has been given a name matches by that name alone.
         self._fresh = None
         return self
 
@@ -122,7 +126,10 @@ class Axis:
 
     @contextmanager
     def _made_dynamic(self) -> Iterator[None]:
-        """Unset the length for the duration of a block. Meanwhile other threads wait to read any length."""
+        """Unset the length for the duration of a block. Meanwhile other threads wait to read any length.
+
+        A computation uses this to capture its graph again with a dynamic batch, to serve a short last batch.
+        """
         with lengths_lock:
             length = self.length
             try:
@@ -190,7 +197,8 @@ class Axis:
         if self._dynamic_sources().get(f"?{new.name}") is new and self._resolved() == new._resolved():
             return new
         axis = new._copy_without_length()
-        # The first rename and its source stand for all those since, so that chains stay short.
+        # If we are a renamed axis too, `_follows` ends with the first rename's target and the original axis.
+        # Following those two, and none of the renames since, keeps repeated renames from forming a chain.
         origin = self._follows[-2:] or (self,)
         axis._follows = (new, *origin)
         return axis

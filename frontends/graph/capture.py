@@ -112,9 +112,11 @@ class Capture:
         self._containers: dict[Op, list[tuple[Op, int]]] = {}
         """The sequentials and doalls that list each op, with its position in each."""
         self._started: set[Op] = set()
+        """The ops whose `_steps` have begun, whether or not they have finished."""
         self._progress: dict[Sequential, int] = {}
         """The number of each sequential's ops that have run."""
         self._running: set[Sequential] = set()
+        """The sequentials for which a `run_prefix` is in progress."""
 
         # Random numbers.
         self.key: SSAValue | None = None
@@ -134,6 +136,7 @@ class Capture:
         # The counter's update must not inherit the placement of whichever op ran last.
         self._build.placement = None
         if self.is_random:
+            # Advancing the counter gives the next call other random keys.
             self.state[self._counter] = self._build.apply("add", self.read(self._counter), 1)
         function = self._finish_function(outputs, self._state_updates())
         module = ModuleOp([function])
@@ -284,6 +287,7 @@ class Capture:
 
     def positional_builder(self) -> PositionalBuilder:
         """Return a builder with which an importer can add ops and weights to this function."""
+        # The importers share one dict of weights, so each gets a prefix of its own for its keys.
         build = PositionalBuilder(self._block, prefix=f"imported{len(self.imported)}.")
         build.weights = self._weights
         return build
@@ -306,6 +310,7 @@ class Capture:
 
     def _print(self, op: Op, value: Any) -> None:
         """Emit the prints that were asked for: once for an op, and once for each value that a tensor has."""
+        # The counter is not the user's tensor. An assignment's None and a loop's list are no tensors at all.
         if op is self._counter or not isinstance(value, SSAValue):
             return
         labels = self._labels_of(op)
@@ -322,6 +327,7 @@ class Capture:
     def print_bypassed(self, op: Op) -> Steps:
         """Compute an op only to print it, if that was asked for. Its arguments must have run.
 
+        This is for an op that the graph skips, as a cross-entropy skips a softmax by using its logits.
         The op does not count as run, since printing must not change the order of side effects.
         """
         if isinstance(op, Computed) and self._labels_of(op):

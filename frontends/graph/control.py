@@ -96,6 +96,7 @@ class Body:
     def emit(self, capture: Capture, values: Values) -> Values:
         """Emit the body's IR with these values for its arguments, and return its results."""
         for argument, value in zip(self.arguments, values, strict=True):
+            # If a gradient is taken with respect to the argument, `distinct` gives it its own SSA value.
             capture.set_value(argument, capture.distinct(argument, value))
         return capture.evaluate(self.results)
 
@@ -229,6 +230,7 @@ def scan(
             next_keys, results = op.emit_body(capture, body, step_keys, [*carry, *slices])
             return [*next_keys, *results]
 
+        # With no xs to take the number of steps from, the axis's own length gives it.
         length = type_of(inputs[0]).lengths[along.name] if inputs else along._resolved()
         build = capture.builder_for(op)
         results = build.scan(TypedAxis(along.name, length), [*keys, *first_carry], inputs, emit_step, reverse)
@@ -257,6 +259,7 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
         next_state = _conform_tree("the next state", next_tree, init, carried)
         return [trace_condition(next_state), *next_state]
 
+    # The IR's loop takes the first condition as an operand, and each step yields the next one.
     first_condition = trace_condition(carried)
     body = Body(_types_of(carried), trace_step)
 

@@ -80,7 +80,7 @@ def _placeholders_for(values: Sequence[SSAValue]) -> list[Tensor]:
         for from_end, length in enumerate(shape, -len(shape)):
             new = fresh_axis(length if isinstance(length, int) else None)
             axes.append(shared.setdefault((from_end, length), new))
-        placeholders.append(Tensor("placeholder", axes, dtype_of(value), None))
+        placeholders.append(Tensor("placeholder", axes, dtype_of(value), initial_value=None))
     return placeholders
 
 
@@ -98,6 +98,7 @@ def _as_importer_converter(convert: Callable[..., Any]) -> Converter:
         weights: Sequence[SSAValue] | None,
     ) -> list[SSAValue]:
         input_ops = _placeholders_for(inputs)
+        # Each weight gets axes of its own. `weights` is None for a TensorFlow op, whose function takes none.
         weight_ops = [_placeholders_for([weight])[0] for weight in weights or ()]
         # The function gets copies of the lists, which it may change.
         if weights is None:
@@ -109,14 +110,16 @@ def _as_importer_converter(convert: Callable[..., Any]) -> Converter:
             raise Invalid(f"its converter must give an op or a list of ops, not {returned!r}")
 
         # A capture needs a random counter, but `_refuse_state` rejects any use of it.
-        counter = Tensor("persistent_tensor", (), U64, None)
-        program = Capture([*input_ops, *weight_ops], counter, _refuse_state).program(results)
+        counter = Tensor("persistent_tensor", (), U64, initial_value=None)
+        program = Capture([*input_ops, *weight_ops], counter, memory_of=_refuse_state).program(results)
         if measured_in(program.function):
             raise Invalid("its converter gives lengths that depend on the data")
         constants = {key: build.constant(values, key) for key, values in program.weights.items()}
         # `build.named` is the builder by axis name. Inlining changes its location, so that is put back.
         location = build.named.location
-        values = inline_program(build.named, program, [*inputs, *(weights or ())], constants, {})
+        values = inline_program(
+            build.named, program, [*inputs, *(weights or ())], weights=constants, data_dependent={}
+        )
         build.named.location = location
         return values
 

@@ -159,6 +159,7 @@ def _log_sigmoid(y: Op, of_complement: bool = False) -> Op:
     is_negative = x < 0
     negative_part = where(is_negative, x, 0)
     positive_part = where(is_negative, 0, x)
+    # log(sigmoid(x)) = min(x, 0) - log(1 + exp(-|x|)), and 1 - sigmoid(x) = sigmoid(-x).
     linear_term = -positive_part if of_complement else negative_part
     return linear_term - log(1 + exp(negative_part - positive_part))
 
@@ -208,6 +209,7 @@ def _log_from_logits(y: Op, stable_forms: dict[str, Log], plain: Log) -> Op | No
 
     `stable_forms` has the formula for each kind of op that has logits. y may also be a view of such ops.
     """
+    # A cast to integers or bools changes the probabilities, so the logits no longer give their log.
     if kind_of(y.dtype) != "f":
         return None
     if y._kind in stable_forms:

@@ -100,6 +100,7 @@ def _emit_ctc(
         skipped = where(may_skip, shifted(alpha, 2, LOG_ZERO), LOG_ZERO)
         peak = stop_gradient(reduce(maximum, [alpha, advanced, skipped]))
         total = peak + log(exp(alpha - peak) + exp(advanced - peak) + exp(skipped - peak))
+        # An item whose duration has ended keeps its alpha.
         return [where(now < durations, total + score, alpha).value]
 
     start = where(state == 0, build.scalar(0, compute_type), LOG_ZERO)
@@ -139,7 +140,11 @@ def _state_symbols(state: Expr, labels: Expr, counts: Expr, batch: Axis) -> tupl
 
 
 def _bounds_checked(x: Expr, allowed: Axis) -> Expr:
-    """Return a copy of x that fails the call unless each element is a position on the axis."""
+    """Return a copy of x that fails the call unless each element is a position on the axis.
+
+    The copy is a gather from 0, 1, 2 and so on, whose bounds check does the work. Its error shows the axis's
+    name, so callers name the axis for the argument that they check.
+    """
     positions = where(x < 0, OUT_OF_RANGE, x)  # A gather would count a negative index from the end.
     return x.wrap(x.build.gather(x.build.iota(allowed, I64), {allowed.name: positions.value}))
 

@@ -326,6 +326,7 @@ def leaky_relu(x: Any, slope: float) -> Op:
     if not slope:
         return relu(x)
     x = as_operand(x)
+    # The keyword chooses which side's gradient applies at exactly 0.
     formula = partial(activations.leaky_relu, slope=slope, leaks_at_zero=True)
     return _activation("leaky_relu", x, common_type([x, slope]), formula)
 
@@ -333,6 +334,7 @@ def leaky_relu(x: Any, slope: float) -> Op:
 def elu(x: Any, alpha: float) -> Op:
     """Return x where it is positive, and `alpha * (exp(x) - 1)` elsewhere. The gradient at 0 is alpha."""
     x = as_operand(x)
+    # The keyword chooses which side's gradient applies at exactly 0.
     formula = partial(activations.elu, alpha=alpha, curves_at_zero=True)
     return _activation("elu", x, float_type_for(x.dtype), formula)
 

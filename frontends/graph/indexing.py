@@ -73,6 +73,8 @@ def scatter_add(x: Any, indices: Any, updates: Any, axis: Axis) -> Op:
         raise axes_mismatch(f"the updates have the extra axis '{extra[0].name}'", operands, remedy)
 
     def emit(build: AxesBuilder, table: SSAValue, positions: SSAValue, addends: SSAValue) -> SSAValue:
+        # The IR needs an update for every element that is indexed, so the updates are broadcast to the
+        # table's other axes and the indices' axes.
         row_lengths = without(type_of(table).lengths, [along.name])
         lengths = row_lengths | union([type_of(positions), type_of(addends)])
         addends = build.broadcast(build.convert(addends, dtype), lengths)

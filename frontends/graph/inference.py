@@ -57,7 +57,8 @@ def infer_op(
     for position, (name, length) in enumerate(result_type.data.axes):
         axis = reusable.get((name, length))
         if axis is None:
-            axis = Axis._make_derived(name, length, input_axes, partial(infer_length, position))
+            # If the user later changes an input axis's length, this length is inferred again.
+            axis = Axis._make_derived(name, length, input_axes, recompute=partial(infer_length, position))
         inferred.append(axis)
     if axes is None:
         return Computed(kind, args, Axes(inferred), result_type.dtype, emit)
@@ -85,6 +86,7 @@ def _apply_names(kind: str, actual: Axes, wanted: Axes, operands: Labelled) -> A
             "Give one axis of the right length for each.",
         )
     return Axes(
+        # A flattened axis is kept as it is, since it takes its length from its parts.
         new if new.length is not None or new.is_flattened else old._renamed_to(new)
         for old, new in zip(actual, wanted, strict=True)
     )

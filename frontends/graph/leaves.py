@@ -84,7 +84,10 @@ class Tensor(Op):
 
     _is_leaf = True
     _needs_assignment = False
-    """Whether the tensor has no initial value, so that a read is an error until something is written."""
+    """Whether the tensor has no initial value, so that a read is an error until something is written.
+
+    The TensorFlow importer sets this for such a variable, and the transformer enforces it.
+    """
 
     def __init__(self, kind: str, axes: AxesLike | None, dtype: Any, initial_value: Any) -> None:
         super().__init__(kind, (), make_axes(axes), as_dtype(dtype))

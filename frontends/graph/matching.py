@@ -36,7 +36,8 @@ def _may_stand_for(axis: Axis, other: Axis) -> bool:
         return _correspond_in_order(axis.axes, other.axes)
     if axis.length == other.length or axis.length is None:
         return True
-    # A static length is no sign of a dynamic batch or time axis, and a length of 1 broadcasts without harm.
+    # `axis` has a static length that `other` does not, so it can match only a dynamic axis. It is not taken
+    # for a dynamic batch or time, since nothing suggests that. If it is 1 long, it can broadcast unmatched.
     return other.length is None and not _is_batch_or_time(other) and axis.length != 1
 
 
@@ -169,7 +170,9 @@ def match_for_contraction(verb: str, x: Op, y: Op, excluded: AxesLike = ()) -> l
     fitting = [(a, b) for a in left for b in _candidates(a, right) if a.length == b.length]
     if len(fitting) == 1:
         return _rename_pairs([x], y, dict(fitting))
-    # Several pairs fit, or none does. None is an error only if a fresh axis would form an outer product.
+    # If several pairs fit, that is ambiguous. If no pair fits, it is an error only when a fresh axis would
+    # form a pure outer product: the operands share no axis, and no `excluded` ones, such as a
+    # convolution's windows, relate them.
     has_fresh = any(axis._fresh for axis in _non_unit(left + right))
     is_fresh_outer_product = has_fresh and not shared and not excluded
     if fitting or is_fresh_outer_product:

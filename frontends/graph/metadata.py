@@ -62,7 +62,8 @@ def placement_from(notes: Mapping[str, Any], axes: Sequence[Axis] = ()) -> Place
     if sharded not in axes:
         for axis in axes:
             if around := _lengths_around(sharded, axis):
-                return Placement(ranks, axis.name, devices, around)
+                # The IR sees only the flattened axis, and finds the part by the lengths around it.
+                return Placement(ranks, axis.name, devices, outer_and_inner=around)
     return Placement(ranks, sharded.name, devices)
 
 

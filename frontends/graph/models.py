@@ -70,12 +70,14 @@ def inline_program(
     dimensions.
     """
     function = program.function.clone()
+    # A random program's last argument is the call's number, which is not among its `input_types`.
     shapes = [axes.type_of(x).shape for x in inputs[: len(program.input_types)]]
     axes.substitute_lengths(function, {**_bind_symbols(program, shapes), **data_dependent})
 
     def replace_value(old: SSAValue, new: SSAValue) -> None:
         """Replace a value of the program with `new`, which is given its axis names and its type."""
         type = axes.type_of(old)
+        # The two have the same axes after the rename, so `sum_to_type` has nothing to sum.
         old.replace_all_uses_with(build.sum_to_type(rename_by_position(build, new, type.names), type))
 
     for argument, value in zip(function.args, inputs, strict=True):
@@ -99,6 +101,7 @@ class Call(Op):
     """One call of a program. Its arguments are the inputs and then the weights, and its value is a list."""
 
     def __init__(self, program: Program, inputs: Sequence[Op], weights: Mapping[str, Op]) -> None:
+        # The op's own axes and type are dummies, since each `Output` has the real ones.
         super().__init__("model", [*inputs, *weights.values()], Axes(), F32)
         self._program = program
         self._weight_keys = list(weights)
@@ -194,6 +197,7 @@ def _passes_guards(program: Program, model: Model, inputs: Sequence[Op]) -> bool
     if any(x.axes.size is None for x in inputs):
         return True
     _check_shared_lengths(program, model.inputs, inputs)
+    # The guards read only the shapes of the arrays that they are given.
     stand_ins = [np.broadcast_to(0, [length or 0 for length in x.shape]) for x in inputs]
     guards = program.shape_guards()
     try:
@@ -227,7 +231,8 @@ def _weight_ops(
         name = transposed.get(key, key)
         make_leaf = leaves.variable if name in chosen else leaves.constant
         ops[key] = make_leaf(key, name, values)
-    # The trained model must have a program to save, even if it has no general one.
+    # The trained model must have a program to save, even if it has no general one. This specialised program
+    # stands in. `is_narrowed` says that it fixes lengths which the model leaves open, so calls check them.
     if chosen and model.stand_in is None and isinstance(model.general, NeedsInputs):
         model.stand_in = replace(program, is_narrowed=True)
     return ops

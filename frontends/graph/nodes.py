@@ -181,7 +181,10 @@ class Op:
 
     @property
     def _is_condition(self) -> bool:
-        """Whether the op is computed from comparisons and constants alone, as `ng.max(x > 0)` is."""
+        """Whether the op is computed from comparisons and constants alone, as `ng.max(x > 0)` is.
+
+        `if` on such an op is surely meant to test its value, so `__bool__` refuses it rather than say True.
+        """
         ops = reachable([self], enter=lambda op: op._kind not in _COMPARISONS)
         source_kinds = {op._kind for op in ops if op._kind in _COMPARISONS or not op.args}
         source_kinds.discard("constant")

@@ -79,6 +79,7 @@ def _reduction(
     x = as_operand(x)
     reduced, kept = _reduced_and_kept(x, reduction_axes, out_axes, x.axes.feature_axes())
     result_type = as_dtype(dtype, type_rule(x.dtype))
+    # The rule applies to a `dtype` that the user gave too, so that an integer mean is computed in floats.
     compute_type = widened(type_rule(result_type))
 
     def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:

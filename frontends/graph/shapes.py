@@ -88,6 +88,7 @@ def broadcast(x: Any, axes: AxesLike) -> Op:
     result_axes = union._select(wanted)
 
     def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:
+        # The value's axes keep their lengths in the IR. Only the added ones take the graph's present lengths.
         return build.broadcast(value, result_axes._resolved() | type_of(value).lengths)
 
     return Computed("broadcast", [x], result_axes, x.dtype, emit)

@@ -22,7 +22,10 @@ class Parameter(Tensor):
         self._trained_by: set[object] = set()
         """A token for each transformer in which the parameter was trained, or restored from a checkpoint."""
         self._is_transposed_in: dict[str, bool] = {}
-        """The keys of the weights that the parameter stands for, each with whether that is its transpose."""
+        """The keys of the weights that the parameter stands for, each with whether that is its transpose.
+
+        `Model.with_weights` writes the trained values back under these keys.
+        """
 
 
 class LoadedWeight(Constant):

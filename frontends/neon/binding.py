@@ -47,6 +47,7 @@ def evaluating() -> Iterator[None]:
 def _sign_of_training(ops: Iterable[Op]) -> str | None:
     """Return a clause that says why a graph was built for training, or None if nothing shows that."""
     for op in in_creation_order(ops):
+        # A `Dropout` notes itself on its mask, which it makes only in training.
         layer = op.metadata.get("layer")
         if isinstance(layer, Dropout):
             return f"its {layer._class_and_name} drops values"
@@ -80,6 +81,8 @@ class BoundComputation:
     def __init__(
         self, transformer: Transformer, outputs: Mapping[str, Any], inputs: Mapping[str, Op]
     ) -> None:
+        # This validates the arguments, and gives the ops to search. It is not compiled, since some of the
+        # inputs may turn out not to be needed.
         checked = Computation(list(outputs.values()), inputs.values())
         reached = set(reachable(checked._roots, into_bodies=True))
         self.inputs = _needed_inputs(inputs, reached)
@@ -89,7 +92,9 @@ class BoundComputation:
         self._compiled = transformer.computation(checked._results, *self.inputs.values())
         self._state = transformer._state
         self._counters = LoopCounters()
+        """The step count that `loop_train` keeps here, so that a later loop counts on from it."""
         self._sign_of_training = _sign_of_training(reached)
+        """The reason for which an evaluation must refuse this computation, or None if it may run it."""
         self._carried = [
             (self._state.memory_of(op), op._initial_array())
             for op in reached

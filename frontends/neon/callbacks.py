@@ -197,6 +197,7 @@ class LearningCurve(Callback):
         """Write the image, with a panel for each metric."""
         from matplotlib.figure import Figure
 
+        # A loop that ran no steps, as when a finished run is resumed, is drawn from the log.
         rows = self._rows or self._logged_before(math.inf)
         keys = list({key: None for row in rows for key in row if key != ITERATION})
         if not keys or not is_first_rank():
@@ -247,6 +248,7 @@ class Checkpoint(Periodic):
         )
         if not has_folder:
             raise user_error(f"cannot write {self._path}; make the folder {self._path.parent} first")
+        # `loop_train` has already offered its counters, so the new ones serve only a direct call of `start`.
         counters = self._share_counters(LoopCounters())
         # This is the number of loops that have started with this file before.
         self._loop_number = counters.loops[self._path]

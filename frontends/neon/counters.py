@@ -23,4 +23,7 @@ class LoopCounters:
     An error resets these, because a caller that catches it goes on to run its loops from the first again.
     """
     was_interrupted: bool = False
-    """Whether the latest loop ended in an error, in which case the next one carries on from its place."""
+    """Whether the latest loop ended in an error, in which case the next one carries on from its place.
+
+    A `Checkpoint` reads this if it has no file yet to resume from, so that the dataset does not start again.
+    """

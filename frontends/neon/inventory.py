@@ -50,7 +50,10 @@ class Inventory:
         ops = list(reachable(_roots(computation), into_bodies=True))
         written = {tensor for op in ops if isinstance(op, Assign) for tensor in op._written}
         self.trains = any(op._kind == "variable" for op in written)
-        """Whether the computation assigns to any variable."""
+        """Whether the computation assigns to any variable.
+
+        One that does not may restore a training run's checkpoint, and ignore its training-only tensors.
+        """
         # A placeholder's default is state only if something changes it.
         persistent = [
             op

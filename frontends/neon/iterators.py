@@ -150,6 +150,7 @@ class BatchIterator:
 
     def _leading_axes(self) -> list[Axis]:
         """Return the axes that replace the arrays' first one in a batch, after setting their lengths."""
+        # `ax` holds the process-wide axes, which the user's model is built with too.
         ax.N.length = self.batch_size
         return [ax.N]
 
@@ -170,7 +171,8 @@ class BatchIterator:
         self._seed = seed
         self._run = run
         self.position = position
-        # After a single pass comes the next, but a run of `total_iterations` that has ended stays so.
+        # An unfinished run goes on. If a single pass had finished, the next loop starts a new one. If a run
+        # of `total_iterations` had finished, training is over, so the next loop gives nothing.
         self._is_resumed = self.total_iterations is not None or position < len(self)
 
     def _continue_run(self) -> None:

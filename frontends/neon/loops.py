@@ -72,6 +72,7 @@ def loop_train(
                 for callback in callbacks:
                     callback(counters.steps, metrics)
     except BaseException:
+        # By this, a `Checkpoint` with no file yet makes the next loop go on from the present batch.
         counters.was_interrupted = True
         # A `Checkpoint` then numbers the loops from 0 again, as it would in a restarted program.
         counters.loops.clear()
@@ -123,6 +124,7 @@ def _counters_of(dataset: Iterable[Batch], computation: Step) -> LoopCounters:
 
 def _numbered_batches(dataset: Iterable[Batch], counters: LoopCounters) -> Iterator[Batch]:
     """Yield each batch with the step count under `iteration`, unless the user's own data has that key."""
+    # This comes first, since it sets a `BatchIterator`'s position back to 0 unless the run is resumed.
     batches = iter(dataset)
     has_iterator_count = False
     if isinstance(dataset, BatchIterator):

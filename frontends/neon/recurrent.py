@@ -233,6 +233,7 @@ class GRU(Gated):
         x_reset, x_update, x_candidate = self._split_gates(from_input)
         h_reset, h_update, h_candidate = self._split_gates(from_hidden)
         totals = GruTotals(update=x_update + h_update, reset=x_reset + h_reset, candidate_input=x_candidate)
+        # `_run` has called `_bias`, which made this tensor, before it traces a step.
         projected = h_candidate + self.tensors["bias"][3]
         return [gru_step_reset_after(hidden, totals, projected, self.gate_activation, self.activation).hidden]
 

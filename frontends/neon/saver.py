@@ -81,6 +81,7 @@ class Checkpointer:
 
     def save(self, path: Path, loop: LoopPosition | None = None) -> None:
         """Write a checkpoint. On MPI, every rank gives its shards, and the first writes the file."""
+        # This checks no size in advance, and only turns a MemoryError into an error that names the file.
         with allocating(0, f"to write {path}"):
             data = self._serialize(loop)
 
@@ -96,7 +97,9 @@ class Checkpointer:
     def _serialize(self, loop: LoopPosition | None) -> bytes:
         state = self._state
         with state.locked():
-            state.follow_seed()  # The file must hold the counter that the next call would use.
+            # A new `ng.seed` restarts the random counter only at the next call. This restarts it now, since
+            # the file must hold the counter that the next call would use.
+            state.follow_seed()
             arrays = {
                 name: np.require(state.device.read(memory), requirements="C")
                 for name, memory in self._memories(self._tensors).items()
@@ -143,7 +146,8 @@ class Checkpointer:
         state = self._state
         if state.is_closed:
             raise user_error("this Saver's transformer is closed, and its state is gone")
-        # `memory_of` would refuse carried state if `ax.N` has since been given another length.
+        # `memory_of` allocates what is absent, but refuses a memory whose shape is no longer the tensor's.
+        # That happens to carried recurrent state once the batch axis `ax.N` is given another length.
         return {
             name: state.memories[tensor] if tensor in state.memories else state.memory_of(tensor)
             for name, tensor in tensors.items()

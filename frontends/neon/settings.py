@@ -30,6 +30,7 @@ def _recording_init(init: Callable[..., None]) -> Callable[..., None]:
         before = set(vars(self))
         init(self, *positional, **named)
         self._settings |= vars(self).keys() - before
+        # A base class's `__init__` returns before the subclass has set its attributes, so it must not seal.
         is_outermost = type(self).__init__ is wrapper
         self._is_sealed = is_outermost and _is_neon_class(type(self))
 

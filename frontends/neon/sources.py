@@ -151,7 +151,9 @@ def _read(path: Path) -> File:
     content = read_bytes(path)
     if content.startswith(GZIP_MAGIC):
         with _unpacking(path), gzip.open(io.BytesIO(content)) as stream:
+            # Given the packed size, this refuses a file that expands out of all proportion to it.
             content = read_unpacked(stream, len(content), str(path))
+    # A failed download may leave an empty file, a web page or a Git LFS pointer under the right name.
     refuse_placeholder_file(content, str(path))
     return File(str(path), content)
 

@@ -22,6 +22,7 @@ class Assumptions:
         self._shapes = [[traced_length(length) for length in tensor.shape] for tensor in inputs]
         symbols = {symbol for shape in self._shapes for length in shape for symbol in length.free_symbols}
 
+        # One trace's tensors share one record of guards and bounds, so any input leads to it.
         environment = ShapeEnvironment(inputs[0])
         self._squeeze_guards = list(_squeeze_guards(program))
         guards = [*environment.guards(), *self._squeeze_guards]

@@ -70,7 +70,8 @@ class _CompiledExport:
 class ModuleExecutable(Executable):
     """A compiled `torch.nn.Module`. Shapes at which it takes another path get another export, when called.
 
-    Every export is an executable of its own, so this one only chooses among them.
+    Every export is an executable of its own, so this one only chooses among them. It has no model itself,
+    and so does not call `Executable.__init__`.
     """
 
     def __init__(
@@ -101,6 +102,7 @@ class ModuleExecutable(Executable):
 
         export = general_export(flat, self._examples, list(results), shapes)
         self._checksum = flat.checksum()
+        """The checksum of the weights now. Later exports and comparisons need the module to have the same."""
         self._first_export = first = self._compile_export(export, _shapes_of(self._examples))
         self._later_exports = SpecializationCache[InputShapes, _CompiledExport](MAX_SPECIALIZATIONS)
         self._choices = SpecializationCache[InputShapes, _CompiledExport](MAX_CACHED_SHAPES)
@@ -111,6 +113,7 @@ class ModuleExecutable(Executable):
         self.outputs = first.executable.outputs
 
         # The examples' export is chosen and checked now, since the module may be trained before any call.
+        # If that takes a new export, `_export_again` has checked it.
         if self._export_for(self._as_feed(self._examples)) is first:
             self._check_translation(first.executable, self._examples, results)
 
@@ -122,10 +125,11 @@ class ModuleExecutable(Executable):
         return executable(**feed)
 
     def _example_inputs(self) -> dict[str, Any]:
+        """Return the examples, which the profiler uses if it is given no inputs."""
         return self._as_feed(self._examples)
 
     def _reset_variables(self) -> None:
-        """Do nothing, since a module has no variables."""
+        """Do nothing, since a module has no variables for the profiler to reset between its calls."""
 
     @property
     def stats(self) -> Stats:
@@ -276,6 +280,7 @@ class ModuleExecutable(Executable):
 
     def _as_tensors(self, feed: Mapping[str, Any]) -> list[torch.Tensor]:
         """Return a call's inputs as the module takes them: tensors on the examples' devices."""
+        # Only the element types are enforced, since the first export's fixed lengths need not hold here.
         any_shape = [replace(spec, shape=None) for spec in self.inputs]
         arrays = convert_inputs(any_shape, (), {name: _on_host(x) for name, x in feed.items()})
         given = dict(zip(feed, arrays, strict=True))

@@ -155,6 +155,7 @@ def resized(tensor: torch.Tensor, shape: Sequence[int | str | None]) -> torch.Te
 
 def _floor_divide(a: Any, b: Any) -> Any:
     """Translate `//` of lengths. The exporter's own version rounds toward zero, which breaks `-(-n // 4)`."""
+    # ONNX's integer Mod has the divisor's sign, as Python's does, so this division is exact.
     return opset18.Div(opset18.Sub(a, opset18.Mod(a, b)), b)
 
 
@@ -206,6 +207,7 @@ def _trace_to_onnx(flat: FlatModule, tensors: Sequence[torch.Tensor], fixed: Sha
     for choice, attention_kernels in product(_dynamic_axes_to_try(flat, tensors, fixed), _ATTENTION_KERNELS):
         dynamic_shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in choice)
         try:
+            # An LSTM or a GRU is traced as a loop, since unrolling it would fix the sequence's length.
             with quietly(), flat.in_eval_mode(), recurrent_layers_as_loops(), attention_kernels():
                 return torch.onnx.export(
                     flat,
