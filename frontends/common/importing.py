@@ -111,9 +111,12 @@ class Importer(ABC):
 
     def _translate(self, key: SpecializationKey) -> Program:
         """Import the model for one key, and again if some dynamic dimensions turn out to be equal."""
+        # Python's cycle collector is paused, since it would keep rescanning the growing IR.
         with collection_paused(), as_user_error(self.source):
             draft = Draft(self, key, {})
             program = draft.finish()
+            # Ops such as Add may have required one dimension to equal another length. A second draft writes
+            # that length into the inputs' shapes, which simplifies all the types that follow from them.
             equalities = draft.build.evaluator.equalities
             return Draft(self, key, equalities).finish() if equalities else program
 
@@ -190,6 +193,7 @@ class Draft:
                 outputs, nesting = flatten_values(importer.results(self))
             except NeedsSpecialization as reason:
                 raise self._specialization_request(reason) from None
+            # A variable's new value replaces its argument, so it needs the same axis names and lengths.
             updates = [
                 build.fit(build.rename(self.variables[name], names_of(argument)), type_of(argument).shape)
                 for name, argument in self._variable_arguments.items()
@@ -197,6 +201,7 @@ class Draft:
         function = self._make_function([*outputs, *updates], nesting)
         module = ModuleOp([function])
         remove_dead_ops(module)
+        # Record in the function's attributes which of the remaining weights fine-tuning may train.
         importer.roles(float_keys(function)).mark(function)
         weight_keys = [op.key.data for op in function.walk() if isinstance(op, WeightOp)]
         # The nesting has True for a tensor, False for an absent optional, and the length of a sequence.

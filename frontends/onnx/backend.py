@@ -63,7 +63,10 @@ def run_node(
     opset_version: int | None = None,
     **kwargs: Any,
 ) -> tuple[Any, ...]:
-    """Run one operator, by default in the newest opset. `inputs` skips those that the node leaves out."""
+    """Run one operator, by default in the newest opset. `inputs` skips those that the node leaves out.
+
+    `outputs_info`, the interface's hint of the outputs' types, is ignored, since the importer infers them.
+    """
     if not isinstance(node, onnx.NodeProto):
         raise ArgumentError(f"expected an onnx.NodeProto, but got a {type(node).__name__}")
     names = [name for name in node.input if name]

@@ -246,6 +246,7 @@ class Scope:
             raise Invalid(f"its body takes {len(graph.input)} inputs, but is given {len(inputs)}")
         arguments = {value.name: x for value, x in zip(graph.input, inputs, strict=True)}
         inner = self._inner_scope(node, (*self.graph_id, *node.proto.output, attribute), arguments)
+        # No model path is needed, since the importer has embedded the external data of all subgraphs.
         arrays = read_initializers(graph, set(initializer_names(graph)))
         inner = replace(
             inner,

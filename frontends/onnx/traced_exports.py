@@ -91,6 +91,7 @@ def find_roles(
             transposed[name] = parameter
             # Nothing tells a tied weight from an equal one, so neither of such a pair may be trained.
             twins = {other for other in originals if _is_transpose(values, originals[other])}
+            # A matrix that is or has an alias equals another, and counts as tied unless its layer has a bias.
             has_alias = name in aliases or name in aliases.values()
             if twins or parameter in originals or (has_alias and not name_from_bias):
                 folded |= {parameter, *twins}

@@ -51,6 +51,7 @@ def read_span(file: Path, offset: int, size: int, tensor_name: str) -> Array:
     """Read one tensor's bytes from a weights file, and record them as a dependency of the disk cache."""
     end = offset + size
     with reporting_read_errors(file):
+        # An empty tensor reads nothing from the file, so what the file holds does not matter.
         if size:
             with file.open("rb") as opened:
                 refuse_placeholder_file(opened.read(_PLACEHOLDER_BYTES), str(file))

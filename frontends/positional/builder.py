@@ -155,7 +155,7 @@ class PositionalBuilder:
         if evaluator.is_known_at_entry(a, b):
             # Assume that a dynamic dimension does not stretch. A call in which it does is specialized.
             if axes.Requirement.equal(a, b, message).is_refuted:
-                # One of them must then be 1, and only specializing tells which.
+                # They are never equal, so one must be 1. `as_static` asks to specialize on a dynamic one.
                 as_static(a)
                 as_static(b)
             return evaluator.require_equal(a, b, message)
@@ -172,12 +172,14 @@ class PositionalBuilder:
         if isinstance(b, int):
             return b
         a_stretches = evaluator.expr(evaluator.tensor(a)) == 1
+        # `force_measure` gives the result a symbol of its own, instead of a long expression in a and b.
         return where(a_stretches, b, a).to_length(force_measure=True)
 
     def _align(self, x: SSAValue, lengths: Mapping[str, Length], trailing: Sequence[str] = ()) -> SSAValue:
         """Prepare x to broadcast by name to `lengths`, followed by the `trailing` axes, which do not stretch.
 
-        Its axes take the last of those names. An axis of length 1 that must stretch is dropped.
+        Its axes take the last of those names. An axis of length 1 that must stretch is dropped. `lengths`
+        must come from `broadcast_shapes`, which has required that x's lengths broadcast to them.
         """
         names = [*lengths, *trailing]
         x = self.rename(x, names[len(names) - len(names_of(x)) :])
@@ -188,9 +190,11 @@ class PositionalBuilder:
             if length == 1:
                 x = self.named.split(x, name, {})  # A split into no parts drops the axis.
             elif isinstance(length, int) or self.evaluator.is_known_at_entry(length, wanted):
+                # The two were required to be equal, so only the expression in the type changes.
                 x = self.named.split(x, name, {name: wanted})
             else:
-                # Only the call can tell whether the axis stretches. If it does, this step is 0.
+                # Only the call can tell whether the axis stretches. If it does, its length is 1 and this
+                # step is 0, so the slice repeats the one element.
                 step = minimum(maximum(length - 1, 0), 1)
                 x = self.named.slice(x, name, 0, wanted, step)
         return x

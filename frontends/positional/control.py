@@ -286,7 +286,11 @@ class _Loop:
         return carried
 
     def emit(self) -> Values:
-        """Emit the loop: as a scan, unless its step count is unknown and nothing needs to know it."""
+        """Emit the loop, and return the last carried values and then the stacks.
+
+        A scan needs its step count and all its lengths in advance, and a shape-only run finds any that are
+        unknown. If the count is unknown but nothing is stacked or changes its length, one `axes.while` does.
+        """
         evaluator = self.evaluator
         step_count: Integer | None = None
         # A loop that never stops early takes all its steps, or none if its first condition is false.
@@ -305,6 +309,7 @@ class _Loop:
             lengths = [evaluator.length(scalar) for scalar in scalars]
             capacities = lengths[: len(self.changing_axes)]
             stack_lengths = lengths[len(self.changing_axes) :]
+        # A `scan` has one step for each slice, so its count is the length in the scanned value's type.
         count = shape_of(self.scanned[0])[0] if self.scanned else evaluator.length(step_count)
         return self._emit_scan(
             count, capacities, dict(zip(self.unknown_stack_axes, stack_lengths, strict=True))

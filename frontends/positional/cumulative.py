@@ -26,7 +26,7 @@ def _terms_in_order(
         x = named.flip(x, along)
     if exclusive:
         length = type_of(x).lengths[along]
-        x = named.slice(named.pad(x, along, 1, 0, identity), along, 0, length)
+        x = named.slice(named.pad(x, along, before=1, after=0, fill=identity), along, 0, length)
     return x
 
 

@@ -124,7 +124,8 @@ def _contract_cheapest_pair(
 ) -> list[SSAValue]:
     """Replace two factors by their contraction: the pair that leaves the least to store, by size hints.
 
-    Ties go to the pair that takes the fewest multiplications.
+    Ties go to the pair that takes the fewest multiplications. An axis that only one factor has, and that the
+    output lacks, must be summed already. So the summable axes of either factor are those of the pair.
 
     A size hint is a length's value, or a guess at it if the length is dynamic.
     """

@@ -121,6 +121,7 @@ def _log1p_without_overflow(x: Expr, argument: Formula) -> Expr:
     """Return `log1p(argument(x))`, for an argument that tends to 2x but squares x on the way."""
     is_large = x > _HUGE
     harmless = where(is_large, 2, x)
+    # For a huge x the result is log(2x), which is taken as log1p(x) + log(2).
     y = log1p(where(is_large, x, argument(harmless)))
     return where(is_large, y + math.log(2), y)
 
@@ -204,6 +205,8 @@ def _as_unsigned(x: Expr) -> Expr:
 def shift_left(x: Expr, count: Expr) -> Expr:
     """Shift left by multiplying. A count that is negative, or beyond the top bit, shifts everything out."""
     top_bit = 8 * x.dtype.itemsize - 1
+    # The IR has only a right shift. For a count that is out of range, the unsigned difference wraps to more
+    # than `top_bit`, and shifting that far gives 0.
     power_of_two = (1 << top_bit) >> (top_bit - _as_unsigned(count))
     return x * power_of_two.cast(x.dtype)
 

@@ -94,7 +94,9 @@ def _part_count(x: SSAValue) -> int:
 
 def _twiddle(named: AxesBuilder, x: SSAValue, steps: Expr, period: Length, sign: int) -> SSAValue:
     """Multiply x, element by element, by `exp(sign * 2πi * steps / period)`."""
-    matrices = _twiddle_matrices(named, steps, period, sign, _part_count(x), 2, dtype_of(x))
+    matrices = _twiddle_matrices(
+        named, steps, period, sign, _part_count(x), output_parts=2, dtype=dtype_of(x)
+    )
     terms = [
         named.expr(named.item(x, PART, i)) * named.item(matrices, PART, i) for i in range(_part_count(x))
     ]
@@ -118,9 +120,9 @@ def _cooley_tukey(
     size = rows * columns
     x = named.pad(x, along, 0, size - type_of(x).lengths[along], 0)
     x = named.split(x, along, {"row": rows, "column": columns})
-    x = _dense_dft(named, x, "row", rows, rows, 2, sign)
+    x = _dense_dft(named, x, "row", size=rows, bins=rows, parts=2, sign=sign)
     x = _twiddle(named, x, _iota(named, "row", rows) * _iota(named, "column", columns), size, sign)
-    x = _dense_dft(named, x, "column", columns, columns, 2, sign)
+    x = _dense_dft(named, x, "column", size=columns, bins=columns, parts=2, sign=sign)
     return named.merge(x, ["column", "row"], along)
 
 
@@ -140,6 +142,7 @@ def _bluestein(build: PositionalBuilder, x: SSAValue, along: str, size: Length, 
     """
     named = build.named
     chirp_period = 2 * size
+    # The grid is nearly square, which keeps both of its dense transforms small.
     root = ceil(sqrt(named.expr(named.length(2 * size, F64))))
     rows = build.evaluator.length(root.cast(I64).value)
     column_count = named.length(ceildiv(2 * size, rows), I64)
@@ -157,8 +160,8 @@ def _bluestein(build: PositionalBuilder, x: SSAValue, along: str, size: Length, 
     one = named.broadcast(named.scalar(1, F64), {PART: 1})
     chirp = _twiddle(named, one, lag * lag, chirp_period, -sign)
 
-    chirp_spectrum = named.expr(_cooley_tukey(named, chirp, along, rows, columns, -1))
-    spectrum = _cooley_tukey(named, times_conjugate_chirp(x), along, rows, columns, -1)
+    chirp_spectrum = named.expr(_cooley_tukey(named, chirp, along, rows, columns, sign=-1))
+    spectrum = _cooley_tukey(named, times_conjugate_chirp(x), along, rows, columns, sign=-1)
     product = _complex_product(named, spectrum, chirp_spectrum / named.length(grid_size, F64))
-    convolved = _cooley_tukey(named, product.value, along, rows, columns, 1)
+    convolved = _cooley_tukey(named, product.value, along, rows, columns, sign=1)
     return times_conjugate_chirp(named.slice(convolved, along, 0, size))

@@ -44,7 +44,8 @@ _SAMPLE_SPACING = 7
 def _monotonicity(value: Length) -> int | None:
     """Return 1 if an expression never shrinks as its symbols grow, and -1 if it never grows.
 
-    A constant gives 0. None means that neither can be shown.
+    A constant gives 0. None means that neither can be shown. Atoms are taken to be nonnegative, so this is a
+    guess. It only decides what to assume, and each assumption has a guard.
     """
     signs = set()
     for atoms, coefficient in terms(value):
@@ -156,7 +157,10 @@ class LengthArithmetic:
         return True
 
     def likely_equal(self, a: Length, b: Length) -> bool:
-        """Tell whether two expressions agree at sample lengths, as an exporter's formula and ours may."""
+        """Tell whether two expressions agree at sample lengths, as an exporter's formula and ours may.
+
+        This proves nothing, so a caller that replaces one by the other must also require that they are equal.
+        """
         if a == b:
             return True
         if not self.is_known_at_entry(a, b) or not names(a) or names(a) != names(b):
@@ -213,7 +217,8 @@ class LengthArithmetic:
     def _apply_symbolically(self, function: str, *operands: Length) -> Length | None:
         """Apply an elementwise function to lengths, with bools as 1 and 0.
 
-        None means that no length expression gives the result.
+        None means that no length expression gives the result. The operands of the logical functions, and
+        the condition of "where", must be 0 or 1.
         """
         if function in ("div", "floor_div", "mod"):
             dividend, divisor = operands

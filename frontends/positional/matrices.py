@@ -192,6 +192,7 @@ def grouped_dot(build: PositionalBuilder, x: SSAValue, weights: SSAValue, groups
         # The number of rows that chose this group is measured here, and is valid only inside this body.
         with build.evaluator.nested_scope():
             output_rows = true_positions(build, (choices == group).value)
+            # An output row is `m * S + s`, so dividing by S gives the row m of x.
             input_rows = named.expr(output_rows) / named.length(maximum(choice_lengths["S"], 1), I64)
             inputs = named.gather(x, {"M": input_rows.value})
             products = named.dot(inputs, named.gather(weights, {"G": group}), ["K"])

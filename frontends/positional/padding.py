@@ -34,7 +34,8 @@ def pad_constant(
 
     indices = _source_indices(build, x, along, before, after)
     is_inside = (indices >= 0) & (indices < named.length(length, I64))
-    nonempty = named.pad(x, along, 0, 1, 0)  # The padding reads index 0, which an empty axis lacks.
+    # The gather reads index 0 in place of the padding, and an empty axis has no such element.
+    nonempty = named.pad(x, along, before=0, after=1, fill=0)
     elements = named.gather(nonempty, {along: where(is_inside, indices, 0).value})
     return named.apply("where", is_inside.value, elements, fill, order=names_of(x))
 

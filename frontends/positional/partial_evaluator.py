@@ -193,6 +193,7 @@ class PartialEvaluator(LengthArithmetic):
     def check(self, condition: SSAValue, message: str) -> None:
         """Fail the call, or the import if it can tell, unless every element of a bool tensor is true."""
         all_true = self._named.reduce("min", condition, names_of(condition))
+        # Guards test only lengths, so the bool becomes a length of 1 or 0, measured in mid-call if need be.
         self.require(self.length(self._named.cast(all_true, I64)) - 1, message)
 
     # Finding what to specialize on.
@@ -283,6 +284,7 @@ class PartialEvaluator(LengthArithmetic):
         """Return the entry in `_values` for an op whose operands have been evaluated."""
         constants = [values for values in map(self.value_of, op.operands) if values is not None]
         if len(constants) == len(op.operands) and not symbols(op.lengths_used()):
+            # The op is evaluated only if its work fits in what is left of the two `MAX_EVALUATED` limits.
             if self._allowance.try_reserve(op):
                 return op.evaluate(constants, {})
             self.hit_work_limit = True
@@ -384,7 +386,7 @@ class PartialEvaluator(LengthArithmetic):
         if isinstance(value, int):
             return value if abs(value) <= limit else None
         if not self.is_known_at_entry(value):
-            return None
+            return None  # Nothing may be assumed about the size of a data-dependent dimension.
         for slack in (limit - value, limit + value):
             self.require(slack, f"a length, {value}, is more than {dtype} holds exactly")
         return value

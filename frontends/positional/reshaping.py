@@ -78,7 +78,7 @@ def _inferred_length(old: Sequence[Length], new: Sequence[Length], message: str)
     for quotient in candidates:
         if quotient is not None and quotient * divisor == size:
             return quotient
-    return size // divisor
+    return size // divisor  # `resolve_shape` requires that this leaves no remainder.
 
 
 def shortest_match(old: Sequence[Length], new: Sequence[Length]) -> tuple[int, int]:

@@ -38,7 +38,7 @@ def gather_nd(build: PositionalBuilder, table: SSAValue, indices: SSAValue, batc
         )
     tuple_axis = names_of(indices)[-1]
     columns = [build.named.item(indices, tuple_axis, i) for i in range(as_static(shape[-1]))]
-    return build.gather(table, columns, batch, batch)
+    return build.gather(table, columns, first=batch, batch=batch)
 
 
 def true_positions(build: PositionalBuilder, mask: SSAValue) -> SSAValue:
@@ -121,7 +121,7 @@ def unique(build: PositionalBuilder, x: SSAValue, axis: int, is_sorted: bool) ->
     keys = named.gather(keys, {"row": order})
 
     # Equal rows now form runs. A run starts wherever a row differs from the one before.
-    previous = named.slice(named.pad(keys, "row", 1, 0, 0), "row", 0, length)
+    previous = named.slice(named.pad(keys, "row", before=1, after=0, fill=0), "row", 0, length)
     differences = (named.expr(keys) != previous).cast(I32)
     differs = named.expr(named.reduce("max", differences.value, ["column"])) > 0
     starts_run = differs | (named.expr(row_numbers) == 0)
@@ -131,6 +131,8 @@ def unique(build: PositionalBuilder, x: SSAValue, axis: int, is_sorted: bool) ->
     counts = (named.expr(ends) - starts).value
     first = named.gather(order, {"row": starts})
     run_numbers = named.expr(named.cumsum(starts_run.cast(I64).value, "row")) - 1
+    # Each row's run number goes back to that row's position before the sort. Since `order` is a permutation,
+    # every element is overwritten, and `row_numbers` gives only the table's type.
     inverse = named.scatter("last", row_numbers, run_numbers.value, {"row": order})
 
     if not is_sorted:
@@ -138,6 +140,7 @@ def unique(build: PositionalBuilder, x: SSAValue, axis: int, is_sorted: bool) ->
         numbers = named.iota(Axis("row", shape_of(first)[0]), I64)
         first = named.gather(first, {"row": by_occurrence})
         counts = named.gather(counts, {"row": by_occurrence})
+        # This inverts the permutation, giving each value's new index from its sorted one.
         new_numbers = named.scatter("last", numbers, numbers, {"row": by_occurrence})
         inverse = named.gather(new_numbers, {"row": inverse})
     return Unique(build.gather(x, [first], axis), first, inverse, counts)

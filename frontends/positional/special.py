@@ -64,6 +64,7 @@ def _erfc_coefficients(dtype: DType) -> list[float]:
     end, middle, degree = _ERFC_FITS[dtype]
 
     def target(t: float) -> float:
+        # This inverts the map from x to t that `_scaled_erfc` applies.
         x = (t + 1) * middle / (2 * (end + middle) / end - t - 1)
         return (x + middle) * math.exp(x * x) * math.erfc(x)
 

@@ -171,6 +171,7 @@ def _unroll(
         continues, carried, stacked = _loop_step(node, number, carried)
         stacked_by_step.append(stacked)
 
+    # A Loop's outputs are its carried values, and then its stacks.
     has_stacked_outputs = len(node.proto.output) > len(carried)
     if has_stacked_outputs and not stacked_by_step:
         # The stacks are empty, and the body is translated only to find their types.

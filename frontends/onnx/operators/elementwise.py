@@ -198,6 +198,8 @@ def is_inf(node: Node) -> Expr | SSAValue:
 def clip(node: Node) -> SSAValue:
     """Clip to the limits. One that is left out is the largest finite number, so infinities never pass."""
     named = node.build.named
+    # A 16-bit float is widened to f32 here, and not by `translates_in_f32`, because the default limits depend
+    # on the input's own type.
     x = node.build.expr(named.widen(node[0]))
     x = _clip_one_side(node, x, maximum, position=1, attribute="min", sign=-1)
     x = _clip_one_side(node, x, minimum, position=2, attribute="max", sign=1)

@@ -101,6 +101,7 @@ def _float_type(node: Node, attribute: str, default: DType) -> DType:
 
 
 def _widen(x: Expr) -> Expr:
+    """Convert a 16-bit float to f32, and leave any other type as it is."""
     return x.wrap(x.build.widen(x.value))
 
 
@@ -136,7 +137,8 @@ def quantize_linear(node: Node) -> Expr:
     scale_type = dtype_of(node[1])
     dtype = _quantized_type(node)
     precision = _float_type(node, "precision", _DEFAULT_PRECISIONS.get(scale_type, scale_type))
-    # The division is rounded to 16 bits only where the attribute asks for that.
+    # A 16-bit scale has been widened to f32 by now, so `precision` is a 16-bit type only if the attribute
+    # says so. The operands and the quotient are then rounded to that type, around a division in f32.
     x = _widen(convert(node.expr(0), precision))
     scale = _widen(convert(node.expr(1), precision))
     scaled = convert(x / _align_with_input(node, scale), precision)

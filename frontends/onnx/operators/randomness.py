@@ -46,7 +46,8 @@ def random_uniform(node: Node) -> Expr:
         raise Invalid(f"low and high must be finite and in order, but are {low} and {high}")
     # The width of the range may overflow where its ends do not, so the offset is added in two halves.
     half_offset = _uniform(node, shape, widened(dtype)) * ((high - low) / 2)
-    # Rounding may reach `high`, which is excluded. The cast is explicit, so that the comparison sees that.
+    # Rounding to `dtype` may reach `high`, which is excluded. A later pass may skip the rounding of a
+    # `named.convert` to 16 bits, but not that of a `cast`, so the comparison sees the final value.
     y = (half_offset + low + half_offset).cast(dtype)
     return where(y < high, y, low)
 

@@ -112,6 +112,7 @@ def resize(node: Node) -> SSAValue:
 
 def _resizes_in_order(node: Node) -> list[_AxisResize]:
     """Return the resizes that can change anything, in the order in which they cost least."""
+    # A scale of 1 leaves an axis as it is, except in these two modes, which crop or shift it.
     shifts_at_scale_one = _coordinate_mode(node) in (_CROP, "tf_half_pixel_for_nn")
     axes = [axis for axis in _read_resizes(node) if shifts_at_scale_one or axis.integer_scale != 1]
     # The last axis costs most, since it is read one element at a time. So do it while the tensor is small.
@@ -241,7 +242,8 @@ def _resize_by_scale(node: Node, name: str, scale: Expr, region: _Region | None)
     evaluator = node.build.evaluator
     old = type_of(node[0]).lengths[name]
     _check_scale(node, scale)
-    # An exact constant scale gives a symbolic length. Otherwise the length is computed in floats.
+    # A constant scale that is a simple fraction gives a symbolic length. For any other scale, or with a
+    # region, the length is computed in floats.
     known_scale = evaluator.value_of(scale.value) if region is None else None
     ratio = None if known_scale is None else Fraction(known_scale.item())
     if ratio is not None and ratio.denominator <= _MAX_EXACT_DENOMINATOR:
@@ -349,6 +351,7 @@ def _round_to_nearest(node: Node, axis: _AxisResize, at: Expr) -> Expr:
 
 def _interpolate_axis(node: Node, x: SSAValue, axis: _AxisResize, at: Expr) -> SSAValue:
     """Sample x at some coordinates along one axis, with a linear or a cubic filter."""
+    # `mode` needs no default here: that is "nearest", which does not interpolate.
     filter = Filter(node.number("cubic_coeff_a", -0.75)) if node.text("mode") == "cubic" else Filter()
     tap_name = f"{axis.name}_tap"
     # An integer scale never shrinks the axis, so there is no aliasing to prevent.

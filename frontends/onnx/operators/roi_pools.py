@@ -64,6 +64,7 @@ def _for_each_region(node: Node, pool: Callable[..., SSAValue], *operands: SSAVa
 
 def _clamped_length(node: Node, count: Expr, limit: Length) -> Length:
     """Return a float as a data-dependent length from 1 to `limit`, even if it is not finite."""
+    # `gather_index` rounds down and clamps to [0, limit - 1], and turns NaN into 0.
     last_index = gather_index(count - 1, limit).cast(I64)
     return node.build.evaluator.length(last_index.value) + 1
 

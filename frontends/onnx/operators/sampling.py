@@ -148,7 +148,8 @@ def _sample_filtered(node: Node, x: SSAValue, points: Mapping[str, Expr], mode: 
 def affine_grid(node: Node) -> SSAValue:
     """Apply each of a batch of affine matrices to the coordinates of an image's pixels.
 
-    ONNX's function body divides by zero at a length of 1, and hides its lengths in a Range of floats.
+    ONNX's function body is not inlined, because it divides by zero at a length of 1. It also makes the
+    coordinates by a Range of floats, whose length the importer cannot relate to a dynamic size.
     """
     build = node.build
     named = build.named

@@ -89,6 +89,7 @@ def reshape(node: Node) -> SSAValue:
             f"the shape {format_shape(new_shape)} copies a length from an axis that the input lacks"
         )
 
+    # Replace each 0 by the old length. `evaluator.expr` folds that choice if the new length is constant.
     for axis, (old, new) in enumerate(zip(old_shape, new_shape, strict=False)):
         # A new length is a constant, a scalar that only the call knows, or else a symbolic expression.
         if isinstance(new, int | SSAValue):
@@ -101,6 +102,7 @@ def reshape(node: Node) -> SSAValue:
             evaluator.require(maximum(new - 1, -old), message)
         else:
             # A data-dependent dimension cannot be specialized on, so the call chooses between the two.
+            # `force_measure` gives the result a symbol of its own, instead of a long expression.
             new_shape[axis] = where(evaluator.expr(new) == 0, old, new).to_length(force_measure=True)
     return node.build.reshape(x, new_shape)
 

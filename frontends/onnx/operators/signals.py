@@ -169,7 +169,8 @@ def _output_type(node: Node) -> DType:
 def cosine_window(node: Node) -> Expr:
     """Return a window that is a sum of cosines, computed in f64.
 
-    ONNX's function bodies work in f32 whatever the result's type, and hide its length in a Range of floats.
+    ONNX's function bodies are not inlined, because they work in f32 whatever the result's type. They also
+    make the positions by a Range of floats, so the result's length would not simply be the `size` input.
     """
     named = node.build.named
     size = _length_input(node, 0, "size", at_least=0)
