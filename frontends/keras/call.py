@@ -115,6 +115,7 @@ class Call:
         dtype = self.layer.dtype
         if dtype is None:
             dtype = dtype_of(x) if kind_of(dtype_of(x)) == "f" else F32
+        # If the inputs were widened, the layer computes in f32, and its results are rounded afterwards.
         return self.build.named.cast(x, dtype if self.half_type is None else F32)
 
     # Masks.
@@ -153,7 +154,9 @@ class Call:
         check_weight_shape(self.layer, role)
         named = self.build.named
         if self.half_type is not None and role.endswith("kernel"):
-            x = named.convert(x, self.half_type)  # This lets a GPU's tensor cores read it.
+            # Keras too rounds the kernel to the layer's type. Even if it is widened again below, a GPU's
+            # tensor cores can then read it in 16 bits.
+            x = named.convert(x, self.half_type)
         return x if dtype is None else named.convert(x, dtype)
 
     # Images.

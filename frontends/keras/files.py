@@ -63,7 +63,9 @@ def read_folder(folder: Path) -> KerasFile:
     def read_member(name: str) -> bytes:
         path = folder / name
         data = read_bytes(path)
+        # The compile cache notes which files a model came from, so that it can tell when they change.
         record_file(path, data)
+        # A failed download may have left something else in its place, such as a Git LFS pointer.
         refuse_placeholder_file(data, str(path))
         return data
 
@@ -158,6 +160,7 @@ def _read_zip(data: bytes, source: str) -> KerasFile:
             entry = archive.getinfo(folder + name)
             if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise NGraphError(f"{source} is compressed by a method other than deflate; unzip it")
+            # Refuse a zip bomb: a member that unpacks to far more than the size of the archive.
             check_unpacked(entry.file_size, len(data), source)
             with archive.open(entry) as stream:
                 return stream.read(entry.file_size)  # Without a size, it would unpack more than is declared.

@@ -106,6 +106,7 @@ class Graph:
         ports = leaves(given)
         if len(ports) != len(names) or not all(isinstance(port, Port) for port in ports):
             raise Invalid(f"the model '{path}' takes {len(names)} tensors, but is called with others")
+        # Only prediction is translated, so the flag is harmless unless a layer such as Dropout heeds it.
         if arguments.named.get("training") and any(layer.differs_in_training for layer in model.walk()):
             raise Invalid(f"the model '{path}' is called with training=True, which is not supported")
 
@@ -250,6 +251,7 @@ def _renumber_calls(model: Layer) -> tuple[dict[str, list[Arguments]], Any]:
             return replace(tensor, call=tensor.call - 1)
         return tensor
 
+    # This flag marks a config of Keras 3, whose outputs must be made to count as its calls do.
     if model.wiring.outputs_count_building_call:
         outputs = map_leaves(outputs, Reference, discount_building_call)
 

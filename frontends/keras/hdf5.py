@@ -81,6 +81,7 @@ def read_store(data: bytes, packed_size: int, source: str) -> Store:
         groups = _without_optimizer(groups)
         datasets = _without_optimizer(datasets)
         unpacked_size = sum(_unpacked_size(dataset, path) for path, dataset in datasets.items())
+        # Refuse compressed arrays that would unpack to far more than the size of the file.
         check_unpacked(unpacked_size, packed_size, source)
         arrays = {path: _read_array(dataset) for path, dataset in datasets.items()}
         attributes = {path: dict(group.attrs) for path, group in groups.items()}

@@ -129,6 +129,7 @@ class _KerasImporter(Importer):
         self._state_names: dict[Layer, list[str]] = {}
         variables: dict[str, Array] = {}
         for layer, path in paths.items():
+            # A stateful layer is a recurrent one, with a cell, whose states last from one call to the next.
             if "cell" not in layer.sublayers or not layer.flag("stateful"):
                 continue
             states = self._zero_states(layer, path)
@@ -140,6 +141,7 @@ class _KerasImporter(Importer):
 
     def _zero_states(self, layer: Layer, path: str) -> dict[str, Array]:
         """Return the states that a stateful layer starts from, by the names of their variables."""
+        # A state has a row for each item of the batch, and a variable must have a constant shape.
         shape = self.inputs[0].shape
         batch = shape[0] if shape else BATCH
         if not isinstance(batch, int):
@@ -169,6 +171,7 @@ class _KerasImporter(Importer):
         inputs = {}
         for node in self._input_nodes:
             x = draft.inputs[node.path]
+            # Other formats' inputs may also be sequences or absent, but a Keras input is always a tensor.
             if isinstance(x, SSAValue):
                 inputs[node] = MaskedTensor(x)
         return [y.value for y in scope.translate_graph(inputs, self._output_ports)]
@@ -180,6 +183,7 @@ def _input_spec(node: Node) -> TensorSpec:
     with error_context(f"input '{node.path}'"):
         if layer.flag("ragged"):
             raise Invalid("ragged tensors are not supported")
+        # The setting may name a dtype policy, such as "mixed_float16", which computes in float16.
         dtype = dtype_named(layer.text("dtype", "float32").removeprefix("mixed_"))
         declared = layer.batch_shape
         if declared is None:

@@ -60,6 +60,8 @@ class _Parser:
         """Return an entry's layer, with its sublayers. `depth` counts the layers around it."""
         shared_id = entry.get("shared_object_id")
         shared = self._shared.get(shared_id)
+        # A shared layer is not parsed again, so its sublayers' depth at this place is checked from its
+        # height.
         known_height = 0 if shared is None else self._heights[shared]
         if depth + known_height > MAX_DEPTH:
             raise Invalid(f"its layers are nested more than {MAX_DEPTH} deep")
@@ -77,6 +79,7 @@ class _Parser:
         config = entry["config"]
         if isinstance(config, list):  # Before Keras 2.2.3, a Sequential's config was only its layers.
             config = {"name": entry.get("name", "sequential"), "layers": config}
+        # A Sequential without an input layer may have its input shape only here, outside its config.
         if "build_config" in entry and class_name == "Sequential":
             config = {"build_input_shape": (entry["build_config"] or {}).get("input_shape"), **config}
         builtin_class = self._builtin_class(entry, config)

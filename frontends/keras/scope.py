@@ -107,6 +107,8 @@ class Scope:
         for owner in layer.walk():
             weights += [self.weight_value(weight) for weight in owner.weights.values()]
         results = self.converters[layer](self.build, [x.value for x in inputs], layer.config, weights)
+        # A converter sees no masks, and cannot say what becomes of them. The outputs are marked, so that a
+        # later layer that needs the mask is refused instead of running without it.
         mask = LostMask(layer.name) if any(x.mask is not None for x in inputs) else None
         return [MaskedTensor(y, mask) for y in results]
 

@@ -103,6 +103,7 @@ class _Loader:
                 raise Invalid(f"the weight '{path}' is missing")
             if path not in self._weights_by_path:
                 self._weights_by_path[path] = self._make_weight(slot, path)
+            # A shared layer may come up again, and then keeps the weights that it got first.
             slot.layer.weights.setdefault(slot.role, self._weights_by_path[path])
 
     def _make_weight(self, slot: _Slot, path: str) -> Weight:
@@ -140,6 +141,7 @@ class _H5Loader(_Loader):
         """Distribute the arrays of an outermost layer's list over that layer and those within it."""
         members = _member_layers(place)
         paths_by_member = _group_by_member(paths, [member.layer for member in members])
+        # Only an opaque layer uses its count, to claim all the arrays of the member that it belongs to.
         array_counts: dict[Layer, int] = {}
         for member in members:
             for layer in member.layer.walk():
@@ -251,9 +253,11 @@ class _ArchiveLoader(_Loader):
             self._visit_list(place, self._subgroup(group, _LIST_ATTRIBUTES))
             return
         for attribute, sublayer in zip(layer.sublayers, place.sublayers(), strict=True):
+            # Keras holds some sublayers in private attributes, such as `_query_dense`.
             self._visit(sublayer, self._subgroup(group, [attribute, f"_{attribute}"]))
 
     def _has_group(self, group: str) -> bool:
+        # A layer's own arrays are in the subgroup `vars`, so that shows its group too.
         return group.removesuffix("/") in self._store.groups or f"{group}vars" in self._store.groups
 
     def _subgroup(self, group: str, names: Sequence[str]) -> str:

@@ -135,7 +135,8 @@ class _Packer:
                 raise Invalid("the items of a list must have one shape, but it is computed in the body")
             self._item_shapes[slot] = item_shape
 
-        # Knowing the items' value is of use only if there is just one, and it has a meaning outside the body.
+        # A loop pushes its tensors' shapes onto lists, for its gradient to pop. A pop can give such a vector
+        # as symbolic lengths only if all the items are the same one, and it has a meaning outside the body.
         possible = items.possible_values | self._possible_values.get(slot, NO_VALUES)
         lengths = [length for vector in possible if vector is not None for length in vector]
         is_useful = len(possible) <= 1 and all(map(self.is_defined_outside, lengths))
@@ -159,6 +160,7 @@ def as_condition(scope: Scope, value: Value) -> SSAValue:
     if not isinstance(x, SSAValue):
         raise Invalid(f"a condition cannot be {describe_kind(x)}")
     if shape_of(x):
+        # As in TensorFlow, a tensor that is not a scalar is true if it has any elements, whatever they are.
         x = build.evaluator.tensor(product(shape_of(x)))
     return build.named.cast(x, BOOL)
 
@@ -275,12 +277,14 @@ class _Loop:
         next_carried = self._pack(inner, after)
 
         if self._counters:  # The trip count ends the loop.
-            return control.Step(self._build.named.scalar(True, BOOL), next_carried, [])
+            return control.Step(
+                continues=self._build.named.scalar(True, BOOL), carried=next_carried, stacked=[]
+            )
         # Finding counters is a discovery too: the loop is built again, with a trip count.
         self._counters = self._match_counters(continues, before, after)
         if self._counters:
             raise _Retry
-        return control.Step(continues, next_carried, [])
+        return control.Step(continues, next_carried, stacked=[])
 
     # Counted loops.
 
@@ -331,6 +335,7 @@ class _Loop:
         length = self._as_integer(limit)
         if not isinstance(length, SSAValue) and self._packer.is_defined_outside(length):
             return _Counter(position, length)
+        # `incremented` is computed in the body, so a tensor that it can see in another block is from outside.
         if _block_of(limit) is not _block_of(incremented):
             return _Counter(position, limit)
         return None

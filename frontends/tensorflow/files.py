@@ -59,6 +59,7 @@ _TEXT_SEARCH_BYTES = 2**16
 
 def parse_graph_def(data: bytes, source: str) -> Any:
     """Return the GraphDef message in a file's bytes: a binary or text one, or the one in a MetaGraphDef."""
+    # A failed download may have left something else in place of the file, such as a Git LFS pointer.
     refuse_placeholder_file(data, source)
     proto = _parse_binary(data)
     if proto is not None:
@@ -122,6 +123,7 @@ class GraphFile:
         """Whether the fields that TensorFlow writes last are absent. A file cut between two nodes parses."""
         self.library = Library(proto.library)
 
+        # The placeholders of those values are not inputs, so they become variables and constants.
         captured_ops = dict.fromkeys(variables, "VarHandleOp") | dict.fromkeys(constants, "Const")
         with as_user_error(source):
             nodes = []

@@ -116,6 +116,7 @@ class ImportedGraph:
         shape = self._declared_shape(node) if initial is None else initial.shape
         axes = [self.axis_for(position, length) for position, length in enumerate(shape, -len(shape))]
         leaf = Tensor(kind, axes, dtype, initial)
+        # The graph API then refuses to read the variable until something has been assigned to it.
         leaf._needs_assignment = initial is None and node.op in VARIABLE_OPS
         return leaf
 
@@ -197,8 +198,11 @@ class _Session:
         scope = self.scope
         tensor = handle.tensor
         x = scope.fetch(tensor)
+        # A node such as a NoOp has no tensor to differentiate by.
         if x is None:
             return
+        # `distinct` makes an SSA value that only this handle has, so that its gradient is not confused with
+        # that of another op that happens to have the same value.
         value = self._capture.distinct(handle, handle.with_own_axes(scope.build, x))
         self._capture.set_value(handle, value)
         results = list(scope.values[tensor.node])
@@ -229,6 +233,8 @@ class _Session:
         return self._capture.read(leaf)
 
     def call_number(self) -> SSAValue:
+        # Random ops need only a number that differs from call to call, which a key of the graph API is. It is
+        # cached, so that all the nodes share one, and each mixes in its own seed.
         return self._random_key
 
     @cached_property
@@ -252,7 +258,9 @@ class _InferenceCapture(Capture):
         self._dynamic_axes = dynamic_axes
         # A capture derives its random keys from a counter of calls, for which any u64 will do here.
         counter = Tensor("placeholder", (), U64, None)
-        super().__init__([*leaves, counter], counter, Tensor._initial_array)
+        # A capture must be able to get a persistent tensor's memory. There is no device here, so the tensor's
+        # initial value stands in for it.
+        super().__init__([*leaves, counter], counter, memory_of=Tensor._initial_array)
 
     def type_of(self, tensor: Tensor) -> TensorType:
         lengths = {
@@ -270,7 +278,9 @@ class _Handle(Assign):
         self.name = str(tensor)
         self.tensor = tensor
         self._graph = graph
-        self._body = None  # A handle is cached, so it must outlive any loop body in which it was asked for.
+        # The graph API ties an op to the loop body in which it is made. A handle is cached and may be used
+        # after that loop, so it belongs to none.
+        self._body = None
         self._written_names: list[str] = []
         """The variables that computing the tensor writes to. `_infer_type` finds them."""
         type = self._infer_type()
@@ -321,9 +331,13 @@ class _Handle(Assign):
             elif length in dynamic:
                 axes.append(dynamic.pop(length))  # A tensor can have a leaf's axis only once.
             else:
+                # The length is a formula of the leaves' lengths, which the user may yet set or change. A
+                # derived axis follows them, by calling `recompute` when one changes.
                 unique_name = Axis().name
                 recompute = partial(recompute_length, position)
-                derived = Axis._make_derived(unique_name, type.shape[position], leaf_axes, recompute)
+                derived = Axis._make_derived(
+                    unique_name, length=type.shape[position], inputs=leaf_axes, recompute=recompute
+                )
                 # Nobody has named this axis, so the graph API may pair it with any other.
                 axes.append(derived._mark_fresh(Fresh.ANY))
         return Axes(axes)

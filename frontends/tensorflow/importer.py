@@ -79,6 +79,9 @@ def _checked_default_outputs(file: GraphFile) -> list[str]:
         )
     nodes = file.graph.nodes.values()
     *_, last = nodes
+    # A file that is cut between two nodes still parses. TensorFlow writes a constant just before the node
+    # that uses it, so an unused one at the end suggests a cut, after which the default outputs would be
+    # wrong.
     ends_in_unused_constant = last.op == "Const" and not any(last.name in node.predecessors for node in nodes)
     if file.may_be_cut_off and ends_in_unused_constant and last.name not in names:
         raise ArgumentError(
@@ -139,6 +142,7 @@ def evaluate_tensor(file: GraphFile, tensor: TensorRef, may_be_random: bool = Tr
         if node.op in PLACEHOLDER_OPS:
             raise NoInitialValue(file, f"a variable starts from the placeholder '{node.name}'")
     initial_values = _initial_values(file, needed, may_be_random, depth)
+    # Only the tensor is wanted, so the variables are taken as weights, and no write outlasts the call.
     model = _GraphImporter(file, {}, {str(tensor): tensor}, initial_values, has_writes=False).model()
     if not may_be_random and model.program().takes_call_number:  # Only random ops use the call's number.
         raise NoInitialValue(
@@ -190,6 +194,7 @@ class _GraphImporter(Importer):
     def results(self, draft: Draft) -> list[SSAValue | None]:
         """Translate the plan into `draft`, the program under construction, and return the outputs."""
         pairs = zip(self._placeholders, draft.inputs.values(), strict=True)
+        # Other formats' inputs may also be sequences or absent, but a placeholder is always a tensor.
         fed = {name: x for name, x in pairs if isinstance(x, SSAValue)}
         scope = Scope(
             draft.build, self._file, _DraftValues(draft, fed, self._initial_values), self._file.graph

@@ -55,7 +55,11 @@ def replace_items(build: PositionalBuilder, items: TensorList, tensors: Sequence
 
 
 def _seem_to_share_shape(build: PositionalBuilder, tensors: Sequence[SSAValue]) -> bool:
-    """Tell whether there are tensors, and their shapes are likely to be equal in every call."""
+    """Tell whether there are tensors, and their shapes are likely to be equal in every call.
+
+    This decides whether a list stacks them. Two formulas for one length may differ in form, so they are
+    compared at sample lengths. A wrong guess fails the check that stacking makes of the shapes.
+    """
     shapes = [shape_of(x) for x in tensors]
     ranks = {len(shape) for shape in shapes}
     if len(ranks) != 1:
@@ -77,7 +81,9 @@ def resize_list(build: PositionalBuilder, items: TensorList, count: Integer) -> 
         padding = [zeros] * (new_count - len(kept))
         return replace_items(build, items, [*kept, *padding])
     if items.stacked is None:
+        # Any new items are zeros, so the record of the values that were pushed no longer covers the list.
         return replace(items, count=length, possible_values=ANY_VALUE)
+    # `embed` cuts the axis to the length, or pads it with zeros.
     return items.holding(build.named.embed(items.stacked, names_of(items.stacked)[0], 0, length))
 
 
@@ -221,6 +227,7 @@ def _as_known_lengths(build: PositionalBuilder, x: SSAValue) -> tuple[Length, ..
     if dtype_of(x) not in (I32, I64) or len(shape_of(x)) != 1:
         return None
     (count,) = shape_of(x)
+    # The partial evaluator follows the elements of only a short vector.
     if not isinstance(count, int) or count >= MAX_SYMBOLIC:
         return None
     lengths = tuple(n for n in build.evaluator.integers(x) if not isinstance(n, SSAValue))

@@ -30,6 +30,7 @@ def shape_input(node: Node, position: int) -> list[Length]:
     """Return an input that holds a shape, and require that no length is negative."""
     evaluator = node.build.evaluator
     shape = [evaluator.length(number) for number in node.integer_inputs(position)]
+    # `require` demands that its first argument is not negative.
     for length in shape:
         evaluator.require(length, f"the lengths {format_shape(shape)} cannot be negative")
     return shape

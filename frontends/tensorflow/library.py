@@ -109,6 +109,7 @@ class Library:
         if len(names) < len(nodes):
             [(repeated, _)] = Counter(node.name for node in nodes).most_common(1)
             raise Invalid(f"several nodes are called '{repeated}'")
+        # This comes before any inlining, which a function that calls itself would make endless.
         self.check_size(node for node in nodes if node.op in CALL_OPS or node.op in self._protos)
 
         by_name: dict[str, NodeDef] = {}

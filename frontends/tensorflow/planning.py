@@ -227,7 +227,7 @@ class _FramePlanner:
             self._steps[name] = merge
             self._conditions[name] = conditions - {(predicate, value)}
             self._merge_predicates[name] = predicate
-            self._file_positions[name] = len(self._graph.nodes)
+            self._file_positions[name] = len(self._graph.nodes)  # It is not in the file, so it sorts last.
         return name
 
     def _tensor_conditions(self, tensor: TensorRef) -> Conditions:
@@ -239,7 +239,9 @@ class _FramePlanner:
         predicate = node.inputs[1]
         if _plain_op(self._graph.nodes[predicate.node]) == "LoopCond":
             return conditions  # This Switch leads into a loop's body, which is no branch.
+        # The main graph refers to an output by its position, and a function by its name.
         is_true_output = tensor.position == 1 or tensor.output == "output_true"
+        # Identities are skipped, so that all the Switches of one branch agree on its predicate.
         return conditions | {(self._graph.skip_identities(predicate), is_true_output)}
 
     def _step_conditions(self, step: NodeDef | Loop) -> Conditions:
@@ -254,6 +256,7 @@ class _FramePlanner:
             raise Invalid(f"{nodes[0]}: branches are nested over {MAX_DEPTH} deep")
 
         if isinstance(step, NodeDef) and _plain_op(step) == "Merge" and len(of_inputs) > 1:
+            # The Merge is alive on both sides of the one predicate on which its two inputs disagree.
             first, second, *others = of_inputs
             opposed = [predicate for predicate, value in first if (predicate, not value) in second]
             if others or len(opposed) != 1:

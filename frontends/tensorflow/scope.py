@@ -147,6 +147,7 @@ class Scope:
 
     def _translate_branch(self, branch: Branch) -> None:
         def translate_side(side: Side, scope: Scope) -> list[Value]:
+            # Each Merge has two results: the input that is alive on this side, and that input's position.
             scope.run(side.plan)
             results: list[Value] = []
             for merge, position in side.merge_inputs.items():
@@ -258,6 +259,7 @@ class Scope:
         self.state[resource] = value
         self.written[resource] = None
         if resource.is_assertion and not self.is_in_body:  # It has left the outermost body.
+            # This is the top-level check that `add_assertion` describes. The resource's name is the message.
             self.build.evaluator.check(self.read(resource), resource.name)
 
     def add_assertion(self, condition: SSAValue, message: str) -> None:

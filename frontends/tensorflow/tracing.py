@@ -94,7 +94,9 @@ def load_traced(traced: Any, source: str, outputs: Sequence[str] | None, shapes:
     inputs = function_inputs(function)
     variables = _reference_variables(function)
     for name, variable in inputs.variables.items():
+        # None stands for a value that is unknown, which is an error only if the outputs need it.
         variables[name] = None if variable is None else np.array(variable.numpy())
+    # Other tensors, such as strings and handles, cannot become constants, and stay placeholders.
     constants = {
         name: np.array(tensor.numpy())
         for name, tensor in inputs.tensors.items()

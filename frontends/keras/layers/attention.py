@@ -200,6 +200,8 @@ def _attend(
 
     # A query that may see no key attends to all alike, except that Keras's slow path zeroes its weights.
     if mask is not None and call.keras_version >= (3, 7):
+        # Keras takes its slow path where it cannot use the fused `dot_product_attention`, which gives no
+        # weights, has no dropout, and attends over only one axis of steps.
         is_slow_path = call.argument("return_attention_scores") or layer.number("dropout", 0) or rank != 3
         if is_slow_path:
             weights = where(mask, weights, 0).value
@@ -241,6 +243,7 @@ def _multi_head_mask(
     if call.layer.has("sliding_window"):
         masks.append(abs(distances) < call.layer.integer("sliding_window"))
 
+    # Keras 2 also takes this mask by position, after the query, the value and the key.
     position = None if call.keras_version >= (3, 0) else 3
     explicit = call.as_mask(call.argument("attention_mask", position))
     if explicit is not None:

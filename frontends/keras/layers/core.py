@@ -22,6 +22,7 @@ def input_layer(call: Call) -> MaskedTensor:
     layer = call.layer
     x = call.input
     if layer.has("dtype"):
+        # The setting may name a dtype policy, such as "mixed_float16", which computes in float16.
         x = build.named.cast(x, dtype_named(layer.text("dtype").removeprefix("mixed_")))
     shape = shape_of(x)
     declared = layer.batch_shape
@@ -126,6 +127,8 @@ def time_distributed(call: Call) -> list[MaskedTensor]:
         return build.reshape(x, [batch, steps, *shape_of(x)[1:]])
 
     def output_mask(inner_mask: Mask, input_mask: Mask) -> Mask:
+        # Keras 3 passes on the input's mask until 3.16, and none from then on. A `LostMask` stands for a mask
+        # that reached a user's converter, so it has no tensor to reshape.
         if call.keras_version >= (3, 16):
             return None
         if call.keras_version >= (3, 0):

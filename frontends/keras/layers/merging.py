@@ -47,7 +47,11 @@ def _operands(call: Call) -> list[SSAValue]:
 
 
 def _lost_mask(call: Call) -> LostMask | None:
-    """Return the first of the inputs' masks that is lost, or None. With one, the merged mask is lost too."""
+    """Return the first of the inputs' masks that is lost, or None. With one, the merged mask is lost too.
+
+    A mask is lost once it has reached a user's converter, which cannot say what becomes of it. That is an
+    error only in a layer that computes with the mask, which takes it through `known_mask`.
+    """
     return next((mask for mask in call.masks if isinstance(mask, LostMask)), None)
 
 
@@ -163,6 +167,7 @@ def dot(call: Call) -> SSAValue:
         if axis == 0:
             raise Invalid("it cannot sum over the batch")
         if call.layer.flag("normalize"):
+            # The products of unit vectors are their cosine similarities.
             x = l2_normalize(build, x, [axis], epsilon=1e-12)
         return x, letters[:rank].replace(letters[axis], "k")
 

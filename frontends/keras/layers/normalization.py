@@ -98,6 +98,7 @@ def group_normalization(call: Call) -> MaskedTensor:
     build = call.build
     x, (axis,) = _input_and_axes(call)
     groups = call.layer.integer("groups", 32)
+    # Keras 2 may leave masked elements out of the moments, whereas Keras 3 only passes the mask on.
     if call.masks[0] is not None and call.keras_version < (3, 0):
         raise Invalid("a mask is not supported")
     shape = shape_of(x)

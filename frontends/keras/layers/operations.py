@@ -79,6 +79,7 @@ def _translate(function: Operation, call: Call) -> Any:
     config = {} if call.layer.builtin_class.endswith("Lambda") else call.layer.config
     named = {}
     for name, value in {**config, **arguments.named}.items():
+        # "name" only labels the op, and is no parameter of its function.
         if name != "name" and value is not None:
             named[_PARAMETER_SYNONYMS.get(name, name)] = value
     try:
@@ -222,11 +223,13 @@ for _name in _KERAS_ACTIVATIONS:
 
 @operation(tensorflow="nn.elu", in_f32=True)
 def tensorflow_elu(build: Build, x: SSAValue) -> SSAValue:
+    # Keras's elu takes an `alpha` after x, which TensorFlow's lacks, so the two cannot share a signature.
     return ACTIVATIONS["elu"](build, x)
 
 
 @operation(tensorflow="nn.leaky_relu", in_f32=True)
 def tensorflow_leaky_relu(build: Build, x: SSAValue, alpha: float = 0.2) -> SSAValue:
+    # TensorFlow calls the slope `alpha`, and Keras calls it `negative_slope`.
     return ACTIVATIONS["leaky_relu"](build, x, alpha)
 
 
@@ -276,6 +279,7 @@ def select(build: Build, condition: SSAValue, x: Any, y: Any) -> Expr:
 
 @operation("Cast ConvertToTensor Copy", "cast convert_to_tensor identity")
 def cast(build: Build, x: SSAValue, dtype: str | None = None, sparse: bool = False) -> SSAValue:
+    # `sparse` is there only because Keras's ConvertToTensor has that setting. All tensors here are dense.
     return x if dtype is None else build.named.cast(x, dtype_named(dtype))
 
 

@@ -58,6 +58,7 @@ class _Cell:
     def __init__(self, call: Call, x: SSAValue) -> None:
         """`call.layer` is the cell, and x has the axes T, N and F."""
         layer = call.layer
+        # A cell of any other class has passed the importer's check only because the user gave it a converter.
         if layer.builtin_class not in _GATE_COUNTS or layer in call.scope.converters:
             raise Invalid(f"a converter cannot stand for the cell '{layer.name}', only for the whole layer")
         self.call = call
@@ -285,6 +286,8 @@ def bidirectional(call: Call) -> list[MaskedTensor]:
     states: list[SSAValue] = []
     for role, initial in (("forward_layer", given_states[:half]), ("backward_layer", given_states[half:])):
         inner = call.for_sublayer(role)
+        # A layer without a cell is not one of Keras's recurrent layers, so only a converter could translate
+        # it.
         if "cell" not in inner.layer.sublayers or inner.layer in call.scope.converters:
             raise Invalid("a converter cannot stand for the layer within, only for the whole")
         y, last_states = _run_layer(inner, initial, mask, zero_masked_outputs)

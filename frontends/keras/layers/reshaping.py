@@ -37,6 +37,7 @@ def repeat_vector(call: Call) -> SSAValue:
     """Turn [batch, features] into [batch, n, features]."""
     one_step = call.build.unsqueeze(call.input, [1])
     (steps,) = call.layer.per_axis("n", rank=1)
+    # `expand` broadcasts both ways, so the batch and the features keep their lengths.
     return call.build.expand(one_step, [steps, 1])
 
 

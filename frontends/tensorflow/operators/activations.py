@@ -34,6 +34,7 @@ def rounding_activation(node: Node) -> Expr:
 @translates_in_f32("LeakyRelu")
 def leaky_relu(node: Node) -> Expr:
     slope = node.number("alpha", _DEFAULT_LEAKY_SLOPE)
+    # In TensorFlow the gradient at exactly 0 is the slope, and not 1.
     return activations.leaky_relu(node.expr(0), slope, leaks_at_zero=True)
 
 

@@ -70,6 +70,7 @@ def identity(node: Node) -> Value:
 
 @translates("RefIdentity")
 def ref_identity(node: Node) -> Value:
+    # Unlike Identity, this passes on a TensorFlow 1 variable without reading it, so it can still be written.
     return node.resource(0)
 
 

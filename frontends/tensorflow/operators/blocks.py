@@ -59,6 +59,7 @@ def _mirror_offset(node: Node, length: Length, before: Length, after: Length) ->
     REFLECT pads `a b c` to `b a b c b`, and SYMMETRIC pads it to `a a b c c`.
     """
     offset = 1 if node.choice("mode", "REFLECT", "SYMMETRIC") == "REFLECT" else 0
+    # `require` demands that its first argument is not negative.
     for amount in {before, after} - {0}:
         node.build.evaluator.require(length - offset - amount, f"cannot mirror {amount} of {length} elements")
     return offset

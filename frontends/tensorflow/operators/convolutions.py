@@ -94,6 +94,7 @@ def conv_input_gradient(node: Node) -> SSAValue:
     cotangent = layout.to_channels_first(node[2])
     if len(shape) == layout.rank:  # The shape may list only the spatial lengths.
         batch = shape_of(cotangent)[0]
+        # `outputs_first` reorders a filter to [output channels, input channels, *window].
         channels = shape_of(outputs_first(build, node[1]))[1]
         lengths = list(shape)
     else:

@@ -105,6 +105,7 @@ class _Band:
         """Return the length of the band's longest diagonal, to which the others are padded."""
         evaluator = self.node.build.evaluator
         longest = evaluator.minimum(rows + min(self.highest, 0), columns - max(self.lowest, 0))
+        # `require` demands that its first argument is not negative.
         evaluator.require(longest, f"a matrix of {rows} by {columns} has no diagonal {self.lowest}")
         return longest
 
@@ -118,6 +119,7 @@ class _Band:
             alignment = node.choice("align", "RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT")
         side_above, side_below = alignment.split("_")
 
+        # Diagonal d starts at row max(-d, 0) and column max(d, 0), and runs until either side ends.
         length = minimum(tensor(rows) + minimum(numbers, 0), tensor(columns) - relu(numbers))
         padding = tensor(self.packed_length(rows, columns)) - length
         is_above = numbers > 0

@@ -221,6 +221,8 @@ def new_array(node: Node) -> Sequence[Value]:
 def array_gradient(node: Node) -> Sequence[Value]:
     """Return the TensorArray for another's gradient. Nodes with the same attribute `source` share one."""
     primal = node.resource(0)
+    # Handles are equal if their fields are, so the name does the sharing. Nothing is stored yet: until it is
+    # written, the scope reads such a handle as zeros of the shape of its `primal`.
     gradient = Resource(f"{primal.name}@{node.text('source')}", primal=primal)
     return [gradient, _flow_input(node)]
 
@@ -265,6 +267,7 @@ def array_size(node: Node) -> SSAValue:
 
 @translates(*_array_ops("Close"), "StackClose", "StackCloseV2")
 def close(node: Node) -> Sequence[Value]:
+    # A resource exists only while importing, so there is nothing to free.
     return []
 
 

@@ -55,6 +55,7 @@ def cross_entropy(node: Node) -> list[Expr]:
     shape = build.broadcast_shapes([shape_of(node[0]), shape_of(node[1])])
 
     def broadcast_input(position: int) -> SSAValue:
+        # `fit` gives both inputs the same expressions for their lengths, so that they combine by name.
         return _per_class(node, build.fit(build.expand(node[position], shape), shape))
 
     logits = broadcast_input(0)

@@ -48,6 +48,7 @@ def _apply_rule(rule: _Rule, variable_count: int, node: Node) -> Resource:
     build = node.build
     named = build.named
     is_sparse = "Sparse" in node.op
+    # The rule's parameters after `node` name the op's inputs. A sparse op has its indices after `grad`.
     _, *input_names = inspect.signature(rule).parameters
     grad_position = input_names.index("grad")
     if is_sparse:
@@ -78,6 +79,7 @@ def _apply_rule(rule: _Rule, variable_count: int, node: Node) -> Resource:
         new_values = step(old_values, expect_axes(build, grad, "the gradient", axes))
     for variable, value in zip(variables, new_values, strict=True):
         node.write(variable, named.reorder(value, names_of(old_values[0])))
+    # A TensorFlow 1 op gives its variable as its result, and the Resource ops share this translation.
     return variables[0]
 
 
@@ -213,6 +215,7 @@ def _adam(
 ) -> list[Expr]:
     m = _moving_average(m, grad, beta1)
     v = _moving_average(v, grad * grad, beta2)
+    # Nesterov momentum looks ahead, by applying the update of m once more.
     direction = _moving_average(m, grad, beta1) if node.flag("use_nesterov") else m
     return [_adam_step(x, direction, v, beta1_power, beta2_power, rate, epsilon), m, v]
 

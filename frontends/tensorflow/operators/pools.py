@@ -122,6 +122,7 @@ def max_pool_second_gradient(node: Node) -> SSAValue:
     )
     flat_cotangent = named.merge(cotangent, names_of(x)[2:], "plane")
     _, pixels = _maxima_and_pixels(node, x)
+    # The gather goes by name, so each batch item and channel reads from its own plane.
     y = named.gather(flat_cotangent, {"plane": pixels})
     return layout.to_data_format(named.reorder(y, names_of(x)))
 

@@ -66,6 +66,7 @@ def _nudged_grid(node: Node, low: Expr, high: Expr) -> _Grid:
     step_count = last_level - first_level
 
     is_unset = (low == 0) & (high == 0)
+    # An unset range has no width. Any other number keeps the divisions below finite.
     width = where(is_unset, 1, high - low)
     step = width / step_count
     zero_point = clip(first_level - low / step, first_level, last_level)

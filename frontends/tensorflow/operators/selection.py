@@ -25,6 +25,7 @@ def _keys_with_distinct_nans(build: PositionalBuilder, rows: SSAValue) -> SSAVal
     row_numbers = build.expr(build.unsqueeze(build.arange(shape[0], I64), range(1, len(shape))))
     x = build.expr(rows)
     keys = sort_keys(x).cast(I64)
+    # Only NaN differs from itself. The largest i64s are the keys of no other floats, and so are free.
     return where(x == x, keys, np.iinfo(I64).max - row_numbers).value
 
 

@@ -68,6 +68,8 @@ def broadcast_axes(node: Node) -> list[SSAValue]:
     rank = len(build.broadcast_shapes(shapes))
     padded_shapes = [[1] * (rank - len(shape)) + shape for shape in shapes]
     for a, b in zip(*padded_shapes, strict=True):
+        # The axes are chosen while importing, so a length that is 1 only at run time would be left unsummed.
+        # Unless one of the two is the constant 1, they must therefore be equal.
         if 1 not in (a, b):
             build.evaluator.require_equal(
                 a, b, "a length that depends on the data cannot stretch in a gradient"
@@ -135,6 +137,7 @@ def fill(node: Node) -> SSAValue:
 
 @translates("Empty")
 def empty(node: Node) -> SSAValue:
+    # TensorFlow leaves the elements undefined, or zeroes them if asked to, so zeros serve for both.
     return node.build.full(length_inputs(node, 0), 0, node.dtype("dtype"))
 
 
@@ -168,6 +171,7 @@ def evenly_spaced(node: Node) -> Expr:
     dtype = dtype_of(node[0])
     if kind_of(dtype) != "f":
         raise Invalid(f"works on floats, not on {dtype}")
+    # `require` demands that its first argument is not negative.
     build.evaluator.require(count - 1, "it needs at least one point")
     start = build.expr(node.scalar(0))
     stop = build.expr(node.scalar(1))

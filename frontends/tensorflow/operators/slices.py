@@ -42,6 +42,7 @@ def slice_(node: Node) -> SSAValue:
         raise Invalid(message)
     for (name, length), start, size in zip(type_of(x).data.axes, starts, sizes, strict=True):
         count = where(evaluator.expr(size) == -1, length - start, size).to_length()
+        # `require` demands that its first argument is not negative.
         evaluator.require(count, message)
         evaluator.require(length - start - count, message)
         x = node.build.named.slice(x, name, start, count)
@@ -127,6 +128,7 @@ def _select(build: PositionalBuilder, x: SSAValue, along: str, selection: _Range
     index = evaluator.expr(selection)
     position = where(index < 0, index + length, index).to_length()
     message = f"the index {format_shape([selection])} is out of range for a length of {length}"
+    # `require` demands that its first argument is not negative.
     evaluator.require(position, message)
     evaluator.require(length - 1 - position, message)
     return build.named.slice(x, along, position, 1)
@@ -137,12 +139,15 @@ def _select_range(build: PositionalBuilder, x: SSAValue, along: str, selection: 
     length = type_of(x).lengths[along]
     start, end, step = selection
     is_backwards = evaluator.expr(step) < 0
+    # An open start or end becomes a bound at or beyond the edge, which `build.slice` clamps. Going backwards,
+    # the end must lie before element 0, and is `-length - 1` since negative bounds count from the end.
     if start is None:
         start = where(is_backwards, length, 0).value
     if end is None:
         end = where(is_backwards, -length - 1, length).value
     if is_backwards.value != 0:  # The step is negative, or may be.
         # Going backwards from before the first element gives nothing, but `build.slice` clamps the start.
+        # The product of two conditions is their logical and. An end of `length` then selects nothing.
         is_empty = is_backwards * (evaluator.expr(start) < -length)
         end = where(is_empty, length, end).value
     return build.slice(x, names_of(x).index(along), start, end, step)

@@ -52,6 +52,7 @@ def _join_words(low: Expr, high: Expr) -> Expr:
 def _philox(stream: _Stream, block_numbers: Expr) -> list[Expr]:
     """Return the four words of the numbered blocks of a stream, as four tensors."""
     counter_low = stream.counter_low + block_numbers
+    # A sum of u64s has wrapped around if it is less than one of its terms.
     carry = (counter_low < block_numbers).cast(U64)
     counter_high = stream.counter_high + carry
     a, b = _split_words(counter_low)
@@ -162,6 +163,7 @@ def _to_result_shape(node: Node, samples: SSAValue) -> SSAValue:
 
 def _uniform_fractions(words: Sequence[Expr], dtype: DType) -> list[Expr]:
     """Turn a block's words into floats in [0, 1), each from as many low bits as the type's fraction has."""
+    # The masked bits fit this signed type, through which they are cast to floats.
     integer_dtype = I32
     if dtype == F64:
         a, b, c, d = words
