@@ -225,6 +225,7 @@ PIPELINES: Passes = [
 ]
 ALL: Passes = [
     *dict.fromkeys([*CpuPipeline.passes, *CudaPipeline.passes]),
+    # These two are in no pipeline. The runtime applies them itself, for an MPI job and for a profile.
     Partition,
     TimeKernels,
     *PIPELINES,

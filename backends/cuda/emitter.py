@@ -42,6 +42,7 @@ def emit(module: ModuleOp) -> Emitted:
     for function in kernels.values():
         checks += ops_of(loops.CheckOp, function)
     messages = list(dict.fromkeys(check.message.data for check in checks))
+    # A buffer parameter is normally declared `__restrict__`, which would be wrong for these.
     aliased = _aliased_parameters(module)
     cpp_names = {name: _cpp_name(name) for name in kernels}
 

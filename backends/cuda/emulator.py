@@ -63,6 +63,7 @@ class Emulator:
             yield
 
     def load(self, source: str, names: Collection[str]) -> Mapping[str, Kernel]:
+        # This macro of emulated.h defines `emulate_<name>`, an entry point that unpacks a kernel's arguments.
         exports = "".join(f"NG_EXPORT({name})\n" for name in names)
         sanitizes = "sanitize" in emulator_options()
         if sanitizes and not libc.has_symbol("__asan_init"):
@@ -83,6 +84,8 @@ class Emulator:
             raise NGraphError(f"the emulator stopped {name}: a GPU would refuse its grid or its arguments")
         values = (ctypes.c_int64 * len(arguments))(*arguments)
         run_grid = _load_scheduler()
+        # The `reverse` option runs blocks, warps and lanes backwards, which shows code that relies on an
+        # order.
         fault = run_grid(entry, blocks, threads, values, len(values), "reverse" in emulator_options())
         if fault:
             raise NGraphError(f"the emulator stopped {name}: {fault.decode()}")
@@ -125,7 +128,7 @@ class Emulator:
         return replay
 
     def finish(self) -> None:
-        pass
+        pass  # Every launch and copy has ended by the time that its call returns.
 
 
 def _find_compiler() -> str:

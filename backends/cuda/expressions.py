@@ -158,6 +158,7 @@ def _saturate(x: str, source: Attribute, target: IntegerType, signed: bool) -> s
     value_bits = target.bitwidth - 1 if signed else target.bitwidth
     lowest = literal(-(2**value_bits) if signed else 0, target)
     highest = literal(2**value_bits - 1, target)
+    # The first number that is too large is a power of two, and so is exact as a float. `highest` may not be.
     limit = literal(2.0**value_bits, source)
     return f"ng_saturate<{name}, {c_type(source)}>({x}, ({name}){lowest}, ({name}){highest}, {limit})"
 
@@ -246,6 +247,7 @@ def combine_lanes(op: vector.ReductionOp, a: str, b: str) -> str:
     kind: str = op.kind.data.value
     if kind in ("add", "mul") and isinstance(op.results[0].type, AnyFloat):
         kind += "f"
+    # A second operand would be an accumulator.
     if kind not in _REDUCTION_OPS or len(op.operands) > 1:
         raise Unsupported("this kind of reduction")
     return EXPRESSIONS[_REDUCTION_OPS[kind]](op, a, b)

@@ -52,6 +52,7 @@ class KernelEmitter:
             bounds += ", 1"  # Otherwise the assembler would spill the sums to make room for a second block.
         head = f'extern "C" __global__ void __launch_bounds__({bounds}) {name}({", ".join(parameters)})'
         with self._braces(head):
+            # A grid is `narrow` if every index in its function is known to fit in 32 bits.
             bits = 32 if grid.narrow else 64
             self._line(f"typedef i{bits} idx; typedef u{bits} uidx;")
             # After a failure no variable of the model may be written, so later kernels return at once. A

@@ -239,5 +239,6 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         insert_text(self, VOID, f"store {_typed(value)}, {_typed(pointer)}, align {alignment}")
 
     def prefetch(self, pointer: Value) -> None:
+        # The arguments mean: for reading, with moderate locality, into the data cache.
         read_into_l2 = [I32(0), I32(2), I32(1)]
         self.intrinsic("prefetch", [pointer, *read_into_l2], VOID, [POINTER])

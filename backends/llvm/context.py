@@ -86,6 +86,8 @@ class Context(ctypes.Structure):
 
     def reraise(self) -> None:
         """Raise the Python exception that ended the call, if any. The context must not be used after that."""
+        # `PyErr_Restore` takes over the three references, and ctypes then raises the error that it has set.
+        # The fields keep the stale pointers, which is why the context cannot be used again.
         if self.raised[0]:
             _restore_exception(*self.raised)
 

@@ -98,6 +98,7 @@ class Call:
         if isinstance(op, axes.WeightOp):
             return [self._interpreter.weights[op.key.data]]
         if isinstance(op, axes.PrintOp) and self._interpreter.prints:
+            # `op.dtype` differs from the operand's if that holds the bytes of a storage type, such as i4.
             show = listener.get()
             show(op.label.data, axes.type_of(op.x).names, np.asarray(operands[0]).view(op.dtype))
         if isinstance(op, axes.MeasureOp):

@@ -58,7 +58,7 @@ def backward_pass(
     accumulate(seeds)
     for op in reversed(ops):
         if any(result in cotangents for result in op.results):
-            build.inherit_origin(op)
+            build.inherit_origin(op)  # The VJP's ops get the forward op's location and placement.
             accumulate(_vjp(build, op, cotangents, active))
     return cotangents
 
@@ -107,7 +107,8 @@ def _ordinary_vjp(
     build: AxesBuilder, op: axes.AxesOp, cotangent: SSAValue, active: set[SSAValue]
 ) -> Contributions:
     """Apply the `pull_back` of an op with one result and no regions, once for each active operand."""
-    # The counts and squares in a VJP need f32. A contraction's VJP is one op, which sums in f32 anyway.
+    # A VJP may compute counts and squares, for which 16-bit floats are too narrow, so the rule is taken from
+    # an f32 copy of the op. A contraction needs no copy: its VJP is one op, which sums in f32 anyway.
     rule = op
     if halves.is_arithmetic(op) and halves.has_halves(op) and not isinstance(op, axes.DotOp | axes.ConvOp):
         wide_op = halves.compute_in_f32(build, op).owner

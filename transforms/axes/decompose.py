@@ -64,6 +64,7 @@ class RemoveBitcast(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.BitcastOp, rewriter: PatternRewriter) -> None:
         if axes.type_of(op.x).dtype == op.type.dtype:
+            # A reorder changes no element, and keeps the order of axes that the bitcast's result had.
             rewriter.replace(op, axes.ReorderOp.make([op.x], op.type))
 
 
@@ -94,6 +95,6 @@ class Decompose(Pass):
 
     def run(self, module: ModuleOp) -> None:
         _retype_storage_as_bytes(module)
-        is_gpu = bool(find_target(self.target).multiprocessors)
+        is_gpu = bool(find_target(self.target).multiprocessors)  # The count is 0 for a CPU.
         widen_halves = WidenHalves(keeps_contractions=is_gpu)
         rewrite(module, [widen_halves, WidenLongSums(), DecomposeComposite(), RemoveBitcast()])

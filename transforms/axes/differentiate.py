@@ -145,7 +145,7 @@ class Differentiate(Pass):
 
     name = "differentiate"
     level = AXES
-    takes_gradients = True
+    takes_gradients = True  # Without this, `Pass` refuses a module that has `axes.grad` ops.
 
     def run(self, module: ModuleOp) -> None:
         if not ops_of(axes.GradOp, module):

@@ -52,7 +52,8 @@ def _is_rounding_sensitive(op: Operation) -> bool:
     """Tell whether the last bit of an operand can change an op's result by a whole step, or to a NaN."""
     if not isinstance(op, axes.ElementwiseOp):
         return False
-    # `mod` jumps, and the other three give NaN if rounding takes an operand just below zero.
+    # `mod` jumps, and the other three give NaN if rounding takes an operand just below zero. An op whose
+    # result is not a float, such as a comparison or a cast to an integer, jumps too.
     if op.function in ("mod", "sqrt", "log", "pow") or not is_float(op.result):
         return True
     # A function with no derivative, such as floor, is piecewise constant.

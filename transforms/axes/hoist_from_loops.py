@@ -41,6 +41,8 @@ class HoistLoopInvariants(RewritePattern):
     def match_and_rewrite(self, op: axes.ScanOp | axes.WhileOp, rewriter: PatternRewriter) -> None:
         measured = measured_in(op)
         for inner in list(op.body.ops):
+            # `can_fail` is about values, such as a bad index. A run-time shape check is no obstacle: those of
+            # a loop's body are made whether or not it takes any steps.
             if not isinstance(inner, axes.AxesOp) or inner.can_fail:
                 continue
             # A data-dependent dimension that the body measures may differ in each step.

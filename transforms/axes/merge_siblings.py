@@ -246,6 +246,10 @@ class MergeDots(RewritePattern):
             steps.append(_SharedStep(function, constants))
 
     def _is_worth_merging(self, siblings: Sequence[_Sibling]) -> bool:
+        """Tell whether there are enough siblings, once their cursors have passed the shared steps.
+
+        An elementwise op after a cursor is left behind: it would read a slice, and no longer fuse with a dot.
+        """
         for sibling in siblings:
             users = _users_through_views(sibling.last.result)
             if any(isinstance(user, axes.ElementwiseOp) for user in users):

@@ -167,8 +167,10 @@ class PromoteHalves(Pass):
     def run(self, module: ModuleOp) -> None:
         if not any(halves.has_halves(op) for op in axes.tensor_ops(module)):
             return
-        has_tensor_cores = bool(find_target(self.target).multiprocessors)
+        has_tensor_cores = bool(find_target(self.target).multiprocessors)  # The count is 0 for a CPU.
         if has_tensor_cores:
+            # An f32 contraction of widened 16-bit tensors can use tensor cores only while those stay rounded.
+            # This makes it read them directly, so that the promoter does not give it their twins.
             narrow_contraction_operands(module)
         for function in functions(module):
             _Promoter(has_tensor_cores).promote_block(function.body.block)

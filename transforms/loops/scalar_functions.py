@@ -62,7 +62,7 @@ def _expand(build: LoopBuilder, function: str, operands: Sequence[Expr]) -> Expr
             return _integer_power(build, base, exponent)
         case "sign", [x]:  # The sign of a zero or of a NaN is that value itself.
             return where(x > 0, 1, where(x < 0, -1, x))
-        case "shift_right", [x, count]:
+        case "shift_right", [x, count]:  # It takes only unsigned integers.
             return where(count < 8 * x.dtype.itemsize, x >> count, 0)  # `>>` alone needs a count in range.
         case "stop_gradient", [x]:
             return x
@@ -72,7 +72,8 @@ def _expand(build: LoopBuilder, function: str, operands: Sequence[Expr]) -> Expr
 def _divide_integers(a: Expr, b: Expr) -> Expr:
     """Divide, rounding toward zero.
 
-    A CPU traps on a divisor of 0, and on the lowest value over -1, so those two divisors give `a * b`.
+    A CPU traps on a divisor of 0, and on the lowest value over -1, so those two divisors give `a * b`. That
+    is the right quotient for -1. For 0 it is only a stand-in, since the result has no true value.
     """
     is_signed = a.dtype.kind == "i"
     may_trap = b == 0

@@ -112,6 +112,7 @@ class Constants:
 
 def inline_elements(value: SSAValue) -> Named | None:
     """Return the elements of an `axes.constant`, or None for any other value."""
+    # `meaning` evaluates an op from its operands and its symbols' values. None are passed here.
     return value.owner.meaning([], {}) if isinstance(value.owner, axes.ConstantOp) else None
 
 

@@ -48,6 +48,7 @@ def _equivalent_value(op: axes.ElementwiseOp) -> SSAValue | None:
     """Return an existing value that has the same elements as the op's result, or None."""
     function = op.function
     match function, op.inputs:
+        # This pass runs only after `differentiate`, so a `stop_gradient` has done its work.
         case "cast" | "stop_gradient", [x] if type_of(x).dtype == op.type.dtype:
             return x
         # A round trip through a type that holds every value changes nothing.

@@ -65,6 +65,7 @@ class LocalShards:
         for x in values:
             shard = self.get(x, sharding)
             if shard is not None:
+                # An all-reduce takes only some element types. The totals are cast back below.
                 partial_sums.append(build.to_summable(shard))
         if not partial_sums:  # This rank takes no part.
             for x in values:
@@ -91,7 +92,8 @@ class LocalShards:
         The full route is: as produced -> replicated on those ranks -> replicated on the target's ranks ->
         the target. Each call builds the last step, and asks `get` for the one before.
         """
-        if target.is_partial:  # The first rank contributes the whole value, and the others zero.
+        # A partial target is always a sum. The first rank contributes the whole value, and the others zero.
+        if target.is_partial:
             whole = self.get(x, Sharding.replicated(target.ranks[:1]))
             return self._build.full(0, type_of(x)) if whole is None else whole
 
@@ -183,6 +185,7 @@ class LocalShards:
             operand = self._zeros(type) if whole is None else whole
             return build.rank_broadcast(operand, Group(ranks, self._rank))
         if whole is None:
+            # A receive's token operand exists only to give autodiff a path, so a plain zero serves here.
             return build.receive(build.full(0, axes.TOKEN), sender, type)
         build.send(whole, receivers[0])
         return whole

@@ -39,7 +39,10 @@ class Sharding:
     reduction: str | None = None
     """The kind of reduction that would complete a partial tensor, such as "sum" or "max"."""
     original_axis: str | None = field(default=None, compare=False)
-    """The name that `axis` had when it was first sharded, before any rename or merge."""
+    """The name that `axis` had when it was first sharded, before any rename or merge.
+
+    A later op's placement may still call the axis by that name, and this lets the op keep the sharding.
+    """
 
     @staticmethod
     def replicated(ranks: Iterable[int]) -> Sharding:

@@ -247,6 +247,8 @@ def _scatter_kernel(op: axes.ScatteringOp) -> kernels.KernelOp:
     copy_stage.end()
 
     def apply_update(inner: BodyBuilder, indices: Indices) -> SSAValue:
+        # A scatter with a reduction, such as a scatter-add, combines an update with the element. A plain one
+        # overwrites the element.
         if op.reduction:
             old = read_by_name(inner, out, indices)
             update = read_by_name(inner, op.updates)

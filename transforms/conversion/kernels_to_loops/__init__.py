@@ -48,6 +48,8 @@ class LowerFunction(RewritePattern):
         if op.function_type.outputs:
             raise error_at(op, NOT_READY)
         symbols = self.symbols[op.sym_name.data]
+        # The interface lists what the function needs beyond its arguments: its weights, its arena's size, and
+        # the data-dependent dimensions that it measures.
         interface = kernels.Interface.of(op)
         lowered = _empty_function(op, symbols, interface)
         # Only a GPU's schedule sets `threads`. A host program has launches and no kernels, on any device.
@@ -65,6 +67,8 @@ class LowerFunction(RewritePattern):
         for old, new in memory.items():
             new.name_hint = old.name_hint
         if isinstance(build, GridBuilder):
+            # `map-threads` has marked the buffers that may not be aligned for a vector. A GPU must access
+            # those an element at a time.
             build.unaligned = [memory[arg] for arg in unaligned_buffers(op)]
         FunctionLowering(op, build, memory, weights, self.symbols, measurements).lower(interface.arena_bytes)
         rewriter.replace(op, lowered)

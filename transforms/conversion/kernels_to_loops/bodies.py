@@ -186,6 +186,8 @@ class Point:
             (value,) = point.lower(body.ops)
             if is_per_lane:
                 return [build.select(condition, value, otherwise)]
+            # Both arms of the branch must yield one type. `unify` turns a number into a constant, and
+            # broadcasts a scalar if the other value is a vector.
             return [build.unify([value, otherwise])[0]]
 
         def outside(inside_values: Carried) -> Carried:
@@ -218,7 +220,7 @@ class Point:
             position, is_valid = self._check_index(index, is_unsigned, axis.length, message)
             positions[axis.name] = self.build.bind(position)
             checks.append(is_valid)
-        return self.at(positions)._lower_guarded(op, self.build.all_of(checks), 0)
+        return self.at(positions)._lower_guarded(op, self.build.all_of(checks), otherwise=0)
 
     def _check_index(
         self, index: SSAValue, is_unsigned: bool, length: Length, message: str

@@ -201,7 +201,11 @@ class FunctionLowering:
             self._reserve_arena(op, op.arena.data)
 
     def _lower_transfer(self, op: kernels.PostOp | kernels.CollectOp) -> None:
-        """Build a `loops.transfer` for each tensor that is sent to other ranks, or received from them."""
+        """Build a `loops.transfer` for each tensor that is sent to other ranks, or received from them.
+
+        The tensors of one op travel together, and `last` tells the runtime that it has seen them all. It
+        needs `rows` for the size of each rank's shard in an all-gather, which is along the first axis.
+        """
         for position, tensor in enumerate(op.tensors):
             properties: dict[str, Attribute] = {"route": op.route}
             if isinstance(op, kernels.PostOp):

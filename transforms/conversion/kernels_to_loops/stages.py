@@ -75,6 +75,7 @@ class StageLowering:
 
     def lower(self) -> Carried:
         """Build the whole loop nest, and return the stage's results."""
+        # The whole nest counts as one step here, so a stage that is long enough polls once as it starts.
         self._poll(self._work_from(0), count=1, position=0)
         return self.reduce_lanes(self._lower_loops(self.point, 0, self.identities))
 
@@ -111,7 +112,11 @@ class StageLowering:
 
     @cached_property
     def _is_unrolled(self) -> bool:
-        """Tell whether the stage is a small window whose bounds vary by lane, giving each tap a mask."""
+        """Tell whether to unroll the stage: it is a small window whose bounds vary by lane.
+
+        Each tap of such a window needs a mask. Once unrolled, a tap's position is a constant, so the index
+        arithmetic of its mask depends only on the loops around the stage, and can be hoisted.
+        """
         ops = kernels.ops_within(self.op)
         is_small = self.op.volume in range(2, MAX_UNROLLED_STEPS + 1) and len(ops) <= MAX_UNROLLED_OPS
         if self.op.vector or not is_small or not self.build.is_for_cpu:

@@ -95,6 +95,8 @@ def _exp(x: Expr) -> Expr:
     expm1_r = fma(square, tail, r)
 
     # 2**n may be out of range where the result is not, so it is split into two factors, each with one bias.
+    # The shifts move the integer in `shifted` into the exponent field, and push `ROUNDER`'s own bits out. The
+    # first factor takes half of that integer, rounded down, and the second takes the rest.
     both_exponents = shifted.bitcast(I32) << MANTISSA_BITS
     halved = shifted.bitcast(I32) << (MANTISSA_BITS - 1)
     first_exponent = halved & (-1 << MANTISSA_BITS)

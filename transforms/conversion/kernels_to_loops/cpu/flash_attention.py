@@ -221,7 +221,11 @@ class _AttentionTask:
         return scores
 
     def _value_tile_height(self) -> int:
-        """Return the cheapest of the three tallest tiles of features. A tile costs its rows and two more."""
+        """Return the number of features in a register tile of the product with the values.
+
+        The tallest tile may waste many rows past the last feature, so the next two heights are tried too. A
+        tile's cost is estimated as its rows, plus 2 for the work that does not depend on its height.
+        """
         heights = range(self.tile_rows, max(self.tile_rows - 3, 0), -1)
         return min(heights, key=lambda height: ceildiv(self.feature_count, height) * (height + 2))
 

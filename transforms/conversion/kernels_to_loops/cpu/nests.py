@@ -34,6 +34,7 @@ def lower_nest(kernel: kernels.KernelOp, build: LoopBuilder, memory: dict[SSAVal
         return for_each_vector(build, spans[depth], length, width, step)
 
     origin = Point(build, memory, {})
+    # A kernel that its schedule does not cut into blocks runs as one plain nest.
     if not kernel.block:
         lower_loops([Span(0, count) for count in steps], origin)
         return

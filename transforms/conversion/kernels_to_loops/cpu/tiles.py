@@ -325,7 +325,8 @@ class _TileLowering:
         share = minimum(tile_in_block, PREFETCHING_TILES - 1)
         step = stride(read.offset, stage.axes.data[-1].name)
         if stride(read.offset, self.column.name) == 1 and step is not None and step != self.width:
-            # In a row-major operand the next panel lies beside this one. They may share a cache line.
+            # In a row-major operand the next panel lies beside this one. They may share a cache line, which
+            # is then loaded already, so the prefetch starts almost a line into the next panel.
             beside = point.resolve(read.offset) + self.width + self.line_elements - 1
             return beside + share * count // PREFETCHING_TILES * step, step
         # Otherwise each panel is contiguous, so the next starts one panel's size further on.

@@ -64,6 +64,7 @@ def lower_blocks(kernel: kernels.KernelOp, build: GridBuilder, memory: dict[SSAV
         sums = _lower_sum(contraction, left, right, microkernel)
         _lower_epilogue(contraction, point, first_row, first_column, microkernel, sums)
 
+    # A kernel is `narrow` if all its indices fit in 32 bits, and the grid then computes them in that width.
     build.grid(product(counts), kernel.thread_group_size, bool(kernel.narrow), thread_body)
 
 
@@ -164,6 +165,7 @@ class _Loader:
 
     def _load_vector(self, position: Length, term: Length) -> SSAValue:
         """Load one vector of the operand, or give zeros if it is out of bounds."""
+        # `term` counts over all the axes of the sum, and `sum_axes` splits it into a position on each.
         point = self.point.at({self.axis.name: position} | sum_axes(self.stage, term))
         bounds = [Bound(point.resolve(index), length) for index, length in self.operand.bounds]
         bounds += [Bound(position, self.axis.length), Bound(term, self.stage.volume)]

@@ -56,6 +56,7 @@ def lower_thread_groups(
         bounds = [] if points % groups_per_block == 0 else [Bound(group, points)]
         build.if_in_bounds(bounds, lambda: _at_step(kernel, group, Point(build, memory, {}), build, body))
 
+    # A kernel is `narrow` if all its indices fit in 32 bits, and the grid then computes them in that width.
     build.grid(ceildiv(points, groups_per_block), threads, bool(kernel.narrow), thread_body)
 
 
