@@ -91,7 +91,7 @@ class HostDevice:
 
     def adopt(self, value: object) -> None:
         """Return None, since host arrays take the usual path, which checks and converts them."""
-        return None
+        return
 
     def allocate(self, shape: Sequence[int], dtype: DType) -> Array:
         return aligned_empty(shape, dtype)
