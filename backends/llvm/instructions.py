@@ -128,7 +128,8 @@ def _masked_load(
 
 def _constant_prefix(mask: Value) -> int:
     """Return n for a constant mask whose first n lanes alone are on, and 0 for any other mask."""
-    if not isinstance(mask, ir.Constant):
+    # A splat is a constant that is held as text, with no list of lanes.
+    if not isinstance(mask, ir.Constant) or isinstance(mask, ir.FormattedConstant):
         return 0
     lanes = [bool(lane.constant) for lane in mask.constant]
     count = lanes.count(True)
