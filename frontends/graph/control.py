@@ -59,6 +59,15 @@ def _flatten_tree(tree: Any) -> list[Any]:
     return [] if tree is None else [tree]
 
 
+def _key_paths(tree: Any) -> list[tuple[Any, ...]]:
+    """List the dict keys that lead to each leaf of a tree, in the order of `_flatten_tree`."""
+    if isinstance(tree, dict):
+        return [(key, *path) for key in sorted(tree, key=repr) for path in _key_paths(tree[key])]
+    if isinstance(tree, tuple | list):
+        return [path for branch in tree for path in _key_paths(branch)]
+    return [] if tree is None else [()]
+
+
 def _unflatten_tree(template: Any, leaves: Iterator[Any]) -> Any:
     """Build a tree with the template's structure, taking as many leaves from the iterator as it needs."""
     if isinstance(template, dict):
@@ -151,10 +160,7 @@ class ControlFlow(Op):
 def _conform_tree(what: str, tree: Any, template: Any, expected: Sequence[Op]) -> list[Op]:
     """Check a body's results against the template and its leaves, and broadcast each to its leaf's axes."""
     values = _flatten_tree(tree)
-    keys_differ = isinstance(template, dict) and not (
-        isinstance(tree, dict) and tree.keys() == template.keys()
-    )
-    if len(values) != len(expected) or keys_differ:
+    if len(values) != len(expected) or _key_paths(tree) != _key_paths(template):
         raise user_error(f"{what} must be like {template!r}, but is {tree!r}")
     conformed = []
     for value, wanted in zip(values, expected, strict=True):

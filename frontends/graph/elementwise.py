@@ -1,7 +1,7 @@
 """Elementwise ops. Their operands broadcast by name, and their types promote as `promotion` says.
 
 An op's optional `dtype` is the type of its result. As in NumPy it is also the type to compute in, except
-that float operands, and integers wider than `dtype`, are converted only at the end.
+that an op with an integer `dtype` computes on floats and wider integers as they are, and converts its result.
 """
 
 from __future__ import annotations

@@ -456,3 +456,9 @@ def test_the_step_count_does_not_replace_the_users_data():
     iterator = neon.ArrayIterator({"iteration": np.arange(4)}, 2)
     with pytest.raises(ng.NGraphError, match="has its own 'iteration'"):
         iterator.make_placeholders(include_iteration=True)
+
+
+def test_a_branch_must_return_the_same_keys_at_every_depth():
+    x = ng.placeholder(())
+    with pytest.raises(ng.NGraphError, match="must be like"):
+        ng.cond(x > 0, lambda: ({"a": x, "b": -x},), lambda: ({"b": x, "c": -x},))
