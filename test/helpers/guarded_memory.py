@@ -79,8 +79,8 @@ def guarding(at_end):
     class GuardedEntry(runner._LinkedEntry):
         """An entry function that is called on guarded copies of its arrays."""
 
-        def __init__(self, *arguments):
-            super().__init__(*arguments)
+        def __init__(self, *arguments, **keywords):
+            super().__init__(*arguments, **keywords)
             self._weights = read_only(self._weights)
 
         def call(self, lengths, inputs, outputs, collect):
