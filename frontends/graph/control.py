@@ -50,22 +50,24 @@ def _types_of(ops: Iterable[Op]) -> list[ValueType]:
     return [ValueType(op.axes, op.dtype) for op in ops]
 
 
-def _flatten_tree(tree: Any) -> list[Any]:
-    """List the leaves of a tree. A dict's go in the order of its sorted keys."""
+def _walk_tree(tree: Any, keys: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Yield each leaf of a tree, after the dict keys that lead to it. A dict's leaves go by sorted key."""
     if isinstance(tree, dict):
-        return _flatten_tree([tree[key] for key in sorted(tree, key=repr)])
-    if isinstance(tree, tuple | list):
-        return [leaf for branch in tree for leaf in _flatten_tree(branch)]
-    return [] if tree is None else [tree]
+        for key in sorted(tree, key=repr):
+            yield from _walk_tree(tree[key], (*keys, key))
+    elif isinstance(tree, tuple | list):
+        for branch in tree:
+            yield from _walk_tree(branch, keys)
+    elif tree is not None:
+        yield keys, tree
+
+
+def _flatten_tree(tree: Any) -> list[Any]:
+    return [leaf for _, leaf in _walk_tree(tree)]
 
 
 def _key_paths(tree: Any) -> list[tuple[Any, ...]]:
-    """List the dict keys that lead to each leaf of a tree, in the order of `_flatten_tree`."""
-    if isinstance(tree, dict):
-        return [(key, *path) for key in sorted(tree, key=repr) for path in _key_paths(tree[key])]
-    if isinstance(tree, tuple | list):
-        return [path for branch in tree for path in _key_paths(branch)]
-    return [] if tree is None else [()]
+    return [keys for keys, _ in _walk_tree(tree)]
 
 
 def _unflatten_tree(template: Any, leaves: Iterator[Any]) -> Any:
