@@ -15,6 +15,11 @@ RESULT = "ng.result"
 """The attribute that marks an argument as the memory for a result, and holds that result's name."""
 UPDATES = "ng.updates"
 """The attribute that marks a result as a variable's new value, and holds that argument's position."""
+WRITES = "ng.writes"
+"""The attribute that marks one of the last outputs as an input's new value, and holds that input's position.
+
+An executable copies it into the caller's array. Anywhere else it is an output like any other.
+"""
 CALL = "ng.call"
 """The attribute that marks a u64 argument, after the inputs, which receives the number of the call.
 
@@ -75,6 +80,12 @@ def updated_arguments(function: func.FuncOp) -> list[int | None]:
     """Return the position of the argument that each result updates, with None for an ordinary result."""
     marks = _attribute_of_each(function.res_attrs, UPDATES, len(function.function_type.outputs))
     return [mark.value.data if isinstance(mark, IntegerAttr) else None for mark in marks]
+
+
+def written_inputs(function: func.FuncOp) -> list[int]:
+    """Return the position of the input that each result with `ng.writes` is the new value of."""
+    marks = _attribute_of_each(function.res_attrs, WRITES, len(function.function_type.outputs))
+    return [mark.value.data for mark in marks if isinstance(mark, IntegerAttr)]
 
 
 def argument_names(function: func.FuncOp) -> list[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,8 +12,7 @@ from ngraph.options import checked_options, checked_outputs
 from ngraph.runtime.devices import Device, Options
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.signature import Shapes
-from ngraph.sources import Source, as_path, is_torch_module
-from ngraph.support.errors import ArgumentError, NGraphError
+from ngraph.sources import Source, as_path
 from ngraph.support.platform.forks import forks_deferred
 from ngraph.support.progress import showing_progress
 from ngraph.support.settings import reuses_programs
@@ -44,9 +42,7 @@ def compile(
         NumPy interpreter; or "hetr", which runs on the ranks of an MPI job.
     threads: the number of CPU threads. The default is NGRAPH_NUM_THREADS, or else every core that the
         process may use.
-    outputs, shapes: the same arguments as `load` takes.
-    example_inputs: what to call a PyTorch module with: a tensor or an array, a tuple, or a dict by keyword.
-        The module is compiled in eval mode, for any lengths that it takes.
+    outputs, shapes, example_inputs: the same arguments as `load` takes.
     strict: whether to forbid rewrites that round differently from the graph as written, such as folding a
         scale into weights.
     precision: None or "f32", which both compute in the model's own types. On a GPU, "tf32" lets tensor
@@ -67,23 +63,23 @@ def executable_for(
     example_inputs: object = None,
 ) -> Executable:
     """Do the work of `compile`, with options that have been checked, for a device's name or an open one."""
-    if example_inputs is not None:
-        return _compile_torch_module(source, device, options, outputs, shapes, example_inputs)
     with showing_progress():
         # A user's converter may have changed though the file has not.
         has_converters = bool(KERAS_LAYERS or TENSORFLOW_OPS)
         # The index maps a model's file to its cached CPU code. `reuses_programs` is false if the cache is
         # off, or if the passes must run to be verified or printed.
         may_use_index = device == "cpu" and reuses_programs() and not has_converters
-        if may_use_index and (path := as_path(source)):
+        if may_use_index and example_inputs is None and (path := as_path(source)):
             return _compile_file(path, checked_outputs(outputs), checked_shapes(shapes), options)
-        return Executable(_load(source, outputs, shapes), device, options)
+        return Executable(_load(source, outputs, shapes, example_inputs), device, options)
 
 
-def _load(source: Source, outputs: str | Sequence[str] | None, shapes: Shapes | None) -> Model:
+def _load(
+    source: Source, outputs: str | Sequence[str] | None, shapes: Shapes | None, examples: object = None
+) -> Model:
     from ngraph.loading import load
 
-    return load(source, outputs, shapes)._runtime_model
+    return load(source, outputs, shapes, example_inputs=examples)._runtime_model
 
 
 def _compile_file(path: Path, outputs: list[str] | None, shapes: Shapes, options: Options) -> Executable:
@@ -101,24 +97,3 @@ def _compile_file(path: Path, outputs: list[str] | None, shapes: Shapes, options
     # The path as it was given is part of the key, since the compiled code's messages quote it.
     request = repr((str(path), str(absolute_path), outputs, shapes))
     return compile_file(request, options, lambda: _load(path, outputs, shapes), reload)
-
-
-def _compile_torch_module(
-    source: Source | torch.nn.Module,
-    device: str | Device,
-    options: Options,
-    outputs: str | Sequence[str] | None,
-    shapes: Shapes | None,
-    example_inputs: object,
-) -> Executable:
-    if not is_torch_module(source):
-        raise ArgumentError(
-            f"example_inputs is for a torch.nn.Module, not a {type(source).__name__}; "
-            "leave it out, and fix any lengths with shapes="
-        )
-    if find_spec("onnxscript") is None:
-        raise NGraphError("PyTorch needs onnxscript to export a module: pip install onnxscript")
-    from ngraph.frontends.pytorch.executable import ModuleExecutable
-
-    output_names = checked_outputs(outputs)
-    return ModuleExecutable(source, example_inputs, output_names, checked_shapes(shapes), device, options)

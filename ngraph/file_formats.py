@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
+import re
 from enum import Enum
 from pathlib import Path
 
 
 class Format(Enum):
-    """A kind of file that `ng.load` recognises. It refuses PyTorch's and the archives."""
+    """A kind of file that `ng.load` recognises. It refuses PyTorch's pickles and the archives."""
 
     IR = "IR"
     NGRAPH = "ngraph"
@@ -16,6 +17,7 @@ class Format(Enum):
     TENSORFLOW = "TensorFlow"
     KERAS = "Keras"
     PYTORCH = "PyTorch"
+    PICKLE = "pickle"
     ZIP = "zip"
     GZIP = "gzip"
     BZIP2 = "bzip2"
@@ -34,8 +36,9 @@ _EXTENSIONS = {
     ".h5": Format.KERAS,
     ".hdf5": Format.KERAS,
     ".keras": Format.KERAS,
-    ".pt": Format.PYTORCH,
-    ".pth": Format.PYTORCH,
+    ".pt2": Format.PYTORCH,
+    ".pt": Format.PICKLE,
+    ".pth": Format.PICKLE,
 }
 
 _MAGIC_NUMBERS = [
@@ -63,6 +66,7 @@ _FIRST_WORDS = {
 _GRAPH_DEF_TAG = b"\n"
 """The protobuf tag of a binary GraphDef's first node. It is also a newline, which IR may open with."""
 _HEAD_BYTES = 4096
+_PT2_MEMBER = re.compile(rb"/data/(weights|constants|aotinductor)/")
 
 
 def format_by_extension(path: Path) -> Format | None:
@@ -86,8 +90,11 @@ def detect_format(data: bytes, by_extension: Format | None = None) -> Format | N
 
 def _zip_format(head: bytes, by_extension: Format | None) -> Format:
     """Tell PyTorch's and Keras's zip files from plain archives, by the names of their first members."""
-    if b"/data.pkl" in head:
+    # A .pt2 file without weights soon has its sample inputs, which are a zip file with a pickle of its own.
+    if _PT2_MEMBER.search(head):
         return Format.PYTORCH
+    if b"/data.pkl" in head:
+        return Format.PICKLE
     if by_extension is Format.KERAS or b"config.json" in head:
         return Format.KERAS
     return Format.ZIP

@@ -6,6 +6,7 @@ import io
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -28,24 +29,37 @@ _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _PROTOBUF_CLASSES = {"ModelProto": Format.ONNX, "GraphDef": Format.TENSORFLOW}
 
 
-def load(source: Source, outputs: str | Sequence[str] | None = None, shapes: Shapes | None = None) -> Model:
+def load(
+    source: Source,
+    outputs: str | Sequence[str] | None = None,
+    shapes: Shapes | None = None,
+    *,
+    example_inputs: object = None,
+) -> Model:
     """Read a model, and return it as a `Model` to compile, save or call in a graph.
 
-    source: a path, a file's bytes, IR text, or an ONNX, TensorFlow or Keras model in memory. A file may also
-        be IR or a `.ngraph` file.
+    source: a path, a file's bytes, IR text, or an ONNX, PyTorch, TensorFlow or Keras model in memory. A file
+        may also be IR or a `.ngraph` file.
     outputs: the names of the tensors to return, which may be any in the model.
     shapes: lengths for inputs by name, as in `{"ids": (None, 128)}`. A number fixes a length, and None or a
         name makes it dynamic.
+    example_inputs: what to call a PyTorch module with: a tensor or an array, a tuple, or a dict by keyword.
+        The module is read in eval mode, for any lengths that it takes.
     """
+    if example_inputs is not None and not is_torch_module(source):
+        raise ArgumentError(
+            f"example_inputs is for a torch.nn.Module, not a {type(source).__name__}; "
+            "leave it out, and fix any lengths with shapes="
+        )
     if isinstance(source, Model):
         if outputs is not None or checked_shapes(shapes):
             raise ArgumentError("outputs= and shapes= apply as a model is loaded; pass them to ng.load")
         return source
     with forks_deferred():
-        return Model(_read(source, checked_outputs(outputs), checked_shapes(shapes)))
+        return Model(_read(source, checked_outputs(outputs), checked_shapes(shapes), example_inputs))
 
 
-def _read(source: Any, outputs: list[str] | None, shapes: Shapes) -> RuntimeModel:
+def _read(source: Any, outputs: list[str] | None, shapes: Shapes, examples: object) -> RuntimeModel:
     """Read any source. A framework's objects are told by their classes' names, so as not to import it."""
     if path := as_path(source):
         return read_path(path, outputs, shapes, str(path))
@@ -68,12 +82,15 @@ def _read(source: Any, outputs: list[str] | None, shapes: Shapes) -> RuntimeMode
 
         return load_traced(source, "<tensorflow function>", outputs, shapes)
     if is_torch_module(source):
-        raise ArgumentError(
-            f"{type(source).__name__} is a PyTorch module, which must be run to be read: "
-            "call ng.compile(module, example_inputs=...)"
-        )
+        from ngraph.frontends.pytorch.modules import load_module
+
+        return load_module(source, examples, outputs, shapes)
+    if "torch" in packages and type(source).__name__ == "ExportedProgram":
+        from ngraph.frontends.pytorch.archives import load_exported
+
+        return load_exported(source, outputs, shapes)
     raise ArgumentError(
-        f"cannot load a {type(source).__name__}; pass a path, IR text, or an ONNX, TensorFlow or Keras model"
+        f"cannot load a {type(source).__name__}; pass a path, IR text, or an ONNX, PyTorch, TensorFlow or Keras model"
     )
 
 
@@ -151,7 +168,17 @@ def _import_bytes(
 
             return load_keras(data, label, outputs, shapes)
         case Format.PYTORCH:
-            raise NGraphError(f"{label}: PyTorch files cannot be read; export the model to ONNX")
+            if find_spec("torch") is None:
+                raise NGraphError(f"{label}: reading a .pt2 file needs PyTorch: pip install torch")
+            from ngraph.frontends.pytorch.archives import load_archive
+
+            return load_archive(data, label, outputs, shapes)
+        case Format.PICKLE:
+            raise NGraphError(
+                f"{label} is a PyTorch checkpoint or TorchScript, which cannot be read without running its code. "
+                "Load the module in PyTorch and call ng.load(module, example_inputs=...), or write a .pt2 file "
+                "with torch.export.save"
+            )
         case None:
             raise NGraphError(f"{label} is neither ngraph IR nor an ONNX, TensorFlow, Keras or .ngraph model")
         case archive:

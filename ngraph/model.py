@@ -13,9 +13,8 @@ from ngraph.frontends.graph.locations import user_error
 from ngraph.frontends.graph.models import call_model
 from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.graph.weights import ModelLeaves, check_untrained
+from ngraph.frontends.pytorch.state_dicts import ModuleWeight
 from ngraph.runtime.model import Model as RuntimeModel
-from ngraph.runtime.program import Program
-from ngraph.runtime.specialization import Specializer
 from ngraph.runtime.weights import Roles, weights_of, with_values
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import NGraphError
@@ -61,20 +60,7 @@ class Model:
         This model is unchanged.
         """
         values = self._trained_weights(transformer)
-        loaded = self._loaded
-        # The model may have a program for all usual inputs, a maker of programs for given shapes, and a
-        # stand-in to save if it lacks the first. Each of them gets the new values.
-        general = loaded.general
-        if isinstance(general, Program):
-            general = with_values(general, values)
-        specializer = loaded.specializer
-        if specializer is not None:
-            translate = specializer.translate
-            specializer = Specializer(self.inputs, lambda key: with_values(translate(key), values))
-        trained = RuntimeModel(general, specializer, self.inputs, self.outputs, calls=loaded.calls)
-        if loaded.stand_in is not None:
-            trained.stand_in = with_values(loaded.stand_in, values)
-        return Model(trained)
+        return Model(self._loaded.with_programs(lambda program: with_values(program, values)))
 
     def _trained_weights(self, transformer: Transformer) -> dict[str, Array]:
         """Return a transformer's values for those of the model's weights that have variables, by key."""
@@ -99,7 +85,8 @@ class Model:
         model = self._runtime_model
         program = model.program()
         # A weight that is a parameter's transpose is returned as that parameter, under its name.
-        transposed = Roles.of(program.function).transposed
+        roles = Roles.of(program.function)
+        transposed = roles.transposed
         arrays = {}
         for key, values in weights_of(program).items():
             if key in transposed:
@@ -110,7 +97,11 @@ class Model:
         names = argument_names(program.function)
         variable_names = names[len(names) - len(model.variables) :]
         arrays.update(zip(variable_names, model.variables, strict=True))
-        return {name: np.array(values, order="C") for name, values in arrays.items()}
+        if roles.state_dict is None:
+            return {name: np.array(values, order="C") for name, values in arrays.items()}
+        # With `outputs=`, a saved model has dropped the weights that those do not need.
+        entries = {name: arrays[key] for name, key in roles.state_dict.items() if key in arrays}
+        return {name: np.array(values, order="C").view(ModuleWeight) for name, values in entries.items()}
 
     def __reduce__(self) -> NoReturn:
         raise NGraphError(

@@ -95,7 +95,7 @@ class Prepared:
     def uses_random_inputs(self, inputs: Any) -> bool:
         """Tell whether `profile` would make up random inputs, if it were given these."""
         executable = self.profiler.executable
-        return inputs is None and bool(executable.inputs) and not executable._example_inputs()
+        return inputs is None and bool(executable.inputs) and not executable._convention.examples
 
     def profile(self, inputs: Any, hardware: list[Hardware], seconds: float = 1.0) -> Profile:
         """Profile the model on inputs in any form that `ng.profile` takes."""
@@ -103,7 +103,7 @@ class Prepared:
         executable = self.profiler.executable
         if inputs is None:
             # Only a PyTorch module has example inputs: those that it was compiled with.
-            by_name = executable._example_inputs() or random_inputs(executable.inputs, self.inputs_option)
+            by_name = executable._convention.examples or random_inputs(executable.inputs, self.inputs_option)
             inputs = tuple(by_name.values())
         elif self.computation and isinstance(inputs, Mapping):
             # A computation's dict goes by op, and a bound one's by key. Each puts its own in order.

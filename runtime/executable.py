@@ -15,7 +15,7 @@ import numpy as np
 from ngraph.runtime.device_registry import DEVICES
 from ngraph.runtime.devices import Device, Options, Runner, Stats
 from ngraph.runtime.shape_guards import ShapeGuards
-from ngraph.runtime.signature import TensorSpec, convert_inputs
+from ngraph.runtime.signature import CallingConvention, TensorSpec, writable_view
 from ngraph.runtime.specialization import (
     MAX_SPECIALIZATIONS,
     SpecializationCache,
@@ -70,6 +70,11 @@ class RestoredModel:
     specializer: Specializer | None
     variables: Sequence[Array] = ()
     calls: int = 0
+    written_inputs: Sequence[int] = ()
+
+    @property
+    def convention(self) -> CallingConvention:
+        return CallingConvention(self.inputs)
 
 
 class Executable:
@@ -89,7 +94,9 @@ class Executable:
 
     def __init__(self, model: Model | RestoredModel, device: str | Device, options: Options) -> None:
         self.inputs = model.inputs
-        self.outputs = model.outputs
+        self.outputs = model.outputs[: len(model.outputs) - len(model.written_inputs)]
+        self._written_inputs = model.written_inputs
+        self._convention = model.convention
         self._device = DEVICES[device]() if isinstance(device, str) else device
         self._options = options
         self._specializer = model.specializer
@@ -135,8 +142,25 @@ class Executable:
             return self._call(positional, named)
 
     def _call(self, positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
+        """Run the model, and copy the new value of any input that it writes into the caller's array."""
+        adopt = self._device.adopt
+        given = self._convention.match(positional, named)
+        inputs = self._convention.convert(given, adopt)
+        if not self._written_inputs:
+            return self._run(inputs)
+        targets = [
+            writable_view(
+                self.inputs[position], given[position], [*given[:position], *given[position + 1 :]], adopt
+            )
+            for position in self._written_inputs
+        ]
+        results = self._run(inputs)
+        for target, values in zip(targets, results[len(self.outputs) :], strict=True):
+            target[...] = values
+        return results[: len(self.outputs)]
+
+    def _run(self, inputs: list[Any]) -> tuple[Any, ...]:
         """Run the most general program that accepts the inputs, or raise the last program's mismatch."""
-        inputs = convert_inputs(self.inputs, positional, named, self._device.adopt)
         outcome = self._try_run(self._general, inputs) if self._general else None
         if isinstance(outcome, tuple):
             return outcome
@@ -154,10 +178,6 @@ class Executable:
         """Reset the variables to their initial values."""
         for memory, value in zip(self._variables, self._initial_values, strict=True):
             self._device.write(memory, value)
-
-    def _example_inputs(self) -> dict[str, Any]:
-        """Return inputs to profile with, by name. Only a subclass that was compiled from examples has any."""
-        return {}
 
     @property
     def stats(self) -> Stats:

@@ -6,7 +6,8 @@ Users see `ng.Model`, which holds one of these.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from ngraph.dialects.text.io import to_text
 from ngraph.runtime.formats.mlir_file import save_text
 from ngraph.runtime.formats.ngraph_file import NgraphFileContents, write_saved
 from ngraph.runtime.program import Program
-from ngraph.runtime.signature import TensorSpec
+from ngraph.runtime.signature import CallingConvention, TensorSpec
 from ngraph.runtime.specialization import Specializer, flatten_inputs
 from ngraph.support.arrays import Array
 from ngraph.support.errors import ArgumentError, NeedsInputs, NGraphError
@@ -56,6 +57,21 @@ class Model:
         self.outputs: tuple[TensorSpec, ...] = (
             self.program().outputs if is_self_describing else tuple(outputs)
         )
+        self.written_inputs: Sequence[int] = general.written_inputs if isinstance(general, Program) else ()
+        """The positions of the inputs whose new values are the last outputs."""
+        self.convention = CallingConvention(self.inputs)
+
+    def with_programs(self, change: Callable[[Program], Program]) -> Model:
+        """Return a copy of the model in which each program, present or future, has been changed."""
+        model = copy(self)
+        if isinstance(self.general, Program):
+            model.general = change(self.general)
+        if self.stand_in is not None:
+            model.stand_in = change(self.stand_in)
+        if (specializer := self.specializer) is not None:
+            model.specializer = copy(specializer)
+            model.specializer.translate = lambda key: change(specializer.translate(key))
+        return model
 
     def program(self) -> Program:
         """Return the one program that represents the model, or raise an error that says why there is none."""

@@ -9,8 +9,15 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
 from ngraph.dialects import tensor_axes as axes
-from ngraph.dialects.diagnostics import location_prefix
-from ngraph.dialects.functions import CALL, argument_names, functions, result_names, updated_arguments
+from ngraph.dialects.diagnostics import error_at, location_prefix
+from ngraph.dialects.functions import (
+    CALL,
+    argument_names,
+    functions,
+    result_names,
+    updated_arguments,
+    written_inputs,
+)
 from ngraph.dialects.symbolic.lengths import Length, as_variable, names
 from ngraph.dialects.text.io import to_text
 from ngraph.runtime.memory import bytes_of
@@ -52,6 +59,14 @@ class Program:
     def takes_call_number(self) -> bool:
         """Whether the argument after the inputs is the call's number, which makes random numbers fresh."""
         return any(CALL in marks.data for marks in self.function.arg_attrs or ())
+
+    @property
+    def written_inputs(self) -> list[int]:
+        """The positions of the inputs whose new values are the last outputs."""
+        positions = written_inputs(self.function)
+        if not set(positions) <= set(range(len(self.input_types))):
+            raise error_at(self.function, "ng.writes must hold the position of an input")
+        return positions
 
     @property
     def input_types(self) -> list[axes.TensorType]:

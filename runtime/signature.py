@@ -79,6 +79,41 @@ def check_shapes(shapes: Shapes, inputs: Sequence[TensorSpec]) -> None:
             raise ArgumentError(f"shapes: {len(shape)} lengths came for the input {specs[name]}")
 
 
+class CallingConvention:
+    """The way in which a call's arguments become a model's inputs. A front end may accept more than this."""
+
+    def __init__(self, inputs: Sequence[TensorSpec]) -> None:
+        self.inputs = inputs
+        self.examples: dict[str, Any] = {}
+        """The inputs that the model was traced on, by name, if it was. The profiler runs on them."""
+
+    def match(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+        """Return the caller's own values, in the inputs' order."""
+        if named or len(positional) != len(self.inputs):
+            return match_inputs(self.inputs, positional, named)
+        return positional
+
+    def convert(self, values: Sequence[Any], adopt: Adopt) -> list[Any]:
+        return convert_inputs(self.inputs, values, {}, adopt)
+
+
+def writable_view(spec: TensorSpec, value: Any, others: Sequence[Any], adopt: Adopt) -> Array:
+    """Return an array through which a model's write to an input reaches the caller's value, or raise."""
+    problem = None
+    array = _as_array(spec, value, adopt)
+    if not hasattr(value, "__dlpack__") or (isinstance(array, np.ndarray) and not array.flags.writeable):
+        problem = "must be a writable array or tensor"
+    elif array.dtype != spec.dtype:
+        problem = f"must hold {spec.dtype}, not {array.dtype}"
+    elif isinstance(array, np.ndarray):
+        arrays = (_as_array(spec, other, adopt) for other in others if hasattr(other, "__dlpack__"))
+        if any(isinstance(other, np.ndarray) and np.may_share_memory(array, other) for other in arrays):
+            problem = "must not share memory with another input"
+    if problem:
+        raise ArgumentError(f"the model writes to input '{spec.name}', which therefore {problem}")
+    return array
+
+
 def convert_inputs(
     specs: Sequence[TensorSpec],
     positional: Sequence[Any],

@@ -85,6 +85,10 @@ class SpecializationCache(Generic[_Key, _Value]):
     def clear(self) -> None:
         self._entries.clear()
 
+    def items(self) -> list[tuple[_Key, _Value]]:
+        """Return a snapshot of the entries, the least recently used first."""
+        return list(self._entries.items())
+
     def values(self) -> list[_Value]:
         """Return a snapshot of the values, the least recently used first."""
         return list(self._entries.values())
@@ -109,6 +113,8 @@ class SpecializationKey:
     """The key of each tensor, a tuple of keys for each sequence, and None for each absent optional input."""
     min_dynamic_length: int = 1
     """The least value that any dynamic dimension has."""
+    trace: Hashable = None
+    """The trace to import, for a model whose source is traced anew for shapes that take another path."""
 
 
 class Specializer:
@@ -144,13 +150,15 @@ class Specializer:
 
     def for_shapes(self, shapes: Sequence[Sequence[int | None]]) -> Program:
         """Return the program for tensors of these shapes, in which None is a dynamic dimension."""
+        return self.translate(self._key_for_shapes(shapes))
 
+    def _key_for_shapes(self, shapes: Sequence[Sequence[int | None]]) -> SpecializationKey:
         def input_key(spec: TensorSpec, shape: Sequence[int | None]) -> InputKey:
             declared = spec.shape or _dynamic_shape(spec.name, len(shape))
             pairs = zip(declared, shape, strict=True)
             return InputKey(tuple(dimension if length is None else length for dimension, length in pairs))
 
-        return self.translate(SpecializationKey(tuple(map(input_key, self._specs, shapes))))
+        return SpecializationKey(tuple(map(input_key, self._specs, shapes)))
 
     def programs(
         self,

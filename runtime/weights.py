@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import numpy as np
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ArrayAttr, StringAttr
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
 from xdsl.ir import Operation
 
 from ngraph.dialects import tensor_axes as axes
@@ -16,6 +16,7 @@ from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.functions import NAME
 from ngraph.runtime.program import Program
 from ngraph.support.dtypes import Array, kind_of
+from ngraph.transforms.rewriting import remove_dead_ops
 
 
 @dataclass(frozen=True)
@@ -30,18 +31,27 @@ class Roles:
     """The weights that may or may not be parameters. They are trained only if the user names them."""
     transposed: Mapping[str, str] = field(default_factory=dict)
     """The name of the parameter that each transposed weight came from, by the weight's key."""
+    custom_gradient: frozenset[str] = frozenset()
+    """The parameters whose gradient passes through code that the model does not hold, and so is unknown."""
+    state_dict: Mapping[str, str] | None = None
+    """The key of the weight or variable behind each entry of a PyTorch module's `state_dict`.
+
+    Such a source says what is a parameter, so no weight's role is guessed from its name or its values.
+    """
 
     @staticmethod
     def of(function: func.FuncOp) -> Roles:
         """Read the roles from a function's attributes."""
-        pairs = _listed_names(function, "ng.transposed")
-        if len(pairs) % 2:
-            raise error_at(function, "ng.transposed must list a parameter's name after each weight's key")
+        has_state_dict = "ng.state_dict" in function.attributes
         return Roles(
             frozen=frozenset(_listed_names(function, "ng.frozen")),
             folded=frozenset(_listed_names(function, "ng.folded")),
             unclear=frozenset(_listed_names(function, "ng.unclear")),
-            transposed=dict(zip(pairs[::2], pairs[1::2], strict=True)),
+            transposed=_listed_pairs(function, "ng.transposed", "a parameter's name after each weight's key"),
+            custom_gradient=frozenset(_listed_names(function, "ng.custom_gradient")),
+            state_dict=_listed_pairs(function, "ng.state_dict", "a key after each name")
+            if has_state_dict
+            else None,
         )
 
     def mark(self, function: func.FuncOp) -> None:
@@ -51,10 +61,20 @@ class Roles:
             "ng.folded": sorted(self.folded),
             "ng.unclear": sorted(self.unclear),
             "ng.transposed": list(chain.from_iterable(self.transposed.items())),
+            "ng.custom_gradient": sorted(self.custom_gradient),
         }
+        lists = {attribute: names for attribute, names in lists.items() if names}
+        if self.state_dict is not None:
+            lists["ng.state_dict"] = list(chain.from_iterable(self.state_dict.items()))
         for attribute, names in lists.items():
-            if names:
-                function.attributes[attribute] = ArrayAttr(map(StringAttr, names))
+            function.attributes[attribute] = ArrayAttr(map(StringAttr, names))
+
+
+def _listed_pairs(function: func.FuncOp, attribute: str, contents: str) -> dict[str, str]:
+    names = _listed_names(function, attribute)
+    if len(names) % 2:
+        raise error_at(function, f"{attribute} must list {contents}")
+    return dict(zip(names[::2], names[1::2], strict=True))
 
 
 def _listed_names(function: func.FuncOp, attribute: str) -> list[str]:
@@ -70,6 +90,16 @@ def key_of(op: Operation) -> str | None:
         return op.key.data
     name = op.attributes.get(NAME) if isinstance(op, axes.ConstantOp) else None
     return name.data if isinstance(name, StringAttr) else None
+
+
+def remove_dead_ops_but_weights(module: ModuleOp, function: func.FuncOp, keys: Collection[str]) -> None:
+    """Remove a program's dead ops, except for some weights, such as those that a `state_dict` needs."""
+    listed = {key: op.clone() for op in function.body.ops if (key := key_of(op)) in keys}
+    remove_dead_ops(module)
+    used = {key_of(op) for op in function.body.ops}
+    terminator = function.body.block.last_op
+    assert terminator is not None
+    function.body.block.insert_ops_before([op for key, op in listed.items() if key not in used], terminator)
 
 
 def float_keys(function: func.FuncOp) -> set[str]:

@@ -11,7 +11,7 @@ a call, if no program so far fits that call's inputs.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
 
@@ -19,7 +19,7 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, StringAttr, UnitAttr
 from xdsl.ir import Block, Region, SSAValue
 
-from ngraph.dialects.functions import CALL, NAME, UPDATES
+from ngraph.dialects.functions import CALL, NAME, UPDATES, WRITES
 from ngraph.dialects.symbolic.lengths import Length, substitute, symbol
 from ngraph.dialects.tensor_axes import TensorType, WeightOp, type_of
 from ngraph.frontends.common.messages import as_user_error, error_context, set_name_hint, source_location
@@ -30,11 +30,10 @@ from ngraph.runtime.model import Model
 from ngraph.runtime.program import Program
 from ngraph.runtime.signature import Shapes, TensorSpec, check_shapes
 from ngraph.runtime.specialization import InputKey, SpecializationKey, Specializer
-from ngraph.runtime.weights import Roles, float_keys
+from ngraph.runtime.weights import Roles, float_keys, remove_dead_ops_but_weights
 from ngraph.support.dtypes import U64, Array, DType
 from ngraph.support.errors import NeedsInputs
 from ngraph.support.gc_pause import collection_paused
-from ngraph.transforms.rewriting import remove_dead_ops
 
 MAX_DEPTH = 64
 """The deepest that functions, bodies and models may be nested in one another."""
@@ -91,6 +90,10 @@ class Importer(ABC):
     outputs: Sequence[TensorSpec]
     variables: Mapping[str, Array] = {}
     """The initial value of each variable that the model's calls write."""
+    kept_weights: Collection[str] = ()
+    """The keys of the weights that a program keeps even if it does not use them."""
+    written_inputs: Sequence[int] = ()
+    """The positions of the inputs whose new values are the last outputs."""
 
     @abstractmethod
     def results(self, draft: Draft) -> Sequence[Value]:
@@ -102,14 +105,16 @@ class Importer(ABC):
 
     def model(self) -> Model:
         """Import the model for its declared inputs, with a specializer if other inputs may need one."""
-        specializer = Specializer(self.inputs, self._translate)
+        specializer = Specializer(self.inputs, self.translate)
         # This is the program for the inputs as declared, or else the reason why there can be none.
         general = specializer.general()
         may_specialize = not isinstance(general, Program) or any(map(_has_dynamic_dimension, self.inputs))
         variables = list(self.variables.values())
-        return Model(general, specializer if may_specialize else None, self.inputs, self.outputs, variables)
+        model = Model(general, specializer if may_specialize else None, self.inputs, self.outputs, variables)
+        model.written_inputs = self.written_inputs
+        return model
 
-    def _translate(self, key: SpecializationKey) -> Program:
+    def translate(self, key: SpecializationKey) -> Program:
         """Import the model for one key, and again if some dynamic dimensions turn out to be equal."""
         # Python's cycle collector is paused, since it would keep rescanning the growing IR.
         with collection_paused(), as_user_error(self.source):
@@ -200,7 +205,7 @@ class Draft:
             ]
         function = self._make_function([*outputs, *updates], nesting)
         module = ModuleOp([function])
-        remove_dead_ops(module)
+        remove_dead_ops_but_weights(module, function, importer.kept_weights)
         # Record in the function's attributes which of the remaining weights fine-tuning may train.
         importer.roles(float_keys(function)).mark(function)
         weight_keys = [op.key.data for op in function.walk() if isinstance(op, WeightOp)]
@@ -223,6 +228,10 @@ class Draft:
 
         output_names = _tensor_names(self._importer.outputs, nesting)
         result_attributes = [DictionaryAttr({NAME: StringAttr(name)}) for name in output_names]
+        written = self._importer.written_inputs
+        for index, position in enumerate(written, len(output_names) - len(written)):
+            marks = {NAME: StringAttr(output_names[index]), WRITES: IntegerAttr(position, 64)}
+            result_attributes[index] = DictionaryAttr(marks)
         for argument in self._variable_arguments.values():
             result_attributes.append(DictionaryAttr({UPDATES: IntegerAttr(block.args.index(argument), 64)}))
         function.arg_attrs = ArrayAttr(self._argument_attributes) if self._argument_attributes else None

@@ -57,14 +57,25 @@ def chosen_parameters(
     roles = Roles.of(function)
     names = {key: roles.transposed.get(key, key) for key in weights}
     candidates = _differentiable_weights(function) - roles.frozen
-    parameters = {names[key] for key in candidates if not _is_buffer(key, weights[key])}
-    known = parameters | roles.folded
+    if roles.state_dict is None:
+        candidates = {key for key in candidates if not _is_buffer(key, weights[key])}
+    parameters = {names[key] for key in candidates}
+    known = parameters | roles.folded | roles.custom_gradient
     if isinstance(choice, bool):
         chosen = known
     else:
         chosen = set()
+        # A tied parameter goes by any of its names.
+        tied = {name: key for name, key in (roles.state_dict or {}).items() if key in known}
         for pattern in choice:
-            chosen.update(_matching_parameters(pattern, known, names.values()))
+            matches = _matching_parameters(pattern, {*known, *tied}, names.values())
+            chosen.update(tied.get(name, name) for name in matches)
+    if hidden := chosen & roles.custom_gradient:
+        raise user_error(
+            f"cannot train {_quoted(hidden)}: the gradient passes through a torch.autograd.Function or a hook, "
+            "whose backward code an export does not hold. Name other parameters in trainable=, or train the "
+            'module under torch.compile(backend="ngraph")'
+        )
     if folded := chosen & roles.folded:
         intact = parameters - roles.folded - roles.unclear
         others = f", or name others in trainable=, such as {_quoted(intact)}" if intact else ""

@@ -62,10 +62,11 @@ class PositionalBuilder:
 
     # Constants.
 
-    def constant(self, values: Array, key: str, is_parameter: bool = False) -> SSAValue:
+    def constant(self, values: Array, key: str, is_parameter: bool = False, is_named: bool = False) -> SSAValue:
         """Return an array as an inline constant if it is small, and otherwise as a weight named `key`.
 
-        An inline parameter is named too, so that it can be trained. Primes are added to a key that is taken.
+        An inline constant keeps its name if `is_named`, or if it is a parameter that can be trained. Primes
+        are added to a key that is taken.
         """
         if values.dtype not in NAMES:
             raise Invalid(f"the element type {values.dtype} is not supported")
@@ -75,7 +76,7 @@ class PositionalBuilder:
         if values.size <= axes.INLINE_ELEMENTS:
             op = axes.ConstantOp.of(values, type)
             value = self.named.insert(op)
-            if is_parameter and kind_of(values.dtype) == "f":
+            if is_named or (is_parameter and kind_of(values.dtype) == "f"):
                 content = type, values.tobytes()
                 while key in self.weights or self._inline_parameters.setdefault(key, content) != content:
                     key += "'"

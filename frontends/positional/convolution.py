@@ -7,6 +7,7 @@ strides and padding, and a filter in TensorFlow's order.
 
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 
 from xdsl.ir import SSAValue
@@ -14,7 +15,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import NamesAttr
 from ngraph.dialects.operators import clip, where
-from ngraph.dialects.symbolic.lengths import Length, product
+from ngraph.dialects.symbolic.lengths import Length, maximum, minimum, product
 from ngraph.dialects.tensor_axes import Window, type_of
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.interpolation import in_range
@@ -133,11 +134,22 @@ def reduce_windows(build: PositionalBuilder, kind: str, x: SSAValue, windows: Se
     return y
 
 
-def average_pool(build: PositionalBuilder, x: SSAValue, windows: Sequence[Window]) -> SSAValue:
-    """Average each window without its padding, by dividing its sum by the same pool over ones."""
+def average_pool(
+    build: PositionalBuilder, x: SSAValue, windows: Sequence[Window], counted: Sequence[Window] | None = None
+) -> SSAValue:
+    """Average each window, by dividing its sum by the same pool over ones.
+
+    Padding does not count, except for that of the windows `counted`, which lack what `ceil_mode` adds.
+    """
     ones = build.rename(build.full(shape_of(x)[2:], 1, dtype_of(x)), names_of(x)[2:])
+    counting_windows = list(windows)
+    for position, (window, declared) in enumerate(zip(windows, counted or (), strict=False)):
+        ones = build.named.pad(ones, window.along, window.before, minimum(window.after, declared.after), 1)
+        counting_windows[position] = replace(
+            window, before=0, after=maximum(window.after - declared.after, 0)
+        )
     sums = build.expr(reduce_windows(build, "sum", x, windows))
-    counts = reduce_windows(build, "sum", ones, windows)
+    counts = reduce_windows(build, "sum", ones, counting_windows)
     return (sums / counts).value
 
 

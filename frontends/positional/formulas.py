@@ -160,7 +160,7 @@ ELEMENTARY: dict[str, Formula] = {
 # Functions of two operands.
 
 
-def _sign_bit(x: Expr) -> Expr:
+def sign_bit(x: Expr) -> Expr:
     """Tell whether a float's sign bit is set, as it is for -0."""
     return x.bitcast(np.dtype(f"i{x.dtype.itemsize}")) < 0
 
@@ -168,8 +168,8 @@ def _sign_bit(x: Expr) -> Expr:
 def atan2(y: Expr, x: Expr) -> Expr:
     """Return the angle of the point (x, y). The signs of zeros count, as in C."""
     # Reflect the point into the first octant, take the angle there, and undo the reflections.
-    is_below = _sign_bit(y)
-    is_left = _sign_bit(x)
+    is_below = sign_bit(y)
+    is_left = sign_bit(x)
     height = where(is_below, -y, y)
     width = where(is_left, -x, x)
     is_steep = height > width

@@ -56,11 +56,11 @@ def _linear_system(build: PositionalBuilder, a: SSAValue, b: SSAValue) -> tuple[
     return a, b
 
 
-def _row(x: Expr, index: Expr) -> Expr:
+def row_at(x: Expr, index: Expr) -> Expr:
     return x.wrap(x.build.gather(x.value, {"row": index.value}))
 
 
-def _column(x: Expr, index: Expr) -> Expr:
+def column_at(x: Expr, index: Expr) -> Expr:
     return x.wrap(x.build.gather(x.value, {"column": index.value}))
 
 
@@ -80,17 +80,17 @@ def _gauss_jordan(named: AxesBuilder, matrix: SSAValue) -> Values:
 
     def eliminate(matrix: Expr, step: Expr) -> list[Expr]:
         # The pivot is the largest entry of this step's column, among the rows that are not yet used.
-        sizes = where(rows < step, -1, abs(_column(matrix, step))).value
+        sizes = where(rows < step, -1, abs(column_at(matrix, step))).value
         largest = named.reduce("max", sizes, ["row"])
         pivot_index = named.expr(named.first_position(sizes, largest, ["row"])).cast(I64)
-        pivot_row = _row(matrix, pivot_index)
-        pivot = _column(pivot_row, step)
+        pivot_row = row_at(matrix, pivot_index)
+        pivot = column_at(pivot_row, step)
         # A singular matrix must not fill with NaN, since its determinant is the product of the pivots.
         divisor = where(pivot == 0, 1, pivot)
 
         # Swap the pivot's row with this step's, and clear the column in all the others.
-        matrix = where(rows == pivot_index, _row(matrix, step), matrix)
-        factors = _column(matrix, step) / divisor
+        matrix = where(rows == pivot_index, row_at(matrix, step), matrix)
+        factors = column_at(matrix, step) / divisor
         cleared = matrix - factors * pivot_row
         signed_pivot = where(pivot_index == step, pivot, -pivot)
         return [where(rows == step, pivot_row / divisor, cleared), signed_pivot]
@@ -142,9 +142,9 @@ def solve_triangular(build: PositionalBuilder, a: SSAValue, b: SSAValue, is_lowe
     def substitute(right_side: Expr, step: Expr) -> list[Expr]:
         # Each step turns one row of the right-hand side into a row of the solution.
         index = step if is_lower else named.expr(named.length(size - 1, I64)) - step
-        column = _column(named.expr(a), index)
+        column = column_at(named.expr(a), index)
         is_unsolved = rows > index if is_lower else rows < index
-        solution = _row(right_side, index) / _row(column, index)
+        solution = row_at(right_side, index) / row_at(column, index)
         # The inner `where` keeps a NaN in the unused triangle out of the gradient.
         remaining = where(is_unsolved, right_side - where(is_unsolved, column, 0) * solution, right_side)
         return [where(rows == index, solution, remaining)]
@@ -155,13 +155,18 @@ def solve_triangular(build: PositionalBuilder, a: SSAValue, b: SSAValue, is_lowe
 
 def cholesky(build: PositionalBuilder, x: SSAValue) -> SSAValue:
     """Return the lower Cholesky factor, from x's lower triangle. It is NaN unless x is positive definite."""
+    return cholesky_with_pivots(build, x)[0]
+
+
+def cholesky_with_pivots(build: PositionalBuilder, x: SSAValue) -> tuple[SSAValue, SSAValue]:
+    """Return what `cholesky` does, and each step's pivot. They are all positive if x is positive definite."""
     named = build.named
     matrix = _square_matrices(build, x)
     rows, columns = (named.expr(named.iota(axis, I64)) for axis in type_of(matrix).data.axes[-2:])
 
     def factor_column(remaining: Expr, step: Expr) -> list[Expr]:
-        column = where(rows < step, 0, _column(remaining, step))
-        pivot = _row(column, step)
+        column = where(rows < step, 0, column_at(remaining, step))
+        pivot = row_at(column, step)
         column = column / sqrt(pivot)
         outer_product = column * named.rename(column.value, {"row": "column"})
         return [remaining - outer_product, column, pivot]
@@ -169,7 +174,8 @@ def cholesky(build: PositionalBuilder, x: SSAValue) -> SSAValue:
     _, factor_columns, pivots = _scan_rows(named, matrix, factor_column)
     is_definite = named.expr(named.reduce("min", (named.expr(pivots) > 0).value, ["step"]))
     lower = where(is_definite, named.rename(factor_columns, {"step": "column"}), np.nan)
-    return named.apply("where", (rows < columns).value, 0, lower.value, order=names_of(matrix))
+    factor = named.apply("where", (rows < columns).value, 0, lower.value, order=names_of(matrix))
+    return factor, named.reorder(pivots, [*names_of(matrix)[:-2], "step"])
 
 
 def grouped_dot(build: PositionalBuilder, x: SSAValue, weights: SSAValue, groups: SSAValue) -> SSAValue:

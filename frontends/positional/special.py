@@ -89,6 +89,19 @@ def erfc(x: Expr) -> Expr:
     return where(is_negative, 2 - tail, tail)
 
 
+def erfcx(argument: Expr) -> Expr:
+    """Return exp(x²) erfc(x), in f64. Beyond the fit it is the asymptotic series."""
+    x = argument.cast(F64)
+    is_negative = x < 0
+    size = where(is_negative, -x, x)
+    is_far = size > _ERFC_FITS[F64].end
+    far = where(is_far, size, 1)
+    series = polynomial(-0.5 / (far * far), [1, 1, 3, 15, 105, 945, 10395])
+    tail = where(is_far, series / (far * math.sqrt(math.pi)), _scaled_erfc(size))
+    negative = where(is_negative, x, 0)
+    return where(is_negative, exp(negative * negative) * 2 - tail, tail)
+
+
 def _inverse_erf(y: Expr, complement: Expr) -> Expr:
     """Invert erf at an f64. `complement` is 1 - |y|, which the caller may know more exactly."""
     half_root_pi = math.sqrt(math.pi) / 2

@@ -10,7 +10,7 @@ from typing import TypeAlias
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
-from ngraph.dialects.symbolic.lengths import Length, maximum
+from ngraph.dialects.symbolic.lengths import Length, ceildiv, maximum, minimum
 from ngraph.dialects.tensor_axes import AxesBuilder, Expr, Window
 from ngraph.dialects.tensor_axes.unfolding import unfold
 from ngraph.frontends.positional.builder import PositionalBuilder
@@ -90,6 +90,19 @@ def with_total_padding(window: Window, total: Length, odd_first: bool = False) -
     """Share some padding between a window's two ends. An odd element goes last, unless `odd_first`."""
     before = total - total // 2 if odd_first else total // 2
     return replace(window, before=before, after=total - before)
+
+
+def pad_for_ceil_mode(window: Window, length: Length) -> Window:
+    """Pad a window's far end, so that one more position covers the elements that are left over.
+
+    That position is not added if it would start beyond the input.
+    """
+    last_rounded_up = ceildiv(length + window.before + window.after - window.span, window.stride)
+    last_within_input = (length + window.before - 1) // window.stride
+    # At most that one position is dropped, however much padding the op itself declares.
+    last = maximum(minimum(last_rounded_up, last_within_input), last_rounded_up - 1)
+    overhang = last * window.stride + window.span - length - window.before
+    return replace(window, after=maximum(overhang, 0))
 
 
 def output_length(build: PositionalBuilder, window: Window, length: Length) -> Length:

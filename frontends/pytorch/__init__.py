@@ -1,7 +1,11 @@
-"""The importer of PyTorch modules, by way of PyTorch's ONNX export. Importing a file here imports torch.
+"""The importer of PyTorch's ATen graphs. Importing any file here but `state_dicts` imports torch.
 
-`flattening` makes a module a function of named tensors, and `exporting` traces that to ONNX. `assumptions`
-recovers the trace's shape guards, and `executable` exports the module again for a call that fails them.
+    module ── exporting ──┐
+                          ├── importer ──────────────┐
+    .pt2 ──── archives ───┘                          ├── translation, with `operators` and `decompositions`
+    torch.compile ── partitioning ── segments ───────┘
+
+`modules` exports a module again for a call that fails the `assumptions` of its earlier traces.
 """
 
 __all__: list[str] = []

@@ -1,44 +1,35 @@
-"""Exporting a module to ONNX with as many dynamic dimensions as it allows, and importing the result."""
+"""Tracing a module with `torch.export`, with as many dynamic dimensions as it allows."""
 
 import io
 import logging
-import operator
-import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout, suppress
-from functools import partial
-from itertools import product
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any, TypeAlias
 
-import onnx_ir
 import torch
-from onnxscript import opset18
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from ngraph.frontends.onnx.importer import load_onnx
-from ngraph.frontends.pytorch.assumptions import Assumptions
-from ngraph.frontends.pytorch.flattening import FlatModule, error_summary
-from ngraph.runtime.model import Model
+from ngraph.frontends.pytorch.attributes import restored_afterwards
+from ngraph.frontends.pytorch.flattening import Findings, FlatModule, error_summary
+from ngraph.frontends.pytorch.importer import ExportImporter, Trace
+from ngraph.frontends.pytorch.weights import ModuleWeights
 from ngraph.runtime.signature import Shapes
-from ngraph.support.errors import NGraphError
-from ngraph.support.settings import Debug, debug
-from ngraph.support.third_party.torch import recurrent_layers_as_loops
+from ngraph.support.errors import ArgumentError, NGraphError
+from ngraph.support.third_party.torch import (
+    causal_masks_undetected,
+    recurrent_layers_unrolled_by,
+    size_oblivious,
+)
 
 MIN_DYNAMIC_LENGTH = 2
-"""The least value that PyTorch assumes a dynamic dimension to have. It fixes a traced length of 0 or 1."""
+"""The least length that is traced as dynamic. At 0 or 1, operators take paths that serve no other length."""
 
 DynamicAxes: TypeAlias = list[list[int]]
 """The positions of each input's dynamic dimensions."""
 
 _EXPORTER_LOCK = threading.RLock()
-_ATTENTION_KERNELS: tuple[Callable[[], Any], ...] = nullcontext, partial(sdpa_kernel, SDPBackend.MATH)
-"""The contexts to export in: PyTorch's own choice of attention kernel, and then only the plain one.
-
-Attention with a learned bias needs the second, or the exporter's steps disagree on the result's strides.
-"""
 
 
 @contextmanager
@@ -57,124 +48,73 @@ def quietly() -> Iterator[None]:
             logging.disable(level)
 
 
-class Export:
-    """A module as ONNX, traced at some inputs, with the shape guards of that trace."""
+def export(
+    flat: FlatModule,
+    weights: ModuleWeights,
+    tensors: Sequence[torch.Tensor],
+    outputs: Sequence[str] | None,
+    fixed: Shapes,
+) -> ExportImporter:
+    """Trace a module at some inputs, and return the importer of that trace. `fixed` is the user's `shapes=`.
 
-    def __init__(
-        self, flat: FlatModule, tensors: Sequence[torch.Tensor], outputs: Sequence[str], fixed: Shapes
-    ) -> None:
-        """`outputs` names the module's results, and `fixed` is the user's `shapes=`."""
-        self._program = _trace_to_onnx(flat, tensors, fixed)
-        traced = self._program.exported_program
-        written_buffers = list(traced.graph_signature.buffers_to_mutate.values())
-        if written_buffers:
-            name = written_buffers[0].removeprefix("module.")
-            raise NGraphError(
-                f"{flat.label} writes to its buffer '{name}' in eval mode, but a compiled model keeps "
-                "no state; pass that tensor in, and return its new value"
-            )
-        self._label = flat.label
-        self.assumptions = Assumptions(traced)
-        self.shapes = self.assumptions.declared_shapes(flat.input_names)
-        graph = self._program.model.graph
-        _rename_values(graph, [*flat.input_names, *outputs])
-        _declare_shapes(graph, self.shapes)
-
-    def load(self, outputs: Sequence[str] | None, shapes: Shapes) -> Model:
-        """Import the ONNX model. Its weights go through a file, since protobuf holds at most 2 GB."""
+    Some modules can be traced only once a certain dimension is static, so ever fewer are left dynamic.
+    """
+    for choice in _dynamic_axes_to_try(flat, tensors, fixed):
+        dynamic_shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in choice)
         try:
-            with tempfile.TemporaryDirectory(prefix="ngraph-") as folder:
-                path = Path(folder, f"{self._label}.onnx")
-                with quietly():
-                    self._program.save(path, external_data=True)
-                return load_onnx(path.read_bytes(), path, outputs, shapes, self._label)
-        except OSError as error:
-            raise NGraphError(
-                f"cannot write the export of {self._label}: {error}; set TMPDIR to a folder with more room"
-            ) from None
+            with _tracing(flat) as findings:
+                # The dimensions all belong to the one parameter `*tensors`.
+                inputs = tuple(x.clone() for x in tensors)
+                program = torch.export.export(flat, inputs, dynamic_shapes=(dynamic_shapes,))
+                trace = Trace(
+                    program,
+                    flat.label,
+                    weights,
+                    flat.input_names,
+                    findings.output_names,
+                    prefix="module.",
+                    custom_gradient=findings.custom_gradient,
+                )
+                return ExportImporter(trace, outputs, fixed)
+        except Exception as error:
+            failure = error
+            if isinstance(error, GuardOnDataDependentSymNode | ArgumentError):
+                break
+    if isinstance(failure, NGraphError) and flat.label in str(failure):
+        raise failure
+    raise NGraphError(f"PyTorch cannot export {flat.label}: {error_summary(failure)}") from failure
 
 
-# Choosing the inputs to trace at.
+@contextmanager
+def _tracing(flat: FlatModule) -> Iterator[Findings]:
+    """Set PyTorch up to trace a module, whatever modes the caller is in, and leave the module as it was."""
+    flat.findings = Findings()
+    try:
+        with (
+            restored_afterwards(flat.mutable_roots()),
+            flat.in_eval_mode(),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            size_oblivious(),
+            causal_masks_undetected(),
+            recurrent_layers_unrolled_by(_recurrent_results),
+        ):
+            yield flat.findings
+    finally:
+        flat.findings = None
 
 
-def general_export(
-    flat: FlatModule, examples: Sequence[torch.Tensor], outputs: list[str], fixed: Shapes
-) -> Export:
-    """Export a module so that even a dimension whose example is 0 or 1 stays dynamic, if it can."""
-    lengthened = _lengthen_short_axes(flat, examples, outputs)
-    # The lengthened trace is kept only if it succeeds, and has fixed nothing that the examples contradict.
-    if lengthened is not examples:
-        with suppress(NGraphError):
-            export = Export(flat, lengthened, outputs, fixed)
-            if export.assumptions.may_suit([x.shape for x in examples]):
-                return export
-    return Export(flat, examples, outputs, fixed)
-
-
-def _lengthen_short_axes(
-    flat: FlatModule, examples: Sequence[torch.Tensor], outputs: list[str]
-) -> Sequence[torch.Tensor]:
-    """Return the examples with lengths of 0 or 1 raised to 2, wherever the module gives the same outputs.
-
-    All axes are tried at once, and then each position alone. If none can grow, `examples` itself comes back.
-    """
-    short_axes = {axis for x in examples for axis, n in enumerate(x.shape) if n < MIN_DYNAMIC_LENGTH}
-    tensors = examples
-    for axes in [short_axes, *({axis} for axis in sorted(short_axes))]:
-        longer = [_lengthened(x, axes) for x in tensors]
-        if [x.shape for x in longer] == [x.shape for x in tensors]:
-            continue
-        with suppress(Exception), quietly():  # A module may refuse a length in any way.
-            if list(flat.run(longer)) == outputs:
-                tensors = longer
-    return tensors
-
-
-def _lengthened(tensor: torch.Tensor, axes: set[int]) -> torch.Tensor:
-    shape = [max(n, MIN_DYNAMIC_LENGTH) if axis in axes else n for axis, n in enumerate(tensor.shape)]
-    return resized(tensor, shape)
-
-
-def resized(tensor: torch.Tensor, shape: Sequence[int | str | None]) -> torch.Tensor:
-    """Return a tensor repeated or cut to a shape, which keeps ids and masks valid.
-
-    An axis keeps its length unless `shape` gives it a number.
-    """
-    lengths = [new if isinstance(new, int) else old for new, old in zip(shape, tensor.shape, strict=True)]
-    if not tensor.numel():
-        return tensor.new_zeros(lengths)
-    for axis, length in enumerate(lengths):
-        if length != tensor.shape[axis]:
-            indices = torch.arange(length, device=tensor.device) % tensor.shape[axis]
-            tensor = tensor.index_select(axis, indices)
-    return tensor
-
-
-# Running the exporter.
-
-
-def _floor_divide(a: Any, b: Any) -> Any:
-    """Translate `//` of lengths. The exporter's own version rounds toward zero, which breaks `-(-n // 4)`."""
-    # ONNX's integer Mod has the divisor's sign, as Python's does, so this division is exact.
-    return opset18.Div(opset18.Sub(a, opset18.Mod(a, b)), b)
-
-
-def _squeeze(x: Any, dim: int) -> Any:
-    return _squeeze_several(x, [dim])
-
-
-def _squeeze_several(x: Any, dim: Sequence[int]) -> Any:
-    """Translate `squeeze`, which keeps an axis that is not 1 long. The exporter's own version drops it."""
-    dropped = [axis for axis in dim if len(x.shape) and x.shape[axis] == 1]
-    return opset18.Squeeze(x, dropped) if dropped else opset18.Identity(x)
-
-
-_TRANSLATIONS = {
-    operator.floordiv: _floor_divide,
-    torch.ops.aten.squeeze.dim: _squeeze,
-    torch.ops.aten.squeeze.dims: _squeeze_several,
-}
-"""The replacements for translations to ONNX that the exporter gets wrong."""
+def _recurrent_results(
+    x: torch.Tensor, states: Any, parameters: Any, *settings: Any
+) -> tuple[torch.Tensor, ...]:
+    """Return tensors of the shapes that a recurrent layer gives, and that depend on all that it reads."""
+    *_, is_bidirectional, _ = settings
+    states = [states] if torch.is_tensor(states) else list(states)
+    link = sum(each.sum() for each in (x, *states, *parameters))
+    features = states[0].shape[-1] * (2 if is_bidirectional else 1)
+    return tuple(
+        x.new_empty(shape) + link for shape in [(*x.shape[:2], features), *(each.shape for each in states)]
+    )
 
 
 def _dynamic_axes_to_try(
@@ -198,64 +138,44 @@ def _dynamic_axes_to_try(
     return [choice for i, choice in enumerate(choices) if choice not in choices[:i]]
 
 
-def _trace_to_onnx(flat: FlatModule, tensors: Sequence[torch.Tensor], fixed: Shapes) -> Any:
-    """Return the `ONNXProgram` of the first attempt that succeeds, with ever fewer dynamic dimensions.
+# Choosing the inputs to trace at.
 
-    The exporter fails on some modules only while a certain dimension is dynamic, as one that is chunked.
+
+def lengthen_short_axes(
+    flat: FlatModule, examples: Sequence[torch.Tensor], outputs: list[str]
+) -> Sequence[torch.Tensor]:
+    """Return the examples with lengths of 0 or 1 raised to 2, wherever the module gives the same outputs.
+
+    All axes are tried at once, and then each position alone. If none can grow, `examples` itself comes back.
     """
-    failures: list[Exception] = []
-    for choice, attention_kernels in product(_dynamic_axes_to_try(flat, tensors, fixed), _ATTENTION_KERNELS):
-        dynamic_shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in choice)
-        try:
-            # An LSTM or a GRU is traced as a loop, since unrolling it would fix the sequence's length.
-            with quietly(), flat.in_eval_mode(), recurrent_layers_as_loops(), attention_kernels():
-                return torch.onnx.export(
-                    flat,
-                    tuple(x.clone() for x in tensors),
-                    dynamic_shapes=(dynamic_shapes,),  # They all belong to the one parameter `*tensors`.
-                    custom_translation_table=_TRANSLATIONS,
-                    dynamo=True,
-                    verbose=False,
-                )
-        except Exception as error:
-            failures.append(error)
-            debug(Debug.TIMES, lambda: f"an attempt to export failed: {error_summary(failures[-1])}")
-    last = failures[-1]
-    raise NGraphError(f"PyTorch cannot export {flat.label} to ONNX: {error_summary(last)}") from last
+    short_axes = {axis for x in examples for axis, n in enumerate(x.shape) if n < MIN_DYNAMIC_LENGTH}
+    tensors = examples
+    for axes in [short_axes, *({axis} for axis in sorted(short_axes))]:
+        longer = [_lengthened(x, axes) for x in tensors]
+        if [x.shape for x in longer] == [x.shape for x in tensors]:
+            continue
+        # A module may refuse a length in any way.
+        with suppress(Exception), restored_afterwards(flat.mutable_roots()):
+            if list(flat.run(longer)) == outputs:
+                tensors = longer
+    return tensors
 
 
-# Tidying the ONNX graph.
+def _lengthened(tensor: torch.Tensor, axes: set[int]) -> torch.Tensor:
+    shape = [max(n, MIN_DYNAMIC_LENGTH) if axis in axes else n for axis, n in enumerate(tensor.shape)]
+    return resized(tensor, shape)
 
 
-def _rename_values(graph: onnx_ir.Graph, names: Sequence[str]) -> None:
-    """Give the inputs and then the outputs these names, and move any other value out of their way.
+def resized(tensor: torch.Tensor, shape: Sequence[int | str | None]) -> torch.Tensor:
+    """Return a tensor repeated or cut to a shape, which keeps ids and masks valid.
 
-    The exporter's own `input_names` lets an input called `add` clash with the result of an addition. Weights
-    also lose the prefix that `FlatModule` gave them.
+    An axis keeps its length unless `shape` gives it a number.
     """
-    node_results = (value for node in graph.all_nodes() for value in node.outputs)
-    values = [*graph.inputs, *graph.initializers.values(), *node_results]
-    taken = {*names, *(value.name for value in values)}
-    for value in values:
-        name = value.name.removeprefix("module.")
-        if name != value.name or name in names:
-            while name in taken:
-                name += "_"
-            value.name = name
-            taken.add(name)
-    for value, name in zip((*graph.inputs, *graph.outputs), names, strict=True):
-        value.name = name
-
-
-def _declare_shapes(graph: onnx_ir.Graph, shapes: Sequence[Sequence[int | str]]) -> None:
-    """Give the inputs these shapes, and update the outputs' to match.
-
-    The exporter declares even a fixed length as dynamic, under a name such as `s53`.
-    """
-    replacements: dict[object, int | str] = {}
-    for value, shape in zip(graph.inputs, shapes, strict=True):
-        replacements |= dict(zip(value.shape, shape, strict=True))
-        value.shape = onnx_ir.Shape(shape)
-    for value in graph.outputs:
-        if value.shape is not None:
-            value.shape = onnx_ir.Shape([replacements.get(length, length) for length in value.shape])
+    lengths = [new if isinstance(new, int) else old for new, old in zip(shape, tensor.shape, strict=True)]
+    if not tensor.numel():
+        return tensor.new_zeros(lengths)
+    for axis, length in enumerate(lengths):
+        if length != tensor.shape[axis]:
+            indices = torch.arange(length, device=tensor.device) % tensor.shape[axis]
+            tensor = tensor.index_select(axis, indices)
+    return tensor

@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,25 +9,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from ngraph.support.dtypes import BF16
-from ngraph.support.errors import ArgumentError
-from ngraph.support.third_party.torch import flatten_tree, unflatten_tree
+from ngraph.frontends.pytorch.gradient_paths import TracingMode
+from ngraph.frontends.pytorch.tensors import copy_as_tensor
+from ngraph.support.errors import ArgumentError, NGraphError
+from ngraph.support.third_party.torch import (
+    Leaf,
+    fake_mode_of,
+    flatten_tree,
+    stride_choices_unguarded,
+    unflatten_tree,
+)
 
 _MAX_SUMMARY_CHARACTERS = 600
-
-
-def to_tensor(value: Any) -> torch.Tensor:
-    """Return a dense copy of a tensor or an array.
-
-    A module may write to the copy, and the exporter cannot mistake it for an alias of another input.
-    """
-    if isinstance(value, torch.Tensor):
-        return value.detach().clone(memory_format=torch.contiguous_format)
-    array = np.asarray(value)
-    array = np.array(array, array.dtype.newbyteorder("="), order="C")
-    if array.dtype == BF16:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
 
 
 def error_summary(error: BaseException) -> str:
@@ -37,6 +29,18 @@ def error_summary(error: BaseException) -> str:
         error = error.__cause__
     paragraph = str(error).strip().partition("\n\n")[0]
     return f"{type(error).__name__}: {paragraph[:_MAX_SUMMARY_CHARACTERS]}"
+
+
+def _is_input(leaf: Leaf) -> bool:
+    return isinstance(leaf.value, torch.Tensor | np.ndarray)
+
+
+@dataclasses.dataclass
+class Findings:
+    """What a trace learns of a module, beside its graph."""
+
+    output_names: Sequence[str] = ()
+    custom_gradient: Sequence[str] = ()
 
 
 class FlatModule(torch.nn.Module):  # type: ignore[misc]
@@ -55,26 +59,29 @@ class FlatModule(torch.nn.Module):  # type: ignore[misc]
             )
         self.module = module
         self.label = type(module).__name__
+        self.findings: Findings | None = None
+        """The record for the trace that is being made, if one is."""
         self._signature = inspect.signature(module.forward)
 
-        leaves, self._structure = flatten_tree(self._arguments_by_name(examples))
-        self._leaf_count = len(leaves)
-        self._constants = {}
-        """The leaves that are not inputs, by their positions among all the leaves."""
-        inputs = []
-        for position, leaf in enumerate(leaves):
-            if isinstance(leaf.value, torch.Tensor | np.ndarray):
-                inputs.append(leaf)
-            else:
-                self._constants[position] = leaf.value
+        self._leaves, self._structure = flatten_tree(self._arguments_by_name(examples))
+        inputs = [leaf for leaf in self._leaves if _is_input(leaf)]
         if not inputs:
             raise ArgumentError("example_inputs holds no tensor or array")
-
-        self.input_names = _distinct_names(self._input_name(leaf.path) for leaf in inputs)
+        self.constants = {self._name_of(leaf): leaf.value for leaf in self._leaves if not _is_input(leaf)}
+        self.input_names = distinct_names(map(self._name_of, inputs))
         self.examples = [
             self._example_tensor(name, leaf.value)
             for name, leaf in zip(self.input_names, inputs, strict=True)
         ]
+
+    def leaves_by_name(self, positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any] | None:
+        """Flatten arguments that are given as `forward` takes them, or return None if it would not take them."""
+        try:
+            bound = self._signature.bind_partial(*positional, **named)
+        except TypeError:
+            return None
+        leaves, _ = flatten_tree(dict(bound.arguments))
+        return {self._name_of(leaf): leaf.value for leaf in leaves}
 
     def _arguments_by_name(self, examples: Any) -> dict[str, Any]:
         """Bind the examples to the parameters of `forward`. They are a mapping, a sequence or one value."""
@@ -89,8 +96,9 @@ class FlatModule(torch.nn.Module):  # type: ignore[misc]
             raise ArgumentError(f"example_inputs do not fit {self.label}.forward: {error}") from None
         return dict(bound.arguments)
 
-    def _input_name(self, path: Sequence[str]) -> str:
+    def _name_of(self, leaf: Leaf) -> str:
         """Return a name such as `pair_0` for a leaf. The name of a `**kwargs` parameter is left out."""
+        path = leaf.path
         is_in_kwargs = self._signature.parameters[path[0]].kind == inspect.Parameter.VAR_KEYWORD
         return "_".join(path[1:] if is_in_kwargs else path)
 
@@ -100,7 +108,7 @@ class FlatModule(torch.nn.Module):  # type: ignore[misc]
         A float64 array also takes the module's float type, since NumPy makes float64 by default.
         """
         try:
-            tensor = to_tensor(value)
+            tensor = copy_as_tensor(value)
         except (TypeError, RuntimeError) as error:
             raise ArgumentError(f"example_inputs: '{name}' cannot be used: {error}") from None
         weight = next((each for each in self.parameters() if each.is_floating_point()), None)
@@ -109,28 +117,41 @@ class FlatModule(torch.nn.Module):  # type: ignore[misc]
         dtype = weight.dtype if tensor.dtype == torch.float64 else tensor.dtype
         return tensor.to(weight.device, dtype)
 
-    def forward(self, *tensors: torch.Tensor, names: list[str] | None = None) -> tuple[torch.Tensor, ...]:
-        """Call the module and return its result's tensors. Their names are appended to `names`, if given."""
+    def mutable_roots(self) -> dict[str, Any]:
+        """Return the objects, by name, whose contents a call of the module might change."""
+        return {"self": self.module, **self.constants}
+
+    def _call(self, tensors: Sequence[torch.Tensor]) -> dict[str, Any]:
+        """Call the module, and return its result's tensors and numbers by name."""
         inputs = iter(tensors)
-        leaves = [
-            self._constants[position] if position in self._constants else next(inputs)
-            for position in range(self._leaf_count)
-        ]
+        leaves = [next(inputs) if _is_input(leaf) else leaf.value for leaf in self._leaves]
         bound = inspect.BoundArguments(self._signature, unflatten_tree(leaves, self._structure))
-        result = self.module(*bound.args, **bound.kwargs)
-        outputs = list(_named_tensors(result, ""))
-        if names is not None:
-            names.extend(name for name, _ in outputs)
-        return tuple(tensor for _, tensor in outputs)
+        before = {name: (x.shape, x.dtype) for name, x in self.module.named_buffers()}
+        outputs = list(_named_tensors(self.module(*bound.args, **bound.kwargs), ""))
+        for name, x in self.module.named_buffers():
+            if (x.shape, x.dtype) != before.get(name):
+                raise NGraphError(f"it gives the buffer '{name}' another shape or type, but state keeps both")
+        names = distinct_names((name for name, _ in outputs), self.input_names)
+        return dict(zip(names, (x for _, x in outputs), strict=True))
+
+    def forward(self, *tensors: torch.Tensor) -> Any:
+        """Return the results by name. Under tracing, return them in order, and fill in `findings`."""
+        findings = self.findings
+        if findings is None:
+            return self._call(tensors)
+        with stride_choices_unguarded(fake_mode_of(tensors)), TracingMode() as mode:
+            results = self._call(tensors)
+        findings.output_names = list(results)
+        findings.custom_gradient = mode.behind_custom_gradients(results.values(), self.module)
+        return tuple(results.values())
 
     def run(self, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
-        """Return PyTorch's own results, by name. The module's buffers and the inputs stay as they were."""
-        names: list[str] = []
-        inputs = tuple(to_tensor(x) for x in tensors)
+        """Return PyTorch's own results. The buffers, the inputs and the random generator stay as they were."""
+        inputs = tuple(copy_as_tensor(x) for x in tensors)
         buffers = {name: buffer.clone() for name, buffer in self.named_buffers()}
-        with torch.no_grad(), self.in_eval_mode():
-            results = torch.func.functional_call(self, buffers, inputs, {"names": names})
-        return dict(zip(_distinct_names(names, self.input_names), results, strict=True))
+        with torch.no_grad(), torch.random.fork_rng([]), self.in_eval_mode():
+            results: dict[str, torch.Tensor] = torch.func.functional_call(self, buffers, inputs)
+        return {name: x.clone() for name, x in results.items()}
 
     @contextmanager
     def in_eval_mode(self) -> Iterator[None]:
@@ -145,14 +166,6 @@ class FlatModule(torch.nn.Module):  # type: ignore[misc]
             for each, mode in modes:
                 each.training = mode
 
-    def checksum(self) -> int:
-        """Return a checksum of the parameters and buffers, which shows whether they have changed."""
-        total = 0
-        for tensor in (*self.parameters(), *self.buffers()):
-            dense = tensor.detach().to_dense().cpu().contiguous()
-            total = zlib.crc32(dense.view(-1).view(torch.uint8).numpy(), total)
-        return total
-
 
 def _named_tensors(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
     """Yield the tensors in a nested result, in order, each with its keys joined onto `name`.
@@ -162,7 +175,7 @@ def _named_tensors(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
     parts: Iterable[tuple[object, Any]] = ()
     if isinstance(value, torch.Tensor):
         yield name or "output", value
-    elif isinstance(value, int | float | torch.SymInt | torch.SymFloat):
+    elif isinstance(value, int | float | torch.SymInt | torch.SymFloat | torch.SymBool):
         yield name or "output", torch.full((), value)
     elif isinstance(value, Mapping):
         parts = value.items()
@@ -177,7 +190,7 @@ def _named_tensors(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
         yield from _named_tensors(part, f"{name}_{key}" if name else str(key))
 
 
-def _distinct_names(names: Iterable[str], taken: Sequence[str] = ()) -> list[str]:
+def distinct_names(names: Iterable[str], taken: Sequence[str] = ()) -> list[str]:
     """Return the names, with underscores added to any that repeats or is in `taken`."""
     chosen: list[str] = []
     for name in names:

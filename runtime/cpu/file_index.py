@@ -63,8 +63,8 @@ def compile_file(
     with recording() as dependencies:
         model = load()
     executable = Executable(model, "cpu", options)
-    # An entry holds neither the values of variables nor the count of calls that seeds random numbers.
-    has_state = model.variables or model.calls
+    # An entry does not hold variables, the count of calls that seeds random numbers, or writes to inputs.
+    has_state = model.variables or model.calls or model.written_inputs
     # Nor is one stored if the model came from a pipe or a folder, whose bytes cannot be checked later, or if
     # ngraph's own code has changed since it was imported, so that this process may mix two versions.
     if executable._general and not has_state and dependencies.can_be_checked() and is_as_imported():

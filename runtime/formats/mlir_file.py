@@ -29,6 +29,7 @@ from ngraph.runtime.formats.tensor_file import TensorFile, open_tensor_file, rea
 from ngraph.runtime.memory import bytes_of
 from ngraph.runtime.program import Program
 from ngraph.runtime.signature import Shapes, check_shapes, describe
+from ngraph.runtime.weights import Roles, remove_dead_ops_but_weights
 from ngraph.support.cache.dependencies import record_bytes, record_path
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import ArgumentError, NGraphError
@@ -123,9 +124,11 @@ def adapt(
     """Apply `ng.load`'s `outputs` and `shapes`, in place, to a program that has just been parsed."""
     if outputs is not None:
         _choose_outputs(program.function, outputs, value_names)
+        remove_dead_ops(program.module)
     if shapes:
         _specialize_shapes(program, shapes)
-    remove_dead_ops(program.module)
+    state_dict = Roles.of(program.function).state_dict or {}
+    remove_dead_ops_but_weights(program.module, program.function, set(state_dict.values()))
     verify(program.module)
 
 

@@ -7,36 +7,22 @@ A window's `span` is the length that it covers, dilation included. `before` and 
 
 import operator
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import reduce
 
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.operators import sqrt
-from ngraph.dialects.symbolic.lengths import Length, ceildiv, is_nonnegative, maximum, minimum, product
+from ngraph.dialects.symbolic.lengths import Length, is_nonnegative, product
 from ngraph.dialects.tensor_axes import Expr, Window, type_of
 from ngraph.frontends.onnx.node import Node, translates, translates_in_f32
 from ngraph.frontends.onnx.windows import auto_pad_mode, declared_windows, windows_of
 from ngraph.frontends.positional import Invalid, convolution, dtype_of, format_shape, names_of, shape_of
 from ngraph.frontends.positional.checking import expect_axes
-from ngraph.frontends.positional.windows import covered_length
+from ngraph.frontends.positional.windows import covered_length, pad_for_ceil_mode
 from ngraph.support.dtypes import I64
 
 _MAX_MULTIPLIED_POWER = 4
 """The largest p for which an Lp pool multiplies, instead of calling `pow`."""
-
-
-def _pad_for_ceil_mode(window: Window, length: Length) -> Window:
-    """Pad a window's far end, so that one more position covers the elements that are left over.
-
-    That position is not added if it would start beyond the input.
-    """
-    last_rounded_up = ceildiv(length + window.before + window.after - window.span, window.stride)
-    last_within_input = (length + window.before - 1) // window.stride
-    # At most that one position is dropped, however much padding the node itself declares.
-    last = maximum(minimum(last_rounded_up, last_within_input), last_rounded_up - 1)
-    overhang = last * window.stride + window.span - length - window.before
-    return replace(window, after=maximum(overhang, 0))
 
 
 def _refuse_negative_padding(node: Node, window: Window, length: Length) -> None:
@@ -60,7 +46,7 @@ def _pooling_windows(node: Node, x: SSAValue) -> list[Window]:
             _refuse_negative_padding(node, window, length)
     if not node.flag("ceil_mode"):
         return windows
-    return [_pad_for_ceil_mode(window, length) for window, length in zip(windows, lengths, strict=True)]
+    return [pad_for_ceil_mode(window, length) for window, length in zip(windows, lengths, strict=True)]
 
 
 @translates("MaxPool")
@@ -120,24 +106,12 @@ def max_unpool(node: Node) -> SSAValue:
 
 
 @translates_in_f32("AveragePool")
-def average_pool(node: Node) -> Expr | SSAValue:
+def average_pool(node: Node) -> SSAValue:
     build = node.build
     x = convolution.name_image_axes(build, node[0])
     windows = _pooling_windows(node, x)
-    if not node.flag("count_include_pad"):
-        return convolution.average_pool(build, x, windows)
-
-    # The divisor is the same pool over ones. The node's own padding counts, so it is made of ones too.
-    # The padding that `ceil_mode` adds never counts.
-    ones = build.rename(build.full(shape_of(x)[2:], 1, dtype_of(x)), names_of(x)[2:])
-    without_ceil_mode = windows_of(node, x, node.integers("kernel_shape"))
-    counting_windows = []
-    for window, declared in zip(windows, without_ceil_mode, strict=True):
-        ones = build.named.pad(ones, window.along, window.before, minimum(window.after, declared.after), 1)
-        counting_windows.append(replace(window, before=0, after=maximum(window.after - declared.after, 0)))
-    sums = build.expr(convolution.reduce_windows(build, "sum", x, windows))
-    counts = convolution.reduce_windows(build, "sum", ones, counting_windows)
-    return sums / counts
+    declared = windows_of(node, x, node.integers("kernel_shape")) if node.flag("count_include_pad") else None
+    return convolution.average_pool(build, x, windows, declared)
 
 
 def _reduce_spatial_axes(node: Node, kind: str, x: SSAValue) -> SSAValue:

@@ -16,8 +16,8 @@ from ngraph.dialects.operators import ceil, floor, maximum, minimum, sign, where
 from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import Expr, type_of
 from ngraph.frontends.onnx.node import Node, translates_in_f32
-from ngraph.frontends.onnx.operators.sampling import input_image
 from ngraph.frontends.positional import Invalid, dtype_of, format_shape, shape_of
+from ngraph.frontends.positional.grid_sampling import sampled_image
 from ngraph.frontends.positional.interpolation import (
     Filter,
     Taps,
@@ -77,7 +77,7 @@ def roi_align(node: Node) -> SSAValue:
     """Pool a grid of bilinear samples in each bin. A `sampling_ratio` of 0 takes about one for each pixel."""
     build = node.build
     boxes = (build.named.expr(_read_boxes(node, 4)) * node.number("spatial_scale", 1)).value
-    x = input_image(node, "HW")
+    x = sampled_image(node.build, node[0], "HW")
     region_count = shape_of(boxes)[0]
     message = f"it has {region_count} regions, but batch indices of {format_shape(shape_of(node[2]))}"
     batch_indices = build.rename(build.fit(node[2], [region_count], message), ["R"])
@@ -168,7 +168,7 @@ def _sample_taps(
 def max_roi_pool(node: Node) -> SSAValue:
     """Take the maximum of the whole pixels in each bin, or 0 if it has none."""
     named = node.build.named
-    x = input_image(node, "HW")
+    x = sampled_image(node.build, node[0], "HW")
     boxes = _read_boxes(node, 5)  # Each box has its batch index ahead of its corners.
     bins = _bin_axes(node.integers("pooled_shape"))
 

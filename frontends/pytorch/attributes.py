@@ -1,0 +1,155 @@
+"""Finding state that a module keeps outside its buffers, which an export would silently freeze.
+
+`forward` may well assign attributes that are no state: a lazily built table, or a result kept for inspection.
+So the module is run a few times, and is refused only if its past changes its results or its attributes.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from contextlib import contextmanager
+from logging import Logger
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+from ngraph.support.errors import NGraphError
+
+_PLAIN_TYPES = (bool, int, float, complex, str, bytes, type(None))
+_MAX_OBJECT_DEPTH = 3
+"""The most objects, other than modules and containers, through which an attribute is followed."""
+
+
+class Snapshot:
+    """The contents of everything mutable that some objects lead to, but for parameters and buffers."""
+
+    def __init__(self, roots: dict[str, Any]) -> None:
+        self._saved: dict[int, tuple[str, Any, Any]] = {}
+        """The path to each container or tensor, the object itself, and a shallow copy of it."""
+        for name, root in roots.items():
+            self._visit(name, root, _MAX_OBJECT_DEPTH)
+
+    def _visit(self, path: str, value: Any, depth: int) -> None:
+        if id(value) in self._saved or isinstance(
+            value, (*_PLAIN_TYPES, type, ModuleType, torch.nn.Parameter)
+        ):
+            return
+        if isinstance(value, torch.Tensor | np.ndarray):
+            self._saved[id(value)] = (
+                path,
+                value,
+                value.detach().clone() if torch.is_tensor(value) else value.copy(),
+            )
+        elif isinstance(value, MutableMapping | list | set | deque):
+            is_mapping = isinstance(value, MutableMapping)
+            self._saved[id(value)] = path, value, dict(value) if is_mapping else list(value)
+            for key, item in list(value.items() if is_mapping else enumerate(value)):
+                # A module's registered tensors are the export's to follow, and its submodules go by name.
+                if key not in ("_parameters", "_buffers"):
+                    self._visit(path if key == "_modules" else f"{path}.{key}", item, depth)
+        elif isinstance(value, tuple):
+            for position, item in enumerate(value):
+                self._visit(f"{path}.{position}", item, depth)
+        elif isinstance(value, torch.nn.Module):
+            self._visit(path, vars(value), depth)
+        elif depth and isinstance(getattr(value, "__dict__", None), dict) and not isinstance(value, Logger):
+            self._visit(path, vars(value), depth - 1)
+
+    def changes(self, compares_values: bool = False) -> list[str]:
+        """Return the paths of what has changed. With `compares_values`, an equal replacement does not count."""
+        is_same = _are_equal if compares_values else _are_identical
+        paths = []
+        for path, value, saved in self._saved.values():
+            if isinstance(saved, dict):
+                missing = object()
+                keys = dict.fromkeys([*saved, *value])
+                paths += [
+                    f"{path}.{key}"
+                    for key in keys
+                    if not is_same(saved.get(key, missing), value.get(key, missing))
+                ]
+            elif isinstance(saved, list):
+                paths += [] if len(saved) == len(value) and all(map(is_same, saved, value)) else [path]
+            elif not _are_equal(saved, value):
+                paths.append(path)
+        return paths
+
+    def restore(self) -> None:
+        changed = self.changes()
+        for path, value, saved in self._saved.values():
+            if not any(each.startswith(path) for each in changed):
+                continue
+            if isinstance(saved, dict):
+                for key in value.keys() - saved.keys():
+                    del value[key]
+                value.update(saved)
+            elif isinstance(saved, list):
+                value.clear()
+                (value.update if isinstance(value, set) else value.extend)(saved)
+            elif path in changed:
+                with torch.no_grad():
+                    value[...] = saved
+
+
+def _are_identical(a: Any, b: Any) -> bool:
+    return a is b or (isinstance(a, _PLAIN_TYPES) and type(a) is type(b) and a == b)
+
+
+def _are_equal(a: Any, b: Any) -> bool:
+    if torch.is_tensor(a) and torch.is_tensor(b):
+        if (a.shape, a.dtype) != (b.shape, b.dtype):
+            return False
+        return bool(a.is_meta or torch.allclose(a.to_dense(), b.to_dense(), rtol=0, atol=0, equal_nan=True))
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return a.shape == b.shape and a.tobytes() == b.tobytes()
+    if isinstance(a, list | tuple) and type(a) is type(b):
+        return len(a) == len(b) and all(map(_are_equal, a, b))
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(_are_equal(a[key], b[key]) for key in a)
+    return _are_identical(a, b)
+
+
+@contextmanager
+def restored_afterwards(roots: dict[str, Any]) -> Iterator[Snapshot]:
+    snapshot = Snapshot(roots)
+    try:
+        yield snapshot
+    finally:
+        snapshot.restore()
+
+
+def refuse_hidden_state(
+    label: str,
+    roots: dict[str, Any],
+    run: Callable[[Sequence[torch.Tensor]], Any],
+    examples: Sequence[torch.Tensor],
+) -> None:
+    """Raise if a module's results depend on its earlier calls. `run` leaves its buffers as they were."""
+    with restored_afterwards(roots) as original:
+        first = run(examples)
+        assigned = original.changes()
+        after_one_call = Snapshot(roots)
+        is_stateless = _are_equal(first, run(examples))
+        drifting = after_one_call.changes(compares_values=True)
+        if assigned and is_stateless and not drifting:
+            # An attribute that the first call fills in may have been computed from that call's inputs.
+            others = [_varied(x) for x in examples]
+            after_examples = run(others)
+            original.restore()
+            is_stateless = _are_equal(after_examples, run(others))
+    if is_stateless and not drifting:
+        return
+    names = drifting or assigned
+    place = f"'{names[0]}'" if names else "a global, a closure or another object"
+    raise NGraphError(
+        f"{label} keeps state from call to call in {place}, which an export would freeze; make it a buffer of "
+        "fixed shape with register_buffer, or pass it in as a tensor and return its new value"
+    )
+
+
+def _varied(x: torch.Tensor) -> torch.Tensor:
+    """Return other values that are likely to be as valid as x's: ids stay in range, and floats keep their sign."""
+    if x.is_floating_point():
+        return x / 2 + torch.rand(x.shape, generator=torch.Generator().manual_seed(0)).to(x) / 4
+    return x if x.dtype == torch.bool else x // 2 + (x == 1)

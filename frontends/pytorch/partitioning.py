@@ -1,0 +1,122 @@
+"""Splitting one of AOTAutograd's graphs into segments that ngraph compiles, and nodes that PyTorch runs.
+
+PyTorch runs the operators that we lack. It also makes each result that is a view, from that view's base, so
+that results share memory and have strides exactly as in eager mode, and no weight is copied to be saved.
+"""
+
+import operator
+from collections.abc import Callable, Collection, Sequence
+from itertools import groupby
+from typing import Any
+
+import torch
+
+from ngraph.frontends.pytorch.call import traced, traced_tensors
+from ngraph.frontends.pytorch.decompositions import find_unsupported
+from ngraph.frontends.pytorch.mutation import has_effect
+from ngraph.frontends.pytorch.segments import Segment, Untranslatable
+from ngraph.runtime.devices import Options
+from ngraph.support.third_party.torch import storage_id, tree_leaves
+
+Node = torch.fx.Node
+
+
+def compile_graph(
+    module: torch.fx.GraphModule, device: str, options: Options
+) -> tuple[Callable[..., Any], set[str]]:
+    """Return a function that computes a graph, and the names of the operators that it leaves to PyTorch."""
+    eager = find_unsupported(module)
+    for node in module.graph.nodes:
+        tensors = (
+            traced_tensors(node) if node.op == "call_function" and node.target is not operator.getitem else []
+        )
+        # A segment takes and returns only real tensors in the host's memory.
+        if obstacle := next((x for x in tensors if x.is_complex() or not x.is_cpu), None):
+            name = str(node.target).removesuffix(".default")
+            eager[node] = f"{name} on {obstacle.dtype if obstacle.is_cpu else obstacle.device.type}"
+    while True:
+        try:
+            return _Partitioner(module, eager, device, options).finish(), set(eager.values())
+        except Untranslatable as error:
+            eager[error.node] = f"{str(error.node.target).removesuffix('.default')} with these arguments"
+
+
+def _producer(node: Node) -> Node:
+    """Return the node that computes a value, which for one of several results is not the value's own."""
+    while node.target is operator.getitem:
+        node = node.args[0]
+    return node
+
+
+def _is_view(node: Node) -> bool:
+    call = _producer(node)
+    base = traced(call.args[0]) if call.args else None
+    results = [x for x in tree_leaves(traced(call)) if torch.is_tensor(x)]
+    return torch.is_tensor(base) and bool(results) and all(storage_id(x) == storage_id(base) for x in results)
+
+
+class _Partitioner:
+    """The builder of the outer graph, in which one call stands for each segment."""
+
+    def __init__(
+        self, module: torch.fx.GraphModule, eager: Collection[Node], device: str, options: Options
+    ) -> None:
+        self._module = module
+        self._eager = eager
+        self._device = device
+        self._options = options
+        self._outer = torch.fx.Graph()
+        self._values: dict[Node, Node] = {}
+        """The outer graph's node for each value that it has."""
+
+    def finish(self) -> Callable[..., Any]:
+        *nodes, output = self._module.graph.nodes
+        calls = [node for node in nodes if node.op == "call_function"]
+        self._copy([node for node in nodes if node.op != "call_function"])
+        # Each result is taken out straight after its call, so that no tuple passes between two parts.
+        positions = {node: position for position, node in enumerate(calls)}
+        calls.sort(key=lambda node: positions.get(_producer(node), -1))
+        for is_eager, run in groupby(calls, lambda node: _producer(node) in self._eager):
+            if is_eager:
+                self._copy(list(run))
+            else:
+                self._add_segment(list(run))
+        self._copy([output])
+        forward: Callable[..., Any] = torch.fx.GraphModule(self._module, self._outer).forward
+        return forward
+
+    def _copy(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            self._values[node] = self._outer.node_copy(node, self._values.__getitem__)
+
+    def _add_segment(self, nodes: list[Node]) -> None:
+        inside = set(nodes)
+        needed_later = {node for node in nodes if any(user not in inside for user in node.users)}
+        views = []
+        for node in reversed(nodes):
+            if node in needed_later and _is_view(node):
+                views.insert(0, node)
+                needed_later.update(inside.intersection(node.all_input_nodes))
+        results = [node for node in nodes if node in needed_later.difference(views)]
+
+        live = set(results)
+        for node in reversed(nodes):
+            if node in live or has_effect(node):
+                live.update([node, *node.all_input_nodes])
+        body = [node for node in nodes if node in live]
+        if body:
+            self._call_segment(body, results)
+        self._copy(views)
+
+    def _call_segment(self, body: list[Node], results: list[Node]) -> None:
+        inside = set(body)
+        outside = dict.fromkeys(x for node in body for x in node.all_input_nodes if x not in inside)
+        arguments = [node for node in outside if node.op != "get_attr"]
+        segment = Segment(self._module, body, arguments, results, self._device, self._options)
+
+        def run_segment(*values: Any) -> list[Any]:
+            return segment.run(values)
+
+        call = self._outer.call_function(run_segment, tuple(self._values[node] for node in arguments))
+        for position, node in enumerate(results):
+            self._values[node] = self._outer.call_function(operator.getitem, (call, position))
