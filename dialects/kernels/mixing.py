@@ -96,16 +96,18 @@ class SoftmaxOp(Loop, BodyOp):
     Example: `kernels.softmax [K:128] rows 6 { ... } : f32`
 
     The result stands for all of the weights at once, and `kernels.pick` selects one. With `lenient`, it gives
-    zeros in place of NaN, as where every score is -inf. `rows` is its schedule: the number of keys in a
-    register tile.
+    zeros in place of NaN, and with `safe` only where every score is -inf. `rows` is its schedule: the
+    number of keys in a register tile.
     """
 
     name = "kernels.softmax"
     lenient = opt_prop_def(UnitAttr)
+    safe = opt_prop_def(UnitAttr)
     rows = prop_def(LengthAttr)
     result = result_def(f32)
     assembly_format = (
-        "$axes (`vector` $vector^)? (`lenient` $lenient^)? `rows` $rows $body attr-dict `:` type($result)"
+        "$axes (`vector` $vector^)? (`lenient` $lenient^)? (`safe` $safe^)? `rows` $rows $body "
+        "attr-dict `:` type($result)"
     )
 
     @property

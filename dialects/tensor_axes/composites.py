@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
+import ml_dtypes
 import numpy as np
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import SSAValue
@@ -14,7 +15,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects import scalars
 from ngraph.dialects.attributes import LiteralAttr, NamesAttr
-from ngraph.dialects.operators import erf, exp, sigmoid, sqrt
+from ngraph.dialects.operators import erf, exp, maximum, sigmoid, sqrt
 from ngraph.dialects.tensor_axes.base import AxesOp, Named, TensorType, check_axes, tensor_syntax, type_of
 from ngraph.dialects.tensor_axes.expr import Expr
 from ngraph.support.dtypes import F64, FLOATS
@@ -42,11 +43,14 @@ class SoftmaxOp(CompositeOp):
     """The softmax over some axes: `exp(x)` divided by its sum.
 
     Example: `axes.softmax %x over [K]`
+
+    A row that is all -inf gives NaN, or with `safe` zeros, as attention wants for a query with no keys.
     """
 
     name = "axes.softmax"
     over = prop_def(NamesAttr)
-    assembly_format = tensor_syntax("%x `over` $over")
+    safe = opt_prop_def(UnitAttr)
+    assembly_format = tensor_syntax("%x `over` $over (`safe` $safe^)?")
 
     def infer(self) -> TensorType:
         check_axes(self.over.data, type_of(self.x))
@@ -55,13 +59,19 @@ class SoftmaxOp(CompositeOp):
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
         x = inputs[0].values.astype(F64)
         axes = inputs[0].axes(self.over.data)
-        powers = np.exp(x - x.max(axes, keepdims=True, initial=-np.inf))
-        return Named(np.asarray(powers / powers.sum(axes, keepdims=True)), inputs[0].names)
+        largest = x.max(axes, keepdims=True, initial=-np.inf)
+        powers = np.exp(x - largest)
+        y = powers / powers.sum(axes, keepdims=True)
+        return Named(np.where(largest == -np.inf, 0, y) if self.safe else np.asarray(y), inputs[0].names)
 
     def decompose(self, build: AxesBuilder) -> SSAValue:
-        largest = build.reduce("max", self.x, self.over.data)
+        largest = build.expr(build.reduce("max", self.x, self.over.data))
+        if self.safe:  # The two bounds change only a row that is all -inf, whose powers and sum are then 0.
+            largest = maximum(largest, float(ml_dtypes.finfo(self.type.dtype).min))
         powers = exp(build.expr(self.x) - largest)
         total = build.expr(build.reduce("sum", powers.value, self.over.data))
+        if self.safe:
+            total = maximum(total, 1)
         # The sum is at least 1, so its reciprocal is safe, and a product is several times as fast.
         return (powers * (1 / total)).value
 

@@ -62,7 +62,9 @@ class PositionalBuilder:
 
     # Constants.
 
-    def constant(self, values: Array, key: str, is_parameter: bool = False, is_named: bool = False) -> SSAValue:
+    def constant(
+        self, values: Array, key: str, is_parameter: bool = False, is_named: bool = False
+    ) -> SSAValue:
         """Return an array as an inline constant if it is small, and otherwise as a weight named `key`.
 
         An inline constant keeps its name if `is_named`, or if it is a parameter that can be trained. Primes

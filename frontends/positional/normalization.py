@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import SSAValue
 
 from ngraph.dialects import tensor_axes as axes
@@ -15,8 +16,10 @@ from ngraph.frontends.positional.shapes import dtype_of, normalize_axis, shape_o
 from ngraph.support.dtypes import F32
 
 
-def softmax(named: AxesBuilder, x: SSAValue, over: Sequence[str]) -> SSAValue:
-    return named.make(axes.SoftmaxOp, [x], over=NamesAttr(tuple(over)))
+def softmax(named: AxesBuilder, x: SSAValue, over: Sequence[str], is_safe: bool = False) -> SSAValue:
+    """Return the softmax. If it `is_safe`, a row that is all -inf gives zeros."""
+    flags = {"safe": UnitAttr()} if is_safe else {}
+    return named.make(axes.SoftmaxOp, [x], over=NamesAttr(tuple(over)), **flags)
 
 
 def log_softmax(named: AxesBuilder, x: SSAValue, over: Sequence[str]) -> SSAValue:

@@ -17,6 +17,7 @@ import torch
 from ngraph.support.errors import NGraphError
 
 _PLAIN_TYPES = (bool, int, float, complex, str, bytes, type(None))
+_ROUNDING = 1e-5
 _MAX_OBJECT_DEPTH = 3
 """The most objects, other than modules and containers, through which an attribute is followed."""
 
@@ -110,6 +111,20 @@ def _are_equal(a: Any, b: Any) -> bool:
     return _are_identical(a, b)
 
 
+def _are_close(results: dict[str, torch.Tensor], others: dict[str, torch.Tensor]) -> bool:
+    """Tell whether two calls gave the same results, but for the rounding that threads or alignment may vary."""
+
+    def is_close(a: torch.Tensor, b: torch.Tensor) -> bool:
+        if _are_equal(a, b):
+            return True
+        if a.shape != b.shape or not a.is_floating_point():
+            return False
+        limit = _ROUNDING * a.nan_to_num(0, 0, 0).abs().max().item()
+        return bool(torch.allclose(a, b, rtol=0, atol=limit, equal_nan=True))
+
+    return results.keys() == others.keys() and all(is_close(results[name], others[name]) for name in results)
+
+
 @contextmanager
 def restored_afterwards(roots: dict[str, Any]) -> Iterator[Snapshot]:
     snapshot = Snapshot(roots)
@@ -130,14 +145,14 @@ def refuse_hidden_state(
         first = run(examples)
         assigned = original.changes()
         after_one_call = Snapshot(roots)
-        is_stateless = _are_equal(first, run(examples))
+        is_stateless = _are_close(first, run(examples))
         drifting = after_one_call.changes(compares_values=True)
         if assigned and is_stateless and not drifting:
             # An attribute that the first call fills in may have been computed from that call's inputs.
             others = [_varied(x) for x in examples]
             after_examples = run(others)
             original.restore()
-            is_stateless = _are_equal(after_examples, run(others))
+            is_stateless = _are_close(after_examples, run(others))
     if is_stateless and not drifting:
         return
     names = drifting or assigned

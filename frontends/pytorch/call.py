@@ -218,6 +218,10 @@ def reduced_axes(x: SSAValue, dims: int | Sequence[int] | None) -> list[int]:
     return [normalize_axis(dim, rank) for dim in listed]
 
 
+def is_empty_list(dims: object) -> bool:
+    return isinstance(dims, Sequence) and not dims
+
+
 def per_axis(values: Any, rank: int) -> list[Any]:
     """Return a setting such as a stride for each spatial axis. PyTorch lets one number stand for all."""
     listed = list(values) if isinstance(values, Sequence) else [values]

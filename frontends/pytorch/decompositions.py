@@ -15,7 +15,7 @@ import ngraph.frontends.pytorch.operators  # noqa: F401
 from ngraph.frontends.pytorch.call import operator_name, traced, traced_tensors, translation_of
 from ngraph.frontends.pytorch.mutation import has_effect, writes_tensor
 from ngraph.frontends.pytorch.tensors import real_dtype
-from ngraph.support.third_party.torch import decomposition_of, fake_mode_of, schema_of, trace, tree_leaves
+from ngraph.support.third_party.torch import decompositions_of, fake_mode_of, schema_of, trace, tree_leaves
 
 DECOMPOSITION = "ngraph_decomposition"
 """The key in a node's metadata of its formula: a graph that takes the node's `all_input_nodes`."""
@@ -57,20 +57,23 @@ class _Decomposer:
     def _formula(self, node: torch.fx.Node) -> torch.fx.GraphModule | None:
         key = _call_signature(node)
         if key not in self._formulas:
-            # An operator with no formula traces to itself, and this entry then ends the recursion.
+            # A formula may lead back to its own operator, and this entry then ends the recursion.
             self._formulas[key] = None
-            formula = self._trace_formula(node)
-            if formula is not None and not any(map(self.blame, formula.graph.nodes)):
-                self._formulas[key] = formula
+            for function in decompositions_of(node.target):
+                formula = self._trace_formula(node, function)
+                if formula is not None and not any(map(self.blame, formula.graph.nodes)):
+                    self._formulas[key] = formula
+                    break
         return self._formulas[key]
 
-    def _trace_formula(self, node: torch.fx.Node) -> torch.fx.GraphModule | None:
+    def _trace_formula(self, node: torch.fx.Node, function: Any) -> torch.fx.GraphModule | None:
         inputs = node.all_input_nodes
 
         def call(*values: Any) -> list[Any]:
             by_node = dict(zip(inputs, values, strict=True))
             args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), by_node.__getitem__)
-            return tree_leaves(decomposition_of(node.target)(*args, **kwargs))
+            args = [list(x) if isinstance(x, list) else x for x in args]  # A graph's own lists are immutable.
+            return tree_leaves(function(*args, **kwargs))
 
         try:
             formula = trace(call, traced(inputs), self._fake_mode)

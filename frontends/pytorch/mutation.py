@@ -52,7 +52,11 @@ def functionalize(program: torch.export.ExportedProgram) -> torch.export.Exporte
         _remove_private_writes(module.graph)
         module.recompile()
         needs_tracing |= any(writes_tensor(node) or _enables_autocast(node) for node in module.graph.nodes)
-    return program.run_decompositions({}) if needs_tracing else program
+    if not needs_tracing:
+        return program
+    # PyTorch would keep `instance_norm` whole, and so lose its writes.
+    hidden_writer = torch.ops.aten.instance_norm.default
+    return program.run_decompositions({hidden_writer: torch.export.default_decompositions()[hidden_writer]})
 
 
 def _enables_autocast(node: torch.fx.Node) -> bool:

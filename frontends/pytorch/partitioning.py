@@ -25,13 +25,14 @@ def compile_graph(
     module: torch.fx.GraphModule, device: str, options: Options
 ) -> tuple[Callable[..., Any], set[str]]:
     """Return a function that computes a graph, and the names of the operators that it leaves to PyTorch."""
+    _unwrap_assertions(module.graph)
     eager = find_unsupported(module)
     for node in module.graph.nodes:
         tensors = (
             traced_tensors(node) if node.op == "call_function" and node.target is not operator.getitem else []
         )
         # A segment takes and returns only real tensors in the host's memory.
-        if obstacle := next((x for x in tensors if x.is_complex() or not x.is_cpu), None):
+        for obstacle in (x for x in tensors if x.is_complex() or not x.is_cpu):
             name = str(node.target).removesuffix(".default")
             eager[node] = f"{name} on {obstacle.dtype if obstacle.is_cpu else obstacle.device.type}"
     while True:
@@ -39,6 +40,20 @@ def compile_graph(
             return _Partitioner(module, eager, device, options).finish(), set(eager.values())
         except Untranslatable as error:
             eager[error.node] = f"{str(error.node.target).removesuffix('.default')} with these arguments"
+
+
+def _unwrap_assertions(graph: torch.fx.Graph) -> None:
+    """Make each assertion that AOTAutograd has ordered by a token a plain call, which we keep in order anyway."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.higher_order.with_effects):
+        token, assertion, *arguments = node.args
+        if assertion is not torch.ops.aten._linalg_check_errors.default:
+            continue
+        for result in list(node.users):
+            result.replace_all_uses_with(token)
+            graph.erase_node(result)
+        node.target = assertion
+        node.args = tuple(arguments)
+        node.meta["val"] = None
 
 
 def _producer(node: Node) -> Node:

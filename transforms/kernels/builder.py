@@ -95,14 +95,13 @@ class BodyBuilder:
         """Select one of the values of a mix or a softmax."""
         return self.add(kernels.PickOp.of(mixed, position))
 
-    def softmax(self, lengths: Ranges, rows: int, is_lenient: bool) -> kernels.SoftmaxOp:
+    def softmax(self, lengths: Ranges, rows: int, flags: Sequence[str]) -> kernels.SoftmaxOp:
         """Add a softmax and return the op, whose body the caller must fill.
 
-        `rows` is the number of keys in a register tile. A lenient softmax gives zeros in place of NaN.
+        `rows` is the number of keys in a register tile. `flags` may list "lenient" or "safe".
         """
         properties: dict[str, Attribute] = {"axes": AxesAttr(as_axes(lengths)), "rows": LengthAttr(rows)}
-        if is_lenient:
-            properties["lenient"] = UnitAttr()
+        properties |= dict.fromkeys(flags, UnitAttr())
         op = kernels.SoftmaxOp.create(
             # The one result stands for all of the weights, and `pick` selects from it.
             result_types=[kernels.SCALAR_TYPES[F32]],

@@ -6,7 +6,6 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.operators import exp, sqrt, where
-from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.positional import dtype_of, shape_of
 from ngraph.frontends.positional.cumulative import log_sum_exp
 from ngraph.frontends.positional.normalization import softmax
@@ -39,32 +38,19 @@ class _Attention:
         self.scale = 1 / sqrt(op.expr(shape_of(query)[-1])) if scale is None else op.expr(scale)
 
         self.scores = build.expr(build.matmul(self.query, self.transposed(self.key))) * self.scale
-        self._sees_nothing: Expr | None = None
-        """Whether the mask hides all keys from a query, whose result is then 0."""
-        is_future = build.expr(diagonal_numbers(build, shape_of(query)[-2], shape_of(key)[-2])) > 0
-        if mask is None:
-            if is_causal:
-                self.scores = where(is_future, -np.inf, self.scores)
-            return
-        bias = build.expr(self.by_query(op.at_least_1d(mask)))
-        if dtype_of(mask) == BOOL:
-            bias = where(bias, op.expr(0), -np.inf)
         if is_causal:
-            bias = where(is_future, -np.inf, bias)
-        # Such a query attends to all keys instead, which keeps NaN out of the softmax and its gradient.
-        self._sees_nothing = build.expr(build.reduce("max", bias.value, [-1], True)) == -np.inf
-        self.scores = self.scores + where(self._sees_nothing, 0, bias)
+            is_future = build.expr(diagonal_numbers(build, shape_of(query)[-2], shape_of(key)[-2])) > 0
+            self.scores = where(is_future, -np.inf, self.scores)
+        if mask is not None:
+            bias = build.expr(self.by_query(mask))
+            self.scores = self.scores + (where(bias, op.expr(0), -np.inf) if dtype_of(mask) == BOOL else bias)
 
     def weights(self) -> SSAValue:
         scores = self.scores.value
-        return softmax(self.build.named, scores, self.build.axes_at(scores, [-1]))
-
-    def zeroed_if_blind(self, x: SSAValue) -> SSAValue:
-        """Return a row for each query, with zeros for a query that may see no key."""
-        return x if self._sees_nothing is None else where(self._sees_nothing, 0, x).value
+        return softmax(self.build.named, scores, self.build.axes_at(scores, [-1]), is_safe=True)
 
     def result(self, weights: SSAValue, value: SSAValue) -> SSAValue:
-        return self.merged_heads(self.zeroed_if_blind(self.build.matmul(weights, self.by_key(value))))
+        return self.merged_heads(self.build.matmul(weights, self.by_key(value)))
 
     def by_query(self, x: SSAValue) -> SSAValue:
         """Split the heads' axis of a tensor that has the queries' heads, or broadcasts to them."""
@@ -121,8 +107,8 @@ def flash_attention(
     y = attention.result(attention.weights(), value)
     if not op.is_used(1):
         return [y, None]
-    totals = attention.zeroed_if_blind(log_sum_exp(build, attention.scores.value, [-1], True))
-    return [y, build.squeeze(attention.merged_heads(totals), [-1])]
+    totals = build.expr(log_sum_exp(build, attention.scores.value, [-1], True))
+    return [y, build.squeeze(attention.merged_heads(where(totals == -np.inf, 0, totals).value), [-1])]
 
 
 @translates_in_f32("_scaled_dot_product_flash_attention_for_cpu_backward")
@@ -134,7 +120,6 @@ def flash_attention_backward(
     grad, query, key, value, y, totals, _, is_causal = arguments
     attention = _Attention(op, query, key, attn_mask, is_causal, scale)
     grad, y, totals = map(attention.by_query, (grad, y, build.unsqueeze(totals, [-1])))
-    grad = attention.zeroed_if_blind(grad)
     weights = exp(attention.scores - totals)
     weight_grads = build.expr(build.matmul(grad, attention.transposed(attention.by_key(value))))
     mean_grads = build.reduce("sum", build.apply("mul", grad, y), [-1], True)

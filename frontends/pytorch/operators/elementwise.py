@@ -13,6 +13,7 @@ from ngraph.dialects.operators import ceil, exp, floor, log, maximum, minimum, r
 from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.positional import formulas, shape_of
 from ngraph.frontends.positional.formulas import sign_bit
+from ngraph.frontends.positional.gradients import with_gradient_of
 from ngraph.frontends.pytorch.call import Call, Scalar, translates, translates_pointwise
 from ngraph.support.dtypes import BOOL, F64, I32, kind_of
 
@@ -232,7 +233,7 @@ def next_after(op: Call, start: Scalar, target: Scalar) -> Expr:
     stepped = where((a < b) == (a > 0), bits + 1, bits - 1).bitcast(op.dtype)
     smallest = op.expr(1, bits.dtype).bitcast(op.dtype)
     y = where(a == 0, where(b > 0, smallest, -smallest), stepped)
-    return where((a != a) | (b != b), np.nan, where(a == b, b, y))
+    return with_gradient_of(where((a != a) | (b != b), np.nan, where(a == b, b, y)), where(a == b, 0, a))
 
 
 @translates("frexp", "prims.frexp")

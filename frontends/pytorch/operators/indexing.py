@@ -20,7 +20,7 @@ from ngraph.frontends.positional import (
     selection,
     shape_of,
 )
-from ngraph.frontends.positional.gradients import vjp
+from ngraph.frontends.positional.gradients import vjp, with_gradient_of
 from ngraph.frontends.positional.scattering import scatter_leading
 from ngraph.frontends.pytorch.call import Call, traced, translates, translates_in_f32
 from ngraph.frontends.pytorch.tensors import memory_order
@@ -71,13 +71,18 @@ def embedding(
     y = build.expr(build.gather(table, [nonnegative(op, ids)], 0))
     if by_frequency:
         # The value is unchanged, but each row's gradient is divided by how often its id occurs.
-        ones = build.full(shape_of(ids), 1, op.dtype)
-        counts = scatter_leading(build, "sum", build.full(shape_of(table)[:1], 0, op.dtype), [ids], ones)
-        change = where(abs(y) < float("inf"), y - stop_gradient(y), 0)
-        y = stop_gradient(y) + change / build.unsqueeze(build.gather(counts, [ids], 0), [-1])
+        ones = build.full(shape_of(ids), 1, y.dtype)
+        counts = scatter_leading(build, "sum", build.full(shape_of(table)[:1], 0, y.dtype), [ids], ones)
+        y = with_gradient_of(y, y / build.unsqueeze(build.gather(counts, [ids], 0), [-1]))
     if padding_id < 0:
         return y
     return where(build.expr(build.unsqueeze(ids, [-1])) == padding_id, stop_gradient(y), y)
+
+
+@translates_in_f32("embedding_dense_backward")
+def embedding_backward(op: Call, grad: SSAValue, ids: SSAValue, rows: Integer, *settings: Any) -> SSAValue:
+    zeros = op.build.full([op.length(rows), shape_of(grad)[-1]], 0, dtype_of(grad))
+    return vjp(op.build, lambda table: embedding(op, table, ids, *settings, False).value, zeros, grad)
 
 
 @translates_in_f32("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only")

@@ -5,15 +5,17 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ngraph.dialects.operators import log, sign, where
+from ngraph.dialects.operators import ceil, log, maximum, sign, stop_gradient, where
 from ngraph.dialects.symbolic.lengths import Length, minimum
 from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.positional import factorizations, matrices, shape_of
+from ngraph.frontends.positional.control import Step, Values, loop
+from ngraph.frontends.positional.gradients import with_gradient_of
 from ngraph.frontends.positional.patterns import diagonal_numbers
-from ngraph.frontends.pytorch.call import Call, translates
+from ngraph.frontends.pytorch.call import Call, traced, translates
 from ngraph.frontends.pytorch.operators.indexing import diagonal
 from ngraph.frontends.pytorch.operators.reductions import reduce
-from ngraph.support.dtypes import F64, I64
+from ngraph.support.dtypes import BOOL, F64, I64
 
 
 def _wide(op: Call, x: SSAValue) -> SSAValue:
@@ -73,7 +75,10 @@ def triangular_solve(
 
 @translates("linalg_cholesky_ex")
 def cholesky_with_info(op: Call, a: SSAValue, upper: bool, check_errors: bool) -> list[SSAValue]:
-    lower, pivots = matrices.cholesky_with_pivots(op.build, _transposed(op, _wide(op, a), upper))
+    a = _transposed(op, _wide(op, a), upper)
+    # Only one triangle is read, but PyTorch's gradient is that of a symmetric matrix.
+    a = with_gradient_of(op.build.expr(a), (op.build.expr(a) + _transposed(op, a)) / 2).value
+    lower, pivots = matrices.cholesky_with_pivots(op.build, a)
     info = _first_failure(op, ~(op.build.expr(pivots) > 0))
     if check_errors:
         op.build.evaluator.check((op.build.expr(info) == 0).value, "the matrix is not positive definite")
@@ -87,9 +92,18 @@ def cholesky(op: Call, a: SSAValue, upper: bool) -> SSAValue:
 
 @translates("cholesky_solve")
 def cholesky_solve(op: Call, b: SSAValue, factor: SSAValue, upper: bool) -> SSAValue:
-    lower = _transposed(op, factor, upper)
-    halfway = solve_triangular(op, lower, b, False, True, False)
-    return solve_triangular(op, _transposed(op, lower), halfway, True, True, False)
+    build = op.build
+    lower = _transposed(op, _wide(op, factor), upper)
+    constant = build.apply("stop_gradient", lower)
+
+    def solve_for(right_side: SSAValue) -> SSAValue:
+        halfway = solve_triangular(op, constant, right_side, False, True, False)
+        return solve_triangular(op, _transposed(op, constant), halfway, True, True, False)
+
+    # PyTorch's gradient is that of a solution for `lower @ lower.T`, as if both triangles were read.
+    x = build.apply("stop_gradient", solve_for(b))
+    residual = op.expr(b, F64) - build.matmul(lower, build.matmul(_transposed(op, lower), x))
+    return solve_for(with_gradient_of(op.expr(b, F64), residual).value)
 
 
 @translates("cholesky_inverse")
@@ -173,7 +187,8 @@ def inverse(op: Call, a: SSAValue, check_errors: bool) -> list[SSAValue]:
 @translates("_linalg_det", "_linalg_slogdet")
 def determinant(op: Call, a: SSAValue) -> list[Any]:
     build = op.build
-    packed, pivots, _ = lu_factor(op, a)
+    # PyTorch factors the transpose of a row-major matrix, and its gradient relies on that.
+    packed, pivots, _ = lu_factor(op, _transposed(op, a, traced(op.node.args[0]).is_contiguous()))
     factors = build.expr(diagonal(op, packed, 0, -2, -1))
     is_swapped = build.expr(pivots) - 1 != build.arange(shape_of(a)[-1], I64)
     factors = where(is_swapped, -factors, factors)
@@ -218,3 +233,28 @@ def qr(op: Call, a: SSAValue, mode: str) -> list[SSAValue]:
     packed, scales = householder_factors(op, a)
     upper = build.slice(where(_above_diagonal(op, a) >= 0, packed, 0).value, -2, 0, size)
     return [build.full([0], 0, F64) if mode == "r" else householder_product(op, packed, scales, size), upper]
+
+
+_TAYLOR_TERMS = 18
+
+
+@translates("matrix_exp", "linalg_matrix_exp")
+def matrix_exp(op: Call, a: SSAValue) -> SSAValue:
+    """Halve each matrix until its Taylor series converges quickly, and square that sum as often."""
+    build = op.build
+    x = op.expr(a, F64)
+    norms = reduce(op, "max", reduce(op, "sum", abs(x), -2, True), -1, True)
+    halvings = stop_gradient(where((norms > 1) & (norms < np.inf), ceil(log(norms) / np.log(2)), 0))
+    x = x * 2**-halvings
+    identity = _identity(op, *shape_of(a)[-2:])
+    total = build.expand(identity, shape_of(a))
+    for order in range(_TAYLOR_TERMS, 0, -1):
+        total = (build.expr(build.matmul(x.value, total)) / order + identity).value
+
+    def square(number: SSAValue, carried: Values) -> Step:
+        (power,) = carried
+        squared = where(op.expr(number, F64) < halvings, build.matmul(power, power), power)
+        return Step(build.named.scalar(True, BOOL), [squared.value], [])
+
+    steps = maximum(reduce(op, "max", halvings, None, False), 0).cast(I64)
+    return loop(build, steps.value, build.named.scalar(True, BOOL), [total], square)[0]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ngraph.dialects.operators import sqrt, where
+from ngraph.dialects.operators import sqrt
 from ngraph.dialects.symbolic.lengths import product
 from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.positional import Integer, names_of, normalization, shape_of
@@ -23,10 +23,13 @@ def softmax(op: Call, x: SSAValue, dim: int, half_to_float: bool = False) -> Any
     over = build.axes_at(x, [axis])
     if "log" in op.name:
         return normalization.log_softmax(build.named, x, over)
-    y = normalization.softmax(build.named, x, over)
-    if op.name != "_safe_softmax":
-        return y
-    return where(build.expr(build.reduce("max", x, [axis], True)) == -np.inf, 0, y)
+    return normalization.softmax(build.named, x, over, is_safe=op.name == "_safe_softmax")
+
+
+@translates_in_f32("_softmax_backward_data")
+def softmax_backward(op: Call, grad: SSAValue, y: SSAValue, dim: int, input_dtype: Any) -> Expr:
+    weights = op.build.expr(op.at_least_1d(y))
+    return weights * (op.build.expr(grad) - op.build.reduce("sum", (weights * grad).value, [dim], True))
 
 
 def _affine(y: Expr, weight: Optional, bias: Optional) -> Expr:

@@ -11,7 +11,7 @@ from ngraph.dialects.operators import minimum, where
 from ngraph.dialects.symbolic.lengths import Length, maximum, product
 from ngraph.dialects.tensor_axes import Expr, Window
 from ngraph.frontends.positional import Integer, as_static, convolution, dtype_of, names_of, shape_of
-from ngraph.frontends.positional.gradients import vjp
+from ngraph.frontends.positional.gradients import vjp, with_gradient_of
 from ngraph.frontends.positional.windows import pad_for_ceil_mode, padded_windows, spatial_names
 from ngraph.frontends.pytorch.call import Call, per_axis, translates, translates_in_f32
 from ngraph.support.dtypes import I64
@@ -87,8 +87,10 @@ def max_pool_backward(op: Call, grad: SSAValue, x: SSAValue, *settings: Any) -> 
 
 
 @translates("max_unpool2d", "max_unpool3d")
-def max_unpool(op: Call, x: SSAValue, indices: SSAValue, shape: Sizes, *window: Sizes) -> SSAValue:
-    return _scatter_into_planes(op, "last", x, indices, op.shape(shape))
+def max_unpool(op: Call, x: SSAValue, indices: SSAValue, shape: Sizes, *window: Sizes) -> Expr:
+    """Put each value at its index. Where windows overlap and indices repeat, each value gets the gradient."""
+    last, total = (_scatter_into_planes(op, kind, x, indices, op.shape(shape)) for kind in ("last", "sum"))
+    return with_gradient_of(op.build.expr(last), op.build.expr(total))
 
 
 @translates_in_f32(*of_each_rank("avg_pool{}"))

@@ -6,14 +6,21 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
-from ngraph.dialects.operators import maximum, sqrt, where
+from ngraph.dialects.operators import ceil, maximum, minimum, sqrt, where
 from ngraph.dialects.symbolic.lengths import product
 from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.positional import as_static, cumulative, dtype_of, names_of, shape_of
 from ngraph.frontends.positional.control import Values
 from ngraph.frontends.positional.gradients import vjp
 from ngraph.frontends.positional.ranking import arg_extreme
-from ngraph.frontends.pytorch.call import Call, Scalar, reduced_axes, translates, translates_in_f32
+from ngraph.frontends.pytorch.call import (
+    Call,
+    Scalar,
+    is_empty_list,
+    reduced_axes,
+    translates,
+    translates_in_f32,
+)
 from ngraph.support.dtypes import BOOL, F64, I64
 
 Dims = int | Sequence[int] | None
@@ -44,7 +51,7 @@ def extreme(op: Call, x: SSAValue, dims: Dims = None, keep: bool = False) -> Exp
 @translates("any", "all")
 def any_or_all(op: Call, x: SSAValue, dims: Dims = None, keep: bool = False) -> Expr:
     truths = op.expr(x, BOOL)
-    if dims == []:  # Unlike the other reductions, these take no axes to mean none.
+    if is_empty_list(dims):  # Unlike the other reductions, these take no axes to mean none.
         return truths
     return reduce(op, "max" if op.name == "any" else "min", truths, dims, keep)
 
@@ -125,6 +132,12 @@ def norm(op: Call, x: Expr, order: float, dims: Dims, keep: bool) -> Expr:
 @translates_in_f32("_cdist_forward")
 def distances(op: Call, a: SSAValue, b: SSAValue, order: float, compute_mode: int | None = None) -> Expr:
     differences = op.build.expr(op.build.unsqueeze(a, [-2])) - op.build.unsqueeze(b, [-3])
+    return _distance(op, differences, order)
+
+
+def _distance(op: Call, differences: Expr, order: float) -> Expr:
+    if order == 0:  # Unlike a norm, a distance does not count NaN as a difference.
+        return reduce(op, "sum", minimum(ceil(abs(differences)), 1), -1, False)
     return norm(op, differences, order, -1, False)
 
 
@@ -144,7 +157,7 @@ def pairwise_distances(op: Call, x: SSAValue, order: float) -> Expr:
         op.build.gather(x, [op.build.constant(rows.astype(I64), "pairs")], 0)
         for rows in np.triu_indices(as_static(shape_of(x)[0]), 1)
     )
-    return norm(op, op.build.expr(first) - second, order, -1, False)
+    return _distance(op, op.build.expr(first) - second, order)
 
 
 @translates_in_f32("_pdist_backward")

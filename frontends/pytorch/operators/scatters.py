@@ -10,6 +10,7 @@ from ngraph.dialects.operators import maximum, where
 from ngraph.dialects.symbolic.lengths import product
 from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.positional import Integer, dtype_of, names_of, scattering, shape_of
+from ngraph.frontends.positional.gradients import vjp
 from ngraph.frontends.positional.scattering import scatter_leading
 from ngraph.frontends.positional.selection import ravel
 from ngraph.frontends.positional.slicing import FAR, resolve_slice
@@ -164,6 +165,12 @@ def masked_scatter(op: Call, x: SSAValue, mask: SSAValue, source: SSAValue) -> S
     flat_source = ravel(build, source)
     padded = build.named.pad(flat_source, names_of(flat_source)[0], 1, 0, 0)
     return build.reshape(where(chosen, build.gather(padded, [ranks.value], 0), table).value, shape)
+
+
+@translates_in_f32("masked_scatter_backward")
+def masked_scatter_backward(op: Call, grad: SSAValue, mask: SSAValue, shape: Sequence[Integer]) -> SSAValue:
+    zeros = op.build.full(op.shape(shape), 0, dtype_of(grad))
+    return vjp(op.build, lambda source: masked_scatter(op, grad, mask, source), zeros, grad)
 
 
 # The inverses of views, which functionalization makes of writes to them.

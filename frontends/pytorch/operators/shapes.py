@@ -21,8 +21,8 @@ from ngraph.frontends.positional import (
 from ngraph.frontends.positional.gradients import vjp
 from ngraph.frontends.positional.patterns import diagonal_numbers
 from ngraph.frontends.positional.slicing import FAR
-from ngraph.frontends.pytorch.call import Call, Scalar, reduced_axes, traced, translates
-from ngraph.support.dtypes import I64, U8, kind_of
+from ngraph.frontends.pytorch.call import Call, Scalar, is_empty_list, reduced_axes, traced, translates
+from ngraph.support.dtypes import I32, I64, U8, extremes, kind_of, widened
 
 # Copies and conversions.
 
@@ -40,11 +40,14 @@ def detach(op: Call, x: SSAValue) -> SSAValue:
 
 @translates("to", "_to_copy", "type_as", "prims.convert_element_type")
 def convert(op: Call, x: SSAValue, *others: Any, **options: Any) -> SSAValue:
-    named = op.build.named
-    # The IR's cast saturates, whereas PyTorch's wraps around in the small integer types.
-    if kind_of(dtype_of(x)) == "f" and kind_of(op.dtype) in "iu" and op.dtype.itemsize < 4:
-        x = named.cast(x, I64)
-    return named.cast(op.tensor(x, op.dtype) if not isinstance(x, SSAValue) else x, op.dtype)
+    if kind_of(dtype_of(x)) != "f" or kind_of(op.dtype) not in "iu":
+        return op.build.named.cast(x, op.dtype)
+    # The IR's cast saturates. PyTorch's wraps around, and on x86 gives the lowest integer if it overflows.
+    wide = I32 if op.dtype.itemsize <= 4 and kind_of(op.dtype) == "i" else I64
+    values = op.expr(x, widened(dtype_of(x)))
+    lowest, highest = extremes(wide)
+    fits = (values >= float(lowest)) & (values < float(highest + 1))
+    return where(fits, values.cast(wide), lowest).cast(op.dtype).value
 
 
 @translates("copy", "prims.copy_to")
@@ -97,7 +100,7 @@ def unsqueeze(op: Call, x: SSAValue, dim: int) -> SSAValue:
 @translates("squeeze", "prims.squeeze")
 def squeeze(op: Call, x: SSAValue, dims: int | Sequence[int] | None = None) -> SSAValue:
     """Drop the axes that the trace dropped. Tracing assumes that no other is 1 long, but records no guard."""
-    candidates = [] if dims == [] else reduced_axes(x, dims)
+    candidates = [] if is_empty_list(dims) else reduced_axes(x, dims)
     traced_shape = traced(op.node.args[0]).shape
     dropped = [axis for axis in candidates if _is_known_one(traced_shape[axis])]
     evaluator = op.build.evaluator

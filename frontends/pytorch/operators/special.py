@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ngraph.dialects.operators import exp, log, sin, stop_gradient, where
+from ngraph.dialects.operators import exp, floor, log, sin, stop_gradient, where
 from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.positional import bessel, names_of, shape_of, special
 from ngraph.frontends.positional.control import Step, Values, loop
@@ -49,17 +49,26 @@ formula_for("special_spherical_bessel_j0")(_spherical_j0)
 
 @translates_pointwise("polygamma")
 def polygamma(op: Call, order: int, x: Expr) -> Expr:
-    return _digamma(x) if order == 0 else special.polygamma(op.build, op.expr(order), x)
+    if order == 0:
+        return _digamma(x)
+    return zeta(op, op.expr(order + 1, F64), x.cast(F64)) * ((-1) ** (order + 1) * math.gamma(order + 1))
 
 
 @translates_pointwise("special_zeta")
 def zeta(op: Call, power: Expr, offset: Expr) -> Expr:
-    return special.zeta(op.build, power, offset)
+    """Return the Hurwitz zeta function, which PyTorch makes +inf at every pole."""
+    is_pole = (offset <= 0) & (offset == floor(offset))
+    y = special.zeta(op.build, power, where(is_pole, 1, offset))
+    return where((power == 1) | (is_pole & (power > 1)), np.inf, y)
 
 
 @translates_pointwise("igamma", "igammac")
-def incomplete_gamma(op: Call, order: Expr, limit: Expr) -> SSAValue:
-    return gamma(op.build, order, limit, is_upper=op.name == "igammac").value
+def incomplete_gamma(op: Call, order: Expr, limit: Expr) -> Expr:
+    is_upper = op.name == "igammac"
+    is_extreme = (order == 0) | (abs(order) == np.inf)
+    y = gamma(op.build, where(is_extreme, 1, order), where(limit < 0, np.nan, limit), is_upper)
+    y = where((order == 0) & (limit > 0), not is_upper, where(is_extreme, np.nan, y))
+    return where((order == np.inf) & (limit >= 0) & (limit < np.inf), is_upper, y)
 
 
 def _register_bessel(order: int) -> None:

@@ -136,7 +136,7 @@ def _inline_softmax(
 
     old_body = detach_ops(kernel.body.block)
     body = BodyBuilder(kernel.body.block)
-    softmax_op = body.softmax({key_axis: key_count}, keys_per_tile, softmax.is_lenient)
+    softmax_op = body.softmax({key_axis: key_count}, keys_per_tile, softmax.flags)
     feature_loop = body.stage({feature_axis: kernel.lengths[feature_axis]}, serial=True)
     feature_loop.block.add_ops(old_body)
     feature_loop.end()

@@ -9,6 +9,8 @@ kernel [M] {
 
 from typing import NamedTuple
 
+import numpy as np
+
 from ngraph.dialects import kernels
 from ngraph.dialects.symbolic.lengths import Length, as_variable, names, substitute, variable
 from ngraph.transforms.kernels.analysis.axes import non_unit_axes, unit_axes_at_zero
@@ -43,6 +45,28 @@ _LENIENT_SOFTMAX: _Signature = [
     ("write", 16),
     ("yield",),
 ]
+_SAFE_SOFTMAX: _Signature = [
+    ("max",),  # 0
+    ("read",),
+    ("yield", 1),
+    (f"scalar {float(np.finfo(np.float32).min):.17g}",),  # 3
+    ("max", 0, 3),  # 4: `peak`, or the lowest finite number
+    ("scalar 1",),  # 5
+    ("sum",),  # 6
+    ("read",),
+    ("sub", 7, 4),
+    ("exp", 8),  # 9
+    ("write", 9),
+    ("yield", 9),
+    ("scalar 1",),  # 12
+    ("max", 6, 12),  # 13: `total`, or 1
+    ("div", 5, 13),  # 14
+    ("stage",),
+    ("read",),
+    ("mul", 16, 14),  # 17
+    ("write", 17),
+    ("yield",),
+]
 
 
 class SoftmaxMatch(NamedTuple):
@@ -52,8 +76,8 @@ class SoftmaxMatch(NamedTuple):
     scores: Producer
     score_indices: list[Length]
     """The indices of the score behind the weight that is read, in terms of the reader's axes."""
-    is_lenient: bool
-    """Whether the softmax gives zeros in place of NaN."""
+    flags: list[str]
+    """The properties of `kernels.softmax` that say where it gives zeros in place of NaN."""
 
 
 def match_softmax(weights: kernels.ReadOp, key_axis: str) -> SoftmaxMatch | None:
@@ -68,7 +92,7 @@ def match_softmax(weights: kernels.ReadOp, key_axis: str) -> SoftmaxMatch | None
     if len(kernel.results) != 1 or not weights.tensor.has_one_use():
         return None
     signature = _signature(kernel)
-    if signature not in (_PLAIN_SOFTMAX, _LENIENT_SOFTMAX):
+    if signature not in (_PLAIN_SOFTMAX, _LENIENT_SOFTMAX, _SAFE_SOFTMAX):
         return None
 
     # The signature has no tensors or indices, so check that the three stages walk the same row.
@@ -98,7 +122,10 @@ def match_softmax(weights: kernels.ReadOp, key_axis: str) -> SoftmaxMatch | None
         return None
 
     score_indices = [substitute(index, point) for index in read_for_sum.at.data]
-    return SoftmaxMatch(kernel, scores, score_indices, is_lenient=signature == _LENIENT_SOFTMAX)
+    flags = [
+        flag for flag, form in (("lenient", _LENIENT_SOFTMAX), ("safe", _SAFE_SOFTMAX)) if signature == form
+    ]
+    return SoftmaxMatch(kernel, scores, score_indices, flags)
 
 
 def _signature(kernel: kernels.KernelOp) -> _Signature:

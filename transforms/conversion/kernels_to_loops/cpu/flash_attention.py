@@ -113,6 +113,8 @@ class _AttentionTask:
         _, weight_sum = build.loop(0, chunks, self._add_chunk, initial)
         if not isinstance(self.key.length, int):  # With no keys the result is zero, and not 0 / 0.
             weight_sum = build.select(build.compare("eq", build.index(self.key.length), 0), 1, weight_sum)
+        if self.attention.softmax.safe:  # So it is if every score is -inf, which leaves no weight.
+            weight_sum = build.select(build.compare("oeq", weight_sum, 0), 1, weight_sum)
         self._lower_epilogue(self._positive_if_lenient(weight_sum, otherwise=1))
 
     def _load_row(self, memory: SSAValue, row: Length) -> SSAValue:

@@ -1,0 +1,21 @@
+"""`torch.compile(backend="ngraph")` beside eager PyTorch and Inductor, in inference and in training.
+
+    python benchmarks/torch_compile.py [inference] [training] [export] [NAME ...]
+
+Inference is compared with the faster of eager and Inductor with freezing. A training step, with its optimizer
+in eager mode, is compared with eager's. `export` times `ng.compile` of SmolLM2-135M, and a start from its file.
+"""
+
+import copy
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from statistics import geometric_mean
+
+import torch
+import transformers
+from harness import *
+
+import ngraph as ng
