@@ -6,16 +6,4 @@ Inference is compared with the faster of eager and Inductor with freezing. A tra
 in eager mode, is compared with eager's. `export` times `ng.compile` of SmolLM2-135M, and a start from its file.
 """
 
-import copy
-import os
-import subprocess
-import sys
-import tempfile
-import time
-from statistics import geometric_mean
-
-import torch
-import transformers
 from harness import *
-
-import ngraph as ng

@@ -26,10 +26,10 @@ def backend(
     device = settings.pop("device", "cpu")
     checked = checked_options(device, **settings)
 
-    def compile_pass(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Callable[[list[Any]], Any]:
+    def compile_pass(graph: torch.fx.GraphModule, weights: Sequence[int]) -> Callable[[list[Any]], Any]:
         """Compile the forward or the backward pass."""
         with forks_deferred(), outside_of_tracing():
-            function, eager_operators = compile_graph(graph, device, checked)
+            function, eager_operators = compile_graph(graph, weights, device, checked)
         if eager_operators:
             names = ", ".join(sorted(eager_operators))
             warnings.warn(f"ngraph lacks these operators, which run in eager PyTorch: {names}", stacklevel=1)

@@ -43,6 +43,23 @@ def has_effect(node: torch.fx.Node) -> bool:
     return not schema.returns or writes_tensor(node)
 
 
+def producer(node: torch.fx.Node) -> torch.fx.Node:
+    """Return the node that computes a value, which for one of several results is not the value's own."""
+    while node.target is operator.getitem:
+        node = node.args[0]
+    return node
+
+
+def is_view(node: torch.fx.Node) -> bool:
+    """Tell whether a node's results share the memory of its first argument."""
+    call = producer(node)
+    base = traced(call.args[0]) if call.op == "call_function" and call.args else None
+    results = [x for x in tree_leaves(traced(call)) if torch.is_tensor(x)]
+    if not all(torch.is_tensor(x) and x.layout == torch.strided for x in (base, *results)):
+        return False
+    return bool(results) and all(storage_id(x) == storage_id(base) for x in results)
+
+
 def functionalize(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
     """Return a program that writes to no tensor. Its signature lists new values for those that it wrote."""
     graphs = [each for each in program.graph_module.modules() if isinstance(each, torch.fx.GraphModule)]

@@ -6,25 +6,28 @@ that results share memory and have strides exactly as in eager mode, and no weig
 
 import operator
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any
 
 import torch
 
-from ngraph.frontends.pytorch.call import traced, traced_tensors
+from ngraph.frontends.pytorch.call import traced_tensors
 from ngraph.frontends.pytorch.decompositions import find_unsupported
-from ngraph.frontends.pytorch.mutation import has_effect
+from ngraph.frontends.pytorch.mutation import has_effect, is_view, producer
 from ngraph.frontends.pytorch.segments import Segment, Untranslatable
 from ngraph.runtime.devices import Options
-from ngraph.support.third_party.torch import storage_id, tree_leaves
 
 Node = torch.fx.Node
 
 
 def compile_graph(
-    module: torch.fx.GraphModule, device: str, options: Options
+    module: torch.fx.GraphModule, weights: Collection[int], device: str, options: Options
 ) -> tuple[Callable[..., Any], set[str]]:
-    """Return a function that computes a graph, and the names of the operators that it leaves to PyTorch."""
+    """Return a function that computes a graph, and the names of the operators that it leaves to PyTorch.
+
+    `weights` has the positions of the arguments that are not expected to change from call to call.
+    """
     _unwrap_assertions(module.graph)
     eager = find_unsupported(module)
     for node in module.graph.nodes:
@@ -35,9 +38,12 @@ def compile_graph(
         for obstacle in (x for x in tensors if x.is_complex() or not x.is_cpu):
             name = str(node.target).removesuffix(".default")
             eager[node] = f"{name} on {obstacle.dtype if obstacle.is_cpu else obstacle.device.type}"
+    placeholders = module.graph.find_nodes(op="placeholder")
+    weight_nodes = {placeholders[position] for position in weights}
+    make_segment = partial(Segment, module, weights=weight_nodes, device=device, options=options)
     while True:
         try:
-            return _Partitioner(module, eager, device, options).finish(), set(eager.values())
+            return _Partitioner(module, eager, make_segment).finish(), set(eager.values())
         except Untranslatable as error:
             eager[error.node] = f"{str(error.node.target).removesuffix('.default')} with these arguments"
 
@@ -56,30 +62,15 @@ def _unwrap_assertions(graph: torch.fx.Graph) -> None:
         node.meta["val"] = None
 
 
-def _producer(node: Node) -> Node:
-    """Return the node that computes a value, which for one of several results is not the value's own."""
-    while node.target is operator.getitem:
-        node = node.args[0]
-    return node
-
-
-def _is_view(node: Node) -> bool:
-    call = _producer(node)
-    base = traced(call.args[0]) if call.args else None
-    results = [x for x in tree_leaves(traced(call)) if torch.is_tensor(x)]
-    return torch.is_tensor(base) and bool(results) and all(storage_id(x) == storage_id(base) for x in results)
-
-
 class _Partitioner:
     """The builder of the outer graph, in which one call stands for each segment."""
 
     def __init__(
-        self, module: torch.fx.GraphModule, eager: Collection[Node], device: str, options: Options
+        self, module: torch.fx.GraphModule, eager: Collection[Node], make_segment: Callable[..., Segment]
     ) -> None:
         self._module = module
         self._eager = eager
-        self._device = device
-        self._options = options
+        self._make_segment = make_segment
         self._outer = torch.fx.Graph()
         self._values: dict[Node, Node] = {}
         """The outer graph's node for each value that it has."""
@@ -90,8 +81,8 @@ class _Partitioner:
         self._copy([node for node in nodes if node.op != "call_function"])
         # Each result is taken out straight after its call, so that no tuple passes between two parts.
         positions = {node: position for position, node in enumerate(calls)}
-        calls.sort(key=lambda node: positions.get(_producer(node), -1))
-        for is_eager, run in groupby(calls, lambda node: _producer(node) in self._eager):
+        calls.sort(key=lambda node: positions.get(producer(node), -1))
+        for is_eager, run in groupby(calls, lambda node: producer(node) in self._eager):
             if is_eager:
                 self._copy(list(run))
             else:
@@ -109,7 +100,7 @@ class _Partitioner:
         needed_later = {node for node in nodes if any(user not in inside for user in node.users)}
         views = []
         for node in reversed(nodes):
-            if node in needed_later and _is_view(node):
+            if node in needed_later and is_view(node):
                 views.insert(0, node)
                 needed_later.update(inside.intersection(node.all_input_nodes))
         results = [node for node in nodes if node in needed_later.difference(views)]
@@ -127,7 +118,7 @@ class _Partitioner:
         inside = set(body)
         outside = dict.fromkeys(x for node in body for x in node.all_input_nodes if x not in inside)
         arguments = [node for node in outside if node.op != "get_attr"]
-        segment = Segment(self._module, body, arguments, results, self._device, self._options)
+        segment = self._make_segment(body, arguments, results)
 
         def run_segment(*values: Any) -> list[Any]:
             return segment.run(values)

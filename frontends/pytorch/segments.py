@@ -6,25 +6,30 @@ the program transposes it back, which costs nothing. Results come out in the ord
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
-from typing import Any
+import threading
+from collections.abc import Collection, Mapping, Sequence, Set
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from xdsl.ir import SSAValue
+from xdsl.utils.exceptions import VerifyException
 
 from ngraph.frontends.common.importing import Draft, Importer
 from ngraph.frontends.positional import shape_of
 from ngraph.frontends.pytorch.call import traced
+from ngraph.frontends.pytorch.freezing import FrozenWeights, choose_frozen
 from ngraph.frontends.pytorch.tensors import as_array, as_tensor, dtype_of_value, memory_order
 from ngraph.frontends.pytorch.translation import Translator
 from ngraph.runtime.devices import Options
 from ngraph.runtime.executable import Executable
+from ngraph.runtime.program import Program
 from ngraph.runtime.signature import TensorSpec
 from ngraph.runtime.weights import Roles
 from ngraph.support.dtypes import I64, U8, Array
 from ngraph.support.errors import NGraphError
+from ngraph.support.platform.forks import forks_deferred
 
 Node = torch.fx.Node
 Order = tuple[int, ...] | None
@@ -33,10 +38,11 @@ Order = tuple[int, ...] | None
 _NO_SEED = np.zeros((), I64)
 
 
-class Untranslatable(Exception):
+class Untranslatable(NGraphError):
     """The error for a node whose operator has a translation, but not for the arguments that it is given."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, message: str, node: Node) -> None:
+        super().__init__(message)
         self.node = node
 
 
@@ -60,62 +66,96 @@ def _dimension(length: int | torch.SymInt) -> int | str:
 
 
 class _SegmentImporter(Importer):
-    """The importer of a segment. Its last input is the seed of its random numbers."""
+    """The importer of a segment. Its inputs are the arguments that are not frozen, and a seed for random numbers."""
 
     source = "torch.compile"
 
-    def __init__(
-        self, module: torch.fx.GraphModule, input_orders: Sequence[Order], output_orders: Sequence[Order]
-    ) -> None:
+    def __init__(self, module: torch.fx.GraphModule, frozen: Mapping[int, Array]) -> None:
+        """`frozen` has the values of the arguments that are constants, by position."""
         self._module = module
-        self._placeholders = module.graph.find_nodes(op="placeholder")
-        self._input_orders = input_orders
-        self._output_orders = output_orders
-        self.inputs = [*map(self._spec, self._placeholders, input_orders), TensorSpec("seed", I64, ())]
-        results = module.graph.output_node().args[0]
-        self.outputs = [TensorSpec(node.name, dtype_of_value(traced(node)), None) for node in results]
+        self._frozen = frozen
+        self._arguments = module.graph.find_nodes(op="placeholder")
+        self._results = module.graph.output_node().args[0]
+        passed = [node for position, node in enumerate(self._arguments) if position not in frozen]
+        self.inputs = [*map(_input_spec, passed), TensorSpec("seed", I64, ())]
+        self.outputs = [TensorSpec(node.name, dtype_of_value(traced(node)), None) for node in self._results]
         self.draws_random_numbers = False
-        self.translator: Translator | None = None
-
-    def _spec(self, node: Node, order: Order) -> TensorSpec:
-        value = traced(node)
-        if _is_length(value):
-            return TensorSpec(node.name, U8, (_dimension(value), 0))
-        shape = value.shape if torch.is_tensor(value) else ()
-        return TensorSpec(
-            node.name,
-            dtype_of_value(value),
-            tuple(_dimension(shape[axis]) for axis in order or range(len(shape))),
-        )
 
     def results(self, draft: Draft) -> Sequence[SSAValue]:
         build = draft.build
-        inputs: list[Any] = list(draft.inputs.values())
+        inputs: dict[str, Any] = draft.inputs
 
         def seed() -> Any:
             self.draws_random_numbers = True
-            return inputs[-1]
+            return inputs["seed"]
 
-        arguments = []
-        for node, x, order in zip(self._placeholders, inputs, self._input_orders, strict=False):
-            if _is_length(traced(node)):
-                arguments.append(shape_of(x)[0])
+        arguments: list[Any] = []
+        for position, node in enumerate(self._arguments):
+            if position in self._frozen:
+                arguments.append(build.constant(self._frozen[position], node.name))
+            elif _is_length(traced(node)):
+                arguments.append(shape_of(inputs[node.name])[0])
             else:
+                x = inputs[node.name]
+                order = _order_of(traced(node))
                 arguments.append(x if order is None else build.transpose(x, _inverse(order)))
-        self.translator = translator = Translator(build, self.source, seed)
-        results = translator.run(self._module, arguments)
-        tensors = [translator.as_tensor(x, spec.dtype) for x, spec in zip(results, self.outputs, strict=True)]
-        return [
-            x if order is None else build.transpose(x, order)
-            for x, order in zip(tensors, self._output_orders, strict=True)
-        ]
+
+        translator = Translator(build, self.source, seed)
+        try:
+            values = translator.run(self._module, arguments)
+        except VerifyException as error:
+            raise Untranslatable(f"{self.source}: {error}", translator.failed_node) from None
+        results = []
+        for node, value in zip(self._results, values, strict=True):
+            y = translator.as_tensor(value, dtype_of_value(traced(node)))
+            order = _order_of(traced(node))
+            results.append(y if order is None else build.transpose(y, order))
+        return results
 
     def roles(self, keys: Set[str]) -> Roles:
         return Roles()
 
 
+def _input_spec(node: Node) -> TensorSpec:
+    value = traced(node)
+    if _is_length(value):
+        return TensorSpec(node.name, U8, (_dimension(value), 0))
+    shape = value.shape if torch.is_tensor(value) else ()
+    axes = _order_of(value) or range(len(shape))
+    return TensorSpec(node.name, dtype_of_value(value), tuple(_dimension(shape[axis]) for axis in axes))
+
+
+def _extract(
+    root: torch.fx.GraphModule, body: Sequence[Node], arguments: Sequence[Node], results: Sequence[Node]
+) -> tuple[torch.fx.GraphModule, dict[Node, Node]]:
+    """Return a graph of some nodes, and the copy that it has of each node."""
+    graph = torch.fx.Graph()
+    copies: dict[Node, Node] = {}
+    for node in arguments:
+        copies[node] = graph.placeholder(
+            f"{node.name}_"
+        )  # The underscore keeps any from being called "seed".
+        copies[node].meta["val"] = traced(node)
+    for node in body:
+        for attribute in node.all_input_nodes:
+            if attribute not in copies:
+                copies[attribute] = graph.node_copy(attribute)
+        copies[node] = graph.node_copy(node, copies.__getitem__)
+    graph.output([copies[node] for node in results])
+    return torch.fx.GraphModule(root, graph), copies
+
+
+class _Compiled(NamedTuple):
+    """A segment's program, and the weights that are frozen in it, if any."""
+
+    executable: Executable
+    frozen: FrozenWeights | None
+    passed: list[tuple[int, Order, bool]]
+    """The position of each argument that the program takes, its order, and whether it is a length."""
+
+
 class Segment:
-    """A compiled segment. Many threads may run it at once."""
+    """A segment, which is compiled at its first call, when its weights are known. Many threads may run it."""
 
     def __init__(
         self,
@@ -123,49 +163,63 @@ class Segment:
         body: Sequence[Node],
         arguments: Sequence[Node],
         results: Sequence[Node],
+        weights: Collection[Node],
         device: str,
         options: Options,
     ) -> None:
-        graph = torch.fx.Graph()
-        copies: dict[Node, Node] = {}
-        for node in arguments:
-            copies[node] = graph.placeholder(node.name)
-            copies[node].meta["val"] = traced(node)
-        for node in body:
-            for attribute in node.all_input_nodes:
-                if attribute not in copies:
-                    copies[attribute] = graph.node_copy(attribute)
-            copies[node] = graph.node_copy(node, copies.__getitem__)
-        graph.output([copies[node] for node in results])
-
-        self._input_orders = [_order_of(value) for value in traced(arguments)]
-        self._output_orders = [_order_of(value) for value in traced(results)]
-        importer = _SegmentImporter(
-            torch.fx.GraphModule(root, graph), self._input_orders, self._output_orders
-        )
+        self._module, copies = _extract(root, body, arguments, results)
+        self._device = device
+        self._options = options
+        importer = _SegmentImporter(self._module, {})
         try:
-            model = importer.model()
-        except NGraphError:
-            failed = importer.translator and importer.translator.failed_node
-            original = next((node for node, copy in copies.items() if copy is failed), None)
-            if original is None:
-                raise
-            raise Untranslatable(original) from None
-        self._importer = importer
-        self._executable = Executable(model, device, options)
-        self._is_length = [_is_length(value) for value in traced(arguments)]
+            self._model = importer.model()
+        except Untranslatable as error:
+            error.node = next(node for node, copy in copies.items() if copy is error.node)
+            raise
+        # A segment that is imported only for given lengths has not yet shown whether it draws any.
+        self._draws_random_numbers = importer.draws_random_numbers or not isinstance(
+            self._model.general, Program
+        )
+        self._passing = [(i, _order_of(x), _is_length(x)) for i, x in enumerate(traced(arguments))]
         self._is_number = [not torch.is_tensor(value) for value in traced(results)]
-        self._inverse_orders = [order and _inverse(order) for order in self._output_orders]
+        self._inverse_orders = [order and _inverse(order) for order in map(_order_of, traced(results))]
+
+        chosen = set(choose_frozen([copies[node] for node in arguments if node in weights]))
+        self._frozen_positions = [
+            position for position, node in enumerate(arguments) if copies[node] in chosen
+        ]
+        self._compiled: _Compiled | None = None
+        self._lock = threading.Lock()
+
+    def _compile(self, stale: _Compiled | None, weights: Sequence[torch.Tensor]) -> _Compiled:
+        """Compile with frozen weights at first. Weights that have changed once may again, so then they are inputs."""
+        with forks_deferred(), self._lock:
+            if self._compiled is not None and self._compiled is not stale:  # Another thread has just done it.
+                return self._compiled
+            model = self._model
+            frozen = None
+            passed = self._passing
+            if weights and stale is None:
+                frozen = FrozenWeights(weights, self._options.threads)
+                constants = dict(zip(self._frozen_positions, frozen.arrays, strict=True))
+                model = _SegmentImporter(self._module, constants).model()
+                passed = [entry for entry in passed if entry[0] not in constants]
+            self._compiled = _Compiled(Executable(model, self._device, self._options), frozen, passed)
+            return self._compiled
 
     def run(self, values: Sequence[Any]) -> list[Any]:
-        inputs = list(map(_as_input, values, self._input_orders, self._is_length))
+        weights = [values[position] for position in self._frozen_positions]
+        compiled = self._compiled
+        while compiled is None or (compiled.frozen and not compiled.frozen.are_unchanged(weights)):
+            compiled = self._compile(compiled, weights)
+        inputs = [
+            _as_input(values[position], order, is_length) for position, order, is_length in compiled.passed
+        ]
         # The seed comes from PyTorch's generator, so that `torch.manual_seed` makes a run repeatable.
-        seed = (
-            torch.randint(2**62, (), device="cpu").numpy()
-            if self._importer.draws_random_numbers
-            else _NO_SEED
+        seed = torch.randint(2**62, (), device="cpu").numpy() if self._draws_random_numbers else _NO_SEED
+        return list(
+            map(_as_result, compiled.executable(*inputs, seed), self._inverse_orders, self._is_number)
         )
-        return list(map(_as_result, self._executable(*inputs, seed), self._inverse_orders, self._is_number))
 
 
 def _as_input(value: Any, order: Order, is_length: bool) -> Any:
