@@ -167,8 +167,8 @@ def _convert(spec: TensorSpec, value: Any, adopt: Adopt) -> Any:
         array = _cast(spec, array, spec.dtype)
     if type(array) is not np.ndarray:  # It is on the device, which sees to its layout.
         return array
-    flags = array.flags
-    if flags.c_contiguous and flags.aligned:
+    # Kernels need no alignment, which matters for weights that are mapped from a safetensors file.
+    if array.flags.c_contiguous:
         return array
     _require_memory_for_copy(spec, array, array.dtype)
     return np.array(array, order="C")
