@@ -17,6 +17,7 @@ import torch
 from ngraph.support.errors import NGraphError
 
 _PLAIN_TYPES = (bool, int, float, complex, str, bytes, type(None))
+_MISSING = object()
 _ROUNDING = 1e-5
 _MAX_OBJECT_DEPTH = 3
 """The most objects, other than modules and containers, through which an attribute is followed."""
@@ -60,26 +61,11 @@ class Snapshot:
     def changes(self, compares_values: bool = False) -> list[str]:
         """Return the paths of what has changed. With `compares_values`, an equal replacement does not count."""
         is_same = _are_equal if compares_values else _are_identical
-        paths = []
-        for path, value, saved in self._saved.values():
-            if isinstance(saved, dict):
-                missing = object()
-                keys = dict.fromkeys([*saved, *value])
-                paths += [
-                    f"{path}.{key}"
-                    for key in keys
-                    if not is_same(saved.get(key, missing), value.get(key, missing))
-                ]
-            elif isinstance(saved, list):
-                paths += [] if len(saved) == len(value) and all(map(is_same, saved, value)) else [path]
-            elif not _are_equal(saved, value):
-                paths.append(path)
-        return paths
+        return [path for entry in self._saved.values() for path in _changed_paths(*entry, is_same)]
 
     def restore(self) -> None:
-        changed = self.changes()
         for path, value, saved in self._saved.values():
-            if not any(each.startswith(path) for each in changed):
+            if not _changed_paths(path, value, saved, _are_identical):
                 continue
             if isinstance(saved, dict):
                 for key in value.keys() - saved.keys():
@@ -88,9 +74,21 @@ class Snapshot:
             elif isinstance(saved, list):
                 value.clear()
                 (value.update if isinstance(value, set) else value.extend)(saved)
-            elif path in changed:
+            else:
                 with torch.no_grad():
                     value[...] = saved
+
+
+def _changed_paths(path: str, value: Any, saved: Any, is_same: Callable[[Any, Any], bool]) -> list[str]:
+    """Return where one container or tensor differs from its saved copy."""
+    if isinstance(saved, dict):
+        keys = dict.fromkeys([*saved, *value])
+        return [
+            f"{path}.{key}" for key in keys if not is_same(saved.get(key, _MISSING), value.get(key, _MISSING))
+        ]
+    if isinstance(saved, list):
+        return [] if len(saved) == len(value) and all(map(is_same, saved, value)) else [path]
+    return [] if _are_equal(saved, value) else [path]
 
 
 def _are_identical(a: Any, b: Any) -> bool:

@@ -10,12 +10,12 @@ from xdsl.ir import SSAValue
 
 from ngraph.frontends.common.importing import Draft, Importer, override_shapes
 from ngraph.frontends.common.messages import as_user_error, refuse_unsupported
-from ngraph.frontends.positional import shape_of
+from ngraph.frontends.positional import dtype_of, shape_of
 from ngraph.frontends.pytorch.assumptions import Assumptions
 from ngraph.frontends.pytorch.call import traced
 from ngraph.frontends.pytorch.decompositions import find_unsupported
 from ngraph.frontends.pytorch.mutation import functionalize, has_effect
-from ngraph.frontends.pytorch.tensors import DTYPES, copy_as_array, dtype_of_value
+from ngraph.frontends.pytorch.tensors import DTYPES, copy_as_array, dtype_of_value, real_dtype
 from ngraph.frontends.pytorch.translation import Translator, node_name
 from ngraph.frontends.pytorch.weights import ModuleWeights
 from ngraph.runtime.program import Program
@@ -207,6 +207,13 @@ class ExportImporter(Importer):
                 x = build.constant(copy_as_array(constant), spec.target.removeprefix(self._trace.prefix))
             else:
                 x = constants[key]
+                if (
+                    dtype_of(x) != real_dtype(traced(node).dtype)
+                    or shape_of(x)[: traced(node).ndim] != traced(node).shape
+                ):
+                    raise NGraphError(
+                        f"{self.source}: '{key}' has changed its type or shape since it was loaded; load it again"
+                    )
             arguments.append(translator.from_parts(x) if traced(node).is_complex() else x)
 
         results = translator.run(self._program.graph_module, arguments)

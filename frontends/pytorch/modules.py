@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ngraph.frontends.pytorch.attributes import Snapshot, refuse_hidden_state
+from ngraph.frontends.pytorch.attributes import Snapshot, refuse_hidden_state, restored_afterwards
 from ngraph.frontends.pytorch.exporting import export, lengthen_short_axes, quietly, resized
 from ngraph.frontends.pytorch.flattening import FlatModule, error_summary
 from ngraph.frontends.pytorch.importer import ExportImporter
@@ -71,8 +71,7 @@ class _Traces:
         self._weights = ModuleWeights(flat.label, module.state_dict(keep_vars=True), dict(registered))
         self.first = self._general_trace(self._output_names())
         self._later = SpecializationCache[InputShapes, ExportImporter](MAX_SPECIALIZATIONS)
-        with flat.in_eval_mode():
-            self._attributes = Snapshot(flat.mutable_roots())
+        self._as_loaded = Snapshot(flat.mutable_roots())
 
     def _output_names(self) -> list[str]:
         """Run the module, check that it has no state that a trace would miss, and return its results' names."""
@@ -141,16 +140,12 @@ class _Traces:
         described = ", ".join(
             f"{name} of shape {tuple(x.shape)}" for name, x in zip(flat.input_names, tensors, strict=True)
         )
-        with flat.in_eval_mode():
-            changed = self._attributes.changes(compares_values=True)
-        if changed:
-            raise NGraphError(
-                f"{flat.label} must be traced again for {described}, but '{changed[0]}' has changed since it was "
-                "loaded; load or compile it again"
-            )
         debug(Debug.TIMES, lambda: f"exporting again, as the module takes another path for {described}")
         try:
-            trace = self._export(tensors)
+            # The user may have changed the module since, but all its traces must compute the same function.
+            with restored_afterwards(flat.mutable_roots()):
+                self._as_loaded.restore()
+                trace = self._export(tensors)
         except NGraphError as error:
             # If a length that the first trace fixed is wrong, that makes a plainer error than PyTorch's.
             stand_ins = [

@@ -21,7 +21,9 @@ def _hash_function() -> Callable[[int, int, int], None]:
     target = find_target("host")
     library = Library([to_object(read_llvm_sources(["hashing"], target), target)], ["ngraph_hash"])
     library.keep_forever()
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(library.address("ngraph_hash"))
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(
+        library.address("ngraph_hash")
+    )
 
 
 class MemoryHash:
