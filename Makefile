@@ -4,6 +4,7 @@ VENV := .venv
 DEMO_VENV := .venv-demo
 BENCH_VENV := .venv-bench
 TENSORFLOW_VENV := .venv-tensorflow
+TORCH_VENV := .venv-torch
 LOWEST_VENV := .venv-lowest
 WHEELS := build/wheels
 # The folders that pyproject.toml installs under `ngraph`.
@@ -15,7 +16,7 @@ QUICK_TESTS := test/api test/compiler test/project test/frontends/neon test/fron
 LOWEST_TESTS := cache commands cuda_binaries cupy_driver keras keras_files mpi neon_saver neon_training numerics \
 	onnx_math pytorch saved_format tensorflow_files view
 
-.PHONY: demo lit check test conformance lowest fuzz gpu-check gpu-wheels doc reference style fixstyle view bench install uninstall clean
+.PHONY: demo lit check test test-torch conformance lowest fuzz gpu-check gpu-wheels doc reference style fixstyle view bench install uninstall clean
 
 demo: $(DEMO_VENV)/installed
 	$(DEMO_VENV)/bin/python examples/demo.py
@@ -32,6 +33,10 @@ check: lit
 test: lit
 	$(VENV)/bin/pytest -q -n auto -m 'not long' --verify-one-in 4
 
+# torch is too large for the dev extra, so what needs it has an environment of its own.
+test-torch: $(TORCH_VENV)/installed
+	$(TORCH_VENV)/bin/python -m pytest -q -n auto -m 'not long' --verify-one-in 4 test/frontends/pytorch
+
 # `make test` takes a sample of ONNX's node suite, of the emulator's tests, and of verifying after each pass.
 # What needs torch runs in the benchmarks' environment, and what needs TensorFlow in one of its own.
 conformance: $(VENV)/installed $(BENCH_VENV)/installed $(TENSORFLOW_VENV)/installed
@@ -41,6 +46,7 @@ conformance: $(VENV)/installed $(BENCH_VENV)/installed $(TENSORFLOW_VENV)/instal
 	$(VENV)/bin/pytest -q -n auto -m on_devices --devices cuda-emulator,cuda-emulator:reverse
 	$(MAKE) fuzz ARGS='--device cuda-emulator --count 500'
 	$(BENCH_VENV)/bin/python -m pytest -q test/frontends/pytorch
+	$(BENCH_VENV)/bin/python test/helpers/torch_operators.py --gradient-samples 12 --table docs/pytorch-operators.md
 	$(BENCH_VENV)/bin/python benchmarks/real_models.py
 	NGRAPH_TRAIN_EXAMPLES=1 $(VENV)/bin/pytest -q test/frontends/neon/test_neon_examples.py
 	LOAD_ROUNDS=10 $(VENV)/bin/pytest -q test/runtime/test_load.py
@@ -119,6 +125,7 @@ bench: $(BENCH_VENV)/installed
 	$(BENCH_VENV)/bin/python benchmarks/matmul.py
 	$(BENCH_VENV)/bin/python benchmarks/pagerank.py
 	$(BENCH_VENV)/bin/python benchmarks/training.py
+	$(BENCH_VENV)/bin/python benchmarks/torch_compile.py
 	$(BENCH_VENV)/bin/python benchmarks/ranks.py
 	$(BENCH_VENV)/bin/python benchmarks/export.py
 	$(BENCH_VENV)/bin/python benchmarks/kernel_times.py
@@ -135,7 +142,7 @@ uninstall:
 	$(PYTHON) -m pip uninstall --yes ngraph-compiler
 
 clean:
-	rm -rf $(VENV) $(DEMO_VENV) $(BENCH_VENV) $(TENSORFLOW_VENV) $(LOWEST_VENV) build dist *.egg-info
+	rm -rf $(VENV) $(DEMO_VENV) $(BENCH_VENV) $(TENSORFLOW_VENV) $(TORCH_VENV) $(LOWEST_VENV) build dist *.egg-info
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -155,6 +162,11 @@ $(BENCH_VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(BENCH_VENV)
 	$(BENCH_VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BENCH_VENV)/bin/python -m pip uninstall --quiet --yes openvino-telemetry
+	touch $@
+
+$(TORCH_VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(TORCH_VENV)
+	$(TORCH_VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[test-torch]'
 	touch $@
 
 $(TENSORFLOW_VENV)/installed: pyproject.toml constraints.txt

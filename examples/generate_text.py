@@ -1,6 +1,6 @@
 """Generate text with distilgpt2 and a key-value cache. Its shapes are dynamic, so it is compiled once.
 
-It needs PyTorch and transformers: pip install torch onnxscript transformers
+It needs PyTorch and transformers: pip install torch transformers
 """
 
 import sys

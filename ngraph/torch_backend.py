@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ngraph.frontends.pytorch.partitioning import compile_graph
+from ngraph.frontends.pytorch.partitioning import compile_graph, eager_nodes
 from ngraph.options import checked_options
 from ngraph.support.platform.forks import forks_deferred
 from ngraph.support.third_party.torch import aot_backend, mark_boxed, outside_of_tracing
@@ -26,12 +26,20 @@ def backend(
     device = settings.pop("device", "cpu")
     checked = checked_options(device, **settings)
 
+    lacking: set[str] = set()
+    reported: set[str] = set()
+
+    def preview_backward(graph: torch.fx.GraphModule) -> None:
+        with outside_of_tracing():
+            lacking.update(eager_nodes(graph).values())
+
     def compile_pass(graph: torch.fx.GraphModule, weights: Sequence[int]) -> Callable[[list[Any]], Any]:
-        """Compile the forward or the backward pass."""
+        """Compile the forward or the backward pass. One warning lists what either leaves to PyTorch."""
         with forks_deferred(), outside_of_tracing():
             function, eager_operators = compile_graph(graph, weights, device, checked)
-        if eager_operators:
-            names = ", ".join(sorted(eager_operators))
+        lacking.update(eager_operators)
+        if names := ", ".join(sorted(lacking - reported)):
+            reported.update(lacking)
             warnings.warn(f"ngraph lacks these operators, which run in eager PyTorch: {names}", stacklevel=1)
 
         def run(arguments: list[Any]) -> Any:
@@ -40,4 +48,4 @@ def backend(
         mark_boxed(run)
         return run
 
-    return aot_backend(compile_pass)(module, example_inputs)
+    return aot_backend(compile_pass, preview_backward)(module, example_inputs)

@@ -132,6 +132,7 @@ class GridSampler:
             else:  # A cubic reaches over the edge from inside, so the padding applies to each of its taps.
                 taps = Filter(cubic=-0.75).taps(points[along], f"{along}_tap")
                 taps = replace(taps, coordinates=self._apply_padding(taps.coordinates, length))
-            taps_by_axis[along] = taps.zero_padded(length) if self.padding == "zeros" else taps
+            # A tap that is still outside has the weight 0, which must not meet an infinity at the edge.
+            taps_by_axis[along] = taps.zero_padded(length)
         y = interpolate(named, named.cast(x, working_type(dtype)), taps_by_axis)
         return saturating_cast(named.expr(y), dtype)

@@ -78,9 +78,7 @@ def _read_trace(data: bytes, label: str) -> Trace:
     archive = zipfile.ZipFile(io.BytesIO(data))
     members = {name.partition("/")[2]: name for name in archive.namelist()}
     if _GRAPH not in members:
-        raise _Unsafe(
-            "compiled code or several programs, and not the one graph that torch.export.save writes"
-        )
+        raise ValueError(f"it has no {_GRAPH}, as a package of compiled code does not")
     model = json.loads(archive.read(members[_GRAPH]))
     guards = model.pop("guards_code", [])
     input_paths, output_paths = _flatten_signature(model["graph_module"])
@@ -215,6 +213,10 @@ def _checked(value: Any, key: str = "") -> Any:
     if isinstance(value, dict):
         if value.get("use_pickle"):
             raise _Unsafe("a pickled object")
+        if key == "range_constraints":  # Its keys are lengths, such as `2*s0 + 1`.
+            return {
+                name: _checked(bounds) for name, bounds in value.items() if re.fullmatch(r"[\w*+ -]+", name)
+            }
         return {
             _checked(name): _checked_metadata(item) if name == "metadata" else _checked(item, name)
             for name, item in value.items()

@@ -18,6 +18,7 @@ import torch
 from ngraph.dialects.symbolic.lengths import Length, SymInt, maximum
 from ngraph.frontends.positional import Invalid, PositionalBuilder
 from ngraph.frontends.pytorch.call import traced
+from ngraph.frontends.pytorch.decompositions import DECOMPOSITION, subgraphs
 from ngraph.frontends.pytorch.operators.numbers import FUNCTIONS, compute
 from ngraph.support.third_party.torch import ShapeEnvironment, python_code, traced_length
 
@@ -228,6 +229,8 @@ def _slack(condition: ast.expr, values: Mapping[str, Any], build: PositionalBuil
 def _squeezed_lengths(graph: torch.fx.Graph) -> Iterator[int | torch.SymInt]:
     """Yield the length of each axis that a `squeeze` looks at. Tracing assumes that a dynamic one is not 1."""
     for node in graph.nodes:
+        for inner in filter(None, [node.meta.get(DECOMPOSITION), *subgraphs(node)]):
+            yield from _squeezed_lengths(inner.graph)
         if getattr(node.target, "overloadpacket", None) is not torch.ops.aten.squeeze:
             continue
         shape = traced(node.args[0]).shape

@@ -60,7 +60,7 @@ class Snapshot:
 
     def changes(self, compares_values: bool = False) -> list[str]:
         """Return the paths of what has changed. With `compares_values`, an equal replacement does not count."""
-        is_same = _are_equal if compares_values else _are_identical
+        is_same = are_equal if compares_values else _are_identical
         return [path for entry in self._saved.values() for path in _changed_paths(*entry, is_same)]
 
     def restore(self) -> None:
@@ -88,14 +88,14 @@ def _changed_paths(path: str, value: Any, saved: Any, is_same: Callable[[Any, An
         ]
     if isinstance(saved, list):
         return [] if len(saved) == len(value) and all(map(is_same, saved, value)) else [path]
-    return [] if _are_equal(saved, value) else [path]
+    return [] if are_equal(saved, value) else [path]
 
 
 def _are_identical(a: Any, b: Any) -> bool:
     return a is b or (isinstance(a, _PLAIN_TYPES) and type(a) is type(b) and a == b)
 
 
-def _are_equal(a: Any, b: Any) -> bool:
+def are_equal(a: Any, b: Any) -> bool:
     if torch.is_tensor(a) and torch.is_tensor(b):
         if (a.shape, a.dtype) != (b.shape, b.dtype):
             return False
@@ -103,9 +103,9 @@ def _are_equal(a: Any, b: Any) -> bool:
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
         return a.shape == b.shape and a.tobytes() == b.tobytes()
     if isinstance(a, list | tuple) and type(a) is type(b):
-        return len(a) == len(b) and all(map(_are_equal, a, b))
+        return len(a) == len(b) and all(map(are_equal, a, b))
     if isinstance(a, dict) and isinstance(b, dict):
-        return a.keys() == b.keys() and all(_are_equal(a[key], b[key]) for key in a)
+        return a.keys() == b.keys() and all(are_equal(a[key], b[key]) for key in a)
     return _are_identical(a, b)
 
 
@@ -113,7 +113,7 @@ def _are_close(results: dict[str, torch.Tensor], others: dict[str, torch.Tensor]
     """Tell whether two calls gave the same results, but for the rounding that threads or alignment may vary."""
 
     def is_close(a: torch.Tensor, b: torch.Tensor) -> bool:
-        if _are_equal(a, b):
+        if are_equal(a, b):
             return True
         if a.shape != b.shape or not a.is_floating_point():
             return False
@@ -140,17 +140,22 @@ def refuse_hidden_state(
 ) -> None:
     """Raise if a module's results depend on its earlier calls. `run` leaves its buffers as they were."""
     with restored_afterwards(roots) as original:
-        first = run(examples)
+        run(examples)
+        # Examples are often all zeros, which would hide most state.
+        others = [_varied(x) for x in examples]
+        try:
+            results = run(others)
+        except NGraphError:
+            others = list(examples)
+            results = run(others)
         assigned = original.changes()
-        after_one_call = Snapshot(roots)
-        is_stateless = _are_close(first, run(examples))
-        drifting = after_one_call.changes(compares_values=True)
-        if assigned and is_stateless and not drifting:
+        settled = Snapshot(roots)
+        is_stateless = _are_close(results, run(others))
+        drifting = settled.changes(compares_values=True)
+        if assigned and is_stateless:
             # An attribute that the first call fills in may have been computed from that call's inputs.
-            others = [_varied(x) for x in examples]
-            after_examples = run(others)
             original.restore()
-            is_stateless = _are_close(after_examples, run(others))
+            is_stateless = _are_close(results, run(others))
     if is_stateless and not drifting:
         return
     names = drifting or assigned

@@ -47,6 +47,8 @@ class _Decomposer:
         """Make a node ready to translate, or else return the name of the operator that stands in the way."""
         if node.op != "call_function" or node.target is operator.getitem:
             return None
+        if node.meta.get(DECOMPOSITION):
+            return None
         if translation_of(node) is not None and not writes_tensor(node):
             inner = (self.blame(each) for body in subgraphs(node) for each in body.graph.nodes)
             return next(filter(None, inner), None)

@@ -142,7 +142,7 @@ def _dynamic_axes_to_try(
 
 
 def lengthen_short_axes(
-    flat: FlatModule, examples: Sequence[torch.Tensor], outputs: list[str]
+    flat: FlatModule, examples: Sequence[torch.Tensor], outputs: list[str], fixed: Shapes
 ) -> Sequence[torch.Tensor]:
     """Return the examples with lengths of 0 or 1 raised to 2, wherever the module gives the same outputs.
 
@@ -151,7 +151,9 @@ def lengthen_short_axes(
     short_axes = {axis for x in examples for axis, n in enumerate(x.shape) if n < MIN_DYNAMIC_LENGTH}
     tensors = examples
     for axes in [short_axes, *({axis} for axis in sorted(short_axes))]:
-        longer = [_lengthened(x, axes) for x in tensors]
+        longer = [
+            _lengthened(x, axes, fixed.get(name)) for name, x in zip(flat.input_names, tensors, strict=True)
+        ]
         if [x.shape for x in longer] == [x.shape for x in tensors]:
             continue
         # A module may refuse a length in any way.
@@ -161,9 +163,11 @@ def lengthen_short_axes(
     return tensors
 
 
-def _lengthened(tensor: torch.Tensor, axes: set[int]) -> torch.Tensor:
+def _lengthened(
+    tensor: torch.Tensor, axes: set[int], fixed: Sequence[int | str | None] | None
+) -> torch.Tensor:
     shape = [max(n, MIN_DYNAMIC_LENGTH) if axis in axes else n for axis, n in enumerate(tensor.shape)]
-    return resized(tensor, shape)
+    return resized(resized(tensor, shape), fixed or shape)
 
 
 def resized(tensor: torch.Tensor, shape: Sequence[int | str | None]) -> torch.Tensor:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ngraph.frontends.pytorch.attributes import are_equal
 from ngraph.frontends.pytorch.gradient_paths import TracingMode
 from ngraph.frontends.pytorch.tensors import copy_as_tensor
 from ngraph.support.errors import ArgumentError, NGraphError
@@ -59,6 +60,8 @@ class FlatModule(torch.nn.Module):  # type: ignore[misc]
             )
         self.module = module
         self.label = type(module).__name__
+        self.written_buffers: set[str] = set()
+        """The names of the buffers that `run` has seen change."""
         self.findings: Findings | None = None
         """The record for the trace that is being made, if one is."""
         self._signature = inspect.signature(module.forward)
@@ -126,11 +129,23 @@ class FlatModule(torch.nn.Module):  # type: ignore[misc]
         inputs = iter(tensors)
         leaves = [next(inputs) if _is_input(leaf) else leaf.value for leaf in self._leaves]
         bound = inspect.BoundArguments(self._signature, unflatten_tree(leaves, self._structure))
-        before = {name: (x.shape, x.dtype) for name, x in self.module.named_buffers()}
+        buffers = dict(self.module.named_buffers(remove_duplicate=False))
         outputs = list(_named_tensors(self.module(*bound.args, **bound.kwargs), ""))
-        for name, x in self.module.named_buffers():
-            if (x.shape, x.dtype) != before.get(name):
-                raise NGraphError(f"it gives the buffer '{name}' another shape or type, but state keeps both")
+        assigned = {
+            name: x
+            for name, x in self.module.named_buffers(remove_duplicate=False)
+            if x is not buffers.get(name)
+        }
+        if assigned:
+            # An export drops a submodule's `self.buffer = x` in silence, but keeps a write in place. All that
+            # may share a buffer's memory is copied first.
+            outputs = [(name, x.clone()) for name, x in outputs]
+            for name, x in {name: x.detach().clone() for name, x in assigned.items()}.items():
+                if name not in buffers or (x.shape, x.dtype) != (buffers[name].shape, buffers[name].dtype):
+                    raise NGraphError(
+                        f"it gives the buffer '{name}' another shape or type, but state keeps both"
+                    )
+                buffers[name].copy_(x)
         names = distinct_names((name for name, _ in outputs), self.input_names)
         return dict(zip(names, (x for _, x in outputs), strict=True))
 
@@ -146,11 +161,15 @@ class FlatModule(torch.nn.Module):  # type: ignore[misc]
         return tuple(results.values())
 
     def run(self, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
-        """Return PyTorch's own results. The buffers, the inputs and the random generator stay as they were."""
+        """Return PyTorch's own results. The weights, the inputs and the random generator stay as they were."""
         inputs = tuple(copy_as_tensor(x) for x in tensors)
-        buffers = {name: buffer.clone() for name, buffer in self.named_buffers()}
         with torch.no_grad(), torch.random.fork_rng([]), self.in_eval_mode():
-            results: dict[str, torch.Tensor] = torch.func.functional_call(self, buffers, inputs)
+            copies = {name: x.clone() for name, x in (*self.named_parameters(), *self.named_buffers())}
+            results: dict[str, torch.Tensor] = torch.func.functional_call(self, copies, inputs)
+        for name, x in self.named_buffers():
+            if not are_equal(x, copies[name]):
+                self.written_buffers.add(name.removeprefix("module."))
+        # A result may be a tensor that the module keeps, and changes in its next call.
         return {name: x.clone() for name, x in results.items()}
 
     @contextmanager

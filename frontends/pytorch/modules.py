@@ -70,6 +70,11 @@ class _Traces:
         ]
         self._weights = ModuleWeights(flat.label, module.state_dict(keep_vars=True), dict(registered))
         self.first = self._general_trace(self._output_names())
+        if lost := {self._weights.keys[name] for name in flat.written_buffers} - self.first.variables.keys():
+            raise NGraphError(
+                f"{flat.label} changes its buffer '{min(lost)}' in a way that an export loses, such as by "
+                "assigning to `.data`; assign to the buffer itself, or use copy_"
+            )
         self._later = SpecializationCache[InputShapes, ExportImporter](MAX_SPECIALIZATIONS)
         self._as_loaded = Snapshot(flat.mutable_roots())
 
@@ -100,7 +105,7 @@ class _Traces:
     def _general_trace(self, output_names: list[str]) -> ExportImporter:
         """Trace the module so that even a dimension whose example is 0 or 1 stays dynamic, if it can."""
         examples = list(self.examples.values())
-        tensors = lengthen_short_axes(self.flat, examples, output_names)
+        tensors = lengthen_short_axes(self.flat, examples, output_names, self._fixed)
         wanted = [tuple(x.shape) for x in examples]
         # Each attempt gives some dimensions back their examples' lengths, until the trace serves the examples.
         while (shapes := [tuple(x.shape) for x in tensors]) != wanted:

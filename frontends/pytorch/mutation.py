@@ -13,7 +13,13 @@ from typing import Any
 import torch
 
 from ngraph.frontends.pytorch.call import operator_name, schema_arguments, traced
-from ngraph.support.third_party.torch import schema_of, storage_id, tree_leaves
+from ngraph.support.third_party.torch import (
+    fake_mode_of,
+    schema_of,
+    storage_id,
+    stride_choices_unguarded,
+    tree_leaves,
+)
 
 _TRAINING_FLAGS = {
     "batch_norm": "training",
@@ -73,7 +79,10 @@ def functionalize(program: torch.export.ExportedProgram) -> torch.export.Exporte
         return program
     # PyTorch would keep `instance_norm` whole, and so lose its writes.
     hidden_writer = torch.ops.aten.instance_norm.default
-    return program.run_decompositions({hidden_writer: torch.export.default_decompositions()[hidden_writer]})
+    with stride_choices_unguarded(fake_mode_of(tree_leaves(traced(list(program.graph.nodes))))):
+        return program.run_decompositions(
+            {hidden_writer: torch.export.default_decompositions()[hidden_writer]}
+        )
 
 
 def _enables_autocast(node: torch.fx.Node) -> bool:

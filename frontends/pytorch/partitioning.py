@@ -21,6 +21,20 @@ from ngraph.runtime.devices import Options
 Node = torch.fx.Node
 
 
+def eager_nodes(module: torch.fx.GraphModule) -> dict[Node, str]:
+    """Return the nodes that PyTorch must run, each with how to name its operator."""
+    _unwrap_assertions(module.graph)
+    eager = find_unsupported(module)
+    for node in module.graph.nodes:
+        if node.op != "call_function" or node.target is operator.getitem:
+            continue
+        # A segment takes and returns only real tensors in the host's memory.
+        for obstacle in (x for x in traced_tensors(node) if x.is_complex() or not x.is_cpu):
+            name = str(node.target).removesuffix(".default")
+            eager[node] = f"{name} on {obstacle.dtype if obstacle.is_cpu else obstacle.device.type}"
+    return eager
+
+
 def compile_graph(
     module: torch.fx.GraphModule, weights: Collection[int], device: str, options: Options
 ) -> tuple[Callable[..., Any], set[str]]:
@@ -28,16 +42,7 @@ def compile_graph(
 
     `weights` has the positions of the arguments that are not expected to change from call to call.
     """
-    _unwrap_assertions(module.graph)
-    eager = find_unsupported(module)
-    for node in module.graph.nodes:
-        tensors = (
-            traced_tensors(node) if node.op == "call_function" and node.target is not operator.getitem else []
-        )
-        # A segment takes and returns only real tensors in the host's memory.
-        for obstacle in (x for x in tensors if x.is_complex() or not x.is_cpu):
-            name = str(node.target).removesuffix(".default")
-            eager[node] = f"{name} on {obstacle.dtype if obstacle.is_cpu else obstacle.device.type}"
+    eager = eager_nodes(module)
     placeholders = module.graph.find_nodes(op="placeholder")
     weight_nodes = {placeholders[position] for position in weights}
     make_segment = partial(Segment, module, weights=weight_nodes, device=device, options=options)

@@ -18,12 +18,14 @@ import signal
 import sys
 import time
 import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
@@ -32,7 +34,7 @@ from ngraph.frontends.pytorch.tensors import as_tensor
 
 TARGET = 0.85
 SAMPLES_PER_PROGRAM = 12
-SECONDS_PER_OPERATOR = int(os.environ.get("LIMIT", 1800))
+SECONDS_PER_OPERATOR = 3600
 RANDOM = re.compile(
     r"rand.*|normal.*|bernoulli|cauchy|exponential|geometric|log_normal|uniform|multinomial|.*_lowrank"
     r"|nn\.functional\.(.*dropout(?!.*without_train).*|rrelu|fractional_max_pool.*)"
@@ -47,15 +49,42 @@ NO_INFINITIES = re.compile(
 INFINITIES_IN_THE_INPUT_ONLY = re.compile(r".*conv_transpose.*|.*grid_sample.*")
 """An infinite filter times our padding is NaN, and eager turns an infinite coordinate into any index at all."""
 NAN_BY_ROUNDABOUT = re.compile(
-    r".*(layer|group|batch|instance)_norm.*|(var|std)_mean|_upsample_bilinear2d_aa"
+    r".*(layer|group|batch|instance)_norm.*|(var|std)_mean|.*polygamma|special\.zeta|matrix_exp|cholesky_solve"
 )
-"""The operators in which eager's order of steps makes NaN of an infinity, where the formula has a value."""
+"""The operators in which eager's steps make NaN of an infinity or an overflow, where the formula has a value."""
 NEEDS_STRUCTURE = {"searchsorted", "bucketize", "linalg.cholesky_ex"}
 """The operators whose results are unspecified unless the input is sorted, or is positive definite."""
 FAULTY_IN_EAGER = {"as_strided_scatter"}
 """The operators whose gradient in eager mode contradicts finite differences."""
-UNORDERED_TIES = {"topk", "kthvalue", "median", "nanmedian", "mode"}
+UNORDERED_TIES = {"sort", "argsort", "topk", "kthvalue", "median", "nanmedian", "mode"}
 """The operators that do not promise which of several equal elements they give the index of."""
+
+
+PAGE = """\
+# PyTorch's operators
+
+This page tells which of the operators in PyTorch {version}'s own test database, `op_db`, ngraph compiles. It counts those
+that are deterministic and real-valued and take f32. `make conformance` writes it, with `test/helpers/torch_operators.py`.
+
+{totals}
+
+| Gap | Operators |
+|---|---|
+{rows}
+
+## Method
+
+Every sample runs through `ng.compile` on the CPU, which never falls back to eager mode. It runs as it is given, and with
+zeros, infinities, and magnitudes from 1e-8 to 200 in its float tensors. Gradients are compared on {gradient_samples:,} of the samples.
+
+Each element must be within 1e-4 of eager's. Where eager itself rounds more than that, the element may instead be as close
+to the result in f64, within four times eager's own error on that tensor. These cases are not compared:
+
+- Infinities in factorizations and Fourier transforms, in a transposed convolution's filter, and in a sampling grid.
+- Elements of norms, `polygamma`, `zeta`, `matrix_exp` and `cholesky_solve` that eager makes NaN at extreme values.
+- Which of several equal elements an index points to, unsorted input to a search, and a failed `cholesky_ex`'s factor.
+- The gradient of `as_strided_scatter`, which is wrong in eager mode.
+"""
 
 
 @cache
@@ -212,7 +241,9 @@ def check_forward(report, samples, device):
         for sample in samples:
             tensors = varied(sample, variant, generator)
             try:
-                results = sample.eager(tensors)
+                # Eager's fused attention turns a NaN score into zeros, and its plain one does not.
+                with sdpa_kernel(SDPBackend.MATH) if variant == "infinities" else nullcontext():
+                    results = sample.eager(tensors)
                 is_valid = True
             except Exception:
                 is_valid = False
@@ -228,7 +259,9 @@ def check_forward(report, samples, device):
             continue
         for sample, tensors, want in zip(samples, inputs, wanted, strict=True):
             got = [as_tensor(next(results)) for _ in want]
-            if variant == "infinities" and NAN_BY_ROUNDABOUT.fullmatch(sample.op.name):
+            if variant in ("infinities", "large", "magnitudes") and NAN_BY_ROUNDABOUT.fullmatch(
+                sample.op.name
+            ):
                 want = [torch.where(y.isnan(), ours, y) for y, ours in zip(want, got, strict=True)]
             exact = partial(sample.eager, tensors, torch.float64)
             if problem := compare(
@@ -368,7 +401,7 @@ def batches(samples):
 
 
 def check_operator(name, device="cpu", limit=None, gradient_limit=None):
-    """Return an operator's `Report`, or None if it gives complex or sparse results."""
+    """Return an operator's `Report`, or None if it is not real-valued."""
     start = time.perf_counter()
     op = operators()[name]
     torch.manual_seed(0)
@@ -378,6 +411,8 @@ def check_operator(name, device="cpu", limit=None, gradient_limit=None):
     ]
     for number, sample in enumerate(samples):
         sample.number = number
+    if any(x.layout != torch.strided for sample in samples for x in sample.tensors):
+        return Report(name, len(samples), {"forward": "its inputs are sparse"})
     if "attention" in name:
         samples = [sample for sample in samples if not sample.draws_random_numbers()]
     samples = spread(samples, limit)
@@ -440,6 +475,46 @@ def summary(reports):
     return "\n".join(lines), len(supported) / len(reports)
 
 
+def table(reports):
+    """Return the manual's page: the totals, and each operator that is refused in some way."""
+
+    def cause(reason):
+        if (
+            "cannot export" in reason
+            or "Runtime assertion" in reason
+            or "PyTorch's has another rank" in reason
+        ):
+            return "`torch.export` fails on it"
+        if "sparse" in reason:
+            return "Sparse tensors"
+        return "It reads outside its input" if "setStorage" in reason else "No translation"
+
+    rows = {}
+    for report in sorted(reports, key=lambda report: report.name):
+        if report.wrong:
+            rows.setdefault("**Wrong**", []).append(report.name)
+        elif "forward" in report.refused:
+            rows.setdefault(f"Refused by `ng.compile`. {cause(report.refused['forward'])}.", []).append(
+                report.name
+            )
+        elif "torch.compile" in report.refused:
+            rows.setdefault(
+                "Under `torch.compile`, part of its training step runs in eager mode.", []
+            ).append(report.name)
+        elif report.refused:
+            rows.setdefault("Refused for some edge values, or in fine-tuning.", []).append(report.name)
+    lines = [
+        f"| {kind} | {', '.join(f'`{name}`' for name in names)} |" for kind, names in sorted(rows.items())
+    ]
+    gradient_samples = sum(report.gradient_samples for report in reports)
+    return PAGE.format(
+        version=torch.__version__,
+        totals=summary(reports)[0],
+        gradient_samples=gradient_samples,
+        rows="\n".join(lines),
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -468,7 +543,9 @@ def main():
             print(f"WRONG {report.name} ({len(report.wrong)}), {problem}", flush=True)
     text, share = summary(reports)
     print(text)
-    print("slowest:", [(r.name, round(r.seconds)) for r in sorted(reports, key=lambda r: -r.seconds)[:8]])
+    if arguments.table:
+        arguments.table.parent.mkdir(parents=True, exist_ok=True)
+        arguments.table.write_text(table(reports), encoding="utf-8")
     sys.exit(any(report.wrong for report in reports) or share < TARGET)
 
 

@@ -32,7 +32,7 @@ PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("doc
 COMMANDS = {"ngraph": cli.main, "ngraph-opt": opt.main}
 
 NOT_RUN = {
-    r"example_inputs=": "needs PyTorch; `make conformance` tests what it shows",
+    r"example_inputs=|torch\.compile": "needs PyTorch; `make test-torch` tests what it shows",
     r"saved_model_folder": "needs TensorFlow; `make conformance` tests what it shows",
     r'"cuda"|--device cuda\b(?!-)': "needs a GPU",
     r"hf_hub_download": "downloads a model; `make conformance` runs it",

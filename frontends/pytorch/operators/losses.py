@@ -76,8 +76,8 @@ def multi_margin_loss(
     return _reduced(op, reduce(op, "sum", terms, 1, False) / op.expr(classes), reduction)
 
 
-@translates_in_f32("multilabel_margin_loss_forward")
-def multilabel_margin_loss(op: Call, x: SSAValue, target: SSAValue, reduction: int) -> list[Any]:
+@translates_in_f32("multilabel_margin_loss", "multilabel_margin_loss_forward")
+def multilabel_margin_loss(op: Call, x: SSAValue, target: SSAValue, reduction: int) -> Any:
     """Return the loss, and which classes are labels. A row's labels are those before its first negative one."""
     build = op.build
     scores = _as_rows(op, x)
@@ -93,4 +93,5 @@ def multilabel_margin_loss(op: Call, x: SSAValue, target: SSAValue, reduction: i
     excess = 1 - build.expr(build.unsqueeze(label_scores, [2])) + build.unsqueeze(scores, [1])
     terms = where((excess > 0) & ~is_label & build.unsqueeze(is_listed.value, [2]), excess, 0)
     losses = reduce(op, "sum", terms, [1, 2], False) / op.expr(classes)
-    return [_reduced(op, losses, reduction), build.reshape(is_label.value, shape_of(target))]
+    loss = _reduced(op, losses, reduction)
+    return [loss, build.reshape(is_label.value, shape_of(target))] if op.name.endswith("forward") else loss

@@ -48,4 +48,7 @@ def trilinear(op: Call, a: SSAValue, b: SSAValue, c: SSAValue, *settings: Any) -
     *terms, result = (
         "".join(x for axis, x in enumerate(letters) if axis not in each) for each in (*lacking, summed)
     )
-    return einsum(op.build, f"{','.join(terms)}->{result}", [a, b, c])
+    # The first two go first, as in eager mode. The order decides whether infinities cancel to NaN.
+    kept = "".join(x for x in letters if x in terms[0] + terms[1] and x in terms[2] + result)
+    pair = einsum(op.build, f"{terms[0]},{terms[1]}->{kept}", [a, b])
+    return einsum(op.build, f"{kept},{terms[2]}->{result}", [pair, c])

@@ -7,7 +7,7 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
-from ngraph.dialects.operators import maximum, where
+from ngraph.dialects.operators import floor, maximum, where
 from ngraph.dialects.symbolic.lengths import Length, exact_quotient
 from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.positional import Integer, Invalid, as_static, dtype_of, names_of, shape_of
@@ -101,8 +101,12 @@ def _taps(op: Call, old: Length, new: Axis, scale: Any, aligns_corners: bool) ->
             as_static(old) / max(as_static(new.length) - aligns_corners, 1), 1 / scale if scale else 1, 1
         )
         taps = Axis(name, 2 * math.ceil(filter.radius * widest) + 2)
-        found = filter.antialiased_taps(centres, taps, maximum(step, 1).value).zero_padded(old)
-        return found.masked(found.weights != 0).normalized()
+        stretch = maximum(step, 1)
+        found = filter.antialiased_taps(centres, taps, stretch.value).zero_padded(old)
+        first, end = (
+            floor((positions + 0.5) * step + stretch * (side * filter.radius) + 0.5) for side in (-1, 1)
+        )
+        return found.masked((found.coordinates >= first) & (found.coordinates < end)).normalized()
     at = positions * step if aligns_corners else centres
     return Filter(-0.75).taps(at, name) if is_cubic else Filter().taps(maximum(at, 0), name)
 

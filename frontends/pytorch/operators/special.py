@@ -51,7 +51,8 @@ formula_for("special_spherical_bessel_j0")(_spherical_j0)
 def polygamma(op: Call, order: int, x: Expr) -> Expr:
     if order == 0:
         return _digamma(x)
-    return zeta(op, op.expr(order + 1, F64), x.cast(F64)) * ((-1) ** (order + 1) * math.gamma(order + 1))
+    offset = where(x == -np.inf, np.nan, x).cast(F64) if order == 1 else x.cast(F64)
+    return zeta(op, op.expr(order + 1, F64), offset) * ((-1) ** (order + 1) * math.gamma(order + 1))
 
 
 @translates_pointwise("special_zeta")

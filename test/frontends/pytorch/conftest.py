@@ -3,6 +3,12 @@
 import pytest
 
 
+def pytest_itemcollected(item):
+    # PyTorch warns of its own use of what it has deprecated.
+    for category in ("DeprecationWarning", "FutureWarning"):
+        item.add_marker(pytest.mark.filterwarnings(f"ignore::{category}"))
+
+
 @pytest.fixture(autouse=True)
 def fresh_torch():
     torch = pytest.importorskip("torch", reason="needs torch; `make test-torch` runs it")

@@ -9,7 +9,7 @@ import ngraph as ng
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.long]
 
 IDS = np.array([[13959, 1566, 12, 2968, 10, 37, 629, 19, 1627, 5, 1, 0]])
 FEED = {"input_ids": IDS, "attention_mask": (IDS != 0).astype(np.int64)}

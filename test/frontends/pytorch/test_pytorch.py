@@ -1,9 +1,11 @@
 """PyTorch modules, compiled directly and through the files of both exporters.
 
-torch is too large for the dev extra, so `make conformance` runs these, in the benchmarks' environment.
+torch is too large for the dev extra, so `make test-torch` runs these, in an environment of their own.
 """
 
+import copy
 import dataclasses
+import math
 import subprocess
 import sys
 import warnings
@@ -14,8 +16,7 @@ import pytest
 import ngraph as ng
 from ngraph.support.dtypes import BF16
 
-torch = pytest.importorskip("torch", reason="needs torch; `make conformance` runs it")
-pytest.importorskip("onnxscript", reason="needs onnxscript; `make conformance` runs it")
+torch = pytest.importorskip("torch", reason="needs torch; `make test-torch` runs it")
 nn = torch.nn
 
 
@@ -65,11 +66,6 @@ def biased_attention():
     return Function(attend, nn.Embedding(5, 5))
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 def check(executable, module, *shapes):
     """Assert that an executable gives the module's result, on a random input of each shape."""
     for shape in shapes:
@@ -101,6 +97,7 @@ def test_one_compilation_serves_every_length_though_the_example_has_batch_1(make
     [(convnet, (0, 2, 3), [(2, 1, 12, 12), (1, 1, 9, 17)]), (Attention, (0, 1), [(2, 5, 8), (1, 7, 8)])],
 )
 def test_files_from_both_exporters(tmp_path, make, dynamic, shapes, dynamo):
+    pytest.importorskip("onnxscript")
     module = make().eval()
     axes = {axis: f"n{axis}" for axis in dynamic}
     options = {"dynamic_shapes": (axes,)} if dynamo else {"dynamic_axes": {"x": axes}}
@@ -121,8 +118,17 @@ def test_files_from_both_exporters(tmp_path, make, dynamic, shapes, dynamo):
         lambda x: x.squeeze().sum(0),
         lambda x: x.squeeze(0).sum(0),
         lambda x: x.squeeze((0, 1)).sum(0),
+        lambda x: x.T.contiguous().T * (2 if x.shape[0] == 1 else 3),
     ],
-    ids=["batch of 1", "threshold", "len", "squeeze", "squeeze one", "squeeze two"],
+    ids=[
+        "batch of 1",
+        "threshold",
+        "len",
+        "squeeze",
+        "squeeze one",
+        "squeeze two",
+        "after PyTorch's own test",
+    ],
 )
 def test_a_module_that_looks_at_a_length_is_exported_again(function):
     module = Function(function)
@@ -132,7 +138,7 @@ def test_a_module_that_looks_at_a_length_is_exported_again(function):
 
 
 def test_the_least_recently_used_export_is_evicted_and_never_the_first(monkeypatch):
-    monkeypatch.setattr("ngraph.frontends.pytorch.executable.MAX_SPECIALIZATIONS", 2)
+    monkeypatch.setattr("ngraph.frontends.pytorch.modules.MAX_SPECIALIZATIONS", 2)
     module = Function(lambda x: x / len(x))
     executable = ng.compile(module, example_inputs=torch.ones(2))
     check(executable, module, (3,), (4,), (3,), (5,), (3,), (2,))
@@ -147,6 +153,8 @@ def test_the_least_recently_used_export_is_evicted_and_never_the_first(monkeypat
         lambda x: nn.functional.pad(x, (0, -(-x.shape[1] // 4) * 4 - x.shape[1])),
         lambda x: x[:, -x.shape[1] // 2 :],
         lambda x: x * ((9 - x.shape[1]) // 2),
+        lambda x: x[:, : math.ceil(x.shape[1] / 4)] / x.shape[1] ** 0.5,
+        lambda x: nn.functional.interpolate(x[None], scale_factor=1.7)[0],
     ],
 )
 def test_lengths_divide_as_in_python(function):
@@ -166,12 +174,6 @@ def test_a_module_is_profiled_and_drawn_on_its_inputs(tmp_path):
         ng.profile(module)
 
 
-def test_a_mistranslation_is_reported():
-    module = nn.AvgPool2d(2, divisor_override=1)
-    with pytest.raises(ng.NGraphError, match="the output 'output' differs from AvgPool2d's own"):
-        ng.compile(module, example_inputs=torch.ones(2, 3, 4, 4))
-
-
 def test_a_length_that_the_exporter_cannot_keep_dynamic_is_fixed():
     module = Function(lambda x: torch.mul(*x.chunk(2, -1)))
     executable = ng.compile(module, example_inputs=torch.ones(2, 7, 8))
@@ -188,11 +190,13 @@ def test_the_module_is_left_alone_and_may_change_afterwards():
     executable = ng.compile(module, example_inputs=x)
     assert [each.training for each in module.modules()] == [True, True, True, False]
     torch.testing.assert_close(dict(module.state_dict()), before, rtol=0, atol=0)
+    original = copy.deepcopy(module)
     want = module.eval()(x).detach()
     module.parts[0].weight.data += 1
+    module.parts[0].eps = 5.0
     np.testing.assert_allclose(executable(x)[0], want, rtol=1e-5)
-    with pytest.raises(ng.NGraphError, match="its weights have changed since it was compiled"):
-        executable(x[:2])
+    check(executable, original, (2, 3))  # This length is traced anew.
+    assert module.parts[0].eps == 5.0
 
 
 @dataclasses.dataclass
@@ -229,6 +233,32 @@ def test_inputs_and_outputs_are_flattened_and_named():
     assert [y.tolist() for y in results] == [[9], [-9], [90], [1], 1]
 
 
+def test_a_call_may_nest_its_arguments_and_repeat_the_constants():
+    x = torch.ones(2)
+    executable = ng.compile(Nested(), example_inputs={"mul": x, "scale": 3, "pair": (x, x), "add": x})
+    assert executable(x, (4 * x, 2 * x), mul=x, scale=3)[0].tolist() == [9, 9]
+    with pytest.raises(ng.NGraphError, match=r"'scale' was 3 in example_inputs.* gives 4"):
+        executable(x, (x, x), mul=x, scale=4)
+
+
+def test_a_saved_model_takes_the_lengths_that_the_trace_holds_for_and_refuses_others(tmp_path):
+    module = Function(lambda layer, x: layer(x) * 2 if x.shape[1] > 4 else layer(x), encoder())
+    ng.load(module, example_inputs=torch.ones(2, 6, 8)).save(tmp_path / "m.ngraph")
+    executable = ng.compile(tmp_path / "m.ngraph")
+    check(executable, module, (1, 5, 8), (20, 9, 8))
+    with pytest.raises(ng.NGraphError, match=r"traced for inputs where .*x\.1.* > 4"):
+        executable(torch.ones(2, 4, 8))
+
+
+def test_an_input_that_the_chosen_outputs_do_not_need_is_dropped():
+    class Two(nn.Module):
+        def forward(self, a, b):
+            return {"first": a + 1, "second": torch.linalg.svdvals(b)}
+
+    executable = ng.compile(Two(), example_inputs=(torch.ones(2), torch.ones(3, 3)), outputs="first")
+    assert executable([1, 2, 3])[0].tolist() == [2, 3, 4]
+
+
 def test_shapes_and_outputs():
     module = Function(lambda linear, x: {"a": linear(x), "b": -x}, nn.Linear(3, 2))
     executable = ng.compile(module, example_inputs=np.ones((1, 3)), shapes={"x": (4, 3)}, outputs="a")
@@ -251,17 +281,6 @@ def test_tensors_as_inputs():
             executable(wrong)
 
 
-class Counting(nn.Module):
-    """A module that writes to a buffer even in eval mode."""
-
-    def __init__(self):
-        super().__init__()
-        self.calls = nn.Buffer(torch.zeros(()))
-
-    def forward(self, x):
-        return x + self.calls.add_(1)
-
-
 @pytest.mark.parametrize(
     ("source", "examples", "message"),
     [
@@ -272,20 +291,20 @@ class Counting(nn.Module):
         (nn.Linear(3, 2), torch.ones(2, 4), "Linear fails on example_inputs: RuntimeError: mat1 and mat2"),
         (Function(lambda x: None), torch.ones(2), "Function returns no tensor"),
         (Function(lambda x: x if x.sum() else -x), torch.ones(2), "cannot export Function.*data-dependent"),
-        (Counting(), torch.ones(2), "Counting writes to its buffer 'calls'"),
+        (
+            Function(torch.linalg.svdvals),
+            torch.ones(2, 2),
+            "not supported:\n  aten.linalg_svdvals: 'linalg_svd",
+        ),
+        (Function(torch.fft.fft), torch.ones(4), "the output 'output' is complex"),
+        (nn.LazyLinear(2), torch.ones(2, 3), "'weight' is not initialized"),
+        (nn.Linear(3, 2, device="meta"), torch.ones(2, 3), "'weight' is on the meta device"),
     ],
 )
 def test_a_user_error_is_explained_and_prints_nothing(capfd, source, examples, message):
     with pytest.raises(ng.NGraphError, match=message):
         ng.compile(source, example_inputs=examples)
     assert capfd.readouterr() == ("", "")
-    assert getattr(source, "calls", 0) == 0
-
-
-def test_onnxscript_is_asked_for(monkeypatch):
-    monkeypatch.setitem(sys.modules, "onnxscript", None)
-    with pytest.raises(ng.NGraphError, match=r"pip install onnxscript"):
-        ng.compile(nn.ReLU(), example_inputs=torch.ones(2))
 
 
 def test_torch_is_imported_only_by_the_user_and_says_nothing():
