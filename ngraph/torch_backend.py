@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ngraph.backends.llvm.context import borrow_openmp_team
 from ngraph.frontends.pytorch.partitioning import compile_graph, eager_nodes
 from ngraph.options import checked_options
 from ngraph.support.platform.forks import forks_deferred
@@ -26,6 +27,7 @@ def backend(
     device = settings.pop("device", "cpu")
     checked = checked_options(device, **settings)
 
+    borrow_openmp_team(torch.get_num_threads())
     lacking: set[str] = set()
     reported: set[str] = set()
 

@@ -14,7 +14,7 @@ from ngraph.backends.llvm.machine import to_object
 from ngraph.support.cache.store import fetch_entry, store_entry
 from ngraph.support.cache.versions import compiler_version
 from ngraph.support.platform import libc
-from ngraph.support.platform.forks import forks_deferred
+from ngraph.support.platform.forks import call_in_forked_child, forks_deferred, may_be_forked_child
 from ngraph.support.platform.memory_limit import memory_limit
 from ngraph.support.settings import MAX_THREADS
 from ngraph.support.targets import CACHE_LINE, Target, find_target
@@ -97,6 +97,20 @@ class Context(ctypes.Structure):
                 self._release(self._address_of(arena))
 
 
+def borrow_openmp_team(size: int) -> None:
+    """Run the calls that use `size` threads on the OpenMP threads of this process, if it has loaded OpenMP.
+
+    The child of a fork goes back to threads of its own, since OpenMP's would hang there.
+    """
+    functions = [libc.symbol_address(name) for name in ("GOMP_parallel", "omp_get_thread_num")]
+    if not all(functions) or may_be_forked_child():
+        return
+    with forks_deferred(), _runtime_lock:
+        library, pool = _runtime()
+    borrow = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int64)(library.address("ngraph_borrow"))
+    borrow(pool, *functions, size)
+
+
 def read_llvm_sources(parts: Sequence[str], target: Target, **values: object) -> str:
     """Return some of the .ll files in this folder as one source, with each `$NAME` in them filled in."""
     is_x86 = target.triple.startswith("x86")
@@ -122,7 +136,7 @@ def _runtime_object() -> bytes:
 @cache
 def _runtime() -> tuple[Library, int]:
     """Return the runtime's code and the pool's address. Neither is ever freed, as workers outlive Python."""
-    exports = [f"ngraph_{name}" for name in (*_RUNTIME_FUNCTIONS, "release", "main_thread")]
+    exports = [f"ngraph_{name}" for name in (*_RUNTIME_FUNCTIONS, "release", "borrow", "main_thread")]
     library = Library([_runtime_object()], exports)
     library.keep_forever()
     pool = libc.allocate_aligned(POOL_BYTES, alignment=_SEAT_BYTES)
@@ -134,5 +148,5 @@ def _runtime() -> tuple[Library, int]:
         main_thread.value = threading.main_thread().ident or 0
 
     reset()
-    libc.call_in_forked_child(reset)
+    call_in_forked_child(reset)
     return library, pool

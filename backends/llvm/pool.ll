@@ -3,15 +3,21 @@
 ; The caller of @ngraph_parallel gives each thread a contiguous range of the tasks, and then works as thread 0.
 ; A thread runs its own range, steals from the others, and subtracts what it ran from the count of pending tasks.
 ; An idle worker spins briefly and then sleeps.
+;
+; Beside PyTorch, two sets of spinning threads would take each other's cores. So the pool can borrow the
+; process's OpenMP team, whose members then take the seats in place of its own workers.
 
 ; A seat is one thread's record. Its range of tasks is one word: the next task in the low half, the end in the
 ; high half. The owner takes tasks from the front, and threads that have run out steal from the back.
-;             range sleeping pool index thread mutex   condition
-%Seat = type { i64, i64, ptr, i64, i64, [11 x i64], [16 x i64] }
+;             range sleeping pool index thread mutex   condition  a team member's scratch
+%Seat = type { i64, i64, ptr, i64, i64, [10 x i64], [16 x i64], ptr }
+
+; OpenMP's GOMP_parallel and omp_get_thread_num, and the size of its team, which is 0 if there is none to borrow.
+%Team = type { ptr, ptr, i64 }
 
 ; All zeros is an idle pool with no workers, which is also how the child of a fork resets it.
-;             busy workers body captures threads stopping pending (pad)    seats
-%Pool = type { i64, i64, ptr, ptr, i64, [3 x i64], i64, [23 x i64], [256 x %Seat] }
+;             busy workers body captures threads stopping pending (pad) and team    seats
+%Pool = type { i64, i64, ptr, ptr, i64, [3 x i64], i64, { [20 x i64], %Team }, [256 x %Seat] }
 
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
 declare i32 @pthread_join(i64, ptr)
@@ -197,8 +203,48 @@ define internal void @wake(ptr %seat) nounwind {
   ret void
 }
 
+; The part of each member of an OpenMP team. One that has no seat, or no scratch memory, leaves it to the others.
+define internal void @team_member(ptr %pool) nounwind {
+entry:
+  %number.at = getelementptr %Pool, ptr %pool, i64 0, i32 7, i32 1, i32 1
+  %number = load ptr, ptr %number.at
+  %narrow = call i32 %number()
+  %index = zext i32 %narrow to i64
+  %threads.at = getelementptr %Pool, ptr %pool, i64 0, i32 4
+  %threads = load i64, ptr %threads.at
+  %seated = icmp ult i64 %index, %threads
+  br i1 %seated, label %look, label %done
+look:
+  %scratch.at = getelementptr %Pool, ptr %pool, i64 0, i32 8, i64 %index, i32 7
+  %earlier = load ptr, ptr %scratch.at
+  %new = icmp eq ptr %earlier, null
+  br i1 %new, label %allocate, label %work
+allocate:
+  %error = call i32 @posix_memalign(ptr %scratch.at, i64 64, i64 $SCRATCH_BYTES)
+  %got = icmp eq i32 %error, 0
+  br i1 %got, label %work, label %done
+work:
+  %scratch = load ptr, ptr %scratch.at
+  %own = call i64 @drain(ptr %pool, ptr %scratch, i64 %index, i1 false)
+  call void @help(ptr %pool, ptr %scratch, i64 %index, i64 %own)
+  br label %done
+done:
+  ret void
+}
+
+; Make the pool borrow an OpenMP team, for the calls that ask for as many threads as it has.
+define void @ngraph_borrow(ptr %pool, ptr %fork, ptr %number, i64 %size) nounwind {
+  %fork.at = getelementptr %Pool, ptr %pool, i64 0, i32 7, i32 1, i32 0
+  store ptr %fork, ptr %fork.at
+  %number.at = getelementptr %Pool, ptr %pool, i64 0, i32 7, i32 1, i32 1
+  store ptr %number, ptr %number.at
+  %size.at = getelementptr %Pool, ptr %pool, i64 0, i32 7, i32 1, i32 2
+  store atomic i64 %size, ptr %size.at release, align 8
+  ret void
+}
+
 ; Give a seat its range, and start or wake its worker. If no thread can start, the others steal the range.
-define internal void @deal(ptr %pool, i64 %index, i64 %first, i64 %end) nounwind {
+define internal void @deal(ptr %pool, i64 %index, i64 %first, i64 %end, i1 %borrows) nounwind {
 entry:
   %seat = getelementptr %Pool, ptr %pool, i64 0, i32 8, i64 %index
   %mutex = getelementptr %Seat, ptr %seat, i64 0, i32 5
@@ -206,6 +252,8 @@ entry:
   %high = shl i64 %end, 32
   %range = or i64 %high, %first
   store atomic i64 %range, ptr %seat seq_cst, align 8
+  br i1 %borrows, label %done, label %own
+own:
   %workers.at = getelementptr %Pool, ptr %pool, i64 0, i32 1
   %workers = load i64, ptr %workers.at
   %new = icmp ugt i64 %index, %workers
@@ -272,6 +320,10 @@ publish:
   store i64 %threads, ptr %threads.at
   %pending.at = getelementptr %Pool, ptr %pool, i64 0, i32 6
   store atomic i64 %count, ptr %pending.at monotonic, align 8
+  ; OpenMP ends and starts threads whenever a team's size changes, so only a team of the same size will do.
+  %size.at = getelementptr %Pool, ptr %pool, i64 0, i32 7, i32 1, i32 2
+  %size = load atomic i64, ptr %size.at acquire, align 8
+  %borrows = icmp eq i64 %size, %allowed
   br label %share
 share:
   %index = phi i64 [0, %publish], [%next.index, %share]
@@ -279,9 +331,17 @@ share:
   %next.index = add i64 %index, 1
   %scaled = mul i64 %count, %next.index
   %end = udiv i64 %scaled, %threads
-  call void @deal(ptr %pool, i64 %index, i64 %first, i64 %end)
+  call void @deal(ptr %pool, i64 %index, i64 %first, i64 %end, i1 %borrows)
   %more = icmp ult i64 %next.index, %threads
-  br i1 %more, label %share, label %work
+  br i1 %more, label %share, label %dealt
+dealt:
+  br i1 %borrows, label %team, label %work
+team:
+  %fork.at = getelementptr %Pool, ptr %pool, i64 0, i32 7, i32 1, i32 0
+  %fork = load ptr, ptr %fork.at
+  %members = trunc i64 %size to i32
+  call void %fork(ptr @team_member, ptr %pool, i32 %members, i32 0)
+  br label %work
 work:
   %own = call i64 @drain(ptr %pool, ptr %scratch, i64 0, i1 false)
   call void @help(ptr %pool, ptr %scratch, i64 0, i64 %own)

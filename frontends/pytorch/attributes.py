@@ -4,6 +4,7 @@
 So the module is run a few times, and is refused only if its past changes its results or its attributes.
 """
 
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
@@ -96,6 +97,10 @@ def _are_identical(a: Any, b: Any) -> bool:
 
 
 def are_equal(a: Any, b: Any) -> bool:
+    if isinstance(a, weakref.ref) and isinstance(
+        b, weakref.ref
+    ):  # An RNN has these to the weights of each run.
+        return True
     if torch.is_tensor(a) and torch.is_tensor(b):
         if (a.shape, a.dtype) != (b.shape, b.dtype):
             return False

@@ -13,12 +13,16 @@ from __future__ import annotations
 import logging  # noqa: F401
 import os
 import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
 from ngraph.support.third_party.python import is_held_by_this_thread
 
+_FORKED_WITHOUT_EXEC = 0x40
+"""Linux's process flag PF_FORKNOEXEC."""
 _fork_lock = threading.RLock()
 """The lock by which a waiting fork stops threads from starting new work, so that they cannot starve it."""
 _work_locks: WeakSet[threading.RLock] = WeakSet()
@@ -63,6 +67,21 @@ def take_at_fork(*locks: AbstractContextManager[Any]) -> None:
     one must not then enter `forks_deferred`.
     """
     _inner_locks.extend(locks)
+
+
+def call_in_forked_child(callback: Callable[[], None]) -> None:
+    """Have `callback` run in the child of every later fork."""
+    os.register_at_fork(after_in_child=callback)
+
+
+def may_be_forked_child() -> bool:
+    """Tell whether this process is a copy of its parent, and so lacks any threads that its libraries started."""
+    try:
+        status = Path("/proc/self/stat").read_bytes()
+    except OSError:
+        return True
+    flags = int(status.rpartition(b")")[2].split()[6])
+    return bool(flags & _FORKED_WITHOUT_EXEC)
 
 
 def _acquire_for_fork() -> None:

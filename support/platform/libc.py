@@ -3,7 +3,6 @@
 import ctypes
 import os
 import time
-from collections.abc import Callable
 
 MONOTONIC_CLOCK = time.CLOCK_MONOTONIC
 """The number by which generated code asks `clock_gettime` for a clock that never goes back."""
@@ -24,11 +23,11 @@ def has_symbol(name: str) -> bool:
     return hasattr(ctypes.CDLL(None), name)
 
 
+def symbol_address(name: str) -> int | None:
+    """Return the address of a global symbol of this process, or None if it has loaded none of that name."""
+    return ctypes.cast(getattr(ctypes.CDLL(None), name, None), ctypes.c_void_p).value
+
+
 def environment_without_preloads() -> dict[str, str]:
     """Return the environment for a child process that must not load the libraries preloaded into this one."""
     return {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
-
-
-def call_in_forked_child(callback: Callable[[], None]) -> None:
-    """Have `callback` run in the child of every later fork."""
-    os.register_at_fork(after_in_child=callback)

@@ -1,6 +1,8 @@
 """The back end of `torch.compile`: training, strides, dynamic shapes, changing weights and falling back."""
 
 import copy
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -203,3 +205,26 @@ def test_options_are_those_of_ng_compile():
     )
     with pytest.raises(Exception, match="there is no option 'fast'"):
         compiled(torch.cos, options={"fast": True})(x)
+
+
+def test_our_kernels_run_on_pytorchs_threads_except_in_a_forked_child():
+    script = """
+import os, signal, torch
+torch.set_num_threads(2)
+x = torch.randn(512, 512)
+want = (x @ x).sin()
+function = torch.compile(lambda x: (x @ x).sin(), backend="ngraph")
+function(x)
+threads = lambda: len(os.listdir("/proc/self/task"))
+torch.set_num_threads(3)
+(x + 1).sum()
+before = threads()
+torch.testing.assert_close(function(x), want, rtol=0, atol=1e-3)
+print(threads() - before, flush=True)
+if os.fork() == 0:
+    signal.alarm(60)
+    os._exit(int(abs(function(x).numpy() - want.numpy()).max() > 1e-3))
+print(os.wait()[1])
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.split() == ["0", "0"], done.stderr
