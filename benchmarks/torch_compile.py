@@ -1,9 +1,9 @@
-"""`torch.compile(backend="ngraph")` beside eager PyTorch and Inductor, and the time to compile a language model.
+"""`torch.compile(backend="ngraph")` beside eager and Inductor, and the time to compile a language model.
 
     python benchmarks/torch_compile.py [CASE ...]
 
-Inference is compared with the faster of eager and Inductor with freezing. A training step includes AdamW, which
-runs in eager mode for all three. Inductor starts from an empty cache, as ngraph does.
+Inference is compared with the faster of eager and Inductor with freezing. A training step includes AdamW,
+which runs in eager mode for all three. Inductor starts from an empty cache, as ngraph does.
 """
 
 import os

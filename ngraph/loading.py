@@ -90,7 +90,8 @@ def _read(source: Any, outputs: list[str] | None, shapes: Shapes, examples: obje
 
         return load_exported(source, outputs, shapes)
     raise ArgumentError(
-        f"cannot load a {type(source).__name__}; pass a path, IR text, or an ONNX, PyTorch, TensorFlow or Keras model"
+        f"cannot load a {type(source).__name__}; pass a path, IR text, or an "
+        "ONNX, PyTorch, TensorFlow or Keras model"
     )
 
 
@@ -175,9 +176,9 @@ def _import_bytes(
             return load_archive(data, label, outputs, shapes)
         case Format.PICKLE:
             raise NGraphError(
-                f"{label} is a PyTorch checkpoint or TorchScript, which cannot be read without running its code. "
-                "Load the module in PyTorch and call ng.load(module, example_inputs=...), or write a .pt2 file "
-                "with torch.export.save"
+                f"{label} is a PyTorch checkpoint or TorchScript, which cannot be read without running its "
+                "code. Load the module in PyTorch and call ng.load(module, example_inputs=...), or write a "
+                ".pt2 file with torch.export.save"
             )
         case None:
             raise NGraphError(f"{label} is neither ngraph IR nor an ONNX, TensorFlow, Keras or .ngraph model")

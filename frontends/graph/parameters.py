@@ -72,9 +72,9 @@ def chosen_parameters(
             chosen.update(tied.get(name, name) for name in matches)
     if hidden := chosen & roles.custom_gradient:
         raise user_error(
-            f"cannot train {_quoted(hidden)}: the gradient passes through a torch.autograd.Function or a hook, "
-            "whose backward code an export does not hold. Name other parameters in trainable=, or train the "
-            'module under torch.compile(backend="ngraph")'
+            f"cannot train {_quoted(hidden)}: the gradient passes through a torch.autograd.Function or a "
+            "hook, whose backward code an export does not hold. Name other parameters in trainable=, or "
+            'train the module under torch.compile(backend="ngraph")'
         )
     if folded := chosen & roles.folded:
         intact = parameters - roles.folded - roles.unclear

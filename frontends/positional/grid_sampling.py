@@ -69,7 +69,7 @@ class GridSampler:
         return self.build.named.reorder(y.value, names_of(x))
 
     def _read_grid(self, x: SSAValue, grid: SSAValue) -> dict[str, Expr]:
-        """Check the grid against the image x, and return its coordinates in pixels along each spatial axis."""
+        """Check the grid against the image x, and return its coordinates in pixels along each axis."""
         build = self.build
         named = build.named
         spatial = names_of(x)[2:]

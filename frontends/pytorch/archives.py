@@ -177,7 +177,7 @@ def _flatten_signature(module: dict[str, Any]) -> tuple[list[Path], list[Path]]:
     def container(type: str, context: str, children: list[Any]) -> dict[str, Any]:
         return {"type": f"builtins.{type}", "context": context, "children_spec": children}
 
-    leaf = {"type": None, "context": None, "children_spec": []}
+    leaf: dict[str, Any] = {"type": None, "context": None, "children_spec": []}
     arguments = [container("tuple", "null", [leaf] * len(input_paths)), container("dict", "[]", [])]
     flat_signature = {
         "inputs": [],
@@ -207,7 +207,7 @@ class _Trusted(str):
 
 
 def _checked(value: Any, key: str = "") -> Any:
-    """Return a part of the JSON without its metadata. Raise unless each of its texts is safe where it is used."""
+    """Return some JSON without its metadata. Raise unless each of its texts is safe where it is used."""
     if isinstance(value, list):
         return [_checked(item, key) for item in value]
     if isinstance(value, dict):

@@ -107,7 +107,7 @@ class Assumptions:
         fake_mode: Any,
         stored: Sequence[str] | None,
     ) -> None:
-        """`inputs` are the trace's fake tensors. `stored` has a file's own guards, and is None for a module."""
+        """`inputs` are the trace's fake tensors. `stored` has a file's own guards, and is otherwise None."""
         environment = ShapeEnvironment(fake_mode)
         guards = [environment.replacement(guard) for guard in environment.guards()]
         fixed = {
@@ -227,7 +227,7 @@ def _slack(condition: ast.expr, values: Mapping[str, Any], build: PositionalBuil
 
 
 def _squeezed_lengths(graph: torch.fx.Graph) -> Iterator[int | torch.SymInt]:
-    """Yield the length of each axis that a `squeeze` looks at. Tracing assumes that a dynamic one is not 1."""
+    """Yield the length of each axis that a `squeeze` looks at. Tracing assumes a dynamic one is not 1."""
     for node in graph.nodes:
         for inner in filter(None, [node.meta.get(DECOMPOSITION), *subgraphs(node)]):
             yield from _squeezed_lengths(inner.graph)

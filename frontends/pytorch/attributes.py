@@ -6,7 +6,7 @@ So the module is run a few times, and is refused only if its past changes its re
 
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from logging import Logger
 from types import ModuleType
@@ -38,19 +38,19 @@ class Snapshot:
             value, (*_PLAIN_TYPES, type, ModuleType, torch.nn.Parameter)
         ):
             return
-        if isinstance(value, torch.Tensor | np.ndarray):
-            self._saved[id(value)] = (
-                path,
-                value,
-                value.detach().clone() if torch.is_tensor(value) else value.copy(),
-            )
-        elif isinstance(value, MutableMapping | list | set | deque):
-            is_mapping = isinstance(value, MutableMapping)
-            self._saved[id(value)] = path, value, dict(value) if is_mapping else list(value)
-            for key, item in list(value.items() if is_mapping else enumerate(value)):
+        if isinstance(value, torch.Tensor):
+            self._saved[id(value)] = path, value, value.detach().clone()
+        elif isinstance(value, np.ndarray):
+            self._saved[id(value)] = path, value, value.copy()
+        elif isinstance(value, dict):
+            self._saved[id(value)] = path, value, dict(value)
+            for key, item in list(value.items()):
                 # A module's registered tensors are the export's to follow, and its submodules go by name.
                 if key not in ("_parameters", "_buffers"):
                     self._visit(path if key == "_modules" else f"{path}.{key}", item, depth)
+        elif isinstance(value, list | set | deque):
+            self._saved[id(value)] = path, value, list(value)
+            self._visit(path, tuple(value), depth)
         elif isinstance(value, tuple):
             for position, item in enumerate(value):
                 self._visit(f"{path}.{position}", item, depth)
@@ -60,7 +60,7 @@ class Snapshot:
             self._visit(path, vars(value), depth - 1)
 
     def changes(self, compares_values: bool = False) -> list[str]:
-        """Return the paths of what has changed. With `compares_values`, an equal replacement does not count."""
+        """Return the paths of what has changed. With `compares_values`, an equal replacement is none."""
         is_same = are_equal if compares_values else _are_identical
         return [path for entry in self._saved.values() for path in _changed_paths(*entry, is_same)]
 
@@ -115,7 +115,7 @@ def are_equal(a: Any, b: Any) -> bool:
 
 
 def _are_close(results: dict[str, torch.Tensor], others: dict[str, torch.Tensor]) -> bool:
-    """Tell whether two calls gave the same results, but for the rounding that threads or alignment may vary."""
+    """Tell whether two calls gave the same results, but for the rounding that threads may vary."""
 
     def is_close(a: torch.Tensor, b: torch.Tensor) -> bool:
         if are_equal(a, b):
@@ -166,13 +166,13 @@ def refuse_hidden_state(
     names = drifting or assigned
     place = f"'{names[0]}'" if names else "a global, a closure or another object"
     raise NGraphError(
-        f"{label} keeps state from call to call in {place}, which an export would freeze; make it a buffer of "
-        "fixed shape with register_buffer, or pass it in as a tensor and return its new value"
+        f"{label} keeps state from call to call in {place}, which an export would freeze; make it a "
+        "buffer of fixed shape with register_buffer, or pass it in as a tensor and return its new value"
     )
 
 
 def _varied(x: torch.Tensor) -> torch.Tensor:
-    """Return other values that are likely to be as valid as x's: ids stay in range, and floats keep their sign."""
+    """Return other values that are likely to be as valid as x's: ids and probabilities stay in range."""
     if x.is_floating_point():
         return x / 2 + torch.rand(x.shape, generator=torch.Generator().manual_seed(0)).to(x) / 4
     return x if x.dtype == torch.bool else x // 2 + (x == 1)

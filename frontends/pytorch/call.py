@@ -11,9 +11,11 @@ where and how the result is stored, such as `device` and `dtype`, are left out. 
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -37,6 +39,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _STORAGE_ARGUMENTS = frozenset(
     [
         "dtype",
+        "generator",
         "layout",
         "device",
         "pin_memory",
@@ -125,11 +128,27 @@ def translation_of(node: torch.fx.Node) -> Translation | None:
     tensors = traced_tensors(node)
     if any(real_dtype(x.dtype) is None or x.layout != torch.strided or x.is_nested for x in tensors):
         return None
+    if node.kwargs.get("generator") is not None:
+        return None
     table = COMPLEX_TRANSLATIONS if any(x.is_complex() for x in tensors) else TRANSLATIONS
     name = operator_name(node.target)
     if name in table or schema_of(node.target) is None:
         return table.get(name)
-    return table.get(name.rpartition(".")[0])
+    translation = table.get(name.rpartition(".")[0])
+    return translation if translation and _takes_arguments(translation.function, node.target) else None
+
+
+@cache
+def _takes_arguments(function: Callable[..., Any], overload: Any) -> bool:
+    """Tell whether an operator's translation has the parameters of one overload, which may be a rare one."""
+    parameters = [each for each in schema_of(overload).arguments if each.name not in _STORAGE_ARGUMENTS]
+    positional = [each for each in parameters if not each.kwarg_only]
+    named = {each.name: each for each in parameters if each.kwarg_only}
+    try:
+        inspect.signature(function).bind(None, *positional, **named)
+    except TypeError:
+        return False
+    return True
 
 
 def schema_arguments(node: torch.fx.Node) -> list[tuple[Any, Any]]:
@@ -140,8 +159,7 @@ def schema_arguments(node: torch.fx.Node) -> list[tuple[Any, Any]]:
             argument = node.args[position]
         else:
             argument = node.kwargs.get(parameter.name, parameter.default_value)
-        is_unused_generator = parameter.name == "generator" and argument is None
-        if parameter.name not in _STORAGE_ARGUMENTS and not is_unused_generator:
+        if parameter.name not in _STORAGE_ARGUMENTS:
             pairs.append((parameter, argument))
     return pairs
 

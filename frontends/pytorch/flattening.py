@@ -78,7 +78,7 @@ class FlatModule(torch.nn.Module):  # type: ignore[misc]
         ]
 
     def leaves_by_name(self, positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any] | None:
-        """Flatten arguments that are given as `forward` takes them, or return None if it would not take them."""
+        """Flatten some arguments of `forward`, or return None if it would not take them."""
         try:
             bound = self._signature.bind_partial(*positional, **named)
         except TypeError:
@@ -161,7 +161,7 @@ class FlatModule(torch.nn.Module):  # type: ignore[misc]
         return tuple(results.values())
 
     def run(self, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
-        """Return PyTorch's own results. The weights, the inputs and the random generator stay as they were."""
+        """Return PyTorch's own results. The weights, the inputs and the generator stay as they were."""
         inputs = tuple(copy_as_tensor(x) for x in tensors)
         with torch.no_grad(), torch.random.fork_rng([]), self.in_eval_mode():
             copies = {name: x.clone() for name, x in (*self.named_parameters(), *self.named_buffers())}

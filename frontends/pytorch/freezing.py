@@ -17,11 +17,11 @@ from ngraph.runtime.cpu.memory_hash import MemoryHash
 from ngraph.support.platform.memory_limit import memory_limit
 
 MIN_REUSE = 8
-"""The fewest rows that a product must multiply by a weight. With fewer, hashing costs more than packing saves."""
+"""The fewest rows that a product must multiply by a weight, for packing to save more than hashing costs."""
 MAX_SMALL_BYTES = 2**16
 """The size up to which a weight is frozen along with the others, so that a scale or a bias can be folded."""
 MAX_MEMORY_SHARE = 1 / 8
-"""The share of the memory that the frozen weights may take, since their packed copy can be a few times larger."""
+"""The share of the memory that the frozen weights may take, since their packed copy can be much larger."""
 
 _PRODUCTS = (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.bmm, torch.ops.aten.baddbmm)
 

@@ -126,7 +126,7 @@ class ExportImporter(Importer):
         return self._trace.weights.keys.get(target.removeprefix(self._trace.prefix))
 
     def _choose_results(self, wanted: Sequence[str] | None) -> None:
-        """Make the graph return the outputs, the written inputs and the state, and drop what those do not need."""
+        """Make the graph return the outputs, the written inputs and the state, and drop all else."""
         graph = self._program.graph
         output_node = graph.output_node()
         returned = []
@@ -144,7 +144,7 @@ class ExportImporter(Importer):
                 state[key] = value
             else:
                 raise NGraphError(
-                    f"{self.source} writes to '{spec.target}', which is not a buffer, or has an effect such as a print"
+                    f"{self.source} writes to '{spec.target}', which is no buffer, or has a side effect"
                 )
         results = dict(zip(self._trace.output_names, returned, strict=True))
         for name in wanted or ():
@@ -212,7 +212,7 @@ class ExportImporter(Importer):
                     or shape_of(x)[: traced(node).ndim] != traced(node).shape
                 ):
                     raise NGraphError(
-                        f"{self.source}: '{key}' has changed its type or shape since it was loaded; load it again"
+                        f"{self.source}: '{key}' has changed its type or shape; load the module again"
                     )
             arguments.append(translator.from_parts(x) if traced(node).is_complex() else x)
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
-import numpy as np
 import torch
 
 from ngraph.frontends.pytorch.attributes import Snapshot, refuse_hidden_state, restored_afterwards
@@ -79,7 +79,7 @@ class _Traces:
         self._as_loaded = Snapshot(flat.mutable_roots())
 
     def _output_names(self) -> list[str]:
-        """Run the module, check that it has no state that a trace would miss, and return its results' names."""
+        """Run the module, refuse any state that a trace would miss, and return its results' names."""
         flat = self.flat
         examples = list(self.examples.values())
         names: list[str] = []
@@ -107,7 +107,7 @@ class _Traces:
         examples = list(self.examples.values())
         tensors = lengthen_short_axes(self.flat, examples, output_names, self._fixed)
         wanted = [tuple(x.shape) for x in examples]
-        # Each attempt gives some dimensions back their examples' lengths, until the trace serves the examples.
+        # Each attempt gives some dimensions back their examples' lengths, until the trace serves those.
         while (shapes := [tuple(x.shape) for x in tensors]) != wanted:
             try:
                 trace = self._export(tensors)
@@ -153,13 +153,7 @@ class _Traces:
                 trace = self._export(tensors)
         except NGraphError as error:
             # If a length that the first trace fixed is wrong, that makes a plainer error than PyTorch's.
-            stand_ins = [
-                np.broadcast_to(np.zeros((), spec.dtype), shape)
-                for spec, shape in zip(
-                    first.inputs, filter(lambda shape: shape is not None, shapes), strict=True
-                )
-            ]
-            convert_inputs(first.inputs, stand_ins, {})
+            convert_inputs(first.inputs, [x.cpu() for x in compress(tensors, first.is_input_kept)], {})
             raise ArgumentError(f"{flat.label} cannot take {described}: {error}") from error
         if _interface(trace) != _interface(first):
             raise ArgumentError(
@@ -175,7 +169,7 @@ def _interface(trace: ExportImporter) -> list[object]:
 def _without_faulty_lengthening(
     trace: ExportImporter, lengthened: Sequence[tuple[int, ...]], wanted: Sequence[tuple[int, ...]]
 ) -> list[tuple[int, ...]]:
-    """Return the lengthened shapes, with the wanted length for each dimension that the trace cannot shorten."""
+    """Return the lengthened shapes, with the wanted length wherever the trace cannot shorten them."""
     names = [[f"{position}.{axis}" for axis in range(len(shape))] for position, shape in enumerate(wanted)]
     dimensions = trace.assumptions.declared_shapes(names)
 
@@ -242,8 +236,8 @@ class _ModuleConvention(CallingConvention):
         for name in named.keys() & flat.constants.keys():
             if not _is_same_constant(named[name], flat.constants[name]):
                 raise ArgumentError(
-                    f"'{name}' was {flat.constants[name]!r} in example_inputs, and so is a constant, but this call "
-                    f"gives {named[name]!r}; compile the module for that value, or pass a tensor in both places"
+                    f"'{name}' was {flat.constants[name]!r} in example_inputs, and so is a constant, but "
+                    f"this call gives {named[name]!r}; compile the module for that value, or make it a tensor"
                 )
         return super().match(positional, {name: x for name, x in named.items() if name not in flat.constants})
 

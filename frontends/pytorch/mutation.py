@@ -27,6 +27,8 @@ _TRAINING_FLAGS = {
     "instance_norm": "use_input_stats",
 }
 """The operators that update their running statistics if a flag is set, though their schemas do not say so."""
+_COMPARISONS = ("eq_", "ne_", "lt_", "le_", "gt_", "ge_")
+"""The in-place operators whose result has another type than that of their plain form."""
 
 
 def writes_tensor(node: torch.fx.Node) -> bool:
@@ -59,7 +61,7 @@ def producer(node: torch.fx.Node) -> torch.fx.Node:
 def is_view(node: torch.fx.Node) -> bool:
     """Tell whether a node's results share the memory of its first argument."""
     call = producer(node)
-    base = traced(call.args[0]) if call.op == "call_function" and call.args else None
+    base: Any = traced(call.args[0]) if call.op == "call_function" and call.args else None
     results = [x for x in tree_leaves(traced(call)) if torch.is_tensor(x)]
     if not all(torch.is_tensor(x) and x.layout == torch.strided for x in (base, *results)):
         return False
@@ -138,7 +140,7 @@ def _plain_form(node: torch.fx.Node) -> Any:
     schema = schema_of(node.target)
     namespace, _, name = schema.name.partition("::")
     changes_shape = torch.Tag.inplace_view in node.target.tags and name != "detach_"
-    if namespace != "aten" or not name.endswith("_") or changes_shape:
+    if namespace != "aten" or not name.endswith("_") or changes_shape or name in _COMPARISONS:
         return None
     try:
         plain = operator.attrgetter(f"{name[:-1]}.{schema.overload_name or 'default'}")(torch.ops.aten)

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
@@ -18,7 +18,7 @@ from ngraph.frontends.pytorch.mutation import has_effect, is_view, producer
 from ngraph.frontends.pytorch.segments import Segment, Untranslatable
 from ngraph.runtime.devices import Options
 
-Node = torch.fx.Node
+Node: TypeAlias = torch.fx.Node
 
 
 def eager_nodes(module: torch.fx.GraphModule) -> dict[Node, str]:
@@ -54,7 +54,7 @@ def compile_graph(
 
 
 def _unwrap_assertions(graph: torch.fx.Graph) -> None:
-    """Make each assertion that AOTAutograd has ordered by a token a plain call, which we keep in order anyway."""
+    """Make each assertion that AOTAutograd has ordered by a token a plain call, which stays in order."""
     for node in graph.find_nodes(op="call_function", target=torch.ops.higher_order.with_effects):
         token, assertion, *arguments = node.args
         if assertion is not torch.ops.aten._linalg_check_errors.default:
@@ -103,7 +103,7 @@ class _Partitioner:
     def _add_segment(self, nodes: list[Node]) -> None:
         inside = set(nodes)
         needed_later = {node for node in nodes if any(user not in inside for user in node.users)}
-        views = []
+        views: list[Node] = []
         for node in reversed(nodes):
             if node in needed_later and is_view(node):
                 views.insert(0, node)

@@ -1,14 +1,14 @@
 """A run of ATen operators, compiled to be called with PyTorch's tensors, which are not copied either way.
 
 A program takes row-major arrays. So a tensor with other strides is passed with its axes in memory order, and
-the program transposes it back, which costs nothing. Results come out in the order of eager's strides likewise.
+the program transposes it back, which costs nothing. Results get eager's strides likewise.
 """
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Collection, Mapping, Sequence, Set
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -31,7 +31,7 @@ from ngraph.support.dtypes import I64, U8, Array
 from ngraph.support.errors import NGraphError
 from ngraph.support.platform.forks import forks_deferred
 
-Node = torch.fx.Node
+Node: TypeAlias = torch.fx.Node
 Order = tuple[int, ...] | None
 """A tensor's axes from the slowest in memory to the fastest, or None for row-major order."""
 
@@ -66,7 +66,7 @@ def _dimension(length: int | torch.SymInt) -> int | str:
 
 
 class _SegmentImporter(Importer):
-    """The importer of a segment. Its inputs are the arguments that are not frozen, and a seed for random numbers."""
+    """The importer of a segment. Its inputs are the arguments that are not frozen, and a random seed."""
 
     source = "torch.compile"
 
@@ -192,7 +192,7 @@ class Segment:
         self._lock = threading.Lock()
 
     def _compile(self, stale: _Compiled | None, weights: Sequence[torch.Tensor]) -> _Compiled:
-        """Compile with frozen weights at first. Weights that have changed once may again, so then they are inputs."""
+        """Compile with the weights frozen, or as inputs if they have changed once, since they may again."""
         with forks_deferred(), self._lock:
             if self._compiled is not None and self._compiled is not stale:  # Another thread has just done it.
                 return self._compiled

@@ -185,7 +185,7 @@ def _promoted_dtype(call: Call) -> DType:
     if call.dtype != BOOL:
         return call.dtype
     # The result of a comparison does not tell what its operands are compared as.
-    operands = [
+    operands: list[Any] = [
         _NUMBER_OF_KIND.get(type(value), value)
         for parameter, argument in schema_arguments(call.node)
         if str(parameter.type) in _OPERAND_TYPES and (value := traced(argument)) is not None

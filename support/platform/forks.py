@@ -75,7 +75,7 @@ def call_in_forked_child(callback: Callable[[], None]) -> None:
 
 
 def may_be_forked_child() -> bool:
-    """Tell whether this process is a copy of its parent, and so lacks any threads that its libraries started."""
+    """Tell whether this process is a copy of its parent, and so lacks its libraries' threads."""
     try:
         status = Path("/proc/self/stat").read_bytes()
     except OSError:

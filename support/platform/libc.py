@@ -25,7 +25,7 @@ def has_symbol(name: str) -> bool:
 
 def symbol_address(name: str) -> int | None:
     """Return the address of a global symbol of this process, or None if it has loaded none of that name."""
-    return ctypes.cast(getattr(ctypes.CDLL(None), name, None), ctypes.c_void_p).value
+    return ctypes.cast(ctypes.CDLL(None)[name], ctypes.c_void_p).value if has_symbol(name) else None
 
 
 def environment_without_preloads() -> dict[str, str]:

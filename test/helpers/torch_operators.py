@@ -47,11 +47,12 @@ NO_INFINITIES = re.compile(
 )
 """The operators whose results at an infinity are whatever the order of LAPACK's or an FFT's steps leaves."""
 INFINITIES_IN_THE_INPUT_ONLY = re.compile(r".*conv_transpose.*|.*grid_sample.*")
-"""An infinite filter times our padding is NaN, and eager turns an infinite coordinate into any index at all."""
+"""An infinite filter times our padding is NaN, and eager turns an infinite coordinate into any index."""
 NAN_BY_ROUNDABOUT = re.compile(
-    r".*(layer|group|batch|instance)_norm.*|(var|std)_mean|.*polygamma|special\.zeta|matrix_exp|cholesky_solve"
+    r".*(layer|group|batch|instance)_norm.*|(var|std)_mean"
+    r"|.*polygamma|special\.zeta|matrix_exp|cholesky_solve"
 )
-"""The operators in which eager's steps make NaN of an infinity or an overflow, where the formula has a value."""
+"""The operators in which eager makes NaN of an infinity or an overflow, where the formula has a value."""
 NEEDS_STRUCTURE = {"searchsorted", "bucketize", "linalg.cholesky_ex"}
 """The operators whose results are unspecified unless the input is sorted, or is positive definite."""
 FAULTY_IN_EAGER = {"as_strided_scatter"}
@@ -63,8 +64,9 @@ UNORDERED_TIES = {"sort", "argsort", "topk", "kthvalue", "median", "nanmedian", 
 PAGE = """\
 # PyTorch's operators
 
-This page tells which of the operators in PyTorch {version}'s own test database, `op_db`, ngraph compiles. It counts those
-that are deterministic and real-valued and take f32. `make conformance` writes it, with `test/helpers/torch_operators.py`.
+This page tells which of the operators in PyTorch {version}'s own test database, `op_db`, ngraph compiles.
+It counts those that are deterministic and real-valued and take f32. `make conformance` writes it, with
+`test/helpers/torch_operators.py`.
 
 {totals}
 
@@ -74,15 +76,20 @@ that are deterministic and real-valued and take f32. `make conformance` writes i
 
 ## Method
 
-Every sample runs through `ng.compile` on the CPU, which never falls back to eager mode. It runs as it is given, and with
-zeros, infinities, and magnitudes from 1e-8 to 200 in its float tensors. Gradients are compared on {gradient_samples:,} of the samples.
+Every sample runs through `ng.compile` on the CPU, which never falls back to eager mode. It runs as it is
+given, and with zeros, infinities, and magnitudes from 1e-8 to 200 in its float tensors. Gradients are
+compared on {gradient_samples:,} of the samples.
 
-Each element must be within 1e-4 of eager's. Where eager itself rounds more than that, the element may instead be as close
-to the result in f64, within four times eager's own error on that tensor. These cases are not compared:
+Each element must be within 1e-4 of eager's. Where eager itself rounds more than that, the element may
+instead be as close to the result in f64, within four times eager's own error on that tensor. These cases
+are not compared:
 
-- Infinities in factorizations and Fourier transforms, in a transposed convolution's filter, and in a sampling grid.
-- Elements of norms, `polygamma`, `zeta`, `matrix_exp` and `cholesky_solve` that eager makes NaN at extreme values.
-- Which of several equal elements an index points to, unsorted input to a search, and a failed `cholesky_ex`'s factor.
+- Infinities in factorizations and Fourier transforms, in a transposed convolution's filter, and in a
+  sampling grid.
+- Elements of norms, `polygamma`, `zeta`, `matrix_exp` and `cholesky_solve` that eager makes NaN at extreme
+  values.
+- Which of several equal elements an index points to, unsorted input to a search, and a failed
+  `cholesky_ex`'s factor.
 - The gradient of `as_strided_scatter`, which is wrong in eager mode.
 """
 

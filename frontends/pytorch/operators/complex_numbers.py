@@ -1,4 +1,4 @@
-"""Complex tensors, as pairs of real ones, and the Fourier transforms. A program's inputs and outputs are real."""
+"""Complex tensors, as pairs of real ones, and the Fourier transforms."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -213,7 +213,7 @@ def _normalized(op: Call, x: SSAValue, normalization: int, size: Length) -> SSAV
 
 @translates_complex("_fft_c2c", "_fft_r2c")
 def fourier_transform(op: Call, x: Any, dims: Sequence[int], normalization: int, flag: bool) -> Complex:
-    """Transform some axes. The flag asks for half the spectrum of a real x, and for the forward direction else."""
+    """Transform some axes. The flag asks for half a real x's spectrum, or else for the forward direction."""
     is_real = op.name == "_fft_r2c"
     parts = [x] if is_real else list(x)
     sizes = [shape_of(parts[0])[dim] for dim in dims]

@@ -1,8 +1,8 @@
-"""PyTorch's higher-order operators: branches and loops, which become regions, and blocks, which are inlined."""
+"""PyTorch's higher-order operators: branches and loops become regions, and blocks are inlined."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from xdsl.ir import SSAValue
@@ -12,7 +12,7 @@ from ngraph.frontends.positional.control import Step, Values
 from ngraph.frontends.pytorch.call import Call, Scalar, translates
 from ngraph.support.dtypes import BOOL, F64, I64
 
-Graph = torch.fx.GraphModule
+Graph: TypeAlias = torch.fx.GraphModule
 
 
 def _tensors(op: Call, values: Sequence[Scalar]) -> list[SSAValue]:

@@ -55,8 +55,8 @@ def convolve(
 
 @translates_in_f32("conv1d", "conv2d", "conv3d")
 def conv(op: Call, *arguments: Any) -> SSAValue:
-    *operands_and_window, groups = arguments
-    return convolve(op, *operands_and_window, False, [0], groups)
+    x, weight, bias, stride, padding, dilation, groups = arguments
+    return convolve(op, x, weight, bias, stride, padding, dilation, False, [0], groups)
 
 
 @translates_in_f32("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
@@ -69,7 +69,7 @@ def conv_transpose(op: Call, *arguments: Any) -> SSAValue:
 def convolution_backward(
     op: Call, grad: SSAValue, x: SSAValue, weight: SSAValue, bias_shape: Any, *settings: Any
 ) -> list[SSAValue | None]:
-    """Return the gradients of the input, the weight and the bias, for those that the last setting asks for."""
+    """Return the gradients of the input, the weight and the bias, if the last setting asks for them."""
     build = op.build
     *geometry, (wants_input, wants_weight, wants_bias) = settings
     gradients: list[SSAValue | None] = [None, None, None]

@@ -63,7 +63,7 @@ def arange(op: Call, *bounds: Scalar) -> SSAValue:
         isinstance(n, float) or (isinstance(n, SSAValue) and kind_of(dtype_of(n)) == "f") for n in bounds
     )
     dtype = F64 if has_floats else I64
-    y = progression(op.build, *(op.tensor(n, dtype) for n in (start, end, step)))
+    y = progression(op.build, op.tensor(start, dtype), op.tensor(end, dtype), op.tensor(step, dtype))
     if has_floats and kind_of(op.dtype) != "f":
         # PyTorch counts the elements in floats, but computes them from the truncated start and step.
         positions = op.build.expr(op.build.arange(shape_of(y)[0], I64))

@@ -80,9 +80,13 @@ def embedding(
 
 
 @translates_in_f32("embedding_dense_backward")
-def embedding_backward(op: Call, grad: SSAValue, ids: SSAValue, rows: Integer, *settings: Any) -> SSAValue:
+def embedding_backward(
+    op: Call, grad: SSAValue, ids: SSAValue, rows: Integer, padding_id: int, by_frequency: bool
+) -> SSAValue:
     zeros = op.build.full([op.length(rows), shape_of(grad)[-1]], 0, dtype_of(grad))
-    return vjp(op.build, lambda table: embedding(op, table, ids, *settings, False).value, zeros, grad)
+    return vjp(
+        op.build, lambda table: embedding(op, table, ids, padding_id, by_frequency, False).value, zeros, grad
+    )
 
 
 @translates_in_f32("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only")
@@ -98,7 +102,7 @@ def embedding_bag(
     has_last_offset: bool,
     padding_id: int | None = None,
 ) -> list[Any]:
-    """Sum, average or take the largest of each bag's rows, for a `mode` of 0, 1 or 2. An empty bag gives 0."""
+    """Take the sum, mean or maximum of each bag's rows, for a `mode` of 0, 1 or 2. An empty bag gives 0."""
     if any(map(op.is_used, (1, 2, 3))):
         raise Invalid("the tables that only its own gradient reads are not supported")
     build = op.build

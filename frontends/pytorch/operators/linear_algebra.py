@@ -210,10 +210,9 @@ def householder_factors(op: Call, a: SSAValue) -> tuple[SSAValue, SSAValue]:
 def apply_reflections(
     op: Call, packed: SSAValue, scales: SSAValue, b: SSAValue, left: bool, transpose: bool
 ) -> SSAValue:
-    operands = [_wide(op, x) for x in (packed, scales, _transposed(op, b, not left))]
-    return _transposed(
-        op, factorizations.reflect(op.build, *operands, is_transposed=transpose == left), not left
-    )
+    x = _wide(op, _transposed(op, b, not left))
+    y = factorizations.reflect(op.build, _wide(op, packed), _wide(op, scales), x, transpose == left)
+    return _transposed(op, y, not left)
 
 
 @translates("linalg_householder_product")

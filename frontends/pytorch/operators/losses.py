@@ -78,7 +78,7 @@ def multi_margin_loss(
 
 @translates_in_f32("multilabel_margin_loss", "multilabel_margin_loss_forward")
 def multilabel_margin_loss(op: Call, x: SSAValue, target: SSAValue, reduction: int) -> Any:
-    """Return the loss, and which classes are labels. A row's labels are those before its first negative one."""
+    """Return the loss, and which classes are labels. A row's labels end at its first negative one."""
     build = op.build
     scores = _as_rows(op, x)
     labels = build.expr(_as_rows(op, target))

@@ -118,6 +118,6 @@ def batch_norm(
 
 @translates_in_f32("_native_batch_norm_legit_no_training")
 def batch_norm_in_eval_mode(op: Call, *arguments: Any) -> list[Any]:
-    *operands, momentum, epsilon = arguments
+    x, weight, bias, mean, variance, momentum, epsilon = arguments
     no_moments = op.build.full([0], 0, op.dtype)
-    return [batch_norm(op, *operands, False, momentum, epsilon), no_moments, no_moments]
+    return [batch_norm(op, x, weight, bias, mean, variance, False, momentum, epsilon), no_moments, no_moments]

@@ -15,7 +15,8 @@ from xdsl.ir import SSAValue
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.symbolic.lengths import Length, product
 from ngraph.frontends.positional import Integer, PositionalBuilder, dtype_of, shape_of
-from ngraph.frontends.pytorch.call import Call, Scalar, translates
+from ngraph.frontends.pytorch.call import Call, Scalar, traced, translates
+from ngraph.frontends.pytorch.tensors import dtype_of_value
 from ngraph.support.dtypes import BOOL, F64, I64, kind_of
 
 FUNCTIONS: dict[str, tuple[str, Callable[..., Any]]] = {
@@ -116,7 +117,10 @@ def _as_fraction(build: PositionalBuilder, x: SSAValue) -> tuple[Length, int] | 
     return length * ratio.numerator, ratio.denominator
 
 
-def _translate(name: str, op: Call, *operands: Scalar) -> Any:
+def _translate(name: str, op: Call, *operands: Any) -> Any:
+    # On lengths these two are logical, so the bits of integers are left to the program.
+    if name in ("operator.and_", "operator.or_") and dtype_of_value(traced(op.node)) != BOOL:
+        operands = tuple(op.build.evaluator.tensor(n) for n in operands)
     return compute(op.build, name, *operands)
 
 

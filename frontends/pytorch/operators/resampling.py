@@ -32,12 +32,12 @@ _RESIZES = [
 
 @translates_in_f32(*_RESIZES)
 def resize(op: Call, x: SSAValue, shape: Sequence[Integer] | None, *settings: Any) -> SSAValue:
-    """Resize each spatial axis. The settings are `align_corners` unless it is nearest, and then the scales."""
+    """Resize each spatial axis. The settings are any `align_corners`, and then the scales."""
     named = op.build.named
     rank = spatial_rank(op)
     is_nearest = "nearest" in op.name
     aligns_corners = not is_nearest and settings[0]
-    scales = settings if is_nearest else settings[1:]
+    scales: Sequence[Any] = settings if is_nearest else settings[1:]
     if op.node.target.__name__.endswith(".vec"):
         scales = scales[0] or [None] * rank
     old_lengths = shape_of(x)[-rank:]

@@ -184,7 +184,7 @@ def slice_axis(
 
 
 def checked_position(op: Call, x: SSAValue, dim: int, index: Integer, count: Length) -> Length:
-    """Return where `count` elements from `index` start, which may count from the end, and check they exist."""
+    """Return the position of an index that may count from the end, and check that `count` elements follow."""
     evaluator = op.build.evaluator
     length = shape_of(x)[dim]
     n = evaluator.expr(index)

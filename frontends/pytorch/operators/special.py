@@ -52,7 +52,8 @@ def polygamma(op: Call, order: int, x: Expr) -> Expr:
     if order == 0:
         return _digamma(x)
     offset = where(x == -np.inf, np.nan, x).cast(F64) if order == 1 else x.cast(F64)
-    return zeta(op, op.expr(order + 1, F64), offset) * ((-1) ** (order + 1) * math.gamma(order + 1))
+    sign = 1 if order % 2 else -1
+    return zeta(op, op.expr(order + 1, F64), offset) * (sign * math.gamma(order + 1))
 
 
 @translates_pointwise("special_zeta")

@@ -77,7 +77,7 @@ def loaded(network, example):
 
 
 class Guarded(torch.nn.Module):
-    """A module with each of PyTorch's ways to hold a gradient back, and a parameter that looks like a mask."""
+    """A module with each way to hold a gradient back, and a parameter that looks like a mask."""
 
     def __init__(self):
         super().__init__()
