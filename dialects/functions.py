@@ -4,6 +4,7 @@ An entry function is one that callers can run, as opposed to a private one such 
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, StringAttr
@@ -20,6 +21,8 @@ WRITES = "ng.writes"
 
 An executable copies it into the caller's array. Anywhere else it is an output like any other.
 """
+ROW_MAJOR = "ng.row_major"
+"""The attribute that marks such an output as right only if the caller's array is row-major."""
 CALL = "ng.call"
 """The attribute that marks a u64 argument, after the inputs, which receives the number of the call.
 
@@ -82,10 +85,20 @@ def updated_arguments(function: func.FuncOp) -> list[int | None]:
     return [mark.value.data if isinstance(mark, IntegerAttr) else None for mark in marks]
 
 
-def written_inputs(function: func.FuncOp) -> list[int]:
-    """Return the position of the input that each result with `ng.writes` is the new value of."""
-    marks = _attribute_of_each(function.res_attrs, WRITES, len(function.function_type.outputs))
-    return [mark.value.data for mark in marks if isinstance(mark, IntegerAttr)]
+class WrittenInput(NamedTuple):
+    """An input whose new value is a result."""
+
+    position: int
+    must_be_row_major: bool
+
+
+def written_inputs(function: func.FuncOp) -> list[WrittenInput]:
+    """Return the input that each result with `ng.writes` is the new value of."""
+    return [
+        WrittenInput(position.value.data, ROW_MAJOR in marks.data)
+        for marks in function.res_attrs or ()
+        if isinstance(position := marks.data.get(WRITES), IntegerAttr)
+    ]
 
 
 def argument_names(function: func.FuncOp) -> list[str]:

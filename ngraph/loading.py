@@ -47,9 +47,9 @@ def load(
         The module is read in eval mode, for any lengths that it takes.
     """
     if example_inputs is not None and not is_torch_module(source):
+        remedy = "wrap it in one" if callable(source) else "leave it out, and fix any lengths with shapes="
         raise ArgumentError(
-            f"example_inputs is for a torch.nn.Module, not a {type(source).__name__}; "
-            "leave it out, and fix any lengths with shapes="
+            f"example_inputs is for a torch.nn.Module, not a {type(source).__name__}; {remedy}"
         )
     if isinstance(source, Model):
         if outputs is not None or checked_shapes(shapes):

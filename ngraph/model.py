@@ -13,7 +13,7 @@ from ngraph.frontends.graph.locations import user_error
 from ngraph.frontends.graph.models import call_model
 from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.graph.weights import ModelLeaves, check_untrained
-from ngraph.frontends.pytorch.state_dicts import ModuleWeight
+from ngraph.frontends.pytorch.state_dicts import state_dict_entry
 from ngraph.runtime.model import Model as RuntimeModel
 from ngraph.runtime.weights import Roles, weights_of, with_values
 from ngraph.support.dtypes import Array
@@ -100,8 +100,11 @@ class Model:
         if roles.state_dict is None:
             return {name: np.array(values, order="C") for name, values in arrays.items()}
         # With `outputs=`, a saved model has dropped the weights that those do not need.
-        entries = {name: arrays[key] for name, key in roles.state_dict.items() if key in arrays}
-        return {name: np.array(values, order="C").view(ModuleWeight) for name, values in entries.items()}
+        return {
+            name: state_dict_entry(key, arrays[key])
+            for name, key in roles.state_dict.items()
+            if key in arrays
+        }
 
     def __reduce__(self) -> NoReturn:
         raise NGraphError(

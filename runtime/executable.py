@@ -15,7 +15,7 @@ import numpy as np
 from ngraph.runtime.device_registry import DEVICES
 from ngraph.runtime.devices import Device, Options, Runner, Stats
 from ngraph.runtime.shape_guards import ShapeGuards
-from ngraph.runtime.signature import CallingConvention, TensorSpec, writable_view
+from ngraph.runtime.signature import CallingConvention, TensorSpec, mark_written, writable_view
 from ngraph.runtime.specialization import (
     MAX_SPECIALIZATIONS,
     SpecializationCache,
@@ -32,6 +32,7 @@ from ngraph.support.progress import showing_progress
 from ngraph.support.settings import Debug, debug
 
 if TYPE_CHECKING:
+    from ngraph.dialects.functions import WrittenInput
     from ngraph.runtime.model import Model
     from ngraph.runtime.program import Program
 
@@ -70,7 +71,7 @@ class RestoredModel:
     specializer: Specializer | None
     variables: Sequence[Array] = ()
     calls: int = 0
-    written_inputs: Sequence[int] = ()
+    written_inputs: Sequence[WrittenInput] = ()
 
     @property
     def convention(self) -> CallingConvention:
@@ -148,15 +149,13 @@ class Executable:
         inputs = self._convention.convert(given, adopt)
         if not self._written_inputs:
             return self._run(inputs)
-        targets = [
-            writable_view(
-                self.inputs[position], given[position], [*given[:position], *given[position + 1 :]], adopt
-            )
-            for position in self._written_inputs
-        ]
+        targets = [writable_view(self.inputs, given, *written, adopt) for written in self._written_inputs]
         results = self._run(inputs)
-        for target, values in zip(targets, results[len(self.outputs) :], strict=True):
+        for written, target, values in zip(
+            self._written_inputs, targets, results[len(self.outputs) :], strict=True
+        ):
             target[...] = values
+            mark_written(given[written.position])
         return results[: len(self.outputs)]
 
     def _run(self, inputs: list[Any]) -> tuple[Any, ...]:

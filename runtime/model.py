@@ -11,6 +11,7 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
+from ngraph.dialects.functions import WrittenInput
 from ngraph.dialects.text.io import to_text
 from ngraph.runtime.formats.mlir_file import save_text
 from ngraph.runtime.formats.ngraph_file import NgraphFileContents, write_saved
@@ -57,8 +58,10 @@ class Model:
         self.outputs: tuple[TensorSpec, ...] = (
             self.program().outputs if is_self_describing else tuple(outputs)
         )
-        self.written_inputs: Sequence[int] = general.written_inputs if isinstance(general, Program) else ()
-        """The positions of the inputs whose new values are the last outputs."""
+        self.written_inputs: Sequence[WrittenInput] = (
+            general.written_inputs if isinstance(general, Program) else ()
+        )
+        """The inputs whose new values are the last outputs."""
         self.convention = CallingConvention(self.inputs)
 
     def with_programs(self, change: Callable[[Program], Program]) -> Model:

@@ -12,6 +12,7 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import error_at, location_prefix
 from ngraph.dialects.functions import (
     CALL,
+    WrittenInput,
     argument_names,
     functions,
     result_names,
@@ -61,12 +62,12 @@ class Program:
         return any(CALL in marks.data for marks in self.function.arg_attrs or ())
 
     @property
-    def written_inputs(self) -> list[int]:
-        """The positions of the inputs whose new values are the last outputs."""
-        positions = written_inputs(self.function)
-        if not set(positions) <= set(range(len(self.input_types))):
+    def written_inputs(self) -> list[WrittenInput]:
+        """The inputs whose new values are the last outputs."""
+        written = written_inputs(self.function)
+        if any(each.position not in range(len(self.input_types)) for each in written):
             raise error_at(self.function, "ng.writes must hold the position of an input")
-        return positions
+        return written
 
     @property
     def input_types(self) -> list[axes.TensorType]:

@@ -97,21 +97,44 @@ class CallingConvention:
         return convert_inputs(self.inputs, values, {}, adopt)
 
 
-def writable_view(spec: TensorSpec, value: Any, others: Sequence[Any], adopt: Adopt) -> Array:
+def writable_view(
+    specs: Sequence[TensorSpec], values: Sequence[Any], position: int, must_be_row_major: bool, adopt: Adopt
+) -> Array:
     """Return an array through which a model's write to an input reaches the caller's value, or raise."""
-    problem = None
+    spec = specs[position]
+    value = values[position]
     array = _as_array(spec, value, adopt)
-    if not hasattr(value, "__dlpack__") or (isinstance(array, np.ndarray) and not array.flags.writeable):
-        problem = "must be a writable array or tensor"
-    elif array.dtype != spec.dtype:
-        problem = f"must hold {spec.dtype}, not {array.dtype}"
-    elif isinstance(array, np.ndarray):
-        arrays = (_as_array(spec, other, adopt) for other in others if hasattr(other, "__dlpack__"))
-        if any(isinstance(other, np.ndarray) and np.may_share_memory(array, other) for other in arrays):
-            problem = "must not share memory with another input"
-    if problem:
-        raise ArgumentError(f"the model writes to input '{spec.name}', which therefore {problem}")
+    is_on_host = isinstance(array, np.ndarray)
+    others = [
+        _as_array(spec, x, adopt) for i, x in enumerate(values) if i != position and hasattr(x, "__dlpack__")
+    ]
+    repeats_elements = array.size and any(
+        step == 0 and n > 1 for step, n in zip(array.strides, array.shape, strict=True)
+    )
+    requirements = {
+        "be a writable array or tensor": hasattr(value, "__dlpack__")
+        and (not is_on_host or array.flags.writeable),
+        f"hold {spec.dtype}, not {array.dtype}": array.dtype == spec.dtype,
+        "not require a gradient": not getattr(value, "requires_grad", False),
+        "not be a broadcast": not repeats_elements,
+        "be contiguous, since the model writes through a reshape": array.flags.c_contiguous
+        or not must_be_row_major,
+        "not share memory with another input": not is_on_host
+        or not any(isinstance(other, np.ndarray) and np.shares_memory(array, other) for other in others),
+    }
+    for requirement, is_met in requirements.items():
+        if not is_met:
+            raise ArgumentError(
+                f"the model writes to input '{spec.name}', which therefore must {requirement}"
+            )
     return array
+
+
+def mark_written(value: Any) -> None:
+    """Tell autograd that a PyTorch tensor has changed, so that no backward pass reads it as it was."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        torch.autograd.graph.increment_version(value)
 
 
 def convert_inputs(

@@ -19,7 +19,7 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, StringAttr, UnitAttr
 from xdsl.ir import Block, Region, SSAValue
 
-from ngraph.dialects.functions import CALL, NAME, UPDATES, WRITES
+from ngraph.dialects.functions import CALL, NAME, ROW_MAJOR, UPDATES, WRITES, WrittenInput
 from ngraph.dialects.symbolic.lengths import Length, substitute, symbol
 from ngraph.dialects.tensor_axes import TensorType, WeightOp, type_of
 from ngraph.frontends.common.messages import as_user_error, error_context, set_name_hint, source_location
@@ -92,8 +92,8 @@ class Importer(ABC):
     """The initial value of each variable that the model's calls write."""
     kept_weights: Collection[str] = ()
     """The keys of the weights that a program keeps even if it does not use them."""
-    written_inputs: Sequence[int] = ()
-    """The positions of the inputs whose new values are the last outputs."""
+    written_inputs: Sequence[WrittenInput] = ()
+    """The inputs whose new values are the last outputs."""
 
     @abstractmethod
     def results(self, draft: Draft) -> Sequence[Value]:
@@ -229,9 +229,11 @@ class Draft:
         output_names = _tensor_names(self._importer.outputs, nesting)
         result_attributes = [DictionaryAttr({NAME: StringAttr(name)}) for name in output_names]
         written = self._importer.written_inputs
-        for index, position in enumerate(written, len(output_names) - len(written)):
+        for index, (position, must_be_row_major) in enumerate(written, len(output_names) - len(written)):
             marks = {NAME: StringAttr(output_names[index]), WRITES: IntegerAttr(position, 64)}
-            result_attributes[index] = DictionaryAttr(marks)
+            result_attributes[index] = DictionaryAttr(
+                marks | ({ROW_MAJOR: UnitAttr()} if must_be_row_major else {})
+            )
         for argument in self._variable_arguments.values():
             result_attributes.append(DictionaryAttr({UPDATES: IntegerAttr(block.args.index(argument), 64)}))
         function.arg_attrs = ArrayAttr(self._argument_attributes) if self._argument_attributes else None

@@ -103,7 +103,7 @@ class Assumptions:
     def __init__(
         self,
         graph: torch.fx.Graph,
-        inputs: Sequence[torch.Tensor],
+        inputs: Mapping[str, torch.Tensor],
         fake_mode: Any,
         stored: Sequence[str] | None,
     ) -> None:
@@ -119,7 +119,14 @@ class Assumptions:
         def simplified(length: int | torch.SymInt) -> sympy.Expr:
             return environment.replacement(traced_length(length)).xreplace(fixed)
 
-        self._shapes = [[simplified(length) for length in x.shape] for x in inputs]
+        self._shapes = [[simplified(length) for length in x.shape] for x in inputs.values()]
+        self._labels: dict[str, str] = {}
+        """What messages call each variable: an input's name and an axis, as in `x.1`."""
+        for position, (name, shape) in enumerate(zip(inputs, self._shapes, strict=True)):
+            for axis, length in enumerate(shape):
+                self._labels[axis_variable(position, axis)] = f"{name}.{axis}"
+                if length.is_Symbol:
+                    self._labels.setdefault(length.name, f"{name}.{axis}")
         symbols = {symbol for shape in self._shapes for length in shape for symbol in length.free_symbols}
         self._hints = {symbol: environment.hint(symbol) for symbol in symbols}
         if stored is None:
@@ -141,6 +148,9 @@ class Assumptions:
         self._conditions = [
             _parse(code) for code in dict.fromkeys([*map(python_code, kept), *(stored or ())])
         ]
+
+    def exclude_unit_lengths(self) -> None:
+        self._conditions += [_parse(f"{symbol} > 1") for symbol in sorted(self._hints, key=str)]
 
     def declared_shapes(self, names: Sequence[Sequence[int | str] | None]) -> list[tuple[int | str, ...]]:
         """Narrow the inputs' dimensions, given by name: each is a number, or the first that it must equal."""
@@ -175,7 +185,7 @@ class Assumptions:
             if isinstance(condition, ast.BoolOp) and isinstance(condition.op, ast.And):
                 conditions += condition.values
                 continue
-            text = re.sub(r"\w+", lambda word: str(values.get(word[0], word[0])), ast.unparse(condition))
+            text = re.sub(r"\w+", lambda word: self._labels.get(word[0], word[0]), ast.unparse(condition))
             message = f"it was traced for inputs where {text}"
             slack = _slack(condition, values, build)
             if slack is not None:

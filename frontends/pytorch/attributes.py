@@ -7,7 +7,7 @@ So the module is run a few times, and is refused only if its past changes its re
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from logging import Logger
 from types import ModuleType
 from typing import Any
@@ -114,18 +114,21 @@ def are_equal(a: Any, b: Any) -> bool:
     return _are_identical(a, b)
 
 
+def is_close(a: torch.Tensor, b: torch.Tensor, tolerance: float) -> bool:
+    """Tell whether two results agree, to within some share of the largest magnitude if they are floats."""
+    if are_equal(a, b):
+        return True
+    if (a.shape, a.dtype) != (b.shape, b.dtype) or not a.is_floating_point():
+        return False
+    limit = tolerance * a.nan_to_num(0, 0, 0).abs().max().item()
+    return bool(torch.allclose(a, b, rtol=0, atol=limit, equal_nan=True))
+
+
 def _are_close(results: dict[str, torch.Tensor], others: dict[str, torch.Tensor]) -> bool:
     """Tell whether two calls gave the same results, but for the rounding that threads may vary."""
-
-    def is_close(a: torch.Tensor, b: torch.Tensor) -> bool:
-        if are_equal(a, b):
-            return True
-        if a.shape != b.shape or not a.is_floating_point():
-            return False
-        limit = _ROUNDING * a.nan_to_num(0, 0, 0).abs().max().item()
-        return bool(torch.allclose(a, b, rtol=0, atol=limit, equal_nan=True))
-
-    return results.keys() == others.keys() and all(is_close(results[name], others[name]) for name in results)
+    return results.keys() == others.keys() and all(
+        is_close(results[x], others[x], _ROUNDING) for x in results
+    )
 
 
 @contextmanager
@@ -147,7 +150,7 @@ def refuse_hidden_state(
     with restored_afterwards(roots) as original:
         run(examples)
         # Examples are often all zeros, which would hide most state.
-        others = [_varied(x) for x in examples]
+        others = [varied(x) for x in examples]
         try:
             results = run(others)
         except NGraphError:
@@ -161,17 +164,22 @@ def refuse_hidden_state(
             # An attribute that the first call fills in may have been computed from that call's inputs.
             original.restore()
             is_stateless = _are_close(results, run(others))
+            # Or it may be rebuilt for a longer input, with other values.
+            for axis in range(max(x.ndim for x in others)):
+                with suppress(NGraphError):
+                    run([torch.cat([x, x], axis) if axis < x.ndim else x for x in others])
+                is_stateless &= _are_close(results, run(others))
     if is_stateless and not drifting:
         return
     names = drifting or assigned
-    place = f"'{names[0]}'" if names else "a global, a closure or another object"
+    place = f"'{names[0]}'" if names else "a global, a closure or a random generator that is not PyTorch's"
     raise NGraphError(
         f"{label} keeps state from call to call in {place}, which an export would freeze; make it a "
         "buffer of fixed shape with register_buffer, or pass it in as a tensor and return its new value"
     )
 
 
-def _varied(x: torch.Tensor) -> torch.Tensor:
+def varied(x: torch.Tensor) -> torch.Tensor:
     """Return other values that are likely to be as valid as x's: ids and probabilities stay in range."""
     if x.is_floating_point():
         return x / 2 + torch.rand(x.shape, generator=torch.Generator().manual_seed(0)).to(x) / 4

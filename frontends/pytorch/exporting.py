@@ -3,6 +3,7 @@
 import io
 import logging
 import threading
+import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
@@ -11,7 +12,7 @@ from typing import Any, TypeAlias
 import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from ngraph.frontends.pytorch.attributes import restored_afterwards
+from ngraph.frontends.pytorch.attributes import is_close, restored_afterwards, varied
 from ngraph.frontends.pytorch.flattening import Findings, FlatModule, error_summary
 from ngraph.frontends.pytorch.importer import ExportImporter, Trace
 from ngraph.frontends.pytorch.weights import ModuleWeights
@@ -29,6 +30,9 @@ MIN_DYNAMIC_LENGTH = 2
 DynamicAxes: TypeAlias = list[list[int]]
 """The positions of each input's dynamic dimensions."""
 
+_TOLERANCE = 1e-2
+"""The share of a result's largest magnitude by which a trace, whose kernels may differ, can differ."""
+_HALF_TOLERANCE = 0.25
 _EXPORTER_LOCK = threading.RLock()
 
 
@@ -75,14 +79,52 @@ def export(
                     prefix="module.",
                     custom_gradient=findings.custom_gradient,
                 )
-                return ExportImporter(trace, outputs, fixed)
+                importer = ExportImporter(trace, outputs, fixed)
+            _check_against_module(flat, importer, tensors)
+            return importer
         except Exception as error:
             failure = error
             if isinstance(error, GuardOnDataDependentSymNode | ArgumentError):
                 break
+    if isinstance(failure, GuardOnDataDependentSymNode):
+        raise NGraphError(
+            f"PyTorch cannot export {flat.label}: it has a data-dependent branch{_users_line(failure)}. "
+            "Write that with torch.where, torch.cond or torch.while_loop, "
+            'or use torch.compile(backend="ngraph")'
+        ) from failure
     if isinstance(failure, NGraphError) and flat.label in str(failure):
         raise failure
     raise NGraphError(f"PyTorch cannot export {flat.label}: {error_summary(failure)}") from failure
+
+
+def _users_line(error: Exception) -> str:
+    """Return the innermost place in an error's traceback that is neither PyTorch's code nor ours."""
+    places = [
+        f", at {frame.f_code.co_filename}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("torch", "ngraph")
+    ]
+    return places[-1] if places else ""
+
+
+def _check_against_module(
+    flat: FlatModule, importer: ExportImporter, tensors: Sequence[torch.Tensor]
+) -> None:
+    """Raise if a trace has taken another path than the module, as for `isinstance(x.shape[0], int)`."""
+    inputs = [varied(x) for x in tensors]
+    try:
+        with restored_afterwards(flat.mutable_roots()):
+            wanted = flat.run(inputs)
+        results = importer.run_in_pytorch(inputs)
+    except Exception:  # The made-up values may be invalid for this module, and then show nothing.
+        return
+    for name in results.keys() & wanted.keys():
+        is_half = results[name].dtype in (torch.float16, torch.bfloat16)
+        if not is_close(results[name], wanted[name], _HALF_TOLERANCE if is_half else _TOLERANCE):
+            raise NGraphError(
+                f"{flat.label} gives another '{name}' when it is traced than when it is called. It may test "
+                "whether it is being traced, or whether gradients are enabled"
+            )
 
 
 @contextmanager

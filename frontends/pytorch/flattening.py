@@ -163,7 +163,7 @@ class FlatModule(torch.nn.Module):  # type: ignore[misc]
     def run(self, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         """Return PyTorch's own results. The weights, the inputs and the generator stay as they were."""
         inputs = tuple(copy_as_tensor(x) for x in tensors)
-        with torch.no_grad(), torch.random.fork_rng([]), self.in_eval_mode():
+        with torch.no_grad(), torch.random.fork_rng([]), self.in_eval_mode(), _without_fast_paths():
             copies = {name: x.clone() for name, x in (*self.named_parameters(), *self.named_buffers())}
             results: dict[str, torch.Tensor] = torch.func.functional_call(self, copies, inputs)
         for name, x in self.named_buffers():
@@ -184,6 +184,17 @@ class FlatModule(torch.nn.Module):  # type: ignore[misc]
             self.module.train(was_training)  # A module's `train` may do more than set its flag.
             for each, mode in modes:
                 each.training = mode
+
+
+@contextmanager
+def _without_fast_paths() -> Iterator[None]:
+    """Make `nn.Transformer` compute as in a trace. Its fast path gives zeros at padded positions."""
+    was_enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_enabled)
 
 
 def _named_tensors(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:

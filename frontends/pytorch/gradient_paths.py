@@ -25,6 +25,8 @@ class TracingMode(TorchFunctionMode):  # type: ignore[misc]
     ) -> Any:
         if function == torch.Tensor.data.__get__:  # The exporter would take the result for a constant.
             return args[0].detach()
+        if function is torch.Tensor.contiguous:  # The graph would lack a call that happens to copy nothing.
+            return torch.ops.aten.contiguous.default(*args, **(kwargs or {}))
         if function in (torch.is_same_size, torch.Tensor.is_same_size):  # Only Python's own test is guarded.
             return args[0].shape == args[1].shape
         if function is torch.Tensor.register_hook:

@@ -8,13 +8,14 @@ import torch
 from torch.export.graph_signature import InputKind, OutputKind
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.functions import WrittenInput
 from ngraph.frontends.common.importing import Draft, Importer, override_shapes
 from ngraph.frontends.common.messages import as_user_error, refuse_unsupported
 from ngraph.frontends.positional import dtype_of, shape_of
 from ngraph.frontends.pytorch.assumptions import Assumptions
 from ngraph.frontends.pytorch.call import traced
 from ngraph.frontends.pytorch.decompositions import find_unsupported
-from ngraph.frontends.pytorch.mutation import functionalize, has_effect
+from ngraph.frontends.pytorch.mutation import functionalize, has_effect, stride_dependent_writes
 from ngraph.frontends.pytorch.tensors import DTYPES, copy_as_array, dtype_of_value, real_dtype
 from ngraph.frontends.pytorch.translation import Translator, node_name
 from ngraph.frontends.pytorch.weights import ModuleWeights
@@ -66,6 +67,7 @@ class ExportImporter(Importer):
     def __init__(self, trace: Trace, outputs: Sequence[str] | None, shapes: Shapes) -> None:
         self.source = trace.label
         self._trace = trace
+        uncertain = {node.name for node in stride_dependent_writes(trace.program.graph)}
         self._program = program = functionalize(trace.program)
         placeholders = program.graph.find_nodes(op="placeholder")
         self._arguments = list(zip(program.graph_signature.input_specs, placeholders, strict=True))
@@ -81,9 +83,12 @@ class ExportImporter(Importer):
         unsupported = find_unsupported(program.graph_module)
         found = [(name, node_name(node)) for node, name in unsupported.items()]
         refuse_unsupported(self.source, "operators", found, _FALLBACK_ADVICE)
+        fakes = {name: traced(node) for node, name in self._input_names.items()}
         fake_mode = fake_mode_of(tree_leaves(traced(placeholders)))
         with as_user_error(self.source):
-            self.assumptions = Assumptions(program.graph, traced(tensors), fake_mode, trace.stored_guards)
+            self.assumptions = Assumptions(program.graph, fakes, fake_mode, trace.stored_guards)
+        if uncertain and trace.stored_guards is None:
+            self.assumptions.exclude_unit_lengths()  # With a length of 1, a transpose is contiguous too.
 
         specs = []
         for node, name in self._input_names.items():
@@ -98,8 +103,10 @@ class ExportImporter(Importer):
             replace(spec, shape=narrow_shape(spec.shape or (), shape))
             for spec, shape in zip(self.open_inputs, narrowed, strict=True)
         ]
+        positions = {spec.name: position for position, spec in enumerate(self.inputs)}
+        row_major = {name for node, name in self._input_names.items() if node.name in uncertain}
         self.written_inputs = [
-            [spec.name for spec in self.inputs].index(name) for name in self._written_names
+            WrittenInput(positions[name], name in row_major) for name in self._written_names
         ]
         self.kept_weights = set(trace.weights.state_dict.values())
 
@@ -219,6 +226,19 @@ class ExportImporter(Importer):
         results = translator.run(self._program.graph_module, arguments)
         draft.variables.update(zip(self.variables, results[len(self.outputs) :], strict=True))
         return [translator.as_tensor(x, spec.dtype) for x, spec in zip(results, self.outputs, strict=False)]
+
+    def run_in_pytorch(self, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+        """Return the graph's outputs, as PyTorch computes them from the module's present weights."""
+        program = self._program
+        stored = {**program.state_dict, **program.constants}
+        given = dict(zip(self._input_names, tensors, strict=True))
+        arguments = [
+            given.get(node, traced(node)) if spec.kind is InputKind.USER_INPUT else stored[spec.target]
+            for spec, node in self._arguments
+        ]
+        with torch.no_grad(), torch.random.fork_rng([]):
+            results = torch.fx.Interpreter(program.graph_module).run(*arguments, enable_io_processing=False)
+        return {spec.name: y for spec, y in zip(self.outputs, results, strict=False)}
 
     def roles(self, keys: Set[str]) -> Roles:
         weights = self._trace.weights

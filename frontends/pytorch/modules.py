@@ -87,6 +87,8 @@ class _Traces:
         def run(tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
             try:
                 results = flat.run(tensors)
+            except NGraphError as error:
+                raise NGraphError(f"{flat.label} cannot be traced: {error}") from None
             except Exception as error:
                 raise ArgumentError(
                     f"{flat.label} fails on example_inputs: {error_summary(error)}"

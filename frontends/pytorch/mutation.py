@@ -27,6 +27,7 @@ _TRAINING_FLAGS = {
     "instance_norm": "use_input_stats",
 }
 """The operators that update their running statistics if a flag is set, though their schemas do not say so."""
+_VIEWS_OR_COPIES = ("contiguous", "reshape", "reshape_as", "flatten", "ravel")
 _COMPARISONS = ("eq_", "ne_", "lt_", "le_", "gt_", "ge_")
 """The in-place operators whose result has another type than that of their plain form."""
 
@@ -66,6 +67,28 @@ def is_view(node: torch.fx.Node) -> bool:
     if not all(torch.is_tensor(x) and x.layout == torch.strided for x in (base, *results)):
         return False
     return bool(results) and all(storage_id(x) == storage_id(base) for x in results)
+
+
+def stride_dependent_writes(graph: torch.fx.Graph) -> list[torch.fx.Node]:
+    """Return the tensors that a write reaches only if an operator such as `reshape` makes a view."""
+    reached = []
+    for node in filter(writes_tensor, graph.nodes):
+        is_uncertain = False
+        is_seen = False
+        while is_view(node) or _may_copy(node):
+            is_uncertain |= _may_copy(node)
+            node = producer(node).args[0]
+            readers = [user for user in node.users if user.op == "output" or any(_storages(user))]
+            is_seen |= is_uncertain and (len(readers) > 1 or node.op == "placeholder")
+        if is_seen:
+            reached.append(node)
+    return reached
+
+
+def _may_copy(node: torch.fx.Node) -> bool:
+    schema = schema_of(node.target)
+    name = schema and schema.name.removeprefix("aten::")
+    return name in _VIEWS_OR_COPIES or (name == "to" and node.kwargs.get("memory_format") is not None)
 
 
 def functionalize(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import torch
 
+from ngraph.frontends.pytorch.state_dicts import COMPLEX_SUFFIX
 from ngraph.frontends.pytorch.tensors import copy_as_array, real_dtype
 from ngraph.support.dtypes import Array
 from ngraph.support.errors import NGraphError
@@ -25,8 +26,10 @@ class ModuleWeights:
                 continue
             _check_readable(label, name, tensor)
             memory = tensor.device, tensor.data_ptr() or name, tensor.dtype, tensor.shape, tensor.stride()
-            key = self.keys[name] = key_by_memory.setdefault(memory, name)
-            if key == name:
+            key = self.keys[name] = key_by_memory.setdefault(
+                memory, name + COMPLEX_SUFFIX * tensor.is_complex()
+            )
+            if key not in self.arrays:
                 self.arrays[key] = copy_as_array(tensor)
             if isinstance(tensor, torch.nn.Parameter) and tensor.requires_grad:
                 self.trainable.add(key)

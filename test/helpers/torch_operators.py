@@ -91,6 +91,8 @@ are not compared:
 - Which of several equal elements an index points to, unsorted input to a search, and a failed
   `cholesky_ex`'s factor.
 - The gradient of `as_strided_scatter`, which is wrong in eager mode.
+
+At its poles, the negative integers, `polygamma(1, x)` must be infinite. Eager gives a large number there.
 """
 
 
@@ -270,11 +272,20 @@ def check_forward(report, samples, device):
                 sample.op.name
             ):
                 want = [torch.where(y.isnan(), ours, y) for y, ours in zip(want, got, strict=True)]
+            if "polygamma" in sample.op.name:
+                want = [with_trigamma_poles(sample, tensors[0], y) for y in want]
             exact = partial(sample.eager, tensors, torch.float64)
             if problem := compare(
                 sample, got, want, exact, variant != "as given" or sample.op.name == "mode"
             ):
                 report.wrong.append(f"sample {sample.number}, {variant}: {problem}")
+
+
+def with_trigamma_poles(sample, x, y):
+    """Return eager's `polygamma` with trigamma's poles infinite, where it divides by a rounded sin(pi x)."""
+    order = next(leaf for leaf in sample.leaves if isinstance(leaf, int))
+    is_pole = (x <= 0) & (x == x.floor()) & x.isfinite()
+    return torch.where(is_pole, np.inf, y) if order == 1 else y
 
 
 def varied(sample, variant, generator):

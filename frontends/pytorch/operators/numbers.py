@@ -14,7 +14,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.symbolic.lengths import Length, product
-from ngraph.frontends.positional import Integer, PositionalBuilder, dtype_of, shape_of
+from ngraph.frontends.positional import Integer, Invalid, PositionalBuilder, dtype_of, shape_of
 from ngraph.frontends.pytorch.call import Call, Scalar, traced, translates
 from ngraph.frontends.pytorch.tensors import dtype_of_value
 from ngraph.support.dtypes import BOOL, F64, I64, kind_of
@@ -121,7 +121,10 @@ def _translate(name: str, op: Call, *operands: Any) -> Any:
     # On lengths these two are logical, so the bits of integers are left to the program.
     if name in ("operator.and_", "operator.or_") and dtype_of_value(traced(op.node)) != BOOL:
         operands = tuple(op.build.evaluator.tensor(n) for n in operands)
-    return compute(op.build, name, *operands)
+    try:
+        return compute(op.build, name, *operands)
+    except (ArithmeticError, ValueError) as error:
+        raise Invalid(str(error)) from None
 
 
 for _name in FUNCTIONS:

@@ -138,6 +138,8 @@ def distances(op: Call, a: SSAValue, b: SSAValue, order: float, compute_mode: in
 def _distance(op: Call, differences: Expr, order: float) -> Expr:
     if order == 0:  # Unlike a norm, a distance does not count NaN as a difference.
         return reduce(op, "sum", minimum(ceil(abs(differences)), 1), -1, False)
+    if order == np.inf:  # Eager's maximum skips the NaN that two equal infinities differ by.
+        differences = where(differences == differences, differences, 0)
     return norm(op, differences, order, -1, False)
 
 

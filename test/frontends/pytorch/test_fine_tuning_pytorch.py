@@ -113,11 +113,13 @@ def test_a_tied_parameter_goes_by_any_of_its_names():
     assert [variable.name for variable in y.variables()] == ["transformer.wte.weight"]
 
 
-def test_bf16_weights_load_back():
+def test_bf16_and_complex_weights_load_back():
     network = torch.nn.Linear(3, 2).bfloat16()
     fresh = torch.nn.Linear(3, 2).bfloat16()
+    for each in (network, fresh):
+        each.turns = torch.nn.Buffer(torch.randn(3, dtype=torch.complex64))
     fresh.load_state_dict(ng.load(network, example_inputs=torch.ones(2, 3).bfloat16()).state_dict())
-    assert torch.equal(fresh.weight, network.weight)
+    torch.testing.assert_close(fresh.state_dict(), network.state_dict(), rtol=0, atol=0)
 
 
 class StraightThrough(torch.autograd.Function):

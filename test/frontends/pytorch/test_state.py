@@ -89,6 +89,7 @@ def test_a_write_that_cannot_reach_the_caller_is_refused():
         ([1, 1], "a writable array"),
         (x.double(), "hold float32"),
         (x, "not share memory"),
+        (torch.ones(1).expand(2), "not be a broadcast"),
     ):
         with pytest.raises(ng.NGraphError, match=f"writes to input 'x_0', which therefore must.* {problem}"):
             executable(total, x)
@@ -107,6 +108,42 @@ def through_views(x):
 
 def test_a_write_is_seen_through_every_view():
     assert_like_eager(through_views, (torch.randn(2, 3),), (torch.randn(4, 5),))
+
+
+def test_a_write_through_contiguous_reaches_its_source_only_where_eagers_does():
+    def function(x):
+        y = x * 1
+        y.t().contiguous().add_(1)
+        return y
+
+    assert_like_eager(
+        function, (torch.ones(2, 3),), (torch.ones(4, 3),), (torch.ones(1, 3),), (torch.ones(3, 1),)
+    )
+    executable = ng.compile(Function(lambda x: x.contiguous().mul_(2) + x), example_inputs=torch.ones(2, 3))
+    assert executable(torch.ones(2, 3))[0].tolist() == [[4] * 3] * 2
+    with pytest.raises(ng.NGraphError, match="must be contiguous"):
+        executable(torch.ones(3, 2).T)
+
+
+def test_autograd_notices_a_write_to_an_argument():
+    executable = ng.compile(Function(lambda x: x.add_(1) * 2), example_inputs=torch.ones(2))
+    x = torch.ones(2)
+    loss = (x * torch.ones(2, requires_grad=True)).sum()
+    executable(x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_a_trace_that_takes_another_path_than_the_module_is_not_used():
+    assert_like_eager(lambda x: x * 2 if type(x.shape[0]) is int else x, (torch.zeros(3),), (torch.ones(5),))
+    with pytest.raises(ng.NGraphError, match="gives another 'output' when it is traced"):
+        ng.compile(Function(lambda x: x + torch.compiler.is_exporting()), example_inputs=torch.zeros(3))
+
+
+def stretching(self, x):
+    if self.value is None or len(self.value) < x.shape[0]:
+        self.value = torch.arange(x.shape[0]) / x.shape[0]
+    return x + self.value[: x.shape[0]]
 
 
 def counting(self, x):
@@ -155,6 +192,7 @@ def with_attributes(forward):
     ("forward", "name"),
     [
         (counting, "count"),
+        (stretching, "value"),
         (remembering, "value"),
         (calibrating, "value"),
         (summing, "total"),
