@@ -166,16 +166,19 @@ def time_language_model(folder):
     # ngraph goes first, and so pays for PyTorch's own warming up.
     compiling = seconds_of(lambda: ng.compile(model, example_inputs=ids)(ids))
     exporting = seconds_of(lambda: torch.export.export(model, (ids,), dynamic_shapes=dynamic))
+    # The model takes another path for a batch of 1, so that example is traced twice.
+    compiling_one = seconds_of(lambda: ng.compile(model, example_inputs=ids[:1])(ids[:1]))
     path = os.path.join(folder, "model.ngraph")
-    ng.load(model, example_inputs=ids).save(path)
+    ng.load(model, example_inputs=ids[:1]).save(path)
 
     script = f"import sys, ngraph; ngraph.compile({path!r})([[1, 2, 3]]); assert 'torch' not in sys.modules"
     environment = os.environ | {"NGRAPH_CACHE_DIR": os.path.join(folder, "cache"), "NGRAPH_CACHE_MB": "4000"}
     start = partial(subprocess.run, [sys.executable, "-c", script], env=environment, check=True)
     first_start = seconds_of(start)
     later_start = seconds_of(start)
-    print_heading("SmolLM2-135M", "torch.export", "ng.compile", "First start of its file", "Later starts")
-    print_row("", *(f"{seconds:.1f} s" for seconds in (exporting, compiling, first_start, later_start)))
+    print_heading("torch.export", "ng.compile", "At batch 1", "First start of its file", "Later starts")
+    times = exporting, compiling, compiling_one, first_start, later_start
+    print_row(*(f"{seconds:.1f} s" for seconds in times))
     return compiling <= exporting + EXTRA_COMPILE_SECONDS and later_start <= START_SECONDS
 
 

@@ -18,6 +18,7 @@ from ngraph.frontends.pytorch.importer import ExportImporter, Trace
 from ngraph.frontends.pytorch.weights import ModuleWeights
 from ngraph.runtime.signature import Shapes
 from ngraph.support.errors import ArgumentError, NGraphError
+from ngraph.support.gc_pause import collection_paused
 from ngraph.support.third_party.torch import (
     causal_masks_undetected,
     recurrent_layers_unrolled_by,
@@ -133,6 +134,7 @@ def _tracing(flat: FlatModule) -> Iterator[Findings]:
     flat.findings = Findings()
     try:
         with (
+            collection_paused(),
             restored_afterwards(flat.mutable_roots()),
             flat.in_eval_mode(),
             torch.inference_mode(False),
