@@ -43,6 +43,7 @@ F16 = BY_NAME["f16"]
 BF16 = BY_NAME["bf16"]
 F32 = BY_NAME["f32"]
 F64 = BY_NAME["f64"]
+I8 = BY_NAME["i8"]
 I32 = BY_NAME["i32"]
 I64 = BY_NAME["i64"]
 U8 = BY_NAME["u8"]
@@ -50,6 +51,9 @@ U64 = BY_NAME["u64"]
 BOOL = BY_NAME["bool"]
 HALVES = (F16, BF16)
 """The half-precision floats, which are stored in 16 bits and computed in f32."""
+
+BYTES = (U8, I8)
+"""The integers whose products a microkernel sums in i32."""
 
 # Each of these is a set of the kind codes that `kind_of` returns, for saying which types an op accepts.
 FLOATS = "f"

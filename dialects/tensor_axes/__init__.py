@@ -58,6 +58,7 @@ from ngraph.dialects.tensor_axes.indexing import (
 from ngraph.dialects.tensor_axes.leaves import INLINE_ELEMENTS, ConstantOp, IotaOp, LengthOp, WeightOp
 from ngraph.dialects.tensor_axes.measuring import GuardPoint, MeasureOp, RequireOp, unproven_requirements
 from ngraph.dialects.tensor_axes.placement import PLACEMENT, Placement, PlacementAttr
+from ngraph.dialects.tensor_axes.quantization import DequantizeOp, QuantizationOp, QuantizeOp
 from ngraph.dialects.tensor_axes.randomness import RandomOp, derive_key
 from ngraph.dialects.tensor_axes.reductions import CumsumOp, DotOp, ReduceOp
 from ngraph.dialects.tensor_axes.sorting import ArgsortOp
@@ -83,7 +84,7 @@ AXES = Dialect(
         *(BroadcastOp, ReorderOp, RenameOp, SplitOp, MergeOp, SliceOp, PadOp),
         *(ConcatOp, GatherOp, ScatterAddOp, ScatterOp),
         *(ScanOp, WhileOp, IfOp, YieldOp, GradOp),
-        *(SoftmaxOp, NormalizeOp, GeluOp, ArgsortOp, RandomOp),
+        *(SoftmaxOp, NormalizeOp, GeluOp, ArgsortOp, RandomOp, QuantizeOp, DequantizeOp),
         *(RankScatterOp, RankGatherOp, RankBroadcastOp, AllReduceOp, SendOp, ReceiveOp),
     ],
     [TensorType, WindowsAttr, AxisAttr, GroupAttr, PlacementAttr],
@@ -109,6 +110,7 @@ __all__ = [
     "ControlOp",
     "ConvOp",
     "CumsumOp",
+    "DequantizeOp",
     "DotOp",
     "ElementwiseOp",
     "Expr",
@@ -130,6 +132,8 @@ __all__ = [
     "PlacementAttr",
     "PoolOp",
     "PrintOp",
+    "QuantizationOp",
+    "QuantizeOp",
     "RandomOp",
     "RankBroadcastOp",
     "RankGatherOp",

@@ -21,6 +21,7 @@ from ngraph.dialects.tensor_axes.indexing import MAX_PIECES, ConcatOp, GatherOp,
 from ngraph.dialects.tensor_axes.leaves import ConstantOp, IotaOp, LengthOp
 from ngraph.dialects.tensor_axes.measuring import MeasureOp, RequireOp
 from ngraph.dialects.tensor_axes.placement import PLACEMENT
+from ngraph.dialects.tensor_axes.quantization import DequantizeOp, QuantizeOp
 from ngraph.dialects.tensor_axes.reductions import CumsumOp, DotOp, ReduceOp
 from ngraph.dialects.tensor_axes.sorting import ArgsortOp
 from ngraph.dialects.tensor_axes.views import (
@@ -152,6 +153,12 @@ class AxesBuilder:
         if type_of(x).dtype == dtype:
             return x
         return self.make(BitcastOp, [x], TensorType.of(type_of(x).lengths, dtype))
+
+    def quantize(self, x: SSAValue, scale: SSAValue, zero_point: SSAValue) -> SSAValue:
+        return self.make(QuantizeOp, [x, scale, zero_point])
+
+    def dequantize(self, codes: SSAValue, scale: SSAValue, zero_point: SSAValue) -> SSAValue:
+        return self.make(DequantizeOp, [codes, scale, zero_point])
 
     # Reductions.
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class CompositeOp(AxesOp):
-    """The base of an op on one tensor `x` that the `decompose` pass rewrites into primitives."""
+    """The base of an op on a tensor `x` that the `decompose` pass rewrites into primitives."""
 
     x = operand_def(TensorType)
 

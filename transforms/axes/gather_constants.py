@@ -51,7 +51,7 @@ def _exact_ops(module: ModuleOp) -> set[Operation]:
 def _is_rounding_sensitive(op: Operation) -> bool:
     """Tell whether the last bit of an operand can change an op's result by a whole step, or to a NaN."""
     if not isinstance(op, axes.ElementwiseOp):
-        return False
+        return isinstance(op, axes.QuantizeOp)
     # `mod` jumps, and the other three give NaN if rounding takes an operand just below zero. An op whose
     # result is not a float, such as a comparison or a cast to an integer, jumps too.
     if op.function in ("mod", "sqrt", "log", "pow") or not is_float(op.result):

@@ -7,10 +7,13 @@ A *storage type*, such as an 8-bit float or a 4-bit integer, is one that the IR 
 turns one into f32 or i32, and `convert` casts between any two types. `E8M0` holds only powers of two.
 """
 
+from collections.abc import Callable, Sequence
+
 from xdsl.ir import SSAValue
 
-from ngraph.dialects.operators import clip, maximum, minimum, rint, where
-from ngraph.dialects.symbolic.lengths import ceildiv, product
+from ngraph.dialects.attributes import fresh_name
+from ngraph.dialects.operators import clip, rint
+from ngraph.dialects.symbolic.lengths import Length, ceildiv, product
 from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.onnx.node import Node, translates, translates_in_f32
 from ngraph.frontends.onnx.operators.elementwise import cast_by_attributes
@@ -24,8 +27,9 @@ from ngraph.frontends.positional import (
     normalize_axis,
     shape_of,
 )
+from ngraph.frontends.positional.quantization import dequantize, quantize, quantize_dynamically
 from ngraph.frontends.positional.storage_types import E8M0, convert, decode, integer_range, is_integer
-from ngraph.support.dtypes import BF16, F16, F32, F64, I32, NAMES, STORAGE_DTYPES, U8, DType, kind_of
+from ngraph.support.dtypes import BF16, F16, F32, F64, I8, I32, NAMES, STORAGE_DTYPES, U8, DType, kind_of
 
 _DEFAULT_PRECISIONS = {I32: F64, E8M0: F32}
 """The type in which QuantizeLinear divides by these types of scale. Any other scale's own type is used.
@@ -54,38 +58,60 @@ def per_axis(build: PositionalBuilder, parameter: Expr, x: SSAValue, axis: int) 
     return build.expr(build.fit_to_broadcast(build.unsqueeze(parameter.value, later_axes), x))
 
 
+def in_blocks(build: PositionalBuilder, x: SSAValue, axis: int, block_size: int) -> SSAValue:
+    """Split an axis of x into blocks, and the positions within each. A short last block is padded."""
+    name = names_of(x)[axis]
+    block_count = ceildiv(shape_of(x)[axis], block_size)
+    padded = build.named.embed(x, name, 0, block_count * block_size)
+    return build.named.split(padded, name, {fresh_name("block", names_of(x)): block_count, name: block_size})
+
+
 def _per_block(build: PositionalBuilder, parameter: Expr, x: SSAValue, axis: int, block_size: int) -> Expr:
-    """Repeat one number for each block along an axis of x, to give x's shape. The last block may be short."""
-    shape = shape_of(x)
-    axis = normalize_axis(axis, len(shape))
-    before = shape[:axis]
-    after = shape[axis + 1 :]
-    block_count = ceildiv(shape[axis], block_size)
-    wanted = [*before, block_count, *after]
+    """Shape one number for each block along an axis of x, to broadcast against `in_blocks` of x."""
+    wanted = list(shape_of(x))
+    wanted[axis] = ceildiv(wanted[axis], block_size)
     message = (
-        f"blocks of {block_size} need scales of the shape {format_shape(wanted)}, "
+        f"blocks of {block_size} need zero points and scales of the shape {format_shape(wanted)}, "
         f"not {format_shape(shape_of(parameter.value))}"
     )
-    values = build.unsqueeze(build.fit(parameter.value, wanted, message), [axis + 1])
-    values = build.expand(values, [*before, block_count, block_size, *after])
-    values = build.reshape(values, [*before, block_count * block_size, *after])
-    return build.expr(build.named.slice(values, names_of(values)[axis], 0, shape[axis]))
+    return build.expr(build.unsqueeze(build.fit(parameter.value, wanted, message), [axis + 1]))
 
 
-def _align_with_input(node: Node, parameter: Expr) -> Expr:
-    """Shape a scale or a zero point to broadcast against the first input, by `axis` and `block_size`."""
+def _with_parameters(node: Node, x: Expr, parameters: list[Expr], formula: Callable[..., Expr]) -> Expr:
+    """Return `formula(x, *parameters)`, with the scale and zero point aligned by `axis` and `block_size`."""
     build = node.build
     axis = node.integer("axis", 1)
     block_size = node.integer("block_size", 0)
     if block_size < 0:
         raise Invalid(f"block_size cannot be {block_size}")
     if node.opset < 13:
-        count = product(shape_of(parameter.value))
-        build.evaluator.require_equal(count, 1, "there is only one scale before opset 13")
-        return build.expr(build.reshape(parameter.value, []))
-    if block_size == 0 or is_per_tensor(parameter):
-        return per_axis(build, parameter, node[0], axis)
-    return _per_block(build, parameter, node[0], axis, block_size)
+        for parameter in parameters:
+            count = product(shape_of(parameter.value))
+            build.evaluator.require_equal(count, 1, "there is only one scale before opset 13")
+        return formula(x, *(x.wrap(build.reshape(each.value, [])) for each in parameters))
+    if block_size == 0 or all(map(is_per_tensor, parameters)):
+        return formula(x, *(per_axis(build, each, x.value, axis) for each in parameters))
+
+    shape = shape_of(x.value)
+    axis = normalize_axis(axis, len(shape))
+    aligned = [
+        per_axis(build, each, x.value, axis)
+        if is_per_tensor(each)
+        else _per_block(build, each, x.value, axis, block_size)
+        for each in parameters
+    ]
+    # A block that is longer than its axis would be mostly padding.
+    if isinstance(shape[axis], int):
+        block_size = min(block_size, max(shape[axis], 1))
+    y = formula(x.wrap(in_blocks(build, x.value, axis, block_size)), *aligned)
+    return _out_of_blocks(build, y, axis, shape[axis])
+
+
+def _out_of_blocks(build: PositionalBuilder, y: Expr, axis: int, length: Length) -> Expr:
+    """Undo `in_blocks`, for an axis that had this length."""
+    block, name = names_of(y.value)[axis : axis + 2]
+    merged = build.named.merge(y.value, [block, name], name)
+    return y.wrap(build.named.slice(merged, name, 0, length))
 
 
 # The operators.
@@ -105,15 +131,21 @@ def _widen(x: Expr) -> Expr:
     return x.wrap(x.build.widen(x.value))
 
 
-def quantize(node: Node, scaled: Expr, zero_point: Expr | None, dtype: DType) -> Expr:
+def _fits_quantize_op(x: Expr, dtype: DType) -> bool:
+    """Tell whether `axes.quantize` can convert x to a type."""
+    return x.dtype == F32 and dtype not in STORAGE_DTYPES
+
+
+def quantize_scaled(node: Node, scaled: Expr, zero_point: Expr) -> Expr:
     """Quantize values that are already divided by their scale: round, add the zero point and saturate."""
+    dtype = zero_point.dtype
     y = convert(scaled, F64 if scaled.dtype == F64 else F32)
+    if _fits_quantize_op(y, dtype):
+        return y.wrap(quantize(node.build, y.value, node.build.full([], 1, F32), zero_point.value))
     if is_integer(dtype):
-        y = rint(y)
-    if zero_point is not None:
+        y = clip(rint(y) + convert(zero_point, y.dtype), *integer_range(dtype)).cast(I32)
+    elif node.optional(2) is not None:  # Adding 0 would change -0.
         y = y + convert(zero_point, y.dtype)
-    if is_integer(dtype):
-        y = clip(y, *integer_range(dtype)).cast(I32)
     return cast_by_attributes(node, y, dtype)
 
 
@@ -141,36 +173,43 @@ def quantize_linear(node: Node) -> Expr:
     # says so. The operands and the quotient are then rounded to that type, around a division in f32.
     x = _widen(convert(node.expr(0), precision))
     scale = _widen(convert(node.expr(1), precision))
-    scaled = convert(x / _align_with_input(node, scale), precision)
-    zero_point = None if node.optional(2) is None else _align_with_input(node, node.expr(2))
-    return quantize(node, scaled, zero_point, dtype)
+    zero_point = x.wrap(node.optional(2) or node.build.full([], 0, dtype))
+
+    def formula(x: Expr, scale: Expr, zero_point: Expr) -> Expr:
+        if precision == F32 and _fits_quantize_op(x, dtype):
+            return x.wrap(quantize(node.build, x.value, scale.value, zero_point.value))
+        return quantize_scaled(node, convert(x / scale, precision), zero_point)
+
+    return _with_parameters(node, x, [scale, zero_point], formula)
+
+
+def _codes(x: Expr) -> Expr:
+    """Convert a storage type to a byte if it holds integers, and otherwise to f32."""
+    if x.dtype not in STORAGE_DTYPES or not is_integer(x.dtype):
+        return decode(x)
+    lowest, _ = integer_range(x.dtype)
+    return decode(x).cast(I8 if lowest < 0 else U8)
 
 
 @translates("DequantizeLinear")
 def dequantize_linear(node: Node) -> SSAValue:
-    x = decode(node.expr(0))
+    build = node.build
     dtype = _float_type(node, "output_dtype", dtype_of(node[1]))
     if dtype not in (F16, BF16, F32):
         raise Invalid(f"output_dtype cannot be {NAMES[dtype]}")
-    if node.optional(2) is not None:
-        exact_type = I32 if is_integer(x.dtype) else F32
-        x = x.cast(exact_type) - _align_with_input(node, convert(node.expr(2), exact_type))
     # The product is in f32, since a u16 would overflow an f16 before it is scaled.
-    scale = _align_with_input(node, convert(_widen(node.expr(1)), F32))
-    y = x.cast(F32) * scale
-    return node.build.named.convert(y.value, dtype)
+    scale = convert(_widen(node.expr(1)), F32)
+    zero_point = _codes(build.expr(node.optional(2) or build.full([], 0, dtype_of(node[0]))))
+
+    def formula(codes: Expr, scale: Expr, zero_point: Expr) -> Expr:
+        if not is_integer(codes.dtype):
+            return (codes - zero_point) * scale
+        return codes.wrap(dequantize(build, codes.value, scale.value, zero_point.value))
+
+    y = _with_parameters(node, _codes(node.expr(0)), [scale, zero_point], formula)
+    return build.named.convert(y.value, dtype)
 
 
 @translates_in_f32("DynamicQuantizeLinear")
-def dynamic_quantize_linear(node: Node) -> list[Expr]:
-    """Return u8 codes, a scale and a zero point that cover the input's own range, extended to include 0."""
-    named = node.build.named
-    x = node.expr(0)
-    all_axes = names_of(x.value)
-    low = minimum(x.wrap(named.reduce("min", x.value, all_axes)), 0)
-    high = maximum(x.wrap(named.reduce("max", x.value, all_axes)), 0)
-    _, largest_code = integer_range(U8)
-    # An input of all zeros has an empty range, and a scale of 0 would give NaN.
-    scale = where(low == high, 1, (high - low) / largest_code)
-    zero_point = quantize(node, -low / scale, None, U8)
-    return [quantize(node, x / scale, zero_point, U8), scale, zero_point]
+def dynamic_quantize_linear(node: Node) -> Sequence[Expr]:
+    return quantize_dynamically(node.build, node[0])

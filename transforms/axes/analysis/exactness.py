@@ -69,7 +69,7 @@ def _is_discontinuous(op: Operation) -> bool:
     if isinstance(op, axes.CastOp):
         return not is_float(op.result)
     if not isinstance(op, axes.ElementwiseOp):
-        return isinstance(op, axes.ArgsortOp | axes.BitcastOp)
+        return isinstance(op, axes.ArgsortOp | axes.BitcastOp | axes.QuantizeOp)
     if not scalars.FUNCTIONS[op.function].is_comparison:
         return op.function in _STEP_FUNCTIONS
     # A comparison of x with itself tests for NaN, which no change of rounding can affect.

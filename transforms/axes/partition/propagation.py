@@ -160,7 +160,12 @@ def _result_sharding(op: axes.AxesOp, sharding: Sharding) -> Sharding | None:
 
 @_result_sharding.register
 def _pointwise(
-    op: axes.ElementwiseOp | axes.BitcastOp | axes.BroadcastOp | axes.ReorderOp | axes.GatherOp,
+    op: axes.ElementwiseOp
+    | axes.BitcastOp
+    | axes.QuantizationOp
+    | axes.BroadcastOp
+    | axes.ReorderOp
+    | axes.GatherOp,
     sharding: Sharding,
 ) -> Sharding | None:
     return sharding
