@@ -337,6 +337,7 @@ MODELS = {
         pretrained("dinov2-small", "facebook/dinov2-small", image),
         pretrained("vit-base", "google/vit-base-patch16-224", image, "ViTForImageClassification", "logits"),
         pretrained("distilbert", "distilbert/distilbert-base-uncased", partial(prompt, length=384)),
+        pretrained("distilbert-128", "distilbert/distilbert-base-uncased", partial(prompt, length=128)),
         pretrained("whisper-tiny-encoder", "openai/whisper-tiny", spectrogram),
     ]
 }

@@ -37,10 +37,10 @@ LEAST_SPEED_UP = 1.8
 MAX_ERROR = 1e-4
 
 
-def ngraph(threads, path, feed):
+def ngraph(threads, path, feed, precision=None):
     import ngraph as ng
 
-    executable = ng.compile(path, threads=threads)
+    executable = ng.compile(path, threads=threads, precision=precision)
     return lambda: executable(**feed)[0]
 
 
@@ -57,18 +57,15 @@ def onnxruntime(threads, path, feed):
     return lambda: session.run(None, feed)[0]
 
 
-def openvino(threads, path, feed):
+def openvino(threads, path, feed, precision="f32"):
     import openvino as ov
 
     core = ov.Core()
     model = core.read_model(path)
     model.reshape({name: list(array.shape) for name, array in feed.items()})
-    # Left to itself it takes bf16 where the CPU has it.
-    config = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "INFERENCE_NUM_THREADS": threads,
-        "PERFORMANCE_HINT": "LATENCY",
-    }
+    config = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    if precision:  # Left to itself it takes bf16 where the CPU has it.
+        config["INFERENCE_PRECISION_HINT"] = precision
     request = core.compile_model(model, "CPU", config).create_infer_request()
     return lambda: request.infer(feed, share_inputs=True)[0]
 

@@ -55,7 +55,7 @@ def checked_options(
     checked_device(device)
     if threads is not None and not (isinstance(threads, numbers.Integral) and threads >= 1):
         raise ArgumentError(f"threads must be a whole number of at least 1, but is {threads!r}")
-    precisions = (None, "f32", "tf32") if device in TF32_DEVICES else (None, "f32")
+    precisions = (None, "f32", "bf16", "tf32") if device in TF32_DEVICES else (None, "f32", "bf16")
     if not is_among(precision, precisions):
         raise ArgumentError(f"precision {precision!r} is not available on the {device} device; leave it out")
     if device == "hetr":

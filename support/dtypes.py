@@ -75,3 +75,8 @@ KIND_WORDS = {
 def widened(dtype: DType) -> DType:
     """Return the type that arithmetic on `dtype` is done in: f32 for half precision, and otherwise itself."""
     return F32 if dtype in HALVES else dtype
+
+
+def accumulator_of(dtype: DType) -> DType:
+    """Return the type in which a microkernel sums the products of a type."""
+    return I32 if dtype in BYTES else widened(dtype)

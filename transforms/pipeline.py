@@ -28,7 +28,11 @@ from ngraph.transforms.axes.merge_siblings import MergeSiblings
 from ngraph.transforms.axes.orient_loops import OrientLoops
 from ngraph.transforms.axes.partition import Partition
 from ngraph.transforms.axes.promote_halves import PromoteHalves
+from ngraph.transforms.axes.quantization.products import IntegerProducts
+from ngraph.transforms.axes.quantization.propagation import PropagateQuantization
+from ngraph.transforms.axes.quantization.requantization import Requantize
 from ngraph.transforms.axes.recognize_composites import RecognizeComposites
+from ngraph.transforms.axes.round_products import RoundProducts
 from ngraph.transforms.axes.simplify_windows import SimplifyWindows
 from ngraph.transforms.axes.sink_from_loops import SinkFromLoops
 from ngraph.transforms.conversion.axes_to_kernels import AxesToKernels
@@ -42,6 +46,7 @@ from ngraph.transforms.kernels.fusion.elide_copies import ElideCopies
 from ngraph.transforms.kernels.fusion.fuse_kernels import FuseKernels
 from ngraph.transforms.kernels.fusion.fuse_results import FuseResults
 from ngraph.transforms.kernels.fusion.fuse_rows import FuseRows
+from ngraph.transforms.kernels.fusion.inline_decodings import InlineDecodings
 from ngraph.transforms.kernels.gpu.map_threads import MapThreads
 from ngraph.transforms.kernels.gpu.tile_blocks import TileBlocks
 from ngraph.transforms.kernels.hoist_constants import HoistConstants
@@ -62,6 +67,8 @@ Watch = Callable[[type[ModulePass], ModuleOp], AbstractContextManager[None]]
 
 # Axes level: fold constants, and remove dead and repeated ops.
 CLEAN: Passes = [FoldConstants, Canonicalize, CommonSubexpressionElimination]
+# Axes level: compute on a quantized model's codes.
+ON_CODES: Passes = [PropagateQuantization, Requantize, IntegerProducts]
 # Axes level: algebraic rewrites, made while composite ops are still whole.
 REWRITE: Passes = [RecognizeComposites, GatherConstants, FoldScales, SimplifyWindows]
 # Axes level: make fewer and larger dots, and move work out of loops.
@@ -69,10 +76,11 @@ REGROUP: Passes = [MergeSiblings, HoistFromLoops, SinkFromLoops, OrientLoops]
 # Axes level: settle what a program computes. The reference device runs these too.
 DEFINE: Passes = [Differentiate, PromoteHalves]
 # The whole axes level, for every device.
-SIMPLIFY: Passes = [*DEFINE, *CLEAN, *REWRITE, Decompose, *CLEAN, *REGROUP, *CLEAN]
+SIMPLIFY: Passes = [*DEFINE, *CLEAN, *ON_CODES, *REWRITE, Decompose, *CLEAN, *REGROUP, RoundProducts, *CLEAN]
 
 # Layout level: inline producers into their consumers.
-FUSE: Passes = [FuseKernels, FuseRows, FuseResults, ElideCopies]
+FUSE_MORE: Passes = [FuseRows, FuseResults, ElideCopies]
+FUSE: Passes = [FuseKernels, *FUSE_MORE]
 # Layout level: choose layouts, then move weight packing out of the call, and invariant kernels out of loops.
 LAY_OUT: Passes = [AssignLayouts, HoistConstants, HoistInvariants]
 # Layout level: bufferize, and leave one function for each distinct kernel.
@@ -82,7 +90,9 @@ OUTLINE: Passes = [OutlineKernels, ReuseBuffers, OrderLoops, MergeKernels]
 CPU_LAYOUT: Passes = [
     *SIMPLIFY,
     AxesToKernels,
-    *FUSE,
+    FuseKernels,
+    InlineDecodings,
+    *FUSE_MORE,
     FuseAttention,
     Winograd,
     SplitReductions,
@@ -100,7 +110,7 @@ GPU_LOOPS: Passes = [KernelsToLoops]
 OPTIONAL: dict[str, Passes] = {
     "canonicalization": [Canonicalize, CommonSubexpressionElimination, SimplifyWindows, RecognizeComposites],
     "folding": [FoldConstants, GatherConstants, FoldScales, HoistFromLoops, HoistConstants, HoistInvariants],
-    "fusion": [MergeSiblings, SinkFromLoops, *FUSE, FuseAttention],
+    "fusion": [MergeSiblings, SinkFromLoops, *FUSE, InlineDecodings, FuseAttention],
     "tiling": [OrientLoops, Tile, TileBlocks],
     "winograd": [Winograd],
     "reuse": [ReuseBuffers],
@@ -109,7 +119,7 @@ OPTIONAL: dict[str, Passes] = {
     "parallelization": [Parallelize, SplitReductions],
 }
 """The passes that a user can disable, by the name of their group."""
-REROUNDING: Passes = [PromoteHalves, RecognizeComposites, GatherConstants, FoldScales, Winograd]
+REROUNDING: Passes = [PromoteHalves, Requantize, RecognizeComposites, GatherConstants, FoldScales, Winograd]
 """The passes that change rounding, which `strict` skips."""
 
 
@@ -162,9 +172,10 @@ class Pipeline(ModulePass):
 
     passes: ClassVar[Passes]
     target: str = "host"
+    precision: str = "f32"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        run(self.passes, op, self.target)
+        run(self.passes, op, self.target, precision=self.precision)
 
 
 class AxesPipeline(Pipeline):
@@ -202,10 +213,6 @@ class CudaSchedulePipeline(Pipeline):
     name = "cuda-schedule-pipeline"
     passes = GPU_SCHEDULE
     target: str = "sm_90"
-    precision: str = "f32"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        run(self.passes, op, self.target, precision=self.precision)
 
 
 class CudaPipeline(CudaSchedulePipeline):

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from xdsl.dialects.builtin import IndexType, IntegerType, MemRefType, VectorType, f32, f64
+from xdsl.dialects.builtin import IndexType, IntegerType, MemRefType, VectorType, f16, f32, f64
 from xdsl.ir import Attribute
 
 from ngraph.backends.unsupported import Unsupported
@@ -22,6 +22,7 @@ I32 = ir.IntType(32)
 I64 = ir.IntType(64)
 POINTER = ir.PointerType()
 VOID = ir.VoidType()
+_FLOATS: dict[Attribute, Value] = {f16: ir.HalfType(), f32: ir.FloatType(), f64: ir.DoubleType()}
 
 
 @cache
@@ -36,8 +37,8 @@ def llvm_type(type: Attribute) -> Value:
             return I64
         case IntegerType():
             return ir.IntType(type.bitwidth)
-    if type in (f32, f64):
-        return ir.FloatType() if type == f32 else ir.DoubleType()
+    if type in _FLOATS:
+        return _FLOATS[type]
     raise Unsupported(f"the type {type}")
 
 
@@ -54,7 +55,7 @@ def element_bytes(type: Value) -> int:
     element = element_type(type)
     if isinstance(element, ir.IntType):
         return max(element.width // 8, 1)
-    return 8 if isinstance(element, ir.DoubleType) else 4
+    return {ir.HalfType: 2, ir.DoubleType: 8}.get(element.__class__, 4)
 
 
 def _intrinsic_suffix(type: Value) -> str:
@@ -229,9 +230,10 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         addresses.type = ir.VectorType(POINTER, type.count)
         return addresses
 
-    def read(self, pointer: Value, type: Value) -> Value:
-        """Load a scalar or a vector, which need only be aligned to one element."""
-        return insert_text(self, type, f"load {type}, {_typed(pointer)}, align {element_bytes(type)}")
+    def read(self, pointer: Value, type: Value, alignment: int = 0) -> Value:
+        """Load a scalar or a vector, which by default need only be aligned to one element."""
+        alignment = alignment or element_bytes(type)
+        return insert_text(self, type, f"load {type}, {_typed(pointer)}, align {alignment}")
 
     def write(self, value: Value, pointer: Value) -> None:
         """Store a scalar or a vector, which need only be aligned to one element."""

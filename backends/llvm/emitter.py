@@ -86,7 +86,8 @@ def emit_parts(
             if function in long_entries:
                 definition.attributes.add("noinline")
                 definition.attributes.add("optnone")
-            emitter = FunctionEmitter(definition, definition.args[0], declared, messages, is_entry(function))
+            context = definition.args[0]
+            emitter = FunctionEmitter(definition, target, context, declared, messages, is_entry(function))
             emitter.emit_function(function)
         yield str(output)
 

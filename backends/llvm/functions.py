@@ -19,12 +19,12 @@ from xdsl.ir import Block, Operation, SSAValue
 from ngraph.backends.llvm.builder import I8, I32, I64, POINTER, VOID, Builder, Value, element_bytes, llvm_type
 from ngraph.backends.llvm.context import OUT_OF_MEMORY, SCRATCH_BYTES, Context
 from ngraph.backends.llvm.instructions import INSTRUCTIONS
-from ngraph.backends.llvm.microkernel import emit_contract
+from ngraph.backends.llvm.microkernel import emit_contract, emit_dot
 from ngraph.backends.unsupported import Unsupported
 from ngraph.dialects import loops
 from ngraph.dialects.symbolic.lengths import ceildiv
 from ngraph.dialects.walking import nested_ops
-from ngraph.support.targets import CACHE_LINE
+from ngraph.support.targets import CACHE_LINE, Target
 
 MAX_STACK_ARRAY_BYTES = 2**13
 """The largest array that goes on the stack. A larger one goes in the thread's scratch memory."""
@@ -52,12 +52,14 @@ class FunctionEmitter:
     def __init__(
         self,
         function: Value,
+        target: Target,
         context: Value,
         callees: Mapping[str, Value],
         messages: list[str],
         is_entry: bool,
     ) -> None:
         self.build = Builder(function.append_basic_block("entry"))
+        self.target = target
         self.context = context
         self.callees = callees
         self.messages = messages
@@ -123,7 +125,9 @@ class FunctionEmitter:
             case func.CallOp():
                 return self._emit_call(op, operands)
             case loops.ContractOp():
-                return emit_contract(build, operands)
+                return emit_contract(build, self.target, op, operands)
+            case loops.DotOp():
+                return [emit_dot(build, self.target, op, operands)]
             case loops.ArenaOp():
                 # Only an entry function reserves arenas, so `_fail_if` returns before a null one is used.
                 arena = self._call_runtime("reserve", POINTER, [I64(op.number.value.data), *operands])
@@ -235,7 +239,7 @@ class FunctionEmitter:
         name = build.module.get_unique_name(f"{build.function.name}.task")
         task = define(build.module, name, VOID, [POINTER, POINTER, I64], "internal")
         task_captures, task_scratch, task_number = task.args
-        emitter = FunctionEmitter(task, None, self.callees, self.messages, is_entry=False)
+        emitter = FunctionEmitter(task, self.target, None, self.callees, self.messages, is_entry=False)
         emitter.context, *loaded = _load_struct(emitter.build, task_captures, layout)
         emitter.values = outer_values | dict(zip(captured, loaded, strict=True))
         emitter.task_scratch = task_scratch

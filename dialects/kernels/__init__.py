@@ -10,6 +10,7 @@ from ngraph.dialects.kernels.accesses import IRREGULAR_STRIDE, AccessOp, ReadOp,
 from ngraph.dialects.kernels.arithmetic import ApplyOp, ClockOp, IndexOp, ScalarOp
 from ngraph.dialects.kernels.body import (
     BodyOp,
+    DecodeOp,
     FallbackOp,
     GuardOp,
     LookupOp,
@@ -44,7 +45,7 @@ KERNELS = Dialect(
     "kernels",
     [
         *(KernelOp, StageOp, GuardOp, LookupOp, YieldOp, ReadOp, WriteOp, ScalarOp, IndexOp, ApplyOp),
-        *(MixOp, SoftmaxOp, PickOp, FallbackOp, ClockOp),
+        *(MixOp, SoftmaxOp, PickOp, FallbackOp, DecodeOp, ClockOp),
         *(WeightOp, ConstantOp, RequireOp, MeasureOp, KeepOp, JoinOp, AllocOp, LaunchOp, CommitOp),
         *(RepeatOp, WhileOp, IfOp, NextOp, SlotOp),
         *(PostOp, CollectOp, PrintOp),
@@ -66,6 +67,7 @@ __all__ = [
     "CommitOp",
     "ConstantOp",
     "ControlOp",
+    "DecodeOp",
     "FallbackOp",
     "GuardOp",
     "IfOp",

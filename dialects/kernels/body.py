@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeGuard, cast
 
 from xdsl.dialects.builtin import UnitAttr, i1
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
@@ -250,6 +250,29 @@ class GuardOp(BodyOp):
         yielded(self)
         if mismatch := self.otherwise.data.mismatch(scalar_dtype(self.result), scalar=True):
             raise VerifyException(mismatch)
+
+
+@irdl_op_definition
+class DecodeOp(BodyOp):
+    """The decoding of one narrow weight, which gives its body's value.
+
+    Example: `kernels.decode { ... kernels.yield %weight } : f32`
+
+    It marks a formula as a contraction's operand, which the microkernel then computes in registers.
+    """
+
+    name = "kernels.decode"
+    body = region_def("single_block")
+    result = result_def()
+    assembly_format = "$body attr-dict `:` type($result)"
+
+    @staticmethod
+    def around(type: Attribute) -> DecodeOp:
+        """Return a decoding with an empty body."""
+        return DecodeOp.create(result_types=[type], regions=[Region(Block())])
+
+    def check(self) -> None:
+        yielded(self)
 
 
 @irdl_op_definition

@@ -28,6 +28,7 @@ from ngraph.dialects.loops.gpu import (
 from ngraph.dialects.loops.lanes import (
     CompareOp,
     ConvertOp,
+    DotOp,
     GatherOp,
     RemainderOp,
     ScatterOp,
@@ -52,6 +53,7 @@ LOOPS = Dialect(
         DataOp,
         PrefetchOp,
         ContractOp,
+        DotOp,
         CompareOp,
         SelectOp,
         ConvertOp,
@@ -81,6 +83,7 @@ __all__ = [
     "ContractOp",
     "ConvertOp",
     "DataOp",
+    "DotOp",
     "GatherOp",
     "GridOp",
     "LoadMatricesOp",

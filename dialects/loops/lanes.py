@@ -3,9 +3,11 @@
 xDSL's own comparisons, select and conversions verify only on scalars.
 """
 
+from collections.abc import Sequence
+
 from xdsl.dialects.arith import floatingPointLike
-from xdsl.dialects.builtin import AnyFloat, IndexType, MemRefType, UnitAttr, VectorType, i1
-from xdsl.ir import Attribute
+from xdsl.dialects.builtin import AnyFloat, IndexType, MemRefType, UnitAttr, VectorType, f32, i1, i8, i16, i32
+from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     VarConstraint,
     irdl_op_definition,
@@ -18,7 +20,7 @@ from xdsl.irdl import (
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from ngraph.dialects.attributes import NameAttr
+from ngraph.dialects.attributes import NameAttr, NamesAttr
 from ngraph.dialects.text.syntax import Op, syntax
 
 FLOAT_PREDICATES = ("oeq", "une", "olt", "ole", "ogt", "oge")
@@ -127,6 +129,45 @@ class RemainderOp(Op):
     result = result_def(_FLOATS)
     traits = traits_def(Pure())
     assembly_format = syntax("%lhs `,` %rhs attr-dict `:` type($result)")
+
+
+def check_narrow_operands(types: NamesAttr, operands: Sequence[SSAValue], sums: SSAValue) -> int:
+    """Check the operands and the sums of a product of narrow types, and return the elements in a group."""
+    is_bf16 = types.data == ("bf16", "bf16")
+    if not is_bf16 and not (len(types.data) == 2 and set(types.data) <= {"u8", "i8"}):
+        raise VerifyException("its two operands must be bytes, u8 or i8, or both bf16")
+    element, accumulator, group = (i16, f32, 2) if is_bf16 else (i8, i32, 4)
+    if any(element_of(x.type) != element for x in operands) or element_of(sums.type) != accumulator:
+        raise VerifyException(f"its operands must be held as {element}, and its sums as {accumulator}")
+    if width_of(sums.type) < 4 or width_of(sums.type).bit_count() != 1:
+        raise VerifyException("a row of its sums must have 4 lanes, or a higher power of two")
+    return group
+
+
+@irdl_op_definition
+class DotOp(Op):
+    """A multiply-add of narrow types. Each lane of sums gains the dot product of `left` and its own group.
+
+    Example: `loops.dot [u8, i8] %left, %right onto %sums : vector<8xi32>`
+
+    A group is 4 bytes for sums of i32, or 2 bf16 for sums of f32. `left` is one group, and `right` has one
+    for each lane.
+    """
+
+    name = "loops.dot"
+    narrow = prop_def(NamesAttr)
+    left = operand_def(VectorType)
+    right = operand_def(VectorType)
+    sums = operand_def(VectorType)
+    result = result_def(VectorType)
+    traits = traits_def(Pure())
+    assembly_format = syntax("$narrow %left `,` %right `onto` %sums attr-dict `:` type($result)")
+
+    def verify_(self) -> None:
+        group = check_narrow_operands(self.narrow, [self.left, self.right], self.sums)
+        widths = width_of(self.left.type), width_of(self.right.type)
+        if widths != (group, group * width_of(self.sums.type)) or self.result.type != self.sums.type:
+            raise VerifyException("it takes one group on the left, and one for each sum on the right")
 
 
 def _check_masked_access(memory: Attribute, offsets: Attribute, mask: Attribute, values: Attribute) -> None:

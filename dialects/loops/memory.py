@@ -5,6 +5,7 @@ from xdsl.irdl import (
     SameVariadicOperandSize,
     irdl_op_definition,
     operand_def,
+    opt_prop_def,
     prop_def,
     result_def,
     traits_def,
@@ -14,7 +15,8 @@ from xdsl.irdl import (
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from ngraph.dialects.loops.lanes import element_of
+from ngraph.dialects.attributes import NamesAttr
+from ngraph.dialects.loops.lanes import check_narrow_operands, element_of
 from ngraph.dialects.text.syntax import Op, syntax
 
 
@@ -80,9 +82,13 @@ class ContractOp(Op):
     and its results are the final sums. The panel is the tile's columns of the right operand: one vector for
     each `k`, which all the rows share. For every four vectors that the op reads, it prefetches one, at
     `ahead[k / 4 * ahead_step ...]`. The emitter unrolls the loop.
+
+    `loops.contract [u8, i8] ...` names the types of narrow operands. Each term is then a `loops.dot` of a
+    group of consecutive elements in each row, and of one such group for each column.
     """
 
     name = "loops.contract"
+    narrow = opt_prop_def(NamesAttr)
     count = operand_def(IndexType)
     row_step = operand_def(IndexType)
     panel = operand_def(MemRefType)
@@ -94,12 +100,14 @@ class ContractOp(Op):
     totals = var_result_def(VectorType)
     irdl_options = (SameVariadicOperandSize(),)
     assembly_format = syntax(
-        "$count `rows` `(` %rows `)` `step` $row_step `panel` %panel `step` $panel_step `prefetch` %ahead "
-        "`step` $ahead_step `onto` `(` %sums `)` attr-dict `:` type($totals)"
+        "($narrow^)? $count `rows` `(` %rows `)` `step` $row_step `panel` %panel `step` $panel_step "
+        "`prefetch` %ahead `step` $ahead_step `onto` `(` %sums `)` attr-dict `:` type($totals)"
     )
 
     def verify_(self) -> None:
         if len({*self.sums.types, *self.totals.types}) != 1 or len(self.sums) != len(self.totals):
             raise VerifyException("needs one sum and one result for each row, all of one vector type")
-        if len({element_of(x.type) for x in (self.panel, *self.rows, *self.sums)}) != 1:
+        if self.narrow:
+            check_narrow_operands(self.narrow, [self.panel, *self.rows], self.sums[0])
+        elif len({element_of(x.type) for x in (self.panel, *self.rows, *self.sums)}) != 1:
             raise VerifyException("the rows, the panel and the sums must have one element type")

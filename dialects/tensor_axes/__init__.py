@@ -17,7 +17,7 @@ from ngraph.dialects.tensor_axes.base import (
     tensor_ops,
     type_of,
 )
-from ngraph.dialects.tensor_axes.bits import BitcastOp
+from ngraph.dialects.tensor_axes.bits import BitcastOp, UnpackOp
 from ngraph.dialects.tensor_axes.builder import AxesBuilder
 from ngraph.dialects.tensor_axes.collectives import (
     TOKEN,
@@ -79,7 +79,7 @@ AXES = Dialect(
     [
         *(ConstantOp, WeightOp, IotaOp, LengthOp),
         *ELEMENTWISE.values(),
-        *(BitcastOp, MeasureOp, RequireOp, PrintOp),
+        *(BitcastOp, UnpackOp, MeasureOp, RequireOp, PrintOp),
         *(ReduceOp, CumsumOp, DotOp, ConvOp, PoolOp),
         *(BroadcastOp, ReorderOp, RenameOp, SplitOp, MergeOp, SliceOp, PadOp),
         *(ConcatOp, GatherOp, ScatterAddOp, ScatterOp),
@@ -155,6 +155,7 @@ __all__ = [
     "SplitOp",
     "TensorOp",
     "TensorType",
+    "UnpackOp",
     "ViewOp",
     "WeightOp",
     "WhileOp",

@@ -11,7 +11,7 @@ from ngraph.dialects.operators import where
 from ngraph.dialects.symbolic.lengths import Length, maximum, product, symbol
 from ngraph.dialects.tensor_axes import collectives
 from ngraph.dialects.tensor_axes.base import AxesOp, Requirement, TensorType, type_of
-from ngraph.dialects.tensor_axes.bits import BitcastOp
+from ngraph.dialects.tensor_axes.bits import BitcastOp, UnpackOp
 from ngraph.dialects.tensor_axes.collectives import Group, GroupAttr
 from ngraph.dialects.tensor_axes.control import IfOp, ScanOp, WhileOp, YieldOp, unstacked, yielded
 from ngraph.dialects.tensor_axes.conv_transpose import transpose_windows
@@ -153,6 +153,11 @@ class AxesBuilder:
         if type_of(x).dtype == dtype:
             return x
         return self.make(BitcastOp, [x], TensorType.of(type_of(x).lengths, dtype))
+
+    def unpack(self, x: SSAValue, into: str, bits: int) -> SSAValue:
+        """Split each byte into fields of some bits, along a new last axis."""
+        result = TensorType.of(type_of(x).lengths | {into: 8 // bits}, type_of(x).dtype)
+        return self.make(UnpackOp, [x], result, into=NameAttr(into))
 
     def quantize(self, x: SSAValue, scale: SSAValue, zero_point: SSAValue) -> SSAValue:
         return self.make(QuantizeOp, [x, scale, zero_point])

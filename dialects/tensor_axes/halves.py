@@ -15,9 +15,10 @@ from ngraph.dialects.tensor_axes.base import AxesOp, TensorType, type_of
 from ngraph.dialects.tensor_axes.bits import BitcastOp
 from ngraph.dialects.tensor_axes.builder import AxesBuilder
 from ngraph.dialects.tensor_axes.elementwise import CastOp, ElementwiseOp
+from ngraph.dialects.tensor_axes.indexing import IndexedOp
 from ngraph.dialects.tensor_axes.leaves import ConstantOp, WeightOp
 from ngraph.dialects.tensor_axes.views import PadOp
-from ngraph.support.dtypes import F32, HALVES, Array, DType, widened
+from ngraph.support.dtypes import F32, HALVES, Array, DType, accumulator_of, widened
 
 MAX_MOVES = 32
 """The longest chain of data movements that narrowing looks through."""
@@ -68,20 +69,24 @@ def round_result(build: AxesBuilder, y: SSAValue, dtype: DType) -> SSAValue:
 
 
 class Narrower:
-    """A rewriter that rebuilds in a 16-bit type the f32 values that were widened and then only moved."""
+    """A rewriter that rebuilds in a narrow type the values that were widened from it and then only moved.
+
+    The narrow type is a 16-bit float that was widened to f32, or a byte that was widened to i32.
+    """
 
     def __init__(self, build: AxesBuilder, dtype: DType) -> None:
         self._build = build
         self._dtype = dtype
+        self._wide = accumulator_of(dtype)
         self._narrowed: dict[tuple[SSAValue, bool], SSAValue | None] = {}
 
     def narrow(self, x: SSAValue, may_round: bool = False, depth: int = MAX_MOVES) -> SSAValue | None:
-        """Return x in the 16-bit type, or None if that would change its value.
+        """Return x in the narrow type, or None if that would change its value.
 
         With `may_round`, one arithmetic op may lie on the way, and its result is rounded. `depth` is how many
         more ops may be looked through.
         """
-        if type_of(x).dtype != F32:  # An index or a condition is used as it is.
+        if type_of(x).dtype != self._wide:  # An index or a condition is used as it is.
             return x
         key = (x, may_round)
         if key not in self._narrowed:
@@ -98,9 +103,11 @@ class Narrower:
         if isinstance(op, ConstantOp):
             type = TensorType.of(op.type.lengths, self._dtype)
             return self._build.full(op.array, type) if self._is_representable(op.array) else None
-        if isinstance(op, PadOp) and not self._is_representable(op.fill.data.array(F32)):
+        if isinstance(op, PadOp) and not self._is_representable(op.fill.data.array(self._wide)):
             return None
         if not isinstance(op, AxesOp) or not op.operands:
+            return None
+        if isinstance(op, IndexedOp) and self._wide != F32:  # Its indices would be taken for data.
             return None
         # An op with no f32 operand was not computed from widened values, so it is not narrowed.
         rounds_here = may_round and is_arithmetic(op) and any(type.dtype == F32 for type in op.input_types)
@@ -116,6 +123,6 @@ class Narrower:
         return rebuild(self._build, op, operands, self._dtype)
 
     def _is_representable(self, values: Array) -> bool:
-        """Tell whether the 16-bit type holds some f32 values exactly."""
+        """Tell whether the narrow type holds some wide values exactly."""
         with np.errstate(over="ignore"):
-            return np.array_equal(values.astype(self._dtype).astype(F32), values, equal_nan=True)
+            return np.array_equal(values.astype(self._dtype).astype(self._wide), values, equal_nan=True)

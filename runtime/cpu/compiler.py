@@ -45,7 +45,13 @@ def lower(program: Program, options: Options) -> Lowered:
     module = program.module.clone()
     target = options.target or "host"
     pipeline.run(
-        pipeline.CPU_SCHEDULE, module, target, options.skipped, weights=program.weights, watch=options.watch
+        pipeline.CPU_SCHEDULE,
+        module,
+        target,
+        options.skipped,
+        options.precision,
+        program.weights,
+        options.watch,
     )
     debug(Debug.SCHEDULES, lambda: to_text(module))
     # The main function comes first. Any other entry function is the one that prepares the weights.

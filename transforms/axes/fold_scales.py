@@ -46,7 +46,7 @@ def _is_moderate_or_zero(factors: Array) -> bool:
 
 
 def _is_widened_half(weights: SSAValue) -> bool:
-    """Tell whether weights are stored in 16 bits. Once scaled, they could no longer be read as such."""
+    """Tell whether weights are stored in 16 bits, however few they are."""
     while isinstance(weights.owner, axes.ViewOp):
         weights = weights.owner.x
     return isinstance(weights.owner, axes.CastOp) and weights.owner.input_types[0].dtype in HALVES
@@ -98,7 +98,9 @@ class _FoldPlanner:
 
     def _can_absorb(self, weights: SSAValue, scale_axes: set[str]) -> bool:
         has_axes = scale_axes <= set(type_of(weights).names)
-        return weights in self.constants and has_axes and not _is_widened_half(weights)
+        # Once scaled, narrow weights could no longer be read as such.
+        is_narrow = _is_widened_half(weights) or self.constants.is_decoded(weights)
+        return weights in self.constants and has_axes and not is_narrow
 
     def _through_bias(self, op: axes.ElementwiseOp, scale_axes: set[str], depth: int) -> Fold | None:
         """Plan `(y + b) * s` as `y * s + b * s`, unless `b * s` would be larger than both b and s."""

@@ -202,6 +202,8 @@ class MergeDots(RewritePattern):
             return None
         if not self._is_constant_or_invariant(weights, dot.parent) or not dot.needs_no_check:
             return None
+        if self._constants.is_decoded(weights):  # The concat would store them wide.
+            return None
         # The test advances its sibling's cursor, so a fresh one is returned.
         if self._writes_to_destination(_Sibling.at_dot(dot, weights, columns)):
             return None

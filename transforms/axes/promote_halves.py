@@ -24,8 +24,8 @@ from ngraph.dialects.tensor_axes import AxesBuilder, halves, type_of
 from ngraph.support.dtypes import F16, F32, HALVES, widened
 from ngraph.support.targets import find_target
 from ngraph.transforms.axes.analysis.constants import splat
-from ngraph.transforms.axes.analysis.tensor_cores import narrow_contraction_operands
 from ngraph.transforms.axes.editing import builder_at
+from ngraph.transforms.axes.narrow_operands import narrow_operands
 from ngraph.transforms.rewriting import AXES, Pass, remove_dead_ops
 
 
@@ -171,7 +171,7 @@ class PromoteHalves(Pass):
         if has_tensor_cores:
             # An f32 contraction of widened 16-bit tensors can use tensor cores only while those stay rounded.
             # This makes it read them directly, so that the promoter does not give it their twins.
-            narrow_contraction_operands(module)
+            narrow_operands(module, HALVES)
         for function in functions(module):
             _Promoter(has_tensor_cores).promote_block(function.body.block)
         remove_dead_ops(module)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from xdsl.dialects import arith, memref, scf, vector
-from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, UnitAttr, VectorType
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, UnitAttr, VectorType, f16, f32, i16
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ngraph.dialects import loops
@@ -31,7 +31,7 @@ from ngraph.dialects.symbolic.lengths import (
     names,
     variable,
 )
-from ngraph.support.dtypes import DType
+from ngraph.support.dtypes import F16, DType
 from ngraph.support.targets import CACHE_LINE
 from ngraph.transforms.loops import halves
 from ngraph.transforms.loops.values import INDEX, ValueBuilder
@@ -66,8 +66,10 @@ class LoopBuilder(ValueBuilder):
 
     is_for_cpu = True
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Block, converts_f16: bool = False) -> None:
+        """`converts_f16` says that the target has instructions to convert between f16 and f32."""
         super().__init__()
+        self._converts_f16 = converts_f16
         self._scopes = [_Scope(block)]
         self._variables: dict[str, _Variable] = {}
         self._depth = 0
@@ -240,10 +242,14 @@ class LoopBuilder(ValueBuilder):
 
     def widen(self, half: SSAValue, dtype: DType) -> SSAValue:
         """Convert the bits of a 16-bit float to an f32."""
+        if dtype == F16 and self._converts_f16:
+            return self.convert(self.bitcast(half, f16), f32)
         return halves.widen(self, half, dtype)
 
     def narrow(self, value: SSAValue, dtype: DType) -> SSAValue:
         """Convert an f32 to the bits of a 16-bit float."""
+        if dtype == F16 and self._converts_f16:
+            return self.bitcast(self.convert(value, f16), i16)
         return halves.narrow(self, value, dtype)
 
     # Control flow. Each callback is called while the IR is built, and builds the ops of a body.

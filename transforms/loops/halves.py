@@ -1,6 +1,6 @@
 """Conversions between f32 and the 16-bit floats, which the loops level holds as their bits.
 
-They are written as integer code, because LLVM's own conversions call helpers that not every machine has.
+They are integer code, for targets with no such instruction. There LLVM's own would call helper functions.
 """
 
 from xdsl.dialects.builtin import i32

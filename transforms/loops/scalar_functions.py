@@ -5,7 +5,8 @@ A function that is a single op has a row in the tables of expr.py. The others ar
 
 from collections.abc import Sequence
 
-from xdsl.dialects import arith
+from xdsl.dialects import arith, math
+from xdsl.dialects.builtin import AnyFloat
 from xdsl.dialects.vector import CombiningKindFlag as Kind
 from xdsl.ir import SSAValue
 
@@ -36,6 +37,13 @@ def apply(build: LoopBuilder, function: str, operands: Sequence[SSAValue], dtype
     if is_single_op(function, dtype):
         return expressions[0].apply(function, *expressions).value
     return _expand(build, function, expressions).value
+
+
+def multiply_add(build: ValueBuilder, a: SSAValue, b: SSAValue, total: SSAValue) -> SSAValue:
+    """Return `a * b + total`, which for floats is one fused op."""
+    if isinstance(loops.element_of(total.type), AnyFloat):
+        return build.apply(math.FmaOp, a, b, total)
+    return build.apply(arith.AddiOp, build.apply(arith.MuliOp, a, b), total)
 
 
 def _expand(build: LoopBuilder, function: str, operands: Sequence[Expr]) -> Expr:

@@ -17,6 +17,10 @@ MAX_EVALUATED = 2**18
 """The most work, in elements visited, that evaluating one op may take."""
 MAX_EVALUATED_IN_ALL = 2**24
 """The most work that one analysis may spend on evaluating ops."""
+MIN_COMPRESSION = 1.5
+"""How many times larger than its weights a constant must be, for it to count as decoded."""
+MAX_WIDENED_ELEMENTS = 2**12
+"""The size up to which weights are simply stored wide."""
 
 
 class Constants:
@@ -72,6 +76,27 @@ class Constants:
         if values is None:
             return not self._has_weights
         return test(values)
+
+    def stored_bits(self, constant: SSAValue) -> float:
+        """Return the bits of weights that a constant is computed from, for each of its elements."""
+        leaves = {}
+        seen = {constant}
+        worklist = [constant]
+        while worklist:
+            op = worklist.pop().owner
+            assert isinstance(op, axes.AxesOp)
+            if isinstance(op, axes.WeightOp):
+                leaves[op.key] = size_hint(op.type.nbytes)
+            worklist += set(op.operands) - seen
+            seen.update(op.operands)
+        return 8 * sum(leaves.values()) / max(size_hint(axes.type_of(constant).size), 1)
+
+    def is_decoded(self, value: SSAValue) -> bool:
+        """Tell whether a value is a large constant that is widened from narrower weights."""
+        type = axes.type_of(value)
+        if value not in self or size_hint(type.size) <= MAX_WIDENED_ELEMENTS:
+            return False
+        return 0 < MIN_COMPRESSION * self.stored_bits(value) <= 8 * type.dtype.itemsize
 
     def _evaluate(self, op: axes.AxesOp) -> Array | None:
         """Evaluate one op whose operands have been visited, or return None if it cannot be."""

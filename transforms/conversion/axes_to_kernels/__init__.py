@@ -29,9 +29,10 @@ from ngraph.dialects.functions import functions
 from ngraph.dialects.symbolic.lengths import variable
 from ngraph.dialects.tensors import measured_in
 from ngraph.dialects.walking import ops_of
+from ngraph.support.dtypes import BF16, BYTES, HALVES
 from ngraph.support.targets import find_target
 from ngraph.transforms.axes.analysis.exactness import values_feeding_discontinuities
-from ngraph.transforms.axes.analysis.tensor_cores import narrow_contraction_operands
+from ngraph.transforms.axes.narrow_operands import narrow_operands
 from ngraph.transforms.conversion.axes_to_kernels.collectives import (
     ComputeSenderResultLocally,
     GatherAlongOutermostAxis,
@@ -209,6 +210,7 @@ class AxesToKernels(Pass):
     name = "axes-to-kernels"
     level = AXES
     target: str = "host"
+    precision: str = "f32"
 
     def run(self, module: ModuleOp) -> None:
         # First come the preparations that are easier at the axes level.
@@ -218,9 +220,9 @@ class AxesToKernels(Pass):
         preparations = [SeparatePadding(), GatherAlongOutermostAxis(), ComputeSenderResultLocally()]
         rewrite(module, preparations, repeat=False)
         is_gpu = bool(find_target(self.target).multiprocessors)
-        if is_gpu:
-            # Tensor cores take 16-bit operands, so a product reads those in place of their f32 copies.
-            narrow_contraction_operands(module)
+        # A CPU's bf16 instruction flushes subnormal numbers to zero, so it is used only if it is asked for.
+        cpu_halves = (BF16,) if self.precision == "bf16" else ()
+        narrow_operands(module, BYTES + (HALVES if is_gpu else cpu_halves), in_groups=not is_gpu)
 
         # The ops without regions are lowered next. Only convolutions need the exactness analysis.
         exact = values_feeding_discontinuities(module) if ops_of(axes.ConvOp, module) else set()

@@ -122,6 +122,13 @@ def _bitcast(op: axes.BitcastOp, body: BodyBuilder) -> SSAValue:
 
 
 @element.register
+def _unpack(op: axes.UnpackOp, body: BodyBuilder) -> SSAValue:
+    shift = body.index(variable(op.into.data) * op.bits, U8)
+    shifted = body.apply("shift_right", [read_by_name(body, op.x), shift], U8)
+    return body.apply("and", [shifted, body.scalar(LiteralAttr.of(2**op.bits - 1, U8), U8)], U8)
+
+
+@element.register
 def _view(op: axes.ViewOp, body: BodyBuilder) -> SSAValue:
     return read_by_name(body, op.x, op.index_map())
 
@@ -157,7 +164,7 @@ def _conv(op: axes.ConvOp, body: BodyBuilder) -> SSAValue:
 def _sum_of_products(
     op: axes.AxesOp, body: BodyBuilder, over: Mapping[str, Length], x_indices: Indices
 ) -> SSAValue:
-    """Contract an op's operands x and y over some axes. 16-bit floats are multiplied and summed in f32."""
+    """Contract an op's operands x and y over some axes. Narrow ones are widened first."""
     x, y = op.operands
     sum_dtype = widened(op.type.dtype)
 

@@ -28,6 +28,7 @@ from ngraph.dialects import kernels
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.functions import functions
 from ngraph.support.dtypes import I64
+from ngraph.support.targets import Target, find_target
 from ngraph.transforms.conversion.kernels_to_loops.host import NOT_READY, FunctionLowering
 from ngraph.transforms.kernels.gpu.staging import unaligned_buffers
 from ngraph.transforms.loops.builder import LoopBuilder
@@ -42,6 +43,7 @@ class LowerFunction(RewritePattern):
 
     symbols: dict[str, list[str]]
     """The symbols that each function takes, by the function's name."""
+    target: Target
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: func.FuncOp, rewriter: PatternRewriter) -> None:
@@ -54,7 +56,8 @@ class LowerFunction(RewritePattern):
         lowered = _empty_function(op, symbols, interface)
         # Only a GPU's schedule sets `threads`. A host program has launches and no kernels, on any device.
         is_for_gpu = any(isinstance(kernel, kernels.KernelOp) and kernel.threads for kernel in op.body.ops)
-        build = GridBuilder(lowered.body.block) if is_for_gpu else LoopBuilder(lowered.body.block)
+        body = lowered.body.block
+        build = GridBuilder(body) if is_for_gpu else LoopBuilder(body, self.target.converts_f16)
 
         parameters = iter(lowered.args)
         for symbol in symbols:
@@ -90,7 +93,8 @@ class KernelsToLoops(Pass):
 
     name = "kernels-to-loops"
     level = LAYOUT
+    target: str = "host"
 
     def run(self, module: ModuleOp) -> None:
         symbols = {function.sym_name.data: kernels.symbols_in(function) for function in functions(module)}
-        rewrite(module, [LowerFunction(symbols)], repeat=False)
+        rewrite(module, [LowerFunction(symbols, find_target(self.target))], repeat=False)

@@ -121,6 +121,8 @@ class Point:
             case kernels.FallbackOp():  # Its body replaces the usual value where a rare condition holds.
                 condition, usual = operands
                 return self._lower_guarded(op, condition, build.broadcast(usual, self.width))
+            case kernels.DecodeOp():
+                return self.lower(op.body.ops)
             case kernels.LookupOp():
                 return self._lower_lookup(op, operands)
             case kernels.StageOp():

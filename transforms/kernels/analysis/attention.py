@@ -53,8 +53,7 @@ class Attention:
             return None
 
         scoring = Contraction.of(score_sum)
-        # Only f32 is lowered. A contraction `widens` if it reads 16-bit operands and casts them to f32.
-        if scoring is None or scoring.dtype != F32 or scoring.widens:
+        if scoring is None or scoring.dtype != F32 or not scoring.is_plain:
             return None
         values = _match_values(weighted_sum, softmax)
         if values is None:

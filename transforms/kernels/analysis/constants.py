@@ -50,7 +50,9 @@ def _is_cheaper_to_recompute(kernel: kernels.KernelOp) -> bool:
     input_elements = _count_elements(kernel.inputs())
     if output_elements <= max(input_elements, SMALL_CONSTANT_ELEMENTS):
         return False
-    axes = {name for name, length in kernel.axes.data if length != 1}
+    # An axis whose position is computed with is no broadcast. It may pick a field of a byte.
+    positions = [op.value.data for op in kernel.body.ops if isinstance(op, kernels.IndexOp)]
+    axes = {name for name, length in kernel.axes.data if length != 1}.difference(*map(names, positions))
     is_broadcast = not any(axes <= _variables_in(read) for read in kernel.reads())
     return is_broadcast or output_elements > MAX_GROWTH * input_elements
 

@@ -50,7 +50,7 @@ class MakeFlashAttention(RewritePattern):
         found = Contraction.match(op)
         # Only operands stored in f32 can be lowered. A kernel with `block` sizes is already scheduled, and a
         # constant one runs only once.
-        if found is None or found.dtype != F32 or found.widens or op.block or op in self.constants:
+        if found is None or found.dtype != F32 or not found.is_plain or op.block or op in self.constants:
             return
         if len(found.stage.lengths) != 1:
             return

@@ -26,11 +26,12 @@ from ngraph.dialects import kernels
 from ngraph.dialects.attributes import Bound
 from ngraph.dialects.symbolic.lengths import ceildiv, names, product, size_hint, stride, substitute
 from ngraph.dialects.symbolic.ranges import Ranges
+from ngraph.support.dtypes import F16
 from ngraph.support.targets import Target, find_cpu
 from ngraph.transforms.kernels.analysis.axes import volume_hint, volume_of
 from ngraph.transforms.kernels.analysis.constants import Constants, is_loop_invariant, loop_counter
 from ngraph.transforms.kernels.analysis.contractions import MAX_TILE_ROWS, Contraction, Operand
-from ngraph.transforms.kernels.cpu.register_tiles import RegisterTile, best_register_tile
+from ngraph.transforms.kernels.cpu.register_tiles import RegisterTile, StepCosts, best_register_tile
 from ngraph.transforms.kernels.tiling import is_contiguous_along, set_tile, tiles_per_block
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
@@ -80,7 +81,7 @@ class _Shape(NamedTuple):
     def of(contraction: Contraction) -> _Shape:
         kernel = contraction.stage.kernel
         groups = contraction.axis_groups()
-        depth = max(size_hint(contraction.stage.volume), 1)
+        depth = max(size_hint(contraction.depth), 1)
         return _Shape(_positive_volume(kernel, groups.rows), _positive_volume(kernel, groups.columns), depth)
 
 
@@ -98,19 +99,18 @@ class TileContraction(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         contraction = Contraction.match(op)
-        # The microkernel does not read 16-bit operands. A kernel with no results is already outlined, and one
-        # with `block` sizes is already scheduled.
-        if contraction is None or contraction.widens or not op.results or op.block:
+        # A kernel with no results is already outlined, and one with `block` sizes is already scheduled.
+        if contraction is None or not op.results or op.block:
             return
         # An empty contraction has no products to speed up.
-        if op.volume * contraction.stage.volume == 0:
+        if op.volume * contraction.depth == 0:
             return
 
-        tile = self._choose_tile(contraction)
-        swapped_tile = self._choose_tile(contraction.swapped())
-        if swapped_tile.cycles < tile.cycles:
-            contraction = contraction.swapped()
-            tile = swapped_tile
+        orders = filter(_has_microkernel, (contraction, contraction.swapped()))
+        candidates = [(self._choose_tile(order), order) for order in orders]
+        if not candidates:
+            return
+        tile, contraction = min(candidates, key=lambda candidate: candidate[0].cycles)
         if tile.cycles >= self._untiled_cycles(contraction):
             return
 
@@ -132,6 +132,13 @@ class TileContraction(RewritePattern):
         products = results * _Shape.of(contraction).depth
         return products / self.target.lanes(contraction.dtype) * UNTILED_CYCLES
 
+    def _best_register_tile(self, contraction: Contraction, rows: int) -> RegisterTile:
+        """Return the best register tile for some number of rows, with its cycles for each term."""
+        columns = _Shape.of(contraction).columns
+        lanes = self.target.lanes(contraction.dtype)
+        tile = best_register_tile(rows, columns, lanes, self.target, StepCosts.of(contraction, self.target))
+        return tile._replace(cycles=tile.cycles / contraction.group)
+
     def _choose_tile(self, contraction: Contraction) -> RegisterTile:
         """Return the best register tile, with the total cycles for one point of the batch axes.
 
@@ -139,7 +146,7 @@ class TileContraction(RewritePattern):
         """
         kernel = contraction.stage.kernel
         rows, columns, depth = _Shape.of(contraction)
-        tile = best_register_tile(rows, columns, self.target.lanes(contraction.dtype), self.target)
+        tile = self._best_register_tile(contraction, rows)
         cycles = tile.cycles * depth
 
         right = contraction.right.read
@@ -158,7 +165,7 @@ class TileContraction(RewritePattern):
     def _cache_block(self, contraction: Contraction, tile: RegisterTile) -> tuple[int, int]:
         """Return the size of a cache block, as the number of tiles down and the number of panels across."""
         rows, columns, depth = _Shape.of(contraction)
-        itemsize = contraction.dtype.itemsize
+        itemsize = contraction.left.dtype.itemsize
         if columns * depth * itemsize <= self._cache_bytes // 2:
             # The whole right operand stays in cache, so finish a few rows at a time and write them in order.
             return TILES_PER_SHORT_BLOCK, ceildiv(columns, tile.columns)
@@ -183,15 +190,17 @@ class TileContraction(RewritePattern):
         images = volume_of(kernel, [name for name in row_axes if name not in position_axes])
         if not position_axes or not isinstance(images, int) or images < MIN_IMAGES_TO_SKIP_PADDING:
             return None
+        if contraction.left.fill != 0:  # Such padding adds to the sums.
+            return None
 
         _, columns, depth = _Shape.of(contraction)
-        tile = best_register_tile(images, columns, self.target.lanes(contraction.dtype), self.target)
+        tile = self._best_register_tile(contraction, images)
         positions = _positive_volume(kernel, position_axes)
         cycles = tile.cycles * positions * depth * _share_in_bounds(contraction.left)
         if cycles > MAX_COST_WHEN_SKIPPING_PADDING * usual_cycles:
             return None
 
-        filter_bytes = columns * depth * contraction.dtype.itemsize
+        filter_bytes = columns * depth * contraction.right.dtype.itemsize
         if filter_bytes > self._cache_bytes:
             # Each panel of the filter is used for all the images before the next is loaded.
             return _Schedule(tile, (ceildiv(images, tile.rows), 1), position_axes)
@@ -200,8 +209,17 @@ class TileContraction(RewritePattern):
         return _Schedule(tile, (image_width, 1, ceildiv(columns, tile.columns)), position_axes)
 
 
+def _has_microkernel(contraction: Contraction) -> bool:
+    """Tell whether a microkernel can take a contraction's operands in their present order."""
+    if contraction.left.decoding or contraction.left.dtype == F16:
+        return False
+    return contraction.group == 1 or bool(contraction.groupable_axes)
+
+
 def _packing_cycles(contraction: Contraction) -> float:
     """Return the cycles to copy one element of the right operand into a panel."""
+    if contraction.group > 1:  # Interleaving the groups moves single elements.
+        return GATHER_CYCLES
     right = contraction.right
     lengths = contraction.stage.ranges() | contraction.stage.lengths
     # A short run is no faster to copy than scattered elements.

@@ -8,6 +8,7 @@
 - A view or a fill goes into every reader, as an index map.
 - An elementwise kernel goes into its one consumer: an elementwise kernel, a reduction or a scatter.
 - A reduction goes into its one elementwise consumer, which becomes its epilogue.
+- A product of bytes goes into the sum that scales and adds up its blocks.
 
 A kernel ends up with at most one contraction, which stays a sum of products of two plain reads. The input and
 the output are at the layout level.
@@ -30,6 +31,7 @@ from ngraph.transforms.kernels.fusion.patterns import (
     AttachEpilogue,
     DeduplicateReads,
     InlineElementwise,
+    NestBlockSums,
     is_view,
 )
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
@@ -60,10 +62,10 @@ def _suits_operand(view: Producer, operand: Operand, stage: kernels.StageOp) -> 
     reuses = volume_hint(kernel, [name for name in kernel.lengths if name not in operand.axes])
     if reuses <= FEW_REUSES:
         return True
-    # The view must be one read, perhaps padded with zeros, or the reader would stop matching as a
+    # The view must be one read, perhaps padded, or the reader would stop matching as a
     # contraction.
     source = Operand.match(view.write.value)
-    if source is None:
+    if source is None or (source.bounds and operand.bounds and source.fill != operand.fill):
         return False
     if not source.bounds:
         return True
@@ -135,6 +137,7 @@ class FuseKernels(Pass):
             InlineView(only_into_views=False),
             InlineElementwise(constants),
             AttachEpilogue(constants),
+            NestBlockSums(constants),
         ]
         rewrite(module, patterns, repeat=False, reverse=True)
 

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.rewriter import Rewriter
 
 from ngraph.dialects import kernels
 from ngraph.dialects.symbolic.lengths import size_hint, symbols
+from ngraph.support.dtypes import I32
 from ngraph.transforms.kernels.analysis.axes import axes_in
 from ngraph.transforms.kernels.analysis.constants import Constants
-from ngraph.transforms.kernels.fusion.inlining import Producer, ProgramOrder
+from ngraph.transforms.kernels.analysis.contractions import Contraction
+from ngraph.transforms.kernels.fusion.inlining import Producer, ProgramOrder, clone_ops
 
 MAX_VIEW_OPS = 24
 """The limit on a view's ops, since it is cloned into every reader."""
@@ -151,6 +154,33 @@ class AttachEpilogue(FusionPattern):
             return
         if producer.can_move(reads, consumer.lengths):
             producer.move(reads, rewriter)
+
+
+class NestBlockSums(FusionPattern):
+    """Inline a product of bytes into the sum that scales its blocks, so that no block's sum is stored."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
+        contraction = Contraction.match(op)
+        pair = self.find_pair(op) if contraction and contraction.dtype == I32 else None
+        if pair is None:
+            return
+        producer, consumer = pair
+        (read, *other_reads) = producer.readers()
+        if other_reads or consumer.stages() != [read.parent_op()]:
+            return
+        if not producer.adds_no_work(read.trip_count()):
+            return
+        # Only the fused kernel can show whether it is still a contraction, so a copy is fused first.
+        trial = consumer.clone()
+        trial_read = next(each for each in trial.reads() if each.tensor is read.tensor)
+        clones = clone_ops(op, producer.computing_ops(), producer.point(read.at.data), trial_read)
+        Rewriter.replace_op(trial_read, [], [clones[producer.write.value]])
+        nested = Contraction.match(trial)
+        is_over_blocks = nested and nested.outer_stage.lengths.keys() <= nested.left.axes & nested.right.axes
+        trial.drop_all_references()
+        if is_over_blocks:
+            producer.move([read], rewriter)
 
 
 class DeduplicateReads(RewritePattern):

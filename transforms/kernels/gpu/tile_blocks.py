@@ -74,7 +74,7 @@ class TileBlocks(Pass):
     precision: str = "f32"
 
     def run(self, module: ModuleOp) -> None:
-        if self.precision not in ("f32", "tf32"):
-            raise ArgumentError(f"there is no precision {self.precision!r}; choose from f32, tf32")
+        if self.precision not in ("f32", "tf32", "bf16"):
+            raise ArgumentError(f"there is no precision {self.precision!r}; choose from f32, tf32, bf16")
         pattern = TileContraction(find_gpu(self.target), self.precision == "tf32", Constants(module))
         rewrite(module, [pattern], repeat=False)

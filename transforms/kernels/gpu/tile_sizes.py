@@ -31,6 +31,11 @@ def _estimate_shape(contraction: Contraction) -> list[int]:
 
 
 def is_worth_tiling(contraction: Contraction) -> bool:
+    # Past the end of the sum a tile reads padding, whose products must be 0.
+    if contraction.block_sum or (contraction.left.fill and contraction.right.fill):
+        return False
+    if contraction.left.decoding or contraction.right.decoding:
+        return False
     batch, rows, columns = _estimate_shape(contraction)
     # The depth needs no `DYNAMIC_SIZE_FACTOR`: it is only compared with `MIN_DEPTH`, which a dynamic
     # dimension's size hint of 64 already exceeds.

@@ -67,7 +67,7 @@ def can_skip_packing(contraction: Contraction, offset: Length) -> bool:
     tile_rows, tile_columns = stage.kernel.tile_sizes
 
     # The microkernel loads whole, contiguous vectors with no bounds check, at fixed strides along the sum.
-    if contraction.right.bounds or columns % tile_columns != 0:
+    if not contraction.is_plain or contraction.right.bounds or columns % tile_columns != 0:
         return False
     sum_strides = [stride(offset, name) for name in stage.lengths]
     if None in sum_strides or lane_step(offset, column_axis, tile_columns) != 1:
@@ -219,8 +219,8 @@ class _TileLayoutCost(LayoutCost):
                 yield Layout.with_last(rank, [dimension])
 
     def after_conversion(self, access: kernels.AccessOp, choice: VectorChoice) -> ConvertedRead | None:
-        if self.contraction.stage.is_ancestor(access):
-            return None  # The two operands are packed separately, in operands.py.
+        if self.contraction.outer_stage.is_ancestor(access):
+            return None  # The operands are packed separately, in operands.py.
         return super().after_conversion(access, choice)
 
 
@@ -229,7 +229,8 @@ class CpuTileLayoutCost(_TileLayoutCost):
 
     def preferred_layouts(self, access: kernels.AccessOp) -> Iterator[Layout]:
         yield from super().preferred_layouts(access)
-        if access is self.contraction.right.read and (panels := self._panel_layout(access)):
+        is_plain_right = self.contraction.is_plain and access is self.contraction.right.read
+        if is_plain_right and (panels := self._panel_layout(access)):
             yield panels
 
     def _panel_layout(self, right: kernels.AccessOp) -> Layout | None:
@@ -258,10 +259,12 @@ class CpuTileLayoutCost(_TileLayoutCost):
     def _left_cost(self, offset: Length) -> float:
         """Return the extra cost of a left operand at this offset: 0 if a summed axis is contiguous."""
         left = self.contraction.left
-        unguarded = [name for name in non_unit_axes(self.contraction.stage) if name not in left.guarded_axes]
+        is_grouped = self.contraction.group > 1
+        axes = self.contraction.groupable_axes if is_grouped else non_unit_axes(self.contraction.stage)
+        unguarded = [name for name in axes if name not in left.guarded_axes]
         if any(lane_step(offset, name, self.register_lanes) == 1 for name in unguarded):
             return 0
-        if left.bounds:  # A padded operand must be contiguous, so it will be copied.
+        if left.bounds or is_grouped:  # Such an operand must be contiguous, so it will be copied.
             return self.conversion_cost(left.read)
         return size_hint(kernels.type_of(left.read.tensor).size) * STRIDED_ROW_COST
 

@@ -6,6 +6,10 @@ task if its terms lie far apart, and is copied by a kernel beforehand if no poin
 The right operand is read in panels, each as wide as the register tile: `[batch..., panel, sum..., lane]`.
 It is read in place if that is good enough. Otherwise each task packs its own panels if they are small, or
 else a kernel packs them all beforehand.
+
+Narrow operands are multiplied in groups. The sum gets a last axis that runs within a group, along which the
+left operand is contiguous, and the panels are `[batch..., panel, sum..., lane, group]`. Of a decoded operand,
+it is the codes, the scales and the zero points that are put in panels, each at its own width.
 """
 
 from collections.abc import Mapping, Sequence
@@ -20,7 +24,7 @@ from ngraph.dialects.attributes import Bound, IndicesAttr, LiteralAttr, fresh_na
 from ngraph.dialects.symbolic.lengths import Length, ceildiv, product, size_hint, variable
 from ngraph.transforms.kernels.analysis.axes import bound_names, non_unit_axes
 from ngraph.transforms.kernels.analysis.constants import is_loop_invariant
-from ngraph.transforms.kernels.analysis.contractions import MAX_PACKED_BYTES, Contraction, Operand
+from ngraph.transforms.kernels.analysis.contractions import MAX_PACKED_BYTES, Contraction, Operand, axes_used
 from ngraph.transforms.kernels.builder import BodyBuilder, kernel_of
 from ngraph.transforms.kernels.editing import reorder_axes, replace_axes, sort_axes_by_stride
 from ngraph.transforms.kernels.layout.conversions import Conversions
@@ -63,7 +67,9 @@ class PackCpuOperands(RewritePattern):
         if contraction is None:
             return
         _order_sum(contraction)
-        if _should_pack_rows(contraction, self.l2_bytes):
+        if contraction.group > 1:
+            contraction = self._split_off_group(contraction, rewriter)
+        if contraction.is_plain and _should_pack_rows(contraction, self.l2_bytes):
             # `pack_rows` has each task copy its rows of the left operand to scratch memory.
             op.pack_rows = UnitAttr()
             _set_cache_block(op, *_block_for_packed_rows(contraction, self.l2_bytes))
@@ -71,27 +77,62 @@ class PackCpuOperands(RewritePattern):
             self._make_left_walkable(contraction, rewriter)
         self._pack_right(contraction, rewriter)
 
+    def _split_off_group(self, contraction: Contraction, rewriter: PatternRewriter) -> Contraction:
+        """Give the sum a last axis of one group, along which the left operand is contiguous."""
+        stage = contraction.stage
+        left = contraction.left
+        lengths = stage.lengths
+        axis = max(
+            contraction.groupable_axes, key=lambda name: (left.step(name) == 1, size_hint(lengths[name]))
+        )
+        reorder_axes(stage, sorted(lengths, key=lambda name: name == axis))
+        if left.step(axis) != 1 and not self.conversions.try_make_contiguous(left.read, axis, rewriter):
+            self._copy_left(contraction, rewriter)
+
+        group = contraction.group
+        member = fresh_name("group", bound_names(stage))
+        split = stage.lengths | {axis: lengths[axis] // group, member: group}
+        replace_axes(stage, split, {axis: variable(axis) * group + variable(member)})
+        matched = Contraction.match(stage.kernel)
+        assert matched is not None
+        return matched
+
     def _make_left_walkable(self, contraction: Contraction, rewriter: PatternRewriter) -> None:
         """Give the sum an innermost axis along which a pointer can walk each row, by copying if need be."""
-        stage = contraction.stage
         left = contraction.left
         inner_axis = _best_inner_axis(contraction)
         is_walkable = inner_axis is not None
-        if inner_axis and left.bounds and left.step(inner_axis) != 1:
-            # A padded row is pointed at a run of zeros, which is contiguous, so the others must be as well.
-            is_walkable = self.conversions.try_make_contiguous(left.read, inner_axis, rewriter)
-        if is_walkable:
-            reorder_axes(stage, sorted(stage.lengths, key=lambda name: name == inner_axis))
+        if inner_axis and left.bounds and left.step(inner_axis) != contraction.group:
+            # A padded row is pointed at a run of padding, which is contiguous, so the others must be as well.
+            is_walkable = contraction.group == 1 and self.conversions.try_make_contiguous(
+                left.read, inner_axis, rewriter
+            )
+        if not is_walkable:
+            self._copy_left(contraction, rewriter)
             return
 
-        # The copy has one element for each row and term, so for a convolution it is im2col.
-        all_axes = stage.kernel.lengths | stage.lengths
+        # The fields of a byte go innermost, so that they share its load.
+        fields = _field_axes(contraction) if not left.bounds else []
+        within_group = [name for name, _ in contraction.stage.axes.data[len(contraction.loop_axes) :]]
+        innermost = [inner_axis, *fields, *within_group]
+        ranks = {name: rank for rank, name in enumerate(innermost)}
+        stage = contraction.stage
+        reorder_axes(stage, sorted(stage.lengths, key=lambda name: ranks.get(name, -1)))
+
+    def _copy_left(self, contraction: Contraction, rewriter: PatternRewriter) -> None:
+        """Copy the left operand, with one element for each row and term. For a convolution that is im2col."""
+        left = contraction.left
+        all_axes = contraction.stage.kernel.lengths | contraction.summed_axes
         copy_axes = {name: length for name, length in all_axes.items() if name in left.axes}
         copy = self.conversions.insert(_copy_kernel(left, copy_axes, {}, []), rewriter)
         rewriter.replace(left.root, kernels.ReadOp.of(copy, [variable(name) for name in copy_axes]))
 
     def _pack_right(self, contraction: Contraction, rewriter: PatternRewriter) -> None:
         """Have the right operand packed by a kernel or by each task, unless it can be read in place."""
+        if not contraction.is_plain:
+            for operand in _read_by_column(contraction):
+                _insert_panel_packing(contraction, self.conversions, rewriter, operand, is_grouped=True)
+            return
         kernel = contraction.stage.kernel
         right = contraction.right.read
         is_constant = right.tensor in self.conversions.constants
@@ -144,20 +185,50 @@ class PackGpuOperands(RewritePattern):
             _insert_panel_packing(contraction, self.conversions, rewriter)
 
 
-def _insert_panel_packing(
-    contraction: Contraction, conversions: Conversions, rewriter: PatternRewriter
-) -> None:
-    """Make a contraction read its right operand from a copy in panels, padded with zeros."""
-    kernel = contraction.stage.kernel
+def _read_by_column(contraction: Contraction) -> list[Operand]:
+    """Return what a microkernel reads in whole panels: its right operand, and what decodes or scales that."""
     right = contraction.right
+    column_axis = contraction.stage.kernel.axes.data[-1].name
+    bodies = [op.body for op in (right.decoding, contraction.block_sum) if op is not None]
+    reads = [op for body in bodies for op in body.ops if isinstance(op, kernels.ReadOp)]
+    operands = [Operand(read, bounds=(), root=read) for read in reads if column_axis in axes_used(read)]
+    return operands if right.decoding else [right, *operands]
+
+
+def _field_axes(contraction: Contraction) -> list[str]:
+    """Return the loops of the sum that pick a field of the codes' bytes, and read no other memory for it."""
+    right = contraction.right
+    if not right.decoding:
+        return []
+    reads = [op for op in right.decoding.body.ops if isinstance(op, kernels.ReadOp)]
+    fields = right.axes.difference(*map(axes_used, reads))
+    is_walkable = contraction.left.step
+    return [name for name, _ in contraction.loop_axes if name in fields and is_walkable(name) is not None]
+
+
+def _insert_panel_packing(
+    contraction: Contraction,
+    conversions: Conversions,
+    rewriter: PatternRewriter,
+    operand: Operand | None = None,
+    is_grouped: bool = False,
+) -> None:
+    """Make a contraction read an operand, by default its right one, from a copy in zero-padded panels.
+
+    `is_grouped` says that the sum's last axis runs within a group, if the contraction has groups.
+    """
+    kernel = contraction.stage.kernel
+    right = operand or contraction.right
     *batch_axes, _rows, (column_axis, columns) = kernel.axes.data
     _, width = kernel.tile_sizes
     panel = fresh_name("panel", bound_names(kernel))
     lane = fresh_name("lane", bound_names(kernel))
 
     batch = {name: length for name, length in batch_axes if name in right.axes}
-    summed = {name: length for name, length in contraction.stage.axes.data if name in right.axes}
-    packed_axes = batch | {panel: ceildiv(columns, width)} | summed | {lane: width}
+    summed = {name: length for name, length in contraction.summed_axes.items() if name in right.axes}
+    within_group = contraction.stage.axes.data[len(contraction.loop_axes) :] if is_grouped else ()
+    group = {name: summed.pop(name) for name, _ in within_group if name in summed}
+    packed_axes = batch | {panel: ceildiv(columns, width)} | summed | {lane: width} | group
     column = variable(panel) * width + variable(lane)
     packing = _copy_kernel(right, packed_axes, {column_axis: column}, [Bound(column, columns)])
     packed = conversions.insert(packing, rewriter)
@@ -170,7 +241,7 @@ def _insert_panel_packing(
 def _copy_kernel(
     operand: Operand, axes: Mapping[str, Length], values: Mapping[str, Length], bounds: Sequence[Bound]
 ) -> kernels.KernelOp:
-    """Return a kernel over `axes` that copies an operand, and writes zero outside `bounds` or its own bounds.
+    """Return a kernel over `axes` that copies an operand, and its padding outside `bounds` or its own.
 
     `values` expresses the operand's other axes in terms of `axes`.
     """
@@ -180,8 +251,8 @@ def _copy_kernel(
     def read(body: BodyBuilder) -> SSAValue:
         return body.read(operand.read.tensor, operand.indices_at(values))
 
-    zero = LiteralAttr.of(0, dtype)
-    return kernel_of(kernels.TensorType.of(axes, dtype), lambda body: body.guard(all_bounds, zero, read))
+    fill = LiteralAttr.of(operand.fill, dtype)
+    return kernel_of(kernels.TensorType.of(axes, dtype), lambda body: body.guard(all_bounds, fill, read))
 
 
 def _set_cache_block(kernel: kernels.KernelOp, tiles: int, panels: int) -> None:
@@ -202,9 +273,9 @@ def _order_sum(contraction: Contraction) -> None:
 def _best_inner_axis(contraction: Contraction) -> str | None:
     """Return the summed axis for the microkernel's inner loop, or None if none has a fixed stride."""
     left = contraction.left
-    lengths = contraction.stage.lengths
+    lengths = dict(contraction.loop_axes)
     order = list(lengths)
-    if not left.bounds and left.step(order[-1]) == 1:
+    if not left.bounds and left.step(order[-1]) == contraction.group:
         return order[-1]  # Even if it is short, `order-loops` can often collapse it with the axis outside it.
     candidates = [name for name in order if left.step(name) is not None]
     if left.bounds:  # A row that is out of bounds walks a run of zeros, whose size must be static.

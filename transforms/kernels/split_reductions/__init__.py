@@ -144,7 +144,8 @@ def _partial_kernel(stage: kernels.StageOp, split: _Split) -> kernels.KernelOp:
 
 def _pad_with_identity(stage: kernels.StageOp, bounds: Sequence[Bound]) -> None:
     """Make a reduction's terms its identity outside some bounds."""
-    if contraction := Contraction.match(stage.kernel):
+    contraction = Contraction.match(stage.kernel)
+    if contraction and contraction.left.fill == contraction.right.fill == 0:
         # Each operand is guarded alone, so that the stage can still be matched as a contraction.
         for operand in (contraction.left, contraction.right):
             wrap_in_guard([operand.root], operand.root.results[0], bounds, 0)

@@ -54,6 +54,9 @@ def cpu_part_size(stage: kernels.StageOp, constants: Constants) -> int | None:
     # A kernel of dynamic size may have points enough, and its partial sums would grow with them.
     if symbols([kernel.volume]) or not reads:
         return None
+    contraction = Contraction.match(kernel)
+    if contraction and not contraction.is_plain:  # A part might cut through a group or a block.
+        return None
     depth = size_hint(stage.volume)
     points = size_hint(kernel.volume)
 

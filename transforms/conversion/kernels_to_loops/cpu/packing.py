@@ -28,7 +28,7 @@ PREFETCH_DISTANCE = 8
 
 def term_number(contraction: Contraction, point: Point) -> Length:
     """Return a point's position among all the terms of the sum, in row-major order."""
-    lengths = contraction.stage.lengths
+    lengths = contraction.summed_axes
     axes = [variable(name) for name in lengths]
     return point.resolve(linearize(axes, list(lengths.values())))
 
@@ -82,7 +82,8 @@ def pack_panel(contraction: Contraction, point: Point, first_column: Length, vec
 
     *outer_axes, inner = stage.axes.data
     side = min(SQUARE_BYTES // contraction.dtype.itemsize, width)
-    is_contiguous_along_sum = contraction.right.step(inner.name) == 1 and not contraction.right.bounds
+    right = contraction.right
+    is_contiguous_along_sum = right.root is right.read and right.step(inner.name) == 1
     if is_contiguous_along_sum and evaluate(inner.length, {}) >= side:
         _for_each_point(
             point, outer_axes, lambda at: _pack_squares(contraction, at, first_column, side, packed)

@@ -1,59 +1,48 @@
 """The loops of a tiled contraction on a CPU: a matrix product or a convolution.
 
     for each block (a task), each panel of columns in it, and each tile of rows in it:
-        sums = 0                               rows x columns, in registers
-        for each point of the sum's outer axes (a convolution's taps):
-            point at each row of the left operand, or at zeros if it is out of bounds; skip the tap if all are
-            the microkernel, loops.contract, along the innermost axis
+        sums = rows x columns, in registers    see tile_sums.py
         for each row of the tile: the epilogue
 
-A panel is the part of the right operand that one tile's columns read. Since each row is a pointer, a
-convolution needs no im2col buffer, and any index map can give the rows. The sums pass to the epilogue
+A panel is the part of the right operand that one tile's columns read. The sums pass to the epilogue
 through a few cache lines of stack, which lets one copy of its code serve every row.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-from xdsl.dialects import arith
 from xdsl.ir import SSAValue
 
-from ngraph.dialects import kernels, loops
+from ngraph.dialects import kernels
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.symbolic.lengths import (
     Length,
     ceildiv,
-    evaluate,
     maximum,
     minimum,
     names,
-    product,
     size_hint,
     stride,
 )
 from ngraph.dialects.symbolic.ranges import lane_step
+from ngraph.support.dtypes import F16
 from ngraph.support.targets import CACHE_LINE
 from ngraph.transforms.conversion.kernels_to_loops.bodies import Point
 from ngraph.transforms.conversion.kernels_to_loops.cpu.packing import (
     pack_panel,
     pack_rows,
-    packed_tile_size,
-    term_number,
 )
+from ngraph.transforms.conversion.kernels_to_loops.cpu.tile_sums import TileSite, TileSums
 from ngraph.transforms.conversion.kernels_to_loops.strip_mining import (
     Span,
     chunk,
-    chunked_sum,
     for_each_block,
     for_each_vector,
 )
 from ngraph.transforms.kernels.analysis.contractions import MAX_TILE_ROWS, Contraction
 from ngraph.transforms.loops.builder import Carried, LoopBuilder
-from ngraph.transforms.loops.values import dense_attr, flat_memory, value_type, with_lanes
+from ngraph.transforms.loops.values import value_type
 
-PREFETCHING_TILES = 4
-"""The number of tiles that share the prefetching of the next panel: the first to use the current panel."""
 MAX_SEQUENTIAL_TILES = 2
 """The most tiles of rows in a block that writes its output in order, so that the hardware prefetches it."""
 DRAM_OUTPUT_ELEMENTS = 2**21
@@ -67,8 +56,7 @@ LONG_SUM_TERMS = 128
 def lower_tiles(kernel: kernels.KernelOp, build: LoopBuilder, memory: dict[SSAValue, SSAValue]) -> None:
     """Build a tiled kernel's loops. `memory` maps each of its buffers to a memref."""
     contraction = Contraction.match(kernel)
-    # The microkernel cannot widen: it has no conversion for operands that are stored in 16 bits.
-    if contraction is None or contraction.widens or not _is_streamable(kernel, contraction):
+    if contraction is None or not _is_streamable(kernel, contraction):
         raise error_at(kernel, "has a tile that cannot stream its operands; run assign-layouts after tile")
     _TileLowering(kernel, contraction, Point(build, memory, {})).lower()
 
@@ -84,11 +72,21 @@ def _is_streamable(kernel: kernels.KernelOp, contraction: Contraction) -> bool:
     _, width = kernel.tile_sizes
     if column.name in contraction.left.axes or row.name in contraction.right.axes or width % kernel.width:
         return False
-    if not contraction.stage.axes.data or not _has_room_to_pack(kernel, contraction):
+    if not contraction.loop_axes or contraction.left.decoding or not _has_room_to_pack(kernel, contraction):
+        return False
+    if contraction.group > 1 and not _is_grouped(kernel, contraction):
         return False
     left_streams = bool(kernel.pack_rows) or _rows_stream_in_place(contraction)
     right_streams = bool(kernel.pack) or _panels_stream_in_place(kernel, contraction)
     return left_streams and right_streams
+
+
+def _is_grouped(kernel: kernels.KernelOp, contraction: Contraction) -> bool:
+    """Tell whether the sum's last axis is one group of narrow terms, which lie side by side in each row."""
+    name, length = contraction.stage.axes.data[-1]
+    if kernel.pack or kernel.pack_rows or contraction.left.dtype == F16:
+        return False
+    return length == contraction.group and contraction.left.step(name) == 1
 
 
 def _has_room_to_pack(kernel: kernels.KernelOp, contraction: Contraction) -> bool:
@@ -104,21 +102,23 @@ def _has_room_to_pack(kernel: kernels.KernelOp, contraction: Contraction) -> boo
 
 def _rows_stream_in_place(contraction: Contraction) -> bool:
     left = contraction.left
-    inner = contraction.stage.axes.data[-1]
+    inner = contraction.loop_axes[-1]
     step = left.step(inner.name)
     if step is None:
         return False
-    # A row that is out of bounds is read from an array of zeros, which has one element for each step.
-    return not left.bounds or (step in (0, 1) and isinstance(inner.length, int))
+    # A row that is out of bounds is read from an array of padding, which has one group for each step.
+    return not left.bounds or (step in (0, contraction.group) and isinstance(inner.length, int))
 
 
 def _panels_stream_in_place(kernel: kernels.KernelOp, contraction: Contraction) -> bool:
     right = contraction.right
-    if right.bounds or right.step(contraction.stage.axes.data[-1].name) is None:
+    if right.decoding:
+        return True
+    if right.bounds or right.step(contraction.loop_axes[-1].name) is None:
         return False
     column = kernel.axes.data[-1]
     _, width = kernel.tile_sizes
-    return column.length == 1 or lane_step(right.read.offset, column.name, width) == 1
+    return column.length == 1 or lane_step(right.read.offset, column.name, width) == contraction.group
 
 
 class _TileLowering:
@@ -136,21 +136,9 @@ class _TileLowering:
         *self.batch, self.row, self.column = kernel.axes.data
         self.height, self.width = kernel.tile_sizes
         self.tile_count = ceildiv(self.row.length, self.height)
-        self.element = value_type(contraction.dtype)
-        self.line_elements = CACHE_LINE // contraction.dtype.itemsize
-        self.zero = self.build.constant(0, with_lanes(self.element, self.width))
+        self.sums = TileSums(contraction, self.build)
         self.packed_panel: SSAValue | None = None
         self.packed_rows: SSAValue | None = None
-
-        is_guarded = bool(contraction.left.bounds) and not kernel.pack_rows
-        self.skips_taps = is_guarded and self.row.name not in contraction.left.guarded_axes
-        """Whether all the rows of a tile go out of bounds together, so that a branch can skip the tap."""
-        self.zero_row: SSAValue | None = None
-        """The zeros that are read in place of a row that is out of bounds, if rows can differ in that."""
-        if is_guarded and not self.skips_taps:
-            inner_length = evaluate(contraction.stage.axes.data[-1].length, {})
-            zeros = dense_attr(np.zeros(inner_length, contraction.dtype))
-            self.zero_row = self.build.make(loops.DataOp, [], flat_memory(contraction.dtype), value=zeros)
 
     def lower(self) -> None:
         panel_count = ceildiv(self.column.length, self.width)
@@ -222,12 +210,13 @@ class _TileLowering:
             # Rows past the end repeat the last one, and the epilogue leaves them out.
             positions = [build.let(minimum(rows.first + r, self.row.length - 1)) for r in range(height)]
         self._prefetch_outputs(point, rows, panel)
-        sums = build.scratch(self.element, height * self.width)
+        element = value_type(kernels.dtype_of(self.contraction.outer_stage.results[0]))
+        sums = build.scratch(element, height * self.width)
         at_panel = point.at({self.column.name: panel * self.width})
 
         def compute(positions: Sequence[Length]) -> Carried:
-            totals = self._lower_sum(at_panel, positions, tile_in_block, 0, [self.zero] * len(positions))
-            for r, total in enumerate(totals):
+            site = TileSite(positions, tile_in_block, self.packed_rows, self.packed_panel)
+            for r, total in enumerate(self.sums.lower(at_panel, site)):
                 build.store(total, sums, r * self.width)
             return ()
 
@@ -241,107 +230,13 @@ class _TileLowering:
             build.branch(is_tall, lambda: compute(positions), lambda _: compute(positions[:short_height]))
         build.for_each(0, rows.steps, finish_row)
 
-    def _lower_sum(
-        self, point: Point, rows: Sequence[Length], tile_in_block: Length, depth: int, sums: Carried
-    ) -> Carried:
-        """Build the loops over the sum's axes from `depth` inwards, and return a new sum for each row."""
-        build = self.build
-        axis, *inner_axes = self.contraction.stage.axes.data[depth:]
-
-        def step(position: Length, sums: Carried) -> Carried:
-            return self._lower_sum(point.at({axis.name: position}), rows, tile_in_block, depth + 1, sums)
-
-        def accumulate(span: Span, sums: Carried) -> Carried:
-            if inner_axes:
-                return build.loop(span.first, span.steps, step, sums)
-
-            def microkernel() -> Carried:
-                start = point.at({axis.name: span.first})
-                return self._microkernel(start, rows, tile_in_block, span.steps, sums)
-
-            if self.skips_taps:
-                is_inside = point.in_bounds(self.contraction.left.bounds)
-                return build.branch(is_inside, microkernel, lambda _: sums)
-            return microkernel()
-
-        def add(sums: Carried, partial_sums: Carried) -> Carried:
-            return [build.apply(arith.AddfOp, a, b) for a, b in zip(sums, partial_sums, strict=True)]
-
-        terms_per_step = product(inner.length for inner in inner_axes)
-        zeros = [self.zero] * len(rows)
-        return chunked_sum(build, axis.length, terms_per_step, accumulate, sums, zeros, add)
-
-    def _microkernel(
-        self, point: Point, rows: Sequence[Length], tile_in_block: Length, count: Length, sums: Carried
-    ) -> Carried:
-        """Build the `loops.contract` that adds `count` terms of the innermost axis, starting at `point`."""
-        build = self.build
-        right = self.contraction.right
-        inner_axis = self.contraction.stage.axes.data[-1].name
-        term = term_number(self.contraction, point)
-        row_step: Length
-        if self.packed_rows:
-            start = tile_in_block * packed_tile_size(self.contraction) + term * self.height
-            row_pointers = [build.view(self.packed_rows, start + r) for r in range(len(rows))]
-            row_step = self.height
-        else:
-            row_pointers = [self._row_pointer(point.at({self.row.name: row})) for row in rows]
-            # `_is_streamable` has ruled out a step of None, here and for the panel.
-            row_step = self.contraction.left.step(inner_axis) or 0
-        panel_step: Length
-        if self.packed_panel:
-            panel = build.view(self.packed_panel, term * self.width)
-            panel_step = self.width
-        else:
-            panel = point.pointer_to(right.read)
-            panel_step = right.step(inner_axis) or 0
-        prefetch_offset, prefetch_step = self._next_panel_share(point, tile_in_block, count)
-        operands = [
-            build.index(count),
-            build.index(row_step),
-            panel,
-            build.index(panel_step),
-            build.view(point.values[right.read.tensor], prefetch_offset),
-            build.index(prefetch_step),
-            *row_pointers,
-            *sums,
-        ]
-        op = loops.ContractOp.create(operands=operands, result_types=[total.type for total in sums])
-        build.insert(op)
-        return op.results
-
-    def _row_pointer(self, point: Point) -> SSAValue:
-        """Return a pointer to one row of the left operand, or to zeros if the row is out of bounds."""
-        left = self.contraction.left
-        pointer = point.pointer_to(left.read)
-        if self.zero_row is None:
-            return pointer
-        return self.build.select(point.in_bounds(left.bounds), pointer, self.zero_row)
-
-    def _next_panel_share(self, point: Point, tile_in_block: Length, count: Length) -> tuple[Length, Length]:
-        """Return the offset and the stride of the part of the next panel that this microkernel prefetches."""
-        read = self.contraction.right.read
-        stage = self.contraction.stage
-        share = minimum(tile_in_block, PREFETCHING_TILES - 1)
-        step = stride(read.offset, stage.axes.data[-1].name)
-        if stride(read.offset, self.column.name) == 1 and step is not None and step != self.width:
-            # In a row-major operand the next panel lies beside this one. They may share a cache line, which
-            # is then loaded already, so the prefetch starts almost a line into the next panel.
-            beside = point.resolve(read.offset) + self.width + self.line_elements - 1
-            return beside + share * count // PREFETCHING_TILES * step, step
-        # Otherwise each panel is contiguous, so the next starts one panel's size further on.
-        panel_start = point.at(dict.fromkeys(stage.lengths, 0)).resolve(read.offset)
-        next_panel_start = panel_start + stage.volume * self.width
-        terms = stage.volume * share + term_number(self.contraction, point)
-        return next_panel_start + terms * self.width // PREFETCHING_TILES, self.width
-
     def _needs_output_prefetch(self) -> bool:
         """Tell whether the epilogue's accesses are worth prefetching.
 
         Going down a panel, each row touches new cache lines, in a pattern that hardware does not predict.
         """
         outputs = size_hint(self.kernel.volume)
-        terms = size_hint(self.contraction.stage.volume)
+        terms = size_hint(self.contraction.depth)
         is_small = outputs < CACHED_OUTPUT_ELEMENTS and terms < LONG_SUM_TERMS
         is_sequential = self.kernel.block_sizes[-2] <= MAX_SEQUENTIAL_TILES
         is_predicted = is_sequential and outputs < DRAM_OUTPUT_ELEMENTS
@@ -361,7 +256,8 @@ class _TileLowering:
         def prefetch_row(row: Length) -> None:
             row_start = point.at({self.row.name: row, self.column.name: panel * self.width})
             for tensor, offset in places:
-                for column in range(self.width - 1, -1, -self.line_elements):
+                line_elements = CACHE_LINE // kernels.dtype_of(tensor).itemsize
+                for column in range(self.width - 1, -1, -line_elements):
                     self.build.prefetch(point.values[tensor], row_start.resolve(offset) + column)
 
         if places:
@@ -369,7 +265,7 @@ class _TileLowering:
 
     def _lower_epilogue(self, point: Point, panel: Length, sums: SSAValue, row_in_tile: Length) -> None:
         """Lower the rest of the kernel's body for one row of a tile, whose sums are in scratch memory."""
-        stage = self.contraction.stage
+        stage = self.contraction.outer_stage
         lanes = self.kernel.width
 
         def step(column: Length, mask: SSAValue | None, _: Carried) -> Carried:

@@ -24,7 +24,7 @@ from ngraph.dialects.attributes import Axis, Bound
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.symbolic.lengths import Length, ceildiv, product
 from ngraph.dialects.symbolic.ranges import delinearize
-from ngraph.support.dtypes import HALVES, I32, NAMES
+from ngraph.support.dtypes import BYTES, HALVES, I32, NAMES
 from ngraph.transforms.conversion.kernels_to_loops.bodies import Point
 from ngraph.transforms.conversion.kernels_to_loops.gpu.microkernels import (
     SUM_LANES,
@@ -34,6 +34,7 @@ from ngraph.transforms.conversion.kernels_to_loops.gpu.microkernels import (
 )
 from ngraph.transforms.kernels.analysis.contractions import Contraction, Operand
 from ngraph.transforms.kernels.gpu.staging import Staging, block_threads, sum_axes
+from ngraph.transforms.loops import scalar_functions
 from ngraph.transforms.loops.builder import Carried
 from ngraph.transforms.loops.gpu.grid_builder import GridBuilder
 from ngraph.transforms.loops.values import flat_memory, value_type, with_lanes
@@ -74,6 +75,8 @@ def _is_stageable(kernel: kernels.KernelOp, contraction: Contraction) -> bool:
     if not set(kernel.tile_sizes) <= set(TILE_SIDES) or kernel.thread_group_size != block_threads(kernel):
         return False
     if column.name in contraction.left.axes or row.name in contraction.right.axes:
+        return False
+    if contraction.block_sum or contraction.left.decoding or contraction.right.decoding:
         return False
     stored = kernels.dtype_of(contraction.left.read.tensor)
     # `mma` names the type that tensor cores multiply, if they are used. Only they take 16-bit operands.
@@ -132,7 +135,9 @@ class _Loader:
         self.width = min(widest, side * microkernel.depth // self.threads)
         """The number of elements in each load."""
         dtype = kernels.dtype_of(operand.read.tensor)
-        self.tile = microkernel.shared_tile(dtype, side, self.loads_along_sum)
+        # Bytes are widened as they are staged, so the same microkernel multiplies them.
+        staged = I32 if dtype in BYTES else dtype
+        self.tile = microkernel.shared_tile(staged, side, self.loads_along_sum)
         self.moves_words = dtype in HALVES and self.width > 1
         """Whether pairs of 16-bit elements travel as 32-bit words."""
         if self.moves_words:
@@ -164,7 +169,7 @@ class _Loader:
         return [self._load_vector(self.first + position, first_term + term) for position, term in starts]
 
     def _load_vector(self, position: Length, term: Length) -> SSAValue:
-        """Load one vector of the operand, or give zeros if it is out of bounds."""
+        """Load one vector of the operand, or give its padding if it is out of bounds."""
         # `term` counts over all the axes of the sum, and `sum_axes` splits it into a position on each.
         point = self.point.at({self.axis.name: position} | sum_axes(self.stage, term))
         bounds = [Bound(point.resolve(index), length) for index, length in self.operand.bounds]
@@ -174,13 +179,15 @@ class _Loader:
             memory, offset = self._address(self.memory, point.resolve(self.operand.read.offset))
             return [self.build.load(memory, offset, self.type)]
 
-        return self.build.if_in_bounds(bounds, inside, [self.build.constant(0, self.type)])[0]
+        return self.build.if_in_bounds(bounds, inside, [self.build.constant(self.operand.fill, self.type)])[0]
 
     def store(self, values: list[SSAValue], half: Length) -> None:
         """Store what `load` returned in one half of the shared tile."""
         build = self.build
         tile = self.tile.half(half)
         for value, (position, term) in zip(values, self._load_starts(), strict=True):
+            if self.operand.dtype in BYTES:
+                value = scalar_functions.cast(build, value, self.operand.dtype, I32)
             value = self.microkernel.to_staged(value)
             if tile.along_sum == self.loads_along_sum:
                 memory, offset = self._address(tile.memory, tile.offset(position, term))

@@ -14,7 +14,6 @@ import itertools
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
-from xdsl.dialects import math
 from xdsl.dialects.builtin import UnitAttr, f32, i32
 from xdsl.ir import SSAValue
 
@@ -25,6 +24,7 @@ from ngraph.support.targets import WARP, WIDEST_ACCESS
 from ngraph.transforms.kernels.gpu.staging import step_depth, thread_tile
 from ngraph.transforms.loops.builder import Carried
 from ngraph.transforms.loops.gpu.grid_builder import GridBuilder
+from ngraph.transforms.loops.scalar_functions import multiply_add
 from ngraph.transforms.loops.values import value_type, with_lanes
 
 SUM_LANES = 4
@@ -134,7 +134,7 @@ class FmaMicrokernel(Microkernel):
             for row_vector in row_vectors:
                 rows += build.extract_lanes(row_vector)
             pairs = itertools.product(rows, column_vectors)
-            return [build.apply(math.FmaOp, a, b, total) for (a, b), total in zip(pairs, sums, strict=True)]
+            return [multiply_add(build, a, b, total) for (a, b), total in zip(pairs, sums, strict=True)]
 
         return build.unrolled_loop(self.depth, add_term, sums)
 

@@ -234,7 +234,7 @@ class UseWinograd(RewritePattern):
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         found = Contraction.match(op)
         # The transforms are built for operands stored in f32. A `direct` sum must be computed term by term.
-        if found is None or found.widens or found.dtype != F32 or found.stage.direct:
+        if found is None or not found.is_plain or found.dtype != F32 or found.stage.direct:
             return
         # It is too late for a kernel that is scheduled or outlined, and a constant one runs only once.
         if op.block or not op.results or op in self.constants:
