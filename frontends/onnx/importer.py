@@ -22,7 +22,9 @@ from ngraph.frontends.onnx.parameters import find_parameters, without_alias_node
 from ngraph.frontends.onnx.schemas import (
     NEWEST_OPSET,
     OLDEST_OPSET,
+    check_domain_versions,
     is_opset_supported,
+    is_standard,
     opset_of,
     qualified_operator,
 )
@@ -111,7 +113,7 @@ class _OnnxImporter(Importer):
             raise Invalid("two of its functions have one name")
         self._nodes_in_file = sum(len(list(all_nodes(body.node))) for body in (graph, *proto.functions))
         self._opset = opset_of(proto.opset_import)
-        self._check_support()
+        self._check_support(proto)
 
         # The model keeps all of its declared inputs, unless the user chose outputs that need fewer.
         if outputs is not None:
@@ -161,7 +163,7 @@ class _OnnxImporter(Importer):
                 function_opset = opset_of(function.opset_import, opset)
                 worklist += [(inner, function_opset) for inner in function.node]
 
-    def _check_support(self) -> None:
+    def _check_support(self, proto: onnx.ModelProto) -> None:
         """Refuse all unsupported operators in one message, and then any unsupported opset."""
         nodes = list(self._operator_nodes())
         unsupported = []
@@ -175,7 +177,12 @@ class _OnnxImporter(Importer):
             remedy = "If the model should define them as functions, it may be cut off."
         refuse_unsupported(self.source, "operators", unsupported, remedy)
 
+        used_domains = {node.domain for node, _ in nodes}
+        for owner in (proto, *proto.functions):
+            check_domain_versions(owner.opset_import, used_domains)
         for node, opset in nodes:
+            if not is_standard(qualified_operator(node)):
+                continue
             if not opset:
                 raise NGraphError(f"{self.source} is not a whole ONNX model: it names no opset")
             if not is_opset_supported(node.op_type, opset):

@@ -5,6 +5,9 @@ A *translation* is a function that builds the axes-level ops for one operator, a
     @translates("Concat")
     def concat(node: Node) -> SSAValue:
         return node.build.concat(node.all_inputs, node.integer("axis"))
+
+An operator of another domain has a qualified name, such as "com.microsoft.Gelu". If onnx has no schema for
+it, it also needs one of the `declarations`.
 """
 
 from __future__ import annotations
@@ -16,9 +19,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import onnx
 from onnx import AttributeProto
+from onnx.defs import OpSchema
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import Expr
+from ngraph.frontends.onnx.schemas import qualified_operator, schema_of
 from ngraph.frontends.onnx.tensors import read_sparse, read_tensor
 from ngraph.frontends.positional import (
     Integer,
@@ -53,6 +58,15 @@ class Node:
         return self.scope.opset
 
     @property
+    def operator(self) -> str:
+        """The operator's name, prefixed with its domain unless that is the standard one."""
+        return qualified_operator(self.proto)
+
+    @property
+    def schema(self) -> OpSchema:
+        return schema_of(self.operator, self.opset)
+
+    @property
     def build(self) -> PositionalBuilder:
         return self.scope.build
 
@@ -60,21 +74,23 @@ class Node:
         """Tell whether anything uses the output at a position."""
         return position < len(self.proto.output) and self.proto.output[position] in self.needed_tensors
 
-    # Inputs as tensors.
+    # Inputs as tensors. An input is identified by its position, or by its name in the schema.
 
-    def __getitem__(self, position: int) -> SSAValue:
+    def __getitem__(self, position: int | str) -> SSAValue:
         """Return an input that is required, and that must be a tensor."""
         value = self.optional(position)
         if value is None:
             raise Invalid(f"input {position} is missing")
         return value
 
-    def expr(self, position: int) -> Expr:
+    def expr(self, position: int | str) -> Expr:
         """Return an input with operators, which broadcast as in NumPy."""
         return self.build.expr(self[position])
 
-    def optional(self, position: int) -> SSAValue | None:
+    def optional(self, position: int | str) -> SSAValue | None:
         """Return an input that must be a tensor, or None if it is omitted."""
+        if isinstance(position, str):
+            position = [formal.name for formal in self.schema.inputs].index(position)
         value = self.inputs[position] if position < len(self.inputs) else None
         if isinstance(value, TensorSequence):
             raise Invalid(f"input {position} must be a tensor, not a sequence")
@@ -85,7 +101,7 @@ class Node:
         """The inputs of a variadic operator, of which there must be at least one."""
         return [self[position] for position in range(max(len(self.inputs), 1))]
 
-    def scalar(self, position: int) -> SSAValue:
+    def scalar(self, position: int | str) -> SSAValue:
         """Return an input that must have one element, as a tensor with no axes."""
         return expect_scalar(self.build, self[position], f"input {position}")
 
@@ -219,7 +235,7 @@ class Node:
 Translation: TypeAlias = Callable[[Node], Expr | SSAValue | TensorSequence | Sequence[Expr | Value]]
 """A function that builds a node's ops, and returns its one output or a list of them."""
 TRANSLATIONS: dict[str, Translation] = {}
-"""The translation of each operator, by its name."""
+"""The translation of each operator, by its qualified name."""
 COMPUTED_IN_F32: set[str] = set()
 """The operators whose translations get their 16-bit floats as f32."""
 

@@ -20,7 +20,7 @@ from ngraph.frontends.onnx.functions import instantiate, standard_body
 from ngraph.frontends.onnx.halves import translate_in_f32
 from ngraph.frontends.onnx.inlining_budget import InliningBudget
 from ngraph.frontends.onnx.node import COMPUTED_IN_F32, TRANSLATIONS, Node
-from ngraph.frontends.onnx.schemas import check_call, check_node, opset_of, schema_of
+from ngraph.frontends.onnx.schemas import check_call, check_node, opset_of
 from ngraph.frontends.onnx.structure import (
     FunctionKey,
     callee_key,
@@ -204,20 +204,19 @@ class Scope:
             return self._inline(function, node, is_standard=False)
 
         check_node(proto, self.opset, node.inputs)
-        is_inlined = proto.op_type not in TRANSLATIONS
+        is_inlined = node.operator not in TRANSLATIONS
         # An inlined definition is several ops, whose intermediate results must not be rounded to 16 bits.
-        if is_inlined or proto.op_type in COMPUTED_IN_F32:
-            return translate_in_f32(node, schema_of(proto.op_type, self.opset), self._translate_operator)
+        if is_inlined or node.operator in COMPUTED_IN_F32:
+            return translate_in_f32(node, node.schema, self._translate_operator)
         return self._translate_operator(node)
 
     def _translate_operator(self, node: Node) -> Sequence[Value]:
         """Apply an operator's translation, or inline the standard's definition of one that has none."""
-        proto = node.proto
-        translation = TRANSLATIONS.get(proto.op_type)
+        translation = TRANSLATIONS.get(node.operator)
         if translation is not None:
             results: list[Value] = unwrap_results(translation(node))
             return results
-        body = standard_body(schema_of(proto.op_type, self.opset), proto, node.inputs)
+        body = standard_body(node.schema, node.proto, node.inputs)
         return self._inline(body, node, is_standard=True)
 
     # Inner scopes.

@@ -238,5 +238,5 @@ def test_every_rule_is_needed():
 
 
 def test_the_onnx_operators_are_listed():
-    listed = re.findall(r"^\| (\w+) \| \d", PAGES["onnx-operators.md"].read_text(), re.MULTILINE)
+    listed = re.findall(r"^\| ([\w.]+) \| \d", PAGES["onnx-operators.md"].read_text(), re.MULTILINE)
     assert TRANSLATIONS.keys() <= set(listed)

@@ -1,7 +1,7 @@
-"""The translations of ONNX's operators, one family in each module."""
+"""The translations of ONNX's operators, one family in each module, and each other domain in a package."""
 
 from importlib import import_module
-from pkgutil import iter_modules
+from pkgutil import walk_packages
 
 from ngraph.frontends.onnx.node import TRANSLATIONS
 from ngraph.frontends.onnx.schemas import NEWEST_OPSET, find_schema
@@ -10,8 +10,8 @@ from ngraph.support.third_party.onnx import has_body
 __all__ = ["is_supported"]
 
 # Importing a module registers its translations.
-for _family in iter_modules(__path__):
-    import_module(f"{__name__}.{_family.name}")
+for _family in walk_packages(__path__, f"{__name__}."):
+    import_module(_family.name)
 
 
 def is_supported(operator: str, opset: int) -> bool:
