@@ -1,12 +1,17 @@
 """Quantized tensors, whose scales and zero points broadcast against them as in NumPy."""
 
+from collections.abc import Sequence
+
+import numpy as np
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.attributes import fresh_name
 from ngraph.dialects.operators import maximum, minimum, where
-from ngraph.dialects.tensor_axes import Expr
+from ngraph.dialects.symbolic.lengths import Length
+from ngraph.dialects.tensor_axes import AxesBuilder, Expr
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.shapes import dtype_of, names_of, shape_of
-from ngraph.support.dtypes import I32, U8, extremes
+from ngraph.support.dtypes import I8, I32, U8, Array, extremes
 
 
 def _by_name(build: PositionalBuilder, parameter: SSAValue, x: SSAValue) -> SSAValue:
@@ -46,3 +51,34 @@ def quantize_dynamically(build: PositionalBuilder, x: SSAValue) -> tuple[Expr, E
     scale = where(low == high, 1, (high - low) / largest_code)
     zero_point = named.quantize((-low).value, scale.value, named.scalar(0, U8))
     return build.expr(named.quantize(x, scale.value, zero_point)), scale, build.expr(zero_point)
+
+
+def round_symmetrically(named: AxesBuilder, x: SSAValue, over: Sequence[str]) -> SSAValue:
+    """Round x to i8 and back, with a scale that fits the largest magnitude along some axes in each call."""
+    _, largest_code = extremes(I8)
+    magnitudes = named.apply("abs", x)
+    scale = named.apply("div", named.reduce("max", magnitudes, over), largest_code)
+    zero_point = named.scalar(0, I8)
+    return named.dequantize(named.quantize(x, scale, zero_point), scale, zero_point)
+
+
+def pack(codes: Array, axis: int, bits: int) -> Array:
+    """Pack unsigned codes into bytes along an axis, with the first code lowest. Zeros fill the last byte."""
+    per_byte = 8 // bits
+    last = np.moveaxis(codes, axis, -1)
+    padded = np.pad(last, [(0, 0)] * (last.ndim - 1) + [(0, -last.shape[-1] % per_byte)])
+    packed = np.zeros_like(padded[..., ::per_byte], order="C")
+    for field in range(per_byte):
+        packed |= padded[..., field::per_byte] << (field * bits)
+    return np.ascontiguousarray(np.moveaxis(packed, -1, axis))
+
+
+def unpack(build: PositionalBuilder, packed: SSAValue, axis: int, bits: int, count: Length) -> SSAValue:
+    """Return the first `count` codes that `pack` put along an axis."""
+    named = build.named
+    name = names_of(packed)[axis]
+    if bits < 8:
+        field = fresh_name("field", names_of(packed))
+        fields = named.unpack(packed, field, bits)
+        packed = named.reorder(named.merge(fields, [name, field], name), names_of(packed))
+    return named.slice(packed, name, 0, count)

@@ -8,13 +8,14 @@ turns one into f32 or i32, and `convert` casts between any two types. `E8M0` hol
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import fresh_name
 from ngraph.dialects.operators import clip, rint
-from ngraph.dialects.symbolic.lengths import Length, ceildiv, product
-from ngraph.dialects.tensor_axes import Expr
+from ngraph.dialects.symbolic.lengths import ceildiv, product
+from ngraph.dialects.tensor_axes import BitcastOp, Expr, WeightOp
 from ngraph.frontends.onnx.node import Node, translates, translates_in_f32
 from ngraph.frontends.onnx.operators.elementwise import cast_by_attributes
 from ngraph.frontends.onnx.tensors import element_type
@@ -27,9 +28,16 @@ from ngraph.frontends.positional import (
     normalize_axis,
     shape_of,
 )
-from ngraph.frontends.positional.quantization import dequantize, quantize, quantize_dynamically
-from ngraph.frontends.positional.storage_types import E8M0, convert, decode, integer_range, is_integer
-from ngraph.support.dtypes import BF16, F16, F32, F64, I8, I32, NAMES, STORAGE_DTYPES, U8, DType, kind_of
+from ngraph.frontends.positional.quantization import dequantize, pack, quantize, quantize_dynamically, unpack
+from ngraph.frontends.positional.storage_types import (
+    E8M0,
+    bit_width,
+    convert,
+    decode,
+    integer_range,
+    is_integer,
+)
+from ngraph.support.dtypes import BF16, F16, F32, F64, I32, NAMES, STORAGE_DTYPES, U8, DType, kind_of
 
 _DEFAULT_PRECISIONS = {I32: F64, E8M0: F32}
 """The type in which QuantizeLinear divides by these types of scale. Any other scale's own type is used.
@@ -58,7 +66,7 @@ def per_axis(build: PositionalBuilder, parameter: Expr, x: SSAValue, axis: int) 
     return build.expr(build.fit_to_broadcast(build.unsqueeze(parameter.value, later_axes), x))
 
 
-def in_blocks(build: PositionalBuilder, x: SSAValue, axis: int, block_size: int) -> SSAValue:
+def _in_blocks(build: PositionalBuilder, x: SSAValue, axis: int, block_size: int) -> SSAValue:
     """Split an axis of x into blocks, and the positions within each. A short last block is padded."""
     name = names_of(x)[axis]
     block_count = ceildiv(shape_of(x)[axis], block_size)
@@ -67,7 +75,7 @@ def in_blocks(build: PositionalBuilder, x: SSAValue, axis: int, block_size: int)
 
 
 def _per_block(build: PositionalBuilder, parameter: Expr, x: SSAValue, axis: int, block_size: int) -> Expr:
-    """Shape one number for each block along an axis of x, to broadcast against `in_blocks` of x."""
+    """Shape one number for each block along an axis of x, to broadcast against `_in_blocks` of x."""
     wanted = list(shape_of(x))
     wanted[axis] = ceildiv(wanted[axis], block_size)
     message = (
@@ -77,8 +85,36 @@ def _per_block(build: PositionalBuilder, parameter: Expr, x: SSAValue, axis: int
     return build.expr(build.unsqueeze(build.fit(parameter.value, wanted, message), [axis + 1]))
 
 
-def _with_parameters(node: Node, x: Expr, parameters: list[Expr], formula: Callable[..., Expr]) -> Expr:
-    """Return `formula(x, *parameters)`, with the scale and zero point aligned by `axis` and `block_size`."""
+Formula = Callable[[Expr, Expr, Expr], Expr]
+"""An elementwise function of a tensor, a scale and a zero point."""
+
+
+def _by_blocks(
+    build: PositionalBuilder,
+    formula: Formula,
+    x: Expr,
+    parameters: Sequence[Expr],
+    axis: int,
+    block_size: int,
+) -> Expr:
+    """Apply a formula with a scale and a zero point for each block of an axis, and keep the shape of x."""
+    length = shape_of(x.value)[axis]
+    aligned = [
+        per_axis(build, each, x.value, axis)
+        if is_per_tensor(each)
+        else _per_block(build, each, x.value, axis, block_size)
+        for each in parameters
+    ]
+    if isinstance(length, int):  # A block that is longer than its axis would be mostly padding.
+        block_size = min(block_size, max(length, 1))
+    y = formula(x.wrap(_in_blocks(build, x.value, axis, block_size)), *aligned).value
+    block, name = names_of(y)[axis : axis + 2]
+    merged = build.named.merge(y, [block, name], name)
+    return x.wrap(build.named.slice(merged, name, 0, length))
+
+
+def _by_attributes(node: Node, formula: Formula, x: Expr, parameters: Sequence[Expr]) -> Expr:
+    """Apply a formula, with the scale and the zero point aligned as `axis` and `block_size` say."""
     build = node.build
     axis = node.integer("axis", 1)
     block_size = node.integer("block_size", 0)
@@ -91,27 +127,45 @@ def _with_parameters(node: Node, x: Expr, parameters: list[Expr], formula: Calla
         return formula(x, *(x.wrap(build.reshape(each.value, [])) for each in parameters))
     if block_size == 0 or all(map(is_per_tensor, parameters)):
         return formula(x, *(per_axis(build, each, x.value, axis) for each in parameters))
-
-    shape = shape_of(x.value)
-    axis = normalize_axis(axis, len(shape))
-    aligned = [
-        per_axis(build, each, x.value, axis)
-        if is_per_tensor(each)
-        else _per_block(build, each, x.value, axis, block_size)
-        for each in parameters
-    ]
-    # A block that is longer than its axis would be mostly padding.
-    if isinstance(shape[axis], int):
-        block_size = min(block_size, max(shape[axis], 1))
-    y = formula(x.wrap(in_blocks(build, x.value, axis, block_size)), *aligned)
-    return _out_of_blocks(build, y, axis, shape[axis])
+    return _by_blocks(build, formula, x, parameters, normalize_axis(axis, len(shape_of(x.value))), block_size)
 
 
-def _out_of_blocks(build: PositionalBuilder, y: Expr, axis: int, length: Length) -> Expr:
-    """Undo `in_blocks`, for an axis that had this length."""
-    block, name = names_of(y.value)[axis : axis + 2]
-    merged = build.named.merge(y.value, [block, name], name)
-    return y.wrap(build.named.slice(merged, name, 0, length))
+def _dequantized(build: PositionalBuilder, codes: Expr, scale: Expr, zero_point: Expr) -> Expr:
+    if not is_integer(codes.dtype):
+        return (codes - zero_point) * scale
+    return codes.wrap(dequantize(build, codes.value, scale.value, zero_point.value))
+
+
+def dequantize_blocks(
+    build: PositionalBuilder, codes: Expr, scale: Expr, zero_point: Expr, axis: int, block_size: int
+) -> Expr:
+    return _by_blocks(build, partial(_dequantized, build), codes, [scale, zero_point], axis, block_size)
+
+
+def integer_codes(node: Node, x: SSAValue, zero_point: SSAValue | None, axis: int) -> list[SSAValue]:
+    """Return codes and their zero point in a type that the IR computes in.
+
+    Integers under 8 bits become u8, counted from their type's lowest value. If they are weights, those are
+    stored packed along `axis`, and unpacked where they are used.
+    """
+    build = node.build
+    dtype = dtype_of(x)
+    operands = [x, zero_point or build.full([], 0, dtype)]
+    if dtype not in STORAGE_DTYPES or not is_integer(dtype):
+        return [decode(build.expr(each)).value for each in operands]
+    lowest, highest = integer_range(dtype)
+    results = []
+    for each in operands:
+        weight = each.owner.operands[0].owner if isinstance(each.owner, BitcastOp) else None
+        shape = shape_of(each)
+        if isinstance(weight, WeightOp) and -len(shape) <= axis < len(shape):
+            key = f"{weight.key.data}.packed"
+            codes = (build.weights[weight.key.data] + -lowest) & (highest - lowest)
+            packed = node.scope.intern_array(key, pack(codes, axis, bit_width(dtype)))
+            results.append(unpack(build, build.constant(packed, key), axis, bit_width(dtype), shape[axis]))
+        else:
+            results.append((decode(build.expr(each)) - lowest).cast(U8).value)
+    return results
 
 
 # The operators.
@@ -180,15 +234,7 @@ def quantize_linear(node: Node) -> Expr:
             return x.wrap(quantize(node.build, x.value, scale.value, zero_point.value))
         return quantize_scaled(node, convert(x / scale, precision), zero_point)
 
-    return _with_parameters(node, x, [scale, zero_point], formula)
-
-
-def _codes(x: Expr) -> Expr:
-    """Convert a storage type to a byte if it holds integers, and otherwise to f32."""
-    if x.dtype not in STORAGE_DTYPES or not is_integer(x.dtype):
-        return decode(x)
-    lowest, _ = integer_range(x.dtype)
-    return decode(x).cast(I8 if lowest < 0 else U8)
+    return _by_attributes(node, formula, x, [scale, zero_point])
 
 
 @translates("DequantizeLinear")
@@ -199,14 +245,10 @@ def dequantize_linear(node: Node) -> SSAValue:
         raise Invalid(f"output_dtype cannot be {NAMES[dtype]}")
     # The product is in f32, since a u16 would overflow an f16 before it is scaled.
     scale = convert(_widen(node.expr(1)), F32)
-    zero_point = _codes(build.expr(node.optional(2) or build.full([], 0, dtype_of(node[0]))))
-
-    def formula(codes: Expr, scale: Expr, zero_point: Expr) -> Expr:
-        if not is_integer(codes.dtype):
-            return (codes - zero_point) * scale
-        return codes.wrap(dequantize(build, codes.value, scale.value, zero_point.value))
-
-    y = _with_parameters(node, _codes(node.expr(0)), [scale, zero_point], formula)
+    codes, zero_point = map(
+        build.expr, integer_codes(node, node[0], node.optional(2), node.integer("axis", 1))
+    )
+    y = _by_attributes(node, partial(_dequantized, build), codes, [scale, zero_point])
     return build.named.convert(y.value, dtype)
 
 

@@ -142,7 +142,7 @@ class FactorOutZeroPoints(RewritePattern):
             changes_right = types[1] != wanted[1]
             return (cost, changes_left, changes_right) if has_blocks else (cost, changes_right, changes_left)
 
-        return min(product(BYTES, repeat=2), key=rank)
+        return min(product(BYTES, BYTES), key=rank)
 
     def _only_value(self, zero_point: SSAValue) -> int | None:
         """Return the one number that a zero point is known to hold everywhere, or None."""
@@ -176,7 +176,7 @@ def _users_through_moves(codes: SSAValue) -> list[axes.AxesOp] | None:
         if isinstance(op, axes.DequantizeOp) and use.index == 0:
             users.append(op)
         elif (is_move or is_selection) and (later := _users_through_moves(op.results[0])) is not None:
-            users += [op, *later]  # type: ignore[list-item]
+            users += [op, *later]
         else:
             return None
     return users

@@ -79,7 +79,8 @@ def _wrap_in_decode(read: kernels.ReadOp, rewriter: PatternRewriter) -> None:
     decode = kernels.DecodeOp.around(read.result.type)
     rewriter.insert(decode, InsertPoint.before(read))
     read.result.replace_all_uses_with(decode.result)
-    read.detach()
+    assert read.parent is not None
+    read.parent.detach_op(read)
     body = BodyBuilder(decode.body.block)
     body.end(body.add(read))
 
