@@ -90,6 +90,7 @@ are not compared:
   values.
 - Which of several equal elements an index points to, unsorted input to a search, and a failed
   `cholesky_ex`'s factor.
+- A cross-entropy below 1e-15 that eager rounds to 0, as it does even in f64.
 - The gradient of `as_strided_scatter`, which is wrong in eager mode.
 
 At its poles, the negative integers, `polygamma(1, x)` must be infinite. Eager gives a large number there.
@@ -272,6 +273,11 @@ def check_forward(report, samples, device):
                 sample.op.name
             ):
                 want = [torch.where(y.isnan(), ours, y) for y, ours in zip(want, got, strict=True)]
+            if "cross_entropy" in sample.op.name:
+                want = [
+                    torch.where((y == 0) & (ours.abs() < 1e-15), ours, y)
+                    for y, ours in zip(want, got, strict=True)
+                ]
             if "polygamma" in sample.op.name:
                 want = [with_trigamma_poles(sample, tensors[0], y) for y in want]
             exact = partial(sample.eager, tensors, torch.float64)

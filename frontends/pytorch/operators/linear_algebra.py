@@ -153,18 +153,24 @@ def lu(op: Call, a: SSAValue, pivot: bool) -> list[Any]:
     return lu_unpack(op, packed, pivots, True, True)
 
 
+def _permuted(op: Call, permutation: SSAValue, x: SSAValue) -> SSAValue:
+    """Return `permutation @ x` by selecting rows, since a product would turn an infinity into NaN."""
+    build = op.build
+    is_chosen = build.expr(build.unsqueeze(permutation, [-1])) != 0
+    return build.reduce("sum", where(is_chosen, build.unsqueeze(x, [-3]), 0).value, [-2], keep=False)
+
+
 @translates("linalg_lu_solve")
 def lu_solve(
     op: Call, packed: SSAValue, pivots: SSAValue, b: SSAValue, left: bool, adjoint: bool
 ) -> SSAValue:
-    build = op.build
     permutation = _permutation(op, pivots, shape_of(packed)[-1])
     x = _transposed(op, _wide(op, b), not left)
     if adjoint == left:  # The system's matrix is the transpose, U' L' P'.
         x = solve_triangular(op, _transposed(op, packed), x, False, True, False)
-        x = build.matmul(permutation, solve_triangular(op, _transposed(op, packed), x, True, True, True))
+        x = _permuted(op, permutation, solve_triangular(op, _transposed(op, packed), x, True, True, True))
     else:
-        x = solve_triangular(op, packed, build.matmul(_transposed(op, permutation), x), False, True, True)
+        x = solve_triangular(op, packed, _permuted(op, _transposed(op, permutation), x), False, True, True)
         x = solve_triangular(op, packed, x, True, True, False)
     return _transposed(op, x, not left)
 

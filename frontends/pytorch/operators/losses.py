@@ -4,7 +4,8 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from ngraph.dialects.operators import where
+from ngraph.dialects.operators import sigmoid, where
+from ngraph.dialects.symbolic.lengths import product
 from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.positional import names_of, shape_of
 from ngraph.frontends.pytorch.call import Call, translates_in_f32
@@ -40,6 +41,21 @@ def nll_loss_backward(
     classes = build.unsqueeze(build.arange(shape_of(x)[axis], I64), range(1, rank - axis))
     is_label = build.expr(build.unsqueeze(labels.value, [axis])) == classes
     return where(is_label, build.unsqueeze(per_label.value, [axis]), 0)
+
+
+@translates_in_f32("soft_margin_loss_backward")
+def soft_margin_loss_backward(
+    op: Call, grad: SSAValue, x: SSAValue, target: SSAValue, reduction: int
+) -> Expr:
+    """Build the gradient without the `sigmoid - 1` of PyTorch's own formula, which cancels."""
+    build = op.build
+    signs = -build.expr(target)
+    gradient = signs * sigmoid(signs * x) * grad
+    return (
+        gradient / build.named.length(product(shape_of(x)), gradient.dtype)
+        if reduction == _MEAN
+        else gradient
+    )
 
 
 def _reduced(op: Call, losses: Expr, reduction: int) -> Expr:

@@ -132,14 +132,14 @@ def norm(op: Call, x: Expr, order: float, dims: Dims, keep: bool) -> Expr:
 @translates_in_f32("_cdist_forward")
 def distances(op: Call, a: SSAValue, b: SSAValue, order: float, compute_mode: int | None = None) -> Expr:
     differences = op.build.expr(op.build.unsqueeze(a, [-2])) - op.build.unsqueeze(b, [-3])
+    if order == np.inf:  # Eager's maximum skips the NaN that two equal infinities differ by.
+        differences = where(differences == differences, differences, 0)
     return _distance(op, differences, order)
 
 
 def _distance(op: Call, differences: Expr, order: float) -> Expr:
     if order == 0:  # Unlike a norm, a distance does not count NaN as a difference.
         return reduce(op, "sum", minimum(ceil(abs(differences)), 1), -1, False)
-    if order == np.inf:  # Eager's maximum skips the NaN that two equal infinities differ by.
-        differences = where(differences == differences, differences, 0)
     return norm(op, differences, order, -1, False)
 
 
