@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 import onnx
@@ -23,7 +23,7 @@ from onnx.defs import OpSchema
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import Expr
-from ngraph.frontends.onnx.schemas import qualified_operator, schema_of
+from ngraph.frontends.onnx.schemas import NEWEST_OPSET, is_standard, qualified_operator, schema_of
 from ngraph.frontends.onnx.tensors import read_sparse, read_tensor
 from ngraph.frontends.positional import (
     Integer,
@@ -55,7 +55,8 @@ class Node:
 
     @property
     def opset(self) -> int:
-        return self.scope.opset
+        """The standard opset. An operator of another domain that reuses a translation gets the newest."""
+        return self.scope.opset if is_standard(self.operator) else NEWEST_OPSET
 
     @property
     def operator(self) -> str:
@@ -107,7 +108,7 @@ class Node:
 
     # Inputs that give lengths and positions. They may change from call to call.
 
-    def integer_input(self, position: int) -> Integer:
+    def integer_input(self, position: int | str) -> Integer:
         """Return a one-element input as an integer, which is constant or symbolic where possible."""
         return self.build.evaluator.integers(self.scalar(position))[0]
 
@@ -234,23 +235,24 @@ class Node:
 
 Translation: TypeAlias = Callable[[Node], Expr | SSAValue | TensorSequence | Sequence[Expr | Value]]
 """A function that builds a node's ops, and returns its one output or a list of them."""
+_Translation = TypeVar("_Translation", bound=Translation)
 TRANSLATIONS: dict[str, Translation] = {}
 """The translation of each operator, by its qualified name."""
 COMPUTED_IN_F32: set[str] = set()
 """The operators whose translations get their 16-bit floats as f32."""
 
 
-def translates(*operators: str) -> Callable[[Translation], Translation]:
+def translates(*operators: str) -> Callable[[_Translation], _Translation]:
     """Register the decorated function as the translation of some operators."""
 
-    def register(translation: Translation) -> Translation:
+    def register(translation: _Translation) -> _Translation:
         TRANSLATIONS.update(dict.fromkeys(operators, translation))
         return translation
 
     return register
 
 
-def translates_in_f32(*operators: str) -> Callable[[Translation], Translation]:
+def translates_in_f32(*operators: str) -> Callable[[_Translation], _Translation]:
     """Register a translation that gets its 16-bit floats as f32, and whose results are then rounded once."""
     COMPUTED_IN_F32.update(operators)
     return translates(*operators)

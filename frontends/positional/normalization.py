@@ -45,6 +45,13 @@ def moments(named: AxesBuilder, x: SSAValue, over: Sequence[str]) -> tuple[SSAVa
     return mean, named.mean((centred * centred).value, over)
 
 
+def inverse_rms(named: AxesBuilder, x: SSAValue, over: Sequence[str], epsilon: float) -> SSAValue:
+    """Return the factor of an RMS norm, `1 / sqrt(mean(x²) + epsilon)`, without the axes of the mean."""
+    squares = named.expr(x) * x
+    mean_square = named.expr(named.mean(squares.value, over))
+    return (1 / sqrt(mean_square + epsilon)).value
+
+
 def along_axis(build: PositionalBuilder, values: SSAValue, x: SSAValue, axis: int, what: str) -> SSAValue:
     """Reshape one value for each channel so that they broadcast against x, whose channels are at `axis`."""
     shape = shape_of(x)

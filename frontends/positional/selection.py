@@ -41,6 +41,14 @@ def gather_nd(build: PositionalBuilder, table: SSAValue, indices: SSAValue, batc
     return build.gather(table, columns, first=batch, batch=batch)
 
 
+def take_from_start(build: PositionalBuilder, table: SSAValue, indices: SSAValue, axis: int) -> SSAValue:
+    """Gather along an axis. A negative index fails the call, instead of counting from the end."""
+    axis = normalize_axis(axis, len(shape_of(table)))
+    index = build.expr(indices).cast(I64)
+    past_the_end = build.evaluator.tensor(shape_of(table)[axis])
+    return build.gather(table, [where(index < 0, past_the_end, index).value], axis)
+
+
 def true_positions(build: PositionalBuilder, mask: SSAValue) -> SSAValue:
     """Return the indices along the last axis at which a mask is true, in order.
 

@@ -38,6 +38,16 @@ def one_node(operator, fed, stored=None, outputs="y", dynamic=None, **attributes
     return proto
 
 
+def codes(*shape, dtype=np.uint8, seed=0):
+    """Return random integers that include both ends of their type's range."""
+    limits = np.iinfo(dtype)
+    values = np.random.default_rng([seed, *shape]).integers(
+        limits.min, limits.max, shape, dtype, endpoint=True
+    )
+    values.flat[:2] = limits.min, limits.max
+    return values
+
+
 def arrays(feed):
     return {name: np.asarray(values) for name, values in feed.items()}
 
@@ -59,6 +69,13 @@ def compare(operator, fed, stored=None, *, also=(), tolerance=1e-5, **options):
         assert_close(compiled(**feed), onnx_runtime(proto, feed), tolerance)
     assert compiled.stats.compilations == 1
     return compiled
+
+
+def fails(message, operator, fed, stored=None, **options):
+    """Check that a node is accepted, but that the values in `fed` fail the call."""
+    compiled = ng.compile(one_node(operator, fed, stored, **options))
+    with pytest.raises(ng.NGraphError, match=message):
+        compiled(**arrays(fed))
 
 
 def refused(message, operator, fed, stored=None, **options):

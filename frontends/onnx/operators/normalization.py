@@ -89,10 +89,18 @@ def rms_normalization(node: Node) -> Expr:
     scale = node[1]
     x = named.expr(_widen_to_stash_type(node, node[0]))
     over = _axes_from(x.value, node.integer("axis", -1))
-    mean_square = named.expr(named.mean((x * x).value, over))
-    y = x * (1 / sqrt(mean_square + _epsilon(node)))
+    y = x * normalization.inverse_rms(named, x.value, over, _epsilon(node))
     # The statistics broadcast by name, but the scale broadcasts by position.
     return build.expr(y.value).cast(dtype_of(scale)) * build.fit_to_broadcast(scale, x.value)
+
+
+def inverse_rms_statistic(node: Node) -> SSAValue:
+    """Return the factor by which `rms_normalization` multiplies its input, in the `stash_type`."""
+    named = node.build.named
+    x = _widen_to_stash_type(node, node[0])
+    over = _axes_from(x, node.integer("axis", -1))
+    factor = normalization.inverse_rms(named, x, over, _epsilon(node))
+    return node.build.unsqueeze(named.convert(factor, _stash_type(node)), range(-len(over), 0))
 
 
 @translates_in_f32("InstanceNormalization")

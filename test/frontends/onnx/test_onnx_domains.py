@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from onnx_domains import compare, one_node, refused
 from onnx_models import floats
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 import ngraph as ng
+from ngraph.frontends.onnx.declarations import DECLARATIONS
 
 X = floats(2, 8)
 
@@ -21,6 +23,19 @@ def test_a_node_is_checked_against_its_declaration():
     refused("3 inputs, but com.microsoft.BiasGelu allows at most 2", gelu, {"A": X, "B": bias, "C": bias})
     refused("2 outputs, but", gelu, {"A": X, "B": bias}, outputs="y z")
     refused(r"B must have the shape \[8\], not \[1\]", gelu, {"A": X, "B": floats(1)})
+
+
+def test_the_declarations_have_all_that_onnx_runtime_may_write():
+    """A session writes every attribute that has a default, so one that is missing would refuse its files."""
+
+    def summary(schema):
+        attributes = {name: int(formal.type) for name, formal in schema.attributes.items()}
+        return len(schema.inputs), len(schema.outputs), attributes
+
+    theirs = {(schema.domain, schema.name): schema for schema in get_all_operator_schema()}
+    for operator, declaration in DECLARATIONS.items():
+        ours = declaration.schema
+        assert summary(ours) == summary(theirs[ours.domain, ours.name]), operator
 
 
 def test_a_domain_decides_which_operator_a_name_means():

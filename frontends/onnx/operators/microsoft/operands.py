@@ -39,3 +39,25 @@ def add_bias(node: Node, x: Expr, name: str) -> Expr:
     if node.optional(name) is None:
         return x
     return x + per_feature(node, name, x)
+
+
+def broadcastable(node: Node, name: str, x: SSAValue, shape: Sequence[Length]) -> SSAValue:
+    """Return x, which comes from the input of this name, with each length that of a shape, or else 1."""
+    own = shape_of(x)
+    fitted = [1 if length == 1 else wanted for length, wanted in zip(own, shape, strict=True)]
+    message = (
+        f"{name} has the shape {format_shape(shape_of(node[name]))}, which does not fit {format_shape(shape)}"
+    )
+    return node.build.fit(x, fitted, message)
+
+
+def are_given_together(node: Node, *names: str) -> bool:
+    """Tell whether a node has some optional inputs, of which it must have all or none."""
+    given = [node.optional(name) is not None for name in names]
+    if any(given) and not all(given):
+        raise Invalid(f"it must have all of {', '.join(names)}, or none")
+    return all(given)
+
+
+def optional_scalar(node: Node, name: str) -> SSAValue | None:
+    return None if node.optional(name) is None else node.scalar(name)
