@@ -29,6 +29,13 @@ _SETTING_POSITIONS: Mapping[str, Collection[int]] = {
     "RotaryEmbedding": (1, 2),
     "SoftmaxCrossEntropyLoss": (2,),
     "Upsample": (1,),
+    "com.microsoft.DynamicQuantizeLSTM": (8, 10),
+    "com.microsoft.DynamicQuantizeMatMul": (2,),
+    "com.microsoft.GroupQueryAttention": (7, 8),
+    "com.microsoft.MatMulIntegerToFloat": (2, 3),
+    "com.microsoft.QAttention": (3, 4),
+    "com.microsoft.QGemm": (1, 4, 7),
+    "com.microsoft.RotaryEmbedding": (2, 3),
 }
 """The positions of each operator's inputs that are settings."""
 

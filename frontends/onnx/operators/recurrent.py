@@ -31,6 +31,8 @@ from ngraph.frontends.positional.formulas import Formula
 from ngraph.support.dtypes import I64
 
 Values = Sequence[SSAValue]
+Projection = Callable[[SSAValue, range], SSAValue]
+"""A function that multiplies a state, along K, by the recurrent weights of some gates, and gives GH."""
 
 _INPUTS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
 """The names of the operators' inputs, in order."""
@@ -75,7 +77,7 @@ class _Cell:
     """
 
     node: Node
-    recurrent_weights: SSAValue
+    projection: Projection
     activations: Sequence[Formula]
     peepholes: SSAValue | None
     reset_bias: SSAValue | None
@@ -84,8 +86,7 @@ class _Cell:
     def _project(self, hidden: Expr, first: int, count: int) -> Expr:
         """Return R h for `count` gates from the `first` on, in one dot."""
         named = hidden.build
-        weights = named.merge(named.slice(self.recurrent_weights, "G", first, count), ["G", "H"], "GH")
-        y = named.dot(named.rename(hidden.value, {"H": "K"}), weights, ["K"])
+        y = self.projection(named.rename(hidden.value, {"H": "K"}), range(first, first + count))
         return named.expr(named.split(y, "GH", {"G": count, "H": type_of(hidden.value).lengths["H"]}))
 
     def _clipping(self, activation: Formula) -> Formula:
@@ -161,26 +162,16 @@ _KINDS = {
 
 @translates_in_f32(*_KINDS)
 def recurrent(node: Node) -> Values:
-    """Run each direction, and stack their results: every step's hidden state, and then the last states."""
-    build = node.build
-    layer = _Layer(node)
-    by_direction = [layer.run(direction) for direction in range(len(layer.is_reversed))]
-    sequence_layout = "NTDH" if node.flag("layout") else "TDNH"
-    layouts = [sequence_layout] + [layer.state_layout] * len(layer.kind.states)
-    results = []
-    for position, layout in enumerate(layouts):
-        parts = [build.named.reorder(outputs[position], layout.replace("D", "")) for outputs in by_direction]
-        results.append(build.stack(parts, layout.index("D")))
-    return results
+    return Layer(node, node.proto.op_type).results()
 
 
-class _Layer:
-    """A recurrent node's operands, checked and with their axes named."""
+class Layer:
+    """A recurrent node's operands, checked and with their axes named. A subclass may multiply differently."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, kind: str) -> None:
         self.node = node
         self.named = node.build.named
-        self.kind = _KINDS[node.proto.op_type]
+        self.kind = _KINDS[kind]
         direction = node.choice("direction", "forward", "reverse", "bidirectional")
         self.is_reversed = [False, True] if direction == "bidirectional" else [direction == "reverse"]
         """Whether each direction runs backwards in time."""
@@ -193,7 +184,7 @@ class _Layer:
         is_batch_first = node.flag("layout")
         self.x = node.build.rename(self._input("X"), "NTF" if is_batch_first else "TNF")
         self.state_layout = "NDH" if is_batch_first else "DNH"
-        units = node.integer("hidden_size") if node.has("hidden_size") else shape_of(self._input("R"))[2]
+        units = node.integer("hidden_size") if node.has("hidden_size") else self.default_units()
         self.lengths = type_of(self.x).lengths | {"D": len(self.is_reversed), "H": units, "K": units}
         self.activations = self._read_activations()
         self.sequence_lengths: Expr | None = None
@@ -201,6 +192,38 @@ class _Layer:
             batch = Axis("N", self.lengths["N"])
             lengths = sequence_lengths(node.build, self._input("sequence_lens"), batch, self.lengths["T"])
             self.sequence_lengths = self.named.expr(lengths)
+
+    def results(self) -> Values:
+        """Run each direction, and stack the results: every step's hidden state, and then the last states."""
+        by_direction = [self._run(direction) for direction in range(len(self.is_reversed))]
+        sequence_layout = "NTDH" if self.node.flag("layout") else "TDNH"
+        layouts = [sequence_layout] + [self.state_layout] * len(self.kind.states)
+        results = []
+        for position, layout in enumerate(layouts):
+            parts = [self.named.reorder(each[position], layout.replace("D", "")) for each in by_direction]
+            results.append(self.node.build.stack(parts, layout.index("D")))
+        return results
+
+    def default_units(self) -> Length:
+        """Return the size of the hidden state, for a node that does not state it."""
+        return shape_of(self._input("R"))[2]
+
+    def input_product(self, direction: int) -> SSAValue:
+        """Return W x for all steps, with the axes T, N and GH."""
+        weights = self._operand("W", ["D", "GH", "F"], direction, self.kind.gate_count)
+        merged = self.named.merge(weights, ["G", "H"], "GH")
+        return self.named.dot(self.named.reorder(self.x, "TNF"), merged, ["F"])
+
+    def recurrent_projection(self, direction: int) -> Projection:
+        """Return the function that gives R h in each step."""
+        named = self.named
+        weights = self._operand("R", ["D", "GH", "K"], direction, self.kind.gate_count)
+
+        def project(hidden: SSAValue, gates: range) -> SSAValue:
+            chosen = named.slice(weights, "G", gates.start, len(gates))
+            return named.dot(hidden, named.merge(chosen, ["G", "H"], "GH"), ["K"])
+
+        return project
 
     def _has(self, name: str) -> bool:
         return self.node.optional(_INPUTS.index(name)) is not None
@@ -241,8 +264,7 @@ class _Layer:
         """Return W x + bias for all steps, along GH, and `_Cell.reset_bias`, which is left out of that."""
         named = self.named
         gate_count = self.kind.gate_count
-        weights = named.merge(self._operand("W", ["D", "GH", "F"], direction, gate_count), ["G", "H"], "GH")
-        projected = named.dot(named.reorder(self.x, "TNF"), weights, ["F"])
+        projected = self.input_product(direction)
         if not self._has("B"):
             return projected, None
 
@@ -259,11 +281,11 @@ class _Layer:
         return (named.expr(projected) + bias).value, reset_bias
 
     def _cell(self, direction: int, reset_bias: SSAValue | None) -> _Cell:
-        recurrent_weights = self._operand("R", ["D", "GH", "K"], direction, self.kind.gate_count)
+        projection = self.recurrent_projection(direction)
         peepholes = self._operand("P", ["D", "GH"], direction, gate_count=3) if self._has("P") else None
         count = len(self.kind.default_activations)
         own_activations = self.activations[direction * count : (direction + 1) * count]
-        return _Cell(self.node, recurrent_weights, own_activations, peepholes, reset_bias)
+        return _Cell(self.node, projection, own_activations, peepholes, reset_bias)
 
     def _initial_state(self, name: str, direction: int) -> SSAValue:
         if self._has(name):
@@ -275,7 +297,7 @@ class _Layer:
         """Choose between two states for each sequence of the batch."""
         return self.named.apply("where", condition.value, if_true, if_false, order="NH")
 
-    def run(self, direction: int) -> Values:
+    def _run(self, direction: int) -> Values:
         """Emit one direction's scan, and return the hidden state of every step, and then the last states."""
         named = self.named
         projected, reset_bias = self._project_inputs(direction)
