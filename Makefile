@@ -45,7 +45,7 @@ conformance: $(VENV)/installed $(BENCH_VENV)/installed $(TENSORFLOW_VENV)/instal
 	$(VENV)/bin/python test/helpers/conformance.py --device cuda-emulator
 	$(VENV)/bin/pytest -q -n auto -m on_devices --devices cuda-emulator,cuda-emulator:reverse
 	$(MAKE) fuzz ARGS='--device cuda-emulator --count 500'
-	$(BENCH_VENV)/bin/python -m pytest -q test/frontends/pytorch
+	$(BENCH_VENV)/bin/python -m pytest -q test/frontends/pytorch test/frontends/onnx/test_onnx_optimized_models.py
 	$(BENCH_VENV)/bin/python test/helpers/torch_operators.py --gradient-samples 12 --table docs/pytorch-operators.md
 	$(BENCH_VENV)/bin/python benchmarks/real_models.py
 	NGRAPH_TRAIN_EXAMPLES=1 $(VENV)/bin/pytest -q test/frontends/neon/test_neon_examples.py
