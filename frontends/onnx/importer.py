@@ -227,6 +227,8 @@ def _declared_spec(value: onnx.ValueInfoProto) -> TensorSpec:
     while (wrapper := inner.WhichOneof("value")) in ("optional_type", "sequence_type"):
         kinds.append(wrapper.removesuffix("_type"))
         inner = getattr(inner, wrapper).elem_type
+    if inner.HasField("map_type"):  # Only ZipMap makes maps, and it is translated to give a matrix.
+        return TensorSpec(value.name, None, None, "tensor")
     if "sequence" not in kinds:
         kinds.append("tensor")
 
