@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ngraph.frontends.common.input_shapes import checked_shapes
-from ngraph.frontends.common.registry import KERAS_LAYERS, TENSORFLOW_OPS
+from ngraph.frontends.common.registry import has_converters
 from ngraph.options import checked_options, checked_outputs
 from ngraph.runtime.devices import Device, Options
 from ngraph.runtime.executable import Executable
@@ -64,11 +64,10 @@ def executable_for(
 ) -> Executable:
     """Do the work of `compile`, with options that have been checked, for a device's name or an open one."""
     with showing_progress():
-        # A user's converter may have changed though the file has not.
-        has_converters = bool(KERAS_LAYERS or TENSORFLOW_OPS)
         # The index maps a model's file to its cached CPU code. `reuses_programs` is false if the cache is
-        # off, or if the passes must run to be verified or printed.
-        may_use_index = device == "cpu" and reuses_programs() and not has_converters
+        # off, or if the passes must run to be verified or printed. A user's converter may have changed
+        # though the file has not.
+        may_use_index = device == "cpu" and reuses_programs() and not has_converters()
         if may_use_index and example_inputs is None and (path := as_path(source)):
             return _compile_file(path, checked_outputs(outputs), checked_shapes(shapes), options)
         return Executable(_load(source, outputs, shapes, example_inputs), device, options)

@@ -14,13 +14,20 @@ if TYPE_CHECKING:
     from ngraph.frontends.positional import PositionalBuilder
 
 Values: TypeAlias = "Sequence[SSAValue]"
-Converter: TypeAlias = "Callable[[PositionalBuilder, Values, Mapping[str, Any], Values | None], Values]"
+Inputs: TypeAlias = "Sequence[SSAValue | None]"
+Converter: TypeAlias = "Callable[[PositionalBuilder, Inputs, Mapping[str, Any], Values | None], Values]"
 """A function of the builder, the inputs, a layer's config or an op's attributes, and a layer's weights.
 
-An op has None for the weights.
+An op has None for the weights. An ONNX node has None for each input that it leaves out.
 """
 
 KERAS_LAYERS: dict[str, Converter] = {}
 """The converter for each layer class, by its name."""
 TENSORFLOW_OPS: dict[str, tuple[Converter, Sequence[str]]] = {}
 """The converter for each op, by its name, and the names of the op's outputs."""
+ONNX_OPERATORS: dict[str, Converter] = {}
+"""The converter for each operator, by its name, which has a prefix unless its domain is the standard one."""
+
+
+def has_converters() -> bool:
+    return bool(KERAS_LAYERS or TENSORFLOW_OPS or ONNX_OPERATORS)

@@ -1,4 +1,4 @@
-"""`register_converter`: users' translations of their own Keras layers and TensorFlow ops.
+"""`register_converter`: users' translations of their own Keras layers, TensorFlow ops and ONNX operators.
 
 A converter is written with ordinary graph ops. It is traced on placeholders, captured as a program, and
 inlined into the model that is being imported.
@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensors import measured_in
-from ngraph.frontends.common.registry import KERAS_LAYERS, TENSORFLOW_OPS, Converter
+from ngraph.frontends.common.registry import KERAS_LAYERS, ONNX_OPERATORS, TENSORFLOW_OPS, Converter
 from ngraph.frontends.graph.axes import Axis, fresh_axis
 from ngraph.frontends.graph.capture import Capture
 from ngraph.frontends.graph.leaves import Tensor
@@ -62,6 +62,24 @@ def register_op(name: str, outputs: Sequence[str] = ()) -> Callable[[_Function],
     return register
 
 
+def register_operator(name: str) -> Callable[[_Function], _Function]:
+    """Return a decorator that registers a function as the converter for an ONNX operator.
+
+    name: the name of the operator, after its domain unless that is the standard one, as in
+        "com.example.Scale".
+
+    The function is called as `convert(inputs, attributes)`, with a list of ops and a dict. An input that the
+    node leaves empty is None. It returns an op or a list of ops.
+    """
+    _check_name(name)
+
+    def register(convert: _Function) -> _Function:
+        ONNX_OPERATORS[name] = _as_importer_converter(convert)
+        return convert
+
+    return register
+
+
 def _check_name(name: object) -> None:
     if not isinstance(name, str):
         raise user_error(f'register_converter takes a name, as in @register_converter("Scale"), not {name!r}')
@@ -93,18 +111,21 @@ def _as_importer_converter(convert: Callable[..., Any]) -> Converter:
 
     def converter(
         build: PositionalBuilder,
-        inputs: Sequence[SSAValue],
+        inputs: Sequence[SSAValue | None],
         settings: Mapping[str, Any],
         weights: Sequence[SSAValue] | None,
     ) -> list[SSAValue]:
-        input_ops = _placeholders_for(inputs)
-        # Each weight gets axes of its own. `weights` is None for a TensorFlow op, whose function takes none.
+        given = [x for x in inputs if x is not None]
+        input_ops = _placeholders_for(given)
+        remaining_ops = iter(input_ops)
+        arguments = [None if x is None else next(remaining_ops) for x in inputs]
+        # Each weight gets axes of its own. `weights` is None for an op, whose function takes none.
         weight_ops = [_placeholders_for([weight])[0] for weight in weights or ()]
         # The function gets copies of the lists, which it may change.
         if weights is None:
-            returned = convert(list(input_ops), dict(settings))
+            returned = convert(arguments, dict(settings))
         else:
-            returned = convert(list(input_ops), dict(settings), list(weight_ops))
+            returned = convert(arguments, dict(settings), list(weight_ops))
         results = list(returned) if isinstance(returned, list | tuple) else [returned]
         if not all(isinstance(result, Op) and result._has_value for result in results):
             raise Invalid(f"its converter must give an op or a list of ops, not {returned!r}")
@@ -118,7 +139,7 @@ def _as_importer_converter(convert: Callable[..., Any]) -> Converter:
         # `build.named` is the builder by axis name. Inlining changes its location, so that is put back.
         location = build.named.location
         values = inline_program(
-            build.named, program, [*inputs, *(weights or ())], weights=constants, data_dependent={}
+            build.named, program, [*given, *(weights or ())], weights=constants, data_dependent={}
         )
         build.named.location = location
         return values

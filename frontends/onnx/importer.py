@@ -16,6 +16,7 @@ from google.protobuf.message import DecodeError
 
 from ngraph.frontends.common.importing import Draft, Importer, override_shapes, with_unique_names
 from ngraph.frontends.common.messages import as_user_error, error_context, refuse_unsupported
+from ngraph.frontends.common.registry import ONNX_OPERATORS
 from ngraph.frontends.onnx.inlining_budget import InliningBudget
 from ngraph.frontends.onnx.operators import is_supported
 from ngraph.frontends.onnx.parameters import find_parameters, without_alias_nodes
@@ -147,11 +148,13 @@ class _OnnxImporter(Importer):
         return requested
 
     def _operator_nodes(self) -> Iterator[tuple[onnx.NodeProto, int]]:
-        """Yield each node that is not a call, with its opset, also from subgraphs and called functions."""
+        """Yield each node that needs a translation, with its opset, also from subgraphs and functions."""
         worklist = [(node, self._opset) for node in reversed(self._nodes)]
         visited_functions = set()
         while worklist:
             node, opset = worklist.pop()
+            if qualified_operator(node) in ONNX_OPERATORS:
+                continue
             for graph in subgraphs(node):
                 worklist += [(inner, opset) for inner in graph.node]
             key = callee_key(node)
@@ -175,6 +178,7 @@ class _OnnxImporter(Importer):
         # Functions come last in a file, and a file that is cut off before them still parses.
         if any("." in operator and not operator.startswith(_RUNTIME_DOMAINS) for operator, _ in unsupported):
             remedy = "If the model should define them as functions, it may be cut off."
+            remedy += "\nOtherwise give each a converter with ngraph.frontends.onnx.register_converter."
         refuse_unsupported(self.source, "operators", unsupported, remedy)
 
         used_domains = {node.domain for node, _ in nodes}

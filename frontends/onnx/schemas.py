@@ -144,7 +144,7 @@ def check_node(node: onnx.NodeProto, opset: int, inputs: Sequence[Value]) -> Non
             raise Invalid(f"it has {count} {what}, but {authority} allows at most {limit}")
 
     formals: Mapping[str, Any] = schema.attributes
-    _check_attributes(node, formals, f"in {authority}")
+    check_attributes(node, formals, f"in {authority}")
     given = {attribute.name: attribute for attribute in node.attribute}
     for name, formal in formals.items():
         if name not in given and formal.required:
@@ -184,10 +184,10 @@ def check_call(node: onnx.NodeProto, function: onnx.FunctionProto) -> None:
     if len(node.input) > len(function.input):
         raise Invalid(f"it has {len(node.input)} inputs, but its function takes {len(function.input)}")
     with_defaults = [attribute.name for attribute in function.attribute_proto]
-    _check_attributes(node, {*function.attribute, *with_defaults}, "in its function")
+    check_attributes(node, {*function.attribute, *with_defaults}, "in its function")
 
 
-def _check_attributes(node: onnx.NodeProto, declared: Container[str], where: str) -> None:
+def check_attributes(node: onnx.NodeProto, declared: Container[str], where: str) -> None:
     """Check that each attribute is declared, is given once, and holds a value of the type that it states."""
     seen: set[str] = set()
     for attribute in node.attribute:

@@ -16,6 +16,8 @@ import onnx
 from xdsl.ir import SSAValue
 
 from ngraph.frontends.common.messages import error_context, set_name_hint, source_location
+from ngraph.frontends.common.registry import ONNX_OPERATORS
+from ngraph.frontends.onnx.converters import convert
 from ngraph.frontends.onnx.functions import instantiate, standard_body
 from ngraph.frontends.onnx.halves import translate_in_f32
 from ngraph.frontends.onnx.inlining_budget import InliningBudget
@@ -198,6 +200,9 @@ class Scope:
 
     def _check_and_translate(self, node: Node) -> Sequence[Value]:
         proto = node.proto
+        # The standard's definitions of other operators keep their meaning, whatever a user registers.
+        if self.is_model_code and node.operator in ONNX_OPERATORS:
+            return convert(node)
         function = self.functions.get(callee_key(proto))
         if function is not None:
             check_call(proto, function)

@@ -18,7 +18,7 @@ from stand_ins import PIXELS, write_stand_ins
 import ngraph as ng
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.text.io import parse, to_text
-from ngraph.frontends.common.registry import KERAS_LAYERS, TENSORFLOW_OPS
+from ngraph.frontends.common.registry import KERAS_LAYERS, ONNX_OPERATORS, TENSORFLOW_OPS
 from ngraph.frontends.graph.nodes import Computed
 from ngraph.frontends.neon import ax
 from ngraph.frontends.onnx.node import TRANSLATIONS
@@ -117,6 +117,7 @@ def reader(stand_ins, tmp_path, monkeypatch):
     yield
     KERAS_LAYERS.clear()
     TENSORFLOW_OPS.clear()
+    ONNX_OPERATORS.clear()
     ax.N.length = ax.REC.length = ax.Y.length = None
     ng.seed(None)
 

@@ -172,6 +172,7 @@ def test_every_unsupported_operator_is_listed():
         "  StringSplit: 'first', 'b'",
         "  com.example.Relu: 'c'",
         "If the model should define them as functions, it may be cut off.",
+        "Otherwise give each a converter with ngraph.frontends.onnx.register_converter.",
     ]
 
 
