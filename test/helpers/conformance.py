@@ -26,8 +26,9 @@ from onnx.backend.test.case.node import collect_testcases
 from paths import ROOT
 
 from ngraph.frontends.onnx import backend
+from ngraph.frontends.onnx.node import TRANSLATIONS
 from ngraph.frontends.onnx.operators import is_supported
-from ngraph.frontends.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET
+from ngraph.frontends.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET, OTHER_DOMAINS, is_standard
 from ngraph.support.errors import NGraphError
 from ngraph.support.settings import default_threads
 
@@ -173,6 +174,9 @@ def run_cases(names, device, jobs, seconds):
 
 
 def _opsets(operator):
+    if not is_standard(operator):  # These are the versions of its own domain.
+        newest = OTHER_DOMAINS.get(operator.rpartition(".")[0])
+        return "-".join(map(str, sorted({1, newest}))) if newest else f"{OLDEST_OPSET}-{NEWEST_OPSET}"
     defined = [n for n in range(OLDEST_OPSET, NEWEST_OPSET + 1) if onnx.defs.has(operator, n)]
     current = [n for n in defined if not onnx.defs.get_schema(operator, n).deprecated]
     return "-".join(map(str, sorted({*current[:1], *current[-1:]})))
@@ -187,6 +191,7 @@ def table(outcomes):
         f"{onnx.__version__}, on the CPU.",
         "Each runs as it is, with every input fed and at its own tolerance. A refusal is no pass.",
         "A case that spells out an operator's function body counts under that operator.",
+        "The suite has no cases for most operators of other domains, which are tested against ONNX Runtime.",
         "",
         "`make conformance` writes this page. "
         "`test/helpers/onnx_known_failures.txt` gives each failure's reason.",
@@ -195,6 +200,7 @@ def table(outcomes):
         "|---|---|---|",
     ]
     untested = {schema.name: [] for schema in onnx.defs.get_all_schemas() if not schema.domain}
+    untested |= {operator: [] for operator in TRANSLATIONS}
     for operator, names in sorted((untested | by_operator(outcomes)).items()):
         opsets = _opsets(operator) if is_supported(operator, NEWEST_OPSET) else "none"
         lines.append(f"| {operator} | {opsets} | {len(passed.intersection(names))} / {len(names)} |")
